@@ -1,0 +1,248 @@
+//! Which registers and flags hold a value that is still needed.
+//!
+//! The calling convention is trusted as little as possible. No call is assumed to destroy anything, since compilers
+//! keep values in scratch registers across calls to their own functions, and everything that is not scratch is live
+//! at every call and return. For scratch registers and flags, the code itself is asked: what a callee reads is live
+//! at its calls, and what any caller uses afterwards is live at its returns. Only callees and callers that cannot be
+//! known (imports, and calls through pointers) are taken to follow the convention. A procedure that has not been
+//! lifted is taken to use everything.
+
+use rayon::prelude::*;
+use smallvec::SmallVec;
+
+use super::CallGraph;
+use crate::{Arena, BlockId, Body, Component, Exposure, Flow, Procedure, ProcedureId, RegisterSet, Target};
+
+/// The scratch registers and flags that cross a procedure's edges.
+#[derive(Clone, Default)]
+struct Boundary {
+    /// What each entry reads.
+    inputs: SmallVec<[RegisterSet; 1]>,
+    /// What is live at its returns.
+    outputs: RegisterSet,
+}
+
+/// What crosses the edges of a component's procedures. Edits that keep a procedure's meaning do not outdate it.
+pub struct Liveness {
+    scratch: RegisterSet,
+    boundaries: Arena<ProcedureId, Boundary>,
+}
+
+/// What is live at the ends of one procedure's blocks.
+pub struct BlockLiveness {
+    live_in: Arena<BlockId, RegisterSet>,
+    live_out: Arena<BlockId, RegisterSet>,
+}
+
+impl BlockLiveness {
+    pub fn live_in(&self, block: BlockId) -> RegisterSet {
+        self.live_in[block]
+    }
+
+    /// After the last instruction. If that is a call, this includes what the callee reads.
+    pub fn live_out(&self, block: BlockId) -> RegisterSet {
+        self.live_out[block]
+    }
+
+    /// Each position of a block with what is live just before it, from its end back to its start.
+    pub fn positions(&self, body: &Body, block: BlockId) -> impl Iterator<Item = (usize, RegisterSet)> {
+        let instructions = body.instructions(block);
+        std::iter::successors(Some((instructions.len(), self.live_out[block])), move |&(position, live)| {
+            let before = position.checked_sub(1)?;
+            Some((before, body.instruction(instructions[before]).effects.live_before(live)))
+        })
+    }
+
+    /// What is live just before the block's instruction number `position`.
+    pub fn live_at(&self, body: &Body, block: BlockId, position: usize) -> RegisterSet {
+        if position == 0 {
+            return self.live_in[block];
+        }
+        self.positions(body, block).find(|&(at, _)| at == position).map_or(RegisterSet::ALL, |(_, live)| live)
+    }
+}
+
+impl Liveness {
+    pub fn new(component: &Component, calls: &CallGraph) -> Self {
+        let scratch = component.architecture.convention().scratch;
+        let procedures = &component.procedures;
+        let boundary = |procedure: &Procedure| {
+            let (entries, inputs) = match procedure.lifted_body() {
+                Some(body) => (body.entries.len(), RegisterSet::NONE),
+                None => (procedure.entries.len(), scratch),
+            };
+            Boundary { inputs: SmallVec::from_elem(inputs, entries), outputs: RegisterSet::NONE }
+        };
+        let mut this = Self { scratch, boundaries: procedures.values().iter().map(boundary).collect() };
+        let (lifted, unlifted): (Vec<_>, Vec<_>) =
+            procedures.ids().partition(|&id| procedures[id].lifted_body().is_some());
+
+        // Inputs come first and assume no outputs, so that a value which merely passes through is not one.
+        // Each procedure's last result also says what it needs of its callees while it has no outputs itself.
+        let mut needs: Arena<ProcedureId, Vec<(ProcedureId, RegisterSet)>> =
+            Arena::filled(procedures.len(), Vec::new());
+        let mut pending = lifted.clone();
+        while !pending.is_empty() {
+            let results: Vec<_> = pending.par_iter().map(|&id| (id, this.examine(id, &procedures[id]))).collect();
+            pending.clear();
+            for (id, (inputs, needed)) in results {
+                needs[id] = needed;
+                if this.boundaries[id].inputs != inputs {
+                    this.boundaries[id].inputs = inputs;
+                    pending.extend(calls.callers(id).filter(|&caller| procedures[caller].lifted_body().is_some()));
+                }
+            }
+            pending.sort_unstable();
+            pending.dedup();
+        }
+
+        let mut needs = needs.values().concat();
+        needs.extend(unlifted.iter().flat_map(|&id| calls.callees(id)).map(|callee| (callee, scratch)));
+        needs.par_extend(lifted.par_iter().map(|&id| (id, this.owed_to_strangers(id, &procedures[id]))));
+        while !needs.is_empty() {
+            for (id, needed) in needs {
+                let outputs = &mut this.boundaries[id].outputs;
+                if !(needed - *outputs).is_empty() {
+                    *outputs |= needed;
+                    pending.extend(procedures[id].lifted_body().map(|_| id));
+                }
+            }
+            pending.sort_unstable();
+            pending.dedup();
+            needs = pending.par_drain(..).flat_map_iter(|id| this.examine(id, &procedures[id]).1).collect();
+        }
+        this
+    }
+
+    /// What callers that cannot be seen may expect to survive. Some helpers, such as those for thread-local storage
+    /// and for profiling, promise to keep every register: those that a procedure saves or never touches stay live.
+    fn owed_to_strangers(&self, id: ProcedureId, procedure: &Procedure) -> RegisterSet {
+        let body = procedure.body();
+        let calls_own_block = |block| {
+            body.flow(block) == Flow::Call
+                && body.terminator(block).is_some_and(|call| matches!(body.target(call), Some(Target::Block(_))))
+        };
+        if body.code_blocks().any(calls_own_block) {
+            return self.scratch;
+        }
+        if !procedure.has_unknown_callers() {
+            return RegisterSet::NONE;
+        }
+        let mut untouched = self.scratch;
+        for block in body.code_blocks() {
+            if body.flow(block).is_call() {
+                untouched = RegisterSet::NONE;
+                break;
+            }
+            body.instructions(block).iter().for_each(|&id| untouched -= body.instruction(id).effects.writes);
+        }
+        self.boundaries[id].inputs.iter().fold(untouched, |owed, &inputs| owed | inputs) - RegisterSet::FLAGS
+    }
+
+    /// A procedure's inputs, and what it needs other procedures to leave for it or for its callers.
+    fn examine(
+        &self,
+        id: ProcedureId,
+        procedure: &Procedure,
+    ) -> (SmallVec<[RegisterSet; 1]>, Vec<(ProcedureId, RegisterSet)>) {
+        let (body, live) = (procedure.body(), self.of(id, procedure));
+        let outputs = self.boundaries[id].outputs;
+        let mut needs = Vec::new();
+        let mut need = |of: Option<Target>, registers: RegisterSet| {
+            if let Some(Target::Procedure(other, _)) = of.filter(|_| registers.intersects(self.scratch)) {
+                needs.push((other, registers & self.scratch));
+            }
+        };
+        for block in body.code_blocks() {
+            if body.flow(block) == Flow::Call {
+                let after = match body.blocks[block].next {
+                    Some(Target::Block(next)) => live.live_in[next],
+                    Some(other) => self.inputs(other) | outputs,
+                    None => RegisterSet::NONE,
+                };
+                need(body.terminator(block).and_then(|call| body.target(call)), after);
+            }
+            if !outputs.is_empty() {
+                body.for_each_edge(block, |edge| need(Some(edge.to), outputs));
+            }
+        }
+        (body.entries.iter().map(|&entry| live.live_in[entry] & self.scratch).collect(), needs)
+    }
+
+    /// What the code at a target outside the procedure reads.
+    fn inputs(&self, target: Target) -> RegisterSet {
+        let scratch = match target {
+            Target::Procedure(id, entry) => {
+                let known = self.boundaries.get(id).and_then(|boundary| boundary.inputs.get(entry as usize));
+                known.copied().unwrap_or(self.scratch)
+            }
+            Target::Data(..) | Target::Block(_) => self.scratch,
+            Target::Import(_) | Target::ImportSlot(_) | Target::Table(_) => RegisterSet::NONE,
+        };
+        (RegisterSet::ALL - self.scratch) | scratch
+    }
+
+    /// Solves one procedure as it is now.
+    pub fn of(&self, id: ProcedureId, procedure: &Procedure) -> BlockLiveness {
+        let body = procedure.body();
+        let conventional = RegisterSet::ALL - self.scratch;
+        let outputs = self.boundaries.get(id).map_or(self.scratch, |boundary| boundary.outputs);
+        let labels: Vec<BlockId> = std::iter::zip(&procedure.entries, &body.entries)
+            .filter_map(|(entry, &block)| (entry.exposure == Exposure::Label).then_some(block))
+            .collect();
+
+        // For each block: what it reads, and what it lets through from its end.
+        let count = body.blocks.len();
+        let mut passes = Arena::<BlockId, RegisterSet>::filled(count, RegisterSet::ALL);
+        let mut live = BlockLiveness {
+            live_in: Arena::filled(count, RegisterSet::NONE),
+            live_out: Arena::filled(count, RegisterSet::NONE),
+        };
+        for block in body.code_blocks() {
+            let mut out = match body.flow(block) {
+                Flow::Return => conventional | outputs,
+                Flow::IndirectJump if body.jumps_anywhere(block) => conventional | outputs,
+                Flow::Call => {
+                    body.terminator(block).and_then(|call| body.target(call)).map_or(conventional, |to| self.inputs(to))
+                }
+                Flow::IndirectCall | Flow::Trap => conventional,
+                _ => RegisterSet::NONE,
+            };
+            body.for_each_edge(block, |edge| {
+                if edge.to.block().is_none() {
+                    out |= self.inputs(edge.to) | outputs;
+                }
+            });
+            live.live_out[block] = out;
+            for &instruction in body.instructions(block).iter().rev() {
+                let effects = body.instruction(instruction).effects;
+                out = effects.live_before(out);
+                passes[block] -= effects.overwrites;
+            }
+            live.live_in[block] = out;
+        }
+
+        // Most edges lead forward, so a few backward sweeps settle it.
+        let mut has_changed = true;
+        while std::mem::take(&mut has_changed) {
+            let at_labels = labels.iter().fold(RegisterSet::NONE, |all, &label| all | live.live_in[label]);
+            for block in body.code_blocks().rev() {
+                let mut out = live.live_out[block];
+                body.for_each_edge(block, |edge| {
+                    if let Target::Block(to) = edge.to {
+                        out |= live.live_in[to];
+                    }
+                });
+                if !labels.is_empty() && body.jumps_anywhere(block) {
+                    out |= at_labels;
+                }
+                if out != live.live_out[block] {
+                    let live_in = live.live_in[block] | (out & passes[block]);
+                    has_changed |= live_in != live.live_in[block];
+                    (live.live_in[block], live.live_out[block]) = (live_in, out);
+                }
+            }
+        }
+        live
+    }
+}

@@ -1,0 +1,17 @@
+//! Facts derived from the IR. Each is a side table, which an edit of its subject outdates.
+
+mod call_graph;
+mod dominators;
+mod flow_graph;
+mod frequency;
+mod imports;
+mod liveness;
+mod loops;
+
+pub use call_graph::CallGraph;
+pub use dominators::Dominators;
+pub use flow_graph::FlowGraph;
+pub use frequency::Frequencies;
+pub use imports::Returns;
+pub use liveness::{BlockLiveness, Liveness};
+pub use loops::{Loop, Loops};

@@ -1,0 +1,240 @@
+//! A procedure's blocks and instructions. Content lives in arenas, and order is kept apart from it.
+
+use crate::instruction::{NO_TARGET, Storage};
+use crate::{
+    Address, Architecture, Arena, Block, BlockId, CounterId, Effects, Flow, Form, Frame, FrameId, Id, Instruction,
+    InstructionId, JumpTable, Operation, Span, TableId, Target, Unwind,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EdgeKind {
+    /// Off the block's end.
+    Next,
+    /// A direct jump, or a branch that is taken.
+    Taken,
+    Table,
+    /// From a call to its landing pad.
+    Exception,
+}
+
+/// One way out of a block. Calls are not edges.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Edge {
+    pub kind: EdgeKind,
+    pub to: Target,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Made {
+    pub operation: Operation,
+    /// The lifted bytes that this stands in for.
+    pub replaces: Option<Span>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Body {
+    pub architecture: Architecture,
+    pub blocks: Arena<BlockId, Block>,
+    /// The blocks in the order in which they are written.
+    pub layout: Vec<BlockId>,
+    /// The block of each of the procedure's entries.
+    pub entries: Vec<BlockId>,
+    pub tables: Arena<TableId, JumpTable>,
+    /// Never empty: frame 0 serves procedures without unwind information.
+    pub frames: Arena<FrameId, Frame>,
+    pub unwind: Option<Unwind>,
+    /// No lifted instruction lies below this address, or 4 GiB above it.
+    base: Address,
+    pub(crate) instructions: Arena<InstructionId, Instruction>,
+    /// Each block owns a range of this. An edit copies the range to the end.
+    pub(crate) order: Vec<InstructionId>,
+    pub(crate) targets: Vec<Target>,
+    pub(crate) made: Vec<Made>,
+}
+
+impl Body {
+    pub fn new(architecture: Architecture, base: Address) -> Self {
+        Self {
+            architecture,
+            blocks: Arena::default(),
+            layout: Vec::new(),
+            entries: Vec::new(),
+            tables: Arena::default(),
+            frames: vec![Frame::default()].into(),
+            unwind: None,
+            base,
+            instructions: Arena::default(),
+            order: Vec::new(),
+            targets: Vec::new(),
+            made: Vec::new(),
+        }
+    }
+
+    pub fn reserve(&mut self, blocks: usize, instructions: usize) {
+        self.blocks.reserve_exact(blocks);
+        self.layout.reserve_exact(blocks);
+        self.instructions.reserve_exact(instructions);
+        self.order.reserve_exact(instructions);
+    }
+
+    /// Adds a block at the end of the layout.
+    pub fn push_block(&mut self, block: Block) -> BlockId {
+        let id = self.blocks.push(block);
+        self.layout.push(id);
+        id
+    }
+
+    /// Makes an instruction that is written from its original bytes. It is in no block yet.
+    #[inline]
+    pub fn lifted(
+        &mut self,
+        bytes: Span,
+        flow: Flow,
+        effects: &'static Effects,
+        target: Option<Target>,
+        frame: FrameId,
+    ) -> InstructionId {
+        let (place, length, target) = ((bytes.start - self.base) as u32, bytes.size() as u8, self.keep_target(target));
+        self.instructions.push(Instruction { effects, flow, frame, storage: Storage::Lifted, place, length, target })
+    }
+
+    /// Notes that a lifted instruction is [`Operation::BranchTarget`].
+    pub fn mark_branch_target(&mut self, instruction: InstructionId) {
+        self.instructions[instruction].storage = Storage::BranchTarget;
+    }
+
+    /// Makes an instruction from an operation. It is in no block yet.
+    pub fn make(&mut self, operation: Operation, target: Option<Target>, frame: FrameId) -> InstructionId {
+        let record = self.record(operation, None, target, frame);
+        self.instructions.push(record)
+    }
+
+    pub(crate) fn record(
+        &mut self,
+        operation: Operation,
+        replaces: Option<Span>,
+        target: Option<Target>,
+        frame: FrameId,
+    ) -> Instruction {
+        let (storage, place, effects) = match operation {
+            Operation::Increment(counter) if replaces.is_none() => {
+                (Storage::Increment, counter.index(), &Effects::NONE)
+            }
+            _ => {
+                self.made.push(Made { operation, replaces });
+                (Storage::Made, self.made.len() - 1, Effects::of(&operation, self.architecture).intern())
+            }
+        };
+        let (flow, target) = (Flow::of(&operation), self.keep_target(target));
+        Instruction { effects, flow, frame, storage, place: place as u32, length: 0, target }
+    }
+
+    #[inline]
+    pub(crate) fn keep_target(&mut self, target: Option<Target>) -> u32 {
+        target.map_or(NO_TARGET, |target| {
+            self.targets.push(target);
+            self.targets.len() as u32 - 1
+        })
+    }
+
+    /// A block's instructions, in order.
+    #[inline]
+    pub fn instructions(&self, block: BlockId) -> &[InstructionId] {
+        let order = &self.blocks[block].order;
+        &self.order[order.start as usize..order.end as usize]
+    }
+
+    #[inline]
+    pub fn instruction(&self, id: InstructionId) -> &Instruction {
+        &self.instructions[id]
+    }
+
+    /// The block's last instruction, if it does more than go on to the next one.
+    #[inline]
+    pub fn terminator(&self, block: BlockId) -> Option<InstructionId> {
+        self.instructions(block).last().copied().filter(|&last| self.instructions[last].flow.ends_block())
+    }
+
+    /// How control leaves a block.
+    #[inline]
+    pub fn flow(&self, block: BlockId) -> Flow {
+        self.instructions(block).last().map_or(Flow::Next, |&last| self.instructions[last].flow)
+    }
+
+    #[inline]
+    pub fn target(&self, instruction: InstructionId) -> Option<Target> {
+        self.targets.get(self.instructions[instruction].target as usize).copied()
+    }
+
+    #[inline]
+    pub fn form(&self, id: InstructionId) -> Form<'_> {
+        let Instruction { storage, place, length, .. } = self.instructions[id];
+        match storage {
+            Storage::Lifted | Storage::BranchTarget => Form::Lifted { address: self.base + place.into(), length },
+            Storage::Made => Form::Made(&self.made[place as usize].operation),
+            Storage::Increment => Form::Increment(CounterId::new(place as usize)),
+        }
+    }
+
+    /// The bytes that an instruction was lifted from, or that it replaces.
+    pub fn original_bytes(&self, id: InstructionId) -> Option<Span> {
+        match self.form(id) {
+            Form::Lifted { address, length } => Some(Span::sized(address, length.into())),
+            Form::Made(_) => self.made[self.instructions[id].place as usize].replaces,
+            Form::Increment(_) => None,
+        }
+    }
+
+    /// The first position in a block where an instruction may be inserted: a branch target mark stays first.
+    pub fn first_position(&self, block: BlockId) -> usize {
+        let is_mark = |&first: &InstructionId| {
+            self.instructions[first].storage == Storage::BranchTarget
+                || self.form(first) == Form::Made(&Operation::BranchTarget)
+        };
+        self.instructions(block).first().is_some_and(is_mark).into()
+    }
+
+    /// The last position in a block where an instruction may be inserted.
+    pub fn last_position(&self, block: BlockId) -> usize {
+        self.instructions(block).len() - usize::from(self.terminator(block).is_some())
+    }
+
+    /// The blocks that hold code, in layout order.
+    pub fn code_blocks(&self) -> impl DoubleEndedIterator<Item = BlockId> {
+        self.layout.iter().copied().filter(|&block| self.blocks[block].is_code())
+    }
+
+    /// The blocks where exceptions land. A block may be listed more than once.
+    pub fn landing_pads(&self) -> impl Iterator<Item = BlockId> {
+        self.frames.values().iter().filter_map(|frame| frame.call_site?.landing_pad)
+    }
+
+    /// Visits the known ways out of a block. A table gives one edge for each of its entries.
+    #[inline]
+    pub fn for_each_edge(&self, block: BlockId, mut visit: impl FnMut(Edge)) {
+        if let Some(to) = self.blocks[block].next {
+            visit(Edge { kind: EdgeKind::Next, to });
+        }
+        let Some(last) = self.terminator(block) else { return };
+        let Instruction { flow, frame, .. } = self.instructions[last];
+        match (flow, self.target(last)) {
+            (Flow::Jump | Flow::Branch, Some(to)) => visit(Edge { kind: EdgeKind::Taken, to }),
+            (Flow::IndirectJump, Some(Target::Table(table))) => {
+                self.tables[table].targets.iter().flatten().for_each(|&to| visit(Edge { kind: EdgeKind::Table, to }));
+            }
+            (Flow::Call | Flow::IndirectCall, _) => {
+                if let Some(pad) = self.frames[frame].call_site.and_then(|site| site.landing_pad) {
+                    visit(Edge { kind: EdgeKind::Exception, to: Target::Block(pad) });
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Whether a block ends in a jump whose destinations are not listed.
+    pub fn jumps_anywhere(&self, block: BlockId) -> bool {
+        self.terminator(block).is_some_and(|last| {
+            self.instructions[last].flow == Flow::IndirectJump && !matches!(self.target(last), Some(Target::Table(_)))
+        })
+    }
+}

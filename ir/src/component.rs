@@ -1,0 +1,141 @@
+//! A program file or a library: its procedures, data, imports and exports.
+
+use std::path::PathBuf;
+
+use rayon::prelude::*;
+
+use crate::{
+    Address, Architecture, Arena, Change, DataId, Id, ImportId, Procedure, ProcedureId, Span, Target, UnwindTable,
+};
+
+#[derive(Clone, Debug)]
+pub struct Import {
+    pub name: Box<str>,
+    pub slot: Address,
+    pub stub: Option<Address>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Export {
+    pub name: Box<str>,
+    pub address: Address,
+}
+
+#[derive(Clone, Debug)]
+pub enum Contents {
+    /// Part of the original image.
+    Original(Span),
+    /// Added and read-only.
+    Constant(Vec<u8>),
+    /// Added and writable: this many zero bytes.
+    Zeroed(u64),
+}
+
+#[derive(Clone, Debug)]
+pub struct Data {
+    pub name: Box<str>,
+    pub contents: Contents,
+    pub alignment: u64,
+}
+
+/// Who increments the same counter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sharing {
+    /// Every thread of every process, so increments are atomic.
+    Atomic,
+    /// One thread: each has a set of its own.
+    PerThread,
+}
+
+/// Where [`Operation::Increment`](crate::Operation::Increment) counts.
+#[derive(Clone, Copy, Debug)]
+pub struct Counters {
+    pub sharing: Sharing,
+    /// Counter 0; the others follow it, 8 bytes apart.
+    pub first: (DataId, i32),
+    /// A word that says whether the running thread is ready to count: it is not 0 if sharing is atomic, and holds
+    /// the thread's identity otherwise. The linker checks it wherever control comes in from unchanged code.
+    pub owner: (DataId, i32),
+    /// Makes the running thread ready. It keeps every register, but not the flags.
+    pub attach: ProcedureId,
+}
+
+pub struct Component {
+    pub path: PathBuf,
+    pub architecture: Architecture,
+    /// Whether it can be loaded at any address.
+    pub is_position_independent: bool,
+    /// Whether it is the main program of a process that a dynamic loader starts.
+    pub is_dynamic_program: bool,
+    /// Whether its own code may set or use the registers that tell threads apart, or start a thread without them.
+    pub manages_threads: bool,
+    /// Where a process starts, if this is its main program.
+    pub entry: Option<Address>,
+    /// Those that were read are in the order of their spans. Added ones follow.
+    pub procedures: Arena<ProcedureId, Procedure>,
+    /// Original data is in address order. Added data follows.
+    pub data: Arena<DataId, Data>,
+    pub imports: Arena<ImportId, Import>,
+    pub exports: Vec<Export>,
+    /// Filler between pieces of code, which nothing runs or reads. Sorted.
+    pub padding: Vec<Span>,
+    pub unwind_table: UnwindTable,
+    pub counters: Option<Counters>,
+    /// A procedure to call before the entry point, with the initial stack pointer as its argument.
+    pub on_start: Option<ProcedureId>,
+}
+
+impl Component {
+    /// A component with nothing in it.
+    pub fn new(path: PathBuf, architecture: Architecture) -> Self {
+        Self {
+            path,
+            architecture,
+            is_position_independent: false,
+            is_dynamic_program: false,
+            manages_threads: false,
+            entry: None,
+            procedures: Arena::default(),
+            data: Arena::default(),
+            imports: Arena::default(),
+            exports: Vec::new(),
+            padding: Vec::new(),
+            unwind_table: UnwindTable::default(),
+            counters: None,
+            on_start: None,
+        }
+    }
+
+    /// The first procedure with this symbol or alias.
+    pub fn procedure_named(&self, symbol: &str) -> Option<ProcedureId> {
+        let is_named =
+            |procedure: &Procedure| procedure.symbol.iter().chain(&procedure.aliases).any(|s| &**s == symbol);
+        self.procedures.values().iter().position(is_named).map(ProcedureId::new)
+    }
+
+    /// The procedures that a writer must emit anew.
+    pub fn moved(&self) -> impl Iterator<Item = ProcedureId> {
+        self.procedures.iter().filter(|(_, procedure)| procedure.change == Change::Moved).map(|(id, _)| id)
+    }
+
+    /// Lifts procedures in parallel.
+    pub fn lift(&self, procedures: &[ProcedureId]) {
+        procedures.par_iter().for_each(|&id| {
+            self.procedures[id].body();
+        });
+    }
+
+    /// The address of a target in the image that was read. Blocks, tables and added things have none.
+    pub fn original_address(&self, target: Target) -> Option<Address> {
+        match target {
+            Target::Procedure(id, entry) => Some(self.procedures[id].entries.get(entry as usize)?.address),
+            Target::Import(id) => self.imports[id].stub,
+            Target::ImportSlot(id) => Some(self.imports[id].slot),
+            Target::Data(id, offset) => match self.data[id].contents {
+                Contents::Original(span) => Some(span.start.offset(offset.into())),
+                Contents::Constant(_) | Contents::Zeroed(_) => None,
+            },
+            Target::Block(_) | Target::Table(_) => None,
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! The file that a rewritten component counts in: a header, its tool's description of the counters, and slots.
+//!
+//! A slot is one set of counters. Each running thread holds one, or all share one if increments are atomic, and a
+//! counter's value is the wrapping sum over all slots. `docs/formats.md` has the layout.
+
+use crate::Architecture;
+use crate::varint::Cursor;
+
+pub const MAGIC: [u8; 16] = *b"regraft counters";
+pub const VERSION: u32 = 1;
+pub const HEADER_SIZE: u64 = 56;
+/// No program writes this slot. A reset stores the negated totals there, and so never races with an increment.
+pub const BASELINE_SLOT: u64 = 0;
+/// A slot starts with a word that counts the threads which could not get a slot, and whose counts were lost.
+pub const FIRST_COUNTER_OFFSET: u64 = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Header {
+    pub counters: u64,
+    /// The description follows the header.
+    pub description_size: u64,
+    pub slots_offset: u64,
+    pub slot_size: u64,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum HeaderError {
+    #[error("it has version {0}, and this regraft knows only {VERSION}: use a newer regraft")]
+    Version(u32),
+    #[error("its header is damaged")]
+    Damaged,
+}
+
+impl Header {
+    pub fn new(architecture: Architecture, counters: u64, description_size: u64) -> Self {
+        let page = architecture.largest_page();
+        // A slot's last word is spare: writing it extends the file without touching a counter.
+        let slot_size = (FIRST_COUNTER_OFFSET + 8 * counters + 8).next_multiple_of(page);
+        Self {
+            counters,
+            description_size,
+            slots_offset: (HEADER_SIZE + description_size).next_multiple_of(page),
+            slot_size,
+        }
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        let fields = [VERSION.into(), self.counters, self.description_size, self.slots_offset, self.slot_size];
+        MAGIC.into_iter().chain(fields.into_iter().flat_map(u64::to_le_bytes)).collect()
+    }
+
+    pub fn decode(file: &[u8]) -> Result<Self, HeaderError> {
+        let mut cursor = Cursor(file.strip_prefix(&MAGIC).ok_or(HeaderError::Damaged)?);
+        let mut word = || cursor.array().map(u64::from_le_bytes).ok_or(HeaderError::Damaged);
+        match word()? as u32 {
+            VERSION => {}
+            other => return Err(HeaderError::Version(other)),
+        }
+        let this = Self { counters: word()?, description_size: word()?, slots_offset: word()?, slot_size: word()? };
+        let is_sane =
+            [this.counters, this.description_size, this.slots_offset, this.slot_size].iter().all(|&n| n < 1 << 40)
+                && HEADER_SIZE + this.description_size <= this.slots_offset
+                && FIRST_COUNTER_OFFSET + 8 * this.counters < this.slot_size;
+        if is_sane { Ok(this) } else { Err(HeaderError::Damaged) }
+    }
+
+    pub fn slot_offset(&self, slot: u64) -> u64 {
+        self.slots_offset + slot * self.slot_size
+    }
+}

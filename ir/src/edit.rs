@@ -1,0 +1,163 @@
+//! Changing a body. Ids stay valid through every edit, and new instructions take the unwind rules of their place.
+
+use crate::{Block, BlockId, BlockKind, Body, EdgeKind, FrameId, InstructionId, Operation, Target};
+
+impl Body {
+    /// Adds an instruction at the end of a block.
+    #[inline]
+    pub fn append(&mut self, block: BlockId, instruction: InstructionId) {
+        self.bring_to_end(block);
+        self.order.push(instruction);
+        self.blocks[block].order.end += 1;
+    }
+
+    /// Inserts an operation before the block's instruction number `position`.
+    pub fn insert(
+        &mut self,
+        block: BlockId,
+        position: usize,
+        operation: Operation,
+        target: Option<Target>,
+    ) -> InstructionId {
+        let instruction = self.make(operation, target, self.frame_at(block, position));
+        let start = self.bring_to_end(block);
+        self.order.insert(start + position, instruction);
+        self.blocks[block].order.end += 1;
+        instruction
+    }
+
+    /// Takes the block's instruction number `position` out of it.
+    pub fn remove(&mut self, block: BlockId, position: usize) -> InstructionId {
+        let start = self.bring_to_end(block);
+        let removed = self.order.remove(start + position);
+        self.blocks[block].order.end -= 1;
+        removed
+    }
+
+    /// Gives an instruction another meaning, under the same id.
+    pub fn replace(&mut self, instruction: InstructionId, operation: Operation, target: Option<Target>) {
+        let (replaces, frame) = (self.original_bytes(instruction), self.instructions[instruction].frame);
+        self.instructions[instruction] = self.record(operation, replaces, target, frame);
+    }
+
+    /// Points an instruction that has a target at another.
+    pub fn retarget(&mut self, instruction: InstructionId, target: Target) {
+        self.targets[self.instructions[instruction].target as usize] = target;
+    }
+
+    /// Moves the instructions from `position` on into a new block, which the old one runs on into.
+    pub fn split_block(&mut self, block: BlockId, position: usize) -> BlockId {
+        let frame = self.frame_at(block, position);
+        let old = &self.blocks[block];
+        let start_of = |instructions: &[InstructionId]| instructions.iter().find_map(|&id| self.original_bytes(id));
+        let (head, tail) = self.instructions(block).split_at(position);
+        let head_size = start_of(head).zip(start_of(tail)).map(|(head, tail)| (tail.start - head.start) as u32);
+        let mut new = match (old.address(), head_size) {
+            (Some(address), Some(size)) if size < old.size() => {
+                Block::original(BlockKind::Code, address + size.into(), old.size() - size, frame)
+            }
+            _ => Block::added(frame),
+        };
+        let middle = old.order.start + position as u32;
+        (new.next, new.order) = (old.next, middle..old.order.end);
+        let rest = old.size() - new.size();
+        let new = self.blocks.push(new);
+        let old = &mut self.blocks[block];
+        old.truncate(rest);
+        (old.next, old.order.end) = (Some(Target::Block(new)), middle);
+        let place = self.layout.iter().position(|&other| other == block).map_or(self.layout.len(), |place| place + 1);
+        self.layout.insert(place, new);
+        new
+    }
+
+    /// Puts an empty block on a `Next` or `Taken` edge, at the end of the layout. Other edges cannot be split.
+    pub fn split_edge(&mut self, from: BlockId, kind: EdgeKind) -> Option<BlockId> {
+        let last = self.terminator(from);
+        let to = match kind {
+            EdgeKind::Next => self.blocks[from].next?,
+            EdgeKind::Taken => self.target(last?)?,
+            EdgeKind::Table | EdgeKind::Exception => return None,
+        };
+        let frame = to.block().map_or_else(|| self.frame_at(from, usize::MAX), |to| self.blocks[to].frame);
+        let between = self.push_block_before(to, frame);
+        match kind {
+            EdgeKind::Taken => self.retarget(last?, Target::Block(between)),
+            _ => self.blocks[from].next = Some(Target::Block(between)),
+        }
+        Some(between)
+    }
+
+    /// Gives an entry an empty block of its own, which the procedure's own branches do not pass through.
+    pub fn split_entry(&mut self, entry: usize) -> BlockId {
+        let old = self.entries[entry];
+        self.entries[entry] = self.push_block_before(Target::Block(old), self.blocks[old].frame);
+        self.entries[entry]
+    }
+
+    /// Lays each added block from `first_added` on out where it costs the fewest jumps.
+    pub fn place_added_blocks(&mut self, first_added: usize) {
+        let added = self.layout.split_off(first_added);
+        let mut is_waiting = crate::Arena::<BlockId, bool>::filled(self.blocks.len(), false);
+        let mut leading_to = crate::Arena::<BlockId, Option<BlockId>>::filled(self.blocks.len(), None);
+        for &block in &added {
+            is_waiting[block] = true;
+            if let Some(Target::Block(to)) = self.blocks[block].next
+                && (leading_to[to].is_none() || self.entries.contains(&block))
+            {
+                leading_to[to] = Some(block);
+            }
+        }
+        // A block that something runs on into belongs after that, wherever it leads.
+        let mut follows = crate::Arena::<BlockId, bool>::filled(self.blocks.len(), false);
+        for next in self.layout.iter().filter_map(|&block| self.blocks[block].next?.block()) {
+            follows[next] = true;
+        }
+        let mut layout: Vec<BlockId> = Vec::with_capacity(first_added + added.len());
+        let mut place = |layout: &mut Vec<BlockId>, block: BlockId| {
+            if std::mem::take(&mut is_waiting[block]) {
+                layout.push(block);
+            }
+        };
+        for &block in &self.layout {
+            let is_run_into = layout.last().is_some_and(|&last| self.blocks[last].next == Some(Target::Block(block)));
+            if let Some(before) = leading_to[block].filter(|&before| !is_run_into && !follows[before]) {
+                place(&mut layout, before);
+            }
+            layout.push(block);
+            if let Some(Target::Block(next)) = self.blocks[block].next {
+                place(&mut layout, next);
+            }
+        }
+        added.iter().for_each(|&block| place(&mut layout, block));
+        self.layout = layout;
+    }
+
+    fn push_block_before(&mut self, to: Target, frame: FrameId) -> BlockId {
+        let mut block = Block::added(frame);
+        block.next = Some(to);
+        self.push_block(block)
+    }
+
+    /// The unwinder's view just before the block's instruction number `position`, or at the block's end.
+    pub fn frame_at(&self, block: BlockId, position: usize) -> FrameId {
+        let instructions = self.instructions(block);
+        match (instructions.get(position), self.blocks[block].next, instructions.last()) {
+            (Some(&following), ..) => self.instructions[following].frame,
+            (None, Some(Target::Block(next)), _) if position == instructions.len() => self.blocks[next].frame,
+            (None, _, Some(&last)) => self.instructions[last].frame,
+            (None, _, None) => self.blocks[block].frame,
+        }
+    }
+
+    /// Makes the block's range of the order the last one, so that it can grow, and returns its start.
+    #[inline]
+    fn bring_to_end(&mut self, block: BlockId) -> usize {
+        let range = &mut self.blocks[block].order;
+        if range.end as usize != self.order.len() {
+            let start = self.order.len() as u32;
+            self.order.extend_from_within(range.start as usize..range.end as usize);
+            *range = start..self.order.len() as u32;
+        }
+        range.start as usize
+    }
+}

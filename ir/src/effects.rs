@@ -1,0 +1,163 @@
+//! What an instruction reads and writes.
+
+use std::cell::RefCell;
+use std::sync::{LazyLock, Mutex, PoisonError};
+
+use rustc_hash::FxHashSet;
+
+use crate::{Architecture, BinaryOperator, Flags, Operand, Operation, Register, RegisterSet, Test, Width};
+
+/// The effects of the instruction itself: those of a call leave out what the callee does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Effects {
+    pub reads: RegisterSet,
+    /// What may change, in whole or in part.
+    pub writes: RegisterSet,
+    /// The part of `writes` whose old value is always wholly lost.
+    pub overwrites: RegisterSet,
+    pub reads_memory: bool,
+    pub writes_memory: bool,
+}
+
+impl Effects {
+    pub const NONE: Self = Self {
+        reads: RegisterSet::NONE,
+        writes: RegisterSet::NONE,
+        overwrites: RegisterSet::NONE,
+        reads_memory: false,
+        writes_memory: false,
+    };
+
+    /// Touches everything.
+    pub const UNKNOWN: Self = Self {
+        reads: RegisterSet::ALL,
+        writes: RegisterSet::ALL,
+        overwrites: RegisterSet::NONE,
+        reads_memory: true,
+        writes_memory: true,
+    };
+
+    /// The one shared copy of this value. Millions of instructions have a few thousand distinct effects.
+    pub fn intern(self) -> &'static Self {
+        type Known = FxHashSet<&'static Effects>;
+        static EVERYWHERE: LazyLock<Mutex<Known>> = LazyLock::new(Mutex::default);
+        thread_local!(static HERE: RefCell<Known> = RefCell::default());
+
+        fn find_or_add(
+            known: &mut Known,
+            effects: Effects,
+            make: impl FnOnce() -> &'static Effects,
+        ) -> &'static Effects {
+            known.get(&effects).copied().unwrap_or_else(|| {
+                let shared = make();
+                known.insert(shared);
+                shared
+            })
+        }
+
+        HERE.with_borrow_mut(|here| {
+            find_or_add(here, self, || {
+                let mut everywhere = EVERYWHERE.lock().unwrap_or_else(PoisonError::into_inner);
+                find_or_add(&mut everywhere, self, || Box::leak(Box::new(self)))
+            })
+        })
+    }
+
+    /// What is live before the instruction, given what is live after it.
+    #[inline]
+    pub fn live_before(&self, after: RegisterSet) -> RegisterSet {
+        (after - self.overwrites) | self.reads
+    }
+
+    /// The effects of an operation that was made, not lifted.
+    pub fn of(operation: &Operation, architecture: Architecture) -> Self {
+        let convention = architecture.convention();
+        let stack = Self::NONE.read(convention.stack_pointer).overwrite(convention.stack_pointer);
+        let link = match convention.link {
+            Some(link) => Self::NONE.overwrite(link),
+            None => Self { writes_memory: true, ..stack },
+        };
+        let none = Self::NONE;
+        match *operation {
+            Operation::Nothing | Operation::BranchTarget | Operation::Jump | Operation::Increment(_) => none,
+            Operation::Move { width, to, from } => none.read(from).write(to, width),
+            Operation::Extend { width, to, from, .. } => none.read(from).write(to.into(), width),
+            Operation::AddressOf { width, to, of } => Self { reads: of.registers(), ..none }.write(to.into(), width),
+            Operation::Binary { operator, width, to, left, right, flags } => {
+                let effects = none.read(left).read(right).write(to, width);
+                match operator {
+                    BinaryOperator::AddWithCarry | BinaryOperator::SubtractWithBorrow => {
+                        effects.read(Register::CARRY).flags(flags)
+                    }
+                    // A shift by nothing leaves the flags, and a rotation leaves most of them.
+                    BinaryOperator::Shift(_) if flags != Flags::Keep => effects.flags(Flags::Clobber),
+                    _ => effects.flags(flags),
+                }
+            }
+            Operation::Unary { width, to, from, flags, .. } => none.read(from).write(to, width).flags(flags),
+            Operation::Compare { left, right, .. } => none.read(left).read(right).flags(Flags::Set),
+            Operation::Select { condition, width, to, then, otherwise } => {
+                Self { reads: condition.flags(), ..none }.read(then).read(otherwise).write(to, width)
+            }
+            Operation::Push(from) => Self { writes_memory: true, ..stack.read(from) },
+            Operation::Pop(to) => Self { reads_memory: true, ..stack.write(to, Width::W64) },
+            Operation::Exchange { register, memory } => {
+                none.read(register).read(memory).overwrite(register).write(memory.into(), Width::W64)
+            }
+            Operation::ThreadIdentity(to) => none.overwrite(to),
+            Operation::Branch(Test::Flags(condition)) => Self { reads: condition.flags(), ..none },
+            Operation::Branch(Test::Zero { register, .. } | Test::Bit { register, .. }) => none.read(register),
+            Operation::Link | Operation::Call => link,
+            Operation::IndirectJump(to) => none.read(to),
+            Operation::IndirectCall(to) => link.read(to),
+            Operation::Return => match convention.link {
+                Some(link) => none.read(link),
+                None => Self { reads_memory: true, ..stack },
+            },
+            Operation::SystemCall => Self {
+                reads: RegisterSet::of(&convention.system_call_arguments) | convention.system_call_number,
+                writes: convention.system_call_clobbers,
+                overwrites: convention.system_call_clobbers,
+                ..Self::UNKNOWN
+            },
+            // A signal handler may look at any register.
+            Operation::Trap => Self { reads: RegisterSet::ALL - convention.scratch, ..none },
+            Operation::Native => Self::UNKNOWN,
+        }
+    }
+
+    fn read(mut self, operand: impl Into<Operand>) -> Self {
+        let operand = operand.into();
+        self.reads |= operand.registers();
+        self.reads_memory |= matches!(operand, Operand::Memory(_));
+        self
+    }
+
+    fn overwrite(mut self, registers: impl Into<RegisterSet>) -> Self {
+        let registers = registers.into();
+        self.writes |= registers;
+        self.overwrites |= registers;
+        self
+    }
+
+    fn write(mut self, operand: Operand, width: Width) -> Self {
+        match operand {
+            Operand::Register(register) if width >= Width::W32 => return self.overwrite(register),
+            Operand::Memory(memory) => {
+                self.reads |= memory.registers();
+                self.writes_memory = true;
+            }
+            _ => self.writes |= operand.registers(),
+        }
+        self
+    }
+
+    fn flags(self, flags: Flags) -> Self {
+        match flags {
+            Flags::Keep => self,
+            Flags::Set => self.overwrite(RegisterSet::FLAGS),
+            Flags::SetExceptCarry => self.overwrite(RegisterSet::FLAGS - Register::CARRY),
+            Flags::Clobber => Self { writes: self.writes | RegisterSet::FLAGS, ..self },
+        }
+    }
+}

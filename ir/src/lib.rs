@@ -1,0 +1,53 @@
+//! The platform-neutral representation of programs. Internal to `regraft`: any release may change it.
+//!
+//! A [`System`] has [`Program`]s, made of [`Component`]s, which hold [`Procedure`]s. A procedure's [`Body`] of
+//! [`Block`]s and [`Instruction`]s is lifted when it is first asked for. Things refer to each other by id, through
+//! [`Target`]s; only a linker turns those into addresses.
+
+pub mod analysis;
+pub mod block_map;
+pub mod counter_file;
+pub mod text;
+pub mod varint;
+
+mod address;
+mod architecture;
+mod block;
+mod body;
+mod builder;
+mod component;
+mod edit;
+mod effects;
+mod id;
+mod instruction;
+mod jump_table;
+mod obstacle;
+mod operation;
+mod procedure;
+mod program;
+mod register;
+mod target;
+mod unwind;
+mod verify;
+
+pub use address::{Address, Span};
+pub use architecture::{Architecture, Convention};
+pub use block::{Block, BlockKind};
+pub use body::{Body, Edge, EdgeKind};
+pub use builder::Builder;
+pub use component::{Component, Contents, Counters, Data, Export, Import, Sharing};
+pub use effects::Effects;
+pub use id::{Arena, BlockId, CounterId, DataId, FrameId, Id, ImportId, InstructionId, ProcedureId, TableId};
+pub use instruction::{Flow, Form, Instruction};
+pub use jump_table::{EntryFormat, JumpTable};
+pub use obstacle::Obstacle;
+pub use operation::{
+    Base, BinaryOperator, Comparison, Condition, Extension, Flags, Index, Memory, Operand, Operation, Shift, Test,
+    UnaryOperator, Width,
+};
+pub use procedure::{Change, Entry, Exposure, Link, Origin, Procedure, Source};
+pub use program::{Program, System};
+pub use register::{Register, RegisterSet};
+pub use target::Target;
+pub use unwind::{CallSite, Cfa, Column, ExceptionTable, Frame, Pointer, Row, Rule, Unwind, UnwindTable};
+pub use verify::{VerifyError, verify};

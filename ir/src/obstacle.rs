@@ -1,0 +1,33 @@
+//! Why a procedure is left as it was.
+
+use crate::Address;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Obstacle {
+    #[error("no room for a jump (at {0})")]
+    NoRoom(Address),
+    #[error("unknown instruction (at {0})")]
+    UnknownInstruction(Address),
+    #[error("instruction that cannot be moved (at {0})")]
+    UnmovableInstruction(Address),
+    #[error("computed jump with unknown targets (at {0})")]
+    UnknownTargets(Address),
+    #[error("its code is read as data (at {0})")]
+    ReadAsData(Address),
+    #[error("the loader relocates its code (at {0})")]
+    TextRelocation(Address),
+    #[error("restartable sequence (at {0})")]
+    RestartableSequence(Address),
+    #[error("its return address is used to find data (call at {0})")]
+    ReturnAddressUsed(Address),
+    #[error("a run-time system keeps a table of its return addresses (such as {0})")]
+    ReturnAddressListed(Address),
+    #[error("signal return trampoline, which unwinders know by its address")]
+    SignalReturn,
+    #[error("V8 built-in code, which finds itself by address")]
+    V8Builtin,
+    #[error("unsupported unwind information ({0})")]
+    Unwind(&'static str),
+    #[error("only a pointer suggests that this is code, and it may be data")]
+    MayBeData,
+}

@@ -1,0 +1,177 @@
+//! A procedure: what is known of it before it is lifted, and its body once it is.
+
+use std::borrow::Cow;
+use std::sync::{Arc, OnceLock};
+
+use smallvec::SmallVec;
+
+use crate::{Address, Body, Form, InstructionId, Obstacle, Operation, ProcedureId, Span};
+
+/// What a reader lends to the IR, which has no decoder of its own.
+pub trait Source: Send + Sync {
+    fn lift(&self, procedure: ProcedureId) -> Body;
+    /// The component's bytes from `address` to the end of their segment.
+    fn bytes(&self, address: Address) -> &[u8];
+    fn operation(&self, address: Address) -> Operation;
+    /// The instruction at `address` in its own assembly language.
+    fn disassemble(&self, address: Address) -> String;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Original,
+    /// Made by regraft, in this run or in an earlier rewrite of the file.
+    Added,
+}
+
+/// How an entry's original address can be reached, apart from the known [`Link`]s to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Exposure {
+    /// In no known way.
+    Linked,
+    /// By an indirect jump of the procedure, or of another part of the same source function.
+    Label,
+    /// Through a pointer or an export, so from anywhere.
+    Pointer,
+}
+
+/// A place where control comes in from outside.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub address: Address,
+    pub exposure: Exposure,
+    /// The bytes at or just after `address` that may be overwritten while the old code stays runnable.
+    pub room: Span,
+    /// How far `room` extends if the old code is never run again.
+    pub last_resort_end: Address,
+}
+
+/// A direct call or jump to an entry of another procedure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Link {
+    pub procedure: ProcedureId,
+    pub entry: u32,
+    pub is_call: bool,
+}
+
+/// What a writer has to do for a procedure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Change {
+    None,
+    /// Instructions were replaced. They are patched where they stand if each keeps its size.
+    Replaced,
+    Moved,
+}
+
+pub struct Procedure {
+    /// The symbol as the file spells it.
+    pub symbol: Option<Box<str>>,
+    pub aliases: Vec<Box<str>>,
+    /// The bytes that it is read from. Empty for one that was added in this run.
+    pub span: Span,
+    /// Its address in the original file, which differs from `span` after an earlier rewrite.
+    pub address: Address,
+    pub origin: Origin,
+    /// The main entry is first; the others are in address order.
+    pub entries: SmallVec<[Entry; 1]>,
+    /// Those of the original code, sorted. Edits do not update them.
+    pub links: Vec<Link>,
+    pub obstacle: Option<Obstacle>,
+    pub change: Change,
+    source: Option<(Arc<dyn Source>, ProcedureId)>,
+    body: OnceLock<Box<Body>>,
+}
+
+impl Procedure {
+    /// A procedure that `source` lifts when its body is first wanted.
+    pub fn unlifted(source: Arc<dyn Source>, id: ProcedureId, span: Span) -> Self {
+        Self { span, address: span.start, origin: Origin::Original, source: Some((source, id)), ..Self::blank() }
+    }
+
+    pub fn added(name: &str, body: Body) -> Self {
+        Self { symbol: Some(name.into()), change: Change::Moved, body: Box::new(body).into(), ..Self::blank() }
+    }
+
+    fn blank() -> Self {
+        Self {
+            symbol: None,
+            aliases: Vec::new(),
+            span: Span::default(),
+            address: Address(0),
+            origin: Origin::Added,
+            entries: SmallVec::new(),
+            links: Vec::new(),
+            obstacle: None,
+            change: Change::None,
+            source: None,
+            body: OnceLock::new(),
+        }
+    }
+
+    /// Its symbol, or else a name made from its address.
+    pub fn raw_name(&self) -> Cow<'_, str> {
+        Self::name_from(self.symbol.as_deref(), self.address)
+    }
+
+    pub fn name_from(symbol: Option<&str>, address: Address) -> Cow<'_, str> {
+        symbol.map_or_else(|| format!("sub_{:x}", address.0).into(), Cow::from)
+    }
+
+    /// Lifts the body if need be.
+    pub fn body(&self) -> &Body {
+        self.body.get_or_init(|| {
+            let (source, id) = self.source.as_ref().expect("a procedure without a source is made with its body");
+            Box::new(source.lift(*id))
+        })
+    }
+
+    pub fn lifted_body(&self) -> Option<&Body> {
+        self.body.get().map(Box::as_ref)
+    }
+
+    /// Opens the body for editing, unless the procedure cannot be moved.
+    pub fn edit(&mut self) -> Result<&mut Body, Obstacle> {
+        self.change_body(Change::Moved)
+    }
+
+    /// Replaces one instruction. The procedure stays where it is if all its replacements keep their size.
+    pub fn replace(
+        &mut self,
+        instruction: InstructionId,
+        operation: Operation,
+        target: Option<crate::Target>,
+    ) -> Result<(), Obstacle> {
+        self.change_body(Change::Replaced)?.replace(instruction, operation, target);
+        Ok(())
+    }
+
+    fn change_body(&mut self, change: Change) -> Result<&mut Body, Obstacle> {
+        match &self.obstacle {
+            // A patch in place needs no jump.
+            Some(Obstacle::NoRoom(_)) if change == Change::Replaced => {}
+            Some(obstacle) => return Err(obstacle.clone()),
+            None => {}
+        }
+        self.change = self.change.max(change);
+        self.body();
+        Ok(self.body.get_mut().expect("the body was just lifted"))
+    }
+
+    pub fn source(&self) -> Option<&dyn Source> {
+        self.source.as_ref().map(|(source, _)| source.as_ref())
+    }
+
+    /// What one of the body's instructions means.
+    pub fn operation(&self, instruction: InstructionId) -> Operation {
+        match self.body().form(instruction) {
+            Form::Lifted { address, .. } => self.source().map_or(Operation::Native, |source| source.operation(address)),
+            Form::Made(operation) => *operation,
+            Form::Increment(counter) => Operation::Increment(counter),
+        }
+    }
+
+    /// Whether code outside the component, or an indirect call, may enter it.
+    pub fn has_unknown_callers(&self) -> bool {
+        self.entries.iter().any(|entry| entry.exposure == Exposure::Pointer)
+    }
+}

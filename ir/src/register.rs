@@ -1,0 +1,140 @@
+//! Registers and flags, numbered the same way for every instruction set.
+
+use std::fmt;
+use std::ops::{BitAnd, BitAndAssign, BitOr, BitOrAssign, Sub, SubAssign};
+
+/// A whole register or a single flag. General and vector registers have the numbers of their machine encoding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Register(u8);
+
+const VECTORS: u8 = 32;
+const MASKS: u8 = 64;
+const FLAGS: u8 = 80;
+
+impl Register {
+    pub const CARRY: Self = Self(FLAGS);
+    pub const ZERO: Self = Self(FLAGS + 1);
+    pub const SIGN: Self = Self(FLAGS + 2);
+    pub const OVERFLOW: Self = Self(FLAGS + 3);
+    pub const PARITY: Self = Self(FLAGS + 4);
+    pub const HALF_CARRY: Self = Self(FLAGS + 5);
+    /// All remaining state as one: x87, control and status registers, segment bases, the direction flag.
+    pub const OTHER: Self = Self(FLAGS + 6);
+
+    pub const fn general(number: u8) -> Self {
+        assert!(number < 32);
+        Self(number)
+    }
+
+    pub const fn vector(number: u8) -> Self {
+        assert!(number < 32);
+        Self(VECTORS + number)
+    }
+
+    /// An AVX-512 mask or an SVE predicate.
+    pub const fn mask(number: u8) -> Self {
+        assert!(number < 16);
+        Self(MASKS + number)
+    }
+
+    /// The number within the register's own class.
+    pub const fn number(self) -> u8 {
+        match self.0 {
+            ..VECTORS => self.0,
+            VECTORS..MASKS => self.0 - VECTORS,
+            MASKS..FLAGS => self.0 - MASKS,
+            FLAGS.. => self.0 - FLAGS,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct RegisterSet(u128);
+
+impl RegisterSet {
+    pub const NONE: Self = Self(0);
+    pub const GENERAL: Self = Self::range(0, VECTORS);
+    pub const VECTORS: Self = Self::range(VECTORS, MASKS);
+    pub const MASKS: Self = Self::range(MASKS, FLAGS);
+    pub const FLAGS: Self = Self::range(FLAGS, Register::OTHER.0);
+    pub const ALL: Self = Self::range(0, Register::OTHER.0 + 1);
+
+    const fn range(first: u8, end: u8) -> Self {
+        Self((1 << end) - (1 << first))
+    }
+
+    pub const fn of(registers: &[Register]) -> Self {
+        let (mut bits, mut index) = (0, 0);
+        while index < registers.len() {
+            bits |= 1 << registers[index].0;
+            index += 1;
+        }
+        Self(bits)
+    }
+
+    pub const fn union(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    #[inline]
+    pub const fn contains(self, register: Register) -> bool {
+        self.0 >> register.0 & 1 != 0
+    }
+
+    #[inline]
+    pub const fn intersects(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+
+    #[inline]
+    pub const fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = Register> {
+        let mut rest = self.0;
+        std::iter::from_fn(move || {
+            let lowest = (rest != 0).then(|| Register(rest.trailing_zeros() as u8));
+            rest &= rest.wrapping_sub(1);
+            lowest
+        })
+    }
+}
+
+impl From<Register> for RegisterSet {
+    #[inline]
+    fn from(register: Register) -> Self {
+        Self(1 << register.0)
+    }
+}
+
+macro_rules! set_operator {
+    ($operator:ident $method:ident $assign:ident $assign_method:ident |$a:ident, $b:ident| $bits:expr) => {
+        impl<T: Into<RegisterSet>> $operator<T> for RegisterSet {
+            type Output = Self;
+
+            #[inline]
+            fn $method(self, other: T) -> Self {
+                let ($a, $b) = (self.0, other.into().0);
+                Self($bits)
+            }
+        }
+
+        impl<T: Into<RegisterSet>> $assign<T> for RegisterSet {
+            #[inline]
+            fn $assign_method(&mut self, other: T) {
+                *self = self.$method(other);
+            }
+        }
+    };
+}
+
+set_operator!(BitOr bitor BitOrAssign bitor_assign |a, b| a | b);
+set_operator!(BitAnd bitand BitAndAssign bitand_assign |a, b| a & b);
+set_operator!(Sub sub SubAssign sub_assign |a, b| a & !b);
+
+impl fmt::Debug for RegisterSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.iter().map(|register| register.0)).finish()
+    }
+}

@@ -1,0 +1,124 @@
+//! Unwind rules and exception tables. They hang on instructions, not on addresses, so they stay right through edits.
+
+use smallvec::SmallVec;
+
+use crate::{Address, Architecture, BlockId, Span, Width};
+
+/// A register as unwind tables number it: see [`Architecture::column`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Column(pub u16);
+
+/// How to find the canonical frame address: the caller's stack pointer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Cfa {
+    Offset(Column, i32),
+    /// An index into [`Unwind::expressions`].
+    Expression(u32),
+}
+
+/// How to find the value that a register had in the caller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Rule {
+    Undefined,
+    Same,
+    SavedAt(i32),
+    Value(i32),
+    In(Column),
+    SavedAtExpression(u32),
+    ValueExpression(u32),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Row {
+    pub cfa: Cfa,
+    /// Sorted by column.
+    pub rules: SmallVec<[(Column, Rule); 7]>,
+    /// The bytes of outgoing arguments on the stack, which a landing pad does not expect.
+    pub argument_bytes: u32,
+    pub return_address_is_signed: bool,
+}
+
+impl Row {
+    /// The state just after a call.
+    pub fn at_entry(architecture: Architecture) -> Self {
+        let convention = architecture.convention();
+        let pushed = if convention.link.is_some() { 0 } else { 8 };
+        let cfa = Cfa::Offset(architecture.column(convention.stack_pointer), pushed);
+        let mut row = Self { cfa, rules: SmallVec::new(), argument_bytes: 0, return_address_is_signed: false };
+        if pushed != 0 {
+            row.set(architecture.return_address_column(), Some(Rule::SavedAt(-pushed)));
+        }
+        row
+    }
+
+    pub fn rule(&self, column: Column) -> Option<Rule> {
+        self.rules.iter().find(|(other, _)| *other == column).map(|&(_, rule)| rule)
+    }
+
+    pub fn set(&mut self, column: Column, rule: Option<Rule>) {
+        match (self.rules.binary_search_by_key(&column, |&(column, _)| column), rule) {
+            (Ok(index), Some(rule)) => self.rules[index].1 = rule,
+            (Ok(index), None) => drop(self.rules.remove(index)),
+            (Err(index), Some(rule)) => self.rules.insert(index, (column, rule)),
+            (Err(_), None) => {}
+        }
+    }
+}
+
+/// What the exception table says about an instruction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct CallSite {
+    pub landing_pad: Option<BlockId>,
+    /// One more than an offset into [`ExceptionTable::actions`], or 0 for clean-up only.
+    pub action: u32,
+}
+
+/// The unwinder's view of one instruction.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Frame {
+    /// An index into [`Unwind::rows`].
+    pub row: u32,
+    /// In a procedure with an exception table, `None` means that no exception may pass.
+    pub call_site: Option<CallSite>,
+}
+
+/// The address of something in the original image, or of a word there that holds its address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Pointer {
+    pub address: Address,
+    pub is_indirect: bool,
+}
+
+/// The parts of an exception table that do not depend on where code is.
+#[derive(Clone, Debug, Default)]
+pub struct ExceptionTable {
+    pub actions: Vec<u8>,
+    /// The types that actions name, from number 1 up. `None` catches everything.
+    pub types: Vec<Option<Pointer>>,
+    /// The lists of types that exception specifications allow.
+    pub specifications: Vec<u8>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Unwind {
+    pub rows: Vec<Row>,
+    /// DWARF expressions that rules refer to.
+    pub expressions: Vec<Box<[u8]>>,
+    pub personality: Option<Pointer>,
+    pub exceptions: Option<ExceptionTable>,
+    /// Return addresses are signed with AArch64's B key.
+    pub uses_b_key: bool,
+    /// The frame holds memory with AArch64 tags, which unwinding clears.
+    pub has_tagged_stack: bool,
+}
+
+/// The unwind records of the original code, which stays runnable, with what it takes to copy them elsewhere.
+#[derive(Clone, Debug, Default)]
+pub struct UnwindTable {
+    /// Without the terminator.
+    pub span: Span,
+    /// The offsets of the fields that are relative to their own address.
+    pub relative_fields: Vec<(u32, Width)>,
+    /// For each record of code: where that code starts, and the record's offset.
+    pub records: Vec<(Address, u32)>,
+}

@@ -1,0 +1,109 @@
+//! The rules that every body keeps. A writer checks them before it trusts an edit.
+
+use crate::{Arena, BlockId, Body, Component, Flow, Form, Id, Operation, ProcedureId, Target};
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{block} of {procedure:?} breaks a rule: {rule}")]
+pub struct VerifyError {
+    pub procedure: String,
+    pub block: BlockId,
+    pub rule: &'static str,
+}
+
+/// Checks one procedure, and its references to the rest of the component.
+pub fn verify(component: &Component, id: ProcedureId) -> Result<(), VerifyError> {
+    let procedure = &component.procedures[id];
+    let body = procedure.body();
+    let fail = |block, rule| VerifyError { procedure: procedure.raw_name().into_owned(), block, rule };
+    let mut checker = Checker { component, body, is_placed_code: Arena::filled(body.blocks.len(), false) };
+    for &block in &body.layout {
+        let Some(content) = body.blocks.get(block) else { return Err(fail(block, "a block in the layout exists")) };
+        if std::mem::replace(&mut checker.is_placed_code[block], content.is_code()) {
+            return Err(fail(block, "a block is in the layout once"));
+        }
+    }
+    if body.entries.len() < procedure.entries.len().max(1) {
+        return Err(fail(BlockId::default(), "every entry has a block"));
+    }
+    if let Some(block) = body.entries.iter().copied().chain(body.landing_pads()).find(|&block| !checker.is_code(block))
+    {
+        return Err(fail(block, "entries and landing pads are code blocks in the layout"));
+    }
+    body.layout.iter().try_for_each(|&block| checker.block(block).map_err(|rule| fail(block, rule)))
+}
+
+struct Checker<'a> {
+    component: &'a Component,
+    body: &'a Body,
+    is_placed_code: Arena<BlockId, bool>,
+}
+
+fn require(holds: bool, rule: &'static str) -> Result<(), &'static str> {
+    if holds { Ok(()) } else { Err(rule) }
+}
+
+impl Checker<'_> {
+    fn is_code(&self, block: BlockId) -> bool {
+        self.is_placed_code.get(block) == Some(&true)
+    }
+
+    fn block(&self, block: BlockId) -> Result<(), &'static str> {
+        let (body, content) = (self.body, &self.body.blocks[block]);
+        let instructions = body.instructions(block);
+        if !content.is_code() {
+            return require(instructions.is_empty() && content.next.is_none(), "a data block holds no code");
+        }
+        for (position, &id) in instructions.iter().enumerate() {
+            let (instruction, target) = (body.instruction(id), body.target(id));
+            let is_last = position + 1 == instructions.len();
+            require(is_last || !instruction.flow.ends_block(), "only a block's last instruction transfers control")?;
+            let row = body.frames.get(instruction.frame).ok_or("an instruction's frame exists")?.row as usize;
+            require(body.unwind.as_ref().is_none_or(|unwind| row < unwind.rows.len()), "a frame's unwind row exists")?;
+            if matches!(instruction.flow, Flow::Jump | Flow::Branch | Flow::Call) {
+                require(target.is_some_and(is_destination), "a direct transfer leads to code")?;
+            }
+            target.map_or(Ok(()), |target| self.target(target))?;
+            match body.form(id) {
+                Form::Made(Operation::Native) => return Err("a native instruction comes from bytes"),
+                Form::Made(Operation::BranchTarget) => require(position == 0, "a branch target mark is first")?,
+                Form::Made(Operation::Increment(_)) | Form::Increment(_) => {
+                    require(self.component.counters.is_some(), "a component that counts has counters")?;
+                }
+                Form::Made(_) | Form::Lifted { .. } => {}
+            }
+        }
+        match (body.flow(block), content.next) {
+            (Flow::Next | Flow::Branch, None) => Err("a block that can run off its end says where to"),
+            (flow, Some(_)) if !flow.may_continue() => Err("a block that cannot run off its end has no next"),
+            (_, Some(next)) => require(is_destination(next), "a block runs on into code").and(self.target(next)),
+            (_, None) => Ok(()),
+        }
+    }
+
+    fn target(&self, target: Target) -> Result<(), &'static str> {
+        let component = self.component;
+        match target {
+            Target::Block(block) => require(self.is_code(block), "a target block is code in the layout"),
+            Target::Procedure(id, entry) => {
+                let procedure = component.procedures.get(id).ok_or("a target procedure exists")?;
+                require((entry as usize) < procedure.entries.len().max(1), "a target entry exists")
+            }
+            Target::Import(id) => {
+                require(component.imports.get(id).is_some_and(|i| i.stub.is_some()), "an import has a stub")
+            }
+            Target::ImportSlot(id) => require(id.index() < component.imports.len(), "a target import exists"),
+            Target::Data(id, _) => require(id.index() < component.data.len(), "target data exists"),
+            Target::Table(id) => {
+                let table = self.body.tables.get(id).ok_or("a target table exists")?;
+                table.targets.iter().flatten().try_for_each(|&to| {
+                    require(is_destination(to), "a table leads to code")?;
+                    self.target(to)
+                })
+            }
+        }
+    }
+}
+
+fn is_destination(target: Target) -> bool {
+    !matches!(target, Target::Table(_) | Target::ImportSlot(_))
+}

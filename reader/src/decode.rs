@@ -1,0 +1,50 @@
+//! All that the reader asks of an instruction set.
+
+use regraft_ir::{Address, Effects, Flow, Operation};
+
+/// What finding code needs to know about an instruction, beyond its flow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    Ordinary,
+    /// Does nothing, and is what assemblers and linkers align code with.
+    Filler,
+    /// A trap that linkers fill gaps with.
+    TrapFiller,
+    /// [`Operation::BranchTarget`].
+    BranchTarget,
+    /// Puts its `reference` in a register, without reading from there.
+    TakesAddress,
+    /// Like `TakesAddress`, for the start of a page: a later instruction adds the rest.
+    TakesPage,
+    /// Valid, but compilers do not emit it for user programs, so it suggests data.
+    Unlikely,
+    /// Depends on its address in a way that no writer can keep.
+    Unmovable,
+    /// Uses or sets the register that per-thread counters are found through.
+    ManagesThreads,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Decoded {
+    pub length: u8,
+    pub flow: Flow,
+    pub class: Class,
+    /// The address that it names relative to its own: a direct transfer's destination, or an operand. It becomes
+    /// the instruction's target.
+    pub reference: Option<Address>,
+    /// A constant that could be an address, if the component is not position-independent.
+    pub constant: Option<Address>,
+}
+
+/// Decodes the instructions of one run of bytes, in any order. `None` means bytes that are no instruction.
+pub trait Decoder {
+    /// The fast path, which sees every instruction of a component.
+    fn decode(&mut self, address: Address) -> Option<Decoded>;
+
+    fn decode_with_effects(&mut self, address: Address) -> Option<(Decoded, &'static Effects)>;
+
+    /// An operand that stands for the `reference` is [`Memory::TARGET`](regraft_ir::Memory::TARGET).
+    fn operation(&mut self, address: Address) -> Operation;
+
+    fn disassemble(&mut self, address: Address) -> String;
+}
