@@ -1,0 +1,65 @@
+//! The AArch64 decoder.
+//!
+//! Flow and effects come straight from bit masks: they are asked of every word, and must cover extensions that
+//! yaxpeax rejects. Operations and text, which are asked of few, come through yaxpeax.
+
+mod effects;
+mod exclusive;
+mod flow;
+mod lift;
+#[cfg(test)]
+mod tests;
+mod word;
+
+use regraft_ir::{Address, Effects, Operation};
+use yaxpeax_arch::{Decoder as _, U8Reader};
+use yaxpeax_arm::armv8::a64::{InstDecoder, Instruction, Opcode};
+
+pub use self::exclusive::{Exclusive, exclusive};
+use self::word::Word;
+use crate::decode::{Decoded, Decoder};
+
+pub struct Aarch64Decoder<'a> {
+    start: Address,
+    bytes: &'a [u8],
+}
+
+impl<'a> Aarch64Decoder<'a> {
+    pub fn new(start: Address, bytes: &'a [u8]) -> Self {
+        Self { start, bytes }
+    }
+
+    #[inline]
+    fn word(&self, address: Address) -> Option<Word> {
+        let offset = usize::try_from(address - self.start).ok()?;
+        let bytes = self.bytes.get(offset..)?.first_chunk()?;
+        address.0.is_multiple_of(4).then(|| Word(u32::from_le_bytes(*bytes)))
+    }
+}
+
+impl Decoder for Aarch64Decoder<'_> {
+    #[inline]
+    fn decode(&mut self, address: Address) -> Option<Decoded> {
+        flow::decode(self.word(address)?, address)
+    }
+
+    fn decode_with_effects(&mut self, address: Address) -> Option<(Decoded, &'static Effects)> {
+        let word = self.word(address)?;
+        Some((flow::decode(word, address)?, effects::interned(word)))
+    }
+
+    fn operation(&mut self, address: Address) -> Operation {
+        self.word(address).and_then(lift::operation).unwrap_or(Operation::Native)
+    }
+
+    fn disassemble(&mut self, address: Address) -> String {
+        let Some(word) = self.word(address) else { return "(bad)".to_owned() };
+        parse(word).map_or_else(|| format!(".inst {:#010x}", word.0), |instruction| instruction.to_string())
+    }
+}
+
+fn parse(word: Word) -> Option<Instruction> {
+    let instruction = InstDecoder::default().decode(&mut U8Reader::new(&word.0.to_le_bytes())).ok()?;
+    // Some words that yaxpeax does not know, such as `stgp`, come back as a success.
+    (instruction.opcode != Opcode::Invalid).then_some(instruction)
+}
