@@ -1,0 +1,87 @@
+//! Makes tests of the source files in `programs/portable/` and each instruction set's folder.
+
+mod directives;
+mod subject;
+
+use std::fs;
+use std::sync::Arc;
+
+use libtest_mimic::Trial;
+
+use self::directives::Directives;
+use self::subject::{Form, Subject};
+use crate::architecture::Architecture;
+use crate::claim::{failure_of, trial};
+use crate::folder::Folder;
+use crate::sources;
+
+/// What every build of every hazard goes through.
+const TREATMENTS: [(Form, &str); 6] = [
+    (Form::Symbols, "rewrite"),
+    (Form::Symbols, "count"),
+    (Form::Symbols, "count --atomic-counters"),
+    (Form::Stripped, "rewrite"),
+    (Form::Stripped, "count"),
+    (Form::NoSectionHeaders, "count"),
+];
+
+struct Hazard {
+    architecture: Architecture,
+    /// Its path below `programs/`.
+    source: String,
+    directives: Directives,
+}
+
+/// One test for each `build` line of each hazard, and one that rewrites its output again.
+pub fn claims() -> Vec<Trial> {
+    let mut trials = Vec::new();
+    for architecture in Architecture::ALL {
+        for group in ["portable", architecture.name()] {
+            for file in Folder::at(&sources::program(group)).files() {
+                let (claim, _) = file.split_once('.').expect("a source file has an extension");
+                let name = format!("hazards::{}::{claim}", architecture.name());
+                trials.extend(Hazard::read(architecture, format!("{group}/{file}")).trials(&name));
+            }
+        }
+    }
+    trials
+}
+
+impl Hazard {
+    fn read(architecture: Architecture, source: String) -> Self {
+        let text = fs::read_to_string(sources::program(&source)).expect("a hazard is a text file");
+        let directives = Directives::parse(&text).unwrap_or_else(|error| panic!("{source}: {error}"));
+        Self { architecture, source, directives }
+    }
+
+    fn trials(self, name: &str) -> Vec<Trial> {
+        let hazard = Arc::new(self);
+        let mut trials = Vec::new();
+        for build in hazard.directives.builds.clone() {
+            let hazard = Arc::clone(&hazard);
+            trials.push(trial(format!("{name} [{build}]"), move |folder| hazard.check(folder, &build)));
+        }
+        trials.push(trial(format!("{name} [rewritten again]"), move |folder| {
+            Subject::build(&hazard, &hazard.directives.builds[0], folder).check_rewriting_again();
+        }));
+        trials
+    }
+
+    /// Goes on after a failure, since which treatments fail says much about the cause.
+    fn check(&self, folder: &Folder, build: &str) {
+        let mut subject = Subject::build(self, build, folder);
+        if self.directives.needs_simulator() {
+            subject.simulate();
+        }
+        let failures: Vec<_> = (TREATMENTS.iter())
+            .filter_map(|&(form, tool)| {
+                let failure = failure_of(|| subject.check(form, tool))?;
+                Some((format!("{} {tool}", form.name()), failure))
+            })
+            .collect();
+        if let Some((_, first)) = failures.first() {
+            let failed: Vec<_> = failures.iter().map(|(treatment, _)| treatment).collect();
+            panic!("{} fails in {failed:?}; the first {first}", self.source);
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! The harness of regraft's end-to-end tests and benchmark. It drives the built binary from
+//! outside, as a user would. Whatever finds a fault panics, and [`claim`] reports that.
+
+pub mod architecture;
+pub mod claim;
+pub mod document;
+pub mod elf;
+pub mod folder;
+pub mod hazard;
+pub mod oracle;
+pub mod packages;
+pub mod process;
+pub mod product;
+pub mod sources;
+pub mod workloads;

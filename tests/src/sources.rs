@@ -1,0 +1,13 @@
+//! Where the committed test programs and workloads are.
+
+use std::path::{Path, PathBuf};
+
+/// A path below `tests/programs/`.
+pub fn program(relative: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("programs").join(relative)
+}
+
+/// A file of `tests/workloads/`.
+pub fn workload(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("workloads").join(name)
+}

@@ -1,0 +1,38 @@
+//! Every end-to-end test, in one binary so that it is linked once.
+
+mod bad_input;
+mod command_line;
+mod counting;
+mod data_folder;
+mod elf_tools;
+mod inspect;
+mod names;
+mod output_file;
+mod report;
+mod rewriting_again;
+mod selection;
+mod stock;
+
+use std::process::ExitCode;
+
+use regraft_tests::{claim, hazard};
+
+fn main() -> ExitCode {
+    // The slowest come first, so that no core is idle at the end.
+    let topics = [
+        stock::claims(),
+        bad_input::claims(),
+        hazard::claims(),
+        command_line::claims(),
+        counting::claims(),
+        data_folder::claims(),
+        elf_tools::claims(),
+        inspect::claims(),
+        names::claims(),
+        output_file::claims(),
+        report::claims(),
+        rewriting_again::claims(),
+        selection::claims(),
+    ];
+    claim::run(topics.into_iter().flatten().collect())
+}

@@ -1,0 +1,81 @@
+//! `--only`, `--skip` and `--at` choose procedures.
+
+use regraft_tests::architecture::Architecture;
+use regraft_tests::claims;
+use regraft_tests::document::Document;
+use regraft_tests::folder::Folder;
+
+claims![
+    only_takes_globs_and_may_repeat,
+    skip_wins_over_only,
+    at_chooses_by_address_in_a_stripped_program,
+    a_pattern_that_matches_nothing_suggests_near_names,
+    an_address_outside_the_code_is_refused,
+    an_alias_chooses_its_procedure,
+    an_ifunc_means_its_implementation,
+    a_partial_rewrite_is_exact: ["--only=*e*", "--skip=*e*", "--only=main", "--skip=main"],
+];
+
+const TICKS: &str = "subjects/ticks.c";
+
+fn report_of(folder: &Folder, selection: &str) -> Document {
+    folder.run(&format!("regraft count program -o counted {selection}")).succeed();
+    folder.assert_same_behaviour("./program", "./counted");
+    folder.report()
+}
+
+fn only_takes_globs_and_may_repeat(folder: &Folder) {
+    folder.compile("gcc -O2", TICKS);
+    let report = report_of(folder, "--only t?ck --only nev*");
+    assert_eq!(report.names(), ["never", "tick", "tock"]);
+    assert_eq!(["never", "tick", "tock"].map(|name| report.entries(name)), [0, 100, 10]);
+}
+
+fn skip_wins_over_only(folder: &Folder) {
+    folder.compile("gcc -O2", TICKS);
+    assert_eq!(report_of(folder, "--only t?ck --skip tock").names(), ["tick"]);
+}
+
+fn at_chooses_by_address_in_a_stripped_program(folder: &Folder) {
+    folder.compile("gcc -O2", TICKS);
+    let tock = folder.elf("program").address_of("tock");
+    folder.run("strip program").succeed();
+    let report = report_of(folder, &format!("--at {tock:#x}"));
+    assert_eq!(report.names().len(), 1);
+    assert_eq!(report.entries(&format!("sub_{tock:x}")), 10);
+}
+
+fn a_pattern_that_matches_nothing_suggests_near_names(folder: &Folder) {
+    folder.compile("gcc -O2", TICKS);
+    for command in ["count -o out --only tock --only", "count -o out --skip", "inspect --only"] {
+        folder.run(&format!("regraft {command} nevr program")).attempt().assert_refused(1, &["nevr", "never"]);
+    }
+    assert_eq!(folder.files(), ["program"]);
+}
+
+fn an_address_outside_the_code_is_refused(folder: &Folder) {
+    folder.compile("gcc -O2", TICKS);
+    folder.run("regraft count program -o out --at 0x7654321").attempt().assert_refused(1, &["0x7654321"]);
+}
+
+fn an_alias_chooses_its_procedure(folder: &Folder) {
+    folder.compile("gcc -O2", TICKS);
+    let elf = folder.elf("program");
+    let offset = elf.address_of("tick") - elf.text.unwrap().start;
+    folder.run(&format!("objcopy program --add-symbol __another_name=.text:{offset},local,function")).succeed();
+    assert_eq!(report_of(folder, "--only __another_name").entries("tick"), 100);
+}
+
+fn an_ifunc_means_its_implementation(folder: &Folder) {
+    folder.compile("gcc -O2", "subjects/ifunc.c");
+    let implementation = folder.elf("program").address_of("implementation");
+    let report = report_of(folder, "--only chosen");
+    assert_eq!(report.components[0].procedure_at(implementation).and_then(|found| found.count), Some(7));
+}
+
+/// Calls, tail calls and long jumps cross between moved and unmoved code.
+fn a_partial_rewrite_is_exact(folder: &Folder, selection: &str) {
+    folder.compile("gcc -O2", "portable/control_flow_is_counted_exactly.c");
+    let report = report_of(folder, selection);
+    Architecture::X86_64.simulate(folder, &["program".to_owned()], &[])[0].assert_exact(report.component("program"));
+}
