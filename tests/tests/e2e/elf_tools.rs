@@ -108,7 +108,8 @@ fn gdb_stops_in_a_moved_procedure(folder: &Folder) {
 fn perf_names_moved_code(folder: &Folder) {
     folder.compile_and_count("gcc -O2", "subjects/spin.c");
     let perf = |line| folder.run(line).env("HOME", folder.root());
-    perf("perf record --no-buildid-cache --no-bpf-event -e cpu-clock:u -F 500 --call-graph dwarf,1024 ./counted")
+    perf("perf record --no-buildid-cache --no-bpf-event -e cpu-clock:u -F 500 --call-graph dwarf,1024")
+        .args(["--output", "perf.data", "./counted"])
         .succeed();
     let samples = perf("perf script --input perf.data --fields ip,sym").text();
     let names: Vec<_> = samples.lines().filter_map(|line| line.split_whitespace().nth(1)).collect();
