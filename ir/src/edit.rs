@@ -1,6 +1,6 @@
 //! Changing a body. Ids stay valid through every edit, and new instructions take the unwind rules of their place.
 
-use crate::{Block, BlockId, BlockKind, Body, EdgeKind, FrameId, InstructionId, Operation, Target};
+use crate::{Block, BlockId, BlockKind, Body, EdgeKind, Flow, FrameId, InstructionId, Operation, Target};
 
 impl Body {
     /// Adds an instruction at the end of a block.
@@ -75,8 +75,8 @@ impl Body {
         let last = self.terminator(from);
         let to = match kind {
             EdgeKind::Next => self.blocks[from].next?,
-            EdgeKind::Taken => self.target(last?)?,
-            EdgeKind::Table | EdgeKind::Exception => return None,
+            EdgeKind::Taken if matches!(self.flow(from), Flow::Jump | Flow::Branch) => self.target(last?)?,
+            EdgeKind::Taken | EdgeKind::Table | EdgeKind::Exception => return None,
         };
         let frame = to.block().map_or_else(|| self.frame_at(from, usize::MAX), |to| self.blocks[to].frame);
         let between = self.push_block_before(to, frame);
