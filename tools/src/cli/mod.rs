@@ -1,0 +1,89 @@
+//! The command line. `docs/commands.md` is its reference.
+
+mod console;
+mod count;
+mod inputs;
+mod inspect;
+mod phases;
+mod report;
+mod reset;
+mod rewrite;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand, ValueEnum};
+
+use phases::Phases;
+
+/// Rewrites compiled programs, and counts exactly how often their blocks run
+#[derive(Parser)]
+#[command(name = "regraft", version)]
+#[command(after_help = "Example:\n  regraft count /usr/bin/gzip -o gzip && ./gzip -k notes.txt && regraft report")]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// Show how long each phase took
+    #[arg(long, global = true, help_heading = "Options")]
+    time: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show a file's procedures, blocks and instructions
+    Inspect(inspect::Arguments),
+    /// Lift and move all code, with no probes
+    Rewrite(rewrite::Arguments),
+    /// Rewrite a file so that it counts how often each block runs
+    Count(count::Arguments),
+    /// Show the counts in data folders
+    Report(report::Arguments),
+    /// Zero the counts in a data folder, even while programs run
+    Reset(reset::Arguments),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+/// Wrong usage that the parser cannot see.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct UsageError(String);
+
+pub fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    // A write past the limit on file size should fail, so that the temporary file is removed.
+    // SAFETY: ignoring a signal installs no handler, so no code of ours runs in one.
+    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
+    let phases = &mut Phases::start();
+    let result = match arguments.command {
+        Command::Inspect(arguments) => inspect::run(&arguments, phases),
+        Command::Rewrite(arguments) => rewrite::run(&arguments, phases, |_, _, _| None),
+        Command::Count(arguments) => count::run(&arguments, phases),
+        Command::Report(arguments) => report::run(&arguments, phases),
+        Command::Reset(arguments) => reset::run(&arguments, phases),
+    };
+    if arguments.time {
+        phases.show();
+    }
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    console::error(&error);
+    ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 })
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn the_flags_do_not_conflict_and_all_have_help() {
+        Arguments::command().debug_assert();
+        for command in Arguments::command().get_subcommands() {
+            assert!(command.get_arguments().all(|argument| argument.get_help().is_some()), "{}", command.get_name());
+        }
+    }
+}

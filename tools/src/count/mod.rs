@@ -1,0 +1,84 @@
+//! The `count` tool: exact block counts from as few counters as possible.
+//!
+//! Control is conserved: as much leaves a block as enters it. So only the arcs off a spanning tree of a procedure's
+//! flow need a counter (`placement`), and a report derives the others (`network`) from what the rewritten file says
+//! about itself (`description`).
+
+pub mod description;
+pub mod network;
+
+mod placement;
+mod positions;
+mod returns;
+#[cfg(test)]
+mod tests;
+
+use rayon::prelude::*;
+use regraft_ir::analysis::{CallGraph, Liveness};
+use regraft_ir::{Body, Change, Component, CounterId, Id, Operation, ProcedureId};
+
+use placement::Site;
+use returns::Callees;
+
+pub struct Instrumented {
+    pub counters: u64,
+    pub description: Vec<u8>,
+}
+
+#[derive(Default)]
+struct Plan {
+    /// In the order of their counters.
+    sites: Vec<Site>,
+    record: Vec<u8>,
+}
+
+/// Puts increments into those of `chosen` that are to be moved, and describes the others as skipped.
+/// `build` tells this input from all others.
+pub fn instrument(component: &mut Component, chosen: &[ProcedureId], build: u64) -> Instrumented {
+    let plans = plan(component, chosen);
+    let mut numbered: Vec<(usize, &[Site])> = vec![(0, &[]); component.procedures.len()];
+    let mut counters = 0;
+    for (id, plan) in chosen.iter().zip(&plans) {
+        numbered[id.index()] = (counters, &plan.sites);
+        counters += plan.sites.len();
+    }
+    component.procedures.values_mut().par_iter_mut().zip(numbered).for_each(|(procedure, (first, sites))| {
+        if !sites.is_empty() {
+            add_increments(procedure.edit().expect("only movable procedures are planned"), sites, first);
+        }
+    });
+    let records: Vec<&[u8]> = plans.iter().map(|plan| &plan.record[..]).collect();
+    Instrumented { counters: counters as u64, description: description::encode(component, build, &records) }
+}
+
+fn plan(component: &Component, chosen: &[ProcedureId]) -> Vec<Plan> {
+    let calls = CallGraph::new(component);
+    let (liveness, callees) = rayon::join(|| Liveness::new(component, &calls), || Callees::new(component, &calls));
+    let plan_one = |&id: &ProcedureId| {
+        let procedure = &component.procedures[id];
+        if procedure.change != Change::Moved {
+            return Plan { record: description::skipped_record(procedure), ..Plan::default() };
+        }
+        let (network, sites) = placement::place(procedure.body(), &liveness.of(id, procedure), &callees);
+        Plan { sites, record: description::counted_record(procedure, &network) }
+    };
+    chosen.par_iter().map(plan_one).collect()
+}
+
+fn add_increments(body: &mut Body, sites: &[Site], first_counter: usize) {
+    let first_added = body.layout.len();
+    let splits = sites.iter().filter(|site| !matches!(site, Site::Block { .. })).count();
+    // Growing by doubling would waste as much memory as the whole IR takes.
+    body.reserve(splits, sites.len());
+    for (counter, &site) in (first_counter..).zip(sites) {
+        let (block, position) = match site {
+            Site::Block { block, position } => (block, position as usize),
+            Site::Edge { from, kind } => (body.split_edge(from, kind).expect("only direct edges are sites"), 0),
+            Site::Entry => (body.split_entry(0), 0),
+        };
+        body.insert(block, position, Operation::Increment(CounterId::new(counter)), None);
+    }
+    if splits != 0 {
+        body.place_added_blocks(first_added);
+    }
+}

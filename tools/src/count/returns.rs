@@ -1,0 +1,105 @@
+//! Which calls return exactly once, so that as much control comes back from them as goes in.
+
+use rayon::prelude::*;
+use regraft_ir::analysis::{CallGraph, Returns};
+use regraft_ir::{
+    Arena, BlockId, Body, Component, Flow, ImportId, Memory, Procedure, ProcedureId, RegisterSet, Target,
+};
+
+pub struct Callees {
+    import_returns_once: Arena<ImportId, bool>,
+    is_erratic: Arena<ProcedureId, bool>,
+}
+
+impl Callees {
+    pub fn new(component: &Component, calls: &CallGraph) -> Self {
+        let imports = component.imports.values().iter();
+        // Recursion returns once too, but a thread that dies in it would put a count off by the recursion's depth.
+        let mut this = Self {
+            import_returns_once: imports.map(|import| Returns::of_import(&import.name) == Returns::Once).collect(),
+            is_erratic: calls.recursive(),
+        };
+        let procedures = component.procedures.values().par_iter().zip(this.is_erratic.values());
+        let by_itself = procedures.map(|(procedure, &is_recursive)| is_recursive || !this.is_orderly(procedure));
+        this.is_erratic = by_itself.collect::<Vec<_>>().into();
+        calls.spread_to_callers(&mut this.is_erratic, true);
+        this
+    }
+
+    /// Whether the call that ends a block returns exactly once.
+    pub fn returns_once(&self, body: &Body, block: BlockId) -> bool {
+        match (body.flow(block), last_target(body, block)) {
+            (Flow::Call, Some(Target::Procedure(id, _))) => !self.is_erratic[id],
+            (Flow::Call, Some(Target::Import(id))) | (Flow::IndirectCall, Some(Target::ImportSlot(id))) => {
+                self.import_returns_once[id]
+            }
+            _ => false,
+        }
+    }
+
+    /// Whether a procedure returns once, provided that the procedures which it calls and jumps to do.
+    fn is_orderly(&self, procedure: &Procedure) -> bool {
+        let Some(body) = procedure.lifted_body().filter(|_| procedure.obstacle.is_none()) else { return false };
+        body.code_blocks().all(|block| self.ends_orderly(body, block))
+            && !switches_stacks(body)
+            && !takes_return_address(procedure)
+    }
+
+    fn ends_orderly(&self, body: &Body, block: BlockId) -> bool {
+        let mut is_orderly = match (body.flow(block), last_target(body, block)) {
+            (Flow::SystemCall | Flow::Trap, _) => false,
+            (Flow::Call | Flow::IndirectCall, _) if body.blocks[block].next.is_none() => false,
+            (Flow::Call, Some(Target::Procedure(..))) | (Flow::IndirectJump, Some(Target::Table(_))) => true,
+            (Flow::Call | Flow::IndirectCall, _) => self.returns_once(body, block),
+            (Flow::IndirectJump, Some(Target::ImportSlot(id))) => self.import_returns_once[id],
+            (Flow::IndirectJump, _) => false,
+            (Flow::Next | Flow::Jump | Flow::Branch | Flow::Return, _) => true,
+        };
+        body.for_each_edge(block, |edge| {
+            is_orderly &= match edge.to {
+                Target::Block(_) | Target::Procedure(..) => true,
+                Target::Import(id) => self.import_returns_once[id],
+                Target::ImportSlot(_) | Target::Data(..) | Target::Table(_) => false,
+            };
+        });
+        is_orderly
+    }
+}
+
+fn last_target(body: &Body, block: BlockId) -> Option<Target> {
+    body.target(body.terminator(block)?)
+}
+
+/// A coroutine switch, or a `longjmp` that ends in a return, sets the stack pointer from an argument or a global.
+/// An ordinary procedure only restores it from its own frame, through a register that calls preserve.
+fn switches_stacks(body: &Body) -> bool {
+    let convention = body.architecture.convention();
+    let own_frame = RegisterSet::of(convention.preserved) | convention.stack_pointer;
+    body.code_blocks().flat_map(|block| body.instructions(block)).any(|&id| {
+        let effects = body.instruction(id).effects;
+        effects.writes.contains(convention.stack_pointer) && !effects.reads.intersects(own_frame)
+    })
+}
+
+/// A `setjmp` without a system call in it looks like any leaf, except that it starts by saving its return address.
+fn takes_return_address(procedure: &Procedure) -> bool {
+    let body = procedure.body();
+    let convention = body.architecture.convention();
+    let stack = convention.stack_pointer;
+    let first_block = body.entries.first().map_or(&[][..], |&entry| body.instructions(entry));
+    for &id in first_block.iter().filter(|&&id| body.instruction(id).flow == Flow::Next) {
+        let effects = body.instruction(id).effects;
+        let takes_it = match convention.link {
+            Some(link) => effects.reads.contains(link) && !effects.reads.contains(stack),
+            None if effects.reads_memory && effects.reads.contains(stack) => {
+                effects.writes.contains(stack)
+                    || procedure.operation(id).accessed_memory() == Some(Memory::at(stack, 0))
+            }
+            None => false,
+        };
+        if takes_it || effects.writes.contains(stack) {
+            return takes_it;
+        }
+    }
+    false
+}

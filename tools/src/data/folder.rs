@@ -1,0 +1,59 @@
+//! Finding the folder, and naming and listing its files.
+
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use anyhow::{Context, Result};
+use twox_hash::XxHash3_64;
+
+const EXTENSION: &str = "counts";
+const LONGEST_STEM: usize = 64;
+
+/// The folder to use when the user names none.
+pub fn default() -> PathBuf {
+    env::var_os("REGRAFT_DATA").filter(|folder| !folder.is_empty()).unwrap_or_else(|| "regraft.data".into()).into()
+}
+
+/// A name that two rewritten files share only if they can count in the same file. The description holds a hash of
+/// the input, and the release stands for the way in which the writer shares counters.
+pub fn counter_file_name(input: &Path, description: &[u8], force_atomic: bool) -> String {
+    let tame = |(index, letter): (usize, char)| match letter {
+        '.' | '-' | '+' if index != 0 => letter,
+        _ if letter.is_ascii_alphanumeric() => letter,
+        _ => '_',
+    };
+    let base_name = input.file_name().unwrap_or_default().to_string_lossy();
+    let stem: String = base_name.chars().take(LONGEST_STEM).enumerate().map(tame).collect();
+    let seed = XxHash3_64::oneshot_with_seed(force_atomic.into(), env!("CARGO_PKG_VERSION").as_bytes());
+    format!("{stem}-{:016x}.{EXTENSION}", XxHash3_64::oneshot_with_seed(seed, description))
+}
+
+/// The counter files of a folder, sorted.
+pub fn counter_files(folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut paths = fs::read_dir(folder)
+        .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>, _>>())
+        .with_context(|| format!("cannot read the data folder {}", folder.display()))?;
+    paths.retain(|path| path.extension().is_some_and(|extension| extension == EXTENSION) && path.is_file());
+    paths.sort();
+    Ok(paths)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_name_is_plain_and_bounded() {
+        let name = counter_file_name(Path::new("/opt/.my program, ü"), b"", false);
+        assert!(name.starts_with("_my_program___-") && name.ends_with(".counts"), "{name}");
+        assert!(counter_file_name(Path::new(&"x".repeat(255)), b"", false).len() < 100);
+    }
+
+    #[test]
+    fn descriptions_and_ways_of_sharing_stay_apart() {
+        let name = |description, force_atomic| counter_file_name(Path::new("lua"), description, force_atomic);
+        assert_eq!(name(b"a", false), name(b"a", false));
+        assert_ne!(name(b"a", false), name(b"b", false));
+        assert_ne!(name(b"a", false), name(b"a", true));
+    }
+}

@@ -1,0 +1,114 @@
+//! Writing an output so that it appears whole or not at all.
+
+use std::fs::{self, File, Metadata, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::path::{Path, PathBuf};
+
+use regraft_writer::Output;
+
+const SET_UID: u32 = 0o4000;
+const SET_GID: u32 = 0o2000;
+const MOST_LINKS: usize = 40;
+
+/// Whether the input's permission bits could all be kept.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Mode {
+    Kept,
+    /// The output has another owner or group, whose rights the input never had.
+    SetIdDropped,
+}
+
+/// Writes `output` to `path`, with the permissions of the input.
+pub fn write(output: Output, path: &Path, input: &Metadata) -> io::Result<Mode> {
+    match fs::metadata(path) {
+        // A device or a pipe is there to be written to, and perhaps cannot seek.
+        Ok(existing) if !existing.is_file() => {
+            File::options().write(true).open(path)?.write_all(&output.into_bytes()).map(|()| Mode::Kept)
+        }
+        _ => replace(path, input, |file| output.write_to(file)),
+    }
+}
+
+/// Renaming a new file into place also spares a program that is running from the old one, and our own mapping of it.
+fn replace(path: &Path, input: &Metadata, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<Mode> {
+    let path = follow_links(path)?;
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let mut temporary = tempfile::Builder::new()
+        .prefix(".regraft-")
+        .make_in(folder, |path| File::options().read(true).write(true).create_new(true).mode(0o600).open(path))?;
+    let file = temporary.as_file_mut();
+    fill(file)?;
+    if fs::metadata(&path).is_ok_and(|old| (old.dev(), old.ino()) == (input.dev(), input.ino())) {
+        // A file that is rewritten in place keeps its owner, as far as we may give it one.
+        _ = fchown(&*file, Some(input.uid()), Some(input.gid())).or_else(|_| fchown(&*file, None, Some(input.gid())));
+    }
+    let new = file.metadata()?;
+    let mode = safe_mode(input.mode(), new.uid() == input.uid(), new.gid() == input.gid());
+    file.set_permissions(Permissions::from_mode(mode))?;
+    temporary.persist(&path)?;
+    Ok(if mode == safe_mode(input.mode(), true, true) { Mode::Kept } else { Mode::SetIdDropped })
+}
+
+fn safe_mode(mode: u32, has_same_owner: bool, has_same_group: bool) -> u32 {
+    mode & (0o777 | if has_same_owner { SET_UID } else { 0 } | if has_same_group { SET_GID } else { 0 })
+}
+
+/// Unlike `canonicalize`, this allows the last link to lead to a file that does not exist yet.
+fn follow_links(path: &Path) -> io::Result<PathBuf> {
+    // The kernel may refuse to follow a link, such as a stranger's in /tmp. Then we must not follow it either.
+    if let Err(error) = fs::metadata(path)
+        && error.kind() != io::ErrorKind::NotFound
+    {
+        return Err(error);
+    }
+    let mut path = path.to_owned();
+    for _ in 0..MOST_LINKS {
+        let Ok(target) = fs::read_link(&path) else { return Ok(path) };
+        path.pop();
+        path.push(target);
+    }
+    Err(io::Error::from_raw_os_error(libc::ELOOP))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    fn folder_with_input() -> (tempfile::TempDir, PathBuf, Metadata) {
+        let folder = tempfile::tempdir().unwrap();
+        let input = folder.path().join("input");
+        fs::write(&input, "old").unwrap();
+        fs::set_permissions(&input, Permissions::from_mode(0o4751)).unwrap();
+        let metadata = fs::metadata(&input).unwrap();
+        (folder, input, metadata)
+    }
+
+    #[test]
+    fn a_failed_write_leaves_the_old_file_and_nothing_else() {
+        let (folder, input, metadata) = folder_with_input();
+        let fail = |file: &mut File| file.write_all(b"half").and(Err(io::ErrorKind::StorageFull.into()));
+        assert_eq!(replace(&input, &metadata, fail).unwrap_err().kind(), io::ErrorKind::StorageFull);
+        assert_eq!(fs::read(&input).unwrap(), b"old");
+        assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn a_link_stays_a_link_and_its_target_gets_the_inputs_mode() {
+        let (folder, _, metadata) = folder_with_input();
+        let (link, target) = (folder.path().join("link"), folder.path().join("target"));
+        symlink("target", &link).unwrap();
+        assert_eq!(replace(&link, &metadata, |file| file.write_all(b"new")).unwrap(), Mode::Kept);
+        assert!(link.is_symlink());
+        assert_eq!(fs::read(&target).unwrap(), b"new");
+        assert_eq!(fs::metadata(&target).unwrap().mode() & 0o7777, 0o4751);
+    }
+
+    #[test]
+    fn set_id_bits_do_not_pass_to_another_owner_or_group() {
+        assert_eq!(safe_mode(0o106755, false, true), 0o2755);
+        assert_eq!(safe_mode(0o106755, true, false), 0o4755);
+    }
+}
