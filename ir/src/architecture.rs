@@ -14,6 +14,7 @@ pub enum Architecture {
 #[derive(Debug)]
 pub struct Convention {
     pub stack_pointer: Register,
+    pub frame_pointer: Register,
     /// Where a call leaves its return address, unless that is the stack.
     pub link: Option<Register>,
     pub arguments: &'static [Register],
@@ -26,6 +27,8 @@ pub struct Convention {
     pub red_zone: u32,
     /// How far a push moves the stack pointer.
     pub stack_slot: i32,
+    /// The number of Linux's `rt_sigreturn`.
+    pub signal_return: i64,
     pub system_call_number: Register,
     pub system_call_arguments: [Register; 6],
     pub system_call_clobbers: RegisterSet,
@@ -37,6 +40,7 @@ macro_rules! general {
 
 static X86_64: Convention = Convention {
     stack_pointer: Register::general(4),
+    frame_pointer: Register::general(5),
     link: None,
     arguments: &general![7, 6, 2, 1, 8, 9],
     results: &general![0, 2],
@@ -44,6 +48,7 @@ static X86_64: Convention = Convention {
     scratch: RegisterSet::of(&general![11]).union(RegisterSet::FLAGS),
     red_zone: 128,
     stack_slot: 8,
+    signal_return: 15,
     system_call_number: Register::general(0),
     system_call_arguments: general![7, 6, 2, 10, 8, 9],
     system_call_clobbers: RegisterSet::of(&general![0, 1, 11]),
@@ -51,6 +56,7 @@ static X86_64: Convention = Convention {
 
 static AARCH64: Convention = Convention {
     stack_pointer: Register::general(31),
+    frame_pointer: Register::general(29),
     link: Some(Register::general(30)),
     arguments: &general![0, 1, 2, 3, 4, 5, 6, 7],
     results: &general![0, 1],
@@ -58,6 +64,7 @@ static AARCH64: Convention = Convention {
     scratch: RegisterSet::of(&general![9, 10, 11, 12, 13, 14, 15, 16, 17]).union(RegisterSet::FLAGS),
     red_zone: 0,
     stack_slot: 16,
+    signal_return: 139,
     system_call_number: Register::general(8),
     system_call_arguments: general![0, 1, 2, 3, 4, 5],
     system_call_clobbers: RegisterSet::of(&general![0]),

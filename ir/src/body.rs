@@ -231,6 +231,12 @@ impl Body {
         }
     }
 
+    /// Whether an edge only says where the old code goes on after a trap, or after a call that should not return.
+    pub fn is_unexpected(&self, from: BlockId, edge: Edge) -> bool {
+        let flow = self.flow(from);
+        edge.kind == EdgeKind::Next && (flow == Flow::Trap || (flow.is_call() && matches!(edge.to, Target::Data(..))))
+    }
+
     /// Whether a block ends in a jump whose destinations are not listed.
     pub fn jumps_anywhere(&self, block: BlockId) -> bool {
         self.terminator(block).is_some_and(|last| {

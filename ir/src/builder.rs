@@ -109,25 +109,36 @@ impl Builder {
         self.emit(Operation::Branch(Test::Flags(condition)), Some(Target::Block(to)));
     }
 
-    /// Pushes a register, and tells the unwinder where it is.
+    /// Pushes a register, and tells the unwinder that the caller's value is there.
     pub fn save(&mut self, register: Register) {
+        let column = self.body.architecture.column(register);
         self.emit(Operation::Push(register.into()), None);
-        self.move_stack(register, true);
+        self.move_stack(1, |row, depth| row.set(column, Some(Rule::SavedAt(-depth))));
     }
 
     pub fn restore(&mut self, register: Register) {
+        let column = self.body.architecture.column(register);
         self.emit(Operation::Pop(register.into()), None);
-        self.move_stack(register, false);
+        self.move_stack(-1, |row, _| row.set(column, None));
     }
 
-    fn move_stack(&mut self, register: Register, is_push: bool) {
-        let architecture = self.body.architecture;
-        let slot = architecture.convention().stack_slot;
+    /// Pushes a value that is not the caller's.
+    pub fn push(&mut self, register: Register) {
+        self.emit(Operation::Push(register.into()), None);
+        self.move_stack(1, |_, _| {});
+    }
+
+    pub fn pop(&mut self, register: Register) {
+        self.emit(Operation::Pop(register.into()), None);
+        self.move_stack(-1, |_, _| {});
+    }
+
+    fn move_stack(&mut self, slots: i32, adjust: impl FnOnce(&mut Row, i32)) {
         let mut row = self.rows[self.body.frames[self.frame].row as usize].clone();
-        if let Cfa::Offset(_, depth) = &mut row.cfa {
-            *depth += if is_push { slot } else { -slot };
-            let rule = is_push.then_some(Rule::SavedAt(-*depth));
-            row.set(architecture.column(register), rule);
+        if let Cfa::Offset(column, depth) = row.cfa {
+            let depth = depth + slots * self.body.architecture.convention().stack_slot;
+            row.cfa = Cfa::Offset(column, depth);
+            adjust(&mut row, depth);
         }
         self.rows.push(row);
         self.frame = self.body.frames.push(Frame { row: self.rows.len() as u32 - 1, call_site: None });

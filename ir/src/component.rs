@@ -81,7 +81,7 @@ pub struct Component {
     pub padding: Vec<Span>,
     pub unwind_table: UnwindTable,
     pub counters: Option<Counters>,
-    /// A procedure to call before the entry point, with the initial stack pointer as its argument.
+    /// A procedure where a process starts instead. It must go on to `entry`.
     pub on_start: Option<ProcedureId>,
 }
 
@@ -123,6 +123,14 @@ impl Component {
         procedures.par_iter().for_each(|&id| {
             self.procedures[id].body();
         });
+    }
+
+    /// An address of the original image as a target.
+    pub fn original_target(&self, address: Address) -> Option<Target> {
+        self.data.iter().find_map(|(id, data)| match data.contents {
+            Contents::Original(span) if span.contains(address) => Some(Target::Data(id, (address - span.start) as i32)),
+            _ => None,
+        })
     }
 
     /// The address of a target in the image that was read. Blocks, tables and added things have none.

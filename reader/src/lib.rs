@@ -1,3 +1,54 @@
 //! From bytes to the IR. Internal to `regraft`: any release may change it.
+//!
+//! A file format gives an `Image`. Discovery follows all its code once, keeping only an outline of each procedure.
+//! A procedure is lifted from its outline when its body is first wanted.
 
-pub mod decode;
+mod assemble;
+mod decode;
+mod discover;
+mod elf;
+mod error;
+mod file_bytes;
+mod image;
+mod lift;
+mod runtimes;
+mod unwind;
+mod x86_64;
+
+use std::path::{Path, PathBuf};
+
+use regraft_ir::Component;
+
+pub use error::{Cause, ReadError};
+pub use file_bytes::FileBytes;
+
+#[derive(Clone, Debug, Default)]
+pub struct ReadOptions {
+    /// Where to look for separate debug files, before `/usr/lib/debug`.
+    pub debug_dirs: Vec<PathBuf>,
+}
+
+pub struct Input {
+    /// All procedures are found, and none is lifted.
+    pub component: Component,
+    pub bytes: FileBytes,
+    pub warnings: Vec<String>,
+}
+
+pub fn read_file(path: &Path, options: &ReadOptions) -> Result<Input, ReadError> {
+    FileBytes::open(path).and_then(|bytes| read(path, bytes, options)).map_err(|cause| cause.in_file(path))
+}
+
+/// Reads `bytes` as if they were the file at `path`.
+pub fn read_bytes(path: &Path, bytes: Vec<u8>, options: &ReadOptions) -> Result<Input, ReadError> {
+    read(path, bytes.into(), options).map_err(|cause| cause.in_file(path))
+}
+
+fn read(path: &Path, bytes: FileBytes, options: &ReadOptions) -> Result<Input, Cause> {
+    let mut warnings = Vec::new();
+    let mut image = elf::read(path, bytes.clone(), options, &mut warnings)?;
+    runtimes::refuse_unsupported(&image)?;
+    discover::find_stubs(&mut image);
+    let found = discover::procedures(&image);
+    Ok(Input { component: assemble::component(path, image, found), bytes, warnings })
+}

@@ -1,1 +1,44 @@
 //! From the IR to bytes. Internal to `regraft`: any release may change it.
+//!
+//! The original image stays at its addresses. Each moved procedure is lowered on its own to a fragment; the linker
+//! places the fragments after the image, and puts a jump at each old entry. A file format then wraps the result.
+
+mod assembler;
+mod elf;
+mod entries;
+mod error;
+mod in_place;
+mod link;
+mod lower;
+mod machine;
+mod output;
+mod placed;
+mod runtime;
+mod unwind;
+mod x86_64;
+
+use regraft_ir::{Architecture, Component};
+
+pub use error::WriteError;
+pub use output::Output;
+pub use runtime::{CounterStore, add_counters};
+
+use machine::Machine;
+
+fn machine(architecture: Architecture) -> &'static dyn Machine {
+    match architecture {
+        Architecture::X86_64 => &x86_64::X86,
+        Architecture::Aarch64 => unreachable!("no reader produces it"),
+    }
+}
+
+/// Leaves alone, with an obstacle, each procedure to be moved that has no room for a jump where it needs one.
+/// Tools call this before they edit, since [`write`] fails on such a procedure.
+pub fn settle(component: &mut Component) {
+    entries::settle(component, machine(component.architecture));
+}
+
+/// Writes a component as an ELF file. `input` is the file that it was read from.
+pub fn write<'a>(component: &Component, input: &'a [u8]) -> Result<Output<'a>, WriteError> {
+    elf::write(component, input, machine(component.architecture))
+}

@@ -22,7 +22,9 @@ impl Frequencies {
         for &block in flow.reverse_postorder().iter().rev() {
             let mut has_way_on = matches!(body.flow(block), Flow::Return | Flow::IndirectJump);
             body.for_each_edge(block, |edge| {
-                has_way_on |= edge.kind != EdgeKind::Exception && !edge.to.block().is_some_and(|to| is_doomed[to]);
+                has_way_on |= edge.kind != EdgeKind::Exception
+                    && !body.is_unexpected(block, edge)
+                    && !edge.to.block().is_some_and(|to| is_doomed[to]);
             });
             is_doomed[block] = !has_way_on;
         }
@@ -74,7 +76,7 @@ impl Frequencies {
             * match (kind, body.flow(from)) {
                 (EdgeKind::Taken, Flow::Branch) => self.taken[from],
                 (EdgeKind::Next, Flow::Branch) => 1.0 - self.taken[from],
-                (EdgeKind::Exception, _) => 0.001,
+                (EdgeKind::Exception, _) | (_, Flow::Trap) => 0.001,
                 _ => 1.0,
             }
     }

@@ -63,6 +63,11 @@ impl BlockLiveness {
 }
 
 impl Liveness {
+    /// Knows nothing of other procedures, so takes everything to be live at calls and returns. It costs nothing.
+    pub fn without_callers(component: &Component) -> Self {
+        Self { scratch: component.architecture.convention().scratch, boundaries: Arena::default() }
+    }
+
     pub fn new(component: &Component, calls: &CallGraph) -> Self {
         let scratch = component.architecture.convention().scratch;
         let procedures = &component.procedures;
@@ -157,8 +162,8 @@ impl Liveness {
             if body.flow(block) == Flow::Call {
                 let after = match body.blocks[block].next {
                     Some(Target::Block(next)) => live.live_in[next],
+                    Some(Target::Data(..)) | None => RegisterSet::NONE,
                     Some(other) => self.inputs(other) | outputs,
-                    None => RegisterSet::NONE,
                 };
                 need(body.terminator(block).and_then(|call| body.target(call)), after);
             }
@@ -209,7 +214,7 @@ impl Liveness {
                 _ => RegisterSet::NONE,
             };
             body.for_each_edge(block, |edge| {
-                if edge.to.block().is_none() {
+                if edge.to.block().is_none() && !body.is_unexpected(block, edge) {
                     out |= self.inputs(edge.to) | outputs;
                 }
             });

@@ -1,0 +1,114 @@
+//! Putting what was found together as a component.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use rayon::prelude::*;
+use regraft_ir::{Component, Contents, Data, Id, Link, Procedure, ProcedureId, Source, Span, Target};
+
+use crate::discover::{Found, FoundProcedure};
+use crate::image::{Image, Symbol, SymbolKind};
+use crate::lift::Lifter;
+
+/// The ways to start a thread, or to change its segment bases, behind the C library's back.
+const THREAD_IMPORTS: [&str; 4] = ["clone", "__clone", "arch_prctl", "__arch_prctl"];
+
+pub fn component(path: &Path, mut image: Image, mut found: Found) -> Component {
+    let mut component = Component::new(path.to_owned(), image.architecture);
+    component.is_position_independent = image.is_position_independent;
+    component.is_dynamic_program = image.is_dynamic_program;
+    component.manages_threads = found.procedures.iter().any(|procedure| procedure.outline.manages_threads)
+        || image.imports.iter().any(|import| THREAD_IMPORTS.contains(&&*import.name));
+    component.entry = image.entry;
+    component.imports = image.imports.clone().into();
+    component.exports = std::mem::take(&mut image.exports);
+    component.padding = std::mem::take(&mut found.padding);
+    component.unwind_table = std::mem::take(&mut image.unwind.table);
+    let regions = regions(&image);
+    let spans = regions.iter().map(|&(_, span)| span).collect();
+    component.data = regions
+        .into_iter()
+        .map(|(name, span)| Data { name, contents: Contents::Original(span), alignment: 1 })
+        .collect();
+
+    let lifter = Arc::new(Lifter::new(image, found, spans));
+    let procedures = lifter.found.procedures.par_iter().enumerate();
+    component.procedures =
+        procedures.map(|(index, found)| procedure(&lifter, ProcedureId::new(index), found)).collect::<Vec<_>>().into();
+    name_resolved_procedures(&lifter, &mut component);
+    component
+}
+
+/// The sections, and the parts of segments that they leave out.
+fn regions(image: &Image) -> Vec<(Box<str>, Span)> {
+    let mut regions = Vec::new();
+    let mut sections = image.sections.iter().peekable();
+    for (number, segment) in image.segments.iter().enumerate() {
+        let mut covered = segment.span.start;
+        while covered < segment.span.end {
+            let next = sections.peek().map_or(segment.span.end, |(_, span)| span.start.min(segment.span.end));
+            let region = sections.next_if(|_| next <= covered).cloned();
+            let (name, span) = region.unwrap_or_else(|| (format!("segment{number}").into(), Span::new(covered, next)));
+            covered = span.end;
+            regions.push((name, span));
+        }
+    }
+    regions
+}
+
+fn symbols_at<'a>(image: &'a Image, found: &FoundProcedure) -> impl Iterator<Item = &'a Symbol> + use<'a> {
+    let entry = found.seed.entry;
+    let from_here = &image.symbols[image.symbols.partition_point(|symbol| symbol.span.start < entry)..];
+    from_here.iter().take_while(move |symbol| symbol.span.start == entry)
+}
+
+fn procedure(lifter: &Arc<Lifter>, id: ProcedureId, found: &FoundProcedure) -> Procedure {
+    let image = &lifter.image;
+    let mut procedure = Procedure::unlifted(Arc::clone(lifter) as Arc<dyn Source>, id, found.outline.span);
+    // Names that start with `$` only mark where AArch64 code and data begin.
+    let mut names = symbols_at(image, found).filter(|symbol| !symbol.name.starts_with('$')).filter_map(|symbol| {
+        match symbol.kind {
+            SymbolKind::Code | SymbolKind::Untyped => Some(symbol.name.clone()),
+            SymbolKind::Resolver => Some(format!("{}.resolver", symbol.name).into()),
+            SymbolKind::Data => None,
+        }
+    });
+    match lifter.mapped(found) {
+        Some(mapped) => (procedure.symbol, procedure.address) = (mapped.symbol.clone(), mapped.address),
+        None => (procedure.symbol, procedure.aliases) = (names.next(), names.collect()),
+    }
+    procedure.origin = found.seed.origin(image);
+    procedure.entries = found.entries.clone();
+    procedure.obstacle = found.obstacle.clone();
+    let link = |(to, is_call)| match lifter.destination(to) {
+        Target::Procedure(procedure, entry) if procedure != id || is_call => Some(Link { procedure, entry, is_call }),
+        _ => None,
+    };
+    procedure.links = found.outline.destinations().filter_map(link).collect();
+    procedure.links.sort_unstable();
+    procedure.links.dedup();
+    procedure
+}
+
+/// The name of an indirect function means its implementations: whatever its resolver takes the address of.
+fn name_resolved_procedures(lifter: &Lifter, component: &mut Component) {
+    for found in &lifter.found.procedures {
+        for resolver in symbols_at(&lifter.image, found).filter(|symbol| symbol.kind == SymbolKind::Resolver) {
+            let uses = &found.outline.addresses;
+            for &address in uses.taken.iter().chain(&uses.constants) {
+                let Target::Procedure(id, 0) = lifter.destination(address) else { continue };
+                let implementation = &mut component.procedures[id];
+                if implementation.symbol.is_none() {
+                    implementation.symbol = Some(resolver.name.clone());
+                } else if !implementation
+                    .symbol
+                    .iter()
+                    .chain(&implementation.aliases)
+                    .any(|name| *name == resolver.name)
+                {
+                    implementation.aliases.push(resolver.name.clone());
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,281 @@
+//! What code does with an address of code soon after it gets one. Code that is read must not be changed.
+//!
+//! This looks a short way ahead, through copies, stack slots and direct calls. It can miss a use.
+
+use regraft_ir::analysis::Returns;
+use regraft_ir::{
+    Address, Base, BinaryOperator, Effects, Flow, Id, Memory, Operand, Operation, Register, RegisterSet, Span, Width,
+};
+use smallvec::SmallVec;
+
+use super::outline::AddressUses;
+use crate::decode::{Class, Decoded, Decoder};
+use crate::image::Image;
+
+const MOST_STEPS: usize = 64;
+/// Stands for a return address, and is far from any real one.
+const RETURN_ADDRESS: Address = Address(1 << 62);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Pointer,
+    /// Only the page of a pointer so far.
+    Page,
+    /// An integer that may not be an address at all.
+    Constant,
+}
+
+#[derive(Clone, Copy)]
+struct Held {
+    address: Address,
+    kind: Kind,
+}
+
+/// The registers and stack slots that hold an address, perhaps with something unknown added.
+type Holders = SmallVec<[(Operand, Held); 4]>;
+
+/// Notes an instruction's mention of an address in executable memory.
+pub fn note(
+    image: &Image,
+    decoder: &mut dyn Decoder,
+    at: Address,
+    decoded: &Decoded,
+    address: Address,
+    uses: &mut AddressUses,
+) {
+    match decoded.class {
+        Class::TakesAddress | Class::TakesPage => {}
+        _ if decoded.reference == Some(address) => return uses.read.push(address),
+        _ => uses.constants.push(address),
+    }
+    Follower { image, decoder, uses }.follow(at, Holders::new());
+}
+
+/// Follows the address that a call of the next instruction leaves.
+pub fn follow_own_address(image: &Image, decoder: &mut dyn Decoder, next: Address, uses: &mut AddressUses) {
+    let held = Held { address: next, kind: Kind::Pointer };
+    if let ReturnAddress::In(register, at) = find_return_address(image, decoder, next) {
+        Follower { image, decoder, uses }.follow(at, Holders::from_elem((register.into(), held), 1));
+    }
+}
+
+/// Whether the code at `entry` finds data from its return address, or hands that address back. `is_local` says that
+/// it is called from inside its own procedure, where just taking the address is suspicious.
+pub fn uses_return_address(image: &Image, decoder: &mut dyn Decoder, entry: Address, is_local: bool) -> bool {
+    let (register, at) = match find_return_address(image, decoder, entry) {
+        ReturnAddress::Untouched => return false,
+        ReturnAddress::Adjusted => return true,
+        ReturnAddress::In(register, at) => (register, at),
+    };
+    let link = image.architecture.convention().link;
+    let is_returned = match decoder.operation(at) {
+        Operation::Return => link.is_none(),
+        Operation::Move { to: Operand::Register(_), from, .. } if link.map(Operand::from) == Some(from) => {
+            decoder.operation(at + 4) == Operation::Return
+        }
+        _ => false,
+    };
+    let mut uses = AddressUses::default();
+    let held = Held { address: RETURN_ADDRESS, kind: Kind::Pointer };
+    Follower { image, decoder, uses: &mut uses }.follow(at, Holders::from_elem((register.into(), held), 1));
+    is_returned || (is_local && link.is_none()) || uses.read.iter().any(|read| read.0 >= RETURN_ADDRESS.0 / 2)
+}
+
+enum ReturnAddress {
+    Untouched,
+    Adjusted,
+    /// It is in a register from this instruction on.
+    In(Register, Address),
+}
+
+/// Looks through the first block for the instruction that takes the return address off the stack.
+fn find_return_address(image: &Image, decoder: &mut dyn Decoder, entry: Address) -> ReturnAddress {
+    const FURTHEST: usize = 8;
+    let convention = image.architecture.convention();
+    let (mut at, mut depth) = (entry, 0);
+    for _ in 0..FURTHEST {
+        let Some((decoded, effects)) =
+            decoder.decode_with_effects(at).filter(|(decoded, _)| decoded.flow == Flow::Next)
+        else {
+            break;
+        };
+        let next = at + decoded.length.into();
+        if let Some(link) = convention.link {
+            if effects.reads.contains(link) && !effects.writes_memory && !effects.writes.contains(link) {
+                return ReturnAddress::In(link, at);
+            }
+            if effects.writes.contains(link) && decoder.operation(at) != Operation::Native {
+                let is_adjusted =
+                    matches!(decoder.operation(at), Operation::Binary { left, .. } if left == link.into());
+                return if is_adjusted { ReturnAddress::Adjusted } else { ReturnAddress::Untouched };
+            }
+        } else if effects.reads.contains(convention.stack_pointer) {
+            let slot = Operand::Memory(Memory::at(convention.stack_pointer, depth));
+            match decoder.operation(at) {
+                Operation::Push(_) => depth += 8,
+                Operation::Pop(Operand::Register(to)) if depth == 0 => return ReturnAddress::In(to, next),
+                Operation::Move { to: Operand::Register(to), from, .. } if from == slot => {
+                    return ReturnAddress::In(to, next);
+                }
+                Operation::Binary { operator: BinaryOperator::Add, to, .. } if to == slot => {
+                    return ReturnAddress::Adjusted;
+                }
+                _ if effects.writes.contains(convention.stack_pointer) => break,
+                _ => {}
+            }
+        }
+        at = next;
+    }
+    ReturnAddress::Untouched
+}
+
+struct Follower<'a> {
+    image: &'a Image,
+    decoder: &'a mut dyn Decoder,
+    uses: &'a mut AddressUses,
+}
+
+fn held_in(holders: &Holders, operand: Operand) -> Option<Held> {
+    holders.iter().find(|(holder, _)| *holder == operand).map(|&(_, held)| held)
+}
+
+fn held_among(holders: &Holders, registers: RegisterSet) -> impl Iterator<Item = Held> {
+    let is_among =
+        move |holder: &Operand| matches!(holder, Operand::Register(register) if registers.contains(*register));
+    holders.iter().filter(move |(holder, _)| is_among(holder)).map(|&(_, held)| held)
+}
+
+/// The functions of the C library that are commonly given a pointer to read through.
+fn reads_its_arguments(import: &str) -> bool {
+    Returns::of_import(import) == Returns::Once
+        || matches!(import, "write" | "fwrite" | "puts" | "fputs" | "__memcpy_chk")
+}
+
+impl Follower<'_> {
+    fn follow(&mut self, start: Address, holders: Holders) {
+        let convention = self.image.architecture.convention();
+        let mut paths = std::collections::VecDeque::from([(start, holders)]);
+        for _ in 0..MOST_STEPS {
+            let Some((at, mut holders)) = paths.pop_front() else { return };
+            let Some((decoded, effects)) = self.decoder.decode_with_effects(at) else { continue };
+            self.step(at, &decoded, effects, &mut holders);
+            if holders.is_empty() {
+                continue;
+            }
+            let next = at + decoded.length.into();
+            let arguments = RegisterSet::of(convention.arguments);
+            if decoded.flow.is_call() || matches!(decoded.flow, Flow::Jump | Flow::IndirectJump) {
+                let import = decoded
+                    .reference
+                    .and_then(|to| self.image.import_with_stub(to).or(self.image.import_with_slot(to)));
+                if import.is_some_and(|import| reads_its_arguments(&self.image.imports[import.index()].name)) {
+                    held_among(&holders, RegisterSet::of(&convention.arguments[..2])).for_each(|held| self.read(held));
+                }
+            }
+            match (decoded.flow, decoded.reference) {
+                (Flow::Next, _) => paths.push_front((next, holders)),
+                (Flow::Jump, Some(to)) => paths.push_front((to, holders)),
+                (Flow::Branch, Some(to)) => paths.extend([(next, holders.clone()), (to, holders)]),
+                (Flow::Call | Flow::IndirectCall, to) => {
+                    let mut passed = holders.clone();
+                    passed.retain(
+                        |(holder, _)| matches!(holder, Operand::Register(register) if arguments.contains(*register)),
+                    );
+                    paths
+                        .extend(to.filter(|_| decoded.flow == Flow::Call && !passed.is_empty()).map(|to| (to, passed)));
+                    // The call may never return, and then what follows has other values in these registers.
+                    holders.retain(|(holder, _)| matches!(holder, Operand::Memory(_)));
+                    paths.extend((!holders.is_empty()).then_some((next, holders)));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn read(&mut self, held: Held) {
+        match held.kind {
+            Kind::Constant => self.uses.read_constants.push(held.address),
+            Kind::Pointer | Kind::Page => self.uses.read.push(held.address),
+        }
+    }
+
+    /// The address that a memory operand is based on.
+    fn locate(&self, memory: Memory, decoded: &Decoded, holders: &Holders) -> Option<Held> {
+        if memory.base == Base::Target {
+            let kind = if decoded.class == Class::TakesPage { Kind::Page } else { Kind::Pointer };
+            return decoded.reference.map(|address| Held { address, kind });
+        }
+        let scaled =
+            memory.index.filter(|index| index.shift != 0).map_or(RegisterSet::NONE, |index| index.register.into());
+        match held_among(holders, memory.registers() - scaled).next() {
+            Some(held) => Some(Held { address: held.address.offset(memory.displacement), ..held }),
+            None => self.constant(memory.displacement),
+        }
+    }
+
+    fn constant(&self, value: i64) -> Option<Held> {
+        let address = Address(value as u64);
+        let is_near_code = self.image.is_executable(address)
+            || self.image.is_executable(address.offset(-1))
+            || address == self.image.segments[0].span.start;
+        (!self.image.is_position_independent && is_near_code).then_some(Held { address, kind: Kind::Constant })
+    }
+
+    fn value(&self, operand: Operand, holders: &Holders) -> Option<Held> {
+        match operand {
+            Operand::Immediate(value) => self.constant(value),
+            _ => held_in(holders, operand),
+        }
+    }
+
+    fn step(&mut self, at: Address, decoded: &Decoded, effects: &Effects, holders: &mut Holders) {
+        let operation = self.decoder.operation(at);
+        match operation.accessed_memory() {
+            // A C++ pointer to a member function is tried as a table offset plus one.
+            Some(memory) if memory.displacement == -1 || memory.base == Base::Target => {}
+            Some(memory) => self.locate(memory, decoded, holders).into_iter().for_each(|held| self.read(held)),
+            None if operation == Operation::Native && effects.reads_memory => {
+                let bases = if effects.writes_memory { effects.reads & effects.writes } else { effects.reads };
+                held_among(holders, bases).filter(|held| held.kind != Kind::Page).for_each(|held| self.read(held));
+            }
+            None => {}
+        }
+        let result = match operation {
+            Operation::Move { width: Width::W32 | Width::W64, to, from } => Some((to, self.value(from, holders))),
+            Operation::AddressOf { to, of, .. } => Some((to.into(), self.locate(of, decoded, holders))),
+            Operation::Binary { operator: BinaryOperator::Add, to, left, right, .. } => Some((
+                to,
+                match (self.value(left, holders), right) {
+                    (Some(held), Operand::Immediate(distance)) => {
+                        let kind = if held.kind == Kind::Page { Kind::Pointer } else { held.kind };
+                        self.uses.taken.extend((held.kind == Kind::Page).then_some(held.address.offset(distance)));
+                        Some(Held { address: held.address.offset(distance), kind })
+                    }
+                    (held, _) => held.or(self.value(right, holders)),
+                },
+            )),
+            Operation::Binary { operator: BinaryOperator::Subtract, left, right, .. } => {
+                if let (Some(end), Some(start)) = (self.value(left, holders), self.value(right, holders))
+                    && end.kind != Kind::Page
+                {
+                    self.uses.measured.push(Span::new(start.address, end.address));
+                }
+                None
+            }
+            _ => None,
+        };
+        if decoded.class == Class::TakesAddress {
+            self.uses.taken.extend(decoded.reference);
+        }
+        let is_lost = |holder: &Operand| match holder {
+            Operand::Memory(_) if decoded.flow.is_call() => false,
+            _ => holder.registers().intersects(effects.writes) || result.is_some_and(|(to, _)| to == *holder),
+        };
+        holders.retain(|(holder, _)| !is_lost(holder));
+        if let Some((to, Some(held))) = result
+            && !matches!(to, Operand::Memory(memory) if memory.base == Base::Target)
+        {
+            holders.push((to, held));
+        }
+    }
+}

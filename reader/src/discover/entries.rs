@@ -1,0 +1,83 @@
+//! The last step of discovery: every procedure's entries, and the links between them.
+
+use rayon::prelude::*;
+use regraft_ir::{Address, Entry, Exposure, Obstacle, Span};
+use rustc_hash::FxHashSet;
+use smallvec::SmallVec;
+
+use super::pointers::Pointers;
+use super::room::{self, Surveyor};
+use super::{Discovery, Outline, Seed, obstacles};
+use crate::image::SymbolKind;
+
+pub struct FoundProcedure {
+    pub seed: Seed,
+    pub outline: Box<Outline>,
+    /// The main entry, then the others by address.
+    pub entries: SmallVec<[Entry; 1]>,
+    pub obstacle: Option<Obstacle>,
+}
+
+pub struct Found {
+    /// By address.
+    pub procedures: Vec<FoundProcedure>,
+    pub padding: Vec<Span>,
+    /// The procedures, stubs and slots whose calls never come back.
+    pub never_return: FxHashSet<Address>,
+}
+
+pub fn finish(mut discovery: Discovery<'_>, pointers: &Pointers) -> Found {
+    if discovery.looked_again_at != discovery.outlines.len() {
+        discovery.find_procedures_that_never_return();
+    }
+    let obstacles = obstacles::find(&discovery, pointers);
+    let mut padding = room::padding(&discovery, &pointers.mentioned);
+    // The neighbourhood of code that is read as data may be read too.
+    padding.retain(|span| {
+        let before = discovery.known.limits.partition_point(|limit| limit.start <= span.start).checked_sub(1);
+        before.is_none_or(|index| obstacles[index].is_none())
+    });
+    let exposures = exposures(&discovery, pointers);
+
+    let Discovery { known, outlines, .. } = discovery;
+    let procedures = (known.seeds, outlines, obstacles).into_par_iter().filter_map(|(seed, outline, obstacle)| {
+        let outline = outline?;
+        let own = &exposures[exposures.partition_point(|&(address, _)| address < outline.span.start)..];
+        let own = &own[..own.partition_point(|&(address, _)| address < outline.span.end)];
+        let main =
+            own.iter().copied().find(|&(address, _)| address == seed.entry).unwrap_or((seed.entry, Exposure::Linked));
+        let others =
+            own.iter().copied().filter(|&(address, _)| address != seed.entry && outline.block_at(address).is_some());
+        let mut addresses: SmallVec<[Address; 4]> =
+            others.clone().map(|(address, _)| address).chain([seed.entry]).collect();
+        addresses.sort_unstable();
+        let surveyor = Surveyor::new(known.image, &outline, &padding, &addresses);
+        let entries =
+            [main].into_iter().chain(others).map(|(address, exposure)| surveyor.entry(address, exposure)).collect();
+        Some(FoundProcedure { seed, outline, entries, obstacle })
+    });
+    Found { procedures: procedures.collect(), padding, never_return: known.never_return }
+}
+
+/// Every address where control comes into a procedure, with the widest way in which it does. Sorted.
+fn exposures(discovery: &Discovery<'_>, pointers: &Pointers) -> Vec<(Address, Exposure)> {
+    let (known, image) = (&discovery.known, discovery.known.image);
+    let outlines = discovery.outlines.par_iter().flatten();
+    let mut all: Vec<_> = outlines
+        .flat_map_iter(|outline| {
+            let inner =
+                outline.destinations().filter(|&(to, _)| !known.is_entry(to)).map(|(to, _)| (to, Exposure::Linked));
+            inner.chain(outline.labels.iter().map(|&label| (label, Exposure::Label)))
+        })
+        .collect();
+    all.extend(pointers.exposed.iter().map(|(&address, &exposure)| (address, exposure)));
+    let from_outside = image.called_by_loader.iter().chain(&image.entry).copied();
+    let jumped_to = image.block_maps.iter().flat_map(|map| map.jumps.iter().map(|&(_, to)| to));
+    let personalities = image.unwind.personalities().map(|pointer| pointer.address);
+    all.extend(from_outside.chain(jumped_to).chain(personalities).map(|address| (address, Exposure::Pointer)));
+    let named = image.symbols.iter().filter(|symbol| symbol.kind == SymbolKind::Code);
+    all.extend(named.map(|symbol| (symbol.span.start, Exposure::Linked)));
+    all.par_sort_unstable_by_key(|&(address, exposure)| (address, std::cmp::Reverse(exposure)));
+    all.dedup_by_key(|&mut (address, _)| address);
+    all
+}

@@ -1,0 +1,324 @@
+//! Following the code of one procedure from its entries.
+
+use regraft_ir::{Address, Flow, Obstacle, Operation, Span};
+
+use super::jump_table::{Resolution, Resolver};
+use super::trail::Trail;
+use super::{Knowledge, Outline, Seed, address_use};
+use crate::decode::{Class, Decoded, Decoder};
+use crate::unwind::{ExceptionSites, for_each_row};
+
+/// Each round finds the tables that are reached through those of the round before.
+const MOST_TABLE_ROUNDS: usize = 32;
+
+pub fn procedure(known: &Knowledge<'_>, index: usize) -> Outline {
+    let (seed, limit) = (&known.seeds[index], known.limits[index]);
+    let mut explorer = Explorer::new(known, seed, limit);
+    let roots = &known.roots[known.roots.partition_point(|&root| root < limit.start)..];
+    roots.iter().take_while(|&&root| root < limit.end).for_each(|&root| explorer.add_root(root));
+    if let Some((map, index)) = seed.mapped {
+        // Blocks keep their identity through a second rewrite, even those that nothing reaches.
+        for block in &known.image.block_maps[map as usize].procedures[index as usize].blocks {
+            explorer.start_block(limit.start + block.new_offset.into());
+        }
+    }
+    explorer.read_unwind_record();
+    explorer.run()
+}
+
+/// Explores bytes that may or may not be a procedure.
+pub fn candidate(known: &Knowledge<'_>, limit: Span) -> Outline {
+    Explorer::new(known, &Seed::unbounded(limit.start), limit).run()
+}
+
+struct Explorer<'a> {
+    known: &'a Knowledge<'a>,
+    decoder: Box<dyn Decoder + 'a>,
+    trail: Trail,
+    is_bounded: bool,
+    pending: Vec<Address>,
+    indirect_jumps: Vec<Address>,
+    /// Calls with a landing pad: the span of their code, and the pad.
+    landing_sites: Vec<(Span, Address)>,
+    /// Where addresses in executable memory may be read, and where they may be wanted.
+    executable: Span,
+    outline: Outline,
+}
+
+impl<'a> Explorer<'a> {
+    fn new(known: &'a Knowledge<'a>, seed: &Seed, limit: Span) -> Self {
+        let (image, is_bounded) = (known.image, seed.end.is_some());
+        let mut executable = image.segments.iter().filter(|segment| segment.is_executable).map(|segment| segment.span);
+        let first = executable.next().unwrap_or_default();
+        let mut this = Self {
+            known,
+            decoder: image.decoder(limit.start),
+            trail: Trail::new(limit, if is_bounded { limit.size() as usize } else { 0 }),
+            is_bounded,
+            pending: Vec::new(),
+            indirect_jumps: Vec::new(),
+            landing_sites: Vec::new(),
+            executable: Span::new(first.start, executable.next_back().unwrap_or(first).end + 1),
+            outline: Outline { entry: seed.entry, span: limit, ..Outline::default() },
+        };
+        this.add_root(seed.entry);
+        this
+    }
+
+    fn obstruct(&mut self, obstacle: Obstacle) {
+        self.outline.obstacle.get_or_insert(obstacle);
+    }
+
+    fn add_root(&mut self, address: Address) {
+        if self.trail.limit.contains(address) {
+            self.trail.add_root(address);
+            self.pending.push(address);
+        } else {
+            self.obstruct(Obstacle::UnknownInstruction(address));
+        }
+    }
+
+    fn start_block(&mut self, address: Address) {
+        if self.trail.limit.contains(address) {
+            self.trail.start_block(address);
+            self.pending.push(address);
+        }
+    }
+
+    fn read_unwind_record(&mut self) {
+        let (image, limit) = (self.known.image, self.trail.limit);
+        let Some(record) = image.unwind.covering(limit.start) else { return };
+        if image.unwind.common(record).is_signal_frame {
+            return self.obstruct(Obstacle::SignalReturn);
+        }
+        if let Err(problem) = for_each_row(image, record, |_, _| {}) {
+            self.obstruct(Obstacle::Unwind(problem));
+        }
+        let Some(address) = record.exceptions else { return };
+        let Some(exceptions) = ExceptionSites::read(image, record, address) else {
+            return self.obstruct(Obstacle::Unwind("its exception table cannot be read"));
+        };
+        for (code, pad) in exceptions.sites.iter().filter_map(|site| Some((site.code, site.landing_pad?))) {
+            if limit.contains(pad) {
+                self.start_block(pad);
+                self.landing_sites.push((code, pad));
+            } else {
+                self.obstruct(Obstacle::Unwind("a landing pad is in another procedure"));
+                self.outline.labels.push(pad);
+            }
+        }
+    }
+
+    fn run(mut self) -> Outline {
+        self.follow_pending();
+        // The unwinder restores the registers that calls keep, so a landing pad is reached like a return address.
+        for (code, pad) in std::mem::take(&mut self.landing_sites) {
+            match self.trail.predecessors(code.end).first().filter(|last| !last.is_taken) {
+                Some(last) => self.trail.add_edge(last.address, pad),
+                None => self.trail.add_edge(pad, pad),
+            }
+        }
+        if !self.indirect_jumps.is_empty() {
+            self.follow_tables();
+        }
+        let mut outline = self.outline;
+        outline.blocks = self.trail.blocks();
+        outline.instruction_count = self.trail.instruction_count;
+        if !self.is_bounded {
+            let end = outline.blocks.iter().map(|block| outline.block_span(block).end).max();
+            outline.span.end = end.unwrap_or(outline.span.start + 1).min(outline.span.end);
+            // What follows a call that never returns may be anything.
+            outline.wants_second_look |= !outline.calls.is_empty();
+        }
+        outline.may_return |= outline.obstacle.is_some();
+        for list in [&mut outline.jumps, &mut outline.labels, &mut outline.data_references] {
+            list.sort_unstable();
+            list.dedup();
+        }
+        outline.calls.sort_unstable();
+        outline.calls.dedup();
+        outline.calls.shrink_to_fit();
+        outline
+    }
+
+    /// A table's proof must hold for all paths, so every jump is resolved again until no new path appears.
+    fn follow_tables(&mut self) {
+        let mut edges = self.trail.index_edges();
+        for _ in 0..MOST_TABLE_ROUNDS {
+            let mut resolver = Resolver::new(self.known, &self.trail, self.decoder.as_mut());
+            let jumps = self.indirect_jumps.clone();
+            let resolutions: Vec<_> = jumps.iter().map(|&jump| resolver.resolve(jump)).collect();
+            let findings = resolver.finish();
+            let limit = self.trail.limit;
+            for (&jump, resolution) in jumps.iter().zip(&resolutions) {
+                for target in resolution.targets(&findings.tables).filter(|&target| limit.contains(target)) {
+                    self.branch(jump, target);
+                }
+            }
+            self.follow_pending();
+            let before = std::mem::replace(&mut edges, self.trail.index_edges());
+            if before == edges && jumps.len() == self.indirect_jumps.len() {
+                let outline = &mut self.outline;
+                for (&jump, resolution) in jumps.iter().zip(resolutions) {
+                    resolution.record(jump, &findings.tables, outline);
+                }
+                let used = findings.tables.iter().flat_map(|table| table.used_targets());
+                outline.jumps.extend(used.filter(|&target| !limit.contains(target) && target != limit.end));
+                outline.tables = findings.tables;
+                outline.relies_on_registers = findings.relies_on_registers;
+                outline.wants_second_look |= findings.wants_second_look;
+                return;
+            }
+        }
+        Resolution::Unknown.record(self.indirect_jumps[0], &[], &mut self.outline);
+    }
+
+    fn follow_pending(&mut self) {
+        while let Some(start) = self.pending.pop() {
+            if !self.trail.has_instruction(start) {
+                self.follow(start);
+            }
+        }
+    }
+
+    #[inline]
+    fn branch(&mut self, from: Address, to: Address) {
+        if self.trail.limit.contains(to) {
+            self.trail.add_edge(from, to);
+            self.pending.push(to);
+        } else {
+            self.outline.jumps.push(to);
+        }
+    }
+
+    /// Follows one path for as long as it runs straight on through new instructions.
+    fn follow(&mut self, mut at: Address) {
+        let mut follows_call = false;
+        loop {
+            let Some(decoded) = self.decoder.decode(at) else {
+                (self.outline.may_be_junk, self.outline.wants_second_look) = (true, true);
+                return self.obstruct(Obstacle::UnknownInstruction(at));
+            };
+            let next = at + decoded.length.into();
+            if decoded.class != Class::Ordinary {
+                self.note_class(at, decoded.class);
+            }
+            let (ends_block, continues) = match decoded.flow {
+                Flow::Next => (false, true),
+                _ => self.transfer(at, &decoded, next, follows_call),
+            };
+            if !matches!(decoded.flow, Flow::Jump | Flow::Branch | Flow::Call) {
+                self.note_addresses(at, &decoded);
+            }
+            self.trail.add_instruction(at, decoded.length, ends_block, continues);
+            follows_call = decoded.flow.is_call() || (follows_call && decoded.class == Class::Filler);
+            if !continues {
+                return;
+            }
+            if next >= self.trail.limit.end {
+                // After a call or a system call, the end of the procedure means that it is not expected back.
+                if !follows_call
+                    && decoded.flow != Flow::Trap
+                    && !(decoded.flow == Flow::SystemCall && !self.is_bounded)
+                {
+                    self.outline.jumps.push(next);
+                }
+                self.outline.may_return |= decoded.flow != Flow::Call && decoded.flow != Flow::Trap;
+                return;
+            }
+            if ends_block {
+                self.trail.start_block(next);
+            }
+            if self.trail.has_instruction(next) {
+                return self.trail.join(next);
+            }
+            at = next;
+        }
+    }
+
+    fn note_class(&mut self, at: Address, class: Class) {
+        match class {
+            Class::Unlikely => self.outline.has_unlikely_instruction = true,
+            Class::Unmovable => self.obstruct(Obstacle::UnmovableInstruction(at)),
+            Class::ManagesThreads => self.outline.manages_threads = true,
+            _ => {}
+        }
+    }
+
+    /// Says whether the instruction ends its block, and whether the next one can run after it.
+    fn transfer(&mut self, at: Address, decoded: &Decoded, next: Address, follows_call: bool) -> (bool, bool) {
+        let continues = match (decoded.flow, decoded.reference) {
+            (Flow::Jump | Flow::Branch, Some(to)) => {
+                self.branch(at, to);
+                decoded.flow == Flow::Branch
+            }
+            (Flow::Call, Some(to)) if to == next && self.takes_return_address(next) => {
+                self.outline.own_address_calls.push(at);
+                address_use::follow_own_address(
+                    self.known.image,
+                    self.decoder.as_mut(),
+                    next,
+                    &mut self.outline.addresses,
+                );
+                return (false, true);
+            }
+            (Flow::Call, Some(to)) => {
+                self.outline.calls.push((to, next >= self.trail.limit.end));
+                if self.is_bounded && to != self.outline.entry && self.trail.limit.contains(to) {
+                    self.add_root(to);
+                }
+                !self.known.never_returns(to)
+            }
+            (Flow::IndirectCall, slot) => !slot.is_some_and(|slot| self.known.never_returns(slot)),
+            (Flow::IndirectJump, Some(slot)) if self.known.image.import_with_slot(slot).is_some() => {
+                self.outline.may_return |= !self.known.never_returns(slot);
+                false
+            }
+            (Flow::IndirectJump, _) => {
+                self.indirect_jumps.push(at);
+                false
+            }
+            (Flow::Return, _) => {
+                self.outline.may_return = true;
+                false
+            }
+            // A breakpoint in the middle of code is resumed after; one that fills a gap is not.
+            (Flow::Trap, _) => {
+                let is_lone = self.decoder.decode(next).is_some_and(|following| following.class != Class::TrapFiller);
+                decoded.class == Class::TrapFiller
+                    && self.is_bounded
+                    && is_lone
+                    && !follows_call
+                    && self.resumes_after_trap()
+            }
+            _ => true,
+        };
+        (true, continues)
+    }
+
+    fn resumes_after_trap(&self) -> bool {
+        self.known.image.architecture.instruction_alignment() == 1
+    }
+
+    /// Whether code that is called from just before it does so for the return address, and not to return.
+    fn takes_return_address(&mut self, at: Address) -> bool {
+        let has_link_register = self.known.image.architecture.convention().link.is_some();
+        self.trail.limit.contains(at) && (has_link_register || matches!(self.decoder.operation(at), Operation::Pop(_)))
+    }
+
+    #[inline]
+    fn note_addresses(&mut self, at: Address, decoded: &Decoded) {
+        let image = self.known.image;
+        let constant = if image.is_position_independent { None } else { decoded.constant };
+        for address in decoded.reference.into_iter().chain(constant) {
+            let is_page_of_code =
+                decoded.class == Class::TakesPage && self.executable.overlaps(Span::sized(address, 4096));
+            if self.executable.contains(address) || is_page_of_code || address == image.segments[0].span.start {
+                address_use::note(image, self.decoder.as_mut(), at, decoded, address, &mut self.outline.addresses);
+            }
+            if address >= image.segments[0].span.start && image.is_constant(address) {
+                self.outline.data_references.push(address);
+            }
+        }
+    }
+}

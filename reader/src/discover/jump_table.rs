@@ -1,0 +1,353 @@
+//! Deciding what an indirect jump is, and reading its table.
+//!
+//! A table is copied only if its address is proved on every path and the loaded entry serves nothing but the jump.
+//! Otherwise its targets become labels, where the unchanged jump lands on a jump to the new code.
+
+use regraft_ir::{
+    Address, BinaryOperator, EntryFormat, Flow, Obstacle, Operand, Operation, Register, RegisterSet, Span, Width,
+};
+use rustc_hash::FxHashMap;
+
+use super::bound::{self, Bound};
+use super::outline::Dispatch;
+use super::slice::{Slicer, TableEntry, Value};
+use super::sweep::{Place, Sweep};
+use super::trail::Trail;
+use super::{Knowledge, Outline, Table};
+use crate::decode::Decoder;
+
+const MOST_ENTRIES: u64 = 1 << 16;
+/// How many entries past a guessed end are copied as they are, for as long as they could be targets.
+const SPARE_ENTRIES: usize = 256;
+
+pub enum Resolution {
+    /// It leaves the procedure for good.
+    TailCall,
+    /// Its destination is a pointer from somewhere, so perhaps a label's address.
+    Open,
+    /// Through a table that may be copied. With `keeps_labels`, a writer may still have to leave the jump as it is.
+    Copied { load: Address, table: u32, keeps_labels: bool },
+    /// It lands on one of these, or is `Open` besides.
+    Lands(Vec<Address>),
+    /// It is computed from an address in the code, in a way that is not understood.
+    Unknown,
+}
+
+impl Resolution {
+    pub fn targets<'a>(&'a self, tables: &'a [Table]) -> impl Iterator<Item = Address> + 'a {
+        let table = if let Self::Copied { table, .. } = self { Some(&tables[*table as usize]) } else { None };
+        let labels = if let Self::Lands(labels) = self { &labels[..] } else { &[] };
+        table.into_iter().flat_map(Table::used_targets).chain(labels.iter().copied())
+    }
+
+    pub fn record(self, jump: Address, tables: &[Table], outline: &mut Outline) {
+        if let Self::Copied { keeps_labels: true, .. } | Self::Lands(_) = self {
+            let end = outline.span.end;
+            outline.labels.extend(self.targets(tables).filter(|&label| label != end));
+        }
+        match self {
+            Self::Copied { load, table, .. } => return outline.dispatches.push(Dispatch { load, jump, table }),
+            Self::TailCall => {}
+            Self::Open | Self::Lands(_) => outline.has_open_jump = true,
+            Self::Unknown => _ = outline.obstacle.get_or_insert(Obstacle::UnknownTargets(jump)),
+        }
+        outline.may_return = true;
+    }
+}
+
+#[derive(Default)]
+pub struct Findings {
+    pub tables: Vec<Table>,
+    pub relies_on_registers: bool,
+    pub wants_second_look: bool,
+}
+
+pub struct Resolver<'a> {
+    known: &'a Knowledge<'a>,
+    slicer: Slicer<'a>,
+    /// By their start.
+    sweeps: FxHashMap<Address, Sweep>,
+    /// An interpreter has hundreds of jumps through one table.
+    read: FxHashMap<(Address, EntryFormat, Bound), Option<Table>>,
+    used_after_jump: FxHashMap<(Address, RegisterSet), bool>,
+    findings: Findings,
+}
+
+impl<'a> Resolver<'a> {
+    pub fn new(known: &'a Knowledge<'a>, trail: &'a Trail, decoder: &'a mut dyn Decoder) -> Self {
+        let slicer = Slicer::new(known.image, trail, decoder);
+        let (sweeps, read, used_after_jump) = Default::default();
+        Self { known, slicer, sweeps, read, used_after_jump, findings: Findings::default() }
+    }
+
+    pub fn finish(self) -> Findings {
+        self.findings
+    }
+
+    pub fn resolve(&mut self, jump: Address) -> Resolution {
+        let Operation::IndirectJump(operand) = self.slicer.decoder.operation(jump) else { return Resolution::Open };
+        (self.slicer.has_guessed, self.slicer.has_left_block) = (false, false);
+        let values = self.slicer.operand(operand, Width::W64, jump, 0);
+        let (mut tables, mut labels, mut is_computed) = (Vec::new(), Vec::new(), false);
+        for value in &values {
+            match *value {
+                Value::Entry(entry) => match self.table(&entry) {
+                    Some(table) => tables.push((entry, table)),
+                    None => is_computed |= entry.extension.from != Width::W64 && entry.base != Some(0),
+                },
+                Value::Constant(label) if self.slicer.trail.limit.contains(Address(label)) => {
+                    labels.push(Address(label))
+                }
+                Value::Indexed { base: Some(base), .. } => is_computed |= self.known.image.is_code(Address(base)),
+                _ => {}
+            }
+        }
+        if let ([(entry, table)], 1, false) = (&tables[..], values.len(), self.slicer.has_guessed)
+            && let Some(copied) = self.copy(entry, table, jump)
+        {
+            self.findings.relies_on_registers |= self.slicer.has_left_block;
+            return copied;
+        }
+        labels.retain(|&label| self.starts_instruction(label));
+        labels.extend(tables.iter().flat_map(|(_, table)| table.used_targets()));
+        self.findings.wants_second_look |= is_computed || !tables.is_empty();
+        match () {
+            () if is_computed && tables.is_empty() => Resolution::Unknown,
+            () if !labels.is_empty() => Resolution::Lands(labels),
+            () if self.follows_epilogue(jump) => Resolution::TailCall,
+            () => Resolution::Open,
+        }
+    }
+
+    /// Whether the jump's block pops a frame first.
+    fn follows_epilogue(&mut self, jump: Address) -> bool {
+        let stack_pointer = self.known.image.architecture.convention().stack_pointer;
+        let mut at = jump;
+        while let ([before], false) = (&self.slicer.trail.predecessors(at)[..], self.slicer.trail.is_target(at)) {
+            at = before.address;
+            match self.slicer.decoder.decode_with_effects(at) {
+                Some((decoded, _)) if decoded.flow != Flow::Next => break,
+                // Removing the arguments of a call also adds to the stack pointer, but restores nothing.
+                Some((_, effects)) if effects.writes.contains(stack_pointer) && effects.reads_memory => {
+                    return effects
+                        .writes
+                        .intersects(RegisterSet::of(self.known.image.architecture.convention().preserved));
+                }
+                _ => {}
+            }
+        }
+        false
+    }
+
+    fn copy(&mut self, entry: &TableEntry, table: &Table, jump: Address) -> Option<Resolution> {
+        let image = self.known.image;
+        let is_too_narrow = table.format.extension.from < Width::W32;
+        if is_too_narrow || !image.is_constant(table.address) || !image.is_constant(table.span().end.offset(-1)) {
+            return None;
+        }
+        let holders = self.holders_at_jump(entry.load, jump)?;
+        let is_switch = table.format.base.is_some_and(|base| !image.is_code(base));
+        if !is_switch && self.is_used_after_jump(table, holders) {
+            return None;
+        }
+        let mut table = table.clone();
+        if table.format.base.is_none() && image.is_position_independent {
+            let (anchor, _) = entry.anchor?;
+            let is_plain = match self.slicer.decoder.operation(entry.load) {
+                Operation::Move { to, .. } => to != anchor.into(),
+                operation => matches!(operation, Operation::IndirectJump(_)),
+            };
+            table.anchor = Some(entry.anchor.filter(|_| is_plain)?);
+        }
+        let keeps_labels = table.anchor.is_some() && entry.load == jump;
+        let tables = &mut self.findings.tables;
+        let index = tables.iter().position(|other| *other == table).unwrap_or_else(|| {
+            tables.push(table);
+            tables.len() - 1
+        });
+        Some(Resolution::Copied { load: entry.load, table: index as u32, keeps_labels })
+    }
+
+    /// The registers that hold the entry or the destination at the jump, if the code from the load runs straight
+    /// there and uses them for nothing else.
+    fn holders_at_jump(&mut self, load: Address, jump: Address) -> Option<RegisterSet> {
+        let (mut at, mut holders) = (load, RegisterSet::NONE);
+        while at != jump {
+            let (decoded, effects) =
+                self.slicer.decoder.decode_with_effects(at).filter(|(decoded, _)| decoded.flow == Flow::Next)?;
+            if at == load || effects.reads.intersects(holders) {
+                holders |= match self.slicer.decoder.operation(at) {
+                    Operation::Extend { to, .. }
+                    | Operation::AddressOf { to, .. }
+                    | Operation::Move { to: Operand::Register(to), .. }
+                    | Operation::Binary { operator: BinaryOperator::Add, to: Operand::Register(to), .. } => {
+                        Some::<Register>(to)
+                    }
+                    _ => None,
+                }?;
+            } else {
+                holders -= effects.overwrites;
+            }
+            at += decoded.length.into();
+            if self.slicer.trail.is_target(at) {
+                return None;
+            }
+        }
+        Some(holders)
+    }
+
+    /// A computed `goto` may look at its label's address again after the jump.
+    fn is_used_after_jump(&mut self, table: &Table, holders: RegisterSet) -> bool {
+        const MOST_STEPS: usize = 32;
+        let decoder = &mut *self.slicer.decoder;
+        let is_used_from = |start| {
+            let mut paths = vec![(start, holders)];
+            for _ in 0..MOST_STEPS {
+                let Some((at, holders)) = paths.pop().filter(|(_, holders)| !holders.is_empty()) else { continue };
+                let Some((decoded, effects)) = decoder.decode_with_effects(at) else { continue };
+                // Unoptimized code passes dead registers to system calls, and pushes them to align the stack.
+                if effects.reads.intersects(holders)
+                    && !matches!(decoder.operation(at), Operation::Push(_) | Operation::SystemCall)
+                {
+                    return true;
+                }
+                let (next, holders) = (at + decoded.length.into(), holders - effects.writes);
+                paths.extend(
+                    decoded
+                        .reference
+                        .filter(|_| matches!(decoded.flow, Flow::Jump | Flow::Branch))
+                        .map(|to| (to, holders)),
+                );
+                paths.extend(matches!(decoded.flow, Flow::Next | Flow::Branch).then_some((next, holders)));
+            }
+            false
+        };
+        *self.used_after_jump.entry((table.address, holders)).or_insert_with(|| table.used_targets().any(is_used_from))
+    }
+
+    fn table(&mut self, entry: &TableEntry) -> Option<Table> {
+        let (mut address, base) = (Address(entry.table?), Address(entry.base?));
+        let (image, size) = (self.known.image, entry.extension.from.bytes());
+        let format =
+            EntryFormat { extension: entry.extension, shift: entry.shift, base: Some(base).filter(|base| base.0 != 0) };
+        let mut bound = bound::of(entry.index, self.slicer.trail, self.slicer.decoder);
+        // An index that starts above 0 may be folded into the load. A table relative to itself shows where it starts.
+        if address < base && base - address <= 256 * size && (base - address) % size == 0 && !image.is_code(base) {
+            bound = Bound { highest: bound.highest.saturating_sub((base - address) / size), is_checked: false };
+            address = base;
+        }
+        if let Some(known) = self.read.get(&(address, format, bound)) {
+            return known.clone();
+        }
+        let checked = (bound.is_checked && bound.highest < MOST_ENTRIES)
+            .then(|| self.read_checked(address, format, bound.highest));
+        let table = checked.flatten().or_else(|| self.read_unchecked(address, format, bound.highest));
+        // A table of whole procedures is an array of function pointers.
+        let is_inside = |target: Address| self.slicer.trail.limit.contains(target) || !self.known.is_entry(target);
+        let table = table.filter(|table| format.base.is_some() || table.used_targets().any(is_inside));
+        self.read.insert((address, format, bound), table.clone());
+        table
+    }
+
+    /// `Some(None)` is a null pointer, and `None` is no address in executable memory.
+    fn entry(&self, slot: Address, format: EntryFormat) -> Option<Option<Address>> {
+        let image = self.known.image;
+        let raw = image.read(slot, format.extension.from)?;
+        let target = match format.base {
+            Some(base) => base + (format.extension.apply(raw) << format.shift),
+            None if format.extension.from != Width::W64 => (!image.is_position_independent).then_some(Address(raw))?,
+            None => match image.pointer_at(slot) {
+                Some(target) => target,
+                None => return (raw == 0).then_some(None),
+            },
+        };
+        (image.is_executable(target) || target == self.slicer.trail.limit.end).then_some(Some(target))
+    }
+
+    fn read_checked(&mut self, address: Address, format: EntryFormat, highest: u64) -> Option<Table> {
+        let size = format.extension.from.bytes();
+        let targets =
+            (0..=highest).map(|index| self.entry(address + index * size, format)).collect::<Option<Vec<_>>>()?;
+        // The comparison may have served another purpose, and allow more than the table has.
+        let is_sound = |this: &mut Self, target: Address| {
+            this.starts_instruction(target) || this.slicer.trail.limit.contains(address)
+        };
+        targets.iter().flatten().all(|&target| is_sound(self, target)).then_some(Table {
+            address,
+            format,
+            anchor: None,
+            used: targets.len(),
+            targets,
+            is_checked: true,
+        })
+    }
+
+    /// Reads for as long as the entries make sense, and nothing else is known to start.
+    fn read_unchecked(&mut self, address: Address, format: EntryFormat, highest: u64) -> Option<Table> {
+        let (size, limit) = (format.extension.from.bytes(), self.slicer.trail.limit);
+        let slots = || (0..=highest.min(MOST_ENTRIES)).map(|index| address + index * size);
+        self.findings.wants_second_look = true;
+        let mut targets: Vec<Option<Address>> = Vec::new();
+        let mut code_after = Address(u64::MAX);
+        for slot in slots() {
+            let Some(target) = self.entry(slot, format) else { break };
+            let is_own = target.is_some_and(|target| limit.contains(target) || target == limit.end);
+            let is_boundary = slot != address
+                && match &self.known.boundaries {
+                    // A whole address of one of our own instructions belongs to some table of ours in any case.
+                    Some(boundaries) => boundaries.binary_search(&slot).is_ok() && !(is_own && format.base.is_none()),
+                    None => !is_own,
+                };
+            let is_sound = match target {
+                _ if is_boundary => false,
+                // A table among the code upsets a sweep, but it ends where code begins.
+                Some(target) if limit.contains(address) => {
+                    is_own
+                        && slot < code_after
+                        && !self.slicer.trail.has_instruction(slot)
+                        && !Span::new(address, slot + size).contains(target)
+                }
+                Some(target) => self.starts_instruction(target),
+                None => true,
+            };
+            if !is_sound {
+                break;
+            }
+            code_after = target.filter(|&target| target > address).map_or(code_after, |target| code_after.min(target));
+            targets.push(target);
+        }
+        let used = targets.len();
+        targets.extend(slots().skip(used).take(SPARE_ENTRIES).map_while(|slot| self.entry(slot, format)));
+        targets[..used].iter().any(Option::is_some).then_some(Table {
+            address,
+            format,
+            anchor: None,
+            targets,
+            used,
+            is_checked: false,
+        })
+    }
+
+    fn starts_instruction(&mut self, address: Address) -> bool {
+        let (known, trail) = (self.known, self.slicer.trail);
+        let start = if trail.limit.contains(address) {
+            if trail.has_instruction(address) || trail.is_inside_instruction(address) {
+                return trail.has_instruction(address);
+            }
+            trail.limit.start
+        } else if address == trail.limit.end {
+            return true;
+        } else if let Some(index) = known.procedure_at(address) {
+            known.limits[index].start
+        } else {
+            // Code that an earlier rewrite retired, or that nothing else has led to.
+            let Some(region) = known.image.code_region(address).filter(|_| !known.is_barred(address)) else {
+                return known.is_barred(address);
+            };
+            let before = known.limits[..known.limits.partition_point(|limit| limit.start <= address)].last();
+            before.map_or(region.start, |before| before.end.max(region.start))
+        };
+        let sweep = self.sweeps.entry(start).or_insert_with(|| Sweep::new(start));
+        sweep.place(known.image.decoder(start).as_mut(), address) != Place::InsideInstruction
+    }
+}

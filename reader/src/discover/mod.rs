@@ -1,0 +1,248 @@
+//! Finding procedures, their blocks and their entries.
+//!
+//! Symbols and unwind records give the first procedures. Following their code gives more: whatever is called or
+//! jumped to. Pointers come last, since they may point at data, and are believed only after checks. A wrong guess must
+//! never cost a crash, so guesses only ever add entries, and an entry only makes less of the old code overwritable.
+
+mod address_use;
+mod bound;
+mod candidates;
+mod entries;
+mod explore;
+mod jump_table;
+mod obstacles;
+mod outline;
+mod pointers;
+mod room;
+mod seeds;
+mod slice;
+mod stubs;
+mod sweep;
+mod trail;
+
+use rayon::prelude::*;
+use regraft_ir::analysis::Returns;
+use regraft_ir::{Address, Id, Span};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+pub use entries::{Found, FoundProcedure};
+pub use outline::{Outline, RawBlock, Table};
+pub use seeds::Seed;
+pub use stubs::find_stubs;
+pub use sweep::skip_filler;
+
+use crate::image::Image;
+
+/// Real programs settle in a handful. Past this, what pointers might still add is left as it was.
+const MOST_PASSES: usize = 24;
+
+pub fn procedures(image: &Image) -> Found {
+    let mut discovery = Discovery::new(image);
+    let mut pointers = pointers::Pointers::new(image);
+    for _ in 0..MOST_PASSES {
+        discovery.follow_transfers();
+        if discovery.look_again() {
+            discovery.follow_transfers();
+        }
+        if !pointers.follow(&mut discovery) {
+            break;
+        }
+    }
+    discovery.follow_transfers();
+    entries::finish(discovery, &pointers)
+}
+
+/// What is known of the whole component while one procedure is explored.
+struct Knowledge<'a> {
+    image: &'a Image,
+    /// Sorted.
+    seeds: Vec<Seed>,
+    /// For each seed, the addresses that its code may take up.
+    limits: Vec<Span>,
+    /// Places inside procedures where control comes in. Sorted.
+    roots: Vec<Address>,
+    /// Parts of the code regions that hold no procedure: data, and what earlier rewrites retired. Sorted and apart.
+    barriers: Vec<Span>,
+    /// Addresses in data that code refers to, so where tables end. Unknown until all code has been seen once.
+    boundaries: Option<Vec<Address>>,
+    never_return: FxHashSet<Address>,
+}
+
+impl Knowledge<'_> {
+    fn procedure_at(&self, address: Address) -> Option<usize> {
+        Span::search(&self.limits, address, |&limit| limit)
+    }
+
+    fn is_entry(&self, address: Address) -> bool {
+        self.procedure_at(address).is_some_and(|index| self.seeds[index].entry == address)
+    }
+
+    fn is_barred(&self, address: Address) -> bool {
+        Span::search(&self.barriers, address, |&span| span).is_some()
+    }
+
+    /// Whether a call through this stub or slot, or to this procedure, never comes back.
+    fn never_returns(&self, callee: Address) -> bool {
+        self.never_return.contains(&callee)
+    }
+
+    /// The end of the code region, or the next barrier in it.
+    fn end_of_free_code(&self, start: Address) -> Address {
+        let barrier = self.barriers.get(self.barriers.partition_point(|barrier| barrier.start <= start));
+        let end = self.image.code_region(start).map_or(start, |region| region.end);
+        barrier.map_or(end, |barrier| end.min(barrier.start))
+    }
+}
+
+struct Discovery<'a> {
+    known: Knowledge<'a>,
+    /// By seed. `None` until it is explored, and again when what is known outdates it.
+    outlines: Vec<Option<Box<Outline>>>,
+    new_seeds: Vec<Seed>,
+    new_roots: Vec<Address>,
+    /// How many procedures there were when doubtful ones were last explored again.
+    looked_again_at: usize,
+}
+
+impl<'a> Discovery<'a> {
+    fn new(image: &'a Image) -> Self {
+        let (new_seeds, barriers) = seeds::initial(image);
+        let hopeless =
+            image.imports.iter().enumerate().filter(|(_, import)| Returns::of_import(&import.name) == Returns::Never);
+        let (numbers, mut never_return): (FxHashSet<_>, FxHashSet<_>) =
+            hopeless.map(|(number, import)| (number, import.slot)).unzip();
+        never_return
+            .extend(image.stubs.iter().filter(|(_, import)| numbers.contains(&import.index())).map(|&(stub, _)| stub));
+        let known = Knowledge {
+            image,
+            seeds: Vec::new(),
+            limits: Vec::new(),
+            roots: Vec::new(),
+            barriers,
+            boundaries: None,
+            never_return,
+        };
+        Self { known, outlines: Vec::new(), new_seeds, new_roots: seeds::roots(image), looked_again_at: 0 }
+    }
+
+    fn explored(&self) -> impl Iterator<Item = &Outline> {
+        self.outlines.iter().flatten().map(Box::as_ref)
+    }
+
+    fn outline_at(&self, address: Address) -> Option<&Outline> {
+        self.outlines[self.known.procedure_at(address)?].as_deref()
+    }
+
+    /// Explores until every direct transfer leads to a block of a known procedure.
+    fn follow_transfers(&mut self) {
+        loop {
+            self.admit_seeds();
+            self.admit_roots();
+            let stale: Vec<usize> = (0..self.outlines.len()).filter(|&index| self.outlines[index].is_none()).collect();
+            if stale.is_empty() {
+                return;
+            }
+            let known = &self.known;
+            let fresh: Vec<_> = stale.par_iter().map(|&index| Box::new(explore::procedure(known, index))).collect();
+            std::iter::zip(&stale, fresh).for_each(|(&index, outline)| self.outlines[index] = Some(outline));
+            let outlines = stale.par_iter().filter_map(|&index| self.outlines[index].as_deref());
+            let destinations = outlines.flat_map_iter(|outline| {
+                let news = outline.destinations().filter(|&(to, _)| !known.is_entry(to));
+                news.map(|(to, is_call)| (to, is_call, outline.may_be_junk))
+            });
+            for (to, is_call, may_be_junk) in destinations.collect::<Vec<_>>() {
+                self.note_destination(to, is_call, may_be_junk);
+            }
+        }
+    }
+
+    fn note_destination(&mut self, to: Address, is_call: bool, may_be_junk: bool) {
+        let is_inside = self.known.procedure_at(to).is_some_and(|index| {
+            let is_explored = self.outlines[index].as_ref().is_some_and(|outline| outline.span.contains(to));
+            self.known.seeds[index].end.is_some() || (is_explored && !is_call)
+        });
+        if is_inside {
+            self.new_roots.push(to);
+        } else if !may_be_junk && self.known.image.is_code(to) && !self.known.is_barred(to) {
+            self.new_seeds.push(Seed::unbounded(to));
+        }
+    }
+
+    fn admit_seeds(&mut self) {
+        if self.new_seeds.is_empty() {
+            return;
+        }
+        let known = &mut self.known;
+        let mut all: Vec<_> = known.seeds.drain(..).zip(self.outlines.drain(..)).collect();
+        all.extend(self.new_seeds.drain(..).map(|seed| (seed, None)));
+        all.sort_by_key(|(seed, _)| seed.start);
+        all.dedup_by_key(|(seed, _)| seed.start);
+        (known.seeds, self.outlines) = all.into_iter().unzip();
+        let limit = |(index, seed): (usize, &Seed)| {
+            let end = seed.end.unwrap_or_else(|| known.end_of_free_code(seed.start));
+            Span::new(seed.start, known.seeds.get(index + 1).map_or(end, |next| end.min(next.start)))
+        };
+        known.limits = known.seeds.iter().enumerate().map(limit).collect();
+        for (outline, limit) in self.outlines.iter_mut().zip(&known.limits) {
+            outline.take_if(|outline| outline.span.end > limit.end);
+        }
+    }
+
+    fn admit_roots(&mut self) {
+        let known = &mut self.known;
+        self.new_roots.retain(|root| known.roots.binary_search(root).is_err());
+        for &root in &self.new_roots {
+            // Values that come in there may spoil what was proved about a table.
+            if let Some(index) = known.procedure_at(root) {
+                self.outlines[index].take_if(|outline| outline.block_at(root).is_none() || outline.relies_on_registers);
+            }
+        }
+        known.roots.append(&mut self.new_roots);
+        known.roots.sort();
+        known.roots.dedup();
+    }
+
+    /// Drops the outlines that could be better with what is known by now, and says whether there were any.
+    fn look_again(&mut self) -> bool {
+        if std::mem::replace(&mut self.looked_again_at, self.outlines.len()) == self.outlines.len() {
+            return false;
+        }
+        self.find_procedures_that_never_return();
+        let image = self.known.image;
+        let mut boundaries: Vec<_> = self.explored().flat_map(|outline| &outline.data_references).copied().collect();
+        boundaries.extend(image.relocated.iter().map(|pointer| pointer.value));
+        boundaries.extend(image.sections.iter().map(|(_, span)| span.start));
+        boundaries.par_sort_unstable();
+        boundaries.dedup();
+        self.known.boundaries = Some(boundaries);
+        let doubtful =
+            self.outlines.iter_mut().filter_map(|outline| outline.take_if(|outline| outline.wants_second_look));
+        doubtful.count() != 0
+    }
+
+    fn find_procedures_that_never_return(&mut self) {
+        let known = &self.known;
+        let mut hopeless = FxHashSet::default();
+        let mut waiting_on: FxHashMap<Address, Vec<Address>> = FxHashMap::default();
+        let mut returning = Vec::new();
+        for outline in self.explored() {
+            hopeless.insert(outline.entry);
+            let mut may_return = outline.may_return;
+            for to in outline.continuations() {
+                match known.procedure_at(to) {
+                    Some(index) => waiting_on.entry(known.seeds[index].entry).or_default().push(outline.entry),
+                    None => may_return |= !known.never_returns(to),
+                }
+            }
+            returning.extend(may_return.then_some(outline.entry));
+        }
+        while let Some(entry) = returning.pop() {
+            if hopeless.remove(&entry) {
+                returning.extend(waiting_on.remove(&entry).unwrap_or_default());
+            }
+        }
+        let entries: Vec<_> = known.seeds.iter().map(|seed| seed.entry).collect();
+        entries.iter().for_each(|entry| _ = self.known.never_return.remove(entry));
+        self.known.never_return.extend(hopeless);
+    }
+}

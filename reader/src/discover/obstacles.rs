@@ -1,0 +1,226 @@
+//! Reasons to leave a procedure alone that show only when the whole component is known.
+
+use rayon::prelude::*;
+use regraft_ir::{Address, Flow, Obstacle, Operand, Operation, Span, Width};
+use rustc_hash::FxHashSet;
+
+use super::pointers::Pointers;
+use super::{Discovery, Outline, address_use};
+use crate::decode::Decoder;
+use crate::image::{Image, StoredPointer};
+use crate::runtimes;
+
+/// For each procedure, why it cannot be moved.
+pub fn find(discovery: &Discovery<'_>, pointers: &Pointers) -> Vec<Option<Obstacle>> {
+    let own = discovery.outlines.iter().zip(&discovery.known.seeds).map(|(outline, seed)| {
+        seed.is_doubtful.then_some(Obstacle::MayBeData).or_else(|| outline.as_ref()?.obstacle.clone())
+    });
+    let mut finder = Finder { discovery, image: discovery.known.image, obstacles: own.collect() };
+    let stored = pointers.stored_outside_tables(discovery);
+    finder.v8_builtins();
+    finder.text_relocations();
+    finder.code_read_as_data();
+    finder.restartable_sequences(&stored);
+    finder.listed_return_addresses(&stored);
+    finder.first_instructions();
+    finder.other_parts_of_unknown_jumps();
+    finder.obstacles
+}
+
+struct Finder<'a> {
+    discovery: &'a Discovery<'a>,
+    image: &'a Image,
+    obstacles: Vec<Option<Obstacle>>,
+}
+
+impl<'a> Finder<'a> {
+    fn outlines(&self) -> impl Iterator<Item = (usize, &'a Outline)> + use<'a> {
+        self.discovery.outlines.iter().enumerate().filter_map(|(index, outline)| Some((index, outline.as_deref()?)))
+    }
+
+    fn is_in_block(&self, address: Address) -> bool {
+        self.discovery.outline_at(address).is_some_and(|outline| outline.block_around(address).is_some())
+    }
+
+    /// Obstructs every procedure that has code in a span.
+    fn obstruct(&mut self, span: Span, obstacle: &Obstacle) {
+        let limits = &self.discovery.known.limits;
+        let first = limits.partition_point(|limit| limit.end <= span.start);
+        for index in (first..limits.len()).take_while(|&index| limits[index].start < span.end) {
+            let outline = self.discovery.outlines[index].as_deref();
+            if outline
+                .is_some_and(|outline| outline.blocks.iter().any(|block| outline.block_span(block).overlaps(span)))
+            {
+                self.obstacles[index].get_or_insert_with(|| obstacle.clone());
+            }
+        }
+    }
+
+    fn v8_builtins(&mut self) {
+        const SMALLEST_BLOB: u64 = 256 << 10;
+        let image = self.image;
+        let described: u64 = image.unwind.records.iter().map(|record| record.code.size()).fold(0, u64::saturating_add);
+        let has_blob =
+            image.code.iter().map(|span| span.size()).sum::<u64>() >= described.saturating_add(SMALLEST_BLOB);
+        if image.symbols.iter().any(|symbol| runtimes::is_v8_builtin(&symbol.name))
+            || (has_blob && runtimes::has_v8(image))
+        {
+            for (index, _) in self.outlines().filter(|(_, outline)| image.unwind.covering(outline.entry).is_none()) {
+                self.obstacles[index] = Some(Obstacle::V8Builtin);
+            }
+        }
+    }
+
+    fn text_relocations(&mut self) {
+        for &slot in &self.image.text_relocations {
+            self.obstruct(Span::sized(slot, 4), &Obstacle::TextRelocation(slot));
+        }
+    }
+
+    fn code_read_as_data(&mut self) {
+        let (known, image) = (&self.discovery.known, self.image);
+        let is_edge = |address: Address| {
+            image.code.iter().any(|code| code.start == address || code.end == address)
+                || image.segments.iter().any(|segment| segment.span.start == address || segment.span.end == address)
+        };
+        let mut spans = Vec::new();
+        for (_, outline) in self.outlines().filter(|(_, outline)| !outline.may_be_junk) {
+            let uses = &outline.addresses;
+            let is_landmark = |&&address: &&Address| known.is_entry(address) || is_edge(address);
+            let read = uses.read.iter().chain(uses.read_constants.iter().filter(is_landmark));
+            let mentioned = || uses.taken.iter().chain(uses.constants.iter().filter(is_landmark));
+            for &address in read.filter(|&&address| self.is_in_block(address) || is_edge(address)) {
+                // A loop from one address of code to another reads all that is between them.
+                let is_end = |&&end: &&Address| end > address && image.is_executable(end.offset(-1));
+                let end = mentioned().filter(is_end).max().filter(|&&end| self.is_in_block(address) || is_edge(end));
+                spans.push(Span::new(address, end.map_or(address + 1, |&end| end)));
+            }
+            let is_pair =
+                |span: &&Span| [span.start, span.end].iter().all(|end| mentioned().any(|address| address == end));
+            let is_code = |span: &&Span| image.is_executable(span.end.offset(-1)) && !outline.span.contains(span.start);
+            spans.extend(uses.measured.iter().filter(is_pair).filter(is_code));
+        }
+        let symbol =
+            |name: &str| image.symbols.iter().find(|symbol| &*symbol.name == name).map(|symbol| symbol.span.start);
+        spans.extend(
+            runtimes::HASHED_RANGES.iter().filter_map(|(start, end)| Some(Span::new(symbol(start)?, symbol(end)?))),
+        );
+        for span in super::seeds::merged(spans) {
+            self.obstruct(span, &Obstacle::ReadAsData(span.start));
+        }
+    }
+
+    /// The kernel restarts a sequence by the addresses in its `struct rseq_cs`: version and flags, start, length, and
+    /// where to go instead, which follows a signature.
+    fn restartable_sequences(&mut self, stored: &[StoredPointer]) {
+        const SIGNATURES: [u64; 2] = [0x5305_3053, 0xd428_bc00];
+        const LONGEST: u64 = 1 << 16;
+        let (known, image) = (&self.discovery.known, self.image);
+        for &StoredPointer { slot, value: abort } in stored.iter().filter(|pointer| pointer.slot.0 % 32 == 24) {
+            let Some(start) = image.pointer_at(slot.offset(-16)).filter(|&start| image.is_code(start)) else {
+                continue;
+            };
+            let Some(length @ 1..LONGEST) = image.read(slot.offset(-8), Width::W64) else { continue };
+            let is_signed = image.read(abort.offset(-4), Width::W32).is_some_and(|word| SIGNATURES.contains(&word));
+            if image.read(slot.offset(-24), Width::W32) == Some(0)
+                && (is_signed || !(known.is_entry(start) || known.is_entry(abort)))
+            {
+                let obstacle = Obstacle::RestartableSequence(start);
+                self.obstruct(Span::sized(start, length), &obstacle);
+                self.obstruct(Span::sized(abort, 1), &obstacle);
+            }
+        }
+    }
+
+    /// OCaml and its like find their frames' layouts by return address.
+    fn listed_return_addresses(&mut self, stored: &[StoredPointer]) {
+        const FEWEST_WITHOUT_RELOCATIONS: usize = 32;
+        let inner = stored.iter().filter_map(|pointer| {
+            let outline = self.discovery.outline_at(pointer.value).filter(|outline| outline.entry != pointer.value)?;
+            Some((pointer.value, outline))
+        });
+        let inner: Vec<_> = inner.collect();
+        let follows_call = |&&(address, outline): &&(Address, &Outline)| {
+            let before = outline.block_around(address.offset(-1)).filter(|block| block.end == address);
+            before.is_some_and(|block| last_flow(self.image.decoder(address).as_mut(), block).is_call())
+        };
+        let listed: Vec<_> = inner.iter().filter(follows_call).collect();
+        // Among labels, or among integers that look like addresses, a few follow a call by chance.
+        let is_table = listed.len() >= FEWEST_WITHOUT_RELOCATIONS && 2 * listed.len() > inner.len();
+        for &&(address, outline) in &listed {
+            if is_table || (self.image.is_position_independent && !outline.has_open_jump) {
+                self.obstruct(Span::sized(address.offset(-1), 1), &Obstacle::ReturnAddressListed(address));
+            }
+        }
+    }
+
+    /// What procedures do first shows who returns from signals, and who uses a return address.
+    fn first_instructions(&mut self) {
+        let (known, image) = (&self.discovery.known, self.image);
+        let examine = |outline: &Option<Box<Outline>>| {
+            let Some(outline) = outline else { return (false, None) };
+            let decoder = &mut *image.decoder(outline.entry);
+            let uses_return_address = address_use::uses_return_address(image, decoder, outline.entry, false);
+            let inner =
+                outline.calls.iter().map(|&(to, _)| to).filter(|&to| outline.span.contains(to) && to != outline.entry);
+            let local = inner.into_iter().find(|&to| address_use::uses_return_address(image, decoder, to, true));
+            let returns_from_signal =
+                outline.instruction_count < 8 && returns_from_signal(image, decoder, outline.entry);
+            (
+                uses_return_address,
+                local.map(Obstacle::ReturnAddressUsed).or(returns_from_signal.then_some(Obstacle::SignalReturn)),
+            )
+        };
+        let results: Vec<_> = self.discovery.outlines.par_iter().map(examine).collect();
+        let mut curious = FxHashSet::default();
+        for (index, (uses_return_address, obstacle)) in results.into_iter().enumerate() {
+            curious.extend(uses_return_address.then_some(known.seeds[index].entry));
+            self.obstacles[index] = self.obstacles[index].take().or(obstacle);
+        }
+        for (index, outline) in self.outlines().filter(|_| !curious.is_empty()) {
+            if let Some(&(callee, _)) = outline.calls.iter().find(|(to, _)| curious.contains(to)) {
+                self.obstacles[index] = Some(Obstacle::ReturnAddressUsed(callee));
+            }
+        }
+    }
+
+    /// A jump whose targets are unknown may land in the cold part of its function, or in the hot one.
+    fn other_parts_of_unknown_jumps(&mut self) {
+        let known = &self.discovery.known;
+        let is_unknown = |obstacle: &Option<Obstacle>| matches!(obstacle, Some(Obstacle::UnknownTargets(_)));
+        if !self.obstacles.iter().any(is_unknown) {
+            return;
+        }
+        let called: FxHashSet<Address> =
+            self.outlines().flat_map(|(_, outline)| &outline.calls).map(|&(to, _)| to).collect();
+        let before = self.obstacles.clone();
+        for (from, outline) in self.outlines() {
+            for to in outline.jumps.iter().filter(|to| !called.contains(to)).filter_map(|&to| known.procedure_at(to)) {
+                for (source, other) in [(from, to), (to, from)] {
+                    if is_unknown(&before[source]) && self.obstacles[other].is_none() {
+                        self.obstacles[other].clone_from(&before[source]);
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn last_flow(decoder: &mut dyn Decoder, block: Span) -> Flow {
+    let (mut at, mut flow) = (block.start, Flow::Next);
+    while let Some(decoded) = decoder.decode(at).filter(|_| at < block.end) {
+        (at, flow) = (at + decoded.length.into(), decoded.flow);
+    }
+    flow
+}
+
+/// Unwinders know the code that returns from a signal handler by its bytes.
+fn returns_from_signal(image: &Image, decoder: &mut dyn Decoder, entry: Address) -> bool {
+    let convention = image.architecture.convention();
+    let addresses = std::iter::successors(Some(entry), |&at| Some(at + image.decoder(at).decode(at)?.length.into()));
+    let operations: Vec<_> = addresses.take(3).map(|at| decoder.operation(at)).collect();
+    operations.windows(2).any(|pair| {
+        matches!(pair, &[Operation::Move { to: Operand::Register(to), from: Operand::Immediate(number), .. }, Operation::SystemCall]
+            if to == convention.system_call_number && number == convention.signal_return)
+    })
+}

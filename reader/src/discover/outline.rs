@@ -1,0 +1,141 @@
+//! What exploring a procedure leaves behind: enough to find other code from, and to lift it later.
+
+use regraft_ir::{Address, EntryFormat, Obstacle, Register, Span};
+
+#[derive(Clone, Copy, Debug)]
+pub struct RawBlock {
+    /// From the start of the procedure's span.
+    pub offset: u32,
+    pub size: u32,
+    /// Whether control can run off its end.
+    pub continues: bool,
+    /// Whether anything but the instruction before leads here.
+    pub is_target: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Table {
+    pub address: Address,
+    pub format: EntryFormat,
+    pub anchor: Option<(Register, Address)>,
+    pub targets: Vec<Option<Address>>,
+    /// How many of the targets are believed to be used. The rest are copied as they are, in case that is wrong.
+    pub used: usize,
+    /// Whether the code compares the index with exactly this size.
+    pub is_checked: bool,
+}
+
+impl Table {
+    pub fn used_targets(&self) -> impl Iterator<Item = Address> {
+        self.targets[..self.used].iter().flatten().copied()
+    }
+
+    pub fn span(&self) -> Span {
+        Span::sized(self.address, self.used as u64 * self.format.extension.from.bytes())
+    }
+}
+
+/// A jump through a table that may be copied.
+#[derive(Clone, Copy, Debug)]
+pub struct Dispatch {
+    pub load: Address,
+    pub jump: Address,
+    pub table: u32,
+}
+
+/// What a procedure does with addresses in executable memory.
+#[derive(Clone, Debug, Default)]
+pub struct AddressUses {
+    /// Those that it certainly makes a pointer of.
+    pub taken: Vec<Address>,
+    /// Integers that look like such addresses.
+    pub constants: Vec<Address>,
+    /// Those that it reads from.
+    pub read: Vec<Address>,
+    /// Integers that it reads from, perhaps after adding something.
+    pub read_constants: Vec<Address>,
+    /// Pairs whose distance it takes, as it would to hash or copy what is between them.
+    pub measured: Vec<Span>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Outline {
+    /// Its stated extent, or else as far as its code was followed.
+    pub span: Span,
+    pub entry: Address,
+    /// By offset. Two blocks overlap where a branch skips a prefix.
+    pub blocks: Vec<RawBlock>,
+    pub instruction_count: usize,
+    /// Direct calls, and whether each is the procedure's last instruction. Those to its own blocks are included.
+    pub calls: Vec<(Address, bool)>,
+    /// Where direct jumps, copied tables and running off the end leave the procedure.
+    pub jumps: Vec<Address>,
+    /// Where jumps through tables that cannot be copied may land, here or in another procedure.
+    pub labels: Vec<Address>,
+    pub tables: Vec<Table>,
+    pub dispatches: Vec<Dispatch>,
+    /// Calls of the next instruction, made to learn its address.
+    pub own_address_calls: Vec<Address>,
+    pub addresses: AddressUses,
+    /// Addresses in constant data, where a table could start.
+    pub data_references: Vec<Address>,
+    pub obstacle: Option<Obstacle>,
+    /// It has a return, or a jump that may stand for one.
+    pub may_return: bool,
+    /// It has an indirect jump that goes through no copied table, and that may be a computed `goto`.
+    pub has_open_jump: bool,
+    /// It has bytes that are no instruction, so some of the rest may be data as well.
+    pub may_be_junk: bool,
+    pub has_unlikely_instruction: bool,
+    pub manages_threads: bool,
+    /// A table's address was proved by following a register back through other blocks.
+    pub relies_on_registers: bool,
+    pub wants_second_look: bool,
+}
+
+impl Outline {
+    pub fn block_span(&self, block: &RawBlock) -> Span {
+        Span::sized(self.span.start + block.offset.into(), block.size.into())
+    }
+
+    /// The index of the block that starts at `address`.
+    #[inline]
+    pub fn block_at(&self, address: Address) -> Option<usize> {
+        let offset = u32::try_from(address - self.span.start).ok()?;
+        self.blocks.binary_search_by_key(&offset, |block| block.offset).ok()
+    }
+
+    /// The last block that starts at or before `address`.
+    pub fn block_before(&self, address: Address) -> Option<Span> {
+        let after = self.blocks.partition_point(|block| self.block_span(block).start <= address);
+        Some(self.block_span(&self.blocks[after.checked_sub(1)?]))
+    }
+
+    /// The span of a block that holds `address`.
+    pub fn block_around(&self, address: Address) -> Option<Span> {
+        self.block_before(address).filter(|block| block.contains(address))
+    }
+
+    /// The parts of the span that no block covers.
+    pub fn gaps(&self) -> impl Iterator<Item = Span> {
+        let mut covered = self.span.start;
+        let blocks = self.blocks.iter().map(|block| self.block_span(block));
+        blocks.chain([Span::new(self.span.end, self.span.end)]).filter_map(move |block| {
+            let gap = Span::new(covered, block.start);
+            covered = covered.max(block.end);
+            (!gap.is_empty()).then_some(gap)
+        })
+    }
+
+    /// Every address that control goes to by a call or from outside the procedure's blocks, and whether by a call.
+    pub fn destinations(&self) -> impl Iterator<Item = (Address, bool)> {
+        let jumps = self.jumps.iter().chain(&self.labels).map(|&to| (to, false));
+        self.calls.iter().map(|&(to, _)| (to, true)).chain(jumps)
+    }
+
+    /// Other code whose return would be this procedure's.
+    pub fn continuations(&self) -> impl Iterator<Item = Address> {
+        let last_calls = self.calls.iter().filter(|&&(_, is_last)| is_last).map(|(to, _)| to);
+        self.jumps.iter().chain(last_calls).copied()
+    }
+}

@@ -1,0 +1,202 @@
+//! Pointers into code. Each may be a procedure's address, a label's, that of data among the code, or no pointer.
+
+use rayon::prelude::*;
+use regraft_ir::{Address, Exposure, Span};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::candidates::{self, Verdict};
+use super::seeds::merged;
+use super::sweep::{Place, Sweep};
+use super::{Discovery, Outline, Seed};
+use crate::image::{Image, StoredPointer, SymbolKind};
+
+pub struct Pointers {
+    /// Words of the image that hold an address of code. Without relocations, some are integers that look like one.
+    pub stored: Vec<StoredPointer>,
+    /// The addresses that were found to be entries, with how they are reached.
+    pub exposed: FxHashMap<Address, Exposure>,
+    /// Every address that may be pointed at or read, sorted. Such bytes are not padding.
+    pub mentioned: Vec<Address>,
+}
+
+impl Pointers {
+    pub fn new(image: &Image) -> Self {
+        let hull = image.code.first().zip(image.code.last()).map(|(first, last)| Span::new(first.start, last.end));
+        let is_code = |address| hull.is_some_and(|hull| hull.contains(address)) && image.is_code(address);
+        let mut stored: Vec<_> = image.relocated.iter().copied().filter(|pointer| is_code(pointer.value)).collect();
+        for segment in image.segments.iter().filter(|_| !image.is_position_independent) {
+            let first = segment.span.start.align_up(8);
+            let bytes =
+                image.bytes[segment.file.clone()].get((first - segment.span.start) as usize..).unwrap_or_default();
+            let words = bytes.as_chunks().0.par_iter().with_min_len(1 << 16).enumerate();
+            let words = words.map(|(index, &word)| StoredPointer {
+                slot: first + 8 * index as u64,
+                value: Address(u64::from_le_bytes(word)),
+            });
+            stored.par_extend(words.filter(|pointer| is_code(pointer.value)));
+        }
+        Self { stored, exposed: FxHashMap::default(), mentioned: Vec::new() }
+    }
+
+    /// The stored pointers, without those that only a copied table's own jumps can load.
+    pub fn stored_outside_tables(&self, discovery: &Discovery<'_>) -> Vec<StoredPointer> {
+        let tables =
+            || discovery.explored().filter(|outline| !outline.has_open_jump).flat_map(|outline| &outline.tables);
+        let all = merged(tables().map(|table| table.span()).collect());
+        let checked = merged(tables().filter(|table| table.is_checked).map(|table| table.span()).collect());
+        let is_private = |pointer: &StoredPointer| {
+            let is_in = |spans: &[Span]| Span::search(spans, pointer.slot, |&span| span).is_some();
+            is_in(&all) && (is_in(&checked) || !discovery.known.is_entry(pointer.value))
+        };
+        self.stored.iter().copied().filter(|pointer| !is_private(pointer)).collect()
+    }
+
+    /// Judges every pointer by what is known now, and says whether that gives more to explore.
+    pub fn follow(&mut self, discovery: &mut Discovery<'_>) -> bool {
+        let image = discovery.known.image;
+        let uses = || discovery.explored().filter(|outline| !outline.may_be_junk).map(|outline| &outline.addresses);
+        // With each address, whether it is certainly a pointer.
+        let mut all: Vec<(Address, bool)> = Vec::new();
+        all.extend(
+            self.stored_outside_tables(discovery).iter().map(|pointer| (pointer.value, image.is_position_independent)),
+        );
+        all.extend(uses().flat_map(|uses| &uses.taken).map(|&address| (address, true)));
+        all.extend(image.exports.iter().map(|export| (export.address, true)));
+        for outline in discovery.explored() {
+            all.extend(outline.addresses.constants.iter().map(|&address| (address, outline.span.contains(address))));
+        }
+        let untyped = image.symbols.iter().filter(|symbol| symbol.kind == SymbolKind::Untyped && !symbol.is_local);
+        all.extend(untyped.map(|symbol| (symbol.span.start, false)));
+        all.retain(|&(address, _)| image.is_code(address));
+        all.par_sort_unstable_by_key(|&(address, is_certain)| (address, !is_certain));
+        all.dedup_by_key(|&mut (address, _)| address);
+
+        let read: FxHashSet<Address> =
+            uses().flat_map(|uses| uses.read.iter().chain(&uses.read_constants)).copied().collect();
+        self.mentioned = all.iter().map(|&(address, _)| address).chain(read.iter().copied()).collect();
+        self.mentioned.sort_unstable();
+
+        let judge = Judge { discovery, may_have_labels: may_have_labels(discovery), read, mentioned: &self.mentioned };
+        let same_procedure = |a: &(Address, bool), b: &(Address, bool)| {
+            let limits = &discovery.known.limits;
+            limits.partition_point(|limit| limit.start <= a.0) == limits.partition_point(|limit| limit.start <= b.0)
+        };
+        let findings: Vec<(Address, Finding)> = all
+            .par_chunk_by(same_procedure)
+            .flat_map_iter(|pointers| {
+                let mut sweeps = FxHashMap::default();
+                let judge = &judge;
+                pointers.iter().filter_map(move |&(address, is_certain)| {
+                    Some((address, judge.pointer(address, is_certain, &mut sweeps)?))
+                })
+            })
+            .collect();
+
+        self.exposed.clear();
+        for (address, finding) in findings {
+            match finding {
+                Finding::Entry(exposure) => {
+                    self.exposed.insert(address, exposure);
+                    let is_new =
+                        !discovery.known.is_entry(address) && discovery.known.roots.binary_search(&address).is_err();
+                    discovery.new_roots.extend(is_new.then_some(address));
+                }
+                Finding::Procedure { is_doubtful } => {
+                    self.exposed.insert(address, Exposure::Pointer);
+                    discovery.new_seeds.push(Seed { is_doubtful, ..Seed::unbounded(address) });
+                }
+            }
+        }
+        !discovery.new_roots.is_empty() || !discovery.new_seeds.is_empty()
+    }
+}
+
+/// The procedures with a jump that may be a computed `goto`, and their other parts.
+fn may_have_labels(discovery: &Discovery<'_>) -> Vec<bool> {
+    let known = &discovery.known;
+    let is_open = |index: usize| discovery.outlines[index].as_ref().is_some_and(|outline| outline.has_open_jump);
+    let mut marks: Vec<bool> = (0..known.seeds.len()).map(is_open).collect();
+    for (from, outline) in discovery.outlines.iter().enumerate() {
+        for to in outline.iter().flat_map(|outline| &outline.jumps).filter_map(|&to| known.procedure_at(to)) {
+            marks[to] |= is_open(from);
+            marks[from] |= is_open(to);
+        }
+    }
+    marks
+}
+
+enum Finding {
+    Entry(Exposure),
+    Procedure { is_doubtful: bool },
+}
+
+struct Judge<'a> {
+    discovery: &'a Discovery<'a>,
+    may_have_labels: Vec<bool>,
+    read: FxHashSet<Address>,
+    mentioned: &'a [Address],
+}
+
+impl Judge<'_> {
+    fn pointer(&self, address: Address, is_certain: bool, sweeps: &mut FxHashMap<Address, Sweep>) -> Option<Finding> {
+        let known = &self.discovery.known;
+        if known.is_entry(address) {
+            return Some(Finding::Entry(Exposure::Pointer));
+        }
+        let mut place_after = |start: Address| {
+            sweeps.entry(start).or_insert_with(|| Sweep::new(start)).place(known.image.decoder(start).as_mut(), address)
+        };
+        let index = known.procedure_at(address);
+        let outline = self.discovery.outline_at(address);
+        let is_bounded = index.is_some_and(|index| known.seeds[index].end.is_some());
+        let has_labels = index.is_some_and(|index| self.may_have_labels[index]);
+        let entry = Finding::Entry(if has_labels { Exposure::Label } else { Exposure::Pointer });
+        if (is_bounded && !is_certain && !has_labels) || self.read.contains(&address) {
+            return None;
+        }
+        if let Some(block) = outline.and_then(|outline| outline.block_around(address)) {
+            let outline = outline?;
+            // Without a stated end, a procedure takes in any that it jumps to, or that follows a last call.
+            let is_another = !is_bounded && !has_labels && place_after(outline.span.start) == Place::FreshStart;
+            return match place_after(block.start) {
+                Place::InsideInstruction => None,
+                _ if is_another => Some(Finding::Procedure { is_doubtful: false }),
+                // The base of a copied table is only ever added to.
+                _ if !has_labels && outline.tables.iter().any(|table| table.format.base == Some(address)) => None,
+                _ => (is_certain || has_labels).then_some(entry),
+            };
+        }
+        if known.is_barred(address) {
+            return None;
+        }
+        let gap = self.gap_around(address, outline, is_bounded)?;
+        let follows_zeros =
+            address.0.is_multiple_of(16) && known.image.bytes_at(address.offset(-1)).first() == Some(&0);
+        if place_after(gap.start) != Place::FreshStart && !follows_zeros {
+            return None;
+        }
+        match candidates::judge(self.discovery, Span::new(address, gap.end), self.mentioned) {
+            Verdict::Code if is_bounded => Some(entry),
+            Verdict::Code => Some(Finding::Procedure { is_doubtful: false }),
+            Verdict::Doubtful if !is_bounded && is_certain => Some(Finding::Procedure { is_doubtful: true }),
+            Verdict::Doubtful | Verdict::Data => None,
+        }
+    }
+
+    /// The unexplored bytes around an address.
+    fn gap_around(&self, address: Address, outline: Option<&Outline>, is_bounded: bool) -> Option<Span> {
+        if let Some(outline) = outline.filter(|outline| is_bounded || outline.span.contains(address)) {
+            return outline.gaps().find(|gap| gap.contains(address));
+        }
+        let known = &self.discovery.known;
+        let after = known.limits.partition_point(|limit| limit.start <= address);
+        let explored_end = self.discovery.outlines[..after].last().and_then(|before| Some(before.as_ref()?.span.end));
+        let barrier_end = known.barriers[..known.barriers.partition_point(|barrier| barrier.start <= address)]
+            .last()
+            .map(|barrier| barrier.end);
+        let start = Some(known.image.code_region(address)?.start).max(explored_end).max(barrier_end)?;
+        let end = known.end_of_free_code(address);
+        Some(Span::new(start, known.limits.get(after).map_or(end, |next| end.min(next.start))))
+            .filter(|gap| gap.contains(address))
+    }
+}

@@ -1,0 +1,59 @@
+//! Decoding straight through some bytes, to judge whether a guessed address is where an instruction starts.
+
+use regraft_ir::{Address, Flow, Span};
+
+use crate::decode::{Class, Decoder};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Place {
+    InsideInstruction,
+    /// The instruction before runs on into it.
+    Continuation,
+    /// It follows a transfer that need not come back, or filler, so a procedure could start there.
+    FreshStart,
+}
+
+/// Goes only as far as it has been asked about.
+pub struct Sweep {
+    start: Address,
+    places: Vec<Place>,
+}
+
+impl Sweep {
+    pub fn new(start: Address) -> Self {
+        Self { start, places: vec![Place::FreshStart] }
+    }
+
+    pub fn place(&mut self, decoder: &mut dyn Decoder, address: Address) -> Place {
+        let offset = (address - self.start) as usize;
+        while self.places.len() <= offset {
+            let (length, next) = match decoder.decode(self.start + (self.places.len() as u64 - 1)) {
+                Some(decoded) if is_filler(decoded.class) || !matches!(decoded.flow, Flow::Next | Flow::Branch) => {
+                    (decoded.length, Place::FreshStart)
+                }
+                Some(decoded) => (decoded.length, Place::Continuation),
+                None => (1, Place::InsideInstruction),
+            };
+            self.places.extend(std::iter::repeat_n(Place::InsideInstruction, usize::from(length) - 1).chain([next]));
+        }
+        self.places[offset]
+    }
+}
+
+pub fn is_filler(class: Class) -> bool {
+    matches!(class, Class::Filler | Class::TrapFiller)
+}
+
+/// The end of the whole filler instructions at the start of a span.
+pub fn skip_filler(decoder: &mut dyn Decoder, span: Span) -> Address {
+    let mut at = span.start;
+    while at < span.end {
+        match decoder.decode(at) {
+            Some(decoded) if is_filler(decoded.class) && at + decoded.length.into() <= span.end => {
+                at += decoded.length.into()
+            }
+            _ => break,
+        }
+    }
+    at
+}

@@ -1,0 +1,64 @@
+//! Separate debug files, found where gdb looks for them: by build id, then by debug link.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use object::LittleEndian as LE;
+use object::Object;
+use object::elf::{self, ProgramHeader64};
+use object::read::elf::{ElfFile64, ProgramHeader, SectionHeader};
+
+use super::Sections;
+use crate::{FileBytes, ReadOptions};
+
+const SYSTEM_FOLDER: &str = "/usr/lib/debug";
+
+pub fn build_id<'a>(programs: &[ProgramHeader64<LE>], file: &'a [u8]) -> Option<&'a [u8]> {
+    let mut notes = programs.iter().filter_map(|program| program.notes(LE, file).ok()?).flatten().map_while(Result::ok);
+    notes
+        .find(|note| note.name() == elf::ELF_NOTE_GNU && note.n_type(LE) == elf::NT_GNU_BUILD_ID)
+        .map(|note| note.desc())
+}
+
+pub fn find(
+    path: &Path,
+    build_id: Option<&[u8]>,
+    sections: &Sections<'_>,
+    file: &[u8],
+    options: &ReadOptions,
+    warnings: &mut Vec<String>,
+) -> Option<FileBytes> {
+    let folders = || options.debug_dirs.iter().map(PathBuf::as_path).chain([Path::new(SYSTEM_FOLDER)]);
+    let mut open = |candidate: PathBuf, matches: &dyn Fn(&[u8]) -> bool| {
+        let bytes = FileBytes::open(&candidate).ok().filter(|bytes| **bytes != *file)?;
+        if !matches(&bytes) {
+            warnings.push(format!("{} belongs to another build, and was ignored", candidate.display()));
+            return None;
+        }
+        Some(bytes)
+    };
+
+    if let Some(id @ [first, rest @ ..]) = build_id {
+        let rest: String = rest.iter().map(|byte| format!("{byte:02x}")).collect();
+        let has_id = |bytes: &[u8]| ElfFile64::<LE>::parse(bytes).is_ok_and(|debug| debug.build_id() == Ok(Some(id)));
+        let name = format!(".build-id/{first:02x}/{rest}.debug");
+        if let Some(found) = folders().find_map(|folder| open(folder.join(&name), &has_id)) {
+            return Some(found);
+        }
+    }
+
+    let (name, checksum) = debug_link(sections, file)?;
+    let home = path.canonicalize().ok()?.parent()?.to_owned();
+    let below_root = home.strip_prefix("/").unwrap_or(&home);
+    let elsewhere = folders().flat_map(|folder| [folder.to_owned(), folder.join(below_root)]);
+    let mut places = [home.clone(), home.join(".debug")].into_iter().chain(elsewhere);
+    places.find_map(|folder| open(folder.join(name), &|bytes| crc32fast::hash(bytes) == checksum))
+}
+
+/// The link is a file's name and its checksum. Any folder in the name is dropped, since the file is untrusted.
+fn debug_link<'a>(sections: &Sections<'a>, file: &'a [u8]) -> Option<(&'a OsStr, u32)> {
+    let link = sections.section_by_name(LE, b".gnu_debuglink")?.1.data(LE, file).ok()?;
+    let name = Path::new(OsStr::from_bytes(&link[..memchr::memchr(0, link)?])).file_name()?;
+    Some((name, u32::from_le_bytes(*link.last_chunk()?)))
+}

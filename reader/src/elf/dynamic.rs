@@ -1,0 +1,199 @@
+//! What the dynamic loader is told: relocations, imports, exports and initializers.
+
+use object::LittleEndian as LE;
+use object::elf::{self, Dyn64, DynamicTag, Rela64, Sym64};
+use object::read::StringTable;
+use object::read::elf::{Rela, SectionHeader, Sym};
+use object::{Pod, U32, U64};
+use regraft_ir::{Address, Architecture, Export, Import, Span, Width};
+
+use super::{Sections, symbols};
+use crate::Cause;
+use crate::image::{Image, StoredPointer};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Relocation {
+    Relative,
+    /// The loader stores what the procedure at the addend returns.
+    Resolved,
+    /// A symbol's address, in the global offset table.
+    Slot,
+    /// A symbol's address, in ordinary data.
+    Absolute,
+    Other,
+}
+
+impl Relocation {
+    fn of(architecture: Architecture, kind: elf::RelocationType) -> Option<Self> {
+        use Architecture::{Aarch64, X86_64};
+        Some(match (architecture, kind) {
+            (X86_64, elf::R_X86_64_NONE) | (Aarch64, elf::R_AARCH64_NONE) => return None,
+            (X86_64, elf::R_X86_64_RELATIVE) | (Aarch64, elf::R_AARCH64_RELATIVE) => Self::Relative,
+            (X86_64, elf::R_X86_64_IRELATIVE) | (Aarch64, elf::R_AARCH64_IRELATIVE) => Self::Resolved,
+            (X86_64, elf::R_X86_64_GLOB_DAT | elf::R_X86_64_JUMP_SLOT)
+            | (Aarch64, elf::R_AARCH64_GLOB_DAT | elf::R_AARCH64_JUMP_SLOT) => Self::Slot,
+            (X86_64, elf::R_X86_64_64) | (Aarch64, elf::R_AARCH64_ABS64) => Self::Absolute,
+            _ => Self::Other,
+        })
+    }
+}
+
+/// The loader's tables, borrowed from the file rather than from the image, which is being filled.
+struct Tables<'a> {
+    file: &'a [u8],
+    entries: &'a [Dyn64<LE>],
+}
+
+impl<'a> Tables<'a> {
+    /// As many items as the file holds from `address` on.
+    fn items<T: Pod>(&self, image: &Image, address: Address) -> &'a [T] {
+        let bytes = image
+            .segment(address)
+            .and_then(|segment| self.file[segment.file.clone()].get((address - segment.span.start) as usize..));
+        let bytes = bytes.unwrap_or_default();
+        object::slice_from_bytes(bytes, bytes.len() / size_of::<T>()).map_or(&[], |(items, _)| items)
+    }
+
+    fn value(&self, tag: DynamicTag) -> Option<u64> {
+        self.entries.iter().find(|entry| entry.d_tag.get(LE) == tag).map(|entry| entry.d_val.get(LE))
+    }
+
+    fn span(&self, start: DynamicTag, size: DynamicTag) -> Span {
+        self.value(start)
+            .zip(self.value(size))
+            .map(|(start, size)| Span::sized(Address(start), size))
+            .unwrap_or_default()
+    }
+
+    fn table<T: Pod>(&self, image: &Image, span: Span) -> Result<&'a [T], Cause> {
+        let items = self.items(image, span.start).get(..span.size() as usize / size_of::<T>());
+        items.ok_or(Cause::Damaged("a table of the dynamic loader lies outside the file"))
+    }
+
+    /// Nothing states the size of the dynamic symbol table, but its hash tables imply it.
+    fn symbol_count(&self, image: &Image) -> Option<usize> {
+        let words = |tag| self.value(tag).map(|address| self.items::<U32<LE>>(image, Address(address)));
+        if let Some([_, chains, ..]) = words(elf::DT_HASH) {
+            return Some(chains.get(LE) as usize);
+        }
+        let [buckets, first, filter, _, rest @ ..] = words(elf::DT_GNU_HASH)? else { return None };
+        let [buckets, first, filter] = [buckets, first, filter].map(|word| word.get(LE) as usize);
+        let (buckets, chains) = rest.get(2 * filter..)?.split_at_checked(buckets)?;
+        let last_chain = buckets.iter().map(|bucket| bucket.get(LE) as usize).max()?;
+        let length = chains.get(last_chain.checked_sub(first)?..)?.iter().position(|hash| hash.get(LE) & 1 != 0)?;
+        Some(last_chain + length + 1)
+    }
+}
+
+/// Fills in the image, and says whether it is marked as a position-independent program.
+pub fn read(image: &mut Image, dynamic: Option<Span>, sections: &Sections<'_>) -> Result<bool, Cause> {
+    let file = image.bytes.clone();
+    let mut tables = Tables { file: &file, entries: &[] };
+    let entries: &[Dyn64<LE>] = dynamic.map_or(&[], |span| tables.items(image, span.start));
+    tables.entries = entries.split(|entry| entry.d_tag.get(LE) == elf::DT_NULL).next().unwrap_or_default();
+
+    let strings: &[u8] = tables.table(image, tables.span(elf::DT_STRTAB, elf::DT_STRSZ))?;
+    let strings = StringTable::new(strings);
+    let all_symbols: &[Sym64<LE>] =
+        tables.value(elf::DT_SYMTAB).map_or(&[], |start| tables.items(image, Address(start)));
+    for symbol in all_symbols.iter().take(tables.symbol_count(image).unwrap_or(0)) {
+        symbols::add(image, symbol, strings);
+        if symbol.is_definition(LE, strings) || symbol.st_type() == elf::STT_GNU_IFUNC || is_untyped_definition(symbol)
+        {
+            image.exports.push(Export { name: symbols::name(symbol, strings), address: Address(symbol.st_value(LE)) });
+        }
+    }
+
+    let section_spans = |kinds: &'static [elf::SectionType]| {
+        let chosen =
+            sections.iter().filter(|s| kinds.contains(&s.sh_type(LE)) && s.sh_flags(LE).0 & elf::SHF_ALLOC.0 != 0);
+        chosen
+            .take(16)
+            .map(|section| Span::sized(Address(section.sh_addr(LE)), section.sh_size(LE)))
+            .collect::<Vec<_>>()
+    };
+    // A static program applies its own relocations, and only its sections say where they are.
+    let (relocations, arrays) = if dynamic.is_some() {
+        let arrays = [
+            tables.span(elf::DT_PREINIT_ARRAY, elf::DT_PREINIT_ARRAYSZ),
+            tables.span(elf::DT_INIT_ARRAY, elf::DT_INIT_ARRAYSZ),
+            tables.span(elf::DT_FINI_ARRAY, elf::DT_FINI_ARRAYSZ),
+        ];
+        (vec![tables.span(elf::DT_RELA, elf::DT_RELASZ), tables.span(elf::DT_JMPREL, elf::DT_PLTRELSZ)], arrays.into())
+    } else {
+        (
+            section_spans(&[elf::SHT_RELA]),
+            section_spans(&[elf::SHT_PREINIT_ARRAY, elf::SHT_INIT_ARRAY, elf::SHT_FINI_ARRAY]),
+        )
+    };
+    for span in relocations {
+        for relocation in tables.table::<Rela64<LE>>(image, span)? {
+            relocate(image, relocation, all_symbols, strings);
+        }
+    }
+    relocate_packed(image, tables.table(image, tables.span(elf::DT_RELR, elf::DT_RELRSZ))?)?;
+    image.relocated.sort_unstable();
+    image.text_relocations.sort_unstable();
+    image.imports.sort_by_key(|import| import.slot);
+    image.imports.dedup_by_key(|import| import.slot);
+
+    let mut called: Vec<_> =
+        [elf::DT_INIT, elf::DT_FINI].iter().filter_map(|&tag| tables.value(tag)).map(Address).collect();
+    for array in arrays {
+        let slots = tables.table::<U64<LE>>(image, array)?.len() as u64;
+        called.extend((0..slots).filter_map(|index| image.pointer_at(array.start + 8 * index)));
+    }
+    image.called_by_loader.extend(called);
+    image.called_by_loader.sort_unstable();
+
+    // Linkers older than the flag still give only programs a word for the debugger.
+    let flags = tables.value(elf::DT_FLAGS_1).unwrap_or(0);
+    Ok(flags & elf::DF_1_PIE.0 != 0 || tables.value(elf::DT_DEBUG).is_some())
+}
+
+fn is_untyped_definition(symbol: &Sym64<LE>) -> bool {
+    symbol.st_type() == elf::STT_NOTYPE && !symbol.st_shndx(LE).is_special()
+}
+
+fn relocate(image: &mut Image, relocation: &Rela64<LE>, all_symbols: &[Sym64<LE>], strings: StringTable<'_>) {
+    let Some(kind) = Relocation::of(image.architecture, relocation.r_type(LE, false)) else { return };
+    let (slot, addend) = (Address(relocation.r_offset(LE)), relocation.r_addend(LE));
+    if image.is_executable(slot) {
+        image.text_relocations.push(slot);
+    }
+    match (kind, all_symbols.get(relocation.r_sym(LE, false) as usize)) {
+        (Relocation::Relative, _) => image.relocated.push(StoredPointer { slot, value: Address(addend as u64) }),
+        (Relocation::Resolved, _) => {
+            image.called_by_loader.push(Address(addend as u64));
+            image.imports.push(Import { name: format!("ifunc_{addend:x}").into(), slot, stub: None });
+        }
+        (Relocation::Slot, Some(symbol)) => {
+            image.imports.push(Import { name: symbols::name(symbol, strings), slot, stub: None })
+        }
+        (Relocation::Absolute, Some(symbol)) if !symbol.st_shndx(LE).is_special() => {
+            image.relocated.push(StoredPointer { slot, value: Address(symbol.st_value(LE)).offset(addend) });
+        }
+        _ => {}
+    }
+}
+
+/// RELR: an even word is a slot's address, and an odd one is a bitmap of the 63 slots that follow.
+fn relocate_packed(image: &mut Image, words: &[U64<LE>]) -> Result<(), Cause> {
+    let mut next = Address(0);
+    for word in words.iter().map(|word| word.get(LE)) {
+        let (first, bitmap, count) = if word & 1 == 0 { (Address(word), 1, 1) } else { (next, word >> 1, 63) };
+        for slot in (0..count).filter(|bit| bitmap >> bit & 1 != 0).map(|bit| first + 8 * bit) {
+            image
+                .relocated
+                .extend(image.read(slot, Width::W64).map(|value| StoredPointer { slot, value: Address(value) }));
+            if image.is_executable(slot) {
+                image.text_relocations.push(slot);
+            }
+        }
+        next = first + 8 * count;
+        if image.relocated.len().max(image.text_relocations.len()) > image.bytes.len() / 8 {
+            return Err(Cause::Damaged("it has more relocations than words"));
+        }
+    }
+    Ok(())
+}

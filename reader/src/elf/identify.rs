@@ -1,0 +1,55 @@
+//! Telling what a file is, so that one we cannot use is refused by name.
+
+use object::LittleEndian as LE;
+use object::elf::{self, FileHeader64, ProgramHeader64};
+use object::read::elf::FileHeader;
+use regraft_ir::Architecture;
+
+use crate::Cause;
+
+pub fn header(file: &[u8]) -> Result<(&FileHeader64<LE>, Architecture), Cause> {
+    if !file.starts_with(&elf::ELFMAG) {
+        return Err(Cause::NotAProgram(match file {
+            [] => "empty",
+            [b'#', b'!', ..] => "a script",
+            [b'M', b'Z', ..] => "a Windows program",
+            [0xcf, 0xfa, 0xed, 0xfe, ..] => "a Mach-O file",
+            _ if file.starts_with(b"!<arch>") => "a static library",
+            _ => "some other kind of file",
+        }));
+    }
+    let (header, _) =
+        object::from_bytes::<FileHeader64<LE>>(file).map_err(|()| Cause::CutShort("its header reaches"))?;
+    if header.e_ident.class == elf::ELFCLASS32 {
+        return Err(Cause::OtherMachine("32-bit".into()));
+    }
+    if header.e_ident.data == elf::ELFDATA2MSB {
+        return Err(Cause::OtherMachine("big-endian".into()));
+    }
+    if !header.is_supported() {
+        return Err(Cause::Damaged("its header has an unknown class, byte order or version"));
+    }
+    let architecture = match header.e_machine(LE) {
+        elf::EM_X86_64 => Architecture::X86_64,
+        elf::EM_AARCH64 => return Err(Cause::OtherMachine("AArch64".into())),
+        elf::EM_RISCV => return Err(Cause::OtherMachine("RISC-V".into())),
+        elf::EM_PPC64 => return Err(Cause::OtherMachine("PowerPC".into())),
+        elf::EM_MIPS => return Err(Cause::OtherMachine("MIPS".into())),
+        elf::EM_LOONGARCH => return Err(Cause::OtherMachine("LoongArch".into())),
+        other => return Err(Cause::OtherMachine(format!("ELF machine {}", other.0))),
+    };
+    match header.e_type(LE) {
+        elf::ET_EXEC | elf::ET_DYN => Ok((header, architecture)),
+        elf::ET_REL => Err(Cause::NotAProgram("an object file that is not linked yet")),
+        elf::ET_CORE => Err(Cause::NotAProgram("a core dump")),
+        _ => Err(Cause::Damaged("its header has an unknown file type")),
+    }
+}
+
+pub fn bad_program_headers(header: &FileHeader64<LE>) -> Cause {
+    if usize::from(header.e_phentsize(LE)) == size_of::<ProgramHeader64<LE>>() {
+        Cause::CutShort("its program headers reach")
+    } else {
+        Cause::Damaged("its program headers have the wrong size")
+    }
+}

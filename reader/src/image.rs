@@ -1,0 +1,139 @@
+//! What a file says about itself, in terms that do not depend on its format.
+
+use std::ops::Range;
+
+use regraft_ir::block_map::BlockMap;
+use regraft_ir::{Address, Architecture, Export, Id, Import, ImportId, Span, Width};
+
+use crate::FileBytes;
+use crate::decode::Decoder;
+use crate::unwind::Records;
+use crate::x86_64::X86Decoder;
+
+pub struct Segment {
+    pub span: Span,
+    /// The bytes of the file that fill its start.
+    pub file: Range<usize>,
+    pub is_executable: bool,
+    pub is_writable: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SymbolKind {
+    Code,
+    /// Code that returns the address of what the name stands for.
+    Resolver,
+    Data,
+    Untyped,
+}
+
+pub struct Symbol {
+    pub name: Box<str>,
+    pub span: Span,
+    pub kind: SymbolKind,
+    pub is_local: bool,
+}
+
+/// A word that holds an address in the image.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct StoredPointer {
+    pub slot: Address,
+    pub value: Address,
+}
+
+/// Every list is sorted by address, and lists of spans do not overlap.
+pub struct Image {
+    pub bytes: FileBytes,
+    pub architecture: Architecture,
+    pub is_position_independent: bool,
+    pub is_dynamic_program: bool,
+    pub entry: Option<Address>,
+    pub segments: Vec<Segment>,
+    /// Named parts of the segments.
+    pub sections: Vec<(Box<str>, Span)>,
+    /// Where procedures may be.
+    pub code: Vec<Span>,
+    /// Where the linker put the stubs that jump to imports.
+    pub stub_areas: Vec<Span>,
+    /// Writable memory that the loader protects once it has relocated it.
+    pub protected: Span,
+    /// The relocations that yield an address in the image.
+    pub relocated: Vec<StoredPointer>,
+    /// Places in executable memory that the loader writes to.
+    pub text_relocations: Vec<Address>,
+    /// Procedures that the loader or the C library calls.
+    pub called_by_loader: Vec<Address>,
+    /// Those in executable memory.
+    pub symbols: Vec<Symbol>,
+    /// By slot.
+    pub imports: Vec<Import>,
+    pub stubs: Vec<(Address, ImportId)>,
+    pub exports: Vec<Export>,
+    pub unwind: Records,
+    /// Those of earlier rewrites, oldest first.
+    pub block_maps: Vec<BlockMap>,
+}
+
+impl Image {
+    pub fn segment(&self, address: Address) -> Option<&Segment> {
+        Span::search(&self.segments, address, |segment| segment.span).map(|index| &self.segments[index])
+    }
+
+    /// The file's bytes from `address` to the end of their segment. Empty if there are none.
+    pub fn bytes_at(&self, address: Address) -> &[u8] {
+        let rest = |segment: &Segment| self.bytes[segment.file.clone()].get((address - segment.span.start) as usize..);
+        self.segment(address).and_then(rest).unwrap_or_default()
+    }
+
+    pub fn read(&self, address: Address, width: Width) -> Option<u64> {
+        let bytes = self.bytes_at(address).get(..width.bytes() as usize)?;
+        Some(bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)))
+    }
+
+    /// The address that a word holds once the image is loaded, if that is one of its own.
+    pub fn pointer_at(&self, slot: Address) -> Option<Address> {
+        match self.relocated.binary_search_by_key(&slot, |pointer| pointer.slot) {
+            Ok(index) => Some(self.relocated[index].value),
+            Err(_) if self.is_position_independent => None,
+            Err(_) => self.read(slot, Width::W64).filter(|&value| value != 0).map(Address),
+        }
+    }
+
+    #[inline]
+    pub fn code_region(&self, address: Address) -> Option<Span> {
+        Span::search(&self.code, address, |&span| span).map(|index| self.code[index])
+    }
+
+    #[inline]
+    pub fn is_code(&self, address: Address) -> bool {
+        self.code_region(address).is_some()
+    }
+
+    pub fn is_executable(&self, address: Address) -> bool {
+        self.segment(address).is_some_and(|segment| segment.is_executable)
+    }
+
+    /// Whether the bytes keep their value while the program runs.
+    pub fn is_constant(&self, address: Address) -> bool {
+        self.protected.contains(address) || self.segment(address).is_some_and(|segment| !segment.is_writable)
+    }
+
+    pub fn import_with_slot(&self, slot: Address) -> Option<ImportId> {
+        self.imports.binary_search_by_key(&slot, |import| import.slot).ok().map(ImportId::new)
+    }
+
+    pub fn import_with_stub(&self, stub: Address) -> Option<ImportId> {
+        let last = self.stubs.last().filter(|&&(last, _)| stub <= last);
+        last.and(self.stubs.binary_search_by_key(&stub, |&(address, _)| address).ok()).map(|index| self.stubs[index].1)
+    }
+
+    /// A decoder for the segment that holds `address`.
+    pub fn decoder(&self, address: Address) -> Box<dyn Decoder + '_> {
+        let start = self.segment(address).map_or(address, |segment| segment.span.start);
+        let bytes = self.bytes_at(start);
+        match self.architecture {
+            Architecture::X86_64 => Box::new(X86Decoder::new(start, bytes)),
+            Architecture::Aarch64 => unreachable!("the ELF reader refuses it"),
+        }
+    }
+}

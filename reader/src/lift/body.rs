@@ -1,0 +1,162 @@
+//! Lifting the blocks and instructions of one procedure.
+
+use regraft_ir::{
+    Address, Block, BlockId, BlockKind, Body, Flow, FrameId, Id, JumpTable, Operation, Span, TableId, Target,
+};
+use rustc_hash::FxHashMap;
+
+use super::Lifter;
+use super::frames::Frames;
+use crate::decode::{Class, Decoder};
+use crate::discover::{FoundProcedure, Outline, RawBlock, Table, skip_filler};
+
+/// Compilers align branch targets to at most this, unless asked.
+const HIGHEST_ALIGNMENT: u64 = 16;
+
+/// A code block's id is its index in the outline. Data blocks follow.
+pub fn lift(lifter: &Lifter, procedure: &FoundProcedure) -> Body {
+    let outline = &*procedure.outline;
+    let mut body = Body::new(lifter.image.architecture, outline.span.start);
+    // Room for a probe in every third block, so that the commonest tools need not reallocate.
+    body.reserve(outline.blocks.len(), outline.instruction_count + outline.blocks.len() / 2 + 1);
+    let frames = Frames::new(&lifter.image, outline.span, |address| outline.block_at(address).map(BlockId::new));
+    let table_users = outline
+        .dispatches
+        .iter()
+        .flat_map(|dispatch| [dispatch.load, dispatch.jump].map(|at| (at, TableId::new(dispatch.table as usize))));
+    let mut lifting = Lifting {
+        lifter,
+        procedure,
+        outline,
+        decoder: lifter.image.decoder(outline.entry),
+        frames,
+        table_users: table_users.collect(),
+        body,
+    };
+
+    let mut follows_filler = false;
+    for (index, block) in outline.blocks.iter().enumerate() {
+        let follows_gap = index > 0 && outline.blocks[index - 1].offset + outline.blocks[index - 1].size < block.offset;
+        follows_filler = lifting.block(index, block, follows_filler || follows_gap);
+    }
+    lifting.add_data_blocks();
+    let tables = outline.tables.iter().map(|table| lifting.table(table)).collect();
+    let Lifting { mut body, frames, .. } = lifting;
+    body.entries =
+        procedure.entries.iter().filter_map(|entry| outline.block_at(entry.address).map(BlockId::new)).collect();
+    (body.tables, body.frames, body.unwind) = (tables, frames.frames.into(), frames.unwind);
+    body
+}
+
+struct Lifting<'a> {
+    lifter: &'a Lifter,
+    procedure: &'a FoundProcedure,
+    outline: &'a Outline,
+    decoder: Box<dyn Decoder + 'a>,
+    frames: Frames,
+    /// The instructions that load from or jump through a table.
+    table_users: FxHashMap<Address, TableId>,
+    body: Body,
+}
+
+impl Lifting<'_> {
+    /// Where a jump from this procedure leads.
+    #[inline]
+    fn jump_target(&self, address: Address) -> Target {
+        let own = self.outline.span.contains(address).then(|| self.outline.block_at(address)).flatten();
+        own.map_or_else(|| self.lifter.destination(address), |index| Target::Block(BlockId::new(index)))
+    }
+
+    /// A block as the original file had it.
+    fn identity(&self, kind: BlockKind, span: Span, frame: FrameId) -> Block {
+        let Some(mapped) = self.lifter.mapped(self.procedure) else {
+            return Block::original(kind, span.start, span.size() as u32, frame);
+        };
+        let offset = (span.start - self.outline.span.start) as u32;
+        match mapped.blocks.binary_search_by_key(&offset, |block| block.new_offset) {
+            Ok(index) => Block::original(kind, mapped.blocks[index].address, mapped.blocks[index].size, frame),
+            Err(_) => Block::added(frame),
+        }
+    }
+
+    /// Lifts a block, and says whether it ends in filler.
+    fn block(&mut self, index: usize, raw: &RawBlock, follows_filler: bool) -> bool {
+        let span = self.outline.block_span(raw);
+        let frame = self.frames.at(span.start);
+        let mut block = self.identity(BlockKind::Code, span, frame);
+        if follows_filler && raw.is_target {
+            block.alignment = (1 << span.start.0.trailing_zeros().min(HIGHEST_ALIGNMENT.ilog2())) as u8;
+        }
+        let id = self.body.push_block(block);
+
+        let (mut at, mut last, mut filler) = (span.start, None, 0);
+        while let Some((decoded, effects)) = (at < span.end).then(|| self.decoder.decode_with_effects(at)).flatten() {
+            let (bytes, frame) = (Span::sized(at, decoded.length.into()), self.frames.at(at));
+            let table = if self.table_users.is_empty() { None } else { self.table_users.get(&at) };
+            let is_link = decoded.flow == Flow::Call && self.outline.own_address_calls.contains(&at);
+            let target =
+                table.map(|&table| Target::Table(table)).or(decoded.reference.map(|address| match decoded.flow {
+                    Flow::Jump | Flow::Branch => self.jump_target(address),
+                    Flow::Call if !is_link => self.lifter.destination(address),
+                    _ => self.lifter.operand(address),
+                }));
+            let instruction = self.body.lifted(bytes, decoded.flow, effects, target, frame);
+            match decoded.class {
+                Class::BranchTarget if at == span.start => self.body.mark_branch_target(instruction),
+                _ if is_link => self.body.replace(instruction, Operation::Link, target),
+                _ => {}
+            }
+            filler = if decoded.class == Class::Filler { filler + 1 } else { 0 };
+            self.body.append(id, instruction);
+            (at, last) = (bytes.end, Some(decoded).filter(|_| !is_link));
+        }
+
+        let flow = last.map_or(Flow::Next, |last| last.flow);
+        let never_returns = flow.is_call()
+            && last.and_then(|last| last.reference).is_some_and(|to| self.lifter.found.never_return.contains(&to));
+        let following =
+            self.outline.blocks.get(index + 1).filter(|next| self.outline.block_span(next).start == span.end);
+        self.body.blocks[id].next = match following {
+            _ if never_returns || !(raw.continues || flow == Flow::Trap) => None,
+            Some(_) => Some(Target::Block(BlockId::new(index + 1))),
+            None if self.outline.block_at(span.end).is_some()
+                || self.outline.jumps.binary_search(&span.end).is_ok() =>
+            {
+                Some(self.jump_target(span.end))
+            }
+            // Control is not expected to get here. If it does, it carries on in the old code.
+            None => Some(self.lifter.original(span.end)),
+        };
+
+        // The linker aligns the next block afresh. A block keeps one instruction, and so an address of its own.
+        if following.is_some_and(|next| next.is_target && span.end.0.is_multiple_of(8)) {
+            for _ in 0..filler.min(self.body.instructions(id).len() - 1) {
+                self.body.remove(id, self.body.instructions(id).len() - 1);
+            }
+        }
+        filler != 0
+    }
+
+    fn add_data_blocks(&mut self) {
+        let outline = self.outline;
+        let before = self.body.blocks.len();
+        for gap in outline.gaps().filter(|_| self.procedure.seed.mapped.is_none()) {
+            if skip_filler(self.decoder.as_mut(), gap) != gap.end {
+                self.body.push_block(Block::original(BlockKind::Data, gap.start, gap.size() as u32, FrameId::new(0)));
+            }
+        }
+        if self.body.blocks.len() != before {
+            let Body { layout, blocks, .. } = &mut self.body;
+            layout.sort_by_key(|&block| blocks[block].address());
+        }
+    }
+
+    fn table(&self, table: &Table) -> JumpTable {
+        let target = |(index, address): (usize, &Option<Address>)| {
+            let is_used = index < table.used && *address != Some(self.outline.span.end);
+            address.map(|address| if is_used { self.jump_target(address) } else { self.lifter.original(address) })
+        };
+        let targets = table.targets.iter().enumerate().map(target).collect();
+        JumpTable { address: table.address, format: table.format, anchor: table.anchor, targets }
+    }
+}

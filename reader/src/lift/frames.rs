@@ -1,0 +1,78 @@
+//! Giving each instruction its unwind row and its entry in the exception table.
+
+use indexmap::IndexSet;
+use regraft_ir::{Address, BlockId, CallSite, Frame, FrameId, Id, Row, Span, Unwind};
+use rustc_hash::FxBuildHasher;
+
+use crate::image::Image;
+use crate::unwind::{ExceptionSites, Site, for_each_row};
+
+/// The frames of one procedure, by address.
+pub struct Frames {
+    pub unwind: Option<Unwind>,
+    pub frames: Vec<Frame>,
+    /// From where on each frame holds. Sorted.
+    changes: Vec<(Address, FrameId)>,
+    position: usize,
+}
+
+impl Frames {
+    pub fn new(image: &Image, span: Span, block_at: impl Fn(Address) -> Option<BlockId>) -> Self {
+        let none = || Self {
+            unwind: None,
+            frames: vec![Frame::default()],
+            changes: vec![(span.start, FrameId::new(0))],
+            position: 0,
+        };
+        let Some(record) = image.unwind.covering(span.start) else { return none() };
+        let mut rows = IndexSet::<Row, FxBuildHasher>::default();
+        let mut row_changes: Vec<(Address, u32)> = Vec::new();
+        let expressions = for_each_row(image, record, |address, row| {
+            if address < span.end {
+                let index = rows.get_index_of(row).unwrap_or_else(|| rows.insert_full(row.clone()).0);
+                row_changes.push((address, index as u32));
+            }
+        });
+        let Ok(expressions) = expressions else { return none() };
+        let exceptions = record.exceptions.and_then(|address| ExceptionSites::read(image, record, address));
+        let (sites, exceptions) = exceptions.map(|exceptions| (exceptions.sites, exceptions.table)).unzip();
+        let sites: Vec<Site> = sites.unwrap_or_default();
+
+        let mut boundaries: Vec<Address> = row_changes.iter().map(|&(address, _)| address).collect();
+        if !sites.is_empty() {
+            boundaries.extend(sites.iter().flat_map(|site| [site.code.start, site.code.end]));
+            boundaries.sort_unstable();
+        }
+        let mut frames = IndexSet::<Frame, FxBuildHasher>::default();
+        let frame_at = |address: Address| {
+            let (_, row) = row_changes[row_changes.partition_point(|&(start, _)| start <= address).saturating_sub(1)];
+            let site = Span::search(&sites, address, |site| site.code).map(|index| &sites[index]);
+            let call_site =
+                site.map(|site| CallSite { landing_pad: site.landing_pad.and_then(&block_at), action: site.action });
+            (address, FrameId::new(frames.insert_full(Frame { row, call_site }).0))
+        };
+        let changes = boundaries.into_iter().map(frame_at).collect();
+        let common = image.unwind.common(record);
+        let unwind = Unwind {
+            rows: rows.into_iter().collect::<Box<[_]>>().into(),
+            expressions,
+            personality: common.personality,
+            exceptions,
+            uses_b_key: common.uses_b_key,
+            has_tagged_stack: common.has_tagged_stack,
+        };
+        Self { unwind: Some(unwind), frames: frames.into_iter().collect::<Box<[_]>>().into(), changes, position: 0 }
+    }
+
+    /// Quickest for addresses that mostly rise.
+    #[inline]
+    pub fn at(&mut self, address: Address) -> FrameId {
+        while self.position > 0 && self.changes[self.position].0 > address {
+            self.position -= 1;
+        }
+        while self.changes.get(self.position + 1).is_some_and(|&(start, _)| start <= address) {
+            self.position += 1;
+        }
+        self.changes[self.position].1
+    }
+}

@@ -1,0 +1,41 @@
+//! Language run-time systems that know their code by its address.
+
+use memchr::memmem;
+
+use crate::Cause;
+use crate::image::Image;
+
+/// Go's garbage collector and its growing stacks look up every return address in tables of their own.
+pub fn refuse_unsupported(image: &Image) -> Result<(), Cause> {
+    const BUILD_INFORMATION: &[u8] = b"\xff Go buildinf:";
+    let has_section =
+        image.sections.iter().any(|(name, _)| name.ends_with(".gopclntab") || name.starts_with(".go.build"));
+    // Without sections, the build information is still 16-byte aligned in writable data.
+    let has_marker = image.sections.is_empty()
+        && image.segments.iter().filter(|segment| segment.is_writable).any(|segment| {
+            memmem::find_iter(&image.bytes[segment.file.clone()], BUILD_INFORMATION)
+                .any(|offset| (segment.span.start + offset as u64).0.is_multiple_of(16))
+        });
+    if has_section || has_marker { Err(Cause::Runtime("a Go")) } else { Ok(()) }
+}
+
+/// Whether V8 is linked in. Its built-ins are one blob without unwind records, which it searches by return address
+/// and may copy elsewhere.
+pub fn has_v8(image: &Image) -> bool {
+    // The name of a built-in, which V8 keeps for its profiler even when the file is stripped. It is put together here
+    // so that regraft's own executable does not contain it.
+    let name = ["InterpreterEntry", "Trampoline"].concat();
+    let read_only = image.segments.iter().filter(|segment| !segment.is_writable);
+    read_only
+        .map(|segment| &image.bytes[segment.file.clone()])
+        .any(|bytes| memmem::find(bytes, name.as_bytes()).is_some())
+}
+
+/// Whether a symbol names one of V8's built-ins, or the blob that holds them.
+pub fn is_v8_builtin(symbol: &str) -> bool {
+    symbol.starts_with("Builtins_") || symbol.starts_with("v8_Default_embedded_blob")
+}
+
+/// The symbols at the two ends of code that a FIPS module hashes when it starts.
+pub const HASHED_RANGES: [(&str, &str); 2] =
+    [("BORINGSSL_bcm_text_start", "BORINGSSL_bcm_text_end"), ("FIPS_text_start", "FIPS_text_end")];

@@ -1,0 +1,197 @@
+//! A buffer of machine code with labels.
+//!
+//! Branches within a procedure, and alignment, have sizes that depend on where everything else ends up. They are kept
+//! out of the bytes as *stretches*. Every branch starts at its shortest and only ever grows, so choosing sizes ends,
+//! and then each branch reaches its label. References out of the procedure are left to the linker as fields.
+
+use regraft_ir::{FrameId, Target};
+
+use crate::machine::{BranchForm, FieldKind, Machine};
+
+/// After this many passes all branches take their longest form, so that hostile code cannot make it quadratic.
+const MOST_PASSES: usize = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Label(pub u32);
+
+/// A place in the code, before stretches have sizes.
+#[derive(Clone, Copy, Default)]
+struct Position {
+    byte: u32,
+    stretches_before: u32,
+}
+
+#[derive(Clone, Copy)]
+enum StretchKind {
+    Branch(BranchForm, Label),
+    Align { to: u8, most: u8 },
+}
+
+struct Stretch {
+    byte: u32,
+    size: u8,
+    kind: StretchKind,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Field {
+    pub offset: u32,
+    pub kind: FieldKind,
+    pub target: Target,
+}
+
+/// The unwinder's view from some place on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FrameState {
+    pub frame: FrameId,
+    /// How far a probe has moved the stack pointer down.
+    pub stack_shift: i32,
+}
+
+#[derive(Default)]
+pub struct Assembler {
+    pub bytes: Vec<u8>,
+    stretches: Vec<Stretch>,
+    labels: Vec<Position>,
+    fields: Vec<Field>,
+    frames: Vec<(Position, FrameState)>,
+    /// Alignment is reckoned from here. No stretch comes before it.
+    origin: u32,
+}
+
+pub struct Assembled {
+    pub bytes: Vec<u8>,
+    pub labels: Vec<u32>,
+    pub fields: Vec<Field>,
+    pub frames: Vec<(u32, FrameState)>,
+}
+
+impl Assembler {
+    /// The first `labels` labels exist from the start.
+    pub fn new(labels: usize) -> Self {
+        let (bytes, stretches) = (Vec::with_capacity(32 * labels), Vec::with_capacity(labels));
+        Self { bytes, stretches, labels: vec![Position::default(); labels], ..Self::default() }
+    }
+
+    #[inline]
+    fn position(&self) -> Position {
+        Position { byte: self.bytes.len() as u32, stretches_before: self.stretches.len() as u32 }
+    }
+
+    #[inline]
+    pub fn put(&mut self, bytes: &[u8]) {
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    #[inline]
+    pub fn bind(&mut self, label: Label) {
+        self.labels[label.0 as usize] = self.position();
+    }
+
+    pub fn here(&mut self) -> Label {
+        self.labels.push(self.position());
+        Label(self.labels.len() as u32 - 1)
+    }
+
+    pub fn set_origin(&mut self) {
+        debug_assert!(self.stretches.is_empty());
+        self.origin = self.bytes.len() as u32;
+    }
+
+    /// Notes a field that starts `back` bytes before the end of the code so far.
+    #[inline]
+    pub fn field(&mut self, back: usize, kind: FieldKind, target: Target) {
+        self.fields.push(Field { offset: (self.bytes.len() - back) as u32, kind, target });
+    }
+
+    #[inline]
+    pub fn branch(&mut self, form: BranchForm, to: Label) {
+        self.stretches.push(Stretch { byte: self.bytes.len() as u32, size: 0, kind: StretchKind::Branch(form, to) });
+    }
+
+    /// Pads to a multiple of `to`, unless that takes more than `most` bytes.
+    pub fn align(&mut self, to: u8, most: u8) {
+        self.stretches.push(Stretch { byte: self.bytes.len() as u32, size: 0, kind: StretchKind::Align { to, most } });
+    }
+
+    #[inline]
+    pub fn set_frame(&mut self, frame: FrameId) {
+        let state = FrameState { frame, stack_shift: 0 };
+        if self.frames.last().is_none_or(|&(_, last)| last != state) {
+            self.frames.push((self.position(), state));
+        }
+    }
+
+    /// Notes that the instruction just put moved the stack pointer down by `bytes`.
+    pub fn shift_stack(&mut self, bytes: i32) {
+        if let Some(&(_, state)) = self.frames.last() {
+            self.frames.push((self.position(), FrameState { stack_shift: state.stack_shift + bytes, ..state }));
+        }
+    }
+
+    pub fn finish(mut self, machine: &dyn Machine) -> Assembled {
+        let growth = self.choose_sizes(machine);
+        let offset = |position: Position| position.byte + growth[position.stretches_before as usize];
+        let labels: Vec<u32> = self.labels.iter().map(|&position| offset(position)).collect();
+        // The linker appends the gap before the next procedure.
+        let mut bytes = Vec::with_capacity(self.bytes.len() + growth[self.stretches.len()] as usize + 16);
+        let mut copied = 0;
+        for stretch in &self.stretches {
+            bytes.extend_from_slice(&self.bytes[copied..stretch.byte as usize]);
+            copied = stretch.byte as usize;
+            match stretch.kind {
+                StretchKind::Align { .. } => machine.fill(&mut bytes, stretch.size.into()),
+                StretchKind::Branch(form, to) => {
+                    let distance = i64::from(labels[to.0 as usize]) - bytes.len() as i64;
+                    machine.write_branch(&mut bytes, form, stretch.size, distance);
+                }
+            }
+        }
+        bytes.extend_from_slice(&self.bytes[copied..]);
+
+        let mut before = 0;
+        for field in &mut self.fields {
+            before += self.stretches[before..].iter().take_while(|stretch| stretch.byte <= field.offset).count();
+            field.offset += growth[before];
+        }
+        self.fields.shrink_to_fit();
+        let frames = self.frames.iter().map(|&(position, state)| (offset(position), state)).collect();
+        Assembled { bytes, labels, fields: self.fields, frames }
+    }
+
+    /// Sizes every stretch, and returns the total size of the first 0, 1, 2… of them.
+    fn choose_sizes(&mut self, machine: &dyn Machine) -> Vec<u32> {
+        let mut growth = vec![0u32; self.stretches.len() + 1];
+        for pass in 0.. {
+            for (index, stretch) in self.stretches.iter_mut().enumerate() {
+                match stretch.kind {
+                    StretchKind::Align { to, most } => {
+                        let needed = (stretch.byte + growth[index] - self.origin).wrapping_neg() % u32::from(to);
+                        stretch.size = if needed <= most.into() { needed as u8 } else { 0 };
+                    }
+                    StretchKind::Branch(form, _) if pass == 0 => stretch.size = machine.branch_size(form, 0),
+                    StretchKind::Branch(form, _) if pass == MOST_PASSES => {
+                        stretch.size = machine.branch_size(form, i32::MAX.into())
+                    }
+                    StretchKind::Branch(..) => {}
+                }
+                growth[index + 1] = growth[index] + u32::from(stretch.size);
+            }
+            let mut has_grown = false;
+            for (stretch, grown_before) in self.stretches.iter_mut().zip(&growth) {
+                if let StretchKind::Branch(form, to) = stretch.kind {
+                    let to = self.labels[to.0 as usize];
+                    let distance = i64::from(to.byte + growth[to.stretches_before as usize])
+                        - i64::from(stretch.byte + grown_before);
+                    let size = machine.branch_size(form, distance);
+                    has_grown |= size > stretch.size;
+                    stretch.size = stretch.size.max(size);
+                }
+            }
+            if !has_grown {
+                break;
+            }
+        }
+        growth
+    }
+}

@@ -1,0 +1,92 @@
+//! The headers of the file that is rewritten.
+
+use std::ops::Range;
+
+use object::LittleEndian as LE;
+use object::elf::{self, Dyn64, FileHeader64, ProgramHeader64};
+use object::read::elf::{FileHeader, Note, ProgramHeader, SectionHeader, SectionTable};
+use regraft_ir::{Address, Span};
+
+use crate::WriteError;
+
+pub struct Input<'a> {
+    pub file: &'a [u8],
+    pub header: &'a FileHeader64<LE>,
+    pub programs: &'a [ProgramHeader64<LE>],
+    /// Empty if there are none, or they are damaged.
+    pub sections: SectionTable<'a, FileHeader64<LE>>,
+}
+
+impl<'a> Input<'a> {
+    pub fn parse(file: &'a [u8]) -> Result<Self, WriteError> {
+        let unreadable = |_| WriteError::Damaged("its headers cannot be read");
+        let header = FileHeader64::<LE>::parse(file).map_err(unreadable)?;
+        let programs = header.program_headers(LE, file).map_err(unreadable)?;
+        Ok(Self { file, header, programs, sections: header.sections(LE, file).unwrap_or_default() })
+    }
+
+    pub fn of_kind(&self, kind: elf::ProgramType) -> impl Iterator<Item = &'a ProgramHeader64<LE>> + use<'a> {
+        self.programs.iter().filter(move |program| program.p_type(LE) == kind)
+    }
+
+    pub fn image_end(&self) -> Address {
+        let ends = self.of_kind(elf::PT_LOAD).map(|load| Span::sized(Address(load.p_vaddr(LE)), load.p_memsz(LE)));
+        ends.filter(|span| !span.is_empty()).map(|span| span.end).max().unwrap_or_default()
+    }
+
+    pub fn offset_of(&self, span: Span) -> Option<u64> {
+        self.of_kind(elf::PT_LOAD).find_map(|load| {
+            let filled = Span::sized(Address(load.p_vaddr(LE)), load.p_filesz(LE));
+            (filled.contains(span.start) && span.end <= filled.end)
+                .then(|| load.p_offset(LE).wrapping_add(span.start - filled.start))
+        })
+    }
+
+    pub fn bytes_at(&self, span: Span) -> Option<&'a [u8]> {
+        if span.is_empty() {
+            Some(&[])
+        } else {
+            self.file.get(self.offset_of(span)? as usize..)?.get(..span.size() as usize)
+        }
+    }
+
+    /// The entries before the terminator, each with its file offset.
+    pub fn dynamic(&self) -> impl Iterator<Item = (u64, &'a Dyn64<LE>)> + use<'a> {
+        let table = self
+            .programs
+            .iter()
+            .find_map(|program| Some((program.p_offset(LE), program.dynamic(LE, self.file).ok()??)));
+        let (offset, entries) = table.unwrap_or_default();
+        (offset..)
+            .step_by(size_of::<Dyn64<LE>>())
+            .zip(entries)
+            .take_while(|(_, entry)| entry.d_tag.get(LE) != elf::DT_NULL)
+    }
+
+    pub fn notes(&self, program: &ProgramHeader64<LE>) -> impl Iterator<Item = Note<'a, FileHeader64<LE>>> + use<'a> {
+        program.notes(LE, self.file).ok().flatten().into_iter().flatten().map_while(Result::ok)
+    }
+
+    /// Where in the file the build id is. Empty if there is none.
+    pub fn build_id(&self) -> Range<usize> {
+        let mut notes = self.programs.iter().flat_map(|program| self.notes(program));
+        let note = notes.find(|note| note.name() == elf::ELF_NOTE_GNU && note.n_type(LE) == elf::NT_GNU_BUILD_ID);
+        note.filter(|note| !note.desc().is_empty()).map_or(0..0, |note| {
+            let start = note.desc().as_ptr().addr() - self.file.as_ptr().addr();
+            start..start + note.desc().len()
+        })
+    }
+
+    /// What follows everything that the headers describe.
+    pub fn payload(&self) -> &'a [u8] {
+        let header = self.header;
+        let tables = [
+            (header.e_phoff(LE), size_of_val(self.programs) as u64),
+            (header.e_shoff(LE), u64::from(header.e_shnum(LE)) * u64::from(header.e_shentsize(LE))),
+        ];
+        let segments = self.programs.iter().map(|program| program.file_range(LE)).filter(|&(_, size)| size != 0);
+        let ranges = segments.chain(self.sections.iter().filter_map(|section| section.file_range(LE))).chain(tables);
+        let end = ranges.map(|(offset, size)| offset.saturating_add(size)).max().unwrap_or(0);
+        self.file.get(end as usize..).unwrap_or_default()
+    }
+}

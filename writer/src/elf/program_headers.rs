@@ -1,0 +1,237 @@
+//! Making room for more program headers.
+//!
+//! The table grows where it stands if it can, which every kernel and every `strip` understands. What follows it is
+//! then *evicted* to the new read-only segment: the interpreter's name, notes, and the loader's own tables, all of
+//! which are found only through headers. Otherwise the table moves there itself, at the file offset that kernels
+//! before 5.18 assume when they tell a program where its headers are.
+
+use std::ops::Range;
+
+use object::elf::{self, DynamicTag, FileHeader64, ProgramHeader64};
+use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
+use object::{LittleEndian as LE, U32, U64};
+use regraft_ir::{Address, Component, Contents, Span};
+
+use super::input::Input;
+use super::{Pieces, Placement};
+use crate::WriteError;
+use crate::link::Addition;
+
+const ENTRY_SIZE: u64 = size_of::<ProgramHeader64<LE>>() as u64;
+/// What Linux reads at most, on its smallest pages.
+const LARGEST_TABLE: u64 = 4096;
+/// Evicted bytes keep their alignment up to this.
+const ALIGNMENT: u64 = 64;
+const MOVABLE_TABLES: [DynamicTag; 7] =
+    [elf::DT_HASH, elf::DT_GNU_HASH, elf::DT_SYMTAB, elf::DT_STRTAB, elf::DT_VERSYM, elf::DT_VERNEED, elf::DT_VERDEF];
+const OTHER_TABLES: [DynamicTag; 4] = [elf::DT_RELA, elf::DT_JMPREL, elf::DT_RELR, elf::DT_INIT];
+
+pub struct Growth {
+    table_size: u64,
+    /// The file offsets of what must make way, or `None` if the table moves.
+    evicted: Option<Range<u64>>,
+    /// The first segment's address less its file offset.
+    bias: u64,
+}
+
+pub struct Evicted {
+    pub old: Span,
+    pub new: Span,
+    bias: u64,
+}
+
+impl Evicted {
+    pub fn new_address(&self, address: Address) -> Option<Address> {
+        self.old.contains(address).then(|| self.new.start + (address - self.old.start))
+    }
+
+    pub fn new_offset(&self, offset: u64, placement: Placement) -> Option<u64> {
+        Some(placement.offset_of(self.new_address(Address(self.bias) + offset)?))
+    }
+}
+
+impl Growth {
+    pub fn plan(input: &Input<'_>, component: &Component) -> Self {
+        let has_zeroed = component.data.values().iter().any(|data| matches!(data.contents, Contents::Zeroed(1..)));
+        let added = 2 + u64::from(has_zeroed) + u64::from(input.of_kind(elf::PT_GNU_EH_FRAME).next().is_none());
+        let table_size = (input.programs.len() as u64 + added) * ENTRY_SIZE;
+        let first = input.of_kind(elf::PT_LOAD).next();
+        let bias = first.map_or(0, |load| load.p_vaddr(LE).wrapping_sub(load.p_offset(LE)));
+        let start = input.header.e_phoff(LE);
+        let wanted = start + size_of_val(input.programs) as u64..start + table_size;
+        let evicted = first
+            .filter(|load| load.p_offset(LE) == 0)
+            .and_then(|load| eviction(input, wanted, bias, load.p_filesz(LE)));
+        Self { table_size, evicted, bias }
+    }
+
+    pub fn place(&self, input: &Input<'_>, page: u64) -> Placement {
+        let (address, offset) = (input.image_end().align_up(page), (input.file.len() as u64).next_multiple_of(page));
+        if self.evicted.is_some() || !self.bias.is_multiple_of(page) {
+            return Placement { address, offset, page };
+        }
+        let offset = offset.max(address.0.saturating_sub(self.bias));
+        Placement { address: Address(self.bias) + offset, offset, page }
+    }
+
+    pub fn leading(&self) -> u64 {
+        if self.evicted.is_some() { 0 } else { self.table_size }
+    }
+
+    pub fn trailing(&self) -> u64 {
+        self.evicted.as_ref().map_or(0, |evicted| evicted.end - evicted.start + ALIGNMENT)
+    }
+
+    /// Evicted bytes come last in the read-only segment.
+    pub fn evicted(&self, addition: &Addition) -> Evicted {
+        let offsets = self.evicted.clone().unwrap_or_default();
+        let old = Span::sized(Address(self.bias) + offsets.start, offsets.end - offsets.start);
+        let end = addition.unwind.index.end();
+        let padding = if old.is_empty() { 0 } else { (old.start - end) % ALIGNMENT };
+        Evicted { old, new: Span::sized(end + padding, old.size()), bias: self.bias }
+    }
+
+    pub fn write<'a>(
+        &self,
+        input: &Input<'a>,
+        placement: Placement,
+        addition: &Addition,
+        header: &mut FileHeader64<LE>,
+        pieces: &mut Pieces<'a>,
+    ) -> Result<(), WriteError> {
+        if self.table_size > LARGEST_TABLE {
+            return Err(WriteError::Damaged("it has too many program headers to add more"));
+        }
+        let evicted = self.evicted(addition);
+        let segment = |kind, flags: &[elf::ProgramFlags], span: Span, alignment| ProgramHeader64 {
+            p_type: U32::new(LE, kind),
+            p_flags: U32::new(LE, elf::ProgramFlags(flags.iter().fold(elf::PF_R.0, |all, flag| all | flag.0))),
+            p_offset: U64::new(LE, placement.offset_of(span.start)),
+            p_vaddr: U64::new(LE, span.start.0),
+            p_paddr: U64::new(LE, span.start.0),
+            p_filesz: U64::new(LE, span.size()),
+            p_memsz: U64::new(LE, span.size()),
+            p_align: U64::new(LE, alignment),
+        };
+        let index = segment(elf::PT_GNU_EH_FRAME, &[], addition.unwind.index.span(), 4);
+        if self.evicted.is_none() {
+            header.e_phoff.set(LE, placement.offset_of(addition.read_only_start));
+        }
+
+        let mut programs = input.programs.to_vec();
+        for program in &mut programs {
+            let old = Span::sized(Address(program.p_vaddr(LE)), program.p_filesz(LE));
+            match (program.p_type(LE), evicted.new_address(old.start)) {
+                (elf::PT_GNU_EH_FRAME, _) => *program = index,
+                (elf::PT_PHDR, _) if self.evicted.is_none() => {
+                    *program = segment(elf::PT_PHDR, &[], Span::sized(addition.read_only_start, self.table_size), 8);
+                }
+                (elf::PT_PHDR, _) => [&mut program.p_filesz, &mut program.p_memsz]
+                    .into_iter()
+                    .for_each(|size| size.set(LE, self.table_size)),
+                (kind @ (elf::PT_INTERP | elf::PT_NOTE | elf::PT_GNU_PROPERTY), Some(new)) => {
+                    *program = segment(kind, &[], Span::sized(new, old.size()), program.p_align(LE));
+                }
+                _ => {}
+            }
+        }
+        let code = Span::new(placement.address, addition.code.last().map_or(placement.address, |last| last.end()));
+        let read_only = Span::new(addition.read_only_start, evicted.new.end);
+        let mut loads = vec![
+            segment(elf::PT_LOAD, &[elf::PF_X], code, placement.page),
+            segment(elf::PT_LOAD, &[], read_only, placement.page),
+        ];
+        if !addition.zeroed.is_empty() {
+            let zeroed = segment(elf::PT_LOAD, &[elf::PF_W], addition.zeroed, placement.page);
+            loads.push(ProgramHeader64 {
+                p_filesz: U64::new(LE, 0),
+                p_offset: U64::new(LE, placement.offset_of(read_only.start)),
+                ..zeroed
+            });
+        }
+        let after_loads =
+            programs.iter().rposition(|program| program.p_type(LE) == elf::PT_LOAD).map_or(0, |last| last + 1);
+        programs.splice(after_loads..after_loads, loads);
+        programs.extend(input.of_kind(elf::PT_GNU_EH_FRAME).next().is_none().then_some(index));
+        header.e_phnum.set(LE, programs.len() as u16);
+        pieces.push((header.e_phoff(LE), object::bytes_of_slice(&programs).to_vec().into()));
+
+        pieces.push((placement.offset_of(evicted.new.start), input.bytes_at(evicted.old).unwrap_or_default().into()));
+        for (offset, entry) in input.dynamic().filter(|(_, entry)| MOVABLE_TABLES.contains(&entry.d_tag.get(LE))) {
+            let new = evicted.new_address(Address(entry.d_val.get(LE)));
+            pieces.extend(new.map(|new| (offset + 8, new.0.to_le_bytes().to_vec().into())));
+        }
+        Ok(())
+    }
+}
+
+/// The whole things that cover the file offsets `wanted`, if all of them can move. They end before `limit`.
+fn eviction(input: &Input<'_>, wanted: Range<u64>, bias: u64, limit: u64) -> Option<Range<u64>> {
+    let mut things = movable(input, bias);
+    things.sort_by_key(|thing| thing.start);
+    let is_padding = |start: u64, end: u64| {
+        input.file.get(start as usize..end as usize).is_some_and(|gap| gap.iter().all(|&byte| byte == 0))
+    };
+    let mut end = wanted.start;
+    for thing in things.iter().filter(|thing| thing.end > wanted.start) {
+        if thing.start >= wanted.end.max(end) {
+            break;
+        }
+        if thing.start < wanted.start
+            || (thing.start > end && thing.start - end >= ALIGNMENT)
+            || !is_padding(end.min(thing.start), thing.start)
+        {
+            return None;
+        }
+        end = end.max(thing.end);
+    }
+    let is_covered = end + 8 > wanted.end && is_padding(end.min(wanted.end), wanted.end);
+    let is_accounted_for = |section: &elf::SectionHeader64<LE>| {
+        let (start, size) = section.file_range(LE).unwrap_or_default();
+        let is_outside = size == 0 || start >= end.max(wanted.end) || start.saturating_add(size) <= wanted.start;
+        is_outside
+            || things.iter().any(|thing| {
+                thing.start <= start
+                    && start.saturating_add(size) <= thing.end
+                    && section.sh_type(LE) != elf::SHT_PROGBITS
+            })
+            || input.of_kind(elf::PT_INTERP).any(|interpreter| interpreter.p_offset(LE) == start)
+    };
+    (is_covered && end.max(wanted.end) <= limit && input.sections.iter().all(is_accounted_for))
+        .then_some(wanted.start..end)
+}
+
+/// The file offsets of the things that are found only through headers.
+fn movable(input: &Input<'_>, bias: u64) -> Vec<Range<u64>> {
+    // Other makers' notes may hold distances to things outside them.
+    let is_plain = |program| input.notes(program).all(|note| matches!(note.name(), b"GNU" | b"FDO"));
+    let headers = input.programs.iter().filter(|&program| match program.p_type(LE) {
+        elf::PT_INTERP | elf::PT_GNU_PROPERTY => true,
+        elf::PT_NOTE => is_plain(program),
+        _ => false,
+    });
+    let mut things: Vec<_> =
+        headers.map(|program| program.file_range(LE)).map(|(start, size)| start..start.saturating_add(size)).collect();
+
+    let starts_of = |tags: &'static [DynamicTag]| {
+        input
+            .dynamic()
+            .filter(|(_, entry)| tags.contains(&entry.d_tag.get(LE)))
+            .map(move |(_, entry)| entry.d_val.get(LE).wrapping_sub(bias))
+    };
+    let all_starts: Vec<u64> = starts_of(&MOVABLE_TABLES)
+        .chain(starts_of(&OTHER_TABLES))
+        .chain(things.iter().map(|thing| thing.start))
+        .collect();
+    // Few of the loader's tables have a stated size, but linkers put them side by side.
+    things.extend(starts_of(&MOVABLE_TABLES).take(MOVABLE_TABLES.len()).filter_map(|start| {
+        let section = input
+            .sections
+            .iter()
+            .filter_map(|section| section.file_range(LE))
+            .find(|&(offset, size)| offset == start && size != 0);
+        let next = || all_starts.iter().copied().filter(|&other| other > start).min();
+        Some(start..section.map(|(_, size)| start.saturating_add(size)).or_else(next)?)
+    }));
+    things
+}

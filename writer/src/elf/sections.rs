@@ -1,0 +1,131 @@
+//! The new section header table. Old sections keep their numbers, since symbols and other sections refer to them.
+
+use object::elf::{self, FileHeader64, SectionFlags, SectionHeader64, SectionType};
+use object::read::elf::{FileHeader, SectionHeader};
+use object::{LittleEndian as LE, U32, U64};
+use regraft_ir::{Address, Component, Span};
+
+use super::input::Input;
+use super::program_headers::Evicted;
+use super::{Pieces, Placement, symbols};
+use crate::WriteError;
+use crate::link::Addition;
+
+/// The first reserved section number, less room for our own.
+const MOST_SECTIONS: usize = 0xff00 - 16;
+
+struct Table {
+    headers: Vec<SectionHeader64<LE>>,
+    names: Vec<u8>,
+}
+
+impl Table {
+    fn name(&mut self, name: &[u8]) -> U32<LE> {
+        let offset = self.names.len() as u32;
+        self.names.extend(name.iter().chain(&[0]));
+        U32::new(LE, offset)
+    }
+
+    fn add(&mut self, name: &str, kind: SectionType, flags: u64, alignment: u64) -> usize {
+        let sh_name = self.name(name.as_bytes());
+        self.headers.push(SectionHeader64 {
+            sh_name,
+            sh_type: U32::new(LE, kind),
+            sh_flags: U64::new(LE, SectionFlags(flags)),
+            sh_addr: U64::new(LE, 0),
+            sh_offset: U64::new(LE, 0),
+            sh_size: U64::new(LE, 0),
+            sh_link: U32::new(LE, 0),
+            sh_info: U32::new(LE, 0),
+            sh_addralign: U64::new(LE, alignment),
+            sh_entsize: U64::new(LE, 0),
+        });
+        self.headers.len() - 1
+    }
+
+    fn put(&mut self, index: usize, span: Span, offset: u64) {
+        let header = &mut self.headers[index];
+        header.sh_addr.set(LE, span.start.0);
+        header.sh_offset.set(LE, offset);
+        header.sh_size.set(LE, span.size());
+    }
+}
+
+/// Writes the sections that are not loaded, and the table. Returns the file offset after them.
+pub fn write(
+    input: &Input<'_>,
+    component: &Component,
+    placement: Placement,
+    addition: &Addition,
+    evicted: &Evicted,
+    header: &mut FileHeader64<LE>,
+    pieces: &mut Pieces<'_>,
+) -> Result<u64, WriteError> {
+    let names_index = input.header.shstrndx(LE, input.file).map_or(0, |index| index as usize);
+    let names = input.sections.iter().nth(names_index).and_then(|names| names.data(LE, input.file).ok());
+    let names = names
+        .filter(|_| input.sections.len() <= MOST_SECTIONS)
+        .ok_or(WriteError::Damaged("its sections cannot be extended"))?;
+    let mut table = Table { headers: input.sections.iter().copied().collect(), names: names.to_vec() };
+    for (index, section) in input.sections.iter().enumerate() {
+        let name = input.sections.section_name(LE, section).unwrap_or_default();
+        if matches!(name, b".eh_frame" | b".eh_frame_hdr") {
+            table.headers[index].sh_name = table.name(&[b".regraft.old", name].concat());
+            table.headers[index].sh_type.set(LE, elf::SHT_PROGBITS);
+        }
+        let is_loaded = section.sh_flags(LE).0 & elf::SHF_ALLOC.0 != 0;
+        if let Some(new) = evicted.new_address(Address(section.sh_addr(LE))).filter(|_| is_loaded) {
+            table.put(index, Span::sized(new, section.sh_size(LE)), placement.offset_of(new));
+        }
+    }
+
+    let mut end = placement.offset_of(evicted.new.end);
+    let code_index = table.headers.len();
+    let code = Span::new(placement.address, addition.code.last().map_or(placement.address, |last| last.end()));
+    let unwind = &addition.unwind;
+    let loaded = [
+        (".regraft.text", code, elf::SHF_EXECINSTR.0, 16),
+        (".regraft.map", addition.block_map.span(), 0, 8),
+        (".regraft.rodata", addition.constants.span(), 0, 16),
+        (".regraft.except_table", unwind.exceptions.span(), 0, 4),
+        (".eh_frame", unwind.records.span(), 0, 8),
+        (".eh_frame_hdr", unwind.index.span(), 0, 4),
+    ];
+    for (name, span, flags, alignment) in loaded.into_iter().filter(|(_, span, ..)| !span.is_empty()) {
+        let index = table.add(name, elf::SHT_PROGBITS, elf::SHF_ALLOC.0 | flags, alignment);
+        table.put(index, span, placement.offset_of(span.start));
+    }
+    if !addition.zeroed.is_empty() {
+        let index = table.add(".regraft.bss", elf::SHT_NOBITS, elf::SHF_ALLOC.0 | elf::SHF_WRITE.0, placement.page);
+        table.put(index, addition.zeroed, placement.offset_of(addition.read_only_start));
+    }
+
+    let symbols = symbols::extend(input, component, &addition.symbols, code_index as u16, evicted);
+    let symbols_index = symbols.replaces.unwrap_or_else(|| table.add(".symtab", elf::SHT_SYMTAB, 0, 8));
+    // Some linkers keep the names of symbols and of sections in one table.
+    let old_strings = symbols.replaces.map(|index| table.headers[index].sh_link(LE) as usize);
+    let strings_index = old_strings
+        .filter(|&index| index != 0 && index != names_index)
+        .unwrap_or_else(|| table.add(".strtab", elf::SHT_STRTAB, 0, 1));
+    let symbols_header = &mut table.headers[symbols_index];
+    symbols_header.sh_link.set(LE, strings_index as u32);
+    symbols_header.sh_info.set(LE, symbols.locals);
+    symbols_header.sh_entsize.set(LE, size_of::<elf::Sym64<LE>>() as u64);
+
+    for (index, bytes) in [
+        (symbols_index, symbols.table),
+        (strings_index, symbols.strings),
+        (names_index, std::mem::take(&mut table.names)),
+    ] {
+        let offset = end.next_multiple_of(8);
+        table.put(index, Span::sized(Address(0), bytes.len() as u64), offset);
+        end = offset + bytes.len() as u64;
+        pieces.push((offset, bytes.into()));
+    }
+    let (offset, bytes) = (end.next_multiple_of(8), object::bytes_of_slice(&table.headers).to_vec());
+    header.e_shoff.set(LE, offset);
+    header.e_shnum.set(LE, table.headers.len() as u16);
+    end = offset + bytes.len() as u64;
+    pieces.push((offset, bytes.into()));
+    Ok(end)
+}

@@ -1,0 +1,87 @@
+//! The new symbol table: the old one, and names for the new code.
+
+use object::elf::{self, Sym64, SymbolBind, SymbolInfo, SymbolOther, SymbolSection};
+use object::read::elf::{SectionHeader, Sym};
+use object::{LittleEndian as LE, U16, U32, U64};
+use regraft_ir::{Address, Change, Component, Span};
+
+use super::input::Input;
+use super::program_headers::Evicted;
+use crate::link::Symbol;
+
+pub struct Symbols {
+    pub table: Vec<u8>,
+    pub strings: Vec<u8>,
+    /// How many of them are local. Those come first.
+    pub locals: u32,
+    /// The section of the old table.
+    pub replaces: Option<usize>,
+}
+
+pub fn extend(
+    input: &Input<'_>,
+    component: &Component,
+    new: &[Symbol],
+    code_section: u16,
+    evicted: &Evicted,
+) -> Symbols {
+    let old = input.sections.iter().enumerate().find(|(_, section)| section.sh_type(LE) == elf::SHT_SYMTAB).and_then(
+        |(index, section)| {
+            let symbols: &[Sym64<LE>] = section.data_as_array(LE, input.file).ok()?;
+            let strings = input.sections.iter().nth(section.sh_link(LE) as usize)?.data(LE, input.file).ok()?;
+            Some((index, symbols, strings, (section.sh_info(LE) as usize).min(symbols.len())))
+        },
+    );
+    let replaces = old.map(|(index, ..)| index);
+    let (mut symbols, mut strings, locals) = match old {
+        Some((_, symbols, strings, locals)) => (symbols.to_vec(), strings.to_vec(), locals),
+        None => (vec![Sym64::default()], vec![0], 1),
+    };
+    for symbol in
+        symbols.iter_mut().filter(|symbol| !symbol.st_shndx(LE).is_special() && symbol.st_type() != elf::STT_TLS)
+    {
+        let section = input.sections.iter().as_slice().get(usize::from(symbol.st_shndx(LE).0));
+        let is_evicted = section.is_some_and(|section| evicted.old.contains(Address(section.sh_addr(LE))));
+        let value = Address(symbol.st_value(LE));
+        symbol.st_value.set(LE, evicted.new_address(value).filter(|_| is_evicted).unwrap_or(value).0);
+    }
+
+    // Relocations that a linker was told to keep refer to symbols by number, so then none may be inserted.
+    let is_numbered = input.sections.iter().any(|section| {
+        let is_loaded = section.sh_flags(LE).0 & elf::SHF_ALLOC.0 != 0;
+        Some(section.sh_link(LE) as usize) == replaces && !is_loaded
+    });
+    let bind: SymbolBind = if is_numbered { elf::STB_WEAK } else { elf::STB_LOCAL };
+    let mut describe = |name: &str, span: Span, section: u16| {
+        let st_name = U32::new(LE, strings.len() as u32);
+        strings.extend(name.bytes().chain([0]));
+        Sym64 {
+            st_name,
+            st_info: SymbolInfo::new(bind, elf::STT_FUNC),
+            st_other: SymbolOther(0),
+            st_shndx: U16::new(LE, SymbolSection(section)),
+            st_value: U64::new(LE, span.start.0),
+            st_size: U64::new(LE, span.size()),
+        }
+    };
+    let mut added: Vec<_> = new.iter().map(|symbol| describe(&symbol.name, symbol.span, code_section)).collect();
+    // Tools that find a symbol table look no further, so a new one names the code that stayed too.
+    let staying = component
+        .procedures
+        .values()
+        .iter()
+        .filter(|procedure| replaces.is_none() && procedure.change != Change::Moved);
+    let code_sections: Vec<(u16, Span)> = (0..)
+        .zip(input.sections.iter())
+        .filter(|(_, section)| section.sh_flags(LE).0 & elf::SHF_EXECINSTR.0 != 0)
+        .map(|(index, section)| (index, Span::sized(Address(section.sh_addr(LE)), section.sh_size(LE))))
+        .collect();
+    added.extend(staying.filter_map(|procedure| {
+        let &(section, _) = code_sections.iter().find(|(_, span)| span.contains(procedure.span.start))?;
+        Some(describe(procedure.symbol.as_deref()?, procedure.span, section))
+    }));
+
+    let (place, locals) = if is_numbered { (symbols.len(), locals) } else { (locals, locals + added.len()) };
+    symbols.splice(place..place, added);
+    Symbols { table: object::bytes_of_slice(&symbols).to_vec(), strings, locals: locals as u32, replaces }
+}

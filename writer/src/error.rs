@@ -1,0 +1,25 @@
+//! Why a component cannot be written.
+
+use regraft_ir::{Obstacle, Operation, VerifyError};
+
+#[derive(Debug, thiserror::Error)]
+pub enum WriteError {
+    #[error(transparent)]
+    Verify(#[from] VerifyError),
+    #[error("{procedure:?} cannot be moved: {obstacle}")]
+    Unmovable { procedure: String, obstacle: Obstacle },
+    #[error("{procedure:?} has an instruction that cannot be encoded: {instruction}")]
+    Unencodable { procedure: String, instruction: Unencodable },
+    #[error("it is too large: {0} would be out of reach of the code that refers to it")]
+    OutOfReach(&'static str),
+    #[error("it is damaged: {0}")]
+    Damaged(&'static str),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Unencodable {
+    #[error("{0:?}")]
+    Operation(Operation),
+    #[error("{0:02x?} does not suit its target")]
+    Bytes(Vec<u8>),
+}

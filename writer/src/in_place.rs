@@ -1,0 +1,60 @@
+//! Replacements that fit where the old instruction stands, so that their procedure need not move.
+
+use regraft_ir::{Address, Component, Form, InstructionId, Operation, Procedure, Target};
+
+use crate::assembler::Assembler;
+use crate::machine::Machine;
+
+/// The new bytes of every replaced instruction, or `None` if one of them does not fit.
+pub fn patches(component: &Component, procedure: &Procedure, machine: &dyn Machine) -> Option<Vec<(Address, Vec<u8>)>> {
+    let body = procedure.body();
+    let instructions = body.code_blocks().flat_map(|block| body.instructions(block));
+    let replaced = instructions.filter_map(|&id| match body.form(id) {
+        // The reader made that one, and the old bytes are right where they stand.
+        Form::Made(Operation::Link) | Form::Lifted { .. } => None,
+        Form::Made(_) | Form::Increment(_) => Some(id),
+    });
+    replaced.map(|id| patch(component, procedure, id, machine)).collect()
+}
+
+fn patch(
+    component: &Component,
+    procedure: &Procedure,
+    id: InstructionId,
+    machine: &dyn Machine,
+) -> Option<(Address, Vec<u8>)> {
+    let body = procedure.body();
+    let (old, operation, target) = (body.original_bytes(id)?, procedure.operation(id), body.target(id));
+    let address_of = |target: Target| match target {
+        Target::Block(block) => Some(body.original_bytes(*body.instructions(block).first()?)?.start),
+        other => component.original_address(other),
+    };
+    let form = match operation {
+        Operation::Jump => Some(machine.jump_form()),
+        Operation::Call => Some(machine.call_form()),
+        Operation::Branch(test) => Some(machine.branch_form(test)?),
+        Operation::Increment(_) => return None,
+        _ => None,
+    };
+    let mut bytes = Vec::new();
+    if let Some(form) = form {
+        let distance = address_of(target?)?.relative_to(old.start);
+        machine.write_branch(&mut bytes, form, machine.branch_size(form, distance), distance);
+    } else {
+        let mut code = Assembler::default();
+        machine.operation(&mut code, &operation, target).ok()?;
+        let assembled = code.finish(machine);
+        bytes = assembled.bytes;
+        for field in assembled.fields {
+            machine.fill_field(
+                &mut bytes[field.offset as usize..],
+                field.kind,
+                old.start + field.offset.into(),
+                address_of(field.target)?,
+            )?;
+        }
+    }
+    let spare = (old.size() as usize).checked_sub(bytes.len())?;
+    machine.fill(&mut bytes, spare);
+    Some((old.start, bytes))
+}

@@ -1,0 +1,28 @@
+//! The block map of a link.
+
+use regraft_ir::block_map::{BlockMapEncoder, MappedProcedure};
+
+use super::{EntryJump, Fragment, Layout};
+
+pub fn encode(layout: &Layout<'_>, fragments: &[Fragment], jumps: &[EntryJump], input_build_id: &[u8]) -> Vec<u8> {
+    let overwritten = jumps.iter().flat_map(|jump| {
+        let (block, _) = layout.entries[jump.procedure][jump.entry as usize];
+        jump.short.into_iter().chain([jump.long]).map(move |span| (span, block))
+    });
+    let mut encoder = BlockMapEncoder::new(input_build_id, &overwritten.collect::<Vec<_>>(), fragments.len());
+    for fragment in fragments {
+        let (procedure, new) = (&layout.component.procedures[fragment.procedure], layout.body_span(fragment));
+        let mapped = MappedProcedure {
+            symbol: procedure.symbol.clone(),
+            origin: procedure.origin,
+            // One that was added in this run has no older address.
+            address: if procedure.span.is_empty() { new.start } else { procedure.address },
+            old: procedure.span,
+            new,
+            entry_offset: fragment.entries[0].0 - fragment.body.start,
+            blocks: Vec::new(),
+        };
+        encoder.procedure(&mapped, &fragment.mapped_blocks);
+    }
+    encoder.finish()
+}

@@ -1,0 +1,249 @@
+//! Giving everything new an address, and filling in every reference. Nothing here knows a file format.
+//!
+//! New code comes first, then what is read-only, then zeroed data, each on pages of its own. Procedures keep the
+//! order that they had, since a compiler or a profile chose it.
+
+mod map;
+mod tables;
+
+use rayon::prelude::*;
+use regraft_ir::{Address, Arena, Change, Component, Contents, DataId, Id, ProcedureId, Span, Target};
+
+use crate::entries::{self, EntryJump, Moved};
+use crate::lower::{Fragment, Lowering};
+use crate::machine::Machine;
+use crate::placed::Placed;
+use crate::unwind::{Described, Tables};
+use crate::{WriteError, in_place};
+
+/// What a file format tells the linker.
+pub struct Request<'a> {
+    /// Where new code starts. It is aligned to a page.
+    pub start: Address,
+    pub page: u64,
+    /// Bytes to leave free for the format at the start of the read-only part, and at its end.
+    pub leading: u64,
+    pub trailing: u64,
+    pub input_build_id: &'a [u8],
+    /// The bytes of the component's unwind table.
+    pub old_unwind_table: &'a [u8],
+}
+
+pub struct Symbol {
+    pub name: String,
+    pub span: Span,
+}
+
+/// All that is added to the image.
+pub struct Addition {
+    /// In address order, with no gaps.
+    pub code: Vec<Placed>,
+    pub read_only_start: Address,
+    pub block_map: Placed,
+    /// Jump tables and constant data.
+    pub constants: Placed,
+    pub unwind: Tables,
+    pub zeroed: Span,
+    pub symbols: Vec<Symbol>,
+    pub start: Option<Address>,
+}
+
+pub struct Linked {
+    /// New bytes for the old image.
+    pub patches: Vec<(Address, Vec<u8>)>,
+    /// `None` if nothing moved.
+    pub addition: Option<Addition>,
+}
+
+pub fn link(component: &Component, machine: &dyn Machine, request: &Request<'_>) -> Result<Linked, WriteError> {
+    let (moved, mut patches) = patch_in_place(component, machine)?;
+    let ids: Vec<ProcedureId> = moved.iter().filter(|&(_, &is_moved)| is_moved).map(|(id, _)| id).collect();
+    if ids.is_empty() {
+        return Ok(Linked { patches, addition: None });
+    }
+    component.lift(&ids);
+    let jumps = entries::plan(component, &moved, machine)?;
+    let lowering = Lowering::new(component, machine, &moved, &jumps);
+    // Collected in order first, so that the error does not depend on which thread was quickest.
+    let fragments: Vec<_> = ids.par_iter().map(|&id| lowering.fragment(id)).collect();
+    let mut fragments = fragments.into_iter().collect::<Result<Vec<_>, _>>()?;
+    drop(lowering);
+
+    let mut layout = Layout::of_code(component, &fragments, request.start);
+    let read_only_start = layout.code_end.align_up(request.page);
+    let block_map = map::encode(&layout, &fragments, &jumps, request.input_build_id);
+    let block_map = Placed { address: read_only_start + request.leading, bytes: block_map };
+    let mut constants = Placed::at(block_map.end().align_up(16));
+    tables::copy(&mut layout, &fragments, &mut constants)?;
+    layout.place_constants(&mut constants);
+    let described = fragments.iter().filter_map(|fragment| Some((layout.span(fragment), fragment.unwind.as_ref()?)));
+    let described: Vec<Described<'_>> = described.collect();
+    let unwind = Tables::new(
+        constants.end(),
+        component.architecture,
+        &component.unwind_table,
+        request.old_unwind_table,
+        &described,
+    )?;
+    let zeroed = layout.place_zeroed((unwind.index.end() + request.trailing).align_up(request.page));
+
+    for jump in &jumps {
+        let (_, door) = layout.entries[jump.procedure][jump.entry as usize];
+        for (from, to) in [(jump.long, door)].into_iter().chain(jump.short.map(|short| (short, jump.long.start))) {
+            let bytes = machine.jump(from.start, to, from.size()).ok_or(WriteError::OutOfReach("new code"))?;
+            patches.push((from.start, bytes.to_vec()));
+        }
+    }
+    fragments.par_iter_mut().try_for_each(|fragment| layout.fill_fields(fragment, machine))?;
+    let symbols = fragments.iter().flat_map(|fragment| layout.symbols(fragment)).collect();
+    let start = component.on_start.map(|id| layout.entries[id][0].0);
+    let code = layout.join(fragments, request.start, machine.trap_byte());
+    Ok(Linked {
+        patches,
+        addition: Some(Addition { code, read_only_start, block_map, constants, unwind, zeroed, symbols, start }),
+    })
+}
+
+type Patches = Vec<(Address, Vec<u8>)>;
+
+/// Patches the procedures that need not move, and says which must.
+fn patch_in_place(component: &Component, machine: &dyn Machine) -> Result<(Moved, Patches), WriteError> {
+    let (mut moved, mut patches) = (Moved::filled(component.procedures.len(), false), Vec::new());
+    for (id, procedure) in component.procedures.iter().filter(|(_, procedure)| procedure.change != Change::None) {
+        if procedure.change == Change::Replaced {
+            regraft_ir::verify(component, id)?;
+            if let Some(own) = in_place::patches(component, procedure, machine) {
+                patches.extend(own);
+                continue;
+            }
+        }
+        if let Some(obstacle) = procedure.obstacle.clone() {
+            return Err(WriteError::Unmovable { procedure: procedure.raw_name().into_owned(), obstacle });
+        }
+        moved[id] = true;
+    }
+    Ok((moved, patches))
+}
+
+/// Where everything is.
+struct Layout<'a> {
+    component: &'a Component,
+    /// Those of moved procedures.
+    starts: Arena<ProcedureId, Address>,
+    /// For each entry of a moved procedure: its block, and its door.
+    entries: Arena<ProcedureId, smallvec::SmallVec<[(Address, Address); 1]>>,
+    /// For each table of a moved procedure: its copy.
+    tables: Arena<ProcedureId, Vec<Address>>,
+    data: Arena<DataId, Address>,
+    code_end: Address,
+}
+
+impl<'a> Layout<'a> {
+    fn of_code(component: &'a Component, fragments: &[Fragment], start: Address) -> Self {
+        let count = component.procedures.len();
+        let original = |data: &regraft_ir::Data| {
+            if let Contents::Original(span) = data.contents { span.start } else { Address(0) }
+        };
+        let mut this = Self {
+            component,
+            starts: Arena::filled(count, Address(0)),
+            entries: Arena::filled(count, Default::default()),
+            tables: Arena::filled(count, Vec::new()),
+            data: component.data.values().iter().map(original).collect(),
+            code_end: start,
+        };
+        for fragment in fragments {
+            let before_body = u64::from(fragment.body.start);
+            let start = Address((this.code_end + before_body).align_up(fragment.alignment).0 - before_body);
+            this.starts[fragment.procedure] = start;
+            this.entries[fragment.procedure] =
+                fragment.entries.iter().map(|&(block, door)| (start + block.into(), start + door.into())).collect();
+            this.code_end = start + fragment.code.len() as u64;
+        }
+        this
+    }
+
+    fn span(&self, fragment: &Fragment) -> Span {
+        Span::sized(self.starts[fragment.procedure], fragment.code.len() as u64)
+    }
+
+    fn body_span(&self, fragment: &Fragment) -> Span {
+        let start = self.starts[fragment.procedure];
+        Span::new(start + fragment.body.start.into(), start + fragment.body.end.into())
+    }
+
+    fn place_constants(&mut self, constants: &mut Placed) {
+        for (id, data) in self.component.data.iter() {
+            if let Contents::Constant(bytes) = &data.contents {
+                self.data[id] = constants.align(data.alignment);
+                constants.bytes.extend(bytes);
+            }
+        }
+    }
+
+    fn place_zeroed(&mut self, start: Address) -> Span {
+        let mut end = start;
+        for (id, data) in self.component.data.iter() {
+            if let Contents::Zeroed(size) = data.contents {
+                self.data[id] = end.align_up(data.alignment);
+                end = self.data[id] + size;
+            }
+        }
+        Span::new(start, end)
+    }
+
+    /// The address that a fragment means by a target. For a table, it is how far the copy is from the original.
+    #[inline]
+    fn resolve(&self, fragment: &Fragment, target: Target) -> Option<Address> {
+        match target {
+            Target::Procedure(id, entry) if !self.entries[id].is_empty() => {
+                Some(self.entries[id].get(entry as usize)?.0)
+            }
+            Target::Data(id, offset) => Some(self.data[id].offset(offset.into())),
+            Target::Block(block) => {
+                Some(self.starts[fragment.procedure] + (*fragment.blocks.get(block.index())?).into())
+            }
+            Target::Table(table) => {
+                let original = self.component.procedures[fragment.procedure].body().tables[table].address;
+                Some(Address(self.tables[fragment.procedure][table.index()] - original))
+            }
+            Target::Procedure(..) | Target::Import(_) | Target::ImportSlot(_) => {
+                self.component.original_address(target)
+            }
+        }
+    }
+
+    fn fill_fields(&self, fragment: &mut Fragment, machine: &dyn Machine) -> Result<(), WriteError> {
+        for field in std::mem::take(&mut fragment.fields) {
+            let place = self.starts[fragment.procedure] + field.offset.into();
+            let value = self.resolve(fragment, field.target);
+            let filled = value.and_then(|value| {
+                machine.fill_field(&mut fragment.code[field.offset as usize..], field.kind, place, value)
+            });
+            filled.ok_or(WriteError::OutOfReach("some of its code or data"))?;
+        }
+        Ok(())
+    }
+
+    /// The procedure under its own name, so that a breakpoint there sees every call, and the door before it.
+    fn symbols(&self, fragment: &Fragment) -> impl Iterator<Item = Symbol> + use<> {
+        let name = self.component.procedures[fragment.procedure].raw_name().into_owned();
+        let (whole, body) = (self.span(fragment), self.body_span(fragment));
+        let door = (whole.start < body.start)
+            .then(|| Symbol { name: format!("{name}.entry"), span: Span::new(whole.start, body.start) });
+        door.into_iter().chain([Symbol { name, span: Span::new(body.start, whole.end) }])
+    }
+
+    /// The fragments' code, each extended to the start of the next.
+    fn join(&self, fragments: Vec<Fragment>, start: Address, filler: u8) -> Vec<Placed> {
+        let mut code = vec![Placed::at(start)];
+        for fragment in fragments {
+            let address = self.starts[fragment.procedure];
+            if let Some(before) = code.last_mut() {
+                before.bytes.resize((address - before.address) as usize, filler);
+            }
+            code.push(Placed { address, bytes: fragment.code });
+        }
+        code
+    }
+}

@@ -1,0 +1,63 @@
+//! Which calls may come back in another process or on another thread.
+//!
+//! With counters for each thread, that is where the thread must be checked again: unchanged code may have forked, or
+//! resumed a coroutine that another thread left. Moved code checks for itself, so calling it needs no check, unless
+//! it may jump to unchanged code, which then returns in its place.
+
+use rayon::prelude::*;
+use regraft_ir::analysis::{CallGraph, Returns};
+use regraft_ir::{Arena, BlockId, Body, Component, Id, ImportId, ProcedureId, Target};
+
+use crate::entries::Moved;
+
+pub struct Departures {
+    procedures: Arena<ProcedureId, bool>,
+    imports: Arena<ImportId, bool>,
+    attach: Option<ProcedureId>,
+}
+
+impl Departures {
+    pub fn new(component: &Component, moved: &Moved, calls: &CallGraph) -> Self {
+        let imports = component
+            .imports
+            .values()
+            .iter()
+            .map(|import| Returns::of_import(&import.name) == Returns::Unknown)
+            .collect();
+        let mut this =
+            Self { procedures: Arena::default(), imports, attach: component.counters.map(|counters| counters.attach) };
+        let procedures = component.procedures.values().par_iter().enumerate();
+        let departs =
+            procedures.map(|(index, procedure)| !moved[ProcedureId::new(index)] || this.jumps_out(procedure.body()));
+        this.procedures = departs.collect::<Vec<_>>().into();
+        calls.spread_to_callers(&mut this.procedures, false);
+        this
+    }
+
+    fn jumps_out(&self, body: &Body) -> bool {
+        body.code_blocks().any(|block| {
+            let mut departs = body.jumps_anywhere(block)
+                && self.is_departure(body.terminator(block).and_then(|jump| body.target(jump)));
+            body.for_each_edge(block, |edge| {
+                departs |= !matches!(edge.to, Target::Procedure(..))
+                    && !body.is_unexpected(block, edge)
+                    && self.is_departure(Some(edge.to));
+            });
+            departs
+        })
+    }
+
+    fn is_departure(&self, to: Option<Target>) -> bool {
+        match to {
+            Some(Target::Block(_)) => false,
+            Some(Target::Procedure(id, _)) => self.procedures[id] && Some(id) != self.attach,
+            Some(Target::Import(id) | Target::ImportSlot(id)) => self.imports[id],
+            Some(Target::Data(..) | Target::Table(_)) | None => true,
+        }
+    }
+
+    /// Whether a block ends in such a call.
+    pub fn may_come_back_changed(&self, body: &Body, block: BlockId) -> bool {
+        body.flow(block).is_call() && self.is_departure(body.terminator(block).and_then(|call| body.target(call)))
+    }
+}

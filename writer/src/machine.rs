@@ -1,0 +1,85 @@
+//! All that the linker asks of an instruction set.
+
+use regraft_ir::{Address, Counters, Flow, JumpTable, Operation, RegisterSet, Target, Test};
+use smallvec::SmallVec;
+
+use crate::assembler::Assembler;
+use crate::error::Unencodable;
+
+/// A direct jump, branch or call, without its destination. What the number means is the instruction set's business.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BranchForm(pub u32);
+
+/// A way of writing an address into code. What the number means is the instruction set's business.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FieldKind(pub u8);
+
+/// The jumps that lead from old code to new.
+#[derive(Clone, Copy)]
+pub struct JumpSizes {
+    pub long: u64,
+    /// The size of a shorter jump, and how far it reaches either way. It leads to a long one.
+    pub short: Option<(u64, u64)>,
+}
+
+/// Where an instruction or a probe is put.
+#[derive(Clone, Copy)]
+pub struct Site {
+    /// What holds a needed value just before.
+    pub live: RegisterSet,
+    /// Whether nothing is kept below the stack pointer.
+    pub has_free_stack: bool,
+}
+
+/// Says what is live after an instruction. It is costly, and most instructions do not ask.
+pub type LiveAfter<'a> = &'a dyn Fn() -> RegisterSet;
+
+pub trait Machine: Sync {
+    fn jump_sizes(&self) -> JumpSizes;
+    /// `None` if `to` is out of reach.
+    fn jump(&self, from: Address, to: Address, size: u64) -> Option<SmallVec<[u8; 8]>>;
+    /// Appends instructions that do nothing.
+    fn fill(&self, bytes: &mut Vec<u8>, size: usize);
+    /// The byte that fills gaps which never run.
+    fn trap_byte(&self) -> u8;
+
+    fn jump_form(&self) -> BranchForm;
+    fn call_form(&self) -> BranchForm;
+    fn branch_form(&self, test: Test) -> Option<BranchForm>;
+    fn lifted_branch_form(&self, bytes: &[u8]) -> Option<BranchForm>;
+    /// The branch that is taken exactly when this one is not.
+    fn inverted(&self, form: BranchForm) -> Option<BranchForm>;
+    /// The size of the shortest encoding that reaches `distance` bytes from its own start.
+    fn branch_size(&self, form: BranchForm, distance: i64) -> u8;
+    fn write_branch(&self, bytes: &mut Vec<u8>, form: BranchForm, size: u8, distance: i64);
+    /// A branch out of the procedure.
+    fn far_branch(&self, code: &mut Assembler, form: BranchForm, to: Target);
+
+    /// Copies an instruction whose operand is at `target`.
+    fn relocate(
+        &self,
+        code: &mut Assembler,
+        bytes: &[u8],
+        target: Target,
+        live: LiveAfter<'_>,
+    ) -> Result<(), Unencodable>;
+    /// Copies an instruction that loads from or jumps through a table, so that it uses the table's copy.
+    fn use_table(
+        &self,
+        code: &mut Assembler,
+        bytes: &[u8],
+        flow: Flow,
+        table: (Target, &JumpTable),
+        live: LiveAfter<'_>,
+    ) -> Result<(), Unencodable>;
+    /// Encodes any operation but a direct transfer or a probe.
+    fn operation(&self, code: &mut Assembler, operation: &Operation, target: Option<Target>)
+    -> Result<(), Unencodable>;
+    fn increment(&self, code: &mut Assembler, counters: &Counters, counter: Target, site: Site);
+    /// Calls `counters.attach` unless the running thread is ready to count. It has no branch to relax.
+    fn check_thread(&self, code: &mut Assembler, counters: &Counters, site: Site);
+
+    /// Fills in the field at the start of `bytes`, which is at `place`. `None` if the value is out of reach.
+    /// The value for a table is how far its copy is from it.
+    fn fill_field(&self, bytes: &mut [u8], kind: FieldKind, place: Address, value: Address) -> Option<()>;
+}

@@ -1,0 +1,53 @@
+//! A finished file: the input with some bytes changed, and more after it. Nothing is copied until it is written.
+
+use std::borrow::Cow;
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
+
+/// A gap this long is left as a hole.
+const SMALLEST_HOLE: u64 = 1 << 20;
+
+pub struct Output<'a> {
+    input: &'a [u8],
+    /// By offset. They take the place of the input's bytes, or follow them.
+    pieces: Vec<(u64, Cow<'a, [u8]>)>,
+}
+
+impl<'a> Output<'a> {
+    /// `None` if two pieces overlap.
+    pub(crate) fn new(input: &'a [u8], mut pieces: Vec<(u64, Cow<'a, [u8]>)>) -> Option<Self> {
+        pieces.retain(|(_, bytes)| !bytes.is_empty());
+        pieces.sort_by_key(|&(offset, _)| offset);
+        pieces.windows(2).all(|pair| pair[0].0 + pair[0].1.len() as u64 <= pair[1].0).then_some(Self { input, pieces })
+    }
+
+    pub fn write_to(&self, file: &mut File) -> io::Result<()> {
+        let mut buffered = BufWriter::with_capacity(1 << 18, file);
+        self.stream(&mut buffered)?;
+        buffered.flush()
+    }
+
+    pub fn into_bytes(self) -> Vec<u8> {
+        let mut cursor = io::Cursor::new(Vec::new());
+        self.stream(&mut cursor).expect("writing to memory does not fail");
+        cursor.into_inner()
+    }
+
+    fn stream(&self, out: &mut (impl Write + Seek)) -> io::Result<()> {
+        let input_between = |start: u64, end: u64| {
+            self.input.get(start as usize..self.input.len().min(end as usize)).unwrap_or_default()
+        };
+        let mut written = 0;
+        for (offset, bytes) in &self.pieces {
+            let kept = input_between(written, *offset);
+            out.write_all(kept)?;
+            let gap = offset - written - kept.len() as u64;
+            if gap != 0 && (gap < SMALLEST_HOLE || out.seek(SeekFrom::Current(gap as i64)).is_err()) {
+                io::copy(&mut io::repeat(0).take(gap), out)?;
+            }
+            out.write_all(bytes)?;
+            written = offset + bytes.len() as u64;
+        }
+        out.write_all(input_between(written, u64::MAX))
+    }
+}

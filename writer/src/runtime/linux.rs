@@ -1,0 +1,83 @@
+//! The numbers of Linux's interface, for the target rather than for the host.
+
+use regraft_ir::Architecture;
+
+/// A system call's number on x86-64, and on AArch64.
+#[derive(Clone, Copy)]
+pub struct Call(i64, i64);
+
+impl Call {
+    pub fn number(self, architecture: Architecture) -> i64 {
+        match architecture {
+            Architecture::X86_64 => self.0,
+            Architecture::Aarch64 => self.1,
+        }
+    }
+}
+
+pub const READ: Call = Call(0, 63);
+pub const WRITE: Call = Call(1, 64);
+pub const CLOSE: Call = Call(3, 57);
+pub const LSEEK: Call = Call(8, 62);
+pub const MMAP: Call = Call(9, 222);
+pub const MUNMAP: Call = Call(11, 215);
+pub const SIGPROCMASK: Call = Call(14, 135);
+pub const PWRITE: Call = Call(18, 68);
+pub const SCHED_YIELD: Call = Call(24, 124);
+pub const MADVISE: Call = Call(28, 233);
+pub const GETPID: Call = Call(39, 172);
+pub const FCNTL: Call = Call(72, 25);
+pub const GETCWD: Call = Call(79, 17);
+/// Only on x86-64.
+pub const ARCH_PRCTL: Call = Call(158, -1);
+pub const OPENAT: Call = Call(257, 56);
+pub const MKDIRAT: Call = Call(258, 34);
+pub const FALLOCATE: Call = Call(285, 47);
+pub const PRLIMIT: Call = Call(302, 261);
+
+pub const AT_FDCWD: i64 = -100;
+pub const AT_SECURE: i64 = 23;
+pub const ARCH_SET_GS: i64 = 0x1001;
+pub const F_OFD_SETLK: i64 = 37;
+pub const F_WRLCK: i64 = 1;
+pub const MADV_WIPEONFORK: i64 = 18;
+pub const MAP_SHARED: i64 = 0x1;
+pub const MAP_PRIVATE_ANONYMOUS: i64 = 0x22;
+pub const MAP_FIXED: i64 = 0x10;
+pub const O_RDWR: i64 = 0o2;
+pub const O_CREAT: i64 = 0o100;
+pub const O_NONBLOCK: i64 = 0o4000;
+pub const O_CLOEXEC: i64 = 0o2000000;
+pub const PROT_READ_WRITE: i64 = 0x3;
+pub const RLIMIT_FSIZE: i64 = 1;
+pub const SEEK_END: i64 = 2;
+pub const SIG_SETMASK: i64 = 2;
+
+pub fn o_nofollow(architecture: Architecture) -> i64 {
+    match architecture {
+        Architecture::X86_64 => 0o400000,
+        Architecture::Aarch64 => 0o100000,
+    }
+}
+
+pub const ENOENT: i64 = 2;
+pub const EAGAIN: i64 = 11;
+pub const ENOMEM: i64 = 12;
+pub const EFBIG: i64 = 27;
+pub const EOPNOTSUPP: i64 = 95;
+
+/// The errors that keep a program from its counter file.
+pub const ERRORS: [(i64, &str); 12] = [
+    (1, "operation not permitted"),
+    (ENOENT, "no such file or directory"),
+    (ENOMEM, "out of memory"),
+    (13, "permission denied"),
+    (20, "not a directory"),
+    (24, "too many open files"),
+    (EFBIG, "file too large"),
+    (28, "no space left on device"),
+    (30, "read-only file system"),
+    (36, "file name too long"),
+    (40, "it is a symbolic link"),
+    (122, "disk quota exceeded"),
+];

@@ -1,0 +1,117 @@
+//! The little code that a counting component carries, built as IR for every instruction set.
+//!
+//! It needs no loader, no C library and no relocation, and it runs on first use rather than from an initializer, so
+//! that code which runs before all initializers is counted too. It maps a slot of the counter file over the zeroed
+//! counters. With counters for each thread, further threads map their own slot elsewhere, and set their GS base to
+//! the distance; a page that `fork` wipes tells a child that the slot it inherited is not its own.
+
+mod attach;
+mod folder;
+mod linux;
+mod routine;
+mod slot;
+
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+
+use regraft_ir::counter_file::{FIRST_COUNTER_OFFSET, Header};
+use regraft_ir::{Architecture, Component, Contents, Counters, Data, DataId, Procedure, Sharing};
+
+use routine::Routine;
+
+/// Where a component keeps its counts, and what it says about them.
+pub struct CounterStore {
+    pub file_name: String,
+    /// An absolute path. Without one, `regraft.data` in the working folder is used. `REGRAFT_DATA` overrides both.
+    pub folder: Option<PathBuf>,
+    pub counters: u64,
+    pub description: Vec<u8>,
+    pub force_atomic: bool,
+}
+
+/// The layout of the process's own variables.
+mod state {
+    /// The initial stack pointer, if the process came through our entry point before it first counted.
+    pub const STACK: i64 = 0;
+    pub const LOCK: i64 = 8;
+    pub const HAS_WARNED: i64 = 16;
+    pub const HAS_SET_GS: i64 = 24;
+    /// 32 bytes for the structures of system calls.
+    pub const ARGUMENT: i64 = 32;
+    /// The counter file's path. It is empty until it is first needed.
+    pub const PATH: i64 = 64;
+    pub const LONGEST_FOLDER: i64 = 4096;
+    /// The working folder, the data folder and the file's name.
+    const LONGEST_PATH: i64 = 2 * LONGEST_FOLDER + 512;
+    /// The value of `REGRAFT_DATA`.
+    pub const FOLDER: i64 = PATH + LONGEST_PATH;
+    /// For reading files, and for the warning.
+    pub const BUFFER: i64 = FOLDER + LONGEST_FOLDER + 64;
+    pub const SIZE: i64 = BUFFER + LONGEST_PATH + 512;
+}
+
+/// The layout of the private page that comes before a slot's mapping.
+mod area {
+    pub const OWNER: i64 = 0;
+    /// The areas of a process form a list, which starts at the one in the image.
+    pub const NEXT: i64 = 8;
+    /// In the first area: how many there are, and so how many slots this process is sure to hold.
+    pub const COUNT: i64 = 16;
+}
+
+/// What the routines are built for.
+struct Plan {
+    sharing: Sharing,
+    header: Header,
+    page: i64,
+    file_name: String,
+    default_folder: Vec<u8>,
+    state: DataId,
+    first_area: DataId,
+    /// The counter file's header and description.
+    preamble: DataId,
+    texts: DataId,
+}
+
+/// Threads can have counters of their own only where GS is known to be free, and FS to be set from the start.
+fn sharing(component: &Component, store: &CounterStore) -> Sharing {
+    let is_possible =
+        component.architecture == Architecture::X86_64 && component.is_dynamic_program && !component.manages_threads;
+    if is_possible && !store.force_atomic { Sharing::PerThread } else { Sharing::Atomic }
+}
+
+/// Adds the code and data that the component's increments need.
+pub fn add_counters(component: &mut Component, store: CounterStore) {
+    let (architecture, sharing) = (component.architecture, sharing(component, &store));
+    let header = Header::new(architecture, store.counters, store.description.len() as u64);
+    let page = architecture.largest_page();
+    let mut preamble = store.description;
+    preamble.splice(..0, header.encode());
+    let mut add =
+        |name: &str, contents, alignment| component.data.push(Data { name: name.into(), contents, alignment });
+    let plan = Plan {
+        sharing,
+        header,
+        page: page as i64,
+        file_name: store.file_name,
+        default_folder: store.folder.map_or(b"regraft.data".into(), |folder| folder.into_os_string().into_vec()),
+        state: add("regraft_state", Contents::Zeroed(state::SIZE as u64), 16),
+        first_area: add("regraft_counters", Contents::Zeroed(page + header.slot_size), page),
+        preamble: add("regraft_description", Contents::Constant(preamble), 8),
+        texts: add("regraft_texts", Contents::Constant(Vec::new()), 1),
+    };
+
+    let mut routine = Routine::new(architecture, &plan);
+    attach::build(&mut routine);
+    let (body, texts) = routine.finish();
+    component.data[plan.texts].contents = Contents::Constant(texts);
+    let attach = component.procedures.push(Procedure::added("regraft_attach", body));
+    let first = (plan.first_area, (page + FIRST_COUNTER_OFFSET) as i32);
+    component.counters = Some(Counters { sharing, first, owner: (plan.first_area, area::OWNER as i32), attach });
+
+    if let Some(entry) = component.entry.and_then(|entry| component.original_target(entry)) {
+        let mut routine = Routine::new(architecture, &plan);
+        attach::build_start(&mut routine, attach, entry);
+        component.on_start = Some(component.procedures.push(Procedure::added("regraft_start", routine.finish().0)));
+    }
+}

@@ -1,0 +1,385 @@
+//! Neutral operations as x86-64 instructions. `None` means that there is no exact encoding.
+
+use iced_x86::{Code, Encoder, Instruction, OpKind, Register as X86};
+use regraft_ir::{
+    Base, BinaryOperator, Comparison, Extension, Flags, Index, Memory, Operand, Operation, Register, RegisterSet,
+    Shift, Target, UnaryOperator, Width,
+};
+
+use super::branch::condition_number;
+use super::relative;
+use crate::assembler::Assembler;
+
+const RAX: Register = Register::general(0);
+const RCX: Register = Register::general(1);
+const RSP: Register = Register::general(4);
+
+/// An instruction's codes, by width.
+type Codes = [Code; 4];
+
+/// The codes of a two-operand instruction: to memory or a register, from memory, with a full and a short immediate.
+struct Family {
+    store: Codes,
+    load: Codes,
+    immediate: Codes,
+    short_immediate: Codes,
+}
+
+macro_rules! codes {
+    ($($code:ident)*) => { [$(Code::$code),*] };
+}
+
+macro_rules! families {
+    ($($name:ident: $store:tt $load:tt $immediate:tt $short:tt;)*) => {$(
+        const $name: Family = Family { store: codes!$store, load: codes!$load, immediate: codes!$immediate, short_immediate: codes!$short };
+    )*};
+}
+
+families! {
+    MOV: [Mov_rm8_r8 Mov_rm16_r16 Mov_rm32_r32 Mov_rm64_r64] [Mov_r8_rm8 Mov_r16_rm16 Mov_r32_rm32 Mov_r64_rm64]
+        [Mov_rm8_imm8 Mov_rm16_imm16 Mov_rm32_imm32 Mov_rm64_imm32] [INVALID INVALID INVALID INVALID];
+    TEST: [Test_rm8_r8 Test_rm16_r16 Test_rm32_r32 Test_rm64_r64] [INVALID INVALID INVALID INVALID]
+        [Test_rm8_imm8 Test_rm16_imm16 Test_rm32_imm32 Test_rm64_imm32] [INVALID INVALID INVALID INVALID];
+    ADD: [Add_rm8_r8 Add_rm16_r16 Add_rm32_r32 Add_rm64_r64] [Add_r8_rm8 Add_r16_rm16 Add_r32_rm32 Add_r64_rm64]
+        [Add_rm8_imm8 Add_rm16_imm16 Add_rm32_imm32 Add_rm64_imm32] [INVALID Add_rm16_imm8 Add_rm32_imm8 Add_rm64_imm8];
+    ADC: [Adc_rm8_r8 Adc_rm16_r16 Adc_rm32_r32 Adc_rm64_r64] [Adc_r8_rm8 Adc_r16_rm16 Adc_r32_rm32 Adc_r64_rm64]
+        [Adc_rm8_imm8 Adc_rm16_imm16 Adc_rm32_imm32 Adc_rm64_imm32] [INVALID Adc_rm16_imm8 Adc_rm32_imm8 Adc_rm64_imm8];
+    SUB: [Sub_rm8_r8 Sub_rm16_r16 Sub_rm32_r32 Sub_rm64_r64] [Sub_r8_rm8 Sub_r16_rm16 Sub_r32_rm32 Sub_r64_rm64]
+        [Sub_rm8_imm8 Sub_rm16_imm16 Sub_rm32_imm32 Sub_rm64_imm32] [INVALID Sub_rm16_imm8 Sub_rm32_imm8 Sub_rm64_imm8];
+    SBB: [Sbb_rm8_r8 Sbb_rm16_r16 Sbb_rm32_r32 Sbb_rm64_r64] [Sbb_r8_rm8 Sbb_r16_rm16 Sbb_r32_rm32 Sbb_r64_rm64]
+        [Sbb_rm8_imm8 Sbb_rm16_imm16 Sbb_rm32_imm32 Sbb_rm64_imm32] [INVALID Sbb_rm16_imm8 Sbb_rm32_imm8 Sbb_rm64_imm8];
+    AND: [And_rm8_r8 And_rm16_r16 And_rm32_r32 And_rm64_r64] [And_r8_rm8 And_r16_rm16 And_r32_rm32 And_r64_rm64]
+        [And_rm8_imm8 And_rm16_imm16 And_rm32_imm32 And_rm64_imm32] [INVALID And_rm16_imm8 And_rm32_imm8 And_rm64_imm8];
+    OR: [Or_rm8_r8 Or_rm16_r16 Or_rm32_r32 Or_rm64_r64] [Or_r8_rm8 Or_r16_rm16 Or_r32_rm32 Or_r64_rm64]
+        [Or_rm8_imm8 Or_rm16_imm16 Or_rm32_imm32 Or_rm64_imm32] [INVALID Or_rm16_imm8 Or_rm32_imm8 Or_rm64_imm8];
+    XOR: [Xor_rm8_r8 Xor_rm16_r16 Xor_rm32_r32 Xor_rm64_r64] [Xor_r8_rm8 Xor_r16_rm16 Xor_r32_rm32 Xor_r64_rm64]
+        [Xor_rm8_imm8 Xor_rm16_imm16 Xor_rm32_imm32 Xor_rm64_imm32] [INVALID Xor_rm16_imm8 Xor_rm32_imm8 Xor_rm64_imm8];
+    CMP: [Cmp_rm8_r8 Cmp_rm16_r16 Cmp_rm32_r32 Cmp_rm64_r64] [Cmp_r8_rm8 Cmp_r16_rm16 Cmp_r32_rm32 Cmp_r64_rm64]
+        [Cmp_rm8_imm8 Cmp_rm16_imm16 Cmp_rm32_imm32 Cmp_rm64_imm32] [INVALID Cmp_rm16_imm8 Cmp_rm32_imm8 Cmp_rm64_imm8];
+}
+
+pub fn register(register: Register, width: Width) -> Option<X86> {
+    let number =
+        Some(u32::from(register.number())).filter(|&number| RegisterSet::GENERAL.contains(register) && number < 16)?;
+    Some(match width {
+        // `ah` and its kin come between `bl` and `spl`.
+        Width::W8 => X86::AL + number + if number < 4 { 0u32 } else { 4 },
+        Width::W16 => X86::AX + number,
+        Width::W32 => X86::EAX + number,
+        Width::W64 => X86::RAX + number,
+    })
+}
+
+/// Appends an instruction, and says how far before its end its displacement starts, if it has one.
+pub fn put(code: &mut Assembler, instruction: &Instruction) -> Option<Option<usize>> {
+    let mut encoder = Encoder::new(64);
+    let length = encoder.encode(instruction, 0).ok()?;
+    let offsets = encoder.get_constant_offsets();
+    code.put(&encoder.take_buffer());
+    Some(offsets.has_displacement().then(|| length - offsets.displacement_offset()))
+}
+
+pub fn operation(code: &mut Assembler, operation: &Operation, target: Option<Target>) -> Option<()> {
+    Writer { code, target }.operation(operation)
+}
+
+/// An operand as an instruction takes it.
+#[derive(Clone, Copy)]
+enum Part {
+    Sized(Operand, Width),
+    Immediate(OpKind, i64),
+}
+
+use Part::Sized;
+
+struct Writer<'a> {
+    code: &'a mut Assembler,
+    target: Option<Target>,
+}
+
+impl Writer<'_> {
+    fn operation(&mut self, operation: &Operation) -> Option<()> {
+        use Width::{W8, W64};
+        match *operation {
+            Operation::Nothing => self.emit(Code::Nopd, &[]),
+            Operation::BranchTarget => self.emit(Code::Endbr64, &[]),
+            Operation::Move { width, to, from } => self.copy(width, to, from),
+            Operation::Extend { width, to, from, extension } => self.extend(width, to, from, extension),
+            Operation::AddressOf { width, to, of } if of.base != Base::Thread => self.emit(
+                codes![INVALID Lea_r16_m Lea_r32_m Lea_r64_m][width as usize],
+                &[Sized(to.into(), width), Sized(of.into(), W64)],
+            ),
+            Operation::Binary { operator, width, to, left, right, flags } => {
+                self.binary(operator, width, to, left, right, flags)
+            }
+            Operation::Unary { operator, width, to, from, flags } => {
+                let codes = match (operator, flags) {
+                    (UnaryOperator::Negate, Flags::Set | Flags::Clobber) => codes![Neg_rm8 Neg_rm16 Neg_rm32 Neg_rm64],
+                    (UnaryOperator::Not, Flags::Keep | Flags::Clobber) => codes![Not_rm8 Not_rm16 Not_rm32 Not_rm64],
+                    (UnaryOperator::ReverseBytes, Flags::Keep | Flags::Clobber) => {
+                        codes![INVALID INVALID Bswap_r32 Bswap_r64]
+                    }
+                    _ => return None,
+                };
+                self.start_from(width, to, from)?;
+                self.emit(codes[width as usize], &[Sized(to, width)])
+            }
+            Operation::Compare { comparison: Comparison::Subtract, width, left, right } => {
+                self.family(&CMP, width, left, right)
+            }
+            Operation::Compare { comparison: Comparison::And, width, left, right } => {
+                self.family(&TEST, width, left, right)
+            }
+            Operation::Select {
+                condition,
+                width: W8,
+                to,
+                then: Operand::Immediate(1),
+                otherwise: Operand::Immediate(0),
+            } => self.emit(nth(Code::Seto_rm8, condition_number(condition).into())?, &[Sized(to, W8)]),
+            Operation::Select { condition, width, to, then, otherwise } if width != W8 => {
+                let (condition, then, otherwise) =
+                    if to == then { (condition.negated(), otherwise, then) } else { (condition, then, otherwise) };
+                self.start_beside(width, to, otherwise, then)?;
+                let code =
+                    nth(Code::Cmovo_r16_rm16, 3 * usize::from(condition_number(condition)) + width as usize - 1)?;
+                self.emit(code, &[Sized(to, width), Sized(then, width)])
+            }
+            Operation::Push(Operand::Immediate(value)) => self.emit(
+                Code::Pushq_imm32,
+                &[Part::Immediate(OpKind::Immediate32to64, i32::try_from(value).ok()?.into())],
+            ),
+            Operation::Push(from @ Operand::Register(_)) => self.emit(Code::Push_r64, &[Sized(from, W64)]),
+            Operation::Push(from) => self.emit(Code::Push_rm64, &[Sized(from, W64)]),
+            Operation::Pop(to @ Operand::Register(_)) => self.emit(Code::Pop_r64, &[Sized(to, W64)]),
+            Operation::Pop(to) => self.emit(Code::Pop_rm64, &[Sized(to, W64)]),
+            Operation::Exchange { register, memory } => {
+                self.emit(Code::Xchg_rm64_r64, &[Sized(memory.into(), W64), Sized(register.into(), W64)])
+            }
+            // The ABI has a thread's control block start with its own address.
+            Operation::ThreadIdentity(to) => {
+                self.copy(W64, to.into(), Memory { base: Base::Thread, index: None, displacement: 0 }.into())
+            }
+            Operation::Link => {
+                self.operation(&Operation::Push(RAX.into()))?;
+                self.code.shift_stack(8);
+                self.operation(&Operation::AddressOf { width: W64, to: RAX, of: Memory::TARGET })?;
+                self.operation(&Operation::Exchange { register: RAX, memory: Memory::at(RSP, 0) })
+            }
+            Operation::IndirectJump(to) => self.emit(Code::Jmp_rm64, &[Sized(to, W64)]),
+            Operation::IndirectCall(to) => self.emit(Code::Call_rm64, &[Sized(to, W64)]),
+            Operation::Return => self.emit(Code::Retnq, &[]),
+            Operation::SystemCall => self.emit(Code::Syscall, &[]),
+            Operation::Trap => self.emit(Code::Ud2, &[]),
+            _ => None,
+        }
+    }
+
+    fn copy(&mut self, width: Width, to: Operand, from: Operand) -> Option<()> {
+        match (to, from, width) {
+            (Operand::Register(_), Operand::Immediate(value), Width::W32 | Width::W64)
+                if width == Width::W32 || u32::try_from(value).is_ok() =>
+            {
+                self.emit(Code::Mov_r32_imm32, &[Sized(to, Width::W32), Part::Immediate(OpKind::Immediate32, value)])
+            }
+            (Operand::Register(_), Operand::Immediate(value), Width::W64) if i32::try_from(value).is_err() => {
+                self.emit(Code::Mov_r64_imm64, &[Sized(to, width), Part::Immediate(OpKind::Immediate64, value)])
+            }
+            _ => self.family(&MOV, width, to, from),
+        }
+    }
+
+    /// x86-64 instructions overwrite their first operand.
+    fn start_from(&mut self, width: Width, to: Operand, first: Operand) -> Option<()> {
+        if to == first { Some(()) } else { self.copy(width, to, first) }
+    }
+
+    /// Like `start_from`, while `second` is still needed.
+    fn start_beside(&mut self, width: Width, to: Operand, first: Operand, second: Operand) -> Option<()> {
+        let is_safe = to == first || matches!(to, Operand::Register(to) if !second.registers().contains(to));
+        is_safe.then(|| self.start_from(width, to, first))?
+    }
+
+    fn extend(&mut self, width: Width, to: Register, from: Operand, extension: Extension) -> Option<()> {
+        let codes = match (extension.from, extension.signed) {
+            (Width::W8, false) => codes![INVALID Movzx_r16_rm8 Movzx_r32_rm8 Movzx_r64_rm8],
+            (Width::W8, true) => codes![INVALID Movsx_r16_rm8 Movsx_r32_rm8 Movsx_r64_rm8],
+            (Width::W16, false) => codes![INVALID Movzx_r16_rm16 Movzx_r32_rm16 Movzx_r64_rm16],
+            (Width::W16, true) => codes![INVALID Movsx_r16_rm16 Movsx_r32_rm16 Movsx_r64_rm16],
+            (Width::W32, true) => codes![INVALID INVALID Movsxd_r32_rm32 Movsxd_r64_rm32],
+            (Width::W32 | Width::W64, _) => {
+                return (width >= extension.from).then(|| self.copy(extension.from, to.into(), from))?;
+            }
+        };
+        self.emit(codes[width as usize], &[Sized(to.into(), width), Sized(from, extension.from)])
+    }
+
+    fn binary(
+        &mut self,
+        operator: BinaryOperator,
+        width: Width,
+        to: Operand,
+        left: Operand,
+        right: Operand,
+        flags: Flags,
+    ) -> Option<()> {
+        use BinaryOperator::*;
+        let commutes = matches!(operator, Add | AddWithCarry | Multiply | And | Or | Xor);
+        let (left, right) = if commutes && to == right { (right, left) } else { (left, right) };
+        match (flags, operator, to, left, right) {
+            (Flags::Keep, Add, Operand::Register(to), Operand::Register(base), _) => {
+                let of = match right {
+                    Operand::Immediate(displacement) => Memory::at(base, displacement),
+                    Operand::Register(register) => Memory {
+                        index: Some(Index { register, extension: Extension::NONE, shift: 0 }),
+                        ..Memory::at(base, 0)
+                    },
+                    _ => return None,
+                };
+                return self.operation(&Operation::AddressOf { width, to, of });
+            }
+            (Flags::SetExceptCarry, Add | Subtract, .., Operand::Immediate(1)) => {
+                let codes = if operator == Add {
+                    codes![Inc_rm8 Inc_rm16 Inc_rm32 Inc_rm64]
+                } else {
+                    codes![Dec_rm8 Dec_rm16 Dec_rm32 Dec_rm64]
+                };
+                self.start_from(width, to, left)?;
+                return self.emit(codes[width as usize], &[Sized(to, width)]);
+            }
+            (Flags::Keep | Flags::SetExceptCarry, ..) => return None,
+            (_, Multiply, .., Operand::Immediate(value)) => {
+                let codes = codes![INVALID Imul_r16_rm16_imm16 Imul_r32_rm32_imm32 Imul_r64_rm64_imm32];
+                let short_codes = codes![INVALID Imul_r16_rm16_imm8 Imul_r32_rm32_imm8 Imul_r64_rm64_imm8];
+                let (code, immediate) = immediate_form(&codes, &short_codes, width, value)?;
+                return self.emit(code, &[Sized(to, width), Sized(left, width), immediate]);
+            }
+            _ => {}
+        }
+        self.start_beside(width, to, left, right)?;
+        let family = match operator {
+            Add => &ADD,
+            AddWithCarry => &ADC,
+            Subtract => &SUB,
+            SubtractWithBorrow => &SBB,
+            And => &AND,
+            Or => &OR,
+            Xor => &XOR,
+            Multiply => {
+                return self.emit(
+                    codes![INVALID Imul_r16_rm16 Imul_r32_rm32 Imul_r64_rm64][width as usize],
+                    &[Sized(to, width), Sized(right, width)],
+                );
+            }
+            Shift(shift) => return self.shift(shift, width, to, right),
+        };
+        self.family(family, width, to, right)
+    }
+
+    fn shift(&mut self, shift: Shift, width: Width, to: Operand, amount: Operand) -> Option<()> {
+        let (by_constant, by_cl) = match shift {
+            Shift::Left => (
+                codes![Shl_rm8_imm8 Shl_rm16_imm8 Shl_rm32_imm8 Shl_rm64_imm8],
+                codes![Shl_rm8_CL Shl_rm16_CL Shl_rm32_CL Shl_rm64_CL],
+            ),
+            Shift::Right => (
+                codes![Shr_rm8_imm8 Shr_rm16_imm8 Shr_rm32_imm8 Shr_rm64_imm8],
+                codes![Shr_rm8_CL Shr_rm16_CL Shr_rm32_CL Shr_rm64_CL],
+            ),
+            Shift::ArithmeticRight => (
+                codes![Sar_rm8_imm8 Sar_rm16_imm8 Sar_rm32_imm8 Sar_rm64_imm8],
+                codes![Sar_rm8_CL Sar_rm16_CL Sar_rm32_CL Sar_rm64_CL],
+            ),
+            Shift::RotateRight => (
+                codes![Ror_rm8_imm8 Ror_rm16_imm8 Ror_rm32_imm8 Ror_rm64_imm8],
+                codes![Ror_rm8_CL Ror_rm16_CL Ror_rm32_CL Ror_rm64_CL],
+            ),
+        };
+        match amount {
+            Operand::Immediate(count) => {
+                self.emit(by_constant[width as usize], &[Sized(to, width), Part::Immediate(OpKind::Immediate8, count)])
+            }
+            Operand::Register(RCX) => self.emit(by_cl[width as usize], &[Sized(to, width), Sized(amount, Width::W8)]),
+            _ => None,
+        }
+    }
+
+    fn family(&mut self, family: &Family, width: Width, first: Operand, second: Operand) -> Option<()> {
+        let (code, second) = match second {
+            Operand::Immediate(value) => immediate_form(&family.immediate, &family.short_immediate, width, value)?,
+            Operand::Memory(_) => (family.load[width as usize], Sized(second, width)),
+            _ => (family.store[width as usize], Sized(second, width)),
+        };
+        self.emit(code, &[Sized(first, width), second])
+    }
+
+    fn emit(&mut self, code: Code, parts: &[Part]) -> Option<()> {
+        let mut instruction = Instruction::with(Some(code).filter(|&code| code != Code::INVALID)?);
+        let mut target = None;
+        for (position, &part) in (0..).zip(parts) {
+            match part {
+                Sized(Operand::Register(neutral), width) => {
+                    instruction.set_op_register(position, register(neutral, width)?)
+                }
+                Sized(Operand::Memory(memory), _) => {
+                    instruction.set_op_kind(position, OpKind::Memory);
+                    target = self.set_memory(&mut instruction, memory)?;
+                }
+                Sized(..) => return None,
+                Part::Immediate(kind, value) => {
+                    instruction.set_op_kind(position, kind);
+                    instruction.try_set_immediate_i64(position, value).ok()?;
+                }
+            }
+        }
+        let displacement = put(self.code, &instruction)?;
+        if let Some((target, back)) = target.zip(displacement) {
+            self.code.field(back, relative(back - 4), target);
+        }
+        Some(())
+    }
+
+    /// Gives the target that the operand refers to, if any.
+    fn set_memory(&self, instruction: &mut Instruction, memory: Memory) -> Option<Option<Target>> {
+        match memory.base {
+            Base::Target => {
+                instruction.set_memory_base(X86::RIP);
+                instruction.set_memory_displ_size(8);
+                return (memory == Memory::TARGET).then_some(self.target?).map(Some);
+            }
+            Base::Register(base) => instruction.set_memory_base(register(base, Width::W64)?),
+            Base::Thread => instruction.set_segment_prefix(X86::FS),
+            Base::None => {}
+        }
+        if let Some(index) = memory.index {
+            instruction.set_memory_index(
+                register(index.register, Width::W64)
+                    .filter(|_| index.extension == Extension::NONE && index.shift <= 3)?,
+            );
+            instruction.set_memory_index_scale(1 << index.shift);
+        }
+        let has_base = matches!(memory.base, Base::Register(_));
+        instruction.set_memory_displacement64(i64::from(i32::try_from(memory.displacement).ok()?) as u64);
+        instruction.set_memory_displ_size(if has_base { (memory.displacement != 0).into() } else { 8 });
+        Some(None)
+    }
+}
+
+/// The code that is `steps` after another. iced lists the conditional instructions in the order of their conditions.
+fn nth(first: Code, steps: usize) -> Option<Code> {
+    Code::try_from(first as usize + steps).ok()
+}
+
+fn immediate_form(full: &Codes, short: &Codes, width: Width, value: i64) -> Option<(Code, Part)> {
+    use OpKind::*;
+    // A value may be given as signed or as unsigned.
+    let fits = Extension::sign(width).apply(value as u64) as i64 == value || value as u64 <= width.mask();
+    let value = Some(Extension::sign(width).apply(value as u64) as i64)
+        .filter(|&value| fits && i32::try_from(value).is_ok())?;
+    let (code, kinds) = if i8::try_from(value).is_ok() && short[width as usize] != Code::INVALID {
+        (short[width as usize], [Immediate8, Immediate8to16, Immediate8to32, Immediate8to64])
+    } else {
+        (full[width as usize], [Immediate8, Immediate16, Immediate32, Immediate32to64])
+    };
+    Some((code, Part::Immediate(kinds[width as usize], value)))
+}

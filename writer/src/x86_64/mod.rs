@@ -1,0 +1,144 @@
+//! x86-64.
+
+mod branch;
+mod encode;
+mod probe;
+mod relocate;
+
+use regraft_ir::{Address, Counters, Flow, JumpTable, Operation, Target, Test};
+use smallvec::SmallVec;
+
+use crate::assembler::Assembler;
+use crate::error::Unencodable;
+use crate::machine::{BranchForm, FieldKind, JumpSizes, LiveAfter, Machine, Site};
+
+pub struct X86;
+
+/// 32 bits, relative to the end of an instruction that has this many more bytes after the field.
+const fn relative(trailing_bytes: usize) -> FieldKind {
+    FieldKind(trailing_bytes as u8)
+}
+
+/// A 32-bit displacement that the value is added to.
+const ADDED: FieldKind = FieldKind(u8::MAX);
+
+/// The forms that Intel's and AMD's manuals recommend, by length.
+const NOPS: [&[u8]; 10] = [
+    &[0x90],
+    &[0x66, 0x90],
+    &[0x0f, 0x1f, 0x00],
+    &[0x0f, 0x1f, 0x40, 0x00],
+    &[0x0f, 0x1f, 0x44, 0x00, 0x00],
+    &[0x66, 0x0f, 0x1f, 0x44, 0x00, 0x00],
+    &[0x0f, 0x1f, 0x80, 0x00, 0x00, 0x00, 0x00],
+    &[0x0f, 0x1f, 0x84, 0x00, 0x00, 0x00, 0x00, 0x00],
+    &[0x66, 0x0f, 0x1f, 0x84, 0x00, 0x00, 0x00, 0x00, 0x00],
+    &[0x66, 0x2e, 0x0f, 0x1f, 0x84, 0x00, 0x00, 0x00, 0x00, 0x00],
+];
+
+impl Machine for X86 {
+    fn jump_sizes(&self) -> JumpSizes {
+        JumpSizes { long: 5, short: Some((2, 127)) }
+    }
+
+    fn jump(&self, from: Address, to: Address, size: u64) -> Option<SmallVec<[u8; 8]>> {
+        let distance = to.relative_to(from);
+        i32::try_from(distance - size as i64).ok()?;
+        let mut bytes = Vec::with_capacity(size as usize);
+        branch::write(&mut bytes, branch::JUMP, size as u8, distance);
+        Some(SmallVec::from_slice(&bytes))
+    }
+
+    fn fill(&self, bytes: &mut Vec<u8>, mut size: usize) {
+        while size > 0 {
+            let nop = NOPS[size.min(NOPS.len()) - 1];
+            bytes.extend_from_slice(nop);
+            size -= nop.len();
+        }
+    }
+
+    fn trap_byte(&self) -> u8 {
+        0xcc
+    }
+
+    fn jump_form(&self) -> BranchForm {
+        branch::JUMP
+    }
+
+    fn call_form(&self) -> BranchForm {
+        branch::CALL
+    }
+
+    fn branch_form(&self, test: Test) -> Option<BranchForm> {
+        branch::of_test(test)
+    }
+
+    fn lifted_branch_form(&self, bytes: &[u8]) -> Option<BranchForm> {
+        branch::of_bytes(bytes)
+    }
+
+    fn inverted(&self, form: BranchForm) -> Option<BranchForm> {
+        branch::inverted(form)
+    }
+
+    fn branch_size(&self, form: BranchForm, distance: i64) -> u8 {
+        branch::size(form, distance)
+    }
+
+    fn write_branch(&self, bytes: &mut Vec<u8>, form: BranchForm, size: u8, distance: i64) {
+        branch::write(bytes, form, size, distance);
+    }
+
+    fn far_branch(&self, code: &mut Assembler, form: BranchForm, to: Target) {
+        branch::write(&mut code.bytes, form, branch::size(form, i32::MAX.into()), 0);
+        code.field(4, relative(0), to);
+    }
+
+    fn relocate(
+        &self,
+        code: &mut Assembler,
+        bytes: &[u8],
+        target: Target,
+        _: LiveAfter<'_>,
+    ) -> Result<(), Unencodable> {
+        relocate::operand(code, bytes, target).ok_or_else(|| Unencodable::Bytes(bytes.to_vec()))
+    }
+
+    fn use_table(
+        &self,
+        code: &mut Assembler,
+        bytes: &[u8],
+        flow: Flow,
+        table: (Target, &JumpTable),
+        live: LiveAfter<'_>,
+    ) -> Result<(), Unencodable> {
+        relocate::table(code, bytes, flow, table, live).ok_or_else(|| Unencodable::Bytes(bytes.to_vec()))
+    }
+
+    fn operation(
+        &self,
+        code: &mut Assembler,
+        operation: &Operation,
+        target: Option<Target>,
+    ) -> Result<(), Unencodable> {
+        encode::operation(code, operation, target).ok_or(Unencodable::Operation(*operation))
+    }
+
+    fn increment(&self, code: &mut Assembler, counters: &Counters, counter: Target, site: Site) {
+        probe::increment(code, counters.sharing, counter, site);
+    }
+
+    fn check_thread(&self, code: &mut Assembler, counters: &Counters, site: Site) {
+        probe::check_thread(code, counters, site);
+    }
+
+    fn fill_field(&self, bytes: &mut [u8], kind: FieldKind, place: Address, value: Address) -> Option<()> {
+        let field = bytes.first_chunk_mut()?;
+        let number = match kind {
+            ADDED => value.offset(i32::from_le_bytes(*field).into()).0 as i64,
+            FieldKind(trailing_bytes) => value.relative_to(place + 4 + trailing_bytes.into()),
+        };
+        *field = i32::try_from(number).ok()?.to_le_bytes();
+        Some(())
+    }
+}

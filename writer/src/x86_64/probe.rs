@@ -1,0 +1,82 @@
+//! The inline probes. They are written as bytes, since there are a million of them in a large program.
+
+use regraft_ir::{Counters, Register, RegisterSet, Sharing, Target};
+
+use super::relative;
+use crate::assembler::Assembler;
+use crate::machine::Site;
+
+const RAX: Register = Register::general(0);
+const R11: Register = Register::general(11);
+const LOCK: u8 = 0xf0;
+/// Each thread's GS base is the distance from the image's own counters to the thread's.
+const GS: u8 = 0x65;
+
+pub fn increment(code: &mut Assembler, sharing: Sharing, counter: Target, site: Site) {
+    let clobbered = RegisterSet::FLAGS - Register::CARRY;
+    keeping_flags(code, site.live & clobbered, site, |code| {
+        let prefix = if sharing == Sharing::Atomic { LOCK } else { GS };
+        code.put(&[prefix, 0x48, 0xff, 0x05, 0, 0, 0, 0]); // inc qword [rip + counter]
+        code.field(4, relative(0), counter);
+    });
+}
+
+pub fn check_thread(code: &mut Assembler, counters: &Counters, site: Site) {
+    const SKIP_CALL_IF_EQUAL: [u8; 2] = [0x74, 5];
+    const SKIP_CALL_UNLESS_EQUAL: [u8; 2] = [0x75, 5];
+    let owner = Target::Data(counters.owner.0, counters.owner.1);
+    below_red_zone(code, site, |code, site| {
+        keeping_flags(code, site.live & RegisterSet::FLAGS, Site { live: RegisterSet::ALL, ..site }, |code| {
+            if counters.sharing == Sharing::Atomic {
+                code.put(&[0x80, 0x3d, 0, 0, 0, 0, 0]); // cmp byte [rip + owner], 0
+                code.field(5, relative(1), owner);
+                code.put(&SKIP_CALL_UNLESS_EQUAL);
+            } else {
+                let is_live = site.live.contains(R11);
+                code.put(if is_live { &[0x4c, 0x89, 0x5c, 0x24, 0xf8] } else { &[] }); // mov [rsp - 8], r11
+                code.put(&[0x64, 0x4c, 0x8b, 0x1c, 0x25, 0, 0, 0, 0]); // mov r11, fs:[0]
+                code.put(&[GS, 0x4c, 0x3b, 0x1d, 0, 0, 0, 0]); // cmp r11, gs:[rip + owner]
+                code.field(4, relative(0), owner);
+                code.put(if is_live { &[0x4c, 0x8b, 0x5c, 0x24, 0xf8] } else { &[] }); // mov r11, [rsp - 8]
+                code.put(&SKIP_CALL_IF_EQUAL);
+            }
+            code.put(&[0xe8, 0, 0, 0, 0]); // call attach
+            code.field(4, relative(0), Target::Procedure(counters.attach, 0));
+        });
+    });
+}
+
+/// Runs `inner` with free space below the stack pointer.
+fn below_red_zone(code: &mut Assembler, site: Site, inner: impl FnOnce(&mut Assembler, Site)) {
+    if site.has_free_stack {
+        return inner(code, site);
+    }
+    code.put(&[0x48, 0x8d, 0x64, 0x24, 0x80]); // lea rsp, [rsp - 128]
+    code.shift_stack(128);
+    inner(code, Site { has_free_stack: true, ..site });
+    code.put(&[0x48, 0x8d, 0xa4, 0x24, 0x80, 0, 0, 0]); // lea rsp, [rsp + 128]
+    code.shift_stack(-128);
+}
+
+/// Keeps the flags in `ax` around `inner`, which must leave `rax` alone. That is far quicker than `pushf`.
+fn keeping_flags(code: &mut Assembler, flags: RegisterSet, site: Site, inner: impl FnOnce(&mut Assembler)) {
+    if flags.is_empty() {
+        return inner(code);
+    }
+    let in_accumulator = |code: &mut Assembler| {
+        let has_overflow = flags.contains(Register::OVERFLOW);
+        code.put(if has_overflow { &[0x9f, 0x0f, 0x90, 0xc0] } else { &[0x9f] }); // lahf; seto al
+        inner(code);
+        code.put(if has_overflow { &[0x04, 0x7f, 0x9e] } else { &[0x9e] }); // add al, 127; sahf
+    };
+    if !site.live.contains(RAX) {
+        return in_accumulator(code);
+    }
+    below_red_zone(code, site, |code, _| {
+        code.put(&[0x50]); // push rax
+        code.shift_stack(8);
+        in_accumulator(code);
+        code.put(&[0x58]); // pop rax
+        code.shift_stack(-8);
+    });
+}
