@@ -23,7 +23,7 @@ struct Arguments {
     #[command(subcommand)]
     command: Command,
     /// Show how long each phase took
-    #[arg(long, global = true, help_heading = "Options")]
+    #[arg(long, global = true, display_order = 100)]
     time: bool,
 }
 

@@ -7,6 +7,7 @@
 pub mod description;
 pub mod network;
 
+mod flags;
 mod placement;
 mod positions;
 mod returns;
@@ -14,7 +15,7 @@ mod returns;
 mod tests;
 
 use rayon::prelude::*;
-use regraft_ir::analysis::{CallGraph, Liveness};
+use regraft_ir::analysis::CallGraph;
 use regraft_ir::{Body, Change, Component, CounterId, Id, Operation, ProcedureId};
 
 use placement::Site;
@@ -52,14 +53,13 @@ pub fn instrument(component: &mut Component, chosen: &[ProcedureId], build: u64)
 }
 
 fn plan(component: &Component, chosen: &[ProcedureId]) -> Vec<Plan> {
-    let calls = CallGraph::new(component);
-    let (liveness, callees) = rayon::join(|| Liveness::new(component, &calls), || Callees::new(component, &calls));
+    let callees = Callees::new(component, &CallGraph::new(component));
     let plan_one = |&id: &ProcedureId| {
         let procedure = &component.procedures[id];
         if procedure.change != Change::Moved {
             return Plan { record: description::skipped_record(procedure), ..Plan::default() };
         }
-        let (network, sites) = placement::place(procedure.body(), &liveness.of(id, procedure), &callees);
+        let (network, sites) = placement::place(procedure.body(), &callees);
         Plan { sites, record: description::counted_record(procedure, &network) }
     };
     chosen.par_iter().map(plan_one).collect()

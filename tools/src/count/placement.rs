@@ -6,9 +6,10 @@
 //! the dearest spanning tree goes uncounted.
 
 use petgraph::unionfind::UnionFind;
-use regraft_ir::analysis::{BlockLiveness, FlowGraph, Frequencies, Loops};
+use regraft_ir::analysis::{FlowGraph, Frequencies, Loops};
 use regraft_ir::{Arena, BlockId, Body, EdgeKind, Flow, Id, Target};
 
+use super::flags::LiveFlags;
 use super::network::{Arc, BlockArc, Network, Node, OUTSIDE};
 use super::positions::{Passage, cheapest_site};
 use super::returns::Callees;
@@ -54,9 +55,9 @@ fn destination(target: Target) -> Node {
 }
 
 /// A procedure's network, and the site of each of its counted arcs in their order.
-pub fn place(body: &Body, live: &BlockLiveness, callees: &Callees) -> (Network, Vec<Site>) {
+pub fn place(body: &Body, callees: &Callees) -> (Network, Vec<Site>) {
     let mut graph = Graph::new(body, callees);
-    let candidates = graph.candidates(body, live);
+    let candidates = graph.candidates(body);
     network(body, &candidates, Choice::cheapest(&candidates, graph.merged))
 }
 
@@ -132,12 +133,13 @@ impl Graph {
     }
 
     /// The entry comes first, then the blocks, then the edges.
-    fn candidates(&mut self, body: &Body, live: &BlockLiveness) -> Vec<Candidate> {
+    fn candidates(&mut self, body: &Body) -> Vec<Candidate> {
         let flow = FlowGraph::new(body);
         let frequencies = Frequencies::new(body, &flow, &Loops::new(&flow));
+        let flags = LiveFlags::new(body, &flow);
         let mut candidates = Vec::with_capacity(1 + body.blocks.len() + self.direct_edges.len() / 2);
         let mut add = |from, to, frequency: f32, passage| {
-            let (site, cost) = cheapest_site(body, live, passage);
+            let (site, cost) = cheapest_site(body, &flags, passage);
             let is_reported = match site {
                 Site::Block { block, .. } => body.blocks[block].address().is_some(),
                 Site::Edge { .. } => false,
@@ -149,7 +151,7 @@ impl Graph {
         let first = body.entries[0];
         let (to, needs_jump) = (Target::Block(first), self.is_run_into[first]);
         let frequency = if self.has_one_way(before(first)) { f32::INFINITY } else { 1.0 };
-        add(OUTSIDE, before(first), frequency, Passage::Between { site: Site::Entry, from: None, to, needs_jump });
+        add(OUTSIDE, before(first), frequency, Passage::Between { site: Site::Entry, to, needs_jump });
         for block in body.code_blocks() {
             add(before(block), after(block), frequencies.block(block), Passage::Block(block));
         }
@@ -160,7 +162,7 @@ impl Graph {
             } else {
                 let has_no_room_before = |to: BlockId| self.is_run_into[to] || to == first;
                 let needs_jump = kind == EdgeKind::Taken && to.block().is_none_or(has_no_room_before);
-                let passage = Passage::Between { site: Site::Edge { from, kind }, from: Some(from), to, needs_jump };
+                let passage = Passage::Between { site: Site::Edge { from, kind }, to, needs_jump };
                 add(after(from), destination(to), frequencies.edge(body, from, kind), passage);
             }
         }

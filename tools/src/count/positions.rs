@@ -1,8 +1,8 @@
 //! Where an increment may stand, and what it costs there. The unit is one plain increment.
 
-use regraft_ir::analysis::BlockLiveness;
-use regraft_ir::{BlockId, Body, RegisterSet, Target};
+use regraft_ir::{BlockId, Body, Target};
 
+use super::flags::LiveFlags;
 use super::placement::Site;
 
 const SAVING_FLAGS: f32 = 5.0;
@@ -17,33 +17,32 @@ pub enum Passage {
     /// A new block that `site` puts before `to`. It needs a jump if it cannot be laid out on the way there.
     Between {
         site: Site,
-        from: Option<BlockId>,
         to: Target,
         needs_jump: bool,
     },
 }
 
 /// The cheapest site on a passage, and the cost of each run of an increment there.
-pub fn cheapest_site(body: &Body, live: &BlockLiveness, passage: Passage) -> (Site, f32) {
-    let cost = |live: RegisterSet| if live.intersects(RegisterSet::FLAGS) { 1.0 + SAVING_FLAGS } else { 1.0 };
+pub fn cheapest_site(body: &Body, flags: &LiveFlags, passage: Passage) -> (Site, f32) {
     match passage {
         Passage::Block(block) => {
             let first = body.first_position(block);
-            let is_free = |live: RegisterSet| !live.intersects(RegisterSet::FLAGS);
             // The earliest position is best: a block that crashes has then been counted.
-            let free = if is_free(live.live_in(block)) {
-                Some((first, RegisterSet::NONE))
-            } else {
+            let free = if flags.are_live_into(block) {
                 let allowed = first..=body.last_position(block);
-                live.positions(body, block).filter(|&(at, live)| allowed.contains(&at) && is_free(live)).last()
+                flags.free_positions(body, block).filter(|position| allowed.contains(position)).last()
+            } else {
+                Some(first)
             };
-            let (position, live) = free.unwrap_or((first, RegisterSet::FLAGS));
-            (Site::Block { block, position: position as u32 }, cost(live))
+            (Site::Block { block, position: free.unwrap_or(first) as u32 }, increment_cost(free.is_none()))
         }
-        Passage::Between { site, from, to, needs_jump } => {
-            let leaving = || from.map_or(RegisterSet::ALL, |from| live.live_out(from));
-            let live = to.block().map_or_else(leaving, |to| live.live_in(to));
-            (site, cost(live) + if needs_jump { EXTRA_JUMP } else { EXTRA_BLOCK })
+        Passage::Between { site, to, needs_jump } => {
+            let saves_flags = to.block().is_some_and(|to| flags.are_live_into(to));
+            (site, increment_cost(saves_flags) + if needs_jump { EXTRA_JUMP } else { EXTRA_BLOCK })
         }
     }
+}
+
+fn increment_cost(saves_flags: bool) -> f32 {
+    if saves_flags { 1.0 + SAVING_FLAGS } else { 1.0 }
 }
