@@ -4,7 +4,7 @@ use std::path::{self, PathBuf};
 
 use anyhow::{Context, Result};
 use regraft_writer::CounterStore;
-use twox_hash::XxHash3_64;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Phases, rewrite};
 use crate::count::{Instrumented, instrument};
@@ -29,7 +29,7 @@ pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<()> {
     let force_atomic = arguments.atomic_counters;
     rewrite::run(&arguments.rewrite, phases, |input, chosen, phases| {
         phases.run("place counters", || {
-            let (build, component) = (XxHash3_64::oneshot(&input.bytes), &mut input.component);
+            let (build, component) = (xxh3_64(&input.bytes), &mut input.component);
             let Instrumented { counters, description } = instrument(component, chosen, build);
             let file_name = folder::counter_file_name(&component.path, &description, force_atomic);
             let store = CounterStore { file_name, folder: folder.clone(), counters, description, force_atomic };

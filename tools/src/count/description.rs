@@ -2,7 +2,7 @@
 
 use regraft_ir::varint::{Cursor, Put};
 use regraft_ir::{Address, Architecture, Component, Procedure};
-use twox_hash::XxHash3_64;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::network::{Arc, BlockArc, Network, Node, OUTSIDE};
 
@@ -57,7 +57,7 @@ pub fn encode(component: &Component, build: u64, records: &[&[u8]]) -> Vec<u8> {
 
 /// Appends the checksum.
 pub fn seal(mut bytes: Vec<u8>) -> Vec<u8> {
-    bytes.extend(XxHash3_64::oneshot(&bytes).to_le_bytes());
+    bytes.extend(xxh3_64(&bytes).to_le_bytes());
     bytes
 }
 
@@ -131,7 +131,7 @@ impl Nodes {
 impl Description {
     pub fn decode(bytes: &[u8]) -> Result<Self, DescriptionError> {
         let (content, checksum) = bytes.split_last_chunk().ok_or(DescriptionError::Damaged)?;
-        if XxHash3_64::oneshot(content) != u64::from_le_bytes(*checksum) {
+        if xxh3_64(content) != u64::from_le_bytes(*checksum) {
             return Err(DescriptionError::Damaged);
         }
         let cursor = &mut Cursor(content);

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::{Context, Result};
-use twox_hash::XxHash3_64;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 const EXTENSION: &str = "counts";
 const LONGEST_STEM: usize = 64;
@@ -24,8 +24,8 @@ pub fn counter_file_name(input: &Path, description: &[u8], force_atomic: bool) -
     };
     let base_name = input.file_name().unwrap_or_default().to_string_lossy();
     let stem: String = base_name.chars().take(LONGEST_STEM).enumerate().map(tame).collect();
-    let seed = XxHash3_64::oneshot_with_seed(force_atomic.into(), env!("CARGO_PKG_VERSION").as_bytes());
-    format!("{stem}-{:016x}.{EXTENSION}", XxHash3_64::oneshot_with_seed(seed, description))
+    let seed = xxh3_64_with_seed(env!("CARGO_PKG_VERSION").as_bytes(), force_atomic.into());
+    format!("{stem}-{:016x}.{EXTENSION}", xxh3_64_with_seed(description, seed))
 }
 
 /// The counter files of a folder, sorted.
