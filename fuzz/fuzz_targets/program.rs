@@ -1,0 +1,32 @@
+//! Any bytes are either refused, or read, lifted, counted and written without a panic.
+
+#![no_main]
+
+use std::path::Path;
+
+use regraft_ir::{Change, Origin};
+use regraft_reader::{Input, ReadOptions};
+use regraft_writer::CounterStore;
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let read = regraft_reader::read_bytes(Path::new("input"), bytes.to_vec(), &ReadOptions::default());
+    let Ok(Input { mut component, bytes, .. }) = read else { return };
+    let all: Vec<_> = component.procedures.ids().collect();
+    for procedure in component.procedures.values_mut() {
+        if procedure.origin == Origin::Original && procedure.obstacle.is_none() {
+            procedure.change = Change::Moved;
+        }
+    }
+    regraft_writer::settle(&mut component);
+    // `inspect` lifts and prints those with obstacles too.
+    for &id in &all {
+        std::hint::black_box(regraft_ir::text::Printer::new(&component, id, &str::to_owned).to_string());
+    }
+    let counted = regraft::internal::instrument(&mut component, &all, 0);
+    let (file_name, counters, description) = ("input.counts".to_owned(), counted.counters, counted.description);
+    let store = CounterStore { file_name, folder: None, counters, description, force_atomic: false };
+    regraft_writer::add_counters(&mut component, store);
+    if let Ok(output) = regraft_writer::write(&component, &bytes) {
+        std::hint::black_box(output.into_bytes());
+    }
+});
