@@ -29,6 +29,8 @@ pub struct Convention {
     pub stack_slot: i32,
     /// The number of Linux's `rt_sigreturn`.
     pub signal_return: i64,
+    /// The numbers of `exit` and `exit_group`.
+    pub exits: [i64; 2],
     pub system_call_number: Register,
     pub system_call_arguments: [Register; 6],
     pub system_call_clobbers: RegisterSet,
@@ -49,6 +51,7 @@ static X86_64: Convention = Convention {
     red_zone: 128,
     stack_slot: 8,
     signal_return: 15,
+    exits: [60, 231],
     system_call_number: Register::general(0),
     system_call_arguments: general![7, 6, 2, 10, 8, 9],
     system_call_clobbers: RegisterSet::of(&general![0, 1, 11]),
@@ -65,6 +68,7 @@ static AARCH64: Convention = Convention {
     red_zone: 0,
     stack_slot: 16,
     signal_return: 139,
+    exits: [93, 94],
     system_call_number: Register::general(8),
     system_call_arguments: general![0, 1, 2, 3, 4, 5],
     system_call_clobbers: RegisterSet::of(&general![0]),

@@ -79,6 +79,8 @@ pub struct Component {
     pub exports: Vec<Export>,
     /// Filler between pieces of code, which nothing runs or reads. Sorted.
     pub padding: Vec<Span>,
+    /// Words of the image that state a label's address, where no code can tell if they state its new one instead.
+    pub label_pointers: Vec<(Address, Target)>,
     pub unwind_table: UnwindTable,
     pub counters: Option<Counters>,
     /// A procedure where a process starts instead. It must go on to `entry`.
@@ -100,6 +102,7 @@ impl Component {
             imports: Arena::default(),
             exports: Vec::new(),
             padding: Vec::new(),
+            label_pointers: Vec::new(),
             unwind_table: UnwindTable::default(),
             counters: None,
             on_start: None,

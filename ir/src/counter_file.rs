@@ -11,6 +11,8 @@ pub const VERSION: u32 = 1;
 pub const HEADER_SIZE: u64 = 56;
 /// No program writes this slot. A reset stores the negated totals there, and so never races with an increment.
 pub const BASELINE_SLOT: u64 = 0;
+/// Any number of processes may use this slot, with atomic increments. Each later one has one writer at a time.
+pub const SHARED_SLOT: u64 = 1;
 /// A slot starts with a word that counts the threads which could not get a slot, and whose counts were lost.
 pub const FIRST_COUNTER_OFFSET: u64 = 8;
 

@@ -18,7 +18,7 @@ pub enum Obstacle {
     TextRelocation(Address),
     #[error("restartable sequence (at {0})")]
     RestartableSequence(Address),
-    #[error("its return address is used to find data (call at {0})")]
+    #[error("its return address is used to find data (in the call of {0})")]
     ReturnAddressUsed(Address),
     #[error("a run-time system keeps a table of its return addresses (such as {0})")]
     ReturnAddressListed(Address),

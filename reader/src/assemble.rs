@@ -35,6 +35,8 @@ pub fn component(path: &Path, mut image: Image, mut found: Found) -> Component {
     let procedures = lifter.found.procedures.par_iter().enumerate();
     component.procedures =
         procedures.map(|(index, found)| procedure(&lifter, ProcedureId::new(index), found)).collect::<Vec<_>>().into();
+    component.label_pointers =
+        lifter.found.label_pointers.iter().map(|&(word, label)| (word, lifter.destination(label))).collect();
     name_resolved_procedures(&lifter, &mut component);
     component
 }
@@ -73,11 +75,14 @@ fn procedure(lifter: &Arc<Lifter>, id: ProcedureId, found: &FoundProcedure) -> P
             SymbolKind::Data => None,
         }
     });
-    match lifter.mapped(found) {
-        Some(mapped) => (procedure.symbol, procedure.address) = (mapped.symbol.clone(), mapped.address),
+    match found.seed.mapped(image) {
+        Some(mapped) => {
+            (procedure.symbol, procedure.address, procedure.origin) =
+                (mapped.symbol.clone(), mapped.address, mapped.origin)
+        }
         None => (procedure.symbol, procedure.aliases) = (names.next(), names.collect()),
     }
-    procedure.origin = found.seed.origin(image);
+
     procedure.entries = found.entries.clone();
     procedure.obstacle = found.obstacle.clone();
     let link = |(to, is_call)| match lifter.destination(to) {

@@ -18,7 +18,7 @@ pub enum Cause {
     Io(io::Error),
     #[error("it is {0}, not an ELF program or library")]
     NotAProgram(&'static str),
-    #[error("it is for another machine ({0}); regraft reads little-endian x86-64 code")]
+    #[error("it is for another machine ({0}); regraft reads x86-64 and little-endian AArch64 code")]
     OtherMachine(String),
     #[error("it is cut short: {0} past the end of the file")]
     CutShort(&'static str),

@@ -6,6 +6,7 @@ use regraft_ir::block_map::BlockMap;
 use regraft_ir::{Address, Architecture, Export, Id, Import, ImportId, Span, Width};
 
 use crate::FileBytes;
+use crate::aarch64::Aarch64Decoder;
 use crate::decode::Decoder;
 use crate::unwind::Records;
 use crate::x86_64::X86Decoder;
@@ -39,6 +40,8 @@ pub struct Symbol {
 pub struct StoredPointer {
     pub slot: Address,
     pub value: Address,
+    /// The word of the image that states the value: the slot itself, or a relocation's addend.
+    pub stated_at: Option<Address>,
 }
 
 /// Every list is sorted by address, and lists of spans do not overlap.
@@ -133,7 +136,7 @@ impl Image {
         let bytes = self.bytes_at(start);
         match self.architecture {
             Architecture::X86_64 => Box::new(X86Decoder::new(start, bytes)),
-            Architecture::Aarch64 => unreachable!("the ELF reader refuses it"),
+            Architecture::Aarch64 => Box::new(Aarch64Decoder::new(start, bytes)),
         }
     }
 }

@@ -3,6 +3,7 @@
 //! A file format gives an `Image`. Discovery follows all its code once, keeping only an outline of each procedure.
 //! A procedure is lifted from its outline when its body is first wanted.
 
+mod aarch64;
 mod assemble;
 mod decode;
 mod discover;

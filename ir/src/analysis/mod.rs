@@ -7,6 +7,7 @@ mod frequency;
 mod imports;
 mod liveness;
 mod loops;
+mod stack;
 
 pub use call_graph::CallGraph;
 pub use dominators::Dominators;
@@ -15,3 +16,4 @@ pub use frequency::Frequencies;
 pub use imports::Returns;
 pub use liveness::{BlockLiveness, Liveness};
 pub use loops::{Loop, Loops};
+pub use stack::returns_to_caller;

@@ -13,8 +13,6 @@ use crate::decode::{Class, Decoded, Decoder};
 use crate::image::Image;
 
 const MOST_STEPS: usize = 64;
-/// Stands for a return address, and is far from any real one.
-const RETURN_ADDRESS: Address = Address(1 << 62);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
@@ -28,7 +26,15 @@ enum Kind {
 #[derive(Clone, Copy)]
 struct Held {
     address: Address,
+    /// What it was before any constant was added.
+    first: Address,
     kind: Kind,
+}
+
+impl Held {
+    fn new(address: Address, kind: Kind) -> Self {
+        Self { address, first: address, kind }
+    }
 }
 
 /// The registers and stack slots that hold an address, perhaps with something unknown added.
@@ -51,82 +57,16 @@ pub fn note(
     Follower { image, decoder, uses }.follow(at, Holders::new());
 }
 
-/// Follows the address that a call of the next instruction leaves.
-pub fn follow_own_address(image: &Image, decoder: &mut dyn Decoder, next: Address, uses: &mut AddressUses) {
-    let held = Held { address: next, kind: Kind::Pointer };
-    if let ReturnAddress::In(register, at) = find_return_address(image, decoder, next) {
-        Follower { image, decoder, uses }.follow(at, Holders::from_elem((register.into(), held), 1));
-    }
-}
-
-/// Whether the code at `entry` finds data from its return address, or hands that address back. `is_local` says that
-/// it is called from inside its own procedure, where just taking the address is suspicious.
-pub fn uses_return_address(image: &Image, decoder: &mut dyn Decoder, entry: Address, is_local: bool) -> bool {
-    let (register, at) = match find_return_address(image, decoder, entry) {
-        ReturnAddress::Untouched => return false,
-        ReturnAddress::Adjusted => return true,
-        ReturnAddress::In(register, at) => (register, at),
-    };
-    let link = image.architecture.convention().link;
-    let is_returned = match decoder.operation(at) {
-        Operation::Return => link.is_none(),
-        Operation::Move { to: Operand::Register(_), from, .. } if link.map(Operand::from) == Some(from) => {
-            decoder.operation(at + 4) == Operation::Return
-        }
-        _ => false,
-    };
-    let mut uses = AddressUses::default();
-    let held = Held { address: RETURN_ADDRESS, kind: Kind::Pointer };
-    Follower { image, decoder, uses: &mut uses }.follow(at, Holders::from_elem((register.into(), held), 1));
-    is_returned || (is_local && link.is_none()) || uses.read.iter().any(|read| read.0 >= RETURN_ADDRESS.0 / 2)
-}
-
-enum ReturnAddress {
-    Untouched,
-    Adjusted,
-    /// It is in a register from this instruction on.
-    In(Register, Address),
-}
-
-/// Looks through the first block for the instruction that takes the return address off the stack.
-fn find_return_address(image: &Image, decoder: &mut dyn Decoder, entry: Address) -> ReturnAddress {
-    const FURTHEST: usize = 8;
-    let convention = image.architecture.convention();
-    let (mut at, mut depth) = (entry, 0);
-    for _ in 0..FURTHEST {
-        let Some((decoded, effects)) =
-            decoder.decode_with_effects(at).filter(|(decoded, _)| decoded.flow == Flow::Next)
-        else {
-            break;
-        };
-        let next = at + decoded.length.into();
-        if let Some(link) = convention.link {
-            if effects.reads.contains(link) && !effects.writes_memory && !effects.writes.contains(link) {
-                return ReturnAddress::In(link, at);
-            }
-            if effects.writes.contains(link) && decoder.operation(at) != Operation::Native {
-                let is_adjusted =
-                    matches!(decoder.operation(at), Operation::Binary { left, .. } if left == link.into());
-                return if is_adjusted { ReturnAddress::Adjusted } else { ReturnAddress::Untouched };
-            }
-        } else if effects.reads.contains(convention.stack_pointer) {
-            let slot = Operand::Memory(Memory::at(convention.stack_pointer, depth));
-            match decoder.operation(at) {
-                Operation::Push(_) => depth += 8,
-                Operation::Pop(Operand::Register(to)) if depth == 0 => return ReturnAddress::In(to, next),
-                Operation::Move { to: Operand::Register(to), from, .. } if from == slot => {
-                    return ReturnAddress::In(to, next);
-                }
-                Operation::Binary { operator: BinaryOperator::Add, to, .. } if to == slot => {
-                    return ReturnAddress::Adjusted;
-                }
-                _ if effects.writes.contains(convention.stack_pointer) => break,
-                _ => {}
-            }
-        }
-        at = next;
-    }
-    ReturnAddress::Untouched
+/// Follows the address in a register from the instruction at `at` on.
+pub fn follow(
+    image: &Image,
+    decoder: &mut dyn Decoder,
+    at: Address,
+    (register, address): (Register, Address),
+    uses: &mut AddressUses,
+) {
+    Follower { image, decoder, uses }
+        .follow(at, Holders::from_elem((register.into(), Held::new(address, Kind::Pointer)), 1));
 }
 
 struct Follower<'a> {
@@ -174,6 +114,9 @@ impl Follower<'_> {
             }
             match (decoded.flow, decoded.reference) {
                 (Flow::Next, _) => paths.push_front((next, holders)),
+                // That is where `write` and its kin take their buffer.
+                (Flow::SystemCall, _) => held_among(&holders, RegisterSet::from(convention.system_call_arguments[1]))
+                    .for_each(|held| self.read(held)),
                 (Flow::Jump, Some(to)) => paths.push_front((to, holders)),
                 (Flow::Branch, Some(to)) => paths.extend([(next, holders.clone()), (to, holders)]),
                 (Flow::Call | Flow::IndirectCall, to) => {
@@ -194,6 +137,8 @@ impl Follower<'_> {
 
     fn read(&mut self, held: Held) {
         match held.kind {
+            // A C++ pointer to a member function is tried as a table offset plus one.
+            _ if held.address + 1 == held.first => {}
             Kind::Constant => self.uses.read_constants.push(held.address),
             Kind::Pointer | Kind::Page => self.uses.read.push(held.address),
         }
@@ -203,7 +148,7 @@ impl Follower<'_> {
     fn locate(&self, memory: Memory, decoded: &Decoded, holders: &Holders) -> Option<Held> {
         if memory.base == Base::Target {
             let kind = if decoded.class == Class::TakesPage { Kind::Page } else { Kind::Pointer };
-            return decoded.reference.map(|address| Held { address, kind });
+            return decoded.reference.map(|address| Held::new(address, kind));
         }
         let scaled =
             memory.index.filter(|index| index.shift != 0).map_or(RegisterSet::NONE, |index| index.register.into());
@@ -218,7 +163,7 @@ impl Follower<'_> {
         let is_near_code = self.image.is_executable(address)
             || self.image.is_executable(address.offset(-1))
             || address == self.image.segments[0].span.start;
-        (!self.image.is_position_independent && is_near_code).then_some(Held { address, kind: Kind::Constant })
+        (!self.image.is_position_independent && is_near_code).then_some(Held::new(address, Kind::Constant))
     }
 
     fn value(&self, operand: Operand, holders: &Holders) -> Option<Held> {
@@ -231,8 +176,7 @@ impl Follower<'_> {
     fn step(&mut self, at: Address, decoded: &Decoded, effects: &Effects, holders: &mut Holders) {
         let operation = self.decoder.operation(at);
         match operation.accessed_memory() {
-            // A C++ pointer to a member function is tried as a table offset plus one.
-            Some(memory) if memory.displacement == -1 || memory.base == Base::Target => {}
+            Some(memory) if memory.base == Base::Target => {}
             Some(memory) => self.locate(memory, decoded, holders).into_iter().for_each(|held| self.read(held)),
             None if operation == Operation::Native && effects.reads_memory => {
                 let bases = if effects.writes_memory { effects.reads & effects.writes } else { effects.reads };
@@ -247,9 +191,16 @@ impl Follower<'_> {
                 to,
                 match (self.value(left, holders), right) {
                     (Some(held), Operand::Immediate(distance)) => {
-                        let kind = if held.kind == Kind::Page { Kind::Pointer } else { held.kind };
-                        self.uses.taken.extend((held.kind == Kind::Page).then_some(held.address.offset(distance)));
-                        Some(Held { address: held.address.offset(distance), kind })
+                        let address = held.address.offset(distance);
+                        if held.kind == Kind::Constant {
+                            Some(Held { address, ..held })
+                        } else if held.kind == Kind::Page {
+                            self.uses.taken.push(address);
+                            Some(Held::new(address, Kind::Pointer))
+                        } else {
+                            self.uses.has_adjusted = true;
+                            Some(Held { address, ..held })
+                        }
                     }
                     (held, _) => held.or(self.value(right, holders)),
                 },

@@ -13,6 +13,8 @@ pub struct Bound {
     pub highest: u64,
     /// It comes from a comparison, so the table is probably just this long. A mask or a width says much less.
     pub is_checked: bool,
+    /// The index comes from a subtraction or a sign extension, and nothing checks it.
+    pub may_be_negative: bool,
 }
 
 /// What is known on one path back from the table's load.
@@ -23,6 +25,7 @@ struct Path {
     width: Width,
     /// The most that masks and widths allow.
     highest: u64,
+    may_be_negative: bool,
     /// A branch was passed that held the next comparison to this.
     condition: Option<Condition>,
     /// Something else that a comparison has bounded, of which the index may turn out to be a copy.
@@ -31,18 +34,29 @@ struct Path {
 
 impl Path {
     fn give_up(self) -> Bound {
-        Bound { highest: self.highest.min(self.width.mask()), is_checked: false }
+        Bound { highest: self.highest.min(self.width.mask()), is_checked: false, may_be_negative: self.may_be_negative }
     }
 }
 
 pub fn of(index: Opaque, trail: &Trail, decoder: &mut dyn Decoder) -> Bound {
     let width =
         if index.extension.signed && index.extension.from < Width::W32 { Width::W64 } else { index.extension.from };
-    let start = Path { index: index.register.into(), width, highest: u64::MAX, condition: None, compared: None };
+    let start = Path {
+        index: index.register.into(),
+        width,
+        highest: u64::MAX,
+        may_be_negative: index.extension.signed,
+        condition: None,
+        compared: None,
+    };
     let mut pending: Vec<(Address, Path)> = vec![(index.at, start)];
-    let mut bound = Bound { highest: 0, is_checked: true };
+    let mut bound = Bound { highest: 0, is_checked: true, may_be_negative: false };
     let mut include = |other: Bound| {
-        bound = Bound { highest: bound.highest.max(other.highest), is_checked: bound.is_checked && other.is_checked }
+        bound = Bound {
+            highest: bound.highest.max(other.highest),
+            is_checked: bound.is_checked && other.is_checked,
+            may_be_negative: bound.may_be_negative || other.may_be_negative,
+        }
     };
     let mut steps = 0;
     while let Some((at, path)) = pending.pop() {
@@ -77,7 +91,7 @@ fn step_back(mut path: Path, before: Predecessor, decoder: &mut dyn Decoder) -> 
     }
     let is_changed = |operand: Operand| {
         operand.registers().intersects(effects.writes)
-            || (effects.writes_memory && operation.accessed_memory().map(Operand::from) == Some(operand))
+            || (effects.writes_memory && matches!(operand, Operand::Memory(_)))
     };
     path.compared.take_if(|(operand, ..)| is_changed(*operand));
     if effects.writes.intersects(RegisterSet::FLAGS)
@@ -98,11 +112,13 @@ fn step_back(mut path: Path, before: Predecessor, decoder: &mut dyn Decoder) -> 
                     && width >= Width::W32
                     && (!extension.signed || extension.from == Width::W32) =>
             {
+                path.may_be_negative |= extension.signed;
                 (path.index, path.width) = (from, path.width.min(extension.from));
             }
             Operation::Binary { operator, width, to, right: Operand::Immediate(constant), .. }
                 if to == path.index && (width >= Width::W32 || width >= path.width) =>
             {
+                path.may_be_negative = matches!(operator, BinaryOperator::Add | BinaryOperator::Subtract);
                 path.highest = match operator {
                     BinaryOperator::And => constant as u64 & width.mask(),
                     BinaryOperator::Shift(Shift::Right) if (0..width.bits().into()).contains(&constant) => {
@@ -111,6 +127,9 @@ fn step_back(mut path: Path, before: Predecessor, decoder: &mut dyn Decoder) -> 
                     _ => u64::MAX,
                 };
                 return Err(path.give_up());
+            }
+            Operation::Extend { extension, .. } => {
+                return Err(Path { may_be_negative: extension.signed, ..path }.give_up());
             }
             _ => return Err(path.give_up()),
         }
@@ -123,7 +142,7 @@ fn step_back(mut path: Path, before: Predecessor, decoder: &mut dyn Decoder) -> 
                 && width >= path.width.min(Width::W32)
                 && operand != regraft_ir::Memory::TARGET.into() =>
         {
-            Err(Bound { highest, is_checked: true })
+            Err(Bound { highest, is_checked: true, may_be_negative: false })
         }
         _ => Ok(path),
     }

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::pointers::Pointers;
 use super::room::{self, Surveyor};
-use super::{Discovery, Outline, Seed, obstacles};
+use super::{Discovery, Outline, Seed, label_pointers, obstacles};
 use crate::image::SymbolKind;
 
 pub struct FoundProcedure {
@@ -22,6 +22,8 @@ pub struct Found {
     /// By address.
     pub procedures: Vec<FoundProcedure>,
     pub padding: Vec<Span>,
+    /// Words that may be made to point at a label's new place, each with the label.
+    pub label_pointers: Vec<(Address, Address)>,
     /// The procedures, stubs and slots whose calls never come back.
     pub never_return: FxHashSet<Address>,
 }
@@ -38,6 +40,7 @@ pub fn finish(mut discovery: Discovery<'_>, pointers: &Pointers) -> Found {
         before.is_none_or(|index| obstacles[index].is_none())
     });
     let exposures = exposures(&discovery, pointers);
+    let label_pointers = label_pointers::find(&discovery, pointers);
 
     let Discovery { known, outlines, .. } = discovery;
     let procedures = (known.seeds, outlines, obstacles).into_par_iter().filter_map(|(seed, outline, obstacle)| {
@@ -56,7 +59,7 @@ pub fn finish(mut discovery: Discovery<'_>, pointers: &Pointers) -> Found {
             [main].into_iter().chain(others).map(|(address, exposure)| surveyor.entry(address, exposure)).collect();
         Some(FoundProcedure { seed, outline, entries, obstacle })
     });
-    Found { procedures: procedures.collect(), padding, never_return: known.never_return }
+    Found { procedures: procedures.collect(), padding, label_pointers, never_return: known.never_return }
 }
 
 /// Every address where control comes into a procedure, with the widest way in which it does. Sorted.

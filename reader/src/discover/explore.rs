@@ -1,10 +1,10 @@
 //! Following the code of one procedure from its entries.
 
-use regraft_ir::{Address, Flow, Obstacle, Operation, Span};
+use regraft_ir::{Address, Flow, Obstacle, Operand, Operation, Span};
 
 use super::jump_table::{Resolution, Resolver};
 use super::trail::Trail;
-use super::{Knowledge, Outline, Seed, address_use};
+use super::{Knowledge, Outline, Seed, address_use, return_address};
 use crate::decode::{Class, Decoded, Decoder};
 use crate::unwind::{ExceptionSites, for_each_row};
 
@@ -16,9 +16,9 @@ pub fn procedure(known: &Knowledge<'_>, index: usize) -> Outline {
     let mut explorer = Explorer::new(known, seed, limit);
     let roots = &known.roots[known.roots.partition_point(|&root| root < limit.start)..];
     roots.iter().take_while(|&&root| root < limit.end).for_each(|&root| explorer.add_root(root));
-    if let Some((map, index)) = seed.mapped {
+    if let Some(mapped) = seed.mapped(known.image) {
         // Blocks keep their identity through a second rewrite, even those that nothing reaches.
-        for block in &known.image.block_maps[map as usize].procedures[index as usize].blocks {
+        for block in &mapped.blocks {
             explorer.start_block(limit.start + block.new_offset.into());
         }
     }
@@ -40,16 +40,15 @@ struct Explorer<'a> {
     indirect_jumps: Vec<Address>,
     /// Calls with a landing pad: the span of their code, and the pad.
     landing_sites: Vec<(Span, Address)>,
-    /// Where addresses in executable memory may be read, and where they may be wanted.
-    executable: Span,
+    /// From the first code to the end of the last, inclusive.
+    code: Span,
     outline: Outline,
 }
 
 impl<'a> Explorer<'a> {
     fn new(known: &'a Knowledge<'a>, seed: &Seed, limit: Span) -> Self {
         let (image, is_bounded) = (known.image, seed.end.is_some());
-        let mut executable = image.segments.iter().filter(|segment| segment.is_executable).map(|segment| segment.span);
-        let first = executable.next().unwrap_or_default();
+        let code = image.code.first().zip(image.code.last()).map(|(first, last)| Span::new(first.start, last.end + 1));
         let mut this = Self {
             known,
             decoder: image.decoder(limit.start),
@@ -58,7 +57,7 @@ impl<'a> Explorer<'a> {
             pending: Vec::new(),
             indirect_jumps: Vec::new(),
             landing_sites: Vec::new(),
-            executable: Span::new(first.start, executable.next_back().unwrap_or(first).end + 1),
+            code: code.unwrap_or_default(),
             outline: Outline { entry: seed.entry, span: limit, ..Outline::default() },
         };
         this.add_root(seed.entry);
@@ -113,10 +112,8 @@ impl<'a> Explorer<'a> {
         self.follow_pending();
         // The unwinder restores the registers that calls keep, so a landing pad is reached like a return address.
         for (code, pad) in std::mem::take(&mut self.landing_sites) {
-            match self.trail.predecessors(code.end).first().filter(|last| !last.is_taken) {
-                Some(last) => self.trail.add_edge(last.address, pad),
-                None => self.trail.add_edge(pad, pad),
-            }
+            let last = self.trail.running_into(code.end).next();
+            self.trail.add_edge(last.unwrap_or(pad), pad);
         }
         if !self.indirect_jumps.is_empty() {
             self.follow_tables();
@@ -130,6 +127,7 @@ impl<'a> Explorer<'a> {
             // What follows a call that never returns may be anything.
             outline.wants_second_look |= !outline.calls.is_empty();
         }
+        outline.wants_second_look |= outline.addresses.read.iter().any(|&read| outline.block_around(read).is_some());
         outline.may_return |= outline.obstacle.is_some();
         for list in [&mut outline.jumps, &mut outline.labels, &mut outline.data_references] {
             list.sort_unstable();
@@ -145,7 +143,8 @@ impl<'a> Explorer<'a> {
     fn follow_tables(&mut self) {
         let mut edges = self.trail.index_edges();
         for _ in 0..MOST_TABLE_ROUNDS {
-            let mut resolver = Resolver::new(self.known, &self.trail, self.decoder.as_mut());
+            let mut resolver =
+                Resolver::new(self.known, &self.trail, self.decoder.as_mut(), &self.outline.addresses.read);
             let jumps = self.indirect_jumps.clone();
             let resolutions: Vec<_> = jumps.iter().map(|&jump| resolver.resolve(jump)).collect();
             let findings = resolver.finish();
@@ -163,7 +162,11 @@ impl<'a> Explorer<'a> {
                     resolution.record(jump, &findings.tables, outline);
                 }
                 let used = findings.tables.iter().flat_map(|table| table.used_targets());
-                outline.jumps.extend(used.filter(|&target| !limit.contains(target) && target != limit.end));
+                // Cases that cannot happen lead just past the procedure's end.
+                let leaves =
+                    |&target: &Address| !limit.contains(target) && (target != limit.end || self.known.is_entry(target));
+                outline.jumps.extend(used.filter(leaves));
+                outline.label_tables = super::seeds::merged(findings.label_tables);
                 outline.tables = findings.tables;
                 outline.relies_on_registers = findings.relies_on_registers;
                 outline.wants_second_look |= findings.wants_second_look;
@@ -254,7 +257,7 @@ impl<'a> Explorer<'a> {
             }
             (Flow::Call, Some(to)) if to == next && self.takes_return_address(next) => {
                 self.outline.own_address_calls.push(at);
-                address_use::follow_own_address(
+                return_address::follow_own_address(
                     self.known.image,
                     self.decoder.as_mut(),
                     next,
@@ -285,19 +288,28 @@ impl<'a> Explorer<'a> {
             // A breakpoint in the middle of code is resumed after; one that fills a gap is not.
             (Flow::Trap, _) => {
                 let is_lone = self.decoder.decode(next).is_some_and(|following| following.class != Class::TrapFiller);
-                decoded.class == Class::TrapFiller
-                    && self.is_bounded
-                    && is_lone
-                    && !follows_call
-                    && self.resumes_after_trap()
+                decoded.class == Class::TrapFiller && self.is_bounded && is_lone && !follows_call && decoded.length == 1
             }
+            (Flow::SystemCall, _) => !self.is_exit(at),
             _ => true,
         };
         (true, continues)
     }
 
-    fn resumes_after_trap(&self) -> bool {
-        self.known.image.architecture.instruction_alignment() == 1
+    /// Whether the instructions just before a system call choose one that ends the thread.
+    fn is_exit(&mut self, mut at: Address) -> bool {
+        let convention = self.known.image.architecture.convention();
+        while let Some(before) = self.trail.running_into(at).next().filter(|_| !self.trail.starts_block(at)) {
+            at = before;
+            if self
+                .decoder
+                .decode_with_effects(at)
+                .is_none_or(|(_, effects)| effects.writes.contains(convention.system_call_number))
+            {
+                return matches!(self.decoder.operation(at), Operation::Move { from: Operand::Immediate(number), .. } if convention.exits.contains(&number));
+            }
+        }
+        false
     }
 
     /// Whether code that is called from just before it does so for the return address, and not to return.
@@ -311,9 +323,13 @@ impl<'a> Explorer<'a> {
         let image = self.known.image;
         let constant = if image.is_position_independent { None } else { decoded.constant };
         for address in decoded.reference.into_iter().chain(constant) {
-            let is_page_of_code =
-                decoded.class == Class::TakesPage && self.executable.overlaps(Span::sized(address, 4096));
-            if self.executable.contains(address) || is_page_of_code || address == image.segments[0].span.start {
+            let is_near_code = match decoded.class {
+                Class::TakesPage => self.code.overlaps(Span::sized(address, 4096)),
+                // The large code model finds its data from the address of the instruction that asks.
+                Class::TakesAddress if address == at => false,
+                _ => self.code.contains(address) || address == image.segments[0].span.start,
+            };
+            if is_near_code {
                 address_use::note(image, self.decoder.as_mut(), at, decoded, address, &mut self.outline.addresses);
             }
             if address >= image.segments[0].span.start && image.is_constant(address) {

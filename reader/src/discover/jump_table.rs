@@ -4,7 +4,8 @@
 //! Otherwise its targets become labels, where the unchanged jump lands on a jump to the new code.
 
 use regraft_ir::{
-    Address, BinaryOperator, EntryFormat, Flow, Obstacle, Operand, Operation, Register, RegisterSet, Span, Width,
+    Address, Architecture, BinaryOperator, EntryFormat, Flow, Obstacle, Operand, Operation, Register, RegisterSet,
+    Span, Width,
 };
 use rustc_hash::FxHashMap;
 
@@ -58,6 +59,7 @@ impl Resolution {
 #[derive(Default)]
 pub struct Findings {
     pub tables: Vec<Table>,
+    pub label_tables: Vec<Span>,
     pub relies_on_registers: bool,
     pub wants_second_look: bool,
 }
@@ -65,6 +67,8 @@ pub struct Findings {
 pub struct Resolver<'a> {
     known: &'a Knowledge<'a>,
     slicer: Slicer<'a>,
+    /// The addresses in executable memory that the procedure loads from.
+    read_as_data: &'a [Address],
     /// By their start.
     sweeps: FxHashMap<Address, Sweep>,
     /// An interpreter has hundreds of jumps through one table.
@@ -74,10 +78,15 @@ pub struct Resolver<'a> {
 }
 
 impl<'a> Resolver<'a> {
-    pub fn new(known: &'a Knowledge<'a>, trail: &'a Trail, decoder: &'a mut dyn Decoder) -> Self {
+    pub fn new(
+        known: &'a Knowledge<'a>,
+        trail: &'a Trail,
+        decoder: &'a mut dyn Decoder,
+        read_as_data: &'a [Address],
+    ) -> Self {
         let slicer = Slicer::new(known.image, trail, decoder);
         let (sweeps, read, used_after_jump) = Default::default();
-        Self { known, slicer, sweeps, read, used_after_jump, findings: Findings::default() }
+        Self { known, slicer, read_as_data, sweeps, read, used_after_jump, findings: Findings::default() }
     }
 
     pub fn finish(self) -> Findings {
@@ -98,8 +107,8 @@ impl<'a> Resolver<'a> {
                 Value::Constant(label) if self.slicer.trail.limit.contains(Address(label)) => {
                     labels.push(Address(label))
                 }
-                Value::Indexed { base: Some(base), .. } => is_computed |= self.known.image.is_code(Address(base)),
-                _ => {}
+                Value::Constant(_) => {}
+                other => is_computed |= self.slicer.is_near_code(other),
             }
         }
         if let ([(entry, table)], 1, false) = (&tables[..], values.len(), self.slicer.has_guessed)
@@ -110,7 +119,10 @@ impl<'a> Resolver<'a> {
         }
         labels.retain(|&label| self.starts_instruction(label));
         labels.extend(tables.iter().flat_map(|(_, table)| table.used_targets()));
-        self.findings.wants_second_look |= is_computed || !tables.is_empty();
+        let whole =
+            tables.iter().filter(|(_, table)| table.format.base.is_none() && table.format.extension.from == Width::W64);
+        self.findings.label_tables.extend(whole.map(|(_, table)| table.span()));
+        self.findings.wants_second_look |= is_computed || (!tables.is_empty() && self.may_copy());
         match () {
             () if is_computed && tables.is_empty() => Resolution::Unknown,
             () if !labels.is_empty() => Resolution::Lands(labels),
@@ -139,15 +151,23 @@ impl<'a> Resolver<'a> {
         false
     }
 
+    /// Where a jump fits at every label, landing on one costs fewer instructions than reaching a table's copy does.
+    fn may_copy(&self) -> bool {
+        self.known.image.architecture == Architecture::X86_64
+    }
+
     fn copy(&mut self, entry: &TableEntry, table: &Table, jump: Address) -> Option<Resolution> {
         let image = self.known.image;
         let is_too_narrow = table.format.extension.from < Width::W32;
-        if is_too_narrow || !image.is_constant(table.address) || !image.is_constant(table.span().end.offset(-1)) {
+        if !self.may_copy()
+            || is_too_narrow
+            || !image.is_constant(table.address)
+            || !image.is_constant(table.span().end.offset(-1))
+        {
             return None;
         }
         let holders = self.holders_at_jump(entry.load, jump)?;
-        let is_switch = table.format.base.is_some_and(|base| !image.is_code(base));
-        if !is_switch && self.is_used_after_jump(table, holders) {
+        if self.is_used_after_jump(table, holders) {
             return None;
         }
         let mut table = table.clone();
@@ -233,7 +253,11 @@ impl<'a> Resolver<'a> {
         let mut bound = bound::of(entry.index, self.slicer.trail, self.slicer.decoder);
         // An index that starts above 0 may be folded into the load. A table relative to itself shows where it starts.
         if address < base && base - address <= 256 * size && (base - address) % size == 0 && !image.is_code(base) {
-            bound = Bound { highest: bound.highest.saturating_sub((base - address) / size), is_checked: false };
+            bound = Bound {
+                highest: bound.highest.saturating_sub((base - address) / size),
+                is_checked: false,
+                may_be_negative: false,
+            };
             address = base;
         }
         if let Some(known) = self.read.get(&(address, format, bound)) {
@@ -241,7 +265,7 @@ impl<'a> Resolver<'a> {
         }
         let checked = (bound.is_checked && bound.highest < MOST_ENTRIES)
             .then(|| self.read_checked(address, format, bound.highest));
-        let table = checked.flatten().or_else(|| self.read_unchecked(address, format, bound.highest));
+        let table = checked.flatten().or_else(|| self.read_unchecked(address, format, bound));
         // A table of whole procedures is an array of function pointers.
         let is_inside = |target: Address| self.slicer.trail.limit.contains(target) || !self.known.is_entry(target);
         let table = table.filter(|table| format.base.is_some() || table.used_targets().any(is_inside));
@@ -276,16 +300,16 @@ impl<'a> Resolver<'a> {
             address,
             format,
             anchor: None,
-            used: targets.len(),
+            used: 0..targets.len(),
             targets,
             is_checked: true,
         })
     }
 
     /// Reads for as long as the entries make sense, and nothing else is known to start.
-    fn read_unchecked(&mut self, address: Address, format: EntryFormat, highest: u64) -> Option<Table> {
+    fn read_unchecked(&mut self, address: Address, format: EntryFormat, bound: Bound) -> Option<Table> {
         let (size, limit) = (format.extension.from.bytes(), self.slicer.trail.limit);
-        let slots = || (0..=highest.min(MOST_ENTRIES)).map(|index| address + index * size);
+        let slots = || (0..=bound.highest.min(MOST_ENTRIES)).map(|index| address + index * size);
         self.findings.wants_second_look = true;
         let mut targets: Vec<Option<Address>> = Vec::new();
         let mut code_after = Address(u64::MAX);
@@ -307,6 +331,8 @@ impl<'a> Resolver<'a> {
                         && !self.slicer.trail.has_instruction(slot)
                         && !Span::new(address, slot + size).contains(target)
                 }
+                // Almost any narrow entry leads to some instruction nearby.
+                Some(_) if size < 4 && !is_own => false,
                 Some(target) => self.starts_instruction(target),
                 None => true,
             };
@@ -317,22 +343,34 @@ impl<'a> Resolver<'a> {
             targets.push(target);
         }
         let used = targets.len();
+        targets.iter().find(|target| target.is_some())?;
         targets.extend(slots().skip(used).take(SPARE_ENTRIES).map_while(|slot| self.entry(slot, format)));
-        targets[..used].iter().any(Option::is_some).then_some(Table {
-            address,
-            format,
-            anchor: None,
-            targets,
-            used,
-            is_checked: false,
-        })
+
+        // An index that nothing bounds may also be below 0.
+        let below = (1..=SPARE_ENTRIES as u64).map(|back| address.offset(-((back * size) as i64)));
+        let is_unbounded = bound.may_be_negative || bound.highest == u64::MAX;
+        let mut head: Vec<_> = below.take_while(|_| is_unbounded).map_while(|slot| self.entry(slot, format)?).collect();
+        let is_likely =
+            |&&target: &&Address| bound.may_be_negative && limit.contains(target) && self.starts_instruction(target);
+        let used = head.len() - head.iter().take_while(is_likely).count()..head.len() + used;
+        let address = address.offset(-((head.len() as u64 * size) as i64));
+        head.reverse();
+        targets.splice(..0, head.into_iter().map(Some));
+        Some(Table { address, format, anchor: None, targets, used, is_checked: false })
     }
 
     fn starts_instruction(&mut self, address: Address) -> bool {
         let (known, trail) = (self.known, self.slicer.trail);
+        if !address.0.is_multiple_of(known.image.architecture.instruction_alignment()) {
+            return false;
+        }
         let start = if trail.limit.contains(address) {
             if trail.has_instruction(address) || trail.is_inside_instruction(address) {
                 return trail.has_instruction(address);
+            }
+            // Constants in the code are often loaded in pairs, or wider.
+            if self.read_as_data.iter().any(|&read| Span::sized(read, 16).contains(address)) {
+                return false;
             }
             trail.limit.start
         } else if address == trail.limit.end {

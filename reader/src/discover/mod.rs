@@ -10,9 +10,11 @@ mod candidates;
 mod entries;
 mod explore;
 mod jump_table;
+mod label_pointers;
 mod obstacles;
 mod outline;
 mod pointers;
+mod return_address;
 mod room;
 mod seeds;
 mod slice;
@@ -145,10 +147,12 @@ impl<'a> Discovery<'a> {
             let known = &self.known;
             let fresh: Vec<_> = stale.par_iter().map(|&index| Box::new(explore::procedure(known, index))).collect();
             std::iter::zip(&stale, fresh).for_each(|(&index, outline)| self.outlines[index] = Some(outline));
-            let outlines = stale.par_iter().filter_map(|&index| self.outlines[index].as_deref());
-            let destinations = outlines.flat_map_iter(|outline| {
+            let outlines =
+                stale.par_iter().filter_map(|&index| Some((self.outlines[index].as_deref()?, &known.seeds[index])));
+            let destinations = outlines.flat_map_iter(|(outline, seed)| {
                 let news = outline.destinations().filter(|&(to, _)| !known.is_entry(to));
-                news.map(|(to, is_call)| (to, is_call, outline.may_be_junk))
+                // Moved code jumps back to the old where control is not expected to go on.
+                news.map(|(to, is_call)| (to, is_call, outline.may_be_junk || (seed.mapped.is_some() && !is_call)))
             });
             for (to, is_call, may_be_junk) in destinations.collect::<Vec<_>>() {
                 self.note_destination(to, is_call, may_be_junk);
@@ -241,8 +245,15 @@ impl<'a> Discovery<'a> {
                 returning.extend(waiting_on.remove(&entry).unwrap_or_default());
             }
         }
-        let entries: Vec<_> = known.seeds.iter().map(|seed| seed.entry).collect();
-        entries.iter().for_each(|entry| _ = self.known.never_return.remove(entry));
-        self.known.never_return.extend(hopeless);
+        let Knowledge { image, seeds, never_return, .. } = &mut self.known;
+        for seed in seeds {
+            for address in seed.called_at(image) {
+                if hopeless.contains(&seed.entry) {
+                    never_return.insert(address);
+                } else {
+                    never_return.remove(&address);
+                }
+            }
+        }
     }
 }

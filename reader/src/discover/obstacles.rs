@@ -1,12 +1,11 @@
 //! Reasons to leave a procedure alone that show only when the whole component is known.
 
-use rayon::prelude::*;
-use regraft_ir::{Address, Flow, Obstacle, Operand, Operation, Span, Width};
+use regraft_ir::{Address, Obstacle, Span, Width};
 use rustc_hash::FxHashSet;
 
 use super::pointers::Pointers;
-use super::{Discovery, Outline, address_use};
-use crate::decode::Decoder;
+use super::sweep::last_instruction;
+use super::{Discovery, Outline, return_address};
 use crate::image::{Image, StoredPointer};
 use crate::runtimes;
 
@@ -22,7 +21,7 @@ pub fn find(discovery: &Discovery<'_>, pointers: &Pointers) -> Vec<Option<Obstac
     finder.code_read_as_data();
     finder.restartable_sequences(&stored);
     finder.listed_return_addresses(&stored);
-    finder.first_instructions();
+    finder.return_addresses();
     finder.other_parts_of_unknown_jumps();
     finder.obstacles
 }
@@ -116,7 +115,7 @@ impl<'a> Finder<'a> {
         const SIGNATURES: [u64; 2] = [0x5305_3053, 0xd428_bc00];
         const LONGEST: u64 = 1 << 16;
         let (known, image) = (&self.discovery.known, self.image);
-        for &StoredPointer { slot, value: abort } in stored.iter().filter(|pointer| pointer.slot.0 % 32 == 24) {
+        for &StoredPointer { slot, value: abort, .. } in stored.iter().filter(|pointer| pointer.slot.0 % 32 == 24) {
             let Some(start) = image.pointer_at(slot.offset(-16)).filter(|&start| image.is_code(start)) else {
                 continue;
             };
@@ -142,7 +141,9 @@ impl<'a> Finder<'a> {
         let inner: Vec<_> = inner.collect();
         let follows_call = |&&(address, outline): &&(Address, &Outline)| {
             let before = outline.block_around(address.offset(-1)).filter(|block| block.end == address);
-            before.is_some_and(|block| last_flow(self.image.decoder(address).as_mut(), block).is_call())
+            before.is_some_and(|block| {
+                last_instruction(self.image.decoder(address).as_mut(), block).is_some_and(|last| last.flow.is_call())
+            })
         };
         let listed: Vec<_> = inner.iter().filter(follows_call).collect();
         // Among labels, or among integers that look like addresses, a few follow a call by chance.
@@ -154,33 +155,10 @@ impl<'a> Finder<'a> {
         }
     }
 
-    /// What procedures do first shows who returns from signals, and who uses a return address.
-    fn first_instructions(&mut self) {
-        let (known, image) = (&self.discovery.known, self.image);
-        let examine = |outline: &Option<Box<Outline>>| {
-            let Some(outline) = outline else { return (false, None) };
-            let decoder = &mut *image.decoder(outline.entry);
-            let uses_return_address = address_use::uses_return_address(image, decoder, outline.entry, false);
-            let inner =
-                outline.calls.iter().map(|&(to, _)| to).filter(|&to| outline.span.contains(to) && to != outline.entry);
-            let local = inner.into_iter().find(|&to| address_use::uses_return_address(image, decoder, to, true));
-            let returns_from_signal =
-                outline.instruction_count < 8 && returns_from_signal(image, decoder, outline.entry);
-            (
-                uses_return_address,
-                local.map(Obstacle::ReturnAddressUsed).or(returns_from_signal.then_some(Obstacle::SignalReturn)),
-            )
-        };
-        let results: Vec<_> = self.discovery.outlines.par_iter().map(examine).collect();
-        let mut curious = FxHashSet::default();
-        for (index, (uses_return_address, obstacle)) in results.into_iter().enumerate() {
-            curious.extend(uses_return_address.then_some(known.seeds[index].entry));
-            self.obstacles[index] = self.obstacles[index].take().or(obstacle);
-        }
-        for (index, outline) in self.outlines().filter(|_| !curious.is_empty()) {
-            if let Some(&(callee, _)) = outline.calls.iter().find(|(to, _)| curious.contains(to)) {
-                self.obstacles[index] = Some(Obstacle::ReturnAddressUsed(callee));
-            }
+    fn return_addresses(&mut self) {
+        for (obstacle, found) in self.obstacles.iter_mut().zip(return_address::obstacles(self.discovery)) {
+            // It is the cause of any data after the call that was taken for code.
+            *obstacle = found.or(obstacle.take());
         }
     }
 
@@ -204,23 +182,4 @@ impl<'a> Finder<'a> {
             }
         }
     }
-}
-
-fn last_flow(decoder: &mut dyn Decoder, block: Span) -> Flow {
-    let (mut at, mut flow) = (block.start, Flow::Next);
-    while let Some(decoded) = decoder.decode(at).filter(|_| at < block.end) {
-        (at, flow) = (at + decoded.length.into(), decoded.flow);
-    }
-    flow
-}
-
-/// Unwinders know the code that returns from a signal handler by its bytes.
-fn returns_from_signal(image: &Image, decoder: &mut dyn Decoder, entry: Address) -> bool {
-    let convention = image.architecture.convention();
-    let addresses = std::iter::successors(Some(entry), |&at| Some(at + image.decoder(at).decode(at)?.length.into()));
-    let operations: Vec<_> = addresses.take(3).map(|at| decoder.operation(at)).collect();
-    operations.windows(2).any(|pair| {
-        matches!(pair, &[Operation::Move { to: Operand::Register(to), from: Operand::Immediate(number), .. }, Operation::SystemCall]
-            if to == convention.system_call_number && number == convention.signal_return)
-    })
 }

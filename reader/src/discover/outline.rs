@@ -1,5 +1,7 @@
 //! What exploring a procedure leaves behind: enough to find other code from, and to lift it later.
 
+use std::ops::Range;
+
 use regraft_ir::{Address, EntryFormat, Obstacle, Register, Span};
 
 #[derive(Clone, Copy, Debug)]
@@ -19,19 +21,24 @@ pub struct Table {
     pub format: EntryFormat,
     pub anchor: Option<(Register, Address)>,
     pub targets: Vec<Option<Address>>,
-    /// How many of the targets are believed to be used. The rest are copied as they are, in case that is wrong.
-    pub used: usize,
+    /// The targets that are believed to be used. The rest are copied as they are, in case that is wrong.
+    pub used: Range<usize>,
     /// Whether the code compares the index with exactly this size.
     pub is_checked: bool,
 }
 
 impl Table {
     pub fn used_targets(&self) -> impl Iterator<Item = Address> {
-        self.targets[..self.used].iter().flatten().copied()
+        self.targets[self.used.clone()].iter().flatten().copied()
+    }
+
+    pub fn spare_targets(&self) -> impl Iterator<Item = Address> {
+        self.targets[..self.used.start].iter().chain(&self.targets[self.used.end..]).flatten().copied()
     }
 
     pub fn span(&self) -> Span {
-        Span::sized(self.address, self.used as u64 * self.format.extension.from.bytes())
+        let slot = |index| self.address + index as u64 * self.format.extension.from.bytes();
+        Span::new(slot(self.used.start), slot(self.used.end))
     }
 }
 
@@ -56,6 +63,8 @@ pub struct AddressUses {
     pub read_constants: Vec<Address>,
     /// Pairs whose distance it takes, as it would to hash or copy what is between them.
     pub measured: Vec<Span>,
+    /// It adds a constant to one of them.
+    pub has_adjusted: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -72,6 +81,8 @@ pub struct Outline {
     pub jumps: Vec<Address>,
     /// Where jumps through tables that cannot be copied may land, here or in another procedure.
     pub labels: Vec<Address>,
+    /// The tables that list such labels by their whole address.
+    pub label_tables: Vec<Span>,
     pub tables: Vec<Table>,
     pub dispatches: Vec<Dispatch>,
     /// Calls of the next instruction, made to learn its address.

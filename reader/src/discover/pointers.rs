@@ -29,9 +29,9 @@ impl Pointers {
             let bytes =
                 image.bytes[segment.file.clone()].get((first - segment.span.start) as usize..).unwrap_or_default();
             let words = bytes.as_chunks().0.par_iter().with_min_len(1 << 16).enumerate();
-            let words = words.map(|(index, &word)| StoredPointer {
-                slot: first + 8 * index as u64,
-                value: Address(u64::from_le_bytes(word)),
+            let words = words.map(|(index, &word)| {
+                let slot = first + 8 * index as u64;
+                StoredPointer { slot, value: Address(u64::from_le_bytes(word)), stated_at: Some(slot) }
             });
             stored.par_extend(words.filter(|pointer| is_code(pointer.value)));
         }
@@ -160,9 +160,9 @@ impl Judge<'_> {
             let is_another = !is_bounded && !has_labels && place_after(outline.span.start) == Place::FreshStart;
             return match place_after(block.start) {
                 Place::InsideInstruction => None,
-                _ if is_another => Some(Finding::Procedure { is_doubtful: false }),
                 // The base of a copied table is only ever added to.
                 _ if !has_labels && outline.tables.iter().any(|table| table.format.base == Some(address)) => None,
+                _ if is_another => Some(Finding::Procedure { is_doubtful: false }),
                 _ => (is_certain || has_labels).then_some(entry),
             };
         }

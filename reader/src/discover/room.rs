@@ -32,7 +32,10 @@ pub fn padding(discovery: &Discovery<'_>, mentioned: &[Address]) -> Vec<Span> {
             gap.end = skip_filler(decoder.as_mut(), whole);
             // Filler that stops short of an aligned address may be the start of data.
             let is_whole = gap.end == whole.end || gap.end.0.is_multiple_of(8);
-            !gap.is_empty() && is_whole && !(runs_on && gap.start >= outline.span.end) && !known.is_barred(gap.start)
+            !gap.is_empty()
+                && is_whole
+                && !(runs_on && gap.start >= outline.span.end)
+                && (!known.is_barred(gap.start) || (known.seeds[index].mapped.is_some() && gap.end <= outline.span.end))
         });
         gaps
     };
@@ -54,9 +57,8 @@ impl<'a> Surveyor<'a> {
         let is_padding = |gap: Span| {
             Span::search(padding, gap.start, |&span| span).is_some_and(|index| padding[index].end >= gap.end)
         };
-        let has_spare_entries = outline.tables.iter().any(|table| {
-            table.targets[table.used..].iter().flatten().any(|&target| outline.block_at(target).is_some())
-        });
+        let has_spare_entries =
+            outline.tables.iter().any(|table| table.spare_targets().any(|target| outline.block_at(target).is_some()));
         let is_closed = !has_spare_entries && outline.gaps().all(is_padding);
         Self { image, outline, padding, entries, is_closed }
     }

@@ -1,6 +1,7 @@
 //! The procedures that a file states outright.
 
-use regraft_ir::{Address, Origin, Span};
+use regraft_ir::block_map::MappedProcedure;
+use regraft_ir::{Address, Span};
 use rustc_hash::FxHashSet;
 
 use crate::image::{Image, SymbolKind};
@@ -27,9 +28,14 @@ impl Seed {
         Self { end: Some(span.end), ..Self::unbounded(span.start) }
     }
 
-    pub fn origin(&self, image: &Image) -> Origin {
-        self.mapped
-            .map_or(Origin::Original, |(map, index)| image.block_maps[map as usize].procedures[index as usize].origin)
+    /// What the block map of an earlier rewrite says about it.
+    pub fn mapped<'a>(&self, image: &'a Image) -> Option<&'a MappedProcedure> {
+        self.mapped.map(|(map, index)| &image.block_maps[map as usize].procedures[index as usize])
+    }
+
+    /// Its entry, and its original one, which code that was never moved still calls.
+    pub fn called_at(&self, image: &Image) -> impl Iterator<Item = Address> + use<> {
+        [self.entry].into_iter().chain(self.mapped(image).map(|mapped| mapped.address))
     }
 }
 

@@ -46,6 +46,8 @@ pub enum Value {
         shift: u8,
     },
     Entry(TableEntry),
+    /// Some other function of an address of code.
+    NearCode,
     Unknown,
 }
 
@@ -186,6 +188,15 @@ impl<'a> Slicer<'a> {
                 right: Operand::Immediate(shift @ 0..8),
                 ..
             } => self.scaled(Index { register, extension: Extension::NONE, shift: shift as u8 }, at, depth),
+            Operation::Binary { left, right, .. } => {
+                let mut operands = [left, right].into_iter().filter(|operand| matches!(operand, Operand::Register(_)));
+                let is_near_code = operands.any(|operand| {
+                    self.operand(operand, Width::W64, at, depth + DEEPEST / 3)
+                        .iter()
+                        .any(|&value| self.is_near_code(value))
+                });
+                smallvec![if is_near_code { Value::NearCode } else { Value::Unknown }]
+            }
             Operation::Select { width: Width::W64, then, otherwise, .. } => {
                 let mut values = self.operand(then, Width::W64, at, depth);
                 self.operand(otherwise, Width::W64, at, depth).into_iter().for_each(|value| add_to(&mut values, value));
@@ -256,10 +267,25 @@ impl<'a> Slicer<'a> {
         values
     }
 
+    pub fn is_near_code(&self, value: Value) -> bool {
+        match value {
+            Value::Constant(address) | Value::Indexed { base: Some(address), .. } => {
+                self.image.is_code(Address(address))
+            }
+            Value::NearCode => true,
+            Value::Indexed { .. } | Value::Entry(_) | Value::Unknown => false,
+        }
+    }
+
     fn sums(&self, lefts: &Values, rights: &Values) -> Values {
         let mut values = Values::new();
         for (&left, &right) in lefts.iter().flat_map(|left| rights.iter().map(move |right| (left, right))) {
-            add_to(&mut values, self.sum(left, right).or(self.sum(right, left)).unwrap_or(Value::Unknown));
+            let sum = self.sum(left, right).or(self.sum(right, left)).unwrap_or(Value::Unknown);
+            let is_lost = matches!(sum, Value::Unknown | Value::Indexed { base: None, .. });
+            add_to(
+                &mut values,
+                if is_lost && (self.is_near_code(left) || self.is_near_code(right)) { Value::NearCode } else { sum },
+            );
         }
         values
     }
@@ -292,7 +318,14 @@ impl<'a> Slicer<'a> {
 
     /// `may_scale_entry` says that the result is a value rather than a place to load from, so that a scaled register
     /// may be a table's entry and not just an index.
-    fn address(&mut self, memory: Memory, at: Address, depth: u32, may_scale_entry: bool) -> Values {
+    fn address(&mut self, mut memory: Memory, at: Address, depth: u32, may_scale_entry: bool) -> Values {
+        // The short way to double a register is to add it to itself.
+        if let Some(index) = &mut memory.index
+            && index.shift == 0
+            && memory.base == Base::Register(index.register)
+        {
+            (memory.base, index.shift) = (Base::None, 1);
+        }
         let base = match memory.base {
             Base::None => smallvec![Value::Constant(0)],
             Base::Register(register) => self.term(register.into(), at, depth),

@@ -5,9 +5,19 @@ use regraft_ir::{Address, Base, Flow, Id, Operand, Operation, Register};
 use super::sweep::is_filler;
 use crate::decode::Class;
 use crate::image::Image;
+use crate::unwind::{DEPENDS_ON_ADDRESS, for_each_row};
 
 /// A stub is a straight run of instructions that ends by jumping through an import's slot.
 pub fn find_stubs(image: &mut Image) {
+    // Without sections, the GNU linkers' stubs still stand out: one unwind rule serves them all, by their address.
+    if image.sections.is_empty() {
+        let records = image
+            .unwind
+            .records
+            .iter()
+            .filter(|record| for_each_row(image, record, |_, _| {}) == Err(DEPENDS_ON_ADDRESS));
+        image.stub_areas = records.map(|record| record.code).take(4).collect();
+    }
     let mut stubs = Vec::new();
     for area in &image.stub_areas {
         let mut decoder = image.decoder(area.start);

@@ -2,7 +2,7 @@
 
 use regraft_ir::{Address, Flow, Span};
 
-use crate::decode::{Class, Decoder};
+use crate::decode::{Class, Decoded, Decoder};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Place {
@@ -56,4 +56,12 @@ pub fn skip_filler(decoder: &mut dyn Decoder, span: Span) -> Address {
         }
     }
     at
+}
+
+pub fn last_instruction(decoder: &mut dyn Decoder, block: Span) -> Option<Decoded> {
+    let (mut at, mut last) = (block.start, None);
+    while let Some(decoded) = decoder.decode(at).filter(|_| at < block.end) {
+        (at, last) = (at + decoded.length.into(), Some(decoded));
+    }
+    last
 }

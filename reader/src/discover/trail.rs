@@ -60,6 +60,10 @@ impl Trail {
         self.mark(address) & LENGTH != 0
     }
 
+    pub fn starts_block(&self, address: Address) -> bool {
+        self.mark(address) & STARTS_BLOCK != 0
+    }
+
     pub fn is_target(&self, address: Address) -> bool {
         self.mark(address) & IS_TARGET != 0
     }
@@ -117,9 +121,16 @@ impl Trail {
         self.is_target(address) && self.roots.binary_search(&address).is_ok()
     }
 
+    /// The instructions that run on into the one at `address`.
+    pub fn running_into(&self, address: Address) -> impl Iterator<Item = Address> {
+        let ending_here =
+            self.just_before(address).filter(move |&(_, mark, end)| end == address && mark & CONTINUES != 0);
+        ending_here.map(|(start, ..)| start)
+    }
+
     pub fn predecessors(&self, address: Address) -> SmallVec<[Predecessor; 4]> {
-        let running_on = self.just_before(address).filter(|&(_, mark, end)| end == address && mark & CONTINUES != 0);
-        let mut found: SmallVec<_> = running_on.map(|(address, ..)| Predecessor { address, is_taken: false }).collect();
+        let mut found: SmallVec<_> =
+            self.running_into(address).map(|address| Predecessor { address, is_taken: false }).collect();
         if self.is_target(address) {
             let offset = self.offset(address) as u32;
             let edges = self.edges[self.edges.partition_point(|&(to, _)| to < offset)..].iter();

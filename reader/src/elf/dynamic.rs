@@ -127,8 +127,8 @@ pub fn read(image: &mut Image, dynamic: Option<Span>, sections: &Sections<'_>) -
         )
     };
     for span in relocations {
-        for relocation in tables.table::<Rela64<LE>>(image, span)? {
-            relocate(image, relocation, all_symbols, strings);
+        for (relocation, index) in tables.table::<Rela64<LE>>(image, span)?.iter().zip(0..) {
+            relocate(image, span.start + index * size_of::<Rela64<LE>>() as u64, relocation, all_symbols, strings);
         }
     }
     relocate_packed(image, tables.table(image, tables.span(elf::DT_RELR, elf::DT_RELRSZ))?)?;
@@ -155,14 +155,23 @@ fn is_untyped_definition(symbol: &Sym64<LE>) -> bool {
     symbol.st_type() == elf::STT_NOTYPE && !symbol.st_shndx(LE).is_special()
 }
 
-fn relocate(image: &mut Image, relocation: &Rela64<LE>, all_symbols: &[Sym64<LE>], strings: StringTable<'_>) {
+fn relocate(
+    image: &mut Image,
+    place: Address,
+    relocation: &Rela64<LE>,
+    all_symbols: &[Sym64<LE>],
+    strings: StringTable<'_>,
+) {
     let Some(kind) = Relocation::of(image.architecture, relocation.r_type(LE, false)) else { return };
     let (slot, addend) = (Address(relocation.r_offset(LE)), relocation.r_addend(LE));
     if image.is_executable(slot) {
         image.text_relocations.push(slot);
     }
     match (kind, all_symbols.get(relocation.r_sym(LE, false) as usize)) {
-        (Relocation::Relative, _) => image.relocated.push(StoredPointer { slot, value: Address(addend as u64) }),
+        (Relocation::Relative, _) => {
+            let stated_at = Some(place + std::mem::offset_of!(Rela64<LE>, r_addend) as u64);
+            image.relocated.push(StoredPointer { slot, value: Address(addend as u64), stated_at });
+        }
         (Relocation::Resolved, _) => {
             image.called_by_loader.push(Address(addend as u64));
             image.imports.push(Import { name: format!("ifunc_{addend:x}").into(), slot, stub: None });
@@ -171,7 +180,11 @@ fn relocate(image: &mut Image, relocation: &Rela64<LE>, all_symbols: &[Sym64<LE>
             image.imports.push(Import { name: symbols::name(symbol, strings), slot, stub: None })
         }
         (Relocation::Absolute, Some(symbol)) if !symbol.st_shndx(LE).is_special() => {
-            image.relocated.push(StoredPointer { slot, value: Address(symbol.st_value(LE)).offset(addend) });
+            image.relocated.push(StoredPointer {
+                slot,
+                value: Address(symbol.st_value(LE)).offset(addend),
+                stated_at: None,
+            });
         }
         _ => {}
     }
@@ -183,9 +196,11 @@ fn relocate_packed(image: &mut Image, words: &[U64<LE>]) -> Result<(), Cause> {
     for word in words.iter().map(|word| word.get(LE)) {
         let (first, bitmap, count) = if word & 1 == 0 { (Address(word), 1, 1) } else { (next, word >> 1, 63) };
         for slot in (0..count).filter(|bit| bitmap >> bit & 1 != 0).map(|bit| first + 8 * bit) {
-            image
-                .relocated
-                .extend(image.read(slot, Width::W64).map(|value| StoredPointer { slot, value: Address(value) }));
+            image.relocated.extend(image.read(slot, Width::W64).map(|value| StoredPointer {
+                slot,
+                value: Address(value),
+                stated_at: Some(slot),
+            }));
             if image.is_executable(slot) {
                 image.text_relocations.push(slot);
             }

@@ -31,7 +31,7 @@ pub fn header(file: &[u8]) -> Result<(&FileHeader64<LE>, Architecture), Cause> {
     }
     let architecture = match header.e_machine(LE) {
         elf::EM_X86_64 => Architecture::X86_64,
-        elf::EM_AARCH64 => return Err(Cause::OtherMachine("AArch64".into())),
+        elf::EM_AARCH64 => Architecture::Aarch64,
         elf::EM_RISCV => return Err(Cause::OtherMachine("RISC-V".into())),
         elf::EM_PPC64 => return Err(Cause::OtherMachine("PowerPC".into())),
         elf::EM_MIPS => return Err(Cause::OtherMachine("MIPS".into())),

@@ -50,7 +50,7 @@ pub fn add_static(image: &mut Image, sections: &Sections<'_>, file: &[u8], warni
 pub fn sort(symbols: &mut Vec<Symbol>) {
     fn rank(symbol: &Symbol) -> impl Ord {
         let underscores = symbol.name.bytes().take_while(|&byte| byte == b'_').count();
-        (symbol.kind as u8, symbol.is_local, underscores, symbol.name.len(), &symbol.name)
+        (symbol.kind as u8, underscores, symbol.is_local, symbol.name.len(), &symbol.name)
     }
     symbols.sort_by(|a, b| a.span.start.cmp(&b.span.start).then_with(|| rank(a).cmp(&rank(b))));
     symbols.dedup_by(|a, b| a.span.start == b.span.start && a.name == b.name);

@@ -69,7 +69,7 @@ impl Lifting<'_> {
 
     /// A block as the original file had it.
     fn identity(&self, kind: BlockKind, span: Span, frame: FrameId) -> Block {
-        let Some(mapped) = self.lifter.mapped(self.procedure) else {
+        let Some(mapped) = self.procedure.seed.mapped(&self.lifter.image) else {
             return Block::original(kind, span.start, span.size() as u32, frame);
         };
         let offset = (span.start - self.outline.span.start) as u32;
@@ -117,7 +117,7 @@ impl Lifting<'_> {
         let following =
             self.outline.blocks.get(index + 1).filter(|next| self.outline.block_span(next).start == span.end);
         self.body.blocks[id].next = match following {
-            _ if never_returns || !(raw.continues || flow == Flow::Trap) => None,
+            _ if never_returns || !(raw.continues || matches!(flow, Flow::Trap | Flow::SystemCall)) => None,
             Some(_) => Some(Target::Block(BlockId::new(index + 1))),
             None if self.outline.block_at(span.end).is_some()
                 || self.outline.jumps.binary_search(&span.end).is_ok() =>
@@ -153,7 +153,7 @@ impl Lifting<'_> {
 
     fn table(&self, table: &Table) -> JumpTable {
         let target = |(index, address): (usize, &Option<Address>)| {
-            let is_used = index < table.used && *address != Some(self.outline.span.end);
+            let is_used = table.used.contains(&index);
             address.map(|address| if is_used { self.jump_target(address) } else { self.lifter.original(address) })
         };
         let targets = table.targets.iter().enumerate().map(target).collect();

@@ -3,11 +3,10 @@
 mod body;
 mod frames;
 
-use regraft_ir::block_map::MappedProcedure;
 use regraft_ir::{Address, Body, DataId, Id, Operation, ProcedureId, Source, Span, Target};
 use rustc_hash::FxHashMap;
 
-use crate::discover::{Found, FoundProcedure};
+use crate::discover::Found;
 use crate::image::Image;
 
 pub struct Lifter {
@@ -44,11 +43,6 @@ impl Lifter {
 
     fn operand(&self, address: Address) -> Target {
         self.image.import_with_slot(address).map_or_else(|| self.original(address), Target::ImportSlot)
-    }
-
-    /// What the block map of an earlier rewrite says about a procedure.
-    pub fn mapped(&self, procedure: &FoundProcedure) -> Option<&MappedProcedure> {
-        procedure.seed.mapped.map(|(map, index)| &self.image.block_maps[map as usize].procedures[index as usize])
     }
 }
 

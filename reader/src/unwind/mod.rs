@@ -10,4 +10,4 @@ mod rules;
 
 pub use exceptions::{ExceptionSites, Site};
 pub use records::{Record, Records};
-pub use rules::for_each_row;
+pub use rules::{DEPENDS_ON_ADDRESS, for_each_row};

@@ -50,23 +50,49 @@ impl Records {
             (Some(section), Some((start, _))) if section.start == start => (start, section.size(), None),
             (_, Some((start, last))) => (start, u64::MAX, last),
             (Some(section), None) => (section.start, section.size(), None),
+            (None, None) if image.sections.is_empty() => return Ok(Self::search(image)),
             (None, None) => return Ok(Self::default()),
         };
+        Self::read_from(image, start, size, last)
+            .ok_or(Cause::Damaged("its unwind table (.eh_frame) has a record that cannot be read"))
+    }
+
+    /// A static program registers its table by address, so without section headers nothing says where that is.
+    fn search(image: &Image) -> Self {
+        /// The id, version and augmentation that follow the length of a common entry.
+        const COMMON_ENTRY: &[u8] = b"\0\0\0\0\x01z";
+        let mut best = Self::default();
+        for segment in &image.segments {
+            let mut searched = segment.span.start;
+            for offset in memchr::memmem::find_iter(&image.bytes[segment.file.clone()], COMMON_ENTRY).take(1 << 10) {
+                let start = (segment.span.start + offset as u64).offset(-4);
+                if let Some(found) =
+                    (start >= searched).then(|| Self::read_from(image, start, u64::MAX, None)).flatten()
+                {
+                    searched = found.table.span.end;
+                    best = std::cmp::max_by_key(found, best, |table| table.records.len());
+                }
+            }
+        }
+        best
+    }
+
+    /// `last` is the address of the last record, if that is known.
+    fn read_from(image: &Image, start: Address, size: u64, last: Option<Address>) -> Option<Self> {
         let bytes = image.bytes_at(start);
         let mut fields = Fields::new(start, &bytes[..bytes.len().min(size as usize)]);
         let mut this = Self::default();
         this.table.span = Span::new(start, start);
         // Not every linker ends the table with a terminator.
         while fields.0.len() >= 4 && last.is_none_or(|last| fields.address() <= last) {
-            match this.read_record(image, &mut fields) {
-                Some(true) => this.table.span.end = fields.address(),
-                Some(false) if size == u64::MAX && last.is_none() => break,
-                Some(false) => {}
-                None => return Err(Cause::Damaged("its unwind table (.eh_frame) has a record that cannot be read")),
+            if this.read_record(image, &mut fields)? {
+                this.table.span.end = fields.address();
+            } else if size == u64::MAX && last.is_none() {
+                break;
             }
         }
         this.records.sort_by_key(|record| record.code);
-        Ok(this)
+        Some(this)
     }
 
     pub fn covering(&self, address: Address) -> Option<&Record> {

@@ -9,6 +9,7 @@ use super::records::{Common, Record};
 use crate::image::Image;
 
 const DAMAGED: &str = "a rule cannot be read";
+pub const DEPENDS_ON_ADDRESS: &str = "a rule depends on the code's address";
 const MOST_RULES: usize = 128;
 const MOST_REMEMBERED: usize = 1024;
 
@@ -147,7 +148,7 @@ impl Machine<'_> {
         let mut operations = Expression(EndianSlice::new(bytes, LittleEndian)).operations(encoding);
         while let Some(operation) = operations.next().ok()? {
             if matches!(operation, Operation::RegisterOffset { register, .. } if register.0 == program_counter) {
-                self.problem = "a rule depends on the code's address";
+                self.problem = DEPENDS_ON_ADDRESS;
                 return None;
             }
         }

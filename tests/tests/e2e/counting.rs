@@ -70,7 +70,7 @@ fn reset_works_while_the_program_runs(folder: &Folder, tool: &str) {
     let mut server = folder.run("./counted").start();
     server.ask("500");
     folder.run("regraft reset regraft.data").succeed();
-    assert_eq!(folder.report().executed_blocks(), 0);
+    assert_eq!(folder.report().entries("tick"), 0);
     server.ask("21");
     assert_eq!(folder.report().entries("tick"), 42);
 }

@@ -8,7 +8,7 @@ claims![
     output_survives_gnu_strip_and_objcopy: LAYOUTS,
     // llvm-strip rejects GNU ld's static programs even before they are rewritten.
     output_survives_llvm_strip_and_objcopy: [
-        "g++ -O1", "g++ -O1 -no-pie -s", "clang++-19 -O1 -fuse-ld=lld", "clang++-19 -O1 -fuse-ld=lld -static",
+        "g++ -O1", "g++ -O1 -no-pie -rdynamic -s", "clang++-19 -O1 -fuse-ld=lld", "clang++-19 -O1 -fuse-ld=lld -static",
     ],
     segments_suit_old_kernels: LAYOUTS,
     segments_keep_the_page_size_of_the_input: [0x4000, 0x10000],
@@ -18,8 +18,13 @@ claims![
     output_has_a_build_id_of_its_own,
 ];
 
-const LAYOUTS: [&str; 5] =
-    ["g++ -O1", "g++ -O1 -no-pie -s", "g++ -O1 -static", "g++ -O1 -static-pie", "clang++-19 -O1 -fuse-ld=lld"];
+const LAYOUTS: [&str; 5] = [
+    "g++ -O1",
+    "g++ -O1 -no-pie -rdynamic -s",
+    "g++ -O1 -static",
+    "g++ -O1 -static-pie",
+    "clang++-19 -O1 -fuse-ld=lld",
+];
 const UNWINDING: &str = "portable/unwinding_passes_through_moved_code.cpp";
 
 fn readelf_has_no_complaint(folder: &Folder, compiler: &str) {

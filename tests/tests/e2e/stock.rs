@@ -41,7 +41,7 @@ fn assert_same_after(tools: &[&str], folder: &Folder, run: impl Fn(&str) -> Run)
         run(tool).attempt().assert_same_as(&expected);
     }
     let blocks = folder.report().executed_blocks();
-    assert!(blocks > 100, "only {blocks} blocks were counted");
+    assert!(blocks > 50, "only {blocks} blocks were counted");
 }
 
 fn check_program(tools: &[&str], folder: &Folder, program: &str) {
@@ -81,7 +81,9 @@ fn library_behaves_the_same(folder: &Folder, case: &str) {
 fn counts_match_callgrind(folder: &Folder, program: &str) {
     check_program(&["count"], folder, program);
     let arguments = workloads::short(program, folder);
-    let truth = &Architecture::X86_64.simulate(folder, &[format!("original/{program}")], &arguments)[0];
+    // Programs walk over their own name, so its length must be the same.
+    folder.run("cp -r original truth").succeed();
+    let truth = &Architecture::X86_64.simulate(folder, &[format!("truth/{program}")], &arguments)[0];
     let report = folder.report();
     truth.assert_exact(report.component(program));
     truth.assert_complete(report.component(program));

@@ -1,10 +1,8 @@
 //! Which calls return exactly once, so that as much control comes back from them as goes in.
 
 use rayon::prelude::*;
-use regraft_ir::analysis::{CallGraph, Returns};
-use regraft_ir::{
-    Arena, BlockId, Body, Component, Flow, ImportId, Memory, Procedure, ProcedureId, RegisterSet, Target,
-};
+use regraft_ir::analysis::{CallGraph, Returns, returns_to_caller};
+use regraft_ir::{Arena, BlockId, Body, Component, Flow, ImportId, Memory, Procedure, ProcedureId, Target};
 
 pub struct Callees {
     import_returns_once: Arena<ImportId, bool>,
@@ -41,7 +39,7 @@ impl Callees {
     fn is_orderly(&self, procedure: &Procedure) -> bool {
         let Some(body) = procedure.lifted_body().filter(|_| procedure.obstacle.is_none()) else { return false };
         body.code_blocks().all(|block| self.ends_orderly(body, block))
-            && !switches_stacks(body)
+            && returns_to_caller(procedure)
             && !takes_return_address(procedure)
     }
 
@@ -68,17 +66,6 @@ impl Callees {
 
 fn last_target(body: &Body, block: BlockId) -> Option<Target> {
     body.target(body.terminator(block)?)
-}
-
-/// A coroutine switch, or a `longjmp` that ends in a return, sets the stack pointer from an argument or a global.
-/// An ordinary procedure only restores it from its own frame, through a register that calls preserve.
-fn switches_stacks(body: &Body) -> bool {
-    let convention = body.architecture.convention();
-    let own_frame = RegisterSet::of(convention.preserved) | convention.stack_pointer;
-    body.code_blocks().flat_map(|block| body.instructions(block)).any(|&id| {
-        let effects = body.instruction(id).effects;
-        effects.writes.contains(convention.stack_pointer) && !effects.reads.intersects(own_frame)
-    })
 }
 
 /// A `setjmp` without a system call in it looks like any leaf, except that it starts by saving its return address.

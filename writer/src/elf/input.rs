@@ -34,6 +34,13 @@ impl<'a> Input<'a> {
         ends.filter(|span| !span.is_empty()).map(|span| span.end).max().unwrap_or_default()
     }
 
+    /// The page size that the file was linked for. Larger alignments are for huge pages, and new segments need none.
+    pub fn page(&self) -> u64 {
+        let alignments =
+            self.of_kind(elf::PT_LOAD).map(|load| load.p_align(LE)).filter(|alignment| alignment.is_power_of_two());
+        alignments.max().unwrap_or(1).min(64 << 10)
+    }
+
     pub fn offset_of(&self, span: Span) -> Option<u64> {
         self.of_kind(elf::PT_LOAD).find_map(|load| {
             let filled = Span::sized(Address(load.p_vaddr(LE)), load.p_filesz(LE));

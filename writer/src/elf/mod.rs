@@ -38,7 +38,7 @@ impl Placement {
 pub fn write<'a>(component: &Component, file: &'a [u8], machine: &dyn Machine) -> Result<Output<'a>, WriteError> {
     let input = Input::parse(file)?;
     let growth = Growth::plan(&input, component);
-    let placement = growth.place(&input, component.architecture.largest_page());
+    let placement = growth.place(&input, input.page().max(component.architecture.largest_page()));
     let build_id = input.build_id();
     let unwind_table = component.unwind_table.span;
     let request = Request {
@@ -59,7 +59,11 @@ pub fn write<'a>(component: &Component, file: &'a [u8], machine: &dyn Machine) -
         pieces.push((offset.ok_or(WriteError::Damaged("some of its code lies outside the file"))?, bytes.into()));
     }
     let mut build_id_offset = build_id.start as u64;
-    if let Some(addition) = linked.addition {
+    if let Some(mut addition) = linked.addition {
+        // GNU `strip` puts program headers that start a segment right after the segment before, aligned or not.
+        if let Some(last) = addition.code.last_mut().filter(|_| growth.leading() != 0) {
+            last.align(placement.page);
+        }
         let evicted = growth.evicted(&addition);
         build_id_offset = evicted.new_offset(build_id_offset, placement).unwrap_or(build_id_offset);
         add(&input, component, &growth, placement, addition, &mut pieces)?;

@@ -94,6 +94,11 @@ pub fn link(component: &Component, machine: &dyn Machine, request: &Request<'_>)
             patches.push((from.start, bytes.to_vec()));
         }
     }
+    for &(word, label) in &component.label_pointers {
+        let Target::Procedure(id, entry) = label else { continue };
+        patches
+            .extend(layout.entries[id].get(entry as usize).map(|&(block, _)| (word, block.0.to_le_bytes().to_vec())));
+    }
     fragments.par_iter_mut().try_for_each(|fragment| layout.fill_fields(fragment, machine))?;
     let symbols = fragments.iter().flat_map(|fragment| layout.symbols(fragment)).collect();
     let start = component.on_start.map(|id| layout.entries[id][0].0);

@@ -140,6 +140,10 @@ impl<'a> Lowerer<'a> {
                 self.code.align(alignment, if is_run_into { MOST_RUNNING_PADDING } else { u8::MAX });
             }
             is_run_into = self.block(block, blocks.peek().copied(), pads.binary_search(&block).is_ok())?;
+            // A later rewrite needs room for a jump at each label.
+            if !is_run_into && body.instructions(block).len() < 3 && self.is_label(block) {
+                self.machine.fill(&mut self.code.bytes, 4);
+            }
         }
         let end = self.code.here();
         for entry in checked {
@@ -185,6 +189,15 @@ impl<'a> Lowerer<'a> {
             .map(|jump| jump.entry as usize)
             .filter(is_checked)
             .collect()
+    }
+
+    fn is_label(&self, block: BlockId) -> bool {
+        let address =
+            self.body.instructions(block).iter().find_map(|&id| self.body.original_bytes(id)).map(|bytes| bytes.start);
+        let others = self.procedure.entries.get(1..).unwrap_or_default();
+        others
+            .binary_search_by_key(&address, |entry| Some(entry.address))
+            .is_ok_and(|index| others[index].exposure == Exposure::Label)
     }
 
     fn door(&mut self, entry: usize) -> Label {

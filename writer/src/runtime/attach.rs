@@ -2,13 +2,14 @@
 
 use regraft_ir::BinaryOperator::{Add, Shift, Subtract};
 use regraft_ir::Condition::{Above, Equal, Less, NotEqual};
-use regraft_ir::{BlockId, Memory, Operation, ProcedureId, Sharing, Target};
+use regraft_ir::{BlockId, Memory, Operation, Sharing, Target};
 
 use super::routine::{Registers, Routine, system_call};
 use super::{area, linux, slot, state};
 
 /// A process starts here, so that its environment is found without `/proc`.
-pub fn build_start(code: &mut Routine<'_>, attach: ProcedureId, entry: Target) {
+pub fn build_start(code: &mut Routine<'_>, entry: Target) {
+    let attach = code.plan.attach;
     let convention = code.architecture.convention();
     let Registers { state, t, .. } = code.registers;
     let variables = Target::Data(code.plan.state, 0);

@@ -6,6 +6,7 @@
 //! the distance; a page that `fork` wipes tells a child that the slot it inherited is not its own.
 
 mod attach;
+mod fallback;
 mod folder;
 mod linux;
 mod routine;
@@ -15,7 +16,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
 use regraft_ir::counter_file::{FIRST_COUNTER_OFFSET, Header};
-use regraft_ir::{Architecture, Component, Contents, Counters, Data, DataId, Procedure, Sharing};
+use regraft_ir::{Architecture, Component, Contents, Counters, Data, DataId, Id, Procedure, ProcedureId, Sharing};
 
 use routine::Routine;
 
@@ -36,10 +37,13 @@ mod state {
     pub const LOCK: i64 = 8;
     pub const HAS_WARNED: i64 = 16;
     pub const HAS_SET_GS: i64 = 24;
+    /// A mapping of the slot where increments are atomic.
+    pub const SHARED_SLOT: i64 = 32;
+    pub const IS_LOCKED: i64 = 40;
     /// 32 bytes for the structures of system calls.
-    pub const ARGUMENT: i64 = 32;
+    pub const ARGUMENT: i64 = 48;
     /// The counter file's path. It is empty until it is first needed.
-    pub const PATH: i64 = 64;
+    pub const PATH: i64 = 80;
     pub const LONGEST_FOLDER: i64 = 4096;
     /// The working folder, the data folder and the file's name.
     const LONGEST_PATH: i64 = 2 * LONGEST_FOLDER + 512;
@@ -71,6 +75,9 @@ struct Plan {
     /// The counter file's header and description.
     preamble: DataId,
     texts: DataId,
+    /// The new code lies between the pages of these two.
+    first_procedure: ProcedureId,
+    attach: ProcedureId,
 }
 
 /// Threads can have counters of their own only where GS is known to be free, and FS to be set from the start.
@@ -87,9 +94,13 @@ pub fn add_counters(component: &mut Component, store: CounterStore) {
     let page = architecture.largest_page();
     let mut preamble = store.description;
     preamble.splice(..0, header.encode());
+    let attach = ProcedureId::new(component.procedures.len());
+    let first_procedure = component.moved().next().unwrap_or(attach);
     let mut add =
         |name: &str, contents, alignment| component.data.push(Data { name: name.into(), contents, alignment });
     let plan = Plan {
+        first_procedure,
+        attach,
         sharing,
         header,
         page: page as i64,
@@ -105,13 +116,13 @@ pub fn add_counters(component: &mut Component, store: CounterStore) {
     attach::build(&mut routine);
     let (body, texts) = routine.finish();
     component.data[plan.texts].contents = Contents::Constant(texts);
-    let attach = component.procedures.push(Procedure::added("regraft_attach", body));
+    component.procedures.push(Procedure::added("regraft_attach", body));
     let first = (plan.first_area, (page + FIRST_COUNTER_OFFSET) as i32);
     component.counters = Some(Counters { sharing, first, owner: (plan.first_area, area::OWNER as i32), attach });
 
     if let Some(entry) = component.entry.and_then(|entry| component.original_target(entry)) {
         let mut routine = Routine::new(architecture, &plan);
-        attach::build_start(&mut routine, attach, entry);
+        attach::build_start(&mut routine, entry);
         component.on_start = Some(component.procedures.push(Procedure::added("regraft_start", routine.finish().0)));
     }
 }

@@ -2,18 +2,19 @@
 
 use regraft_ir::BinaryOperator::{Add, Multiply, Subtract};
 use regraft_ir::Condition::{AboveOrEqual, Below, Equal, GreaterOrEqual, NotEqual};
-use regraft_ir::counter_file::{BASELINE_SLOT, HEADER_SIZE};
+use regraft_ir::counter_file::{HEADER_SIZE, SHARED_SLOT};
 use regraft_ir::{BlockId, Memory, Sharing, Target};
 
 use super::routine::Argument::{Address, State};
 use super::routine::{Registers, Routine, system_call};
-use super::{area, folder, linux, state};
+use super::{area, fallback, folder, linux, state};
 
 /// Maps a slot after the private page of `area`. If that fails, the area keeps memory to count in, in vain.
 pub fn map(code: &mut Routine<'_>) {
     let Registers { area, file, a, b: offset, result, .. } = code.registers;
     let (page, size) = (code.plan.page, code.plan.header.slot_size as i64);
     let [failed_open, failed, lost_mapping, done] = std::array::from_fn(|_| code.label());
+    let is_per_thread = code.plan.sharing == Sharing::PerThread;
     folder::find_path(code);
     open(code, failed_open);
     choose_slot(code, failed);
@@ -31,6 +32,9 @@ pub fn map(code: &mut Routine<'_>) {
         offset
     );
     code.jump_if_failed(lost_mapping);
+    if is_per_thread {
+        map_shared_slot(code);
+    }
     system_call!(code, linux::CLOSE, file);
     code.jump(done);
 
@@ -54,7 +58,23 @@ pub fn map(code: &mut Routine<'_>) {
     code.copy(result, a);
     code.bind(failed_open);
     code.copy(a, result);
+    if is_per_thread {
+        fallback::share_counters(code, done);
+    }
     report_failure(code);
+    code.bind(done);
+}
+
+/// While the file can still be opened, a process maps the slot that it would fall back on.
+fn map_shared_slot(code: &mut Routine<'_>) {
+    let Registers { file, result, t, .. } = code.registers;
+    let (offset, size) = (code.plan.header.slot_offset(SHARED_SLOT) as i64, code.plan.header.slot_size as i64);
+    let (mapping, done) = (code.variable(state::SHARED_SLOT), code.label());
+    code.copy(t, mapping);
+    code.jump_if(t, NotEqual, 0, done);
+    system_call!(code, linux::MMAP, 0, size, linux::PROT_READ_WRITE, linux::MAP_SHARED, file, offset);
+    code.jump_if_failed(done);
+    code.copy(mapping, result);
     code.bind(done);
 }
 
@@ -79,9 +99,8 @@ fn open(code: &mut Routine<'_>, failed: BlockId) {
 fn choose_slot(code: &mut Routine<'_>, failed: BlockId) {
     let Registers { file, a: first, b: offset, result, t, .. } = code.registers;
     let (header, first_area) = (code.plan.header, Target::Data(code.plan.first_area, 0));
-    let lowest = header.slot_offset(BASELINE_SLOT + 1) as i64;
     if code.plan.sharing == Sharing::Atomic {
-        return code.copy(offset, lowest);
+        return code.copy(offset, header.slot_offset(SHARED_SLOT) as i64);
     }
     // Starting past as many slots as this process holds keeps a thousand threads from asking a million times.
     code.address_of(first, first_area);
@@ -89,7 +108,7 @@ fn choose_slot(code: &mut Routine<'_>, failed: BlockId) {
     code.offset(t, offset, 1);
     code.copy(Memory::at(first, area::COUNT), t);
     code.update(offset, Multiply, header.slot_size as i64);
-    code.add_large(offset, lowest);
+    code.add_large(offset, header.slot_offset(SHARED_SLOT + 1) as i64);
 
     let [kind, start, length, process] = [0, 8, 16, 24].map(|field| code.variable(state::ARGUMENT + field));
     let (again, done) = (code.here(), code.label());

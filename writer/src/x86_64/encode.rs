@@ -314,7 +314,8 @@ impl Writer<'_> {
     }
 
     fn emit(&mut self, code: Code, parts: &[Part]) -> Option<()> {
-        let mut instruction = Instruction::with(Some(code).filter(|&code| code != Code::INVALID)?);
+        let mut instruction = Instruction::default();
+        instruction.set_code(Some(code).filter(|&code| code != Code::INVALID)?);
         let mut target = None;
         for (position, &part) in (0..).zip(parts) {
             match part {

@@ -12,6 +12,8 @@ use crate::assembler::Assembler;
 use crate::error::Unencodable;
 use crate::machine::{BranchForm, FieldKind, JumpSizes, LiveAfter, Machine, Site};
 
+pub use probe::{LOCK, THREAD_INCREMENT};
+
 pub struct X86;
 
 /// 32 bits, relative to the end of an instruction that has this many more bytes after the field.

@@ -8,15 +8,18 @@ use crate::machine::Site;
 
 const RAX: Register = Register::general(0);
 const R11: Register = Register::general(11);
-const LOCK: u8 = 0xf0;
+pub const LOCK: u8 = 0xf0;
 /// Each thread's GS base is the distance from the image's own counters to the thread's.
 const GS: u8 = 0x65;
+/// `inc qword gs:[rip + …]`, without the displacement.
+pub const THREAD_INCREMENT: [u8; 4] = [GS, 0x48, 0xff, 0x05];
 
 pub fn increment(code: &mut Assembler, sharing: Sharing, counter: Target, site: Site) {
     let clobbered = RegisterSet::FLAGS - Register::CARRY;
     keeping_flags(code, site.live & clobbered, site, |code| {
         let prefix = if sharing == Sharing::Atomic { LOCK } else { GS };
-        code.put(&[prefix, 0x48, 0xff, 0x05, 0, 0, 0, 0]); // inc qword [rip + counter]
+        let [_, rex, opcode, operand] = THREAD_INCREMENT;
+        code.put(&[prefix, rex, opcode, operand, 0, 0, 0, 0]);
         code.field(4, relative(0), counter);
     });
 }
