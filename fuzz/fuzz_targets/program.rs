@@ -17,10 +17,13 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             procedure.change = Change::Moved;
         }
     }
-    regraft_writer::settle(&mut component);
+    regraft_writer::settle(&mut component, &bytes);
     // `inspect` lifts and prints those with obstacles too.
     for &id in &all {
         std::hint::black_box(regraft_ir::text::Printer::new(&component, id, &str::to_owned).to_string());
+    }
+    while regraft::internal::leave_uncountable(&mut component, &all) {
+        regraft_writer::settle(&mut component, &bytes);
     }
     let counted = regraft::internal::instrument(&mut component, &all, 0);
     let (file_name, counters, description) = ("input.counts".to_owned(), counted.counters, counted.description);

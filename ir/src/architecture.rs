@@ -102,6 +102,14 @@ impl Architecture {
         }
     }
 
+    /// The flags that an increment has to save where they are live.
+    pub fn increment_clobbers(self) -> RegisterSet {
+        match self {
+            Self::X86_64 => RegisterSet::FLAGS,
+            Self::Aarch64 => RegisterSet::NONE,
+        }
+    }
+
     /// The largest page size that a kernel may use.
     pub fn largest_page(self) -> u64 {
         match self {
@@ -127,7 +135,7 @@ impl Architecture {
 
     pub fn register_name(self, register: Register) -> String {
         const LEGACY: [&str; 8] = ["rax", "rcx", "rdx", "rbx", "rsp", "rbp", "rsi", "rdi"];
-        const FLAGS: [&str; 7] = ["carry", "zero", "sign", "overflow", "parity", "half_carry", "other"];
+        const FLAGS: [&str; 8] = ["carry", "zero", "sign", "overflow", "parity", "half_carry", "other", "monitor"];
         let number = register.number();
         let prefixes = match self {
             Self::X86_64 => ["r", "xmm", "k"],

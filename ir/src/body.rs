@@ -3,7 +3,7 @@
 use crate::instruction::{NO_TARGET, Storage};
 use crate::{
     Address, Architecture, Arena, Block, BlockId, CounterId, Effects, Flow, Form, Frame, FrameId, Id, Instruction,
-    InstructionId, JumpTable, Operation, Span, TableId, Target, Unwind,
+    InstructionId, JumpTable, Operation, Register, Span, TableId, Target, Unwind,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,6 +43,8 @@ pub struct Body {
     /// Never empty: frame 0 serves procedures without unwind information.
     pub frames: Arena<FrameId, Frame>,
     pub unwind: Option<Unwind>,
+    /// Whether [`Register::MONITOR`] may be live anywhere.
+    pub uses_monitor: bool,
     /// No lifted instruction lies below this address, or 4 GiB above it.
     base: Address,
     pub(crate) instructions: Arena<InstructionId, Instruction>,
@@ -62,6 +64,7 @@ impl Body {
             tables: Arena::default(),
             frames: vec![Frame::default()].into(),
             unwind: None,
+            uses_monitor: false,
             base,
             instructions: Arena::default(),
             order: Vec::new(),
@@ -94,6 +97,7 @@ impl Body {
         target: Option<Target>,
         frame: FrameId,
     ) -> InstructionId {
+        self.uses_monitor |= effects.reads.contains(Register::MONITOR);
         let (place, length, target) = ((bytes.start - self.base) as u32, bytes.size() as u8, self.keep_target(target));
         self.instructions.push(Instruction { effects, flow, frame, storage: Storage::Lifted, place, length, target })
     }

@@ -16,6 +16,8 @@ pub enum Obstacle {
     ReadAsData(Address),
     #[error("the loader relocates its code (at {0})")]
     TextRelocation(Address),
+    #[error("counting it would touch memory between an exclusive load and its store")]
+    ExclusivePair,
     #[error("restartable sequence (at {0})")]
     RestartableSequence(Address),
     #[error("its return address is used to find data (in the call of {0})")]

@@ -20,6 +20,9 @@ impl Register {
     pub const HALF_CARRY: Self = Self(FLAGS + 5);
     /// All remaining state as one: x87, control and status registers, segment bases, the direction flag.
     pub const OTHER: Self = Self(FLAGS + 6);
+    /// Live from an exclusive load to its store, and through the steps of one copy. Nothing added may touch memory
+    /// there, or the store may fail for ever. It is not in [`RegisterSet::ALL`].
+    pub const MONITOR: Self = Self(FLAGS + 7);
 
     pub const fn general(number: u8) -> Self {
         assert!(number < 32);

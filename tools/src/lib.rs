@@ -15,7 +15,7 @@ mod view;
 pub mod internal {
     pub use crate::cli::main;
     pub use crate::count::description::{Description, seal};
-    pub use crate::count::instrument;
+    pub use crate::count::{instrument, leave_uncountable};
     pub use crate::data::counter_file::CounterFile;
     pub use crate::names::demangle;
 }

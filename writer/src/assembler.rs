@@ -4,7 +4,7 @@
 //! out of the bytes as *stretches*. Every branch starts at its shortest and only ever grows, so choosing sizes ends,
 //! and then each branch reaches its label. References out of the procedure are left to the linker as fields.
 
-use regraft_ir::{FrameId, Target};
+use regraft_ir::{FrameId, Register, Target};
 
 use crate::machine::{BranchForm, FieldKind, Machine};
 
@@ -46,6 +46,8 @@ pub struct FrameState {
     pub frame: FrameId,
     /// How far a probe has moved the stack pointer down.
     pub stack_shift: i32,
+    /// Where a probe keeps the value of the link register.
+    pub link_copy: Option<Register>,
 }
 
 #[derive(Default)]
@@ -116,7 +118,7 @@ impl Assembler {
 
     #[inline]
     pub fn set_frame(&mut self, frame: FrameId) {
-        let state = FrameState { frame, stack_shift: 0 };
+        let state = FrameState { frame, stack_shift: 0, link_copy: None };
         if self.frames.last().is_none_or(|&(_, last)| last != state) {
             self.frames.push((self.position(), state));
         }
@@ -126,6 +128,13 @@ impl Assembler {
     pub fn shift_stack(&mut self, bytes: i32) {
         if let Some(&(_, state)) = self.frames.last() {
             self.frames.push((self.position(), FrameState { stack_shift: state.stack_shift + bytes, ..state }));
+        }
+    }
+
+    /// Notes that the instruction just put copied the link register, or with `None`, put it back.
+    pub fn keep_link_in(&mut self, link_copy: Option<Register>) {
+        if let Some(&(_, state)) = self.frames.last() {
+            self.frames.push((self.position(), FrameState { link_copy, ..state }));
         }
     }
 

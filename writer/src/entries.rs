@@ -2,14 +2,18 @@
 //!
 //! All of a procedure's needed entries get one, or the procedure stays. An entry is needed if anything but moved code
 //! may come there. A main entry gets one whenever it fits, in case of a pointer that nobody saw.
+//!
+//! If the new code is *distant*, beyond a branch's reach, the long jumps are the takeoffs of veneers, and each place in
+//! the old code that moved code goes to needs a landing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
-use regraft_ir::{Address, Arena, Change, Component, Entry, Exposure, Obstacle, ProcedureId, Span};
+use regraft_ir::{Address, Arena, Change, Component, Contents, Exposure, Flow, Obstacle, ProcedureId, Span, Target};
 use rustc_hash::FxHashSet;
 
 use crate::WriteError;
-use crate::machine::{JumpSizes, Machine};
+use crate::machine::{JumpSizes, Machine, Veneers};
 
 #[derive(Clone, Copy, Debug)]
 pub struct EntryJump {
@@ -19,15 +23,29 @@ pub struct EntryJump {
     pub long: Span,
     /// A short jump at the entry, if the long one had to go elsewhere.
     pub short: Option<Span>,
+    /// What goes just before the jump at the entry.
+    pub mark: &'static [u8],
+}
+
+pub struct Plan {
+    /// By procedure and entry.
+    pub jumps: Vec<EntryJump>,
+    pub is_distant: bool,
+    /// The landings in the old code, by destination.
+    pub landings: BTreeMap<Address, Span>,
 }
 
 /// Which procedures are written anew.
 pub type Moved = Arena<ProcedureId, bool>;
 
-pub fn settle(component: &mut Component, machine: &dyn Machine) {
+/// The procedures that need a jump or a landing where none fits, and for which address.
+type Failures = Vec<(ProcedureId, Address)>;
+
+/// `start` is where new code will start, at the latest.
+pub fn settle(component: &mut Component, machine: &dyn Machine, start: Address) {
     let mut moved: Moved =
         component.procedures.values().iter().map(|procedure| procedure.change == Change::Moved).collect();
-    while let Err(failures) = Planner::plan(component, &moved, machine.jump_sizes()) {
+    while let Err(failures) = Planner::plan(component, &moved, machine, start) {
         for (id, address) in failures {
             let procedure = &mut component.procedures[id];
             (procedure.obstacle, procedure.change, moved[id]) = (Some(Obstacle::NoRoom(address)), Change::None, false);
@@ -35,9 +53,8 @@ pub fn settle(component: &mut Component, machine: &dyn Machine) {
     }
 }
 
-/// The jumps, by procedure and entry.
-pub fn plan(component: &Component, moved: &Moved, machine: &dyn Machine) -> Result<Vec<EntryJump>, WriteError> {
-    Planner::plan(component, moved, machine.jump_sizes()).map_err(|failures| {
+pub fn plan(component: &Component, moved: &Moved, machine: &dyn Machine, start: Address) -> Result<Plan, WriteError> {
+    Planner::plan(component, moved, machine, start).map_err(|failures| {
         let (id, address) = failures[0];
         WriteError::Unmovable {
             procedure: component.procedures[id].raw_name().into_owned(),
@@ -46,104 +63,248 @@ pub fn plan(component: &Component, moved: &Moved, machine: &dyn Machine) -> Resu
     })
 }
 
-struct Wanted<'a> {
-    procedure: ProcedureId,
-    number: u32,
-    entry: &'a Entry,
-    is_needed: bool,
+/// Where the original image starts.
+pub fn lowest_address(component: &Component) -> Address {
+    match component.data.values().first().map(|data| &data.contents) {
+        Some(Contents::Original(span)) => span.start,
+        _ => Address(0),
+    }
 }
 
-impl Wanted<'_> {
+struct Wanted {
+    procedure: ProcedureId,
+    number: u32,
+    address: Address,
+    mark: &'static [u8],
+    /// After the mark.
+    room: Span,
+    last_resort_end: Address,
+    is_needed: bool,
+    /// Whether the last byte of its short jump is the first of the next entry, and so must be a prefix.
+    ends_in_prefix: bool,
+}
+
+impl Wanted {
+    fn all(component: &Component, moved: &Moved, machine: &dyn Machine) -> Vec<Self> {
+        let staying = component.procedures.iter().filter(|&(id, _)| !moved[id]);
+        let linked: FxHashSet<_> =
+            staying.flat_map(|(_, procedure)| &procedure.links).map(|link| (link.procedure, link.entry)).collect();
+        let mut all = Vec::new();
+        for (procedure, content) in component.procedures.iter().filter(|&(id, _)| moved[id]) {
+            for (entry, number) in content.entries.iter().zip(0..) {
+                let is_needed = entry.exposure != Exposure::Linked || linked.contains(&(procedure, number));
+                if is_needed || number == 0 {
+                    let (address, last_resort_end) = (entry.address, entry.last_resort_end);
+                    let source = content.source().filter(|_| entry.room.start == address);
+                    let mark = source.map_or(&[][..], |source| machine.mark_before_jump(source.bytes(address)));
+                    let start = entry.room.start + mark.len() as u64;
+                    let room = Span::new(start, entry.room.end.max(start));
+                    all.push(Self {
+                        procedure,
+                        number,
+                        address,
+                        mark,
+                        room,
+                        last_resort_end,
+                        is_needed,
+                        ends_in_prefix: false,
+                    });
+                }
+            }
+        }
+        all
+    }
+
+    /// Gives an entry that is one byte too small for a short jump the first byte of the next.
+    fn share_bytes(all: &mut [Self], short: u64) {
+        all.sort_by_key(|wanted| wanted.address);
+        let mut next_can_give = vec![false; all.len()];
+        for index in (1..all.len()).rev() {
+            let room = all[index].room;
+            let can_give = room.size() > short || (room.size() == short && next_can_give[index]);
+            next_can_give[index - 1] = can_give && all[index - 1].room.end == room.start;
+        }
+        for index in (0..all.len()).filter(|&index| next_can_give[index]) {
+            if all[index].is_needed && all[index].room.size() + 1 == short {
+                all[index].ends_in_prefix = true;
+                all[index].room.end += 1;
+                all[index + 1].room.start += 1;
+                all[index + 1].is_needed = true;
+            }
+        }
+    }
+
     fn jump(&self, long: Span, short: Option<Span>) -> EntryJump {
-        EntryJump { procedure: self.procedure, entry: self.number, long, short }
+        EntryJump { procedure: self.procedure, entry: self.number, long, short, mark: self.mark }
+    }
+}
+
+/// The ends of the bytes that are spoken for, by their starts.
+struct Taken(BTreeMap<Address, Address>);
+
+impl Taken {
+    fn is_free(&self, span: Span) -> bool {
+        self.0.range(..span.end).next_back().is_none_or(|(_, &end)| end <= span.start)
+    }
+
+    fn take(&mut self, span: Span) {
+        let end = self.0.entry(span.start).or_insert(span.end);
+        *end = span.end.max(*end);
+    }
+}
+
+/// Bytes that never run, to cut slots of one size from.
+struct Pool<'a> {
+    /// Sorted.
+    areas: &'a [Span],
+    size: u64,
+    alignment: u64,
+    /// Areas that are known to have no slot left. Without it, a long reach would make the search quadratic.
+    full: Range<usize>,
+}
+
+impl Pool<'_> {
+    fn slot_at(&self, taken: &Taken, start: Address) -> Option<Span> {
+        let (slot, area) = (Span::sized(start, self.size), self.areas[Span::search(self.areas, start, |&area| area)?]);
+        (slot.end <= area.end && taken.is_free(slot)).then_some(slot)
+    }
+
+    /// A free slot apart from `near`, which starts within `reach` of its end.
+    fn find(&mut self, taken: &Taken, near: Span, reach: u64) -> Option<Span> {
+        let window = Span::new(Address(near.end.0.saturating_sub(reach)), near.end + reach);
+        let first = self.areas.partition_point(|area| area.end <= window.start);
+        if !self.full.contains(&first) {
+            self.full = first..first;
+        }
+        for (index, area) in self.areas.iter().enumerate().skip(self.full.end) {
+            if area.start >= window.end {
+                break;
+            }
+            let starts = (area.start.max(window.start).align_up(self.alignment).0..window.end.0)
+                .step_by(self.alignment as usize);
+            let slots = starts.map(|start| Span::sized(Address(start), self.size));
+            let mut slots = slots.take_while(|slot| slot.end <= area.end);
+            if let Some(slot) = slots.find(|&slot| !slot.overlaps(near) && taken.is_free(slot)) {
+                return Some(slot);
+            }
+            let was_all_seen = window.start <= area.start && area.end <= window.end && !area.overlaps(near);
+            self.full.end += usize::from(was_all_seen && index == self.full.end);
+        }
+        None
     }
 }
 
 struct Planner<'a> {
     sizes: JumpSizes,
-    padding: &'a [Span],
-    /// Old code that the jump before it has made unreachable. Sorted.
-    retired: Vec<Span>,
-    /// The ends of the bytes that are spoken for, by their starts.
-    taken: BTreeMap<Address, Address>,
+    padding: Pool<'a>,
+    /// Old code that the jump before it has made unreachable.
+    retired: Pool<'a>,
+    taken: Taken,
 }
 
-impl<'a> Planner<'a> {
-    /// Fails with the needed entries where nothing fits.
-    fn plan(
-        component: &'a Component,
-        moved: &Moved,
-        sizes: JumpSizes,
-    ) -> Result<Vec<EntryJump>, Vec<(ProcedureId, Address)>> {
-        let staying = component.procedures.iter().filter(|&(id, _)| !moved[id]);
-        let linked: FxHashSet<_> =
-            staying.flat_map(|(_, procedure)| &procedure.links).map(|link| (link.procedure, link.entry)).collect();
-        let wanted = component.procedures.iter().filter(|&(id, _)| moved[id]).flat_map(|(procedure, content)| {
-            let linked = &linked;
-            content.entries.iter().zip(0..).filter_map(move |(entry, number)| {
-                let is_needed = entry.exposure != Exposure::Linked || linked.contains(&(procedure, number));
-                (is_needed || number == 0).then_some(Wanted { procedure, number, entry, is_needed })
-            })
+impl Planner<'_> {
+    fn plan(component: &Component, moved: &Moved, machine: &dyn Machine, start: Address) -> Result<Plan, Failures> {
+        let veneers = machine.veneers().filter(|veneers| start - lowest_address(component) > veneers.sure_reach());
+        let sizes = veneers.map_or(machine.jump_sizes(), |veneers| JumpSizes {
+            long: veneers.takeoff_size(),
+            short: Some((machine.jump_sizes().long, veneers.sure_reach())),
+            prefixes: &[],
         });
-        let (roomy, mut tight): (Vec<_>, Vec<_>) = wanted.partition(|wanted| wanted.entry.room.size() >= sizes.long);
+        let mut wanted = Wanted::all(component, moved, machine);
+        if let Some((short, _)) = sizes.short.filter(|_| !sizes.prefixes.is_empty()) {
+            Wanted::share_bytes(&mut wanted, short);
+        }
+        let (roomy, mut tight): (Vec<_>, Vec<_>) = wanted.iter().partition(|wanted| wanted.room.size() >= sizes.long);
         let mut jumps: Vec<_> =
-            roomy.iter().map(|wanted| wanted.jump(Span::sized(wanted.entry.room.start, sizes.long), None)).collect();
+            roomy.iter().map(|wanted| wanted.jump(Span::sized(wanted.room.start, sizes.long), None)).collect();
 
         let mut retired: Vec<_> =
-            roomy.iter().map(|wanted| Span::new(wanted.entry.room.start, wanted.entry.last_resort_end)).collect();
+            roomy.iter().map(|wanted| Span::new(wanted.room.start, wanted.last_resort_end)).collect();
         retired.sort_unstable();
-        let first_bytes = roomy.iter().chain(&tight).map(|wanted| {
-            let room = wanted.entry.room;
-            (room.start, room.end.min(room.start + sizes.long))
+        let first_bytes = wanted.iter().map(|Wanted { room, mark, .. }| {
+            (room.start.offset(-(mark.len() as i64)), room.end.min(room.start + sizes.long))
         });
-        let mut planner = Self { sizes, padding: &component.padding, retired, taken: first_bytes.collect() };
+        let alignment = component.architecture.instruction_alignment();
+        let [padding, retired] =
+            [&component.padding, &retired].map(|areas| Pool { areas, size: sizes.long, alignment, full: 0..0 });
+        let mut planner = Planner { sizes, padding, retired, taken: Taken(first_bytes.collect()) };
         let mut failures = Vec::new();
         tight.sort_by_key(|wanted| !wanted.is_needed);
-        for wanted in &tight {
+        let (needed, spare) = tight.split_at(tight.partition_point(|wanted| wanted.is_needed));
+        for wanted in needed {
             match planner.squeeze(wanted) {
                 Some(jump) => jumps.push(jump),
-                None => failures.extend(wanted.is_needed.then_some((wanted.procedure, wanted.entry.address))),
+                None => failures.push((wanted.procedure, wanted.address)),
             }
         }
+        let landings = veneers.map(|veneers| planner.place_landings(component, moved, veneers, &mut failures));
+        jumps.extend(spare.iter().filter_map(|wanted| planner.squeeze(wanted)));
         jumps.sort_by_key(|jump| (jump.procedure, jump.entry));
-        if failures.is_empty() { Ok(jumps) } else { Err(failures) }
+        let plan = Plan { jumps, is_distant: veneers.is_some(), landings: landings.unwrap_or_default() };
+        if failures.is_empty() { Ok(plan) } else { Err(failures) }
     }
 
     /// Prefers what keeps the old code runnable: a short jump to a long one in padding.
-    fn squeeze(&mut self, wanted: &Wanted<'_>) -> Option<EntryJump> {
-        let Entry { room, last_resort_end, .. } = *wanted.entry;
-        let long = Span::sized(room.start, self.sizes.long);
+    fn squeeze(&mut self, wanted: &Wanted) -> Option<EntryJump> {
+        let Wanted { room, last_resort_end, is_needed, .. } = *wanted;
+        let (taken, long) = (&self.taken, Span::sized(room.start, self.sizes.long));
         let may_overrun =
-            |this: &Self, span: Span| span.end <= last_resort_end && this.is_free(Span::new(room.end, span.end));
-        let short = self.sizes.short.map(|(size, _)| Span::sized(room.start, size));
-        let short = short.filter(|&short| short.end <= room.end || (wanted.is_needed && may_overrun(self, short)));
-        let (long, short) = match short.and_then(|short| self.find_slot(self.padding, short)) {
-            Some(slot) => (slot, short),
-            None if wanted.is_needed && may_overrun(self, long) => (long, None),
-            None => (self.find_slot(&self.retired, short.filter(|_| wanted.is_needed)?)?, short),
+            |span: Span| is_needed && span.end <= last_resort_end && taken.is_free(Span::new(room.end, span.end));
+        let short = self.sizes.short.map(|(size, reach)| (Span::sized(room.start, size), reach));
+        let short = short.filter(|&(short, _)| short.end <= room.end || may_overrun(short));
+        let through = |pool: &mut Pool<'_>| {
+            let (short, reach) = short?;
+            let slot = if wanted.ends_in_prefix {
+                let mut starts = self.sizes.prefixes.iter().map(|&prefix| short.end.offset((prefix as i8).into()));
+                starts.find_map(|start| pool.slot_at(taken, start))
+            } else {
+                pool.find(taken, short, reach)
+            };
+            Some((slot?, Some(short)))
         };
-        for span in short.into_iter().chain([long]) {
-            let end = self.taken.entry(span.start).or_insert(span.end);
-            *end = span.end.max(*end);
-        }
+        let (long, short) = through(&mut self.padding)
+            .or_else(|| may_overrun(long).then_some((long, None)))
+            .or_else(|| if is_needed { through(&mut self.retired) } else { None })?;
+        short.into_iter().chain([long]).for_each(|span| self.taken.take(span));
         Some(wanted.jump(long, short))
     }
 
-    fn is_free(&self, span: Span) -> bool {
-        self.taken.range(..span.end).next_back().is_none_or(|(_, &end)| end <= span.start)
+    fn place_landings(
+        &mut self,
+        component: &Component,
+        moved: &Moved,
+        veneers: &dyn Veneers,
+        failures: &mut Failures,
+    ) -> BTreeMap<Address, Span> {
+        let ids: Vec<_> = component.procedures.ids().filter(|&id| moved[id]).collect();
+        component.lift(&ids);
+        let exits: Vec<_> = ids.iter().flat_map(|&id| exits(component, moved, id)).collect();
+        let others: BTreeSet<_> = exits.iter().map(|&(_, to)| to).filter(|&to| Some(to) != component.entry).collect();
+        let mut pools =
+            [&self.padding, &self.retired].map(|pool| Pool { size: veneers.landing_size(), full: 0..0, ..*pool });
+        let mut landings = BTreeMap::new();
+        // Start-up code, which is added later, goes on to the component's entry.
+        for to in component.entry.into_iter().chain(others) {
+            let find = |pool: &mut Pool<'_>| pool.find(&self.taken, Span::sized(to, 1), veneers.sure_reach());
+            if let Some(slot) = pools.iter_mut().find_map(find) {
+                self.taken.take(slot);
+                landings.insert(to, slot);
+            }
+        }
+        failures.extend(exits.into_iter().filter(|(_, to)| !landings.contains_key(to)));
+        landings
     }
+}
 
-    /// Free bytes for a long jump, among `areas`, that the short jump reaches.
-    fn find_slot(&self, areas: &[Span], short: Span) -> Option<Span> {
-        let (_, reach) = self.sizes.short?;
-        let window = Span::new(Address(short.end.0.saturating_sub(reach)), short.end + reach);
-        let near = areas[areas.partition_point(|area| area.end <= window.start)..]
-            .iter()
-            .take_while(|area| area.start < window.end);
-        let starts = near.flat_map(|area| {
-            let starts = area.start.max(window.start).0..window.end.0;
-            starts.map(|start| Span::sized(Address(start), self.sizes.long)).take_while(|slot| slot.end <= area.end)
-        });
-        starts.into_iter().find(|&slot| !slot.overlaps(short) && self.is_free(slot))
+/// Where in the old code a moved procedure calls, jumps or runs on to.
+fn exits(component: &Component, moved: &Moved, id: ProcedureId) -> Vec<(ProcedureId, Address)> {
+    let (body, mut targets) = (component.procedures[id].body(), Vec::new());
+    for block in body.code_blocks() {
+        body.for_each_edge(block, |edge| targets.push(edge.to));
+        targets.extend(
+            body.terminator(block).filter(|_| body.flow(block) == Flow::Call).and_then(|call| body.target(call)),
+        );
     }
+    let stays = |target: &Target| !matches!(*target, Target::Procedure(other, _) if moved[other]);
+    targets.into_iter().filter(stays).filter_map(|target| Some((id, component.original_address(target)?))).collect()
 }

@@ -22,4 +22,6 @@ pub enum Unencodable {
     Operation(Operation),
     #[error("{0:02x?} does not suit its target")]
     Bytes(Vec<u8>),
+    #[error("it would touch memory between an exclusive load and its store")]
+    InsideExclusivePair,
 }

@@ -39,6 +39,9 @@ fn patch(
     let mut bytes = Vec::new();
     if let Some(form) = form {
         let distance = address_of(target?)?.relative_to(old.start);
+        if machine.veneers().is_some_and(|veneers| distance.unsigned_abs() > veneers.reach()) {
+            return None;
+        }
         machine.write_branch(&mut bytes, form, machine.branch_size(form, distance), distance);
     } else {
         let mut code = Assembler::default();

@@ -3,6 +3,7 @@
 //! The original image stays at its addresses. Each moved procedure is lowered on its own to a fragment; the linker
 //! places the fragments after the image, and puts a jump at each old entry. A file format then wraps the result.
 
+mod aarch64;
 mod assembler;
 mod elf;
 mod entries;
@@ -28,14 +29,18 @@ use machine::Machine;
 fn machine(architecture: Architecture) -> &'static dyn Machine {
     match architecture {
         Architecture::X86_64 => &x86_64::X86,
-        Architecture::Aarch64 => unreachable!("no reader produces it"),
+        Architecture::Aarch64 => &aarch64::AARCH64,
     }
 }
 
 /// Leaves alone, with an obstacle, each procedure to be moved that has no room for a jump where it needs one.
-/// Tools call this before they edit, since [`write`] fails on such a procedure.
-pub fn settle(component: &mut Component) {
-    entries::settle(component, machine(component.architecture));
+/// Tools call this before they edit, since [`write`] fails on such a procedure. `input` is the file that the
+/// component was read from.
+pub fn settle(component: &mut Component, input: &[u8]) {
+    // Writing reports a file that is too damaged to say.
+    if let Ok(start) = elf::latest_start(component, input) {
+        entries::settle(component, machine(component.architecture), start);
+    }
 }
 
 /// Writes a component as an ELF file. `input` is the file that it was read from.

@@ -20,7 +20,11 @@ pub struct JumpSizes {
     pub long: u64,
     /// The size of a shorter jump, and how far it reaches either way. It leads to a long one.
     pub short: Option<(u64, u64)>,
+    /// The bytes that change nothing before a jump. A short jump can end in one, and so share it with the next entry.
+    pub prefixes: &'static [u8],
 }
+
+pub type JumpBytes = SmallVec<[u8; 8]>;
 
 /// Where an instruction or a probe is put.
 #[derive(Clone, Copy)]
@@ -34,10 +38,30 @@ pub struct Site {
 /// Says what is live after an instruction. It is costly, and most instructions do not ask.
 pub type LiveAfter<'a> = &'a dyn Fn() -> RegisterSet;
 
+/// Jumps beyond a branch's reach. A takeoff and the landing that it leads to together change no register or flag.
+pub trait Veneers: Sync {
+    /// How far the longest branch goes either way.
+    fn reach(&self) -> u64;
+    /// The reach to count on before veneers have taken their room.
+    fn sure_reach(&self) -> u64 {
+        self.reach() - self.reach() / 8
+    }
+    /// Whether such a field may lead to a takeoff instead.
+    fn is_branch(&self, kind: FieldKind) -> bool;
+    fn takeoff_size(&self) -> u64;
+    fn takeoff(&self, at: Address, landing: Address) -> Option<JumpBytes>;
+    fn landing_size(&self) -> u64;
+    fn landing(&self, at: Address, to: Address) -> Option<JumpBytes>;
+}
+
 pub trait Machine: Sync {
     fn jump_sizes(&self) -> JumpSizes;
     /// `None` if `to` is out of reach.
-    fn jump(&self, from: Address, to: Address, size: u64) -> Option<SmallVec<[u8; 8]>>;
+    fn jump(&self, from: Address, to: Address, size: u64) -> Option<JumpBytes>;
+    /// What must come before a jump that replaces the code `old`, so that indirect branches may still land there.
+    fn mark_before_jump(&self, old: &[u8]) -> &'static [u8];
+    /// `None` if branches reach as far as any other reference.
+    fn veneers(&self) -> Option<&dyn Veneers>;
     /// Appends instructions that do nothing.
     fn fill(&self, bytes: &mut Vec<u8>, size: usize);
     /// The byte that fills gaps which never run.

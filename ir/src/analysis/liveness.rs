@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use smallvec::SmallVec;
 
 use super::CallGraph;
-use crate::{Arena, BlockId, Body, Component, Exposure, Flow, Procedure, ProcedureId, RegisterSet, Target};
+use crate::{Arena, BlockId, Body, Component, Exposure, Flow, Procedure, ProcedureId, Register, RegisterSet, Target};
 
 /// The scratch registers and flags that cross a procedure's edges.
 #[derive(Clone, Default)]
@@ -118,7 +118,6 @@ impl Liveness {
         }
         this
     }
-
     /// What callers that cannot be seen may expect to survive. Some helpers, such as those for thread-local storage
     /// and for profiling, promise to keep every register: those that a procedure saves or never touches stay live.
     fn owed_to_strangers(&self, id: ProcedureId, procedure: &Procedure) -> RegisterSet {
@@ -196,27 +195,37 @@ impl Liveness {
             .filter_map(|(entry, &block)| (entry.exposure == Exposure::Label).then_some(block))
             .collect();
 
+        // Bytes that were not recognised as code may be where a computed jump goes.
+        let has_unseen_code = body.blocks.values().iter().any(|block| !block.is_code());
+        let at_unseen_code = if has_unseen_code { self.scratch - RegisterSet::FLAGS } else { RegisterSet::NONE };
+
         // For each block: what it reads, and what it lets through from its end.
         let count = body.blocks.len();
-        let mut passes = Arena::<BlockId, RegisterSet>::filled(count, RegisterSet::ALL);
+        let mut passes = Arena::<BlockId, RegisterSet>::filled(count, RegisterSet::ALL | Register::MONITOR);
         let mut live = BlockLiveness {
             live_in: Arena::filled(count, RegisterSet::NONE),
             live_out: Arena::filled(count, RegisterSet::NONE),
         };
-        for block in body.code_blocks() {
+        // The edges between blocks, as `(from, to)`, with those from the last block in the layout first.
+        let mut edges = Vec::with_capacity(2 * count);
+        let mut open_jumps = Vec::new();
+        for block in body.code_blocks().rev() {
             let mut out = match body.flow(block) {
                 Flow::Return => conventional | outputs,
-                Flow::IndirectJump if body.jumps_anywhere(block) => conventional | outputs,
+                Flow::IndirectJump if body.jumps_anywhere(block) => {
+                    open_jumps.push(block);
+                    conventional | outputs | at_unseen_code
+                }
                 Flow::Call => {
                     body.terminator(block).and_then(|call| body.target(call)).map_or(conventional, |to| self.inputs(to))
                 }
                 Flow::IndirectCall | Flow::Trap => conventional,
                 _ => RegisterSet::NONE,
             };
-            body.for_each_edge(block, |edge| {
-                if edge.to.block().is_none() && !body.is_unexpected(block, edge) {
-                    out |= self.inputs(edge.to) | outputs;
-                }
+            body.for_each_edge(block, |edge| match edge.to {
+                Target::Block(to) => edges.push((block, to)),
+                _ if body.is_unexpected(block, edge) => {}
+                other => out |= self.inputs(other) | outputs,
             });
             live.live_out[block] = out;
             for &instruction in body.instructions(block).iter().rev() {
@@ -231,21 +240,17 @@ impl Liveness {
         let mut has_changed = true;
         while std::mem::take(&mut has_changed) {
             let at_labels = labels.iter().fold(RegisterSet::NONE, |all, &label| all | live.live_in[label]);
-            for block in body.code_blocks().rev() {
-                let mut out = live.live_out[block];
-                body.for_each_edge(block, |edge| {
-                    if let Target::Block(to) = edge.to {
-                        out |= live.live_in[to];
-                    }
-                });
-                if !labels.is_empty() && body.jumps_anywhere(block) {
-                    out |= at_labels;
+            let mut extend = |live: &mut BlockLiveness, block: BlockId, needed: RegisterSet| {
+                if !(needed - live.live_out[block]).is_empty() {
+                    live.live_out[block] |= needed;
+                    live.live_in[block] |= needed & passes[block];
+                    has_changed = true;
                 }
-                if out != live.live_out[block] {
-                    let live_in = live.live_in[block] | (out & passes[block]);
-                    has_changed |= live_in != live.live_in[block];
-                    (live.live_in[block], live.live_out[block]) = (live_in, out);
-                }
+            };
+            open_jumps.iter().for_each(|&block| extend(&mut live, block, at_labels));
+            for &(from, to) in &edges {
+                let needed = live.live_in[to];
+                extend(&mut live, from, needed);
             }
         }
         live

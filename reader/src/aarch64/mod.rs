@@ -4,7 +4,6 @@
 //! yaxpeax rejects. Operations and text, which are asked of few, come through yaxpeax.
 
 mod effects;
-mod exclusive;
 mod flow;
 mod lift;
 #[cfg(test)]
@@ -15,7 +14,6 @@ use regraft_ir::{Address, Effects, Operation};
 use yaxpeax_arch::{Decoder as _, U8Reader};
 use yaxpeax_arm::armv8::a64::{InstDecoder, Instruction, Opcode};
 
-pub use self::exclusive::{Exclusive, exclusive};
 use self::word::Word;
 use crate::decode::{Decoded, Decoder};
 

@@ -2,7 +2,8 @@
 //!
 //! This looks a short way ahead, through copies, stack slots and direct calls. It can miss a use.
 
-use regraft_ir::analysis::Returns;
+use std::ops::Range;
+
 use regraft_ir::{
     Address, Base, BinaryOperator, Effects, Flow, Id, Memory, Operand, Operation, Register, RegisterSet, Span, Width,
 };
@@ -85,10 +86,14 @@ fn held_among(holders: &Holders, registers: RegisterSet) -> impl Iterator<Item =
     holders.iter().filter(move |(holder, _)| is_among(holder)).map(|&(_, held)| held)
 }
 
-/// The functions of the C library that are commonly given a pointer to read through.
-fn reads_its_arguments(import: &str) -> bool {
-    Returns::of_import(import) == Returns::Once
-        || matches!(import, "write" | "fwrite" | "puts" | "fputs" | "__memcpy_chk")
+/// Which arguments the C library's commonest readers read through.
+fn arguments_read_by(import: &str) -> Range<usize> {
+    match import {
+        "strlen" | "strnlen" | "strchr" | "strrchr" | "memchr" | "puts" | "fputs" | "fwrite" => 0..1,
+        "memcmp" | "bcmp" | "strcmp" | "strncmp" => 0..2,
+        "memcpy" | "__memcpy_chk" | "memmove" | "mempcpy" | "strcpy" | "strncpy" | "write" => 1..2,
+        _ => 0..0,
+    }
 }
 
 impl Follower<'_> {
@@ -108,8 +113,8 @@ impl Follower<'_> {
                 let import = decoded
                     .reference
                     .and_then(|to| self.image.import_with_stub(to).or(self.image.import_with_slot(to)));
-                if import.is_some_and(|import| reads_its_arguments(&self.image.imports[import.index()].name)) {
-                    held_among(&holders, RegisterSet::of(&convention.arguments[..2])).for_each(|held| self.read(held));
+                if let Some(read) = import.map(|import| arguments_read_by(&self.image.imports[import.index()].name)) {
+                    held_among(&holders, RegisterSet::of(&convention.arguments[read])).for_each(|held| self.read(held));
                 }
             }
             match (decoded.flow, decoded.reference) {
@@ -210,6 +215,12 @@ impl Follower<'_> {
                     && end.kind != Kind::Page
                 {
                     self.uses.measured.push(Span::new(start.address, end.address));
+                }
+                None
+            }
+            Operation::Compare { left, right, .. } => {
+                if let (Some(left), Some(right)) = (self.value(left, holders), self.value(right, holders)) {
+                    self.uses.compared.push(Span::new(left.first.min(right.first), left.first.max(right.first)));
                 }
                 None
             }

@@ -36,6 +36,8 @@ struct Explorer<'a> {
     decoder: Box<dyn Decoder + 'a>,
     trail: Trail,
     is_bounded: bool,
+    /// Some path ends in a call, a trap or a jump out.
+    has_dead_end: bool,
     pending: Vec<Address>,
     indirect_jumps: Vec<Address>,
     /// Calls with a landing pad: the span of their code, and the pad.
@@ -54,6 +56,7 @@ impl<'a> Explorer<'a> {
             decoder: image.decoder(limit.start),
             trail: Trail::new(limit, if is_bounded { limit.size() as usize } else { 0 }),
             is_bounded,
+            has_dead_end: false,
             pending: Vec::new(),
             indirect_jumps: Vec::new(),
             landing_sites: Vec::new(),
@@ -128,7 +131,8 @@ impl<'a> Explorer<'a> {
             outline.wants_second_look |= !outline.calls.is_empty();
         }
         outline.wants_second_look |= outline.addresses.read.iter().any(|&read| outline.block_around(read).is_some());
-        outline.may_return |= outline.obstacle.is_some();
+        // A loop with no way out may be a trap for speculation, behind a call that returns elsewhere.
+        outline.may_return |= outline.obstacle.is_some() || !self.has_dead_end;
         for list in [&mut outline.jumps, &mut outline.labels, &mut outline.data_references] {
             list.sort_unstable();
             list.dedup();
@@ -190,6 +194,7 @@ impl<'a> Explorer<'a> {
             self.trail.add_edge(from, to);
             self.pending.push(to);
         } else {
+            self.has_dead_end = true;
             self.outline.jumps.push(to);
         }
     }
@@ -215,6 +220,7 @@ impl<'a> Explorer<'a> {
             }
             self.trail.add_instruction(at, decoded.length, ends_block, continues);
             follows_call = decoded.flow.is_call() || (follows_call && decoded.class == Class::Filler);
+            self.has_dead_end |= if continues { next >= self.trail.limit.end } else { decoded.flow != Flow::Jump };
             if !continues {
                 return;
             }

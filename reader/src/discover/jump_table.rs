@@ -332,7 +332,7 @@ impl<'a> Resolver<'a> {
                         && !Span::new(address, slot + size).contains(target)
                 }
                 // Almost any narrow entry leads to some instruction nearby.
-                Some(_) if size < 4 && !is_own => false,
+                Some(target) if size < 4 && !is_own && !self.known.is_barred(target) => false,
                 Some(target) => self.starts_instruction(target),
                 None => true,
             };

@@ -1,10 +1,9 @@
 //! Reasons to leave a procedure alone that show only when the whole component is known.
 
 use regraft_ir::{Address, Obstacle, Span, Width};
-use rustc_hash::FxHashSet;
 
 use super::pointers::Pointers;
-use super::sweep::last_instruction;
+use super::sweep::{last_instruction, skip_filler};
 use super::{Discovery, Outline, return_address};
 use crate::image::{Image, StoredPointer};
 use crate::runtimes;
@@ -85,14 +84,18 @@ impl<'a> Finder<'a> {
         let mut spans = Vec::new();
         for (_, outline) in self.outlines().filter(|(_, outline)| !outline.may_be_junk) {
             let uses = &outline.addresses;
-            let is_landmark = |&&address: &&Address| known.is_entry(address) || is_edge(address);
+            let is_landmark = |&&address: &&Address| {
+                known.is_entry(address)
+                    || is_edge(address)
+                    || self.discovery.outline_at(address.offset(-1)).is_some_and(|outline| outline.span.end == address)
+            };
             let read = uses.read.iter().chain(uses.read_constants.iter().filter(is_landmark));
             let mentioned = || uses.taken.iter().chain(uses.constants.iter().filter(is_landmark));
             for &address in read.filter(|&&address| self.is_in_block(address) || is_edge(address)) {
                 // A loop from one address of code to another reads all that is between them.
-                let is_end = |&&end: &&Address| end > address && image.is_executable(end.offset(-1));
-                let end = mentioned().filter(is_end).max().filter(|&&end| self.is_in_block(address) || is_edge(end));
-                spans.push(Span::new(address, end.map_or(address + 1, |&end| end)));
+                let is_loop = |span: &&Span| span.contains(address) && image.is_executable(span.end.offset(-1));
+                spans.extend(uses.compared.iter().filter(is_loop));
+                spans.push(Span::sized(address, 1));
             }
             let is_pair =
                 |span: &&Span| [span.start, span.end].iter().all(|end| mentioned().any(|address| address == end));
@@ -169,13 +172,16 @@ impl<'a> Finder<'a> {
         if !self.obstacles.iter().any(is_unknown) {
             return;
         }
-        let called: FxHashSet<Address> =
-            self.outlines().flat_map(|(_, outline)| &outline.calls).map(|&(to, _)| to).collect();
+        let has_unexplored_code = |index: usize| {
+            let mut gaps = self.discovery.outlines[index].iter().flat_map(|outline| outline.gaps());
+            gaps.any(|gap| skip_filler(known.image.decoder(gap.start).as_mut(), gap) != gap.end)
+        };
         let before = self.obstacles.clone();
         for (from, outline) in self.outlines() {
-            for to in outline.jumps.iter().filter(|to| !called.contains(to)).filter_map(|&to| known.procedure_at(to)) {
+            for (address, to) in outline.jumps.iter().filter_map(|&to| Some((to, known.procedure_at(to)?))) {
                 for (source, other) in [(from, to), (to, from)] {
-                    if is_unknown(&before[source]) && self.obstacles[other].is_none() {
+                    let is_part = || !known.is_entry(address) || has_unexplored_code(other);
+                    if is_unknown(&before[source]) && self.obstacles[other].is_none() && is_part() {
                         self.obstacles[other].clone_from(&before[source]);
                     }
                 }

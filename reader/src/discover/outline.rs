@@ -63,6 +63,8 @@ pub struct AddressUses {
     pub read_constants: Vec<Address>,
     /// Pairs whose distance it takes, as it would to hash or copy what is between them.
     pub measured: Vec<Span>,
+    /// Pairs that it compares, as a loop from one to the other would.
+    pub compared: Vec<Span>,
     /// It adds a constant to one of them.
     pub has_adjusted: bool,
 }

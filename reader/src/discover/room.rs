@@ -8,8 +8,8 @@ use super::{Discovery, Outline};
 use crate::decode::Class;
 use crate::image::Image;
 
-/// Enough for any jump, and to lend space to short jumps nearby.
-const MOST_ROOM: u64 = 256;
+/// Enough for any jump.
+const MOST_ROOM: u64 = 64;
 
 /// The filler that follows code which never runs on into it, and that nothing points at. Sorted.
 pub fn padding(discovery: &Discovery<'_>, mentioned: &[Address]) -> Vec<Span> {
@@ -82,7 +82,7 @@ impl<'a> Surveyor<'a> {
         }
         let mut end = entry;
         let mut blocks = outline.blocks[first..].iter().peekable();
-        while end - entry < MOST_ROOM {
+        while may_cross_targets || end - entry < MOST_ROOM {
             let is_next = blocks.peek().is_some_and(|block| outline.block_span(block).start <= end);
             if let Some(block) = blocks.next_if(|_| is_next) {
                 let span = outline.block_span(block);

@@ -116,16 +116,14 @@ impl Lifting<'_> {
             && last.and_then(|last| last.reference).is_some_and(|to| self.lifter.found.never_return.contains(&to));
         let following =
             self.outline.blocks.get(index + 1).filter(|next| self.outline.block_span(next).start == span.end);
+        let is_known =
+            || self.outline.block_at(span.end).is_some() || self.outline.jumps.binary_search(&span.end).is_ok();
         self.body.blocks[id].next = match following {
-            _ if never_returns || !(raw.continues || matches!(flow, Flow::Trap | Flow::SystemCall)) => None,
-            Some(_) => Some(Target::Block(BlockId::new(index + 1))),
-            None if self.outline.block_at(span.end).is_some()
-                || self.outline.jumps.binary_search(&span.end).is_ok() =>
-            {
-                Some(self.jump_target(span.end))
-            }
+            _ if !flow.may_continue() => None,
+            Some(_) if !never_returns => Some(Target::Block(BlockId::new(index + 1))),
+            None if !never_returns && is_known() => Some(self.jump_target(span.end)),
             // Control is not expected to get here. If it does, it carries on in the old code.
-            None => Some(self.lifter.original(span.end)),
+            _ => Some(self.lifter.original(span.end)),
         };
 
         // The linker aligns the next block afresh. A block keeps one instruction, and so an address of its own.

@@ -7,7 +7,7 @@ use regraft_writer::CounterStore;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Phases, rewrite};
-use crate::count::{Instrumented, instrument};
+use crate::count::{Instrumented, instrument, leave_uncountable};
 use crate::data::folder;
 use crate::view::numbers::quantity;
 
@@ -30,6 +30,9 @@ pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<()> {
     rewrite::run(&arguments.rewrite, phases, |input, chosen, phases| {
         phases.run("place counters", || {
             let (build, component) = (xxh3_64(&input.bytes), &mut input.component);
+            while leave_uncountable(component, chosen) {
+                regraft_writer::settle(component, &input.bytes);
+            }
             let Instrumented { counters, description } = instrument(component, chosen, build);
             let file_name = folder::counter_file_name(&component.path, &description, force_atomic);
             let store = CounterStore { file_name, folder: folder.clone(), counters, description, force_atomic };

@@ -52,6 +52,6 @@ fn mark_moved(mut input: Input, indexes: Vec<usize>) -> Chosen {
             procedure.change = Change::Moved;
         }
     }
-    regraft_writer::settle(&mut input.component);
+    regraft_writer::settle(&mut input.component, &input.bytes);
     Chosen { input, procedures }
 }

@@ -7,7 +7,7 @@
 pub mod description;
 pub mod network;
 
-mod flags;
+mod needs;
 mod placement;
 mod positions;
 mod returns;
@@ -16,7 +16,7 @@ mod tests;
 
 use rayon::prelude::*;
 use regraft_ir::analysis::CallGraph;
-use regraft_ir::{Body, Change, Component, CounterId, Id, Operation, ProcedureId};
+use regraft_ir::{Body, Change, Component, CounterId, Id, Obstacle, Operation, ProcedureId};
 
 use placement::Site;
 use returns::Callees;
@@ -33,8 +33,25 @@ struct Plan {
     record: Vec<u8>,
 }
 
+/// Leaves alone, with an obstacle, the procedures that cannot be counted, and says whether there were any.
+/// That changes what the others need, so the writer must settle them again, and this be repeated.
+pub fn leave_uncountable(component: &mut Component, chosen: &[ProcedureId]) -> bool {
+    let procedures = &component.procedures;
+    let is_at_risk = |id: &ProcedureId| procedures[*id].change == Change::Moved && procedures[*id].body().uses_monitor;
+    let mut uncountable: Vec<_> = chosen.iter().copied().filter(is_at_risk).collect();
+    if !uncountable.is_empty() {
+        let callees = Callees::new(component, &CallGraph::new(component));
+        uncountable.retain(|&id| placement::place(procedures[id].body(), &callees).is_none());
+    }
+    for &id in &uncountable {
+        let procedure = &mut component.procedures[id];
+        (procedure.obstacle, procedure.change) = (Some(Obstacle::ExclusivePair), Change::None);
+    }
+    !uncountable.is_empty()
+}
+
 /// Puts increments into those of `chosen` that are to be moved, and describes the others as skipped.
-/// `build` tells this input from all others.
+/// [`leave_uncountable`] must have found nothing. `build` tells this input from all others.
 pub fn instrument(component: &mut Component, chosen: &[ProcedureId], build: u64) -> Instrumented {
     let plans = plan(component, chosen);
     let mut numbered: Vec<(usize, &[Site])> = vec![(0, &[]); component.procedures.len()];
@@ -59,7 +76,8 @@ fn plan(component: &Component, chosen: &[ProcedureId]) -> Vec<Plan> {
         if procedure.change != Change::Moved {
             return Plan { record: description::skipped_record(procedure), ..Plan::default() };
         }
-        let (network, sites) = placement::place(procedure.body(), &callees);
+        let (network, sites) =
+            placement::place(procedure.body(), &callees).expect("what cannot be counted was left alone");
         Plan { sites, record: description::counted_record(procedure, &network) }
     };
     chosen.par_iter().map(plan_one).collect()

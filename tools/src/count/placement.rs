@@ -9,9 +9,8 @@ use petgraph::unionfind::UnionFind;
 use regraft_ir::analysis::{FlowGraph, Frequencies, Loops};
 use regraft_ir::{Arena, BlockId, Body, EdgeKind, Flow, Id, Target};
 
-use super::flags::LiveFlags;
 use super::network::{Arc, BlockArc, Network, Node, OUTSIDE};
-use super::positions::{Passage, cheapest_site};
+use super::positions::{Passage, Positions};
 use super::returns::Callees;
 
 /// Lets the cost of a site decide where the guessed frequency is zero.
@@ -54,11 +53,16 @@ fn destination(target: Target) -> Node {
     target.block().map_or(OUTSIDE, before)
 }
 
-/// A procedure's network, and the site of each of its counted arcs in their order.
-pub fn place(body: &Body, callees: &Callees) -> (Network, Vec<Site>) {
-    let mut graph = Graph::new(body, callees);
-    let candidates = graph.candidates(body);
-    network(body, &candidates, Choice::cheapest(&candidates, graph.merged))
+/// A procedure's network, and the site of each of its counted arcs in their order. `None` if it cannot be counted
+/// without touching memory inside an exclusive pair.
+pub fn place(body: &Body, callees: &Callees) -> Option<(Network, Vec<Site>)> {
+    let (mut graph, flow) = (Graph::new(body, callees), FlowGraph::new(body));
+    let positions = Positions::new(body, &flow);
+    let candidates = graph.candidates(body, &flow, &positions);
+    let choice = Choice::cheapest(&candidates, graph.merged);
+    // The writer adds code at entries.
+    let is_entered_in_pair = body.entries.iter().any(|&entry| positions.starts_inside_exclusive_pair(entry));
+    (choice.cost.is_finite() && !is_entered_in_pair).then(|| network(body, &candidates, choice))
 }
 
 struct Graph {
@@ -133,19 +137,19 @@ impl Graph {
     }
 
     /// The entry comes first, then the blocks, then the edges.
-    fn candidates(&mut self, body: &Body) -> Vec<Candidate> {
-        let flow = FlowGraph::new(body);
-        let frequencies = Frequencies::new(body, &flow, &Loops::new(&flow));
-        let flags = LiveFlags::new(body, &flow);
+    fn candidates(&mut self, body: &Body, flow: &FlowGraph, positions: &Positions<'_>) -> Vec<Candidate> {
+        let frequencies = Frequencies::new(body, flow, &Loops::new(flow));
         let mut candidates = Vec::with_capacity(1 + body.blocks.len() + self.direct_edges.len() / 2);
         let mut add = |from, to, frequency: f32, passage| {
-            let (site, cost) = cheapest_site(body, &flags, passage);
+            let (site, cost) = positions.cheapest(passage);
+            // Only what is forbidden is infinite, so it goes into the tree before all else.
+            let cost = if cost.is_finite() { (cost * frequency.max(LEAST_FREQUENCY)).min(f32::MAX) } else { cost };
             let is_reported = match site {
                 Site::Block { block, .. } => body.blocks[block].address().is_some(),
                 Site::Edge { .. } => false,
                 Site::Entry => true,
             };
-            candidates.push(Candidate { from, to, site, cost: cost * frequency.max(LEAST_FREQUENCY), is_reported });
+            candidates.push(Candidate { from, to, site, cost, is_reported });
         };
 
         let first = body.entries[0];

@@ -9,7 +9,7 @@ use std::borrow::Cow;
 
 use object::LittleEndian as LE;
 use object::elf;
-use regraft_ir::{Address, Component, Span};
+use regraft_ir::{Address, Component, Contents, Span};
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::link::{self, Addition, Request};
@@ -35,9 +35,16 @@ impl Placement {
     }
 }
 
+/// Where new code starts at the latest, whatever a tool adds.
+pub fn latest_start(component: &Component, file: &[u8]) -> Result<Address, WriteError> {
+    let input = Input::parse(file)?;
+    Ok(Growth::plan(&input, true).place(&input, component.architecture.largest_page()).address)
+}
+
 pub fn write<'a>(component: &Component, file: &'a [u8], machine: &dyn Machine) -> Result<Output<'a>, WriteError> {
     let input = Input::parse(file)?;
-    let growth = Growth::plan(&input, component);
+    let has_zeroed = component.data.values().iter().any(|data| matches!(data.contents, Contents::Zeroed(1..)));
+    let growth = Growth::plan(&input, has_zeroed);
     let placement = growth.place(&input, input.page().max(component.architecture.largest_page()));
     let build_id = input.build_id();
     let unwind_table = component.unwind_table.span;

@@ -10,7 +10,7 @@ use std::ops::Range;
 use object::elf::{self, DynamicTag, FileHeader64, ProgramHeader64};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 use object::{LittleEndian as LE, U32, U64};
-use regraft_ir::{Address, Component, Contents, Span};
+use regraft_ir::{Address, Span};
 
 use super::input::Input;
 use super::{Pieces, Placement};
@@ -51,8 +51,7 @@ impl Evicted {
 }
 
 impl Growth {
-    pub fn plan(input: &Input<'_>, component: &Component) -> Self {
-        let has_zeroed = component.data.values().iter().any(|data| matches!(data.contents, Contents::Zeroed(1..)));
+    pub fn plan(input: &Input<'_>, has_zeroed: bool) -> Self {
         let added = 2 + u64::from(has_zeroed) + u64::from(input.of_kind(elf::PT_GNU_EH_FRAME).next().is_none());
         let table_size = (input.programs.len() as u64 + added) * ENTRY_SIZE;
         let first = input.of_kind(elf::PT_LOAD).next();

@@ -2,13 +2,22 @@
 
 use regraft_ir::block_map::{BlockMapEncoder, MappedProcedure};
 
-use super::{EntryJump, Fragment, Layout};
+use super::{Fragment, Islands, Layout, Plan};
 
-pub fn encode(layout: &Layout<'_>, fragments: &[Fragment], jumps: &[EntryJump], input_build_id: &[u8]) -> Vec<u8> {
-    let overwritten = jumps.iter().flat_map(|jump| {
+pub fn encode(
+    layout: &Layout<'_>,
+    fragments: &[Fragment],
+    plan: &Plan,
+    islands: Option<&Islands<'_>>,
+    input_build_id: &[u8],
+) -> Vec<u8> {
+    let overwritten = plan.jumps.iter().flat_map(|jump| {
         let (block, _) = layout.entries[jump.procedure][jump.entry as usize];
         jump.short.into_iter().chain([jump.long]).map(move |span| (span, block))
     });
+    // A later rewrite must leave the landings, and a jump at where they lead.
+    let landings = plan.landings.iter().map(|(&to, &span)| (span, to));
+    let overwritten = overwritten.chain(landings).chain(islands.into_iter().flat_map(Islands::landings));
     let mut encoder = BlockMapEncoder::new(input_build_id, &overwritten.collect::<Vec<_>>(), fragments.len());
     for fragment in fragments {
         let (procedure, new) = (&layout.component.procedures[fragment.procedure], layout.body_span(fragment));

@@ -5,16 +5,18 @@
 
 mod map;
 mod tables;
+mod veneers;
 
 use rayon::prelude::*;
 use regraft_ir::{Address, Arena, Change, Component, Contents, DataId, Id, ProcedureId, Span, Target};
 
-use crate::entries::{self, EntryJump, Moved};
+use crate::entries::{self, EntryJump, Moved, Plan};
 use crate::lower::{Fragment, Lowering};
 use crate::machine::Machine;
 use crate::placed::Placed;
 use crate::unwind::{Described, Tables};
 use crate::{WriteError, in_place};
+use veneers::Islands;
 
 /// What a file format tells the linker.
 pub struct Request<'a> {
@@ -62,16 +64,19 @@ pub fn link(component: &Component, machine: &dyn Machine, request: &Request<'_>)
         return Ok(Linked { patches, addition: None });
     }
     component.lift(&ids);
-    let jumps = entries::plan(component, &moved, machine)?;
-    let lowering = Lowering::new(component, machine, &moved, &jumps);
+    let plan = entries::plan(component, &moved, machine, request.start)?;
+    let lowering = Lowering::new(component, machine, &moved, &plan.jumps);
     // Collected in order first, so that the error does not depend on which thread was quickest.
     let fragments: Vec<_> = ids.par_iter().map(|&id| lowering.fragment(id)).collect();
     let mut fragments = fragments.into_iter().collect::<Result<Vec<_>, _>>()?;
     drop(lowering);
 
     let mut layout = Layout::of_code(component, &fragments, request.start);
+    let islands =
+        machine.veneers().and_then(|maker| Islands::insert(&mut layout, &fragments, request.start, &plan, maker));
+    let islands = islands.as_ref();
     let read_only_start = layout.code_end.align_up(request.page);
-    let block_map = map::encode(&layout, &fragments, &jumps, request.input_build_id);
+    let block_map = map::encode(&layout, &fragments, &plan, islands, request.input_build_id);
     let block_map = Placed { address: read_only_start + request.leading, bytes: block_map };
     let mut constants = Placed::at(block_map.end().align_up(16));
     tables::copy(&mut layout, &fragments, &mut constants)?;
@@ -87,22 +92,16 @@ pub fn link(component: &Component, machine: &dyn Machine, request: &Request<'_>)
     )?;
     let zeroed = layout.place_zeroed((unwind.index.end() + request.trailing).align_up(request.page));
 
-    for jump in &jumps {
-        let (_, door) = layout.entries[jump.procedure][jump.entry as usize];
-        for (from, to) in [(jump.long, door)].into_iter().chain(jump.short.map(|short| (short, jump.long.start))) {
-            let bytes = machine.jump(from.start, to, from.size()).ok_or(WriteError::OutOfReach("new code"))?;
-            patches.push((from.start, bytes.to_vec()));
-        }
-    }
+    patch_entries(&layout, &plan, islands, machine, &mut patches)?;
     for &(word, label) in &component.label_pointers {
         let Target::Procedure(id, entry) = label else { continue };
         patches
             .extend(layout.entries[id].get(entry as usize).map(|&(block, _)| (word, block.0.to_le_bytes().to_vec())));
     }
-    fragments.par_iter_mut().try_for_each(|fragment| layout.fill_fields(fragment, machine))?;
+    fragments.par_iter_mut().try_for_each(|fragment| layout.fill_fields(fragment, islands, machine))?;
     let symbols = fragments.iter().flat_map(|fragment| layout.symbols(fragment)).collect();
     let start = component.on_start.map(|id| layout.entries[id][0].0);
-    let code = layout.join(fragments, request.start, machine.trap_byte());
+    let code = layout.join(fragments, islands.map_or(Ok(vec![Placed::at(request.start)]), Islands::code)?, machine);
     Ok(Linked {
         patches,
         addition: Some(Addition { code, read_only_start, block_map, constants, unwind, zeroed, symbols, start }),
@@ -110,6 +109,40 @@ pub fn link(component: &Component, machine: &dyn Machine, request: &Request<'_>)
 }
 
 type Patches = Vec<(Address, Vec<u8>)>;
+
+/// Writes the jumps from the old code to the new, and the landings for those that come back.
+fn patch_entries(
+    layout: &Layout<'_>,
+    plan: &Plan,
+    islands: Option<&Islands<'_>>,
+    machine: &dyn Machine,
+    patches: &mut Patches,
+) -> Result<(), WriteError> {
+    let jump_from = |from: Span, to| {
+        machine.jump(from.start, to, from.size()).map(|bytes| bytes.to_vec()).ok_or(WriteError::OutOfReach("new code"))
+    };
+    for jump in &plan.jumps {
+        let (long, door) = (jump.long, layout.door(jump));
+        let bytes = match islands {
+            Some(islands) if plan.is_distant => islands.takeoff(long.start, door)?,
+            Some(islands) => jump_from(long, islands.route(long.start, door))?,
+            None => jump_from(long, door)?,
+        };
+        patches.push((long.start, bytes));
+        if let Some(short) = jump.short {
+            patches.push((short.start, jump_from(short, long.start)?));
+        }
+        if !jump.mark.is_empty() {
+            patches.push((jump.short.unwrap_or(long).start.offset(-(jump.mark.len() as i64)), jump.mark.to_vec()));
+        }
+    }
+    if let Some(islands) = islands {
+        for (&to, landing) in &plan.landings {
+            patches.push((landing.start, islands.landing(landing.start, to)?));
+        }
+    }
+    Ok(())
+}
 
 /// Patches the procedures that need not move, and says which must.
 fn patch_in_place(component: &Component, machine: &dyn Machine) -> Result<(Moved, Patches), WriteError> {
@@ -172,6 +205,10 @@ impl<'a> Layout<'a> {
         Span::sized(self.starts[fragment.procedure], fragment.code.len() as u64)
     }
 
+    fn door(&self, jump: &EntryJump) -> Address {
+        self.entries[jump.procedure][jump.entry as usize].1
+    }
+
     fn body_span(&self, fragment: &Fragment) -> Span {
         let start = self.starts[fragment.procedure];
         Span::new(start + fragment.body.start.into(), start + fragment.body.end.into())
@@ -218,11 +255,17 @@ impl<'a> Layout<'a> {
         }
     }
 
-    fn fill_fields(&self, fragment: &mut Fragment, machine: &dyn Machine) -> Result<(), WriteError> {
+    fn fill_fields(
+        &self,
+        fragment: &mut Fragment,
+        islands: Option<&Islands<'_>>,
+        machine: &dyn Machine,
+    ) -> Result<(), WriteError> {
         for field in std::mem::take(&mut fragment.fields) {
             let place = self.starts[fragment.procedure] + field.offset.into();
             let value = self.resolve(fragment, field.target);
             let filled = value.and_then(|value| {
+                let value = islands.map_or(value, |islands| islands.field_value(field.kind, place, value));
                 machine.fill_field(&mut fragment.code[field.offset as usize..], field.kind, place, value)
             });
             filled.ok_or(WriteError::OutOfReach("some of its code or data"))?;
@@ -239,15 +282,14 @@ impl<'a> Layout<'a> {
         door.into_iter().chain([Symbol { name, span: Span::new(body.start, whole.end) }])
     }
 
-    /// The fragments' code, each extended to the start of the next.
-    fn join(&self, fragments: Vec<Fragment>, start: Address, filler: u8) -> Vec<Placed> {
-        let mut code = vec![Placed::at(start)];
-        for fragment in fragments {
-            let address = self.starts[fragment.procedure];
-            if let Some(before) = code.last_mut() {
-                before.bytes.resize((address - before.address) as usize, filler);
-            }
-            code.push(Placed { address, bytes: fragment.code });
+    /// The fragments' code among the other `code`, each piece extended to the start of the next.
+    fn join(&self, fragments: Vec<Fragment>, mut code: Vec<Placed>, machine: &dyn Machine) -> Vec<Placed> {
+        let placed = |fragment: Fragment| Placed { address: self.starts[fragment.procedure], bytes: fragment.code };
+        code.extend(fragments.into_iter().map(placed));
+        code.sort_by_key(|piece| piece.address);
+        for index in 1..code.len() {
+            let size = code[index].address - code[index - 1].address;
+            code[index - 1].bytes.resize(size as usize, machine.trap_byte());
         }
         code
     }

@@ -12,7 +12,7 @@ use regraft_ir::analysis::{CallGraph, Liveness};
 use regraft_ir::block_map::{MappedBlock, MappedProcedure};
 use regraft_ir::{
     BlockId, Body, Component, Counters, Exposure, Flow, Form, Id, InstructionId, Operation, Procedure, ProcedureId,
-    RegisterSet, Row, Sharing, Target,
+    Register, RegisterSet, Row, Sharing, Target,
 };
 use smallvec::SmallVec;
 
@@ -89,10 +89,14 @@ impl<'a> Lowering<'a> {
             live: &live,
             code: Assembler::new(body.blocks.len()),
         };
-        lowerer.run().map_err(|instruction| WriteError::Unencodable {
+        let fragment = lowerer.run().map_err(|instruction| WriteError::Unencodable {
             procedure: procedure.raw_name().into_owned(),
             instruction,
-        })
+        })?;
+        if self.machine.veneers().is_some_and(|veneers| fragment.code.len() as u64 > veneers.reach()) {
+            return Err(WriteError::OutOfReach("one end of a procedure"));
+        }
+        Ok(fragment)
     }
 }
 
@@ -120,7 +124,7 @@ impl<'a> Lowerer<'a> {
         let mut checked = self.entries_to_check();
         let first = body.code_blocks().next();
         if checked.first() == Some(&0) && self.procedure.has_unknown_callers() && first == Some(body.entries[0]) {
-            doors[0] = self.door(checked.remove(0));
+            doors[0] = self.door(checked.remove(0))?;
         }
         let mut pads: SmallVec<[BlockId; 8]> = body.landing_pads().collect();
         pads.sort_unstable();
@@ -147,7 +151,7 @@ impl<'a> Lowerer<'a> {
         }
         let end = self.code.here();
         for entry in checked {
-            doors[entry] = self.door(entry);
+            doors[entry] = self.door(entry)?;
             self.code.branch(self.machine.jump_form(), label(body.entries[entry]));
         }
         Ok(self.finish([start, end], &doors))
@@ -200,7 +204,7 @@ impl<'a> Lowerer<'a> {
             .is_ok_and(|index| others[index].exposure == Exposure::Label)
     }
 
-    fn door(&mut self, entry: usize) -> Label {
+    fn door(&mut self, entry: usize) -> Result<Label, Unencodable> {
         let (body, block) = (self.body, self.body.entries[entry]);
         let frame = body.blocks[block].frame;
         let door = self.code.here();
@@ -211,15 +215,30 @@ impl<'a> Lowerer<'a> {
             block,
             0,
             is_called && row.is_some_and(|row| row.cfa == Row::at_entry(body.architecture).cfa),
-        );
-        door
+        )?;
+        Ok(door)
     }
 
-    fn check_thread(&mut self, block: BlockId, position: usize, has_free_stack: bool) {
+    fn check_thread(&mut self, block: BlockId, position: usize, has_free_stack: bool) -> Result<(), Unencodable> {
         if let Some(counters) = &self.shared.component.counters {
+            self.may_touch_memory(block, position)?;
             let site = Site { live: (self.live)(block, position), has_free_stack };
             self.machine.check_thread(&mut self.code, counters, site);
         }
+        Ok(())
+    }
+
+    #[inline]
+    fn may_touch_memory(&self, block: BlockId, position: usize) -> Result<(), Unencodable> {
+        let is_barred = self.body.uses_monitor && (self.live)(block, position).contains(Register::MONITOR);
+        if is_barred { Err(Unencodable::InsideExclusivePair) } else { Ok(()) }
+    }
+
+    /// Whether a block has a branch target mark, or leads to one through nothing but added blocks.
+    fn leads_to_mark(&self, block: BlockId) -> bool {
+        let blocks = &self.body.blocks;
+        let onward = |&block: &BlockId| blocks[block].next?.block().filter(|_| blocks[block].address().is_none());
+        std::iter::successors(Some(block), onward).take(blocks.len()).any(|block| self.body.first_position(block) != 0)
     }
 
     /// Lowers a block, and says whether it runs on into `following`.
@@ -236,7 +255,7 @@ impl<'a> Lowerer<'a> {
             let (instruction, target) = (body.instruction(id), body.target(id));
             self.code.set_frame(instruction.frame);
             if checked_position == Some(position) {
-                self.check_thread(block, position, false);
+                self.check_thread(block, position, false)?;
             }
             match (instruction.flow, target) {
                 // A block keeps one instruction, and so an address of its own in the block map.
@@ -257,16 +276,19 @@ impl<'a> Lowerer<'a> {
             }
         }
         if checked_position == Some(instructions.len()) {
-            self.check_thread(block, instructions.len(), false);
+            self.check_thread(block, instructions.len(), false)?;
         }
-        if let (Some(departures), Some(Target::Block(after))) = (&self.shared.departures, next)
-            && departures.may_come_back_changed(body, block)
-        {
+        if let Some(Target::Block(after)) = next.filter(|_| body.flow(block).is_call()) {
+            let departures = self.shared.departures.as_ref();
+            let is_checked = departures.is_some_and(|departures| departures.may_come_back_changed(body, block));
             // `longjmp` comes back by an indirect jump.
-            if body.first_position(after) != 0 {
+            let is_mark_next = !is_checked && next == following && body.first_position(after) != 0;
+            if !is_mark_next && self.leads_to_mark(after) {
                 self.machine.operation(&mut self.code, &Operation::BranchTarget, None)?;
             }
-            self.check_thread(after, 0, true);
+            if is_checked {
+                self.check_thread(after, 0, true)?;
+            }
         }
         if let Some(to) = next.filter(|_| next != following) {
             self.code.set_frame(body.frame_at(block, instructions.len()));
@@ -323,6 +345,7 @@ impl<'a> Lowerer<'a> {
                 self.machine.relocate(&mut self.code, bytes, target, &live_after)?;
             }
             (Form::Increment(counter) | Form::Made(&Operation::Increment(counter)), _) => {
+                self.may_touch_memory(block, position)?;
                 let counters: &Counters = self.shared.component.counters.as_ref().expect("the verifier saw counters");
                 let place = Target::Data(counters.first.0, counters.first.1 + 8 * counter.index() as i32);
                 self.machine.increment(
@@ -332,7 +355,15 @@ impl<'a> Lowerer<'a> {
                     Site { live: live_after(), has_free_stack: false },
                 );
             }
-            (Form::Made(operation), _) => self.machine.operation(&mut self.code, operation, target)?,
+            (Form::Made(operation), _) => {
+                let (effects, start) = (body.instruction(id).effects, self.code.bytes.len() as u64);
+                self.machine.operation(&mut self.code, operation, target)?;
+                // An operation that takes several instructions may save registers on the stack.
+                let is_several = self.code.bytes.len() as u64 - start > 2 * body.architecture.instruction_alignment();
+                if effects.reads_memory || effects.writes_memory || is_several {
+                    self.may_touch_memory(block, position)?;
+                }
+            }
         }
         Ok(())
     }

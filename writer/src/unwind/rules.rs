@@ -1,5 +1,7 @@
 //! Unwind rows as call frame instructions: each row is written as its difference from the one before.
 
+use std::borrow::Cow;
+
 use gimli::DwCfa;
 use gimli::constants as dw;
 use regraft_ir::varint::Put;
@@ -23,9 +25,13 @@ pub fn of_code(body: &Body, unwind: &Unwind, frames: &[(u32, FrameState)]) -> Ve
     let stack_pointer = body.architecture.column(body.architecture.convention().stack_pointer);
     let first = Row::at_entry(body.architecture);
     let mut writer = Writer { bytes: Vec::new(), expressions: &unwind.expressions };
-    let (mut written, mut cfa, mut address) = (&first, first.cfa, 0);
+    let (mut written, mut cfa, mut address) = (Cow::Borrowed(&first), first.cfa, 0);
+    let link = body.architecture.return_address_column();
     for (index, &(offset, state)) in frames.iter().enumerate() {
-        let row = &unwind.rows[body.frames[state.frame].row as usize];
+        let mut row = Cow::Borrowed(&unwind.rows[body.frames[state.frame].row as usize]);
+        if let Some(copy) = state.link_copy.filter(|_| matches!(row.rule(link), None | Some(Rule::Same))) {
+            row.to_mut().set(link, Some(Rule::In(body.architecture.column(copy))));
+        }
         let shifted = match row.cfa {
             Cfa::Offset(column, distance) if column == stack_pointer => {
                 Cfa::Offset(column, distance.wrapping_add(state.stack_shift))
@@ -33,14 +39,15 @@ pub fn of_code(body: &Body, unwind: &Unwind, frames: &[(u32, FrameState)]) -> Ve
             other => other,
         };
         let is_empty = frames.get(index + 1).is_some_and(|&(next, _)| next == offset);
-        if is_empty || (shifted == cfa && (std::ptr::eq(row, written) || row == written)) {
+        if is_empty || (shifted == cfa && (std::ptr::eq(&*row, &*written) || row == written)) {
             continue;
         }
         writer.advance(offset - std::mem::replace(&mut address, offset));
         if shifted != cfa {
             writer.cfa(Some(std::mem::replace(&mut cfa, shifted)), shifted);
         }
-        writer.changes(std::mem::replace(&mut written, row), row);
+        writer.changes(&written, &row);
+        written = row;
     }
     writer.bytes
 }

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use crate::assembler::Assembler;
 use crate::error::Unencodable;
-use crate::machine::{BranchForm, FieldKind, JumpSizes, LiveAfter, Machine, Site};
+use crate::machine::{BranchForm, FieldKind, JumpSizes, LiveAfter, Machine, Site, Veneers};
 
 pub use probe::{LOCK, THREAD_INCREMENT};
 
@@ -40,7 +40,9 @@ const NOPS: [&[u8]; 10] = [
 
 impl Machine for X86 {
     fn jump_sizes(&self) -> JumpSizes {
-        JumpSizes { long: 5, short: Some((2, 127)) }
+        // `nop`, REX, `bnd`, and two segments.
+        let prefixes = b"\x90\x48\x40\x41\x42\x43\x44\x45\x46\x47\x49\x4a\x4b\x4c\x4d\x4e\x4f\xf2\x2e\x3e";
+        JumpSizes { long: 5, short: Some((2, 127)), prefixes }
     }
 
     fn jump(&self, from: Address, to: Address, size: u64) -> Option<SmallVec<[u8; 8]>> {
@@ -49,6 +51,14 @@ impl Machine for X86 {
         let mut bytes = Vec::with_capacity(size as usize);
         branch::write(&mut bytes, branch::JUMP, size as u8, distance);
         Some(SmallVec::from_slice(&bytes))
+    }
+
+    fn mark_before_jump(&self, _: &[u8]) -> &'static [u8] {
+        &[]
+    }
+
+    fn veneers(&self) -> Option<&dyn Veneers> {
+        None
     }
 
     fn fill(&self, bytes: &mut Vec<u8>, mut size: usize) {

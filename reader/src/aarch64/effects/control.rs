@@ -46,7 +46,8 @@ fn system(word: Word, none: Builder) -> Option<Builder> {
     }
     Some(match word.0 {
         _ if word.is(0xffff_f01f, 0xd503_201f) => hint(word.bits(11, 5), none)?,
-        // Barriers and `clrex`: no access may cross them.
+        // `clrex`, then barriers: no access may cross them.
+        _ if word.is(0xffff_f0ff, 0xd503_305f) => none.overwrite(Register::MONITOR).load().store(),
         _ if word.is(0xffff_f01f, 0xd503_301f) && !matches!(word.bits(7, 5), 0 | 3) => none.load().store(),
         // `wfet` and `wfit`.
         _ if word.is(0xffff_ffc0, 0xd503_1000) => none.read(X(D)),

@@ -78,7 +78,10 @@ fn atomic(word: Word, based: Builder) -> Option<Builder> {
 
 fn ordered(word: Word, based: Builder) -> Option<Builder> {
     let is_load = word.bit(22);
-    let exclusive = |registers| transfer(based, registers, is_load).when(!is_load, |it| it.overwrite(X(M)));
+    let exclusive = |registers| {
+        let access = transfer(based, registers, is_load).overwrite(Register::MONITOR);
+        access.when(!is_load, |it| it.read(Register::MONITOR).overwrite(X(M)))
+    };
     let two = |field: Field| {
         let second = RegisterSet::from(Register::general(word.number(field) | 1)) - STACK_POINTER;
         X(field).of(word) | second
@@ -119,12 +122,12 @@ fn structures(word: Word, based: Builder) -> Option<Builder> {
 
 /// `cpy` and `set`. Each is a run of three instructions, whose first tells the others through the flags how it works.
 fn copy_or_set(word: Word, none: Builder) -> Builder {
-    let moved = none.update(X(D)).update(X(N)).store();
+    let moved = none.update(X(D)).update(X(N)).overwrite(Register::MONITOR).store();
     let (moved, stage) = match word.bits(23, 22) {
         0b11 => (moved.read(X(M)), word.bits(15, 14)),
         stage => (moved.update(X(M)).load(), stage),
     };
-    if stage == 0 { moved.set_flags() } else { moved.update(RegisterSet::FLAGS) }
+    if stage == 0 { moved.set_flags() } else { moved.update(RegisterSet::FLAGS).read(Register::MONITOR) }
 }
 
 fn tags(word: Word, based: Builder) -> Option<Builder> {

@@ -7,7 +7,7 @@ use regraft_ir::{Address, Architecture, Effects, Flow, Operand, Operation, Regis
 
 use super::model::{Line, number, value};
 use super::{START, binutils};
-use crate::aarch64::{Aarch64Decoder, Exclusive, Word, effects, exclusive};
+use crate::aarch64::{Aarch64Decoder, Word, effects};
 use crate::decode::{Class, Decoder};
 
 /// Instructions whose text does not tell their effects. `classes` has a table of them.
@@ -112,9 +112,10 @@ fn check_word(decoder: &mut Aarch64Decoder, address: Address, word: u32, line: &
     require!(*effects == effects::of(Word(word)), "the cache gives {effects:?}");
     require!(decoded.flow == line.flow() && decoded.reference == line.reference(), "{decoded:?}");
     require!(origin == Origin::Chance || decoded.class != Class::Unlikely, "a compiler's word is unlikely");
-    let kinds = [("ldx* ldax*", Exclusive::Load), ("stx* stlx*", Exclusive::Store), ("clrex", Exclusive::Clear)];
-    let kind = kinds.iter().find_map(|&(names, kind)| line.is(names).then_some(kind));
-    require!(exclusive(word) == kind, "{:?}", exclusive(word));
+    let continues = line.is("stx* stlx* cpym* cpye* cpyfm* cpyfe* setm* sete* setgm* setge*");
+    let starts = line.is("ldx* ldax* clrex cpyp* cpyfp* setp* setgp*");
+    let monitor = [effects.reads, effects.overwrites].map(|set| set.contains(Register::MONITOR));
+    require!(monitor == [continues, starts || continues], "the monitor is read and overwritten: {monitor:?}");
     require!(!decoder.disassemble(address).is_empty(), "has no text");
 
     // objdump shows an unallocated system instruction as a move of a register named `s0_...`.
@@ -138,7 +139,7 @@ fn check_word(decoder: &mut Aarch64Decoder, address: Address, word: u32, line: &
 }
 
 fn check_effects(ours: &Effects, line: &Line, word: u32, origin: Origin) -> Verdict {
-    let theirs = line.effects();
+    let (ours, theirs) = (Effects { overwrites: ours.overwrites - Register::MONITOR, ..*ours }, line.effects());
     let is_sound = (theirs.reads - ours.reads).is_empty()
         && (theirs.writes - ours.writes).is_empty()
         && (ours.overwrites - theirs.overwrites).is_empty()
@@ -154,7 +155,7 @@ fn check_effects(ours: &Effects, line: &Line, word: u32, origin: Origin) -> Verd
         let essence = |it: &Effects| {
             ([it.reads, it.writes, it.overwrites - it.reads].map(|set| set & scalar), it.reads_memory, it.writes_memory)
         };
-        require!(essence(ours) == essence(&theirs), "inexact: {ours:?}, not {theirs:?}");
+        require!(essence(&ours) == essence(&theirs), "inexact: {ours:?}, not {theirs:?}");
     }
     Ok(())
 }

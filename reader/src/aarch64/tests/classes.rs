@@ -4,7 +4,7 @@ use regraft_ir::{Address, Architecture, Effects, Flow, Operation, RegisterSet};
 
 use super::START;
 use super::binutils::assemble;
-use crate::aarch64::{Aarch64Decoder, Exclusive, exclusive};
+use crate::aarch64::Aarch64Decoder;
 use crate::decode::{Class, Decoder};
 
 #[test]
@@ -101,22 +101,4 @@ fn words_that_yaxpeax_rejects_are_native_and_shown_as_numbers() {
     assert_eq!(addresses.map(|address| decoder.disassemble(address)), texts);
     assert!(addresses[..3].iter().all(|&address| decoder.operation(address) == Operation::Native));
     assert_eq!(decoder.decode_with_effects(addresses[2]).unwrap().1, &Effects::UNKNOWN);
-}
-
-#[test]
-fn exclusive_accesses_are_told_from_their_neighbours() {
-    let table = [
-        ("ldxrb w0, [x1]", Some(Exclusive::Load)),
-        ("ldaxp w0, w2, [x1]", Some(Exclusive::Load)),
-        ("stlxr w3, x0, [x1]", Some(Exclusive::Store)),
-        ("stxp w3, x0, x2, [x1]", Some(Exclusive::Store)),
-        ("clrex", Some(Exclusive::Clear)),
-        ("clrex #3", Some(Exclusive::Clear)),
-        ("casp x0, x1, x2, x3, [x4]", None),
-        ("ldar x0, [x1]", None),
-        ("dmb ish", None),
-    ];
-    for (bytes, (text, kind)) in assemble(table.map(|row| row.0)).as_chunks().0.iter().zip(table) {
-        assert_eq!(exclusive(u32::from_le_bytes(*bytes)), kind, "{text}");
-    }
 }

@@ -1,18 +1,20 @@
-//! Where a procedure's own code needs the flags.
+//! Where a procedure's own code needs the flags, or the exclusive monitor.
 //!
-//! This only steers placement: the writer decides from whole-component liveness whether an increment must save them.
-//! Flags hardly ever cross a procedure's edges, and leaving that out makes the analysis many times cheaper.
+//! This only steers placement: the writer decides from whole-component liveness whether an increment must save the
+//! flags.
+//! They hardly ever cross a procedure's edges, and leaving that out makes the analysis many times cheaper.
 
 use regraft_ir::analysis::FlowGraph;
 use regraft_ir::{Arena, BlockId, Body, RegisterSet};
 
-pub struct LiveFlags {
+pub struct Needs {
+    registers: RegisterSet,
     live_in: Arena<BlockId, RegisterSet>,
 }
 
-/// The flags that a block reads before it overwrites them, and those that it never overwrites.
-fn read_and_kept(body: &Body, block: BlockId) -> (RegisterSet, RegisterSet) {
-    let (mut read, mut kept) = (RegisterSet::NONE, RegisterSet::FLAGS);
+/// Those of `registers` that a block reads before it overwrites them, and those that it never overwrites.
+fn read_and_kept(body: &Body, block: BlockId, registers: RegisterSet) -> (RegisterSet, RegisterSet) {
+    let (mut read, mut kept) = (RegisterSet::NONE, registers);
     for &id in body.instructions(block) {
         let effects = body.instruction(id).effects;
         read |= effects.reads & kept;
@@ -24,27 +26,28 @@ fn read_and_kept(body: &Body, block: BlockId) -> (RegisterSet, RegisterSet) {
     (read, kept)
 }
 
-impl LiveFlags {
-    pub fn new(body: &Body, flow: &FlowGraph) -> Self {
-        let mut live_in: Arena<BlockId, _> = body.blocks.ids().map(|block| read_and_kept(body, block).0).collect();
+impl Needs {
+    pub fn new(body: &Body, flow: &FlowGraph, registers: RegisterSet) -> Self {
+        let mut live_in: Arena<BlockId, _> =
+            body.blocks.ids().map(|block| read_and_kept(body, block, registers).0).collect();
         let mut pending: Vec<_> = body.blocks.ids().filter(|&block| !live_in[block].is_empty()).collect();
         while let Some(block) = pending.pop() {
             for &earlier in flow.predecessors(block) {
-                let new = (live_in[block] & read_and_kept(body, earlier).1) - live_in[earlier];
+                let new = (live_in[block] & read_and_kept(body, earlier, registers).1) - live_in[earlier];
                 if !new.is_empty() {
                     live_in[earlier] |= new;
                     pending.push(earlier);
                 }
             }
         }
-        Self { live_in }
+        Self { registers, live_in }
     }
 
     pub fn are_live_into(&self, block: BlockId) -> bool {
         !self.live_in[block].is_empty()
     }
 
-    /// The positions of a block before which no flag is live, from its end back to its start.
+    /// The positions of a block before which none is live, from its end back to its start.
     pub fn free_positions(&self, body: &Body, block: BlockId) -> impl Iterator<Item = usize> {
         let mut live = RegisterSet::NONE;
         body.for_each_edge(block, |edge| live |= edge.to.block().map_or(RegisterSet::NONE, |to| self.live_in[to]));
@@ -53,7 +56,7 @@ impl LiveFlags {
             if let Some(&id) = instructions.get(position) {
                 live = body.instruction(id).effects.live_before(live);
             }
-            !live.intersects(RegisterSet::FLAGS)
+            !live.intersects(self.registers)
         })
     }
 }

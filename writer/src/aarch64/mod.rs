@@ -1,0 +1,139 @@
+//! AArch64.
+
+mod branch;
+mod encode;
+mod field;
+mod memory;
+mod probe;
+mod relocate;
+mod scratch;
+mod veneer;
+mod words;
+
+use regraft_ir::{Address, Counters, Flow, JumpTable, Operation, Target, Test};
+
+use crate::assembler::Assembler;
+use crate::error::Unencodable;
+use crate::machine::{BranchForm, FieldKind, JumpBytes, JumpSizes, LiveAfter, Machine, Site, Veneers};
+
+pub struct Aarch64 {
+    /// How far a branch may go without a veneer. Tests shorten it.
+    reach: u64,
+}
+
+pub static AARCH64: Aarch64 = Aarch64 { reach: (128 << 20) - 4 };
+
+fn first_word(bytes: &[u8]) -> Option<u32> {
+    bytes.first_chunk().copied().map(u32::from_le_bytes)
+}
+
+impl Machine for Aarch64 {
+    fn jump_sizes(&self) -> JumpSizes {
+        JumpSizes { long: 4, short: None, prefixes: &[] }
+    }
+
+    fn jump(&self, from: Address, to: Address, _: u64) -> Option<JumpBytes> {
+        Some(JumpBytes::from_slice(&branch::word(branch::JUMP, to.relative_to(from))?.to_le_bytes()))
+    }
+
+    fn mark_before_jump(&self, old: &[u8]) -> &'static [u8] {
+        const PACIASP: u32 = 0xd503_233f;
+        const PACIBSP: u32 = 0xd503_237f;
+        const MARK: [u8; 4] = words::BTI_C.to_le_bytes();
+        if matches!(first_word(old), Some(PACIASP | PACIBSP)) { &MARK } else { &[] }
+    }
+
+    fn veneers(&self) -> Option<&dyn Veneers> {
+        Some(self)
+    }
+
+    fn fill(&self, bytes: &mut Vec<u8>, size: usize) {
+        bytes.extend(words::NOP.to_le_bytes().into_iter().cycle().take(size));
+    }
+
+    fn trap_byte(&self) -> u8 {
+        0
+    }
+
+    fn jump_form(&self) -> BranchForm {
+        branch::JUMP
+    }
+
+    fn call_form(&self) -> BranchForm {
+        branch::CALL
+    }
+
+    fn branch_form(&self, test: Test) -> Option<BranchForm> {
+        branch::of_test(test)
+    }
+
+    fn lifted_branch_form(&self, bytes: &[u8]) -> Option<BranchForm> {
+        branch::of_word(first_word(bytes)?)
+    }
+
+    fn inverted(&self, form: BranchForm) -> Option<BranchForm> {
+        branch::inverted(form)
+    }
+
+    fn branch_size(&self, form: BranchForm, distance: i64) -> u8 {
+        branch::size(form, distance)
+    }
+
+    fn write_branch(&self, bytes: &mut Vec<u8>, form: BranchForm, size: u8, distance: i64) {
+        branch::write(bytes, form, size, distance);
+    }
+
+    fn far_branch(&self, code: &mut Assembler, form: BranchForm, to: Target) {
+        // The last instruction gets a distance of zero.
+        let size = branch::size(form, i32::MAX.into());
+        branch::write(&mut code.bytes, form, size, i64::from(size) - 4);
+        code.field(4, field::BRANCH, to);
+    }
+
+    fn relocate(
+        &self,
+        code: &mut Assembler,
+        bytes: &[u8],
+        target: Target,
+        live: LiveAfter<'_>,
+    ) -> Result<(), Unencodable> {
+        let word = first_word(bytes).ok_or_else(|| Unencodable::Bytes(bytes.to_vec()))?;
+        relocate::operand(code, word, target, live)
+    }
+
+    /// Reaching a copy would take more instructions than landing on a jump in the old code, so the reader makes
+    /// labels of a table's targets instead.
+    fn use_table(
+        &self,
+        _: &mut Assembler,
+        bytes: &[u8],
+        _: Flow,
+        _: (Target, &JumpTable),
+        _: LiveAfter<'_>,
+    ) -> Result<(), Unencodable> {
+        Err(Unencodable::Bytes(bytes.to_vec()))
+    }
+
+    fn operation(
+        &self,
+        code: &mut Assembler,
+        operation: &Operation,
+        target: Option<Target>,
+    ) -> Result<(), Unencodable> {
+        encode::operation(code, operation, target).ok_or(Unencodable::Operation(*operation))
+    }
+
+    fn increment(&self, code: &mut Assembler, _: &Counters, counter: Target, site: Site) {
+        probe::increment(code, counter, site.live);
+    }
+
+    fn check_thread(&self, code: &mut Assembler, counters: &Counters, site: Site) {
+        probe::check_thread(code, counters, site.live);
+    }
+
+    fn fill_field(&self, bytes: &mut [u8], kind: FieldKind, place: Address, value: Address) -> Option<()> {
+        let word = bytes.first_chunk_mut()?;
+        *word = field::filled(u32::from_le_bytes(*word), kind, place, value)?.to_le_bytes();
+        Some(())
+    }
+}

@@ -1,0 +1,62 @@
+//! The inline probes. They run on ARMv8.0, and keep the flags.
+
+use regraft_ir::{Counters, Register, RegisterSet, Target};
+
+use super::words::{ADD_IMMEDIATE, ADRP, CBNZ, LINK, WIDE, copy, fields};
+use super::{branch, field, scratch};
+use crate::assembler::Assembler;
+
+const LOAD: u32 = 0xf940_0000;
+const LDXR: u32 = 0xc85f_7c00;
+const STXR: u32 = 0xc800_7c00;
+const READ_FLAGS: u32 = 0xd53b_4200;
+const WRITE_FLAGS: u32 = 0xd51b_4200;
+
+fn number(register: Register) -> u32 {
+    register.number().into()
+}
+
+/// The distance field of a `cbnz`.
+pub const fn skip(instructions: i32) -> u32 {
+    (instructions as u32 & 0x7_ffff) << 5
+}
+
+pub fn increment(code: &mut Assembler, counter: Target, live: RegisterSet) {
+    scratch::borrow(code, live, RegisterSet::NONE, |code, lent, _| {
+        let [address, count, failed] = lent.map(number);
+        field::put_address(code, address, counter);
+        code.word(LDXR | fields(count, address, 0));
+        code.word(WIDE | ADD_IMMEDIATE | 1 << 10 | fields(count, count, 0));
+        code.word(STXR | fields(count, address, failed));
+        code.word(CBNZ | skip(-3) | failed);
+    });
+}
+
+pub fn check_thread(code: &mut Assembler, counters: &Counters, live: RegisterSet) {
+    if live.intersects(RegisterSet::FLAGS) {
+        scratch::borrow(code, live, RegisterSet::NONE, |code, [own, flags], _| {
+            attach_once(code, counters, own, Some(number(flags)));
+        });
+    } else {
+        scratch::borrow(code, live, RegisterSet::NONE, |code, [own], _| attach_once(code, counters, own, None));
+    }
+}
+
+/// The callee keeps every register, so the return address and the flags wait in registers.
+fn attach_once(code: &mut Assembler, counters: &Counters, lent: Register, flags: Option<u32>) {
+    let (owner, own) = (Target::Data(counters.owner.0, counters.owner.1), number(lent));
+    field::put(code, ADRP | own, field::PAGE, owner);
+    field::put(code, LOAD | fields(own, own, 0), field::SCALED_OFFSET, owner);
+    code.word(WIDE | CBNZ | skip(if flags.is_some() { 6 } else { 4 }) | own);
+    if let Some(flags) = flags {
+        code.word(READ_FLAGS | flags);
+    }
+    code.word(copy(own, number(LINK)));
+    code.keep_link_in(Some(lent));
+    field::put(code, branch::CALL.0, field::BRANCH, Target::Procedure(counters.attach, 0));
+    code.word(copy(number(LINK), own));
+    code.keep_link_in(None);
+    if let Some(flags) = flags {
+        code.word(WRITE_FLAGS | flags);
+    }
+}
