@@ -2,8 +2,9 @@
 
 use std::ffi::OsString;
 
+use crate::emulator::Cpu;
 use crate::folder::Folder;
-use crate::oracle::{Executions, callgrind};
+use crate::oracle::{Executions, callgrind, qemu};
 use crate::process::Run;
 
 /// An instruction set whose programs the tests can build and run.
@@ -11,23 +12,32 @@ use crate::process::Run;
 pub enum Architecture {
     /// Runs natively.
     X86_64,
+    /// Runs under qemu-user.
+    Aarch64(Cpu),
 }
 
 impl Architecture {
-    /// Every hazard of `programs/portable/` is tested on each of these.
-    pub const ALL: [Self; 1] = [Self::X86_64];
+    /// AArch64 as every core has it.
+    pub const AARCH64: Self = Self::Aarch64(Cpu::CortexA53);
+
+    /// Each of these has a folder of hazards.
+    pub const ALL: [Self; 2] = [Self::X86_64, Self::AARCH64];
 
     /// The name of its tests, and of its own folder of hazards.
     pub fn name(self) -> &'static str {
         match self {
             Self::X86_64 => "x86_64",
+            Self::Aarch64(_) => "aarch64",
         }
     }
 
-    /// The command that does for this instruction set what `compiler` does for the host.
-    pub fn compiler(self, compiler: &str) -> String {
+    /// The command that does for this instruction set what `command` does for the host. It names
+    /// a compiler or one of the binutils.
+    pub fn tool(self, command: &str) -> String {
         match self {
-            Self::X86_64 => compiler.to_owned(),
+            Self::X86_64 => command.to_owned(),
+            Self::Aarch64(_) if command.starts_with("clang") => format!("{command} --target=aarch64-linux-gnu"),
+            Self::Aarch64(_) => format!("aarch64-linux-gnu-{command}"),
         }
     }
 
@@ -35,6 +45,7 @@ impl Architecture {
     pub fn run(self, folder: &Folder, program: &str) -> Run {
         match self {
             Self::X86_64 => folder.run(&format!("./{program}")),
+            Self::Aarch64(cpu) => cpu.emulator(folder).arg(folder.path(program)),
         }
     }
 
@@ -42,6 +53,7 @@ impl Architecture {
     pub fn simulate(self, folder: &Folder, files: &[String], arguments: &[OsString]) -> Vec<Executions> {
         match self {
             Self::X86_64 => callgrind::simulate(folder, files, arguments),
+            Self::Aarch64(cpu) => qemu::simulate(cpu, folder, files, arguments),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fmt;
-use std::io::{BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, Write};
 use std::path::Path;
 use std::process::{Child, ChildStdout, Command, ExitStatus, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -89,6 +89,21 @@ impl Run {
         let outcome = self.attempt();
         assert!(outcome.status.success(), "{outcome}");
         outcome
+    }
+
+    /// Runs a command that must exit with 0, and hands over each line of its standard error as it comes.
+    #[track_caller]
+    pub fn succeed_with_log(mut self, mut read: impl FnMut(&str)) {
+        let mut child = self.spawn(Stdio::piped());
+        let _watchdog = Watchdog::over(&child);
+        drop(child.stdin.take());
+        let mut stdout = child.stdout.take().expect("stdout is piped");
+        thread::spawn(move || io::copy(&mut stdout, &mut io::sink()));
+        for line in BufReader::new(child.stderr.take().expect("stderr is piped")).lines() {
+            read(&line.expect("the log is text"));
+        }
+        let status = child.wait().expect("the child can be waited for");
+        assert!(status.success(), "`{self}` ended with {status}");
     }
 
     /// The standard output of a command that must exit with 0.

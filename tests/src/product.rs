@@ -7,6 +7,8 @@ use std::sync::OnceLock;
 
 use serde::Deserialize;
 
+use crate::sources::workspace;
+
 /// The binary that `REGRAFT` names, relative to the workspace, or else a fresh release build.
 pub fn binary() -> &'static Path {
     static BINARY: OnceLock<Result<PathBuf, String>> = OnceLock::new();
@@ -15,10 +17,6 @@ pub fn binary() -> &'static Path {
         None => build(),
     });
     found.as_ref().unwrap_or_else(|error| panic!("cannot build regraft: {error}"))
-}
-
-fn workspace() -> &'static Path {
-    Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))
 }
 
 fn build() -> Result<PathBuf, String> {

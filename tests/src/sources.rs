@@ -2,6 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+/// The root of the repository.
+pub fn workspace() -> &'static Path {
+    Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))
+}
+
 /// A path below `tests/programs/`.
 pub fn program(relative: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("programs").join(relative)

@@ -58,6 +58,15 @@ pub fn long(program: &str, folder: &Folder) -> Vec<OsString> {
     words.iter().map(OsString::from).collect()
 }
 
+/// The arguments of a run of `program` that is brief enough to log every instruction.
+pub fn brief(program: &str, folder: &Folder) -> Vec<OsString> {
+    match program {
+        "bc" => short(program, folder),
+        "lua5.4" => vec![workload("brief.lua").into()],
+        _ => panic!("there is no brief workload for {program}"),
+    }
+}
+
 fn input(folder: &Folder, name: &str, content: String) -> String {
     folder.write(name, content);
     folder.path(name).display().to_string()

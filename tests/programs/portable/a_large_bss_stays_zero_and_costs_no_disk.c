@@ -2,6 +2,7 @@
 //@ build: gcc -O2
 //@ build: gcc -O2 -static
 //@ build: clang-19 -O2 -no-pie -fno-pie -fuse-ld=lld
+//@ build[aarch64]: gcc -O2 -static
 //@ entered: sweep=2
 #include <sys/stat.h>
 

@@ -1,6 +1,8 @@
 // Nothing marks these calls: each returns on some runs. Frames are still open at the exit.
 //@ build: gcc -O2
 //@ build: clang-19 -O2 -fuse-ld=lld -fno-asynchronous-unwind-tables
+//@ build[aarch64]: gcc -O2
+//@ build[aarch64]: clang-19 -O2 -fuse-ld=lld -fno-asynchronous-unwind-tables -fno-unwind-tables
 //@ counts: complete
 //@ entered: maybe_leave=12 descend=12 give_up=1 last_words=1
 #include <err.h>

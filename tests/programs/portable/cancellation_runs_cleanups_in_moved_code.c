@@ -3,6 +3,7 @@
 //@ build: gcc -O2
 //@ build: gcc -O2 -fexceptions -static
 //@ build: clang-19 -O2 -fexceptions -fuse-ld=lld
+//@ build[aarch64]: gcc -O2 -fexceptions
 //@ entered: clean_up=4 block=4
 #include <pthread.h>
 #include <unistd.h>

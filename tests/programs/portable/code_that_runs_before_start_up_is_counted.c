@@ -2,6 +2,7 @@
 //@ build: gcc -O2
 //@ build: gcc -O2 -no-pie -fno-pie -Wl,-z,now
 //@ build: clang-19 -O2 -fuse-ld=lld
+//@ build[aarch64]: gcc -O2
 //@ library: greeter.c
 //@ counts: complete
 //@ entered: resolve=1 before_all=1 called_early=5 implementation=4 library_constructor=1 greet=1

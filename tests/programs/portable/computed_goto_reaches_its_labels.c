@@ -4,6 +4,9 @@
 //@ build: gcc -Os -no-pie -fno-pie
 //@ build: gcc -O2 -fcf-protection=full -Wl,-z,pack-relative-relocs
 //@ build: clang-19 -O2 -fuse-ld=lld
+//@ build[aarch64]: gcc -O2
+//@ build[aarch64]: gcc -Os -no-pie -fno-pie
+//@ build[aarch64]: clang-19 -O2 -fuse-ld=lld
 //@ counts: complete
 //@ entered: from_table=9 from_heap=9 from_differences=9 resumable=9
 #include "hazard.h"

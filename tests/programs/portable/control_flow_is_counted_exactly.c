@@ -9,6 +9,12 @@
 //@ build: clang-19 -O0 -no-pie -fno-pie
 //@ build: clang-19 -O2 -fuse-ld=lld
 //@ build: clang-19 -Oz -fuse-ld=lld -fno-asynchronous-unwind-tables
+//@ build[aarch64]: gcc -O0
+//@ build[aarch64]: gcc -O2
+//@ build[aarch64]: gcc -Os -no-pie -fno-pie
+//@ build[aarch64]: gcc -O2 -fno-asynchronous-unwind-tables -fno-unwind-tables
+//@ build[aarch64]: clang-19 -O2 -fuse-ld=lld
+//@ build[aarch64]: clang-19 -Oz -fuse-ld=lld
 //@ counts: complete
 //@ entered: main=1 dense=300 unchecked=300 threaded=300 relative=300 on_signal=4 coroutine=1
 //@ entered[symbols]: never_called=0

@@ -1,6 +1,7 @@
 // One coroutine never finishes. The other is resumed by a new thread each time.
 //@ build: gcc -O2
 //@ build: clang-19 -O2 -fuse-ld=lld
+//@ build[aarch64]: gcc -O2
 //@ counts: complete
 //@ entered: body=2 give_way=9 resume=10
 #include <pthread.h>

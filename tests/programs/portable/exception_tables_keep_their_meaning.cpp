@@ -2,6 +2,8 @@
 //@ build: g++ -O2 -std=c++14
 //@ build: g++ -O1 -std=c++14 -no-pie -fno-pie
 //@ build: clang++-19 -O2 -std=c++14 -fuse-ld=lld
+//@ build[aarch64]: g++ -O2 -std=c++14
+//@ build[aarch64]: clang++-19 -O2 -fuse-ld=lld -std=c++14
 //@ counts: complete
 //@ entered: throw_kind=9 sort_out=6 must_not_throw=1
 #include <exception>

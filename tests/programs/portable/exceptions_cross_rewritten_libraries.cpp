@@ -1,6 +1,7 @@
 // Each component has its own new unwind tables, and one throw passes through both.
 //@ build: g++ -O2
 //@ build: clang++-19 -O2 -fuse-ld=lld
+//@ build[aarch64]: g++ -O2
 //@ library: thrower.cpp
 //@ counts: complete
 //@ entered: throw_from_library=8 call_back=9

@@ -1,5 +1,6 @@
 // A collector's write barrier: the handler opens the page, and the store runs again.
 //@ build: gcc -O2
+//@ build[aarch64]: gcc -O2
 //@ entered: on_fault=8 touch=16
 #include <signal.h>
 #include <sys/mman.h>

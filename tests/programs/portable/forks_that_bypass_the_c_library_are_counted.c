@@ -1,6 +1,7 @@
 // Neither `_Fork` nor `syscall` runs the handlers of `pthread_atfork`.
 //@ build: gcc -O2 -DBY_SYSCALL
 //@ build: gcc -O2
+//@ build[aarch64]: gcc -O2 -DBY_SYSCALL
 //@ entered: tick=8000000
 #include <signal.h>
 #include <sys/syscall.h>

@@ -2,6 +2,7 @@
 //@ build: gcc -O2
 //@ build: gcc -O2 -no-pie -fno-pie
 //@ build: clang-19 -O2 -fuse-ld=lld
+//@ build[aarch64]: gcc -O2
 //@ skipped: encrypt_word decrypt_word
 //@ entered: main=1 outside=1
 #include "hazard.h"

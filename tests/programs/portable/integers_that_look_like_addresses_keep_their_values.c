@@ -1,6 +1,7 @@
 // At a fixed address, nothing tells these numbers from pointers to every byte of the code.
 //@ build: gcc -O2 -no-pie -fno-pie
 //@ build: clang-19 -O2 -no-pie -fno-pie -fuse-ld=lld
+//@ build[aarch64]: gcc -O2 -no-pie -fno-pie
 //@ counts: exact
 //@ entered: main=1
 #include "hazard.h"

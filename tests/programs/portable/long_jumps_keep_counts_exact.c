@@ -2,6 +2,7 @@
 //@ build: gcc -O2
 //@ build: gcc -O2 -D_FORTIFY_SOURCE=2 -fcf-protection=full
 //@ build: clang-19 -O2 -fuse-ld=lld
+//@ build[aarch64]: gcc -O2
 //@ counts: complete
 //@ entered: descend=21 impatient=6 on_signal=6 leave_by_builtin=6
 #include <setjmp.h>

@@ -1,5 +1,6 @@
 // Code on an executable stack jumps to a nested function, which leaves by a non-local goto.
 //@ build: gcc -O2 -Wl,-z,execstack
+//@ build[aarch64]: gcc -O2 -Wl,-z,execstack
 //@ entered: search=5 visit=5
 #include "hazard.h"
 

@@ -12,6 +12,8 @@
 //@ build: clang-19 -O2 -fuse-ld=lld -Wl,--no-rosegment,-z,max-page-size=0x10000,--pack-dyn-relocs=relr,-z,pack-relative-relocs
 //@ build: musl-gcc -O2
 //@ build: musl-gcc -O2 -static
+//@ build[aarch64]: gcc -O2 -static-pie
+//@ build[aarch64]: clang-19 -O2 -fuse-ld=lld
 //@ entered: main=1 examine=1 return_address=1
 #include <link.h>
 #include <string.h>

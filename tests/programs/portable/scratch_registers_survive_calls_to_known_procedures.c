@@ -1,6 +1,7 @@
 // With -fipa-ra, callers keep values in whichever scratch registers the callee leaves alone.
 //@ build: gcc -O2 -fipa-ra
 //@ build: gcc -Os -fipa-ra -no-pie -fno-pie
+//@ build[aarch64]: gcc -O2 -fipa-ra
 //@ counts: complete
 //@ entered: crowded=20
 #include "hazard.h"

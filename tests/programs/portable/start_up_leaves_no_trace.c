@@ -2,6 +2,7 @@
 //@ build: gcc -O2
 //@ build: gcc -O2 -static
 //@ build: musl-gcc -O2
+//@ build[aarch64]: gcc -O2
 //@ entered: main=1 in_thread=1
 #include <dlfcn.h>
 #include <errno.h>

@@ -3,5 +3,6 @@
 //@ build: g++ -O2 -static -Wl,--no-eh-frame-hdr
 //@ build: g++ -O2 -static-pie
 //@ build: g++ -O2 -static-libgcc -static-libstdc++
+//@ build[aarch64]: g++ -O2 -static
 //@ entered[symbols]: innermost=1 middle=1 outermost=1
 #include "unwinding_passes_through_moved_code.cpp"

@@ -2,6 +2,8 @@
 //@ build: gcc -O2
 //@ build: gcc -O2 -no-pie -fno-pie
 //@ build: clang-19 -O2 -fuse-ld=lld
+//@ build[aarch64]: gcc -O2
+//@ build[aarch64]: clang-19 -O2 -fuse-ld=lld
 //@ counts: complete
 //@ entered: masked=64 promised=64 shifted=64 with_holes=64
 #include "hazard.h"

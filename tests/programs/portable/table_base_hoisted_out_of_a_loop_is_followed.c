@@ -1,6 +1,8 @@
 // Both bases are loaded once, and wait in registers across calls.
 //@ build: gcc -O2
 //@ build: clang-19 -O2 -fuse-ld=lld
+//@ build[aarch64]: gcc -O2
+//@ build[aarch64]: clang-19 -O2 -fuse-ld=lld
 //@ counts: complete
 //@ entered: interpret=1 note=30
 #include "hazard.h"

@@ -2,6 +2,7 @@
 //@ build: gcc -O2
 //@ build: gcc -O2 -no-pie -fno-pie
 //@ build: clang-19 -O2 -fuse-ld=lld -fbasic-block-sections=all
+//@ build[aarch64]: gcc -O2 -freorder-blocks-and-partition
 //@ counts: complete
 //@ entered: dispatch=70 rare=30
 #include "hazard.h"

@@ -1,6 +1,7 @@
 // `dlopen`, `dlsym` and `dladdr` find the calling component from a return address.
 //@ build: gcc -O2
 //@ build: clang-19 -O2 -no-pie -fno-pie -fuse-ld=lld
+//@ build[aarch64]: gcc -O2
 //@ library: interposer.c
 //@ plugin: plugin.c
 //@ entered: a64l=1 plugin_entry=6 caller_base=1

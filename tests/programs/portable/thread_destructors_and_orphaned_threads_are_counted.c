@@ -1,6 +1,7 @@
 // Code runs after a thread's procedure has returned, and after the main thread has gone.
 //@ build: gcc -O2
 //@ build: gcc -O2 -static
+//@ build[aarch64]: gcc -O2
 //@ entered: tick=1600000 at_thread_end=8
 #include <pthread.h>
 

@@ -2,6 +2,9 @@
 //@ build: gcc -O2 -fPIC
 //@ build: gcc -O2 -fPIC -fno-plt -no-pie
 //@ build: clang-19 -O2 -fPIC -fuse-ld=lld
+//@ build[aarch64]: gcc -O2 -fPIC
+//@ build[aarch64]: gcc -O2 -fPIC -mtls-dialect=trad
+//@ build[aarch64]: clang-19 -O2 -fuse-ld=lld -fPIC
 //@ library: thread_locals.c
 //@ counts: complete
 //@ entered: own_locals=12 library_locals=12

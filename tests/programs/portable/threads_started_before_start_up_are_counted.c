@@ -1,5 +1,6 @@
 // A thread that already runs when the entry point is reached has had no chance to be set up.
 //@ build: gcc -O2
+//@ build[aarch64]: gcc -O2
 //@ library: greeter.c
 //@ entered: tick=4000000 called_early=4
 #include <pthread.h>

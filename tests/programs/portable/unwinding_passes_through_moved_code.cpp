@@ -3,6 +3,8 @@
 //@ build: g++ -O0 -no-pie -fno-pie
 //@ build: g++ -Os -fcf-protection=full
 //@ build: clang++-19 -O2 -fuse-ld=lld
+//@ build[aarch64]: g++ -O2
+//@ build[aarch64]: clang++-19 -O2 -fuse-ld=lld
 //@ counts: complete
 //@ entered: innermost=1 middle=1 outermost=1
 #include <cstdio>

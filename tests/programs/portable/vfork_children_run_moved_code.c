@@ -2,6 +2,7 @@
 //@ build: gcc -O2
 //@ build: gcc -O2 -static
 //@ build: clang-19 -O2 -fuse-ld=lld
+//@ build[aarch64]: gcc -O2
 //@ entered: in_child=6 in_parent=12 spawn_by_vfork=6
 #include <spawn.h>
 #include <sys/wait.h>

@@ -7,12 +7,15 @@ use std::process::{ExitCode, Stdio};
 use std::time::Instant;
 use std::{env, mem};
 
+use regraft_tests::emulator::Cpu;
 use regraft_tests::folder::Folder;
-use regraft_tests::packages::installed;
+use regraft_tests::oracle::qemu;
+use regraft_tests::packages::{arm64, installed};
 use regraft_tests::process::Run;
 use regraft_tests::workloads;
 
 const PROGRAMS: [&str; 4] = ["lua5.4", "python3.11", "zstd", "cc1"];
+const EMULATED_PROGRAMS: [&str; 2] = ["bc", "lua5.4"];
 const TOOL_ROW: &str = "counting cc1, beside BOLT";
 const START_UP_ROW: &str = "start-up";
 
@@ -46,10 +49,24 @@ fn main() -> ExitCode {
     if wanted(START_UP_ROW) {
         start_up(&folder);
     }
+    for tool in ["rewrite", "count"] {
+        for program in EMULATED_PROGRAMS {
+            let row = format!("aarch64 run: {tool} {program}");
+            if wanted(&row) {
+                added_instructions(&folder, &row, tool, program);
+            }
+        }
+    }
+    for tool in ["rewrite", "count"] {
+        let row = format!("aarch64 tool: {tool} python3.11");
+        if wanted(&row) {
+            beside_x86_64(&folder, &row, tool);
+        }
+    }
     if measured {
         return ExitCode::SUCCESS;
     }
-    eprintln!("no row has {filter:?} in its name; try \"run time\", \"count lua\", \"BOLT\" or \"start-up\"");
+    eprintln!("no row has {filter:?} in its name; try \"run time\", \"count lua\", \"BOLT\" or \"aarch64\"");
     ExitCode::from(2)
 }
 
@@ -88,6 +105,37 @@ fn start_up(scratch: &Folder) {
     assert_eq!(folder.report().entries("tick"), 300);
     let (old, new) = (old.wall_seconds * 1e6, new.wall_seconds * 1e6);
     println!("{START_UP_ROW:<34}{:.2}x of {old:.0} µs, for a small counted program", new / old);
+}
+
+/// An emulator's time says little about a real core's, so this counts instructions.
+fn added_instructions(scratch: &Folder, row: &str, tool: &str, program: &str) {
+    let folder = scratch.child(&format!("aarch64-{tool}-{program}"));
+    let arguments = workloads::brief(program, &folder);
+    folder.copy(arm64(program), "old");
+    folder.run(&format!("regraft {tool} old -o new")).succeed();
+    let [old, new] = ["old", "new"].map(|file| qemu::count_instructions(Cpu::CortexA53, &folder, file, &arguments));
+    assert!(tool == "rewrite" || folder.report().executed_blocks() > 500, "the counters recorded too little");
+    println!(
+        "{row:<34}{:.4}x of {:.1} million instructions; {:.4}x of the {:.1} million in the program itself",
+        new.process as f64 / old.process as f64,
+        old.process as f64 / 1e6,
+        new.program as f64 / old.program as f64,
+        old.program as f64 / 1e6,
+    );
+}
+
+/// The time to rewrite a mebibyte of `.text`.
+fn beside_x86_64(scratch: &Folder, row: &str, tool: &str) {
+    let folder = scratch.child(&format!("aarch64-{tool}"));
+    folder.copy(arm64("python3.11"), "aarch64");
+    folder.copy(installed("python3.11"), "x86-64");
+    let files = ["aarch64", "x86-64"];
+    let costs = best(7, files, |file| folder.run(&format!("regraft {tool} {file} -o output")));
+    let [aarch64, x86_64] = [0, 1].map(|index| {
+        let text = folder.elf(files[index]).text.expect("the file has a .text section");
+        costs[index].wall_seconds * 1e3 / ((text.end - text.start) as f64 / f64::from(1 << 20))
+    });
+    println!("{row:<34}{:.2}x of x86-64's time ({aarch64:.0} ms, {x86_64:.0} ms for a MiB of code)", aarch64 / x86_64);
 }
 
 /// The lowest costs of each command. They take turns, so that noise hits all alike.

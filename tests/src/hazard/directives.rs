@@ -1,9 +1,14 @@
 //! Parses the `//@` lines of a hazard. `tests/README.md` describes them.
 
+use crate::emulator::Cpu;
+
 /// All that one source file asks for.
 #[derive(Debug, Default)]
 pub(super) struct Directives {
     pub(super) builds: Vec<String>,
+    /// How to build a portable hazard for AArch64 as well.
+    pub(super) aarch64_builds: Vec<String>,
+    pub(super) cpu: Option<Cpu>,
     pub(super) parts: Vec<String>,
     pub(super) libraries: Vec<Library>,
     pub(super) expectations: Vec<Expectation>,
@@ -52,6 +57,8 @@ impl Directives {
         let (key, value) = line.trim().split_once(": ")?;
         match key {
             "build" => self.builds.push(value.to_owned()),
+            "build[aarch64]" => self.aarch64_builds.push(value.to_owned()),
+            "cpu" if value == "max" => self.cpu = Some(Cpu::Max),
             "with" => self.parts.extend(value.split_whitespace().map(str::to_owned)),
             "library" | "plugin" => {
                 let (source, flags) = value.split_once(' ').unwrap_or((value, ""));
@@ -99,7 +106,9 @@ mod tests {
 
     #[test]
     fn a_misspelt_directive_is_an_error() {
-        for line in ["//@ move: f", "//@ entered: f", "//@ entered: f=x", "//@ counts: all", "//@ moved:"] {
+        for line in
+            ["//@ move: f", "//@ entered: f", "//@ entered: f=x", "//@ counts: all", "//@ moved:", "//@ cpu: z80"]
+        {
             assert!(Directives::parse(&format!("//@ build: gcc\n{line}")).is_err(), "{line}");
         }
         assert!(Directives::parse("//@ moved: f").is_err());

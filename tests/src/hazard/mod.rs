@@ -3,8 +3,8 @@
 mod directives;
 mod subject;
 
-use std::fs;
 use std::sync::Arc;
+use std::{fs, mem};
 
 use libtest_mimic::Trial;
 
@@ -48,9 +48,15 @@ pub fn claims() -> Vec<Trial> {
 }
 
 impl Hazard {
-    fn read(architecture: Architecture, source: String) -> Self {
+    fn read(mut architecture: Architecture, source: String) -> Self {
         let text = fs::read_to_string(sources::program(&source)).expect("a hazard is a text file");
-        let directives = Directives::parse(&text).unwrap_or_else(|error| panic!("{source}: {error}"));
+        let mut directives = Directives::parse(&text).unwrap_or_else(|error| panic!("{source}: {error}"));
+        if let Architecture::Aarch64(cpu) = &mut architecture {
+            *cpu = directives.cpu.unwrap_or(*cpu);
+            if source.starts_with("portable/") {
+                directives.builds = mem::take(&mut directives.aarch64_builds);
+            }
+        }
         Self { architecture, source, directives }
     }
 
@@ -61,9 +67,11 @@ impl Hazard {
             let hazard = Arc::clone(&hazard);
             trials.push(trial(format!("{name} [{build}]"), move |folder| hazard.check(folder, &build)));
         }
-        trials.push(trial(format!("{name} [rewritten again]"), move |folder| {
-            Subject::build(&hazard, &hazard.directives.builds[0], folder).check_rewriting_again();
-        }));
+        if let Some(build) = hazard.directives.builds.first().cloned() {
+            trials.push(trial(format!("{name} [rewritten again]"), move |folder| {
+                Subject::build(&hazard, &build, folder).check_rewriting_again();
+            }));
+        }
         trials
     }
 

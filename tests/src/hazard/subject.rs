@@ -81,7 +81,7 @@ impl<'a> Subject<'a> {
     fn in_form(&self, form: Form) -> Folder {
         let folder = self.scratch.child(form.name());
         for file in self.files.iter().filter(|file| !folder.path(file).exists()) {
-            folder.run("strip -o").arg(file).arg(self.built.path(file)).succeed();
+            folder.run(&self.hazard.architecture.tool("strip -o")).arg(file).arg(self.built.path(file)).succeed();
             if form == Form::NoSectionHeaders {
                 folder.write_program(file, &elf::without_section_headers(&folder.read(file)));
             }
@@ -155,7 +155,7 @@ fn compile(hazard: &Hazard, build: &str, folder: &Folder) -> Vec<String> {
     let Hazard { architecture, source, directives } = hazard;
     let parts = sources::program("parts");
     let mut files = vec![PROGRAM.to_owned()];
-    let mut program = (folder.compiler(&architecture.compiler(build), source, PROGRAM))
+    let mut program = (folder.compiler(&architecture.tool(build), source, PROGRAM))
         .args(directives.parts.iter().map(|part| parts.join(part)));
     if !directives.libraries.is_empty() {
         program = program.args(["-rdynamic", "-Wl,-rpath,$ORIGIN,--no-as-needed"]);
@@ -164,7 +164,7 @@ fn compile(hazard: &Hazard, build: &str, folder: &Folder) -> Vec<String> {
         let (stem, _) = source.split_once('.').expect("a source file has an extension");
         let (driver, _) = build.split_once(' ').unwrap_or((build, ""));
         let file = format!("lib{stem}.so");
-        let compiler = architecture.compiler(&format!("{driver} -O2 -shared -fPIC -Wl,-soname,{file}"));
+        let compiler = architecture.tool(&format!("{driver} -O2 -shared -fPIC -Wl,-soname,{file}"));
         let flags = flags.split_whitespace().map(|flag| flag.replace("{parts}", &parts.to_string_lossy()));
         folder.compiler(&compiler, &format!("parts/{source}"), &file).args(flags).succeed();
         if *linked {

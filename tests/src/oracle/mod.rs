@@ -1,6 +1,7 @@
 //! Compares reported counts with those of an independent simulator.
 
 pub(crate) mod callgrind;
+pub mod qemu;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;

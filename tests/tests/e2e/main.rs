@@ -1,5 +1,6 @@
 //! Every end-to-end test, in one binary so that it is linked once.
 
+mod aarch64;
 mod bad_input;
 mod command_line;
 mod counting;
@@ -21,6 +22,7 @@ fn main() -> ExitCode {
     // The slowest come first, so that no core is idle at the end.
     let topics = [
         stock::claims(),
+        aarch64::claims(),
         bad_input::claims(),
         hazard::claims(),
         command_line::claims(),
