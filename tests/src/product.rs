@@ -1,4 +1,4 @@
-//! Finds or builds the `regraft` binary.
+//! Finds or builds the `regraft` binary and the examples.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -9,14 +9,31 @@ use serde::Deserialize;
 
 use crate::sources::workspace;
 
-/// The binary that `REGRAFT` names, relative to the workspace, or else a fresh release build.
+/// A failed build is remembered, so that each test does not try it again.
+type Built = OnceLock<Result<PathBuf, String>>;
+
+/// The binary that `REGRAFT` names, relative to the workspace, or else a fresh build in this program's own profile.
 pub fn binary() -> &'static Path {
-    static BINARY: OnceLock<Result<PathBuf, String>> = OnceLock::new();
-    let found = BINARY.get_or_init(|| match env::var_os("REGRAFT") {
-        Some(path) => Ok(workspace().join(path)),
-        None => build(),
-    });
-    found.as_ref().unwrap_or_else(|error| panic!("cannot build regraft: {error}"))
+    static BINARY: Built = OnceLock::new();
+    once(&BINARY, || env::var_os("REGRAFT").map_or_else(build, |path| Ok(workspace().join(path))))
+}
+
+/// One of the example tools, from beside [`binary`].
+#[track_caller]
+pub fn example(name: &str) -> PathBuf {
+    let path = binary().with_file_name("examples").join(name);
+    assert!(path.exists(), "{} is missing: run `cargo build --examples`", path.display());
+    path
+}
+
+/// A fresh build of regraft for AArch64 Linux. It is not optimised.
+pub fn aarch64_binary() -> &'static Path {
+    static BINARY: Built = OnceLock::new();
+    once(&BINARY, || Ok(output_of(&mut Command::new(workspace().join("scripts/cross-build")))?.trim_end().into()))
+}
+
+fn once(built: &'static Built, build: impl FnOnce() -> Result<PathBuf, String>) -> &'static Path {
+    built.get_or_init(build).as_ref().unwrap_or_else(|error| panic!("cannot build regraft: {error}"))
 }
 
 fn build() -> Result<PathBuf, String> {
@@ -25,16 +42,25 @@ fn build() -> Result<PathBuf, String> {
         executable: PathBuf,
     }
 
-    let output = Command::new(env!("CARGO"))
-        .args(["build", "--release", "--package=regraft", "--bin=regraft"])
-        .arg("--message-format=json-render-diagnostics")
-        .current_dir(workspace())
-        .stderr(Stdio::inherit())
-        .output()
-        .map_err(|error| error.to_string())?;
-    String::from_utf8_lossy(&output.stdout)
-        .lines()
-        .find_map(|line| serde_json::from_str::<Artifact>(line).ok())
-        .map(|artifact| artifact.executable)
-        .ok_or_else(|| format!("cargo made no binary ({})", output.status))
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["build", "--message-format=json-render-diagnostics"]);
+    if cfg!(debug_assertions) {
+        // Dependencies then have the features that `cargo test --workspace` built them with.
+        cargo.args(["--workspace", "--bin=regraft", "--examples"]);
+    } else {
+        cargo.args(["--release", "--package=regraft", "--bin=regraft", "--examples"]);
+    }
+    (output_of(&mut cargo)?.lines())
+        .filter_map(|line| Some(serde_json::from_str::<Artifact>(line).ok()?.executable))
+        .find(|path| path.ends_with("regraft"))
+        .ok_or_else(|| "cargo made no binary".to_owned())
+}
+
+fn output_of(command: &mut Command) -> Result<String, String> {
+    let output =
+        command.current_dir(workspace()).stderr(Stdio::inherit()).output().map_err(|error| error.to_string())?;
+    if !output.status.success() {
+        return Err(format!("{} ended with {}", command.get_program().display(), output.status));
+    }
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }

@@ -1,6 +1,7 @@
 //! Runs AArch64 programs on a real kernel, with `scripts/arm64-vm`.
 
 use std::fmt::Write;
+use std::path::Path;
 
 use crate::emulator::Cpu;
 use crate::folder::Folder;
@@ -21,8 +22,14 @@ pub struct Ending {
 /// write come back to it.
 #[track_caller]
 pub fn run(cpu: Cpu, folder: &Folder, commands: &[String]) -> Vec<Ending> {
+    run_with(&[], cpu, folder, commands)
+}
+
+/// Like [`run`], with `programs` on the machine's `PATH`.
+#[track_caller]
+pub fn run_with(programs: &[&Path], cpu: Cpu, folder: &Folder, commands: &[String]) -> Vec<Ending> {
     installed("qemu-system-aarch64");
-    let mut script = "tar -x\n".to_owned();
+    let mut script = String::new();
     for (index, command) in commands.iter().enumerate() {
         let _ = writeln!(script, "(exec {command} >output-{index} 2>&1); echo $? >status-{index}");
     }
@@ -30,9 +37,10 @@ pub fn run(cpu: Cpu, folder: &Folder, commands: &[String]) -> Vec<Ending> {
     let results = Run::new(&workspace().join("scripts/arm64-vm"), folder.root())
         .env("VM_CPU", cpu.option())
         .env("VM_TIMEOUT", "140")
+        .args(programs.iter().flat_map(|program| [Path::new("--install"), program]))
+        .args(["--copy", "."])
         .arg(arm64("busybox"))
         .args(["sh", "-c", &script])
-        .input(folder.run("tar -c .").succeed().stdout)
         .succeed();
     folder.run("tar -x --touch --no-same-owner --no-overwrite-dir").input(results.stdout).succeed();
     let text = |name: String| String::from_utf8_lossy(&folder.read(&name)).into_owned();

@@ -226,9 +226,7 @@ impl<'a> Explorer<'a> {
             }
             if next >= self.trail.limit.end {
                 // After a call or a system call, the end of the procedure means that it is not expected back.
-                if !follows_call
-                    && decoded.flow != Flow::Trap
-                    && !(decoded.flow == Flow::SystemCall && !self.is_bounded)
+                if !follows_call && decoded.flow != Flow::Trap && (decoded.flow != Flow::SystemCall || self.is_bounded)
                 {
                     self.outline.jumps.push(next);
                 }

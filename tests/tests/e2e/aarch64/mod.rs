@@ -3,6 +3,7 @@
 mod cores;
 mod kernel;
 mod listing;
+mod native;
 mod pages;
 mod stock;
 
@@ -13,7 +14,7 @@ use regraft_tests::folder::Folder;
 const AARCH64: Architecture = Architecture::AARCH64;
 
 pub(crate) fn claims() -> Vec<Trial> {
-    [stock::claims(), kernel::claims(), cores::claims(), listing::claims(), pages::claims()]
+    [native::claims(), stock::claims(), kernel::claims(), cores::claims(), listing::claims(), pages::claims()]
         .into_iter()
         .flatten()
         .collect()
