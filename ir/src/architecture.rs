@@ -39,6 +39,7 @@ pub struct Convention {
 macro_rules! general {
     ($($number:literal),*) => { [$(Register::general($number)),*] };
 }
+pub(crate) use general;
 
 static X86_64: Convention = Convention {
     stack_pointer: Register::general(4),
@@ -78,6 +79,7 @@ static AARCH64: Convention = Convention {
 const X86_64_COLUMNS: [Register; 16] = general![0, 2, 1, 3, 6, 7, 5, 4, 8, 9, 10, 11, 12, 13, 14, 15];
 
 impl Architecture {
+    /// The System V convention, which is Linux's.
     pub fn convention(self) -> &'static Convention {
         match self {
             Self::X86_64 => &X86_64,

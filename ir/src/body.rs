@@ -198,9 +198,16 @@ impl Body {
         self.instructions(block).first().is_some_and(is_mark).into()
     }
 
-    /// The last position in a block where an instruction may be inserted.
+    /// The last position in a block where an instruction may be inserted: an epilogue of fixed shape stays whole.
     pub fn last_position(&self, block: BlockId) -> usize {
-        self.instructions(block).len() - usize::from(self.terminator(block).is_some())
+        let instructions = self.instructions(block);
+        let is_epilogue = |&&id: &&InstructionId| {
+            let Instruction { storage, frame, .. } = self.instructions[id];
+            let row = self.unwind.as_ref().and_then(|unwind| unwind.rows.get(self.frames[frame].row as usize));
+            storage == Storage::Lifted && row.is_some_and(|row| row.is_epilogue)
+        };
+        let epilogue = instructions.iter().rev().take_while(is_epilogue).count();
+        instructions.len() - epilogue.max(self.terminator(block).is_some().into())
     }
 
     /// The blocks that hold code, in layout order.
@@ -210,7 +217,9 @@ impl Body {
 
     /// The blocks where exceptions land. A block may be listed more than once.
     pub fn landing_pads(&self) -> impl Iterator<Item = BlockId> {
-        self.frames.values().iter().filter_map(|frame| frame.call_site?.landing_pad)
+        let handler = self.unwind.as_ref().and_then(|unwind| unwind.handler.as_ref());
+        let of_handler = handler.into_iter().flat_map(|handler| &handler.landing_pads).copied();
+        self.frames.values().iter().filter_map(|frame| frame.call_site?.landing_pad).chain(of_handler)
     }
 
     /// Visits the known ways out of a block. A table gives one edge for each of its entries.

@@ -63,6 +63,7 @@ pub struct Counters {
 pub struct Component {
     pub path: PathBuf,
     pub architecture: Architecture,
+    pub platform: crate::Platform,
     /// Whether it can be loaded at any address.
     pub is_position_independent: bool,
     /// Whether it is the main program of a process that a dynamic loader starts.
@@ -93,6 +94,7 @@ impl Component {
         Self {
             path,
             architecture,
+            platform: crate::Platform::Linux,
             is_position_independent: false,
             is_dynamic_program: false,
             manages_threads: false,
@@ -107,6 +109,11 @@ impl Component {
             counters: None,
             on_start: None,
         }
+    }
+
+    /// The calling convention of the component's own code.
+    pub fn convention(&self) -> &'static crate::Convention {
+        self.platform.convention(self.architecture)
     }
 
     /// The first procedure with this symbol or alias.

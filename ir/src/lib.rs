@@ -18,11 +18,13 @@ mod builder;
 mod component;
 mod edit;
 mod effects;
+mod handler;
 mod id;
 mod instruction;
 mod jump_table;
 mod obstacle;
 mod operation;
+mod platform;
 mod procedure;
 mod program;
 mod register;
@@ -37,6 +39,7 @@ pub use body::{Body, Edge, EdgeKind};
 pub use builder::Builder;
 pub use component::{Component, Contents, Counters, Data, Export, Import, Sharing};
 pub use effects::Effects;
+pub use handler::{Handler, Piece, Resumption, Scope};
 pub use id::{Arena, BlockId, CounterId, DataId, FrameId, Id, ImportId, InstructionId, ProcedureId, TableId};
 pub use instruction::{Flow, Form, Instruction};
 pub use jump_table::{EntryFormat, JumpTable};
@@ -45,6 +48,7 @@ pub use operation::{
     Base, BinaryOperator, Comparison, Condition, Extension, Flags, Index, Memory, Operand, Operation, Shift, Test,
     UnaryOperator, Width,
 };
+pub use platform::Platform;
 pub use procedure::{Change, Entry, Exposure, Link, Origin, Procedure, Source};
 pub use program::{Program, System};
 pub use register::{Register, RegisterSet};

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::{Address, Architecture, BlockId, Span, Width};
+use crate::{Address, Architecture, BlockId, Handler, Span, Width};
 
 /// A register as unwind tables number it: see [`Architecture::column`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -36,6 +36,8 @@ pub struct Row {
     /// The bytes of outgoing arguments on the stack, which a landing pad does not expect.
     pub argument_bytes: u32,
     pub return_address_is_signed: bool,
+    /// The instruction is part of an epilogue that the unwinder knows by its shape, as Windows' does.
+    pub is_epilogue: bool,
 }
 
 impl Row {
@@ -44,7 +46,13 @@ impl Row {
         let convention = architecture.convention();
         let pushed = if convention.link.is_some() { 0 } else { 8 };
         let cfa = Cfa::Offset(architecture.column(convention.stack_pointer), pushed);
-        let mut row = Self { cfa, rules: SmallVec::new(), argument_bytes: 0, return_address_is_signed: false };
+        let mut row = Self {
+            cfa,
+            rules: SmallVec::new(),
+            argument_bytes: 0,
+            return_address_is_signed: false,
+            is_epilogue: false,
+        };
         if pushed != 0 {
             row.set(architecture.return_address_column(), Some(Rule::SavedAt(-pushed)));
         }
@@ -110,6 +118,12 @@ pub struct Unwind {
     pub uses_b_key: bool,
     /// The frame holds memory with AArch64 tags, which unwinding clears.
     pub has_tagged_stack: bool,
+    /// On Windows: the handler, in place of a personality.
+    pub handler: Option<Box<Handler>>,
+    /// On Windows: how far below its frame pointer the frame starts, where handlers find its variables from.
+    pub frame_offset: Option<u8>,
+    /// On Windows: the original return addresses that `longjmp` is allowed to come back to.
+    pub long_jump_returns: Vec<Address>,
 }
 
 /// The unwind records of the original code, which stays runnable, with what it takes to copy them elsewhere.

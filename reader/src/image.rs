@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use regraft_ir::block_map::BlockMap;
-use regraft_ir::{Address, Architecture, Export, Id, Import, ImportId, Span, Width};
+use regraft_ir::{Address, Architecture, Convention, Export, Id, Import, ImportId, Platform, Span, Width};
 
 use crate::FileBytes;
 use crate::aarch64::Aarch64Decoder;
@@ -48,6 +48,7 @@ pub struct StoredPointer {
 pub struct Image {
     pub bytes: FileBytes,
     pub architecture: Architecture,
+    pub platform: Platform,
     pub is_position_independent: bool,
     pub is_dynamic_program: bool,
     pub entry: Option<Address>,
@@ -78,6 +79,10 @@ pub struct Image {
 }
 
 impl Image {
+    pub fn convention(&self) -> &'static Convention {
+        self.platform.convention(self.architecture)
+    }
+
     pub fn segment(&self, address: Address) -> Option<&Segment> {
         Span::search(&self.segments, address, |segment| segment.span).map(|index| &self.segments[index])
     }

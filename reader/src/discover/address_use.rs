@@ -98,7 +98,7 @@ fn arguments_read_by(import: &str) -> Range<usize> {
 
 impl Follower<'_> {
     fn follow(&mut self, start: Address, holders: Holders) {
-        let convention = self.image.architecture.convention();
+        let convention = self.image.convention();
         let mut paths = std::collections::VecDeque::from([(start, holders)]);
         for _ in 0..MOST_STEPS {
             let Some((at, mut holders)) = paths.pop_front() else { return };

@@ -302,7 +302,7 @@ impl<'a> Explorer<'a> {
 
     /// Whether the instructions just before a system call choose one that ends the thread.
     fn is_exit(&mut self, mut at: Address) -> bool {
-        let convention = self.known.image.architecture.convention();
+        let convention = self.known.image.convention();
         while let Some(before) = self.trail.running_into(at).next().filter(|_| !self.trail.starts_block(at)) {
             at = before;
             if self
@@ -318,7 +318,7 @@ impl<'a> Explorer<'a> {
 
     /// Whether code that is called from just before it does so for the return address, and not to return.
     fn takes_return_address(&mut self, at: Address) -> bool {
-        let has_link_register = self.known.image.architecture.convention().link.is_some();
+        let has_link_register = self.known.image.convention().link.is_some();
         self.trail.limit.contains(at) && (has_link_register || matches!(self.decoder.operation(at), Operation::Pop(_)))
     }
 

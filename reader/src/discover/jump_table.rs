@@ -133,7 +133,7 @@ impl<'a> Resolver<'a> {
 
     /// Whether the jump's block pops a frame first.
     fn follows_epilogue(&mut self, jump: Address) -> bool {
-        let stack_pointer = self.known.image.architecture.convention().stack_pointer;
+        let stack_pointer = self.known.image.convention().stack_pointer;
         let mut at = jump;
         while let ([before], false) = (&self.slicer.trail.predecessors(at)[..], self.slicer.trail.is_target(at)) {
             at = before.address;
@@ -141,9 +141,7 @@ impl<'a> Resolver<'a> {
                 Some((decoded, _)) if decoded.flow != Flow::Next => break,
                 // Removing the arguments of a call also adds to the stack pointer, but restores nothing.
                 Some((_, effects)) if effects.writes.contains(stack_pointer) && effects.reads_memory => {
-                    return effects
-                        .writes
-                        .intersects(RegisterSet::of(self.known.image.architecture.convention().preserved));
+                    return effects.writes.intersects(RegisterSet::of(self.known.image.convention().preserved));
                 }
                 _ => {}
             }

@@ -50,7 +50,7 @@ pub fn obstacles(discovery: &Discovery<'_>) -> Vec<Option<Obstacle>> {
             Some(&Use::Returns(register)) => finds_data_after(image, decoder, outline, to, register),
             // Code that calls into itself, and takes the return address off the stack, wants it for data.
             None if outline.span.contains(to) && to != outline.entry => match fetch(image, decoder, to) {
-                Fetch::Into(..) if image.architecture.convention().link.is_none() => true,
+                Fetch::Into(..) if image.convention().link.is_none() => true,
                 _ => use_at(image, decoder, to).is_some(),
             },
             None => false,
@@ -72,7 +72,7 @@ fn use_at(image: &Image, decoder: &mut dyn Decoder, entry: Address) -> Option<Us
         Fetch::Adjusts => return Some(Use::FindsData),
         Fetch::Into(register, at) => (register, at),
     };
-    let has_link = image.architecture.convention().link.is_some();
+    let has_link = image.convention().link.is_some();
     match decoder.operation(at) {
         Operation::Return if !has_link => Some(Use::Returns(register)),
         Operation::Move { to: Operand::Register(to), .. }
@@ -125,7 +125,7 @@ enum Fetch {
 /// Looks through the first instructions for one that gets at the return address.
 fn fetch(image: &Image, decoder: &mut dyn Decoder, entry: Address) -> Fetch {
     const FURTHEST: usize = 8;
-    let convention = image.architecture.convention();
+    let convention = image.convention();
     let (mut at, mut depth) = (entry, 0);
     for _ in 0..FURTHEST {
         let Some((decoded, effects)) =
@@ -163,7 +163,7 @@ fn fetch(image: &Image, decoder: &mut dyn Decoder, entry: Address) -> Fetch {
 
 /// Unwinders know the code that returns from a signal handler by its bytes.
 fn returns_from_signal(image: &Image, decoder: &mut dyn Decoder, entry: Address) -> bool {
-    let convention = image.architecture.convention();
+    let convention = image.convention();
     let (mut at, mut has_number) = (entry, false);
     for _ in 0..4 {
         match decoder.operation(at) {

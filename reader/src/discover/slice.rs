@@ -105,7 +105,7 @@ impl<'a> Slicer<'a> {
 
     /// The values of a register or a stack slot, from each definition that reaches `at`.
     fn defined(&mut self, place: Operand, at: Address, depth: u32) -> Values {
-        let preserved = RegisterSet::of(self.image.architecture.convention().preserved);
+        let preserved = RegisterSet::of(self.image.convention().preserved);
         let (mut values, mut seen, mut pending) = (Values::new(), FxHashSet::default(), vec![at]);
         while let Some(after) = pending.pop() {
             self.has_left_block |= self.trail.is_target(after);
@@ -138,7 +138,7 @@ impl<'a> Slicer<'a> {
                     // A compiler that knows the callee may keep the value there, so the search goes on.
                     Operand::Register(register) if decoded.flow.is_call() && !preserved.contains(register) => {
                         add_to(&mut values, Value::Unknown);
-                        if self.image.architecture.convention().results.contains(&register) {
+                        if self.image.convention().results.contains(&register) {
                             continue;
                         }
                     }
@@ -388,7 +388,7 @@ impl<'a> Slicer<'a> {
 
     /// The stack pointer, or the frame pointer of unoptimized code, whose variables are below it.
     fn is_frame_register(&self, register: Register, displacement: i64) -> bool {
-        let convention = self.image.architecture.convention();
+        let convention = self.image.convention();
         register == convention.stack_pointer || (register == convention.frame_pointer && displacement < 0)
     }
 }

@@ -12,7 +12,7 @@ use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64, ProgramHeader64};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, SectionTable};
 use regraft_ir::block_map::{self, BlockMap};
-use regraft_ir::{Address, Span};
+use regraft_ir::{Address, Platform, Span};
 
 use crate::image::{Image, Segment};
 use crate::unwind::Records;
@@ -35,6 +35,7 @@ pub fn read(path: &Path, bytes: FileBytes, options: &ReadOptions, warnings: &mut
     let mut image = Image {
         bytes: bytes.clone(),
         architecture,
+        platform: Platform::Linux,
         is_position_independent: header.e_type(LE) == elf::ET_DYN,
         is_dynamic_program: false,
         entry: Some(Address(header.e_entry(LE))).filter(|entry| entry.0 != 0),

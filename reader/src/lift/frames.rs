@@ -60,6 +60,7 @@ impl Frames {
             exceptions,
             uses_b_key: common.uses_b_key,
             has_tagged_stack: common.has_tagged_stack,
+            ..Unwind::default()
         };
         Self { unwind: Some(unwind), frames: frames.into_iter().collect::<Box<[_]>>().into(), changes, position: 0 }
     }
