@@ -23,6 +23,19 @@ fn patch(
     id: InstructionId,
     machine: &dyn Machine,
 ) -> Option<(Address, Vec<u8>)> {
+    let (old, mut bytes) = (procedure.body().original_bytes(id)?, encode(component, procedure, id, machine)?);
+    let spare = (old.size() as usize).checked_sub(bytes.len())?;
+    machine.fill(&mut bytes, spare);
+    Some((old.start, bytes))
+}
+
+/// Encodes an instruction's operation for the address that it has in the input.
+pub fn encode(
+    component: &Component,
+    procedure: &Procedure,
+    id: InstructionId,
+    machine: &dyn Machine,
+) -> Option<Vec<u8>> {
     let body = procedure.body();
     let (old, operation, target) = (body.original_bytes(id)?, procedure.operation(id), body.target(id));
     let address_of = |target: Target| match target {
@@ -57,7 +70,5 @@ fn patch(
             )?;
         }
     }
-    let spare = (old.size() as usize).checked_sub(bytes.len())?;
-    machine.fill(&mut bytes, spare);
-    Some((old.start, bytes))
+    Some(bytes)
 }

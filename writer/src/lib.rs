@@ -15,6 +15,8 @@ mod machine;
 mod output;
 mod placed;
 mod runtime;
+#[cfg(test)]
+mod tests;
 mod unwind;
 mod x86_64;
 

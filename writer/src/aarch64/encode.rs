@@ -132,7 +132,9 @@ pub fn sum(
 ) -> Option<()> {
     let (size, sets_flags) = (words::size(width)?, kind & SETS_FLAGS != 0);
     let d = to.map_or(Some(ZERO), |to| if sets_flags { or_zero(to) } else { or_stack(to) })?;
-    if let Operand::Immediate(value) = right {
+    if let Operand::Immediate(value) = right
+        && (value != 0 || or_stack(left).is_some())
+    {
         let value = Extension::sign(width).apply(value as u64) as i64;
         let (opposite, amount) = (if value < 0 { SUBTRACT } else { 0 }, value.unsigned_abs());
         let step =

@@ -18,7 +18,7 @@ use crate::machine::{BranchForm, FieldKind, JumpBytes, JumpSizes, LiveAfter, Mac
 
 pub struct Aarch64 {
     /// How far a branch may go without a veneer. Tests shorten it.
-    reach: u64,
+    pub(crate) reach: u64,
 }
 
 pub static AARCH64: Aarch64 = Aarch64 { reach: (128 << 20) - 4 };
