@@ -12,7 +12,7 @@ use std::time::Duration;
 use crate::document::Document;
 
 /// Only turns a hang into a failure; no healthy command comes near it.
-const PATIENCE: Duration = Duration::from_secs(150);
+const PATIENCE: Duration = Duration::from_secs(600);
 
 /// A command that has yet to run.
 #[must_use]

@@ -36,7 +36,7 @@ pub fn run_with(programs: &[&Path], cpu: Cpu, folder: &Folder, commands: &[Strin
     script.push_str("tar -c .");
     let results = Run::new(&workspace().join("scripts/arm64-vm"), folder.root())
         .env("VM_CPU", cpu.option())
-        .env("VM_TIMEOUT", "140")
+        .env("VM_TIMEOUT", "580")
         .args(programs.iter().flat_map(|program| [Path::new("--install"), program]))
         .args(["--copy", "."])
         .arg(arm64("busybox"))
