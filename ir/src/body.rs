@@ -2,8 +2,8 @@
 
 use crate::instruction::{NO_TARGET, Storage};
 use crate::{
-    Address, Architecture, Arena, Block, BlockId, CounterId, Effects, Flow, Form, Frame, FrameId, Id, Instruction,
-    InstructionId, JumpTable, Operation, Register, Span, TableId, Target, Unwind,
+    Address, Architecture, Arena, Block, BlockId, CounterId, Effects, Encoding, Flow, Form, Frame, FrameId, Id,
+    Instruction, InstructionId, JumpTable, Operation, ProbeCall, ProbeId, Register, Span, TableId, Target, Unwind,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,6 +29,8 @@ pub(crate) struct Made {
     pub operation: Operation,
     /// The lifted bytes that this stands in for.
     pub replaces: Option<Span>,
+    /// If present, it is written from these bytes.
+    pub encoding: Option<Box<Encoding>>,
 }
 
 #[derive(Clone, Debug)]
@@ -37,9 +39,10 @@ pub struct Body {
     pub blocks: Arena<BlockId, Block>,
     /// The blocks in the order in which they are written.
     pub layout: Vec<BlockId>,
-    /// The block of each of the procedure's entries.
+    /// The block of each of the procedure's entries, and then of those that edits added.
     pub entries: Vec<BlockId>,
     pub tables: Arena<TableId, JumpTable>,
+    pub probes: Arena<ProbeId, ProbeCall>,
     /// Never empty: frame 0 serves procedures without unwind information.
     pub frames: Arena<FrameId, Frame>,
     pub unwind: Option<Unwind>,
@@ -62,6 +65,7 @@ impl Body {
             layout: Vec::new(),
             entries: Vec::new(),
             tables: Arena::default(),
+            probes: Arena::default(),
             frames: vec![Frame::default()].into(),
             unwind: None,
             uses_monitor: false,
@@ -125,7 +129,7 @@ impl Body {
                 (Storage::Increment, counter.index(), &Effects::NONE)
             }
             _ => {
-                self.made.push(Made { operation, replaces });
+                self.made.push(Made { operation, replaces, encoding: None });
                 (Storage::Made, self.made.len() - 1, Effects::of(&operation, self.architecture).intern())
             }
         };

@@ -1,8 +1,9 @@
 //! Writing a new body from neutral operations, one after another.
 
 use crate::{
-    Address, Architecture, BinaryOperator, Block, BlockId, Body, Cfa, Comparison, Condition, Extension, Flags, Flow,
-    Frame, FrameId, Memory, Operand, Operation, Register, Row, Rule, Target, Test, Unwind, Width,
+    Address, Architecture, BinaryOperator, Block, BlockId, Body, Cfa, Comparison, Condition, Effects, Encoding,
+    Extension, Flags, Flow, Frame, FrameId, Memory, Operand, Operation, Register, Row, Rule, Target, Test, Unwind,
+    Width,
 };
 
 /// Operations are 64 bits wide unless they say otherwise. Pushes and pops keep the unwind rules right, provided that
@@ -133,13 +134,41 @@ impl Builder {
         self.move_stack(-1, |_, _| {});
     }
 
+    /// Adds an instruction that no operation stands for. Control goes on after it.
+    pub fn encoded(&mut self, bytes: &[u8]) {
+        let encoding = Encoding { bytes: bytes.into(), address: None };
+        let instruction =
+            self.body.encoded(encoding, (Operation::Native, Flow::Next, &Effects::UNKNOWN), None, self.frame);
+        self.body.append(self.current, instruction);
+    }
+
+    /// The unwinder's view here.
+    pub fn frame(&self) -> FrameId {
+        self.frame
+    }
+
+    /// Goes back to an earlier view, for code that is reached from there.
+    pub fn set_frame(&mut self, frame: FrameId) {
+        self.frame = frame;
+    }
+
     fn move_stack(&mut self, slots: i32, adjust: impl FnOnce(&mut Row, i32)) {
+        let architecture = self.body.architecture;
+        let convention = architecture.convention();
+        self.change_row(|row| match row.cfa {
+            Cfa::Offset(column, depth) if column == architecture.column(convention.stack_pointer) => {
+                let depth = depth + slots * convention.stack_slot;
+                row.cfa = Cfa::Offset(column, depth);
+                adjust(row, depth);
+            }
+            _ => {}
+        });
+    }
+
+    /// Changes the unwind rules from here on.
+    pub fn change_row(&mut self, change: impl FnOnce(&mut Row)) {
         let mut row = self.rows[self.body.frames[self.frame].row as usize].clone();
-        if let Cfa::Offset(column, depth) = row.cfa {
-            let depth = depth + slots * self.body.architecture.convention().stack_slot;
-            row.cfa = Cfa::Offset(column, depth);
-            adjust(&mut row, depth);
-        }
+        change(&mut row);
         self.rows.push(row);
         self.frame = self.body.frames.push(Frame { row: self.rows.len() as u32 - 1, call_site: None });
     }

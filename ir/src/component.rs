@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use rayon::prelude::*;
 
 use crate::{
-    Address, Architecture, Arena, Change, DataId, Id, ImportId, Procedure, ProcedureId, Span, Target, UnwindTable,
+    Address, Architecture, Arena, Callee, CalleeId, Change, DataId, Id, ImportId, Procedure, ProcedureId, Span, Target,
+    UnwindTable,
 };
 
 #[derive(Clone, Debug)]
@@ -13,6 +14,15 @@ pub struct Import {
     pub name: Box<str>,
     pub slot: Address,
     pub stub: Option<Address>,
+}
+
+/// A name that the loader must look up for added code.
+#[derive(Clone, Debug)]
+pub struct AddedImport {
+    pub library: Box<str>,
+    pub name: Box<str>,
+    /// A zeroed word that gets the address.
+    pub slot: DataId,
 }
 
 #[derive(Clone, Debug)]
@@ -29,6 +39,8 @@ pub enum Contents {
     Constant(Vec<u8>),
     /// Added and writable: this many zero bytes.
     Zeroed(u64),
+    /// Added and writable. The word at each pointer's offset gets its target's address before any code runs.
+    Variable { bytes: Vec<u8>, pointers: Vec<(u32, Target)> },
 }
 
 #[derive(Clone, Debug)]
@@ -86,6 +98,15 @@ pub struct Component {
     pub counters: Option<Counters>,
     /// A procedure where a process starts instead. It must go on to `entry`.
     pub on_start: Option<ProcedureId>,
+    /// The first procedure that runs when it is loaded as a library, and the last that runs when it is unloaded.
+    pub initializer: Option<Address>,
+    pub finalizer: Option<Address>,
+    pub callees: Arena<CalleeId, Callee>,
+    pub added_imports: Vec<AddedImport>,
+    /// New bytes for the original data. They do not overlap.
+    pub data_patches: Vec<(Address, Vec<u8>)>,
+    /// Moved procedures that are written before the others, in this order.
+    pub order: Vec<ProcedureId>,
 }
 
 impl Component {
@@ -108,6 +129,12 @@ impl Component {
             unwind_table: UnwindTable::default(),
             counters: None,
             on_start: None,
+            initializer: None,
+            finalizer: None,
+            callees: Arena::default(),
+            added_imports: Vec::new(),
+            data_patches: Vec::new(),
+            order: Vec::new(),
         }
     }
 
@@ -151,7 +178,7 @@ impl Component {
             Target::ImportSlot(id) => Some(self.imports[id].slot),
             Target::Data(id, offset) => match self.data[id].contents {
                 Contents::Original(span) => Some(span.start.offset(offset.into())),
-                Contents::Constant(_) | Contents::Zeroed(_) => None,
+                Contents::Constant(_) | Contents::Zeroed(_) | Contents::Variable { .. } => None,
             },
             Target::Block(_) | Target::Table(_) => None,
         }

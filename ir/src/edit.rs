@@ -20,10 +20,15 @@ impl Body {
         target: Option<Target>,
     ) -> InstructionId {
         let instruction = self.make(operation, target, self.frame_at(block, position));
+        self.place(block, position, instruction);
+        instruction
+    }
+
+    /// Puts an instruction that is in no block before the block's instruction number `position`.
+    pub fn place(&mut self, block: BlockId, position: usize, instruction: InstructionId) {
         let start = self.bring_to_end(block);
         self.order.insert(start + position, instruction);
         self.blocks[block].order.end += 1;
-        instruction
     }
 
     /// Takes the block's instruction number `position` out of it.
@@ -132,7 +137,8 @@ impl Body {
         self.layout = layout;
     }
 
-    fn push_block_before(&mut self, to: Target, frame: FrameId) -> BlockId {
+    /// Adds an empty block that runs on into `to`, at the end of the layout.
+    pub fn push_block_before(&mut self, to: Target, frame: FrameId) -> BlockId {
         let mut block = Block::added(frame);
         block.next = Some(to);
         self.push_block(block)

@@ -79,7 +79,8 @@ impl Effects {
         };
         let none = Self::NONE;
         match *operation {
-            Operation::Nothing | Operation::BranchTarget | Operation::Jump | Operation::Increment(_) => none,
+            Operation::Nothing | Operation::BranchTarget | Operation::Jump => none,
+            Operation::Increment(_) | Operation::Flag(_) | Operation::Probe(_) => none,
             Operation::Move { width, to, from } => none.read(from).write(to, width),
             Operation::Extend { width, to, from, .. } => none.read(from).write(to.into(), width),
             Operation::AddressOf { width, to, of } => Self { reads: of.registers(), ..none }.write(to.into(), width),

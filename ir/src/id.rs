@@ -51,6 +51,10 @@ ids! {
     ImportId "import";
     /// One of a component's counters.
     CounterId "counter";
+    /// One of the procedures that a component's probes call.
+    CalleeId "callee";
+    /// A probe's call in a procedure.
+    ProbeId "probe";
     /// A block of a procedure.
     BlockId "block";
     /// An instruction of a procedure.

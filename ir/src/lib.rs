@@ -25,10 +25,12 @@ mod jump_table;
 mod obstacle;
 mod operation;
 mod platform;
+mod probe;
 mod procedure;
 mod program;
 mod register;
 mod target;
+mod transplant;
 mod unwind;
 mod verify;
 
@@ -37,10 +39,12 @@ pub use architecture::{Architecture, Convention};
 pub use block::{Block, BlockKind};
 pub use body::{Body, Edge, EdgeKind};
 pub use builder::Builder;
-pub use component::{Component, Contents, Counters, Data, Export, Import, Sharing};
+pub use component::{AddedImport, Component, Contents, Counters, Data, Export, Import, Sharing};
 pub use effects::Effects;
 pub use handler::{Handler, Piece, Resumption, Scope};
-pub use id::{Arena, BlockId, CounterId, DataId, FrameId, Id, ImportId, InstructionId, ProcedureId, TableId};
+pub use id::{
+    Arena, BlockId, CalleeId, CounterId, DataId, FrameId, Id, ImportId, InstructionId, ProbeId, ProcedureId, TableId,
+};
 pub use instruction::{Flow, Form, Instruction};
 pub use jump_table::{EntryFormat, JumpTable};
 pub use obstacle::Obstacle;
@@ -49,9 +53,11 @@ pub use operation::{
     UnaryOperator, Width,
 };
 pub use platform::Platform;
+pub use probe::{Access, Callee, ProbeCall, Value};
 pub use procedure::{Change, Entry, Exposure, Link, Origin, Procedure, Source};
 pub use program::{Program, System};
 pub use register::{Register, RegisterSet};
 pub use target::Target;
+pub use transplant::Encoding;
 pub use unwind::{CallSite, Cfa, Column, ExceptionTable, Frame, Pointer, Row, Rule, Unwind, UnwindTable};
 pub use verify::{VerifyError, verify};

@@ -16,8 +16,10 @@ pub enum Obstacle {
     ReadAsData(Address),
     #[error("the loader relocates its code (at {0})")]
     TextRelocation(Address),
-    #[error("counting it would touch memory between an exclusive load and its store")]
+    #[error("a probe would touch memory between an exclusive load and its store")]
     ExclusivePair,
+    #[error("its probe uses vector registers, and would cut short its scalable ones")]
+    ScalableVectors,
     #[error("restartable sequence (at {0})")]
     RestartableSequence(Address),
     #[error("its return address is used to find data (in the call of {0})")]

@@ -3,7 +3,7 @@
 //! A result of 32 bits clears the upper half of its register; one of 8 or 16 bits leaves the rest as it was.
 //! An operation that names code or data does so through its instruction's [`Target`](crate::Target).
 
-use crate::{CounterId, Register, RegisterSet};
+use crate::{CounterId, ProbeId, Register, RegisterSet};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Width {
@@ -335,6 +335,10 @@ pub enum Operation {
     Trap,
     /// A probe that adds one to a counter, and changes nothing that the program can see.
     Increment(CounterId),
+    /// A probe that stores 1 in the byte that lies this far past the first counter.
+    Flag(u32),
+    /// A probe that calls a procedure. It is made by [`Body::make_probe`](crate::Body::make_probe).
+    Probe(ProbeId),
     /// Known only by its bytes and its effects.
     Native,
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use smallvec::SmallVec;
 
-use crate::{Address, Body, Form, InstructionId, Obstacle, Operation, ProcedureId, Span};
+use crate::{Access, Address, Body, Form, InstructionId, Obstacle, Operation, ProcedureId, Span};
 
 /// What a reader lends to the IR, which has no decoder of its own.
 pub trait Source: Send + Sync {
@@ -15,6 +15,16 @@ pub trait Source: Send + Sync {
     fn operation(&self, address: Address) -> Operation;
     /// The instruction at `address` in its own assembly language.
     fn disassemble(&self, address: Address) -> String;
+
+    /// The memory that the instruction at `address` touches. `None` if that cannot be told.
+    fn accesses(&self, _address: Address) -> Option<Vec<Access>> {
+        None
+    }
+
+    /// Whether the loader stores an address in any of these bytes.
+    fn is_relocated(&self, _bytes: Span) -> bool {
+        false
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

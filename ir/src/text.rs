@@ -103,6 +103,7 @@ impl<'a> Printer<'a> {
 
     fn native(&self, id: InstructionId) -> String {
         let assembly = match (self.body.form(id), self.procedure.source()) {
+            _ if let Some(encoding) = self.body.encoding(id) => format!("{:02x?}", encoding.bytes),
             (Form::Lifted { address, .. }, Some(source)) => source.disassemble(address),
             _ => "?".to_owned(),
         };
@@ -272,6 +273,8 @@ impl Operands<'_> {
             Operation::SystemCall => "system_call".to_owned(),
             Operation::Trap => "trap".to_owned(),
             Operation::Increment(counter) => format!("increment {counter}"),
+            Operation::Flag(counter) => format!("flag {counter}"),
+            Operation::Probe(probe) => format!("probe {}", self.printer.body.probes[probe].callee),
             Operation::Native => return None,
         })
     }

@@ -1,6 +1,6 @@
 //! The rules that every body keeps. A writer checks them before it trusts an edit.
 
-use crate::{Arena, BlockId, Body, Component, Flow, Form, Id, Operation, ProcedureId, Target};
+use crate::{Arena, BlockId, Body, Component, Flow, Form, Id, Operation, ProcedureId, Target, Value};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{block} of {procedure:?} breaks a rule: {rule}")]
@@ -64,9 +64,15 @@ impl Checker<'_> {
             }
             target.map_or(Ok(()), |target| self.target(target))?;
             match body.form(id) {
+                Form::Made(_) if body.encoding(id).is_some() => {}
                 Form::Made(Operation::Native) => return Err("a native instruction comes from bytes"),
                 Form::Made(Operation::BranchTarget) => require(position == 0, "a branch target mark is first")?,
-                Form::Made(Operation::Increment(_)) | Form::Increment(_) => {
+                Form::Made(&Operation::Probe(probe)) => {
+                    let call = body.probes.get(probe).ok_or("a probe's call exists")?;
+                    require(self.component.callees.get(call.callee).is_some(), "a probe's callee exists")?;
+                    call.values.iter().filter_map(Value::target).try_for_each(|target| self.target(target))?;
+                }
+                Form::Made(Operation::Increment(_) | Operation::Flag(_)) | Form::Increment(_) => {
                     require(self.component.counters.is_some(), "a component that counts has counters")?;
                 }
                 Form::Made(_) | Form::Lifted { .. } => {}
@@ -86,7 +92,8 @@ impl Checker<'_> {
             Target::Block(block) => require(self.is_code(block), "a target block is code in the layout"),
             Target::Procedure(id, entry) => {
                 let procedure = component.procedures.get(id).ok_or("a target procedure exists")?;
-                require((entry as usize) < procedure.entries.len().max(1), "a target entry exists")
+                let added = procedure.lifted_body().map_or(1, |body| body.entries.len());
+                require((entry as usize) < procedure.entries.len().max(added), "a target entry exists")
             }
             Target::Import(id) => {
                 require(component.imports.get(id).is_some_and(|i| i.stub.is_some()), "an import has a stub")

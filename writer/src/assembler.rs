@@ -48,6 +48,8 @@ pub struct FrameState {
     pub stack_shift: i32,
     /// Where a probe keeps the value of the link register.
     pub link_copy: Option<Register>,
+    /// Whether a probe keeps it at the top of the stack.
+    pub is_link_on_stack: bool,
 }
 
 #[derive(Default)]
@@ -118,7 +120,7 @@ impl Assembler {
 
     #[inline]
     pub fn set_frame(&mut self, frame: FrameId) {
-        let state = FrameState { frame, stack_shift: 0, link_copy: None };
+        let state = FrameState { frame, stack_shift: 0, link_copy: None, is_link_on_stack: false };
         if self.frames.last().is_none_or(|&(_, last)| last != state) {
             self.frames.push((self.position(), state));
         }
@@ -135,6 +137,13 @@ impl Assembler {
     pub fn keep_link_in(&mut self, link_copy: Option<Register>) {
         if let Some(&(_, state)) = self.frames.last() {
             self.frames.push((self.position(), FrameState { link_copy, ..state }));
+        }
+    }
+
+    /// Notes that the link register has been stored at the top of the stack, or loaded again.
+    pub fn keep_link_on_stack(&mut self, is_link_on_stack: bool) {
+        if let Some(&(_, state)) = self.frames.last().filter(|(_, state)| state.is_link_on_stack != is_link_on_stack) {
+            self.frames.push((self.position(), FrameState { is_link_on_stack, ..state }));
         }
     }
 

@@ -17,7 +17,7 @@ pub fn patches(component: &Component, procedure: &Procedure, machine: &dyn Machi
     replaced.map(|id| patch(component, procedure, id, machine)).collect()
 }
 
-fn patch(
+pub fn patch(
     component: &Component,
     procedure: &Procedure,
     id: InstructionId,

@@ -20,7 +20,7 @@ mod tests;
 mod unwind;
 mod x86_64;
 
-use regraft_ir::{Architecture, Component};
+use regraft_ir::{Architecture, Component, InstructionId, Operation, Procedure, Target};
 
 pub use error::WriteError;
 pub use output::Output;
@@ -42,6 +42,21 @@ pub fn settle(component: &mut Component, input: &[u8]) {
     // Writing reports a file that is too damaged to say.
     if let Ok(start) = elf::latest_start(component, input) {
         entries::settle(component, machine(component.architecture), start);
+    }
+}
+
+/// Whether an instruction that was replaced fits where the old one stands.
+pub fn fits_in_place(component: &Component, procedure: &Procedure, instruction: InstructionId) -> bool {
+    in_place::patch(component, procedure, instruction, machine(component.architecture)).is_some()
+}
+
+/// Whether the instruction set can express an operation.
+pub fn can_encode(architecture: Architecture, operation: &Operation, target: Option<Target>) -> bool {
+    let machine = machine(architecture);
+    match *operation {
+        Operation::Jump | Operation::Call => true,
+        Operation::Branch(test) => machine.branch_form(test).is_some(),
+        _ => machine.operation(&mut assembler::Assembler::default(), operation, target).is_ok(),
     }
 }
 

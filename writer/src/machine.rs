@@ -1,6 +1,6 @@
 //! All that the linker asks of an instruction set.
 
-use regraft_ir::{Address, Counters, Flow, JumpTable, Operation, RegisterSet, Target, Test};
+use regraft_ir::{Address, Counters, Flow, JumpTable, Operation, Register, RegisterSet, Target, Test};
 use smallvec::SmallVec;
 
 use crate::assembler::Assembler;
@@ -100,6 +100,17 @@ pub trait Machine: Sync {
     fn operation(&self, code: &mut Assembler, operation: &Operation, target: Option<Target>)
     -> Result<(), Unencodable>;
     fn increment(&self, code: &mut Assembler, counters: &Counters, counter: Target, site: Site);
+    /// Stores 1 in a byte, and keeps the flags.
+    fn flag(&self, code: &mut Assembler, byte: Target, live: LiveAfter<'_>);
+
+    /// Copies the flags to the first of a probe's temporaries.
+    fn read_flags(&self, code: &mut Assembler, to: Register);
+
+    fn write_flags(&self, code: &mut Assembler, from: Register);
+
+    /// Copies the low 64 bits of a vector register.
+    fn read_vector(&self, code: &mut Assembler, to: Register, from: Register);
+
     /// Calls `counters.attach` unless the running thread is ready to count. It has no branch to relax.
     fn check_thread(&self, code: &mut Assembler, counters: &Counters, site: Site);
 

@@ -8,6 +8,7 @@ mod imports;
 mod liveness;
 mod loops;
 mod stack;
+mod uses;
 
 pub use call_graph::CallGraph;
 pub use dominators::Dominators;
@@ -17,3 +18,4 @@ pub use imports::Returns;
 pub use liveness::{BlockLiveness, Liveness};
 pub use loops::{Loop, Loops};
 pub use stack::returns_to_caller;
+pub use uses::uses_of;

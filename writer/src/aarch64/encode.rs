@@ -71,7 +71,13 @@ pub fn operation(code: &mut Assembler, operation: &Operation, target: Option<Tar
         Operation::Return => RET,
         Operation::SystemCall => SVC,
         Operation::Trap => BRK,
-        Operation::Jump | Operation::Branch(_) | Operation::Call | Operation::Increment(_) | Operation::Native => {
+        Operation::Jump
+        | Operation::Branch(_)
+        | Operation::Call
+        | Operation::Increment(_)
+        | Operation::Flag(_)
+        | Operation::Probe(_)
+        | Operation::Native => {
             return None;
         }
     };

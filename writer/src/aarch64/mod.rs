@@ -10,7 +10,7 @@ mod scratch;
 mod veneer;
 mod words;
 
-use regraft_ir::{Address, Counters, Flow, JumpTable, Operation, Target, Test};
+use regraft_ir::{Address, Counters, Flow, JumpTable, Operation, Register, Target, Test};
 
 use crate::assembler::Assembler;
 use crate::error::Unencodable;
@@ -125,6 +125,22 @@ impl Machine for Aarch64 {
 
     fn increment(&self, code: &mut Assembler, _: &Counters, counter: Target, site: Site) {
         probe::increment(code, counter, site.live);
+    }
+
+    fn flag(&self, code: &mut Assembler, byte: Target, live: LiveAfter<'_>) {
+        probe::flag(code, byte, live());
+    }
+
+    fn read_flags(&self, code: &mut Assembler, to: Register) {
+        probe::read_flags(code, to);
+    }
+
+    fn write_flags(&self, code: &mut Assembler, from: Register) {
+        probe::write_flags(code, from);
+    }
+
+    fn read_vector(&self, code: &mut Assembler, to: Register, from: Register) {
+        probe::read_vector(code, to, from);
     }
 
     fn check_thread(&self, code: &mut Assembler, counters: &Counters, site: Site) {

@@ -32,6 +32,30 @@ pub fn increment(code: &mut Assembler, counter: Target, live: RegisterSet) {
     });
 }
 
+pub fn flag(code: &mut Assembler, byte: Target, live: RegisterSet) {
+    const MOVE_ONE: u32 = 0x5280_0020;
+    const STORE_BYTE: u32 = 0x3900_0000;
+    scratch::borrow(code, live, RegisterSet::NONE, |code, lent, _| {
+        let [page, one] = lent.map(number);
+        field::put(code, ADRP | page, field::PAGE, byte);
+        code.word(MOVE_ONE | one);
+        field::put(code, STORE_BYTE | fields(one, page, 0), field::OFFSET, byte);
+    });
+}
+
+pub fn read_flags(code: &mut Assembler, to: Register) {
+    code.word(READ_FLAGS | number(to));
+}
+
+pub fn write_flags(code: &mut Assembler, from: Register) {
+    code.word(WRITE_FLAGS | number(from));
+}
+
+pub fn read_vector(code: &mut Assembler, to: Register, from: Register) {
+    const FMOV: u32 = 0x9e66_0000;
+    code.word(FMOV | fields(number(to), number(from), 0));
+}
+
 pub fn check_thread(code: &mut Assembler, counters: &Counters, live: RegisterSet) {
     if live.intersects(RegisterSet::FLAGS) {
         scratch::borrow(code, live, RegisterSet::NONE, |code, [own, flags], _| {

@@ -1,10 +1,11 @@
 //! Giving everything new an address, and filling in every reference. Nothing here knows a file format.
 //!
-//! New code comes first, then what is read-only, then zeroed data, each on pages of its own. Procedures keep the
-//! order that they had, since a compiler or a profile chose it.
+//! New code comes first, then what is read-only, then variables, then zeroed data, each on pages of its own.
+//! Procedures keep the order that they had, since a compiler or a profile chose it, unless a tool gave another.
 
 mod map;
 mod tables;
+mod variables;
 mod veneers;
 
 use rayon::prelude::*;
@@ -16,6 +17,7 @@ use crate::machine::Machine;
 use crate::placed::Placed;
 use crate::unwind::{Described, Tables};
 use crate::{WriteError, in_place};
+pub use variables::Variables;
 use veneers::Islands;
 
 /// What a file format tells the linker.
@@ -45,6 +47,8 @@ pub struct Addition {
     /// Jump tables and constant data.
     pub constants: Placed,
     pub unwind: Tables,
+    #[allow(dead_code)]
+    pub variables: Variables,
     pub zeroed: Span,
     pub symbols: Vec<Symbol>,
     pub start: Option<Address>,
@@ -59,7 +63,10 @@ pub struct Linked {
 
 pub fn link(component: &Component, machine: &dyn Machine, request: &Request<'_>) -> Result<Linked, WriteError> {
     let (moved, mut patches) = patch_in_place(component, machine)?;
-    let ids: Vec<ProcedureId> = moved.iter().filter(|&(_, &is_moved)| is_moved).map(|(id, _)| id).collect();
+    patches.extend(component.data_patches.iter().cloned());
+    let mut unplaced = moved.clone();
+    let wanted = component.order.iter().copied().chain(moved.ids());
+    let ids: Vec<ProcedureId> = wanted.filter(|&id| std::mem::take(&mut unplaced[id])).collect();
     if ids.is_empty() {
         return Ok(Linked { patches, addition: None });
     }
@@ -90,7 +97,9 @@ pub fn link(component: &Component, machine: &dyn Machine, request: &Request<'_>)
         request.old_unwind_table,
         &described,
     )?;
-    let zeroed = layout.place_zeroed((unwind.index.end() + request.trailing).align_up(request.page));
+    let variables = variables::place(&mut layout, (unwind.index.end() + request.trailing).align_up(request.page));
+    let zeroed = layout.place_zeroed(variables.end().align_up(request.page));
+    let variables = Variables::new(&layout, variables)?;
 
     patch_entries(&layout, &plan, islands, machine, &mut patches)?;
     for &(word, label) in &component.label_pointers {
@@ -104,7 +113,17 @@ pub fn link(component: &Component, machine: &dyn Machine, request: &Request<'_>)
     let code = layout.join(fragments, islands.map_or(Ok(vec![Placed::at(request.start)]), Islands::code)?, machine);
     Ok(Linked {
         patches,
-        addition: Some(Addition { code, read_only_start, block_map, constants, unwind, zeroed, symbols, start }),
+        addition: Some(Addition {
+            code,
+            read_only_start,
+            block_map,
+            constants,
+            unwind,
+            variables,
+            zeroed,
+            symbols,
+            start,
+        }),
     })
 }
 
@@ -238,10 +257,6 @@ impl<'a> Layout<'a> {
     #[inline]
     fn resolve(&self, fragment: &Fragment, target: Target) -> Option<Address> {
         match target {
-            Target::Procedure(id, entry) if !self.entries[id].is_empty() => {
-                Some(self.entries[id].get(entry as usize)?.0)
-            }
-            Target::Data(id, offset) => Some(self.data[id].offset(offset.into())),
             Target::Block(block) => {
                 Some(self.starts[fragment.procedure] + (*fragment.blocks.get(block.index())?).into())
             }
@@ -249,9 +264,19 @@ impl<'a> Layout<'a> {
                 let original = self.component.procedures[fragment.procedure].body().tables[table].address;
                 Some(Address(self.tables[fragment.procedure][table.index()] - original))
             }
-            Target::Procedure(..) | Target::Import(_) | Target::ImportSlot(_) => {
-                self.component.original_address(target)
+            _ => self.address(target),
+        }
+    }
+
+    /// The address of a target that means the same in every procedure.
+    #[inline]
+    fn address(&self, target: Target) -> Option<Address> {
+        match target {
+            Target::Procedure(id, entry) if !self.entries[id].is_empty() => {
+                Some(self.entries[id].get(entry as usize)?.0)
             }
+            Target::Data(id, offset) => Some(self.data[id].offset(offset.into())),
+            _ => self.component.original_address(target),
         }
     }
 

@@ -4,6 +4,7 @@
 //! to the entry's block; calls between moved procedures skip it. The door of a procedure that is called through
 //! pointers comes just before its body, and other doors after it.
 
+pub mod probe;
 mod threads;
 
 use std::cell::OnceCell;
@@ -319,8 +320,17 @@ impl<'a> Lowerer<'a> {
 
     #[inline]
     fn bytes(&self, id: InstructionId) -> &'a [u8] {
+        if let Some(encoding) = self.body.encoding(id) {
+            return &encoding.bytes;
+        }
         let span = self.body.original_bytes(id).unwrap_or_default();
         &self.original[(span.start - self.procedure.span.start) as usize..][..span.size() as usize]
+    }
+
+    /// The place that lies `offset` bytes past the first counter.
+    fn in_store(&self, offset: usize) -> (&'a Counters, Target) {
+        let counters = self.shared.component.counters.as_ref().expect("the verifier saw counters");
+        (counters, Target::Data(counters.first.0, counters.first.1 + offset as i32))
     }
 
     /// Lowers anything but a direct transfer.
@@ -334,28 +344,40 @@ impl<'a> Lowerer<'a> {
     ) -> Result<(), Unencodable> {
         let (body, live) = (self.body, self.live);
         let live_after = || live(block, position + 1);
-        match (body.form(id), target) {
-            (Form::Lifted { .. }, None) => self.code.put(self.bytes(id)),
-            (Form::Lifted { .. }, Some(target @ Target::Table(table))) => {
+        let made = match body.form(id) {
+            Form::Made(operation) if body.encoding(id).is_none() => Some(operation),
+            Form::Increment(counter) => Some(&Operation::Increment(counter)),
+            Form::Made(_) | Form::Lifted { .. } => None,
+        };
+        match (made, target) {
+            (None, None) => self.code.put(self.bytes(id)),
+            (None, Some(target @ Target::Table(table))) => {
                 let (bytes, flow) = (self.bytes(id), body.instruction(id).flow);
                 self.machine.use_table(&mut self.code, bytes, flow, (target, &body.tables[table]), &live_after)?;
             }
-            (Form::Lifted { .. }, Some(target)) => {
+            (None, Some(target)) => {
                 let bytes = self.bytes(id);
                 self.machine.relocate(&mut self.code, bytes, target, &live_after)?;
             }
-            (Form::Increment(counter) | Form::Made(&Operation::Increment(counter)), _) => {
+            (Some(&Operation::Probe(probe)), _) => {
                 self.may_touch_memory(block, position)?;
-                let counters: &Counters = self.shared.component.counters.as_ref().expect("the verifier saw counters");
-                let place = Target::Data(counters.first.0, counters.first.1 + 8 * counter.index() as i32);
-                self.machine.increment(
-                    &mut self.code,
-                    counters,
-                    place,
-                    Site { live: live_after(), has_free_stack: false },
-                );
+                let (call, machine, architecture) = (&body.probes[probe], self.machine, body.architecture);
+                let callee = self.shared.component.callees[call.callee];
+                probe::Call { machine, architecture, callee, values: &call.values, live: live_after() }
+                    .lower(&mut self.code)?;
             }
-            (Form::Made(operation), _) => {
+            (Some(&Operation::Increment(counter)), _) => {
+                self.may_touch_memory(block, position)?;
+                let (counters, place) = self.in_store(8 * counter.index());
+                let site = Site { live: live_after(), has_free_stack: false };
+                self.machine.increment(&mut self.code, counters, place, site);
+            }
+            (Some(&Operation::Flag(offset)), _) => {
+                self.may_touch_memory(block, position)?;
+                let (_, place) = self.in_store(offset as usize);
+                self.machine.flag(&mut self.code, place, &live_after);
+            }
+            (Some(operation), _) => {
                 let (effects, start) = (body.instruction(id).effects, self.code.bytes.len() as u64);
                 self.machine.operation(&mut self.code, operation, target)?;
                 // An operation that takes several instructions may save registers on the stack.

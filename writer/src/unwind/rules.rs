@@ -38,6 +38,13 @@ pub fn of_code(body: &Body, unwind: &Unwind, frames: &[(u32, FrameState)]) -> Ve
             }
             other => other,
         };
+        if let Cfa::Offset(column, distance) = shifted
+            && state.is_link_on_stack
+            && column == stack_pointer
+            && matches!(row.rule(link), None | Some(Rule::Same))
+        {
+            row.to_mut().set(link, Some(Rule::SavedAt(distance.wrapping_neg())));
+        }
         let is_empty = frames.get(index + 1).is_some_and(|&(next, _)| next == offset);
         if is_empty || (shifted == cfa && (std::ptr::eq(&*row, &*written) || row == written)) {
             continue;

@@ -5,7 +5,7 @@ mod encode;
 mod probe;
 mod relocate;
 
-use regraft_ir::{Address, Counters, Flow, JumpTable, Operation, Target, Test};
+use regraft_ir::{Address, Counters, Flow, JumpTable, Operation, Register, Target, Test};
 use smallvec::SmallVec;
 
 use crate::assembler::Assembler;
@@ -138,6 +138,22 @@ impl Machine for X86 {
 
     fn increment(&self, code: &mut Assembler, counters: &Counters, counter: Target, site: Site) {
         probe::increment(code, counters.sharing, counter, site);
+    }
+
+    fn flag(&self, code: &mut Assembler, byte: Target, _: LiveAfter<'_>) {
+        probe::flag(code, byte);
+    }
+
+    fn read_flags(&self, code: &mut Assembler, to: Register) {
+        probe::read_flags(code, to);
+    }
+
+    fn write_flags(&self, code: &mut Assembler, from: Register) {
+        probe::write_flags(code, from);
+    }
+
+    fn read_vector(&self, code: &mut Assembler, to: Register, from: Register) {
+        probe::read_vector(code, to, from);
     }
 
     fn check_thread(&self, code: &mut Assembler, counters: &Counters, site: Site) {

@@ -24,6 +24,26 @@ pub fn increment(code: &mut Assembler, sharing: Sharing, counter: Target, site: 
     });
 }
 
+pub fn flag(code: &mut Assembler, byte: Target) {
+    code.put(&[0xc6, 0x05, 0, 0, 0, 0, 1]); // mov byte [rip + byte], 1
+    code.field(5, relative(1), byte);
+}
+
+pub fn read_flags(code: &mut Assembler, to: Register) {
+    debug_assert_eq!(to, RAX);
+    code.put(&[0x9f, 0x0f, 0x90, 0xc0]); // lahf; seto al
+}
+
+pub fn write_flags(code: &mut Assembler, from: Register) {
+    debug_assert_eq!(from, RAX);
+    code.put(&[0x04, 0x7f, 0x9e]); // add al, 127; sahf
+}
+
+pub fn read_vector(code: &mut Assembler, to: Register, from: Register) {
+    let (to, from) = (to.number(), from.number());
+    code.put(&[0x66, 0x48 | (from >> 3 & 1) << 2 | to >> 3, 0x0f, 0x7e, 0xc0 | (from & 7) << 3 | to & 7]); // movq
+}
+
 pub fn check_thread(code: &mut Assembler, counters: &Counters, site: Site) {
     const SKIP_CALL_IF_EQUAL: [u8; 2] = [0x74, 5];
     const SKIP_CALL_UNLESS_EQUAL: [u8; 2] = [0x75, 5];

@@ -1,0 +1,45 @@
+//! Added data that is writable and has contents, and the addresses that must be stored in it at run time.
+
+use regraft_ir::{Address, Contents};
+
+use super::{Layout, Placed};
+use crate::WriteError;
+
+#[allow(dead_code)]
+pub struct Variables {
+    /// Each pointer has the value that is right for a load bias of zero.
+    pub data: Placed,
+    /// The words that hold an address, each with that address.
+    pub pointers: Vec<(Address, Address)>,
+    /// For each added import, the word that gets its address.
+    pub import_slots: Vec<Address>,
+}
+
+pub(super) fn place(layout: &mut Layout<'_>, start: Address) -> Placed {
+    let mut placed = Placed::at(start);
+    for (id, data) in layout.component.data.iter() {
+        if let Contents::Variable { bytes, .. } = &data.contents {
+            layout.data[id] = placed.align(data.alignment);
+            placed.bytes.extend(bytes);
+        }
+    }
+    placed
+}
+
+impl Variables {
+    /// Everything must have its address by now.
+    pub(super) fn new(layout: &Layout<'_>, mut data: Placed) -> Result<Self, WriteError> {
+        let mut all = Vec::new();
+        for (id, variable) in layout.component.data.iter() {
+            let Contents::Variable { pointers, .. } = &variable.contents else { continue };
+            for &(offset, target) in pointers {
+                let slot = layout.data[id] + offset.into();
+                let value = layout.address(target).ok_or(WriteError::OutOfReach("what its added data points at"))?;
+                data.bytes[(slot - data.address) as usize..][..8].copy_from_slice(&value.0.to_le_bytes());
+                all.push((slot, value));
+            }
+        }
+        let import_slots = layout.component.added_imports.iter().map(|import| layout.data[import.slot]).collect();
+        Ok(Self { data, pointers: all, import_slots })
+    }
+}

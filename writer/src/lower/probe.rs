@@ -1,0 +1,208 @@
+//! A probe's call: it saves what is live and what the callee or the arguments would destroy, and nothing else.
+//!
+//! From the stack pointer up, its frame holds the link register, the values that wait in memory, the saved registers
+//! and the flags. The red zone lies above it.
+
+use regraft_ir::{
+    Architecture, Base, Callee, Convention, Index, Memory, Operand, Operation, Register, RegisterSet, Target, Value,
+    Width,
+};
+use smallvec::SmallVec;
+
+use crate::assembler::Assembler;
+use crate::error::Unencodable;
+use crate::machine::Machine;
+
+/// Two registers that carry no argument: the first holds the flags on their way to and from the frame.
+pub fn temporaries(architecture: Architecture) -> [Register; 2] {
+    match architecture {
+        Architecture::X86_64 => [0, 11],
+        Architecture::Aarch64 => [9, 10],
+    }
+    .map(Register::general)
+}
+
+pub struct Call<'a> {
+    pub machine: &'a dyn Machine,
+    pub architecture: Architecture,
+    pub callee: Callee,
+    pub values: &'a [Value],
+    /// What is live after the probe.
+    pub live: RegisterSet,
+}
+
+struct Frame<'a> {
+    machine: &'a dyn Machine,
+    code: &'a mut Assembler,
+    convention: &'static Convention,
+    temporaries: [Register; 2],
+    saved: SmallVec<[(Register, Memory); 16]>,
+    /// Those that no longer hold the program's value.
+    destroyed: RegisterSet,
+    size: i64,
+}
+
+impl Call<'_> {
+    pub fn lower(&self, code: &mut Assembler) -> Result<(), Unencodable> {
+        let (convention, temporaries) = (self.architecture.convention(), temporaries(self.architecture));
+        let (stack, [first, _]) = (convention.stack_pointer, temporaries);
+        let count = if self.callee.takes_list { 1 } else { self.values.len() };
+        let parameters = &convention.arguments[..count];
+        let set_up = RegisterSet::of(parameters) | RegisterSet::of(&temporaries);
+        let (mut read, mut variables) = (RegisterSet::NONE, RegisterSet::NONE);
+        for value in self.values {
+            read |= value.reads();
+            variables |= if let Value::Variable(register) = *value { register.into() } else { RegisterSet::NONE };
+        }
+        let link = convention.link.map_or(RegisterSet::NONE, RegisterSet::from);
+        let restored = (self.live & (self.callee.clobbers | set_up) & RegisterSet::GENERAL) | variables | link;
+        let keeps_flags = (self.live & self.callee.clobbers).intersects(RegisterSet::FLAGS);
+
+        let waits = |value: &Value| self.callee.takes_list || matches!(value, Value::Holds(_));
+        let mut slots = (0..).map(|index| Memory::at(stack, 8 * index));
+        let mut slot = || slots.next().expect("there is no last slot");
+        let mut saved: SmallVec<[_; 16]> = link.iter().map(|register| (register, slot())).collect();
+        let waiting: SmallVec<[_; 8]> = self.values.iter().map(|value| waits(value).then(&mut slot)).collect();
+        saved.extend(((restored | (read & set_up)) - link).iter().map(|register| (register, slot())));
+        let flags = slot();
+        let size = (flags.displacement as u64 + 8).next_multiple_of(16) as i64 + i64::from(convention.red_zone);
+        let (machine, destroyed) = (self.machine, RegisterSet::NONE);
+        let mut frame = Frame { machine, code, convention, temporaries, saved, destroyed, size };
+
+        frame.move_stack(size)?;
+        for (register, slot) in frame.saved.clone() {
+            frame.copy(slot, register)?;
+        }
+        frame.code.keep_link_on_stack(!link.is_empty());
+        for (value, slot) in std::iter::zip(self.values, &waiting) {
+            if let &Some(slot) = slot {
+                frame.load(first, value)?;
+                frame.copy(slot, first)?;
+            }
+        }
+        if self.callee.takes_list {
+            let list = waiting.first().copied().flatten().unwrap_or(flags);
+            frame.address(parameters[0], list, None)?;
+        } else {
+            for ((value, slot), &to) in std::iter::zip(self.values, &waiting).zip(parameters) {
+                match *slot {
+                    Some(slot) => frame.copy(to, slot)?,
+                    None => frame.load(to, value)?,
+                }
+                frame.destroyed |= to;
+            }
+        }
+        if keeps_flags {
+            machine.read_flags(frame.code, first);
+            frame.copy(flags, first)?;
+        }
+
+        machine.far_branch(frame.code, machine.call_form(), Target::Procedure(self.callee.procedure, 0));
+
+        if keeps_flags {
+            frame.copy(first, flags)?;
+            machine.write_flags(frame.code, first);
+        }
+        for (register, slot) in frame.saved.clone().into_iter().filter(|&(register, _)| restored.contains(register)) {
+            frame.copy(register, slot)?;
+        }
+        frame.code.keep_link_on_stack(false);
+        frame.move_stack(-size)
+    }
+}
+
+impl Frame<'_> {
+    fn copy(&mut self, to: impl Into<Operand>, from: impl Into<Operand>) -> Result<(), Unencodable> {
+        self.machine.operation(
+            self.code,
+            &Operation::Move { width: Width::W64, to: to.into(), from: from.into() },
+            None,
+        )
+    }
+
+    fn address(&mut self, to: Register, of: Memory, target: Option<Target>) -> Result<(), Unencodable> {
+        self.machine.operation(self.code, &Operation::AddressOf { width: Width::W64, to, of }, target)
+    }
+
+    fn move_stack(&mut self, down: i64) -> Result<(), Unencodable> {
+        let stack = self.convention.stack_pointer;
+        self.address(stack, Memory::at(stack, -down), None)?;
+        self.code.shift_stack(down as i32);
+        Ok(())
+    }
+
+    fn slot(&self, register: Register) -> Memory {
+        self.saved.iter().find(|&&(saved, _)| saved == register).expect("what is read and destroyed is saved").1
+    }
+
+    /// A register that holds the program's value of `register`: itself, or else `spare`.
+    fn recall(&mut self, register: Register, spare: Register) -> Result<Register, Unencodable> {
+        if !self.destroyed.contains(register) {
+            return Ok(register);
+        }
+        self.copy(spare, self.slot(register))?;
+        Ok(spare)
+    }
+
+    /// Computes a value without changing the flags.
+    fn load(&mut self, to: Register, value: &Value) -> Result<(), Unencodable> {
+        let (stack, [_, spare]) = (self.convention.stack_pointer, self.temporaries);
+        match *value {
+            Value::Constant(constant) => self.copy(to, constant)?,
+            Value::Register(register) if register == stack => self.address(to, Memory::at(stack, self.size), None)?,
+            Value::Register(register) if RegisterSet::VECTORS.contains(register) => {
+                self.machine.read_vector(self.code, to, register);
+            }
+            Value::Register(register) => match self.recall(register, to)? {
+                held if held == to => {}
+                held => self.copy(to, held)?,
+            },
+            Value::Variable(register) => self.address(to, self.slot(register), None)?,
+            Value::Address(memory, target) | Value::Load(memory, target) => {
+                self.load_address(to, memory, target)?;
+                if matches!(value, Value::Load(..)) {
+                    self.copy(to, Memory::at(to, 0))?;
+                }
+            }
+            Value::Holds(test) => {
+                let unencodable = Unencodable::Operation(Operation::Branch(test));
+                let form = self.machine.branch_form(test).ok_or(unencodable)?;
+                // The test needs the register under its own name.
+                for register in (value.reads() & self.destroyed).iter() {
+                    self.copy(register, self.slot(register))?;
+                }
+                let held = if value.reads().contains(to) { spare } else { to };
+                let done = self.code.here();
+                self.copy(held, 1)?;
+                self.code.branch(form, done);
+                self.copy(held, 0)?;
+                self.code.bind(done);
+                self.copy(to, held)?;
+                self.destroyed |= held;
+            }
+        }
+        self.destroyed |= to;
+        Ok(())
+    }
+
+    fn load_address(&mut self, to: Register, mut memory: Memory, target: Option<Target>) -> Result<(), Unencodable> {
+        let [_, spare] = self.temporaries;
+        if let Some(index) = memory.index {
+            // The base may need `to`, and be the register that the index is put in.
+            self.destroyed |= RegisterSet::of(&[to, spare]) & memory.registers();
+            memory.index = Some(Index { register: self.recall(index.register, spare)?, ..index });
+            self.destroyed |= spare;
+        }
+        match memory.base {
+            Base::Register(base) if base == self.convention.stack_pointer => memory.displacement += self.size,
+            Base::Register(base) => memory.base = Base::Register(self.recall(base, to)?),
+            Base::Thread => {
+                self.machine.operation(self.code, &Operation::ThreadIdentity(to), None)?;
+                memory.base = Base::Register(to);
+            }
+            Base::None if memory.index.is_none() => return self.copy(to, memory.displacement),
+            Base::None | Base::Target => {}
+        }
+        self.address(to, memory, target)
+    }
+}
