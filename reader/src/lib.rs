@@ -3,6 +3,8 @@
 //! A file format gives an `Image`. Discovery follows all its code once, keeping only an outline of each procedure.
 //! A procedure is lifted from its outline when its body is first wanted.
 
+pub mod stack;
+
 mod aarch64;
 mod assemble;
 mod decode;
@@ -12,6 +14,7 @@ mod error;
 mod file_bytes;
 mod image;
 mod lift;
+mod lines;
 mod runtimes;
 mod unwind;
 mod x86_64;
@@ -22,6 +25,7 @@ use regraft_ir::Component;
 
 pub use error::{Cause, ReadError};
 pub use file_bytes::FileBytes;
+pub use lines::{Line, LineLookup, Lines, Scope};
 
 #[derive(Clone, Debug, Default)]
 pub struct ReadOptions {

@@ -1,10 +1,10 @@
 //! ELF programs and libraries. The program headers are the truth, as they are for the loader; section headers only
 //! add names and narrow down where code is.
 
-mod debug_file;
+pub mod debug_file;
 mod dynamic;
-mod identify;
-mod symbols;
+pub mod identify;
+pub mod symbols;
 
 use std::path::Path;
 
@@ -80,6 +80,13 @@ pub fn read(path: &Path, bytes: FileBytes, options: &ReadOptions, warnings: &mut
     let section = image.sections.iter().find(|(name, _)| &**name == ".eh_frame").map(|&(_, span)| span);
     image.unwind = Records::read(&image, section, find(elf::PT_GNU_EH_FRAME))?;
     Ok(image)
+}
+
+/// The separate debug file of the program whose bytes are `file`.
+pub fn debug_file_of(path: &Path, file: &[u8], options: &ReadOptions) -> Option<FileBytes> {
+    let (header, _) = identify::header(file).ok()?;
+    let build_id = debug_file::build_id(header.program_headers(LE, file).ok()?, file);
+    debug_file::find(path, build_id, &header.sections(LE, file).unwrap_or_default(), file, options, &mut Vec::new())
 }
 
 fn memory_span(program: &ProgramHeader64<LE>) -> Span {

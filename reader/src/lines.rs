@@ -1,0 +1,121 @@
+//! Source lines, from the DWARF of a file or of its separate debug file.
+
+use std::borrow::Cow;
+use std::path::Path;
+
+use gimli::{Dwarf, EndianSlice, LittleEndian, SectionId};
+use object::read::elf::ElfFile64;
+use object::{Object, ObjectSection};
+use rayon::prelude::*;
+use regraft_ir::{Address, Span};
+
+use crate::{FileBytes, ReadOptions, elf};
+
+const SECTIONS: [SectionId; 10] = [
+    SectionId::DebugInfo,
+    SectionId::DebugLine,
+    SectionId::DebugAbbrev,
+    SectionId::DebugAddr,
+    SectionId::DebugAranges,
+    SectionId::DebugLineStr,
+    SectionId::DebugRanges,
+    SectionId::DebugRngLists,
+    SectionId::DebugStr,
+    SectionId::DebugStrOffsets,
+];
+
+/// A damaged header could claim any size.
+const BEST_COMPRESSION: u64 = 200;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Line<'a> {
+    pub file: &'a str,
+    pub number: u32,
+}
+
+/// A procedure of the source, which the compiler may have inlined.
+#[derive(Clone, Debug)]
+pub struct Scope<'a> {
+    pub symbol: Option<String>,
+    pub line: Option<Line<'a>>,
+}
+
+/// The debug sections of one file.
+pub struct Lines {
+    file: FileBytes,
+    sections: Vec<(SectionId, Contents)>,
+}
+
+enum Contents {
+    InFile(std::ops::Range<usize>),
+    Unpacked(Vec<u8>),
+}
+
+impl Lines {
+    /// `bytes` are those of the file at `path`. `None` means that no line table was found.
+    pub fn of(path: &Path, bytes: &FileBytes, options: &ReadOptions) -> Option<Self> {
+        Self::within(bytes).or_else(|| Self::within(&elf::debug_file_of(path, bytes, options)?))
+    }
+
+    pub(crate) fn within(bytes: &FileBytes) -> Option<Self> {
+        let file = ElfFile64::<object::LittleEndian>::parse(bytes).ok()?;
+        file.section_by_name(SectionId::DebugLine.name())?;
+        let load = |&id: &SectionId| {
+            let range = file.section_by_name(id.name())?.compressed_file_range().ok()?;
+            let packed = range.data(&**bytes).ok()?;
+            if range.uncompressed_size / BEST_COMPRESSION > range.compressed_size {
+                return None;
+            }
+            Some(match packed.decompress().ok()? {
+                Cow::Borrowed(data) => {
+                    (id, Contents::InFile(range.offset as usize..range.offset as usize + data.len()))
+                }
+                Cow::Owned(data) => (id, Contents::Unpacked(data)),
+            })
+        };
+        Some(Self { file: bytes.clone(), sections: SECTIONS.par_iter().filter_map(load).collect() })
+    }
+
+    /// It parses each compilation unit when first asked about it, so keep one for many questions.
+    pub fn lookup(&self) -> Option<LineLookup<'_>> {
+        let dwarf = Dwarf::load(|wanted| {
+            let bytes = match self.sections.iter().find(|(id, _)| *id == wanted) {
+                Some((_, Contents::InFile(range))) => &self.file[range.clone()],
+                Some((_, Contents::Unpacked(data))) => data,
+                None => &[],
+            };
+            Ok::<_, ()>(EndianSlice::new(bytes, LittleEndian))
+        });
+        addr2line::Context::from_dwarf(dwarf.ok()?).ok().map(LineLookup)
+    }
+}
+
+/// Damaged information gives no answer.
+pub struct LineLookup<'a>(addr2line::Context<EndianSlice<'a, LittleEndian>>);
+
+impl LineLookup<'_> {
+    pub fn at(&self, address: Address) -> Option<Line<'_>> {
+        line(self.0.find_location(address.0).ok()??)
+    }
+
+    /// The stretches of code that overlap `span`, each with its line.
+    pub fn rows(&self, span: Span) -> impl Iterator<Item = (Span, Line<'_>)> {
+        let rows = self.0.find_location_range(span.start.0, span.end.0).into_iter().flatten();
+        rows.filter_map(|(start, size, location)| Some((Span::sized(Address(start), size), line(location)?)))
+    }
+
+    /// The procedures that are inlined at an address, the innermost first, and last the one that holds them.
+    pub fn inlined(&self, address: Address) -> Vec<Scope<'_>> {
+        let Ok(mut frames) = self.0.find_frames(address.0).skip_all_loads() else { return Vec::new() };
+        std::iter::from_fn(|| frames.next().ok()?)
+            .map(|frame| Scope {
+                symbol: frame.function.and_then(|function| Some(function.raw_name().ok()?.into_owned())),
+                line: frame.location.and_then(line),
+            })
+            .collect()
+    }
+}
+
+fn line(location: addr2line::Location<'_>) -> Option<Line<'_>> {
+    Some(Line { file: location.file?, number: location.line.filter(|&number| number != 0)? })
+}

@@ -1,0 +1,109 @@
+//! Steps up a stack where no rules help: in generated code, in assembly, or with registers unknown.
+
+use regraft_ir::Architecture;
+
+use super::{Registers, StackMemory};
+
+/// How far above the stack pointer a return address is looked for.
+const LARGEST_FRAME: u64 = 16 << 10;
+/// How far above it a frame pointer is believed.
+const FURTHEST_RECORD: u64 = 1 << 20;
+
+/// The registers that a signal interrupted, if the frame is about to return from its handler.
+pub fn interrupted_by_signal(registers: &Registers, memory: &dyn StackMemory) -> Option<Registers> {
+    // The code calls `rt_sigreturn`, whose frame holds the columns in this order, and then the program counter.
+    let (code, offset, columns): (&[u8], _, Vec<u16>) = match registers.architecture {
+        Architecture::X86_64 => {
+            (b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05", 40, (8..16).chain([5, 4, 6, 3, 1, 0, 2, 7]).collect())
+        }
+        Architecture::Aarch64 => (b"\x68\x11\x80\xd2\x01\0\0\xd4", 312, (0..32).collect()),
+    };
+    let found = &mut [0; 16][..code.len()];
+    if !memory.read(registers.program_counter, found) || found != code {
+        return None;
+    }
+    let saved = |index: usize| memory.word(registers.stack_pointer().wrapping_add(offset + 8 * index as u64));
+    let mut interrupted = Registers::few(registers.architecture, saved(columns.len())?, 0);
+    columns.into_iter().enumerate().for_each(|(index, column)| interrupted.set(column, saved(index)));
+    Some(interrupted)
+}
+
+/// The likely caller of a frame. `is_innermost` says that the frame has called nothing, so it may have saved nothing.
+pub fn guess_caller(registers: &Registers, is_innermost: bool, memory: &dyn StackMemory) -> Option<Registers> {
+    let (architecture, top) = (registers.architecture, registers.stack_pointer());
+    let returning = |word: Option<u64>| {
+        word.map(|word| registers.plain(word)).filter(|&address| follows_call(architecture, address, memory))
+    };
+    let caller = |address, stack_pointer, frame_pointer| {
+        let mut caller = Registers::few(architecture, address, stack_pointer);
+        caller.set(caller.frame_column(), frame_pointer);
+        caller
+    };
+    let frame_pointer = registers.get(registers.frame_column());
+    if is_innermost {
+        let (address, popped) = match architecture {
+            Architecture::X86_64 => (memory.word(top), 8),
+            Architecture::Aarch64 => (registers.get(30), 0),
+        };
+        if let Some(address) = returning(address) {
+            return Some(caller(address, top.wrapping_add(popped), frame_pointer));
+        }
+    }
+    let record = frame_pointer.filter(|&record| record.wrapping_sub(top) < FURTHEST_RECORD && record % 8 == 0);
+    let slots = (0..LARGEST_FRAME).step_by(8).map(|offset| top.wrapping_add(offset));
+    record.map(|record| record.wrapping_add(8)).into_iter().chain(slots).find_map(|slot| {
+        let address = returning(memory.word(slot))?;
+        // A frame record has the caller's frame pointer just below the return address.
+        let saved = memory.word(slot.wrapping_sub(8)).filter(|&saved| saved.wrapping_sub(slot) < FURTHEST_RECORD);
+        Some(caller(address, slot.wrapping_add(8), saved.or(frame_pointer)))
+    })
+}
+
+fn follows_call(architecture: Architecture, address: u64, memory: &dyn StackMemory) -> bool {
+    let mut before = [0; 8];
+    if !memory.is_code(address) || !memory.read(address.wrapping_sub(8), &mut before) {
+        return false;
+    }
+    match architecture {
+        Architecture::X86_64 => {
+            let distance = (i64::from_le_bytes(before) >> 32) as u64;
+            let is_direct = before[3] == 0xe8 && memory.is_code(address.wrapping_add(distance));
+            is_direct || (2..=7).any(|size| indirect_call_size(&before[8 - size..]) == Some(size))
+        }
+        Architecture::Aarch64 => {
+            let word = (u64::from_le_bytes(before) >> 32) as u32;
+            // `bl`, and `blr` with or without authentication.
+            word >> 26 == 0b10_0101 || word & 0xfeff_f000 == 0xd63f_0000
+        }
+    }
+}
+
+/// The size of the `call` through a register or memory that `code` starts with.
+fn indirect_call_size(code: &[u8]) -> Option<usize> {
+    let &[0xff, operand, ref rest @ ..] = code else { return None };
+    let (mode, base) = (operand >> 6, operand & 7);
+    let has_index = mode != 3 && base == 4;
+    let displacement = match mode {
+        0 if base == 5 || (has_index && rest.first()? & 7 == 5) => 4,
+        1 => 1,
+        2 => 4,
+        _ => 0,
+    };
+    (operand >> 3 & 7 == 2).then_some(2 + usize::from(has_index) + displacement)
+}
+
+#[cfg(test)]
+mod tests {
+    use iced_x86::{Code, Decoder};
+
+    use super::*;
+
+    #[test]
+    fn the_sizes_of_indirect_calls_are_the_decoders() {
+        for (operand, index) in (0..=255).flat_map(|operand| [(operand, 0x24), (operand, 0x25)]) {
+            let code = [0xff, operand, index, 0, 0, 0, 0];
+            let decoded = Decoder::new(64, &code, 0).decode();
+            assert_eq!(indirect_call_size(&code), (decoded.code() == Code::Call_rm64).then(|| decoded.len()));
+        }
+    }
+}
