@@ -92,6 +92,8 @@ pub struct Component {
     pub exports: Vec<Export>,
     /// Filler between pieces of code, which nothing runs or reads. Sorted.
     pub padding: Vec<Span>,
+    /// The jumps that earlier rewrites wrote over old code, and where each leads.
+    pub earlier_jumps: Vec<(Span, Address)>,
     /// Words of the image that state a label's address, where no code can tell if they state its new one instead.
     pub label_pointers: Vec<(Address, Target)>,
     pub unwind_table: UnwindTable,
@@ -125,6 +127,7 @@ impl Component {
             imports: Arena::default(),
             exports: Vec::new(),
             padding: Vec::new(),
+            earlier_jumps: Vec::new(),
             label_pointers: Vec::new(),
             unwind_table: UnwindTable::default(),
             counters: None,

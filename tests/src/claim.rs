@@ -52,9 +52,12 @@ pub fn failure_of(body: impl FnOnce()) -> Option<String> {
     panic::catch_unwind(AssertUnwindSafe(body)).err().map(|_| FAILURE.take())
 }
 
-/// Runs the tests that the command line chooses.
-pub fn run(trials: Vec<Trial>) -> ExitCode {
-    let arguments = Arguments::from_args();
+/// Runs the tests that the command line chooses. A filter may have alternatives, with `|` between them.
+pub fn run(mut trials: Vec<Trial>) -> ExitCode {
+    let mut arguments = Arguments::from_args();
+    if let Some(filter) = arguments.filter.take_if(|filter| filter.contains('|')) {
+        trials.retain(|trial| filter.split('|').any(|part| trial.name().contains(part)));
+    }
     if !arguments.list {
         product::binary();
     }

@@ -282,11 +282,14 @@ impl Planner<'_> {
         let others: BTreeSet<_> = exits.iter().map(|&(_, to)| to).filter(|&to| Some(to) != component.entry).collect();
         let mut pools =
             [&self.padding, &self.retired].map(|pool| Pool { size: veneers.landing_size(), full: 0..0, ..*pool });
+        // An earlier rewrite has used the room, but its landings serve again. Nothing else has their size.
+        let earlier = component.earlier_jumps.iter().filter(|(span, _)| span.size() == veneers.landing_size());
+        let earlier: BTreeMap<_, _> = earlier.map(|&(span, to)| (to, span)).collect();
         let mut landings = BTreeMap::new();
         // Start-up code, which is added later, goes on to the component's entry.
         for to in component.entry.into_iter().chain(others) {
             let find = |pool: &mut Pool<'_>| pool.find(&self.taken, Span::sized(to, 1), veneers.sure_reach());
-            if let Some(slot) = pools.iter_mut().find_map(find) {
+            if let Some(slot) = earlier.get(&to).copied().or_else(|| pools.iter_mut().find_map(find)) {
                 self.taken.take(slot);
                 landings.insert(to, slot);
             }

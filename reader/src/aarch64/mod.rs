@@ -6,9 +6,11 @@
 mod effects;
 mod flow;
 mod lift;
+mod stubs;
 #[cfg(test)]
 mod tests;
 mod word;
+pub use stubs::possible_stubs;
 
 use regraft_ir::{Address, Effects, Operation};
 use yaxpeax_arch::{Decoder as _, U8Reader};

@@ -58,6 +58,24 @@ pub fn note(
     Follower { image, decoder, uses }.follow(at, Holders::new());
 }
 
+/// Notes an instruction that may load an address of code from the table of offsets, or start to.
+#[inline]
+pub fn note_slot(image: &Image, decoder: &mut dyn Decoder, at: Address, decoded: &Decoded, uses: &mut AddressUses) {
+    let may_load = |slot| match decoded.class {
+        Class::TakesPage => image.protected.overlaps(Span::sized(slot, 4096)),
+        _ => decoded.class == Class::Ordinary && decoded.flow == Flow::Next && code_pointer_in(image, slot).is_some(),
+    };
+    if decoded.reference.is_some_and(may_load) {
+        Follower { image, decoder, uses }.follow(at, Holders::new());
+    }
+}
+
+/// The address of code, or of its end, that the loader stores in a slot for good.
+fn code_pointer_in(image: &Image, slot: Address) -> Option<Address> {
+    let pointer = image.protected.contains(slot).then(|| image.pointer_at(slot))??;
+    (image.is_code(pointer) || image.is_code(pointer.offset(-1))).then_some(pointer)
+}
+
 /// Follows the address in a register from the instruction at `at` on.
 pub fn follow(
     image: &Image,
@@ -131,8 +149,14 @@ impl Follower<'_> {
                     );
                     paths
                         .extend(to.filter(|_| decoded.flow == Flow::Call && !passed.is_empty()).map(|to| (to, passed)));
-                    // The call may never return, and then what follows has other values in these registers.
-                    holders.retain(|(holder, _)| matches!(holder, Operand::Memory(_)));
+                    // The call may never return, and then what follows has other values in these registers. A page is
+                    // still followed, since its use is where a pointer is first seen.
+                    holders.retain(|(holder, held)| match holder {
+                        Operand::Register(register) => {
+                            held.kind == Kind::Page && convention.preserved.contains(register)
+                        }
+                        _ => true,
+                    });
                     paths.extend((!holders.is_empty()).then_some((next, holders)));
                 }
                 _ => {}
@@ -190,6 +214,12 @@ impl Follower<'_> {
             None => {}
         }
         let result = match operation {
+            Operation::Move { width: Width::W64, to, from: Operand::Memory(slot) }
+                if let Some(slot) = self.locate(slot, decoded, holders)
+                    && let Some(pointer) = code_pointer_in(self.image, slot.address) =>
+            {
+                Some((to, Some(Held::new(pointer, Kind::Pointer))))
+            }
             Operation::Move { width: Width::W32 | Width::W64, to, from } => Some((to, self.value(from, holders))),
             Operation::AddressOf { to, of, .. } => Some((to.into(), self.locate(of, decoded, holders))),
             Operation::Binary { operator: BinaryOperator::Add, to, left, right, .. } => Some((

@@ -209,7 +209,7 @@ impl<'a> Explorer<'a> {
             };
             let next = at + decoded.length.into();
             if decoded.class != Class::Ordinary {
-                self.note_class(at, decoded.class);
+                self.note_class(at, &decoded, follows_call);
             }
             let (ends_block, continues) = match decoded.flow {
                 Flow::Next => (false, true),
@@ -243,10 +243,15 @@ impl<'a> Explorer<'a> {
         }
     }
 
-    fn note_class(&mut self, at: Address, class: Class) {
-        match class {
+    fn note_class(&mut self, at: Address, decoded: &Decoded, follows_call: bool) {
+        match decoded.class {
             Class::Unlikely => self.outline.has_unlikely_instruction = true,
-            Class::Unmovable => self.obstruct(Obstacle::UnmovableInstruction(at)),
+            // Text decodes well as fixed-width instructions, up to the zeros that end it. One byte is a breakpoint.
+            Class::TrapFiller => self.outline.has_unlikely_instruction |= !follows_call && decoded.length > 1,
+            Class::Unmovable => {
+                self.outline.has_unlikely_instruction = true;
+                self.obstruct(Obstacle::UnmovableInstruction(at));
+            }
             Class::ManagesThreads => self.outline.manages_threads = true,
             _ => {}
         }
@@ -335,6 +340,8 @@ impl<'a> Explorer<'a> {
             };
             if is_near_code {
                 address_use::note(image, self.decoder.as_mut(), at, decoded, address, &mut self.outline.addresses);
+            } else if decoded.reference == Some(address) {
+                address_use::note_slot(image, self.decoder.as_mut(), at, decoded, &mut self.outline.addresses);
             }
             if address >= image.segments[0].span.start && image.is_constant(address) {
                 self.outline.data_references.push(address);

@@ -97,18 +97,21 @@ impl<'a> Resolver<'a> {
         let Operation::IndirectJump(operand) = self.slicer.decoder.operation(jump) else { return Resolution::Open };
         (self.slicer.has_guessed, self.slicer.has_left_block) = (false, false);
         let values = self.slicer.operand(operand, Width::W64, jump, 0);
+        // An earlier rewrite has judged the jumps that it moved. What they make of old addresses lands on its jumps.
+        let was_moved = self.known.procedure_at(jump).is_some_and(|index| self.known.seeds[index].mapped.is_some());
         let (mut tables, mut labels, mut is_computed) = (Vec::new(), Vec::new(), false);
         for value in &values {
             match *value {
                 Value::Entry(entry) => match self.table(&entry) {
                     Some(table) => tables.push((entry, table)),
+                    None if was_moved && entry.extension.from < Width::W32 => {}
                     None => is_computed |= entry.extension.from != Width::W64 && entry.base != Some(0),
                 },
                 Value::Constant(label) if self.slicer.trail.limit.contains(Address(label)) => {
                     labels.push(Address(label))
                 }
                 Value::Constant(_) => {}
-                other => is_computed |= self.slicer.is_near_code(other),
+                other => is_computed |= !was_moved && self.slicer.is_near_code(other),
             }
         }
         if let ([(entry, table)], 1, false) = (&tables[..], values.len(), self.slicer.has_guessed)

@@ -61,6 +61,9 @@ impl Pointers {
             self.stored_outside_tables(discovery).iter().map(|pointer| (pointer.value, image.is_position_independent)),
         );
         all.extend(uses().flat_map(|uses| &uses.taken).map(|&address| (address, true)));
+        // A veneer's pool need not be aligned, as the stored pointers are.
+        let pools = uses().flat_map(|uses| &uses.read).filter(|&&slot| image.is_code(slot));
+        all.extend(pools.filter_map(|&slot| Some((image.pointer_at(slot)?, false))));
         all.extend(image.exports.iter().map(|export| (export.address, true)));
         for outline in discovery.explored() {
             all.extend(outline.addresses.constants.iter().map(|&address| (address, outline.span.contains(address))));

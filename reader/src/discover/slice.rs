@@ -379,6 +379,10 @@ impl<'a> Slicer<'a> {
                     {
                         Value::Entry(TableEntry { load: at, table, index, extension, shift: 0, base: Some(0), anchor })
                     }
+                    // The large code model keeps the addresses of tables in a pool.
+                    Value::Constant(slot) if extension.from == Width::W64 && self.image.is_code(Address(slot)) => {
+                        self.image.pointer_at(Address(slot)).map_or(Value::Unknown, |to| Value::Constant(to.0))
+                    }
                     _ => Value::Unknown,
                 },
             );

@@ -1,8 +1,9 @@
 //! The stubs through which code calls imports, in whichever layout the linker gave them.
 
-use regraft_ir::{Address, Base, Flow, Id, Operand, Operation, Register};
+use regraft_ir::{Address, Architecture, Base, Flow, Id, Operand, Operation, Register, Span};
 
 use super::sweep::is_filler;
+use crate::aarch64::possible_stubs;
 use crate::decode::Class;
 use crate::image::Image;
 use crate::unwind::{DEPENDS_ON_ADDRESS, for_each_row};
@@ -17,6 +18,10 @@ pub fn find_stubs(image: &mut Image) {
             .iter()
             .filter(|record| for_each_row(image, record, |_, _| {}) == Err(DEPENDS_ON_ADDRESS));
         image.stub_areas = records.map(|record| record.code).take(4).collect();
+        if image.architecture == Architecture::Aarch64 {
+            let of_region = |code: &Span| possible_stubs(code.start, image.bytes_at(code.start));
+            image.stub_areas = image.code.iter().flat_map(of_region).collect();
+        }
     }
     let mut stubs = Vec::new();
     for area in &image.stub_areas {

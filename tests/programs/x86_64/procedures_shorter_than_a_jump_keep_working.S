@@ -1,9 +1,8 @@
-// Called through pointers and packed tight. One byte is too few for any jump; padding makes room.
+// Called through pointers and packed tight. Padding makes room, and a jump may share a byte with the next.
 //@ build: gcc
 //@ with: exercise.c
 //@ counts: exact
-//@ skipped: one_byte
-//@ entered: padded=20 roomy=20
+//@ entered: one_byte=20 padded=20 roomy=20
 #include "assembly.h"
 
 ROUTINE(roomy)

@@ -6,7 +6,7 @@ use regraft_tests::{claims, virtual_machine};
 
 use super::compile;
 
-claims![protection_is_enforced_before_and_after, protected_programs_work, programs_work_on_an_old_core];
+claims![protected_programs_work_and_offenders_die, programs_work_on_an_old_core];
 
 const GUARDED: &str = "gcc -O2 -mbranch-protection=standard -nostartfiles -Wl,-z,force-bti";
 const LANDING_PADS: &str = "aarch64/landing_pads_stay_at_indirect_targets.S";
@@ -29,20 +29,18 @@ impl Case {
     }
 }
 
-/// The negative control: without it, the next test would pass on a machine that checks nothing.
-fn protection_is_enforced_before_and_after(folder: &Folder) {
+/// The offenders are the control: without them, this would pass on a machine that checks nothing.
+fn protected_programs_work_and_offenders_die(folder: &Folder) {
     let offence = |argument, signal| Case {
         parts: &["guarded_start.S"],
         argument,
         status: 128 + signal,
         ..Case::new(GUARDED, "subjects/guarded.c", ("main", 1))
     };
-    check(folder, Cpu::Max, &[offence("call", libc::SIGILL), offence("forge", libc::SIGSEGV)]);
-}
-
-fn protected_programs_work(folder: &Folder) {
     let landing_pads = |parts| Case { parts, ..Case::new(GUARDED, LANDING_PADS, ("signs_with_b", 20)) };
     let cases = [
+        offence("call", libc::SIGILL),
+        offence("forge", libc::SIGSEGV),
         landing_pads(&["exercise.c", "guarded_start.S"]),
         landing_pads(&["exercise.c", "guarded_start.S", "large_bss.c"]),
         Case {
