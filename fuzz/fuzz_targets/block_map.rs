@@ -1,10 +1,12 @@
 //! A block map is refused, or means the same after it is written again.
 
-#![no_main]
+#![cfg_attr(fuzzing, no_main)]
 
 use regraft_ir::block_map::{BlockMap, BlockMapEncoder, MAGIC, MappedProcedure, VERSION};
 
-libfuzzer_sys::fuzz_target!(|content: &[u8]| {
+regraft_fuzz::target!(check);
+
+fn check(content: &[u8]) {
     _ = BlockMap::decode(content);
     // A sound header lets the fuzzer get to what follows it.
     let size = 32 + content.len() as u64;
@@ -16,4 +18,4 @@ libfuzzer_sys::fuzz_target!(|content: &[u8]| {
         encoder.procedure(procedure, &blocks);
     }
     assert_eq!(BlockMap::decode(&encoder.finish()), Ok(map));
-});
+}

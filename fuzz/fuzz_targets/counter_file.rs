@@ -1,6 +1,6 @@
 //! A counter file is refused or read, and one that can be read holds only zeros after a reset.
 
-#![no_main]
+#![cfg_attr(fuzzing, no_main)]
 
 use std::io::Cursor;
 
@@ -18,7 +18,9 @@ fn read_and_reset(mut bytes: Vec<u8>) -> Option<()> {
     Some(())
 }
 
-libfuzzer_sys::fuzz_target!(|content: &[u8]| {
+regraft_fuzz::target!(check);
+
+fn check(content: &[u8]) {
     read_and_reset(content.to_vec());
     // No fuzzer guesses a checksum, so the bytes also serve as the records, and the counts, of a sound file.
     let mut description = Vec::new();
@@ -33,4 +35,4 @@ libfuzzer_sys::fuzz_target!(|content: &[u8]| {
     file.resize(header.slot_offset(1) as usize, 0);
     file.extend(content.repeat(4));
     read_and_reset(file);
-});
+}

@@ -1,6 +1,6 @@
 //! Any bytes are either refused, or read, lifted, counted and written without a panic.
 
-#![no_main]
+#![cfg_attr(fuzzing, no_main)]
 
 use std::path::Path;
 
@@ -8,7 +8,9 @@ use regraft_ir::{Change, Origin};
 use regraft_reader::{Input, ReadOptions};
 use regraft_writer::CounterStore;
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+regraft_fuzz::target!(check);
+
+fn check(bytes: &[u8]) {
     let read = regraft_reader::read_bytes(Path::new("input"), bytes.to_vec(), &ReadOptions::default());
     let Ok(Input { mut component, bytes, .. }) = read else { return };
     let all: Vec<_> = component.procedures.ids().collect();
@@ -32,4 +34,4 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Ok(output) = regraft_writer::write(&component, &bytes) {
         std::hint::black_box(output.into_bytes());
     }
-});
+}

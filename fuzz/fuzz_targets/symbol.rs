@@ -1,9 +1,12 @@
 //! Any symbol has a name of bounded length.
 
-#![no_main]
+#![cfg_attr(fuzzing, no_main)]
 
-libfuzzer_sys::fuzz_target!(|rest: &str| {
+regraft_fuzz::target!(check);
+
+fn check(bytes: &[u8]) {
+    let rest = String::from_utf8_lossy(bytes);
     for symbol in [format!("_Z{rest}"), format!("_R{rest}")] {
         assert!(regraft::internal::demangle(&symbol).len() <= symbol.len().max(16 << 10));
     }
-});
+}

@@ -40,14 +40,26 @@ impl<'a> Output<'a> {
         let mut written = 0;
         for (offset, bytes) in &self.pieces {
             let kept = input_between(written, *offset);
-            out.write_all(kept)?;
-            let gap = offset - written - kept.len() as u64;
-            if gap != 0 && (gap < SMALLEST_HOLE || out.seek(SeekFrom::Current(gap as i64)).is_err()) {
-                io::copy(&mut io::repeat(0).take(gap), out)?;
+            // The input has holes too, if it was rewritten before.
+            for part in kept.chunks(SMALLEST_HOLE as usize) {
+                if part.iter().all(|&byte| byte == 0) {
+                    write_zeros(out, part.len() as u64)?
+                } else {
+                    out.write_all(part)?
+                }
             }
+            write_zeros(out, offset - written - kept.len() as u64)?;
             out.write_all(bytes)?;
             written = offset + bytes.len() as u64;
         }
         out.write_all(input_between(written, u64::MAX))
     }
+}
+
+/// Something must be written after them.
+fn write_zeros(out: &mut (impl Write + Seek), count: u64) -> io::Result<()> {
+    if count != 0 && (count < SMALLEST_HOLE || out.seek(SeekFrom::Current(count as i64)).is_err()) {
+        io::copy(&mut io::repeat(0).take(count), out)?;
+    }
+    Ok(())
 }
