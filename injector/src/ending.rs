@@ -1,0 +1,67 @@
+//! How a process ended, even if it is not our child.
+
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::time::Duration;
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
+use crate::process::{Ending, Process, ProcessId, Stat};
+use crate::trace::patiently;
+
+/// From `linux/pidfd.h`, for the first and smallest form of its structure. Linux 6.15 added the exit status.
+const GET_INFO: u32 = 0xc040_ff0b;
+const INFO_EXIT: u32 = 1 << 3;
+
+pub struct Watched {
+    id: ProcessId,
+    is_child: bool,
+    handle: Option<OwnedFd>,
+    expected: Ending,
+    ending: Option<Ending>,
+}
+
+impl Watched {
+    pub fn new(id: ProcessId, is_child: bool) -> Self {
+        // SAFETY: the call takes plain numbers, and a descriptor that it returns is ours alone.
+        let handle = unsafe {
+            let descriptor = libc::syscall(libc::SYS_pidfd_open, id.pid, 0);
+            (descriptor >= 0).then(|| OwnedFd::from_raw_fd(descriptor as i32))
+        };
+        let is_same = Stat::of(id.pid).is_ok_and(|stat| stat.started() == id.started);
+        Self { id, is_child, handle: handle.filter(|_| is_same), expected: Ending::Unknown, ending: None }
+    }
+
+    /// What to say if the kernel no longer does.
+    pub fn expect(&mut self, ending: Ending) {
+        self.expected = ending;
+    }
+
+    pub fn ending(&mut self, limit: Duration) -> Option<Ending> {
+        if self.ending.is_none() && self.has_ended(limit) {
+            self.ending = Some(self.wait_status().map_or(self.expected, Ending::of_wait_status));
+            self.handle = None;
+        }
+        self.ending
+    }
+
+    fn has_ended(&self, limit: Duration) -> bool {
+        let Some(handle) = &self.handle else { return patiently(limit, || Process::find(self.id).err()).is_some() };
+        let limit = PollTimeout::try_from(limit + Duration::from_micros(999)).unwrap_or(PollTimeout::MAX);
+        poll(&mut [PollFd::new(handle.as_fd(), PollFlags::POLLIN)], limit) == Ok(1)
+    }
+
+    fn wait_status(&self) -> Option<i32> {
+        let zombie = Stat::of(self.id.pid).ok().filter(|stat| stat.started() == self.id.started);
+        if self.is_child {
+            // SAFETY: the status may be null.
+            unsafe { libc::waitpid(self.id.pid, std::ptr::null_mut(), libc::__WALL) };
+        }
+        zombie.map(|stat| stat.number(52) as i32).or_else(|| {
+            let mut information = [0u32; 16];
+            information[0] = INFO_EXIT;
+            // SAFETY: the request writes at most the 64 bytes that its number states.
+            let result = unsafe { libc::ioctl(self.handle.as_ref()?.as_raw_fd(), GET_INFO as _, &raw mut information) };
+            (result == 0 && information[0] & INFO_EXIT != 0).then_some(information[15] as i32)
+        })
+    }
+}

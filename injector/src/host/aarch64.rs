@@ -1,0 +1,150 @@
+//! AArch64.
+
+use regraft_ir::Architecture;
+
+use super::{Job, SignalFrame, Stub, SystemCall, word_at};
+use crate::ProcessAddress;
+use crate::error::Result;
+use crate::trace::Tracee;
+
+pub const ARCHITECTURE: Architecture = Architecture::Aarch64;
+pub const AUDIT_ARCHITECTURE: u32 = 0xc000_00b7;
+pub const SYSTEM_CALL: &[u8] = &SVC.to_le_bytes();
+/// How far a direct jump reaches, less a margin.
+pub const REACH: u64 = (128 << 20) - (1 << 16);
+/// The register sets beside the general one. The first that exists holds the others: SVE, then SIMD.
+pub const VECTOR_SETS: [i32; 2] = [0x405, libc::NT_PRFPREG];
+/// Whether the kernel forgets a system call's first argument and its way of restarting before a thread stops.
+pub const FORGETS_SYSTEM_CALLS: bool = true;
+/// The calls of this instruction set alone in which a program waits for something to do.
+pub const OWN_WAITS: &[i64] = &[];
+
+const SVC: u32 = 0xd400_0001;
+const SYSTEM_CALL_SET: i32 = 0x404;
+
+/// Offsets in a signal frame.
+const FRAME_LINK: usize = 136;
+const FRAME_STACK_FLAGS: usize = 152;
+const FRAME_MASK: usize = 168;
+const FRAME_REGISTERS: usize = 312;
+const FRAME_VECTORS: usize = 592;
+/// The magic number and the size that start the vector registers' record.
+const VECTORS_HEADER: u64 = 0x4650_8001 | 528 << 32;
+
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Registers(pub libc::user_regs_struct);
+
+impl Registers {
+    pub fn program_counter(&self) -> ProcessAddress {
+        ProcessAddress(self.0.pc)
+    }
+
+    pub fn set_program_counter(&mut self, address: ProcessAddress) {
+        self.0.pc = address.0;
+    }
+
+    pub fn stack_pointer(&self) -> ProcessAddress {
+        ProcessAddress(self.0.sp)
+    }
+
+    pub fn result(&self) -> i64 {
+        self.0.regs[0] as i64
+    }
+
+    /// What a procedure returned, once the stub has begun to restore the thread.
+    pub fn call_result(&self) -> u64 {
+        self.0.regs[0]
+    }
+
+    pub fn system_call_arguments(&self) -> [u64; 6] {
+        std::array::from_fn(|index| self.0.regs[index])
+    }
+
+    /// The call that the thread will issue again when it goes on. `code` gives the bytes at an address.
+    pub fn interrupted_call(&self, code: impl Fn(ProcessAddress) -> Option<[u8; 4]>) -> Option<SystemCall> {
+        (code(self.program_counter())? == SYSTEM_CALL)
+            .then(|| SystemCall { number: self.0.regs[8] as i64, arguments: self.system_call_arguments() })
+    }
+
+    /// Makes a call that failed with `EINTR` start again, unless a signal handler runs first. Says whether there was one.
+    /// The result has replaced the first argument, so the call must have been seen `before` the stop.
+    pub fn restart_failed_call(&mut self, thread: Tracee, before: Option<&SystemCall>) -> bool {
+        let Some(call) = before.filter(|_| self.result() == -i64::from(libc::EINTR)) else { return false };
+        let instruction = self.program_counter().offset(-4);
+        let has_failed = call.number == self.0.regs[8] as i64
+            && call.number != libc::SYS_close
+            && call.arguments[1..] == self.system_call_arguments()[1..]
+            && thread.peek(instruction).is_ok_and(|word| word as u32 == SVC)
+            && !thread.has_signal_to_handle();
+        if has_failed {
+            (self.0.pc, self.0.regs[0]) = (instruction.0, call.arguments[0]);
+        }
+        has_failed
+    }
+
+    fn at(mut self, code: ProcessAddress, stack: ProcessAddress, arguments: [u64; 6]) -> Self {
+        const BRANCH_TYPE: u64 = 3 << 10;
+        (self.0.pc, self.0.sp, self.0.pstate) = (code.0, stack.0, self.0.pstate & !BRANCH_TYPE);
+        self.0.regs[..6].copy_from_slice(&arguments);
+        self
+    }
+
+    pub fn for_system_call(self, code: ProcessAddress, stack: ProcessAddress, call: SystemCall) -> Self {
+        let mut new = self.at(code, stack, call.arguments);
+        new.0.regs[8] = call.number as u64;
+        new
+    }
+
+    pub fn for_call(self, code: ProcessAddress, stack: ProcessAddress, callee: ProcessAddress, arguments: [u64; 6]) -> Self {
+        let mut new = self.at(code, stack, arguments);
+        new.0.regs[16] = callee.0;
+        new
+    }
+}
+
+/// At a system call's entry, makes the kernel pass over it.
+pub fn cancel_system_call(thread: Tracee) -> Result<()> {
+    thread.set_register_set(SYSTEM_CALL_SET, &(-1i32).to_ne_bytes())
+}
+
+/// No jump reaches everywhere without a register, so the stub returns from a signal frame that is made for it.
+pub fn stub(thread: Tracee, original: &Registers, signal_mask: u64, job: Job) -> Result<Stub> {
+    const BLR_X16: u32 = 0xd63f_0200;
+    const MOVE_TO_X8: u32 = 0xd280_0008;
+    let words = [if job == Job::Call { BLR_X16 } else { SVC }, MOVE_TO_X8 | (libc::SYS_rt_sigreturn as u32) << 5, SVC];
+
+    let mut frame = vec![0; FRAME_VECTORS + 528 + 16];
+    let mut put = |offset: usize, bytes: &[u8]| frame[offset..][..bytes.len()].copy_from_slice(bytes);
+    // The kernel ignores an invalid alternate stack, and so keeps the thread's.
+    put(FRAME_STACK_FLAGS, &0x7fu32.to_ne_bytes());
+    put(FRAME_MASK, &signal_mask.to_ne_bytes());
+    let libc::user_regs_struct { regs, sp, pc, pstate } = original.0;
+    put(FRAME_REGISTERS, &regs.into_iter().chain([sp, pc, pstate]).flat_map(u64::to_ne_bytes).collect::<Vec<_>>());
+    let vectors = thread.register_set(libc::NT_PRFPREG)?;
+    put(FRAME_VECTORS, &VECTORS_HEADER.to_ne_bytes());
+    put(FRAME_VECTORS + 8, &vectors[512..520]);
+    put(FRAME_VECTORS + 16, &vectors[..512]);
+    Ok(Stub {
+        code: words.into_iter().flat_map(u32::to_le_bytes).collect(),
+        stack_pointer: original.stack_pointer().offset(-(frame.len() as i64)).align_down(16),
+        stack: frame,
+        entry: 0,
+        restoring: 12,
+    })
+}
+
+/// A frame starts this far past a multiple of 16.
+pub const SIGNAL_FRAME_PHASE: u64 = 0;
+
+/// The frame that `bytes` start with. Above it is a frame record that repeats two of its registers, which a copy of it
+/// would lack.
+pub fn signal_frame(bytes: &[u8], _: ProcessAddress) -> Option<SignalFrame> {
+    let saved = |register: usize| FRAME_REGISTERS + 8 * register;
+    if word_at(bytes, FRAME_VECTORS)? != VECTORS_HEADER || word_at(bytes, FRAME_LINK)? != 0 {
+        return None;
+    }
+    let record = bytes.get(saved(29)..saved(31))?;
+    let has_record = bytes.get(FRAME_VECTORS + 4096..)?.chunks_exact(16).any(|pair| pair == record);
+    has_record.then(|| SignalFrame { program_counter: saved(32), stack_pointer: saved(31) })
+}

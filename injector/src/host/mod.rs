@@ -1,0 +1,53 @@
+//! The instruction set that the agent, and so its targets, run on.
+
+#[cfg(target_arch = "aarch64")]
+mod aarch64;
+#[cfg(target_arch = "x86_64")]
+mod x86_64;
+
+#[cfg(target_arch = "aarch64")]
+pub use aarch64::*;
+#[cfg(target_arch = "x86_64")]
+pub use x86_64::*;
+
+use crate::ProcessAddress;
+
+/// No stub is longer.
+pub const STUB_SIZE: u64 = 256;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Job {
+    SystemCall,
+    Call,
+}
+
+/// Code that makes one system call or calls one procedure, and then puts a borrowed thread back as it was. While we
+/// live we stop the thread before that, and do it ourselves.
+pub struct Stub {
+    pub code: Vec<u8>,
+    /// What the code expects at the stack pointer.
+    pub stack: Vec<u8>,
+    pub stack_pointer: ProcessAddress,
+    /// The offset in the code where the job starts.
+    pub entry: u64,
+    /// The offset just after the first system call that follows the job.
+    pub restoring: u64,
+}
+
+/// The kernel's record of the code that a signal handler interrupted.
+pub struct SignalFrame {
+    /// Offsets in the frame.
+    pub program_counter: usize,
+    pub stack_pointer: usize,
+}
+
+/// A system call that a thread is in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SystemCall {
+    pub number: i64,
+    pub arguments: [u64; 6],
+}
+
+fn word_at(bytes: &[u8], offset: usize) -> Option<u64> {
+    bytes.get(offset..)?.first_chunk().copied().map(u64::from_ne_bytes)
+}

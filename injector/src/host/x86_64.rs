@@ -1,0 +1,161 @@
+//! x86-64.
+
+use regraft_ir::Architecture;
+
+use super::{Job, SignalFrame, Stub, SystemCall, word_at};
+use crate::ProcessAddress;
+use crate::error::Result;
+use crate::trace::Tracee;
+
+pub const ARCHITECTURE: Architecture = Architecture::X86_64;
+pub const AUDIT_ARCHITECTURE: u32 = 0xc000_003e;
+pub const SYSTEM_CALL: &[u8] = &[0x0f, 0x05];
+/// How far a direct jump reaches, less a margin.
+pub const REACH: u64 = (2 << 30) - (1 << 16);
+/// The register sets beside the general one. The first that exists holds the others: XSAVE, then FXSAVE.
+pub const VECTOR_SETS: [i32; 2] = [0x202, libc::NT_PRFPREG];
+/// Whether the kernel forgets a system call's first argument and its way of restarting before a thread stops.
+pub const FORGETS_SYSTEM_CALLS: bool = false;
+/// The calls of this instruction set alone in which a program waits for something to do.
+pub const OWN_WAITS: &[i64] = &[libc::SYS_epoll_wait, libc::SYS_poll, libc::SYS_select, libc::SYS_pause];
+
+/// The results with which the kernel reminds itself to issue a call again.
+const RESTART: std::ops::RangeInclusive<i64> = -514..=-512;
+const RESTART_UNLESS_HANDLED: i64 = -514;
+const RESTART_FROM_BLOCK: i64 = -516;
+
+const USER_CODE_SEGMENT: u64 = 0x33;
+const DIRECTION_FLAG: u64 = 1 << 10;
+const RED_ZONE: i64 = 128;
+/// The parts of XSAVE's area that a procedure may change, from x87 to AVX-512, and where they end.
+const RESTORED_STATE: u8 = 0xe7;
+const RESTORED_STATE_SIZE: usize = 2688;
+
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Registers(pub libc::user_regs_struct);
+
+impl Registers {
+    pub fn program_counter(&self) -> ProcessAddress {
+        ProcessAddress(self.0.rip)
+    }
+
+    pub fn set_program_counter(&mut self, address: ProcessAddress) {
+        self.0.rip = address.0;
+    }
+
+    pub fn stack_pointer(&self) -> ProcessAddress {
+        ProcessAddress(self.0.rsp)
+    }
+
+    pub fn result(&self) -> i64 {
+        self.0.rax as i64
+    }
+
+    /// What a procedure returned, once the stub has begun to restore the thread.
+    pub fn call_result(&self) -> u64 {
+        self.0.r9
+    }
+
+    pub fn system_call_arguments(&self) -> [u64; 6] {
+        [self.0.rdi, self.0.rsi, self.0.rdx, self.0.r10, self.0.r8, self.0.r9]
+    }
+
+    /// The call that the thread will issue again when it goes on. `code` gives the bytes at an address.
+    pub fn interrupted_call(&self, _code: impl Fn(ProcessAddress) -> Option<[u8; 4]>) -> Option<SystemCall> {
+        let (number, result) = (self.0.orig_rax as i64, self.result());
+        (number >= 0 && (RESTART.contains(&result) || result == RESTART_FROM_BLOCK))
+            .then(|| SystemCall { number, arguments: self.system_call_arguments() })
+    }
+
+    /// Makes a call that failed with `EINTR` start again, unless a signal handler runs first. Says whether there was one.
+    pub fn restart_failed_call(&mut self, _: Tracee, _before: Option<&SystemCall>) -> bool {
+        // A descriptor is gone even if closing it was interrupted.
+        let number = self.0.orig_rax as i64;
+        let has_failed = number >= 0 && number != libc::SYS_close && self.result() == -i64::from(libc::EINTR);
+        if has_failed {
+            self.0.rax = RESTART_UNLESS_HANDLED as u64;
+        }
+        has_failed
+    }
+
+    fn at(mut self, code: ProcessAddress, stack: ProcessAddress) -> Self {
+        (self.0.rip, self.0.rsp, self.0.orig_rax) = (code.0, stack.0, u64::MAX);
+        self
+    }
+
+    pub fn for_system_call(self, code: ProcessAddress, stack: ProcessAddress, call: SystemCall) -> Self {
+        let Self(mut new) = self.at(code, stack);
+        new.rax = call.number as u64;
+        [new.rdi, new.rsi, new.rdx, new.r10, new.r8, new.r9] = call.arguments;
+        Self(new)
+    }
+
+    pub fn for_call(self, code: ProcessAddress, stack: ProcessAddress, callee: ProcessAddress, arguments: [u64; 6]) -> Self {
+        let Self(mut new) = self.at(code, stack);
+        (new.r11, new.rax, new.eflags) = (callee.0, 0, new.eflags & !DIRECTION_FLAG);
+        [new.rdi, new.rsi, new.rdx, new.rcx, new.r8, new.r9] = arguments;
+        Self(new)
+    }
+}
+
+/// At a system call's entry, makes the kernel pass over it.
+pub fn cancel_system_call(thread: Tracee) -> Result<()> {
+    let mut registers = thread.registers()?;
+    registers.0.orig_rax = u64::MAX;
+    thread.set_registers(&registers)
+}
+
+/// A system call changes no vector register, so only a call's stub restores those.
+pub fn stub(thread: Tracee, original: &Registers, signal_mask: u64, job: Job) -> Result<Stub> {
+    let mut old = original.0;
+    if let Some(call) = original.interrupted_call(|_| None) {
+        old.rax = if original.result() == RESTART_FROM_BLOCK { libc::SYS_restart_syscall } else { call.number } as u64;
+        old.rip -= SYSTEM_CALL.len() as u64;
+    }
+    let mut code = signal_mask.to_le_bytes().to_vec();
+    let (entry, mut stack) = (code.len() as u64, Vec::new());
+    if job == Job::Call {
+        code.extend([0x41, 0xff, 0xd3, 0x49, 0x89, 0xc1]); // call r11; mov r9, rax
+        code.extend([0xb8, RESTORED_STATE, 0, 0, 0, 0x31, 0xd2]); // mov eax, the state's parts; xor edx, edx
+        let whole = thread.register_set(VECTOR_SETS[0]);
+        code.extend([0x48, 0x0f, 0xae, if whole.is_ok() { 0x2c } else { 0x0c }, 0x24]); // xrstor or fxrstor [rsp]
+        stack = whole.or_else(|_| thread.register_set(VECTOR_SETS[1]))?;
+        stack.truncate(RESTORED_STATE_SIZE);
+    } else {
+        code.extend(SYSTEM_CALL);
+    }
+    code.extend([0x48, 0x8d, 0x35]); // lea rsi, [the mask]
+    code.extend((-(code.len() as i32 + 4)).to_le_bytes());
+    // The registers edi, edx, r10d and eax, for `rt_sigprocmask`.
+    for (opcode, value) in [(&[0xbf][..], libc::SIG_SETMASK), (&[0xba], 0), (&[0x41, 0xba], 8), (&[0xb8], 14)] {
+        code.extend(opcode.iter().chain(&value.to_le_bytes()));
+    }
+    code.extend(SYSTEM_CALL);
+    let restoring = code.len() as u64;
+    code.push(0x68); // push the flags; popf
+    code.extend((old.eflags as u32).to_le_bytes());
+    code.push(0x9d);
+    let low = [old.rax, old.rcx, old.rdx, old.rbx, old.rsp, old.rbp, old.rsi, old.rdi];
+    let high = [old.r8, old.r9, old.r10, old.r11, old.r12, old.r13, old.r14, old.r15];
+    for (number, value) in (0u8..).zip(low.into_iter().chain(high)) {
+        code.extend([0x48 | number >> 3, 0xb8 | number & 7].into_iter().chain(value.to_le_bytes()));
+    }
+    code.extend([0xff, 0x25, 0, 0, 0, 0].into_iter().chain(old.rip.to_le_bytes())); // jmp [the next word]
+    let stack_pointer = original.stack_pointer().offset(-RED_ZONE - stack.len() as i64).align_down(64);
+    Ok(Stub { code, stack, stack_pointer, entry, restoring })
+}
+
+/// A frame starts this far past a multiple of 16.
+pub const SIGNAL_FRAME_PHASE: u64 = 8;
+
+/// The frame that `bytes`, which are at `address`, start with. It points at the vector registers just above itself,
+/// which a copy of it would not.
+pub fn signal_frame(bytes: &[u8], address: ProcessAddress) -> Option<SignalFrame> {
+    let saved = |register: i32| 48 + 8 * register as usize;
+    let vectors = word_at(bytes, saved(libc::REG_CR2 + 1))?.wrapping_sub(address.0);
+    let is_frame = (440..=520).contains(&vectors)
+        && word_at(bytes, saved(libc::REG_CSGSFS))? & 0xffff == USER_CODE_SEGMENT
+        && word_at(bytes, 16)? == 0;
+    is_frame.then(|| SignalFrame { program_counter: saved(libc::REG_RIP), stack_pointer: saved(libc::REG_RSP) })
+}

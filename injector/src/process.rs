@@ -1,0 +1,193 @@
+//! What `/proc` says of a process. Its files are read as bytes, since a target chooses some of their contents.
+
+use std::fs;
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::maps::{self, Mapping};
+use crate::memory::Memory;
+use crate::trace::permission;
+
+/// The id of a process or of a thread, as the agent's system sees it.
+pub type Pid = i32;
+
+/// Tells a process from a later one with the same id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ProcessId {
+    pub pid: Pid,
+    /// In clock ticks since the system started.
+    pub started: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Ending {
+    Exited(i32),
+    Killed(i32),
+    /// Only its parent was told.
+    Unknown,
+}
+
+impl Ending {
+    pub(crate) fn of_wait_status(status: i32) -> Self {
+        if libc::WIFEXITED(status) { Self::Exited(libc::WEXITSTATUS(status)) } else { Self::Killed(libc::WTERMSIG(status)) }
+    }
+}
+
+/// One of a thread's files in `/proc`.
+pub fn read(thread: Pid, name: &str) -> Result<Vec<u8>> {
+    fs::read(format!("/proc/{thread}/{name}")).map_err(|error| explain(thread, error))
+}
+
+pub fn explain(thread: Pid, error: io::Error) -> Error {
+    match error.raw_os_error() {
+        Some(libc::ENOENT | libc::ESRCH) => Error::gone(),
+        Some(libc::EACCES | libc::EPERM) => permission::refusal(thread),
+        _ => error.into(),
+    }
+}
+
+/// The `stat` file.
+pub struct Stat {
+    pub name: String,
+    fields: Vec<String>,
+}
+
+impl Stat {
+    pub fn of(thread: Pid) -> Result<Self> {
+        let text = String::from_utf8_lossy(&read(thread, "stat")?).into_owned();
+        let (name, rest) = text.split_once('(').and_then(|(_, rest)| rest.rsplit_once(')')).ok_or_else(Error::gone)?;
+        Ok(Self { name: name.to_owned(), fields: rest.split_whitespace().map(str::to_owned).collect() })
+    }
+
+    pub fn state(&self) -> char {
+        self.fields.first().and_then(|state| state.chars().next()).unwrap_or('X')
+    }
+
+    pub fn has_ended(&self) -> bool {
+        matches!(self.state(), 'Z' | 'X')
+    }
+
+    /// A field by its number in proc_pid_stat(5), from 4 up.
+    pub fn number(&self, field: usize) -> u64 {
+        self.fields.get(field - 3).and_then(|text| text.parse().ok()).unwrap_or(0)
+    }
+
+    pub fn parent(&self) -> Pid {
+        self.number(4) as Pid
+    }
+
+    pub fn started(&self) -> u64 {
+        self.number(22)
+    }
+
+    pub fn age(&self) -> Duration {
+        let now = nix::time::clock_gettime(nix::time::ClockId::CLOCK_BOOTTIME).map_or(Duration::ZERO, Duration::from);
+        // `/proc` counts a hundred ticks a second, whatever the kernel's own rate is.
+        now.saturating_sub(Duration::from_millis(self.started().saturating_mul(10)))
+    }
+
+    pub fn is_kernel_thread(&self) -> bool {
+        self.number(9) & 0x20_0000 != 0
+    }
+}
+
+/// The `status` file.
+pub struct Status(String);
+
+impl Status {
+    pub fn of(thread: Pid) -> Result<Self> {
+        Ok(Self(String::from_utf8_lossy(&read(thread, "status")?).into_owned()))
+    }
+
+    pub fn text(&self, key: &str) -> Option<&str> {
+        self.0.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':')).map(str::trim)
+    }
+
+    /// The first number of a line.
+    pub fn number(&self, key: &str) -> Option<i64> {
+        self.text(key)?.split_whitespace().next()?.parse().ok()
+    }
+
+    /// A set of signals or capabilities.
+    pub fn bits(&self, key: &str) -> u64 {
+        self.text(key).and_then(|text| u64::from_str_radix(text, 16).ok()).unwrap_or(0)
+    }
+}
+
+/// The entries of a folder in `/proc` that are numbers, in the kernel's order.
+pub fn numbers_in(folder: &str) -> io::Result<Vec<i32>> {
+    Ok(fs::read_dir(folder)?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect())
+}
+
+/// A process that was alive a moment ago.
+#[derive(Clone, Copy, Debug)]
+pub struct Process {
+    pub id: ProcessId,
+    /// A thread that has not ended. The main one may have, and then has no memory and no files.
+    pub thread: Pid,
+}
+
+impl Process {
+    pub fn open(pid: Pid) -> Result<Self> {
+        let stat = Stat::of(pid).map_err(|error| match error.kind {
+            ErrorKind::Gone => Error::new(ErrorKind::Gone, "there is no such process; `regraft ps` lists them"),
+            _ => error,
+        })?;
+        let mut this = Self { id: ProcessId { pid, started: stat.started() }, thread: pid };
+        if stat.has_ended() {
+            let is_alive = |&thread: &Pid| Stat::of(thread).is_ok_and(|stat| !stat.has_ended());
+            this.thread = this.threads()?.into_iter().find(is_alive).ok_or_else(Error::gone)?;
+        }
+        Ok(this)
+    }
+
+    pub fn find(id: ProcessId) -> Result<Self> {
+        match Self::open(id.pid) {
+            Ok(this) if this.id == id => Ok(this),
+            Err(error) if error.kind != ErrorKind::Gone => Err(error),
+            _ => Err(Error::gone()),
+        }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        format!("/proc/{}/{name}", self.thread).into()
+    }
+
+    pub fn read(&self, name: &str) -> Result<Vec<u8>> {
+        read(self.thread, name)
+    }
+
+    pub fn threads(&self) -> Result<Vec<Pid>> {
+        numbers_in(&format!("/proc/{}/task", self.id.pid)).map_err(|error| explain(self.id.pid, error))
+    }
+
+    pub fn mappings(&self) -> Result<Vec<Mapping>> {
+        Ok(maps::parse(&self.read("maps")?))
+    }
+
+    pub fn memory(&self) -> Result<Memory> {
+        Memory::open(self.thread)
+    }
+
+    /// An entry of the auxiliary vector.
+    pub fn auxiliary(&self, key: u64) -> Result<Option<u64>> {
+        let bytes = self.read("auxv")?;
+        let words: Vec<u64> = bytes.as_chunks().0.iter().copied().map(u64::from_ne_bytes).collect();
+        Ok(words.as_chunks().0.iter().find(|[other, _]| *other == key).map(|&[_, value]| value))
+    }
+
+    /// The soft limit whose line in the `limits` file starts with `name`, unless there is none.
+    pub fn limit(&self, name: &str) -> Option<u64> {
+        let text = String::from_utf8(self.read("limits").ok()?).ok()?;
+        text.lines().find_map(|line| line.strip_prefix(name))?.split_whitespace().next()?.parse().ok()
+    }
+}
+
+pub fn page_size() -> u64 {
+    // SAFETY: `sysconf` only reads a constant.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as u64 }
+}

@@ -1,0 +1,95 @@
+//! All that an agent can be asked. A request and its reply are plain data, so the same code serves any system.
+//!
+//! Changing the fields of either changes the protocol: see `wire::VERSION`.
+
+mod files;
+mod memory;
+mod processes;
+mod threads;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub use files::*;
+pub use memory::*;
+pub use processes::*;
+pub use threads::*;
+
+use crate::agent::Agent;
+use crate::error::{Error, ErrorKind, Result};
+use crate::wire;
+
+pub trait Request: Serialize + DeserializeOwned {
+    type Reply: Serialize + DeserializeOwned;
+
+    fn perform(self, agent: &mut Agent) -> Result<Self::Reply>;
+}
+
+/// Takes the pieces of a long answer, each whole and of at most [`LARGEST_PIECE`] bytes.
+pub type Sink<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
+
+pub const LARGEST_PIECE: usize = 4 << 20;
+
+/// A request whose answer is too long to hold at once.
+pub trait Streaming: Serialize + DeserializeOwned {
+    type Reply: Serialize + DeserializeOwned;
+
+    fn stream(self, agent: &mut Agent, sink: Sink<'_>) -> Result<Self::Reply>;
+}
+
+impl<R: Request> Streaming for R {
+    type Reply = R::Reply;
+
+    fn stream(self, agent: &mut Agent, _: Sink<'_>) -> Result<Self::Reply> {
+        self.perform(agent)
+    }
+}
+
+/// A request that a server knows.
+pub trait Listed {
+    const NAME: &str;
+}
+
+macro_rules! list {
+    ($($request:ident,)*) => {
+        $(impl Listed for $request {
+            const NAME: &str = stringify!($request);
+        })*
+
+        /// Performs an encoded request, and encodes its reply. With no agent, it only decodes.
+        pub(crate) fn dispatch(name: &str, bytes: &[u8], agent: Option<&mut Agent>, sink: Sink<'_>) -> Result<Vec<u8>> {
+            match name {
+                $(stringify!($request) => {
+                    let request: $request = wire::decode(bytes)?;
+                    agent.map_or(Ok(Vec::new()), |agent| wire::encode(&request.stream(agent, sink)?))
+                })*
+                _ => Err(Error::new(ErrorKind::Link, "the far regraft is too old for this; install this version there")),
+            }
+        }
+    };
+}
+
+list! {
+    // Processes.
+    ListProcesses,
+    OpenProcess,
+    ListMappings,
+    ListComponents,
+    AwaitEnd,
+    Terminate,
+    OverrideSeccomp,
+    FetchFile,
+
+    // Memory.
+    ReadMemory,
+    WriteMemory,
+    Allocate,
+    Free,
+
+    // Threads.
+    ListThreads,
+    Suspend,
+    Resume,
+    Call,
+    MoveThreads,
+}

@@ -1,0 +1,17 @@
+//! Our own signals.
+
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
+
+/// Keeps Ctrl-C from ending a transport, which is still needed to restore the target and to fetch its results.
+pub fn shield(transport: &mut Command) {
+    // SAFETY: ignoring a signal is safe between `fork` and `exec`, and installs no handler.
+    unsafe { transport.pre_exec(|| Ok(signal(Signal::SIGINT, SigHandler::SigIgn).map(drop)?)) };
+}
+
+/// In this thread, and in those that it starts.
+pub fn block_all() {
+    _ = SigSet::all().thread_block();
+}

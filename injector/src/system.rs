@@ -1,0 +1,70 @@
+//! A machine whose processes we work on.
+
+use std::process::Command;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use crate::agent::Agent;
+use crate::error::Result;
+use crate::requests::{Listed, Sink, Streaming};
+use crate::wire::Link;
+
+/// Requests are performed one at a time, so none may wait for long.
+pub struct System(Mutex<Place>);
+
+enum Place {
+    Here(Agent),
+    Far(Link),
+}
+
+impl System {
+    pub fn local() -> Self {
+        Self(Mutex::new(Place::Here(Agent::default())))
+    }
+
+    /// The system of a server that `transport` starts. Errors call it by `name`.
+    pub fn through(transport: Command, name: &str) -> Result<Self> {
+        Link::start(transport, name).map(|link| Self(Mutex::new(Place::Far(link))))
+    }
+
+    /// This machine, through a helper process: no process may trace its own threads.
+    pub fn for_own_process() -> Result<Self> {
+        Link::to_helper().map(|link| Self(Mutex::new(Place::Far(link))))
+    }
+
+    /// Whether the agent is in this process, and so shares its files.
+    pub fn is_local(&self) -> bool {
+        matches!(*self.place(), Place::Here(_))
+    }
+
+    pub fn ask<R: Streaming + Listed>(&self, request: R) -> Result<R::Reply> {
+        self.stream(request, &mut |_| Ok(()))
+    }
+
+    /// Gives `sink` the pieces that come before the reply. It must not use this system.
+    pub fn stream<R: Streaming + Listed>(&self, request: R, sink: Sink<'_>) -> Result<R::Reply> {
+        match &mut *self.place() {
+            Place::Here(agent) => request.stream(agent, sink),
+            Place::Far(link) => link.send(&request).and_then(|()| link.receive(sink)),
+        }
+    }
+
+    /// Asks for all in one round trip.
+    pub fn ask_all<R: Streaming + Listed>(&self, requests: impl IntoIterator<Item = R>) -> Vec<Result<R::Reply>> {
+        let requests = requests.into_iter();
+        match &mut *self.place() {
+            Place::Here(agent) => requests.map(|request| request.stream(agent, &mut |_| Ok(()))).collect(),
+            Place::Far(link) => {
+                let (mut requests, mut replies) = (requests.peekable(), Vec::new());
+                while requests.peek().is_some() {
+                    let sent: Vec<_> = requests.by_ref().take(Link::WINDOW).map(|request| link.send(&request)).collect();
+                    replies.extend(sent.into_iter().map(|sent| sent.and_then(|()| link.receive(&mut |_| Ok(())))));
+                }
+                replies
+            }
+        }
+    }
+
+    fn place(&self) -> MutexGuard<'_, Place> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,219 @@
+//! Making a stopped thread run system calls and procedures for us.
+//!
+//! It runs a stub that would put it back by itself, if we died. The stub lies in the last bytes of the vDSO, which
+//! every process has, and which hold padding or section headers that the process never reads.
+
+use nix::errno::Errno;
+
+use super::seccomp::Filters;
+use super::{Stop, Stopped, Stopping, Tracee};
+use crate::ProcessAddress;
+use crate::error::{Context, Error, ErrorKind, Result};
+use crate::host::{self, Job, Registers, STUB_SIZE, Stub, SystemCall};
+use crate::maps::{Mapping, Protection};
+use crate::memory::Memory;
+use crate::process::page_size;
+
+/// Blocking these would make the kernel reset their handlers if one were raised.
+const FAULTS: [i32; 6] = [libc::SIGILL, libc::SIGTRAP, libc::SIGBUS, libc::SIGFPE, libc::SIGSEGV, libc::SIGSYS];
+/// Room beside the stub for a name or a small structure.
+const SCRATCH_SIZE: u64 = 64;
+
+/// The thread is put back when this is dropped.
+pub struct Borrowed<'a> {
+    thread: &'a mut Stopped,
+    memory: &'a Memory,
+    filters: Filters,
+    stub: Stub,
+    /// The scratch bytes, then the stub; and what was there.
+    cave: ProcessAddress,
+    displaced: Vec<u8>,
+    signal_mask: u64,
+    vectors: Option<(i32, Vec<u8>)>,
+    has_run: bool,
+}
+
+impl<'a> Borrowed<'a> {
+    pub fn new(thread: &'a mut Stopped, memory: &'a Memory, mappings: &[Mapping], overrides_seccomp: bool) -> Result<Self> {
+        let vdso = mappings.iter().find(|mapping| mapping.name == b"[vdso]");
+        let vdso = vdso.ok_or_else(|| Error::new(ErrorKind::Other, "it has no vDSO, where regraft would put a stub"))?;
+        let (tracee, cave) = (thread.tracee, vdso.end.offset(-((SCRATCH_SIZE + STUB_SIZE) as i64)));
+        if (cave..vdso.end).contains(&thread.registers.program_counter()) {
+            return Err(Error::new(ErrorKind::Busy, "it is still recovering from a regraft that was killed; try again"));
+        }
+        let filters = Filters::of(tracee, overrides_seccomp)?;
+        leave_restartable_sequence(thread, memory)?;
+        let signal_mask = tracee.signal_mask()?;
+        let stub = host::stub(tracee, &thread.registers, signal_mask, Job::SystemCall)?;
+        let vectors = host::VECTOR_SETS.into_iter().find_map(|set| Some((set, tracee.register_set(set).ok()?)));
+        let displaced = memory.bytes(cave, SCRATCH_SIZE + STUB_SIZE)?;
+        memory.write(stub.stack_pointer, &stub.stack)?;
+        memory.write(cave + SCRATCH_SIZE, &stub.code).context("the kernel does not let us write to its code")?;
+        Ok(Self { thread, memory, filters, stub, cave, displaced, signal_mask, vectors, has_run: false })
+    }
+
+    pub fn tracee(&self) -> Tracee {
+        self.thread.tracee
+    }
+
+    /// Puts a few bytes where the process can read them, until the next time.
+    pub fn show(&self, bytes: &[u8]) -> Result<ProcessAddress> {
+        assert!(bytes.len() as u64 <= SCRATCH_SIZE);
+        self.memory.write(self.cave, bytes).map(|()| self.cave)
+    }
+
+    /// Fails if the thread's filters would not allow a call.
+    pub fn check(&self, name: &str, number: i64, arguments: &[u64]) -> Result<()> {
+        let after = self.cave + SCRATCH_SIZE + self.stub.entry + host::SYSTEM_CALL.len() as u64;
+        self.filters.check(name, &SystemCall { number, arguments: padded(arguments) }, after.0)
+    }
+
+    pub fn system_call(&mut self, name: &str, number: i64, arguments: &[u64]) -> Result<u64> {
+        match self.raw_system_call(name, number, arguments)? {
+            Ok(result) => Ok(result),
+            Err(errno) => Err(Error::new(ErrorKind::Other, format!("{name} failed in it: {}", std::io::Error::from(errno)))),
+        }
+    }
+
+    /// Tells the call's own failure from ours.
+    pub fn raw_system_call(&mut self, name: &str, number: i64, arguments: &[u64]) -> Result<Result<u64, Errno>> {
+        self.check(name, number, arguments)?;
+        let (code, call) = (self.cave + SCRATCH_SIZE + self.stub.entry, SystemCall { number, arguments: padded(arguments) });
+        self.start(&self.thread.registers.for_system_call(code, self.stub.stack_pointer, call))?;
+        self.run_to_system_call()?;
+        self.run_to_system_call()?;
+        Ok(match self.tracee().registers()?.result() {
+            failure @ -4095..0 => Err(Errno::from_raw(-failure as i32)),
+            result => Ok(result as u64),
+        })
+    }
+
+    pub fn map(&mut self, at: ProcessAddress, size: u64, protection: Protection, flags: i32, file: Option<(u64, u64)>) -> Result<ProcessAddress> {
+        let (descriptor, offset) = file.unwrap_or((u64::MAX, 0));
+        let flags = flags | if file.is_none() { libc::MAP_ANONYMOUS } else { 0 };
+        match self.raw_system_call("mmap", libc::SYS_mmap, &[at.0, size, protection.bits(), flags as u64, descriptor, offset])? {
+            Ok(address) => Ok(ProcessAddress(address)),
+            Err(Errno::EEXIST) => Err(Error::new(ErrorKind::Changed, format!("it has just mapped something else at {at}"))),
+            Err(errno) => Err(errno).context("mmap failed in it"),
+        }
+    }
+
+    pub fn unmap(&mut self, at: ProcessAddress, size: u64) -> Result<()> {
+        self.system_call("munmap", libc::SYS_munmap, &[at.0, size]).map(drop)
+    }
+
+    /// Sets the thread off to end its process. Its end cannot be seen until the other threads have been let go.
+    pub fn exit(mut self, status: u8) -> Result<()> {
+        self.check("exit_group", libc::SYS_exit_group, &[status.into()])?;
+        let call = SystemCall { number: libc::SYS_exit_group, arguments: padded(&[status.into()]) };
+        let code = self.cave + SCRATCH_SIZE + self.stub.entry;
+        self.start(&self.thread.registers.for_system_call(code, self.stub.stack_pointer, call))?;
+        self.run_to_system_call()?;
+        self.has_run = false;
+        self.tracee().detach(0)
+    }
+
+    /// Calls a procedure on the thread's own stack, with signals blocked. The caller has chosen a thread that holds
+    /// none of the locks that it needs.
+    pub fn call(&mut self, procedure: ProcessAddress, arguments: &[u64]) -> Result<u64> {
+        // A call may outlive us by long, so its stub gets a page that no later regraft will use.
+        let page = self.map(ProcessAddress(0), page_size(), Protection::CODE, libc::MAP_PRIVATE, None)?;
+        let stub = host::stub(self.tracee(), &self.thread.registers, self.signal_mask, Job::Call)?;
+        self.memory.write(page, &stub.code)?;
+        self.memory.write(stub.stack_pointer, &stub.stack)?;
+        self.start(&self.thread.registers.for_call(page + stub.entry, stub.stack_pointer, procedure, padded(arguments)))?;
+        let result = self.run_to_return(page + stub.restoring);
+        self.unmap(page, page_size()).and(result)
+    }
+
+    fn run_to_return(&mut self, restoring: ProcessAddress) -> Result<u64> {
+        loop {
+            self.run_to_system_call()?;
+            let registers = self.tracee().registers()?;
+            if registers.program_counter() == restoring {
+                host::cancel_system_call(self.tracee())?;
+                return self.run_to_system_call().map(|()| registers.call_result());
+            }
+        }
+    }
+
+    /// The registers come first, since only the stub would restore the mask.
+    fn start(&mut self, registers: &Registers) -> Result<()> {
+        self.tracee().set_registers(registers)?;
+        if !std::mem::replace(&mut self.has_run, true) {
+            let faults = FAULTS.iter().fold(0, |set, signal| set | 1 << (signal - 1));
+            self.tracee().set_signal_mask(!faults | self.signal_mask)?;
+        }
+        Ok(())
+    }
+
+    /// Runs to the next entry or exit.
+    fn run_to_system_call(&mut self) -> Result<()> {
+        let (tracee, mut signal) = (self.tracee(), 0);
+        loop {
+            tracee.resume_until_system_call(std::mem::take(&mut signal))?;
+            match tracee.wait() {
+                Stop::SystemCall => return Ok(()),
+                Stop::Ended(_) => return Err(Error::gone()),
+                Stop::Signal(fault) if FAULTS.contains(&fault) && tracee.signal_information()?.si_code > 0 => {
+                    let place = tracee.registers()?.program_counter();
+                    let message = format!("the code that it ran for us raised signal {fault} at {place}, and was abandoned");
+                    return Err(Error::new(ErrorKind::Other, message));
+                }
+                Stop::Signal(other) => signal = other,
+                Stop::Interrupt | Stop::Group | Stop::Event(_) => {}
+            }
+        }
+    }
+
+    /// Only from an interrupt stop does the kernel restart the thread's own system call.
+    fn put_back(&mut self) -> Result<()> {
+        let (tracee, original) = (self.tracee(), self.thread.registers);
+        tracee.interrupt()?;
+        tracee.resume(0)?;
+        self.thread.is_in_group_stop = Stopping::in_call(tracee, None).wait()?.is_in_group_stop;
+        if let Some((set, bytes)) = &self.vectors {
+            tracee.set_register_set(*set, bytes)?;
+        }
+        let call = self.thread.interrupted_call(self.memory);
+        if call.is_none() || !host::FORGETS_SYSTEM_CALLS || self.thread.is_in_group_stop {
+            tracee.set_signal_mask(self.signal_mask)?;
+            return tracee.set_registers(&original);
+        }
+        // The call is entered and interrupted anew, so that a signal which is waiting by now ends it as it should.
+        tracee.set_signal_mask(self.signal_mask)?;
+        tracee.set_registers(&original)?;
+        tracee.resume_until_system_call(0)?;
+        let stopping = Stopping::in_call(tracee, call);
+        *self.thread = match stopping.advance(tracee.wait())? {
+            Some(stopped) => stopped,
+            None => stopping.wait()?,
+        };
+        Ok(())
+    }
+}
+
+impl Drop for Borrowed<'_> {
+    fn drop(&mut self) {
+        // If the thread could not be put back, it has ended or still needs the stub.
+        if !self.has_run || self.put_back().is_ok() {
+            _ = self.memory.write(self.cave, &self.displaced);
+        }
+    }
+}
+
+fn padded(arguments: &[u64]) -> [u64; 6] {
+    std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0))
+}
+
+/// The kernel would abort a sequence that was stopped in, but forgets it once the thread has run elsewhere.
+fn leave_restartable_sequence(thread: &mut Stopped, memory: &Memory) -> Result<()> {
+    let Some((area, ..)) = thread.tracee.rseq_area() else { return Ok(()) };
+    let sequence = ProcessAddress(memory.word(area + 8).unwrap_or(0));
+    match [8, 16, 24].map(|field| memory.word(sequence + field)) {
+        [Ok(start), Ok(length), Ok(abort)] if thread.registers.program_counter().0.wrapping_sub(start) < length => {
+            thread.move_to(ProcessAddress(abort))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,15 @@
+//! Holding threads with `ptrace`. Only the thread of ours that seized one may work on it.
+
+mod borrow;
+mod holder;
+pub mod permission;
+mod seccomp;
+mod signal_frames;
+mod threads;
+mod tracee;
+
+pub use borrow::Borrowed;
+pub use holder::{Holder, Jobs};
+pub use signal_frames::SavedPlace;
+pub use threads::{Stopped, Stopping, Threads, on_own_thread, shown_call};
+pub use tracee::{Stop, Tracee, patiently};

@@ -1,0 +1,357 @@
+//! Stopping threads, and letting them go as if nothing had happened.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+
+use super::{Borrowed, Stop, Tracee, patiently, permission};
+use crate::memory::Memory;
+use crate::{Mapping, ProcessAddress};
+use crate::error::{Error, ErrorKind, Result};
+use crate::host::{self, Registers, SystemCall};
+use crate::process::{Pid, Process, Stat};
+
+/// How long the others are kept waiting for a thread that cannot stop yet.
+const LONGEST_PAUSE: Duration = Duration::from_millis(200);
+/// How long such a thread is waited for while the others run.
+const LONGEST_WAIT: Duration = Duration::from_secs(5);
+
+/// A thread in an interrupt stop or a group stop, where the kernel has yet to restart its system call.
+pub struct Stopped {
+    pub tracee: Tracee,
+    pub registers: Registers,
+    /// Its process is stopped by a signal, so it must not be let run.
+    pub is_in_group_stop: bool,
+}
+
+impl Stopped {
+    pub fn move_to(&mut self, address: ProcessAddress) -> Result<()> {
+        self.registers.set_program_counter(address);
+        self.tracee.set_registers(&self.registers)
+    }
+
+    /// The call that it will issue again when it goes on.
+    pub fn interrupted_call(&self, memory: &Memory) -> Option<SystemCall> {
+        self.registers.interrupted_call(|at| memory.word(at).ok().map(|word| (word as u32).to_ne_bytes()))
+    }
+}
+
+/// A thread that has been asked to stop.
+pub struct Stopping {
+    tracee: Tracee,
+    /// Where the kernel forgets: its file that shows a system call, and the call that it last showed.
+    view: Option<File>,
+    call: Option<SystemCall>,
+}
+
+impl Stopping {
+    pub fn new(tracee: Tracee) -> Self {
+        let view = host::FORGETS_SYSTEM_CALLS.then(|| File::open(format!("/proc/{}/syscall", tracee.0)).ok());
+        Self { tracee, view: view.flatten(), call: None }
+    }
+
+    pub fn in_call(tracee: Tracee, call: Option<SystemCall>) -> Self {
+        Self { tracee, view: None, call }
+    }
+
+    fn interrupt(&mut self) {
+        self.call = self.view.as_ref().and_then(shown_call).or(self.call);
+        // If it has ended, waiting says so.
+        _ = self.tracee.interrupt();
+    }
+
+    /// Deals with a stop. `None` means that the thread is on its way to another.
+    pub fn advance(&self, stop: Stop) -> Result<Option<Stopped>> {
+        let tracee = self.tracee;
+        let signal = match stop {
+            Stop::Ended(_) => return Err(Error::gone()),
+            Stop::Interrupt | Stop::Group => {
+                let registers = self.hide_interruption()?;
+                return Ok(Some(Stopped { tracee, registers, is_in_group_stop: stop == Stop::Group }));
+            }
+            // A traced thread is woken even by a signal that it ignores.
+            Stop::Signal(signal) => self.hide_interruption().map(|_| signal)?,
+            Stop::SystemCall | Stop::Event(_) => 0,
+        };
+        tracee.interrupt()?;
+        tracee.resume(signal).map(|()| None)
+    }
+
+    /// Some calls fail with `EINTR` after a mere stop.
+    pub fn hide_interruption(&self) -> Result<Registers> {
+        let mut registers = self.tracee.registers()?;
+        if registers.restart_failed_call(self.tracee, self.call.as_ref()) {
+            self.tracee.set_registers(&registers)?;
+        }
+        Ok(registers)
+    }
+
+    /// For a thread that is sure to stop soon.
+    pub fn wait(&self) -> Result<Stopped> {
+        loop {
+            if let Some(stopped) = self.advance(self.tracee.wait())? {
+                return Ok(stopped);
+            }
+        }
+    }
+}
+
+/// The call in a thread's `syscall` file, unless it is running or in none.
+pub fn shown_call(view: &File) -> Option<SystemCall> {
+    let mut bytes = [0; 256];
+    let size = view.read_at(&mut bytes, 0).ok()?;
+    let mut fields = str::from_utf8(&bytes[..size]).ok()?.split_whitespace();
+    let mut call = SystemCall { number: fields.next()?.parse().ok()?, arguments: [0; 6] };
+    for argument in &mut call.arguments {
+        *argument = u64::from_str_radix(fields.next()?.strip_prefix("0x")?, 16).ok()?;
+    }
+    Some(call)
+}
+
+/// Stopped threads of one process. They are let go when this is dropped.
+pub struct Threads {
+    pub process: Process,
+    pub stopped: Vec<Stopped>,
+    /// A thread that is not held, since it is the one that asks.
+    pub spared: Option<Pid>,
+    /// Someone counts on the threads not running at all.
+    pub is_held: bool,
+    /// The program has yet to start, so it holds no lock.
+    pub is_at_rest: bool,
+    /// A borrowed thread need not pass its seccomp filters.
+    pub overrides_seccomp: bool,
+    /// Whether all of the process's threads are meant.
+    is_whole: bool,
+    first_stop: Option<Instant>,
+}
+
+impl Threads {
+    pub fn none(process: Process) -> Self {
+        Self { process, stopped: Vec::new(), spared: None, is_held: false, is_at_rest: false, overrides_seccomp: false, is_whole: false, first_stop: None }
+    }
+
+    /// A thread that is already stopped, and the only one that matters.
+    pub fn held(process: Process, thread: Stopped) -> Self {
+        let mut this = Self::none(process);
+        this.stopped.push(thread);
+        this.is_held = true;
+        this
+    }
+
+    /// How long ago the first thread was asked to stop.
+    pub fn pause(&self) -> Duration {
+        self.first_stop.map_or(Duration::ZERO, |began| began.elapsed())
+    }
+
+    /// Stops every thread, unless some are held.
+    pub fn stop_all(&mut self) -> Result<()> {
+        if self.is_held {
+            return Ok(());
+        }
+        self.is_whole = true;
+        let began = Instant::now();
+        let mut seen: HashSet<Pid> = self.stopped.iter().map(|thread| thread.tracee.0).chain(self.spared).collect();
+        loop {
+            let mut new = self.process.threads()?;
+            new.retain(|&thread| seen.insert(thread));
+            if new.is_empty() {
+                return if self.stopped.is_empty() && self.spared.is_none() { Err(Error::gone()) } else { Ok(()) };
+            }
+            let mut late = self.seize(&new)?;
+            if !self.gather(&mut late, LONGEST_PAUSE)? {
+                // A thread in `vfork` or in an uninterruptible wait may even need the others to go on.
+                self.release();
+                if !self.gather(&mut late, LONGEST_WAIT.saturating_sub(began.elapsed()))? || began.elapsed() > LONGEST_WAIT {
+                    return Err(stuck(&late));
+                }
+                seen = self.stopped.iter().map(|thread| thread.tracee.0).chain(self.spared).collect();
+            }
+        }
+    }
+
+    /// Stops these threads as well, and gives those that did not stop in time. They stay seized until the calling
+    /// thread ends, so it should be [one of its own](on_own_thread).
+    pub fn stop_some(&mut self, threads: &[Pid], limit: Duration) -> Result<Vec<Pid>> {
+        let mut late = self.seize(threads)?;
+        self.gather(&mut late, limit)?;
+        Ok(late.iter().map(|thread| thread.tracee.0).collect())
+    }
+
+    /// Makes sure that at least one thread is stopped.
+    pub fn stop_one(&mut self) -> Result<()> {
+        while self.stopped.is_empty() {
+            let threads = self.process.threads()?;
+            let in_state = |states: &str| {
+                threads.iter().copied().find(|&thread| Stat::of(thread).is_ok_and(|stat| states.contains(stat.state())))
+            };
+            let chosen = in_state("RSTt").or_else(|| in_state("DI")).ok_or_else(Error::gone)?;
+            let mut late = self.seize(&[chosen])?;
+            if !self.gather(&mut late, LONGEST_WAIT)? {
+                return Err(stuck(&late));
+            }
+        }
+        Ok(())
+    }
+
+    /// The first stopped thread, after stopping one if none is.
+    pub fn borrow<'a>(&'a mut self, memory: &'a Memory, mappings: &[Mapping]) -> Result<Borrowed<'a>> {
+        self.stop_one()?;
+        Borrowed::new(&mut self.stopped[0], memory, mappings, self.overrides_seccomp)
+    }
+
+    /// Ends the process.
+    pub fn exit(&mut self, status: u8) -> Result<()> {
+        let (memory, mappings) = (self.process.memory()?, self.process.mappings()?);
+        self.borrow(&memory, &mappings)?.exit(status)?;
+        self.stopped.swap_remove(0);
+        self.stopped.sort_by_key(|thread| thread.tracee.0 == self.process.id.pid);
+        self.stopped.drain(..).for_each(|thread| _ = patiently(LONGEST_WAIT, || thread.tracee.poll().filter(|stop| matches!(stop, Stop::Ended(_)))));
+        Ok(())
+    }
+
+    /// All are seized before any is interrupted, which keeps the pause short.
+    fn seize(&mut self, threads: &[Pid]) -> Result<Vec<Stopping>> {
+        let mut seized = Vec::with_capacity(threads.len());
+        let known: Vec<_> = self.stopped.iter().map(|thread| thread.tracee.0).chain(threads.iter().copied()).collect();
+        let outcome = reaping(&known, || {
+            for &thread in threads {
+                match Tracee(thread).seize(0) {
+                    Ok(()) => seized.push(Stopping::new(Tracee(thread))),
+                    Err(Errno::ESRCH) => {}
+                    Err(_) if Stat::of(thread).map_or(true, |stat| stat.has_ended()) => {}
+                    Err(_) => return Err(permission::refusal(thread)),
+                }
+            }
+            Ok(())
+        });
+        self.first_stop.get_or_insert_with(Instant::now);
+        seized.iter_mut().for_each(Stopping::interrupt);
+        if outcome.is_err() {
+            self.gather(&mut seized, LONGEST_PAUSE)?;
+        }
+        outcome.map(|()| seized)
+    }
+
+    /// Says whether all of them have stopped or ended.
+    fn gather(&mut self, late: &mut Vec<Stopping>, limit: Duration) -> Result<bool> {
+        let (began, mut failure) = (Instant::now(), None);
+        let done = patiently(limit, || {
+            let is_slow = began.elapsed() > Duration::from_millis(5);
+            late.retain(|thread| match thread.tracee.poll().map(|stop| thread.advance(stop)) {
+                Some(Ok(Some(stopped))) => {
+                    self.stopped.push(stopped);
+                    false
+                }
+                Some(Err(error)) if error.kind != ErrorKind::Gone => {
+                    _ = thread.tracee.detach(0);
+                    failure = Some(error);
+                    false
+                }
+                // The end of a main thread is not reported while others live.
+                None if is_slow => Stat::of(thread.tracee.0).is_ok_and(|stat| !stat.has_ended()),
+                Some(Err(_)) => !matches!(thread.tracee.poll(), Some(Stop::Ended(_))),
+                Some(Ok(None)) | None => true,
+            });
+            if is_slow {
+                // An `exec` waits until we have seen the threads that it killed.
+                self.stopped.retain(|thread| !matches!(thread.tracee.poll(), Some(Stop::Ended(_))));
+            }
+            late.is_empty().then_some(())
+        });
+        failure.map_or(Ok(done.is_some()), Err)
+    }
+
+    /// Whether [`nudge`](Self::nudge) is allowed.
+    pub fn may_run(&self) -> bool {
+        !self.is_held && !self.stopped.iter().any(|thread| thread.is_in_group_stop)
+    }
+
+    /// Lets some threads run for a moment, to get them out of an awkward place.
+    pub fn nudge(&mut self, threads: &[Pid]) -> Result<()> {
+        let chosen = self.stopped.extract_if(.., |thread| threads.contains(&thread.tracee.0));
+        let mut late: Vec<_> = chosen.map(|thread| Stopping::new(thread.tracee)).collect();
+        late.iter().for_each(|thread| _ = thread.tracee.resume(0));
+        std::thread::sleep(Duration::from_micros(30));
+        late.iter_mut().for_each(Stopping::interrupt);
+        if !self.gather(&mut late, LONGEST_WAIT)? {
+            return Err(stuck(&late));
+        }
+        if self.is_whole { self.stop_all() } else { Ok(()) }
+    }
+
+    /// Lets all but these go, unless they are held.
+    pub fn keep_only(&mut self, threads: &[Pid]) {
+        if !self.is_held {
+            self.is_whole = false;
+            self.stopped.extract_if(.., |thread| !threads.contains(&thread.tracee.0)).for_each(let_go);
+        }
+    }
+
+    /// Runs `work` with the spared thread stopped as well, which is harmless while it waits for our answer.
+    pub fn with_spared(&mut self, work: impl FnOnce(&mut Self)) {
+        let spared = self.spared;
+        _ = self.stop_some(spared.as_slice(), LONGEST_WAIT);
+        work(self);
+        self.stopped.extract_if(.., |thread| Some(thread.tracee.0) == spared).for_each(let_go);
+    }
+
+    pub fn release(&mut self) {
+        self.stopped.drain(..).for_each(let_go);
+    }
+}
+
+fn let_go(thread: Stopped) {
+    if thread.tracee.detach(0).is_err() {
+        // It was killed, and its parent hears of that only through us.
+        patiently(LONGEST_PAUSE, || thread.tracee.poll());
+    }
+}
+
+impl Drop for Threads {
+    fn drop(&mut self) {
+        self.release();
+    }
+}
+
+fn stuck(late: &[Stopping]) -> Error {
+    let thread = late.first().map_or("a thread".to_owned(), |thread| format!("its thread {}", thread.tracee.0));
+    Error::new(ErrorKind::Busy, format!("{thread} is in a wait that cannot be interrupted; try again when that is over"))
+}
+
+/// Seizing waits for an `exec` in progress, which waits for us to see the ends of the threads that we already have.
+/// So another thread of ours looks at them meanwhile.
+fn reaping<T>(threads: &[Pid], seize: impl FnOnce() -> T) -> T {
+    if threads.len() < 2 {
+        return seize();
+    }
+    let (_done, is_done) = mpsc::channel::<()>();
+    let threads = threads.to_vec();
+    _ = std::thread::Builder::new().spawn(move || {
+        while is_done.recv_timeout(Duration::from_millis(50)) == Err(mpsc::RecvTimeoutError::Timeout) {
+            threads.iter().for_each(|&thread| _ = Tracee(thread).poll());
+        }
+    });
+    seize()
+}
+
+/// Runs `work` on a new thread, whose end frees whatever it has seized but could not stop. That thread goes before
+/// ordinary ones if it may, so that a pause does not last for someone else's time slice.
+pub fn on_own_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    std::thread::scope(|scope| {
+        let tracer = std::thread::Builder::new().spawn_scoped(scope, || {
+            // SAFETY: both calls change only how this thread is scheduled, and the structure is plain integers.
+            unsafe {
+                let parameters = libc::sched_param { sched_priority: 1, ..std::mem::zeroed() };
+                let policy = libc::SCHED_FIFO | libc::SCHED_RESET_ON_FORK;
+                libc::syscall(libc::SYS_sched_setscheduler, 0, policy, &raw const parameters);
+                libc::prctl(libc::PR_SET_TIMERSLACK, 1000);
+            }
+            work()
+        })?;
+        tracer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
