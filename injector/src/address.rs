@@ -6,28 +6,33 @@ use std::ops::{Add, Sub};
 use regraft_ir::Address;
 use serde::{Deserialize, Serialize};
 
-/// Arithmetic wraps, since addresses come from processes that are not trusted.
+/// An address in a running process. Arithmetic on it wraps.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ProcessAddress(pub u64);
 
 impl ProcessAddress {
     /// Where an address of a file is, in a component that is loaded with this bias.
+    #[doc(hidden)]
     pub fn of(address: Address, bias: u64) -> Self {
         Self(address.0.wrapping_add(bias))
     }
 
+    #[doc(hidden)]
     pub fn in_file(self, bias: u64) -> Address {
         Address(self.0.wrapping_sub(bias))
     }
 
+    /// The address this many bytes higher, or lower.
     pub fn offset(self, distance: i64) -> Self {
         Self(self.0.wrapping_add_signed(distance))
     }
 
+    #[doc(hidden)]
     pub fn align_down(self, alignment: u64) -> Self {
         Self(self.0 & !(alignment - 1))
     }
 
+    #[doc(hidden)]
     pub fn align_up(self, alignment: u64) -> Self {
         (self + (alignment - 1)).align_down(alignment)
     }

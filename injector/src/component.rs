@@ -67,7 +67,8 @@ pub fn all(process: &Process, memory: &Memory, mappings: &[Mapping]) -> Result<V
     for (index, first) in mappings.iter().enumerate() {
         let may_start = (first.inode != 0 && first.offset == 0 && !first.is_shared) || first.name == b"[vdso]";
         // Asked before reading, which might wake a device or wait for a disk.
-        let has_code = || mappings[index..].iter().take(16).any(|other| other.has_file_of(first) && other.protection.execute);
+        let has_code =
+            || mappings[index..].iter().take(16).any(|other| other.has_file_of(first) && other.protection.execute);
         if may_start && has_code() && found.last().is_none_or(|last| last.end <= first.start) {
             found.extend(describe(memory, mappings, first, headers));
         }

@@ -62,7 +62,9 @@ impl Mapping {
 
     /// The one that holds an address, in a sorted list.
     pub fn at(mappings: &[Self], address: ProcessAddress) -> Option<&Self> {
-        mappings.get(mappings.partition_point(|mapping| mapping.end <= address)).filter(|mapping| mapping.start <= address)
+        mappings
+            .get(mappings.partition_point(|mapping| mapping.end <= address))
+            .filter(|mapping| mapping.start <= address)
     }
 
     /// Reads a line of `maps`, or a heading of `smaps`.
@@ -77,7 +79,11 @@ impl Mapping {
         Some(Self {
             start: ProcessAddress(hexadecimal(start)?),
             end: ProcessAddress(hexadecimal(end)?),
-            protection: Protection { read: access.contains('r'), write: access.contains('w'), execute: access.contains('x') },
+            protection: Protection {
+                read: access.contains('r'),
+                write: access.contains('w'),
+                execute: access.contains('x'),
+            },
             is_shared: access.contains('s'),
             offset: hexadecimal(offset)?,
             device: (hexadecimal(major)? as u32, hexadecimal(minor)? as u32),
@@ -98,10 +104,14 @@ mod tests {
 
     #[test]
     fn a_path_may_have_spaces_and_any_bytes() {
-        let text = b"1000-3000 r-xp 00002000 fe:01 77     /opt/my \xff app (deleted)\n4000-5000 rw-s 00000000 00:00 0 \n";
+        let text =
+            b"1000-3000 r-xp 00002000 fe:01 77     /opt/my \xff app (deleted)\n4000-5000 rw-s 00000000 00:00 0 \n";
         let [code, data] = &parse(text)[..] else { panic!("two lines make two mappings") };
         assert_eq!((&code.name[..], code.is_deleted), (&b"/opt/my \xff app"[..], true));
-        assert_eq!((code.size(), code.offset, code.device, code.protection), (0x2000, 0x2000, (254, 1), Protection::CODE));
+        assert_eq!(
+            (code.size(), code.offset, code.device, code.protection),
+            (0x2000, 0x2000, (254, 1), Protection::CODE)
+        );
         assert_eq!((data.name.len(), data.is_shared, data.protection), (0, true, Protection::DATA));
     }
 }

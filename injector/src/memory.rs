@@ -58,6 +58,9 @@ impl Memory {
 fn failure(verb: &str, address: ProcessAddress, error: &std::io::Error) -> Error {
     match error.raw_os_error() {
         None => Error::new(ErrorKind::Gone, "it has ended, or has started another program"),
-        Some(_) => Error::new(ErrorKind::Other, format!("cannot {verb} its memory at {address}: nothing usable is mapped there")),
+        Some(_) => Error::new(
+            ErrorKind::Other,
+            format!("cannot {verb} its memory at {address}: nothing usable is mapped there"),
+        ),
     }
 }

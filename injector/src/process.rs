@@ -33,7 +33,11 @@ pub enum Ending {
 
 impl Ending {
     pub(crate) fn of_wait_status(status: i32) -> Self {
-        if libc::WIFEXITED(status) { Self::Exited(libc::WEXITSTATUS(status)) } else { Self::Killed(libc::WTERMSIG(status)) }
+        if libc::WIFEXITED(status) {
+            Self::Exited(libc::WEXITSTATUS(status))
+        } else {
+            Self::Killed(libc::WTERMSIG(status))
+        }
     }
 }
 

@@ -56,7 +56,8 @@ impl System {
             Place::Far(link) => {
                 let (mut requests, mut replies) = (requests.peekable(), Vec::new());
                 while requests.peek().is_some() {
-                    let sent: Vec<_> = requests.by_ref().take(Link::WINDOW).map(|request| link.send(&request)).collect();
+                    let sent: Vec<_> =
+                        requests.by_ref().take(Link::WINDOW).map(|request| link.send(&request)).collect();
                     replies.extend(sent.into_iter().map(|sent| sent.and_then(|()| link.receive(&mut |_| Ok(())))));
                 }
                 replies

@@ -11,6 +11,7 @@ mod decode;
 mod discover;
 mod elf;
 mod error;
+mod exports;
 mod file_bytes;
 mod image;
 mod lift;
@@ -24,6 +25,7 @@ use std::path::{Path, PathBuf};
 use regraft_ir::Component;
 
 pub use error::{Cause, ReadError};
+pub use exports::{FoundExport, find_export};
 pub use file_bytes::FileBytes;
 pub use lines::{Line, LineLookup, Lines, Scope};
 

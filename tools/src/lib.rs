@@ -5,10 +5,18 @@
 mod cli;
 mod count;
 mod data;
+mod error;
+mod live;
 mod names;
 mod output_file;
 mod selection;
 mod view;
+
+pub use error::{Error, ErrorKind, Result};
+pub use live::{
+    Allocation, ExitStatus, LoadedComponent, Process, ProcessAddress, ProcessInfo, Processes, Protection, System,
+    Transport,
+};
 
 /// For the binary and the fuzz targets. Any release may change it.
 #[doc(hidden)]

@@ -96,7 +96,13 @@ impl Registers {
         new
     }
 
-    pub fn for_call(self, code: ProcessAddress, stack: ProcessAddress, callee: ProcessAddress, arguments: [u64; 6]) -> Self {
+    pub fn for_call(
+        self,
+        code: ProcessAddress,
+        stack: ProcessAddress,
+        callee: ProcessAddress,
+        arguments: [u64; 6],
+    ) -> Self {
         let mut new = self.at(code, stack, arguments);
         new.0.regs[16] = callee.0;
         new

@@ -91,7 +91,13 @@ impl Registers {
         Self(new)
     }
 
-    pub fn for_call(self, code: ProcessAddress, stack: ProcessAddress, callee: ProcessAddress, arguments: [u64; 6]) -> Self {
+    pub fn for_call(
+        self,
+        code: ProcessAddress,
+        stack: ProcessAddress,
+        callee: ProcessAddress,
+        arguments: [u64; 6],
+    ) -> Self {
         let Self(mut new) = self.at(code, stack);
         (new.r11, new.rax, new.eflags) = (callee.0, 0, new.eflags & !DIRECTION_FLAG);
         [new.rdi, new.rsi, new.rdx, new.rcx, new.r8, new.r9] = arguments;

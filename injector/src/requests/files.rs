@@ -12,12 +12,12 @@ use object::read::elf::{FileHeader, ProgramHeader};
 use serde::{Deserialize, Serialize};
 
 use super::{LARGEST_PIECE, Sink, Streaming};
+use crate::ProcessAddress;
 use crate::agent::Agent;
 use crate::component::{Headers, Loaded};
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::Memory;
 use crate::process::{Process, ProcessId};
-use crate::ProcessAddress;
 
 /// No larger file is sent or taken.
 pub const LARGEST_FILE: u64 = 2 << 30;
@@ -42,7 +42,8 @@ impl Streaming for FetchFile {
     fn stream(self, _: &mut Agent, sink: Sink<'_>) -> Result<Source> {
         let (process, component) = (Process::find(self.process)?, &self.component);
         let memory = process.memory()?;
-        let unloaded = || Error::new(ErrorKind::Changed, format!("it has unloaded {}", component.first.path().display()));
+        let unloaded =
+            || Error::new(ErrorKind::Changed, format!("it has unloaded {}", component.first.path().display()));
         let headers = Headers::read(&memory, component.first.start).ok_or_else(unloaded)?;
         let Some(mut file) = open(&process, component, &headers) else {
             let bytes = rebuild(&memory, component, &headers).ok_or_else(unloaded)?;
@@ -102,7 +103,8 @@ fn rebuild(memory: &Memory, component: &Loaded, headers: &Headers) -> Option<Vec
     bytes.get_mut(..size_of_val(&header))?.copy_from_slice(object::bytes_of(&header));
 
     let offset_of = |address: u64| {
-        let holder = segments.clone().find(|segment| address.wrapping_sub(segment.p_vaddr(LE)) < segment.p_filesz(LE))?;
+        let holder =
+            segments.clone().find(|segment| address.wrapping_sub(segment.p_vaddr(LE)) < segment.p_filesz(LE))?;
         Some((address - holder.p_vaddr(LE) + holder.p_offset(LE)) as usize)
     };
     let word = |bytes: &[u8], address| Some(u64::from_le_bytes(*bytes.get(offset_of(address)?..)?.first_chunk()?));
@@ -128,7 +130,9 @@ fn rebuild(memory: &Memory, component: &Loaded, headers: &Headers) -> Option<Vec
     for offset in (0..packed_size).step_by(8) {
         let entry = word(&bytes, packed.wrapping_add(offset))?;
         let (first, bitmap, count) = if entry & 1 == 0 { (entry, 1, 1) } else { (next, entry >> 1, 63) };
-        (0..count).filter(|bit| bitmap >> bit & 1 != 0).for_each(|bit| _ = unbias(&mut bytes, first.wrapping_add(8 * bit)));
+        (0..count)
+            .filter(|bit| bitmap >> bit & 1 != 0)
+            .for_each(|bit| _ = unbias(&mut bytes, first.wrapping_add(8 * bit)));
         next = first.wrapping_add(8 * count);
     }
     Some(bytes)

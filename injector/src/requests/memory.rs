@@ -62,7 +62,8 @@ impl Request for Allocate {
 
     fn perform(self, agent: &mut Agent) -> Result<Self::Reply> {
         let size = self.size.checked_next_multiple_of(page_size()).filter(|&size| size != 0);
-        let size = size.ok_or_else(|| Error::new(ErrorKind::Other, format!("{} bytes is no possible size", self.size)))?;
+        let size =
+            size.ok_or_else(|| Error::new(ErrorKind::Other, format!("{} bytes is no possible size", self.size)))?;
         agent.with_threads(self.process, move |threads| {
             let (memory, mappings) = (threads.process.memory()?, threads.process.mappings()?);
             let (place, flags) = match self.near {

@@ -75,11 +75,20 @@ pub struct Opened {
     pub id: ProcessId,
     pub is_aarch64: bool,
     pub page_size: u64,
+    /// `AT_HWCAP`, which an ifunc's resolver is given.
+    pub capabilities: u64,
 }
 
 impl Opened {
     pub(crate) fn new(id: ProcessId) -> Self {
-        Self { id, is_aarch64: host::ARCHITECTURE == Architecture::Aarch64, page_size: process::page_size() }
+        // SAFETY: the call only reads our auxiliary vector.
+        let capabilities = unsafe { libc::getauxval(libc::AT_HWCAP) };
+        Self {
+            id,
+            is_aarch64: host::ARCHITECTURE == Architecture::Aarch64,
+            page_size: process::page_size(),
+            capabilities,
+        }
     }
 
     pub fn architecture(&self) -> Architecture {

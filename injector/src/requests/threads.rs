@@ -66,7 +66,8 @@ impl Request for Resume {
     type Reply = u32;
 
     fn perform(self, agent: &mut Agent) -> Result<u32> {
-        let holder = agent.held.get_mut(&self.process).ok_or_else(|| Error::new(ErrorKind::Other, "it is not suspended"))?;
+        let holder =
+            agent.held.get_mut(&self.process).ok_or_else(|| Error::new(ErrorKind::Other, "it is not suspended"))?;
         holder.depth -= 1;
         let depth = holder.depth;
         if depth == 0 {

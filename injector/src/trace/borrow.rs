@@ -34,12 +34,21 @@ pub struct Borrowed<'a> {
 }
 
 impl<'a> Borrowed<'a> {
-    pub fn new(thread: &'a mut Stopped, memory: &'a Memory, mappings: &[Mapping], overrides_seccomp: bool) -> Result<Self> {
+    pub fn new(
+        thread: &'a mut Stopped,
+        memory: &'a Memory,
+        mappings: &[Mapping],
+        overrides_seccomp: bool,
+    ) -> Result<Self> {
         let vdso = mappings.iter().find(|mapping| mapping.name == b"[vdso]");
-        let vdso = vdso.ok_or_else(|| Error::new(ErrorKind::Other, "it has no vDSO, where regraft would put a stub"))?;
+        let vdso =
+            vdso.ok_or_else(|| Error::new(ErrorKind::Other, "it has no vDSO, where regraft would put a stub"))?;
         let (tracee, cave) = (thread.tracee, vdso.end.offset(-((SCRATCH_SIZE + STUB_SIZE) as i64)));
         if (cave..vdso.end).contains(&thread.registers.program_counter()) {
-            return Err(Error::new(ErrorKind::Busy, "it is still recovering from a regraft that was killed; try again"));
+            return Err(Error::new(
+                ErrorKind::Busy,
+                "it is still recovering from a regraft that was killed; try again",
+            ));
         }
         let filters = Filters::of(tracee, overrides_seccomp)?;
         leave_restartable_sequence(thread, memory)?;
@@ -71,14 +80,17 @@ impl<'a> Borrowed<'a> {
     pub fn system_call(&mut self, name: &str, number: i64, arguments: &[u64]) -> Result<u64> {
         match self.raw_system_call(name, number, arguments)? {
             Ok(result) => Ok(result),
-            Err(errno) => Err(Error::new(ErrorKind::Other, format!("{name} failed in it: {}", std::io::Error::from(errno)))),
+            Err(errno) => {
+                Err(Error::new(ErrorKind::Other, format!("{name} failed in it: {}", std::io::Error::from(errno))))
+            }
         }
     }
 
     /// Tells the call's own failure from ours.
     pub fn raw_system_call(&mut self, name: &str, number: i64, arguments: &[u64]) -> Result<Result<u64, Errno>> {
         self.check(name, number, arguments)?;
-        let (code, call) = (self.cave + SCRATCH_SIZE + self.stub.entry, SystemCall { number, arguments: padded(arguments) });
+        let (code, call) =
+            (self.cave + SCRATCH_SIZE + self.stub.entry, SystemCall { number, arguments: padded(arguments) });
         self.start(&self.thread.registers.for_system_call(code, self.stub.stack_pointer, call))?;
         self.run_to_system_call()?;
         self.run_to_system_call()?;
@@ -88,12 +100,25 @@ impl<'a> Borrowed<'a> {
         })
     }
 
-    pub fn map(&mut self, at: ProcessAddress, size: u64, protection: Protection, flags: i32, file: Option<(u64, u64)>) -> Result<ProcessAddress> {
+    pub fn map(
+        &mut self,
+        at: ProcessAddress,
+        size: u64,
+        protection: Protection,
+        flags: i32,
+        file: Option<(u64, u64)>,
+    ) -> Result<ProcessAddress> {
         let (descriptor, offset) = file.unwrap_or((u64::MAX, 0));
         let flags = flags | if file.is_none() { libc::MAP_ANONYMOUS } else { 0 };
-        match self.raw_system_call("mmap", libc::SYS_mmap, &[at.0, size, protection.bits(), flags as u64, descriptor, offset])? {
+        match self.raw_system_call(
+            "mmap",
+            libc::SYS_mmap,
+            &[at.0, size, protection.bits(), flags as u64, descriptor, offset],
+        )? {
             Ok(address) => Ok(ProcessAddress(address)),
-            Err(Errno::EEXIST) => Err(Error::new(ErrorKind::Changed, format!("it has just mapped something else at {at}"))),
+            Err(Errno::EEXIST) => {
+                Err(Error::new(ErrorKind::Changed, format!("it has just mapped something else at {at}")))
+            }
             Err(errno) => Err(errno).context("mmap failed in it"),
         }
     }
@@ -121,7 +146,12 @@ impl<'a> Borrowed<'a> {
         let stub = host::stub(self.tracee(), &self.thread.registers, self.signal_mask, Job::Call)?;
         self.memory.write(page, &stub.code)?;
         self.memory.write(stub.stack_pointer, &stub.stack)?;
-        self.start(&self.thread.registers.for_call(page + stub.entry, stub.stack_pointer, procedure, padded(arguments)))?;
+        self.start(&self.thread.registers.for_call(
+            page + stub.entry,
+            stub.stack_pointer,
+            procedure,
+            padded(arguments),
+        ))?;
         let result = self.run_to_return(page + stub.restoring);
         self.unmap(page, page_size()).and(result)
     }
@@ -157,7 +187,8 @@ impl<'a> Borrowed<'a> {
                 Stop::Ended(_) => return Err(Error::gone()),
                 Stop::Signal(fault) if FAULTS.contains(&fault) && tracee.signal_information()?.si_code > 0 => {
                     let place = tracee.registers()?.program_counter();
-                    let message = format!("the code that it ran for us raised signal {fault} at {place}, and was abandoned");
+                    let message =
+                        format!("the code that it ran for us raised signal {fault} at {place}, and was abandoned");
                     return Err(Error::new(ErrorKind::Other, message));
                 }
                 Stop::Signal(other) => signal = other,

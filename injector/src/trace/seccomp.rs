@@ -38,7 +38,8 @@ impl Filters {
     }
 
     pub fn check(&self, name: &str, call: &SystemCall, program_counter: u64) -> Result<()> {
-        let halves = [program_counter].into_iter().chain(call.arguments).flat_map(|word| [word as u32, (word >> 32) as u32]);
+        let halves =
+            [program_counter].into_iter().chain(call.arguments).flat_map(|word| [word as u32, (word >> 32) as u32]);
         let data: Vec<u32> = [call.number as u32, AUDIT_ARCHITECTURE].into_iter().chain(halves).collect();
         for filter in &self.0 {
             match verdict(filter, &data).map(|verdict| verdict & libc::SECCOMP_RET_ACTION_FULL) {

@@ -39,7 +39,8 @@ impl SavedPlace {
             for offset in (0..size).step_by(16) {
                 let (bytes, address) = (&buffer[offset..size], start + offset as u64);
                 let Some(frame) = host::signal_frame(bytes, address) else { continue };
-                let word = |at: usize| ProcessAddress(u64::from_ne_bytes(std::array::from_fn(|index| bytes[at + index])));
+                let word =
+                    |at: usize| ProcessAddress(u64::from_ne_bytes(std::array::from_fn(|index| bytes[at + index])));
                 places.push(Self { slot: address + frame.program_counter as u64, value: word(frame.program_counter) });
                 // It may have left another stack for an alternate one.
                 let interrupted = word(frame.stack_pointer);

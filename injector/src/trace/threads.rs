@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 use nix::errno::Errno;
 
 use super::{Borrowed, Stop, Tracee, patiently, permission};
-use crate::memory::Memory;
-use crate::{Mapping, ProcessAddress};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{self, Registers, SystemCall};
+use crate::memory::Memory;
 use crate::process::{Pid, Process, Stat};
+use crate::{Mapping, ProcessAddress};
 
 /// How long the others are kept waiting for a thread that cannot stop yet.
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
@@ -131,7 +131,16 @@ pub struct Threads {
 
 impl Threads {
     pub fn none(process: Process) -> Self {
-        Self { process, stopped: Vec::new(), spared: None, is_held: false, is_at_rest: false, overrides_seccomp: false, is_whole: false, first_stop: None }
+        Self {
+            process,
+            stopped: Vec::new(),
+            spared: None,
+            is_held: false,
+            is_at_rest: false,
+            overrides_seccomp: false,
+            is_whole: false,
+            first_stop: None,
+        }
     }
 
     /// A thread that is already stopped, and the only one that matters.
@@ -165,7 +174,9 @@ impl Threads {
             if !self.gather(&mut late, LONGEST_PAUSE)? {
                 // A thread in `vfork` or in an uninterruptible wait may even need the others to go on.
                 self.release();
-                if !self.gather(&mut late, LONGEST_WAIT.saturating_sub(began.elapsed()))? || began.elapsed() > LONGEST_WAIT {
+                if !self.gather(&mut late, LONGEST_WAIT.saturating_sub(began.elapsed()))?
+                    || began.elapsed() > LONGEST_WAIT
+                {
                     return Err(stuck(&late));
                 }
                 seen = self.stopped.iter().map(|thread| thread.tracee.0).chain(self.spared).collect();
@@ -209,7 +220,9 @@ impl Threads {
         self.borrow(&memory, &mappings)?.exit(status)?;
         self.stopped.swap_remove(0);
         self.stopped.sort_by_key(|thread| thread.tracee.0 == self.process.id.pid);
-        self.stopped.drain(..).for_each(|thread| _ = patiently(LONGEST_WAIT, || thread.tracee.poll().filter(|stop| matches!(stop, Stop::Ended(_)))));
+        self.stopped.drain(..).for_each(|thread| {
+            _ = patiently(LONGEST_WAIT, || thread.tracee.poll().filter(|stop| matches!(stop, Stop::Ended(_))))
+        });
         Ok(())
     }
 
@@ -319,7 +332,10 @@ impl Drop for Threads {
 
 fn stuck(late: &[Stopping]) -> Error {
     let thread = late.first().map_or("a thread".to_owned(), |thread| format!("its thread {}", thread.tracee.0));
-    Error::new(ErrorKind::Busy, format!("{thread} is in a wait that cannot be interrupted; try again when that is over"))
+    Error::new(
+        ErrorKind::Busy,
+        format!("{thread} is in a wait that cannot be interrupted; try again when that is over"),
+    )
 }
 
 /// Seizing waits for an `exec` in progress, which waits for us to see the ends of the threads that we already have.
@@ -343,11 +359,11 @@ fn reaping<T>(threads: &[Pid], seize: impl FnOnce() -> T) -> T {
 pub fn on_own_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     std::thread::scope(|scope| {
         let tracer = std::thread::Builder::new().spawn_scoped(scope, || {
-            // SAFETY: both calls change only how this thread is scheduled, and the structure is plain integers.
+            // SAFETY: both calls change only how this thread is scheduled, and the kernel's parameters are one integer.
             unsafe {
-                let parameters = libc::sched_param { sched_priority: 1, ..std::mem::zeroed() };
+                let priority: i32 = 1;
                 let policy = libc::SCHED_FIFO | libc::SCHED_RESET_ON_FORK;
-                libc::syscall(libc::SYS_sched_setscheduler, 0, policy, &raw const parameters);
+                libc::syscall(libc::SYS_sched_setscheduler, 0, policy, &raw const priority);
                 libc::prctl(libc::PR_SET_TIMERSLACK, 1000);
             }
             work()

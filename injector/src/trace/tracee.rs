@@ -90,7 +90,10 @@ impl Tracee {
     pub fn registers(self) -> Result<Registers> {
         let (mut registers, size) = (MaybeUninit::<Registers>::zeroed(), size_of::<Registers>());
         // SAFETY: the place has that size.
-        if unsafe { self.transfer(libc::PTRACE_GETREGSET as _, libc::NT_PRSTATUS, registers.as_mut_ptr().cast(), size) }? != size {
+        if unsafe {
+            self.transfer(libc::PTRACE_GETREGSET as _, libc::NT_PRSTATUS, registers.as_mut_ptr().cast(), size)
+        }? != size
+        {
             return Err(Error::new(ErrorKind::Other, "it is a 32-bit program"));
         }
         // SAFETY: registers are plain integers.
@@ -100,7 +103,8 @@ impl Tracee {
     pub fn set_registers(self, registers: &Registers) -> Result<()> {
         let place = std::ptr::from_ref(registers).cast_mut().cast();
         // SAFETY: the place has that size, and is only read.
-        unsafe { self.transfer(libc::PTRACE_SETREGSET as _, libc::NT_PRSTATUS, place, size_of::<Registers>()) }.map(drop)
+        unsafe { self.transfer(libc::PTRACE_SETREGSET as _, libc::NT_PRSTATUS, place, size_of::<Registers>()) }
+            .map(drop)
     }
 
     /// A set by the type of its note in a core file.
@@ -136,7 +140,8 @@ impl Tracee {
 
     pub fn set_signal_mask(self, mask: u64) -> Result<()> {
         // SAFETY: the request reads as many bytes as it is told.
-        Ok(unsafe { self.request(SET_SIGNAL_MASK, size_of::<u64>(), (&raw const mask).expose_provenance()) }.map(drop)?)
+        Ok(unsafe { self.request(SET_SIGNAL_MASK, size_of::<u64>(), (&raw const mask).expose_provenance()) }
+            .map(drop)?)
     }
 
     pub fn signal_information(self) -> Result<libc::siginfo_t> {

@@ -39,7 +39,9 @@ pub fn read_greeting(input: &mut impl BufRead) -> Result<()> {
     let line = String::from_utf8_lossy(&line);
     match line.trim_end().strip_prefix(GREETING).and_then(|version| version.parse::<u32>().ok()) {
         Some(VERSION) => Ok(()),
-        Some(other) => Err(broken(format!("it speaks version {other} of the protocol, and this regraft speaks {VERSION}"))),
+        Some(other) => {
+            Err(broken(format!("it speaks version {other} of the protocol, and this regraft speaks {VERSION}")))
+        }
         None if line.is_empty() => Err(broken("it ended without a word")),
         None => Err(broken(format!(
             "it printed {:?} where regraft should speak; if that is a login banner, keep it off the standard output of \

@@ -46,7 +46,9 @@ impl Link {
         crate::signals::shield(&mut transport);
         let child = transport.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
         let mut child = child.map_err(|error| broken(format!("cannot start {program}: {error}")))?;
-        let (Some(output), Some(input)) = (child.stdin.take(), child.stdout.take()) else { unreachable!("both are piped") };
+        let (Some(output), Some(input)) = (child.stdin.take(), child.stdout.take()) else {
+            unreachable!("both are piped")
+        };
         let sender = Sender::greet(Stream::exclusive(output.into())?).with_heartbeat(|| true)?;
         Ok(Self::new(name, sender, input.into(), FarEnd::Transport(child)))
     }

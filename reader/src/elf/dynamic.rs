@@ -4,7 +4,7 @@ use object::LittleEndian as LE;
 use object::elf::{self, Dyn64, DynamicTag, Rela64, Sym64};
 use object::read::StringTable;
 use object::read::elf::{Rela, SectionHeader, Sym};
-use object::{Pod, U32, U64};
+use object::{Pod, U16, U32, U64};
 use regraft_ir::{Address, Architecture, Export, Import, Span, Width};
 
 use super::{Sections, symbols};
@@ -96,7 +96,11 @@ pub fn read(image: &mut Image, dynamic: Option<Span>, sections: &Sections<'_>) -
     let strings = StringTable::new(strings);
     let all_symbols: &[Sym64<LE>] =
         tables.value(elf::DT_SYMTAB).map_or(&[], |start| tables.items(image, Address(start)));
-    for symbol in all_symbols.iter().take(tables.symbol_count(image).unwrap_or(0)) {
+    let versions: &[U16<LE>] = tables.value(elf::DT_VERSYM).map_or(&[], |start| tables.items(image, Address(start)));
+    let mut listed: Vec<_> = all_symbols.iter().enumerate().take(tables.symbol_count(image).unwrap_or(0)).collect();
+    // A name's default version comes before its hidden ones.
+    listed.sort_by_key(|&(index, _)| versions.get(index).is_some_and(|version| version.get(LE) >> 15 != 0));
+    for (_, symbol) in listed {
         symbols::add(image, symbol, strings);
         if symbol.is_definition(LE, strings) || symbol.st_type() == elf::STT_GNU_IFUNC || is_untyped_definition(symbol)
         {

@@ -5,9 +5,13 @@ mod count;
 mod inputs;
 mod inspect;
 mod phases;
+#[allow(dead_code)]
+mod place;
+mod ps;
 mod report;
 mod reset;
 mod rewrite;
+mod serve;
 
 use std::process::ExitCode;
 
@@ -39,6 +43,10 @@ enum Command {
     Report(report::Arguments),
     /// Zero the counts in a data folder, even while programs run
     Reset(reset::Arguments),
+    /// List the running programs
+    Ps(ps::Arguments),
+    /// Be the far end of --host and --via
+    Serve,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -64,6 +72,8 @@ pub fn main() -> ExitCode {
         Command::Count(arguments) => count::run(&arguments, phases),
         Command::Report(arguments) => report::run(&arguments, phases),
         Command::Reset(arguments) => reset::run(&arguments, phases),
+        Command::Ps(arguments) => ps::run(&arguments),
+        Command::Serve => serve::run(),
     };
     if arguments.time {
         phases.show();

@@ -13,9 +13,15 @@ use crate::names::{is_unprintable, procedure_name};
 const VERSION: u32 = 1;
 
 #[derive(Serialize)]
-struct Document<'a> {
+struct Document<'a, T> {
     version: u32,
     kind: &'a str,
+    #[serde(flatten)]
+    fields: &'a T,
+}
+
+#[derive(Serialize)]
+struct Components<'a> {
     components: &'a [ComponentEntry],
 }
 
@@ -136,7 +142,12 @@ impl Formatter for Printable {
 }
 
 pub fn write(out: &mut impl Write, kind: &str, components: &[ComponentEntry]) -> io::Result<()> {
-    let document = Document { version: VERSION, kind, components };
+    write_fields(out, kind, &Components { components })
+}
+
+/// A document with these fields after its version and kind.
+pub fn write_fields(out: &mut impl Write, kind: &str, fields: &impl Serialize) -> io::Result<()> {
+    let document = Document { version: VERSION, kind, fields };
     document.serialize(&mut serde_json::Serializer::with_formatter(&mut *out, Printable))?;
     writeln!(out)
 }

@@ -1,0 +1,24 @@
+//! Looking up an export, which needs no search for code.
+
+use std::path::Path;
+
+use regraft_ir::Address;
+
+use crate::image::SymbolKind;
+use crate::{FileBytes, ReadOptions, elf};
+
+pub struct FoundExport {
+    pub address: Address,
+    /// The code there returns the address of what the name stands for.
+    pub is_resolver: bool,
+}
+
+/// Of several versions, the default one.
+pub fn find_export(bytes: FileBytes, name: &str) -> Option<FoundExport> {
+    memchr::memmem::find(&bytes, name.as_bytes())?;
+    let image = elf::read(Path::new(""), bytes, &ReadOptions::default(), &mut Vec::new()).ok()?;
+    let address = image.exports.iter().find(|export| &*export.name == name)?.address;
+    let is_resolver =
+        image.symbols.iter().any(|symbol| symbol.kind == SymbolKind::Resolver && symbol.span.start == address);
+    Some(FoundExport { address, is_resolver })
+}

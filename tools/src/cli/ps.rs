@@ -1,0 +1,93 @@
+//! `regraft ps`.
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::place::{self, Machines};
+use super::{Format, console};
+use crate::names::printable;
+use crate::view::json;
+use crate::{ProcessInfo, System};
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Arguments {
+    /// A table, or JSON
+    #[arg(long, value_enum, default_value = "text")]
+    format: Format,
+    #[command(flatten)]
+    machines: Machines,
+}
+
+#[derive(Serialize)]
+struct Listing {
+    programs: Vec<Entry>,
+}
+
+#[derive(Serialize)]
+struct Entry {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    host: Option<String>,
+    pid: u32,
+    parent: u32,
+    user: u32,
+    name: String,
+    command: String,
+    age_seconds: u64,
+    memory_bytes: u64,
+}
+
+impl Entry {
+    fn new(system: &System, process: &ProcessInfo) -> Self {
+        let command = Some(process.arguments().join(" ")).filter(|command| !command.is_empty());
+        Self {
+            host: system.name().map(str::to_owned),
+            pid: process.pid(),
+            parent: process.parent(),
+            user: process.user(),
+            name: process.name().to_owned(),
+            command: command.unwrap_or_else(|| format!("[{}]", process.name())),
+            age_seconds: process.age().as_secs(),
+            memory_bytes: process.memory(),
+        }
+    }
+}
+
+pub fn run(arguments: &Arguments) -> Result<()> {
+    let (lists, outcome) = place::on_each(arguments.machines.all()?, |system| {
+        Ok(system.processes()?.iter().map(|process| Entry::new(system, process)).collect::<Vec<_>>())
+    });
+    match arguments.format {
+        _ if lists.is_empty() => {}
+        Format::Text => console::results(|out| lists.iter().try_for_each(|list| table(out, list, lists.len() > 1)))?,
+        Format::Json => {
+            let listing = Listing { programs: lists.into_iter().flatten().collect() };
+            console::results(|out| json::write_fields(out, "ps", &listing))?;
+        }
+    }
+    outcome
+}
+
+fn table(out: &mut impl Write, list: &[Entry], names_host: bool) -> io::Result<()> {
+    if let Some(host) = list.first().and_then(|entry| entry.host.as_ref()).filter(|_| names_host) {
+        writeln!(out, "{}:", printable(host))?;
+    }
+    writeln!(out, "{:>8} {:>8} {:>6} {:>7} {:>11}  COMMAND", "PID", "PARENT", "USER", "AGE", "MEMORY")?;
+    for Entry { pid, parent, user, command, age_seconds, memory_bytes, .. } in list {
+        let (age, mebibytes) = (age(*age_seconds), *memory_bytes as f64 / f64::from(1 << 20));
+        writeln!(out, "{pid:>8} {parent:>8} {user:>6} {age:>7} {mebibytes:>7.1} MiB  {}", printable(command))?;
+    }
+    Ok(())
+}
+
+/// In its two largest units.
+fn age(seconds: u64) -> String {
+    match seconds {
+        0..60 => format!("{seconds}s"),
+        60..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
+        3600..86_400 => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
+        _ => format!("{}d{:02}h", seconds / 86_400, seconds / 3600 % 24),
+    }
+}

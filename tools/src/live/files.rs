@@ -1,0 +1,86 @@
+//! The files of loaded components, each fetched once.
+
+use std::collections::HashMap;
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+
+use regraft_injector::requests::{FetchFile, LARGEST_FILE, Source};
+use regraft_reader::FileBytes;
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::{LoadedComponent, Process};
+use crate::{Error, Result};
+
+/// A build id with the file's identity, since a file can be stripped or patched and keep its id.
+type Key = (Vec<u8>, (u32, u32), u64);
+
+pub struct Files {
+    fetched: Mutex<HashMap<Key, FileBytes>>,
+    /// Each far system has its own folder, so that none can plant code for another.
+    cache: Option<PathBuf>,
+}
+
+impl Files {
+    pub fn new(far_system: Option<&str>) -> Self {
+        let from = |variable, below| {
+            Some(Path::new(&std::env::var_os(variable)?).join(below)).filter(|path| path.is_absolute())
+        };
+        let home = from("XDG_CACHE_HOME", "regraft").or_else(|| from("HOME", ".cache/regraft"));
+        let cache = far_system.zip(home).map(|(name, home)| home.join(digest(name.as_bytes())));
+        Self { fetched: Mutex::default(), cache }
+    }
+
+    pub fn of(&self, process: &Process, component: &LoadedComponent) -> Result<FileBytes> {
+        let loaded = &component.0;
+        let key = (loaded.build_id.clone(), loaded.first.device, loaded.first.inode);
+        let mut fetched = self.fetched.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(bytes) = fetched.get(&key) {
+            return Ok(bytes.clone());
+        }
+        let name = component.build_id().map(|id| format!("{}-{}", digest(id), loaded.first.inode));
+        let path = self.cache.as_ref().zip(name).map(|(folder, name)| folder.join(name));
+        let bytes = FileBytes::from(match path.as_ref().and_then(|path| fs::read(path).ok()) {
+            Some(bytes) => bytes,
+            None => match fetch(process, component)? {
+                // What came from memory holds that process's own data.
+                (bytes, Source::Memory) => return Ok(bytes.into()),
+                (bytes, Source::File) => {
+                    _ = path.map(|path| keep(&path, &bytes));
+                    bytes
+                }
+            },
+        });
+        fetched.insert(key, bytes.clone());
+        Ok(bytes)
+    }
+}
+
+fn digest(bytes: &[u8]) -> String {
+    format!("{:032x}", xxh3_128(bytes))
+}
+
+fn fetch(process: &Process, component: &LoadedComponent) -> Result<(Vec<u8>, Source)> {
+    let mut bytes = Vec::new();
+    let source = process.system().injector().stream(
+        FetchFile { process: process.id(), component: component.0.clone() },
+        &mut |piece| {
+            if (bytes.len() + piece.len()) as u64 > LARGEST_FILE {
+                return Err(regraft_injector::Error::new(regraft_injector::ErrorKind::Other, "it has more than 2 GiB"));
+            }
+            bytes.extend_from_slice(piece);
+            Ok(())
+        },
+    );
+    let attempt = || format!("cannot read {} of {process}", component.path().display());
+    Ok((bytes, source.map_err(|error| Error::of_injector(error).during(attempt()))?))
+}
+
+fn keep(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    fs::create_dir_all(folder)?;
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.write_all(bytes)?;
+    file.persist(path).map(drop).map_err(|error| error.error)
+}
