@@ -29,7 +29,7 @@ fn check(bytes: &[u8]) {
     }
     let counted = regraft::internal::instrument(&mut component, &all, 0);
     let (file_name, counters, description) = ("input.counts".to_owned(), counted.counters, counted.description);
-    let store = CounterStore { file_name, folder: None, counters, description, force_atomic: false };
+    let store = CounterStore { file_name, folder: None, counters, description, force_atomic: false, log_size: 0 };
     regraft_writer::add_counters(&mut component, store);
     if let Ok(output) = regraft_writer::write(&component, &bytes) {
         std::hint::black_box(output.into_bytes());

@@ -3,8 +3,10 @@
 //! A slot is one set of counters. Each running thread holds one, or all share one if increments are atomic, and a
 //! counter's value is the wrapping sum over all slots. `docs/data-folder.md` has the layout.
 
-use crate::Architecture;
+use std::ops::Range;
+
 use crate::varint::Cursor;
+use crate::{Architecture, event_log};
 
 pub const MAGIC: [u8; 16] = *b"regraft counters";
 pub const VERSION: u32 = 1;
@@ -44,6 +46,17 @@ impl Header {
             slots_offset: (HEADER_SIZE + description_size).next_multiple_of(page),
             slot_size,
         }
+    }
+
+    /// Makes each slot end in an [event log](crate::event_log) of about this size.
+    pub fn with_log(self, architecture: Architecture, size: u64) -> Self {
+        Self { slot_size: self.slot_size + size.next_multiple_of(architecture.largest_page()), ..self }
+    }
+
+    /// Where in a slot the log is. It is empty if there is none, and leaves the slot's last word spare.
+    pub fn log(&self, architecture: Architecture) -> Range<u64> {
+        let start = Self::new(architecture, self.counters, self.description_size).slot_size;
+        start..start.max(self.slot_size.saturating_sub(event_log::GRAIN))
     }
 
     pub fn encode(&self) -> Vec<u8> {

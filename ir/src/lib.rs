@@ -7,6 +7,7 @@
 pub mod analysis;
 pub mod block_map;
 pub mod counter_file;
+pub mod event_log;
 pub mod patch;
 pub mod text;
 pub mod varint;

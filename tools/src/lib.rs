@@ -25,5 +25,6 @@ pub mod internal {
     pub use crate::count::description::{Description, seal};
     pub use crate::count::{instrument, leave_uncountable};
     pub use crate::data::counter_file::CounterFile;
+    pub use crate::data::log::Log;
     pub use crate::names::demangle;
 }

@@ -24,7 +24,7 @@ use regraft_ir::{Architecture, Component, InstructionId, Operation, Procedure, T
 
 pub use error::WriteError;
 pub use output::Output;
-pub use runtime::{CounterStore, add_counters};
+pub use runtime::{CounterStore, Loggers, add_counters};
 
 use machine::Machine;
 

@@ -35,7 +35,8 @@ pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<()> {
             }
             let Instrumented { counters, description } = instrument(component, chosen, build);
             let file_name = folder::counter_file_name(&component.path, &description, force_atomic);
-            let store = CounterStore { file_name, folder: folder.clone(), counters, description, force_atomic };
+            let store =
+                CounterStore { file_name, folder: folder.clone(), counters, description, force_atomic, log_size: 0 };
             regraft_writer::add_counters(component, store);
             Some(format!("with {}", quantity(counters as usize, "counter")))
         })

@@ -2,4 +2,5 @@
 
 pub mod counter_file;
 pub mod folder;
+pub mod log;
 pub mod profile;

@@ -30,6 +30,8 @@ pub const MADVISE: Call = Call(28, 233);
 pub const GETPID: Call = Call(39, 172);
 pub const FCNTL: Call = Call(72, 25);
 pub const GETCWD: Call = Call(79, 17);
+pub const GETTID: Call = Call(186, 178);
+pub const CLOCK_GETTIME: Call = Call(228, 113);
 /// Only on x86-64.
 pub const ARCH_PRCTL: Call = Call(158, -1);
 pub const OPENAT: Call = Call(257, 56);
@@ -41,8 +43,12 @@ pub const AT_FDCWD: i64 = -100;
 pub const AT_SECURE: i64 = 23;
 pub const ARCH_SET_GS: i64 = 0x1001;
 pub const F_OFD_SETLK: i64 = 37;
+pub const F_OFD_SETLKW: i64 = 38;
+pub const CLOCK_MONOTONIC: i64 = 1;
+pub const F_RDLCK: i64 = 0;
 pub const F_WRLCK: i64 = 1;
 pub const MADV_WIPEONFORK: i64 = 18;
+pub const MADV_POPULATE_WRITE: i64 = 23;
 pub const MAP_SHARED: i64 = 0x1;
 pub const MAP_PRIVATE_ANONYMOUS: i64 = 0x22;
 pub const MAP_FIXED: i64 = 0x10;
@@ -68,6 +74,7 @@ pub fn o_nofollow(architecture: Architecture) -> i64 {
 pub const ENOENT: i64 = 2;
 pub const EAGAIN: i64 = 11;
 pub const ENOMEM: i64 = 12;
+pub const EFAULT: i64 = 14;
 pub const EFBIG: i64 = 27;
 pub const EOPNOTSUPP: i64 = 95;
 

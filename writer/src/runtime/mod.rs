@@ -9,6 +9,7 @@ mod attach;
 mod fallback;
 mod folder;
 mod linux;
+pub(crate) mod log;
 mod routine;
 mod slot;
 
@@ -18,6 +19,7 @@ use std::path::PathBuf;
 use regraft_ir::counter_file::{FIRST_COUNTER_OFFSET, Header};
 use regraft_ir::{Architecture, Component, Contents, Counters, Data, DataId, Id, Procedure, ProcedureId, Sharing};
 
+pub use log::Loggers;
 use routine::Routine;
 
 /// Where a component keeps its counts, and what it says about them.
@@ -28,6 +30,8 @@ pub struct CounterStore {
     pub counters: u64,
     pub description: Vec<u8>,
     pub force_atomic: bool,
+    /// The most that the event log may hold, or 0 for none. At most [`LARGEST_LOG`](regraft_ir::event_log::LARGEST_LOG).
+    pub log_size: u64,
 }
 
 /// The layout of the process's own variables.
@@ -84,13 +88,14 @@ struct Plan {
 fn sharing(component: &Component, store: &CounterStore) -> Sharing {
     let is_possible =
         component.architecture == Architecture::X86_64 && component.is_dynamic_program && !component.manages_threads;
-    if is_possible && !store.force_atomic { Sharing::PerThread } else { Sharing::Atomic }
+    if is_possible && !store.force_atomic && store.log_size == 0 { Sharing::PerThread } else { Sharing::Atomic }
 }
 
-/// Adds the code and data that the component's increments need.
-pub fn add_counters(component: &mut Component, store: CounterStore) {
+/// Adds the code and data that the component's increments and events need.
+pub fn add_counters(component: &mut Component, store: CounterStore) -> Option<Loggers> {
     let (architecture, sharing) = (component.architecture, sharing(component, &store));
-    let header = Header::new(architecture, store.counters, store.description.len() as u64);
+    let header = Header::new(architecture, store.counters, store.description.len() as u64)
+        .with_log(architecture, store.log_size);
     let page = architecture.largest_page();
     let mut preamble = store.description;
     preamble.splice(..0, header.encode());
@@ -125,4 +130,8 @@ pub fn add_counters(component: &mut Component, store: CounterStore) {
         attach::build_start(&mut routine, entry);
         component.on_start = Some(component.procedures.push(Procedure::added("regraft_start", routine.finish().0)));
     }
+    let log = header.log(architecture);
+    let (is_lost, start) = (page as i32, (page + log.start) as i32);
+    let place = log::Place { data: plan.first_area, is_lost, start, size: log.end - log.start };
+    (!log.is_empty()).then(|| log::add(component, place))
 }

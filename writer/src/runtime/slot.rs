@@ -3,6 +3,7 @@
 use regraft_ir::BinaryOperator::{Add, Multiply, Subtract};
 use regraft_ir::Condition::{AboveOrEqual, Below, Equal, GreaterOrEqual, NotEqual};
 use regraft_ir::counter_file::{HEADER_SIZE, SHARED_SLOT};
+use regraft_ir::event_log::GRAIN;
 use regraft_ir::{BlockId, Memory, Sharing, Target};
 
 use super::routine::Argument::{Address, State};
@@ -97,10 +98,15 @@ fn open(code: &mut Routine<'_>, failed: BlockId) {
 /// A slot is held by a lock on its first byte. The mapping keeps the lock after the descriptor is closed, and the
 /// kernel lets go of it however the process ends. The next holder adds to what is there.
 fn choose_slot(code: &mut Routine<'_>, failed: BlockId) {
-    let Registers { file, a: first, b: offset, result, t, .. } = code.registers;
+    let Registers { a: first, b: offset, result, t, .. } = code.registers;
     let (header, first_area) = (code.plan.header, Target::Data(code.plan.first_area, 0));
     if code.plan.sharing == Sharing::Atomic {
-        return code.copy(offset, header.slot_offset(SHARED_SLOT) as i64);
+        code.copy(offset, header.slot_offset(SHARED_SLOT) as i64);
+        // A reset cuts a log off, so it must know whether one is in use.
+        if !header.log(code.architecture).is_empty() {
+            lock_slot(code, linux::F_OFD_SETLKW, linux::F_RDLCK);
+        }
+        return;
     }
     // Starting past as many slots as this process holds keeps a thousand threads from asking a million times.
     code.address_of(first, first_area);
@@ -110,18 +116,23 @@ fn choose_slot(code: &mut Routine<'_>, failed: BlockId) {
     code.update(offset, Multiply, header.slot_size as i64);
     code.add_large(offset, header.slot_offset(SHARED_SLOT + 1) as i64);
 
-    let [kind, start, length, process] = [0, 8, 16, 24].map(|field| code.variable(state::ARGUMENT + field));
     let (again, done) = (code.here(), code.label());
-    code.store(kind, linux::F_WRLCK);
-    code.copy(start, offset);
-    code.store(length, 1);
-    code.store(process, 0);
-    system_call!(code, linux::FCNTL, file, linux::F_OFD_SETLK, State(state::ARGUMENT));
+    lock_slot(code, linux::F_OFD_SETLK, linux::F_WRLCK);
     code.jump_if(result, Equal, 0, done);
     code.jump_if(result, NotEqual, -linux::EAGAIN, failed);
     code.add_large(offset, header.slot_size as i64);
     code.jump(again);
     code.bind(done);
+}
+
+fn lock_slot(code: &mut Routine<'_>, command: i64, lock: i64) {
+    let Registers { file, b: offset, .. } = code.registers;
+    let [kind, start, length, process] = [0, 8, 16, 24].map(|field| code.variable(state::ARGUMENT + field));
+    code.store(kind, lock);
+    code.copy(start, offset);
+    code.store(length, 1);
+    code.store(process, 0);
+    system_call!(code, linux::FCNTL, file, command, State(state::ARGUMENT));
 }
 
 /// Makes sure that the file has its description, and disk space for the slot at `b`: a store to a page that the disk
@@ -143,9 +154,12 @@ fn prepare_file(code: &mut Routine<'_>, failed: BlockId) {
     code.bind(within_limit);
 
     write_preamble(code, failed);
-    system_call!(code, linux::FALLOCATE, file, 0, offset, size);
-    code.jump_if(result, Equal, 0, done);
+    // A log gets its space chunk by chunk, so the file must then be extended past it.
+    let (log, extend) = (code.plan.header.log(code.architecture), code.label());
+    system_call!(code, linux::FALLOCATE, file, 0, offset, size.min((log.start + GRAIN) as i64));
+    code.jump_if(result, Equal, 0, if log.is_empty() { done } else { extend });
     code.jump_if(result, NotEqual, -linux::EOPNOTSUPP, failed);
+    code.bind(extend);
     code.copy(end, offset);
     code.add_large(end, size - 8);
     code.store(limit, 0);
