@@ -45,6 +45,17 @@ impl Body {
         self.instructions[instruction] = self.record(operation, replaces, target, frame);
     }
 
+    /// Gives an instruction another view for the unwinder.
+    pub fn set_frame(&mut self, instruction: InstructionId, frame: FrameId) {
+        self.instructions[instruction].frame = frame;
+    }
+
+    /// An instruction's block and its position there, unless it is in none. `likely` is searched first.
+    pub fn find(&self, instruction: InstructionId, likely: BlockId) -> Option<(BlockId, usize)> {
+        let search = |block| Some((block, self.instructions(block).iter().position(|&id| id == instruction)?));
+        search(likely).or_else(|| self.code_blocks().find_map(search))
+    }
+
     /// Points an instruction that has a target at another.
     pub fn retarget(&mut self, instruction: InstructionId, target: Target) {
         self.targets[self.instructions[instruction].target as usize] = target;

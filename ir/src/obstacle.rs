@@ -34,4 +34,7 @@ pub enum Obstacle {
     Unwind(&'static str),
     #[error("only a pointer suggests that this is code, and it may be data")]
     MayBeData,
+    /// A tool's own reason.
+    #[error("{0}")]
+    Declined(Box<str>),
 }

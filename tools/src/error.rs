@@ -6,6 +6,15 @@ use std::fmt::Display;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A failure. Its text says what failed, where, and what to do.
+///
+/// ```
+/// use regraft::{ErrorKind, Program};
+///
+/// let error = Program::open("/usr/bin/bash")?.procedure("xmaloc").unwrap_err();
+/// assert_eq!(error.kind(), ErrorKind::NotFound);
+/// assert!(error.to_string().contains("did you mean 'xmalloc'"));
+/// # regraft::Result::Ok(())
+/// ```
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
@@ -19,6 +28,20 @@ pub struct Error {
 pub enum ErrorKind {
     /// Nothing has that name or address.
     NotFound,
+    /// A file is missing, damaged, or not of a kind that regraft reads.
+    Read,
+    /// An output cannot be linked or written.
+    Write,
+    /// The procedure must stay as it is.
+    Unmovable,
+    /// A change that had to be made in place does not fit there.
+    DoesNotFit,
+    /// An edit breaks a rule of the IR, or asks for something that its place does not have.
+    Invalid,
+    /// A probe cannot be carried into the target.
+    Probe,
+    /// The command line is wrong.
+    Usage,
     /// The process does not exist, has ended, or has become another program.
     Gone,
     /// A permission is missing, or a policy forbids it.
@@ -34,8 +57,18 @@ pub enum ErrorKind {
 }
 
 impl Error {
-    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+    /// Makes an error, for a tool to return.
+    pub fn new(kind: ErrorKind, message: impl Display) -> Self {
+        // The alternate form includes the causes of an error that has them.
+        Self { kind, message: format!("{message:#}") }
+    }
+
+    pub(crate) fn invalid(message: impl Display) -> Self {
+        Self::new(ErrorKind::Invalid, message)
+    }
+
+    pub(crate) fn not_found(message: impl Display) -> Self {
+        Self::new(ErrorKind::NotFound, message)
     }
 
     /// The kind of its cause.
@@ -60,5 +93,11 @@ impl Error {
             Cause::Other => ErrorKind::Other,
         };
         Self::new(kind, error.message)
+    }
+}
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Self::new(ErrorKind::Other, error)
     }
 }

@@ -1,22 +1,48 @@
-//! Rewrites compiled programs, and counts exactly how often their blocks run.
+//! Changes compiled programs without their source: files, commands and running processes.
 //!
-//! This crate is the `regraft` command. It has no public Rust API yet.
+//! A [`Tool`] is a closure over a [`Program`], which has [`Component`]s, [`Procedure`]s, [`Block`]s and
+//! [`Instruction`]s. It edits them or [adds probes](Instrument), and reads the [`Results`].
 
+mod api;
 mod cli;
 mod count;
 mod data;
 mod error;
+mod instrument;
 mod live;
 mod names;
 mod output_file;
+mod results;
 mod selection;
+mod tool;
 mod view;
 
+pub use api::{Block, Component, Edge, Instruction, Loop, Procedure, Program};
 pub use error::{Error, ErrorKind, Result};
+pub use instrument::{At, Instrument};
 pub use live::{
     Allocation, ExitStatus, LoadedComponent, Process, ProcessAddress, ProcessInfo, Processes, Protection, System,
     Transport,
 };
+
+pub use regraft_ir::{Address, Architecture};
+pub use results::{ComponentResults, Results, Site, SiteId};
+pub use tool::Tool;
+
+/// What instructions do, in terms that fit every instruction set.
+pub mod code {
+    pub use regraft_ir::{
+        Base, BinaryOperator, Comparison, Condition, EdgeKind, Extension, Flags, Flow, Index, Memory, Operand,
+        Operation, Register, RegisterSet, Shift, Test, UnaryOperator, Width,
+    };
+}
+
+/// All that most tools need.
+pub mod prelude {
+    pub use std::process::ExitCode;
+
+    pub use crate::{At, Block, Component, Instruction, Instrument, Procedure, Program, Results, SiteId, Tool};
+}
 
 /// For the binary and the fuzz targets. Any release may change it.
 #[doc(hidden)]

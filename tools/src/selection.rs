@@ -107,9 +107,14 @@ fn positions<P: Choosable>(all: &[&P], test: impl Fn(&P) -> bool + Sync) -> Vec<
     all.par_iter().positions(|procedure| test(procedure)).collect()
 }
 
-fn matching<P: Choosable>(all: &[&P], flag: &str, pattern: &str) -> Result<Vec<usize>> {
+/// The indexes of the procedures with a name, symbol or alias that matches a glob.
+pub fn matches<P: Choosable>(all: &[&P], pattern: &str) -> Vec<usize> {
     let glob = Glob { pattern: WildMatch::new(pattern), words: spelled_words(pattern).collect() };
-    let found = positions(all, |procedure| procedure.raw_names().any(|name| glob.matches(&name)));
+    positions(all, |procedure| procedure.raw_names().any(|name| glob.matches(&name)))
+}
+
+fn matching<P: Choosable>(all: &[&P], flag: &str, pattern: &str) -> Result<Vec<usize>> {
+    let found = matches(all, pattern);
     if found.is_empty() {
         Err(anyhow!("{flag} '{pattern}' matches no procedure{}", hint(all, pattern)))
     } else {
@@ -117,7 +122,8 @@ fn matching<P: Choosable>(all: &[&P], flag: &str, pattern: &str) -> Result<Vec<u
     }
 }
 
-fn hint<P: Choosable>(all: &[&P], pattern: &str) -> String {
+/// What to add to the message that `pattern` matches nothing.
+pub fn hint<P: Choosable>(all: &[&P], pattern: &str) -> String {
     let wanted = pattern.replace(['*', '?'], "").to_lowercase();
     let rate = |symbol: Cow<'_, str>| {
         let name = demangle_briefly(&symbol);

@@ -65,6 +65,11 @@ impl Loops {
         self.is_header[block]
     }
 
+    /// Whether a block is in the loop that starts at `header`, or in one inside it.
+    pub fn contains(&self, header: BlockId, block: BlockId) -> bool {
+        std::iter::successors(Some(block), |&inner| self.parent[inner]).any(|outer| outer == header)
+    }
+
     /// Whether an edge goes back to a loop's header.
     pub fn is_back_edge(&self, from: BlockId, to: BlockId) -> bool {
         self.rank[from] >= self.rank[to]

@@ -7,6 +7,8 @@ use regraft_ir::{Change, Id, Origin, ProcedureId};
 use regraft_reader::{Input, ReadOptions};
 
 use super::{Phases, console};
+use crate::Program;
+use crate::api::{Member, Setup};
 use crate::selection::Selection;
 
 #[derive(clap::Args)]
@@ -17,6 +19,34 @@ pub struct Arguments {
     debug_dir: Vec<PathBuf>,
     #[command(flatten)]
     selection: Selection,
+    /// Choose the components with a matching base name [default: the files given, or the main program]
+    #[arg(long, value_name = "GLOB")]
+    component: Vec<String>,
+}
+
+impl Arguments {
+    pub fn read_options(&self) -> ReadOptions {
+        for folder in self.debug_dir.iter().filter(|folder| !folder.is_dir()) {
+            console::warn(&format!("--debug-dir {} is not a folder", folder.display()));
+        }
+        ReadOptions { debug_dirs: self.debug_dir.clone() }
+    }
+
+    /// Reads every file before any is worked on, since a pattern need match in only one of them.
+    pub fn read_files(&self, files: &[PathBuf], phases: &mut Phases) -> Result<Vec<Input>> {
+        let options = self.read_options();
+        let read = |file: &PathBuf| {
+            let input = phases.run("read", || regraft_reader::read_file(file, &options))?;
+            input.warnings.iter().for_each(|warning| console::warn(&format!("{}: {warning}", file.display())));
+            Ok(input)
+        };
+        files.iter().map(read).collect()
+    }
+
+    /// Chooses among the components and their procedures.
+    pub fn program(&self, members: Vec<Member>, setup: Setup, phases: &mut Phases) -> Result<Program> {
+        Ok(phases.run("choose", || Program::new(members, &self.component, &self.selection, setup))?)
+    }
 }
 
 pub struct Chosen {
@@ -25,18 +55,8 @@ pub struct Chosen {
     pub procedures: Vec<ProcedureId>,
 }
 
-/// Reads every file before any is worked on, since a pattern need match in only one of them.
 pub fn read(files: &[PathBuf], arguments: &Arguments, phases: &mut Phases) -> Result<Vec<Chosen>> {
-    let options = ReadOptions { debug_dirs: arguments.debug_dir.clone() };
-    for folder in options.debug_dirs.iter().filter(|folder| !folder.is_dir()) {
-        console::warn(&format!("--debug-dir {} is not a folder", folder.display()));
-    }
-    let mut inputs = Vec::new();
-    for file in files {
-        let input = phases.run("read", || regraft_reader::read_file(file, &options))?;
-        input.warnings.iter().for_each(|warning| console::warn(&format!("{}: {warning}", file.display())));
-        inputs.push(input);
-    }
+    let inputs = arguments.read_files(files, phases)?;
     phases.run("choose", || {
         let procedures: Vec<_> = inputs.iter().map(|input| input.component.procedures.values()).collect();
         let chosen = arguments.selection.choose(&procedures)?;

@@ -1,6 +1,6 @@
 //! The command line. `docs/commands.md` is its reference.
 
-mod console;
+pub mod console;
 mod count;
 mod inputs;
 mod inspect;
@@ -10,14 +10,17 @@ mod place;
 mod ps;
 mod report;
 mod reset;
-mod rewrite;
+pub mod rewrite;
 mod serve;
+mod target;
+pub mod tool;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand, ValueEnum};
 
-use phases::Phases;
+use crate::ErrorKind;
+pub use phases::Phases;
 
 /// Rewrites compiled programs, and counts exactly how often their blocks run
 #[derive(Parser)]
@@ -62,25 +65,37 @@ struct UsageError(String);
 
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    // A write past the limit on file size should fail, so that the temporary file is removed.
-    // SAFETY: ignoring a signal installs no handler, so no code of ours runs in one.
-    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
-    let phases = &mut Phases::start();
-    let result = match arguments.command {
+    conclude(arguments.time, |phases| run(arguments.command, phases))
+}
+
+fn run(command: Command, phases: &mut Phases) -> anyhow::Result<ExitCode> {
+    match command {
         Command::Inspect(arguments) => inspect::run(&arguments, phases),
-        Command::Rewrite(arguments) => rewrite::run(&arguments, phases, |_, _, _| None),
-        Command::Count(arguments) => count::run(&arguments, phases),
+        Command::Rewrite(arguments) => rewrite::run(&arguments, phases),
+        Command::Count(arguments) => return count::run(&arguments, phases),
         Command::Report(arguments) => report::run(&arguments, phases),
         Command::Reset(arguments) => reset::run(&arguments, phases),
         Command::Ps(arguments) => ps::run(&arguments),
         Command::Serve => serve::run(),
-    };
-    if arguments.time {
+    }
+    .map(|()| ExitCode::SUCCESS)
+}
+
+/// Runs a command, reports its failure, and gives the exit status.
+fn conclude(shows_time: bool, command: impl FnOnce(&mut Phases) -> anyhow::Result<ExitCode>) -> ExitCode {
+    // A write past the limit on file size should fail, so that the temporary file is removed.
+    // SAFETY: ignoring a signal installs no handler, so no code of ours runs in one.
+    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
+    let phases = &mut Phases::start();
+    let result = command(phases);
+    if shows_time {
         phases.show();
     }
-    let Err(error) = result else { return ExitCode::SUCCESS };
-    console::error(&error);
-    ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 })
+    result.unwrap_or_else(|error| {
+        console::error(&error);
+        let kind = error.downcast_ref::<crate::Error>().map(crate::Error::kind);
+        ExitCode::from(if error.is::<UsageError>() || kind == Some(ErrorKind::Usage) { 2 } else { 1 })
+    })
 }
 
 #[cfg(test)]

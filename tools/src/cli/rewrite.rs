@@ -1,4 +1,4 @@
-//! `regraft rewrite`, which is also the frame of every tool that rewrites files.
+//! `regraft rewrite`, and applying any tool to files.
 
 use std::collections::HashMap;
 use std::fs;
@@ -6,11 +6,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use regraft_ir::{Component, Origin, ProcedureId};
+use regraft_ir::{Change, Component};
 use regraft_reader::Input;
+use regraft_writer::{CounterStore, Loggers};
 
-use super::inputs::{self, Chosen};
-use super::{Format, Phases, UsageError, console};
+use super::{Format, Phases, UsageError, console, inputs};
+use crate::Tool;
+use crate::api::{Finished, Member, Setup};
 use crate::output_file::{self, Mode};
 use crate::view::json::{self, ComponentEntry};
 use crate::view::numbers::{grouped, quantity};
@@ -19,6 +21,15 @@ use crate::view::skipped::{self, Skipped};
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Arguments {
+    #[command(flatten)]
+    files: Files,
+    #[command(flatten)]
+    inputs: inputs::Arguments,
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Files {
     /// Programs or libraries
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
@@ -28,43 +39,54 @@ pub struct Arguments {
     /// With json, also list the chosen procedures, and why any was skipped, on standard output
     #[arg(long, value_enum, default_value = "text")]
     format: Format,
-    #[command(flatten)]
-    inputs: inputs::Arguments,
 }
 
-/// `tool` edits the chosen procedures of each file, and may give a few words for the summary.
-pub fn run(
-    arguments: &Arguments,
-    phases: &mut Phases,
-    tool: impl Fn(&mut Input, &[ProcedureId], &mut Phases) -> Option<String>,
-) -> Result<()> {
-    let Arguments { files, output, .. } = arguments;
-    let is_folder = files.len() > 1 || output.as_os_str().as_bytes().ends_with(b"/") || output.is_dir();
-    let destinations = if is_folder { paths_in(output, files)? } else { vec![output.clone()] };
-    let inputs = inputs::read(files, &arguments.inputs, phases)?;
-    if is_folder {
-        fs::create_dir_all(output).with_context(|| format!("cannot make the folder {}", output.display()))?;
-    }
-    let mut entries = Vec::new();
-    for (index, Chosen { mut input, mut procedures }) in inputs.into_iter().enumerate() {
-        let (file, destination) = (&files[index], &destinations[index]);
-        procedures.retain(|&id| input.component.procedures[id].origin == Origin::Original);
-        phases.run("lift", || input.component.lift(&input.component.moved().collect::<Vec<_>>()));
-        let remark = tool(&mut input, &procedures, phases);
-        write(&input, file, destination, phases)?;
-        summarise(&input.component, &procedures, destination, remark);
-        if arguments.format == Format::Json {
-            entries.push(ComponentEntry::without_blocks(&input.component, &procedures));
+pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<()> {
+    let tool = Tool::new(|program| {
+        program.move_procedures();
+        Ok(())
+    });
+    arguments.files.rewrite(&arguments.inputs, &tool, Setup::default(), phases)
+}
+
+impl Files {
+    pub fn rewrite(
+        &self,
+        inputs: &inputs::Arguments,
+        tool: &Tool<'_>,
+        setup: Setup,
+        phases: &mut Phases,
+    ) -> Result<()> {
+        let Self { files, output, .. } = self;
+        let is_folder = files.len() > 1 || output.as_os_str().as_bytes().ends_with(b"/") || output.is_dir();
+        let destinations = if is_folder { paths_in(output, files)? } else { vec![output.clone()] };
+        let members = inputs.read_files(files, phases)?.into_iter().map(Member::main).collect();
+        let program = inputs.program(members, setup, phases)?;
+        phases.time("change", || tool.apply(&program))?;
+        let finished = phases.run("add probes", || program.finish(&mut add_store))?;
+        if is_folder {
+            fs::create_dir_all(output).with_context(|| format!("cannot make the folder {}", output.display()))?;
         }
-        if index + 1 == files.len() {
-            // The process is about to end, which frees the IR much faster.
-            std::mem::forget(input);
+        let mut entries = Vec::new();
+        // The process is about to end, which frees the IR much faster.
+        for finished in &*finished.leak() {
+            let destination = &destinations[finished.index];
+            write(&finished.input, destination, phases)?;
+            summarise(finished, &destination.to_string_lossy());
+            if self.format == Format::Json {
+                entries.push(ComponentEntry::without_blocks(&finished.input.component, &finished.procedures));
+            }
+        }
+        match self.format {
+            Format::Text => Ok(()),
+            Format::Json => console::results(|out| json::write(out, "rewrite", &entries)),
         }
     }
-    match arguments.format {
-        Format::Text => Ok(()),
-        Format::Json => console::results(|out| json::write(out, "rewrite", &entries)),
-    }
+}
+
+/// A rewritten file maps its store from the data folder when it runs.
+pub fn add_store(_: usize, component: &mut Component, store: CounterStore) -> Option<Loggers> {
+    regraft_writer::add_counters(component, store)
 }
 
 fn paths_in(folder: &Path, files: &[PathBuf]) -> Result<Vec<PathBuf>> {
@@ -79,7 +101,8 @@ fn paths_in(folder: &Path, files: &[PathBuf]) -> Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-fn write(input: &Input, file: &Path, destination: &Path, phases: &mut Phases) -> Result<()> {
+pub fn write(input: &Input, destination: &Path, phases: &mut Phases) -> Result<()> {
+    let file = &input.component.path;
     let failed = || format!("cannot rewrite {}", file.display());
     let metadata = fs::metadata(file).with_context(failed)?;
     let output = phases.run("link", || regraft_writer::write(&input.component, &input.bytes)).with_context(failed)?;
@@ -93,18 +116,21 @@ fn write(input: &Input, file: &Path, destination: &Path, phases: &mut Phases) ->
     Ok(())
 }
 
-fn summarise(component: &Component, chosen: &[ProcedureId], destination: &Path, remark: Option<String>) {
-    let skipped = chosen.iter().map(|&id| &component.procedures[id]).filter_map(|procedure| {
+/// Says what became of a component's procedures, under the heading `name`.
+pub fn summarise(finished: &Finished, name: &str) {
+    let procedures = finished.procedures.iter().map(|&id| &finished.input.component.procedures[id]);
+    let with_change = |change| procedures.clone().filter(move |procedure| procedure.change == change);
+    let skipped = with_change(Change::None).filter_map(|procedure| {
         let (symbol, address) = (procedure.symbol.as_deref(), procedure.address);
         Some(Skipped { symbol, address, reason: procedure.obstacle.as_ref()?.to_string() })
     });
-    let skipped: Vec<_> = skipped.collect();
-    console::note(&format!(
-        "{}: moved {} of {}{}",
-        destination.display(),
-        grouped((chosen.len() - skipped.len()) as u64),
-        quantity(chosen.len(), "procedure"),
-        remark.map_or_else(String::new, |remark| format!(", {remark}")),
-    ));
-    skipped::lines(&skipped).iter().for_each(|line| console::note(line));
+    let (moved, patched) = (with_change(Change::Moved).count(), with_change(Change::Replaced).count());
+    let mut remarks = Vec::new();
+    if patched == 0 || patched != procedures.len() {
+        remarks.push(format!("moved {} of {}", grouped(moved as u64), quantity(procedures.len(), "procedure")));
+    }
+    remarks.extend((patched != 0).then(|| format!("patched {} in place", quantity(patched, "procedure"))));
+    remarks.extend(finished.remark.clone());
+    console::note(&format!("{name}: {}", remarks.join(", ")));
+    skipped::lines(&skipped.collect::<Vec<_>>()).iter().for_each(|line| console::note(line));
 }

@@ -1,0 +1,118 @@
+//! Looking at blocks and the edges between them.
+
+use std::fmt;
+
+use regraft_ir::{Address, BlockId, EdgeKind, Flow, Id, Target};
+
+use super::{Instruction, Procedure};
+
+/// A run of instructions that is entered only at its start and left only at its end. A call ends its block.
+///
+/// ```
+/// let program = regraft::Program::open("/usr/bin/bash")?;
+/// let entry = program.procedure("xmalloc")?.entry();
+/// for successor in entry.successors() {
+///     assert!(successor.predecessors().contains(&entry) && entry.dominates(successor));
+/// }
+/// # regraft::Result::Ok(())
+/// ```
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Block<'p> {
+    pub(crate) procedure: Procedure<'p>,
+    pub(crate) id: BlockId,
+}
+
+/// One way out of a block. A call is not an edge, but the way on after it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Edge<'p> {
+    pub(crate) from: Block<'p>,
+    pub(crate) edge: regraft_ir::Edge,
+}
+
+impl<'p> Block<'p> {
+    /// The procedure that it is in.
+    pub fn procedure(self) -> Procedure<'p> {
+        self.procedure
+    }
+
+    /// A small number that no other block of the procedure has, for side tables. Edits do not change it.
+    pub fn index(self) -> usize {
+        self.id.index()
+    }
+
+    /// Its address in the original file, unless it was added.
+    pub fn address(self) -> Option<Address> {
+        self.procedure.body().blocks[self.id].address()
+    }
+
+    /// How many bytes it took in the original file.
+    pub fn size(self) -> u64 {
+        self.procedure.body().blocks[self.id].size().into()
+    }
+
+    /// Whether a tool made it.
+    pub fn is_added(self) -> bool {
+        self.address().is_none()
+    }
+
+    /// Its instructions, in order.
+    pub fn instructions(self) -> impl ExactSizeIterator<Item = Instruction<'p>> + DoubleEndedIterator {
+        self.procedure.body().instructions(self.id).to_vec().into_iter().map(move |id| Instruction::new(self, id))
+    }
+
+    /// Its last instruction, if that does more than go on to the next one.
+    pub fn terminator(self) -> Option<Instruction<'p>> {
+        self.procedure.body().terminator(self.id).map(|id| Instruction::new(self, id))
+    }
+
+    /// How control leaves it.
+    pub fn flow(self) -> Flow {
+        self.procedure.body().flow(self.id)
+    }
+
+    /// Its known ways out, each once. A call that never returns has none.
+    pub fn edges(self) -> Vec<Edge<'p>> {
+        let (body, mut edges) = (self.procedure.body(), Vec::new());
+        body.for_each_edge(self.id, |edge| {
+            let edge = Edge { from: self, edge };
+            if !body.is_unexpected(self.id, edge.edge) && !edges.contains(&edge) {
+                edges.push(edge);
+            }
+        });
+        edges
+    }
+}
+
+impl<'p> Edge<'p> {
+    /// What makes control go this way.
+    pub fn kind(self) -> EdgeKind {
+        self.edge.kind
+    }
+
+    /// The block that it leaves.
+    pub fn from(self) -> Block<'p> {
+        self.from
+    }
+
+    /// The block that it leads to, which may be another procedure's. An edge to an import has none.
+    pub fn to(self) -> Option<Block<'p>> {
+        let procedure = self.from.procedure;
+        match self.edge.to {
+            Target::Block(id) => Some(procedure.handle(id)),
+            Target::Procedure(id, entry) => procedure.component.handle(id).entries().get(entry as usize).copied(),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Debug for Block<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} of '{:?}'", self.id, self.procedure)
+    }
+}
+
+impl fmt::Display for Block<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.procedure.print(|printer| printer.block(self.id)))
+    }
+}

@@ -1,0 +1,139 @@
+//! What follows from a procedure's flow graph. Each analysis is made when first asked for, and an edit drops it.
+
+use std::cell::OnceCell;
+use std::rc::Rc;
+
+use regraft_ir::RegisterSet;
+use regraft_ir::analysis::{BlockLiveness, Dominators, FlowGraph, Liveness, Loops};
+
+use super::{Block, Instruction, Procedure};
+
+/// How many procedures' analyses are kept. Tools mostly finish with one before they turn to the next.
+const MOST_KEPT: usize = 256;
+
+pub struct Graphs {
+    flow: FlowGraph,
+    dominators: OnceCell<Dominators>,
+    loops: OnceCell<Loops>,
+    liveness: OnceCell<BlockLiveness>,
+}
+
+impl Graphs {
+    fn dominators(&self) -> &Dominators {
+        self.dominators.get_or_init(|| Dominators::new(&self.flow))
+    }
+
+    fn loops(&self) -> &Loops {
+        self.loops.get_or_init(|| Loops::new(&self.flow))
+    }
+}
+
+/// A cycle of blocks.
+///
+/// ```
+/// let program = regraft::Program::open("/usr/bin/bash")?;
+/// for found in program.procedure("main")?.loops() {
+///     assert!(found.blocks().contains(&found.header()) && found.depth() >= 1);
+/// }
+/// # regraft::Result::Ok(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Loop<'p> {
+    header: Block<'p>,
+}
+
+impl<'p> Loop<'p> {
+    /// The block that each round starts with.
+    pub fn header(self) -> Block<'p> {
+        self.header
+    }
+
+    /// 1 for a loop that is in no other.
+    pub fn depth(self) -> u32 {
+        self.header.procedure.graphs().loops().depth(self.header.id)
+    }
+
+    /// Its blocks, with those of the loops inside it.
+    pub fn blocks(self) -> Vec<Block<'p>> {
+        let graphs = self.header.procedure.graphs();
+        self.header.procedure.blocks().filter(|block| graphs.loops().contains(self.header.id, block.id)).collect()
+    }
+}
+
+impl<'p> Procedure<'p> {
+    fn graphs(self) -> Rc<Graphs> {
+        let mut unit = self.component.unit_mut();
+        if let Some(graphs) = unit.graphs.get(&self.id) {
+            return Rc::clone(graphs);
+        }
+        if unit.graphs.len() == MOST_KEPT {
+            unit.graphs.clear();
+        }
+        let flow = FlowGraph::new(unit.body(self.id));
+        let graphs = Graphs { flow, dominators: OnceCell::new(), loops: OnceCell::new(), liveness: OnceCell::new() };
+        Rc::clone(unit.graphs.entry(self.id).or_insert(Rc::new(graphs)))
+    }
+
+    /// Its loops, inner ones too.
+    pub fn loops(self) -> Vec<Loop<'p>> {
+        let graphs = self.graphs();
+        self.blocks().filter(|block| graphs.loops().is_header(block.id)).map(|header| Loop { header }).collect()
+    }
+}
+
+impl<'p> Block<'p> {
+    /// The blocks of its procedure that can run next.
+    pub fn successors(self) -> Vec<Self> {
+        self.procedure.graphs().flow.successors(self.id).iter().map(|&id| self.procedure.handle(id)).collect()
+    }
+
+    /// The blocks of its procedure that can run just before it.
+    pub fn predecessors(self) -> Vec<Self> {
+        self.procedure.graphs().flow.predecessors(self.id).iter().map(|&id| self.procedure.handle(id)).collect()
+    }
+
+    /// The nearest other block that lies on every path to this one.
+    pub fn immediate_dominator(self) -> Option<Self> {
+        self.procedure.graphs().dominators().immediate(self.id).map(|id| self.procedure.handle(id))
+    }
+
+    /// Whether every path to `other` passes this block. A block dominates itself.
+    pub fn dominates(self, other: Self) -> bool {
+        self.procedure == other.procedure && self.procedure.graphs().dominators().dominates(self.id, other.id)
+    }
+
+    /// The innermost loop that it is in.
+    pub fn innermost_loop(self) -> Option<Loop<'p>> {
+        let found = self.procedure.graphs().loops().innermost(self.id)?;
+        Some(Loop { header: self.procedure.handle(found.header) })
+    }
+
+    /// The registers and flags whose value may still be needed at its start. Any other may be overwritten there.
+    pub fn live_in(self) -> RegisterSet {
+        self.live_at(0)
+    }
+
+    /// The same at its end.
+    pub fn live_out(self) -> RegisterSet {
+        self.live_at(self.instructions().len())
+    }
+
+    fn live_at(self, position: usize) -> RegisterSet {
+        let (graphs, id) = (self.procedure.graphs(), self.procedure.id);
+        let unit = self.procedure.component.unit();
+        let solve = || Liveness::without_callers(&unit.input.component).of(id, unit.procedure(id));
+        graphs.liveness.get_or_init(solve).live_at(unit.body(id), self.id, position)
+    }
+}
+
+impl Instruction<'_> {
+    /// The registers and flags whose value may still be needed just before it.
+    pub fn live_before(self) -> RegisterSet {
+        self.locate().map_or(RegisterSet::ALL, |(block, position)| block.live_at(position))
+    }
+
+    /// The same just after it.
+    pub fn live_after(self) -> RegisterSet {
+        self.locate().map_or(RegisterSet::ALL, |(block, position)| block.live_at(position + 1))
+    }
+}

@@ -1,0 +1,234 @@
+//! The top of a tool's view.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use regraft_ir::{Id, Origin, ProcedureId};
+use regraft_reader::{Input, ReadOptions};
+use wildmatch::WildMatch;
+
+use super::{Block, Component, Procedure, Unit};
+use crate::cli::console;
+use crate::selection::{self, Selection};
+use crate::tool::Options;
+use crate::{Error, ErrorKind, Result};
+
+type Read = Box<dyn FnOnce() -> Result<Input>>;
+
+/// A component, which is read when it is first needed.
+pub(crate) struct Member {
+    path: PathBuf,
+    /// Whether it is chosen when no `--component` is given.
+    is_default: bool,
+    read: Cell<Option<Read>>,
+    unit: OnceCell<Result<RefCell<Unit>>>,
+}
+
+impl Member {
+    /// One that is chosen by default: a file that was named, or a process's main program.
+    pub fn main(input: Input) -> Self {
+        Self { is_default: true, ..Self::library(input.component.path.clone(), || Ok(input)) }
+    }
+
+    pub fn library(path: PathBuf, read: impl FnOnce() -> Result<Input> + 'static) -> Self {
+        Self { path, is_default: false, read: Cell::new(Some(Box::new(read))), unit: OnceCell::new() }
+    }
+
+    fn unit(&self) -> Result<&RefCell<Unit>, &Error> {
+        let read = || self.read.take().expect("a member is read once")();
+        self.unit.get_or_init(|| read().map(|input| RefCell::new(Unit::new(input)))).as_ref()
+    }
+
+    fn matches(&self, pattern: &str) -> bool {
+        WildMatch::new(pattern).matches(&self.path.file_name().unwrap_or_default().to_string_lossy())
+    }
+
+    /// Its unit, if it has been read.
+    pub(super) fn into_unit(self) -> Option<Unit> {
+        Some(self.unit.into_inner()?.ok()?.into_inner())
+    }
+}
+
+/// What a program needs to know of its tool and of where it will be written.
+pub(crate) struct Setup {
+    pub tool: String,
+    pub options: Options,
+    /// The data folder that a rewritten file remembers.
+    pub folder: Option<PathBuf>,
+    /// Gives an obstacle to each procedure that is marked as moved but cannot be. It may be called many times.
+    pub settle: fn(&mut Input),
+}
+
+impl Default for Setup {
+    fn default() -> Self {
+        Self {
+            tool: crate::tool::own_name(),
+            options: Options::default(),
+            folder: None,
+            settle: |input| regraft_writer::settle(&mut input.component, &input.bytes),
+        }
+    }
+}
+
+/// What a tool works on: the files that were named, or a process's main program and libraries.
+///
+/// Iterating follows the command line's `--only`, `--skip`, `--at` and `--component`. A look-up by name ignores them.
+///
+/// ```
+/// let program = regraft::Program::open("/usr/bin/bash")?;
+/// let largest = program.procedures().max_by_key(|procedure| procedure.size()).unwrap();
+/// println!("{} has {} blocks", largest.name(), largest.blocks().len());
+/// # regraft::Result::Ok(())
+/// ```
+pub struct Program {
+    pub(super) members: Vec<Member>,
+    /// The indexes of the chosen members.
+    chosen: Vec<usize>,
+    pub(crate) setup: Setup,
+}
+
+impl Program {
+    /// Reads a program or a library, and chooses all of its procedures.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let input = regraft_reader::read_file(path.as_ref(), &ReadOptions::default());
+        let member = Member::main(input.map_err(|error| Error::new(ErrorKind::Read, error))?);
+        Self::new(vec![member], &[], &Selection::default(), Setup::default())
+    }
+
+    /// `members` are in the order in which a name is looked up, and `patterns` are those of `--component`.
+    pub(crate) fn new(members: Vec<Member>, patterns: &[String], selection: &Selection, setup: Setup) -> Result<Self> {
+        let mut this = Self { members, chosen: Vec::new(), setup };
+        if let Some(pattern) = patterns.iter().find(|pattern| !this.members.iter().any(|m| m.matches(pattern))) {
+            return Err(this.no_component(pattern));
+        }
+        let is_chosen = |member: &Member| match patterns {
+            [] => member.is_default,
+            _ => patterns.iter().any(|pattern| member.matches(pattern)),
+        };
+        this.chosen = (0..this.members.len()).filter(|&index| is_chosen(&this.members[index])).collect();
+
+        let components = this.chosen.iter().map(|&index| this.read(index)).collect::<Result<Vec<_>>>()?;
+        let mut units: Vec<_> = components.iter().map(|component| component.unit_mut()).collect();
+        let procedures: Vec<_> = units.iter().map(|unit| unit.input.component.procedures.values()).collect();
+        let chosen = selection.choose(&procedures).map_err(Error::not_found)?;
+        for (unit, indexes) in units.iter_mut().zip(chosen) {
+            let ids = indexes.into_iter().map(ProcedureId::new);
+            unit.chosen = ids.filter(|&id| unit.procedure(id).origin == Origin::Original).collect();
+        }
+        drop(units);
+        Ok(this)
+    }
+
+    fn read(&self, index: usize) -> Result<Component<'_>> {
+        let unit = self.members[index].unit().map_err(|error| Error::new(error.kind(), error))?;
+        Ok(Component { program: self, unit })
+    }
+
+    /// Every component that can be read, each as it is reached.
+    fn readable(&self) -> impl Iterator<Item = Component<'_>> {
+        (0..self.members.len()).filter_map(|index| {
+            let is_new = self.members[index].unit.get().is_none();
+            self.read(index).inspect_err(|error| _ = is_new.then(|| console::warn(&error.to_string()))).ok()
+        })
+    }
+
+    fn no_component(&self, pattern: &str) -> Error {
+        let names = self.members.iter().map(|member| member.path.file_name().unwrap_or_default().to_string_lossy());
+        Error::not_found(format!("'{pattern}' matches no component; there are {}", Vec::from_iter(names).join(", ")))
+    }
+
+    /// The chosen components.
+    pub fn components(&self) -> impl ExactSizeIterator<Item = Component<'_>> {
+        self.chosen.iter().map(|&index| self.read(index).expect("chosen components have been read"))
+    }
+
+    /// The first component whose base name matches a glob, chosen or not.
+    pub fn component(&self, pattern: &str) -> Result<Component<'_>> {
+        let index = self.members.iter().position(|member| member.matches(pattern));
+        self.read(index.ok_or_else(|| self.no_component(pattern))?)
+    }
+
+    /// The first file, or a process's main program.
+    pub fn main_component(&self) -> Component<'_> {
+        self.read(0).expect("the first member was given as read")
+    }
+
+    /// The chosen procedures, in address order.
+    pub fn procedures(&self) -> impl Iterator<Item = Procedure<'_>> {
+        self.components().flat_map(Component::procedures)
+    }
+
+    /// The blocks of the chosen procedures, which are lifted in parallel.
+    pub fn blocks(&self) -> impl Iterator<Item = Block<'_>> {
+        self.components().for_each(Component::lift_chosen);
+        self.procedures().flat_map(Procedure::blocks)
+    }
+
+    /// The procedure with this name, symbol or alias, in the first component that has one.
+    ///
+    /// If it cannot be changed, adding a probe to it is an error, where one that came from iterating is skipped.
+    pub fn procedure(&self, name: &str) -> Result<Procedure<'_>> {
+        self.readable().find_map(|component| component.procedure_named(name)).ok_or_else(|| {
+            let units: Vec<_> = self.readable().map(Component::unit).collect();
+            let all: Vec<_> = units.iter().flat_map(|unit| unit.input.component.procedures.values()).collect();
+            Error::not_found(format!("no procedure is named '{name}'{}", selection::hint(&all, name)))
+        })
+    }
+
+    /// The procedures of every component whose name, symbol or alias matches a glob.
+    pub fn procedures_matching(&self, pattern: &str) -> Vec<Procedure<'_>> {
+        self.readable().flat_map(|component| component.procedures_matching(pattern)).collect()
+    }
+
+    /// Moves every chosen procedure to new code, changed or not, and lifts them in parallel.
+    ///
+    /// Changing a procedure moves it anyway. After this, [`Procedure::obstacle`] also knows which have no room.
+    pub fn move_procedures(&self) {
+        for component in self.components() {
+            let unit = &mut *component.unit_mut();
+            for id in unit.chosen.clone() {
+                // One that must not be skipped is reported when the program is written.
+                _ = unit.touch(id);
+            }
+            unit.settle(&self.setup);
+            unit.input.component.lift(&unit.input.component.moved().collect::<Vec<_>>());
+        }
+    }
+
+    /// The value of one of the tool's [own options](crate::Tool::option). It is an error if that was not given.
+    pub fn option<T: FromStr<Err: fmt::Display>>(&self, name: &str) -> Result<T> {
+        self.setup.options.get(name)
+    }
+
+    /// Whether one of the tool's own options or [switches](crate::Tool::switch) was given.
+    pub fn has_option(&self, name: &str) -> bool {
+        self.setup.options.has(name)
+    }
+
+    /// Verifies the main component and writes it to a file, which appears whole or not at all.
+    ///
+    /// ```
+    /// use regraft::prelude::*;
+    ///
+    /// let program = Program::open("/usr/bin/true")?;
+    /// program.move_procedures();
+    /// # let folder = tempfile::tempdir()?;
+    /// # let path = folder.path().join("true");
+    /// program.write(&path)?;
+    /// assert!(std::process::Command::new(&path).status()?.success());
+    /// # regraft::Result::Ok(())
+    /// ```
+    pub fn write(self, path: impl AsRef<Path>) -> Result<()> {
+        let finished = self.finish(&mut crate::cli::rewrite::add_store)?;
+        crate::cli::rewrite::write(&finished[0].input, path.as_ref(), &mut crate::cli::Phases::start())
+            .map_err(|error| Error::new(ErrorKind::Write, error))
+    }
+}
+
+impl fmt::Debug for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.members.iter().map(|member| &member.path)).finish()
+    }
+}

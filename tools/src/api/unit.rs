@@ -1,0 +1,106 @@
+//! One component while tools work on it: its IR, and what they have asked for so far.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use regraft_ir::analysis::CallGraph;
+use regraft_ir::{Body, Change, Obstacle, Procedure, ProcedureId};
+use regraft_reader::Input;
+use regraft_writer::CounterStore;
+
+use super::Setup;
+use super::graph::Graphs;
+use crate::instrument::Requests;
+use crate::names::procedure_name;
+use crate::{Error, ErrorKind, Result};
+
+pub struct Unit {
+    pub input: Input,
+    /// What the command line chose. All are original.
+    pub chosen: Vec<ProcedureId>,
+    /// Those that a tool wanted changed, whether or not that could be done.
+    pub touched: BTreeSet<ProcedureId>,
+    /// Those that were asked for by name, or edited. It is an error to leave one alone.
+    pub required: BTreeSet<ProcedureId>,
+    /// Whether every procedure that is marked as moved is known to have room for its jumps.
+    pub is_settled: bool,
+    pub requests: Requests,
+    /// Set by a tool that places and describes its counters itself.
+    pub store: Option<CounterStore>,
+    pub graphs: BTreeMap<ProcedureId, Rc<Graphs>>,
+    pub calls: Option<Rc<CallGraph>>,
+}
+
+impl Unit {
+    pub fn new(input: Input) -> Self {
+        Self {
+            input,
+            chosen: Vec::new(),
+            touched: BTreeSet::new(),
+            required: BTreeSet::new(),
+            is_settled: true,
+            requests: Requests::default(),
+            store: None,
+            graphs: BTreeMap::new(),
+            calls: None,
+        }
+    }
+
+    pub fn procedure(&self, id: ProcedureId) -> &Procedure {
+        &self.input.component.procedures[id]
+    }
+
+    pub fn body(&self, id: ProcedureId) -> &Body {
+        self.procedure(id).body()
+    }
+
+    pub fn name(&self, id: ProcedureId) -> String {
+        let procedure = self.procedure(id);
+        procedure_name(procedure.symbol.as_deref(), procedure.address).into_owned()
+    }
+
+    pub fn unmovable(&self, id: ProcedureId, obstacle: &Obstacle) -> Error {
+        Error::new(ErrorKind::Unmovable, format!("cannot change '{}': {obstacle}", self.name(id)))
+    }
+
+    /// Marks a procedure to be moved, unless it has to be skipped.
+    pub fn touch(&mut self, id: ProcedureId) -> Result<()> {
+        self.touched.insert(id);
+        match &self.procedure(id).obstacle {
+            Some(obstacle) if self.required.contains(&id) => return Err(self.unmovable(id, obstacle)),
+            Some(_) => {}
+            None => {
+                let before = std::mem::replace(&mut self.input.component.procedures[id].change, Change::Moved);
+                self.is_settled &= before == Change::Moved;
+            }
+        }
+        Ok(())
+    }
+
+    /// Opens a body for an edit that must be made.
+    #[allow(dead_code)]
+    pub fn edit(&mut self, id: ProcedureId) -> Result<&mut Body> {
+        if let Some(obstacle) = &self.procedure(id).obstacle {
+            return Err(self.unmovable(id, obstacle));
+        }
+        self.note_edit(id);
+        Ok(self.input.component.procedures[id].edit().expect("it has no obstacle"))
+    }
+
+    pub fn note_edit(&mut self, id: ProcedureId) {
+        self.touched.insert(id);
+        self.required.insert(id);
+        self.graphs.remove(&id);
+        (self.calls, self.is_settled) = (None, false);
+    }
+
+    pub fn settle(&mut self, setup: &Setup) {
+        if !std::mem::replace(&mut self.is_settled, true) {
+            (setup.settle)(&mut self.input);
+        }
+    }
+
+    pub fn call_graph(&mut self) -> Rc<CallGraph> {
+        Rc::clone(self.calls.get_or_insert_with(|| Rc::new(CallGraph::new(&self.input.component))))
+    }
+}

@@ -1,0 +1,100 @@
+//! The command line of a user's own tool.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, Subcommand};
+
+use super::{Phases, target};
+use crate::data::folder;
+use crate::tool::{Declared, Options};
+use crate::{Results, Tool};
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show the results in data folders
+    Report {
+        /// Data folders to add up [default: $REGRAFT_DATA, else ./regraft.data]
+        #[arg(value_name = "DIR")]
+        folders: Vec<PathBuf>,
+    },
+}
+
+pub fn main(mut tool: Tool<'_>) -> ExitCode {
+    let matches = command(&tool).get_matches();
+    let innermost = matches.subcommand().map_or(&matches, |(_, matches)| matches);
+    tool.options = options(&tool.declared, innermost);
+    super::conclude(innermost.get_flag("time"), |phases| run(&tool, &matches, phases))
+}
+
+fn run(tool: &Tool<'_>, matches: &ArgMatches, phases: &mut Phases) -> Result<ExitCode> {
+    if matches.subcommand().is_none() {
+        return target::Arguments::from_arg_matches(matches)?.run(tool, phases);
+    }
+    match Command::from_arg_matches(matches)? {
+        Command::Report { folders } => report(tool, folders)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn report(tool: &Tool<'_>, mut folders: Vec<PathBuf>) -> Result<()> {
+    if folders.is_empty() {
+        folders.push(folder::default());
+    }
+    let mut results = Results::default();
+    folders.iter().try_for_each(|folder| results.add_folder(folder, Some(&tool.name)))?;
+    if results.components().is_empty() {
+        let names: Vec<_> = folders.iter().map(|folder| folder.to_string_lossy()).collect();
+        bail!("no results of {} in {}: run a program that it wrote", tool.name, names.join(" or "));
+    }
+    tool.show(results)
+}
+
+/// An id that none of our flags has.
+fn id(flag: &Declared) -> String {
+    format!("tool {}", flag.name)
+}
+
+fn command(tool: &Tool<'_>) -> clap::Command {
+    let time = Arg::new("time").long("time").action(ArgAction::SetTrue).help("Show how long each phase took");
+    let command = clap::Command::new(tool.name.clone()).arg(time.global(true).display_order(100));
+    let command = Command::augment_subcommands(target::Arguments::augment_args(command))
+        .about(tool.about.clone().unwrap_or_else(|| "Changes a program with regraft".to_owned()))
+        .args_conflicts_with_subcommands(true)
+        .subcommand_negates_reqs(true)
+        .disable_help_subcommand(true);
+    tool.declared.iter().fold(command, |command, flag| {
+        let own = Arg::new(id(flag)).long(flag.name.clone()).help(flag.help.clone()).help_heading("Its own options");
+        let own = match &flag.value_name {
+            Some(name) => own.value_name(name.clone()).allow_negative_numbers(true),
+            None => own.num_args(0).default_missing_value("true"),
+        };
+        yield_name(command, &flag.name).mut_subcommands(|command| yield_name(command, &flag.name)).arg(own.global(true))
+    })
+}
+
+/// Gives our flag with this name the prefix `regraft-`.
+fn yield_name(command: clap::Command, name: &str) -> clap::Command {
+    command.mut_args(|ours| if ours.get_long() == Some(name) { ours.long(format!("regraft-{name}")) } else { ours })
+}
+
+fn options(declared: &[Declared], matches: &ArgMatches) -> Options {
+    let given = |flag: &Declared| Some((flag.name.clone(), matches.get_one::<String>(&id(flag))?.clone()));
+    Options(declared.iter().filter_map(given).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tools_own_flag_wins_over_ours() {
+        let tool = Tool::new(|_| Ok(())).option("only", "N", "Mine").switch("time", "Mine too");
+        command(&tool).debug_assert();
+        let matches = command(&tool).get_matches_from(["tool", "in", "-o", "out", "--only", "-3", "--time"]);
+        let options = options(&tool.declared, &matches);
+        assert_eq!((options.get::<i32>("only").unwrap(), options.has("time")), (-3, true));
+        assert!(!matches.get_flag("time") && !matches.contains_id("only"));
+    }
+}

@@ -1,0 +1,135 @@
+//! Putting the waiting probes into their procedures, in parallel.
+
+use std::collections::HashMap;
+
+use rayon::prelude::*;
+use regraft_ir::analysis::Liveness;
+use regraft_ir::{BlockId, Body, Change, CounterId, Edge, EdgeKind, Flow, Id, Obstacle, Operation, Register, Target};
+
+use super::requests::Action;
+use super::spot::Place;
+use crate::api::Unit;
+
+/// Leaves alone, with an obstacle, the procedures where a probe would do harm, and says whether there were any.
+pub fn leave_unprobeable(unit: &mut Unit) -> bool {
+    let component = &mut unit.input.component;
+    component.lift(&component.moved().collect::<Vec<_>>());
+    let liveness = Liveness::without_callers(component);
+    let mut found = false;
+    for (&id, probes) in &unit.requests.probes {
+        let procedure = &mut component.procedures[id];
+        if procedure.change != Change::Moved || !procedure.body().uses_monitor {
+            continue;
+        }
+        let (body, live) = (procedure.body(), liveness.of(id, procedure));
+        let is_barred = |&(place, _): &(Place, Action)| {
+            let at = match place {
+                Place::Edge(_, edge) => edge.to.block().map(|to| (to, 0)),
+                _ => position(body, place),
+            };
+            at.is_some_and(|(block, position)| live.live_at(body, block, position).contains(Register::MONITOR))
+        };
+        if probes.iter().any(is_barred) {
+            (procedure.obstacle, procedure.change, found) = (Some(Obstacle::ExclusivePair), Change::None, true);
+        }
+    }
+    found
+}
+
+pub fn apply(unit: &mut Unit) {
+    let mut probes = std::mem::take(&mut unit.requests.probes);
+    let first_flag = 8 * unit.requests.counters;
+    let procedures = &mut unit.input.component.procedures;
+    let work = procedures.ids().zip(procedures.values_mut()).filter(|(_, procedure)| procedure.change == Change::Moved);
+    let work: Vec<_> = work.filter_map(|(id, procedure)| Some((procedure, probes.remove(&id)?))).collect();
+    work.into_par_iter().for_each(|(procedure, probes)| {
+        insert(procedure.edit().expect("a moved procedure has no obstacle"), probes, first_flag);
+    });
+}
+
+fn insert(body: &mut Body, probes: Vec<(Place, Action)>, first_flag: u32) {
+    let first_added = body.layout.len();
+    let mut splitter = Splitter::default();
+    let located = probes.into_iter().filter_map(|(place, action)| {
+        let (block, position) = splitter.locate(body, place)?;
+        let rank = match place {
+            Place::Entry | Place::Start(_) | Place::After(..) => 0,
+            Place::Before(..) => 1,
+            Place::End(_) => 2,
+            Place::Edge(..) => 3,
+        };
+        Some(((block, position, rank), action))
+    });
+    let mut located: Vec<_> = located.collect();
+    located.sort_by_key(|&(key, _)| key);
+    body.reserve(0, located.len());
+    // From the back, so that positions stay right.
+    for ((block, position, _), action) in located.into_iter().rev() {
+        let frame = body.frame_at(block, position);
+        let probe = match action {
+            Action::Count(counter) => body.make(Operation::Increment(CounterId::new(counter as usize)), None, frame),
+            Action::Flag(flag) => body.make(Operation::Flag(first_flag + flag), None, frame),
+        };
+        body.place(block, position, probe);
+    }
+    if body.layout.len() != first_added {
+        body.place_added_blocks(first_added);
+    }
+}
+
+/// `None` for an edge, and for an instruction that has been removed.
+fn position(body: &Body, place: Place) -> Option<(BlockId, usize)> {
+    let (block, position) = match place {
+        Place::Entry => (body.entries[0], 0),
+        Place::Start(block) => (block, 0),
+        Place::End(block) => (block, usize::MAX),
+        Place::Before(id, block) => body.find(id, block)?,
+        Place::After(id, block) => body.find(id, block).map(|(block, position)| (block, position + 1))?,
+        Place::Edge(..) => return None,
+    };
+    Some((block, position.min(body.last_position(block)).max(body.first_position(block))))
+}
+
+/// The blocks that were made to hold probes, so that all the probes of one place share one.
+#[derive(Default)]
+struct Splitter {
+    entry: Option<BlockId>,
+    edges: HashMap<(BlockId, u8, Target), Option<BlockId>>,
+}
+
+impl Splitter {
+    fn locate(&mut self, body: &mut Body, place: Place) -> Option<(BlockId, usize)> {
+        let block = match place {
+            Place::Entry => *self.entry.get_or_insert_with(|| body.split_entry(0)),
+            Place::Edge(from, _) if matches!(body.flow(from), Flow::Next | Flow::Jump) => from,
+            Place::Edge(from, edge) => {
+                (*self.edges.entry((from, edge.kind as u8, edge.to)).or_insert_with(|| split(body, from, edge)))?
+            }
+            _ => return position(body, place),
+        };
+        position(body, Place::End(block))
+    }
+}
+
+/// Puts a block on any kind of edge. `None` if an edit has taken the edge away.
+fn split(body: &mut Body, from: BlockId, edge: Edge) -> Option<BlockId> {
+    if matches!(edge.kind, EdgeKind::Next | EdgeKind::Taken) {
+        return body.split_edge(from, edge.kind);
+    }
+    let last = body.terminator(from)?;
+    let frame = body.instruction(last).frame;
+    let between = body.push_block_before(edge.to, edge.to.block().map_or(frame, |to| body.blocks[to].frame));
+    if edge.to.block().is_some_and(|to| body.first_position(to) != 0) {
+        body.insert(between, 0, Operation::BranchTarget, None);
+    }
+    if let Some(Target::Table(table)) = body.target(last).filter(|_| edge.kind == EdgeKind::Table) {
+        let entries = body.tables[table].targets.iter_mut().flatten();
+        entries.filter(|to| **to == edge.to).for_each(|to| *to = Target::Block(between));
+    } else {
+        let mut own = body.frames[frame];
+        own.call_site.as_mut()?.landing_pad = Some(between);
+        let own = body.frames.push(own);
+        body.set_frame(last, own);
+    }
+    Some(between)
+}

@@ -1,0 +1,67 @@
+//! Finding where a procedure is left for good. A jump to another procedure may be a tail call, or lead to a part of
+//! the same source function, which runs in its frame.
+
+use std::collections::BTreeSet;
+
+use regraft_ir::{BlockId, Body, Component, Exposure, Flow, FrameId, Procedure, ProcedureId, Row, Target};
+
+use super::spot::Place;
+
+pub struct Exit {
+    pub procedure: ProcedureId,
+    pub place: Place,
+    pub is_return: bool,
+}
+
+/// Whether the stack is as a call leaves it, as far as unwind rules tell.
+fn has_no_frame(body: &Body, frame: FrameId) -> bool {
+    body.row(frame).is_none_or(|row| row.cfa == Row::at_entry(body.architecture).cfa)
+}
+
+pub fn is_part(procedure: &Procedure) -> bool {
+    let body = procedure.body();
+    let is_named_so = procedure.symbol.as_deref().is_some_and(|symbol| symbol.split('.').skip(1).any(|s| s == "cold"));
+    is_named_so || body.entries.first().is_some_and(|&entry| !has_no_frame(body, body.blocks[entry].frame))
+}
+
+pub fn of(component: &Component, id: ProcedureId) -> Vec<Exit> {
+    let mut pending: Vec<(ProcedureId, BlockId)> =
+        component.procedures[id].body().code_blocks().rev().map(|block| (id, block)).collect();
+    let mut seen_in_parts = BTreeSet::new();
+    let mut exits = Vec::new();
+    while let Some((current, block)) = pending.pop() {
+        let (procedure, body) = (&component.procedures[current], component.procedures[current].body());
+        let mut exit = |place, is_return| exits.push(Exit { procedure: current, place, is_return });
+        let mut visit = |to: ProcedureId, block| {
+            pending.extend((to != id && seen_in_parts.insert((to, block))).then_some((to, block)));
+        };
+        let (flow, last) = (body.flow(block), body.terminator(block));
+        let is_frameless = has_no_frame(body, body.frame_at(block, body.last_position(block)));
+        if flow == Flow::Return {
+            exit(Place::End(block), true);
+        } else if body.jumps_anywhere(block) {
+            let has_labels = procedure.entries.iter().any(|entry| entry.exposure == Exposure::Label);
+            let is_to_import = matches!(last.and_then(|jump| body.target(jump)), Some(Target::ImportSlot(_)));
+            if is_to_import || (is_frameless && !has_labels) {
+                exit(Place::End(block), false);
+            }
+        }
+        let mut left_to = Vec::new();
+        body.for_each_edge(block, |edge| match edge.to {
+            Target::Block(to) => visit(current, to),
+            // Only the end of the procedure follows such a call, so it does not return.
+            _ if flow.is_call() || flow == Flow::Trap => {}
+            Target::Procedure(other, entry) if entry != 0 || !is_frameless || is_part(&component.procedures[other]) => {
+                if let Some(&to) = component.procedures[other].body().entries.get(entry as usize) {
+                    visit(other, to);
+                }
+            }
+            _ if is_frameless && !left_to.contains(&edge) => {
+                left_to.push(edge);
+                exit(Place::Edge(block, edge), false);
+            }
+            _ => {}
+        });
+    }
+    exits
+}

@@ -1,0 +1,95 @@
+//! The probes that wait to be put into one component, and the store that they need.
+
+use std::collections::BTreeMap;
+
+use regraft_ir::{Address, Id, ProcedureId};
+use regraft_writer::CounterStore;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::spot::Place;
+use crate::api::{Setup, Unit};
+use crate::data::folder;
+use crate::results::description::{Description, ProcedureRecord, SiteRecord};
+use crate::results::{EXTENSION, SiteId, SiteKind};
+use crate::view::numbers::quantity;
+
+#[derive(Clone, Debug)]
+pub enum Action {
+    Count(u32),
+    Flag(u32),
+}
+
+#[derive(Default)]
+pub struct Requests {
+    /// In the order in which they were added.
+    pub(super) probes: BTreeMap<ProcedureId, Vec<(Place, Action)>>,
+    /// Until the store is described, each names its procedure by id.
+    sites: Vec<SiteRecord>,
+    pub(super) counters: u32,
+    flags: u32,
+    pub(super) note: Vec<u8>,
+}
+
+impl Requests {
+    pub(super) fn add(&mut self, procedure: ProcedureId, place: Place, action: Action) {
+        self.probes.entry(procedure).or_default().push((place, action));
+    }
+
+    pub(super) fn add_site(
+        &mut self,
+        kind: SiteKind,
+        procedure: ProcedureId,
+        address: Option<Address>,
+        destination: Option<Address>,
+    ) -> (SiteId, u32) {
+        let total = match kind {
+            SiteKind::Counter => &mut self.counters,
+            SiteKind::Flag => &mut self.flags,
+            SiteKind::Call => &mut 0,
+        };
+        let number = std::mem::replace(total, *total + 1);
+        self.sites.push(SiteRecord { kind, number, procedure: procedure.index() as u32, address, destination });
+        (SiteId(self.sites.len() as u32 - 1), number)
+    }
+
+    pub fn remark(&self) -> Option<String> {
+        let probes: usize = self.probes.values().map(Vec::len).sum();
+        (probes != 0).then(|| format!("with {}", quantity(probes, "probe")))
+    }
+}
+
+/// The memory for a component's results, unless it has none.
+pub fn store(unit: &Unit, setup: &Setup) -> Option<CounterStore> {
+    let (requests, component) = (&unit.requests, &unit.input.component);
+    if requests.sites.is_empty() {
+        return None;
+    }
+    let mut listed = unit.touched.clone();
+    listed.extend(requests.sites.iter().map(|site| ProcedureId::new(site.procedure as usize)));
+    let listed = Vec::from_iter(listed);
+    let record = |&id: &ProcedureId| {
+        let procedure = unit.procedure(id);
+        let skipped = procedure.obstacle.as_ref().map(ToString::to_string);
+        ProcedureRecord { symbol: procedure.symbol.clone(), address: procedure.address, skipped }
+    };
+    let renumbered = |site: &SiteRecord| {
+        let procedure = listed.partition_point(|id| id.index() < site.procedure as usize) as u32;
+        SiteRecord { procedure, ..*site }
+    };
+    let description = Description {
+        tool: setup.tool.clone(),
+        path: component.path.to_string_lossy().into_owned(),
+        architecture: component.architecture,
+        build: xxh3_64(&unit.input.bytes),
+        procedures: listed.iter().map(record).collect(),
+        sites: requests.sites.iter().map(renumbered).collect(),
+        statics: Vec::new(),
+        note: requests.note.clone(),
+    };
+    // Only increments can go to a slot of the thread's own.
+    let force_atomic = requests.sites.len() != requests.counters as usize;
+    let (counters, description) = (description.words(), description.encode());
+    let file_name = folder::counter_file_name(&component.path, &description, force_atomic);
+    let file_name = std::path::Path::new(&file_name).with_extension(EXTENSION).to_string_lossy().into_owned();
+    Some(CounterStore { file_name, folder: setup.folder.clone(), counters, description, force_atomic, log_size: 0 })
+}

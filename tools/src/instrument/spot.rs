@@ -1,0 +1,141 @@
+//! From a thing and an [`At`] to places in the IR.
+
+use std::fmt;
+
+use regraft_ir::{Address, BlockId, EdgeKind, Flow, InstructionId, ProcedureId};
+
+use super::requests::Action;
+use super::{At, exits};
+use crate::api::Unit;
+use crate::results::{SiteId, SiteKind};
+use crate::{Block, Component, Edge, Error, Instruction, Procedure, Result};
+
+/// A place in a procedure. It stays the same place through edits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    Entry,
+    Start(BlockId),
+    /// Before the block's terminator, if it has one.
+    End(BlockId),
+    /// The block is where to look for the instruction first.
+    Before(InstructionId, BlockId),
+    After(InstructionId, BlockId),
+    Edge(BlockId, regraft_ir::Edge),
+}
+
+/// What a tool sees as one place.
+pub struct Spot<'p> {
+    pub procedure: Procedure<'p>,
+    pub address: Option<Address>,
+    /// Where an edge leads.
+    pub destination: Option<Address>,
+    /// A procedure has many exits, some of them in its parts.
+    pub places: Vec<(ProcedureId, Place)>,
+}
+
+impl<'p> Spot<'p> {
+    fn new(procedure: Procedure<'p>, address: Option<Address>, place: Place) -> Self {
+        Self { procedure, address, destination: None, places: vec![(procedure.id, place)] }
+    }
+
+    /// Gives it an id in the results, and its number among the sites of that kind.
+    pub(super) fn add_site(&self, kind: SiteKind) -> (SiteId, u32) {
+        self.procedure.component.unit_mut().requests.add_site(kind, self.procedure.id, self.address, self.destination)
+    }
+
+    pub(super) fn add(&self, action: impl Fn(&Unit, (ProcedureId, Place)) -> Result<Action>) -> Result<()> {
+        let mut unit = self.procedure.component.unit_mut();
+        let actions = self.places.iter().map(|&place| action(&unit, place)).collect::<Result<Vec<_>>>()?;
+        if self.places.iter().any(|&(id, _)| id != self.procedure.id) {
+            unit.touch(self.procedure.id)?;
+        }
+        self.places.iter().try_for_each(|&(id, _)| unit.touch(id))?;
+        for (&(id, place), action) in self.places.iter().zip(actions) {
+            unit.requests.add(id, place, action);
+        }
+        Ok(())
+    }
+}
+
+pub trait Locate<'p>: Copy {
+    fn spot(self, at: At) -> Result<Spot<'p>>;
+}
+
+fn unsuitable(at: At, thing: impl fmt::Debug, choices: &str) -> Error {
+    Error::invalid(format!("At::{at:?} does not suit {thing:?}: use {choices}"))
+}
+
+impl<'p> Locate<'p> for Component<'p> {
+    fn spot(self, at: At) -> Result<Spot<'p>> {
+        let (address, role) = {
+            let component = &self.unit().input.component;
+            match at {
+                At::Entry if component.is_dynamic_program => (component.entry, "entry point"),
+                At::Entry => (component.initializer.or(component.entry), "entry point or constructor"),
+                At::Exit => (component.finalizer, "destructor"),
+                _ => return Err(unsuitable(at, self, "At::Entry or At::Exit")),
+            }
+        };
+        let procedure = address.and_then(|address| self.procedure_at(address));
+        let procedure = procedure.ok_or_else(|| Error::not_found(format!("{self:?} has no {role} to probe")))?;
+        self.unit_mut().required.insert(procedure.id);
+        if at == At::Entry { Ok(Spot::new(procedure, address, Place::Entry)) } else { procedure.spot(at) }
+    }
+}
+
+impl<'p> Locate<'p> for Procedure<'p> {
+    fn spot(self, at: At) -> Result<Spot<'p>> {
+        let mut spot = Spot::new(self, self.address(), Place::Entry);
+        match at {
+            At::Before | At::After => return Err(unsuitable(at, self, "At::Entry or At::Exit")),
+            _ if self.is_part() => spot.places.clear(),
+            At::Entry => {}
+            _ => {
+                let exits = exits::of(&self.component.unit().input.component, self.id).into_iter();
+                let wanted = exits.filter(|exit| at == At::Exit || exit.is_return == (at == At::Return));
+                spot.places = wanted.map(|exit| (exit.procedure, exit.place)).collect();
+            }
+        }
+        Ok(spot)
+    }
+}
+
+impl<'p> Locate<'p> for Block<'p> {
+    fn spot(self, at: At) -> Result<Spot<'p>> {
+        let place = match at {
+            At::Before => Place::Start(self.id),
+            At::After => Place::End(self.id),
+            _ => return Err(unsuitable(at, self, "At::Before or At::After")),
+        };
+        Ok(Spot::new(self.procedure, self.address(), place))
+    }
+}
+
+impl<'p> Locate<'p> for Edge<'p> {
+    fn spot(self, at: At) -> Result<Spot<'p>> {
+        let from = self.from;
+        if !matches!(at, At::Before | At::After) {
+            return Err(unsuitable(at, format_args!("an edge of {from:?}"), "At::Before"));
+        }
+        let spot = Spot::new(from.procedure, from.address(), Place::Edge(from.id, self.edge));
+        Ok(Spot { destination: self.to().and_then(Block::address), ..spot })
+    }
+}
+
+impl<'p> Locate<'p> for Instruction<'p> {
+    fn spot(self, at: At) -> Result<Spot<'p>> {
+        let (block, _) = self.locate()?;
+        let mut spot = Spot::new(self.procedure, self.address(), Place::Before(self.id, block.id));
+        match (at, self.flow()) {
+            (At::Before, _) => {}
+            (At::After, Flow::Next) => spot.places[0].1 = Place::After(self.id, block.id),
+            (At::After, Flow::Call | Flow::IndirectCall | Flow::SystemCall) => {
+                let onward = block.edges().into_iter().filter(|edge| edge.kind() == EdgeKind::Next);
+                spot.places = onward.map(|edge| (self.procedure.id, Place::Edge(block.id, edge.edge))).collect();
+            }
+            (At::After, _) => return Err(unsuitable(at, self, "At::Before, or its block's edges")),
+            _ => return Err(unsuitable(at, self, "At::Before or At::After")),
+        }
+        Ok(spot)
+    }
+}

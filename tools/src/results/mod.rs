@@ -1,0 +1,173 @@
+//! What probes bring back.
+
+pub(crate) mod description;
+mod site;
+mod store;
+
+use std::fmt;
+use std::fs::{self, File};
+use std::path::Path;
+use std::str::FromStr;
+
+use regraft_ir::Architecture;
+
+use crate::cli::console;
+use crate::tool::Options;
+use crate::{Error, ErrorKind, Result};
+use description::Description;
+pub(crate) use description::SiteKind;
+pub use site::{Site, SiteId};
+use store::{Store, StoreError};
+
+pub(crate) const EXTENSION: &str = "results";
+
+/// What a tool's probes recorded, added up over all runs.
+///
+/// ```
+/// use regraft::prelude::*;
+/// # let folder = tempfile::tempdir()?;
+/// # let (output, data) = (folder.path().join("true"), folder.path().join("data"));
+///
+/// let program = Program::open("/usr/bin/true")?;
+/// program.main_component().add_counter(At::Entry)?;
+/// program.write(&output)?;
+/// for _ in 0..3 {
+///     std::process::Command::new(&output).env("REGRAFT_DATA", &data).status()?;
+/// }
+/// let results = Results::open(&data)?;
+/// assert_eq!(results.sites().map(|site| site.count()).sum::<u64>(), 3);
+/// # regraft::Result::Ok(())
+/// ```
+#[derive(Debug, Default)]
+pub struct Results {
+    components: Vec<ComponentResults>,
+    pub(crate) options: Options,
+}
+
+/// The results of one component, as one run of one tool changed it.
+pub struct ComponentResults {
+    description: Description,
+    counters: Vec<u64>,
+    flags: Vec<bool>,
+}
+
+impl Results {
+    /// Reads every tool's results from a data folder. Programs may still be running.
+    pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
+        let mut results = Self::default();
+        results.add_folder(folder.as_ref(), None)?;
+        Ok(results)
+    }
+
+    /// Adds the results in a folder: all of them, or one tool's.
+    pub(crate) fn add_folder(&mut self, folder: &Path, tool: Option<&str>) -> Result<()> {
+        let unreadable = |path: &Path, cause: &dyn fmt::Display| {
+            Error::new(ErrorKind::Read, format!("cannot read {}: {cause}", path.display()))
+        };
+        let mut paths = fs::read_dir(folder)
+            .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>, _>>())
+            .map_err(|error| unreadable(folder, &error))?;
+        paths.retain(|path| path.extension().is_some_and(|extension| extension == EXTENSION) && path.is_file());
+        paths.sort();
+        for path in paths {
+            match File::open(&path).map_err(StoreError::from).and_then(|file| self.add_store(file, tool)) {
+                Err(error @ StoreError::Incomplete) => {
+                    console::warn(&format!("passing over {}: {error}", path.display()))
+                }
+                other => other.map_err(|error| unreadable(&path, &error))?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds what is in a file with the layout of a counter file, unless another tool than `tool` made it.
+    pub(crate) fn add_store(&mut self, file: File, tool: Option<&str>) -> Result<(), StoreError> {
+        let (store, description) = Store::open(file)?;
+        if tool.is_some_and(|tool| tool != description.tool) {
+            return Ok(());
+        }
+        let index = self.components.iter().position(|known| known.description == description).unwrap_or_else(|| {
+            self.components.push(ComponentResults::new(description));
+            self.components.len() - 1
+        });
+        store.slots().try_for_each(|slot| slot.map(|slot| self.components[index].add_slot(&slot)))?;
+        Ok(())
+    }
+
+    /// The results of each component.
+    pub fn components(&self) -> &[ComponentResults] {
+        &self.components
+    }
+
+    /// The sites of every component.
+    pub fn sites(&self) -> impl Iterator<Item = Site<'_>> {
+        self.components.iter().flat_map(ComponentResults::sites)
+    }
+
+    /// The value of one of the tool's [own options](crate::Tool::option). It is an error if that was not given.
+    pub fn option<T: FromStr<Err: fmt::Display>>(&self, name: &str) -> Result<T> {
+        self.options.get(name)
+    }
+
+    /// Whether one of the tool's own options or [switches](crate::Tool::switch) was given.
+    pub fn has_option(&self, name: &str) -> bool {
+        self.options.has(name)
+    }
+}
+
+impl ComponentResults {
+    fn new(description: Description) -> Self {
+        let counters = vec![0; description.sites_of(SiteKind::Counter)];
+        Self { counters, flags: vec![false; description.sites_of(SiteKind::Flag)], description }
+    }
+
+    fn add_slot(&mut self, slot: &[u8]) {
+        for (total, &word) in self.counters.iter_mut().zip(slot.as_chunks().0) {
+            *total = total.wrapping_add(u64::from_le_bytes(word));
+        }
+        for (flag, &byte) in self.flags.iter_mut().zip(&slot[8 * self.counters.len()..]) {
+            *flag |= byte != 0;
+        }
+    }
+
+    /// The name of the tool that made them.
+    pub fn tool(&self) -> &str {
+        &self.description.tool
+    }
+
+    /// The file that the component was read from.
+    pub fn path(&self) -> &Path {
+        Path::new(&self.description.path)
+    }
+
+    /// Its instruction set.
+    pub fn architecture(&self) -> Architecture {
+        self.description.architecture
+    }
+
+    /// Its [`Component::build`](crate::Component::build).
+    pub fn build(&self) -> u64 {
+        self.description.build
+    }
+
+    /// What the tool gave to [`Component::set_note`](crate::Component::set_note).
+    pub fn note(&self) -> &[u8] {
+        &self.description.note
+    }
+
+    /// Its sites, in the order in which the tool added them.
+    pub fn sites(&self) -> impl ExactSizeIterator<Item = Site<'_>> {
+        (0..self.description.sites.len() as u32).map(|id| Site { results: self, id: SiteId(id) })
+    }
+
+    /// The site with this id.
+    pub fn site(&self, id: SiteId) -> Option<Site<'_>> {
+        self.description.sites.get(id.index()).map(|_| Site { results: self, id })
+    }
+}
+
+impl fmt::Debug for ComponentResults {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}'s results for {:?}", self.tool(), self.path())
+    }
+}

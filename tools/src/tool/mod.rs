@@ -1,0 +1,127 @@
+//! A whole tool: what it changes, how it reports, and its flags.
+
+mod options;
+
+use std::process::ExitCode;
+use std::{env, fmt};
+
+use crate::cli::console;
+use crate::{Program, Result, Results};
+pub(crate) use options::{Declared, Options};
+
+type Step<'a> = Box<dyn Fn(&Program) -> Result<()> + 'a>;
+type Report<'a> = Box<dyn Fn(&Results) -> Result<()> + 'a>;
+
+/// A change to programs, with a command line that applies it to files, commands and running processes.
+///
+/// ```no_run
+/// use regraft::prelude::*;
+///
+/// fn main() -> ExitCode {
+///     Tool::new(|program| program.procedure(&program.option::<String>("of")?)?.add_counter(At::Entry).map(drop))
+///         .option("of", "NAME", "The procedure whose calls to count")
+///         .report(|results| results.sites().for_each(|site| println!("{site}: {} calls", site.count())))
+///         .main()
+/// }
+/// ```
+pub struct Tool<'a> {
+    pub(crate) name: String,
+    pub(crate) about: Option<String>,
+    pub(crate) declared: Vec<Declared>,
+    /// The values of the declared flags, once the command line has been read.
+    pub(crate) options: Options,
+    steps: Vec<Step<'a>>,
+    reports: Vec<Report<'a>>,
+}
+
+/// The base name of the running program.
+pub(crate) fn own_name() -> String {
+    let name = env::current_exe().ok().and_then(|path| Some(path.file_name()?.to_string_lossy().into_owned()));
+    name.unwrap_or_else(|| "tool".to_owned())
+}
+
+impl<'a> Tool<'a> {
+    /// A tool that makes the changes which `change` asks for. Nothing is written unless that succeeds.
+    pub fn new(change: impl Fn(&Program) -> Result<()> + 'a) -> Self {
+        Self {
+            name: own_name(),
+            about: None,
+            declared: Vec::new(),
+            options: Options::default(),
+            steps: vec![Box::new(change)],
+            reports: Vec::new(),
+        }
+    }
+
+    /// Sets the name that keeps its results apart from other tools' in a data folder. The default is the base name of
+    /// its executable.
+    pub fn name(self, name: &str) -> Self {
+        Self { name: name.to_owned(), ..self }
+    }
+
+    /// Sets the first line of its help.
+    pub fn about(self, about: &str) -> Self {
+        Self { about: Some(about.to_owned()), ..self }
+    }
+
+    /// Adds the flag `--NAME VALUE`, for [`Program::option`] to read. It wins over one of regraft's with that name.
+    pub fn option(mut self, name: &str, value_name: &str, help: &str) -> Self {
+        self.declared.push(Declared { name: name.into(), value_name: Some(value_name.into()), help: help.into() });
+        self
+    }
+
+    /// Adds the flag `--NAME`, for [`Program::has_option`] to read.
+    pub fn switch(mut self, name: &str, help: &str) -> Self {
+        self.declared.push(Declared { name: name.into(), value_name: None, help: help.into() });
+        self
+    }
+
+    /// Says how to show results: when a live run ends, and for `report DIR`. The default lists the counts.
+    pub fn report(self, report: impl Fn(&Results) + 'a) -> Self {
+        self.try_report(move |results| {
+            report(results);
+            Ok(())
+        })
+    }
+
+    /// Like [`report`](Self::report), for one that can fail.
+    pub fn try_report(mut self, report: impl Fn(&Results) -> Result<()> + 'a) -> Self {
+        self.reports.push(Box::new(report));
+        self
+    }
+
+    /// Chains another tool, which gets the IR as this one leaves it. Both keep their flags and reports.
+    pub fn then(mut self, next: Self) -> Self {
+        let new_flags = next.declared.into_iter().filter(|flag| self.declared.iter().all(|own| own.name != flag.name));
+        self.declared.extend(Vec::from_iter(new_flags));
+        self.steps.extend(next.steps);
+        self.reports.extend(next.reports);
+        self
+    }
+
+    /// Makes its changes to a program.
+    pub fn apply(&self, program: &Program) -> Result<()> {
+        self.steps.iter().try_for_each(|step| step(program))
+    }
+
+    /// Reads the command line, does what it says, and gives the exit status.
+    pub fn main(self) -> ExitCode {
+        crate::cli::tool::main(self)
+    }
+
+    pub(crate) fn show(&self, mut results: Results) -> anyhow::Result<()> {
+        use std::io::Write;
+        results.options = self.options.clone();
+        if self.reports.is_empty() {
+            let mut counted = results.sites().filter(|site| site.count() != 0);
+            return console::results(|out| counted.try_for_each(|site| writeln!(out, "{:>12}  {site}", site.count())));
+        }
+        Ok(self.reports.iter().try_for_each(|report| report(&results))?)
+    }
+}
+
+impl fmt::Debug for Tool<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tool").field("name", &self.name).finish_non_exhaustive()
+    }
+}
