@@ -8,6 +8,7 @@
 
 #![allow(dead_code, unused_imports)]
 
+pub mod capture;
 pub mod requests;
 
 mod address;

@@ -62,9 +62,12 @@ pub struct Stat {
 
 impl Stat {
     pub fn of(thread: Pid) -> Result<Self> {
-        let text = String::from_utf8_lossy(&read(thread, "stat")?).into_owned();
-        let (name, rest) = text.split_once('(').and_then(|(_, rest)| rest.rsplit_once(')')).ok_or_else(Error::gone)?;
-        Ok(Self { name: name.to_owned(), fields: rest.split_whitespace().map(str::to_owned).collect() })
+        Self::parse(&String::from_utf8_lossy(&read(thread, "stat")?)).ok_or_else(Error::gone)
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        let (name, rest) = text.split_once('(')?.1.rsplit_once(')')?;
+        Some(Self { name: name.to_owned(), fields: rest.split_whitespace().map(str::to_owned).collect() })
     }
 
     pub fn state(&self) -> char {

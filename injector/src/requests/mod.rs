@@ -16,6 +16,7 @@ pub use processes::*;
 pub use threads::*;
 
 use crate::agent::Agent;
+use crate::capture::{CaptureProcesses, CopyStacks, MeasureUsage};
 use crate::error::{Error, ErrorKind, Result};
 use crate::wire;
 
@@ -92,4 +93,9 @@ list! {
     Resume,
     Call,
     MoveThreads,
+
+    // Diagnosis.
+    CaptureProcesses,
+    CopyStacks,
+    MeasureUsage,
 }

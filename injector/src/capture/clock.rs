@@ -1,0 +1,72 @@
+//! The kernel's clocks, and a limit on how long a look may take.
+
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use super::threads::scheduler_field;
+use crate::process::Pid;
+
+pub fn ticks(count: u64) -> Duration {
+    // SAFETY: `sysconf` only reads a constant.
+    let per_second = unsafe { libc::sysconf(libc::_SC_CLK_TCK) }.max(1) as u32;
+    Duration::from_secs(count) / per_second
+}
+
+pub fn since_boot() -> Duration {
+    read(libc::CLOCK_BOOTTIME).unwrap_or_default()
+}
+
+/// The processor time of a whole process, to the nanosecond.
+pub fn used_by(pid: Pid) -> Option<Duration> {
+    let mut clock = 0;
+    // SAFETY: it writes one clock id.
+    (unsafe { libc::clock_getcpuclockid(pid, &raw mut clock) } == 0).then(|| read(clock))?
+}
+
+fn read(clock: libc::clockid_t) -> Option<Duration> {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: it writes one `timespec`.
+    let has_read = unsafe { libc::clock_gettime(clock, &raw mut time) } == 0;
+    has_read.then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
+}
+
+/// Runs `work` on a thread that is abandoned if it takes too long, since some reads of `/proc` wait for a lock that a
+/// stuck thread may hold.
+pub fn within<T: Send + 'static>(limit: Duration, work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+    let (sender, result) = mpsc::channel();
+    std::thread::Builder::new().spawn(move || _ = sender.send(work())).ok()?;
+    result.recv_timeout(limit).ok()
+}
+
+/// The time by which the scheduler of one processor stamps a thread's last run. It leaves out interrupts and stolen
+/// time, so each processor's drifts apart, and only a thread that runs there can read it.
+pub struct Scheduler(Option<(Duration, Instant)>);
+
+impl Scheduler {
+    pub fn of(processor: usize) -> Self {
+        let visit = move || {
+            if processor < libc::CPU_SETSIZE as usize {
+                // SAFETY: the set is plain bits, and has room for this one. Only this short-lived thread is moved.
+                unsafe {
+                    let mut set: libc::cpu_set_t = std::mem::zeroed();
+                    libc::CPU_SET(processor, &mut set);
+                    libc::sched_setaffinity(0, size_of_val(&set), &raw const set);
+                }
+            }
+            let text = std::fs::read_to_string("/proc/thread-self/sched").ok()?;
+            Some((last_run(&text)?, Instant::now()))
+        };
+        Self(within(Duration::from_millis(200), visit).flatten())
+    }
+
+    /// `text` is a thread's `sched` file.
+    pub fn since_last_run(&self, text: &str) -> Option<Duration> {
+        let (then, instant) = self.0?;
+        Some((then + instant.elapsed()).saturating_sub(last_run(text)?))
+    }
+}
+
+fn last_run(text: &str) -> Option<Duration> {
+    let milliseconds: f64 = scheduler_field(text, "se.exec_start")?.parse().ok()?;
+    Duration::try_from_secs_f64(milliseconds / 1000.0).ok().filter(|time| !time.is_zero())
+}

@@ -1,0 +1,204 @@
+//! Capturing processes, and following their waits to others.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::devices::{self, Devices};
+use super::links::Directory;
+use super::sockets::Sockets;
+use super::{Awaited, Capture, Child, Object, ProcessFacts, Role, ThreadFacts, clock, descriptors, threads};
+use crate::error::Result;
+use crate::maps::Mapping;
+use crate::process::{self, Pid, Process, Stat, Status};
+
+const MOST_PROCESSES: usize = 256;
+/// For the lock on an address space.
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Reach {
+    /// The threads, without kernel stacks. Nothing that is open.
+    Threads,
+    /// All of the processes themselves, and their links to others.
+    Own,
+    /// Also those that they wait for, however indirectly, and the neighbours of all these.
+    Group,
+}
+
+#[derive(Default)]
+struct Collector {
+    devices: Devices,
+    sockets: Sockets,
+    clocks: HashMap<usize, clock::Scheduler>,
+    directory: Option<Directory>,
+}
+
+pub fn capture(wanted: &[Process], reach: Reach) -> Capture {
+    let pids: Vec<Pid> = wanted.iter().map(|process| process.id.pid).collect();
+    let directory = (reach >= Reach::Own).then(|| Directory::read(&pids));
+    let mut collector = Collector { directory, ..Collector::default() };
+    let mut capture = Capture { taken: clock::since_boot(), ..Capture::default() };
+    capture.processes = wanted.iter().map(|process| collector.process(process)).collect();
+    if reach == Reach::Group {
+        collector.add_group(&mut capture);
+    }
+    for process in &mut capture.processes {
+        let memory = Process::find(process.id).and_then(|it| it.memory()).ok().filter(|_| !process.is_memory_locked);
+        for thread in process.threads.iter_mut().filter(|thread| thread.place.is_some()) {
+            thread.is_still = threads::has_stayed_still(process.id.pid, thread, memory.as_ref());
+        }
+    }
+    if let Some(Directory { hidden, .. }) = collector.directory {
+        capture.modules = devices::modules();
+        let gap = format!("{hidden} processes could not be looked at without root, and may hold ends or locks too");
+        capture.gaps.extend((hidden != 0).then_some(gap));
+    }
+    capture
+}
+
+impl Collector {
+    fn add_group(&mut self, capture: &mut Capture) {
+        let mut seen: HashSet<Pid> = capture.processes.iter().map(|process| process.id.pid).collect();
+        seen.insert(std::process::id() as Pid);
+        let mut queue: VecDeque<Pid> = capture.processes.iter().flat_map(awaited_processes).collect();
+        let mut has_queued_neighbours = false;
+        loop {
+            if queue.is_empty() && !std::mem::replace(&mut has_queued_neighbours, true) {
+                queue.extend(capture.processes.iter().flat_map(|process| &process.links).map(|link| link.pid));
+            }
+            let Some(pid) = queue.pop_front() else { return };
+            let Some(Ok(process)) = seen.insert(pid).then(|| Process::open(pid)) else { continue };
+            if capture.processes.len() == MOST_PROCESSES {
+                return capture
+                    .gaps
+                    .push(format!("only the nearest {MOST_PROCESSES} coupled processes were looked at"));
+            }
+            let process = self.process(&process);
+            if !has_queued_neighbours {
+                queue.extend(awaited_processes(&process));
+            }
+            capture.processes.push(process);
+        }
+    }
+
+    fn process(&mut self, process: &Process) -> ProcessFacts {
+        let pid = process.id.pid;
+        let mut facts = ProcessFacts::new(process.id, Stat::of(pid).map(|stat| stat.name).unwrap_or_default());
+        let mut depth = 0;
+        if let Ok(status) = Status::of(process.thread) {
+            facts.resident_bytes = status.number("VmRSS").unwrap_or(0) as u64 * 1024;
+            facts.handles_signals = status.bits("SigCgt") & !INTERNAL_SIGNALS != 0;
+            depth = status.text("NSpid").map_or(0, |ids| ids.split_whitespace().skip(1).count());
+        }
+        let mappings = self.address_space(process, &mut facts);
+        let memory = process.memory().ok().filter(|_| !facts.is_memory_locked);
+        let mut reader = threads::Reader {
+            pid,
+            memory: memory.as_ref(),
+            has_inner_ids: depth != 0,
+            reads_kernel_stacks: self.directory.is_some(),
+            clocks: &mut self.clocks,
+        };
+        facts.threads = process.threads().unwrap_or_default().into_iter().map(|tid| reader.thread(tid)).collect();
+        let Some(directory) = &mut self.directory else { return facts };
+
+        match descriptors::all(process.thread, &mut self.devices, &mut self.sockets) {
+            Ok(descriptors) => facts.descriptors = descriptors,
+            Err(error) => facts.gaps.push(format!("its open files could not be read: {}", threads::cause(&error))),
+        }
+        note_time_limits(&mut facts);
+        facts.children = children(&facts, depth);
+        facts.links = directory.links(&facts, &mappings);
+        facts
+    }
+
+    /// Notes the command, and gives the mappings. Both need a lock that a stuck thread may hold.
+    fn address_space(&self, process: &Process, facts: &mut ProcessFacts) -> Vec<Mapping> {
+        let (process, wants_mappings) = (*process, self.directory.is_some());
+        let read = move || -> Result<_> {
+            Ok((process.read("cmdline")?, if wants_mappings { process.mappings()? } else { Vec::new() }))
+        };
+        match clock::within(LONGEST_WAIT, read) {
+            Some(Ok((command, mappings))) => {
+                facts.command = String::from_utf8_lossy(&command).trim_end_matches('\0').replace('\0', " ");
+                return mappings;
+            }
+            Some(Err(error)) => facts.gaps.push(format!("its memory could not be read: {error}")),
+            None => {
+                facts.is_memory_locked = true;
+                facts.gaps.push("its memory could not be read: a thread that is stuck has it locked".to_owned());
+            }
+        }
+        Vec::new()
+    }
+}
+
+/// Faults, and the signals that the C library keeps for itself.
+const INTERNAL_SIGNALS: u64 = {
+    const fn bit(signal: i32) -> u64 {
+        1 << (signal - 1)
+    }
+    bit(libc::SIGILL) | bit(libc::SIGABRT) | bit(libc::SIGBUS) | bit(libc::SIGFPE) | bit(libc::SIGSEGV) | 7 << 31
+};
+
+fn note_time_limits(process: &mut ProcessFacts) {
+    let is_socket = |number| process.descriptor(number).is_some_and(|it| matches!(it.object, Object::Socket(_)));
+    let is_limited = |thread: &ThreadFacts| match &thread.call {
+        Some(call) if !call.name.contains("poll") && !call.name.contains("select") => {
+            matches!(process.awaited_descriptors(call)[..], [(number, interest)]
+                if is_socket(number) && descriptors::socket_has_time_limit(process.id.pid, number, interest))
+        }
+        _ => false,
+    };
+    let limited: Vec<bool> = process.threads.iter().map(is_limited).collect();
+    for (thread, is_limited) in process.threads.iter_mut().zip(limited) {
+        thread.call.iter_mut().for_each(|call| call.is_timed |= is_limited);
+    }
+}
+
+/// They are listed only if some thread waits for one.
+fn children(process: &ProcessFacts, depth: usize) -> Vec<Child> {
+    const SAME_MEMORY: i32 = 1;
+    let mut calls = process.threads.iter().filter_map(|thread| thread.call.as_ref());
+    if !calls.any(|call| matches!(call.awaited, Awaited::Child(_) | Awaited::Vfork)) {
+        return Vec::new();
+    }
+    let mut children = Vec::new();
+    for parent_thread in process.threads.iter().map(|thread| thread.tid) {
+        let text = process::read(process.id.pid, &format!("task/{parent_thread}/children")).unwrap_or_default();
+        for pid in String::from_utf8_lossy(&text).split_whitespace().filter_map(|pid| pid.parse::<Pid>().ok()) {
+            // SAFETY: the call takes plain numbers. A kernel without it gives -1, and any child may then be the one.
+            let shares_memory = unsafe { libc::syscall(libc::SYS_kcmp, parent_thread, pid, SAME_MEMORY, 0, 0) } <= 0;
+            let inner_pid = threads::inner_id(pid, Some(depth)).unwrap_or(pid);
+            children.push(Child { pid, inner_pid, parent_thread, shares_memory });
+        }
+    }
+    children
+}
+
+/// Those that some thread of a process waits for. A thread that polls many descriptors serves them more than it
+/// waits for them, and following it would lead to every program of the system.
+pub fn awaited_processes(process: &ProcessFacts) -> Vec<Pid> {
+    let mut pids = Vec::new();
+    for thread in &process.threads {
+        let Some(call) = &thread.call else { continue };
+        match &call.awaited {
+            Awaited::Descriptors(_) => {
+                let awaited = process.awaited_descriptors(call);
+                if awaited.len() <= super::MOST_AWAITED {
+                    pids.extend(
+                        awaited.into_iter().flat_map(|(number, interest)| process.other_ends(number, interest)),
+                    );
+                }
+            }
+            Awaited::FileLock { descriptor, wanted } => {
+                pids.extend(process.blocking_locks(*descriptor, wanted).map(|(pid, _)| pid));
+            }
+            Awaited::Futex(futex) if futex.role != Role::Other => pids.extend(process.sharers(futex.address)),
+            _ => pids.extend(process.awaited_children(thread)),
+        }
+    }
+    pids
+}
