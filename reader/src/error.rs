@@ -20,6 +20,8 @@ pub enum Cause {
     NotAProgram(&'static str),
     #[error("it is for another machine ({0}); regraft reads x86-64 and little-endian AArch64 code")]
     OtherMachine(String),
+    #[error("it is {0}, which regraft does not support")]
+    Unsupported(&'static str),
     #[error("it is cut short: {0} past the end of the file")]
     CutShort(&'static str),
     #[error("it is damaged: {0}")]

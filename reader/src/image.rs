@@ -83,6 +83,11 @@ impl Image {
         self.platform.convention(self.architecture)
     }
 
+    /// Whether code and tables state addresses as 32-bit offsets from the image's start, which is address 0.
+    pub fn counts_from_base(&self) -> bool {
+        self.platform == Platform::Windows
+    }
+
     pub fn segment(&self, address: Address) -> Option<&Segment> {
         Span::search(&self.segments, address, |segment| segment.span).map(|index| &self.segments[index])
     }
@@ -144,4 +149,14 @@ impl Image {
             Architecture::Aarch64 => Box::new(Aarch64Decoder::new(start, bytes)),
         }
     }
+}
+
+/// Sorts by address, and puts first the name that a user would expect among aliases.
+pub fn sort_symbols(symbols: &mut Vec<Symbol>) {
+    fn rank(symbol: &Symbol) -> impl Ord {
+        let underscores = symbol.name.bytes().take_while(|&byte| byte == b'_').count();
+        (symbol.kind as u8, underscores, symbol.is_local, symbol.name.len(), &symbol.name)
+    }
+    symbols.sort_by(|a, b| a.span.start.cmp(&b.span.start).then_with(|| rank(a).cmp(&rank(b))));
+    symbols.dedup_by(|a, b| a.span.start == b.span.start && a.name == b.name);
 }

@@ -16,6 +16,7 @@ mod file_bytes;
 mod image;
 mod lift;
 mod lines;
+mod pe;
 mod runtimes;
 mod unwind;
 mod x86_64;
@@ -53,7 +54,8 @@ pub fn read_bytes(path: &Path, bytes: Vec<u8>, options: &ReadOptions) -> Result<
 
 fn read(path: &Path, bytes: FileBytes, options: &ReadOptions) -> Result<Input, Cause> {
     let mut warnings = Vec::new();
-    let mut image = elf::read(path, bytes.clone(), options, &mut warnings)?;
+    let read_format = if pe::is_pe(&bytes) { pe::read } else { elf::read };
+    let mut image = read_format(path, bytes.clone(), options, &mut warnings)?;
     runtimes::refuse_unsupported(&image)?;
     discover::find_stubs(&mut image);
     let found = discover::procedures(&image);

@@ -38,6 +38,13 @@ impl Returns {
             | "__cxa_throw_bad_array_new_length"
             | "__cxa_pure_virtual"
             | "_ZSt9terminatev" => Self::Never,
+            "ExitProcess"
+            | "ExitThread"
+            | "FreeLibraryAndExitThread"
+            | "_CxxThrowException"
+            | "_invoke_watson"
+            | "_invalid_parameter_noinfo_noreturn"
+            | "__std_terminate" => Self::Never,
             _ if name.starts_with("_ZSt") && name.contains("__throw_") => Self::Never,
             "memcpy"
             | "memmove"
@@ -66,6 +73,10 @@ impl Returns {
             | "wcslen"
             | "wmemcmp"
             | "__errno_location"
+            | "_errno"
+            | "GetLastError"
+            | "SetLastError"
+            | "TlsGetValue"
             | "__ctype_b_loc"
             | "__ctype_tolower_loc"
             | "__ctype_toupper_loc"

@@ -89,6 +89,12 @@ impl<'a> Explorer<'a> {
 
     fn read_unwind_record(&mut self) {
         let (image, limit) = (self.known.image, self.trail.limit);
+        if let Some(windows) = &image.unwind.windows {
+            return match windows.landing_pads(image, limit) {
+                Ok(pads) => pads.into_iter().for_each(|pad| self.add_root(pad)),
+                Err(problem) => self.obstruct(Obstacle::Unwind(problem)),
+            };
+        }
         let Some(record) = image.unwind.covering(limit.start) else { return };
         if image.unwind.common(record).is_signal_frame {
             return self.obstruct(Obstacle::SignalReturn);

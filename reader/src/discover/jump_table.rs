@@ -105,7 +105,10 @@ impl<'a> Resolver<'a> {
                 Value::Entry(entry) => match self.table(&entry) {
                     Some(table) => tables.push((entry, table)),
                     None if was_moved && entry.extension.from < Width::W32 => {}
-                    None => is_computed |= entry.extension.from != Width::W64 && entry.base != Some(0),
+                    None => {
+                        let is_offset = entry.base != Some(0) || self.known.image.counts_from_base();
+                        is_computed |= entry.extension.from != Width::W64 && is_offset;
+                    }
                 },
                 Value::Constant(label) if self.slicer.trail.limit.contains(Address(label)) => {
                     labels.push(Address(label))
@@ -172,7 +175,7 @@ impl<'a> Resolver<'a> {
             return None;
         }
         let mut table = table.clone();
-        if table.format.base.is_none() && image.is_position_independent {
+        if table.format.base.is_none() && table.format.extension.from == Width::W64 && image.is_position_independent {
             let (anchor, _) = entry.anchor?;
             let is_plain = match self.slicer.decoder.operation(entry.load) {
                 Operation::Move { to, .. } => to != anchor.into(),
@@ -280,7 +283,9 @@ impl<'a> Resolver<'a> {
         let raw = image.read(slot, format.extension.from)?;
         let target = match format.base {
             Some(base) => base + (format.extension.apply(raw) << format.shift),
-            None if format.extension.from != Width::W64 => (!image.is_position_independent).then_some(Address(raw))?,
+            None if format.extension.from != Width::W64 => {
+                (!image.is_position_independent || image.counts_from_base()).then_some(Address(raw))?
+            }
             None => match image.pointer_at(slot) {
                 Some(target) => target,
                 None => return (raw == 0).then_some(None),

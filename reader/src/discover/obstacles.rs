@@ -21,6 +21,7 @@ pub fn find(discovery: &Discovery<'_>, pointers: &Pointers) -> Vec<Option<Obstac
     finder.restartable_sequences(&stored);
     finder.listed_return_addresses(&stored);
     finder.return_addresses();
+    finder.local_unwinds();
     finder.other_parts_of_unknown_jumps();
     finder.obstacles
 }
@@ -100,7 +101,8 @@ impl<'a> Finder<'a> {
             let is_pair =
                 |span: &&Span| [span.start, span.end].iter().all(|end| mentioned().any(|address| address == end));
             let is_code = |span: &&Span| image.is_executable(span.end.offset(-1)) && !outline.span.contains(span.start);
-            spans.extend(uses.measured.iter().filter(is_pair).filter(is_code));
+            let is_offset = |span: &&Span| span.start.0 == 0 && image.counts_from_base();
+            spans.extend(uses.measured.iter().filter(is_pair).filter(is_code).filter(|span| !is_offset(span)));
         }
         let symbol =
             |name: &str| image.symbols.iter().find(|symbol| &*symbol.name == name).map(|symbol| symbol.span.start);
@@ -162,6 +164,17 @@ impl<'a> Finder<'a> {
         for (obstacle, found) in self.obstacles.iter_mut().zip(return_address::obstacles(self.discovery)) {
             // It is the cause of any data after the call that was taken for code.
             *obstacle = found.or(obstacle.take());
+        }
+    }
+
+    /// MSVC leaves a `__try` with a `__finally` by unwinding to a label, which the handler looks for in the scopes.
+    fn local_unwinds(&mut self) {
+        let Some(windows) = &self.image.unwind.windows else { return };
+        for (index, outline) in self.outlines() {
+            let is_label = |&address: &Address| address != outline.entry && outline.block_around(address).is_some();
+            if outline.addresses.taken.iter().any(is_label) && windows.has_finally(self.image, outline.span) {
+                self.obstacles[index].get_or_insert(Obstacle::Unwind("it unwinds to a label of its own"));
+            }
         }
     }
 

@@ -77,7 +77,7 @@ pub fn roots(image: &Image) -> Vec<Address> {
         image.unwind.covering(address).is_some_and(|record| record.exceptions.is_some() && record.code.start != address)
     };
     let jumped_to = image.block_maps.iter().flat_map(|map| map.jumps.iter().map(|&(_, to)| to));
-    named.filter(is_inside).chain(jumped_to).collect()
+    named.chain(image.called_by_loader.iter().copied()).filter(is_inside).chain(jumped_to).collect()
 }
 
 /// The newest copy of each procedure that earlier rewrites moved, and all the code that they wrote or retired.

@@ -14,7 +14,7 @@ use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, SectionTable};
 use regraft_ir::block_map::{self, BlockMap};
 use regraft_ir::{Address, Platform, Span};
 
-use crate::image::{Image, Segment};
+use crate::image::{Image, Segment, sort_symbols};
 use crate::unwind::Records;
 use crate::{Cause, FileBytes, ReadOptions};
 
@@ -75,7 +75,7 @@ pub fn read(path: &Path, bytes: FileBytes, options: &ReadOptions, warnings: &mut
     {
         symbols::add_static(&mut image, &sections, &debug, warnings);
     }
-    symbols::sort(&mut image.symbols);
+    sort_symbols(&mut image.symbols);
 
     let section = image.sections.iter().find(|(name, _)| &**name == ".eh_frame").map(|&(_, span)| span);
     image.unwind = Records::read(&image, section, find(elf::PT_GNU_EH_FRAME))?;

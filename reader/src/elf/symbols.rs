@@ -45,13 +45,3 @@ pub fn add_static(image: &mut Image, sections: &Sections<'_>, file: &[u8], warni
         Err(error) => warnings.push(format!("a symbol table is damaged, and was ignored ({error})")),
     }
 }
-
-/// Sorts by address, and puts first the name that a user would expect among aliases.
-pub fn sort(symbols: &mut Vec<Symbol>) {
-    fn rank(symbol: &Symbol) -> impl Ord {
-        let underscores = symbol.name.bytes().take_while(|&byte| byte == b'_').count();
-        (symbol.kind as u8, underscores, symbol.is_local, symbol.name.len(), &symbol.name)
-    }
-    symbols.sort_by(|a, b| a.span.start.cmp(&b.span.start).then_with(|| rank(a).cmp(&rank(b))));
-    symbols.dedup_by(|a, b| a.span.start == b.span.start && a.name == b.name);
-}

@@ -17,6 +17,10 @@ pub struct Frames {
 }
 
 impl Frames {
+    pub fn listed(unwind: Unwind, frames: Vec<Frame>, changes: Vec<(Address, FrameId)>) -> Self {
+        Self { unwind: Some(unwind), frames, changes, position: 0 }
+    }
+
     pub fn new(image: &Image, span: Span, block_at: impl Fn(Address) -> Option<BlockId>) -> Self {
         let none = || Self {
             unwind: None,
@@ -62,7 +66,7 @@ impl Frames {
             has_tagged_stack: common.has_tagged_stack,
             ..Unwind::default()
         };
-        Self { unwind: Some(unwind), frames: frames.into_iter().collect::<Box<[_]>>().into(), changes, position: 0 }
+        Self::listed(unwind, frames.into_iter().collect::<Box<[_]>>().into(), changes)
     }
 
     /// Quickest for addresses that mostly rise.

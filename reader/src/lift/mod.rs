@@ -9,6 +9,8 @@ use rustc_hash::FxHashMap;
 use crate::discover::Found;
 use crate::image::Image;
 
+pub use frames::Frames;
+
 pub struct Lifter {
     pub image: Image,
     pub found: Found,

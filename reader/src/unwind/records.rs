@@ -34,12 +34,21 @@ pub struct Record {
     common: u32,
 }
 
+impl Record {
+    /// For a format that keeps its rules elsewhere.
+    pub fn without_rules(code: Span, exceptions: Option<Address>) -> Self {
+        Self { code, instructions: Span::default(), exceptions, common: 0 }
+    }
+}
+
 #[derive(Default)]
 pub struct Records {
     commons: Vec<Common>,
     /// Sorted by address.
     pub records: Vec<Record>,
     pub table: UnwindTable,
+    /// In a Windows file, this has the rules and the handlers, and records have only their code.
+    pub windows: Option<crate::pe::Unwinding>,
 }
 
 impl Records {

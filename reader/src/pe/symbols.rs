@@ -1,0 +1,38 @@
+//! The COFF symbol table, which MinGW's linkers leave in a file.
+
+use object::LittleEndian as LE;
+use object::pe;
+use object::read::coff::{CoffHeader, Symbol as _};
+use regraft_ir::{Address, Span};
+
+use super::Headers;
+use crate::image::{Image, Symbol, SymbolKind};
+
+/// Longer names are cut, so that a damaged table cannot be copied once for each symbol.
+pub const LONGEST_NAME: usize = 4 << 10;
+
+pub fn text(name: &[u8]) -> Box<str> {
+    String::from_utf8_lossy(&name[..name.len().min(LONGEST_NAME)]).into()
+}
+
+pub fn add_coff(image: &mut Image, headers: &Headers<'_>, warnings: &mut Vec<String>) {
+    let table = match headers.nt.file_header.symbols(headers.file) {
+        Ok(table) => table,
+        Err(error) => return warnings.push(format!("its symbol table is damaged, and was ignored ({error})")),
+    };
+    for (_, symbol) in table.iter() {
+        let number = usize::try_from(symbol.section_number().0).unwrap_or(0);
+        let Ok(section) = headers.sections.section(object::SectionIndex(number)) else { continue };
+        let start = Address(section.virtual_address.get(LE).into()) + symbol.value().into();
+        let is_local = symbol.storage_class() != pe::IMAGE_SYM_CLASS_EXTERNAL;
+        let kind = match symbol.derived_type() {
+            pe::IMAGE_SYM_DTYPE_FUNCTION => SymbolKind::Code,
+            _ => SymbolKind::Untyped,
+        };
+        // Each object file also leaves the names of its sections.
+        let name = symbol.name(table.strings()).ok().filter(|name| !matches!(name, [] | [b'.', ..]));
+        if let Some(name) = name.filter(|_| image.is_executable(start)) {
+            image.symbols.push(Symbol { name: text(name), span: Span::sized(start, 0), kind, is_local });
+        }
+    }
+}
