@@ -1,11 +1,13 @@
 //! Writing an output so that it appears whole or not at all.
 
 use std::fs::{self, File, Metadata, Permissions};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use regraft_writer::Output;
+use tempfile::NamedTempFile;
 
 const SET_UID: u32 = 0o4000;
 const SET_GID: u32 = 0o2000;
@@ -20,20 +22,58 @@ pub enum Mode {
 }
 
 /// Writes `output` to `path`, with the permissions of the input.
-pub fn write(output: Output, path: &Path, input: &Metadata) -> io::Result<Mode> {
+pub fn write(mut output: Output, path: &Path, input: &Metadata) -> io::Result<Mode> {
     match fs::metadata(path) {
         // A device or a pipe is there to be written to, and perhaps cannot seek.
         Ok(existing) if !existing.is_file() => {
             File::options().write(true).open(path)?.write_all(&output.into_bytes()).map(|()| Mode::Kept)
         }
-        _ => replace(path, input, |file| output.write_to(file)),
+        _ => {
+            let debug_path = output.has_debug_file().then(|| debug_file_path(path));
+            let debug_file =
+                debug_path.and_then(|debug| Some((output.take_debug_file(name_of(path), name_of(&debug))?, debug)));
+            // The debug file is whole before the output appears, and appears only if that does.
+            let debug_file = debug_file.map(|(bytes, path)| prepare(&bytes, path)).transpose()?;
+            let mode = replace(path, input, |file| output.write_to(file))?;
+            debug_file.map(|(temporary, path)| temporary.persist(path)).transpose()?;
+            Ok(mode)
+        }
     }
+}
+
+fn name_of(path: &Path) -> &[u8] {
+    path.file_name().unwrap_or_default().as_bytes()
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// `NAME.pdb` for `NAME.exe`, unless another file has that name: it may be the only copy of the input's own.
+fn debug_file_path(output: &Path) -> PathBuf {
+    let usual = output.with_extension("pdb");
+    let is_ours = || {
+        let mut start = Vec::new();
+        let read = File::open(&usual).and_then(|file| file.take(64 << 10).read_to_end(&mut start));
+        read.is_ok() && regraft_writer::is_debug_file_for(&start, name_of(output))
+    };
+    let is_free = usual != output && fs::symlink_metadata(&usual).map_or(true, |old| old.is_file() && is_ours());
+    if is_free { usual } else { output.with_added_extension("regraft.pdb") }
+}
+
+fn prepare(bytes: &[u8], path: PathBuf) -> io::Result<(NamedTempFile, PathBuf)> {
+    let mut temporary = tempfile::Builder::new()
+        .prefix(".regraft-")
+        .permissions(Permissions::from_mode(0o666))
+        .tempfile_in(folder_of(&path))?;
+    temporary.write_all(bytes)?;
+    Ok((temporary, path))
 }
 
 /// Renaming a new file into place also spares a program that is running from the old one, and our own mapping of it.
 fn replace(path: &Path, input: &Metadata, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<Mode> {
     let path = follow_links(path)?;
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let folder = folder_of(&path);
     let mut temporary = tempfile::Builder::new()
         .prefix(".regraft-")
         .make_in(folder, |path| File::options().read(true).write(true).create_new(true).mode(0o600).open(path))?;

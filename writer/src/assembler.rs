@@ -59,6 +59,7 @@ pub struct Assembler {
     labels: Vec<Position>,
     fields: Vec<Field>,
     frames: Vec<(Position, FrameState)>,
+    noted_returns: Vec<Position>,
     /// Alignment is reckoned from here. No stretch comes before it.
     origin: u32,
 }
@@ -68,6 +69,7 @@ pub struct Assembled {
     pub labels: Vec<u32>,
     pub fields: Vec<Field>,
     pub frames: Vec<(u32, FrameState)>,
+    pub noted_returns: Vec<u32>,
 }
 
 impl Assembler {
@@ -95,6 +97,11 @@ impl Assembler {
     pub fn here(&mut self) -> Label {
         self.labels.push(self.position());
         Label(self.labels.len() as u32 - 1)
+    }
+
+    /// Notes that the call just put returns to an address which a table must list.
+    pub fn note_return(&mut self) {
+        self.noted_returns.push(self.position());
     }
 
     pub fn set_origin(&mut self) {
@@ -174,7 +181,8 @@ impl Assembler {
         }
         self.fields.shrink_to_fit();
         let frames = self.frames.iter().map(|&(position, state)| (offset(position), state)).collect();
-        Assembled { bytes, labels, fields: self.fields, frames }
+        let noted_returns = self.noted_returns.iter().map(|&position| offset(position)).collect();
+        Assembled { bytes, labels, fields: self.fields, frames, noted_returns }
     }
 
     /// Sizes every stretch, and returns the total size of the first 0, 1, 2… of them.

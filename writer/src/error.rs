@@ -12,6 +12,8 @@ pub enum WriteError {
     Unencodable { procedure: String, instruction: Unencodable },
     #[error("it is too large: {0} would be out of reach of the code that refers to it")]
     OutOfReach(&'static str),
+    #[error("its headers have no room for more sections")]
+    NoRoomForSections,
     #[error("it is damaged: {0}")]
     Damaged(&'static str),
 }
@@ -24,4 +26,6 @@ pub enum Unencodable {
     Bytes(Vec<u8>),
     #[error("it would touch memory between an exclusive load and its store")]
     InsideExclusivePair,
+    #[error("its exception handler needs the whole prologue to come first, in at most 255 bytes")]
+    Prologue,
 }

@@ -13,6 +13,7 @@ mod link;
 mod lower;
 mod machine;
 mod output;
+mod pe;
 mod placed;
 mod runtime;
 #[cfg(test)]
@@ -20,17 +21,18 @@ mod tests;
 mod unwind;
 mod x86_64;
 
-use regraft_ir::{Architecture, Component, InstructionId, Operation, Procedure, Target};
+use regraft_ir::{Architecture, Component, InstructionId, Operation, Platform, Procedure, Target};
 
 pub use error::WriteError;
 pub use output::Output;
-pub use runtime::{CounterStore, Loggers, add_counters};
+pub use pe::is_written_for as is_debug_file_for;
+pub use runtime::{CounterStore, Loggers};
 
 use machine::Machine;
 
 fn machine(architecture: Architecture) -> &'static dyn Machine {
     match architecture {
-        Architecture::X86_64 => &x86_64::X86,
+        Architecture::X86_64 => &x86_64::X86 { mapped: None },
         Architecture::Aarch64 => &aarch64::AARCH64,
     }
 }
@@ -40,7 +42,11 @@ fn machine(architecture: Architecture) -> &'static dyn Machine {
 /// component was read from.
 pub fn settle(component: &mut Component, input: &[u8]) {
     // Writing reports a file that is too damaged to say.
-    if let Ok(start) = elf::latest_start(component, input) {
+    let start = match component.platform {
+        Platform::Linux => elf::latest_start(component, input),
+        Platform::Windows => pe::start(input),
+    };
+    if let Ok(start) = start {
         entries::settle(component, machine(component.architecture), start);
     }
 }
@@ -60,7 +66,21 @@ pub fn can_encode(architecture: Architecture, operation: &Operation, target: Opt
     }
 }
 
-/// Writes a component as an ELF file. `input` is the file that it was read from.
+/// Adds the code and data that the component's increments and events need. There is no event log on Windows.
+pub fn add_counters(component: &mut Component, store: CounterStore) -> Option<Loggers> {
+    match component.platform {
+        Platform::Linux => runtime::add_counters(component, store),
+        Platform::Windows => {
+            pe::runtime::add_counters(component, store);
+            None
+        }
+    }
+}
+
+/// Writes a component in its platform's format. `input` is the file that it was read from.
 pub fn write<'a>(component: &Component, input: &'a [u8]) -> Result<Output<'a>, WriteError> {
-    elf::write(component, input, machine(component.architecture))
+    match component.platform {
+        Platform::Linux => elf::write(component, input, machine(component.architecture)),
+        Platform::Windows => pe::write(component, input),
+    }
 }

@@ -4,6 +4,8 @@ use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
 
+use crate::pe::DebugFile;
+
 /// A gap this long is left as a hole.
 const SMALLEST_HOLE: u64 = 1 << 20;
 
@@ -11,6 +13,9 @@ pub struct Output<'a> {
     input: &'a [u8],
     /// By offset. They take the place of the input's bytes, or follow them.
     pieces: Vec<(u64, Cow<'a, [u8]>)>,
+    debug_file: Option<DebugFile>,
+    /// What was lost of the input.
+    pub warnings: Vec<String>,
 }
 
 impl<'a> Output<'a> {
@@ -18,7 +23,26 @@ impl<'a> Output<'a> {
     pub(crate) fn new(input: &'a [u8], mut pieces: Vec<(u64, Cow<'a, [u8]>)>) -> Option<Self> {
         pieces.retain(|(_, bytes)| !bytes.is_empty());
         pieces.sort_by_key(|&(offset, _)| offset);
-        pieces.windows(2).all(|pair| pair[0].0 + pair[0].1.len() as u64 <= pair[1].0).then_some(Self { input, pieces })
+        pieces.windows(2).all(|pair| pair[0].0 + pair[0].1.len() as u64 <= pair[1].0).then_some(Self {
+            input,
+            pieces,
+            debug_file: None,
+            warnings: Vec::new(),
+        })
+    }
+
+    pub(crate) fn whole(bytes: Vec<u8>, debug_file: Option<DebugFile>, warnings: Vec<String>) -> Self {
+        Self { input: &[], pieces: vec![(0, bytes.into())], debug_file, warnings }
+    }
+
+    /// Whether the names of its code are in a file of their own: a PDB.
+    pub fn has_debug_file(&self) -> bool {
+        self.debug_file.is_some()
+    }
+
+    /// Makes this file, which will be called `own_name`, refer to its debug file as `name`, and returns that file.
+    pub fn take_debug_file(&mut self, own_name: &[u8], name: &[u8]) -> Option<Vec<u8>> {
+        Some(self.debug_file.take()?.finish(self.pieces[0].1.to_mut(), own_name, name))
     }
 
     pub fn write_to(&self, file: &mut File) -> io::Result<()> {

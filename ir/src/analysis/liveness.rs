@@ -25,6 +25,8 @@ struct Boundary {
 /// What crosses the edges of a component's procedures. Edits that keep a procedure's meaning do not outdate it.
 pub struct Liveness {
     scratch: RegisterSet,
+    /// Whether a procedure that is called through a pointer may have promised to keep scratch registers.
+    has_frugal_helpers: bool,
     boundaries: Arena<ProcedureId, Boundary>,
 }
 
@@ -65,7 +67,11 @@ impl BlockLiveness {
 impl Liveness {
     /// Knows nothing of other procedures, so takes everything to be live at calls and returns. It costs nothing.
     pub fn without_callers(component: &Component) -> Self {
-        Self { scratch: component.architecture.convention().scratch, boundaries: Arena::default() }
+        Self {
+            scratch: component.architecture.convention().scratch,
+            has_frugal_helpers: true,
+            boundaries: Arena::default(),
+        }
     }
 
     pub fn new(component: &Component, calls: &CallGraph) -> Self {
@@ -78,7 +84,11 @@ impl Liveness {
             };
             Boundary { inputs: SmallVec::from_elem(inputs, entries), outputs: RegisterSet::NONE }
         };
-        let mut this = Self { scratch, boundaries: procedures.values().iter().map(boundary).collect() };
+        let mut this = Self {
+            scratch,
+            has_frugal_helpers: component.platform == crate::Platform::Linux,
+            boundaries: procedures.values().iter().map(boundary).collect(),
+        };
         let (lifted, unlifted): (Vec<_>, Vec<_>) =
             procedures.ids().partition(|&id| procedures[id].lifted_body().is_some());
 
@@ -129,7 +139,7 @@ impl Liveness {
         if body.code_blocks().any(calls_own_block) {
             return self.scratch;
         }
-        if !procedure.has_unknown_callers() {
+        if !procedure.has_unknown_callers() || !self.has_frugal_helpers {
             return RegisterSet::NONE;
         }
         let mut untouched = self.scratch;

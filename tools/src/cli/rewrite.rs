@@ -106,6 +106,7 @@ pub fn write(input: &Input, destination: &Path, phases: &mut Phases) -> Result<(
     let failed = || format!("cannot rewrite {}", file.display());
     let metadata = fs::metadata(file).with_context(failed)?;
     let output = phases.run("link", || regraft_writer::write(&input.component, &input.bytes)).with_context(failed)?;
+    output.warnings.iter().for_each(|warning| console::warn(&format!("{}: {warning}", destination.display())));
     let mode = phases
         .run("write", || output_file::write(output, destination, &metadata))
         .with_context(|| format!("cannot write {}", destination.display()))?;

@@ -36,7 +36,8 @@ pub fn of(component: &Component, id: ProcedureId) -> Vec<Exit> {
             pending.extend((to != id && seen_in_parts.insert((to, block))).then_some((to, block)));
         };
         let (flow, last) = (body.flow(block), body.terminator(block));
-        let is_frameless = has_no_frame(body, body.frame_at(block, body.last_position(block)));
+        let is_frameless =
+            has_no_frame(body, body.frame_at(block, body.instructions(block).len() - usize::from(last.is_some())));
         if flow == Flow::Return {
             exit(Place::End(block), true);
         } else if body.jumps_anywhere(block) {

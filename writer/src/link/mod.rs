@@ -14,6 +14,7 @@ use regraft_ir::{Address, Arena, Change, Component, Contents, DataId, Id, Proced
 use crate::entries::{self, EntryJump, Moved, Plan};
 use crate::lower::{Fragment, Lowering};
 use crate::machine::Machine;
+use crate::pe::unwind::Functions;
 use crate::placed::Placed;
 use crate::unwind::{Described, Tables};
 use crate::{WriteError, in_place};
@@ -47,7 +48,8 @@ pub struct Addition {
     /// Jump tables and constant data.
     pub constants: Placed,
     pub unwind: Tables,
-    #[allow(dead_code)]
+    /// On Windows: where each procedure starts, and its unwind information.
+    pub functions: Vec<(Address, Functions)>,
     pub variables: Variables,
     pub zeroed: Span,
     pub symbols: Vec<Symbol>,
@@ -109,6 +111,10 @@ pub fn link(component: &Component, machine: &dyn Machine, request: &Request<'_>)
     }
     fragments.par_iter_mut().try_for_each(|fragment| layout.fill_fields(fragment, islands, machine))?;
     let symbols = fragments.iter().flat_map(|fragment| layout.symbols(fragment)).collect();
+    let functions = fragments
+        .iter_mut()
+        .filter_map(|fragment| Some((layout.starts[fragment.procedure], fragment.functions.take()?)));
+    let functions = functions.collect();
     let start = component.on_start.map(|id| layout.entries[id][0].0);
     let code = layout.join(fragments, islands.map_or(Ok(vec![Placed::at(request.start)]), Islands::code)?, machine);
     Ok(Linked {
@@ -119,6 +125,7 @@ pub fn link(component: &Component, machine: &dyn Machine, request: &Request<'_>)
             block_map,
             constants,
             unwind,
+            functions,
             variables,
             zeroed,
             symbols,
@@ -245,9 +252,10 @@ impl<'a> Layout<'a> {
     fn place_zeroed(&mut self, start: Address) -> Span {
         let mut end = start;
         for (id, data) in self.component.data.iter() {
-            if let Contents::Zeroed(size) = data.contents {
+            // The slots of imports are among the variables.
+            if let (Contents::Zeroed(size), Address(0)) = (&data.contents, self.data[id]) {
                 self.data[id] = end.align_up(data.alignment);
-                end = self.data[id] + size;
+                end = self.data[id] + *size;
             }
         }
         Span::new(start, end)

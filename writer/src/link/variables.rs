@@ -5,7 +5,6 @@ use regraft_ir::{Address, Contents};
 use super::{Layout, Placed};
 use crate::WriteError;
 
-#[allow(dead_code)]
 pub struct Variables {
     /// Each pointer has the value that is right for a load bias of zero.
     pub data: Placed,
@@ -22,6 +21,14 @@ pub(super) fn place(layout: &mut Layout<'_>, start: Address) -> Placed {
             layout.data[id] = placed.align(data.alignment);
             placed.bytes.extend(bytes);
         }
+    }
+    // A PE loader wants the slots for one library together, and a zero after them.
+    for run in layout.component.added_imports.chunk_by(|first, second| first.library == second.library) {
+        for import in run {
+            layout.data[import.slot] = placed.align(8);
+            placed.bytes.extend([0; 8]);
+        }
+        placed.bytes.extend([0; 8]);
     }
     placed
 }

@@ -12,8 +12,8 @@ use std::cell::OnceCell;
 use regraft_ir::analysis::{CallGraph, Liveness};
 use regraft_ir::block_map::{MappedBlock, MappedProcedure};
 use regraft_ir::{
-    BlockId, Body, Component, Counters, Exposure, Flow, Form, Id, InstructionId, Operation, Procedure, ProcedureId,
-    Register, RegisterSet, Row, Sharing, Target,
+    BlockId, Body, Component, Counters, Exposure, Flow, Form, Id, InstructionId, Operation, Platform, Procedure,
+    ProcedureId, Register, RegisterSet, Row, Sharing, Target,
 };
 use smallvec::SmallVec;
 
@@ -22,6 +22,7 @@ use crate::assembler::{Assembler, Field, Label};
 use crate::entries::{EntryJump, Moved};
 use crate::error::Unencodable;
 use crate::machine::{BranchForm, Machine, Site};
+use crate::pe::unwind::Functions;
 use crate::unwind::{self, FragmentUnwind};
 use threads::Departures;
 
@@ -44,6 +45,8 @@ pub struct Fragment {
     pub blocks: Vec<u32>,
     pub mapped_blocks: Vec<u8>,
     pub unwind: Option<FragmentUnwind>,
+    /// In its place, on Windows.
+    pub functions: Option<Functions>,
 }
 
 /// What lowering needs to know about the whole component.
@@ -155,10 +158,10 @@ impl<'a> Lowerer<'a> {
             doors[entry] = self.door(entry)?;
             self.code.branch(self.machine.jump_form(), label(body.entries[entry]));
         }
-        Ok(self.finish([start, end], &doors))
+        self.finish([start, end], &doors)
     }
 
-    fn finish(self, [start, end]: [Label; 2], doors: &[Label]) -> Fragment {
+    fn finish(self, [start, end]: [Label; 2], doors: &[Label]) -> Result<Fragment, Unencodable> {
         let (body, procedure) = (self.body, self.procedure);
         let mut assembled = self.code.finish(self.machine);
         let offset = |label: Label| assembled.labels[label.0 as usize];
@@ -176,11 +179,25 @@ impl<'a> Lowerer<'a> {
         let as_before = 1 << procedure.span.start.0.trailing_zeros().min(PROCEDURE_ALIGNMENT.ilog2());
         let alignment = body.blocks.values().iter().map(|block| block.alignment.into()).fold(as_before, u64::max);
         let span = offset(start)..offset(end);
-        let unwind = unwind::describe(body, &assembled);
+        let (unwind, functions) = match self.shared.component.platform {
+            Platform::Linux => (unwind::describe(body, &assembled), None),
+            Platform::Windows => (None, Some(Functions::describe(body, &assembled)?)),
+        };
         assembled.labels.truncate(if body.tables.is_empty() { 0 } else { body.blocks.len() });
         assembled.labels.shrink_to_fit();
         let (code, fields, blocks) = (assembled.bytes, assembled.fields, assembled.labels);
-        Fragment { procedure: self.id, code, fields, body: span, alignment, entries, blocks, mapped_blocks, unwind }
+        Ok(Fragment {
+            procedure: self.id,
+            code,
+            fields,
+            body: span,
+            alignment,
+            entries,
+            blocks,
+            mapped_blocks,
+            unwind,
+            functions,
+        })
     }
 
     /// The entries that need a door. A label is reached only from code that has been through one.
@@ -276,6 +293,9 @@ impl<'a> Lowerer<'a> {
                 _ => self.instruction(block, position, id, target)?,
             }
         }
+        if self.shared.component.platform == Platform::Windows && body.flow(block).is_call() {
+            self.guard_return_address(block, following)?;
+        }
         if checked_position == Some(instructions.len()) {
             self.check_thread(block, instructions.len(), false)?;
         }
@@ -296,6 +316,22 @@ impl<'a> Lowerer<'a> {
             self.branch(self.machine.jump_form(), to);
         }
         Ok(next.is_some() && next == following)
+    }
+
+    /// Windows judges a call by the instruction that it returns to. That must have the call's frame, and must not be a
+    /// jump, which could pass for a tail call.
+    fn guard_return_address(&mut self, block: BlockId, following: Option<Target>) -> Result<(), Unencodable> {
+        let body = self.body;
+        let Some(call) = body.terminator(block) else { return Ok(()) };
+        let listed = body.unwind.as_ref().map_or(&[][..], |unwind| &unwind.long_jump_returns);
+        if body.original_bytes(call).is_some_and(|bytes| listed.contains(&bytes.end)) {
+            self.code.note_return();
+        }
+        let next = body.blocks[block].next.filter(|&next| Some(next) == following).and_then(Target::block);
+        let after = next.and_then(|next| body.instructions(next).first()).map(|&after| body.instruction(after));
+        let is_safe =
+            after.is_some_and(|after| after.frame == body.instruction(call).frame && after.flow.may_continue());
+        if is_safe { Ok(()) } else { self.machine.operation(&mut self.code, &Operation::Nothing, None) }
     }
 
     #[inline]

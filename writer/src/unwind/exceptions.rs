@@ -14,15 +14,17 @@ pub struct Exceptions {
 }
 
 impl Exceptions {
-    pub fn new(body: &Body, table: &ExceptionTable, code: &Assembled) -> Self {
+    /// Its offsets count from `origin`, which is before every landing pad.
+    pub fn new(body: &Body, table: &ExceptionTable, code: &Assembled, origin: u32) -> Self {
         let mut sites: Vec<_> =
             code.frames.iter().map(|&(offset, state)| (offset, body.frames[state.frame].call_site)).collect();
         sites.dedup_by_key(|&mut (_, site)| site);
         let ends = sites.iter().skip(1).map(|&(offset, _)| offset).chain([code.bytes.len() as u32]);
         let mut listed = Vec::new();
         for (&(start, site), end) in sites.iter().zip(ends) {
+            let (start, end) = (start.saturating_sub(origin), end.saturating_sub(origin));
             let Some(site) = site.filter(|_| start < end) else { continue };
-            let landing_pad = site.landing_pad.map_or(0, |block| code.labels[block.index()]);
+            let landing_pad = site.landing_pad.map_or(0, |block| code.labels[block.index()] - origin);
             [start, end - start, landing_pad, site.action]
                 .into_iter()
                 .for_each(|number| listed.put_unsigned(number.into()));

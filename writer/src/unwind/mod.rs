@@ -29,7 +29,7 @@ pub struct FragmentUnwind {
 
 pub fn describe(body: &Body, code: &Assembled) -> Option<FragmentUnwind> {
     let unwind = body.unwind.as_ref()?;
-    let exceptions = unwind.exceptions.as_ref().map(|table| Box::new(Exceptions::new(body, table, code)));
+    let exceptions = unwind.exceptions.as_ref().map(|table| Box::new(Exceptions::new(body, table, code, 0)));
     let common = Common {
         personality: unwind.personality,
         has_exceptions: exceptions.is_some(),

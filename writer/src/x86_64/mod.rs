@@ -2,6 +2,7 @@
 
 mod branch;
 mod encode;
+mod mapped;
 mod probe;
 mod relocate;
 
@@ -12,9 +13,19 @@ use crate::assembler::Assembler;
 use crate::error::Unencodable;
 use crate::machine::{BranchForm, FieldKind, JumpSizes, LiveAfter, Machine, Site, Veneers};
 
-pub use probe::{LOCK, THREAD_INCREMENT};
+pub use mapped::Mapped;
+pub use probe::{GS, LOCK, THREAD_INCREMENT};
 
-pub struct X86;
+pub struct X86 {
+    /// Present if the counters are not where the linker puts them.
+    pub mapped: Option<Mapped>,
+}
+
+impl X86 {
+    fn in_mapping(&self, target: Target) -> Option<(&Mapped, i32)> {
+        self.mapped.as_ref().and_then(|mapped| Some((mapped, mapped.offset(target)?)))
+    }
+}
 
 /// 32 bits, relative to the end of an instruction that has this many more bytes after the field.
 const fn relative(trailing_bytes: usize) -> FieldKind {
@@ -113,7 +124,11 @@ impl Machine for X86 {
         target: Target,
         _: LiveAfter<'_>,
     ) -> Result<(), Unencodable> {
-        relocate::operand(code, bytes, target).ok_or_else(|| Unencodable::Bytes(bytes.to_vec()))
+        let copied = match self.in_mapping(target) {
+            Some((mapped, offset)) => mapped.relocate(code, bytes, offset),
+            None => relocate::operand(code, bytes, target),
+        };
+        copied.ok_or_else(|| Unencodable::Bytes(bytes.to_vec()))
     }
 
     fn use_table(
@@ -133,15 +148,29 @@ impl Machine for X86 {
         operation: &Operation,
         target: Option<Target>,
     ) -> Result<(), Unencodable> {
-        encode::operation(code, operation, target).ok_or(Unencodable::Operation(*operation))
+        let encoded = match target.and_then(|target| self.in_mapping(target)) {
+            Some((mapped, offset)) => {
+                let mut direct = Assembler::default();
+                encode::operation(&mut direct, operation, target)
+                    .and_then(|()| mapped.relocate_among(code, &direct.bytes, offset))
+            }
+            None => encode::operation(code, operation, target),
+        };
+        encoded.ok_or(Unencodable::Operation(*operation))
     }
 
     fn increment(&self, code: &mut Assembler, counters: &Counters, counter: Target, site: Site) {
-        probe::increment(code, counters.sharing, counter, site);
+        match self.in_mapping(counter) {
+            Some((mapped, offset)) => mapped.increment(code, counters.sharing, offset, site.live),
+            None => probe::increment(code, counters.sharing, counter, site),
+        }
     }
 
-    fn flag(&self, code: &mut Assembler, byte: Target, _: LiveAfter<'_>) {
-        probe::flag(code, byte);
+    fn flag(&self, code: &mut Assembler, byte: Target, live: LiveAfter<'_>) {
+        match self.in_mapping(byte) {
+            Some((mapped, offset)) => mapped.flag(code, offset, live()),
+            None => probe::flag(code, byte),
+        }
     }
 
     fn read_flags(&self, code: &mut Assembler, to: Register) {
@@ -157,7 +186,10 @@ impl Machine for X86 {
     }
 
     fn check_thread(&self, code: &mut Assembler, counters: &Counters, site: Site) {
-        probe::check_thread(code, counters, site);
+        match &self.mapped {
+            Some(mapped) => mapped.check_thread(code, counters, site.live),
+            None => probe::check_thread(code, counters, site),
+        }
     }
 
     fn fill_field(&self, bytes: &mut [u8], kind: FieldKind, place: Address, value: Address) -> Option<()> {

@@ -10,7 +10,7 @@ const RAX: Register = Register::general(0);
 const R11: Register = Register::general(11);
 pub const LOCK: u8 = 0xf0;
 /// Each thread's GS base is the distance from the image's own counters to the thread's.
-const GS: u8 = 0x65;
+pub const GS: u8 = 0x65;
 /// `inc qword gs:[rip + …]`, without the displacement.
 pub const THREAD_INCREMENT: [u8; 4] = [GS, 0x48, 0xff, 0x05];
 
@@ -70,7 +70,7 @@ pub fn check_thread(code: &mut Assembler, counters: &Counters, site: Site) {
 }
 
 /// Runs `inner` with free space below the stack pointer.
-fn below_red_zone(code: &mut Assembler, site: Site, inner: impl FnOnce(&mut Assembler, Site)) {
+pub fn below_red_zone(code: &mut Assembler, site: Site, inner: impl FnOnce(&mut Assembler, Site)) {
     if site.has_free_stack {
         return inner(code, site);
     }
@@ -82,7 +82,7 @@ fn below_red_zone(code: &mut Assembler, site: Site, inner: impl FnOnce(&mut Asse
 }
 
 /// Keeps the flags in `ax` around `inner`, which must leave `rax` alone. That is far quicker than `pushf`.
-fn keeping_flags(code: &mut Assembler, flags: RegisterSet, site: Site, inner: impl FnOnce(&mut Assembler)) {
+pub fn keeping_flags(code: &mut Assembler, flags: RegisterSet, site: Site, inner: impl FnOnce(&mut Assembler)) {
     if flags.is_empty() {
         return inner(code);
     }

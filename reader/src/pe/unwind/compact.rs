@@ -119,9 +119,15 @@ impl<'a> Tables<'a> {
             let has = |flag: u8| flags & flag != 0;
             pieces.push(copy(cursor, |cursor| {
                 cursor.byte()?;
-                has(catch::HAS_QUALIFIERS).then(|| number(cursor)).unwrap_or(Some(0))?;
-                has(catch::HAS_TYPE).then(|| word(cursor)).unwrap_or(Some(0))?;
-                has(catch::HAS_OBJECT).then(|| number(cursor)).unwrap_or(Some(0))?;
+                if has(catch::HAS_QUALIFIERS) {
+                    number(cursor)?;
+                }
+                if has(catch::HAS_TYPE) {
+                    word(cursor)?;
+                }
+                if has(catch::HAS_OBJECT) {
+                    number(cursor)?;
+                }
                 self.call(word(cursor)?)
             })?);
             for _ in 0..flags >> 4 {

@@ -1,0 +1,94 @@
+//! The debug directory, which names a new PDB in place of the old one.
+
+use object::pe::{self, ImageDebugDirectory, ImageSectionHeader};
+use object::{LittleEndian as LE, U16, U32};
+use regraft_ir::{Address, Change, Component, Span};
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::file::{Draft, Shifts};
+use super::input::{Input, memory_span};
+use super::{checksum, pdb, word};
+use crate::WriteError;
+use crate::link::{Addition, Symbol};
+use crate::placed::Placed;
+
+/// `RSDS`, a GUID and an age. The PDB's name follows.
+const RECORD_HEAD: usize = 24;
+/// Enough for any file's name and a terminator.
+const NAME_ROOM: usize = 256;
+
+/// A PDB that lacks only its name.
+pub struct DebugFile {
+    symbols: Vec<Symbol>,
+    directory: Span,
+    record: Address,
+    sections: Vec<ImageSectionHeader>,
+    guid: [u8; 16],
+}
+
+impl DebugFile {
+    /// Other kinds of entry are kept: one of them turns the shadow stack on.
+    pub(super) fn reserve(
+        component: &Component,
+        input: &Input<'_>,
+        addition: &mut Addition,
+        tables: &mut Placed,
+        draft: &mut Draft<'_>,
+    ) -> Result<Self, WriteError> {
+        let old = input.bytes_at(input.directory(pe::IMAGE_DIRECTORY_ENTRY_DEBUG)).unwrap_or_default();
+        let old: &[ImageDebugDirectory] =
+            object::slice_from_bytes(old, old.len() / size_of::<ImageDebugDirectory>()).map_or(&[], |(old, _)| old);
+        let record = tables.align(4);
+        tables.bytes.extend([0; RECORD_HEAD + NAME_ROOM]);
+        let own = ImageDebugDirectory {
+            characteristics: U32::default(),
+            time_date_stamp: input.headers.file_header.time_date_stamp,
+            major_version: U16::default(),
+            minor_version: U16::default(),
+            typ: U32::new(LE, pe::IMAGE_DEBUG_TYPE_CODEVIEW),
+            size_of_data: U32::new(LE, (RECORD_HEAD + NAME_ROOM) as u32),
+            address_of_raw_data: U32::new(LE, word(record)),
+            pointer_to_raw_data: U32::default(),
+        };
+        let start = tables.end();
+        for entry in [&own].into_iter().chain(old.iter().filter(|entry| entry.typ != own.typ)) {
+            tables.bytes.extend(object::bytes_of(entry));
+        }
+        let directory = Span::new(start, tables.end());
+        draft.set_directory(pe::IMAGE_DIRECTORY_ENTRY_DEBUG, directory)?;
+
+        let staying = component.procedures.values().iter().filter(|procedure| procedure.change != Change::Moved);
+        let staying = staying.filter_map(|procedure| {
+            Some(Symbol { name: procedure.symbol.as_deref()?.to_owned(), span: procedure.span })
+        });
+        let symbols = staying.chain(std::mem::take(&mut addition.symbols)).collect();
+        Ok(Self { symbols, directory, record, sections: Vec::new(), guid: [0; 16] })
+    }
+
+    fn offset_of(&self, address: Address) -> usize {
+        let section = self.sections.last().expect("the tables have a section");
+        section.pointer_to_raw_data.get(LE) as usize + (address - memory_span(section).start) as usize
+    }
+
+    /// Fills in what depends on the finished file.
+    pub(super) fn settle(&mut self, file: &mut [u8], sections: Vec<ImageSectionHeader>, shifts: Shifts) {
+        self.sections = sections;
+        let directory = &mut file[self.offset_of(self.directory.start)..][..self.directory.size() as usize];
+        if let Ok([own, others @ ..]) = object::slice_from_all_bytes_mut::<ImageDebugDirectory>(directory) {
+            own.pointer_to_raw_data.set(LE, self.offset_of(self.record) as u32);
+            others.iter_mut().for_each(|entry| shifts.apply(&mut entry.pointer_to_raw_data));
+        }
+        self.guid = xxh3_128(file).to_le_bytes();
+        let head = [b"RSDS", &self.guid[..], &pdb::AGE.to_le_bytes()].concat();
+        file[self.offset_of(self.record)..][..RECORD_HEAD].copy_from_slice(&head);
+        checksum::update(file);
+    }
+
+    /// Makes `file`, which is called `owner`, refer to a PDB called `name`, and returns that PDB.
+    pub fn finish(self, file: &mut [u8], owner: &[u8], name: &[u8]) -> Vec<u8> {
+        let name = &name[..name.len().min(NAME_ROOM - 1)];
+        file[self.offset_of(self.record) + RECORD_HEAD..][..name.len()].copy_from_slice(name);
+        checksum::update(file);
+        pdb::write(owner, self.guid, &self.sections, self.symbols)
+    }
+}

@@ -1,0 +1,173 @@
+//! Laying the output out: the headers, the input's sections, the new ones, and what followed the input's.
+//!
+//! That last part holds MinGW's symbols and any payload. Programs find a payload after their last section or from the
+//! file's end, and both still work.
+
+use object::pe::{self, ImageDataDirectory, ImageNtHeaders64, ImageSectionHeader};
+use object::{LittleEndian as LE, U32};
+use regraft_ir::{Address, Span};
+
+use super::input::{Input, memory_span};
+use super::{DebugFile, checksum, word};
+use crate::WriteError;
+use crate::placed::Placed;
+
+pub struct Section {
+    pub name: [u8; 8],
+    pub flags: u32,
+    pub span: Span,
+    /// In address order. What they leave out is zero.
+    pub contents: Vec<Placed>,
+}
+
+pub struct Draft<'a> {
+    input: &'a Input<'a>,
+    /// The input up to the end of its sections.
+    bytes: Vec<u8>,
+    pub headers: ImageNtHeaders64,
+    directories: Vec<ImageDataDirectory>,
+    pub sections: Vec<Section>,
+}
+
+/// How far the parts of the input have moved in the file.
+#[derive(Clone, Copy)]
+pub struct Shifts {
+    sections: u32,
+    /// Where what follows the sections started.
+    rest_start: u32,
+    rest: u32,
+}
+
+impl Shifts {
+    pub fn apply(self, offset: &mut U32<LE>) {
+        let old = offset.get(LE);
+        if old != 0 {
+            offset.set(LE, old.wrapping_add(if old < self.rest_start { self.sections } else { self.rest }));
+        }
+    }
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(input: &'a Input<'a>) -> Self {
+        let table_end = input.sections_offset + size_of_val(input.sections);
+        let end = input.sections.iter().map(|section| input.stored(section).end).fold(table_end, usize::max);
+        let (bytes, directories) = (input.file[..end].to_vec(), input.directories.to_vec());
+        Self { input, bytes, headers: *input.headers, directories, sections: Vec::new() }
+    }
+
+    pub fn patch(&mut self, address: Address, bytes: &[u8]) -> Result<(), WriteError> {
+        let place = self.input.range_from(address).and_then(|range| self.bytes[range].get_mut(..bytes.len()));
+        place.ok_or(WriteError::Damaged("some of its code lies outside the file"))?.copy_from_slice(bytes);
+        Ok(())
+    }
+
+    pub fn set_directory(&mut self, index: usize, span: Span) -> Result<(), WriteError> {
+        let directory =
+            self.directories.get_mut(index).ok_or(WriteError::Damaged("it has too few data directories"))?;
+        directory.virtual_address.set(LE, word(span.start));
+        directory.size.set(LE, span.size() as u32);
+        Ok(())
+    }
+
+    pub fn finish(mut self, mut debug_file: Option<DebugFile>) -> Result<(Vec<u8>, Option<DebugFile>), WriteError> {
+        let (input, rest_start) = (self.input, self.bytes.len());
+        let mut table = input.sections.to_vec();
+        let mut shifts = Shifts { sections: self.make_room_for_headers()?, rest_start: rest_start as u32, rest: 0 };
+        table.iter_mut().for_each(|section| shifts.apply(&mut section.pointer_to_raw_data));
+        for section in std::mem::take(&mut self.sections) {
+            table.push(self.append(section));
+        }
+        shifts.rest = (self.bytes.len() - rest_start) as u32;
+        shifts.apply(&mut self.headers.file_header.pointer_to_symbol_table);
+
+        let signature = input.signature().filter(|range| rest_start <= range.start && range.end <= input.file.len());
+        let signature = signature.unwrap_or(rest_start..rest_start);
+        self.bytes.extend(&input.file[rest_start..signature.start]);
+        self.bytes.extend(&input.file[signature.end..]);
+        u32::try_from(self.bytes.len()).map_err(|_| WriteError::OutOfReach("the end of the file"))?;
+        if input.signature().is_some() {
+            self.set_directory(pe::IMAGE_DIRECTORY_ENTRY_SECURITY, Span::default())?;
+            // With this flag, Windows would refuse the file for lack of a signature.
+            let flags = &mut self.headers.optional_header.dll_characteristics;
+            flags.set(LE, pe::DllFlags(flags.get(LE).0 & !pe::IMAGE_DLLCHARACTERISTICS_FORCE_INTEGRITY.0));
+        }
+
+        self.headers.file_header.number_of_sections.set(LE, table.len() as u16);
+        let headers = [object::bytes_of(&self.headers), object::bytes_of_slice(&self.directories)].concat();
+        self.put(input.headers_offset, &headers);
+        self.put(input.sections_offset, object::bytes_of_slice(&table));
+        match &mut debug_file {
+            Some(debug_file) => debug_file.settle(&mut self.bytes, table, shifts),
+            None => checksum::update(&mut self.bytes),
+        }
+        Ok((self.bytes, debug_file))
+    }
+
+    fn put(&mut self, offset: usize, bytes: &[u8]) {
+        self.bytes[offset..][..bytes.len()].copy_from_slice(bytes);
+    }
+
+    fn alignment(&self) -> usize {
+        self.headers.optional_header.file_alignment.get(LE) as usize
+    }
+
+    /// Lets the section table grow, and returns how far that moved the sections in the file.
+    fn make_room_for_headers(&mut self) -> Result<u32, WriteError> {
+        if self.sections.is_empty() {
+            return Ok(0);
+        }
+        let input = self.input;
+        let old_end = input.sections_offset + size_of_val(input.sections);
+        let end = old_end + self.sections.len() * size_of::<ImageSectionHeader>();
+        let size =
+            end.next_multiple_of(self.alignment()).max(self.headers.optional_header.size_of_headers.get(LE) as usize);
+
+        // Bound imports follow the section table. They only spare the loader some work.
+        if !input.directory(pe::IMAGE_DIRECTORY_ENTRY_BOUND_IMPORT).is_empty() {
+            self.set_directory(pe::IMAGE_DIRECTORY_ENTRY_BOUND_IMPORT, Span::default())?;
+        }
+        let wanted = Span::new(Address(old_end as u64), Address(end as u64));
+        let is_in_the_way =
+            |index| index != pe::IMAGE_DIRECTORY_ENTRY_BOUND_IMPORT && input.directory(index).overlaps(wanted);
+        let stored = input.sections.iter().map(|section| input.stored(section)).filter(|range| !range.is_empty());
+        let first = stored.map(|range| range.start).min().unwrap_or(self.bytes.len());
+        if first < old_end
+            || (0..input.directories.len()).any(is_in_the_way)
+            || input.sections.iter().map(memory_span).any(|span| !span.is_empty() && span.start.0 < size as u64)
+            || input.sections.len() + self.sections.len() > u16::MAX.into()
+        {
+            return Err(WriteError::NoRoomForSections);
+        }
+        self.headers.optional_header.size_of_headers.set(LE, size as u32);
+        let shift = size.saturating_sub(first).next_multiple_of(self.alignment());
+        self.bytes.splice(first..first, std::iter::repeat_n(0, shift));
+        Ok(shift as u32)
+    }
+
+    fn append(&mut self, Section { name, flags, span, contents }: Section) -> ImageSectionHeader {
+        let start = self.bytes.len().next_multiple_of(self.alignment());
+        self.bytes.resize(start, 0);
+        self.bytes.reserve(contents.last().map_or(0, |last| last.end() - span.start) as usize);
+        for placed in contents.iter().filter(|placed| !placed.bytes.is_empty()) {
+            self.bytes.resize(start + (placed.address - span.start) as usize, 0);
+            self.bytes.extend(&placed.bytes);
+        }
+        self.bytes.resize(self.bytes.len().next_multiple_of(self.alignment()), 0);
+        let stored = (self.bytes.len() - start) as u32;
+
+        let optional = &mut self.headers.optional_header;
+        optional.size_of_image.set(LE, word(span.end.align_up(self.input.page())));
+        let is_code = flags & pe::IMAGE_SCN_CNT_CODE.0 != 0;
+        let total = if is_code { &mut optional.size_of_code } else { &mut optional.size_of_initialized_data };
+        total.set(LE, total.get(LE).saturating_add(stored));
+        ImageSectionHeader {
+            name,
+            virtual_size: U32::new(LE, span.size() as u32),
+            virtual_address: U32::new(LE, word(span.start)),
+            size_of_raw_data: U32::new(LE, stored),
+            pointer_to_raw_data: U32::new(LE, if stored == 0 { 0 } else { start as u32 }),
+            characteristics: U32::new(LE, pe::SectionFlags(flags)),
+            ..ImageSectionHeader::default()
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! The tables of Control Flow Guard: where a pointer, `longjmp` and an exception handler may lead.
+//!
+//! Function pointers keep their values, so the old entries all hold. The new ones are above them, and so come last.
+
+use std::mem::offset_of;
+
+use object::pe::{self, ImageLoadConfigDirectory64 as LoadConfig};
+use regraft_ir::{Address, Span};
+
+use super::file::Draft;
+use super::input::Input;
+use super::unwind::Functions;
+use super::word;
+use crate::WriteError;
+use crate::link::Addition;
+use crate::placed::Placed;
+
+/// It follows the last field that `LoadConfig` has.
+const CONTINUATION_TABLE: usize = offset_of!(LoadConfig, volatile_metadata_pointer) + 8;
+
+pub fn write(
+    input: &Input<'_>,
+    addition: &Addition,
+    tables: &mut Placed,
+    draft: &mut Draft<'_>,
+) -> Result<(), WriteError> {
+    let place = input.directory(pe::IMAGE_DIRECTORY_ENTRY_LOAD_CONFIG).start;
+    let config = input.bytes_from(place);
+    let size = config.first_chunk().map_or(0, |&size| u32::from_le_bytes(size));
+    let config = &config[..config.len().min(size as usize)];
+    let field = |offset: usize| {
+        config.get(offset..).and_then(<[u8]>::first_chunk).map_or(0, |&bytes| u64::from_le_bytes(bytes))
+    };
+    // The top of the flags says how many more bytes each entry has.
+    let flags = config.get(offset_of!(LoadConfig, guard_flags) + 3);
+    let stride = 4 + flags.map_or(0, |flags| usize::from(flags >> 4));
+
+    let new_code = Span::new(input.image_end(), addition.read_only_start);
+    let pointed_at = addition.variables.pointers.iter().map(|&(_, value)| value).chain(addition.start);
+    let of_functions = |offsets: fn(&Functions) -> &[u32]| -> Vec<Address> {
+        let all = addition.functions.iter();
+        all.flat_map(|(start, functions)| offsets(functions).iter().map(|&offset| *start + offset.into())).collect()
+    };
+    let lists = [
+        (offset_of!(LoadConfig, guard_cf_function_table), pointed_at.filter(|&to| new_code.contains(to)).collect()),
+        (offset_of!(LoadConfig, guard_long_jump_target_table), of_functions(|functions| &functions.long_jump_returns)),
+        (CONTINUATION_TABLE, of_functions(|functions| &functions.continuations)),
+    ];
+    for (offset, mut added) in lists {
+        let (pointer, count) = (field(offset), field(offset + 8));
+        if pointer == 0 || added.is_empty() {
+            continue;
+        }
+        added.sort_unstable();
+        added.dedup();
+        let old = Span::sized(Address(pointer.wrapping_sub(input.base())), count.saturating_mul(stride as u64));
+        let start = tables.align(4);
+        tables.bytes.extend(input.bytes_at(old)?);
+        for &address in &added {
+            tables.bytes.extend(word(address).to_le_bytes().into_iter().chain(std::iter::repeat(0)).take(stride));
+        }
+        // The old pointer's relocation serves the new one.
+        let fields = [(start + input.base()).0, count + added.len() as u64];
+        draft.patch(place + offset as u64, fields.map(u64::to_le_bytes).as_flattened())?;
+    }
+    Ok(())
+}
