@@ -3,6 +3,8 @@
 //! A [`Tool`] is a closure over a [`Program`], which has [`Component`]s, [`Procedure`]s, [`Block`]s and
 //! [`Instruction`]s. It edits them or [adds probes](Instrument), and reads the [`Results`].
 
+pub mod diagnose;
+
 mod api;
 mod cli;
 mod count;

@@ -70,9 +70,12 @@ impl Call {
             Architecture::X86_64 => syscalls::x86_64::Sysno::new(number as usize).map(|call| call.name()),
             Architecture::Aarch64 => syscalls::aarch64::Sysno::new(number as usize).map(|call| call.name()),
         };
-        let name = name.map_or_else(|| format!("syscall_{number}"), str::to_owned);
-        let awaited = awaited(&name, arguments, architecture, memory).unwrap_or(Awaited::Other);
-        Self { is_timed: is_timed(&name, arguments), name, arguments, awaited }
+        Self::named(name.unwrap_or(&format!("syscall_{number}")), architecture, arguments, memory)
+    }
+
+    pub(super) fn named(name: &str, architecture: Architecture, arguments: [u64; 6], memory: ReadMemory<'_>) -> Self {
+        let awaited = awaited(name, arguments, architecture, memory).unwrap_or(Awaited::Other);
+        Self { name: name.to_owned(), arguments, awaited, is_timed: is_timed(name, arguments) }
     }
 
     /// Whether an interruption could make it return with part of its work done, which the program would notice.
@@ -147,7 +150,7 @@ fn awaited(name: &str, arguments: [u64; 6], architecture: Architecture, memory: 
         "open" | "creat" | "stat" | "lstat" | "execve" => Awaited::Path(text(first, memory)?),
         "openat" | "openat2" | "statx" | "newfstatat" | "fstatat" => Awaited::Path(text(second, memory)?),
         "pause" | "rt_sigsuspend" | "rt_sigtimedwait" => Awaited::Signal,
-        "nanosleep" | "clock_nanosleep" => Awaited::Time,
+        "nanosleep" | "clock_nanosleep" | "restart_syscall" => Awaited::Time,
         _ => return None,
     })
 }

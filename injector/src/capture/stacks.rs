@@ -39,6 +39,8 @@ pub struct StackCopy {
     /// On AArch64, where that set lacks it.
     pub thread_pointer: Option<u64>,
     pub place: Option<Place>,
+    /// Those of its system call, if it was not stopped.
+    pub arguments: Option<[u64; 6]>,
     pub start: ProcessAddress,
     #[serde(with = "serde_bytes")]
     pub bytes: Vec<u8>,
@@ -72,7 +74,8 @@ impl Copier {
         let shown = || threads::parse_call(&threads::read(self.process.id.pid, tid, "syscall").ok()?);
         let before = shown();
         let asleep = |obstacle| {
-            let copy = StackCopy { tid, place: before.map(|(place, _)| place), obstacle, ..StackCopy::default() };
+            let (place, arguments) = (before.map(|(place, _)| place), before.and_then(|(_, call)| Some(call?.1)));
+            let copy = StackCopy { tid, place, arguments, obstacle, ..StackCopy::default() };
             self.with_stack(copy, OF_SLEEPING_STACK)
         };
         if before.is_some() && !stops_sleepers {

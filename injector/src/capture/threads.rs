@@ -62,7 +62,7 @@ impl Reader<'_> {
         match read(pid, tid, "syscall") {
             Ok(text) => {
                 let (place, call) = parse_call(&text).unzip();
-                (thread.place, thread.call) = (place, call.flatten().map(|call| decode(call, self.memory)));
+                (thread.place, thread.call) = (place, call.flatten().map(|call| decode(tid, call, self.memory)));
             }
             Err(error) => thread.gaps.push(format!("its system call could not be read: {}", cause(&error))),
         }
@@ -133,9 +133,19 @@ fn note_kernel_stack(pid: Pid, thread: &mut ThreadFacts) {
     }
 }
 
-fn decode((number, arguments): NumberedCall, memory: Option<&Memory>) -> Call {
+fn decode(tid: Pid, (number, arguments): NumberedCall, memory: Option<&Memory>) -> Call {
     let read = |address, bytes: &mut [u8]| memory.is_some_and(|it| it.read_some(address, bytes) == bytes.len());
-    Call::decode(ARCHITECTURE, number, arguments, &read)
+    match (number == libc::SYS_restart_syscall).then(|| restarted_call(tid)).flatten() {
+        Some(name) => Call::named(name, ARCHITECTURE, arguments, &read),
+        None => Call::decode(ARCHITECTURE, number, arguments, &read),
+    }
+}
+
+/// After a stop, some calls go on under one number. Their arguments are still there, and the place where the thread
+/// sleeps tells which they are.
+fn restarted_call(tid: Pid) -> Option<&'static str> {
+    let place = read(tid, tid, "wchan").ok()?;
+    ["futex", "poll"].into_iter().find(|name| place.contains(name))
 }
 
 /// Looks at a waiting thread again. Once it is woken it shows as running, and once it has run its turns differ.
@@ -145,7 +155,9 @@ pub fn has_stayed_still(pid: Pid, thread: &ThreadFacts, memory: Option<&Memory>)
         return false;
     };
     let has_same_lock = match (&thread.call, call) {
-        (Some(Call { awaited: before @ Awaited::Futex(_), .. }), Some(call)) => decode(call, memory).awaited == *before,
+        (Some(Call { awaited: before @ Awaited::Futex(_), .. }), Some(call)) => {
+            decode(thread.tid, call, memory).awaited == *before
+        }
         _ => true,
     };
     Some(place) == thread.place

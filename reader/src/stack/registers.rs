@@ -48,6 +48,16 @@ impl Registers {
         this
     }
 
+    /// Adds the arguments of the system call that the thread is in.
+    pub fn in_call(mut self, arguments: [u64; 6]) -> Self {
+        let columns = match self.architecture {
+            Architecture::X86_64 => [5, 4, 1, 10, 8, 9],
+            Architecture::Aarch64 => [0, 1, 2, 3, 4, 5],
+        };
+        columns.into_iter().zip(arguments).for_each(|(column, value)| self.set(column, Some(value)));
+        self
+    }
+
     /// From the kernel's general register set, as `ptrace` and core files give it.
     pub fn all(architecture: Architecture, words: &[u64]) -> Option<Self> {
         Some(match architecture {

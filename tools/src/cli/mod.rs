@@ -2,6 +2,7 @@
 
 pub mod console;
 mod count;
+mod diagnose;
 mod inputs;
 mod inspect;
 mod phases;
@@ -14,6 +15,7 @@ pub mod rewrite;
 mod serve;
 mod target;
 pub mod tool;
+mod units;
 
 use std::process::ExitCode;
 
@@ -48,6 +50,10 @@ enum Command {
     Reset(reset::Arguments),
     /// List the running programs
     Ps(ps::Arguments),
+    /// Show what each thread of a process or a dump does and waits for
+    Threads(diagnose::ThreadsArguments),
+    /// Say why a process is stuck or busy
+    Hang(diagnose::HangArguments),
     /// Be the far end of --host and --via
     Serve,
 }
@@ -76,6 +82,8 @@ fn run(command: Command, phases: &mut Phases) -> anyhow::Result<ExitCode> {
         Command::Report(arguments) => report::run(&arguments, phases),
         Command::Reset(arguments) => reset::run(&arguments, phases),
         Command::Ps(arguments) => ps::run(&arguments),
+        Command::Threads(arguments) => diagnose::threads(&arguments, phases),
+        Command::Hang(arguments) => return diagnose::hang(&arguments, phases),
         Command::Serve => serve::run(),
     }
     .map(|()| ExitCode::SUCCESS)

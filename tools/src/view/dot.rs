@@ -56,7 +56,7 @@ fn cluster(component: &Component, id: ProcedureId) -> String {
 }
 
 /// Left-justified lines in which nothing has a special meaning.
-fn label(text: &str) -> String {
+pub fn label(text: &str) -> String {
     let (mut quoted, mut piece_start) = (String::from('"'), 0);
     for letter in text.chars() {
         match letter {

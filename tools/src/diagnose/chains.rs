@@ -1,0 +1,93 @@
+//! Following waits to the thread at their end.
+
+use std::collections::{BTreeMap, HashSet};
+
+use regraft_injector::Pid;
+
+use super::graph::{Graph, Node, Waker};
+use super::{Chain, WaitKind};
+
+pub struct Follower<'a> {
+    pub graph: &'a Graph<'a>,
+    pub deadlocked: HashSet<Pid>,
+    pub busy: HashSet<Pid>,
+    /// The threads whose waits have lasted, and are not just a moment of contention.
+    pub steady: HashSet<Pid>,
+}
+
+impl Follower<'_> {
+    /// One for each end that the threads of these processes wait for, the gravest and then the longest first.
+    pub fn chains(&self, processes: &[Pid]) -> Vec<Chain> {
+        let mut by_end = BTreeMap::<(u32, bool), Vec<Chain>>::new();
+        for node in processes.iter().flat_map(|&pid| self.graph.threads_of(Waker::Process(pid))) {
+            let Some(chain) = self.from(node).filter(|_| !self.deadlocked.contains(&node.thread.tid)) else { continue };
+            // Threads that are all stopped, or that all want one ownerless lock, are one finding.
+            let end = if let [_, .., last] = chain.threads[..] { last } else { node.process.id.pid as u32 };
+            by_end.entry((end, chain.threads.len() == 1)).or_default().push(chain);
+        }
+        let merge = |mut chains: Vec<Chain>| {
+            chains.sort_by_key(|chain| (!chain.is_blocking, usize::MAX - chain.threads.len()));
+            let mut chains = chains.into_iter();
+            let mut first = chains.next()?;
+            first.others = chains.map(|chain| chain.threads[0]).filter(|tid| !first.threads.contains(tid)).collect();
+            Some(first)
+        };
+        let mut chains: Vec<Chain> = by_end.into_values().filter_map(merge).collect();
+        // The end of a longer chain is no chain of its own.
+        let ends: HashSet<u32> = chains.iter().flat_map(|chain| chain.threads[1..].last().copied()).collect();
+        chains.retain(|chain| chain.threads.len() > 1 || !chain.others.is_empty() || !ends.contains(&chain.threads[0]));
+        chains.sort_by_key(|chain| (!chain.is_blocking, usize::MAX - chain.threads.len() - chain.others.len()));
+        chains
+    }
+
+    /// Whether a thread is deadlocked, or held up by a blocking chain.
+    pub fn is_stuck(&self, node: &Node<'_>) -> bool {
+        self.deadlocked.contains(&node.thread.tid) || self.from(node).is_some_and(|chain| chain.is_blocking)
+    }
+
+    fn from(&self, head: &Node<'_>) -> Option<Chain> {
+        let (mut path, mut last, mut way_out) = (vec![head.thread.tid], head, None);
+        let mut is_blocking = false;
+        while self.steady.contains(&last.thread.tid) && !self.deadlocked.contains(&last.thread.tid) {
+            is_blocking |= last.is_held_up();
+            let candidates = self.candidates(last);
+            let Some(&next) = candidates.iter().min_by_key(|next| self.rank(next)) else { break };
+            if path.contains(&next.thread.tid) {
+                way_out = self.way_out(&path);
+                break;
+            }
+            path.push(next.thread.tid);
+            last = next;
+        }
+        let end = last.thread.tid;
+        is_blocking |= path.len() > 1 && (self.deadlocked.contains(&end) || self.busy.contains(&end));
+        let threads = path.into_iter().map(|tid| tid as u32).collect::<Vec<_>>();
+        (threads.len() > 1 || is_blocking).then_some(Chain { threads, others: Vec::new(), is_blocking, way_out })
+    }
+
+    /// Where a wait could be for any thread of its own process, none is blamed.
+    fn candidates(&self, node: &Node<'_>) -> Vec<&Node<'_>> {
+        let own = Waker::Process(node.process.id.pid);
+        node.awaited().filter(|&waker| waker != own).flat_map(|waker| self.graph.threads_of(waker)).collect()
+    }
+
+    /// Of the threads that could end a wait, the one that is most likely meant to comes first.
+    fn rank(&self, node: &Node<'_>) -> impl Ord {
+        let tid = node.thread.tid;
+        let is_steady = self.steady.contains(&tid);
+        let waits_for_another = is_steady && node.kind != Some(WaitKind::Join) && node.awaited().next().is_some();
+        (
+            !self.deadlocked.contains(&tid),
+            !(is_steady && node.is_held_up()),
+            !self.busy.contains(&tid),
+            !waits_for_another,
+            tid,
+        )
+    }
+
+    fn way_out(&self, path: &[Pid]) -> Option<u32> {
+        let members = || path.iter().map(|tid| &self.graph.nodes[tid]);
+        let mut outside = members().flat_map(|node| self.candidates(node)).filter(|it| !path.contains(&it.thread.tid));
+        outside.find(|node| node.needs.iter().all(|need| need.is_open)).map(|node| node.thread.tid as u32)
+    }
+}

@@ -1,0 +1,60 @@
+//! From evidence to a diagnosis.
+
+use std::collections::{BTreeMap, HashSet};
+
+use regraft_injector::Pid;
+
+use super::chains::Follower;
+use super::evidence::Evidence;
+use super::stack::{Names, Walk};
+use super::view::verdict;
+use super::{BusyThread, Diagnosis, SampledStack, Verdict, coupling};
+
+/// `chosen` are the processes that the user asked about. What is wrong elsewhere in the group is only pointed out,
+/// unless they wait for it.
+pub fn conclude(evidence: &Evidence<'_>, chosen: &[Pid], busy: &BTreeMap<Pid, f64>, steady: HashSet<Pid>) -> Diagnosis {
+    let (graph, names) = (evidence.graph(), evidence.names());
+    let mut deadlocks = graph.deadlocks();
+    let deadlocked = deadlocks.iter().flatten().copied().collect();
+    let follower = Follower { graph: &graph, deadlocked, busy: busy.keys().copied().collect(), steady };
+    let coupled = coupling::members(&follower, chosen);
+    let matters = |tid: &Pid| {
+        let pid = graph.nodes[tid].process.id.pid;
+        chosen.contains(&pid) || coupled.iter().any(|member| member.pid == pid as u32 && member.is_awaited)
+    };
+    deadlocks.retain(|circle| circle.iter().any(matters));
+    let busy_thread = |(&tid, &cpu_share): (&Pid, &f64)| {
+        let walks = evidence.samples.get(&tid).into_iter().flatten().chain(evidence.walk(tid));
+        BusyThread { tid: tid as u32, cpu_share, stacks: recurring(walks, &names) }
+    };
+    let mut diagnosis = Diagnosis {
+        verdict: Verdict::Healthy,
+        summary: String::new(),
+        deadlocks: deadlocks.iter().map(|circle| circle.iter().map(|&tid| tid as u32).collect()).collect(),
+        chains: follower.chains(chosen),
+        runaway: busy.keys().copied().filter(matters).map(|tid| tid as u32).collect(),
+        busy: busy.iter().map(busy_thread).collect(),
+        coupled,
+        shared_spikes: Vec::new(),
+        interval: None,
+        comparisons: Vec::new(),
+        snapshot: evidence.snapshot(&graph, &names),
+    };
+    (diagnosis.verdict, diagnosis.summary) = verdict::of(&diagnosis);
+    diagnosis
+}
+
+fn recurring<'a>(walks: impl Iterator<Item = &'a Walk>, names: &Names) -> Vec<SampledStack> {
+    let mut stacks: Vec<SampledStack> = Vec::new();
+    for stack in walks.map(|walk| names.frames(&walk.spots)).filter(|stack| !stack.is_empty()) {
+        let is_alike = |other: &&mut SampledStack| {
+            other.stack.iter().map(|it| &it.procedure).eq(stack.iter().map(|it| &it.procedure))
+        };
+        match stacks.iter_mut().find(is_alike) {
+            Some(other) => other.count += 1,
+            None => stacks.push(SampledStack { count: 1, stack }),
+        }
+    }
+    stacks.sort_by_key(|sampled| usize::MAX - sampled.count);
+    stacks
+}

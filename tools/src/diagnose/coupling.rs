@@ -1,0 +1,149 @@
+//! How each member of a group is coupled, and whose use of the processor goes together.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use regraft_injector::Pid;
+use regraft_injector::capture::{Through, Usage};
+
+use super::chains::Follower;
+use super::graph::{Graph, Node, Waker};
+use super::{Coupling, Member, Strength, WaitKind};
+
+/// A spike is at least this share of a processor, and this many times the process's mean.
+const LEAST_SPIKE: f64 = 0.1;
+const LEAST_RISE: f64 = 1.3;
+
+/// Every process of the capture but the first of those `chosen`, the most closely coupled first.
+pub fn members(follower: &Follower<'_>, chosen: &[Pid]) -> Vec<Member> {
+    let graph = follower.graph;
+    let waits = waits_between_processes(graph);
+    let mut awaited: BTreeMap<Pid, (Coupling, Pid)> = BTreeMap::new();
+    let mut queue = chosen.to_vec();
+    while let Some(pid) = queue.pop() {
+        for &(from, to, by) in waits.iter().filter(|(from, ..)| *from == pid) {
+            awaited.entry(to).or_insert_with(|| {
+                queue.push(to);
+                (by, from)
+            });
+        }
+    }
+    let is_in_chain = |pid: &Pid| chosen.contains(pid) || awaited.contains_key(pid);
+    let bond = |pid: Pid| {
+        let waiting =
+            || waits.iter().find(|(from, to, _)| *from == pid && is_in_chain(to)).map(|&(_, to, by)| (by, to));
+        if let Some((by, with)) = awaited.get(&pid).copied().or_else(waiting) {
+            return (Strength::Strong, by, with);
+        }
+        let others = graph.capture.processes.iter().filter(|other| other.id.pid != pid);
+        let links =
+            others.flat_map(|other| other.links.iter().filter(|link| link.pid == pid).map(|link| (other.id.pid, link)));
+        let ranked = links.map(|(with, link)| (!is_in_chain(&with), strength_and_kind(&link.through), with));
+        ranked
+            .min()
+            .map_or((Strength::Meaning, Coupling::Named, chosen[0]), |(_, (strength, by), with)| (strength, by, with))
+    };
+    let member = |pid: Pid| {
+        let (strength, by, with) = bond(pid);
+        let threads = |is_wanted: &dyn Fn(&Node<'_>) -> bool| {
+            let nodes = graph.threads_of(Waker::Process(pid)).into_iter().filter(|node| is_wanted(node));
+            nodes.map(|node| node.thread.tid as u32).collect()
+        };
+        Member {
+            pid: pid as u32,
+            strength,
+            by,
+            with: with as u32,
+            is_awaited: awaited.contains_key(&pid),
+            busy: threads(&|node| follower.busy.contains(&node.thread.tid)),
+            stuck: threads(&|node| follower.is_stuck(node)),
+        }
+    };
+    let pids = graph.capture.processes.iter().map(|process| process.id.pid);
+    let mut members: Vec<Member> = pids.filter(|&pid| pid != chosen[0]).map(member).collect();
+    members.sort_by_key(|member| (member.strength, member.pid));
+    members
+}
+
+fn waits_between_processes(graph: &Graph<'_>) -> BTreeSet<(Pid, Pid, Coupling)> {
+    let mut waits = BTreeSet::new();
+    for node in graph.nodes.values() {
+        let from = node.process.id.pid;
+        for to in node.awaited().filter_map(|waker| graph.process_of(waker)).filter(|&to| to != from) {
+            let is_piped =
+                || node.process.links.iter().any(|it| it.pid == to && matches!(it.through, Through::Pipe { .. }));
+            let by = match node.kind {
+                Some(WaitKind::Pipe) => Coupling::Pipe,
+                Some(WaitKind::Poll | WaitKind::Io) if is_piped() => Coupling::Pipe,
+                Some(WaitKind::Socket | WaitKind::Poll | WaitKind::Io) => Coupling::Socket,
+                Some(WaitKind::FileLock) => Coupling::FileLock,
+                Some(WaitKind::Child | WaitKind::Vfork) => Coupling::Child,
+                _ => Coupling::SharedMemory,
+            };
+            waits.insert((from, to, by));
+        }
+    }
+    waits
+}
+
+fn strength_and_kind(through: &Through) -> (Strength, Coupling) {
+    match through {
+        Through::Pipe { .. } => (Strength::Weak, Coupling::Pipe),
+        Through::Socket { .. } => (Strength::Weak, Coupling::Socket),
+        Through::Lock { .. } => (Strength::Weak, Coupling::FileLock),
+        Through::Event { .. } => (Strength::Meaning, Coupling::Event),
+        Through::Memory { name, .. } if name.starts_with("/dev/shm/sem.") => (Strength::Meaning, Coupling::Semaphore),
+        Through::Memory { .. } => (Strength::Meaning, Coupling::SharedMemory),
+        Through::Semaphores { .. } => (Strength::Meaning, Coupling::Semaphore),
+    }
+}
+
+/// The sets of processes that have most of their spikes in the same slices of time. All were measured together.
+pub fn shared_spikes(histories: &BTreeMap<Pid, Vec<Usage>>) -> Vec<Vec<u32>> {
+    let mut sets: Vec<(BTreeSet<usize>, Vec<u32>)> = Vec::new();
+    for (&pid, history) in histories {
+        let own = spikes(history);
+        let is_alike = |other: &BTreeSet<usize>| 2 * own.intersection(other).count() > own.union(other).count();
+        match sets.iter_mut().find(|(slices, _)| is_alike(slices)) {
+            Some((_, pids)) => pids.push(pid as u32),
+            None => sets.push((own, vec![pid as u32])),
+        }
+    }
+    sets.into_iter().map(|(_, pids)| pids).filter(|pids| pids.len() > 1).collect()
+}
+
+fn spikes(history: &[Usage]) -> BTreeSet<usize> {
+    let share = |[before, after]: &[Usage; 2]| {
+        after
+            .processor_time
+            .saturating_sub(before.processor_time)
+            .div_duration_f64(after.taken.saturating_sub(before.taken))
+    };
+    let shares: Vec<f64> = history.array_windows().map(share).collect();
+    let least = (LEAST_RISE * shares.iter().sum::<f64>() / shares.len() as f64).max(LEAST_SPIKE);
+    (0..shares.len()).filter(|&slice| shares[slice] >= least).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    /// Each digit is the tenths of a processor in one slice.
+    fn history(tenths: &str) -> Vec<Usage> {
+        let mut history = vec![Usage::default()];
+        for digit in tenths.bytes() {
+            let last = history[history.len() - 1];
+            let processor_time = last.processor_time + Duration::from_millis(10) * u32::from(digit - b'0');
+            history.push(Usage { taken: last.taken + Duration::from_millis(100), processor_time, ..last });
+        }
+        history
+    }
+
+    #[test]
+    fn only_processes_that_rise_together_share_spikes() {
+        let uses = ["0099000990", "1178111861", "9900099000", "9999999999", "9999999999", "0000000000", "0000000000"];
+        let histories = (1..).zip(uses.map(history)).collect();
+        assert_eq!(shared_spikes(&histories), [[1, 2]]);
+    }
+}

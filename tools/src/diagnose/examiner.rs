@@ -1,0 +1,158 @@
+//! Looking at running processes.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use regraft_injector::Pid;
+use regraft_injector::capture::{Capture, CaptureProcesses, MeasureUsage, Reach, Usage};
+use regraft_reader::ReadOptions;
+
+use super::conclusion::conclude;
+use super::evidence::Evidence;
+use super::load::Before;
+use super::stack::{Library, Space};
+use super::subject::Live;
+use super::{Diagnosis, Snapshot, coupling};
+use crate::{Error, ErrorKind, Process, Result, System};
+
+/// The interval is cut into so many slices, to see spikes.
+const SLICES: u32 = 20;
+/// The stack of a busy thread is taken so often, in a further fifth of the interval.
+const SAMPLES: u32 = 19;
+/// No more busy threads than this are sampled.
+const MOST_SAMPLED: usize = 32;
+
+/// Takes snapshots and makes diagnoses, of running processes or of dumps.
+///
+/// ```
+/// use regraft::diagnose::Examiner;
+///
+/// let mut child = std::process::Command::new("sleep").arg("100").spawn()?;
+/// let processes = [regraft::System::local().open(child.id())?];
+/// let snapshot = Examiner::new().snapshot(&processes);
+/// child.kill()?;
+/// assert_eq!(snapshot?.threads[0].tid, child.id());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Examiner {
+    options: ReadOptions,
+    interval: Duration,
+    threads: Vec<u32>,
+}
+
+impl Default for Examiner {
+    fn default() -> Self {
+        Self { options: ReadOptions::default(), interval: Duration::from_secs(1), threads: Vec::new() }
+    }
+}
+
+impl Examiner {
+    /// One that takes every thread, and measures for a second.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Looks for separate debug files here too, before `/usr/lib/debug`.
+    #[must_use]
+    pub fn debug_dir(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.options.debug_dirs.push(folder.into());
+        self
+    }
+
+    /// Sets how long a diagnosis watches, to tell lasting waits and busy threads from passing ones. With zero it looks
+    /// once, and judges each thread by its whole life.
+    #[must_use]
+    pub fn interval(mut self, interval: Duration) -> Self {
+        self.interval = interval;
+        self
+    }
+
+    /// Limits snapshots to the threads that are named in this way. One that is not in the processes is an error.
+    #[must_use]
+    pub fn thread(mut self, tid: u32) -> Self {
+        self.threads.push(tid);
+        self
+    }
+
+    /// What the threads of some processes of one system are doing. Each thread is stopped alone, for as long as its
+    /// registers and stack take to copy.
+    pub fn snapshot(&self, processes: &[Process]) -> Result<Snapshot> {
+        let library = self.library();
+        self.snapshot_of(evidence(processes, capture(processes, Reach::Own)?, &library))
+    }
+
+    /// Why the first of some processes of one system is stuck or busy. The others are taken to be coupled with it.
+    /// Sleeping threads are not stopped, unless their stacks need all their registers.
+    pub fn diagnose(&self, processes: &[Process]) -> Result<Diagnosis> {
+        let (mut earlier, mut histories) = (Capture::default(), BTreeMap::new());
+        if !self.interval.is_zero() {
+            earlier = capture(processes, Reach::Group)?;
+            histories = self.measure(processes[0].system(), &earlier)?;
+        }
+        let library = self.library();
+        let mut evidence = evidence(processes, capture(processes, Reach::Group)?, &library);
+        let before = Before::of(&earlier, &evidence.capture);
+        let (busy, steady) = (before.busy(&evidence.capture), before.steady(&evidence.capture));
+        evidence.take_stacks(false, |_| true);
+        let sampled: Vec<Pid> = busy.keys().copied().take(MOST_SAMPLED).collect();
+        for _ in (0..SAMPLES).take_while(|_| !sampled.is_empty()) {
+            std::thread::sleep(self.interval / 5 / SAMPLES);
+            evidence.take_samples(&sampled);
+        }
+        let chosen: Vec<Pid> = processes.iter().map(|process| process.id().pid).collect();
+        Ok(Diagnosis {
+            shared_spikes: coupling::shared_spikes(&histories),
+            interval: Some(self.interval).filter(|interval| !interval.is_zero()),
+            ..conclude(&evidence, &chosen, &busy, steady)
+        })
+    }
+
+    pub(super) fn library(&self) -> Library {
+        Library::new(self.options.clone())
+    }
+
+    pub(super) fn snapshot_of(&self, mut evidence: Evidence<'_>) -> Result<Snapshot> {
+        let processes = &evidence.capture.processes;
+        let is_there = |tid: u32| processes.iter().flat_map(|it| &it.threads).any(|thread| thread.tid as u32 == tid);
+        if let Some(tid) = self.threads.iter().find(|&&tid| !is_there(tid)) {
+            let pids: Vec<String> = processes.iter().map(|process| process.id.pid.to_string()).collect();
+            return Err(Error::new(ErrorKind::NotFound, format!("{tid} is not a thread of {}", pids.join(" or "))));
+        }
+        let is_wanted = |tid: u32| self.threads.is_empty() || self.threads.contains(&tid);
+        evidence.take_stacks(true, |thread| is_wanted(thread.tid as u32));
+        let mut snapshot = evidence.snapshot(&evidence.graph(), &evidence.names());
+        snapshot.threads.retain(|thread| is_wanted(thread.tid));
+        Ok(snapshot)
+    }
+
+    /// Lets the interval pass.
+    fn measure(&self, system: &System, group: &Capture) -> Result<BTreeMap<Pid, Vec<Usage>>> {
+        let pids: Vec<Pid> = group.processes.iter().map(|process| process.id.pid).collect();
+        let (began, mut histories) = (Instant::now(), BTreeMap::<_, Vec<_>>::new());
+        for slice in 0..=SLICES {
+            std::thread::sleep((self.interval / SLICES * slice).saturating_sub(began.elapsed()));
+            let usages = system.ask("cannot measure the processor's use", MeasureUsage(pids.clone()))?;
+            pids.iter().zip(usages).for_each(|(&pid, usage)| histories.entry(pid).or_default().extend(usage));
+        }
+        Ok(histories)
+    }
+}
+
+pub(super) fn capture(processes: &[Process], reach: Reach) -> Result<Capture> {
+    let first = processes.first().ok_or_else(|| Error::new(ErrorKind::NotFound, "no process was given to examine"))?;
+    if let Some(other) = processes.iter().find(|other| other.system().name() != first.system().name()) {
+        return Err(Error::new(ErrorKind::Other, format!("{first} and {other} are on different systems")));
+    }
+    first.ask("examine", CaptureProcesses { processes: processes.iter().map(Process::id).collect(), reach })
+}
+
+/// `chosen` is not empty.
+pub(super) fn evidence<'a>(chosen: &[Process], capture: Capture, library: &'a Library) -> Evidence<'a> {
+    Evidence::new(capture, |facts| {
+        let known = chosen.iter().find(|process| process.id() == facts.id).cloned();
+        let process = known.map_or_else(|| chosen[0].system().open(facts.id.pid as u32), Ok)?;
+        Space::new(Box::new(Live::new(process)?), library)
+    })
+}

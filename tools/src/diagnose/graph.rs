@@ -1,0 +1,266 @@
+//! Who waits for whom.
+//!
+//! A wait has one or more needs, and any one of a need's wakers can meet it. A thread is stuck for good if it has a
+//! need that only stuck threads could meet. Whatever we cannot see, such as a time-out, a remote peer or a hidden
+//! process, leaves a need open. So a deadlock is proved, never guessed.
+
+use std::collections::{BTreeMap, HashMap};
+
+use petgraph::algo::tarjan_scc;
+use petgraph::graphmap::DiGraphMap;
+use regraft_injector::Pid;
+use regraft_injector::capture::{
+    Awaited, Call, Capture, Futex, Interest, MOST_AWAITED, Object, ProcessFacts, Role, ThreadFacts,
+};
+
+use super::WaitKind;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Waker {
+    Thread(Pid),
+    /// Any of its threads.
+    Process(Pid),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Need {
+    pub wakers: Vec<Waker>,
+    /// Something else could meet it too.
+    pub is_open: bool,
+}
+
+pub struct Node<'a> {
+    pub process: &'a ProcessFacts,
+    pub thread: &'a ThreadFacts,
+    /// `None` if it does not wait.
+    pub kind: Option<WaitKind>,
+    pub needs: Vec<Need>,
+    /// The owner of its lock, by the id in the lock, if no thread has that id.
+    pub lost_owner: Option<Pid>,
+}
+
+pub struct Graph<'a> {
+    pub capture: &'a Capture,
+    /// Those that have not ended, by id.
+    pub nodes: BTreeMap<Pid, Node<'a>>,
+}
+
+impl Node<'_> {
+    /// The wakers that it is held up by. Those who might notify an idle thread hold nobody up.
+    pub fn awaited(&self) -> impl Iterator<Item = Waker> {
+        let needs = if self.kind == Some(WaitKind::Condition) { &[][..] } else { &self.needs };
+        needs.iter().flat_map(|need| need.wakers.iter().copied())
+    }
+
+    /// Whether a healthy thread would not stay in this wait for long.
+    pub fn is_held_up(&self) -> bool {
+        use WaitKind::*;
+        let wants_room = |call| self.process.awaited_descriptors(call).iter().any(|(_, interest)| interest.write);
+        match self.kind {
+            Some(Mutex | ReadWriteLock | Lock | FileLock | Vfork) => true,
+            Some(Pipe | Socket) => self.thread.call.as_ref().is_some_and(wants_room),
+            _ => matches!(self.thread.state, 'D' | 'T' | 't'),
+        }
+    }
+}
+
+impl<'a> Graph<'a> {
+    /// `takes_lock` says whether a thread's stack shows it taking a lock.
+    pub fn new(capture: &'a Capture, takes_lock: &dyn Fn(Pid) -> bool) -> Self {
+        let mut nodes = BTreeMap::new();
+        for process in &capture.processes {
+            let own = living(process).map(|thread| (thread.inner_tid, thread.tid)).collect();
+            let resolver = Resolver { capture, process, own };
+            for thread in living(process) {
+                let mut node = Node { process, thread, kind: None, needs: Vec::new(), lost_owner: None };
+                match &thread.call {
+                    // A stopped thread needs whoever stopped it, whatever call it is in.
+                    _ if matches!(thread.state, 'T' | 't') => {}
+                    Some(call) => resolver.resolve(&mut node, call, takes_lock(thread.tid)),
+                    None => node.kind = thread.place.map(|_| WaitKind::Other),
+                }
+                nodes.insert(thread.tid, node);
+            }
+        }
+        Self { capture, nodes }
+    }
+
+    pub fn threads_of(&self, waker: Waker) -> Vec<&Node<'a>> {
+        match waker {
+            Waker::Thread(tid) => self.nodes.get(&tid).into_iter().collect(),
+            Waker::Process(pid) => {
+                let threads = self.capture.process(pid).into_iter().flat_map(living);
+                threads.filter_map(|thread| self.nodes.get(&thread.tid)).collect()
+            }
+        }
+    }
+
+    pub fn process_of(&self, waker: Waker) -> Option<Pid> {
+        match waker {
+            Waker::Thread(tid) => self.nodes.get(&tid).map(|node| node.process.id.pid),
+            Waker::Process(pid) => Some(pid),
+        }
+    }
+
+    /// All that can never go on. It starts from all, and frees those that someone free could wake.
+    fn stuck(&self) -> Vec<Waker> {
+        let processes = self.capture.processes.iter().filter(|process| living(process).next().is_some());
+        let all = processes
+            .map(|process| Waker::Process(process.id.pid))
+            .chain(self.nodes.keys().copied().map(Waker::Thread));
+        let mut stuck: std::collections::BTreeSet<Waker> = all.collect();
+        loop {
+            let before = stuck.len();
+            for (&tid, node) in &self.nodes {
+                let is_hopeless = |need: &Need| !need.is_open && need.wakers.iter().all(|waker| stuck.contains(waker));
+                if !(node.thread.is_still && node.needs.iter().any(is_hopeless)) {
+                    stuck.remove(&Waker::Thread(tid));
+                    stuck.remove(&Waker::Process(node.process.id.pid));
+                }
+            }
+            if stuck.len() == before {
+                return stuck.into_iter().collect();
+            }
+        }
+    }
+
+    /// The circles among stuck threads, without those that only wait behind another.
+    pub fn deadlocks(&self) -> Vec<Vec<Pid>> {
+        let stuck = self.stuck();
+        let mut waits = DiGraphMap::<Waker, ()>::new();
+        for &from in &stuck {
+            let targets: Vec<Waker> = match from {
+                Waker::Thread(tid) => self.nodes[&tid].awaited().collect(),
+                Waker::Process(_) => self.threads_of(from).iter().map(|node| Waker::Thread(node.thread.tid)).collect(),
+            };
+            targets
+                .into_iter()
+                .filter(|to| stuck.binary_search(to).is_ok())
+                .for_each(|to| _ = waits.add_edge(from, to, ()));
+        }
+        let (mut deadlocks, mut is_explained) = (Vec::new(), HashMap::new());
+        // Components come after those that they wait for.
+        for mut component in tarjan_scc(&waits) {
+            let mut targets = component.iter().flat_map(|&from| waits.neighbors(from));
+            let is_behind = targets.any(|to| is_explained.get(&to) == Some(&true));
+            let is_circle = component.len() > 1 || waits.contains_edge(component[0], component[0]);
+            is_explained.extend(component.iter().map(|&member| (member, is_behind || is_circle)));
+            if is_circle && !is_behind {
+                component.sort_unstable();
+                deadlocks.push(in_waiting_order(&waits, &component));
+            }
+        }
+        deadlocks.sort();
+        deadlocks
+    }
+}
+
+/// `component` is sorted.
+fn in_waiting_order(waits: &DiGraphMap<Waker, ()>, component: &[Waker]) -> Vec<Pid> {
+    let mut search = petgraph::visit::Dfs::new(waits, component[0]);
+    let members = std::iter::from_fn(|| search.next(waits)).filter(|waker| component.binary_search(waker).is_ok());
+    members.filter_map(|waker| if let Waker::Thread(tid) = waker { Some(tid) } else { None }).collect()
+}
+
+fn living(process: &ProcessFacts) -> impl Iterator<Item = &ThreadFacts> {
+    process.threads.iter().filter(|thread| !thread.has_ended())
+}
+
+struct Resolver<'a> {
+    capture: &'a Capture,
+    process: &'a ProcessFacts,
+    /// From the ids that the process knows its threads by.
+    own: HashMap<Pid, Pid>,
+}
+
+fn any_of(pids: impl IntoIterator<Item = Pid>) -> Need {
+    let mut wakers: Vec<Waker> = pids.into_iter().map(Waker::Process).collect();
+    wakers.sort_unstable();
+    wakers.dedup();
+    Need { is_open: wakers.is_empty(), wakers }
+}
+
+impl Resolver<'_> {
+    fn resolve(&self, node: &mut Node<'_>, call: &Call, takes_lock: bool) {
+        let process = self.process;
+        let (kind, needs) = match &call.awaited {
+            Awaited::Futex(futex) => self.futex(futex, takes_lock, &mut node.lost_owner),
+            Awaited::Descriptors(_) => self.descriptors(call),
+            Awaited::FileLock { descriptor, wanted } => {
+                let mut holders = BTreeMap::<_, Vec<Pid>>::new();
+                for (pid, held) in process.blocking_locks(*descriptor, wanted) {
+                    holders.entry((held.taker, held.lock.bytes.start)).or_default().push(pid);
+                }
+                (WaitKind::FileLock, holders.into_values().map(any_of).collect())
+            }
+            Awaited::Child(_) => (WaitKind::Child, vec![any_of(process.awaited_children(node.thread))]),
+            Awaited::Vfork => (WaitKind::Vfork, vec![any_of(process.awaited_children(node.thread))]),
+            Awaited::Semaphores { .. } => (WaitKind::Semaphore, Vec::new()),
+            Awaited::Path(_) => (WaitKind::Io, Vec::new()),
+            Awaited::Signal => (WaitKind::Signal, Vec::new()),
+            Awaited::Time if call.is_timed => (WaitKind::Sleep, Vec::new()),
+            Awaited::Time => (WaitKind::Signal, Vec::new()),
+
+            Awaited::Other => (WaitKind::Other, Vec::new()),
+        };
+        (node.kind, node.needs) = (Some(kind), needs);
+        node.needs.iter_mut().for_each(|need| need.is_open |= call.is_timed);
+    }
+
+    fn futex(&self, futex: &Futex, takes_lock: bool, lost_owner: &mut Option<Pid>) -> (WaitKind, Vec<Need>) {
+        let sharers = || self.process.sharers(futex.address).filter(|_| futex.is_shared);
+        let find = |inner: Pid| {
+            let mut others = sharers().filter_map(|pid| self.capture.process(pid)).flat_map(living);
+            self.own.get(&inner).copied().or_else(|| Some(others.find(|thread| thread.inner_tid == inner)?.tid))
+        };
+        let thread = |tid| Need { wakers: vec![Waker::Thread(tid)], is_open: false };
+        let anyone = || any_of(sharers().chain([self.process.id.pid]));
+        let mut owned_by = |owner| match find(owner) {
+            Some(tid) => thread(tid),
+            None if sharers().any(|pid| self.capture.process(pid).is_none()) => Need { is_open: true, ..anyone() },
+            None => {
+                *lost_owner = Some(owner);
+                Need::default()
+            }
+        };
+        let (kind, need) = match futex.role {
+            Role::Mutex { owner } => (WaitKind::Mutex, owned_by(owner)),
+            Role::WriteLocked { owner } => (WaitKind::ReadWriteLock, owned_by(owner)),
+            Role::PerhapsMutex { owner } if let Some(tid) = find(owner) => (WaitKind::Mutex, thread(tid)),
+            Role::PerhapsJoin { thread: inner } if let Some(&tid) = self.own.get(&inner) => {
+                (WaitKind::Join, thread(tid))
+            }
+            Role::ReadLocked { .. } => (WaitKind::ReadWriteLock, anyone()),
+            _ if takes_lock => (WaitKind::Lock, anyone()),
+            // A handler may post a semaphore, and a process may come to map a shared one.
+            _ => (WaitKind::Condition, Need { is_open: futex.is_shared, ..anyone() }),
+        };
+        (kind, vec![need])
+    }
+
+    fn descriptors(&self, call: &Call) -> (WaitKind, Vec<Need>) {
+        let awaited = self.process.awaited_descriptors(call);
+        let object = |number| self.process.descriptor(number).map(|descriptor| &descriptor.object);
+        let is_poll = call.name.contains("poll") || call.name.contains("select");
+        let kind = match awaited.iter().map(|&(number, _)| object(number)).collect::<Vec<_>>()[..] {
+            [Some(Object::Pipe { .. })] => WaitKind::Pipe,
+            [Some(Object::Socket(_))] => WaitKind::Socket,
+            _ if is_poll => WaitKind::Poll,
+            _ => WaitKind::Io,
+        };
+        if awaited.len() > MOST_AWAITED {
+            return (kind, Vec::new());
+        }
+        let ends = |&(number, interest): &(i32, Interest)| self.process.other_ends(number, interest);
+        // Anyone may open a named pipe.
+        let is_open = |it: &(i32, Interest)| {
+            ends(it).next().is_none() || matches!(object(it.0), Some(Object::Pipe { is_named: true }))
+        };
+        let mut need = any_of(awaited.iter().flat_map(ends));
+        // A pipe that only its own process has is the usual way for a signal handler to wake a thread.
+        let is_for_handler =
+            |it| self.process.handles_signals && ends(it).all(|pid| pid == self.process.id.pid) && it.1.read;
+        need.is_open |= awaited.iter().any(|it| is_open(it) || is_for_handler(it));
+        (kind, vec![need])
+    }
+}

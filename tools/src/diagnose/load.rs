@@ -1,0 +1,69 @@
+//! What threads did between two captures.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::time::Duration;
+
+use regraft_injector::Pid;
+use regraft_injector::capture::{Capture, Schedule, ThreadFacts};
+
+/// A thread is busy if it wants a processor for this share of the time. On a loaded machine it may get far less.
+const BUSY_SHARE: f64 = 0.8;
+/// With one capture, a thread's whole life stands for the interval, if that is this long.
+const SHORTEST_LIFE: Duration = Duration::from_secs(1);
+/// A thread that stays in one wait may still be woken by a few signals, or by a dump.
+const FEW_TURNS: u64 = 8;
+
+fn threads(capture: &Capture) -> impl Iterator<Item = &ThreadFacts> {
+    capture.processes.iter().flat_map(|process| &process.threads).filter(|thread| !thread.has_ended())
+}
+
+/// An earlier look at some threads, each with the time since.
+#[derive(Default)]
+pub struct Before<'a>(HashMap<Pid, (&'a ThreadFacts, Duration)>);
+
+impl<'a> Before<'a> {
+    pub fn add(&mut self, earlier: impl IntoIterator<Item = &'a ThreadFacts>, span: Duration) {
+        self.0.extend(earlier.into_iter().map(|thread| (thread.tid, (thread, span))));
+    }
+
+    pub fn of(earlier: &'a Capture, later: &Capture) -> Self {
+        let mut this = Self::default();
+        this.add(threads(earlier), later.taken.saturating_sub(earlier.taken));
+        this
+    }
+
+    /// The threads that hardly slept, each with the share of a processor that it got.
+    pub fn busy(&self, later: &Capture) -> BTreeMap<Pid, f64> {
+        let share = |thread: &ThreadFacts| {
+            let (before, span) = match self.0.get(&thread.tid) {
+                Some(&(before, span)) => (before.schedule, span),
+                None if thread.state == 'R' && thread.age >= SHORTEST_LIFE => (Schedule::default(), thread.age),
+                None => return None,
+            };
+            let now = thread.schedule;
+            let share_of = |now: Duration, before| now.saturating_sub(before).div_duration_f64(span);
+            let (running, queued) = (share_of(now.running, before.running), share_of(now.queued, before.queued));
+            // Time in the queue is counted only when it ends.
+            let has_not_slept =
+                thread.state == 'R' && now.sleeps.is_some() && now.sleeps == before.sleeps && running > 0.0;
+            // A thread that is woken often queues often, and does little.
+            let is_eager = running + queued >= BUSY_SHARE && running >= 0.1;
+            (!span.is_zero() && (has_not_slept || is_eager)).then_some((thread.tid, running.min(1.0)))
+        };
+        threads(later).filter_map(share).collect()
+    }
+
+    /// The threads that are in the wait that they were in before, if they were seen before.
+    pub fn steady(&self, later: &Capture) -> HashSet<Pid> {
+        let is_steady =
+            |thread: &&ThreadFacts| self.0.get(&thread.tid).is_none_or(|(before, _)| has_stayed(before, thread));
+        threads(later).filter(|thread| thread.is_still).filter(is_steady).map(|thread| thread.tid).collect()
+    }
+}
+
+pub fn has_stayed(before: &ThreadFacts, now: &ThreadFacts) -> bool {
+    let call = |thread: &ThreadFacts| thread.call.as_ref().map(|call| (call.arguments[0], call.awaited.clone()));
+    now.place.is_some()
+        && (before.place, call(before)) == (now.place, call(now))
+        && now.schedule.turns.saturating_sub(before.schedule.turns) <= FEW_TURNS
+}

@@ -1,0 +1,9 @@
+//! From registers and memory to named frames. All stacks are walked first, so that each file is then searched once.
+
+mod names;
+mod space;
+mod walk;
+
+pub use names::Names;
+pub use space::{Library, Space};
+pub use walk::{Spot, Walk};

@@ -1,0 +1,73 @@
+//! Walking one stack.
+
+use std::sync::Arc;
+
+use regraft_injector::capture::StackCopy;
+use regraft_ir::Address;
+use regraft_reader::stack::{Registers, StackMemory, Step, guess_caller, interrupted_by_signal};
+
+use super::space::{File, Space};
+
+const MOST_FRAMES: usize = 1024;
+
+/// A frame without a name yet.
+#[derive(Clone)]
+pub struct Spot {
+    pub address: u64,
+    /// Its file, and the address there of the instruction that it is running: the call, for a return address.
+    pub code: Option<(Arc<File>, Address)>,
+    pub is_return: bool,
+    pub is_guessed: bool,
+}
+
+#[derive(Clone, Default)]
+pub struct Walk {
+    pub spots: Vec<Spot>,
+    /// It would have gone better with all of the thread's registers.
+    pub wants_registers: bool,
+    pub is_cut_short: bool,
+}
+
+impl Space<'_> {
+    pub fn walk(&self, copy: &StackCopy) -> Walk {
+        let (architecture, memory) = (self.subject.architecture(), self.with(copy));
+        let few = copy.place.map(|place| Registers::few(architecture, place.program_counter.0, place.stack_pointer.0));
+        let few = few.map(|few| copy.arguments.map_or(few, |arguments| few.in_call(arguments)));
+        let mut walk = Walk::default();
+        let Some(mut registers) = Registers::all(architecture, &copy.registers).or(few) else { return walk };
+        let (mut is_return, mut is_guessed) = (false, false);
+        while walk.spots.len() < MOST_FRAMES {
+            let (address, before) = (registers.program_counter, registers.stack_pointer());
+            // Nothing calls the code that a handler returns to, so the byte before it belongs to something else.
+            let interrupted = interrupted_by_signal(&registers, &memory);
+            is_return &= interrupted.is_none();
+            let code = self.locate(address.wrapping_sub(is_return.into()));
+            let spot =
+                Spot { address, code: code.map(|(file, address)| (file.clone(), address)), is_return, is_guessed };
+            walk.spots.push(spot);
+
+            let step = match (interrupted, code.and_then(|(file, address)| Some((file.code.as_ref()?, address)))) {
+                (Some(interrupted), _) => {
+                    registers = interrupted;
+                    Step::Interrupted
+                }
+                (None, Some((file, address))) => file.step(address, &mut registers, &memory),
+                (None, None) => Step::NoRules,
+            };
+            if matches!(step, Step::Unknown | Step::NoRules) {
+                walk.wants_registers = copy.registers.is_empty();
+                let Some(caller) = guess_caller(&registers, !is_return, &memory) else { return walk };
+                (registers, is_guessed) = (caller, true);
+            }
+            // A handler may have its own stack, and a signal may come from a jump to nowhere.
+            let is_sane = step == Step::Interrupted
+                || (memory.is_code(registers.program_counter)
+                    && (registers.stack_pointer(), registers.program_counter) != (before, address));
+            if step == Step::Outermost || !is_sane {
+                return walk;
+            }
+            is_return = step != Step::Interrupted;
+        }
+        Walk { is_cut_short: true, ..walk }
+    }
+}

@@ -1,0 +1,83 @@
+//! The two things that stacks can be taken from: a process and a dump.
+
+use std::ops::Range;
+use std::path::PathBuf;
+
+use regraft_injector::capture::{CopyStacks, StackCopy};
+use regraft_injector::requests::ListMappings;
+use regraft_injector::{Pid, ProcessAddress};
+use regraft_ir::Architecture;
+use regraft_reader::FileBytes;
+
+use crate::{LoadedComponent, Process, Result};
+
+/// Where a subject has its code. Both lists are in the order of addresses.
+#[derive(Default)]
+pub struct Layout {
+    pub parts: Vec<Part>,
+    pub code: Vec<Range<u64>>,
+}
+
+/// A program or a library.
+pub struct Part {
+    pub path: PathBuf,
+    pub range: Range<u64>,
+    pub bias: u64,
+    pub build_id: Vec<u8>,
+}
+
+pub trait Subject {
+    fn architecture(&self) -> Architecture;
+
+    fn layout(&self) -> Result<Layout>;
+
+    fn bytes(&self, address: u64, size: usize) -> Option<Vec<u8>>;
+
+    fn file(&self, part: &Part) -> Result<FileBytes>;
+
+    fn stacks(&self, threads: Vec<Pid>, stops_sleepers: bool) -> Result<Vec<StackCopy>>;
+}
+
+pub struct Live {
+    process: Process,
+    components: Vec<LoadedComponent>,
+}
+
+impl Live {
+    pub fn new(process: Process) -> Result<Self> {
+        let mut components = process.components()?;
+        components.sort_by_key(LoadedComponent::base);
+        Ok(Self { process, components })
+    }
+}
+
+impl Subject for Live {
+    fn architecture(&self) -> Architecture {
+        self.process.opened().architecture()
+    }
+
+    fn layout(&self) -> Result<Layout> {
+        let part = |LoadedComponent(loaded): &LoadedComponent| Part {
+            path: loaded.first.path().to_owned(),
+            range: loaded.first.start.0..loaded.end.0,
+            bias: loaded.bias,
+            build_id: loaded.build_id.clone(),
+        };
+        let mappings = self.process.ask("read", ListMappings { process: self.process.id() })?;
+        let code = mappings.iter().filter(|it| it.protection.execute).map(|it| it.start.0..it.end.0);
+        Ok(Layout { parts: self.components.iter().map(part).collect(), code: code.collect() })
+    }
+
+    fn bytes(&self, address: u64, size: usize) -> Option<Vec<u8>> {
+        self.process.read(ProcessAddress(address), size).ok()
+    }
+
+    fn file(&self, part: &Part) -> Result<FileBytes> {
+        let index = self.components.partition_point(|component| component.base().0 < part.range.start);
+        self.process.file_of(&self.components[index])
+    }
+
+    fn stacks(&self, threads: Vec<Pid>, stops_sleepers: bool) -> Result<Vec<StackCopy>> {
+        self.process.ask("read the threads of", CopyStacks { process: self.process.id(), threads, stops_sleepers })
+    }
+}
