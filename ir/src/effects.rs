@@ -105,6 +105,16 @@ impl Effects {
             Operation::Exchange { register, memory } => {
                 none.read(register).read(memory).overwrite(register).write(memory.into(), Width::W64)
             }
+            Operation::CompareExchange { width, old, memory, expected, new } => {
+                let reads = none.read(expected).read(new).read(memory);
+                reads.write(memory.into(), width).overwrite(old).flags(Flags::Clobber)
+            }
+            Operation::Fence(_) => Self { reads_memory: true, writes_memory: true, ..none },
+            Operation::Deposit { to, from, .. } => Self { writes: to.into(), ..none.read(from) },
+            Operation::Float { operator, to, operands, .. } => {
+                Self { reads: RegisterSet::of(&operands[..operator.operand_count()]), writes: to.into(), ..none }
+            }
+            Operation::FloatCompare { left, right, .. } => none.read(left).read(right).flags(Flags::Set),
             Operation::ThreadIdentity(to) => none.overwrite(to),
             Operation::Branch(Test::Flags(condition)) => Self { reads: condition.flags(), ..none },
             Operation::Branch(Test::Zero { register, .. } | Test::Bit { register, .. }) => none.read(register),

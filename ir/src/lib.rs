@@ -20,10 +20,13 @@ mod builder;
 mod component;
 mod edit;
 mod effects;
+mod expansion;
+mod float;
 mod handler;
 mod id;
 mod instruction;
 mod jump_table;
+mod linkage;
 mod obstacle;
 mod operation;
 mod platform;
@@ -43,16 +46,19 @@ pub use body::{Body, Edge, EdgeKind};
 pub use builder::Builder;
 pub use component::{AddedImport, Component, Contents, Counters, Data, Export, Import, Sharing};
 pub use effects::Effects;
+pub use expansion::{Role, Step};
+pub use float::{FloatOperator, Relations, Rounding};
 pub use handler::{Handler, Piece, Resumption, Scope};
 pub use id::{
     Arena, BlockId, CalleeId, CounterId, DataId, FrameId, Id, ImportId, InstructionId, ProbeId, ProcedureId, TableId,
 };
 pub use instruction::{Flow, Form, Instruction};
 pub use jump_table::{EntryFormat, JumpTable};
+pub use linkage::{Linkage, Pointee, Scalar, Signature, Type, Variable};
 pub use obstacle::Obstacle;
 pub use operation::{
-    Base, BinaryOperator, Comparison, Condition, Extension, Flags, Index, Memory, Operand, Operation, Shift, Test,
-    UnaryOperator, Width,
+    Base, BinaryOperator, Comparison, Condition, Extension, Fence, Flags, Index, Memory, Operand, Operation, Shift,
+    Test, UnaryOperator, Width,
 };
 pub use platform::Platform;
 pub use probe::{Access, Callee, ProbeCall, Value};

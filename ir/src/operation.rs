@@ -3,7 +3,7 @@
 //! A result of 32 bits clears the upper half of its register; one of 8 or 16 bits leaves the rest as it was.
 //! An operation that names code or data does so through its instruction's [`Target`](crate::Target).
 
-use crate::{CounterId, ProbeId, Register, RegisterSet};
+use crate::{CounterId, FloatOperator, ProbeId, Register, RegisterSet};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Width {
@@ -159,6 +159,16 @@ pub enum BinaryOperator {
     SubtractWithBorrow,
     /// The low half of the product.
     Multiply,
+    /// The high half of a product of 64-bit numbers.
+    MultiplyHigh {
+        signed: bool,
+    },
+    /// Rounds toward zero. The divisor is not 0, and the quotient fits.
+    Divide {
+        signed: bool,
+    },
+    /// 1 if the condition would hold after subtracting, and else 0.
+    Holds(Condition),
     And,
     Or,
     Xor,
@@ -171,6 +181,18 @@ pub enum UnaryOperator {
     Negate,
     Not,
     ReverseBytes,
+    /// The place of the highest bit that is set. The operand is not 0.
+    HighestBit,
+}
+
+/// What a fence keeps in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fence {
+    /// Earlier loads, with all later accesses.
+    Loads,
+    /// Earlier stores, with later stores.
+    Stores,
+    All,
 }
 
 /// The operation whose flags a comparison sets, and whose result it drops.
@@ -319,6 +341,35 @@ pub enum Operation {
         register: Register,
         memory: Memory,
     },
+    /// Atomically replaces memory with `new` if it holds `expected`, ordered with all other accesses. `old` gets
+    /// what it held, with zeros above. An encoder may change the flags.
+    CompareExchange {
+        width: Width,
+        old: Register,
+        memory: Memory,
+        expected: Register,
+        new: Register,
+    },
+    Fence(Fence),
+    /// Replaces the low part of a register, and keeps the rest.
+    Deposit {
+        width: Width,
+        to: Register,
+        from: Register,
+    },
+    /// Operands beyond the operator's count are ignored.
+    Float {
+        operator: FloatOperator,
+        width: Width,
+        to: Register,
+        operands: [Register; 3],
+    },
+    /// Sets the flags as [`Relations::of`](crate::Relations::of) describes.
+    FloatCompare {
+        width: Width,
+        left: Register,
+        right: Register,
+    },
     /// A value that no two running threads of a process share.
     ThreadIdentity(Register),
     /// Leaves the address of the instruction's target where a call would leave its return address.
@@ -358,7 +409,7 @@ impl Operation {
             | Self::Pop(operand)
             | Self::IndirectJump(operand)
             | Self::IndirectCall(operand) => memory(operand),
-            Self::Exchange { memory, .. } => Some(*memory),
+            Self::Exchange { memory, .. } | Self::CompareExchange { memory, .. } => Some(*memory),
             _ => None,
         }
     }

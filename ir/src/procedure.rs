@@ -13,6 +13,14 @@ pub trait Source: Send + Sync {
     /// The component's bytes from `address` to the end of their segment.
     fn bytes(&self, address: Address) -> &[u8];
     fn operation(&self, address: Address) -> Operation;
+    /// All that the instruction at `address` does, if neutral operations can say it exactly.
+    fn expansion(&self, _address: Address) -> Option<Vec<crate::Step>> {
+        None
+    }
+    /// `None` if the file does not tell.
+    fn linkage(&self) -> Option<crate::Linkage> {
+        None
+    }
     /// The instruction at `address` in its own assembly language.
     fn disassemble(&self, address: Address) -> String;
 

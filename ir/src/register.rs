@@ -10,6 +10,8 @@ pub struct Register(u8);
 const VECTORS: u8 = 32;
 const MASKS: u8 = 64;
 const FLAGS: u8 = 80;
+const UPPER_HALVES: u8 = 96;
+const TEMPORARIES: u8 = 128;
 
 impl Register {
     pub const CARRY: Self = Self(FLAGS);
@@ -40,13 +42,35 @@ impl Register {
         Self(MASKS + number)
     }
 
+    /// The second 64 bits of a vector register. Only expansions name it.
+    pub const fn upper_half(number: u8) -> Self {
+        assert!(number < 32);
+        Self(UPPER_HALVES + number)
+    }
+
+    /// Holds a value within one expansion. No set can hold it.
+    pub fn temporary(number: u8) -> Option<Self> {
+        TEMPORARIES.checked_add(number).map(Self)
+    }
+
+    /// Its place among the registers of all classes.
+    pub const fn index(self) -> u8 {
+        self.0
+    }
+
+    pub const fn from_index(index: u8) -> Self {
+        Self(index)
+    }
+
     /// The number within the register's own class.
     pub const fn number(self) -> u8 {
         match self.0 {
             ..VECTORS => self.0,
             VECTORS..MASKS => self.0 - VECTORS,
             MASKS..FLAGS => self.0 - MASKS,
-            FLAGS.. => self.0 - FLAGS,
+            FLAGS..UPPER_HALVES => self.0 - FLAGS,
+            UPPER_HALVES..TEMPORARIES => self.0 - UPPER_HALVES,
+            TEMPORARIES.. => self.0 - TEMPORARIES,
         }
     }
 }
@@ -60,6 +84,7 @@ impl RegisterSet {
     pub const VECTORS: Self = Self::range(VECTORS, MASKS);
     pub const MASKS: Self = Self::range(MASKS, FLAGS);
     pub const FLAGS: Self = Self::range(FLAGS, Register::OTHER.0);
+    pub const UPPER_HALVES: Self = Self(u128::MAX << UPPER_HALVES);
     pub const ALL: Self = Self::range(0, Register::OTHER.0 + 1);
 
     const fn range(first: u8, end: u8) -> Self {

@@ -262,6 +262,19 @@ impl Operands<'_> {
             Operation::Exchange { register, memory } => {
                 format!("exchange {}, {}", show(register.into()), show(memory.into()))
             }
+            Operation::CompareExchange { width, old, memory, expected, new } => {
+                let operands = [memory.into(), expected.into(), new.into()].map(show).join(", ");
+                assign(old.into(), "compare_exchange", width, operands)
+            }
+            Operation::Fence(fence) => format!("fence {}", snake_case(fence)),
+            Operation::Deposit { width, to, from } => assign(to.into(), "deposit", width, show(from.into())),
+            Operation::Float { operator, width, to, operands } => {
+                let operands = operands.map(|operand| show(operand.into()))[..operator.operand_count()].join(", ");
+                assign(to.into(), &format!("float_{}", snake_case(operator)), width, operands)
+            }
+            Operation::FloatCompare { width, left, right } => {
+                format!("float_compare.{} {}, {}", width.bits(), show(left.into()), show(right.into()))
+            }
             Operation::ThreadIdentity(to) => format!("{} = thread_identity", show(to.into())),
             Operation::Link => format!("link {}", self.target()),
             Operation::Jump => format!("jump {}", self.target()),

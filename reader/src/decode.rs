@@ -46,5 +46,7 @@ pub trait Decoder {
     /// An operand that stands for the `reference` is [`Memory::TARGET`](regraft_ir::Memory::TARGET).
     fn operation(&mut self, address: Address) -> Operation;
 
+    fn expansion(&mut self, address: Address) -> Option<Vec<regraft_ir::Step>>;
+
     fn disassemble(&mut self, address: Address) -> String;
 }

@@ -11,6 +11,7 @@ mod decode;
 mod discover;
 mod elf;
 mod error;
+mod expand;
 mod exports;
 mod file_bytes;
 mod image;
@@ -18,6 +19,7 @@ mod lift;
 mod lines;
 mod pe;
 mod runtimes;
+mod signatures;
 mod unwind;
 mod x86_64;
 
@@ -29,6 +31,7 @@ pub use error::{Cause, ReadError};
 pub use exports::{FoundExport, find_export};
 pub use file_bytes::FileBytes;
 pub use lines::{Line, LineLookup, Lines, Scope};
+pub use signatures::signatures;
 
 #[derive(Clone, Debug, Default)]
 pub struct ReadOptions {

@@ -78,6 +78,10 @@ impl Lines {
 
     /// It parses each compilation unit when first asked about it, so keep one for many questions.
     pub fn lookup(&self) -> Option<LineLookup<'_>> {
+        addr2line::Context::from_dwarf(self.dwarf()?).ok().map(LineLookup)
+    }
+
+    pub(crate) fn dwarf(&self) -> Option<Dwarf<EndianSlice<'_, LittleEndian>>> {
         let dwarf = Dwarf::load(|wanted| {
             let bytes = match self.sections.iter().find(|(id, _)| *id == wanted) {
                 Some((_, Contents::InFile(range))) => &self.file[range.clone()],
@@ -86,7 +90,7 @@ impl Lines {
             };
             Ok::<_, ()>(EndianSlice::new(bytes, LittleEndian))
         });
-        addr2line::Context::from_dwarf(dwarf.ok()?).ok().map(LineLookup)
+        dwarf.ok()
     }
 }
 

@@ -4,6 +4,7 @@
 //! yaxpeax rejects. Operations and text, which are asked of few, come through yaxpeax.
 
 mod effects;
+mod expand;
 mod flow;
 mod lift;
 mod stubs;
@@ -50,6 +51,10 @@ impl Decoder for Aarch64Decoder<'_> {
 
     fn operation(&mut self, address: Address) -> Operation {
         self.word(address).and_then(lift::operation).unwrap_or(Operation::Native)
+    }
+
+    fn expansion(&mut self, address: Address) -> Option<Vec<regraft_ir::Step>> {
+        self.word(address).and_then(expand::of)
     }
 
     fn disassemble(&mut self, address: Address) -> String {

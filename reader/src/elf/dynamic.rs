@@ -12,7 +12,7 @@ use crate::Cause;
 use crate::image::{Image, StoredPointer};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Relocation {
+pub enum Relocation {
     Relative,
     /// The loader stores what the procedure at the addend returns.
     Resolved,
@@ -24,7 +24,7 @@ enum Relocation {
 }
 
 impl Relocation {
-    fn of(architecture: Architecture, kind: elf::RelocationType) -> Option<Self> {
+    pub fn of(architecture: Architecture, kind: elf::RelocationType) -> Option<Self> {
         use Architecture::{Aarch64, X86_64};
         Some(match (architecture, kind) {
             (X86_64, elf::R_X86_64_NONE) | (Aarch64, elf::R_AARCH64_NONE) => return None,

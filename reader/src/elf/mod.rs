@@ -4,6 +4,7 @@
 pub mod debug_file;
 mod dynamic;
 pub mod identify;
+mod linkage;
 pub mod symbols;
 
 use std::path::Path;
@@ -17,6 +18,7 @@ use regraft_ir::{Address, Platform, Span};
 use crate::image::{Image, Segment, sort_symbols};
 use crate::unwind::Records;
 use crate::{Cause, FileBytes, ReadOptions};
+pub use linkage::linkage;
 
 type Sections<'a> = SectionTable<'a, FileHeader64<LE>>;
 

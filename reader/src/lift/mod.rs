@@ -61,6 +61,14 @@ impl Source for Lifter {
         self.image.decoder(address).operation(address)
     }
 
+    fn expansion(&self, address: Address) -> Option<Vec<regraft_ir::Step>> {
+        self.image.decoder(address).expansion(address)
+    }
+
+    fn linkage(&self) -> Option<regraft_ir::Linkage> {
+        crate::elf::linkage(&self.image)
+    }
+
     fn disassemble(&self, address: Address) -> String {
         self.image.decoder(address).disassemble(address)
     }

@@ -1,6 +1,7 @@
 //! x86-64, decoded by iced.
 
 mod effects;
+mod expand;
 mod operation;
 
 use iced_x86::{Code, DecoderOptions, FlowControl, Formatter, Instruction, IntelFormatter, Mnemonic, OpKind, Register};
@@ -43,6 +44,10 @@ impl Decoder for X86Decoder<'_> {
 
     fn operation(&mut self, address: Address) -> Operation {
         self.instruction(address).and_then(operation::of).unwrap_or(Operation::Native)
+    }
+
+    fn expansion(&mut self, address: Address) -> Option<Vec<regraft_ir::Step>> {
+        self.instruction(address).and_then(expand::of)
     }
 
     fn disassemble(&mut self, address: Address) -> String {

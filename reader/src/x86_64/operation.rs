@@ -112,16 +112,16 @@ fn condition(code: ConditionCode) -> Option<Condition> {
 }
 
 #[derive(Clone, Copy)]
-struct Operands<'a>(&'a Instruction);
+pub struct Operands<'a>(pub &'a Instruction);
 
 impl Operands<'_> {
     /// `ah` and its kin are not the low part of their register.
-    fn register(self, position: u32) -> Option<Register> {
+    pub fn register(self, position: u32) -> Option<Register> {
         let register = self.0.op_register(position);
         (register.is_gpr() && !(X86::AH..=X86::BH).contains(&register)).then(|| neutral(register))
     }
 
-    fn memory(self) -> Option<Memory> {
+    pub fn memory(self) -> Option<Memory> {
         let whole = |register: X86| register.is_gpr64().then(|| neutral(register));
         let base = match (self.0.memory_segment(), self.0.memory_base()) {
             (X86::FS, X86::None) => Base::Thread,
@@ -138,7 +138,7 @@ impl Operands<'_> {
         Some(Memory { base, index, displacement: self.0.memory_displacement64() as i64 })
     }
 
-    fn get(self, position: u32) -> Option<Operand> {
+    pub fn get(self, position: u32) -> Option<Operand> {
         match self.0.op_kind(position) {
             OpKind::Register => self.register(position).map(Operand::Register),
             OpKind::Memory => self.memory().map(Operand::Memory),
@@ -149,7 +149,7 @@ impl Operands<'_> {
         }
     }
 
-    fn width(self, position: u32) -> Option<Width> {
+    pub fn width(self, position: u32) -> Option<Width> {
         Width::from_bytes(match self.0.op_kind(position) {
             OpKind::Register => self.0.op_register(position).size(),
             _ => self.0.memory_size().size(),

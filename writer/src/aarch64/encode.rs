@@ -6,7 +6,7 @@ use regraft_ir::{
 };
 
 use super::words::{self, ADD_IMMEDIATE, BR, LINK, ORR, POP, PUSH, STACK_POINTER, ZERO, fields, or_stack, or_zero};
-use super::{field, memory, scratch};
+use super::{field, memory, scalar, scratch};
 use crate::assembler::Assembler;
 
 /// Kinds of sum.
@@ -29,6 +29,21 @@ pub fn operation(code: &mut Assembler, operation: &Operation, target: Option<Tar
     let word = match *operation {
         Operation::Nothing => words::NOP,
         Operation::BranchTarget => words::BTI_JC,
+        Operation::Move { width, to, from } if (to.registers() | from.registers()).intersects(RegisterSet::VECTORS) => {
+            return scalar::move_float(code, width, to, from, target);
+        }
+        Operation::Float { operator, width, to, operands } => scalar::float(operator, width, to, operands)?,
+        Operation::FloatCompare { width, left, right } => scalar::compare_floats(width, left, right)?,
+        Operation::Fence(fence) => scalar::fence(fence),
+        Operation::CompareExchange { width, old, memory, expected, new } => {
+            return scalar::compare_exchange(code, width, memory, [old, expected, new]);
+        }
+        Operation::Unary { operator: UnaryOperator::HighestBit, width, to, from, flags: Flags::Clobber } => {
+            const CLZ: u32 = 0x5ac0_1000;
+            code.word(CLZ | words::size(width)? | fields(or_zero(to)?, or_zero(from)?, 0));
+            return logic(code, XOR, width, register(to), to, i64::from(width.bits() - 1).into());
+        }
+        Operation::Deposit { .. } => return None,
         Operation::Move { width, to: Operand::Memory(to), from } => {
             return memory::store(code, width, to, from, target);
         }
@@ -220,6 +235,9 @@ fn binary(
         (BinaryOperator::Or, _) => return logic(code, OR, width, Some(to), left, right),
         (BinaryOperator::Xor, _) => return logic(code, XOR, width, Some(to), left, right),
         (BinaryOperator::Multiply, _) => 0x1b00_7c00,
+        (BinaryOperator::MultiplyHigh { signed }, _) if width == Width::W64 => 0x9b40_7c00 | u32::from(!signed) << 23,
+        (BinaryOperator::Divide { signed }, _) => 0x1ac0_0800 | u32::from(signed) << 10,
+        (BinaryOperator::MultiplyHigh { .. } | BinaryOperator::Holds(_), _) => return None,
         (BinaryOperator::Shift(shift), Operand::Immediate(amount)) => {
             code.word(shift_by(shift, width, or_zero(left)?, amount as u32 % width.bits())? | or_zero(to)?);
             return Some(());
@@ -260,6 +278,7 @@ fn unary(operator: UnaryOperator, width: Width, to: Operand, from: Operand, sets
         _ if sets_flags => return None,
         UnaryOperator::Not => MVN | words::shifted(from, width)?,
         UnaryOperator::ReverseBytes => REV | size >> 21 | or_zero(from)? << 5,
+        UnaryOperator::HighestBit => return None,
     };
     Some(word | size | or_zero(register(to)?)?)
 }

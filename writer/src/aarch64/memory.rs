@@ -116,6 +116,29 @@ pub fn store(code: &mut Assembler, width: Width, to: Memory, from: Operand, targ
         });
     }
     let transfer = Transfer::new(width, 0, or_zero(from)?);
+    transfer_through_scratch(code, transfer, to, from, target)
+}
+
+/// Loads or stores the low part of a vector register.
+pub fn transfer_float(
+    code: &mut Assembler,
+    (width, is_load): (Width, bool),
+    register: Register,
+    memory: Memory,
+    target: Option<Target>,
+) -> Option<()> {
+    const VECTOR: u32 = 1 << 26;
+    let transfer = Transfer::new(width, is_load.into(), VECTOR | u32::from(register.number()));
+    transfer_through_scratch(code, transfer, memory, register.into(), target)
+}
+
+fn transfer_through_scratch(
+    code: &mut Assembler,
+    transfer: Transfer,
+    to: Memory,
+    from: Operand,
+    target: Option<Target>,
+) -> Option<()> {
     if let Some(word) = transfer.at(to) {
         code.word(word);
         return Some(());

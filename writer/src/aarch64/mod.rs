@@ -6,6 +6,7 @@ mod field;
 mod memory;
 mod probe;
 mod relocate;
+mod scalar;
 mod scratch;
 mod veneer;
 mod words;

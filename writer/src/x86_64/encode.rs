@@ -8,6 +8,7 @@ use regraft_ir::{
 
 use super::branch::condition_number;
 use super::relative;
+use super::scalar::is_vector;
 use crate::assembler::Assembler;
 
 const RAX: Register = Register::general(0);
@@ -15,7 +16,7 @@ const RCX: Register = Register::general(1);
 const RSP: Register = Register::general(4);
 
 /// An instruction's codes, by width.
-type Codes = [Code; 4];
+pub(super) type Codes = [Code; 4];
 
 /// The codes of a two-operand instruction: to memory or a register, from memory, with a full and a short immediate.
 struct Family {
@@ -85,15 +86,15 @@ pub fn operation(code: &mut Assembler, operation: &Operation, target: Option<Tar
 
 /// An operand as an instruction takes it.
 #[derive(Clone, Copy)]
-enum Part {
+pub(super) enum Part {
     Sized(Operand, Width),
     Immediate(OpKind, i64),
 }
 
 use Part::Sized;
 
-struct Writer<'a> {
-    code: &'a mut Assembler,
+pub(super) struct Writer<'a> {
+    pub code: &'a mut Assembler,
     target: Option<Target>,
 }
 
@@ -103,6 +104,20 @@ impl Writer<'_> {
         match *operation {
             Operation::Nothing => self.emit(Code::Nopd, &[]),
             Operation::BranchTarget => self.emit(Code::Endbr64, &[]),
+            Operation::Move { width, to, from } if is_vector(to) || is_vector(from) => self.move_float(width, to, from),
+            Operation::Float { operator, width, to, operands } => self.float(operator, width, to, operands),
+            Operation::FloatCompare { width, left, right } => self.compare_floats(width, left, right),
+            Operation::Fence(fence) => self.fence(fence),
+            Operation::CompareExchange { width, old: RAX, memory, expected: RAX, new } => {
+                self.code.put(&[super::LOCK]);
+                let codes = codes![Cmpxchg_rm8_r8 Cmpxchg_rm16_r16 Cmpxchg_rm32_r32 Cmpxchg_rm64_r64];
+                self.emit(codes[width as usize], &[Sized(memory.into(), width), Sized(new.into(), width)])?;
+                self.extend(width.max(Width::W32), RAX, RAX.into(), Extension::zero(width))
+            }
+            Operation::Unary { operator: UnaryOperator::HighestBit, width, to, from, flags: Flags::Clobber } => {
+                let codes = codes![INVALID INVALID Bsr_r32_rm32 Bsr_r64_rm64];
+                self.emit(codes[width as usize], &[Sized(to, width), Sized(from, width)])
+            }
             Operation::Move { width, to, from } => self.copy(width, to, from),
             Operation::Extend { width, to, from, extension } => self.extend(width, to, from, extension),
             Operation::AddressOf { width, to, of } if of.base != Base::Thread => self.emit(
@@ -248,6 +263,9 @@ impl Writer<'_> {
                 return self.emit(codes[width as usize], &[Sized(to, width)]);
             }
             (Flags::Keep | Flags::SetExceptCarry, ..) => return None,
+            (Flags::Clobber, MultiplyHigh { .. } | Divide { .. }, ..) => {
+                return self.widening(operator, width, to, left, right);
+            }
             (_, Multiply, .., Operand::Immediate(value)) => {
                 let codes = codes![INVALID Imul_r16_rm16_imm16 Imul_r32_rm32_imm32 Imul_r64_rm64_imm32];
                 let short_codes = codes![INVALID Imul_r16_rm16_imm8 Imul_r32_rm32_imm8 Imul_r64_rm64_imm8];
@@ -272,6 +290,7 @@ impl Writer<'_> {
                 );
             }
             Shift(shift) => return self.shift(shift, width, to, right),
+            MultiplyHigh { .. } | Divide { .. } | Holds(_) => return None,
         };
         self.family(family, width, to, right)
     }
@@ -313,12 +332,15 @@ impl Writer<'_> {
         self.emit(code, &[Sized(first, width), second])
     }
 
-    fn emit(&mut self, code: Code, parts: &[Part]) -> Option<()> {
+    pub(super) fn emit(&mut self, code: Code, parts: &[Part]) -> Option<()> {
         let mut instruction = Instruction::default();
         instruction.set_code(Some(code).filter(|&code| code != Code::INVALID)?);
         let mut target = None;
         for (position, &part) in (0..).zip(parts) {
             match part {
+                Sized(vector @ Operand::Register(neutral), _) if is_vector(vector) && neutral.number() < 16 => {
+                    instruction.set_op_register(position, X86::XMM0 + u32::from(neutral.number()))
+                }
                 Sized(Operand::Register(neutral), width) => {
                     instruction.set_op_register(position, register(neutral, width)?)
                 }

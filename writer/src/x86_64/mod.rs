@@ -5,6 +5,7 @@ mod encode;
 mod mapped;
 mod probe;
 mod relocate;
+mod scalar;
 
 use regraft_ir::{Address, Counters, Flow, JumpTable, Operation, Register, Target, Test};
 use smallvec::SmallVec;

@@ -1,0 +1,238 @@
+//! What procedures take and give, from DWARF. Only C and C++ promise to follow the platform's convention.
+
+use gimli::constants as dw;
+use gimli::{AttributeValue, DwAt, DwTag, EndianSlice, LittleEndian, UnitOffset};
+use regraft_ir::{Address, Extension, Scalar, Signature, Type, Width};
+use rustc_hash::FxHashMap;
+
+use crate::Lines;
+
+type Slice<'a> = EndianSlice<'a, LittleEndian>;
+type Entry<'a> = gimli::DebuggingInformationEntry<Slice<'a>>;
+
+/// Types and origins nest no deeper, and a type has no more parts, unless the file is damaged.
+const DEEPEST: u32 = 32;
+const MOST_STEPS: u32 = 4096;
+/// Larger aggregates are in memory under both conventions, whatever they hold.
+const LARGEST_IN_REGISTERS: u64 = 32;
+const UNKNOWN: &str = "a type that the debug information does not describe";
+
+/// By the procedure's address. Damaged information gives no answer.
+pub fn signatures(debug: &Lines) -> FxHashMap<Address, Signature> {
+    let mut found = FxHashMap::default();
+    let Some(dwarf) = debug.dwarf() else { return found };
+    let mut headers = dwarf.units();
+    while let Ok(Some(header)) = headers.next() {
+        let Ok(unit) = dwarf.unit(header) else { continue };
+        let mut entries = unit.entries();
+        let mut reader = Reader { unit: unit.unit_ref(&dwarf), steps: 0 };
+        while let Ok(Some(entry)) = entries.next_dfs() {
+            match (entry.tag(), entry.attr_value(dw::DW_AT_language)) {
+                (_, Some(AttributeValue::Language(language))) if !is_c(language) => break,
+                (dw::DW_TAG_subprogram, _) => found.extend(reader.procedure(entry)),
+                _ => {}
+            }
+        }
+    }
+    found
+}
+
+fn is_c(language: gimli::DwLang) -> bool {
+    let name = language.static_string().and_then(|name| name.strip_prefix("DW_LANG_C"));
+    name.is_some_and(|rest| rest.starts_with("_plus_plus") || rest.bytes().all(|byte| byte.is_ascii_digit()))
+}
+
+struct Reader<'a, 'b> {
+    unit: gimli::UnitRef<'b, Slice<'a>>,
+    steps: u32,
+}
+
+impl<'a> Reader<'a, '_> {
+    fn procedure(&mut self, entry: &Entry<'a>) -> Option<(Address, Signature)> {
+        let start = self.unit.die_ranges(entry).ok()?.next().ok()??.begin;
+        if self.value(entry, dw::DW_AT_calling_convention).is_some() {
+            return None;
+        }
+        self.steps = 0;
+        // An instance of an inline procedure may leave parameters out, or list them in another order.
+        let declared = self.follow(entry, dw::DW_AT_abstract_origin).unwrap_or_else(|| entry.clone());
+        let mut signature = Signature::default();
+        for child in self.children(declared.offset())? {
+            match child.tag() {
+                dw::DW_TAG_formal_parameter => signature.parameters.push(self.passed(&child)?),
+                dw::DW_TAG_unspecified_parameters => signature.is_variadic = true,
+                // Its members are parameters too.
+                dw::DW_TAG_GNU_formal_parameter_pack => return None,
+                _ => {}
+            }
+        }
+        if self.value(entry, dw::DW_AT_type).is_some() {
+            signature.result = Some(self.passed(entry)?);
+        }
+        Some((Address(start), signature))
+    }
+
+    fn follow(&self, entry: &Entry<'a>, name: DwAt) -> Option<Entry<'a>> {
+        self.entry_at(entry.attr_value(name)?)
+    }
+
+    fn entry_at(&self, value: AttributeValue<Slice<'a>>) -> Option<Entry<'a>> {
+        let AttributeValue::UnitRef(offset) = value else { return None };
+        self.unit.entry(offset).ok()
+    }
+
+    /// An attribute of the entry, or of the declaration that it completes.
+    fn value(&self, entry: &Entry<'a>, name: DwAt) -> Option<AttributeValue<Slice<'a>>> {
+        let origin = |entry: &Entry<'a>| {
+            self.follow(entry, dw::DW_AT_abstract_origin).or_else(|| self.follow(entry, dw::DW_AT_specification))
+        };
+        std::iter::successors(Some(entry.clone()), origin)
+            .take(DEEPEST as usize)
+            .find_map(|entry| entry.attr_value(name))
+    }
+
+    fn number(&self, entry: &Entry<'a>, name: DwAt) -> Option<u64> {
+        entry.attr(name)?.udata_value()
+    }
+
+    fn name(&self, entry: &Entry<'a>) -> &'a [u8] {
+        let name = entry.attr_value(dw::DW_AT_name).and_then(|name| self.unit.attr_string(name).ok());
+        name.map_or(&[], |name| name.slice())
+    }
+
+    fn children(&self, parent: UnitOffset) -> Option<Vec<Entry<'a>>> {
+        let mut tree = self.unit.entries_tree(Some(parent)).ok()?;
+        let (mut children, mut list) = (tree.root().ok()?.children(), Vec::new());
+        while let Some(child) = children.next().ok()? {
+            list.push(child.entry().clone());
+        }
+        Some(list)
+    }
+
+    /// The type of something, without typedefs and qualifiers.
+    fn type_of(&self, entry: &Entry<'a>) -> Option<Entry<'a>> {
+        const WRAPPERS: [DwTag; 5] = [
+            dw::DW_TAG_typedef,
+            dw::DW_TAG_const_type,
+            dw::DW_TAG_volatile_type,
+            dw::DW_TAG_restrict_type,
+            dw::DW_TAG_atomic_type,
+        ];
+        let first = self.entry_at(self.value(entry, dw::DW_AT_type)?);
+        let mut types = std::iter::successors(first, |outer| self.follow(outer, dw::DW_AT_type)).take(DEEPEST as usize);
+        types.find(|inner| !WRAPPERS.contains(&inner.tag()))
+    }
+
+    /// `None` if the type is described elsewhere.
+    fn passed(&mut self, entry: &Entry<'a>) -> Option<Type> {
+        let kind = self.type_of(entry)?;
+        let mut shape = Shape { fields: Vec::new(), alignment: 1 };
+        Some(match self.flatten(&kind, 0, &mut shape, 0) {
+            Err(reason) => Type::Unportable(reason),
+            Ok(size) => match shape.fields[..] {
+                [(0, scalar)] if !is_aggregate(kind.tag()) => Type::Scalar(scalar),
+                _ => Type::Aggregate { size, alignment: shape.alignment, fields: shape.fields },
+            },
+        })
+    }
+
+    /// Adds the scalars of a type that starts at `offset`, and gives its size.
+    fn flatten(&mut self, kind: &Entry<'a>, offset: u64, shape: &mut Shape, depth: u32) -> Result<u64, &'static str> {
+        self.steps += 1;
+        if depth > DEEPEST || self.steps > MOST_STEPS {
+            return Err(UNKNOWN);
+        }
+        let is_list = |kind: &Entry<'a>| matches!(self.name(kind), b"__va_list" | b"__va_list_tag");
+        if is_list(kind) || (kind.tag() == dw::DW_TAG_pointer_type && self.type_of(kind).is_some_and(|to| is_list(&to)))
+        {
+            return Err("a va_list");
+        }
+        shape.alignment = shape.alignment.max(self.number(kind, dw::DW_AT_alignment).unwrap_or(1));
+        let size = self.number(kind, dw::DW_AT_byte_size);
+        match kind.tag() {
+            dw::DW_TAG_pointer_type | dw::DW_TAG_reference_type | dw::DW_TAG_rvalue_reference_type => {
+                shape.add(offset, &[Scalar::WORD])
+            }
+            dw::DW_TAG_enumeration_type if kind.attr(dw::DW_AT_type).is_some() => {
+                self.flatten(&self.type_of(kind).ok_or(UNKNOWN)?, offset, shape, depth + 1)
+            }
+            dw::DW_TAG_base_type => shape.add(offset, &scalars(kind, size.ok_or(UNKNOWN)?)?),
+            dw::DW_TAG_array_type if kind.attr(dw::DW_AT_GNU_vector).is_some() => Err("a vector"),
+            dw::DW_TAG_array_type => {
+                let length = |range: &Entry<'a>| {
+                    let last = self.number(range, dw::DW_AT_upper_bound).map(|last| last.saturating_add(1));
+                    self.number(range, dw::DW_AT_count).or(last).unwrap_or(0)
+                };
+                let count =
+                    self.children(kind.offset()).ok_or(UNKNOWN)?.iter().map(length).fold(1, u64::saturating_mul);
+                let (element, mut step) = (self.type_of(kind).ok_or(UNKNOWN)?, 0);
+                for index in 0..count.min(LARGEST_IN_REGISTERS) {
+                    step =
+                        self.flatten(&element, offset.saturating_add(index.saturating_mul(step)), shape, depth + 1)?;
+                }
+                Ok(step.saturating_mul(count))
+            }
+            tag if is_aggregate(tag) => self.members(kind, offset, shape, depth).and(size.ok_or(UNKNOWN)),
+            _ => Err(UNKNOWN),
+        }
+    }
+
+    fn members(&mut self, kind: &Entry<'a>, offset: u64, shape: &mut Shape, depth: u32) -> Result<(), &'static str> {
+        let convention = kind.attr_value(dw::DW_AT_calling_convention);
+        let is_by_value = convention == Some(AttributeValue::CallingConvention(dw::DW_CC_pass_by_value));
+        for member in self.children(kind.offset()).ok_or(UNKNOWN)? {
+            match member.tag() {
+                // Its constructors and destructor may have it passed by reference.
+                dw::DW_TAG_subprogram if !is_by_value => return Err("a class with methods"),
+                dw::DW_TAG_member | dw::DW_TAG_inheritance if member.attr(dw::DW_AT_declaration).is_none() => {
+                    let inner = self.type_of(&member).ok_or(UNKNOWN)?;
+                    let place = self.number(&member, dw::DW_AT_data_member_location);
+                    let unit = self.number(&inner, dw::DW_AT_byte_size).unwrap_or(1).clamp(1, 16);
+                    let place =
+                        place.or(self.number(&member, dw::DW_AT_data_bit_offset).map(|bit| bit / 8 / unit * unit));
+                    self.flatten(&inner, offset.saturating_add(place.unwrap_or(0)), shape, depth + 1)?;
+                }
+                _ => {}
+            }
+        }
+        if convention.is_some() && !is_by_value { Err("a class that is passed by reference") } else { Ok(()) }
+    }
+}
+
+fn is_aggregate(tag: DwTag) -> bool {
+    matches!(tag, dw::DW_TAG_structure_type | dw::DW_TAG_class_type | dw::DW_TAG_union_type)
+}
+
+fn scalars(kind: &Entry<'_>, size: u64) -> Result<Vec<Scalar>, &'static str> {
+    let Some(AttributeValue::Encoding(encoding)) = kind.attr_value(dw::DW_AT_encoding) else { return Err(UNKNOWN) };
+    let signed = matches!(encoding, dw::DW_ATE_signed | dw::DW_ATE_signed_char);
+    Ok(match (encoding, size, Width::from_bytes(size as usize)) {
+        (dw::DW_ATE_float, 4 | 8, Some(width)) => vec![Scalar::Float(width)],
+        (dw::DW_ATE_complex_float, 8, _) => vec![Scalar::Float(Width::W32); 2],
+        (dw::DW_ATE_complex_float, 16, _) => vec![Scalar::Float(Width::W64); 2],
+        (dw::DW_ATE_float | dw::DW_ATE_complex_float | dw::DW_ATE_decimal_float, ..) => {
+            return Err("a floating-point type other than float and double");
+        }
+        (_, 16, _) => vec![Scalar::WORD; 2],
+        (_, _, from) => vec![Scalar::Integer(Extension { from: from.ok_or(UNKNOWN)?, signed })],
+    })
+}
+
+struct Shape {
+    fields: Vec<(u64, Scalar)>,
+    alignment: u64,
+}
+
+impl Shape {
+    /// Adds the parts of one base type, and gives its size.
+    fn add(&mut self, offset: u64, parts: &[Scalar]) -> Result<u64, &'static str> {
+        let step = parts[0].width().bytes();
+        let size = step * parts.len() as u64;
+        if !offset.is_multiple_of(step) {
+            return Err("a packed structure");
+        }
+        self.alignment = self.alignment.max(if matches!(parts[0], Scalar::Float(_)) { step } else { size });
+        self.fields.extend(parts.iter().zip(0..).map(|(&part, index)| (offset.saturating_add(index * step), part)));
+        Ok(size)
+    }
+}
