@@ -9,6 +9,8 @@
 #![allow(dead_code, unused_imports)]
 
 pub mod capture;
+pub mod dump;
+pub mod reflect;
 pub mod requests;
 
 mod address;

@@ -18,6 +18,8 @@ pub enum Cause {
     Io(io::Error),
     #[error("it is {0}, not an ELF program or library")]
     NotAProgram(&'static str),
+    #[error("it is {0}, not a core file")]
+    NotACore(&'static str),
     #[error("it is for another machine ({0}); regraft reads x86-64 and little-endian AArch64 code")]
     OtherMachine(String),
     #[error("it is {0}, which regraft does not support")]

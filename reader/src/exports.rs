@@ -22,3 +22,10 @@ pub fn find_export(bytes: FileBytes, name: &str) -> Option<FoundExport> {
         image.symbols.iter().any(|symbol| symbol.kind == SymbolKind::Resolver && symbol.span.start == address);
     Some(FoundExport { address, is_resolver })
 }
+
+/// By any symbol, exported or not.
+pub fn find_procedure(bytes: FileBytes, name: &str) -> Option<Address> {
+    let image = elf::read(Path::new(""), bytes, &ReadOptions::default(), &mut Vec::new()).ok()?;
+    let mut procedures = image.symbols.iter().filter(|symbol| symbol.kind == SymbolKind::Code);
+    procedures.find(|symbol| &*symbol.name == name).map(|symbol| symbol.span.start)
+}

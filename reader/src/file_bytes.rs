@@ -1,6 +1,7 @@
 //! A file's contents, shared between the IR and whoever writes it out again.
 
 use std::fs::{self, File};
+use std::io::Read;
 use std::ops::Deref;
 use std::path::Path;
 use std::sync::Arc;
@@ -27,12 +28,18 @@ impl FileBytes {
         if metadata.len() == 0 {
             return Ok(Vec::new().into());
         }
-        let file = File::open(path).map_err(Cause::Io)?;
+        Self::of(&File::open(path).map_err(Cause::Io)?)
+    }
+
+    pub(crate) fn of(mut file: &File) -> Result<Self, Cause> {
         // SAFETY: the mapping is read-only, and regraft replaces files by renaming, never by writing into them. As
         // with any linker, another program must not change an input while it is being read.
-        match unsafe { Mmap::map(&file) } {
+        match unsafe { Mmap::map(file) } {
             Ok(mapping) => Ok(Self(Arc::new(Storage::Mapped(mapping)))),
-            Err(_) => fs::read(path).map(Self::from).map_err(Cause::Io),
+            Err(_) => {
+                let mut bytes = Vec::new();
+                file.read_to_end(&mut bytes).map(|_| bytes.into()).map_err(Cause::Io)
+            }
         }
     }
 }

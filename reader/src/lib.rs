@@ -3,6 +3,7 @@
 //! A file format gives an `Image`. Discovery follows all its code once, keeping only an outline of each procedure.
 //! A procedure is lifted from its outline when its body is first wanted.
 
+pub mod core_file;
 pub mod stack;
 
 mod aarch64;
@@ -28,7 +29,7 @@ use std::path::{Path, PathBuf};
 use regraft_ir::Component;
 
 pub use error::{Cause, ReadError};
-pub use exports::{FoundExport, find_export};
+pub use exports::{FoundExport, find_export, find_procedure};
 pub use file_bytes::FileBytes;
 pub use lines::{Line, LineLookup, Lines, Scope};
 pub use signatures::signatures;

@@ -10,10 +10,12 @@ mod cli;
 mod count;
 mod data;
 mod error;
+mod heap;
 mod instrument;
 mod live;
 mod names;
 mod output_file;
+mod reflect;
 mod results;
 mod selection;
 mod tool;
@@ -21,12 +23,16 @@ mod view;
 
 pub use api::{Block, Component, Edge, Instruction, Loop, Procedure, Program};
 pub use error::{Error, ErrorKind, Result};
+pub use heap::{BlockGroup, Contents, Damage, Growth, HeapReport, Leak};
 pub use instrument::{At, Instrument};
 pub use live::{
     Allocation, ExitStatus, LoadedComponent, Process, ProcessAddress, ProcessInfo, Processes, Protection, System,
     Transport,
 };
 
+pub use reflect::{
+    CopyReport, Denial, DumpOptions, Match, ReflectOptions, Reflected, Reflection, Snapshot, Twin, reflect_self,
+};
 pub use regraft_ir::{Address, Architecture};
 pub use results::{ComponentResults, Results, Site, SiteId};
 pub use tool::Tool;

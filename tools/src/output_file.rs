@@ -95,7 +95,7 @@ fn safe_mode(mode: u32, has_same_owner: bool, has_same_group: bool) -> u32 {
 }
 
 /// Unlike `canonicalize`, this allows the last link to lead to a file that does not exist yet.
-fn follow_links(path: &Path) -> io::Result<PathBuf> {
+pub fn follow_links(path: &Path) -> io::Result<PathBuf> {
     // The kernel may refuse to follow a link, such as a stranger's in /tmp. Then we must not follow it either.
     if let Err(error) = fs::metadata(path)
         && error.kind() != io::ErrorKind::NotFound

@@ -24,6 +24,7 @@ pub use facts::*;
 pub use futex::{Futex, Role};
 pub use group::{Reach, awaited_processes};
 pub use sockets::LISTENING;
+pub(crate) use sockets::Sockets;
 pub use stacks::{CopyStacks, StackCopy};
 
 use crate::agent::Agent;

@@ -18,6 +18,7 @@ pub use threads::*;
 use crate::agent::Agent;
 use crate::capture::{CaptureProcesses, CopyStacks, MeasureUsage};
 use crate::error::{Error, ErrorKind, Result};
+use crate::reflect::requests::*;
 use crate::wire;
 
 pub trait Request: Serialize + DeserializeOwned {
@@ -98,4 +99,16 @@ list! {
     CaptureProcesses,
     CopyStacks,
     MeasureUsage,
+
+    // Copies.
+    HoldCopy,
+    DescribeHeld,
+    ReadCopy,
+    RunCopy,
+    PrepareCopy,
+    FillCopy,
+    StartCopy,
+    ReviewCopy,
+    EndCopy,
+    KeepCopy,
 }

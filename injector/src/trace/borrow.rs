@@ -31,6 +31,7 @@ pub struct Borrowed<'a> {
     signal_mask: u64,
     vectors: Option<(i32, Vec<u8>)>,
     has_run: bool,
+    child: Option<Tracee>,
 }
 
 impl<'a> Borrowed<'a> {
@@ -58,7 +59,7 @@ impl<'a> Borrowed<'a> {
         let displaced = memory.bytes(cave, SCRATCH_SIZE + STUB_SIZE)?;
         memory.write(stub.stack_pointer, &stub.stack)?;
         memory.write(cave + SCRATCH_SIZE, &stub.code).context("the kernel does not let us write to its code")?;
-        Ok(Self { thread, memory, filters, stub, cave, displaced, signal_mask, vectors, has_run: false })
+        Ok(Self { thread, memory, filters, stub, cave, displaced, signal_mask, vectors, has_run: false, child: None })
     }
 
     pub fn tracee(&self) -> Tracee {
@@ -98,6 +99,38 @@ impl<'a> Borrowed<'a> {
             failure @ -4095..0 => Err(Errno::from_raw(-failure as i32)),
             result => Ok(result as u64),
         })
+    }
+
+    /// Where its stack is free.
+    pub fn stack_pointer(&self) -> ProcessAddress {
+        self.stub.stack_pointer
+    }
+
+    /// From what is [shown](Self::show) to the stub's system call, after which the thread would put itself back.
+    pub fn distance_to_system_call(&self) -> u64 {
+        SCRATCH_SIZE + self.stub.entry
+    }
+
+    /// Makes a `clone` with code that has been shown, since the child must not run the stub. Gives the child, which
+    /// we trace, and the id that the process knows it by.
+    pub fn clone_from(&mut self, code: ProcessAddress, flags: i32) -> Result<Result<(Tracee, u64), Errno>> {
+        /// A signal was pending, and the kernel would have started the call again.
+        const RESTART: i64 = -513;
+        self.check("clone", libc::SYS_clone, &[flags as u64])?;
+        let (tracee, call) =
+            (self.tracee(), SystemCall { number: libc::SYS_clone, arguments: padded(&[flags as u64]) });
+        tracee.set_options(self.filters.options | libc::PTRACE_O_TRACECLONE)?;
+        let result = loop {
+            self.start(&self.thread.registers.for_system_call(code, self.stub.stack_pointer, call))?;
+            self.run_to_system_call()?;
+            self.run_to_system_call()?;
+            match tracee.registers()?.result() {
+                RESTART => {}
+                result => break result,
+            }
+        };
+        tracee.set_options(self.filters.options)?;
+        Ok(self.child.take().map(|child| (child, result as u64)).ok_or(Errno::from_raw(-result as i32)))
     }
 
     pub fn map(
@@ -192,6 +225,7 @@ impl<'a> Borrowed<'a> {
                     return Err(Error::new(ErrorKind::Other, message));
                 }
                 Stop::Signal(other) => signal = other,
+                Stop::Event(libc::PTRACE_EVENT_CLONE) => self.child = Some(Tracee(tracee.event_message()? as i32)),
                 Stop::Interrupt | Stop::Group | Stop::Event(_) => {}
             }
         }

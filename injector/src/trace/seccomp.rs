@@ -8,28 +8,33 @@ use crate::host::{AUDIT_ARCHITECTURE, SystemCall};
 use crate::process::{Pid, Status};
 
 /// The filters that apply while we have the thread.
-pub struct Filters(Vec<Vec<sock_filter>>);
+#[derive(Default)]
+pub struct Filters {
+    programs: Vec<Vec<sock_filter>>,
+    /// The tracing option that suspends them, if it is in force.
+    pub options: i32,
+}
 
 impl Filters {
     /// With `overrides`, they are suspended if we may do that, and else taken to allow everything.
     pub fn of(thread: Tracee, overrides: bool) -> Result<Self> {
         let theirs = Status::of(thread.0)?;
         if theirs.number("Seccomp").unwrap_or(0) == 0 {
-            return Ok(Self(Vec::new()));
+            return Ok(Self::default());
         }
         if overrides {
-            _ = thread.set_options(libc::PTRACE_O_SUSPEND_SECCOMP);
-            return Ok(Self(Vec::new()));
+            let options = libc::PTRACE_O_SUSPEND_SECCOMP;
+            return Ok(Self { options: thread.set_options(options).map_or(0, |()| options), ..Self::default() });
         }
         if theirs.number("Seccomp") == Some(libc::SECCOMP_MODE_STRICT.into()) {
             return Err(refusal("its strict seccomp mode would kill it"));
         }
         let filters: Result<Vec<_>> = (0..).map_while(|index| thread.seccomp_filter(index).transpose()).collect();
-        filters.map(Self).or_else(|_| {
+        filters.map(|programs| Self { programs, options: 0 }).or_else(|_| {
             // A container gives all its processes one filter, which is then ours too, and lets us run.
             let ours = Status::of(std::process::id() as Pid)?.number("Seccomp_filters");
-            if ours.is_some() && ours == theirs.number("Seccomp_filters") {
-                return Ok(Self(Vec::new()));
+            if ours.is_some() && ours == theirs.number("Seccomp_filters") || crate::reflect::is_copy(thread.0) {
+                return Ok(Self::default());
             }
             let message = "it has a seccomp filter that might kill it, and that only root (CAP_SYS_ADMIN) can read; \
                 run regraft as root, or pass --override-seccomp if the filter allows memfd_create, mmap, munmap and close";
@@ -41,7 +46,7 @@ impl Filters {
         let halves =
             [program_counter].into_iter().chain(call.arguments).flat_map(|word| [word as u32, (word >> 32) as u32]);
         let data: Vec<u32> = [call.number as u32, AUDIT_ARCHITECTURE].into_iter().chain(halves).collect();
-        for filter in &self.0 {
+        for filter in &self.programs {
             match verdict(filter, &data).map(|verdict| verdict & libc::SECCOMP_RET_ACTION_FULL) {
                 Some(libc::SECCOMP_RET_ALLOW | libc::SECCOMP_RET_LOG) => {}
                 Some(libc::SECCOMP_RET_ERRNO) => return Err(refusal(&format!("its seccomp filter forbids {name}"))),

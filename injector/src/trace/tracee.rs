@@ -144,6 +144,12 @@ impl Tracee {
             .map(drop)?)
     }
 
+    /// What goes with the event that it has stopped at, such as the id of a new thread.
+    pub fn event_message(self) -> Result<u64> {
+        // SAFETY: the request writes one word.
+        unsafe { self.fetch(libc::PTRACE_GETEVENTMSG as _, 0) }
+    }
+
     pub fn signal_information(self) -> Result<libc::siginfo_t> {
         // SAFETY: that is what the request writes.
         unsafe { self.fetch(libc::PTRACE_GETSIGINFO as _, 0) }

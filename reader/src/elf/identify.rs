@@ -8,6 +8,17 @@ use regraft_ir::Architecture;
 use crate::Cause;
 
 pub fn header(file: &[u8]) -> Result<(&FileHeader64<LE>, Architecture), Cause> {
+    let (header, architecture) = any_header(file)?;
+    match header.e_type(LE) {
+        elf::ET_EXEC | elf::ET_DYN => Ok((header, architecture)),
+        elf::ET_REL => Err(Cause::NotAProgram("an object file that is not linked yet")),
+        elf::ET_CORE => Err(Cause::NotAProgram("a core dump")),
+        _ => Err(Cause::Damaged("its header has an unknown file type")),
+    }
+}
+
+/// Of an ELF file of any type.
+pub fn any_header(file: &[u8]) -> Result<(&FileHeader64<LE>, Architecture), Cause> {
     if !file.starts_with(&elf::ELFMAG) {
         return Err(Cause::NotAProgram(match file {
             [] => "empty",
@@ -38,12 +49,7 @@ pub fn header(file: &[u8]) -> Result<(&FileHeader64<LE>, Architecture), Cause> {
         elf::EM_LOONGARCH => return Err(Cause::OtherMachine("LoongArch".into())),
         other => return Err(Cause::OtherMachine(format!("ELF machine {}", other.0))),
     };
-    match header.e_type(LE) {
-        elf::ET_EXEC | elf::ET_DYN => Ok((header, architecture)),
-        elf::ET_REL => Err(Cause::NotAProgram("an object file that is not linked yet")),
-        elf::ET_CORE => Err(Cause::NotAProgram("a core dump")),
-        _ => Err(Cause::Damaged("its header has an unknown file type")),
-    }
+    Ok((header, architecture))
 }
 
 pub fn bad_program_headers(header: &FileHeader64<LE>) -> Cause {

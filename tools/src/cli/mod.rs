@@ -1,17 +1,23 @@
 //! The command line. `docs/commands.md` is its reference.
 
+mod call;
 pub mod console;
 mod count;
 mod diagnose;
+mod dump;
 mod inputs;
 mod inspect;
+mod interrupt;
+mod leaks;
 mod phases;
 #[allow(dead_code)]
 mod place;
 mod ps;
+mod reflect;
 mod report;
 mod reset;
 pub mod rewrite;
+mod scan;
 mod serve;
 mod target;
 pub mod tool;
@@ -50,6 +56,16 @@ enum Command {
     Reset(reset::Arguments),
     /// List the running programs
     Ps(ps::Arguments),
+    /// Make an isolated, running copy of a process
+    Reflect(reflect::Arguments),
+    /// Write a core file, pausing the process only to copy it
+    Dump(dump::Arguments),
+    /// Make an isolated, running copy from a dump
+    Resume(reflect::ResumeArguments),
+    /// Find the heap blocks that nothing points to
+    Leaks(leaks::Arguments),
+    /// Search a process's memory for text or bytes
+    Scan(scan::Arguments),
     /// Show what each thread of a process or a dump does and waits for
     Threads(diagnose::ThreadsArguments),
     /// Say why a process is stuck or busy
@@ -82,6 +98,11 @@ fn run(command: Command, phases: &mut Phases) -> anyhow::Result<ExitCode> {
         Command::Report(arguments) => report::run(&arguments, phases),
         Command::Reset(arguments) => reset::run(&arguments, phases),
         Command::Ps(arguments) => ps::run(&arguments),
+        Command::Reflect(arguments) => reflect::run(&arguments, phases),
+        Command::Dump(arguments) => dump::run(&arguments, phases),
+        Command::Resume(arguments) => reflect::resume(&arguments, phases),
+        Command::Leaks(arguments) => return leaks::run(&arguments, phases),
+        Command::Scan(arguments) => return scan::run(&arguments, phases),
         Command::Threads(arguments) => diagnose::threads(&arguments, phases),
         Command::Hang(arguments) => return diagnose::hang(&arguments, phases),
         Command::Serve => serve::run(),

@@ -1,0 +1,92 @@
+//! The notes that the kernel would write, and one of our own that holds the whole state.
+
+use crate::reflect::{State, Thread};
+
+pub const NOTE_NAME: &[u8] = b"REGRAFT";
+/// Its type is "RGFT", which no reader mistakes for one of the kernel's.
+const STATE: u32 = 0x5247_4654;
+/// Our note starts with this.
+const VERSION: u32 = 1;
+
+const STATUS: u32 = 1;
+const FLOATING_POINT: u32 = 2;
+const PROCESS: u32 = 3;
+const AUXILIARY_VECTOR: u32 = 6;
+const SIGNAL: u32 = 0x5349_4749;
+const FILES: u32 = 0x4649_4c45;
+
+pub fn all(state: &State) -> Vec<u8> {
+    let mut out = Vec::new();
+    let mut add = |name: &[u8], kind: u32, contents: &[u8]| {
+        out.extend([name.len() as u32 + 1, contents.len() as u32, kind].into_iter().flat_map(u32::to_le_bytes));
+        for part in [&[name, &[0]].concat()[..], contents] {
+            out.extend(part);
+            out.resize(out.len().next_multiple_of(4), 0);
+        }
+    };
+    add(b"CORE", PROCESS, &process(state));
+    add(b"CORE", AUXILIARY_VECTOR, &state.auxiliary_vector);
+    add(b"CORE", FILES, &files(state));
+    for (index, thread) in state.threads.iter().enumerate() {
+        let signal = state.signal.as_deref().filter(|_| index == 0);
+        add(b"CORE", STATUS, &status(state, thread, signal));
+        signal.inspect(|signal| add(b"CORE", SIGNAL, signal));
+        for (kind, bytes) in thread.register_sets.iter().filter(|(kind, _)| *kind != Thread::GENERAL_REGISTERS) {
+            add(if *kind == FLOATING_POINT { b"CORE" } else { b"LINUX" }, *kind, bytes);
+        }
+    }
+    let own = postcard::to_extend(state, VERSION.to_le_bytes().to_vec()).expect("plain data can be encoded");
+    add(NOTE_NAME, STATE, &own);
+    out
+}
+
+/// The state in our note. The error says why it cannot be read.
+pub fn decode(note: &[u8]) -> Result<State, String> {
+    match note.split_first_chunk().map(|(version, rest)| (u32::from_le_bytes(*version), rest)) {
+        Some((version, _)) if version != VERSION => {
+            Err(format!("it has version {version}, and this regraft reads {VERSION}"))
+        }
+        other => other.and_then(|(_, rest)| postcard::from_bytes(rest).ok()).ok_or_else(|| "it is damaged".to_owned()),
+    }
+}
+
+/// An `elf_prstatus`.
+fn status(state: &State, thread: &Thread, signal: Option<&[u8]>) -> Vec<u8> {
+    let mut out = vec![0; 112];
+    if let Some(number) = signal.and_then(<[u8]>::first_chunk::<2>) {
+        out[..2].copy_from_slice(number);
+        out[12..14].copy_from_slice(number);
+    }
+    out[24..32].copy_from_slice(&thread.signal_mask.to_le_bytes());
+    out[32..40].copy_from_slice(&[thread.id, state.parent].map(i32::to_le_bytes).concat());
+    out.extend(thread.register_set(Thread::GENERAL_REGISTERS).unwrap_or_default());
+    out.extend(u64::from(thread.register_set(FLOATING_POINT).is_some()).to_le_bytes());
+    out
+}
+
+/// An `elf_prpsinfo`.
+fn process(state: &State) -> Vec<u8> {
+    let mut out = vec![0; 16];
+    out[1] = b'R';
+    out.extend(
+        [state.user, state.group, state.pid as u32, state.parent as u32, 0, 0].into_iter().flat_map(u32::to_le_bytes),
+    );
+    let main = state.threads.iter().find(|thread| thread.id == state.pid).or(state.threads.first());
+    let arguments = state.command_line.strip_suffix(&[0]).unwrap_or(&state.command_line);
+    for (text, size) in [(main.map_or(&[][..], |main| &main.name), 16), (arguments, 80)] {
+        let text = text.iter().take(size - 1).map(|&byte| if byte == 0 { b' ' } else { byte });
+        out.extend(text.chain(std::iter::repeat(0)).take(size));
+    }
+    out
+}
+
+fn files(state: &State) -> Vec<u8> {
+    let files = || state.regions.iter().map(|region| &region.mapping).filter(|mapping| mapping.name.starts_with(b"/"));
+    let places = files().flat_map(|mapping| [mapping.start.0, mapping.end.0, mapping.offset / state.page_size]);
+    let mut out: Vec<u8> =
+        [files().count() as u64, state.page_size].into_iter().chain(places).flat_map(u64::to_le_bytes).collect();
+    for mapping in files() {
+        out.extend(mapping.name.iter().chain(if mapping.is_deleted { &b" (deleted)\0"[..] } else { b"\0" }));
+    }
+    out
+}

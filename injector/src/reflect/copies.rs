@@ -1,0 +1,92 @@
+//! The copies that an agent owns.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use super::fork;
+use super::guardian::{Record, Watch};
+use super::resume::Loading;
+use crate::agent::Agent;
+use crate::ending::Watched;
+use crate::error::{Error, ErrorKind, Result};
+use crate::process::ProcessId;
+
+/// Freeing much memory takes a while, and a debugger that has a copy may delay its end.
+const LONGEST_END: Duration = Duration::from_secs(10);
+
+/// The process that waits on a copy's lifeline, and who must reap it.
+#[derive(Clone, Copy)]
+pub struct Keeper {
+    pub id: ProcessId,
+    pub parent: Parent,
+}
+
+#[derive(Clone, Copy)]
+pub enum Parent {
+    /// Whoever adopts orphans.
+    Reaper,
+    Us,
+    /// The original, which knows it by this id.
+    Original(ProcessId, u64),
+}
+
+impl Keeper {
+    fn await_end(self, agent: &Agent) {
+        Watched::new(self.id, matches!(self.parent, Parent::Us)).ending(LONGEST_END);
+        if let Parent::Original(original, child) = self.parent {
+            reap_in(agent, original, child);
+        }
+    }
+}
+
+pub fn reap_in(agent: &Agent, original: ProcessId, child: u64) {
+    _ = agent.with_threads(original, move |threads| {
+        let (memory, mappings) = (threads.process.memory()?, threads.process.mappings()?);
+        fork::reap(&mut threads.borrow(&memory, &mappings)?, child)
+    });
+}
+
+pub struct Copy {
+    pub keeper: Keeper,
+    pub watch: Watch,
+    /// While it is being filled from a core file.
+    pub loading: Option<Box<Loading>>,
+}
+
+impl Copy {
+    pub fn end(self, agent: &Agent) -> Record {
+        let record = self.watch.stop().map(|mut guardian| {
+            guardian.cut_lifeline();
+            self.keeper.await_end(agent);
+            guardian.finish()
+        });
+        record.unwrap_or_default()
+    }
+
+    pub fn keep(self) -> Result<()> {
+        self.watch.stop()?.leave_behind(|| self.keeper.await_end(&Agent::default()))
+    }
+}
+
+#[derive(Default)]
+pub struct Copies(pub HashMap<ProcessId, Copy>);
+
+impl Copies {
+    pub fn get(&self, id: ProcessId) -> Result<&Copy> {
+        self.0.get(&id).ok_or_else(unknown)
+    }
+
+    pub fn take(&mut self, id: ProcessId) -> Result<Copy> {
+        self.0.remove(&id).ok_or_else(unknown)
+    }
+}
+
+fn unknown() -> Error {
+    Error::new(ErrorKind::Gone, "the copy has been ended")
+}
+
+impl Drop for Copies {
+    fn drop(&mut self) {
+        self.0.drain().for_each(|(_, copy)| _ = copy.end(&Agent::default()));
+    }
+}

@@ -1,0 +1,188 @@
+//! Finding out what each descriptor is.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::{self, File, Metadata};
+use std::io::{self, Read};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::time::Duration;
+
+use nix::fcntl::{FcntlArg, SpliceFFlags, fcntl, tee};
+use nix::sys::socket::{SockType, SockaddrLike, SockaddrStorage, getsockname, getsockopt, sockopt};
+
+use super::{Descriptor, HARMLESS_DEVICES, Kind};
+use crate::capture::{Protocol, Socket, Sockets};
+use crate::error::Result;
+use crate::process::{Process, numbers_in};
+use crate::reflect::kernel;
+
+/// What the original goes on to change in the open files that it shares with its clone. It is read in the pause.
+#[derive(Default)]
+pub struct Positions {
+    /// The `fdinfo` of each.
+    details: HashMap<i32, String>,
+    /// What is in each pipe of which it holds both ends.
+    unread: HashMap<i32, Vec<u8>>,
+}
+
+impl Positions {
+    /// Leaves out the sockets, of which there may be very many.
+    pub fn prepare(process: &Process) -> Self {
+        let (mut this, mut pipes) = (Self::default(), HashMap::new());
+        for (number, target) in targets(process) {
+            if target.starts_with(b"pipe:") {
+                this.unread.extend(pipes.insert(target, number).map(|other| (other, Vec::new())));
+            } else if !target.starts_with(b"socket:") {
+                this.details.insert(number, String::new());
+            }
+        }
+        this
+    }
+
+    pub fn read(&mut self, process: &Process) {
+        self.details.iter_mut().for_each(|(&number, text)| *text = details(process, number));
+        self.unread.iter_mut().for_each(|(&number, bytes)| *bytes = peek(process, number).unwrap_or_default());
+    }
+}
+
+fn target(process: &Process, number: i32) -> Option<Vec<u8>> {
+    Some(fs::read_link(process.path(&format!("fd/{number}"))).ok()?.into_os_string().into_vec())
+}
+
+/// In ascending order.
+fn targets(process: &Process) -> Vec<(i32, Vec<u8>)> {
+    let mut numbers = numbers_in(&format!("/proc/{}/fd", process.thread)).unwrap_or_default();
+    numbers.sort_unstable();
+    numbers.into_iter().filter_map(|number| Some((number, target(process, number)?))).collect()
+}
+
+fn details(process: &Process, number: i32) -> String {
+    String::from_utf8_lossy(&process.read(&format!("fdinfo/{number}")).unwrap_or_default()).into_owned()
+}
+
+/// Copies a pipe's contents without taking them.
+fn peek(process: &Process, number: i32) -> Option<Vec<u8>> {
+    target(process, number).filter(|target| target.starts_with(b"pipe:"))?;
+    let pipe =
+        File::options().read(true).custom_flags(libc::O_NONBLOCK).open(process.path(&format!("fd/{number}"))).ok()?;
+    let ((mut reader, writer), mut bytes) = (io::pipe().ok()?, Vec::new());
+    _ = fcntl(&writer, FcntlArg::F_SETPIPE_SZ(fcntl(&pipe, FcntlArg::F_GETPIPE_SZ).ok()?));
+    tee(&pipe, &writer, usize::MAX >> 1, SpliceFFlags::SPLICE_F_NONBLOCK).ok()?;
+    drop(writer);
+    reader.read_to_end(&mut bytes).ok().map(|_| bytes)
+}
+
+/// Describes the descriptors of a process that does not run.
+pub fn survey(process: &Process, positions: &Positions) -> Result<Vec<Descriptor>> {
+    let handle = kernel::process_handle(process.id.pid).ok();
+    let (mut all, mut distinct) = (Vec::new(), HashMap::<Vec<u8>, Vec<i32>>::new());
+    let mut unix_sockets = HashSet::new();
+    for (number, target) in targets(process) {
+        let Ok(metadata) = fs::metadata(process.path(&format!("fd/{number}"))) else { continue };
+        let details = positions.details.get(&number).cloned().unwrap_or_else(|| details(process, number));
+        let flags = field(&details, "flags").and_then(|text| i32::from_str_radix(text, 8).ok()).unwrap_or(0);
+        let alike = distinct.entry(target.clone()).or_default();
+        let order =
+            |&other: &i32| kernel::compare_files(process.thread, other, number).unwrap_or(std::cmp::Ordering::Less);
+        let kind = match alike.binary_search_by(order) {
+            Ok(index) => Kind::Duplicate(alike[index]),
+            Err(index) => {
+                alike.insert(index, number);
+                let socket = handle.as_ref().filter(|_| metadata.file_type().is_socket());
+                match socket.and_then(|handle| socket_kind(handle.as_fd(), number)) {
+                    Some((libc::AF_UNIX, Kind::Outside)) => {
+                        unix_sockets.insert(metadata.ino());
+                        Kind::Outside
+                    }
+                    Some((_, kind)) => kind,
+                    None => classify(&target, &metadata, &details).unwrap_or(Kind::Outside),
+                }
+            }
+        };
+        let target = target.strip_suffix(b" (deleted)").filter(|_| metadata.nlink() == 0).unwrap_or(&target).to_vec();
+        all.push(Descriptor { number, flags, target, inode: metadata.ino(), kind });
+    }
+    find_inner_pipes(&mut all, positions);
+    find_inner_sockets(&mut all, process, &unix_sockets);
+    Ok(all)
+}
+
+fn field<'a>(details: &'a str, key: &str) -> Option<&'a str> {
+    details.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':')).map(str::trim)
+}
+
+fn classify(target: &[u8], metadata: &Metadata, details: &str) -> Option<Kind> {
+    let hexadecimal = |text: &str| u64::from_str_radix(text, 16).ok();
+    let offset = || field(details, "pos")?.parse().ok();
+    let duration = |key| {
+        let (seconds, nanoseconds) = field(details, key)?.trim_matches(['(', ')']).split_once(", ")?;
+        Some(Duration::new(seconds.parse().ok()?, nanoseconds.parse().ok()?))
+    };
+    let entry = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        ["tfd:", number, _, events, _, data, ..] => {
+            Some((number.parse().ok()?, hexadecimal(events)? as u32, hexadecimal(data)?))
+        }
+        _ => None,
+    };
+    Some(match target {
+        b"anon_inode:[eventpoll]" => Kind::Epoll(details.lines().filter_map(entry).collect()),
+        b"anon_inode:[eventfd]" => Kind::Event {
+            count: hexadecimal(field(details, "eventfd-count")?)?,
+            is_semaphore: field(details, "eventfd-semaphore") == Some("1"),
+        },
+        b"anon_inode:[timerfd]" => Kind::Timer {
+            clock: field(details, "clockid")?.parse().ok()?,
+            left: if field(details, "ticks")? == "0" { duration("it_value")? } else { Duration::from_nanos(1) },
+            interval: duration("it_interval")?,
+        },
+        b"anon_inode:[signalfd]" => Kind::Signals { mask: hexadecimal(field(details, "sigmask")?)? },
+        _ if HARMLESS_DEVICES.iter().any(|device| device.as_bytes() == target) => Kind::HarmlessDevice,
+        [b'/', ..] if metadata.is_file() && target != b"/proc/kmsg" && !target.ends_with(b"/trace_pipe") => {
+            Kind::File { offset: offset()?, size: metadata.len(), is_deleted: metadata.nlink() == 0 }
+        }
+        [b'/', ..] if metadata.is_dir() => Kind::Folder { offset: offset()? },
+        _ => return None,
+    })
+}
+
+/// Also gives its family.
+fn socket_kind(process: BorrowedFd<'_>, number: i32) -> Option<(i32, Kind)> {
+    let socket = kernel::duplicate_from(process, number).ok()?;
+    let address: SockaddrStorage = getsockname(socket.as_raw_fd()).ok()?;
+    let family = address.family()? as i32;
+    if getsockopt(&socket, sockopt::AcceptConn) != Ok(true) {
+        return Some((family, Kind::Outside));
+    }
+    let is_stream = getsockopt(&socket, sockopt::SockType) == Ok(SockType::Stream);
+    Some((family, Kind::Listener { family, is_stream, address: address.to_string() }))
+}
+
+fn find_inner_pipes(all: &mut [Descriptor], positions: &Positions) {
+    let is_pipe = |it: &Descriptor| it.target.starts_with(b"pipe:");
+    let ends = |writes| all.iter().filter(|it| is_pipe(it) && it.can_write() == writes).map(|it| it.inode).collect();
+    let (read, written): (HashSet<u64>, HashSet<u64>) = (ends(false), ends(true));
+    let unread: HashMap<_, _> =
+        all.iter().filter_map(|it| Some((it.inode, positions.unread.get(&it.number)?))).collect();
+    for descriptor in all.iter_mut().filter(|it| is_pipe(it) && it.kind == Kind::Outside) {
+        if read.contains(&descriptor.inode) && written.contains(&descriptor.inode) {
+            descriptor.kind =
+                Kind::InnerPipe { unread: unread.get(&descriptor.inode).map(|it| it.to_vec()).unwrap_or_default() };
+        }
+    }
+}
+
+fn find_inner_sockets(all: &mut [Descriptor], process: &Process, candidates: &HashSet<u64>) {
+    let (mut sockets, namespace) = (Sockets::default(), Sockets::namespace_of(process.thread));
+    for descriptor in
+        all.iter_mut().filter(|it| candidates.len() > 1 && it.kind == Kind::Outside && candidates.contains(&it.inode))
+    {
+        let socket = sockets.find(namespace, process.thread, descriptor.inode);
+        if let Some(Socket { peer: Some(peer), protocol, .. }) = socket
+            && descriptor.target.starts_with(b"socket:")
+            && candidates.contains(&peer)
+        {
+            descriptor.kind = Kind::InnerSocket { peer, is_stream: protocol == Protocol::UnixStream };
+        }
+    }
+}

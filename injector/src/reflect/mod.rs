@@ -1,0 +1,35 @@
+//! Copies of a process.
+//!
+//! The original stops only to clone its address space. Then the clone is cut off from the original's descriptors, and
+//! is either *held*, so that its memory can be read at leisure, or made to *run*: isolated, and with all its threads.
+//! A copy waits on a pipe from its owner, so it ends if that dies.
+
+pub mod requests;
+
+mod copies;
+mod descriptors;
+mod fork;
+mod guardian;
+mod headroom;
+mod isolation;
+mod kernel;
+mod machine;
+mod private_files;
+mod puppet;
+mod regions;
+mod resume;
+mod running;
+mod snapshot;
+mod state;
+mod threads;
+mod timers;
+
+pub use descriptors::{Descriptor, Kind as DescriptorKind, Twin};
+pub use guardian::Record;
+pub use requests::RunOptions;
+pub(crate) use running::is_copy;
+pub use state::{Backing, Continuation, Region, State, Thread};
+
+pub fn is_zero(bytes: &[u8]) -> bool {
+    bytes.chunks(64).all(|chunk| chunk.iter().fold(0, |all, byte| all | byte) == 0)
+}

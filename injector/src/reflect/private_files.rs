@@ -1,0 +1,57 @@
+//! Files in memory that stand for the files and the shared memory that a copy must not write.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::fs::FileExt;
+
+use nix::sys::memfd::{MFdFlags, memfd_create};
+
+use super::descriptors::Channel;
+use super::regions::each_piece;
+use super::state::{Backing, Region};
+use crate::error::Result;
+
+/// By name and inode, so that all the descriptors and mappings of one file still agree.
+#[derive(Default)]
+pub struct PrivateFiles(HashMap<(Vec<u8>, u64), File>);
+
+pub fn empty(name: &str) -> io::Result<File> {
+    Ok(memfd_create(name, MFdFlags::MFD_CLOEXEC)?.into())
+}
+
+impl PrivateFiles {
+    /// Opens it anew, with an offset of its own.
+    pub fn open(&mut self, name: &[u8], inode: u64, original: Option<&File>) -> Result<File> {
+        let key = (name.to_vec(), inode);
+        if !self.0.contains_key(&key) {
+            let base = name.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+            let mut file = empty(&String::from_utf8_lossy(&base[..base.len().min(64)]).replace('\0', ""))?;
+            original.map(|mut original| io::copy(&mut original, &mut file)).transpose()?;
+            self.0.insert(key.clone(), file);
+        }
+        Ok(File::options().read(true).write(true).open(format!("/proc/self/fd/{}", self.0[&key].as_raw_fd()))?)
+    }
+
+    /// Replaces a shared mapping by one with the same contents, which only the copy and its children see.
+    pub fn unshare(&mut self, channel: &Channel<'_>, region: &Region) -> Result<()> {
+        let (copy, mapping) = (channel.copy, &region.mapping);
+        let (descriptor, sharing) = if region.backing == Backing::File {
+            (copy.open(&mapping.name)?, libc::MAP_PRIVATE | libc::MAP_NORESERVE)
+        } else {
+            let file = self.open(&mapping.name, mapping.inode, None)?;
+            let end = mapping.offset.saturating_add(mapping.size());
+            let end = region.file_size.map_or(end, |size| end.min(size));
+            file.set_len(end.max(file.metadata()?.len()))?;
+            each_piece(copy.memory(), &region.saved, |address, bytes| {
+                let offset = mapping.offset.saturating_add(address - mapping.start);
+                Ok(file.write_all_at(&bytes[..bytes.len().min(end.saturating_sub(offset) as usize)], offset)?)
+            })?;
+            (channel.give(file.as_fd())?, libc::MAP_SHARED)
+        };
+        let file = Some((descriptor, mapping.offset));
+        copy.map(mapping.start, mapping.size(), mapping.protection, sharing | libc::MAP_FIXED, file)?;
+        copy.close(descriptor)
+    }
+}

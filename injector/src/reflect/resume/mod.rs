@@ -1,0 +1,229 @@
+//! Making a copy from a core file.
+//!
+//! A new process, the *vessel*, is emptied and given the old one's mappings and memory. From there on it is like a
+//! clone, and becomes the keeper of a running copy in the same way.
+
+pub mod processor;
+mod vdso;
+
+use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use nix::time::{ClockId, clock_gettime};
+
+use super::descriptors::{self, Originals};
+use super::headroom::Headroom;
+use super::isolation::namespaces;
+use super::puppet::{self, Puppet, WORKSPACE_SIZE, lonely_place};
+use super::running::{self, Plan, Running};
+use super::state::{Backing, Continuation, Region, State};
+use super::{RunOptions, kernel};
+use crate::error::{Context, Error, ErrorKind, Result};
+use crate::memory::Memory;
+use crate::process::{Pid, Process, ProcessId, page_size};
+use crate::trace::Tracee;
+use crate::{ProcessAddress, host};
+
+/// A vessel that has the mappings, and waits for their contents.
+pub struct Loading {
+    state: State,
+    continuation: Continuation,
+    workspace: ProcessAddress,
+    files: Originals,
+    warnings: Vec<String>,
+}
+
+/// Gives the vessel and its lifeline.
+pub fn prepare(mut state: State) -> Result<(ProcessId, OwnedFd, Loading)> {
+    kernel::yield_precedence();
+    let continuation = check(&mut state)?;
+    let mut warnings = Vec::new();
+    let files = descriptors::reopen_by_path(&state.descriptors, &mut warnings)?;
+    let vessel = spawn()?;
+    let id = Process::open(vessel.pid())?.id;
+    lay_out(&vessel, &state, &continuation)?;
+    let workspace = vessel.workspace();
+    Ok((id, vessel.leave_on_lifeline(&[])?, Loading { state, continuation, workspace, files, warnings }))
+}
+
+fn check(state: &mut State) -> Result<Continuation> {
+    let refusal = |cause: String| Err(Error::new(ErrorKind::Other, cause));
+    let Some(continuation) = state.continuation.take() else {
+        return refusal("only a core that `regraft dump` took of a running process can be resumed".into());
+    };
+    if state.architecture() != host::ARCHITECTURE {
+        return refusal(format!("it ran on {}, and this machine is {}", state.architecture(), host::ARCHITECTURE));
+    }
+    if state.page_size != page_size() {
+        return refusal(format!("its pages had {} bytes, and this machine's have {}", state.page_size, page_size()));
+    }
+    if let Some(region) = state.regions.iter().find(|region| region.backing == Backing::Omitted) {
+        let start = region.mapping.start;
+        return refusal(format!("it asked that dumps leave out its memory at {start}; dump it with --all"));
+    }
+    processor::check(&continuation.processor)?;
+    Ok(continuation)
+}
+
+/// Any program would do, since it is stopped before its first instruction.
+fn spawn() -> Result<Puppet> {
+    let mut command = Command::new("/proc/self/exe");
+    command.env_clear().stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    // SAFETY: both are plain system calls, which are safe between `fork` and `exec`.
+    unsafe {
+        command.pre_exec(|| {
+            nix::sys::signal::SigSet::empty().thread_set_mask()?;
+            Ok(nix::errno::Errno::result(libc::ptrace(libc::PTRACE_TRACEME, 0, 0, 0)).map(drop)?)
+        })
+    };
+    let tracee = Tracee(command.spawn().context("cannot start a process to resume it in")?.id() as Pid);
+    puppet::wait(tracee)?;
+    let site = tracee.registers()?.program_counter();
+    let vessel = Puppet::new(tracee, site)?;
+    vessel.memory().write(site, host::SYSTEM_CALL).map(|()| vessel)
+}
+
+fn lay_out(vessel: &Puppet, state: &State, continuation: &Continuation) -> Result<()> {
+    let (present, wanted) = (Process::open(vessel.pid())?.mappings()?, || state.regions.iter().map(|it| &it.mapping));
+    vessel.settle(lonely_place(present.iter().chain(wanted())))?;
+    vessel.call("setsid", libc::SYS_setsid, &[])?;
+    vessel.close_all_but(&[])?;
+    let mut kernel_parts = vdso::parts(&present);
+    for mapping in present.iter().filter(|it| !kernel_parts.contains(it) && it.name != b"[vsyscall]") {
+        vessel.call("munmap", libc::SYS_munmap, &[mapping.start.0, mapping.size()])?;
+    }
+    vdso::move_to(vessel, &mut kernel_parts, vessel.workspace() + 2 * WORKSPACE_SIZE)?;
+    vdso::restore(vessel, &mut kernel_parts, &vdso::parts(wanted()), &continuation.vdso)?;
+    let mut regions = state.regions.iter().filter(|region| region.backing != Backing::Kernel);
+    regions.try_for_each(|region| map(vessel, region))
+}
+
+fn map(vessel: &Puppet, region: &Region) -> Result<()> {
+    let mapping = &region.mapping;
+    let has_file = region.backing == Backing::File || region.backing == Backing::ChangedFile && !region.reaches_outside;
+    let file = has_file.then(|| vessel.open(&mapping.name)).transpose()?;
+    if let (Some(file), Some(size)) = (file, region.file_size)
+        && vessel.call("lseek", libc::SYS_lseek, &[file, 0, libc::SEEK_END as u64])? != size
+        && !mapping.is_shared
+    {
+        return Err(replaced(region));
+    }
+    let growth = if region.grows_down { libc::MAP_GROWSDOWN } else { 0 };
+    let flags = libc::MAP_PRIVATE | libc::MAP_FIXED_NOREPLACE | libc::MAP_NORESERVE | growth;
+    let mapped =
+        vessel.map(mapping.start, mapping.size(), mapping.protection, flags, file.map(|it| (it, mapping.offset)));
+    mapped.context(format_args!("cannot map its memory at {}", mapping.start))?;
+    file.map_or(Ok(()), |file| vessel.close(file))
+}
+
+fn replaced(region: &Region) -> Error {
+    let path = region.mapping.path().display();
+    Error::new(ErrorKind::Changed, format!("{path} is not the file that it had mapped; put that version there"))
+}
+
+impl Loading {
+    pub fn fill(&self, memory: &Memory, address: ProcessAddress, bytes: &[u8]) -> Result<()> {
+        let region = self.state.region_at(address).filter(|region| bytes.len() as u64 <= region.mapping.end - address);
+        let region = region.ok_or_else(|| Error::new(ErrorKind::Other, format!("it had no memory at {address}")))?;
+        match region.backing {
+            Backing::File if memory.bytes(address, bytes.len() as u64).ok().as_deref() != Some(bytes) => {
+                Err(replaced(region))
+            }
+            Backing::ChangedFile => {
+                // A mapping may reach past the end of its file.
+                let in_file =
+                    region.file_size.filter(|_| !region.reaches_outside).map(|size| size.next_multiple_of(page_size()));
+                let offset = region.mapping.offset.saturating_add(address - region.mapping.start);
+                let size = in_file.map_or(u64::MAX, |size| size.saturating_sub(offset));
+                memory.write(address, &bytes[..bytes.len().min(size as usize)])
+            }
+            Backing::Zeros => {
+                Headroom::of(std::process::id() as Pid).require(bytes.len() as u64, "the next part of its memory")?;
+                let pages = (address.0..).step_by(page_size() as usize).zip(bytes.chunks(page_size() as usize));
+                let mut used = pages.filter(|(_, page)| !super::is_zero(page));
+                used.try_for_each(|(address, page)| memory.write(ProcessAddress(address), page))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The copy has our user's rights, but no capabilities.
+    pub fn start(mut self, vessel: Pid, options: &RunOptions) -> Result<(Running, Vec<String>)> {
+        kernel::yield_precedence();
+        if let Some(number) = options.shared.first() {
+            return Err(Error::new(
+                ErrorKind::Other,
+                format!("descriptor {number} cannot be shared with a process that is gone"),
+            ));
+        }
+        let keeper = Puppet::recall(vessel, self.workspace)?;
+        keeper.close_all_but(&[])?;
+        namespaces::enter(&keeper)?;
+        self.restore_layout(&keeper)?;
+        self.restore_settings(&keeper)?;
+        if let Err(error) = self.restore_clocks(&keeper) {
+            self.warnings.push(format!("its monotonic clock will jump: {error}"));
+        }
+        let plan = Plan { state: &self.state, continuation: &self.continuation, options, capabilities: [0; 3] };
+        Ok((running::start(keeper, &plan, self.files)?, self.warnings))
+    }
+
+    /// Tells the kernel where the break, the stack and the arguments are, and which program it is.
+    fn restore_layout(&self, keeper: &Puppet) -> Result<()> {
+        let vector = &self.state.auxiliary_vector;
+        let set = |executable: u64| {
+            let rest = [keeper.put(vector)?, vector.len() as u64 | executable << 32];
+            let map = [&self.continuation.layout[..], &rest].concat();
+            let arguments =
+                [libc::PR_SET_MM as u64, libc::PR_SET_MM_MAP as u64, keeper.put_words(&map)?, 8 * map.len() as u64];
+            keeper.call("prctl", libc::SYS_prctl, &arguments)
+        };
+        keeper.open(&self.continuation.executable).and_then(set).or_else(|_| set(u32::MAX.into()))?;
+        keeper.close_all_but(&[])
+    }
+
+    fn restore_settings(&mut self, keeper: &Puppet) -> Result<()> {
+        let Continuation { signal_actions, working_folder, limits, .. } = &self.continuation;
+        for signal in (1..=64).filter(|signal| ![libc::SIGKILL, libc::SIGSTOP].contains(signal)) {
+            let action =
+                signal_actions.iter().find(|(other, _)| *other == signal).map_or([0; 4], |&(_, action)| action);
+            keeper.call("rt_sigaction", libc::SYS_rt_sigaction, &[signal as u64, keeper.put_words(&action)?, 0, 8])?;
+        }
+        for (resource, &soft) in [libc::RLIMIT_STACK, libc::RLIMIT_NOFILE].into_iter().zip(limits) {
+            let place = keeper.put_words(&[0; 2])?;
+            keeper.call("prlimit64", libc::SYS_prlimit64, &[0, resource as u64, 0, place])?;
+            let [_, hard] = keeper.words(place)?;
+            keeper.call(
+                "prlimit64",
+                libc::SYS_prlimit64,
+                &[0, resource as u64, keeper.put_words(&[soft.min(hard), hard])?],
+            )?;
+        }
+        if keeper.try_call(libc::SYS_chdir, &[keeper.put_text(working_folder)?])?.is_err() {
+            self.warnings.push(format!("its working folder {} is gone", String::from_utf8_lossy(working_folder)));
+        }
+        Ok(())
+    }
+
+    /// A time namespace lets the clocks that start at boot go on from where they were.
+    fn restore_clocks(&self, keeper: &Puppet) -> Result<()> {
+        const NEW_TIME: u64 = 0x80;
+        let offset = |name: &str, clock, then: Duration| {
+            let distance = then.as_nanos() as i128 - Duration::from(clock_gettime(clock)?).as_nanos() as i128;
+            Ok::<_, Error>(format!(
+                "{name} {} {}\n",
+                distance.div_euclid(1_000_000_000),
+                distance.rem_euclid(1_000_000_000)
+            ))
+        };
+        keeper.call("unshare", libc::SYS_unshare, &[NEW_TIME])?;
+        let offsets = offset("monotonic", ClockId::CLOCK_MONOTONIC, self.continuation.monotonic_clock)?
+            + &offset("boottime", ClockId::CLOCK_BOOTTIME, self.continuation.boot_clock)?;
+        let entered = namespaces::write_own(keeper, "timens_offsets", &offsets).and_then(|()| {
+            keeper.call("setns", libc::SYS_setns, &[keeper.open(b"/proc/self/ns/time_for_children")?, NEW_TIME])
+        });
+        keeper.close_all_but(&[]).and(entered.map(drop))
+    }
+}

@@ -1,0 +1,198 @@
+//! Taking a process's state, with a copy of its memory that never runs.
+
+use std::collections::HashMap;
+use std::fs;
+use std::os::unix::ffi::OsStringExt;
+use std::time::Duration;
+
+use nix::time::{ClockId, clock_gettime};
+use regraft_ir::Architecture;
+
+use super::descriptors::{self, Originals, Positions};
+use super::fork::{self, Forked};
+use super::puppet::{Puppet, WORKSPACE_SIZE, lonely_place};
+use super::regions::{self, Entry};
+use super::resume::processor;
+use super::state::{Backing, Continuation, Region, State};
+use super::{kernel, threads, timers};
+use crate::error::{Error, Result};
+use crate::process::{Pid, Process, Stat, Status, page_size};
+use crate::trace::Threads;
+use crate::{Mapping, host};
+
+/// A clone of a process, cut off from the original's descriptors.
+pub struct Taken {
+    pub copy: Puppet,
+    pub state: State,
+    pub pause: Duration,
+    /// Empty unless the copy is to run.
+    pub files: Originals,
+}
+
+/// What a copy that is to run needs of the original's descriptors.
+#[derive(Clone, Copy)]
+pub struct Needs<'a> {
+    pub shared: &'a [i32],
+}
+
+/// If the copy is the original's child, `as_child` gets its id, even when this fails later.
+pub fn take(threads: &mut Threads, needs: Option<Needs<'_>>, as_child: &mut Option<u64>) -> Result<Taken> {
+    let original = threads.process;
+    let (memory, mappings) = (original.memory()?, original.mappings()?);
+    let mut state = outline(&original, needs.is_none())?;
+    let inner_pid = threads::inner_id(original.id.pid).unwrap_or(original.id.pid);
+    let inner_ids = inner_ids(&original);
+    let mut continuation = Continuation { inner_pid, timers: timers::list(&original), ..Continuation::default() };
+    let vdso = mappings.iter().find(|mapping| mapping.name == b"[vdso]");
+    continuation.vdso = vdso.map_or(Ok(Vec::new()), |vdso| memory.bytes(vdso.start, vdso.size()))?;
+    let mut positions = Positions::prepare(&original);
+
+    // A process that copies itself needs its own thread too, which does nothing but wait for our answer.
+    threads.spared = None;
+    threads.stop_all()?;
+    let tracees: Vec<_> = threads.stopped.iter().map(|thread| thread.tracee).collect();
+    let mut borrowed = threads.borrow(&memory, &mappings)?;
+    state.threads = tracees.into_iter().map(threads::record).collect::<Result<_>>()?;
+    for thread in &mut state.threads {
+        thread.inner_id =
+            inner_ids.get(&thread.id).copied().or_else(|| threads::inner_id(thread.id)).unwrap_or(thread.id);
+    }
+    let own = state.threads.iter().find(|thread| thread.id == borrowed.tracee().0).ok_or_else(Error::gone)?.inner_id;
+    threads::find_end_words(&mut state.threads, &mut borrowed, &memory, own);
+    timers::read(&mut continuation.timers, &mut borrowed, &memory);
+    positions.read(&original);
+    let Forked { copy, as_child: child } = fork::fork(&mut borrowed, &memory, inner_pid == 1)?;
+    *as_child = child;
+    drop(borrowed);
+    threads.keep_only(&[]);
+    let pause = threads.pause();
+
+    copy.settle(lonely_place(&mappings))?;
+    // Signals to the original's process group must not reach it.
+    copy.call("setsid", libc::SYS_setsid, &[])?;
+    let clone = Process::open(copy.pid())?;
+    state.descriptors = descriptors::survey(&clone, &positions)?;
+    let files = needs.map(|_| descriptors::reopen(&clone, &state.descriptors)).unwrap_or_default();
+    copy.close_all_but(needs.map_or(&[], |needs| needs.shared))?;
+    kernel::yield_precedence();
+
+    // The clone was made with our stub in its vDSO.
+    vdso.map(|vdso| copy.memory().write(vdso.start, &continuation.vdso)).transpose()?;
+    state.regions = complete_memory(&copy, &clone, &original, &mappings)?;
+    complete(&mut continuation, &copy, &clone)?;
+    if needs_alternate_stacks(&continuation) {
+        threads::find_alternate_stacks(&mut state.threads, threads, &memory, &mappings);
+    }
+    threads::describe(&mut state.threads, state.pid);
+    state.continuation = Some(continuation);
+    Ok(Taken { copy, state, pause, files })
+}
+
+/// Describes a process that is held, without running anything in it.
+pub fn in_place(threads: &mut Threads) -> Result<State> {
+    let process = threads.process;
+    let mut state = outline(&process, true)?;
+    threads.stop_all()?;
+    state.threads = threads.stopped.iter().filter_map(|thread| threads::record(thread.tracee).ok()).collect();
+    state.threads.iter_mut().for_each(|thread| thread.inner_id = threads::inner_id(thread.id).unwrap_or(thread.id));
+    threads::describe(&mut state.threads, state.pid);
+    state.descriptors = descriptors::survey(&process, &Positions::default())?;
+    state.regions = regions::describe(&process, Entry::all(&process)?, None)?;
+    Ok(state)
+}
+
+fn outline(process: &Process, captures: bool) -> Result<State> {
+    let status = Status::of(process.thread)?;
+    Ok(State {
+        is_aarch64: host::ARCHITECTURE == Architecture::Aarch64,
+        page_size: page_size(),
+        pid: process.id.pid,
+        parent: status.number("PPid").unwrap_or(0) as i32,
+        user: status.number("Uid").unwrap_or(0) as u32,
+        group: status.number("Gid").unwrap_or(0) as u32,
+        command_line: process.read("cmdline")?,
+        auxiliary_vector: process.read("auxv")?,
+        capture: captures.then(|| crate::capture::note(process)),
+        ..State::default()
+    })
+}
+
+/// Read before the pause, to keep that short.
+fn inner_ids(process: &Process) -> HashMap<Pid, Pid> {
+    process.threads().unwrap_or_default().into_iter().filter_map(|id| Some((id, threads::inner_id(id)?))).collect()
+}
+
+/// Adds the memory that a clone is made without, takes out the devices, and describes the result.
+fn complete_memory(copy: &Puppet, clone: &Process, original: &Process, before: &[Mapping]) -> Result<Vec<Region>> {
+    let workspace = copy.workspace()..copy.workspace() + WORKSPACE_SIZE;
+    let mut entries = Entry::all(clone)?;
+    entries.retain(|entry| !workspace.contains(&entry.mapping.start));
+    let overlaps = |entries: &[Entry], mapping: &Mapping| {
+        let next = entries.get(entries.partition_point(|entry| entry.mapping.end <= mapping.start));
+        next.is_some_and(|entry| entry.mapping.start < mapping.end)
+    };
+    let blank = |mapping: &Mapping| {
+        let flags = libc::MAP_PRIVATE | libc::MAP_FIXED | libc::MAP_NORESERVE;
+        copy.map(mapping.start, mapping.size(), mapping.protection, flags, None).map(drop)
+    };
+    for entry in entries.iter().filter(|entry| entry.backing() == Backing::Device) {
+        blank(&entry.mapping)?;
+    }
+    let mut late = Vec::new();
+    if entries.iter().any(|entry| entry.has("wf")) || before.iter().any(|mapping| !overlaps(&entries, mapping)) {
+        // Reading this delays the original's own changes to its mappings, so it is done only if needed.
+        let mut theirs = Entry::all(original).unwrap_or_default();
+        theirs.retain(|entry| {
+            let is_wiped =
+                || entries.iter().any(|ours| ours.has("wf") && ours.mapping.range() == entry.mapping.range());
+            entry.has("dc") && !overlaps(&entries, &entry.mapping) || entry.has("wf") && is_wiped()
+        });
+        entries.retain(|ours| !theirs.iter().any(|entry| entry.mapping.start == ours.mapping.start));
+        late = regions::describe(original, theirs, None).unwrap_or_default();
+        for region in &mut late {
+            blank(&region.mapping)?;
+            if region.backing != Backing::Device {
+                if region.backing != Backing::Zeros {
+                    (region.backing, region.saved) = (Backing::Zeros, vec![region.mapping.range()]);
+                }
+                region.reaches_outside = false;
+                regions::each_piece(&original.memory()?, &region.saved, |at, bytes| copy.memory().write(at, bytes))?;
+            }
+        }
+    }
+    let mut all = regions::describe(clone, entries, Some(copy))?;
+    all.extend(late);
+    all.sort_by_key(|region| region.mapping.start);
+    Ok(all)
+}
+
+fn complete(continuation: &mut Continuation, copy: &Puppet, clone: &Process) -> Result<()> {
+    let (status, stat) = (Status::of(copy.pid())?, Stat::of(copy.pid())?);
+    let (changed, place) = (status.bits("SigCgt") | status.bits("SigIgn"), copy.put_words(&[0; 4])?);
+    for signal in (1..=64).filter(|signal| changed & 1 << (signal - 1) != 0) {
+        copy.call("rt_sigaction", libc::SYS_rt_sigaction, &[signal as u64, 0, place, 8])?;
+        continuation.signal_actions.push((signal, copy.words(place)?));
+    }
+    let link = |name| fs::read_link(clone.path(name)).map(|path| path.into_os_string().into_vec()).unwrap_or_default();
+    (continuation.executable, continuation.working_folder) = (link("exe"), link("cwd"));
+    continuation.layout = [26, 27, 45, 46, 47, 47, 28, 48, 49, 50, 51].map(|field| stat.number(field));
+    continuation.layout[5] = copy.call("brk", libc::SYS_brk, &[0])?;
+    continuation.limits = ["Max stack size", "Max open files"].map(|name| clone.limit(name).unwrap_or(u64::MAX));
+    // The process may have a time namespace.
+    let clock = |clock: ClockId| match copy.try_call(libc::SYS_clock_gettime, &[clock.as_raw() as u64, place])? {
+        Ok(_) => copy.words(place).map(|[seconds, nanoseconds]| Duration::new(seconds, nanoseconds as u32)),
+        Err(_) => Ok(clock_gettime(clock)?.into()),
+    };
+    continuation.monotonic_clock = clock(ClockId::CLOCK_MONOTONIC)?;
+    continuation.boot_clock = clock(ClockId::CLOCK_BOOTTIME)?;
+    continuation.processor = processor::describe();
+    Ok(())
+}
+
+/// Go cannot take a signal without one. A handler that only reports a stack overflow is not worth stopping each
+/// thread again for, nor are those of glibc's own signals.
+fn needs_alternate_stacks(continuation: &Continuation) -> bool {
+    continuation.signal_actions.iter().any(|&(signal, [handler, flags, ..])| {
+        handler > 1 && flags & libc::SA_ONSTACK as u64 != 0 && ![libc::SIGSEGV, libc::SIGBUS, 32, 33].contains(&signal)
+    })
+}

@@ -1,0 +1,134 @@
+//! Recording threads, and making them again in a copy.
+
+use std::time::Duration;
+
+use super::fork::{ANSWER, ask};
+use super::puppet::{self, Puppet};
+use super::state::{Processor, Thread};
+use super::{kernel, machine};
+use crate::error::{Context, Error, ErrorKind, Result};
+use crate::memory::Memory;
+use crate::process::{self, Pid, Status};
+use crate::trace::{Borrowed, Threads, Tracee};
+use crate::{Mapping, ProcessAddress};
+
+/// The id of a thread in its own pid namespace.
+pub fn inner_id(thread: Pid) -> Option<Pid> {
+    Status::of(thread).ok()?.text("NSpid")?.split_whitespace().last()?.parse().ok()
+}
+
+/// Reads what is only to be had while the thread is stopped.
+pub fn record(tracee: Tracee) -> Result<Thread> {
+    let general = (Thread::GENERAL_REGISTERS, tracee.register_set(libc::NT_PRSTATUS)?);
+    let others = machine::REGISTER_SETS.iter().filter_map(|&kind| Some((kind, tracee.register_set(kind as i32).ok()?)));
+    Ok(Thread {
+        id: tracee.0,
+        inner_id: tracee.0,
+        register_sets: [general].into_iter().chain(others).collect(),
+        signal_mask: tracee.signal_mask()?,
+        robust_list: kernel::robust_list(tracee.0),
+        rseq: tracee.rseq_area(),
+        ..Thread::default()
+    })
+}
+
+/// Only a thread itself can say which word is cleared at its end. A C library either gives all threads the same one,
+/// or keeps each one's id in it, at a fixed distance from the thread pointer. So the borrowed thread answers for all.
+pub fn find_end_words(threads: &mut [Thread], borrowed: &mut Borrowed, memory: &Memory, inner_id: Pid) {
+    let Some([word, ..]) = ask(borrowed, memory, libc::SYS_prctl, &[libc::PR_GET_TID_ADDRESS as u64, ANSWER]) else {
+        return;
+    };
+    let word = ProcessAddress(word);
+    let base = threads.iter().find(|thread| thread.id == borrowed.tracee().0).and_then(machine::thread_pointer);
+    let is_own = |base: &ProcessAddress| {
+        base.0.abs_diff(word.0) < 8192 && memory.bytes(word, 4).is_ok_and(|bytes| bytes == inner_id.to_ne_bytes())
+    };
+    let distance = base.filter(is_own).map(|base| word - base);
+    for thread in threads {
+        thread.end_word =
+            distance.zip(machine::thread_pointer(thread)).map_or(word, |(distance, base)| base + distance);
+    }
+}
+
+/// Stops each thread alone for a moment, unless all are held.
+pub fn find_alternate_stacks(recorded: &mut [Thread], threads: &mut Threads, memory: &Memory, mappings: &[Mapping]) {
+    for thread in recorded {
+        if !threads.is_held {
+            _ = threads.stop_some(&[thread.id], Duration::from_millis(200));
+        }
+        let stopped = threads.stopped.iter_mut().find(|stopped| stopped.tracee.0 == thread.id);
+        let borrowed =
+            stopped.and_then(|stopped| Borrowed::new(stopped, memory, mappings, threads.overrides_seccomp).ok());
+        let answer = borrowed.and_then(|mut borrowed| ask(&mut borrowed, memory, libc::SYS_sigaltstack, &[0, ANSWER]));
+        let flags = |word: u64| u64::from(word as u32 & !(libc::SS_ONSTACK as u32));
+        thread.alternate_stack = answer.map(|[base, word, size, _]| [base, flags(word), size]);
+        threads.keep_only(&[]);
+    }
+}
+
+/// Adds what can be read while the threads run.
+pub fn describe(threads: &mut [Thread], pid: Pid) {
+    threads.sort_by_key(|thread| (thread.id != pid, thread.id));
+    for thread in threads {
+        thread.name = process::read(thread.id, "comm").unwrap_or_default().trim_ascii_end().to_vec();
+    }
+}
+
+/// The effective, permitted and inheritable sets.
+pub type Capabilities = [u64; 3];
+
+/// Gives the thread what the kernel kept for the old one. It makes no calls for us afterwards.
+pub fn restore(puppet: &Puppet, thread: &Thread, processor: &Processor, capabilities: Capabilities) -> Result<()> {
+    let general = thread.register_set(Thread::GENERAL_REGISTERS).unwrap_or_default();
+    if general.len() != size_of::<crate::host::Registers>() {
+        return Err(Error::new(ErrorKind::Other, format!("the registers of thread {} are damaged", thread.id)));
+    }
+    // Registering the area makes the kernel forget the sequence in progress.
+    let sequence = thread.rseq.and_then(|(area, ..)| {
+        puppet::words::<4>(puppet.memory(), ProcessAddress(puppet.memory().word(area + 8).ok()?)).ok()
+    });
+    register(puppet, thread)?;
+    limit(puppet, capabilities)?;
+
+    let tracee = puppet.tracee;
+    puppet.stop_plainly()?;
+    for (kind, saved) in thread.register_sets.iter().filter(|(kind, _)| machine::REGISTER_SETS.contains(kind)) {
+        let present = tracee.register_set(*kind as i32).ok();
+        if let Some(bytes) = present.and_then(|present| machine::adapt_register_set(*kind, saved, processor, present)) {
+            tracee
+                .set_register_set(*kind as i32, &bytes)
+                .context(format_args!("cannot restore register set {kind:#x}"))?;
+        }
+    }
+    tracee.set_register_set(libc::NT_PRSTATUS, general)?;
+    let mut registers = tracee.registers()?;
+    machine::reissue_system_call(&mut registers, puppet.memory());
+    if let Some([_, start, length, abort]) = sequence
+        && registers.program_counter().0.wrapping_sub(start) < length
+    {
+        registers.set_program_counter(ProcessAddress(abort));
+    }
+    tracee.set_registers(&registers)?;
+    tracee.set_signal_mask(thread.signal_mask)
+}
+
+fn register(puppet: &Puppet, thread: &Thread) -> Result<()> {
+    puppet.call("set_tid_address", libc::SYS_set_tid_address, &[thread.end_word.0])?;
+    if thread.robust_list[0] != 0 {
+        puppet.call("set_robust_list", libc::SYS_set_robust_list, &thread.robust_list)?;
+    }
+    if let Some((area, size, signature)) = thread.rseq {
+        puppet.call("rseq", libc::SYS_rseq, &[area.0, size.into(), 0, signature.into()])?;
+    }
+    if let Some(stack) = thread.alternate_stack {
+        puppet.call("sigaltstack", libc::SYS_sigaltstack, &[puppet.put_words(&stack)?])?;
+    }
+    puppet.call("prctl", libc::SYS_prctl, &[libc::PR_SET_NAME as u64, puppet.put_text(&thread.name)?]).map(drop)
+}
+
+pub fn limit(puppet: &Puppet, capabilities: Capabilities) -> Result<()> {
+    const VERSION: u64 = 0x2008_0522;
+    let halves = [0, 32].into_iter().flat_map(|shift| capabilities.map(|set| (set >> shift) as u32));
+    let sets: Vec<u8> = halves.flat_map(u32::to_ne_bytes).collect();
+    puppet.call("capset", libc::SYS_capset, &[puppet.put_words(&[VERSION])?, puppet.put(&sets)?]).map(drop)
+}

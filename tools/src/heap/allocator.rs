@@ -1,0 +1,72 @@
+//! Noticing another allocator, beside which glibc's heap would be all but empty and prove nothing.
+
+use regraft_injector::Mapping;
+
+use super::arenas::Arena;
+use super::{read_words, words};
+use crate::{ProcessAddress, Snapshot};
+
+/// The name of a component that exports `malloc`, and is neither the one with the arena nor the loader.
+pub fn other_than_glibc(snapshot: &Snapshot, arenas: &[Arena]) -> Option<String> {
+    let state = snapshot.state();
+    let glibc: Vec<_> = arenas.iter().filter_map(|it| state.region_at(ProcessAddress(it.addresses.start))).collect();
+    let headers = state.regions.iter().map(|region| &region.mapping).filter(|it| it.offset == 0 && it.inode != 0);
+    let others = headers.filter(|it| !glibc.iter().any(|region| region.mapping.name == it.name));
+    let name = |mapping: &Mapping| mapping.path().file_name().unwrap_or_default().display().to_string();
+    let is_glibcs =
+        |name: &str| ["ld-linux", "ld-2.", "libc.so", "libc-2."].iter().any(|start| name.starts_with(start));
+    // One that only wraps `malloc`, as a profiler does, leaves the blocks to glibc.
+    let is_busy = arenas.iter().map(|arena| arena.system_bytes).fold(0, u64::saturating_add) > 1 << 20;
+    let is_allocator = |name: &str| !is_busy || ["alloc", "scudo", "san."].iter().any(|part| name.contains(part));
+    others
+        .filter(|it| !is_glibcs(&name(it)) && is_allocator(&name(it)) && exports_malloc(snapshot, it) == Some(true))
+        .map(name)
+        .next()
+}
+
+/// Looks in the component's GNU hash table, where it is loaded, since its file may be far away or gone.
+fn exports_malloc(snapshot: &Snapshot, first: &Mapping) -> Option<bool> {
+    const NAME: &[u8] = b"malloc\0";
+    const GNU_HASH: u64 = 0x6fff_fef5;
+    const STRINGS: u64 = 5;
+    const SYMBOLS: u64 = 6;
+    const LONGEST_CHAIN: u64 = 64;
+    let (bias, entries) = dynamic_section(snapshot, first)?;
+    // glibc has added the bias to these, and musl has not.
+    let table =
+        |tag| entries.iter().find(|entry| entry[0] == tag).map(|&[_, at]| if at < bias { at + bias } else { at });
+    let (hashes, strings, symbols) =
+        (ProcessAddress(table(GNU_HASH)?), ProcessAddress(table(STRINGS)?), table(SYMBOLS)?);
+    let half = |address| Some(u64::from(u32::from_le_bytes(snapshot.read(address, 4).ok()?.try_into().ok()?)));
+    let [counts, filter] = read_words(snapshot, hashes.0)?;
+    let (bucket_count, first_hashed) = (u64::from(counts as u32), counts >> 32);
+    let buckets = hashes + 16 + 8 * u64::from(filter as u32);
+    let hash = NAME[..6].iter().fold(5381u32, |hash, &byte| hash.wrapping_mul(33).wrapping_add(byte.into()));
+    let start = half(buckets + 4 * u64::from(hash).checked_rem(bucket_count)?)?;
+    for index in start..start + LONGEST_CHAIN {
+        let other = half(buckets + 4 * (bucket_count + index.checked_sub(first_hashed)?))?;
+        if other | 1 == u64::from(hash | 1) {
+            let [symbol] = read_words(snapshot, symbols.wrapping_add(24 * index))?;
+            return Some(
+                symbol >> 48 != 0 && snapshot.read(strings + u64::from(symbol as u32), NAME.len()).ok()? == NAME,
+            );
+        }
+        if other & 1 != 0 {
+            break;
+        }
+    }
+    Some(false)
+}
+
+/// The component's bias, and the tag and value of each entry.
+fn dynamic_section(snapshot: &Snapshot, first: &Mapping) -> Option<(u64, Vec<[u64; 2]>)> {
+    const LOAD: u32 = 1;
+    const DYNAMIC: u32 = 2;
+    let page = snapshot.read(first.start, 4096).ok().filter(|page| page.starts_with(b"\x7fELF"))?;
+    let fields: Vec<u64> = words(first.start, &page).map(|(_, word)| word).collect();
+    let headers = fields.get(fields[4] as usize / 8..)?.as_chunks::<7>().0.get(..usize::from(fields[7] as u16))?;
+    let header = |kind| headers.iter().find(|header| header[0] as u32 == kind);
+    let (bias, dynamic) = (first.start.0.wrapping_sub(header(LOAD)?[2]), header(DYNAMIC)?);
+    let bytes = snapshot.read(ProcessAddress(bias) + dynamic[2], dynamic[4].min(4096) as usize).ok()?;
+    Some((bias, words(first.start, &bytes).map(|(_, word)| word).collect::<Vec<_>>().as_chunks().0.to_vec()))
+}

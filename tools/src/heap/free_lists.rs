@@ -1,0 +1,105 @@
+//! The free blocks that glibc leaves marked as in use: those in its fast bins, and in each thread's cache.
+
+use super::arenas::Arena;
+use super::walk::{HEADER, Heap, SMALLEST_CHUNK};
+use super::{Damage, words};
+use crate::{ProcessAddress, Result, Snapshot};
+
+/// How a thread's cache is laid out: a number for each bin, and then each bin's first block.
+struct Layout {
+    block_size: u64,
+    bins: usize,
+    number_size: usize,
+    /// The numbers count the blocks, not the room for more.
+    counts_blocks: bool,
+}
+
+/// From glibc 2.26, 2.30 and 2.42 on.
+const LAYOUTS: [Layout; 3] = [
+    Layout { block_size: 584, bins: 64, number_size: 1, counts_blocks: true },
+    Layout { block_size: 648, bins: 64, number_size: 2, counts_blocks: true },
+    Layout { block_size: 760, bins: 76, number_size: 2, counts_blocks: false },
+];
+/// The bins that each hold one size.
+const EXACT_BINS: usize = 64;
+
+pub fn mark_free(snapshot: &Snapshot, arenas: &[Arena], heap: &mut Heap) -> Result<()> {
+    for arena in arenas {
+        for &chunk in arena.fast_bins.iter().filter(|&&chunk| chunk != 0) {
+            follow(snapshot, heap, arena.addresses.start, chunk, HEADER);
+        }
+    }
+    let is_candidate = |size| LAYOUTS.iter().any(|layout| layout.block_size == size);
+    let candidates = heap.blocks.list.iter().filter(|block| is_candidate(block.size));
+    let parts: Vec<_> = candidates.map(|it| ProcessAddress(it.address)..ProcessAddress(it.address + it.size)).collect();
+    let mut lists = Vec::new();
+    snapshot.each_piece(&parts, |address, bytes| {
+        lists.extend(cached_lists(heap, address, bytes).into_iter().flatten().map(|first| (address.0, first)));
+        Ok(())
+    })?;
+    lists.into_iter().for_each(|(cache, first)| follow(snapshot, heap, cache, first, 0));
+    Ok(())
+}
+
+/// The first block of each list, if this block is a cache: each of its pointers must lead to the size for its place.
+fn cached_lists(heap: &Heap, address: ProcessAddress, bytes: &[u8]) -> Option<Vec<u64>> {
+    let layout = LAYOUTS.iter().find(|layout| layout.block_size == bytes.len() as u64)?;
+    let (numbers, entries) = bytes.split_at(layout.bins * layout.number_size);
+    let (mut firsts, mut disagreements) = (Vec::new(), 0);
+    for (bin, ((_, first), number)) in words(address, entries).zip(numbers.chunks(layout.number_size)).enumerate() {
+        let is_counted = number.iter().any(|&byte| byte != 0);
+        disagreements += usize::from(layout.counts_blocks && is_counted != (first != 0));
+        let size = heap.blocks.starting_at(first).map(|index| heap.blocks.list[index].size);
+        match size {
+            _ if first == 0 || is_unwalked(heap, first) => {}
+            Some(size) if size + 8 == SMALLEST_CHUNK + HEADER * bin as u64 || bin >= EXACT_BINS => {}
+            _ => return None,
+        }
+        firsts.extend((first != 0).then_some(first));
+    }
+    // A thread may have been stopped between changing a list and its number.
+    (disagreements <= 1 && disagreements < firsts.len()).then_some(firsts)
+}
+
+fn is_unwalked(heap: &Heap, address: u64) -> bool {
+    heap.unwalked.iter().any(|part| part.contains(&address))
+}
+
+/// Marks a list whose links point `lead` bytes before each block. Since 2.32 a link is mixed with its own address.
+fn follow(snapshot: &Snapshot, heap: &mut Heap, mut holder: u64, mut link: u64, lead: u64) {
+    /// Where blocks cannot be marked, a cycle would not be seen.
+    const MOST_UNWALKED: usize = 1 << 20;
+    let mut unwalked = 0..MOST_UNWALKED;
+    while link != 0 {
+        let address = link.wrapping_add(lead);
+        let word = match heap.blocks.starting_at(address) {
+            Some(index) if heap.blocks.list[index].is_free => {
+                return heap.damage.push(Damage::new(address, "it has been freed twice"));
+            }
+            Some(index) => {
+                heap.blocks.list[index].is_free = true;
+                heap.blocks.list[index].first_word
+            }
+            None if is_unwalked(heap, address) => {
+                match unwalked.next().and_then(|_| snapshot.word(ProcessAddress(address))) {
+                    Some(word) => word,
+                    None => return,
+                }
+            }
+            // An arena that was not walked at all has been reported.
+            None if heap.blocks.holding(holder).is_none()
+                && !heap.walked.iter().any(|part| part.contains(&address)) =>
+            {
+                return;
+            }
+            None => return heap.damage.push(Damage::new(holder, "it is free, and has been written to since")),
+        };
+        let is_link = |link: &u64| {
+            let address = link.wrapping_add(lead);
+            *link == 0
+                || heap.blocks.starting_at(address).is_some()
+                || is_unwalked(heap, address) && address.is_multiple_of(HEADER)
+        };
+        (holder, link) = (address, Some(word ^ address >> 12).filter(is_link).unwrap_or(word));
+    }
+}
