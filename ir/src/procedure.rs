@@ -29,9 +29,9 @@ pub trait Source: Send + Sync {
         None
     }
 
-    /// Whether the loader stores an address in any of these bytes.
-    fn is_relocated(&self, _bytes: Span) -> bool {
-        false
+    /// The words that start in `slots` and in which the loader stores an address of the component, each with that.
+    fn pointers(&self, _slots: Span) -> Vec<(Address, Address)> {
+        Vec::new()
     }
 }
 

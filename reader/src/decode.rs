@@ -1,6 +1,6 @@
 //! All that the reader asks of an instruction set.
 
-use regraft_ir::{Address, Effects, Flow, Operation};
+use regraft_ir::{Access, Address, Effects, Flow, Operation};
 
 /// What finding code needs to know about an instruction, beyond its flow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,6 +47,9 @@ pub trait Decoder {
     fn operation(&mut self, address: Address) -> Operation;
 
     fn expansion(&mut self, address: Address) -> Option<Vec<regraft_ir::Step>>;
+
+    /// The memory that it touches. `None` if addresses and widths cannot describe that.
+    fn accesses(&mut self, address: Address) -> Option<Vec<Access>>;
 
     fn disassemble(&mut self, address: Address) -> String;
 }

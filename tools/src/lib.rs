@@ -9,32 +9,36 @@ mod api;
 mod cli;
 mod count;
 mod data;
+mod edit;
 mod error;
 mod heap;
 mod instrument;
 mod live;
 mod names;
 mod output_file;
+mod probe;
 mod reflect;
 mod results;
 mod selection;
 mod tool;
 mod view;
 
-pub use api::{Block, Component, Edge, Instruction, Loop, Procedure, Program};
+pub use api::{Access, Block, Component, Data, Edge, Export, Import, Instruction, Loop, Procedure, Program, Target};
+pub use edit::{Code, ProcedureCopy};
 pub use error::{Error, ErrorKind, Result};
 pub use heap::{BlockGroup, Contents, Damage, Growth, HeapReport, Leak};
-pub use instrument::{At, Instrument};
+pub use instrument::{At, Instrument, values};
 pub use live::{
     Allocation, ExitStatus, LoadedComponent, Process, ProcessAddress, ProcessInfo, Processes, Protection, System,
     Transport,
 };
+pub use probe::{Parameter, Word};
 
 pub use reflect::{
     CopyReport, Denial, DumpOptions, Match, ReflectOptions, Reflected, Reflection, Snapshot, Twin, reflect_self,
 };
 pub use regraft_ir::{Address, Architecture};
-pub use results::{ComponentResults, Results, Site, SiteId};
+pub use results::{ComponentResults, Event, Events, Results, Site, SiteId, ThreadEvents};
 pub use tool::Tool;
 
 /// What instructions do, in terms that fit every instruction set.
@@ -49,7 +53,10 @@ pub mod code {
 pub mod prelude {
     pub use std::process::ExitCode;
 
-    pub use crate::{At, Block, Component, Instruction, Instrument, Procedure, Program, Results, SiteId, Tool};
+    pub use crate::values::{
+        Argument, BranchTaken, BranchTarget, FloatArgument, ReturnAddress, ReturnValue, StackPointer, ThisSite,
+    };
+    pub use crate::{At, Block, Code, Component, Instruction, Instrument, Procedure, Program, Results, SiteId, Tool};
 }
 
 /// For the binary and the fuzz targets. Any release may change it.

@@ -14,30 +14,32 @@ pub fn patches(component: &Component, procedure: &Procedure, machine: &dyn Machi
         Form::Made(Operation::Link) | Form::Lifted { .. } => None,
         Form::Made(_) | Form::Increment(_) => Some(id),
     });
-    replaced.map(|id| patch(component, procedure, id, machine)).collect()
+    replaced.map(|id| patch(component, procedure, id, (procedure.operation(id), body.target(id)), machine)).collect()
 }
 
 pub fn patch(
     component: &Component,
     procedure: &Procedure,
     id: InstructionId,
+    new: (Operation, Option<Target>),
     machine: &dyn Machine,
 ) -> Option<(Address, Vec<u8>)> {
-    let (old, mut bytes) = (procedure.body().original_bytes(id)?, encode(component, procedure, id, machine)?);
+    let (old, mut bytes) = (procedure.body().original_bytes(id)?, encode(component, procedure, id, new, machine)?);
     let spare = (old.size() as usize).checked_sub(bytes.len())?;
     machine.fill(&mut bytes, spare);
     Some((old.start, bytes))
 }
 
-/// Encodes an instruction's operation for the address that it has in the input.
+/// Encodes an operation for the address that an instruction has in the input.
 pub fn encode(
     component: &Component,
     procedure: &Procedure,
     id: InstructionId,
+    (operation, target): (Operation, Option<Target>),
     machine: &dyn Machine,
 ) -> Option<Vec<u8>> {
     let body = procedure.body();
-    let (old, operation, target) = (body.original_bytes(id)?, procedure.operation(id), body.target(id));
+    let old = body.original_bytes(id)?;
     let address_of = |target: Target| match target {
         Target::Block(block) => Some(body.original_bytes(*body.instructions(block).first()?)?.start),
         other => component.original_address(other),

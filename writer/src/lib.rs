@@ -8,6 +8,7 @@ mod assembler;
 mod elf;
 mod entries;
 mod error;
+pub mod glue;
 mod in_place;
 mod link;
 mod lower;
@@ -51,17 +52,23 @@ pub fn settle(component: &mut Component, input: &[u8]) {
     }
 }
 
-/// Whether an instruction that was replaced fits where the old one stands.
-pub fn fits_in_place(component: &Component, procedure: &Procedure, instruction: InstructionId) -> bool {
-    in_place::patch(component, procedure, instruction, machine(component.architecture)).is_some()
+/// Whether an operation on a target would fit where an instruction stands.
+pub fn fits_in_place(
+    component: &Component,
+    procedure: &Procedure,
+    instruction: InstructionId,
+    new: (Operation, Option<Target>),
+) -> bool {
+    in_place::patch(component, procedure, instruction, new, machine(component.architecture)).is_some()
 }
 
 /// Whether the instruction set can express an operation.
 pub fn can_encode(architecture: Architecture, operation: &Operation, target: Option<Target>) -> bool {
     let machine = machine(architecture);
     match *operation {
-        Operation::Jump | Operation::Call => true,
-        Operation::Branch(test) => machine.branch_form(test).is_some(),
+        Operation::Jump | Operation::Call => target.is_some(),
+        Operation::Branch(test) => target.is_some() && machine.branch_form(test).is_some(),
+        Operation::Increment(_) | Operation::Flag(_) | Operation::Probe(_) | Operation::Native => false,
         _ => machine.operation(&mut assembler::Assembler::default(), operation, target).is_ok(),
     }
 }

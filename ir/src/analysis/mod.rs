@@ -1,6 +1,7 @@
 //! Facts derived from the IR. Each is a side table, which an edit of its subject outdates.
 
 mod call_graph;
+mod clobbers;
 mod dominators;
 mod flow_graph;
 mod frequency;
@@ -11,6 +12,7 @@ mod stack;
 mod uses;
 
 pub use call_graph::CallGraph;
+pub use clobbers::Clobbers;
 pub use dominators::Dominators;
 pub use flow_graph::FlowGraph;
 pub use frequency::Frequencies;
@@ -18,4 +20,4 @@ pub use imports::Returns;
 pub use liveness::{BlockLiveness, Liveness};
 pub use loops::{Loop, Loops};
 pub use stack::returns_to_caller;
-pub use uses::uses_of;
+pub use uses::paired_uses;

@@ -3,6 +3,7 @@
 //! Flow and effects come straight from bit masks: they are asked of every word, and must cover extensions that
 //! yaxpeax rejects. Operations and text, which are asked of few, come through yaxpeax.
 
+mod accesses;
 mod effects;
 mod expand;
 mod flow;
@@ -13,7 +14,7 @@ mod tests;
 mod word;
 pub use stubs::possible_stubs;
 
-use regraft_ir::{Address, Effects, Operation};
+use regraft_ir::{Access, Address, Effects, Operation};
 use yaxpeax_arch::{Decoder as _, U8Reader};
 use yaxpeax_arm::armv8::a64::{InstDecoder, Instruction, Opcode};
 
@@ -55,6 +56,10 @@ impl Decoder for Aarch64Decoder<'_> {
 
     fn expansion(&mut self, address: Address) -> Option<Vec<regraft_ir::Step>> {
         self.word(address).and_then(expand::of)
+    }
+
+    fn accesses(&mut self, address: Address) -> Option<Vec<Access>> {
+        self.word(address).and_then(accesses::of)
     }
 
     fn disassemble(&mut self, address: Address) -> String {

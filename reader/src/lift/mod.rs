@@ -3,7 +3,7 @@
 mod body;
 mod frames;
 
-use regraft_ir::{Address, Body, DataId, Id, Operation, ProcedureId, Source, Span, Target};
+use regraft_ir::{Access, Address, Body, DataId, Id, Operation, ProcedureId, Source, Span, Target};
 use rustc_hash::FxHashMap;
 
 use crate::discover::Found;
@@ -67,6 +67,16 @@ impl Source for Lifter {
 
     fn linkage(&self) -> Option<regraft_ir::Linkage> {
         crate::elf::linkage(&self.image)
+    }
+
+    fn accesses(&self, address: Address) -> Option<Vec<Access>> {
+        self.image.decoder(address).accesses(address)
+    }
+
+    fn pointers(&self, slots: Span) -> Vec<(Address, Address)> {
+        let all = &self.image.relocated;
+        let from_start = all[all.partition_point(|pointer| pointer.slot < slots.start)..].iter();
+        from_start.take_while(|pointer| pointer.slot < slots.end).map(|pointer| (pointer.slot, pointer.value)).collect()
     }
 
     fn disassemble(&self, address: Address) -> String {

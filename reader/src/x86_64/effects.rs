@@ -81,11 +81,11 @@ fn flags(bits: u32) -> RegisterSet {
     if others == 0 { named } else { named | Register::OTHER }
 }
 
-fn reads(access: OpAccess) -> bool {
+pub fn reads(access: OpAccess) -> bool {
     matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::ReadWrite | OpAccess::ReadCondWrite)
 }
 
-fn writes(access: OpAccess) -> bool {
+pub fn writes(access: OpAccess) -> bool {
     matches!(access, OpAccess::Write | OpAccess::CondWrite | OpAccess::ReadWrite | OpAccess::ReadCondWrite)
 }
 

@@ -1,11 +1,12 @@
 //! x86-64, decoded by iced.
 
+mod accesses;
 mod effects;
 mod expand;
 mod operation;
 
 use iced_x86::{Code, DecoderOptions, FlowControl, Formatter, Instruction, IntelFormatter, Mnemonic, OpKind, Register};
-use regraft_ir::{Address, Effects, Flow, Operation};
+use regraft_ir::{Access, Address, Effects, Flow, Operation};
 
 use crate::decode::{Class, Decoded, Decoder};
 
@@ -48,6 +49,10 @@ impl Decoder for X86Decoder<'_> {
 
     fn expansion(&mut self, address: Address) -> Option<Vec<regraft_ir::Step>> {
         self.instruction(address).and_then(expand::of)
+    }
+
+    fn accesses(&mut self, address: Address) -> Option<Vec<Access>> {
+        self.instruction(address).and_then(accesses::of)
     }
 
     fn disassemble(&mut self, address: Address) -> String {

@@ -5,6 +5,7 @@ use regraft_reader::Input;
 use regraft_writer::{CounterStore, Loggers};
 
 use super::{Program, Setup, Unit};
+use crate::instrument::Wishes;
 use crate::view::numbers::quantity;
 use crate::{Result, instrument};
 
@@ -27,11 +28,11 @@ impl Program {
     pub(crate) fn finish(self, add_store: AddStore<'_>) -> Result<Vec<Finished>> {
         let units =
             self.members.into_iter().enumerate().filter_map(|(index, member)| Some((index, member.into_unit()?)));
-        units.map(|(index, unit)| finish(index, unit, &self.setup, add_store)).collect()
+        units.map(|(index, unit)| finish(index, unit, &self.setup, &self.wishes.borrow(), add_store)).collect()
     }
 }
 
-fn finish(index: usize, mut unit: Unit, setup: &Setup, add_store: AddStore<'_>) -> Result<Finished> {
+fn finish(index: usize, mut unit: Unit, setup: &Setup, wishes: &Wishes, add_store: AddStore<'_>) -> Result<Finished> {
     unit.settle(setup);
     while instrument::leave_unprobeable(&mut unit) {
         (setup.settle)(&mut unit.input);
@@ -47,11 +48,9 @@ fn finish(index: usize, mut unit: Unit, setup: &Setup, add_store: AddStore<'_>) 
         Some(store) => Some(format!("with {}", quantity(store.counters as usize, "counter"))),
         None => unit.requests.remark(),
     };
-    let store = unit.store.take().or_else(|| instrument::store(&unit, setup));
-    instrument::apply(&mut unit);
-    if let Some(store) = store {
-        add_store(index, &mut unit.input.component, store);
-    }
+    let store = unit.store.take().or_else(|| instrument::store(&unit, setup, wishes));
+    let loggers = store.and_then(|store| add_store(index, &mut unit.input.component, store));
+    instrument::apply(&mut unit, loggers);
     let procedures = unit.touched.iter().copied().filter(|&id| unit.procedure(id).origin == Origin::Original).collect();
     Ok(Finished { index, input: unit.input, procedures, remark })
 }

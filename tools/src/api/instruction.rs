@@ -4,7 +4,7 @@ use std::fmt;
 
 use regraft_ir::{Address, BlockId, Effects, Flow, InstructionId, Operation, RegisterSet};
 
-use super::{Block, Procedure};
+use super::{Block, Procedure, Target};
 use crate::{Error, Result};
 
 /// One machine instruction.
@@ -72,6 +72,13 @@ impl<'p> Instruction<'p> {
     /// Where control goes after it.
     pub fn flow(self) -> Flow {
         self.procedure.body().instruction(self.id).flow
+    }
+
+    /// What it calls, jumps to or has as a memory operand, if it names that directly. On AArch64 an address is often
+    /// made in two steps, and then the first names only its page.
+    pub fn target(self) -> Option<Target<'p>> {
+        let target = self.procedure.body().target(self.id)?;
+        self.procedure.raise(target)
     }
 
     /// The registers and flags that it reads. For a call, what the callee does is left out.

@@ -11,6 +11,7 @@ use wildmatch::WildMatch;
 
 use super::{Block, Component, Procedure, Unit};
 use crate::cli::console;
+use crate::instrument::Wishes;
 use crate::selection::{self, Selection};
 use crate::tool::Options;
 use crate::{Error, ErrorKind, Result};
@@ -57,6 +58,9 @@ pub(crate) struct Setup {
     pub options: Options,
     /// The data folder that a rewritten file remembers.
     pub folder: Option<PathBuf>,
+    pub is_live: bool,
+    #[allow(dead_code)]
+    pub read_options: ReadOptions,
     /// Gives an obstacle to each procedure that is marked as moved but cannot be. It may be called many times.
     pub settle: fn(&mut Input),
 }
@@ -67,6 +71,8 @@ impl Default for Setup {
             tool: crate::tool::own_name(),
             options: Options::default(),
             folder: None,
+            is_live: false,
+            read_options: ReadOptions::default(),
             settle: |input| regraft_writer::settle(&mut input.component, &input.bytes),
         }
     }
@@ -87,6 +93,7 @@ pub struct Program {
     /// The indexes of the chosen members.
     chosen: Vec<usize>,
     pub(crate) setup: Setup,
+    pub(crate) wishes: RefCell<Wishes>,
 }
 
 impl Program {
@@ -99,7 +106,7 @@ impl Program {
 
     /// `members` are in the order in which a name is looked up, and `patterns` are those of `--component`.
     pub(crate) fn new(members: Vec<Member>, patterns: &[String], selection: &Selection, setup: Setup) -> Result<Self> {
-        let mut this = Self { members, chosen: Vec::new(), setup };
+        let mut this = Self { members, chosen: Vec::new(), setup, wishes: RefCell::default() };
         if let Some(pattern) = patterns.iter().find(|pattern| !this.members.iter().any(|m| m.matches(pattern))) {
             return Err(this.no_component(pattern));
         }

@@ -1,10 +1,10 @@
 //! One component while tools work on it: its IR, and what they have asked for so far.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 
 use regraft_ir::analysis::CallGraph;
-use regraft_ir::{Body, Change, Obstacle, Procedure, ProcedureId};
+use regraft_ir::{Body, Change, Obstacle, Procedure, ProcedureId, Source, Target};
 use regraft_reader::Input;
 use regraft_writer::CounterStore;
 
@@ -27,6 +27,8 @@ pub struct Unit {
     pub requests: Requests,
     /// Set by a tool that places and describes its counters itself.
     pub store: Option<CounterStore>,
+    /// The added procedures that jump to imports and addresses, by name and slot.
+    pub stubs: HashMap<(String, Option<Target>), ProcedureId>,
     pub graphs: BTreeMap<ProcedureId, Rc<Graphs>>,
     pub calls: Option<Rc<CallGraph>>,
 }
@@ -41,6 +43,7 @@ impl Unit {
             is_settled: true,
             requests: Requests::default(),
             store: None,
+            stubs: HashMap::new(),
             graphs: BTreeMap::new(),
             calls: None,
         }
@@ -52,6 +55,20 @@ impl Unit {
 
     pub fn body(&self, id: ProcedureId) -> &Body {
         self.procedure(id).body()
+    }
+
+    /// What the component was read from, unless it has no code.
+    pub fn source(&self) -> Option<&dyn Source> {
+        self.input.component.procedures.values().first()?.source()
+    }
+
+    pub fn add_procedure(&mut self, name: &str, body: Body) -> ProcedureId {
+        self.push_procedure(Procedure::added(name, body))
+    }
+
+    pub fn push_procedure(&mut self, procedure: Procedure) -> ProcedureId {
+        (self.calls, self.is_settled) = (None, false);
+        self.input.component.procedures.push(procedure)
     }
 
     pub fn name(&self, id: ProcedureId) -> String {
@@ -78,7 +95,6 @@ impl Unit {
     }
 
     /// Opens a body for an edit that must be made.
-    #[allow(dead_code)]
     pub fn edit(&mut self, id: ProcedureId) -> Result<&mut Body> {
         if let Some(obstacle) = &self.procedure(id).obstacle {
             return Err(self.unmovable(id, obstacle));

@@ -45,6 +45,7 @@ impl Arguments {
 
     /// Chooses among the components and their procedures.
     pub fn program(&self, members: Vec<Member>, setup: Setup, phases: &mut Phases) -> Result<Program> {
+        let setup = Setup { read_options: ReadOptions { debug_dirs: self.debug_dir.clone() }, ..setup };
         Ok(phases.run("choose", || Program::new(members, &self.component, &self.selection, setup))?)
     }
 }

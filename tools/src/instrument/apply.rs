@@ -1,12 +1,16 @@
 //! Putting the waiting probes into their procedures, in parallel.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use rayon::prelude::*;
 use regraft_ir::analysis::Liveness;
-use regraft_ir::{BlockId, Body, Change, CounterId, Edge, EdgeKind, Flow, Id, Obstacle, Operation, Register, Target};
+use regraft_ir::{
+    BlockId, Body, CalleeId, Change, CounterId, Edge, EdgeKind, Flow, Id, Obstacle, Operation, ProbeCall, Register,
+    Target,
+};
+use regraft_writer::Loggers;
 
-use super::requests::Action;
+use super::requests::{Action, Callee};
 use super::spot::Place;
 use crate::api::Unit;
 
@@ -36,18 +40,24 @@ pub fn leave_unprobeable(unit: &mut Unit) -> bool {
     found
 }
 
-pub fn apply(unit: &mut Unit) {
+pub fn apply(unit: &mut Unit, loggers: Option<Loggers>) {
+    let callee = |&callee: &Callee| {
+        let loggers = loggers.expect("a store with a log comes with its loggers");
+        let procedure = if callee == Callee::Event { loggers.without_words } else { loggers.with_words };
+        (callee, unit.input.component.callees.push(procedure))
+    };
+    let callees: BTreeMap<_, _> = unit.requests.callees.iter().map(callee).collect();
     let mut probes = std::mem::take(&mut unit.requests.probes);
     let first_flag = 8 * unit.requests.counters;
     let procedures = &mut unit.input.component.procedures;
     let work = procedures.ids().zip(procedures.values_mut()).filter(|(_, procedure)| procedure.change == Change::Moved);
     let work: Vec<_> = work.filter_map(|(id, procedure)| Some((procedure, probes.remove(&id)?))).collect();
     work.into_par_iter().for_each(|(procedure, probes)| {
-        insert(procedure.edit().expect("a moved procedure has no obstacle"), probes, first_flag);
+        insert(procedure.edit().expect("a moved procedure has no obstacle"), probes, first_flag, &callees);
     });
 }
 
-fn insert(body: &mut Body, probes: Vec<(Place, Action)>, first_flag: u32) {
+fn insert(body: &mut Body, probes: Vec<(Place, Action)>, first_flag: u32, callees: &BTreeMap<Callee, CalleeId>) {
     let first_added = body.layout.len();
     let mut splitter = Splitter::default();
     let located = probes.into_iter().filter_map(|(place, action)| {
@@ -69,6 +79,7 @@ fn insert(body: &mut Body, probes: Vec<(Place, Action)>, first_flag: u32) {
         let probe = match action {
             Action::Count(counter) => body.make(Operation::Increment(CounterId::new(counter as usize)), None, frame),
             Action::Flag(flag) => body.make(Operation::Flag(first_flag + flag), None, frame),
+            Action::Call(callee, values) => body.make_probe(ProbeCall { callee: callees[&callee], values }, frame),
         };
         body.place(block, position, probe);
     }

@@ -3,15 +3,20 @@
 mod apply;
 pub(crate) mod exits;
 mod requests;
+mod resolve;
 mod spot;
+pub mod values;
 
 pub(crate) use apply::{apply, leave_unprobeable};
-pub(crate) use requests::{Requests, store};
+pub(crate) use requests::{Requests, Wishes, store};
 
-use crate::Result;
-use crate::results::{SiteId, SiteKind};
-use requests::Action;
+use regraft_ir::event_log::{self, LARGEST_LOG, MOST_WORDS};
+
+use crate::results::{EMITTED, SiteId, SiteKind};
+use crate::{Error, Result};
+use requests::{Action, Callee};
 use spot::Locate;
+use values::{EventValues, Source};
 
 /// Where in something a probe goes.
 ///
@@ -72,9 +77,31 @@ pub trait Instrument<'p>: Locate<'p> {
         let (site, flag) = spot.add_site(SiteKind::Flag);
         spot.add(|_, _| Ok(Action::Flag(flag))).map(|()| site)
     }
+
+    /// Records an [`Event`](crate::Event) whenever control passes: the time, the thread, and up to six [`values`].
+    fn add_event(self, at: At, values: impl EventValues<'p>) -> Result<SiteId> {
+        let (spot, words) = (self.spot(at)?, values.sources());
+        let (site, _) = spot.add_site(SiteKind::Call);
+        if words.len() > MOST_WORDS || site.0 >= EMITTED {
+            return Err(Error::invalid(format!(
+                "an event has {MOST_WORDS} values at most, and a component {EMITTED} sites"
+            )));
+        }
+        let callee = if words.is_empty() { Callee::Event } else { Callee::EventWithWords };
+        let head = [Source::Constant(event_log::head(site.0, words.len()) as u64), Source::StackPointer];
+        spot.add_call(callee, head.into_iter().chain(words).collect(), Some(site)).map(|()| site)
+    }
 }
 
 impl<'p, T: Locate<'p>> Instrument<'p> for T {}
+
+impl crate::Program {
+    /// Sets how many bytes of events each component can record: 256 MiB by default, and 1 GiB at most. An event takes
+    /// 8 bytes, and 8 more for each value. Only what is used takes memory or disk space.
+    pub fn set_event_capacity(&self, bytes: u64) {
+        self.wishes.borrow_mut().event_capacity = Some(bytes.clamp(4 * event_log::GRAIN, LARGEST_LOG));
+    }
+}
 
 impl crate::Component<'_> {
     /// Stores bytes with this component's results, for the tool's report to read back as

@@ -1,8 +1,8 @@
 //! The probes that wait to be put into one component, and the store that they need.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use regraft_ir::{Address, Id, ProcedureId};
+use regraft_ir::{Address, DataId, Id, ProcedureId, Value};
 use regraft_writer::CounterStore;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -17,6 +17,21 @@ use crate::view::numbers::quantity;
 pub enum Action {
     Count(u32),
     Flag(u32),
+    Call(Callee, Box<[Value]>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Callee {
+    Event,
+    EventWithWords,
+}
+
+const DEFAULT_EVENT_CAPACITY: u64 = 256 << 20;
+
+/// What tools have asked for the whole program.
+#[derive(Default)]
+pub struct Wishes {
+    pub event_capacity: Option<u64>,
 }
 
 #[derive(Default)]
@@ -28,6 +43,9 @@ pub struct Requests {
     pub(super) counters: u32,
     flags: u32,
     pub(super) note: Vec<u8>,
+    pub(super) callees: BTreeSet<Callee>,
+    /// The strings that are passed to probes.
+    pub(super) texts: HashMap<String, DataId>,
 }
 
 impl Requests {
@@ -59,7 +77,7 @@ impl Requests {
 }
 
 /// The memory for a component's results, unless it has none.
-pub fn store(unit: &Unit, setup: &Setup) -> Option<CounterStore> {
+pub fn store(unit: &Unit, setup: &Setup, wishes: &Wishes) -> Option<CounterStore> {
     let (requests, component) = (&unit.requests, &unit.input.component);
     if requests.sites.is_empty() {
         return None;
@@ -88,8 +106,11 @@ pub fn store(unit: &Unit, setup: &Setup) -> Option<CounterStore> {
     };
     // Only increments can go to a slot of the thread's own.
     let force_atomic = requests.sites.len() != requests.counters as usize;
+    let has_events = requests.callees.iter().any(|callee| matches!(callee, Callee::Event | Callee::EventWithWords));
+    let log_size = if has_events { wishes.event_capacity.unwrap_or(DEFAULT_EVENT_CAPACITY) } else { 0 };
     let (counters, description) = (description.words(), description.encode());
-    let file_name = folder::counter_file_name(&component.path, &description, force_atomic);
+    let file_name =
+        folder::counter_file_name(&component.path, &[&description[..], &log_size.to_le_bytes()].concat(), force_atomic);
     let file_name = std::path::Path::new(&file_name).with_extension(EXTENSION).to_string_lossy().into_owned();
-    Some(CounterStore { file_name, folder: setup.folder.clone(), counters, description, force_atomic, log_size: 0 })
+    Some(CounterStore { file_name, folder: setup.folder.clone(), counters, description, force_atomic, log_size })
 }

@@ -2,9 +2,11 @@
 
 use std::fmt;
 
-use regraft_ir::{Address, BlockId, EdgeKind, Flow, InstructionId, ProcedureId};
+use regraft_ir::{Address, BlockId, DataId, EdgeKind, Flow, InstructionId, ProcedureId, Target, Value};
 
-use super::requests::Action;
+use super::requests::{Action, Callee};
+use super::resolve::Context;
+use super::values::Source;
 use super::{At, exits};
 use crate::api::Unit;
 use crate::results::{SiteId, SiteKind};
@@ -41,6 +43,41 @@ impl<'p> Spot<'p> {
     /// Gives it an id in the results, and its number among the sites of that kind.
     pub(super) fn add_site(&self, kind: SiteKind) -> (SiteId, u32) {
         self.procedure.component.unit_mut().requests.add_site(kind, self.procedure.id, self.address, self.destination)
+    }
+
+    /// `site` is its id, if it has one already.
+    pub(super) fn add_call(&self, callee: Callee, sources: Vec<Source<'p>>, mut site: Option<SiteId>) -> Result<()> {
+        let component = self.procedure.component;
+        let mut fixed = |source: &Source<'p>| {
+            Ok(Some(match *source {
+                Source::Constant(value) => Value::Constant(value as i64),
+                Source::Site => Value::Constant(site.get_or_insert_with(|| self.add_site(SiteKind::Call).0).0.into()),
+                Source::Data(data) => Value::address_of(component.lower(data.into(), None)?),
+                Source::Text(ref text) => Value::address_of(Target::Data(self.text(text), 0)),
+                _ => return Ok(None),
+            }))
+        };
+        let fixed = sources.iter().map(&mut fixed).collect::<Result<Vec<_>>>()?;
+        self.add(|unit, (id, place)| {
+            let context = Context::new(&unit.input.component, unit.procedure(id), place);
+            let values =
+                std::iter::zip(&sources, &fixed).map(|(source, fixed)| fixed.map_or_else(|| context.value(source), Ok));
+            let lacking = |why| Error::invalid(format!("a probe in '{}' cannot get its values: {why}", unit.name(id)));
+            Ok(Action::Call(callee, values.collect::<Result<_, _>>().map_err(lacking)?))
+        })?;
+        component.unit_mut().requests.callees.insert(callee);
+        Ok(())
+    }
+
+    /// A string in the component, after its length.
+    fn text(&self, text: &str) -> DataId {
+        let component = self.procedure.component;
+        let known = component.unit().requests.texts.get(text).copied();
+        known.unwrap_or_else(|| {
+            let id = component.add_constant("text", &[&text.len().to_le_bytes(), text.as_bytes()].concat()).id;
+            component.unit_mut().requests.texts.insert(text.to_owned(), id);
+            id
+        })
     }
 
     pub(super) fn add(&self, action: impl Fn(&Unit, (ProcedureId, Place)) -> Result<Action>) -> Result<()> {

@@ -1,6 +1,7 @@
 //! What probes bring back.
 
 pub(crate) mod description;
+mod events;
 mod site;
 mod store;
 
@@ -12,10 +13,13 @@ use std::str::FromStr;
 use regraft_ir::Architecture;
 
 use crate::cli::console;
+use crate::data::log::Log;
 use crate::tool::Options;
 use crate::{Error, ErrorKind, Result};
 use description::Description;
 pub(crate) use description::SiteKind;
+pub(crate) use events::EMITTED;
+pub use events::{Event, Events, ThreadEvents};
 pub use site::{Site, SiteId};
 use store::{Store, StoreError};
 
@@ -49,6 +53,7 @@ pub struct ComponentResults {
     description: Description,
     counters: Vec<u64>,
     flags: Vec<bool>,
+    log: Log,
 }
 
 impl Results {
@@ -90,7 +95,11 @@ impl Results {
             self.components.push(ComponentResults::new(description));
             self.components.len() - 1
         });
-        store.slots().try_for_each(|slot| slot.map(|slot| self.components[index].add_slot(&slot)))?;
+        let component = &mut self.components[index];
+        store.slots().try_for_each(|slot| slot.map(|slot| component.add_slot(&slot)))?;
+        let log = store.into_log(component.architecture())?;
+        component.log.threads.extend(log.threads);
+        component.log.dropped = component.log.dropped.saturating_add(log.dropped);
         Ok(())
     }
 
@@ -102,6 +111,11 @@ impl Results {
     /// The sites of every component.
     pub fn sites(&self) -> impl Iterator<Item = Site<'_>> {
         self.components.iter().flat_map(ComponentResults::sites)
+    }
+
+    /// The events of each thread in each component.
+    pub fn threads(&self) -> impl Iterator<Item = ThreadEvents<'_>> {
+        self.components.iter().flat_map(ComponentResults::threads)
     }
 
     /// The value of one of the tool's [own options](crate::Tool::option). It is an error if that was not given.
@@ -118,7 +132,7 @@ impl Results {
 impl ComponentResults {
     fn new(description: Description) -> Self {
         let counters = vec![0; description.sites_of(SiteKind::Counter)];
-        Self { counters, flags: vec![false; description.sites_of(SiteKind::Flag)], description }
+        Self { counters, flags: vec![false; description.sites_of(SiteKind::Flag)], log: Log::default(), description }
     }
 
     fn add_slot(&mut self, slot: &[u8]) {
@@ -158,6 +172,16 @@ impl ComponentResults {
     /// Its sites, in the order in which the tool added them.
     pub fn sites(&self) -> impl ExactSizeIterator<Item = Site<'_>> {
         (0..self.description.sites.len() as u32).map(|id| Site { results: self, id: SiteId(id) })
+    }
+
+    /// The events of each thread that recorded any, in the order in which those started.
+    pub fn threads(&self) -> impl ExactSizeIterator<Item = ThreadEvents<'_>> {
+        self.log.threads.iter().map(|log| ThreadEvents { results: self, log })
+    }
+
+    /// How many events were lost for lack of [room](crate::Program::set_event_capacity).
+    pub fn dropped_events(&self) -> u64 {
+        self.log.dropped
     }
 
     /// The site with this id.

@@ -4,9 +4,11 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
+use regraft_ir::Architecture;
 use regraft_ir::counter_file::{FIRST_COUNTER_OFFSET, HEADER_SIZE, Header, HeaderError};
 
 use super::description::{Description, DescriptionError};
+use crate::data::log::Log;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -40,6 +42,12 @@ impl Store {
             return Err(HeaderError::Damaged.into());
         }
         Ok((Self { file, length, header }, description))
+    }
+
+    pub fn into_log(self, architecture: Architecture) -> io::Result<Log> {
+        let (header, log) = (self.header, self.header.log(architecture));
+        let slots = (0..).map(|slot| header.slot_offset(slot)).take_while(|&start| start < self.length);
+        Log::read(self.file, slots.map(|start| start + log.start..start + log.end))
     }
 
     /// The bytes of each slot from its first counter on. What the file lacks is zero.

@@ -1,0 +1,72 @@
+//! The memory that an x86-64 instruction touches.
+
+use iced_x86::{CodeSize, Instruction, InstructionInfoFactory, Register as X86, UsedMemory};
+use regraft_ir::{Access, Base, Extension, Index, Memory};
+
+use super::effects::{neutral, reads, writes};
+
+pub fn of(instruction: &Instruction) -> Option<Vec<Access>> {
+    let mut factory = InstructionInfoFactory::new();
+    let used = factory.info(instruction).used_memory().iter();
+    used.filter(|used| reads(used.access()) || writes(used.access())).map(|used| access(instruction, used)).collect()
+}
+
+fn access(instruction: &Instruction, used: &UsedMemory) -> Option<Access> {
+    let is_repeated =
+        instruction.is_string_instruction() && (instruction.has_rep_prefix() || instruction.has_repne_prefix());
+    // A repeated comparison stops where the data says.
+    if used.address_size() != CodeSize::Code64 || (is_repeated && instruction.rflags_modified() != 0) {
+        return None;
+    }
+    let bytes = if is_repeated { instruction.memory_size() } else { used.memory_size() }.size() as u32;
+    let (memory, repeats) = (memory(instruction, used)?, is_repeated.then(|| neutral(X86::RCX)));
+    (bytes != 0).then_some(Access {
+        memory,
+        bytes,
+        repeats,
+        reads: reads(used.access()),
+        writes: writes(used.access()),
+    })
+}
+
+fn memory(instruction: &Instruction, used: &UsedMemory) -> Option<Memory> {
+    let whole = |register: X86| register.is_gpr64().then(|| neutral(register));
+    let mut index = match used.index() {
+        X86::None => None,
+        index => Some(Index { register: whole(index)?, extension: Extension::NONE, shift: used.scale().ilog2() as u8 }),
+    };
+    let base = match (used.segment(), used.base()) {
+        (X86::FS, X86::None) => Base::Thread,
+        (X86::FS, offset) if index.is_none() => {
+            index = Some(Index { register: whole(offset)?, extension: Extension::NONE, shift: 0 });
+            Base::Thread
+        }
+        (X86::FS | X86::GS, _) => return None,
+        (_, X86::None) if instruction.is_ip_rel_memory_operand() => return Some(Memory::TARGET),
+        (_, X86::None) => Base::None,
+        (_, base) => Base::Register(whole(base)?),
+    };
+    Some(Memory { base, index, displacement: used.displacement() as i64 })
+}
+
+#[cfg(test)]
+mod tests {
+    use iced_x86::{Decoder, DecoderOptions};
+    use regraft_ir::Register;
+
+    use super::*;
+
+    fn stores(bytes: &[u8]) -> Option<Vec<(Memory, u32, Option<Register>)>> {
+        let all = of(&Decoder::new(64, bytes, DecoderOptions::NONE).decode())?;
+        Some(all.iter().filter(|access| access.writes).map(|it| (it.memory, it.bytes, it.repeats)).collect())
+    }
+
+    #[test]
+    fn hidden_and_repeated_stores_are_found() {
+        let [rcx, rsp, rdi] = [1, 4, 7].map(Register::general);
+        assert_eq!(stores(&[0x55]), Some(vec![(Memory::at(rsp, -8), 8, None)]), "push rbp");
+        assert_eq!(stores(&[0xf3, 0x48, 0xa5]), Some(vec![(Memory::at(rdi, 0), 8, Some(rcx))]), "rep movsq");
+        assert_eq!(stores(&[0x0f, 0x11, 0x05, 1, 0, 0, 0]), Some(vec![(Memory::TARGET, 16, None)]), "movups");
+        assert_eq!(stores(&[0x62, 0xf2, 0x7d, 0x49, 0xa0, 0x04, 0x8f]), None, "vpscatterdd");
+    }
+}

@@ -1,0 +1,200 @@
+//! Data blocks: the sections of the original file, and what tools add.
+
+use std::cell::Ref;
+use std::fmt;
+
+use regraft_ir::{Address, Contents, DataId, Span};
+
+use super::{Component, Target};
+use crate::{Error, Result};
+
+const WORD: usize = size_of::<u64>();
+
+/// A block of data: a section of the original file, or one that a tool added.
+///
+/// ```
+/// let program = regraft::Program::open("/usr/bin/bash")?;
+/// let bash = program.main_component();
+/// let table = bash.add_data("handlers", &[0; 16]);
+/// table.set_pointer(0, bash.procedure("xmalloc")?)?;
+/// table.write(8, &7u64.to_le_bytes())?;
+/// assert!(table.is_added() && bash.data(".rodata")?.bytes().windows(8).any(|text| text == b"GNU bash"));
+/// # regraft::Result::Ok(())
+/// ```
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Data<'p> {
+    pub(crate) component: Component<'p>,
+    pub(crate) id: DataId,
+}
+
+impl<'p> Component<'p> {
+    /// Its data blocks: the original ones in address order, and then the added ones.
+    pub fn data_blocks(self) -> impl ExactSizeIterator<Item = Data<'p>> {
+        self.unit().input.component.data.ids().map(move |id| Data { component: self, id })
+    }
+
+    /// The data block with this name, such as `.rodata`.
+    pub fn data(self, name: &str) -> Result<Data<'p>> {
+        let found = self.data_blocks().find(|data| &*data.ir().name == name);
+        found.ok_or_else(|| Error::not_found(format!("{self:?} has no data block named '{name}'")))
+    }
+
+    /// The data block that holds an address of the original file, and the offset there.
+    pub fn data_at(self, address: Address) -> Option<(Data<'p>, usize)> {
+        match self.unit().input.component.original_target(address)? {
+            regraft_ir::Target::Data(id, offset) => Some((Data { component: self, id }, offset as usize)),
+            _ => None,
+        }
+    }
+
+    /// Adds writable data, aligned to 16 bytes.
+    pub fn add_data(self, name: &str, bytes: &[u8]) -> Data<'p> {
+        self.add_contents(name, Contents::Variable { bytes: bytes.to_vec(), pointers: Vec::new() })
+    }
+
+    /// Adds read-only data, aligned to 16 bytes.
+    pub fn add_constant(self, name: &str, bytes: &[u8]) -> Data<'p> {
+        self.add_contents(name, Contents::Constant(bytes.to_vec()))
+    }
+
+    pub(crate) fn add_contents(self, name: &str, contents: Contents) -> Data<'p> {
+        let data = regraft_ir::Data { name: name.into(), contents, alignment: 16 };
+        Data { component: self, id: self.unit_mut().input.component.data.push(data) }
+    }
+}
+
+impl<'p> Data<'p> {
+    fn ir(self) -> Ref<'p, regraft_ir::Data> {
+        Ref::map(self.component.unit(), |unit| &unit.input.component.data[self.id])
+    }
+
+    fn span(self) -> Option<Span> {
+        if let Contents::Original(span) = self.ir().contents { Some(span) } else { None }
+    }
+
+    /// The component that it is in.
+    pub fn component(self) -> Component<'p> {
+        self.component
+    }
+
+    /// Its name.
+    pub fn name(self) -> String {
+        self.ir().name.to_string()
+    }
+
+    /// Its address in the original file, unless it was added.
+    pub fn address(self) -> Option<Address> {
+        Some(self.span()?.start)
+    }
+
+    /// Whether a tool made it.
+    pub fn is_added(self) -> bool {
+        self.span().is_none()
+    }
+
+    /// Its size in bytes.
+    pub fn size(self) -> usize {
+        match &self.ir().contents {
+            Contents::Original(span) => span.size() as usize,
+            Contents::Constant(bytes) | Contents::Variable { bytes, .. } => bytes.len(),
+            Contents::Zeroed(size) => *size as usize,
+        }
+    }
+
+    /// What it holds before the loader or any code has changed it.
+    pub fn bytes(self) -> Vec<u8> {
+        let unit = self.component.unit();
+        let mut bytes = vec![0; self.size()];
+        let mut put =
+            |offset: usize, new: &[u8]| std::iter::zip(&mut bytes[offset..], new).for_each(|(to, from)| *to = *from);
+        match &self.ir().contents {
+            Contents::Original(span) => {
+                put(0, unit.source().map_or(&[], |source| source.bytes(span.start)));
+                let patches = unit.input.component.data_patches.iter().filter(|(start, _)| span.contains(*start));
+                patches.for_each(|(start, new)| put((*start - span.start) as usize, new));
+            }
+            Contents::Constant(own) | Contents::Variable { bytes: own, .. } => put(0, own),
+            Contents::Zeroed(_) => {}
+        }
+        bytes
+    }
+
+    /// Changes some of its bytes. Original data must be in the file, and not be code or a relocated address.
+    pub fn write(self, offset: usize, new: &[u8]) -> Result<()> {
+        self.check_range(offset, new.len())?;
+        if let Some(span) = self.span() {
+            return self.patch(span.start + offset as u64, new);
+        }
+        match &mut self.component.unit_mut().input.component.data[self.id].contents {
+            Contents::Constant(bytes) => bytes[offset..][..new.len()].copy_from_slice(new),
+            Contents::Variable { bytes, pointers } => {
+                bytes[offset..][..new.len()].copy_from_slice(new);
+                pointers.retain(|&(at, _)| at as usize + WORD <= offset || offset + new.len() <= at as usize);
+            }
+            Contents::Original(_) | Contents::Zeroed(_) => return Err(Error::invalid("regraft's own data stays zero")),
+        }
+        Ok(())
+    }
+
+    /// Makes eight bytes of a block from [`add_data`](Component::add_data) hold an address when the program runs.
+    pub fn set_pointer(self, offset: usize, to: impl Into<Target<'p>>) -> Result<()> {
+        if !matches!(self.ir().contents, Contents::Variable { .. }) || !offset.is_multiple_of(WORD) {
+            return Err(Error::invalid(format!(
+                "{self:?}: only the aligned words of added, writable data take pointers"
+            )));
+        }
+        let target = self.component.lower_pointer(to.into())?;
+        self.write(offset, &[0; WORD])?;
+        if let Contents::Variable { pointers, .. } =
+            &mut self.component.unit_mut().input.component.data[self.id].contents
+        {
+            pointers.push((offset as u32, target));
+        }
+        Ok(())
+    }
+
+    fn check_range(self, offset: usize, length: usize) -> Result<()> {
+        match offset.checked_add(length) {
+            Some(end) if end <= self.size() => Ok(()),
+            _ => {
+                Err(Error::invalid(format!("{self:?} has {} bytes, so none at {offset} and {length} on", self.size())))
+            }
+        }
+    }
+
+    fn patch(self, start: Address, new: &[u8]) -> Result<()> {
+        let span = Span::sized(start, new.len() as u64);
+        let refused = |why| Err(Error::invalid(format!("cannot write {self:?} at {start}: {why}")));
+        {
+            let unit = self.component.unit();
+            let component = &unit.input.component;
+            let Some(source) = unit.source().filter(|source| source.bytes(start).len() >= new.len()) else {
+                return refused("the file has no bytes there");
+            };
+            let word = Span::new(start.offset(1 - WORD as i64).min(start), span.end);
+            if !source.pointers(word).is_empty() || component.imports.values().iter().any(|it| word.contains(it.slot)) {
+                return refused("the loader stores an address there");
+            }
+            if component.procedures.values().iter().any(|procedure| procedure.span.overlaps(span)) {
+                return refused("that is code");
+            }
+        }
+        let patches = &mut self.component.unit_mut().input.component.data_patches;
+        let span_of = |(start, bytes): &(Address, Vec<u8>)| Span::sized(*start, bytes.len() as u64);
+        let mut layers: Vec<_> = patches.extract_if(.., |patch| span_of(patch).overlaps(span)).collect();
+        layers.push((start, new.to_vec()));
+        let whole = layers.iter().map(span_of).fold(span, |a, b| Span::new(a.start.min(b.start), a.end.max(b.end)));
+        let mut merged = vec![0; whole.size() as usize];
+        for (at, bytes) in layers {
+            merged[(at - whole.start) as usize..][..bytes.len()].copy_from_slice(&bytes);
+        }
+        patches.push((whole.start, merged));
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Data<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "data {:?}", self.name())
+    }
+}

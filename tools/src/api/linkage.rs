@@ -1,0 +1,151 @@
+//! Imports and exports.
+
+use std::fmt;
+
+use regraft_ir::{AddedImport, Address, Contents, ImportId};
+
+use super::{Component, Procedure};
+use crate::{Error, Result};
+
+/// A name that the loader looks up in other components.
+///
+/// ```
+/// let program = regraft::Program::open("/usr/bin/bash")?;
+/// let bash = program.main_component();
+/// assert!(!bash.import("getpid")?.is_added());
+/// assert!(bash.add_import("libz.so.1", "zlibVersion")?.is_added());
+/// # regraft::Result::Ok(())
+/// ```
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Import<'p> {
+    pub(crate) component: Component<'p>,
+    kind: Kind,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Kind {
+    Original(ImportId),
+    Added(usize),
+}
+
+/// A name that other components can import.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Export<'p> {
+    pub(crate) component: Component<'p>,
+    index: usize,
+}
+
+impl<'p> Component<'p> {
+    /// Its imports, the added ones last.
+    pub fn imports(self) -> Vec<Import<'p>> {
+        let component = &self.unit().input.component;
+        let kinds =
+            component.imports.ids().map(Kind::Original).chain((0..component.added_imports.len()).map(Kind::Added));
+        kinds.map(|kind| Import { component: self, kind }).collect()
+    }
+
+    /// The import with this symbol.
+    pub fn import(self, symbol: &str) -> Result<Import<'p>> {
+        // A name can have two slots. The one with a stub is the one that is called.
+        let named = self.imports().into_iter().filter(|import| import.name() == symbol);
+        let found = named.min_by_key(|import| import.stub().is_none());
+        found.ok_or_else(|| Error::not_found(format!("{self:?} does not import '{symbol}'")))
+    }
+
+    /// Imports a symbol from a library, which the component then needs. The loader finds the library as it finds any
+    /// other, so `library` may be a base name, a path, or a path that starts with `$ORIGIN/`.
+    pub fn add_import(self, library: &str, symbol: &str) -> Result<Import<'p>> {
+        if [library, symbol].iter().any(|name| name.is_empty() || name.contains('\0')) {
+            return Err(Error::invalid(format!("{symbol:?} from {library:?} cannot be imported")));
+        }
+        let is_same = |import: &AddedImport| (&*import.library, &*import.name) == (library, symbol);
+        let known = self.unit().input.component.added_imports.iter().position(is_same);
+        let index = known.unwrap_or_else(|| {
+            let slot = self.add_contents(symbol, Contents::Zeroed(8)).id;
+            let imports = &mut self.unit_mut().input.component.added_imports;
+            imports.push(AddedImport { library: library.into(), name: symbol.into(), slot });
+            imports.len() - 1
+        });
+        Ok(Import { component: self, kind: Kind::Added(index) })
+    }
+
+    /// Its exports.
+    pub fn exports(self) -> impl ExactSizeIterator<Item = Export<'p>> {
+        (0..self.unit().input.component.exports.len()).map(move |index| Export { component: self, index })
+    }
+
+    /// The export with this symbol.
+    pub fn export(self, symbol: &str) -> Result<Export<'p>> {
+        let found = self.exports().find(|export| export.name() == symbol);
+        found.ok_or_else(|| Error::not_found(format!("{self:?} does not export '{symbol}'")))
+    }
+}
+
+impl<'p> Import<'p> {
+    pub(super) fn original(component: Component<'p>, id: ImportId) -> Self {
+        Self { component, kind: Kind::Original(id) }
+    }
+
+    /// The word that the loader fills in.
+    pub(crate) fn slot(self) -> regraft_ir::Target {
+        match self.kind {
+            Kind::Original(id) => regraft_ir::Target::ImportSlot(id),
+            Kind::Added(index) => {
+                regraft_ir::Target::Data(self.component.unit().input.component.added_imports[index].slot, 0)
+            }
+        }
+    }
+
+    pub(crate) fn stub(self) -> Option<regraft_ir::Target> {
+        let Kind::Original(id) = self.kind else { return None };
+        self.component.unit().input.component.imports[id].stub.map(|_| regraft_ir::Target::Import(id))
+    }
+
+    /// The component that imports it.
+    pub fn component(self) -> Component<'p> {
+        self.component
+    }
+
+    /// Its symbol.
+    pub fn name(self) -> String {
+        let component = &self.component.unit().input.component;
+        match self.kind {
+            Kind::Original(id) => component.imports[id].name.to_string(),
+            Kind::Added(index) => component.added_imports[index].name.to_string(),
+        }
+    }
+
+    /// Whether a tool added it.
+    pub fn is_added(self) -> bool {
+        matches!(self.kind, Kind::Added(_))
+    }
+}
+
+impl<'p> Export<'p> {
+    /// Its symbol.
+    pub fn name(self) -> String {
+        self.component.unit().input.component.exports[self.index].name.to_string()
+    }
+
+    /// Its address in the original file.
+    pub fn address(self) -> Address {
+        self.component.unit().input.component.exports[self.index].address
+    }
+
+    /// The procedure that it names, unless it is a variable.
+    pub fn procedure(self) -> Option<Procedure<'p>> {
+        self.component.procedure_at(self.address()).filter(|procedure| procedure.address() == Some(self.address()))
+    }
+}
+
+impl fmt::Debug for Import<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "import {:?}", self.name())
+    }
+}
+
+impl fmt::Debug for Export<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "export {:?}", self.name())
+    }
+}

@@ -1,0 +1,246 @@
+//! Changing blocks, and their order.
+
+use std::collections::HashMap;
+
+use regraft_ir::{BlockId, EdgeKind, Flow, Target as Lowered};
+
+use super::{Code, splice};
+use crate::{Block, Edge, Error, Instruction, Procedure, Result, Target};
+
+impl<'p> Block<'p> {
+    fn edit<T>(self, change: impl FnOnce(&mut regraft_ir::Body) -> T) -> Result<T> {
+        self.procedure.component.unit_mut().edit(self.procedure.id).map(change)
+    }
+
+    /// Puts code in place of all its instructions. If that can run off its end, the block goes on where it did.
+    pub fn replace(self, code: Code<'p>) -> Result<()> {
+        let first = self.procedure.body().first_position(self.id);
+        self.splice(first..self.instructions().len(), &self.procedure.lower(code)?)
+    }
+
+    /// Adds code at its end, but before the jump, call or return there.
+    pub fn append(self, code: Code<'p>) -> Result<()> {
+        let last = self.procedure.body().last_position(self.id);
+        self.splice(last..last, &self.procedure.lower(code)?)
+    }
+
+    /// Makes an instruction the first of a new block, which this one runs on into.
+    pub fn split_before(self, instruction: Instruction<'p>) -> Result<Self> {
+        match instruction.locate()? {
+            (block, position) if block == self => {
+                self.edit(|body| body.split_block(self.id, position)).map(|id| self.procedure.handle(id))
+            }
+            _ => Err(Error::invalid(format!("{instruction:?} is not in {self:?}"))),
+        }
+    }
+
+    /// Adds an empty block after it in the order, with the stack as it is at this one's end. Nothing leads there yet.
+    ///
+    /// ```
+    /// use regraft::{code::Condition, prelude::*};
+    ///
+    /// let program = Program::open("/usr/bin/bash")?;
+    /// let bash = program.main_component();
+    /// let (result, first) = (bash.result_register(), bash.argument_registers()[0]);
+    /// let entry = bash.add_procedure("is_zero", Code::new())?.entry();
+    /// let zero = entry.add_block()?;
+    /// zero.replace(Code::new().copy(result, 1).ret())?;
+    /// entry.append(Code::new().jump_if(first, Condition::Equal, 0, zero).copy(result, 0).ret())?;
+    /// assert!(entry.successors().contains(&zero));
+    /// # regraft::Result::Ok(())
+    /// ```
+    pub fn add_block(self) -> Result<Self> {
+        let id = self.edit(|body| {
+            let frame = body.frame_at(self.id, body.instructions(self.id).len());
+            let id = body.blocks.push(regraft_ir::Block::added(frame));
+            let place = body.layout.iter().position(|&other| other == self.id).map_or(body.layout.len(), |at| at + 1);
+            body.layout.insert(place, id);
+            id
+        })?;
+        Ok(self.procedure.handle(id))
+    }
+
+    /// Says where control goes when it runs off its end.
+    pub fn set_next(self, next: impl Into<Target<'p>>) -> Result<()> {
+        let (_, next) = self.procedure.lower(Code::new().jump(next))?[0];
+        let checked = {
+            let body = self.procedure.body();
+            let now = splice::depth(&body, body.frame_at(self.id, body.instructions(self.id).len()));
+            let goes_on = body.flow(self.id).may_continue().then_some(());
+            goes_on
+                .ok_or("a block that cannot run off its end has no next")
+                .and(splice::check_arrival(&body, now, next))
+        };
+        checked.map_err(|rule| self.breaks(rule))?;
+        self.edit(|body| body.blocks[self.id].next = next)
+    }
+
+    /// Takes it out. By the time that the program is written, nothing may lead to it.
+    pub fn remove(self) -> Result<()> {
+        self.edit(|body| {
+            body.layout.retain(|&other| other != self.id);
+            body.blocks[self.id].next = None;
+            (0..body.instructions(self.id).len()).rev().for_each(|position| _ = body.remove(self.id, position));
+        })
+    }
+
+    /// Asks for its address to be a multiple of `bytes`, a power of two up to 128.
+    pub fn set_alignment(self, bytes: u8) -> Result<()> {
+        if !bytes.is_power_of_two() {
+            return Err(self.breaks("an alignment is a power of two"));
+        }
+        self.procedure.rearrange(|body| body.blocks[self.id].alignment = bytes)
+    }
+
+    /// Whether it can be [moved](Self::move_to): it uses no jump table, and has no part in catching exceptions.
+    pub fn is_movable(self) -> bool {
+        let body = self.procedure.body();
+        let has_exceptions = body.unwind.as_ref().is_some_and(|unwind| unwind.personality.is_some());
+        let stays = |&id: &regraft_ir::InstructionId| {
+            matches!(body.target(id), Some(Lowered::Table(_)))
+                || (has_exceptions && body.instruction(id).flow.is_call())
+        };
+        !body.instructions(self.id).iter().any(stays) && body.landing_pads().all(|pad| pad != self.id)
+    }
+
+    /// Moves its instructions to a new block of another procedure, and returns that. It still runs in the frame of the
+    /// one that it came from, and whatever led to it leads there.
+    pub fn move_to(self, procedure: Procedure<'p>) -> Result<Self> {
+        Ok(self.procedure.move_blocks(&[self], procedure)?[0])
+    }
+}
+
+impl<'p> Edge<'p> {
+    /// Puts a new block with this code on a branch's edge, or on the way on from a block.
+    pub fn insert(self, code: Code<'p>) -> Result<Block<'p>> {
+        let (from, steps) = (self.from, self.from.procedure.lower(code)?);
+        if matches!(self.kind(), EdgeKind::Table | EdgeKind::Exception) || !from.edges().contains(&self) {
+            return Err(from.breaks("code goes on a direct edge that still exists"));
+        }
+        let between = from.edit(|body| body.split_edge(from.id, self.kind()))?.expect("the edge is direct");
+        let between = from.procedure.handle(between);
+        between.splice(0..0, &steps).map(|()| between)
+    }
+}
+
+impl<'p> Procedure<'p> {
+    /// Makes a change that only speed depends on, so that the procedure may still be skipped.
+    fn rearrange(self, change: impl FnOnce(&mut regraft_ir::Body)) -> Result<()> {
+        let mut unit = self.component.unit_mut();
+        unit.touch(self.id)?;
+        _ = unit.input.component.procedures[self.id].edit().map(change);
+        Ok(())
+    }
+
+    fn own_blocks(self, blocks: impl IntoIterator<Item = Block<'p>>) -> Result<Vec<BlockId>> {
+        let own = |block: Block<'p>| {
+            (block.procedure == self)
+                .then_some(block.id)
+                .ok_or_else(|| Error::invalid(format!("{block:?} is not in '{self:?}'")))
+        };
+        blocks.into_iter().map(own).collect()
+    }
+
+    /// Writes these blocks first, in this order. The others follow in their old order. Jumps are added and dropped, and
+    /// branches turned round, to suit.
+    pub fn order_blocks(self, order: impl IntoIterator<Item = Block<'p>>) -> Result<()> {
+        let mut ranks = vec![usize::MAX; self.body().blocks.len()];
+        for (rank, id) in self.own_blocks(order)?.into_iter().enumerate().rev() {
+            ranks[self.handle(id).index()] = rank;
+        }
+        self.rearrange(|body| body.layout.sort_by_key(|&id| ranks[regraft_ir::Id::index(id)]))
+    }
+
+    /// [Moves](Block::move_to) blocks to a new procedure, as a compiler does with those that seldom run.
+    pub fn split_off(self, name: &str, blocks: &[Block<'p>]) -> Result<Self> {
+        self.check_movable(blocks)?;
+        let part = self.component.add_procedure(name, Code::new())?;
+        let placeholder = part.entry();
+        let first = self.move_blocks(blocks, part)?[0];
+        placeholder.remove()?;
+        first.edit(|body| body.entries[0] = first.id).map(|()| part)
+    }
+
+    fn check_movable(self, blocks: &[Block<'p>]) -> Result<()> {
+        self.own_blocks(blocks.iter().copied())?;
+        match blocks.iter().find(|block| !block.is_movable()) {
+            Some(block) => {
+                Err(block.breaks("a block that uses a jump table or handles exceptions stays in its procedure"))
+            }
+            None if blocks.is_empty() => Err(Error::invalid(format!("no block of '{self:?}' was given to move"))),
+            None => self.component.unit_mut().edit(self.id).map(drop),
+        }
+    }
+
+    fn move_blocks(self, blocks: &[Block<'p>], to: Self) -> Result<Vec<Block<'p>>> {
+        self.check_movable(blocks)?;
+        if self.component.own(to)? == self.id {
+            return Ok(blocks.to_vec());
+        }
+        let (own_entries, their_entries) = (self.ir().entries.len(), to.ir().entries.len());
+        let mut unit = self.component.unit_mut();
+        unit.edit(to.id)?;
+        let indexes = [self.id, to.id].map(regraft_ir::Id::index);
+        let [source, destination] =
+            unit.input.component.procedures.values_mut().get_disjoint_mut(indexes).expect("the procedures differ");
+        let new = destination.edit().expect("it was opened");
+        let mut moved = HashMap::new();
+        for block in blocks {
+            let frame = new.adopt_frame(source.body(), source.body().blocks[block.id].frame);
+            moved.entry(block.id).or_insert_with(|| new.push_block(regraft_ir::Block::added(frame)));
+        }
+
+        let mut frames = HashMap::new();
+        let mut done = HashMap::new();
+        for block in blocks.iter().map(|block| block.id).filter(|&id| done.insert(id, ()).is_none()) {
+            let translate = |source: &mut regraft_ir::Procedure, target: Option<Lowered>| match target? {
+                Lowered::Block(id) => Some(moved.get(&id).map(|&id| Lowered::Block(id)).unwrap_or_else(|| {
+                    Lowered::Procedure(self.id, source.edit().expect("it was opened").entry_to(id, own_entries))
+                })),
+                other => Some(other),
+            };
+            for id in source.body().instructions(block).to_vec() {
+                let (target, frame) = (source.body().target(id), source.body().instruction(id).frame);
+                let target = translate(source, target);
+                let frame = *frames.entry(frame).or_insert_with(|| new.adopt_frame(source.body(), frame));
+                let copy = new.adopt(source, id, target, frame);
+                new.append(moved[&block], copy);
+            }
+            let next = source.body().blocks[block].next;
+            new.blocks[moved[&block]].next = translate(source, next);
+        }
+        let old = source.edit().expect("it was opened");
+        let ways = blocks
+            .iter()
+            .map(|block| (block.id, Lowered::Procedure(to.id, new.entry_to(moved[&block.id], their_entries))));
+        forward(old, &ways.collect());
+        Ok(blocks.iter().map(|block| to.handle(moved[&block.id])).collect())
+    }
+}
+
+/// Empties blocks, and makes what led to each lead to its new place. One stays, as a jump, only where an entry or a
+/// table names it.
+fn forward(body: &mut regraft_ir::Body, ways: &HashMap<BlockId, Lowered>) {
+    let onward = |target: Option<Lowered>| ways.get(&target?.block()?).copied();
+    for block in body.layout.clone() {
+        if let Some(&way) = ways.get(&block) {
+            (body.first_position(block)..body.instructions(block).len())
+                .rev()
+                .for_each(|at| _ = body.remove(block, at));
+            body.blocks[block].next = Some(way);
+            continue;
+        }
+        // A call comes back to code of its own procedure, which has the mark that `longjmp` may need.
+        if let Some(way) = onward(body.blocks[block].next).filter(|_| !body.flow(block).is_call()) {
+            body.blocks[block].next = Some(way);
+        }
+        let last = body.terminator(block).filter(|_| matches!(body.flow(block), Flow::Jump | Flow::Branch));
+        if let Some((last, way)) = last.and_then(|last| Some((last, onward(body.target(last))?))) {
+            body.retarget(last, way);
+        }
+    }
+    let mut named: Vec<BlockId> = body.entries.clone();
+    body.code_blocks().for_each(|block| body.for_each_edge(block, |edge| named.extend(edge.to.block())));
+    named.sort_unstable();
+    body.layout.retain(|block| !ways.contains_key(block) || named.binary_search(block).is_ok());
+}

@@ -1,0 +1,14 @@
+//! Changing code. Each edit checks what it can at once, and leaves the IR as it was if it fails. The verifier checks
+//! the rest when the program is written.
+
+mod blocks;
+mod code;
+mod instructions;
+mod operands;
+mod procedures;
+mod redirect;
+mod splice;
+
+pub use code::Code;
+pub(crate) use operands::width_of;
+pub use procedures::ProcedureCopy;

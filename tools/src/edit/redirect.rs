@@ -1,0 +1,160 @@
+//! Sending the calls of one thing to another.
+
+use regraft_ir::analysis::{Clobbers, paired_uses};
+use regraft_ir::{
+    Builder, Flow, InstructionId, Memory, Operand, Operation, ProcedureId, Register, Target as Lowered, Width,
+};
+
+use super::Code;
+use crate::{Error, Export, Import, Procedure, Result, Target};
+
+impl<'p> Procedure<'p> {
+    /// Makes every call of it go to something else, and returns a procedure that does what this one did.
+    ///
+    /// ```
+    /// use regraft::prelude::*;
+    ///
+    /// let program = Program::open("/usr/bin/bash")?;
+    /// let bash = program.main_component();
+    /// let roomy = bash.add_procedure("roomy_xmalloc", Code::new().add(bash.argument_registers()[0], 64).ret())?;
+    /// let original = bash.procedure("xmalloc")?.redirect(roomy)?;
+    /// roomy.entry().terminator().unwrap().replace(Code::new().jump(original))?;
+    /// # regraft::Result::Ok(())
+    /// ```
+    pub fn redirect(self, to: impl Into<Target<'p>>) -> Result<Self> {
+        let to = self.component.destination(to.into())?;
+        if to == Lowered::Procedure(self.id, 0) {
+            return Err(Error::invalid(format!("'{self:?}' cannot be redirected to itself")));
+        }
+        let original = self.detour()?;
+        self.lead_to(to).map(|()| original)
+    }
+
+    /// A procedure that goes to this one's code, wherever its entry leads later.
+    pub(crate) fn detour(self) -> Result<Self> {
+        let (name, known) = (format!("{}.original", self.ir().raw_name()), self.ir().entries.len());
+        let mut unit = self.component.unit_mut();
+        let body = unit.edit(self.id)?;
+        let mut code = Builder::new(body.architecture);
+        code.emit(Operation::BranchTarget, None);
+        code.emit(Operation::Jump, Some(Lowered::Procedure(self.id, body.entry_to(body.entries[0], known))));
+        Ok(self.component.handle(unit.add_procedure(&name, code.finish())))
+    }
+
+    pub(crate) fn lead_to(self, to: Lowered) -> Result<()> {
+        let to = if self.callers().iter().any(|caller| !caller.is_added()) { self.stand_in(to) } else { to };
+        let mut unit = self.component.unit_mut();
+        let body = unit.edit(self.id)?;
+        let entry = body.split_entry(0);
+        body.blocks[entry].next = Some(to);
+        body.layout.rotate_right(1);
+        Ok(())
+    }
+
+    /// What to call in place of this procedure so as to reach `new`. A compiler that knew this one may have kept values
+    /// in the registers that it leaves alone, so a go-between saves those if `new` changes them.
+    pub(super) fn stand_in(self, new: Lowered) -> Lowered {
+        let mut unit = self.component.unit_mut();
+        let component = &unit.input.component;
+        let (old, wanted) = (Clobbers::of(component, Lowered::Procedure(self.id, 0)), Clobbers::of(component, new));
+        let convention = component.convention();
+        let at_risk = wanted.possible - old.certain - convention.results[0] - Register::vector(0);
+        if at_risk.is_empty() {
+            return new;
+        }
+        let name = format!("{}.redirect", unit.procedure(self.id).raw_name());
+        let body = regraft_writer::glue::preserving(component.architecture, at_risk, new);
+        Lowered::Procedure(unit.add_procedure(&name, body), 0)
+    }
+}
+
+impl<'p> crate::Component<'p> {
+    fn destination(self, to: Target<'p>) -> Result<Lowered> {
+        match to {
+            Target::Data(..) | Target::Block(_) => Err(Error::invalid(format!("{to:?} cannot be called"))),
+            _ => self.lower(to, None),
+        }
+    }
+}
+
+impl<'p> Import<'p> {
+    /// Makes the component's code call, and take the address of, something else. Code that tools add still reaches the
+    /// import itself, and so does a pointer that the loader stores in the component's data.
+    pub fn redirect(self, to: impl Into<Target<'p>>) -> Result<()> {
+        self.lead_to(self.component.destination(to.into())?)
+    }
+
+    pub(crate) fn lead_to(self, to: Lowered) -> Result<()> {
+        let name = self.name();
+        let mut unit = self.component.unit_mut();
+        let component = &unit.input.component;
+        let ids: Vec<_> = component.procedures.ids().filter(|&id| !component.procedures[id].span.is_empty()).collect();
+        component.lift(&ids);
+        let uses: Vec<_> = ids.into_iter().map(|id| (id, uses_of_import(component, id, &name))).collect();
+        for (id, uses) in uses.into_iter().filter(|(_, uses)| !uses.is_empty()) {
+            unit.touch(id)?;
+            let Ok(body) = unit.input.component.procedures[id].edit() else { continue };
+            uses.into_iter().for_each(|(instruction, operation)| body.replace(instruction, operation, Some(to)));
+            unit.graphs.remove(&id);
+        }
+        unit.calls = None;
+        Ok(())
+    }
+}
+
+/// The instructions that reach an import, each with the operation that would reach a target directly.
+fn uses_of_import(component: &regraft_ir::Component, id: ProcedureId, name: &str) -> Vec<(InstructionId, Operation)> {
+    let (procedure, body) = (&component.procedures[id], component.procedures[id].body());
+    let slots = || component.imports.values().iter().filter(|import| &*import.name == name).map(|import| import.slot);
+    let direct = |id| match procedure.operation(id) {
+        Operation::IndirectCall(_) => Some((id, Operation::Call)),
+        Operation::IndirectJump(_) => Some((id, Operation::Jump)),
+        Operation::Move { width: width @ Width::W64, to: Operand::Register(to), from: Operand::Memory(_) } => {
+            Some((id, Operation::AddressOf { width, to, of: Memory::TARGET }))
+        }
+        operation => matches!(Flow::of(&operation), Flow::Call | Flow::Jump | Flow::Branch).then_some((id, operation)),
+    };
+    let mut uses = Vec::new();
+    for block in body.code_blocks() {
+        for (position, &id) in body.instructions(block).iter().enumerate() {
+            let Some(target) = body.target(id) else { continue };
+            let page = component.original_address(target).filter(|page| page.0.is_multiple_of(PAGE));
+            match (target, page.filter(|&page| slots().any(|slot| slot - page < PAGE))) {
+                (_, Some(page)) if let Some(paired) = paired_uses(procedure, block, position) => {
+                    let is_slot =
+                        |offset: Option<i64>| slots().any(|slot| Some(slot) == offset.map(|it| page.offset(it)));
+                    uses.extend(
+                        paired.into_iter().filter(|&(_, offset)| is_slot(offset)).filter_map(|(id, _)| direct(id)),
+                    );
+                }
+                (Lowered::Import(import) | Lowered::ImportSlot(import), _)
+                    if &*component.imports[import].name == name =>
+                {
+                    uses.extend(direct(id));
+                }
+                _ => {}
+            }
+        }
+    }
+    uses
+}
+
+/// AArch64 forms an address from its page and the rest.
+const PAGE: u64 = 4096;
+
+impl<'p> Export<'p> {
+    /// Makes other components, and calls through pointers, reach something else. The component's own direct calls
+    /// still reach the original, which is returned.
+    pub fn redirect(self, to: impl Into<Target<'p>>) -> Result<Procedure<'p>> {
+        let procedure = self.procedure().ok_or_else(|| Error::invalid(format!("{self:?} is not a procedure")))?;
+        let calls =
+            procedure.callers().into_iter().filter(|caller| !caller.is_added()).flat_map(Procedure::instructions);
+        let calls: Vec<_> =
+            calls.filter(|it| it.flow().ends_block() && it.target() == Some(procedure.into())).collect();
+        let (to, original) = (self.component.destination(to.into())?, procedure.detour()?);
+        for call in calls {
+            call.replace(Code::new().operation_on(call.operation(), original))?;
+        }
+        procedure.lead_to(to).map(|()| original)
+    }
+}

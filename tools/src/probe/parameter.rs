@@ -1,0 +1,89 @@
+//! The types that a probe's parameters can have. Each arrives as one word.
+
+/// A type that a probe can take.
+///
+/// These are the [`Word`]s, `f32`, `f64`, `&str`, and `&mut` a word, through which the probe changes the original.
+#[diagnostic::on_unimplemented(
+    message = "a probe cannot take a `{Self}`",
+    note = "it can take integers, `bool`, pointers, `SiteId`, floats, `&str`, and `&mut` an integer or a pointer"
+)]
+pub trait Parameter: Sized + sealed::Sealed {
+    #[doc(hidden)]
+    const IS_FLOAT: bool = false;
+
+    /// # Safety
+    /// The word must come from a value that supplies this type.
+    #[doc(hidden)]
+    unsafe fn from_word(word: u64) -> Self;
+}
+
+/// An integer, a `bool`, a pointer or a [`SiteId`](crate::SiteId): what fits in a general register.
+pub trait Word: Parameter + Copy + 'static {
+    #[doc(hidden)]
+    fn to_word(self) -> u64;
+}
+
+mod sealed {
+    pub trait Sealed {}
+}
+
+macro_rules! parameter {
+    ($([$($generics:tt)*] $type:ty, |$word:ident| $from:expr $(, |$value:ident| $to:expr)?;)*) => {$(
+        impl<$($generics)*> sealed::Sealed for $type {}
+
+        impl<$($generics)*> Parameter for $type {
+            #[inline(always)]
+            unsafe fn from_word($word: u64) -> Self {
+                $from
+            }
+        }
+        parameter!(@word [$($generics)*] $type $(, |$value| $to)?);
+    )*};
+    (@word [$($generics:tt)*] $type:ty) => {};
+    (@word [$($generics:tt)*] $type:ty, |$value:ident| $to:expr) => {
+        impl<$($generics)*> Word for $type {
+            #[inline(always)]
+            fn to_word(self) -> u64 {
+                let $value = self;
+                $to
+            }
+        }
+    };
+}
+
+macro_rules! integers {
+    ($($type:ty),*) => { parameter!($([] $type, |word| word as $type, |value| value as u64;)*); };
+}
+
+integers!(u8, u16, u32, u64, usize, i8, i16, i32, i64, isize);
+
+parameter! {
+    [] bool, |word| word as u8 != 0, |value| value.into();
+    [] crate::SiteId, |word| Self(word as u32), |value| value.0.into();
+    [T: 'static] *const T, |word| word as Self, |value| value as u64;
+    [T: 'static] *mut T, |word| word as Self, |value| value as u64;
+    // SAFETY: the word is the address of a whole register's copy or stack slot, which is little-endian.
+    [T: Word] &mut T, |word| unsafe { &mut *(word as *mut T) };
+    // SAFETY: the word is the address of a length, which that many bytes of UTF-8 follow.
+    [] &str, |word| unsafe {
+        let length = word as *const usize;
+        &*(std::ptr::slice_from_raw_parts(length.add(1).cast::<u8>(), *length) as *const str)
+    };
+}
+
+macro_rules! floats {
+    ($($type:ty),*) => {$(
+        impl sealed::Sealed for $type {}
+
+        impl Parameter for $type {
+            const IS_FLOAT: bool = true;
+
+            #[inline(always)]
+            unsafe fn from_word(word: u64) -> Self {
+                Self::from_bits(word as _)
+            }
+        }
+    )*};
+}
+
+floats!(f32, f64);
