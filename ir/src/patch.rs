@@ -9,6 +9,14 @@ use crate::{Address, Span};
 /// A write that stays within an aligned piece of this size is whole or absent, whenever the writer dies.
 pub const ATOMIC_SIZE: u64 = 4096;
 
+/// Bounds on the size of the encoded form, with the injector's header. An edit's bytes come on top.
+pub const MOST_FIXED_BYTES: usize = 256;
+pub const MOST_EDIT_BYTES: usize = 24;
+
+pub fn most_move_bytes(points: usize, jumps: usize) -> usize {
+    48 + 10 * points + 2 * jumps * (MOST_EDIT_BYTES + 16)
+}
+
 pub type Bytes = SmallVec<[u8; 8]>;
 
 /// New bytes for the old code.
@@ -17,11 +25,22 @@ pub struct Edit {
     pub address: Address,
     pub old: Bytes,
     pub new: Bytes,
-    /// It breaks old code that only the other edits make unreachable, so it is written last and undone first.
-    pub is_late: bool,
-    /// For a long jump that a short one leads to: where that is.
+    pub stage: Stage,
+    /// Where a thread that has got into the new bytes came from, with nothing changed on the way.
     pub stands_for: Option<Address>,
 }
+
+/// Edits are written in this order, and undone in the reverse.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// The program may change these bytes itself.
+    Data,
+    Code,
+    /// It breaks old code that only the other edits make unreachable.
+    Late,
+}
+
+pub const STAGES: [Stage; 3] = [Stage::Data, Stage::Code, Stage::Late];
 
 /// How a thread at an old instruction is treated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,6 +64,8 @@ pub struct Point {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Move {
     pub old: Span,
+    /// The [`digest`] of the bytes there.
+    pub digest: u64,
     pub new: Span,
     /// By rising new offset, encoded.
     pub points: Vec<u8>,
@@ -54,12 +75,14 @@ pub struct Move {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Patch {
     pub bias: u64,
-    /// Where the new code and constants go. Whole pages.
-    pub code: Span,
-    /// Writable pages, right after those.
+    /// Where its pages start. The first hold this record.
+    pub start: Address,
+    /// Then come writable pages.
     pub zeroed: Span,
     /// The part of `zeroed` that the injector shares with the process.
     pub shared: Span,
+    /// The last pages hold the new code and constants.
+    pub code: Span,
     /// The process may keep addresses of the new code or data, so they are never unmapped.
     pub is_lasting: bool,
     /// By address.
@@ -79,14 +102,14 @@ impl Edit {
 }
 
 impl Move {
-    pub fn new(old: Span, new: Span, points: impl Iterator<Item = Point>) -> Self {
+    pub fn new(old: Span, old_bytes: &[u8], new: Span, points: impl Iterator<Item = Point>) -> Self {
         let (mut bytes, mut before) = (Vec::new(), (0, 0));
         for point in points {
             bytes.put_signed(i64::from(point.old) - i64::from(before.0));
             bytes.put_unsigned(u64::from(point.new - before.1) << 2 | point.crossing as u64);
             before = (point.old, point.new);
         }
-        Self { old, new, points: bytes }
+        Self { old, digest: digest(old_bytes), new, points: bytes }
     }
 
     pub fn points(&self) -> impl Iterator<Item = Point> + Clone {
@@ -100,22 +123,28 @@ impl Move {
     }
 }
 
+/// Tells code from what it was mistaken for. It is no defence against someone who wants it mistaken.
+pub fn digest(bytes: &[u8]) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(bytes)
+}
+
 fn put_span(bytes: &mut Vec<u8>, span: Span) {
     bytes.put_signed(span.start.0 as i64);
     bytes.put_unsigned(span.end - span.start);
 }
 
-/// New code below a position-independent image has negative addresses, so its span may wrap.
+/// New code below a position-independent image has negative addresses, and ends before 0.
 fn span(cursor: &mut Cursor<'_>) -> Option<Span> {
-    let start = Address(cursor.signed()? as u64);
-    Some(Span::new(start, start + cursor.number::<u32>()?.into()))
+    let start = cursor.signed()? as u64;
+    Some(Span::new(Address(start), Address(start.checked_add(cursor.number::<u32>()?.into())?)))
 }
 
 impl Patch {
     pub fn encode(&self) -> Vec<u8> {
         let mut bytes = Vec::new();
         bytes.put_unsigned(self.bias);
-        [self.code, self.zeroed, self.shared].into_iter().for_each(|span| put_span(&mut bytes, span));
+        bytes.put_signed(self.start.0 as i64);
+        [self.zeroed, self.shared, self.code].into_iter().for_each(|span| put_span(&mut bytes, span));
         bytes.push(self.is_lasting.into());
         bytes.put_unsigned(self.edits.len() as u64);
         let mut before = Address(0);
@@ -123,12 +152,13 @@ impl Patch {
             bytes.put_unsigned(edit.address - std::mem::replace(&mut before, edit.address));
             bytes.put_bytes(&edit.old);
             bytes.extend(&edit.new);
-            bytes.push(edit.is_late.into());
-            bytes.put_signed(edit.stands_for.map_or(0, |address| address.relative_to(edit.address)));
+            bytes.push(edit.stage as u8 | u8::from(edit.stands_for.is_some()) << 2);
+            edit.stands_for.inspect(|address| bytes.put_signed(address.relative_to(edit.address)));
         }
         bytes.put_unsigned(self.moves.len() as u64);
         for moved in &self.moves {
             put_span(&mut bytes, moved.old);
+            bytes.extend(moved.digest.to_le_bytes());
             put_span(&mut bytes, moved.new);
             bytes.put_bytes(&moved.points);
         }
@@ -139,23 +169,24 @@ impl Patch {
     /// `None` if the bytes are damaged.
     pub fn decode(bytes: &[u8]) -> Option<Self> {
         let cursor = &mut Cursor(bytes);
-        let (bias, code, zeroed, shared) = (cursor.unsigned()?, span(cursor)?, span(cursor)?, span(cursor)?);
+        let (bias, start) = (cursor.unsigned()?, Address(cursor.signed()? as u64));
+        let (zeroed, shared, code) = (span(cursor)?, span(cursor)?, span(cursor)?);
         let is_lasting = cursor.byte()? != 0;
         let (count, mut before) = (cursor.count()?, Span::default());
         let edit = |_| {
             let address = Address(before.start.0.checked_add(cursor.unsigned()?)?);
             let old = Bytes::from_slice(cursor.bytes()?);
-            let (new, is_late) = (Bytes::from_slice(cursor.take(old.len())?), cursor.byte()? != 0);
-            let stands_for = Some(address.offset(cursor.signed()?)).filter(|&other| other != address);
-            let edit = Edit { address, old, new, is_late, stands_for };
+            let (new, flags) = (Bytes::from_slice(cursor.take(old.len())?), cursor.byte()?);
+            let stands_for = if flags & 4 == 0 { None } else { Some(address.offset(cursor.signed()?)) };
+            let edit = Edit { address, old, new, stage: *STAGES.get(usize::from(flags & 3))?, stands_for };
             let is_sane = std::mem::replace(&mut before, edit.span()).end <= address && address.0 < 1 << 56;
             (is_sane && !edit.old.is_empty()).then_some(edit)
         };
         let edits = (0..count).map(edit).collect::<Option<_>>()?;
         let moves = (0..cursor.count()?)
-            .map(|_| Some(Move { old: span(cursor)?, new: span(cursor)?, points: cursor.bytes()?.to_vec() }))
+            .map(|_| Some(Move { old: span(cursor)?, digest: u64::from_le_bytes(cursor.array()?), new: span(cursor)?, points: cursor.bytes()?.to_vec() }))
             .collect::<Option<_>>()?;
-        Some(Self { bias, code, zeroed, shared, is_lasting, edits, moves, note: cursor.bytes()?.to_vec() })
+        Some(Self { bias, start, zeroed, shared, code, is_lasting, edits, moves, note: cursor.bytes()?.to_vec() })
     }
 }
 
@@ -170,22 +201,23 @@ mod tests {
     ];
 
     fn sample() -> Patch {
-        let below = Address(0).offset(-0x3000);
+        let below = Address(0).offset(-0x10000);
         let edit = |address, stands_for| Edit {
             address: Address(address),
             old: Bytes::from_slice(&[1, 2]),
             new: Bytes::from_slice(&[3, 4]),
-            is_late: address == 0x1010,
+            stage: if address == 0x1010 { Stage::Late } else { Stage::Code },
             stands_for,
         };
         Patch {
             bias: 0x5555_0000_0000,
-            code: Span::new(below, below + 0x1000),
-            zeroed: Span::new(below + 0x1000, Address(0)),
-            shared: Span::new(below + 0x2000, Address(0)),
+            start: below,
+            zeroed: Span::sized(below + 0x1000, 0x2000),
+            shared: Span::sized(below + 0x2000, 0x1000),
+            code: Span::sized(below + 0x3000, 0x1000),
             is_lasting: true,
             edits: vec![edit(0x1000, Some(Address(0x1010))), edit(0x1010, None)],
-            moves: vec![Move::new(Span::sized(Address(0x1000), 400), Span::sized(below, 800), POINTS.into_iter())],
+            moves: vec![Move::new(Span::sized(Address(0x1000), 400), b"old", Span::sized(below, 800), POINTS.into_iter())],
             note: b"note".to_vec(),
         }
     }

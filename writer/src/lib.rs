@@ -11,6 +11,7 @@ mod error;
 pub mod glue;
 mod in_place;
 mod link;
+mod live;
 mod lower;
 mod machine;
 mod output;
@@ -25,6 +26,8 @@ mod x86_64;
 use regraft_ir::{Architecture, Component, InstructionId, Operation, Platform, Procedure, Target};
 
 pub use error::WriteError;
+pub use link::live::Unplaced;
+pub use live::{Extent, LiveOptions, LivePatch};
 pub use output::Output;
 pub use pe::is_written_for as is_debug_file_for;
 pub use runtime::{CounterStore, Loggers};
@@ -90,4 +93,14 @@ pub fn write<'a>(component: &Component, input: &'a [u8]) -> Result<Output<'a>, W
         Platform::Linux => elf::write(component, input, machine(component.architecture)),
         Platform::Windows => pe::write(component, input),
     }
+}
+
+/// As [`settle`], for a component of a running process.
+pub fn settle_live(component: &mut Component) {
+    live::settle(component, machine(component.architecture));
+}
+
+/// Lowers the changes to a component of a running process.
+pub fn patch<'a>(component: &'a Component, options: &'a LiveOptions<'a>) -> Result<Unplaced<'a>, WriteError> {
+    Unplaced::new(component, machine(component.architecture), options)
 }

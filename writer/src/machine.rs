@@ -79,6 +79,13 @@ pub trait Machine: Sync {
     /// A branch out of the procedure.
     fn far_branch(&self, code: &mut Assembler, form: BranchForm, to: Target);
 
+    /// Whether a call can be made from elsewhere, so that it returns to where it would have.
+    fn can_imitate_call(&self, bytes: &[u8]) -> bool;
+    /// Does the first half of a call that returns to `back`.
+    fn leave_return_address(&self, code: &mut Assembler, back: Target);
+    /// `operand` is the call's own target.
+    fn imitate_indirect_call(&self, code: &mut Assembler, bytes: &[u8], operand: Option<Target>, back: Target) -> Option<()>;
+
     /// Copies an instruction whose operand is at `target`.
     fn relocate(
         &self,

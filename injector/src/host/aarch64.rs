@@ -20,6 +20,7 @@ pub const FORGETS_SYSTEM_CALLS: bool = true;
 pub const OWN_WAITS: &[i64] = &[];
 
 const SVC: u32 = 0xd400_0001;
+const RET: u32 = 0xd65f_03c0;
 const SYSTEM_CALL_SET: i32 = 0x404;
 
 /// Offsets in a signal frame.
@@ -65,6 +66,11 @@ impl Registers {
     pub fn interrupted_call(&self, code: impl Fn(ProcessAddress) -> Option<[u8; 4]>) -> Option<SystemCall> {
         (code(self.program_counter())? == SYSTEM_CALL)
             .then(|| SystemCall { number: self.0.regs[8] as i64, arguments: self.system_call_arguments() })
+    }
+
+    /// Whether the kernel has yet to move the program counter back to a system call.
+    pub fn will_step_back(&self) -> bool {
+        false
     }
 
     /// Makes a call that failed with `EINTR` start again, unless a signal handler runs first. Says whether there was one.
@@ -153,4 +159,34 @@ pub fn signal_frame(bytes: &[u8], _: ProcessAddress) -> Option<SignalFrame> {
     let record = bytes.get(saved(29)..saved(31))?;
     let has_record = bytes.get(FRAME_VECTORS + 4096..)?.chunks_exact(16).any(|pair| pair == record);
     has_record.then(|| SignalFrame { program_counter: saved(32), stack_pointer: saved(31) })
+}
+
+/// Where to write which bytes, so that a procedure which only returns goes to `to` instead.
+pub fn jump_over_empty_procedure(code: &[u8], at: ProcessAddress, to: ProcessAddress) -> Option<(ProcessAddress, Vec<u8>)> {
+    const BTI_C: u32 = 0xd503_245f;
+    let body = code.strip_prefix(&BTI_C.to_le_bytes()).unwrap_or(code);
+    let place = at + (code.len() - body.len()) as u64;
+    let jump = 0x1400_0000 | ((to - place) >> 2) as u32 & 0x3ff_ffff;
+    body.starts_with(&RET.to_le_bytes()).then(|| (place, jump.to_le_bytes().to_vec()))
+}
+
+/// A procedure that raises a signal in its own thread, even a blocked one, with `mark` as the call's last argument.
+/// It changes no register, since its callers may know that the one it replaces changes none.
+pub fn raising_procedure(signal: u8, mark: u16) -> Vec<u8> {
+    let set = |register: u32, value: i64| 0xd280_0000 | (value as u32) << 5 | register;
+    let call = |number| vec![set(8, number), SVC];
+    // x1 and x2 get the stack pointer.
+    let set_mask = |how: i32| [vec![set(0, how.into()), 0x9100_03e1, 0x9100_03e2, set(3, 8)], call(libc::SYS_rt_sigprocmask)].concat();
+    let words = [
+        vec![0xa9bf_07e0, 0xa9bf_0fe2, 0xa9bf_23e5],                        // push x0 to x3, x5 and x8
+        vec![set(0, 1 << ((signal - 1) % 16)) | u32::from((signal - 1) / 16) << 21],
+        vec![0xf81f_0fe0], // push that set, which the old mask replaces
+        set_mask(libc::SIG_UNBLOCK),
+        call(libc::SYS_gettid),
+        vec![set(1, signal.into()), set(5, mark.into())],
+        call(libc::SYS_tkill),
+        set_mask(libc::SIG_SETMASK),
+        vec![0x9100_43ff, 0xa8c1_23e5, 0xa8c1_0fe2, 0xa8c1_07e0, RET], // drop the set; pop the rest
+    ];
+    words.concat().into_iter().flat_map(u32::to_le_bytes).collect()
 }

@@ -3,7 +3,9 @@
 //! Changing the fields of either changes the protocol: see `wire::VERSION`.
 
 mod files;
+mod launch;
 mod memory;
+mod patches;
 mod processes;
 mod threads;
 
@@ -11,7 +13,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use files::*;
+pub use launch::*;
 pub use memory::*;
+pub use patches::*;
 pub use processes::*;
 pub use threads::*;
 
@@ -81,6 +85,21 @@ list! {
     Terminate,
     OverrideSeccomp,
     FetchFile,
+
+    // Launched commands.
+    Launch,
+    NextArrival,
+    WatchLoader,
+    Relay,
+    Signal,
+
+    // Patches.
+    Examine,
+    Apply,
+    Keep,
+    Revert,
+    ReadShared,
+    CloseStrays,
 
     // Memory.
     ReadMemory,

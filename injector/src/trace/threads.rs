@@ -161,7 +161,9 @@ impl Threads {
         if self.is_held {
             return Ok(());
         }
-        self.is_whole = true;
+        if !std::mem::replace(&mut self.is_whole, true) {
+            self.first_stop = None;
+        }
         let began = Instant::now();
         let mut seen: HashSet<Pid> = self.stopped.iter().map(|thread| thread.tracee.0).chain(self.spared).collect();
         loop {

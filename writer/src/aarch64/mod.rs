@@ -3,6 +3,7 @@
 mod branch;
 mod encode;
 mod field;
+mod imitate;
 mod memory;
 mod probe;
 mod relocate;
@@ -89,6 +90,18 @@ impl Machine for Aarch64 {
         let size = branch::size(form, i32::MAX.into());
         branch::write(&mut code.bytes, form, size, i64::from(size) - 4);
         code.field(4, field::BRANCH, to);
+    }
+
+    fn can_imitate_call(&self, bytes: &[u8]) -> bool {
+        first_word(bytes).is_some_and(imitate::is_possible)
+    }
+
+    fn leave_return_address(&self, code: &mut Assembler, back: Target) {
+        imitate::leave_return_address(code, back);
+    }
+
+    fn imitate_indirect_call(&self, code: &mut Assembler, bytes: &[u8], _: Option<Target>, back: Target) -> Option<()> {
+        imitate::indirect_call(code, first_word(bytes)?, back)
     }
 
     fn relocate(

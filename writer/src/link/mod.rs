@@ -3,6 +3,7 @@
 //! New code comes first, then what is read-only, then variables, then zeroed data, each on pages of its own.
 //! Procedures keep the order that they had, since a compiler or a profile chose it, unless a tool gave another.
 
+pub mod live;
 mod map;
 mod tables;
 mod variables;

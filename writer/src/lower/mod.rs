@@ -4,6 +4,7 @@
 //! to the entry's block; calls between moved procedures skip it. The door of a procedure that is called through
 //! pointers comes just before its body, and other doors after it.
 
+mod live;
 pub mod probe;
 mod threads;
 
@@ -13,7 +14,7 @@ use regraft_ir::analysis::{CallGraph, Liveness};
 use regraft_ir::block_map::{MappedBlock, MappedProcedure};
 use regraft_ir::{
     BlockId, Body, Component, Counters, Exposure, Flow, Form, Id, InstructionId, Operation, Platform, Procedure,
-    ProcedureId, Register, RegisterSet, Row, Sharing, Target,
+    ProcedureId, Register, RegisterSet, Row, Sharing, Span, Target,
 };
 use smallvec::SmallVec;
 
@@ -21,9 +22,11 @@ use crate::WriteError;
 use crate::assembler::{Assembler, Field, Label};
 use crate::entries::{EntryJump, Moved};
 use crate::error::Unencodable;
+use crate::live::Jumps;
 use crate::machine::{BranchForm, Machine, Site};
 use crate::pe::unwind::Functions;
 use crate::unwind::{self, FragmentUnwind};
+use live::{Meetings, Recorder};
 use threads::Departures;
 
 /// Padding that runs is not worth more bytes than this.
@@ -47,6 +50,8 @@ pub struct Fragment {
     pub unwind: Option<FragmentUnwind>,
     /// In its place, on Windows.
     pub functions: Option<Functions>,
+    /// For an original procedure in a running process.
+    pub meetings: Option<Box<Meetings>>,
 }
 
 /// What lowering needs to know about the whole component.
@@ -76,6 +81,11 @@ impl<'a> Lowering<'a> {
     }
 
     pub fn fragment(&self, id: ProcedureId) -> Result<Fragment, WriteError> {
+        self.live_fragment(id, None)
+    }
+
+    /// With `jumps`, the procedure's calls are made from its old code.
+    pub fn live_fragment(&self, id: ProcedureId, jumps: Option<&Jumps>) -> Result<Fragment, WriteError> {
         let procedure = &self.component.procedures[id];
         regraft_ir::verify(self.component, id)?;
         let body = procedure.body();
@@ -92,6 +102,7 @@ impl<'a> Lowering<'a> {
             original,
             live: &live,
             code: Assembler::new(body.blocks.len()),
+            recorder: jumps.map(|jumps| Recorder::new(body, jumps)),
         };
         let fragment = lowerer.run().map_err(|instruction| WriteError::Unencodable {
             procedure: procedure.raw_name().into_owned(),
@@ -115,6 +126,7 @@ struct Lowerer<'a> {
     /// What is live before a position of a block. Liveness is solved when it is first asked for.
     live: &'a dyn Fn(BlockId, usize) -> RegisterSet,
     code: Assembler,
+    recorder: Option<Recorder<'a>>,
 }
 
 fn label(block: BlockId) -> Label {
@@ -179,6 +191,7 @@ impl<'a> Lowerer<'a> {
         let as_before = 1 << procedure.span.start.0.trailing_zeros().min(PROCEDURE_ALIGNMENT.ilog2());
         let alignment = body.blocks.values().iter().map(|block| block.alignment.into()).fold(as_before, u64::max);
         let span = offset(start)..offset(end);
+        let meetings = self.recorder.map(|recorder| Box::new(recorder.finish(body, procedure.span.start, offset, doors)));
         let (unwind, functions) = match self.shared.component.platform {
             Platform::Linux => (unwind::describe(body, &assembled), None),
             Platform::Windows => (None, Some(Functions::describe(body, &assembled)?)),
@@ -197,6 +210,7 @@ impl<'a> Lowerer<'a> {
             mapped_blocks,
             unwind,
             functions,
+            meetings,
         })
     }
 
@@ -274,6 +288,9 @@ impl<'a> Lowerer<'a> {
             self.code.set_frame(instruction.frame);
             if checked_position == Some(position) {
                 self.check_thread(block, position, false)?;
+            }
+            if self.recorder.is_some() && self.meet(block, position, id)? {
+                continue;
             }
             match (instruction.flow, target) {
                 // A block keeps one instruction, and so an address of its own in the block map.
@@ -359,7 +376,11 @@ impl<'a> Lowerer<'a> {
         if let Some(encoding) = self.body.encoding(id) {
             return &encoding.bytes;
         }
-        let span = self.body.original_bytes(id).unwrap_or_default();
+        self.old_bytes(self.body.original_bytes(id).unwrap_or_default())
+    }
+
+    #[inline]
+    fn old_bytes(&self, span: Span) -> &'a [u8] {
         &self.original[(span.start - self.procedure.span.start) as usize..][..span.size() as usize]
     }
 

@@ -3,6 +3,7 @@
 mod branch;
 mod encode;
 mod mapped;
+mod imitate;
 mod probe;
 mod relocate;
 mod scalar;
@@ -116,6 +117,18 @@ impl Machine for X86 {
     fn far_branch(&self, code: &mut Assembler, form: BranchForm, to: Target) {
         branch::write(&mut code.bytes, form, branch::size(form, i32::MAX.into()), 0);
         code.field(4, relative(0), to);
+    }
+
+    fn can_imitate_call(&self, bytes: &[u8]) -> bool {
+        imitate::is_possible(bytes)
+    }
+
+    fn leave_return_address(&self, code: &mut Assembler, back: Target) {
+        imitate::leave_return_address(code, back);
+    }
+
+    fn imitate_indirect_call(&self, code: &mut Assembler, bytes: &[u8], operand: Option<Target>, back: Target) -> Option<()> {
+        imitate::indirect_call(code, bytes, operand, back)
     }
 
     fn relocate(

@@ -1,0 +1,104 @@
+//! Putting a patch in. All but the last step happens while the process runs.
+
+use std::time::Duration;
+
+use regraft_ir::Address;
+use regraft_ir::patch::{self, Crossing, Patch};
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use super::pages::{Writes, not_as_read};
+use super::mover::{Mover, Step};
+use super::places::Places;
+use super::{Region, Shared, State, revert};
+use crate::error::{Error, ErrorKind, Result};
+use crate::memory::Memory;
+use crate::process::Status;
+use crate::trace::Threads;
+use crate::ProcessAddress;
+
+/// A patch, and what its pages hold.
+#[derive(Serialize, Deserialize)]
+pub struct Image {
+    /// An encoded [`Patch`].
+    pub record: ByteBuf,
+    pub code: ByteBuf,
+    /// What the writable pages start with, where that is not zero.
+    pub contents: Vec<(ProcessAddress, ByteBuf)>,
+}
+
+pub struct Applied {
+    pub start: ProcessAddress,
+    pub shared: Option<Shared>,
+    pub pause: Duration,
+}
+
+pub fn apply(threads: &mut Threads, image: &Image) -> Result<Applied> {
+    let patch = Patch::decode(&image.record).ok_or_else(|| Error::new(ErrorKind::Other, "the patch is damaged"))?;
+    let process = threads.process;
+    if Status::of(process.thread)?.text("x86_Thread_features").is_some_and(|features| features.contains("shstk")) {
+        return Err(Error::new(ErrorKind::Denied, "it runs with a shadow stack, which a live patch would break"));
+    }
+    let (memory, mappings) = (process.memory()?, process.mappings()?);
+    for moved in &patch.moves {
+        let old = ProcessAddress::of(moved.old.start, patch.bias);
+        if patch::digest(&memory.bytes(old, moved.old.size())?) != moved.digest {
+            return Err(not_as_read(old));
+        }
+    }
+
+    let start = ProcessAddress::of(patch.start, patch.bias);
+    let (mut region, files) = match Region::all(&memory, &mappings)?.into_iter().find(|region| region.start == start) {
+        Some(region) => (reusable(region, &memory, &patch, image)?, None),
+        None => {
+            let (region, files) = Region::map(&mut threads.borrow(&memory, &mappings)?, &patch, image.record.len() as u64)?;
+            (region, Some(files))
+        }
+    };
+    threads.keep_only(&[]);
+    let writes = Writes::new(&patch);
+    let mut finish = || {
+        if let Some(files) = &files {
+            Region::fill(&files.region, &patch, &image.record, &image.code)?;
+            image.contents.iter().try_for_each(|(address, bytes)| memory.write(*address, bytes))?;
+        }
+        writes.prepare(&memory)?;
+        let places = Places::new(&patch);
+        threads.stop_all()?;
+        region.set_state(&memory, State::Applied)?;
+        Mover::new(&memory, &mappings, patch.bias).insist(threads, &|address| into_new_code(&places, address))?;
+        writes.apply(&memory)?;
+        threads.keep_only(&[]);
+        Ok(threads.pause())
+    };
+    let pause = finish().inspect_err(|_: &Error| _ = revert(threads, region, |_, _| Ok(())))?;
+    let shared = match files {
+        Some(files) => files.shared.map(|file| Shared::new(file, &patch)),
+        None => Shared::open(&process, &patch),
+    };
+    Ok(Applied { start, shared, pause })
+}
+
+/// A retired region serves again if it holds this very patch.
+fn reusable(region: Region, memory: &Memory, patch: &Patch, image: &Image) -> Result<Region> {
+    let code = ProcessAddress::of(patch.code.start, patch.bias);
+    let is_same = region.state == State::Retired
+        && region.record(memory)? == **image.record
+        && memory.bytes(code, image.code.len() as u64)? == **image.code;
+    if is_same { Ok(region) } else { Err(Error::new(ErrorKind::Changed, format!("another patch is at {}", region.start))) }
+}
+
+fn into_new_code(places: &Places<'_>, address: Address) -> Step {
+    let is_covered = places.edit_at(address).is_some_and(|edit| edit.address != address || edit.stands_for.is_some());
+    match places.onward(address) {
+        Some((new, Crossing::Free)) => Step::Go(new),
+        Some((_, Crossing::Back)) => Step::Stay,
+        _ if is_covered => Step::Wait,
+        _ => match places.procedure_at(address) {
+            Some(moved) if places.has_late_edits(moved) => Step::Wait,
+            // It would run old code until its next call.
+            Some(_) => Step::WaitOrStay,
+            None => Step::Stay,
+        },
+    }
+}

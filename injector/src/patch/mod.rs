@@ -1,0 +1,18 @@
+//! Putting patches into a process, and taking them out.
+//!
+//! We may die after any step, so each leaves a process that runs correctly, and a record from which a later regraft
+//! can finish undoing. The writer's `live` module says why the old code runs with any subset of pages written.
+
+mod apply;
+mod mover;
+mod pages;
+mod places;
+mod region;
+mod revert;
+mod shared;
+
+pub use apply::{Image, apply};
+pub use pages::changed_code;
+pub use region::{Region, State, close_strays};
+pub use revert::{Reverted, revert};
+pub use shared::Shared;

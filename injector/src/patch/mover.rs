@@ -1,0 +1,95 @@
+//! Moving stopped threads, and the places that their signal handlers will return to.
+
+use std::collections::HashSet;
+
+use regraft_ir::Address;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::memory::Memory;
+use crate::trace::{SavedPlace, Threads, Tracee};
+use crate::{Mapping, Pid, ProcessAddress};
+
+/// How often a thread is let run for a moment while all the others wait.
+const NUDGES_IN_PAUSE: usize = 100;
+
+/// What to do with a thread at some address.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Step {
+    Stay,
+    Go(Address),
+    /// It must run on to a better place.
+    Wait,
+    /// It had better.
+    WaitOrStay,
+}
+
+pub struct Mover<'a> {
+    memory: &'a Memory,
+    mappings: &'a [Mapping],
+    bias: u64,
+    /// The places of the threads that have not run since their stacks were searched.
+    saved: Vec<(Tracee, Vec<SavedPlace>)>,
+    searched: HashSet<Pid>,
+    buffer: Vec<u8>,
+}
+
+impl<'a> Mover<'a> {
+    pub fn new(memory: &'a Memory, mappings: &'a [Mapping], bias: u64) -> Self {
+        Self { memory, mappings, bias, saved: Vec::new(), searched: HashSet::new(), buffer: Vec::new() }
+    }
+
+    /// Takes a step with every stopped thread, and gives those that wait.
+    pub fn round(&mut self, threads: &mut Threads, step: &dyn Fn(Address) -> Step) -> Result<Vec<Pid>> {
+        let (mut waiting, bias) = (Vec::new(), self.bias);
+        for thread in &mut threads.stopped {
+            if self.searched.insert(thread.tracee.0) {
+                let places = SavedPlace::all(thread, self.memory, self.mappings, &mut self.buffer);
+                self.saved.extend((!places.is_empty()).then_some((thread.tracee, places)));
+            }
+            match step(thread.registers.program_counter().in_file(bias)) {
+                Step::Stay => {}
+                Step::Go(to) if !thread.registers.will_step_back() => thread.move_to(ProcessAddress::of(to, bias))?,
+                _ => waiting.push(thread.tracee.0),
+            }
+        }
+        for (thread, places) in &mut self.saved {
+            for place in places {
+                match step(place.value.in_file(bias)) {
+                    Step::Go(to) => {
+                        place.value = ProcessAddress::of(to, bias);
+                        place.set(self.memory, place.value)?;
+                    }
+                    Step::Wait => waiting.push(thread.0),
+                    Step::Stay | Step::WaitOrStay => {}
+                }
+            }
+        }
+        Ok(waiting)
+    }
+
+    /// Goes on until no thread waits.
+    pub fn insist(&mut self, threads: &mut Threads, step: &dyn Fn(Address) -> Step) -> Result<()> {
+        for _ in 0..NUDGES_IN_PAUSE {
+            let waiting = self.round(threads, step)?;
+            if waiting.is_empty() {
+                return Ok(());
+            } else if !threads.may_run() {
+                break;
+            }
+            self.nudge(threads, &waiting)?;
+        }
+        let last_step = |address| Some(step(address)).filter(|&step| step != Step::WaitOrStay).unwrap_or(Step::Stay);
+        self.round(threads, &last_step)?.first().map_or(Ok(()), |thread| {
+            let message = format!("its thread {thread} stands in code that must change; let it run, and try again");
+            Err(Error::new(ErrorKind::Busy, message))
+        })
+    }
+
+    /// Lets some threads run for a moment. The places of threads that were let go for good are forgotten too.
+    pub fn nudge(&mut self, threads: &mut Threads, chosen: &[Pid]) -> Result<()> {
+        let is_still = |thread: Pid| !chosen.contains(&thread) && threads.stopped.iter().any(|other| other.tracee.0 == thread);
+        self.saved.retain(|(thread, _)| is_still(thread.0));
+        chosen.iter().for_each(|thread| _ = self.searched.remove(thread));
+        threads.nudge(chosen)
+    }
+}

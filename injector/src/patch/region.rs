@@ -1,0 +1,191 @@
+//! The pages of one patch. They map a memfd, whose name lets any regraft find them, and start with the patch's record.
+
+use std::fs::{self, File};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use regraft_ir::Span;
+use regraft_ir::patch::Patch;
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Context, Error, ErrorKind, Result};
+use crate::memory::Memory;
+use crate::process::{self, Process};
+use crate::trace::{Borrowed, Threads};
+use crate::{Mapping, ProcessAddress, Protection};
+
+const NAME: &str = "regraft-patch";
+const SHARED_NAME: &str = "regraft-data";
+const MAGIC: [u8; 16] = *b"regraft patch\0\0\0";
+const VERSION: u64 = 1;
+/// The magic, then words: the version, the state, the region's size and the record's.
+const HEADER_SIZE: u64 = 48;
+const STATE_OFFSET: u64 = 24;
+const LARGEST_RECORD: u64 = 400 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum State {
+    /// Nothing leads to it yet, and its record may be incomplete.
+    Preparing,
+    /// Some or all of its edits are in.
+    Applied,
+    /// Its edits are out, but a thread may still use it.
+    Retired,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Region {
+    pub start: ProcessAddress,
+    pub size: u64,
+    pub state: State,
+    record_size: u64,
+}
+
+/// Our own descriptors of a new region's files.
+pub struct Files {
+    pub region: File,
+    pub shared: Option<File>,
+}
+
+impl Region {
+    pub(crate) fn all(memory: &Memory, mappings: &[Mapping]) -> Result<Vec<Self>> {
+        let is_first = |mapping: &&Mapping| mapping.offset == 0 && mapping.name.strip_prefix(b"/memfd:") == Some(NAME.as_bytes());
+        mappings.iter().filter(is_first).filter_map(|mapping| Self::read(memory, mapping.start).transpose()).collect()
+    }
+
+    fn read(memory: &Memory, start: ProcessAddress) -> Result<Option<Self>> {
+        let bytes = memory.bytes(start, HEADER_SIZE).unwrap_or_default();
+        let Some(&[version, state, size, record_size]) = bytes.strip_prefix(&MAGIC).map(|rest| rest.as_chunks::<8>().0) else {
+            return Ok(None);
+        };
+        let [version, state, size, record_size] = [version, state, size, record_size].map(u64::from_le_bytes);
+        if version != VERSION {
+            return Err(Error::new(ErrorKind::Other, format!("it holds a patch of version {version}: use a newer regraft")));
+        }
+        let state = [State::Preparing, State::Applied, State::Retired].get(state as usize).copied();
+        let state = state.filter(|_| record_size <= size.min(LARGEST_RECORD)).ok_or_else(damaged)?;
+        Ok(Some(Self { start, size, state, record_size }))
+    }
+
+    pub(crate) fn record(&self, memory: &Memory) -> Result<Vec<u8>> {
+        memory.bytes(self.start + HEADER_SIZE, self.record_size)
+    }
+
+    pub(crate) fn patch(&self, memory: &Memory) -> Result<Patch> {
+        let patch = Patch::decode(&self.record(memory)?).ok_or_else(damaged)?;
+        if (ProcessAddress::of(patch.start, patch.bias), patch.code.end - patch.start) != (self.start, self.size) {
+            return Err(damaged());
+        }
+        Ok(patch)
+    }
+
+    /// The page is private, so a forked child has a state of its own.
+    pub(crate) fn set_state(&mut self, memory: &Memory, state: State) -> Result<()> {
+        self.state = state;
+        memory.write(self.start + STATE_OFFSET, &[state as u8])
+    }
+
+    /// Maps all the pages, with nothing in them but the header.
+    pub(crate) fn map(thread: &mut Borrowed<'_>, patch: &Patch, record_size: u64) -> Result<(Self, Files)> {
+        let (start, size) = (ProcessAddress::of(patch.start, patch.bias), patch.code.end - patch.start);
+        if HEADER_SIZE + record_size > (patch.zeroed.start - patch.start).min(LARGEST_RECORD) {
+            return Err(Error::new(ErrorKind::Other, "the patch's record is too large"));
+        }
+        let private = libc::MAP_PRIVATE as u64;
+        thread.check("memfd_create", libc::SYS_memfd_create, &[0, libc::MFD_CLOEXEC.into()])?;
+        thread.check("mmap", libc::SYS_mmap, &[start.0, size, Protection::CODE.bits(), private])?;
+        thread.check("munmap", libc::SYS_munmap, &[start.0, size])?;
+        thread.check("close", libc::SYS_close, &[])?;
+
+        let this = Self { start, size, state: State::Preparing, record_size };
+        let words = [VERSION, State::Preparing as u64, size, record_size];
+        let header: Vec<u8> = MAGIC.into_iter().chain(words.into_iter().flat_map(u64::to_le_bytes)).collect();
+        let mut is_mapped = false;
+        let part = |thread: &mut Borrowed<'_>, span: Span, protection, flags, file| {
+            let at = ProcessAddress::of(span.start, patch.bias);
+            if span.is_empty() { Ok(at) } else { thread.map(at, span.size(), protection, flags | libc::MAP_FIXED, file) }
+        };
+        let region = with_memfd(thread, NAME, size, |thread, descriptor, file| {
+            file.write_all_at(&header, 0)?;
+            let flags = libc::MAP_PRIVATE | libc::MAP_FIXED_NOREPLACE;
+            thread.map(start, size, Protection::READ, flags, Some((descriptor, 0)))?;
+            is_mapped = true;
+            part(thread, patch.code, Protection::CODE, libc::MAP_PRIVATE, Some((descriptor, patch.code.start - patch.start)))?;
+            part(thread, patch.zeroed, Protection::DATA, libc::MAP_PRIVATE | libc::MAP_NORESERVE, None)
+        });
+        let share = |thread: &mut Borrowed<'_>, descriptor, _: &File| {
+            part(thread, patch.shared, Protection::DATA, libc::MAP_SHARED, Some((descriptor, 0)))
+        };
+        let files = region.and_then(|region| {
+            let shared = (!patch.shared.is_empty()).then(|| with_memfd(thread, SHARED_NAME, patch.shared.size(), share));
+            Ok(Files { region, shared: shared.transpose()? })
+        });
+        if files.is_err() && is_mapped {
+            _ = thread.unmap(start, size);
+        }
+        Ok((this, files?))
+    }
+
+    /// Writes the record and the code. The process has not touched those pages, so it will see them.
+    pub(crate) fn fill(file: &File, patch: &Patch, record: &[u8], code: &[u8]) -> Result<()> {
+        file.write_all_at(record, HEADER_SIZE)?;
+        Ok(file.write_all_at(code, patch.code.start - patch.start)?)
+    }
+}
+
+fn damaged() -> Error {
+    Error::new(ErrorKind::Other, "the record of a patch in it is damaged")
+}
+
+/// Makes a memfd in the process for the length of `map`, and gives our own descriptor of it.
+fn with_memfd(
+    thread: &mut Borrowed<'_>,
+    name: &str,
+    size: u64,
+    map: impl FnOnce(&mut Borrowed<'_>, u64, &File) -> Result<ProcessAddress>,
+) -> Result<File> {
+    let shown = thread.show(&[name.as_bytes(), &[0]].concat())?;
+    let descriptor = thread.system_call("memfd_create", libc::SYS_memfd_create, &[shown.0, libc::MFD_CLOEXEC.into()])?;
+    let file = open_memfd(&format!("/proc/{}/fd/{descriptor}", thread.tracee().0), name).and_then(|file| {
+        file.set_len(size).context("cannot size its memfd")?;
+        map(thread, descriptor, &file).map(|_| file)
+    });
+    let closed = thread.system_call("close", libc::SYS_close, &[descriptor]);
+    file.and_then(|file| closed.map(|_| file))
+}
+
+/// Another thread of the target could put any file under that path, so we look before we open it for writing.
+fn open_memfd(path: &str, name: &str) -> Result<File> {
+    let handle = File::options().read(true).custom_flags(libc::O_PATH).open(path).context("cannot open its memfd")?;
+    let (own_path, metadata) = (format!("/proc/self/fd/{}", handle.as_raw_fd()), handle.metadata()?);
+    let any_memfd = File::from(memfd_create(NAME, MFdFlags::MFD_CLOEXEC)?).metadata()?;
+    if metadata.dev() != any_memfd.dev() || fs::read_link(&own_path)?.as_os_str() != &*link_text(name) {
+        return Err(Error::new(ErrorKind::Changed, "it has closed a descriptor that we were using"));
+    }
+    Ok(File::options().read(true).write(true).open(own_path)?)
+}
+
+fn link_text(name: &str) -> String {
+    format!("/memfd:{name} (deleted)")
+}
+
+/// The file behind a patch's shared pages. Only root can get it this way.
+pub fn open_shared(process: &Process, start: ProcessAddress, size: u64) -> Result<File> {
+    open_memfd(&format!("/proc/{}/map_files/{:x}-{:x}", process.thread, start.0, start.0 + size), SHARED_NAME)
+}
+
+/// Closes the descriptors of a regraft that was killed while it had them open.
+pub fn close_strays(threads: &mut Threads) -> Result<()> {
+    let process = threads.process;
+    let folder = format!("/proc/{}/fd", process.thread);
+    let is_stray = |descriptor: &i32| {
+        let link = fs::read_link(format!("{folder}/{descriptor}"));
+        link.is_ok_and(|link| [NAME, SHARED_NAME].iter().any(|name| link.as_os_str() == &*link_text(name)))
+    };
+    for descriptor in process::numbers_in(&folder)?.into_iter().filter(is_stray) {
+        let (memory, mappings) = (process.memory()?, process.mappings()?);
+        threads.borrow(&memory, &mappings)?.system_call("close", libc::SYS_close, &[descriptor as u64])?;
+    }
+    Ok(())
+}

@@ -1,0 +1,81 @@
+//! Taking a patch out, from whatever state it was left in.
+
+use std::time::Duration;
+
+use regraft_ir::Address;
+use regraft_ir::patch::{Edit, Patch};
+
+use super::pages::Writes;
+use super::mover::{Mover, Step};
+use super::places::Places;
+use super::{Region, State};
+use crate::error::Result;
+use crate::memory::Memory;
+use crate::trace::Threads;
+use crate::ProcessAddress;
+
+/// How often a thread in the new code is let run for a moment, to reach a place where it can cross.
+const NUDGES_ALONE: usize = 1000;
+
+pub struct Reverted {
+    /// Its pages stay, because a thread may still use them.
+    pub remains: bool,
+    pub pause: Duration,
+}
+
+/// `rescue` is called once the threads are out, and before the pages go.
+pub fn revert(threads: &mut Threads, mut region: Region, rescue: impl FnOnce(&Memory, &Patch) -> Result<()>) -> Result<Reverted> {
+    let (memory, mappings) = (threads.process.memory()?, threads.process.mappings()?);
+    let mut outcome = Reverted { remains: false, pause: Duration::ZERO };
+    if region.state != State::Preparing {
+        let patch = region.patch(&memory)?;
+        let (writes, places) = (Writes::new(&patch), Places::new(&patch));
+        threads.stop_all()?;
+        let mut mover = Mover::new(&memory, &mappings, patch.bias);
+        if region.state == State::Applied {
+            mover.insist(threads, &|address| out_of_edits(&places, &memory, address))?;
+            writes.undo(&memory)?;
+            region.set_state(&memory, State::Retired)?;
+        }
+        let mut inside = Vec::new();
+        for round in 0..NUDGES_ALONE {
+            inside = mover.round(threads, &|address| out_of_new_code(&places, address))?;
+            // Nothing leads to the new code any more, so only the threads that are in it need wait.
+            threads.keep_only(&inside);
+            outcome.pause = if round == 0 { threads.pause() } else { outcome.pause };
+            if inside.is_empty() || !threads.may_run() {
+                break;
+            }
+            mover.nudge(threads, &inside)?;
+        }
+        threads.keep_only(&[]);
+        rescue(&memory, &patch)?;
+        outcome.remains = patch.is_lasting || !inside.is_empty();
+    }
+    if !outcome.remains {
+        threads.borrow(&memory, &mappings)?.unmap(region.start, region.size)?;
+        threads.keep_only(&[]);
+    }
+    Ok(outcome)
+}
+
+/// For a thread in the bytes that are about to be restored.
+fn out_of_edits(places: &Places<'_>, memory: &Memory, address: Address) -> Step {
+    let is_written = |edit: &&Edit| {
+        let found = memory.bytes(ProcessAddress::of(edit.address, places.patch.bias), edit.new.len() as u64);
+        found.is_ok_and(|found| found == *edit.new)
+    };
+    match places.edit_at(address).filter(is_written) {
+        Some(&Edit { stands_for: Some(origin), .. }) => Step::Go(origin),
+        Some(edit) if edit.address != address => Step::Wait,
+        _ => Step::Stay,
+    }
+}
+
+fn out_of_new_code(places: &Places<'_>, address: Address) -> Step {
+    match places.back(address) {
+        Some(old) => Step::Go(old),
+        None if places.patch.code.contains(address) => Step::Wait,
+        None => Step::Stay,
+    }
+}

@@ -1,0 +1,71 @@
+//! The pages that a patch shares with us. We read them as a file, since a mapping would let the target end us by
+//! shortening it.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use nix::fcntl::{FallocateFlags, fallocate};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::unistd::{Whence, lseek};
+use regraft_ir::patch::Patch;
+
+use super::region;
+use crate::ProcessAddress;
+use crate::error::Result;
+use crate::memory::Memory;
+use crate::process::Process;
+use crate::requests::Sink;
+
+const PIECE: u64 = 1 << 20;
+
+pub struct Shared {
+    file: File,
+    size: u64,
+}
+
+impl Shared {
+    pub fn new(file: File, patch: &Patch) -> Self {
+        Self { file, size: patch.shared.size() }
+    }
+
+    /// For a patch that another regraft applied.
+    pub fn open(process: &Process, patch: &Patch) -> Option<Self> {
+        let file = region::open_shared(process, ProcessAddress::of(patch.shared.start, patch.bias), patch.shared.size());
+        file.ok().map(|file| Self::new(file, patch))
+    }
+
+    /// Where the file cannot be had: moves what the pages hold into a file of our own.
+    pub fn drain(memory: &Memory, patch: &Patch) -> Result<Self> {
+        let this = Self::new(memfd_create("regraft-results", MFdFlags::MFD_CLOEXEC)?.into(), patch);
+        for offset in (0..this.size).step_by(PIECE as usize) {
+            let address = ProcessAddress::of(patch.shared.start, patch.bias) + offset;
+            let mut bytes = memory.bytes(address, PIECE.min(this.size - offset))?;
+            if bytes.iter().any(|&byte| byte != 0) {
+                this.file.write_all_at(&bytes, offset)?;
+                bytes.fill(0);
+                memory.write(address, &bytes)?;
+            }
+        }
+        Ok(this)
+    }
+
+    /// Gives each piece that was ever touched, after its offset as a little-endian word.
+    pub fn read(&self, sink: Sink<'_>) -> Result<()> {
+        let seek = |from: u64, what| lseek(&self.file, from as i64, what).ok().map(|found| (found as u64).min(self.size));
+        let mut offset = 0;
+        while let Some(start) = seek(offset, Whence::SeekData).filter(|&start| start < self.size) {
+            offset = seek(start, Whence::SeekHole).unwrap_or(self.size).clamp(start + 1, start + PIECE);
+            let mut piece = vec![0; (8 + offset - start) as usize];
+            piece[..8].copy_from_slice(&start.to_le_bytes());
+            self.file.read_exact_at(&mut piece[8..], start)?;
+            sink(&piece)?;
+        }
+        Ok(())
+    }
+
+    /// So that nothing is collected twice from a forked child, or from a patch that is used again.
+    pub fn clear(&self) -> Result<()> {
+        let flags = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+        Ok(fallocate(&self.file, flags, 0, self.size as i64)?)
+    }
+}

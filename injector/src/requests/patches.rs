@@ -1,0 +1,199 @@
+//! Patches. Each request is a whole transaction.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use regraft_ir::patch::Patch;
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use super::{Request, Sink, Streaming};
+use crate::agent::Agent;
+use crate::component::{self, Loaded};
+use crate::error::{ErrorKind, Result};
+use crate::memory::Memory;
+use crate::patch::{self, Shared};
+pub use crate::patch::{Image, Region, State};
+use crate::process::{Process, ProcessId};
+use crate::trace::{Threads, on_own_thread, permission};
+use crate::{Mapping, ProcessAddress};
+
+/// All that making a patch needs to know of a process, besides its files.
+#[derive(Serialize, Deserialize)]
+pub struct Examine {
+    pub process: ProcessId,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Examined {
+    pub mappings: Vec<Mapping>,
+    pub components: Vec<Loaded>,
+    /// Each with its record, once that is whole.
+    pub patches: Vec<(Region, Option<ByteBuf>)>,
+    /// The digests of the pieces of code that may differ from their files.
+    pub changed_code: Vec<(ProcessAddress, u64)>,
+    /// Why a patch could not be applied now.
+    pub other_tracer: Option<crate::Error>,
+}
+
+impl Request for Examine {
+    type Reply = Examined;
+
+    fn perform(self, _: &mut Agent) -> Result<Examined> {
+        let process = Process::find(self.process)?;
+        let (memory, mappings) = (process.memory()?, process.mappings()?);
+        let with_record = |region: Region| {
+            let record = (region.state != State::Preparing).then(|| region.record(&memory)).transpose()?;
+            Ok((region, record.map(ByteBuf::from)))
+        };
+        Ok(Examined {
+            components: component::all(&process, &memory, &mappings)?,
+            patches: Region::all(&memory, &mappings)?.into_iter().map(with_record).collect::<Result<_>>()?,
+            changed_code: patch::changed_code(&process, &memory, &mappings),
+            other_tracer: permission::other_tracer(process.thread),
+            mappings,
+        })
+    }
+}
+
+/// A patch in a process, by where its region starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct PatchId {
+    pub process: ProcessId,
+    pub start: ProcessAddress,
+}
+
+/// The patches that this agent has dealt with.
+#[derive(Default)]
+struct Patches {
+    /// Those to take out if the client is lost, oldest first.
+    owned: Vec<(PatchId, bool)>,
+    /// These outlive their processes. A process that runs the same program again may have the same place again.
+    shared: HashMap<PatchId, Vec<Shared>>,
+}
+
+impl Drop for Patches {
+    fn drop(&mut self) {
+        for &(id, overrides_seccomp) in self.owned.iter().rev() {
+            _ = on_own_thread(|| {
+                let mut threads = Threads::none(Process::find(id.process)?);
+                threads.overrides_seccomp = overrides_seccomp;
+                take_out(&mut threads, id.start, false)
+            });
+        }
+    }
+}
+
+/// Gives how long the process was stopped.
+#[derive(Serialize, Deserialize)]
+pub struct Apply {
+    pub process: ProcessId,
+    pub image: Image,
+    /// It stays when the agent ends.
+    pub is_kept: bool,
+}
+
+impl Request for Apply {
+    type Reply = Duration;
+
+    fn perform(self, agent: &mut Agent) -> Result<Duration> {
+        let Self { process, image, is_kept } = self;
+        let applied = agent.with_threads(process, move |threads| patch::apply(threads, &image))?;
+        let (id, overrides_seccomp) = (PatchId { process, start: applied.start }, agent.overrides_seccomp);
+        let patches = agent.state::<Patches>();
+        patches.owned.extend((!is_kept).then_some((id, overrides_seccomp)));
+        patches.shared.entry(id).or_default().extend(applied.shared);
+        Ok(applied.pause)
+    }
+}
+
+/// Leaves a patch in when the agent ends.
+#[derive(Serialize, Deserialize)]
+pub struct Keep(pub PatchId);
+
+impl Request for Keep {
+    type Reply = ();
+
+    fn perform(self, agent: &mut Agent) -> Result<()> {
+        agent.state::<Patches>().owned.retain(|&(id, _)| id != self.0);
+        Ok(())
+    }
+}
+
+/// It is no error if the patch is gone, with its process or without.
+#[derive(Serialize, Deserialize)]
+pub struct Revert(pub PatchId);
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Reverted {
+    /// Its pages stay, because a thread may still use them.
+    pub remains: bool,
+    pub pause: Duration,
+}
+
+impl Request for Revert {
+    type Reply = Reverted;
+
+    fn perform(self, agent: &mut Agent) -> Result<Reverted> {
+        let id = self.0;
+        let needs_shared = agent.state::<Patches>().shared.get(&id).is_none_or(Vec::is_empty);
+        let (reverted, shared) = match agent.with_threads(id.process, move |threads| take_out(threads, id.start, needs_shared)) {
+            Err(error) if error.kind == ErrorKind::Gone => Default::default(),
+            other => other?,
+        };
+        Keep(id).perform(agent)?;
+        agent.state::<Patches>().shared.entry(id).or_default().extend(shared);
+        Ok(reverted)
+    }
+}
+
+fn take_out(threads: &mut Threads, start: ProcessAddress, needs_shared: bool) -> Result<(Reverted, Option<Shared>)> {
+    let process = threads.process;
+    let regions = Region::all(&process.memory()?, &process.mappings()?)?;
+    let Some(region) = regions.into_iter().find(|region| region.start == start) else { return Ok(Default::default()) };
+    let mut shared = None;
+    let rescue = |memory: &Memory, patch: &Patch| {
+        if needs_shared && !patch.shared.is_empty() {
+            shared = Some(Shared::open(&process, patch).map_or_else(|| Shared::drain(memory, patch), Ok)?);
+        }
+        Ok(())
+    };
+    let patch::Reverted { remains, pause } = patch::revert(threads, region, rescue)?;
+    Ok((Reverted { remains, pause }, shared))
+}
+
+/// Streams what a patch's shared pages hold, in pieces that start with their offset as a little-endian word. An empty
+/// piece ends each set of pages.
+#[derive(Serialize, Deserialize)]
+pub struct ReadShared {
+    pub patch: PatchId,
+    /// Zeroes and forgets them afterwards.
+    pub is_final: bool,
+}
+
+impl Streaming for ReadShared {
+    type Reply = ();
+
+    fn stream(self, agent: &mut Agent, sink: Sink<'_>) -> Result<()> {
+        let all = &mut agent.state::<Patches>().shared;
+        for shared in all.get(&self.patch).into_iter().flatten() {
+            shared.read(sink).and_then(|()| sink(&[]))?;
+        }
+        let taken = if self.is_final { all.remove(&self.patch) } else { None };
+        taken.iter().flatten().try_for_each(Shared::clear)
+    }
+}
+
+/// Closes the descriptors that a killed regraft left in a process.
+#[derive(Serialize, Deserialize)]
+pub struct CloseStrays {
+    pub process: ProcessId,
+}
+
+impl Request for CloseStrays {
+    type Reply = ();
+
+    fn perform(self, agent: &mut Agent) -> Result<()> {
+        agent.with_threads(self.process, patch::close_strays)
+    }
+}

@@ -1,0 +1,95 @@
+//! From the IR to a patch for a running process.
+//!
+//! The unwinder of a running program cannot be told of new code, and a stack cannot be searched for return addresses.
+//! So a moved procedure makes its calls and system calls from the old code: it jumps to the old call, and a jump at
+//! the return address leads back. Stacks then hold only original addresses, before, during and after a patch, and a
+//! procedure that is waiting in a call moves to the new code when that returns.
+
+mod jumps;
+mod survey;
+
+use rayon::prelude::*;
+use regraft_ir::patch::Patch;
+use regraft_ir::{Address, Change, Component, Obstacle, Origin, ProcedureId, Span};
+use rustc_hash::FxHashSet;
+
+pub use jumps::{Jump, Jumps, Way};
+
+use crate::machine::Machine;
+
+/// The room that a patch needs, in whole pages, lowest part first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Extent {
+    pub record: u64,
+    pub data: u64,
+    pub code: u64,
+    /// No byte of the new code may be further than `reach` from any of this.
+    pub near: Span,
+    pub reach: u64,
+}
+
+impl Extent {
+    pub fn size(&self) -> u64 {
+        self.record + self.data + self.code
+    }
+}
+
+/// What the injector is told besides the component's IR.
+pub struct LiveOptions<'a> {
+    /// What the process adds to the component's addresses.
+    pub bias: u64,
+    /// The counters are in memory that the injector shares, and not in a file that the process opens.
+    pub shares_counters: bool,
+    /// Stored with the patch.
+    pub note: &'a [u8],
+    /// The address of each added import.
+    pub imports: &'a [u64],
+}
+
+pub struct LivePatch {
+    /// The edits of data do not know their old bytes yet.
+    pub patch: Patch,
+    pub code: Vec<u8>,
+    /// What the data starts with, where that is not zero.
+    pub contents: Vec<(Address, Vec<u8>)>,
+    /// Where each moved or added procedure starts.
+    pub entries: Vec<(ProcedureId, Address)>,
+}
+
+/// The jumps of each original procedure among `moved`, or the address for which none fits.
+pub fn plan(component: &Component, moved: &[ProcedureId], machine: &dyn Machine) -> Vec<Result<Option<Jumps>, Address>> {
+    let is_moved: FxHashSet<_> = moved.iter().collect();
+    let mut from_old_code = FxHashSet::default();
+    for (id, procedure) in component.procedures.iter() {
+        let links = procedure.links.iter().filter(|link| link.is_call || !is_moved.contains(&id));
+        from_old_code.extend(links.map(|link| (link.procedure, link.entry)));
+    }
+    let plan_one = |&id: &ProcedureId| {
+        let procedure = &component.procedures[id];
+        let Some(source) = procedure.source().filter(|_| !procedure.span.is_empty()) else { return Ok(None) };
+        let is_linked = |entry| from_old_code.contains(&(id, entry));
+        let survey = survey::Survey::new(procedure, &source.lift(id), &component.padding, machine, &is_linked);
+        Jumps::plan(&survey, machine).map(Some)
+    };
+    moved.par_iter().map(plan_one).collect()
+}
+
+pub fn settle(component: &mut Component, machine: &dyn Machine) {
+    let is_original = |id: &ProcedureId| component.procedures[*id].origin == Origin::Original;
+    let mut pending: Vec<_> = component.moved().filter(is_original).collect();
+    while !pending.is_empty() {
+        let outcomes = plan(component, &pending, machine);
+        let failures: Vec<_> = pending.iter().zip(outcomes).filter_map(|(&id, jumps)| Some((id, jumps.err()?))).collect();
+        for &(id, address) in &failures {
+            let procedure = &mut component.procedures[id];
+            (procedure.obstacle, procedure.change) = (Some(Obstacle::NoRoom(address)), Change::None);
+        }
+        // What stays makes the entries that it jumps to needed.
+        let jumps_to_moved = |&(id, _): &(ProcedureId, Address)| {
+            let mut links = component.procedures[id].links.iter();
+            links.any(|link| !link.is_call && component.procedures[link.procedure].change == Change::Moved)
+        };
+        let must_repeat = failures.iter().any(jumps_to_moved);
+        pending.retain(|&id| must_repeat && component.procedures[id].change == Change::Moved);
+    }
+}
