@@ -24,10 +24,10 @@ fn check(bytes: &[u8]) {
     for &id in &all {
         std::hint::black_box(regraft_ir::text::Printer::new(&component, id, &str::to_owned).to_string());
     }
-    while regraft::internal::leave_uncountable(&mut component, &all) {
+    while regraft::internal::leave_uncountable(&mut component, &all, regraft::internal::Start::AtEntries) {
         regraft_writer::settle(&mut component, &bytes);
     }
-    let counted = regraft::internal::instrument(&mut component, &all, 0);
+    let counted = regraft::internal::instrument(&mut component, &all, 0, regraft::internal::Start::AtEntries);
     let (file_name, counters, description) = ("input.counts".to_owned(), counted.counters, counted.description);
     let store = CounterStore { file_name, folder: None, counters, description, force_atomic: false, log_size: 0 };
     regraft_writer::add_counters(&mut component, store);

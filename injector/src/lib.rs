@@ -6,8 +6,6 @@
 //! The agent may die at any instant. So it never stops a process by a signal, never takes a signal from the kernel's
 //! keeping, and never leaves a thread in a state that the thread cannot get out of alone.
 
-#![allow(dead_code, unused_imports)]
-
 pub mod capture;
 pub mod dump;
 pub mod reflect;

@@ -6,15 +6,21 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::{Mapping, ProcessAddress};
 
 /// The usual `vm.mmap_min_addr`, and a multiple of every page size.
-const GRAIN: u64 = 64 << 10;
+pub const GRAIN: u64 = 64 << 10;
 /// What the main thread's stack is left to grow into.
 const STACK_ROOM: u64 = 1 << 30;
 
-/// The start of `size` free bytes, of which none is further than `reach` from any of `code`.
+/// The start of `size` free bytes, of which none but the first `distant` is further than `reach` from any of `code`.
 ///
 /// It is as high in its gap as may be, since the heap grows from a gap's bottom.
-pub fn near(mappings: &[Mapping], code: Range<ProcessAddress>, size: u64, reach: u64) -> Result<ProcessAddress> {
-    let (lowest, highest) = (code.end.0.saturating_sub(reach).max(GRAIN), code.start.0.saturating_add(reach));
+pub fn near(
+    mappings: &[Mapping],
+    code: Range<ProcessAddress>,
+    size: u64,
+    reach: u64,
+    distant: u64,
+) -> Result<ProcessAddress> {
+    let (lowest, highest) = (code.end.0.saturating_sub(reach + distant).max(GRAIN), code.start.0.saturating_add(reach));
     let bottoms = [0].into_iter().chain(mappings.iter().map(|mapping| mapping.end.0));
     let candidates = bottoms.zip(mappings).filter_map(|(bottom, above)| {
         let top = above.start.0.saturating_sub(if above.name == b"[stack]" { STACK_ROOM } else { 0 });
@@ -36,7 +42,7 @@ mod tests {
 
     fn place(code: Range<u64>, size: u64) -> Option<u64> {
         let code = ProcessAddress(code.start)..ProcessAddress(code.end);
-        near(&crate::maps::parse(MAPS), code, size, 1 << 30).ok().map(|start| start.0)
+        near(&crate::maps::parse(MAPS), code, size, 1 << 30, 0).ok().map(|start| start.0)
     }
 
     #[test]

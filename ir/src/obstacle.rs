@@ -32,6 +32,10 @@ pub enum Obstacle {
     V8Builtin,
     #[error("unsupported unwind information ({0})")]
     Unwind(&'static str),
+    #[error("someone has a breakpoint in it (at {0})")]
+    Breakpoint(Address),
+    #[error("an earlier patch is still in it")]
+    AlreadyPatched,
     #[error("only a pointer suggests that this is code, and it may be data")]
     MayBeData,
     /// A tool's own reason.

@@ -140,6 +140,18 @@ fn span(cursor: &mut Cursor<'_>) -> Option<Span> {
 }
 
 impl Patch {
+    /// The moved procedure whose old code holds an address.
+    pub fn move_at(&self, address: Address) -> Option<&Move> {
+        Span::search(&self.moves, address, |moved| moved.old).map(|index| &self.moves[index])
+    }
+
+    /// Where an old instruction is in the new code.
+    pub fn onward(&self, address: Address) -> Option<(Address, Crossing)> {
+        let moved = self.move_at(address)?;
+        let point = moved.points().find(|point| u64::from(point.old) == address - moved.old.start)?;
+        Some((moved.new.start + point.new.into(), point.crossing))
+    }
+
     pub fn encode(&self) -> Vec<u8> {
         let mut bytes = Vec::new();
         bytes.put_unsigned(self.bias);
@@ -184,7 +196,14 @@ impl Patch {
         };
         let edits = (0..count).map(edit).collect::<Option<_>>()?;
         let moves = (0..cursor.count()?)
-            .map(|_| Some(Move { old: span(cursor)?, digest: u64::from_le_bytes(cursor.array()?), new: span(cursor)?, points: cursor.bytes()?.to_vec() }))
+            .map(|_| {
+                Some(Move {
+                    old: span(cursor)?,
+                    digest: u64::from_le_bytes(cursor.array()?),
+                    new: span(cursor)?,
+                    points: cursor.bytes()?.to_vec(),
+                })
+            })
             .collect::<Option<_>>()?;
         Some(Self { bias, start, zeroed, shared, code, is_lasting, edits, moves, note: cursor.bytes()?.to_vec() })
     }
@@ -217,7 +236,12 @@ mod tests {
             code: Span::sized(below + 0x3000, 0x1000),
             is_lasting: true,
             edits: vec![edit(0x1000, Some(Address(0x1010))), edit(0x1010, None)],
-            moves: vec![Move::new(Span::sized(Address(0x1000), 400), b"old", Span::sized(below, 800), POINTS.into_iter())],
+            moves: vec![Move::new(
+                Span::sized(Address(0x1000), 400),
+                b"old",
+                Span::sized(below, 800),
+                POINTS.into_iter(),
+            )],
             note: b"note".to_vec(),
         }
     }

@@ -13,8 +13,8 @@ mod discover;
 mod elf;
 mod error;
 mod expand;
-mod exports;
 mod file_bytes;
+mod glance;
 mod image;
 mod lift;
 mod lines;
@@ -29,8 +29,8 @@ use std::path::{Path, PathBuf};
 use regraft_ir::Component;
 
 pub use error::{Cause, ReadError};
-pub use exports::{FoundExport, find_export, find_procedure};
 pub use file_bytes::FileBytes;
+pub use glance::{FoundExport, find_export, find_procedure, open_with_build_id};
 pub use lines::{Line, LineLookup, Lines, Scope};
 pub use signatures::signatures;
 
@@ -52,7 +52,7 @@ pub fn read_file(path: &Path, options: &ReadOptions) -> Result<Input, ReadError>
 }
 
 /// Reads `bytes` as if they were the file at `path`.
-pub fn read_bytes(path: &Path, bytes: Vec<u8>, options: &ReadOptions) -> Result<Input, ReadError> {
+pub fn read_bytes(path: &Path, bytes: impl Into<FileBytes>, options: &ReadOptions) -> Result<Input, ReadError> {
     read(path, bytes.into(), options).map_err(|cause| cause.in_file(path))
 }
 

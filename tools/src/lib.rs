@@ -29,8 +29,8 @@ pub use error::{Error, ErrorKind, Result};
 pub use heap::{BlockGroup, Contents, Damage, Growth, HeapReport, Leak};
 pub use instrument::{At, Instrument, values};
 pub use live::{
-    Allocation, ExitStatus, LoadedComponent, Process, ProcessAddress, ProcessInfo, Processes, Protection, System,
-    Transport,
+    Allocation, ExitStatus, Launch, LoadedComponent, Patch, Process, ProcessAddress, ProcessInfo, Processes,
+    Protection, System, Transport,
 };
 pub use probe::{Parameter, Word};
 
@@ -64,7 +64,7 @@ pub mod prelude {
 pub mod internal {
     pub use crate::cli::main;
     pub use crate::count::description::{Description, seal};
-    pub use crate::count::{instrument, leave_uncountable};
+    pub use crate::count::{Start, instrument, leave_uncountable};
     pub use crate::data::counter_file::CounterFile;
     pub use crate::data::log::Log;
     pub use crate::names::demangle;

@@ -84,7 +84,13 @@ pub trait Machine: Sync {
     /// Does the first half of a call that returns to `back`.
     fn leave_return_address(&self, code: &mut Assembler, back: Target);
     /// `operand` is the call's own target.
-    fn imitate_indirect_call(&self, code: &mut Assembler, bytes: &[u8], operand: Option<Target>, back: Target) -> Option<()>;
+    fn imitate_indirect_call(
+        &self,
+        code: &mut Assembler,
+        bytes: &[u8],
+        operand: Option<Target>,
+        back: Target,
+    ) -> Option<()>;
 
     /// Copies an instruction whose operand is at `target`.
     fn relocate(

@@ -12,16 +12,17 @@ const SIGNAL: i32 = libc::SIGURG;
 /// An unused argument of the call that raises it.
 const MARK: u16 = 0x7267;
 
-/// The process must be held, with one thread.
-pub fn watch_loader(threads: &mut Threads, empty_procedure: ProcessAddress) -> Result<()> {
+/// The process must be held, with one thread. Gives the bytes that were displaced, and from where.
+pub fn watch_loader(threads: &mut Threads, empty_procedure: ProcessAddress) -> Result<(ProcessAddress, Vec<u8>)> {
     let (memory, mappings) = (threads.process.memory()?, threads.process.mappings()?);
-    let page = space::near(&mappings, empty_procedure..empty_procedure, page_size(), host::REACH)?;
+    let page = space::near(&mappings, empty_procedure..empty_procedure, page_size(), host::REACH, 0)?;
     let jump = host::jump_over_empty_procedure(&memory.bytes(empty_procedure, 16)?, empty_procedure, page);
     let (place, jump) = jump.ok_or_else(|| Error::new(ErrorKind::Other, "its loader has no room for a hook"))?;
     let flags = libc::MAP_PRIVATE | libc::MAP_FIXED_NOREPLACE;
     threads.borrow(&memory, &mappings)?.map(page, page_size(), Protection::CODE, flags, None)?;
     memory.write(page, &host::raising_procedure(SIGNAL as u8, MARK))?;
-    memory.write(place, &jump)
+    let displaced = memory.bytes(place, jump.len() as u64)?;
+    memory.write(place, &jump).map(|()| (place, displaced))
 }
 
 /// Whether a signal that a thread is about to take comes from the hook.

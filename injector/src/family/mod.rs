@@ -4,18 +4,20 @@
 //! client has patched that and resumed it.
 
 mod loader;
+mod pipes;
 mod spawn;
-mod streams;
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
 
 pub use loader::watch_loader;
-pub use spawn::Spawn;
-pub use streams::{Relayed, Streams};
+pub use pipes::{Pipes, Relayed};
+pub use spawn::{Spawn, Streams};
 
 use crate::error::{Error, Result};
 use crate::process::{Pid, Process, ProcessId, Status};
-use crate::trace::{Holder, Stop, Stopping, Threads, Tracee};
+use crate::trace::{Holder, Stop, Stopped, Stopping, Threads, Tracee};
 
 /// A process that waits to be patched.
 pub struct Arrival {
@@ -27,7 +29,8 @@ pub struct Arrival {
 
 pub struct Family {
     pub arrivals: Receiver<Arrival>,
-    pub streams: Option<Streams>,
+    pub pipes: Option<Pipes>,
+    follows: Arc<AtomicBool>,
 }
 
 impl Family {
@@ -36,57 +39,78 @@ impl Family {
         let ((sender, arrivals), (outcome, has_started)) = (mpsc::channel(), mpsc::channel());
         let descendants = libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACEVFORK | libc::PTRACE_O_TRACECLONE;
         let options = libc::PTRACE_O_TRACEEXEC | if follows { descendants } else { 0 };
+        let follows = Arc::new(AtomicBool::new(follows));
+        let goes_on = Arc::clone(&follows);
         std::thread::Builder::new().spawn(move || match command.start(options) {
-            Ok((root, streams)) => {
-                _ = outcome.send(Ok(streams));
-                follow(root, &sender, follows);
+            Ok((root, pipes)) => {
+                _ = outcome.send(Ok(pipes));
+                follow(root, &sender, &goes_on);
             }
             Err(error) => _ = outcome.send(Err(error)),
         })?;
-        let streams = has_started.recv().map_err(|_| Error::gone())??;
+        let pipes = has_started.recv().map_err(|_| Error::gone())??;
         let first = arrivals.recv().map_err(|_| Error::gone())?;
-        Ok((Self { arrivals, streams }, first))
+        Ok((Self { arrivals, pipes, follows }, first))
+    }
+
+    /// It takes effect when the next arrival is resumed.
+    pub fn unfollow(&self) {
+        self.follows.store(false, Ordering::Relaxed);
+    }
+}
+
+impl Drop for Family {
+    fn drop(&mut self) {
+        self.unfollow();
     }
 }
 
 /// Whoever is still traced when this thread ends is let go by the kernel.
-fn follow(root: Tracee, arrivals: &Sender<Arrival>, follows: bool) {
+fn follow(root: Tracee, arrivals: &Sender<Arrival>, goes_on: &AtomicBool) {
     while let Ok(found) = Tracee::any(true) {
         let Some((thread, stop)) = found else { continue };
-        // A thread that cannot be dealt with has been killed, and its end is reported next.
+        let is_exec = stop == Stop::Event(libc::PTRACE_EVENT_EXEC);
+        if is_exec || matches!(stop, Stop::Signal(signal) if loader::is_call(thread, signal)) {
+            _ = thread.interrupt().and_then(|()| thread.resume(0));
+            let Ok(held) = Stopping::in_call(thread, None).wait() else { continue };
+            if !hold(held, arrivals, is_exec, goes_on) {
+                return;
+            }
+            continue;
+        }
+        // A thread that cannot be resumed has been killed, and its end is reported next.
         _ = match stop {
             Stop::Ended(_) if thread == root => return,
             Stop::Ended(_) => Ok(()),
-            Stop::Event(libc::PTRACE_EVENT_EXEC) => hold(thread, arrivals, true, follows),
-            Stop::Signal(signal) if loader::is_call(thread, signal) => hold(thread, arrivals, false, follows),
-            Stop::Signal(signal) => Stopping::in_call(thread, None).hide_interruption().and_then(|_| thread.resume(signal)),
+            Stop::Signal(signal) => {
+                _ = Stopping::in_call(thread, None).hide_interruption();
+                thread.resume(signal)
+            }
             Stop::Group => thread.listen(),
             Stop::Interrupt | Stop::Event(_) | Stop::SystemCall => thread.resume(0),
-        }
-        .or_else(|_| thread.resume(0));
-        if !follows && stop == Stop::Event(libc::PTRACE_EVENT_EXEC) {
-            return;
-        }
+        };
     }
 }
 
-fn hold(thread: Tracee, arrivals: &Sender<Arrival>, is_new_program: bool, stays_traced: bool) -> Result<()> {
-    let process = Process::open(Status::of(thread.0)?.number("Tgid").ok_or_else(Error::gone)? as Pid)?;
-    thread.interrupt()?;
-    thread.resume(0)?;
-    let mut threads = Threads::held(process, Stopping::in_call(thread, None).wait()?);
+/// Says whether following goes on.
+fn hold(thread: Stopped, arrivals: &Sender<Arrival>, is_new_program: bool, goes_on: &AtomicBool) -> bool {
+    let owner = Status::of(thread.tracee.0).ok().and_then(|status| status.number("Tgid"));
+    let Some(process) = owner.and_then(|owner| Process::open(owner as Pid).ok()) else {
+        _ = thread.tracee.resume(0);
+        return true;
+    };
+    let ((holder, jobs), mut threads) = (Holder::new(), Threads::held(process, thread));
     threads.is_at_rest = is_new_program;
-    let (holder, jobs) = Holder::new();
-    // With nobody listening, the holder is dropped, which must not wait for this thread.
-    if let Err(mpsc::SendError(unwanted)) = arrivals.send(Arrival { process: process.id, holder, is_new_program }) {
-        drop(jobs);
-        drop(unwanted);
-        return Ok(());
+    if let Err(unwanted) = arrivals.send(Arrival { process: process.id, holder, is_new_program }) {
+        // Dropping the holder waits until the jobs are dropped.
+        drop((jobs, unwanted));
+        return false;
     }
     jobs.serve(&mut threads);
-    if stays_traced {
-        threads.stopped.drain(..).try_for_each(|thread| thread.tracee.resume(0))?;
+    let goes_on = goes_on.load(Ordering::Relaxed);
+    if goes_on {
+        threads.stopped.drain(..).for_each(|thread| _ = thread.tracee.resume(0));
     }
     threads.release();
-    Ok(())
+    goes_on
 }

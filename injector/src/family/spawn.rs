@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 
 use serde::{Deserialize, Serialize};
 
-use super::Streams;
+use super::Pipes;
 use crate::error::{Error, ErrorKind, Result};
 use crate::process::Pid;
 use crate::trace::{Stop, Tracee, patiently, permission};
@@ -20,20 +20,34 @@ pub struct Spawn {
     /// Set on top of the agent's own environment.
     pub variables: Vec<(OsString, OsString)>,
     pub folder: Option<OsString>,
-    /// Its standard streams are pipes to the agent, and not the agent's own.
-    pub is_relayed: bool,
+    pub streams: Streams,
+}
+
+/// What a command's standard streams are.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Streams {
+    /// The agent's own.
+    #[default]
+    Inherited,
+    /// Pipes to the agent.
+    Relayed,
+    None,
 }
 
 impl Spawn {
     /// The calling thread becomes its tracer. Its first stop is on its way.
-    pub(super) fn start(self, options: i32) -> Result<(Tracee, Option<Streams>)> {
-        let (program, arguments) = self.words.split_first().ok_or_else(|| Error::new(ErrorKind::NotFound, "no command"))?;
+    pub(super) fn start(self, options: i32) -> Result<(Tracee, Option<Pipes>)> {
+        let (program, arguments) =
+            self.words.split_first().ok_or_else(|| Error::new(ErrorKind::NotFound, "no command"))?;
         let mut command = Command::new(program);
         command.args(arguments).envs(self.variables);
         self.folder.map(|folder| command.current_dir(folder));
-        if self.is_relayed {
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        }
+        let stream = match self.streams {
+            Streams::Inherited => Stdio::inherit,
+            Streams::Relayed => Stdio::piped,
+            Streams::None => Stdio::null,
+        };
+        command.stdin(stream()).stdout(stream()).stderr(stream());
         // `spawn` returns only after the `exec`, so the child tells us its id, and waits until it is traced.
         let ((mut told, mut tell), (mut wait, mut go)) = (io::pipe()?, io::pipe()?);
         let ours = go.as_raw_fd();
@@ -48,7 +62,8 @@ impl Spawn {
         let spawner = std::thread::Builder::new().spawn(move || command.spawn())?;
         let mut id = [0; 4];
         let tracee = told.read_exact(&mut id).ok().map(|()| Tracee(Pid::from_ne_bytes(id)));
-        let refusal = tracee.filter(|tracee| tracee.seize(options).is_err()).map(|tracee| permission::refusal(tracee.0));
+        let refusal =
+            tracee.filter(|tracee| tracee.seize(options).is_err()).map(|tracee| permission::refusal(tracee.0));
         if refusal.is_none() {
             _ = go.write_all(&[0]);
         }
@@ -63,6 +78,6 @@ impl Spawn {
         let child = spawner.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         refusal.map_or(Ok(()), Err)?;
         let mut child = child?;
-        Ok((Tracee(child.id() as Pid), self.is_relayed.then(|| Streams::of(&mut child)).transpose()?))
+        Ok((Tracee(child.id() as Pid), (self.streams == Streams::Relayed).then(|| Pipes::of(&mut child)).transpose()?))
     }
 }

@@ -162,7 +162,11 @@ pub fn signal_frame(bytes: &[u8], _: ProcessAddress) -> Option<SignalFrame> {
 }
 
 /// Where to write which bytes, so that a procedure which only returns goes to `to` instead.
-pub fn jump_over_empty_procedure(code: &[u8], at: ProcessAddress, to: ProcessAddress) -> Option<(ProcessAddress, Vec<u8>)> {
+pub fn jump_over_empty_procedure(
+    code: &[u8],
+    at: ProcessAddress,
+    to: ProcessAddress,
+) -> Option<(ProcessAddress, Vec<u8>)> {
     const BTI_C: u32 = 0xd503_245f;
     let body = code.strip_prefix(&BTI_C.to_le_bytes()).unwrap_or(code);
     let place = at + (code.len() - body.len()) as u64;
@@ -176,9 +180,11 @@ pub fn raising_procedure(signal: u8, mark: u16) -> Vec<u8> {
     let set = |register: u32, value: i64| 0xd280_0000 | (value as u32) << 5 | register;
     let call = |number| vec![set(8, number), SVC];
     // x1 and x2 get the stack pointer.
-    let set_mask = |how: i32| [vec![set(0, how.into()), 0x9100_03e1, 0x9100_03e2, set(3, 8)], call(libc::SYS_rt_sigprocmask)].concat();
+    let set_mask = |how: i32| {
+        [vec![set(0, how.into()), 0x9100_03e1, 0x9100_03e2, set(3, 8)], call(libc::SYS_rt_sigprocmask)].concat()
+    };
     let words = [
-        vec![0xa9bf_07e0, 0xa9bf_0fe2, 0xa9bf_23e5],                        // push x0 to x3, x5 and x8
+        vec![0xa9bf_07e0, 0xa9bf_0fe2, 0xa9bf_23e5], // push x0 to x3, x5 and x8
         vec![set(0, 1 << ((signal - 1) % 16)) | u32::from((signal - 1) / 16) << 21],
         vec![0xf81f_0fe0], // push that set, which the old mask replaces
         set_mask(libc::SIG_UNBLOCK),

@@ -172,9 +172,16 @@ pub fn signal_frame(bytes: &[u8], address: ProcessAddress) -> Option<SignalFrame
 }
 
 /// Where to write which bytes, so that a procedure which only returns goes to `to` instead.
-pub fn jump_over_empty_procedure(code: &[u8], at: ProcessAddress, to: ProcessAddress) -> Option<(ProcessAddress, Vec<u8>)> {
+pub fn jump_over_empty_procedure(
+    code: &[u8],
+    at: ProcessAddress,
+    to: ProcessAddress,
+) -> Option<(ProcessAddress, Vec<u8>)> {
     let body = code.strip_prefix(&[0xf3, 0x0f, 0x1e, 0xfa]).unwrap_or(code); // endbr64
-    let is_padded = matches!(body, [0xc3, 0x66, 0x66 | 0x2e | 0x0f, ..] | [0xc3, 0x0f, 0x1f, 0x40..=0xff, ..] | [0xc3, 0xcc, 0xcc, 0xcc, 0xcc, ..]);
+    let is_padded = matches!(
+        body,
+        [0xc3, 0x66, 0x66 | 0x2e | 0x0f, ..] | [0xc3, 0x0f, 0x1f, 0x40..=0xff, ..] | [0xc3, 0xcc, 0xcc, 0xcc, 0xcc, ..]
+    );
     let place = at + (code.len() - body.len()) as u64;
     is_padded.then(|| (place, [0xe9].into_iter().chain(((to - (place + 5)) as u32).to_le_bytes()).collect()))
 }
@@ -184,11 +191,13 @@ pub fn jump_over_empty_procedure(code: &[u8], at: ProcessAddress, to: ProcessAdd
 pub fn raising_procedure(signal: u8, mark: u16) -> Vec<u8> {
     let set = |register: &[u8], value: i64| [register, &(value as u32).to_le_bytes()].concat();
     let call = |number| [&set(&[0xb8], number)[..], SYSTEM_CALL].concat(); // mov eax, number
-    let set_mask = |how: i32| [set(&[0xbf], how.into()), vec![0x48, 0x89, 0xe6, 0x48, 0x89, 0xe2], call(libc::SYS_rt_sigprocmask)].concat();
+    let set_mask = |how: i32| {
+        [set(&[0xbf], how.into()), vec![0x48, 0x89, 0xe6, 0x48, 0x89, 0xe2], call(libc::SYS_rt_sigprocmask)].concat()
+    };
     [
         vec![0x50, 0x51, 0x52, 0x56, 0x57, 0x41, 0x51, 0x41, 0x52, 0x41, 0x53], // push rax, rcx, rdx, rsi, rdi, r9 to r11
-        set(&[0x68], 1 << (signal - 1)),                                        // push the set, which the old mask replaces
-        set(&[0x41, 0xba], 8),                                                  // mov r10d, its size
+        set(&[0x68], 1 << (signal - 1)), // push the set, which the old mask replaces
+        set(&[0x41, 0xba], 8),           // mov r10d, its size
         set_mask(libc::SIG_UNBLOCK),
         call(libc::SYS_gettid),
         [vec![0x89, 0xc7], set(&[0xbe], signal.into()), set(&[0x41, 0xb9], mark.into())].concat(), // edi, esi, r9d

@@ -7,15 +7,15 @@ use regraft_ir::patch::{self, Crossing, Patch};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use super::pages::{Writes, not_as_read};
 use super::mover::{Mover, Step};
+use super::pages::{Writes, not_as_read};
 use super::places::Places;
 use super::{Region, Shared, State, revert};
+use crate::ProcessAddress;
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::Memory;
 use crate::process::Status;
 use crate::trace::Threads;
-use crate::ProcessAddress;
 
 /// A patch, and what its pages hold.
 #[derive(Serialize, Deserialize)]
@@ -51,7 +51,8 @@ pub fn apply(threads: &mut Threads, image: &Image) -> Result<Applied> {
     let (mut region, files) = match Region::all(&memory, &mappings)?.into_iter().find(|region| region.start == start) {
         Some(region) => (reusable(region, &memory, &patch, image)?, None),
         None => {
-            let (region, files) = Region::map(&mut threads.borrow(&memory, &mappings)?, &patch, image.record.len() as u64)?;
+            let (region, files) =
+                Region::map(&mut threads.borrow(&memory, &mappings)?, &patch, image.record.len() as u64)?;
             (region, Some(files))
         }
     };
@@ -85,16 +86,20 @@ fn reusable(region: Region, memory: &Memory, patch: &Patch, image: &Image) -> Re
     let is_same = region.state == State::Retired
         && region.record(memory)? == **image.record
         && memory.bytes(code, image.code.len() as u64)? == **image.code;
-    if is_same { Ok(region) } else { Err(Error::new(ErrorKind::Changed, format!("another patch is at {}", region.start))) }
+    if is_same {
+        Ok(region)
+    } else {
+        Err(Error::new(ErrorKind::Changed, format!("another patch is at {}", region.start)))
+    }
 }
 
 fn into_new_code(places: &Places<'_>, address: Address) -> Step {
     let is_covered = places.edit_at(address).is_some_and(|edit| edit.address != address || edit.stands_for.is_some());
-    match places.onward(address) {
+    match places.patch.onward(address) {
         Some((new, Crossing::Free)) => Step::Go(new),
         Some((_, Crossing::Back)) => Step::Stay,
         _ if is_covered => Step::Wait,
-        _ => match places.procedure_at(address) {
+        _ => match places.patch.move_at(address) {
             Some(moved) if places.has_late_edits(moved) => Step::Wait,
             // It would run old code until its next call.
             Some(_) => Step::WaitOrStay,

@@ -87,7 +87,8 @@ impl<'a> Mover<'a> {
 
     /// Lets some threads run for a moment. The places of threads that were let go for good are forgotten too.
     pub fn nudge(&mut self, threads: &mut Threads, chosen: &[Pid]) -> Result<()> {
-        let is_still = |thread: Pid| !chosen.contains(&thread) && threads.stopped.iter().any(|other| other.tracee.0 == thread);
+        let is_still =
+            |thread: Pid| !chosen.contains(&thread) && threads.stopped.iter().any(|other| other.tracee.0 == thread);
         self.saved.retain(|(thread, _)| is_still(thread.0));
         chosen.iter().for_each(|thread| _ = self.searched.remove(thread));
         threads.nudge(chosen)

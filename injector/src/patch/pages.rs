@@ -93,9 +93,12 @@ pub fn changed_code(process: &Process, memory: &Memory, mappings: &[Mapping]) ->
     const FILE_PAGE: u64 = 1 << 61;
     let (table, page) = (File::open(process.path("pagemap")), page_size());
     let mut pieces = Vec::new();
-    for mapping in mappings.iter().filter(|mapping| mapping.protection.execute && mapping.inode != 0 && !mapping.is_shared) {
+    for mapping in
+        mappings.iter().filter(|mapping| mapping.protection.execute && mapping.inode != 0 && !mapping.is_shared)
+    {
         let mut entries = vec![0; (mapping.size().min(4 << 30) / page * 8) as usize];
-        let is_known = table.as_ref().is_ok_and(|table| table.read_exact_at(&mut entries, mapping.start.0 / page * 8).is_ok());
+        let is_known =
+            table.as_ref().is_ok_and(|table| table.read_exact_at(&mut entries, mapping.start.0 / page * 8).is_ok());
         for (&entry, index) in entries.as_chunks().0.iter().zip(0..) {
             let (entry, start) = (u64::from_ne_bytes(entry), mapping.start + index * page);
             if !is_known || (entry & PRESENT_OR_SWAPPED != 0 && entry & FILE_PAGE == 0) {

@@ -19,21 +19,9 @@ impl<'a> Places<'a> {
         Span::search(&self.patch.edits, address, Edit::span).map(|index| &self.patch.edits[index])
     }
 
-    /// The moved procedure whose old code holds an address.
-    pub fn procedure_at(&self, address: Address) -> Option<&'a Move> {
-        Span::search(&self.patch.moves, address, |moved| moved.old).map(|index| &self.patch.moves[index])
-    }
-
     pub fn has_late_edits(&self, moved: &Move) -> bool {
         let edits = &self.patch.edits[self.patch.edits.partition_point(|edit| edit.address < moved.old.start)..];
         edits.iter().take_while(|edit| edit.address < moved.old.end).any(|edit| edit.stage == Stage::Late)
-    }
-
-    /// Where an old instruction is in the new code.
-    pub fn onward(&self, address: Address) -> Option<(Address, Crossing)> {
-        let moved = self.procedure_at(address)?;
-        let point = moved.points().find(|point| u64::from(point.old) == address - moved.old.start)?;
-        Some((moved.new.start + point.new.into(), point.crossing))
     }
 
     /// Where a thread in the new code can go on in the old.

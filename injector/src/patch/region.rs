@@ -50,18 +50,23 @@ pub struct Files {
 
 impl Region {
     pub(crate) fn all(memory: &Memory, mappings: &[Mapping]) -> Result<Vec<Self>> {
-        let is_first = |mapping: &&Mapping| mapping.offset == 0 && mapping.name.strip_prefix(b"/memfd:") == Some(NAME.as_bytes());
+        let is_first =
+            |mapping: &&Mapping| mapping.offset == 0 && mapping.name.strip_prefix(b"/memfd:") == Some(NAME.as_bytes());
         mappings.iter().filter(is_first).filter_map(|mapping| Self::read(memory, mapping.start).transpose()).collect()
     }
 
     fn read(memory: &Memory, start: ProcessAddress) -> Result<Option<Self>> {
         let bytes = memory.bytes(start, HEADER_SIZE).unwrap_or_default();
-        let Some(&[version, state, size, record_size]) = bytes.strip_prefix(&MAGIC).map(|rest| rest.as_chunks::<8>().0) else {
+        let Some(&[version, state, size, record_size]) = bytes.strip_prefix(&MAGIC).map(|rest| rest.as_chunks::<8>().0)
+        else {
             return Ok(None);
         };
         let [version, state, size, record_size] = [version, state, size, record_size].map(u64::from_le_bytes);
         if version != VERSION {
-            return Err(Error::new(ErrorKind::Other, format!("it holds a patch of version {version}: use a newer regraft")));
+            return Err(Error::new(
+                ErrorKind::Other,
+                format!("it holds a patch of version {version}: use a newer regraft"),
+            ));
         }
         let state = [State::Preparing, State::Applied, State::Retired].get(state as usize).copied();
         let state = state.filter(|_| record_size <= size.min(LARGEST_RECORD)).ok_or_else(damaged)?;
@@ -104,21 +109,32 @@ impl Region {
         let mut is_mapped = false;
         let part = |thread: &mut Borrowed<'_>, span: Span, protection, flags, file| {
             let at = ProcessAddress::of(span.start, patch.bias);
-            if span.is_empty() { Ok(at) } else { thread.map(at, span.size(), protection, flags | libc::MAP_FIXED, file) }
+            if span.is_empty() {
+                Ok(at)
+            } else {
+                thread.map(at, span.size(), protection, flags | libc::MAP_FIXED, file)
+            }
         };
         let region = with_memfd(thread, NAME, size, |thread, descriptor, file| {
             file.write_all_at(&header, 0)?;
             let flags = libc::MAP_PRIVATE | libc::MAP_FIXED_NOREPLACE;
             thread.map(start, size, Protection::READ, flags, Some((descriptor, 0)))?;
             is_mapped = true;
-            part(thread, patch.code, Protection::CODE, libc::MAP_PRIVATE, Some((descriptor, patch.code.start - patch.start)))?;
+            part(
+                thread,
+                patch.code,
+                Protection::CODE,
+                libc::MAP_PRIVATE,
+                Some((descriptor, patch.code.start - patch.start)),
+            )?;
             part(thread, patch.zeroed, Protection::DATA, libc::MAP_PRIVATE | libc::MAP_NORESERVE, None)
         });
         let share = |thread: &mut Borrowed<'_>, descriptor, _: &File| {
             part(thread, patch.shared, Protection::DATA, libc::MAP_SHARED, Some((descriptor, 0)))
         };
         let files = region.and_then(|region| {
-            let shared = (!patch.shared.is_empty()).then(|| with_memfd(thread, SHARED_NAME, patch.shared.size(), share));
+            let shared =
+                (!patch.shared.is_empty()).then(|| with_memfd(thread, SHARED_NAME, patch.shared.size(), share));
             Ok(Files { region, shared: shared.transpose()? })
         });
         if files.is_err() && is_mapped {
@@ -146,7 +162,8 @@ fn with_memfd(
     map: impl FnOnce(&mut Borrowed<'_>, u64, &File) -> Result<ProcessAddress>,
 ) -> Result<File> {
     let shown = thread.show(&[name.as_bytes(), &[0]].concat())?;
-    let descriptor = thread.system_call("memfd_create", libc::SYS_memfd_create, &[shown.0, libc::MFD_CLOEXEC.into()])?;
+    let descriptor =
+        thread.system_call("memfd_create", libc::SYS_memfd_create, &[shown.0, libc::MFD_CLOEXEC.into()])?;
     let file = open_memfd(&format!("/proc/{}/fd/{descriptor}", thread.tracee().0), name).and_then(|file| {
         file.set_len(size).context("cannot size its memfd")?;
         map(thread, descriptor, &file).map(|_| file)

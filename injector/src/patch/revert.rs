@@ -5,14 +5,14 @@ use std::time::Duration;
 use regraft_ir::Address;
 use regraft_ir::patch::{Edit, Patch};
 
-use super::pages::Writes;
 use super::mover::{Mover, Step};
+use super::pages::Writes;
 use super::places::Places;
 use super::{Region, State};
+use crate::ProcessAddress;
 use crate::error::Result;
 use crate::memory::Memory;
 use crate::trace::Threads;
-use crate::ProcessAddress;
 
 /// How often a thread in the new code is let run for a moment, to reach a place where it can cross.
 const NUDGES_ALONE: usize = 1000;
@@ -24,7 +24,11 @@ pub struct Reverted {
 }
 
 /// `rescue` is called once the threads are out, and before the pages go.
-pub fn revert(threads: &mut Threads, mut region: Region, rescue: impl FnOnce(&Memory, &Patch) -> Result<()>) -> Result<Reverted> {
+pub fn revert(
+    threads: &mut Threads,
+    mut region: Region,
+    rescue: impl FnOnce(&Memory, &Patch) -> Result<()>,
+) -> Result<Reverted> {
     let (memory, mappings) = (threads.process.memory()?, threads.process.mappings()?);
     let mut outcome = Reverted { remains: false, pause: Duration::ZERO };
     if region.state != State::Preparing {

@@ -30,7 +30,8 @@ impl Shared {
 
     /// For a patch that another regraft applied.
     pub fn open(process: &Process, patch: &Patch) -> Option<Self> {
-        let file = region::open_shared(process, ProcessAddress::of(patch.shared.start, patch.bias), patch.shared.size());
+        let file =
+            region::open_shared(process, ProcessAddress::of(patch.shared.start, patch.bias), patch.shared.size());
         file.ok().map(|file| Self::new(file, patch))
     }
 
@@ -51,7 +52,8 @@ impl Shared {
 
     /// Gives each piece that was ever touched, after its offset as a little-endian word.
     pub fn read(&self, sink: Sink<'_>) -> Result<()> {
-        let seek = |from: u64, what| lseek(&self.file, from as i64, what).ok().map(|found| (found as u64).min(self.size));
+        let seek =
+            |from: u64, what| lseek(&self.file, from as i64, what).ok().map(|found| (found as u64).min(self.size));
         let mut offset = 0;
         while let Some(start) = seek(offset, Whence::SeekData).filter(|&start| start < self.size) {
             offset = seek(start, Whence::SeekHole).unwrap_or(self.size).clamp(start + 1, start + PIECE);

@@ -12,7 +12,7 @@ use crate::ProcessAddress;
 use crate::agent::Agent;
 use crate::error::{Error, Result};
 use crate::family::{self, Family};
-pub use crate::family::{Relayed, Spawn};
+pub use crate::family::{Relayed, Spawn, Streams};
 use crate::process::{Process, ProcessId};
 
 #[derive(Default)]
@@ -33,7 +33,7 @@ impl Request for Launch {
         let (family, first) = Family::launch(self.command, self.follows)?;
         agent.held.insert(first.process, first.holder);
         agent.state::<Endings>().watch(first.process, true);
-        if self.follows || family.streams.is_some() {
+        if self.follows || family.pipes.is_some() {
             agent.state::<Families>().0.insert(first.process, family);
         }
         Ok(Opened::new(first.process))
@@ -60,7 +60,8 @@ impl Request for NextArrival {
 
     fn perform(self, agent: &mut Agent) -> Result<Option<Arrived>> {
         let family = agent.state::<Families>().0.get(&self.root);
-        let Some(arrival) = family.and_then(|family| family.arrivals.recv_timeout(self.limit.min(LONGEST_WAIT)).ok()) else {
+        let Some(arrival) = family.and_then(|family| family.arrivals.recv_timeout(self.limit.min(LONGEST_WAIT)).ok())
+        else {
             return Ok(None);
         };
         agent.held.insert(arrival.process, arrival.holder);
@@ -86,10 +87,26 @@ pub struct WatchLoader {
 }
 
 impl Request for WatchLoader {
+    /// The bytes to write back, to take the hook out.
+    type Reply = (ProcessAddress, Vec<u8>);
+
+    fn perform(self, agent: &mut Agent) -> Result<Self::Reply> {
+        agent.with_threads(self.process, move |threads| family::watch_loader(threads, self.hook))
+    }
+}
+
+/// Lets go of a followed command for good, when the process that is suspended is resumed.
+#[derive(Serialize, Deserialize)]
+pub struct Unfollow {
+    pub root: ProcessId,
+}
+
+impl Request for Unfollow {
     type Reply = ();
 
     fn perform(self, agent: &mut Agent) -> Result<()> {
-        agent.with_threads(self.process, move |threads| family::watch_loader(threads, self.hook))
+        agent.state::<Families>().0.get(&self.root).inspect(|family| family.unfollow());
+        Ok(())
     }
 }
 
@@ -106,8 +123,10 @@ impl Request for Relay {
     type Reply = Relayed;
 
     fn perform(self, agent: &mut Agent) -> Result<Relayed> {
-        let streams = agent.state::<Families>().0.get_mut(&self.root).and_then(|family| family.streams.as_mut());
-        Ok(streams.ok_or_else(Error::gone)?.relay(self.input.as_deref().map(|bytes| &bytes[..]), self.limit.min(LONGEST_WAIT)))
+        let streams = agent.state::<Families>().0.get_mut(&self.root).and_then(|family| family.pipes.as_mut());
+        Ok(streams
+            .ok_or_else(Error::gone)?
+            .relay(self.input.as_deref().map(|bytes| &bytes[..]), self.limit.min(LONGEST_WAIT)))
     }
 }
 

@@ -67,7 +67,7 @@ impl Request for Allocate {
         agent.with_threads(self.process, move |threads| {
             let (memory, mappings) = (threads.process.memory()?, threads.process.mappings()?);
             let (place, flags) = match self.near {
-                Some(near) => (space::near(&mappings, near..near, size, host::REACH)?, libc::MAP_FIXED_NOREPLACE),
+                Some(near) => (space::near(&mappings, near..near, size, host::REACH, 0)?, libc::MAP_FIXED_NOREPLACE),
                 None => (ProcessAddress(0), 0),
             };
             let mut thread = threads.borrow(&memory, &mappings)?;

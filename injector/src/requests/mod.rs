@@ -90,6 +90,7 @@ list! {
     Launch,
     NextArrival,
     WatchLoader,
+    Unfollow,
     Relay,
     Signal,
 

@@ -137,10 +137,11 @@ impl Request for Revert {
     fn perform(self, agent: &mut Agent) -> Result<Reverted> {
         let id = self.0;
         let needs_shared = agent.state::<Patches>().shared.get(&id).is_none_or(Vec::is_empty);
-        let (reverted, shared) = match agent.with_threads(id.process, move |threads| take_out(threads, id.start, needs_shared)) {
-            Err(error) if error.kind == ErrorKind::Gone => Default::default(),
-            other => other?,
-        };
+        let (reverted, shared) =
+            match agent.with_threads(id.process, move |threads| take_out(threads, id.start, needs_shared)) {
+                Err(error) if error.kind == ErrorKind::Gone => Default::default(),
+                other => other?,
+            };
         Keep(id).perform(agent)?;
         agent.state::<Patches>().shared.entry(id).or_default().extend(shared);
         Ok(reverted)

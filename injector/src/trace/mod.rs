@@ -9,7 +9,7 @@ mod threads;
 mod tracee;
 
 pub use borrow::Borrowed;
-pub use holder::{Holder, Jobs};
+pub use holder::Holder;
 pub use signal_frames::SavedPlace;
 pub use threads::{Stopped, Stopping, Threads, on_own_thread, shown_call};
 pub use tracee::{Stop, Tracee, patiently};

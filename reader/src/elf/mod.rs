@@ -91,6 +91,12 @@ pub fn debug_file_of(path: &Path, file: &[u8], options: &ReadOptions) -> Option<
     debug_file::find(path, build_id, &header.sections(LE, file).unwrap_or_default(), file, options, &mut Vec::new())
 }
 
+pub fn build_id(file: &[u8]) -> Result<Vec<u8>, Cause> {
+    let (header, _) = identify::header(file)?;
+    let programs = header.program_headers(LE, file).map_err(|_| identify::bad_program_headers(header))?;
+    Ok(debug_file::build_id(programs, file).unwrap_or_default().to_vec())
+}
+
 fn memory_span(program: &ProgramHeader64<LE>) -> Span {
     Span::sized(Address(program.p_vaddr(LE)), program.p_memsz(LE))
 }

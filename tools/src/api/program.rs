@@ -3,6 +3,7 @@
 use std::cell::{Cell, OnceCell, RefCell};
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::str::FromStr;
 
 use regraft_ir::{Id, Origin, ProcedureId};
@@ -12,6 +13,7 @@ use wildmatch::WildMatch;
 use super::{Block, Component, Procedure, Unit};
 use crate::cli::console;
 use crate::instrument::Wishes;
+use crate::live::Examination;
 use crate::selection::{self, Selection};
 use crate::tool::Options;
 use crate::{Error, ErrorKind, Result};
@@ -28,13 +30,14 @@ pub(crate) struct Member {
 }
 
 impl Member {
-    /// One that is chosen by default: a file that was named, or a process's main program.
+    /// A file that was named.
     pub fn main(input: Input) -> Self {
-        Self { is_default: true, ..Self::library(input.component.path.clone(), || Ok(input)) }
+        Self::loaded(input.component.path.clone(), true, || Ok(input))
     }
 
-    pub fn library(path: PathBuf, read: impl FnOnce() -> Result<Input> + 'static) -> Self {
-        Self { path, is_default: false, read: Cell::new(Some(Box::new(read))), unit: OnceCell::new() }
+    /// One of a process.
+    pub fn loaded(path: PathBuf, is_default: bool, read: impl FnOnce() -> Result<Input> + 'static) -> Self {
+        Self { path, is_default, read: Cell::new(Some(Box::new(read))), unit: OnceCell::new() }
     }
 
     fn unit(&self) -> Result<&RefCell<Unit>, &Error> {
@@ -63,6 +66,17 @@ pub(crate) struct Setup {
     pub read_options: ReadOptions,
     /// Gives an obstacle to each procedure that is marked as moved but cannot be. It may be called many times.
     pub settle: fn(&mut Input),
+    /// The process that it was read from.
+    pub process: Option<Rc<Examination>>,
+    /// Threads may be anywhere in its code when the changes go in.
+    pub is_running: bool,
+}
+
+impl Setup {
+    pub fn for_process(self, examination: &Rc<Examination>, is_running: bool) -> Self {
+        let settle = |input: &mut Input| regraft_writer::settle_live(&mut input.component);
+        Self { settle, is_live: true, process: Some(Rc::clone(examination)), is_running, ..self }
+    }
 }
 
 impl Default for Setup {
@@ -74,6 +88,8 @@ impl Default for Setup {
             is_live: false,
             read_options: ReadOptions::default(),
             settle: |input| regraft_writer::settle(&mut input.component, &input.bytes),
+            process: None,
+            is_running: false,
         }
     }
 }
@@ -116,6 +132,7 @@ impl Program {
         };
         this.chosen = (0..this.members.len()).filter(|&index| is_chosen(&this.members[index])).collect();
 
+        this.read(0)?;
         let components = this.chosen.iter().map(|&index| this.read(index)).collect::<Result<Vec<_>>>()?;
         let mut units: Vec<_> = components.iter().map(|component| component.unit_mut()).collect();
         let procedures: Vec<_> = units.iter().map(|unit| unit.input.component.procedures.values()).collect();
@@ -159,7 +176,13 @@ impl Program {
 
     /// The first file, or a process's main program.
     pub fn main_component(&self) -> Component<'_> {
-        self.read(0).expect("the first member was given as read")
+        self.read(0).expect("the first member is read at once")
+    }
+
+    /// Whether it is a process that is already running, so that a thread may start in the middle of a changed
+    /// procedure. Nothing can then be inferred of one block from what another has done.
+    pub fn is_running(&self) -> bool {
+        self.setup.is_running
     }
 
     /// The chosen procedures, in address order.

@@ -5,9 +5,11 @@ use std::process::ExitCode;
 use anyhow::Result;
 use regraft_writer::CounterStore;
 
+use super::live::launch::Needs;
 use super::{Phases, target};
-use crate::count::{Instrumented, instrument, leave_uncountable};
+use crate::count::{Instrumented, Start, instrument, leave_uncountable};
 use crate::data::folder;
+use crate::live::Storage;
 use crate::{Component, Tool};
 
 #[derive(clap::Args)]
@@ -26,16 +28,17 @@ pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<ExitCode> {
         program.components().for_each(|component| add_counters(component, arguments.atomic_counters));
         Ok(())
     });
-    arguments.target.run(&tool.name("count"), phases)
+    arguments.target.run_with(&tool.name("count"), Needs { libraries: false, storage: Storage::Folder }, phases)
 }
 
 fn add_counters(component: Component<'_>, force_atomic: bool) {
     let (build, setup) = (component.build(), &component.program().setup);
+    let start = if setup.is_running { Start::Anywhere } else { Start::AtEntries };
     let unit = &mut *component.unit_mut();
-    while leave_uncountable(&mut unit.input.component, &unit.chosen) {
+    while leave_uncountable(&mut unit.input.component, &unit.chosen, start) {
         (setup.settle)(&mut unit.input);
     }
-    let Instrumented { counters, description } = instrument(&mut unit.input.component, &unit.chosen, build);
+    let Instrumented { counters, description } = instrument(&mut unit.input.component, &unit.chosen, build, start);
     let file_name = folder::counter_file_name(&unit.input.component.path, &description, force_atomic);
     unit.store = Some(CounterStore {
         file_name,

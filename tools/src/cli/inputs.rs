@@ -2,14 +2,16 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use regraft_ir::{Change, Id, Origin, ProcedureId};
 use regraft_reader::{Input, ReadOptions};
+use wildmatch::WildMatch;
 
 use super::{Phases, console};
-use crate::Program;
 use crate::api::{Member, Setup};
+use crate::live::Examination;
 use crate::selection::Selection;
+use crate::{LoadedComponent, Process, Program, System};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -17,6 +19,9 @@ pub struct Arguments {
     /// Look here for separate debug files, before /usr/lib/debug
     #[arg(long, value_name = "DIR")]
     debug_dir: Vec<PathBuf>,
+    /// Read a running component's code and names from this local copy of its file
+    #[arg(long, value_name = "FILE")]
+    binary: Vec<PathBuf>,
     #[command(flatten)]
     selection: Selection,
     /// Choose the components with a matching base name [default: the files given, or the main program]
@@ -45,8 +50,61 @@ impl Arguments {
 
     /// Chooses among the components and their procedures.
     pub fn program(&self, members: Vec<Member>, setup: Setup, phases: &mut Phases) -> Result<Program> {
+        phases.run("choose", || self.program_of(members, &self.component, setup))
+    }
+
+    /// With other patterns than those of `--component`.
+    pub fn program_of(&self, members: Vec<Member>, components: &[String], setup: Setup) -> Result<Program> {
         let setup = Setup { read_options: ReadOptions { debug_dirs: self.debug_dir.clone() }, ..setup };
-        Ok(phases.run("choose", || Program::new(members, &self.component, &self.selection, setup))?)
+        Ok(Program::new(members, components, &self.selection, setup)?)
+    }
+
+    pub fn components(&self) -> &[String] {
+        &self.component
+    }
+
+    pub fn chooses(&self, component: &LoadedComponent) -> bool {
+        match &self.component[..] {
+            [] => component.is_main(),
+            patterns => patterns.iter().any(|pattern| WildMatch::new(pattern).matches(&component.name())),
+        }
+    }
+
+    pub fn lend_binaries(&self, system: &System) -> Result<()> {
+        Ok(self.binary.iter().try_for_each(|path| system.use_local_copy(path))?)
+    }
+
+    /// Fails if a local copy is of nothing that the process has loaded.
+    pub fn check_binaries(&self, process: &Process, components: &[LoadedComponent]) -> Result<()> {
+        match process.system().files().unused_copy(components) {
+            Some(path) => bail!("{} is another build than any that {process} has loaded", path.display()),
+            None => Ok(()),
+        }
+    }
+
+    /// The chosen components of a process.
+    pub fn read_process(&self, process: &Process, phases: &mut Phases) -> Result<Vec<Chosen>> {
+        self.lend_binaries(process.system())?;
+        let (examination, options) = (Examination::of(process)?, self.read_options());
+        self.check_binaries(process, &examination.components)?;
+        let names: Vec<_> = examination.components.iter().map(LoadedComponent::name).collect();
+        if let Some(pattern) =
+            self.component.iter().find(|pattern| !names.iter().any(|name| WildMatch::new(pattern).matches(name)))
+        {
+            bail!("'{pattern}' matches no component; there are {}", names.join(", "));
+        }
+        let chosen = examination.components.iter().filter(|component| self.chooses(component));
+        let inputs = phases
+            .run("read", || chosen.map(|component| examination.read(component, &options)).collect::<Result<_, _>>())?;
+        self.choose(inputs, |input| regraft_writer::settle_live(&mut input.component), phases)
+    }
+
+    fn choose(&self, inputs: Vec<Input>, settle: fn(&mut Input), phases: &mut Phases) -> Result<Vec<Chosen>> {
+        phases.run("choose", || {
+            let procedures: Vec<_> = inputs.iter().map(|input| input.component.procedures.values()).collect();
+            let chosen = self.selection.choose(&procedures)?;
+            Ok(inputs.into_iter().zip(chosen).map(|(input, indexes)| mark_moved(input, indexes, settle)).collect())
+        })
     }
 }
 
@@ -57,15 +115,10 @@ pub struct Chosen {
 }
 
 pub fn read(files: &[PathBuf], arguments: &Arguments, phases: &mut Phases) -> Result<Vec<Chosen>> {
-    let inputs = arguments.read_files(files, phases)?;
-    phases.run("choose", || {
-        let procedures: Vec<_> = inputs.iter().map(|input| input.component.procedures.values()).collect();
-        let chosen = arguments.selection.choose(&procedures)?;
-        Ok(inputs.into_iter().zip(chosen).map(|(input, indexes)| mark_moved(input, indexes)).collect())
-    })
+    arguments.choose(arguments.read_files(files, phases)?, Setup::default().settle, phases)
 }
 
-fn mark_moved(mut input: Input, indexes: Vec<usize>) -> Chosen {
+fn mark_moved(mut input: Input, indexes: Vec<usize>, settle: fn(&mut Input)) -> Chosen {
     let procedures: Vec<_> = indexes.into_iter().map(ProcedureId::new).collect();
     for &id in &procedures {
         let procedure = &mut input.component.procedures[id];
@@ -73,6 +126,6 @@ fn mark_moved(mut input: Input, indexes: Vec<usize>) -> Chosen {
             procedure.change = Change::Moved;
         }
     }
-    regraft_writer::settle(&mut input.component, &input.bytes);
+    settle(&mut input);
     Chosen { input, procedures }
 }

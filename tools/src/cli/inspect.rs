@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::inputs::{self, Chosen};
+use super::place::ProcessChoice;
 use super::{Phases, console};
 use crate::view::json::{self, ComponentEntry};
 use crate::view::{dot, listing};
@@ -13,12 +14,15 @@ use crate::view::{dot, listing};
 #[group(skip)]
 pub struct Arguments {
     /// A program or a library
-    file: PathBuf,
+    #[arg(required_unless_present_any = ["pid", "process_name"], conflicts_with_all = ["pid", "process_name", "host", "via", "binary"])]
+    file: Option<PathBuf>,
     /// The IR as text, the hierarchy as JSON, or control-flow graphs for Graphviz
     #[arg(long, value_enum, default_value = "text")]
     format: Format,
     #[command(flatten)]
     inputs: inputs::Arguments,
+    #[command(flatten)]
+    processes: ProcessChoice,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -29,16 +33,24 @@ enum Format {
 }
 
 pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<()> {
-    let files = inputs::read(std::slice::from_ref(&arguments.file), &arguments.inputs, phases)?;
+    let all = match &arguments.file {
+        Some(file) => inputs::read(std::slice::from_ref(file), &arguments.inputs, phases)?,
+        None => arguments.inputs.read_process(&arguments.processes.one()?, phases)?,
+    };
     // The process is about to end, which frees the IR much faster.
-    let Chosen { input, procedures } = &files.leak()[0];
-    let component = &input.component;
+    let mut all = all.leak().iter().map(|Chosen { input, procedures }| (&input.component, procedures));
     match arguments.format {
-        Format::Text => phases.time("print", || console::results(|out| listing::write(out, component, procedures))),
-        Format::Dot => phases.time("print", || console::results(|out| dot::write(out, component, procedures))),
+        Format::Text => phases.time("print", || {
+            console::results(|out| all.try_for_each(|(component, chosen)| listing::write(out, component, chosen)))
+        }),
+        Format::Dot => phases.time("print", || {
+            console::results(|out| all.try_for_each(|(component, chosen)| dot::write(out, component, chosen)))
+        }),
         Format::Json => {
-            let entry = phases.run("lift", || ComponentEntry::with_blocks(component, procedures));
-            phases.time("print", || console::results(|out| json::write(out, "inspect", &[entry])))
+            let entries: Vec<_> = phases.run("lift", || {
+                all.map(|(component, chosen)| ComponentEntry::with_blocks(component, chosen)).collect()
+            });
+            phases.time("print", || console::results(|out| json::write(out, "inspect", &entries)))
         }
     }
 }

@@ -1,30 +1,54 @@
-//! Ctrl-C and its kin, for commands that run until they are told to end.
+//! Ctrl-C and its kin, for commands that have something to finish.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::process::ExitCode;
+use std::sync::atomic::{AtomicI32, Ordering};
 
-static HAS_COME: AtomicBool = AtomicBool::new(false);
+static CAUGHT: AtomicI32 = AtomicI32::new(0);
 
-/// From now on the first such signal is only noted. A second one ends the process.
+/// From now on, a request to end is only noted.
 pub fn catch() {
-    extern "C" fn note(_: i32) {
-        HAS_COME.store(true, Ordering::Relaxed);
+    extern "C" fn note(signal: i32) {
+        CAUGHT.store(signal, Ordering::Relaxed);
     }
-    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
-        // SAFETY: the structure is plain integers, and the handler only stores to an atomic.
-        unsafe {
-            let mut action: libc::sigaction = std::mem::zeroed();
-            libc::sigaction(signal, std::ptr::null(), &raw mut action);
-            // As under `nohup`.
-            if signal == libc::SIGHUP && action.sa_sigaction == libc::SIG_IGN {
-                continue;
-            }
-            (action.sa_sigaction, action.sa_flags) =
-                (note as *const () as usize, libc::SA_RESTART | libc::SA_RESETHAND);
-            libc::sigaction(signal, &raw const action, std::ptr::null_mut());
-        }
-    }
+    [libc::SIGINT, libc::SIGTERM].into_iter().for_each(|signal| handle(signal, note));
+    handle_unless_ignored(libc::SIGHUP, note);
 }
 
 pub fn has_come() -> bool {
-    HAS_COME.load(Ordering::Relaxed)
+    CAUGHT.load(Ordering::Relaxed) != 0
+}
+
+/// The signal that came since the last call, if one did.
+pub fn take() -> Option<i32> {
+    Some(CAUGHT.swap(0, Ordering::Relaxed)).filter(|&signal| signal != 0)
+}
+
+/// Ignores a signal, in a way that launched commands do not inherit.
+pub fn disregard(signal: i32) {
+    extern "C" fn nothing(_: i32) {}
+    handle_unless_ignored(signal, nothing);
+}
+
+/// `handler` must be safe to run at any instant.
+pub fn handle(signal: i32, handler: extern "C" fn(i32)) {
+    // SAFETY: each of our handlers only stores to an atomic or makes a system call.
+    unsafe { libc::signal(signal, handler as libc::sighandler_t) };
+}
+
+fn handle_unless_ignored(signal: i32, handler: extern "C" fn(i32)) {
+    // SAFETY: ignoring a signal installs no handler.
+    if unsafe { libc::signal(signal, libc::SIG_IGN) } != libc::SIG_IGN {
+        handle(signal, handler);
+    }
+}
+
+/// Ends as a launched command did, but without a core dump.
+pub fn die_of(signal: i32) -> ExitCode {
+    // SAFETY: the calls take plain numbers, and the default action runs no code of ours.
+    unsafe {
+        libc::prctl(libc::PR_SET_DUMPABLE, 0);
+        libc::signal(signal, libc::SIG_DFL);
+        libc::raise(signal);
+    }
+    ExitCode::from(128u8.wrapping_add(signal as u8))
 }

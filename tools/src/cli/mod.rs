@@ -9,8 +9,8 @@ mod inputs;
 mod inspect;
 mod interrupt;
 mod leaks;
+mod live;
 mod phases;
-#[allow(dead_code)]
 mod place;
 mod ps;
 mod reflect;
@@ -44,16 +44,18 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Show a file's procedures, blocks and instructions
+    /// Show the procedures, blocks and instructions of a file or a process
     Inspect(inspect::Arguments),
     /// Lift and move all code, with no probes
     Rewrite(rewrite::Arguments),
-    /// Rewrite a file so that it counts how often each block runs
+    /// Count how often each block runs, in a file, a command or a process
     Count(count::Arguments),
     /// Show the counts in data folders
     Report(report::Arguments),
     /// Zero the counts in a data folder, even while programs run
     Reset(reset::Arguments),
+    /// Take out whatever regraft left in a process, and collect its results
+    Detach(live::detach::Arguments),
     /// List the running programs
     Ps(ps::Arguments),
     /// Make an isolated, running copy of a process
@@ -97,6 +99,7 @@ fn run(command: Command, phases: &mut Phases) -> anyhow::Result<ExitCode> {
         Command::Count(arguments) => return count::run(&arguments, phases),
         Command::Report(arguments) => report::run(&arguments, phases),
         Command::Reset(arguments) => reset::run(&arguments, phases),
+        Command::Detach(arguments) => live::detach::run(&arguments, None),
         Command::Ps(arguments) => ps::run(&arguments),
         Command::Reflect(arguments) => reflect::run(&arguments, phases),
         Command::Dump(arguments) => dump::run(&arguments, phases),
@@ -113,8 +116,7 @@ fn run(command: Command, phases: &mut Phases) -> anyhow::Result<ExitCode> {
 /// Runs a command, reports its failure, and gives the exit status.
 fn conclude(shows_time: bool, command: impl FnOnce(&mut Phases) -> anyhow::Result<ExitCode>) -> ExitCode {
     // A write past the limit on file size should fail, so that the temporary file is removed.
-    // SAFETY: ignoring a signal installs no handler, so no code of ours runs in one.
-    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
+    interrupt::disregard(libc::SIGXFSZ);
     let phases = &mut Phases::start();
     let result = command(phases);
     if shows_time {

@@ -107,26 +107,32 @@ impl ProcessChoice {
     }
 }
 
-/// Works on all systems at once. Gives what succeeded, in order, and an error if anything did not.
-pub fn on_each<T: Send>(
-    systems: Vec<crate::Result<System>>,
-    work: impl Fn(&System) -> Result<T> + Sync,
-) -> (Vec<T>, Result<()>) {
-    let outcomes: Vec<Result<T>> = std::thread::scope(|scope| {
-        let threads: Vec<_> = systems.into_iter().map(|system| scope.spawn(|| work(&system?))).collect();
+/// Works on all at once, so that no machine waits for another.
+pub fn in_parallel<I: Send, T: Send>(items: Vec<I>, work: impl Fn(I) -> T + Sync) -> Vec<T> {
+    if items.len() == 1 {
+        return items.into_iter().map(work).collect();
+    }
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = items.into_iter().map(|item| scope.spawn(|| work(item))).collect();
         threads
             .into_iter()
             .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
             .collect()
-    });
-    let (mut results, mut last_failure) = (Vec::new(), Ok(()));
-    for outcome in outcomes {
-        match outcome {
-            Ok(result) => results.push(result),
-            Err(error) => {
-                _ = std::mem::replace(&mut last_failure, Err(error)).map_err(|earlier| console::error(&earlier))
-            }
-        }
+    })
+}
+
+/// Lets work on several targets go on when one fails. All failures but the last are reported on the way.
+#[derive(Default)]
+pub struct Failures(Option<anyhow::Error>);
+
+impl Failures {
+    /// Gives what succeeded.
+    pub fn keep<T>(&mut self, outcomes: impl IntoIterator<Item = Result<T>>) -> Vec<T> {
+        let mut note = |error| self.0.replace(error).inspect(console::error);
+        outcomes.into_iter().filter_map(|outcome| outcome.map_err(&mut note).ok()).collect()
     }
-    (results, last_failure)
+
+    pub fn into_result(self) -> Result<()> {
+        self.0.map_or(Ok(()), Err)
+    }
 }

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use anyhow::Result;
 use serde::Serialize;
 
-use super::place::{self, Machines};
+use super::place::{self, Failures, Machines};
 use super::{Format, console};
 use crate::names::printable;
 use crate::view::json;
@@ -56,9 +56,11 @@ impl Entry {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let (lists, outcome) = place::on_each(arguments.machines.all()?, |system| {
-        Ok(system.processes()?.iter().map(|process| Entry::new(system, process)).collect::<Vec<_>>())
-    });
+    let mut failures = Failures::default();
+    let lists = failures.keep(place::in_parallel(arguments.machines.all()?, |system| {
+        let system = system?;
+        Ok(system.processes()?.iter().map(|process| Entry::new(&system, process)).collect::<Vec<_>>())
+    }));
     match arguments.format {
         _ if lists.is_empty() => {}
         Format::Text => console::results(|out| lists.iter().try_for_each(|list| table(out, list, lists.len() > 1)))?,
@@ -67,7 +69,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             console::results(|out| json::write_fields(out, "ps", &listing))?;
         }
     }
-    outcome
+    failures.into_result()
 }
 
 fn table(out: &mut impl Write, list: &[Entry], names_host: bool) -> io::Result<()> {

@@ -31,11 +31,11 @@ pub struct Arguments {
 #[group(skip)]
 pub struct Files {
     /// Programs or libraries
-    #[arg(value_name = "FILE", required = true)]
+    #[arg(value_name = "FILE", required = true, requires = "output")]
     files: Vec<PathBuf>,
     /// The file to write; with several inputs, the folder to write them into
-    #[arg(short, long, value_name = "OUT")]
-    output: PathBuf,
+    #[arg(short, long, value_name = "OUT", requires = "files")]
+    output: Option<PathBuf>,
     /// With json, also list the chosen procedures, and why any was skipped, on standard output
     #[arg(long, value_enum, default_value = "text")]
     format: Format,
@@ -50,6 +50,10 @@ pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<()> {
 }
 
 impl Files {
+    pub fn are_given(&self) -> bool {
+        !self.files.is_empty()
+    }
+
     pub fn rewrite(
         &self,
         inputs: &inputs::Arguments,
@@ -57,7 +61,7 @@ impl Files {
         setup: Setup,
         phases: &mut Phases,
     ) -> Result<()> {
-        let Self { files, output, .. } = self;
+        let (files, output) = (&self.files, self.output.as_ref().expect("files require an output"));
         let is_folder = files.len() > 1 || output.as_os_str().as_bytes().ends_with(b"/") || output.is_dir();
         let destinations = if is_folder { paths_in(output, files)? } else { vec![output.clone()] };
         let members = inputs.read_files(files, phases)?.into_iter().map(Member::main).collect();

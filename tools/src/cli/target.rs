@@ -3,14 +3,20 @@
 use std::path::{self, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
-use super::{Phases, inputs, rewrite};
+use super::live::launch::{self, Needs};
+use super::live::{Job, attach};
+use super::place::ProcessChoice;
+use super::{Phases, UsageError, inputs, rewrite};
 use crate::Tool;
 use crate::api::Setup;
+use crate::data::folder;
+use crate::live::Storage;
 
 #[derive(clap::Args)]
 #[group(skip)]
+#[command(mut_args(make_files_a_choice))]
 pub struct Arguments {
     #[command(flatten)]
     files: rewrite::Files,
@@ -19,23 +25,43 @@ pub struct Arguments {
     pub data: Option<PathBuf>,
     #[command(flatten)]
     pub inputs: inputs::Arguments,
+    #[command(flatten)]
+    attach: attach::Arguments,
+    #[command(flatten)]
+    processes: ProcessChoice,
+    #[command(flatten)]
+    launch: launch::Arguments,
 }
 
-enum Target<'a> {
-    Files(&'a rewrite::Files),
+fn make_files_a_choice(argument: clap::Arg) -> clap::Arg {
+    if argument.get_id() != "files" {
+        return argument;
+    }
+    let argument = argument.required(false).required_unless_present_any(["pid", "process_name", "command"]);
+    argument.conflicts_with_all(["pid", "process_name", "host", "via", "binary"])
 }
 
 impl Arguments {
-    fn target(&self) -> Target<'_> {
-        Target::Files(&self.files)
+    /// Applies a tool that works only on the chosen procedures.
+    pub fn run(&self, tool: &Tool<'_>, phases: &mut Phases) -> Result<ExitCode> {
+        self.run_with(tool, Needs { libraries: false, storage: Storage::Shared }, phases)
     }
 
-    /// Applies a tool to the target.
-    pub fn run(&self, tool: &Tool<'_>, phases: &mut Phases) -> Result<ExitCode> {
-        let folder = self.data.as_ref().map(path::absolute).transpose().context("cannot resolve --data")?;
-        let setup = Setup { tool: tool.name.clone(), options: tool.options.clone(), folder, ..Setup::default() };
-        match self.target() {
-            Target::Files(files) => files.rewrite(&self.inputs, tool, setup, phases).map(|()| ExitCode::SUCCESS),
+    pub fn run_with(&self, tool: &Tool<'_>, needs: Needs, phases: &mut Phases) -> Result<ExitCode> {
+        let absolute = |folder| path::absolute(folder).context("cannot resolve the data folder");
+        if self.files.are_given() {
+            let folder = self.data.clone().map(absolute).transpose()?;
+            let setup = Setup { tool: tool.name.clone(), options: tool.options.clone(), folder, ..Setup::default() };
+            return self.files.rewrite(&self.inputs, tool, setup, phases).map(|()| ExitCode::SUCCESS);
+        }
+        let job =
+            &Job { tool, inputs: &self.inputs, folder: absolute(self.data.clone().unwrap_or_else(folder::default))? };
+        if self.processes.is_given() {
+            attach::run(job, &self.processes, &self.attach, phases).map(|()| ExitCode::SUCCESS)
+        } else if self.launch.command.is_empty() {
+            bail!(UsageError("name a target: FILE -o OUT, -p PID, or -- COMMAND".into()))
+        } else {
+            Ok(launch::run(job, self.processes.machines.one(), &self.launch, needs, phases))
         }
     }
 }

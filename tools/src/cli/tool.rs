@@ -6,8 +6,11 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, Subcommand};
 
-use super::{Phases, target};
+use super::live::detach;
+use super::live::launch::Needs;
+use super::{Phases, serve, target};
 use crate::data::folder;
+use crate::live::Storage;
 use crate::tool::{Declared, Options};
 use crate::{Results, Tool};
 
@@ -19,6 +22,10 @@ enum Command {
         #[arg(value_name = "DIR")]
         folders: Vec<PathBuf>,
     },
+    /// Take out whatever was left in a process, and show its results
+    Detach(detach::Arguments),
+    /// Be the far end of --host and --via
+    Serve,
 }
 
 pub fn main(mut tool: Tool<'_>) -> ExitCode {
@@ -30,10 +37,13 @@ pub fn main(mut tool: Tool<'_>) -> ExitCode {
 
 fn run(tool: &Tool<'_>, matches: &ArgMatches, phases: &mut Phases) -> Result<ExitCode> {
     if matches.subcommand().is_none() {
-        return target::Arguments::from_arg_matches(matches)?.run(tool, phases);
+        let needs = Needs { libraries: true, storage: Storage::Shared };
+        return target::Arguments::from_arg_matches(matches)?.run_with(tool, needs, phases);
     }
     match Command::from_arg_matches(matches)? {
         Command::Report { folders } => report(tool, folders)?,
+        Command::Detach(arguments) => detach::run(&arguments, Some(tool))?,
+        Command::Serve => serve::run()?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -21,6 +21,14 @@ use regraft_ir::{Body, Change, Component, CounterId, Id, Obstacle, Operation, Pr
 use placement::Site;
 use returns::Callees;
 
+/// Where threads may be when counting starts and stops.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Start {
+    AtEntries,
+    /// As in a running process. Control is then not conserved.
+    Anywhere,
+}
+
 pub struct Instrumented {
     pub counters: u64,
     pub description: Vec<u8>,
@@ -35,13 +43,13 @@ struct Plan {
 
 /// Leaves alone, with an obstacle, the procedures that cannot be counted, and says whether there were any.
 /// That changes what the others need, so the writer must settle them again, and this be repeated.
-pub fn leave_uncountable(component: &mut Component, chosen: &[ProcedureId]) -> bool {
+pub fn leave_uncountable(component: &mut Component, chosen: &[ProcedureId], start: Start) -> bool {
     let procedures = &component.procedures;
     let is_at_risk = |id: &ProcedureId| procedures[*id].change == Change::Moved && procedures[*id].body().uses_monitor;
     let mut uncountable: Vec<_> = chosen.iter().copied().filter(is_at_risk).collect();
     if !uncountable.is_empty() {
         let callees = Callees::new(component, &CallGraph::new(component));
-        uncountable.retain(|&id| placement::place(procedures[id].body(), &callees).is_none());
+        uncountable.retain(|&id| placement::place(procedures[id].body(), &callees, start).is_none());
     }
     for &id in &uncountable {
         let procedure = &mut component.procedures[id];
@@ -52,8 +60,8 @@ pub fn leave_uncountable(component: &mut Component, chosen: &[ProcedureId]) -> b
 
 /// Puts increments into those of `chosen` that are to be moved, and describes the others as skipped.
 /// [`leave_uncountable`] must have found nothing. `build` tells this input from all others.
-pub fn instrument(component: &mut Component, chosen: &[ProcedureId], build: u64) -> Instrumented {
-    let plans = plan(component, chosen);
+pub fn instrument(component: &mut Component, chosen: &[ProcedureId], build: u64, start: Start) -> Instrumented {
+    let plans = plan(component, chosen, start);
     let mut numbered: Vec<(usize, &[Site])> = vec![(0, &[]); component.procedures.len()];
     let mut counters = 0;
     for (id, plan) in chosen.iter().zip(&plans) {
@@ -69,7 +77,7 @@ pub fn instrument(component: &mut Component, chosen: &[ProcedureId], build: u64)
     Instrumented { counters: counters as u64, description: description::encode(component, build, &records) }
 }
 
-fn plan(component: &Component, chosen: &[ProcedureId]) -> Vec<Plan> {
+fn plan(component: &Component, chosen: &[ProcedureId], start: Start) -> Vec<Plan> {
     let callees = Callees::new(component, &CallGraph::new(component));
     let plan_one = |&id: &ProcedureId| {
         let procedure = &component.procedures[id];
@@ -77,7 +85,7 @@ fn plan(component: &Component, chosen: &[ProcedureId]) -> Vec<Plan> {
             return Plan { record: description::skipped_record(procedure), ..Plan::default() };
         }
         let (network, sites) =
-            placement::place(procedure.body(), &callees).expect("what cannot be counted was left alone");
+            placement::place(procedure.body(), &callees, start).expect("what cannot be counted was left alone");
         Plan { sites, record: description::counted_record(procedure, &network) }
     };
     chosen.par_iter().map(plan_one).collect()

@@ -9,6 +9,7 @@ use petgraph::unionfind::UnionFind;
 use regraft_ir::analysis::{FlowGraph, Frequencies, Loops};
 use regraft_ir::{Arena, BlockId, Body, EdgeKind, Flow, Id, Target};
 
+use super::Start;
 use super::network::{Arc, BlockArc, Network, Node, OUTSIDE};
 use super::positions::{Passage, Positions};
 use super::returns::Callees;
@@ -53,11 +54,19 @@ fn destination(target: Target) -> Node {
     target.block().map_or(OUTSIDE, before)
 }
 
+fn returns_to_entry(body: &Body, block: BlockId, to: Target) -> bool {
+    let flow = body.flow(block);
+    (flow.is_call() || flow == Flow::SystemCall) && to.block().is_some_and(|to| body.entries[1..].contains(&to))
+}
+
 /// A procedure's network, and the site of each of its counted arcs in their order. `None` if it cannot be counted
 /// without touching memory inside an exclusive pair.
-pub fn place(body: &Body, callees: &Callees) -> Option<(Network, Vec<Site>)> {
+pub fn place(body: &Body, callees: &Callees, start: Start) -> Option<(Network, Vec<Site>)> {
     let (mut graph, flow) = (Graph::new(body, callees), FlowGraph::new(body));
     let positions = Positions::new(body, &flow);
+    if start == Start::Anywhere {
+        graph.open(body, &positions);
+    }
     let candidates = graph.candidates(body, &flow, &positions);
     let choice = Choice::cheapest(&candidates, graph.merged);
     // The writer adds code at entries.
@@ -91,6 +100,24 @@ impl Graph {
         this
     }
 
+    /// Lets control come and go between any two blocks, so that each needs a counter of its own. Within an exclusive
+    /// pair none can stand, so a thread that starts there may put one count off by one.
+    fn open(&mut self, body: &Body, positions: &Positions<'_>) {
+        for block in body.code_blocks().filter(|&block| !positions.starts_inside_exclusive_pair(block)) {
+            let mut leads_into_pair = false;
+            body.for_each_edge(block, |edge| {
+                leads_into_pair |= edge.to.block().is_some_and(|to| positions.starts_inside_exclusive_pair(to))
+            });
+            // The entry's own count is that of the arc from outside.
+            if block != body.entries[0] {
+                self.add_uncountable(OUTSIDE, before(block));
+            }
+            if !leads_into_pair {
+                self.add_uncountable(after(block), OUTSIDE);
+            }
+        }
+    }
+
     fn add_way(&mut self, from: Node, to: Node) {
         self.ways[from as usize] += 1;
         self.ways[to as usize] += 1;
@@ -103,6 +130,10 @@ impl Graph {
 
     fn add_exits(&mut self, body: &Body, block: BlockId, callees: &Callees) {
         body.for_each_edge(block, |edge| match edge.kind {
+            // In a running process, a return and a jump to a label at the same address cannot be told apart.
+            EdgeKind::Next if returns_to_entry(body, block, edge.to) => {
+                self.add_uncountable(after(block), destination(edge.to))
+            }
             EdgeKind::Next | EdgeKind::Taken => {
                 self.add_way(after(block), destination(edge.to));
                 self.direct_edges.push((block, edge.kind, edge.to));

@@ -115,7 +115,7 @@ mod tests {
         builder.emit(Operation::Return, None);
         let mut component = Component::new("program".into(), Architecture::X86_64);
         let id = component.procedures.push(Procedure::added("leaf", builder.finish()));
-        let counted = crate::count::instrument(&mut component, &[id], 1);
+        let counted = crate::count::instrument(&mut component, &[id], 1, crate::count::Start::AtEntries);
         let header = Header::new(component.architecture, counted.counters, counted.description.len() as u64);
         let mut bytes = [header.encode(), counted.description].concat();
         for (slot, words) in (1..).zip(slots) {

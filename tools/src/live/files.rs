@@ -11,15 +11,30 @@ use regraft_reader::FileBytes;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::{LoadedComponent, Process};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// A build id with the file's identity, since a file can be stripped or patched and keep its id.
 type Key = (Vec<u8>, (u32, u32), u64);
 
 pub struct Files {
     fetched: Mutex<HashMap<Key, FileBytes>>,
+    copies: Mutex<Vec<LocalCopy>>,
     /// Each far system has its own folder, so that none can plant code for another.
     cache: Option<PathBuf>,
+}
+
+/// A file that the user named, to read in place of a component's own.
+struct LocalCopy {
+    path: PathBuf,
+    build_id: Vec<u8>,
+    bytes: FileBytes,
+}
+
+impl LocalCopy {
+    fn is_of(&self, component: &LoadedComponent) -> bool {
+        self.build_id == component.0.build_id
+            && (!self.build_id.is_empty() || self.path.file_name() == component.path().file_name())
+    }
 }
 
 impl Files {
@@ -29,10 +44,34 @@ impl Files {
         };
         let home = from("XDG_CACHE_HOME", "regraft").or_else(|| from("HOME", ".cache/regraft"));
         let cache = far_system.zip(home).map(|(name, home)| home.join(digest(name.as_bytes())));
-        Self { fetched: Mutex::default(), cache }
+        Self { fetched: Mutex::default(), copies: Mutex::default(), cache }
+    }
+
+    pub fn add_copy(&self, path: &Path) -> Result<()> {
+        let (bytes, build_id) =
+            regraft_reader::open_with_build_id(path).map_err(|error| Error::new(ErrorKind::Read, error))?;
+        self.copies.lock().unwrap_or_else(PoisonError::into_inner).push(LocalCopy {
+            path: path.into(),
+            build_id,
+            bytes,
+        });
+        Ok(())
+    }
+
+    pub fn unused_copy(&self, components: &[LoadedComponent]) -> Option<PathBuf> {
+        let copies = self.copies.lock().unwrap_or_else(PoisonError::into_inner);
+        copies
+            .iter()
+            .find(|copy| !components.iter().any(|component| copy.is_of(component)))
+            .map(|copy| copy.path.clone())
     }
 
     pub fn of(&self, process: &Process, component: &LoadedComponent) -> Result<FileBytes> {
+        if let Some(copy) =
+            self.copies.lock().unwrap_or_else(PoisonError::into_inner).iter().find(|copy| copy.is_of(component))
+        {
+            return Ok(copy.bytes.clone());
+        }
         let loaded = &component.0;
         let key = (loaded.build_id.clone(), loaded.first.device, loaded.first.inode);
         let mut fetched = self.fetched.lock().unwrap_or_else(PoisonError::into_inner);

@@ -62,6 +62,12 @@ impl System {
         Ok(Process::new(self.clone(), opened))
     }
 
+    /// Names a file of this machine to read in place of a component's own, such as one that is not stripped. It serves
+    /// for each component with its build id, or with its name if neither has one.
+    pub fn use_local_copy(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.files().add_copy(path.as_ref())
+    }
+
     /// Has targets' seccomp filters suspended while they make system calls for us, which takes `CAP_SYS_ADMIN`.
     /// Without that, a filter is trusted to allow the calls, and kills its process if it does not.
     pub fn override_seccomp(&self) -> Result<()> {

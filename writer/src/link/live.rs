@@ -24,14 +24,19 @@ pub struct Unplaced<'a> {
 }
 
 impl<'a> Unplaced<'a> {
-    pub(crate) fn new(component: &'a Component, machine: &'a dyn Machine, options: &'a LiveOptions<'a>) -> Result<Self, WriteError> {
+    pub(crate) fn new(
+        component: &'a Component,
+        machine: &'a dyn Machine,
+        options: &'a LiveOptions<'a>,
+    ) -> Result<Self, WriteError> {
         let (moved, in_place) = patch_in_place(component, machine)?;
         let ids: Vec<_> = moved.ids().filter(|&id| moved[id]).collect();
         component.lift(&ids);
         let mut jumps: Arena<ProcedureId, Option<Jumps>> = moved.ids().map(|_| None).collect();
         for (&id, planned) in ids.iter().zip(live::plan(component, &ids, machine)) {
             let procedure = || component.procedures[id].raw_name().into_owned();
-            jumps[id] = planned.map_err(|at| WriteError::Unmovable { procedure: procedure(), obstacle: Obstacle::NoRoom(at) })?;
+            jumps[id] = planned
+                .map_err(|at| WriteError::Unmovable { procedure: procedure(), obstacle: Obstacle::NoRoom(at) })?;
         }
         let doors = if options.shares_counters { Vec::new() } else { doors(&jumps) };
         let lowering = Lowering::new(component, machine, &moved, &doors);
@@ -65,8 +70,11 @@ impl<'a> Unplaced<'a> {
         }
         let page = component.architecture.largest_page();
         let [record, data, code] = [record as u64, data, code].map(|size| size.next_multiple_of(page));
-        let Some(veneers) = self.machine.veneers() else { return Extent { record, data, code, near: image, reach: 7 << 28 } };
-        let spans = component.procedures.values().iter().map(|procedure| procedure.span).filter(|span| !span.is_empty());
+        let Some(veneers) = self.machine.veneers() else {
+            return Extent { record, data, code, near: image, reach: 7 << 28 };
+        };
+        let spans =
+            component.procedures.values().iter().map(|procedure| procedure.span).filter(|span| !span.is_empty());
         let near = spans.reduce(|all, span| Span::new(all.start.min(span.start), all.end.max(span.end)));
         Extent { record, data, code, near: near.unwrap_or(image), reach: veneers.sure_reach() }
     }
@@ -120,11 +128,17 @@ impl<'a> Unplaced<'a> {
         let mut edits: Vec<_> = self.in_place.iter().map(|(at, new)| edit(*at, new, Stage::Code, None)).collect();
         edits.extend(self.component.data_patches.iter().map(|(at, new)| edit(*at, new, Stage::Data, None)));
         for fragment in &self.fragments {
-            let (Some(Jumps(jumps)), Some(meetings)) = (&self.jumps[fragment.procedure], &fragment.meetings) else { continue };
-            for (&Jump { address, mark, long, short, is_late, .. }, &destination) in jumps.iter().zip(&meetings.destinations) {
+            let (Some(Jumps(jumps)), Some(meetings)) = (&self.jumps[fragment.procedure], &fragment.meetings) else {
+                continue;
+            };
+            for (&Jump { address, mark, long, short, is_late, .. }, &destination) in
+                jumps.iter().zip(&meetings.destinations)
+            {
                 let Some(destination) = destination else { continue };
                 let stage = if is_late { Stage::Late } else { Stage::Code };
-                let jump = |from: Span, to| self.machine.jump(from.start, to, from.size()).ok_or(WriteError::OutOfReach("new code"));
+                let jump = |from: Span, to| {
+                    self.machine.jump(from.start, to, from.size()).ok_or(WriteError::OutOfReach("new code"))
+                };
                 let onward = jump(long, layout.starts[fragment.procedure] + destination.into())?;
                 match short {
                     Some(short) => edits.extend([
@@ -155,7 +169,9 @@ impl<'a> Unplaced<'a> {
     fn is_lasting(&self) -> bool {
         let component = self.component;
         let is_added = |target: Target| component.original_address(target).is_none() && target.block().is_none();
-        let is_ours = |id: ProcedureId| Some(id) == component.on_start || component.counters.is_some_and(|counters| counters.attach == id);
+        let is_ours = |id: ProcedureId| {
+            Some(id) == component.on_start || component.counters.is_some_and(|counters| counters.attach == id)
+        };
         let lets_escape = |id: ProcedureId| {
             let (body, is_original) = (component.procedures[id].body(), self.jumps[id].is_some());
             body.code_blocks().flat_map(|block| body.instructions(block)).any(|&instruction| {
@@ -164,7 +180,9 @@ impl<'a> Unplaced<'a> {
                 match (flow, target) {
                     (Flow::Call, Some(callee)) => is_new && !is_added(callee),
                     (Flow::IndirectCall, _) => is_new,
-                    (Flow::Next, Some(target)) => is_original && !matches!(target, Target::Table(_)) && is_added(target),
+                    (Flow::Next, Some(target)) => {
+                        is_original && !matches!(target, Target::Table(_)) && is_added(target)
+                    }
                     _ => false,
                 }
             })

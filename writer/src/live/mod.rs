@@ -57,7 +57,11 @@ pub struct LivePatch {
 }
 
 /// The jumps of each original procedure among `moved`, or the address for which none fits.
-pub fn plan(component: &Component, moved: &[ProcedureId], machine: &dyn Machine) -> Vec<Result<Option<Jumps>, Address>> {
+pub fn plan(
+    component: &Component,
+    moved: &[ProcedureId],
+    machine: &dyn Machine,
+) -> Vec<Result<Option<Jumps>, Address>> {
     let is_moved: FxHashSet<_> = moved.iter().collect();
     let mut from_old_code = FxHashSet::default();
     for (id, procedure) in component.procedures.iter() {
@@ -79,7 +83,8 @@ pub fn settle(component: &mut Component, machine: &dyn Machine) {
     let mut pending: Vec<_> = component.moved().filter(is_original).collect();
     while !pending.is_empty() {
         let outcomes = plan(component, &pending, machine);
-        let failures: Vec<_> = pending.iter().zip(outcomes).filter_map(|(&id, jumps)| Some((id, jumps.err()?))).collect();
+        let failures: Vec<_> =
+            pending.iter().zip(outcomes).filter_map(|(&id, jumps)| Some((id, jumps.err()?))).collect();
         for &(id, address) in &failures {
             let procedure = &mut component.procedures[id];
             (procedure.obstacle, procedure.change) = (Some(Obstacle::NoRoom(address)), Change::None);

@@ -56,7 +56,8 @@ impl Survey {
         let padding = padding[padding.partition_point(|gap| gap.start < span.start)..].iter();
         let padding: Vec<_> = padding.take_while(|gap| gap.start <= span.end).copied().collect();
         let bytes = |at: Address| procedure.source().map_or(&[][..], |source| source.bytes(at));
-        let instruction = |block: BlockId, position: usize| body.original_bytes(*body.instructions(block).get(position)?);
+        let instruction =
+            |block: BlockId, position: usize| body.original_bytes(*body.instructions(block).get(position)?);
         let start_of = |block: BlockId| instruction(block, 0).map(|bytes| bytes.start);
 
         let mut ways: Vec<(BlockId, Way, bool)> = Vec::new();
@@ -71,7 +72,9 @@ impl Survey {
             let last_bytes = body.original_bytes(*last).unwrap_or(first);
             let (flow, onward) = (body.flow(block), body.blocks[block].next.and_then(Target::block));
             // Lifting drops the filler that ends a block.
-            let end = onward.and_then(start_of).filter(|&next| flow == Flow::Next && next > last_bytes.end && next - last_bytes.end < 64);
+            let end = onward
+                .and_then(start_of)
+                .filter(|&next| flow == Flow::Next && next > last_bytes.end && next - last_bytes.end < 64);
             extents.push(Span::new(first.start, end.unwrap_or(last_bytes.end)));
             if flow.is_call() || flow == Flow::SystemCall {
                 let old = &bytes(last_bytes.start)[..last_bytes.size() as usize];
@@ -113,7 +116,9 @@ impl Survey {
             let start = if has_mark { first.end } else { first.start + mark.len() as u64 };
             sites.push(Site { address: first.start, way, is_needed, mark, start, ends: [start; 3] });
         }
-        limits.ends.extend(sites.iter().map(|site| site.address).chain(procedure.entries.iter().map(|entry| entry.address)));
+        limits
+            .ends
+            .extend(sites.iter().map(|site| site.address).chain(procedure.entries.iter().map(|entry| entry.address)));
         limits.measure(&mut sites, is_closed);
         Self { sites, padding }
     }

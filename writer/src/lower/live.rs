@@ -71,7 +71,9 @@ impl Lowerer<'_> {
         if position == 0 {
             recorder.is_dispatching = recorder.enters_dispatching[block];
         }
-        let Some(old) = body.original_bytes(id).filter(|old| self.procedure.span.contains(old.start)) else { return Ok(false) };
+        let Some(old) = body.original_bytes(id).filter(|old| self.procedure.span.contains(old.start)) else {
+            return Ok(false);
+        };
         let (flow, jumps) = (body.instruction(id).flow, recorder.jumps);
         let crossing = match flow {
             _ if recorder.is_dispatching => Crossing::Dispatching,
@@ -95,7 +97,10 @@ impl Lowerer<'_> {
         let flow = self.body.instruction(id).flow;
         match self.body.form(id) {
             Form::Lifted { .. } => flow.is_call() || flow == Flow::SystemCall,
-            _ => flow == Flow::Call && self.procedure.source().is_some_and(|source| Flow::of(&source.operation(old.start)).is_call()),
+            _ => {
+                flow == Flow::Call
+                    && self.procedure.source().is_some_and(|source| Flow::of(&source.operation(old.start)).is_call())
+            }
         }
     }
 

@@ -191,7 +191,8 @@ impl<'a> Lowerer<'a> {
         let as_before = 1 << procedure.span.start.0.trailing_zeros().min(PROCEDURE_ALIGNMENT.ilog2());
         let alignment = body.blocks.values().iter().map(|block| block.alignment.into()).fold(as_before, u64::max);
         let span = offset(start)..offset(end);
-        let meetings = self.recorder.map(|recorder| Box::new(recorder.finish(body, procedure.span.start, offset, doors)));
+        let meetings =
+            self.recorder.map(|recorder| Box::new(recorder.finish(body, procedure.span.start, offset, doors)));
         let (unwind, functions) = match self.shared.component.platform {
             Platform::Linux => (unwind::describe(body, &assembled), None),
             Platform::Windows => (None, Some(Functions::describe(body, &assembled)?)),

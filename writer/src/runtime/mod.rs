@@ -34,6 +34,12 @@ pub struct CounterStore {
     pub log_size: u64,
 }
 
+impl CounterStore {
+    pub fn header(&self, architecture: Architecture) -> Header {
+        Header::new(architecture, self.counters, self.description.len() as u64).with_log(architecture, self.log_size)
+    }
+}
+
 /// The layout of the process's own variables.
 mod state {
     /// The initial stack pointer, if the process came through our entry point before it first counted.
@@ -94,8 +100,7 @@ fn sharing(component: &Component, store: &CounterStore) -> Sharing {
 /// Adds the code and data that the component's increments and events need.
 pub fn add_counters(component: &mut Component, store: CounterStore) -> Option<Loggers> {
     let (architecture, sharing) = (component.architecture, sharing(component, &store));
-    let header = Header::new(architecture, store.counters, store.description.len() as u64)
-        .with_log(architecture, store.log_size);
+    let header = store.header(architecture);
     let page = architecture.largest_page();
     let mut preamble = store.description;
     preamble.splice(..0, header.encode());

@@ -2,8 +2,8 @@
 
 mod branch;
 mod encode;
-mod mapped;
 mod imitate;
+mod mapped;
 mod probe;
 mod relocate;
 mod scalar;
@@ -127,7 +127,13 @@ impl Machine for X86 {
         imitate::leave_return_address(code, back);
     }
 
-    fn imitate_indirect_call(&self, code: &mut Assembler, bytes: &[u8], operand: Option<Target>, back: Target) -> Option<()> {
+    fn imitate_indirect_call(
+        &self,
+        code: &mut Assembler,
+        bytes: &[u8],
+        operand: Option<Target>,
+        back: Target,
+    ) -> Option<()> {
         imitate::indirect_call(code, bytes, operand, back)
     }
 

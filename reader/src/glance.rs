@@ -1,11 +1,11 @@
-//! Looking up an export, which needs no search for code.
+//! What can be asked of a file without a search for its code.
 
 use std::path::Path;
 
 use regraft_ir::Address;
 
 use crate::image::SymbolKind;
-use crate::{FileBytes, ReadOptions, elf};
+use crate::{FileBytes, ReadError, ReadOptions, elf};
 
 pub struct FoundExport {
     pub address: Address,
@@ -28,4 +28,10 @@ pub fn find_procedure(bytes: FileBytes, name: &str) -> Option<Address> {
     let image = elf::read(Path::new(""), bytes, &ReadOptions::default(), &mut Vec::new()).ok()?;
     let mut procedures = image.symbols.iter().filter(|symbol| symbol.kind == SymbolKind::Code);
     procedures.find(|symbol| &*symbol.name == name).map(|symbol| symbol.span.start)
+}
+
+/// An ELF file's bytes, and its build id, which is empty if it has none.
+pub fn open_with_build_id(path: &Path) -> Result<(FileBytes, Vec<u8>), ReadError> {
+    let with_id = |bytes: FileBytes| elf::build_id(&bytes).map(|id| (bytes, id));
+    FileBytes::open(path).and_then(with_id).map_err(|cause| cause.in_file(path))
 }

@@ -14,7 +14,7 @@ use serde_bytes::ByteBuf;
 use crate::error::Result;
 
 /// Each is `None` once it has ended.
-pub struct Streams {
+pub struct Pipes {
     input: Option<File>,
     outputs: [Option<File>; 2],
 }
@@ -27,7 +27,7 @@ pub struct Relayed {
     pub outputs: [ByteBuf; 2],
 }
 
-impl Streams {
+impl Pipes {
     pub(super) fn of(child: &mut Child) -> Result<Self> {
         let ours = |pipe: Option<OwnedFd>| {
             pipe.map(|pipe| fcntl(&pipe, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).map(|_| File::from(pipe))).transpose()
@@ -49,13 +49,17 @@ impl Streams {
                 } as u64;
             }
         }
-        let mut waits: Vec<_> = self.outputs.iter().flatten().map(|pipe| PollFd::new(pipe.as_fd(), PollFlags::POLLIN)).collect();
+        let mut waits: Vec<_> =
+            self.outputs.iter().flatten().map(|pipe| PollFd::new(pipe.as_fd(), PollFlags::POLLIN)).collect();
         if relayed.taken == 0 {
             _ = poll(&mut waits, PollTimeout::try_from(limit).unwrap_or(PollTimeout::ZERO));
         }
         for (pipe, bytes) in self.outputs.iter_mut().zip(&mut relayed.outputs) {
             const MOST: u64 = 1 << 20;
-            if pipe.as_ref().is_some_and(|pipe| pipe.take(MOST).read_to_end(bytes).is_ok_and(|size| (size as u64) < MOST)) {
+            if pipe
+                .as_ref()
+                .is_some_and(|pipe| pipe.take(MOST).read_to_end(bytes).is_ok_and(|size| (size as u64) < MOST))
+            {
                 *pipe = None;
             }
         }

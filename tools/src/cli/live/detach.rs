@@ -1,0 +1,57 @@
+//! `regraft detach`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use regraft_injector::requests::{CloseStrays, PatchId, Revert, State};
+
+use super::Collector;
+use crate::cli::console;
+use crate::cli::place::{self, Failures, ProcessChoice};
+use crate::data::folder;
+use crate::live::Examination;
+use crate::view::numbers::grouped;
+use crate::{Process, Tool};
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Arguments {
+    /// Where results go [default: $REGRAFT_DATA, else ./regraft.data]
+    #[arg(long, value_name = "DIR")]
+    data: Option<PathBuf>,
+    #[command(flatten)]
+    processes: ProcessChoice,
+}
+
+/// A user's tool then reports its own results.
+pub fn run(arguments: &Arguments, tool: Option<&Tool<'_>>) -> Result<()> {
+    let collector = Collector::new(arguments.data.clone().unwrap_or_else(folder::default));
+    let mut failures = Failures::default();
+    let on_system = |system: crate::Result<_>| {
+        Ok(Vec::from_iter(arguments.processes.on(&system?)?.iter().map(|process| detach(process, &collector))))
+    };
+    let outcomes = failures.keep(place::in_parallel(arguments.processes.machines.all()?, on_system));
+    failures.keep(outcomes.into_iter().flatten());
+    tool.map_or(Ok(()), |tool| collector.show(tool)).and(failures.into_result())
+}
+
+fn detach(process: &Process, collector: &Collector) -> Result<()> {
+    let (mut applied, mut has_results) = (0u64, false);
+    for (region, patch) in &Examination::of(process)?.patches {
+        let id = PatchId { process: process.id(), start: region.start };
+        process.ask("restore", Revert(id))?;
+        if let Some(patch) = patch.as_ref().filter(|_| region.state == State::Applied) {
+            applied += 1;
+            has_results |= collector.collect(process, id, &patch.note)?;
+        }
+    }
+    process.ask("clean up", CloseStrays { process: process.id() })?;
+    let results =
+        if has_results { format!("; the results are in {}", collector.folder.display()) } else { String::new() };
+    console::note(&match applied {
+        0 => format!("{process} has no patch in it"),
+        1 => format!("took a patch out of {process}{results}"),
+        _ => format!("took {} patches out of {process}{results}", grouped(applied)),
+    });
+    Ok(())
+}

@@ -1,0 +1,290 @@
+//! The target `-- COMMAND`.
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use regraft_injector::requests::{Arrived, NextArrival, Signal, Spawn, Streams, Unfollow, WatchLoader};
+use wildmatch::WildMatch;
+
+use super::relay::Relay;
+use super::{Collector, Job, Round};
+use crate::cli::{Phases, console, interrupt};
+use crate::live::{Examination, Installed, LoadedComponent, Prepared, Storage, install};
+use crate::{ErrorKind, ExitStatus, Process, ProcessAddress, System};
+
+/// As `env` has them.
+const OUR_FAILURE: u8 = 125;
+const CANNOT_RUN: u8 = 126;
+const NOT_FOUND: u8 = 127;
+
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(next_help_heading = "Launched commands")]
+pub struct Arguments {
+    /// Launch this command, with the probes in place before it runs
+    #[arg(last = true, value_name = "COMMAND", conflicts_with_all = ["files", "pid", "process_name"])]
+    pub command: Vec<OsString>,
+    /// Probe the command's descendants that run a program with a matching name
+    #[arg(long, value_name = "GLOB", requires = "command")]
+    child: Vec<String>,
+}
+
+/// What a tool needs of a launch.
+#[derive(Clone, Copy)]
+pub struct Needs {
+    /// It may look at any library, so they must be loaded before it runs.
+    pub libraries: bool,
+    /// Its results can go straight into the folder, as it does not report them.
+    pub storage: Storage,
+}
+
+pub fn run(
+    job: &Job<'_>,
+    system: Result<System>,
+    arguments: &Arguments,
+    needs: Needs,
+    phases: &mut Phases,
+) -> ExitCode {
+    let fail = |error: anyhow::Error, status| {
+        console::error(&error);
+        ExitCode::from(status)
+    };
+    let system = match system.and_then(|system| job.inputs.lend_binaries(&system).map(|()| system)) {
+        Ok(system) => system,
+        Err(error) => return fail(error, OUR_FAILURE),
+    };
+    let is_far = system.name().is_some();
+    // A rewritten program prefers the variable to the folder that it was given.
+    let variable = std::env::var_os("REGRAFT_DATA").filter(|_| !is_far && needs.storage == Storage::Folder);
+    let variables = variable.map(|_| ("REGRAFT_DATA".into(), job.folder.clone().into())).into_iter().collect();
+    let streams = if is_far { Streams::Relayed } else { Streams::Inherited };
+    let needs = Needs {
+        libraries: needs.libraries || !job.inputs.components().is_empty(),
+        storage: if is_far { Storage::Shared } else { needs.storage },
+    };
+    interrupt::catch();
+    let follows = needs.libraries || !arguments.child.is_empty();
+    let root = match system.start(Spawn { words: arguments.command.clone(), variables, folder: None, streams }, follows)
+    {
+        Ok(root) => root,
+        Err(error) if error.kind() == ErrorKind::NotFound => return fail(error.into(), NOT_FOUND),
+        Err(error) if error.kind() == ErrorKind::Link => return fail(error.into(), OUR_FAILURE),
+        Err(error) => return fail(error.into(), CANNOT_RUN),
+    };
+    let mut launched = Launched {
+        job,
+        children: arguments.child.iter().map(|pattern| WildMatch::new(pattern)).collect(),
+        relay: is_far.then(|| Relay::new(&root)),
+        collector: Collector::new(job.folder.clone()),
+        needs,
+        root,
+        follows,
+        has_patched: false,
+        is_failure_final: arguments.child.is_empty(),
+        starting: HashMap::new(),
+        prepared: HashMap::new(),
+        installed: Vec::new(),
+        failed: HashSet::new(),
+    };
+    let status = launched.follow(phases);
+    match status.and_then(|status| launched.finish(arguments).map(|()| status)) {
+        Ok(ExitStatus::Exited(status)) => ExitCode::from(status as u8),
+        Ok(ExitStatus::Killed(signal)) => interrupt::die_of(signal),
+        Ok(ExitStatus::Unknown) => fail(anyhow!("the command's exit status was lost"), OUR_FAILURE),
+        Err(error) => fail(error, OUR_FAILURE),
+    }
+}
+
+/// The files of some components.
+type Files = Vec<(PathBuf, u64)>;
+
+struct Launched<'a> {
+    job: &'a Job<'a>,
+    children: Vec<WildMatch>,
+    needs: Needs,
+    root: Process,
+    follows: bool,
+    relay: Option<Relay>,
+    collector: Collector,
+    has_patched: bool,
+    /// The command has not begun, and nothing that it loads later could do in place of what failed.
+    is_failure_final: bool,
+    /// The processes whose loaders have yet to load what the programs start with, each with the code that our hook
+    /// displaced.
+    starting: HashMap<u32, (ProcessAddress, Vec<u8>)>,
+    /// A program that runs many times is read and changed once.
+    prepared: HashMap<Files, Vec<Prepared>>,
+    installed: Vec<Installed>,
+    /// Why descendants were left alone. Each reason is given once.
+    failed: HashSet<String>,
+}
+
+impl Launched<'_> {
+    fn follow(&mut self, phases: &mut Phases) -> Result<ExitStatus> {
+        let names = self.root.components()?.iter().take(1).map(|main| main.name().into_owned()).collect::<Vec<_>>();
+        let is_chosen = self.children.is_empty() || self.is_child(&names);
+        let root = self.root.clone();
+        self.handle(&root, |this| if is_chosen { this.program_starts(&root, phases) } else { Ok(()) })?;
+        loop {
+            let turn = Duration::from_millis(if self.relay.is_some() { 0 } else { 50 });
+            if self.follows
+                && let Some(Arrived { opened, program }) =
+                    root.ask("follow", NextArrival { root: root.id(), limit: turn })?
+            {
+                let process = Process::new(root.system().clone(), opened);
+                self.handle(&process, |this| match &program {
+                    Some(names) if this.is_child(names) => this.program_starts(&process, phases),
+                    Some(_) => Ok(()),
+                    None => this.loader_calls(&process, phases),
+                })?;
+                continue;
+            }
+            let status = root.wait_for(if self.follows { Duration::ZERO } else { turn })?;
+            // What is left in its pipes comes after its end.
+            let is_quiet = self.relay.as_mut().map(Relay::turn).transpose()?.unwrap_or(true);
+            if let Some(status) = status.filter(|_| is_quiet) {
+                return Ok(status);
+            }
+            // The terminal has sent Ctrl-C to a command on this machine already.
+            if let Some(signal) = interrupt::take().filter(|&signal| signal != libc::SIGINT || self.relay.is_some()) {
+                _ = root.ask("signal", Signal { root: root.id(), signal });
+            }
+        }
+    }
+
+    fn is_child(&self, names: &[String]) -> bool {
+        self.children.iter().any(|pattern| names.iter().any(|name| pattern.matches(name)))
+    }
+
+    /// Works on a suspended process, and resumes it.
+    fn handle(&mut self, process: &Process, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        match work(self) {
+            Err(error) if self.is_failure_final => {
+                _ = process.terminate(OUR_FAILURE);
+                return Err(error);
+            }
+            Err(error) if self.failed.insert(error.to_string()) => console::warn(&format!("{error:#}")),
+            _ => {}
+        }
+        Ok(process.resume().map(drop)?)
+    }
+
+    fn program_starts(&mut self, process: &Process, phases: &mut Phases) -> Result<()> {
+        self.collect_ended()?;
+        let examination = Examination::of(process)?;
+        // The kernel has mapped the program, and its loader if it has one.
+        match &examination.components[..] {
+            [_, loader] if self.needs.libraries => {
+                let hook = process.export_of(loader, "_dl_debug_state")?;
+                let (place, displaced) =
+                    process.ask("follow the loader of", WatchLoader { process: process.id(), hook })?;
+                self.starting.insert(process.pid(), (place, displaced));
+                Ok(())
+            }
+            _ => self.patch(examination, phases).and_then(|()| self.stop_following()),
+        }
+    }
+
+    fn loader_calls(&mut self, process: &Process, phases: &mut Phases) -> Result<()> {
+        let mut examination = Examination::of(process)?;
+        if is_loading(process, &examination.components)? {
+            return Ok(());
+        }
+        match self.starting.remove(&process.pid()) {
+            // No later library can be chosen.
+            Some((place, displaced)) if self.job.inputs.components().is_empty() => {
+                process.write(place, &displaced)?;
+                self.stop_following()?;
+                examination = Examination::of(process)?;
+            }
+            Some(_) => {}
+            None => {
+                let is_new = |component: &&LoadedComponent| examination.patches_in(component).next().is_none();
+                let new =
+                    examination.components.iter().filter(is_new).filter(|component| self.job.inputs.chooses(component));
+                examination.components = new.cloned().collect();
+            }
+        }
+        self.patch(examination, phases)
+    }
+
+    fn stop_following(&mut self) -> Result<()> {
+        if self.children.is_empty() && std::mem::take(&mut self.follows) {
+            self.root.ask("let go of", Unfollow { root: self.root.id() })?;
+        }
+        Ok(())
+    }
+
+    fn patch(&mut self, examination: Examination, phases: &mut Phases) -> Result<()> {
+        let patterns = self.job.inputs.components();
+        let matches = |pattern: &&String| {
+            examination.components.iter().any(|component| WildMatch::new(pattern).matches(&component.name()))
+        };
+        let present: Vec<_> = patterns.iter().filter(matches).cloned().collect();
+        self.is_failure_final &= present.len() == patterns.len();
+        if examination.components.is_empty() || (present.is_empty() && !patterns.is_empty()) {
+            return Ok(());
+        }
+        let files: Files =
+            examination.components.iter().map(|component| (component.path().into(), component.0.first.inode)).collect();
+        let examination = &Rc::new(examination);
+        if !self.prepared.contains_key(&files) {
+            let round = Round { examination, components: &present, is_running: false, storage: self.needs.storage };
+            let prepared = self
+                .job
+                .prepare(&round, phases)
+                .inspect_err(|_| _ = self.prepared.insert(files.clone(), Vec::new()))?;
+            self.prepared.insert(files.clone(), prepared);
+        }
+        let installed = phases.time("patch", || install(examination, &self.prepared[&files], true))?;
+        self.is_failure_final = false;
+        self.has_patched |= !installed.is_empty();
+        self.installed.extend(installed.into_iter().filter(|installed| !installed.patch.note.is_empty()));
+        Ok(())
+    }
+
+    /// Each patch holds a descriptor until then. Children that it forked may go on counting, so this is not hurried.
+    fn collect_ended(&mut self) -> Result<()> {
+        const MOST_PENDING: usize = 256;
+        if self.installed.len() > MOST_PENDING {
+            for patch in
+                self.installed.extract_if(..MOST_PENDING / 2, |patch| !patch.process.is_alive().unwrap_or(true))
+            {
+                self.collector.collect(&patch.process, patch.id, &patch.patch.note)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(self, arguments: &Arguments) -> Result<()> {
+        for patch in &self.installed {
+            self.collector.collect(&patch.process, patch.id, &patch.patch.note)?;
+        }
+        if !self.has_patched && self.failed.is_empty() {
+            let patterns = [&arguments.child[..], self.job.inputs.components()].concat();
+            let cause = if patterns.is_empty() {
+                String::new()
+            } else {
+                format!(": it ran nothing named {}", patterns.join(" with "))
+            };
+            console::warn(&format!("nothing in the command was changed{cause}"));
+        }
+        self.collector.show(self.job.tool)
+    }
+}
+
+/// glibc's loader calls its hook before it changes the list of libraries as well as after.
+fn is_loading(process: &Process, components: &[LoadedComponent]) -> Result<bool> {
+    const STATE_OFFSET: u64 = 24;
+    let loaders: Vec<_> = components.iter().filter(|component| component.name().starts_with("ld-")).cloned().collect();
+    match process.export_among(&loaders, "_r_debug") {
+        Ok(record) => Ok(process.read(record + STATE_OFFSET, 4)? != [0; 4]),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+        Err(error) => Err(error.into()),
+    }
+}

@@ -1,0 +1,85 @@
+//! Applying a tool to running processes and launched commands.
+
+pub mod attach;
+pub mod detach;
+pub mod launch;
+mod relay;
+
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use anyhow::Result;
+use regraft_injector::requests::PatchId;
+
+use super::{Phases, inputs, rewrite};
+use crate::api::Setup;
+use crate::live::{Download, Examination, Prepared, Storage};
+use crate::{Process, Results, Tool};
+
+/// A tool, and what the command line says about its use.
+pub struct Job<'a> {
+    pub tool: &'a Tool<'a>,
+    pub inputs: &'a inputs::Arguments,
+    /// The data folder, as an absolute path.
+    pub folder: PathBuf,
+}
+
+/// One use of a tool on a process.
+struct Round<'a> {
+    examination: &'a Rc<Examination>,
+    /// The patterns that choose components.
+    components: &'a [String],
+    /// Threads may be anywhere in the chosen code.
+    is_running: bool,
+    storage: Storage,
+}
+
+impl Job<'_> {
+    /// Runs the tool, and says what it did.
+    fn prepare(&self, round: &Round<'_>, phases: &mut Phases) -> Result<Vec<Prepared>> {
+        let Round { examination, components, is_running, storage } = *round;
+        let (tool, folder) = (self.tool.name.clone(), Some(self.folder.clone()));
+        let setup = Setup { tool, options: self.tool.options.clone(), folder, ..Setup::default() };
+        let members = examination.members(&self.inputs.read_options())?;
+        let program = phases
+            .run("read", || self.inputs.program_of(members, components, setup.for_process(examination, is_running)))?;
+        phases.time("change", || self.tool.apply(&program))?;
+        let prepared = phases.run("add probes", || Prepared::all(program, storage))?;
+        for Prepared { finished, .. } in &prepared {
+            rewrite::summarise(finished, &examination.components[finished.index].name());
+        }
+        Ok(prepared)
+    }
+}
+
+/// Brings results back into a data folder, and keeps those of this run for a report.
+struct Collector {
+    folder: PathBuf,
+    results: std::sync::Mutex<Results>,
+}
+
+impl Collector {
+    fn new(folder: PathBuf) -> Self {
+        Self { folder, results: Default::default() }
+    }
+
+    /// Says whether the patch records anything.
+    fn collect(&self, process: &Process, patch: PatchId, note: &[u8]) -> Result<bool> {
+        let Some(download) = Download::fetch(process, patch, note, true)? else { return Ok(false) };
+        download.save(&self.folder)?;
+        if download.name.ends_with(crate::results::EXTENSION) {
+            let mut results = self.results.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+            results.add_store(download.to_file()?, None)?;
+        }
+        Ok(true)
+    }
+
+    fn show(self, tool: &Tool<'_>) -> Result<()> {
+        let results = self.results.into_inner().unwrap_or_else(std::sync::PoisonError::into_inner);
+        if results.components().iter().any(|component| component.tool() == tool.name) {
+            tool.show(results)
+        } else {
+            Ok(())
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! Reading the components of a process, with their code as it is in memory.
+
+use std::rc::Rc;
+
+use regraft_injector::Mapping;
+use regraft_injector::requests::{Examine, Examined, ReadMemory, Region, State};
+use regraft_ir::patch::{self, ATOMIC_SIZE, Patch, Stage};
+use regraft_ir::{Address, Architecture, Component, Obstacle, Span};
+use regraft_reader::{Input, ReadOptions};
+
+use super::{LoadedComponent, Process, ProcessAddress};
+use crate::api::Member;
+use crate::cli::console;
+use crate::{Error, ErrorKind, Result};
+
+/// A process as it was at one moment.
+pub(crate) struct Examination {
+    pub process: Process,
+    pub mappings: Vec<Mapping>,
+    /// In the order of look-up, without the vDSO.
+    pub components: Vec<LoadedComponent>,
+    /// Each with its record, if that is whole.
+    pub patches: Vec<(Region, Option<Patch>)>,
+    changed_code: Vec<(ProcessAddress, u64)>,
+    other_tracer: Option<regraft_injector::Error>,
+}
+
+impl Examination {
+    pub fn of(process: &Process) -> Result<Self> {
+        let Examined { mappings, components, patches, changed_code, other_tracer } =
+            process.ask("read", Examine { process: process.id() })?;
+        let mut components = LoadedComponent::in_order(components);
+        components.retain(|component| !component.is_vdso());
+        let patches =
+            patches.into_iter().map(|(region, record)| (region, record.and_then(|record| Patch::decode(&record))));
+        Ok(Self {
+            process: process.clone(),
+            mappings,
+            components,
+            patches: patches.collect(),
+            changed_code,
+            other_tracer,
+        })
+    }
+
+    /// Fails if no patch could be applied now.
+    pub fn check_attachable(&self) -> Result<()> {
+        let refusal = |cause| Error::of_injector(cause).during(format_args!("cannot attach to {}", self.process));
+        self.other_tracer.clone().map(refusal).map_or(Ok(()), Err)
+    }
+
+    /// The components as a program's members.
+    pub fn members(self: &Rc<Self>, options: &ReadOptions) -> Result<Vec<Member>> {
+        let mut members = Vec::new();
+        for (index, component) in self.components.iter().enumerate() {
+            let (this, options) = (Rc::clone(self), options.clone());
+            let read = move || this.read(&this.components[index], &options);
+            members.push(Member::loaded(component.path().to_owned(), index == 0, read));
+        }
+        if members.is_empty() {
+            return Err(Error::new(
+                ErrorKind::Read,
+                format!("cannot read {}: it is not a 64-bit ELF program", self.process),
+            ));
+        }
+        Ok(members)
+    }
+
+    /// The patches that are in a component now. One that was unloaded may have left a record behind.
+    pub fn patches_in<'a>(&'a self, component: &'a LoadedComponent) -> impl Iterator<Item = &'a Patch> {
+        let is_changed = self.changes_in(component).next().is_some();
+        let applied = self.patches.iter().filter(move |(region, _)| region.state == State::Applied && is_changed);
+        applied.filter_map(|(_, patch)| patch.as_ref()).filter(|patch| patch.bias == component.0.bias)
+    }
+
+    fn changes_in(&self, component: &LoadedComponent) -> impl Iterator<Item = (ProcessAddress, u64)> {
+        let range = component.base()..component.0.end;
+        self.changed_code.iter().copied().filter(move |(address, _)| range.contains(address))
+    }
+
+    fn file_offset(&self, address: ProcessAddress) -> Option<usize> {
+        Mapping::at(&self.mappings, address)
+            .map(|mapping| mapping.offset.wrapping_add(address - mapping.start) as usize)
+    }
+
+    pub fn read(&self, component: &LoadedComponent, options: &ReadOptions) -> Result<Input> {
+        let (file, bias) = (self.process.file_of(component)?, component.0.bias);
+        let in_file = |address| {
+            let rest = file.get(self.file_offset(address)?..)?;
+            Some(&rest[..rest.len().min(ATOMIC_SIZE as usize)])
+        };
+        let differs = |&(address, digest): &(ProcessAddress, u64)| {
+            in_file(address).is_some_and(|old| patch::digest(old) != digest)
+        };
+        let differing: Vec<_> = self.changes_in(component).filter(differs).map(|(address, _)| address).collect();
+        let ours: Vec<_> = self.patches_in(component).collect();
+
+        let (mut bytes, mut breakpoints) = (file.clone(), Vec::new());
+        if !differing.is_empty() || !ours.is_empty() {
+            let mut new = file.to_vec();
+            let mut put = |address, piece: &[u8]| {
+                let place = self.file_offset(address).and_then(|offset| new.get_mut(offset..));
+                place.into_iter().flatten().zip(piece).for_each(|(byte, value)| *byte = *value);
+            };
+            let process = self.process.id();
+            let requests = differing.iter().map(|&address| ReadMemory { process, address, size: ATOMIC_SIZE });
+            for (&address, piece) in differing.iter().zip(self.process.system().injector().ask_all(requests)) {
+                let mut piece = piece
+                    .map_err(|error| Error::of_injector(error).during(format_args!("cannot read {}", self.process)))?;
+                let found = lift_breakpoints(
+                    self.process.opened().architecture(),
+                    in_file(address).unwrap_or_default(),
+                    &mut piece,
+                );
+                breakpoints.extend(found.into_iter().map(|offset| (address + offset as u64).in_file(bias)));
+                put(address, &piece);
+            }
+            for edit in ours.iter().flat_map(|patch| &patch.edits).filter(|edit| edit.stage != Stage::Data) {
+                put(ProcessAddress::of(edit.address, bias), &edit.old);
+            }
+            bytes = new.into();
+        }
+        let mut input = regraft_reader::read_bytes(component.path(), bytes, options)
+            .map_err(|error| Error::new(ErrorKind::Read, error))?;
+        input.warnings.iter().for_each(|warning| console::warn(&format!("{}: {warning}", component.path().display())));
+        breakpoints
+            .into_iter()
+            .for_each(|address| obstruct(&mut input.component, address, Obstacle::Breakpoint(address)));
+        for patch in ours {
+            let places =
+                patch.moves.iter().map(|moved| moved.old.start).chain(patch.edits.iter().map(|edit| edit.address));
+            places.for_each(|address| obstruct(&mut input.component, address, Obstacle::AlreadyPatched));
+        }
+        Ok(input)
+    }
+}
+
+/// Puts the file's bytes back under each breakpoint, and gives their offsets. Whoever set one knows it by its address.
+fn lift_breakpoints(architecture: Architecture, file: &[u8], memory: &mut [u8]) -> Vec<usize> {
+    let size = architecture.instruction_alignment() as usize;
+    let is_breakpoint = |bytes: &[u8]| match architecture {
+        Architecture::X86_64 => bytes == [0xcc],
+        Architecture::Aarch64 => matches!(*bytes, [low, _, high, 0xd4] if low & 0x1f == 0 && high >> 5 == 1),
+    };
+    let is_same = |memory: &[u8], offset: usize| file.get(offset) == memory.get(offset);
+    let mut found = Vec::new();
+    for offset in (0..file.len().min(memory.len()) / size).map(|index| index * size) {
+        let place = offset..offset + size;
+        // Among other changes, the byte is more likely part of a new instruction.
+        let is_alone = size > 1 || (is_same(memory, offset.wrapping_sub(1)) && is_same(memory, offset + 1));
+        if is_breakpoint(&memory[place.clone()]) && memory[place.clone()] != file[place.clone()] && is_alone {
+            memory[place.clone()].copy_from_slice(&file[place]);
+            found.push(offset);
+        }
+    }
+    found
+}
+
+fn obstruct(component: &mut Component, address: Address, obstacle: Obstacle) {
+    let procedures = component.procedures.values_mut();
+    if let Some(index) = Span::search(procedures, address, |procedure| procedure.span) {
+        procedures[index].obstacle.get_or_insert(obstacle);
+    }
+}
