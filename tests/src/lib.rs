@@ -14,4 +14,5 @@ pub mod process;
 pub mod product;
 pub mod sources;
 pub mod virtual_machine;
+pub mod wine;
 pub mod workloads;

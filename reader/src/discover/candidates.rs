@@ -30,6 +30,7 @@ pub fn judge(discovery: &Discovery<'_>, mut room: Span, mentioned: &[Address]) -
         let next = skip_filler(decoder.as_mut(), Span::new(outline.span.end, room.end));
         let is_mentioned = mentioned.binary_search(&next).is_ok() && outline.instruction_count > 1;
         if outline.calls.iter().any(|&(to, _)| is_known(to))
+            || outline.tables.iter().any(|table| table.is_checked)
             || next == room.end
             || is_mentioned
             || is_zeros(discovery, next, room.end)

@@ -4,14 +4,14 @@
 //! Otherwise its targets become labels, where the unchanged jump lands on a jump to the new code.
 
 use regraft_ir::{
-    Address, Architecture, BinaryOperator, EntryFormat, Flow, Obstacle, Operand, Operation, Register, RegisterSet,
-    Span, Width,
+    Address, Architecture, BinaryOperator, EntryFormat, Extension, Flow, Obstacle, Operand, Operation, Register,
+    RegisterSet, Span, Width,
 };
 use rustc_hash::FxHashMap;
 
 use super::bound::{self, Bound};
 use super::outline::Dispatch;
-use super::slice::{Slicer, TableEntry, Value};
+use super::slice::{Opaque, Slicer, TableEntry, Value};
 use super::sweep::{Place, Sweep};
 use super::trail::Trail;
 use super::{Knowledge, Outline, Table};
@@ -255,6 +255,9 @@ impl<'a> Resolver<'a> {
         let format =
             EntryFormat { extension: entry.extension, shift: entry.shift, base: Some(base).filter(|base| base.0 != 0) };
         let mut bound = bound::of(entry.index, self.slicer.trail, self.slicer.decoder);
+        if !bound.is_checked && image.counts_from_base() {
+            bound = self.bound_by_bytes(entry.index).unwrap_or(bound);
+        }
         // An index that starts above 0 may be folded into the load. A table relative to itself shows where it starts.
         if address < base && base - address <= 256 * size && (base - address) % size == 0 && !image.is_code(base) {
             bound = Bound {
@@ -275,6 +278,21 @@ impl<'a> Resolver<'a> {
         let table = table.filter(|table| format.base.is_some() || table.used_targets().any(is_inside));
         self.read.insert((address, format, bound), table.clone());
         table
+    }
+
+    /// MSVC looks the index of a sparse switch up in a table of bytes first. The highest of those bounds it.
+    fn bound_by_bytes(&mut self, index: Opaque) -> Option<Bound> {
+        let had_guessed = std::mem::take(&mut self.slicer.has_guessed);
+        let values = self.slicer.operand(index.register.into(), Width::W64, index.at, 0);
+        let has_guessed = std::mem::replace(&mut self.slicer.has_guessed, had_guessed);
+        let [Value::Entry(entry @ TableEntry { table: Some(table), base: Some(0), shift: 0, .. })] = values[..] else {
+            return None;
+        };
+        let (image, first) = (self.known.image, bound::of(entry.index, self.slicer.trail, self.slicer.decoder));
+        let is_sure = !has_guessed && first.is_checked && image.is_constant(Address(table));
+        let bytes = image.bytes_at(Address(table)).get(..=usize::try_from(first.highest).ok()?)?;
+        let highest = bytes.iter().max().filter(|_| is_sure && entry.extension == Extension::zero(Width::W8))?;
+        Some(Bound { highest: (*highest).into(), ..first })
     }
 
     /// `Some(None)` is a null pointer, and `None` is no address in executable memory.

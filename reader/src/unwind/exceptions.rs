@@ -3,7 +3,7 @@
 use gimli::DwEhPe;
 use gimli::constants as dw;
 use regraft_ir::varint::Cursor;
-use regraft_ir::{Address, ExceptionTable, Span};
+use regraft_ir::{Address, ExceptionTable, Platform, Pointer, Span, Width};
 use rustc_hash::FxHashSet;
 
 use super::Record;
@@ -83,10 +83,14 @@ fn read_actions(image: &Image, actions: &[u8], types: Types, sites: &[Site]) -> 
     }
     let read_type = |number: u64| {
         let (end, encoding) = types.filter(|_| type_count <= MOST_TYPES)?;
+        let width = fixed_width(encoding)?;
+        let address = end.offset(-((number * width.bytes()) as i64));
         if encoding.application() == dw::DW_EH_PE_absptr && image.is_position_independent {
-            return None;
+            // Only the old entry is relocated, so a copy must go through it. Clang writes these for MinGW.
+            let is_usable = image.platform == Platform::Windows && width == Width::W64 && !encoding.is_indirect();
+            let is_null = image.read(address, width).filter(|_| is_usable)? == 0;
+            return Some((!is_null).then_some(Pointer { address, is_indirect: true }));
         }
-        let address = end.offset(-((number * fixed_width(encoding)?.bytes()) as i64));
         Fields::new(address, image.bytes_at(address)).pointer(encoding)
     };
     Some(ExceptionTable {

@@ -2,6 +2,7 @@
 
 mod directives;
 mod subject;
+mod windows;
 
 use std::sync::Arc;
 use std::{fs, mem};
@@ -34,7 +35,7 @@ struct Hazard {
 
 /// One test for each `build` line of each hazard, and one that rewrites its output again.
 pub fn claims() -> Vec<Trial> {
-    let mut trials = Vec::new();
+    let mut trials = windows::claims();
     for architecture in Architecture::ALL {
         for group in ["portable", architecture.name()] {
             for file in Folder::at(&sources::program(group)).files() {

@@ -7,6 +7,7 @@
 mod live;
 pub mod probe;
 mod threads;
+mod windows;
 
 use std::cell::OnceCell;
 
@@ -296,7 +297,7 @@ impl<'a> Lowerer<'a> {
             match (instruction.flow, target) {
                 // A block keeps one instruction, and so an address of its own in the block map.
                 (Flow::Jump, Some(to)) if Some(to) == following && position > 0 => next = following,
-                (Flow::Jump, Some(to)) => self.branch(self.machine.jump_form(), to),
+                (Flow::Jump, Some(to)) => self.jump(to, instruction.frame),
                 (Flow::Call, Some(to)) => self.branch(self.machine.call_form(), to),
                 (Flow::Branch, Some(to)) => {
                     let form = self.branch_form(id)?;
@@ -311,9 +312,7 @@ impl<'a> Lowerer<'a> {
                 _ => self.instruction(block, position, id, target)?,
             }
         }
-        if self.shared.component.platform == Platform::Windows && body.flow(block).is_call() {
-            self.guard_return_address(block, following)?;
-        }
+        self.guard_return_address(block, following)?;
         if checked_position == Some(instructions.len()) {
             self.check_thread(block, instructions.len(), false)?;
         }
@@ -330,26 +329,11 @@ impl<'a> Lowerer<'a> {
             }
         }
         if let Some(to) = next.filter(|_| next != following) {
-            self.code.set_frame(body.frame_at(block, instructions.len()));
-            self.branch(self.machine.jump_form(), to);
+            let frame = body.frame_at(block, instructions.len());
+            self.code.set_frame(frame);
+            self.jump(to, frame);
         }
         Ok(next.is_some() && next == following)
-    }
-
-    /// Windows judges a call by the instruction that it returns to. That must have the call's frame, and must not be a
-    /// jump, which could pass for a tail call.
-    fn guard_return_address(&mut self, block: BlockId, following: Option<Target>) -> Result<(), Unencodable> {
-        let body = self.body;
-        let Some(call) = body.terminator(block) else { return Ok(()) };
-        let listed = body.unwind.as_ref().map_or(&[][..], |unwind| &unwind.long_jump_returns);
-        if body.original_bytes(call).is_some_and(|bytes| listed.contains(&bytes.end)) {
-            self.code.note_return();
-        }
-        let next = body.blocks[block].next.filter(|&next| Some(next) == following).and_then(Target::block);
-        let after = next.and_then(|next| body.instructions(next).first()).map(|&after| body.instruction(after));
-        let is_safe =
-            after.is_some_and(|after| after.frame == body.instruction(call).frame && after.flow.may_continue());
-        if is_safe { Ok(()) } else { self.machine.operation(&mut self.code, &Operation::Nothing, None) }
     }
 
     #[inline]

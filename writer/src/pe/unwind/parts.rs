@@ -100,11 +100,15 @@ impl Cutter<'_> {
     /// registers stay saved for as long as the frame is whole.
     fn extend(&mut self, run: &Run<'_>, shape: &Shape, lasts: impl Fn(&Shape) -> bool) -> bool {
         let is_main = self.main.is_some_and(|main| main + 1 == self.parts.len());
+        let can_be_chained = self.parent_for(run, shape).is_some();
         let Some(last) = self.parts.last_mut().filter(|last| last.is_in_probe == run.is_in_probe) else { return false };
         if last.shape != *shape {
             // Saves are at offsets from the frame's start, so it cannot move after one.
             let is_fixed = last.parent.is_some() || last.steps.iter().any(|(_, step)| matches!(step, Step::Save(..)));
             if last.is_past_prologue || (is_fixed && last.shape.depth != shape.depth) || (is_main && !lasts(shape)) {
+                return false;
+            }
+            if can_be_chained && !is_main && last.parent.is_none() {
                 return false;
             }
             let Some(steps) = last.shape.steps_to(shape) else { return false };
@@ -119,12 +123,16 @@ impl Cutter<'_> {
         true
     }
 
-    fn open(&mut self, run: &Run<'_>, shape: &Shape) -> Option<()> {
-        self.drop_last_if_needless();
-        let parent = self.main.filter(|&main| {
+    fn parent_for(&self, run: &Run<'_>, shape: &Shape) -> Option<usize> {
+        self.main.filter(|&main| {
             let main = &self.parts[main].shape;
             !run.is_in_probe && shape.has_size_of(main) && shape.saves_all_of(main)
-        });
+        })
+    }
+
+    fn open(&mut self, run: &Run<'_>, shape: &Shape) -> Option<()> {
+        self.drop_last_if_needless();
+        let parent = self.parent_for(run, shape);
         let steps = parent.map_or(Shape::leaf(), |parent| self.parts[parent].shape.clone()).steps_to(shape)?;
         self.parts.push(Part {
             start: run.start,
