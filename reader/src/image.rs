@@ -155,7 +155,8 @@ impl Image {
 pub fn sort_symbols(symbols: &mut Vec<Symbol>) {
     fn rank(symbol: &Symbol) -> impl Ord {
         let underscores = symbol.name.bytes().take_while(|&byte| byte == b'_').count();
-        (symbol.kind as u8, underscores, symbol.is_local, symbol.name.len(), &symbol.name)
+        // Microsoft's decorated names start with a question mark.
+        (symbol.kind as u8, symbol.name.starts_with('?'), underscores, symbol.is_local, symbol.name.len(), &symbol.name)
     }
     symbols.sort_by(|a, b| a.span.start.cmp(&b.span.start).then_with(|| rank(a).cmp(&rank(b))));
     symbols.dedup_by(|a, b| a.span.start == b.span.start && a.name == b.name);

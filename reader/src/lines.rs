@@ -1,4 +1,4 @@
-//! Source lines, from the DWARF of a file or of its separate debug file.
+//! Source lines, from the DWARF of a file or of its separate debug file, or from a PDB.
 
 use std::borrow::Cow;
 use std::path::Path;
@@ -9,7 +9,8 @@ use object::{Object, ObjectSection};
 use rayon::prelude::*;
 use regraft_ir::{Address, Span};
 
-use crate::{FileBytes, ReadOptions, elf};
+use crate::pe::lines::LineTable;
+use crate::{FileBytes, ReadOptions, elf, pe};
 
 const SECTIONS: [SectionId; 10] = [
     SectionId::DebugInfo,
@@ -44,6 +45,10 @@ pub struct Scope<'a> {
 pub struct Lines {
     file: FileBytes,
     sections: Vec<(SectionId, Contents)>,
+    /// What DWARF's addresses have added to them.
+    base: u64,
+    /// In place of DWARF.
+    table: Option<LineTable>,
 }
 
 enum Contents {
@@ -54,7 +59,20 @@ enum Contents {
 impl Lines {
     /// `bytes` are those of the file at `path`. `None` means that no line table was found.
     pub fn of(path: &Path, bytes: &FileBytes, options: &ReadOptions) -> Option<Self> {
+        if pe::is_pe(bytes) {
+            return Self::of_windows_file(path, bytes, options);
+        }
         Self::within(bytes).or_else(|| Self::within(&elf::debug_file_of(path, bytes, options)?))
+    }
+
+    fn of_windows_file(path: &Path, bytes: &FileBytes, options: &ReadOptions) -> Option<Self> {
+        if let table @ Some(_) = LineTable::of(path, bytes, options) {
+            return Some(Self { file: bytes.clone(), sections: Vec::new(), base: 0, table });
+        }
+        let (base, find) = (pe::lines::image_base(bytes)?, |name| pe::lines::section(bytes, name));
+        find(SectionId::DebugLine.name())?;
+        let sections = SECTIONS.iter().filter_map(|&id| Some((id, Contents::InFile(find(id.name())?)))).collect();
+        Some(Self { file: bytes.clone(), sections, base, table: None })
     }
 
     pub(crate) fn within(bytes: &FileBytes) -> Option<Self> {
@@ -73,12 +91,18 @@ impl Lines {
                 Cow::Owned(data) => (id, Contents::Unpacked(data)),
             })
         };
-        Some(Self { file: bytes.clone(), sections: SECTIONS.par_iter().filter_map(load).collect() })
+        Some(Self {
+            file: bytes.clone(),
+            sections: SECTIONS.par_iter().filter_map(load).collect(),
+            base: 0,
+            table: None,
+        })
     }
 
     /// It parses each compilation unit when first asked about it, so keep one for many questions.
     pub fn lookup(&self) -> Option<LineLookup<'_>> {
-        addr2line::Context::from_dwarf(self.dwarf()?).ok().map(LineLookup)
+        let dwarf = addr2line::Context::from_dwarf(self.dwarf()?).ok()?;
+        Some(LineLookup { dwarf, base: self.base, table: self.table.as_ref() })
     }
 
     pub(crate) fn dwarf(&self) -> Option<Dwarf<EndianSlice<'_, LittleEndian>>> {
@@ -95,22 +119,35 @@ impl Lines {
 }
 
 /// Damaged information gives no answer.
-pub struct LineLookup<'a>(addr2line::Context<EndianSlice<'a, LittleEndian>>);
+pub struct LineLookup<'a> {
+    dwarf: addr2line::Context<EndianSlice<'a, LittleEndian>>,
+    base: u64,
+    table: Option<&'a LineTable>,
+}
 
 impl LineLookup<'_> {
     pub fn at(&self, address: Address) -> Option<Line<'_>> {
-        line(self.0.find_location(address.0).ok()??)
+        match self.table {
+            Some(table) => table.rows(Span::sized(address, 1)).next().map(|(_, line)| line),
+            None => line(self.dwarf.find_location((address + self.base).0).ok()??),
+        }
     }
 
     /// The stretches of code that overlap `span`, each with its line.
     pub fn rows(&self, span: Span) -> impl Iterator<Item = (Span, Line<'_>)> {
-        let rows = self.0.find_location_range(span.start.0, span.end.0).into_iter().flatten();
-        rows.filter_map(|(start, size, location)| Some((Span::sized(Address(start), size), line(location)?)))
+        let rows =
+            self.dwarf.find_location_range((span.start + self.base).0, (span.end + self.base).0).into_iter().flatten();
+        let rows = rows.filter_map(|(start, size, location)| {
+            Some((Span::sized(Address(start.wrapping_sub(self.base)), size), line(location)?))
+        });
+        rows.chain(self.table.into_iter().flat_map(move |table| table.rows(span)))
     }
 
     /// The procedures that are inlined at an address, the innermost first, and last the one that holds them.
     pub fn inlined(&self, address: Address) -> Vec<Scope<'_>> {
-        let Ok(mut frames) = self.0.find_frames(address.0).skip_all_loads() else { return Vec::new() };
+        let Ok(mut frames) = self.dwarf.find_frames((address + self.base).0).skip_all_loads() else {
+            return Vec::new();
+        };
         std::iter::from_fn(|| frames.next().ok()?)
             .map(|frame| Scope {
                 symbol: frame.function.and_then(|function| Some(function.raw_name().ok()?.into_owned())),

@@ -1,6 +1,7 @@
 //! Language run-time systems that know their code by its address.
 
 use memchr::memmem;
+use regraft_ir::Platform;
 
 use crate::Cause;
 use crate::image::Image;
@@ -10,8 +11,8 @@ pub fn refuse_unsupported(image: &Image) -> Result<(), Cause> {
     const BUILD_INFORMATION: &[u8] = b"\xff Go buildinf:";
     let has_section =
         image.sections.iter().any(|(name, _)| name.ends_with(".gopclntab") || name.starts_with(".go.build"));
-    // Without sections, the build information is still 16-byte aligned in writable data.
-    let has_marker = image.sections.is_empty()
+    // Without such sections, the build information is still 16-byte aligned in writable data.
+    let has_marker = (image.sections.is_empty() || image.platform == Platform::Windows)
         && image.segments.iter().filter(|segment| segment.is_writable).any(|segment| {
             memmem::find_iter(&image.bytes[segment.file.clone()], BUILD_INFORMATION)
                 .any(|offset| (segment.span.start + offset as u64).0.is_multiple_of(16))

@@ -10,6 +10,7 @@ pub mod folder;
 pub mod hazard;
 pub mod oracle;
 pub mod packages;
+pub mod pe;
 pub mod process;
 pub mod product;
 pub mod sources;

@@ -1,6 +1,7 @@
 //! Windows programs and DLLs. Every address is relative to the image base, so the image counts as position-independent.
 
 mod identify;
+pub mod lines;
 mod loader;
 mod pdb;
 mod relocations;

@@ -1,19 +1,34 @@
 //! The program database: finding the one that belongs to a file, and its procedures and data.
 
 use std::ffi::OsStr;
-use std::io::Cursor;
+use std::io::{self, Cursor};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use object::{LittleEndian as LE, pe};
-use pdb2::{AddressMap, FallibleIterator, JumpTableEntrySize, PDB, SymbolData, SymbolIter};
+use pdb2::{
+    AddressMap, FallibleIterator, JumpTableEntrySize, PDB, Source, SourceSlice, SourceView, SymbolData, SymbolIter,
+};
 use regraft_ir::{Address, Span};
 
 use super::{Headers, symbols};
 use crate::image::{Image, Symbol, SymbolKind};
 use crate::{FileBytes, ReadOptions};
 
-type Database<'a> = PDB<'a, Cursor<&'a [u8]>>;
+pub type Database<'a> = PDB<'a, Bounded<'a>>;
+
+/// A file whose streams are no larger than itself, whatever its directory claims.
+#[derive(Debug)]
+pub struct Bounded<'a>(Cursor<&'a [u8]>);
+
+impl<'a> Source<'a> for Bounded<'a> {
+    fn view(&mut self, slices: &[SourceSlice]) -> io::Result<Box<dyn SourceView<'a> + Send + Sync>> {
+        if slices.iter().map(|slice| slice.size).sum::<usize>() > self.0.get_ref().len() {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        self.0.view(slices)
+    }
+}
 
 /// What a file says of its PDB.
 struct Identity<'a> {
@@ -24,11 +39,11 @@ struct Identity<'a> {
 }
 
 impl<'a> Identity<'a> {
-    fn of(image: &Image, headers: &Headers<'a>) -> Option<Self> {
+    fn of(headers: &Headers<'a>) -> Option<Self> {
         let directory = headers.directory(pe::IMAGE_DIRECTORY_ENTRY_DEBUG);
+        let bytes = headers.sections.pe_data_at(headers.file, directory.start.0 as u32)?;
         let count = directory.size() as usize / size_of::<pe::ImageDebugDirectory>();
-        let (entries, _) =
-            object::slice_from_bytes::<pe::ImageDebugDirectory>(image.bytes_at(directory.start), count).ok()?;
+        let (entries, _) = object::slice_from_bytes::<pe::ImageDebugDirectory>(bytes, count).ok()?;
         let entry = entries.iter().find(|entry| entry.typ.get(LE) == pe::IMAGE_DEBUG_TYPE_CODEVIEW)?;
         let record = headers.file.get(entry.pointer_to_raw_data.get(LE) as usize..)?;
         let record = record.get(..entry.size_of_data.get(LE) as usize)?.strip_prefix(b"RSDS")?;
@@ -59,17 +74,17 @@ impl<'a> Identity<'a> {
 }
 
 /// What `read` makes of the file's PDB, if there is one that matches.
-fn read_matching<T>(
-    (image, headers): (&Image, &Headers<'_>),
+pub(super) fn read_matching<T>(
+    headers: &Headers<'_>,
     path: &Path,
     options: &ReadOptions,
     warnings: &mut Vec<String>,
     read: impl Fn(&mut Database<'_>) -> pdb2::Result<T>,
 ) -> Option<T> {
-    let identity = Identity::of(image, headers)?;
+    let identity = Identity::of(headers)?;
     identity.places(path, options).into_iter().find_map(|place| {
         let bytes = FileBytes::open(&place).ok()?;
-        let found = PDB::open(Cursor::new(&*bytes))
+        let found = PDB::open(Bounded(Cursor::new(&*bytes)))
             .and_then(|mut database| identity.matches(&mut database)?.then(|| read(&mut database)).transpose());
         match found {
             Ok(Some(found)) => return Some(found),
@@ -87,7 +102,7 @@ pub fn add_symbols(
     options: &ReadOptions,
     warnings: &mut Vec<String>,
 ) {
-    let found = read_matching((image, headers), path, options, warnings, |database| all_symbols(database, image));
+    let found = read_matching(headers, path, options, warnings, |database| all_symbols(database, image));
     image.symbols.extend(found.unwrap_or_default());
 }
 

@@ -35,6 +35,7 @@ fn shape(instruction: &Instruction) -> Option<u64> {
     if instruction.encoding() != EncodingKind::Legacy
         || instruction.has_segment_prefix()
         || instruction.is_string_instruction()
+        || instruction.mnemonic() == Mnemonic::Int
     {
         return None;
     }
@@ -92,6 +93,10 @@ pub fn writes(access: OpAccess) -> bool {
 fn compute(instruction: &Instruction, factory: &mut InstructionInfoFactory) -> Effects {
     match instruction.mnemonic() {
         Mnemonic::Syscall => return Effects::of(&Operation::SystemCall, Architecture::X86_64),
+        // Windows' way to end a process at once.
+        Mnemonic::Int if instruction.immediate8() == 0x29 => {
+            return Effects::of(&Operation::Trap, Architecture::X86_64);
+        }
         Mnemonic::Int | Mnemonic::Sysenter => return Effects::UNKNOWN,
         _ => {}
     }

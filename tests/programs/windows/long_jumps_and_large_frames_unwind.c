@@ -32,7 +32,11 @@ NOINLINE int large(int size) {
 int main(void) {
     for (volatile int round = 1; round <= 3; round++) {
         int value = _setjmp(back);
-        printf("%d\n", value ? -value : large(4096 * round));
+        __try {
+            printf("%d\n", value ? -value : large(4096 * round));
+        } __except (1) {
+            printf("failed\n");
+        }
     }
     return 0;
 }

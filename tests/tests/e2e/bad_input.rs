@@ -36,7 +36,7 @@ fn damaged(content: &[u8], random: &mut Rng) -> Vec<u8> {
 }
 
 /// The limits turn a huge allocation, a huge output or an endless loop into a prompt end.
-fn assert_no_crash(folder: &Folder, arguments: &str, seed: u64) {
+pub(crate) fn assert_no_crash(folder: &Folder, arguments: &str, seed: u64) {
     let limited = folder.run("prlimit --data=2147483648 --fsize=268435456 --cpu=20 --core=0").arg(product::binary());
     let outcome = limited.args(arguments.split(' ')).attempt();
     let orderly = matches!(outcome.status.code(), Some(0 | 1)) && !outcome.stderr.contains("panicked");

@@ -13,6 +13,7 @@ mod report;
 mod rewriting_again;
 mod selection;
 mod stock;
+mod windows;
 
 use std::process::ExitCode;
 
@@ -23,6 +24,7 @@ fn main() -> ExitCode {
     let topics = [
         stock::claims(),
         aarch64::claims(),
+        windows::claims(),
         bad_input::claims(),
         hazard::claims(),
         command_line::claims(),

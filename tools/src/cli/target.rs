@@ -50,7 +50,11 @@ impl Arguments {
     pub fn run_with(&self, tool: &Tool<'_>, needs: Needs, phases: &mut Phases) -> Result<ExitCode> {
         let absolute = |folder| path::absolute(folder).context("cannot resolve the data folder");
         if self.files.are_given() {
-            let folder = self.data.clone().map(absolute).transpose()?;
+            let folder = self
+                .data
+                .clone()
+                .map(|folder| if folder::is_for_windows(&folder) { Ok(folder) } else { absolute(folder) })
+                .transpose()?;
             let setup = Setup { tool: tool.name.clone(), options: tool.options.clone(), folder, ..Setup::default() };
             return self.files.rewrite(&self.inputs, tool, setup, phases).map(|()| ExitCode::SUCCESS);
         }

@@ -38,6 +38,11 @@ pub fn counter_files(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
+/// Whether a path is absolute on Windows, so that a rewritten file should remember it as it is.
+pub fn is_for_windows(folder: &Path) -> bool {
+    matches!(folder.as_os_str().as_encoded_bytes(), [b'A'..=b'Z' | b'a'..=b'z', b':', b'\\' | b'/', ..] | [b'\\', b'\\', ..])
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

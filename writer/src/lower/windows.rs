@@ -39,7 +39,10 @@ impl Lowerer<'_> {
         let body = self.body;
         let has_frame = |frame| body.row(frame).is_some_and(|row| row.cfa != Row::at_entry(body.architecture).cfa);
         let is_cold = || body.code_blocks().next().is_some_and(|first| has_frame(body.blocks[first].frame));
-        if self.shared.component.platform == Platform::Windows && has_frame(frame) && (to.block().is_none() || is_cold()) {
+        if self.shared.component.platform == Platform::Windows
+            && has_frame(frame)
+            && (to.block().is_none() || is_cold())
+        {
             self.code.put(&[SEGMENT_PREFIX]);
         }
         self.branch(self.machine.jump_form(), to);

@@ -20,4 +20,7 @@ _load_config_used:
     .fill 12
     .quad __guard_iat_table, __guard_iat_count, __guard_longjmp_table, __guard_longjmp_count
     .fill 72
-    .quad __guard_eh_cont_table, __guard_eh_cont_count
+    .quad continuations, 1
+// Clang does not list `__except` blocks, so this stands in for their table.
+continuations:
+    .rva check
