@@ -219,6 +219,13 @@ impl Body {
         self.layout.iter().copied().filter(|&block| self.blocks[block].is_code())
     }
 
+    /// The targets of the made instructions that transfer no control. Only those can take the address of new code.
+    pub fn addresses_taken(&self) -> impl Iterator<Item = Target> {
+        let instructions = self.instructions.iter().filter(|_| !self.made.is_empty());
+        let made = instructions.filter(|(_, it)| it.storage == Storage::Made && it.flow == Flow::Next);
+        made.filter_map(|(id, _)| self.target(id))
+    }
+
     /// The blocks where exceptions land. A block may be listed more than once.
     pub fn landing_pads(&self) -> impl Iterator<Item = BlockId> {
         let handler = self.unwind.as_ref().and_then(|unwind| unwind.handler.as_ref());

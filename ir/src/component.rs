@@ -105,6 +105,8 @@ pub struct Component {
     pub finalizer: Option<Address>,
     pub callees: Arena<CalleeId, Callee>,
     pub added_imports: Vec<AddedImport>,
+    /// Only on Windows, where the name `#12` stands for an ordinal, as it does in an import.
+    pub added_exports: Vec<(Box<str>, Target)>,
     /// New bytes for the original data. They do not overlap.
     pub data_patches: Vec<(Address, Vec<u8>)>,
     /// Moved procedures that are written before the others, in this order.
@@ -136,6 +138,7 @@ impl Component {
             finalizer: None,
             callees: Arena::default(),
             added_imports: Vec::new(),
+            added_exports: Vec::new(),
             data_patches: Vec::new(),
             order: Vec::new(),
         }
@@ -156,6 +159,15 @@ impl Component {
     /// The procedures that a writer must emit anew.
     pub fn moved(&self) -> impl Iterator<Item = ProcedureId> {
         self.procedures.iter().filter(|(_, procedure)| procedure.change == Change::Moved).map(|(id, _)| id)
+    }
+
+    /// What added variables and added exports hold the address of.
+    pub fn stored_targets(&self) -> impl Iterator<Item = Target> {
+        let pointers = self.data.values().iter().flat_map(|data| match &data.contents {
+            Contents::Variable { pointers, .. } => &pointers[..],
+            _ => &[],
+        });
+        pointers.map(|&(_, target)| target).chain(self.added_exports.iter().map(|&(_, target)| target))
     }
 
     /// Lifts procedures in parallel.

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use crate::{Address, BlockId};
+use crate::{Address, BlockId, Body, Cfa};
 
 #[derive(Clone, Debug)]
 pub struct Handler {
@@ -55,4 +55,23 @@ pub enum Resumption {
     Block(BlockId),
     /// In another part of the source function.
     Original(Address),
+}
+
+impl Body {
+    /// How many blocks at the start of the layout must stay there: a handler's tables count from the prologue.
+    pub fn fixed_blocks(&self) -> usize {
+        let Some((unwind, handler)) = self.unwind.as_ref().and_then(|it| Some((it, it.handler.as_ref()?))) else {
+            return 0;
+        };
+        // Wine runs a `__finally` too early if its `__try` is in several pieces.
+        let has_finally = |piece: &Piece| matches!(piece, Piece::Scopes(scopes) if scopes.iter().any(|it| matches!(it.resumption, Resumption::Nowhere)));
+        if handler.data.iter().any(has_finally) {
+            return self.layout.len();
+        }
+        let stack = self.architecture.column(self.architecture.convention().stack_pointer);
+        let size = |cfa: Cfa| if let Cfa::Offset(column, depth) = cfa { (column != stack, depth) } else { (false, 0) };
+        let whole = unwind.rows.iter().map(|row| size(row.cfa)).max();
+        let is_in_prologue = |&&block: &&BlockId| self.row(self.blocks[block].frame).map(|row| size(row.cfa)) != whole;
+        self.layout.iter().take_while(is_in_prologue).count()
+    }
 }

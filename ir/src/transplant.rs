@@ -95,6 +95,7 @@ impl Body {
     pub fn adopt_frame(&mut self, from: &Body, frame: FrameId) -> FrameId {
         let architecture = self.architecture;
         let Some(unwind) = &mut self.unwind else { return FrameId::default() };
+        unwind.frame_offset = unwind.frame_offset.or(from.unwind.as_ref().and_then(|theirs| theirs.frame_offset));
         let mut row = from.row(frame).cloned().unwrap_or_else(|| {
             let mut last = Row::at_entry(architecture);
             last.set(architecture.return_address_column(), Some(Rule::Undefined));

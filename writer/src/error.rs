@@ -12,6 +12,10 @@ pub enum WriteError {
     Unencodable { procedure: String, instruction: Unencodable },
     #[error("it is too large: {0} would be out of reach of the code that refers to it")]
     OutOfReach(&'static str),
+    #[error("the export {0:?} cannot be added: its name or its ordinal is taken")]
+    ExportTaken(String),
+    #[error("on Windows, no static can hold the address of a shared one: take that address in the probe")]
+    PointerToShared,
     #[error("its headers have no room for more sections")]
     NoRoomForSections,
     #[error("it is damaged: {0}")]

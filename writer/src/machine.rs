@@ -127,6 +127,11 @@ pub trait Machine: Sync {
     /// Calls `counters.attach` unless the running thread is ready to count. It has no branch to relax.
     fn check_thread(&self, code: &mut Assembler, counters: &Counters, site: Site);
 
+    /// The same after a call, where some thread is known to have been ready.
+    fn check_thread_again(&self, code: &mut Assembler, counters: &Counters, site: Site) {
+        self.check_thread(code, counters, site);
+    }
+
     /// Fills in the field at the start of `bytes`, which is at `place`. `None` if the value is out of reach.
     /// The value for a table is how far its copy is from it.
     fn fill_field(&self, bytes: &mut [u8], kind: FieldKind, place: Address, value: Address) -> Option<()>;

@@ -64,6 +64,13 @@ impl BlockLiveness {
     }
 }
 
+/// Microsoft's `__chkstk` reads `r11` only to keep it, and is called from nearly everywhere in the end.
+fn is_stack_probe(procedure: &Procedure) -> bool {
+    /// `sub rsp, 16; mov [rsp], r10; mov [rsp + 8], r11; xor r11, r11`
+    const START: &[u8] = b"\x48\x83\xec\x10\x4c\x89\x14\x24\x4c\x89\x5c\x24\x08\x4d\x33\xdb";
+    procedure.source().is_some_and(|source| source.bytes(procedure.span.start).starts_with(START))
+}
+
 impl Liveness {
     /// Knows nothing of other procedures, so takes everything to be live at calls and returns. It costs nothing.
     pub fn without_callers(component: &Component) -> Self {
@@ -180,7 +187,8 @@ impl Liveness {
                 body.for_each_edge(block, |edge| need(Some(edge.to), outputs));
             }
         }
-        (body.entries.iter().map(|&entry| live.live_in[entry] & self.scratch).collect(), needs)
+        let read = if is_stack_probe(procedure) { RegisterSet::NONE } else { self.scratch };
+        (body.entries.iter().map(|&entry| live.live_in[entry] & read).collect(), needs)
     }
 
     /// What the code at a target outside the procedure reads.

@@ -53,7 +53,8 @@ impl<'p> Component<'p> {
     }
 
     /// Imports a symbol from a library, which the component then needs. The loader finds the library as it finds any
-    /// other, so `library` may be a base name, a path, or a path that starts with `$ORIGIN/`.
+    /// other, so `library` may be a base name, a path, or a path that starts with `$ORIGIN/`. On Windows it is a DLL's name,
+    /// and the symbol `#12` stands for an ordinal.
     pub fn add_import(self, library: &str, symbol: &str) -> Result<Import<'p>> {
         if [library, symbol].iter().any(|name| name.is_empty() || name.contains('\0')) {
             return Err(Error::invalid(format!("{symbol:?} from {library:?} cannot be imported")));
@@ -67,6 +68,26 @@ impl<'p> Component<'p> {
             imports.len() - 1
         });
         Ok(Import { component: self, kind: Kind::Added(index) })
+    }
+
+    /// Exports a procedure or some data from a Windows file. The symbol `#12` stands for an ordinal without a name.
+    /// [`exports`](Self::exports) lists only the original ones. An ELF file takes no new export.
+    pub fn add_export(self, symbol: &str, of: impl Into<crate::Target<'p>>) -> Result<()> {
+        let (target, refused) =
+            (self.lower_pointer(of.into())?, |why| Error::invalid(format!("{self:?} cannot export {symbol:?}: {why}")));
+        if self.unit().input.component.platform != regraft_ir::Platform::Windows {
+            return Err(refused("only Windows files take new exports"));
+        }
+        if symbol.is_empty() || symbol.contains('\0') {
+            return Err(refused("that is not a name"));
+        }
+        if self.export(symbol).is_ok()
+            || self.unit().input.component.added_exports.iter().any(|(it, _)| &**it == symbol)
+        {
+            return Err(refused("it does so already"));
+        }
+        self.unit_mut().input.component.added_exports.push((symbol.into(), target));
+        Ok(())
     }
 
     /// Its exports.

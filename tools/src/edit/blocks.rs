@@ -100,7 +100,9 @@ impl<'p> Block<'p> {
             matches!(body.target(id), Some(Lowered::Table(_)))
                 || (has_exceptions && body.instruction(id).flow.is_call())
         };
-        !body.instructions(self.id).iter().any(stays) && body.landing_pads().all(|pad| pad != self.id)
+        // Windows' handlers see every instruction.
+        let is_listed = body.unwind.as_ref().is_some_and(|it| it.handler.is_some() || !it.long_jump_returns.is_empty());
+        !is_listed && !body.instructions(self.id).iter().any(stays) && body.landing_pads().all(|pad| pad != self.id)
     }
 
     /// Moves its instructions to a new block of another procedure, and returns that. It still runs in the frame of the
@@ -148,7 +150,10 @@ impl<'p> Procedure<'p> {
         for (rank, id) in self.own_blocks(order)?.into_iter().enumerate().rev() {
             ranks[self.handle(id).index()] = rank;
         }
-        self.rearrange(|body| body.layout.sort_by_key(|&id| ranks[regraft_ir::Id::index(id)]))
+        self.rearrange(|body| {
+            let fixed = body.fixed_blocks();
+            body.layout[fixed..].sort_by_key(|&id| ranks[regraft_ir::Id::index(id)]);
+        })
     }
 
     /// [Moves](Block::move_to) blocks to a new procedure, as a compiler does with those that seldom run.

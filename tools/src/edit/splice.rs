@@ -25,7 +25,31 @@ impl<'p> Procedure<'p> {
             };
             self.check_encodable((operation, target))
         };
-        code.steps.into_iter().map(lower).collect()
+        let steps = code.steps.into_iter().map(lower).collect::<Result<_>>()?;
+        let is_windows = self.component.unit().input.component.platform == regraft_ir::Platform::Windows;
+        Ok(if is_windows { self.with_home_areas(steps) } else { steps })
+    }
+
+    /// A Windows callee owns the four words above its return address. Compiled code has left room for them, but a
+    /// tool's own procedure has not, and neither has code that pushes.
+    fn with_home_areas(self, steps: Vec<Step>) -> Vec<Step> {
+        const HOME_AREA: i64 = 32;
+        let (body, stack) = (self.body(), self.component.stack_register());
+        let mut instructions = body.code_blocks().flat_map(|block| body.instructions(block));
+        let mut lacks_room = self.is_added() && instructions.all(|&id| body.encoding(id).is_none());
+        let move_stack = |bytes| {
+            (Operation::AddressOf { width: regraft_ir::Width::W64, to: stack, of: Memory::at(stack, bytes) }, None)
+        };
+        let mut all = Vec::new();
+        for step in steps {
+            lacks_room |= matches!(step.0, Operation::Push(_));
+            if lacks_room && Flow::of(&step.0).is_call() {
+                all.extend([move_stack(-HOME_AREA), step, move_stack(HOME_AREA)]);
+            } else {
+                all.push(step);
+            }
+        }
+        all
     }
 
     pub(super) fn check_encodable(self, (operation, target): Step) -> Result<Step> {

@@ -2,6 +2,7 @@
 
 mod frame;
 mod vectors;
+pub mod windows;
 
 use regraft_ir::{Architecture, Body, Memory, Operation, RegisterSet, Target};
 

@@ -90,7 +90,7 @@ impl<'a> Unplaced<'a> {
         layout.place_constants(&mut constants);
         let variables = variables::place(&mut layout, data.start);
         layout.place_zeroed(variables.end());
-        let Variables { data: mut variables, pointers, import_slots } = Variables::new(&layout, variables)?;
+        let Variables { data: mut variables, pointers, import_slots, .. } = Variables::new(&layout, variables)?;
         for (slot, value) in pointers {
             let offset = (slot - variables.address) as usize;
             variables.bytes[offset..][..8].copy_from_slice(&(value + bias).0.to_le_bytes());

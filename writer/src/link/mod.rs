@@ -51,6 +51,8 @@ pub struct Addition {
     pub unwind: Tables,
     /// On Windows: where each procedure starts, and its unwind information.
     pub functions: Vec<(Address, Functions)>,
+    /// On Windows: the new code that pointers lead to.
+    pub pointed_at: Vec<Address>,
     pub variables: Variables,
     pub zeroed: Span,
     pub symbols: Vec<Symbol>,
@@ -70,7 +72,7 @@ pub fn link(component: &Component, machine: &dyn Machine, request: &Request<'_>)
     let mut unplaced = moved.clone();
     let wanted = component.order.iter().copied().chain(moved.ids());
     let ids: Vec<ProcedureId> = wanted.filter(|&id| std::mem::take(&mut unplaced[id])).collect();
-    if ids.is_empty() {
+    if ids.is_empty() && component.added_exports.is_empty() && component.added_imports.is_empty() {
         return Ok(Linked { patches, addition: None });
     }
     component.lift(&ids);
@@ -79,7 +81,7 @@ pub fn link(component: &Component, machine: &dyn Machine, request: &Request<'_>)
     // Collected in order first, so that the error does not depend on which thread was quickest.
     let fragments: Vec<_> = ids.par_iter().map(|&id| lowering.fragment(id)).collect();
     let mut fragments = fragments.into_iter().collect::<Result<Vec<_>, _>>()?;
-    drop(lowering);
+    let pointed_at = lowering.into_pointed_at();
 
     let mut layout = Layout::of_code(component, &fragments, request.start);
     let islands =
@@ -116,6 +118,7 @@ pub fn link(component: &Component, machine: &dyn Machine, request: &Request<'_>)
         .iter_mut()
         .filter_map(|fragment| Some((layout.starts[fragment.procedure], fragment.functions.take()?)));
     let functions = functions.collect();
+    let pointed_at = pointed_at.into_iter().filter_map(|id| Some(layout.entries[id].first()?.0)).collect();
     let start = component.on_start.map(|id| layout.entries[id][0].0);
     let code = layout.join(fragments, islands.map_or(Ok(vec![Placed::at(request.start)]), Islands::code)?, machine);
     Ok(Linked {
@@ -127,6 +130,7 @@ pub fn link(component: &Component, machine: &dyn Machine, request: &Request<'_>)
             constants,
             unwind,
             functions,
+            pointed_at,
             variables,
             zeroed,
             symbols,

@@ -12,6 +12,8 @@ pub struct Variables {
     pub pointers: Vec<(Address, Address)>,
     /// For each added import, the word that gets its address.
     pub import_slots: Vec<Address>,
+    /// The address of each added export.
+    pub exports: Vec<Address>,
 }
 
 pub(super) fn place(layout: &mut Layout<'_>, start: Address) -> Placed {
@@ -47,6 +49,8 @@ impl Variables {
             }
         }
         let import_slots = layout.component.added_imports.iter().map(|import| layout.data[import.slot]).collect();
-        Ok(Self { data, pointers: all, import_slots })
+        let exports = layout.component.added_exports.iter().map(|&(_, target)| layout.address(target));
+        let exports = exports.collect::<Option<_>>().ok_or(WriteError::OutOfReach("what it exports"))?;
+        Ok(Self { data, pointers: all, import_slots, exports })
     }
 }

@@ -63,10 +63,12 @@ pub struct Lowering<'a> {
     liveness: Liveness,
     /// Present if each thread has its own counters.
     departures: Option<Departures>,
+    pointed_at: Vec<ProcedureId>,
 }
 
 impl<'a> Lowering<'a> {
     pub fn new(component: &'a Component, machine: &'a dyn Machine, moved: &Moved, jumps: &'a [EntryJump]) -> Self {
+        let pointed_at = windows::pointed_at(component, moved);
         let Some(counters) = component.counters else {
             return Self {
                 component,
@@ -74,11 +76,16 @@ impl<'a> Lowering<'a> {
                 jumps,
                 liveness: Liveness::without_callers(component),
                 departures: None,
+                pointed_at,
             };
         };
         let calls = CallGraph::new(component);
         let departures = (counters.sharing == Sharing::PerThread).then(|| Departures::new(component, moved, &calls));
-        Self { component, machine, jumps, liveness: Liveness::new(component, &calls), departures }
+        Self { component, machine, jumps, liveness: Liveness::new(component, &calls), departures, pointed_at }
+    }
+
+    pub fn into_pointed_at(self) -> Vec<ProcedureId> {
+        self.pointed_at
     }
 
     pub fn fragment(&self, id: ProcedureId) -> Result<Fragment, WriteError> {
@@ -282,7 +289,9 @@ impl<'a> Lowerer<'a> {
         let following = following.map(Target::Block);
         let mut next = content.next;
         // The unwinder may have got here from a call that forked.
-        let checked_position = (is_landing_pad && self.shared.departures.is_some()).then(|| body.first_position(block));
+        let is_pointed_at = block == body.entries[0] && self.shared.pointed_at.binary_search(&self.id).is_ok();
+        let is_checked = (is_landing_pad && self.shared.departures.is_some()) || is_pointed_at;
+        let checked_position = is_checked.then(|| body.first_position(block));
         self.code.bind(label(block));
         self.code.set_frame(content.frame);
         for (position, &id) in instructions.iter().enumerate() {
@@ -324,8 +333,10 @@ impl<'a> Lowerer<'a> {
             if !is_mark_next && self.leads_to_mark(after) {
                 self.machine.operation(&mut self.code, &Operation::BranchTarget, None)?;
             }
-            if is_checked {
-                self.check_thread(after, 0, true)?;
+            if let Some(counters) = self.shared.component.counters.as_ref().filter(|_| is_checked) {
+                self.may_touch_memory(after, 0)?;
+                let site = Site { live: (self.live)(after, 0), has_free_stack: true };
+                self.machine.check_thread_again(&mut self.code, counters, site);
             }
         }
         if let Some(to) = next.filter(|_| next != following) {

@@ -1,12 +1,31 @@
 //! Windows' unwinder reads the instruction that a frame is stopped at, so some instructions may not stand anywhere.
 
-use regraft_ir::{BlockId, FrameId, Operation, Platform, Row, Target};
+use std::collections::BTreeSet;
+
+use rayon::prelude::*;
+use regraft_ir::{BlockId, Body, Component, FrameId, Operation, Platform, Procedure, ProcedureId, Row, Target};
 
 use super::Lowerer;
+use crate::entries::Moved;
 use crate::error::Unencodable;
 
 /// It changes nothing about a direct jump.
 const SEGMENT_PREFIX: u8 = 0x3e;
+
+/// The moved procedures whose new address a pointer may hold, sorted. Control Flow Guard must know them, and they check
+/// the thread themselves: such a pointer leads past the door, and no increment can do without counters.
+pub fn pointed_at(component: &Component, moved: &Moved) -> Vec<ProcedureId> {
+    if component.platform != Platform::Windows {
+        return Vec::new();
+    }
+    let bodies = component.procedures.values().par_iter().filter_map(Procedure::lifted_body);
+    let taken: Vec<_> = bodies.flat_map_iter(Body::addresses_taken).collect();
+    let procedures = taken.into_iter().chain(component.stored_targets()).filter_map(|target| match target {
+        Target::Procedure(id, 0) if moved[id] => Some(id),
+        _ => None,
+    });
+    BTreeSet::from_iter(procedures.chain(component.on_start)).into_iter().collect()
+}
 
 impl Lowerer<'_> {
     /// A call is judged by the instruction that it returns to. That must have the call's frame, and must not be a jump.

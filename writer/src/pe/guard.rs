@@ -36,7 +36,7 @@ pub fn write(
     let stride = 4 + flags.map_or(0, |flags| usize::from(flags >> 4));
 
     let new_code = Span::new(input.image_end(), addition.read_only_start);
-    let pointed_at = addition.variables.pointers.iter().map(|&(_, value)| value).chain(addition.start);
+    let pointed_at = addition.pointed_at.iter().copied().chain(addition.start);
     let of_functions = |offsets: fn(&Functions) -> &[u32]| -> Vec<Address> {
         let all = addition.functions.iter();
         all.flat_map(|(start, functions)| offsets(functions).iter().map(|&offset| *start + offset.into())).collect()

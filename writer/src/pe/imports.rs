@@ -5,15 +5,10 @@ use regraft_ir::{Address, Component, Span};
 
 use super::file::Draft;
 use super::input::Input;
-use super::word;
+use super::{ordinal, word};
 use crate::WriteError;
 use crate::link::Variables;
 use crate::placed::Placed;
-
-/// The name `#12` stands for an ordinal.
-pub fn ordinal(name: &str) -> Option<u16> {
-    name.strip_prefix('#')?.parse().ok()
-}
 
 pub fn write(
     component: &Component,
@@ -39,7 +34,9 @@ pub fn write(
             let offset = (slot - variables.data.address) as usize;
             variables.data.bytes[offset..][..8].copy_from_slice(&lookup.to_le_bytes());
         }
-        let (library, list) = (tables.put_text(&run[0].0.library), tables.align(8));
+        // Windows looks beside the program first in any case.
+        let (library, list) =
+            (tables.put_text(run[0].0.library.trim_start_matches("$ORIGIN/").as_bytes()), tables.align(8));
         tables.bytes.extend(lookups.into_iter().chain([0; 8]));
         entries.extend([word(list), 0, 0, word(library), word(run[0].1)]);
     }
@@ -56,6 +53,6 @@ pub fn write(
 fn put_name(tables: &mut Placed, name: &str) -> Address {
     let start = tables.align(2);
     tables.bytes.extend([0; 2]);
-    tables.put_text(name);
+    tables.put_text(name.as_bytes());
     start
 }

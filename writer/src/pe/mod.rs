@@ -2,6 +2,7 @@
 
 mod checksum;
 mod debug;
+mod exports;
 mod file;
 mod guard;
 mod imports;
@@ -33,9 +34,9 @@ impl Placed {
     }
 
     /// Appends a string with its terminator, and returns its address.
-    fn put_text(&mut self, text: &str) -> Address {
+    fn put_text(&mut self, text: &[u8]) -> Address {
         let start = self.end();
-        self.bytes.extend(text.bytes().chain([0]));
+        self.bytes.extend(text.iter().chain(&[0]));
         start
     }
 }
@@ -43,6 +44,11 @@ impl Placed {
 /// An address as the file's tables state it. [`write`] refuses an image where that could lose bits.
 fn word(address: Address) -> u32 {
     address.0 as u32
+}
+
+/// The name `#12` stands for an ordinal.
+fn ordinal(name: &str) -> Option<u16> {
+    name.strip_prefix('#')?.parse().ok()
 }
 
 /// Where new code starts.
@@ -60,7 +66,11 @@ pub fn write<'a>(component: &Component, file: &[u8]) -> Result<Output<'a>, Write
         input_build_id: &[],
         old_unwind_table: &[],
     };
-    let linked = link::link(component, &X86 { mapped: runtime::mapped(component) }, &request)?;
+    let mapped = runtime::mapped(component);
+    if mapped.is_some_and(|mapped| component.stored_targets().any(|target| mapped.offset(target).is_some())) {
+        return Err(WriteError::PointerToShared);
+    }
+    let linked = link::link(component, &X86 { mapped }, &request)?;
 
     let mut draft = Draft::new(&input);
     for (address, bytes) in &linked.patches {
@@ -81,6 +91,7 @@ fn add(
     let mut tables = Placed::at(addition.zeroed.end.align_up(input.page()));
     unwind::write(input, &addition.functions, &mut tables, draft)?;
     imports::write(component, input, &mut addition.variables, &mut tables, draft)?;
+    exports::write(component, input, &addition.variables.exports, &mut tables, draft)?;
     relocations::write(input, &mut addition.variables, &mut tables, draft)?;
     guard::write(input, &addition, &mut tables, draft)?;
     let debug_file = DebugFile::reserve(component, input, &mut addition, &mut tables, draft)?;

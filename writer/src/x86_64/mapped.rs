@@ -106,12 +106,15 @@ impl Mapped {
     }
 
     /// The owner word is 0 at first, and then the offset of a word that is not 0 in each thread that is ready.
-    pub fn check_thread(&self, code: &mut Assembler, counters: &Counters, live: RegisterSet) {
+    pub fn check_thread(&self, code: &mut Assembler, counters: &Counters, live: RegisterSet, has_owner: bool) {
         keeping_flags(code, live & RegisterSet::FLAGS, in_program(live), |code| {
             with_spare(code, in_program(live), RegisterSet::NONE, |code, spare| {
                 load(code, spare, Target::Data(counters.owner.0, counters.owner.1));
-                code.put(&head(0x85, 3, spare, spare)); // test spare, spare
-                code.put(&[0x74, 5, GS]); // je past the comparison
+                if !has_owner {
+                    code.put(&head(0x85, 3, spare, spare)); // test spare, spare
+                    code.put(&[0x74, 5]); // je past the comparison
+                }
+                code.put(&[GS]);
                 code.put(&head(0x83, 0, 7, spare)); // cmp qword gs:[spare], 0
                 code.put(&[0]);
             });

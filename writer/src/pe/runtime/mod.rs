@@ -12,7 +12,6 @@ mod slot;
 use regraft_ir::counter_file::{FIRST_COUNTER_OFFSET, Header};
 use regraft_ir::{
     AddedImport, Builder, Component, Contents, Counters, Data, DataId, Id, Operation, Procedure, ProcedureId, Sharing,
-    Target,
 };
 
 use crate::CounterStore;
@@ -104,10 +103,11 @@ pub fn add_counters(component: &mut Component, store: CounterStore) {
     let first = (plan.state, state::SIZE as i32 + FIRST_COUNTER_OFFSET as i32);
     component.counters = Some(Counters { sharing, first, owner: (plan.state, state::OWNER as i32), attach });
 
-    // A program finds its data folder before it can change its working folder.
-    if let Some(entry) = component.entry.and_then(|entry| component.original_target(entry)) {
+    // The linker checks the thread here. So a program finds its data folder before it can change its working folder.
+    if let Some(entry) =
+        component.entry.filter(|_| component.is_dynamic_program).and_then(|entry| component.original_target(entry))
+    {
         let mut code = Builder::new(component.architecture);
-        code.emit(Operation::Call, Some(Target::Procedure(attach, 0)));
         code.emit(Operation::Jump, Some(entry));
         component.on_start = Some(component.procedures.push(Procedure::added("regraft_start", code.finish())));
     }

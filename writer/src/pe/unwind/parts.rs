@@ -43,7 +43,10 @@ pub fn cut(body: &Body, unwind: &Unwind, code: &Assembled) -> Option<Vec<Part>> 
     let shapes: Vec<_> = unwind.rows.iter().map(|row| Shape::of(row, unwind.frame_offset)).collect();
     let runs = runs(body, unwind, code, &shapes);
     let own = runs.iter().filter(|run| !run.is_in_probe).filter_map(|run| run.shape.as_deref());
-    let Some(whole) = own.max_by_key(|shape| (shape.frame.is_some(), shape.depth)) else { return Some(Vec::new()) };
+    let handled = runs.iter().find(|run| run.is_handled).and_then(|run| run.shape.as_deref());
+    let Some(whole) = handled.or(own.max_by_key(|shape| (shape.frame.is_some(), shape.depth))) else {
+        return Some(Vec::new());
+    };
     let is_whole = |run: &Run<'_>| !run.is_in_probe && run.shape.as_ref().is_some_and(|shape| shape.has_size_of(whole));
     // Such a handler's part takes in all up to here, even if a probe or a broken epilogue is then described wrongly.
     let needs_one_part = unwind.handler.as_ref().is_some_and(|handler| handler::counts_from_start(&handler.data));

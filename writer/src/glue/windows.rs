@@ -1,0 +1,120 @@
+//! Between Windows' calling convention and System V's, which all carried code follows.
+
+use regraft_ir::{
+    Architecture, Body, Builder, Cfa, Column, Condition, Extension, Memory, Operation, Platform, Register, Rule,
+    Target, Width,
+};
+
+const X86_64: Architecture = Architecture::X86_64;
+const STACK: Register = Register::general(4);
+/// Windows' callees keep these vector registers, and System V's do not.
+const KEPT_VECTORS: std::ops::Range<u8> = 6..16;
+const FIRST_VECTOR_COLUMN: u16 = 17;
+
+const STORE_FLOAT: &[u8] = &[0x66, 0x0f, 0xd6];
+const LOAD_FLOAT: &[u8] = &[0xf3, 0x0f, 0x7e];
+
+/// An instruction with the operands `xmm` and `[rsp + offset]`.
+fn on_stack(code: &mut Builder, opcode: &[u8], vector: u8, offset: i64) {
+    code.encoded(&[opcode, &[0x84 | (vector & 7) << 3, 0x24], &(offset as i32).to_le_bytes()].concat());
+}
+
+fn move_stack(code: &mut Builder, down: i64) {
+    code.update(STACK, regraft_ir::BinaryOperator::Add, -down);
+    code.change_row(|row| {
+        if let Cfa::Offset(_, depth) = &mut row.cfa {
+            *depth += down as i32;
+        }
+    });
+}
+
+/// Copies the arguments between the registers that a platform has for them and consecutive words of the stack.
+/// `floats` says of each argument whether it is one.
+fn transfer(code: &mut Builder, platform: Platform, floats: &[bool], first_word: i64, is_store: bool) {
+    let registers = platform.convention(X86_64).arguments;
+    for (index, &is_float) in floats.iter().enumerate().take(registers.len()) {
+        // Windows numbers the arguments together, and System V each kind apart.
+        let number =
+            floats[..index].iter().filter(|&&other| platform == Platform::Windows || other == is_float).count();
+        let word = Memory::at(STACK, first_word + 8 * index as i64);
+        match (is_float, is_store) {
+            (true, _) => {
+                on_stack(code, if is_store { STORE_FLOAT } else { LOAD_FLOAT }, number as u8, word.displacement)
+            }
+            (false, true) => code.copy(word, registers[number]),
+            (false, false) => code.copy(registers[number], word),
+        }
+    }
+}
+
+/// Takes a Windows call to a System V `callee`. It saves all that Windows' caller may count on, so an exception that
+/// passes needs to find nothing in the frames below.
+pub fn from_windows(floats: &[bool], callee: Target) -> Body {
+    let saved = Platform::Windows.convention(X86_64).preserved;
+    let (pushed, room) = (8 + 8 * saved.len() as i64, 8 + 16 * KEPT_VECTORS.len() as i64);
+    let vectors = || KEPT_VECTORS.zip((0..).step_by(16));
+    let movaps = |vector: u8, opcode: u8| [0x40 | vector >> 3 << 2, 0x0f, opcode];
+    let mut code = Builder::new(X86_64);
+    code.emit(Operation::BranchTarget, None);
+    transfer(&mut code, Platform::Windows, floats, 8, true);
+    saved.iter().for_each(|&register| code.save(register));
+    let before_vectors = code.frame();
+    move_stack(&mut code, room);
+    vectors().for_each(|(vector, offset)| on_stack(&mut code, &movaps(vector, 0x29), vector, offset));
+    code.change_row(|row| {
+        for (vector, offset) in vectors() {
+            row.set(
+                Column(FIRST_VECTOR_COLUMN + u16::from(vector)),
+                Some(Rule::SavedAt((offset - pushed - room) as i32)),
+            );
+        }
+    });
+    transfer(&mut code, Platform::Linux, floats, pushed + room, false);
+    code.emit(Operation::Call, Some(callee));
+    vectors().for_each(|(vector, offset)| on_stack(&mut code, &movaps(vector, 0x28), vector, offset));
+    code.update(STACK, regraft_ir::BinaryOperator::Add, room);
+    code.set_frame(before_vectors);
+    saved.iter().rev().for_each(|&register| code.restore(register));
+    code.emit(Operation::Return, None);
+    code.finish()
+}
+
+/// Takes a System V call, with at most six arguments, to a Windows `callee`.
+pub fn to_windows(floats: &[bool], callee: Target) -> Body {
+    const ROOM: i64 = 6 * 8 + 8;
+    let mut code = Builder::new(X86_64);
+    code.emit(Operation::BranchTarget, None);
+    move_stack(&mut code, ROOM);
+    transfer(&mut code, Platform::Linux, floats, 0, true);
+    transfer(&mut code, Platform::Windows, floats, 0, false);
+    code.emit(Operation::Call, Some(callee));
+    move_stack(&mut code, -ROOM);
+    code.emit(Operation::Return, None);
+    code.finish()
+}
+
+/// A DLL's entry point, which calls `on_load` before the old one, or `on_unload` after it. Those two change nothing.
+pub fn library_entry(old: Option<Target>, on_load: Target, on_unload: Target) -> Body {
+    const UNLOADING: i64 = 0;
+    const LOADING: i64 = 1;
+    const HOME_AREA: i64 = 32;
+    let (reason, convention) = (Register::general(3), Platform::Windows.convention(X86_64));
+    let mut code = Builder::new(X86_64);
+    let (loaded, done) = (code.label(), code.label());
+    code.save(reason);
+    move_stack(&mut code, HOME_AREA);
+    let (from, extension) = (convention.arguments[1].into(), Extension::sign(Width::W32));
+    code.emit(Operation::Extend { width: Width::W64, to: reason, from, extension }, None);
+    code.jump_if(reason, Condition::NotEqual, LOADING, loaded);
+    code.emit(Operation::Call, Some(on_load));
+    code.bind(loaded);
+    code.copy(convention.results[0], 1);
+    old.inspect(|&old| code.emit(Operation::Call, Some(old)));
+    code.jump_if(reason, Condition::NotEqual, UNLOADING, done);
+    code.emit(Operation::Call, Some(on_unload));
+    code.bind(done);
+    move_stack(&mut code, -HOME_AREA);
+    code.restore(reason);
+    code.emit(Operation::Return, None);
+    code.finish()
+}
