@@ -11,6 +11,7 @@ pub mod dump;
 pub mod reflect;
 pub mod requests;
 pub mod space;
+pub mod watch;
 
 mod address;
 mod agent;

@@ -23,6 +23,7 @@ use crate::agent::Agent;
 use crate::capture::{CaptureProcesses, CopyStacks, MeasureUsage};
 use crate::error::{Error, ErrorKind, Result};
 use crate::reflect::requests::*;
+use crate::watch::{AwaitAlarm, Guard};
 use crate::wire;
 
 pub trait Request: Serialize + DeserializeOwned {
@@ -119,6 +120,8 @@ list! {
     CaptureProcesses,
     CopyStacks,
     MeasureUsage,
+    Guard,
+    AwaitAlarm,
 
     // Copies.
     HoldCopy,

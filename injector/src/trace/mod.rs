@@ -11,5 +11,5 @@ mod tracee;
 pub use borrow::Borrowed;
 pub use holder::Holder;
 pub use signal_frames::SavedPlace;
-pub use threads::{Stopped, Stopping, Threads, on_own_thread, shown_call};
+pub use threads::{Stopped, Stopping, Threads, on_own_thread, reaping, shown_call};
 pub use tracee::{Stop, Tracee, patiently};

@@ -342,7 +342,7 @@ fn stuck(late: &[Stopping]) -> Error {
 
 /// Seizing waits for an `exec` in progress, which waits for us to see the ends of the threads that we already have.
 /// So another thread of ours looks at them meanwhile.
-fn reaping<T>(threads: &[Pid], seize: impl FnOnce() -> T) -> T {
+pub fn reaping<T>(threads: &[Pid], seize: impl FnOnce() -> T) -> T {
     if threads.len() < 2 {
         return seize();
     }

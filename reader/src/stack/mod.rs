@@ -35,6 +35,13 @@ pub trait StackMemory {
     }
 }
 
+pub struct Outline {
+    /// From the address of the file's first byte to the end of its last segment, before any bias.
+    pub span: Span,
+    /// Empty if it has none.
+    pub build_id: Vec<u8>,
+}
+
 /// An ELF program or library that a process has mapped.
 pub struct CodeFile {
     bytes: FileBytes,
@@ -54,26 +61,15 @@ impl CodeFile {
         Some(Self { bytes, debug, architecture, segments, symbols: OnceLock::new(), indexes: Default::default() })
     }
 
-    /// The build id of a file, of which the first page is enough.
-    pub fn build_id_in(start: &[u8]) -> Option<&[u8]> {
-        debug_file::build_id(identify::header(start).ok()?.0.program_headers(LE, start).ok()?, start)
-    }
-
-    pub fn build_id(&self) -> Option<&[u8]> {
-        debug_file::build_id(&self.segments, &self.bytes)
-    }
-
-    /// The addresses that it occupies once loaded, before any bias.
-    pub fn span(&self) -> Span {
-        let spans = || self.loaded().map(|segment| Span::sized(Address(segment.p_vaddr(LE)), segment.p_memsz(LE)));
-        let start = spans().map(|span| span.start).min().unwrap_or_default();
-        Span::new(start, spans().map(|span| span.end).max().unwrap_or(start))
-    }
-
-    /// The address of the file's first byte, which is what a process maps first.
-    pub fn base(&self) -> Address {
-        let first = self.loaded().next();
-        Address(first.map_or(0, |segment| segment.p_vaddr(LE).wrapping_sub(segment.p_offset(LE))))
+    /// Reads the headers of a file, for which its first page is enough.
+    pub fn outline(start: &[u8]) -> Option<Outline> {
+        let segments = identify::header(start).ok()?.0.program_headers(LE, start).ok()?;
+        let mut loaded = segments.iter().filter(|segment| segment.p_type(LE) == elf::PT_LOAD);
+        let first = loaded.clone().next()?;
+        let base = Address(first.p_vaddr(LE).wrapping_sub(first.p_offset(LE)));
+        let end = loaded.next_back().map(|last| Address(last.p_vaddr(LE).saturating_add(last.p_memsz(LE))))?;
+        let build_id = debug_file::build_id(segments, start).unwrap_or_default().to_vec();
+        (base < end).then(|| Outline { span: Span::new(base, end), build_id })
     }
 
     /// From an address to the end of what its segment has in the file.

@@ -5,18 +5,25 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::ValueEnum;
 
 use super::place::ProcessChoice;
-use super::{Format, Phases, console, units};
+use super::{Format, Phases, UsageError, console, units};
 use crate::diagnose::Examiner;
 use crate::view::json;
+use crate::{Process, Snapshot};
 
 #[derive(clap::Args)]
 #[group(skip)]
 struct Subjects {
-    /// Look here for separate debug files, before /usr/lib/debug
+    /// Core files, in place of running processes
+    #[arg(value_name = "CORE", conflicts_with_all = ["pid", "process_name", "host", "via"])]
+    cores: Vec<PathBuf>,
+    /// Read code and symbols from this copy of a program or library; may repeat
+    #[arg(long, value_name = "FILE")]
+    binary: Vec<PathBuf>,
+    /// Look here for separate debug files and for such copies; may repeat
     #[arg(long, value_name = "DIR")]
     debug_dir: Vec<PathBuf>,
     #[command(flatten)]
@@ -63,26 +70,46 @@ enum HangFormat {
 }
 
 impl Subjects {
-    fn examiner(&self) -> Examiner {
-        self.debug_dir.iter().fold(Examiner::new(), Examiner::debug_dir)
+    fn examiner(&self) -> Result<Examiner> {
+        if let Some(missing) = self.binary.iter().find(|file| !file.is_file()) {
+            bail!("--binary {} is not a file", missing.display());
+        }
+        let examiner = self.debug_dir.iter().fold(Examiner::new(), Examiner::debug_dir);
+        Ok(self.binary.iter().fold(examiner, Examiner::binary))
+    }
+
+    fn examine<T>(
+        &self,
+        live: impl FnOnce(&[Process]) -> crate::Result<T>,
+        dumped: impl FnOnce(&[Snapshot]) -> crate::Result<T>,
+    ) -> Result<T> {
+        if self.processes.is_given() {
+            return Ok(live(&self.processes.all()?)?);
+        }
+        if self.cores.is_empty() {
+            bail!(UsageError("name a process with -p PID or --process-name GLOB, or a core file".into()));
+        }
+        let dumps = self.cores.iter().map(Snapshot::open).collect::<crate::Result<Vec<_>>>()?;
+        dumps.iter().flat_map(Snapshot::warnings).for_each(|warning| console::warn(warning));
+        Ok(dumped(&dumps)?)
     }
 }
 
 pub fn threads(arguments: &ThreadsArguments, phases: &mut Phases) -> Result<()> {
-    let examiner = arguments.thread.iter().copied().fold(arguments.subjects.examiner(), Examiner::thread);
-    let processes = arguments.subjects.processes.all()?;
-    let snapshot = phases.run("examine", || examiner.snapshot(&processes))?;
+    let examiner = arguments.thread.iter().copied().fold(arguments.subjects.examiner()?, Examiner::thread);
+    let examine = || arguments.subjects.examine(|live| examiner.survey(live), |dumps| examiner.survey_dumps(dumps));
+    let survey = phases.run("examine", examine)?;
     console::results(|out| match arguments.format {
-        Format::Text if arguments.full || !arguments.thread.is_empty() => write!(out, "{snapshot:#}"),
-        Format::Text => write!(out, "{snapshot}"),
-        Format::Json => json::write_fields(out, "threads", &snapshot),
+        Format::Text if arguments.full || !arguments.thread.is_empty() => write!(out, "{survey:#}"),
+        Format::Text => write!(out, "{survey}"),
+        Format::Json => json::write_fields(out, "threads", &survey),
     })
 }
 
 pub fn hang(arguments: &HangArguments, phases: &mut Phases) -> Result<ExitCode> {
-    let examiner = arguments.subjects.examiner().interval(arguments.interval);
-    let processes = arguments.subjects.processes.all()?;
-    let diagnosis = phases.run("examine", || examiner.diagnose(&processes))?;
+    let examiner = arguments.subjects.examiner()?.interval(arguments.interval);
+    let examine = || arguments.subjects.examine(|live| examiner.diagnose(live), |dumps| examiner.diagnose_dumps(dumps));
+    let diagnosis = phases.run("examine", examine)?;
     console::results(|out| match arguments.format {
         HangFormat::Text => write!(out, "{diagnosis}"),
         HangFormat::Json => json::write_fields(out, "hang", &diagnosis),

@@ -38,7 +38,7 @@ pub fn conclude(evidence: &Evidence<'_>, chosen: &[Pid], busy: &BTreeMap<Pid, f6
         shared_spikes: Vec::new(),
         interval: None,
         comparisons: Vec::new(),
-        snapshot: evidence.snapshot(&graph, &names),
+        survey: evidence.survey(&graph, &names),
     };
     (diagnosis.verdict, diagnosis.summary) = verdict::of(&diagnosis);
     diagnosis

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::view::json::{optional_seconds, seconds};
-use super::{Frame, Snapshot};
+use super::{Frame, Survey};
 
 /// Who waits for whom in a process and its coupled group. It displays as the text of `regraft hang`.
 #[derive(Clone, Debug, Serialize)]
@@ -34,7 +34,7 @@ pub struct Diagnosis {
     pub comparisons: Vec<Comparison>,
     /// The threads of the whole group. Only those that had to be stopped have registers.
     #[serde(flatten)]
-    pub snapshot: Snapshot,
+    pub survey: Survey,
 }
 
 /// What is wrong.
@@ -75,7 +75,11 @@ pub struct Chain {
     /// it, or its end is deadlocked, runaway, stopped or in an uninterruptible wait.
     #[serde(rename = "blocking")]
     pub is_blocking: bool,
-    /// If the last thread waits in turn for an earlier one, a thread outside the circle that could end it.
+    /// The last thread waits in turn for an earlier one. That is no deadlock, since a time limit or someone outside
+    /// the circle could end it.
+    #[serde(rename = "circular")]
+    pub is_circular: bool,
+    /// A thread that could end such a circle.
     pub way_out: Option<u32>,
 }
 

@@ -1,4 +1,4 @@
-//! Gathering stacks beside a capture, and making a snapshot of both.
+//! Gathering stacks beside a capture, and making a survey of both.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -9,7 +9,7 @@ use regraft_reader::stack::Registers;
 use super::graph::Graph;
 use super::stack::{Names, Space, Spot, Walk};
 use super::{
-    CaptureStatus, Frame, HeldLock, KernelModule, ProcessState, Snapshot, Thread, ThreadState, WaitKind, files, waits,
+    CaptureStatus, Frame, HeldLock, KernelModule, ProcessState, Survey, Thread, ThreadState, WaitKind, files, waits,
 };
 use crate::{Error, Result};
 
@@ -98,7 +98,7 @@ impl<'a> Evidence<'a> {
         Graph::new(&self.capture, &|tid| self.walk(tid).is_some_and(|walk| walk.spots.iter().take(3).any(is_locker)))
     }
 
-    pub fn snapshot(&self, graph: &Graph<'_>, names: &Names) -> Snapshot {
+    pub fn survey(&self, graph: &Graph<'_>, names: &Names) -> Survey {
         let symbols = |pid, address: ProcessAddress| self.spaces.get(&pid)?.as_ref().ok()?.symbol(address.0);
         let mut threads = Vec::new();
         for process in &self.capture.processes {
@@ -116,7 +116,7 @@ impl<'a> Evidence<'a> {
         }
         let modules =
             self.capture.modules.iter().map(|module| KernelModule { name: module.name.clone(), size: module.size });
-        Snapshot { threads, processes, kernel_modules: modules.collect(), gaps: self.capture.gaps.clone() }
+        Survey { threads, processes, kernel_modules: modules.collect(), gaps: self.capture.gaps.clone() }
     }
 
     fn thread(&self, process: &ProcessFacts, facts: &ThreadFacts, stack: Vec<Frame>) -> Thread {

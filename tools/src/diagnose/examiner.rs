@@ -13,7 +13,7 @@ use super::evidence::Evidence;
 use super::load::Before;
 use super::stack::{Library, Space};
 use super::subject::Live;
-use super::{Diagnosis, Snapshot, coupling};
+use super::{Diagnosis, Survey, coupling};
 use crate::{Error, ErrorKind, Process, Result, System};
 
 /// The interval is cut into so many slices, to see spikes.
@@ -23,28 +23,29 @@ const SAMPLES: u32 = 19;
 /// No more busy threads than this are sampled.
 const MOST_SAMPLED: usize = 32;
 
-/// Takes snapshots and makes diagnoses, of running processes or of dumps.
+/// Takes surveys and makes diagnoses, of running processes or of dumps.
 ///
 /// ```
 /// use regraft::diagnose::Examiner;
 ///
 /// let mut child = std::process::Command::new("sleep").arg("100").spawn()?;
 /// let processes = [regraft::System::local().open(child.id())?];
-/// let snapshot = Examiner::new().snapshot(&processes);
+/// let survey = Examiner::new().survey(&processes);
 /// child.kill()?;
-/// assert_eq!(snapshot?.threads[0].tid, child.id());
+/// assert_eq!(survey?.threads[0].tid, child.id());
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Debug)]
 pub struct Examiner {
     options: ReadOptions,
+    binaries: Vec<PathBuf>,
     interval: Duration,
     threads: Vec<u32>,
 }
 
 impl Default for Examiner {
     fn default() -> Self {
-        Self { options: ReadOptions::default(), interval: Duration::from_secs(1), threads: Vec::new() }
+        Self { options: ReadOptions::default(), binaries: Vec::new(), interval: Duration::from_secs(1), threads: Vec::new() }
     }
 }
 
@@ -54,7 +55,14 @@ impl Examiner {
         Self::default()
     }
 
-    /// Looks for separate debug files here too, before `/usr/lib/debug`.
+    /// Reads code and symbols from this file, for the program or library that has its build id.
+    #[must_use]
+    pub fn binary(mut self, file: impl Into<PathBuf>) -> Self {
+        self.binaries.push(file.into());
+        self
+    }
+
+    /// Looks here for separate debug files, before `/usr/lib/debug`, and for copies of programs and libraries.
     #[must_use]
     pub fn debug_dir(mut self, folder: impl Into<PathBuf>) -> Self {
         self.options.debug_dirs.push(folder.into());
@@ -69,7 +77,7 @@ impl Examiner {
         self
     }
 
-    /// Limits snapshots to the threads that are named in this way. One that is not in the processes is an error.
+    /// Limits surveys to the threads that are named in this way. One that is not in the processes is an error.
     #[must_use]
     pub fn thread(mut self, tid: u32) -> Self {
         self.threads.push(tid);
@@ -78,9 +86,9 @@ impl Examiner {
 
     /// What the threads of some processes of one system are doing. Each thread is stopped alone, for as long as its
     /// registers and stack take to copy.
-    pub fn snapshot(&self, processes: &[Process]) -> Result<Snapshot> {
+    pub fn survey(&self, processes: &[Process]) -> Result<Survey> {
         let library = self.library();
-        self.snapshot_of(evidence(processes, capture(processes, Reach::Own)?, &library))
+        self.survey_of(evidence(processes, capture(processes, Reach::Own)?, &library))
     }
 
     /// Why the first of some processes of one system is stuck or busy. The others are taken to be coupled with it.
@@ -110,10 +118,10 @@ impl Examiner {
     }
 
     pub(super) fn library(&self) -> Library {
-        Library::new(self.options.clone())
+        Library::new(self.options.clone(), self.binaries.clone())
     }
 
-    pub(super) fn snapshot_of(&self, mut evidence: Evidence<'_>) -> Result<Snapshot> {
+    pub(super) fn survey_of(&self, mut evidence: Evidence<'_>) -> Result<Survey> {
         let processes = &evidence.capture.processes;
         let is_there = |tid: u32| processes.iter().flat_map(|it| &it.threads).any(|thread| thread.tid as u32 == tid);
         if let Some(tid) = self.threads.iter().find(|&&tid| !is_there(tid)) {
@@ -122,9 +130,9 @@ impl Examiner {
         }
         let is_wanted = |tid: u32| self.threads.is_empty() || self.threads.contains(&tid);
         evidence.take_stacks(true, |thread| is_wanted(thread.tid as u32));
-        let mut snapshot = evidence.snapshot(&evidence.graph(), &evidence.names());
-        snapshot.threads.retain(|thread| is_wanted(thread.tid));
-        Ok(snapshot)
+        let mut survey = evidence.survey(&evidence.graph(), &evidence.names());
+        survey.threads.retain(|thread| is_wanted(thread.tid));
+        Ok(survey)
     }
 
     /// Lets the interval pass.

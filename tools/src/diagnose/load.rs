@@ -61,9 +61,12 @@ impl<'a> Before<'a> {
     }
 }
 
-pub fn has_stayed(before: &ThreadFacts, now: &ThreadFacts) -> bool {
+pub fn is_in_same_wait(before: &ThreadFacts, now: &ThreadFacts) -> bool {
     let call = |thread: &ThreadFacts| thread.call.as_ref().map(|call| (call.arguments[0], call.awaited.clone()));
-    now.place.is_some()
-        && (before.place, call(before)) == (now.place, call(now))
-        && now.schedule.turns.saturating_sub(before.schedule.turns) <= FEW_TURNS
+    now.place.is_some() && (before.place, call(before)) == (now.place, call(now))
+}
+
+/// It has not left its wait and come back either.
+pub fn has_stayed(before: &ThreadFacts, now: &ThreadFacts) -> bool {
+    is_in_same_wait(before, now) && now.schedule.turns.saturating_sub(before.schedule.turns) <= FEW_TURNS
 }

@@ -1,13 +1,14 @@
-//! Why a process is stuck or busy: what `regraft threads` and `regraft hang` show, as typed data.
+//! Why a process is stuck or busy: `regraft threads`, `hang` and `watch`, as typed data.
 //!
-//! An [`Examiner`] gives a [`Snapshot`] of threads, or a [`Diagnosis`] of a process and those coupled with it.
+//! An [`Examiner`] gives a [`Survey`] of threads, or a [`Diagnosis`] of a process and those coupled with it. A
+//! [`Watch`] waits for [`Trigger`]s, and copies the process when one fires.
 //!
 //! ```no_run
 //! use regraft::diagnose::Examiner;
 //!
 //! let diagnosis = Examiner::new().diagnose(&[regraft::System::local().open(4242)?])?;
 //! for &tid in diagnosis.deadlocks.iter().flatten() {
-//!     let wait = diagnosis.snapshot.thread(tid).and_then(|thread| thread.wait.as_ref());
+//!     let wait = diagnosis.survey.thread(tid).and_then(|thread| thread.wait.as_ref());
 //!     println!("{tid} wants {:?}", wait.and_then(|wait| wait.symbol.as_ref()));
 //! }
 //! # regraft::Result::Ok(())
@@ -17,20 +18,24 @@ mod chains;
 mod conclusion;
 mod coupling;
 mod diagnosis;
+mod dumped;
+mod dumps;
 mod evidence;
 mod examiner;
 mod files;
 mod graph;
 mod load;
-mod snapshot;
+mod survey;
 mod stack;
 mod subject;
 mod view;
 mod waits;
+mod watch;
 
 pub use diagnosis::{BusyThread, Chain, Comparison, Coupling, Diagnosis, Member, SampledStack, Strength, Verdict};
 pub use examiner::Examiner;
-pub use snapshot::{
+pub use survey::{
     CaptureStatus, ComponentIdentity, Connection, FileKind, Frame, HeldLock, KernelModule, OpenFile, ProcessState,
-    Snapshot, Thread, ThreadState, Wait, WaitKind,
+    Survey, Thread, ThreadState, Wait, WaitKind,
 };
+pub use watch::{Catch, Cause, Trigger, Watch};

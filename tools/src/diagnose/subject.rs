@@ -1,15 +1,16 @@
-//! The two things that stacks can be taken from: a process and a dump.
+//! What stacks are taken from.
 
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use regraft_injector::capture::{CopyStacks, StackCopy};
 use regraft_injector::requests::ListMappings;
 use regraft_injector::{Pid, ProcessAddress};
 use regraft_ir::Architecture;
 use regraft_reader::FileBytes;
+use regraft_reader::stack::CodeFile;
 
-use crate::{LoadedComponent, Process, Result};
+use crate::{Error, LoadedComponent, Process, Result};
 
 /// Where a subject has its code. Both lists are in the order of addresses.
 #[derive(Default)]
@@ -24,6 +25,14 @@ pub struct Part {
     pub range: Range<u64>,
     pub bias: u64,
     pub build_id: Vec<u8>,
+}
+
+impl Part {
+    /// A local file, if it is a program of this build.
+    pub fn read_from(&self, path: &Path) -> Option<FileBytes> {
+        let bytes = FileBytes::open(path).ok()?;
+        (CodeFile::outline(&bytes)?.build_id == self.build_id).then_some(bytes)
+    }
 }
 
 pub trait Subject {
@@ -73,8 +82,9 @@ impl Subject for Live {
     }
 
     fn file(&self, part: &Part) -> Result<FileBytes> {
-        let index = self.components.partition_point(|component| component.base().0 < part.range.start);
-        self.process.file_of(&self.components[index])
+        let found = self.components.iter().find(|component| component.base().0 == part.range.start);
+        let gone = || Error::not_found(format_args!("{} has unloaded {}", self.process, part.path.display()));
+        self.process.file_of(found.ok_or_else(gone)?)
     }
 
     fn stacks(&self, threads: Vec<Pid>, stops_sleepers: bool) -> Result<Vec<StackCopy>> {

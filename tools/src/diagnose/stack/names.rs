@@ -58,8 +58,8 @@ impl Names {
                 let (file, line) = line.unzip();
                 Frame {
                     address: spot.address,
-                    procedure,
-                    component: code.map(|(file, _)| file.path.clone()),
+procedure: if spot.ends_handler { Some("<signal>".to_owned()) } else { procedure },
+component: code.map(|(file, _)| file.path.clone()),
                     file_address: code.map(|(_, address)| address.0.wrapping_add(spot.is_return.into())),
                     file,
                     line,

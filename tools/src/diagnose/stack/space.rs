@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use regraft_injector::capture::StackCopy;
 use regraft_ir::{Address, Architecture};
-use regraft_reader::ReadOptions;
+use regraft_reader::{FileBytes, ReadOptions};
 use regraft_reader::stack::{CodeFile, StackMemory};
 
-use crate::Result;
+use crate::{Error, Result};
 use crate::diagnose::ComponentIdentity;
 use crate::diagnose::subject::{Layout, Part, Subject};
 use crate::names::demangle;
@@ -29,12 +29,23 @@ pub struct File {
 #[derive(Default)]
 pub struct Library {
     options: ReadOptions,
+    /// Local copies, which are preferred to a subject's own files.
+    binaries: Vec<PathBuf>,
     by_build: RefCell<HashMap<PathAndBuild, Arc<File>>>,
 }
 
 impl Library {
-    pub fn new(options: ReadOptions) -> Self {
-        Self { options, ..Self::default() }
+    pub fn new(options: ReadOptions, binaries: Vec<PathBuf>) -> Self {
+        Self { options, binaries, ..Self::default() }
+    }
+
+    /// One with the same build id, or with the same name if there is none.
+    fn local_copy(&self, part: &Part) -> Option<(PathBuf, FileBytes)> {
+        let name = part.path.file_name()?;
+        let beside_debug_files = self.options.debug_dirs.iter().map(|folder| folder.join(name));
+        let paths = self.binaries.iter().cloned().chain(beside_debug_files);
+        let mut plausible = paths.filter(|path| !part.build_id.is_empty() || path.file_name() == Some(name));
+        plausible.find_map(|path| part.read_from(&path).map(|bytes| (path, bytes)))
     }
 }
 
@@ -76,8 +87,9 @@ impl<'a> Space<'a> {
         if let Some(file) = self.library.by_build.borrow().get(&key) {
             return file.clone();
         }
-        let bytes = self.subject.file(part).inspect_err(|error| _ = self.gaps.borrow_mut().insert(error.to_string()));
-        let code = bytes.ok().and_then(|bytes| CodeFile::read(&part.path, bytes, &self.library.options));
+        let found = self.library.local_copy(part).map_or_else(|| Ok((part.path.clone(), self.subject.file(part)?)), Ok);
+        let found = found.inspect_err(|error: &Error| _ = self.gaps.borrow_mut().insert(error.to_string()));
+        let code = found.ok().and_then(|(path, bytes)| CodeFile::read(&path, bytes, &self.library.options));
         let file = Arc::new(File { path: part.path.to_string_lossy().into_owned(), code });
         if file.code.is_some() && !part.build_id.is_empty() {
             self.library.by_build.borrow_mut().insert(key, file.clone());

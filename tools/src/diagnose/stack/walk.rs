@@ -18,6 +18,8 @@ pub struct Spot {
     pub code: Option<(Arc<File>, Address)>,
     pub is_return: bool,
     pub is_guessed: bool,
+    /// It is the code that a signal handler returns to.
+    pub ends_handler: bool,
 }
 
 #[derive(Clone, Default)]
@@ -43,7 +45,7 @@ impl Space<'_> {
             is_return &= interrupted.is_none();
             let code = self.locate(address.wrapping_sub(is_return.into()));
             let spot =
-                Spot { address, code: code.map(|(file, address)| (file.clone(), address)), is_return, is_guessed };
+                Spot { address, code: code.map(|(file, address)| (file.clone(), address)), is_return, is_guessed, ends_handler: interrupted.is_some() };
             walk.spots.push(spot);
 
             let step = match (interrupted, code.and_then(|(file, address)| Some((file.code.as_ref()?, address)))) {

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::hang::coupling;
 use super::verdict::{activity, whereabouts};
-use crate::diagnose::snapshot::grouped;
+use crate::diagnose::survey::grouped;
 use crate::diagnose::{Diagnosis, Strength, Thread};
 use crate::names::printable;
 use crate::view::numbers::quantity;
@@ -18,12 +18,12 @@ impl Diagnosis {
             "  node [fontname=sans, fontsize=10, shape=box];".to_owned(),
             "  edge [fontname=sans, fontsize=9];".to_owned(),
         ];
-        let threads = &self.snapshot.threads;
+        let threads = &self.survey.threads;
         let waits = || threads.iter().filter_map(|thread| Some((thread, thread.wait.as_ref()?)));
         let waiting = waits().filter(|(_, wait)| !wait.threads.is_empty() || !wait.processes.is_empty());
         let linked = waiting.flat_map(|(thread, wait)| wait.threads.iter().copied().chain([thread.tid]));
         let matters: HashSet<u32> = linked.chain(self.busy.iter().map(|busy| busy.tid)).collect();
-        for process in &self.snapshot.processes {
+        for process in &self.survey.processes {
             let (pid, own) = (process.pid, || threads.iter().filter(|thread| thread.pid == process.pid));
             lines.push(format!("  subgraph cluster_{pid} {{\n    label=\"\";"));
             lines.push(format!(

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::fmt::{self, Display, Formatter};
 
 use super::threads::{write_gaps, write_groups, write_section, write_stack};
-use super::verdict::sentence;
+use super::verdict::{sentence, way_out};
 use super::words::{self, line, list};
 use crate::diagnose::{BusyThread, Chain, Comparison, Coupling, Diagnosis, Member, Strength};
 use crate::view::numbers::quantity;
@@ -36,22 +36,22 @@ impl Display for Diagnosis {
         }
 
         // The threads that the findings name come first. The rest of the first process follows.
-        let (snapshot, mut seen) = (&self.snapshot, HashSet::new());
-        let crashed = snapshot.threads.iter().filter(|thread| thread.signal.is_some()).map(|thread| &thread.tid);
+        let (survey, mut seen) = (&self.survey, HashSet::new());
+        let crashed = survey.threads.iter().filter(|thread| thread.signal.is_some()).map(|thread| &thread.tid);
         let named =
             crashed.chain(self.deadlocks.iter().flatten()).chain(self.chains.iter().flat_map(|chain| &chain.threads));
         let named =
-            named.chain(self.coupled.iter().flat_map(|member| &member.stuck)).filter_map(|&tid| snapshot.thread(tid));
+            named.chain(self.coupled.iter().flat_map(|member| &member.stuck)).filter_map(|&tid| survey.thread(tid));
         let own =
-            snapshot.threads.iter().filter(|thread| Some(thread.pid) == snapshot.processes.first().map(|it| it.pid));
-        write_groups(out, snapshot, named.chain(own).filter(|thread| seen.insert(thread.tid)))?;
-        write_gaps(out, snapshot.processes.iter().take(1).flat_map(|process| &process.gaps).chain(&snapshot.gaps))
+            survey.threads.iter().filter(|thread| Some(thread.pid) == survey.processes.first().map(|it| it.pid));
+        write_groups(out, survey, named.chain(own).filter(|thread| seen.insert(thread.tid)))?;
+        write_gaps(out, survey.processes.iter().take(1).flat_map(|process| &process.gaps).chain(&survey.gaps))
     }
 }
 
 fn chain_lines(diagnosis: &Diagnosis, chain: &Chain) -> Vec<String> {
     let mut lines: Vec<String> = chain.threads.iter().map(|&tid| sentence(diagnosis, tid)).collect();
-    lines.extend(chain.way_out.map(|tid| format!("this circle is no deadlock, since thread {tid} could end it")));
+    lines.extend(chain.is_circular.then(|| format!("this circle is no deadlock, since {}", way_out(chain))));
     lines.extend((!chain.others.is_empty()).then(|| format!("also waiting: {}", words::threads(&chain.others))));
     lines
 }
@@ -81,7 +81,7 @@ pub fn coupling(by: Coupling) -> &'static str {
 }
 
 fn member_lines(diagnosis: &Diagnosis, member: &Member) -> Vec<String> {
-    let name = diagnosis.snapshot.process(member.pid).map_or("", |process| &process.name);
+    let name = diagnosis.survey.process(member.pid).map_or("", |process| &process.name);
     let strength = match member.strength {
         Strength::Strong => "strongly",
         Strength::Weak => "weakly",

@@ -1,4 +1,4 @@
-//! Snapshots and diagnoses as text, as JSON and as graphs.
+//! Surveys and diagnoses as text, as JSON and as graphs.
 
 mod dot;
 mod hang;

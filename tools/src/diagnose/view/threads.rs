@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::fmt::{self, Display, Formatter};
 
 use super::words::{self, line, list};
-use crate::diagnose::snapshot::grouped;
-use crate::diagnose::{Frame, ProcessState, Snapshot, Thread, ThreadState};
+use crate::diagnose::survey::grouped;
+use crate::diagnose::{Frame, ProcessState, Survey, Thread, ThreadState};
 use crate::view::numbers::quantity;
 
 /// So many threads of a group are described one by one, and so many descriptors of a wait.
@@ -14,7 +14,7 @@ const MOST_DESCRIPTORS: usize = 12;
 /// A deeper stack is shown by its two ends.
 const MOST_FRAMES: usize = 64;
 
-impl Display for Snapshot {
+impl Display for Survey {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         for (index, process) in self.processes.iter().enumerate() {
             if index != 0 {
@@ -40,7 +40,7 @@ pub fn write_gaps<'a>(out: &mut Formatter<'_>, gaps: impl IntoIterator<Item = &'
 /// Each group follows an empty line.
 pub fn write_groups<'a>(
     out: &mut Formatter<'_>,
-    snapshot: &Snapshot,
+    survey: &Survey,
     threads: impl IntoIterator<Item = &'a Thread>,
 ) -> fmt::Result {
     for group in grouped(threads) {
@@ -50,7 +50,7 @@ pub fn write_groups<'a>(
         }
         let (described, rest) =
             group.split_at(if out.alternate() { group.len() } else { MOST_DESCRIBED.min(group.len()) });
-        described.iter().try_for_each(|thread| write_thread(out, snapshot, thread))?;
+        described.iter().try_for_each(|thread| write_thread(out, survey, thread))?;
         if !rest.is_empty() {
             line!(out, "and {}", words::threads(&rest.iter().map(|thread| thread.tid).collect::<Vec<_>>()))?;
         }
@@ -64,7 +64,7 @@ pub fn write_groups<'a>(
     Ok(())
 }
 
-fn write_thread(out: &mut Formatter<'_>, snapshot: &Snapshot, thread: &Thread) -> fmt::Result {
+fn write_thread(out: &mut Formatter<'_>, survey: &Survey, thread: &Thread) -> fmt::Result {
     let state = match (thread.signal, thread.state) {
         (Some(signal), _) => &format!("killed by {}", words::signal(signal)),
         (_, ThreadState::Running) => "running",
@@ -79,7 +79,7 @@ fn write_thread(out: &mut Formatter<'_>, snapshot: &Snapshot, thread: &Thread) -
     line!(out, "Thread {} ({}): {state}{since}; {user} user, {kernel} kernel{errno}", thread.tid, thread.name)?;
     if let Some(wait) = &thread.wait {
         line!(out, "  {}", wait.description)?;
-        let files = snapshot.process(thread.pid).into_iter().flat_map(|process| &process.files);
+        let files = survey.process(thread.pid).into_iter().flat_map(|process| &process.files);
         let awaited = files.filter(|file| wait.descriptors.len() > 1 && wait.descriptors.contains(&file.descriptor));
         awaited
             .take(MOST_DESCRIPTORS)

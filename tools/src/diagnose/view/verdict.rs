@@ -30,8 +30,8 @@ pub fn whereabouts(stack: &[Frame]) -> String {
 
 /// "thread 7 (worker) in take_two waits for …".
 pub fn sentence(diagnosis: &Diagnosis, tid: u32) -> String {
-    let Some(thread) = diagnosis.snapshot.thread(tid) else { return format!("thread {tid}") };
-    let is_foreign = diagnosis.snapshot.processes.first().is_some_and(|first| first.pid != thread.pid);
+    let Some(thread) = diagnosis.survey.thread(tid) else { return format!("thread {tid}") };
+    let is_foreign = diagnosis.survey.processes.first().is_some_and(|first| first.pid != thread.pid);
     let name = match is_foreign {
         true if thread.pid == tid => format!("process {tid} ({})", thread.name),
         true => format!("thread {tid} ({}) of process {}", thread.name, thread.pid),
@@ -60,12 +60,12 @@ pub fn activity(thread: &Thread) -> String {
 
 /// Gives the verdict and its summary, from the rest of a diagnosis.
 pub fn of(diagnosis: &Diagnosis) -> (Verdict, String) {
-    let snapshot = &diagnosis.snapshot;
+    let survey = &diagnosis.survey;
     let crosses = |chain: &&Chain| {
-        let mut pids = chain.threads.iter().filter_map(|&tid| Some(snapshot.thread(tid)?.pid));
+        let mut pids = chain.threads.iter().filter_map(|&tid| Some(survey.thread(tid)?.pid));
         pids.next().is_some_and(|first| pids.any(|pid| pid != first))
     };
-    if let Some(thread) = snapshot.threads.iter().find(|thread| thread.signal.is_some()) {
+    if let Some(thread) = survey.threads.iter().find(|thread| thread.signal.is_some()) {
         (Verdict::Crash, format!("Crash: {}.", sentence(diagnosis, thread.tid)))
     } else if !diagnosis.deadlocks.is_empty() {
         let circle = |tids: &Vec<u32>| {
@@ -85,18 +85,26 @@ pub fn of(diagnosis: &Diagnosis) -> (Verdict, String) {
         (Verdict::Waiting, format!("No deadlock and no runaway: {}.", chain_in_words(diagnosis, chain)))
     } else {
         let own =
-            snapshot.threads.iter().filter(|thread| Some(thread.pid) == snapshot.processes.first().map(|it| it.pid));
+            survey.threads.iter().filter(|thread| Some(thread.pid) == survey.processes.first().map(|it| it.pid));
         let threads = quantity(own.filter(|thread| thread.state != ThreadState::Ended).count(), "thread");
         (Verdict::Healthy, format!("Nothing is wrong: no deadlock, blocked wait or runaway in {threads}."))
     }
 }
 
+pub fn way_out(chain: &Chain) -> String {
+    let who = chain.way_out.map_or_else(|| "a time limit or someone outside".to_owned(), |tid| format!("thread {tid}"));
+    format!("{who} could end it")
+}
+
 fn chain_in_words(diagnosis: &Diagnosis, chain: &Chain) -> String {
+    if chain.is_circular && chain.threads.len() > 1 {
+        return format!("{} wait in a circle, though {}", words::threads(&chain.threads), way_out(chain));
+    }
     let Some((&end, waiters)) = chain.threads.split_last() else { return String::new() };
     let (waiters, end) = ([waiters, &chain.others].concat(), sentence(diagnosis, end));
     match (chain.threads.len(), waiters.len()) {
         (1, 0) => end,
-        (1, _) => format!("{end}; {} held up too", quantity(waiters.len(), "more thread")),
+        (1, _) => format!("{end}, and likewise {}", words::threads(&waiters)),
         (_, 1) => format!("{} waits, and at the end of the chain {end}", words::threads(&waiters)),
         _ => format!("{} wait, and at the end of the chain {end}", words::threads(&waiters)),
     }

@@ -10,7 +10,7 @@ use super::view::json::{hexadecimal, hexadecimals, optional_hexadecimal, optiona
 /// `{:#}`, lists every thread with its registers.
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
-pub struct Snapshot {
+pub struct Survey {
     /// The threads, process by process.
     pub threads: Vec<Thread>,
     /// Their processes.
@@ -106,7 +106,8 @@ pub struct Frame {
     /// Where it goes on, in the process.
     #[serde(serialize_with = "hexadecimal")]
     pub address: u64,
-    /// Its demangled name, or `sub_` and its address in the file if it has no symbol.
+    /// Its demangled name, or `sub_` and its address in the file if it has no symbol. The frame between a signal
+    /// handler and what it interrupted is `<signal>`.
     pub procedure: Option<String>,
     /// The path of the file that has the code.
     pub component: Option<String>,
@@ -327,7 +328,7 @@ pub struct KernelModule {
     pub size: u64,
 }
 
-impl Snapshot {
+impl Survey {
     /// The thread with this id.
     pub fn thread(&self, tid: u32) -> Option<&Thread> {
         self.threads.iter().find(|thread| thread.tid == tid)

@@ -1,0 +1,114 @@
+//! Catching a process just before it dies.
+//!
+//! A guard traces every thread, and passes on each signal as it comes. It sleeps in the kernel meanwhile. When it ends
+//! the kernel lets the threads go without stopping them, and so it is when we are killed.
+
+mod bell;
+mod guard;
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::agent::Agent;
+use crate::error::{Error, ErrorKind, Result};
+use crate::process::{Pid, Process, ProcessId};
+use crate::requests::{LONGEST_WAIT, Request};
+use crate::trace::{Holder, Threads, patiently};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Wanted {
+    pub crashes: bool,
+    pub statuses: Vec<u8>,
+}
+
+/// The process is held, until it is resumed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Alarm {
+    /// `information` is the signal's `siginfo_t`.
+    Crash { thread: Pid, signal: i32, information: Vec<u8> },
+    Exit { status: u8 },
+}
+
+struct Post {
+    /// Dropping it ends the guard.
+    rope: Option<bell::Rope>,
+    /// Disconnects when the guard ends.
+    alarms: Receiver<(Alarm, Holder)>,
+    /// The thread of ours that traces.
+    tracer: Pid,
+}
+
+#[derive(Default)]
+struct Posts(HashMap<ProcessId, Post>);
+
+/// Starts a guard. A process that is held passes to it with no moment between, and runs again.
+#[derive(Serialize, Deserialize)]
+pub struct Guard {
+    pub process: ProcessId,
+    pub wanted: Wanted,
+}
+
+impl Request for Guard {
+    type Reply = ();
+
+    fn perform(self, agent: &mut Agent) -> Result<()> {
+        let Self { process, wanted } = self;
+        if agent.state::<Posts>().0.contains_key(&process) {
+            return Err(Error::new(ErrorKind::Busy, "it is watched already"));
+        }
+        let holder = match agent.held.remove(&process) {
+            Some(holder) => holder,
+            None => Holder::spawn(move || Process::find(process).map(Threads::none))?,
+        };
+        let ((sender, alarms), (outcome, has_begun)) = (mpsc::channel(), mpsc::channel());
+        let job = move |threads: &mut Threads| {
+            match guard::Guard::begin(threads, wanted) {
+                Ok((guard, rope)) => {
+                    _ = outcome.send(Ok((rope, nix::unistd::gettid().as_raw())));
+                    guard.stand(&sender);
+                }
+                Err(error) => _ = outcome.send(Err(error)),
+            }
+            Ok(())
+        };
+        std::thread::Builder::new().spawn(move || holder.run(job))?;
+        let (rope, tracer) = has_begun.recv().map_err(|_| Error::gone())??;
+        agent.state::<Posts>().0.insert(process, Post { rope: Some(rope), alarms, tracer });
+        Ok(())
+    }
+}
+
+/// Gives `None` after the time, or at once if there is no guard.
+#[derive(Serialize, Deserialize)]
+pub struct AwaitAlarm {
+    pub process: ProcessId,
+    pub limit: Duration,
+    /// End the guard, unless it has an alarm. The process can then be traced again.
+    pub dismisses: bool,
+}
+
+impl Request for AwaitAlarm {
+    type Reply = Option<Alarm>;
+
+    fn perform(self, agent: &mut Agent) -> Result<Option<Alarm>> {
+        let posts = &mut agent.state::<Posts>().0;
+        let Some(mut post) = posts.remove(&self.process) else { return Ok(None) };
+        post.rope.take_if(|_| self.dismisses);
+        match post.alarms.recv_timeout(if self.dismisses { Duration::MAX } else { self.limit.min(LONGEST_WAIT) }) {
+            Ok((alarm, holder)) => {
+                agent.held.insert(self.process, holder);
+                return Ok(Some(alarm));
+            }
+            Err(RecvTimeoutError::Timeout) => _ = posts.insert(self.process, post),
+            Err(RecvTimeoutError::Disconnected) => {
+                let tracer = format!("/proc/self/task/{}", post.tracer);
+                patiently(LONGEST_WAIT, || (!Path::new(&tracer).exists()).then_some(()));
+            }
+        }
+        Ok(None)
+    }
+}

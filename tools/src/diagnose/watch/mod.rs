@@ -1,0 +1,300 @@
+//! Waiting for a process to go wrong, and copying it when it does.
+
+mod hang;
+mod trigger;
+
+use std::slice;
+use std::time::{Duration, Instant};
+
+use regraft_injector::capture::{Capture, Reach};
+use regraft_injector::watch::{Alarm, AwaitAlarm, Guard, Wanted};
+
+pub use trigger::{Cause, Trigger};
+use trigger::{Poll, Way};
+
+use super::view::words;
+use super::{Diagnosis, Examiner, examiner};
+use crate::{Error, ErrorKind, Process, Result, Snapshot};
+
+/// A process is looked at this long before it is copied for a lasting state, so that its report can tell busy threads.
+const GLANCE: Duration = Duration::from_millis(200);
+/// A system does one thing at a time, and other threads may need it.
+const TURN: Duration = Duration::from_millis(100);
+
+/// Watches one process. Its signals and its exit status stay as they would be. It is traced only if a crash or an exit
+/// is waited for.
+///
+/// ```no_run
+/// use std::time::Duration;
+/// use regraft::diagnose::{Examiner, Trigger, Watch};
+///
+/// let process = regraft::System::local().open(4242)?;
+/// let length = process.export("queue_length")?;
+/// let is_full = move |process: &regraft::Process| Ok(process.read(length, 4)? == 1024u32.to_le_bytes());
+/// let triggers = [Trigger::crash(), Trigger::when("the queue is full", Duration::from_secs(1), is_full)];
+/// let mut watch = Watch::start(&process, triggers)?;
+/// while let Some(catch) = watch.wait()? {
+///     println!("{}\n{}", catch.reason(), catch.diagnose(&Examiner::new()));
+///     catch.snapshot().dump("caught.core", &Default::default())?;
+/// }
+/// # regraft::Result::Ok(())
+/// ```
+pub struct Watch {
+    process: Process,
+    wanted: Wanted,
+    is_guarded: bool,
+    sentries: Vec<Sentry>,
+    series: (u32, Duration),
+    /// What is left of a series.
+    sequel: Option<Sequel>,
+    first: Option<Catch>,
+    has_ended: bool,
+}
+
+struct Sentry {
+    cause: Cause,
+    period: Duration,
+    due: Instant,
+    poll: Poll,
+}
+
+struct Sequel {
+    cause: Cause,
+    /// Of the next one, from 1.
+    number: u32,
+    due: Instant,
+}
+
+/// A process as it was when a trigger fired. One that is dying waits until this is dropped.
+pub struct Catch {
+    cause: Cause,
+    reason: String,
+    snapshot: Snapshot,
+    earlier: Capture,
+    process: Process,
+    dying: Option<Dying>,
+}
+
+/// Lets a process go on dying when it is dropped.
+struct Dying(Process);
+
+impl Watch {
+    /// The triggers are in place when this returns. A process that is suspended, as when it was just launched, runs
+    /// from then on.
+    pub fn start(process: &Process, triggers: impl IntoIterator<Item = Trigger>) -> Result<Self> {
+        let mut this = Self {
+            process: process.clone(),
+            wanted: Wanted::default(),
+            is_guarded: false,
+            sentries: Vec::new(),
+            series: (1, Duration::ZERO),
+            sequel: None,
+            first: None,
+            has_ended: false,
+        };
+        for Trigger { cause, way } in triggers {
+            match way {
+                Way::Start => this.first = Some(this.catch_of(cause, "the watch began".to_owned(), process.snapshot()?)),
+                Way::Crash => this.wanted.crashes = true,
+                Way::Exit(statuses) => this.wanted.statuses.extend(statuses),
+                Way::Polled(period, poll) => {
+                    let wait = if cause == Cause::Timer { period } else { Duration::ZERO };
+                    this.sentries.push(Sentry { cause, period, due: later(Instant::now(), wait), poll });
+                }
+            }
+        }
+        this.guard()?;
+        while !this.is_guarded && process.resume().is_ok_and(|left| left != 0) {}
+        Ok(this)
+    }
+
+    /// Makes each firing give `count` catches, this far apart, unless the process is dying. Only a crash or an exit is
+    /// waited for meanwhile.
+    #[must_use]
+    pub fn series(mut self, count: u32, gap: Duration) -> Self {
+        self.series = (count, gap);
+        self
+    }
+
+    /// Whether there can be no more catches, since the process has ended or is ending, or no trigger is left to fire.
+    pub fn is_over(&self) -> bool {
+        self.has_ended || (!self.is_guarded && self.sentries.is_empty() && self.sequel.is_none() && self.first.is_none())
+    }
+
+    /// Waits for the next catch, and gives `None` when the watch [is over](Self::is_over).
+    pub fn wait(&mut self) -> Result<Option<Catch>> {
+        self.wait_for(Duration::MAX)
+    }
+
+    /// Like [`wait`](Self::wait), but also gives `None` after the time.
+    pub fn wait_for(&mut self, limit: Duration) -> Result<Option<Catch>> {
+        let deadline = later(Instant::now(), limit);
+        while !self.is_over() {
+            match self.step(deadline) {
+                Ok(None) if Instant::now() < deadline => {}
+                Err(error) if error.kind() == ErrorKind::Gone => self.has_ended = !self.process.is_alive()?,
+                other => return other,
+            }
+        }
+        Ok(None)
+    }
+
+    fn step(&mut self, deadline: Instant) -> Result<Option<Catch>> {
+        let catch = match self.first.take() {
+            Some(first) => Some(first),
+            None => self.poll()?,
+        };
+        if let Some(catch) = catch {
+            let number = self.sequel.take().map_or(2, |sequel| sequel.number + 1);
+            let due = later(Instant::now(), self.series.1);
+            self.sequel = (number <= self.series.0).then_some(Sequel { cause: catch.cause, number, due });
+            return Ok(Some(catch));
+        }
+        let due = self.sequel.as_ref().map(|it| it.due).or_else(|| self.sentries.iter().map(|it| it.due).min());
+        let until = due.unwrap_or(deadline).min(deadline).min(Instant::now() + TURN);
+        let left = || until.saturating_duration_since(Instant::now());
+        if let Some(last) = self.await_alarm(left(), false)? {
+            return Ok(Some(last));
+        }
+        self.has_ended = self.process.wait_for(left())?.is_some();
+        Ok(None)
+    }
+
+    fn poll(&mut self) -> Result<Option<Catch>> {
+        let now = Instant::now();
+        if let Some(&Sequel { cause, number, due }) = self.sequel.as_ref() {
+            let reason = || format!("{number} of a series of {}", self.series.0);
+            return if due <= now { self.catch_lasting(cause, reason()).map(Some) } else { Ok(None) };
+        }
+        for index in 0..self.sentries.len() {
+            let sentry = &mut self.sentries[index];
+            if sentry.due > now {
+                continue;
+            }
+            // A late turn is not made up for.
+            sentry.due = later(sentry.due, sentry.period).max(later(now, sentry.period / 2));
+            let cause = sentry.cause;
+            if let Poll::Process(check) = &mut sentry.poll {
+                match check(&self.process)? {
+                    Some(reason) => return self.catch_lasting(cause, reason).map(Some),
+                    None => continue,
+                }
+            }
+            let mut catch = self.catch(cause, String::new())?;
+            if let (None, Poll::Copy(check)) = (&catch.dying, &mut self.sentries[index].poll) {
+                let Some(reason) = check(&catch.snapshot)? else { continue };
+                catch.reason = reason;
+            }
+            return Ok(Some(catch));
+        }
+        Ok(None)
+    }
+
+    fn catch_lasting(&mut self, cause: Cause, reason: String) -> Result<Catch> {
+        if cause == Cause::Condition {
+            return self.catch(cause, reason);
+        }
+        let earlier = examiner::capture(slice::from_ref(&self.process), Reach::Threads)?;
+        std::thread::sleep(GLANCE);
+        let mut catch = self.catch(cause, reason)?;
+        catch.earlier = earlier;
+        Ok(catch)
+    }
+
+    /// Copies the process, for which the guard must step aside. If that has just caught it dying, this is that catch.
+    fn catch(&mut self, cause: Cause, reason: String) -> Result<Catch> {
+        if let Some(last) = self.await_alarm(Duration::ZERO, true)? {
+            return Ok(last);
+        }
+        let snapshot = self.process.snapshot();
+        // A copy is still worth having if the process has ended since.
+        let guarded = self.guard();
+        let snapshot = snapshot?;
+        guarded.or_else(|error| if error.kind() == ErrorKind::Gone { Ok(()) } else { Err(error) })?;
+        Ok(self.catch_of(cause, reason, snapshot))
+    }
+
+    fn catch_of(&self, cause: Cause, reason: String, snapshot: Snapshot) -> Catch {
+        Catch { cause, reason, snapshot, earlier: Capture::default(), process: self.process.clone(), dying: None }
+    }
+
+    fn guard(&mut self) -> Result<()> {
+        if self.wanted.crashes || !self.wanted.statuses.is_empty() {
+            self.process.ask("watch", Guard { process: self.process.id(), wanted: self.wanted.clone() })?;
+            self.is_guarded = true;
+        }
+        Ok(())
+    }
+
+    fn await_alarm(&mut self, limit: Duration, dismisses: bool) -> Result<Option<Catch>> {
+        if !self.is_guarded {
+            return Ok(None);
+        }
+        let alarm = self.process.ask("watch", AwaitAlarm { process: self.process.id(), limit, dismisses })?;
+        self.is_guarded = alarm.is_none() && !dismisses;
+        let Some(alarm) = alarm else { return Ok(None) };
+        self.has_ended = true;
+        let dying = Dying(self.process.clone());
+        // Nothing runs in it, which a full stack or a filter of system calls might not allow.
+        let mut snapshot = Snapshot::in_place(&self.process)?;
+        let (cause, reason) = match alarm {
+            Alarm::Crash { thread, signal, information } => {
+                snapshot.blame(thread, information);
+                (Cause::Crash, format!("thread {thread} took {}", words::signal(signal)))
+            }
+            Alarm::Exit { status } => (Cause::Exit, format!("it is exiting with status {status}")),
+        };
+        Ok(Some(Catch { dying: Some(dying), ..self.catch_of(cause, reason, snapshot) }))
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        let dismissal = AwaitAlarm { process: self.process.id(), limit: Duration::ZERO, dismisses: true };
+        if self.is_guarded && matches!(self.process.ask("watch", dismissal), Ok(Some(_))) {
+            drop(Dying(self.process.clone()));
+        }
+    }
+}
+
+impl Drop for Dying {
+    fn drop(&mut self) {
+        _ = self.0.resume();
+    }
+}
+
+impl Catch {
+    /// The kind of trigger that fired.
+    pub fn cause(&self) -> Cause {
+        self.cause
+    }
+
+    /// What happened, in words: "thread 12 took SIGSEGV".
+    pub fn reason(&self) -> &str {
+        &self.reason
+    }
+
+    /// Its memory and threads, to read, dump or search for leaks.
+    pub fn snapshot(&self) -> &Snapshot {
+        &self.snapshot
+    }
+
+    /// Why it was stuck or busy then.
+    pub fn diagnose(&self, examiner: &Examiner) -> Diagnosis {
+        examiner.diagnose_copy(&self.snapshot, &self.process, &self.earlier)
+    }
+
+    /// Lets a dying process go, and gives a held copy that outlasts it. One that is exiting can no longer be copied.
+    pub fn into_copy(self) -> Result<Snapshot> {
+        match self.cause {
+            Cause::Exit => Err(Error::invalid(format_args!("cannot copy {}: it is exiting", self.process))),
+            Cause::Crash => self.process.snapshot(),
+            _ => Ok(self.snapshot),
+        }
+    }
+}
+
+/// No later than in a century, which any clock can count to.
+fn later(instant: Instant, time: Duration) -> Instant {
+    instant + time.min(Duration::from_secs(100 * 365 * 86_400))
+}
