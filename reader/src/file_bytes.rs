@@ -19,7 +19,7 @@ enum Storage {
 }
 
 impl FileBytes {
-    pub(crate) fn open(path: &Path) -> Result<Self, Cause> {
+    pub fn open(path: &Path) -> Result<Self, Cause> {
         // Asked before opening, which would block on a pipe.
         let metadata = fs::metadata(path).map_err(Cause::Io)?;
         if !metadata.is_file() {

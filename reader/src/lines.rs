@@ -1,9 +1,10 @@
 //! Source lines, from the DWARF of a file or of its separate debug file, or from a PDB.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 use std::path::Path;
 
-use gimli::{Dwarf, EndianSlice, LittleEndian, SectionId};
+use gimli::{DebugAranges, DebugInfoOffset, Dwarf, EndianSlice, LittleEndian, SectionId};
 use object::read::elf::ElfFile64;
 use object::{Object, ObjectSection};
 use rayon::prelude::*;
@@ -99,22 +100,74 @@ impl Lines {
         })
     }
 
-    /// It parses each compilation unit when first asked about it, so keep one for many questions.
+    /// It reads the header of every compilation unit, so keep one for many questions.
     pub fn lookup(&self) -> Option<LineLookup<'_>> {
         let dwarf = addr2line::Context::from_dwarf(self.dwarf()?).ok()?;
         Some(LineLookup { dwarf, base: self.base, table: self.table.as_ref() })
     }
 
+    /// Calls `visit` for each of a few sorted addresses, with a lookup that knows it. Where the file has an index, only
+    /// the units that hold them are read, which is far quicker than a [whole lookup](Self::lookup).
+    pub fn for_each_of(&self, addresses: &[Address], mut visit: impl FnMut(Address, &LineLookup<'_>)) {
+        let (mut units, mut whole) = (HashMap::new(), None);
+        for (&address, unit) in addresses.iter().zip(self.units_of(addresses)) {
+            let alone = unit.and_then(|unit| units.entry(unit).or_insert_with(|| self.lookup_in(unit)).as_ref());
+            if let Some(lookup) = alone.or_else(|| whole.get_or_insert_with(|| self.lookup()).as_ref()) {
+                visit(address, lookup);
+            }
+        }
+    }
+
+    fn units_of(&self, addresses: &[Address]) -> Vec<Option<DebugInfoOffset>> {
+        let mut units = vec![None; addresses.len()];
+        let mut headers = DebugAranges::new(self.section(SectionId::DebugAranges), LittleEndian).headers();
+        while let Ok(Some(header)) = headers.next() {
+            let mut entries = header.entries();
+            while let Ok(Some(entry)) = entries.next() {
+                // Code that the linker dropped is left at zero.
+                let gimli::Range { begin, end } = entry.range();
+                let [first, last] = [begin, end].map(|bound| addresses.partition_point(|address| address.0 < bound));
+                if begin != 0 && first < last {
+                    units[first..last].fill(Some(header.debug_info_offset()));
+                }
+            }
+        }
+        units
+    }
+
+    /// `None` if the unit refers to others.
+    fn lookup_in(&self, unit: DebugInfoOffset) -> Option<LineLookup<'_>> {
+        let all = self.dwarf()?;
+        let header = all.debug_info.header_from_offset(unit).ok()?;
+        let kinds = all.abbreviations(&header).ok()?;
+        let mut attributes = (1..).map_while(|code| kinds.get(code)).flat_map(|kind| kind.attributes());
+        if attributes.any(|attribute| attribute.form() == gimli::DW_FORM_ref_addr) {
+            return None;
+        }
+        let bytes = self.section(SectionId::DebugInfo).get(unit.0..)?.get(..header.length_including_self())?;
+        addr2line::Context::from_dwarf(self.dwarf_of(Some(bytes))?).ok().map(LineLookup)
+    }
+
     pub(crate) fn dwarf(&self) -> Option<Dwarf<EndianSlice<'_, LittleEndian>>> {
-        let dwarf = Dwarf::load(|wanted| {
-            let bytes = match self.sections.iter().find(|(id, _)| *id == wanted) {
-                Some((_, Contents::InFile(range))) => &self.file[range.clone()],
-                Some((_, Contents::Unpacked(data))) => data,
-                None => &[],
-            };
-            Ok::<_, ()>(EndianSlice::new(bytes, LittleEndian))
-        });
-        dwarf.ok()
+        self.dwarf_of(None)
+    }
+
+    /// With `unit`, it is as if that were the only one.
+    fn dwarf_of<'a>(&'a self, unit: Option<&'a [u8]>) -> Option<Dwarf<EndianSlice<'a, LittleEndian>>> {
+        let section = |id| match (id, unit) {
+            (SectionId::DebugInfo, Some(bytes)) => bytes,
+            (SectionId::DebugAranges, Some(_)) => &[],
+            _ => self.section(id),
+        };
+        Dwarf::load(|id| Ok::<_, ()>(EndianSlice::new(section(id), LittleEndian))).ok()
+    }
+
+    fn section(&self, wanted: SectionId) -> &[u8] {
+        match self.sections.iter().find(|(id, _)| *id == wanted) {
+            Some((_, Contents::InFile(range))) => &self.file[range.clone()],
+            Some((_, Contents::Unpacked(data))) => data,
+            None => &[],
+        }
     }
 }
 

@@ -13,6 +13,7 @@ pub mod packages;
 pub mod pe;
 pub mod process;
 pub mod product;
+pub mod scene;
 pub mod sources;
 pub mod virtual_machine;
 pub mod wine;

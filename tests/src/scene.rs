@@ -14,7 +14,8 @@ impl Cast {
     /// Reads what the scene's program printed.
     #[track_caller]
     pub fn parse(text: &str) -> Self {
-        let member = |line: &str| line.split_once(' ').and_then(|(role, tid)| Some((role.to_owned(), tid.parse().ok()?)));
+        let member =
+            |line: &str| line.split_once(' ').and_then(|(role, tid)| Some((role.to_owned(), tid.parse().ok()?)));
         Self(text.lines().map(|line| member(line).unwrap_or_else(|| panic!("{line:?} names no role"))).collect())
     }
 
@@ -39,7 +40,9 @@ impl Cast {
     #[track_caller]
     pub fn thread<'a>(&self, report: &'a Value, role: &str) -> &'a Value {
         let mut threads = report["threads"].as_array().into_iter().flatten();
-        threads.find(|thread| thread["tid"] == self.id(role)).unwrap_or_else(|| panic!("{role} is missing from {report}"))
+        threads
+            .find(|thread| thread["tid"] == self.id(role))
+            .unwrap_or_else(|| panic!("{role} is missing from {report}"))
     }
 }
 

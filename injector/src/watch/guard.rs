@@ -6,8 +6,6 @@ use std::path::Path;
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
-
-
 use super::bell::{Bell, Rope};
 use super::{Alarm, Wanted};
 use crate::error::Result;
@@ -45,17 +43,22 @@ impl Guard {
         let mut seen = HashSet::new();
         for Stopped { tracee, is_in_group_stop, .. } in held.stopped.drain(..) {
             seen.insert(tracee.0);
-            _ = tracee.set_options(options).and_then(|()| if is_in_group_stop { tracee.listen() } else { tracee.resume(0) });
+            _ = tracee
+                .set_options(options)
+                .and_then(|()| if is_in_group_stop { tracee.listen() } else { tracee.resume(0) });
         }
         // The threads that a seized one starts are traced by the kernel.
-        let is_ours = |thread| Status::of(thread).ok().and_then(|it| it.number("TracerPid")) == Some(nix::unistd::gettid().as_raw().into());
+        let is_ours = |thread| {
+            Status::of(thread).ok().and_then(|it| it.number("TracerPid")) == Some(nix::unistd::gettid().as_raw().into())
+        };
         loop {
             let mut new = process.threads()?;
             new.retain(|&thread| seen.insert(thread));
             if new.is_empty() {
                 return Ok((Self { process, wanted, bell }, rope));
             }
-let refuses = |&&thread: &&Pid| Tracee(thread).seize(options).is_err() && !is_ours(thread) && is_alive(thread);
+            let refuses =
+                |&&thread: &&Pid| Tracee(thread).seize(options).is_err() && !is_ours(thread) && is_alive(thread);
             if let Some(&thread) = reaping(&new, || new.iter().find(refuses)) {
                 return Err(permission::refusal(thread));
             }
@@ -132,7 +135,9 @@ let refuses = |&&thread: &&Pid| Tracee(thread).seize(options).is_err() && !is_ou
     /// Gives the threads that are in a stop of any kind. One that was about to take a signal still is.
     fn await_stops(&self) -> Vec<Tracee> {
         let threads = || self.process.threads().unwrap_or_default().into_iter().map(Tracee);
-        patiently(LONGEST_STOP, || threads().all(|thread| thread.poll().is_some() || !is_alive(thread.0)).then_some(()));
+        patiently(LONGEST_STOP, || {
+            threads().all(|thread| thread.poll().is_some() || !is_alive(thread.0)).then_some(())
+        });
         threads().filter(|thread| thread.poll().is_some_and(|stop| !matches!(stop, Stop::Ended(_)))).collect()
     }
 
@@ -142,10 +147,14 @@ let refuses = |&&thread: &&Pid| Tracee(thread).seize(options).is_err() && !is_ou
         let mut threads = Threads::none(Process { thread: culprit.0, ..self.process });
         for &tracee in &all {
             _ = tracee.set_options(0);
-            threads.stopped.extend(tracee.registers().map(|registers| Stopped { tracee, registers, is_in_group_stop: false }));
+            threads.stopped.extend(tracee.registers().map(|registers| Stopped {
+                tracee,
+                registers,
+                is_in_group_stop: false,
+            }));
         }
         let (holder, jobs) = Holder::new();
-let sent = alarms.send((alarm.clone(), holder));
+        let sent = alarms.send((alarm.clone(), holder));
         if sent.is_ok() {
             jobs.serve(&mut threads);
         }

@@ -29,8 +29,14 @@ pub struct Wanted {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Alarm {
     /// `information` is the signal's `siginfo_t`.
-    Crash { thread: Pid, signal: i32, information: Vec<u8> },
-    Exit { status: u8 },
+    Crash {
+        thread: Pid,
+        signal: i32,
+        information: Vec<u8>,
+    },
+    Exit {
+        status: u8,
+    },
 }
 
 struct Post {

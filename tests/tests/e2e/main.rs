@@ -5,6 +5,7 @@ mod bad_input;
 mod command_line;
 mod counting;
 mod data_folder;
+mod diagnosis;
 mod elf_tools;
 mod inspect;
 mod names;
@@ -25,6 +26,7 @@ fn main() -> ExitCode {
         stock::claims(),
         aarch64::claims(),
         windows::claims(),
+        diagnosis::claims(),
         bad_input::claims(),
         hazard::claims(),
         command_line::claims(),

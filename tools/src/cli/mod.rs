@@ -22,6 +22,7 @@ mod serve;
 mod target;
 pub mod tool;
 mod units;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -72,6 +73,8 @@ enum Command {
     Threads(diagnose::ThreadsArguments),
     /// Say why a process is stuck or busy
     Hang(diagnose::HangArguments),
+    /// Dump a process when it crashes, hangs, or meets another trigger
+    Watch(Box<watch::Arguments>),
     /// Be the far end of --host and --via
     Serve,
 }
@@ -108,6 +111,7 @@ fn run(command: Command, phases: &mut Phases) -> anyhow::Result<ExitCode> {
         Command::Scan(arguments) => return scan::run(&arguments, phases),
         Command::Threads(arguments) => diagnose::threads(&arguments, phases),
         Command::Hang(arguments) => return diagnose::hang(&arguments, phases),
+        Command::Watch(arguments) => return watch::run(&arguments),
         Command::Serve => serve::run(),
     }
     .map(|()| ExitCode::SUCCESS)

@@ -19,7 +19,6 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 }
 
 /// A bare number is bytes, and `K` is 1,024 of them.
-#[allow(dead_code)]
 pub fn size(text: &str) -> Result<u64, String> {
     let text = text.strip_suffix("iB").or_else(|| text.strip_suffix('B')).unwrap_or(text);
     let units = [("", 0), ("K", 10), ("M", 20), ("G", 30), ("T", 40)].map(|(name, bits)| (name, (1u64 << bits) as f64));

@@ -21,13 +21,16 @@ impl Follower<'_> {
         let mut by_end = BTreeMap::<(u32, bool), Vec<Chain>>::new();
         for node in processes.iter().flat_map(|&pid| self.graph.threads_of(Waker::Process(pid))) {
             let Some(chain) = self.from(node).filter(|_| !self.deadlocked.contains(&node.thread.tid)) else { continue };
-let end = match chain.threads[..] {
-    // Whichever thread a circle is entered at, its threads share a chain.
-    [.., last] if chain.is_circular => self.from(&self.graph.nodes[&(last as Pid)]).and_then(|it| it.threads.into_iter().min()).unwrap_or(last),
-    [_, .., last] => last,
-    // So do threads that are all stopped, or that all want locks without owners.
-    _ => node.process.id.pid as u32,
-};
+            let end = match chain.threads[..] {
+                // Whichever thread a circle is entered at, its threads share a chain.
+                [.., last] if chain.is_circular => self
+                    .from(&self.graph.nodes[&(last as Pid)])
+                    .and_then(|it| it.threads.into_iter().min())
+                    .unwrap_or(last),
+                [_, .., last] => last,
+                // So do threads that are all stopped, or that all want locks without owners.
+                _ => node.process.id.pid as u32,
+            };
             by_end.entry((end, chain.threads.len() == 1)).or_default().push(chain);
         }
         let merge = |mut chains: Vec<Chain>| {
@@ -52,13 +55,13 @@ let end = match chain.threads[..] {
 
     fn from(&self, head: &Node<'_>) -> Option<Chain> {
         let (mut path, mut last) = (vec![head.thread.tid], head);
-let (mut is_blocking, mut is_circular) = (false, false);
+        let (mut is_blocking, mut is_circular) = (false, false);
         while self.steady.contains(&last.thread.tid) && !self.deadlocked.contains(&last.thread.tid) {
             is_blocking |= last.is_held_up();
             let candidates = self.candidates(last);
             let Some(&next) = candidates.iter().min_by_key(|next| self.rank(next)) else { break };
             is_circular = path.contains(&next.thread.tid);
-if is_circular {
+            if is_circular {
                 break;
             }
             path.push(next.thread.tid);
@@ -67,8 +70,14 @@ if is_circular {
         let end = last.thread.tid;
         is_blocking |= path.len() > 1 && (self.deadlocked.contains(&end) || self.busy.contains(&end));
         let way_out = is_circular.then(|| self.way_out(&path)).flatten();
-let threads = path.into_iter().map(|tid| tid as u32).collect::<Vec<_>>();
-        (threads.len() > 1 || is_blocking).then_some(Chain { threads, others: Vec::new(), is_blocking, is_circular, way_out })
+        let threads = path.into_iter().map(|tid| tid as u32).collect::<Vec<_>>();
+        (threads.len() > 1 || is_blocking).then_some(Chain {
+            threads,
+            others: Vec::new(),
+            is_blocking,
+            is_circular,
+            way_out,
+        })
     }
 
     /// Where a wait could be for any thread of its own process, none is blamed.

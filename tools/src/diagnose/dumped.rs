@@ -35,7 +35,8 @@ impl Subject for Dumped<'_> {
         let mut parts: Vec<Part> = Vec::new();
         for (index, first) in mappings.iter().enumerate() {
             let may_start = (first.inode != 0 && first.offset == 0) || first.name == b"[vdso]";
-            let has_code = || mappings[index..].iter().take(16).any(|it| it.has_file_of(first) && it.protection.execute);
+            let has_code =
+                || mappings[index..].iter().take(16).any(|it| it.has_file_of(first) && it.protection.execute);
             let is_new = parts.last().is_none_or(|last| last.range.end <= first.start.0);
             let headers = (may_start && is_new && has_code()).then(|| self.bytes(first.start.0, HEADERS)).flatten();
             parts.extend(headers.as_deref().and_then(CodeFile::outline).map(|outline| Part {
@@ -56,13 +57,16 @@ impl Subject for Dumped<'_> {
     fn file(&self, part: &Part) -> Result<FileBytes> {
         const LARGEST_VDSO: u64 = 1 << 20;
         let found = if part.path == Path::new("[vdso]") {
-            let size = self.snapshot.state().region_at(ProcessAddress(part.range.start)).map_or(0, |it| it.mapping.size());
+            let size =
+                self.snapshot.state().region_at(ProcessAddress(part.range.start)).map_or(0, |it| it.mapping.size());
             self.bytes(part.range.start, size.min(LARGEST_VDSO) as usize).map(FileBytes::from)
         } else {
             self.original.as_ref().and_then(|process| process.file(part).ok()).or_else(|| part.read_from(&part.path))
         };
         let path = part.path.display();
-        found.ok_or_else(|| Error::not_found(format_args!("{path} is gone or is another build; name a copy with --binary")))
+        found.ok_or_else(|| {
+            Error::not_found(format_args!("{path} is gone or is another build; name a copy with --binary"))
+        })
     }
 
     fn stacks(&self, threads: Vec<Pid>, _: bool) -> Result<Vec<StackCopy>> {
@@ -135,12 +139,15 @@ fn reconcile(snapshot: &Snapshot, thread: &Thread, noted: Option<ThreadFacts>) -
 fn interrupted_call(snapshot: &Snapshot, general: &[u64]) -> Option<Call> {
     const SVC: [u8; 4] = 0xd400_0001u32.to_le_bytes();
     const RESTARTS: [i64; 5] = [-4, -512, -513, -514, -516];
-    let memory = |address, bytes: &mut [u8]| snapshot.read(address, bytes.len()).map(|read| bytes.copy_from_slice(&read)).is_ok();
+    let memory = |address, bytes: &mut [u8]| {
+        snapshot.read(address, bytes.len()).map(|read| bytes.copy_from_slice(&read)).is_ok()
+    };
     let (number, arguments) = match snapshot.architecture() {
         Architecture::X86_64 => {
             let words: &[u64; 16] = general.first_chunk()?;
             let (number, result) = (words[15] as i64, words[10] as i64);
-            (number >= 0 && RESTARTS.contains(&result)).then(|| (number, [14, 13, 12, 7, 9, 8].map(|index| words[index])))?
+            (number >= 0 && RESTARTS.contains(&result))
+                .then(|| (number, [14, 13, 12, 7, 9, 8].map(|index| words[index])))?
         }
         Architecture::Aarch64 => {
             let is_at_call = snapshot.read(ProcessAddress(*general.get(32)?), 4).is_ok_and(|code| code == SVC);

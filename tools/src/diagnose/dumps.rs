@@ -87,12 +87,17 @@ fn series(snapshots: &[Snapshot]) -> Result<Vec<Vec<Dump<'_>>>> {
     for dump in snapshots.iter().map(|snapshot| Dump::new(snapshot, None)) {
         let id = dump.process().id;
         match series.iter_mut().find(|dumps| dumps[0].process().id.pid == id.pid) {
-            Some(dumps) if [0, dumps[0].process().id.started].contains(&id.started) || dumps[0].process().id.started == 0 => {
+            Some(dumps)
+                if [0, dumps[0].process().id.started].contains(&id.started) || dumps[0].process().id.started == 0 =>
+            {
                 dumps.push(dump);
             }
             Some(dumps) => {
                 let (one, other) = (dumps[0].snapshot, dump.snapshot);
-                return Err(Error::invalid(format_args!("{one} and {other} are of two processes that both had the id {}", id.pid)));
+                return Err(Error::invalid(format_args!(
+                    "{one} and {other} are of two processes that both had the id {}",
+                    id.pid
+                )));
             }
             None => series.push(vec![dump]),
         }
@@ -113,7 +118,12 @@ fn evidence<'a>(dumps: &[&Dump<'a>], library: &'a Library) -> Evidence<'a> {
     let mut seen = HashSet::new();
     let processes = dumps.iter().map(|dump| dump.process()).chain(others).filter(|process| seen.insert(process.id.pid));
     let first = &dumps[0].capture;
-    let capture = Capture { taken: first.taken, processes: processes.cloned().collect(), modules: first.modules.clone(), gaps: first.gaps.clone() };
+    let capture = Capture {
+        taken: first.taken,
+        processes: processes.cloned().collect(),
+        modules: first.modules.clone(),
+        gaps: first.gaps.clone(),
+    };
     let mut evidence = Evidence::new(capture, |facts| {
         let dump = dumps.iter().find(|dump| dump.process().id.pid == facts.id.pid);
         let dump = dump.ok_or_else(|| Error::not_found("no dump of it was given"))?;
@@ -153,7 +163,9 @@ fn compare(first: &Dump<'_>, last: &Dump<'_>, dumps: usize, has_one_stack: impl 
         let has_worked = |before: Duration| has_notes && thread.schedule.running.saturating_sub(before) >= LEAST_WORK;
         let list = match old.threads.iter().find(|before| before.tid == thread.tid) {
             None => &mut comparison.started,
-            Some(before) if has_one_stack(thread.tid) && !has_worked(before.schedule.running) => &mut comparison.unchanged,
+            Some(before) if has_one_stack(thread.tid) && !has_worked(before.schedule.running) => {
+                &mut comparison.unchanged
+            }
             Some(_) => &mut comparison.moved,
         };
         list.push(thread.tid as u32);

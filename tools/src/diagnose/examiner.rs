@@ -45,7 +45,12 @@ pub struct Examiner {
 
 impl Default for Examiner {
     fn default() -> Self {
-        Self { options: ReadOptions::default(), binaries: Vec::new(), interval: Duration::from_secs(1), threads: Vec::new() }
+        Self {
+            options: ReadOptions::default(),
+            binaries: Vec::new(),
+            interval: Duration::from_secs(1),
+            threads: Vec::new(),
+        }
     }
 }
 

@@ -3,8 +3,8 @@
 use std::fmt;
 
 use regraft_injector::reflect::Backing;
-use regraft_reader::ReadOptions;
 use regraft_reader::stack::CodeFile;
+use regraft_reader::{FileBytes, ReadOptions};
 use rustc_hash::FxHashMap;
 
 use super::blocks::Blocks;
@@ -132,7 +132,7 @@ struct Classes<'a> {
     snapshot: &'a Snapshot,
     known: FxHashMap<u64, Option<String>>,
     /// Each component that was asked for its symbols, with where it is loaded.
-    files: FxHashMap<Vec<u8>, Option<(CodeFile, ProcessAddress)>>,
+    files: FxHashMap<Vec<u8>, Option<(CodeFile, u64)>>,
 }
 
 impl<'a> Classes<'a> {
@@ -165,17 +165,22 @@ impl<'a> Classes<'a> {
     /// For a program without type information, if the same file is on this machine.
     fn by_symbol(&mut self, table: u64, path: &[u8]) -> Option<String> {
         let snapshot = self.snapshot;
-        let (file, base) = self.files.entry(path.to_vec()).or_insert_with(|| code_file(snapshot, path)).as_ref()?;
-        class_of(&file.symbol_at(Address((ProcessAddress(table) - *base).wrapping_add(file.base().0)))?.symbol)
+        let (file, bias) = self.files.entry(path.to_vec()).or_insert_with(|| code_file(snapshot, path)).as_ref()?;
+        class_of(&file.symbol_at(Address(table.wrapping_sub(*bias)))?.symbol)
     }
 }
 
-fn code_file(snapshot: &Snapshot, path: &[u8]) -> Option<(CodeFile, ProcessAddress)> {
+/// Gives its bias too.
+fn code_file(snapshot: &Snapshot, path: &[u8]) -> Option<(CodeFile, u64)> {
     let first = &snapshot.state().regions.iter().find(|it| it.mapping.name == path && it.mapping.offset == 0)?.mapping;
     let header = snapshot.read(first.start, 4096).ok()?;
-    let build_id = CodeFile::build_id_in(&header).filter(|_| first.path().is_file())?;
-    let file = CodeFile::read(first.path(), std::fs::read(first.path()).ok()?.into(), &ReadOptions::default())?;
-    (file.build_id() == Some(build_id)).then_some((file, first.start))
+    let loaded = CodeFile::outline(&header).filter(|outline| !outline.build_id.is_empty())?;
+    let bytes = FileBytes::open(first.path()).ok()?;
+    CodeFile::outline(&bytes).filter(|outline| outline.build_id == loaded.build_id)?;
+    Some((
+        CodeFile::read(first.path(), bytes, &ReadOptions::default())?,
+        first.start.0.wrapping_sub(loaded.span.start.0),
+    ))
 }
 
 fn class_of(symbol: &str) -> Option<String> {

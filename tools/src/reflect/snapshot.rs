@@ -62,7 +62,6 @@ impl Snapshot {
     }
 
     /// The process itself, which must stay suspended.
-    #[allow(dead_code)]
     pub(crate) fn in_place(process: &Process) -> Result<Self> {
         let state = process.ask("read", DescribeHeld { process: process.id() })?;
         let source = Source::Process { system: process.system().clone(), id: process.id(), is_ours: false };
@@ -78,7 +77,6 @@ impl Snapshot {
     }
 
     /// Records that a thread took a fatal signal, whose `siginfo_t` this is.
-    #[allow(dead_code)]
     pub(crate) fn blame(&mut self, thread: i32, signal: Vec<u8>) {
         self.state.threads.sort_by_key(|other| other.id != thread);
         self.state.signal = Some(signal);
@@ -90,6 +88,11 @@ impl Snapshot {
 
     pub(crate) fn is_core_file(&self) -> bool {
         matches!(self.source, Source::Core(_))
+    }
+
+    /// The id of a held copy, on the original's system. A core file has none.
+    pub fn copy_id(&self) -> Option<u32> {
+        if let Source::Process { id, is_ours: true, .. } = &self.source { Some(id.pid as u32) } else { None }
     }
 
     /// The id of the original.

@@ -4,6 +4,7 @@
 //! has FILTER in it. Use an idle machine. Each subject has a file, whose `rows` fills the table.
 
 mod aarch64;
+mod diagnosis;
 mod measure;
 mod rewriting;
 mod run_time;
@@ -15,7 +16,7 @@ use std::process::ExitCode;
 
 use table::Table;
 
-const SUBJECTS: &[fn(&mut Table)] = &[run_time::rows, rewriting::rows, aarch64::rows, windows::rows];
+const SUBJECTS: &[fn(&mut Table)] = &[run_time::rows, rewriting::rows, aarch64::rows, windows::rows, diagnosis::rows];
 
 fn main() -> ExitCode {
     let mut table = Table::new(env::args().nth(1).unwrap_or_default());

@@ -27,7 +27,10 @@ fn every_kind_of_wait_between_processes_is_followed(folder: &Folder) {
     assert_ring(&report, scene.cast.ids(roles));
     let kinds: Vec<&Value> = roles.split(' ').map(|role| &scene.cast.thread(&report, role)["wait"]["kind"]).collect();
     assert_eq!(kinds, ["pipe", "socket", "socket", "file_lock", "file_lock", "file_lock", "child", "vfork", "mutex"]);
-    assert_eq!(["b", "c", "e", "h"].map(|role| &member(&report, &scene, role)["by"]), ["pipe", "socket", "file_lock", "child"]);
+    assert_eq!(
+        ["b", "c", "e", "h"].map(|role| &member(&report, &scene, role)["by"]),
+        ["pipe", "socket", "file_lock", "child"]
+    );
     assert!(items(&report["coupled"]).all(|member| member["strength"] == "strong"));
     assert_calls(&scene.cast.thread(&report, "e")["stack"], "lock_record");
 }
@@ -56,12 +59,25 @@ fn members_are_told_apart_by_their_coupling(folder: &Folder) {
     let (report, cast) = (report(scene.regraft("hang --interval 500ms")), &scene.cast);
     assert_eq!((&report["verdict"], items(&report["coupled"]).count()), (&json!("healthy"), 3));
     let [writer, signaller, busy] = ["writer", "signaller", "busy"].map(|role| member(&report, &scene, role));
-    assert_eq!([&writer["strength"], &writer["by"], &writer["stuck"]], [&json!("weak"), &json!("pipe"), &json!(cast.ids("writer"))]);
+    assert_eq!(
+        [&writer["strength"], &writer["by"], &writer["stuck"]],
+        [&json!("weak"), &json!("pipe"), &json!(cast.ids("writer"))]
+    );
     assert_eq!([&signaller["strength"], &signaller["by"]], ["meaning", "event"]);
-    assert_eq!([&busy["by"], &busy["busy"], &busy["awaited"]], [&json!("shared_memory"), &json!(cast.ids("busy")), &json!(false)]);
+    assert_eq!(
+        [&busy["by"], &busy["busy"], &busy["awaited"]],
+        [&json!("shared_memory"), &json!(cast.ids("busy")), &json!(false)]
+    );
 
     let text = scene.regraft(HANG).args(["-p", &cast.id("stranger").to_string()]).text();
-    assert!(text.contains(&format!("{} (program): by meaning, with {} through the command line", cast.id("stranger"), cast.pid())), "{text}");
+    assert!(
+        text.contains(&format!(
+            "{} (program): by meaning, with {} through the command line",
+            cast.id("stranger"),
+            cast.pid()
+        )),
+        "{text}"
+    );
     assert!(text.contains("it is stuck, although nobody here waits for it"), "{text}");
 }
 

@@ -36,7 +36,10 @@ fn a_deadlock_names_its_locks_and_leaves_out_those_behind_it(folder: &Folder) {
     let outcome = scene.regraft(HANG).arg("--fail-on-finding").attempt();
     assert!(outcome.status.code() == Some(3) && outcome.text().starts_with("Deadlock: threads"), "{outcome}");
     let held = format!("waits for the mutex ledger+0x28, held by thread {}", cast.id("b"));
-    assert!(outcome.text().lines().any(|line| line.contains("in take_two (stuck_threads.c:") && line.ends_with(&held)), "{outcome}");
+    assert!(
+        outcome.text().lines().any(|line| line.contains("in take_two (stuck_threads.c:") && line.ends_with(&held)),
+        "{outcome}"
+    );
 }
 
 fn every_kind_of_lock_is_followed(folder: &Folder, compiler: &str) {
@@ -72,17 +75,25 @@ fn a_circle_with_a_time_limit_is_no_deadlock(folder: &Folder) {
     let scene = Scene::of_threads(folder, "timed");
     // After a stop, the kernel no longer says which call a timed wait is.
     scene.regraft("threads").succeed();
-    let report = eventually("the waits went on", || Some(report(scene.regraft(HANG))).filter(|it| it["verdict"] == "blocked"));
+    let report =
+        eventually("the waits went on", || Some(report(scene.regraft(HANG))).filter(|it| it["verdict"] == "blocked"));
     assert_eq!((&report["deadlocks"], items(&report["chains"]).count()), (&json!([]), 1));
-    assert_eq!((&report["chains"][0]["circular"], &scene.cast.thread(&report, "main")["wait"]["kind"]), (&json!(true), &json!("mutex")));
+    assert_eq!(
+        (&report["chains"][0]["circular"], &scene.cast.thread(&report, "main")["wait"]["kind"]),
+        (&json!(true), &json!("mutex"))
+    );
 }
 
 fn an_idle_pool_is_no_alarm_and_is_not_woken(folder: &Folder) {
     let scene = Scene::of_threads(folder, "pool");
-    let turns = || std::fs::read_to_string(format!("/proc/{}/schedstat", scene.cast.id("worker"))).expect("it is alive");
+    let turns =
+        || std::fs::read_to_string(format!("/proc/{}/schedstat", scene.cast.id("worker"))).expect("it is alive");
     let before = turns();
     let report = report(scene.regraft(HANG).arg("--fail-on-finding"));
-    assert_eq!([&report["verdict"], &report["deadlocks"], &report["runaway"]], [&json!("healthy"), &json!([]), &json!([])]);
+    assert_eq!(
+        [&report["verdict"], &report["deadlocks"], &report["runaway"]],
+        [&json!("healthy"), &json!([]), &json!([])]
+    );
     assert_calls(&scene.cast.thread(&report, "worker")["stack"], "pthread_cond_wait await_work");
     assert_eq!(turns(), before);
 }
@@ -108,8 +119,11 @@ fn a_stopped_process_is_said_to_be_stopped(folder: &Folder) {
 fn locks_without_owners_deadlock_when_nobody_else_could_free_them(folder: &Folder) {
     folder.compile("rustc -O", "subjects/stuck.rs");
     let mut command = folder.run("./program").into_command();
-    let mut child = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().expect("it starts");
-    let hang = || Some(report(folder.run(&format!("regraft {HANG} -p {}", child.id())))).filter(|it| it["verdict"] == "deadlock");
+    let mut child =
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().expect("it starts");
+    let hang = || {
+        Some(report(folder.run(&format!("regraft {HANG} -p {}", child.id())))).filter(|it| it["verdict"] == "deadlock")
+    };
     let report = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| eventually("it deadlocked", hang)));
     _ = (child.kill(), child.wait());
     let report = report.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
@@ -122,14 +136,21 @@ fn ids_in_another_pid_namespace_are_translated(folder: &Folder) {
     folder.compile("gcc -O2", "subjects/stuck_threads.c");
     folder.write("script", "./program locks >/dev/null; touch ready; sleep 200");
     let mut command = folder.run("unshare --pid --fork --mount-proc --kill-child bash script").into_command();
-    let mut child = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().expect("it starts");
+    let mut child =
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().expect("it starts");
     eventually("the scene settled", || folder.path("ready").exists().then_some(()));
-    let children = |pid: &str| std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).expect("it is alive");
-    let is_scene = |pid: &&str| std::fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|name| name == "program\n");
+    let children =
+        |pid: &str| std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).expect("it is alive");
+    let is_scene =
+        |pid: &&str| std::fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|name| name == "program\n");
     let inside = children(children(&child.id().to_string()).trim());
-    let outcome = folder.run(&format!("regraft {HANG} -p {}", inside.split(' ').find(is_scene).unwrap_or("none"))).attempt();
+    let outcome =
+        folder.run(&format!("regraft {HANG} -p {}", inside.split(' ').find(is_scene).unwrap_or("none"))).attempt();
     _ = (child.kill(), child.wait());
-    assert!(outcome.text().starts_with("Deadlock") && outcome.text().matches("held by thread").count() >= 6, "{outcome}");
+    assert!(
+        outcome.text().starts_with("Deadlock") && outcome.text().matches("held by thread").count() >= 6,
+        "{outcome}"
+    );
 }
 
 fn graphviz_draws_the_graph(folder: &Folder) {

@@ -17,7 +17,8 @@ use serde_json::Value;
 const HANG: &str = "hang --interval 100ms";
 
 pub(crate) fn claims() -> Vec<Trial> {
-    let topics = [aarch64::claims(), watch::claims(), dumps::claims(), groups::claims(), hang::claims(), threads::claims()];
+    let topics =
+        [aarch64::claims(), watch::claims(), dumps::claims(), groups::claims(), hang::claims(), threads::claims()];
     topics.into_iter().flatten().collect()
 }
 
@@ -47,7 +48,12 @@ fn assert_calls(stack: &Value, expected: &str) {
 fn assert_ring(report: &Value, mut ring: Vec<u64>) {
     let lowest = (0..ring.len()).min_by_key(|&index| ring[index]).unwrap_or(0);
     ring.rotate_left(lowest);
-    assert_eq!((&report["verdict"], &report["deadlocks"]), (&"deadlock".into(), &Value::from([ring])), "{}", report["summary"]);
+    assert_eq!(
+        (&report["verdict"], &report["deadlocks"]),
+        (&"deadlock".into(), &Value::from([ring])),
+        "{}",
+        report["summary"]
+    );
 }
 
 /// For what a loaded machine may take several tries to show.

@@ -43,10 +43,12 @@ fn a_stripped_program_has_the_frames_that_gdb_finds(folder: &Folder) {
     let report = report(scene.regraft("threads"));
     folder.write("commands", "thread apply all -q frame apply all -q print/x $pc\n");
     let printed = folder.run(&format!("gdb -nx -batch -readnever -p {} -x commands", scene.cast.pid())).text();
-    let mut theirs: Vec<&str> = printed.lines().filter_map(|line| Some(line.strip_prefix('$')?.split_once(" = ")?.1)).collect();
+    let mut theirs: Vec<&str> =
+        printed.lines().filter_map(|line| Some(line.strip_prefix('$')?.split_once(" = ")?.1)).collect();
     let frames = || items(&report["threads"]).flat_map(|thread| items(&thread["stack"]));
     // gdb stops at `main` only if it has a name.
-    let mut ours: Vec<&str> = frames().filter(|it| it["inlined"] == false).filter_map(|it| it["address"].as_str()).collect();
+    let mut ours: Vec<&str> =
+        frames().filter(|it| it["inlined"] == false).filter_map(|it| it["address"].as_str()).collect();
     ours.sort_unstable();
     theirs.sort_unstable();
     assert_eq!(ours, theirs);
@@ -63,21 +65,29 @@ fn frames_have_source_lines_even_from_a_separate_debug_file(folder: &Folder) {
     let stack = &scene.cast.thread(&report, "deep")["stack"];
     let frame = items(stack).find(|frame| frame["procedure"] == "folded_in").expect("an inlined procedure has a frame");
     let source = sources::program("subjects/stuck_threads.c");
-    let line = fs::read_to_string(&source).unwrap().lines().position(|line| line.contains(r#"rest("deep")"#)).unwrap() + 1;
+    let line =
+        fs::read_to_string(&source).unwrap().lines().position(|line| line.contains(r#"rest("deep")"#)).unwrap() + 1;
     assert_eq!((&frame["file"], &frame["line"], &frame["inlined"]), (&json!(source), &json!(line), &json!(true)));
 }
 
 fn file<'a>(report: &'a Value, descriptor: &Value) -> &'a Value {
-    items(&report["processes"][0]["files"]).find(|file| file["descriptor"] == *descriptor).expect("the descriptor is listed")
+    items(&report["processes"][0]["files"])
+        .find(|file| file["descriptor"] == *descriptor)
+        .expect("the descriptor is listed")
 }
 
 fn pending_calls_are_resolved_and_left_undisturbed(folder: &Folder) {
     let scene = Scene::of_processes(folder, "pending");
     // The process ends as soon as any of its calls returns.
     let [first, report] = [(); 2].map(|()| report(scene.regraft("threads")));
-    let awaited = |role| items(&scene.cast.thread(&report, role)["wait"]["descriptors"]).map(|it| file(&report, it)).collect::<Vec<_>>();
+    let awaited = |role| {
+        items(&scene.cast.thread(&report, role)["wait"]["descriptors"]).map(|it| file(&report, it)).collect::<Vec<_>>()
+    };
     assert_eq!(items(&report["threads"]).count(), 5);
-    assert_eq!((&awaited("main")[0]["kind"], &awaited("main")[0]["peers"]), (&json!("pipe"), &json!([scene.cast.pid()])));
+    assert_eq!(
+        (&awaited("main")[0]["kind"], &awaited("main")[0]["peers"]),
+        (&json!("pipe"), &json!([scene.cast.pid()]))
+    );
     let [pipe, socket] = awaited("poller")[..] else { panic!("the epoll set has two descriptors") };
     assert_eq!((&pipe["kind"], &socket["connection"]["protocol"]), (&json!("pipe"), &json!("tcp")));
     assert!(socket["connection"]["remote"].as_str().is_some_and(|peer| peer.starts_with("127.0.0.1:")), "{socket}");
@@ -85,7 +95,10 @@ fn pending_calls_are_resolved_and_left_undisturbed(folder: &Folder) {
 
     let [writer, spawner] = ["writer", "spawner"].map(|role| scene.cast.thread(&report, role));
     assert_eq!((&writer["arguments"][2], &writer["status"]), (&json!("0x100000"), &json!("partial")));
-    assert_eq!((&spawner["state"], &spawner["wait"]["processes"]), (&json!("uninterruptible"), &json!(scene.cast.ids("spawned"))));
+    assert_eq!(
+        (&spawner["state"], &spawner["wait"]["processes"]),
+        (&json!("uninterruptible"), &json!(scene.cast.ids("spawned")))
+    );
     assert_calls(&writer["stack"], "write overfill");
     assert_calls(&spawner["stack"], "vfork spawn_slowly");
     let waited = |report| scene.cast.thread(report, "spawner")["waiting_seconds"].as_f64().expect("it has waited");
@@ -101,10 +114,14 @@ fn the_process_shows_its_files_locks_and_build_ids(folder: &Folder) {
     let locked = file(&report, &process["locks"][0]["descriptor"]);
     assert_eq!(locked["name"], json!(folder.path("flocked")));
     assert!(locked["file_system"].is_string(), "{locked}");
-    let program = items(&process["components"]).find(|it| it["path"] == json!(folder.path("program"))).expect("it is listed");
+    let program =
+        items(&process["components"]).find(|it| it["path"] == json!(folder.path("program"))).expect("it is listed");
     let build_id = program["build_id"].as_str().expect("it has a build id");
     assert!(folder.run("readelf -n program").text().contains(&format!("Build ID: {build_id}\n")));
-    assert_eq!(items(&report["kernel_modules"]).count(), fs::read_to_string("/proc/modules").unwrap_or_default().lines().count());
+    assert_eq!(
+        items(&report["kernel_modules"]).count(),
+        fs::read_to_string("/proc/modules").unwrap_or_default().lines().count()
+    );
 }
 
 fn threads_with_one_stack_are_grouped(folder: &Folder) {
@@ -117,7 +134,8 @@ fn threads_with_one_stack_are_grouped(folder: &Folder) {
 fn only_threads_of_the_process_can_be_chosen(folder: &Folder) {
     let scene = Scene::of_threads(folder, "mutexes");
     let chosen = format!("threads --thread {}", scene.cast.id("b"));
-    let tids: Vec<Value> = items(&report(scene.regraft(&chosen))["threads"]).map(|thread| thread["tid"].clone()).collect();
+    let tids: Vec<Value> =
+        items(&report(scene.regraft(&chosen))["threads"]).map(|thread| thread["tid"].clone()).collect();
     assert_eq!(tids, scene.cast.ids("b"));
     assert!(scene.regraft(&chosen).text().contains(" rsp "));
     let stranger = std::process::id().to_string();
@@ -142,7 +160,10 @@ fn it_works_through_a_server_and_beside_a_debugger(folder: &Folder) {
     let scene = Scene::of_threads(folder, "mutexes");
     let line = format!("threads --via env --remote-command {}", product::binary().display());
     let far = report(scene.regraft(&line).env("XDG_CACHE_HOME", folder.root()));
-    assert_eq!(scene.cast.thread(&far, "a")["stack"], scene.cast.thread(&report(scene.regraft("threads")), "a")["stack"]);
+    assert_eq!(
+        scene.cast.thread(&far, "a")["stack"],
+        scene.cast.thread(&report(scene.regraft("threads")), "a")["stack"]
+    );
 
     let _tracer = super::watch::Watcher::start(scene.regraft("watch --on-crash"));
     let traced = report(scene.regraft("threads"));

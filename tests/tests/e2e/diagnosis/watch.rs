@@ -48,7 +48,13 @@ pub struct Watcher(Owned, BufReader<ChildStderr>);
 impl Watcher {
     /// Returns once it is in place.
     pub fn start(run: Run) -> Self {
-        let mut child = run.into_command().stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().expect("it starts");
+        let mut child = run
+            .into_command()
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(Stdio::piped())
+            .spawn()
+            .expect("it starts");
         let log = BufReader::new(child.stderr.take().expect("it is piped"));
         let mut this = Self(Owned(child), log);
         this.await_line("attached");
@@ -57,7 +63,11 @@ impl Watcher {
 
     fn await_line(&mut self, start: &str) -> String {
         let mut earlier = Vec::new();
-        let found = (&mut self.1).lines().map_while(Result::ok).inspect(|line| earlier.push(line.clone())).find(|it| it.starts_with(start));
+        let found = (&mut self.1)
+            .lines()
+            .map_while(Result::ok)
+            .inspect(|line| earlier.push(line.clone()))
+            .find(|it| it.starts_with(start));
         found.unwrap_or_else(|| panic!("no line starts with {start:?} in {earlier:?}"))
     }
 
@@ -74,7 +84,14 @@ struct Subject(Owned, BufReader<ChildStdout>);
 impl Subject {
     fn start(folder: &Folder) -> Self {
         folder.compile("gcc -O2 -g", "subjects/watched.c");
-        let mut child = folder.run("./program").into_command().stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().expect("it starts");
+        let mut child = folder
+            .run("./program")
+            .into_command()
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .expect("it starts");
         let answers = BufReader::new(child.stdout.take().expect("it is piped"));
         let mut this = Self(Owned(child), answers);
         this.tell("nothing");
@@ -100,7 +117,8 @@ fn caught(folder: &Folder, end: &str) -> Vec<String> {
 
 #[track_caller]
 fn only_file(folder: &Folder, end: &str) -> String {
-    let names: Vec<String> = folder.files().into_iter().filter(|name| name.starts_with("caught/") && name.ends_with(end)).collect();
+    let names: Vec<String> =
+        folder.files().into_iter().filter(|name| name.starts_with("caught/") && name.ends_with(end)).collect();
     assert_eq!(names.len(), 1, "{:?}", folder.files());
     names.concat()
 }
@@ -125,7 +143,9 @@ fn a_crash_is_caught_and_then_takes_its_course(folder: &Folder, order: &str) {
     let report = report(folder.run("regraft hang").arg(&core));
     assert_eq!((&report["verdict"], &report["threads"][0]["signal"]), (&json!("crash"), &json!(signal)));
     assert_calls(&report["threads"][0]["stack"], calls);
-    assert!(items(&report["threads"]).count() > 1 && text_of(folder, "hang.txt").contains(&format!("was killed by {name}")));
+    assert!(
+        items(&report["threads"]).count() > 1 && text_of(folder, "hang.txt").contains(&format!("was killed by {name}"))
+    );
     assert!(folder.run("gdb -nx -batch -readnever program").arg(&core).text().contains(name));
 }
 
@@ -217,7 +237,10 @@ fn a_series_is_one_flag_and_the_limit_ends_it(folder: &Folder) {
     let scene = Scene::of_threads(folder, "pool");
     scene.regraft("watch --data caught --series 3:10ms").succeed();
     scene.regraft("watch --data caught --every 10ms --series 3:10ms --limit 2").succeed();
-    assert_eq!(caught(folder, ".core"), ["001-start", "002-start", "003-start", "004-timer", "005-timer"].map(|it| format!("{it}.core")));
+    assert_eq!(
+        caught(folder, ".core"),
+        ["001-start", "002-start", "003-start", "004-timer", "005-timer"].map(|it| format!("{it}.core"))
+    );
 }
 
 fn a_command_gets_a_copy_that_can_be_kept(folder: &Folder) {
@@ -245,7 +268,9 @@ fn no_dump_is_begun_without_room_for_it(folder: &Folder) {
 }
 
 fn wrong_flags_are_refused(folder: &Folder) {
-    for flags in ["--on-cpu 80%", "--on-cpu 0%:1s", "--every 0", "--on-exit 256", "--series 0:1s", "--limit 0", "--on-memory x"] {
+    for flags in
+        ["--on-cpu 80%", "--on-cpu 0%:1s", "--every 0", "--on-exit 256", "--series 0:1s", "--limit 0", "--on-memory x"]
+    {
         let name = flags.split(' ').next().unwrap_or(flags);
         folder.run(&format!("regraft watch {flags}")).attempt().assert_refused(2, &[name]);
     }

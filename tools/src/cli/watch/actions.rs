@@ -78,7 +78,10 @@ impl Actions<'_> {
             outcomes.push(self.dump(catch.snapshot(), &core));
             let diagnosis = catch.diagnose(&arguments.debug_dir.iter().fold(Examiner::new(), Examiner::debug_dir));
             console::note(&diagnosis.summary);
-            outcomes.push(self.save(&stem.with_extension("hang.txt"), format!("Caught: {}.\n{diagnosis}", catch.reason()).as_bytes()));
+            outcomes.push(self.save(
+                &stem.with_extension("hang.txt"),
+                format!("Caught: {}.\n{diagnosis}", catch.reason()).as_bytes(),
+            ));
         }
         if arguments.leaks {
             outcomes.push(self.leaks(catch.snapshot(), &stem.with_extension("leaks.txt")));
@@ -93,7 +96,8 @@ impl Actions<'_> {
     fn next_stem(&mut self, catch: &Catch) -> PathBuf {
         let entries = fs::read_dir(&self.folder).into_iter().flatten().flatten();
         let prefix = format!("{}-", self.pid);
-        let numbers = entries.filter_map(|it| it.file_name().to_str()?.strip_prefix(&prefix)?.split('-').next()?.parse().ok());
+        let numbers =
+            entries.filter_map(|it| it.file_name().to_str()?.strip_prefix(&prefix)?.split('-').next()?.parse().ok());
         self.number = numbers.fold(self.number, u32::max).saturating_add(1);
         self.folder.join(format!("{prefix}{:03}-{:?}", self.number, catch.cause()).to_lowercase())
     }
@@ -103,7 +107,9 @@ impl Actions<'_> {
         let (free, spare) = (free_bytes(&self.folder), self.arguments.keep_free);
         if let Some(free) = free.filter(|&free| free < size.saturating_add(spare)) {
             let [size, free, spare] = [size, free, spare].map(|bytes| bytes.div_ceil(1 << 20));
-            bail!("no dump is saved: it may take {size} MiB of the {free} MiB that are free, and --keep-free is {spare} MiB");
+            bail!(
+                "no dump is saved: it may take {size} MiB of the {free} MiB that are free, and --keep-free is {spare} MiB"
+            );
         }
         snapshot.dump(path, &DumpOptions::default().compress(self.arguments.compress))?;
         console::note(&format!("saved {}", path.display()));
@@ -137,7 +143,8 @@ impl Actions<'_> {
             let mut command = Command::new("/bin/sh");
             command.arg("-c").arg(line.replace("{}", &id)).stdin(Stdio::null());
             command.env("REGRAFT_COPY", &id).env("REGRAFT_PID", self.pid.to_string()).env("REGRAFT_REASON", reason);
-            let status = command.env("REGRAFT_DUMP", core.unwrap_or(Path::new(""))).status().context("cannot run /bin/sh")?;
+            let status =
+                command.env("REGRAFT_DUMP", core.unwrap_or(Path::new(""))).status().context("cannot run /bin/sh")?;
             ensure!(status.success(), "the command ended with {status}");
             Ok(())
         });

@@ -24,7 +24,7 @@ pub struct Arguments {
     limit: u32,
     /// Stop watching after this time
     #[arg(long = "for", value_name = "TIME", value_parser = units::duration)]
-    time: Option<Duration>,
+    length: Option<Duration>,
     /// Catch it N times for each trigger, TIME apart, such as 3:10s
     #[arg(long, value_name = "N:TIME", value_parser = triggers::series)]
     series: Option<(u32, Duration)>,
@@ -48,7 +48,7 @@ fn watch(arguments: &Arguments, process: &crate::Process) -> Result<()> {
     let mut watch = Watch::start(process, arguments.triggers.all(arguments.series.is_some()))?.series(count, gap);
     console::note(&format!("attached to {process}"));
     let (began, mut catches, mut failures) = (Instant::now(), 0, 0);
-    let is_wanted = || !interrupt::has_come() && arguments.time.is_none_or(|time| began.elapsed() < time);
+    let is_wanted = || !interrupt::has_come() && arguments.length.is_none_or(|time| began.elapsed() < time);
     while catches < arguments.limit && !watch.is_over() && is_wanted() {
         let Some(catch) = watch.wait_for(TURN)? else { continue };
         catches += 1;

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 use regraft_ir::Address;
-use regraft_reader::LineLookup;
 use regraft_reader::stack::CodeFile;
 
 use super::Spot;
@@ -37,16 +36,12 @@ impl Names {
                 wanted.entry(key(file)).or_insert_with(|| (code, BTreeSet::new())).1.insert(*address);
             }
         }
-        let name_all = |(key, (file, addresses)): (FileKey, (&CodeFile, BTreeSet<Address>))| {
-            // The first question sorts the symbols, which can go on while the debug sections are unpacked.
-            let (lines, _) = rayon::join(|| file.lines(), || file.symbol_at(Address(0)));
-            let lookup = lines.as_ref().and_then(|lines| lines.lookup());
-            addresses
+        let keyed = |(key, (file, addresses)): (FileKey, (&CodeFile, BTreeSet<Address>))| {
+            name_all(file, &Vec::from_iter(addresses))
                 .into_iter()
-                .map(|address| ((key, address), scopes(file, lookup.as_ref(), address)))
-                .collect::<Vec<_>>()
+                .map(move |(address, scopes)| ((key, address), scopes))
         };
-        Self(wanted.into_par_iter().flat_map_iter(name_all).collect())
+        Self(wanted.into_par_iter().flat_map_iter(keyed).collect())
     }
 
     pub fn frames(&self, spots: &[Spot]) -> Vec<Frame> {
@@ -58,8 +53,8 @@ impl Names {
                 let (file, line) = line.unzip();
                 Frame {
                     address: spot.address,
-procedure: if spot.ends_handler { Some("<signal>".to_owned()) } else { procedure },
-component: code.map(|(file, _)| file.path.clone()),
+                    procedure: if spot.ends_handler { Some("<signal>".to_owned()) } else { procedure },
+                    component: code.map(|(file, _)| file.path.clone()),
                     file_address: code.map(|(_, address)| address.0.wrapping_add(spot.is_return.into())),
                     file,
                     line,
@@ -72,17 +67,32 @@ component: code.map(|(file, _)| file.path.clone()),
     }
 }
 
-fn scopes(file: &CodeFile, lookup: Option<&LineLookup<'_>>, address: Address) -> Vec<Scope> {
-    let described = lookup.into_iter().flat_map(|lookup| lookup.inlined(address)).map(|scope| Scope {
-        procedure: scope.symbol.map(|symbol| demangle(&symbol).into_owned()),
-        line: scope.line.map(|line| (line.file.to_owned(), line.number)),
+/// `addresses` are sorted.
+fn name_all(file: &CodeFile, addresses: &[Address]) -> HashMap<Address, Vec<Scope>> {
+    let symbol = |&address: &Address| file.symbol_at(address).map(|named| demangle(&named.symbol).into_owned());
+    let (mut all, symbols) =
+        rayon::join(|| described(file, addresses), || addresses.iter().map(symbol).collect::<Vec<_>>());
+    for (&address, symbol) in addresses.iter().zip(symbols) {
+        let scopes = all.entry(address).or_default();
+        let mut outermost = scopes.pop().unwrap_or_default();
+        // The symbol is the name that other commands know the procedure by.
+        let unnamed = || Some(procedure_name(None, file.procedure_start(address)?).into_owned());
+        outermost.procedure = symbol.or(outermost.procedure).or_else(unnamed);
+        scopes.push(outermost);
+    }
+    all
+}
+
+/// What the debug information says.
+fn described(file: &CodeFile, addresses: &[Address]) -> HashMap<Address, Vec<Scope>> {
+    let mut all = HashMap::new();
+    let Some(lines) = file.lines() else { return all };
+    lines.for_each_of(addresses, |address, lookup| {
+        let scopes = lookup.inlined(address).into_iter().map(|scope| Scope {
+            procedure: scope.symbol.map(|symbol| demangle(&symbol).into_owned()),
+            line: scope.line.map(|line| (line.file.to_owned(), line.number)),
+        });
+        all.insert(address, scopes.collect());
     });
-    let mut scopes: Vec<Scope> = described.collect();
-    // The symbol is the name that other commands know the procedure by.
-    let mut outermost = scopes.pop().unwrap_or_default();
-    let symbol = file.symbol_at(address).map(|named| demangle(&named.symbol).into_owned());
-    let unnamed = || Some(procedure_name(None, file.procedure_start(address)?).into_owned());
-    outermost.procedure = symbol.or(outermost.procedure).or_else(unnamed);
-    scopes.push(outermost);
-    scopes
+    all
 }

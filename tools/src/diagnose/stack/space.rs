@@ -7,13 +7,13 @@ use std::sync::Arc;
 
 use regraft_injector::capture::StackCopy;
 use regraft_ir::{Address, Architecture};
-use regraft_reader::{FileBytes, ReadOptions};
 use regraft_reader::stack::{CodeFile, StackMemory};
+use regraft_reader::{FileBytes, ReadOptions};
 
-use crate::{Error, Result};
 use crate::diagnose::ComponentIdentity;
 use crate::diagnose::subject::{Layout, Part, Subject};
 use crate::names::demangle;
+use crate::{Error, Result};
 
 const PAGE: u64 = 4096;
 

@@ -44,8 +44,13 @@ impl Space<'_> {
             let interrupted = interrupted_by_signal(&registers, &memory);
             is_return &= interrupted.is_none();
             let code = self.locate(address.wrapping_sub(is_return.into()));
-            let spot =
-                Spot { address, code: code.map(|(file, address)| (file.clone(), address)), is_return, is_guessed, ends_handler: interrupted.is_some() };
+            let spot = Spot {
+                address,
+                code: code.map(|(file, address)| (file.clone(), address)),
+                is_return,
+                is_guessed,
+                ends_handler: interrupted.is_some(),
+            };
             walk.spots.push(spot);
 
             let step = match (interrupted, code.and_then(|(file, address)| Some((file.code.as_ref()?, address)))) {

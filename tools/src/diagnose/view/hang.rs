@@ -42,8 +42,7 @@ impl Display for Diagnosis {
             crashed.chain(self.deadlocks.iter().flatten()).chain(self.chains.iter().flat_map(|chain| &chain.threads));
         let named =
             named.chain(self.coupled.iter().flat_map(|member| &member.stuck)).filter_map(|&tid| survey.thread(tid));
-        let own =
-            survey.threads.iter().filter(|thread| Some(thread.pid) == survey.processes.first().map(|it| it.pid));
+        let own = survey.threads.iter().filter(|thread| Some(thread.pid) == survey.processes.first().map(|it| it.pid));
         write_groups(out, survey, named.chain(own).filter(|thread| seen.insert(thread.tid)))?;
         write_gaps(out, survey.processes.iter().take(1).flat_map(|process| &process.gaps).chain(&survey.gaps))
     }

@@ -84,8 +84,7 @@ pub fn of(diagnosis: &Diagnosis) -> (Verdict, String) {
     } else if let Some(chain) = diagnosis.chains.iter().find(crosses) {
         (Verdict::Waiting, format!("No deadlock and no runaway: {}.", chain_in_words(diagnosis, chain)))
     } else {
-        let own =
-            survey.threads.iter().filter(|thread| Some(thread.pid) == survey.processes.first().map(|it| it.pid));
+        let own = survey.threads.iter().filter(|thread| Some(thread.pid) == survey.processes.first().map(|it| it.pid));
         let threads = quantity(own.filter(|thread| thread.state != ThreadState::Ended).count(), "thread");
         (Verdict::Healthy, format!("Nothing is wrong: no deadlock, blocked wait or runaway in {threads}."))
     }

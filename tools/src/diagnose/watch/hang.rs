@@ -49,15 +49,19 @@ impl HangSentry {
         self.searched = Some(Instant::now());
         let stuck = stuck_among(process, &overdue)?;
         self.waiters.iter_mut().for_each(|(&tid, waiter)| waiter.is_reported = stuck.contains(&(tid as u32)));
-        Ok((!stuck.is_empty()).then(|| format!("{} stayed stuck for {}", words::threads(&stuck), words::time(self.time))))
+        Ok((!stuck.is_empty())
+            .then(|| format!("{} stayed stuck for {}", words::threads(&stuck), words::time(self.time))))
     }
 
     fn look(&mut self, process: &Process) -> Result<()> {
-        let threads = capture(slice::from_ref(process), Reach::Threads)?.processes.into_iter().flat_map(|it| it.threads);
+        let threads =
+            capture(slice::from_ref(process), Reach::Threads)?.processes.into_iter().flat_map(|it| it.threads);
         let mut earlier = std::mem::take(&mut self.waiters);
         for facts in threads.filter(could_hang) {
             // The copies that follow a report wake every thread.
-            let is_same = |it: &Waiter| if it.is_reported { is_in_same_wait(&it.facts, &facts) } else { has_stayed(&it.facts, &facts) };
+            let is_same = |it: &Waiter| {
+                if it.is_reported { is_in_same_wait(&it.facts, &facts) } else { has_stayed(&it.facts, &facts) }
+            };
             let known = earlier.remove(&facts.tid).filter(is_same).map(|it| (it.since, it.is_reported));
             let (since, is_reported) = known.unwrap_or_else(|| (Instant::now(), false));
             self.waiters.insert(facts.tid, Waiter { facts, since, is_reported });

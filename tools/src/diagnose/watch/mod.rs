@@ -94,7 +94,9 @@ impl Watch {
         };
         for Trigger { cause, way } in triggers {
             match way {
-                Way::Start => this.first = Some(this.catch_of(cause, "the watch began".to_owned(), process.snapshot()?)),
+                Way::Start => {
+                    this.first = Some(this.catch_of(cause, "the watch began".to_owned(), process.snapshot()?))
+                }
                 Way::Crash => this.wanted.crashes = true,
                 Way::Exit(statuses) => this.wanted.statuses.extend(statuses),
                 Way::Polled(period, poll) => {
@@ -118,7 +120,8 @@ impl Watch {
 
     /// Whether there can be no more catches, since the process has ended or is ending, or no trigger is left to fire.
     pub fn is_over(&self) -> bool {
-        self.has_ended || (!self.is_guarded && self.sentries.is_empty() && self.sequel.is_none() && self.first.is_none())
+        self.has_ended
+            || (!self.is_guarded && self.sentries.is_empty() && self.sequel.is_none() && self.first.is_none())
     }
 
     /// Waits for the next catch, and gives `None` when the watch [is over](Self::is_over).

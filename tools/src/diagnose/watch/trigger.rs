@@ -95,7 +95,8 @@ impl Trigger {
             let used = used.div_duration_f64(now.taken.saturating_sub(before.taken));
             above_since = above_since.or(Some(before.taken)).filter(|_| used > share);
             let has_lasted = above_since.is_some_and(|since| now.taken.saturating_sub(since) >= time);
-            let describe = || format!("it has used over {:.0}% of a processor for {}", 100.0 * share, words::time(time));
+            let describe =
+                || format!("it has used over {:.0}% of a processor for {}", 100.0 * share, words::time(time));
             Ok(edge.rises(has_lasted).then(describe))
         })
     }
@@ -126,17 +127,29 @@ impl Trigger {
 
     /// A condition of your own has become true. It is asked once in each period, while the process runs. Beside a
     /// [`crash`](Self::crash) or [`exit`](Self::exit) trigger it may read and write the process, but not stop it.
-    pub fn when(name: &str, period: Duration, condition: impl FnMut(&Process) -> Result<bool> + Send + 'static) -> Self {
+    pub fn when(
+        name: &str,
+        period: Duration,
+        condition: impl FnMut(&Process) -> Result<bool> + Send + 'static,
+    ) -> Self {
         Self { cause: Cause::Condition, way: Way::Polled(period, Poll::Process(named(name, condition))) }
     }
 
     /// Like [`when`](Self::when), for a condition that needs memory to hold still. It is asked about a new copy each
     /// time, and that copy is the one that is caught.
-    pub fn when_copy(name: &str, period: Duration, condition: impl FnMut(&Snapshot) -> Result<bool> + Send + 'static) -> Self {
+    pub fn when_copy(
+        name: &str,
+        period: Duration,
+        condition: impl FnMut(&Snapshot) -> Result<bool> + Send + 'static,
+    ) -> Self {
         Self { cause: Cause::Condition, way: Way::Polled(period, Poll::Copy(named(name, condition))) }
     }
 
-    fn polled(cause: Cause, period: Duration, check: impl FnMut(&Process) -> Result<Option<String>> + Send + 'static) -> Self {
+    fn polled(
+        cause: Cause,
+        period: Duration,
+        check: impl FnMut(&Process) -> Result<Option<String>> + Send + 'static,
+    ) -> Self {
         Self { cause, way: Way::Polled(period, Poll::Process(Box::new(check))) }
     }
 }
