@@ -28,8 +28,9 @@ pub fn all(state: &State) -> Vec<u8> {
     add(b"CORE", AUXILIARY_VECTOR, &state.auxiliary_vector);
     add(b"CORE", FILES, &files(state));
     for (index, thread) in state.threads.iter().enumerate() {
+        // gdb takes the signal from the last thread's status.
+        add(b"CORE", STATUS, &status(state, thread, state.signal.as_deref()));
         let signal = state.signal.as_deref().filter(|_| index == 0);
-        add(b"CORE", STATUS, &status(state, thread, signal));
         signal.inspect(|signal| add(b"CORE", SIGNAL, signal));
         for (kind, bytes) in thread.register_sets.iter().filter(|(kind, _)| *kind != Thread::GENERAL_REGISTERS) {
             add(if *kind == FLOATING_POINT { b"CORE" } else { b"LINUX" }, *kind, bytes);

@@ -8,6 +8,7 @@ use super::{Registers, StackMemory};
 const LARGEST_FRAME: u64 = 16 << 10;
 /// How far above it a frame pointer is believed.
 const FURTHEST_RECORD: u64 = 1 << 20;
+const LARGEST_PROCEDURE: u64 = 1 << 20;
 
 /// The registers that a signal interrupted, if the frame is about to return from its handler.
 pub fn interrupted_by_signal(registers: &Registers, memory: &dyn StackMemory) -> Option<Registers> {
@@ -50,6 +51,13 @@ pub fn guess_caller(registers: &Registers, is_innermost: bool, memory: &dyn Stac
         }
     }
     let record = frame_pointer.filter(|&record| record.wrapping_sub(top) < FURTHEST_RECORD && record % 8 == 0);
+    // In a procedure that keeps no record, the frame pointer is a caller's, and following it would pass that by.
+    let is_own = |record: &u64| {
+        let callee = returning(memory.word(record.wrapping_add(8)))
+            .and_then(|address| direct_callee(architecture, address, memory));
+        callee.is_none_or(|callee| registers.program_counter.wrapping_sub(callee) < LARGEST_PROCEDURE)
+    };
+    let record = record.filter(is_own);
     let slots = (0..LARGEST_FRAME).step_by(8).map(|offset| top.wrapping_add(offset));
     record.map(|record| record.wrapping_add(8)).into_iter().chain(slots).find_map(|slot| {
         let address = returning(memory.word(slot))?;
@@ -59,23 +67,28 @@ pub fn guess_caller(registers: &Registers, is_innermost: bool, memory: &dyn Stac
     })
 }
 
+/// The eight bytes before a place in code.
+fn code_before(address: u64, memory: &dyn StackMemory) -> Option<u64> {
+    memory.is_code(address).then(|| memory.word(address.wrapping_sub(8)))?
+}
+
+/// Where the call before a return address leads, if it is a direct one.
+fn direct_callee(architecture: Architecture, address: u64, memory: &dyn StackMemory) -> Option<u64> {
+    let before = code_before(address, memory)? as i64;
+    let distance = match architecture {
+        Architecture::X86_64 => ((before >> 24) as u8 == 0xe8).then_some(before >> 32)?,
+        Architecture::Aarch64 => (before as u64 >> 58 == 0b10_0101).then_some((before << 6 >> 38) * 4 - 4)?,
+    };
+    Some(address.wrapping_add_signed(distance)).filter(|&callee| memory.is_code(callee))
+}
+
 fn follows_call(architecture: Architecture, address: u64, memory: &dyn StackMemory) -> bool {
-    let mut before = [0; 8];
-    if !memory.is_code(address) || !memory.read(address.wrapping_sub(8), &mut before) {
-        return false;
-    }
-    match architecture {
-        Architecture::X86_64 => {
-            let distance = (i64::from_le_bytes(before) >> 32) as u64;
-            let is_direct = before[3] == 0xe8 && memory.is_code(address.wrapping_add(distance));
-            is_direct || (2..=7).any(|size| indirect_call_size(&before[8 - size..]) == Some(size))
-        }
-        Architecture::Aarch64 => {
-            let word = (u64::from_le_bytes(before) >> 32) as u32;
-            // `bl`, and `blr` with or without authentication.
-            word >> 26 == 0b10_0101 || word & 0xfeff_f000 == 0xd63f_0000
-        }
-    }
+    let is_indirect = |before: u64| match architecture {
+        Architecture::X86_64 => (2..=7).any(|size| indirect_call_size(&before.to_le_bytes()[8 - size..]) == Some(size)),
+        // `blr`, with or without authentication.
+        Architecture::Aarch64 => before >> 32 & 0xfeff_f000 == 0xd63f_0000,
+    };
+    direct_callee(architecture, address, memory).is_some() || code_before(address, memory).is_some_and(is_indirect)
 }
 
 /// The size of the `call` through a register or memory that `code` starts with.

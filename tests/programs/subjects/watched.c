@@ -47,7 +47,7 @@ static void on_thread(void *(*body)(void *), long argument) {
     if (pthread_create(&thread, NULL, body, (void *)argument) || pthread_join(thread, NULL)) abort();
 }
 
-static void obey(const char *order) {
+APART static void obey(const char *order) {
     long number;
     if (!strcmp(order, "fault")) on_thread(fault, 16);
     if (!strcmp(order, "abort")) abort();
@@ -58,6 +58,7 @@ static void obey(const char *order) {
     if (sscanf(order, "exit=%ld", &number) == 1) on_thread(leave, number);
     if (sscanf(order, "parse=%ld", &number) == 1) parse_order(number);
     if (!strncmp(order, "open=", 5)) close(open(order + 5, O_RDONLY));
+    if (!strncmp(order, "fopen=", 6)) sink = (long)fopen(order + 6, "r");
     if (!strcmp(order, "stir")) {
         signal(SIGSEGV, count_signal), raise(SIGSEGV), signal(SIGSEGV, SIG_DFL);
         signal(SIGPIPE, SIG_IGN), raise(SIGPIPE), pthread_kill(poller, SIGWINCH);

@@ -47,7 +47,8 @@ impl Subject for Dumped<'_> {
             }));
         }
         let code = mappings.iter().filter(|it| it.protection.execute).map(|it| it.start.0..it.end.0);
-        Ok(Layout { parts, code: code.collect() })
+        let patches = self.original.as_ref().and_then(|process| process.layout().ok()).unwrap_or_default().patches;
+        Ok(Layout { parts, code: code.collect(), patches })
     }
 
     fn bytes(&self, address: u64, size: usize) -> Option<Vec<u8>> {

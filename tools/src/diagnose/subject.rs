@@ -7,16 +7,33 @@ use regraft_injector::capture::{CopyStacks, StackCopy};
 use regraft_injector::requests::ListMappings;
 use regraft_injector::{Pid, ProcessAddress};
 use regraft_ir::Architecture;
+use regraft_ir::patch::Patch;
+
 use regraft_reader::FileBytes;
 use regraft_reader::stack::CodeFile;
 
+use crate::live::Examination;
 use crate::{Error, LoadedComponent, Process, Result};
 
-/// Where a subject has its code. Both lists are in the order of addresses.
+/// Where a subject has its code. Its parts and its code are in the order of addresses.
 #[derive(Default)]
 pub struct Layout {
     pub parts: Vec<Part>,
     pub code: Vec<Range<u64>>,
+    pub patches: Vec<Patch>,
+}
+
+impl Layout {
+    /// The place in the original code that an address in a live patch stands for, or else the address itself.
+    pub fn original(&self, address: u64) -> u64 {
+        let back = |patch: &Patch| {
+            let address = ProcessAddress(address).in_file(patch.bias);
+            let moved = patch.moves.iter().find(|moved| moved.new.contains(address))?;
+            let point = moved.points().take_while(|point| u64::from(point.new) <= address - moved.new.start).last()?;
+            Some(ProcessAddress::of(moved.old.start + point.old.into(), patch.bias).0)
+        };
+        self.patches.iter().find_map(back).unwrap_or(address)
+    }
 }
 
 /// A program or a library.
@@ -74,7 +91,10 @@ impl Subject for Live {
         };
         let mappings = self.process.ask("read", ListMappings { process: self.process.id() })?;
         let code = mappings.iter().filter(|it| it.protection.execute).map(|it| it.start.0..it.end.0);
-        Ok(Layout { parts: self.components.iter().map(part).collect(), code: code.collect() })
+        let is_patched = mappings.iter().any(|mapping| mapping.path().to_string_lossy().contains("regraft-patch"));
+        let patches = if is_patched { Examination::of(&self.process)?.patches } else { Vec::new() };
+        let patches = patches.into_iter().filter_map(|(_, patch)| patch).collect();
+        Ok(Layout { parts: self.components.iter().map(part).collect(), code: code.collect(), patches })
     }
 
     fn bytes(&self, address: u64, size: usize) -> Option<Vec<u8>> {

@@ -78,6 +78,7 @@ fn insert(body: &mut Body, probes: Vec<(Place, Action)>, first_flag: u32, callee
         let frame = body.frame_at(block, position);
         let probe = match action {
             Action::Count(counter) => body.make(Operation::Increment(CounterId::new(counter as usize)), None, frame),
+            Action::OwnCall(callee, values) => body.make_probe(ProbeCall { callee, values }, frame),
             Action::Flag(flag) => body.make(Operation::Flag(first_flag + flag), None, frame),
             Action::Call(callee, values) => body.make_probe(ProbeCall { callee: callees[&callee], values }, frame),
         };

@@ -2,6 +2,7 @@
 
 mod apply;
 pub(crate) mod exits;
+pub(crate) mod own;
 mod requests;
 mod resolve;
 mod spot;

@@ -18,6 +18,8 @@ pub enum Action {
     Count(u32),
     Flag(u32),
     Call(Callee, Box<[Value]>),
+    /// Of a routine that is in the component already.
+    OwnCall(regraft_ir::CalleeId, Box<[Value]>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

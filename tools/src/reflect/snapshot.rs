@@ -82,6 +82,14 @@ impl Snapshot {
         self.state.signal = Some(signal);
     }
 
+    /// Puts a thread first, and changes the words of its general registers.
+    pub(crate) fn change_registers(&mut self, thread: i32, change: impl FnOnce(&mut [[u8; 8]])) {
+        self.state.threads.sort_by_key(|other| other.id != thread);
+        if let Some((_, general)) = self.state.threads.first_mut().and_then(|first| first.register_sets.first_mut()) {
+            change(general.as_chunks_mut().0);
+        }
+    }
+
     pub(crate) fn state(&self) -> &State {
         &self.state
     }

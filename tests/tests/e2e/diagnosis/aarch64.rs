@@ -17,7 +17,7 @@ play() { ./$1 $2 >$2.cast; pid=$(awk '$1 == "main" { print $2 }' $2.cast); }
 play threads locks; regraft hang --interval 0 --format json -p $pid >locks.json; regraft dump -p $pid -o locks.core
 play threads odd_stacks; regraft threads --format json -p $pid >odd_stacks.json
 play processes ring; regraft hang --interval 0 --format json -p $pid >ring.json
-regraft watch --on-crash --data caught -- ./watched stir fault || echo $? >status
+regraft watch --on-crash --on-return parse_order=error --data caught -- ./watched parse=1 parse=-1 stir fault || echo $? >status
 "#;
 
 fn it_all_works_on_a_real_kernel(folder: &Folder) {
@@ -52,6 +52,10 @@ fn it_all_works_on_a_real_kernel(folder: &Folder) {
     assert_ring(&report, cast.ids("main b c d e f g h i"));
 
     assert_eq!(folder.read("status"), b"139\n");
-    let saved = folder.files().into_iter().find(|name| name.ends_with("crash.hang.txt")).expect("the crash was caught");
-    assert!(String::from_utf8_lossy(&folder.read(&saved)).contains("in fault was killed by SIGSEGV"));
+    let saved = |end| {
+        let name = folder.files().into_iter().find(|name| name.ends_with(end)).expect("it was caught");
+        String::from_utf8_lossy(&folder.read(&name)).into_owned()
+    };
+    assert!(saved("crash.hang.txt").contains("in fault was killed by SIGSEGV"));
+    assert!(["parse_order returned -22", " obey in "].iter().all(|words| saved("return.hang.txt").contains(words)));
 }

@@ -29,8 +29,8 @@ fn stacks_cross_signal_handlers_and_frames_of_any_size(folder: &Folder, compiler
     let report = report(scene.regraft("threads"));
     let [main, handler, deep] = ["main", "handler", "deep"].map(|role| scene.cast.thread(&report, role));
     assert_eq!((&main["state"], &main["status"]), (&json!("ended"), &json!("ended")));
-    assert_calls(&handler["stack"], "pause rest in_handler <signal> take_signal");
-    assert_calls(&deep["stack"], "pause rest descend descend descend descend descend descend");
+    assert_calls(&handler["stack"], "rest in_handler <signal> take_signal");
+    assert_calls(&deep["stack"], "rest descend descend descend descend descend descend");
     assert_eq!((&handler["errno"], &handler["status"]), (&json!(libc::EDOM), &json!("complete")));
     assert_eq!(handler["registers"]["rip"], handler["stack"][0]["address"]);
     assert_eq!((&handler["syscall"], &handler["wait"]["kind"]), (&json!("pause"), &json!("signal")));
@@ -41,12 +41,13 @@ fn a_stripped_program_has_the_frames_that_gdb_finds(folder: &Folder) {
     folder.compile("gcc -O2 -fomit-frame-pointer -s", "subjects/stuck_threads.c");
     let scene = Scene::play(folder, "./program mutexes");
     let report = report(scene.regraft("threads"));
-    folder.write("commands", "thread apply all -q frame apply all -q print/x $pc\n");
+    folder.write("commands", "thread apply all backtrace -frame-info location-and-address -past-main\n");
     let printed = folder.run(&format!("gdb -nx -batch -readnever -p {} -x commands", scene.cast.pid())).text();
-    let mut theirs: Vec<&str> =
-        printed.lines().filter_map(|line| Some(line.strip_prefix('$')?.split_once(" = ")?.1)).collect();
+    let address = |line: &str| {
+        Some(format!("0x{}", line.strip_prefix('#')?.split_whitespace().nth(1)?.trim_start_matches(['0', 'x'])))
+    };
+    let mut theirs: Vec<String> = printed.lines().filter_map(address).collect();
     let frames = || items(&report["threads"]).flat_map(|thread| items(&thread["stack"]));
-    // gdb stops at `main` only if it has a name.
     let mut ours: Vec<&str> =
         frames().filter(|it| it["inlined"] == false).filter_map(|it| it["address"].as_str()).collect();
     ours.sort_unstable();

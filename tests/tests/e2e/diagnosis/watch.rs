@@ -26,6 +26,9 @@ claims![
     a_command_gets_a_copy_that_can_be_kept,
     no_dump_is_begun_without_room_for_it,
     wrong_flags_are_refused,
+    a_launched_command_keeps_its_streams_and_its_status,
+    a_call_is_caught_with_its_caller_and_its_arguments,
+    only_the_chosen_result_is_caught: ["parse_order=-22 parse=-5", "parse_order=error parse=-5", "open=-1 open=none", "fopen=0 fopen=none"],
 ];
 
 /// A child that is killed when this is dropped.
@@ -274,4 +277,50 @@ fn wrong_flags_are_refused(folder: &Folder) {
         let name = flags.split(' ').next().unwrap_or(flags);
         folder.run(&format!("regraft watch {flags}")).attempt().assert_refused(2, &[name]);
     }
+}
+
+fn a_launched_command_keeps_its_streams_and_its_status(folder: &Folder) {
+    folder.compile("gcc -O2", "subjects/watched.c");
+    let outcome = folder
+        .run("regraft watch --data caught --on-start --on-crash --limit 1 -- ./program")
+        .input("stir exit=9")
+        .attempt();
+    assert!(outcome.status.code() == Some(9) && outcome.text() == "handled 51 disturbed 0\n", "{outcome}");
+    assert_eq!(caught(folder, ".core"), ["001-start.core"]);
+    assert_eq!(
+        folder.run("regraft watch --data caught -- ./program fault").attempt().status.signal(),
+        Some(libc::SIGSEGV)
+    );
+    assert!(text_of(folder, "crash.hang.txt").contains("in fault was killed by SIGSEGV"));
+    folder.run("regraft watch -- ./missing").attempt().assert_refused(127, &["./missing"]);
+    folder.run("regraft watch --on-call parse_orders -- ./program").attempt().assert_refused(125, &["parse_order"]);
+}
+
+fn a_call_is_caught_with_its_caller_and_its_arguments(folder: &Folder) {
+    let mut subject = Subject::start(folder);
+    let watcher = subject.watch(folder, "--on-call parse_order --on-crash --limit 1");
+    subject.tell("stir");
+    assert_eq!(subject.tell("parse=171"), "handled 51 disturbed 0");
+    watcher.finish();
+    let core = only_file(folder, "001-call.core");
+    let report = report(folder.run("regraft threads").arg(&core));
+    assert_eq!(super::procedures(&report["threads"][0]["stack"])[..3], ["parse_order", "obey", "main"]);
+    folder.write("commands", "backtrace\n");
+    assert!(folder.run("gdb -nx -batch -x commands program").arg(&core).text().contains("171) at"));
+    // The patch is gone, or this would be refused.
+    subject.watch(folder, "--on-call parse_order --for 1ms").finish();
+}
+
+/// `fopen` leaves its result to another procedure, and `open` is in a library that a new command has yet to load.
+fn only_the_chosen_result_is_caught(folder: &Folder, case: &str) {
+    let (wish, failing) = case.split_once(' ').expect("a case has both");
+    folder.compile("gcc -O2", "subjects/watched.c");
+    let line =
+        format!("regraft watch --data caught --on-return {wish} -- ./program parse=5 open=program fopen=program");
+    assert_eq!((folder.run(&line).text().as_str(), caught(folder, "").len()), ("done\n", 0));
+    assert_eq!(folder.run(&line).arg(failing).text(), "done\n");
+    let report = report(folder.run("regraft threads").arg(only_file(folder, "001-return.core")));
+    let name = wish.split('=').next().unwrap_or(wish);
+    assert_eq!(super::procedures(&report["threads"][0]["stack"])[..3], [name, "obey", "main"]);
+    assert!(text_of(folder, "hang.txt").starts_with(&format!("Caught: {name} returned ")));
 }

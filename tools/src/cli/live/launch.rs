@@ -18,9 +18,9 @@ use crate::live::{Examination, Installed, LoadedComponent, Prepared, Storage, in
 use crate::{ErrorKind, ExitStatus, Process, ProcessAddress, System};
 
 /// As `env` has them.
-const OUR_FAILURE: u8 = 125;
-const CANNOT_RUN: u8 = 126;
-const NOT_FOUND: u8 = 127;
+pub const OUR_FAILURE: u8 = 125;
+pub const CANNOT_RUN: u8 = 126;
+pub const NOT_FOUND: u8 = 127;
 
 #[derive(clap::Args)]
 #[group(skip)]

@@ -3,7 +3,7 @@
 pub mod attach;
 pub mod detach;
 pub mod launch;
-mod relay;
+pub mod relay;
 
 use std::path::PathBuf;
 use std::rc::Rc;

@@ -11,7 +11,7 @@ use crate::cli::{console, units};
 use crate::data::folder;
 use crate::diagnose::{Catch, Examiner};
 use crate::view::heap;
-use crate::{DumpOptions, Process, Snapshot};
+use crate::{DumpOptions, Snapshot};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -46,20 +46,19 @@ pub struct Arguments {
 pub struct Actions<'a> {
     arguments: &'a Arguments,
     folder: PathBuf,
-    pid: u32,
     /// In the name of the last files.
     number: u32,
 }
 
 impl Arguments {
     /// A folder that cannot be written should show now, and not when the process crashes.
-    pub fn prepare(&self, process: &Process) -> Result<Actions<'_>> {
+    pub fn prepare(&self) -> Result<Actions<'_>> {
         let folder = self.data.clone().unwrap_or_else(folder::default);
         if self.dumps() || self.leaks {
             let writable = fs::create_dir_all(&folder).and_then(|()| tempfile::tempfile_in(&folder));
             writable.with_context(|| format!("cannot write in {}", folder.display()))?;
         }
-        Ok(Actions { arguments: self, folder, pid: process.pid(), number: 0 })
+        Ok(Actions { arguments: self, folder, number: 0 })
     }
 
     fn dumps(&self) -> bool {
@@ -95,7 +94,7 @@ impl Actions<'_> {
     /// Such as `4242-001-crash`, with a number that no file of this process has.
     fn next_stem(&mut self, catch: &Catch) -> PathBuf {
         let entries = fs::read_dir(&self.folder).into_iter().flatten().flatten();
-        let prefix = format!("{}-", self.pid);
+        let prefix = format!("{}-", catch.snapshot().pid());
         let numbers =
             entries.filter_map(|it| it.file_name().to_str()?.strip_prefix(&prefix)?.split('-').next()?.parse().ok());
         self.number = numbers.fold(self.number, u32::max).saturating_add(1);
@@ -135,14 +134,14 @@ impl Actions<'_> {
     }
 
     fn use_copy(&self, catch: Catch, core: Option<&Path>) -> Result<()> {
-        let reason = catch.reason().to_owned();
+        let (reason, pid) = (catch.reason().to_owned(), catch.snapshot().pid());
         // A process that is exiting has no copy, but the command may want its dump.
         let copy = catch.into_copy();
         let id = copy.as_ref().ok().and_then(Snapshot::copy_id).map(|id| id.to_string()).unwrap_or_default();
         let ran = self.arguments.run.as_ref().map(|line| {
             let mut command = Command::new("/bin/sh");
             command.arg("-c").arg(line.replace("{}", &id)).stdin(Stdio::null());
-            command.env("REGRAFT_COPY", &id).env("REGRAFT_PID", self.pid.to_string()).env("REGRAFT_REASON", reason);
+            command.env("REGRAFT_COPY", &id).env("REGRAFT_PID", pid.to_string()).env("REGRAFT_REASON", reason);
             let status =
                 command.env("REGRAFT_DUMP", core.unwrap_or(Path::new(""))).status().context("cannot run /bin/sh")?;
             ensure!(status.success(), "the command ended with {status}");

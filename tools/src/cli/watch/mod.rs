@@ -1,24 +1,31 @@
 //! `regraft watch`.
 
 mod actions;
+mod launch;
 mod triggers;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
+use self::actions::Actions;
 use super::place::ProcessChoice;
-use super::{console, interrupt, units};
+use super::{UsageError, console, interrupt, units};
+use crate::Process;
 use crate::diagnose::Watch;
 use crate::view::numbers::quantity;
 
 /// How soon Ctrl-C is noticed.
-const TURN: Duration = Duration::from_millis(200);
+const TURN: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Arguments {
+    /// Launch this command, and watch it from its first instruction
+    #[arg(last = true, value_name = "COMMAND", conflicts_with_all = ["pid", "process_name"])]
+    command: Vec<OsString>,
     /// Stop watching after so many catches
     #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..))]
     limit: u32,
@@ -37,29 +44,53 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    if !arguments.command.is_empty() {
+        return Ok(launch::run(arguments));
+    }
+    if !arguments.processes.is_given() {
+        bail!(UsageError("name a process with -p PID or --process-name GLOB, or a command after --".into()));
+    }
     let process = arguments.processes.one()?;
-    watch(arguments, &process).map(|()| ExitCode::SUCCESS)
+    let actions = arguments.actions.prepare()?;
+    interrupt::catch();
+    Vigil::start(arguments, actions, &process)?.keep(|| Ok(!interrupt::has_come()))?;
+    Ok(ExitCode::SUCCESS)
 }
 
-fn watch(arguments: &Arguments, process: &crate::Process) -> Result<()> {
-    let mut actions = arguments.actions.prepare(process)?;
-    interrupt::catch();
-    let (count, gap) = arguments.series.unwrap_or((1, Duration::ZERO));
-    let mut watch = Watch::start(process, arguments.triggers.all(arguments.series.is_some()))?.series(count, gap);
-    console::note(&format!("attached to {process}"));
-    let (began, mut catches, mut failures) = (Instant::now(), 0, 0);
-    let is_wanted = || !interrupt::has_come() && arguments.length.is_none_or(|time| began.elapsed() < time);
-    while catches < arguments.limit && !watch.is_over() && is_wanted() {
-        let Some(catch) = watch.wait_for(TURN)? else { continue };
-        catches += 1;
-        console::note(&format!("caught {process}: {}", catch.reason()));
-        for error in actions.perform(catch) {
-            console::error(&error);
-            failures += 1;
+/// A watch, and what is to be done about its catches.
+struct Vigil<'a> {
+    arguments: &'a Arguments,
+    actions: Actions<'a>,
+    process: &'a Process,
+    watch: Watch,
+}
+
+impl<'a> Vigil<'a> {
+    fn start(arguments: &'a Arguments, actions: Actions<'a>, process: &'a Process) -> Result<Self> {
+        let (count, gap) = arguments.series.unwrap_or((1, Duration::ZERO));
+        let watch = Watch::start(process, arguments.triggers.all(arguments.series.is_some()))?.series(count, gap);
+        console::note(&format!("attached to {process}"));
+        Ok(Self { arguments, actions, process, watch })
+    }
+
+    /// `goes_on` is asked several times a second.
+    fn keep(mut self, mut goes_on: impl FnMut() -> Result<bool>) -> Result<()> {
+        let (began, mut catches, mut failures) = (Instant::now(), 0, 0);
+        let is_in_time = || self.arguments.length.is_none_or(|time| began.elapsed() < time);
+        while !self.watch.is_over() && is_in_time() && goes_on()? {
+            let Some(catch) = self.watch.wait_for(TURN)? else { continue };
+            console::note(&format!("caught {}: {}", self.process, catch.reason()));
+            for error in self.actions.perform(catch) {
+                console::error(&error);
+                failures += 1;
+            }
+            catches += 1;
+            if catches == self.arguments.limit {
+                console::note(&format!("that is the --limit of {catches}, so it is no longer watched"));
+                break;
+            }
         }
+        ensure!(failures == 0, "{} failed", quantity(failures, "action"));
+        Ok(())
     }
-    if failures != 0 {
-        bail!("{} failed", quantity(failures, "action"));
-    }
-    Ok(())
 }

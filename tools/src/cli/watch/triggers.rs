@@ -36,6 +36,12 @@ pub struct Arguments {
     /// When its leaks have grown by more; they are searched for each minute, or each TIME
     #[arg(long, value_name = "SIZE[:TIME]", value_parser = growth)]
     on_leaks: Option<(u64, Duration)>,
+    /// When this procedure is called; may repeat
+    #[arg(long, value_name = "NAME")]
+    on_call: Vec<String>,
+    /// When it returns this number, or any `error` from -4095 to -1; may repeat
+    #[arg(long, value_name = "NAME=VALUE", value_parser = result)]
+    on_return: Vec<(String, RangeInclusive<i64>)>,
 }
 
 impl Arguments {
@@ -51,6 +57,8 @@ impl Arguments {
             self.on_leaks.map(|(bytes, period)| Trigger::leaks(bytes, period)),
         ];
         let mut triggers: Vec<Trigger> = chosen.into_iter().flatten().collect();
+        triggers.extend(self.on_call.iter().map(|name| Trigger::call(name)));
+        triggers.extend(self.on_return.iter().map(|(name, results)| Trigger::returning(name, results.clone())));
         if triggers.is_empty() {
             triggers.push(if is_series { Trigger::start() } else { Trigger::crash() });
         }
@@ -82,6 +90,17 @@ fn growth(text: &str) -> Result<(u64, Duration), String> {
         Some((size, time)) => Ok((units::size(size)?, period(time)?)),
         None => Ok((units::size(text)?, LEAK_PERIOD)),
     }
+}
+
+fn result(text: &str) -> Result<(String, RangeInclusive<i64>), &'static str> {
+    const FORM: &str = "expected a procedure and a number or `error`, such as open=-1";
+    let (name, value) = text.rsplit_once('=').ok_or(FORM)?;
+    let number = || {
+        value
+            .strip_prefix("0x")
+            .map_or_else(|| value.parse().ok(), |digits| Some(u64::from_str_radix(digits, 16).ok()? as i64))
+    };
+    Ok((name.to_owned(), if value == "error" { -4095..=-1 } else { number().map(|it| it..=it).ok_or(FORM)? }))
 }
 
 pub fn series(text: &str) -> Result<(u32, Duration), String> {

@@ -52,7 +52,7 @@ impl Library {
 pub struct Space<'a> {
     pub subject: Box<dyn Subject + 'a>,
     library: &'a Library,
-    layout: Layout,
+    pub(super) layout: Layout,
     /// One for each part.
     files: Vec<OnceCell<Arc<File>>>,
     pages: RefCell<HashMap<u64, Option<Vec<u8>>>>,

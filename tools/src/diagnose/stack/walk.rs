@@ -37,6 +37,8 @@ impl Space<'_> {
         let few = few.map(|few| copy.arguments.map_or(few, |arguments| few.in_call(arguments)));
         let mut walk = Walk::default();
         let Some(mut registers) = Registers::all(architecture, &copy.registers).or(few) else { return walk };
+        // A patch calls from the original places, so only this address can be in one.
+        registers.program_counter = self.layout.original(registers.program_counter);
         let (mut is_return, mut is_guessed) = (false, false);
         while walk.spots.len() < MOST_FRAMES {
             let (address, before) = (registers.program_counter, registers.stack_pointer());

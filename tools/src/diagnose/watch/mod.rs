@@ -1,5 +1,7 @@
 //! Waiting for a process to go wrong, and copying it when it does.
 
+mod calls;
+mod gate;
 mod hang;
 mod trigger;
 
@@ -9,6 +11,7 @@ use std::time::{Duration, Instant};
 use regraft_injector::capture::{Capture, Reach};
 use regraft_injector::watch::{Alarm, AwaitAlarm, Guard, Wanted};
 
+use calls::Calls;
 pub use trigger::{Cause, Trigger};
 use trigger::{Poll, Way};
 
@@ -92,11 +95,13 @@ impl Watch {
             first: None,
             has_ended: false,
         };
+        let mut wishes = Vec::new();
         for Trigger { cause, way } in triggers {
             match way {
                 Way::Start => {
                     this.first = Some(this.catch_of(cause, "the watch began".to_owned(), process.snapshot()?))
                 }
+                Way::Call(wish) => wishes.push(wish),
                 Way::Crash => this.wanted.crashes = true,
                 Way::Exit(statuses) => this.wanted.statuses.extend(statuses),
                 Way::Polled(period, poll) => {
@@ -104,6 +109,10 @@ impl Watch {
                     this.sentries.push(Sentry { cause, period, due: later(Instant::now(), wait), poll });
                 }
             }
+        }
+        if !wishes.is_empty() {
+            let poll = Poll::Calls(Calls::install(process, wishes)?);
+            this.sentries.push(Sentry { cause: Cause::Call, period: calls::PERIOD, due: Instant::now(), poll });
         }
         this.guard()?;
         while !this.is_guarded && process.resume().is_ok_and(|left| left != 0) {}
@@ -176,21 +185,32 @@ impl Watch {
             }
             // A late turn is not made up for.
             sentry.due = later(sentry.due, sentry.period).max(later(now, sentry.period / 2));
-            let cause = sentry.cause;
-            if let Poll::Process(check) = &mut sentry.poll {
-                match check(&self.process)? {
-                    Some(reason) => return self.catch_lasting(cause, reason).map(Some),
-                    None => continue,
-                }
+            if let Some(catch) = self.check(index)? {
+                return Ok(Some(catch));
             }
-            let mut catch = self.catch(cause, String::new())?;
-            if let (None, Poll::Copy(check)) = (&catch.dying, &mut self.sentries[index].poll) {
-                let Some(reason) = check(&catch.snapshot)? else { continue };
-                catch.reason = reason;
-            }
-            return Ok(Some(catch));
         }
         Ok(None)
+    }
+
+    fn check(&mut self, index: usize) -> Result<Option<Catch>> {
+        let Sentry { cause, ref mut poll, .. } = self.sentries[index];
+        match poll {
+            Poll::Process(check) => {
+                return check(&self.process)?.map(|reason| self.catch_lasting(cause, reason)).transpose();
+            }
+            Poll::Calls(calls) if !calls.has_visitor()? => return Ok(None),
+            Poll::Calls(_) | Poll::Copy(_) => {}
+        }
+        let mut catch = self.catch(cause, String::new())?;
+        let found = match &mut self.sentries[index].poll {
+            Poll::Copy(check) if catch.dying.is_none() => check(&catch.snapshot)?.map(|reason| (cause, reason)),
+            Poll::Calls(calls) if catch.dying.is_none() => {
+                _ = calls.release();
+                calls.explain(&mut catch.snapshot)
+            }
+            _ => return Ok(Some(catch)),
+        };
+        Ok(found.map(|(cause, reason)| Catch { cause, reason, ..catch }))
     }
 
     fn catch_lasting(&mut self, cause: Cause, reason: String) -> Result<Catch> {

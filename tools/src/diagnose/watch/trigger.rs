@@ -1,10 +1,12 @@
 //! What a watch waits for.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use regraft_injector::capture::{MeasureUsage, Usage};
 
+use super::calls::{Calls, Wish};
 use super::hang::HangSentry;
 use crate::diagnose::view::words;
 use crate::{Error, ErrorKind, Process, Result, Snapshot};
@@ -39,6 +41,10 @@ pub enum Cause {
     Memory,
     /// [`Trigger::leaks`].
     Leaks,
+    /// [`Trigger::call`].
+    Call,
+    /// [`Trigger::returning`].
+    Return,
     /// [`Trigger::when`] or [`Trigger::when_copy`].
     Condition,
 }
@@ -50,12 +56,14 @@ pub(super) enum Way {
     Start,
     Crash,
     Exit(Vec<u8>),
+    Call(Wish),
     Polled(Duration, Poll),
 }
 
 pub(super) enum Poll {
     Process(Check<Process>),
     Copy(Check<Snapshot>),
+    Calls(Calls),
 }
 
 impl Trigger {
@@ -123,6 +131,18 @@ impl Trigger {
             }))
         };
         Self { cause: Cause::Leaks, way: Way::Polled(period, Poll::Copy(Box::new(check))) }
+    }
+
+    /// A thread enters a procedure of a loaded component. It waits there until the process has been copied; calls that
+    /// come before the next [`wait`](super::Watch::wait) pass.
+    pub fn call(procedure: &str) -> Self {
+        Self { cause: Cause::Call, way: Way::Call(Wish { name: procedure.to_owned(), results: None }) }
+    }
+
+    /// Like [`call`](Self::call), for a return with one of these results. Negative ones fit an `int` as well as a
+    /// `long`. A result that comes from a jump through a pointer or into another component is not seen.
+    pub fn returning(procedure: &str, results: RangeInclusive<i64>) -> Self {
+        Self { cause: Cause::Return, way: Way::Call(Wish { name: procedure.to_owned(), results: Some(results) }) }
     }
 
     /// A condition of your own has become true. It is asked once in each period, while the process runs. Beside a
