@@ -126,7 +126,8 @@ impl Lines {
             while let Ok(Some(entry)) = entries.next() {
                 // Code that the linker dropped is left at zero.
                 let gimli::Range { begin, end } = entry.range();
-                let [first, last] = [begin, end].map(|bound| addresses.partition_point(|address| address.0 < bound));
+                let [first, last] =
+                    [begin, end].map(|bound| addresses.partition_point(|&address| (address + self.base).0 < bound));
                 if begin != 0 && first < last {
                     units[first..last].fill(Some(header.debug_info_offset()));
                 }
@@ -145,7 +146,8 @@ impl Lines {
             return None;
         }
         let bytes = self.section(SectionId::DebugInfo).get(unit.0..)?.get(..header.length_including_self())?;
-        addr2line::Context::from_dwarf(self.dwarf_of(Some(bytes))?).ok().map(LineLookup)
+        let dwarf = addr2line::Context::from_dwarf(self.dwarf_of(Some(bytes))?).ok()?;
+        Some(LineLookup { dwarf, base: self.base, table: None })
     }
 
     pub(crate) fn dwarf(&self) -> Option<Dwarf<EndianSlice<'_, LittleEndian>>> {

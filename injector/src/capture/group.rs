@@ -19,8 +19,10 @@ const LONGEST_WAIT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Reach {
-    /// The threads, without kernel stacks. Nothing that is open.
+    /// The threads' times and calls. Nothing that is open.
     Threads,
+    /// The whole group, but of its threads no more than that.
+    Outline,
     /// All of the processes themselves, and their links to others.
     Own,
     /// Also those that they wait for, however indirectly, and the neighbours of all these.
@@ -33,18 +35,19 @@ struct Collector {
     sockets: Sockets,
     clocks: HashMap<usize, clock::Scheduler>,
     directory: Option<Directory>,
+    is_thorough: bool,
 }
 
 pub fn capture(wanted: &[Process], reach: Reach) -> Capture {
     let pids: Vec<Pid> = wanted.iter().map(|process| process.id.pid).collect();
-    let directory = (reach >= Reach::Own).then(|| Directory::read(&pids));
-    let mut collector = Collector { directory, ..Collector::default() };
+    let directory = (reach != Reach::Threads).then(|| Directory::read(&pids));
+    let mut collector = Collector { directory, is_thorough: reach >= Reach::Own, ..Collector::default() };
     let mut capture = Capture { taken: clock::since_boot(), ..Capture::default() };
     capture.processes = wanted.iter().map(|process| collector.process(process)).collect();
-    if reach == Reach::Group {
+    if matches!(reach, Reach::Outline | Reach::Group) {
         collector.add_group(&mut capture);
     }
-    for process in &mut capture.processes {
+    for process in capture.processes.iter_mut().filter(|_| collector.is_thorough) {
         let memory = Process::find(process.id).and_then(|it| it.memory()).ok().filter(|_| !process.is_memory_locked);
         for thread in process.threads.iter_mut().filter(|thread| thread.place.is_some()) {
             thread.is_still = threads::has_stayed_still(process.id.pid, thread, memory.as_ref());
@@ -98,7 +101,7 @@ impl Collector {
             pid,
             memory: memory.as_ref(),
             has_inner_ids: depth != 0,
-            reads_kernel_stacks: self.directory.is_some(),
+            reads_kernel_stacks: self.is_thorough,
             clocks: &mut self.clocks,
         };
         facts.threads = process.threads().unwrap_or_default().into_iter().map(|tid| reader.thread(tid)).collect();

@@ -78,7 +78,7 @@ impl Examiner {
     /// once, and judges each thread by its whole life.
     #[must_use]
     pub fn interval(mut self, interval: Duration) -> Self {
-        self.interval = interval;
+        self.interval = interval.min(Duration::from_secs(u32::MAX.into()));
         self
     }
 
@@ -101,8 +101,9 @@ impl Examiner {
     pub fn diagnose(&self, processes: &[Process]) -> Result<Diagnosis> {
         let (mut earlier, mut histories) = (Capture::default(), BTreeMap::new());
         if !self.interval.is_zero() {
-            earlier = capture(processes, Reach::Group)?;
-            histories = self.measure(processes[0].system(), &earlier)?;
+            let end = Instant::now() + self.interval;
+            earlier = capture(processes, Reach::Outline)?;
+            histories = measure(processes[0].system(), &earlier, end)?;
         }
         let library = self.library();
         let mut evidence = evidence(processes, capture(processes, Reach::Group)?, &library);
@@ -139,18 +140,19 @@ impl Examiner {
         survey.threads.retain(|thread| is_wanted(thread.tid));
         Ok(survey)
     }
+}
 
-    /// Lets the interval pass.
-    fn measure(&self, system: &System, group: &Capture) -> Result<BTreeMap<Pid, Vec<Usage>>> {
-        let pids: Vec<Pid> = group.processes.iter().map(|process| process.id.pid).collect();
-        let (began, mut histories) = (Instant::now(), BTreeMap::<_, Vec<_>>::new());
-        for slice in 0..=SLICES {
-            std::thread::sleep((self.interval / SLICES * slice).saturating_sub(began.elapsed()));
-            let usages = system.ask("cannot measure the processor's use", MeasureUsage(pids.clone()))?;
-            pids.iter().zip(usages).for_each(|(&pid, usage)| histories.entry(pid).or_default().extend(usage));
-        }
-        Ok(histories)
+/// Lets the rest of the interval pass.
+fn measure(system: &System, group: &Capture, end: Instant) -> Result<BTreeMap<Pid, Vec<Usage>>> {
+    let pids: Vec<Pid> = group.processes.iter().map(|process| process.id.pid).collect();
+    let (began, mut histories) = (Instant::now(), BTreeMap::<_, Vec<_>>::new());
+    let slice = end.saturating_duration_since(began) / SLICES;
+    for index in (0..=SLICES).take_while(|_| !slice.is_zero()) {
+        std::thread::sleep((slice * index).saturating_sub(began.elapsed()));
+        let usages = system.ask("cannot measure the processor's use", MeasureUsage(pids.clone()))?;
+        pids.iter().zip(usages).for_each(|(&pid, usage)| histories.entry(pid).or_default().extend(usage));
     }
+    Ok(histories)
 }
 
 pub(super) fn capture(processes: &[Process], reach: Reach) -> Result<Capture> {

@@ -7,7 +7,8 @@ use std::ops::RangeInclusive;
 
 use regraft_ir::Condition::{Above, Equal, NotEqual};
 use regraft_ir::{
-    Architecture, BinaryOperator, BlockId, Body, Builder, Memory, Operand, Operation, Register, RegisterSet, Value,
+    Architecture, BinaryOperator, BlockId, Body, Builder, Memory, Operand, Operation, Register, RegisterSet, Shift,
+    Value,
 };
 
 use crate::ProcessAddress;
@@ -107,7 +108,7 @@ impl Routine {
         self.code.copy(t, self.saved(self.architecture.convention().stack_pointer));
         // Threads' stacks differ in their upper bits, and calls in their lower ones.
         self.code.copy(u, t);
-        self.code.update(u, BinaryOperator::ShiftRight, 9);
+        self.code.update(u, BinaryOperator::Shift(Shift::Right), 9);
         self.code.update(u, BinaryOperator::Xor, t);
         self.code.update(u, BinaryOperator::And, (mailbox::SIZE - mailbox::MARKS - 8) as i64);
         self.code.update(u, BinaryOperator::Add, page);
