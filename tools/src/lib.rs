@@ -20,6 +20,7 @@ mod probe;
 mod reflect;
 mod results;
 mod selection;
+mod signature;
 mod tool;
 mod view;
 

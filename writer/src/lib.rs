@@ -14,23 +14,27 @@ mod link;
 mod live;
 mod lower;
 mod machine;
+mod object;
 mod output;
 mod pe;
 mod placed;
 mod runtime;
 #[cfg(test)]
 mod tests;
+mod translate;
 mod unwind;
 mod x86_64;
 
 use regraft_ir::{Architecture, Component, InstructionId, Operation, Platform, Procedure, Target};
 
+pub use self::object::write as write_object;
 pub use error::WriteError;
 pub use link::live::Unplaced;
 pub use live::{Extent, LiveOptions, LivePatch};
 pub use output::Output;
 pub use pe::is_written_for as is_debug_file_for;
 pub use runtime::{CounterStore, Loggers};
+pub use translate::{Reason, Request, TranslateError, Translation, translate};
 
 use machine::Machine;
 

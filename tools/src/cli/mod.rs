@@ -21,6 +21,7 @@ mod scan;
 mod serve;
 mod target;
 pub mod tool;
+mod translate;
 mod units;
 mod watch;
 
@@ -57,6 +58,8 @@ enum Command {
     Reset(reset::Arguments),
     /// Take out whatever regraft left in a process, and collect its results
     Detach(live::detach::Arguments),
+    /// Write procedures for the other instruction set, as an object
+    Translate(translate::Arguments),
     /// List the running programs
     Ps(ps::Arguments),
     /// Make an isolated, running copy of a process
@@ -103,6 +106,7 @@ fn run(command: Command, phases: &mut Phases) -> anyhow::Result<ExitCode> {
         Command::Report(arguments) => report::run(&arguments, phases),
         Command::Reset(arguments) => reset::run(&arguments, phases),
         Command::Detach(arguments) => live::detach::run(&arguments, None),
+        Command::Translate(arguments) => translate::run(&arguments, phases),
         Command::Ps(arguments) => ps::run(&arguments),
         Command::Reflect(arguments) => reflect::run(&arguments, phases),
         Command::Dump(arguments) => dump::run(&arguments, phases),

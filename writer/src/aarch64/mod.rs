@@ -2,8 +2,8 @@
 
 mod branch;
 mod encode;
-mod field;
 mod imitate;
+pub mod field;
 mod memory;
 mod probe;
 mod relocate;
@@ -24,6 +24,11 @@ pub struct Aarch64 {
 }
 
 pub static AARCH64: Aarch64 = Aarch64 { reach: (128 << 20) - 4 };
+
+/// Whether a logical instruction can hold the constant.
+pub fn is_bit_mask(value: u64, width: regraft_ir::Width) -> bool {
+    words::bit_mask(value, width).is_some()
+}
 
 fn first_word(bytes: &[u8]) -> Option<u32> {
     bytes.first_chunk().copied().map(u32::from_le_bytes)

@@ -1,0 +1,291 @@
+//! Where each instruction set's C convention puts arguments and results.
+
+use regraft_ir::{Architecture, Register, RegisterSet, Scalar, Signature, Type, Width};
+
+use super::error::Reason;
+use super::graph::Place;
+use super::values::{State, Value};
+
+/// Where AArch64 keeps the stack protector's word.
+pub const GUARD: &str = "__stack_chk_guard";
+/// How many bytes of the stack are taken to be arguments where nothing says how many are.
+pub const OPEN_BYTES: i64 = 256;
+pub const FLOAT_ARGUMENTS: u8 = 8;
+/// On x86-64, this tells a variadic callee how many vector registers may hold arguments.
+pub const VECTOR_COUNT: Register = Register::general(0);
+
+/// Whether it is a general or vector register, or half of one.
+pub fn is_real(register: Register) -> bool {
+    Register::temporary(0).is_some_and(|first| register < first)
+        && (RegisterSet::GENERAL | RegisterSet::VECTORS | RegisterSet::UPPER_HALVES).contains(register)
+}
+
+pub fn is_vector(register: Register) -> bool {
+    is_real(register) && !RegisterSet::GENERAL.contains(register)
+}
+
+fn vectors(numbers: std::ops::Range<u8>) -> RegisterSet {
+    numbers.fold(RegisterSet::NONE, |set, number| set | Register::vector(number))
+}
+
+/// What a procedure gives back unchanged, apart from the stack pointer.
+pub fn preserved(architecture: Architecture) -> RegisterSet {
+    let convention = architecture.convention();
+    let general = RegisterSet::of(convention.preserved);
+    convention.link.map_or(general, |link| general | link | vectors(8..16))
+}
+
+pub fn clobbered(architecture: Architecture) -> RegisterSet {
+    let general = architecture.general_registers().fold(RegisterSet::NONE, |set, register| set | register);
+    (general | RegisterSet::VECTORS | RegisterSet::UPPER_HALVES | RegisterSet::FLAGS) - preserved(architecture)
+}
+
+pub fn results(architecture: Architecture) -> RegisterSet {
+    RegisterSet::of(architecture.convention().results) | vectors(0..4)
+}
+
+/// Relative to the caller's stack pointer.
+pub fn stack_at_entry(architecture: Architecture) -> i64 {
+    if architecture.convention().link.is_some() { 0 } else { -8 }
+}
+
+pub fn is_as_on_entry(state: &State, architecture: Architecture) -> bool {
+    state.get(architecture.convention().stack_pointer) == Value::At(Place::Frame(stack_at_entry(architecture)))
+        && preserved(architecture).iter().all(|register| state.get(register) == Value::Saved(register))
+}
+
+/// A register that is free on entry. It carries AArch64's address of a result through calls that have no signature.
+pub fn spare(architecture: Architecture) -> Register {
+    Register::general(if architecture == Architecture::X86_64 { 10 } else { 8 })
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Slot {
+    Register(Register),
+    /// A word at this offset from the caller's stack pointer.
+    Stack(i64),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Piece {
+    pub offset: u64,
+    pub scalar: Scalar,
+    pub slot: Slot,
+}
+
+#[derive(Clone, Debug)]
+pub enum Passing {
+    Pieces(Vec<Piece>),
+    /// The slot holds the value's address. For a result, it is an argument.
+    Reference(Slot),
+}
+
+impl Passing {
+    pub fn slots(&self) -> Vec<Slot> {
+        match self {
+            Self::Pieces(pieces) => pieces.iter().map(|piece| piece.slot).collect(),
+            Self::Reference(slot) => vec![*slot],
+        }
+    }
+
+    /// Whether both split the value in the same way.
+    pub fn matches(&self, other: &Self) -> bool {
+        let shape = |piece: &Piece| (piece.offset, piece.scalar);
+        matches!((self, other), (Self::Pieces(own), Self::Pieces(other)) if own.iter().map(shape).eq(other.iter().map(shape)))
+    }
+}
+
+/// A signature that may have several results, so that every register which could hold one is carried across.
+#[derive(Clone, Debug, Default)]
+pub struct Prototype {
+    pub parameters: Vec<Type>,
+    pub results: Vec<Type>,
+    pub carries_spare: bool,
+}
+
+/// Where one convention puts the parts of a prototype.
+pub struct Layout {
+    pub parameters: Vec<Passing>,
+    pub results: Vec<Passing>,
+    pub stack_bytes: i64,
+    words: usize,
+    floats: u8,
+}
+
+const DOUBLE: Type = Type::Scalar(Scalar::Float(Width::W64));
+const WORD: Type = Type::Scalar(Scalar::WORD);
+
+impl Prototype {
+    pub fn of(signature: &Signature) -> Result<Self, Reason> {
+        const LARGEST: u64 = 4096;
+        for kind in signature.parameters.iter().chain(&signature.result) {
+            match *kind {
+                Type::Unportable(what) => return Err(Reason::Signature(what)),
+                Type::Aggregate { alignment: 17.., .. } => return Err(Reason::Signature("an over-aligned structure")),
+                _ => {}
+            }
+        }
+        if signature.parameters.iter().any(|kind| size(kind) > LARGEST) {
+            return Err(Reason::TooManyArguments(LARGEST as i64));
+        }
+        let results = signature.result.iter().cloned().collect();
+        Ok(Self { parameters: signature.parameters.clone(), results, carries_spare: false })
+    }
+
+    /// For a procedure of which nothing is known: integers stay in order, and so do floating-point numbers.
+    pub fn unknown(source: Architecture) -> Self {
+        let results = [WORD, WORD, DOUBLE, DOUBLE, DOUBLE, DOUBLE].into();
+        Self { parameters: Vec::new(), results, carries_spare: source == Architecture::Aarch64 }
+    }
+
+    /// Adds parameters until the source's convention uses these registers and this much of the stack.
+    pub fn extended(mut self, source: Architecture, registers: RegisterSet, stack_bytes: i64) -> Self {
+        let (layout, general) = (self.layout(source), source.convention().arguments);
+        let floats = (0..FLOAT_ARGUMENTS).rfind(|&number| registers.contains(Register::vector(number)));
+        let words = match (stack_bytes - layout.stack_bytes) / 8 {
+            more @ 1.. => general.len() + more as usize,
+            _ => general.iter().rposition(|&register| registers.contains(register)).map_or(0, |last| last + 1),
+        };
+        self.parameters.extend((layout.floats..floats.map_or(0, |last| last + 1)).map(|_| DOUBLE));
+        self.parameters.extend((layout.words..words).map(|_| WORD));
+        self
+    }
+
+    /// Whether a caller that knows nothing of it would pass everything in the right places.
+    pub fn is_positional(&self) -> bool {
+        let [one, other] = [Architecture::X86_64, Architecture::Aarch64].map(|architecture| self.layout(architecture));
+        let own =
+            std::iter::zip(one.parameters.iter().chain(&one.results), other.parameters.iter().chain(&other.results));
+        let is_plain = |passing: &Passing| match passing {
+            Passing::Pieces(pieces) => pieces.iter().all(|piece| {
+                matches!(piece.slot, Slot::Register(_))
+                    || (pieces.len() == 1 && matches!(piece.scalar, Scalar::Integer(_)))
+            }),
+            Passing::Reference(_) => false,
+        };
+        let is_aligned = |kind: &Type| matches!(kind, Type::Aggregate { alignment: 16, .. });
+        own.into_iter().all(|(one, other)| one.matches(other) && is_plain(one) && is_plain(other))
+            && !self.parameters.iter().any(is_aligned)
+    }
+
+    pub fn layout(&self, architecture: Architecture) -> Layout {
+        let convention = architecture.convention();
+        let mut returned = Allocator { architecture, general: convention.results, words: 0, floats: 0, stack: 0 };
+        let mut passed = Allocator { general: convention.arguments, ..returned };
+        let result = |kind| match (split(kind, architecture), architecture) {
+            (Some(pieces), _) => returned.place(&pieces, kind),
+            (None, Architecture::X86_64) => Passing::Reference(passed.word()),
+            (None, Architecture::Aarch64) => Passing::Reference(Slot::Register(spare(architecture))),
+        };
+        let results = self.results.iter().map(result).collect();
+        let parameter = |kind| match (split(kind, architecture), architecture) {
+            (Some(pieces), _) => passed.place(&pieces, kind),
+            (None, Architecture::X86_64) => passed.on_stack(&words(kind), kind),
+            (None, Architecture::Aarch64) => Passing::Reference(passed.word()),
+        };
+        let parameters = self.parameters.iter().map(parameter).collect();
+        Layout { parameters, results, stack_bytes: passed.stack, words: passed.words, floats: passed.floats }
+    }
+}
+
+impl Layout {
+    /// The slots that a caller fills.
+    pub fn arguments(&self) -> impl Iterator<Item = Slot> {
+        let hidden = self.results.iter().filter(|result| matches!(result, Passing::Reference(_)));
+        self.parameters.iter().chain(hidden).flat_map(Passing::slots)
+    }
+
+    /// The slots that a callee fills.
+    pub fn returned(&self) -> impl Iterator<Item = Slot> {
+        self.results.iter().filter(|result| matches!(result, Passing::Pieces(_))).flat_map(Passing::slots)
+    }
+}
+
+pub fn registers(slots: impl Iterator<Item = Slot>) -> RegisterSet {
+    slots.fold(RegisterSet::NONE, |set, slot| if let Slot::Register(register) = slot { set | register } else { set })
+}
+
+pub fn size(kind: &Type) -> u64 {
+    if let Type::Aggregate { size, .. } = *kind { size } else { 8 }
+}
+
+fn words(kind: &Type) -> Vec<(u64, Scalar)> {
+    match *kind {
+        Type::Scalar(scalar) => vec![(0, scalar)],
+        _ => (0..size(kind)).step_by(8).map(|offset| (offset, Scalar::WORD)).collect(),
+    }
+}
+
+/// The pieces in which a value goes into registers, unless it never does.
+fn split(kind: &Type, architecture: Architecture) -> Option<Vec<(u64, Scalar)>> {
+    let Type::Aggregate { size, fields, .. } = kind else { return Some(words(kind)) };
+    if let (Architecture::Aarch64, Some(&(_, first @ Scalar::Float(width)))) = (architecture, fields.first()) {
+        let members: Vec<_> =
+            (0..*size).step_by(width.bytes() as usize).take(5).map(|offset| (offset, first)).collect();
+        if members.len() <= 4
+            && fields.iter().all(|&(_, field)| field == first)
+            && members.iter().all(|member| fields.contains(member))
+        {
+            return Some(members);
+        }
+    }
+    let class = |(offset, word)| {
+        let mut within = fields.iter().filter(|&&(place, _)| place & !7 == offset);
+        let is_float =
+            architecture == Architecture::X86_64 && within.all(|(_, field)| matches!(field, Scalar::Float(_)));
+        (offset, if is_float { Scalar::Float(Width::W64) } else { word })
+    };
+    (*size <= 16).then(|| words(kind).into_iter().map(class).collect())
+}
+
+#[derive(Clone, Copy)]
+struct Allocator {
+    architecture: Architecture,
+    general: &'static [Register],
+    words: usize,
+    floats: u8,
+    stack: i64,
+}
+
+impl Allocator {
+    fn word(&mut self) -> Slot {
+        self.place(&[(0, Scalar::WORD)], &WORD).slots()[0]
+    }
+
+    fn place(&mut self, pieces: &[(u64, Scalar)], kind: &Type) -> Passing {
+        let floats = pieces.iter().filter(|(_, scalar)| matches!(scalar, Scalar::Float(_))).count();
+        let is_aarch64 = self.architecture == Architecture::Aarch64;
+        if is_aarch64 && floats == 0 && matches!(kind, Type::Aggregate { alignment: 16, .. }) {
+            self.words = self.words.next_multiple_of(2);
+        }
+        if self.words + pieces.len() - floats > self.general.len() || self.floats + floats as u8 > FLOAT_ARGUMENTS {
+            // On AArch64, what comes later does not go back to the registers that are left.
+            match floats {
+                _ if !is_aarch64 => {}
+                0 => self.words = self.general.len(),
+                _ => self.floats = FLOAT_ARGUMENTS,
+            }
+            return self.on_stack(&words(kind), kind);
+        }
+        let piece = |&(offset, scalar): &(u64, Scalar)| {
+            let register = if let Scalar::Float(_) = scalar {
+                self.floats += 1;
+                Register::vector(self.floats - 1)
+            } else {
+                self.words += 1;
+                self.general[self.words - 1]
+            };
+            Piece { offset, scalar, slot: Slot::Register(register) }
+        };
+        Passing::Pieces(pieces.iter().map(piece).collect())
+    }
+
+    fn on_stack(&mut self, words: &[(u64, Scalar)], kind: &Type) -> Passing {
+        let start =
+            if matches!(kind, Type::Aggregate { alignment: 16, .. }) { (self.stack + 15) & !15 } else { self.stack };
+        self.stack = start + 8 * words.len() as i64;
+        let piece =
+            |&(offset, scalar): &(u64, Scalar)| Piece { offset, scalar, slot: Slot::Stack(start + offset as i64) };
+        Passing::Pieces(words.iter().map(piece).collect())
+    }
+}

@@ -1,0 +1,173 @@
+//! Which registers and flags hold a value that is needed, and how many of its bits.
+
+use regraft_ir::{BinaryOperator, Extension, Flags, Operand, Operation, Register, RegisterSet, Role, Width};
+
+use super::convention;
+use super::graph::{Action, Call, Callee, DESTINATION, Exit, Graph, Place};
+
+#[derive(Clone, PartialEq)]
+pub struct Demand([Option<Width>; 256]);
+
+/// What crosses a procedure's edges.
+pub trait Boundary {
+    fn read_by(&self, call: &Call) -> RegisterSet;
+    fn returned(&self) -> RegisterSet;
+    fn stack_pointer(&self) -> Register;
+}
+
+/// The flags that an operation reads, and those that it replaces.
+fn flags(operation: Operation) -> (RegisterSet, RegisterSet) {
+    let written = |flags| match flags {
+        Flags::Keep => RegisterSet::NONE,
+        Flags::Set | Flags::Clobber => RegisterSet::FLAGS,
+        Flags::SetExceptCarry => RegisterSet::FLAGS - Register::CARRY,
+    };
+    match operation {
+        Operation::Binary {
+            operator: BinaryOperator::AddWithCarry | BinaryOperator::SubtractWithBorrow,
+            flags,
+            ..
+        } => (Register::CARRY.into(), written(flags)),
+        Operation::Binary { flags, .. } | Operation::Unary { flags, .. } => (RegisterSet::NONE, written(flags)),
+        Operation::Compare { .. } | Operation::FloatCompare { .. } => (RegisterSet::NONE, RegisterSet::FLAGS),
+        Operation::Select { condition, .. } | Operation::Branch(regraft_ir::Test::Flags(condition)) => {
+            (condition.flags(), RegisterSet::NONE)
+        }
+        _ => (RegisterSet::NONE, RegisterSet::NONE),
+    }
+}
+
+impl Demand {
+    const NONE: Self = Self([None; 256]);
+
+    pub fn of(&self, register: Register) -> Option<Width> {
+        self.0[usize::from(register.index())]
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Register, Width)> {
+        (0..=u8::MAX).zip(&self.0).filter_map(|(index, &width)| Some((Register::from_index(index), width?)))
+    }
+
+    pub fn real_registers(&self) -> RegisterSet {
+        self.iter()
+            .filter(|&(register, _)| convention::is_real(register))
+            .fold(RegisterSet::NONE, |set, (real, _)| set | real)
+    }
+
+    pub fn flags(&self) -> RegisterSet {
+        RegisterSet::FLAGS
+            .iter()
+            .filter(|&flag| self.of(flag).is_some())
+            .fold(RegisterSet::NONE, |set, flag| set | flag)
+    }
+
+    fn need(&mut self, register: Register, width: Width) {
+        let known = &mut self.0[usize::from(register.index())];
+        *known = (*known).max(Some(width));
+    }
+
+    fn need_all(&mut self, registers: RegisterSet) {
+        registers.iter().for_each(|register| self.need(register, Width::W64));
+    }
+
+    fn forget(&mut self, registers: impl IntoIterator<Item = Register>) {
+        registers.into_iter().for_each(|register| self.0[usize::from(register.index())] = None);
+    }
+
+    /// Goes back over an action, and says whether it has to be done.
+    pub fn step_back(&mut self, action: Action, boundary: &impl Boundary) -> bool {
+        match action {
+            Action::Do(operation, place) => return self.operation(operation, place),
+            Action::Call(call) => {
+                self.forget(call.clobbers.iter());
+                self.need_all(boundary.read_by(&call));
+                if call.callee == Callee::Pointer {
+                    self.need(DESTINATION, Width::W64);
+                }
+                if call.arguments.is_none() {
+                    self.need(boundary.stack_pointer(), Width::W64);
+                }
+            }
+            Action::MoveStack => self.need(boundary.stack_pointer(), Width::W64),
+        }
+        true
+    }
+
+    fn operation(&mut self, mut operation: Operation, place: Option<Place>) -> bool {
+        let (reads, writes) = flags(operation);
+        let mut result = None;
+        operation.visit_registers(|&mut register, role| {
+            result = Some((register, role)).filter(|_| !matches!(role, Role::Read(_)))
+        });
+        let wanted = result.and_then(|(register, _)| self.of(register));
+        let has_effect = match operation {
+            // A load that nothing uses may be of a volatile variable.
+            Operation::Extend { from: Operand::Memory(_), .. } => !matches!(place, Some(Place::Frame(_))),
+            Operation::Move { to, .. } => matches!(to, Operand::Memory(_)),
+            Operation::CompareExchange { .. } | Operation::Fence(_) | Operation::Branch(_) => true,
+            _ => false,
+        };
+        if !has_effect && wanted.is_none() && !self.flags().intersects(writes) {
+            return false;
+        }
+        match result {
+            Some((_, Role::WritePart(part))) if wanted > Some(part) => {}
+            _ => self.forget(result.map(|(register, _)| register)),
+        }
+        self.forget(writes.iter());
+        self.need_all(reads);
+        let most = match operation {
+            Operation::Move { to: Operand::Register(_), from: Operand::Register(_), .. }
+            | Operation::Extend { from: Operand::Register(_), extension: Extension { signed: false, .. }, .. } => {
+                wanted
+            }
+            _ => None,
+        };
+        operation.visit_registers(|&mut register, role| {
+            if let Role::Read(width) = role {
+                self.need(register, most.map_or(width, |most| most.min(width)));
+            }
+        });
+        true
+    }
+
+    /// What is needed after a node's last item.
+    pub fn at_end(graph: &Graph, node: usize, at_starts: &[Self], boundary: &impl Boundary) -> Self {
+        let mut demand = Self::NONE;
+        for next in graph.nodes[node].successors() {
+            std::iter::zip(&mut demand.0, &at_starts[next].0).for_each(|(own, &other)| *own = other.max(*own));
+        }
+        match graph.nodes[node].exit {
+            Exit::Branch(test, _) => _ = demand.operation(Operation::Branch(test), None),
+            Exit::Return => demand.need_all(boundary.returned()),
+            Exit::Go(_) | Exit::Dispatch { .. } | Exit::Trap => {}
+        }
+        demand
+    }
+}
+
+/// What is needed at the start of each node.
+pub fn solve(graph: &Graph, boundary: &impl Boundary) -> Vec<Demand> {
+    let order = graph.reverse_postorder();
+    let mut predecessors = vec![Vec::new(); graph.nodes.len()];
+    for &node in &order {
+        graph.nodes[node].successors().into_iter().for_each(|next| predecessors[next].push(node));
+    }
+    let mut at_starts = vec![Demand::NONE; graph.nodes.len()];
+    let mut is_stale = vec![false; graph.nodes.len()];
+    order.iter().for_each(|&node| is_stale[node] = true);
+    while is_stale.contains(&true) {
+        for &node in order.iter().rev() {
+            if !std::mem::take(&mut is_stale[node]) {
+                continue;
+            }
+            let mut demand = Demand::at_end(graph, node, &at_starts, boundary);
+            graph.nodes[node].items.iter().rev().for_each(|item| _ = demand.step_back(item.action, boundary));
+            if demand != at_starts[node] {
+                at_starts[node] = demand;
+                predecessors[node].iter().for_each(|&before| is_stale[before] = true);
+            }
+        }
+    }
+    at_starts
+}

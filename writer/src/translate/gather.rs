@@ -1,0 +1,335 @@
+//! From a procedure's body, and the code that it jumps into, to its graph.
+
+use regraft_ir::{
+    Address, Architecture, BinaryOperator, BlockId, Exposure, Extension, Flags, Flow, Form, InstructionId, Memory,
+    Obstacle, Operand, Operation, ProcedureId, RegisterSet, Step, Target, Width,
+};
+use rustc_hash::FxHashMap;
+
+use super::error::{Reason, Refusal};
+use super::graph::{Action, Call, Callee, DESTINATION, Exit, Graph, Item, Place, Rank, SCRATCH};
+use super::image::Image;
+
+pub fn graph(image: &mut Image<'_>, id: ProcedureId) -> Result<Graph, Refusal> {
+    let procedure = &image.component.procedures[id];
+    let at = procedure.span.start;
+    let mut this = Gatherer {
+        image,
+        id,
+        graph: Graph::default(),
+        nodes: FxHashMap::default(),
+        pending: Vec::new(),
+        current: 0,
+        at,
+        is_vector: false,
+    };
+    this.graph.add(at, Rank::default());
+    let entry = this.block_node(id, *procedure.body().entries.first().ok_or((at, Reason::UnknownCode))?);
+    this.graph.nodes[0].exit = Exit::Go(entry);
+    while let Some((owner, block, node)) = this.pending.pop() {
+        this.current = node;
+        this.block(owner, block).map_err(|reason| (this.at, reason))?;
+    }
+    Ok(this.graph)
+}
+
+struct Gatherer<'a, 'b> {
+    image: &'a mut Image<'b>,
+    id: ProcedureId,
+    graph: Graph,
+    nodes: FxHashMap<(ProcedureId, BlockId), usize>,
+    pending: Vec<(ProcedureId, BlockId, usize)>,
+    /// The node that is being filled, and the instruction that is being read.
+    current: usize,
+    at: Address,
+    is_vector: bool,
+}
+
+impl Gatherer<'_, '_> {
+    fn block_node(&mut self, owner: ProcedureId, block: BlockId) -> usize {
+        *self.nodes.entry((owner, block)).or_insert_with(|| {
+            let at = self.image.component.procedures[owner].body().blocks[block].address().unwrap_or(self.at);
+            let node = self.graph.add(at, Rank { is_cold: owner != self.id, block: at, step: 0 });
+            self.pending.push((owner, block, node));
+            node
+        })
+    }
+
+    fn new_node(&mut self) -> usize {
+        self.graph.add(self.at, self.graph.nodes[self.current].rank.next())
+    }
+
+    fn end(&mut self, exit: Exit) {
+        let node = &mut self.graph.nodes[self.current];
+        (node.exit, node.at) = (exit, self.at);
+    }
+
+    fn push(&mut self, action: Action) {
+        self.graph.nodes[self.current].items.push(Item { action, at: self.at, is_vector: self.is_vector });
+    }
+
+    /// The node that a jump leads to.
+    fn destination(&mut self, owner: ProcedureId, target: Target) -> Result<usize, Reason> {
+        match target {
+            Target::Block(block) => Ok(self.block_node(owner, block)),
+            Target::Procedure(id, entry) if entry != 0 || !self.image.is_function(id) => {
+                let entries = &self.image.component.procedures[id].body().entries;
+                Ok(self.block_node(id, *entries.get(entry as usize).ok_or(Reason::UnknownCode)?))
+            }
+            _ => {
+                let (callee, clobbers) = self.image.callee(target)?;
+                Ok(self.tail_call(callee, clobbers))
+            }
+        }
+    }
+
+    fn tail_call(&mut self, callee: Callee, clobbers: RegisterSet) -> usize {
+        let node = self.new_node();
+        let outer = std::mem::replace(&mut self.current, node);
+        self.call(callee, clobbers, true);
+        self.end(Exit::Return);
+        self.current = outer;
+        node
+    }
+
+    fn call(&mut self, callee: Callee, clobbers: RegisterSet, is_tail: bool) {
+        let (fresh, inherited) = (RegisterSet::NONE, RegisterSet::NONE);
+        self.push(Action::Call(Call {
+            callee,
+            clobbers,
+            fresh,
+            inherited,
+            arguments: None,
+            stored: 0,
+            copied: 0,
+            is_tail,
+        }));
+    }
+
+    fn block(&mut self, owner: ProcedureId, block: BlockId) -> Result<(), Reason> {
+        let procedure = &self.image.component.procedures[owner];
+        let body = procedure.body();
+        for &id in body.instructions(block) {
+            let Some(transfer) = self.instruction(owner, id)? else { continue };
+            let target = body.target(id).ok_or(Reason::UnknownCode);
+            let exit = match transfer {
+                Operation::Jump => Exit::Go(self.destination(owner, target?)?),
+                Operation::Branch(test) => {
+                    let next = body.blocks[block].next.ok_or(Reason::UnknownCode)?;
+                    Exit::Branch(test, [self.destination(owner, target?)?, self.destination(owner, next)?])
+                }
+                Operation::IndirectJump(_) => self.dispatch(owner, id)?,
+                Operation::Return => Exit::Return,
+                Operation::Trap => Exit::Trap,
+                _ => {
+                    let has_pad = body.frames[body.instruction(id).frame]
+                        .call_site
+                        .is_some_and(|site| site.landing_pad.is_some());
+                    if has_pad && !self.image.ignores_handlers {
+                        return Err(Reason::Handler);
+                    }
+                    if transfer != Operation::Call {
+                        self.call(Callee::Pointer, self.image.all_clobbers(), false);
+                    } else if !self.splice(target.clone()?)? {
+                        let (callee, clobbers) = self.image.callee(target?)?;
+                        self.call(callee, clobbers, false);
+                    }
+                    // Otherwise the callee is not expected to return.
+                    if matches!(body.blocks[block].next, Some(Target::Block(_))) { continue } else { Exit::Trap }
+                }
+            };
+            self.end(exit);
+            return Ok(());
+        }
+        let next = match (body.blocks[block].next, &procedure.obstacle) {
+            (Some(Target::Data(..)) | None, Some(Obstacle::UnknownInstruction(at))) => {
+                self.at = *at;
+                return Err(Reason::NoExpansion);
+            }
+            (next, _) => self.destination(owner, next.ok_or(Reason::UnknownCode)?)?,
+        };
+        self.end(Exit::Go(next));
+        Ok(())
+    }
+
+    /// Copies in what a compiler has outlined: a straight run of code that keeps to no calling convention.
+    fn splice(&mut self, target: Target) -> Result<bool, Reason> {
+        const LONGEST: usize = 64;
+        let Target::Procedure(id, 0) = target else { return Ok(false) };
+        let procedure = &self.image.component.procedures[id];
+        let body = procedure.body();
+        let instructions: Vec<_> = body.code_blocks().flat_map(|block| body.instructions(block)).copied().collect();
+        let Some((&last, before)) = instructions.split_last() else { return Ok(false) };
+        let leaves = |id| matches!(body.target(id), Some(Target::Procedure(_, 0) | Target::Import(_)));
+        let is_straight = |&id: &InstructionId| matches!(body.instruction(id).flow, Flow::Next | Flow::Call);
+        let ends_well = match body.instruction(last).flow {
+            Flow::Return | Flow::IndirectJump => true,
+            flow => flow == Flow::Jump && leaves(last),
+        };
+        let is_outlined = body.architecture == Architecture::Aarch64 && !procedure.has_unknown_callers();
+        if !is_outlined
+            || before.len() > LONGEST
+            || !ends_well
+            || !before.iter().all(is_straight)
+            || self.image.is_cut(id)
+        {
+            return Ok(false);
+        }
+        for instruction in instructions {
+            match (self.instruction(id, instruction)?, body.target(instruction)) {
+                (Some(Operation::IndirectJump(_)), _) => self.call(Callee::Pointer, self.image.all_clobbers(), false),
+                (Some(Operation::Call | Operation::Jump), Some(target)) => {
+                    let (callee, clobbers) = self.image.callee(target)?;
+                    self.call(callee, clobbers, false);
+                }
+                _ => {}
+            }
+        }
+        Ok(true)
+    }
+
+    fn dispatch(&mut self, owner: ProcedureId, jump: InstructionId) -> Result<Exit, Reason> {
+        let component = self.image.component;
+        let (procedure, body) = (&component.procedures[owner], component.procedures[owner].body());
+        if let Some(Obstacle::UnknownTargets(_)) = procedure.obstacle {
+            return Err(Reason::UnknownTargets);
+        }
+        let (mut targets, mut base, mut otherwise) = (Vec::new(), None, None);
+        if let Some(Target::Table(table)) = body.target(jump) {
+            targets.extend(body.tables[table].targets.iter().flatten().filter(|to| !matches!(to, Target::Data(..))));
+            base = body.tables[table].format.base;
+        } else {
+            // A label is no destination if the stack is not as it needs.
+            let depth = body.row(body.instruction(jump).frame).map(|row| row.cfa);
+            let own = (0..procedure.entries.len() as u32).map(|entry| (owner, entry));
+            let linked = procedure.links.iter().filter(|link| !link.is_call).map(|link| (link.procedure, link.entry));
+            for (id, entry) in own.chain(linked) {
+                let (exposure, other) =
+                    (component.procedures[id].entries[entry as usize].exposure, component.procedures[id].body());
+                let is_label = exposure == Exposure::Label || (exposure == Exposure::Pointer && entry != 0);
+                let Some(&block) = other.entries.get(entry as usize).filter(|_| is_label) else { continue };
+                if other.row(other.blocks[block].frame).map(|row| row.cfa) == depth {
+                    targets.push(if id == owner { Target::Block(block) } else { Target::Procedure(id, entry) });
+                }
+            }
+            otherwise = Some(self.tail_call(Callee::Pointer, self.image.all_clobbers()));
+        }
+        let mut cases = Vec::new();
+        for target in targets {
+            let address =
+                target.block().map_or(component.original_address(target), |block| body.blocks[block].address());
+            cases.push((address.ok_or(Reason::UnknownTargets)?, self.destination(owner, target)?));
+        }
+        cases.sort_unstable();
+        cases.dedup_by_key(|&mut (address, _)| address);
+        Ok(Exit::Dispatch { cases, base, otherwise })
+    }
+
+    /// Adds an instruction, apart from the transfer of control that it may end in.
+    fn instruction(&mut self, owner: ProcedureId, id: InstructionId) -> Result<Option<Operation>, Reason> {
+        let procedure = &self.image.component.procedures[owner];
+        let body = procedure.body();
+        let instruction = body.instruction(id);
+        self.at = body.original_bytes(id).map_or(self.at, |bytes| bytes.start);
+        self.is_vector = (instruction.effects.reads | instruction.effects.writes).intersects(RegisterSet::VECTORS);
+        let steps = match body.form(id) {
+            Form::Lifted { address, .. } => self.image.source.expansion(address).ok_or(Reason::NoExpansion)?,
+            Form::Made(_) | Form::Increment(_) => vec![Step::Do(procedure.operation(id))],
+        };
+        let place = body.target(id).and_then(|target| self.image.component.original_address(target));
+        let place = place
+            .map(|address| if self.image.takes_page(self.at) { Place::Page(address) } else { Place::Image(address) });
+
+        let mut labels = FxHashMap::default();
+        for step in &steps {
+            if let Step::Label(label) = step {
+                labels.insert(*label, self.new_node());
+            }
+        }
+        let mut transfer = None;
+        for step in steps {
+            let (exit, onward) = match step {
+                Step::Do(Operation::Trap) if instruction.flow != Flow::Trap => (Exit::Trap, self.new_node()),
+                Step::Do(operation) => {
+                    transfer = self.operation(operation, place)?;
+                    continue;
+                }
+                Step::Label(label) => (Exit::Go(labels[&label]), labels[&label]),
+                Step::Skip(test, label) => {
+                    let (to, onward) = (labels[&label], self.new_node());
+                    (test.map_or(Exit::Go(to), |test| Exit::Branch(test, [to, onward])), onward)
+                }
+            };
+            self.end(exit);
+            self.graph.nodes[onward].rank = self.graph.nodes[self.current].rank.next();
+            self.current = onward;
+        }
+        Ok(transfer)
+    }
+
+    fn operation(&mut self, mut operation: Operation, place: Option<Place>) -> Result<Option<Operation>, Reason> {
+        let convention = self.image.component.architecture.convention();
+        let (stack, slot) = (convention.stack_pointer, i64::from(convention.stack_slot));
+        let copy = |to, from| Operation::Move { width: Width::W64, to, from };
+        let step = |bytes: i64| {
+            let (operator, to) = (BinaryOperator::Add, stack.into());
+            Operation::Binary { operator, width: Width::W64, to, left: to, right: bytes.into(), flags: Flags::Keep }
+        };
+        let (top, held) = (Operand::from(Memory::at(stack, 0)), Operand::from(DESTINATION));
+        let (parts, transfer) = match operation {
+            Operation::Nothing | Operation::BranchTarget => (Vec::new(), None),
+            Operation::Push(from) => (vec![copy(held, from), step(-slot), copy(top, held)], None),
+            Operation::Pop(to) => (vec![copy(held, top), step(slot), copy(to, held)], None),
+            Operation::IndirectJump(to) | Operation::IndirectCall(to) => (vec![copy(held, to)], Some(operation)),
+            Operation::SystemCall => return Err(Reason::SystemCall),
+            Operation::ThreadIdentity(_) => return Err(Reason::Uses("thread-local storage")),
+            Operation::Link => return Err(Reason::Uses("its own address")),
+            Operation::Exchange { .. }
+            | Operation::Increment(_)
+            | Operation::Flag(_)
+            | Operation::Probe(_)
+            | Operation::Native => {
+                return Err(Reason::NoExpansion);
+            }
+            _ if Flow::of(&operation).ends_block() => (Vec::new(), Some(operation)),
+            Operation::Extend { .. } | Operation::Move { to: Operand::Memory(_), .. } => {
+                self.push(Action::Do(operation, place));
+                return Ok(None);
+            }
+            _ => {
+                self.with_memory_in_registers(&mut operation, place);
+                return Ok(None);
+            }
+        };
+        for part in parts {
+            self.operation(part, place)?;
+        }
+        Ok(transfer)
+    }
+
+    fn with_memory_in_registers(&mut self, operation: &mut Operation, place: Option<Place>) {
+        let (width, result) = match *operation {
+            Operation::Move { width, to, .. }
+            | Operation::Binary { width, to, .. }
+            | Operation::Unary { width, to, .. }
+            | Operation::Select { width, to, .. } => (width, Some(to)),
+            Operation::Compare { width, .. } => (width, None),
+            _ => (Width::W64, None),
+        };
+        let result = result.filter(|to| matches!(to, Operand::Memory(_)));
+        let mut accesses = Vec::new();
+        operation.visit_memory(|operand| {
+            let held = SCRATCH[accesses.len()];
+            accesses.push((held, std::mem::replace(operand, held.into())));
+        });
+        let store = result.and_then(|_| accesses.pop());
+        for (to, from) in accesses {
+            let extension = Extension::zero(width);
+            self.push(Action::Do(Operation::Extend { width: Width::W64, to, from, extension }, place));
+        }
+        self.push(Action::Do(*operation, place));
+        if let Some((from, to)) = store {
+            self.push(Action::Do(Operation::Move { width, to, from: from.into() }, place));
+        }
+    }
+}

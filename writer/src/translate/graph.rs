@@ -1,0 +1,157 @@
+//! A procedure as translation sees it: simple operations on the source's registers, with its cold parts joined in.
+//!
+//! Only an `Extend` loads, and only a `Move` stores. Pushes and pops are spelled out.
+
+use regraft_ir::{Address, Operation, ProcedureId, Register, RegisterSet, Test};
+
+/// Registers that hold a value between the operations that one step is split into.
+pub const SCRATCH: [Register; 3] = [Register::from_index(88), Register::from_index(89), Register::from_index(90)];
+/// Holds where an indirect call or jump leads.
+pub const DESTINATION: Register = Register::from_index(91);
+
+/// What [`Base::Target`](regraft_ir::Base) stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    Image(Address),
+    /// The start of a page, which later instructions add the rest of an address to.
+    Page(Address),
+    /// An offset from the caller's stack pointer. Arguments are at 0 and above.
+    Frame(i64),
+    /// An index into the list of imports.
+    Import(usize),
+    /// The word that stack protectors copy and check.
+    Guard,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Callee {
+    Own(ProcedureId),
+    Import(usize),
+    /// Whatever [`DESTINATION`] holds.
+    Pointer,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Call {
+    pub callee: Callee,
+    /// What the code around the call must expect it to change.
+    pub clobbers: RegisterSet,
+    /// What may have been written since anything clobbered it, and what may still be as it was on entry.
+    pub fresh: RegisterSet,
+    pub inherited: RegisterSet,
+    /// Where in the frame its arguments start, unless only the stack pointer knows.
+    pub arguments: Option<i64>,
+    /// How many bytes from there on may be arguments: those that were stored, and those that may have been copied.
+    pub stored: i64,
+    pub copied: i64,
+    pub is_tail: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Action {
+    Do(Operation, Option<Place>),
+    Call(Call),
+    /// The source's stack pointer has changed, in a procedure whose frame has no fixed size.
+    MoveStack,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Item {
+    pub action: Action,
+    /// The instruction that it came from.
+    pub at: Address,
+    /// Whether that instruction uses a vector register.
+    pub is_vector: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum Exit {
+    Go(usize),
+    /// To the first node if the test holds.
+    Branch(Test, [usize; 2]),
+    /// To the case whose address [`DESTINATION`] holds, or else to a node that makes a tail call.
+    Dispatch {
+        cases: Vec<(Address, usize)>,
+        base: Option<Address>,
+        otherwise: Option<usize>,
+    },
+    Return,
+    Trap,
+}
+
+/// Nodes are laid out in the order of this.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rank {
+    pub is_cold: bool,
+    pub block: Address,
+    pub step: u32,
+}
+
+impl Rank {
+    pub fn next(self) -> Self {
+        Self { step: self.step + 1, ..self }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub items: Vec<Item>,
+    pub exit: Exit,
+    /// The instruction that the exit came from.
+    pub at: Address,
+    pub rank: Rank,
+}
+
+impl Node {
+    pub fn successors(&self) -> Vec<usize> {
+        match &self.exit {
+            Exit::Go(to) => vec![*to],
+            Exit::Branch(_, both) => both.to_vec(),
+            Exit::Dispatch { cases, otherwise, .. } => cases.iter().map(|&(_, to)| to).chain(*otherwise).collect(),
+            Exit::Return | Exit::Trap => Vec::new(),
+        }
+    }
+}
+
+/// Node 0 is the entry, and nothing leads back to it.
+#[derive(Default)]
+pub struct Graph {
+    pub nodes: Vec<Node>,
+    /// The lowest value that the stack pointer is known to take.
+    pub lowest_stack: i64,
+    pub has_dynamic_frame: bool,
+}
+
+impl Graph {
+    pub fn add(&mut self, at: Address, rank: Rank) -> usize {
+        self.nodes.push(Node { items: Vec::new(), exit: Exit::Trap, at, rank });
+        self.nodes.len() - 1
+    }
+
+    /// The reachable nodes, each after some node that leads to it.
+    pub fn reverse_postorder(&self) -> Vec<usize> {
+        let (mut order, mut is_seen) = (Vec::new(), vec![false; self.nodes.len()]);
+        let mut path = vec![(0, self.nodes[0].successors())];
+        while let Some((node, rest)) = path.last_mut() {
+            match rest.pop() {
+                Some(next) if !std::mem::replace(&mut is_seen[next], true) => {
+                    path.push((next, self.nodes[next].successors()));
+                }
+                Some(_) => {}
+                None => {
+                    order.push(*node);
+                    path.pop();
+                }
+            }
+        }
+        order.reverse();
+        order
+    }
+
+    pub fn calls(&self) -> impl Iterator<Item = (Address, &Call)> {
+        self.nodes.iter().flat_map(|node| &node.items).filter_map(|item| match &item.action {
+            Action::Call(call) => Some((item.at, call)),
+            Action::Do(..) | Action::MoveStack => None,
+        })
+    }
+}

@@ -1,0 +1,201 @@
+//! The file that is translated from: what its addresses are, and what its procedures may change.
+
+use indexmap::IndexSet;
+use regraft_ir::{
+    Address, Architecture, Component, Flow, Id, Linkage, Pointee, ProcedureId, Register, RegisterSet, Source, Span,
+    Target, Width,
+};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::convention;
+use super::error::Reason;
+use super::graph::Callee;
+
+/// What an address of the file stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Thing {
+    Procedure(ProcedureId),
+    /// A place within a procedure.
+    Label,
+    /// An import, and an offset from it.
+    Import(usize, i64),
+    Data,
+}
+
+pub struct Image<'a> {
+    pub component: &'a Component,
+    pub source: &'a dyn Source,
+    pub linkage: Linkage,
+    /// The names that the translated code leaves to the linker.
+    pub imports: IndexSet<Box<str>>,
+    pub ignores_handlers: bool,
+    /// Procedures that are imported under another name instead of being translated.
+    cuts: &'a FxHashMap<ProcedureId, Box<str>>,
+    called: FxHashSet<ProcedureId>,
+    stubs: FxHashMap<Address, Address>,
+    clobbers: FxHashMap<ProcedureId, RegisterSet>,
+}
+
+impl<'a> Image<'a> {
+    pub fn new(component: &'a Component, source: &'a dyn Source, request: &'a super::Request) -> Option<Self> {
+        let links = component.procedures.values().iter().flat_map(|procedure| &procedure.links);
+        Some(Self {
+            component,
+            source,
+            linkage: source.linkage()?,
+            imports: IndexSet::new(),
+            ignores_handlers: request.never_unwinds,
+            cuts: &request.cuts,
+            called: links.filter(|link| link.is_call && link.entry == 0).map(|link| link.procedure).collect(),
+            stubs: component.imports.values().iter().filter_map(|import| Some((import.stub?, import.slot))).collect(),
+            clobbers: FxHashMap::default(),
+        })
+    }
+
+    /// Whether a jump to it is a tail call, rather than a jump to another part of the same function.
+    pub fn is_function(&self, id: ProcedureId) -> bool {
+        let procedure = &self.component.procedures[id];
+        let is_cold = procedure.symbol.as_ref().is_some_and(|symbol| symbol.contains(".cold"));
+        self.is_cut(id) || self.called.contains(&id) || (procedure.has_unknown_callers() && !is_cold)
+    }
+
+    pub fn is_cut(&self, id: ProcedureId) -> bool {
+        self.cuts.contains_key(&id)
+    }
+
+    pub fn import(&mut self, name: &str) -> usize {
+        self.imports.get_index_of(name).unwrap_or_else(|| self.imports.insert_full(name.into()).0)
+    }
+
+    /// Whether the instruction is `adrp`.
+    pub fn takes_page(&self, at: Address) -> bool {
+        self.component.architecture == Architecture::Aarch64
+            && self.source.bytes(at).get(3).is_some_and(|top| top & 0x9f == 0x90)
+    }
+
+    pub fn pointee(&self, slot: Address) -> Option<&Pointee> {
+        let pointers = &self.linkage.pointers;
+        pointers.binary_search_by_key(&slot, |&(slot, _)| slot).ok().map(|index| &pointers[index].1)
+    }
+
+    pub fn is_constant(&self, address: Address) -> bool {
+        Span::search(&self.linkage.writable, address, |&span| span).is_none()
+    }
+
+    pub fn read(&self, address: Address, width: Width) -> Option<u64> {
+        let bytes = self.source.bytes(address).get(..width.bytes() as usize)?;
+        Some(bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)))
+    }
+
+    pub fn section_name(&self, address: Address) -> Option<&str> {
+        let Target::Data(id, _) = self.component.original_target(address)? else { return None };
+        Some(&self.component.data[id].name)
+    }
+
+    /// Whether a plain number could be an address of the file.
+    pub fn is_ambiguous(&self, number: u64) -> bool {
+        !self.component.is_position_independent && self.component.original_target(Address(number)).is_some()
+    }
+
+    /// What stands for a label in translated code, where only jumps look at it. No real address is like it.
+    pub fn label_value(&self, label: Address) -> i64 {
+        label.0 as i64 | i64::from(self.component.is_position_independent) << 62
+    }
+
+    pub fn procedure_around(&self, address: Address) -> Option<ProcedureId> {
+        let procedures = self.component.procedures.values();
+        let after =
+            procedures.partition_point(|procedure| !procedure.span.is_empty() && procedure.span.start <= address);
+        after.checked_sub(1).filter(|&index| procedures[index].span.contains(address)).map(ProcedureId::new)
+    }
+
+    pub fn thing(&mut self, address: Address) -> Result<Thing, Reason> {
+        if let Some(id) = self.procedure_around(address) {
+            let procedure = &self.component.procedures[id];
+            if procedure.entries.first().is_some_and(|entry| entry.address == address) {
+                return Ok(self.cuts.get(&id).map_or(Thing::Procedure(id), |name| Thing::Import(self.import(name), 0)));
+            }
+            let mut code = procedure.body().blocks.values().iter().filter(|block| block.is_code());
+            if code
+                .any(|block| block.address().is_some_and(|at| Span::sized(at, block.size().into()).contains(address)))
+            {
+                return Ok(Thing::Label);
+            }
+        }
+        if let Some(&slot) = self.stubs.get(&address) {
+            return match self.pointee(slot).cloned() {
+                Some(Pointee::Own(address)) if !self.stubs.contains_key(&address) => self.thing(address),
+                Some(Pointee::Import { name, addend }) => Ok(Thing::Import(self.import(&name), addend)),
+                Some(Pointee::Opaque(what)) => Err(Reason::Uses(what)),
+                _ => Err(Reason::Uses("a procedure that is chosen when the program starts")),
+            };
+        }
+        let variable = Span::search(&self.linkage.variables, address, |variable| variable.span);
+        Ok(match variable.map(|index| self.linkage.variables[index].clone()) {
+            Some(copy) if copy.is_import => {
+                Thing::Import(self.import(&copy.name), address.relative_to(copy.span.start))
+            }
+            _ => Thing::Data,
+        })
+    }
+
+    pub fn callee_at(&mut self, address: Address) -> Result<Callee, Reason> {
+        match self.thing(address)? {
+            Thing::Procedure(id) => Ok(Callee::Own(id)),
+            Thing::Import(import, 0) => Ok(Callee::Import(import)),
+            Thing::Import(..) | Thing::Label | Thing::Data => Err(Reason::UnknownCode),
+        }
+    }
+
+    /// What a direct call leads to, and what its caller must expect to change.
+    pub fn callee(&mut self, target: Target) -> Result<(Callee, RegisterSet), Reason> {
+        let callee = self.callee_at(self.component.original_address(target).ok_or(Reason::UnknownCode)?)?;
+        Ok(match (target, callee) {
+            (Target::Procedure(..), Callee::Own(id)) => (callee, self.clobbers(id)),
+            _ => (callee, self.all_clobbers()),
+        })
+    }
+
+    pub fn all_clobbers(&self) -> RegisterSet {
+        convention::clobbered(self.component.architecture)
+    }
+
+    /// Compilers keep values in the scratch registers that their own procedures leave alone.
+    fn clobbers(&mut self, id: ProcedureId) -> RegisterSet {
+        let all = self.all_clobbers();
+        *self.clobbers.entry(id).or_insert_with(|| {
+            let (mut written, mut seen, mut next) = (RegisterSet::FLAGS, IndexSet::from([id]), 0);
+            while let Some(&id) = seen.get_index(next) {
+                let procedure = &self.component.procedures[id];
+                let body = procedure.body();
+                for block in body.code_blocks() {
+                    body.instructions(block).iter().for_each(|&id| written |= body.instruction(id).effects.writes);
+                    let is_import =
+                        matches!(body.terminator(block).and_then(|last| body.target(last)), Some(Target::Import(_)));
+                    let has_labels = procedure.entries.len() > 1;
+                    if is_import
+                        || body.flow(block) == Flow::IndirectCall
+                        || (body.jumps_anywhere(block) && !has_labels)
+                    {
+                        return all;
+                    }
+                    if body.jumps_anywhere(block) {
+                        written |= convention::results(body.architecture);
+                    }
+                }
+                seen.extend(procedure.links.iter().map(|link| link.procedure));
+                next += 1;
+            }
+            let is_x86 = self.component.architecture == Architecture::X86_64;
+            for vector in (written & RegisterSet::VECTORS).iter() {
+                let (own, extension) = (vector.number(), if is_x86 { vector.number() | 16 } else { vector.number() });
+                written |= RegisterSet::of(&[
+                    Register::upper_half(own),
+                    Register::vector(extension),
+                    Register::upper_half(extension),
+                ]);
+            }
+            written & all
+        })
+    }
+}

@@ -1,0 +1,291 @@
+//! What each translated procedure takes and gives.
+//!
+//! Translated procedures pass each other exactly the source's registers and stack words that are needed, so they
+//! need no signatures. Other code meets them through *glue*, and they meet it through a [`Prototype`].
+
+use indexmap::IndexMap;
+use regraft_ir::{Architecture, Operand, Operation, ProcedureId, Register, RegisterSet, Signature};
+
+use super::convention::{self, FLOAT_ARGUMENTS, OPEN_BYTES, Prototype, Slot, VECTOR_COUNT};
+use super::demand::{self, Boundary, Demand};
+use super::error::{Reason, Refusal};
+use super::graph::{Action, Call, Callee, Graph, Place};
+use super::image::Image;
+use super::{Request, library};
+
+const MOST_STACK_BYTES: i64 = 4096;
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Interface {
+    pub inputs: RegisterSet,
+    pub outputs: RegisterSet,
+    /// How much of its caller's stack it gets a copy of.
+    pub stack_bytes: i64,
+    /// The registers and the bytes of the stack in which some caller may pass something.
+    offered: RegisterSet,
+    offered_bytes: i64,
+    /// The bytes that a caller may have copied a structure into.
+    copied_bytes: i64,
+    /// Whether other code may get the address of something in its frame.
+    pub shares_frame: bool,
+}
+
+impl Interface {
+    /// Each slot of the source with the slot of the target that carries it.
+    pub fn parameters(&self, source: Architecture, target: Architecture) -> Vec<(Slot, Slot)> {
+        let usual = source.convention().arguments.iter().copied().filter(|&register| self.inputs.contains(register));
+        let others = (self.inputs - RegisterSet::of(source.convention().arguments)).iter();
+        let words = (0..self.stack_bytes).step_by(8).map(Slot::Stack);
+        let mut general = target.convention().arguments.iter().copied().chain([convention::spare(target)]);
+        let mut vectors = (0..FLOAT_ARGUMENTS).map(Register::vector);
+        let mut stack = (0..).step_by(8).map(Slot::Stack);
+        let carried = |slot| {
+            let is_vector = matches!(slot, Slot::Register(register) if convention::is_vector(register));
+            let register = if is_vector { vectors.next() } else { general.next() };
+            Some((slot, register.map(Slot::Register).or_else(|| stack.next())?))
+        };
+        usual.chain(others).map(Slot::Register).chain(words).filter_map(carried).collect()
+    }
+
+    /// Each output with the register that carries it. That is the same for all procedures, and agrees with the C
+    /// conventions, so a tail call can stay a jump.
+    pub fn results(&self, source: Architecture) -> Result<Vec<(Register, Register)>, Reason> {
+        const X86_64: [u8; 9] = [0, 2, 1, 6, 7, 8, 9, 10, 11];
+        let carrier = |register: Register| {
+            let (number, is_x86) = (register.number(), source == Architecture::X86_64);
+            if RegisterSet::GENERAL.contains(register) {
+                let place = X86_64.iter().position(|&other| other == number).map(|place| place as u8);
+                return if is_x86 { place } else { X86_64.get(usize::from(number)).copied() }.map(Register::general);
+            }
+            let first = if RegisterSet::VECTORS.contains(register) {
+                0
+            } else if is_x86 {
+                16
+            } else {
+                8
+            };
+            (number < FLOAT_ARGUMENTS).then(|| Register::vector(first + number))
+        };
+        // The rest of a vector register that was not cleared is often copied along, and never used.
+        let carried = self
+            .outputs
+            .iter()
+            .filter(|&register| !convention::is_vector(register) || register.number() < FLOAT_ARGUMENTS);
+        let pair = |register| Some((register, carrier(register)?));
+        carried.map(pair).collect::<Option<_>>().ok_or(Reason::Uses("a calling convention of its own"))
+    }
+}
+
+pub struct Interfaces {
+    source: Architecture,
+    pub own: IndexMap<ProcedureId, Interface>,
+    /// For each procedure that has glue, what that glue expects.
+    pub glue: IndexMap<ProcedureId, Prototype>,
+    /// For each import, its prototype, and whether that may leave arguments out.
+    imports: Vec<Result<(Prototype, bool), Reason>>,
+}
+
+/// One procedure's view of the interfaces.
+pub struct View<'a> {
+    pub all: &'a Interfaces,
+    pub own: Interface,
+}
+
+impl Boundary for View<'_> {
+    fn read_by(&self, call: &Call) -> RegisterSet {
+        match call.callee {
+            Callee::Own(id) => self.all.own[&id].inputs,
+            _ => self.prototype(call).map_or(RegisterSet::NONE, |prototype| {
+                let spare =
+                    if prototype.carries_spare { convention::spare(self.all.source).into() } else { RegisterSet::NONE };
+                convention::registers(prototype.layout(self.all.source).arguments()) | spare
+            }),
+        }
+    }
+
+    fn returned(&self) -> RegisterSet {
+        self.own.outputs
+    }
+
+    fn stack_pointer(&self) -> Register {
+        self.all.source.convention().stack_pointer
+    }
+}
+
+impl View<'_> {
+    fn offered(&self, call: &Call) -> (RegisterSet, i64) {
+        let passed_on = if call.is_tail { self.own.offered_bytes } else { 0 };
+        (call.fresh | (call.inherited & self.own.offered), call.stored.max(passed_on))
+    }
+
+    /// For a call of code that is not translated.
+    pub fn prototype(&self, call: &Call) -> Result<Prototype, Reason> {
+        let (mut prototype, is_open) = match call.callee {
+            Callee::Import(import) => self.all.imports[import].clone()?,
+            Callee::Own(_) | Callee::Pointer => (Prototype::unknown(self.all.source), true),
+        };
+        let (registers, bytes) = self.offered(call);
+        prototype.carries_spare &=
+            call.callee == Callee::Pointer && registers.contains(convention::spare(self.all.source));
+        Ok(if is_open { prototype.extended(self.all.source, registers, bytes) } else { prototype })
+    }
+}
+
+impl Interfaces {
+    /// `glued` says for each procedure that needs glue whether its address is taken.
+    pub fn solve(
+        graphs: &IndexMap<ProcedureId, Graph>,
+        glued: &IndexMap<ProcedureId, bool>,
+        image: &Image<'_>,
+        request: &Request,
+    ) -> Result<Self, (ProcedureId, Refusal)> {
+        let source = image.component.architecture;
+        let import = |name: &str| match (request.import_signatures.get(name), library::problem(name)) {
+            (None, Some(problem)) => Err(Reason::Import { name: name.into(), problem }),
+            (stated, _) => open_prototype(stated.cloned().or_else(|| library::signature(name)).as_ref(), source),
+        };
+        let mut this = Self {
+            source,
+            own: graphs.keys().map(|&id| (id, Interface::default())).collect(),
+            glue: IndexMap::new(),
+            imports: image.imports.iter().map(|name| import(name)).collect(),
+        };
+        let refuse = |id: ProcedureId, reason| (id, (image.component.procedures[id].span.start, reason));
+        for &id in glued.keys() {
+            let (prototype, is_open) =
+                open_prototype(request.signatures.get(&id), source).map_err(|reason| refuse(id, reason))?;
+            let prototype = if is_open { prototype.extended(source, RegisterSet::ALL, OPEN_BYTES) } else { prototype };
+            let (layout, interface) = (prototype.layout(source), &mut this.own[&id]);
+            interface.offered = convention::registers(layout.arguments()) | convention::spare(source);
+            interface.offered_bytes = layout.stack_bytes;
+            interface.outputs = convention::registers(layout.returned());
+            this.glue.insert(id, prototype);
+        }
+
+        let mut callers: IndexMap<_, Vec<_>> = graphs.keys().map(|&id| (id, Vec::new())).collect();
+        for (index, graph) in graphs.values().enumerate() {
+            graph.calls().for_each(|(_, call)| {
+                if let Callee::Own(id) = call.callee {
+                    callers[&id].push(index)
+                }
+            });
+        }
+        let mut is_stale = vec![true; graphs.len()];
+        while let Some(index) = is_stale.iter().rposition(|&is_stale| is_stale) {
+            is_stale[index] = false;
+            for (id, interface) in this.examine(*graphs.keys().nth(index).expect("it has a place"), &graphs[index]) {
+                let before = std::mem::replace(&mut this.own[&id], interface);
+                if before != interface {
+                    is_stale[graphs.get_index_of(&id).expect("every callee has a graph")] = true;
+                }
+                if (before.inputs, before.stack_bytes) != (interface.inputs, interface.stack_bytes) {
+                    callers[&id].iter().for_each(|&caller| is_stale[caller] = true);
+                }
+            }
+        }
+
+        let has_pointer_calls = graphs.values().flat_map(Graph::calls).any(|(_, call)| call.callee == Callee::Pointer);
+        for (&id, prototype) in &mut this.glue {
+            let is_taken = glued[&id];
+            if prototype.carries_spare && !is_taken && this.own[&id].inputs.contains(convention::spare(source)) {
+                // Only a result in memory comes with its address there.
+                let large = regraft_ir::Type::Aggregate { size: 64, alignment: 8, fields: Vec::new() };
+                (prototype.results, prototype.carries_spare) = (vec![large], false);
+            }
+            if is_taken && has_pointer_calls && !prototype.is_positional() {
+                return Err(refuse(id, Reason::CalledThroughPointer));
+            }
+        }
+        for (&id, graph) in graphs {
+            this.check(id, graph, image).map_err(|refusal| (id, refusal))?;
+        }
+        Ok(this)
+    }
+
+    pub fn view(&self, id: ProcedureId) -> View<'_> {
+        View { all: self, own: self.own[&id] }
+    }
+
+    /// The interfaces of a procedure and of its callees, grown by what it needs and offers.
+    fn examine(&self, id: ProcedureId, graph: &Graph) -> IndexMap<ProcedureId, Interface> {
+        let view = self.view(id);
+        let demands = demand::solve(graph, &view);
+        let mut grown = IndexMap::from([(id, view.own)]);
+        let (mut bytes, mut shares_frame) = (0, graph.has_dynamic_frame);
+        for node in graph.reverse_postorder() {
+            let mut demand = Demand::at_end(graph, node, &demands, &view);
+            for item in graph.nodes[node].items.iter().rev() {
+                if let Action::Call(call) = item.action {
+                    let taken = match call.callee {
+                        Callee::Own(callee) => {
+                            let (registers, offered) = view.offered(&call);
+                            let callee = grown.entry(callee).or_insert(self.own[&callee]);
+                            let is_variadic = callee.inputs.contains(VECTOR_COUNT);
+                            callee.outputs |= demand.real_registers() & call.clobbers;
+                            callee.offered |= registers;
+                            callee.offered_bytes = callee.offered_bytes.max(offered);
+                            callee.copied_bytes = callee.copied_bytes.max(if is_variadic { 0 } else { call.copied });
+                            callee.stack_bytes
+                        }
+                        _ => view.prototype(&call).map_or(0, |prototype| prototype.layout(self.source).stack_bytes),
+                    };
+                    bytes = bytes.max(if call.is_tail { taken } else { 0 });
+                }
+                if let (true, Action::Do(operation, Some(Place::Frame(offset)))) =
+                    (demand.step_back(item.action, &view), item.action)
+                {
+                    let is_exact = matches!(
+                        operation,
+                        Operation::Extend { from: Operand::Memory(memory), .. } | Operation::Move { to: Operand::Memory(memory), .. }
+                            if memory.index.is_none()
+                    );
+                    shares_frame |= matches!(operation, Operation::AddressOf { .. });
+                    bytes = bytes.max(match offset {
+                        0.. if is_exact => offset.saturating_add(7 + accessed_bytes(operation)) & !7,
+                        0.. if matches!(operation, Operation::AddressOf { to, .. } if to == view.stack_pointer())
+                            && graph.has_dynamic_frame =>
+                        {
+                            0
+                        }
+                        0.. => view.own.offered_bytes.max(view.own.copied_bytes),
+                        _ => 0,
+                    });
+                }
+            }
+        }
+        let own = &mut grown[&id];
+        own.inputs |= demands[0].real_registers();
+        (own.stack_bytes, own.shares_frame) = (own.stack_bytes.max(bytes.min(MOST_STACK_BYTES + 8)), shares_frame);
+        grown
+    }
+
+    fn check(&self, id: ProcedureId, graph: &Graph, image: &Image<'_>) -> Result<(), Refusal> {
+        let (view, start) = (self.view(id), graph.nodes[0].at);
+        view.own.results(self.source).map_err(|reason| (start, reason))?;
+        if view.own.stack_bytes > MOST_STACK_BYTES {
+            return Err((start, Reason::TooManyArguments(MOST_STACK_BYTES)));
+        }
+        for (at, call) in graph.calls() {
+            let Callee::Import(import) = call.callee else { continue };
+            let (_, is_open) = self.imports[import].as_ref().map_err(|reason| (at, reason.clone()))?;
+            let fills_vectors = (0..FLOAT_ARGUMENTS).all(|number| call.fresh.contains(Register::vector(number)));
+            if *is_open && fills_vectors && call.stored > 0 {
+                let problem = "may get floating-point arguments on the stack here, which look like integers";
+                return Err((at, Reason::Import { name: image.imports[import].clone(), problem }));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn accessed_bytes(operation: Operation) -> i64 {
+    match operation {
+        Operation::Extend { extension, .. } => extension.from.bytes() as i64,
+        Operation::Move { width, .. } => width.bytes() as i64,
+        _ => 8,
+    }
+}
+
+fn open_prototype(signature: Option<&Signature>, source: Architecture) -> Result<(Prototype, bool), Reason> {
+    signature.map_or(Ok((Prototype::unknown(source), true)), |known| Ok((Prototype::of(known)?, known.is_variadic)))
+}

@@ -1,0 +1,263 @@
+//! Rewriting a graph with what is known of its values, so that it names places instead of computing them.
+//!
+//! Saves of preserved registers vanish here: the translated procedure saves those of its own instruction set.
+
+use std::collections::BTreeSet;
+
+use regraft_ir::{
+    Address, Architecture, Base, Extension, Flags, Memory, Operand, Operation, Pointee, Register, Role, Width,
+};
+
+use super::error::{Reason, Refusal};
+use super::graph::{Action, Call, Callee, DESTINATION, Exit, Graph, Item, Place, SCRATCH};
+use super::image::{Image, Thing};
+use super::values::{self, State, Value};
+use super::{convention, dispatch};
+
+/// Gives the addresses of the file that the procedure is seen to use, each with the instruction that does.
+pub fn resolve(graph: &mut Graph, image: &mut Image<'_>) -> Result<Vec<(Address, Address)>, Refusal> {
+    let architecture = image.component.architecture;
+    let stack = architecture.convention().stack_pointer;
+    let start = Operation::AddressOf { width: Width::W64, to: stack, of: Memory::TARGET };
+    let action = Action::Do(start, Some(Place::Frame(convention::stack_at_entry(architecture))));
+    let at = graph.nodes[0].at;
+    graph.nodes[0].items.push(Item { action, at, is_vector: false });
+
+    let states = values::solve(graph, image);
+    let mut this =
+        Resolver { image, used: Vec::new(), stored: BTreeSet::new(), taken: BTreeSet::new(), pushes_blindly: false };
+    for (index, state) in states.into_iter().enumerate() {
+        let items = std::mem::take(&mut graph.nodes[index].items);
+        let Some(mut state) = state else {
+            graph.nodes[index].exit = Exit::Trap;
+            continue;
+        };
+        for item in items {
+            let before = state.get(stack);
+            let actions = this.action(item, &state).map_err(|reason| (item.at, reason))?;
+            graph.nodes[index].items.extend(actions.into_iter().map(|action| Item { action, ..item }));
+            state.step(item.action, this.image);
+            match state.get(stack) {
+                Value::At(Place::Frame(offset)) => graph.lowest_stack = graph.lowest_stack.min(offset),
+                _ => graph.has_dynamic_frame = true,
+            }
+            if writes(item.action, stack) || before != state.get(stack) {
+                graph.nodes[index].items.push(Item { action: Action::MoveStack, ..item });
+            }
+        }
+        let at = graph.nodes[index].at;
+        match graph.nodes[index].exit {
+            Exit::Return if !convention::is_as_on_entry(&state, architecture) => return Err((at, Reason::Unbalanced)),
+            Exit::Branch(test, _) => this.check(Operation::Branch(test), &state).map_err(|reason| (at, reason))?,
+            _ => dispatch::expand(graph, index, &state, this.image).map_err(|reason| (at, reason))?,
+        }
+    }
+    for node in &mut graph.nodes {
+        node.items.retain(|item| graph.has_dynamic_frame || !matches!(item.action, Action::MoveStack));
+        for item in &mut node.items {
+            match &mut item.action {
+                Action::Call(call) => this.measure_arguments(call),
+                Action::Do(_, Some(Place::Image(address))) => this.used.push((*address, item.at)),
+                Action::Do(..) | Action::MoveStack => {}
+            }
+        }
+    }
+    Ok(this.used)
+}
+
+fn writes(action: Action, register: Register) -> bool {
+    let (Action::Do(mut operation, _), mut is_written) = (action, false) else { return false };
+    operation.visit_registers(|named, role| is_written |= *named == register && !matches!(role, Role::Read(_)));
+    is_written
+}
+
+fn result_register(mut operation: Operation) -> Option<Register> {
+    let mut result = None;
+    operation.visit_registers(|&mut register, role| result = (role == Role::Write).then_some(register));
+    result
+}
+
+struct Resolver<'a, 'b> {
+    image: &'a mut Image<'b>,
+    used: Vec<(Address, Address)>,
+    /// The words of the frame that are stored to, and the places whose address is worked out.
+    stored: BTreeSet<i64>,
+    taken: BTreeSet<i64>,
+    /// Whether anything is stored relative to a stack pointer whose value is not known.
+    pushes_blindly: bool,
+}
+
+impl Resolver<'_, '_> {
+    fn action(&mut self, item: Item, state: &State) -> Result<Vec<Action>, Reason> {
+        match item.action {
+            Action::Do(operation, place) => self.operation(operation, place, state, item.at),
+            Action::Call(call) => Ok(vec![Action::Call(self.call(call, state)?)]),
+            Action::MoveStack => Ok(Vec::new()),
+        }
+    }
+
+    fn call(&mut self, call: Call, state: &State) -> Result<Call, Reason> {
+        let architecture = self.image.component.architecture;
+        let callee = match (call.callee, state.get(DESTINATION)) {
+            (Callee::Pointer, Value::At(Place::Import(import))) => Callee::Import(import),
+            (Callee::Pointer, Value::At(Place::Image(address))) => self.image.callee_at(address)?,
+            (callee, _) => callee,
+        };
+        let arguments = match state.get(architecture.convention().stack_pointer) {
+            _ if call.is_tail => Some(0),
+            Value::At(Place::Frame(offset)) => Some(offset),
+            _ => None,
+        };
+        Ok(Call { callee, arguments, fresh: state.fresh, inherited: state.inherited, ..call })
+    }
+
+    fn measure_arguments(&self, call: &mut Call) {
+        let Some(start) = call.arguments else {
+            call.stored = if self.pushes_blindly { convention::OPEN_BYTES } else { 0 };
+            return;
+        };
+        // One word may be padding.
+        for &word in self.stored.range(start..).take_while(|&&word| word < 0 || call.is_tail) {
+            if word - start > call.stored + 8 {
+                break;
+            }
+            call.stored = word - start + 8;
+        }
+        // Only x86-64 passes large structures on the stack.
+        if self.image.component.architecture == Architecture::X86_64 && self.taken.contains(&start) {
+            call.copied = -start;
+        }
+    }
+
+    fn operation(
+        &mut self,
+        mut operation: Operation,
+        place: Option<Place>,
+        state: &State,
+        at: Address,
+    ) -> Result<Vec<Action>, Reason> {
+        let stack = self.image.component.architecture.convention().stack_pointer;
+        let (value, to) = (state.result(operation, place, self.image), result_register(operation));
+        let constant = |to: Register, value: i64| {
+            Action::Do(Operation::Move { width: Width::W64, to: to.into(), from: value.into() }, None)
+        };
+        match (value, to) {
+            (Value::At(Place::Page(_)) | Value::Saved(_), Some(to)) => return Ok(vec![constant(to, 0)]),
+            (Value::At(known), Some(to)) => {
+                if let (Place::Frame(offset), false) = (known, to == stack) {
+                    self.taken.insert(offset);
+                }
+                let address =
+                    Action::Do(Operation::AddressOf { width: Width::W64, to, of: Memory::TARGET }, Some(known));
+                return Ok(match &mut operation {
+                    Operation::Binary { to, flags: Flags::Set | Flags::SetExceptCarry, .. } => {
+                        *to = SCRATCH[2].into();
+                        vec![Action::Do(operation, None), address]
+                    }
+                    _ => vec![address],
+                });
+            }
+            _ => {}
+        }
+
+        let (memory, is_access) = match &mut operation {
+            Operation::Extend { from: Operand::Memory(memory), .. }
+            | Operation::Move { to: Operand::Memory(memory), .. }
+            | Operation::CompareExchange { memory, .. } => (memory, true),
+            Operation::AddressOf { of, .. } => (of, false),
+            _ => {
+                if value != Value::Mixed {
+                    self.check(operation, state)?;
+                }
+                return Ok(vec![Action::Do(operation, None)]);
+            }
+        };
+        let (original, mut place) = (*memory, place);
+        match (state.base(original, place, self.image), original.base) {
+            (Value::At(known), _) => {
+                (*memory, place) = (Memory { index: original.index, ..Memory::TARGET }, Some(known));
+            }
+            (_, Base::Thread) => return Err(Reason::Uses("thread-local storage")),
+            (_, Base::Target) => return Err(Reason::UnknownCode),
+            _ if self.image.is_ambiguous(original.displacement as u64) => {
+                return Err(Reason::Ambiguous(Address(original.displacement as u64)));
+            }
+            (base, _) => {
+                if let (Value::Past(address), true) = (base, is_access) {
+                    self.used.push((address.offset(original.displacement), at));
+                }
+                place = None;
+            }
+        }
+
+        let is_exact = original.index.is_none();
+        match (operation, place) {
+            (Operation::Move { from, .. }, Some(Place::Frame(offset))) if is_exact => {
+                if !matches!(state.operand(from), Value::Saved(_)) {
+                    self.stored.insert(offset & !7);
+                } else {
+                    return Ok(Vec::new());
+                }
+                if state.operand(from).is_partial() {
+                    return Ok(vec![Action::Do(operation, place)]);
+                }
+            }
+            (Operation::Move { .. }, None) => self.pushes_blindly |= original.base == Base::Register(stack),
+            (Operation::Extend { .. }, Some(Place::Frame(offset)))
+                if (convention::stack_at_entry(self.image.component.architecture)..0).contains(&offset) && is_exact =>
+            {
+                return Err(Reason::Uses("its return address"));
+            }
+            (Operation::Extend { width, to, extension, .. }, Some(Place::Image(address))) if is_exact => {
+                if let Some(value) = self.literal(address, extension)? {
+                    return Ok(vec![Action::Do(Operation::Move { width, to: to.into(), from: value.into() }, None)]);
+                }
+            }
+            _ => {}
+        }
+        self.check(operation, state)?;
+        Ok(vec![Action::Do(operation, place)])
+    }
+
+    /// What a load of constant data gives.
+    fn literal(&mut self, address: Address, extension: Extension) -> Result<Option<i64>, Reason> {
+        let last = address + (extension.from.bytes() - 1);
+        let pointee = [address, last].iter().find_map(|byte| self.image.pointee(Address(byte.0 & !7)));
+        if let Some(&Pointee::Opaque(what)) = pointee {
+            return Err(Reason::Uses(what));
+        }
+        if pointee.is_some()
+            || !self.image.is_constant(address)
+            || matches!(self.image.thing(address)?, Thing::Import(..))
+        {
+            return Ok(None);
+        }
+        match self.image.read(address, extension.from) {
+            Some(value) if extension.from == Width::W64 && self.image.is_ambiguous(value) => {
+                Err(Reason::Ambiguous(Address(value)))
+            }
+            value => Ok(value.map(|value| extension.apply(value) as i64)),
+        }
+    }
+
+    /// Refuses an operation that computes with something whose translated value differs.
+    fn check(&self, mut operation: Operation, state: &State) -> Result<(), Reason> {
+        let link = self.image.component.architecture.convention().link;
+        let mut problem = None;
+        operation.visit_registers(|&mut register, role| match state.get(register) {
+            _ if !matches!(role, Role::Read(_)) => {}
+            value if value.is_partial() => problem = Some(Reason::Uses("the page of an address that is not known")),
+            Value::Saved(saved) if Some(saved) == link => problem = Some(Reason::Uses("its return address")),
+            _ => {}
+        });
+        if let Operation::Move { from: Operand::Immediate(number), .. }
+        | Operation::Binary { right: Operand::Immediate(number), .. }
+        | Operation::Compare { right: Operand::Immediate(number), .. } = operation
+            && link.is_none()
+            && self.image.is_ambiguous(number as u64)
+        {
+            problem = Some(Reason::Ambiguous(Address(number as u64)));
+        }
+        problem.map_or(Ok(()), Err)
+    }
+}

@@ -1,0 +1,473 @@
+//! Walking a graph, with what each of the source's registers and flags holds.
+
+use regalloc2::{Operand as Constraint, RegClass};
+use regraft_ir::BinaryOperator::{self, Add, AddWithCarry, And, Subtract, SubtractWithBorrow};
+use regraft_ir::{
+    Architecture, Base, Comparison, Condition, Fence, Flags, Index, Memory, Operand, Operation, Register, RegisterSet,
+    Relations, Shift, Test, UnaryOperator, Width,
+};
+
+use super::calls::{Destination, Filled, find, fits_in_registers};
+use super::facts::{Arithmetic, FLAGS, Fact, Facts, Pair};
+use super::glue::Bridge;
+use super::integer::LEFT;
+use super::memory::{Location, Start};
+use super::{Constant, Form, Held, Selector, Value};
+use crate::translate::code::{Area, Code, CodeBlock, Kind};
+use crate::translate::convention::{self, Slot};
+use crate::translate::demand::{self, Demand};
+use crate::translate::error::{Reason, Refusal};
+use crate::translate::graph::{Action, Call, Callee, DESTINATION, Exit, Graph, Item, Place};
+use crate::translate::interfaces::View;
+use crate::translate::names::{Names, Resolved};
+
+#[derive(Clone)]
+struct State {
+    registers: Vec<Value>,
+    facts: Facts,
+}
+
+impl State {
+    /// A register that was never written holds any value.
+    fn new() -> Self {
+        Self { registers: vec![Constant(0); 256], facts: Facts::default() }
+    }
+
+    fn get(&self, register: Register) -> Value {
+        self.registers[usize::from(register.index())]
+    }
+
+    fn set(&mut self, register: Register, value: Value) {
+        self.registers[usize::from(register.index())] = value;
+    }
+}
+
+fn flag_place(register: Register) -> Option<usize> {
+    FLAGS.iter().position(|&(flag, _)| flag == register)
+}
+
+pub fn procedure(graph: &Graph, view: &View<'_>, names: &Names<'_>) -> Result<Code, Refusal> {
+    let mut selector = Selector::new(names.source, names.target);
+    selector.code.blocks.resize(graph.nodes.len(), CodeBlock::default());
+    let mut order = graph.reverse_postorder();
+    let mut predecessors = vec![0; graph.nodes.len()];
+    order.iter().flat_map(|&node| graph.nodes[node].successors()).for_each(|next| predecessors[next] += 1);
+    let (demands, starts) = (demand::solve(graph, view), vec![None; graph.nodes.len()]);
+    let mut walker = Walker { selector, graph, view, names, demands, predecessors, starts, state: State::new() };
+
+    walker.enter();
+    for &node in &order {
+        walker.node(node)?;
+    }
+    let mut code = walker.selector.code;
+    order.sort_by_key(|&node| (graph.nodes[node].rank, std::cmp::Reverse(node)));
+    for node in order {
+        let edges = code.blocks[node].successors.iter().filter(|&&next| next >= graph.nodes.len());
+        let edges: Vec<_> = edges.copied().collect();
+        code.layout.extend([node].into_iter().chain(edges));
+    }
+    if code.values >= regalloc2::VReg::MAX {
+        return Err((graph.nodes[0].at, Reason::Allocation("it is too large".to_owned())));
+    }
+    Ok(code)
+}
+
+struct Walker<'a> {
+    selector: Selector,
+    graph: &'a Graph,
+    view: &'a View<'a>,
+    names: &'a Names<'a>,
+    demands: Vec<Demand>,
+    predecessors: Vec<usize>,
+    /// The state at the start of each node that something has led to.
+    starts: Vec<Option<State>>,
+    state: State,
+}
+
+impl Walker<'_> {
+    fn enter(&mut self) {
+        let (source, target) = (self.selector.source, self.selector.target);
+        let parameters = self.view.own.parameters(source, target);
+        let passed = self.selector.enter(parameters.iter().map(|&(_, carrier)| carrier));
+        for (slot, carrier) in parameters {
+            match slot {
+                Slot::Register(register) => self.state.set(register, find(&passed, carrier)),
+                Slot::Stack(offset) => {
+                    let location = self.in_frame(offset);
+                    self.selector.store(Width::W64, location, find(&passed, carrier));
+                }
+            }
+        }
+        self.selector.code.frame.red_zone = self.graph.has_dynamic_frame.then(|| source.convention().red_zone.into());
+        self.starts[0] = Some(self.state.clone());
+    }
+
+    /// A place in the source's frame, which is then known to be needed.
+    fn in_frame(&mut self, offset: i64) -> Location {
+        let (lowest, red_zone) = (self.graph.lowest_stack, i64::from(self.selector.source.convention().red_zone));
+        let needs = &mut self.selector.code.frame.source;
+        *needs = needs.start.min(if offset < lowest { lowest - red_zone } else { lowest })..self.view.own.stack_bytes;
+        Location::at(Start::Area(Area::Source), offset)
+    }
+
+    fn node(&mut self, index: usize) -> Result<(), Refusal> {
+        let node = &self.graph.nodes[index];
+        self.selector.block = index;
+        let start = if self.predecessors[index] > 1 { self.starts[index].clone() } else { self.starts[index].take() };
+        self.state = start.expect("a node comes after one that leads to it");
+        let mut demand = Demand::at_end(self.graph, index, &self.demands, self.view);
+        let mut needed = Vec::new();
+        for item in node.items.iter().rev() {
+            let after = demand.clone();
+            if demand.step_back(item.action, self.view) {
+                needed.push((item, after));
+            }
+        }
+        for (item, after) in needed.into_iter().rev() {
+            if self.item(item, &after).map_err(|reason| (item.at, reason))? {
+                return Ok(());
+            }
+        }
+        self.exit(index).map_err(|reason| (node.at, reason))
+    }
+
+    fn exit(&mut self, index: usize) -> Result<(), Reason> {
+        match self.graph.nodes[index].exit {
+            Exit::Go(next) => self.go(next)?,
+            Exit::Branch(test, both) => {
+                let fact = self.test(test)?;
+                let branch = Operation::Branch(Test::Flags(self.selector.establish(fact)));
+                self.selector.push(Kind::Go(Some(branch)), Form::default());
+                for (next, is_taken) in both.into_iter().zip([true, false]) {
+                    let blocks = &mut self.selector.code.blocks;
+                    let is_detour = is_taken && self.graph.nodes[next].rank > self.graph.nodes[index].rank;
+                    blocks.push(CodeBlock { is_detour, ..CodeBlock::default() });
+                    self.selector.block = blocks.len() - 1;
+                    blocks[index].successors.push(self.selector.block);
+                    self.go(next)?;
+                }
+            }
+            Exit::Return => {
+                let results = self.view.own.results(self.selector.source)?;
+                let results =
+                    results.into_iter().map(|(register, carrier)| (Slot::Register(carrier), self.state.get(register)));
+                self.selector.leave(&results.collect());
+            }
+            Exit::Trap | Exit::Dispatch { .. } => self.selector.push(Kind::Trap, Form::default()),
+        }
+        Ok(())
+    }
+
+    /// Where paths meet, what is needed is passed as arguments, and a flag as 1 or 0.
+    fn go(&mut self, next: usize) -> Result<(), Reason> {
+        let mut arguments = Vec::new();
+        if self.predecessors[next] == 1 {
+            self.starts[next] = Some(self.state.clone());
+        } else {
+            let mut start = self.starts[next].is_none().then(State::new);
+            for (register, width) in self.demands[next].iter() {
+                let class = if convention::is_vector(register) { RegClass::Float } else { RegClass::Int };
+                let value = match flag_place(register) {
+                    Some(place) => self.selector.bit(self.state.facts[place].ok_or(Reason::UnknownFlags)?),
+                    None => self.state.get(register),
+                };
+                arguments.push(self.selector.register(class, width, value));
+                let Some(start) = &mut start else { continue };
+                let parameter = self.selector.fresh(class);
+                self.selector.code.blocks[next].parameters.push(parameter);
+                match flag_place(register) {
+                    Some(place) => start.facts[place] = Some(self.selector.is_set(Width::W32, Held(parameter))),
+                    None => start.set(register, Held(parameter)),
+                }
+            }
+            self.starts[next] = self.starts[next].take().or(start);
+        }
+        self.selector.push(Kind::Go(None), Form::default());
+        let block = &mut self.selector.code.blocks[self.selector.block];
+        (block.successors, block.arguments) = (vec![next], arguments);
+        Ok(())
+    }
+
+    fn condition(&mut self, condition: Condition) -> Result<Fact, Reason> {
+        self.selector.condition(&self.state.facts, condition).ok_or(Reason::UnknownFlags)
+    }
+
+    fn test(&mut self, test: Test) -> Result<Fact, Reason> {
+        let (width, value, is_set) = match test {
+            Test::Flags(condition) => return self.condition(condition),
+            Test::Zero { register, width, is_zero } => (width, self.state.get(register), !is_zero),
+            Test::Bit { register, bit, is_set } => {
+                let width = if bit < 32 { Width::W32 } else { Width::W64 };
+                (width, self.selector.binary(And, width, self.state.get(register), Constant(1 << bit)), is_set)
+            }
+        };
+        let fact = self.selector.is_set(width, value);
+        Ok(if is_set { fact } else { fact.negated() })
+    }
+
+    /// Says whether it has left the procedure.
+    fn item(&mut self, item: &Item, after: &Demand) -> Result<bool, Reason> {
+        match item.action {
+            Action::Do(operation, place) => self.operation(operation, place, item.is_vector, after)?,
+            Action::Call(call) => return self.call(&call),
+            Action::MoveStack => {
+                let stack =
+                    self.selector.general(Width::W64, self.state.get(self.selector.source.convention().stack_pointer));
+                let mut form = Form::default();
+                form.read(stack);
+                form.add(Constraint::reg_def(self.selector.fresh(RegClass::Int)));
+                self.selector.push(Kind::MoveStack, form);
+            }
+        }
+        Ok(false)
+    }
+
+    fn argument(&mut self, call: &Call, slot: Slot) -> Value {
+        let location = match (slot, call.arguments) {
+            (Slot::Register(register), _) => return self.state.get(register),
+            (Slot::Stack(offset), Some(start)) => self.in_frame(start + offset),
+            (Slot::Stack(offset), None) => {
+                Location::at(Start::Value(self.state.get(self.selector.source.convention().stack_pointer)), offset)
+            }
+        };
+        self.selector.load_word(location)
+    }
+
+    fn call(&mut self, call: &Call) -> Result<bool, Reason> {
+        let may_jump = call.is_tail && (self.view.own.outputs - call.clobbers).is_empty();
+        let results = if let Callee::Own(id) = call.callee {
+            let (interface, callee) = (&self.view.all.own[&id], self.names.body(id));
+            let parameters = interface.parameters(self.selector.source, self.selector.target);
+            let arguments =
+                parameters.into_iter().map(|(slot, carrier)| (carrier, self.argument(call, slot))).collect();
+            if may_jump && fits_in_registers(&arguments) {
+                self.selector.tail_call(Destination::Own(callee), &arguments);
+                return Ok(true);
+            }
+            self.selector.call_own(callee, interface, &arguments)?
+        } else {
+            let prototype = self.view.prototype(call)?;
+            let bridge = Bridge::new(&prototype, self.selector.source, self.selector.target);
+            let passed: Filled = bridge.inputs().map(|slot| (slot, self.argument(call, slot))).collect();
+            let arguments = self.selector.carry_in(&bridge, &passed);
+            let destination = Destination::Foreign(match call.callee {
+                Callee::Import(import) => {
+                    self.start(Place::Import(import)).map(|at| self.selector.address(Width::W64, at))?
+                }
+                _ => self.state.get(DESTINATION),
+            });
+            if may_jump && bridge.allows_jump(&arguments) {
+                self.selector.tail_call(destination, &arguments);
+                return Ok(true);
+            }
+            let returned = self.selector.call(destination, &arguments, bridge.inner.returned());
+            self.selector.carry_out(&bridge, [&passed, &arguments, &returned])
+        };
+        call.clobbers.iter().for_each(|register| self.state.set(register, find(&results, Slot::Register(register))));
+        self.state.facts = Facts::default();
+        Ok(false)
+    }
+
+    fn start(&mut self, place: Place) -> Result<Location, Reason> {
+        let (start, displacement) = match self.names.resolve(place)? {
+            Resolved::Frame(offset) => return Ok(self.in_frame(offset)),
+            Resolved::Target(target) => (Start::Target(target), 0),
+            Resolved::Number(number) => (Start::Value(Constant(number)), 0),
+            Resolved::Slot(slot, offset) => {
+                (Start::Value(self.selector.load_word(Location::at(Start::Target(slot), 0))), offset)
+            }
+            Resolved::ThreadGuard => (Start::Value(self.selector.thread_guard()), 0),
+        };
+        Ok(Location::at(start, displacement))
+    }
+
+    fn index(&mut self, index: Index, width: Width) -> (Value, u8) {
+        let value = self.state.get(index.register);
+        (if index.extension.from < width { self.selector.extend(index.extension, value) } else { value }, index.shift)
+    }
+
+    fn location(&mut self, memory: Memory, place: Option<Place>, width: Width) -> Result<Location, Reason> {
+        let start = match (memory.base, place) {
+            (Base::Target, Some(place)) => self.start(place)?,
+            (Base::Register(base), _) => Location::at(Start::Value(self.state.get(base)), memory.displacement),
+            _ => Location::at(Start::Value(Constant(0)), memory.displacement),
+        };
+        Ok(Location { index: memory.index.map(|index| self.index(index, width)), ..start })
+    }
+
+    fn operand(&mut self, operand: Operand, width: Width) -> Value {
+        match operand {
+            Operand::Register(register) => self.state.get(register),
+            Operand::Immediate(constant) => Constant(constant),
+            Operand::Shifted(register, shift, count) => self.selector.binary(
+                BinaryOperator::Shift(shift),
+                width,
+                self.state.get(register),
+                i64::from(count).into(),
+            ),
+            Operand::Extended(index) => {
+                let (value, shift) = self.index(index, width);
+                self.selector.binary(LEFT, width, value, i64::from(shift).into())
+            }
+            Operand::Memory(_) => unreachable!("a graph's loads stand alone"),
+        }
+    }
+
+    fn write(&mut self, to: impl Into<Operand>, width: Width, value: Value) {
+        let Operand::Register(to) = to.into() else { unreachable!("a graph's stores stand alone") };
+        if let Some(place) = flag_place(to) {
+            self.state.facts[place] = Some(self.selector.is_set(width, value));
+        } else if width < Width::W32 {
+            let merged = self.selector.deposit(width, self.state.get(to), value);
+            self.state.set(to, merged);
+        } else {
+            let widened = self.selector.zero_extend(width, value);
+            self.state.set(to, widened);
+        }
+    }
+
+    /// x86-64 keeps every order but that of a store with a later load. Other threads cannot see the difference in
+    /// constants, or in a frame whose address they never get.
+    fn needs_fence(&self, place: Option<Place>) -> bool {
+        self.names.keeps_order
+            && match place {
+                Some(Place::Frame(_)) => self.view.own.shares_frame,
+                Some(Place::Image(address)) => !self.names.is_constant(address),
+                Some(Place::Guard) => false,
+                _ => true,
+            }
+    }
+
+    fn operation(
+        &mut self,
+        operation: Operation,
+        place: Option<Place>,
+        is_vector: bool,
+        after: &Demand,
+    ) -> Result<(), Reason> {
+        match operation {
+            Operation::Move { width, to: Operand::Memory(to), from } => {
+                let (value, location) = (self.operand(from, width), self.location(to, place, Width::W64)?);
+                if self.needs_fence(place) {
+                    self.selector.fence(Fence::Stores);
+                }
+                self.selector.store(width, location, value);
+            }
+            Operation::Extend { width, to, from: Operand::Memory(from), extension } => {
+                let (location, class) =
+                    (self.location(from, place, Width::W64)?, if is_vector { RegClass::Float } else { RegClass::Int });
+                let value = self.selector.load(extension, class, location, matches!(place, Some(Place::Frame(_))));
+                if self.needs_fence(place) {
+                    self.selector.fence(Fence::Loads);
+                }
+                self.write(to, width, value);
+            }
+            Operation::Move { width, to, from } => {
+                let value = self.operand(from, width);
+                self.write(to, width, value);
+            }
+            Operation::Extend { width, to, from, extension } => {
+                let value = self.operand(from, extension.from);
+                let value = self.selector.extend(extension, value);
+                self.write(to, width, value);
+            }
+            Operation::AddressOf { width, to, of } => {
+                let location = self.location(of, place, width)?;
+                let value = self.selector.address(width, location);
+                self.write(to, width, value);
+            }
+            Operation::Binary { operator, width, to, left, right, flags } => {
+                let is_kept = matches!(to, Operand::Register(to) if after.of(to).is_some());
+                let result = self.arithmetic(operator, width, [left, right], flags, (after.flags(), is_kept))?;
+                self.write(to, width, result);
+            }
+            Operation::Compare { comparison, width, left, right } => {
+                let operator = match comparison {
+                    Comparison::Subtract => Subtract,
+                    Comparison::Add => Add,
+                    Comparison::And => And,
+                };
+                self.arithmetic(operator, width, [left, right], Flags::Set, (after.flags(), false))?;
+            }
+            Operation::Unary { operator, width, to, from, flags } => {
+                if operator == UnaryOperator::Negate {
+                    self.arithmetic(Subtract, width, [0.into(), from], flags, (after.flags(), false))?;
+                }
+                let from = self.operand(from, width);
+                let result = self.selector.unary(operator, width, from);
+                self.write(to, width, result);
+            }
+            Operation::Select { condition, width, to, then, otherwise } => {
+                let (fact, then, otherwise) =
+                    (self.condition(condition)?, self.operand(then, width), self.operand(otherwise, width));
+                let result = self.selector.choose(fact, width, then, otherwise);
+                self.write(to, width, result);
+            }
+            Operation::Deposit { width, to, from } => {
+                let merged = self.selector.deposit(width, self.state.get(to), self.state.get(from));
+                self.state.set(to, merged);
+            }
+            Operation::Float { operator, width, to, operands } => {
+                let result = self.selector.float(operator, width, operands.map(|operand| self.state.get(operand)));
+                self.state.set(to, result);
+            }
+            Operation::FloatCompare { width, left, right } => {
+                let pair = Pair { width, left: self.state.get(left), right: self.state.get(right) };
+                self.state.facts = FLAGS
+                    .map(|(_, condition)| Some(Fact::Floats(pair, Relations::of(condition, self.selector.source))));
+            }
+            Operation::CompareExchange { width, old, memory, expected, new } => {
+                let location = self.location(memory, place, Width::W64)?;
+                let result =
+                    self.selector.compare_exchange(width, location, self.state.get(expected), self.state.get(new));
+                self.state.set(old, result);
+            }
+            Operation::Fence(fence) => self.selector.fence(fence),
+            _ => return Err(Reason::NoExpansion),
+        }
+        Ok(())
+    }
+
+    /// Gives the result, and notes the flags that are wanted.
+    fn arithmetic(
+        &mut self,
+        operator: BinaryOperator,
+        width: Width,
+        operands: [Operand; 2],
+        flags: Flags,
+        (wanted, is_kept): (RegisterSet, bool),
+    ) -> Result<Value, Reason> {
+        let [left, right] = operands.map(|operand| self.operand(operand, width));
+        let result = match (operator, operands[1]) {
+            (BinaryOperator::Holds(condition), _) => self.selector.bit(Fact::compares(width, left, condition, right)),
+            (AddWithCarry | SubtractWithBorrow, _) => {
+                let is_inverted = operator == AddWithCarry && self.selector.source == Architecture::Aarch64;
+                let carry = self.condition(if is_inverted { Condition::AboveOrEqual } else { Condition::Below })?;
+                let (plain, carry) = (if operator == AddWithCarry { Add } else { Subtract }, self.selector.bit(carry));
+                let partial = self.selector.binary(plain, width, left, right);
+                self.selector.binary(plain, width, partial, carry)
+            }
+            (Add, Operand::Shifted(index, Shift::Left, shift)) => {
+                self.selector.scaled_sum(width, left, self.state.get(index), shift)
+            }
+            (Add, Operand::Extended(index)) => {
+                let (index, shift) = self.index(index, width);
+                self.selector.scaled_sum(width, left, index, shift)
+            }
+            _ => self.selector.binary(operator, width, left, right),
+        };
+        let carry = self.state.facts[0];
+        match flags {
+            Flags::Keep => {}
+            Flags::Clobber => self.state.facts = Facts::default(),
+            Flags::Set | Flags::SetExceptCarry => {
+                let arithmetic = Arithmetic { operator, pair: Pair { width, left, right }, result, is_kept };
+                self.state.facts = self.selector.flags_of(&arithmetic, wanted);
+            }
+        }
+        if flags == Flags::SetExceptCarry {
+            self.state.facts[0] = carry;
+        }
+        Ok(result)
+    }
+}
