@@ -15,6 +15,7 @@ mod rewriting_again;
 mod selection;
 mod stock;
 mod windows;
+mod translation;
 
 use std::process::ExitCode;
 
@@ -39,6 +40,7 @@ fn main() -> ExitCode {
         report::claims(),
         rewriting_again::claims(),
         selection::claims(),
+        translation::claims(),
     ];
     claim::run(topics.into_iter().flatten().collect())
 }

@@ -1,0 +1,99 @@
+//! What cannot be translated exactly is refused, and nothing is written.
+
+use regraft_tests::claims;
+use regraft_tests::folder::Folder;
+
+use super::{DIRECTIONS, Direction, FROM_AARCH64, FROM_X86_64};
+
+claims![
+    a_refusal_names_the_instruction_its_address_and_who_needs_it,
+    what_differs_between_the_machines_is_refused: DIRECTIONS,
+    what_depends_on_the_processor_is_refused,
+    plain_accesses_keep_their_order_unless_that_is_waived,
+    wrong_usage_is_explained,
+];
+
+#[track_caller]
+fn assert_refused(folder: &Folder, direction: Direction, (flags, source): (&str, &str), words: &[&str]) {
+    folder.write("odd.c", source);
+    folder.run(&format!("{} -O2 -w {flags} odd.c -o odd", direction.source.tool("gcc"))).succeed();
+    direction.translate(folder, "odd").args(["--only", "odd"]).attempt().assert_refused(1, words);
+    assert_eq!(folder.files(), ["odd", "odd.c"]);
+}
+
+const LIBRARY: &str = "-g -shared -fPIC";
+
+fn a_refusal_names_the_instruction_its_address_and_who_needs_it(folder: &Folder) {
+    let source =
+        r#"__attribute__((noinline)) static void inner(void) { asm("wrmsr"); } int odd(void) { inner(); return 1; }"#;
+    assert_refused(folder, FROM_X86_64, (LIBRARY, source), &["wrmsr"]);
+    let address = format!("at {:#x}", folder.elf("odd").address_of("inner"));
+    assert_refused(folder, FROM_X86_64, (LIBRARY, source), &["inner (needed by odd)", "`wrmsr`", &address, "exactly"]);
+}
+
+fn what_differs_between_the_machines_is_refused(folder: &Folder, direction: Direction) {
+    let cases = [
+        ("__thread int own; int odd(void) { return own++; }", "thread-local"),
+        ("void odd(void **to) { *to = __builtin_frame_address(0); to[1] = __builtin_return_address(0); }", "` at 0x"),
+        ("long double odd(long double x) { return x; }", "` at 0x"),
+        ("#include <setjmp.h>\nvoid odd(jmp_buf to) { longjmp(to, 1); }", "longjmp"),
+        (
+            "#include <sys/stat.h>\nlong odd(char *p) { struct stat s; stat(p, &s); return s.st_mode; }",
+            "layout differs",
+        ),
+        ("#include <stdarg.h>\nint odd(va_list list) { return va_arg(list, int); }", "va_list"),
+    ];
+    for (source, reason) in cases {
+        assert_refused(folder, direction, (LIBRARY, source), &["odd", reason]);
+    }
+    let many = "void f(); void odd(double x) { f(x + 1, 1., 2., 3., 4., 5., 6., 7., 8.); f(0); }";
+    assert_refused(
+        folder,
+        direction,
+        (LIBRARY, many),
+        &["floating-point arguments on the stack", "state its signature"],
+    );
+    let cleans_up = "void f(int *); void odd(void) { __attribute__((cleanup(f))) int x; f(&x); }";
+    assert_refused(folder, direction, ("-fexceptions -shared -fPIC", cleans_up), &["clean-up"]);
+    let fixed = "int n, *p = &n; int odd(void) { return *p; } int main(void) {}";
+    assert_refused(folder, direction, ("-fno-pie -no-pie", fixed), &["not position-independent"]);
+}
+
+fn what_depends_on_the_processor_is_refused(folder: &Folder) {
+    let cases = [
+        (FROM_X86_64, "syscall", "system calls"),
+        (FROM_X86_64, "shl %cl, %eax; setc (%rdi)", "flags"),
+        (FROM_X86_64, "mov %rdi, %rsp", "as it was on entry"),
+        (FROM_X86_64, "std", "`std`"),
+        (FROM_AARCH64, "svc 0", "system calls"),
+        (FROM_AARCH64, "mrs x0, fpcr", "`mrs"),
+        (FROM_AARCH64, "mov x19, x0", "as it was on entry"),
+        (FROM_AARCH64, "adrp x1, odd; eor x0, x0, x1; str x0, [x2]", "page"),
+    ];
+    for (direction, assembly, reason) in cases {
+        let source = format!("__attribute__((visibility(\"protected\"))) void odd(void) {{ asm(\"{assembly}\"); }}");
+        assert_refused(folder, direction, (LIBRARY, &source), &[reason]);
+    }
+}
+
+/// QEMU on x86-64 cannot show a reordering, so this reads the code.
+fn plain_accesses_keep_their_order_unless_that_is_waived(folder: &Folder) {
+    folder.write("publish.c", "void publish(volatile int *from, volatile int *to) { to[0] = from[0]; to[1] = 1; }");
+    folder.run("gcc -O2 -shared publish.c -o publish.so").succeed();
+    let accesses = |flags: &[&str]| {
+        FROM_X86_64.translate(folder, "publish.so").args(["--only", "publish"]).args(flags).succeed();
+        let listing = folder.run("aarch64-linux-gnu-objdump --disassemble=publish.body translated.o").text();
+        let words = listing.split_whitespace().filter(|word| ["ldr", "str", "ishld", "ishst"].contains(word));
+        words.collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(accesses(&[]), "ldr ishld ishst str ishst str");
+    assert_eq!(accesses(&["--relax-memory-order"]), "ldr str str");
+}
+
+fn wrong_usage_is_explained(folder: &Folder) {
+    folder.compile("gcc -O2", "subjects/ticks.c");
+    let attempt = |words: &[&str]| folder.run("regraft translate program -o out.o --only tick").args(words).attempt();
+    attempt(&["--to", "x86-64"]).assert_refused(1, &["already code for x86-64"]);
+    attempt(&["--to", "aarch64", "--signature", "tock()"]).assert_refused(2, &["no procedure or import", "tock"]);
+    assert_eq!(folder.files(), ["program"]);
+}
