@@ -34,9 +34,10 @@ impl Body {
     /// Takes the block's instruction number `position` out of it.
     pub fn remove(&mut self, block: BlockId, position: usize) -> InstructionId {
         let start = self.bring_to_end(block);
-        let removed = self.order.remove(start + position);
+        // The order keeps its length, since an empty block's range may lie at its very end.
+        self.order[start + position..].rotate_left(1);
         self.blocks[block].order.end -= 1;
-        removed
+        self.order[self.order.len() - 1]
     }
 
     /// Gives an instruction another meaning, under the same id.

@@ -119,6 +119,10 @@ impl<I: Id, T> Arena<I, T> {
         &self.values
     }
 
+    pub fn into_values(self) -> impl Iterator<Item = T> {
+        self.values.into_iter()
+    }
+
     pub fn values_mut(&mut self) -> &mut [T] {
         &mut self.values
     }

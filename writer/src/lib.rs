@@ -34,7 +34,7 @@ pub use live::{Extent, LiveOptions, LivePatch};
 pub use output::Output;
 pub use pe::is_written_for as is_debug_file_for;
 pub use runtime::{CounterStore, Loggers};
-pub use translate::{Reason, Request, TranslateError, Translation, translate};
+pub use translate::{Binding, Reason, Request, TranslateError, Translation, translate};
 
 use machine::Machine;
 

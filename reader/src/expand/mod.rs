@@ -46,6 +46,15 @@ impl Steps {
         Register::temporary((self.temporaries - 1) as u8).unwrap_or(Register::OTHER)
     }
 
+    /// The temporaries that `write` takes are free again afterwards.
+    pub fn briefly(&mut self, write: impl FnOnce(&mut Self)) {
+        let before = self.temporaries;
+        write(self);
+        if Register::temporary(self.temporaries.min(255) as u8).is_some() {
+            self.temporaries = before;
+        }
+    }
+
     pub fn copy(&mut self, width: Width, to: impl Into<Operand>, from: impl Into<Operand>) {
         self.push(Operation::Move { width, to: to.into(), from: from.into() });
     }

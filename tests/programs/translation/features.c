@@ -68,7 +68,7 @@ struct point t_point(struct point p, float scale) { return (struct point){p.z * 
 struct mixed t_mixed(struct mixed m, bool doubles) { return (struct mixed){m.weight / 3, doubles ? m.count * 2 : m.count}; }
 struct box t_box(struct box b, int shift) { return (struct box){b.right + shift, b.low, b.high, b.left - shift}; }
 __int128 t_wide(int a, __int128 b, __int128 c) { return b * a + (c >> (a & 127)) + b / (c | 1) + (b < c); }
-float complex t_complex(float complex z) { return CMPLXF(cimagf(z) + 1, crealf(z) * 2); }
+float complex t_complex(float complex z) { return __builtin_complex(cimagf(z) + 1, crealf(z) * 2); }
 
 APART static long weigh(const struct record *r) { return r->id + r->ranks[r->id & 3] + (long)strlen(r->name); }
 APART static long by_value(struct page page, int index) { return page.words[index] + page.words[79]; }
@@ -262,7 +262,7 @@ int main(void) {
         struct box box = t_box((struct box){x, 2, 3, 4}, round);
         struct record record = t_record(round, (struct record){"a name of some length", a % 9999, {1, 2, 3, 4, 5}});
         __int128 wide = t_wide(round * 3, (__int128)a << 50 ^ b, (__int128)b << round ^ c);
-        float complex z = t_complex(CMPLXF(x, round));
+        float complex z = t_complex(__builtin_complex((float)x, (float)round));
         printf("structures %ld %ld %a %a %a %a %d %a %a %a %a %s %ld %d %lx %lx %a %a\n", pair.first, pair.second, point.x, point.y,
                point.z, mixed.weight, mixed.count, box.low, box.high, box.left, box.right, record.name, record.id,
                record.ranks[round % 5], (long)(wide >> 64), (long)wide, crealf(z), cimagf(z));

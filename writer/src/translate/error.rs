@@ -1,6 +1,6 @@
 //! Why something cannot be translated.
 
-use regraft_ir::{Address, Architecture, Obstacle};
+use regraft_ir::{Address, Architecture};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Reason {
@@ -30,8 +30,6 @@ pub enum Reason {
     Signature(&'static str),
     #[error("its address is taken, and a call through a pointer could not pass its structures")]
     CalledThroughPointer,
-    #[error("{0}")]
-    Obstacle(Obstacle),
     #[error("registers could not be allocated ({0})")]
     Allocation(String),
 }
@@ -54,8 +52,8 @@ pub enum TranslateError {
     SameArchitecture(Architecture),
     #[error("only ELF files with section headers can be translated")]
     NoLinkage,
-    #[error("{0} was changed or added, and only original procedures can be translated")]
-    NotOriginal(String),
+    #[error("its data points at {0}, whose address only the loader knows")]
+    PointerToImport(String),
 }
 
 fn needed_by(root: &Option<String>) -> String {

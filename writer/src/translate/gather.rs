@@ -134,8 +134,7 @@ impl Gatherer<'_, '_> {
                         let (callee, clobbers) = self.image.callee(target?)?;
                         self.call(callee, clobbers, false);
                     }
-                    // Otherwise the callee is not expected to return.
-                    if matches!(body.blocks[block].next, Some(Target::Block(_))) { continue } else { Exit::Trap }
+                    if self.image.comes_back(owner, block) { continue } else { Exit::Trap }
                 }
             };
             self.end(exit);
@@ -232,9 +231,13 @@ impl Gatherer<'_, '_> {
         let instruction = body.instruction(id);
         self.at = body.original_bytes(id).map_or(self.at, |bytes| bytes.start);
         self.is_vector = (instruction.effects.reads | instruction.effects.writes).intersects(RegisterSet::VECTORS);
-        let steps = match body.form(id) {
-            Form::Lifted { address, .. } => self.image.source.expansion(address).ok_or(Reason::NoExpansion)?,
-            Form::Made(_) | Form::Increment(_) => vec![Step::Do(procedure.operation(id))],
+        let copied_from = body.encoding(id).and_then(|encoding| encoding.address);
+        let steps = match (body.form(id), copied_from) {
+            (Form::Lifted { address, .. }, _) | (_, Some(address)) => {
+                self.at = address;
+                self.image.source.expansion(address).ok_or(Reason::NoExpansion)?
+            }
+            (Form::Made(_) | Form::Increment(_), None) => vec![Step::Do(procedure.operation(id))],
         };
         let place = body.target(id).and_then(|target| self.image.component.original_address(target));
         let place = place

@@ -2,14 +2,15 @@
 
 use indexmap::IndexSet;
 use regraft_ir::{
-    Address, Architecture, Component, Flow, Id, Linkage, Pointee, ProcedureId, Register, RegisterSet, Source, Span,
-    Target, Width,
+    Address, Architecture, BlockId, Component, Flow, Id, Linkage, Pointee, ProcedureId, Register, RegisterSet, Source,
+    Span, Target, Width,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::convention;
 use super::error::Reason;
 use super::graph::Callee;
+use super::returns::Returns;
 
 /// What an address of the file stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +35,7 @@ pub struct Image<'a> {
     called: FxHashSet<ProcedureId>,
     stubs: FxHashMap<Address, Address>,
     clobbers: FxHashMap<ProcedureId, RegisterSet>,
+    returns: Returns,
 }
 
 impl<'a> Image<'a> {
@@ -49,6 +51,7 @@ impl<'a> Image<'a> {
             called: links.filter(|link| link.is_call && link.entry == 0).map(|link| link.procedure).collect(),
             stubs: component.imports.values().iter().filter_map(|import| Some((import.stub?, import.slot))).collect(),
             clobbers: FxHashMap::default(),
+            returns: Returns::default(),
         })
     }
 
@@ -57,6 +60,11 @@ impl<'a> Image<'a> {
         let procedure = &self.component.procedures[id];
         let is_cold = procedure.symbol.as_ref().is_some_and(|symbol| symbol.contains(".cold"));
         self.is_cut(id) || self.called.contains(&id) || (procedure.has_unknown_callers() && !is_cold)
+    }
+
+    /// Whether control may come back from the call that ends a block.
+    pub fn comes_back(&mut self, owner: ProcedureId, block: BlockId) -> bool {
+        self.returns.after_call(self.component, owner, block)
     }
 
     pub fn is_cut(&self, id: ProcedureId) -> bool {

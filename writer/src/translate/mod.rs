@@ -7,6 +7,7 @@
 //!
 //! The result is a component of added procedures, which the writer lowers like any other.
 
+mod adopt;
 mod code;
 mod convention;
 mod data;
@@ -22,17 +23,19 @@ mod library;
 mod names;
 mod registers;
 mod resolve;
+mod returns;
 mod select;
 mod values;
 
 use indexmap::IndexMap;
 use rayon::prelude::*;
 use regraft_ir::{
-    Address, Architecture, Builder, Component, Contents, Data, Id, Import, ImportId, Operation, Origin, Procedure,
-    ProcedureId, Signature, Target,
+    Address, Architecture, Builder, Component, Contents, Data, Id, Import, ImportId, Operation, Procedure, ProcedureId,
+    Signature, Target,
 };
 use rustc_hash::FxHashMap;
 
+pub use adopt::Binding;
 use data::Statics;
 use error::Refusal;
 pub use error::{Reason, TranslateError};
@@ -75,10 +78,6 @@ pub fn translate(
 ) -> Result<Translation, TranslateError> {
     if component.architecture == target {
         return Err(TranslateError::SameArchitecture(target));
-    }
-    let is_changed = |procedure: &&Procedure| procedure.origin == Origin::Added || procedure.source().is_none();
-    if let Some(procedure) = request.procedures.iter().map(|&id| &component.procedures[id]).find(is_changed) {
-        return Err(TranslateError::NotOriginal(procedure.raw_name().into_owned()));
     }
     let source = component.procedures.values().first().and_then(Procedure::source);
     let image = source.and_then(|source| Image::new(component, source, request)).ok_or(TranslateError::NoLinkage)?;

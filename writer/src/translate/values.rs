@@ -18,6 +18,7 @@ pub enum Value {
     At(Place),
     /// An address of the file, plus something unknown.
     Past(Address),
+    Number(i64),
     /// The sum of two unknown values.
     Sum,
     /// A page on some paths, and something else on others.
@@ -102,7 +103,11 @@ impl State {
     }
 
     pub fn operand(&self, operand: Operand) -> Value {
-        if let Operand::Register(register) = operand { self.get(register) } else { Value::Unknown }
+        match operand {
+            Operand::Register(register) => self.get(register),
+            Operand::Immediate(number) => Value::Number(number),
+            _ => Value::Unknown,
+        }
     }
 
     /// The address of a memory operand, without its index.
@@ -145,7 +150,7 @@ impl State {
 
     /// The value that an operation gives its register.
     pub fn result(&self, operation: Operation, place: Option<Place>, image: &mut Image<'_>) -> Value {
-        use BinaryOperator::{Add, Subtract};
+        use BinaryOperator::{Add, And, Or, Subtract};
         const WIDE: Width = Width::W64;
         match operation {
             Operation::Extend { from: Operand::Memory(from), extension: Extension { from: WIDE, .. }, .. } => {
@@ -159,12 +164,17 @@ impl State {
                     base.sum(if index.shift == 0 { self.get(index.register) } else { Value::Unknown })
                 }
             },
-            Operation::Binary { operator, width: WIDE, left, right, .. } => match (operator, right) {
-                (Add, Operand::Immediate(offset)) => self.operand(left).plus(offset),
-                (Subtract, Operand::Immediate(offset)) => self.operand(left).plus(offset.wrapping_neg()),
-                (Add, _) => self.operand(left).sum(self.operand(right)),
-                _ => Value::Unknown,
-            },
+            Operation::Binary { operator, width: WIDE, left, right, .. } => {
+                match (operator, self.operand(left), self.operand(right)) {
+                    (Add, Value::Number(left), Value::Number(right)) => Value::Number(left.wrapping_add(right)),
+                    (Add, value, Value::Number(offset)) | (Add, Value::Number(offset), value) => value.plus(offset),
+                    (Subtract, value, Value::Number(offset)) => value.plus(offset.wrapping_neg()),
+                    (And, Value::Number(left), Value::Number(right)) => Value::Number(left & right),
+                    (Or, Value::Number(left), Value::Number(right)) => Value::Number(left | right),
+                    (Add, left, right) => left.sum(right),
+                    _ => Value::Unknown,
+                }
+            }
             _ => Value::Unknown,
         }
     }

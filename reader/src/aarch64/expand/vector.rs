@@ -2,7 +2,7 @@
 
 use regraft_ir::BinaryOperator::{Add, And, Multiply, Or, Subtract, Xor};
 use regraft_ir::Width::{W8, W32, W64};
-use regraft_ir::{Condition, Extension, FloatOperator, Register, Width};
+use regraft_ir::{Condition, Extension, FloatOperator, Operand, Register, Width};
 
 use super::Field::{self, D, M, N};
 use super::float::small_constant;
@@ -19,6 +19,8 @@ impl Expander<'_> {
             () if word.is(0x8f20_0400, 0x0e20_0400) => self.two_vectors()?,
             () if word.is(0x8f3e_0c00, 0x0e20_0800) => self.one_vector()?,
             () if word.is(0x8f3e_0c00, 0x0e30_0800) => self.reduce()?,
+            () if word.is(0x9f20_0c00, 0x0e20_0000) => self.widening()?,
+            () if word.is(0xbfe0_8c00, 0x0e00_0000) => self.look_up(),
             () if word.is(0xbf20_8c00, 0x0e00_0800) => self.permute()?,
             () if word.is(0xbfe0_8400, 0x2e00_0000) => {
                 let both = [self.parts(N), self.parts(M)].concat();
@@ -174,6 +176,11 @@ impl Expander<'_> {
             (7, ..) => compare(self, if is_second { Condition::AboveOrEqual } else { Condition::GreaterOrEqual }),
             (16, ..) => integer(self, if is_second { Subtract } else { Add }),
             (17, true, _) => compare(self, Condition::Equal),
+            (18, ..) => {
+                let (products, old) = (integer(self, Multiply), self.parts(D));
+                let operator = if is_second { Subtract } else { Add };
+                self.steps.lanewise(lane, [&old, &products], |steps, old, product| steps.wide(operator, old, product))
+            }
             (19, false, _) => integer(self, Multiply),
             (26, false, false) => real(self, FloatOperator::Add),
             (26, false, true) => real(self, FloatOperator::Subtract),
@@ -227,6 +234,60 @@ impl Expander<'_> {
         let lanes = self.steps.split_and_extend(Extension { from: width_of(size)?, signed: !word.bit(29) }, from);
         lanes[1..].iter().for_each(|&lane| self.steps.update(lanes[0], Add, lane));
         Some(vec![self.steps.value(width, lanes[0])])
+    }
+
+    /// Sums and products whose lanes are twice as wide as those of a source.
+    fn widening(&mut self) -> Option<Vec<Register>> {
+        let (word, size) = (self.word, self.word.bits(23, 22));
+        let (narrow, wide) = (Extension { from: width_of(size)?, signed: !word.bit(29) }, width_of(size + 1)?);
+        let half = usize::from(word.bit(30));
+        let [left, right] = [N, M].map(|field| self.steps.split_and_extend(narrow, &self.halves(field)[half..=half]));
+        let [whole, old] = [N, D].map(|field| self.steps.split(wide, &self.halves(field)));
+        let (operator, left, accumulation) = match word.bits(15, 12) {
+            opcode @ 0..4 => {
+                (if opcode < 2 { Add } else { Subtract }, if opcode & 1 == 0 { left } else { whole }, None)
+            }
+            8 => (Multiply, left, Some(Add)),
+            10 => (Multiply, left, Some(Subtract)),
+            12 => (Multiply, left, None),
+            _ => return None,
+        };
+        let lane = |place: usize| {
+            let value = self.steps.wide(operator, left[place], right[place]);
+            accumulation.map_or(value, |accumulation| self.steps.wide(accumulation, old[place], value))
+        };
+        let lanes: Vec<_> = (0..right.len()).map(lane).collect();
+        Some(self.steps.join(wide, &lanes))
+    }
+
+    /// `tbl` and `tbx`.
+    fn look_up(&mut self) -> Vec<Register> {
+        let word = self.word;
+        let numbers = (0..=word.bits(14, 13) as u8).map(|step| (word.number(N) + step) % 32);
+        let table: Vec<_> = numbers.flat_map(super::halves).collect();
+        let (indexes, old) = (self.parts(M), self.parts(D));
+        let steps = &mut *self.steps;
+        let part = |(indexes, old)| {
+            let result = steps.value(W64, if word.bit(12) { Operand::Register(old) } else { 0.into() });
+            for bit in (0..64).step_by(8) {
+                steps.briefly(|steps| {
+                    let index = steps.bit_field(indexes, bit, 8, false);
+                    let (which, distance) = (steps.wide(RIGHT, index, 3), steps.wide(LEFT, index, 3));
+                    let chosen = table.iter().zip(0..).skip(1).fold(table[0], |chosen, (&part, place)| {
+                        let is_here = steps.holds(W32, which, Condition::Equal, place);
+                        steps.choose(is_here, part, chosen)
+                    });
+                    let byte = steps.wide(RIGHT, chosen, distance);
+                    steps.update(byte, LEFT, i64::from(bit));
+                    let mask = steps.holds(W32, which, Condition::Below, table.len() as i64);
+                    steps.update(mask, Multiply, 0xff << bit);
+                    let merged = steps.blend(mask, byte, result);
+                    steps.copy(W64, result, merged);
+                });
+            }
+            result
+        };
+        std::iter::zip(indexes, old).map(part).collect()
     }
 
     /// `uzp`, `trn` and `zip`.

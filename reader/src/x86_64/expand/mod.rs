@@ -6,7 +6,7 @@ mod float;
 mod strings;
 mod vector;
 
-use iced_x86::{Instruction, Mnemonic, OpKind, Register as X86};
+use iced_x86::{Instruction, MemorySize, Mnemonic, OpKind, Register as X86};
 use regraft_ir::{BinaryOperator, Condition, Fence, Operand, Operation, Register, Step, Width};
 
 use super::operation::{self, Operands};
@@ -65,7 +65,9 @@ impl Expander<'_> {
         if instruction.is_string_instruction() {
             return self.string();
         }
-        if (0..instruction.op_count()).any(|position| instruction.op_register(position).is_vector_register()) {
+        let names_vector =
+            (0..instruction.op_count()).any(|position| instruction.op_register(position).is_vector_register());
+        if names_vector || matches!(instruction.memory_size(), MemorySize::Float32 | MemorySize::Float64) {
             return self.vector();
         }
         match instruction.mnemonic() {

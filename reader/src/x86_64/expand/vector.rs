@@ -26,7 +26,8 @@ impl Expander<'_> {
     pub(super) fn vector(&mut self) -> Option<()> {
         let name = format!("{:?}", self.instruction.mnemonic()).to_lowercase();
         let name = match self.instruction.encoding() {
-            EncodingKind::Legacy => &name,
+            // The x87's names start so.
+            EncodingKind::Legacy if !name.starts_with('f') => &name,
             EncodingKind::VEX => name.strip_prefix('v')?,
             _ => return None,
         };
