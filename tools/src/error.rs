@@ -40,6 +40,8 @@ pub enum ErrorKind {
     Invalid,
     /// A probe cannot be carried into the target.
     Probe,
+    /// Code cannot be written exactly for another instruction set.
+    Untranslatable,
     /// The command line is wrong.
     Usage,
     /// The process does not exist, has ended, or has become another program.

@@ -20,8 +20,8 @@ mod probe;
 mod reflect;
 mod results;
 mod selection;
-mod signature;
 mod tool;
+mod translate;
 mod view;
 
 pub use api::{Access, Block, Component, Data, Edge, Export, Import, Instruction, Loop, Procedure, Program, Target};
@@ -41,12 +41,13 @@ pub use reflect::{
 pub use regraft_ir::{Address, Architecture};
 pub use results::{ComponentResults, Event, Events, Results, Site, SiteId, ThreadEvents};
 pub use tool::Tool;
+pub use translate::Object;
 
 /// What instructions do, in terms that fit every instruction set.
 pub mod code {
     pub use regraft_ir::{
-        Base, BinaryOperator, Comparison, Condition, EdgeKind, Extension, Flags, Flow, Index, Memory, Operand,
-        Operation, Register, RegisterSet, Shift, Test, UnaryOperator, Width,
+        Base, BinaryOperator, Comparison, Condition, EdgeKind, Extension, Fence, Flags, FloatOperator, Flow, Index,
+        Memory, Operand, Operation, Register, RegisterSet, Relations, Rounding, Shift, Test, UnaryOperator, Width,
     };
 }
 

@@ -42,11 +42,11 @@ pub fn write(mut output: Output, path: &Path, input: &Metadata) -> io::Result<Mo
 }
 
 /// Writes a file that is no program, with the usual permissions.
-pub fn write_data(output: Output, path: &Path) -> io::Result<()> {
+pub fn write_data(bytes: &[u8], path: &Path) -> io::Result<()> {
     match fs::metadata(path) {
-        Ok(existing) if !existing.is_file() => File::options().write(true).open(path)?.write_all(&output.into_bytes()),
+        Ok(existing) if !existing.is_file() => File::options().write(true).open(path)?.write_all(bytes),
         _ => {
-            let (temporary, path) = prepare(&output.into_bytes(), follow_links(path)?)?;
+            let (temporary, path) = prepare(bytes, follow_links(path)?)?;
             Ok(temporary.persist(path).map(drop)?)
         }
     }

@@ -34,7 +34,9 @@ pub use live::{Extent, LiveOptions, LivePatch};
 pub use output::Output;
 pub use pe::is_written_for as is_debug_file_for;
 pub use runtime::{CounterStore, Loggers};
-pub use translate::{Binding, Reason, Request, TranslateError, Translation, translate};
+pub use translate::{
+    Binding, ProbeRules, Reason, Request, TranslateError, Translation, is_mathematical, system_call_stub, translate,
+};
 
 use machine::Machine;
 

@@ -33,6 +33,7 @@ impl Program {
 }
 
 fn finish(index: usize, mut unit: Unit, setup: &Setup, wishes: &Wishes, add_store: AddStore<'_>) -> Result<Finished> {
+    crate::translate::check_architectures(&unit)?;
     unit.settle(setup);
     while instrument::leave_unprobeable(&mut unit) {
         (setup.settle)(&mut unit.input);

@@ -25,6 +25,7 @@ pub struct Unit {
     /// Whether every procedure that is marked as moved is known to have room for its jumps.
     pub is_settled: bool,
     pub requests: Requests,
+    pub translation: crate::translate::Wishes,
     /// Set by a tool that places and describes its counters itself.
     pub store: Option<CounterStore>,
     /// The added procedures that jump to imports and addresses, by name and slot.
@@ -42,6 +43,7 @@ impl Unit {
             required: BTreeSet::new(),
             is_settled: true,
             requests: Requests::default(),
+            translation: Default::default(),
             store: None,
             stubs: HashMap::new(),
             graphs: BTreeMap::new(),

@@ -48,17 +48,6 @@ impl Arguments {
         files.iter().map(read).collect()
     }
 
-    /// Chooses among the procedures of one file, whether they can be moved or not.
-    pub fn choose(&self, component: &regraft_ir::Component) -> Result<Vec<ProcedureId>> {
-        Ok(self
-            .selection
-            .choose(&[component.procedures.values()])?
-            .concat()
-            .into_iter()
-            .map(ProcedureId::new)
-            .collect())
-    }
-
     /// Chooses among the components and their procedures.
     pub fn program(&self, members: Vec<Member>, setup: Setup, phases: &mut Phases) -> Result<Program> {
         phases.run("choose", || self.program_of(members, &self.component, setup))

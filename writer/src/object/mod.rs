@@ -9,10 +9,10 @@ use crate::entries::Moved;
 use crate::lower::{Fragment, Lowering};
 use crate::machine::FieldKind;
 use crate::unwind::Tables;
-use crate::{Output, Translation, WriteError, machine};
+use crate::{Translation, WriteError, machine};
 
 /// `exports` gives the names under which other objects see procedures.
-pub fn write(translation: &Translation, exports: &[(ProcedureId, String)]) -> Result<Output<'static>, WriteError> {
+pub fn write(translation: &Translation, exports: &[(ProcedureId, String)]) -> Result<Vec<u8>, WriteError> {
     let component = &translation.component;
     let moved = Moved::filled(component.procedures.len(), true);
     let lowering = Lowering::new(component, machine(component.architecture), &moved, &[]);
@@ -28,8 +28,7 @@ pub fn write(translation: &Translation, exports: &[(ProcedureId, String)]) -> Re
     writer.add_unwind_table(&fragments)?;
     // Without this, a linker makes the stack executable.
     writer.object.add_section(Vec::new(), b".note.GNU-stack".to_vec(), SectionKind::Other);
-    let bytes = writer.object.write().map_err(|_| WriteError::OutOfReach("a part of the object"))?;
-    Ok(Output::new(&[], vec![(0, bytes.into())]).expect("one piece overlaps no other"))
+    writer.object.write().map_err(|_| WriteError::OutOfReach("a part of the object"))
 }
 
 struct Writer<'a> {

@@ -1,6 +1,6 @@
 //! Adding a translation to a component of its instruction set.
 
-use regraft_ir::{Component, Contents, DataId, Id, ProcedureId, Target};
+use regraft_ir::{Address, Component, Contents, DataId, Id, ProcedureId, Target};
 
 use super::{TranslateError, Translation};
 
@@ -14,12 +14,21 @@ pub enum Binding {
 
 impl Translation {
     /// Takes a binding for each import, and gives the new ids of the entries. A failure changes nothing.
-    pub fn add_to(self, component: &mut Component, bindings: &[Binding]) -> Result<Vec<ProcedureId>, TranslateError> {
+    /// `carried` says where data that was left in the source's file is now.
+    pub fn add_to(
+        self,
+        component: &mut Component,
+        bindings: &[Binding],
+        carried: Option<&dyn Fn(Address) -> Target>,
+    ) -> Result<Vec<ProcedureId>, TranslateError> {
         let (first_procedure, first_data) = (component.procedures.len(), component.data.len());
         let first_slot = self.component.data.len() - bindings.len();
         let renumbered = |id: ProcedureId| ProcedureId::new(first_procedure + id.index());
         let moved = |target| match target {
             Target::Procedure(id, entry) => Target::Procedure(renumbered(id), entry),
+            Target::Data(id, address) if let (0, Some(carried)) = (id.index(), carried) => {
+                carried(Address(address as u64))
+            }
             Target::Data(id, offset) => match id.index().checked_sub(first_slot).map(|import| bindings[import]) {
                 Some(Binding::Slot(slot)) => slot,
                 _ => Target::Data(DataId::new(first_data + id.index()), offset),
@@ -29,6 +38,9 @@ impl Translation {
 
         let Component { mut procedures, mut data, imports, .. } = self.component;
         for (index, data) in data.values_mut().iter_mut().enumerate() {
+            if let Contents::Original(_) = data.contents {
+                data.contents = Contents::Zeroed(0);
+            }
             let Contents::Variable { bytes, pointers } = &mut data.contents else { continue };
             for (offset, target) in std::mem::take(pointers) {
                 let Target::Import(import) = target else {

@@ -8,8 +8,12 @@ use super::values::{State, Value};
 
 /// Where AArch64 keeps the stack protector's word.
 pub const GUARD: &str = "__stack_chk_guard";
+/// Where x86-64 keeps it in each thread's control block.
+pub const THREAD_GUARD: i64 = 0x28;
 /// How many bytes of the stack are taken to be arguments where nothing says how many are.
 pub const OPEN_BYTES: i64 = 256;
+/// Where AArch64 passes the address of a result that is too large for registers.
+pub const RESULT_ADDRESS: Register = Register::general(8);
 pub const FLOAT_ARGUMENTS: u8 = 8;
 /// On x86-64, this tells a variadic callee how many vector registers may hold arguments.
 pub const VECTOR_COUNT: Register = Register::general(0);
@@ -56,7 +60,7 @@ pub fn is_as_on_entry(state: &State, architecture: Architecture) -> bool {
 
 /// A register that is free on entry. It carries AArch64's address of a result through calls that have no signature.
 pub fn spare(architecture: Architecture) -> Register {
-    Register::general(if architecture == Architecture::X86_64 { 10 } else { 8 })
+    if architecture == Architecture::X86_64 { Register::general(10) } else { RESULT_ADDRESS }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -41,6 +41,8 @@ pub struct Statics {
     used: BTreeSet<Address>,
     /// The slots in them that hold addresses.
     followed: BTreeSet<Address>,
+    /// Nothing is copied, and the whole file is the only piece of data.
+    is_left: bool,
 }
 
 impl Statics {
@@ -61,7 +63,13 @@ impl Statics {
                 _ => regions.push((data.name.clone(), span)),
             }
         }
-        Self { regions, copied: IndexSet::new(), used: BTreeSet::new(), followed: BTreeSet::new() }
+        Self {
+            regions,
+            copied: IndexSet::new(),
+            used: BTreeSet::new(),
+            followed: BTreeSet::new(),
+            is_left: image.probes.is_some(),
+        }
     }
 
     fn region(&self, address: Address) -> Option<usize> {
@@ -74,13 +82,16 @@ impl Statics {
 
     /// The copy of some data that was [used](Self::note_use).
     pub fn target(&self, address: Address) -> Option<Target> {
+        if self.is_left {
+            return Some(Target::Data(DataId::new(0), address.0 as i32));
+        }
         let region = self.region(address)?;
         let offset = address.relative_to(self.regions[region].1.start) as i32;
         Some(Target::Data(DataId::new(self.copied.get_index_of(&region)?), offset))
     }
 
     pub fn count(&self) -> usize {
-        self.copied.len()
+        self.copied.len() + usize::from(self.is_left)
     }
 
     /// Notes an address that code works out, and gives the procedures whose addresses are taken through it.
@@ -90,6 +101,7 @@ impl Statics {
             match image.thing(address)? {
                 Thing::Procedure(id) => procedures.push(id),
                 Thing::Label | Thing::Import(..) => {}
+                Thing::Data if self.is_left => {}
                 Thing::Data => {
                     let region = self.region(address).ok_or(Reason::Uses("the loader's own tables"))?;
                     self.copy(region, image);
@@ -193,7 +205,8 @@ impl Statics {
                 if is_constant { Contents::Constant(bytes) } else { Contents::Variable { bytes, pointers: targets } };
             Data { name, contents, alignment }
         };
-        self.copied.iter().map(copy).collect()
+        let whole = Data { name: "file".into(), contents: Contents::Original(Span::default()), alignment: 1 };
+        self.copied.iter().map(copy).chain(self.is_left.then_some(whole)).collect()
     }
 }
 

@@ -1,14 +1,16 @@
 //! From a procedure's body, and the code that it jumps into, to its graph.
 
 use regraft_ir::{
-    Address, Architecture, BinaryOperator, BlockId, Exposure, Extension, Flags, Flow, Form, InstructionId, Memory,
-    Obstacle, Operand, Operation, ProcedureId, RegisterSet, Step, Target, Width,
+    Address, Architecture, Base, BinaryOperator, BlockId, Exposure, Extension, Flags, Flow, Form, InstructionId,
+    Memory, Obstacle, Operand, Operation, ProcedureId, RegisterSet, Step, Target, Width,
 };
 use rustc_hash::FxHashMap;
 
 use super::error::{Reason, Refusal};
 use super::graph::{Action, Call, Callee, DESTINATION, Exit, Graph, Item, Place, Rank, SCRATCH};
 use super::image::Image;
+
+const THREAD: Memory = Memory { base: Base::Thread, index: None, displacement: 0 };
 
 pub fn graph(image: &mut Image<'_>, id: ProcedureId) -> Result<Graph, Refusal> {
     let procedure = &image.component.procedures[id];
@@ -93,17 +95,7 @@ impl Gatherer<'_, '_> {
     }
 
     fn call(&mut self, callee: Callee, clobbers: RegisterSet, is_tail: bool) {
-        let (fresh, inherited) = (RegisterSet::NONE, RegisterSet::NONE);
-        self.push(Action::Call(Call {
-            callee,
-            clobbers,
-            fresh,
-            inherited,
-            arguments: None,
-            stored: 0,
-            copied: 0,
-            is_tail,
-        }));
+        self.push(Action::Call(Call { callee, clobbers, is_tail, ..Call::default() }));
     }
 
     fn block(&mut self, owner: ProcedureId, block: BlockId) -> Result<(), Reason> {
@@ -125,7 +117,7 @@ impl Gatherer<'_, '_> {
                     let has_pad = body.frames[body.instruction(id).frame]
                         .call_site
                         .is_some_and(|site| site.landing_pad.is_some());
-                    if has_pad && !self.image.ignores_handlers {
+                    if has_pad && self.image.probes.is_none() {
                         return Err(Reason::Handler);
                     }
                     if transfer != Operation::Call {
@@ -284,8 +276,18 @@ impl Gatherer<'_, '_> {
             Operation::Push(from) => (vec![copy(held, from), step(-slot), copy(top, held)], None),
             Operation::Pop(to) => (vec![copy(held, top), step(slot), copy(to, held)], None),
             Operation::IndirectJump(to) | Operation::IndirectCall(to) => (vec![copy(held, to)], Some(operation)),
+            Operation::SystemCall if self.image.probes.is_some() => {
+                self.call(Callee::Kernel, convention.system_call_clobbers, false);
+                return Ok(None);
+            }
             Operation::SystemCall => return Err(Reason::SystemCall),
-            Operation::ThreadIdentity(_) => return Err(Reason::Uses("thread-local storage")),
+            // A thread's control block starts with its own address.
+            Operation::Move { width: Width::W64, to: Operand::Register(to), from: Operand::Memory(THREAD) } => {
+                return self.operation(Operation::ThreadIdentity(to), None);
+            }
+            Operation::ThreadIdentity(_) if self.image.probes.is_none() => {
+                return Err(Reason::Uses("thread-local storage"));
+            }
             Operation::Link => return Err(Reason::Uses("its own address")),
             Operation::Exchange { .. }
             | Operation::Increment(_)

@@ -23,15 +23,18 @@ pub enum Place {
     Guard,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Callee {
     Own(ProcedureId),
     Import(usize),
     /// Whatever [`DESTINATION`] holds.
+    #[default]
     Pointer,
+    /// A system call, until its number is known.
+    Kernel,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Call {
     pub callee: Callee,
     /// What the code around the call must expect it to change.
@@ -44,6 +47,10 @@ pub struct Call {
     /// How many bytes from there on may be arguments: those that were stored, and those that may have been copied.
     pub stored: i64,
     pub copied: i64,
+    /// Whether the first such word is stored and never loaded, as no variable is.
+    pub fills_stack: bool,
+    /// Whether it passes on the address of the procedure's own result as that of the callee's.
+    pub forwards_result: bool,
     pub is_tail: bool,
 }
 
@@ -120,6 +127,8 @@ pub struct Graph {
     /// The lowest value that the stack pointer is known to take.
     pub lowest_stack: i64,
     pub has_dynamic_frame: bool,
+    /// Whether it is seen to fill in a result whose address its caller passed.
+    pub fills_result: bool,
 }
 
 impl Graph {

@@ -7,10 +7,10 @@ use regraft_ir::{
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::convention;
 use super::error::Reason;
 use super::graph::Callee;
 use super::returns::Returns;
+use super::{ProbeRules, convention};
 
 /// What an address of the file stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,9 +29,8 @@ pub struct Image<'a> {
     pub linkage: Linkage,
     /// The names that the translated code leaves to the linker.
     pub imports: IndexSet<Box<str>>,
-    pub ignores_handlers: bool,
-    /// Procedures that are imported under another name instead of being translated.
-    cuts: &'a FxHashMap<ProcedureId, Box<str>>,
+    pub probes: Option<&'a ProbeRules>,
+    requested: FxHashSet<ProcedureId>,
     called: FxHashSet<ProcedureId>,
     stubs: FxHashMap<Address, Address>,
     clobbers: FxHashMap<ProcedureId, RegisterSet>,
@@ -46,8 +45,8 @@ impl<'a> Image<'a> {
             source,
             linkage: source.linkage()?,
             imports: IndexSet::new(),
-            ignores_handlers: request.never_unwinds,
-            cuts: &request.cuts,
+            probes: request.probes.as_ref(),
+            requested: request.procedures.iter().copied().collect(),
             called: links.filter(|link| link.is_call && link.entry == 0).map(|link| link.procedure).collect(),
             stubs: component.imports.values().iter().filter_map(|import| Some((import.stub?, import.slot))).collect(),
             clobbers: FxHashMap::default(),
@@ -68,7 +67,21 @@ impl<'a> Image<'a> {
     }
 
     pub fn is_cut(&self, id: ProcedureId) -> bool {
-        self.cuts.contains_key(&id)
+        self.probes.is_some() && !self.requested.contains(&id)
+    }
+
+    fn procedure(&mut self, id: ProcedureId) -> Thing {
+        match self.probes.filter(|_| self.is_cut(id)) {
+            Some(rules) => Thing::Import(self.import(rules.cuts.get(&id).unwrap_or(&rules.other_cuts)), 0),
+            None => Thing::Procedure(id),
+        }
+    }
+
+    pub fn imported(&mut self, name: &str, offset: i64) -> Thing {
+        match self.probes.and_then(|rules| rules.stand_ins.get(name)) {
+            Some(&id) => self.procedure(id),
+            None => Thing::Import(self.import(name), offset),
+        }
     }
 
     pub fn import(&mut self, name: &str) -> usize {
@@ -121,7 +134,7 @@ impl<'a> Image<'a> {
         if let Some(id) = self.procedure_around(address) {
             let procedure = &self.component.procedures[id];
             if procedure.entries.first().is_some_and(|entry| entry.address == address) {
-                return Ok(self.cuts.get(&id).map_or(Thing::Procedure(id), |name| Thing::Import(self.import(name), 0)));
+                return Ok(self.procedure(id));
             }
             let mut code = procedure.body().blocks.values().iter().filter(|block| block.is_code());
             if code
@@ -133,7 +146,7 @@ impl<'a> Image<'a> {
         if let Some(&slot) = self.stubs.get(&address) {
             return match self.pointee(slot).cloned() {
                 Some(Pointee::Own(address)) if !self.stubs.contains_key(&address) => self.thing(address),
-                Some(Pointee::Import { name, addend }) => Ok(Thing::Import(self.import(&name), addend)),
+                Some(Pointee::Import { name, addend }) => Ok(self.imported(&name, addend)),
                 Some(Pointee::Opaque(what)) => Err(Reason::Uses(what)),
                 _ => Err(Reason::Uses("a procedure that is chosen when the program starts")),
             };

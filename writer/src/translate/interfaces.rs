@@ -3,7 +3,7 @@
 //! Translated procedures pass each other exactly the source's registers and stack words that are needed, so they
 //! need no signatures. Other code meets them through *glue*, and they meet it through a [`Prototype`].
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use regraft_ir::{Architecture, Operand, Operation, ProcedureId, Register, RegisterSet, Signature};
 
 use super::convention::{self, FLOAT_ARGUMENTS, OPEN_BYTES, Prototype, Slot, VECTOR_COUNT};
@@ -51,28 +51,25 @@ impl Interface {
     /// conventions, so a tail call can stay a jump.
     pub fn results(&self, source: Architecture) -> Result<Vec<(Register, Register)>, Reason> {
         const X86_64: [u8; 9] = [0, 2, 1, 6, 7, 8, 9, 10, 11];
-        let carrier = |register: Register| {
-            let (number, is_x86) = (register.number(), source == Architecture::X86_64);
-            if RegisterSet::GENERAL.contains(register) {
-                let place = X86_64.iter().position(|&other| other == number).map(|place| place as u8);
-                return if is_x86 { place } else { X86_64.get(usize::from(number)).copied() }.map(Register::general);
-            }
-            let first = if RegisterSet::VECTORS.contains(register) {
-                0
-            } else if is_x86 {
-                16
-            } else {
-                8
+        let (is_x86, mut results) = (source == Architecture::X86_64, Vec::new());
+        for register in (self.outputs & RegisterSet::GENERAL).iter() {
+            let place = X86_64.iter().position(|&other| other == register.number()).map(|place| place as u8);
+            let carrier = if is_x86 { place } else { X86_64.get(usize::from(register.number())).copied() };
+            results
+                .push((register, Register::general(carrier.ok_or(Reason::Uses("a calling convention of its own"))?)));
+        }
+        for register in (self.outputs - RegisterSet::GENERAL).iter() {
+            let carrier = match (register.number(), RegisterSet::VECTORS.contains(register)) {
+                (number @ 0..8, true) => number,
+                (number @ 0..8, false) => number + if is_x86 { 16 } else { 8 },
+                // The upper half of `ymm0` or `ymm1`.
+                (number @ 16..18, is_lower) if is_x86 => number + if is_lower { 8 } else { 10 },
+                // No convention returns anything there, but a register that is set in part is often copied whole.
+                _ => continue,
             };
-            (number < FLOAT_ARGUMENTS).then(|| Register::vector(first + number))
-        };
-        // The rest of a vector register that was not cleared is often copied along, and never used.
-        let carried = self
-            .outputs
-            .iter()
-            .filter(|&register| !convention::is_vector(register) || register.number() < FLOAT_ARGUMENTS);
-        let pair = |register| Some((register, carrier(register)?));
-        carried.map(pair).collect::<Option<_>>().ok_or(Reason::Uses("a calling convention of its own"))
+            results.push((register, Register::vector(carrier)));
+        }
+        Ok(results)
     }
 }
 
@@ -122,7 +119,7 @@ impl View<'_> {
     pub fn prototype(&self, call: &Call) -> Result<Prototype, Reason> {
         let (mut prototype, is_open) = match call.callee {
             Callee::Import(import) => self.all.imports[import].clone()?,
-            Callee::Own(_) | Callee::Pointer => (Prototype::unknown(self.all.source), true),
+            Callee::Own(_) | Callee::Pointer | Callee::Kernel => (Prototype::unknown(self.all.source), true),
         };
         let (registers, bytes) = self.offered(call);
         prototype.carries_spare &=
@@ -151,12 +148,15 @@ impl Interfaces {
             imports: image.imports.iter().map(|name| import(name)).collect(),
         };
         let refuse = |id: ProcedureId, reason| (id, (image.component.procedures[id].span.start, reason));
-        for &id in glued.keys() {
+        for (&id, &is_taken) in glued {
             let (prototype, is_open) =
                 open_prototype(request.signatures.get(&id), source).map_err(|reason| refuse(id, reason))?;
             let prototype = if is_open { prototype.extended(source, RegisterSet::ALL, OPEN_BYTES) } else { prototype };
             let (layout, interface) = (prototype.layout(source), &mut this.own[&id]);
-            interface.offered = convention::registers(layout.arguments()) | convention::spare(source);
+            interface.offered = convention::registers(layout.arguments());
+            if is_taken && prototype.carries_spare {
+                interface.offered |= convention::spare(source);
+            }
             interface.offered_bytes = layout.stack_bytes;
             interface.outputs = convention::registers(layout.returned());
             this.glue.insert(id, prototype);
@@ -187,8 +187,7 @@ impl Interfaces {
         let has_pointer_calls = graphs.values().flat_map(Graph::calls).any(|(_, call)| call.callee == Callee::Pointer);
         for (&id, prototype) in &mut this.glue {
             let is_taken = glued[&id];
-            if prototype.carries_spare && !is_taken && this.own[&id].inputs.contains(convention::spare(source)) {
-                // Only a result in memory comes with its address there.
+            if prototype.carries_spare && !is_taken && fills_result(graphs, id) {
                 let large = regraft_ir::Type::Aggregate { size: 64, alignment: 8, fields: Vec::new() };
                 (prototype.results, prototype.carries_spare) = (vec![large], false);
             }
@@ -269,13 +268,27 @@ impl Interfaces {
             let Callee::Import(import) = call.callee else { continue };
             let (_, is_open) = self.imports[import].as_ref().map_err(|reason| (at, reason.clone()))?;
             let fills_vectors = (0..FLOAT_ARGUMENTS).all(|number| call.fresh.contains(Register::vector(number)));
-            if *is_open && fills_vectors && call.stored > 0 {
+            if *is_open && fills_vectors && call.fills_stack {
                 let problem = "may get floating-point arguments on the stack here, which look like integers";
                 return Err((at, Reason::Import { name: image.imports[import].clone(), problem }));
             }
         }
         Ok(())
     }
+}
+
+/// Whether a procedure, or one that it forwards the address to, fills in a result in memory.
+fn fills_result(graphs: &IndexMap<ProcedureId, Graph>, id: ProcedureId) -> bool {
+    let (mut seen, mut next) = (IndexSet::from([id]), 0);
+    while let Some(graph) = seen.get_index(next).map(|id| &graphs[id]) {
+        if graph.fills_result {
+            return true;
+        }
+        let calls = graph.calls().filter(|(_, call)| call.forwards_result);
+        seen.extend(calls.filter_map(|(_, call)| if let Callee::Own(id) = call.callee { Some(id) } else { None }));
+        next += 1;
+    }
+    false
 }
 
 fn accessed_bytes(operation: Operation) -> i64 {

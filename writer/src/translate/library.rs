@@ -10,7 +10,7 @@ const SIGNATURES: [(&str, &str); 12] = [
     ("ww", "strlen strdup malloc puts putchar tolower toupper atoi atol getenv strerror fclose fflush close"),
     ("w-", "free exit _exit"),
     ("www", "strcmp strcpy stpcpy strcat strchr strrchr strstr strspn strcspn strpbrk strnlen calloc realloc fputs"),
-    ("wwww", "memcpy memmove memset memcmp bcmp memchr mempcpy strncmp strncpy strtol strtoul read write"),
+    ("wwww", "memcpy memmove memset memcmp bcmp memchr mempcpy strncmp strncpy strtol strtoul read write kernel.*"),
     ("wwwww", "__memcpy_chk __memmove_chk __memset_chk fread fwrite qsort"),
     ("wwd", "strtod"),
     ("dd", "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan floor ceil round trunc rint"),
@@ -20,7 +20,8 @@ const SIGNATURES: [(&str, &str); 12] = [
 ];
 
 /// A name that ends in `*` stands for all that start so.
-const PROBLEMS: [(&str, &str); 7] = [
+const PROBLEMS: [(&str, &str); 8] = [
+    ("finds thread-local storage", "__tls_get_addr"),
     (
         "takes a va_list, whose layout differs",
         "vprintf vfprintf vsprintf vsnprintf vasprintf vdprintf vscanf vfscanf vsscanf vsyslog vwprintf vfwprintf \
@@ -30,7 +31,7 @@ const PROBLEMS: [(&str, &str); 7] = [
     (
         "saves or restores the registers of one instruction set",
         "setjmp _setjmp sigsetjmp __sigsetjmp longjmp _longjmp siglongjmp __longjmp_chk getcontext setcontext \
-         makecontext swapcontext vfork clone __tls_get_addr _Unwind_* mcount _mcount __fentry__",
+         makecontext swapcontext vfork clone _Unwind_* mcount _mcount __fentry__",
     ),
     (
         "uses a structure whose layout differs",
@@ -60,6 +61,11 @@ fn lists(names: &str, name: &str) -> bool {
 
 pub fn problem(name: &str) -> Option<&'static str> {
     PROBLEMS.iter().find(|(_, names)| lists(names, name)).map(|&(problem, _)| problem)
+}
+
+/// Whether it is known to be in the mathematical library.
+pub fn is_mathematical(name: &str) -> bool {
+    SIGNATURES.iter().any(|(letters, names)| !letters.contains(['w', '-']) && lists(names, name))
 }
 
 pub fn signature(name: &str) -> Option<Signature> {

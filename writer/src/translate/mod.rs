@@ -19,6 +19,7 @@ mod gather;
 mod graph;
 mod image;
 mod interfaces;
+mod kernel;
 mod library;
 mod names;
 mod registers;
@@ -42,6 +43,8 @@ pub use error::{Reason, TranslateError};
 use graph::{Action, Callee, Graph, Place};
 use image::Image;
 use interfaces::Interfaces;
+pub use kernel::system_call_stub;
+pub use library::is_mathematical;
 use names::{Named, Names};
 
 #[derive(Default)]
@@ -50,12 +53,21 @@ pub struct Request {
     /// Those that are known, for any of the component's procedures.
     pub signatures: FxHashMap<ProcedureId, Signature>,
     pub import_signatures: FxHashMap<Box<str>, Signature>,
-    /// Procedures to import under these names, instead of translating them.
-    pub cuts: FxHashMap<ProcedureId, Box<str>>,
-    /// No exception will pass, so handlers can be left out.
-    pub never_unwinds: bool,
+    pub probes: Option<ProbeRules>,
     /// Plain loads and stores need not keep the source's order between threads.
     pub relaxes_order: bool,
+}
+
+/// How probes differ. Their data is carried by other means, nothing unwinds through them, and their own machinery
+/// asks for the thread pointer and makes a few system calls.
+#[derive(Default)]
+pub struct ProbeRules {
+    /// The name to import each procedure under that is not requested.
+    pub cuts: FxHashMap<ProcedureId, &'static str>,
+    /// The name for all others that are not requested.
+    pub other_cuts: &'static str,
+    /// The procedures that take the place of imports.
+    pub stand_ins: FxHashMap<Box<str>, ProcedureId>,
 }
 
 /// Code and data that need nothing but their imports.

@@ -12,7 +12,7 @@ use super::error::{Reason, Refusal};
 use super::graph::{Action, Call, Callee, DESTINATION, Exit, Graph, Item, Place, SCRATCH};
 use super::image::{Image, Thing};
 use super::values::{self, State, Value};
-use super::{convention, dispatch};
+use super::{convention, dispatch, kernel};
 
 /// Gives the addresses of the file that the procedure is seen to use, each with the instruction that does.
 pub fn resolve(graph: &mut Graph, image: &mut Image<'_>) -> Result<Vec<(Address, Address)>, Refusal> {
@@ -24,8 +24,8 @@ pub fn resolve(graph: &mut Graph, image: &mut Image<'_>) -> Result<Vec<(Address,
     graph.nodes[0].items.push(Item { action, at, is_vector: false });
 
     let states = values::solve(graph, image);
-    let mut this =
-        Resolver { image, used: Vec::new(), stored: BTreeSet::new(), taken: BTreeSet::new(), pushes_blindly: false };
+    let (used, stored, loaded, taken) = Default::default();
+    let mut this = Resolver { image, used, stored, loaded, taken, pushes_blindly: false, fills_result: false };
     for (index, state) in states.into_iter().enumerate() {
         let items = std::mem::take(&mut graph.nodes[index].items);
         let Some(mut state) = state else {
@@ -62,6 +62,7 @@ pub fn resolve(graph: &mut Graph, image: &mut Image<'_>) -> Result<Vec<(Address,
             }
         }
     }
+    graph.fills_result = this.fills_result;
     Ok(this.used)
 }
 
@@ -80,11 +81,13 @@ fn result_register(mut operation: Operation) -> Option<Register> {
 struct Resolver<'a, 'b> {
     image: &'a mut Image<'b>,
     used: Vec<(Address, Address)>,
-    /// The words of the frame that are stored to, and the places whose address is worked out.
+    /// The words of the frame that are stored to and loaded from, and the places whose address is worked out.
     stored: BTreeSet<i64>,
+    loaded: BTreeSet<i64>,
     taken: BTreeSet<i64>,
     /// Whether anything is stored relative to a stack pointer whose value is not known.
     pushes_blindly: bool,
+    fills_result: bool,
 }
 
 impl Resolver<'_, '_> {
@@ -101,6 +104,12 @@ impl Resolver<'_, '_> {
         let callee = match (call.callee, state.get(DESTINATION)) {
             (Callee::Pointer, Value::At(Place::Import(import))) => Callee::Import(import),
             (Callee::Pointer, Value::At(Place::Image(address))) => self.image.callee_at(address)?,
+            (Callee::Kernel, _) => {
+                let Value::Number(number) = state.get(architecture.convention().system_call_number) else {
+                    return Err(Reason::SystemCall);
+                };
+                Callee::Import(self.image.import(kernel::name(architecture, number).ok_or(Reason::SystemCall)?))
+            }
             (callee, _) => callee,
         };
         let arguments = match state.get(architecture.convention().stack_pointer) {
@@ -108,7 +117,9 @@ impl Resolver<'_, '_> {
             Value::At(Place::Frame(offset)) => Some(offset),
             _ => None,
         };
-        Ok(Call { callee, arguments, fresh: state.fresh, inherited: state.inherited, ..call })
+        self.fills_result |= state.get(architecture.convention().arguments[0]) == Value::InResult;
+        let forwards_result = state.get(convention::RESULT_ADDRESS) == Value::InResult;
+        Ok(Call { callee, arguments, forwards_result, fresh: state.fresh, inherited: state.inherited, ..call })
     }
 
     fn measure_arguments(&self, call: &mut Call) {
@@ -123,6 +134,8 @@ impl Resolver<'_, '_> {
             }
             call.stored = word - start + 8;
         }
+        call.fills_stack =
+            self.stored.contains(&start) && !self.loaded.contains(&start) && !self.taken.contains(&start);
         // Only x86-64 passes large structures on the stack.
         if self.image.component.architecture == Architecture::X86_64 && self.taken.contains(&start) {
             call.copied = -start;
@@ -178,19 +191,25 @@ impl Resolver<'_, '_> {
                 (*memory, place) = (Memory { index: original.index, ..Memory::TARGET }, Some(known));
             }
             (_, Base::Thread) => return Err(Reason::Uses("thread-local storage")),
-            (_, Base::Target) => return Err(Reason::UnknownCode),
+            (_, Base::Target) => return Err(Reason::Uses("data that is not within one section of the file")),
             _ if self.image.is_ambiguous(original.displacement as u64) => {
                 return Err(Reason::Ambiguous(Address(original.displacement as u64)));
             }
             (base, _) => {
+                self.fills_result |= base == Value::InResult && is_access;
                 if let (Value::Past(address), true) = (base, is_access) {
-                    self.used.push((address.offset(original.displacement), at));
+                    let near = address.offset(original.displacement);
+                    let is_inside = self.image.section_name(near) == self.image.section_name(address);
+                    self.used.extend(is_inside.then_some((near, at)));
                 }
                 place = None;
             }
         }
 
         let is_exact = original.index.is_none();
+        let is_pop = original == Memory::at(stack, 0)
+            && self.image.source.operation(at).accessed_memory().is_none()
+            && self.image.component.architecture == Architecture::X86_64;
         match (operation, place) {
             (Operation::Move { from, .. }, Some(Place::Frame(offset))) if is_exact => {
                 if !matches!(state.operand(from), Value::Saved(_)) {
@@ -208,6 +227,8 @@ impl Resolver<'_, '_> {
             {
                 return Err(Reason::Uses("its return address"));
             }
+            // A pop may only be dropping an argument.
+            (Operation::Extend { .. }, Some(Place::Frame(offset))) if !is_pop => _ = self.loaded.insert(offset & !7),
             (Operation::Extend { width, to, extension, .. }, Some(Place::Image(address))) if is_exact => {
                 if let Some(value) = self.literal(address, extension)? {
                     return Ok(vec![Action::Do(Operation::Move { width, to: to.into(), from: value.into() }, None)]);

@@ -1,6 +1,6 @@
 //! Which calls never come back. What follows one is often unrelated code, with other things in its registers.
 
-use regraft_ir::{BlockId, Body, Component, Flow, Operation, ProcedureId, Target};
+use regraft_ir::{BlockId, Body, Cfa, Component, Flow, Operation, ProcedureId, Row, Target};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Past these, a call is taken to come back.
@@ -22,11 +22,11 @@ impl Returns {
         let (Some(call), Some(Target::Block(next))) = (body.terminator(block), body.blocks[block].next) else {
             return false;
         };
-        // A call changes no unwind rule, so code with other rules is not what it returns to.
+        // A call does not change the frame, so code with another frame is not what it returns to.
         let mut following = run_from(body, next).flat_map(|block| body.instructions(block));
         let following = following.find(|&&id| procedure.operation(id) != Operation::Nothing);
-        let rules = |id| body.row(body.instruction(id).frame).map(|row| (row.cfa, &row.rules));
-        following.is_some_and(|&id| rules(id) == rules(call))
+        let row = |id| body.row(body.instruction(id).frame);
+        following.is_some_and(|&id| row(id).zip(row(call)).is_none_or(|(after, before)| is_same_frame(before, after)))
             && match (body.flow(block), body.target(call)) {
                 (Flow::Call, Some(Target::Procedure(callee, 0))) => self.of(component, callee),
                 _ => true,
@@ -73,6 +73,12 @@ impl Returns {
         }
         body.entries.is_empty()
     }
+}
+
+/// An epilogue may start by finding the same frame from another register.
+fn is_same_frame(one: &Row, other: &Row) -> bool {
+    let has_moved = matches!((one.cfa, other.cfa), (Cfa::Offset(base, _), Cfa::Offset(same, _)) if base == same && one.cfa != other.cfa);
+    one.rules == other.rules && !has_moved
 }
 
 /// A block, and those that it runs on into.

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use regraft_ir::{
-    Address, Base, BinaryOperator, Extension, Memory, Operand, Operation, Pointee, Register, RegisterSet, Role, Width,
+    Address, Architecture, Base, BinaryOperator, Comparison, Condition, Extension, Memory, Operand, Operation, Pointee,
+    Register, RegisterSet, Role, Test, Width,
 };
 
 use super::convention;
-use super::graph::{Action, Exit, Graph, Place};
-use super::image::Image;
+use super::graph::{Action, Exit, Graph, Node, Place};
+use super::image::{Image, Thing};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Value {
@@ -19,6 +20,8 @@ pub enum Value {
     /// An address of the file, plus something unknown.
     Past(Address),
     Number(i64),
+    /// A place in the result, if AArch64's caller passed the address of one.
+    InResult,
     /// The sum of two unknown values.
     Sum,
     /// A page on some paths, and something else on others.
@@ -39,12 +42,18 @@ impl Value {
         }
     }
 
-    fn plus(self, offset: i64) -> Self {
+    fn plus(self, offset: i64, image: &Image<'_>) -> Self {
         match self {
+            // Sections do not keep their distances.
+            Self::At(Place::Image(address))
+                if image.section_name(address) != image.section_name(address.offset(offset)) =>
+            {
+                Self::Past(address)
+            }
             Self::At(Place::Image(address) | Place::Page(address)) => Self::At(Place::Image(address.offset(offset))),
             Self::At(Place::Frame(place)) => Self::At(Place::Frame(place.wrapping_add(offset))),
             Self::At(_) if offset == 0 => self,
-            Self::Past(_) => self,
+            Self::Past(_) | Self::InResult => self,
             _ => Self::Unknown,
         }
     }
@@ -61,7 +70,7 @@ impl Value {
 pub struct State {
     /// Those that are missing are unknown.
     registers: BTreeMap<Register, Value>,
-    /// Words of the frame that no pointer reaches: saved registers and spilled pages.
+    /// Words of the frame that no pointer reaches: saved registers, and spills of values that are tracked.
     slots: BTreeMap<i64, Value>,
     pub fresh: RegisterSet,
     pub inherited: RegisterSet,
@@ -78,7 +87,9 @@ fn join_maps<K: Ord + Copy>(own: &mut BTreeMap<K, Value>, other: &BTreeMap<K, Va
 impl State {
     fn at_entry(image: &Image<'_>) -> Self {
         let saved = convention::preserved(image.component.architecture).iter();
-        let registers = saved.map(|register| (register, Value::Saved(register))).collect();
+        let result = (image.component.architecture == Architecture::Aarch64)
+            .then_some((convention::RESULT_ADDRESS, Value::InResult));
+        let registers = saved.map(|register| (register, Value::Saved(register))).chain(result).collect();
         Self { registers, slots: BTreeMap::new(), fresh: RegisterSet::NONE, inherited: RegisterSet::ALL }
     }
 
@@ -112,16 +123,16 @@ impl State {
 
     /// The address of a memory operand, without its index.
     pub fn base(&self, memory: Memory, place: Option<Place>, image: &Image<'_>) -> Value {
-        /// Where x86-64 keeps the stack protector's word in each thread's control block.
-        const GUARD: i64 = 0x28;
         match (memory.base, place) {
             (Base::Target, Some(place @ Place::Page(_))) => Value::At(place),
-            (Base::Target, Some(place)) => Value::At(place).plus(memory.displacement),
-            (Base::Thread, _) if memory.displacement == GUARD && memory.index.is_none() => Value::At(Place::Guard),
+            (Base::Target, Some(place)) => Value::At(place).plus(memory.displacement, image),
+            (Base::Thread, _) if memory.displacement == convention::THREAD_GUARD && memory.index.is_none() => {
+                Value::At(Place::Guard)
+            }
             _ if image.is_ambiguous(memory.displacement as u64) && memory.base == Base::None => {
                 Value::At(Place::Image(Address(memory.displacement as u64)))
             }
-            (Base::Register(base), _) => self.get(base).plus(memory.displacement),
+            (Base::Register(base), _) => self.get(base).plus(memory.displacement, image),
             _ => Value::Unknown,
         }
     }
@@ -136,7 +147,11 @@ impl State {
                     _ if !is_table && !image.is_constant(slot) => Value::Unknown,
                     Some(Pointee::Own(address)) => Value::At(Place::Image(address)),
                     Some(Pointee::Import { name, .. }) if &*name == convention::GUARD => Value::At(Place::Guard),
-                    Some(Pointee::Import { name, addend: 0 }) => Value::At(Place::Import(image.import(&name))),
+                    Some(Pointee::Import { name, addend: 0 }) => Value::At(match image.imported(&name, 0) {
+                        Thing::Procedure(id) => Place::Image(image.component.procedures[id].span.start),
+                        Thing::Import(import, _) => Place::Import(import),
+                        Thing::Label | Thing::Data => return Value::Unknown,
+                    }),
                     None if is_table => match image.read(slot, Width::W64) {
                         Some(address) if image.is_ambiguous(address) => Value::At(Place::Image(Address(address))),
                         _ => Value::Unknown,
@@ -156,6 +171,9 @@ impl State {
             Operation::Extend { from: Operand::Memory(from), extension: Extension { from: WIDE, .. }, .. } => {
                 self.load(from, place, image)
             }
+            Operation::Move { width: Width::W32, from: Operand::Immediate(number), .. } => {
+                Value::Number(number & 0xffff_ffff)
+            }
             Operation::Move { width: WIDE, from, .. }
             | Operation::Extend { from, extension: Extension { from: WIDE, .. }, .. } => self.operand(from),
             Operation::AddressOf { width: WIDE, of, .. } => match (self.base(of, place, image), of.index) {
@@ -167,8 +185,10 @@ impl State {
             Operation::Binary { operator, width: WIDE, left, right, .. } => {
                 match (operator, self.operand(left), self.operand(right)) {
                     (Add, Value::Number(left), Value::Number(right)) => Value::Number(left.wrapping_add(right)),
-                    (Add, value, Value::Number(offset)) | (Add, Value::Number(offset), value) => value.plus(offset),
-                    (Subtract, value, Value::Number(offset)) => value.plus(offset.wrapping_neg()),
+                    (Add, value, Value::Number(offset)) | (Add, Value::Number(offset), value) => {
+                        value.plus(offset, image)
+                    }
+                    (Subtract, value, Value::Number(offset)) => value.plus(offset.wrapping_neg(), image),
                     (And, Value::Number(left), Value::Number(right)) => Value::Number(left & right),
                     (Or, Value::Number(left), Value::Number(right)) => Value::Number(left | right),
                     (Add, left, right) => left.sum(right),
@@ -179,6 +199,27 @@ impl State {
         }
     }
 
+    /// A loop that probes a large frame ends when the stack pointer equals a register, and then its value is known.
+    fn on_edge(&self, node: &Node, next: usize) -> Self {
+        let mut state = self.clone();
+        if let Some(Action::Do(
+            Operation::Compare { comparison: Comparison::Subtract, width: Width::W64, left, right },
+            _,
+        )) = node.items.last().map(|item| item.action)
+            && let Exit::Branch(Test::Flags(Condition::Equal), [equal, other])
+            | Exit::Branch(Test::Flags(Condition::NotEqual), [other, equal]) = node.exit
+            && next == equal
+            && next != other
+        {
+            for (one, known) in [(left, self.operand(right)), (right, self.operand(left))] {
+                if let (Operand::Register(register), Value::At(Place::Frame(_))) = (one, known) {
+                    state.set(register, known);
+                }
+            }
+        }
+        state
+    }
+
     pub fn step(&mut self, action: Action, image: &mut Image<'_>) {
         match action {
             Action::Do(Operation::Move { width, to: Operand::Memory(to), from }, place) => {
@@ -187,7 +228,7 @@ impl State {
                     slot.saturating_add(8) <= offset || offset.saturating_add(width.bytes() as i64) <= slot
                 });
                 let value = self.operand(from);
-                if width == Width::W64 && (value.is_partial() || matches!(value, Value::Saved(_))) {
+                if width == Width::W64 && (value.is_partial() || matches!(value, Value::Saved(_) | Value::InResult)) {
                     self.slots.insert(offset, value);
                 }
             }
@@ -239,9 +280,10 @@ pub fn solve(graph: &Graph, image: &mut Image<'_>) -> Vec<Option<State>> {
                 .registers
                 .retain(|&register, _| convention::is_real(register) || register == super::graph::DESTINATION);
             for next in successors {
+                let state = state.on_edge(node, next);
                 is_stale[next] |= match &mut states[next] {
                     Some(known) => known.join(&state),
-                    unknown => unknown.replace(state.clone()).is_none(),
+                    unknown => unknown.replace(state).is_none(),
                 };
             }
         }

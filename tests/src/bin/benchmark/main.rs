@@ -10,6 +10,7 @@ mod rewriting;
 mod run_time;
 mod table;
 mod windows;
+mod translation;
 
 use std::env;
 use std::process::ExitCode;

@@ -94,6 +94,6 @@ fn wrong_usage_is_explained(folder: &Folder) {
     folder.compile("gcc -O2", "subjects/ticks.c");
     let attempt = |words: &[&str]| folder.run("regraft translate program -o out.o --only tick").args(words).attempt();
     attempt(&["--to", "x86-64"]).assert_refused(1, &["already code for x86-64"]);
-    attempt(&["--to", "aarch64", "--signature", "tock()"]).assert_refused(2, &["no procedure or import", "tock"]);
+    attempt(&["--to", "aarch64", "--signature", "absent()"]).assert_refused(2, &["no procedure or import", "absent"]);
     assert_eq!(folder.files(), ["program"]);
 }

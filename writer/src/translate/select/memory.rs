@@ -147,9 +147,7 @@ impl Selector {
         self.sized(width, result)
     }
 
-    /// The address of the word that x86-64's stack protectors use.
-    pub(super) fn thread_guard(&mut self) -> Value {
-        let thread = Held(self.define(RegClass::Int, |form, to| Operation::ThreadIdentity(form.write(to))));
-        self.binary(Add, Width::W64, thread, Constant(0x28))
+    pub(super) fn thread(&mut self) -> Value {
+        Held(self.define(RegClass::Int, |form, to| Operation::ThreadIdentity(form.write(to))))
     }
 }

@@ -276,7 +276,7 @@ impl Walker<'_> {
             Resolved::Slot(slot, offset) => {
                 (Start::Value(self.selector.load_word(Location::at(Start::Target(slot), 0))), offset)
             }
-            Resolved::ThreadGuard => (Start::Value(self.selector.thread_guard()), 0),
+            Resolved::ThreadGuard => (Start::Value(self.selector.thread()), convention::THREAD_GUARD),
         };
         Ok(Location::at(start, displacement))
     }
@@ -421,6 +421,10 @@ impl Walker<'_> {
                 let result =
                     self.selector.compare_exchange(width, location, self.state.get(expected), self.state.get(new));
                 self.state.set(old, result);
+            }
+            Operation::ThreadIdentity(to) => {
+                let thread = self.selector.thread();
+                self.state.set(to, thread);
             }
             Operation::Fence(fence) => self.selector.fence(fence),
             _ => return Err(Reason::NoExpansion),
