@@ -14,8 +14,8 @@ mod report;
 mod rewriting_again;
 mod selection;
 mod stock;
-mod windows;
 mod translation;
+mod windows;
 
 use std::process::ExitCode;
 

@@ -213,3 +213,27 @@ impl<'p> Component<'p> {
         Error::new(ErrorKind::Untranslatable, error).during(format!("cannot translate {}", self.path().display()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Program;
+
+    #[test]
+    fn blocks_that_one_processor_cannot_run_together_are_an_error() {
+        let program = Program::open("/lib/x86_64-linux-gnu/libz.so.1").unwrap();
+        let (sum, version) = (program.procedure("adler32_z").unwrap(), program.procedure("zlibVersion").unwrap());
+        let complaint = |procedures: &[_]| sum.component().object(procedures).unwrap_err().to_string();
+        sum.entry().set_architecture(Architecture::Aarch64);
+        assert_eq!(sum.entry().successors()[0].architecture(), Architecture::X86_64);
+        assert!(complaint(&[sum]).contains("'adler32_z' has blocks for both aarch64 and x86-64"));
+        sum.set_architecture(Architecture::Aarch64);
+        assert!(complaint(&[sum, version]).contains("'zlibVersion' is for x86-64"));
+        assert_eq!(sum.component().object(&[sum]).unwrap().procedure_count(), 1);
+        assert!(sum.component().adopt(&[sum]).unwrap_err().to_string().contains("cannot run together"));
+
+        let folder = tempfile::tempdir().unwrap();
+        let error = program.write(folder.path().join("mixed")).unwrap_err();
+        assert!(error.kind() == ErrorKind::Invalid && error.to_string().contains("has blocks for aarch64"));
+    }
+}

@@ -2,8 +2,8 @@
 
 mod branch;
 mod encode;
-mod imitate;
 pub mod field;
+mod imitate;
 mod memory;
 mod probe;
 mod relocate;

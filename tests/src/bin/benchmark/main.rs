@@ -9,15 +9,16 @@ mod measure;
 mod rewriting;
 mod run_time;
 mod table;
-mod windows;
 mod translation;
+mod windows;
 
 use std::env;
 use std::process::ExitCode;
 
 use table::Table;
 
-const SUBJECTS: &[fn(&mut Table)] = &[run_time::rows, rewriting::rows, aarch64::rows, windows::rows, diagnosis::rows];
+const SUBJECTS: &[fn(&mut Table)] =
+    &[run_time::rows, rewriting::rows, aarch64::rows, windows::rows, diagnosis::rows, translation::rows];
 
 fn main() -> ExitCode {
     let mut table = Table::new(env::args().nth(1).unwrap_or_default());

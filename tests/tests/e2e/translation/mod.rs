@@ -1,5 +1,6 @@
 //! Procedures of one instruction set, emitted for the other.
 
+mod adoption;
 mod instructions;
 mod procedures;
 mod refusals;
@@ -12,7 +13,10 @@ use regraft_tests::emulator::Cpu;
 use regraft_tests::folder::Folder;
 
 pub fn claims() -> Vec<Trial> {
-    [instructions::claims(), procedures::claims(), refusals::claims()].into_iter().flatten().collect()
+    [adoption::claims(), instructions::claims(), procedures::claims(), refusals::claims()]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 /// Code for one instruction set becomes code for the other.
