@@ -47,7 +47,8 @@ impl Folder {
             path if path.contains('/') => self.path(path.trim_start_matches("./")),
             name => installed(name).to_owned(),
         };
-        Run::new(&program, &self.0).args(words)
+        let run = Run::new(&program, &self.0).args(words);
+        if line.starts_with("regraft") { run.env("XDG_CACHE_HOME", self.path("cache")) } else { run }
     }
 
     /// The command that compiles `source`, a path below `programs/`; `compiler` includes flags.

@@ -203,6 +203,11 @@ pub struct Running {
 }
 
 impl Running {
+    /// Its process id.
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     /// Sends a line and waits for the answer.
     #[track_caller]
     pub fn ask(&mut self, line: &str) -> String {

@@ -9,6 +9,8 @@ pub(super) struct Directives {
     /// How to build a portable hazard for AArch64 as well.
     pub(super) aarch64_builds: Vec<String>,
     pub(super) cpu: Option<Cpu>,
+    /// Why it cannot pass under a live patch.
+    pub(super) not_live: Option<String>,
     pub(super) parts: Vec<String>,
     pub(super) libraries: Vec<Library>,
     pub(super) expectations: Vec<Expectation>,
@@ -59,6 +61,7 @@ impl Directives {
             "build" => self.builds.push(value.to_owned()),
             "build[aarch64]" => self.aarch64_builds.push(value.to_owned()),
             "cpu" if value == "max" => self.cpu = Some(Cpu::Max),
+            "not live" => self.not_live = Some(value.to_owned()),
             "with" => self.parts.extend(value.split_whitespace().map(str::to_owned)),
             "library" | "plugin" => {
                 let (source, flags) = value.split_once(' ').unwrap_or((value, ""));

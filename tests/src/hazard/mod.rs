@@ -92,5 +92,8 @@ impl Hazard {
             let failed: Vec<_> = failures.iter().map(|(treatment, _)| treatment).collect();
             panic!("{} fails in {failed:?}; the first {first}", self.source);
         }
+        if matches!(self.architecture, Architecture::X86_64) && self.directives.not_live.is_none() {
+            subject.check_launched();
+        }
     }
 }

@@ -6,7 +6,8 @@ use crate::document::{Document, Procedure};
 use crate::elf::{self, Elf};
 use crate::folder::Folder;
 use crate::oracle::Executions;
-use crate::process::Outcome;
+use crate::process::{Outcome, Run};
+use crate::product;
 use crate::sources;
 
 const PROGRAM: &str = "program";
@@ -74,6 +75,30 @@ impl<'a> Subject<'a> {
         for expected in &self.hazard.directives.expectations {
             if let Fact::Entered(..) = expected.fact {
                 self.judge_counts(&expected.fact, &report);
+            }
+        }
+    }
+
+    /// The program is patched in memory, where fewer procedures have room for their jumps.
+    pub(super) fn check_launched(&self) {
+        let components = self.files.iter().flat_map(|file| ["--component", file]).filter(|_| self.files.len() > 1);
+        let outcome = Run::new(product::binary(), self.built.root())
+            .arg("count")
+            .args(components)
+            .arg("--")
+            .arg(self.built.path(PROGRAM))
+            .attempt();
+        assert!((outcome.status, &outcome.stdout) == (self.behaviour.status, &self.behaviour.stdout), "{outcome}");
+        if !self.built.path("regraft.data").exists() {
+            return assert!(outcome.stderr.contains("moved 0 of"), "{outcome}");
+        }
+        let report = self.built.report();
+        for expected in &self.hazard.directives.expectations {
+            match &expected.fact {
+                Fact::Entered(name, _) if self.procedure(&report, name).skipped.is_some() => {}
+                fact @ (Fact::Entered(..) | Fact::Skipped(_)) => self.judge_counts(fact, &report),
+                Fact::ExactCounts | Fact::CompleteCounts => self.judge_counts(&Fact::ExactCounts, &report),
+                Fact::Moved(_) => {}
             }
         }
     }

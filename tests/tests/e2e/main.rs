@@ -8,6 +8,7 @@ mod data_folder;
 mod diagnosis;
 mod elf_tools;
 mod inspect;
+mod live;
 mod names;
 mod output_file;
 mod report;
@@ -28,6 +29,7 @@ fn main() -> ExitCode {
         aarch64::claims(),
         windows::claims(),
         diagnosis::claims(),
+        live::claims(),
         bad_input::claims(),
         hazard::claims(),
         command_line::claims(),

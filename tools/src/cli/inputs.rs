@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use regraft_ir::{Change, Id, Origin, ProcedureId};
 use regraft_reader::{Input, ReadOptions};
-use wildmatch::WildMatch;
 
 use super::{Phases, console};
 use crate::api::{Member, Setup};
@@ -66,7 +65,7 @@ impl Arguments {
     pub fn chooses(&self, component: &LoadedComponent) -> bool {
         match &self.component[..] {
             [] => component.is_main(),
-            patterns => patterns.iter().any(|pattern| WildMatch::new(pattern).matches(&component.name())),
+            patterns => patterns.iter().any(|pattern| component.matches(pattern)),
         }
     }
 
@@ -88,8 +87,10 @@ impl Arguments {
         let (examination, options) = (Examination::of(process)?, self.read_options());
         self.check_binaries(process, &examination.components)?;
         let names: Vec<_> = examination.components.iter().map(LoadedComponent::name).collect();
-        if let Some(pattern) =
-            self.component.iter().find(|pattern| !names.iter().any(|name| WildMatch::new(pattern).matches(name)))
+        if let Some(pattern) = self
+            .component
+            .iter()
+            .find(|pattern| !examination.components.iter().any(|component| component.matches(pattern)))
         {
             bail!("'{pattern}' matches no component; there are {}", names.join(", "));
         }

@@ -34,11 +34,12 @@ pub struct Arguments {
 }
 
 fn make_files_a_choice(argument: clap::Arg) -> clap::Arg {
-    if argument.get_id() != "files" {
-        return argument;
+    let live = ["pid", "process_name", "command", "host", "via", "binary"];
+    match argument.get_id().as_str() {
+        "files" => argument.required(false).required_unless_present_any(&live[..3]).conflicts_with_all(live),
+        "output" => argument.conflicts_with_all(live),
+        _ => argument,
     }
-    let argument = argument.required(false).required_unless_present_any(["pid", "process_name", "command"]);
-    argument.conflicts_with_all(["pid", "process_name", "host", "via", "binary"])
 }
 
 impl Arguments {

@@ -55,6 +55,11 @@ impl LoadedComponent {
         ProcessAddress(self.0.bias) + address_in_file
     }
 
+    /// Whether a pattern of `--component` matches its name.
+    pub(crate) fn matches(&self, pattern: &str) -> bool {
+        wildmatch::WildMatch::new(pattern).matches(&self.name())
+    }
+
     /// Whether it is the code that the kernel gives every process.
     pub(crate) fn is_vdso(&self) -> bool {
         self.0.first.inode == 0

@@ -128,9 +128,17 @@ impl<'a> Unplaced<'a> {
         let mut edits: Vec<_> = self.in_place.iter().map(|(at, new)| edit(*at, new, Stage::Code, None)).collect();
         edits.extend(self.component.data_patches.iter().map(|(at, new)| edit(*at, new, Stage::Data, None)));
         for fragment in &self.fragments {
-            let (Some(Jumps(jumps)), Some(meetings)) = (&self.jumps[fragment.procedure], &fragment.meetings) else {
+            let (Some(Jumps { all: jumps, .. }), Some(meetings)) =
+                (&self.jumps[fragment.procedure], &fragment.meetings)
+            else {
                 continue;
             };
+            // The old code stays where a tool removed the new, so no other jump may count on its being cut off.
+            let removed = jumps.iter().zip(&meetings.destinations).find(|(_, destination)| destination.is_none());
+            if let Some((jump, _)) = removed.filter(|_| jumps.iter().any(|jump| jump.is_late || jump.short.is_some())) {
+                let procedure = self.component.procedures[fragment.procedure].raw_name().into_owned();
+                return Err(WriteError::Unmovable { procedure, obstacle: Obstacle::NoRoom(jump.address) });
+            }
             for (&Jump { address, mark, long, short, is_late, .. }, &destination) in
                 jumps.iter().zip(&meetings.destinations)
             {
@@ -194,10 +202,11 @@ impl<'a> Unplaced<'a> {
 
 /// The entries that lowering gives a door.
 fn doors(jumps: &Arena<ProcedureId, Option<Jumps>>) -> Vec<EntryJump> {
-    let all = jumps.iter().flat_map(|(id, jumps)| jumps.iter().flat_map(|jumps| &jumps.0).map(move |jump| (id, jump)));
+    let all =
+        jumps.iter().flat_map(|(id, jumps)| jumps.iter().flat_map(|jumps| &jumps.all).map(move |jump| (id, jump)));
     let door = |(procedure, &Jump { way, long, short, mark, .. }): (ProcedureId, &Jump)| match way {
         Way::Entry(entry) => Some(EntryJump { procedure, entry, long, short, mark }),
-        Way::Return | Way::LandingPad(_) => None,
+        Way::Return | Way::Block(_) => None,
     };
     let mut doors: Vec<_> = all.filter_map(door).collect();
     doors.sort_by_key(|jump| (jump.procedure, jump.entry));

@@ -11,6 +11,8 @@ pub struct Site {
     pub way: Way,
     /// Whether anything but the old code of moved procedures comes here.
     pub is_needed: bool,
+    /// Nothing follows but a trap, as after a call that should not return.
+    pub is_dead_end: bool,
     /// What must be written before the jump.
     pub mark: &'static [u8],
     /// Where the jump goes: after any branch target mark.
@@ -23,6 +25,8 @@ pub struct Site {
 pub struct Survey {
     /// By address.
     pub sites: Vec<Site>,
+    /// The targets of branches, where a jump may go but need not. By address.
+    pub spares: Vec<Site>,
     /// Filler in and after the procedure.
     pub padding: Vec<Span>,
 }
@@ -64,7 +68,7 @@ impl Survey {
         for ((entry, &block), number) in procedure.entries.iter().zip(&body.entries).zip(0..) {
             ways.push((block, Way::Entry(number), entry.exposure != Exposure::Linked || is_linked(number)));
         }
-        let mut limits = Limits::default();
+        let (mut limits, mut targets) = (Limits::default(), Vec::new());
         let mut is_closed = body.blocks.values().iter().all(|block| block.is_code());
         let mut extents = padding.clone();
         for block in body.code_blocks() {
@@ -84,12 +88,15 @@ impl Survey {
                 ways.extend(onward.map(|onward| (onward, Way::Return, true)));
             }
             body.for_each_edge(block, |edge| match (edge.kind, edge.to) {
-                (EdgeKind::Taken | EdgeKind::Table, Target::Block(to)) => limits.branch_targets.extend(start_of(to)),
+                (EdgeKind::Taken | EdgeKind::Table, Target::Block(to)) => {
+                    limits.branch_targets.extend(start_of(to));
+                    targets.push(to);
+                }
                 (EdgeKind::Table, Target::Data(..)) => is_closed = false,
                 _ => {}
             });
         }
-        ways.extend(body.landing_pads().map(|pad| (pad, Way::LandingPad(pad), true)));
+        ways.extend(body.landing_pads().map(|pad| (pad, Way::Block(pad), true)));
 
         extents.sort_unstable();
         for (index, extent) in extents.iter().enumerate() {
@@ -114,19 +121,31 @@ impl Survey {
             let has_mark = body.first_position(block) != 0;
             let mark = if has_mark || way == Way::Return { &[] } else { machine.mark_before_jump(bytes(first.start)) };
             let start = if has_mark { first.end } else { first.start + mark.len() as u64 };
-            sites.push(Site { address: first.start, way, is_needed, mark, start, ends: [start; 3] });
+            let is_dead_end =
+                way == Way::Return && body.instructions(block).len() == 1 && body.flow(block) == Flow::Trap;
+            let is_needed = is_needed && !is_dead_end;
+            sites.push(Site { address: first.start, way, is_needed, is_dead_end, mark, start, ends: [start; 3] });
         }
         limits
             .ends
             .extend(sites.iter().map(|site| site.address).chain(procedure.entries.iter().map(|entry| entry.address)));
-        limits.measure(&mut sites, is_closed);
-        Self { sites, padding }
+        let spare = |block: BlockId| {
+            let address = start_of(block).filter(|_| body.first_position(block) == 0)?;
+            let (way, start) = (Way::Block(block), address);
+            let site = Site { address, way, is_needed: false, is_dead_end: false, mark: &[], start, ends: [start; 3] };
+            sites.binary_search_by_key(&address, |site| site.address).is_err().then_some(site)
+        };
+        targets.sort_by_key(|&block| start_of(block));
+        targets.dedup();
+        let mut spares: Vec<_> = targets.into_iter().filter_map(spare).collect();
+        limits.measure(sites.iter_mut().chain(&mut spares), is_closed);
+        Self { sites, spares, padding }
     }
 }
 
 impl Limits {
     /// `is_closed` says that every way into the old code is a site.
-    fn measure(mut self, sites: &mut [Site], is_closed: bool) {
+    fn measure<'a>(mut self, sites: impl Iterator<Item = &'a mut Site>, is_closed: bool) {
         for list in [&mut self.calls, &mut self.immovable, &mut self.branch_targets, &mut self.ends] {
             list.sort_unstable();
         }

@@ -53,13 +53,13 @@ impl<'a> Recorder<'a> {
         self.returns.sort_by_key(|&(address, _)| address);
         let destination = |way, address| match way {
             Way::Entry(entry) => doors.get(entry as usize).copied(),
-            Way::LandingPad(block) => body.layout.contains(&block).then(|| label(block)),
+            Way::Block(block) => body.layout.contains(&block).then(|| label(block)),
             Way::Return => match self.returns.binary_search_by_key(&address, |&(address, _)| address) {
                 Ok(index) => Some(self.returns[index].1),
                 Err(_) => self.points.iter().find(|point| point.0 == address).map(|point| point.1),
             },
         };
-        let destinations = self.jumps.0.iter().map(|jump| destination(jump.way, jump.address).map(&offset)).collect();
+        let destinations = self.jumps.all.iter().map(|jump| destination(jump.way, jump.address).map(&offset)).collect();
         Meetings { points, destinations }
     }
 }
@@ -78,7 +78,7 @@ impl Lowerer<'_> {
         let crossing = match flow {
             _ if recorder.is_dispatching => Crossing::Dispatching,
             Flow::SystemCall => Crossing::Back,
-            _ if jumps.at(old.start).is_some() => Crossing::Back,
+            _ if jumps.is_at(old.start) => Crossing::Back,
             _ => Crossing::Free,
         };
         recorder.points.push((old.start, self.code.here(), crossing));

@@ -15,7 +15,7 @@ use super::relay::Relay;
 use super::{Collector, Job, Round};
 use crate::cli::{Phases, console, interrupt};
 use crate::live::{Examination, Installed, LoadedComponent, Prepared, Storage, install};
-use crate::{ErrorKind, ExitStatus, Process, ProcessAddress, System};
+use crate::{Error, ErrorKind, ExitStatus, Process, ProcessAddress, System};
 
 /// As `env` has them.
 pub const OUR_FAILURE: u8 = 125;
@@ -30,7 +30,7 @@ pub struct Arguments {
     #[arg(last = true, value_name = "COMMAND", conflicts_with_all = ["files", "pid", "process_name"])]
     pub command: Vec<OsString>,
     /// Probe the command's descendants that run a program with a matching name
-    #[arg(long, value_name = "GLOB", requires = "command")]
+    #[arg(long, value_name = "GLOB", requires = "command", conflicts_with_all = ["files", "pid", "process_name"])]
     child: Vec<String>,
 }
 
@@ -63,12 +63,9 @@ pub fn run(
     let variable = std::env::var_os("REGRAFT_DATA").filter(|_| !is_far && needs.storage == Storage::Folder);
     let variables = variable.map(|_| ("REGRAFT_DATA".into(), job.folder.clone().into())).into_iter().collect();
     let streams = if is_far { Streams::Relayed } else { Streams::Inherited };
-    let needs = Needs {
-        libraries: needs.libraries || !job.inputs.components().is_empty(),
-        storage: if is_far { Storage::Shared } else { needs.storage },
-    };
+    let needs = Needs { storage: if is_far { Storage::Shared } else { needs.storage }, ..needs };
     interrupt::catch();
-    let follows = needs.libraries || !arguments.child.is_empty();
+    let follows = needs.libraries || !job.inputs.components().is_empty() || !arguments.child.is_empty();
     let root = match system.start(Spawn { words: arguments.command.clone(), variables, folder: None, streams }, follows)
     {
         Ok(root) => root,
@@ -90,6 +87,7 @@ pub fn run(
         prepared: HashMap::new(),
         installed: Vec::new(),
         failed: HashSet::new(),
+        unmatched: None,
     };
     let status = launched.follow(phases);
     match status.and_then(|status| launched.finish(arguments).map(|()| status)) {
@@ -122,6 +120,7 @@ struct Launched<'a> {
     installed: Vec<Installed>,
     /// Why descendants were left alone. Each reason is given once.
     failed: HashSet<String>,
+    unmatched: Option<anyhow::Error>,
 }
 
 impl Launched<'_> {
@@ -168,6 +167,10 @@ impl Launched<'_> {
                 _ = process.terminate(OUR_FAILURE);
                 return Err(error);
             }
+            // A name that one component lacks may be in another.
+            Err(error) if error.downcast_ref::<Error>().is_some_and(|error| error.kind() == ErrorKind::NotFound) => {
+                self.unmatched = Some(error);
+            }
             Err(error) if self.failed.insert(error.to_string()) => console::warn(&format!("{error:#}")),
             _ => {}
         }
@@ -178,16 +181,19 @@ impl Launched<'_> {
         self.collect_ended()?;
         let examination = Examination::of(process)?;
         // The kernel has mapped the program, and its loader if it has one.
-        match &examination.components[..] {
-            [_, loader] if self.needs.libraries => {
-                let hook = process.export_of(loader, "_dl_debug_state")?;
-                let (place, displaced) =
-                    process.ask("follow the loader of", WatchLoader { process: process.id(), hook })?;
-                self.starting.insert(process.pid(), (place, displaced));
-                Ok(())
-            }
-            _ => self.patch(examination, phases).and_then(|()| self.stop_following()),
+        let loader =
+            examination.components.get(1).filter(|_| self.needs.libraries || !self.job.inputs.components().is_empty());
+        let Some(loader) = loader else {
+            return self.patch(examination, phases).and_then(|()| self.begin());
+        };
+        let hook = process.export_of(loader, "_dl_debug_state")?;
+        self.starting
+            .insert(process.pid(), process.ask("follow the loader of", WatchLoader { process: process.id(), hook })?);
+        if !self.needs.libraries {
+            // The loader runs some of the program's code. If this fails, it is tried again with the libraries.
+            _ = self.patch(Examination::of(process)?, phases);
         }
+        Ok(())
     }
 
     fn loader_calls(&mut self, process: &Process, phases: &mut Phases) -> Result<()> {
@@ -195,26 +201,26 @@ impl Launched<'_> {
         if is_loading(process, &examination.components)? {
             return Ok(());
         }
-        match self.starting.remove(&process.pid()) {
+        let (hook, patterns) = (self.starting.remove(&process.pid()), self.job.inputs.components());
+        let is_present = |pattern: &String| examination.components.iter().any(|component| component.matches(pattern));
+        self.is_failure_final &= !self.has_patched && patterns.iter().all(is_present);
+        if let Some((place, displaced)) = hook.as_ref().filter(|_| patterns.is_empty()) {
             // No later library can be chosen.
-            Some((place, displaced)) if self.job.inputs.components().is_empty() => {
-                process.write(place, &displaced)?;
-                self.stop_following()?;
-                examination = Examination::of(process)?;
-            }
-            Some(_) => {}
-            None => {
-                let is_new = |component: &&LoadedComponent| examination.patches_in(component).next().is_none();
-                let new =
-                    examination.components.iter().filter(is_new).filter(|component| self.job.inputs.chooses(component));
-                examination.components = new.cloned().collect();
-            }
+            process.write(*place, displaced)?;
+            examination = Examination::of(process)?;
+        } else if hook.is_none() || !self.needs.libraries {
+            let is_new = |component: &&LoadedComponent| examination.patches_in(component).next().is_none();
+            let new =
+                examination.components.iter().filter(is_new).filter(|component| self.job.inputs.chooses(component));
+            examination.components = new.cloned().collect();
         }
-        self.patch(examination, phases)
+        self.patch(examination, phases).and_then(|()| self.begin())
     }
 
-    fn stop_following(&mut self) -> Result<()> {
-        if self.children.is_empty() && std::mem::take(&mut self.follows) {
+    /// The command is about to run its own code, so we follow it only if there may be more to patch.
+    fn begin(&mut self) -> Result<()> {
+        self.is_failure_final = false;
+        if self.children.is_empty() && self.job.inputs.components().is_empty() && std::mem::take(&mut self.follows) {
             self.root.ask("let go of", Unfollow { root: self.root.id() })?;
         }
         Ok(())
@@ -222,11 +228,8 @@ impl Launched<'_> {
 
     fn patch(&mut self, examination: Examination, phases: &mut Phases) -> Result<()> {
         let patterns = self.job.inputs.components();
-        let matches = |pattern: &&String| {
-            examination.components.iter().any(|component| WildMatch::new(pattern).matches(&component.name()))
-        };
+        let matches = |pattern: &&String| examination.components.iter().any(|component| component.matches(pattern));
         let present: Vec<_> = patterns.iter().filter(matches).cloned().collect();
-        self.is_failure_final &= present.len() == patterns.len();
         if examination.components.is_empty() || (present.is_empty() && !patterns.is_empty()) {
             return Ok(());
         }
@@ -242,7 +245,6 @@ impl Launched<'_> {
             self.prepared.insert(files.clone(), prepared);
         }
         let installed = phases.time("patch", || install(examination, &self.prepared[&files], true))?;
-        self.is_failure_final = false;
         self.has_patched |= !installed.is_empty();
         self.installed.extend(installed.into_iter().filter(|installed| !installed.patch.note.is_empty()));
         Ok(())
@@ -267,10 +269,10 @@ impl Launched<'_> {
         }
         if !self.has_patched && self.failed.is_empty() {
             let patterns = [&arguments.child[..], self.job.inputs.components()].concat();
-            let cause = if patterns.is_empty() {
-                String::new()
-            } else {
-                format!(": it ran nothing named {}", patterns.join(" with "))
+            let cause = match &self.unmatched {
+                Some(error) => format!(": {error}"),
+                None if patterns.is_empty() => String::new(),
+                None => format!(": it ran nothing named {}", patterns.join(" with ")),
             };
             console::warn(&format!("nothing in the command was changed{cause}"));
         }
