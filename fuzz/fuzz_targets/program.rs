@@ -27,7 +27,13 @@ fn check(bytes: &[u8]) {
     while regraft::internal::leave_uncountable(&mut component, &all, regraft::internal::Start::AtEntries) {
         regraft_writer::settle(&mut component, &bytes);
     }
-    let counted = regraft::internal::instrument(&mut component, &all, 0, regraft::internal::Start::AtEntries);
+    let counted = regraft::internal::instrument(
+        &mut component,
+        &all,
+        0,
+        regraft::internal::Start::AtEntries,
+        &Default::default(),
+    );
     let (file_name, counters, description) = ("input.counts".to_owned(), counted.counters, counted.description);
     let store = CounterStore { file_name, folder: None, counters, description, force_atomic: false, log_size: 0 };
     regraft_writer::add_counters(&mut component, store);

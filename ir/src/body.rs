@@ -81,6 +81,10 @@ impl Body {
         self.blocks.reserve_exact(blocks);
         self.layout.reserve_exact(blocks);
         self.instructions.reserve_exact(instructions);
+    }
+
+    /// Makes room for appending this many instructions to blocks.
+    pub fn reserve_order(&mut self, instructions: usize) {
         self.order.reserve_exact(instructions);
     }
 

@@ -63,6 +63,7 @@ pub enum Sharing {
 #[derive(Clone, Copy, Debug)]
 pub struct Counters {
     pub sharing: Sharing,
+    pub uses_lse: bool,
     /// Counter 0; the others follow it, 8 bytes apart.
     pub first: (DataId, i32),
     /// A word that says whether the running thread is ready to count: it is not 0 if sharing is atomic, and holds
@@ -80,6 +81,8 @@ pub struct Component {
     pub is_position_independent: bool,
     /// Whether it is the main program of a process that a dynamic loader starts.
     pub is_dynamic_program: bool,
+    /// Whether every processor that will run it is known to have AArch64's LSE atomics.
+    pub has_lse: bool,
     /// Whether its own code may set or use the registers that tell threads apart, or start a thread without them.
     pub manages_threads: bool,
     /// Where a process starts, if this is its main program.
@@ -122,6 +125,7 @@ impl Component {
             platform: crate::Platform::Linux,
             is_position_independent: false,
             is_dynamic_program: false,
+            has_lse: false,
             manages_threads: false,
             entry: None,
             procedures: Arena::default(),
@@ -175,6 +179,15 @@ impl Component {
         procedures.par_iter().for_each(|&id| {
             self.procedures[id].body();
         });
+    }
+
+    /// The addresses of the image that was read.
+    pub fn image(&self) -> Span {
+        let spans = self.data.values().iter().filter_map(|data| match data.contents {
+            Contents::Original(span) => Some(span),
+            _ => None,
+        });
+        spans.reduce(|first, next| Span::new(first.start, next.end)).unwrap_or_default()
     }
 
     /// An address of the original image as a target.

@@ -31,13 +31,32 @@ impl Body {
         self.blocks[block].order.end += 1;
     }
 
+    /// Like [`place`](Self::place) for many, with positions as they are now. Those of one position keep their order.
+    /// The order is copied once, where placing them one by one would double it.
+    pub fn place_all(&mut self, mut additions: Vec<(BlockId, usize, InstructionId)>) {
+        additions.sort_by_key(|&(block, position, _)| (block, position));
+        let kept: usize = self.blocks.values().iter().map(|block| block.order.len()).sum();
+        let mut order = Vec::with_capacity(kept + additions.len());
+        let mut additions = additions.into_iter().peekable();
+        for block in self.blocks.ids() {
+            let (start, old, mut copied) = (order.len() as u32, self.instructions(block), 0);
+            while let Some((_, position, instruction)) = additions.next_if(|&(other, ..)| other == block) {
+                order.extend_from_slice(&old[std::mem::replace(&mut copied, position)..position]);
+                order.push(instruction);
+            }
+            order.extend_from_slice(&old[copied..]);
+            self.blocks[block].order = start..order.len() as u32;
+        }
+        self.order = order;
+    }
+
     /// Takes the block's instruction number `position` out of it.
     pub fn remove(&mut self, block: BlockId, position: usize) -> InstructionId {
-        let start = self.bring_to_end(block);
-        // The order keeps its length, since an empty block's range may lie at its very end.
-        self.order[start + position..].rotate_left(1);
-        self.blocks[block].order.end -= 1;
-        self.order[self.order.len() - 1]
+        let range = &mut self.blocks[block].order;
+        // The order keeps its length, since an empty block may stand at its end.
+        self.order[range.start as usize + position..range.end as usize].rotate_left(1);
+        range.end -= 1;
+        self.order[range.end as usize]
     }
 
     /// Gives an instruction another meaning, under the same id.
@@ -85,6 +104,18 @@ impl Body {
         let place = self.layout.iter().position(|&other| other == block).map_or(self.layout.len(), |place| place + 1);
         self.layout.insert(place, new);
         new
+    }
+
+    /// Adds a copy of a block at the end of the layout. It stands for the same original code, and nothing leads to it.
+    pub fn duplicate_block(&mut self, block: BlockId) -> BlockId {
+        let copy = self.push_block(self.blocks[block].clone());
+        self.blocks[copy].order = 0..0;
+        for id in self.instructions(block).to_vec() {
+            let target = self.keep_target(self.target(id));
+            let instruction = self.instructions.push(crate::Instruction { target, ..self.instructions[id] });
+            self.append(copy, instruction);
+        }
+        copy
     }
 
     /// Puts an empty block on a `Next` or `Taken` edge, at the end of the layout. Other edges cannot be split.

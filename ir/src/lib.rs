@@ -20,6 +20,7 @@ mod builder;
 mod component;
 mod edit;
 mod effects;
+mod exclusive;
 mod expansion;
 mod float;
 mod handler;

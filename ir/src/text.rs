@@ -15,6 +15,7 @@ pub struct Printer<'a> {
     body: &'a Body,
     show_symbol: &'a dyn Fn(&str) -> String,
     is_landing_pad: Arena<BlockId, bool>,
+    remarks: Arena<BlockId, Option<String>>,
 }
 
 impl<'a> Printer<'a> {
@@ -24,7 +25,12 @@ impl<'a> Printer<'a> {
         let body = procedure.body();
         let mut is_landing_pad = Arena::filled(body.blocks.len(), false);
         body.landing_pads().for_each(|pad| is_landing_pad[pad] = true);
-        Self { component, procedure, body, show_symbol, is_landing_pad }
+        Self { component, procedure, body, show_symbol, is_landing_pad, remarks: Arena::default() }
+    }
+
+    /// Ends the heading of each block with its remark.
+    pub fn with_remarks(self, remarks: Arena<BlockId, Option<String>>) -> Self {
+        Self { remarks, ..self }
     }
 
     /// Lines that say what the procedure is.
@@ -80,6 +86,7 @@ impl<'a> Printer<'a> {
             parts.push(format!("entry {number}{exposure}"));
         }
         parts.extend(self.is_landing_pad[id].then(|| "landing pad".to_owned()));
+        parts.extend(self.remarks.get(id).cloned().flatten());
         parts.join(", ") + ":\n"
     }
 

@@ -57,3 +57,9 @@ impl Architecture {
         }
     }
 }
+
+impl std::fmt::Display for Architecture {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str(self.name())
+    }
+}

@@ -22,6 +22,10 @@ pub struct Component {
     pub path: PathBuf,
     /// Its instruction set.
     pub architecture: String,
+    /// In a report, the tool that recorded it.
+    pub tool: Option<String>,
+    /// How many events of a trace found no room.
+    pub dropped_events: Option<u64>,
     /// The chosen procedures.
     pub procedures: Vec<Procedure>,
 }
@@ -40,6 +44,10 @@ pub struct Procedure {
     pub skipped: Option<String>,
     /// How often it was entered.
     pub count: Option<u64>,
+    /// In a trace, its time with that of its callees.
+    pub total_nanoseconds: Option<u64>,
+    /// The same without.
+    pub self_nanoseconds: Option<u64>,
     /// Its blocks, in address order.
     #[serde(default)]
     pub blocks: Vec<Block>,

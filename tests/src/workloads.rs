@@ -23,7 +23,7 @@ pub fn short(program: &str, folder: &Folder) -> Vec<OsString> {
         "bash" => &["-c", SHELL],
         "bc" => &["-l", &script("series.bc")],
         "busybox" => &["awk", AWK, &log()],
-        "cc1" => &["-quiet", "-nostdinc", "-O2", &input(folder, "input.c", c_source(3)), "-o", "-"],
+        "cc1" => &["-quiet", "-nostdinc", "-O2", &input(folder, "input.c", c_source(2, 3)), "-o", "-"],
         "gdb" => &["-nx", "-batch", "-ex", "print nothing", "-ex", "print 6 * 7"],
         "git" => &["diff", "--no-index", "--word-diff", &script("mixed.lua"), &script("mixed.py")],
         "gzip" => &["-9nc", &log()],
@@ -49,7 +49,7 @@ pub fn short(program: &str, folder: &Folder) -> Vec<OsString> {
 pub fn long(program: &str, folder: &Folder) -> Vec<OsString> {
     let script = |name| workload(name).display().to_string();
     let words: &[&str] = match program {
-        "cc1" => &["-quiet", "-nostdinc", "-O2", &input(folder, "input.c", c_source(45)), "-o", "/dev/null"],
+        "cc1" => &["-quiet", "-nostdinc", "-O2", &input(folder, "input.c", c_source(2, 45)), "-o", "/dev/null"],
         "lua5.4" => &[&script("mixed.lua"), "12"],
         "python3.11" => &["-S", &script("mixed.py"), "12"],
         "zstd" => &["-T1", "-12", "-c", &input(folder, "input.txt", log_lines(12 << 20))],
@@ -65,6 +65,12 @@ pub fn brief(program: &str, folder: &Folder) -> Vec<OsString> {
         "lua5.4" => vec![workload("brief.lua").into()],
         _ => panic!("there is no brief workload for {program}"),
     }
+}
+
+/// The arguments of a run of cc1 on other functions than those of its [`long`] run.
+pub fn training(folder: &Folder) -> Vec<OsString> {
+    let source = input(folder, "training.c", c_source(3, 8));
+    ["-quiet", "-nostdinc", "-O2", &source, "-o", "/dev/null"].map(OsString::from).into()
 }
 
 fn input(folder: &Folder, name: &str, content: String) -> String {
@@ -94,8 +100,8 @@ fn log_lines(bytes: usize) -> String {
 }
 
 /// C that needs no headers, and gives every pass of a compiler something to do.
-fn c_source(functions: u32) -> String {
-    let mut random = Rng::with_seed(2);
+fn c_source(seed: u64, functions: u32) -> String {
+    let mut random = Rng::with_seed(seed);
     let mut text = "struct S { unsigned x, y; struct S *next; };\n".to_owned();
     for index in 0..functions {
         let body: Vec<_> = (0..6).map(|_| statement(&mut random, 2, index)).collect();

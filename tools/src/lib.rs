@@ -8,6 +8,7 @@ pub mod diagnose;
 mod api;
 mod cli;
 mod count;
+mod cover;
 mod data;
 mod edit;
 mod error;
@@ -15,16 +16,20 @@ mod heap;
 mod instrument;
 mod live;
 mod names;
+mod optimize;
 mod output_file;
 mod probe;
 mod reflect;
 mod results;
 mod selection;
 mod tool;
+mod trace;
 mod translate;
 mod view;
 
-pub use api::{Access, Block, Component, Data, Edge, Export, Import, Instruction, Loop, Procedure, Program, Target};
+pub use api::{
+    Access, Block, Component, Data, Edge, Export, Import, Instruction, Loop, Procedure, Program, SourceLine, Target,
+};
 pub use edit::{Code, ProcedureCopy};
 pub use error::{Error, ErrorKind, Result};
 pub use heap::{BlockGroup, Contents, Damage, Growth, HeapReport, Leak};

@@ -1,31 +1,40 @@
 //! Which blocks lie on every path to which.
 
-use petgraph::algo::dominators::simple_fast;
-use petgraph::graph::{DiGraph, NodeIndex};
-
 use super::FlowGraph;
-use crate::{Arena, BlockId, Id};
+use crate::{Arena, BlockId};
 
 pub struct Dominators {
     immediate: Arena<BlockId, Option<BlockId>>,
 }
 
 impl Dominators {
+    /// The iteration of Cooper, Harvey and Kennedy, on ranks in reverse postorder. Rank 0 stands for the outside,
+    /// since there may be several entries.
     pub fn new(flow: &FlowGraph) -> Self {
-        // One extra node stands for the outside, since there may be several entries.
-        let outside = NodeIndex::new(flow.block_count());
-        let node = |block: BlockId| NodeIndex::new(block.index());
-        let inner = flow
-            .reverse_postorder()
-            .iter()
-            .flat_map(|&from| flow.successors(from).iter().map(move |&to| (node(from), node(to))));
-        let graph = DiGraph::<(), ()>::from_edges(inner.chain(flow.roots().iter().map(|&root| (outside, node(root)))));
-        if flow.roots().is_empty() {
-            return Self { immediate: Arena::filled(flow.block_count(), None) };
+        const UNKNOWN: usize = usize::MAX;
+        let order = flow.reverse_postorder();
+        let mut rank = Arena::<BlockId, usize>::filled(flow.block_count(), 0);
+        order.iter().zip(1..).for_each(|(&block, position)| rank[block] = position);
+        let mut parent = vec![UNKNOWN; order.len() + 1];
+        parent[0] = 0;
+        flow.roots().iter().for_each(|&root| parent[rank[root]] = 0);
+        let mut has_changed = true;
+        while std::mem::take(&mut has_changed) {
+            for &block in order {
+                let known = flow.predecessors(block).iter().map(|&from| rank[from]).filter(|&it| parent[it] != UNKNOWN);
+                let common = known.reduce(|mut a, mut b| {
+                    while a != b {
+                        if a > b { a = parent[a] } else { b = parent[b] }
+                    }
+                    a
+                });
+                if let Some(common) = common.filter(|&common| ![0, common].contains(&parent[rank[block]])) {
+                    (parent[rank[block]], has_changed) = (common, true);
+                }
+            }
         }
-        let tree = simple_fast(&graph, outside);
-        let immediate = |index| tree.immediate_dominator(NodeIndex::new(index)).filter(|&node| node != outside);
-        Self { immediate: (0..flow.block_count()).map(|index| Some(BlockId::new(immediate(index)?.index()))).collect() }
+        let immediate = |&rank: &usize| order.get(parent[rank].checked_sub(1)?).copied();
+        Self { immediate: rank.values().iter().map(immediate).collect() }
     }
 
     /// The nearest other block on every path to `block`.

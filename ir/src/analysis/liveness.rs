@@ -104,14 +104,23 @@ impl Liveness {
         let mut needs: Arena<ProcedureId, Vec<(ProcedureId, RegisterSet)>> =
             Arena::filled(procedures.len(), Vec::new());
         let mut pending = lifted.clone();
+        let mut is_outdated = Arena::<ProcedureId, bool>::filled(procedures.len(), false);
         while !pending.is_empty() {
             let results: Vec<_> = pending.par_iter().map(|&id| (id, this.examine(id, &procedures[id]))).collect();
             pending.clear();
+            let mut grown = Vec::new();
             for (id, (inputs, needed)) in results {
-                needs[id] = needed;
-                if this.boundaries[id].inputs != inputs {
-                    this.boundaries[id].inputs = inputs;
-                    pending.extend(calls.callers(id).filter(|&caller| procedures[caller].lifted_body().is_some()));
+                let old = std::mem::replace(&mut this.boundaries[id].inputs, inputs);
+                let new = std::iter::zip(&this.boundaries[id].inputs, old).map(|(&now, before)| now - before);
+                grown.extend(new.filter(|new| !new.is_empty()).map(|new| (id, new)));
+                (needs[id], is_outdated[id]) = (needed, false);
+            }
+            // A caller whose own inputs cannot grow any more waits, and is then looked at once.
+            for (id, new) in grown {
+                for caller in calls.callers(id).filter(|&caller| procedures[caller].lifted_body().is_some()) {
+                    is_outdated[caller] = true;
+                    let may_grow = this.boundaries[caller].inputs.iter().any(|&inputs| !(new - inputs).is_empty());
+                    pending.extend(may_grow.then_some(caller));
                 }
             }
             pending.sort_unstable();
@@ -121,6 +130,7 @@ impl Liveness {
         let mut needs = needs.values().concat();
         needs.extend(unlifted.iter().flat_map(|&id| calls.callees(id)).map(|callee| (callee, scratch)));
         needs.par_extend(lifted.par_iter().map(|&id| (id, this.owed_to_strangers(id, &procedures[id]))));
+        pending.extend(lifted.iter().filter(|&&id| is_outdated[id]));
         while !needs.is_empty() {
             for (id, needed) in needs {
                 let outputs = &mut this.boundaries[id].outputs;

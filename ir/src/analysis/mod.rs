@@ -8,6 +8,7 @@ mod frequency;
 mod imports;
 mod liveness;
 mod loops;
+mod needs;
 mod stack;
 mod uses;
 
@@ -19,5 +20,6 @@ pub use frequency::Frequencies;
 pub use imports::Returns;
 pub use liveness::{BlockLiveness, Liveness};
 pub use loops::{Loop, Loops};
+pub use needs::Needs;
 pub use stack::returns_to_caller;
 pub use uses::paired_uses;

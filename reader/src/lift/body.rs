@@ -17,8 +17,8 @@ const HIGHEST_ALIGNMENT: u64 = 16;
 pub fn lift(lifter: &Lifter, procedure: &FoundProcedure) -> Body {
     let outline = &*procedure.outline;
     let mut body = Body::new(lifter.image.architecture, outline.span.start);
-    // Room for a probe in every third block, so that the commonest tools need not reallocate.
-    body.reserve(outline.blocks.len(), outline.instruction_count + outline.blocks.len() / 2 + 1);
+    body.reserve(outline.blocks.len(), outline.instruction_count);
+    body.reserve_order(outline.instruction_count);
     let frames = match &lifter.image.unwind.windows {
         Some(windows) => windows.frames(&lifter.image, outline),
         None => Frames::new(&lifter.image, outline.span, |address| outline.block_at(address).map(BlockId::new)),

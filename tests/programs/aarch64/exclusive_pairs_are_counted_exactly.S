@@ -2,7 +2,7 @@
 //@ build: gcc
 //@ with: exercise.c
 //@ counts: complete
-//@ entered: compare_and_swap=20 two_stores=20 pair_of_words=20
+//@ entered: compare_and_swap=20 two_ways_to_the_store=20 two_stores=20 pair_of_words=20
 #include "assembly.h"
 
 #define ADDRESS adrp x1, cell; add x1, x1, :lo12:cell
@@ -21,6 +21,20 @@ ROUTINE(compare_and_swap)
     add x0, x0, x2
     ret
 END(compare_and_swap)
+
+// No count outside the pair tells how often each way was taken.
+ROUTINE(two_ways_to_the_store)
+    ADDRESS
+1:  ldxr w6, [x1]
+    tbz x0, 0, 2f
+    add w6, w6, 3
+    b 3f
+2:  add w6, w6, w0
+3:  stxr w3, w6, [x1]
+    cbnz w3, 1b
+    mov x0, x6
+    ret
+END(two_ways_to_the_store)
 
 ROUTINE(two_stores)
     ADDRESS
@@ -43,8 +57,9 @@ ROUTINE(pair_of_words)
     ADDRESS
 1:  ldaxp x8, x9, [x1]
     adds x8, x8, x0, lsl 61
-    cinc x9, x9, cs
-    stlxp w3, x8, x9, [x1]
+    b.cc 2f
+    add x9, x9, 1
+2:  stlxp w3, x8, x9, [x1]
     cbnz w3, 1b
     add x0, x8, x9
     ret

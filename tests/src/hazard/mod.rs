@@ -17,12 +17,14 @@ use crate::folder::Folder;
 use crate::sources;
 
 /// What every build of every hazard goes through.
-const TREATMENTS: [(Form, &str); 6] = [
+const TREATMENTS: [(Form, &str); 8] = [
     (Form::Symbols, "rewrite"),
     (Form::Symbols, "count"),
     (Form::Symbols, "count --atomic-counters"),
-    (Form::Stripped, "rewrite"),
+    (Form::Symbols, "trace"),
     (Form::Stripped, "count"),
+    (Form::Stripped, "optimize --data ../count/regraft.data"),
+    (Form::Stripped, "cover"),
     (Form::NoSectionHeaders, "count"),
 ];
 

@@ -57,7 +57,10 @@ impl<'a> Subject<'a> {
 
     pub(super) fn check(&self, form: Form, tool: &str) {
         let (output, summaries) = self.treat(&self.in_form(form), tool);
-        let report = tool.starts_with("count").then(|| output.report());
+        if tool.starts_with("optimize") {
+            return;
+        }
+        let report = (tool != "rewrite").then(|| output.report());
         for expected in &self.hazard.directives.expectations {
             if expected.needs_symbols && form != Form::Symbols {
                 continue;
@@ -116,7 +119,7 @@ impl<'a> Subject<'a> {
 
     /// Rewrites every file into a new folder, and checks that the program there behaves the same.
     fn treat(&self, input: &Folder, tool: &str) -> (Folder, Vec<Document>) {
-        let output = input.child(&tool.replace(" --", "-"));
+        let output = input.child(&tool.split(' ').take(2).collect::<String>());
         let rewrite = |file| output.run(&format!("regraft {tool}")).arg(input.path(file)).args(["-o", file]).json();
         let summaries = self.files.iter().map(String::as_str).map(rewrite).collect();
         self.hazard.architecture.run(&output, PROGRAM).attempt().assert_same_as(&self.behaviour);
@@ -145,15 +148,18 @@ impl<'a> Subject<'a> {
 
     fn judge_counts(&self, fact: &Fact, report: &Document) {
         let simulated = self.executions.iter().zip(&self.files);
+        let tool = report.components[0].tool.as_deref();
         match fact {
+            Fact::ExactCounts | Fact::CompleteCounts if tool == Some("trace") => {}
+            Fact::ExactCounts if tool == Some("cover") => {
+                simulated.for_each(|(truth, file)| truth.as_coverage().assert_exact(report.component(file)));
+            }
             Fact::ExactCounts => simulated.for_each(|(truth, file)| truth.assert_exact(report.component(file))),
             Fact::CompleteCounts => simulated.for_each(|(truth, file)| truth.assert_complete(report.component(file))),
             Fact::Entered(name, times) => {
                 let Procedure { count, skipped, .. } = self.procedure(report, name);
-                assert!(
-                    *count == Some(*times),
-                    "{name} was entered {times} times, not {count:?}; skipped: {skipped:?}"
-                );
+                let times = if tool == Some("cover") { 1.min(*times) } else { *times };
+                assert!(*count == Some(times), "{name} was entered {times} times, not {count:?}; skipped: {skipped:?}");
             }
             Fact::Moved(name) => assert!(self.procedure(report, name).count.is_some(), "{name} has no count"),
             Fact::Skipped(name) => {

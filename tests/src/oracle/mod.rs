@@ -24,6 +24,11 @@ impl Executions {
         assert!(self.uncounted(component).len() < self.counts.len(), "nothing that ran was counted");
     }
 
+    /// The same run as coverage sees it: whatever ran, ran once.
+    pub fn as_coverage(&self) -> Self {
+        Self { text: self.text.clone(), counts: self.counts.keys().map(|&address| (address, Some(1))).collect() }
+    }
+
     /// Every instruction that ran is in a counted block.
     #[track_caller]
     pub fn assert_complete(&self, component: &Component) {

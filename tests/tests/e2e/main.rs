@@ -11,6 +11,7 @@ mod inspect;
 mod live;
 mod names;
 mod output_file;
+mod ready;
 mod report;
 mod rewriting_again;
 mod selection;
@@ -39,6 +40,7 @@ fn main() -> ExitCode {
         inspect::claims(),
         names::claims(),
         output_file::claims(),
+        ready::claims(),
         report::claims(),
         rewriting_again::claims(),
         selection::claims(),

@@ -59,6 +59,12 @@ impl<'p> Component<'p> {
         self.unit().input.component.architecture
     }
 
+    /// The addresses of its image, as its file states them.
+    pub fn span(self) -> std::ops::Range<Address> {
+        let image = self.unit().input.component.image();
+        image.start..image.end
+    }
+
     /// A hash of its file, which tells builds apart.
     pub fn build(self) -> u64 {
         xxhash_rust::xxh3::xxh3_64(&self.unit().input.bytes)
@@ -110,6 +116,21 @@ impl<'p> Component<'p> {
         let unit = self.unit();
         let mut procedures = unit.input.component.procedures.iter().filter(|(_, procedure)| !procedure.span.is_empty());
         procedures.find(|(_, procedure)| procedure.holds(address)).map(|(id, _)| self.handle(id))
+    }
+
+    /// Like [`Program::move_procedures`], for these alone.
+    pub fn move_procedures(self, procedures: impl IntoIterator<Item = Procedure<'p>>) -> Result<()> {
+        let ids = procedures.into_iter().map(|procedure| self.own(procedure)).collect::<Result<_>>()?;
+        self.move_all(ids);
+        Ok(())
+    }
+
+    pub(super) fn move_all(self, ids: Vec<ProcedureId>) {
+        let unit = &mut *self.unit_mut();
+        // One that must not be skipped is reported when the program is written.
+        ids.into_iter().for_each(|id| _ = unit.touch(id));
+        (self.program.setup.settle)(&mut unit.input);
+        unit.input.component.lift(&unit.input.component.moved().collect::<Vec<_>>());
     }
 
     /// Writes these procedures first, in this order, if they are moved. The others follow in their old order.

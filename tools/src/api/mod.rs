@@ -11,6 +11,7 @@ mod instruction;
 mod linkage;
 mod procedure;
 mod program;
+mod source;
 mod target;
 mod unit;
 
@@ -25,5 +26,6 @@ pub use linkage::{Export, Import};
 pub use procedure::Procedure;
 pub use program::Program;
 pub(crate) use program::{Member, Setup};
+pub use source::SourceLine;
 pub use target::Target;
 pub(crate) use unit::Unit;

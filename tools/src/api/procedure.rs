@@ -88,6 +88,12 @@ impl<'p> Procedure<'p> {
         exits::is_part(&self.ir())
     }
 
+    /// Whether [`Register::MONITOR`](crate::code::Register::MONITOR) may be live anywhere in it. No probe may stand
+    /// there, between an exclusive load and its store.
+    pub fn has_exclusive_pairs(self) -> bool {
+        self.body().uses_monitor
+    }
+
     /// Why it must stay as it is, if it must.
     pub fn obstacle(self) -> Option<String> {
         self.ir().obstacle.as_ref().map(ToString::to_string)

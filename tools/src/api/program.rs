@@ -217,13 +217,8 @@ impl Program {
     /// Changing a procedure moves it anyway. After this, [`Procedure::obstacle`] also knows which have no room.
     pub fn move_procedures(&self) {
         for component in self.components() {
-            let unit = &mut *component.unit_mut();
-            for id in unit.chosen.clone() {
-                // One that must not be skipped is reported when the program is written.
-                _ = unit.touch(id);
-            }
-            unit.settle(&self.setup);
-            unit.input.component.lift(&unit.input.component.moved().collect::<Vec<_>>());
+            let chosen = component.unit().chosen.clone();
+            component.move_all(chosen);
         }
     }
 

@@ -10,6 +10,7 @@ use regraft_writer::CounterStore;
 
 use super::Setup;
 use super::graph::Graphs;
+use super::source::SourceCache;
 use crate::instrument::Requests;
 use crate::names::procedure_name;
 use crate::{Error, ErrorKind, Result};
@@ -32,6 +33,7 @@ pub struct Unit {
     pub stubs: HashMap<(String, Option<Target>), ProcedureId>,
     pub graphs: BTreeMap<ProcedureId, Rc<Graphs>>,
     pub calls: Option<Rc<CallGraph>>,
+    pub source: SourceCache,
 }
 
 impl Unit {
@@ -48,6 +50,7 @@ impl Unit {
             stubs: HashMap::new(),
             graphs: BTreeMap::new(),
             calls: None,
+            source: SourceCache::default(),
         }
     }
 

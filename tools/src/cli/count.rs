@@ -5,11 +5,10 @@ use std::process::ExitCode;
 use anyhow::Result;
 use regraft_writer::CounterStore;
 
-use super::live::launch::Needs;
 use super::{Phases, target};
-use crate::count::{Instrumented, Start, instrument, leave_uncountable};
+use crate::count::{self, Instrumented, Start, instrument, leave_uncountable};
 use crate::data::folder;
-use crate::live::Storage;
+use crate::data::lines::BlockLines;
 use crate::{Component, Tool};
 
 #[derive(clap::Args)]
@@ -18,6 +17,9 @@ pub struct Arguments {
     /// Let all threads share one set of counters, with slower, atomic increments
     #[arg(long)]
     atomic_counters: bool,
+    /// On AArch64, count with LSE atomics, which need ARMv8.1
+    #[arg(long)]
+    lse: bool,
     #[command(flatten)]
     target: target::Arguments,
 }
@@ -25,20 +27,22 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<ExitCode> {
     let tool = Tool::new(|program| {
         program.move_procedures();
-        program.components().for_each(|component| add_counters(component, arguments.atomic_counters));
+        program.components().for_each(|component| add_counters(component, arguments));
         Ok(())
     });
-    arguments.target.run_with(&tool.name("count"), Needs { libraries: false, storage: Storage::Folder }, phases)
+    arguments.target.record(tool.name(count::NAME), phases)
 }
 
-fn add_counters(component: Component<'_>, force_atomic: bool) {
-    let (build, setup) = (component.build(), &component.program().setup);
+fn add_counters(component: Component<'_>, &Arguments { atomic_counters: force_atomic, lse, .. }: &Arguments) {
+    let (build, lines, setup) = (component.build(), BlockLines::of(component), &component.program().setup);
     let start = if setup.is_running { Start::Anywhere } else { Start::AtEntries };
     let unit = &mut *component.unit_mut();
+    unit.input.component.has_lse |= lse;
     while leave_uncountable(&mut unit.input.component, &unit.chosen, start) {
         (setup.settle)(&mut unit.input);
     }
-    let Instrumented { counters, description } = instrument(&mut unit.input.component, &unit.chosen, build, start);
+    let Instrumented { counters, description } =
+        instrument(&mut unit.input.component, &unit.chosen, build, start, &lines);
     let file_name = folder::counter_file_name(&unit.input.component.path, &description, force_atomic);
     unit.store = Some(CounterStore {
         file_name,

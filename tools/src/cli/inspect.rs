@@ -2,11 +2,14 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::inputs::{self, Chosen};
 use super::place::ProcessChoice;
-use super::{Phases, console};
+use super::{Phases, UsageError, console};
+use crate::data::profile::Kind;
+use crate::data::recorded::Recorded;
 use crate::view::json::{self, ComponentEntry};
 use crate::view::{dot, listing};
 
@@ -19,6 +22,9 @@ pub struct Arguments {
     /// The IR as text, the hierarchy as JSON, or control-flow graphs for Graphviz
     #[arg(long, value_enum, default_value = "text")]
     format: Format,
+    /// Show this folder's counts or coverage on the IR, and as heat on the graph
+    #[arg(long, value_name = "DIR")]
+    data: Vec<PathBuf>,
     #[command(flatten)]
     inputs: inputs::Arguments,
     #[command(flatten)]
@@ -33,22 +39,35 @@ enum Format {
 }
 
 pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<()> {
+    if matches!(arguments.format, Format::Json) && !arguments.data.is_empty() {
+        bail!(UsageError("--data suits the text and the graph: `report --format json` has the counts".to_owned()));
+    }
+    let recorded = (!arguments.data.is_empty()).then(|| Recorded::read(&arguments.data)).transpose()?;
     let all = match &arguments.file {
         Some(file) => inputs::read(std::slice::from_ref(file), &arguments.inputs, phases)?,
         None => arguments.inputs.read_process(&arguments.processes.one()?, phases)?,
     };
     // The process is about to end, which frees the IR much faster.
-    let mut all = all.leak().iter().map(|Chosen { input, procedures }| (&input.component, procedures));
+    let all = all.leak().iter().map(|Chosen { input, procedures }| {
+        let kinds = [Kind::Count, Kind::Cover];
+        let counts = recorded.as_ref().map(|it| it.of_build(&kinds, xxh3_64(&input.bytes), &input.component.path));
+        Ok((&input.component, procedures, counts.transpose()?))
+    });
+    let mut all = all.collect::<Result<Vec<_>>>()?.into_iter();
     match arguments.format {
         Format::Text => phases.time("print", || {
-            console::results(|out| all.try_for_each(|(component, chosen)| listing::write(out, component, chosen)))
+            console::results(|out| {
+                all.try_for_each(|(component, chosen, counts)| listing::write(out, component, chosen, counts))
+            })
         }),
         Format::Dot => phases.time("print", || {
-            console::results(|out| all.try_for_each(|(component, chosen)| dot::write(out, component, chosen)))
+            console::results(|out| {
+                all.try_for_each(|(component, chosen, counts)| dot::write(out, component, chosen, counts))
+            })
         }),
         Format::Json => {
             let entries: Vec<_> = phases.run("lift", || {
-                all.map(|(component, chosen)| ComponentEntry::with_blocks(component, chosen)).collect()
+                all.map(|(component, chosen, _)| ComponentEntry::with_blocks(component, chosen)).collect()
             });
             phases.time("print", || console::results(|out| json::write(out, "inspect", &entries)))
         }

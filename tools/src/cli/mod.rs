@@ -3,6 +3,7 @@
 mod call;
 pub mod console;
 mod count;
+mod cover;
 mod diagnose;
 mod dump;
 mod inputs;
@@ -10,6 +11,7 @@ mod inspect;
 mod interrupt;
 mod leaks;
 mod live;
+mod optimize;
 mod phases;
 mod place;
 mod ps;
@@ -21,6 +23,7 @@ mod scan;
 mod serve;
 mod target;
 pub mod tool;
+mod trace;
 mod translate;
 mod units;
 mod watch;
@@ -52,7 +55,13 @@ enum Command {
     Rewrite(rewrite::Arguments),
     /// Count how often each block runs, in a file, a command or a process
     Count(count::Arguments),
-    /// Show the counts in data folders
+    /// Record which blocks run
+    Cover(target::Arguments),
+    /// Record calls and returns, with their times
+    Trace(trace::Arguments),
+    /// Lay a file's code out by its counts, so that it runs faster
+    Optimize(optimize::Arguments),
+    /// Show the counts, coverage and traces in data folders
     Report(report::Arguments),
     /// Zero the counts in a data folder, even while programs run
     Reset(reset::Arguments),
@@ -103,7 +112,10 @@ fn run(command: Command, phases: &mut Phases) -> anyhow::Result<ExitCode> {
         Command::Inspect(arguments) => inspect::run(&arguments, phases),
         Command::Rewrite(arguments) => rewrite::run(&arguments, phases),
         Command::Count(arguments) => return count::run(&arguments, phases),
-        Command::Report(arguments) => report::run(&arguments, phases),
+        Command::Cover(arguments) => return cover::run(&arguments, phases),
+        Command::Trace(arguments) => return trace::run(&arguments, phases),
+        Command::Optimize(arguments) => optimize::run(&arguments, phases),
+        Command::Report(arguments) => return report::run(&arguments, phases),
         Command::Reset(arguments) => reset::run(&arguments, phases),
         Command::Detach(arguments) => live::detach::run(&arguments, None),
         Command::Translate(arguments) => translate::run(&arguments, phases),

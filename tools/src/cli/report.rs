@@ -1,18 +1,22 @@
 //! `regraft report`.
 
-use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
-use super::{Format, Phases, console};
-use crate::data::counter_file::{CounterFile, CounterFileError};
+use super::{Phases, UsageError, console};
 use crate::data::folder;
-use crate::data::profile::{ComponentCounts, Profile};
+use crate::data::profile::{Kind, Profile};
+use crate::data::recorded::Recorded;
 use crate::selection::Selection;
-use crate::view::hottest;
+use crate::trace::{CallTree, Trace};
+use crate::view::coverage::{self, Share};
 use crate::view::json::{self, ComponentEntry};
-use crate::view::numbers::quantity;
+use crate::view::{callgrind, calls, chrome, drcov, flamegraph, folded, hottest, lcov};
+
+const FINDING: u8 = 3;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -20,90 +24,151 @@ pub struct Arguments {
     /// Data folders to add up [default: $REGRAFT_DATA, else ./regraft.data]
     #[arg(value_name = "DIR")]
     folders: Vec<PathBuf>,
-    /// Take away the counts in this folder
+    /// Take away the counts and the coverage in this folder
     #[arg(long, value_name = "DIR")]
     minus: Vec<PathBuf>,
-    /// The hottest procedures as text, or every procedure and block as JSON
+    /// What to print
     #[arg(long, value_enum, default_value = "text")]
     format: Format,
-    /// How many procedures the text lists; 0 for all that ran
-    #[arg(long, value_name = "N", default_value_t = 20)]
+    /// How many procedures the text lists; 0 for all
+    #[arg(long, value_name = "N", default_value_t = hottest::Options::BRIEF.top)]
     top: usize,
-    /// List each procedure's blocks in the text too
+    /// List each procedure's blocks in the text too; for coverage, those that it missed
     #[arg(long)]
     blocks: bool,
+    /// Exit with 3 if less than this share of the blocks ran, such as 80%
+    #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
+    fail_under: Option<f64>,
     #[command(flatten)]
     selection: Selection,
 }
 
-pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<()> {
-    let mut warnings = Vec::new();
-    let profile = phases.run("read", || gather(arguments, &mut warnings));
-    warnings.iter().for_each(|warning| console::warn(warning));
-    let mut profile = profile?;
-    phases.run("choose", || keep_chosen(&mut profile, &arguments.selection))?;
-    phases.time("print", || match arguments.format {
-        Format::Text => {
-            let options = hottest::Options { top: arguments.top, shows_blocks: arguments.blocks };
-            console::results(|out| hottest::write(out, &profile, &options))
-        }
-        Format::Json => {
-            let entries: Vec<_> = profile.components.into_iter().map(ComponentEntry::with_counts).collect();
-            console::results(|out| json::write(out, "report", &entries))
-        }
-    })
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    /// The hottest procedures, the coverage, or the calls and their tree
+    Text,
+    /// Every procedure and block
+    Json,
+    /// Lines, functions and branches, for genhtml (cover, count)
+    Lcov,
+    /// The blocks that ran, for disassemblers (cover, count)
+    Drcov,
+    /// Instructions by line, for KCachegrind (count)
+    Callgrind,
+    /// Events for Perfetto (trace)
+    Chrome,
+    /// One line for each stack (trace)
+    Folded,
+    /// An SVG picture (trace)
+    Flamegraph,
 }
 
-fn gather(arguments: &Arguments, warnings: &mut Vec<String>) -> Result<Profile> {
+fn parse_percent(text: &str) -> Result<f64, &'static str> {
+    let percent = text.strip_suffix('%').unwrap_or(text).parse().ok();
+    percent.filter(|percent| (0.0..=100.0).contains(percent)).ok_or("expected a percentage from 0% to 100%")
+}
+
+pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<ExitCode> {
+    let mut recorded = phases.time("read", || gather(arguments))?;
+    phases.run("choose", || keep_chosen(&mut recorded, &arguments.selection))?;
+    let share = arguments.fail_under.map(|least| Ok::<_, anyhow::Error>((share_that_ran(&recorded.profile)?, least)));
+    let share = share.transpose()?;
+    let options = hottest::Options { top: arguments.top, shows_blocks: arguments.blocks };
+    phases.time("print", || print(recorded, arguments.format, &options))?;
+    let Some((share, least)) = share.filter(|(share, least)| share.percent() < *least) else {
+        return Ok(ExitCode::SUCCESS);
+    };
+    console::note(&format!("regraft: {} of the blocks ran, which is under {least}%", share.shown()));
+    Ok(ExitCode::from(FINDING))
+}
+
+fn gather(arguments: &Arguments) -> Result<Recorded> {
     let default = [folder::default()];
-    let mut profile = load(if arguments.folders.is_empty() { &default } else { &arguments.folders }, warnings)?;
+    let mut recorded = Recorded::read(if arguments.folders.is_empty() { &default } else { &arguments.folders })?;
     if !arguments.minus.is_empty() {
-        for counts in load(&arguments.minus, warnings)?.components {
-            if !profile.subtract(&counts) {
-                warnings.push(format!("--minus has counts of a build of {} that the report lacks", counts.path));
-            }
+        let others = Recorded::read(&arguments.minus)?.profile;
+        ensure!(!others.components.is_empty(), UsageError("--minus takes counts and coverage, not traces".into()));
+        for counts in others.components.iter().filter(|counts| !recorded.profile.subtract(counts)) {
+            console::warn(&format!("--minus has counts of a build of {} that the report lacks", counts.path));
         }
     }
-    Ok(profile)
+    Ok(recorded)
 }
 
-fn load(folders: &[PathBuf], warnings: &mut Vec<String>) -> Result<Profile> {
-    let mut profile = Profile::default();
-    for folder in folders {
-        let files = folder::counter_files(folder)?;
-        if files.is_empty() && folders.len() > 1 {
-            warnings.push(format!("{} holds no counts", folder.display()));
-        }
-        for path in files {
-            match read(&path) {
-                Err(error @ CounterFileError::Incomplete) => {
-                    warnings.push(format!("passing over {}: {error}", path.display()));
-                }
-                counts => profile.add(counts.with_context(|| format!("cannot read {}", path.display()))?),
-            }
-        }
-    }
-    if profile.components.is_empty() {
-        let names: Vec<_> = folders.iter().map(|folder| folder.to_string_lossy()).collect();
-        bail!("no counts in {}: run a program that `regraft count` wrote", names.join(" or "));
-    }
-    for component in profile.components.iter().filter(|component| component.lost_threads.get() != 0) {
-        let threads = quantity(component.lost_threads.get() as usize, "thread");
-        warnings.push(format!("{}: {threads} could not get counters, so the counts are too low", component.path));
-    }
-    Ok(profile)
-}
-
-fn read(path: &Path) -> Result<ComponentCounts, CounterFileError> {
-    CounterFile::open(File::open(path)?)?.counts()
-}
-
-fn keep_chosen(profile: &mut Profile, selection: &Selection) -> Result<()> {
-    let procedures: Vec<_> = profile.components.iter().map(|component| &component.procedures[..]).collect();
-    let chosen = selection.choose(&procedures)?;
-    for (component, chosen) in profile.components.iter_mut().zip(chosen) {
+fn keep_chosen(Recorded { profile, trace }: &mut Recorded, selection: &Selection) -> Result<()> {
+    let components = Vec::from_iter(profile.components.iter_mut().chain(&mut trace.profile.components));
+    let chosen = selection.choose(&Vec::from_iter(components.iter().map(|component| &component.procedures[..])))?;
+    for (component, chosen) in components.into_iter().zip(chosen) {
         let mut is_chosen = (0..).map(|index| chosen.binary_search(&index).is_ok());
         component.procedures.retain(|_| is_chosen.next() == Some(true));
     }
     Ok(())
+}
+
+/// Counts stand in for the coverage of a build that has none.
+fn share_that_ran(profile: &Profile) -> Result<Share> {
+    ensure!(!profile.components.is_empty(), "--fail-under needs what `regraft cover` or `count` records");
+    let is_covered = |build| profile.components.iter().any(|it| it.kind == Kind::Cover && it.build == build);
+    let judged = profile.components.iter().filter(|it| it.kind == Kind::Cover || !is_covered(it.build));
+    Ok(Share::of(judged.flat_map(|component| &component.procedures)))
+}
+
+fn add_up(trace: &mut Trace) -> Result<CallTree> {
+    let tree = trace.add_up().context("cannot read the trace")?;
+    if tree.is_cut_short {
+        console::warn(
+            "the call tree has too many stacks, so the latest count as their callers; --skip makes it smaller",
+        );
+    }
+    Ok(tree)
+}
+
+fn print(Recorded { mut profile, mut trace }: Recorded, format: Format, options: &hottest::Options) -> Result<()> {
+    trace.index();
+    match format {
+        Format::Text => {
+            let (covered, tree) = (profile.split_off(Kind::Cover), add_up(&mut trace)?);
+            console::results(|out| {
+                let mut separator = "";
+                let mut begin = |out: &mut dyn Write, profile: &Profile| match profile.components[..] {
+                    [] => Ok(false),
+                    _ => write!(out, "{}", std::mem::replace(&mut separator, "\n")).map(|()| true),
+                };
+                if begin(out, &profile)? {
+                    hottest::write(out, &profile, options)?;
+                }
+                if begin(out, &covered)? {
+                    coverage::write(out, &covered, options)?;
+                }
+                if begin(out, &trace.profile)? { calls::write(out, &trace, &tree, options) } else { Ok(()) }
+            })
+        }
+        Format::Json => {
+            add_up(&mut trace)?;
+            let components = profile.components.into_iter().chain(trace.profile.components);
+            let entries: Vec<_> = components.map(ComponentEntry::with_counts).collect();
+            console::results(|out| json::write(out, "report", &entries))
+        }
+        Format::Lcov | Format::Drcov if profile.components.is_empty() => bail!(lacks("`regraft cover` or `count`")),
+        Format::Lcov if profile.components.iter().all(|component| component.lines.is_empty()) => {
+            bail!("there are no source lines: compile with -g, give `cover` a --debug-dir, or use --format drcov")
+        }
+        Format::Lcov => console::results(|out| lcov::write(out, &profile)),
+        Format::Drcov => console::results(|out| drcov::write(out, &profile)),
+        Format::Callgrind => {
+            let counted = profile.split_off(Kind::Count);
+            ensure!(!counted.components.is_empty(), lacks("`regraft count`"));
+            console::results(|out| callgrind::write(out, &counted))
+        }
+        _ if trace.profile.components.is_empty() => bail!(lacks("`regraft trace`")),
+        Format::Chrome => console::results(|out| chrome::write(out, &trace)),
+        Format::Folded => add_up(&mut trace).and_then(|tree| console::results(|out| folded::write(out, &trace, &tree))),
+        Format::Flamegraph => {
+            add_up(&mut trace).and_then(|tree| console::results(|out| flamegraph::write(out, &trace, &tree)))
+        }
+    }
+}
+
+fn lacks(tools: &str) -> String {
+    format!("that format shows what {tools} records, and there is none of that")
 }

@@ -1,13 +1,18 @@
 //! `regraft reset`.
 
 use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
+use regraft_ir::counter_file::HeaderError;
 
 use super::{Phases, console};
-use crate::data::counter_file::{CounterFile, CounterFileError};
+use crate::data::counter_file::{CounterFile, CounterFileError, Slots};
 use crate::data::folder;
+use crate::results::description::Description;
+use crate::results::{self, SiteKind};
 use crate::view::numbers::quantity;
 
 #[derive(clap::Args)]
@@ -21,10 +26,10 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<()> {
     let folder = arguments.folder.clone().unwrap_or_else(folder::default);
     let mut done = 0;
-    for path in folder::counter_files(&folder)? {
+    for path in [folder::files(&folder, folder::EXTENSION)?, folder::files(&folder, results::EXTENSION)?].concat() {
         match phases.run("reset", || reset(&path)) {
             Ok(()) => done += 1,
-            Err(error @ CounterFileError::Incomplete) => {
+            Err(error) if matches!(error.downcast_ref(), Some(CounterFileError::Incomplete)) => {
                 console::warn(&format!("passing over {}: {error}", path.display()));
             }
             Err(error) => return Err(error).with_context(|| format!("cannot reset {}", path.display())),
@@ -34,6 +39,32 @@ pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<()> {
     Ok(())
 }
 
-fn reset(path: &Path) -> Result<(), CounterFileError> {
-    Ok(CounterFile::open(File::options().read(true).write(true).open(path)?)?.reset()?)
+fn reset(path: &Path) -> Result<()> {
+    let file = File::options().read(true).write(true).open(path)?;
+    if path.extension().is_some_and(|extension| extension == folder::EXTENSION) {
+        return Ok(CounterFile::open(file)?.reset()?);
+    }
+    let (slots, description) = Slots::open(&file)?;
+    let description = Description::decode(&description)?;
+    ensure!(slots.header.counters == description.words(), HeaderError::Damaged);
+    if !slots.header.log(description.architecture).is_empty() {
+        lock_all(&file)?;
+        return Ok(file.set_len(slots.header.slots_offset)?);
+    }
+    let has_only_counters = description.sites_of(SiteKind::Counter) as u64 == description.words();
+    Ok(if has_only_counters { slots.cancel_sums() } else { slots.zero() }?)
+}
+
+/// Fails if a program has the log mapped, and keeps others waiting until the file is closed.
+fn lock_all(file: &File) -> Result<()> {
+    let lock =
+        libc::flock { l_type: libc::F_WRLCK as _, l_whence: libc::SEEK_SET as _, l_start: 0, l_len: 0, l_pid: 0 };
+    // SAFETY: the descriptor is open, and `lock` is of the type that this command reads.
+    if unsafe { libc::fcntl(file.as_raw_fd(), libc::F_OFD_SETLK, &raw const lock) } == 0 {
+        return Ok(());
+    }
+    match io::Error::last_os_error() {
+        error if error.kind() == io::ErrorKind::WouldBlock => bail!("a program is still recording events in it"),
+        error => Err(error.into()),
+    }
 }

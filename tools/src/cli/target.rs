@@ -43,9 +43,9 @@ fn make_files_a_choice(argument: clap::Arg) -> clap::Arg {
 }
 
 impl Arguments {
-    /// Applies a tool that works only on the chosen procedures.
-    pub fn run(&self, tool: &Tool<'_>, phases: &mut Phases) -> Result<ExitCode> {
-        self.run_with(tool, Needs { libraries: false, storage: Storage::Shared }, phases)
+    /// Applies a tool whose results only `regraft report` shows.
+    pub fn record(&self, tool: Tool<'_>, phases: &mut Phases) -> Result<ExitCode> {
+        self.run_with(&tool.report(|_| {}), Needs { libraries: false, storage: Storage::Folder }, phases)
     }
 
     pub fn run_with(&self, tool: &Tool<'_>, needs: Needs, phases: &mut Phases) -> Result<ExitCode> {

@@ -1,12 +1,14 @@
 //! What a counted file says about its counters, so that a report needs no binary. `docs/data-folder.md` has the layout.
 
 use regraft_ir::varint::{Cursor, Put};
-use regraft_ir::{Address, Architecture, Component, Procedure};
+use regraft_ir::{Address, Architecture, Component, Procedure, Span};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::network::{Arc, BlockArc, Network, Node, OUTSIDE};
+use crate::data::lines::BlockLines;
+use crate::data::{self, list};
 
-const TOOL: &str = "count";
+const TOOL: &str = super::NAME;
 const VERSION: u64 = 1;
 const ARCHITECTURES: [Architecture; 2] = [Architecture::X86_64, Architecture::Aarch64];
 const IS_COUNTED: u64 = 1;
@@ -19,6 +21,8 @@ pub struct Description {
     pub architecture: Architecture,
     /// A hash of the file that was read.
     pub build: u64,
+    pub image: Span,
+    pub lines: BlockLines,
     pub procedures: Vec<Record>,
 }
 
@@ -42,13 +46,16 @@ pub enum DescriptionError {
 }
 
 /// Joins records that were encoded apart. Their counters are numbered in this order.
-pub fn encode(component: &Component, build: u64, records: &[&[u8]]) -> Vec<u8> {
+pub fn encode(component: &Component, build: u64, lines: &BlockLines, records: &[&[u8]]) -> Vec<u8> {
     let mut bytes = Vec::new();
     bytes.put_bytes(TOOL.as_bytes());
     bytes.put_unsigned(VERSION);
     bytes.put_bytes(component.path.to_string_lossy().as_bytes());
     bytes.put_bytes(component.architecture.to_string().as_bytes());
     bytes.extend(build.to_le_bytes());
+    let image = component.image();
+    data::put_image(&mut bytes, image.start..image.end);
+    lines.encode(&mut bytes);
     bytes.put_unsigned(records.len() as u64);
     bytes.reserve_exact(records.iter().map(|record| record.len()).sum::<usize>() + size_of::<u64>());
     records.iter().for_each(|record| bytes.extend_from_slice(record));
@@ -148,6 +155,8 @@ impl Description {
             path,
             architecture: ARCHITECTURES.into_iter().find(|known| known.to_string() == architecture)?,
             build: u64::from_le_bytes(cursor.array()?),
+            image: data::image(cursor)?,
+            lines: BlockLines::decode(cursor)?,
             procedures: list(cursor, record)?,
         };
         cursor.0.is_empty().then_some(this)
@@ -156,10 +165,6 @@ impl Description {
     pub fn counters(&self) -> usize {
         self.procedures.iter().flat_map(|record| &record.network).map(Network::counters).sum()
     }
-}
-
-fn list<T>(cursor: &mut Cursor<'_>, mut item: impl FnMut(&mut Cursor<'_>) -> Option<T>) -> Option<Vec<T>> {
-    (0..cursor.count()?).map(|_| item(cursor)).collect()
 }
 
 fn record(cursor: &mut Cursor<'_>) -> Option<Record> {

@@ -7,7 +7,6 @@
 pub mod description;
 pub mod network;
 
-mod needs;
 mod placement;
 mod positions;
 mod returns;
@@ -18,6 +17,7 @@ use rayon::prelude::*;
 use regraft_ir::analysis::CallGraph;
 use regraft_ir::{Body, Change, Component, CounterId, Id, Obstacle, Operation, ProcedureId};
 
+use crate::data::lines::BlockLines;
 use placement::Site;
 use returns::Callees;
 
@@ -28,6 +28,8 @@ pub enum Start {
     /// As in a running process. Control is then not conserved.
     Anywhere,
 }
+
+pub const NAME: &str = "count";
 
 pub struct Instrumented {
     pub counters: u64,
@@ -49,7 +51,13 @@ pub fn leave_uncountable(component: &mut Component, chosen: &[ProcedureId], star
     let mut uncountable: Vec<_> = chosen.iter().copied().filter(is_at_risk).collect();
     if !uncountable.is_empty() {
         let callees = Callees::new(component, &CallGraph::new(component));
-        uncountable.retain(|&id| placement::place(procedures[id].body(), &callees, start).is_none());
+        uncountable.retain(|&id| {
+            let body = component.procedures[id].edit().expect("a moved procedure has no obstacle");
+            placement::place(body, &callees, start).is_none() && {
+                body.separate_exclusive_paths();
+                placement::place(body, &callees, start).is_none()
+            }
+        });
     }
     for &id in &uncountable {
         let procedure = &mut component.procedures[id];
@@ -60,7 +68,13 @@ pub fn leave_uncountable(component: &mut Component, chosen: &[ProcedureId], star
 
 /// Puts increments into those of `chosen` that are to be moved, and describes the others as skipped.
 /// [`leave_uncountable`] must have found nothing. `build` tells this input from all others.
-pub fn instrument(component: &mut Component, chosen: &[ProcedureId], build: u64, start: Start) -> Instrumented {
+pub fn instrument(
+    component: &mut Component,
+    chosen: &[ProcedureId],
+    build: u64,
+    start: Start,
+    lines: &BlockLines,
+) -> Instrumented {
     let plans = plan(component, chosen, start);
     let mut numbered: Vec<(usize, &[Site])> = vec![(0, &[]); component.procedures.len()];
     let mut counters = 0;
@@ -74,7 +88,7 @@ pub fn instrument(component: &mut Component, chosen: &[ProcedureId], build: u64,
         }
     });
     let records: Vec<&[u8]> = plans.iter().map(|plan| &plan.record[..]).collect();
-    Instrumented { counters: counters as u64, description: description::encode(component, build, &records) }
+    Instrumented { counters: counters as u64, description: description::encode(component, build, lines, &records) }
 }
 
 fn plan(component: &Component, chosen: &[ProcedureId], start: Start) -> Vec<Plan> {
@@ -96,14 +110,17 @@ fn add_increments(body: &mut Body, sites: &[Site], first_counter: usize) {
     let splits = sites.iter().filter(|site| !matches!(site, Site::Block { .. })).count();
     // Growing by doubling would waste as much memory as the whole IR takes.
     body.reserve(splits, sites.len());
-    for (counter, &site) in (first_counter..).zip(sites) {
+    let increments = (first_counter..).zip(sites).map(|(counter, &site)| {
         let (block, position) = match site {
             Site::Block { block, position } => (block, position as usize),
             Site::Edge { from, kind } => (body.split_edge(from, kind).expect("only direct edges are sites"), 0),
             Site::Entry => (body.split_entry(0), 0),
         };
-        body.insert(block, position, Operation::Increment(CounterId::new(counter)), None);
-    }
+        let frame = body.frame_at(block, position);
+        (block, position, body.make(Operation::Increment(CounterId::new(counter)), None, frame))
+    });
+    let increments = increments.collect();
+    body.place_all(increments);
     if splits != 0 {
         body.place_added_blocks(first_added);
     }

@@ -1,9 +1,8 @@
 //! Where an increment may stand, and what it costs there. The unit is one plain increment.
 
-use regraft_ir::analysis::FlowGraph;
+use regraft_ir::analysis::{FlowGraph, Needs};
 use regraft_ir::{BlockId, Body, Register, Target};
 
-use super::needs::Needs;
 use super::placement::Site;
 
 const SAVING_FLAGS: f32 = 5.0;

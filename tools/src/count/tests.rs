@@ -78,7 +78,7 @@ fn component_of(bodies: impl IntoIterator<Item = Body>) -> Component {
 }
 
 fn instrument_all(component: &mut Component) -> Instrumented {
-    instrument(component, &component.procedures.ids().collect::<Vec<_>>(), 7, Start::AtEntries)
+    instrument(component, &component.procedures.ids().collect::<Vec<_>>(), 7, Start::AtEntries, &Default::default())
 }
 
 fn random_body(rng: &mut Rng) -> Body {

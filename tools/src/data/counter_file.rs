@@ -24,11 +24,17 @@ pub enum CounterFileError {
     Io(#[from] io::Error),
 }
 
+/// The file of `count`.
 pub struct CounterFile<F> {
+    slots: Slots<F>,
+    description: Description,
+}
+
+/// The file of any tool, without what its description means.
+pub struct Slots<F> {
     file: F,
     length: u64,
-    header: Header,
-    description: Description,
+    pub header: Header,
 }
 
 fn read_up_to(file: &mut (impl Read + Seek), offset: u64, length: u64, bytes: &mut Vec<u8>) -> io::Result<()> {
@@ -38,7 +44,33 @@ fn read_up_to(file: &mut (impl Read + Seek), offset: u64, length: u64, bytes: &m
 }
 
 impl<F: Read + Seek> CounterFile<F> {
-    pub fn open(mut file: F) -> Result<Self, CounterFileError> {
+    pub fn open(file: F) -> Result<Self, CounterFileError> {
+        let (slots, description) = Slots::open(file)?;
+        let (header, description) = (slots.header, Description::decode(&description)?);
+        // The header has no checksum, but it follows from the description, which has.
+        if header != Header::new(description.architecture, description.counters() as u64, header.description_size) {
+            return Err(HeaderError::Damaged.into());
+        }
+        Ok(Self { slots, description })
+    }
+
+    pub fn counts(mut self) -> Result<ComponentCounts, CounterFileError> {
+        let totals = self.slots.sum(0..self.slots.count())?;
+        let counts = ComponentCounts::derive(self.description, totals[0], &totals[FIRST_COUNTER..]);
+        Ok(counts.ok_or(DescriptionError::Damaged)?)
+    }
+
+    pub fn reset(self) -> io::Result<()>
+    where
+        F: Write,
+    {
+        self.slots.cancel_sums()
+    }
+}
+
+impl<F: Read + Seek> Slots<F> {
+    /// Also gives the description.
+    pub fn open(mut file: F) -> Result<(Self, Vec<u8>), CounterFileError> {
         let length = file.seek(SeekFrom::End(0))?;
         let mut bytes = Vec::new();
         read_up_to(&mut file, 0, HEADER_SIZE, &mut bytes)?;
@@ -50,22 +82,11 @@ impl<F: Read + Seek> CounterFile<F> {
             return Err(CounterFileError::Incomplete);
         }
         read_up_to(&mut file, HEADER_SIZE, header.description_size, &mut bytes)?;
-        let description = Description::decode(&bytes)?;
-        // The header has no checksum, but it follows from the description, which has.
-        if header != Header::new(description.architecture, description.counters() as u64, header.description_size) {
-            return Err(HeaderError::Damaged.into());
-        }
-        Ok(Self { file, length, header, description })
-    }
-
-    pub fn counts(mut self) -> Result<ComponentCounts, CounterFileError> {
-        let totals = self.sum(0..self.slots())?;
-        let counts = ComponentCounts::derive(self.description, totals[0], &totals[FIRST_COUNTER..]);
-        Ok(counts.ok_or(DescriptionError::Damaged)?)
+        Ok((Self { file, length, header }, bytes))
     }
 
     /// The last one may be there only in part.
-    fn slots(&self) -> u64 {
+    fn count(&self) -> u64 {
         self.length.saturating_sub(self.header.slots_offset).div_ceil(self.header.slot_size)
     }
 
@@ -83,14 +104,32 @@ impl<F: Read + Seek> CounterFile<F> {
     }
 
     /// Makes every sum zero. Only the baseline slot is written, so no increment is lost.
-    pub fn reset(mut self) -> io::Result<()>
+    pub fn cancel_sums(mut self) -> io::Result<()>
     where
         F: Write,
     {
         let old = self.sum([BASELINE_SLOT].into_iter())?;
-        let mut new = self.sum((0..self.slots()).filter(|&slot| slot != BASELINE_SLOT))?;
+        let mut new = self.sum((0..self.count()).filter(|&slot| slot != BASELINE_SLOT))?;
         new.iter_mut().for_each(|total| *total = total.wrapping_neg());
-        let offsets = (self.header.slot_offset(BASELINE_SLOT)..).step_by(WORD * WORDS_PER_WRITE);
+        self.overwrite(BASELINE_SLOT, &old, &new)
+    }
+
+    /// Zeroes the slots themselves, as flags need. An increment that is not atomic could undo that.
+    pub fn zero(mut self) -> io::Result<()>
+    where
+        F: Write,
+    {
+        (0..self.count()).try_for_each(|slot| {
+            let old = self.sum([slot].into_iter())?;
+            self.overwrite(slot, &old, &vec![0; old.len()])
+        })
+    }
+
+    fn overwrite(&mut self, slot: u64, old: &[i64], new: &[i64]) -> io::Result<()>
+    where
+        F: Write,
+    {
+        let offsets = (self.header.slot_offset(slot)..).step_by(WORD * WORDS_PER_WRITE);
         for ((old, new), offset) in old.chunks(WORDS_PER_WRITE).zip(new.chunks(WORDS_PER_WRITE)).zip(offsets) {
             if old != new {
                 self.file.seek(SeekFrom::Start(offset))?;
@@ -115,7 +154,8 @@ mod tests {
         builder.emit(Operation::Return, None);
         let mut component = Component::new("program".into(), Architecture::X86_64);
         let id = component.procedures.push(Procedure::added("leaf", builder.finish()));
-        let counted = crate::count::instrument(&mut component, &[id], 1, crate::count::Start::AtEntries);
+        let counted =
+            crate::count::instrument(&mut component, &[id], 1, crate::count::Start::AtEntries, &Default::default());
         let header = Header::new(component.architecture, counted.counters, counted.description.len() as u64);
         let mut bytes = [header.encode(), counted.description].concat();
         for (slot, words) in (1..).zip(slots) {

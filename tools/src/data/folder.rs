@@ -6,7 +6,7 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-const EXTENSION: &str = "counts";
+pub const EXTENSION: &str = "counts";
 const LONGEST_STEM: usize = 64;
 
 /// The folder to use when the user names none.
@@ -28,12 +28,12 @@ pub fn counter_file_name(input: &Path, description: &[u8], force_atomic: bool) -
     format!("{stem}-{:016x}.{EXTENSION}", xxh3_64_with_seed(description, seed))
 }
 
-/// The counter files of a folder, sorted.
-pub fn counter_files(folder: &Path) -> Result<Vec<PathBuf>> {
+/// The files of a folder that have this extension, sorted.
+pub fn files(folder: &Path, wanted: &str) -> Result<Vec<PathBuf>> {
     let mut paths = fs::read_dir(folder)
         .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>, _>>())
         .with_context(|| format!("cannot read the data folder {}", folder.display()))?;
-    paths.retain(|path| path.extension().is_some_and(|extension| extension == EXTENSION) && path.is_file());
+    paths.retain(|path| path.extension().is_some_and(|extension| extension == wanted) && path.is_file());
     paths.sort();
     Ok(paths)
 }

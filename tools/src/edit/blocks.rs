@@ -143,6 +143,13 @@ impl<'p> Procedure<'p> {
         blocks.into_iter().map(own).collect()
     }
 
+    /// Gives each path through an [exclusive pair](Self::has_exclusive_pairs) its own copy of the pair's blocks, with
+    /// the same addresses, so that probes after the pair can tell the paths apart.
+    pub fn separate_exclusive_paths(self) -> Result<()> {
+        self.component.unit_mut().graphs.remove(&self.id);
+        self.rearrange(regraft_ir::Body::separate_exclusive_paths)
+    }
+
     /// Writes these blocks first, in this order. The others follow in their old order. Jumps are added and dropped, and
     /// branches turned round, to suit.
     pub fn order_blocks(self, order: impl IntoIterator<Item = Block<'p>>) -> Result<()> {

@@ -73,8 +73,7 @@ fn insert(body: &mut Body, probes: Vec<(Place, Action)>, first_flag: u32, callee
     let mut located: Vec<_> = located.collect();
     located.sort_by_key(|&(key, _)| key);
     body.reserve(0, located.len());
-    // From the back, so that positions stay right.
-    for ((block, position, _), action) in located.into_iter().rev() {
+    let made = located.into_iter().map(|((block, position, _), action)| {
         let frame = body.frame_at(block, position);
         let probe = match action {
             Action::Count(counter) => body.make(Operation::Increment(CounterId::new(counter as usize)), None, frame),
@@ -82,8 +81,10 @@ fn insert(body: &mut Body, probes: Vec<(Place, Action)>, first_flag: u32, callee
             Action::Flag(flag) => body.make(Operation::Flag(first_flag + flag), None, frame),
             Action::Call(callee, values) => body.make_probe(ProbeCall { callee: callees[&callee], values }, frame),
         };
-        body.place(block, position, probe);
-    }
+        (block, position, probe)
+    });
+    let made = made.collect();
+    body.place_all(made);
     if body.layout.len() != first_added {
         body.place_added_blocks(first_added);
     }

@@ -6,21 +6,29 @@ use std::io::{self, Write};
 use regraft_ir::text::Printer;
 use regraft_ir::{Component, Edge, EdgeKind, ProcedureId};
 
+use super::heat::Heat;
 use super::listing::{shown_name, write_each};
+use crate::data::profile::ComponentCounts;
 
 /// Graphviz refuses a quoted string of more than 16 KiB, but joins several.
 const LONGEST_PIECE: usize = 4096;
 
-pub fn write(out: &mut impl Write, component: &Component, chosen: &[ProcedureId]) -> io::Result<()> {
+pub fn write(
+    out: &mut impl Write,
+    component: &Component,
+    chosen: &[ProcedureId],
+    recorded: Option<&ComponentCounts>,
+) -> io::Result<()> {
     writeln!(out, "digraph regraft {{")?;
     writeln!(out, "  graph [fontname=monospace, labeljust=l];")?;
     writeln!(out, "  node [fontname=monospace, fontsize=10, shape=box];")?;
-    write_each(out, chosen, |id| cluster(component, id))?;
+    write_each(out, chosen, |id| cluster(component, id, &Heat::of(&component.procedures[id], recorded)))?;
     writeln!(out, "}}")
 }
 
-fn cluster(component: &Component, id: ProcedureId) -> String {
-    let (printer, body) = (Printer::new(component, id, &shown_name), component.procedures[id].body());
+fn cluster(component: &Component, id: ProcedureId, heat: &Heat) -> String {
+    let printer = Printer::new(component, id, &shown_name).with_remarks(heat.remarks());
+    let body = component.procedures[id].body();
     let mut text = format!("  subgraph cluster_{id} {{\n    label={};\n", label(&printer.heading()));
     let mut outside = HashMap::new();
     for &block in &body.layout {
@@ -29,7 +37,7 @@ fn cluster(component: &Component, id: ProcedureId) -> String {
             (true, true) => ", penwidth=2",
             (true, false) => "",
         };
-        text += &format!("    {id}_{block} [label={}{style}];\n", label(&printer.block(block)));
+        text += &format!("    {id}_{block} [label={}{style}{}];\n", label(&printer.block(block)), heat.style(block));
         let mut seen = HashSet::new();
         body.for_each_edge(block, |Edge { kind, to }| {
             let style = match kind {

@@ -7,7 +7,7 @@ use regraft_ir::{Address, Component, Origin, Procedure, ProcedureId};
 use serde::{Serialize, Serializer};
 use serde_json::ser::Formatter;
 
-use crate::data::profile::{ComponentCounts, ProcedureCounts};
+use crate::data::profile::{ComponentCounts, Kind, ProcedureCounts};
 use crate::names::{is_unprintable, procedure_name};
 
 const VERSION: u32 = 1;
@@ -30,7 +30,11 @@ pub struct ComponentEntry {
     path: String,
     architecture: String,
     #[serde(skip_serializing_if = "Option::is_none")]
+    tool: Option<Kind>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     lost_threads: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    dropped_events: Option<u64>,
     procedures: Vec<ProcedureEntry>,
 }
 
@@ -45,6 +49,10 @@ struct ProcedureEntry {
     /// Absent outside a report, and null there if the procedure was skipped.
     #[serde(skip_serializing_if = "Option::is_none")]
     count: Option<Option<u64>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    total_nanoseconds: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    self_nanoseconds: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     blocks: Option<Vec<BlockEntry>>,
 }
@@ -80,12 +88,16 @@ impl ComponentEntry {
             origin: if procedure.origin == Origin::Original { "original" } else { "added" },
             skipped: procedure.obstacle.as_ref().map(ToString::to_string),
             count: None,
+            total_nanoseconds: None,
+            self_nanoseconds: None,
             blocks: blocks(procedure),
         };
         Self {
             path: component.path.to_string_lossy().into_owned(),
             architecture: component.architecture.to_string(),
+            tool: None,
             lost_threads: None,
+            dropped_events: None,
             procedures: chosen.par_iter().map(|&id| entry(&component.procedures[id])).collect(),
         }
     }
@@ -104,6 +116,8 @@ impl ComponentEntry {
                 address: procedure.address,
                 origin: "original",
                 count: Some(procedure.skipped.is_none().then(|| procedure.entries.get())),
+                total_nanoseconds: procedure.times.map(|times| times.total),
+                self_nanoseconds: procedure.times.map(|times| times.own),
                 skipped: procedure.skipped,
                 blocks: Some(blocks.collect()),
             }
@@ -111,7 +125,9 @@ impl ComponentEntry {
         Self {
             path: component.path,
             architecture: component.architecture.to_string(),
-            lost_threads: Some(component.lost_threads.get()),
+            tool: Some(component.kind),
+            lost_threads: (component.kind == Kind::Count).then(|| component.lost_threads.get()),
+            dropped_events: (component.kind == Kind::Trace).then_some(component.dropped_events),
             procedures: component.procedures.into_par_iter().map(entry).collect(),
         }
     }
@@ -139,6 +155,14 @@ impl Formatter for Printable {
         }
         out.write_all(text.as_bytes())
     }
+}
+
+/// A string, with its quotes.
+pub fn quoted(text: &str) -> String {
+    let mut bytes = Vec::new();
+    let written = text.serialize(&mut serde_json::Serializer::with_formatter(&mut bytes, Printable));
+    written.expect("writing to memory does not fail");
+    String::from_utf8_lossy(&bytes).into_owned()
 }
 
 pub fn write(out: &mut impl Write, kind: &str, components: &[ComponentEntry]) -> io::Result<()> {

@@ -6,7 +6,9 @@ use rayon::prelude::*;
 use regraft_ir::text::Printer;
 use regraft_ir::{Component, ProcedureId};
 
+use super::heat::Heat;
 use super::numbers::quantity;
+use crate::data::profile::ComponentCounts;
 use crate::names::{demangle, printable};
 
 /// Enough to keep every core busy, and few enough that output starts at once.
@@ -28,7 +30,12 @@ pub fn write_each(
     })
 }
 
-pub fn write(out: &mut impl Write, component: &Component, chosen: &[ProcedureId]) -> io::Result<()> {
+pub fn write(
+    out: &mut impl Write,
+    component: &Component,
+    chosen: &[ProcedureId],
+    recorded: Option<&ComponentCounts>,
+) -> io::Result<()> {
     writeln!(
         out,
         "component {}: {}, {}, {}, {}",
@@ -46,5 +53,8 @@ pub fn write(out: &mut impl Write, component: &Component, chosen: &[ProcedureId]
             writeln!(out, "export {} at {}", shown_name(&export.name), export.address)?;
         }
     }
-    write_each(out, chosen, |id| format!("\n{}", Printer::new(component, id, &shown_name)))
+    write_each(out, chosen, |id| {
+        let remarks = Heat::of(&component.procedures[id], recorded).remarks();
+        format!("\n{}", Printer::new(component, id, &shown_name).with_remarks(remarks))
+    })
 }

@@ -14,9 +14,24 @@ pub fn quantity(number: usize, noun: &str) -> String {
     format!("{} {noun}{}", grouped(number as u64), if number == 1 { "" } else { "s" })
 }
 
+/// With three or four digits, in the unit that suits.
+pub fn duration(nanoseconds: u64) -> String {
+    let units = [(1e9, "s"), (1e6, "ms"), (1e3, "µs")];
+    let Some((size, unit)) = units.into_iter().find(|&(size, _)| nanoseconds as f64 >= size) else {
+        return format!("{nanoseconds} ns");
+    };
+    let value = nanoseconds as f64 / size;
+    format!("{value:.*} {unit}", if value < 10.0 { 2 } else { 1 })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_duration_has_the_unit_that_suits() {
+        assert_eq!([999, 1000, 25_400_000, 90_000_000_000].map(duration), ["999 ns", "1.00 µs", "25.4 ms", "90.0 s"]);
+    }
 
     #[test]
     fn thousands_are_set_apart() {

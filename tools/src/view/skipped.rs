@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use regraft_ir::Address;
 
 use super::numbers::grouped;
+use crate::data::profile::ProcedureCounts;
 use crate::names::{demangle_briefly, printable};
 
 const EXAMPLES: usize = 3;
@@ -30,6 +31,14 @@ impl Skipped<'_> {
             None => name.into_owned(),
         }
     }
+}
+
+pub fn among(procedures: &[ProcedureCounts]) -> Vec<Skipped<'_>> {
+    let skipped = procedures.iter().filter_map(|procedure| {
+        let (symbol, address) = (procedure.symbol.as_deref(), procedure.address);
+        Some(Skipped { symbol, address, reason: procedure.skipped.clone()? })
+    });
+    skipped.collect()
 }
 
 /// One line for each kind of reason, the commonest first.

@@ -142,8 +142,8 @@ impl Machine for Aarch64 {
         encode::operation(code, operation, target).ok_or(Unencodable::Operation(*operation))
     }
 
-    fn increment(&self, code: &mut Assembler, _: &Counters, counter: Target, site: Site) {
-        probe::increment(code, counter, site.live);
+    fn increment(&self, code: &mut Assembler, counters: &Counters, counter: Target, site: Site) {
+        (if counters.uses_lse { probe::increment_with_lse } else { probe::increment })(code, counter, site.live);
     }
 
     fn flag(&self, code: &mut Assembler, byte: Target, live: LiveAfter<'_>) {

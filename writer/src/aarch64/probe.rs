@@ -1,4 +1,4 @@
-//! The inline probes. They run on ARMv8.0, and keep the flags.
+//! The inline probes. They keep the flags, and run on ARMv8.0 unless their name says otherwise.
 
 use regraft_ir::{Counters, Register, RegisterSet, Target};
 
@@ -7,6 +7,7 @@ use super::{branch, field, scratch};
 use crate::assembler::Assembler;
 
 const LOAD: u32 = 0xf940_0000;
+const MOVE_ONE: u32 = 0x5280_0020;
 const LDXR: u32 = 0xc85f_7c00;
 const STXR: u32 = 0xc800_7c00;
 const READ_FLAGS: u32 = 0xd53b_4200;
@@ -32,8 +33,17 @@ pub fn increment(code: &mut Assembler, counter: Target, live: RegisterSet) {
     });
 }
 
+pub fn increment_with_lse(code: &mut Assembler, counter: Target, live: RegisterSet) {
+    const STADD: u32 = 0xf820_001f;
+    scratch::borrow(code, live, RegisterSet::NONE, |code, lent, _| {
+        let [address, one] = lent.map(number);
+        field::put_address(code, address, counter);
+        code.word(MOVE_ONE | one);
+        code.word(STADD | fields(0, address, one));
+    });
+}
+
 pub fn flag(code: &mut Assembler, byte: Target, live: RegisterSet) {
-    const MOVE_ONE: u32 = 0x5280_0020;
     const STORE_BYTE: u32 = 0x3900_0000;
     scratch::borrow(code, live, RegisterSet::NONE, |code, lent, _| {
         let [page, one] = lent.map(number);

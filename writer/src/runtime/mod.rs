@@ -128,7 +128,13 @@ pub fn add_counters(component: &mut Component, store: CounterStore) -> Option<Lo
     component.data[plan.texts].contents = Contents::Constant(texts);
     component.procedures.push(Procedure::added("regraft_attach", body));
     let first = (plan.first_area, (page + FIRST_COUNTER_OFFSET) as i32);
-    component.counters = Some(Counters { sharing, first, owner: (plan.first_area, area::OWNER as i32), attach });
+    component.counters = Some(Counters {
+        sharing,
+        uses_lse: component.has_lse,
+        first,
+        owner: (plan.first_area, area::OWNER as i32),
+        attach,
+    });
 
     if let Some(entry) = component.entry.and_then(|entry| component.original_target(entry)) {
         let mut routine = Routine::new(architecture, &plan);

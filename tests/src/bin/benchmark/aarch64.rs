@@ -9,7 +9,7 @@ use regraft_tests::workloads;
 use crate::rewriting::per_mebibyte;
 use crate::table::Table;
 
-const TOOLS: [&str; 2] = ["rewrite", "count"];
+const TOOLS: [&str; 3] = ["rewrite", "cover", "count"];
 
 pub fn rows(table: &mut Table) {
     for tool in TOOLS {

@@ -6,6 +6,7 @@
 mod aarch64;
 mod diagnosis;
 mod measure;
+mod ready;
 mod rewriting;
 mod run_time;
 mod table;
@@ -18,7 +19,7 @@ use std::process::ExitCode;
 use table::Table;
 
 const SUBJECTS: &[fn(&mut Table)] =
-    &[run_time::rows, rewriting::rows, aarch64::rows, windows::rows, diagnosis::rows, translation::rows];
+    &[run_time::rows, rewriting::rows, ready::rows, aarch64::rows, windows::rows, diagnosis::rows, translation::rows];
 
 fn main() -> ExitCode {
     let mut table = Table::new(env::args().nth(1).unwrap_or_default());

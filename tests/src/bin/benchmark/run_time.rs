@@ -7,7 +7,7 @@ use regraft_tests::workloads;
 use crate::measure::best;
 use crate::table::Table;
 
-const TOOLS: [&str; 2] = ["rewrite", "count"];
+const TOOLS: [&str; 3] = ["rewrite", "cover", "count"];
 const PROGRAMS: [&str; 4] = ["lua5.4", "python3.11", "zstd", "cc1"];
 
 pub fn rows(table: &mut Table) {

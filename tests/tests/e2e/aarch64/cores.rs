@@ -8,7 +8,7 @@ use regraft_tests::folder::Folder;
 
 use super::compile;
 
-claims![no_count_is_lost: [Cpu::CortexA53, Cpu::Max], the_oldest_core_has_no_lse_atomics];
+claims![no_count_is_lost: [Cpu::CortexA53, Cpu::Max], the_oldest_core_has_no_lse_atomics, lse_atomics_are_used_when_asked_for];
 
 fn no_count_is_lost(scratch: &Folder, cpu: Cpu) {
     let kinds = [("gcc -O2", "count"), ("gcc -O2", "count --atomic-counters"), ("gcc -O2 -static", "count")];
@@ -30,4 +30,12 @@ fn the_oldest_core_has_no_lse_atomics(folder: &Folder) {
     assert_eq!(Cpu::Max.emulator(folder).arg("./program").text(), "1\n");
     let outcome = Cpu::CortexA53.emulator(folder).arg("./program").attempt();
     assert_eq!(outcome.status.signal(), Some(libc::SIGILL), "{outcome}");
+}
+
+fn lse_atomics_are_used_when_asked_for(folder: &Folder) {
+    compile(folder, "gcc -O2", "subjects/ending.c", &[]);
+    folder.run("regraft count --lse program -o counted").succeed();
+    let run = |cpu: Cpu| cpu.emulator(folder).args(["./counted", "_exit"]).attempt().status;
+    assert_eq!((run(Cpu::Max).code(), folder.report().entries("tick")), (Some(4), 4_000_000));
+    assert_eq!(run(Cpu::CortexA53).signal(), Some(libc::SIGILL));
 }

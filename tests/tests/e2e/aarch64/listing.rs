@@ -38,7 +38,7 @@ fn assert_pairs_stay_clean(folder: &Folder, tool: &str) {
             stores.into_iter().map(|(store, _)| (text.as_str(), before.0[&store].as_str())).collect::<Vec<_>>()
         })
         .collect();
-    assert!(pairs.len() >= 4, "the input has only {pairs:?}");
+    assert!(pairs.len() >= 5, "the input has only {pairs:?}");
 
     let after = rewritten(folder, tool);
     for (load, store) in pairs {

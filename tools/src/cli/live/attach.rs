@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use regraft_ir::Obstacle;
 
+use super::view::View;
 use super::{Collector, Job, Round};
 use crate::Process;
 use crate::cli::place::{self, Failures, ProcessChoice};
@@ -62,7 +63,7 @@ pub fn run(job: &Job<'_>, choice: &ProcessChoice, arguments: &Arguments, phases:
     }
     drop(work);
 
-    wait(&attached, arguments.duration);
+    wait(&attached, arguments.duration, View::on_terminal().filter(|_| job.tool.name == crate::count::NAME));
     let collector = Collector::new(job.folder.clone());
     phases.time("restore", || failures.keep(place::in_parallel(attached, |patches| restore(&patches, &collector))));
     collector.show(job.tool).and(failures.into_result())
@@ -93,7 +94,7 @@ fn prepare(job: &Job<'_>, examination: &Rc<Examination>, phases: &mut Phases) ->
     }
 }
 
-fn wait(attached: &[Attached], duration: Option<Duration>) {
+fn wait(attached: &[Attached], duration: Option<Duration>, mut view: Option<View>) {
     let (began, mut polled) = (Instant::now(), Instant::now());
     let left = || duration.map_or(Duration::MAX, |duration| duration.saturating_sub(began.elapsed()));
     while !interrupt::has_come() && !left().is_zero() {
@@ -103,6 +104,7 @@ fn wait(attached: &[Attached], duration: Option<Duration>) {
             if !attached.iter().any(|patches| patches[0].process.is_alive().unwrap_or(false)) {
                 return;
             }
+            view.iter_mut().for_each(|view| view.refresh(attached.iter().flatten()));
             polled = Instant::now();
         }
     }

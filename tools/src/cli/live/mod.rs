@@ -4,6 +4,7 @@ pub mod attach;
 pub mod detach;
 pub mod launch;
 pub mod relay;
+mod view;
 
 use std::path::PathBuf;
 use std::rc::Rc;

@@ -101,7 +101,8 @@ pub fn add_counters(component: &mut Component, store: CounterStore) {
     component.data[plan.texts].contents = Contents::Constant(texts);
     component.procedures.push(Procedure::added("regraft_attach", body));
     let first = (plan.state, state::SIZE as i32 + FIRST_COUNTER_OFFSET as i32);
-    component.counters = Some(Counters { sharing, first, owner: (plan.state, state::OWNER as i32), attach });
+    component.counters =
+        Some(Counters { sharing, uses_lse: false, first, owner: (plan.state, state::OWNER as i32), attach });
 
     // The linker checks the thread here. So a program finds its data folder before it can change its working folder.
     if let Some(entry) =

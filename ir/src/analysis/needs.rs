@@ -1,11 +1,10 @@
 //! Where a procedure's own code needs the flags, or the exclusive monitor.
 //!
-//! This only steers placement: the writer decides from whole-component liveness whether an increment must save the
-//! flags.
+//! This only steers placement: the writer decides from whole-component liveness whether a probe must save the flags.
 //! They hardly ever cross a procedure's edges, and leaving that out makes the analysis many times cheaper.
 
-use regraft_ir::analysis::FlowGraph;
-use regraft_ir::{Arena, BlockId, Body, RegisterSet};
+use super::FlowGraph;
+use crate::{Arena, BlockId, Body, RegisterSet};
 
 pub struct Needs {
     registers: RegisterSet,

@@ -1,0 +1,134 @@
+//! What `trace` records.
+
+use std::collections::BTreeSet;
+
+use regraft_tests::architecture::Architecture::{self, X86_64};
+use regraft_tests::claims;
+use regraft_tests::folder::Folder;
+
+use super::{prepare, report};
+
+claims![
+    calls_nest_however_they_end: Architecture::ALL,
+    calls_nest_when_the_catcher_is_not_traced,
+    signals_may_interrupt_any_probe: Architecture::ALL,
+    no_call_is_lost_by_threads_and_forks: ["gcc -O2", "gcc -O2 -static"],
+    calls_nest_across_components,
+    times_are_those_of_the_clock: Architecture::ALL,
+    past_its_limit_a_trace_says_how_much_it_dropped,
+    a_program_that_cannot_record_runs_on,
+    a_trace_is_reset_only_when_nothing_records_in_it,
+];
+
+pub(super) const NESTING: (&str, &str) = ("g++ -O2", "subjects/nesting.cpp");
+const NAMED: &str = "--only main --only leaf --only inner --only outer --only after --only roomy --only catcher \
+                     --only jumper --only tail_caller --only *handler --only raiser --only signals --only worker \
+                     --only spawner";
+
+/// For each way, the stacks that are not the start of another.
+const STACKS: [(&str, &[&str]); 11] = [
+    ("throw", &["main;catcher;outer;inner", "main;catcher;roomy;after"]),
+    ("longjmp", &["main;jumper;outer;inner", "main;jumper;roomy;after"]),
+    ("tail-call", &["main;after", "main;leaf", "main;tail_caller"]),
+    ("signal", &["main;signals;after", "main;signals;raiser;after", "main;signals;raiser;handler;leaf"]),
+    ("signal-below", &["main;signals;after", "main;signals;raiser;after", "main;signals;raiser;handler;leaf"]),
+    ("signal-above", &["main;signals;after", "main;signals;raiser;after", "main;signals;raiser;handler;leaf"]),
+    ("signal-escape", &["main;signals;after", "main;signals;raiser;escaping_handler"]),
+    ("thread-exit", &["main", "worker;outer;inner"]),
+    ("fork", &["leaf", "main;spawner;after"]),
+    ("vfork", &["leaf", "main;spawner;after"]),
+    ("crash", &["main;outer;inner"]),
+];
+
+fn longest_stacks(folder: &Folder, words: &str) -> Vec<String> {
+    let folded = report(folder, &format!("{words} --format folded"));
+    let all: BTreeSet<_> = folded.lines().map(|line| line.rsplit_once(' ').unwrap().0).collect();
+    let is_longest = |stack: &&&str| !all.iter().any(|other| other.starts_with(&format!("{stack};")));
+    all.iter().filter(is_longest).map(ToString::to_string).collect()
+}
+
+fn calls_nest_however_they_end(folder: &Folder, architecture: Architecture) {
+    prepare(architecture, folder, NESTING, "trace");
+    for (way, expected) in STACKS {
+        let run = |program| architecture.run(folder, program).arg(way).env("REGRAFT_DATA", way).attempt();
+        run("changed").assert_same_as(&run("program"));
+        assert_eq!(longest_stacks(folder, &format!("{way} {NAMED}")), expected, "{way}");
+    }
+}
+
+fn calls_nest_when_the_catcher_is_not_traced(folder: &Folder) {
+    prepare(X86_64, folder, NESTING, "trace --only outer --only inner --only after");
+    for way in ["throw", "longjmp"] {
+        folder.run("./changed").arg(way).env("REGRAFT_DATA", way).succeed();
+        assert_eq!(longest_stacks(folder, way), ["after", "outer;inner"], "{way}");
+    }
+}
+
+fn signals_may_interrupt_any_probe(folder: &Folder, architecture: Architecture) {
+    prepare(architecture, folder, NESTING, "trace --only storm --only after --only handler --only leaf");
+    let printed = architecture.run(folder, "changed").arg("storm").text();
+    let json = folder.report();
+    assert_eq!(printed, format!("{} {}\ndone\n", json.entries("after"), json.entries("leaf")));
+    let stacks = longest_stacks(folder, "");
+    let is_sound =
+        |stack: &String| ["storm;after", "storm;after;handler;leaf", "storm;handler;leaf"].contains(&&**stack);
+    assert!(stacks.iter().all(is_sound), "{stacks:?}");
+}
+
+fn no_call_is_lost_by_threads_and_forks(folder: &Folder, compiler: &str) {
+    prepare(X86_64, folder, (compiler, "subjects/lifestyle.c"), "trace --only tick");
+    for lifestyle in ["thread-churn", "thread-crowd", "fork-churn", "fork-in-thread", "exec-self"] {
+        let run = |program| folder.run(program).arg(lifestyle).env("REGRAFT_DATA", lifestyle).attempt();
+        run("./changed").assert_same_as(&run("./program"));
+        assert_eq!(folder.run("regraft report").arg(lifestyle).json().entries("tick"), 600_000, "{lifestyle}");
+    }
+}
+
+fn calls_nest_across_components(folder: &Folder) {
+    folder.compile("gcc -O2 -fno-builtin", "subjects/ticks.c");
+    let libc = regraft_tests::packages::installed("libc.so.6");
+    folder.run("regraft trace --only main --only tock --only printf -o new program").arg(libc).succeed();
+    folder.run("new/program 20").env("LD_LIBRARY_PATH", "new").succeed();
+    let stacks = longest_stacks(folder, "");
+    assert!(matches!(&stacks[..], [a, b] if a.starts_with("main;") && b.starts_with("main;")), "{stacks:?}");
+}
+
+fn times_are_those_of_the_clock(folder: &Folder, architecture: Architecture) {
+    prepare(architecture, folder, NESTING, "trace --only main --only sleeper --only after");
+    let began = std::time::Instant::now();
+    architecture.run(folder, "changed").arg("sleep").succeed();
+    let (elapsed, json) = (began.elapsed().as_nanos() as u64, folder.report());
+    let [main, sleeper, after] =
+        ["main", "sleeper", "after"].map(|name| json.procedure(name).total_nanoseconds.unwrap());
+    assert!((45_000_000..elapsed + elapsed / 10).contains(&sleeper), "{sleeper} of {elapsed}");
+    assert_eq!(json.procedure("main").self_nanoseconds, Some(main - sleeper - after));
+}
+
+fn past_its_limit_a_trace_says_how_much_it_dropped(folder: &Folder) {
+    prepare(X86_64, folder, ("gcc -O2", "subjects/ticks.c"), "trace --only tick --limit 1M");
+    folder.assert_same_behaviour("./program 200000", "./changed 200000");
+    let json = folder.report();
+    let (calls, dropped) = (json.entries("tick"), json.components[0].dropped_events.unwrap());
+    // The last call may have lost only its end.
+    assert!(calls > 20_000 && dropped / 2 + calls == 200_000, "{calls} calls and {dropped} dropped events");
+    assert!(folder.run("regraft report").succeed().stderr.contains("dropped"));
+    folder.run("regraft trace program -o changed --limit 2G").attempt().assert_refused(2, &["1 GiB"]);
+}
+
+fn a_program_that_cannot_record_runs_on(folder: &Folder) {
+    prepare(X86_64, folder, ("gcc -O2", "subjects/ticks.c"), "trace");
+    let outcome = folder.run("./changed 5000").env("REGRAFT_DATA", "program/data").succeed();
+    assert!(outcome.text() == folder.run("./program 5000").text() && outcome.stderr.lines().count() == 1, "{outcome}");
+}
+
+fn a_trace_is_reset_only_when_nothing_records_in_it(folder: &Folder) {
+    prepare(X86_64, folder, ("gcc -O2", "subjects/server.c"), "trace");
+    let mut server = folder.run("./changed").start();
+    server.ask("500");
+    folder.run("regraft reset").attempt().assert_refused(1, &["still recording"]);
+    assert_eq!(folder.report().entries("tick"), 1000);
+    drop(server);
+    folder.run("regraft reset").succeed();
+    folder.run("./changed").input("21\n").succeed();
+    assert_eq!(folder.report().entries("tick"), 42);
+}

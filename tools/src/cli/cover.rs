@@ -1,0 +1,12 @@
+//! `regraft cover`.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::{Phases, target};
+use crate::cover;
+
+pub fn run(target: &target::Arguments, phases: &mut Phases) -> Result<ExitCode> {
+    target.record(cover::tool(), phases)
+}

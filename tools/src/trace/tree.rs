@@ -1,0 +1,128 @@
+//! The calls of all threads, added up by procedure and by stack.
+
+use std::io;
+
+use rustc_hash::FxHashMap;
+
+use super::{Step, Trace};
+
+/// Recursion can make as many stacks as calls. Past this, a new stack's time counts as its caller's own.
+const MOST_NODES: usize = 1 << 19;
+const ROOT: u32 = 0;
+
+/// Times are in nanoseconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Times {
+    pub calls: u64,
+    pub total: u64,
+    /// Without that of traced callees.
+    pub own: u64,
+}
+
+pub struct Node {
+    pub procedure: u32,
+    pub times: Times,
+    first_child: Option<u32>,
+    next_sibling: Option<u32>,
+}
+
+pub struct CallTree {
+    /// By procedure. A recursive call adds nothing to the total.
+    pub procedures: Vec<Times>,
+    /// Whether some stacks got no node.
+    pub is_cut_short: bool,
+    nodes: Vec<Node>,
+    children: FxHashMap<(u32, u32), u32>,
+}
+
+/// A call that has not returned.
+struct Open {
+    node: Option<u32>,
+    start: u64,
+    in_callees: u64,
+}
+
+impl Times {
+    fn add(&mut self, total: u64, own: u64) {
+        *self =
+            Self { calls: self.calls + 1, total: self.total.saturating_add(total), own: self.own.saturating_add(own) };
+    }
+}
+
+impl CallTree {
+    pub fn of(trace: &Trace) -> io::Result<Self> {
+        let root = Node { procedure: 0, times: Times::default(), first_child: None, next_sibling: None };
+        let procedures = vec![Times::default(); trace.procedures().len()];
+        let mut depths = vec![0u32; procedures.len()];
+        let mut this = Self { procedures, is_cut_short: false, nodes: vec![root], children: FxHashMap::default() };
+        let mut stack = vec![Open { node: Some(ROOT), start: 0, in_callees: 0 }];
+        for thread in &trace.threads {
+            trace.walk(thread, |Step { is_call, procedure, nanoseconds, .. }| {
+                let depth = &mut depths[procedure as usize];
+                if is_call {
+                    *depth += 1;
+                    let node = stack.last().and_then(|caller| this.child(caller.node?, procedure));
+                    stack.push(Open { node, start: nanoseconds, in_callees: 0 });
+                } else if let [.., caller, call] = &mut stack[..] {
+                    *depth -= 1;
+                    this.close(caller, call, procedure, nanoseconds - call.start, *depth == 0);
+                    stack.pop();
+                }
+                Ok(())
+            })?;
+        }
+        this.nodes[ROOT as usize].times.total = stack[0].in_callees;
+        Ok(this)
+    }
+
+    fn close(&mut self, caller: &mut Open, call: &Open, procedure: u32, total: u64, is_outermost: bool) {
+        let own = total - call.in_callees;
+        caller.in_callees = caller.in_callees.saturating_add(total);
+        self.procedures[procedure as usize].add(if is_outermost { total } else { 0 }, own);
+        match (call.node, caller.node) {
+            (Some(node), _) => self.nodes[node as usize].times.add(total, own),
+            (None, Some(caller)) => {
+                let own = &mut self.nodes[caller as usize].times.own;
+                *own = own.saturating_add(total);
+            }
+            (None, None) => {}
+        }
+    }
+
+    fn child(&mut self, parent: u32, procedure: u32) -> Option<u32> {
+        if let Some(&child) = self.children.get(&(parent, procedure)) {
+            return Some(child);
+        }
+        if self.nodes.len() >= MOST_NODES && parent != ROOT {
+            self.is_cut_short = true;
+            return None;
+        }
+        let child = self.nodes.len() as u32;
+        let next_sibling = self.nodes[parent as usize].first_child.replace(child);
+        self.nodes.push(Node { procedure, times: Times::default(), first_child: None, next_sibling });
+        self.children.insert((parent, procedure), child);
+        Some(child)
+    }
+
+    /// The time of all threads in traced procedures.
+    pub fn total(&self) -> u64 {
+        self.nodes[ROOT as usize].times.total
+    }
+
+    /// Each node that took at least `least`, with its depth, before its callees. Those are in the order of `key`.
+    pub fn walk<K: Ord>(&self, least: u64, key: impl Fn(&Node) -> K) -> impl Iterator<Item = (usize, &Node)> {
+        let node = |index: Option<u32>| index.map(|index| &self.nodes[index as usize]);
+        let callees = move |of: &Node, depth: usize| {
+            let all = std::iter::successors(node(of.first_child), |child| node(child.next_sibling));
+            let mut wanted: Vec<_> = all.filter(|child| child.times.total >= least).collect();
+            wanted.sort_by_key(|child| key(child));
+            wanted.into_iter().rev().map(move |child| (depth, child))
+        };
+        let mut pending: Vec<_> = callees(&self.nodes[ROOT as usize], 0).collect();
+        std::iter::from_fn(move || {
+            let (depth, next) = pending.pop()?;
+            pending.extend(callees(next, depth + 1));
+            Some((depth, next))
+        })
+    }
+}
