@@ -75,4 +75,5 @@ pub mod internal {
     pub use crate::data::counter_file::CounterFile;
     pub use crate::data::log::Log;
     pub use crate::names::demangle;
+    pub use crate::reflect::check_core;
 }

@@ -27,6 +27,7 @@ impl PrivateFiles {
         let key = (name.to_vec(), inode);
         if !self.0.contains_key(&key) {
             let base = name.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+            let base = base.strip_prefix(b"memfd:").unwrap_or(base);
             let mut file = empty(&String::from_utf8_lossy(&base[..base.len().min(64)]).replace('\0', ""))?;
             original.map(|mut original| io::copy(&mut original, &mut file)).transpose()?;
             self.0.insert(key.clone(), file);

@@ -54,6 +54,7 @@ pub fn allow_many_files() {
 /// The keeper has [entered its namespaces](super::isolation::namespaces::enter), and has only the shared descriptors open.
 pub fn start(keeper: Puppet, plan: &Plan<'_>, files: Originals) -> Result<Running> {
     let Plan { state, continuation, options, capabilities } = *plan;
+    restrain(&keeper)?;
     let (child, known_as) = keeper.spawn(0, 1)?;
     child.call("prctl", libc::SYS_prctl, &[libc::PR_SET_PDEATHSIG as u64, libc::SIGKILL as u64])?;
     let (first, mut copy) = match continuation.inner_pid {
@@ -93,6 +94,19 @@ pub fn start(keeper: Puppet, plan: &Plan<'_>, files: Originals) -> Result<Runnin
     if main.is_empty() { copy.leave(&[]) } else { copy.release() }?;
     puppets.iter_mut().for_each(|puppet| _ = puppet.release());
     Ok(Running { copy: id, lifeline, listener, descriptors })
+}
+
+/// It must not leave a core file, or take the processor from the original.
+fn restrain(keeper: &Puppet) -> Result<()> {
+    // Only a limit of one byte also stops a core that goes to a program.
+    for size in [1, 0] {
+        let arguments = [0, libc::RLIMIT_CORE as u64, keeper.put_words(&[size, size])?];
+        if keeper.try_call(libc::SYS_prlimit64, &arguments)?.is_ok() {
+            break;
+        }
+    }
+    let ordinary = [0, libc::SCHED_OTHER as u64, keeper.put_words(&[0])?];
+    keeper.try_call(libc::SYS_sched_setscheduler, &ordinary).map(drop)
 }
 
 fn make_independent(copy: &Puppet, state: &State, files: Originals, options: &RunOptions) -> Result<Rebuilt> {

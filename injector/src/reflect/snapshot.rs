@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fs;
 use std::os::unix::ffi::OsStringExt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::time::{ClockId, clock_gettime};
 use regraft_ir::Architecture;
@@ -47,6 +47,7 @@ pub fn take(threads: &mut Threads, needs: Option<Needs<'_>>, as_child: &mut Opti
     continuation.vdso = vdso.map_or(Ok(Vec::new()), |vdso| memory.bytes(vdso.start, vdso.size()))?;
     let mut positions = Positions::prepare(&original);
 
+    let began = Instant::now();
     // A process that copies itself needs its own thread too, which does nothing but wait for our answer.
     threads.spared = None;
     threads.stop_all()?;
@@ -65,7 +66,7 @@ pub fn take(threads: &mut Threads, needs: Option<Needs<'_>>, as_child: &mut Opti
     *as_child = child;
     drop(borrowed);
     threads.keep_only(&[]);
-    let pause = threads.pause();
+    let pause = threads.pause().min(began.elapsed());
 
     copy.settle(lonely_place(&mappings))?;
     // Signals to the original's process group must not reach it.
@@ -76,6 +77,7 @@ pub fn take(threads: &mut Threads, needs: Option<Needs<'_>>, as_child: &mut Opti
     copy.close_all_but(needs.map_or(&[], |needs| needs.shared))?;
     kernel::yield_precedence();
 
+    admit_us(&copy, &original, inner_pid)?;
     // The clone was made with our stub in its vDSO.
     vdso.map(|vdso| copy.memory().write(vdso.start, &continuation.vdso)).transpose()?;
     state.regions = complete_memory(&copy, &clone, &original, &mappings)?;
@@ -115,6 +117,18 @@ fn outline(process: &Process, captures: bool) -> Result<State> {
         capture: captures.then(|| crate::capture::note(process)),
         ..State::default()
     })
+}
+
+/// Yama may let us trace only our descendants, and the copy is an orphan. If we are a helper of the original, all of
+/// that one's descendants are admitted, so that it can still read a kept copy after it has restarted itself.
+fn admit_us(copy: &Puppet, original: &Process, inner_pid: Pid) -> Result<()> {
+    let tracer = Some(nix::unistd::getppid().as_raw()).filter(|&parent| parent == original.id.pid);
+    let tracer = tracer.map_or(std::process::id().into(), |parent| parent as u64);
+    // In another pid namespace, our id means someone else.
+    if inner_pid == original.id.pid {
+        _ = copy.try_call(libc::SYS_prctl, &[libc::PR_SET_PTRACER as u64, tracer])?;
+    }
+    Ok(())
 }
 
 /// Read before the pause, to keep that short.

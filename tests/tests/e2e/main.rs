@@ -12,6 +12,7 @@ mod live;
 mod names;
 mod output_file;
 mod ready;
+mod reflection;
 mod report;
 mod rewriting_again;
 mod selection;
@@ -31,6 +32,7 @@ fn main() -> ExitCode {
         windows::claims(),
         diagnosis::claims(),
         live::claims(),
+        reflection::claims(),
         bad_input::claims(),
         hazard::claims(),
         command_line::claims(),

@@ -1,6 +1,6 @@
 //! Reading the files that a command names, and deciding which of their procedures move.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use regraft_ir::{Change, Id, Origin, ProcedureId};
@@ -10,7 +10,7 @@ use super::{Phases, console};
 use crate::api::{Member, Setup};
 use crate::live::Examination;
 use crate::selection::Selection;
-use crate::{LoadedComponent, Process, Program, System};
+use crate::{LoadedComponent, Process, Program, Snapshot, System};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -98,6 +98,27 @@ impl Arguments {
         let inputs = phases
             .run("read", || chosen.map(|component| examination.read(component, &options)).collect::<Result<_, _>>())?;
         self.choose(inputs, |input| regraft_writer::settle_live(&mut input.component), phases)
+    }
+
+    /// The chosen components of a process that is gone.
+    pub fn read_core(&self, core: &Snapshot, phases: &mut Phases) -> Result<Vec<Chosen>> {
+        let mut paths = core.component_paths();
+        let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let matches = |pattern: &String, path: &Path| WildMatch::new(pattern).matches(&name(path));
+        if let Some(pattern) = self.component.iter().find(|pattern| !paths.iter().any(|path| matches(pattern, path))) {
+            bail!(
+                "'{pattern}' matches no component; there are {}",
+                paths.into_iter().map(name).collect::<Vec<_>>().join(", ")
+            );
+        }
+        match &self.component[..] {
+            [] => paths.truncate(1),
+            patterns => paths.retain(|path| patterns.iter().any(|pattern| matches(pattern, path))),
+        }
+        if let Some(path) = paths.iter().find(|path| !core.has_file(path)) {
+            bail!("{} is gone, or is no longer the file that {core} had loaded", path.display());
+        }
+        read(&paths.into_iter().map(Path::to_owned).collect::<Vec<_>>(), self, phases)
     }
 
     fn choose(&self, inputs: Vec<Input>, settle: fn(&mut Input), phases: &mut Phases) -> Result<Vec<Chosen>> {

@@ -8,15 +8,17 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::inputs::{self, Chosen};
 use super::place::ProcessChoice;
 use super::{Phases, UsageError, console};
+use crate::Snapshot;
 use crate::data::profile::Kind;
 use crate::data::recorded::Recorded;
+use crate::reflect::is_core_file;
 use crate::view::json::{self, ComponentEntry};
 use crate::view::{dot, listing};
 
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Arguments {
-    /// A program or a library
+    /// A program, a library or a core file
     #[arg(required_unless_present_any = ["pid", "process_name"], conflicts_with_all = ["pid", "process_name", "host", "via", "binary"])]
     file: Option<PathBuf>,
     /// The IR as text, the hierarchy as JSON, or control-flow graphs for Graphviz
@@ -44,6 +46,7 @@ pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<()> {
     }
     let recorded = (!arguments.data.is_empty()).then(|| Recorded::read(&arguments.data)).transpose()?;
     let all = match &arguments.file {
+        Some(file) if is_core_file(file) => arguments.inputs.read_core(&Snapshot::open(file)?, phases)?,
         Some(file) => inputs::read(std::slice::from_ref(file), &arguments.inputs, phases)?,
         None => arguments.inputs.read_process(&arguments.processes.one()?, phases)?,
     };

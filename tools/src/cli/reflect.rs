@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
@@ -11,7 +12,7 @@ use super::place::{Machines, ProcessChoice};
 use super::{Phases, console, interrupt, units};
 use crate::names::printable;
 use crate::view::numbers::{grouped, quantity};
-use crate::{CopyReport, ExitStatus, ReflectOptions, Reflection, Snapshot};
+use crate::{CopyReport, ExitStatus, Process, ReflectOptions, Reflection, Snapshot};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -56,9 +57,32 @@ struct Uses {
 pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<()> {
     let original = arguments.process.one()?;
     let options = arguments.share_fd.iter().copied().fold(arguments.uses.options(), ReflectOptions::share_descriptor);
-    let copy = phases.run("reflect", || original.reflect(&options))?;
+    arguments.uses.apply(phases.run("reflect", || reflect(&original, &options))?)
+}
+
+fn reflect(original: &Process, options: &ReflectOptions) -> Result<Reflection> {
+    let copy = original.reflect(options)?;
     console::note(&format!("copied {original} to {}, pausing it for {}", copy.pid(), milliseconds(copy.pause())));
-    arguments.uses.apply(copy)
+    copy.warnings().iter().for_each(|warning| console::warn(warning));
+    Ok(copy)
+}
+
+/// The copies that a tool works on under `--reflect`.
+#[derive(Default)]
+pub struct Copies(Mutex<Vec<Reflection>>);
+
+impl Copies {
+    pub fn make(&self, original: &Process) -> Result<Process> {
+        let copy = reflect(original, &ReflectOptions::default())?;
+        let process = Process::clone(&copy);
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).push(copy);
+        Ok(process)
+    }
+
+    pub fn conclude(self, keeps: bool) -> Result<()> {
+        let mut copies = self.0.into_inner().unwrap_or_else(PoisonError::into_inner).into_iter();
+        copies.try_for_each(|copy| if keeps { Ok(copy.keep().map(drop)?) } else { conclude(copy) })
+    }
 }
 
 pub fn resume(arguments: &ResumeArguments, phases: &mut Phases) -> Result<()> {
@@ -67,6 +91,7 @@ pub fn resume(arguments: &ResumeArguments, phases: &mut Phases) -> Result<()> {
     let system = arguments.machines.one()?;
     let copy = phases.run("resume", || snapshot.resume(&system, &arguments.uses.options()))?;
     console::note(&format!("resumed {snapshot} as {}", *copy));
+    copy.warnings().iter().for_each(|warning| console::warn(warning));
     drop(snapshot);
     arguments.uses.apply(copy)
 }
@@ -81,7 +106,6 @@ impl Uses {
     }
 
     fn apply(&self, copy: Reflection) -> Result<()> {
-        copy.warnings().iter().for_each(|warning| console::warn(warning));
         if self.listen && copy.twins().is_empty() {
             console::warn("it has no listening TCP or Unix socket");
         }
@@ -122,7 +146,7 @@ impl Uses {
 }
 
 /// Ends a copy, and says what it was kept from.
-pub fn conclude(copy: Reflection) -> Result<()> {
+fn conclude(copy: Reflection) -> Result<()> {
     let report = copy.end()?;
     summarise(&report);
     if report.ran_out_of_memory {

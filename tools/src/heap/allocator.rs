@@ -24,6 +24,15 @@ pub fn other_than_glibc(snapshot: &Snapshot, arenas: &[Arena]) -> Option<String>
         .next()
 }
 
+/// Go's linker puts its note right after the program headers.
+pub fn is_go(snapshot: &Snapshot) -> bool {
+    const PROGRAM_HEADERS: u64 = 3;
+    const BUILD_ID_NOTE: &[u8] = b"\x04\0\0\0Go\0\0";
+    let headers = snapshot.state().auxiliary(PROGRAM_HEADERS).map(|at| ProcessAddress(at).align_down(4096));
+    let page = headers.and_then(|start| snapshot.read(start, 4096).ok()).unwrap_or_default();
+    memchr::memmem::find(&page, BUILD_ID_NOTE).is_some()
+}
+
 /// Looks in the component's GNU hash table, where it is loaded, since its file may be far away or gone.
 fn exports_malloc(snapshot: &Snapshot, first: &Mapping) -> Option<bool> {
     const NAME: &[u8] = b"malloc\0";

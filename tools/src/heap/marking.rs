@@ -1,5 +1,6 @@
 //! Following pointers from the roots: registers, stacks, variables, and all other memory that is not the heap.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
 use regraft_injector::reflect::{Backing, State};
@@ -118,7 +119,13 @@ fn unused_stacks(state: &State) -> Vec<Range<u64>> {
 }
 
 fn other_bytes(state: &State, heap: &Heap) -> u64 {
-    let anonymous = state.regions.iter().filter(|region| is_anonymous_region(region)).flat_map(|region| &region.saved);
+    let stacks = state.threads.iter().filter_map(|thread| state.region_at(thread.stack_pointer(state.architecture())?));
+    let stacks: HashSet<_> = stacks.map(|region| region.mapping.start).collect();
+    let anonymous = state
+        .regions
+        .iter()
+        .filter(|it| is_anonymous_region(it) && !stacks.contains(&it.mapping.start))
+        .flat_map(|region| &region.saved);
     let is_heap =
         |last: u64| heap.blocks.holding(last).is_some() || heap.walked.iter().any(|part| part.contains(&last));
     anonymous.filter(|part| !is_heap(part.end.0.wrapping_sub(1))).map(|part| part.end - part.start).sum()

@@ -37,8 +37,8 @@ pub struct HeapReport {
     pub damage: Vec<Damage>,
     /// Other reasons why the report may be incomplete.
     pub warnings: Vec<String>,
-    /// The bytes of anonymous memory outside the heap, such as stacks and other allocators' pools. Leaks within them
-    /// are not found.
+    /// The bytes of anonymous memory that are neither in the heap nor stacks, such as other allocators' pools.
+    /// Leaks within them are not found.
     pub other_bytes: u64,
     /// What each open descriptor leads to, without numbers that tell like ones apart.
     descriptors: Vec<String>,
@@ -88,6 +88,9 @@ impl Snapshot {
         if let Some(other) = allocator::other_than_glibc(self, &arenas) {
             return Err(unsupported(format!("its malloc is that of {other}")));
         }
+        if allocator::is_go(self) {
+            return Err(unsupported("it is a Go program, which has an allocator of its own".into()));
+        }
         if arenas.is_empty() {
             return Err(unsupported("it has no heap of glibc's, so it uses another allocator or none".into()));
         }
@@ -95,6 +98,11 @@ impl Snapshot {
         free_lists::mark_free(self, &arenas, &mut heap)?;
         let marks = marking::mark(self, &arenas, &heap)?;
         let (groups, leaks) = groups::group(self, &heap.blocks, &marks.fates);
+        let in_use: u64 = groups.iter().map(|group| group.count * group.size).sum();
+        if marks.other_bytes > (8 * in_use).max(4 << 20) {
+            heap.warnings
+                .push("most of its memory is not from glibc's malloc, and no other allocator is supported".into());
+        }
         let descriptors = growth::descriptors(self);
         Ok(HeapReport {
             leaks,

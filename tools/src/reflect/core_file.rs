@@ -11,6 +11,7 @@ use regraft_injector::reflect::{Backing, Region, State, Thread};
 use regraft_injector::{Mapping, Protection, dump};
 use regraft_reader::core_file::{CoreFile, MappedFile};
 
+use super::Snapshot;
 use super::dump::SparseFile;
 use crate::{Architecture, Error, ErrorKind, ProcessAddress, Result};
 
@@ -24,7 +25,6 @@ pub struct Core {
 }
 
 /// Whether a file starts as a core does, or is compressed as one may be.
-#[allow(dead_code)]
 pub fn is_core_file(path: &Path) -> bool {
     let mut start = [0; 64];
     let is_read = path.is_file() && File::open(path).is_ok_and(|mut file| file.read_exact(&mut start).is_ok());
@@ -37,7 +37,7 @@ pub fn open(path: &Path, warnings: &mut Vec<String>) -> Result<(Core, State)> {
         return Err(unreadable(&"it is a directory, device or pipe, not a core file"));
     }
     let file = File::open(path).and_then(decompressed).map_err(|error| unreadable(&error))?;
-    Core::new(CoreFile::read(&file).map_err(|cause| unreadable(&cause))?, warnings)
+    Ok(Core::new(CoreFile::read(&file).map_err(|cause| unreadable(&cause))?, warnings))
 }
 
 /// A compressed file is unpacked into a temporary one that has no name.
@@ -59,8 +59,18 @@ fn decompressed(mut file: File) -> std::io::Result<File> {
     sparse.finish().map(|()| plain)
 }
 
+/// Does to any bytes all that is done to a core file.
+pub fn check_core(bytes: &[u8]) {
+    let Ok((core, state)) = CoreFile::parse(bytes.to_vec().into()).map(|file| Core::new(file, &mut Vec::new())) else {
+        return;
+    };
+    if let Ok(snapshot) = Snapshot::of_core(core, state, "the input".into(), Vec::new()) {
+        _ = (snapshot.component_paths(), snapshot.leaks(), snapshot.scan(b"needle", 9), dump::header(snapshot.state()));
+    }
+}
+
 impl Core {
-    pub fn new(file: CoreFile, warnings: &mut Vec<String>) -> Result<(Self, State)> {
+    fn new(file: CoreFile, warnings: &mut Vec<String>) -> (Self, State) {
         let own = file.note(dump::NOTE_NAME).map(dump::decode).transpose().unwrap_or_else(|cause| {
             warnings.push(format!("regraft's note is passed over, since {cause}"));
             None
@@ -80,7 +90,7 @@ impl Core {
         };
         let headers =
             state.regions.iter().filter(is_header).map(|it| (it.mapping.name.clone(), it.mapping.start)).collect();
-        Ok((Self { file, headers }, state))
+        (Self { file, headers }, state)
     }
 
     pub fn has_file_of(&self, region: &Region) -> bool {

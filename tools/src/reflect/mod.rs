@@ -8,7 +8,7 @@ mod resume;
 mod scan;
 mod snapshot;
 
-#[allow(unused_imports)]
+pub use core_file::check_core;
 pub use core_file::is_core_file;
 pub use dump::DumpOptions;
 pub use own::{Reflected, reflect_self};

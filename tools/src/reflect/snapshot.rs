@@ -58,6 +58,10 @@ impl Snapshot {
         let (name, mut warnings) = (path.as_ref().display().to_string(), Vec::new());
         let opened = core_file::open(path.as_ref(), &mut warnings);
         let (core, state) = opened.map_err(|error| error.during(format_args!("cannot read {name}")))?;
+        Self::of_core(core, state, name, warnings)
+    }
+
+    pub(super) fn of_core(core: Core, state: State, name: String, warnings: Vec<String>) -> Result<Self> {
         Self::new(state, Source::Core(Box::new(core)), name, warnings)
     }
 
@@ -185,6 +189,10 @@ impl Snapshot {
             Source::Process { .. } => true,
             Source::Core(core) => self.state.region_at(address).is_some_and(|region| core.has_file_of(region)),
         }
+    }
+
+    pub(crate) fn has_file(&self, path: &Path) -> bool {
+        self.state.regions.iter().any(|region| region.mapping.path() == path && self.has_file_at(region.mapping.start))
     }
 
     /// Gives `take` some mapped memory in pieces, none of which spans two parts. It must not use this snapshot.

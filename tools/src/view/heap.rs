@@ -22,14 +22,13 @@ pub fn write_text(out: &mut impl Write, report: &HeapReport, growth: Option<&Gro
     };
     let searched =
         if report.damage.is_empty() && report.warnings.is_empty() { "in use" } else { "that could be searched" };
-    let lost =
-        if report.leaks.is_empty() { "Nothing is lost".to_owned() } else { format!("Lost: {}", total(|it| it.lost)) };
+    let lost = if report.leaks.is_empty() {
+        "No block of glibc's malloc is lost".to_owned()
+    } else {
+        format!("Lost: {}", total(|it| it.lost))
+    };
     writeln!(out, "{lost}, of {} {searched}.", total(|it| it.count))?;
-    writeln!(
-        out,
-        "Outside malloc's heap are {} more, where no leak can be seen.",
-        quantity(report.other_bytes as usize, "byte")
-    )?;
+    writeln!(out, "Other memory, where no leak can be seen: {}.", quantity(report.other_bytes as usize, "byte"))?;
     table(out, report.groups.iter().map(|group| (group, group.lost)))?;
     let Some(growth) = growth else { return Ok(()) };
     writeln!(

@@ -32,11 +32,15 @@ impl Positions {
         let (mut this, mut pipes) = (Self::default(), HashMap::new());
         for (number, target) in targets(process) {
             if target.starts_with(b"pipe:") {
-                this.unread.extend(pipes.insert(target, number).map(|other| (other, Vec::new())));
+                let link = fs::symlink_metadata(process.path(&format!("fd/{number}")));
+                let writes = link.is_ok_and(|link| link.mode() & libc::S_IWUSR != 0);
+                pipes.entry(target).or_insert([None; 2])[usize::from(writes)] = Some(number);
             } else if !target.starts_with(b"socket:") {
                 this.details.insert(number, String::new());
             }
         }
+        this.unread =
+            pipes.into_values().filter_map(|[reader, writer]| writer.and(Some((reader?, Vec::new())))).collect();
         this
     }
 

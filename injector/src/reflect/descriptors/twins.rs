@@ -1,7 +1,7 @@
 //! Private listening sockets, through which a user reaches a copy.
 
 use std::fs::Permissions;
-use std::net::{Ipv4Addr, Ipv6Addr, TcpListener};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt;
 
@@ -31,7 +31,7 @@ impl Twins {
     pub fn make(&mut self, descriptor: i32, family: i32, is_stream: bool, original: &str) -> Result<Option<OwnedFd>> {
         let made = match family {
             libc::AF_UNIX => self.unix(descriptor, is_stream),
-            libc::AF_INET | libc::AF_INET6 if is_stream => tcp(family),
+            libc::AF_INET | libc::AF_INET6 if is_stream => tcp(family, original),
             _ => return Ok(None),
         };
         let (socket, address) = made.context(format_args!("cannot make a twin of {original}"))?;
@@ -55,9 +55,12 @@ impl Twins {
     }
 }
 
-fn tcp(family: i32) -> Result<(OwnedFd, String)> {
-    let new = (family == libc::AF_INET6).then(|| TcpListener::bind((Ipv6Addr::LOCALHOST, 0)).ok()).flatten();
-    let listener = new.map_or_else(|| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)), Ok)?;
-    let address = listener.local_addr()?.to_string();
-    Ok((listener.into(), address))
+/// An IPv6 socket keeps its family, so that its peers' addresses look as the program expects. It is reached at
+/// 127.0.0.1 too, unless it listens at `::1`.
+fn tcp(family: i32, original: &str) -> Result<(OwnedFd, String)> {
+    let six = if original.starts_with("[::1]") { Ipv6Addr::LOCALHOST } else { Ipv4Addr::LOCALHOST.to_ipv6_mapped() };
+    let listener = (family == libc::AF_INET6).then(|| TcpListener::bind((six, 0)).ok()).flatten();
+    let listener = listener.map_or_else(|| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)), Ok)?;
+    let address = listener.local_addr()?;
+    Ok((listener.into(), SocketAddr::new(address.ip().to_canonical(), address.port()).to_string()))
 }

@@ -80,11 +80,13 @@ fn program() -> Vec<u64> {
     // A Unix datagram socket could send to any path, and some other families ignore the network namespace.
     let connected = [argument(1), instruction(BPF_ALU | BPF_AND, 0, 0xf)].into_iter();
     let connected = connected.chain(any_of(&[libc::SOCK_STREAM, libc::SOCK_SEQPACKET], ALLOW)).collect();
-    let families = any_of(&[libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK], ALLOW);
+    let families = any_of(&[libc::AF_INET, libc::AF_INET6], ALLOW);
     let socket = [vec![argument(0)], families, when(libc::AF_UNIX as u32, connected), vec![give(ASK)]];
     let ours = [
         vec![load(NUMBER)],
         named(ALLOWED, ALLOW),
+        // A tracer cancels a call by giving it this number.
+        any_of(&[-1], ALLOW),
         named(SKIPPED, libc::SECCOMP_RET_ERRNO),
         call(libc::SYS_fcntl, &[vec![argument(1)], any_of(&locks, ASK), vec![give(ALLOW)]]),
         call(libc::SYS_ioctl, &[vec![argument(1)], any_of(&requests.map(|it| it as i32), ALLOW), vec![give(ASK)]]),

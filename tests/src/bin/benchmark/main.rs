@@ -7,6 +7,7 @@ mod aarch64;
 mod diagnosis;
 mod measure;
 mod ready;
+mod reflection;
 mod rewriting;
 mod run_time;
 mod table;
@@ -18,8 +19,16 @@ use std::process::ExitCode;
 
 use table::Table;
 
-const SUBJECTS: &[fn(&mut Table)] =
-    &[run_time::rows, rewriting::rows, ready::rows, aarch64::rows, windows::rows, diagnosis::rows, translation::rows];
+const SUBJECTS: &[fn(&mut Table)] = &[
+    run_time::rows,
+    rewriting::rows,
+    ready::rows,
+    aarch64::rows,
+    windows::rows,
+    reflection::rows,
+    diagnosis::rows,
+    translation::rows,
+];
 
 fn main() -> ExitCode {
     let mut table = Table::new(env::args().nth(1).unwrap_or_default());

@@ -10,6 +10,7 @@ use super::view::View;
 use super::{Collector, Job, Round};
 use crate::Process;
 use crate::cli::place::{self, Failures, ProcessChoice};
+use crate::cli::reflect::{Copies, milliseconds};
 use crate::cli::{Phases, console, interrupt};
 use crate::live::{Examination, Installed, Prepared, Storage, install};
 
@@ -26,16 +27,33 @@ pub struct Arguments {
     /// Leave the change in, and return; `detach` takes it out and collects the results
     #[arg(long, conflicts_with_all = ["duration", "files", "command"])]
     keep: bool,
+    /// Put the probes into an isolated, running copy, and leave the process as it is
+    #[arg(long, conflicts_with_all = ["files", "command"])]
+    reflect: bool,
 }
 
 /// The patches of one process.
 type Attached = Vec<Installed>;
 
 pub fn run(job: &Job<'_>, choice: &ProcessChoice, arguments: &Arguments, phases: &mut Phases) -> Result<()> {
+    let copies = Copies::default();
+    let stand_in = |process: Process| if arguments.reflect { copies.make(&process) } else { Ok(process) };
+    let outcome = attach(job, choice, arguments, &stand_in, phases);
+    let conclusion = copies.conclude(arguments.keep && outcome.is_ok());
+    outcome.and(conclusion)
+}
+
+fn attach(
+    job: &Job<'_>,
+    choice: &ProcessChoice,
+    arguments: &Arguments,
+    stand_in: &(impl Fn(Process) -> Result<Process> + Sync),
+    phases: &mut Phases,
+) -> Result<()> {
     let mut failures = Failures::default();
     let examine = |system: &_| {
         job.inputs.lend_binaries(system)?;
-        choice.on(system)?.iter().map(examine).collect::<Result<Vec<_>>>()
+        choice.on(system)?.into_iter().map(|process| examine(&stand_in(process)?)).collect::<Result<Vec<_>>>()
     };
     let systems = choice.machines.all()?;
     let examinations = phases.run("fetch", || failures.keep(place::in_parallel(systems, |system| examine(&system?))));
@@ -127,8 +145,4 @@ fn restore(patches: &[Installed], collector: &Collector) -> Result<()> {
     }
     console::note(&line);
     Ok(())
-}
-
-fn milliseconds(time: Duration) -> String {
-    format!("{:.1} ms", 1e3 * time.as_secs_f64())
 }
