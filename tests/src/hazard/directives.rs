@@ -12,6 +12,8 @@ pub(super) struct Directives {
     /// Why it cannot pass under a live patch.
     pub(super) not_live: Option<String>,
     pub(super) parts: Vec<String>,
+    /// The commands that it is not put through.
+    pub(super) exceptions: Vec<String>,
     pub(super) libraries: Vec<Library>,
     pub(super) expectations: Vec<Expectation>,
 }
@@ -63,6 +65,7 @@ impl Directives {
             "cpu" if value == "max" => self.cpu = Some(Cpu::Max),
             "not live" => self.not_live = Some(value.to_owned()),
             "with" => self.parts.extend(value.split_whitespace().map(str::to_owned)),
+            "except" => self.exceptions.extend(value.split_whitespace().map(str::to_owned)),
             "library" | "plugin" => {
                 let (source, flags) = value.split_once(' ').unwrap_or((value, ""));
                 self.libraries.push(Library { source: source.into(), flags: flags.into(), linked: key == "library" });

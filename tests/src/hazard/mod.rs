@@ -85,6 +85,7 @@ impl Hazard {
             subject.simulate();
         }
         let failures: Vec<_> = (TREATMENTS.iter())
+            .filter(|(_, tool)| !self.directives.exceptions.iter().any(|command| tool.starts_with(command)))
             .filter_map(|&(form, tool)| {
                 let failure = failure_of(|| subject.check(form, tool))?;
                 Some((format!("{} {tool}", form.name()), failure))
