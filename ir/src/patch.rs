@@ -83,6 +83,9 @@ pub struct Patch {
     pub shared: Span,
     /// The last pages hold the new code and constants.
     pub code: Span,
+    /// The procedure that answers the unwinder, and the word that says who gets the questions that it cannot.
+    pub hook: Address,
+    pub next_hook: Address,
     /// The process may keep addresses of the new code or data, so they are never unmapped.
     pub is_lasting: bool,
     /// By address.
@@ -155,7 +158,7 @@ impl Patch {
     pub fn encode(&self) -> Vec<u8> {
         let mut bytes = Vec::new();
         bytes.put_unsigned(self.bias);
-        bytes.put_signed(self.start.0 as i64);
+        [self.start, self.hook, self.next_hook].into_iter().for_each(|address| bytes.put_signed(address.0 as i64));
         [self.zeroed, self.shared, self.code].into_iter().for_each(|span| put_span(&mut bytes, span));
         bytes.push(self.is_lasting.into());
         bytes.put_unsigned(self.edits.len() as u64);
@@ -181,7 +184,9 @@ impl Patch {
     /// `None` if the bytes are damaged.
     pub fn decode(bytes: &[u8]) -> Option<Self> {
         let cursor = &mut Cursor(bytes);
-        let (bias, start) = (cursor.unsigned()?, Address(cursor.signed()? as u64));
+        let bias = cursor.unsigned()?;
+        let [start, hook, next_hook] =
+            [cursor.signed()?, cursor.signed()?, cursor.signed()?].map(|address| Address(address as u64));
         let (zeroed, shared, code) = (span(cursor)?, span(cursor)?, span(cursor)?);
         let is_lasting = cursor.byte()? != 0;
         let (count, mut before) = (cursor.count()?, Span::default());
@@ -205,7 +210,19 @@ impl Patch {
                 })
             })
             .collect::<Option<_>>()?;
-        Some(Self { bias, start, zeroed, shared, code, is_lasting, edits, moves, note: cursor.bytes()?.to_vec() })
+        Some(Self {
+            bias,
+            start,
+            zeroed,
+            shared,
+            code,
+            hook,
+            next_hook,
+            is_lasting,
+            edits,
+            moves,
+            note: cursor.bytes()?.to_vec(),
+        })
     }
 }
 
@@ -234,6 +251,8 @@ mod tests {
             zeroed: Span::sized(below + 0x1000, 0x2000),
             shared: Span::sized(below + 0x2000, 0x1000),
             code: Span::sized(below + 0x3000, 0x1000),
+            hook: below + 0x3800,
+            next_hook: below + 0x1000,
             is_lasting: true,
             edits: vec![edit(0x1000, Some(Address(0x1010))), edit(0x1010, None)],
             moves: vec![Move::new(

@@ -20,6 +20,7 @@ pub const FORGETS_SYSTEM_CALLS: bool = true;
 pub const OWN_WAITS: &[i64] = &[];
 
 const SVC: u32 = 0xd400_0001;
+const BTI_C: u32 = 0xd503_245f;
 const RET: u32 = 0xd65f_03c0;
 const SYSTEM_CALL_SET: i32 = 0x404;
 
@@ -167,7 +168,6 @@ pub fn jump_over_empty_procedure(
     at: ProcessAddress,
     to: ProcessAddress,
 ) -> Option<(ProcessAddress, Vec<u8>)> {
-    const BTI_C: u32 = 0xd503_245f;
     let body = code.strip_prefix(&BTI_C.to_le_bytes()).unwrap_or(code);
     let place = at + (code.len() - body.len()) as u64;
     let jump = 0x1400_0000 | ((to - place) >> 2) as u32 & 0x3ff_ffff;
@@ -195,4 +195,14 @@ pub fn raising_procedure(signal: u8, mark: u16) -> Vec<u8> {
         vec![0x9100_43ff, 0xa8c1_23e5, 0xa8c1_0fe2, 0xa8c1_07e0, RET], // drop the set; pop the rest
     ];
     words.concat().into_iter().flat_map(u32::to_le_bytes).collect()
+}
+
+/// For code that only jumps through an entry of a table: the word that points at the table, and the entry's offset.
+pub fn jump_through_table(code: &[u8], at: ProcessAddress) -> Option<(ProcessAddress, u64)> {
+    let body = code.strip_prefix(&BTI_C.to_le_bytes()).unwrap_or(code);
+    let [page, table, entry] = body.as_chunks().0.first_chunk()?.map(u32::from_le_bytes);
+    let load_offset = |word: u32| (word >> 22 == 0x3e5).then_some(u64::from(word >> 10 & 0xfff) * 8);
+    let pages = i64::from(((page >> 5 << 2 | page >> 29 & 3) << 11) as i32 >> 11);
+    let base = (at + (code.len() - body.len()) as u64).align_down(4096).offset(pages << 12);
+    (page & 0x9f00_0000 == 0x9000_0000).then_some((base + load_offset(table)?, load_offset(entry)?))
 }

@@ -26,6 +26,8 @@ const RESTART_FROM_BLOCK: i64 = -516;
 
 const USER_CODE_SEGMENT: u64 = 0x33;
 const DIRECTION_FLAG: u64 = 1 << 10;
+/// `endbr64`.
+const BRANCH_TARGET: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
 const RED_ZONE: i64 = 128;
 /// The parts of XSAVE's area that a procedure may change, from x87 to AVX-512, and where they end.
 const RESTORED_STATE: u8 = 0xe7;
@@ -177,7 +179,7 @@ pub fn jump_over_empty_procedure(
     at: ProcessAddress,
     to: ProcessAddress,
 ) -> Option<(ProcessAddress, Vec<u8>)> {
-    let body = code.strip_prefix(&[0xf3, 0x0f, 0x1e, 0xfa]).unwrap_or(code); // endbr64
+    let body = code.strip_prefix(&BRANCH_TARGET).unwrap_or(code);
     let is_padded = matches!(
         body,
         [0xc3, 0x66, 0x66 | 0x2e | 0x0f, ..] | [0xc3, 0x0f, 0x1f, 0x40..=0xff, ..] | [0xc3, 0xcc, 0xcc, 0xcc, 0xcc, ..]
@@ -206,4 +208,13 @@ pub fn raising_procedure(signal: u8, mark: u16) -> Vec<u8> {
         vec![0x58, 0x41, 0x5b, 0x41, 0x5a, 0x41, 0x59, 0x5f, 0x5e, 0x5a, 0x59, 0x58, 0xc3], // pop all; ret
     ]
     .concat()
+}
+
+/// For code that only jumps through an entry of a table: the word that points at the table, and the entry's offset.
+pub fn jump_through_table(code: &[u8], at: ProcessAddress) -> Option<(ProcessAddress, u64)> {
+    let body = code.strip_prefix(&BRANCH_TARGET).unwrap_or(code);
+    // mov rax, [rip + table]; jmp [rax + offset]
+    let &[0x48, 0x8b, 0x05, a, b, c, d, 0xff, 0xa0, e, f, g, h, ..] = body else { return None };
+    let next = at + (code.len() - body.len() + 7) as u64;
+    Some((next.offset(i32::from_le_bytes([a, b, c, d]).into()), u32::from_le_bytes([e, f, g, h]).into()))
 }

@@ -10,7 +10,7 @@ use serde_bytes::ByteBuf;
 use super::mover::{Mover, Step};
 use super::pages::{Writes, not_as_read};
 use super::places::Places;
-use super::{Region, Shared, State, revert};
+use super::{Region, Shared, State, Unwinder, revert};
 use crate::ProcessAddress;
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::Memory;
@@ -48,7 +48,8 @@ pub fn apply(threads: &mut Threads, image: &Image) -> Result<Applied> {
     }
 
     let start = ProcessAddress::of(patch.start, patch.bias);
-    let (mut region, files) = match Region::all(&memory, &mappings)?.into_iter().find(|region| region.start == start) {
+    let regions = Region::all(&memory, &mappings)?;
+    let (mut region, files) = match regions.iter().copied().find(|region| region.start == start) {
         Some(region) => (reusable(region, &memory, &patch, image)?, None),
         None => {
             let (region, files) =
@@ -57,7 +58,7 @@ pub fn apply(threads: &mut Threads, image: &Image) -> Result<Applied> {
         }
     };
     threads.keep_only(&[]);
-    let writes = Writes::new(&patch);
+    let (writes, unwinder) = (Writes::new(&patch), Unwinder::find(&memory, &mappings, regions));
     let mut finish = || {
         if let Some(files) = &files {
             Region::fill(&files.region, &patch, &image.record, &image.code)?;
@@ -67,6 +68,7 @@ pub fn apply(threads: &mut Threads, image: &Image) -> Result<Applied> {
         let places = Places::new(&patch);
         threads.stop_all()?;
         region.set_state(&memory, State::Applied)?;
+        unwinder.iter().try_for_each(|unwinder| unwinder.add(&memory, &region))?;
         Mover::new(&memory, &mappings, patch.bias).insist(threads, &|address| into_new_code(&places, address))?;
         writes.apply(&memory)?;
         threads.keep_only(&[]);

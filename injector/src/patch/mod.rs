@@ -10,9 +10,11 @@ mod places;
 mod region;
 mod revert;
 mod shared;
+mod unwinder;
 
 pub use apply::{Image, apply};
 pub use pages::changed_code;
 pub use region::{Region, State, close_strays};
 pub use revert::{Reverted, revert};
 pub use shared::Shared;
+pub use unwinder::Unwinder;

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use regraft_ir::Address;
+use regraft_ir::{Address, Span};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::Memory;
@@ -38,14 +38,24 @@ impl<'a> Mover<'a> {
         Self { memory, mappings, bias, saved: Vec::new(), searched: HashSet::new(), buffer: Vec::new() }
     }
 
+    fn search(&mut self, threads: &Threads) {
+        for thread in threads.stopped.iter().filter(|thread| self.searched.insert(thread.tracee.0)) {
+            let places = SavedPlace::all(thread, self.memory, self.mappings, &mut self.buffer);
+            self.saved.extend((!places.is_empty()).then_some((thread.tracee, places)));
+        }
+    }
+
+    /// Whether a signal handler will return into some code.
+    pub fn has_interrupted(&mut self, threads: &Threads, code: Span) -> bool {
+        self.search(threads);
+        self.saved.iter().flat_map(|(_, places)| places).any(|place| code.contains(place.value.in_file(self.bias)))
+    }
+
     /// Takes a step with every stopped thread, and gives those that wait.
     pub fn round(&mut self, threads: &mut Threads, step: &dyn Fn(Address) -> Step) -> Result<Vec<Pid>> {
         let (mut waiting, bias) = (Vec::new(), self.bias);
+        self.search(threads);
         for thread in &mut threads.stopped {
-            if self.searched.insert(thread.tracee.0) {
-                let places = SavedPlace::all(thread, self.memory, self.mappings, &mut self.buffer);
-                self.saved.extend((!places.is_empty()).then_some((thread.tracee, places)));
-            }
             match step(thread.registers.program_counter().in_file(bias)) {
                 Step::Stay => {}
                 Step::Go(to) if !thread.registers.will_step_back() => thread.move_to(ProcessAddress::of(to, bias))?,

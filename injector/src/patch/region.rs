@@ -19,8 +19,8 @@ const NAME: &str = "regraft-patch";
 const SHARED_NAME: &str = "regraft-data";
 const MAGIC: [u8; 16] = *b"regraft patch\0\0\0";
 const VERSION: u64 = 1;
-/// The magic, then words: the version, the state, the region's size and the record's.
-const HEADER_SIZE: u64 = 48;
+/// The magic, then words: the version, the state, the region's size, the record's, and the two addresses of its hook.
+const HEADER_SIZE: u64 = 64;
 const STATE_OFFSET: u64 = 24;
 const LARGEST_RECORD: u64 = 400 << 20;
 
@@ -40,6 +40,9 @@ pub struct Region {
     pub size: u64,
     pub state: State,
     record_size: u64,
+    /// The code that answers the unwinder, and the word that it passes other questions on through.
+    pub(crate) hook: ProcessAddress,
+    pub(crate) next_hook: ProcessAddress,
 }
 
 /// Our own descriptors of a new region's files.
@@ -57,7 +60,8 @@ impl Region {
 
     fn read(memory: &Memory, start: ProcessAddress) -> Result<Option<Self>> {
         let bytes = memory.bytes(start, HEADER_SIZE).unwrap_or_default();
-        let Some(&[version, state, size, record_size]) = bytes.strip_prefix(&MAGIC).map(|rest| rest.as_chunks::<8>().0)
+        let Some(&[version, state, size, record_size, hook, next_hook]) =
+            bytes.strip_prefix(&MAGIC).map(|rest| rest.as_chunks::<8>().0)
         else {
             return Ok(None);
         };
@@ -70,7 +74,8 @@ impl Region {
         }
         let state = [State::Preparing, State::Applied, State::Retired].get(state as usize).copied();
         let state = state.filter(|_| record_size <= size.min(LARGEST_RECORD)).ok_or_else(damaged)?;
-        Ok(Some(Self { start, size, state, record_size }))
+        let [hook, next_hook] = [hook, next_hook].map(|word| ProcessAddress(u64::from_le_bytes(word)));
+        Ok(Some(Self { start, size, state, record_size, hook, next_hook }))
     }
 
     pub(crate) fn record(&self, memory: &Memory) -> Result<Vec<u8>> {
@@ -103,8 +108,9 @@ impl Region {
         thread.check("munmap", libc::SYS_munmap, &[start.0, size])?;
         thread.check("close", libc::SYS_close, &[])?;
 
-        let this = Self { start, size, state: State::Preparing, record_size };
-        let words = [VERSION, State::Preparing as u64, size, record_size];
+        let [hook, next_hook] = [patch.hook, patch.next_hook].map(|address| ProcessAddress::of(address, patch.bias));
+        let this = Self { start, size, state: State::Preparing, record_size, hook, next_hook };
+        let words = [VERSION, State::Preparing as u64, size, record_size, hook.0, next_hook.0];
         let header: Vec<u8> = MAGIC.into_iter().chain(words.into_iter().flat_map(u64::to_le_bytes)).collect();
         let mut is_mapped = false;
         let part = |thread: &mut Borrowed<'_>, span: Span, protection, flags, file| {

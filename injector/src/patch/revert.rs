@@ -8,7 +8,7 @@ use regraft_ir::patch::{Edit, Patch};
 use super::mover::{Mover, Step};
 use super::pages::Writes;
 use super::places::Places;
-use super::{Region, State};
+use super::{Region, State, Unwinder};
 use crate::ProcessAddress;
 use crate::error::Result;
 use crate::memory::Memory;
@@ -34,6 +34,7 @@ pub fn revert(
     if region.state != State::Preparing {
         let patch = region.patch(&memory)?;
         let (writes, places) = (Writes::new(&patch), Places::new(&patch));
+        let unwinder = Unwinder::find(&memory, &mappings, Region::all(&memory, &mappings)?);
         threads.stop_all()?;
         let mut mover = Mover::new(&memory, &mappings, patch.bias);
         if region.state == State::Applied {
@@ -41,9 +42,17 @@ pub fn revert(
             writes.undo(&memory)?;
             region.set_state(&memory, State::Retired)?;
         }
+        // A handler that has interrupted the new code may be reading its unwind tables.
+        outcome.remains = patch.is_lasting || mover.has_interrupted(threads, patch.code);
+        let unwinder = unwinder.filter(|_| !outcome.remains);
+        unwinder.iter().try_for_each(|unwinder| unwinder.remove(&memory, &region))?;
+        let step = |address| match &unwinder {
+            Some(unwinder) if unwinder.is_being_read_at(ProcessAddress::of(address, patch.bias)) => Step::Wait,
+            _ => out_of_new_code(&places, address),
+        };
         let mut inside = Vec::new();
         for round in 0..NUDGES_ALONE {
-            inside = mover.round(threads, &|address| out_of_new_code(&places, address))?;
+            inside = mover.round(threads, &step)?;
             // Nothing leads to the new code any more, so only the threads that are in it need wait.
             threads.keep_only(&inside);
             outcome.pause = if round == 0 { threads.pause() } else { outcome.pause };
@@ -54,7 +63,7 @@ pub fn revert(
         }
         threads.keep_only(&[]);
         rescue(&memory, &patch)?;
-        outcome.remains = patch.is_lasting || !inside.is_empty();
+        outcome.remains |= !inside.is_empty();
     }
     if !outcome.remains {
         threads.borrow(&memory, &mappings)?.unmap(region.start, region.size)?;

@@ -98,6 +98,7 @@ list! {
     // Patches.
     Examine,
     Apply,
+    TellUnwinder,
     Keep,
     Revert,
     ReadShared,

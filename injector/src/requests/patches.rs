@@ -12,7 +12,7 @@ use crate::agent::Agent;
 use crate::component::{self, Loaded};
 use crate::error::{ErrorKind, Result};
 use crate::memory::Memory;
-use crate::patch::{self, Shared};
+use crate::patch::{self, Shared, Unwinder};
 pub use crate::patch::{Image, Region, State};
 use crate::process::{Process, ProcessId};
 use crate::trace::{Threads, on_own_thread, permission};
@@ -104,6 +104,27 @@ impl Request for Apply {
         patches.owned.extend((!is_kept).then_some((id, overrides_seccomp)));
         patches.shared.entry(id).or_default().extend(applied.shared);
         Ok(applied.pause)
+    }
+}
+
+/// Tells the unwinder of the patches that went in before the C library was loaded. The process must be suspended.
+#[derive(Serialize, Deserialize)]
+pub struct TellUnwinder {
+    pub process: ProcessId,
+}
+
+impl Request for TellUnwinder {
+    type Reply = ();
+
+    fn perform(self, _: &mut Agent) -> Result<()> {
+        let process = Process::find(self.process)?;
+        let (memory, mappings) = (process.memory()?, process.mappings()?);
+        let regions = Region::all(&memory, &mappings)?;
+        let Some(unwinder) = Unwinder::find(&memory, &mappings, regions.clone()) else { return Ok(()) };
+        regions
+            .iter()
+            .filter(|region| region.state == State::Applied)
+            .try_for_each(|region| unwinder.add(&memory, region))
     }
 }
 

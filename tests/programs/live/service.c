@@ -15,15 +15,19 @@
 #include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/ptrace.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
 #define APART __attribute__((noinline, noipa))
-static atomic_long wrong, interrupted, signals, rounds, longest_gap;
+static atomic_long wrong, interrupted, signals, rounds, longest_gap, idlers;
+static int has_rounds;
 static volatile long sink;
-static volatile int is_parked, may_leave;
+static volatile int is_parked, may_leave, depth;
+// glibc's `backtrace`, which musl lacks.
+static int (*walk_stack)(void **, int);
 static pthread_t spinner;
 
 APART void tick(void) { sink = sink + 1; }
@@ -72,6 +76,7 @@ APART void *idle(void *kind) {
     sigemptyset(&never);
     sigaddset(&never, SIGRTMAX);
     if (pipe(ends)) abort();
+    idlers++;
     for (;; interrupted++) switch ((long)kind % 4) {
         case 0: epoll_wait(poller, &event, 1, -1); break;
         case 1: sink = read(ends[0], &event, 1); break;
@@ -122,6 +127,11 @@ APART void *loads(void *unused) {
 
 static void count_signal(int unused) { (void)unused, signals++; }
 
+static void measure_stack(int unused) {
+    void *frames[32];
+    (void)unused, depth = walk_stack(frames, 32);
+}
+
 // Leaves a frame that returns to wherever its thread was.
 static void park(int unused) {
     for ((void)unused, is_parked = 1; !may_leave;) usleep(200);
@@ -149,10 +159,12 @@ static void forbid(int call, unsigned verdict) {
 }
 
 static pthread_t start(void *(*body)(void *), long argument) {
+    has_rounds |= body != idle;
     pthread_t thread;
     sigset_t blocked, before;
     sigfillset(&blocked);
     sigdelset(&blocked, SIGUSR1);
+    sigdelset(&blocked, SIGUSR2);
     pthread_sigmask(SIG_BLOCK, &blocked, &before);
     if (pthread_create(&thread, NULL, body, (void *)argument)) abort();
     pthread_sigmask(SIG_SETMASK, &before, NULL);
@@ -165,10 +177,12 @@ APART void *serve(void *arguments) {
         if (sscanf(line, "tick %ld", &number) == 1) {
             while (number--) tick();
             puts("done");
+        } else if (sscanf(line, "trace %ld", &number) == 1) {
+            puts(ptrace(PTRACE_SEIZE, number, 0, 0) ? "failed" : "done");
         } else if (!strcmp(line, "answer\n")) {
             printf("%d\n", answer());
         } else if (!strcmp(line, "harm\n")) {
-            for (number = rounds + 100; rounds && rounds < number;) usleep(500);
+            for (number = rounds + 100; has_rounds && rounds < number;) usleep(500);
             printf("wrong %ld, interrupted %ld\n", wrong, interrupted);
         } else if (!strcmp(line, "code\n")) {
             number = 0, dl_iterate_phdr(add_code, &number);
@@ -180,6 +194,11 @@ APART void *serve(void *arguments) {
         } else if (!strcmp(line, "park\n")) {
             for (pthread_kill(spinner, SIGUSR1); !is_parked;) usleep(200);
             puts("done");
+        } else if (!strcmp(line, "depth\n")) {
+            // The first call loads the unwinder, which no handler may do.
+            walk_stack = dlsym(RTLD_DEFAULT, "backtrace"), measure_stack(0), depth = 0;
+            for (pthread_kill(spinner, SIGUSR2); !depth;) usleep(200);
+            printf("%d\n", depth);
         } else if (!strcmp(line, "leave\n")) {
             for (may_leave = 1; may_leave;) usleep(200);
             puts("done");
@@ -196,9 +215,11 @@ APART void *serve(void *arguments) {
 int main(int count, char **arguments) {
     signal(SIGRTMIN, count_signal);
     signal(SIGUSR1, park);
+    signal(SIGUSR2, measure_stack);
     int main_leaves = 0;
     for (char **habit = arguments + 1; habit < arguments + count; habit++) {
-        for (int index = 0, idlers = atoi(*habit); index < idlers; index++) start(idle, index);
+        for (int index = 0; index < atoi(*habit); index++) start(idle, index);
+        while (idlers < atoi(*habit)) usleep(200);
         if (!strcmp(*habit, "busy")) start(busy, 0);
         if (!strcmp(*habit, "spin")) spinner = start(spin, 0);
         if (!strcmp(*habit, "heartbeat")) start(heartbeat, 0);

@@ -1,5 +1,4 @@
 // The table of call sites covers plain loads here, and the unwinder starts in the middle of a block.
-//@ not live: the unwinder does not know the new code, which a signal interrupts here
 //@ build: g++ -O2 -fnon-call-exceptions
 //@ moved: guarded_load
 #include <csignal>

@@ -1,5 +1,4 @@
 // Profilers and cancellation stop a thread anywhere: inside a probe, or on the jump at an entry.
-//@ not live: the unwinder does not know the new code, which a signal interrupts here
 //@ build: gcc -O2
 //@ build: gcc -O0 -no-pie -fno-pie
 //@ build: clang-19 -O2 -fuse-ld=lld

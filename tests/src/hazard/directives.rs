@@ -9,8 +9,6 @@ pub(super) struct Directives {
     /// How to build a portable hazard for AArch64 as well.
     pub(super) aarch64_builds: Vec<String>,
     pub(super) cpu: Option<Cpu>,
-    /// Why it cannot pass under a live patch.
-    pub(super) not_live: Option<String>,
     pub(super) parts: Vec<String>,
     /// The commands that it is not put through.
     pub(super) exceptions: Vec<String>,
@@ -63,7 +61,6 @@ impl Directives {
             "build" => self.builds.push(value.to_owned()),
             "build[aarch64]" => self.aarch64_builds.push(value.to_owned()),
             "cpu" if value == "max" => self.cpu = Some(Cpu::Max),
-            "not live" => self.not_live = Some(value.to_owned()),
             "with" => self.parts.extend(value.split_whitespace().map(str::to_owned)),
             "except" => self.exceptions.extend(value.split_whitespace().map(str::to_owned)),
             "library" | "plugin" => {

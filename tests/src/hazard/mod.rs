@@ -95,7 +95,7 @@ impl Hazard {
             let failed: Vec<_> = failures.iter().map(|(treatment, _)| treatment).collect();
             panic!("{} fails in {failed:?}; the first {first}", self.source);
         }
-        if matches!(self.architecture, Architecture::X86_64) && self.directives.not_live.is_none() {
+        if matches!(self.architecture, Architecture::X86_64) {
             subject.check_launched();
         }
     }

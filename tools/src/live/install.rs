@@ -7,7 +7,7 @@ use regraft_injector::requests::{Apply, Image, PatchId, Revert, Reverted, State}
 use regraft_injector::{Mapping, space};
 use regraft_ir::patch::{Patch, Stage};
 use regraft_ir::{AddedImport, Change, Component, ProcedureId};
-use regraft_writer::{Extent, LiveOptions, LivePatch};
+use regraft_writer::{Extent, LiveOptions, LivePatch, UnwinderHook};
 
 use super::examination::Examination;
 use super::{LoadedComponent, Process, ProcessAddress, Protection, store};
@@ -31,6 +31,8 @@ pub(crate) struct Prepared {
     pub finished: Finished,
     /// For [`store`]. Empty unless it has shared results.
     note: Vec<u8>,
+    /// `None` if nothing in it changes.
+    hook: Option<UnwinderHook>,
 }
 
 /// A patch that is in a process.
@@ -54,9 +56,13 @@ impl Prepared {
             }
             regraft_writer::add_counters(component, store)
         })?;
-        let with_note = |finished: Finished| {
+        let with_note = |mut finished: Finished| {
+            let component = &mut finished.input.component;
+            let has_changes = !component.data_patches.is_empty()
+                || component.procedures.values().iter().any(|procedure| procedure.change != Change::None);
+            let hook = has_changes.then(|| regraft_writer::add_unwinder_hook(component));
             let note = notes.extract_if(.., |(index, _)| *index == finished.index).next();
-            Self { note: note.map(|(_, note)| note).unwrap_or_default(), finished }
+            Self { note: note.map(|(_, note)| note).unwrap_or_default(), hook, finished }
         };
         let all = finished.into_iter().map(with_note);
         Ok(all.filter(|prepared| prepared.has_changes() || !prepared.finished.procedures.is_empty()).collect())
@@ -67,12 +73,16 @@ impl Prepared {
     }
 
     pub fn has_changes(&self) -> bool {
-        let component = self.component();
-        !component.data_patches.is_empty()
-            || component.procedures.values().iter().any(|procedure| procedure.change != Change::None)
+        self.hook.is_some()
     }
 
-    fn install(&self, examination: &Examination, mappings: &mut Vec<Mapping>, is_kept: bool) -> Result<Installed> {
+    fn install(
+        &self,
+        hook: UnwinderHook,
+        examination: &Examination,
+        mappings: &mut Vec<Mapping>,
+        is_kept: bool,
+    ) -> Result<Installed> {
         let (process, loaded) = (&examination.process, &examination.components[self.finished.index]);
         let failure =
             |error| Error::new(ErrorKind::Write, format!("cannot patch {} in {process}: {error}", loaded.name()));
@@ -80,6 +90,7 @@ impl Prepared {
             self.component().added_imports.iter().map(|import| find_import(process, import).map(|address| address.0));
         let imports = imports.collect::<Result<Vec<_>>>()?;
         let options = LiveOptions {
+            hook,
             bias: loaded.0.bias,
             shares_counters: !self.note.is_empty(),
             note: &self.note,
@@ -124,8 +135,8 @@ impl Prepared {
 /// Applies all, or else none.
 pub(crate) fn install(examination: &Examination, prepared: &[Prepared], is_kept: bool) -> Result<Vec<Installed>> {
     let (mut installed, mut mappings) = (Vec::new(), examination.mappings.clone());
-    for component in prepared.iter().filter(|component| component.has_changes()) {
-        match component.install(examination, &mut mappings, is_kept) {
+    for (component, hook) in prepared.iter().filter_map(|component| Some((component, component.hook?))) {
+        match component.install(hook, examination, &mut mappings, is_kept) {
             Ok(patch) => installed.push(patch),
             Err(error) => {
                 installed.iter().rev().for_each(|patch: &Installed| _ = patch.revert());

@@ -3,15 +3,17 @@
 use rayon::prelude::*;
 use regraft_ir::counter_file::FIRST_COUNTER_OFFSET;
 use regraft_ir::patch::{self, Bytes, Edit, Move, Patch, Stage};
-use regraft_ir::{Address, Arena, Component, Contents, Flow, Obstacle, ProcedureId, Span, Target};
+use regraft_ir::{Address, Arena, Component, Contents, Flow, Obstacle, ProcedureId, Span, Target, UnwindTable};
 
 use super::{Layout, Variables, patch_in_place, tables, variables};
 use crate::WriteError;
 use crate::entries::{EntryJump, lowest_address};
+use crate::live::unwinder::{CODE_END, CODE_START, INDEX, NEXT};
 use crate::live::{self, Extent, Jump, Jumps, LiveOptions, LivePatch, Way};
 use crate::lower::{Fragment, Lowering};
 use crate::machine::Machine;
 use crate::placed::Placed;
+use crate::unwind::{FragmentUnwind, Tables};
 
 /// A patch that lacks only its place.
 pub struct Unplaced<'a> {
@@ -48,7 +50,7 @@ impl<'a> Unplaced<'a> {
     /// At least what [`link`](Self::link) takes.
     pub fn extent(&self) -> Extent {
         let component = self.component;
-        let (mut data, mut code) = (0, Layout::of_code(component, &self.fragments, Address(0)).code_end.0 + 16);
+        let (mut data, mut code) = (0, Layout::of_code(component, &self.fragments, Address(0)).code_end.0 + 64);
         let mut image = Span::new(lowest_address(component), lowest_address(component));
         for item in component.data.values() {
             match &item.contents {
@@ -65,6 +67,7 @@ impl<'a> Unplaced<'a> {
         for fragment in &self.fragments {
             let tables = component.procedures[fragment.procedure].body().tables.values();
             code += tables.iter().map(|table| 8 * (table.targets.len() as u64 + 2)).sum::<u64>();
+            code += fragment.unwind.as_ref().map_or(0, FragmentUnwind::most_bytes);
             let sizes = fragment.meetings.as_ref().map(|meetings| (meetings.points.len(), meetings.destinations.len()));
             record += sizes.map_or(0, |(points, jumps)| patch::most_move_bytes(points, jumps));
         }
@@ -88,6 +91,15 @@ impl<'a> Unplaced<'a> {
         let mut constants = Placed::at(layout.code_end.align_up(16));
         tables::copy(&mut layout, &self.fragments, &mut constants)?;
         layout.place_constants(&mut constants);
+        let described =
+            self.fragments.iter().filter_map(|fragment| Some((layout.span(fragment), fragment.unwind.as_ref()?)));
+        let unwind = Tables::new(
+            constants.end(),
+            component.architecture,
+            &UnwindTable::default(),
+            &[],
+            &Vec::from_iter(described),
+        )?;
         let variables = variables::place(&mut layout, data.start);
         layout.place_zeroed(variables.end());
         let Variables { data: mut variables, pointers, import_slots, .. } = Variables::new(&layout, variables)?;
@@ -98,6 +110,10 @@ impl<'a> Unplaced<'a> {
         let word = |(address, value): (Address, &u64)| (address, value.to_le_bytes().to_vec());
         let mut contents: Vec<_> = import_slots.into_iter().zip(self.options.imports).map(word).collect();
         contents.insert(0, (variables.address, variables.bytes));
+        let (hook, words) = (layout.entries[self.options.hook.procedure][0].0, layout.data[self.options.hook.data]);
+        for (offset, value) in [(CODE_START, code.start), (CODE_END, code.end), (INDEX, unwind.index.address)] {
+            contents.push(word((words.offset(offset), &(value + bias).0)));
+        }
         let mut shared = Span::new(data.end, data.end);
         if let Some(counters) = component.counters.filter(|_| self.options.shares_counters)
             && let Contents::Zeroed(size) = component.data[counters.first.0].contents
@@ -111,10 +127,26 @@ impl<'a> Unplaced<'a> {
         self.fragments.par_iter_mut().try_for_each(|fragment| layout.fill_fields(fragment, None, machine))?;
         let (edits, moves) = (self.edits(&layout)?, self.moves(&layout));
         let (is_lasting, note) = (self.is_lasting(), self.options.note.to_vec());
-        let patch = Patch { bias, start, zeroed: data, shared, code, is_lasting, edits, moves, note };
+        let patch = Patch {
+            bias,
+            start,
+            zeroed: data,
+            shared,
+            code,
+            hook,
+            next_hook: words.offset(NEXT),
+            is_lasting,
+            edits,
+            moves,
+            note,
+        };
         let entries = self.fragments.iter().map(|fragment| fragment.procedure);
         let entries = entries.filter_map(|id| Some((id, layout.entries[id].first()?.1))).collect();
-        let pieces = layout.join(self.fragments, vec![Placed::at(code.start), constants], machine);
+        let pieces = layout.join(
+            self.fragments,
+            vec![Placed::at(code.start), constants, unwind.exceptions, unwind.records, unwind.index],
+            machine,
+        );
         Ok(LivePatch { patch, code: pieces.into_iter().flat_map(|piece| piece.bytes).collect(), contents, entries })
     }
 

@@ -1,12 +1,13 @@
 //! From the IR to a patch for a running process.
 //!
-//! The unwinder of a running program cannot be told of new code, and a stack cannot be searched for return addresses.
+//! Not every unwinder can be told of new code, and a stack cannot be searched for return addresses.
 //! So a moved procedure makes its calls and system calls from the old code: it jumps to the old call, and a jump at
 //! the return address leads back. Stacks then hold only original addresses, before, during and after a patch, and a
 //! procedure that is waiting in a call moves to the new code when that returns.
 
 mod jumps;
 mod survey;
+pub mod unwinder;
 
 use rayon::prelude::*;
 use regraft_ir::patch::Patch;
@@ -40,6 +41,7 @@ pub struct LiveOptions<'a> {
     pub bias: u64,
     /// The counters are in memory that the injector shares, and not in a file that the process opens.
     pub shares_counters: bool,
+    pub hook: unwinder::UnwinderHook,
     /// Stored with the patch.
     pub note: &'a [u8],
     /// The address of each added import.

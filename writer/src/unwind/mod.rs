@@ -27,6 +27,13 @@ pub struct FragmentUnwind {
     exceptions: Option<Box<Exceptions>>,
 }
 
+impl FragmentUnwind {
+    /// A bound on what it adds to the tables, with a common record of its own.
+    pub fn most_bytes(&self) -> u64 {
+        (96 + self.instructions.len() + self.exceptions.as_ref().map_or(0, |table| table.bytes.len())) as u64
+    }
+}
+
 pub fn describe(body: &Body, code: &Assembled) -> Option<FragmentUnwind> {
     let unwind = body.unwind.as_ref()?;
     let exceptions = unwind.exceptions.as_ref().map(|table| Box::new(Exceptions::new(body, table, code, 0)));

@@ -13,6 +13,7 @@ claims![
     a_loop_without_calls_is_counted,
     a_handler_may_return_into_code_that_has_changed,
     exceptions_and_backtraces_pass_through: ["g++ -O0", "g++ -O2", "g++ -O2 -static"],
+    the_unwinder_knows_each_patch_whichever_goes_first,
     the_target_survives_our_death_at_any_instant,
     a_target_may_exec_or_end_at_any_instant,
     an_interpreter_computes_the_same_while_it_is_patched_and_restored,
@@ -81,6 +82,19 @@ fn exceptions_and_backtraces_pass_through(folder: &Folder, compiler: &str) {
         service.assert_unharmed();
     }
     assert!(folder.report().entries("relay") >= 38);
+}
+
+fn the_unwinder_knows_each_patch_whichever_goes_first(folder: &Folder) {
+    let mut service = Service::with(folder, "spin");
+    let (depth, footprint) = (service.ask("depth"), service.footprint());
+    let attach = |name: &str| Attached::start(folder.run(&format!("regraft count -p {} --only {name}", service.pid)));
+    let [first, second, third] = ["tick", "spin", "mix"].map(attach);
+    assert_eq!(service.ask("depth"), depth);
+    for tool in [first, third, second] {
+        tool.stop();
+        assert_eq!(service.ask("depth"), depth);
+    }
+    assert!(depth.parse::<u32>().unwrap() >= 4 && service.footprint() == footprint);
 }
 
 fn the_target_survives_our_death_at_any_instant(folder: &Folder) {

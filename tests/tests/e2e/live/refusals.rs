@@ -2,7 +2,7 @@
 
 use regraft_tests::claims;
 use regraft_tests::folder::Folder;
-use regraft_tests::live::{Service, wait_until};
+use regraft_tests::live::Service;
 
 use super::{AGENTS, AS_NOBODY, Agent, regraft_as_nobody};
 
@@ -33,10 +33,10 @@ fn a_wrong_id_or_name_is_refused(folder: &Folder, agent: Agent) {
 
 fn another_tracer_is_named(folder: &Folder) {
     let service = Service::with(folder, "");
-    let debugger = folder.run("gdb -nx -q -readnever -p").arg(service.pid.to_string()).start();
-    wait_until("gdb has attached", || !service.proc_file("status").contains("TracerPid:\t0\n"));
+    let mut tracer = Service::start(folder.run("./program"));
+    assert_eq!(tracer.ask(&format!("trace {}", service.pid)), "done");
     let outcome = folder.run(&format!("regraft count -p {} --for 1ms", service.pid)).attempt();
-    outcome.assert_refused(1, &[&format!("gdb ({}) is tracing it", debugger.id())]);
+    outcome.assert_refused(1, &[&format!("program ({}) is tracing it", tracer.pid)]);
 }
 
 fn a_missing_permission_is_named(folder: &Folder) {

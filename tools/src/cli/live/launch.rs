@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use regraft_injector::requests::{Arrived, NextArrival, Signal, Spawn, Streams, Unfollow, WatchLoader};
+use regraft_injector::requests::{Arrived, NextArrival, Signal, Spawn, Streams, TellUnwinder, Unfollow, WatchLoader};
 use wildmatch::WildMatch;
 
 use super::relay::Relay;
@@ -65,9 +65,7 @@ pub fn run(
     let streams = if is_far { Streams::Relayed } else { Streams::Inherited };
     let needs = Needs { storage: if is_far { Storage::Shared } else { needs.storage }, ..needs };
     interrupt::catch();
-    let follows = needs.libraries || !job.inputs.components().is_empty() || !arguments.child.is_empty();
-    let root = match system.start(Spawn { words: arguments.command.clone(), variables, folder: None, streams }, follows)
-    {
+    let root = match system.start(Spawn { words: arguments.command.clone(), variables, folder: None, streams }, true) {
         Ok(root) => root,
         Err(error) if error.kind() == ErrorKind::NotFound => return fail(error.into(), NOT_FOUND),
         Err(error) if error.kind() == ErrorKind::Link => return fail(error.into(), OUR_FAILURE),
@@ -80,7 +78,7 @@ pub fn run(
         collector: Collector::new(job.folder.clone()),
         needs,
         root,
-        follows,
+        follows: true,
         has_patched: false,
         is_failure_final: arguments.child.is_empty(),
         starting: HashMap::new(),
@@ -181,17 +179,20 @@ impl Launched<'_> {
         self.collect_ended()?;
         let examination = Examination::of(process)?;
         // The kernel has mapped the program, and its loader if it has one.
-        let loader =
-            examination.components.get(1).filter(|_| self.needs.libraries || !self.job.inputs.components().is_empty());
-        let Some(loader) = loader else {
+        let Some(loader) = examination.components.get(1) else {
             return self.patch(examination, phases).and_then(|()| self.begin());
         };
-        let hook = process.export_of(loader, "_dl_debug_state")?;
-        self.starting
-            .insert(process.pid(), process.ask("follow the loader of", WatchLoader { process: process.id(), hook })?);
+        let watch = |hook| process.ask("follow the loader of", WatchLoader { process: process.id(), hook });
+        match process.export_of(loader, "_dl_debug_state").and_then(watch) {
+            Ok(hook) => _ = self.starting.insert(process.pid(), hook),
+            Err(error) if self.needs.libraries || !self.job.inputs.components().is_empty() => return Err(error.into()),
+            Err(_) => return self.patch(examination, phases).and_then(|()| self.begin()),
+        }
         if !self.needs.libraries {
-            // The loader runs some of the program's code. If this fails, it is tried again with the libraries.
-            _ = self.patch(Examination::of(process)?, phases);
+            // The loader runs some of the program's code.
+            let outcome = self.patch(Examination::of(process)?, phases);
+            // What the program lacks may be in a library.
+            return if self.job.inputs.components().is_empty() { outcome } else { Ok(()) };
         }
         Ok(())
     }
@@ -202,11 +203,17 @@ impl Launched<'_> {
             return Ok(());
         }
         let (hook, patterns) = (self.starting.remove(&process.pid()), self.job.inputs.components());
+        if hook.is_some() {
+            process.ask("patch", TellUnwinder { process: process.id() })?;
+        }
         let is_present = |pattern: &String| examination.components.iter().any(|component| component.matches(pattern));
         self.is_failure_final &= !self.has_patched && patterns.iter().all(is_present);
         if let Some((place, displaced)) = hook.as_ref().filter(|_| patterns.is_empty()) {
             // No later library can be chosen.
             process.write(*place, displaced)?;
+            if !self.needs.libraries {
+                return self.begin();
+            }
             examination = Examination::of(process)?;
         } else if hook.is_none() || !self.needs.libraries {
             let is_new = |component: &&LoadedComponent| examination.patches_in(component).next().is_none();
