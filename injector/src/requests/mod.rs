@@ -63,12 +63,15 @@ macro_rules! list {
             const NAME: &str = stringify!($request);
         })*
 
-        /// Performs an encoded request, and encodes its reply. With no agent, it only decodes.
+        /// Performs an encoded request, and encodes its reply. With no agent, it only decodes, as either.
         pub(crate) fn dispatch(name: &str, bytes: &[u8], agent: Option<&mut Agent>, sink: Sink<'_>) -> Result<Vec<u8>> {
             match name {
                 $(stringify!($request) => {
-                    let request: $request = wire::decode(bytes)?;
-                    agent.map_or(Ok(Vec::new()), |agent| wire::encode(&request.stream(agent, sink)?))
+                    let request = wire::decode::<$request>(bytes);
+                    match agent {
+                        Some(agent) => wire::encode(&request?.stream(agent, sink)?),
+                        None => wire::decode::<<$request as Streaming>::Reply>(bytes).map(|_| Vec::new()),
+                    }
                 })*
                 _ => Err(Error::new(ErrorKind::Link, "the far regraft is too old for this; install this version there")),
             }

@@ -70,7 +70,10 @@ fn answer(request: &[u8], agent: Option<&mut Agent>, sink: Sink<'_>) -> Result<V
     dispatch(&name, parts.next().unwrap_or_default(), agent, sink)
 }
 
-/// Decodes all that a client might send, and performs nothing. For fuzzing.
-pub fn check_input(mut bytes: &[u8]) -> Result<()> {
-    each_request(&mut bytes, |request| answer(&request, None, &mut |_| Ok(())).is_ok())
+/// Decodes messages as both sides would, and performs nothing. For fuzzing.
+pub fn check_input(mut bytes: &[u8]) {
+    _ = frame::read_greeting(&mut { bytes });
+    while let Ok(Some((_, message))) = frame::read(&mut bytes) {
+        _ = answer(&message, None, &mut |_| Ok(()));
+    }
 }

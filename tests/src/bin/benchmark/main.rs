@@ -5,6 +5,7 @@
 
 mod aarch64;
 mod diagnosis;
+mod live;
 mod measure;
 mod ready;
 mod reflection;
@@ -23,6 +24,7 @@ const SUBJECTS: &[fn(&mut Table)] = &[
     run_time::rows,
     rewriting::rows,
     ready::rows,
+    live::rows,
     aarch64::rows,
     windows::rows,
     reflection::rows,
