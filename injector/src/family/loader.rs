@@ -1,33 +1,71 @@
-//! Hearing of libraries as they are loaded.
+//! Hearing of libraries as they are loaded, and of the moment when the loader is done.
 //!
 //! The loader calls an empty procedure for debuggers, who put a breakpoint there. That would kill the process if we
 //! died, so we make it raise a signal that is ignored by default.
 
+use serde::{Deserialize, Serialize};
+
+use super::Moment;
 use crate::error::{Error, ErrorKind, Result};
+use crate::memory::Memory;
 use crate::process::page_size;
 use crate::trace::{Threads, Tracee};
 use crate::{ProcessAddress, Protection, host, space};
 
 const SIGNAL: i32 = libc::SIGURG;
-/// An unused argument of the call that raises it.
+/// An unused argument of the call that raises it, plus the moment.
 const MARK: u16 = 0x7267;
 
-/// The process must be held, with one thread. Gives the bytes that were displaced, and from where.
-pub fn watch_loader(threads: &mut Threads, empty_procedure: ProcessAddress) -> Result<(ProcessAddress, Vec<u8>)> {
+/// Bytes to write, and where.
+pub type Write = (ProcessAddress, Vec<u8>);
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Hooks {
+    /// Hides the detour before the program's entry point, once the loader has called.
+    pub hide_detour: Write,
+    /// Makes the process arrive there too, when its libraries' constructors have run.
+    pub stop_at_entry: Write,
+    /// Makes the loader's procedure empty again.
+    pub stop_watching: Write,
+}
+
+/// The process must be held before its first instruction.
+pub fn watch_loader(threads: &mut Threads, empty_procedure: ProcessAddress) -> Result<Hooks> {
     let (memory, mappings) = (threads.process.memory()?, threads.process.mappings()?);
     let page = space::near(&mappings, empty_procedure..empty_procedure, page_size(), host::REACH, 0)?;
     let jump = host::jump_over_empty_procedure(&memory.bytes(empty_procedure, 16)?, empty_procedure, page);
     let (place, jump) = jump.ok_or_else(|| Error::new(ErrorKind::Other, "its loader has no room for a hook"))?;
     let flags = libc::MAP_PRIVATE | libc::MAP_FIXED_NOREPLACE;
     threads.borrow(&memory, &mappings)?.map(page, page_size(), Protection::CODE, flags, None)?;
-    memory.write(page, &host::raising_procedure(SIGNAL as u8, MARK))?;
-    let displaced = memory.bytes(place, jump.len() as u64)?;
-    memory.write(place, &jump).map(|()| (place, displaced))
+
+    let entry_word = entry_word(&memory, threads.stopped[0].registers.stack_pointer())?;
+    let (entry, raising, detour) = (memory.word(entry_word)?, page + 256, page + 512);
+    let (code, call) = host::detour(detour, raising, ProcessAddress(entry));
+    let stop_watching = (place, memory.bytes(place, jump.len() as u64)?);
+    memory.write(page, &host::raising_procedure(SIGNAL as u8, MARK + Moment::Loading as u16))?;
+    memory.write(raising, &host::raising_procedure(SIGNAL as u8, MARK + Moment::Entry as u16))?;
+    memory.write(detour, &code)?;
+    memory.write(entry_word, &detour.0.to_ne_bytes())?;
+    memory.write(place, &jump)?;
+    Ok(Hooks { hide_detour: (entry_word, entry.to_ne_bytes().to_vec()), stop_at_entry: (detour, call), stop_watching })
 }
 
-/// Whether a signal that a thread is about to take comes from the hook.
-pub fn is_call(thread: Tracee, signal: i32) -> bool {
-    signal == SIGNAL
-        && thread.signal_information().is_ok_and(|information| information.si_code == libc::SI_TKILL)
-        && thread.registers().is_ok_and(|registers| registers.system_call_arguments()[5] == u64::from(MARK))
+/// Where the kernel has told the loader of the program's entry point: past the arguments and the environment.
+fn entry_word(memory: &Memory, stack: ProcessAddress) -> Result<ProcessAddress> {
+    let mut at = stack + 8 * (memory.word(stack)? + 2);
+    while memory.word(at)? != 0 {
+        at = at + 8;
+    }
+    at = at + 8;
+    while memory.word(at)? != libc::AT_ENTRY {
+        at = at + 16;
+    }
+    Ok(at + 8)
+}
+
+/// `None` unless a signal that a thread is about to take comes from a hook.
+pub fn moment(thread: Tracee, signal: i32) -> Option<Moment> {
+    thread.signal_information().ok().filter(|information| signal == SIGNAL && information.si_code == libc::SI_TKILL)?;
+    let mark = thread.registers().ok()?.system_call_arguments()[5];
+    [Moment::Loading, Moment::Entry].into_iter().find(|&moment| mark == u64::from(MARK) + moment as u64)
 }

@@ -11,9 +11,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
 
-pub use loader::watch_loader;
+pub use loader::{Hooks, watch_loader};
 pub use pipes::{Pipes, Relayed};
 pub use spawn::{Spawn, Streams};
+
+use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 use crate::process::{Pid, Process, ProcessId, Status};
@@ -23,8 +25,17 @@ use crate::trace::{Holder, Stop, Stopped, Stopping, Threads, Tracee};
 pub struct Arrival {
     pub process: ProcessId,
     pub holder: Holder,
-    /// It has yet to run the first instruction of its program.
-    pub is_new_program: bool,
+    pub moment: Moment,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Moment {
+    /// It has yet to run the first instruction of a new program, or of its loader.
+    Exec,
+    /// Its loader is about to change the list of libraries, or has done so.
+    Loading,
+    /// Its loader has finished.
+    Entry,
 }
 
 pub struct Family {
@@ -69,11 +80,15 @@ impl Drop for Family {
 fn follow(root: Tracee, arrivals: &Sender<Arrival>, goes_on: &AtomicBool) {
     while let Ok(found) = Tracee::any(true) {
         let Some((thread, stop)) = found else { continue };
-        let is_exec = stop == Stop::Event(libc::PTRACE_EVENT_EXEC);
-        if is_exec || matches!(stop, Stop::Signal(signal) if loader::is_call(thread, signal)) {
+        let moment = match stop {
+            Stop::Event(libc::PTRACE_EVENT_EXEC) => Some(Moment::Exec),
+            Stop::Signal(signal) => loader::moment(thread, signal),
+            _ => None,
+        };
+        if let Some(moment) = moment {
             _ = thread.interrupt().and_then(|()| thread.resume(0));
             let Ok(held) = Stopping::in_call(thread, None).wait() else { continue };
-            if !hold(held, arrivals, is_exec, goes_on) {
+            if !hold(held, arrivals, moment, goes_on) {
                 return;
             }
             continue;
@@ -93,15 +108,15 @@ fn follow(root: Tracee, arrivals: &Sender<Arrival>, goes_on: &AtomicBool) {
 }
 
 /// Says whether following goes on.
-fn hold(thread: Stopped, arrivals: &Sender<Arrival>, is_new_program: bool, goes_on: &AtomicBool) -> bool {
+fn hold(thread: Stopped, arrivals: &Sender<Arrival>, moment: Moment, goes_on: &AtomicBool) -> bool {
     let owner = Status::of(thread.tracee.0).ok().and_then(|status| status.number("Tgid"));
     let Some(process) = owner.and_then(|owner| Process::open(owner as Pid).ok()) else {
         _ = thread.tracee.resume(0);
         return true;
     };
     let ((holder, jobs), mut threads) = (Holder::new(), Threads::held(process, thread));
-    threads.is_at_rest = is_new_program;
-    if let Err(unwanted) = arrivals.send(Arrival { process: process.id, holder, is_new_program }) {
+    threads.is_at_rest = moment != Moment::Loading;
+    if let Err(unwanted) = arrivals.send(Arrival { process: process.id, holder, moment }) {
         // Dropping the holder waits until the jobs are dropped.
         drop((jobs, unwanted));
         return false;

@@ -206,3 +206,10 @@ pub fn jump_through_table(code: &[u8], at: ProcessAddress) -> Option<(ProcessAdd
     let base = (at + (code.len() - body.len()) as u64).align_down(4096).offset(pages << 12);
     (page & 0x9f00_0000 == 0x9000_0000).then_some((base + load_offset(table)?, load_offset(entry)?))
 }
+
+/// Code for `at` that goes to `onward`, and what to write over its start so that it calls `callee` first.
+pub fn detour(at: ProcessAddress, callee: ProcessAddress, onward: ProcessAddress) -> (Vec<u8>, Vec<u8>) {
+    let words = [0xd503_201f_u32, 0x5800_0070, 0xd61f_0200, 0]; // nop; ldr x16, what follows; br x16
+    let call = 0x9400_0000 | ((callee - at) >> 2) as u32 & 0x3ff_ffff;
+    (words.into_iter().flat_map(u32::to_le_bytes).chain(onward.0.to_le_bytes()).collect(), call.to_le_bytes().to_vec())
+}

@@ -218,3 +218,9 @@ pub fn jump_through_table(code: &[u8], at: ProcessAddress) -> Option<(ProcessAdd
     let next = at + (code.len() - body.len() + 7) as u64;
     Some((next.offset(i32::from_le_bytes([a, b, c, d]).into()), u32::from_le_bytes([e, f, g, h]).into()))
 }
+
+/// Code for `at` that goes to `onward`, and what to write over its start so that it calls `callee` first.
+pub fn detour(at: ProcessAddress, callee: ProcessAddress, onward: ProcessAddress) -> (Vec<u8>, Vec<u8>) {
+    let code = [&[0x0f, 0x1f, 0x44, 0, 0, 0xff, 0x25, 0, 0, 0, 0][..], &onward.0.to_le_bytes()].concat(); // nop; jmp [next]
+    (code, [0xe8].into_iter().chain(((callee - (at + 5)) as u32).to_le_bytes()).collect())
+}

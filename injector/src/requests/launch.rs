@@ -12,7 +12,7 @@ use crate::ProcessAddress;
 use crate::agent::Agent;
 use crate::error::{Error, Result};
 use crate::family::{self, Family};
-pub use crate::family::{Relayed, Spawn, Streams};
+pub use crate::family::{Hooks, Moment, Relayed, Spawn, Streams};
 use crate::process::{Process, ProcessId};
 
 #[derive(Default)]
@@ -51,8 +51,9 @@ pub struct NextArrival {
 #[derive(Serialize, Deserialize)]
 pub struct Arrived {
     pub opened: Opened,
-    /// The names of the program that it has just started: its file's, and the one that it was started by.
-    pub program: Option<Vec<String>>,
+    pub moment: Moment,
+    /// The names of its program: its file's, and the one that it was started by.
+    pub names: Vec<String>,
 }
 
 impl Request for NextArrival {
@@ -65,8 +66,8 @@ impl Request for NextArrival {
             return Ok(None);
         };
         agent.held.insert(arrival.process, arrival.holder);
-        let program = arrival.is_new_program.then(|| program_names(arrival.process).unwrap_or_default());
-        Ok(Some(Arrived { opened: Opened::new(arrival.process), program }))
+        let names = program_names(arrival.process).unwrap_or_default();
+        Ok(Some(Arrived { opened: Opened::new(arrival.process), moment: arrival.moment, names }))
     }
 }
 
@@ -87,8 +88,7 @@ pub struct WatchLoader {
 }
 
 impl Request for WatchLoader {
-    /// The bytes to write back, to take the hook out.
-    type Reply = (ProcessAddress, Vec<u8>);
+    type Reply = Hooks;
 
     fn perform(self, agent: &mut Agent) -> Result<Self::Reply> {
         agent.with_threads(self.process, move |threads| family::watch_loader(threads, self.hook))

@@ -120,7 +120,7 @@ pub struct Threads {
     pub spared: Option<Pid>,
     /// Someone counts on the threads not running at all.
     pub is_held: bool,
-    /// The program has yet to start, so it holds no lock.
+    /// The program has yet to start, so its thread holds no lock.
     pub is_at_rest: bool,
     /// A borrowed thread need not pass its seccomp filters.
     pub overrides_seccomp: bool,

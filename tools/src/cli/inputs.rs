@@ -6,6 +6,8 @@ use anyhow::{Result, bail};
 use regraft_ir::{Change, Id, Origin, ProcedureId};
 use regraft_reader::{Input, ReadOptions};
 
+use wildmatch::WildMatch;
+
 use super::{Phases, console};
 use crate::api::{Member, Setup};
 use crate::live::Examination;

@@ -78,7 +78,13 @@ fn component_of(bodies: impl IntoIterator<Item = Body>) -> Component {
 }
 
 fn instrument_all(component: &mut Component) -> Instrumented {
-    instrument(component, &component.procedures.ids().collect::<Vec<_>>(), 7, Start::AtEntries, &Default::default())
+    instrument(
+        component,
+        &component.procedures.ids().collect::<Vec<_>>(),
+        7,
+        super::Start::AtEntries,
+        &Default::default(),
+    )
 }
 
 fn random_body(rng: &mut Rng) -> Body {

@@ -72,6 +72,11 @@ impl Prepared {
         &self.finished.input.component
     }
 
+    /// Whether it imports from a library that is not among these.
+    pub fn needs_library(&self, loaded: &[LoadedComponent]) -> bool {
+        self.component().added_imports.iter().any(|import| !loaded.iter().any(|component| provides(component, import)))
+    }
+
     pub fn has_changes(&self) -> bool {
         self.hook.is_some()
     }
@@ -190,17 +195,18 @@ impl Installed {
     }
 }
 
-/// Loads the import's library if need be.
-fn find_import(process: &Process, import: &AddedImport) -> Result<ProcessAddress> {
+fn provides(component: &LoadedComponent, import: &AddedImport) -> bool {
     let wanted = Path::new(&*import.library).file_name().unwrap_or_default().to_string_lossy();
     // The name that is asked for is often a link to one with a longer version.
-    let is_wanted = |component: &LoadedComponent| {
-        component
-            .name()
-            .strip_prefix(&*wanted)
-            .is_some_and(|rest| wanted.is_empty() || rest.is_empty() || rest.starts_with('.'))
-    };
-    let loaded: Vec<_> = process.components()?.into_iter().filter(is_wanted).collect();
+    component
+        .name()
+        .strip_prefix(&*wanted)
+        .is_some_and(|rest| wanted.is_empty() || rest.is_empty() || rest.starts_with('.'))
+}
+
+/// Loads the import's library if need be.
+fn find_import(process: &Process, import: &AddedImport) -> Result<ProcessAddress> {
+    let loaded: Vec<_> = process.components()?.into_iter().filter(|component| provides(component, import)).collect();
     if loaded.is_empty() {
         let handle = process.load_library(&import.library)?;
         return process

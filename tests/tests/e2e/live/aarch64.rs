@@ -39,6 +39,10 @@ ask harm
 finish
 
 regraft count --component libhelper.so --data launched -- ./late_loader 2>log
+
+start ./service
+echo 3 >/proc/sys/kernel/yama/ptrace_scope
+regraft count -p $pid 2>refusal || finish
 "#;
 
 fn regraft_attaches_and_launches_there(folder: &Folder) {
@@ -50,8 +54,9 @@ fn regraft_attaches_and_launches_there(folder: &Folder) {
     let ending = &virtual_machine::run_with(&[product::aarch64_binary()], Cpu::Max, folder, &["sh script".into()])[0];
     let well = "wrong 0, interrupted 0\n";
     let expected =
-        format!("{well}done\ndone\ndone\n{well}done\ndone\n{}10 11 12 13 14 10 11 12 13 14 0\n", well.repeat(4));
+        format!("{well}done\ndone\ndone\n{well}done\ndone\n{}10 11 12 13 14 10 11 12 13 14 0\n{well}", well.repeat(4));
     assert_eq!((ending.status, &ending.output), (0, &expected), "{}", String::from_utf8_lossy(&folder.read("log")));
+    assert!(String::from_utf8_lossy(&folder.read("refusal")).contains("ptrace_scope is 3"));
     let report = |name: &str| -> Document { folder.run("regraft report").arg(name).json() };
     let attached = report("attached");
     assert!(

@@ -4,7 +4,8 @@ use std::process::Stdio;
 
 use regraft_tests::folder::Folder;
 use regraft_tests::live::{Attached, Service, wait_until};
-use regraft_tests::{claims, product, ssh};
+use regraft_tests::process::Run;
+use regraft_tests::{claims, product, sources, ssh};
 
 use super::Agent;
 
@@ -58,14 +59,15 @@ fn the_far_side_restores_the_target_when_the_near_side_dies(folder: &Folder) {
     service.assert_unharmed();
 }
 
-/// The server shares the target's pid namespace and not its files, and the target's own are out of its sight.
+/// The server shares only the target's pid namespace. Its own image holds nothing but a static regraft.
 fn a_debug_container_sees_its_targets_own_ids(folder: &Folder) {
-    folder.child("image").compile("gcc -O2", "live/service.c");
-    let script = "mkdir app && mount --bind image app && exec app/program busy";
-    let mut service = Service::start(folder.run("unshare --pid --mount-proc --kill-child sh -c").arg(script));
-    let via = format!("nsenter -t {} --pid unshare --mount-proc", service.pid);
-    let tool =
-        Attached::start(folder.run("regraft count -p 1 --via").arg(via).arg("--remote-command").arg(product::binary()));
+    folder.compile("gcc -O2", "live/service.c");
+    let mut service = Service::start(folder.run("unshare --pid --mount-proc --kill-child ./program busy"));
+    let built = Run::new(&sources::workspace().join("scripts/static-build"), folder.root()).arg("--profile=dev").text();
+    folder.child("image/proc");
+    folder.copy(built.trim_end(), "image/regraft");
+    let via = format!("nsenter -t {} --pid unshare --root=image --mount-proc", service.pid);
+    let tool = Attached::start(folder.run("regraft count -p 1 --remote-command /regraft --via").arg(via));
     service.ask("tick 6");
     tool.stop();
     assert_eq!(folder.report().entries("tick"), 6);

@@ -8,14 +8,16 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use regraft_injector::requests::{Arrived, NextArrival, Signal, Spawn, Streams, TellUnwinder, Unfollow, WatchLoader};
+use regraft_injector::requests::{
+    Arrived, Hooks, Moment, NextArrival, Signal, Spawn, Streams, TellUnwinder, Unfollow, WatchLoader,
+};
 use wildmatch::WildMatch;
 
 use super::relay::Relay;
 use super::{Collector, Job, Round};
 use crate::cli::{Phases, console, interrupt};
 use crate::live::{Examination, Installed, LoadedComponent, Prepared, Storage, install};
-use crate::{Error, ErrorKind, ExitStatus, Process, ProcessAddress, System};
+use crate::{Error, ErrorKind, ExitStatus, Process, System};
 
 /// As `env` has them.
 pub const OUR_FAILURE: u8 = 125;
@@ -110,9 +112,8 @@ struct Launched<'a> {
     has_patched: bool,
     /// The command has not begun, and nothing that it loads later could do in place of what failed.
     is_failure_final: bool,
-    /// The processes whose loaders have yet to load what the programs start with, each with the code that our hook
-    /// displaced.
-    starting: HashMap<u32, (ProcessAddress, Vec<u8>)>,
+    /// The processes whose loaders have yet to load what the programs start with.
+    starting: HashMap<u32, Hooks>,
     /// A program that runs many times is read and changed once.
     prepared: HashMap<Files, Vec<Prepared>>,
     installed: Vec<Installed>,
@@ -130,14 +131,15 @@ impl Launched<'_> {
         loop {
             let turn = Duration::from_millis(if self.relay.is_some() { 0 } else { 50 });
             if self.follows
-                && let Some(Arrived { opened, program }) =
+                && let Some(Arrived { opened, moment, names }) =
                     root.ask("follow", NextArrival { root: root.id(), limit: turn })?
             {
                 let process = Process::new(root.system().clone(), opened);
-                self.handle(&process, |this| match &program {
-                    Some(names) if this.is_child(names) => this.program_starts(&process, phases),
-                    Some(_) => Ok(()),
-                    None => this.loader_calls(&process, phases),
+                self.handle(&process, |this| match moment {
+                    Moment::Exec if this.is_child(&names) => this.program_starts(&process, phases),
+                    Moment::Exec => Ok(()),
+                    Moment::Loading => this.loader_calls(&process, phases),
+                    Moment::Entry => this.patch(Examination::of(&process)?, None, phases).and_then(|_| this.begin()),
                 })?;
                 continue;
             }
@@ -180,17 +182,17 @@ impl Launched<'_> {
         let examination = Examination::of(process)?;
         // The kernel has mapped the program, and its loader if it has one.
         let Some(loader) = examination.components.get(1) else {
-            return self.patch(examination, phases).and_then(|()| self.begin());
+            return self.patch(examination, None, phases).and_then(|_| self.begin());
         };
         let watch = |hook| process.ask("follow the loader of", WatchLoader { process: process.id(), hook });
         match process.export_of(loader, "_dl_debug_state").and_then(watch) {
             Ok(hook) => _ = self.starting.insert(process.pid(), hook),
             Err(error) if self.needs.libraries || !self.job.inputs.components().is_empty() => return Err(error.into()),
-            Err(_) => return self.patch(examination, phases).and_then(|()| self.begin()),
+            Err(_) => return self.patch(examination, None, phases).and_then(|_| self.begin()),
         }
         if !self.needs.libraries {
             // The loader runs some of the program's code.
-            let outcome = self.patch(Examination::of(process)?, phases);
+            let outcome = self.patch(Examination::of(process)?, None, phases).map(drop);
             // What the program lacks may be in a library.
             return if self.job.inputs.components().is_empty() { outcome } else { Ok(()) };
         }
@@ -203,12 +205,13 @@ impl Launched<'_> {
             return Ok(());
         }
         let (hook, patterns) = (self.starting.remove(&process.pid()), self.job.inputs.components());
-        if hook.is_some() {
+        if let Some(Hooks { hide_detour: (place, bytes), .. }) = &hook {
+            process.write(*place, bytes)?;
             process.ask("patch", TellUnwinder { process: process.id() })?;
         }
         let is_present = |pattern: &String| examination.components.iter().any(|component| component.matches(pattern));
         self.is_failure_final &= !self.has_patched && patterns.iter().all(is_present);
-        if let Some((place, displaced)) = hook.as_ref().filter(|_| patterns.is_empty()) {
+        if let Some(Hooks { stop_watching: (place, displaced), .. }) = hook.as_ref().filter(|_| patterns.is_empty()) {
             // No later library can be chosen.
             process.write(*place, displaced)?;
             if !self.needs.libraries {
@@ -221,7 +224,7 @@ impl Launched<'_> {
                 examination.components.iter().filter(is_new).filter(|component| self.job.inputs.chooses(component));
             examination.components = new.cloned().collect();
         }
-        self.patch(examination, phases).and_then(|()| self.begin())
+        if self.patch(examination, hook.as_ref(), phases)? { self.begin() } else { Ok(()) }
     }
 
     /// The command is about to run its own code, so we follow it only if there may be more to patch.
@@ -233,12 +236,14 @@ impl Launched<'_> {
         Ok(())
     }
 
-    fn patch(&mut self, examination: Examination, phases: &mut Phases) -> Result<()> {
+    /// Says whether that is done. No library can be loaded into a process that is still `starting`, so a patch which
+    /// needs one waits until the process gets to its entry point.
+    fn patch(&mut self, examination: Examination, starting: Option<&Hooks>, phases: &mut Phases) -> Result<bool> {
         let patterns = self.job.inputs.components();
         let matches = |pattern: &&String| examination.components.iter().any(|component| component.matches(pattern));
         let present: Vec<_> = patterns.iter().filter(matches).cloned().collect();
         if examination.components.is_empty() || (present.is_empty() && !patterns.is_empty()) {
-            return Ok(());
+            return Ok(true);
         }
         let files: Files =
             examination.components.iter().map(|component| (component.path().into(), component.0.first.inode)).collect();
@@ -251,10 +256,15 @@ impl Launched<'_> {
                 .inspect_err(|_| _ = self.prepared.insert(files.clone(), Vec::new()))?;
             self.prepared.insert(files.clone(), prepared);
         }
+        let needs_library =
+            self.prepared[&files].iter().any(|prepared| prepared.needs_library(&examination.components));
+        if let Some(Hooks { stop_at_entry: (place, bytes), .. }) = starting.filter(|_| needs_library) {
+            return Ok(examination.process.write(*place, bytes).map(|()| false)?);
+        }
         let installed = phases.time("patch", || install(examination, &self.prepared[&files], true))?;
         self.has_patched |= !installed.is_empty();
         self.installed.extend(installed.into_iter().filter(|installed| !installed.patch.note.is_empty()));
-        Ok(())
+        Ok(true)
     }
 
     /// Each patch holds a descriptor until then. Children that it forked may go on counting, so this is not hurried.
