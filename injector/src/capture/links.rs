@@ -5,7 +5,7 @@ use std::time::Duration;
 use std::{fs, io};
 
 use super::descriptors::{self, Info};
-use super::{Awaited, Descriptor, Link, Object, ProcessFacts, Through, clock};
+use super::{Awaited, Descriptor, HeldLock, Interest, Link, Object, ProcessFacts, Socket, Through, clock};
 use crate::maps::{self, Mapping};
 use crate::process::{self, Pid, Process, numbers_in};
 
@@ -81,45 +81,29 @@ impl Directory {
     fn through(&self, pid: Pid, own: &Descriptor, known: &mut Known) -> Vec<Link> {
         let descriptor = own.number;
         let named = |name: &str| self.holders.get(key(name)).into_iter().flatten().copied();
-        let others = || named(&own.name).filter(|holder| (holder.pid, holder.number) != (pid, descriptor));
-        let link = |holder: Holder, through| Link { pid: holder.pid, through };
-        let mut links = Vec::new();
         match own.object {
-            Object::Pipe { .. } => {
-                for holder in named(&own.name) {
-                    let Some(seen) = Seen::of(holder, known).filter(|seen| seen.identity == own.identity) else {
-                        continue;
-                    };
-                    let access = seen.info.access();
-                    links.extend(
-                        access.complements(own.access).then(|| link(holder, Through::Pipe { descriptor, access })),
-                    );
-                }
+            Object::Socket(Some(Socket { peer: Some(peer), .. })) => {
+                let link = |holder: Holder| Link { pid: holder.pid, through: Through::Socket { descriptor } };
+                return named(&format!("socket:[{peer}]")).map(link).collect();
             }
-            Object::Socket(Some(super::Socket { peer: Some(peer), .. })) => {
-                links.extend(
-                    named(&format!("socket:[{peer}]")).map(|holder| link(holder, Through::Socket { descriptor })),
-                );
-            }
-            Object::Event { id: Some(id), .. } => {
-                for holder in others().filter(|holder| holder.pid != pid) {
-                    let is_same = Seen::of(holder, known).is_some_and(|seen| seen.info.event_id() == Some(id));
-                    links.extend(is_same.then(|| link(holder, Through::Event { descriptor })));
-                }
-            }
-            Object::File { .. } => {
-                for holder in others() {
-                    let Some(seen) = Seen::of(holder, known).filter(|seen| seen.identity == own.identity) else {
-                        continue;
-                    };
-                    links.extend(
-                        seen.info.locks().into_iter().map(|held| link(holder, Through::Lock { descriptor, held })),
-                    );
-                }
-            }
-            _ => {}
+            Object::Pipe { .. } | Object::Event { id: Some(_), .. } | Object::File { .. } => {}
+            _ => return Vec::new(),
         }
-        links
+        let uses = known.entry(own.identity).or_insert_with(|| uses(own, named(&own.name)));
+        let link = |(holder, kind): &(Holder, Use)| {
+            let through = match (kind, &own.object) {
+                (&Use::End(access), _) if access.complements(own.access) => Through::Pipe { descriptor, access },
+                (&Use::Event(other), &Object::Event { id, .. }) if id == Some(other) && holder.pid != pid => {
+                    Through::Event { descriptor }
+                }
+                (Use::Lock(held), _) if (holder.pid, holder.number) != (pid, descriptor) => {
+                    Through::Lock { descriptor, held: held.clone() }
+                }
+                _ => return None,
+            };
+            Some(Link { pid: holder.pid, through })
+        };
+        uses.iter().filter_map(link).collect()
     }
 
     fn sharers(&mut self) -> &Sharers {
@@ -142,22 +126,39 @@ impl Directory {
     }
 }
 
-/// What has been read of other descriptors, by process and number.
-type Known = HashMap<(Pid, i32), Option<Seen>>;
+/// The uses of each file, by its identity. A process that leaks descriptors may have thousands of one file.
+type Known = HashMap<((u32, u32), u64), Vec<(Holder, Use)>>;
 
-struct Seen {
-    identity: ((u32, u32), u64),
-    info: Info,
+/// A way of having a file open that couples processes.
+#[derive(PartialEq)]
+enum Use {
+    End(Interest),
+    /// All eventfds are one file.
+    Event(u64),
+    Lock(HeldLock),
 }
 
-impl Seen {
-    fn of(Holder { pid, thread, number }: Holder, known: &mut Known) -> Option<&Self> {
-        let read = || {
-            let identity = descriptors::identity(&descriptors::status(thread, number)?);
-            Some(Self { identity, info: Info::of(thread, number)? })
+/// The uses that these descriptors make of the file of `own`. A process's repeated ones count once.
+fn uses(own: &Descriptor, holders: impl Iterator<Item = Holder>) -> Vec<(Holder, Use)> {
+    let is_same = |it: &Holder| {
+        descriptors::status(it.thread, it.number).is_some_and(|status| descriptors::identity(&status) == own.identity)
+    };
+    let mut uses: Vec<(Holder, Use)> = Vec::new();
+    for (holder, info) in
+        holders.filter(is_same).filter_map(|holder| Some((holder, Info::of(holder.thread, holder.number)?)))
+    {
+        let kinds = match own.object {
+            Object::Pipe { .. } => vec![Use::End(info.access())],
+            Object::Event { .. } => info.event_id().map(Use::Event).into_iter().collect(),
+            _ => info.locks().into_iter().map(Use::Lock).collect(),
         };
-        known.entry((pid, number)).or_insert_with(read).as_ref()
+        for kind in kinds {
+            if !uses.iter().rev().take_while(|(other, _)| other.pid == holder.pid).any(|(_, other)| *other == kind) {
+                uses.push((holder, kind));
+            }
+        }
     }
+    uses
 }
 
 /// A process whose main thread has ended shows its descriptors only through another.

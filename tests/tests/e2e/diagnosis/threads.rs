@@ -42,7 +42,9 @@ fn a_stripped_program_has_the_frames_that_gdb_finds(folder: &Folder) {
     let scene = Scene::play(folder, "./program mutexes");
     let report = report(scene.regraft("threads"));
     folder.write("commands", "thread apply all backtrace -frame-info location-and-address -past-main\n");
-    let printed = folder.run(&format!("gdb -nx -batch -readnever -p {} -x commands", scene.cast.pid())).text();
+    let gdb = folder.run(&format!("gdb -nx -batch -p {} -x commands", scene.cast.pid()));
+    // Without the C library's debug file it adds no frames for inlined calls.
+    let printed = gdb.args(["-iex", "set debug-file-directory ."]).text();
     let address = |line: &str| {
         Some(format!("0x{}", line.strip_prefix('#')?.split_whitespace().nth(1)?.trim_start_matches(['0', 'x'])))
     };

@@ -136,8 +136,7 @@ impl Calls {
         let place = ProcessAddress(copy.word(self.mailbox + mailbox::WAITING)?);
         let saved = |index: usize| copy.word(place + 8 * index as u64);
         let (wish, address) = self.wishes.get(saved(0)? as usize)?;
-        let general = architecture
-            .general_registers()
+        let general = gate::registers(architecture)
             .map(|it| Some((architecture.register_name(it), saved(1 + usize::from(it.number()))?)));
         let mut registers: Vec<(String, u64)> = general.collect::<Option<_>>()?;
         let result = registers[usize::from(architecture.convention().results[0].number())].1;

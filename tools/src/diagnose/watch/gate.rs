@@ -43,9 +43,14 @@ pub enum Gate {
     ReturningFor(RangeInclusive<i64>),
 }
 
-/// What a gate is given: a number that tells the triggers apart, and the general registers in order.
+/// The general registers by number, with the stack pointer.
+pub fn registers(architecture: Architecture) -> impl Iterator<Item = Register> {
+    (0..=architecture.general_registers().count() as u8).map(Register::general)
+}
+
+/// What a gate is given: a number that tells the triggers apart, and the [`registers`].
 pub fn values(architecture: Architecture, number: usize) -> Vec<Value> {
-    [Value::Constant(number as i64)].into_iter().chain(architecture.general_registers().map(Value::Register)).collect()
+    [Value::Constant(number as i64)].into_iter().chain(registers(architecture).map(Value::Register)).collect()
 }
 
 pub fn clobbers(architecture: Architecture) -> RegisterSet {

@@ -147,6 +147,18 @@ impl Trigger {
 
     /// A condition of your own has become true. It is asked once in each period, while the process runs. Beside a
     /// [`crash`](Self::crash) or [`exit`](Self::exit) trigger it may read and write the process, but not stop it.
+    ///
+    /// ```
+    /// use regraft::diagnose::{Cause, Trigger, Watch};
+    ///
+    /// let process = regraft::System::local().launch(&regraft::Launch::new(["sleep", "100"]))?;
+    /// let has_libraries = |process: &regraft::Process| Ok(process.components()?.len() > 3);
+    /// let trigger = Trigger::when("it is loaded", std::time::Duration::from_millis(10), has_libraries);
+    /// let catch = Watch::start(&process, [trigger])?.wait()?.expect("it is still running");
+    /// process.terminate(0)?;
+    /// assert_eq!((catch.cause(), catch.reason()), (Cause::Condition, "it is loaded"));
+    /// # regraft::Result::Ok(())
+    /// ```
     pub fn when(
         name: &str,
         period: Duration,
