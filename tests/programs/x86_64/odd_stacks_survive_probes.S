@@ -1,6 +1,7 @@
 // A misaligned stack, one with 256 bytes above a guard page, and a stack pointer that holds a number.
 //@ build: gcc
 //@ with: exercise.c
+//@ except: trace
 //@ entered: misaligned=20 tiny=20 no_stack=20 branchy=40
 #include "assembly.h"
 

@@ -42,7 +42,9 @@ pub fn tool(options: Options) -> Tool<'static> {
 }
 
 fn trace_component(component: Component<'_>, options: Options) -> Result<()> {
-    let traced = Vec::from_iter(component.procedures().filter(|procedure| !procedure.is_part()));
+    // A part's time is its procedure's, so it is listed only if it has to be left alone.
+    let is_listed = |procedure: &Procedure<'_>| !procedure.is_part() || procedure.obstacle().is_some();
+    let traced = Vec::from_iter(component.procedures().filter(is_listed));
     let mut note = Vec::new();
     note.put_unsigned(VERSION);
     note.put_unsigned(traced.len() as u64);
