@@ -40,6 +40,7 @@ impl Request for HoldCopy {
     fn perform(self, agent: &mut Agent) -> Result<Held> {
         let warnings =
             Headroom::of(self.process.pid).check_copy(Process::find(self.process)?.thread)?.into_iter().collect();
+        running::allow_many_files();
         let ((copy, lifeline, state, pause), parent) = clone(agent, self.process, |threads, as_child| {
             let Taken { copy, state, pause, .. } = snapshot::take(threads, None, as_child)?;
             let id = Process::open(copy.pid())?.id;

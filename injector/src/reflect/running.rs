@@ -8,7 +8,7 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use super::descriptors::{self, Channel, Originals, Rebuilt};
+use super::descriptors::{self, Channel, Originals, Rebuilt, Room};
 use super::headroom::Headroom;
 use super::isolation::filter;
 use super::private_files::{self, PrivateFiles};
@@ -66,11 +66,13 @@ pub fn start(keeper: Puppet, plan: &Plan<'_>, files: Originals) -> Result<Runnin
     };
     copy.call("setsid", libc::SYS_setsid, &[])?;
     let id = Process::open(copy.pid())?.id;
-    let descriptors = make_independent(&copy, state, files, options)?;
+    let room = Room::make(&copy, &state.descriptors, &options.shared)?;
+    let descriptors = make_independent(&copy, state, &room, files, options)?;
     if let Some(word) = options.sign {
         copy.memory().write(word, &1u32.to_ne_bytes())?;
     }
     let listener = filter::install(&copy)?;
+    room.give_back(&copy)?;
 
     let (main, others): (Vec<_>, Vec<_>) =
         state.threads.iter().partition(|thread| thread.inner_id == continuation.inner_pid);
@@ -109,7 +111,13 @@ fn restrain(keeper: &Puppet) -> Result<()> {
     keeper.try_call(libc::SYS_sched_setscheduler, &ordinary).map(drop)
 }
 
-fn make_independent(copy: &Puppet, state: &State, files: Originals, options: &RunOptions) -> Result<Rebuilt> {
+fn make_independent(
+    copy: &Puppet,
+    state: &State,
+    room: &Room,
+    files: Originals,
+    options: &RunOptions,
+) -> Result<Rebuilt> {
     let is_open = |number: &i32| state.descriptors.binary_search_by_key(number, |descriptor| descriptor.number).is_ok();
     if let Some(number) = options.shared.iter().find(|number| !is_open(number)) {
         return Err(Error::new(ErrorKind::NotFound, format!("it has no descriptor {number} to share")));
@@ -118,10 +126,10 @@ fn make_independent(copy: &Puppet, state: &State, files: Originals, options: &Ru
     Headroom::of(copy.pid())
         .require(shared().map(|region| region.saved_bytes()).sum(), "a copy of its shared memory")?;
 
-    let channel =
-        Channel::open(copy, (0..).find(|number| !is_open(number)).expect("there are more numbers than files"))?;
+    let channel = Channel::open(copy, room.free_number())?;
     let mut private = PrivateFiles::default();
-    let rebuilt = descriptors::rebuild(&channel, &state.descriptors, files, &mut private, options)?;
+    let mut rebuilt = descriptors::rebuild(&channel, &room.descriptors, files, &mut private, options)?;
+    rebuilt.cut_off.extend(room.given_up.iter().rev().map(|descriptor| (descriptor.number, descriptor.name())));
     shared().try_for_each(|region| private.unshare(&channel, region))?;
     let mark = channel.give(private_files::empty(MARK)?.as_fd())?;
     let place = copy.workspace() + WORKSPACE_SIZE;

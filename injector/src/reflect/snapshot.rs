@@ -73,6 +73,7 @@ pub fn take(threads: &mut Threads, needs: Option<Needs<'_>>, as_child: &mut Opti
     copy.call("setsid", libc::SYS_setsid, &[])?;
     let clone = Process::open(copy.pid())?;
     state.descriptors = descriptors::survey(&clone, &positions)?;
+    drop(positions);
     let files = needs.map(|_| descriptors::reopen(&clone, &state.descriptors)).unwrap_or_default();
     copy.close_all_but(needs.map_or(&[], |needs| needs.shared))?;
     kernel::yield_precedence();

@@ -2,7 +2,8 @@
 //   mirror            listens on mirror.sock and on loopback, and makes the file `ready`
 //   mirror ADDRESS W  sends the word W to a path or a loopback port, and prints the answer
 // The words: `keep` tests what it has, `harm` writes to all that it can, `look` shows what was written.
-// `talk` uses a pair of sockets, `call` calls, `grow` takes memory without end, `quit` exits and `trap` aborts.
+// `talk` uses a pair of sockets, `yell` writes to a FIFO, `call` calls, `fill` uses up its descriptors, `grow` takes
+// memory without end, `quit` exits and `trap` aborts.
 #include <arpa/inet.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -278,6 +279,8 @@ int main(int argc, char **argv) {
         if (!strcmp(text, "talk")) talk();
         while (!strcmp(text, "grow")) memset(mmap(NULL, PAGE, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 1, PAGE), usleep(500);
         if (!strcmp(text, "call")) fprintf(out, "%ld\n", add_marker(1, text + 4));
+        if (!strcmp(text, "yell")) for (int i = 0; i < 1000; i++) require(write(fifo, alternate, 1000) == 1000);
+        while (!strcmp(text, "fill") && dup(input) >= 0) {}
         if (!strcmp(text, "quit")) return 9;
         if (!strcmp(text, "trap")) abort();
         fclose(out);

@@ -42,7 +42,8 @@ impl HeapReport {
         for (report, step) in [(self, 1), (earlier, -1)] {
             report.descriptors.iter().for_each(|target| *changes.entry(target).or_default() += step);
         }
-        let more = changes.into_iter().filter(|&(_, change)| change > 0);
+        // The kernel's cores list none.
+        let more = changes.into_iter().filter(|&(_, change)| change > 0 && !earlier.descriptors.is_empty());
         let mut descriptors: Vec<_> = more.map(|(target, change)| (target.to_owned(), change as u64)).collect();
         descriptors.sort_by_key(|&(_, change)| std::cmp::Reverse(change));
         Growth { groups, descriptors }

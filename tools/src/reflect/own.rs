@@ -28,10 +28,19 @@ pub enum Reflected {
 /// ```
 /// use regraft::{ExitStatus, ReflectOptions, Reflected};
 ///
+/// let (sender, receiver) = std::sync::mpsc::channel();
+/// let worker = std::thread::spawn(move || receiver.iter().sum());
+/// sender.send(40).unwrap();
 /// match regraft::reflect_self(&ReflectOptions::default())? {
-///     Reflected::Copy => std::process::exit(std::fs::remove_file("Cargo.toml").is_err().into()),
-///     Reflected::Original(copy) => assert_eq!(copy.wait()?, ExitStatus::Exited(1)),
+///     Reflected::Copy => {
+///         sender.send(2).unwrap();
+///         drop(sender);
+///         std::process::exit(worker.join().unwrap());
+///     }
+///     Reflected::Original(copy) => assert_eq!(copy.wait()?, ExitStatus::Exited(42)),
 /// }
+/// drop(sender);
+/// assert_eq!(worker.join().unwrap(), 40);
 /// # regraft::Result::Ok(())
 /// ```
 pub fn reflect_self(options: &ReflectOptions) -> Result<Reflected> {

@@ -1,5 +1,6 @@
 //! Making a running copy from a dump.
 
+use regraft_injector::ProcessId;
 use regraft_injector::reflect::requests::{EndCopy, FillCopy, PrepareCopy, StartCopy};
 
 use super::{ReflectOptions, Reflection, Snapshot};
@@ -16,14 +17,29 @@ impl Snapshot {
             return Err(Error::invalid("a held copy must be dumped first").during(attempt));
         }
         let copy = system.ask(&attempt, PrepareCopy { state: self.state().clone() })?;
-        let parts: Vec<_> = self.state().regions.iter().flat_map(|region| region.saved.iter().cloned()).collect();
-        let filled = self.each_piece(&parts, |address, bytes| {
-            system.ask(&attempt, FillCopy { copy, address, bytes: bytes.to_vec() })
-        });
-        if let Err(error) = filled {
+        if let Err(error) = self.fill(system, copy) {
             _ = system.ask(&attempt, EndCopy { copy });
-            return Err(error);
+            return Err(error.during(attempt));
         }
         Ok(Reflection::new(system, system.ask(&attempt, StartCopy { copy, options: options.0.clone() })?))
+    }
+
+    fn fill(&self, system: &System, copy: ProcessId) -> Result<()> {
+        /// How many pieces cross in one round trip.
+        const BATCH: usize = 32;
+        let send = |batch: &mut Vec<FillCopy>| {
+            system
+                .injector()
+                .ask_all(batch.drain(..))
+                .into_iter()
+                .try_for_each(|reply| reply.map_err(Error::of_injector))
+        };
+        let parts: Vec<_> = self.state().regions.iter().flat_map(|region| region.saved.iter().cloned()).collect();
+        let mut batch = Vec::new();
+        self.each_piece(&parts, |address, bytes| {
+            batch.push(FillCopy { copy, address, bytes: bytes.to_vec() });
+            if batch.len() == BATCH { send(&mut batch) } else { Ok(()) }
+        })?;
+        send(&mut batch)
     }
 }

@@ -6,6 +6,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use nix::errno::Errno;
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 
+use super::room::renumber;
 use crate::error::{Context, Result};
 use crate::reflect::puppet::Puppet;
 
@@ -21,7 +22,7 @@ impl<'a> Channel<'a> {
         let [theirs, ours] =
             copy.pair("socketpair", libc::SYS_socketpair, &[libc::AF_UNIX as u64, libc::SOCK_DGRAM as u64, 0])?;
         let this = Self { copy, ours: copy.take(ours)?, theirs: number as u64 };
-        this.renumber(theirs, number).map(|()| this)
+        renumber(copy, theirs, number).map(|()| this)
     }
 
     /// Gives the number that the file gets in the copy.
@@ -37,14 +38,6 @@ impl<'a> Channel<'a> {
             [0, _, _] => Err(Errno::EMFILE).context("the copy cannot take a descriptor"),
             [_, _, number] => Ok(number),
         }
-    }
-
-    pub fn renumber(&self, from: u64, to: i32) -> Result<()> {
-        if from == to as u64 {
-            return Ok(());
-        }
-        self.copy.call("dup3", libc::SYS_dup3, &[from, to as u64, 0])?;
-        self.copy.close(from)
     }
 
     pub fn close(self) -> Result<()> {

@@ -2,6 +2,7 @@
 
 mod channel;
 mod rebuild;
+mod room;
 mod survey;
 mod twins;
 
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 pub use channel::Channel;
 pub use rebuild::{Originals, Rebuilt, rebuild, reopen, reopen_by_path};
+pub use room::Room;
 pub use survey::{Positions, survey};
 pub use twins::Twin;
 

@@ -15,6 +15,7 @@ use std::time::Duration;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, socketpair};
 
+use super::room::renumber;
 use super::twins::Twins;
 use super::{Channel, Descriptor, HARMLESS_DEVICES, Kind};
 use crate::error::{Context, Error, ErrorKind, Result};
@@ -126,7 +127,7 @@ struct Builder<'a> {
 impl Builder<'_> {
     fn replace(&mut self, descriptor: &Descriptor) -> Result<()> {
         let (copy, number) = (self.channel.copy, descriptor.number as u64);
-        self.channel.renumber(self.make(descriptor)?, descriptor.number)?;
+        renumber(copy, self.make(descriptor)?, descriptor.number)?;
         let closes = if descriptor.flags & libc::O_CLOEXEC != 0 { libc::FD_CLOEXEC } else { 0 };
         copy.call("fcntl", libc::SYS_fcntl, &[number, libc::F_SETFD as u64, closes as u64])?;
         if !matches!(descriptor.kind, Kind::Duplicate(_)) {

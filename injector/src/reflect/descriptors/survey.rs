@@ -5,10 +5,11 @@ use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::ffi::OsStringExt;
-use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, SpliceFFlags, fcntl, tee};
+use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::socket::{SockType, SockaddrLike, SockaddrStorage, getsockname, getsockopt, sockopt};
 
 use super::{Descriptor, HARMLESS_DEVICES, Kind};
@@ -22,6 +23,8 @@ use crate::reflect::kernel;
 pub struct Positions {
     /// The `fdinfo` of each.
     details: HashMap<i32, String>,
+    /// The same files, opened before the pause to keep that short.
+    views: HashMap<i32, File>,
     /// What is in each pipe of which it holds both ends.
     unread: HashMap<i32, Vec<u8>>,
 }
@@ -30,6 +33,7 @@ impl Positions {
     /// Leaves out the sockets, of which there may be very many.
     pub fn prepare(process: &Process) -> Self {
         let (mut this, mut pipes) = (Self::default(), HashMap::new());
+        let most_views = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft as usize / 4);
         for (number, target) in targets(process) {
             if target.starts_with(b"pipe:") {
                 let link = fs::symlink_metadata(process.path(&format!("fd/{number}")));
@@ -37,6 +41,9 @@ impl Positions {
                 pipes.entry(target).or_insert([None; 2])[usize::from(writes)] = Some(number);
             } else if !target.starts_with(b"socket:") {
                 this.details.insert(number, String::new());
+                let view =
+                    (this.views.len() < most_views).then(|| File::open(process.path(&format!("fdinfo/{number}"))).ok());
+                this.views.extend(view.flatten().map(|view| (number, view)));
             }
         }
         this.unread =
@@ -45,7 +52,13 @@ impl Positions {
     }
 
     pub fn read(&mut self, process: &Process) {
-        self.details.iter_mut().for_each(|(&number, text)| *text = details(process, number));
+        let mut buffer = [0; 1024];
+        for (&number, text) in &mut self.details {
+            *text = match self.views.get(&number).map(|view| view.read_at(&mut buffer, 0)) {
+                Some(Ok(size)) if size < buffer.len() => String::from_utf8_lossy(&buffer[..size]).into_owned(),
+                _ => details(process, number),
+            };
+        }
         self.unread.iter_mut().for_each(|(&number, bytes)| *bytes = peek(process, number).unwrap_or_default());
     }
 }

@@ -1,13 +1,15 @@
 //! Whether this processor can run what another one began.
 
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+
 use crate::error::{Error, ErrorKind, Result};
 use crate::reflect::machine;
 use crate::reflect::state::Processor;
 
 pub fn describe() -> Processor {
-    use std::io::{BufRead, BufReader};
     // Only the first core's entry is read, as each one takes a while.
-    let lines = std::fs::File::open("/proc/cpuinfo").map(|file| BufReader::new(file).lines().map_while(Result::ok));
+    let lines = File::open("/proc/cpuinfo").map(|file| BufReader::new(file).lines().map_while(Result::ok));
     let line = lines.into_iter().flatten().find(|line| line.starts_with(machine::FEATURE_LIST)).unwrap_or_default();
     let features = line.split_once(':').map_or("", |(_, features)| features).split_whitespace();
     let features = features.filter(|feature| machine::is_for_programs(feature)).map(str::to_owned).collect();
