@@ -143,6 +143,12 @@ fn span(cursor: &mut Cursor<'_>) -> Option<Span> {
 }
 
 impl Patch {
+    /// Whether its parts lie as they should.
+    pub fn is_in_order(&self) -> bool {
+        let Self { start, zeroed, shared, code, .. } = *self;
+        [start, zeroed.start, shared.start, shared.end, zeroed.end, code.start, code.end].is_sorted()
+    }
+
     /// The moved procedure whose old code holds an address.
     pub fn move_at(&self, address: Address) -> Option<&Move> {
         Span::search(&self.moves, address, |moved| moved.old).map(|index| &self.moves[index])

@@ -116,8 +116,11 @@ impl Registers {
     }
 }
 
-/// At a system call's entry, makes the kernel pass over it.
-pub fn cancel_system_call(thread: Tracee) -> Result<()> {
+/// At a system call's entry, makes the kernel pass over it, and the thread go on elsewhere.
+pub fn cancel_system_call(thread: Tracee, onward: ProcessAddress) -> Result<()> {
+    let mut registers = thread.registers()?;
+    registers.set_program_counter(onward);
+    thread.set_registers(&registers)?;
     thread.set_register_set(SYSTEM_CALL_SET, &(-1i32).to_ne_bytes())
 }
 
@@ -143,6 +146,7 @@ pub fn stub(thread: Tracee, original: &Registers, signal_mask: u64, job: Job) ->
         stack_pointer: original.stack_pointer().offset(-(frame.len() as i64)).align_down(16),
         stack: frame,
         entry: 0,
+        after_job: 4,
         restoring: 12,
     })
 }

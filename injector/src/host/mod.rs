@@ -30,6 +30,8 @@ pub struct Stub {
     pub stack_pointer: ProcessAddress,
     /// The offset in the code where the job starts.
     pub entry: u64,
+    /// Where it ends.
+    pub after_job: u64,
     /// The offset just after the first system call that follows the job.
     pub restoring: u64,
 }

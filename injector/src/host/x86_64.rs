@@ -112,10 +112,10 @@ impl Registers {
     }
 }
 
-/// At a system call's entry, makes the kernel pass over it.
-pub fn cancel_system_call(thread: Tracee) -> Result<()> {
+/// At a system call's entry, makes the kernel pass over it, and the thread go on elsewhere.
+pub fn cancel_system_call(thread: Tracee, onward: ProcessAddress) -> Result<()> {
     let mut registers = thread.registers()?;
-    registers.0.orig_rax = u64::MAX;
+    (registers.0.orig_rax, registers.0.rip) = (u64::MAX, onward.0);
     thread.set_registers(&registers)
 }
 
@@ -138,6 +138,7 @@ pub fn stub(thread: Tracee, original: &Registers, signal_mask: u64, job: Job) ->
     } else {
         code.extend(SYSTEM_CALL);
     }
+    let after_job = code.len() as u64;
     code.extend([0x48, 0x8d, 0x35]); // lea rsi, [the mask]
     code.extend((-(code.len() as i32 + 4)).to_le_bytes());
     // The registers edi, edx, r10d and eax, for `rt_sigprocmask`.
@@ -156,7 +157,7 @@ pub fn stub(thread: Tracee, original: &Registers, signal_mask: u64, job: Job) ->
     }
     code.extend([0xff, 0x25, 0, 0, 0, 0].into_iter().chain(old.rip.to_le_bytes())); // jmp [the next word]
     let stack_pointer = original.stack_pointer().offset(-RED_ZONE - stack.len() as i64).align_down(64);
-    Ok(Stub { code, stack, stack_pointer, entry, restoring })
+    Ok(Stub { code, stack, stack_pointer, entry, after_job, restoring })
 }
 
 /// A frame starts this far past a multiple of 16.

@@ -10,6 +10,7 @@ use serde_bytes::ByteBuf;
 use super::mover::{Mover, Step};
 use super::pages::{Writes, not_as_read};
 use super::places::Places;
+use super::region::Files;
 use super::{Region, Shared, State, Unwinder, revert};
 use crate::ProcessAddress;
 use crate::error::{Error, ErrorKind, Result};
@@ -34,7 +35,9 @@ pub struct Applied {
 }
 
 pub fn apply(threads: &mut Threads, image: &Image) -> Result<Applied> {
-    let patch = Patch::decode(&image.record).ok_or_else(|| Error::new(ErrorKind::Other, "the patch is damaged"))?;
+    let patch = Patch::decode(&image.record)
+        .filter(Patch::is_in_order)
+        .ok_or_else(|| Error::new(ErrorKind::Other, "the patch is damaged"))?;
     let process = threads.process;
     if Status::of(process.thread)?.text("x86_Thread_features").is_some_and(|features| features.contains("shstk")) {
         return Err(Error::new(ErrorKind::Denied, "it runs with a shadow stack, which a live patch would break"));
@@ -50,18 +53,17 @@ pub fn apply(threads: &mut Threads, image: &Image) -> Result<Applied> {
     let start = ProcessAddress::of(patch.start, patch.bias);
     let regions = Region::all(&memory, &mappings)?;
     let (mut region, files) = match regions.iter().copied().find(|region| region.start == start) {
-        Some(region) => (reusable(region, &memory, &patch, image)?, None),
-        None => {
-            let (region, files) =
-                Region::map(&mut threads.borrow(&memory, &mappings)?, &patch, image.record.len() as u64)?;
-            (region, Some(files))
+        Some(region) => {
+            let region = reusable(region, &memory, &patch, image)?;
+            (region, Files { region: None, shared: Region::share(&mut threads.borrow(&memory, &mappings)?, &patch)? })
         }
+        None => Region::map(&mut threads.borrow(&memory, &mappings)?, &patch, image.record.len() as u64)?,
     };
     threads.keep_only(&[]);
     let (writes, unwinder) = (Writes::new(&patch), Unwinder::find(&memory, &mappings, regions));
     let mut finish = || {
-        if let Some(files) = &files {
-            Region::fill(&files.region, &patch, &image.record, &image.code)?;
+        if let Some(file) = &files.region {
+            Region::fill(file, &patch, &image.record, &image.code)?;
             image.contents.iter().try_for_each(|(address, bytes)| memory.write(*address, bytes))?;
         }
         writes.prepare(&memory)?;
@@ -75,10 +77,7 @@ pub fn apply(threads: &mut Threads, image: &Image) -> Result<Applied> {
         Ok(threads.pause())
     };
     let pause = finish().inspect_err(|_: &Error| _ = revert(threads, region, |_, _| Ok(())))?;
-    let shared = match files {
-        Some(files) => files.shared.map(|file| Shared::new(file, &patch)),
-        None => Shared::open(&process, &patch),
-    };
+    let shared = files.shared.map(|file| Shared::new(file, &patch));
     Ok(Applied { start, shared, pause })
 }
 

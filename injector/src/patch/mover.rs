@@ -101,6 +101,12 @@ impl<'a> Mover<'a> {
             |thread: Pid| !chosen.contains(&thread) && threads.stopped.iter().any(|other| other.tracee.0 == thread);
         self.saved.retain(|(thread, _)| is_still(thread.0));
         chosen.iter().for_each(|thread| _ = self.searched.remove(thread));
-        threads.nudge(chosen)
+        let generation = threads.generation();
+        threads.nudge(chosen)?;
+        if threads.generation() != generation {
+            self.saved.clear();
+            self.searched.clear();
+        }
+        Ok(())
     }
 }

@@ -22,6 +22,7 @@ const VERSION: u64 = 1;
 /// The magic, then words: the version, the state, the region's size, the record's, and the two addresses of its hook.
 const HEADER_SIZE: u64 = 64;
 const STATE_OFFSET: u64 = 24;
+/// For one, and for all of a process together.
 const LARGEST_RECORD: u64 = 400 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,9 +46,10 @@ pub struct Region {
     pub(crate) next_hook: ProcessAddress,
 }
 
-/// Our own descriptors of a new region's files.
+/// Our own descriptors of a region's files.
 pub struct Files {
-    pub region: File,
+    /// `None` if the region is not new.
+    pub region: Option<File>,
     pub shared: Option<File>,
 }
 
@@ -55,7 +57,9 @@ impl Region {
     pub(crate) fn all(memory: &Memory, mappings: &[Mapping]) -> Result<Vec<Self>> {
         let is_first =
             |mapping: &&Mapping| mapping.offset == 0 && mapping.name.strip_prefix(b"/memfd:") == Some(NAME.as_bytes());
-        mappings.iter().filter(is_first).filter_map(|mapping| Self::read(memory, mapping.start).transpose()).collect()
+        let all = mappings.iter().filter(is_first).filter_map(|mapping| Self::read(memory, mapping.start).transpose());
+        let all = all.collect::<Result<Vec<_>>>()?;
+        if all.iter().map(|region| region.record_size).sum::<u64>() > LARGEST_RECORD { Err(damaged()) } else { Ok(all) }
     }
 
     fn read(memory: &Memory, start: ProcessAddress) -> Result<Option<Self>> {
@@ -84,7 +88,9 @@ impl Region {
 
     pub(crate) fn patch(&self, memory: &Memory) -> Result<Patch> {
         let patch = Patch::decode(&self.record(memory)?).ok_or_else(damaged)?;
-        if (ProcessAddress::of(patch.start, patch.bias), patch.code.end - patch.start) != (self.start, self.size) {
+        if (ProcessAddress::of(patch.start, patch.bias), patch.code.end - patch.start) != (self.start, self.size)
+            || !patch.is_in_order()
+        {
             return Err(damaged());
         }
         Ok(patch)
@@ -135,18 +141,20 @@ impl Region {
             )?;
             part(thread, patch.zeroed, Protection::DATA, libc::MAP_PRIVATE | libc::MAP_NORESERVE, None)
         });
-        let share = |thread: &mut Borrowed<'_>, descriptor, _: &File| {
-            part(thread, patch.shared, Protection::DATA, libc::MAP_SHARED, Some((descriptor, 0)))
-        };
-        let files = region.and_then(|region| {
-            let shared =
-                (!patch.shared.is_empty()).then(|| with_memfd(thread, SHARED_NAME, patch.shared.size(), share));
-            Ok(Files { region, shared: shared.transpose()? })
-        });
+        let files = region.and_then(|region| Ok(Files { region: Some(region), shared: Self::share(thread, patch)? }));
         if files.is_err() && is_mapped {
             _ = thread.unmap(start, size);
         }
         Ok((this, files?))
+    }
+
+    /// Maps a new memfd over the pages that a patch shares, if it has any.
+    pub(crate) fn share(thread: &mut Borrowed<'_>, patch: &Patch) -> Result<Option<File>> {
+        let (start, size) = (ProcessAddress::of(patch.shared.start, patch.bias), patch.shared.size());
+        let map = |thread: &mut Borrowed<'_>, descriptor, _: &File| {
+            thread.map(start, size, Protection::DATA, libc::MAP_SHARED | libc::MAP_FIXED, Some((descriptor, 0)))
+        };
+        (size != 0).then(|| with_memfd(thread, SHARED_NAME, size, map)).transpose()
     }
 
     /// Writes the record and the code. The process has not touched those pages, so it will see them.

@@ -5,6 +5,8 @@ use std::time::Duration;
 use regraft_ir::Address;
 use regraft_ir::patch::{Edit, Patch};
 
+use serde::{Deserialize, Serialize};
+
 use super::mover::{Mover, Step};
 use super::pages::Writes;
 use super::places::Places;
@@ -17,6 +19,7 @@ use crate::trace::Threads;
 /// How often a thread in the new code is let run for a moment, to reach a place where it can cross.
 const NUDGES_ALONE: usize = 1000;
 
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Reverted {
     /// Its pages stay, because a thread may still use them.
     pub remains: bool,
@@ -30,7 +33,7 @@ pub fn revert(
     rescue: impl FnOnce(&Memory, &Patch) -> Result<()>,
 ) -> Result<Reverted> {
     let (memory, mappings) = (threads.process.memory()?, threads.process.mappings()?);
-    let mut outcome = Reverted { remains: false, pause: Duration::ZERO };
+    let mut outcome = Reverted::default();
     if region.state != State::Preparing {
         let patch = region.patch(&memory)?;
         let (writes, places) = (Writes::new(&patch), Places::new(&patch));

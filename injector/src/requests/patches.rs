@@ -13,7 +13,7 @@ use crate::component::{self, Loaded};
 use crate::error::{ErrorKind, Result};
 use crate::memory::Memory;
 use crate::patch::{self, Shared, Unwinder};
-pub use crate::patch::{Image, Region, State};
+pub use crate::patch::{Image, Region, Reverted, State};
 use crate::process::{Process, ProcessId};
 use crate::trace::{Threads, on_own_thread, permission};
 use crate::{Mapping, ProcessAddress};
@@ -78,7 +78,7 @@ impl Drop for Patches {
             _ = on_own_thread(|| {
                 let mut threads = Threads::none(Process::find(id.process)?);
                 threads.overrides_seccomp = overrides_seccomp;
-                take_out(&mut threads, id.start, false)
+                take_out(&mut threads, id.start, None)
             });
         }
     }
@@ -145,43 +145,36 @@ impl Request for Keep {
 #[derive(Serialize, Deserialize)]
 pub struct Revert(pub PatchId);
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Reverted {
-    /// Its pages stay, because a thread may still use them.
-    pub remains: bool,
-    pub pause: Duration,
-}
-
 impl Request for Revert {
     type Reply = Reverted;
 
     fn perform(self, agent: &mut Agent) -> Result<Reverted> {
         let id = self.0;
         let needs_shared = agent.state::<Patches>().shared.get(&id).is_none_or(Vec::is_empty);
-        let (reverted, shared) =
-            match agent.with_threads(id.process, move |threads| take_out(threads, id.start, needs_shared)) {
-                Err(error) if error.kind == ErrorKind::Gone => Default::default(),
-                other => other?,
-            };
-        Keep(id).perform(agent)?;
-        agent.state::<Patches>().shared.entry(id).or_default().extend(shared);
-        Ok(reverted)
+        let work = move |threads: &mut Threads| {
+            let mut rescued = None;
+            Ok((take_out(threads, id.start, needs_shared.then_some(&mut rescued)), rescued))
+        };
+        let (outcome, rescued) = agent.with_threads(id.process, work).unwrap_or_else(|error| (Err(error), None));
+        agent.state::<Patches>().shared.entry(id).or_default().extend(rescued);
+        let reverted = outcome
+            .or_else(|error| if error.kind == ErrorKind::Gone { Ok(Reverted::default()) } else { Err(error) })?;
+        Keep(id).perform(agent).map(|()| reverted)
     }
 }
 
-fn take_out(threads: &mut Threads, start: ProcessAddress, needs_shared: bool) -> Result<(Reverted, Option<Shared>)> {
+/// `rescued` gets the shared pages, even if a later step fails.
+fn take_out(threads: &mut Threads, start: ProcessAddress, rescued: Option<&mut Option<Shared>>) -> Result<Reverted> {
     let process = threads.process;
     let regions = Region::all(&process.memory()?, &process.mappings()?)?;
-    let Some(region) = regions.into_iter().find(|region| region.start == start) else { return Ok(Default::default()) };
-    let mut shared = None;
+    let Some(region) = regions.into_iter().find(|region| region.start == start) else { return Ok(Reverted::default()) };
     let rescue = |memory: &Memory, patch: &Patch| {
-        if needs_shared && !patch.shared.is_empty() {
-            shared = Some(Shared::open(&process, patch).map_or_else(|| Shared::drain(memory, patch), Ok)?);
+        if let Some(rescued) = rescued.filter(|_| !patch.shared.is_empty()) {
+            *rescued = Some(Shared::open(&process, patch).map_or_else(|| Shared::drain(memory, patch), Ok)?);
         }
         Ok(())
     };
-    let patch::Reverted { remains, pause } = patch::revert(threads, region, rescue)?;
-    Ok((Reverted { remains, pause }, shared))
+    patch::revert(threads, region, rescue)
 }
 
 /// Streams what a patch's shared pages hold, in pieces that start with their offset as a little-endian word. An empty

@@ -185,16 +185,17 @@ impl<'a> Borrowed<'a> {
             procedure,
             padded(arguments),
         ))?;
-        let result = self.run_to_return(page + stub.restoring);
+        let result = self.run_to_return(page + stub.after_job, page + stub.restoring);
         self.unmap(page, page_size()).and(result)
     }
 
-    fn run_to_return(&mut self, restoring: ProcessAddress) -> Result<u64> {
+    fn run_to_return(&mut self, after_job: ProcessAddress, restoring: ProcessAddress) -> Result<u64> {
         loop {
             self.run_to_system_call()?;
             let registers = self.tracee().registers()?;
             if registers.program_counter() == restoring {
-                host::cancel_system_call(self.tracee())?;
+                // If we die now, the stub must still restore all of the thread.
+                host::cancel_system_call(self.tracee(), after_job)?;
                 return self.run_to_system_call().map(|()| registers.call_result());
             }
         }

@@ -127,6 +127,7 @@ pub struct Threads {
     /// Whether all of the process's threads are meant.
     is_whole: bool,
     first_stop: Option<Instant>,
+    generation: u64,
 }
 
 impl Threads {
@@ -140,6 +141,7 @@ impl Threads {
             overrides_seccomp: false,
             is_whole: false,
             first_stop: None,
+            generation: 0,
         }
     }
 
@@ -280,6 +282,11 @@ impl Threads {
         failure.map_or(Ok(done.is_some()), Err)
     }
 
+    /// Changes whenever all the threads have been let run.
+    pub fn generation(&self) -> u64 {
+        self.generation
+    }
+
     /// Whether [`nudge`](Self::nudge) is allowed.
     pub fn may_run(&self) -> bool {
         !self.is_held && !self.stopped.iter().any(|thread| thread.is_in_group_stop)
@@ -292,7 +299,7 @@ impl Threads {
         late.iter().for_each(|thread| _ = thread.tracee.resume(0));
         std::thread::sleep(Duration::from_micros(30));
         late.iter_mut().for_each(Stopping::interrupt);
-        if !self.gather(&mut late, LONGEST_WAIT)? {
+        if !self.gather(&mut late, if self.is_whole { LONGEST_PAUSE } else { LONGEST_WAIT })? {
             return Err(stuck(&late));
         }
         if self.is_whole { self.stop_all() } else { Ok(()) }
@@ -315,6 +322,7 @@ impl Threads {
     }
 
     pub fn release(&mut self) {
+        self.generation += 1;
         self.stopped.drain(..).for_each(let_go);
     }
 }

@@ -96,17 +96,19 @@ fn failure(error: io::Error) -> crate::Error {
 pub struct Stream {
     file: File,
     pub patience: Duration,
+    /// The most that one write can take without blocking, once `poll` has said that there is room.
+    largest_write: usize,
 }
 
 impl Stream {
     pub fn new(descriptor: OwnedFd) -> Self {
-        Self { file: descriptor.into(), patience: LONGEST_SILENCE }
+        Self { file: descriptor.into(), patience: LONGEST_SILENCE, largest_write: libc::PIPE_BUF }
     }
 
-    /// Makes writes give up too. Only for a pipe that nobody else has open.
+    /// For a pipe that nobody else has open, and that may so be made not to block.
     pub fn exclusive(descriptor: OwnedFd) -> Result<Self> {
         fcntl(&descriptor, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-        Ok(Self::new(descriptor))
+        Ok(Self { largest_write: usize::MAX, ..Self::new(descriptor) })
     }
 
     /// Ends both directions of a socket, whoever else has inherited it.
@@ -139,6 +141,7 @@ impl Read for Stream {
 
 impl Write for Stream {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let bytes = &bytes[..bytes.len().min(self.largest_write)];
         self.when_ready(PollFlags::POLLOUT, |file| file.write(bytes))
     }
 
@@ -219,7 +222,10 @@ mod tests {
     }
 
     #[test]
-    fn a_silent_stream_times_out() {
+    fn a_stream_that_nobody_reads_or_writes_times_out() {
+        let (_reader, writer) = io::pipe().unwrap();
+        let mut unread = Stream { patience: Duration::from_millis(10), ..Stream::new(writer.into()) };
+        assert_eq!(unread.write_all(&vec![0; 2 << 20]).unwrap_err().kind(), io::ErrorKind::TimedOut);
         let (reader, _writer) = io::pipe().unwrap();
         let stream = Stream { patience: Duration::from_millis(10), ..Stream::new(reader.into()) };
         assert!(read(&mut io::BufReader::new(stream)).unwrap_err().message.contains("silent"));

@@ -91,7 +91,8 @@ impl Files {
                 }
             },
         });
-        fetched.insert(key, bytes.clone());
+        // A new build often gets the old one's inode.
+        fetched.extend(component.build_id().map(|_| (key, bytes.clone())));
         Ok(bytes)
     }
 }

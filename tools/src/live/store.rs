@@ -18,8 +18,8 @@ use crate::{Error, ErrorKind, Result};
 
 /// No live patch shares more.
 const LARGEST_SLOT: u64 = 2 << 30;
-/// The runs of one program that one patch may stand for.
-const MOST_SLOTS: u64 = 1 << 16;
+/// What a piece costs to keep, besides its bytes.
+const PIECE_COST: u64 = 4096;
 
 pub fn note(architecture: Architecture, store: &CounterStore) -> Vec<u8> {
     // No rewritten file counts in a file with such a name.
@@ -45,22 +45,18 @@ impl<'a> Download<'a> {
         let attempt = format!("cannot fetch the results of {process}");
         let mut this = Self::empty(note)
             .ok_or_else(|| Error::new(ErrorKind::Read, format!("{attempt}: their description is damaged")))?;
-        let (mut slot, mut end) = (Vec::new(), 0);
+        let (mut slot, mut end, mut budget) = (Vec::new(), 0, 2 * LARGEST_SLOT);
+        let refusal = |cause| regraft_injector::Error::new(regraft_injector::ErrorKind::Other, cause);
         let mut take = |piece: &[u8]| {
+            budget = budget.checked_sub(PIECE_COST + piece.len() as u64).ok_or_else(|| refusal("they exceed 4 GiB"))?;
             let Some((&offset, bytes)) = piece.split_first_chunk() else {
                 this.slots.push(std::mem::take(&mut slot));
                 end = 0;
                 return Ok(());
             };
             let offset = u64::from_le_bytes(offset);
-            if !(end..=this.header.slot_size.saturating_sub(bytes.len() as u64)).contains(&offset)
-                || bytes.is_empty()
-                || this.slots.len() as u64 > MOST_SLOTS
-            {
-                return Err(regraft_injector::Error::new(
-                    regraft_injector::ErrorKind::Other,
-                    "they do not fit their description",
-                ));
+            if !(end..=this.header.slot_size.saturating_sub(bytes.len() as u64)).contains(&offset) || bytes.is_empty() {
+                return Err(refusal("they do not fit their description"));
             }
             end = offset + bytes.len() as u64;
             slot.push((offset, bytes.to_vec()));
@@ -80,6 +76,10 @@ impl<'a> Download<'a> {
         let header = Header::decode(preamble).ok().filter(|header| header.slot_size <= LARGEST_SLOT)?;
         let fits = (preamble.len() as u64..preamble.len() as u64 + (64 << 10)).contains(&header.slots_offset);
         (is_plain && is_ours && fits).then_some(Self { name, preamble, header, slots: Vec::new() })
+    }
+
+    pub fn is_zero(&self) -> bool {
+        self.slots.iter().flatten().all(|(_, bytes)| bytes.iter().all(|&byte| byte == 0))
     }
 
     /// Adds them to a data folder.

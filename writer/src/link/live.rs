@@ -210,7 +210,9 @@ impl<'a> Unplaced<'a> {
         let component = self.component;
         let is_added = |target: Target| component.original_address(target).is_none() && target.block().is_none();
         let is_ours = |id: ProcedureId| {
-            Some(id) == component.on_start || component.counters.is_some_and(|counters| counters.attach == id)
+            id == self.options.hook.procedure
+                || Some(id) == component.on_start
+                || component.counters.is_some_and(|counters| counters.attach == id)
         };
         let lets_escape = |id: ProcedureId| {
             let (body, is_original) = (component.procedures[id].body(), self.jumps[id].is_some());
@@ -220,6 +222,9 @@ impl<'a> Unplaced<'a> {
                 match (flow, target) {
                     (Flow::Call, Some(callee)) => is_new && !is_added(callee),
                     (Flow::IndirectCall, _) => is_new,
+                    // Added code may have been called from added code.
+                    (Flow::Jump | Flow::Branch, Some(to)) => !is_original && component.original_address(to).is_some(),
+                    (Flow::IndirectJump, _) => !is_original && !matches!(target, Some(Target::Table(_))),
                     (Flow::Next, Some(target)) => {
                         is_original && !matches!(target, Target::Table(_)) && is_added(target)
                     }

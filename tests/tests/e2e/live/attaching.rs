@@ -106,7 +106,7 @@ fn a_library_can_be_probed(folder: &Folder) {
     service.assert_unharmed();
     let report = folder.report();
     let libc = &report.component("libc.so.6").procedures;
-    assert!(libc.iter().any(|procedure| procedure.name.ends_with("sscanf") && procedure.count == Some(51)));
+    assert!(libc.iter().any(|procedure| procedure.name.ends_with("puts") && procedure.count == Some(50)));
     let skipped = libc.iter().filter(|procedure| procedure.skipped.is_some()).count();
     assert!(skipped < libc.len() / 50, "{skipped} of {} were skipped", libc.len());
 }

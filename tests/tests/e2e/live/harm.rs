@@ -69,6 +69,8 @@ fn a_handler_may_return_into_code_that_has_changed(folder: &Folder) {
         service.ask("leave");
         service.assert_unharmed();
     }
+    // The pages had to stay, and each attachment used them again.
+    assert_eq!(service.proc_file("maps").matches("regraft-data").count(), 1);
     assert!(folder.report().procedure("spin").blocks.iter().any(|block| block.count >= Some(5 * 99)));
 }
 

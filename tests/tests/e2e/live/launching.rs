@@ -11,6 +11,7 @@ claims![
     a_fatal_signal_passes_through: AGENTS,
     our_own_failures_have_the_statuses_of_env: AGENTS,
     descendants_are_probed: AGENTS,
+    a_descendant_that_is_built_anew_is_read_anew: ["gcc -O2", "gcc -O2 -Wl,--build-id=none"],
     a_library_is_probed_each_time_it_is_loaded: AGENTS,
     a_stock_program_behaves_the_same: ["lua5.4", "bash", "perl", "rg"],
     the_commands_signal_dispositions_are_its_own,
@@ -56,6 +57,19 @@ fn descendants_are_probed(folder: &Folder, agent: Agent) {
     assert!(
         agent.regraft(folder, "count --child absent -- /bin/true").succeed().stderr.contains("nothing named absent")
     );
+}
+
+fn a_descendant_that_is_built_anew_is_read_anew(folder: &Folder, compiler: &str) {
+    folder.compile(compiler, "subjects/ticks.c");
+    folder.compiler(&format!("{compiler} -O0"), "subjects/ticks.c", "other").succeed();
+    folder
+        .run("regraft count --child program -- /bin/sh -c")
+        .arg("./program 1; cat other >program; ./program 20")
+        .succeed();
+    let report = folder.report();
+    let ticks =
+        report.procedures().filter(|procedure| procedure.name == "tick").filter_map(|procedure| procedure.count);
+    assert_eq!((report.components.len(), ticks.sum::<u64>()), (2, 21));
 }
 
 fn a_library_is_probed_each_time_it_is_loaded(folder: &Folder, agent: Agent) {

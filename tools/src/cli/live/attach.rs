@@ -132,7 +132,7 @@ fn wait(attached: &[Attached], duration: Option<Duration>, mut view: Option<View
 fn restore(patches: &[Installed], collector: &Collector) -> Result<()> {
     let reverted: Vec<_> = patches.iter().rev().map(Installed::revert).collect();
     let collected: Vec<_> =
-        patches.iter().map(|patch| collector.collect(&patch.process, patch.id, &patch.patch.note)).collect();
+        patches.iter().map(|patch| collector.collect(&patch.process, patch.id, &patch.patch.note, true)).collect();
     let pause: Duration = reverted.into_iter().map(|reverted| Ok(reverted?.pause)).sum::<Result<_>>()?;
     let has_results = collected.into_iter().collect::<Result<Vec<_>>>()?.contains(&true);
     let process = &patches[0].process;

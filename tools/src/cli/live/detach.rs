@@ -39,17 +39,19 @@ fn detach(process: &Process, collector: &Collector) -> Result<()> {
     let (mut applied, mut has_results) = (0u64, false);
     for (region, patch) in &Examination::of(process)?.patches {
         let id = PatchId { process: process.id(), start: region.start };
-        process.ask("restore", Revert(id))?;
-        if let Some(patch) = patch.as_ref().filter(|_| region.state == State::Applied) {
-            applied += 1;
-            has_results |= collector.collect(process, id, &patch.note)?;
+        let reverted = process.ask("restore", Revert(id));
+        // A regraft that was killed may have taken the patch out, but not its results.
+        if let Some(patch) = patch {
+            has_results |= collector.collect(process, id, &patch.note, region.state == State::Applied)?;
         }
+        reverted?;
+        applied += u64::from(region.state == State::Applied);
     }
     process.ask("clean up", CloseStrays { process: process.id() })?;
     let results =
         if has_results { format!("; the results are in {}", collector.folder.display()) } else { String::new() };
     console::note(&match applied {
-        0 => format!("{process} has no patch in it"),
+        0 => format!("{process} has no patch in it{results}"),
         1 => format!("took a patch out of {process}{results}"),
         _ => format!("took {} patches out of {process}{results}", grouped(applied)),
     });

@@ -99,7 +99,7 @@ pub fn run(
 }
 
 /// The files of some components.
-type Files = Vec<(PathBuf, u64)>;
+type Files = Vec<(PathBuf, u64, Vec<u8>)>;
 
 struct Launched<'a> {
     job: &'a Job<'a>,
@@ -245,10 +245,14 @@ impl Launched<'_> {
         if examination.components.is_empty() || (present.is_empty() && !patterns.is_empty()) {
             return Ok(true);
         }
-        let files: Files =
-            examination.components.iter().map(|component| (component.path().into(), component.0.first.inode)).collect();
+        let files: Files = examination
+            .components
+            .iter()
+            .map(|component| (component.path().into(), component.0.first.inode, component.0.build_id.clone()))
+            .collect();
         let examination = &Rc::new(examination);
-        if !self.prepared.contains_key(&files) {
+        // A new build often gets the old one's inode, so only a build id tells them apart.
+        if !self.prepared.contains_key(&files) || files.iter().any(|(.., build_id)| build_id.is_empty()) {
             let round = Round { examination, components: &present, is_running: false, storage: self.needs.storage };
             let prepared = self
                 .job
@@ -274,7 +278,7 @@ impl Launched<'_> {
             for patch in
                 self.installed.extract_if(..MOST_PENDING / 2, |patch| !patch.process.is_alive().unwrap_or(true))
             {
-                self.collector.collect(&patch.process, patch.id, &patch.patch.note)?;
+                self.collector.collect(&patch.process, patch.id, &patch.patch.note, true)?;
             }
         }
         Ok(())
@@ -282,7 +286,7 @@ impl Launched<'_> {
 
     fn finish(self, arguments: &Arguments) -> Result<()> {
         for patch in &self.installed {
-            self.collector.collect(&patch.process, patch.id, &patch.patch.note)?;
+            self.collector.collect(&patch.process, patch.id, &patch.patch.note, true)?;
         }
         if !self.has_patched && self.failed.is_empty() {
             let patterns = [&arguments.child[..], self.job.inputs.components()].concat();

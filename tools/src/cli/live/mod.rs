@@ -64,9 +64,13 @@ impl Collector {
         Self { folder, results: Default::default() }
     }
 
-    /// Says whether the patch records anything.
-    fn collect(&self, process: &Process, patch: PatchId, note: &[u8]) -> Result<bool> {
-        let Some(download) = Download::fetch(process, patch, note, true)? else { return Ok(false) };
+    /// Says whether it saved anything.
+    fn collect(&self, process: &Process, patch: PatchId, note: &[u8], saves_zeros: bool) -> Result<bool> {
+        let Some(download) =
+            Download::fetch(process, patch, note, true)?.filter(|download| saves_zeros || !download.is_zero())
+        else {
+            return Ok(false);
+        };
         download.save(&self.folder)?;
         if download.name.ends_with(crate::results::EXTENSION) {
             let mut results = self.results.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
