@@ -39,7 +39,7 @@ pub const MOST_WORDS: usize = TIME_MARK as usize - 1;
 pub const LARGEST_TAG: u32 = (1 << TAG_BITS) - 2;
 
 /// A probe's first value. It is never 0, which is what a word holds before it is written.
-pub fn head(tag: u32, words: usize) -> i64 {
+pub const fn head(tag: u32, words: usize) -> i64 {
     assert!(tag <= LARGEST_TAG && words <= MOST_WORDS);
-    i64::from(tag + 1) << COUNT_BITS | words as i64
+    ((tag + 1) as i64) << COUNT_BITS | words as i64
 }

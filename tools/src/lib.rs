@@ -6,6 +6,7 @@
 pub mod diagnose;
 
 mod api;
+mod carry;
 mod cli;
 mod count;
 mod cover;
@@ -38,7 +39,59 @@ pub use live::{
     Allocation, ExitStatus, Launch, LoadedComponent, Patch, Process, ProcessAddress, ProcessInfo, Processes,
     Protection, System, Transport,
 };
-pub use probe::{Parameter, Word};
+pub use probe::{Counter, Flag, Maximum, Parameter, Probe, Replacement, Setting, Shareable, Shared, Word, emit};
+/// Makes a function a probe, for [`Instrument::add_call`] to run inside the target.
+///
+/// Its parameters are [`Parameter`]s. It can use `core`, other functions, statics, [`shared!`] statics and [`emit`],
+/// but no thread-local storage, heap or C library. It changes none of the program's state. If it panics, it is
+/// switched off in that process and reported.
+///
+/// | Option | Effect |
+/// |---|---|
+/// | `reentrant` | It also runs in a signal handler that interrupted a probe. Otherwise that call is skipped and counted. |
+/// | `library = "libNAME.so"` | It runs from that `cdylib`, which lies beside the tool, and can use `std`. |
+///
+/// ```
+/// use regraft::prelude::*;
+///
+/// regraft::shared!(static LARGEST: Maximum);
+///
+/// #[regraft::probe]
+/// fn on_allocation(size: u64) {
+///     LARGEST.offer(size);
+/// }
+///
+/// let program = Program::open("/usr/bin/bash")?;
+/// program.procedure("xmalloc")?.add_call(At::Entry, on_allocation, (Argument(0),))?;
+/// # regraft::Result::Ok(())
+/// ```
+///
+/// The values must suit the parameters:
+///
+/// ```compile_fail,E0277
+/// # use regraft::prelude::*;
+/// #[regraft::probe]
+/// fn on_allocation(size: u64) {}
+///
+/// Tool::new(|program| program.procedure("xmalloc")?.add_call(At::Entry, on_allocation, ("large",)));
+/// ```
+pub use regraft_macros::probe;
+/// Makes a function a replacement, for [`Procedure::replace_with`] or [`Import::replace_with`].
+///
+/// Its first parameter is the original. Up to six integers, pointers and floats follow, which with its result must be
+/// those of the original. It can use what a [probe](macro@probe) can. If it panics, the original gets that call and
+/// all later ones.
+///
+/// ```
+/// #[regraft::replacement]
+/// fn roomy(malloc: impl Fn(usize) -> *mut u8, size: usize) -> *mut u8 {
+///     malloc(size.saturating_add(64))
+/// }
+///
+/// regraft::Program::open("/usr/bin/bash")?.procedure("xmalloc")?.replace_with(roomy)?;
+/// # regraft::Result::Ok(())
+/// ```
+pub use regraft_macros::replacement;
 
 pub use reflect::{
     CopyReport, Denial, DumpOptions, Match, ReflectOptions, Reflected, Reflection, Snapshot, Twin, reflect_self,
@@ -63,10 +116,13 @@ pub mod prelude {
     pub use crate::values::{
         Argument, BranchTaken, BranchTarget, FloatArgument, ReturnAddress, ReturnValue, StackPointer, ThisSite,
     };
-    pub use crate::{At, Block, Code, Component, Instruction, Instrument, Procedure, Program, Results, SiteId, Tool};
+    pub use crate::{
+        At, Block, Code, Component, Counter, Flag, Instruction, Instrument, Maximum, Procedure, Program, Results,
+        SiteId, Tool,
+    };
 }
 
-/// For the binary and the fuzz targets. Any release may change it.
+/// For the binary, the macros and the fuzz targets. Any release may change it.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::cli::main;
@@ -76,4 +132,6 @@ pub mod internal {
     pub use crate::data::log::Log;
     pub use crate::names::demangle;
     pub use crate::reflect::check_core;
+    pub use crate::probe::guard::{guarded, in_library};
+    pub use crate::probe::{Saved, descriptor};
 }

@@ -81,6 +81,11 @@ fn prepare(bytes: &[u8], path: PathBuf) -> io::Result<(NamedTempFile, PathBuf)> 
     Ok((temporary, path))
 }
 
+pub fn copy(from: &Path, to: &Path) -> io::Result<()> {
+    let mut input = File::open(from)?;
+    replace(to, &input.metadata()?, |file| io::copy(&mut input, file).map(drop)).map(drop)
+}
+
 /// Renaming a new file into place also spares a program that is running from the old one, and our own mapping of it.
 fn replace(path: &Path, input: &Metadata, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<Mode> {
     let path = follow_links(path)?;

@@ -1,13 +1,17 @@
 //! Turning what tools asked for into IR that a writer can take.
 
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
 use regraft_ir::{Change, Component, Origin, ProcedureId};
 use regraft_reader::Input;
 use regraft_writer::{CounterStore, Loggers};
 
 use super::{Program, Setup, Unit};
-use crate::instrument::Wishes;
+use crate::carry::{Cargo, Donor};
+use crate::instrument::{Wishes, callees};
 use crate::view::numbers::quantity;
-use crate::{Result, instrument};
+use crate::{Error, ErrorKind, Result, instrument};
 
 /// A component that is ready to be written.
 pub(crate) struct Finished {
@@ -18,6 +22,8 @@ pub(crate) struct Finished {
     pub procedures: Vec<ProcedureId>,
     /// A few words for the summary.
     pub remark: Option<String>,
+    /// The libraries of probes, which a rewritten file needs beside it.
+    pub libraries: BTreeSet<PathBuf>,
 }
 
 /// Gives the member with this index the memory for its results: it sets `component.counters`, and adds the log.
@@ -28,14 +34,41 @@ impl Program {
     pub(crate) fn finish(self, add_store: AddStore<'_>) -> Result<Vec<Finished>> {
         let units =
             self.members.into_iter().enumerate().filter_map(|(index, member)| Some((index, member.into_unit()?)));
-        units.map(|(index, unit)| finish(index, unit, &self.setup, &self.wishes.borrow(), add_store)).collect()
+        let (units, wishes) = (Vec::from_iter(units), self.wishes.into_inner());
+        let has_routines = units.iter().any(|(_, unit)| !callees::routines(unit).is_empty());
+        let donor = has_routines.then(|| Donor::read(wishes.probes.as_deref())).transpose()?;
+        let finish = |(index, unit)| {
+            let cargo = cargo(&unit, donor.as_ref())?;
+            finish(index, unit, cargo.as_ref(), (&self.setup, &wishes), add_store)
+        };
+        units.into_iter().map(finish).collect()
     }
 }
 
-fn finish(index: usize, mut unit: Unit, setup: &Setup, wishes: &Wishes, add_store: AddStore<'_>) -> Result<Finished> {
+fn cargo<'d>(unit: &Unit, donor: Option<&'d Donor>) -> Result<Option<Cargo<'d>>> {
+    let (routines, component) = (callees::routines(unit), &unit.input.component);
+    let Some(donor) = donor.filter(|_| !routines.is_empty()) else { return Ok(None) };
+    let (theirs, ours, path) = (component.architecture, donor.component.architecture, component.path.display());
+    if theirs != ours {
+        let advice = format!("build this tool for {theirs} too, and name that copy with --probes");
+        return Err(Error::new(
+            ErrorKind::Probe,
+            format!("{path} is for {theirs}, and the probes for {ours}: {advice}"),
+        ));
+    }
+    Cargo::new(donor, routines).map(Some)
+}
+
+fn finish(
+    index: usize,
+    mut unit: Unit,
+    cargo: Option<&Cargo<'_>>,
+    (setup, wishes): (&Setup, &Wishes),
+    add_store: AddStore<'_>,
+) -> Result<Finished> {
     crate::translate::check_architectures(&unit)?;
     unit.settle(setup);
-    while instrument::leave_unprobeable(&mut unit) {
+    while instrument::leave_unprobeable(&mut unit, cargo) {
         (setup.settle)(&mut unit.input);
     }
     for &id in unit.required.intersection(&unit.touched) {
@@ -49,9 +82,11 @@ fn finish(index: usize, mut unit: Unit, setup: &Setup, wishes: &Wishes, add_stor
         Some(store) => Some(format!("with {}", quantity(store.counters as usize, "counter"))),
         None => unit.requests.remark(),
     };
-    let store = unit.store.take().or_else(|| instrument::store(&unit, setup, wishes));
+    let store = unit.store.take().or_else(|| instrument::store(&unit, setup, wishes, cargo));
     let loggers = store.and_then(|store| add_store(index, &mut unit.input.component, store));
-    instrument::apply(&mut unit, loggers);
+    let statics = unit.requests.statics(cargo).unwrap_or_default();
+    let callees = callees::install(&mut unit, cargo, (&statics, loggers), wishes)?;
+    instrument::apply(&mut unit, &callees);
     let procedures = unit.touched.iter().copied().filter(|&id| unit.procedure(id).origin == Origin::Original).collect();
-    Ok(Finished { index, input: unit.input, procedures, remark })
+    Ok(Finished { index, input: unit.input, procedures, remark, libraries: unit.requests.libraries })
 }

@@ -76,6 +76,7 @@ impl Files {
         for finished in &*finished.leak() {
             let destination = &destinations[finished.index];
             write(&finished.input, destination, phases)?;
+            finished.libraries.iter().try_for_each(|library| copy_beside(library, destination))?;
             summarise(finished, &destination.to_string_lossy());
             if self.format == Format::Json {
                 entries.push(ComponentEntry::without_blocks(&finished.input.component, &finished.procedures));
@@ -118,6 +119,13 @@ pub fn write(input: &Input, destination: &Path, phases: &mut Phases) -> Result<(
         let destination = destination.display();
         console::warn(&format!("{destination} lost the input's set-uid or set-gid bit: its owner or group differs"));
     }
+    Ok(())
+}
+
+fn copy_beside(library: &Path, destination: &Path) -> Result<()> {
+    let copy = destination.with_file_name(library.file_name().unwrap_or_default());
+    output_file::copy(library, &copy).with_context(|| format!("cannot write {}", copy.display()))?;
+    console::note(&format!("{}: keep this beside {}", copy.display(), destination.display()));
     Ok(())
 }
 

@@ -31,6 +31,7 @@ enum Command {
 pub fn main(mut tool: Tool<'_>) -> ExitCode {
     let matches = command(&tool).get_matches();
     let innermost = matches.subcommand().map_or(&matches, |(_, matches)| matches);
+    tool.probes = matches.get_one::<PathBuf>("probes").cloned();
     tool.options = options(&tool.declared, innermost);
     super::conclude(innermost.get_flag("time"), |phases| run(&tool, &matches, phases))
 }
@@ -69,6 +70,8 @@ fn id(flag: &Declared) -> String {
 fn command(tool: &Tool<'_>) -> clap::Command {
     let time = Arg::new("time").long("time").action(ArgAction::SetTrue).help("Show how long each phase took");
     let command = clap::Command::new(tool.name.clone()).arg(time.global(true).display_order(100));
+    let probes = Arg::new("probes").long("probes").value_name("FILE").value_parser(clap::value_parser!(PathBuf));
+    let command = command.arg(probes.help("A copy of this tool that was built for the target's instruction set"));
     let command = Command::augment_subcommands(target::Arguments::augment_args(command))
         .about(tool.about.clone().unwrap_or_else(|| "Changes a program with regraft".to_owned()))
         .args_conflicts_with_subcommands(true)

@@ -5,23 +5,33 @@ use std::collections::{BTreeMap, HashMap};
 use rayon::prelude::*;
 use regraft_ir::analysis::Liveness;
 use regraft_ir::{
-    BlockId, Body, CalleeId, Change, CounterId, Edge, EdgeKind, Flow, Id, Obstacle, Operation, ProbeCall, Register,
-    Target,
+    Architecture, BlockId, Body, CalleeId, Change, CounterId, Edge, EdgeKind, Flow, Id, Obstacle, Operation, ProbeCall,
+    Register, RegisterSet, Target,
 };
-use regraft_writer::Loggers;
 
 use super::requests::{Action, Callee};
 use super::spot::Place;
 use crate::api::Unit;
+use crate::carry::Cargo;
 
 /// Leaves alone, with an obstacle, the procedures where a probe would do harm, and says whether there were any.
-pub fn leave_unprobeable(unit: &mut Unit) -> bool {
+pub fn leave_unprobeable(unit: &mut Unit, cargo: Option<&Cargo<'_>>) -> bool {
     let component = &mut unit.input.component;
     component.lift(&component.moved().collect::<Vec<_>>());
     let liveness = Liveness::without_callers(component);
     let mut found = false;
     for (&id, probes) in &unit.requests.probes {
         let procedure = &mut component.procedures[id];
+        let uses_vectors = |(_, action): &(Place, Action)| match *action {
+            Action::Call(Callee::Carried(routine), _) => cargo.is_some_and(|cargo| cargo.uses_vectors(routine)),
+            _ => matches!(action, Action::Call(Callee::Library(_), _)),
+        };
+        if procedure.change == Change::Moved
+            && probes.iter().any(uses_vectors)
+            && has_scalable_vectors(procedure.body())
+        {
+            (procedure.obstacle, procedure.change, found) = (Some(Obstacle::ScalableVectors), Change::None, true);
+        }
         if procedure.change != Change::Moved || !procedure.body().uses_monitor {
             continue;
         }
@@ -40,20 +50,23 @@ pub fn leave_unprobeable(unit: &mut Unit) -> bool {
     found
 }
 
-pub fn apply(unit: &mut Unit, loggers: Option<Loggers>) {
-    let callee = |&callee: &Callee| {
-        let loggers = loggers.expect("a store with a log comes with its loggers");
-        let procedure = if callee == Callee::Event { loggers.without_words } else { loggers.with_words };
-        (callee, unit.input.component.callees.push(procedure))
-    };
-    let callees: BTreeMap<_, _> = unit.requests.callees.iter().map(callee).collect();
+/// Restoring a vector register's low 128 bits clears the rest of the SVE register. Predicates give such code away.
+fn has_scalable_vectors(body: &Body) -> bool {
+    let mut instructions =
+        body.code_blocks().flat_map(|block| body.instructions(block)).map(|&id| body.instruction(id));
+    body.architecture == Architecture::Aarch64
+        && instructions
+            .any(|it| it.flow == Flow::Next && (it.effects.reads | it.effects.writes).intersects(RegisterSet::MASKS))
+}
+
+pub fn apply(unit: &mut Unit, callees: &BTreeMap<Callee, CalleeId>) {
     let mut probes = std::mem::take(&mut unit.requests.probes);
     let first_flag = 8 * unit.requests.counters;
     let procedures = &mut unit.input.component.procedures;
     let work = procedures.ids().zip(procedures.values_mut()).filter(|(_, procedure)| procedure.change == Change::Moved);
     let work: Vec<_> = work.filter_map(|(id, procedure)| Some((procedure, probes.remove(&id)?))).collect();
     work.into_par_iter().for_each(|(procedure, probes)| {
-        insert(procedure.edit().expect("a moved procedure has no obstacle"), probes, first_flag, &callees);
+        insert(procedure.edit().expect("a moved procedure has no obstacle"), probes, first_flag, callees);
     });
 }
 

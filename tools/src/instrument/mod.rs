@@ -1,6 +1,7 @@
 //! Adding probes. They wait in a queue until every tool has run, so a tool never meets them in the IR.
 
 mod apply;
+pub(crate) mod callees;
 pub(crate) mod exits;
 pub(crate) mod own;
 mod requests;
@@ -14,10 +15,10 @@ pub(crate) use requests::{Requests, Wishes, store};
 use regraft_ir::event_log::{self, LARGEST_LOG, MOST_WORDS};
 
 use crate::results::{EMITTED, SiteId, SiteKind};
-use crate::{Error, Result};
+use crate::{Error, Probe, Result, Setting, Word};
 use requests::{Action, Callee};
 use spot::Locate;
-use values::{EventValues, Source};
+use values::{EventValues, Source, Values};
 
 /// Where in something a probe goes.
 ///
@@ -65,6 +66,12 @@ pub enum At {
 /// # regraft::Result::Ok(())
 /// ```
 pub trait Instrument<'p>: Locate<'p> {
+    /// Calls a [probe](macro@crate::probe) whenever control passes, with a tuple of [`values`].
+    fn add_call<P>(self, at: At, probe: Probe<P>, values: impl Values<'p, P>) -> Result<()> {
+        let spot = self.spot(at)?;
+        spot.add_call(spot.procedure.component.callee(probe.home)?, values.sources(), None)
+    }
+
     /// Counts how often control passes. The increment is inline, and exact with any number of threads.
     fn add_counter(self, at: At) -> Result<SiteId> {
         let spot = self.spot(at)?;
@@ -97,6 +104,16 @@ pub trait Instrument<'p>: Locate<'p> {
 impl<'p, T: Locate<'p>> Instrument<'p> for T {}
 
 impl crate::Program {
+    /// Gives a [`setting!`](crate::setting) the value that probes will see.
+    pub fn set<T: Word>(&self, setting: Setting<T>, value: T) {
+        self.wishes.borrow_mut().settings.insert(setting.name, value.to_word());
+    }
+
+    /// Takes probes from a copy of this tool that was built for the target's instruction set, as `--probes` does.
+    pub fn take_probes_from(&self, tool: impl AsRef<std::path::Path>) {
+        self.wishes.borrow_mut().probes = Some(tool.as_ref().to_owned());
+    }
+
     /// Sets how many bytes of events each component can record: 256 MiB by default, and 1 GiB at most. An event takes
     /// 8 bytes, and 8 more for each value. Only what is used takes memory or disk space.
     pub fn set_event_capacity(&self, bytes: u64) {

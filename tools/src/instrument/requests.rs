@@ -1,15 +1,18 @@
 //! The probes that wait to be put into one component, and the store that they need.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::PathBuf;
 
-use regraft_ir::{Address, DataId, Id, ProcedureId, Value};
+use regraft_ir::{Address, DataId, Id, ProcedureId, Target, Value};
 use regraft_writer::CounterStore;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::spot::Place;
 use crate::api::{Setup, Unit};
+use crate::carry::{Cargo, statics_in_store};
 use crate::data::folder;
-use crate::results::description::{Description, ProcedureRecord, SiteRecord};
+use crate::probe::Routine;
+use crate::results::description::{Description, ProcedureRecord, SiteRecord, StaticRecord};
 use crate::results::{EXTENSION, SiteId, SiteKind};
 use crate::view::numbers::quantity;
 
@@ -26,6 +29,9 @@ pub enum Action {
 pub enum Callee {
     Event,
     EventWithWords,
+    Carried(Routine),
+    /// Through the slot of an added import.
+    Library(DataId),
 }
 
 const DEFAULT_EVENT_CAPACITY: u64 = 256 << 20;
@@ -34,6 +40,9 @@ const DEFAULT_EVENT_CAPACITY: u64 = 256 << 20;
 #[derive(Default)]
 pub struct Wishes {
     pub event_capacity: Option<u64>,
+    pub settings: BTreeMap<&'static str, u64>,
+    /// A cross-built copy of the tool.
+    pub probes: Option<PathBuf>,
 }
 
 #[derive(Default)]
@@ -46,6 +55,10 @@ pub struct Requests {
     flags: u32,
     pub(super) note: Vec<u8>,
     pub(super) callees: BTreeSet<Callee>,
+    /// Each with its stub, and the original.
+    pub(super) replacements: Vec<(Routine, ProcedureId, Target)>,
+    /// The files that hold probes.
+    pub libraries: BTreeSet<PathBuf>,
     /// The strings that are passed to probes.
     pub(super) texts: HashMap<String, DataId>,
 }
@@ -72,6 +85,17 @@ impl Requests {
         (SiteId(self.sites.len() as u32 - 1), number)
     }
 
+    pub(super) fn has_events(&self) -> bool {
+        self.callees.iter().any(|callee| matches!(callee, Callee::Event | Callee::EventWithWords))
+    }
+
+    /// Where the statics go, if there is a store.
+    pub fn statics(&self, cargo: Option<&Cargo<'_>>) -> Option<Vec<StaticRecord>> {
+        let used = 8 * u64::from(self.counters) + u64::from(self.flags);
+        let has_store = !self.sites.is_empty() || cargo.is_some_and(Cargo::needs_store);
+        has_store.then(|| cargo.map(|cargo| statics_in_store(cargo, used)).unwrap_or_default())
+    }
+
     pub fn remark(&self) -> Option<String> {
         let probes: usize = self.probes.values().map(Vec::len).sum();
         (probes != 0).then(|| format!("with {}", quantity(probes, "probe")))
@@ -79,11 +103,9 @@ impl Requests {
 }
 
 /// The memory for a component's results, unless it has none.
-pub fn store(unit: &Unit, setup: &Setup, wishes: &Wishes) -> Option<CounterStore> {
+pub fn store(unit: &Unit, setup: &Setup, wishes: &Wishes, cargo: Option<&Cargo<'_>>) -> Option<CounterStore> {
     let (requests, component) = (&unit.requests, &unit.input.component);
-    if requests.sites.is_empty() {
-        return None;
-    }
+    let statics = requests.statics(cargo)?;
     let mut listed = unit.touched.clone();
     listed.extend(requests.sites.iter().map(|site| ProcedureId::new(site.procedure as usize)));
     let listed = Vec::from_iter(listed);
@@ -103,12 +125,12 @@ pub fn store(unit: &Unit, setup: &Setup, wishes: &Wishes) -> Option<CounterStore
         build: xxh3_64(&unit.input.bytes),
         procedures: listed.iter().map(record).collect(),
         sites: requests.sites.iter().map(renumbered).collect(),
-        statics: Vec::new(),
+        statics,
         note: requests.note.clone(),
     };
     // Only increments can go to a slot of the thread's own.
-    let force_atomic = requests.sites.len() != requests.counters as usize;
-    let has_events = requests.callees.iter().any(|callee| matches!(callee, Callee::Event | Callee::EventWithWords));
+    let force_atomic = requests.sites.len() != requests.counters as usize || cargo.is_some();
+    let has_events = requests.has_events() || cargo.is_some_and(Cargo::emits);
     let log_size = if has_events { wishes.event_capacity.unwrap_or(DEFAULT_EVENT_CAPACITY) } else { 0 };
     let (counters, description) = (description.words(), description.encode());
     let file_name =

@@ -87,3 +87,35 @@ macro_rules! floats {
 }
 
 floats!(f32, f64);
+
+/// The argument registers of a call that a replacement takes over, as its stub saved them.
+#[doc(hidden)]
+#[repr(C)]
+pub struct Saved {
+    words: [u64; regraft_writer::glue::SAVED_ARGUMENTS],
+    floats: [u64; regraft_writer::glue::SAVED_ARGUMENTS],
+}
+
+/// The integers and the floats that have not been taken yet.
+#[doc(hidden)]
+pub struct Arguments([*const u64; 2]);
+
+impl Saved {
+    #[inline(always)]
+    pub fn arguments(&self) -> Arguments {
+        Arguments([(&raw const self.words).cast(), (&raw const self.floats).cast()])
+    }
+}
+
+impl Arguments {
+    #[inline(always)]
+    pub fn take<P: Parameter + Copy>(&mut self) -> P {
+        let [words, floats] = &mut self.0;
+        let next = if P::IS_FLOAT { floats } else { words };
+        // SAFETY: the attribute takes at most six values. Whoever replaces a procedure vouches for their types.
+        unsafe {
+            *next = next.add(1);
+            P::from_word(*next.sub(1))
+        }
+    }
+}

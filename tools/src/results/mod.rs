@@ -12,10 +12,13 @@ use std::str::FromStr;
 
 use regraft_ir::Architecture;
 
+use crate::carry::PANICKED;
 use crate::cli::console;
 use crate::data::log::Log;
+use crate::probe::guard::SKIPPED_CALLS;
 use crate::tool::Options;
-use crate::{Error, ErrorKind, Result};
+use crate::view::numbers::quantity;
+use crate::{Counter, Error, ErrorKind, Result, Shareable, Shared};
 use description::Description;
 pub(crate) use description::SiteKind;
 pub(crate) use events::EMITTED;
@@ -53,6 +56,8 @@ pub struct ComponentResults {
     description: Description,
     counters: Vec<u64>,
     flags: Vec<bool>,
+    /// For each of the description's statics, its bytes in each slot.
+    statics: Vec<Vec<Vec<u8>>>,
     log: Log,
 }
 
@@ -113,6 +118,11 @@ impl Results {
         self.components.iter().flat_map(ComponentResults::sites)
     }
 
+    /// The value of a [`shared!`](crate::shared) static, over all components.
+    pub fn read<T: Shareable>(&self, shared: &Shared<T>) -> T::Value {
+        T::total(&Vec::from_iter(self.components.iter().flat_map(|it| it.copies(shared.name, size_of::<T>()))))
+    }
+
     /// The events of each thread in each component.
     pub fn threads(&self) -> impl Iterator<Item = ThreadEvents<'_>> {
         self.components.iter().flat_map(ComponentResults::threads)
@@ -132,7 +142,13 @@ impl Results {
 impl ComponentResults {
     fn new(description: Description) -> Self {
         let counters = vec![0; description.sites_of(SiteKind::Counter)];
-        Self { counters, flags: vec![false; description.sites_of(SiteKind::Flag)], log: Log::default(), description }
+        Self {
+            counters,
+            flags: vec![false; description.sites_of(SiteKind::Flag)],
+            statics: vec![Vec::new(); description.statics.len()],
+            log: Log::default(),
+            description,
+        }
     }
 
     fn add_slot(&mut self, slot: &[u8]) {
@@ -142,6 +158,36 @@ impl ComponentResults {
         for (flag, &byte) in self.flags.iter_mut().zip(&slot[8 * self.counters.len()..]) {
             *flag |= byte != 0;
         }
+        for (copies, record) in self.statics.iter_mut().zip(&self.description.statics) {
+            copies.push(slot[record.offset as usize..][..record.size as usize].to_vec());
+        }
+    }
+
+    /// A static's bytes in each slot. One that another build of the tool gave another size is not the same static.
+    fn copies(&self, name: &str, size: usize) -> impl Iterator<Item = &[u8]> {
+        let index =
+            self.description.statics.iter().position(|record| record.name == name && record.size == size as u64);
+        index.into_iter().flat_map(|index| &self.statics[index]).map(Vec::as_slice)
+    }
+
+    /// The value of a [`shared!`](crate::shared) static in this component.
+    pub fn read<T: Shareable>(&self, shared: &Shared<T>) -> T::Value {
+        T::total(&Vec::from_iter(self.copies(shared.name, size_of::<T>())))
+    }
+
+    /// What kept the probes from seeing everything, in sentences.
+    pub fn warnings(&self) -> Vec<String> {
+        let count = |name: &str| Counter::total(&Vec::from_iter(self.copies(name, size_of::<Counter>())));
+        let names = self.description.statics.iter().map(|record| &record.name).filter(|name| count(name) != 0);
+        let panicked = names.filter_map(|name| name.strip_prefix(PANICKED));
+        let mut all: Vec<_> = panicked.map(|name| format!("the probe {name} panicked, and was switched off")).collect();
+        let losses = [
+            (count(SKIPPED_CALLS), "call", "skipped, since the thread was in a probe already"),
+            (self.dropped_events(), "event", "dropped for lack of room"),
+        ];
+        let losses = losses.into_iter().filter(|&(number, ..)| number != 0);
+        all.extend(losses.map(|(number, noun, fate)| format!("{} {fate}", quantity(number as usize, noun))));
+        all
     }
 
     /// The name of the tool that made them.

@@ -30,6 +30,8 @@ pub struct Tool<'a> {
     pub(crate) declared: Vec<Declared>,
     /// The values of the declared flags, once the command line has been read.
     pub(crate) options: Options,
+    /// What `--probes` named.
+    pub(crate) probes: Option<std::path::PathBuf>,
     steps: Vec<Step<'a>>,
     reports: Vec<Report<'a>>,
 }
@@ -48,6 +50,7 @@ impl<'a> Tool<'a> {
             about: None,
             declared: Vec::new(),
             options: Options::default(),
+            probes: None,
             steps: vec![Box::new(change)],
             reports: Vec::new(),
         }
@@ -101,6 +104,7 @@ impl<'a> Tool<'a> {
 
     /// Makes its changes to a program.
     pub fn apply(&self, program: &Program) -> Result<()> {
+        self.probes.iter().for_each(|copy| program.take_probes_from(copy));
         self.steps.iter().try_for_each(|step| step(program))
     }
 
@@ -112,6 +116,10 @@ impl<'a> Tool<'a> {
     pub(crate) fn show(&self, mut results: Results) -> anyhow::Result<()> {
         use std::io::Write;
         results.options = self.options.clone();
+        for component in results.components() {
+            let warn = |warning: &String| console::warn(&format!("{}: {warning}", component.path().display()));
+            component.warnings().iter().for_each(warn);
+        }
         if self.reports.is_empty() {
             let mut counted = results.sites().filter(|site| site.count() != 0);
             return console::results(|out| counted.try_for_each(|site| writeln!(out, "{:>12}  {site}", site.count())));

@@ -73,7 +73,6 @@ impl Frame {
     }
 
     /// One of the spare words. They follow each other at rising addresses.
-    #[allow(dead_code)]
     pub fn word(&self, index: i64) -> Memory {
         self.slot(self.saved.len() as i64 + self.words - 1 - index)
     }

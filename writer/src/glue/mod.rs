@@ -1,12 +1,14 @@
 //! Procedures that stand between the program and code that knows nothing of it, built as IR.
 
 mod frame;
+mod stubs;
 mod vectors;
 pub mod windows;
 
 use regraft_ir::{Architecture, Body, Memory, Operation, RegisterSet, Target};
 
 use frame::Frame;
+pub use stubs::{Recovery, SAVED_ARGUMENTS, library_probe, panic, probe, replacement};
 pub use vectors::VectorUse;
 
 /// How many words of arguments on the stack a go-between passes on.

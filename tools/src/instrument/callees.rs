@@ -1,0 +1,126 @@
+//! Giving a component the procedures that its probes call.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::path::Path;
+
+use regraft_ir::{Builder, CalleeId, Operation, Platform, Procedure, Register, Target};
+use regraft_writer::{Loggers, glue};
+
+use super::Wishes;
+use super::requests::Callee;
+use crate::api::Unit;
+use crate::carry::{Cargo, Installer};
+use crate::probe::{Home, Routine};
+use crate::results::description::StaticRecord;
+use crate::{Component, Error, ErrorKind, Import, Replacement, Result};
+
+impl Component<'_> {
+    pub(super) fn callee(self, home: Home) -> Result<Callee> {
+        let (file_name, symbol) = match home {
+            Home::Tool(routine) => return Ok(Callee::Carried(routine)),
+            Home::Library { file_name, symbol } => (file_name, symbol),
+        };
+        let tool = self.program.wishes.borrow().probes.clone().map_or_else(env::current_exe, std::path::absolute)?;
+        let path = tool.with_file_name(file_name);
+        // A process loads it from where it is. A file gets a copy beside it.
+        let library =
+            if self.program.setup.is_live { path.to_string_lossy() } else { format!("$ORIGIN/{file_name}").into() };
+        let Target::Data(slot, _) = self.add_import(&library, symbol)?.slot() else {
+            unreachable!("the import is added")
+        };
+        if !self.unit().requests.callees.contains(&Callee::Library(slot)) {
+            self.check_library(&path, symbol)?;
+            self.unit_mut().requests.libraries.insert(path);
+        }
+        Ok(Callee::Library(slot))
+    }
+
+    fn check_library(self, path: &Path, symbol: &str) -> Result<()> {
+        let library = regraft_reader::read_file(path, &Default::default());
+        let library = library.map_err(|error| Error::new(ErrorKind::Probe, error))?.component;
+        let refused =
+            |why| Err(Error::new(ErrorKind::Probe, format!("cannot use the probes in {}: {why}", path.display())));
+        if (library.architecture, library.platform) != (self.architecture(), self.unit().input.component.platform) {
+            return refused(format!(
+                "it is for {} Linux; name a cross-built copy of the tool with --probes",
+                library.architecture
+            ));
+        }
+        if library.exports.iter().all(|export| &*export.name != symbol) {
+            return refused("it was built from other sources".to_owned());
+        }
+        Ok(())
+    }
+
+    /// A procedure that will call a replacement. Until then it stands for one that may do anything.
+    fn add_replacement(self, Replacement(routine): Replacement, original: Target) -> Result<Target> {
+        let mut unit = self.unit_mut();
+        if unit.input.component.platform == Platform::Windows {
+            return Err(Error::new(ErrorKind::Probe, "a replacement in Rust cannot take over a Windows call"));
+        }
+        let mut code = Builder::new(unit.input.component.architecture);
+        code.emit(Operation::IndirectJump(Register::general(0).into()), None);
+        let stub = unit.add_procedure(routine.name, code.finish());
+        unit.requests.replacements.push((routine, stub, original));
+        Ok(Target::Procedure(stub, 0))
+    }
+}
+
+impl crate::Procedure<'_> {
+    /// Makes every call of it go to a [function in Rust](macro@crate::replacement), which can call the original.
+    pub fn replace_with(self, replacement: Replacement) -> Result<()> {
+        let original = Target::Procedure(self.detour()?.id, 0);
+        self.lead_to(self.component.add_replacement(replacement, original)?)
+    }
+}
+
+impl Import<'_> {
+    /// Like [`redirect`](Self::redirect), to a [function in Rust](macro@crate::replacement) that can call the import.
+    pub fn replace_with(self, replacement: Replacement) -> Result<()> {
+        let original = self.component.lower(self.into(), None)?;
+        self.lead_to(self.component.add_replacement(replacement, original)?)
+    }
+}
+
+/// The probes and replacements that must be carried into a component.
+pub fn routines(unit: &Unit) -> Vec<Routine> {
+    let probes = unit
+        .requests
+        .callees
+        .iter()
+        .filter_map(|callee| if let Callee::Carried(it) = callee { Some(*it) } else { None });
+    probes.chain(unit.requests.replacements.iter().map(|&(routine, ..)| routine)).collect()
+}
+
+pub fn install(
+    unit: &mut Unit,
+    cargo: Option<&Cargo<'_>>,
+    (statics, loggers): (&[StaticRecord], Option<Loggers>),
+    wishes: &Wishes,
+) -> Result<BTreeMap<Callee, CalleeId>> {
+    let (component, requests) = (&mut unit.input.component, &unit.requests);
+    if loggers.is_none() && (requests.has_events() || cargo.is_some_and(Cargo::emits)) {
+        return Err(Error::new(ErrorKind::Probe, format!("{} cannot record events", component.path.display())));
+    }
+    let installer = cargo.map(|cargo| Installer::new(component, cargo, (statics, loggers), &wishes.settings));
+    let installer = || installer.as_ref().expect("routines come with their cargo");
+    for &(routine, stub, original) in &requests.replacements {
+        installer().replacement(component, routine, stub, original);
+    }
+    let install = |&callee: &Callee| {
+        let loggers = || loggers.expect("that was checked");
+        let installed = match callee {
+            Callee::Event => loggers().without_words,
+            Callee::EventWithWords => loggers().with_words,
+            Callee::Carried(routine) => installer().probe(component, routine),
+            Callee::Library(slot) => {
+                let (body, clobbers) = glue::library_probe(component.architecture, Target::Data(slot, 0));
+                let procedure = component.procedures.push(Procedure::added("regraft_library_probe", body));
+                regraft_ir::Callee { procedure, clobbers, takes_list: true }
+            }
+        };
+        (callee, component.callees.push(installed))
+    };
+    Ok(requests.callees.iter().map(install).collect())
+}

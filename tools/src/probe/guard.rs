@@ -1,0 +1,126 @@
+//! Keeping a thread from entering a probe while it is in one, as a signal handler or a library call would make it.
+//!
+//! A probe cannot have thread-local storage, so each thread takes an entry of a table by its thread pointer. The
+//! entry holds the stack pointer of the running probe. That tells a probe which a handler left by `longjmp` from one
+//! that is still running: only deeper code, or code on a signal stack, can be inside it.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, compiler_fence};
+
+use super::{Counter, Shareable, system};
+
+const HASH_BITS: u32 = 13;
+/// The search for an entry does not wrap.
+const LONGEST_SEARCH: usize = 128;
+const GOLDEN_RATIO: usize = 0x9e37_79b9_7f4a_7c15;
+
+pub(crate) const SKIPPED_CALLS: &str = "regraft: skipped calls";
+pub(crate) const ON_PANIC: &str = "regraft: on panic";
+
+#[repr(align(32))]
+struct Entry {
+    thread: AtomicUsize,
+    /// 0 outside probes.
+    probe_stack: AtomicUsize,
+}
+
+struct Threads {
+    entries: [Entry; (1 << HASH_BITS) + LONGEST_SEARCH],
+    /// Threads that start later inherit or are given a thread pointer, so this never turns false again.
+    has_pointers: AtomicBool,
+}
+
+crate::describe!(static THREADS: Threads = Threads {
+    entries: [const { Entry { thread: AtomicUsize::new(0), probe_stack: AtomicUsize::new(0) } }; _],
+    has_pointers: AtomicBool::new(false),
+}, PRIVATE, "regraft: threads");
+crate::describe!(static SKIPPED: Counter = Counter::ZERO, NOTICE, SKIPPED_CALLS);
+crate::describe!(ROUTINE, ON_PANIC, on_panic as *const (), 0);
+
+/// Where the search for a thread's entry is after some steps.
+#[inline(always)]
+fn entry(thread: usize, steps: usize) -> &'static Entry {
+    let index = (thread.wrapping_mul(GOLDEN_RATIO) >> (usize::BITS - HASH_BITS)).wrapping_add(steps);
+    // SAFETY: no search takes more steps than the table has spare entries. A check would let every probe panic.
+    unsafe { &*(&raw const THREADS.value.entries).cast::<Entry>().wrapping_add(index) }
+}
+
+#[inline(always)]
+pub fn guarded(probe: impl FnOnce()) {
+    if THREADS.value.has_pointers.load(Relaxed) {
+        // SAFETY: the flag says that there is one.
+        let thread = unsafe { system::inverted_thread_pointer() };
+        let own = entry(thread, 0);
+        if own.thread.load(Relaxed) == thread && own.probe_stack.load(Relaxed) == 0 {
+            return run(own, probe);
+        }
+    }
+    guarded_slowly(probe);
+}
+
+#[cold]
+#[inline(never)]
+fn guarded_slowly(probe: impl FnOnce()) {
+    let is_inside = |stack| stack != 0 && (system::stack_pointer() < stack || system::is_on_signal_stack());
+    match find_entry() {
+        Some(own) if !is_inside(own.probe_stack.load(Relaxed)) => run(own, probe),
+        _ => SKIPPED.value.add(1),
+    }
+}
+
+/// The mark lies a little below the stack pointer, so that the same probe's slow path is not taken to be deeper.
+#[inline(always)]
+fn run(own: &Entry, probe: impl FnOnce()) {
+    const SLOW_PATH: usize = 96;
+    own.probe_stack.store(system::stack_pointer().wrapping_sub(SLOW_PATH), Relaxed);
+    compiler_fence(SeqCst);
+    probe();
+    compiler_fence(SeqCst);
+    own.probe_stack.store(0, Relaxed);
+}
+
+#[inline(never)]
+fn find_entry() -> Option<&'static Entry> {
+    let thread = if THREADS.value.has_pointers.load(Relaxed) || system::has_thread_pointer() {
+        THREADS.value.has_pointers.store(true, Relaxed);
+        // SAFETY: there is one.
+        unsafe { system::inverted_thread_pointer() }
+    } else {
+        system::thread_id()
+    };
+    let mut steps = 0;
+    while steps < LONGEST_SEARCH {
+        let candidate = entry(thread, steps);
+        let owner = candidate.thread.load(Relaxed);
+        if owner == thread || (owner == 0 && candidate.thread.compare_exchange(0, thread, Relaxed, Relaxed).is_ok()) {
+            return Some(candidate);
+        }
+        steps = steps.wrapping_add(1);
+    }
+    None
+}
+
+/// Runs once the stack is back at the probe's stub. `message` is a string parameter's word.
+extern "C" fn on_panic(panics: &Counter, message: u64) {
+    if let Some(own) = find_entry() {
+        own.probe_stack.store(0, Relaxed);
+    }
+    panics.add(1);
+    // SAFETY: the stub passes such a word.
+    system::write_to_standard_error(unsafe { <&str as super::Parameter>::from_word(message) });
+}
+
+/// Runs a probe that has `std`, and so can catch its own panic. The panic's message goes to standard error.
+pub fn in_library(is_off: &AtomicBool, probe: impl FnOnce()) {
+    // SAFETY: the C library gives each thread a valid `errno`.
+    unsafe {
+        let (errno, before) = (libc::__errno_location(), *libc::__errno_location());
+        if !is_off.load(Relaxed) && catch_unwind(AssertUnwindSafe(probe)).is_err() {
+            is_off.store(true, Relaxed);
+            find_entry().inspect(|own| own.probe_stack.store(0, Relaxed));
+            system::write_to_standard_error("regraft: a probe panicked, and is switched off\n");
+        }
+        *errno = before;
+    }
+}
