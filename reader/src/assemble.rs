@@ -20,7 +20,7 @@ pub fn component(path: &Path, mut image: Image, mut found: Found) -> Component {
     component.is_dynamic_program = image.is_dynamic_program;
     component.manages_threads = found.procedures.iter().any(|procedure| procedure.outline.manages_threads)
         || image.imports.iter().any(|import| THREAD_IMPORTS.contains(&&*import.name));
-    component.entry = image.entry;
+    (component.entry, component.initializer, component.finalizer) = (image.entry, image.initializer, image.finalizer);
     component.imports = image.imports.clone().into();
     component.exports = std::mem::take(&mut image.exports);
     component.padding = std::mem::take(&mut found.padding);

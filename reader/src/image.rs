@@ -67,6 +67,9 @@ pub struct Image {
     pub text_relocations: Vec<Address>,
     /// Procedures that the loader or the C library calls.
     pub called_by_loader: Vec<Address>,
+    /// The first of those that run when it is loaded as a library, and the last that runs when it is unloaded.
+    pub initializer: Option<Address>,
+    pub finalizer: Option<Address>,
     /// Those in executable memory.
     pub symbols: Vec<Symbol>,
     /// By slot.

@@ -32,6 +32,15 @@ pub fn aarch64_binary() -> &'static Path {
     once(&BINARY, || Ok(output_of(&mut Command::new(workspace().join("scripts/cross-build")))?.trim_end().into()))
 }
 
+/// The same of the example `scenarios`, stripped, which lends its probes to AArch64 targets.
+pub fn aarch64_scenarios() -> &'static Path {
+    static TOOL: Built = OnceLock::new();
+    once(&TOOL, || {
+        let built = output_of(Command::new(workspace().join("scripts/cross-build")).arg("--example=scenarios"))?;
+        built.lines().find(|path| path.ends_with("/scenarios")).map(PathBuf::from).ok_or("cargo made no example".into())
+    })
+}
+
 fn once(built: &'static Built, build: impl FnOnce() -> Result<PathBuf, String>) -> &'static Path {
     built.get_or_init(build).as_ref().unwrap_or_else(|error| panic!("cannot build regraft: {error}"))
 }

@@ -122,6 +122,10 @@ pub mod prelude {
     };
 }
 
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/tools.md")]
+struct Guide;
+
 /// For the binary, the macros and the fuzz targets. Any release may change it.
 #[doc(hidden)]
 pub mod internal {
@@ -131,7 +135,7 @@ pub mod internal {
     pub use crate::data::counter_file::CounterFile;
     pub use crate::data::log::Log;
     pub use crate::names::demangle;
-    pub use crate::reflect::check_core;
     pub use crate::probe::guard::{guarded, in_library};
     pub use crate::probe::{Saved, descriptor};
+    pub use crate::reflect::check_core;
 }

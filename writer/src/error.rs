@@ -18,6 +18,8 @@ pub enum WriteError {
     PointerToShared,
     #[error("its headers have no room for more sections")]
     NoRoomForSections,
+    #[error("it is linked statically, so no loader would fill in an added import or pointer")]
+    NoLoader,
     #[error("it is damaged: {0}")]
     Damaged(&'static str),
 }

@@ -152,7 +152,16 @@ pub fn read(image: &mut Image, dynamic: Option<Span>, sections: &Sections<'_>) -
 
     // Linkers older than the flag still give only programs a word for the debugger.
     let flags = tables.value(elf::DT_FLAGS_1).unwrap_or(0);
-    Ok(flags & elf::DF_1_PIE.0 != 0 || tables.value(elf::DT_DEBUG).is_some())
+    let is_pie = flags & elf::DF_1_PIE.0 != 0 || tables.value(elf::DT_DEBUG).is_some();
+    // Destructors run from the end of their array, so its first is the last.
+    let outermost =
+        |single, array: Option<u64>| tables.value(single).map(Address).or_else(|| image.pointer_at(Address(array?)));
+    let static_destructors = section_spans(&[elf::SHT_FINI_ARRAY]).first().map(|array| array.start.0);
+    (image.initializer, image.finalizer) = (
+        outermost(elf::DT_INIT, tables.value(elf::DT_INIT_ARRAY)).filter(|_| !is_pie),
+        outermost(elf::DT_FINI, tables.value(elf::DT_FINI_ARRAY).or(static_destructors)),
+    );
+    Ok(is_pie)
 }
 
 fn is_untyped_definition(symbol: &Sym64<LE>) -> bool {

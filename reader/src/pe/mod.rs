@@ -74,6 +74,8 @@ pub fn read(path: &Path, bytes: FileBytes, options: &ReadOptions, warnings: &mut
         relocated: Vec::new(),
         text_relocations: Vec::new(),
         called_by_loader: entry.into_iter().collect(),
+        initializer: None,
+        finalizer: None,
         symbols: Vec::new(),
         imports: Vec::new(),
         stubs: Vec::new(),

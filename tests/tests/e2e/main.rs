@@ -1,6 +1,7 @@
 //! Every end-to-end test, in one binary so that it is linked once.
 
 mod aarch64;
+mod api;
 mod bad_input;
 mod command_line;
 mod counting;
@@ -29,6 +30,7 @@ fn main() -> ExitCode {
     let topics = [
         stock::claims(),
         aarch64::claims(),
+        api::claims(),
         windows::claims(),
         diagnosis::claims(),
         live::claims(),

@@ -2,7 +2,8 @@
 
 use regraft_ir::analysis::{Clobbers, paired_uses};
 use regraft_ir::{
-    Builder, Flow, InstructionId, Memory, Operand, Operation, ProcedureId, Register, Target as Lowered, Width,
+    Builder, Flow, InstructionId, Memory, Operand, Operation, ProcedureId, Register, RegisterSet, Target as Lowered,
+    Width,
 };
 
 use super::Code;
@@ -58,7 +59,11 @@ impl<'p> Procedure<'p> {
         let component = &unit.input.component;
         let (old, wanted) = (Clobbers::of(component, Lowered::Procedure(self.id, 0)), Clobbers::of(component, new));
         let convention = component.convention();
-        let at_risk = wanted.possible - old.certain - convention.results[0] - Register::vector(0);
+        // One that writes no result register may be returning its argument, where that arrives in the same one.
+        let results = RegisterSet::of(&[convention.results[0], Register::vector(0)]);
+        let passed_on = results & (RegisterSet::of(convention.arguments) | RegisterSet::VECTORS);
+        let at_risk =
+            wanted.possible - if old.certain.intersects(results) { old.certain } else { old.certain | passed_on };
         if at_risk.is_empty() {
             return new;
         }

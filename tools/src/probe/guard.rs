@@ -48,32 +48,31 @@ fn entry(thread: usize, steps: usize) -> &'static Entry {
 
 #[inline(always)]
 pub fn guarded(probe: impl FnOnce()) {
+    let stack = system::stack_pointer();
     if THREADS.value.has_pointers.load(Relaxed) {
         // SAFETY: the flag says that there is one.
         let thread = unsafe { system::inverted_thread_pointer() };
         let own = entry(thread, 0);
         if own.thread.load(Relaxed) == thread && own.probe_stack.load(Relaxed) == 0 {
-            return run(own, probe);
+            return run(own, stack, probe);
         }
     }
-    guarded_slowly(probe);
+    guarded_slowly(stack, probe);
 }
 
 #[cold]
 #[inline(never)]
-fn guarded_slowly(probe: impl FnOnce()) {
-    let is_inside = |stack| stack != 0 && (system::stack_pointer() < stack || system::is_on_signal_stack());
+fn guarded_slowly(stack: usize, probe: impl FnOnce()) {
+    let is_inside = |outer| outer != 0 && (stack < outer || system::is_on_signal_stack());
     match find_entry() {
-        Some(own) if !is_inside(own.probe_stack.load(Relaxed)) => run(own, probe),
+        Some(own) if !is_inside(own.probe_stack.load(Relaxed)) => run(own, stack, probe),
         _ => SKIPPED.value.add(1),
     }
 }
 
-/// The mark lies a little below the stack pointer, so that the same probe's slow path is not taken to be deeper.
 #[inline(always)]
-fn run(own: &Entry, probe: impl FnOnce()) {
-    const SLOW_PATH: usize = 96;
-    own.probe_stack.store(system::stack_pointer().wrapping_sub(SLOW_PATH), Relaxed);
+fn run(own: &Entry, stack: usize, probe: impl FnOnce()) {
+    own.probe_stack.store(stack, Relaxed);
     compiler_fence(SeqCst);
     probe();
     compiler_fence(SeqCst);

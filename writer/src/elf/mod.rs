@@ -1,6 +1,7 @@
 //! ELF files. The input's bytes stay where they are, and new segments and tables follow them.
 
 mod input;
+mod loader;
 mod program_headers;
 mod sections;
 mod symbols;
@@ -9,7 +10,7 @@ use std::borrow::Cow;
 
 use object::LittleEndian as LE;
 use object::elf;
-use regraft_ir::{Address, Component, Contents, Span};
+use regraft_ir::{Address, Component, Contents, Data, Span};
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::link::{self, Addition, Request};
@@ -43,8 +44,12 @@ pub fn latest_start(component: &Component, file: &[u8]) -> Result<Address, Write
 
 pub fn write<'a>(component: &Component, file: &'a [u8], machine: &dyn Machine) -> Result<Output<'a>, WriteError> {
     let input = Input::parse(file)?;
-    let has_zeroed = component.data.values().iter().any(|data| matches!(data.contents, Contents::Zeroed(1..)));
-    let growth = Growth::plan(&input, has_zeroed);
+    let is_writable = |data: &Data| match &data.contents {
+        Contents::Variable { bytes, .. } => !bytes.is_empty(),
+        other => matches!(other, Contents::Zeroed(1..)),
+    };
+    let growth = Growth::plan(&input, component.data.values().iter().any(is_writable));
+    let mut loader = loader::Plan::new(&input, component)?;
     let placement = growth.place(&input, input.page().max(component.architecture.largest_page()));
     let build_id = input.build_id();
     let unwind_table = component.unwind_table.span;
@@ -52,7 +57,8 @@ pub fn write<'a>(component: &Component, file: &'a [u8], machine: &dyn Machine) -
         start: placement.address,
         page: placement.page,
         leading: growth.leading(),
-        trailing: growth.trailing(),
+        // The loader's new tables are writable, so they start on a page of their own.
+        trailing: growth.trailing() + if loader.size() == 0 { 0 } else { placement.page + loader.size() },
         input_build_id: &file[build_id.clone()],
         old_unwind_table: input
             .bytes_at(unwind_table)
@@ -62,6 +68,7 @@ pub fn write<'a>(component: &Component, file: &'a [u8], machine: &dyn Machine) -
 
     let mut pieces = Pieces::new();
     for (address, bytes) in linked.patches {
+        loader.patch(address, &bytes);
         let offset = input.offset_of(Span::sized(address, bytes.len() as u64));
         pieces.push((offset.ok_or(WriteError::Damaged("some of its code lies outside the file"))?, bytes.into()));
     }
@@ -73,7 +80,8 @@ pub fn write<'a>(component: &Component, file: &'a [u8], machine: &dyn Machine) -
         }
         let evicted = growth.evicted(&addition);
         build_id_offset = evicted.new_offset(build_id_offset, placement).unwrap_or(build_id_offset);
-        add(&input, component, &growth, placement, addition, &mut pieces)?;
+        let tables = loader.write((&input, component), &addition.variables, &evicted, &mut pieces);
+        add(&input, component, &growth, placement, (addition, tables), &mut pieces)?;
     }
     if !build_id.is_empty() && !pieces.is_empty() {
         replace_build_id(&file[build_id], build_id_offset, &mut pieces);
@@ -86,16 +94,16 @@ fn add<'a>(
     component: &Component,
     growth: &Growth,
     placement: Placement,
-    addition: Addition,
+    (addition, tables): (Addition, loader::Tables),
     pieces: &mut Pieces<'a>,
 ) -> Result<(), WriteError> {
     let mut header = *input.header;
     header.e_entry.set(LE, addition.start.map_or(header.e_entry.get(LE), |start| start.0));
     let evicted = growth.evicted(&addition);
-    growth.write(input, placement, &addition, &mut header, pieces)?;
-    let mut end = placement.offset_of(evicted.new.end);
+    growth.write(input, placement, (&addition, &tables), &mut header, pieces)?;
+    let mut end = placement.offset_of(loaded_end(&addition, &evicted));
     if !input.sections.is_empty() {
-        end = sections::write(input, component, placement, &addition, &evicted, &mut header, pieces)?;
+        end = sections::write(input, component, placement, (&addition, &tables), &evicted, &mut header, pieces)?;
     } else {
         header.e_shoff.set(LE, 0);
         header.e_shnum.set(LE, 0);
@@ -104,10 +112,17 @@ fn add<'a>(
     // Programs find what was appended to them from the file's end, or at a fixed offset, so it is in both places.
     pieces.push((end, input.payload().into()));
     pieces.push((0, object::bytes_of(&header).to_vec().into()));
-    let Addition { code, block_map, constants, unwind, .. } = addition;
+    let Addition { code, block_map, constants, unwind, variables, .. } = addition;
     let placed = code.into_iter().chain([block_map, constants, unwind.exceptions, unwind.records, unwind.index]);
+    let placed = placed.chain([tables.placed, variables.data]);
     pieces.extend(placed.map(|placed| (placement.offset_of(placed.address), placed.bytes.into())));
     Ok(())
+}
+
+/// Where the new bytes that are loaded end.
+fn loaded_end(addition: &Addition, evicted: &program_headers::Evicted) -> Address {
+    let variables = addition.variables.data.span();
+    if variables.is_empty() { evicted.new.end } else { variables.end }
 }
 
 /// Debuggers and profilers take two files with one id for the same, and would use the wrong symbols.

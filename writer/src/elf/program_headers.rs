@@ -13,6 +13,7 @@ use object::{LittleEndian as LE, U32, U64};
 use regraft_ir::{Address, Span};
 
 use super::input::Input;
+use super::loader::Tables;
 use super::{Pieces, Placement};
 use crate::WriteError;
 use crate::link::Addition;
@@ -22,9 +23,9 @@ const ENTRY_SIZE: u64 = size_of::<ProgramHeader64<LE>>() as u64;
 const LARGEST_TABLE: u64 = 4096;
 /// Evicted bytes keep their alignment up to this.
 const ALIGNMENT: u64 = 64;
-const MOVABLE_TABLES: [DynamicTag; 7] =
+pub const MOVABLE_TABLES: [DynamicTag; 7] =
     [elf::DT_HASH, elf::DT_GNU_HASH, elf::DT_SYMTAB, elf::DT_STRTAB, elf::DT_VERSYM, elf::DT_VERNEED, elf::DT_VERDEF];
-const OTHER_TABLES: [DynamicTag; 4] = [elf::DT_RELA, elf::DT_JMPREL, elf::DT_RELR, elf::DT_INIT];
+pub const OTHER_TABLES: [DynamicTag; 4] = [elf::DT_RELA, elf::DT_JMPREL, elf::DT_RELR, elf::DT_INIT];
 
 pub struct Growth {
     table_size: u64,
@@ -51,8 +52,8 @@ impl Evicted {
 }
 
 impl Growth {
-    pub fn plan(input: &Input<'_>, has_zeroed: bool) -> Self {
-        let added = 2 + u64::from(has_zeroed) + u64::from(input.of_kind(elf::PT_GNU_EH_FRAME).next().is_none());
+    pub fn plan(input: &Input<'_>, has_writable: bool) -> Self {
+        let added = 2 + u64::from(has_writable) + u64::from(input.of_kind(elf::PT_GNU_EH_FRAME).next().is_none());
         let table_size = (input.programs.len() as u64 + added) * ENTRY_SIZE;
         let first = input.of_kind(elf::PT_LOAD).next();
         let bias = first.map_or(0, |load| load.p_vaddr(LE).wrapping_sub(load.p_offset(LE)));
@@ -94,7 +95,7 @@ impl Growth {
         &self,
         input: &Input<'a>,
         placement: Placement,
-        addition: &Addition,
+        (addition, tables): (&Addition, &Tables),
         header: &mut FileHeader64<LE>,
         pieces: &mut Pieces<'a>,
     ) -> Result<(), WriteError> {
@@ -122,6 +123,11 @@ impl Growth {
             let old = Span::sized(Address(program.p_vaddr(LE)), program.p_filesz(LE));
             match (program.p_type(LE), evicted.new_address(old.start)) {
                 (elf::PT_GNU_EH_FRAME, _) => *program = index,
+                (elf::PT_DYNAMIC, _)
+                    if let Some(moved) = tables.moved.iter().find(|it| it.kind == elf::SHT_DYNAMIC) =>
+                {
+                    *program = segment(elf::PT_DYNAMIC, &[elf::PF_W], moved.new, 8);
+                }
                 (elf::PT_PHDR, _) if self.evicted.is_none() => {
                     *program = segment(elf::PT_PHDR, &[], Span::sized(addition.read_only_start, self.table_size), 8);
                 }
@@ -140,7 +146,12 @@ impl Growth {
             segment(elf::PT_LOAD, &[elf::PF_X], code, placement.page),
             segment(elf::PT_LOAD, &[], read_only, placement.page),
         ];
-        if !addition.zeroed.is_empty() {
+        let filled = Span::new(tables.placed.address, addition.variables.data.end());
+        if !filled.is_empty() {
+            let end = if addition.zeroed.is_empty() { filled.end } else { addition.zeroed.end };
+            let writable = segment(elf::PT_LOAD, &[elf::PF_W], filled, placement.page);
+            loads.push(ProgramHeader64 { p_memsz: U64::new(LE, end - filled.start), ..writable });
+        } else if !addition.zeroed.is_empty() {
             let zeroed = segment(elf::PT_LOAD, &[elf::PF_W], addition.zeroed, placement.page);
             loads.push(ProgramHeader64 {
                 p_filesz: U64::new(LE, 0),

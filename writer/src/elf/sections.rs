@@ -6,6 +6,7 @@ use object::{LittleEndian as LE, U32, U64};
 use regraft_ir::{Address, Component, Span};
 
 use super::input::Input;
+use super::loader::Tables;
 use super::program_headers::Evicted;
 use super::{Pieces, Placement, symbols};
 use crate::WriteError;
@@ -56,7 +57,7 @@ pub fn write(
     input: &Input<'_>,
     component: &Component,
     placement: Placement,
-    addition: &Addition,
+    (addition, tables): (&Addition, &Tables),
     evicted: &Evicted,
     header: &mut FileHeader64<LE>,
     pieces: &mut Pieces<'_>,
@@ -77,9 +78,13 @@ pub fn write(
         if let Some(new) = evicted.new_address(Address(section.sh_addr(LE))).filter(|_| is_loaded) {
             table.put(index, Span::sized(new, section.sh_size(LE)), placement.offset_of(new));
         }
+        let old = (section.sh_type(LE), Address(section.sh_addr(LE)));
+        if let Some(moved) = tables.moved.iter().find(|moved| is_loaded && (moved.kind, moved.old) == old) {
+            table.put(index, moved.new, placement.offset_of(moved.new.start));
+        }
     }
 
-    let mut end = placement.offset_of(evicted.new.end);
+    let mut end = placement.offset_of(super::loaded_end(addition, evicted));
     let code_index = table.headers.len();
     let code = Span::new(placement.address, addition.code.last().map_or(placement.address, |last| last.end()));
     let unwind = &addition.unwind;
@@ -90,6 +95,7 @@ pub fn write(
         (".regraft.except_table", unwind.exceptions.span(), 0, 4),
         (".eh_frame", unwind.records.span(), 0, 8),
         (".eh_frame_hdr", unwind.index.span(), 0, 4),
+        (".regraft.data", addition.variables.data.span(), elf::SHF_WRITE.0, 16),
     ];
     for (name, span, flags, alignment) in loaded.into_iter().filter(|(_, span, ..)| !span.is_empty()) {
         let index = table.add(name, elf::SHT_PROGBITS, elf::SHF_ALLOC.0 | flags, alignment);
@@ -97,7 +103,9 @@ pub fn write(
     }
     if !addition.zeroed.is_empty() {
         let index = table.add(".regraft.bss", elf::SHT_NOBITS, elf::SHF_ALLOC.0 | elf::SHF_WRITE.0, placement.page);
-        table.put(index, addition.zeroed, placement.offset_of(addition.read_only_start));
+        let place =
+            if addition.variables.data.bytes.is_empty() { addition.read_only_start } else { addition.zeroed.start };
+        table.put(index, addition.zeroed, placement.offset_of(place));
     }
 
     let symbols = symbols::extend(input, component, &addition.symbols, code_index as u16, evicted);

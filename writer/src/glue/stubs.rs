@@ -39,7 +39,8 @@ fn spares(architecture: Architecture) -> [Register; 2] {
 
 fn scratch(architecture: Architecture, written: RegisterSet) -> RegisterSet {
     let convention = architecture.convention();
-    ((written & RegisterSet::GENERAL) - RegisterSet::of(convention.preserved) - convention.stack_pointer) | RegisterSet::FLAGS
+    ((written & RegisterSet::GENERAL) - RegisterSet::of(convention.preserved) - convention.stack_pointer)
+        | RegisterSet::FLAGS
 }
 
 /// Where carried code goes in place of panicking.

@@ -7,6 +7,7 @@ mod aarch64;
 mod diagnosis;
 mod live;
 mod measure;
+mod probes;
 mod ready;
 mod reflection;
 mod rewriting;
@@ -23,6 +24,7 @@ use table::Table;
 const SUBJECTS: &[fn(&mut Table)] = &[
     run_time::rows,
     rewriting::rows,
+    probes::rows,
     ready::rows,
     live::rows,
     aarch64::rows,

@@ -1,0 +1,118 @@
+//! Edits do what they say, on both instruction sets, and wrong ones are refused.
+
+use regraft_tests::folder::Folder;
+use regraft_tests::packages::installed;
+use regraft_tests::{claims, workloads};
+
+use super::{BOTH, architecture, assert_answer, change, example, usual_but};
+
+claims![
+    instructions_are_inserted_replaced_and_removed: BOTH,
+    a_new_procedure_takes_over_and_calls_the_original: BOTH,
+    added_data_points_at_code_and_data: ["gcc -O2", "gcc -O2 -no-pie", "gcc -O2 -static-pie", BOTH[1]],
+    an_import_comes_from_a_new_library: ["gcc -O2", "clang-19 -O2 -fuse-ld=lld", BOTH[1]],
+    a_redirected_call_keeps_the_registers_that_its_caller_counted_on: BOTH,
+    a_redirected_export_is_seen_only_from_outside,
+    a_procedure_of_a_running_process_is_redirected_to_an_address,
+    counters_flags_and_events_go_where_they_are_put: BOTH,
+    a_second_tool_gets_the_first_ones_ir,
+    blocks_can_be_split_reordered_and_moved_throughout_an_interpreter,
+    exceptions_pass_through_reshaped_procedures: BOTH,
+    a_wrong_edit_names_its_place_and_rule_and_writes_nothing,
+];
+
+fn instructions_are_inserted_replaced_and_removed(folder: &Folder, compiler: &str) {
+    change(folder, compiler, "scenarios --do instructions");
+    assert_answer(folder, compiler, "discount=120 quote=5");
+}
+
+fn a_new_procedure_takes_over_and_calls_the_original(folder: &Folder, compiler: &str) {
+    change(folder, compiler, "scenarios --do procedure");
+    assert_answer(folder, compiler, "price=7414 quote=1");
+}
+
+/// The output must also survive `strip`.
+fn assert_answer_stripped_too(folder: &Folder, compiler: &str, changes: &str) {
+    assert_answer(folder, compiler, changes);
+    folder.run(&architecture(compiler).tool("strip changed")).succeed();
+    assert_answer(folder, compiler, changes);
+}
+
+fn added_data_points_at_code_and_data(folder: &Folder, compiler: &str) {
+    change(folder, compiler, "scenarios --do data");
+    assert_answer_stripped_too(folder, compiler, "jello discount=42");
+}
+
+fn an_import_comes_from_a_new_library(folder: &Folder, compiler: &str) {
+    change(folder, compiler, "scenarios --do import");
+    let listing = folder.run("readelf --wide --dynamic --relocs --dyn-syms --version-info changed").succeed();
+    assert!(listing.stderr.is_empty() && listing.text().contains("[libm.so.6]"), "{listing}");
+    assert_answer(folder, compiler, "scale=2.0");
+}
+
+fn a_redirected_call_keeps_the_registers_that_its_caller_counted_on(folder: &Folder, compiler: &str) {
+    change(folder, compiler, "scenarios --do greedy");
+    assert_answer(folder, compiler, "keeper=4603");
+}
+
+fn a_redirected_export_is_seen_only_from_outside(folder: &Folder) {
+    folder.compile("gcc -O2 -fPIC -shared -Wl,-Bsymbolic -Dmain=unused", "subjects/arithmetic.c");
+    example(folder, "scenarios --do export program -o libchanged.so").succeed();
+    let user = "int printf(const char *, ...); long price(long), quote(long);
+                int main(void) { printf(\"%ld %ld\", price(3), quote(0)); }";
+    folder.write("user.c", user);
+    folder.run("gcc user.c ./libchanged.so -o user").succeed();
+    assert_eq!(folder.run("./user").text(), "2 1239");
+}
+
+fn a_procedure_of_a_running_process_is_redirected_to_an_address(folder: &Folder) {
+    folder.compile("gcc -O2", "subjects/arithmetic.c");
+    let mut program = folder.run("./program").start();
+    let answer = program.ask("?");
+    let (pid, price) = answer.split_once(' ').unwrap();
+    example(folder, &format!("scenarios --do address --keep -p {pid}")).input(price).succeed();
+    assert_eq!(program.ask(""), usual_but("discount=12345"));
+}
+
+fn counters_flags_and_events_go_where_they_are_put(folder: &Folder, compiler: &str) {
+    change(folder, compiler, "scenarios --do counters");
+    assert_answer(folder, compiler, "");
+    let events = "_start [1]\nprice [3707]\nquote [1]\nprice [1239]\n_fini [2]\n";
+    assert_eq!(example(folder, "scenarios report").text(), format!("{events}fill x249\nfill x1\ntally [0, 0, 0, 0]\n"));
+}
+
+fn a_second_tool_gets_the_first_ones_ir(folder: &Folder) {
+    change(folder, "gcc -O2", "scenarios --do instructions --then shuffle");
+    assert_answer(folder, "gcc", "discount=120 quote=5");
+}
+
+fn blocks_can_be_split_reordered_and_moved_throughout_an_interpreter(folder: &Folder) {
+    let arguments = workloads::short("lua5.4", folder);
+    folder.copy(installed("lua5.4"), "program");
+    example(folder, "scenarios --do shuffle program -o changed").succeed();
+    let [old, new] = ["./program", "./changed"].map(|program| folder.run(program).args(&arguments).attempt());
+    new.assert_same_as(&old);
+    assert!(folder.run("nm changed").text().matches(".cold").count() > 300);
+}
+
+fn exceptions_pass_through_reshaped_procedures(folder: &Folder, compiler: &str) {
+    folder.compile(&compiler.replace("gcc", "g++"), "portable/exception_tables_keep_their_meaning.cpp");
+    example(folder, "scenarios --do shuffle program -o changed").succeed();
+    let [old, new] = ["program", "changed"].map(|program| architecture(compiler).run(folder, program).succeed());
+    new.assert_same_as(&old);
+}
+
+fn a_wrong_edit_names_its_place_and_rule_and_writes_nothing(folder: &Folder) {
+    folder.compile("gcc -O2 -static", "subjects/arithmetic.c");
+    let cases: [(&str, &[&str]); 5] = [
+        ("dangling", &["block", "fill", "a target block is code in the layout"]),
+        ("unbalanced", &["block0 of 'price'", "leaves the stack"]),
+        ("misplaced", &["'quote'", "tail call"]),
+        ("address", &["running process"]),
+        ("import", &["linked statically"]),
+    ];
+    for (scenario, words) in cases {
+        example(folder, &format!("scenarios --do {scenario} program -o never")).attempt().assert_refused(1, words);
+    }
+    assert_eq!(folder.files(), ["program"]);
+}

@@ -1,0 +1,77 @@
+//! Probes in Rust. Those for AArch64 come from a cross-built, stripped and unoptimised copy of the tool.
+
+use regraft_tests::folder::Folder;
+use regraft_tests::{claims, product};
+
+use super::{BOTH, USUAL, architecture, assert_answer, example};
+
+claims![
+    a_probe_gets_and_changes_values_and_never_enters_itself: BOTH,
+    a_probe_can_use_core_helpers_and_statics: ["gcc -O2", "aarch64-linux-gnu-gcc -O2 -static"],
+    a_probe_that_panics_is_switched_off_and_reported: BOTH,
+    a_probe_before_every_instruction_changes_nothing: [
+        "gcc x86_64/flags_survive_probes.S",
+        "gcc x86_64/registers_and_the_red_zone_survive_probes.S",
+        "gcc -O2 -march=native x86_64/vector_and_floating_state_survives_probes.c",
+        "aarch64-linux-gnu-gcc aarch64/registers_and_flags_survive_probes.S",
+    ],
+    a_probe_that_cannot_be_carried_is_refused_with_the_reason,
+];
+
+fn add_probes(folder: &Folder, compiler: &str, scenario: &str) {
+    let copy = compiler.starts_with("aarch64").then(|| ["--probes".as_ref(), product::aarch64_scenarios()]);
+    example(folder, &format!("scenarios --do {scenario} program -o changed")).args(copy.iter().flatten()).succeed();
+}
+
+fn a_probe_gets_and_changes_values_and_never_enters_itself(folder: &Folder, compiler: &str) {
+    folder.compile(compiler, "subjects/arithmetic.c");
+    add_probes(folder, compiler, "values");
+    assert_answer(folder, compiler, "eight=5327 scale=22.5 discount=-9");
+    let report = example(folder, "scenarios report").succeed();
+    assert_eq!(report.text(), "emit [2, 2, 3, 5, 101, 0]\nemit [25]\ntally [249, 1, 1, 0]\n");
+    assert!(report.stderr.contains("1 call skipped"), "{report}");
+}
+
+fn a_probe_can_use_core_helpers_and_statics(folder: &Folder, compiler: &str) {
+    folder.compile(compiler, "subjects/arithmetic.c");
+    add_probes(folder, compiler, "core");
+    assert_answer(folder, compiler, "");
+    let events = "emit [1, 3, 96, 35, 100]\nemit [1, 2, 13, 12, 101]\n";
+    assert_eq!(example(folder, "scenarios report").text(), format!("{events}tally [0, 0, 0, 0]\n"));
+}
+
+fn a_probe_that_panics_is_switched_off_and_reported(folder: &Folder, compiler: &str) {
+    folder.compile(compiler, "subjects/arithmetic.c");
+    add_probes(folder, compiler, "panic");
+    let run = architecture(compiler).run(folder, "changed").input("\n\n").succeed();
+    assert_eq!(run.text(), format!("{USUAL}\n{USUAL}\n"));
+    let report = example(folder, "scenarios report").succeed();
+    assert_eq!(report.text(), "tally [2, 9, 2, 0]\n");
+    for told in [run.stderr, report.stderr] {
+        assert!(
+            ["::fragile panicked", "::fragile_discount panicked"].map(|words| told.matches(words).count()) == [1, 1],
+            "{told}"
+        );
+    }
+}
+
+fn a_probe_before_every_instruction_changes_nothing(folder: &Folder, command: &str) {
+    let (compiler, source) = command.rsplit_once(' ').unwrap();
+    let main = source.ends_with(".S").then(|| regraft_tests::sources::program("parts/exercise.c"));
+    folder.compiler(compiler, source, "program").args(main).arg("-lm").succeed();
+    add_probes(folder, compiler, "everywhere");
+    let [old, new] = ["program", "changed"].map(|program| architecture(compiler).run(folder, program).succeed());
+    new.assert_same_as(&old);
+    let report = example(folder, "scenarios report").text();
+    assert!(report.trim_end().len() > "tally [0, 0, 0, 99]".len(), "too few probes ran: {report}");
+}
+
+fn a_probe_that_cannot_be_carried_is_refused_with_the_reason(folder: &Folder) {
+    let refusal = |scenario| example(folder, &format!("scenarios --do {scenario} program -o never")).attempt();
+    folder.compile(BOTH[0], "subjects/arithmetic.c");
+    refusal("thread-local").assert_refused(1, &["uses_thread_local", "thread-local storage"]);
+    refusal("c-library").assert_refused(1, &["uses_c_library", "`getpid`"]);
+    refusal("core --probes program").assert_refused(1, &["not a regraft tool"]);
+    folder.compile(BOTH[1], "subjects/arithmetic.c");
+    refusal("core").assert_refused(1, &["aarch64", "--probes"]);
+}

@@ -1,0 +1,207 @@
+//! Telling the dynamic loader about added pointers and imports.
+//!
+//! Its tables cannot grow where they stand, so longer copies go just before the added variables, in their segment.
+
+use object::elf::{self, Dyn64, DynamicTag, Rela64, SectionType, Sym64};
+use object::read::elf::SectionHeader;
+use object::{LittleEndian as LE, bytes_of_slice};
+use regraft_ir::{Address, Architecture, Component, Contents, Span};
+
+use super::Pieces;
+use super::input::Input;
+use super::program_headers::{Evicted, MOVABLE_TABLES, OTHER_TABLES};
+use crate::WriteError;
+use crate::link::Variables;
+use crate::placed::Placed;
+
+const RELOCATION_SIZE: u64 = size_of::<Rela64<LE>>() as u64;
+const SYMBOL_SIZE: u64 = size_of::<Sym64<LE>>() as u64;
+const ENTRY_SIZE: u64 = size_of::<Dyn64<LE>>() as u64;
+/// The version of a symbol that asks for none.
+const ANY_VERSION: u16 = 1;
+/// A global function.
+const IMPORT_INFO: u8 = 0x12;
+const DAMAGED: WriteError = WriteError::Damaged("a table of the dynamic loader lies outside the file");
+
+/// A table that has a longer copy.
+pub struct Moved {
+    pub kind: SectionType,
+    pub old: Address,
+    pub new: Span,
+}
+
+pub struct Tables {
+    pub placed: Placed,
+    pub moved: Vec<Moved>,
+}
+
+/// The copies before anything has an address.
+#[derive(Default)]
+pub struct Plan {
+    /// The entries of the dynamic section, without its terminator.
+    entries: Vec<(DynamicTag, u64)>,
+    /// Each with the tag that points at it, and room for what is appended later.
+    copies: Vec<(DynamicTag, SectionType, Vec<u8>)>,
+    old_relocations: Span,
+    first_import: u64,
+    /// Whether there are more entries than before.
+    has_grown: bool,
+}
+
+impl Plan {
+    pub fn new(input: &Input<'_>, component: &Component) -> Result<Self, WriteError> {
+        let pointers = component.data.values().iter().map(|data| match &data.contents {
+            Contents::Variable { pointers, .. } if component.is_position_independent => pointers.len(),
+            _ => 0,
+        });
+        let relocations = (pointers.sum::<usize>() + component.added_imports.len()) as u64;
+        let mut this = Self::default();
+        if relocations == 0 {
+            return Ok(this);
+        }
+        this.entries = input.dynamic().map(|(_, entry)| (entry.d_tag.get(LE), entry.d_val.get(LE))).collect();
+        let before = this.entries.len();
+
+        let span =
+            |start, size| this.get(start).zip(this.get(size)).map(|(start, size)| Span::sized(Address(start), size));
+        let mut old = span(elf::DT_RELA, elf::DT_RELASZ).unwrap_or_default();
+        // Some linkers count the lazy relocations among these too.
+        if let Some(lazy) = span(elf::DT_JMPREL, elf::DT_PLTRELSZ).filter(|lazy| lazy.end == old.end) {
+            old.end = lazy.start.max(old.start);
+        }
+        let mut bytes = input.bytes_at(old).ok_or(DAMAGED)?.to_vec();
+        bytes.resize((old.size() + relocations * RELOCATION_SIZE) as usize, 0);
+        [(elf::DT_RELA, old.start.0), (elf::DT_RELASZ, bytes.len() as u64), (elf::DT_RELAENT, RELOCATION_SIZE)]
+            .into_iter()
+            .for_each(|(tag, value)| this.set(tag, value));
+        this.copies.push((elf::DT_RELA, elf::SHT_RELA, bytes));
+        this.old_relocations = old;
+
+        let has_loader = before != 0 && (input.of_kind(elf::PT_INTERP).next().is_some() || component.entry.is_none());
+        if has_loader && !component.added_imports.is_empty() {
+            this.add_imports(input, component).ok_or(DAMAGED)?;
+        }
+        this.has_grown = this.entries.len() > before;
+        if !has_loader && (this.has_grown || !component.added_imports.is_empty()) {
+            return Err(WriteError::NoLoader);
+        }
+        Ok(this)
+    }
+
+    fn get(&self, tag: DynamicTag) -> Option<u64> {
+        self.entries.iter().find(|entry| entry.0 == tag).map(|entry| entry.1)
+    }
+
+    fn set(&mut self, tag: DynamicTag, value: u64) {
+        match self.entries.iter_mut().find(|entry| entry.0 == tag) {
+            Some(entry) => entry.1 = value,
+            None => self.entries.push((tag, value)),
+        }
+    }
+
+    /// Nothing but a section states how many symbols there are, but linkers put the tables side by side.
+    fn symbol_count(&self, input: &Input<'_>) -> Option<u64> {
+        let start = self.get(elf::DT_SYMTAB)?;
+        let section = input.sections.iter().find(|it| it.sh_type(LE) == elf::SHT_DYNSYM && it.sh_addr(LE) == start);
+        let starts = MOVABLE_TABLES.iter().chain(&OTHER_TABLES).filter_map(|&tag| self.get(tag));
+        let next = || starts.filter(|&other| other > start).min().map(|next| next - start);
+        Some(section.map(|section| section.sh_size(LE)).or_else(next)? / SYMBOL_SIZE)
+    }
+
+    /// The hash tables need no change: the loader does not look for what a file only imports.
+    fn add_imports(&mut self, input: &Input<'_>, component: &Component) -> Option<()> {
+        let count = self.symbol_count(input)?;
+        let copy = |tag, size| Some(input.bytes_at(Span::sized(Address(self.get(tag)?), size))?.to_vec());
+        let mut strings = copy(elf::DT_STRTAB, self.get(elf::DT_STRSZ)?)?;
+        let (mut symbols, mut versions) = (copy(elf::DT_SYMTAB, count * SYMBOL_SIZE)?, copy(elf::DT_VERSYM, 2 * count));
+        let mut add_string = |text: &str| {
+            strings.extend(text.bytes().chain([0]));
+            (strings.len() - text.len() - 1) as u32
+        };
+        for (index, import) in component.added_imports.iter().enumerate() {
+            symbols.extend(add_string(&import.name).to_le_bytes().into_iter().chain([IMPORT_INFO]));
+            symbols.resize(symbols.len().next_multiple_of(SYMBOL_SIZE as usize), 0);
+            versions.iter_mut().for_each(|versions| versions.extend(ANY_VERSION.to_le_bytes()));
+            if component.added_imports[..index].iter().all(|earlier| earlier.library != import.library) {
+                self.entries.push((elf::DT_NEEDED, add_string(&import.library).into()));
+            }
+        }
+        self.set(elf::DT_STRSZ, strings.len() as u64);
+        self.copies.extend([(elf::DT_SYMTAB, elf::SHT_DYNSYM, symbols), (elf::DT_STRTAB, elf::SHT_STRTAB, strings)]);
+        self.copies.extend(versions.map(|versions| (elf::DT_VERSYM, elf::SHT_GNU_VERSYM, versions)));
+        self.first_import = count;
+        Some(())
+    }
+
+    pub fn size(&self) -> u64 {
+        let dynamic = if self.has_grown { (self.entries.len() as u64 + 1) * ENTRY_SIZE } else { 0 };
+        self.copies.iter().map(|(.., bytes)| bytes.len().next_multiple_of(16) as u64).sum::<u64>() + dynamic
+    }
+
+    /// Changes to the old relocations must be in their copy too.
+    pub fn patch(&mut self, address: Address, bytes: &[u8]) {
+        let old = self.old_relocations;
+        if old.contains(address) && address + bytes.len() as u64 <= old.end {
+            self.copies[0].2[(address - old.start) as usize..][..bytes.len()].copy_from_slice(bytes);
+        }
+    }
+
+    fn relocations(&self, component: &Component, variables: &Variables) -> Vec<u8> {
+        let (relative, slot) = match component.architecture {
+            Architecture::X86_64 => (elf::R_X86_64_RELATIVE, elf::R_X86_64_GLOB_DAT),
+            Architecture::Aarch64 => (elf::R_AARCH64_RELATIVE, elf::R_AARCH64_GLOB_DAT),
+        };
+        let pointers = variables.pointers.iter().filter(|_| component.is_position_independent);
+        let pointers = pointers.map(|&(place, value)| [place.0, relative.0.into(), value.0]);
+        let imports = variables.import_slots.iter().zip(self.first_import..);
+        let imports = imports.map(|(place, symbol)| [place.0, symbol << 32 | u64::from(slot.0), 0]);
+        pointers.chain(imports).flatten().flat_map(u64::to_le_bytes).collect()
+    }
+
+    pub fn write(
+        mut self,
+        (input, component): (&Input<'_>, &Component),
+        variables: &Variables,
+        evicted: &Evicted,
+        pieces: &mut Pieces<'_>,
+    ) -> Tables {
+        let start = Address(variables.data.address.0 - self.size());
+        let mut tables = Tables { placed: Placed::at(start), moved: Vec::new() };
+        if self.copies.is_empty() {
+            return tables;
+        }
+        let added = self.relocations(component, variables);
+        self.copies[0].2[self.old_relocations.size() as usize..].copy_from_slice(&added);
+        for (tag, kind, bytes) in std::mem::take(&mut self.copies) {
+            let new = tables.add(kind, Address(self.get(tag).unwrap_or(0)), &bytes);
+            self.set(tag, new.0);
+        }
+        if !self.has_grown {
+            let changed =
+                input.dynamic().filter(|(_, entry)| matches!(entry.d_tag.get(LE), elf::DT_RELA | elf::DT_RELASZ));
+            let value = |entry: &Dyn64<LE>| self.get(entry.d_tag.get(LE)).unwrap_or(0).to_le_bytes().to_vec();
+            pieces.extend(changed.map(|(offset, entry)| (offset + 8, value(entry).into())));
+            return tables;
+        }
+        let entry = |(tag, value): (DynamicTag, u64)| {
+            let value = evicted
+                .new_address(Address(value))
+                .filter(|_| MOVABLE_TABLES.contains(&tag))
+                .map_or(value, |new| new.0);
+            Dyn64 { d_tag: object::I64::new(LE, tag), d_val: object::U64::new(LE, value) }
+        };
+        let entries: Vec<_> = self.entries.into_iter().chain([(elf::DT_NULL, 0)]).map(entry).collect();
+        let old = input.of_kind(elf::PT_DYNAMIC).next().map_or(0, |program| program.p_vaddr.get(LE));
+        tables.add(elf::SHT_DYNAMIC, Address(old), bytes_of_slice(&entries));
+        tables
+    }
+}
+
+impl Tables {
+    fn add(&mut self, kind: SectionType, old: Address, bytes: &[u8]) -> Address {
+        let new = Span::sized(self.placed.align(16), bytes.len() as u64);
+        self.placed.bytes.extend(bytes);
+        self.moved.push(Moved { kind, old, new });
+        new.start
+    }
+}
