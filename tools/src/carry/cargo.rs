@@ -56,7 +56,7 @@ impl<'d> Cargo<'d> {
         let mut own = Extracts::new();
         self.follow(entry, &mut own)?;
         if traits(&own).calls_pointers {
-            self.follow_stored_pointers(&mut own);
+            self.follow_stored_pointers(&mut own)?;
         }
         // A pointer to code that was not carried leads to the panic.
         let panics = traits(&own).panics || traits(&own).calls_pointers;
@@ -89,21 +89,27 @@ impl<'d> Cargo<'d> {
     }
 
     /// Adds the procedures in the tables that the code can reach, such as those of trait objects. Not all are called,
-    /// so one that cannot be carried is no error.
-    fn follow_stored_pointers(&self, known: &mut Extracts) {
+    /// so one that cannot be carried is no error, unless it stands alone, as a thread-local's accessor does.
+    fn follow_stored_pointers(&self, known: &mut Extracts) -> Result<(), Refusal> {
         let mut seen = BTreeSet::<Address>::new();
         loop {
             let addresses = known.values().flat_map(|extract| &extract.addresses).copied();
             let mut pending: Vec<_> = addresses.filter(|&address| seen.insert(address)).collect();
             if pending.is_empty() {
-                return;
+                return Ok(());
             }
             while let Some(address) = pending.pop() {
                 match self.donor.procedure_at(address) {
                     Some(id) if self.donor.never_returns(id) => {}
                     Some(id) => _ = self.follow(id, known),
                     None => {
-                        pending.extend(self.donor.pointers_of_object(address).into_iter().filter(|&to| seen.insert(to)))
+                        let pointers = self.donor.pointers_of_object(address);
+                        let lone = self.donor.pointer(address).filter(|_| pointers.len() == 1);
+                        let lone = lone.and_then(|entry| self.donor.procedure_at(entry));
+                        if let Some(id) = lone.filter(|&id| !self.donor.never_returns(id)) {
+                            self.follow(id, known)?;
+                        }
+                        pending.extend(pointers.into_iter().filter(|&to| seen.insert(to)));
                     }
                 }
             }
