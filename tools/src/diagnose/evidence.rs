@@ -54,6 +54,16 @@ impl<'a> Evidence<'a> {
         Self { capture, spaces, crashes: HashMap::new(), samples: BTreeMap::new(), traces: HashMap::new() }
     }
 
+    /// Gives the capture back, having begun to read the files that its threads sleep in.
+    pub fn prepare_files(self) -> Capture {
+        for process in &self.capture.processes {
+            if let Some(Ok(space)) = self.spaces.get(&process.id.pid) {
+                space.prepare(process.threads.iter().filter_map(|thread| Some(thread.place?.program_counter.0)));
+            }
+        }
+        self.capture
+    }
+
     /// Unless `stops_sleepers`, a sleeping thread is stopped only if its stack cannot be walked otherwise.
     pub fn take_stacks(&mut self, stops_sleepers: bool, is_wanted: impl Fn(&ThreadFacts) -> bool) {
         for process in &self.capture.processes {

@@ -99,13 +99,12 @@ impl Examiner {
     /// Why the first of some processes of one system is stuck or busy. The others are taken to be coupled with it.
     /// Sleeping threads are not stopped, unless their stacks need all their registers.
     pub fn diagnose(&self, processes: &[Process]) -> Result<Diagnosis> {
-        let (mut earlier, mut histories) = (Capture::default(), BTreeMap::new());
+        let (library, mut earlier, mut histories) = (self.library(), Capture::default(), BTreeMap::new());
         if !self.interval.is_zero() {
             let end = Instant::now() + self.interval;
-            earlier = capture(processes, Reach::Outline)?;
+            earlier = evidence(processes, capture(processes, Reach::Outline)?, &library).prepare_files();
             histories = measure(processes[0].system(), &earlier, end)?;
         }
-        let library = self.library();
         let mut evidence = evidence(processes, capture(processes, Reach::Group)?, &library);
         let before = Before::of(&earlier, &evidence.capture);
         let (busy, steady) = (before.busy(&evidence.capture), before.steady(&evidence.capture));

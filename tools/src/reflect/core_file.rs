@@ -66,6 +66,7 @@ pub fn check_core(bytes: &[u8]) {
     };
     if let Ok(snapshot) = Snapshot::of_core(core, state, "the input".into(), Vec::new()) {
         _ = (snapshot.component_paths(), snapshot.leaks(), snapshot.scan(b"needle", 9), dump::header(snapshot.state()));
+        _ = crate::diagnose::Examiner::new().diagnose_dumps(&[snapshot]).map(|it| (it.to_string(), it.to_dot()));
     }
 }
 

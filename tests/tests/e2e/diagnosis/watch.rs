@@ -19,6 +19,7 @@ claims![
     a_killed_watcher_leaves_the_process_as_it_was,
     a_crash_is_still_caught_after_other_catches,
     a_hang_is_caught_once,
+    a_hang_that_cannot_be_copied_is_still_reported,
     a_runaway_is_caught_with_its_report,
     idle_threads_fire_nothing,
     growth_is_caught: ["grow --on-memory 30M", "lose --on-leaks 500K:100ms"],
@@ -209,6 +210,13 @@ fn a_hang_is_caught_once(folder: &Folder) {
     watcher.finish();
     assert_eq!(caught(folder, ".core"), ["001-hang.core", "002-timer.core"]);
     assert!(text_of(folder, "001-hang.hang.txt").contains("await_byte"));
+}
+
+fn a_hang_that_cannot_be_copied_is_still_reported(folder: &Folder) {
+    let scene = Scene::of_processes(folder, "ring");
+    let line = format!("regraft watch --data caught --on-hang 100ms --limit 1 -p {}", scene.cast.id("h"));
+    folder.run(&line).attempt().assert_refused(1, &["cannot be interrupted"]);
+    assert!(text_of(folder, "001-busy.hang.txt").starts_with("Deadlock"));
 }
 
 fn a_runaway_is_caught_with_its_report(folder: &Folder) {

@@ -11,7 +11,7 @@ use crate::cli::{console, units};
 use crate::data::folder;
 use crate::diagnose::{Catch, Examiner};
 use crate::view::heap;
-use crate::{DumpOptions, Snapshot};
+use crate::{DumpOptions, Process, Snapshot};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -61,6 +61,10 @@ impl Arguments {
         Ok(Actions { arguments: self, folder, number: 0 })
     }
 
+    fn examiner(&self) -> Examiner {
+        self.debug_dir.iter().fold(Examiner::new(), Examiner::debug_dir)
+    }
+
     fn dumps(&self) -> bool {
         self.dump || !(self.leaks || self.keep || self.run.is_some())
     }
@@ -69,13 +73,14 @@ impl Arguments {
 impl Actions<'_> {
     /// One that fails does not keep the others from being done.
     pub fn perform(&mut self, catch: Catch) -> Vec<Error> {
-        let (arguments, stem) = (self.arguments, self.next_stem(&catch));
+        let (arguments, stem) =
+            (self.arguments, self.next_stem(catch.snapshot().pid(), &format!("{:?}", catch.cause())));
         catch.snapshot().warnings().iter().for_each(|warning| console::warn(warning));
         let mut outcomes = Vec::new();
         let core = stem.with_extension(if arguments.compress { "core.zst" } else { "core" });
         if arguments.dumps() {
             outcomes.push(self.dump(catch.snapshot(), &core));
-            let diagnosis = catch.diagnose(&arguments.debug_dir.iter().fold(Examiner::new(), Examiner::debug_dir));
+            let diagnosis = catch.diagnose(&arguments.examiner());
             console::note(&diagnosis.summary);
             outcomes.push(self.save(
                 &stem.with_extension("hang.txt"),
@@ -91,14 +96,25 @@ impl Actions<'_> {
         outcomes.into_iter().filter_map(Result::err).collect()
     }
 
+    /// A process with a thread that cannot be stopped cannot be copied, but it can be examined.
+    pub fn perform_without_copy(&mut self, process: &Process, cause: crate::Error) -> Vec<Error> {
+        let path = self.next_stem(process.pid(), "busy").with_extension("hang.txt");
+        let report = || {
+            let diagnosis = self.arguments.examiner().diagnose(std::slice::from_ref(process))?;
+            console::note(&diagnosis.summary);
+            self.save(&path, diagnosis.to_string().as_bytes())
+        };
+        [cause.into()].into_iter().chain(self.arguments.dumps().then(report).and_then(Result::err)).collect()
+    }
+
     /// Such as `4242-001-crash`, with a number that no file of this process has.
-    fn next_stem(&mut self, catch: &Catch) -> PathBuf {
+    fn next_stem(&mut self, pid: u32, cause: &str) -> PathBuf {
         let entries = fs::read_dir(&self.folder).into_iter().flatten().flatten();
-        let prefix = format!("{}-", catch.snapshot().pid());
+        let prefix = format!("{pid}-");
         let numbers =
             entries.filter_map(|it| it.file_name().to_str()?.strip_prefix(&prefix)?.split('-').next()?.parse().ok());
         self.number = numbers.fold(self.number, u32::max).saturating_add(1);
-        self.folder.join(format!("{prefix}{:03}-{:?}", self.number, catch.cause()).to_lowercase())
+        self.folder.join(format!("{prefix}{:03}-{}", self.number, cause.to_lowercase()))
     }
 
     fn dump(&self, snapshot: &Snapshot, path: &Path) -> Result<()> {

@@ -13,9 +13,9 @@ use anyhow::{Result, bail, ensure};
 use self::actions::Actions;
 use super::place::ProcessChoice;
 use super::{UsageError, console, interrupt, units};
-use crate::Process;
 use crate::diagnose::Watch;
 use crate::view::numbers::quantity;
+use crate::{ErrorKind, Process};
 
 /// How soon Ctrl-C is noticed.
 const TURN: Duration = Duration::from_millis(100);
@@ -78,9 +78,16 @@ impl<'a> Vigil<'a> {
         let (began, mut catches, mut failures) = (Instant::now(), 0, 0);
         let is_in_time = || self.arguments.length.is_none_or(|time| began.elapsed() < time);
         while !self.watch.is_over() && is_in_time() && goes_on()? {
-            let Some(catch) = self.watch.wait_for(TURN)? else { continue };
-            console::note(&format!("caught {}: {}", self.process, catch.reason()));
-            for error in self.actions.perform(catch) {
+            let errors = match self.watch.wait_for(TURN) {
+                Ok(None) => continue,
+                Ok(Some(catch)) => {
+                    console::note(&format!("caught {}: {}", self.process, catch.reason()));
+                    self.actions.perform(catch)
+                }
+                Err(error) if error.kind() == ErrorKind::Busy => self.actions.perform_without_copy(self.process, error),
+                Err(error) => return Err(error.into()),
+            };
+            for error in errors {
                 console::error(&error);
                 failures += 1;
             }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 use regraft_ir::Address;
-use regraft_reader::stack::CodeFile;
 
 use super::Spot;
 use super::space::File;
@@ -30,13 +29,11 @@ fn key(file: &Arc<File>) -> FileKey {
 
 impl Names {
     pub fn of<'a>(spots: impl IntoIterator<Item = &'a Spot>) -> Self {
-        let mut wanted = HashMap::<FileKey, (&CodeFile, BTreeSet<Address>)>::new();
+        let mut wanted = HashMap::<FileKey, (&File, BTreeSet<Address>)>::new();
         for (file, address) in spots.into_iter().filter_map(|spot| spot.code.as_ref()) {
-            if let Some(code) = &file.code {
-                wanted.entry(key(file)).or_insert_with(|| (code, BTreeSet::new())).1.insert(*address);
-            }
+            wanted.entry(key(file)).or_insert_with(|| (file, BTreeSet::new())).1.insert(*address);
         }
-        let keyed = |(key, (file, addresses)): (FileKey, (&CodeFile, BTreeSet<Address>))| {
+        let keyed = |(key, (file, addresses)): (FileKey, (&File, BTreeSet<Address>))| {
             name_all(file, &Vec::from_iter(addresses))
                 .into_iter()
                 .map(move |(address, scopes)| ((key, address), scopes))
@@ -68,15 +65,16 @@ impl Names {
 }
 
 /// `addresses` are sorted.
-fn name_all(file: &CodeFile, addresses: &[Address]) -> HashMap<Address, Vec<Scope>> {
-    let symbol = |&address: &Address| file.symbol_at(address).map(|named| demangle(&named.symbol).into_owned());
+fn name_all(file: &File, addresses: &[Address]) -> HashMap<Address, Vec<Scope>> {
+    let Some(code) = &file.code else { return HashMap::new() };
+    let symbol = |&address: &Address| code.symbol_at(address).map(|named| demangle(&named.symbol).into_owned());
     let (mut all, symbols) =
         rayon::join(|| described(file, addresses), || addresses.iter().map(symbol).collect::<Vec<_>>());
     for (&address, symbol) in addresses.iter().zip(symbols) {
         let scopes = all.entry(address).or_default();
         let mut outermost = scopes.pop().unwrap_or_default();
         // The symbol is the name that other commands know the procedure by.
-        let unnamed = || Some(procedure_name(None, file.procedure_start(address)?).into_owned());
+        let unnamed = || Some(procedure_name(None, code.procedure_start(address)?).into_owned());
         outermost.procedure = symbol.or(outermost.procedure).or_else(unnamed);
         scopes.push(outermost);
     }
@@ -84,7 +82,7 @@ fn name_all(file: &CodeFile, addresses: &[Address]) -> HashMap<Address, Vec<Scop
 }
 
 /// What the debug information says.
-fn described(file: &CodeFile, addresses: &[Address]) -> HashMap<Address, Vec<Scope>> {
+fn described(file: &File, addresses: &[Address]) -> HashMap<Address, Vec<Scope>> {
     let mut all = HashMap::new();
     let Some(lines) = file.lines() else { return all };
     lines.for_each_of(addresses, |address, lookup| {

@@ -3,12 +3,12 @@
 use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use regraft_injector::capture::StackCopy;
 use regraft_ir::{Address, Architecture};
 use regraft_reader::stack::{CodeFile, StackMemory};
-use regraft_reader::{FileBytes, ReadOptions};
+use regraft_reader::{FileBytes, Lines, ReadOptions};
 
 use crate::diagnose::ComponentIdentity;
 use crate::diagnose::subject::{Layout, Part, Subject};
@@ -23,6 +23,18 @@ pub struct File {
     pub path: String,
     /// `None` if it could not be read.
     pub code: Option<CodeFile>,
+    lines: OnceLock<Option<Lines>>,
+}
+
+impl File {
+    pub fn lines(&self) -> Option<&Lines> {
+        if let Some(lines) = self.lines.get() {
+            return lines.as_ref();
+        }
+        // Unpacking runs other jobs while it waits, so no lock may be held over it.
+        let lines = self.code.as_ref()?.lines();
+        self.lines.get_or_init(|| lines).as_ref()
+    }
 }
 
 /// The files of all subjects, each read once.
@@ -90,11 +102,21 @@ impl<'a> Space<'a> {
         let found = self.library.local_copy(part).map_or_else(|| Ok((part.path.clone(), self.subject.file(part)?)), Ok);
         let found = found.inspect_err(|error: &Error| _ = self.gaps.borrow_mut().insert(error.to_string()));
         let code = found.ok().and_then(|(path, bytes)| CodeFile::read(&path, bytes, &self.library.options));
-        let file = Arc::new(File { path: part.path.to_string_lossy().into_owned(), code });
+        let file = Arc::new(File { path: part.path.to_string_lossy().into_owned(), code, lines: OnceLock::new() });
         if file.code.is_some() && !part.build_id.is_empty() {
             self.library.by_build.borrow_mut().insert(key, file.clone());
         }
         file
+    }
+
+    /// Starts to read the names and lines of the files at some addresses, so that they are ready when they are wanted.
+    pub fn prepare(&self, addresses: impl Iterator<Item = u64>) {
+        let mut files: Vec<Arc<File>> = addresses.filter_map(|address| Some(self.locate(address)?.0.clone())).collect();
+        files.sort_by_key(Arc::as_ptr);
+        files.dedup_by_key(|file| Arc::as_ptr(file));
+        for file in files {
+            rayon::spawn(move || _ = (file.lines(), file.code.as_ref().map(|code| code.symbol_at(Address(0)))));
+        }
     }
 
     /// The variable at an address, with an offset if that is inside it.

@@ -19,6 +19,7 @@ use crate::{At, Error, ErrorKind, Patch, Procedure, Process, ProcessAddress, Pro
 pub const PERIOD: Duration = Duration::from_millis(20);
 /// How many procedures are followed that the named one leaves its result to.
 const MOST_JUMPED_TO: usize = 16;
+const SEAL: [u8; 8] = *b"RGFTGATE";
 
 pub struct Wish {
     pub name: String,
@@ -44,6 +45,7 @@ impl Calls {
             capture(slice::from_ref(process), Reach::Threads)?.processes.into_iter().flat_map(|it| it.threads);
         let inner_pid =
             threads.into_iter().find(|thread| thread.tid == process.id().pid).map_or(0, |main| main.inner_tid);
+        process.write(mailbox + mailbox::SEAL, &SEAL)?;
         this.set(mailbox::PID, inner_pid as u64)?;
         this.set(mailbox::NAP + 8, gate::NAP_NANOSECONDS)?;
         if is_about_to_load(process)? {
@@ -76,7 +78,7 @@ impl Calls {
         self.patches.push(self.process.commit(program)?);
         self.arm()?;
         while self.process.resume()? != 0 {}
-        while self.get(mailbox::WAITING)? == 0 {
+        while !self.has_visitor()? {
             if self.process.wait_for(Duration::from_millis(1))?.is_some() {
                 return Err(Error::new(ErrorKind::Gone, format!("{} ended while it was being loaded", self.process)));
             }
@@ -113,7 +115,7 @@ impl Calls {
     }
 
     /// Lets a waiting thread go on, and wants the next.
-    pub fn arm(&self) -> Result<()> {
+    fn arm(&self) -> Result<()> {
         self.release().and_then(|()| self.set(mailbox::ARMED, 1))
     }
 
@@ -123,10 +125,12 @@ impl Calls {
 
     /// Whether a thread waits. If none does, the next one will.
     pub fn has_visitor(&self) -> Result<bool> {
-        match self.process.read(self.mailbox, 16)?.as_chunks().0 {
-            [[0, 0, 0, 0, 0, 0, 0, 0], [0, 0, 0, 0, 0, 0, 0, 0]] => self.set(mailbox::ARMED, 1).map(|()| false),
-            words => Ok(words[1] != [0; 8]),
+        let Some(page) = self.contents() else { return Ok(false) };
+        let is_set = |offset: u64| page[offset as usize..][..8] != [0; 8];
+        if !is_set(mailbox::WAITING) && !is_set(mailbox::ARMED) {
+            self.set(mailbox::ARMED, 1)?;
         }
+        Ok(is_set(mailbox::WAITING))
     }
 
     /// Says what the waiting thread of a copy has met, and gives it the registers that it had in the program. At a
@@ -157,12 +161,13 @@ impl Calls {
         })
     }
 
-    fn get(&self, offset: u64) -> Result<u64> {
-        Ok(self.process.read(self.mailbox + offset, 8)?.first_chunk().copied().map_or(0, u64::from_le_bytes))
+    /// The mailbox up to its seal, unless the process has ended or has started another program.
+    fn contents(&self) -> Option<Vec<u8>> {
+        self.process.read(self.mailbox, mailbox::SEAL as usize + SEAL.len()).ok().filter(|page| page.ends_with(&SEAL))
     }
 
     fn set(&self, offset: u64, value: u64) -> Result<()> {
-        self.process.write(self.mailbox + offset, &value.to_le_bytes())
+        self.contents().map_or(Ok(()), |_| self.process.write(self.mailbox + offset, &value.to_le_bytes()))
     }
 }
 

@@ -24,6 +24,8 @@ pub mod mailbox {
     pub(super) const NAPS_LEFT: u64 = 24;
     /// A `timespec`, and after it a word that stays 0.
     pub const NAP: u64 = 32;
+    /// A word by which the watcher knows that the page is still this one.
+    pub const SEAL: u64 = 56;
     /// The stack pointers of the calls that have left by a jump, by a hash.
     pub(super) const MARKS: u64 = 2048;
     pub const SIZE: u64 = 4096;

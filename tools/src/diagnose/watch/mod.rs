@@ -134,6 +134,8 @@ impl Watch {
     }
 
     /// Waits for the next catch, and gives `None` when the watch [is over](Self::is_over).
+    ///
+    /// If a trigger fires while a thread cannot be stopped, the error is [`Busy`](ErrorKind::Busy). The watch can go on.
     pub fn wait(&mut self) -> Result<Option<Catch>> {
         self.wait_for(Duration::MAX)
     }

@@ -121,9 +121,13 @@ impl Trigger {
     /// The process has [lost](Snapshot::leaks) more than so many bytes since the first search, or since this last fired.
     /// A copy is made and searched once in each period.
     pub fn leaks(bytes: u64, period: Duration) -> Self {
-        let mut least = None::<u64>;
+        let (mut least, mut is_first) = (None::<u64>, true);
         let check = move |copy: &Snapshot| {
-            let lost: u64 = copy.leaks()?.leaks.iter().map(|leak| leak.size).sum();
+            let lost: u64 = match (copy.leaks(), std::mem::take(&mut is_first)) {
+                // A command that has just started has no heap yet.
+                (Err(_), true) => 0,
+                (report, _) => report?.leaks.iter().map(|leak| leak.size).sum(),
+            };
             let growth = lost - *least.insert(least.unwrap_or(lost).min(lost));
             Ok((growth > bytes).then(|| {
                 least = Some(lost);
