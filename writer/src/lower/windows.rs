@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use rayon::prelude::*;
-use regraft_ir::{BlockId, Body, Component, FrameId, Operation, Platform, Procedure, ProcedureId, Row, Target};
+use regraft_ir::{BlockId, Body, Component, FrameId, Id, Operation, Platform, ProcedureId, Row, Target};
 
 use super::Lowerer;
 use crate::entries::Moved;
@@ -18,7 +18,10 @@ pub fn pointed_at(component: &Component, moved: &Moved) -> Vec<ProcedureId> {
     if component.platform != Platform::Windows {
         return Vec::new();
     }
-    let bodies = component.procedures.values().par_iter().filter_map(Procedure::lifted_body);
+    // That one takes addresses only to find the new code, its own among them.
+    let attach = component.counters.map(|counters| counters.attach.index());
+    let others = component.procedures.values().par_iter().enumerate().filter(|&(index, _)| Some(index) != attach);
+    let bodies = others.filter_map(|(_, procedure)| procedure.lifted_body());
     let taken: Vec<_> = bodies.flat_map_iter(Body::addresses_taken).collect();
     let procedures = taken.into_iter().chain(component.stored_targets()).filter_map(|target| match target {
         Target::Procedure(id, 0) if moved[id] => Some(id),
