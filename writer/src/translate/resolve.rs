@@ -207,9 +207,7 @@ impl Resolver<'_, '_> {
         }
 
         let is_exact = original.index.is_none();
-        let is_pop = original == Memory::at(stack, 0)
-            && self.image.source.operation(at).accessed_memory().is_none()
-            && self.image.component.architecture == Architecture::X86_64;
+        let is_pop = matches!(self.image.source.operation(at), Operation::Pop(_));
         match (operation, place) {
             (Operation::Move { from, .. }, Some(Place::Frame(offset))) if is_exact => {
                 if !matches!(state.operand(from), Value::Saved(_)) {

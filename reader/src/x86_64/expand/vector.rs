@@ -57,6 +57,8 @@ impl Expander<'_> {
             "paddb" | "paddw" | "paddd" | "paddq" => self.each_lane(Add, lane_of(name)?)?,
             "psubb" | "psubw" | "psubd" | "psubq" => self.each_lane(Subtract, lane_of(name)?)?,
             "pmullw" | "pmulld" => self.each_lane(Multiply, lane_of(name)?)?,
+            "pminub" => self.extreme_bytes(Condition::Below)?,
+            "pmaxub" => self.extreme_bytes(Condition::Above)?,
             "pmuludq" => {
                 let [left, right] = self.sources()?;
                 self.steps.lanewise(W64, [&left, &right], |steps, left, right| {
@@ -202,9 +204,34 @@ impl Expander<'_> {
 
     fn shift_lanes(&mut self, shift: BinaryOperator, lane: Width) -> Option<Vec<Register>> {
         let last = self.last_source();
-        let count = (last + 1 < self.instruction.op_count()).then(|| u32::from(self.instruction.immediate8()))?;
-        let from = self.parts(last)?;
-        Some(self.steps.shift_lanes(shift, lane, &from, count))
+        if last + 1 < self.instruction.op_count() {
+            let from = self.parts(last)?;
+            return Some(self.steps.shift_lanes(shift, lane, &from, self.instruction.immediate8().into()));
+        }
+        let ([from, count], signed) = (self.sources()?, shift == SIGNED_RIGHT);
+        let kept = self.steps.holds(W64, count[0], Condition::Below, 64);
+        let count = self.steps.choose(kept, count[0], 63);
+        let lanes = self.steps.split_and_extend(Extension { from: lane, signed }, &from);
+        for &value in &lanes {
+            self.steps.update(value, shift, count);
+            if !signed {
+                self.steps.update(value, Multiply, kept);
+            }
+        }
+        Some(self.steps.join(lane, &lanes))
+    }
+
+    /// The smaller or the larger of each pair of unsigned bytes.
+    fn extreme_bytes(&mut self, keeps: Condition) -> Option<Vec<Register>> {
+        let [left, right] = self.sources()?;
+        Some(self.steps.lanewise(W8, [&left, &right], |steps, left, right| {
+            steps.briefly(|steps| {
+                let mask = steps.mask_if(W8, left, keeps, right);
+                let chosen = steps.blend(mask, left, right);
+                steps.copy(W64, left, chosen);
+            });
+            left
+        }))
     }
 
     /// Only of 128 bits, since AVX shuffles each half on its own.

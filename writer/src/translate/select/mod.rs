@@ -9,6 +9,7 @@ mod float;
 mod glue;
 mod integer;
 mod memory;
+mod operations;
 mod procedure;
 
 use regalloc2::{Operand as Slot, PRegSet, RegClass, VReg};
