@@ -11,7 +11,7 @@ use super::{Program, Setup, Unit};
 use crate::carry::{Cargo, Donor};
 use crate::instrument::{Wishes, callees};
 use crate::view::numbers::quantity;
-use crate::{Error, ErrorKind, Result, instrument};
+use crate::{Result, instrument};
 
 /// A component that is ready to be written.
 pub(crate) struct Finished {
@@ -48,15 +48,7 @@ impl Program {
 fn cargo<'d>(unit: &Unit, donor: Option<&'d Donor>) -> Result<Option<Cargo<'d>>> {
     let (routines, component) = (callees::routines(unit), &unit.input.component);
     let Some(donor) = donor.filter(|_| !routines.is_empty()) else { return Ok(None) };
-    let (theirs, ours, path) = (component.architecture, donor.component.architecture, component.path.display());
-    if theirs != ours {
-        let advice = format!("build this tool for {theirs} too, and name that copy with --probes");
-        return Err(Error::new(
-            ErrorKind::Probe,
-            format!("{path} is for {theirs}, and the probes for {ours}: {advice}"),
-        ));
-    }
-    Cargo::new(donor, routines).map(Some)
+    Cargo::new(donor, routines)?.made_for(component).map(Some)
 }
 
 fn finish(

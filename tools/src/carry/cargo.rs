@@ -1,9 +1,11 @@
 //! All that a component's probes need from the donor.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use regraft_ir::{Address, ProcedureId, Span};
+use regraft_writer::Translation;
 
 use super::donor::Owner;
 use super::extract::{Extract, Traits};
@@ -22,11 +24,19 @@ pub struct Cargo<'d> {
     pub(super) procedures: Extracts,
     /// The data that is needed, and whether any of that is in the part which the file fills.
     pub(super) data: BTreeMap<Owner, bool>,
+    /// The procedures for a target of the other instruction set, until they are installed.
+    pub(super) translation: Cell<Option<Translation>>,
 }
 
 impl<'d> Cargo<'d> {
     pub fn new(donor: &'d Donor, routines: impl IntoIterator<Item = Routine>) -> Result<Self> {
-        let mut this = Self { donor, routines: BTreeMap::new(), procedures: Extracts::new(), data: BTreeMap::new() };
+        let mut this = Self {
+            donor,
+            routines: BTreeMap::new(),
+            procedures: Extracts::new(),
+            data: BTreeMap::new(),
+            translation: Cell::new(None),
+        };
         for routine in routines {
             let refused = |why| Error::new(ErrorKind::Probe, format!("cannot carry the probe {}: {why}", routine.name));
             let entry = match donor.routines.get(routine.name) {

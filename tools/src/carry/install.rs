@@ -12,6 +12,7 @@ use regraft_writer::glue::{self, Recovery, VectorUse};
 
 use super::donor::Owner;
 use super::extract::{Extract, Traits};
+use super::translated::Bound;
 use super::{Cargo, Outside, PAGE};
 use crate::probe::Routine;
 use crate::probe::descriptor::{MARGIN, NOTICE, SETTING, SHARED};
@@ -77,7 +78,11 @@ impl<'a> Installer<'a> {
     ) -> Self {
         let panic =
             Target::Procedure(add_procedure(component, "regraft_panic", glue::panic(component.architecture)), 0);
-        let ids = (component.procedures.len()..).map(|index| Target::Procedure(ProcedureId::new(index), 0));
+        let bound = cargo.translation.take().map(|translation| Bound::new(translation, component, panic, loggers));
+        let places = (0..).map(|index| bound.as_ref().map_or(index, |bound| bound.place(index)));
+        let ids = places
+            .take(cargo.procedures.len())
+            .map(|place| Target::Procedure(ProcedureId::new(component.procedures.len() + place), 0));
         let procedures = cargo.procedures.keys().copied().zip(ids).collect();
         let mut this = Self { cargo, statics, loggers, procedures, data: BTreeMap::new(), panic };
         for (&owner, &is_filled) in &cargo.data {
@@ -91,6 +96,11 @@ impl<'a> Installer<'a> {
                 *pointers =
                     stored.filter_map(|(slot, value)| Some(((slot - start) as u32, this.pointer(value)?))).collect();
             }
+        }
+        if let Some(bound) = bound {
+            // Only a panic's message is made of data that the cargo lacks.
+            bound.add_to(component, &|address| this.pointer(address).unwrap_or(panic));
+            return this;
         }
         for (&id, extract) in &cargo.procedures {
             let donated = &cargo.donor.component.procedures[id];

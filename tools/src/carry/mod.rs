@@ -10,6 +10,7 @@ mod extract;
 mod install;
 mod references;
 mod switch;
+mod translated;
 
 use regraft_ir::{Address, DataId, Id, ImportId, Target};
 

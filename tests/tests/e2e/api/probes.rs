@@ -72,6 +72,4 @@ fn a_probe_that_cannot_be_carried_is_refused_with_the_reason(folder: &Folder) {
     refusal("thread-local").assert_refused(1, &["uses_thread_local", "thread-local storage"]);
     refusal("c-library").assert_refused(1, &["uses_c_library", "`getpid`"]);
     refusal("core --probes program").assert_refused(1, &["not a regraft tool"]);
-    folder.compile(BOTH[1], "subjects/arithmetic.c");
-    refusal("core").assert_refused(1, &["aarch64", "--probes"]);
 }

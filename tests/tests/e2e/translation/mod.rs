@@ -2,6 +2,7 @@
 
 mod adoption;
 mod instructions;
+mod probes;
 mod procedures;
 mod refusals;
 
@@ -13,7 +14,7 @@ use regraft_tests::emulator::Cpu;
 use regraft_tests::folder::Folder;
 
 pub fn claims() -> Vec<Trial> {
-    [adoption::claims(), instructions::claims(), procedures::claims(), refusals::claims()]
+    [adoption::claims(), instructions::claims(), probes::claims(), procedures::claims(), refusals::claims()]
         .into_iter()
         .flatten()
         .collect()
