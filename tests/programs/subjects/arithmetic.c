@@ -6,7 +6,11 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#ifdef __clang__
+#define APART __attribute__((weak))
+#else
 #define APART __attribute__((noipa))
+#endif
 char greeting[] = "hello";
 
 APART long eight(long a, long b, long c, long d, long e, long f, long g, long h, long i) {

@@ -92,11 +92,11 @@ fn blocks_can_be_split_reordered_and_moved_throughout_an_interpreter(folder: &Fo
     example(folder, "scenarios --do shuffle program -o changed").succeed();
     let [old, new] = ["./program", "./changed"].map(|program| folder.run(program).args(&arguments).attempt());
     new.assert_same_as(&old);
-    assert!(folder.run("nm changed").text().matches(".cold").count() > 300);
+    assert!(folder.run("readelf --wide --syms changed").text().matches(".cold").count() > 300);
 }
 
 fn exceptions_pass_through_reshaped_procedures(folder: &Folder, compiler: &str) {
-    folder.compile(&compiler.replace("gcc", "g++"), "portable/exception_tables_keep_their_meaning.cpp");
+    folder.compile(&compiler.replace("gcc", "g++ -std=c++14"), "portable/exception_tables_keep_their_meaning.cpp");
     example(folder, "scenarios --do shuffle program -o changed").succeed();
     let [old, new] = ["program", "changed"].map(|program| architecture(compiler).run(folder, program).succeed());
     new.assert_same_as(&old);
