@@ -63,7 +63,7 @@ pub use probe::{Counter, Flag, Maximum, Parameter, Probe, Replacement, Setting, 
 ///
 /// let program = Program::open("/usr/bin/bash")?;
 /// program.procedure("xmalloc")?.add_call(At::Entry, on_allocation, (Argument(0),))?;
-/// # regraft::Result::Ok(())
+/// # Ok::<(), regraft::Error>(())
 /// ```
 ///
 /// The values must suit the parameters:
@@ -89,7 +89,7 @@ pub use regraft_macros::probe;
 /// }
 ///
 /// regraft::Program::open("/usr/bin/bash")?.procedure("xmalloc")?.replace_with(roomy)?;
-/// # regraft::Result::Ok(())
+/// # Ok::<(), regraft::Error>(())
 /// ```
 pub use regraft_macros::replacement;
 

@@ -11,7 +11,7 @@ use crate::values::AccessValue;
 /// let program = regraft::Program::open("/usr/bin/bash")?;
 /// let accesses = program.procedure("xmalloc")?.instructions().flat_map(|it| it.accesses().unwrap_or_default());
 /// assert!(accesses.filter(|access| access.writes()).any(|access| access.bytes() == Some(8)));
-/// # regraft::Result::Ok(())
+/// # Ok::<(), regraft::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Access<'p> {

@@ -14,7 +14,7 @@ use super::{Instruction, Procedure};
 /// for successor in entry.successors() {
 ///     assert!(successor.predecessors().contains(&entry) && entry.dominates(successor));
 /// }
-/// # regraft::Result::Ok(())
+/// # Ok::<(), regraft::Error>(())
 /// ```
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Block<'p> {

@@ -18,7 +18,7 @@ use crate::{Error, Result};
 /// let main = bash.procedure("main")?;
 /// assert_eq!(bash.procedure_at(main.address().unwrap() + 1), Some(main));
 /// assert!(bash.procedures_matching("xmall*").contains(&bash.procedure("xmalloc")?));
-/// # regraft::Result::Ok(())
+/// # Ok::<(), regraft::Error>(())
 /// ```
 #[derive(Clone, Copy)]
 pub struct Component<'p> {

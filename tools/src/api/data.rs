@@ -19,7 +19,7 @@ const WORD: usize = size_of::<u64>();
 /// table.set_pointer(0, bash.procedure("xmalloc")?)?;
 /// table.write(8, &7u64.to_le_bytes())?;
 /// assert!(table.is_added() && bash.data(".rodata")?.bytes().windows(8).any(|text| text == b"GNU bash"));
-/// # regraft::Result::Ok(())
+/// # Ok::<(), regraft::Error>(())
 /// ```
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Data<'p> {

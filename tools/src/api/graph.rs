@@ -35,7 +35,7 @@ impl Graphs {
 /// for found in program.procedure("main")?.loops() {
 ///     assert!(found.blocks().contains(&found.header()) && found.depth() >= 1);
 /// }
-/// # regraft::Result::Ok(())
+/// # Ok::<(), regraft::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Loop<'p> {

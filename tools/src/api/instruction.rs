@@ -16,7 +16,7 @@ use crate::{Error, Result};
 /// let call = program.procedure("xmalloc")?.instructions().find(|it| it.flow() == Flow::Call).unwrap();
 /// assert_eq!(call.operation(), Operation::Call);
 /// assert_eq!(call.block().unwrap().terminator(), Some(call));
-/// # regraft::Result::Ok(())
+/// # Ok::<(), regraft::Error>(())
 /// ```
 #[derive(Clone, Copy)]
 pub struct Instruction<'p> {

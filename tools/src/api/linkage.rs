@@ -14,7 +14,7 @@ use crate::{Error, Result};
 /// let bash = program.main_component();
 /// assert!(!bash.import("getpid")?.is_added());
 /// assert!(bash.add_import("libz.so.1", "zlibVersion")?.is_added());
-/// # regraft::Result::Ok(())
+/// # Ok::<(), regraft::Error>(())
 /// ```
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Import<'p> {

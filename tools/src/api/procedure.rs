@@ -18,7 +18,7 @@ use crate::names::{demangle, printable};
 /// assert!(xmalloc.callers().contains(&program.procedure("main")?));
 /// assert_eq!(xmalloc.entry().address(), xmalloc.address());
 /// println!("{xmalloc}");
-/// # regraft::Result::Ok(())
+/// # Ok::<(), regraft::Error>(())
 /// ```
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Procedure<'p> {

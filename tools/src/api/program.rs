@@ -102,7 +102,7 @@ impl Default for Setup {
 /// let program = regraft::Program::open("/usr/bin/bash")?;
 /// let largest = program.procedures().max_by_key(|procedure| procedure.size()).unwrap();
 /// println!("{} has {} blocks", largest.name(), largest.blocks().len());
-/// # regraft::Result::Ok(())
+/// # Ok::<(), regraft::Error>(())
 /// ```
 pub struct Program {
     pub(super) members: Vec<Member>,
@@ -243,7 +243,7 @@ impl Program {
     /// # let path = folder.path().join("true");
     /// program.write(&path)?;
     /// assert!(std::process::Command::new(&path).status()?.success());
-    /// # regraft::Result::Ok(())
+    /// # Ok::<(), regraft::Error>(())
     /// ```
     pub fn write(self, path: impl AsRef<Path>) -> Result<()> {
         let finished = self.finish(&mut crate::cli::rewrite::add_store)?;

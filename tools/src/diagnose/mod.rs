@@ -11,7 +11,7 @@
 //!     let wait = diagnosis.survey.thread(tid).and_then(|thread| thread.wait.as_ref());
 //!     println!("{tid} wants {:?}", wait.and_then(|wait| wait.symbol.as_ref()));
 //! }
-//! # regraft::Result::Ok(())
+//! # Ok::<(), regraft::Error>(())
 //! ```
 
 mod chains;

@@ -47,7 +47,7 @@ impl<'p> Block<'p> {
     /// zero.replace(Code::new().copy(result, 1).ret())?;
     /// entry.append(Code::new().jump_if(first, Condition::Equal, 0, zero).copy(result, 0).ret())?;
     /// assert!(entry.successors().contains(&zero));
-    /// # regraft::Result::Ok(())
+    /// # Ok::<(), regraft::Error>(())
     /// ```
     pub fn add_block(self) -> Result<Self> {
         let id = self.edit(|body| {

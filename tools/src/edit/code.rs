@@ -18,7 +18,7 @@ use crate::Target;
 /// let (result, first) = (bash.result_register(), bash.argument_registers()[0]);
 /// let twice = bash.add_procedure("twice", Code::new().copy(result, first).add(result, result).ret())?;
 /// assert_eq!(twice.instructions().last().unwrap().operation(), regraft::code::Operation::Return);
-/// # regraft::Result::Ok(())
+/// # Ok::<(), regraft::Error>(())
 /// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]

@@ -30,7 +30,7 @@ impl<'p> Instruction<'p> {
     /// let sets_one = instructions.find(|it| it.operands().get(1) == Some(&Operand::Immediate(1))).unwrap();
     /// sets_one.set_operand_in_place(1, 2)?;
     /// assert_eq!(sets_one.set_operand_in_place(1, 1 << 40).unwrap_err().kind(), ErrorKind::DoesNotFit);
-    /// # regraft::Result::Ok(())
+    /// # Ok::<(), regraft::Error>(())
     /// ```
     pub fn set_operand_in_place(self, index: usize, operand: impl Into<Operand>) -> Result<()> {
         let step = self.with_operand(index, operand.into())?;

@@ -13,7 +13,7 @@ use crate::{Block, Component, Error, Procedure, Result};
 /// let copy = xmalloc.copy("xmalloc_again")?;
 /// assert_eq!(copy.to_copy(xmalloc.entry()), Some(copy.procedure().entry()));
 /// assert_eq!(copy.to_original(copy.procedure().entry()), Some(xmalloc.entry()));
-/// # regraft::Result::Ok(())
+/// # Ok::<(), regraft::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug)]
 pub struct ProcedureCopy<'p> {

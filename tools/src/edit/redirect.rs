@@ -20,7 +20,7 @@ impl<'p> Procedure<'p> {
     /// let roomy = bash.add_procedure("roomy_xmalloc", Code::new().add(bash.argument_registers()[0], 64).ret())?;
     /// let original = bash.procedure("xmalloc")?.redirect(roomy)?;
     /// roomy.entry().terminator().unwrap().replace(Code::new().jump(original))?;
-    /// # regraft::Result::Ok(())
+    /// # Ok::<(), regraft::Error>(())
     /// ```
     pub fn redirect(self, to: impl Into<Target<'p>>) -> Result<Self> {
         let to = self.component.destination(to.into())?;

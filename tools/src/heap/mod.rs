@@ -24,7 +24,7 @@ use crate::{Error, ErrorKind, Process, ProcessAddress, Result, Snapshot};
 /// for group in report.groups.iter().filter(|group| group.lost > 0) {
 ///     println!("{} blocks of {} bytes: {}", group.lost, group.size, group.contents);
 /// }
-/// # regraft::Result::Ok(())
+/// # Ok::<(), regraft::Error>(())
 /// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]

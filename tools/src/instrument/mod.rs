@@ -63,7 +63,7 @@ pub enum At {
 /// for edge in xmalloc.blocks().flat_map(Block::edges) {
 ///     edge.add_flag(At::Before)?;
 /// }
-/// # regraft::Result::Ok(())
+/// # Ok::<(), regraft::Error>(())
 /// ```
 pub trait Instrument<'p>: Locate<'p> {
     /// Calls a [probe](macro@crate::probe) whenever control passes, with a tuple of [`values`].

@@ -44,7 +44,7 @@ impl System {
     /// assert!(process.is_alive()?);
     /// process.resume()?;
     /// assert_eq!(process.wait()?, ExitStatus::Exited(3));
-    /// # regraft::Result::Ok(())
+    /// # Ok::<(), regraft::Error>(())
     /// ```
     pub fn launch(&self, command: &Launch) -> Result<Process> {
         let streams = if self.name().is_some() { requests::Streams::None } else { requests::Streams::Inherited };

@@ -50,7 +50,7 @@ impl Process {
     /// process.write(pages.address(), b"hello")?;
     /// assert_eq!(process.read(pages.address(), 6)?, b"hello\0");
     /// process.free(pages)?;
-    /// # regraft::Result::Ok(())
+    /// # Ok::<(), regraft::Error>(())
     /// ```
     pub fn allocate(&self, size: u64, protection: Protection) -> Result<Allocation> {
         self.add_pages(size, protection, None)

@@ -47,7 +47,7 @@ impl Process {
     /// std::thread::sleep(std::time::Duration::from_secs(1));
     /// let results = patch.undo()?;
     /// results.sites().for_each(|site| println!("{site}: {} calls a second", site.count()));
-    /// # regraft::Result::Ok(())
+    /// # Ok::<(), regraft::Error>(())
     /// ```
     pub fn commit(&self, program: Program) -> Result<Patch> {
         let examination = program.setup.process.clone().filter(|examination| examination.process.id() == self.id());

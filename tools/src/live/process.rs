@@ -43,7 +43,7 @@ impl Process {
     /// ```
     /// let process = regraft::Process::current()?;
     /// assert!(process.components()?[0].is_main());
-    /// # regraft::Result::Ok(())
+    /// # Ok::<(), regraft::Error>(())
     /// ```
     pub fn current() -> Result<Self> {
         let injector = regraft_injector::System::for_own_process().map_err(Error::of_injector)?;

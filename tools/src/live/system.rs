@@ -20,7 +20,7 @@ use crate::{Error, Result};
 /// assert!(processes.iter().any(|process| process.pid() == std::process::id()));
 /// processes.refresh()?;
 /// println!("{} are running", processes.len());
-/// # regraft::Result::Ok(())
+/// # Ok::<(), regraft::Error>(())
 /// ```
 #[derive(Clone)]
 pub struct System(Arc<Shared>);

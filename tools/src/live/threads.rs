@@ -39,7 +39,7 @@ impl Process {
     /// ```
     /// let process = regraft::Process::current()?;
     /// assert_eq!(process.call(process.export("labs")?, &[-7i64 as u64])?, 7);
-    /// # regraft::Result::Ok(())
+    /// # Ok::<(), regraft::Error>(())
     /// ```
     pub fn call(&self, procedure: ProcessAddress, arguments: &[u64]) -> Result<u64> {
         self.make_call(procedure, arguments, false)

@@ -10,7 +10,7 @@ use crate::{Error, ErrorKind, Result};
 /// # use regraft::{System, Transport};
 /// let web = System::connect(&Transport::ssh("ops@web1"))?;
 /// let pod = System::connect(&Transport::command(["kubectl", "exec", "-i", "web", "--"]).remote_command("/tmp/regraft"))?;
-/// # regraft::Result::Ok(())
+/// # Ok::<(), regraft::Error>(())
 /// ```
 #[derive(Clone, Debug)]
 pub struct Transport {

@@ -41,7 +41,7 @@ pub enum Reflected {
 /// }
 /// drop(sender);
 /// assert_eq!(worker.join().unwrap(), 40);
-/// # regraft::Result::Ok(())
+/// # Ok::<(), regraft::Error>(())
 /// ```
 pub fn reflect_self(options: &ReflectOptions) -> Result<Reflected> {
     let (process, sign, mut options) = (Process::current()?, Arc::new(AtomicU32::new(UNDECIDED)), options.clone());

@@ -37,7 +37,7 @@ impl ReflectOptions {
 /// for denial in copy.end()?.denials {
 ///     println!("{} {}", denial.call, denial.subject);
 /// }
-/// # regraft::Result::Ok(())
+/// # Ok::<(), regraft::Error>(())
 /// ```
 #[derive(Debug)]
 pub struct Reflection {

@@ -23,7 +23,7 @@ use crate::{Architecture, Error, ErrorKind, Process, ProcessAddress, Result, Sys
 /// let address = regraft::ProcessAddress(text.as_ptr().addr() as u64);
 /// drop(text);
 /// assert_eq!(snapshot.read(address, 16)?, b"the answer is 42");
-/// # regraft::Result::Ok(())
+/// # Ok::<(), regraft::Error>(())
 /// ```
 pub struct Snapshot {
     state: State,

@@ -28,7 +28,7 @@ pub(crate) const EMITTED: u32 = LARGEST_TAG;
 /// let results = Results::open(&data)?;
 /// let first = results.threads().next().unwrap().events().next().unwrap()?;
 /// assert_eq!(first.values(), [3]);
-/// # regraft::Result::Ok(())
+/// # Ok::<(), regraft::Error>(())
 /// ```
 #[derive(Clone, Copy)]
 pub struct ThreadEvents<'r> {

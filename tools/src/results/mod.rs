@@ -43,7 +43,7 @@ pub(crate) const EXTENSION: &str = "results";
 /// }
 /// let results = Results::open(&data)?;
 /// assert_eq!(results.sites().map(|site| site.count()).sum::<u64>(), 3);
-/// # regraft::Result::Ok(())
+/// # Ok::<(), regraft::Error>(())
 /// ```
 #[derive(Debug, Default)]
 pub struct Results {

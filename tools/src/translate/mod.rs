@@ -125,7 +125,7 @@ impl<'p> Component<'p> {
     /// crc32.set_architecture(Architecture::Aarch64);
     /// let object = crc32.component().object(&[crc32])?;
     /// assert!(object.bytes().starts_with(b"\x7fELF") && object.procedure_count() > 1);
-    /// # regraft::Result::Ok(())
+    /// # Ok::<(), regraft::Error>(())
     /// ```
     pub fn object(self, procedures: &[Procedure<'p>]) -> Result<Object> {
         let first = procedures.first().ok_or_else(|| Error::invalid("an object needs a procedure"))?;

@@ -40,7 +40,7 @@ const TURN: Duration = Duration::from_millis(100);
 ///     println!("{}\n{}", catch.reason(), catch.diagnose(&Examiner::new()));
 ///     catch.snapshot().dump("caught.core", &Default::default())?;
 /// }
-/// # regraft::Result::Ok(())
+/// # Ok::<(), regraft::Error>(())
 /// ```
 pub struct Watch {
     process: Process,

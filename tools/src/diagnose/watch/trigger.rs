@@ -161,7 +161,7 @@ impl Trigger {
     /// let catch = Watch::start(&process, [trigger])?.wait()?.expect("it is still running");
     /// process.terminate(0)?;
     /// assert_eq!((catch.cause(), catch.reason()), (Cause::Condition, "it is loaded"));
-    /// # regraft::Result::Ok(())
+    /// # Ok::<(), regraft::Error>(())
     /// ```
     pub fn when(
         name: &str,
