@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 use smallvec::{SmallVec, smallvec};
 
 use super::trail::Trail;
-use crate::decode::Decoder;
+use crate::decode::{Class, Decoded, Decoder};
 use crate::image::Image;
 
 const DEEPEST: u32 = 10;
@@ -129,6 +129,10 @@ impl<'a> Slicer<'a> {
                 self.steps = steps;
                 self.has_left_block |= decoded.flow.ends_block();
                 match place {
+                    // A table's offset from the image base is of use with no other base, so one path is proof enough.
+                    Operand::Register(register) if effects.writes.contains(register) && self.takes_base(&decoded) => {
+                        return smallvec![Value::Constant(0)];
+                    }
                     Operand::Register(register) if effects.writes.contains(register) => {
                         self.result(before, register, depth + 1)
                             .into_iter()
@@ -158,6 +162,10 @@ impl<'a> Slicer<'a> {
             }
         }
         if values.is_empty() { unknown() } else { values }
+    }
+
+    fn takes_base(&self, decoded: &Decoded) -> bool {
+        decoded.class == Class::TakesAddress && decoded.reference == Some(Address(0)) && self.image.counts_from_base()
     }
 
     /// The values that the instruction at `at` leaves in a register.

@@ -15,12 +15,14 @@ use crate::process::Outcome;
 use crate::{sources, wine};
 
 /// Each is applied to the files in the folder that it names, and makes the next folder.
-const TREATMENTS: [(&str, &str, &str); 5] = [
+const TREATMENTS: [(&str, &str, &str); 7] = [
     ("built", "rewrite", "rewritten"),
     ("built", "count", "counted"),
     ("built", "count --atomic-counters", "atomic"),
     ("stripped", "count", "stripped-counted"),
     ("rewritten", "count", "again"),
+    ("built", "cover", "covered"),
+    ("built", "optimize --data ../counted/regraft.data", "optimized"),
 ];
 
 /// One test for each `build` line of each hazard.
@@ -95,7 +97,7 @@ impl<'a> Subject<'a> {
             let output = self.folder.child(to);
             self.folder.child(from).run(&format!("regraft {tool} {} -o ../{to}/", self.files)).succeed();
             wine::run(&output, "program.exe").attempt().assert_same_as(&self.original);
-            if tool != "rewrite" {
+            if tool.starts_with("count") || tool == "cover" {
                 let report = output.report();
                 for expected in &self.directives.expectations {
                     if from != "stripped" || !expected.needs_symbols {
@@ -121,6 +123,7 @@ impl<'a> Subject<'a> {
             report.component(&file).procedure_at(named.address).unwrap_or_else(|| panic!("{treatment} lacks {name}"))
         };
         match fact {
+            Fact::Entered(name, times) if treatment == "covered" => assert_eq!(procedure(name).count, Some(1.min(*times))),
             Fact::Entered(name, times) => assert_eq!(procedure(name).count, Some(*times), "{name} in {treatment}"),
             Fact::Moved(name) => assert_eq!(procedure(name).skipped, None, "{name} in {treatment}"),
             Fact::Skipped(name) => assert!(procedure(name).skipped.is_some(), "{name} was moved in {treatment}"),
@@ -136,7 +139,8 @@ impl<'a> Subject<'a> {
             let blocks = || procedure.blocks.iter().filter(|block| block.kind == BlockKind::Code);
             if blocks().any(|block| self.steps.contains_key(&block.address)) {
                 for block in blocks() {
-                    let expected = self.steps.get(&block.address).copied().unwrap_or(0);
+                    let most = if treatment == "covered" { 1 } else { u64::MAX };
+                    let expected = self.steps.get(&block.address).map_or(0, |&times| most.min(times));
                     assert_eq!(
                         block.count,
                         Some(expected),

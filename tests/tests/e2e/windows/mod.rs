@@ -5,13 +5,14 @@ mod data_folder;
 mod file;
 mod pdb;
 mod stock;
+mod tools;
 
 use libtest_mimic::Trial;
 use regraft_tests::folder::Folder;
 use regraft_tests::{sources, wine};
 
 pub(crate) fn claims() -> Vec<Trial> {
-    [stock::claims(), bad_input::claims(), data_folder::claims(), file::claims(), pdb::claims()]
+    [stock::claims(), bad_input::claims(), data_folder::claims(), file::claims(), pdb::claims(), tools::claims()]
         .into_iter()
         .flatten()
         .collect()

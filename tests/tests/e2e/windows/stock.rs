@@ -32,6 +32,9 @@ fn cmake_from_microsofts_tools_throws_and_catches(folder: &Folder) {
     assert!(output.has_right_checksum() && output.directory(object::pe::IMAGE_DIRECTORY_ENTRY_SECURITY).is_none());
     wine::run(folder, "bin/cmake.exe -P script.cmake").attempt().assert_same_as(&original);
 
+    folder.run("regraft optimize -o bin/cmake.exe").arg(stock.join("bin/cmake.exe")).succeed();
+    wine::run(folder, "bin/cmake.exe -P script.cmake").attempt().assert_same_as(&original);
+
     let report = folder.report();
     let skipped = report.procedures().filter(|procedure| procedure.skipped.is_some()).count();
     assert!(report.executed_blocks() > 5000 && skipped < 20, "{} ran, {skipped} skipped", report.executed_blocks());
