@@ -65,7 +65,7 @@ pub fn read(path: &Path, bytes: FileBytes, options: &ReadOptions, warnings: &mut
         platform: Platform::Windows,
         is_position_independent: true,
         is_dynamic_program: !is_library,
-        entry: entry.filter(|_| !is_library),
+        entry,
         segments: Vec::new(),
         sections: Vec::new(),
         code: Vec::new(),

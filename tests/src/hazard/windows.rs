@@ -123,7 +123,9 @@ impl<'a> Subject<'a> {
             report.component(&file).procedure_at(named.address).unwrap_or_else(|| panic!("{treatment} lacks {name}"))
         };
         match fact {
-            Fact::Entered(name, times) if treatment == "covered" => assert_eq!(procedure(name).count, Some(1.min(*times))),
+            Fact::Entered(name, times) if treatment == "covered" => {
+                assert_eq!(procedure(name).count, Some(1.min(*times)))
+            }
             Fact::Entered(name, times) => assert_eq!(procedure(name).count, Some(*times), "{name} in {treatment}"),
             Fact::Moved(name) => assert_eq!(procedure(name).skipped, None, "{name} in {treatment}"),
             Fact::Skipped(name) => assert!(procedure(name).skipped.is_some(), "{name} was moved in {treatment}"),

@@ -133,7 +133,7 @@ fn replacement_of(function: &ItemFn) -> Result<Constant> {
             #name(move |#(#values),*| original(#(#values),*), #(__arguments.take::<#types>()),*)
         }
         ::regraft::describe!(ROUTINE, #path, __entry as *const (), #hash);
-        ::regraft::Replacement::new(#path, #hash)
+        ::regraft::Replacement::new(#path, #hash, &[#(<#types as ::regraft::Parameter>::IS_FLOAT),*])
     };
     Ok((quote!(::regraft::Replacement), value))
 }

@@ -75,6 +75,10 @@ fn insert(body: &mut Body, probes: Vec<(Place, Action)>, first_flag: u32, callee
     let mut splitter = Splitter::default();
     let located = probes.into_iter().filter_map(|(place, action)| {
         let (block, position) = splitter.locate(body, place)?;
+        // Only a probe without values can go before a Windows epilogue, where the registers are not yet the caller's.
+        let has_values = !matches!(action, Action::Count(_) | Action::Flag(_));
+        let position =
+            if has_values { position } else { position.min(body.last_position(block)).max(body.first_position(block)) };
         let rank = match place {
             Place::Entry | Place::Start(_) | Place::After(..) => 0,
             Place::Before(..) => 1,
@@ -113,7 +117,8 @@ fn position(body: &Body, place: Place) -> Option<(BlockId, usize)> {
         Place::After(id, block) => body.find(id, block).map(|(block, position)| (block, position + 1))?,
         Place::Edge(..) => return None,
     };
-    Some((block, position.min(body.last_position(block)).max(body.first_position(block))))
+    let last = body.instructions(block).len() - usize::from(body.terminator(block).is_some());
+    Some((block, position.min(last).max(body.first_position(block))))
 }
 
 /// The blocks that were made to hold probes, so that all the probes of one place share one.

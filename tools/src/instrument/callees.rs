@@ -41,7 +41,10 @@ impl Component<'_> {
         let library = library.map_err(|error| Error::new(ErrorKind::Probe, error))?.component;
         let refused =
             |why| Err(Error::new(ErrorKind::Probe, format!("cannot use the probes in {}: {why}", path.display())));
-        if (library.architecture, library.platform) != (self.architecture(), self.unit().input.component.platform) {
+        if self.unit().input.component.platform == Platform::Windows {
+            return refused("a Windows file cannot import them".to_owned());
+        }
+        if (library.architecture, library.platform) != (self.architecture(), Platform::Linux) {
             return refused(format!(
                 "it is for {} Linux; name a cross-built copy of the tool with --probes",
                 library.architecture
@@ -54,15 +57,21 @@ impl Component<'_> {
     }
 
     /// A procedure that will call a replacement. Until then it stands for one that may do anything.
-    fn add_replacement(self, Replacement(routine): Replacement, original: Target) -> Result<Target> {
+    fn add_replacement(self, Replacement { routine, floats }: Replacement, mut original: Target) -> Result<Target> {
         let mut unit = self.unit_mut();
-        if unit.input.component.platform == Platform::Windows {
-            return Err(Error::new(ErrorKind::Probe, "a replacement in Rust cannot take over a Windows call"));
+        let is_windows = unit.input.component.platform == Platform::Windows;
+        if is_windows {
+            let (name, body) = (format!("{}.original", routine.name), glue::windows::to_windows(floats, original));
+            original = Target::Procedure(unit.add_procedure(&name, body), 0);
         }
         let mut code = Builder::new(unit.input.component.architecture);
         code.emit(Operation::IndirectJump(Register::general(0).into()), None);
-        let stub = unit.add_procedure(routine.name, code.finish());
+        let mut stub = unit.add_procedure(routine.name, code.finish());
         unit.requests.replacements.push((routine, stub, original));
+        if is_windows {
+            let body = glue::windows::from_windows(floats, Target::Procedure(stub, 0));
+            stub = unit.add_procedure(&format!("{}.windows", routine.name), body);
+        }
         Ok(Target::Procedure(stub, 0))
     }
 }
@@ -101,7 +110,10 @@ pub fn install(
 ) -> Result<BTreeMap<Callee, CalleeId>> {
     let (component, requests) = (&mut unit.input.component, &unit.requests);
     if loggers.is_none() && (requests.has_events() || cargo.is_some_and(Cargo::emits)) {
-        return Err(Error::new(ErrorKind::Probe, format!("{} cannot record events", component.path.display())));
+        return Err(Error::new(
+            ErrorKind::Probe,
+            format!("{} cannot record events: Windows files have no event log", component.path.display()),
+        ));
     }
     let installer = cargo.map(|cargo| Installer::new(component, cargo, (statics, loggers), &wishes.settings));
     let installer = || installer.as_ref().expect("routines come with their cargo");

@@ -2,7 +2,10 @@
 
 use std::fmt;
 
-use regraft_ir::{Address, BlockId, DataId, EdgeKind, Flow, InstructionId, ProcedureId, Target, Value};
+use regraft_ir::{
+    Address, BlockId, Builder, DataId, EdgeKind, Flow, Id, InstructionId, Operation, Platform, ProcedureId, Target,
+    Value,
+};
 
 use super::requests::{Action, Callee};
 use super::resolve::Context;
@@ -102,8 +105,36 @@ fn unsuitable(at: At, thing: impl fmt::Debug, choices: &str) -> Error {
     Error::invalid(format!("At::{at:?} does not suit {thing:?}: use {choices}"))
 }
 
+impl Component<'_> {
+    /// Windows calls a DLL's entry point for each thread too. So a DLL gets a new one, which calls an empty procedure
+    /// when it is loaded, and another when it is unloaded. Those two come just before it.
+    fn dll_hook(self, at: At) -> Option<ProcedureId> {
+        let mut unit = self.unit_mut();
+        let component = &unit.input.component;
+        let number = [At::Entry, At::Exit].iter().position(|&other| other == at)?;
+        if component.platform != Platform::Windows || component.is_dynamic_program {
+            return None;
+        }
+        let (architecture, old) =
+            (component.architecture, component.entry.and_then(|it| component.original_target(it)));
+        let start = component.on_start.unwrap_or_else(|| {
+            let [on_load, on_unload] = ["regraft_on_load", "regraft_on_unload"].map(|name| {
+                let mut code = Builder::new(architecture);
+                code.emit(Operation::Return, None);
+                Target::Procedure(unit.add_procedure(name, code.finish()), 0)
+            });
+            unit.add_procedure("regraft_start", regraft_writer::glue::windows::library_entry(old, on_load, on_unload))
+        });
+        unit.input.component.on_start = Some(start);
+        Some(ProcedureId::new(start.index() - 2 + number))
+    }
+}
+
 impl<'p> Locate<'p> for Component<'p> {
     fn spot(self, at: At) -> Result<Spot<'p>> {
+        if let Some(hook) = self.dll_hook(at) {
+            return Ok(Spot::new(self.handle(hook), None, Place::Entry));
+        }
         let (address, role) = {
             let component = &self.unit().input.component;
             match at {

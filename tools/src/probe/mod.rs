@@ -56,12 +56,16 @@ impl<P> Probe<P> {
 
 /// What [`#[replacement]`](macro@crate::replacement) makes of a function.
 #[derive(Clone, Copy, Debug)]
-pub struct Replacement(pub(crate) Routine);
+pub struct Replacement {
+    pub(crate) routine: Routine,
+    /// For each parameter, whether it is a float.
+    pub(crate) floats: &'static [bool],
+}
 
 impl Replacement {
     #[doc(hidden)]
-    pub const fn new(name: &'static str, fingerprint: u64) -> Self {
-        Self(Routine { name, fingerprint, takes_list: true })
+    pub const fn new(name: &'static str, fingerprint: u64, floats: &'static [bool]) -> Self {
+        Self { routine: Routine { name, fingerprint, takes_list: true }, floats }
     }
 }
 

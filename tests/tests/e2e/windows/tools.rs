@@ -26,7 +26,12 @@ fn lines(folder: &Folder, program: &str) -> Vec<String> {
 /// The program steps through its calls of `mix`, and so would also print where a probe's stack cannot be unwound.
 fn compile_calls(folder: &Folder) {
     wine::compile(folder, "msvc -O2", &[wine::part("thrower.cpp")], "thrower.dll");
-    wine::compile(folder, "msvc -O2", &[sources::program("subjects/windows/calls.cpp"), folder.path("thrower.lib")], "program.exe");
+    wine::compile(
+        folder,
+        "msvc -O2",
+        &[sources::program("subjects/windows/calls.cpp"), folder.path("thrower.lib")],
+        "program.exe",
+    );
     assert_eq!(lines(folder, "program.exe"), ["654321 1654321", "10", "caught 6 with 3"]);
 }
 
