@@ -50,11 +50,19 @@ pub fn part(name: &str) -> PathBuf {
     sources::program("parts/windows").join(name)
 }
 
-/// Import libraries, start-up code and `stepper.dll`. They are built once in each run.
+/// Import libraries, start-up code and `stepper.dll`. They are built again when their sources change.
 fn support() -> &'static Folder {
     static SUPPORT: OnceLock<Folder> = OnceLock::new();
     SUPPORT.get_or_init(|| {
         let folder = kept("support");
+        // Another run of the tests may be using them.
+        let lock = fs::File::create(folder.path("lock")).expect("the folder is writable");
+        lock.lock().expect("a file can be locked");
+        let sources =
+            ["imports.txt", "start.c", "stepper.c"].map(|name| fs::read(part(name)).expect("the part exists"));
+        if fs::read(folder.path("sources")).is_ok_and(|built| built == sources.concat()) {
+            return folder;
+        }
         for line in fs::read_to_string(part("imports.txt")).expect("the list exists").lines() {
             let (library, names) = line.split_once(' ').expect("a library has names");
             let mut definition = format!("LIBRARY {library}.dll\nEXPORTS\n");
@@ -65,6 +73,7 @@ fn support() -> &'static Folder {
         folder.run("clang-19 --target=x86_64-pc-windows-msvc -O2 -c -o start.obj").arg(part("start.c")).succeed();
         let stepper = "x86_64-w64-mingw32-gcc-win32 -O1 -shared -D__USE_MINGW_ANSI_STDIO=0 -o stepper.dll";
         folder.run(stepper).arg(part("stepper.c")).succeed();
+        folder.write("sources", sources.concat());
         folder
     })
 }

@@ -14,8 +14,6 @@ pub enum WriteError {
     OutOfReach(&'static str),
     #[error("the export {0:?} cannot be added: its name or its ordinal is taken")]
     ExportTaken(String),
-    #[error("on Windows, no static can hold the address of a shared one: take that address in the probe")]
-    PointerToShared,
     #[error("its headers have no room for more sections")]
     NoRoomForSections,
     #[error("it is linked statically, so no loader would fill in an added import or pointer")]

@@ -66,11 +66,7 @@ pub fn write<'a>(component: &Component, file: &[u8]) -> Result<Output<'a>, Write
         input_build_id: &[],
         old_unwind_table: &[],
     };
-    let mapped = runtime::mapped(component);
-    if mapped.is_some_and(|mapped| component.stored_targets().any(|target| mapped.offset(target).is_some())) {
-        return Err(WriteError::PointerToShared);
-    }
-    let linked = link::link(component, &X86 { mapped }, &request)?;
+    let linked = link::link(component, &X86 { mapped: runtime::mapped(component) }, &request)?;
 
     let mut draft = Draft::new(&input);
     for (address, bytes) in &linked.patches {
@@ -92,6 +88,7 @@ fn add(
     unwind::write(input, &addition.functions, &mut tables, draft)?;
     imports::write(component, input, &mut addition.variables, &mut tables, draft)?;
     exports::write(component, input, &addition.variables.exports, &mut tables, draft)?;
+    runtime::list_pointers(component, &mut addition.variables, &mut tables);
     relocations::write(input, &mut addition.variables, &mut tables, draft)?;
     guard::write(input, &addition, &mut tables, draft)?;
     let debug_file = DebugFile::reserve(component, input, &mut addition, &mut tables, draft)?;

@@ -94,7 +94,25 @@ fn attach_process(code: &mut Routine<'_>) {
 fn share_one_slot(code: &mut Routine<'_>) {
     code.copy(A, SHARED_SLOT as i64);
     slot::map(code, false);
+    set_first_slot(code);
+}
+
+/// Makes the slot in `A` the one for all but increments, and points the variables that lead into the mapping there.
+fn set_first_slot(code: &mut Routine<'_>) {
+    let anchor = Target::Data(code.plan.anchor, 0);
     code.copy(variable(state::FIRST_SLOT), A);
+    code.address_of(B, anchor);
+    code.update(A, Subtract, Memory::at(B, 0));
+    code.copy(C, Memory::at(B, 8));
+    code.update(C, Add, B);
+    let again = code.here();
+    code.copy(T, Memory::at(C, 0));
+    code.update(T, Add, B);
+    code.copy(U, Memory::at(T, 0));
+    code.update(U, Add, A);
+    code.copy(Memory::at(T, 0), U);
+    code.offset(C, C, 8);
+    code.jump_if(T, NotEqual, B, again);
 }
 
 /// No thread's pointer to its own environment block is 0.
@@ -135,7 +153,7 @@ fn attach_thread(code: &mut Routine<'_>) {
     code.copy(Memory::at(T, 0), A);
     code.copy(T, variable(state::FIRST_SLOT));
     code.jump_if(T, NotEqual, 0, done);
-    code.copy(variable(state::FIRST_SLOT), A);
+    set_first_slot(code);
     code.jump(done);
 
     code.bind(is_far);

@@ -12,9 +12,12 @@ mod slot;
 use regraft_ir::counter_file::{FIRST_COUNTER_OFFSET, Header};
 use regraft_ir::{
     AddedImport, Builder, Component, Contents, Counters, Data, DataId, Id, Operation, Procedure, ProcedureId, Sharing,
+    Target,
 };
 
 use crate::CounterStore;
+use crate::link::Variables;
+use crate::placed::Placed;
 use crate::x86_64::Mapped;
 use kernel::Function;
 use routine::Routine;
@@ -57,6 +60,8 @@ struct Plan {
     /// The counter file's header and description.
     preamble: DataId,
     texts: DataId,
+    /// A pointer to the mapping, and the distance from there to the list that [`list_pointers`] makes.
+    anchor: DataId,
     /// In the order of [`Function::ALL`].
     imports: Vec<DataId>,
     /// All increments lie between these two.
@@ -70,6 +75,19 @@ pub fn mapped(component: &Component) -> Option<Mapped> {
     Some(Mapped { data: component.counters?.first.0, start, pointer, locator })
 }
 
+/// Lists the variables that point into the mapping, such as a probe's references to shared statics, since they must be
+/// changed once it is made. Each is given by its distance from the anchor, which is the first of them, and comes last.
+pub(super) fn list_pointers(component: &Component, variables: &mut Variables, tables: &mut Placed) {
+    let Some(mapped) = mapped(component) else { return };
+    let stored = component.stored_targets().zip(&variables.pointers);
+    let mut slots = stored.filter(|&(target, _)| mapped.offset(target).is_some()).map(|(_, &(slot, _))| slot);
+    let Some(anchor) = slots.next() else { return };
+    let list = tables.align(8);
+    tables.bytes.extend(slots.chain([anchor]).flat_map(|slot| (slot - anchor).to_le_bytes()));
+    let offset = (anchor - variables.data.address) as usize + 8;
+    variables.data.bytes[offset..][..8].copy_from_slice(&(list - anchor).to_le_bytes());
+}
+
 pub fn add_counters(component: &mut Component, store: CounterStore) {
     let sharing = if store.force_atomic { Sharing::Atomic } else { Sharing::PerThread };
     let header = Header::new(component.architecture, store.counters, store.description.len() as u64);
@@ -77,12 +95,15 @@ pub fn add_counters(component: &mut Component, store: CounterStore) {
     let first_procedure = component.order.first().copied().or(component.moved().next()).unwrap_or(attach);
     let mut add =
         |name: &str, contents, alignment| component.data.push(Data { name: name.into(), contents, alignment });
+    let state = add("regraft_counters", Contents::Zeroed(state::SIZE as u64 + header.slot_size), 4096);
+    let pointers = vec![(0, Target::Data(state, state::SIZE as i32))];
     let plan = Plan {
         sharing,
         header,
         file_name: store.file_name,
         default_folder: store.folder.map_or("regraft.data".into(), |folder| folder.to_string_lossy().into_owned()),
-        state: add("regraft_counters", Contents::Zeroed(state::SIZE as u64 + header.slot_size), 4096),
+        state,
+        anchor: add("regraft_anchor", Contents::Variable { bytes: vec![0; 16], pointers }, 8),
         preamble: add("regraft_description", Contents::Constant([header.encode(), store.description].concat()), 8),
         texts: add("regraft_texts", Contents::Constant(Vec::new()), 2),
         imports: Function::ALL.iter().map(|function| add(function.name(), Contents::Zeroed(8), 8)).collect(),
