@@ -225,9 +225,10 @@ impl Body {
 
     /// The targets of the made instructions that transfer no control. Only those can take the address of new code.
     pub fn addresses_taken(&self) -> impl Iterator<Item = Target> {
-        let instructions = self.instructions.iter().filter(|_| !self.made.is_empty());
-        let made = instructions.filter(|(_, it)| it.storage == Storage::Made && it.flow == Flow::Next);
-        made.filter_map(|(id, _)| self.target(id))
+        let blocks = if self.made.is_empty() { &[][..] } else { &self.layout };
+        let is_made = |it: &Instruction| it.storage == Storage::Made && it.flow == Flow::Next;
+        let instructions = blocks.iter().flat_map(|&block| self.instructions(block));
+        instructions.filter(move |&&id| is_made(&self.instructions[id])).filter_map(|&id| self.target(id))
     }
 
     /// The blocks where exceptions land. A block may be listed more than once.

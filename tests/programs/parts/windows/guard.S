@@ -13,7 +13,7 @@ __guard_check_icall_fptr:
 __guard_dispatch_icall_fptr:
     .quad dispatch
 _load_config_used:
-    .long 280
+    .long 320
     .fill 108
     .quad __guard_check_icall_fptr, __guard_dispatch_icall_fptr, __guard_fids_table, __guard_fids_count
     .long __guard_flags
@@ -21,6 +21,7 @@ _load_config_used:
     .quad __guard_iat_table, __guard_iat_count, __guard_longjmp_table, __guard_longjmp_count
     .fill 72
     .quad continuations, 1
+    .fill 40
 // Clang does not list `__except` blocks, so this stands in for their table.
 continuations:
     .rva check

@@ -15,7 +15,7 @@ static void work() {
 }
 
 int main() {
-    step_through(work);
+    work();
     printf("%d %d\n", results[0], results[1]);
     double kept = 1.5 * one;
     for (int choice = 4 * one; choice < 7 * one; choice += 2, kept *= 2) {

@@ -23,7 +23,6 @@ fn lines(folder: &Folder, program: &str) -> Vec<String> {
     wine::run(folder, program).text().lines().map(str::to_owned).collect()
 }
 
-/// The program steps through its calls of `mix`, and so would also print where a probe's stack cannot be unwound.
 fn compile_calls(folder: &Folder) {
     wine::compile(folder, "msvc -O2", &[wine::part("thrower.cpp")], "thrower.dll");
     wine::compile(
