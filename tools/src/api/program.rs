@@ -62,7 +62,6 @@ pub(crate) struct Setup {
     /// The data folder that a rewritten file remembers.
     pub folder: Option<PathBuf>,
     pub is_live: bool,
-    #[allow(dead_code)]
     pub read_options: ReadOptions,
     /// Gives an obstacle to each procedure that is marked as moved but cannot be. It may be called many times.
     pub settle: fn(&mut Input),

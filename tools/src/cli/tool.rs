@@ -81,7 +81,7 @@ fn command(tool: &Tool<'_>) -> clap::Command {
         let own = Arg::new(id(flag)).long(flag.name.clone()).help(flag.help.clone()).help_heading("Its own options");
         let own = match &flag.value_name {
             Some(name) => own.value_name(name.clone()).allow_negative_numbers(true),
-            None => own.num_args(0).default_missing_value("true"),
+            None => own.action(ArgAction::SetTrue),
         };
         yield_name(command, &flag.name).mut_subcommands(|command| yield_name(command, &flag.name)).arg(own.global(true))
     })
@@ -93,7 +93,11 @@ fn yield_name(command: clap::Command, name: &str) -> clap::Command {
 }
 
 fn options(declared: &[Declared], matches: &ArgMatches) -> Options {
-    let given = |flag: &Declared| Some((flag.name.clone(), matches.get_one::<String>(&id(flag))?.clone()));
+    let value = |flag: &Declared| match flag.value_name {
+        Some(_) => matches.get_one::<String>(&id(flag)).cloned(),
+        None => matches.get_flag(&id(flag)).then(|| "true".to_owned()),
+    };
+    let given = |flag: &Declared| Some((flag.name.clone(), value(flag)?));
     Options(declared.iter().filter_map(given).collect())
 }
 
