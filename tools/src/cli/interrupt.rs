@@ -5,11 +5,17 @@ use std::sync::atomic::{AtomicI32, Ordering};
 
 static CAUGHT: AtomicI32 = AtomicI32::new(0);
 
+extern "C" fn note(signal: i32) {
+    CAUGHT.store(signal, Ordering::Relaxed);
+}
+
+/// Like [`catch`], but a signal that is ignored stays so, for a launched command to inherit.
+pub fn catch_for_command() {
+    [libc::SIGINT, libc::SIGTERM, libc::SIGHUP].into_iter().for_each(|signal| handle_unless_ignored(signal, note));
+}
+
 /// From now on, a request to end is only noted.
 pub fn catch() {
-    extern "C" fn note(signal: i32) {
-        CAUGHT.store(signal, Ordering::Relaxed);
-    }
     [libc::SIGINT, libc::SIGTERM].into_iter().for_each(|signal| handle(signal, note));
     handle_unless_ignored(libc::SIGHUP, note);
 }

@@ -2,7 +2,7 @@
 
 use regraft_tests::folder::Folder;
 use regraft_tests::packages::installed;
-use regraft_tests::{claims, workloads};
+use regraft_tests::{claims, product, workloads};
 
 use super::{AGENTS, Agent};
 
@@ -94,6 +94,7 @@ fn a_stock_program_behaves_the_same(folder: &Folder, program: &str) {
 fn the_commands_signal_dispositions_are_its_own(folder: &Folder) {
     // The C library keeps the next two signals for itself.
     let script = ["-nE", r"s/^(Sig[BI]).*(.{8})$/\1 \2/p", "/proc/self/status"];
-    let launched = folder.run("regraft count --").arg(installed("sed")).args(script).text();
-    assert_eq!(launched, folder.run("sed").args(script).text());
+    let ignoring = || folder.run("env --ignore-signal=INT,HUP --default-signal=TERM");
+    let launched = ignoring().arg(product::binary()).args(["count", "--"]).arg(installed("sed")).args(script).text();
+    assert_eq!(launched, ignoring().arg(installed("sed")).args(script).text());
 }

@@ -66,7 +66,7 @@ pub fn run(
     let variables = variable.map(|_| ("REGRAFT_DATA".into(), job.folder.clone().into())).into_iter().collect();
     let streams = if is_far { Streams::Relayed } else { Streams::Inherited };
     let needs = Needs { storage: if is_far { Storage::Shared } else { needs.storage }, ..needs };
-    interrupt::catch();
+    interrupt::catch_for_command();
     let root = match system.start(Spawn { words: arguments.command.clone(), variables, folder: None, streams }, true) {
         Ok(root) => root,
         Err(error) if error.kind() == ErrorKind::NotFound => return fail(error.into(), NOT_FOUND),

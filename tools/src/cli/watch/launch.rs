@@ -28,7 +28,7 @@ fn launch(arguments: &Arguments) -> Result<ExitStatus, (Error, u8)> {
     let (system, actions) =
         (arguments.processes.machines.one().map_err(ours)?, arguments.actions.prepare().map_err(ours)?);
     let streams = if system.name().is_some() { Streams::Relayed } else { Streams::Inherited };
-    interrupt::catch();
+    interrupt::catch_for_command();
     let started = system.start(Spawn { words: arguments.command.clone(), streams, ..Spawn::default() }, false);
     let process = started.map_err(|error| match error.kind() {
         ErrorKind::NotFound => (error.into(), NOT_FOUND),
