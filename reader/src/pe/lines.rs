@@ -36,12 +36,6 @@ impl LineTable {
             (database.address_map()?, database.string_table()?, database.debug_information()?);
         let mut modules = information.modules()?;
         while let Some(module) = modules.next()? {
-            // pdb2 trusts these sizes, and would panic.
-            let (sizes, stream) = (module.info(), database.raw_stream(module.info().stream)?);
-            let needed = sizes.symbols_size as usize + sizes.c13_lines_size as usize;
-            if stream.is_none_or(|stream| stream.as_slice().len() < needed) {
-                continue;
-            }
             let Some(contents) = database.module_info(&module)? else { continue };
             let Ok(program) = contents.line_program() else { continue };
             let (mut lines, mut files) = (program.lines(), FxHashMap::default());

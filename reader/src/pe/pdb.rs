@@ -1,9 +1,12 @@
 //! The program database: finding the one that belongs to a file, and its procedures and data.
 
+use std::cell::Cell;
 use std::ffi::OsStr;
 use std::io::{self, Cursor};
 use std::os::unix::ffi::OsStrExt;
+use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
+use std::sync::Once;
 
 use object::{LittleEndian as LE, pe};
 use pdb2::{
@@ -84,8 +87,10 @@ pub(super) fn read_matching<T>(
     let identity = Identity::of(headers)?;
     identity.places(path, options).into_iter().find_map(|place| {
         let bytes = FileBytes::open(&place).ok()?;
-        let found = PDB::open(Bounded(Cursor::new(&*bytes)))
-            .and_then(|mut database| identity.matches(&mut database)?.then(|| read(&mut database)).transpose());
+        let found = containing_panics(|| {
+            let mut database = PDB::open(Bounded(Cursor::new(&*bytes)))?;
+            identity.matches(&mut database)?.then(|| read(&mut database)).transpose()
+        });
         match found {
             Ok(Some(found)) => return Some(found),
             Ok(None) => warnings.push(format!("{} belongs to another build, and was ignored", place.display())),
@@ -93,6 +98,25 @@ pub(super) fn read_matching<T>(
         }
         None
     })
+}
+
+/// pdb2 trusts many of the sizes in a file, and panics if they are wrong. That is damage like any other, so it is not
+/// printed; every other panic goes to the hook that was there.
+fn containing_panics<T>(read: impl FnOnce() -> pdb2::Result<T>) -> pdb2::Result<T> {
+    thread_local!(static IS_READING: Cell<bool> = const { Cell::new(false) });
+    static QUIET: Once = Once::new();
+    QUIET.call_once(|| {
+        let earlier = panic::take_hook();
+        panic::set_hook(Box::new(move |information| {
+            if !IS_READING.get() {
+                earlier(information);
+            }
+        }));
+    });
+    IS_READING.set(true);
+    let outcome = panic::catch_unwind(AssertUnwindSafe(read));
+    IS_READING.set(false);
+    outcome.unwrap_or(Err(pdb2::Error::UnexpectedEof))
 }
 
 pub fn add_symbols(
