@@ -5,6 +5,7 @@
 //! never cost a crash, so guesses only ever add entries, and an entry only makes less of the old code overwritable.
 
 mod address_use;
+mod backtrack;
 mod bound;
 mod candidates;
 mod entries;

@@ -3,9 +3,9 @@
 use regraft_ir::{
     Address, Base, BinaryOperator, Extension, Index, Memory, Operand, Operation, Register, RegisterSet, Shift, Width,
 };
-use rustc_hash::FxHashSet;
 use smallvec::{SmallVec, smallvec};
 
+use super::backtrack::{Backtrack, Node, Seen};
 use super::trail::Trail;
 use crate::decode::{Class, Decoded, Decoder};
 use crate::image::Image;
@@ -63,6 +63,7 @@ pub struct Slicer<'a> {
     /// Set when a value was followed out of the block that uses it.
     pub has_left_block: bool,
     steps: usize,
+    backtrack: Backtrack,
 }
 
 fn unknown() -> Values {
@@ -85,6 +86,7 @@ impl<'a> Slicer<'a> {
             has_guessed: false,
             has_left_block: false,
             steps: STEPS_PER_INSTRUCTION * trail.instruction_count,
+            backtrack: Backtrack::default(),
         }
     }
 
@@ -106,22 +108,21 @@ impl<'a> Slicer<'a> {
     /// The values of a register or a stack slot, from each definition that reaches `at`.
     fn defined(&mut self, place: Operand, at: Address, depth: u32) -> Values {
         let preserved = RegisterSet::of(self.image.convention().preserved);
-        let (mut values, mut seen, mut pending) = (Values::new(), FxHashSet::default(), vec![at]);
+        let start = self.backtrack.node_at(at, self.trail, self.decoder);
+        let (mut values, mut seen, mut pending) = (Values::new(), Seen::default(), vec![start]);
         while let Some(after) = pending.pop() {
-            self.has_left_block |= self.trail.is_target(after);
-            if self.trail.is_root(after) {
+            let Node { is_target, is_root, .. } = self.backtrack.nodes[after as usize];
+            self.has_left_block |= is_target;
+            if is_root {
                 add_to(&mut values, Value::Unknown);
             }
-            for before in self
-                .trail
-                .predecessors(after)
-                .into_iter()
-                .map(|before| before.address)
-                .filter(|&before| seen.insert(before))
-            {
-                let Some(((decoded, effects), steps)) =
-                    self.decoder.decode_with_effects(before).zip(self.steps.checked_sub(1))
-                else {
+            for edge in self.backtrack.predecessors(after, self.trail, self.decoder) {
+                let node = self.backtrack.edges[edge];
+                if !seen.insert(node) {
+                    continue;
+                }
+                let Node { address: before, instruction, .. } = self.backtrack.nodes[node as usize];
+                let Some(((decoded, effects), steps)) = instruction.zip(self.steps.checked_sub(1)) else {
                     self.has_guessed = true;
                     add_to(&mut values, Value::Unknown);
                     return values;
@@ -158,7 +159,7 @@ impl<'a> Slicer<'a> {
                     }
                     _ => {}
                 }
-                pending.push(before);
+                pending.push(node);
             }
         }
         if values.is_empty() { unknown() } else { values }
