@@ -3,11 +3,14 @@
 use std::fmt;
 use std::ops::{Add, AddAssign, Sub};
 
+/// An address as a component's file states it, wherever a process has loaded that.
+///
 /// Arithmetic wraps, as the processor's does: addresses come from untrusted files.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Address(pub u64);
 
 impl Address {
+    /// The address this many bytes higher, or lower.
     #[inline]
     pub fn offset(self, distance: i64) -> Self {
         Self(self.0.wrapping_add_signed(distance))
@@ -19,6 +22,7 @@ impl Address {
         (self - origin) as i64
     }
 
+    #[doc(hidden)]
     #[inline]
     pub fn align_up(self, alignment: u64) -> Self {
         Self(self.0.wrapping_add(alignment - 1) & !(alignment - 1))
@@ -53,6 +57,12 @@ impl Sub for Address {
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:#x}", self.0)
+    }
+}
+
+impl fmt::LowerHex for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::LowerHex::fmt(&self.0, f)
     }
 }
 

@@ -7,7 +7,8 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::Mutex;
 
-use regraft::{Process, ProcessAddress, System};
+use regraft::ProcessAddress;
+use regraft::live::{Process, System};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 

@@ -23,7 +23,7 @@ pub struct Error {
 }
 
 /// What a caller can tell failures apart by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// Nothing has that name or address.

@@ -1,9 +1,33 @@
 //! Changes compiled programs without their source: files, commands and running processes.
 //!
 //! A [`Tool`] is a closure over a [`Program`], which has [`Component`]s, [`Procedure`]s, [`Block`]s and
-//! [`Instruction`]s. It edits them or [adds probes](Instrument), and reads the [`Results`].
+//! [`Instruction`]s. It edits them with new [`Code`] or [adds probes](Instrument), and reads the [`Results`].
+//!
+//! ```no_run
+//! use regraft::prelude::*;
+//!
+//! regraft::shared!(static BYTES: Counter);
+//!
+//! #[regraft::probe]
+//! fn on_malloc(size: u64) {
+//!     BYTES.add(size);
+//! }
+//!
+//! fn main() -> ExitCode {
+//!     Tool::new(|program| program.procedure("malloc")?.add_call(At::Entry, on_malloc, (Argument(0),)))
+//!         .report(|results| println!("{} bytes", results.read(&BYTES)))
+//!         .main()
+//! }
+//! ```
+//!
+//! [`live`] controls processes without a command line, [`reflect`] copies them, and [`heap`] and [`diagnose`] find
+//! what is wrong with them.
 
+pub mod code;
 pub mod diagnose;
+pub mod heap;
+pub mod live;
+pub mod reflect;
 
 mod api;
 mod carry;
@@ -13,14 +37,11 @@ mod cover;
 mod data;
 mod edit;
 mod error;
-mod heap;
 mod instrument;
-mod live;
 mod names;
 mod optimize;
 mod output_file;
 mod probe;
-mod reflect;
 mod results;
 mod selection;
 mod tool;
@@ -31,14 +52,10 @@ mod view;
 pub use api::{
     Access, Block, Component, Data, Edge, Export, Import, Instruction, Loop, Procedure, Program, SourceLine, Target,
 };
+pub use code::architecture::Architecture;
 pub use edit::{Code, ProcedureCopy};
 pub use error::{Error, ErrorKind, Result};
-pub use heap::{BlockGroup, Contents, Damage, Growth, HeapReport, Leak};
 pub use instrument::{At, Instrument, values};
-pub use live::{
-    Allocation, ExitStatus, Launch, LoadedComponent, Patch, Process, ProcessAddress, ProcessInfo, Processes,
-    Protection, System, Transport,
-};
 pub use probe::{Counter, Flag, Maximum, Parameter, Probe, Replacement, Setting, Shareable, Shared, Word, emit};
 /// Makes a function a probe, for [`Instrument::add_call`] to run inside the target.
 ///
@@ -93,21 +110,15 @@ pub use regraft_macros::probe;
 /// ```
 pub use regraft_macros::replacement;
 
-pub use reflect::{
-    CopyReport, Denial, DumpOptions, Match, ReflectOptions, Reflected, Reflection, Snapshot, Twin, reflect_self,
-};
-pub use regraft_ir::{Address, Architecture};
+pub use regraft_injector::ProcessAddress;
+pub use regraft_ir::Address;
 pub use results::{ComponentResults, Event, Events, Results, Site, SiteId, ThreadEvents};
 pub use tool::Tool;
 pub use translate::Object;
 
-/// What instructions do, in terms that fit every instruction set.
-pub mod code {
-    pub use regraft_ir::{
-        Base, BinaryOperator, Comparison, Condition, EdgeKind, Extension, Fence, Flags, FloatOperator, Flow, Index,
-        Memory, Operand, Operation, Register, RegisterSet, Relations, Rounding, Shift, Test, UnaryOperator, Width,
-    };
-}
+pub(crate) use heap::{BlockGroup, Contents, Growth, HeapReport, Leak};
+pub(crate) use live::{ExitStatus, LoadedComponent, Patch, Process, ProcessInfo, Protection, System, Transport};
+pub(crate) use reflect::{CopyReport, DumpOptions, ReflectOptions, Reflection, Snapshot};
 
 /// All that most tools need.
 pub mod prelude {
@@ -117,8 +128,8 @@ pub mod prelude {
         Argument, BranchTaken, BranchTarget, FloatArgument, ReturnAddress, ReturnValue, StackPointer, ThisSite,
     };
     pub use crate::{
-        At, Block, Code, Component, Counter, Flag, Instruction, Instrument, Maximum, Procedure, Program, Results,
-        SiteId, Tool,
+        At, Block, Code, Component, Counter, Edge, Flag, Instruction, Instrument, Maximum, Procedure, Program, Results,
+        SiteId, Target, Tool,
     };
 }
 
@@ -137,5 +148,5 @@ pub mod internal {
     pub use crate::names::demangle;
     pub use crate::probe::guard::{guarded, in_library};
     pub use crate::probe::{Saved, descriptor};
-    pub use crate::reflect::check_core;
+    pub use crate::reflect::core_file::check_core;
 }

@@ -109,7 +109,7 @@ fn probe_of(options: TokenStream, function: &ItemFn) -> Result<Constant> {
             extern "C-unwind" fn __entry(#inputs) {
                 #call
             }
-            ::regraft::describe!(ROUTINE, #path, __entry as *const (), #hash);
+            ::regraft::__describe!(ROUTINE, #path, __entry as *const (), #hash);
             ::regraft::Probe::carried(#path, #hash, #takes_list)
         },
     };
@@ -132,7 +132,7 @@ fn replacement_of(function: &ItemFn) -> Result<Constant> {
             let mut __arguments = saved.arguments();
             #name(move |#(#values),*| original(#(#values),*), #(__arguments.take::<#types>()),*)
         }
-        ::regraft::describe!(ROUTINE, #path, __entry as *const (), #hash);
+        ::regraft::__describe!(ROUTINE, #path, __entry as *const (), #hash);
         ::regraft::Replacement::new(#path, #hash, &[#(<#types as ::regraft::Parameter>::IS_FLOAT),*])
     };
     Ok((quote!(::regraft::Replacement), value))

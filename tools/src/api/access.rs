@@ -10,7 +10,7 @@ use crate::values::AccessValue;
 /// ```
 /// let program = regraft::Program::open("/usr/bin/bash")?;
 /// let accesses = program.procedure("xmalloc")?.instructions().flat_map(|it| it.accesses().unwrap_or_default());
-/// assert!(accesses.filter(|access| access.writes()).any(|access| access.bytes() == Some(8)));
+/// assert!(accesses.filter(|access| access.writes()).any(|access| access.size() == Some(8)));
 /// # Ok::<(), regraft::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug)]
@@ -37,7 +37,7 @@ impl<'p> Instruction<'p> {
     }
 
     fn access_of_operation(self) -> Option<regraft_ir::Access> {
-        let (operation, convention) = (self.operation(), self.procedure.component.architecture().convention());
+        let (operation, convention) = (self.ir_operation(), self.procedure.component.ir_architecture().convention());
         let (stack, slot) = (convention.stack_pointer, i64::from(convention.stack_slot));
         let (memory, bytes) = match (operation, operation.accessed_memory()) {
             (Operation::Push(Operand::Register(_) | Operand::Immediate(_)) | Operation::Call, _) => {
@@ -69,13 +69,13 @@ impl<'p> Access<'p> {
     }
 
     /// How its address is formed from the registers before the instruction.
-    pub fn memory(self) -> Memory {
-        self.access.memory
+    pub fn memory(self) -> crate::code::Memory {
+        crate::code::Memory::from_ir(self.access.memory)
     }
 
-    /// Its width, unless that depends on a register.
-    pub fn bytes(self) -> Option<u32> {
-        self.access.repeats.is_none().then_some(self.access.bytes)
+    /// How many bytes it touches, unless that depends on a register.
+    pub fn size(self) -> Option<u64> {
+        self.access.repeats.is_none().then_some(self.access.bytes.into())
     }
 
     /// Its address, to pass to a probe.

@@ -1,10 +1,12 @@
 //! Looking at blocks and the edges between them.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 
-use regraft_ir::{Address, BlockId, EdgeKind, Flow, Id, Target};
+use regraft_ir::{Address, BlockId, Id, Target};
 
 use super::{Instruction, Procedure};
+use crate::code::{EdgeKind, Flow};
 
 /// A run of instructions that is entered only at its start and left only at its end. A call ends its block.
 ///
@@ -23,7 +25,15 @@ pub struct Block<'p> {
 }
 
 /// One way out of a block. A call is not an edge, but the way on after it is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+///
+/// ```
+/// let program = regraft::Program::open("/usr/bin/bash")?;
+/// let edges = program.procedure("main")?.blocks().flat_map(|block| block.edges());
+/// let mut backward = edges.filter(|edge| edge.to().is_some_and(|to| to.dominates(edge.from())));
+/// assert!(backward.all(|edge| edge.from().innermost_loop().is_some()));
+/// # Ok::<(), regraft::Error>(())
+/// ```
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Edge<'p> {
     pub(crate) from: Block<'p>,
     pub(crate) edge: regraft_ir::Edge,
@@ -67,7 +77,7 @@ impl<'p> Block<'p> {
 
     /// How control leaves it.
     pub fn flow(self) -> Flow {
-        self.procedure.body().flow(self.id)
+        Flow::from_ir(self.procedure.body().flow(self.id))
     }
 
     /// Its known ways out, each once. A call that never returns has none.
@@ -86,7 +96,7 @@ impl<'p> Block<'p> {
 impl<'p> Edge<'p> {
     /// What makes control go this way.
     pub fn kind(self) -> EdgeKind {
-        self.edge.kind
+        EdgeKind::from_ir(self.edge.kind)
     }
 
     /// The block that it leaves.
@@ -102,6 +112,18 @@ impl<'p> Edge<'p> {
             Target::Procedure(id, entry) => procedure.component.handle(id).entries().get(entry as usize).copied(),
             _ => None,
         }
+    }
+}
+
+impl Hash for Edge<'_> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.from, self.kind(), self.edge.to).hash(state);
+    }
+}
+
+impl fmt::Debug for Edge<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Edge").field("kind", &self.kind()).field("from", &self.from).field("to", &self.to()).finish()
     }
 }
 

@@ -4,11 +4,11 @@ use std::cell::{Ref, RefCell, RefMut};
 use std::fmt;
 use std::path::PathBuf;
 
-use regraft_ir::{Address, Architecture, Id, ProcedureId};
+use regraft_ir::{Address, Id, ProcedureId};
 
 use super::{Procedure, Program, Unit};
 use crate::selection::{self, Choosable};
-use crate::{Error, Result};
+use crate::{Architecture, Error, Result};
 
 /// A program file or a library.
 ///
@@ -35,6 +35,10 @@ impl<'p> Component<'p> {
         self.unit.borrow_mut()
     }
 
+    pub(crate) fn ir_architecture(self) -> regraft_ir::Architecture {
+        self.unit().input.component.architecture
+    }
+
     pub(crate) fn handle(self, id: ProcedureId) -> Procedure<'p> {
         Procedure { component: self, id }
     }
@@ -56,7 +60,7 @@ impl<'p> Component<'p> {
 
     /// Its instruction set.
     pub fn architecture(self) -> Architecture {
-        self.unit().input.component.architecture
+        Architecture::from_ir(self.ir_architecture())
     }
 
     /// The addresses of its image, as its file states them.
@@ -66,7 +70,7 @@ impl<'p> Component<'p> {
     }
 
     /// A hash of its file, which tells builds apart.
-    pub fn build(self) -> u64 {
+    pub fn file_hash(self) -> u64 {
         xxhash_rust::xxh3::xxh3_64(&self.unit().input.bytes)
     }
 

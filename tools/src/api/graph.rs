@@ -3,10 +3,11 @@
 use std::cell::OnceCell;
 use std::rc::Rc;
 
-use regraft_ir::RegisterSet;
+use regraft_ir::Register;
 use regraft_ir::analysis::{BlockLiveness, Dominators, FlowGraph, Liveness, Loops};
 
 use super::{Block, Instruction, Procedure};
+use crate::code::RegisterSet;
 
 /// How many procedures' analyses are kept. Tools mostly finish with one before they turn to the next.
 const MOST_KEPT: usize = 256;
@@ -37,7 +38,7 @@ impl Graphs {
 /// }
 /// # Ok::<(), regraft::Error>(())
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Loop<'p> {
     header: Block<'p>,
 }
@@ -110,15 +111,20 @@ impl<'p> Block<'p> {
 
     /// The registers and flags whose value may still be needed at its start. Any other may be overwritten there.
     pub fn live_in(self) -> RegisterSet {
-        self.live_at(0)
+        RegisterSet::from_ir(self.live_at(0))
     }
 
     /// The same at its end.
     pub fn live_out(self) -> RegisterSet {
-        self.live_at(self.instructions().len())
+        RegisterSet::from_ir(self.live_at(self.instructions().len()))
     }
 
-    fn live_at(self, position: usize) -> RegisterSet {
+    /// Whether its start is [in an exclusive pair](Instruction::is_in_exclusive_pair).
+    pub fn is_in_exclusive_pair(self) -> bool {
+        self.procedure.has_exclusive_pairs() && self.live_at(0).contains(Register::MONITOR)
+    }
+
+    fn live_at(self, position: usize) -> regraft_ir::RegisterSet {
         let (graphs, id) = (self.procedure.graphs(), self.procedure.id);
         let unit = self.procedure.component.unit();
         let solve = || Liveness::without_callers(&unit.input.component).of(id, unit.procedure(id));
@@ -129,11 +135,21 @@ impl<'p> Block<'p> {
 impl Instruction<'_> {
     /// The registers and flags whose value may still be needed just before it.
     pub fn live_before(self) -> RegisterSet {
-        self.locate().map_or(RegisterSet::ALL, |(block, position)| block.live_at(position))
+        RegisterSet::from_ir(self.live_at(0))
     }
 
     /// The same just after it.
     pub fn live_after(self) -> RegisterSet {
-        self.locate().map_or(RegisterSet::ALL, |(block, position)| block.live_at(position + 1))
+        RegisterSet::from_ir(self.live_at(1))
+    }
+
+    /// Whether it comes after one of AArch64's exclusive loads, and no later than the store. A probe before it could
+    /// make that store fail for ever, so a procedure with such a probe is skipped.
+    pub fn is_in_exclusive_pair(self) -> bool {
+        self.procedure.has_exclusive_pairs() && self.live_at(0).contains(Register::MONITOR)
+    }
+
+    fn live_at(self, offset: usize) -> regraft_ir::RegisterSet {
+        self.locate().map_or(regraft_ir::RegisterSet::ALL, |(block, position)| block.live_at(position + offset))
     }
 }

@@ -1,10 +1,12 @@
 //! Looking at an instruction.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 
-use regraft_ir::{Address, BlockId, Effects, Flow, InstructionId, Operation, RegisterSet};
+use regraft_ir::{Address, BlockId, Effects, InstructionId};
 
 use super::{Block, Procedure, Target};
+use crate::code::{Flow, Operation, RegisterSet};
 use crate::{Error, Result};
 
 /// One machine instruction.
@@ -39,6 +41,14 @@ impl<'p> Instruction<'p> {
         Ok((self.procedure.handle(block), position))
     }
 
+    pub(crate) fn ir_operation(self) -> regraft_ir::Operation {
+        self.procedure.ir().operation(self.id)
+    }
+
+    pub(crate) fn ir_flow(self) -> regraft_ir::Flow {
+        self.procedure.body().instruction(self.id).flow
+    }
+
     fn effects(self) -> &'static Effects {
         self.procedure.body().instruction(self.id).effects
     }
@@ -66,12 +76,12 @@ impl<'p> Instruction<'p> {
 
     /// What it does, in terms that fit every instruction set. An uncommon one is [`Operation::Native`].
     pub fn operation(self) -> Operation {
-        self.procedure.ir().operation(self.id)
+        Operation::from_ir(self.ir_operation())
     }
 
     /// Where control goes after it.
     pub fn flow(self) -> Flow {
-        self.procedure.body().instruction(self.id).flow
+        Flow::from_ir(self.ir_flow())
     }
 
     /// What it calls, jumps to or has as a memory operand, if it names that directly. On AArch64 an address is often
@@ -83,12 +93,12 @@ impl<'p> Instruction<'p> {
 
     /// The registers and flags that it reads. For a call, what the callee does is left out.
     pub fn reads(self) -> RegisterSet {
-        self.effects().reads
+        RegisterSet::from_ir(self.effects().reads)
     }
 
     /// The registers and flags that it may change.
     pub fn writes(self) -> RegisterSet {
-        self.effects().writes
+        RegisterSet::from_ir(self.effects().writes)
     }
 
     /// Whether it may read memory.
@@ -109,6 +119,12 @@ impl PartialEq for Instruction<'_> {
 }
 
 impl Eq for Instruction<'_> {}
+
+impl Hash for Instruction<'_> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.procedure, self.id).hash(state);
+    }
+}
 
 impl fmt::Debug for Instruction<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

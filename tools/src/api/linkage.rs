@@ -29,6 +29,12 @@ enum Kind {
 }
 
 /// A name that other components can import.
+///
+/// ```
+/// let zlib = regraft::Program::open("/lib/x86_64-linux-gnu/libz.so.1")?;
+/// assert_eq!(zlib.main_component().export("crc32")?.procedure(), Some(zlib.procedure("crc32")?));
+/// # Ok::<(), regraft::Error>(())
+/// ```
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Export<'p> {
     pub(crate) component: Component<'p>,
@@ -37,17 +43,17 @@ pub struct Export<'p> {
 
 impl<'p> Component<'p> {
     /// Its imports, the added ones last.
-    pub fn imports(self) -> Vec<Import<'p>> {
+    pub fn imports(self) -> impl ExactSizeIterator<Item = Import<'p>> {
         let component = &self.unit().input.component;
         let kinds =
             component.imports.ids().map(Kind::Original).chain((0..component.added_imports.len()).map(Kind::Added));
-        kinds.map(|kind| Import { component: self, kind }).collect()
+        Vec::from_iter(kinds).into_iter().map(move |kind| Import { component: self, kind })
     }
 
     /// The import with this symbol.
     pub fn import(self, symbol: &str) -> Result<Import<'p>> {
         // A name can have two slots. The one with a stub is the one that is called.
-        let named = self.imports().into_iter().filter(|import| import.name() == symbol);
+        let named = self.imports().filter(|import| import.name() == symbol);
         let found = named.min_by_key(|import| import.stub().is_none());
         found.ok_or_else(|| Error::not_found(format!("{self:?} does not import '{symbol}'")))
     }
@@ -143,6 +149,11 @@ impl<'p> Import<'p> {
 }
 
 impl<'p> Export<'p> {
+    /// The component that exports it.
+    pub fn component(self) -> Component<'p> {
+        self.component
+    }
+
     /// Its symbol.
     pub fn name(self) -> String {
         self.component.unit().input.component.exports[self.index].name.to_string()

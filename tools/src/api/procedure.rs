@@ -88,8 +88,7 @@ impl<'p> Procedure<'p> {
         exits::is_part(&self.ir())
     }
 
-    /// Whether [`Register::MONITOR`](crate::code::Register::MONITOR) may be live anywhere in it. No probe may stand
-    /// there, between an exclusive load and its store.
+    /// Whether any of its instructions may be [in an exclusive pair](Instruction::is_in_exclusive_pair).
     pub fn has_exclusive_pairs(self) -> bool {
         self.body().uses_monitor
     }

@@ -6,7 +6,16 @@ use super::{Block, Component, Data, Import, Procedure};
 use crate::{Error, ProcessAddress, Result};
 
 /// What an instruction calls, jumps to or takes the address of. Each kind converts with `into`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+///
+/// ```
+/// use regraft::prelude::*;
+///
+/// let program = Program::open("/usr/bin/bash")?;
+/// let mut targets = program.procedure("xmalloc")?.instructions().filter_map(Instruction::target);
+/// assert!(targets.any(|target| matches!(target, Target::Import(import) if import.name() == "malloc")));
+/// # Ok::<(), regraft::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Target<'p> {
     /// A block of any procedure in the component.
@@ -15,8 +24,8 @@ pub enum Target<'p> {
     Procedure(Procedure<'p>),
     /// A procedure of another component.
     Import(Import<'p>),
-    /// A place in a data block.
-    Data(Data<'p>, i32),
+    /// A data block, and an offset from its start.
+    Data(Data<'p>, i64),
     /// Code at this address, in a running process.
     Address(ProcessAddress),
 }
@@ -59,7 +68,9 @@ impl<'p> Component<'p> {
                 Lowered::Procedure(id, self.unit_mut().edit(id)?.entry_to(block.id, known))
             }
             Target::Procedure(procedure) => Lowered::Procedure(self.own(procedure)?, 0),
-            Target::Data(data, offset) if data.component == self => Lowered::Data(data.id, offset),
+            Target::Data(data, offset) if data.component == self => {
+                Lowered::Data(data.id, offset.try_into().map_err(|_| Error::invalid(format!("{target:?} is too far")))?)
+            }
             Target::Import(import) if import.component == self => {
                 let load = |to: Register| Operation::Move { width: WORD, to: to.into(), from: Memory::TARGET.into() };
                 import.stub().unwrap_or_else(|| self.stub(&import.name(), load, Some(import.slot())))
@@ -93,7 +104,7 @@ impl<'p> Component<'p> {
         load: impl Fn(Register) -> Operation,
         slot: Option<regraft_ir::Target>,
     ) -> regraft_ir::Target {
-        let (architecture, mut unit) = (self.architecture(), self.unit_mut());
+        let (architecture, mut unit) = (self.ir_architecture(), self.unit_mut());
         let (register, key) = (stub_register(architecture), (format!("{name}@regraft"), slot));
         let id = unit.stubs.get(&key).copied().unwrap_or_else(|| {
             let mut code = Builder::new(architecture);
@@ -119,7 +130,7 @@ impl<'p> Procedure<'p> {
             Lowered::Procedure(id, 0) => component.handle(id).into(),
             Lowered::Procedure(id, entry) => (*component.handle(id).entries().get(entry as usize)?).into(),
             Lowered::Import(id) | Lowered::ImportSlot(id) => Import::original(component, id).into(),
-            Lowered::Data(id, offset) => Target::Data(Data { component, id }, offset),
+            Lowered::Data(id, offset) => Target::Data(Data { component, id }, offset.into()),
             Lowered::Table(_) => return None,
         })
     }

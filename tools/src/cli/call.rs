@@ -88,7 +88,7 @@ impl Call {
         let components = copy.components()?;
         let in_symbols = |component| {
             let address = regraft_reader::find_procedure(copy.file_of(component).ok()?, &self.name)?;
-            Some(component.address_of(address.0))
+            Some(component.address_of(address))
         };
         let found = components.first().and_then(in_symbols).or_else(|| copy.export_among(&components, &self.name).ok());
         found

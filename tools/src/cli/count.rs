@@ -34,7 +34,7 @@ pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<ExitCode> {
 }
 
 fn add_counters(component: Component<'_>, &Arguments { atomic_counters: force_atomic, lse, .. }: &Arguments) {
-    let (build, lines, setup) = (component.build(), BlockLines::of(component), &component.program().setup);
+    let (build, lines, setup) = (component.file_hash(), BlockLines::of(component), &component.program().setup);
     let start = if setup.is_running { Start::Anywhere } else { Start::AtEntries };
     let unit = &mut *component.unit_mut();
     unit.input.component.has_lse |= lse;

@@ -29,7 +29,7 @@ pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<()> {
     let recorded = phases.time("read counts", || Recorded::read(folders))?;
     let tool = Tool::new(|program| {
         program.components().try_for_each(|component| {
-            let counts = recorded.of_build(&[Kind::Count], component.build(), &component.path());
+            let counts = recorded.of_build(&[Kind::Count], component.file_hash(), &component.path());
             optimize::lay_out(component, counts.map_err(|error| Error::new(ErrorKind::NotFound, error))?)
         })
     });

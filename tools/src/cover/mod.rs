@@ -6,7 +6,7 @@
 
 mod note;
 
-use crate::code::{EdgeKind, Flow, Register};
+use crate::code::{EdgeKind, Flow};
 use crate::data::lines::BlockLines;
 use crate::{At, Block, Component, Edge, Instrument, Procedure, Result, Tool};
 pub use note::read;
@@ -57,10 +57,10 @@ fn cover<'p>(procedure: Procedure<'p>, lines: &BlockLines) -> Result<Plan<'p>> {
         let inner = |edge: &Edge<'p>| edge.to().filter(|to| to.procedure() == procedure);
         let is_dominated = |to: Block<'p>| plan.nodes[node(to) as usize].implies == Some(own);
         let has_line = block.address().is_some_and(|address| !lines.of_block(address).is_empty());
-        let covers_both_ways = (has_line || is_in_exclusive_pair(block))
+        let covers_both_ways = (has_line || block.is_in_exclusive_pair())
             && block.flow() == Flow::Branch
             && edges.len() == 2
-            && !edges.iter().filter_map(inner).any(|to| is_in_exclusive_pair(to) && to.predecessors().len() > 1);
+            && !edges.iter().filter_map(inner).any(|to| to.is_in_exclusive_pair() && to.predecessors().len() > 1);
         let is_implied = covers_both_ways
             || goes_on(block, &edges)
                 && edges.iter().any(|edge| inner(edge) != Some(block))
@@ -98,16 +98,12 @@ fn goes_on(block: Block<'_>, edges: &[Edge<'_>]) -> bool {
     }
 }
 
-fn is_in_exclusive_pair(block: Block<'_>) -> bool {
-    block.procedure().has_exclusive_pairs() && block.live_in().contains(Register::MONITOR)
-}
-
 /// A flag goes as early as it may, so that a block which crashes has been seen.
 fn flag_block(block: Block<'_>) -> Result<()> {
-    if !is_in_exclusive_pair(block) {
+    if !block.is_in_exclusive_pair() {
         return block.add_flag(At::Before).map(drop);
     }
-    match block.instructions().find(|instruction| !instruction.live_before().contains(Register::MONITOR)) {
+    match block.instructions().find(|instruction| !instruction.is_in_exclusive_pair()) {
         Some(after_pair) => after_pair.add_flag(At::Before),
         None => block.add_flag(At::After),
     }

@@ -207,7 +207,7 @@ impl ComponentCounts {
 
     pub fn of_results(kind: Kind, results: &ComponentResults, procedures: Vec<ProcedureCounts>) -> Self {
         let path = results.path().to_string_lossy().into_owned();
-        Self::new(kind, path, results.architecture(), results.build(), procedures)
+        Self::new(kind, path, results.architecture().to_ir(), results.file_hash(), procedures)
     }
 
     fn new(

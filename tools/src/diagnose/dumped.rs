@@ -27,7 +27,7 @@ fn words(thread: &Thread, set: u32) -> Vec<u64> {
 
 impl Subject for Dumped<'_> {
     fn architecture(&self) -> Architecture {
-        self.snapshot.architecture()
+        self.snapshot.architecture().to_ir()
     }
 
     fn layout(&self) -> Result<Layout> {
@@ -113,7 +113,7 @@ pub fn capture_of(snapshot: &Snapshot) -> Capture {
 
 fn reconcile(snapshot: &Snapshot, thread: &Thread, noted: Option<ThreadFacts>) -> ThreadFacts {
     let general = words(thread, Thread::GENERAL_REGISTERS);
-    let place = Registers::all(snapshot.architecture(), &general).map(|registers| Place {
+    let place = Registers::all(snapshot.architecture().to_ir(), &general).map(|registers| Place {
         stack_pointer: ProcessAddress(registers.stack_pointer()),
         program_counter: ProcessAddress(registers.program_counter),
     });
@@ -143,7 +143,7 @@ fn interrupted_call(snapshot: &Snapshot, general: &[u64]) -> Option<Call> {
     let memory = |address, bytes: &mut [u8]| {
         snapshot.read(address, bytes.len()).map(|read| bytes.copy_from_slice(&read)).is_ok()
     };
-    let (number, arguments) = match snapshot.architecture() {
+    let (number, arguments) = match snapshot.architecture().to_ir() {
         Architecture::X86_64 => {
             let words: &[u64; 16] = general.first_chunk()?;
             let (number, result) = (words[15] as i64, words[10] as i64);
@@ -155,5 +155,5 @@ fn interrupted_call(snapshot: &Snapshot, general: &[u64]) -> Option<Call> {
             is_at_call.then_some((general[8] as i64, *general.first_chunk()?))?
         }
     };
-    Some(Call::decode(snapshot.architecture(), number, arguments, &memory))
+    Some(Call::decode(snapshot.architecture().to_ir(), number, arguments, &memory))
 }

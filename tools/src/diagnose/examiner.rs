@@ -29,7 +29,7 @@ const MOST_SAMPLED: usize = 32;
 /// use regraft::diagnose::Examiner;
 ///
 /// let mut child = std::process::Command::new("sleep").arg("100").spawn()?;
-/// let processes = [regraft::System::local().open(child.id())?];
+/// let processes = [regraft::live::System::local().open(child.id())?];
 /// let survey = Examiner::new().survey(&processes);
 /// child.kill()?;
 /// assert_eq!(survey?.threads[0].tid, child.id());

@@ -6,7 +6,7 @@
 //! ```no_run
 //! use regraft::diagnose::Examiner;
 //!
-//! let diagnosis = Examiner::new().diagnose(&[regraft::System::local().open(4242)?])?;
+//! let diagnosis = Examiner::new().diagnose(&[regraft::live::System::local().open(4242)?])?;
 //! for &tid in diagnosis.deadlocks.iter().flatten() {
 //!     let wait = diagnosis.survey.thread(tid).and_then(|thread| thread.wait.as_ref());
 //!     println!("{tid} wants {:?}", wait.and_then(|wait| wait.symbol.as_ref()));

@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::view::json::{hexadecimal, hexadecimals, optional_hexadecimal, optional_seconds, registers, seconds};
+use crate::{Address, ProcessAddress};
 
 /// The threads of some processes at one moment. It displays as the text of `regraft threads`; the alternate form,
 /// `{:#}`, lists every thread with its registers.
@@ -105,7 +106,7 @@ pub enum CaptureStatus {
 pub struct Frame {
     /// Where it goes on, in the process.
     #[serde(serialize_with = "hexadecimal")]
-    pub address: u64,
+    pub address: ProcessAddress,
     /// Its demangled name, or `sub_` and its address in the file if it has no symbol. The frame between a signal
     /// handler and what it interrupted is `<signal>`.
     pub procedure: Option<String>,
@@ -113,7 +114,7 @@ pub struct Frame {
     pub component: Option<String>,
     /// [`address`](Self::address) as that file has it.
     #[serde(serialize_with = "optional_hexadecimal")]
-    pub file_address: Option<u64>,
+    pub file_address: Option<Address>,
     /// The source file.
     pub file: Option<String>,
     /// The line in it.
@@ -139,7 +140,7 @@ pub struct Wait {
     pub is_timed: bool,
     /// The address of a lock or a condition.
     #[serde(serialize_with = "optional_hexadecimal", skip_serializing_if = "Option::is_none")]
-    pub address: Option<u64>,
+    pub address: Option<ProcessAddress>,
     /// The variable at that address, with an offset if it is inside one.
     pub symbol: Option<String>,
     /// The threads that it waits for, where single ones are known.
@@ -313,7 +314,7 @@ pub struct ComponentIdentity {
     pub path: String,
     /// Where it starts.
     #[serde(serialize_with = "hexadecimal")]
-    pub address: u64,
+    pub address: ProcessAddress,
     /// Its build id in hexadecimal.
     pub build_id: Option<String>,
 }
@@ -348,7 +349,7 @@ impl Survey {
 pub(super) fn grouped<'a>(threads: impl IntoIterator<Item = &'a Thread>) -> Vec<Vec<&'a Thread>> {
     let (mut groups, mut places) = (Vec::<Vec<&Thread>>::new(), std::collections::HashMap::new());
     for thread in threads {
-        let addresses: Vec<u64> = thread.stack.iter().map(|frame| frame.address).collect();
+        let addresses: Vec<_> = thread.stack.iter().map(|frame| frame.address).collect();
         let place =
             *places.entry((thread.pid, addresses, &thread.syscall, &thread.kernel_stack)).or_insert(groups.len());
         if place == groups.len() {

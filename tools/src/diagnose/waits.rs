@@ -20,7 +20,7 @@ pub fn describe(graph: &Graph<'_>, node: &Node<'_>, symbols: Symbols<'_>) -> Opt
         kind,
         description: "waits in the kernel outside any system call, as for a page".to_owned(),
         is_timed: call.is_some_and(|call| call.is_timed),
-        address: futex.map(|futex| futex.address.0),
+        address: futex.map(|futex| futex.address),
         symbol,
         threads: Vec::new(),
         processes: Vec::new(),
@@ -57,7 +57,10 @@ fn lock_name(wait: &Wait) -> String {
         WaitKind::Lock => "lock",
         _ => "condition or semaphore",
     };
-    format!("the {noun} {}", wait.symbol.clone().unwrap_or_else(|| format!("at {:#x}", wait.address.unwrap_or(0))))
+    format!(
+        "the {noun} {}",
+        wait.symbol.clone().unwrap_or_else(|| format!("at {:#x}", wait.address.unwrap_or_default()))
+    )
 }
 
 fn words(graph: &Graph<'_>, node: &Node<'_>, call: &Call, wait: &Wait) -> String {

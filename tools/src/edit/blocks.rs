@@ -45,7 +45,7 @@ impl<'p> Block<'p> {
     /// let entry = bash.add_procedure("is_zero", Code::new())?.entry();
     /// let zero = entry.add_block()?;
     /// zero.replace(Code::new().copy(result, 1).ret())?;
-    /// entry.append(Code::new().jump_if(first, Condition::Equal, 0, zero).copy(result, 0).ret())?;
+    /// entry.append(Code::new().compare(first, 0).jump_if(Condition::Equal, zero).copy(result, 0).ret())?;
     /// assert!(entry.successors().contains(&zero));
     /// # Ok::<(), regraft::Error>(())
     /// ```
@@ -116,10 +116,10 @@ impl<'p> Edge<'p> {
     /// Puts a new block with this code on a branch's edge, or on the way on from a block.
     pub fn insert(self, code: Code<'p>) -> Result<Block<'p>> {
         let (from, steps) = (self.from, self.from.procedure.lower(code)?);
-        if matches!(self.kind(), EdgeKind::Table | EdgeKind::Exception) || !from.edges().contains(&self) {
+        if matches!(self.edge.kind, EdgeKind::Table | EdgeKind::Exception) || !from.edges().contains(&self) {
             return Err(from.breaks("code goes on a direct edge that still exists"));
         }
-        let between = from.edit(|body| body.split_edge(from.id, self.kind()))?.expect("the edge is direct");
+        let between = from.edit(|body| body.split_edge(from.id, self.edge.kind))?.expect("the edge is direct");
         let between = from.procedure.handle(between);
         between.splice(0..0, &steps).map(|()| between)
     }

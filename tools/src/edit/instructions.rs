@@ -4,18 +4,18 @@ use regraft_ir::{Extension, Flow, Operand, Operation, Width};
 
 use super::splice::{self, Step};
 use super::{Code, operands, width_of};
-use crate::{Error, ErrorKind, Instruction, Result, Target};
+use crate::{Error, ErrorKind, Instruction, Result, Target, code};
 
 impl<'p> Instruction<'p> {
     /// The operands of its [`operation`](Self::operation), the destination first. A native one has none.
-    pub fn operands(self) -> Vec<Operand> {
+    pub fn operands(self) -> Vec<code::Operand> {
         let mut all = Vec::new();
-        operands::visit(&mut self.operation(), |operand| all.push(*operand));
+        operands::visit(&mut self.operation().to_ir(), |operand| all.push(code::Operand::from_ir(*operand)));
         all
     }
 
     /// Changes one of its [`operands`](Self::operands): where it stands if that fits, and else by moving its procedure.
-    pub fn set_operand(self, index: usize, operand: impl Into<Operand>) -> Result<()> {
+    pub fn set_operand(self, index: usize, operand: impl Into<code::Operand>) -> Result<()> {
         let step = self.with_operand(index, operand.into())?;
         self.substitute(self.procedure.check_encodable(step)?)
     }
@@ -32,7 +32,7 @@ impl<'p> Instruction<'p> {
     /// assert_eq!(sets_one.set_operand_in_place(1, 1 << 40).unwrap_err().kind(), ErrorKind::DoesNotFit);
     /// # Ok::<(), regraft::Error>(())
     /// ```
-    pub fn set_operand_in_place(self, index: usize, operand: impl Into<Operand>) -> Result<()> {
+    pub fn set_operand_in_place(self, index: usize, operand: impl Into<code::Operand>) -> Result<()> {
         let step = self.with_operand(index, operand.into())?;
         if !self.fits_in_place(step) {
             return Err(Error::new(
@@ -43,8 +43,8 @@ impl<'p> Instruction<'p> {
         self.substitute(step)
     }
 
-    fn with_operand(self, index: usize, mut operand: Operand) -> Result<Step> {
-        let mut operation = self.operation();
+    fn with_operand(self, index: usize, new: code::Operand) -> Result<Step> {
+        let (mut operation, mut operand) = (self.operation().to_ir(), new.to_ir());
         if let (Operand::Immediate(value), Some(width @ (Width::W8 | Width::W16 | Width::W32))) =
             (&mut operand, width_of(&operation))
         {
@@ -64,7 +64,7 @@ impl<'p> Instruction<'p> {
             count += 1;
         });
         if suits.is_none() || index >= count {
-            return Err(Error::invalid(format!("{operand:?} cannot be operand {index} of {self:?}")));
+            return Err(Error::invalid(format!("{new:?} cannot be operand {index} of {self:?}")));
         }
         Ok((operation, self.procedure.body().target(self.id)))
     }
@@ -83,7 +83,7 @@ impl<'p> Instruction<'p> {
         let checked = splice::check_stack(&self.procedure.body(), block.id, &(position..position + 1), &[step]);
         checked.map_err(|rule| block.breaks(rule))?;
         // A transfer that stood still would lead to the old copy of its target, if that moves.
-        let stays = self.flow() == Flow::Next && self.fits_in_place(step);
+        let stays = self.ir_flow() == Flow::Next && self.fits_in_place(step);
         let (id, mut unit) = (self.procedure.id, self.procedure.component.unit_mut());
         if !stays {
             unit.edit(id)?;
@@ -104,7 +104,7 @@ impl<'p> Instruction<'p> {
     /// Inserts code after it. It must not end its block: use the block's [edges](crate::Edge::insert) for that.
     pub fn insert_after(self, code: Code<'p>) -> Result<()> {
         let (block, position) = self.locate()?;
-        if self.flow().ends_block() {
+        if self.ir_flow().ends_block() {
             return Err(block.breaks("only a block's last instruction transfers control"));
         }
         block.splice(position + 1..position + 1, &self.procedure.lower(code)?)
@@ -114,7 +114,7 @@ impl<'p> Instruction<'p> {
     pub fn replace(self, code: Code<'p>) -> Result<()> {
         let (block, position) = self.locate()?;
         match self.procedure.lower(code)?[..] {
-            [step] if Flow::of(&step.0) == self.flow() => self.substitute(step),
+            [step] if Flow::of(&step.0) == self.ir_flow() => self.substitute(step),
             ref steps => block.splice(position..position + 1, steps),
         }
     }
@@ -126,13 +126,14 @@ impl<'p> Instruction<'p> {
 
     /// Points a call, a jump or a branch at something else. An indirect one becomes direct.
     pub fn retarget(self, to: impl Into<Target<'p>>) -> Result<()> {
-        let operation = match (self.flow(), self.operation()) {
+        let operation = match (self.ir_flow(), self.ir_operation()) {
             (Flow::Call | Flow::IndirectCall, _) => Operation::Call,
             (Flow::Jump | Flow::IndirectJump, _) => Operation::Jump,
             (_, branch @ Operation::Branch(_)) => branch,
             _ => return Err(Error::invalid(format!("{self:?} cannot be pointed elsewhere"))),
         };
-        let (_, mut target) = self.procedure.lower(Code::new().operation_on(operation, to))?[0];
+        let (_, mut target) =
+            self.procedure.lower(Code::new().operation_on(code::Operation::from_ir(operation), to))?[0];
         let old = self.procedure.body().target(self.id);
         if let (Some(regraft_ir::Target::Procedure(old, 0)), Some(new)) =
             (old, target.filter(|to| to.block().is_none()))

@@ -1,8 +1,9 @@
 //! Making procedures.
 
-use regraft_ir::{Builder, Operation, Register};
+use regraft_ir::{Builder, Operation};
 
 use super::Code;
+use crate::code::{Register, RegisterSet};
 use crate::{Block, Component, Error, Procedure, Result};
 
 /// A procedure's copy, with the map between their blocks.
@@ -62,32 +63,38 @@ impl<'p> Procedure<'p> {
 impl<'p> Component<'p> {
     /// Adds a procedure that starts with this code. [More blocks](Block::add_block) can follow.
     pub fn add_procedure(self, name: &str, code: Code<'p>) -> Result<Procedure<'p>> {
-        let mut builder = Builder::new(self.architecture());
+        let mut builder = Builder::new(self.ir_architecture());
         builder.emit(Operation::BranchTarget, None);
         let procedure = self.handle(self.unit_mut().add_procedure(name, builder.finish()));
         procedure.entry().append(code).inspect_err(|_| procedure.discard()).map(|()| procedure)
     }
 
+    /// Its general registers, without the stack pointer. New code can use those that are not
+    /// [live](crate::Instruction::live_before).
+    pub fn general_registers(self) -> RegisterSet {
+        self.ir_architecture().general_registers().map(Register::from_ir).collect()
+    }
+
     /// The registers that hold a call's first integer and pointer arguments.
-    pub fn argument_registers(self) -> &'static [Register] {
-        self.unit().input.component.convention().arguments
+    pub fn argument_registers(self) -> Vec<Register> {
+        self.unit().input.component.convention().arguments.iter().copied().map(Register::from_ir).collect()
     }
 
     /// The register that holds an integer or pointer result.
     pub fn result_register(self) -> Register {
-        self.unit().input.component.convention().results[0]
+        Register::from_ir(self.unit().input.component.convention().results[0])
     }
 
     /// The stack pointer.
     pub fn stack_register(self) -> Register {
-        self.unit().input.component.convention().stack_pointer
+        Register::from_ir(self.unit().input.component.convention().stack_pointer)
     }
 
     /// The register to push before a procedure's first call: that aligns the stack on x86-64, and keeps the return
     /// address on AArch64.
     pub fn frame_register(self) -> Register {
         let convention = self.unit().input.component.convention();
-        convention.link.unwrap_or(convention.frame_pointer)
+        Register::from_ir(convention.link.unwrap_or(convention.frame_pointer))
     }
 }
 

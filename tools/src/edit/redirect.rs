@@ -155,7 +155,7 @@ impl<'p> Export<'p> {
         let calls =
             procedure.callers().into_iter().filter(|caller| !caller.is_added()).flat_map(Procedure::instructions);
         let calls: Vec<_> =
-            calls.filter(|it| it.flow().ends_block() && it.target() == Some(procedure.into())).collect();
+            calls.filter(|it| it.ir_flow().ends_block() && it.target() == Some(procedure.into())).collect();
         let (to, original) = (self.component.destination(to.into())?, procedure.detour()?);
         for call in calls {
             call.replace(Code::new().operation_on(call.operation(), original))?;

@@ -15,7 +15,8 @@ pub(super) type Step = (Operation, Option<Target>);
 impl<'p> Procedure<'p> {
     /// The steps with this procedure's targets, if the instruction set has them all.
     pub(super) fn lower(self, code: Code<'p>) -> Result<Vec<Step>> {
-        let lower = |(operation, target): (Operation, Option<crate::Target<'p>>)| {
+        let lower = |(operation, target): (crate::code::Operation, Option<crate::Target<'p>>)| {
+            let operation = operation.to_ir();
             let is_transfer = matches!(Flow::of(&operation), Flow::Jump | Flow::Branch | Flow::Call);
             let target = match target {
                 Some(crate::Target::Data(..)) if is_transfer => return Err(Error::invalid("data cannot be run")),
@@ -34,7 +35,7 @@ impl<'p> Procedure<'p> {
     /// tool's own procedure has not, and neither has code that pushes.
     fn with_home_areas(self, steps: Vec<Step>) -> Vec<Step> {
         const HOME_AREA: i64 = 32;
-        let (body, stack) = (self.body(), self.component.stack_register());
+        let (body, stack) = (self.body(), self.component.stack_register().to_ir());
         let mut instructions = body.code_blocks().flat_map(|block| body.instructions(block));
         let mut lacks_room = self.is_added() && instructions.all(|&id| body.encoding(id).is_none());
         let move_stack = |bytes| {
@@ -53,10 +54,11 @@ impl<'p> Procedure<'p> {
     }
 
     pub(super) fn check_encodable(self, (operation, target): Step) -> Result<Step> {
-        let architecture = self.component.architecture();
+        let architecture = self.component.ir_architecture();
         if regraft_writer::can_encode(architecture, &operation, target) {
             return Ok((operation, target));
         }
+        let operation = crate::code::Operation::from_ir(operation);
         Err(Error::invalid(format!("{architecture} cannot encode {operation:?} in '{self:?}'")))
     }
 }

@@ -20,7 +20,7 @@ use crate::{Error, ErrorKind, Process, ProcessAddress, Result, Snapshot};
 /// What is in the heap of glibc's `malloc`, and which of it is lost.
 ///
 /// ```no_run
-/// let report = regraft::System::local().open(4242)?.leaks()?;
+/// let report = regraft::live::System::local().open(4242)?.leaks()?;
 /// for group in report.groups.iter().filter(|group| group.lost > 0) {
 ///     println!("{} blocks of {} bytes: {}", group.lost, group.size, group.contents);
 /// }

@@ -44,7 +44,7 @@ impl Component<'_> {
         if self.unit().input.component.platform == Platform::Windows {
             return refused("a Windows file cannot import them".to_owned());
         }
-        if (library.architecture, library.platform) != (self.architecture(), Platform::Linux) {
+        if (library.architecture, library.platform) != (self.ir_architecture(), Platform::Linux) {
             return refused(format!(
                 "it is for {} Linux; name a cross-built copy of the tool with --probes",
                 library.architecture

@@ -6,6 +6,7 @@ pub(crate) mod exits;
 pub(crate) mod own;
 mod requests;
 mod resolve;
+mod source;
 mod spot;
 pub mod values;
 
@@ -17,8 +18,9 @@ use regraft_ir::event_log::{self, LARGEST_LOG, MOST_WORDS};
 use crate::results::{EMITTED, SiteId, SiteKind};
 use crate::{Error, Probe, Result, Setting, Word};
 use requests::{Action, Callee};
+use source::Source;
 use spot::Locate;
-use values::{EventValues, Source, Values};
+use values::{EventValues, Values};
 
 /// Where in something a probe goes.
 ///
@@ -32,7 +34,7 @@ use values::{EventValues, Source, Values};
 /// | Block | `Before`, `After` | At its start; at its end, but before the jump, call or return there |
 /// | Edge | `Before` or `After` | When control goes that way |
 /// | Instruction | `Before`, `After` | Around it. After a call means when that has returned. |
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum At {
     /// Where a procedure or a component starts.
@@ -49,7 +51,7 @@ pub enum At {
     After,
 }
 
-/// What probes can be added to: components, procedures, blocks, edges and instructions.
+/// What probes can be added to: components, procedures, blocks, edges and instructions. The trait is sealed.
 ///
 /// Probes at one place run in the order in which they were added. A procedure that cannot be changed is skipped and
 /// reported, unless it was looked up by name: then that is an error.
@@ -101,7 +103,11 @@ pub trait Instrument<'p>: Locate<'p> {
     }
 }
 
-impl<'p, T: Locate<'p>> Instrument<'p> for T {}
+impl<'p> Instrument<'p> for crate::Component<'p> {}
+impl<'p> Instrument<'p> for crate::Procedure<'p> {}
+impl<'p> Instrument<'p> for crate::Block<'p> {}
+impl<'p> Instrument<'p> for crate::Edge<'p> {}
+impl<'p> Instrument<'p> for crate::Instruction<'p> {}
 
 impl crate::Program {
     /// Gives a [`setting!`](crate::setting) the value that probes will see.

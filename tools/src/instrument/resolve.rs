@@ -5,8 +5,8 @@ use regraft_ir::{
     Target, Value,
 };
 
+use super::source::Source;
 use super::spot::Place;
-use super::values::Source;
 
 const FLOAT_REGISTERS: usize = 8;
 

@@ -9,7 +9,7 @@ use regraft_ir::{
 
 use super::requests::{Action, Callee};
 use super::resolve::Context;
-use super::values::Source;
+use super::source::Source;
 use super::{At, exits};
 use crate::api::Unit;
 use crate::results::{SiteId, SiteKind};
@@ -98,6 +98,7 @@ impl<'p> Spot<'p> {
 }
 
 pub trait Locate<'p>: Copy {
+    #[doc(hidden)]
     fn spot(self, at: At) -> Result<Spot<'p>>;
 }
 
@@ -194,11 +195,11 @@ impl<'p> Locate<'p> for Instruction<'p> {
     fn spot(self, at: At) -> Result<Spot<'p>> {
         let (block, _) = self.locate()?;
         let mut spot = Spot::new(self.procedure, self.address(), Place::Before(self.id, block.id));
-        match (at, self.flow()) {
+        match (at, self.ir_flow()) {
             (At::Before, _) => {}
             (At::After, Flow::Next) => spot.places[0].1 = Place::After(self.id, block.id),
             (At::After, Flow::Call | Flow::IndirectCall | Flow::SystemCall) => {
-                let onward = block.edges().into_iter().filter(|edge| edge.kind() == EdgeKind::Next);
+                let onward = block.edges().into_iter().filter(|edge| edge.edge.kind == EdgeKind::Next);
                 spot.places = onward.map(|edge| (self.procedure.id, Place::Edge(block.id, edge.edge))).collect();
             }
             (At::After, _) => return Err(unsuitable(at, self, "At::Before, or its block's edges")),

@@ -11,8 +11,10 @@
 //! | [`BranchTarget`], [`BranchTaken`] | A word; a `bool` | Before a jump, a branch, a call or a return |
 //! | [`Access::address`](crate::Access::address), [`Access::width`](crate::Access::width) | A word | Before its instruction |
 
-use regraft_ir::{InstructionId, Register, Value};
+use regraft_ir::Value;
 
+use super::source::Source;
+use crate::code::Register;
 use crate::probe::Word;
 use crate::{Data, Instruction, SiteId};
 
@@ -55,28 +57,7 @@ pub struct AccessValue<'p> {
     pub(crate) value: Value,
 }
 
-/// A value, apart from the type that it is passed as.
-#[derive(Clone, Debug)]
-pub enum Source<'p> {
-    Constant(u64),
-    Text(String),
-    Data(Data<'p>),
-    Register(Register),
-    Argument(usize),
-    FloatArgument(usize),
-    ReturnValue,
-    FloatReturnValue,
-    ReturnAddress,
-    StackPointer,
-    BranchTarget,
-    BranchTaken,
-    Site,
-    Before(InstructionId, Value),
-    /// The address of the value, which the probe may change.
-    Variable(Box<Self>),
-}
-
-/// A value that can be passed for a parameter of type `P`. The [module](self) lists them.
+/// A value that can be passed for a parameter of type `P`. The [module](self) lists them all, and the trait is sealed.
 #[diagnostic::on_unimplemented(message = "`{Self}` cannot be passed for a parameter of type `{P}`")]
 pub trait Supplies<'p, P> {
     #[doc(hidden)]
@@ -104,7 +85,7 @@ macro_rules! variables {
     ($([$($generics:tt)*] $type:ty),*) => { supplies! {$(
         [$($generics)*] Argument => &'static mut $type, |it| Source::Variable(Source::Argument(it.0).into());
         [$($generics)*] ReturnValue => &'static mut $type, |_| Source::Variable(Source::ReturnValue.into());
-        [$($generics)*] Register => &'static mut $type, |it| Source::Variable(Source::Register(it).into());
+        [$($generics)*] Register => &'static mut $type, |it| Source::Variable(Source::Register(it.to_ir()).into());
     )*}};
 }
 
@@ -122,9 +103,9 @@ supplies! {
     [P: Word] ReturnValue => P, |_| Source::ReturnValue;
     [] ReturnValue => f32, |_| Source::FloatReturnValue;
     [] ReturnValue => f64, |_| Source::FloatReturnValue;
-    [P: Word] Register => P, |register| Source::Register(register);
-    [] Register => f32, |register| Source::Register(register);
-    [] Register => f64, |register| Source::Register(register);
+    [P: Word] Register => P, |register| Source::Register(register.to_ir());
+    [] Register => f32, |register| Source::Register(register.to_ir());
+    [] Register => f64, |register| Source::Register(register.to_ir());
     [P: Word] ReturnAddress => P, |_| Source::ReturnAddress;
     [P: Word] StackPointer => P, |_| Source::StackPointer;
     [P: Word] BranchTarget => P, |_| Source::BranchTarget;
@@ -134,14 +115,14 @@ supplies! {
     [P: Word] AccessValue<'p> => P, |access| Source::Before(access.instruction.id, access.value);
 }
 
-/// A tuple with a value for each of the parameters `P`.
+/// A tuple with a value for each of the parameters `P`. The trait is sealed.
 #[diagnostic::on_unimplemented(message = "the values `{Self}` do not suit a probe that takes `{P}`")]
 pub trait Values<'p, P> {
     #[doc(hidden)]
     fn sources(self) -> Vec<Source<'p>>;
 }
 
-/// The words of an event: a tuple of values, or a `Vec` of values of one kind.
+/// The words of an event: a tuple of values, or a `Vec` of values of one kind. The trait is sealed.
 pub trait EventValues<'p> {
     #[doc(hidden)]
     fn sources(self) -> Vec<Source<'p>>;

@@ -8,7 +8,7 @@ use regraft_injector::requests::ListComponents;
 use regraft_reader::FileBytes;
 
 use super::{Process, ProcessAddress};
-use crate::{Error, ErrorKind, Result};
+use crate::{Address, Error, ErrorKind, Result};
 
 /// A program or library, where a process has it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -51,8 +51,8 @@ impl LoadedComponent {
     }
 
     /// Where an address of its file, as reports give it, is in the process.
-    pub fn address_of(&self, address_in_file: u64) -> ProcessAddress {
-        ProcessAddress(self.0.bias) + address_in_file
+    pub fn address_of(&self, address: Address) -> ProcessAddress {
+        ProcessAddress::of(address, self.0.bias)
     }
 
     /// Whether a pattern of `--component` matches its name.
@@ -93,8 +93,8 @@ impl Process {
     pub(crate) fn export_among(&self, components: &[LoadedComponent], name: &str) -> Result<ProcessAddress> {
         for component in components {
             match regraft_reader::find_export(self.file_of(component)?, name) {
-                Some(export) if export.is_resolver => return self.resolve(component.address_of(export.address.0)),
-                Some(export) => return Ok(component.address_of(export.address.0)),
+                Some(export) if export.is_resolver => return self.resolve(component.address_of(export.address)),
+                Some(export) => return Ok(component.address_of(export.address)),
                 None => {}
             }
         }

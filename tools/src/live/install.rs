@@ -161,7 +161,7 @@ fn place(
 ) -> Result<ProcessAddress> {
     // A gap keeps the addresses below a position-independent image from wrapping to 0.
     let size = extent.size() + space::GRAIN;
-    let near = loaded.address_of(extent.near.start.0)..loaded.address_of(extent.near.end.0);
+    let near = loaded.address_of(extent.near.start)..loaded.address_of(extent.near.end);
     let start = space::near(
         mappings,
         near,

@@ -38,7 +38,7 @@ impl System {
     /// On this machine it has our standard streams. On another it has no input, and its output is dropped.
     ///
     /// ```
-    /// use regraft::{ExitStatus, Launch, System};
+    /// use regraft::live::{ExitStatus, Launch, System};
     ///
     /// let process = System::local().launch(&Launch::new(["sh", "-c", "exit 3"]))?;
     /// assert!(process.is_alive()?);

@@ -44,7 +44,7 @@ impl Process {
     /// Adds zeroed pages.
     ///
     /// ```
-    /// # use regraft::{Process, Protection};
+    /// # use regraft::live::{Process, Protection};
     /// let process = Process::current()?;
     /// let pages = process.allocate(100, Protection::Read)?;
     /// process.write(pages.address(), b"hello")?;

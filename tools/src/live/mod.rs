@@ -1,4 +1,16 @@
-//! Running processes, here or on another machine. `docs/live.md` is the manual.
+//! Running processes, here or on another machine.
+//!
+//! A [`System`] opens or launches a [`Process`]. That has a [`program`](Process::program) like a file's, and
+//! [committing](Process::commit) its changes gives a [`Patch`], which can be undone.
+//!
+//! ```
+//! use regraft::live::{ExitStatus, Launch, System};
+//!
+//! let process = System::local().launch(&Launch::new(["sh", "-c", "exit 3"]))?;
+//! process.resume()?;
+//! assert_eq!(process.wait()?, ExitStatus::Exited(3));
+//! # Ok::<(), regraft::Error>(())
+//! ```
 
 mod component;
 mod examination;
@@ -20,7 +32,7 @@ pub use launch::Launch;
 pub use memory::{Allocation, Protection};
 pub use patch::Patch;
 pub use process::{ExitStatus, Process};
-pub use regraft_injector::ProcessAddress;
+pub(crate) use regraft_injector::ProcessAddress;
 pub(crate) use store::Download;
 pub use system::{ProcessInfo, Processes, System};
 pub use transport::Transport;

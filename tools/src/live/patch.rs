@@ -40,7 +40,7 @@ impl Process {
     /// ```no_run
     /// use regraft::prelude::*;
     ///
-    /// let process = regraft::System::local().open(4242)?;
+    /// let process = regraft::live::System::local().open(4242)?;
     /// let program = process.program()?;
     /// program.procedure("malloc")?.add_counter(At::Entry)?;
     /// let patch = process.commit(program)?;
@@ -68,7 +68,7 @@ impl Process {
 
 impl Patch {
     /// Where the new code of a moved or added procedure starts. `name` is its symbol, or the name that it was given.
-    pub fn procedure(&self, name: &str) -> Option<ProcessAddress> {
+    pub fn procedure_address(&self, name: &str) -> Option<ProcessAddress> {
         self.procedures.iter().find(|(other, _)| other == name).map(|&(_, address)| address)
     }
 

@@ -41,7 +41,7 @@ impl Process {
     /// This very process. No process may trace itself, so a child process helps until the last clone is dropped.
     ///
     /// ```
-    /// let process = regraft::Process::current()?;
+    /// let process = regraft::live::Process::current()?;
     /// assert!(process.components()?[0].is_main());
     /// # Ok::<(), regraft::Error>(())
     /// ```

@@ -16,7 +16,7 @@ use crate::{Error, Result};
 /// them and of their processes.
 ///
 /// ```
-/// let mut processes = regraft::System::local().processes()?;
+/// let mut processes = regraft::live::System::local().processes()?;
 /// assert!(processes.iter().any(|process| process.pid() == std::process::id()));
 /// processes.refresh()?;
 /// println!("{} are running", processes.len());

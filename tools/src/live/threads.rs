@@ -37,7 +37,7 @@ impl Process {
     /// faults is abandoned, and the thread goes on as before.
     ///
     /// ```
-    /// let process = regraft::Process::current()?;
+    /// let process = regraft::live::Process::current()?;
     /// assert_eq!(process.call(process.export("labs")?, &[-7i64 as u64])?, 7);
     /// # Ok::<(), regraft::Error>(())
     /// ```

@@ -7,7 +7,7 @@ use crate::{Error, ErrorKind, Result};
 /// How to reach another [`System`](crate::System).
 ///
 /// ```no_run
-/// # use regraft::{System, Transport};
+/// # use regraft::live::{System, Transport};
 /// let web = System::connect(&Transport::ssh("ops@web1"))?;
 /// let pod = System::connect(&Transport::command(["kubectl", "exec", "-i", "web", "--"]).remote_command("/tmp/regraft"))?;
 /// # Ok::<(), regraft::Error>(())

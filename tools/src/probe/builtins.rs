@@ -4,7 +4,7 @@
 pub(crate) const APPEND_EVENT: &str = "regraft: append event";
 
 macro_rules! stand_ins {
-    ($($name:expr => $function:ident),*) => { $(crate::describe!(ROUTINE, $name, $function as *const (), 0);)* };
+    ($($name:expr => $function:ident),*) => { $(crate::__describe!(ROUTINE, $name, $function as *const (), 0);)* };
 }
 
 stand_ins!("memcpy" => copy, "memmove" => copy, "memset" => fill, "memcmp" => compare, "bcmp" => compare,

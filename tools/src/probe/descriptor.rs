@@ -42,7 +42,7 @@ impl<T> Storage<T> {
 
 #[doc(hidden)]
 #[macro_export]
-macro_rules! describe {
+macro_rules! __describe {
     ($kind:ident, $name:expr, $address:expr, $size:expr) => {
         const _: () = {
             #[used]
@@ -59,6 +59,6 @@ macro_rules! describe {
     (static $storage:ident: $type:ty = $zero:expr, $kind:ident, $name:expr) => {
         static $storage: $crate::internal::descriptor::Storage<$type> =
             $crate::internal::descriptor::Storage::new($zero);
-        $crate::describe!($kind, $name, (&raw const $storage).cast(), size_of::<$type>() as u64);
+        $crate::__describe!($kind, $name, (&raw const $storage).cast(), size_of::<$type>() as u64);
     };
 }

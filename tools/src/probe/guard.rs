@@ -31,12 +31,12 @@ struct Threads {
     has_pointers: AtomicBool,
 }
 
-crate::describe!(static THREADS: Threads = Threads {
+crate::__describe!(static THREADS: Threads = Threads {
     entries: [const { Entry { thread: AtomicUsize::new(0), probe_stack: AtomicUsize::new(0) } }; _],
     has_pointers: AtomicBool::new(false),
 }, PRIVATE, "regraft: threads");
-crate::describe!(static SKIPPED: Counter = Counter::ZERO, NOTICE, SKIPPED_CALLS);
-crate::describe!(ROUTINE, ON_PANIC, on_panic as *const (), 0);
+crate::__describe!(static SKIPPED: Counter = Counter::ZERO, NOTICE, SKIPPED_CALLS);
+crate::__describe!(ROUTINE, ON_PANIC, on_panic as *const (), 0);
 
 /// Where the search for a thread's entry is after some steps.
 #[inline(always)]

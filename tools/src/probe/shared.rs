@@ -28,7 +28,7 @@ macro_rules! shared {
         $(#[$attribute])*
         $visibility const $name: $crate::Shared<$type> = {
             const NAME: &str = concat!(module_path!(), "::", stringify!($name));
-            $crate::describe!(static STORAGE: $type = <$type as $crate::Shareable>::ZERO, SHARED, NAME);
+            $crate::__describe!(static STORAGE: $type = <$type as $crate::Shareable>::ZERO, SHARED, NAME);
             $crate::Shared::new(NAME, &STORAGE.value)
         };
     )+};
@@ -51,7 +51,7 @@ macro_rules! setting {
         $visibility const $name: $crate::Setting<$type> = {
             use ::core::sync::atomic::AtomicU64;
             const NAME: &str = concat!(module_path!(), "::", stringify!($name));
-            $crate::describe!(static STORAGE: AtomicU64 = AtomicU64::new(0), SETTING, NAME);
+            $crate::__describe!(static STORAGE: AtomicU64 = AtomicU64::new(0), SETTING, NAME);
             $crate::Setting::new(NAME, &STORAGE.value)
         };
     )+};

@@ -13,7 +13,8 @@ use regraft_reader::core_file::{CoreFile, MappedFile};
 
 use super::Snapshot;
 use super::dump::SparseFile;
-use crate::{Architecture, Error, ErrorKind, ProcessAddress, Result};
+use crate::{Error, ErrorKind, ProcessAddress, Result};
+use regraft_ir::Architecture;
 
 const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
 const PIECE: usize = 256 << 10;

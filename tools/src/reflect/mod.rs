@@ -1,6 +1,19 @@
-//! Copies of running processes, and core files. `docs/reflection.md` is the manual.
+//! Copies of running processes, and core files.
+//!
+//! A [`Snapshot`] is a copy that never runs, to read, search or dump. A [`Reflection`] runs on, cut off from the
+//! original. Making either stops the original only while the kernel copies its page tables.
+//!
+//! ```
+//! use regraft::live::{Launch, System};
+//!
+//! let process = System::local().launch(&Launch::new(["sleep", "12345"]))?;
+//! let snapshot = process.snapshot()?;
+//! process.terminate(0)?;
+//! assert!(!snapshot.scan(b"12345", 1)?.is_empty());
+//! # Ok::<(), regraft::Error>(())
+//! ```
 
-mod core_file;
+pub(crate) mod core_file;
 mod dump;
 mod own;
 mod reflection;
@@ -8,8 +21,7 @@ mod resume;
 mod scan;
 mod snapshot;
 
-pub use core_file::check_core;
-pub use core_file::is_core_file;
+pub(crate) use core_file::is_core_file;
 pub use dump::DumpOptions;
 pub use own::{Reflected, reflect_self};
 pub use reflection::{CopyReport, Denial, ReflectOptions, Reflection, Twin};

@@ -26,12 +26,13 @@ pub enum Reflected {
 /// For a copy that does not run, take a [`snapshot`](Process::snapshot) of [`Process::current`].
 ///
 /// ```
-/// use regraft::{ExitStatus, ReflectOptions, Reflected};
+/// use regraft::live::ExitStatus;
+/// use regraft::reflect::{ReflectOptions, Reflected};
 ///
 /// let (sender, receiver) = std::sync::mpsc::channel();
 /// let worker = std::thread::spawn(move || receiver.iter().sum());
 /// sender.send(40).unwrap();
-/// match regraft::reflect_self(&ReflectOptions::default())? {
+/// match regraft::reflect::reflect_self(&ReflectOptions::default())? {
 ///     Reflected::Copy => {
 ///         sender.send(2).unwrap();
 ///         drop(sender);

@@ -31,8 +31,8 @@ impl ReflectOptions {
 /// It is a [`Process`] like any other. It ends when this is dropped, or when this process dies.
 ///
 /// ```no_run
-/// let original = regraft::System::local().open(4242)?;
-/// let copy = original.reflect(&regraft::ReflectOptions::default())?;
+/// let original = regraft::live::System::local().open(4242)?;
+/// let copy = original.reflect(&regraft::reflect::ReflectOptions::default())?;
 /// let released = copy.call(copy.export("malloc_trim")?, &[0])?;
 /// for denial in copy.end()?.denials {
 ///     println!("{} {}", denial.call, denial.subject);

@@ -19,7 +19,7 @@ use crate::{Architecture, Error, ErrorKind, Process, ProcessAddress, Result, Sys
 ///
 /// ```
 /// let text = format!("the answer is {}", 6 * 7);
-/// let snapshot = regraft::Process::current()?.snapshot()?;
+/// let snapshot = regraft::live::Process::current()?.snapshot()?;
 /// let address = regraft::ProcessAddress(text.as_ptr().addr() as u64);
 /// drop(text);
 /// assert_eq!(snapshot.read(address, 16)?, b"the answer is 42");
@@ -103,7 +103,7 @@ impl Snapshot {
     }
 
     /// The id of a held copy, on the original's system. A core file has none.
-    pub fn copy_id(&self) -> Option<u32> {
+    pub fn copy_pid(&self) -> Option<u32> {
         if let Source::Process { id, is_ours: true, .. } = &self.source { Some(id.pid as u32) } else { None }
     }
 
@@ -119,7 +119,7 @@ impl Snapshot {
 
     /// Its instruction set.
     pub fn architecture(&self) -> Architecture {
-        self.state.architecture()
+        Architecture::from_ir(self.state.architecture())
     }
 
     /// The paths of the programs and libraries that it had loaded, the main program first.

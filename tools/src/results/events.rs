@@ -51,12 +51,12 @@ impl<'r> ThreadEvents<'r> {
     }
 
     /// The id of its process.
-    pub fn process(self) -> u32 {
+    pub fn pid(self) -> u32 {
         self.log.process as u32
     }
 
     /// Its own id.
-    pub fn thread(self) -> u32 {
+    pub fn tid(self) -> u32 {
         self.log.thread as u32
     }
 
@@ -78,7 +78,7 @@ impl Iterator for Events {
 
 impl Event {
     /// Where it was added. One that a probe emitted has no site.
-    pub fn site(&self) -> Option<SiteId> {
+    pub fn site_id(&self) -> Option<SiteId> {
         (self.0.tag != EMITTED).then_some(SiteId(self.0.tag))
     }
 
@@ -105,7 +105,7 @@ impl Event {
 
 impl fmt::Debug for ThreadEvents<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "events of thread {} of {}", self.thread(), self.process())
+        write!(f, "events of thread {} of {}", self.tid(), self.pid())
     }
 }
 

@@ -10,15 +10,13 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::str::FromStr;
 
-use regraft_ir::Architecture;
-
 use crate::carry::PANICKED;
 use crate::cli::console;
 use crate::data::log::Log;
 use crate::probe::guard::SKIPPED_CALLS;
 use crate::tool::Options;
 use crate::view::numbers::quantity;
-use crate::{Counter, Error, ErrorKind, Result, Shareable, Shared};
+use crate::{Architecture, Counter, Error, ErrorKind, Result, Shareable, Shared};
 use description::Description;
 pub(crate) use description::SiteKind;
 pub(crate) use events::EMITTED;
@@ -102,7 +100,7 @@ impl Results {
         });
         let component = &mut self.components[index];
         store.slots().try_for_each(|slot| slot.map(|slot| component.add_slot(&slot)))?;
-        let log = store.into_log(component.architecture())?;
+        let log = store.into_log(component.description.architecture)?;
         component.log.threads.extend(log.threads);
         component.log.dropped = component.log.dropped.saturating_add(log.dropped);
         Ok(())
@@ -202,11 +200,11 @@ impl ComponentResults {
 
     /// Its instruction set.
     pub fn architecture(&self) -> Architecture {
-        self.description.architecture
+        Architecture::from_ir(self.description.architecture)
     }
 
-    /// Its [`Component::build`](crate::Component::build).
-    pub fn build(&self) -> u64 {
+    /// Its [`file_hash`](crate::Component::file_hash).
+    pub fn file_hash(&self) -> u64 {
         self.description.build
     }
 

@@ -46,7 +46,7 @@ impl<'r> Site<'r> {
     }
 
     /// The name of its procedure.
-    pub fn procedure(self) -> String {
+    pub fn procedure_name(self) -> String {
         let procedure = self.procedure_record();
         procedure_name(procedure.symbol.as_deref(), procedure.address).into_owned()
     }
@@ -79,7 +79,7 @@ impl<'r> Site<'r> {
 
 impl fmt::Display for Site<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&printable(&self.procedure()))?;
+        f.write_str(&printable(&self.procedure_name()))?;
         self.address().map_or(Ok(()), |address| write!(f, " {address}"))?;
         self.destination().map_or(Ok(()), |address| write!(f, " -> {address}"))
     }

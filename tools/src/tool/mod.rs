@@ -24,6 +24,7 @@ type Report<'a> = Box<dyn Fn(&Results) -> Result<()> + 'a>;
 ///         .main()
 /// }
 /// ```
+#[must_use = "a tool does nothing until `main` or `apply` is called"]
 pub struct Tool<'a> {
     pub(crate) name: String,
     pub(crate) about: Option<String>,

@@ -67,12 +67,12 @@ impl Trace {
             procedure.skipped = entry.skipped().map(str::to_owned);
         }
         let threads = results.threads().map(|thread| ThreadLog {
-            ids: (thread.process(), thread.thread()),
+            ids: (thread.pid(), thread.tid()),
             start: thread.events().flatten().next().map_or(0, |first| first.ticks()),
             events: thread.events(),
         });
         let addresses = procedures.iter().map(|procedure| procedure.address).collect();
-        self.logs.push(Log { build: results.build(), addresses, threads: threads.collect() });
+        self.logs.push(Log { build: results.file_hash(), addresses, threads: threads.collect() });
         let counts = ComponentCounts::of_results(Kind::Trace, results, procedures);
         self.profile.add(ComponentCounts { dropped_events: results.dropped_events(), ..counts });
         Some(())
@@ -167,7 +167,7 @@ impl Iterator for Merged<'_> {
                 None => None,
                 Some(Err(error)) => return Some(Err(io::Error::other(error))),
                 Some(Ok(event)) => {
-                    let site = event.site().map_or(usize::MAX, SiteId::index);
+                    let site = event.site_id().map_or(usize::MAX, SiteId::index);
                     Some(match source.numbers.get(site / SITES.len()) {
                         Some(&procedure) => Sighting { kind: SITES[site % SITES.len()], procedure, event },
                         None => Sighting { kind: nesting::Kind::Landing, procedure: HIDDEN, event },

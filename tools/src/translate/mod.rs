@@ -206,7 +206,8 @@ impl<'p> Component<'p> {
             relaxes_order: wishes.relaxes_order,
         };
         request.signatures.extend(wishes.signatures.clone());
-        regraft_writer::translate(&unit.input.component, target, &request).map_err(|error| self.untranslatable(error))
+        regraft_writer::translate(&unit.input.component, target.to_ir(), &request)
+            .map_err(|error| self.untranslatable(error))
     }
 
     fn untranslatable(self, error: regraft_writer::TranslateError) -> Error {

@@ -48,7 +48,7 @@ fn procedure(program: &Program) -> Result<()> {
     let original = program.procedure("price")?.redirect(wrapper)?;
     let one = wrapper.entry().add_block()?;
     one.replace(Code::new().copy(result, 1).ret())?;
-    let code = Code::new().jump_if(first, Condition::Equal, 1, one).push(frame).call(original).pop(frame);
+    let code = Code::new().compare(first, 1).jump_if(Condition::Equal, one).push(frame).call(original).pop(frame);
     wrapper.entry().append(code.add(result, result).ret())
 }
 

@@ -23,12 +23,12 @@ fn report(results: &Results) -> Result<()> {
     for thread in results.threads() {
         for event in thread.events() {
             let event = event?;
-            let site = event.site().and_then(|id| thread.component().site(id));
-            println!("{} {:?}", site.map_or("emit".to_owned(), |site| site.procedure()), event.values());
+            let site = event.site_id().and_then(|id| thread.component().site(id));
+            println!("{} {:?}", site.map_or("emit".to_owned(), |site| site.procedure_name()), event.values());
         }
     }
     for site in results.sites().filter(|site| site.count() != 0) {
-        println!("{} x{}", site.procedure(), site.count());
+        println!("{} x{}", site.procedure_name(), site.count());
     }
     println!("tally {:?}", results.read(&probes::TALLY));
     Ok(())

@@ -1,6 +1,6 @@
 //! Live AArch64 processes, on a real kernel that enforces BTI and pointer authentication.
 
-use regraft::{System, Transport};
+use regraft::live::{System, Transport};
 use regraft_tests::architecture::Architecture;
 use regraft_tests::document::Document;
 use regraft_tests::emulator::Cpu;

@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use regraft::code::Operand;
-use regraft::{
-    At, Code, ErrorKind, ExitStatus, Instrument, Launch, Process, ProcessAddress, Protection, System, Transport,
-};
+use regraft::live::{ExitStatus, Launch, Process, Protection, System, Transport};
+use regraft::{At, Code, ErrorKind, Instrument, ProcessAddress};
 use regraft_tests::folder::Folder;
 use regraft_tests::live::wait_until;
 use regraft_tests::{claims, product};
@@ -73,7 +72,7 @@ fn launch(system: &System, program: &str) -> Puppet {
     let mut processes = system.processes().unwrap();
     let puppet = Puppet(system.launch(&Launch::new([program])).unwrap());
     let is_puppet =
-        |process: &regraft::ProcessInfo| process.pid() == puppet.0.pid() && process.arguments() == [program];
+        |process: &regraft::live::ProcessInfo| process.pid() == puppet.0.pid() && process.arguments() == [program];
     assert!(!processes.iter().any(is_puppet));
     processes.refresh().unwrap();
     assert!(processes.iter().any(is_puppet));
@@ -136,7 +135,7 @@ fn patches(puppet: &Puppet) {
     constant.set_operand_in_place(1, 42).unwrap();
     drop(instructions);
     let in_place = process.commit(program).unwrap();
-    assert_eq!(in_place.procedure("answer"), None);
+    assert_eq!(in_place.procedure_address("answer"), None);
     puppet.await_value("last_answer", 42);
     drop(in_place);
     puppet.await_value("last_answer", 41);
@@ -149,7 +148,7 @@ fn patches(puppet: &Puppet) {
     main.add_procedure("seven", Code::new().copy(result, 7).ret()).unwrap();
     let moved = process.commit(program).unwrap();
     puppet.await_value("last_answer", 141);
-    let [new_answer, seven] = ["answer", "seven"].map(|name| moved.procedure(name).unwrap());
+    let [new_answer, seven] = ["answer", "seven"].map(|name| moved.procedure_address(name).unwrap());
     assert!(moved.new_address(answer).is_some_and(|first| first - new_answer < 64));
     assert_eq!([new_answer, seven].map(|address| process.call_lock_free(address, &[]).unwrap() as u32), [141, 7]);
     assert!(moved.undo().unwrap().sites().next().unwrap().count() >= 2);

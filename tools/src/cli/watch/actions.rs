@@ -153,7 +153,7 @@ impl Actions<'_> {
         let (reason, pid) = (catch.reason().to_owned(), catch.snapshot().pid());
         // A process that is exiting has no copy, but the command may want its dump.
         let copy = catch.into_copy();
-        let id = copy.as_ref().ok().and_then(Snapshot::copy_id).map(|id| id.to_string()).unwrap_or_default();
+        let id = copy.as_ref().ok().and_then(Snapshot::copy_pid).map(|id| id.to_string()).unwrap_or_default();
         let ran = self.arguments.run.as_ref().map(|line| {
             let mut command = Command::new("/bin/sh");
             command.arg("-c").arg(line.replace("{}", &id)).stdin(Stdio::null());

@@ -49,10 +49,10 @@ impl Names {
             frames.extend(scopes.iter().cloned().enumerate().map(|(index, Scope { procedure, line })| {
                 let (file, line) = line.unzip();
                 Frame {
-                    address: spot.address,
+                    address: crate::ProcessAddress(spot.address),
                     procedure: if spot.ends_handler { Some("<signal>".to_owned()) } else { procedure },
                     component: code.map(|(file, _)| file.path.clone()),
-                    file_address: code.map(|(_, address)| address.0.wrapping_add(spot.is_return.into())),
+                    file_address: code.map(|(_, address)| *address + spot.is_return.into()),
                     file,
                     line,
                     is_inlined: index + 1 < scopes.len(),

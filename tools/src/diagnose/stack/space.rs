@@ -152,7 +152,7 @@ impl<'a> Space<'a> {
     pub fn components(&self) -> Vec<ComponentIdentity> {
         let identify = |part: &Part| ComponentIdentity {
             path: part.path.to_string_lossy().into_owned(),
-            address: part.range.start,
+            address: crate::ProcessAddress(part.range.start),
             build_id: (!part.build_id.is_empty())
                 .then(|| part.build_id.iter().map(|byte| format!("{byte:02x}")).collect()),
         };

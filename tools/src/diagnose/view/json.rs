@@ -1,19 +1,20 @@
 //! How fields are spelled in JSON.
 
+use std::fmt::LowerHex;
 use std::time::Duration;
 
 use serde::{Serialize, Serializer};
 
-fn text(number: &u64) -> String {
+fn text(number: &impl LowerHex) -> String {
     format!("{number:#x}")
 }
 
-pub fn hexadecimal<S: Serializer>(number: &u64, serializer: S) -> Result<S::Ok, S::Error> {
-    text(number).serialize(serializer)
+pub fn hexadecimal<S: Serializer>(address: &impl LowerHex, serializer: S) -> Result<S::Ok, S::Error> {
+    text(address).serialize(serializer)
 }
 
-pub fn optional_hexadecimal<S: Serializer>(number: &Option<u64>, serializer: S) -> Result<S::Ok, S::Error> {
-    number.as_ref().map(text).serialize(serializer)
+pub fn optional_hexadecimal<S: Serializer>(address: &Option<impl LowerHex>, serializer: S) -> Result<S::Ok, S::Error> {
+    address.as_ref().map(text).serialize(serializer)
 }
 
 pub fn hexadecimals<S: Serializer>(numbers: &[u64], serializer: S) -> Result<S::Ok, S::Error> {

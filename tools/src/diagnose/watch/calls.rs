@@ -57,8 +57,7 @@ impl Calls {
             let procedure = program.procedure(&wish.name)?;
             this.add_gates(procedure, &wish)?;
             let component = components.iter().find(|component| component.path() == procedure.component().path());
-            let address =
-                component.zip(procedure.address()).map(|(component, address)| component.address_of(address.0));
+            let address = component.zip(procedure.address()).map(|(component, address)| component.address_of(address));
             this.wishes.push((wish, address.unwrap_or_default()));
         }
         this.patches.push(process.commit(program)?);
@@ -108,7 +107,7 @@ impl Calls {
         if let Some(obstacle) = procedure.obstacle() {
             return Err(Error::invalid(format_args!("cannot watch '{}': {obstacle}", procedure.name())));
         }
-        let architecture = procedure.component().architecture();
+        let architecture = procedure.component().ir_architecture();
         let (body, values) =
             (gate::build(architecture, gate, self.mailbox), gate::values(architecture, self.wishes.len()));
         add_own_call(procedure, at, ("regraft_gate", body), gate::clobbers(architecture), &values)
@@ -136,7 +135,7 @@ impl Calls {
     /// Says what the waiting thread of a copy has met, and gives it the registers that it had in the program. At a
     /// return the stack is as at the call, so it is shown at the procedure's first instruction then too.
     pub fn explain(&self, copy: &mut Snapshot) -> Option<(Cause, String)> {
-        let architecture = copy.architecture();
+        let architecture = copy.architecture().to_ir();
         let place = ProcessAddress(copy.word(self.mailbox + mailbox::WAITING)?);
         let saved = |index: usize| copy.word(place + 8 * index as u64);
         let (wish, address) = self.wishes.get(saved(0)? as usize)?;

@@ -31,9 +31,9 @@ const TURN: Duration = Duration::from_millis(100);
 /// use std::time::Duration;
 /// use regraft::diagnose::{Examiner, Trigger, Watch};
 ///
-/// let process = regraft::System::local().open(4242)?;
+/// let process = regraft::live::System::local().open(4242)?;
 /// let length = process.export("queue_length")?;
-/// let is_full = move |process: &regraft::Process| Ok(process.read(length, 4)? == 1024u32.to_le_bytes());
+/// let is_full = move |process: &regraft::live::Process| Ok(process.read(length, 4)? == 1024u32.to_le_bytes());
 /// let triggers = [Trigger::crash(), Trigger::when("the queue is full", Duration::from_secs(1), is_full)];
 /// let mut watch = Watch::start(&process, triggers)?;
 /// while let Some(catch) = watch.wait()? {
@@ -270,6 +270,18 @@ impl Watch {
             Alarm::Exit { status } => (Cause::Exit, format!("it is exiting with status {status}")),
         };
         Ok(Some(Catch { dying: Some(dying), ..self.catch_of(cause, reason, snapshot) }))
+    }
+}
+
+impl std::fmt::Debug for Watch {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Watch").field("process", &self.process).finish_non_exhaustive()
+    }
+}
+
+impl std::fmt::Debug for Catch {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Catch").field("reason", &self.reason()).finish_non_exhaustive()
     }
 }
 

@@ -155,8 +155,8 @@ impl Trigger {
     /// ```
     /// use regraft::diagnose::{Cause, Trigger, Watch};
     ///
-    /// let process = regraft::System::local().launch(&regraft::Launch::new(["sleep", "100"]))?;
-    /// let has_libraries = |process: &regraft::Process| Ok(process.components()?.len() > 3);
+    /// let process = regraft::live::System::local().launch(&regraft::live::Launch::new(["sleep", "100"]))?;
+    /// let has_libraries = |process: &regraft::live::Process| Ok(process.components()?.len() > 3);
     /// let trigger = Trigger::when("it is loaded", std::time::Duration::from_millis(10), has_libraries);
     /// let catch = Watch::start(&process, [trigger])?.wait()?.expect("it is still running");
     /// process.terminate(0)?;

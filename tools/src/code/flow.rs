@@ -1,0 +1,142 @@
+//! Where control goes, and what decides that.
+
+use regraft_ir as ir;
+
+use super::{Register, Width};
+
+mirror! {
+    /// Where control goes after an instruction. Any but `Next` ends a block.
+    pub enum Flow = Flow {
+        /// To the next instruction.
+        Next,
+        /// To its target.
+        Jump,
+        /// To its target, or to the next instruction.
+        Branch,
+        /// Into its target, and perhaps back.
+        Call,
+        /// To an address in a register or in memory.
+        IndirectJump,
+        /// Into such an address, and perhaps back.
+        IndirectCall,
+        /// To the caller.
+        Return,
+        /// Into the kernel, and perhaps back.
+        SystemCall,
+        /// A signal is raised.
+        Trap,
+    }
+
+    /// What makes control take an [`Edge`](crate::Edge).
+    pub enum EdgeKind = EdgeKind {
+        /// It runs off the block's end, or comes back from the call there.
+        Next,
+        /// A direct jump, or a branch that is taken.
+        Taken,
+        /// A jump through a table.
+        Table,
+        /// An exception, from a call to its landing pad.
+        Exception,
+    }
+
+    /// A question about the flags, named for what it means after comparing `left` with `right`.
+    pub enum Condition = Condition {
+        /// `left == right`.
+        Equal,
+        /// `left != right`.
+        NotEqual,
+        /// `left < right`, unsigned.
+        Below,
+        /// `left >= right`, unsigned.
+        AboveOrEqual,
+        /// `left <= right`, unsigned.
+        BelowOrEqual,
+        /// `left > right`, unsigned.
+        Above,
+        /// `left < right`, signed.
+        Less,
+        /// `left >= right`, signed.
+        GreaterOrEqual,
+        /// `left <= right`, signed.
+        LessOrEqual,
+        /// `left > right`, signed.
+        Greater,
+        /// The result's highest bit is set.
+        Negative,
+        /// That bit is clear.
+        NotNegative,
+        /// The signed result does not fit.
+        Overflow,
+        /// It fits.
+        NoOverflow,
+        /// The result's low byte has an even number of ones. Only x86-64 can ask that.
+        EvenParity,
+        /// It has an odd number.
+        OddParity,
+    }
+}
+
+impl Flow {
+    /// Whether it is a direct or an indirect call.
+    pub fn is_call(self) -> bool {
+        self.to_ir().is_call()
+    }
+}
+
+impl Condition {
+    /// The one that holds exactly when this one does not.
+    #[must_use]
+    pub fn negated(self) -> Self {
+        Self::from_ir(self.to_ir().negated())
+    }
+}
+
+/// What a branch asks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Test {
+    /// Whether a condition holds.
+    Flags(Condition),
+    /// Whether a register is zero.
+    #[non_exhaustive]
+    Zero {
+        /// The register.
+        register: Register,
+        /// How much of it counts.
+        width: Width,
+        /// The answer for which the branch is taken.
+        is_zero: bool,
+    },
+    /// Whether one bit of a register is set.
+    #[non_exhaustive]
+    Bit {
+        /// The register.
+        register: Register,
+        /// The lowest is 0.
+        bit: u8,
+        /// The answer for which the branch is taken.
+        is_set: bool,
+    },
+}
+
+impl Test {
+    pub(crate) fn from_ir(test: ir::Test) -> Self {
+        match test {
+            ir::Test::Flags(condition) => Self::Flags(Condition::from_ir(condition)),
+            ir::Test::Zero { register, width, is_zero } => {
+                Self::Zero { register: Register::from_ir(register), width: Width::from_ir(width), is_zero }
+            }
+            ir::Test::Bit { register, bit, is_set } => Self::Bit { register: Register::from_ir(register), bit, is_set },
+        }
+    }
+
+    pub(crate) fn to_ir(self) -> ir::Test {
+        match self {
+            Self::Flags(condition) => ir::Test::Flags(condition.to_ir()),
+            Self::Zero { register, width, is_zero } => {
+                ir::Test::Zero { register: register.to_ir(), width: width.to_ir(), is_zero }
+            }
+            Self::Bit { register, bit, is_set } => ir::Test::Bit { register: register.to_ir(), bit, is_set },
+        }
+    }
+}
