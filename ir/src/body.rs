@@ -1,9 +1,10 @@
 //! A procedure's blocks and instructions. Content lives in arenas, and order is kept apart from it.
 
-use crate::instruction::{NO_TARGET, Storage};
+use crate::instruction::{Packed, PackedTarget, Storage};
 use crate::{
     Address, Architecture, Arena, Block, BlockId, CounterId, Effects, Encoding, Flow, Form, Frame, FrameId, Id,
-    Instruction, InstructionId, JumpTable, Operation, ProbeCall, ProbeId, Register, Span, TableId, Target, Unwind,
+    Instruction, InstructionId, JumpTable, Operation, ProbeCall, ProbeId, Register, SharedEffects, Span, TableId,
+    Target, Unwind,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,7 +51,7 @@ pub struct Body {
     pub uses_monitor: bool,
     /// No lifted instruction lies below this address, or 4 GiB above it.
     base: Address,
-    pub(crate) instructions: Arena<InstructionId, Instruction>,
+    pub(crate) instructions: Arena<InstructionId, Packed>,
     /// Each block owns a range of this. An edit copies the range to the end.
     pub(crate) order: Vec<InstructionId>,
     pub(crate) targets: Vec<Target>,
@@ -101,24 +102,26 @@ impl Body {
         &mut self,
         bytes: Span,
         flow: Flow,
-        effects: &'static Effects,
+        effects: SharedEffects,
         target: Option<Target>,
         frame: FrameId,
     ) -> InstructionId {
-        self.uses_monitor |= effects.reads.contains(Register::MONITOR);
+        self.uses_monitor |= self.architecture == Architecture::Aarch64 && effects.reads.contains(Register::MONITOR);
         let (place, length, target) = ((bytes.start - self.base) as u32, bytes.size() as u8, self.keep_target(target));
-        self.instructions.push(Instruction { effects, flow, frame, storage: Storage::Lifted, place, length, target })
+        self.instructions
+            .push(Instruction { effects, flow, frame, storage: Storage::Lifted, place, length, target }.pack())
     }
 
     /// Notes that a lifted instruction is [`Operation::BranchTarget`].
     pub fn mark_branch_target(&mut self, instruction: InstructionId) {
-        self.instructions[instruction].storage = Storage::BranchTarget;
+        self.instructions[instruction] =
+            Instruction { storage: Storage::BranchTarget, ..self.instruction(instruction) }.pack();
     }
 
     /// Makes an instruction from an operation. It is in no block yet.
     pub fn make(&mut self, operation: Operation, target: Option<Target>, frame: FrameId) -> InstructionId {
         let record = self.record(operation, None, target, frame);
-        self.instructions.push(record)
+        self.instructions.push(record.pack())
     }
 
     pub(crate) fn record(
@@ -130,7 +133,7 @@ impl Body {
     ) -> Instruction {
         let (storage, place, effects) = match operation {
             Operation::Increment(counter) if replaces.is_none() => {
-                (Storage::Increment, counter.index(), &Effects::NONE)
+                (Storage::Increment, counter.index(), SharedEffects::NONE)
             }
             _ => {
                 self.made.push(Made { operation, replaces, encoding: None });
@@ -142,11 +145,8 @@ impl Body {
     }
 
     #[inline]
-    pub(crate) fn keep_target(&mut self, target: Option<Target>) -> u32 {
-        target.map_or(NO_TARGET, |target| {
-            self.targets.push(target);
-            self.targets.len() as u32 - 1
-        })
+    pub(crate) fn keep_target(&mut self, target: Option<Target>) -> PackedTarget {
+        PackedTarget::new(target, &mut self.targets)
     }
 
     /// A block's instructions, in order.
@@ -157,30 +157,30 @@ impl Body {
     }
 
     #[inline]
-    pub fn instruction(&self, id: InstructionId) -> &Instruction {
-        &self.instructions[id]
+    pub fn instruction(&self, id: InstructionId) -> Instruction {
+        self.instructions[id].unpack()
     }
 
     /// The block's last instruction, if it does more than go on to the next one.
     #[inline]
     pub fn terminator(&self, block: BlockId) -> Option<InstructionId> {
-        self.instructions(block).last().copied().filter(|&last| self.instructions[last].flow.ends_block())
+        self.instructions(block).last().copied().filter(|&last| self.instruction(last).flow.ends_block())
     }
 
     /// How control leaves a block.
     #[inline]
     pub fn flow(&self, block: BlockId) -> Flow {
-        self.instructions(block).last().map_or(Flow::Next, |&last| self.instructions[last].flow)
+        self.instructions(block).last().map_or(Flow::Next, |&last| self.instruction(last).flow)
     }
 
     #[inline]
     pub fn target(&self, instruction: InstructionId) -> Option<Target> {
-        self.targets.get(self.instructions[instruction].target as usize).copied()
+        self.instructions[instruction].target.get(&self.targets)
     }
 
     #[inline]
     pub fn form(&self, id: InstructionId) -> Form<'_> {
-        let Instruction { storage, place, length, .. } = self.instructions[id];
+        let Instruction { storage, place, length, .. } = self.instruction(id);
         match storage {
             Storage::Lifted | Storage::BranchTarget => Form::Lifted { address: self.base + place.into(), length },
             Storage::Made => Form::Made(&self.made[place as usize].operation),
@@ -192,7 +192,7 @@ impl Body {
     pub fn original_bytes(&self, id: InstructionId) -> Option<Span> {
         match self.form(id) {
             Form::Lifted { address, length } => Some(Span::sized(address, length.into())),
-            Form::Made(_) => self.made[self.instructions[id].place as usize].replaces,
+            Form::Made(_) => self.made[self.instruction(id).place as usize].replaces,
             Form::Increment(_) => None,
         }
     }
@@ -200,7 +200,7 @@ impl Body {
     /// The first position in a block where an instruction may be inserted: a branch target mark stays first.
     pub fn first_position(&self, block: BlockId) -> usize {
         let is_mark = |&first: &InstructionId| {
-            self.instructions[first].storage == Storage::BranchTarget
+            self.instruction(first).storage == Storage::BranchTarget
                 || self.form(first) == Form::Made(&Operation::BranchTarget)
         };
         self.instructions(block).first().is_some_and(is_mark).into()
@@ -210,7 +210,7 @@ impl Body {
     pub fn last_position(&self, block: BlockId) -> usize {
         let instructions = self.instructions(block);
         let is_epilogue = |&&id: &&InstructionId| {
-            let Instruction { storage, frame, .. } = self.instructions[id];
+            let Instruction { storage, frame, .. } = self.instruction(id);
             let row = self.unwind.as_ref().and_then(|unwind| unwind.rows.get(self.frames[frame].row as usize));
             storage == Storage::Lifted && row.is_some_and(|row| row.is_epilogue)
         };
@@ -226,9 +226,9 @@ impl Body {
     /// The targets of the made instructions that transfer no control. Only those can take the address of new code.
     pub fn addresses_taken(&self) -> impl Iterator<Item = Target> {
         let blocks = if self.made.is_empty() { &[][..] } else { &self.layout };
-        let is_made = |it: &Instruction| it.storage == Storage::Made && it.flow == Flow::Next;
+        let is_made = |it: Instruction| it.storage == Storage::Made && it.flow == Flow::Next;
         let instructions = blocks.iter().flat_map(|&block| self.instructions(block));
-        instructions.filter(move |&&id| is_made(&self.instructions[id])).filter_map(|&id| self.target(id))
+        instructions.filter(move |&&id| is_made(self.instruction(id))).filter_map(|&id| self.target(id))
     }
 
     /// The blocks where exceptions land. A block may be listed more than once.
@@ -245,7 +245,7 @@ impl Body {
             visit(Edge { kind: EdgeKind::Next, to });
         }
         let Some(last) = self.terminator(block) else { return };
-        let Instruction { flow, frame, .. } = self.instructions[last];
+        let Instruction { flow, frame, .. } = self.instruction(last);
         match (flow, self.target(last)) {
             (Flow::Jump | Flow::Branch, Some(to)) => visit(Edge { kind: EdgeKind::Taken, to }),
             (Flow::IndirectJump, Some(Target::Table(table))) => {
@@ -269,7 +269,7 @@ impl Body {
     /// Whether a block ends in a jump whose destinations are not listed.
     pub fn jumps_anywhere(&self, block: BlockId) -> bool {
         self.terminator(block).is_some_and(|last| {
-            self.instructions[last].flow == Flow::IndirectJump && !matches!(self.target(last), Some(Target::Table(_)))
+            self.instruction(last).flow == Flow::IndirectJump && !matches!(self.target(last), Some(Target::Table(_)))
         })
     }
 }

@@ -29,7 +29,7 @@ impl Builder {
         if self.is_unreachable() {
             self.body.layout.pop();
         }
-        self.body.unwind = Some(Unwind { rows: self.rows, ..Unwind::default() });
+        self.body.unwind = Some(Unwind { rows: self.rows.into_iter().map(Into::into).collect(), ..Unwind::default() });
         self.body
     }
 
@@ -138,7 +138,7 @@ impl Builder {
     pub fn encoded(&mut self, bytes: &[u8]) {
         let encoding = Encoding { bytes: bytes.into(), address: None };
         let instruction =
-            self.body.encoded(encoding, (Operation::Native, Flow::Next, &Effects::UNKNOWN), None, self.frame);
+            self.body.encoded(encoding, (Operation::Native, Flow::Next, Effects::UNKNOWN.intern()), None, self.frame);
         self.body.append(self.current, instruction);
     }
 

@@ -62,7 +62,7 @@ impl Body {
     /// Gives an instruction another meaning, under the same id.
     pub fn replace(&mut self, instruction: InstructionId, operation: Operation, target: Option<Target>) {
         let (replaces, frame) = (self.original_bytes(instruction), self.instructions[instruction].frame);
-        self.instructions[instruction] = self.record(operation, replaces, target, frame);
+        self.instructions[instruction] = self.record(operation, replaces, target, frame).pack();
     }
 
     /// Gives an instruction another view for the unwinder.
@@ -78,7 +78,7 @@ impl Body {
 
     /// Points an instruction that has a target at another.
     pub fn retarget(&mut self, instruction: InstructionId, target: Target) {
-        self.targets[self.instructions[instruction].target as usize] = target;
+        self.instructions[instruction].target = self.keep_target(Some(target));
     }
 
     /// Moves the instructions from `position` on into a new block, which the old one runs on into.
@@ -112,7 +112,7 @@ impl Body {
         self.blocks[copy].order = 0..0;
         for id in self.instructions(block).to_vec() {
             let target = self.keep_target(self.target(id));
-            let instruction = self.instructions.push(crate::Instruction { target, ..self.instructions[id] });
+            let instruction = self.instructions.push(crate::Instruction { target, ..self.instruction(id) }.pack());
             self.append(copy, instruction);
         }
         copy
@@ -147,10 +147,12 @@ impl Body {
         let added = self.layout.split_off(first_added);
         let mut is_waiting = crate::Arena::<BlockId, bool>::filled(self.blocks.len(), false);
         let mut leading_to = crate::Arena::<BlockId, Option<BlockId>>::filled(self.blocks.len(), None);
+        let mut is_entry = is_waiting.clone();
+        self.entries.iter().for_each(|&block| is_entry[block] = true);
         for &block in &added {
             is_waiting[block] = true;
             if let Some(Target::Block(to)) = self.blocks[block].next
-                && (leading_to[to].is_none() || self.entries.contains(&block))
+                && (leading_to[to].is_none() || is_entry[block])
             {
                 leading_to[to] = Some(block);
             }

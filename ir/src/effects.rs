@@ -1,10 +1,5 @@
 //! What an instruction reads and writes.
 
-use std::cell::RefCell;
-use std::sync::{LazyLock, Mutex, PoisonError};
-
-use rustc_hash::FxHashSet;
-
 use crate::{Architecture, BinaryOperator, Flags, Operand, Operation, Register, RegisterSet, Test, Width};
 
 /// The effects of the instruction itself: those of a call leave out what the callee does.
@@ -36,32 +31,6 @@ impl Effects {
         reads_memory: true,
         writes_memory: true,
     };
-
-    /// The one shared copy of this value. Millions of instructions have a few thousand distinct effects.
-    pub fn intern(self) -> &'static Self {
-        type Known = FxHashSet<&'static Effects>;
-        static EVERYWHERE: LazyLock<Mutex<Known>> = LazyLock::new(Mutex::default);
-        thread_local!(static HERE: RefCell<Known> = RefCell::default());
-
-        fn find_or_add(
-            known: &mut Known,
-            effects: Effects,
-            make: impl FnOnce() -> &'static Effects,
-        ) -> &'static Effects {
-            known.get(&effects).copied().unwrap_or_else(|| {
-                let shared = make();
-                known.insert(shared);
-                shared
-            })
-        }
-
-        HERE.with_borrow_mut(|here| {
-            find_or_add(here, self, || {
-                let mut everywhere = EVERYWHERE.lock().unwrap_or_else(PoisonError::into_inner);
-                find_or_add(&mut everywhere, self, || Box::leak(Box::new(self)))
-            })
-        })
-    }
 
     /// What is live before the instruction, given what is live after it.
     #[inline]

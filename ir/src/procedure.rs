@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use smallvec::SmallVec;
 
-use crate::{Access, Address, Body, Form, InstructionId, Obstacle, Operation, ProcedureId, Span};
+use crate::{Access, Address, Body, Flow, Form, InstructionId, Obstacle, Operation, ProcedureId, Span, Target};
 
 /// What a reader lends to the IR, which has no decoder of its own.
 pub trait Source: Send + Sync {
@@ -98,6 +98,7 @@ pub struct Procedure {
     pub change: Change,
     source: Option<(Arc<dyn Source>, ProcedureId)>,
     body: OnceLock<Box<Body>>,
+    are_links_outdated: bool,
 }
 
 impl Procedure {
@@ -107,7 +108,13 @@ impl Procedure {
     }
 
     pub fn added(name: &str, body: Body) -> Self {
-        Self { symbol: Some(name.into()), change: Change::Moved, body: Box::new(body).into(), ..Self::blank() }
+        Self {
+            symbol: Some(name.into()),
+            change: Change::Moved,
+            body: Box::new(body).into(),
+            are_links_outdated: true,
+            ..Self::blank()
+        }
     }
 
     fn blank() -> Self {
@@ -123,6 +130,7 @@ impl Procedure {
             change: Change::None,
             source: None,
             body: OnceLock::new(),
+            are_links_outdated: false,
         }
     }
 
@@ -149,6 +157,12 @@ impl Procedure {
 
     /// Opens the body for editing, unless the procedure cannot be moved.
     pub fn edit(&mut self) -> Result<&mut Body, Obstacle> {
+        self.are_links_outdated = true;
+        self.change_body(Change::Moved)
+    }
+
+    /// Like [`edit`](Self::edit), for probes: they neither add nor drop a call or a jump to another procedure.
+    pub fn instrument(&mut self) -> Result<&mut Body, Obstacle> {
         self.change_body(Change::Moved)
     }
 
@@ -157,8 +171,9 @@ impl Procedure {
         &mut self,
         instruction: InstructionId,
         operation: Operation,
-        target: Option<crate::Target>,
+        target: Option<Target>,
     ) -> Result<(), Obstacle> {
+        self.are_links_outdated = true;
         self.change_body(Change::Replaced)?.replace(instruction, operation, target);
         Ok(())
     }
@@ -173,6 +188,26 @@ impl Procedure {
         self.change = self.change.max(change);
         self.body();
         Ok(self.body.get_mut().expect("the body was just lifted"))
+    }
+
+    /// Its direct calls and jumps to other procedures, after any edits. It lifts nothing.
+    pub fn current_links(&self) -> Cow<'_, [Link]> {
+        let Some(body) = self.lifted_body().filter(|_| self.are_links_outdated) else { return Cow::from(&self.links) };
+        let mut links = Vec::new();
+        let mut add = |target, is_call| {
+            if let Some(Target::Procedure(procedure, entry)) = target {
+                links.push(Link { procedure, entry, is_call });
+            }
+        };
+        for block in body.code_blocks() {
+            if body.flow(block) == Flow::Call {
+                add(body.terminator(block).and_then(|call| body.target(call)), true);
+            }
+            body.for_each_edge(block, |edge| add(Some(edge.to), false));
+        }
+        links.sort_unstable();
+        links.dedup();
+        links.into()
     }
 
     pub fn source(&self) -> Option<&dyn Source> {

@@ -104,6 +104,10 @@ impl RegisterSet {
         Self(self.0 | other.0)
     }
 
+    pub const fn with(self, register: Register) -> Self {
+        Self(self.0 | 1 << register.0)
+    }
+
     #[inline]
     pub const fn contains(self, register: Register) -> bool {
         self.0 >> register.0 & 1 != 0

@@ -5,8 +5,8 @@ use smallvec::SmallVec;
 use crate::body::Made;
 use crate::instruction::Storage;
 use crate::{
-    Address, Block, BlockId, Body, Cfa, Effects, Flow, Form, Frame, FrameId, Instruction, InstructionId, Operation,
-    ProbeCall, Procedure, Row, Rule, Target, Unwind,
+    Address, Block, BlockId, Body, Cfa, Flow, Form, Frame, FrameId, Instruction, InstructionId, Operation, ProbeCall,
+    Procedure, Row, Rule, SharedEffects, Target, Unwind,
 };
 
 /// The machine code of an instruction that is not where it was lifted from.
@@ -22,18 +22,19 @@ impl Body {
     pub fn encoded(
         &mut self,
         encoding: Encoding,
-        (operation, flow, effects): (Operation, Flow, &'static Effects),
+        (operation, flow, effects): (Operation, Flow, SharedEffects),
         target: Option<Target>,
         frame: FrameId,
     ) -> InstructionId {
         self.uses_monitor |= effects.reads.contains(crate::Register::MONITOR);
         self.made.push(Made { operation, replaces: None, encoding: Some(Box::new(encoding)) });
         let (place, target) = (self.made.len() as u32 - 1, self.keep_target(target));
-        self.instructions.push(Instruction { effects, flow, frame, storage: Storage::Made, place, length: 0, target })
+        self.instructions
+            .push(Instruction { effects, flow, frame, storage: Storage::Made, place, length: 0, target }.pack())
     }
 
     pub fn encoding(&self, id: InstructionId) -> Option<&Encoding> {
-        let instruction = &self.instructions[id];
+        let instruction = self.instruction(id);
         self.made.get(instruction.place as usize).filter(|_| instruction.storage == Storage::Made)?.encoding.as_deref()
     }
 
@@ -42,7 +43,7 @@ impl Body {
         let effects = call.effects().intern();
         let operation = Operation::Probe(self.probes.push(call));
         let id = self.make(operation, None, frame);
-        self.instructions[id].effects = effects;
+        self.instructions[id] = Instruction { effects, ..self.instruction(id) }.pack();
         id
     }
 
@@ -61,7 +62,7 @@ impl Body {
             }
             _ => body.encoding(id).cloned(),
         };
-        let Instruction { flow, effects, .. } = *body.instruction(id);
+        let Instruction { flow, effects, .. } = body.instruction(id);
         match (encoding, operation) {
             (Some(encoding), _) => self.encoded(encoding, (operation, flow, effects), target, frame),
             (None, Operation::Probe(probe)) => self.make_probe(body.probes[probe].clone(), frame),
@@ -70,14 +71,14 @@ impl Body {
     }
 
     pub fn row(&self, frame: FrameId) -> Option<&Row> {
-        self.unwind.as_ref()?.rows.get(self.frames[frame].row as usize)
+        self.unwind.as_ref()?.rows.get(self.frames[frame].row as usize).map(AsRef::as_ref)
     }
 
     /// A frame like `frame`, with another row.
     pub fn changed_frame(&mut self, frame: FrameId, change: impl FnOnce(&mut Row)) -> FrameId {
         let (Some(mut row), Some(unwind)) = (self.row(frame).cloned(), &mut self.unwind) else { return frame };
         change(&mut row);
-        unwind.rows.push(row);
+        unwind.rows.push(row.into());
         self.frames.push(Frame { row: unwind.rows.len() as u32 - 1, ..self.frames[frame] })
     }
 
@@ -114,7 +115,7 @@ impl Body {
                 bring(index);
             }
         }
-        unwind.rows.push(row);
+        unwind.rows.push(row.into());
         self.frames.push(Frame { row: unwind.rows.len() as u32 - 1, call_site: None })
     }
 

@@ -1,5 +1,7 @@
 //! Unwind rules and exception tables. They hang on instructions, not on addresses, so they stay right through edits.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
 use crate::{Address, Architecture, BlockId, Handler, Span, Width};
@@ -109,7 +111,8 @@ pub struct ExceptionTable {
 
 #[derive(Clone, Debug, Default)]
 pub struct Unwind {
-    pub rows: Vec<Row>,
+    /// Shared, since few are unlike all those of other procedures.
+    pub rows: Vec<Arc<Row>>,
     /// DWARF expressions that rules refer to.
     pub expressions: Vec<Box<[u8]>>,
     pub personality: Option<Pointer>,

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use rayon::prelude::*;
-use regraft_ir::{Component, Contents, Data, Id, Link, Procedure, ProcedureId, Source, Span, Target};
+use regraft_ir::{Address, Component, Contents, Data, Id, Link, Procedure, ProcedureId, Source, Span, Target};
 
 use crate::discover::{Found, FoundProcedure};
 use crate::image::{Image, Symbol, SymbolKind};
@@ -33,10 +33,11 @@ pub fn component(path: &Path, mut image: Image, mut found: Found) -> Component {
         .map(|(name, span)| Data { name, contents: Contents::Original(span), alignment: 1 })
         .collect();
 
+    let calls = Vec::from_iter(found.procedures.iter_mut().map(|found| std::mem::take(&mut found.outline.calls)));
     let lifter = Arc::new(Lifter::new(image, found, spans));
-    let procedures = lifter.found.procedures.par_iter().enumerate();
-    component.procedures =
-        procedures.map(|(index, found)| procedure(&lifter, ProcedureId::new(index), found)).collect::<Vec<_>>().into();
+    let procedures =
+        calls.into_par_iter().enumerate().map(|(index, calls)| procedure(&lifter, ProcedureId::new(index), calls));
+    component.procedures = procedures.collect::<Vec<_>>().into();
     component.label_pointers =
         lifter.found.label_pointers.iter().map(|&(word, label)| (word, lifter.destination(label))).collect();
     name_resolved_procedures(&lifter, &mut component);
@@ -66,8 +67,9 @@ fn symbols_at<'a>(image: &'a Image, found: &FoundProcedure) -> impl Iterator<Ite
     from_here.iter().take_while(move |symbol| symbol.span.start == entry)
 }
 
-fn procedure(lifter: &Arc<Lifter>, id: ProcedureId, found: &FoundProcedure) -> Procedure {
-    let image = &lifter.image;
+/// Lifting needs no list of `calls`, so they were taken out of the outline.
+fn procedure(lifter: &Arc<Lifter>, id: ProcedureId, calls: Vec<(Address, bool)>) -> Procedure {
+    let (image, found) = (&lifter.image, &lifter.found.procedures[id.index()]);
     let mut procedure = Procedure::unlifted(Arc::clone(lifter) as Arc<dyn Source>, id, found.outline.span);
     // Names that start with `$` only mark where AArch64 code and data begin.
     let mut names = symbols_at(image, found).filter(|symbol| !symbol.name.starts_with('$')).filter_map(|symbol| {
@@ -91,7 +93,9 @@ fn procedure(lifter: &Arc<Lifter>, id: ProcedureId, found: &FoundProcedure) -> P
         Target::Procedure(procedure, entry) if procedure != id || is_call => Some(Link { procedure, entry, is_call }),
         _ => None,
     };
-    procedure.links = found.outline.destinations().filter_map(link).collect();
+    let destinations = calls.iter().map(|&(to, _)| (to, true)).chain(found.outline.destinations());
+    procedure.links.reserve_exact(destinations.size_hint().0);
+    procedure.links.extend(destinations.filter_map(link));
     procedure.links.sort_unstable();
     procedure.links.dedup();
     procedure

@@ -1,6 +1,6 @@
 //! All that the reader asks of an instruction set.
 
-use regraft_ir::{Access, Address, Effects, Flow, Operation};
+use regraft_ir::{Access, Address, Flow, Operation, SharedEffects, Span};
 
 /// What finding code needs to know about an instruction, beyond its flow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,10 +38,13 @@ pub struct Decoded {
 
 /// Decodes the instructions of one run of bytes, in any order. `None` means bytes that are no instruction.
 pub trait Decoder {
-    /// The fast path, which sees every instruction of a component.
     fn decode(&mut self, address: Address) -> Option<Decoded>;
 
-    fn decode_with_effects(&mut self, address: Address) -> Option<(Decoded, &'static Effects)>;
+    /// The fast path. It fills in the lengths of some plain instructions from `address` on, and says how many. Those
+    /// are `Ordinary`, go on to the next, and have no `reference`, and no `constant` among `addresses`.
+    fn plain_run(&mut self, address: Address, addresses: Span, lengths: &mut [u8]) -> usize;
+
+    fn decode_with_effects(&mut self, address: Address) -> Option<(Decoded, SharedEffects)>;
 
     /// An operand that stands for the `reference` is [`Memory::TARGET`](regraft_ir::Memory::TARGET).
     fn operation(&mut self, address: Address) -> Operation;

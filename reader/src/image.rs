@@ -91,6 +91,7 @@ impl Image {
         self.platform == Platform::Windows
     }
 
+    #[inline]
     pub fn segment(&self, address: Address) -> Option<&Segment> {
         Span::search(&self.segments, address, |segment| segment.span).map(|index| &self.segments[index])
     }
@@ -102,16 +103,27 @@ impl Image {
     }
 
     pub fn read(&self, address: Address, width: Width) -> Option<u64> {
-        let bytes = self.bytes_at(address).get(..width.bytes() as usize)?;
-        Some(bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)))
+        let bytes = self.bytes_at(address);
+        match bytes.first_chunk() {
+            Some(&word) => Some(u64::from_le_bytes(word) & width.mask()),
+            None => Some(
+                bytes.get(..width.bytes() as usize)?.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)),
+            ),
+        }
     }
 
     /// The address that a word holds once the image is loaded, if that is one of its own.
     pub fn pointer_at(&self, slot: Address) -> Option<Address> {
+        self.pointer_in(slot, || self.read(slot, Width::W64))
+    }
+
+    /// The same, given the word as the file has it.
+    #[inline]
+    pub fn pointer_in(&self, slot: Address, word: impl FnOnce() -> Option<u64>) -> Option<Address> {
         match self.relocated.binary_search_by_key(&slot, |pointer| pointer.slot) {
             Ok(index) => Some(self.relocated[index].value),
             Err(_) if self.is_position_independent => None,
-            Err(_) => self.read(slot, Width::W64).filter(|&value| value != 0).map(Address),
+            Err(_) => word().filter(|&value| value != 0).map(Address),
         }
     }
 

@@ -21,6 +21,7 @@ mod lines;
 mod pe;
 mod runtimes;
 mod signatures;
+mod span_index;
 mod unwind;
 mod x86_64;
 

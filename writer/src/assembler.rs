@@ -6,6 +6,7 @@
 
 use regraft_ir::{FrameId, Register, Target};
 
+use crate::fields::Field;
 use crate::machine::{BranchForm, FieldKind, Machine};
 
 /// After this many passes all branches take their longest form, so that hostile code cannot make it quadratic.
@@ -31,13 +32,6 @@ struct Stretch {
     byte: u32,
     size: u8,
     kind: StretchKind,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Field {
-    pub offset: u32,
-    pub kind: FieldKind,
-    pub target: Target,
 }
 
 /// The unwinder's view from some place on.
@@ -76,7 +70,10 @@ impl Assembler {
     /// The first `labels` labels exist from the start.
     pub fn new(labels: usize) -> Self {
         let (bytes, stretches) = (Vec::with_capacity(32 * labels), Vec::with_capacity(labels));
-        Self { bytes, stretches, labels: vec![Position::default(); labels], ..Self::default() }
+        let (fields, frames) = (Vec::with_capacity(2 * labels), Vec::with_capacity(32));
+        let mut positions = Vec::with_capacity(labels + 4);
+        positions.resize(labels, Position::default());
+        Self { bytes, stretches, labels: positions, fields, frames, ..Self::default() }
     }
 
     #[inline]
@@ -179,7 +176,6 @@ impl Assembler {
             before += self.stretches[before..].iter().take_while(|stretch| stretch.byte <= field.offset).count();
             field.offset += growth[before];
         }
-        self.fields.shrink_to_fit();
         let frames = self.frames.iter().map(|&(position, state)| (offset(position), state)).collect();
         let noted_returns = self.noted_returns.iter().map(|&position| offset(position)).collect();
         Assembled { bytes, labels, fields: self.fields, frames, noted_returns }

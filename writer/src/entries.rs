@@ -87,8 +87,8 @@ struct Wanted {
 impl Wanted {
     fn all(component: &Component, moved: &Moved, machine: &dyn Machine) -> Vec<Self> {
         let staying = component.procedures.iter().filter(|&(id, _)| !moved[id]);
-        let linked: FxHashSet<_> =
-            staying.flat_map(|(_, procedure)| &procedure.links).map(|link| (link.procedure, link.entry)).collect();
+        let links = staying.flat_map(|(_, procedure)| &procedure.links).filter(|link| moved[link.procedure]);
+        let linked: FxHashSet<_> = links.map(|link| (link.procedure, link.entry)).collect();
         let mut all = Vec::new();
         for (procedure, content) in component.procedures.iter().filter(|&(id, _)| moved[id]) {
             for (entry, number) in content.entries.iter().zip(0..) {

@@ -8,6 +8,7 @@ mod assembler;
 mod elf;
 mod entries;
 mod error;
+mod fields;
 pub mod glue;
 mod in_place;
 mod link;

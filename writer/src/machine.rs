@@ -113,6 +113,8 @@ pub trait Machine: Sync {
     fn operation(&self, code: &mut Assembler, operation: &Operation, target: Option<Target>)
     -> Result<(), Unencodable>;
     fn increment(&self, code: &mut Assembler, counters: &Counters, counter: Target, site: Site);
+    /// Whether an increment or a flag needs a register.
+    fn counts_with_registers(&self) -> bool;
     /// Stores 1 in a byte, and keeps the flags.
     fn flag(&self, code: &mut Assembler, byte: Target, live: LiveAfter<'_>);
 

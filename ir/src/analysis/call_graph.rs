@@ -1,90 +1,111 @@
 //! Which procedures call, or jump to, which.
 
-use petgraph::Direction;
-use petgraph::algo::kosaraju_scc;
-use petgraph::graph::{DiGraph, NodeIndex};
 use rayon::prelude::*;
 
-use crate::{Arena, Body, Component, Flow, Id, Link, ProcedureId, Target};
+use crate::{Arena, Component, Id, ProcedureId};
 
-/// Direct calls and jumps only. It lifts nothing: a procedure that has no body yet gives the links that were read.
-pub struct CallGraph {
-    /// An edge's weight says whether it is a call.
-    graph: DiGraph<(), bool>,
+/// One end of a link, and whether that is a call.
+type End = (ProcedureId, bool);
+
+/// Lists of ends by procedure, in one allocation.
+struct Lists {
+    starts: Vec<u32>,
+    ends: Vec<End>,
 }
 
-fn node(procedure: ProcedureId) -> NodeIndex {
-    NodeIndex::new(procedure.index())
-}
-
-fn links_of(body: &Body) -> Vec<Link> {
-    let mut links = Vec::new();
-    let mut add = |target: Option<Target>, is_call| {
-        if let Some(Target::Procedure(procedure, entry)) = target {
-            links.push(Link { procedure, entry, is_call });
-        }
-    };
-    for block in body.code_blocks() {
-        if body.flow(block) == Flow::Call {
-            add(body.terminator(block).and_then(|call| body.target(call)), true);
-        }
-        body.for_each_edge(block, |edge| add(Some(edge.to), false));
+impl Lists {
+    fn ids(&self) -> impl Iterator<Item = ProcedureId> + use<> {
+        (0..self.starts.len() - 1).map(ProcedureId::new)
     }
-    links.sort_unstable();
-    links.dedup();
-    links
+
+    fn of(&self, procedure: ProcedureId) -> &[End] {
+        &self.ends[self.starts[procedure.index()] as usize..self.starts[procedure.index() + 1] as usize]
+    }
+
+    fn reversed(&self) -> Self {
+        let mut starts = vec![0u32; self.starts.len() + 1];
+        self.ends.iter().for_each(|(to, _)| starts[to.index() + 2] += 1);
+        (2..starts.len()).for_each(|index| starts[index] += starts[index - 1]);
+        let mut ends = vec![End::default(); self.ends.len()];
+        for from in self.ids() {
+            for &(to, is_call) in self.of(from) {
+                let place = &mut starts[to.index() + 1];
+                ends[*place as usize] = (from, is_call);
+                *place += 1;
+            }
+        }
+        starts.pop();
+        Self { starts, ends }
+    }
+}
+
+/// Direct calls and jumps only. It lifts nothing.
+pub struct CallGraph {
+    callees: Lists,
+    callers: Lists,
 }
 
 impl CallGraph {
     pub fn new(component: &Component) -> Self {
-        let procedures = component.procedures.values();
-        let current: Vec<_> = procedures.par_iter().map(|procedure| procedure.lifted_body().map(links_of)).collect();
-        let mut graph = DiGraph::with_capacity(procedures.len(), 0);
-        procedures.iter().for_each(|_| _ = graph.add_node(()));
-        for ((from, procedure), current) in component.procedures.iter().zip(&current) {
-            for link in current.as_ref().unwrap_or(&procedure.links) {
-                graph.add_edge(node(from), node(link.procedure), link.is_call);
-            }
+        let links: Vec<_> = component.procedures.values().par_iter().map(|it| it.current_links()).collect();
+        let mut callees = Lists { starts: vec![0], ends: Vec::with_capacity(links.iter().map(|it| it.len()).sum()) };
+        for links in &links {
+            callees.ends.extend(links.iter().map(|link| (link.procedure, link.is_call)));
+            callees.starts.push(callees.ends.len() as u32);
         }
-        Self { graph }
-    }
-
-    fn neighbours(&self, procedure: ProcedureId, direction: Direction) -> impl Iterator<Item = ProcedureId> {
-        self.graph.neighbors_directed(node(procedure), direction).map(|node| ProcedureId::new(node.index()))
+        Self { callers: callees.reversed(), callees }
     }
 
     /// The procedures that call or jump to this one, some perhaps more than once.
     pub fn callers(&self, procedure: ProcedureId) -> impl Iterator<Item = ProcedureId> {
-        self.neighbours(procedure, Direction::Incoming)
+        self.callers.of(procedure).iter().map(|&(caller, _)| caller)
     }
 
     pub fn callees(&self, procedure: ProcedureId) -> impl Iterator<Item = ProcedureId> {
-        self.neighbours(procedure, Direction::Outgoing)
+        self.callees.of(procedure).iter().map(|&(callee, _)| callee)
     }
 
     /// Which procedures can be active twice in one thread, through direct calls alone.
     pub fn recursive(&self) -> Arena<ProcedureId, bool> {
-        let mut group = vec![0; self.graph.node_count()];
-        let groups = kosaraju_scc(&self.graph);
-        for (number, members) in groups.iter().enumerate() {
-            members.iter().for_each(|member| group[member.index()] = number);
+        // Kosaraju's algorithm: each search backwards finds one group, whose members all lead to each other.
+        let finished = self.postorder();
+        let mut leaders = Arena::<ProcedureId, Option<ProcedureId>>::filled(finished.len(), None);
+        let mut has_call = Arena::<ProcedureId, bool>::filled(finished.len(), false);
+        let mut pending = Vec::new();
+        for &leader in finished.iter().rev() {
+            pending.extend((*leaders[leader].get_or_insert(leader) == leader).then_some(leader));
+            while let Some(member) = pending.pop() {
+                for &(caller, is_call) in self.callers.of(member) {
+                    pending.extend(leaders[caller].is_none().then_some(caller));
+                    has_call[leader] |= (*leaders[caller].get_or_insert(leader) == leader) && is_call;
+                }
+            }
         }
-        let mut has_call = vec![false; groups.len()];
-        for edge in self.graph.raw_edges().iter().filter(|edge| edge.weight) {
-            let from = group[edge.source().index()];
-            has_call[from] |= from == group[edge.target().index()];
+        leaders.into_values().map(|leader| leader.is_some_and(|leader| has_call[leader])).collect()
+    }
+
+    fn postorder(&self) -> Vec<ProcedureId> {
+        let mut is_seen: Arena<ProcedureId, bool> = self.callees.ids().map(|_| false).collect();
+        let mut visit = |id| (!std::mem::replace(&mut is_seen[id], true)).then(|| (id, self.callees.of(id)));
+        let (mut order, mut path) = (Vec::new(), Vec::new());
+        for root in self.callees.ids() {
+            path.extend(visit(root));
+            while let Some((_, rest)) = path.last_mut() {
+                match rest.split_off_last() {
+                    Some(&(callee, _)) => path.extend(visit(callee)),
+                    None => order.extend(path.pop().map(|(id, _)| id)),
+                }
+            }
         }
-        group.iter().map(|&number| has_call[number]).collect()
+        order
     }
 
     /// Marks every procedure that leads to a marked one: through jumps, and through calls too if `through_calls`.
     pub fn spread_to_callers(&self, marks: &mut Arena<ProcedureId, bool>, through_calls: bool) {
-        use petgraph::visit::EdgeRef;
         let mut pending: Vec<_> = marks.iter().filter(|&(_, &is_marked)| is_marked).map(|(id, _)| id).collect();
         while let Some(callee) = pending.pop() {
-            for edge in self.graph.edges_directed(node(callee), Direction::Incoming) {
-                let caller = ProcedureId::new(edge.source().index());
-                if (through_calls || !edge.weight()) && !std::mem::replace(&mut marks[caller], true) {
+            for &(caller, is_call) in self.callers.of(callee) {
+                if (through_calls || !is_call) && !std::mem::replace(&mut marks[caller], true) {
                     pending.push(caller);
                 }
             }

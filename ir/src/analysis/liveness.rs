@@ -13,6 +13,9 @@ use smallvec::SmallVec;
 use super::CallGraph;
 use crate::{Arena, BlockId, Body, Component, Exposure, Flow, Procedure, ProcedureId, Register, RegisterSet, Target};
 
+/// Compiled code settles in a handful. Past this everything is live, so that time stays linear.
+const MOST_SWEEPS: usize = 200;
+
 /// The scratch registers and flags that cross a procedure's edges.
 #[derive(Clone, Default)]
 struct Boundary {
@@ -37,6 +40,11 @@ pub struct BlockLiveness {
 }
 
 impl BlockLiveness {
+    fn everything(body: &Body) -> Self {
+        let all = if body.uses_monitor { RegisterSet::ALL | Register::MONITOR } else { RegisterSet::ALL };
+        Self { live_in: Arena::filled(body.blocks.len(), all), live_out: Arena::filled(body.blocks.len(), all) }
+    }
+
     pub fn live_in(&self, block: BlockId) -> RegisterSet {
         self.live_in[block]
     }
@@ -81,8 +89,9 @@ impl Liveness {
         }
     }
 
-    pub fn new(component: &Component, calls: &CallGraph) -> Self {
-        let scratch = component.architecture.convention().scratch;
+    /// Only those of `wanted` are followed across calls and returns. All others are live there.
+    pub fn new(component: &Component, calls: &CallGraph, wanted: RegisterSet) -> Self {
+        let scratch = component.architecture.convention().scratch & wanted;
         let procedures = &component.procedures;
         let boundary = |procedure: &Procedure| {
             let (entries, inputs) = match procedure.lifted_body() {
@@ -149,14 +158,10 @@ impl Liveness {
     /// and for profiling, promise to keep every register: those that a procedure saves or never touches stay live.
     fn owed_to_strangers(&self, id: ProcedureId, procedure: &Procedure) -> RegisterSet {
         let body = procedure.body();
-        let calls_own_block = |block| {
-            body.flow(block) == Flow::Call
-                && body.terminator(block).is_some_and(|call| matches!(body.target(call), Some(Target::Block(_))))
-        };
-        if body.code_blocks().any(calls_own_block) {
-            return self.scratch;
-        }
-        if !procedure.has_unknown_callers() || !self.has_frugal_helpers {
+        if !procedure.has_unknown_callers()
+            || !self.has_frugal_helpers
+            || (self.scratch - RegisterSet::FLAGS).is_empty()
+        {
             return RegisterSet::NONE;
         }
         let mut untouched = self.scratch;
@@ -191,7 +196,11 @@ impl Liveness {
                     Some(Target::Data(..)) | None => RegisterSet::NONE,
                     Some(other) => self.inputs(other) | outputs,
                 };
-                need(body.terminator(block).and_then(|call| body.target(call)), after);
+                match body.terminator(block).and_then(|call| body.target(call)) {
+                    // Its own returns come back here.
+                    Some(Target::Block(_)) => need(Some(Target::Procedure(id, 0)), self.scratch),
+                    callee => need(callee, after),
+                }
             }
             if !outputs.is_empty() {
                 body.for_each_edge(block, |edge| need(Some(edge.to), outputs));
@@ -257,7 +266,7 @@ impl Liveness {
             });
             live.live_out[block] = out;
             for &instruction in body.instructions(block).iter().rev() {
-                let effects = body.instruction(instruction).effects;
+                let effects = body.instruction(instruction).effects.get();
                 out = effects.live_before(out);
                 passes[block] -= effects.overwrites;
             }
@@ -265,8 +274,12 @@ impl Liveness {
         }
 
         // Most edges lead forward, so a few backward sweeps settle it.
-        let mut has_changed = true;
+        let (mut has_changed, mut sweeps) = (true, 0);
         while std::mem::take(&mut has_changed) {
+            sweeps += 1;
+            if sweeps > MOST_SWEEPS {
+                return BlockLiveness::everything(body);
+            }
             let at_labels = labels.iter().fold(RegisterSet::NONE, |all, &label| all | live.live_in[label]);
             let mut extend = |live: &mut BlockLiveness, block: BlockId, needed: RegisterSet| {
                 if !(needed - live.live_out[block]).is_empty() {

@@ -15,7 +15,7 @@ pub struct Needs {
 fn read_and_kept(body: &Body, block: BlockId, registers: RegisterSet) -> (RegisterSet, RegisterSet) {
     let (mut read, mut kept) = (RegisterSet::NONE, registers);
     for &id in body.instructions(block) {
-        let effects = body.instruction(id).effects;
+        let effects = body.instruction(id).effects.get();
         read |= effects.reads & kept;
         kept -= effects.overwrites;
         if kept.is_empty() {

@@ -25,7 +25,7 @@ pub fn returns_to_caller(procedure: &Procedure) -> bool {
         }
         for &id in body.instructions(block) {
             let instruction = body.instruction(id);
-            let effects = instruction.effects;
+            let effects = instruction.effects.get();
             if instruction.flow == Flow::Return {
                 let is_usual = convention.link.is_none_or(|link| effects.reads.contains(link));
                 if !is_usual || depth.is_some_and(|depth| depth != 0) {
@@ -45,7 +45,7 @@ pub fn returns_to_caller(procedure: &Procedure) -> bool {
 
 /// The depth after an instruction, or `None` if that tampers with the way back.
 fn step(procedure: &Procedure, id: InstructionId, convention: &Convention, depth: Depth) -> Option<Depth> {
-    let effects = procedure.body().instruction(id).effects;
+    let effects = procedure.body().instruction(id).effects.get();
     let (stack, slot) = (convention.stack_pointer, i64::from(convention.stack_slot));
     let deeper = |bytes: i64| Some(depth.map(|depth| depth.wrapping_add(bytes)));
     if convention.link.is_some_and(|link| {

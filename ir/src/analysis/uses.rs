@@ -39,7 +39,7 @@ fn uses_of(body: &Body, block: BlockId, position: usize, register: Register) -> 
     let (mut uses, mut seen, mut pending) = (Vec::new(), FxHashSet::default(), vec![(block, position + 1)]);
     'paths: while let Some((block, from)) = pending.pop() {
         for &id in &body.instructions(block)[from..] {
-            let effects = body.instruction(id).effects;
+            let effects = body.instruction(id).effects.get();
             uses.extend(effects.reads.contains(register).then_some(id));
             if effects.writes.contains(register) || (body.instruction(id).flow.is_call() && !survives_calls) {
                 continue 'paths;

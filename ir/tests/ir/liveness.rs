@@ -5,7 +5,7 @@ use crate::samples::*;
 
 fn solve(component: &Component, index: usize) -> BlockLiveness {
     let id = ProcedureId::new(index);
-    Liveness::new(component, &CallGraph::new(component)).of(id, &component.procedures[id])
+    Liveness::new(component, &CallGraph::new(component), RegisterSet::ALL).of(id, &component.procedures[id])
 }
 
 /// For each position of a block, whether the register is live there.

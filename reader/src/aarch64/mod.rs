@@ -14,12 +14,12 @@ mod tests;
 mod word;
 pub use stubs::possible_stubs;
 
-use regraft_ir::{Access, Address, Effects, Operation};
+use regraft_ir::{Access, Address, Operation, SharedEffects, Span};
 use yaxpeax_arch::{Decoder as _, U8Reader};
 use yaxpeax_arm::armv8::a64::{InstDecoder, Instruction, Opcode};
 
 use self::word::Word;
-use crate::decode::{Decoded, Decoder};
+use crate::decode::{Class, Decoded, Decoder};
 
 pub struct Aarch64Decoder<'a> {
     start: Address,
@@ -45,7 +45,21 @@ impl Decoder for Aarch64Decoder<'_> {
         flow::decode(self.word(address)?, address)
     }
 
-    fn decode_with_effects(&mut self, address: Address) -> Option<(Decoded, &'static Effects)> {
+    fn plain_run(&mut self, address: Address, _: Span, lengths: &mut [u8]) -> usize {
+        const PLAIN: Decoded = Decoded {
+            length: 4,
+            flow: regraft_ir::Flow::Next,
+            class: Class::Ordinary,
+            reference: None,
+            constant: None,
+        };
+        let count =
+            (0..lengths.len()).take_while(|&index| self.decode(address + 4 * index as u64) == Some(PLAIN)).count();
+        lengths[..count].fill(PLAIN.length);
+        count
+    }
+
+    fn decode_with_effects(&mut self, address: Address) -> Option<(Decoded, SharedEffects)> {
         let word = self.word(address)?;
         Some((flow::decode(word, address)?, effects::interned(word)))
     }

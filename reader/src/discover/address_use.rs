@@ -121,7 +121,7 @@ impl Follower<'_> {
         for _ in 0..MOST_STEPS {
             let Some((at, mut holders)) = paths.pop_front() else { return };
             let Some((decoded, effects)) = self.decoder.decode_with_effects(at) else { continue };
-            self.step(at, &decoded, effects, &mut holders);
+            self.step(at, &decoded, &effects, &mut holders);
             if holders.is_empty() {
                 continue;
             }

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use regraft_ir::{Address, Effects};
+use regraft_ir::{Address, SharedEffects};
 use rustc_hash::FxHashMap;
 
 use super::trail::Trail;
@@ -14,7 +14,7 @@ pub struct Node {
     pub is_target: bool,
     pub is_root: bool,
     /// `None` if it cannot be decoded.
-    pub instruction: Option<(Decoded, &'static Effects)>,
+    pub instruction: Option<(Decoded, SharedEffects)>,
     predecessors: Option<Range<usize>>,
 }
 

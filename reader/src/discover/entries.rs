@@ -36,7 +36,7 @@ pub fn finish(mut discovery: Discovery<'_>, pointers: &Pointers) -> Found {
     let mut padding = room::padding(&discovery, &pointers.mentioned);
     // The neighbourhood of code that is read as data may be read too.
     padding.retain(|span| {
-        let before = discovery.known.limits.partition_point(|limit| limit.start <= span.start).checked_sub(1);
+        let before = discovery.known.limits.count_up_to(span.start).checked_sub(1);
         before.is_none_or(|index| obstacles[index].is_none())
     });
     let exposures = exposures(&discovery, pointers);
@@ -44,7 +44,8 @@ pub fn finish(mut discovery: Discovery<'_>, pointers: &Pointers) -> Found {
 
     let Discovery { known, outlines, .. } = discovery;
     let procedures = (known.seeds, outlines, obstacles).into_par_iter().filter_map(|(seed, outline, obstacle)| {
-        let outline = outline?;
+        let mut outline = outline?;
+        (outline.data_references, outline.strays) = Default::default();
         let own = &exposures[exposures.partition_point(|&(address, _)| address < outline.span.start)..];
         let own = &own[..own.partition_point(|&(address, _)| address < outline.span.end)];
         let main =
@@ -69,7 +70,7 @@ fn exposures(discovery: &Discovery<'_>, pointers: &Pointers) -> Vec<(Address, Ex
     let mut all: Vec<_> = outlines
         .flat_map_iter(|outline| {
             let inner =
-                outline.destinations().filter(|&(to, _)| !known.is_entry(to)).map(|(to, _)| (to, Exposure::Linked));
+                outline.strays.iter().filter(|&&(to, _)| !known.is_entry(to)).map(|&(to, _)| (to, Exposure::Linked));
             inner.chain(outline.labels.iter().map(|&label| (label, Exposure::Label)))
         })
         .collect();

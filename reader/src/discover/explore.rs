@@ -3,6 +3,7 @@
 use regraft_ir::{Address, Flow, Obstacle, Operand, Operation, Span};
 
 use super::jump_table::{Resolution, Resolver};
+use super::sweep::Sweeps;
 use super::trail::Trail;
 use super::{Knowledge, Outline, Seed, address_use, return_address};
 use crate::decode::{Class, Decoded, Decoder};
@@ -23,7 +24,9 @@ pub fn procedure(known: &Knowledge<'_>, index: usize) -> Outline {
         }
     }
     explorer.read_unwind_record();
-    explorer.run()
+    let mut outline = explorer.run();
+    outline.strays = outline.destinations().filter(|&(to, _)| !known.is_entry(to)).collect();
+    outline
 }
 
 /// Explores bytes that may or may not be a procedure.
@@ -44,6 +47,8 @@ struct Explorer<'a> {
     landing_sites: Vec<(Span, Address)>,
     /// From the first code to the end of the last, inclusive.
     code: Span,
+    /// No other constant is an address.
+    addresses: Span,
     outline: Outline,
 }
 
@@ -51,18 +56,23 @@ impl<'a> Explorer<'a> {
     fn new(known: &'a Knowledge<'a>, seed: &Seed, limit: Span) -> Self {
         let (image, is_bounded) = (known.image, seed.end.is_some());
         let code = image.code.first().zip(image.code.last()).map(|(first, last)| Span::new(first.start, last.end + 1));
+        let hull = image.segments.first().zip(image.segments.last());
+        let hull = hull.map(|(first, last)| Span::new(first.span.start, last.span.end + 1));
+        let expected_size = if is_bounded { limit.size() as usize } else { 0 };
         let mut this = Self {
             known,
             decoder: image.decoder(limit.start),
-            trail: Trail::new(limit, if is_bounded { limit.size() as usize } else { 0 }),
+            trail: Trail::new(limit, expected_size),
             is_bounded,
             has_dead_end: false,
-            pending: Vec::new(),
+            pending: Vec::with_capacity(64),
             indirect_jumps: Vec::new(),
             landing_sites: Vec::new(),
             code: code.unwrap_or_default(),
+            addresses: hull.filter(|_| !image.is_position_independent).unwrap_or_default(),
             outline: Outline { entry: seed.entry, span: limit, ..Outline::default() },
         };
+        this.outline.calls.reserve(expected_size / 32);
         this.add_root(seed.entry);
         this
     }
@@ -136,6 +146,7 @@ impl<'a> Explorer<'a> {
             // What follows a call that never returns may be anything.
             outline.wants_second_look |= !outline.calls.is_empty();
         }
+        outline.survey_blocks(self.decoder.as_mut());
         outline.wants_second_look |= outline.addresses.read.iter().any(|&read| outline.block_around(read).is_some());
         // A loop with no way out may be a trap for speculation, behind a call that returns elsewhere.
         outline.may_return |= outline.obstacle.is_some() || !self.has_dead_end;
@@ -151,16 +162,23 @@ impl<'a> Explorer<'a> {
 
     /// A table's proof must hold for all paths, so every jump is resolved again until no new path appears.
     fn follow_tables(&mut self) {
-        let mut edges = self.trail.index_edges();
+        let (mut edges, mut sweeps) = (self.trail.index_edges(), Sweeps::default());
         for _ in 0..MOST_TABLE_ROUNDS {
-            let mut resolver =
-                Resolver::new(self.known, &self.trail, self.decoder.as_mut(), &self.outline.addresses.read);
+            let mut resolver = Resolver::new(
+                self.known,
+                &self.trail,
+                self.decoder.as_mut(),
+                &self.outline.addresses.read,
+                &mut sweeps,
+            );
             let jumps = self.indirect_jumps.clone();
             let resolutions: Vec<_> = jumps.iter().map(|&jump| resolver.resolve(jump)).collect();
             let findings = resolver.finish();
             let limit = self.trail.limit;
             for (&jump, resolution) in jumps.iter().zip(&resolutions) {
-                for target in resolution.targets(&findings.tables).filter(|&target| limit.contains(target)) {
+                let mut last = None;
+                let is_new = |&target: &Address| last.replace(target) != Some(target) && limit.contains(target);
+                for target in resolution.targets(&findings.tables).filter(is_new) {
                     self.branch(jump, target);
                 }
             }
@@ -209,6 +227,20 @@ impl<'a> Explorer<'a> {
     fn follow(&mut self, mut at: Address) {
         let mut follows_call = false;
         loop {
+            let mut lengths = [0; 32];
+            let count = self.decoder.plain_run(at, self.addresses, &mut lengths);
+            for &length in &lengths[..count] {
+                let next = at + length.into();
+                // The last one takes the long way.
+                if next >= self.trail.limit.end {
+                    break;
+                }
+                self.trail.add_instruction(at, length, false, true);
+                if self.trail.has_instruction(next) {
+                    return self.trail.join(next);
+                }
+                (at, follows_call) = (next, false);
+            }
             let Some(decoded) = self.decoder.decode(at) else {
                 (self.outline.may_be_junk, self.outline.wants_second_look) = (true, true);
                 return self.obstruct(Obstacle::UnknownInstruction(at));
@@ -221,7 +253,10 @@ impl<'a> Explorer<'a> {
                 Flow::Next => (false, true),
                 _ => self.transfer(at, &decoded, next, follows_call),
             };
-            if !matches!(decoded.flow, Flow::Jump | Flow::Branch | Flow::Call) {
+            let is_direct = matches!(decoded.flow, Flow::Jump | Flow::Branch | Flow::Call);
+            if !is_direct
+                && (decoded.reference.is_some() | decoded.constant.is_some_and(|it| self.addresses.contains(it)))
+            {
                 self.note_addresses(at, &decoded);
             }
             self.trail.add_instruction(at, decoded.length, ends_block, continues);
@@ -333,7 +368,7 @@ impl<'a> Explorer<'a> {
         self.trail.limit.contains(at) && (has_link_register || matches!(self.decoder.operation(at), Operation::Pop(_)))
     }
 
-    #[inline]
+    #[inline(never)]
     fn note_addresses(&mut self, at: Address, decoded: &Decoded) {
         let image = self.known.image;
         let constant = if image.is_position_independent { None } else { decoded.constant };

@@ -7,12 +7,12 @@ use regraft_ir::{
     Address, Architecture, BinaryOperator, EntryFormat, Extension, Flow, Obstacle, Operand, Operation, Register,
     RegisterSet, Span, Width,
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::bound::{self, Bound};
 use super::outline::Dispatch;
 use super::slice::{Opaque, Slicer, TableEntry, Value};
-use super::sweep::{Place, Sweep};
+use super::sweep::{Place, Sweeps};
 use super::trail::Trail;
 use super::{Knowledge, Outline, Table};
 use crate::decode::Decoder;
@@ -69,8 +69,7 @@ pub struct Resolver<'a> {
     slicer: Slicer<'a>,
     /// The addresses in executable memory that the procedure loads from.
     read_as_data: &'a [Address],
-    /// By their start.
-    sweeps: FxHashMap<Address, Sweep>,
+    sweeps: &'a mut Sweeps,
     /// An interpreter has hundreds of jumps through one table.
     read: FxHashMap<(Address, EntryFormat, Bound), Option<Table>>,
     used_after_jump: FxHashMap<(Address, RegisterSet), bool>,
@@ -83,9 +82,10 @@ impl<'a> Resolver<'a> {
         trail: &'a Trail,
         decoder: &'a mut dyn Decoder,
         read_as_data: &'a [Address],
+        sweeps: &'a mut Sweeps,
     ) -> Self {
         let slicer = Slicer::new(known.image, trail, decoder);
-        let (sweeps, read, used_after_jump) = Default::default();
+        let (read, used_after_jump) = Default::default();
         Self { known, slicer, read_as_data, sweeps, read, used_after_jump, findings: Findings::default() }
     }
 
@@ -171,7 +171,7 @@ impl<'a> Resolver<'a> {
             return None;
         }
         let holders = self.holders_at_jump(entry.load, jump)?;
-        if self.is_used_after_jump(table, holders) {
+        if !holders.is_empty() && self.is_used_after_jump(table, holders) {
             return None;
         }
         let mut table = table.clone();
@@ -224,10 +224,15 @@ impl<'a> Resolver<'a> {
     fn is_used_after_jump(&mut self, table: &Table, holders: RegisterSet) -> bool {
         const MOST_STEPS: usize = 32;
         let decoder = &mut *self.slicer.decoder;
+        let (mut paths, mut seen) = (Vec::new(), FxHashSet::default());
         let is_used_from = |start| {
-            let mut paths = vec![(start, holders)];
+            paths.clear();
+            paths.extend(seen.insert(start).then_some((start, holders)));
             for _ in 0..MOST_STEPS {
-                let Some((at, holders)) = paths.pop().filter(|(_, holders)| !holders.is_empty()) else { continue };
+                let Some((at, holders)) = paths.pop() else { break };
+                if holders.is_empty() {
+                    continue;
+                }
                 let Some((decoded, effects)) = decoder.decode_with_effects(at) else { continue };
                 // Unoptimized code passes dead registers to system calls, and pushes them to align the stack.
                 if effects.reads.intersects(holders)
@@ -304,7 +309,7 @@ impl<'a> Resolver<'a> {
             None if format.extension.from != Width::W64 => {
                 (!image.is_position_independent || image.counts_from_base()).then_some(Address(raw))?
             }
-            None => match image.pointer_at(slot) {
+            None => match image.pointer_in(slot, || Some(raw)) {
                 Some(target) => target,
                 None => return (raw == 0).then_some(None),
             },
@@ -317,17 +322,10 @@ impl<'a> Resolver<'a> {
         let targets =
             (0..=highest).map(|index| self.entry(address + index * size, format)).collect::<Option<Vec<_>>>()?;
         // The comparison may have served another purpose, and allow more than the table has.
-        let is_sound = |this: &mut Self, target: Address| {
-            this.starts_instruction(target) || this.slicer.trail.limit.contains(address)
-        };
-        targets.iter().flatten().all(|&target| is_sound(self, target)).then_some(Table {
-            address,
-            format,
-            anchor: None,
-            used: 0..targets.len(),
-            targets,
-            is_checked: true,
-        })
+        let mut distinct = targets.chunk_by(|a, b| a == b).filter_map(|run| run[0]);
+        let is_sound =
+            self.slicer.trail.limit.contains(address) || distinct.all(|target| self.starts_instruction(target));
+        is_sound.then_some(Table { address, format, anchor: None, used: 0..targets.len(), targets, is_checked: true })
     }
 
     /// Reads for as long as the entries make sense, and nothing else is known to start.
@@ -406,10 +404,9 @@ impl<'a> Resolver<'a> {
             let Some(region) = known.image.code_region(address).filter(|_| !known.is_barred(address)) else {
                 return known.is_barred(address);
             };
-            let before = known.limits[..known.limits.partition_point(|limit| limit.start <= address)].last();
+            let before = known.limits[..known.limits.count_up_to(address)].last();
             before.map_or(region.start, |before| before.end.max(region.start))
         };
-        let sweep = self.sweeps.entry(start).or_insert_with(|| Sweep::new(start));
-        sweep.place(known.image.decoder(start).as_mut(), address) != Place::InsideInstruction
+        self.sweeps.place(known.image, start, address) != Place::InsideInstruction
     }
 }

@@ -26,15 +26,15 @@ mod trail;
 use rayon::prelude::*;
 use regraft_ir::analysis::Returns;
 use regraft_ir::{Address, Id, Span};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 pub use entries::{Found, FoundProcedure};
 pub use outline::{Outline, RawBlock, Table};
 pub use seeds::Seed;
 pub use stubs::find_stubs;
-pub use sweep::skip_filler;
 
 use crate::image::Image;
+use crate::span_index::SpanIndex;
 
 /// Real programs settle in a handful. Past this, what pointers might still add is left as it was.
 const MOST_PASSES: usize = 24;
@@ -61,7 +61,9 @@ struct Knowledge<'a> {
     /// Sorted.
     seeds: Vec<Seed>,
     /// For each seed, the addresses that its code may take up.
-    limits: Vec<Span>,
+    limits: SpanIndex,
+    /// The main entry of each seed whose limit holds it.
+    entries: FxHashSet<Address>,
     /// Places inside procedures where control comes in. Sorted.
     roots: Vec<Address>,
     /// Parts of the code regions that hold no procedure: data, and what earlier rewrites retired. Sorted and apart.
@@ -73,11 +75,11 @@ struct Knowledge<'a> {
 
 impl Knowledge<'_> {
     fn procedure_at(&self, address: Address) -> Option<usize> {
-        Span::search(&self.limits, address, |&limit| limit)
+        self.limits.find(address)
     }
 
     fn is_entry(&self, address: Address) -> bool {
-        self.procedure_at(address).is_some_and(|index| self.seeds[index].entry == address)
+        self.entries.contains(&address)
     }
 
     fn is_barred(&self, address: Address) -> bool {
@@ -119,7 +121,8 @@ impl<'a> Discovery<'a> {
         let known = Knowledge {
             image,
             seeds: Vec::new(),
-            limits: Vec::new(),
+            limits: SpanIndex::default(),
+            entries: FxHashSet::default(),
             roots: Vec::new(),
             barriers,
             boundaries: None,
@@ -147,15 +150,15 @@ impl<'a> Discovery<'a> {
             }
             let known = &self.known;
             let fresh: Vec<_> = stale.par_iter().map(|&index| Box::new(explore::procedure(known, index))).collect();
-            std::iter::zip(&stale, fresh).for_each(|(&index, outline)| self.outlines[index] = Some(outline));
-            let outlines =
-                stale.par_iter().filter_map(|&index| Some((self.outlines[index].as_deref()?, &known.seeds[index])));
-            let destinations = outlines.flat_map_iter(|(outline, seed)| {
-                let news = outline.destinations().filter(|&(to, _)| !known.is_entry(to));
+            let mut news = Vec::new();
+            for (&index, outline) in stale.iter().zip(&fresh) {
                 // Moved code jumps back to the old where control is not expected to go on.
-                news.map(|(to, is_call)| (to, is_call, outline.may_be_junk || (seed.mapped.is_some() && !is_call)))
-            });
-            for (to, is_call, may_be_junk) in destinations.collect::<Vec<_>>() {
+                let may_be_junk =
+                    |is_call: bool| outline.may_be_junk || (known.seeds[index].mapped.is_some() && !is_call);
+                news.extend(outline.strays.iter().map(|&(to, is_call)| (to, is_call, may_be_junk(is_call))));
+            }
+            std::iter::zip(&stale, fresh).for_each(|(&index, outline)| self.outlines[index] = Some(outline));
+            for (to, is_call, may_be_junk) in news {
                 self.note_destination(to, is_call, may_be_junk);
             }
         }
@@ -187,8 +190,12 @@ impl<'a> Discovery<'a> {
             let end = seed.end.unwrap_or_else(|| known.end_of_free_code(seed.start));
             Span::new(seed.start, known.seeds.get(index + 1).map_or(end, |next| end.min(next.start)))
         };
-        known.limits = known.seeds.iter().enumerate().map(limit).collect();
-        for (outline, limit) in self.outlines.iter_mut().zip(&known.limits) {
+        known.limits = SpanIndex::new(known.seeds.iter().enumerate().map(limit).collect());
+        let held = known.seeds.iter().zip(known.limits.iter()).filter(|(seed, limit)| limit.contains(seed.entry));
+        known.entries.clear();
+        known.entries.reserve(known.seeds.len());
+        known.entries.extend(held.map(|(seed, _)| seed.entry));
+        for (outline, limit) in self.outlines.iter_mut().zip(known.limits.iter()) {
             outline.take_if(|outline| outline.span.end > limit.end);
         }
     }
@@ -227,29 +234,31 @@ impl<'a> Discovery<'a> {
 
     fn find_procedures_that_never_return(&mut self) {
         let known = &self.known;
-        let mut hopeless = FxHashSet::default();
-        let mut waiting_on: FxHashMap<Address, Vec<Address>> = FxHashMap::default();
-        let mut returning = Vec::new();
-        for outline in self.explored() {
-            hopeless.insert(outline.entry);
+        let mut is_hopeless: Vec<bool> = self.outlines.iter().map(Option::is_some).collect();
+        // As `(other, index)`: the procedure with this index returns if the other does.
+        let (mut waiting, mut returning) = (Vec::new(), Vec::new());
+        for (index, outline) in self.outlines.iter().enumerate() {
+            let Some(outline) = outline else { continue };
             let mut may_return = outline.may_return;
-            for to in outline.continuations() {
+            for to in (!may_return).then(|| outline.continuations()).into_iter().flatten() {
                 match known.procedure_at(to) {
-                    Some(index) => waiting_on.entry(known.seeds[index].entry).or_default().push(outline.entry),
+                    Some(other) => waiting.push((other, index)),
                     None => may_return |= !known.never_returns(to),
                 }
             }
-            returning.extend(may_return.then_some(outline.entry));
+            returning.extend(may_return.then_some(index));
         }
-        while let Some(entry) = returning.pop() {
-            if hopeless.remove(&entry) {
-                returning.extend(waiting_on.remove(&entry).unwrap_or_default());
+        waiting.sort_unstable();
+        while let Some(index) = returning.pop() {
+            if std::mem::take(&mut is_hopeless[index]) {
+                let from_here = waiting[waiting.partition_point(|&(other, _)| other < index)..].iter();
+                returning.extend(from_here.take_while(|&&(other, _)| other == index).map(|&(_, waiter)| waiter));
             }
         }
         let Knowledge { image, seeds, never_return, .. } = &mut self.known;
-        for seed in seeds {
+        for (seed, is_hopeless) in seeds.iter().zip(is_hopeless) {
             for address in seed.called_at(image) {
-                if hopeless.contains(&seed.entry) {
+                if is_hopeless {
                     never_return.insert(address);
                 } else {
                     never_return.remove(&address);

@@ -3,7 +3,7 @@
 use regraft_ir::{Address, Obstacle, Span, Width};
 
 use super::pointers::Pointers;
-use super::sweep::{last_instruction, skip_filler};
+use super::sweep::last_instruction;
 use super::{Discovery, Outline, return_address};
 use crate::image::{Image, StoredPointer};
 use crate::runtimes;
@@ -14,12 +14,12 @@ pub fn find(discovery: &Discovery<'_>, pointers: &Pointers) -> Vec<Option<Obstac
         seed.is_doubtful.then_some(Obstacle::MayBeData).or_else(|| outline.as_ref()?.obstacle.clone())
     });
     let mut finder = Finder { discovery, image: discovery.known.image, obstacles: own.collect() };
-    let stored = pointers.stored_outside_tables(discovery);
+
     finder.v8_builtins();
     finder.text_relocations();
     finder.code_read_as_data();
-    finder.restartable_sequences(&stored);
-    finder.listed_return_addresses(&stored);
+    finder.restartable_sequences(&pointers.outside_tables);
+    finder.listed_return_addresses(&pointers.outside_tables);
     finder.return_addresses();
     finder.local_unwinds();
     finder.other_parts_of_unknown_jumps();
@@ -187,7 +187,7 @@ impl<'a> Finder<'a> {
         }
         let has_unexplored_code = |index: usize| {
             let mut gaps = self.discovery.outlines[index].iter().flat_map(|outline| outline.gaps());
-            gaps.any(|gap| skip_filler(known.image.decoder(gap.start).as_mut(), gap) != gap.end)
+            gaps.any(|(gap, filler_end)| filler_end != gap.end)
         };
         let before = self.obstacles.clone();
         for (from, outline) in self.outlines() {

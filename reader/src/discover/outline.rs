@@ -3,6 +3,10 @@
 use std::ops::Range;
 
 use regraft_ir::{Address, EntryFormat, Obstacle, Register, Span};
+use smallvec::SmallVec;
+
+use super::sweep::skip_filler;
+use crate::decode::Decoder;
 
 #[derive(Clone, Copy, Debug)]
 pub struct RawBlock {
@@ -13,6 +17,15 @@ pub struct RawBlock {
     pub continues: bool,
     /// Whether anything but the instruction before leads here.
     pub is_target: bool,
+}
+
+/// A part of a procedure's span that no block covers.
+#[derive(Clone, Copy, Debug)]
+pub struct RawGap {
+    offset: u32,
+    size: u32,
+    /// How many of its first bytes are filler.
+    filler: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -76,11 +89,18 @@ pub struct Outline {
     pub entry: Address,
     /// By offset. Two blocks overlap where a branch skips a prefix.
     pub blocks: Vec<RawBlock>,
+    pub gaps: Box<[RawGap]>,
+    /// Where the last of its code ends. That may be past the span.
+    pub code_end: Address,
+    /// Whether control can go on past the span's end.
+    pub runs_off_end: bool,
     pub instruction_count: usize,
     /// Direct calls, and whether each is the procedure's last instruction. Those to its own blocks are included.
     pub calls: Vec<(Address, bool)>,
     /// Where direct jumps, copied tables and running off the end leave the procedure.
     pub jumps: Vec<Address>,
+    /// The [`destinations`](Self::destinations) that were no procedure's main entry when it was explored.
+    pub strays: Box<[(Address, bool)]>,
     /// Where jumps through tables that cannot be copied may land, here or in another procedure.
     pub labels: Vec<Address>,
     /// The tables that list such labels by their whole address.
@@ -129,14 +149,29 @@ impl Outline {
         self.block_before(address).filter(|block| block.contains(address))
     }
 
-    /// The parts of the span that no block covers.
-    pub fn gaps(&self) -> impl Iterator<Item = Span> {
-        let mut covered = self.span.start;
-        let blocks = self.blocks.iter().map(|block| self.block_span(block));
-        blocks.chain([Span::new(self.span.end, self.span.end)]).filter_map(move |block| {
-            let gap = Span::new(covered, block.start);
-            covered = covered.max(block.end);
-            (!gap.is_empty()).then_some(gap)
+    /// Notes what follows from the blocks, while their code is still in the processor's cache.
+    pub fn survey_blocks(&mut self, decoder: &mut dyn Decoder) {
+        let (start, size) = (self.span.start, self.span.size() as u32);
+        let (mut gaps, mut covered) = (SmallVec::<[RawGap; 32]>::new(), 0);
+        let end = RawBlock { offset: size, size: 0, continues: false, is_target: false };
+        for block in self.blocks.iter().chain([&end]) {
+            if covered < block.offset {
+                let gap = Span::new(start + covered.into(), start + block.offset.into());
+                let filler = (skip_filler(decoder, gap) - gap.start) as u32;
+                gaps.push(RawGap { offset: covered, size: gap.size() as u32, filler });
+            }
+            self.code_end = start + covered.into();
+            covered = covered.max(block.offset + block.size);
+            self.runs_off_end |= block.continues & (block.offset + block.size >= size);
+        }
+        self.gaps = gaps[..].into();
+    }
+
+    /// Each part of the span that no block covers, and the end of the filler that it starts with.
+    pub fn gaps(&self) -> impl Iterator<Item = (Span, Address)> {
+        self.gaps.iter().map(|gap| {
+            let start = self.span.start + gap.offset.into();
+            (Span::sized(start, gap.size.into()), start + gap.filler.into())
         })
     }
 

@@ -6,13 +6,16 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::candidates::{self, Verdict};
 use super::seeds::merged;
-use super::sweep::{Place, Sweep};
+use super::sweep::{Place, Sweeps};
 use super::{Discovery, Outline, Seed};
 use crate::image::{Image, StoredPointer, SymbolKind};
+use crate::span_index::SpanIndex;
 
 pub struct Pointers {
     /// Words of the image that hold an address of code. Without relocations, some are integers that look like one.
     pub stored: Vec<StoredPointer>,
+    /// Without those that only a copied table's own jumps can load.
+    pub outside_tables: Vec<StoredPointer>,
     /// The addresses that were found to be entries, with how they are reached.
     pub exposed: FxHashMap<Address, Exposure>,
     /// Every address that may be pointed at or read, sorted. Such bytes are not padding.
@@ -21,32 +24,38 @@ pub struct Pointers {
 
 impl Pointers {
     pub fn new(image: &Image) -> Self {
+        const WORDS_AT_ONCE: usize = 1 << 16;
         let hull = image.code.first().zip(image.code.last()).map(|(first, last)| Span::new(first.start, last.end));
-        let is_code = |address| hull.is_some_and(|hull| hull.contains(address)) && image.is_code(address);
+        let (lowest, size) = hull.map_or((Address(0), 0), |hull| (hull.start, hull.size()));
+        let is_code = move |address: Address| address - lowest < size && image.is_code(address);
         let mut stored: Vec<_> = image.relocated.iter().copied().filter(|pointer| is_code(pointer.value)).collect();
         for segment in image.segments.iter().filter(|_| !image.is_position_independent) {
             let first = segment.span.start.align_up(8);
             let bytes =
                 image.bytes[segment.file.clone()].get((first - segment.span.start) as usize..).unwrap_or_default();
-            let words = bytes.as_chunks().0.par_iter().with_min_len(1 << 16).enumerate();
-            let words = words.map(|(index, &word)| {
-                let slot = first + 8 * index as u64;
-                StoredPointer { slot, value: Address(u64::from_le_bytes(word)), stated_at: Some(slot) }
-            });
-            stored.par_extend(words.filter(|pointer| is_code(pointer.value)));
+            let pieces = bytes.as_chunks().0.par_chunks(WORDS_AT_ONCE).enumerate();
+            stored.par_extend(pieces.flat_map_iter(|(piece, words)| {
+                let values = words.iter().map(|&word| Address(u64::from_le_bytes(word))).zip(piece * WORDS_AT_ONCE..);
+                let mut found = Vec::new();
+                values.filter(|&(value, _)| is_code(value)).for_each(|(value, index)| {
+                    let slot = first + 8 * index as u64;
+                    found.push(StoredPointer { slot, value, stated_at: Some(slot) });
+                });
+                found
+            }));
         }
-        Self { stored, exposed: FxHashMap::default(), mentioned: Vec::new() }
+        Self { stored, outside_tables: Vec::new(), exposed: FxHashMap::default(), mentioned: Vec::new() }
     }
 
-    /// The stored pointers, without those that only a copied table's own jumps can load.
-    pub fn stored_outside_tables(&self, discovery: &Discovery<'_>) -> Vec<StoredPointer> {
+    fn stored_outside_tables(&self, discovery: &Discovery<'_>) -> Vec<StoredPointer> {
         let tables =
             || discovery.explored().filter(|outline| !outline.has_open_jump).flat_map(|outline| &outline.tables);
-        let all = merged(tables().map(|table| table.span()).collect());
-        let checked = merged(tables().filter(|table| table.is_checked).map(|table| table.span()).collect());
+        let all = SpanIndex::new(merged(tables().map(|table| table.span()).collect()));
+        let checked =
+            SpanIndex::new(merged(tables().filter(|table| table.is_checked).map(|table| table.span()).collect()));
         let is_private = |pointer: &StoredPointer| {
-            let is_in = |spans: &[Span]| Span::search(spans, pointer.slot, |&span| span).is_some();
-            is_in(&all) && (is_in(&checked) || !discovery.known.is_entry(pointer.value))
+            let is_in = |spans: &SpanIndex| spans.find(pointer.slot).is_some();
+            is_in(&checked) || (is_in(&all) && !discovery.known.is_entry(pointer.value))
         };
         self.stored.iter().copied().filter(|pointer| !is_private(pointer)).collect()
     }
@@ -57,9 +66,8 @@ impl Pointers {
         let uses = || discovery.explored().filter(|outline| !outline.may_be_junk).map(|outline| &outline.addresses);
         // With each address, whether it is certainly a pointer.
         let mut all: Vec<(Address, bool)> = Vec::new();
-        all.extend(
-            self.stored_outside_tables(discovery).iter().map(|pointer| (pointer.value, image.is_position_independent)),
-        );
+        self.outside_tables = self.stored_outside_tables(discovery);
+        all.extend(self.outside_tables.iter().map(|pointer| (pointer.value, image.is_position_independent)));
         all.extend(uses().flat_map(|uses| &uses.taken).map(|&address| (address, true)));
         // A veneer's pool need not be aligned, as the stored pointers are.
         let pools = uses().flat_map(|uses| &uses.read).filter(|&&slot| image.is_code(slot));
@@ -82,12 +90,12 @@ impl Pointers {
         let judge = Judge { discovery, may_have_labels: may_have_labels(discovery), read, mentioned: &self.mentioned };
         let same_procedure = |a: &(Address, bool), b: &(Address, bool)| {
             let limits = &discovery.known.limits;
-            limits.partition_point(|limit| limit.start <= a.0) == limits.partition_point(|limit| limit.start <= b.0)
+            limits.count_up_to(a.0) == limits.count_up_to(b.0)
         };
         let findings: Vec<(Address, Finding)> = all
             .par_chunk_by(same_procedure)
             .flat_map_iter(|pointers| {
-                let mut sweeps = FxHashMap::default();
+                let mut sweeps = Sweeps::default();
                 let judge = &judge;
                 pointers.iter().filter_map(move |&(address, is_certain)| {
                     Some((address, judge.pointer(address, is_certain, &mut sweeps)?))
@@ -141,14 +149,12 @@ struct Judge<'a> {
 }
 
 impl Judge<'_> {
-    fn pointer(&self, address: Address, is_certain: bool, sweeps: &mut FxHashMap<Address, Sweep>) -> Option<Finding> {
+    fn pointer(&self, address: Address, is_certain: bool, sweeps: &mut Sweeps) -> Option<Finding> {
         let known = &self.discovery.known;
         if known.is_entry(address) {
             return Some(Finding::Entry(Exposure::Pointer));
         }
-        let mut place_after = |start: Address| {
-            sweeps.entry(start).or_insert_with(|| Sweep::new(start)).place(known.image.decoder(start).as_mut(), address)
-        };
+        let mut place_after = |start: Address| sweeps.place(known.image, start, address);
         let index = known.procedure_at(address);
         let outline = self.discovery.outline_at(address);
         let is_bounded = index.is_some_and(|index| known.seeds[index].end.is_some());
@@ -189,10 +195,10 @@ impl Judge<'_> {
     /// The unexplored bytes around an address.
     fn gap_around(&self, address: Address, outline: Option<&Outline>, is_bounded: bool) -> Option<Span> {
         if let Some(outline) = outline.filter(|outline| is_bounded || outline.span.contains(address)) {
-            return outline.gaps().find(|gap| gap.contains(address));
+            return outline.gaps().map(|(gap, _)| gap).find(|gap| gap.contains(address));
         }
         let known = &self.discovery.known;
-        let after = known.limits.partition_point(|limit| limit.start <= address);
+        let after = known.limits.count_up_to(address);
         let explored_end = self.discovery.outlines[..after].last().and_then(|before| Some(before.as_ref()?.span.end));
         let barrier_end = known.barriers[..known.barriers.partition_point(|barrier| barrier.start <= address)]
             .last()

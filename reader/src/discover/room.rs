@@ -14,32 +14,31 @@ const MOST_ROOM: u64 = 64;
 /// The filler that follows code which never runs on into it, and that nothing points at. Sorted.
 pub fn padding(discovery: &Discovery<'_>, mentioned: &[Address]) -> Vec<Span> {
     let known = &discovery.known;
-    let of_procedure = |(index, outline): (usize, &Option<Box<Outline>>)| {
-        let Some(outline) = outline.as_deref().filter(|outline| outline.obstacle.is_none()) else { return Vec::new() };
-        let mut decoder = known.image.decoder(outline.entry);
+    let of_procedure = |mut padding: Vec<Span>, (index, outline): (usize, &Option<Box<Outline>>)| {
+        let Some(outline) = outline.as_deref().filter(|outline| outline.obstacle.is_none()) else { return padding };
         let end = known.end_of_free_code(outline.span.start);
-        let end = known.limits.get(index + 1).map_or(end, |next| end.min(next.start));
-        let mut gaps: Vec<Span> = outline.gaps().collect();
-        match gaps.last_mut() {
-            Some(last) if last.end == outline.span.end => last.end = last.end.max(end),
-            _ => gaps.push(Span::new(outline.span.end, end)),
-        }
-        let runs_on =
-            outline.blocks.iter().any(|block| block.continues && outline.block_span(block).end >= outline.span.end);
-        gaps.retain_mut(|gap| {
+        let end = known.limits.get(index + 1).map_or(end, |next| end.min(next.start)).max(outline.span.end);
+        let mentioned = &mentioned[mentioned.partition_point(|&address| address < outline.span.start)..];
+        let mentioned = &mentioned[..mentioned.iter().take_while(|&&address| address < end).count()];
+        let inner = outline.gaps().filter(|(gap, _)| gap.end != outline.span.end).map(|(gap, end)| (gap, Some(end)));
+        let last = Span::new(outline.code_end.min(outline.span.end), end);
+        let filler_in = |(gap, filler_end): (Span, Option<Address>)| {
             let first_mentioned = mentioned.get(mentioned.partition_point(|&address| address < gap.start));
             let whole = Span::new(gap.start, first_mentioned.map_or(gap.end, |&address| gap.end.min(address)));
-            gap.end = skip_filler(decoder.as_mut(), whole);
+            let filler_end = filler_end.filter(|_| whole == gap);
+            let end = filler_end.unwrap_or_else(|| skip_filler(known.image.decoder(outline.entry).as_mut(), whole));
             // Filler that stops short of an aligned address may be the start of data.
-            let is_whole = gap.end == whole.end || gap.end.0.is_multiple_of(8);
-            !gap.is_empty()
+            let is_whole = end == whole.end || end.0.is_multiple_of(8);
+            let is_free = gap.start < end
                 && is_whole
-                && !(runs_on && gap.start >= outline.span.end)
-                && (!known.is_barred(gap.start) || (known.seeds[index].mapped.is_some() && gap.end <= outline.span.end))
-        });
-        gaps
+                && !(outline.runs_off_end && gap.start >= outline.span.end)
+                && (!known.is_barred(gap.start) || (known.seeds[index].mapped.is_some() && end <= outline.span.end));
+            is_free.then_some(Span::new(gap.start, end))
+        };
+        padding.extend(inner.chain([(last, None)]).filter_map(filler_in));
+        padding
     };
-    discovery.outlines.par_iter().enumerate().flat_map_iter(of_procedure).collect()
+    discovery.outlines.par_iter().enumerate().fold(Vec::new, of_procedure).collect::<Vec<_>>().concat()
 }
 
 pub struct Surveyor<'a> {
@@ -54,25 +53,40 @@ pub struct Surveyor<'a> {
 
 impl<'a> Surveyor<'a> {
     pub fn new(image: &'a Image, outline: &'a Outline, padding: &'a [Span], entries: &'a [Address]) -> Self {
+        let padding = &padding[padding.partition_point(|span| span.end <= outline.span.start)..];
+        let padding = &padding[..padding.iter().take_while(|span| span.start <= outline.span.end).count()];
         let is_padding = |gap: Span| {
             Span::search(padding, gap.start, |&span| span).is_some_and(|index| padding[index].end >= gap.end)
         };
         let has_spare_entries =
             outline.tables.iter().any(|table| table.spare_targets().any(|target| outline.block_at(target).is_some()));
-        let is_closed = !has_spare_entries && outline.gaps().all(is_padding);
+        let is_closed = !has_spare_entries
+            && outline.code_end <= outline.span.end
+            && outline.gaps().all(|(gap, _)| is_padding(gap));
         Self { image, outline, padding, entries, is_closed }
     }
 
     pub fn entry(&self, address: Address, exposure: Exposure) -> Entry {
-        let end = self.end_of_run(address, false);
-        let last_resort_end = if self.is_closed { self.end_of_run(address, true) } else { end };
+        let end = self.end_of_run(address);
+        let last_resort_end = if self.is_closed && end != address { self.end_of_own_code(address) } else { end };
         let mark = self.image.decoder(address).decode(address).filter(|decoded| decoded.class == Class::BranchTarget);
         let start = address + mark.map_or(0, |mark| mark.length.into());
         Entry { address, exposure, room: Span::new(start, end.max(start)), last_resort_end: last_resort_end.max(start) }
     }
 
-    /// How far the bytes from an entry on are reached only through it, or else through the procedure's own branches.
-    fn end_of_run(&self, entry: Address, may_cross_targets: bool) -> Address {
+    fn end_of_padding(&self, start: Address) -> Option<Address> {
+        self.padding.binary_search_by_key(&start, |padding| padding.start).ok().map(|index| self.padding[index].end)
+    }
+
+    /// How far the bytes from an entry on are reached only through it, or through the procedure's own branches.
+    fn end_of_own_code(&self, entry: Address) -> Address {
+        let (next, end) =
+            (self.entries.get(self.entries.partition_point(|&other| other <= entry)), self.outline.code_end);
+        next.copied().or_else(|| self.end_of_padding(end)).unwrap_or(end)
+    }
+
+    /// How far the bytes from an entry on are reached only through it.
+    fn end_of_run(&self, entry: Address) -> Address {
         let outline = self.outline;
         let Some(first) = outline.block_at(entry) else { return entry };
         let overlaps_earlier =
@@ -82,12 +96,11 @@ impl<'a> Surveyor<'a> {
         }
         let mut end = entry;
         let mut blocks = outline.blocks[first..].iter().peekable();
-        while may_cross_targets || end - entry < MOST_ROOM {
+        while end - entry < MOST_ROOM {
             let is_next = blocks.peek().is_some_and(|block| outline.block_span(block).start <= end);
             if let Some(block) = blocks.next_if(|_| is_next) {
                 let span = outline.block_span(block);
-                let is_entered =
-                    (block.is_target && !may_cross_targets) || self.entries.binary_search(&span.start).is_ok();
+                let is_entered = block.is_target || self.entries.binary_search(&span.start).is_ok();
                 if span.start != entry && is_entered {
                     return span.start;
                 }
@@ -95,8 +108,8 @@ impl<'a> Surveyor<'a> {
                 if end < span.end {
                     break;
                 }
-            } else if let Ok(index) = self.padding.binary_search_by_key(&end, |padding| padding.start) {
-                end = self.padding[index].end;
+            } else if let Some(padded) = self.end_of_padding(end) {
+                end = padded;
             } else {
                 break;
             }

@@ -1,8 +1,10 @@
 //! Decoding straight through some bytes, to judge whether a guessed address is where an instruction starts.
 
 use regraft_ir::{Address, Flow, Span};
+use rustc_hash::FxHashMap;
 
 use crate::decode::{Class, Decoded, Decoder};
+use crate::image::Image;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Place {
@@ -27,6 +29,14 @@ impl Sweep {
     pub fn place(&mut self, decoder: &mut dyn Decoder, address: Address) -> Place {
         let offset = (address - self.start) as usize;
         while self.places.len() <= offset {
+            let (mut lengths, mut end) = ([0; 32], self.places.len() - 1);
+            let count = decoder.plain_run(self.start + end as u64, Span::default(), &mut lengths);
+            self.places
+                .resize(end + 1 + lengths.iter().copied().map(usize::from).sum::<usize>(), Place::InsideInstruction);
+            for &length in &lengths[..count] {
+                end += usize::from(length);
+                self.places[end] = Place::Continuation;
+            }
             let (length, next) = match decoder.decode(self.start + (self.places.len() as u64 - 1)) {
                 Some(decoded) if is_filler(decoded.class) || !matches!(decoded.flow, Flow::Next | Flow::Branch) => {
                     (decoded.length, Place::FreshStart)
@@ -37,6 +47,18 @@ impl Sweep {
             self.places.extend(std::iter::repeat_n(Place::InsideInstruction, usize::from(length) - 1).chain([next]));
         }
         self.places[offset]
+    }
+}
+
+/// Sweeps by their start.
+#[derive(Default)]
+pub struct Sweeps(FxHashMap<Address, Sweep>);
+
+impl Sweeps {
+    pub fn place(&mut self, image: &Image, start: Address, address: Address) -> Place {
+        let sweep = self.0.entry(start).or_insert_with(|| Sweep::new(start));
+        let known = sweep.places.get((address - start) as usize).copied();
+        known.unwrap_or_else(|| sweep.place(image.decoder(start).as_mut(), address))
     }
 }
 

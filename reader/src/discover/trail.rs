@@ -22,18 +22,19 @@ pub struct Predecessor {
 
 pub struct Trail {
     pub limit: Span,
-    /// One for each byte, as far as code has been found.
+    /// One for each byte, as far as code has been found, in whole words.
     marks: Vec<u8>,
     /// Branches, as `(to, from)`. Sorted by `index_edges`.
     edges: Vec<(u32, u32)>,
     /// Where control comes in from outside, with unknown registers.
-    pub roots: Vec<Address>,
+    pub roots: SmallVec<[Address; 2]>,
     pub instruction_count: usize,
 }
 
 impl Trail {
     pub fn new(limit: Span, expected_size: usize) -> Self {
-        Self { limit, marks: vec![0; expected_size], edges: Vec::new(), roots: Vec::new(), instruction_count: 0 }
+        let (marks, edges) = (vec![0; expected_size.next_multiple_of(8)], Vec::with_capacity(expected_size / 16));
+        Self { limit, marks, edges, roots: SmallVec::new(), instruction_count: 0 }
     }
 
     #[inline]
@@ -50,7 +51,7 @@ impl Trail {
     fn add_marks(&mut self, address: Address, marks: u8) {
         let offset = self.offset(address);
         if offset >= self.marks.len() {
-            self.marks.resize(offset + 256, 0);
+            self.marks.resize((offset + 256).next_multiple_of(8), 0);
         }
         self.marks[offset] |= marks;
     }
@@ -111,7 +112,7 @@ impl Trail {
 
     /// Prepares for `predecessors` and `is_root`, and returns the number of distinct edges.
     pub fn index_edges(&mut self) -> usize {
-        self.edges.sort();
+        self.edges.sort_by_key(|&(to, from)| u64::from(to) << 32 | u64::from(from));
         self.edges.dedup();
         self.roots.sort_unstable();
         self.edges.len()
@@ -142,21 +143,28 @@ impl Trail {
 
     /// A target that holds no instruction gives no block.
     pub fn blocks(&self) -> Vec<RawBlock> {
-        let mut blocks = Vec::with_capacity(self.instruction_count / 3 + 1);
-        let mark = |offset: usize| self.marks.get(offset).copied().unwrap_or(0);
-        for (start, &first) in self.marks.iter().enumerate().filter(|&(_, &mark)| mark & STARTS_BLOCK != 0) {
-            let (mut end, mut last) = (start + usize::from(first & LENGTH), first);
-            if end == start {
-                continue;
+        let starts_in = |&word| u64::from_le_bytes(word) & u64::from_le_bytes([STARTS_BLOCK; 8]);
+        let words = self.marks.as_chunks().0.iter().map(starts_in);
+        let mut blocks = Vec::with_capacity(words.clone().map(|starts| starts.count_ones() as usize).sum());
+        for (mut starts, offset) in words.zip((0..).step_by(8)) {
+            while starts != 0 {
+                blocks.extend(self.block_from(offset + starts.trailing_zeros() as usize / 8));
+                starts &= starts - 1;
             }
-            while last & ENDS_BLOCK == 0 && mark(end) & STARTS_BLOCK == 0 && mark(end) & LENGTH != 0 {
-                last = mark(end);
-                end += usize::from(last & LENGTH);
-            }
-            let (continues, is_target) = (last & CONTINUES != 0, first & IS_TARGET != 0);
-            blocks.push(RawBlock { offset: start as u32, size: (end - start) as u32, continues, is_target });
         }
-        blocks.shrink_to_fit();
         blocks
+    }
+
+    #[inline]
+    fn block_from(&self, start: usize) -> Option<RawBlock> {
+        let mark = |offset: usize| self.marks.get(offset).copied().unwrap_or(0);
+        let first = Some(mark(start)).filter(|first| first & LENGTH != 0)?;
+        let (mut end, mut last) = (start + usize::from(first & LENGTH), first);
+        while (last & ENDS_BLOCK | mark(end) & STARTS_BLOCK == 0) & (mark(end) & LENGTH != 0) {
+            last = mark(end);
+            end += usize::from(last & LENGTH);
+        }
+        let (continues, is_target) = (last & CONTINUES != 0, first & IS_TARGET != 0);
+        Some(RawBlock { offset: start as u32, size: (end - start) as u32, continues, is_target })
     }
 }

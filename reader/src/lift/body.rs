@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::Lifter;
 use super::frames::Frames;
 use crate::decode::{Class, Decoder};
-use crate::discover::{FoundProcedure, Outline, RawBlock, Table, skip_filler};
+use crate::discover::{FoundProcedure, Outline, RawBlock, Table};
 
 /// Compilers align branch targets to at most this, unless asked.
 const HIGHEST_ALIGNMENT: u64 = 16;
@@ -141,8 +141,8 @@ impl Lifting<'_> {
     fn add_data_blocks(&mut self) {
         let outline = self.outline;
         let before = self.body.blocks.len();
-        for gap in outline.gaps().filter(|_| self.procedure.seed.mapped.is_none()) {
-            if skip_filler(self.decoder.as_mut(), gap) != gap.end {
+        for (gap, filler_end) in outline.gaps().filter(|_| self.procedure.seed.mapped.is_none()) {
+            if filler_end != gap.end {
                 self.body.push_block(Block::original(BlockKind::Data, gap.start, gap.size() as u32, FrameId::new(0)));
             }
         }

@@ -1,11 +1,30 @@
 //! Giving each instruction its unwind row and its entry in the exception table.
 
+use std::cell::RefCell;
+use std::sync::Arc;
+
 use indexmap::IndexSet;
 use regraft_ir::{Address, BlockId, CallSite, Frame, FrameId, Id, Row, Span, Unwind};
-use rustc_hash::FxBuildHasher;
+use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use crate::image::Image;
 use crate::unwind::{ExceptionSites, Site, for_each_row};
+
+/// A row that equal ones share, among those that this thread has seen lately.
+pub fn shared_row(row: &Row) -> Arc<Row> {
+    const MOST_KEPT: usize = 1 << 14;
+    thread_local!(static SEEN: RefCell<FxHashSet<Arc<Row>>> = RefCell::default());
+    SEEN.with_borrow_mut(|seen| {
+        seen.get(row).cloned().unwrap_or_else(|| {
+            if seen.len() == MOST_KEPT {
+                seen.clear();
+            }
+            let new = Arc::new(row.clone());
+            seen.insert(Arc::clone(&new));
+            new
+        })
+    })
+}
 
 /// The frames of one procedure, by address.
 pub struct Frames {
@@ -29,11 +48,11 @@ impl Frames {
             position: 0,
         };
         let Some(record) = image.unwind.covering(span.start) else { return none() };
-        let mut rows = IndexSet::<Row, FxBuildHasher>::default();
+        let mut rows = IndexSet::<Arc<Row>, FxBuildHasher>::default();
         let mut row_changes: Vec<(Address, u32)> = Vec::new();
         let expressions = for_each_row(image, record, |address, row| {
             if address < span.end {
-                let index = rows.get_index_of(row).unwrap_or_else(|| rows.insert_full(row.clone()).0);
+                let index = rows.get_index_of(row).unwrap_or_else(|| rows.insert_full(shared_row(row)).0);
                 row_changes.push((address, index as u32));
             }
         });

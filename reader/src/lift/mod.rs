@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use crate::discover::Found;
 use crate::image::Image;
 
-pub use frames::Frames;
+pub use frames::{Frames, shared_row};
 
 pub struct Lifter {
     pub image: Image,

@@ -2,59 +2,13 @@
 
 use std::cell::RefCell;
 
-use iced_x86::{EncodingKind, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, RflagsBits};
-use regraft_ir::{Architecture, Effects, Operation, Register, RegisterSet};
+use iced_x86::{Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, RflagsBits};
+use regraft_ir::{Architecture, Effects, Operation, Register, RegisterSet, SharedEffects};
 
-const CACHE_BITS: u32 = 13;
+thread_local!(static FACTORY: RefCell<InstructionInfoFactory> = RefCell::new(InstructionInfoFactory::new()));
 
-/// Asking iced costs more than decoding does, and programs repeat a few thousand shapes.
-struct Cache {
-    factory: InstructionInfoFactory,
-    known: Vec<(u64, &'static Effects)>,
-}
-
-thread_local! {
-    static CACHE: RefCell<Cache> =
-        RefCell::new(Cache { factory: InstructionInfoFactory::new(), known: vec![(0, &Effects::UNKNOWN); 1 << CACHE_BITS] });
-}
-
-pub fn of(instruction: &Instruction) -> &'static Effects {
-    CACHE.with_borrow_mut(|Cache { factory, known }| {
-        let Some(shape) = shape(instruction) else { return compute(instruction, factory).intern() };
-        let entry = &mut known[(shape.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - CACHE_BITS)) as usize];
-        if entry.0 != shape {
-            *entry = (shape, compute(instruction, factory).intern());
-        }
-        entry.1
-    })
-}
-
-/// All that the effects of a legacy instruction without unusual prefixes depend on. It is never 0.
-#[inline]
-fn shape(instruction: &Instruction) -> Option<u64> {
-    if instruction.encoding() != EncodingKind::Legacy
-        || instruction.has_segment_prefix()
-        || instruction.is_string_instruction()
-        || instruction.mnemonic() == Mnemonic::Int
-    {
-        return None;
-    }
-    // A shift's count decides which flags it changes.
-    let has_count = instruction.op1_kind() == OpKind::Immediate8 || instruction.op2_kind() == OpKind::Immediate8;
-    let count = if has_count { instruction.immediate8() } else { 0 };
-    let [code_low, code_high] = (instruction.code() as u16).to_le_bytes();
-    let [first, second, third] = [instruction.op0_register(), instruction.op1_register(), instruction.op2_register()];
-    let (base, index) = (instruction.memory_base(), instruction.memory_index());
-    Some(u64::from_le_bytes([
-        code_low,
-        code_high,
-        first as u8,
-        second as u8,
-        third as u8,
-        base as u8,
-        index as u8,
-        count,
-    ]))
+pub fn of(instruction: &Instruction) -> SharedEffects {
+    FACTORY.with_borrow_mut(|factory| compute(instruction, factory)).intern()
 }
 
 /// The neutral register that holds an x86-64 one.

@@ -3,44 +3,85 @@
 mod accesses;
 mod effects;
 mod expand;
+mod lengths;
 mod operation;
+mod shapes;
 
 use iced_x86::{Code, DecoderOptions, FlowControl, Formatter, Instruction, IntelFormatter, Mnemonic, OpKind, Register};
-use regraft_ir::{Access, Address, Effects, Flow, Operation};
+use regraft_ir::{Access, Address, Flow, Operation, SharedEffects, Span};
 
 use crate::decode::{Class, Decoded, Decoder};
+use lengths::Window;
+use shapes::{Head, Shape};
 
 pub struct X86Decoder<'a> {
     start: Address,
-    decoder: iced_x86::Decoder<'a>,
-    instruction: Instruction,
+    bytes: &'a [u8],
+    /// Made when it is first needed: it is large, and most instructions have a known shape.
+    iced: Option<Box<(iced_x86::Decoder<'a>, Instruction)>>,
 }
 
 impl<'a> X86Decoder<'a> {
     pub fn new(start: Address, bytes: &'a [u8]) -> Self {
-        Self {
-            start,
-            decoder: iced_x86::Decoder::new(64, bytes, DecoderOptions::NONE),
-            instruction: Instruction::default(),
-        }
+        Self { start, bytes, iced: None }
+    }
+
+    fn instruction(&mut self, address: Address) -> Option<&Instruction> {
+        let make = || Box::new((iced_x86::Decoder::new(64, self.bytes, DecoderOptions::NONE), Instruction::default()));
+        let (decoder, instruction) = &mut **self.iced.get_or_insert_with(make);
+        decoder.set_position((address - self.start) as usize).ok()?;
+        decoder.set_ip(address.0);
+        decoder.decode_out(instruction);
+        (!instruction.is_invalid()).then_some(instruction)
     }
 
     #[inline]
-    fn instruction(&mut self, address: Address) -> Option<&Instruction> {
-        self.decoder.set_position((address - self.start) as usize).ok()?;
-        self.decoder.set_ip(address.0);
-        self.decoder.decode_out(&mut self.instruction);
-        (!self.instruction.is_invalid()).then_some(&self.instruction)
+    fn window(&self, address: Address) -> Option<&'a Window> {
+        self.bytes.get((address - self.start) as usize..)?.first_chunk()
+    }
+
+    #[inline(always)]
+    fn remembered(&self, address: Address) -> Option<(Decoded, Shape)> {
+        let window = self.window(address)?;
+        let head = Head::of(window);
+        head.shape().map(|shape| (shape.decode(head, window, address), shape))
+    }
+
+    #[cold]
+    fn learn(&mut self, address: Address, with_effects: bool) -> Option<(Decoded, Option<SharedEffects>)> {
+        let instruction = self.instruction(address)?;
+        let (decoded, effects) = (summarize(instruction), with_effects.then(|| effects::of(instruction)));
+        if let Some((window, (decoder, instruction))) = self.window(address).zip(self.iced.as_deref()) {
+            Head::of(window).remember(instruction, &decoder.get_constant_offsets(instruction), &decoded, effects);
+        }
+        Some((decoded, effects))
     }
 }
 
 impl Decoder for X86Decoder<'_> {
     fn decode(&mut self, address: Address) -> Option<Decoded> {
-        self.instruction(address).map(summarize)
+        match self.remembered(address) {
+            Some((decoded, _)) => Some(decoded),
+            None => self.learn(address, false).map(|(decoded, _)| decoded),
+        }
     }
 
-    fn decode_with_effects(&mut self, address: Address) -> Option<(Decoded, &'static Effects)> {
-        self.instruction(address).map(|instruction| (summarize(instruction), effects::of(instruction)))
+    fn plain_run(&mut self, address: Address, addresses: Span, lengths: &mut [u8]) -> usize {
+        let mut rest = self.bytes.get((address - self.start) as usize..).unwrap_or_default();
+        for (count, length) in lengths.iter_mut().enumerate() {
+            let Some(found) = rest.first_chunk().and_then(|window| lengths::plain_length(window, addresses)) else {
+                return count;
+            };
+            (*length, rest) = (found, &rest[found.into()..]);
+        }
+        lengths.len()
+    }
+
+    fn decode_with_effects(&mut self, address: Address) -> Option<(Decoded, SharedEffects)> {
+        match self.remembered(address).and_then(|(decoded, shape)| Some((decoded, shape.effects()?))) {
+            Some(known) => Some(known),
+            None => self.learn(address, true).and_then(|(decoded, effects)| Some((decoded, effects?))),
+        }
     }
 
     fn operation(&mut self, address: Address) -> Operation {

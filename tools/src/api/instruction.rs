@@ -3,7 +3,7 @@
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
-use regraft_ir::{Address, BlockId, Effects, InstructionId};
+use regraft_ir::{Address, BlockId, InstructionId, SharedEffects};
 
 use super::{Block, Procedure, Target};
 use crate::code::{Flow, Operation, RegisterSet};
@@ -49,7 +49,7 @@ impl<'p> Instruction<'p> {
         self.procedure.body().instruction(self.id).flow
     }
 
-    fn effects(self) -> &'static Effects {
+    fn effects(self) -> SharedEffects {
         self.procedure.body().instruction(self.id).effects
     }
 

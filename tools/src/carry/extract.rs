@@ -128,7 +128,7 @@ impl Extract {
         id: InstructionId,
         following: Option<InstructionId>,
     ) -> Result<(), Refusal> {
-        let (instruction, operation) = (*self.body.instruction(id), copy.operation(id));
+        let (instruction, operation) = (self.body.instruction(id), copy.operation(id));
         let effects = instruction.effects;
         let accesses = || donor.source().accesses(self.body.encoding(id)?.address?);
         let touches_memory = effects.reads_memory || effects.writes_memory;

@@ -84,7 +84,7 @@ pub fn instrument(
     }
     component.procedures.values_mut().par_iter_mut().zip(numbered).for_each(|(procedure, (first, sites))| {
         if !sites.is_empty() {
-            add_increments(procedure.edit().expect("only movable procedures are planned"), sites, first);
+            add_increments(procedure.instrument().expect("only movable procedures are planned"), sites, first);
         }
     });
     let records: Vec<&[u8]> = plans.iter().map(|plan| &plan.record[..]).collect();

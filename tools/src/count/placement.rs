@@ -54,11 +54,6 @@ fn destination(target: Target) -> Node {
     target.block().map_or(OUTSIDE, before)
 }
 
-fn returns_to_entry(body: &Body, block: BlockId, to: Target) -> bool {
-    let flow = body.flow(block);
-    (flow.is_call() || flow == Flow::SystemCall) && to.block().is_some_and(|to| body.entries[1..].contains(&to))
-}
-
 /// A procedure's network, and the site of each of its counted arcs in their order. `None` if it cannot be counted
 /// without touching memory inside an exclusive pair.
 pub fn place(body: &Body, callees: &Callees, start: Start) -> Option<(Network, Vec<Site>)> {
@@ -80,6 +75,7 @@ struct Graph {
     ways: Vec<u32>,
     /// Whether some block runs on into this one.
     is_run_into: Arena<BlockId, bool>,
+    is_other_entry: Arena<BlockId, bool>,
     direct_edges: Vec<(BlockId, EdgeKind, Target)>,
 }
 
@@ -90,8 +86,10 @@ impl Graph {
             merged: UnionFind::new(2 * blocks + 1),
             ways: vec![0; 2 * blocks + 1],
             is_run_into: Arena::filled(blocks, false),
+            is_other_entry: Arena::filled(blocks, false),
             direct_edges: Vec::with_capacity(2 * blocks),
         };
+        body.entries[1..].iter().for_each(|&block| this.is_other_entry[block] = true);
         this.add_way(OUTSIDE, before(body.entries[0]));
         for block in body.entries[1..].iter().copied().chain(body.landing_pads()) {
             this.add_uncountable(OUTSIDE, before(block));
@@ -118,6 +116,11 @@ impl Graph {
         }
     }
 
+    fn returns_to_entry(&self, body: &Body, block: BlockId, to: Target) -> bool {
+        to.block().is_some_and(|to| self.is_other_entry[to])
+            && (body.flow(block).is_call() || body.flow(block) == Flow::SystemCall)
+    }
+
     fn add_way(&mut self, from: Node, to: Node) {
         self.ways[from as usize] += 1;
         self.ways[to as usize] += 1;
@@ -131,7 +134,7 @@ impl Graph {
     fn add_exits(&mut self, body: &Body, block: BlockId, callees: &Callees) {
         body.for_each_edge(block, |edge| match edge.kind {
             // In a running process, a return and a jump to a label at the same address cannot be told apart.
-            EdgeKind::Next if returns_to_entry(body, block, edge.to) => {
+            EdgeKind::Next if self.returns_to_entry(body, block, edge.to) => {
                 self.add_uncountable(after(block), destination(edge.to))
             }
             EdgeKind::Next | EdgeKind::Taken => {

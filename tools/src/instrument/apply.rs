@@ -66,7 +66,7 @@ pub fn apply(unit: &mut Unit, callees: &BTreeMap<Callee, CalleeId>) {
     let work = procedures.ids().zip(procedures.values_mut()).filter(|(_, procedure)| procedure.change == Change::Moved);
     let work: Vec<_> = work.filter_map(|(id, procedure)| Some((procedure, probes.remove(&id)?))).collect();
     work.into_par_iter().for_each(|(procedure, probes)| {
-        insert(procedure.edit().expect("a moved procedure has no obstacle"), probes, first_flag, callees);
+        insert(procedure.instrument().expect("a moved procedure has no obstacle"), probes, first_flag, callees);
     });
 }
 

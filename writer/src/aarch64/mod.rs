@@ -146,6 +146,10 @@ impl Machine for Aarch64 {
         (if counters.uses_lse { probe::increment_with_lse } else { probe::increment })(code, counter, site.live);
     }
 
+    fn counts_with_registers(&self) -> bool {
+        true
+    }
+
     fn flag(&self, code: &mut Assembler, byte: Target, live: LiveAfter<'_>) {
         probe::flag(code, byte, live());
     }

@@ -116,7 +116,7 @@ pub fn link(component: &Component, machine: &dyn Machine, request: &Request<'_>)
     let symbols = fragments.iter().flat_map(|fragment| layout.symbols(fragment)).collect();
     let functions = fragments
         .iter_mut()
-        .filter_map(|fragment| Some((layout.starts[fragment.procedure], fragment.functions.take()?)));
+        .filter_map(|fragment| Some((layout.starts[fragment.procedure], *fragment.functions.take()?)));
     let functions = functions.collect();
     let pointed_at = pointed_at.into_iter().filter_map(|id| Some(layout.entries[id].first()?.0)).collect();
     let start = component.on_start.map(|id| layout.entries[id][0].0);
@@ -299,7 +299,7 @@ impl<'a> Layout<'a> {
         islands: Option<&Islands<'_>>,
         machine: &dyn Machine,
     ) -> Result<(), WriteError> {
-        for field in std::mem::take(&mut fragment.fields) {
+        for field in std::mem::take(&mut fragment.fields).iter() {
             let place = self.starts[fragment.procedure] + field.offset.into();
             let value = self.resolve(fragment, field.target);
             let filled = value.and_then(|value| {

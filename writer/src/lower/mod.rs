@@ -20,9 +20,10 @@ use regraft_ir::{
 use smallvec::SmallVec;
 
 use crate::WriteError;
-use crate::assembler::{Assembler, Field, Label};
+use crate::assembler::{Assembler, Label};
 use crate::entries::{EntryJump, Moved};
 use crate::error::Unencodable;
+use crate::fields::Fields;
 use crate::live::Jumps;
 use crate::machine::{BranchForm, Machine, Site};
 use crate::pe::unwind::Functions;
@@ -38,7 +39,7 @@ const PROCEDURE_ALIGNMENT: u64 = 16;
 pub struct Fragment {
     pub procedure: ProcedureId,
     pub code: Vec<u8>,
-    pub fields: Vec<Field>,
+    pub fields: Fields,
     /// The procedure's blocks, without the doors.
     pub body: std::ops::Range<u32>,
     /// The body starts at a multiple of this.
@@ -50,7 +51,7 @@ pub struct Fragment {
     pub mapped_blocks: Vec<u8>,
     pub unwind: Option<FragmentUnwind>,
     /// In its place, on Windows.
-    pub functions: Option<Functions>,
+    pub functions: Option<Box<Functions>>,
     /// For an original procedure in a running process.
     pub meetings: Option<Box<Meetings>>,
 }
@@ -81,7 +82,8 @@ impl<'a> Lowering<'a> {
         };
         let calls = CallGraph::new(component);
         let departures = (counters.sharing == Sharing::PerThread).then(|| Departures::new(component, moved, &calls));
-        Self { component, machine, jumps, liveness: Liveness::new(component, &calls), departures, pointed_at }
+        let liveness = Liveness::new(component, &calls, wanted_free(component, machine));
+        Self { component, machine, jumps, liveness, departures, pointed_at }
     }
 
     pub fn into_pointed_at(self) -> Vec<ProcedureId> {
@@ -121,6 +123,15 @@ impl<'a> Lowering<'a> {
         }
         Ok(fragment)
     }
+}
+
+/// What lowering could use if it were free. Following registers across calls costs several times what flags do.
+fn wanted_free(component: &Component, machine: &dyn Machine) -> RegisterSet {
+    let mut bodies = component.procedures.values().iter().filter_map(Procedure::lifted_body);
+    let wants_registers = machine.counts_with_registers()
+        || !component.callees.is_empty()
+        || bodies.any(|body| body.tables.values().iter().any(|table| table.anchor.is_some()));
+    if wants_registers { RegisterSet::ALL } else { RegisterSet::FLAGS }
 }
 
 struct Lowerer<'a> {
@@ -203,11 +214,11 @@ impl<'a> Lowerer<'a> {
             self.recorder.map(|recorder| Box::new(recorder.finish(body, procedure.span.start, offset, doors)));
         let (unwind, functions) = match self.shared.component.platform {
             Platform::Linux => (unwind::describe(body, &assembled), None),
-            Platform::Windows => (None, Some(Functions::describe(body, &assembled)?)),
+            Platform::Windows => (None, Some(Box::new(Functions::describe(body, &assembled)?))),
         };
         assembled.labels.truncate(if body.tables.is_empty() { 0 } else { body.blocks.len() });
         assembled.labels.shrink_to_fit();
-        let (code, fields, blocks) = (assembled.bytes, assembled.fields, assembled.labels);
+        let (code, fields, blocks) = (assembled.bytes, Fields::pack(&assembled.fields), assembled.labels);
         Ok(Fragment {
             procedure: self.id,
             code,

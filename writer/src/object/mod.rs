@@ -127,7 +127,7 @@ impl<'a> Writer<'a> {
     fn relocate_code(&mut self, fragments: &[Fragment]) -> Result<(), WriteError> {
         for fragment in fragments {
             let (text, start) = self.procedures[fragment.procedure];
-            for field in &fragment.fields {
+            for field in fragment.fields.iter() {
                 let (r_type, addend) =
                     relocation_of(self.architecture, field.kind, &fragment.code[field.offset as usize..]);
                 self.relocate((text, start + u64::from(field.offset)), r_type, field.target, addend)?;

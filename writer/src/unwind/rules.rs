@@ -28,7 +28,7 @@ pub fn of_code(body: &Body, unwind: &Unwind, frames: &[(u32, FrameState)]) -> Ve
     let (mut written, mut cfa, mut address) = (Cow::Borrowed(&first), first.cfa, 0);
     let link = body.architecture.return_address_column();
     for (index, &(offset, state)) in frames.iter().enumerate() {
-        let mut row = Cow::Borrowed(&unwind.rows[body.frames[state.frame].row as usize]);
+        let mut row = Cow::Borrowed(&*unwind.rows[body.frames[state.frame].row as usize]);
         if let Some(copy) = state.link_copy.filter(|_| matches!(row.rule(link), None | Some(Rule::Same))) {
             row.to_mut().set(link, Some(Rule::In(body.architecture.column(copy))));
         }

@@ -186,6 +186,10 @@ impl Machine for X86 {
         }
     }
 
+    fn counts_with_registers(&self) -> bool {
+        self.mapped.is_some()
+    }
+
     fn flag(&self, code: &mut Assembler, byte: Target, live: LiveAfter<'_>) {
         match self.in_mapping(byte) {
             Some((mapped, offset)) => mapped.flag(code, offset, live()),

@@ -2,13 +2,13 @@
 
 use std::cell::Cell;
 
-use regraft_ir::Effects;
+use regraft_ir::SharedEffects;
 
 use super::Word;
 
 const SLOT_BITS: u32 = 13;
 
-type Slot = Cell<Option<(u32, &'static Effects)>>;
+type Slot = Cell<Option<(u32, SharedEffects)>>;
 
 thread_local!(static RECENT: Box<[Slot]> = vec![Cell::new(None); 1 << SLOT_BITS].into());
 
@@ -32,7 +32,7 @@ static IGNORED: [u32; 256] = {
 };
 
 #[inline]
-pub fn interned(word: Word) -> &'static Effects {
+pub fn interned(word: Word) -> SharedEffects {
     let key = word.0 & !IGNORED[word.bits(31, 24) as usize];
     RECENT.with(|recent| {
         let slot = &recent[(key.wrapping_mul(0x9e37_79b1) >> (32 - SLOT_BITS)) as usize];

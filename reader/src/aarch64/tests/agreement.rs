@@ -123,7 +123,7 @@ fn check_word(decoder: &mut Aarch64Decoder, address: Address, word: u32, line: &
         let is_exotic = decoded.class == Class::Unlikely || line.is(EXOTIC);
         require!(origin == Origin::Chance && is_exotic, "no known effects");
     } else if !line.is(OPAQUE) && !line.operands.iter().any(|operand| operand.starts_with("s0_")) {
-        check_effects(effects, line, word, origin)?;
+        check_effects(&effects, line, word, origin)?;
     }
     match decoder.operation(address) {
         Operation::Native => Ok(()),

@@ -100,5 +100,5 @@ fn words_that_yaxpeax_rejects_are_native_and_shown_as_numbers() {
     let texts = [".inst 0x0420e3e3", ".inst 0x69000440", ".inst 0xe9000000", "add x0, x1, #0x2"];
     assert_eq!(addresses.map(|address| decoder.disassemble(address)), texts);
     assert!(addresses[..3].iter().all(|&address| decoder.operation(address) == Operation::Native));
-    assert_eq!(decoder.decode_with_effects(addresses[2]).unwrap().1, &Effects::UNKNOWN);
+    assert_eq!(decoder.decode_with_effects(addresses[2]).unwrap().1, Effects::UNKNOWN.intern());
 }

@@ -71,7 +71,7 @@ impl Unwinding {
         let returns = &self.long_jump_returns;
         let returns = returns[returns.partition_point(|&address| address <= span.start)..].iter();
         let mut unwind = Unwind {
-            rows: rows.distinct.into_iter().collect::<Box<[_]>>().into(),
+            rows: rows.distinct.into_iter().map(|row| crate::lift::shared_row(&row)).collect(),
             frame_offset: rows.frame_offset,
             long_jump_returns: returns.take_while(|&&address| address <= span.end).copied().collect(),
             ..Unwind::default()
