@@ -40,6 +40,8 @@ pub fn to_comparisons(donor: &Donor, original: &Procedure, copy: &mut Procedure)
             }
         }
     }
+    // Their entries name the donor's data and procedures, which the target lacks.
+    copy.edit().expect("a copy has no obstacle").tables = Default::default();
     Ok(())
 }
 
