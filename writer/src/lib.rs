@@ -4,6 +4,7 @@
 //! places the fragments after the image, and puts a jump at each old entry. A file format then wraps the result.
 
 mod aarch64;
+mod argument;
 mod assembler;
 mod elf;
 mod entries;

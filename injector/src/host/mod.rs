@@ -10,7 +10,9 @@ pub use aarch64::*;
 #[cfg(target_arch = "x86_64")]
 pub use x86_64::*;
 
-use crate::ProcessAddress;
+use nix::errno::Errno;
+
+use crate::{ProcessAddress, Protection};
 
 /// No stub is longer.
 pub const STUB_SIZE: u64 = 256;
@@ -48,6 +50,40 @@ pub struct SignalFrame {
 pub struct SystemCall {
     pub number: i64,
     pub arguments: [u64; 6],
+}
+
+impl SystemCall {
+    /// The arguments that are left out are 0.
+    pub fn new(number: i64, arguments: &[u64]) -> Self {
+        Self { number, arguments: padded(arguments) }
+    }
+}
+
+pub fn padded(arguments: &[u64]) -> [u64; 6] {
+    std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0))
+}
+
+/// Without a descriptor and an offset, the memory is anonymous.
+pub fn mmap_arguments(
+    at: ProcessAddress,
+    size: u64,
+    protection: Protection,
+    flags: i32,
+    file: Option<(u64, u64)>,
+) -> [u64; 6] {
+    let (descriptor, offset) = file.unwrap_or((u64::MAX, 0));
+    let flags = flags | if file.is_none() { libc::MAP_ANONYMOUS } else { 0 };
+    [at.0, size, protection.bits(), flags as u64, descriptor, offset]
+}
+
+impl Registers {
+    /// What the system call that has just ended gave.
+    pub fn outcome(&self) -> Result<u64, Errno> {
+        match self.result() {
+            failure @ -4095..0 => Err(Errno::from_raw(-failure as i32)),
+            result => Ok(result as u64),
+        }
+    }
 }
 
 fn word_at(bytes: &[u8], offset: usize) -> Option<u64> {

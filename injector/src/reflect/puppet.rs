@@ -10,7 +10,7 @@ use nix::errno::Errno;
 
 use super::{kernel, machine};
 use crate::error::{Context, Error, ErrorKind, Result};
-use crate::host::{Registers, SystemCall};
+use crate::host::{Registers, SystemCall, mmap_arguments};
 use crate::memory::Memory;
 use crate::process::{self, Pid};
 use crate::trace::{Stop, Tracee, patiently};
@@ -121,7 +121,7 @@ impl Puppet {
     }
 
     fn run(&self, number: i64, arguments: &[u64]) -> Result<(Result<u64, Errno>, Option<Tracee>)> {
-        let call = SystemCall { number, arguments: std::array::from_fn(|at| arguments.get(at).copied().unwrap_or(0)) };
+        let call = SystemCall::new(number, arguments);
         self.tracee.set_registers(&self.registers.for_system_call(self.space.site.get(), ProcessAddress(0), call))?;
         let (mut child, mut stops) = (None, 0);
         while stops < 2 {
@@ -141,10 +141,7 @@ impl Puppet {
                 _ => {}
             }
         }
-        match self.tracee.registers()?.result() {
-            failure @ -4095..0 => Ok((Err(Errno::from_raw(-failure as i32)), child)),
-            result => Ok((Ok(result as u64), child)),
-        }
+        Ok((self.tracee.registers()?.outcome(), child))
     }
 
     pub fn map(
@@ -155,10 +152,7 @@ impl Puppet {
         flags: i32,
         file: Option<(u64, u64)>,
     ) -> Result<ProcessAddress> {
-        let (descriptor, offset) = file.unwrap_or((u64::MAX, 0));
-        let flags = flags | if file.is_none() { libc::MAP_ANONYMOUS } else { 0 };
-        let arguments = [at.0, size, protection.bits(), flags as u64, descriptor, offset];
-        self.call("mmap", libc::SYS_mmap, &arguments).map(ProcessAddress)
+        self.call("mmap", libc::SYS_mmap, &mmap_arguments(at, size, protection, flags, file)).map(ProcessAddress)
     }
 
     /// Opens a file for reading, with the copy's own rights.
@@ -231,7 +225,7 @@ impl Puppet {
         let script = self.workspace() + PART + self.space.scripts_used.get();
         self.space.scripts_used.update(|used| used + 8 * words.len() as u64);
         self.memory().write(script, &bytes_of(&words))?;
-        let nothing = SystemCall { number: 0, arguments: [0; 6] };
+        let nothing = SystemCall::new(0, &[]);
         self.tracee.set_registers(&self.registers.for_system_call(self.workspace(), script, nothing))?;
         self.release()
     }

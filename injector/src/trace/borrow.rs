@@ -9,7 +9,7 @@ use super::seccomp::Filters;
 use super::{Stop, Stopped, Stopping, Tracee};
 use crate::ProcessAddress;
 use crate::error::{Context, Error, ErrorKind, Result};
-use crate::host::{self, Job, Registers, STUB_SIZE, Stub, SystemCall};
+use crate::host::{self, Job, Registers, STUB_SIZE, Stub, SystemCall, mmap_arguments, padded};
 use crate::maps::{Mapping, Protection};
 use crate::memory::Memory;
 use crate::process::page_size;
@@ -75,7 +75,7 @@ impl<'a> Borrowed<'a> {
     /// Fails if the thread's filters would not allow a call.
     pub fn check(&self, name: &str, number: i64, arguments: &[u64]) -> Result<()> {
         let after = self.cave + SCRATCH_SIZE + self.stub.entry + host::SYSTEM_CALL.len() as u64;
-        self.filters.check(name, &SystemCall { number, arguments: padded(arguments) }, after.0)
+        self.filters.check(name, &SystemCall::new(number, arguments), after.0)
     }
 
     pub fn system_call(&mut self, name: &str, number: i64, arguments: &[u64]) -> Result<u64> {
@@ -90,15 +90,11 @@ impl<'a> Borrowed<'a> {
     /// Tells the call's own failure from ours.
     pub fn raw_system_call(&mut self, name: &str, number: i64, arguments: &[u64]) -> Result<Result<u64, Errno>> {
         self.check(name, number, arguments)?;
-        let (code, call) =
-            (self.cave + SCRATCH_SIZE + self.stub.entry, SystemCall { number, arguments: padded(arguments) });
+        let (code, call) = (self.cave + SCRATCH_SIZE + self.stub.entry, SystemCall::new(number, arguments));
         self.start(&self.thread.registers.for_system_call(code, self.stub.stack_pointer, call))?;
         self.run_to_system_call()?;
         self.run_to_system_call()?;
-        Ok(match self.tracee().registers()?.result() {
-            failure @ -4095..0 => Err(Errno::from_raw(-failure as i32)),
-            result => Ok(result as u64),
-        })
+        Ok(self.tracee().registers()?.outcome())
     }
 
     /// Where its stack is free.
@@ -117,8 +113,7 @@ impl<'a> Borrowed<'a> {
         /// A signal was pending, and the kernel would have started the call again.
         const RESTART: i64 = -513;
         self.check("clone", libc::SYS_clone, &[flags as u64])?;
-        let (tracee, call) =
-            (self.tracee(), SystemCall { number: libc::SYS_clone, arguments: padded(&[flags as u64]) });
+        let (tracee, call) = (self.tracee(), SystemCall::new(libc::SYS_clone, &[flags as u64]));
         tracee.set_options(self.filters.options | libc::PTRACE_O_TRACECLONE)?;
         let result = loop {
             self.start(&self.thread.registers.for_system_call(code, self.stub.stack_pointer, call))?;
@@ -141,13 +136,7 @@ impl<'a> Borrowed<'a> {
         flags: i32,
         file: Option<(u64, u64)>,
     ) -> Result<ProcessAddress> {
-        let (descriptor, offset) = file.unwrap_or((u64::MAX, 0));
-        let flags = flags | if file.is_none() { libc::MAP_ANONYMOUS } else { 0 };
-        match self.raw_system_call(
-            "mmap",
-            libc::SYS_mmap,
-            &[at.0, size, protection.bits(), flags as u64, descriptor, offset],
-        )? {
+        match self.raw_system_call("mmap", libc::SYS_mmap, &mmap_arguments(at, size, protection, flags, file))? {
             Ok(address) => Ok(ProcessAddress(address)),
             Err(Errno::EEXIST) => {
                 Err(Error::new(ErrorKind::Changed, format!("it has just mapped something else at {at}")))
@@ -163,7 +152,7 @@ impl<'a> Borrowed<'a> {
     /// Sets the thread off to end its process. Its end cannot be seen until the other threads have been let go.
     pub fn exit(mut self, status: u8) -> Result<()> {
         self.check("exit_group", libc::SYS_exit_group, &[status.into()])?;
-        let call = SystemCall { number: libc::SYS_exit_group, arguments: padded(&[status.into()]) };
+        let call = SystemCall::new(libc::SYS_exit_group, &[status.into()]);
         let code = self.cave + SCRATCH_SIZE + self.stub.entry;
         self.start(&self.thread.registers.for_system_call(code, self.stub.stack_pointer, call))?;
         self.run_to_system_call()?;
@@ -266,10 +255,6 @@ impl Drop for Borrowed<'_> {
             _ = self.memory.write(self.cave, &self.displaced);
         }
     }
-}
-
-fn padded(arguments: &[u64]) -> [u64; 6] {
-    std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0))
 }
 
 /// The kernel would abort a sequence that was stopped in, but forgets it once the thread has run elsewhere.

@@ -4,9 +4,9 @@ use regraft_ir::BinaryOperator::Add;
 use regraft_ir::Condition::{AboveOrEqual, Below, Equal, LessOrEqual, NotEqual};
 use regraft_ir::{BlockId, Memory, Register};
 
-use super::routine::Argument::{Address, State};
 use super::routine::{Registers, Routine, system_call};
 use super::{linux, state};
+use crate::argument::Argument::{Address, State};
 
 const VARIABLE: &str = "REGRAFT_DATA=";
 const READ_SIZE: i64 = 2048;

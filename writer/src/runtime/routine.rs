@@ -3,11 +3,12 @@
 use std::ops::{Deref, DerefMut};
 
 use regraft_ir::{
-    Architecture, BinaryOperator, BlockId, Body, Builder, Condition, Memory, Operand, Operation, Register, Target,
+    Architecture, BinaryOperator, BlockId, Body, Builder, Condition, Memory, Operation, Register, Target,
 };
 
 use super::Plan;
 use super::linux::Call;
+use crate::argument::Argument;
 
 /// The registers that a routine uses, by role. The first six survive system calls.
 #[derive(Clone, Copy)]
@@ -26,24 +27,10 @@ pub struct Registers {
     pub u: Register,
 }
 
-#[derive(Clone, Copy)]
-pub enum Argument {
-    Value(Operand),
-    /// The address of one of the process's variables.
-    State(i64),
-    Address(Target),
-}
-
-impl<T: Into<Operand>> From<T> for Argument {
-    fn from(operand: T) -> Self {
-        Self::Value(operand.into())
-    }
-}
-
 /// Makes a system call with arguments of mixed kinds.
 macro_rules! system_call {
     ($routine:expr, $call:expr $(, $argument:expr)*) => {{
-        let arguments = [$($crate::runtime::routine::Argument::from($argument)),*];
+        let arguments = [$($crate::argument::Argument::from($argument)),*];
         $routine.system_call($call, &arguments)
     }};
 }
@@ -107,12 +94,7 @@ impl<'a> Routine<'a> {
     }
 
     pub fn load(&mut self, to: Register, argument: Argument) {
-        let state = self.registers.state;
-        match argument {
-            Argument::Value(operand) => self.copy(to, operand),
-            Argument::State(offset) => self.offset(to, state, offset),
-            Argument::Address(target) => self.address_of(to, target),
-        }
+        argument.load(&mut self.builder, to, self.registers.state);
     }
 
     /// Stores a constant. It changes `t`.

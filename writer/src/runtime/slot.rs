@@ -6,9 +6,9 @@ use regraft_ir::counter_file::{HEADER_SIZE, SHARED_SLOT};
 use regraft_ir::event_log::GRAIN;
 use regraft_ir::{BlockId, Memory, Sharing, Target};
 
-use super::routine::Argument::{Address, State};
 use super::routine::{Registers, Routine, system_call};
 use super::{area, fallback, folder, linux, state};
+use crate::argument::Argument::{Address, State};
 
 /// Maps a slot after the private page of `area`. If that fails, the area keeps memory to count in, in vain.
 pub fn map(code: &mut Routine<'_>) {

@@ -6,9 +6,9 @@ use regraft_ir::counter_file::SHARED_SLOT;
 use regraft_ir::{Architecture, Cfa, Extension, Memory, Operation, Register, Sharing, Shift, Target, Width};
 
 use super::kernel::{self, thread};
-use super::routine::Argument::State;
 use super::routine::{A, B, C, RESULT, Routine, STACK, STATE, T, THREAD, U, call, variable};
 use super::{file, slot, state};
+use crate::argument::Argument::State;
 use crate::x86_64::{GS, LOCK};
 
 const FRAME_POINTER: Register = Register::general(5);

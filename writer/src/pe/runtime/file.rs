@@ -5,9 +5,9 @@ use regraft_ir::Condition::{AboveOrEqual, Equal, GreaterOrEqual, NotEqual};
 use regraft_ir::counter_file::HEADER_SIZE;
 use regraft_ir::{BlockId, Extension, Memory, Target, Width};
 
-use super::routine::Argument::{Address, State};
 use super::routine::{A, B, RESULT, Routine, T, call, variable};
 use super::{kernel, state};
+use crate::argument::Argument::{Address, State};
 
 /// Opens the file once. It stays open, since closing it would give up the slots that the process holds.
 pub fn open(code: &mut Routine<'_>) {

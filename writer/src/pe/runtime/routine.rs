@@ -9,6 +9,7 @@ use regraft_ir::{
 
 use super::Plan;
 use super::kernel::{Function, thread};
+use crate::argument::Argument;
 
 pub const STACK: Register = Register::general(4);
 /// These survive calls: the address of the process's variables, and that of the thread's environment block.
@@ -22,24 +23,10 @@ pub const RESULT: Register = Register::general(0);
 pub const T: Register = Register::general(10);
 pub const U: Register = Register::general(11);
 
-#[derive(Clone, Copy)]
-pub enum Argument {
-    Value(Operand),
-    /// The address of one of the process's variables.
-    State(i64),
-    Address(Target),
-}
-
-impl<T: Into<Operand>> From<T> for Argument {
-    fn from(operand: T) -> Self {
-        Self::Value(operand.into())
-    }
-}
-
 /// Calls Windows with arguments of mixed kinds.
 macro_rules! call {
     ($routine:expr, $function:ident $(, $argument:expr)*) => {{
-        let arguments = [$($crate::pe::runtime::routine::Argument::from($argument)),*];
+        let arguments = [$($crate::argument::Argument::from($argument)),*];
         $routine.call($crate::pe::runtime::kernel::Function::$function, &arguments)
     }};
 }
@@ -88,11 +75,7 @@ impl<'a> Routine<'a> {
     }
 
     pub fn load(&mut self, to: Register, argument: Argument) {
-        match argument {
-            Argument::Value(operand) => self.copy(to, operand),
-            Argument::State(offset) => self.offset(to, STATE, offset),
-            Argument::Address(target) => self.address_of(to, target),
-        }
+        argument.load(&mut self.builder, to, STATE);
     }
 
     pub fn load_narrow(&mut self, to: Register, from: impl Into<Operand>, extension: Extension) {

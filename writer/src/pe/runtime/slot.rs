@@ -5,9 +5,9 @@ use regraft_ir::Condition::{Equal, NotEqual};
 use regraft_ir::counter_file::SHARED_SLOT;
 use regraft_ir::{BlockId, Memory, Register, Width};
 
-use super::routine::Argument::State;
 use super::routine::{A, B, RESULT, Routine, T, U, call, variable};
 use super::{kernel, state};
+use crate::argument::Argument::State;
 
 /// Only this routine uses it, and it survives calls.
 const SECTION: Register = Register::general(7);
