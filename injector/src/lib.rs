@@ -20,6 +20,8 @@ mod ending;
 mod error;
 mod family;
 mod host;
+#[cfg(test)]
+mod layouts;
 mod maps;
 mod memory;
 mod patch;

@@ -89,7 +89,9 @@ impl Capture {
         match note.split_first() {
             Some((&NOTE_VERSION, rest)) => postcard::from_bytes(rest).ok(),
             Some((other, _)) => {
-                return Err(failure(format!("it has version {other}, and this regraft reads {NOTE_VERSION}")));
+                return Err(failure(format!(
+                    "it has version {other}, and this regraft knows only {NOTE_VERSION}: use a newer regraft"
+                )));
             }
             None => None,
         }

@@ -6,7 +6,7 @@ use object::elf::{PF_R, PF_W, PF_X};
 
 use crate::reflect::State;
 
-pub use notes::{NOTE_NAME, decode};
+pub use notes::{NOTE_NAME, NOTE_VERSION, decode};
 
 /// More segments than this are counted in a section header.
 const MOST_SEGMENTS: usize = 0xffff;

@@ -6,7 +6,7 @@ pub const NOTE_NAME: &[u8] = b"REGRAFT";
 /// Its type is "RGFT", which no reader mistakes for one of the kernel's.
 const STATE: u32 = 0x5247_4654;
 /// Our note starts with this.
-const VERSION: u32 = 1;
+pub const NOTE_VERSION: u32 = 1;
 
 const STATUS: u32 = 1;
 const FLOATING_POINT: u32 = 2;
@@ -36,7 +36,7 @@ pub fn all(state: &State) -> Vec<u8> {
             add(if *kind == FLOATING_POINT { b"CORE" } else { b"LINUX" }, *kind, bytes);
         }
     }
-    let own = postcard::to_extend(state, VERSION.to_le_bytes().to_vec()).expect("plain data can be encoded");
+    let own = postcard::to_extend(state, NOTE_VERSION.to_le_bytes().to_vec()).expect("plain data can be encoded");
     add(NOTE_NAME, STATE, &own);
     out
 }
@@ -44,8 +44,8 @@ pub fn all(state: &State) -> Vec<u8> {
 /// The state in our note. The error says why it cannot be read.
 pub fn decode(note: &[u8]) -> Result<State, String> {
     match note.split_first_chunk().map(|(version, rest)| (u32::from_le_bytes(*version), rest)) {
-        Some((version, _)) if version != VERSION => {
-            Err(format!("it has version {version}, and this regraft reads {VERSION}"))
+        Some((version, _)) if version != NOTE_VERSION => {
+            Err(format!("it has version {version}, and this regraft knows only {NOTE_VERSION}: use a newer regraft"))
         }
         other => other.and_then(|(_, rest)| postcard::from_bytes(rest).ok()).ok_or_else(|| "it is damaged".to_owned()),
     }

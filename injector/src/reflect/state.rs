@@ -1,6 +1,6 @@
 //! All that is known of a process at one moment, apart from the contents of its memory.
 //!
-//! It is part of the protocol and of our core files: a change needs a new `dump::VERSION` and `wire::VERSION`.
+//! It is part of the protocol and of our core files: a change needs a new `dump::NOTE_VERSION` and `wire::VERSION`.
 
 use std::ops::Range;
 use std::time::Duration;

@@ -63,6 +63,13 @@ macro_rules! list {
             const NAME: &str = stringify!($request);
         })*
 
+        /// A line for each: its name, its type and its reply's.
+        #[cfg(test)]
+        pub(crate) fn describe(layouts: &crate::layouts::Layouts) -> Vec<String> {
+            let line = |name, request, reply| format!("{name}: {request} -> {reply}");
+            vec![$(line($request::NAME, layouts.add::<$request>(), layouts.add::<<$request as Streaming>::Reply>())),*]
+        }
+
         /// Performs an encoded request, and encodes its reply. With no agent, it only decodes, as either.
         pub(crate) fn dispatch(name: &str, bytes: &[u8], agent: Option<&mut Agent>, sink: Sink<'_>) -> Result<Vec<u8>> {
             match name {

@@ -1,4 +1,4 @@
-//! The protocol between a [`System`](crate::System) and a server. `docs/formats.md` describes it.
+//! The protocol between a [`System`](crate::System) and a server. `docs/remote.md` describes it.
 //!
 //! Neither side trusts the other's bytes.
 
@@ -17,7 +17,7 @@ use std::time::Duration;
 use crate::error::{Error, ErrorKind, Result};
 
 /// It rises when a request or a reply changes. A new request needs no new version.
-const VERSION: u32 = 1;
+pub(crate) const VERSION: u32 = 1;
 /// Each side starts with this, its version and a line feed.
 const GREETING: &str = "regraft protocol ";
 /// How often each side shows that it is there.
