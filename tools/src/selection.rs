@@ -16,13 +16,13 @@ const LEAST_SIMILARITY: f64 = 0.5;
 #[derive(clap::Args, Default)]
 #[command(next_help_heading = "Choosing procedures")]
 pub struct Selection {
-    /// Choose the procedures with a matching name, symbol or alias; `*` and `?` are wildcards
+    /// Choose the procedures with a matching name, symbol or alias; `*` and `?` are wildcards; may repeat
     #[arg(long, value_name = "GLOB")]
     only: Vec<String>,
-    /// Choose the procedure that holds this hexadecimal address of the original file
+    /// Choose the procedure that holds this hexadecimal address of the original file; may repeat
     #[arg(long, value_name = "ADDRESS", value_parser = parse_address)]
     at: Vec<Address>,
-    /// Leave out the matching procedures
+    /// Leave out the matching procedures; may repeat
     #[arg(long, value_name = "GLOB")]
     skip: Vec<String>,
 }

@@ -8,7 +8,13 @@ claims![
     wrong_usage_exits_with_2: [
         "regraft", "regraft frobnicate", "regraft count", "regraft rewrite file", "regraft inspect file --frobnicate",
         "regraft inspect file --format frobnicate", "regraft inspect file --at frobnicate",
+        "regraft inspect --frobnicate -- file", "regraft ps --remote-command frobnicate",
+        "regraft rewrite file -o out --binary file", "regraft count file -o out --override-seccomp",
     ],
+    wrong_usage_with_a_command_exits_with_125: ["count --frobnicate", "cover --format json", "watch --limit 0"],
+    completions_offer_commands_and_flags,
+    components_are_chosen_by_name_in_files_and_reports,
+    a_tools_report_may_be_read_in_part,
     help_lists_the_commands,
     the_version_is_that_of_the_workspace,
     time_adds_the_phases_to_standard_error,
@@ -22,12 +28,50 @@ fn wrong_usage_exits_with_2(folder: &Folder, command: &str) {
     folder.run(command).attempt().assert_refused(2, &["--help"]);
 }
 
+fn wrong_usage_with_a_command_exits_with_125(folder: &Folder, flags: &str) {
+    folder.run(&format!("regraft {flags} -- echo ran")).attempt().assert_refused(125, &["--help"]);
+}
+
 fn help_lists_the_commands(folder: &Folder) {
     let help = folder.run("regraft --help").text();
     for command in ["inspect", "rewrite", "count", "report", "reset"] {
         assert!(help.lines().any(|line| line.trim_start().starts_with(command)), "{help}");
-        assert!(folder.run("regraft").args([command, "--help"]).text().contains(&format!("regraft {command}")));
+        let own = folder.run("regraft").args([command, "--help"]).text();
+        assert!(own.split_once("Examples:").unwrap().1.contains(&format!("regraft {command}")), "{own}");
     }
+}
+
+fn completions_offer_commands_and_flags(folder: &Folder) {
+    folder.write("script", folder.run("regraft completions bash").text());
+    let complete = r#"source ./script; COMP_WORDS=(regraft "$@"); COMP_CWORD=$#
+        _regraft regraft "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[@]}""#;
+    let offers = |words: &[&str]| folder.run("bash -c").args([complete, "bash"]).args(words).text();
+    assert_eq!(offers(&["opt"]), "optimize\n");
+    assert_eq!(offers(&["watch", "--on-cr"]), "--on-crash\n");
+    assert_eq!(offers(&["report", "--format", "fl"]), "flamegraph\n");
+}
+
+fn components_are_chosen_by_name_in_files_and_reports(folder: &Folder) {
+    folder.compile("gcc -O2", "subjects/answer.c");
+    folder.write_program("other", &[folder.read("program"), b"another build".to_vec()].concat());
+    folder.run("regraft count program other -o counted").succeed();
+    for program in ["counted/program", "counted/other"] {
+        folder.run(program).attempt();
+    }
+    let chosen = folder.run("regraft report --component oth*").json().components;
+    assert_eq!(Vec::from_iter(chosen.iter().map(|component| &*component.path)), ["other"]);
+    for command in ["report", "inspect program"] {
+        let outcome = folder.run(&format!("regraft {command} --component libz*")).attempt();
+        outcome.assert_refused(1, &["libz*", "there are", "program"]);
+    }
+}
+
+fn a_tools_report_may_be_read_in_part(folder: &Folder) {
+    let tool = product::example("count_blocks");
+    folder.run("env").arg(&tool).arg(installed("lua5.4")).args(["-o", "lua"]).succeed();
+    folder.run("./lua -v").succeed();
+    let outcome = folder.run("bash -o pipefail -c").arg(r#""$0" report | read -r"#).arg(tool).succeed();
+    assert_eq!(outcome.stderr, "");
 }
 
 fn the_version_is_that_of_the_workspace(folder: &Folder) {

@@ -1,6 +1,8 @@
 //! Results go to standard output and all else to standard error. Either may be closed.
 
+use std::any::Any;
 use std::io::{self, BufWriter, StdoutLock, Write};
+use std::panic::{self, AssertUnwindSafe};
 
 use anyhow::{Context, Result};
 
@@ -12,6 +14,26 @@ pub fn results(write: impl FnOnce(&mut BufWriter<StdoutLock<'static>>) -> io::Re
     match write(&mut out).and_then(|()| out.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         other => other.context("cannot write to standard output"),
+    }
+}
+
+/// The same for a user's report, whose `println!` panics then.
+pub fn foreign_results(write: impl FnOnce() -> Result<()>) -> Result<()> {
+    fn is_closed_pipe(payload: &dyn Any) -> bool {
+        let cause = payload.downcast_ref::<String>().and_then(|it| it.strip_prefix("failed printing to stdout: "));
+        cause.is_some_and(|cause| cause == io::Error::from_raw_os_error(libc::EPIPE).to_string())
+    }
+
+    let usual = panic::take_hook();
+    panic::set_hook(Box::new(move |info| {
+        if !is_closed_pipe(info.payload()) {
+            usual(info);
+        }
+    }));
+    match panic::catch_unwind(AssertUnwindSafe(write)) {
+        Ok(outcome) => outcome,
+        Err(payload) if is_closed_pipe(&*payload) => Ok(()),
+        Err(payload) => panic::resume_unwind(payload),
     }
 }
 

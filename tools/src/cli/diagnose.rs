@@ -9,7 +9,7 @@ use anyhow::{Result, bail};
 use clap::ValueEnum;
 
 use super::place::ProcessChoice;
-use super::{Format, Phases, UsageError, console, units};
+use super::{Format, Phases, UsageError, console, status, units};
 use crate::diagnose::Examiner;
 use crate::view::json;
 use crate::{Process, Snapshot};
@@ -115,5 +115,5 @@ pub fn hang(arguments: &HangArguments, phases: &mut Phases) -> Result<ExitCode> 
         HangFormat::Json => json::write_fields(out, "hang", &diagnosis),
         HangFormat::Dot => out.write_all(diagnosis.to_dot().as_bytes()),
     })?;
-    Ok(ExitCode::from(if arguments.fail_on_finding && diagnosis.verdict.is_finding() { 3 } else { 0 }))
+    Ok(status::of_search(arguments.fail_on_finding && diagnosis.verdict.is_finding()))
 }

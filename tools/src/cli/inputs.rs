@@ -6,26 +6,21 @@ use anyhow::{Result, bail};
 use regraft_ir::{Change, Id, Origin, ProcedureId};
 use regraft_reader::{Input, ReadOptions};
 
-use wildmatch::WildMatch;
-
-use super::{Phases, console};
+use super::{Phases, binaries, components, console};
 use crate::api::{Member, Setup};
 use crate::live::Examination;
 use crate::selection::Selection;
-use crate::{LoadedComponent, Process, Program, Snapshot, System};
+use crate::{LoadedComponent, Process, Program, Snapshot};
 
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Arguments {
-    /// Look here for separate debug files, before /usr/lib/debug
+    /// Look here for separate debug files, before /usr/lib/debug; may repeat
     #[arg(long, value_name = "DIR")]
     debug_dir: Vec<PathBuf>,
-    /// Read a running component's code and names from this local copy of its file
-    #[arg(long, value_name = "FILE")]
-    binary: Vec<PathBuf>,
     #[command(flatten)]
     selection: Selection,
-    /// Choose the components with a matching base name [default: the files given, or the main program]
+    /// Choose the components with a matching base name; may repeat [default: the files given, or the main program]
     #[arg(long, value_name = "GLOB")]
     component: Vec<String>,
 }
@@ -71,31 +66,11 @@ impl Arguments {
         }
     }
 
-    pub fn lend_binaries(&self, system: &System) -> Result<()> {
-        Ok(self.binary.iter().try_for_each(|path| system.use_local_copy(path))?)
-    }
-
-    /// Fails if a local copy is of nothing that the process has loaded.
-    pub fn check_binaries(&self, process: &Process, components: &[LoadedComponent]) -> Result<()> {
-        match process.system().files().unused_copy(components) {
-            Some(path) => bail!("{} is another build than any that {process} has loaded", path.display()),
-            None => Ok(()),
-        }
-    }
-
     /// The chosen components of a process.
     pub fn read_process(&self, process: &Process, phases: &mut Phases) -> Result<Vec<Chosen>> {
-        self.lend_binaries(process.system())?;
         let (examination, options) = (Examination::of(process)?, self.read_options());
-        self.check_binaries(process, &examination.components)?;
-        let names: Vec<_> = examination.components.iter().map(LoadedComponent::name).collect();
-        if let Some(pattern) = self
-            .component
-            .iter()
-            .find(|pattern| !examination.components.iter().any(|component| component.matches(pattern)))
-        {
-            bail!("'{pattern}' matches no component; there are {}", names.join(", "));
-        }
+        binaries::check_all_used(process, &examination.components)?;
+        components::check_all_match(&self.component, examination.components.iter().map(LoadedComponent::path))?;
         let chosen = examination.components.iter().filter(|component| self.chooses(component));
         let inputs = phases
             .run("read", || chosen.map(|component| examination.read(component, &options)).collect::<Result<_, _>>())?;
@@ -105,17 +80,10 @@ impl Arguments {
     /// The chosen components of a process that is gone.
     pub fn read_core(&self, core: &Snapshot, phases: &mut Phases) -> Result<Vec<Chosen>> {
         let mut paths = core.component_paths();
-        let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        let matches = |pattern: &String, path: &Path| WildMatch::new(pattern).matches(&name(path));
-        if let Some(pattern) = self.component.iter().find(|pattern| !paths.iter().any(|path| matches(pattern, path))) {
-            bail!(
-                "'{pattern}' matches no component; there are {}",
-                paths.into_iter().map(name).collect::<Vec<_>>().join(", ")
-            );
-        }
-        match &self.component[..] {
-            [] => paths.truncate(1),
-            patterns => paths.retain(|path| patterns.iter().any(|pattern| matches(pattern, path))),
+        components::check_all_match(&self.component, paths.iter().copied())?;
+        paths.retain(|path| components::is_chosen(&self.component, path));
+        if self.component.is_empty() {
+            paths.truncate(1);
         }
         if let Some(path) = paths.iter().find(|path| !core.has_file(path)) {
             bail!("{} is gone, or is no longer the file that {core} had loaded", path.display());
@@ -139,6 +107,7 @@ pub struct Chosen {
 }
 
 pub fn read(files: &[PathBuf], arguments: &Arguments, phases: &mut Phases) -> Result<Vec<Chosen>> {
+    components::check_all_match(&arguments.component, files.iter().map(PathBuf::as_path))?;
     arguments.choose(arguments.read_files(files, phases)?, Setup::default().settle, phases)
 }
 

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::binaries::Binaries;
 use super::inputs::{self, Chosen};
 use super::place::ProcessChoice;
 use super::{Phases, UsageError, console};
@@ -24,13 +25,15 @@ pub struct Arguments {
     /// The IR as text, the hierarchy as JSON, or control-flow graphs for Graphviz
     #[arg(long, value_enum, default_value = "text")]
     format: Format,
-    /// Show this folder's counts or coverage on the IR, and as heat on the graph
+    /// Show this folder's counts or coverage on the IR, and as heat on the graph; may repeat
     #[arg(long, value_name = "DIR")]
     data: Vec<PathBuf>,
     #[command(flatten)]
     inputs: inputs::Arguments,
     #[command(flatten)]
     processes: ProcessChoice,
+    #[command(flatten)]
+    binaries: Binaries,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -48,7 +51,11 @@ pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<()> {
     let all = match &arguments.file {
         Some(file) if is_core_file(file) => arguments.inputs.read_core(&Snapshot::open(file)?, phases)?,
         Some(file) => inputs::read(std::slice::from_ref(file), &arguments.inputs, phases)?,
-        None => arguments.inputs.read_process(&arguments.processes.one()?, phases)?,
+        None => {
+            let process = arguments.processes.one()?;
+            arguments.binaries.lend_to(process.system())?;
+            arguments.inputs.read_process(&process, phases)?
+        }
     };
     // The process is about to end, which frees the IR much faster.
     let all = all.leak().iter().map(|Chosen { input, procedures }| {

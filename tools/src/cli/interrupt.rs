@@ -3,6 +3,10 @@
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicI32, Ordering};
 
+use regraft_injector::requests::Signal;
+
+use crate::Process;
+
 static CAUGHT: AtomicI32 = AtomicI32::new(0);
 
 extern "C" fn note(signal: i32) {
@@ -24,9 +28,13 @@ pub fn has_come() -> bool {
     CAUGHT.load(Ordering::Relaxed) != 0
 }
 
-/// The signal that came since the last call, if one did.
-pub fn take() -> Option<i32> {
-    Some(CAUGHT.swap(0, Ordering::Relaxed)).filter(|&signal| signal != 0)
+/// Gives a launched command the signal that came since the last call, if one did.
+pub fn pass_on(command: &Process) {
+    let signal = CAUGHT.swap(0, Ordering::Relaxed);
+    // The terminal has sent Ctrl-C to a command on this machine already.
+    if signal != 0 && (signal != libc::SIGINT || command.system().name().is_some()) {
+        _ = command.ask("signal", Signal { root: command.id(), signal });
+    }
 }
 
 /// Ignores a signal, in a way that launched commands do not inherit.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 
 use super::dump::{Source, Subject, warn};
-use super::{Format, Phases, UsageError, console, units};
+use super::{Format, Phases, UsageError, console, status, units};
 use crate::view::heap;
 use crate::{HeapReport, Snapshot};
 
@@ -53,5 +53,5 @@ pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<ExitCode> {
         Format::Json => heap::write_json(out, &report, growth.as_ref()),
     })?;
     let has_finding = !report.leaks.is_empty() || !report.damage.is_empty();
-    Ok(ExitCode::from(if arguments.fail_on_finding && has_finding { 3 } else { 0 }))
+    Ok(status::of_search(arguments.fail_on_finding && has_finding))
 }

@@ -1,11 +1,15 @@
 //! The command line. `docs/commands.md` is its reference.
 
+mod binaries;
 mod call;
+mod completions;
+mod components;
 pub mod console;
 mod count;
 mod cover;
 mod diagnose;
 mod dump;
+mod examples;
 mod inputs;
 mod inspect;
 mod interrupt;
@@ -21,6 +25,7 @@ mod reset;
 pub mod rewrite;
 mod scan;
 mod serve;
+mod status;
 mod target;
 pub mod tool;
 mod trace;
@@ -30,15 +35,13 @@ mod watch;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand, ValueEnum};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 
-use crate::ErrorKind;
 pub use phases::Phases;
 
-/// Rewrites compiled programs, and counts exactly how often their blocks run
+/// Measures, changes and diagnoses compiled programs, on disk or running, without their source
 #[derive(Parser)]
 #[command(name = "regraft", version)]
-#[command(after_help = "Example:\n  regraft count /usr/bin/gzip -o gzip && ./gzip -k notes.txt && regraft report")]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -89,6 +92,8 @@ enum Command {
     Watch(Box<watch::Arguments>),
     /// Be the far end of --host and --via
     Serve,
+    /// Print a script that completes commands and flags in a shell
+    Completions(completions::Arguments),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -102,9 +107,22 @@ enum Format {
 #[error("{0}")]
 struct UsageError(String);
 
+fn command() -> clap::Command {
+    examples::add(Arguments::command())
+}
+
 pub fn main() -> ExitCode {
-    let arguments = Arguments::parse();
-    conclude(arguments.time, |phases| run(arguments.command, phases))
+    with_command_line(command(), |matches| {
+        conclude(matches.get_flag("time"), |phases| run(Arguments::from_arg_matches(matches)?.command, phases))
+    })
+}
+
+fn with_command_line(mut command: clap::Command, run: impl FnOnce(&ArgMatches) -> ExitCode) -> ExitCode {
+    let words = Vec::from_iter(std::env::args_os());
+    match command.try_get_matches_from_mut(&words) {
+        Ok(matches) => run(&matches),
+        Err(refusal) => status::of_refusal(&command, &words, &refusal),
+    }
 }
 
 fn run(command: Command, phases: &mut Phases) -> anyhow::Result<ExitCode> {
@@ -129,6 +147,7 @@ fn run(command: Command, phases: &mut Phases) -> anyhow::Result<ExitCode> {
         Command::Hang(arguments) => return diagnose::hang(&arguments, phases),
         Command::Watch(arguments) => return watch::run(&arguments),
         Command::Serve => serve::run(),
+        Command::Completions(arguments) => completions::run(&arguments),
     }
     .map(|()| ExitCode::SUCCESS)
 }
@@ -142,23 +161,17 @@ fn conclude(shows_time: bool, command: impl FnOnce(&mut Phases) -> anyhow::Resul
     if shows_time {
         phases.show();
     }
-    result.unwrap_or_else(|error| {
-        console::error(&error);
-        let kind = error.downcast_ref::<crate::Error>().map(crate::Error::kind);
-        ExitCode::from(if error.is::<UsageError>() || kind == Some(ErrorKind::Usage) { 2 } else { 1 })
-    })
+    result.unwrap_or_else(|error| status::of_error(&error))
 }
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     use super::*;
 
     #[test]
     fn the_flags_do_not_conflict_and_all_have_help() {
-        Arguments::command().debug_assert();
-        for command in Arguments::command().get_subcommands() {
+        command().debug_assert();
+        for command in command().get_subcommands() {
             assert!(command.get_arguments().all(|argument| argument.get_help().is_some()), "{}", command.get_name());
         }
     }

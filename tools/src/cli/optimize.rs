@@ -16,7 +16,7 @@ use crate::{Error, ErrorKind, Tool, optimize};
 pub struct Arguments {
     #[command(flatten)]
     files: rewrite::Files,
-    /// A folder with what `count` recorded for these files [default: $REGRAFT_DATA, else ./regraft.data]
+    /// A folder with what `count` recorded for these files; may repeat [default: $REGRAFT_DATA, else ./regraft.data]
     #[arg(long, value_name = "DIR")]
     data: Vec<PathBuf>,
     #[command(flatten)]

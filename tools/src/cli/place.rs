@@ -8,15 +8,16 @@ use crate::{Process, System, Transport};
 
 #[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Other machines")]
+#[command(group = clap::ArgGroup::new("machine").args(["host", "via"]).multiple(true))]
 pub struct Machines {
-    /// Work on this machine, through your own ssh; may repeat
+    /// Work on this machine, through your own ssh
     #[arg(long, value_name = "USER@HOST")]
     host: Vec<String>,
-    /// Work wherever this command runs `regraft serve`, such as 'kubectl exec -i web --'; may repeat
+    /// Work wherever this command runs `regraft serve`, such as 'kubectl exec -i web --'
     #[arg(long, value_name = "COMMAND")]
     via: Vec<String>,
     /// The binary to run there [default: regraft]
-    #[arg(long, value_name = "PATH")]
+    #[arg(long, value_name = "PATH", requires = "machine")]
     remote_command: Option<String>,
 }
 

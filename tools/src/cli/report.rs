@@ -1,12 +1,12 @@
 //! `regraft report`.
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{Phases, UsageError, console};
+use super::{Phases, UsageError, components, console, status};
 use crate::data::folder;
 use crate::data::profile::{Kind, Profile};
 use crate::data::recorded::Recorded;
@@ -16,15 +16,13 @@ use crate::view::coverage::{self, Share};
 use crate::view::json::{self, ComponentEntry};
 use crate::view::{callgrind, calls, chrome, drcov, flamegraph, folded, hottest, lcov};
 
-const FINDING: u8 = 3;
-
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Arguments {
     /// Data folders to add up [default: $REGRAFT_DATA, else ./regraft.data]
     #[arg(value_name = "DIR")]
     folders: Vec<PathBuf>,
-    /// Take away the counts and the coverage in this folder
+    /// Take away the counts and the coverage in this folder; may repeat
     #[arg(long, value_name = "DIR")]
     minus: Vec<PathBuf>,
     /// What to print
@@ -41,6 +39,9 @@ pub struct Arguments {
     fail_under: Option<f64>,
     #[command(flatten)]
     selection: Selection,
+    /// Choose the components with a matching base name; may repeat [default: all]
+    #[arg(long, value_name = "GLOB")]
+    component: Vec<String>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -70,16 +71,17 @@ fn parse_percent(text: &str) -> Result<f64, &'static str> {
 
 pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<ExitCode> {
     let mut recorded = phases.time("read", || gather(arguments))?;
+    keep_components(&mut recorded, &arguments.component)?;
     phases.run("choose", || keep_chosen(&mut recorded, &arguments.selection))?;
     let share = arguments.fail_under.map(|least| Ok::<_, anyhow::Error>((share_that_ran(&recorded.profile)?, least)));
     let share = share.transpose()?;
     let options = hottest::Options { top: arguments.top, shows_blocks: arguments.blocks };
     phases.time("print", || print(recorded, arguments.format, &options))?;
-    let Some((share, least)) = share.filter(|(share, least)| share.percent() < *least) else {
-        return Ok(ExitCode::SUCCESS);
-    };
-    console::note(&format!("regraft: {} of the blocks ran, which is under {least}%", share.shown()));
-    Ok(ExitCode::from(FINDING))
+    let shortfall = share.filter(|(share, least)| share.percent() < *least);
+    if let Some((share, least)) = &shortfall {
+        console::note(&format!("regraft: {} of the blocks ran, which is under {least}%", share.shown()));
+    }
+    Ok(status::of_search(shortfall.is_some()))
 }
 
 fn gather(arguments: &Arguments) -> Result<Recorded> {
@@ -93,6 +95,15 @@ fn gather(arguments: &Arguments) -> Result<Recorded> {
         }
     }
     Ok(recorded)
+}
+
+fn keep_components(Recorded { profile, trace }: &mut Recorded, patterns: &[String]) -> Result<()> {
+    let all = profile.components.iter().chain(&trace.profile.components);
+    components::check_all_match(patterns, all.map(|component| Path::new(&component.path)))?;
+    for profile in [profile, &mut trace.profile] {
+        profile.components.retain(|component| components::is_chosen(patterns, Path::new(&component.path)));
+    }
+    Ok(())
 }
 
 fn keep_chosen(Recorded { profile, trace }: &mut Recorded, selection: &Selection) -> Result<()> {

@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::dump::Subject;
-use super::{Format, Phases, console};
+use super::{Format, Phases, console, status};
 use crate::names::printable;
 use crate::view::json;
 use crate::view::numbers::grouped;
@@ -52,6 +52,7 @@ fn hexadecimal(text: &str) -> Result<Box<[u8]>, String> {
 struct Document {
     matches: Vec<Entry>,
     /// There are more than the limit.
+    #[serde(rename = "cut_short")]
     is_cut_short: bool,
 }
 
@@ -67,7 +68,7 @@ pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<ExitCode> {
     let mut matches = phases.run("scan", || snapshot.scan(needle, limit + 1))?;
     let is_cut_short = matches.len() > limit;
     matches.truncate(limit);
-    let status = if arguments.fail_on_finding && !matches.is_empty() { 3 } else { 0 };
+    let status = status::of_search(arguments.fail_on_finding && !matches.is_empty());
     let count = format!("{} match{}", grouped(matches.len() as u64), if matches.len() == 1 { "" } else { "es" });
     match arguments.format {
         Format::Text => {
@@ -87,7 +88,7 @@ pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<ExitCode> {
         }
     }
     console::note(&if is_cut_short { format!("the first {count}; --limit shows more") } else { count });
-    Ok(ExitCode::from(status))
+    Ok(status)
 }
 
 /// The bytes at each place as text, all read at once. None goes past its page.

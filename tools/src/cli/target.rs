@@ -5,10 +5,11 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 
+use super::binaries::Binaries;
 use super::live::launch::{self, Needs};
 use super::live::{Job, attach};
 use super::place::ProcessChoice;
-use super::{Phases, UsageError, inputs, rewrite};
+use super::{Phases, UsageError, inputs, rewrite, status};
 use crate::Tool;
 use crate::api::Setup;
 use crate::data::folder;
@@ -20,7 +21,7 @@ use crate::live::Storage;
 pub struct Arguments {
     #[command(flatten)]
     files: rewrite::Files,
-    /// Where results go, unless $REGRAFT_DATA is set when a rewritten file runs [default: ./regraft.data]
+    /// Where results go; when a rewritten file runs, $REGRAFT_DATA overrides it [default: $REGRAFT_DATA, else ./regraft.data]
     #[arg(long, value_name = "DIR")]
     pub data: Option<PathBuf>,
     #[command(flatten)]
@@ -30,14 +31,16 @@ pub struct Arguments {
     #[command(flatten)]
     processes: ProcessChoice,
     #[command(flatten)]
+    binaries: Binaries,
+    #[command(flatten)]
     launch: launch::Arguments,
 }
 
 fn make_files_a_choice(argument: clap::Arg) -> clap::Arg {
-    let live = ["pid", "process_name", "command", "host", "via", "binary"];
+    let live = ["pid", "process_name", "command", "host", "via", "binary", "override_seccomp"];
     match argument.get_id().as_str() {
         "files" => argument.required(false).required_unless_present_any(&live[..3]).conflicts_with_all(live),
-        "output" => argument.conflicts_with_all(live),
+        "output" | "format" => argument.conflicts_with_all(live),
         _ => argument,
     }
 }
@@ -59,14 +62,19 @@ impl Arguments {
             let setup = Setup { tool: tool.name.clone(), options: tool.options.clone(), folder, ..Setup::default() };
             return self.files.rewrite(&self.inputs, tool, setup, phases).map(|()| ExitCode::SUCCESS);
         }
-        let job =
-            &Job { tool, inputs: &self.inputs, folder: absolute(self.data.clone().unwrap_or_else(folder::default))? };
+        let job = &Job {
+            tool,
+            inputs: &self.inputs,
+            binaries: &self.binaries,
+            folder: absolute(self.data.clone().unwrap_or_else(folder::default))?,
+        };
         if self.processes.is_given() {
             attach::run(job, &self.processes, &self.attach, phases).map(|()| ExitCode::SUCCESS)
         } else if self.launch.command.is_empty() {
             bail!(UsageError("name a target: FILE -o OUT, -p PID, or -- COMMAND".into()))
         } else {
-            Ok(launch::run(job, self.processes.machines.one(), &self.launch, needs, phases))
+            let system = self.processes.machines.one();
+            Ok(status::of_launch(system.and_then(|system| launch::run(job, &system, &self.launch, needs, phases))))
         }
     }
 }

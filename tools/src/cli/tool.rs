@@ -8,7 +8,7 @@ use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, Subcommand};
 
 use super::live::detach;
 use super::live::launch::Needs;
-use super::{Phases, serve, target};
+use super::{Phases, console, serve, target};
 use crate::data::folder;
 use crate::live::Storage;
 use crate::tool::{Declared, Options};
@@ -29,11 +29,12 @@ enum Command {
 }
 
 pub fn main(mut tool: Tool<'_>) -> ExitCode {
-    let matches = command(&tool).get_matches();
-    let innermost = matches.subcommand().map_or(&matches, |(_, matches)| matches);
-    tool.probes = matches.get_one::<PathBuf>("probes").cloned();
-    tool.options = options(&tool.declared, innermost);
-    super::conclude(innermost.get_flag("time"), |phases| run(&tool, &matches, phases))
+    super::with_command_line(command(&tool), |matches| {
+        let innermost = matches.subcommand().map_or(matches, |(_, matches)| matches);
+        tool.probes = matches.get_one::<PathBuf>("probes").cloned();
+        tool.options = options(&tool.declared, innermost);
+        super::conclude(innermost.get_flag("time"), |phases| run(&tool, matches, phases))
+    })
 }
 
 fn run(tool: &Tool<'_>, matches: &ArgMatches, phases: &mut Phases) -> Result<ExitCode> {
@@ -59,7 +60,7 @@ fn report(tool: &Tool<'_>, mut folders: Vec<PathBuf>) -> Result<()> {
         let names: Vec<_> = folders.iter().map(|folder| folder.to_string_lossy()).collect();
         bail!("no results of {} in {}: run a program that it wrote", tool.name, names.join(" or "));
     }
-    tool.show(results)
+    console::foreign_results(|| tool.show(results))
 }
 
 /// An id that none of our flags has.

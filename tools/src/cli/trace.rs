@@ -18,7 +18,7 @@ pub struct Arguments {
     results: bool,
     /// The most that each component's trace may hold, up to 1G; a call takes 16 to 32 bytes
     #[arg(long, value_name = "SIZE", default_value = "256M", value_parser = parse_limit)]
-    limit: u64,
+    size_limit: u64,
     #[command(flatten)]
     target: target::Arguments,
 }
@@ -29,7 +29,10 @@ fn parse_limit(text: &str) -> Result<u64, String> {
 }
 
 pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<ExitCode> {
-    let options =
-        Options { arguments: arguments.arguments.into(), records_results: arguments.results, limit: arguments.limit };
+    let options = Options {
+        arguments: arguments.arguments.into(),
+        records_results: arguments.results,
+        limit: arguments.size_limit,
+    };
     arguments.target.record(trace::tool(options), phases)
 }

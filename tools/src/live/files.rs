@@ -13,6 +13,9 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::{LoadedComponent, Process};
 use crate::{Error, ErrorKind, Result};
 
+/// Its name holds the version of what is in it.
+const CACHE_FOLDER: &str = "components-1";
+
 /// A build id with the file's identity, since a file can be stripped or patched and keep its id.
 type Key = (Vec<u8>, (u32, u32), u64);
 
@@ -43,7 +46,7 @@ impl Files {
             Some(Path::new(&std::env::var_os(variable)?).join(below)).filter(|path| path.is_absolute())
         };
         let home = from("XDG_CACHE_HOME", "regraft").or_else(|| from("HOME", ".cache/regraft"));
-        let cache = far_system.zip(home).map(|(name, home)| home.join(digest(name.as_bytes())));
+        let cache = far_system.zip(home).map(|(name, home)| home.join(CACHE_FOLDER).join(digest(name.as_bytes())));
         Self { fetched: Mutex::default(), copies: Mutex::default(), cache }
     }
 

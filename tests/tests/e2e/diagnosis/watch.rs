@@ -273,7 +273,7 @@ fn a_command_gets_a_copy_that_can_be_kept(folder: &Folder) {
 
 fn no_dump_is_begun_without_room_for_it(folder: &Folder) {
     let scene = Scene::of_threads(folder, "pool");
-    scene.regraft("watch --data caught --on-start --keep-free 100000T").attempt().assert_refused(1, &["--keep-free"]);
+    scene.regraft("watch --data caught --on-start --min-free 100000T").attempt().assert_refused(1, &["--min-free"]);
     assert_eq!(caught(folder, ".core"), [""; 0]);
     scene.regraft("watch --data program").attempt().assert_refused(1, &["cannot write in program"]);
 }

@@ -105,14 +105,14 @@ fn times_are_those_of_the_clock(folder: &Folder, architecture: Architecture) {
 }
 
 fn past_its_limit_a_trace_says_how_much_it_dropped(folder: &Folder) {
-    prepare(X86_64, folder, ("gcc -O2", "subjects/ticks.c"), "trace --only tick --limit 1M");
+    prepare(X86_64, folder, ("gcc -O2", "subjects/ticks.c"), "trace --only tick --size-limit 1M");
     folder.assert_same_behaviour("./program 200000", "./changed 200000");
     let json = folder.report();
     let (calls, dropped) = (json.entries("tick"), json.components[0].dropped_events.unwrap());
     // The last call may have lost only its end.
     assert!(calls > 20_000 && dropped / 2 + calls == 200_000, "{calls} calls and {dropped} dropped events");
     assert!(folder.run("regraft report").succeed().stderr.contains("dropped"));
-    folder.run("regraft trace program -o changed --limit 2G").attempt().assert_refused(2, &["1 GiB"]);
+    folder.run("regraft trace program -o changed --size-limit 2G").attempt().assert_refused(2, &["1 GiB"]);
 }
 
 fn a_program_that_cannot_record_runs_on(folder: &Folder) {

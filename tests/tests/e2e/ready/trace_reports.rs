@@ -85,7 +85,7 @@ for frame in xml.parse(sys.stdin).findall('{*}svg'): print(frame.get('width'), f
 }
 
 fn a_damaged_trace_never_crashes_report(folder: &Folder) {
-    prepare(X86_64, folder, TICKS, "trace --limit 64K");
+    prepare(X86_64, folder, TICKS, "trace --size-limit 64K");
     folder.run("./changed 2000").succeed();
     let name = format!("regraft.data/{}", folder.child("regraft.data").files()[0]);
     let (whole, mut random) = (folder.read(&name), fastrand::Rng::with_seed(1));

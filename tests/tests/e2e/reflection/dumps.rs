@@ -74,7 +74,7 @@ fn a_scan_finds_the_same_in_a_process_and_in_each_kind_of_core(folder: &Folder) 
             .for_each(|core| assert_eq!(addresses(folder, core, &text), live, "{core}"));
     }
     let many = query(folder, "regraft scan plain --bytes 5a5A5a --limit 7");
-    assert!(list(&many, "matches").len() == 7 && many["is_cut_short"] == true, "{many}");
+    assert!(list(&many, "matches").len() == 7 && many["cut_short"] == true, "{many}");
     assert_eq!(folder.run("regraft scan plain --text needle --fail-on-finding").attempt().status.code(), Some(3));
 }
 

@@ -11,7 +11,7 @@ use super::{Collector, Job, Round};
 use crate::Process;
 use crate::cli::place::{self, Failures, ProcessChoice};
 use crate::cli::reflect::{Copies, milliseconds};
-use crate::cli::{Phases, console, interrupt};
+use crate::cli::{Phases, binaries, console, interrupt};
 use crate::live::{Examination, Installed, Prepared, Storage, install};
 
 /// How often the targets are asked whether they still run.
@@ -52,7 +52,7 @@ fn attach(
 ) -> Result<()> {
     let mut failures = Failures::default();
     let examine = |system: &_| {
-        job.inputs.lend_binaries(system)?;
+        job.binaries.lend_to(system)?;
         choice.on(system)?.into_iter().map(|process| examine(&stand_in(process)?)).collect::<Result<Vec<_>>>()
     };
     let systems = choice.machines.all()?;
@@ -96,7 +96,7 @@ fn examine(process: &Process) -> Result<Examination> {
 }
 
 fn prepare(job: &Job<'_>, examination: &Rc<Examination>, phases: &mut Phases) -> Result<Vec<Prepared>> {
-    job.inputs.check_binaries(&examination.process, &examination.components)?;
+    binaries::check_all_used(&examination.process, &examination.components)?;
     let round = Round { examination, components: job.inputs.components(), is_running: true, storage: Storage::Shared };
     let prepared = job.prepare(&round, phases)?;
     let chosen = prepared.iter().flat_map(|Prepared { finished, .. }| {

@@ -3,26 +3,21 @@
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::process::ExitCode;
 use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use regraft_injector::requests::{
-    Arrived, Hooks, Moment, NextArrival, Signal, Spawn, Streams, TellUnwinder, Unfollow, WatchLoader,
+    Arrived, Hooks, Moment, NextArrival, Spawn, Streams, TellUnwinder, Unfollow, WatchLoader,
 };
 use wildmatch::WildMatch;
 
 use super::relay::Relay;
 use super::{Collector, Job, Round};
+use crate::cli::status::{LAUNCH_FAILED, NotStarted};
 use crate::cli::{Phases, console, interrupt};
 use crate::live::{Examination, Installed, LoadedComponent, Prepared, Storage, install};
 use crate::{Error, ErrorKind, ExitStatus, Process, System};
-
-/// As `env` has them.
-pub const OUR_FAILURE: u8 = 125;
-pub const CANNOT_RUN: u8 = 126;
-pub const NOT_FOUND: u8 = 127;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -31,7 +26,7 @@ pub struct Arguments {
     /// Launch this command, with the probes in place before it runs
     #[arg(last = true, value_name = "COMMAND", conflicts_with_all = ["files", "pid", "process_name"])]
     pub command: Vec<OsString>,
-    /// Probe the command's descendants that run a program with a matching name
+    /// Probe the command's descendants that run a program with a matching name; may repeat
     #[arg(long, value_name = "GLOB", requires = "command", conflicts_with_all = ["files", "pid", "process_name"])]
     child: Vec<String>,
 }
@@ -47,19 +42,12 @@ pub struct Needs {
 
 pub fn run(
     job: &Job<'_>,
-    system: Result<System>,
+    system: &System,
     arguments: &Arguments,
     needs: Needs,
     phases: &mut Phases,
-) -> ExitCode {
-    let fail = |error: anyhow::Error, status| {
-        console::error(&error);
-        ExitCode::from(status)
-    };
-    let system = match system.and_then(|system| job.inputs.lend_binaries(&system).map(|()| system)) {
-        Ok(system) => system,
-        Err(error) => return fail(error, OUR_FAILURE),
-    };
+) -> Result<ExitStatus> {
+    job.binaries.lend_to(system)?;
     let is_far = system.name().is_some();
     // A rewritten program prefers the variable to the folder that it was given.
     let variable = std::env::var_os("REGRAFT_DATA").filter(|_| !is_far && needs.storage == Storage::Folder);
@@ -67,12 +55,8 @@ pub fn run(
     let streams = if is_far { Streams::Relayed } else { Streams::Inherited };
     let needs = Needs { storage: if is_far { Storage::Shared } else { needs.storage }, ..needs };
     interrupt::catch_for_command();
-    let root = match system.start(Spawn { words: arguments.command.clone(), variables, folder: None, streams }, true) {
-        Ok(root) => root,
-        Err(error) if error.kind() == ErrorKind::NotFound => return fail(error.into(), NOT_FOUND),
-        Err(error) if error.kind() == ErrorKind::Link => return fail(error.into(), OUR_FAILURE),
-        Err(error) => return fail(error.into(), CANNOT_RUN),
-    };
+    let spawn = Spawn { words: arguments.command.clone(), variables, folder: None, streams };
+    let root = system.start(spawn, true).map_err(NotStarted::from)?;
     let mut launched = Launched {
         job,
         children: arguments.child.iter().map(|pattern| WildMatch::new(pattern)).collect(),
@@ -89,13 +73,8 @@ pub fn run(
         failed: HashSet::new(),
         unmatched: None,
     };
-    let status = launched.follow(phases);
-    match status.and_then(|status| launched.finish(arguments).map(|()| status)) {
-        Ok(ExitStatus::Exited(status)) => ExitCode::from(status as u8),
-        Ok(ExitStatus::Killed(signal)) => interrupt::die_of(signal),
-        Ok(ExitStatus::Unknown) => fail(anyhow!("the command's exit status was lost"), OUR_FAILURE),
-        Err(error) => fail(error, OUR_FAILURE),
-    }
+    let status = launched.follow(phases)?;
+    launched.finish(arguments).map(|()| status)
 }
 
 /// The files of some components.
@@ -149,10 +128,7 @@ impl Launched<'_> {
             if let Some(status) = status.filter(|_| is_quiet) {
                 return Ok(status);
             }
-            // The terminal has sent Ctrl-C to a command on this machine already.
-            if let Some(signal) = interrupt::take().filter(|&signal| signal != libc::SIGINT || self.relay.is_some()) {
-                _ = root.ask("signal", Signal { root: root.id(), signal });
-            }
+            interrupt::pass_on(&root);
         }
     }
 
@@ -164,7 +140,7 @@ impl Launched<'_> {
     fn handle(&mut self, process: &Process, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         match work(self) {
             Err(error) if self.is_failure_final => {
-                _ = process.terminate(OUR_FAILURE);
+                _ = process.terminate(LAUNCH_FAILED);
                 return Err(error);
             }
             // A name that one component lacks may be in another.

@@ -12,7 +12,8 @@ use std::rc::Rc;
 use anyhow::Result;
 use regraft_injector::requests::PatchId;
 
-use super::{Phases, inputs, rewrite};
+use super::binaries::Binaries;
+use super::{Phases, console, inputs, rewrite};
 use crate::api::Setup;
 use crate::live::{Download, Examination, Prepared, Storage};
 use crate::{Process, Results, Tool};
@@ -21,6 +22,7 @@ use crate::{Process, Results, Tool};
 pub struct Job<'a> {
     pub tool: &'a Tool<'a>,
     pub inputs: &'a inputs::Arguments,
+    pub binaries: &'a Binaries,
     /// The data folder, as an absolute path.
     pub folder: PathBuf,
 }
@@ -82,7 +84,7 @@ impl Collector {
     fn show(self, tool: &Tool<'_>) -> Result<()> {
         let results = self.results.into_inner().unwrap_or_else(std::sync::PoisonError::into_inner);
         if results.components().iter().any(|component| component.tool() == tool.name) {
-            tool.show(results)
+            console::foreign_results(|| tool.show(results))
         } else {
             Ok(())
         }

@@ -37,8 +37,8 @@ pub struct Arguments {
     compress: bool,
     /// Save no dump that could leave less free than this
     #[arg(long, value_name = "SIZE", default_value = "256M", value_parser = units::size)]
-    keep_free: u64,
-    /// Look here for separate debug files, before /usr/lib/debug
+    min_free: u64,
+    /// Look here for separate debug files, before /usr/lib/debug; may repeat
     #[arg(long, value_name = "DIR")]
     debug_dir: Vec<PathBuf>,
 }
@@ -119,11 +119,11 @@ impl Actions<'_> {
 
     fn dump(&self, snapshot: &Snapshot, path: &Path) -> Result<()> {
         let size: u64 = snapshot.state().regions.iter().map(|region| region.saved_bytes()).sum();
-        let (free, spare) = (free_bytes(&self.folder), self.arguments.keep_free);
+        let (free, spare) = (free_bytes(&self.folder), self.arguments.min_free);
         if let Some(free) = free.filter(|&free| free < size.saturating_add(spare)) {
             let [size, free, spare] = [size, free, spare].map(|bytes| bytes.div_ceil(1 << 20));
             bail!(
-                "no dump is saved: it may take {size} MiB of the {free} MiB that are free, and --keep-free is {spare} MiB"
+                "no dump is saved: it may take {size} MiB of the {free} MiB that are free, and --min-free is {spare} MiB"
             );
         }
         snapshot.dump(path, &DumpOptions::default().compress(self.arguments.compress))?;

@@ -12,7 +12,7 @@ use anyhow::{Result, bail, ensure};
 
 use self::actions::Actions;
 use super::place::ProcessChoice;
-use super::{UsageError, console, interrupt, units};
+use super::{UsageError, console, interrupt, status, units};
 use crate::diagnose::Watch;
 use crate::view::numbers::quantity;
 use crate::{ErrorKind, Process};
@@ -45,7 +45,7 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     if !arguments.command.is_empty() {
-        return Ok(launch::run(arguments));
+        return Ok(status::of_launch(launch::run(arguments)));
     }
     if !arguments.processes.is_given() {
         bail!(UsageError("name a process with -p PID or --process-name GLOB, or a command after --".into()));

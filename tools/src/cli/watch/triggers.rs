@@ -39,7 +39,7 @@ pub struct Arguments {
     /// When this procedure is called; may repeat
     #[arg(long, value_name = "NAME")]
     on_call: Vec<String>,
-    /// When it returns this number, or any `error` from -4095 to -1; may repeat
+    /// When this procedure returns this number, or any `error` from -4095 to -1; may repeat
     #[arg(long, value_name = "NAME=VALUE", value_parser = result)]
     on_return: Vec<(String, RangeInclusive<i64>)>,
 }

@@ -1,0 +1,29 @@
+//! `--binary`: local copies of the files that a process has loaded.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+
+use crate::{LoadedComponent, Process, System};
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Binaries {
+    /// Read a loaded program's or library's code and names from this local copy; may repeat
+    #[arg(long, value_name = "FILE", help_heading = "Running processes")]
+    binary: Vec<PathBuf>,
+}
+
+impl Binaries {
+    pub fn lend_to(&self, system: &System) -> Result<()> {
+        Ok(self.binary.iter().try_for_each(|path| system.use_local_copy(path))?)
+    }
+}
+
+/// Fails if a lent copy is of nothing that the process has loaded.
+pub fn check_all_used(process: &Process, components: &[LoadedComponent]) -> Result<()> {
+    match process.system().files().unused_copy(components) {
+        Some(path) => bail!("{} is another build than any that {process} has loaded", path.display()),
+        None => Ok(()),
+    }
+}
