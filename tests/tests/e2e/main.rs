@@ -16,6 +16,7 @@ mod ready;
 mod reflection;
 mod report;
 mod rewriting_again;
+mod samples;
 mod selection;
 mod stock;
 mod translation;
@@ -47,6 +48,7 @@ fn main() -> ExitCode {
         ready::claims(),
         report::claims(),
         rewriting_again::claims(),
+        samples::claims(),
         selection::claims(),
         translation::claims(),
     ];
