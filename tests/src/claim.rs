@@ -4,10 +4,12 @@ use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
 use std::process::ExitCode;
 
-use libtest_mimic::{Arguments, Trial};
+use libtest_mimic::{Arguments, Completion, Trial};
 
 use crate::folder::Folder;
 use crate::product;
+
+const NEEDS_ROOT: &str = "this test needs root";
 
 thread_local! {
     static FAILURE: Cell<String> = const { Cell::new(String::new()) };
@@ -38,13 +40,21 @@ macro_rules! claims {
 
 /// A test that passes unless `body` panics.
 pub fn trial(name: String, body: impl FnOnce(&Folder) + Send + 'static) -> Trial {
-    Trial::test(name, move || {
+    Trial::ignorable_test(name, move || {
         let scratch = tempfile::Builder::new().prefix("regraft-test-").tempdir()?;
         match failure_of(|| body(&Folder::at(scratch.path()))) {
-            None => Ok(()),
+            None => Ok(Completion::Completed),
+            Some(failure) if failure.contains(NEEDS_ROOT) => Ok(Completion::ignored_with(NEEDS_ROOT)),
             Some(failure) => Err(format!("{failure}\nfiles are kept in {}", scratch.keep().display()).into()),
         }
     })
+}
+
+/// Without root, ends the test, which is then reported as ignored.
+#[track_caller]
+pub fn require_root() {
+    // SAFETY: the call takes nothing, and cannot fail.
+    assert!(unsafe { libc::geteuid() } == 0, "{NEEDS_ROOT}");
 }
 
 /// What `body` panicked with, if it did.
@@ -63,5 +73,9 @@ pub fn run(mut trials: Vec<Trial>) -> ExitCode {
     }
     // Nothing captures output here, so a failure waits for the summary instead of being printed.
     panic::set_hook(Box::new(|info| FAILURE.set(info.to_string())));
-    libtest_mimic::run(&arguments, trials).exit_code()
+    let conclusion = libtest_mimic::run(&arguments, trials);
+    if conclusion.num_ignored != 0 {
+        eprintln!("warning: {} tests did not run, since they need root", conclusion.num_ignored);
+    }
+    conclusion.exit_code()
 }
