@@ -17,6 +17,7 @@ pub mod product;
 pub mod scene;
 pub mod sources;
 pub mod ssh;
+pub mod stress;
 pub mod virtual_machine;
 pub mod wine;
 pub mod workloads;

@@ -162,14 +162,24 @@ impl Outcome {
     /// Status and both streams equal those of `original`.
     #[track_caller]
     pub fn assert_same_as(&self, original: &Outcome) {
-        assert!(self.status == original.status, "expected {}, but {self}", original.status);
-        assert!(self.stderr == original.stderr, "expected stderr {:?}, but {self}", original.stderr);
-        if self.stdout != original.stdout {
-            let (before, after) = (original.text(), self.text());
+        if let Some(difference) = self.difference(original) {
+            panic!("`{}`: {difference}", self.command);
+        }
+    }
+
+    /// The first way in which its status or its streams are not those of `original`.
+    pub fn difference(&self, original: &Outcome) -> Option<String> {
+        let in_stream = |name: &str, before: &str, after: &str| {
             let same = before.lines().zip(after.lines()).take_while(|(a, b)| a == b).count();
             let line = |text: &str| tail(text.lines().nth(same).unwrap_or("(nothing)")).to_owned();
-            let (before, after) = (line(&before), line(&after));
-            panic!("line {} of `{}` was {before:?} and became {after:?}", same + 1, self.command);
+            format!("line {} of {name} was {:?} and became {:?}", same + 1, line(before), line(after))
+        };
+        if self.status != original.status {
+            Some(format!("expected {}, but {self}", original.status))
+        } else if self.stderr != original.stderr {
+            Some(in_stream("stderr", &original.stderr, &self.stderr))
+        } else {
+            (self.stdout != original.stdout).then(|| in_stream("stdout", &original.text(), &self.text()))
         }
     }
 

@@ -26,10 +26,11 @@ pub fn example(name: &str) -> PathBuf {
     path
 }
 
-/// A fresh build of regraft for AArch64 Linux. It is not optimised.
+/// The binary that `REGRAFT_AARCH64` names, or else a fresh build of regraft for AArch64 Linux. It is not optimised.
 pub fn aarch64_binary() -> &'static Path {
     static BINARY: Built = OnceLock::new();
-    once(&BINARY, || Ok(output_of(&mut Command::new(workspace().join("scripts/cross-build")))?.trim_end().into()))
+    let build = || Ok(output_of(&mut Command::new(workspace().join("scripts/cross-build")))?.trim_end().into());
+    once(&BINARY, || env::var_os("REGRAFT_AARCH64").map_or_else(build, |path| Ok(workspace().join(path))))
 }
 
 /// The same of the example `scenarios`, stripped, which lends its probes to AArch64 targets.

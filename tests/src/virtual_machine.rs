@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 use std::path::Path;
+use std::time::Duration;
 
 use crate::emulator::Cpu;
 use crate::folder::Folder;
@@ -18,6 +19,15 @@ pub struct Ending {
     pub output: String,
 }
 
+/// The script that starts a machine for at most `limit`, ready for its options and a program.
+#[track_caller]
+pub fn boot(cpu: Cpu, folder: &Folder, limit: Duration) -> Run {
+    installed("qemu-system-aarch64");
+    Run::new(&workspace().join("scripts/arm64-vm"), folder.root())
+        .env("VM_CPU", cpu.option())
+        .env("VM_TIMEOUT", limit.as_secs().to_string())
+}
+
 /// Boots once, and runs each of the shell's `commands` in a copy of `folder`. The files that they
 /// write come back to it.
 #[track_caller]
@@ -28,15 +38,12 @@ pub fn run(cpu: Cpu, folder: &Folder, commands: &[String]) -> Vec<Ending> {
 /// Like [`run`], with `programs` on the machine's `PATH`.
 #[track_caller]
 pub fn run_with(programs: &[&Path], cpu: Cpu, folder: &Folder, commands: &[String]) -> Vec<Ending> {
-    installed("qemu-system-aarch64");
     let mut script = String::new();
     for (index, command) in commands.iter().enumerate() {
         let _ = writeln!(script, "(exec {command} >output-{index} 2>&1); echo $? >status-{index}");
     }
     script.push_str("tar -c .");
-    let results = Run::new(&workspace().join("scripts/arm64-vm"), folder.root())
-        .env("VM_CPU", cpu.option())
-        .env("VM_TIMEOUT", "580")
+    let results = boot(cpu, folder, Duration::from_secs(580))
         .args(programs.iter().flat_map(|program| [Path::new("--install"), program]))
         .args(["--copy", "."])
         .arg(arm64("busybox"))

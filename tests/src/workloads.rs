@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::fmt::Write;
+use std::sync::LazyLock;
 
 use fastrand::Rng;
 
@@ -71,6 +72,13 @@ pub fn brief(program: &str, folder: &Folder) -> Vec<OsString> {
 pub fn training(folder: &Folder) -> Vec<OsString> {
     let source = input(folder, "training.c", c_source(3, 8));
     ["-quiet", "-nostdinc", "-O2", &source, "-o", "/dev/null"].map(OsString::from).into()
+}
+
+/// A log and a C source, each with a name for its file.
+pub fn samples() -> &'static [(&'static str, String); 2] {
+    static SAMPLES: LazyLock<[(&str, String); 2]> =
+        LazyLock::new(|| [("text", log_lines(400 << 10)), ("input.c", c_source(2, 4))]);
+    &SAMPLES
 }
 
 fn input(folder: &Folder, name: &str, content: String) -> String {
