@@ -166,6 +166,14 @@ impl Puppet {
         self.try_call(libc::SYS_close, &[descriptor]).map(drop)
     }
 
+    /// Linux before 5.9 has no call for it.
+    pub fn close_range(&self, first: i32, last: i32) -> Result<()> {
+        if self.try_call(libc::SYS_close_range, &[first as u64, last as u64, 0])?.is_ok() {
+            return Ok(());
+        }
+        (first..=last).try_for_each(|number| self.close(number as u64))
+    }
+
     pub fn close_all_but(&self, kept: &[i32]) -> Result<()> {
         if kept.is_empty() && self.try_call(libc::SYS_close_range, &[0, u32::MAX.into(), 0])?.is_ok() {
             return Ok(());

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use nix::time::{ClockId, clock_gettime};
 use regraft_ir::Architecture;
 
-use super::descriptors::{self, Originals, Positions};
+use super::descriptors::{self, Originals, Positions, Survey, Watched};
 use super::fork::{self, Forked};
 use super::puppet::{Puppet, WORKSPACE_SIZE, lonely_place};
 use super::regions::{self, Entry};
@@ -45,7 +45,10 @@ pub fn take(threads: &mut Threads, needs: Option<Needs<'_>>, as_child: &mut Opti
     let mut continuation = Continuation { inner_pid, timers: timers::list(&original), ..Continuation::default() };
     let vdso = mappings.iter().find(|mapping| mapping.name == b"[vdso]");
     continuation.vdso = vdso.map_or(Ok(Vec::new()), |vdso| memory.bytes(vdso.start, vdso.size()))?;
-    let mut positions = Positions::prepare(&original);
+    let targets = descriptors::targets(&original);
+    let mut positions = Positions::prepare(&original, &targets);
+    let watched = Watched::prepare(&original, targets);
+    let shared = needs.map_or(&[][..], |needs| needs.shared);
 
     let began = Instant::now();
     // A process that copies itself needs its own thread too, which does nothing but wait for our answer.
@@ -64,6 +67,8 @@ pub fn take(threads: &mut Threads, needs: Option<Needs<'_>>, as_child: &mut Opti
     positions.read(&original);
     let Forked { copy, as_child: child } = fork::fork(&mut borrowed, &memory, inner_pid == 1)?;
     *as_child = child;
+    let clone = Process::open(copy.pid())?;
+    let survey = watched.give_up(&copy, &clone, &positions, shared)?;
     drop(borrowed);
     threads.keep_only(&[]);
     let pause = threads.pause().min(began.elapsed());
@@ -71,11 +76,10 @@ pub fn take(threads: &mut Threads, needs: Option<Needs<'_>>, as_child: &mut Opti
     copy.settle(lonely_place(&mappings))?;
     // Signals to the original's process group must not reach it.
     copy.call("setsid", libc::SYS_setsid, &[])?;
-    let clone = Process::open(copy.pid())?;
-    state.descriptors = descriptors::survey(&clone, &positions)?;
+    state.descriptors = survey.finish(&clone, &positions);
     drop(positions);
     let files = needs.map(|_| descriptors::reopen(&clone, &state.descriptors)).unwrap_or_default();
-    copy.close_all_but(needs.map_or(&[], |needs| needs.shared))?;
+    copy.close_all_but(shared)?;
     kernel::yield_precedence();
 
     admit_us(&copy, &original, inner_pid)?;
@@ -99,7 +103,7 @@ pub fn in_place(threads: &mut Threads) -> Result<State> {
     state.threads = threads.stopped.iter().filter_map(|thread| threads::record(thread.tracee).ok()).collect();
     state.threads.iter_mut().for_each(|thread| thread.inner_id = threads::inner_id(thread.id).unwrap_or(thread.id));
     threads::describe(&mut state.threads, state.pid);
-    state.descriptors = descriptors::survey(&process, &Positions::default())?;
+    state.descriptors = Survey::default().finish(&process, &Positions::default());
     state.regions = regions::describe(&process, Entry::all(&process)?, None)?;
     Ok(state)
 }

@@ -5,6 +5,7 @@ mod rebuild;
 mod room;
 mod survey;
 mod twins;
+mod watched;
 
 use std::time::Duration;
 
@@ -13,8 +14,9 @@ use serde::{Deserialize, Serialize};
 pub use channel::Channel;
 pub use rebuild::{Originals, Rebuilt, rebuild, reopen, reopen_by_path};
 pub use room::Room;
-pub use survey::{Positions, survey};
+pub use survey::{Positions, Survey, targets};
 pub use twins::Twin;
+pub use watched::Watched;
 
 /// Devices that keep no state.
 pub const HARMLESS_DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];

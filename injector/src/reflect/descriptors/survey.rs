@@ -14,9 +14,13 @@ use nix::sys::socket::{SockType, SockaddrLike, SockaddrStorage, getsockname, get
 
 use super::{Descriptor, HARMLESS_DEVICES, Kind};
 use crate::capture::{Protocol, Socket, Sockets};
-use crate::error::Result;
 use crate::process::{Process, numbers_in};
 use crate::reflect::kernel;
+
+pub const EPOLL: &[u8] = b"anon_inode:[eventpoll]";
+
+/// A descriptor's number, and the text of its link in `/proc`.
+pub type Target = (i32, Vec<u8>);
 
 /// What the original goes on to change in the open files that it shares with its clone. It is read in the pause.
 #[derive(Default)]
@@ -31,10 +35,10 @@ pub struct Positions {
 
 impl Positions {
     /// Leaves out the sockets, of which there may be very many.
-    pub fn prepare(process: &Process) -> Self {
+    pub fn prepare(process: &Process, targets: &[Target]) -> Self {
         let (mut this, mut pipes) = (Self::default(), HashMap::new());
         let most_views = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft as usize / 4);
-        for (number, target) in targets(process) {
+        for &(number, ref target) in targets {
             if target.starts_with(b"pipe:") {
                 let link = fs::symlink_metadata(process.path(&format!("fd/{number}")));
                 let writes = link.is_ok_and(|link| link.mode() & libc::S_IWUSR != 0);
@@ -61,26 +65,36 @@ impl Positions {
         }
         self.unread.iter_mut().for_each(|(&number, bytes)| *bytes = peek(process, number).unwrap_or_default());
     }
+
+    /// The inode of each descriptor that is in an epoll set.
+    pub(super) fn watched(&self) -> HashMap<i32, Option<u64>> {
+        let entry = |line: &str| {
+            let mut words = line.strip_prefix("tfd:")?.split_whitespace();
+            let number = words.next()?.parse().ok()?;
+            Some((number, words.find_map(|word| u64::from_str_radix(word.strip_prefix("ino:")?, 16).ok())))
+        };
+        self.details.values().flat_map(|details| details.lines().filter_map(entry)).collect()
+    }
 }
 
-fn target(process: &Process, number: i32) -> Option<Vec<u8>> {
-    Some(fs::read_link(process.path(&format!("fd/{number}"))).ok()?.into_os_string().into_vec())
+pub fn target(process: &Process, number: i32) -> Option<Target> {
+    Some((number, fs::read_link(process.path(&format!("fd/{number}"))).ok()?.into_os_string().into_vec()))
 }
 
 /// In ascending order.
-fn targets(process: &Process) -> Vec<(i32, Vec<u8>)> {
+pub fn targets(process: &Process) -> Vec<Target> {
     let mut numbers = numbers_in(&format!("/proc/{}/fd", process.thread)).unwrap_or_default();
     numbers.sort_unstable();
-    numbers.into_iter().filter_map(|number| Some((number, target(process, number)?))).collect()
+    numbers.into_iter().filter_map(|number| target(process, number)).collect()
 }
 
-fn details(process: &Process, number: i32) -> String {
+pub fn details(process: &Process, number: i32) -> String {
     String::from_utf8_lossy(&process.read(&format!("fdinfo/{number}")).unwrap_or_default()).into_owned()
 }
 
 /// Copies a pipe's contents without taking them.
 fn peek(process: &Process, number: i32) -> Option<Vec<u8>> {
-    target(process, number).filter(|target| target.starts_with(b"pipe:"))?;
+    target(process, number).filter(|(_, target)| target.starts_with(b"pipe:"))?;
     let pipe =
         File::options().read(true).custom_flags(libc::O_NONBLOCK).open(process.path(&format!("fd/{number}"))).ok()?;
     let ((mut reader, writer), mut bytes) = (io::pipe().ok()?, Vec::new());
@@ -91,38 +105,70 @@ fn peek(process: &Process, number: i32) -> Option<Vec<u8>> {
 }
 
 /// Describes the descriptors of a process that does not run.
-pub fn survey(process: &Process, positions: &Positions) -> Result<Vec<Descriptor>> {
-    let handle = kernel::process_handle(process.id.pid).ok();
-    let (mut all, mut distinct) = (Vec::new(), HashMap::<Vec<u8>, Vec<i32>>::new());
-    let mut unix_sockets = HashSet::new();
-    for (number, target) in targets(process) {
-        let Ok(metadata) = fs::metadata(process.path(&format!("fd/{number}"))) else { continue };
-        let details = positions.details.get(&number).cloned().unwrap_or_else(|| details(process, number));
-        let flags = field(&details, "flags").and_then(|text| i32::from_str_radix(text, 8).ok()).unwrap_or(0);
-        let alike = distinct.entry(target.clone()).or_default();
-        let order =
-            |&other: &i32| kernel::compare_files(process.thread, other, number).unwrap_or(std::cmp::Ordering::Less);
-        let kind = match alike.binary_search_by(order) {
-            Ok(index) => Kind::Duplicate(alike[index]),
-            Err(index) => {
-                alike.insert(index, number);
-                let socket = handle.as_ref().filter(|_| metadata.file_type().is_socket());
-                match socket.and_then(|handle| socket_kind(handle.as_fd(), number)) {
-                    Some((libc::AF_UNIX, Kind::Outside)) => {
-                        unix_sockets.insert(metadata.ino());
-                        Kind::Outside
-                    }
-                    Some((_, kind)) => kind,
-                    None => classify(&target, &metadata, &details).unwrap_or(Kind::Outside),
-                }
-            }
-        };
-        let target = target.strip_suffix(b" (deleted)").filter(|_| metadata.nlink() == 0).unwrap_or(&target).to_vec();
-        all.push(Descriptor { number, flags, target, inode: metadata.ino(), kind });
+#[derive(Default)]
+pub struct Survey {
+    all: Vec<Descriptor>,
+    unix_sockets: HashSet<u64>,
+}
+
+impl Survey {
+    pub(super) fn numbers(&self) -> impl Iterator<Item = i32> {
+        self.all.iter().map(|descriptor| descriptor.number)
     }
-    find_inner_pipes(&mut all, positions);
-    find_inner_sockets(&mut all, process, &unix_sockets);
-    Ok(all)
+
+    pub(super) fn add_known(&mut self, descriptor: Descriptor, is_unix_socket: bool) {
+        self.unix_sockets.extend(is_unix_socket.then_some(descriptor.inode));
+        self.all.push(descriptor);
+    }
+
+    /// Adds the rest, and gives all in ascending order.
+    pub fn finish(mut self, process: &Process, positions: &Positions) -> Vec<Descriptor> {
+        let known: HashSet<_> = self.numbers().collect();
+        self.add(
+            process,
+            positions,
+            targets(process).into_iter().filter(|(number, _)| !known.contains(number)).collect(),
+        );
+        self.all.sort_by_key(|descriptor| descriptor.number);
+        find_inner_pipes(&mut self.all, positions);
+        find_inner_sockets(&mut self.all, process, &self.unix_sockets);
+        self.all
+    }
+
+    /// `targets` are in ascending order, and have all the duplicates of each.
+    pub(super) fn add(&mut self, process: &Process, positions: &Positions, targets: Vec<Target>) {
+        let handle = kernel::process_handle(process.id.pid).ok();
+        let mut distinct = HashMap::<Vec<u8>, Vec<i32>>::new();
+        for (number, target) in targets {
+            let Ok(metadata) = fs::metadata(process.path(&format!("fd/{number}"))) else { continue };
+            let details = positions.details.get(&number).cloned().unwrap_or_else(|| details(process, number));
+            let alike = distinct.entry(target.clone()).or_default();
+            let order =
+                |&other: &i32| kernel::compare_files(process.thread, other, number).unwrap_or(std::cmp::Ordering::Less);
+            let kind = match alike.binary_search_by(order) {
+                Ok(index) => Kind::Duplicate(alike[index]),
+                Err(index) => {
+                    alike.insert(index, number);
+                    let socket = handle.as_ref().filter(|_| metadata.file_type().is_socket());
+                    match socket.and_then(|handle| socket_kind(handle.as_fd(), number)) {
+                        Some((libc::AF_UNIX, Kind::Outside)) => {
+                            self.unix_sockets.insert(metadata.ino());
+                            Kind::Outside
+                        }
+                        Some((_, kind)) => kind,
+                        None => classify(&target, &metadata, &details).unwrap_or(Kind::Outside),
+                    }
+                }
+            };
+            let target =
+                target.strip_suffix(b" (deleted)").filter(|_| metadata.nlink() == 0).unwrap_or(&target).to_vec();
+            self.all.push(Descriptor { number, flags: flags(&details), target, inode: metadata.ino(), kind });
+        }
+    }
+}
+
+pub fn flags(details: &str) -> i32 {
+    field(details, "flags").and_then(|text| i32::from_str_radix(text, 8).ok()).unwrap_or(0)
 }
 
 fn field<'a>(details: &'a str, key: &str) -> Option<&'a str> {
@@ -143,7 +189,7 @@ fn classify(target: &[u8], metadata: &Metadata, details: &str) -> Option<Kind> {
         _ => None,
     };
     Some(match target {
-        b"anon_inode:[eventpoll]" => Kind::Epoll(details.lines().filter_map(entry).collect()),
+        EPOLL => Kind::Epoll(details.lines().filter_map(entry).collect()),
         b"anon_inode:[eventfd]" => Kind::Event {
             count: hexadecimal(field(details, "eventfd-count")?)?,
             is_semaphore: field(details, "eventfd-semaphore") == Some("1"),
