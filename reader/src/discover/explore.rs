@@ -105,7 +105,7 @@ impl<'a> Explorer<'a> {
                 Err(problem) => self.obstruct(Obstacle::Unwind(problem)),
             };
         }
-        let Some(record) = image.unwind.covering(limit.start) else { return };
+        let Some(record) = super::record_for(image, limit.start) else { return };
         if image.unwind.common(record).is_signal_frame {
             return self.obstruct(Obstacle::SignalReturn);
         }

@@ -30,7 +30,7 @@ use rustc_hash::FxHashSet;
 
 pub use entries::{Found, FoundProcedure};
 pub use outline::{Outline, RawBlock, Table};
-pub use seeds::Seed;
+pub use seeds::{Seed, record_for};
 pub use stubs::find_stubs;
 
 use crate::image::Image;

@@ -55,17 +55,25 @@ impl<'a> Finder<'a> {
         }
     }
 
+    /// They fill a stretch that no unwind record describes. Without symbols, only its size tells which.
     fn v8_builtins(&mut self) {
         const SMALLEST_BLOB: u64 = 256 << 10;
         let image = self.image;
-        let described: u64 = image.unwind.records.iter().map(|record| record.code.size()).fold(0, u64::saturating_add);
-        let has_blob =
-            image.code.iter().map(|span| span.size()).sum::<u64>() >= described.saturating_add(SMALLEST_BLOB);
-        if image.symbols.iter().any(|symbol| runtimes::is_v8_builtin(&symbol.name))
-            || (has_blob && runtimes::has_v8(image))
-        {
-            for (index, _) in self.outlines().filter(|(_, outline)| image.unwind.covering(outline.entry).is_none()) {
-                self.obstacles[index] = Some(Obstacle::V8Builtin);
+        let named = image.symbols.iter().filter(|symbol| runtimes::is_v8_builtin(&symbol.name));
+        let named = super::seeds::merged(named.map(|symbol| Span::sized(symbol.span.start, 1)).collect());
+        let has_v8 = std::cell::LazyCell::new(|| runtimes::has_v8(image));
+        for code in &image.code {
+            let records = &image.unwind.records;
+            let records = records[records.partition_point(|record| record.code.end <= code.start)..].iter();
+            let records = records.map(|record| record.code).take_while(|span| span.start < code.end);
+            let mut start = code.start;
+            for described in records.chain([Span::new(code.end, code.end)]) {
+                let gap = Span::new(start, described.start.max(start));
+                let is_named = named.get(named.partition_point(|name| name.start < gap.start));
+                if is_named.is_some_and(|name| name.start < gap.end) || (gap.size() >= SMALLEST_BLOB && *has_v8) {
+                    self.obstruct(gap, &Obstacle::V8Builtin);
+                }
+                start = start.max(described.end);
             }
         }
     }

@@ -4,7 +4,12 @@ use regraft_ir::block_map::MappedProcedure;
 use regraft_ir::{Address, Span};
 use rustc_hash::FxHashSet;
 
+use crate::decode::Class;
 use crate::image::{Image, SymbolKind};
+use crate::unwind::Record;
+
+/// That of `endbr64`, and of `bti`.
+const MARK_SIZE: u64 = 4;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Seed {
@@ -43,14 +48,14 @@ impl Seed {
 pub fn initial(image: &Image) -> (Vec<Seed>, Vec<Span>) {
     let (mut seeds, retired) = from_block_maps(image);
     let earlier = seeds.len();
-    seeds.extend(image.unwind.records.iter().map(|record| Seed::bounded(record.code)));
+    seeds.extend(image.unwind.records.iter().map(|record| Seed::bounded(code_of(image, record))));
 
     let named = image.symbols.iter().filter(|symbol| matches!(symbol.kind, SymbolKind::Code | SymbolKind::Resolver));
     let (sized, unsized_): (Vec<_>, Vec<_>) = named.map(|symbol| symbol.span).partition(|span| !span.is_empty());
     let called = image.called_by_loader.iter().chain(&image.entry).map(|&address| Span::new(address, address));
     for span in sized.iter().copied().chain(unsized_).chain(called) {
         let around = || Span::search(&sized, span.start, |&span| span).map(|index| sized[index]);
-        seeds.extend(match image.unwind.covering(span.start) {
+        seeds.extend(match record_for(image, span.start) {
             // An exception table is written for its record's code as a whole.
             Some(record) if record.exceptions.is_some() => None,
             Some(record) => Some(Seed::bounded(Span::new(span.start, record.code.end))),
@@ -68,6 +73,25 @@ pub fn initial(image: &Image) -> (Vec<Seed>, Vec<Span>) {
     });
     let data = image.symbols.iter().filter(|symbol| symbol.kind == SymbolKind::Data && !symbol.span.is_empty());
     (seeds, merged(retired.into_iter().chain(data.map(|symbol| symbol.span)).collect()))
+}
+
+/// The unwind record of a procedure that starts at `start`.
+pub fn record_for(image: &Image, start: Address) -> Option<&Record> {
+    let following = || image.unwind.covering(start + MARK_SIZE).filter(|record| code_of(image, record).start == start);
+    image.unwind.covering(start).or_else(following)
+}
+
+/// Handwritten code may have the mark of a branch target before its record begins.
+fn code_of(image: &Image, record: &Record) -> Span {
+    let mark = record.code.start.offset(-(MARK_SIZE as i64));
+    // Compilers align most procedures, which spares those the test.
+    let has_mark = !record.code.start.0.is_multiple_of(8)
+        && image.is_code(mark)
+        && image.unwind.covering(mark).is_none()
+        && image.decoder(mark).decode(mark).is_some_and(|decoded| decoded.class == Class::BranchTarget)
+        && record.exceptions.is_none()
+        && image.unwind.windows.is_none();
+    Span::new(if has_mark { mark } else { record.code.start }, record.code.end)
 }
 
 /// Entries inside procedures that the file states.

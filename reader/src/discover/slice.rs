@@ -11,7 +11,8 @@ use crate::decode::{Class, Decoded, Decoder};
 use crate::image::Image;
 
 const DEEPEST: u32 = 10;
-const MOST_VALUES: usize = 8;
+/// Paths through calls that only seem to return bring many values that never reach the jump.
+const MOST_VALUES: usize = 24;
 /// For all jumps of a procedure together, so that time stays linear in its size.
 const STEPS_PER_INSTRUCTION: usize = 400;
 
@@ -286,9 +287,21 @@ impl<'a> Slicer<'a> {
         }
     }
 
-    fn sums(&self, lefts: &Values, rights: &Values) -> Values {
+    fn sums(&mut self, lefts: &Values, rights: &Values) -> Values {
+        // If a register holds a table on some paths only, an entry is still added to the table that it came from.
+        let is_mismatch = |entry: Value, base: Value, bases: &Values| match entry {
+            Value::Entry(TableEntry { table: Some(table), base: Some(0), .. }) => {
+                base != Value::Constant(table) && bases.contains(&Value::Constant(table))
+            }
+            Value::Entry(TableEntry { table: None, .. }) => bases.contains(&Value::Unknown) && base != Value::Unknown,
+            _ => false,
+        };
         let mut values = Values::new();
         for (&left, &right) in lefts.iter().flat_map(|left| rights.iter().map(move |right| (left, right))) {
+            if is_mismatch(left, right, rights) || is_mismatch(right, left, lefts) {
+                self.has_guessed = true;
+                continue;
+            }
             let sum = self.sum(left, right).or(self.sum(right, left)).unwrap_or(Value::Unknown);
             let is_lost = matches!(sum, Value::Unknown | Value::Indexed { base: None, .. });
             add_to(
@@ -399,9 +412,10 @@ impl<'a> Slicer<'a> {
         values
     }
 
-    /// The stack pointer, or the frame pointer of unoptimized code, whose variables are below it.
+    /// The stack pointer, or the frame pointer. Variables are below that, unless GCC has saved a link register there.
     fn is_frame_register(&self, register: Register, displacement: i64) -> bool {
         let convention = self.image.convention();
-        register == convention.stack_pointer || (register == convention.frame_pointer && displacement < 0)
+        let may_be_variable = displacement < 0 || convention.link.is_some();
+        register == convention.stack_pointer || (register == convention.frame_pointer && may_be_variable)
     }
 }

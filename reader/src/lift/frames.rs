@@ -47,7 +47,7 @@ impl Frames {
             changes: vec![(span.start, FrameId::new(0))],
             position: 0,
         };
-        let Some(record) = image.unwind.covering(span.start) else { return none() };
+        let Some(record) = crate::discover::record_for(image, span.start) else { return none() };
         let mut rows = IndexSet::<Arc<Row>, FxBuildHasher>::default();
         let mut row_changes: Vec<(Address, u32)> = Vec::new();
         let expressions = for_each_row(image, record, |address, row| {

@@ -2,10 +2,10 @@
 //@ build: gcc
 //@ with: exercise.c
 //@ counts: complete
-//@ entered: in_a_vector=20 on_the_stack=20
+//@ entered: in_a_vector=20 on_the_stack=20 in_the_frame=20
 #include "assembly.h"
 
-.macro dispatch_loop name, park, fetch
+.macro dispatch_loop name, park, fetch, leave
 ROUTINE(\name)
     sub sp, sp, 16
     .cfi_def_cfa_offset 16
@@ -26,6 +26,7 @@ ROUTINE(\name)
 3:  eor x0, x0, 0xff
 4:  subs x3, x3, 1
     b.ne 5b
+    \leave
     add sp, sp, 16
     .cfi_def_cfa_offset 0
     ret
@@ -37,3 +38,4 @@ END(\name)
 
 dispatch_loop in_a_vector, "fmov d7, x1", "fmov x1, d7"
 dispatch_loop on_the_stack, "str x1, [sp, 8]", "ldr x1, [sp, 8]"
+dispatch_loop in_the_frame, "str x29, [sp]; mov x29, sp; str x1, [x29, 8]", "ldr x1, [x29, 8]", "ldr x29, [sp]"
