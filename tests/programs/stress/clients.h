@@ -2,26 +2,31 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-enum { CLIENTS = 3, REQUESTS_PER_CONNECTION = 20 };
+enum { CLIENTS = 3, IDLERS = 40, REQUESTS_PER_CONNECTION = 20 };
 
 // Held for writing, it leaves the server with no connection.
 static pthread_rwlock_t traffic = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 static _Atomic uint64_t requests;
 
-// Makes a connection and some requests, and gives the server's count of all that it has had.
-static uint64_t visit(int port, int count) {
+static int connect_to(int port) {
     struct sockaddr_in address = loopback(port);
-    struct reply reply;
     int connection = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
     CHECK(!connect(connection, (struct sockaddr *)&address, sizeof address));
+    return connection;
+}
+
+// Makes a connection and some requests, and gives the last reply.
+static struct reply visit(int port, int count) {
+    struct reply reply;
+    int connection = connect_to(port);
     while (count--) {
         uint64_t request = ++requests;
         CHECK(write(connection, &request, sizeof request) == sizeof request);
         uint64_t expected = digest(request);
         CHECK(recv(connection, &reply, sizeof reply, MSG_WAITALL) == sizeof reply && reply.digest == expected);
     }
-    CHECK(!shutdown(connection, SHUT_WR) && read(connection, &address, 1) == 0 && !close(connection));
-    return reply.served;
+    CHECK(!shutdown(connection, SHUT_WR) && read(connection, &(char){0}, 1) == 0 && !close(connection));
+    return reply;
 }
 
 static void *be_client(void *port) {
@@ -34,15 +39,20 @@ static void *be_client(void *port) {
 }
 
 static void start_clients(void) {
+    // A copy is made in another way if there are many connections.
+    for (int idler = 0; idler < IDLERS; idler++) connect_to(POLLED_PORT);
     pthread_t thread;
     for (int client = 0; client < CLIENTS; client++)
         CHECK(!pthread_create(&thread, NULL, be_client, (void *)(long)(client % 2 ? POLLED_PORT : BLOCKING_PORT)));
 }
 
 // Holds the clients back, once each request so far has had its reply, and no other has reached the server.
-static void pause_clients(void) {
+// Gives the server's count of surprises.
+static uint64_t pause_clients(void) {
     pthread_rwlock_wrlock(&traffic);
-    CHECK(visit(POLLED_PORT, 1) == requests && visit(BLOCKING_PORT, 1) == requests);
+    struct reply first = visit(POLLED_PORT, 1), last = visit(BLOCKING_PORT, 1);
+    CHECK(last.served == requests && first.served == requests - 1);
+    return last.surprises;
 }
 
 static void resume_clients(void) { pthread_rwlock_unlock(&traffic); }

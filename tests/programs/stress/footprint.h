@@ -38,7 +38,7 @@ static int add_file(const char *path, const struct stat *, int, struct FTW *) {
     return fprintf(footprint_text, "file: %s\n", path) < 0;
 }
 
-// The mappings, and a hash of the code in them.
+// The mappings, and a hash of the code in them. A killed regraft may leave its stub in the padding of the vDSO.
 static void add_memory(const char *process) {
     static uint64_t page[512];
     char path[64], line[512], mode[5];
@@ -47,7 +47,8 @@ static void add_memory(const char *process) {
     uint64_t hash = 0;
     for (unsigned long at, end; fgets(line, sizeof line, maps); fputs(line, footprint_text)) {
         CHECK(sscanf(line, "%lx-%lx %4s", &at, &end, mode) == 3);
-        for (; mode[2] == 'x' && at < end && pread(memory, page, sizeof page, at) > 0; at += sizeof page)
+        int is_code = mode[2] == 'x' && !strstr(line, "[vdso]");
+        for (; is_code && at < end && pread(memory, page, sizeof page, at) > 0; at += sizeof page)
             for (int word = 0; word < 512; word++) hash = hash * 31 + page[word];
     }
     fprintf(footprint_text, "code: %lx\n", hash);

@@ -12,6 +12,8 @@ enum { POLLED_PORT = 7000, BLOCKING_PORT = 7001 };
 
 struct reply {
     uint64_t digest, served;
+    // How often it has met what the manual allows only if regraft is killed.
+    uint64_t surprises;
 };
 
 static struct sockaddr_in loopback(int port) {

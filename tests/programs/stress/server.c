@@ -6,12 +6,14 @@
 
 #include "protocol.h"
 
-static _Atomic uint64_t served, workers;
+static _Atomic uint64_t served, surprises, workers;
+// By descriptor: the number of its connection, or 0. Like many servers, this one trusts `close` to end its events.
+static uint64_t connections[256];
 
 static int listen_on(int port) {
     struct sockaddr_in address = loopback(port);
     int listener = socket(AF_INET, SOCK_STREAM, 0);
-    CHECK(!bind(listener, (struct sockaddr *)&address, sizeof address) && !listen(listener, 16));
+    CHECK(!bind(listener, (struct sockaddr *)&address, sizeof address) && !listen(listener, 64));
     return listener;
 }
 
@@ -21,7 +23,7 @@ __attribute__((noipa)) static int answer(int connection) {
     ssize_t size = recv(connection, &request, sizeof request, MSG_WAITALL);
     if (!size) return close(connection), 0;
     CHECK(size == sizeof request);
-    struct reply reply = {digest(request), ++served};
+    struct reply reply = {digest(request), ++served, surprises};
     CHECK(write(connection, &reply, sizeof reply) == sizeof reply);
     return 1;
 }
@@ -36,7 +38,10 @@ static void *serve_in_turn(void *listener) {
 }
 
 static void watch(int poller, int descriptor) {
-    CHECK(!epoll_ctl(poller, EPOLL_CTL_ADD, descriptor, &(struct epoll_event){EPOLLIN, {.fd = descriptor}}));
+    static uint64_t serial;
+    CHECK(descriptor >= 0 && descriptor < 256);
+    connections[descriptor] = ++serial << 8 | descriptor;
+    CHECK(!epoll_ctl(poller, EPOLL_CTL_ADD, descriptor, &(struct epoll_event){EPOLLIN, {.u64 = connections[descriptor]}}));
 }
 
 int main(void) {
@@ -47,9 +52,10 @@ int main(void) {
     watch(poller, polled);
     CHECK(write(STDERR_FILENO, "\n", 1) == 1);
     for (struct epoll_event event;;) {
-        // The manual says that this call may fail once if regraft is killed.
-        if (epoll_wait(poller, &event, 1, -1) != 1) CHECK(errno == EINTR);
-        else if (event.data.fd == polled) watch(poller, accept(polled, NULL, NULL));
-        else answer(event.data.fd);
+        int events = epoll_wait(poller, &event, 1, -1), descriptor = event.data.u64 % 256;
+        CHECK(events == 1 || errno == EINTR);
+        if (events != 1 || event.data.u64 != connections[descriptor]) surprises++;
+        else if (descriptor == polled) watch(poller, accept(polled, NULL, NULL));
+        else if (!answer(descriptor)) connections[descriptor] = 0;
     }
 }

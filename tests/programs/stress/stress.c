@@ -27,20 +27,21 @@ struct command {
 };
 
 static struct command attachments[] = {
-    {"count --for 5ms --data ../counts"},
-    {"cover --for 5ms --data ../coverage"},
-    {"trace --for 5ms --data ../traces --only answer --only digest"},
+    {"count --for 5ms --data ../data"},
+    {"cover --for 5ms --data ../data"},
+    {"trace --for 5ms --data ../data --only answer --only digest"},
 };
 static struct command reflections[] = {
     {"reflect --for 5ms --listen"},
-    {"count --reflect --for 5ms --data ../counts"},
+    {"count --reflect --for 5ms --data ../data"},
     {"dump -o core"},
     {"leaks"},
 };
-static struct command detachment = {"detach --data ../left"};
+static struct command detachment = {"detach --data ../data"};
 
 static char *regraft, *baseline;
 static int server, log_file, kills;
+static uint64_t surprises;
 
 // Leaves the caller as process 1 of a machine of its own, which has only the loopback network.
 static void isolate(void) {
@@ -100,16 +101,22 @@ static void check_that_nothing_is_left(void) {
     }
 }
 
+static int remove_file(const char *path, const struct stat *, int, struct FTW *) { return remove(path); }
+
+static void remove_results(void) { unlink("core"), nftw("../data", remove_file, 8, FTW_PHYS | FTW_DEPTH); }
+
 static void play_round(struct command *command, int changes_server) {
     alarm(PATIENCE_SECONDS);
     CHECK(!ftruncate(log_file, 0) && !lseek(log_file, 0, SEEK_SET));
     resume_clients();
+    int was_killed = perform(command, random() % 2);
     // A patch outlives a regraft that is killed, until another takes it out. That one may be killed too.
-    if (perform(command, random() % 2) && changes_server)
-        while (perform(&detachment, random() % 4 == 0)) {}
-    pause_clients();
-    unlink("core");
+    while (was_killed && changes_server && perform(&detachment, random() % 4 == 0)) {}
+    if (pause_clients() != surprises && !was_killed) fail("the server was disturbed");
+    remove_results();
     check_that_nothing_is_left();
+    resume_clients();
+    surprises = pause_clients();
 }
 
 int main(int count, char **arguments) {

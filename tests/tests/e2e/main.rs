@@ -19,6 +19,7 @@ mod rewriting_again;
 mod samples;
 mod selection;
 mod stock;
+mod stress;
 mod translation;
 mod windows;
 
@@ -36,6 +37,7 @@ fn main() -> ExitCode {
         diagnosis::claims(),
         live::claims(),
         reflection::claims(),
+        stress::claims(),
         bad_input::claims(),
         hazard::claims(),
         command_line::claims(),
