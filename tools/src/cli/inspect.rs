@@ -20,7 +20,7 @@ use crate::view::{dot, listing};
 #[group(skip)]
 pub struct Arguments {
     /// A program, a library or a core file
-    #[arg(required_unless_present_any = ["pid", "process_name"], conflicts_with_all = ["pid", "process_name", "host", "via", "binary"])]
+    #[arg(conflicts_with_all = ["pid", "process_name", "host", "via", "binary"])]
     file: Option<PathBuf>,
     /// The IR as text, the hierarchy as JSON, or control-flow graphs for Graphviz
     #[arg(long, value_enum, default_value = "text")]
@@ -51,6 +51,9 @@ pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<()> {
     let all = match &arguments.file {
         Some(file) if is_core_file(file) => arguments.inputs.read_core(&Snapshot::open(file)?, phases)?,
         Some(file) => inputs::read(std::slice::from_ref(file), &arguments.inputs, phases)?,
+        None if !arguments.processes.is_given() => {
+            bail!(UsageError("name a file, or a process with -p PID or --process-name GLOB".into()))
+        }
         None => {
             let process = arguments.processes.one()?;
             arguments.binaries.lend_to(process.system())?;

@@ -57,10 +57,13 @@ enum Command {
     /// Lift and move all code, with no probes
     Rewrite(rewrite::Arguments),
     /// Count how often each block runs, in a file, a command or a process
+    #[command(override_usage = target::usage("regraft count"))]
     Count(count::Arguments),
     /// Record which blocks run
+    #[command(override_usage = target::usage("regraft cover"))]
     Cover(target::Arguments),
     /// Record calls and returns, with their times
+    #[command(override_usage = target::usage("regraft trace"))]
     Trace(trace::Arguments),
     /// Lay a file's code out by its counts, so that it runs faster
     Optimize(optimize::Arguments),

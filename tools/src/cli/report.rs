@@ -86,6 +86,9 @@ pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<ExitCode> {
 
 fn gather(arguments: &Arguments) -> Result<Recorded> {
     let default = [folder::default()];
+    if arguments.folders.is_empty() && !default[0].exists() {
+        bail!("there is no {}: name a data folder, or first run `regraft count -- COMMAND`", default[0].display());
+    }
     let mut recorded = Recorded::read(if arguments.folders.is_empty() { &default } else { &arguments.folders })?;
     if !arguments.minus.is_empty() {
         let others = Recorded::read(&arguments.minus)?.profile;

@@ -54,6 +54,10 @@ impl Files {
         !self.files.is_empty()
     }
 
+    pub fn has_output(&self) -> bool {
+        self.output.is_some()
+    }
+
     pub fn rewrite(
         &self,
         inputs: &inputs::Arguments,

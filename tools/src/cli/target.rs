@@ -4,6 +4,7 @@ use std::path::{self, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
+use clap::builder::Resettable;
 
 use super::binaries::Binaries;
 use super::live::launch::{self, Needs};
@@ -36,10 +37,16 @@ pub struct Arguments {
     launch: launch::Arguments,
 }
 
+/// The parser would run the three kinds of target together. `name` is all that comes before the flags.
+pub fn usage(name: &str) -> String {
+    let targets = ["<FILE>... -o <OUT>", "-p <PID>", "-- <COMMAND>..."];
+    targets.map(|target| format!("{name} [OPTIONS] {target}")).join("\n       ")
+}
+
 fn make_files_a_choice(argument: clap::Arg) -> clap::Arg {
     let live = ["pid", "process_name", "command", "host", "via", "binary", "override_seccomp"];
     match argument.get_id().as_str() {
-        "files" => argument.required(false).required_unless_present_any(&live[..3]).conflicts_with_all(live),
+        "files" => argument.required(false).requires(Resettable::Reset).conflicts_with_all(live),
         "output" | "format" => argument.conflicts_with_all(live),
         _ => argument,
     }
@@ -54,6 +61,9 @@ impl Arguments {
     pub fn run_with(&self, tool: &Tool<'_>, needs: Needs, phases: &mut Phases) -> Result<ExitCode> {
         let absolute = |folder| path::absolute(folder).context("cannot resolve the data folder");
         if self.files.are_given() {
+            if !self.files.has_output() {
+                bail!(UsageError("name the file to write with -o OUT, or put -- before a command to run".into()));
+            }
             let folder = self
                 .data
                 .clone()
@@ -71,7 +81,7 @@ impl Arguments {
         if self.processes.is_given() {
             attach::run(job, &self.processes, &self.attach, phases).map(|()| ExitCode::SUCCESS)
         } else if self.launch.command.is_empty() {
-            bail!(UsageError("name a target: FILE -o OUT, -p PID, or -- COMMAND".into()))
+            bail!(UsageError("name a target: FILE -o OUT, -p PID, or -- COMMAND; --help has the details".into()))
         } else {
             let system = self.processes.machines.one();
             Ok(status::of_launch(system.and_then(|system| launch::run(job, &system, &self.launch, needs, phases))))

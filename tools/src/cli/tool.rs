@@ -75,6 +75,7 @@ fn command(tool: &Tool<'_>) -> clap::Command {
     let command = command.arg(probes.help("A copy of this tool that was built for the target's instruction set"));
     let command = Command::augment_subcommands(target::Arguments::augment_args(command))
         .about(tool.about.clone().unwrap_or_else(|| "Changes a program with regraft".to_owned()))
+        .override_usage(format!("{}\n       {} report|detach|serve [OPTIONS]", target::usage(&tool.name), tool.name))
         .args_conflicts_with_subcommands(true)
         .subcommand_negates_reqs(true)
         .disable_help_subcommand(true);

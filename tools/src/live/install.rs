@@ -77,6 +77,10 @@ impl Prepared {
         self.component().added_imports.iter().any(|import| !loaded.iter().any(|component| provides(component, import)))
     }
 
+    pub fn shares_results(&self) -> bool {
+        !self.note.is_empty()
+    }
+
     pub fn has_changes(&self) -> bool {
         self.hook.is_some()
     }

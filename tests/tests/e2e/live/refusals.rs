@@ -9,6 +9,7 @@ use super::{AGENTS, AS_NOBODY, Agent, regraft_as_nobody};
 claims![
     a_wrong_id_or_name_is_refused: AGENTS,
     another_tracer_is_named,
+    results_are_not_fetched_for_a_folder_that_cannot_take_them,
     a_missing_permission_is_named,
     a_filter_that_would_kill_the_target_is_found,
     flags_of_different_targets_do_not_mix,
@@ -29,6 +30,20 @@ fn a_wrong_id_or_name_is_refused(folder: &Folder, agent: Agent) {
     }
     assert_eq!(service.ask("code"), code);
     assert!(!folder.path("regraft.data").exists());
+}
+
+fn results_are_not_fetched_for_a_folder_that_cannot_take_them(folder: &Folder) {
+    let service = Service::with(folder, "busy");
+    let refuses = |command| {
+        let outcome = folder.run(&format!("regraft {command} -p {} --data program/data", service.pid)).attempt();
+        outcome.assert_refused(1, &["cannot write in", "program/data"]);
+    };
+    refuses("count --for 1ms");
+    assert!(!service.proc_file("maps").contains("regraft-patch"));
+    folder.run(&format!("regraft count -p {} --keep", service.pid)).succeed();
+    refuses("detach");
+    assert!(folder.run(&format!("regraft detach -p {}", service.pid)).succeed().stderr.contains("took a patch"));
+    assert!(folder.report().procedure("tick").count.is_some());
 }
 
 fn another_tracer_is_named(folder: &Folder) {
@@ -75,6 +90,7 @@ fn flags_of_different_targets_do_not_mix(folder: &Folder) {
         "-p 999999999 --child x",
         "file -o out --via env",
     ] {
-        folder.run(&format!("regraft count {flags}")).attempt().assert_refused(2, &[]);
+        let status = if flags.ends_with("-- true") { 125 } else { 2 };
+        folder.run(&format!("regraft count {flags}")).attempt().assert_refused(status, &[]);
     }
 }

@@ -59,7 +59,7 @@ fn attach(
     let examinations = phases.run("fetch", || failures.keep(place::in_parallel(systems, |system| examine(&system?))));
     let mut work = Vec::new();
     for examination in examinations.into_iter().flatten().map(Rc::new) {
-        let prepared = prepare(job, &examination, phases);
+        let prepared = prepare(job, &examination, !arguments.keep, phases);
         work.extend(failures.keep([prepared]).pop().map(|prepared| (examination, prepared)));
     }
 
@@ -95,9 +95,15 @@ fn examine(process: &Process) -> Result<Examination> {
     Ok(examination)
 }
 
-fn prepare(job: &Job<'_>, examination: &Rc<Examination>, phases: &mut Phases) -> Result<Vec<Prepared>> {
+fn prepare(job: &Job<'_>, examination: &Rc<Examination>, collects: bool, phases: &mut Phases) -> Result<Vec<Prepared>> {
     binaries::check_all_used(&examination.process, &examination.components)?;
-    let round = Round { examination, components: job.inputs.components(), is_running: true, storage: Storage::Shared };
+    let round = Round {
+        examination,
+        components: job.inputs.components(),
+        is_running: true,
+        storage: Storage::Shared,
+        collects,
+    };
     let prepared = job.prepare(&round, phases)?;
     let chosen = prepared.iter().flat_map(|Prepared { finished, .. }| {
         finished.procedures.iter().map(|&id| &finished.input.component.procedures[id])

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use regraft_injector::requests::{CloseStrays, PatchId, Revert, State};
+use regraft_ir::patch::Patch;
 
-use super::Collector;
+use super::{Collector, check_writable};
 use crate::cli::console;
 use crate::cli::place::{self, Failures, ProcessChoice};
 use crate::data::folder;
@@ -37,7 +38,12 @@ pub fn run(arguments: &Arguments, tool: Option<&Tool<'_>>) -> Result<()> {
 
 fn detach(process: &Process, collector: &Collector) -> Result<()> {
     let (mut applied, mut has_results) = (0u64, false);
-    for (region, patch) in &Examination::of(process)?.patches {
+    let patches = Examination::of(process)?.patches;
+    let records = |patch: &Option<Patch>| patch.as_ref().is_some_and(|patch| !patch.note.is_empty());
+    if patches.iter().any(|(region, patch)| region.state == State::Applied && records(patch)) {
+        check_writable(&collector.folder)?;
+    }
+    for (region, patch) in &patches {
         let id = PatchId { process: process.id(), start: region.start };
         let reverted = process.ask("restore", Revert(id));
         // A regraft that was killed may have taken the patch out, but not its results.

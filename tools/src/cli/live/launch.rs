@@ -229,7 +229,13 @@ impl Launched<'_> {
         let examination = &Rc::new(examination);
         // A new build often gets the old one's inode, so only a build id tells them apart.
         if !self.prepared.contains_key(&files) || files.iter().any(|(.., build_id)| build_id.is_empty()) {
-            let round = Round { examination, components: &present, is_running: false, storage: self.needs.storage };
+            let round = Round {
+                examination,
+                components: &present,
+                is_running: false,
+                storage: self.needs.storage,
+                collects: true,
+            };
             let prepared = self
                 .job
                 .prepare(&round, phases)

@@ -6,10 +6,11 @@ pub mod launch;
 pub mod relay;
 mod view;
 
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use regraft_injector::requests::PatchId;
 
 use super::binaries::Binaries;
@@ -35,12 +36,14 @@ struct Round<'a> {
     /// Threads may be anywhere in the chosen code.
     is_running: bool,
     storage: Storage,
+    /// This command will fetch the results.
+    collects: bool,
 }
 
 impl Job<'_> {
     /// Runs the tool, and says what it did.
     fn prepare(&self, round: &Round<'_>, phases: &mut Phases) -> Result<Vec<Prepared>> {
-        let Round { examination, components, is_running, storage } = *round;
+        let Round { examination, components, is_running, storage, collects } = *round;
         let (tool, folder) = (self.tool.name.clone(), Some(self.folder.clone()));
         let setup = Setup { tool, options: self.tool.options.clone(), folder, ..Setup::default() };
         let members = examination.members(&self.inputs.read_options())?;
@@ -48,11 +51,22 @@ impl Job<'_> {
             .run("read", || self.inputs.program_of(members, components, setup.for_process(examination, is_running)))?;
         phases.time("change", || self.tool.apply(&program))?;
         let prepared = phases.run("add probes", || Prepared::all(program, storage))?;
+        if collects && prepared.iter().any(Prepared::shares_results) {
+            check_writable(&self.folder)?;
+        }
         for Prepared { finished, .. } in &prepared {
             rewrite::summarise(finished, &examination.components[finished.index].name());
         }
         Ok(prepared)
     }
+}
+
+/// Finding this out once the results have been fetched would lose them. It leaves no folder behind.
+pub fn check_writable(folder: &Path) -> Result<()> {
+    let nearest = folder.ancestors().find(|path| path.symlink_metadata().is_ok()).unwrap_or(Path::new("."));
+    // The temporary file's name would only confuse.
+    let outcome = tempfile::tempfile_in(nearest).map(drop).map_err(|error| io::Error::from(error.kind()));
+    outcome.with_context(|| format!("cannot write in {}, so give another --data", folder.display()))
 }
 
 /// Brings results back into a data folder, and keeps those of this run for a report.
