@@ -4,6 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use crate::claim::require_root;
 use crate::document::Document;
 use crate::elf::Elf;
 use crate::packages::installed;
@@ -45,6 +46,10 @@ impl Folder {
             "regraft" => product::binary().to_owned(),
             "rustc" => PathBuf::from("rustc"),
             path if path.contains('/') => self.path(path.trim_start_matches("./")),
+            name @ ("setpriv" | "unshare") => {
+                require_root();
+                installed(name).to_owned()
+            }
             name => installed(name).to_owned(),
         };
         let run = Run::new(&program, &self.0).args(words);

@@ -1,6 +1,6 @@
 //! Where counts go, and what happens when they cannot.
 
-use std::os::unix::fs::{MetadataExt, chown};
+use std::os::unix::fs::chown;
 
 use regraft_tests::claims;
 use regraft_tests::folder::Folder;
@@ -72,19 +72,11 @@ fn an_empty_environment_is_no_obstacle(folder: &Folder, compiler: &str) {
     assert_eq!(folder.report().entries("tick"), 7);
 }
 
-/// Only root can give a file away. Anyone else gets the same secure start from set-gid.
 fn make_privileged(folder: &Folder, file: &str) {
     const NOBODY: u32 = 65534;
-    let own = folder.path(file).metadata().unwrap();
-    if own.uid() == 0 {
-        chown(folder.path(file), Some(NOBODY), None).unwrap();
-        folder.set_mode(file, 0o4755);
-    } else {
-        let groups = folder.run("id -G").text();
-        let other = groups.split_whitespace().map(|group| group.parse().unwrap()).find(|&group| group != own.gid());
-        chown(folder.path(file), None, Some(other.expect("this test needs root, or a second group"))).unwrap();
-        folder.set_mode(file, 0o2755);
-    }
+    regraft_tests::claim::require_root();
+    chown(folder.path(file), Some(NOBODY), None).unwrap();
+    folder.set_mode(file, 0o4755);
 }
 
 fn a_set_uid_program_ignores_the_variable(folder: &Folder, compiler: &str) {

@@ -93,6 +93,8 @@ fn launch(system: &System, program: &str) -> Puppet {
 
 fn memory(Puppet(process): &Puppet) {
     let near = process.export("answer").unwrap();
+    // The nearest pages may touch the program's, but the next have a gap after them.
+    let nearest = process.allocate_near(near, 1, Protection::Read).unwrap();
     let pages = process.allocate_near(near, 5000, Protection::ReadExecute).unwrap();
     let (start, end) = (pages.address(), pages.address() + pages.size());
     assert!(start.0.abs_diff(near.0) < 100 << 20 && pages.size() == 8192);
@@ -100,7 +102,7 @@ fn memory(Puppet(process): &Puppet) {
     assert_eq!(process.read(start + 4089, 15).unwrap(), b"\0across a page\0");
     assert!(process.write(end.offset(-2), b"beyond").is_err());
     assert_eq!(process.read(end.offset(-2), 2).unwrap(), [0, 0]);
-    process.free(pages).unwrap();
+    [pages, nearest].into_iter().for_each(|pages| process.free(pages).unwrap());
     assert!(process.read(start, 1).is_err() && process.allocate(0, Protection::Read).is_err());
 }
 
