@@ -103,8 +103,11 @@ fn procedure(lifter: &Arc<Lifter>, id: ProcedureId, calls: Vec<(Address, bool)>)
 
 /// The name of an indirect function means its implementations: whatever its resolver takes the address of.
 fn name_resolved_procedures(lifter: &Lifter, component: &mut Component) {
+    /// Each name is copied for each implementation.
+    const MOST_NAMES: usize = 16;
     for found in &lifter.found.procedures {
-        for resolver in symbols_at(&lifter.image, found).filter(|symbol| symbol.kind == SymbolKind::Resolver) {
+        let names = symbols_at(&lifter.image, found).filter(|symbol| symbol.kind == SymbolKind::Resolver);
+        for resolver in names.take(MOST_NAMES) {
             let uses = &found.outline.addresses;
             for &address in uses.taken.iter().chain(&uses.constants) {
                 let Target::Procedure(id, 0) = lifter.destination(address) else { continue };

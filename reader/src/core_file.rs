@@ -103,6 +103,10 @@ impl CoreFile {
         let place = |part: &[u8]| {
             part.as_ptr().addr() - bytes.as_ptr().addr()..part.as_ptr_range().end.addr() - bytes.as_ptr().addr()
         };
+        let notes = headers.iter().filter(|header| header.p_type(LE) == elf::PT_NOTE);
+        if notes.filter_map(|header| header.data(LE, &*bytes).ok()).map(<[u8]>::len).sum::<usize>() > bytes.len() {
+            return Err(Cause::Damaged("its notes overlap"));
+        }
         for header in headers {
             let damaged = |_| Cause::Damaged("a note is malformed");
             let contents = header.data(LE, &*bytes).map_err(|()| Cause::CutShort("its contents reach"))?;

@@ -8,6 +8,7 @@ use regraft_ir::{Address, Architecture, Convention, Export, Id, Import, ImportId
 use crate::FileBytes;
 use crate::aarch64::Aarch64Decoder;
 use crate::decode::Decoder;
+use crate::limits::Allowance;
 use crate::unwind::Records;
 use crate::x86_64::X86Decoder;
 
@@ -79,6 +80,8 @@ pub struct Image {
     pub unwind: Records,
     /// Those of earlier rewrites, oldest first.
     pub block_maps: Vec<BlockMap>,
+    /// What finding its code may still take.
+    pub work: Allowance,
 }
 
 impl Image {

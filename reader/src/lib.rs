@@ -17,6 +17,7 @@ mod file_bytes;
 mod glance;
 mod image;
 mod lift;
+mod limits;
 mod lines;
 mod pe;
 mod runtimes;
@@ -63,6 +64,7 @@ fn read(path: &Path, bytes: FileBytes, options: &ReadOptions) -> Result<Input, C
     let mut image = read_format(path, bytes.clone(), options, &mut warnings)?;
     runtimes::refuse_unsupported(&image)?;
     discover::find_stubs(&mut image);
-    let found = discover::procedures(&image);
+    let found = discover::procedures(&image)?;
+    image.work.settle()?;
     Ok(Input { component: assemble::component(path, image, found), bytes, warnings })
 }

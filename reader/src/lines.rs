@@ -6,7 +6,7 @@ use std::path::Path;
 
 use gimli::{DebugAranges, DebugInfoOffset, Dwarf, EndianSlice, LittleEndian, SectionId};
 use object::read::elf::ElfFile64;
-use object::{Object, ObjectSection};
+use object::{CompressedFileRange, Object, ObjectSection};
 use rayon::prelude::*;
 use regraft_ir::{Address, Span};
 
@@ -26,8 +26,9 @@ const SECTIONS: [SectionId; 10] = [
     SectionId::DebugStrOffsets,
 ];
 
-/// A damaged header could claim any size.
-const BEST_COMPRESSION: u64 = 200;
+/// A damaged header could claim any size. The sections of a file may unpack to this, and this many times its size.
+const UNPACKED_BYTES: u64 = 64 << 20;
+const BEST_COMPRESSION: u64 = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Line<'a> {
@@ -79,13 +80,14 @@ impl Lines {
     pub(crate) fn within(bytes: &FileBytes) -> Option<Self> {
         let file = ElfFile64::<object::LittleEndian>::parse(bytes).ok()?;
         file.section_by_name(SectionId::DebugLine.name())?;
-        let load = |&id: &SectionId| {
-            let range = file.section_by_name(id.name())?.compressed_file_range().ok()?;
-            let packed = range.data(&**bytes).ok()?;
-            if range.uncompressed_size / BEST_COMPRESSION > range.compressed_size {
-                return None;
-            }
-            Some(match packed.decompress().ok()? {
+        let find = |id: SectionId| Some((id, file.section_by_name(id.name())?.compressed_file_range().ok()?));
+        let ranges: Vec<_> = SECTIONS.into_iter().filter_map(find).collect();
+        let unpacked = ranges.iter().map(|(_, range)| range.uncompressed_size).fold(0, u64::saturating_add);
+        if unpacked > UNPACKED_BYTES + BEST_COMPRESSION * bytes.len() as u64 {
+            return None;
+        }
+        let load = |(id, range): (SectionId, CompressedFileRange)| {
+            Some(match range.data(&**bytes).ok()?.decompress().ok()? {
                 Cow::Borrowed(data) => {
                     (id, Contents::InFile(range.offset as usize..range.offset as usize + data.len()))
                 }
@@ -94,7 +96,7 @@ impl Lines {
         };
         Some(Self {
             file: bytes.clone(),
-            sections: SECTIONS.par_iter().filter_map(load).collect(),
+            sections: ranges.into_par_iter().filter_map(load).collect(),
             base: 0,
             table: None,
         })

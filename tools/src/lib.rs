@@ -140,11 +140,10 @@ struct Guide;
 /// For the binary, the macros and the fuzz targets. Any release may change it.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::cli::main;
+    pub use crate::cli::{main, main_with};
     pub use crate::count::description::{Description, seal};
     pub use crate::count::{Start, instrument, leave_uncountable};
     pub use crate::data::counter_file::CounterFile;
-    pub use crate::data::log::Log;
     pub use crate::names::demangle;
     pub use crate::probe::guard::{guarded, in_library};
     pub use crate::probe::{Saved, descriptor};

@@ -31,5 +31,6 @@ pub(crate) use running::is_copy;
 pub use state::{Backing, Continuation, Region, State, Thread};
 
 pub fn is_zero(bytes: &[u8]) -> bool {
-    bytes.chunks(64).all(|chunk| chunk.iter().fold(0, |all, byte| all | byte) == 0)
+    static ZEROS: [u8; 4096] = [0; _];
+    bytes.chunks(ZEROS.len()).all(|chunk| ZEROS.starts_with(chunk))
 }

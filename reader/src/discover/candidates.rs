@@ -21,7 +21,7 @@ pub enum Verdict {
 pub fn judge(discovery: &Discovery<'_>, mut room: Span, mentioned: &[Address]) -> Verdict {
     let known = &discovery.known;
     let mut decoder = known.image.decoder(room.start);
-    for neighbour in 0..=MOST_NEIGHBOURS {
+    for neighbour in (0..=MOST_NEIGHBOURS).take_while(|_| known.image.work.check().is_ok()) {
         let outline = explore::candidate(known, room);
         if !is_well_formed(discovery, &outline, room) {
             return if neighbour == 0 { Verdict::Data } else { Verdict::Doubtful };

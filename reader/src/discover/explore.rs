@@ -7,10 +7,13 @@ use super::sweep::Sweeps;
 use super::trail::Trail;
 use super::{Knowledge, Outline, Seed, address_use, return_address};
 use crate::decode::{Class, Decoded, Decoder};
+use crate::limits::STEP;
 use crate::unwind::{ExceptionSites, for_each_row};
 
 /// Each round finds the tables that are reached through those of the round before.
 const MOST_TABLE_ROUNDS: usize = 32;
+/// As many as an interpreter has if each of 4,096 handlers can jump to any other.
+const MOST_TABLE_EDGES: usize = 1 << 24;
 
 pub fn procedure(known: &Knowledge<'_>, index: usize) -> Outline {
     let (seed, limit) = (&known.seeds[index], known.limits[index]);
@@ -137,6 +140,7 @@ impl<'a> Explorer<'a> {
         if !self.indirect_jumps.is_empty() {
             self.follow_tables();
         }
+        _ = self.known.image.work.spend(STEP * self.trail.instruction_count);
         let mut outline = self.outline;
         outline.blocks = self.trail.blocks();
         outline.instruction_count = self.trail.instruction_count;
@@ -172,7 +176,7 @@ impl<'a> Explorer<'a> {
                 &mut sweeps,
             );
             let jumps = self.indirect_jumps.clone();
-            let resolutions: Vec<_> = jumps.iter().map(|&jump| resolver.resolve(jump)).collect();
+            let Some(resolutions) = resolver.resolve_all(&jumps, MOST_TABLE_EDGES) else { break };
             let findings = resolver.finish();
             let limit = self.trail.limit;
             for (&jump, resolution) in jumps.iter().zip(&resolutions) {

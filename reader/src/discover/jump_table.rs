@@ -3,6 +3,8 @@
 //! A table is copied only if its address is proved on every path and the loaded entry serves nothing but the jump.
 //! Otherwise its targets become labels, where the unchanged jump lands on a jump to the new code.
 
+use std::cell::Cell;
+
 use regraft_ir::{
     Address, Architecture, BinaryOperator, EntryFormat, Extension, Flow, Obstacle, Operand, Operation, Register,
     RegisterSet, Span, Width,
@@ -16,6 +18,7 @@ use super::sweep::{Place, Sweeps};
 use super::trail::Trail;
 use super::{Knowledge, Outline, Table};
 use crate::decode::Decoder;
+use crate::limits::STEP;
 
 const MOST_ENTRIES: u64 = 1 << 16;
 /// How many entries past a guessed end are copied as they are, for as long as they could be targets.
@@ -73,6 +76,8 @@ pub struct Resolver<'a> {
     /// An interpreter has hundreds of jumps through one table.
     read: FxHashMap<(Address, EntryFormat, Bound), Option<Table>>,
     used_after_jump: FxHashMap<(Address, RegisterSet), bool>,
+    /// Those that have not been paid for yet.
+    entries_read: Cell<usize>,
     findings: Findings,
 }
 
@@ -85,15 +90,28 @@ impl<'a> Resolver<'a> {
         sweeps: &'a mut Sweeps,
     ) -> Self {
         let slicer = Slicer::new(known.image, trail, decoder);
-        let (read, used_after_jump) = Default::default();
-        Self { known, slicer, read_as_data, sweeps, read, used_after_jump, findings: Findings::default() }
+        let (read, used_after_jump, entries_read) = Default::default();
+        Self { known, slicer, read_as_data, sweeps, read, used_after_jump, entries_read, findings: Findings::default() }
     }
 
     pub fn finish(self) -> Findings {
         self.findings
     }
 
-    pub fn resolve(&mut self, jump: Address) -> Resolution {
+    /// `None` if the jumps have more targets than `most_edges` together, or the work for the file has run out.
+    pub fn resolve_all(&mut self, jumps: &[Address], mut most_edges: usize) -> Option<Vec<Resolution>> {
+        let resolve = |&jump: &Address| {
+            let steps = self.slicer.steps;
+            let resolution = self.resolve(jump);
+            let edges = resolution.targets(&self.findings.tables).count();
+            self.known.image.work.spend(STEP + edges + steps - self.slicer.steps).ok()?;
+            most_edges = most_edges.checked_sub(edges)?;
+            Some(resolution)
+        };
+        jumps.iter().map(resolve).collect()
+    }
+
+    fn resolve(&mut self, jump: Address) -> Resolution {
         let Operation::IndirectJump(operand) = self.slicer.decoder.operation(jump) else { return Resolution::Open };
         (self.slicer.has_guessed, self.slicer.has_left_block) = (false, false);
         let values = self.slicer.operand(operand, Width::W64, jump, 0);
@@ -278,6 +296,7 @@ impl<'a> Resolver<'a> {
         let checked = (bound.is_checked && bound.highest < MOST_ENTRIES)
             .then(|| self.read_checked(address, format, bound.highest));
         let table = checked.flatten().or_else(|| self.read_unchecked(address, format, bound));
+        _ = image.work.spend(STEP * self.entries_read.take());
         // A table of whole procedures is an array of function pointers.
         let is_inside = |target: Address| self.slicer.trail.limit.contains(target) || !self.known.is_entry(target);
         let table = table.filter(|table| format.base.is_some() || table.used_targets().any(is_inside));
@@ -303,6 +322,7 @@ impl<'a> Resolver<'a> {
     /// `Some(None)` is a null pointer, and `None` is no address in executable memory.
     fn entry(&self, slot: Address, format: EntryFormat) -> Option<Option<Address>> {
         let image = self.known.image;
+        self.entries_read.update(|count| count + 1);
         let raw = image.read(slot, format.extension.from)?;
         let target = match format.base {
             Some(base) => base + (format.extension.apply(raw) << format.shift),

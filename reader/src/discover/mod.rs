@@ -33,26 +33,28 @@ pub use outline::{Outline, RawBlock, Table};
 pub use seeds::{Seed, record_for};
 pub use stubs::find_stubs;
 
+use crate::Cause;
 use crate::image::Image;
+use crate::limits::STEP;
 use crate::span_index::SpanIndex;
 
 /// Real programs settle in a handful. Past this, what pointers might still add is left as it was.
 const MOST_PASSES: usize = 24;
 
-pub fn procedures(image: &Image) -> Found {
+pub fn procedures(image: &Image) -> Result<Found, Cause> {
     let mut discovery = Discovery::new(image);
     let mut pointers = pointers::Pointers::new(image);
     for _ in 0..MOST_PASSES {
-        discovery.follow_transfers();
+        discovery.follow_transfers()?;
         if discovery.look_again() {
-            discovery.follow_transfers();
+            discovery.follow_transfers()?;
         }
         if !pointers.follow(&mut discovery) {
             break;
         }
     }
-    discovery.follow_transfers();
-    entries::finish(discovery, &pointers)
+    discovery.follow_transfers()?;
+    Ok(entries::finish(discovery, &pointers))
 }
 
 /// What is known of the whole component while one procedure is explored.
@@ -140,16 +142,19 @@ impl<'a> Discovery<'a> {
     }
 
     /// Explores until every direct transfer leads to a block of a known procedure.
-    fn follow_transfers(&mut self) {
+    fn follow_transfers(&mut self) -> Result<(), Cause> {
+        let work = &self.known.image.work;
         loop {
+            work.spend(STEP * self.outlines.len() + self.known.roots.len())?;
             self.admit_seeds();
             self.admit_roots();
             let stale: Vec<usize> = (0..self.outlines.len()).filter(|&index| self.outlines[index].is_none()).collect();
             if stale.is_empty() {
-                return;
+                return Ok(());
             }
             let known = &self.known;
-            let fresh: Vec<_> = stale.par_iter().map(|&index| Box::new(explore::procedure(known, index))).collect();
+            let explore = |&index: &usize| work.check().map(|()| Box::new(explore::procedure(known, index)));
+            let fresh = stale.par_iter().map(explore).collect::<Result<Vec<_>, _>>()?;
             let mut news = Vec::new();
             for (&index, outline) in stale.iter().zip(&fresh) {
                 // Moved code jumps back to the old where control is not expected to go on.

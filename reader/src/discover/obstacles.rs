@@ -46,11 +46,11 @@ impl<'a> Finder<'a> {
         let limits = &self.discovery.known.limits;
         let first = limits.partition_point(|limit| limit.end <= span.start);
         for index in (first..limits.len()).take_while(|&index| limits[index].start < span.end) {
-            let outline = self.discovery.outlines[index].as_deref();
+            let outline = self.discovery.outlines[index].as_deref().filter(|_| self.obstacles[index].is_none());
             if outline
                 .is_some_and(|outline| outline.blocks.iter().any(|block| outline.block_span(block).overlaps(span)))
             {
-                self.obstacles[index].get_or_insert_with(|| obstacle.clone());
+                self.obstacles[index] = Some(obstacle.clone());
             }
         }
     }

@@ -63,7 +63,8 @@ pub struct Slicer<'a> {
     pub has_guessed: bool,
     /// Set when a value was followed out of the block that uses it.
     pub has_left_block: bool,
-    steps: usize,
+    /// How many are left.
+    pub steps: usize,
     backtrack: Backtrack,
 }
 

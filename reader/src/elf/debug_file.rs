@@ -9,14 +9,16 @@ use object::Object;
 use object::elf::{self, ProgramHeader64};
 use object::read::elf::{ElfFile64, ProgramHeader, SectionHeader};
 
-use super::Sections;
+use super::{Sections, sizes};
 use crate::{FileBytes, ReadOptions};
 
 const SYSTEM_FOLDER: &str = "/usr/lib/debug";
 
 pub fn build_id<'a>(programs: &[ProgramHeader64<LE>], file: &'a [u8]) -> Option<&'a [u8]> {
-    let mut notes = programs.iter().filter_map(|program| program.notes(LE, file).ok()?).flatten().map_while(Result::ok);
+    const MOST_NOTES: usize = 1024;
+    let notes = programs.iter().filter_map(|program| program.notes(LE, file).ok()?).flatten().map_while(Result::ok);
     notes
+        .take(MOST_NOTES)
         .find(|note| note.name() == elf::ELF_NOTE_GNU && note.n_type(LE) == elf::NT_GNU_BUILD_ID)
         .map(|note| note.desc())
 }
@@ -32,6 +34,10 @@ pub fn find(
     let folders = || options.debug_dirs.iter().map(PathBuf::as_path).chain([Path::new(SYSTEM_FOLDER)]);
     let mut open = |candidate: PathBuf, matches: &dyn Fn(&[u8]) -> bool| {
         let bytes = FileBytes::open(&candidate).ok().filter(|bytes| **bytes != *file)?;
+        if let Err(cause) = sizes::check(&bytes) {
+            warnings.push(format!("{} was ignored: {cause}", candidate.display()));
+            return None;
+        }
         if !matches(&bytes) {
             warnings.push(format!("{} belongs to another build, and was ignored", candidate.display()));
             return None;

@@ -7,9 +7,10 @@ use object::read::elf::{Rela, SectionHeader, Sym};
 use object::{Pod, U16, U32, U64};
 use regraft_ir::{Address, Architecture, Export, Import, Span, Width};
 
-use super::{Sections, symbols};
+use super::{Sections, sizes, symbols};
 use crate::Cause;
 use crate::image::{Image, StoredPointer};
+use crate::limits::Allowance;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Relocation {
@@ -92,12 +93,14 @@ pub fn read(image: &mut Image, dynamic: Option<Span>, sections: &Sections<'_>) -
     let entries: &[Dyn64<LE>] = dynamic.map_or(&[], |span| tables.items(image, span.start));
     tables.entries = entries.split(|entry| entry.d_tag.get(LE) == elf::DT_NULL).next().unwrap_or_default();
 
-    let strings: &[u8] = tables.table(image, tables.span(elf::DT_STRTAB, elf::DT_STRSZ))?;
-    let strings = StringTable::new(strings);
+    let text: &[u8] = tables.table(image, tables.span(elf::DT_STRTAB, elf::DT_STRSZ))?;
+    let (strings, names) = (StringTable::new(text), Allowance::of_names(&file));
     let all_symbols: &[Sym64<LE>] =
         tables.value(elf::DT_SYMTAB).map_or(&[], |start| tables.items(image, Address(start)));
     let versions: &[U16<LE>] = tables.value(elf::DT_VERSYM).map_or(&[], |start| tables.items(image, Address(start)));
-    let mut listed: Vec<_> = all_symbols.iter().enumerate().take(tables.symbol_count(image).unwrap_or(0)).collect();
+    let listed = &all_symbols[..tables.symbol_count(image).unwrap_or(0).min(all_symbols.len())];
+    sizes::check_symbols(listed, text, &names)?;
+    let mut listed: Vec<_> = listed.iter().enumerate().collect();
     // A name's default version comes before its hidden ones.
     listed.sort_by_key(|&(index, _)| versions.get(index).is_some_and(|version| version.get(LE) >> 15 != 0));
     for (_, symbol) in listed {
@@ -132,7 +135,11 @@ pub fn read(image: &mut Image, dynamic: Option<Span>, sections: &Sections<'_>) -
     };
     for span in relocations {
         for (relocation, index) in tables.table::<Rela64<LE>>(image, span)?.iter().zip(0..) {
-            relocate(image, span.start + index * size_of::<Rela64<LE>>() as u64, relocation, all_symbols, strings);
+            let symbol = all_symbols.get(relocation.r_sym(LE, false) as usize);
+            if let Some(name @ 1..) = symbol.map(|symbol| symbol.st_name(LE)) {
+                names.spend_on_name(text, name)?;
+            }
+            relocate(image, span.start + index * size_of::<Rela64<LE>>() as u64, relocation, symbol, strings);
         }
     }
     relocate_packed(image, tables.table(image, tables.span(elf::DT_RELR, elf::DT_RELRSZ))?)?;
@@ -172,7 +179,7 @@ fn relocate(
     image: &mut Image,
     place: Address,
     relocation: &Rela64<LE>,
-    all_symbols: &[Sym64<LE>],
+    symbol: Option<&Sym64<LE>>,
     strings: StringTable<'_>,
 ) {
     let Some(kind) = Relocation::of(image.architecture, relocation.r_type(LE, false)) else { return };
@@ -180,7 +187,7 @@ fn relocate(
     if image.is_executable(slot) {
         image.text_relocations.push(slot);
     }
-    match (kind, all_symbols.get(relocation.r_sym(LE, false) as usize)) {
+    match (kind, symbol) {
         (Relocation::Relative, _) => {
             let stated_at = Some(place + std::mem::offset_of!(Rela64<LE>, r_addend) as u64);
             image.relocated.push(StoredPointer { slot, value: Address(addend as u64), stated_at });

@@ -3,6 +3,7 @@
 use object::read::elf::ElfFile64;
 use object::{LittleEndian as LE, Object, ObjectSymbol, ObjectSymbolTable, RelocationFlags, RelocationTarget, elf};
 use regraft_ir::{Address, Linkage, Pointee, Span, Variable};
+use rustc_hash::FxHashSet;
 
 use super::dynamic::Relocation;
 use crate::image::Image;
@@ -11,7 +12,7 @@ use crate::image::Image;
 pub fn linkage(image: &Image) -> Option<Linkage> {
     let file = ElfFile64::<LE>::parse(&*image.bytes).ok().filter(|_| !image.sections.is_empty())?;
     let mut linkage = Linkage::default();
-    let mut copied = Vec::new();
+    let mut copied = FxHashSet::default();
     linkage.pointers.extend(image.relocated.iter().map(|pointer| (pointer.slot, Pointee::Own(pointer.value))));
     for (slot, relocation) in file.dynamic_relocations().into_iter().flatten() {
         let RelocationFlags::Elf { r_type } = relocation.flags() else { continue };
@@ -31,7 +32,7 @@ pub fn linkage(image: &Image) -> Option<Linkage> {
                 Pointee::Own(Address(symbol.address()).offset(relocation.addend()))
             }
             _ if matches!(r_type, elf::R_X86_64_COPY | elf::R_AARCH64_COPY) => {
-                copied.push(Address(slot));
+                copied.insert(Address(slot));
                 continue;
             }
             (Some(Relocation::Other), _) => Pointee::Opaque("thread-local storage"),

@@ -5,6 +5,7 @@ pub mod debug_file;
 mod dynamic;
 pub mod identify;
 mod linkage;
+pub mod sizes;
 pub mod symbols;
 
 use std::path::Path;
@@ -16,19 +17,19 @@ use regraft_ir::block_map::{self, BlockMap};
 use regraft_ir::{Address, Platform, Span};
 
 use crate::image::{Image, Segment, sort_symbols};
+use crate::limits::{self, Allowance};
 use crate::unwind::Records;
 use crate::{Cause, FileBytes, ReadOptions};
 pub use linkage::linkage;
 
 type Sections<'a> = SectionTable<'a, FileHeader64<LE>>;
 
-/// Displacements have 32 bits, so new code could not reach across more.
-const LARGEST_IMAGE: u64 = 1 << 31;
 const HIGHEST_ADDRESS: u64 = 1 << 56;
 
 pub fn read(path: &Path, bytes: FileBytes, options: &ReadOptions, warnings: &mut Vec<String>) -> Result<Image, Cause> {
     let file: &[u8] = &bytes;
     let (header, architecture) = identify::header(file)?;
+    sizes::check(file)?;
     let programs = header.program_headers(LE, file).map_err(|_| identify::bad_program_headers(header))?;
     let find = |kind| programs.iter().find(|program| program.p_type(LE) == kind).map(memory_span);
     let segments = segments(programs, file.len())?;
@@ -41,6 +42,7 @@ pub fn read(path: &Path, bytes: FileBytes, options: &ReadOptions, warnings: &mut
         is_position_independent: header.e_type(LE) == elf::ET_DYN,
         is_dynamic_program: false,
         entry: Some(Address(header.e_entry(LE))).filter(|entry| entry.0 != 0),
+        work: Allowance::of_work(segments.iter().map(|segment| segment.file.len()).sum()),
         segments,
         sections: Vec::new(),
         code: Vec::new(),
@@ -120,16 +122,12 @@ fn segments(programs: &[ProgramHeader64<LE>], file_size: usize) -> Result<Vec<Se
         let file = offset as usize..end as usize;
         segments.push(Segment { span, file, is_executable: has(elf::PF_X), is_writable: has(elf::PF_W) });
     }
-    match (segments.first(), segments.last()) {
-        (Some(first), Some(last)) if last.span.end - first.span.start >= LARGEST_IMAGE => {
-            Err(Cause::TooLarge("it spans 2 GiB of memory or more"))
-        }
-        _ if segments.iter().map(|segment| segment.file.len()).sum::<usize>() > 2 * file_size => {
-            Err(Cause::Damaged("its segments map the same bytes many times"))
-        }
-        (Some(_), _) => Ok(segments),
-        (None, _) => Err(Cause::Damaged("it has no loadable segment")),
+    let (first, last) = segments.first().zip(segments.last()).ok_or(Cause::Damaged("it has no loadable segment"))?;
+    limits::IMAGE_SIZE.check(last.span.end - first.span.start)?;
+    if segments.iter().map(|segment| segment.file.len()).sum::<usize>() > 2 * file_size {
+        return Err(Cause::Damaged("its segments map the same bytes many times"));
     }
+    Ok(segments)
 }
 
 fn sections<'a>(header: &FileHeader64<LE>, file: &'a [u8], warnings: &mut Vec<String>) -> Result<Sections<'a>, Cause> {

@@ -9,7 +9,7 @@ use regraft_ir::{Address, Span};
 use super::Sections;
 use crate::image::{Image, Symbol, SymbolKind};
 
-/// Longer names are cut, so that a damaged string table cannot be copied once for each symbol.
+/// Longer names are cut.
 const LONGEST_NAME: usize = 16 << 10;
 
 /// A symbol's name without its version.

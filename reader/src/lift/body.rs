@@ -45,8 +45,12 @@ pub fn lift(lifter: &Lifter, procedure: &FoundProcedure) -> Body {
     lifting.add_data_blocks();
     let tables = outline.tables.iter().map(|table| lifting.table(table)).collect();
     let Lifting { mut body, frames, .. } = lifting;
-    body.entries =
-        procedure.entries.iter().filter_map(|entry| outline.block_at(entry.address).map(BlockId::new)).collect();
+    for entry in &procedure.entries {
+        // One that starts with no known instruction cannot move, but a tool may still look at it.
+        let block = outline.block_at(entry.address).map(BlockId::new);
+        let block = block.unwrap_or_else(|| body.push_block(Block::added(FrameId::new(0))));
+        body.entries.push(block);
+    }
     (body.tables, body.frames, body.unwind) = (tables, frames.frames.into(), frames.unwind);
     body
 }

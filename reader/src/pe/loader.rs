@@ -10,6 +10,7 @@ use regraft_ir::{Address, Export, Import, Span, Width};
 use super::{Headers, address_at, symbols};
 use crate::Cause;
 use crate::image::{Image, Symbol, SymbolKind};
+use crate::limits::Allowance;
 
 /// As many items as the file holds from `address` on.
 fn items<T: Pod>(image: &Image, address: Address) -> &[T] {
@@ -24,7 +25,7 @@ fn text_at(image: &Image, address: Address) -> Box<str> {
 }
 
 /// An import by ordinal is named `LIBRARY#ORDINAL`.
-pub fn add_imports(image: &mut Image, headers: &Headers<'_>) -> Result<(), Cause> {
+pub fn add_imports(image: &mut Image, headers: &Headers<'_>, allowance: &Allowance) -> Result<(), Cause> {
     let start = |index| headers.directory(index).start;
     let at_once = items::<ImageImportDescriptor>(image, start(pe::IMAGE_DIRECTORY_ENTRY_IMPORT)).iter();
     let at_once = at_once.map(|library| [library.name, library.original_first_thunk, library.first_thunk]);
@@ -33,7 +34,7 @@ pub fn add_imports(image: &mut Image, headers: &Headers<'_>) -> Result<(), Cause
         delayed.map(|library| [library.dll_name_rva, library.import_name_table_rva, library.import_address_table_rva]);
     let is_listed = |[name, _, slots]: &[object::U32<LE>; 3]| name.get(LE) != 0 && slots.get(LE) != 0;
 
-    let (mut imports, mut budget) = (Vec::new(), 4 * image.bytes.len());
+    let mut imports = Vec::new();
     for library in at_once.take_while(is_listed).chain(delayed.take_while(is_listed)) {
         let [library, names, slots] = library.map(|address| Address(address.get(LE).into()));
         let names = items::<U64<LE>>(image, if names.0 == 0 { slots } else { names }).iter().map(|name| name.get(LE));
@@ -42,7 +43,7 @@ pub fn add_imports(image: &mut Image, headers: &Headers<'_>) -> Result<(), Cause
                 0 => text_at(image, Address(name) + 2),
                 _ => format!("{}#{}", text_at(image, library), name as u16).into(),
             };
-            budget = budget.checked_sub(8 + name.len()).ok_or(Cause::Damaged("its import tables overlap"))?;
+            allowance.spend(size_of::<Import>() + name.len())?;
             imports.push(Import { name, slot: slots + 8 * index, stub: None });
         }
     }
@@ -53,7 +54,7 @@ pub fn add_imports(image: &mut Image, headers: &Headers<'_>) -> Result<(), Cause
 }
 
 /// An export without a name is named `#ORDINAL`. One that is forwarded has no address here, and is left out.
-pub fn add_exports(image: &mut Image, headers: &Headers<'_>) -> Result<(), Cause> {
+pub fn add_exports(image: &mut Image, headers: &Headers<'_>, allowance: &Allowance) -> Result<(), Cause> {
     let directory = headers.directory(pe::IMAGE_DIRECTORY_ENTRY_EXPORT);
     if directory.is_empty() {
         return Ok(());
@@ -66,7 +67,9 @@ pub fn add_exports(image: &mut Image, headers: &Headers<'_>) -> Result<(), Cause
     for (name, index) in table.name_iter().take(1 << 16) {
         let index = usize::from(index.0);
         *is_named.get_mut(index).ok_or(DAMAGED)? = true;
-        exports.push(Export { name: text_at(image, Address(name.into())), address: addresses[index] });
+        let name = text_at(image, Address(name.into()));
+        allowance.spend(name.len())?;
+        exports.push(Export { name, address: addresses[index] });
     }
     let named = exports.iter().filter(|export| image.is_executable(export.address));
     // Nothing says whether an export is code or data.

@@ -21,11 +21,9 @@ pub use identify::is_pe;
 pub use unwind::Unwinding;
 
 use crate::image::{Image, Segment, sort_symbols};
+use crate::limits::{self, Allowance};
 use crate::unwind::Records;
 use crate::{Cause, FileBytes, ReadOptions};
-
-/// Displacements have 32 bits, so new code could not reach across more.
-const LARGEST_IMAGE: u64 = 1 << 31;
 
 struct Headers<'a> {
     file: &'a [u8],
@@ -55,7 +53,9 @@ fn address_at(image: &Image, place: Address) -> Option<Address> {
 }
 
 pub fn read(path: &Path, bytes: FileBytes, options: &ReadOptions, warnings: &mut Vec<String>) -> Result<Image, Cause> {
-    let headers = identify::headers(&bytes)?;
+    limits::FILE_SIZE.check(bytes.len())?;
+    let (headers, names) = (identify::headers(&bytes)?, Allowance::of_names(&bytes));
+    limits::SEGMENTS.check(headers.sections.len())?;
     let entry = Some(Address(headers.nt.optional_header.address_of_entry_point.get(LE).into()));
     let entry = entry.filter(|entry| entry.0 != 0);
     let is_library = headers.nt.file_header.characteristics.get(LE).0 & pe::IMAGE_FILE_DLL.0 != 0;
@@ -82,19 +82,21 @@ pub fn read(path: &Path, bytes: FileBytes, options: &ReadOptions, warnings: &mut
         exports: Vec::new(),
         unwind: Records::default(),
         block_maps: Vec::new(),
+        work: Allowance::of_work(0),
     };
     add_sections(&mut image, &headers)?;
+    image.work = Allowance::of_work(image.segments.iter().map(|segment| segment.file.len()).sum());
     image.block_maps = block_maps(&image)?;
-    loader::add_imports(&mut image, &headers)?;
-    loader::add_exports(&mut image, &headers)?;
+    loader::add_imports(&mut image, &headers, &names)?;
+    loader::add_exports(&mut image, &headers, &names)?;
     relocations::add(&mut image, &headers)?;
     loader::add_tls_callbacks(&mut image, &headers);
     let long_jump_returns = loader::add_guarded_procedures(&mut image, &headers)?;
 
-    symbols::add_coff(&mut image, &headers, warnings);
+    symbols::add_coff(&mut image, &headers, &names, warnings)?;
     pdb::add_symbols(&mut image, &headers, path, options, warnings);
     sort_symbols(&mut image.symbols);
-    unwind::add(&mut image, headers.directory(pe::IMAGE_DIRECTORY_ENTRY_EXCEPTION), long_jump_returns)?;
+    unwind::add(&mut image, headers.directory(pe::IMAGE_DIRECTORY_ENTRY_EXCEPTION), long_jump_returns, &names)?;
     image.called_by_loader.sort_unstable();
     image.called_by_loader.dedup();
     Ok(image)
@@ -116,9 +118,7 @@ fn add_sections(image: &mut Image, headers: &Headers<'_>) -> Result<(), Cause> {
         if image.segments.last().is_some_and(|previous| previous.span.end > segment.span.start) {
             return Err(Cause::Damaged("its sections overlap or are out of order"));
         }
-        if segment.span.end.0 >= LARGEST_IMAGE {
-            return Err(Cause::TooLarge("it spans 2 GiB of memory or more"));
-        }
+        limits::IMAGE_SIZE.check(segment.span.end.0)?;
         if segment.is_executable && !segment.file.is_empty() {
             image.code.push(Span::sized(segment.span.start, segment.file.len() as u64));
         }

@@ -20,16 +20,18 @@ use crate::{FileBytes, ReadOptions};
 
 pub type Database<'a> = PDB<'a, Bounded<'a>>;
 
-/// A file whose streams are no larger than itself, whatever its directory claims.
+/// A file of which no more is read than twice its size, however its streams and modules overlap.
 #[derive(Debug)]
-pub struct Bounded<'a>(Cursor<&'a [u8]>);
+pub struct Bounded<'a> {
+    file: Cursor<&'a [u8]>,
+    left: usize,
+}
 
 impl<'a> Source<'a> for Bounded<'a> {
     fn view(&mut self, slices: &[SourceSlice]) -> io::Result<Box<dyn SourceView<'a> + Send + Sync>> {
-        if slices.iter().map(|slice| slice.size).sum::<usize>() > self.0.get_ref().len() {
-            return Err(io::ErrorKind::UnexpectedEof.into());
-        }
-        self.0.view(slices)
+        let size = slices.iter().map(|slice| slice.size).sum();
+        self.left = self.left.checked_sub(size).ok_or(io::Error::other("its streams overlap"))?;
+        self.file.view(slices)
     }
 }
 
@@ -88,7 +90,7 @@ pub(super) fn read_matching<T>(
     identity.places(path, options).into_iter().find_map(|place| {
         let bytes = FileBytes::open(&place).ok()?;
         let found = containing_panics(|| {
-            let mut database = PDB::open(Bounded(Cursor::new(&*bytes)))?;
+            let mut database = PDB::open(Bounded { file: Cursor::new(&*bytes), left: 2 * bytes.len() })?;
             identity.matches(&mut database)?.then(|| read(&mut database)).transpose()
         });
         match found {

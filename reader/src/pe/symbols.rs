@@ -6,20 +6,26 @@ use object::read::coff::{CoffHeader, Symbol as _};
 use regraft_ir::{Address, Span};
 
 use super::Headers;
+use crate::Cause;
 use crate::image::{Image, Symbol, SymbolKind};
+use crate::limits::{self, Allowance};
 
-/// Longer names are cut, so that a damaged table cannot be copied once for each symbol.
+/// Longer names are cut.
 pub const LONGEST_NAME: usize = 4 << 10;
 
 pub fn text(name: &[u8]) -> Box<str> {
     String::from_utf8_lossy(&name[..name.len().min(LONGEST_NAME)]).into()
 }
 
-pub fn add_coff(image: &mut Image, headers: &Headers<'_>, warnings: &mut Vec<String>) {
-    let table = match headers.nt.file_header.symbols(headers.file) {
-        Ok(table) => table,
-        Err(error) => return warnings.push(format!("its symbol table is damaged, and was ignored ({error})")),
-    };
+pub fn add_coff(
+    image: &mut Image,
+    headers: &Headers<'_>,
+    names: &Allowance,
+    warnings: &mut Vec<String>,
+) -> Result<(), Cause> {
+    let mut note_damage = |error| warnings.push(format!("its symbol table is damaged, so names are missing ({error})"));
+    let table = headers.nt.file_header.symbols(headers.file).map_err(&mut note_damage).unwrap_or_default();
+    limits::SYMBOLS.check(table.len())?;
     for (_, symbol) in table.iter() {
         let number = usize::try_from(symbol.section_number().0).unwrap_or(0);
         let Ok(section) = headers.sections.section(object::SectionIndex(number)) else { continue };
@@ -29,10 +35,12 @@ pub fn add_coff(image: &mut Image, headers: &Headers<'_>, warnings: &mut Vec<Str
             pe::IMAGE_SYM_DTYPE_FUNCTION => SymbolKind::Code,
             _ => SymbolKind::Untyped,
         };
+        let Ok(name) = symbol.name(table.strings()).map_err(&mut note_damage) else { break };
+        names.spend(name.len())?;
         // Each object file also leaves the names of its sections.
-        let name = symbol.name(table.strings()).ok().filter(|name| !matches!(name, [] | [b'.', ..]));
-        if let Some(name) = name.filter(|_| image.is_executable(start)) {
+        if image.is_executable(start) && !matches!(name, [] | [b'.', ..]) {
             image.symbols.push(Symbol { name: text(name), span: Span::sized(start, 0), kind, is_local });
         }
     }
+    Ok(())
 }

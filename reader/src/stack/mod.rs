@@ -19,7 +19,7 @@ pub use registers::Registers;
 pub use rules::Step;
 pub use symbols::Named;
 
-use crate::elf::{debug_file, debug_file_of, identify};
+use crate::elf::{debug_file, debug_file_of, identify, sizes};
 use crate::{FileBytes, Lines, ReadOptions};
 
 /// The memory of the process whose stack is walked.
@@ -56,6 +56,7 @@ impl CodeFile {
     /// `bytes` are those of the file at `path`. `None` means that it is no program.
     pub fn read(path: &Path, bytes: FileBytes, options: &ReadOptions) -> Option<Self> {
         let (header, architecture) = identify::header(&bytes).ok()?;
+        sizes::check(&bytes).ok()?;
         let segments = header.program_headers(LE, &*bytes).ok()?.to_vec();
         let debug = debug_file_of(path, &bytes, options);
         Some(Self { bytes, debug, architecture, segments, symbols: OnceLock::new(), indexes: Default::default() })

@@ -9,6 +9,7 @@ use rustc_hash::FxHashSet;
 use super::Record;
 use super::fields::{Fields, fixed_width};
 use crate::image::Image;
+use crate::limits::STEP;
 
 const MOST_TYPES: u64 = 1 << 16;
 
@@ -38,6 +39,7 @@ impl ExceptionSites {
         let types: Types = types.map(|(distance, encoding)| (fields.address() + distance, encoding));
         let (encoding, length) = (fields.encoding()?, fields.number()?);
         let mut listed = fields.split(length)?;
+        image.work.spend(length).ok()?;
 
         let mut sites: Vec<Site> = Vec::new();
         while !listed.is_empty() {
@@ -62,6 +64,7 @@ fn read_actions(image: &Image, actions: &[u8], types: Types, sites: &[Site]) -> 
     for site in sites {
         let mut next = (site.action as usize).checked_sub(1);
         while let Some(offset) = next.filter(|&offset| seen.insert(offset)) {
+            image.work.spend(STEP).ok()?;
             let mut cursor = Cursor(actions.get(offset..)?);
             let filter = cursor.signed()?;
             let link = actions.len() - cursor.0.len();
@@ -75,12 +78,18 @@ fn read_actions(image: &Image, actions: &[u8], types: Types, sites: &[Site]) -> 
             } else if types.is_some() {
                 let mut list = Cursor(specifications.get(!filter as usize..)?);
                 while let number @ 1.. = list.unsigned()? {
+                    image.work.spend(1).ok()?;
                     type_count = type_count.max(number);
                 }
                 specifications_size = specifications_size.max(specifications.len() - list.0.len());
             }
         }
     }
+    // The copies stay in memory.
+    image
+        .work
+        .spend(actions_size + specifications_size + size_of::<Pointer>() * type_count.min(MOST_TYPES) as usize)
+        .ok()?;
     let read_type = |number: u64| {
         let (end, encoding) = types.filter(|_| type_count <= MOST_TYPES)?;
         let width = fixed_width(encoding)?;

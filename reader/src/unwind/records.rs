@@ -62,8 +62,8 @@ impl Records {
             (None, None) if image.sections.is_empty() => return Ok(Self::search(image)),
             (None, None) => return Ok(Self::default()),
         };
-        Self::read_from(image, start, size, last)
-            .ok_or(Cause::Damaged("its unwind table (.eh_frame) has a record that cannot be read"))
+        let (this, is_whole) = Self::read_from(image, start, size, last);
+        is_whole.then_some(this).ok_or(Cause::Damaged("its unwind table (.eh_frame) has a record that cannot be read"))
     }
 
     /// A static program registers its table by address, so without section headers nothing says where that is.
@@ -75,33 +75,35 @@ impl Records {
             let mut searched = segment.span.start;
             for offset in memchr::memmem::find_iter(&image.bytes[segment.file.clone()], COMMON_ENTRY).take(1 << 10) {
                 let start = (segment.span.start + offset as u64).offset(-4);
-                if let Some(found) =
-                    (start >= searched).then(|| Self::read_from(image, start, u64::MAX, None)).flatten()
-                {
+                if start >= searched {
+                    let (found, is_whole) = Self::read_from(image, start, u64::MAX, None);
                     searched = found.table.span.end;
-                    best = std::cmp::max_by_key(found, best, |table| table.records.len());
+                    if is_whole && found.records.len() > best.records.len() {
+                        best = found;
+                    }
                 }
             }
         }
         best
     }
 
-    /// `last` is the address of the last record, if that is known.
-    fn read_from(image: &Image, start: Address, size: u64, last: Option<Address>) -> Option<Self> {
+    /// `last` is the address of the last record, if that is known. Says too whether every record could be read.
+    fn read_from(image: &Image, start: Address, size: u64, last: Option<Address>) -> (Self, bool) {
         let bytes = image.bytes_at(start);
         let mut fields = Fields::new(start, &bytes[..bytes.len().min(size as usize)]);
         let mut this = Self::default();
         this.table.span = Span::new(start, start);
         // Not every linker ends the table with a terminator.
         while fields.0.len() >= 4 && last.is_none_or(|last| fields.address() <= last) {
-            if this.read_record(image, &mut fields)? {
-                this.table.span.end = fields.address();
-            } else if size == u64::MAX && last.is_none() {
-                break;
+            match this.read_record(image, &mut fields) {
+                Some(true) => this.table.span.end = fields.address(),
+                Some(false) if size == u64::MAX && last.is_none() => break,
+                Some(false) => {}
+                None => return (this, false),
             }
         }
         this.records.sort_by_key(|record| record.code);
-        Some(this)
+        (this, true)
     }
 
     pub fn covering(&self, address: Address) -> Option<&Record> {

@@ -25,6 +25,8 @@ pub fn for_each_row(
     if common.return_column != architecture.return_address_column().0.into() {
         return Err("an unusual return address column");
     }
+    let size = common.instructions.size() + record.instructions.size();
+    image.work.spend(size as usize).map_err(|_| DAMAGED)?;
     let mut row = Row::at_entry(architecture);
     row.rules.clear();
     let mut machine = Machine {

@@ -3,6 +3,7 @@
 use fastrand::Rng;
 use regraft_tests::folder::Folder;
 use regraft_tests::packages::installed;
+use regraft_tests::process::Outcome;
 use regraft_tests::{claims, product};
 
 claims![
@@ -36,9 +37,13 @@ fn damaged(content: &[u8], random: &mut Rng) -> Vec<u8> {
 }
 
 /// The limits turn a huge allocation, a huge output or an endless loop into a prompt end.
-pub(crate) fn assert_no_crash(folder: &Folder, arguments: &str, seed: u64) {
+pub(crate) fn limited(folder: &Folder, arguments: &str) -> Outcome {
     let limited = folder.run("prlimit --data=2147483648 --fsize=268435456 --cpu=20 --core=0").arg(product::binary());
-    let outcome = limited.args(arguments.split(' ')).attempt();
+    limited.args(arguments.split(' ')).attempt()
+}
+
+pub(crate) fn assert_no_crash(folder: &Folder, arguments: &str, seed: u64) {
+    let outcome = limited(folder, arguments);
     let orderly = matches!(outcome.status.code(), Some(0 | 1)) && !outcome.stderr.contains("panicked");
     assert!(orderly, "seed {seed}: {outcome}");
 }

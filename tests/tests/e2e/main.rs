@@ -9,6 +9,7 @@ mod data_folder;
 mod diagnosis;
 mod elf_tools;
 mod inspect;
+mod limits;
 mod live;
 mod names;
 mod output_file;
@@ -38,6 +39,7 @@ fn main() -> ExitCode {
         live::claims(),
         reflection::claims(),
         stress::claims(),
+        limits::claims(),
         bad_input::claims(),
         hazard::claims(),
         command_line::claims(),

@@ -2,6 +2,7 @@
 
 use regraft_tests::claims;
 use regraft_tests::folder::Folder;
+use regraft_tests::process::Run;
 
 claims![
     an_unnamed_procedure_is_named_by_its_address,
@@ -12,6 +13,7 @@ claims![
     cpp_names_are_demangled,
     rust_names_are_demangled: ["rustc -O", "rustc -O -Csymbol-mangling-version=v0"],
     odd_names_stay_text,
+    a_name_cannot_start_a_line_in_any_format,
     names_and_paths_need_not_be_utf8,
 ];
 
@@ -102,6 +104,33 @@ fn odd_names_stay_text(folder: &Folder) {
     let graph = folder.run("regraft inspect --only *script* --format dot").arg(FILE).text();
     let picture = folder.run("dot -Tsvg").input(graph).text();
     assert!(picture.contains("&lt;script&gt;") && !picture.contains("<script>"), "{picture}");
+}
+
+/// The procedure, its source file and its program all have the name.
+fn a_name_cannot_start_a_line_in_any_format(folder: &Folder) {
+    const ODD: &str = "odd\nforged\rforged\u{2028}forged\x1b]0;\x07\u{9b},;";
+    folder.write(&format!("{ODD}.c"), "void tick(void) {} int main(void) { tick(); }");
+    folder.run("gcc -g -o program").arg(format!("{ODD}.c")).succeed();
+    folder.run("objcopy program").args([ODD, "--redefine-sym", &format!("tick={ODD}")]).succeed();
+    let check = |run: Run| {
+        let outcome = run.attempt();
+        // After this heading, drcov's records are binary.
+        let text = outcome.text().split("BB Table").next().unwrap().to_owned() + &outcome.stderr;
+        let is_raw = |letter: char| (letter.is_control() && letter != '\n') || letter == '\u{2028}';
+        assert!(text.contains("forged") && !text.contains("\nforged") && !text.contains(is_raw), "{outcome}");
+    };
+    for tool in ["count", "cover", "trace"] {
+        check(folder.run(&format!("regraft {tool} --format json")).args([ODD, "-o", &format!("{ODD}.out")]));
+        folder.run("env").arg(format!("./{ODD}.out")).succeed();
+    }
+    for format in ["text", "json", "lcov", "drcov", "callgrind", "chrome", "folded", "flamegraph"] {
+        check(folder.run(&format!("regraft report regraft.data --blocks --format {format}")));
+    }
+    for options in ["--data regraft.data", "--format json", "--format dot --data regraft.data", "--only odd"] {
+        check(folder.run(&format!("regraft inspect {options}")).arg(ODD));
+    }
+    check(folder.run("regraft count -o out").arg(format!("{ODD}.c")));
+    check(folder.run("regraft optimize program -o out"));
 }
 
 fn names_and_paths_need_not_be_utf8(folder: &Folder) {

@@ -115,9 +115,16 @@ fn command() -> clap::Command {
 }
 
 pub fn main() -> ExitCode {
-    with_command_line(command(), |matches| {
-        conclude(matches.get_flag("time"), |phases| run(Arguments::from_arg_matches(matches)?.command, phases))
-    })
+    with_command_line(command(), obey)
+}
+
+/// For fuzzing. The first word is the program's name.
+pub fn main_with(words: impl IntoIterator<Item = std::ffi::OsString>) -> ExitCode {
+    obey(&command().get_matches_from(words))
+}
+
+fn obey(matches: &ArgMatches) -> ExitCode {
+    conclude(matches.get_flag("time"), |phases| run(Arguments::from_arg_matches(matches)?.command, phases))
 }
 
 fn with_command_line(mut command: clap::Command, run: impl FnOnce(&ArgMatches) -> ExitCode) -> ExitCode {

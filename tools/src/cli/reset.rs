@@ -5,13 +5,12 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
-use regraft_ir::counter_file::HeaderError;
+use anyhow::{Context, Result, bail};
 
 use super::{Phases, console};
-use crate::data::counter_file::{CounterFile, CounterFileError, Slots};
+use crate::data::counter_file::CounterFile;
 use crate::data::folder;
-use crate::results::description::Description;
+use crate::data::slots::CounterFileError;
 use crate::results::{self, SiteKind};
 use crate::view::numbers::quantity;
 
@@ -44,12 +43,10 @@ fn reset(path: &Path) -> Result<()> {
     if path.extension().is_some_and(|extension| extension == folder::EXTENSION) {
         return Ok(CounterFile::open(file)?.reset()?);
     }
-    let (slots, description) = Slots::open(&file)?;
-    let description = Description::decode(&description)?;
-    ensure!(slots.header.counters == description.words(), HeaderError::Damaged);
+    let (slots, description) = results::store::open(file)?;
     if !slots.header.log(description.architecture).is_empty() {
-        lock_all(&file)?;
-        return Ok(file.set_len(slots.header.slots_offset)?);
+        lock_all(&slots.file)?;
+        return Ok(slots.file.set_len(slots.header.slots_offset)?);
     }
     let has_only_counters = description.sites_of(SiteKind::Counter) as u64 == description.words();
     Ok(if has_only_counters { slots.cancel_sums() } else { slots.zero() }?)

@@ -61,7 +61,7 @@ pub fn read(results: &ComponentResults) -> Option<ComponentCounts> {
     cursor.unsigned().filter(|&version| version == VERSION)?;
     let (image, lines, mut flags) = (data::image(cursor)?, BlockLines::decode(cursor)?, results.sites());
     let procedures = list(cursor, |cursor| procedure(cursor, &mut flags))?;
-    Some(ComponentCounts { image, lines, ..ComponentCounts::of_results(Kind::Cover, results, procedures) })
+    ComponentCounts { image, lines, ..ComponentCounts::of_results(Kind::Cover, results, procedures) }.if_plausible()
 }
 
 fn procedure<'r>(cursor: &mut Cursor<'_>, flags: &mut impl Iterator<Item = Site<'r>>) -> Option<ProcedureCounts> {

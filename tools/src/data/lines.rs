@@ -54,7 +54,7 @@ impl BlockLines {
 
     pub fn of_block(&self, block: Address) -> &[Run] {
         let rest = &self.0[self.0.partition_point(|run| run.block < block)..];
-        &rest[..rest.iter().take_while(|run| run.block == block).count()]
+        &rest[..rest.partition_point(|run| run.block == block)]
     }
 
     /// Takes in the blocks that it lacks.

@@ -4,13 +4,14 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use regraft_ir::event_log::{
     COUNT_BITS, DROPPED, GRAIN, LARGEST_CHUNK, LONGEST_PAUSE, MOST_WORDS, STACK_BITS, TAG_BITS, TICK_BITS, TIME_MARK,
     USED, chunk,
 };
+
+use super::slots;
 
 /// The events of one counter file.
 #[derive(Default)]
@@ -75,20 +76,20 @@ impl StackPosition {
     }
 }
 
-/// What lies past the end of the file is zero.
 fn read_words(file: &File, bytes: Range<u64>) -> io::Result<Vec<u64>> {
-    let (mut buffer, mut filled) = (vec![0; (bytes.end - bytes.start) as usize], 0);
-    while let count @ 1.. = file.read_at(&mut buffer[filled..], bytes.start + filled as u64)? {
-        filled += count;
-    }
-    Ok(buffer.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)).collect())
+    Ok(slots::read(file, bytes.start, bytes.end - bytes.start)?
+        .as_chunks()
+        .0
+        .iter()
+        .map(|&word| u64::from_le_bytes(word))
+        .collect())
 }
 
 impl Log {
     /// Finds the chunks of the logs at `places` in a file.
-    pub fn read(file: File, places: impl Iterator<Item = Range<u64>>) -> io::Result<Self> {
+    pub fn read(file: File, places: Vec<Range<u64>>) -> io::Result<Self> {
         let (file, mut index) = (Arc::new(file), Index::default());
-        for place in places.filter(|place| !place.is_empty()) {
+        for place in places {
             index.add(&file, place)?;
         }
         let nanoseconds_per_tick = index.nanoseconds / index.ticks.max(1.0);
@@ -129,7 +130,7 @@ impl Index {
             let (size, first, last) = (word(chunk::SIZE), reading(chunk::FIRST_READING), reading(chunk::LAST_READING));
             // A thread may have died before it started its chunk.
             if !(GRAIN..=LARGEST_CHUNK).contains(&size) || !size.is_power_of_two() {
-                offset += GRAIN;
+                offset = slots::next_stored(file, offset + GRAIN, end).map_or(end, |stored| stored / GRAIN * GRAIN);
                 continue;
             }
             self.ticks += last.ticks.saturating_sub(first.ticks) as f64;
@@ -148,11 +149,6 @@ impl Index {
 }
 
 impl ThreadLog {
-    /// The ticks just before its first event.
-    pub fn start(&self) -> u64 {
-        self.chunks[0].first.ticks
-    }
-
     pub fn events(&self) -> Events {
         let first = self.chunks[0].first;
         Events { log: self.clone(), chunks_read: 0, words: Arc::default(), position: 0, anchor: first, now: first }

@@ -6,6 +6,7 @@ pub mod lines;
 pub mod log;
 pub mod profile;
 pub mod recorded;
+pub mod slots;
 
 use std::ops::Range;
 

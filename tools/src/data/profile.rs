@@ -202,7 +202,12 @@ impl ComponentCounts {
         let procedures =
             procedures.into_iter().map(|record| ProcedureCounts::derive(record, counters)).collect::<Option<_>>()?;
         let this = Self::new(Kind::Count, path, architecture, build, procedures);
-        Some(Self { image, lines, lost_threads: Count(lost_threads), ..this })
+        Self { image, lines, lost_threads: Count(lost_threads), ..this }.if_plausible()
+    }
+
+    /// `None` if it has far more code than any image can hold.
+    pub fn if_plausible(self) -> Option<Self> {
+        (self.blocks().map(|block| u64::from(block.size)).sum::<u64>() < 1 << 32).then_some(self)
     }
 
     pub fn of_results(kind: Kind, results: &ComponentResults, procedures: Vec<ProcedureCounts>) -> Self {

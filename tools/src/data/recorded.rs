@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
-use super::counter_file::{CounterFile, CounterFileError};
+use super::counter_file::CounterFile;
 use super::folder;
 use super::profile::{ComponentCounts, Kind, Profile};
+use super::slots::CounterFileError;
 use crate::cli::console;
 use crate::trace::{self, Trace};
 use crate::view::numbers::quantity;

@@ -1,5 +1,6 @@
 //! A dump or a held copy as a subject.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use regraft_injector::capture::{Awaited, Call, Capture, Place, ProcessFacts, StackCopy, ThreadFacts};
@@ -8,6 +9,7 @@ use regraft_injector::{Pid, ProcessAddress, ProcessId};
 use regraft_ir::Architecture;
 use regraft_reader::FileBytes;
 use regraft_reader::stack::{CodeFile, Registers};
+use rustc_hash::FxHashMap;
 
 use super::subject::{Layout, Live, Part, Subject};
 use crate::{Error, Result, Snapshot};
@@ -71,7 +73,11 @@ impl Subject for Dumped<'_> {
     }
 
     fn stacks(&self, threads: Vec<Pid>, _: bool) -> Result<Vec<StackCopy>> {
-        let copy = |tid| match self.snapshot.state().threads.iter().find(|thread| thread.id == tid) {
+        let mut found: FxHashMap<Pid, _> = threads.iter().map(|&tid| (tid, None)).collect();
+        for thread in &self.snapshot.state().threads {
+            found.entry(thread.id).and_modify(|first| _ = first.get_or_insert(thread));
+        }
+        let copy = |tid| match found[&tid] {
             Some(thread) => StackCopy {
                 tid,
                 registers: words(thread, Thread::GENERAL_REGISTERS),
@@ -101,13 +107,12 @@ pub fn capture_of(snapshot: &Snapshot) -> Capture {
         Capture { processes: vec![process], ..Capture::default() }
     });
     let process = &mut capture.processes[0];
-    let mut noted = std::mem::take(&mut process.threads);
+    let mut noted: BTreeMap<_, _> = process.threads.drain(..).map(|facts| (facts.tid, facts)).collect();
     process.is_memory_locked = false;
     for thread in &state.threads {
-        let facts = noted.iter().position(|facts| facts.tid == thread.id).map(|index| noted.swap_remove(index));
-        process.threads.push(reconcile(snapshot, thread, facts));
+        process.threads.push(reconcile(snapshot, thread, noted.remove(&thread.id)));
     }
-    process.threads.extend(noted.into_iter().filter(ThreadFacts::has_ended));
+    process.threads.extend(noted.into_values().filter(ThreadFacts::has_ended));
     capture
 }
 

@@ -1,5 +1,7 @@
 //! Noticing another allocator, beside which glibc's heap would be all but empty and prove nothing.
 
+use std::collections::HashSet;
+
 use regraft_injector::Mapping;
 
 use super::arenas::Arena;
@@ -9,9 +11,10 @@ use crate::{ProcessAddress, Snapshot};
 /// The name of a component that exports `malloc`, and is neither the one with the arena nor the loader.
 pub fn other_than_glibc(snapshot: &Snapshot, arenas: &[Arena]) -> Option<String> {
     let state = snapshot.state();
-    let glibc: Vec<_> = arenas.iter().filter_map(|it| state.region_at(ProcessAddress(it.addresses.start))).collect();
+    let homes = arenas.iter().filter_map(|it| state.region_at(ProcessAddress(it.addresses.start)));
+    let glibc: HashSet<_> = homes.map(|region| &region.mapping.name).collect();
     let headers = state.regions.iter().map(|region| &region.mapping).filter(|it| it.offset == 0 && it.inode != 0);
-    let others = headers.filter(|it| !glibc.iter().any(|region| region.mapping.name == it.name));
+    let others = headers.filter(|it| !glibc.contains(&it.name));
     let name = |mapping: &Mapping| mapping.path().file_name().unwrap_or_default().display().to_string();
     let is_glibcs =
         |name: &str| ["ld-linux", "ld-2.", "libc.so", "libc-2."].iter().any(|start| name.starts_with(start));
@@ -42,8 +45,9 @@ fn exports_malloc(snapshot: &Snapshot, first: &Mapping) -> Option<bool> {
     const LONGEST_CHAIN: u64 = 64;
     let (bias, entries) = dynamic_section(snapshot, first)?;
     // glibc has added the bias to these, and musl has not.
-    let table =
-        |tag| entries.iter().find(|entry| entry[0] == tag).map(|&[_, at]| if at < bias { at + bias } else { at });
+    let table = |tag| {
+        entries.iter().find(|entry| entry[0] == tag).map(|&[_, at]| if at < bias { at.wrapping_add(bias) } else { at })
+    };
     let (hashes, strings, symbols) =
         (ProcessAddress(table(GNU_HASH)?), ProcessAddress(table(STRINGS)?), table(SYMBOLS)?);
     let half = |address| Some(u64::from(u32::from_le_bytes(snapshot.read(address, 4).ok()?.try_into().ok()?)));

@@ -3,11 +3,14 @@
 //! Every version has the same fields from the top chunk's address on, so places are counted from that one. An empty
 //! bin points 16 bytes before itself, which nothing else does a hundred times in a row.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
 use super::{read_words, words};
 use crate::{ProcessAddress, Result, Snapshot};
 
+/// In all rings together.
+const MOST_ARENAS: usize = 1 << 14;
 const BINS: usize = 127;
 /// In words from the top chunk's address.
 const FIRST_BIN: usize = 2;
@@ -57,17 +60,18 @@ pub fn find(snapshot: &Snapshot) -> Result<Vec<Arena>> {
         }
         Ok(())
     })?;
+    let tries = &mut (0..MOST_ARENAS);
     let rings = tops
         .into_iter()
-        .filter_map(|top| HEAD_SIZES.into_iter().find_map(|head| ring(snapshot, top.wrapping_sub(head), head)));
+        .filter_map(|top| HEAD_SIZES.into_iter().find_map(|head| ring(snapshot, top.wrapping_sub(head), head, tries)));
     Ok(rings.flatten().collect())
 }
 
-fn ring(snapshot: &Snapshot, main: u64, head: u64) -> Option<Vec<Arena>> {
-    const MOST_ARENAS: usize = 1 << 14;
-    let mut arenas = vec![Arena { is_main: true, ..read(snapshot, main, head)? }];
+fn ring(snapshot: &Snapshot, main: u64, head: u64, tries: &mut Range<usize>) -> Option<Vec<Arena>> {
+    let (mut arenas, mut seen) = (vec![Arena { is_main: true, ..read(snapshot, main, head)? }], HashSet::new());
     while let Some(next) = arenas.last().map(|arena| arena.next).filter(|&next| next != main) {
-        arenas.push(read(snapshot, next, head).filter(|_| arenas.len() < MOST_ARENAS)?);
+        tries.next().filter(|_| seen.insert(next))?;
+        arenas.push(read(snapshot, next, head)?);
     }
     Some(arenas)
 }

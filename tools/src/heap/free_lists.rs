@@ -1,5 +1,7 @@
 //! The free blocks that glibc leaves marked as in use: those in its fast bins, and in each thread's cache.
 
+use std::collections::HashSet;
+
 use super::arenas::Arena;
 use super::walk::{HEADER, Heap, SMALLEST_CHUNK};
 use super::{Damage, words};
@@ -24,9 +26,10 @@ const LAYOUTS: [Layout; 3] = [
 const EXACT_BINS: usize = 64;
 
 pub fn mark_free(snapshot: &Snapshot, arenas: &[Arena], heap: &mut Heap) -> Result<()> {
+    let unwalked = &mut HashSet::new();
     for arena in arenas {
         for &chunk in arena.fast_bins.iter().filter(|&&chunk| chunk != 0) {
-            follow(snapshot, heap, arena.addresses.start, chunk, HEADER);
+            follow(snapshot, heap, arena.addresses.start, chunk, HEADER, unwalked);
         }
     }
     let is_candidate = |size| LAYOUTS.iter().any(|layout| layout.block_size == size);
@@ -37,7 +40,7 @@ pub fn mark_free(snapshot: &Snapshot, arenas: &[Arena], heap: &mut Heap) -> Resu
         lists.extend(cached_lists(heap, address, bytes).into_iter().flatten().map(|first| (address.0, first)));
         Ok(())
     })?;
-    lists.into_iter().for_each(|(cache, first)| follow(snapshot, heap, cache, first, 0));
+    lists.into_iter().for_each(|(cache, first)| follow(snapshot, heap, cache, first, 0, unwalked));
     Ok(())
 }
 
@@ -51,7 +54,7 @@ fn cached_lists(heap: &Heap, address: ProcessAddress, bytes: &[u8]) -> Option<Ve
         disagreements += usize::from(layout.counts_blocks && is_counted != (first != 0));
         let size = heap.blocks.starting_at(first).map(|index| heap.blocks.list[index].size);
         match size {
-            _ if first == 0 || is_unwalked(heap, first) => {}
+            _ if first == 0 || heap.unwalked.contains(first) => {}
             Some(size) if size + 8 == SMALLEST_CHUNK + HEADER * bin as u64 || bin >= EXACT_BINS => {}
             _ => return None,
         }
@@ -61,15 +64,16 @@ fn cached_lists(heap: &Heap, address: ProcessAddress, bytes: &[u8]) -> Option<Ve
     (disagreements <= 1 && disagreements < firsts.len()).then_some(firsts)
 }
 
-fn is_unwalked(heap: &Heap, address: u64) -> bool {
-    heap.unwalked.iter().any(|part| part.contains(&address))
-}
-
 /// Marks a list whose links point `lead` bytes before each block. Since 2.32 a link is mixed with its own address.
-fn follow(snapshot: &Snapshot, heap: &mut Heap, mut holder: u64, mut link: u64, lead: u64) {
-    /// Where blocks cannot be marked, a cycle would not be seen.
-    const MOST_UNWALKED: usize = 1 << 20;
-    let mut unwalked = 0..MOST_UNWALKED;
+/// Where there are no blocks to mark, `unwalked` notes what has been seen.
+fn follow(
+    snapshot: &Snapshot,
+    heap: &mut Heap,
+    mut holder: u64,
+    mut link: u64,
+    lead: u64,
+    unwalked: &mut HashSet<u64>,
+) {
     while link != 0 {
         let address = link.wrapping_add(lead);
         let word = match heap.blocks.starting_at(address) {
@@ -80,16 +84,14 @@ fn follow(snapshot: &Snapshot, heap: &mut Heap, mut holder: u64, mut link: u64, 
                 heap.blocks.list[index].is_free = true;
                 heap.blocks.list[index].first_word
             }
-            None if is_unwalked(heap, address) => {
-                match unwalked.next().and_then(|_| snapshot.word(ProcessAddress(address))) {
+            None if heap.unwalked.contains(address) => {
+                match unwalked.insert(address).then(|| snapshot.word(ProcessAddress(address))).flatten() {
                     Some(word) => word,
                     None => return,
                 }
             }
             // An arena that was not walked at all has been reported.
-            None if heap.blocks.holding(holder).is_none()
-                && !heap.walked.iter().any(|part| part.contains(&address)) =>
-            {
+            None if heap.blocks.holding(holder).is_none() && !heap.walked.contains(address) => {
                 return;
             }
             None => return heap.damage.push(Damage::new(holder, "it is free, and has been written to since")),
@@ -98,7 +100,7 @@ fn follow(snapshot: &Snapshot, heap: &mut Heap, mut holder: u64, mut link: u64, 
             let address = link.wrapping_add(lead);
             *link == 0
                 || heap.blocks.starting_at(address).is_some()
-                || is_unwalked(heap, address) && address.is_multiple_of(HEADER)
+                || heap.unwalked.contains(address) && address.is_multiple_of(HEADER)
         };
         (holder, link) = (address, Some(word ^ address >> 12).filter(is_link).unwrap_or(word));
     }

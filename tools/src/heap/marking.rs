@@ -53,7 +53,7 @@ pub fn mark(snapshot: &Snapshot, arenas: &[Arena], heap: &Heap) -> Result<Marks>
         return Err(Error::new(ErrorKind::Read, message));
     }
     let mut dead: Vec<_> = arenas.iter().filter(|arena| arena.is_main).map(|arena| arena.addresses.clone()).collect();
-    dead.extend(heap.walked.iter().cloned().chain(unused_stacks(state)));
+    dead.extend(heap.walked.0.iter().cloned().chain(unused_stacks(state)));
     dead.sort_by_key(|part| part.start);
     let is_dead =
         |place| dead[..dead.partition_point(|part| part.start <= place)].last().is_some_and(|part| place < part.end);
@@ -126,7 +126,6 @@ fn other_bytes(state: &State, heap: &Heap) -> u64 {
         .iter()
         .filter(|it| is_anonymous_region(it) && !stacks.contains(&it.mapping.start))
         .flat_map(|region| &region.saved);
-    let is_heap =
-        |last: u64| heap.blocks.holding(last).is_some() || heap.walked.iter().any(|part| part.contains(&last));
+    let is_heap = |last: u64| heap.blocks.holding(last).is_some() || heap.walked.contains(last);
     anonymous.filter(|part| !is_heap(part.end.0.wrapping_sub(1))).map(|part| part.end - part.start).sum()
 }

@@ -18,6 +18,11 @@ use regraft_ir::Architecture;
 
 const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
 const PIECE: usize = 256 << 10;
+/// A compressed file may unpack to this, and this many times its own size.
+const UNPACKED_BYTES: u64 = 4 << 30;
+const BEST_COMPRESSION: u64 = 1000;
+/// In memory it takes up to twenty times as much.
+const LARGEST_NOTE: usize = 64 << 20;
 
 pub struct Core {
     file: CoreFile,
@@ -48,9 +53,13 @@ fn decompressed(mut file: File) -> std::io::Result<File> {
         return Ok(file);
     }
     file.rewind()?;
+    let mut room = UNPACKED_BYTES + BEST_COMPRESSION * file.metadata()?.len();
     let (mut packed, plain) = (zstd::Decoder::new(file)?, tempfile::tempfile()?);
     let (mut sparse, mut piece, mut is_first) = (SparseFile::new(&plain), Vec::new(), true);
     while (&mut packed).take(PIECE as u64).read_to_end(&mut piece)? != 0 {
+        const EXCESS: &str =
+            "it unpacks to more than 4 GiB and 1,000 times its size; if it should, run `zstd -d` on it";
+        room = room.checked_sub(piece.len() as u64).ok_or_else(|| std::io::Error::other(EXCESS))?;
         sparse.append(&piece)?;
         if std::mem::take(&mut is_first) && !CoreFile::is_one(&piece) {
             break;
@@ -73,13 +82,18 @@ pub fn check_core(bytes: &[u8]) {
 
 impl Core {
     fn new(file: CoreFile, warnings: &mut Vec<String>) -> (Self, State) {
-        let own = file.note(dump::NOTE_NAME).map(dump::decode).transpose().unwrap_or_else(|cause| {
+        let decode = |note: &[u8]| match note.len() {
+            0..=LARGEST_NOTE => dump::decode(note),
+            _ => Err("it has more than 64 MiB".to_owned()),
+        };
+        let own = file.note(dump::NOTE_NAME).map(decode).transpose().unwrap_or_else(|cause| {
             warnings.push(format!("regraft's note is passed over, since {cause}"));
             None
         });
         let mut state = own.unwrap_or_else(|| standard_state(&file));
-        // Only what is really there counts as saved.
-        for region in &mut state.regions {
+        // Only what is really there counts as saved. Regions that overlap get the file refused, and need nothing.
+        let are_apart = state.regions.iter().flat_map(|it| [it.mapping.start, it.mapping.end]).is_sorted();
+        for region in state.regions.iter_mut().filter(|_| are_apart) {
             let (start, end) = (region.mapping.start.0, region.mapping.end.0);
             let inside = file.segments[file.segments.partition_point(|it| it.addresses.start < start)..].iter();
             let saved = inside.take_while(|it| it.addresses.end <= end).filter(|it| it.saved_size() != 0);
@@ -95,8 +109,9 @@ impl Core {
         (Self { file, headers }, state)
     }
 
-    pub fn has_file_of(&self, region: &Region) -> bool {
-        self.file_of(region).is_some()
+    /// `None` if the file that the region maps cannot be used.
+    pub fn size_of_file(&self, region: &Region) -> Option<u64> {
+        Some(self.file_of(region)?.metadata().ok()?.len())
     }
 
     /// The file that a region maps, unless it is gone or is known to be another one by now.

@@ -27,9 +27,11 @@ impl Snapshot {
         let mut parts = Vec::new();
         for region in &self.state().regions {
             let mapping = &region.mapping;
-            if region.backing == Backing::File && mapping.protection.read && self.has_file_at(mapping.start) {
-                let size = region.file_size.map_or(u64::MAX, |size| size.saturating_sub(mapping.offset));
-                parts.push(mapping.start..mapping.start + mapping.size().min(size));
+            if region.backing == Backing::File
+                && mapping.protection.read
+                && let Some(size) = self.size_in_file(region)
+            {
+                parts.push(mapping.start..mapping.start + size);
             } else {
                 parts.extend(region.saved.iter().cloned());
             }

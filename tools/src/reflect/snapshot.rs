@@ -1,5 +1,6 @@
 //! A process at one moment, as a held copy or as a core file.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::ops::Range;
 use std::path::Path;
@@ -7,7 +8,7 @@ use std::time::Duration;
 
 use regraft_injector::ProcessId;
 use regraft_injector::reflect::requests::{DescribeHeld, EndCopy, HoldCopy, KeepCopy, ReadCopy};
-use regraft_injector::reflect::{Backing, State};
+use regraft_injector::reflect::{Backing, Region, State};
 
 use super::core_file::{self, Core};
 use crate::{Architecture, Error, ErrorKind, Process, ProcessAddress, Result, System};
@@ -62,6 +63,10 @@ impl Snapshot {
     }
 
     pub(super) fn of_core(core: Core, state: State, name: String, warnings: Vec<String>) -> Result<Self> {
+        const MOST_THREADS: usize = 1 << 17;
+        if state.threads.len() > MOST_THREADS {
+            return Err(Error::new(ErrorKind::Read, format!("cannot read {name}: it has more than 131,072 threads")));
+        }
         Self::new(state, Source::Core(Box::new(core)), name, warnings)
     }
 
@@ -127,12 +132,12 @@ impl Snapshot {
         const PROGRAM_HEADERS: u64 = 3;
         let main = self.state.auxiliary(PROGRAM_HEADERS).and_then(|at| self.state.region_at(ProcessAddress(at)));
         let code = self.state.regions.iter().rev().filter(|region| region.mapping.protection.execute);
-        let mut paths: Vec<&Path> = Vec::new();
+        let (mut paths, mut seen) = (Vec::new(), HashSet::new());
         for path in main.into_iter().chain(code).map(|region| region.mapping.path()) {
             if path.is_absolute()
                 && !path.starts_with("/dev")
                 && !path.to_string_lossy().starts_with("/memfd:")
-                && !paths.contains(&path)
+                && seen.insert(path)
             {
                 paths.push(path);
             }
@@ -183,16 +188,17 @@ impl Snapshot {
         self.read(address, 8).ok()?.try_into().ok().map(u64::from_le_bytes)
     }
 
-    /// Whether the unchanged parts of a mapped file can be read.
-    pub(crate) fn has_file_at(&self, address: ProcessAddress) -> bool {
-        match &self.source {
-            Source::Process { .. } => true,
-            Source::Core(core) => self.state.region_at(address).is_some_and(|region| core.has_file_of(region)),
-        }
+    /// How much of a region its file fills. `None` if the file cannot be read.
+    pub(crate) fn size_in_file(&self, region: &Region) -> Option<u64> {
+        let size = match &self.source {
+            Source::Process { .. } => region.file_size.unwrap_or(u64::MAX),
+            Source::Core(core) => core.size_of_file(region)?,
+        };
+        Some(size.saturating_sub(region.mapping.offset).min(region.mapping.size()))
     }
 
     pub(crate) fn has_file(&self, path: &Path) -> bool {
-        self.state.regions.iter().any(|region| region.mapping.path() == path && self.has_file_at(region.mapping.start))
+        self.state.regions.iter().any(|region| region.mapping.path() == path && self.size_in_file(region).is_some())
     }
 
     /// Gives `take` some mapped memory in pieces, none of which spans two parts. It must not use this snapshot.

@@ -5,6 +5,7 @@ use regraft_ir::{Address, Architecture};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::count::description::seal;
+use crate::data::list;
 
 const VERSION: u64 = 1;
 const HAS_ADDRESS: u64 = 4;
@@ -160,10 +161,6 @@ impl Description {
         let note = cursor.bytes()?.to_vec();
         Some(Self { tool: tool.to_owned(), path, architecture, build, procedures, sites, statics, note })
     }
-}
-
-fn list<'a, T>(cursor: &mut Cursor<'a>, mut item: impl FnMut(&mut Cursor<'a>) -> Option<T>) -> Option<Vec<T>> {
-    (0..cursor.count()?).map(|_| item(cursor)).collect()
 }
 
 #[cfg(test)]

@@ -3,16 +3,18 @@
 pub(crate) mod description;
 mod events;
 mod site;
-mod store;
+pub(crate) mod store;
 
 use std::fmt;
-use std::fs::{self, File};
+use std::fs::File;
 use std::path::Path;
 use std::str::FromStr;
 
 use crate::carry::PANICKED;
 use crate::cli::console;
+use crate::data::folder;
 use crate::data::log::Log;
+use crate::data::slots::CounterFileError;
 use crate::probe::guard::SKIPPED_CALLS;
 use crate::tool::Options;
 use crate::view::numbers::quantity;
@@ -22,7 +24,7 @@ pub(crate) use description::SiteKind;
 pub(crate) use events::EMITTED;
 pub use events::{Event, Events, ThreadEvents};
 pub use site::{Site, SiteId};
-use store::{Store, StoreError};
+use store::Totals;
 
 pub(crate) const EXTENSION: &str = "results";
 
@@ -52,10 +54,7 @@ pub struct Results {
 /// The results of one component, as one run of one tool changed it.
 pub struct ComponentResults {
     description: Description,
-    counters: Vec<u64>,
-    flags: Vec<bool>,
-    /// For each of the description's statics, its bytes in each slot.
-    statics: Vec<Vec<Vec<u8>>>,
+    totals: Totals,
     log: Log,
 }
 
@@ -72,14 +71,9 @@ impl Results {
         let unreadable = |path: &Path, cause: &dyn fmt::Display| {
             Error::new(ErrorKind::Read, format!("cannot read {}: {cause}", path.display()))
         };
-        let mut paths = fs::read_dir(folder)
-            .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>, _>>())
-            .map_err(|error| unreadable(folder, &error))?;
-        paths.retain(|path| path.extension().is_some_and(|extension| extension == EXTENSION) && path.is_file());
-        paths.sort();
-        for path in paths {
-            match File::open(&path).map_err(StoreError::from).and_then(|file| self.add_store(file, tool)) {
-                Err(error @ StoreError::Incomplete) => {
+        for path in folder::files(folder, EXTENSION).map_err(|error| unreadable(folder, error.root_cause()))? {
+            match File::open(&path).map_err(CounterFileError::from).and_then(|file| self.add_store(file, tool)) {
+                Err(error @ CounterFileError::Incomplete) => {
                     console::warn(&format!("passing over {}: {error}", path.display()))
                 }
                 other => other.map_err(|error| unreadable(&path, &error))?,
@@ -89,8 +83,8 @@ impl Results {
     }
 
     /// Adds what is in a file with the layout of a counter file, unless another tool than `tool` made it.
-    pub(crate) fn add_store(&mut self, file: File, tool: Option<&str>) -> Result<(), StoreError> {
-        let (store, description) = Store::open(file)?;
+    pub(crate) fn add_store(&mut self, file: File, tool: Option<&str>) -> Result<(), CounterFileError> {
+        let (slots, description) = store::open(file)?;
         if tool.is_some_and(|tool| tool != description.tool) {
             return Ok(());
         }
@@ -99,8 +93,8 @@ impl Results {
             self.components.len() - 1
         });
         let component = &mut self.components[index];
-        store.slots().try_for_each(|slot| slot.map(|slot| component.add_slot(&slot)))?;
-        let log = store.into_log(component.description.architecture)?;
+        component.totals.add(&slots)?;
+        let log = store::log(slots, component.description.architecture)?;
         component.log.threads.extend(log.threads);
         component.log.dropped = component.log.dropped.saturating_add(log.dropped);
         Ok(())
@@ -139,33 +133,13 @@ impl Results {
 
 impl ComponentResults {
     fn new(description: Description) -> Self {
-        let counters = vec![0; description.sites_of(SiteKind::Counter)];
-        Self {
-            counters,
-            flags: vec![false; description.sites_of(SiteKind::Flag)],
-            statics: vec![Vec::new(); description.statics.len()],
-            log: Log::default(),
-            description,
-        }
-    }
-
-    fn add_slot(&mut self, slot: &[u8]) {
-        for (total, &word) in self.counters.iter_mut().zip(slot.as_chunks().0) {
-            *total = total.wrapping_add(u64::from_le_bytes(word));
-        }
-        for (flag, &byte) in self.flags.iter_mut().zip(&slot[8 * self.counters.len()..]) {
-            *flag |= byte != 0;
-        }
-        for (copies, record) in self.statics.iter_mut().zip(&self.description.statics) {
-            copies.push(slot[record.offset as usize..][..record.size as usize].to_vec());
-        }
+        Self { totals: Totals::new(&description), log: Log::default(), description }
     }
 
     /// A static's bytes in each slot. One that another build of the tool gave another size is not the same static.
     fn copies(&self, name: &str, size: usize) -> impl Iterator<Item = &[u8]> {
-        let index =
-            self.description.statics.iter().position(|record| record.name == name && record.size == size as u64);
-        index.into_iter().flat_map(|index| &self.statics[index]).map(Vec::as_slice)
+        let record = self.description.statics.iter().find(|record| record.name == name && record.size == size as u64);
+        record.map(|record| self.totals.copies(record.offset, size)).into_iter().flatten()
     }
 
     /// The value of a [`shared!`](crate::shared) static in this component.

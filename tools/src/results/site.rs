@@ -70,8 +70,8 @@ impl<'r> Site<'r> {
     pub fn count(self) -> u64 {
         let SiteRecord { kind, number, .. } = *self.record();
         match kind {
-            SiteKind::Counter => self.results.counters[number as usize],
-            SiteKind::Flag => self.results.flags[number as usize].into(),
+            SiteKind::Counter => self.results.totals.counters[number as usize],
+            SiteKind::Flag => self.results.totals.flags[number as usize].into(),
             SiteKind::Call => 0,
         }
     }

@@ -2,61 +2,92 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
 
 use regraft_ir::Architecture;
-use regraft_ir::counter_file::{FIRST_COUNTER_OFFSET, HEADER_SIZE, Header, HeaderError};
+use regraft_ir::counter_file::{FIRST_COUNTER_OFFSET, Header, HeaderError};
+use regraft_ir::event_log::LARGEST_LOG;
 
-use super::description::{Description, DescriptionError};
+use super::description::{Description, SiteKind};
 use crate::data::log::Log;
+use crate::data::slots::{CounterFileError, Piece, Slots};
 
-#[derive(Debug, thiserror::Error)]
-pub enum StoreError {
-    #[error("it ends before its description does: a program is just starting, or the file was cut short")]
-    Incomplete,
-    #[error(transparent)]
-    Header(#[from] HeaderError),
-    #[error(transparent)]
-    Description(#[from] DescriptionError),
-    #[error(transparent)]
-    Io(#[from] io::Error),
+/// For the statics of all slots together.
+const MOST_STATIC_BYTES: usize = 1 << 30;
+
+pub fn open(file: File) -> Result<(Slots, Description), CounterFileError> {
+    let (slots, description) = Slots::open(file)?;
+    let (header, description) = (slots.header, Description::decode(&description)?);
+    let without_log = Header::new(description.architecture, description.words(), header.description_size);
+    let log_size = header.slot_size.saturating_sub(without_log.slot_size).min(LARGEST_LOG);
+    if header != without_log.with_log(description.architecture, log_size) {
+        return Err(HeaderError::Damaged.into());
+    }
+    Ok((slots, description))
 }
 
-pub struct Store {
-    file: File,
-    length: u64,
-    header: Header,
+pub fn log(slots: Slots, architecture: Architecture) -> io::Result<Log> {
+    let (header, log) = (slots.header, slots.header.log(architecture));
+    let first = slots.next_used(0).filter(|_| !log.is_empty());
+    let starts = std::iter::successors(first, |slot| slots.next_used(slot + 1)).map(|slot| header.slot_offset(slot));
+    let places: Vec<_> = starts.map(|start| start + log.start..start + log.end).collect();
+    Log::read(slots.file, places)
 }
 
-impl Store {
-    pub fn open(file: File) -> Result<(Self, Description), StoreError> {
-        let length = file.metadata()?.len();
-        let read = |offset: u64, size: u64| {
-            let mut bytes = vec![0; if offset + size <= length { size as usize } else { Err(StoreError::Incomplete)? }];
-            file.read_exact_at(&mut bytes, offset)?;
-            Ok::<_, StoreError>(bytes)
-        };
-        let header = Header::decode(&read(0, HEADER_SIZE)?)?;
-        let description = Description::decode(&read(HEADER_SIZE, header.description_size)?)?;
-        if header.counters != description.words() {
-            return Err(HeaderError::Damaged.into());
+/// What the slots of some stores with one description hold. In each, the counters come first, and then the flags.
+pub struct Totals {
+    pub counters: Vec<u64>,
+    pub flags: Vec<bool>,
+    /// Of each slot that has any, the bytes from `statics_start` on.
+    statics: Vec<Vec<u8>>,
+    statics_start: usize,
+    statics_size: usize,
+}
+
+impl Totals {
+    pub fn new(description: &Description) -> Self {
+        let end = 8 * description.words() as usize;
+        let statics_start = description.statics.iter().map(|record| record.offset as usize).fold(end, usize::min);
+        Self {
+            counters: vec![0; description.sites_of(SiteKind::Counter)],
+            flags: vec![false; description.sites_of(SiteKind::Flag)],
+            statics: Vec::new(),
+            statics_start,
+            statics_size: end - statics_start,
         }
-        Ok((Self { file, length, header }, description))
     }
 
-    pub fn into_log(self, architecture: Architecture) -> io::Result<Log> {
-        let (header, log) = (self.header, self.header.log(architecture));
-        let slots = (0..).map(|slot| header.slot_offset(slot)).take_while(|&start| start < self.length);
-        Log::read(self.file, slots.map(|start| start + log.start..start + log.end))
-    }
+    pub fn add(&mut self, slots: &Slots) -> Result<(), CounterFileError> {
+        let mut copied_slot = None;
+        slots.for_each_piece(|piece| {
+            let (skipped, bytes) = from(&piece, 0);
+            for (total, &word) in self.counters.iter_mut().skip(skipped / 8).zip(bytes.as_chunks().0) {
+                *total = total.wrapping_add(u64::from_le_bytes(word));
+            }
+            let (skipped, bytes) = from(&piece, 8 * self.counters.len());
+            self.flags.iter_mut().skip(skipped).zip(bytes).for_each(|(flag, &byte)| *flag |= byte != 0);
 
-    /// The bytes of each slot from its first counter on. What the file lacks is zero.
-    pub fn slots(&self) -> impl Iterator<Item = io::Result<Vec<u8>>> {
-        let starts = (0..).map(|slot| self.header.slot_offset(slot) + FIRST_COUNTER_OFFSET);
-        starts.take_while(|&start| start < self.length).map(|start| {
-            let mut bytes = vec![0; 8 * self.header.counters as usize];
-            let present = bytes.len().min((self.length - start) as usize);
-            self.file.read_exact_at(&mut bytes[..present], start).map(|()| bytes)
+            let (skipped, bytes) = from(&piece, self.statics_start);
+            if bytes.iter().any(|&byte| byte != 0) {
+                if copied_slot.replace(piece.slot) != Some(piece.slot) {
+                    if (self.statics.len() + 1) * self.statics_size > MOST_STATIC_BYTES {
+                        return Err(CounterFileError::TooLarge("its shared statics have"));
+                    }
+                    self.statics.push(vec![0; self.statics_size]);
+                }
+                self.statics.last_mut().expect("the slot has a copy")[skipped..][..bytes.len()].copy_from_slice(bytes);
+            }
+            Ok(())
         })
     }
+
+    /// A static's bytes in each slot where they may not be zero.
+    pub fn copies(&self, offset: u64, size: usize) -> impl Iterator<Item = &[u8]> {
+        self.statics.iter().map(move |copy| &copy[offset as usize - self.statics_start..][..size])
+    }
+}
+
+/// The bytes of a piece that lie at or after an offset from the first counter, and how far after it they start.
+fn from<'a>(piece: &Piece<'a>, offset: usize) -> (usize, &'a [u8]) {
+    let offset = FIRST_COUNTER_OFFSET as usize + offset;
+    (piece.offset.saturating_sub(offset), piece.bytes.get(offset.saturating_sub(piece.offset)..).unwrap_or_default())
 }

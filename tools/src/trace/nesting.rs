@@ -4,6 +4,7 @@
 //! pointer, and a call is over once that has been seen above its frame. A signal handler or a coroutine on another
 //! stack can look the same, and is told by what comes after it.
 
+use std::cell::Cell;
 use std::cmp::Ordering::{Equal, Greater, Less};
 use std::io;
 
@@ -11,6 +12,24 @@ use crate::Event;
 
 /// How many events may be looked at to decide whether a call is over.
 const FURTHEST_LOOK: usize = 1 << 12;
+const DEEPEST: usize = 1 << 22;
+
+/// Keeps the time linear in the number of events, whatever their order: searches get shorter once it has run low.
+pub struct Credit(Cell<usize>);
+
+impl Default for Credit {
+    fn default() -> Self {
+        Self(Cell::new(1 << 24))
+    }
+}
+
+impl Credit {
+    const PER_EVENT: usize = 32;
+
+    fn search<T>(&self, items: impl Iterator<Item = T>) -> impl Iterator<Item = T> {
+        items.take_while(|_| self.0.get().checked_sub(1).map(|left| self.0.set(left)).is_some())
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -45,7 +64,8 @@ struct Frame {
     is_disordered: bool,
 }
 
-struct Nesting<F> {
+struct Nesting<'a, F> {
+    credit: &'a Credit,
     frames: Vec<Frame>,
     now: u64,
     visit: F,
@@ -53,10 +73,13 @@ struct Nesting<F> {
 
 pub fn nest(
     mut sightings: impl Iterator<Item = io::Result<Sighting>> + Clone,
+    credit: &Credit,
     visit: impl FnMut(Step<'_>) -> io::Result<()>,
 ) -> io::Result<()> {
-    let mut nesting = Nesting { frames: Vec::new(), now: 0, visit };
+    let mut nesting = Nesting { credit, frames: Vec::new(), now: 0, visit };
     while let Some(Sighting { kind, procedure, event }) = sightings.next().transpose()? {
+        credit.0.update(|left| left + Credit::PER_EVENT);
+        let later = || credit.search(sightings.clone().map_while(Result::ok)).take(FURTHEST_LOOK);
         nesting.now = nesting.now.max(event.time().as_nanos() as u64);
         match kind {
             Kind::Call => {
@@ -66,9 +89,7 @@ pub fn nest(
                     Less => {
                         let outermost = &nesting.frames[nesting.first_over(&event).min(nesting.frames.len() - 1)];
                         let is_replaced = outermost.call.compare_depth(&event) == Equal;
-                        is_replaced
-                            || !goes_on(&top.call, &event, sightings.clone())
-                                && !returns(&outermost.call, sightings.clone())
+                        is_replaced || !goes_on(&top.call, &event, later()) && !returns(&outermost.call, later())
                     }
                 };
                 if nesting.frames.last().is_some_and(is_over) {
@@ -84,9 +105,9 @@ pub fn nest(
 }
 
 /// Whether the call `top` was only interrupted by the one that is `higher`, on another stack.
-fn goes_on(top: &Event, higher: &Event, later: impl Iterator<Item = io::Result<Sighting>>) -> bool {
+fn goes_on(top: &Event, higher: &Event, later: impl Iterator<Item = Sighting>) -> bool {
     let (mut is_interrupted, mut has_gone_deeper) = (true, false);
-    for Sighting { kind, event, .. } in later.map_while(Result::ok).take(FURTHEST_LOOK) {
+    for Sighting { kind, event, .. } in later {
         match event.compare_depth(top) {
             Equal => return kind == Kind::Exit,
             _ if event.compare_depth(higher) == Equal => is_interrupted = kind == Kind::Call,
@@ -99,13 +120,15 @@ fn goes_on(top: &Event, higher: &Event, later: impl Iterator<Item = io::Result<S
 }
 
 /// Whether a call is soon seen to end, before another takes its place.
-fn returns(call: &Event, later: impl Iterator<Item = io::Result<Sighting>>) -> bool {
-    let mut later = later.map_while(Result::ok).take(FURTHEST_LOOK);
+fn returns(call: &Event, mut later: impl Iterator<Item = Sighting>) -> bool {
     later.find(|next| next.event.compare_depth(call) == Equal).is_some_and(|next| next.kind == Kind::Exit)
 }
 
-impl<F: FnMut(Step<'_>) -> io::Result<()>> Nesting<F> {
+impl<F: FnMut(Step<'_>) -> io::Result<()>> Nesting<'_, F> {
     fn open(&mut self, procedure: u32, call: Event) -> io::Result<()> {
+        if self.frames.len() == DEEPEST {
+            return Err(io::Error::other("its calls nest more than 4,194,304 deep"));
+        }
         let is_disordered =
             self.frames.last().is_some_and(|top| top.is_disordered || call.compare_depth(&top.call) == Less);
         self.frames.push(Frame { procedure, call, is_disordered });
@@ -115,7 +138,7 @@ impl<F: FnMut(Step<'_>) -> io::Result<()>> Nesting<F> {
     /// The calls that may be as deep as an event or the next less so, the latest first, each with its frame's index.
     fn near(&self, event: &Event) -> impl Iterator<Item = (usize, &Event)> {
         let mut is_past = false;
-        let near = self.frames.iter().enumerate().rev().take_while(move |(_, frame)| {
+        let near = self.credit.search(self.frames.iter().enumerate().rev()).take_while(move |(_, frame)| {
             !std::mem::replace(&mut is_past, !frame.is_disordered && frame.call.compare_depth(event) == Less)
         });
         near.map(|(index, frame)| (index, &frame.call))

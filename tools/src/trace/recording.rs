@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use regraft_ir::varint::Cursor;
 
-use super::nesting::{self, Sighting, Step};
+use super::nesting::{self, Credit, Sighting, Step};
 use super::{CallTree, SITES, VERSION};
 use crate::data::list;
 use crate::data::profile::{ComponentCounts, Count, Kind, ProcedureCounts, Profile};
@@ -23,6 +23,7 @@ pub struct Trace {
     logs: Vec<Log>,
     /// By number: the component, and the procedure in it.
     places: Vec<(usize, usize)>,
+    credit: Credit,
 }
 
 struct Log {
@@ -143,7 +144,9 @@ impl Trace {
             numbers: &part.numbers,
             next: None,
         });
-        nesting::nest(Merged(sources.collect()), |step| if step.procedure == HIDDEN { Ok(()) } else { visit(step) })
+        nesting::nest(Merged(sources.collect()), &self.credit, |step| {
+            if step.procedure == HIDDEN { Ok(()) } else { visit(step) }
+        })
     }
 }
 

@@ -10,6 +10,8 @@ use crate::trace::{CallTree, Times, Trace};
 
 /// Unless all is wanted, the tree leaves out what took less than this part of the time.
 const SMALLEST_SHARE: f64 = 0.01;
+/// And it ends after this many rows, which deep recursion can fill.
+const MOST_ROWS: usize = 10_000;
 /// Deeper calls get a number in place of more indentation.
 const DEEPEST_INDENT: usize = 40;
 
@@ -34,10 +36,14 @@ pub fn write(out: &mut impl Write, trace: &Trace, tree: &CallTree, options: &Opt
 
         let least = if options.top == 0 { 0 } else { (tree.total() as f64 * SMALLEST_SHARE) as u64 };
         let mut rows = vec![heading(if least == 0 { "call tree" } else { "call tree, down to 1% of the time" })];
-        for (depth, node) in tree.walk(least, |node| Reverse(node.times.total)) {
+        let mut nodes = tree.walk(least, |node| Reverse(node.times.total));
+        for (depth, node) in nodes.by_ref().take(if options.top == 0 { usize::MAX } else { MOST_ROWS }) {
             let indent = "  ".repeat(depth.min(DEEPEST_INDENT));
             let number = if depth > DEEPEST_INDENT { format!("[{depth}] ") } else { String::new() };
             rows.push(row(node.times, format!("{indent}{number}{}", trace.label(node.procedure))));
+        }
+        if let left @ 1.. = nodes.count() {
+            rows.push([String::new(), String::new(), String::new(), table::others(left)]);
         }
         table::write(out, &rows)?;
         writeln!(out)?;

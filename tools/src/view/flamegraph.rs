@@ -1,5 +1,6 @@
 //! A call tree as an SVG that needs no other file. A frame is as wide as its time, and stands on its caller.
 
+use std::borrow::Cow;
 use std::io::{self, Write};
 
 use xxhash_rust::xxh3::xxh3_64;
@@ -20,15 +21,16 @@ const MOST_FRAMES: usize = 100_000;
 const STYLE: &str = "text { font: 12px monospace; fill: #222; pointer-events: none } \
                      .frame { cursor: pointer } .frame rect { stroke: white } .frame:hover rect { stroke: #222 }";
 
-struct Frame {
-    name: String,
+struct Frame<'a> {
+    name: &'a str,
     row: usize,
     start: u64,
     times: Times,
 }
 
 pub fn write(out: &mut impl Write, trace: &Trace, tree: &CallTree) -> io::Result<()> {
-    let frames = frames(trace, tree);
+    let names: Vec<_> = trace.procedures().map(|procedure| trace.name(procedure)).collect();
+    let frames = frames(&names, tree);
     let total = tree.total().max(1) as f64;
     let height = HEADING + ROW * frames.iter().map(|frame| frame.row + 1).max().unwrap_or(0);
     let titles: Vec<_> = trace.profile.components.iter().map(|component| trace.profile.title(component)).collect();
@@ -38,7 +40,7 @@ pub fn write(out: &mut impl Write, trace: &Trace, tree: &CallTree) -> io::Result
     writeln!(out, r#"<text x="4" y="20" style="font-size: 15px">{heading}</text>"#)?;
     for Frame { name, row, start, times } in frames {
         let [x, width] = [start, times.total].map(|time| 100.0 * time as f64 / total);
-        let (y, colour, name) = (height - ROW * (row + 1), colour(&name), escaped(&name));
+        let (y, colour, name) = (height - ROW * (row + 1), colour(name), escaped(name));
         let (time, own, calls) = (duration(times.total), duration(times.own), quantity(times.calls as usize, "call"));
         // An inner `svg` cuts its text off, at any width that the script gives it.
         write!(out, r#"<svg class="frame" x="{x:.4}%" y="{y}" width="{width:.4}%" height="{ROW}">"#)?;
@@ -48,10 +50,9 @@ pub fn write(out: &mut impl Write, trace: &Trace, tree: &CallTree) -> io::Result
     writeln!(out, "<script><![CDATA[\n{}]]></script>\n</svg>", include_str!("flamegraph.js"))
 }
 
-fn frames(trace: &Trace, tree: &CallTree) -> Vec<Frame> {
+fn frames<'a>(names: &'a [Cow<'_, str>], tree: &CallTree) -> Vec<Frame<'a>> {
     let calls = tree.procedures.iter().map(|times| times.calls).sum();
-    let all = Frame { name: "all".to_owned(), row: 0, start: 0, times: Times { calls, total: tree.total(), own: 0 } };
-    let names: Vec<_> = trace.procedures().map(|procedure| trace.name(procedure)).collect();
+    let all = Frame { name: "all", row: 0, start: 0, times: Times { calls, total: tree.total(), own: 0 } };
     // Where the next frame of each row starts.
     let mut starts = vec![0];
     let nodes = tree.walk(tree.total() / NARROWEST, |node| &names[node.procedure as usize]);
@@ -59,7 +60,7 @@ fn frames(trace: &Trace, tree: &CallTree) -> Vec<Frame> {
         let start: u64 = starts[depth];
         starts.truncate(depth);
         starts.extend([start.saturating_add(node.times.total), start]);
-        Frame { name: names[node.procedure as usize].to_string(), row: depth + 1, start, times: node.times }
+        Frame { name: &names[node.procedure as usize], row: depth + 1, start, times: node.times }
     });
     [all].into_iter().chain(placed.take(MOST_FRAMES)).collect()
 }

@@ -118,6 +118,7 @@ pub fn for_each_row(image: &Image, part: &Part, mut visit: impl FnMut(Address, &
     let mut steps = SmallVec::new();
     for (index, information) in Information::chain(image, part.code.start, part.information)?.iter().enumerate() {
         let first = steps.len();
+        image.work.spend(2 * information.codes.len()).map_err(|_| DAMAGED)?;
         information.steps(&mut steps)?;
         // What the earlier parts did is done when this one starts.
         for (offset, _) in &mut steps[first..] {

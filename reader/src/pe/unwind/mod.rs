@@ -16,6 +16,7 @@ use rustc_hash::FxHashMap;
 
 use crate::Cause;
 use crate::image::{Image, Symbol, SymbolKind, sort_symbols};
+use crate::limits::Allowance;
 use crate::unwind::Record;
 use codes::Information;
 use handlers::Kind;
@@ -42,7 +43,12 @@ pub struct Unwinding {
     long_jump_returns: Vec<Address>,
 }
 
-pub fn add(image: &mut Image, directory: Span, long_jump_returns: Vec<Address>) -> Result<(), Cause> {
+pub fn add(
+    image: &mut Image,
+    directory: Span,
+    long_jump_returns: Vec<Address>,
+    names: &Allowance,
+) -> Result<(), Cause> {
     let parts = parts(image, directory)?;
     let unwinding = Unwinding { kinds: handlers::identify(image, &parts), parts, long_jump_returns };
 
@@ -51,7 +57,10 @@ pub fn add(image: &mut Image, directory: Span, long_jump_returns: Vec<Address>) 
     for parts in unwinding.parts.chunk_by(continues) {
         let (first, code) = (&parts[0], Span::new(parts[0].code.start, parts[parts.len() - 1].code.end));
         records.push(Record::without_rules(code, first.handler.map(|(_, data)| data)));
-        cold_parts.extend((first.function != code.start).then(|| name_cold_part(image, first)).flatten());
+        if let Some(symbol) = (first.function != code.start).then(|| name_cold_part(image, first)).flatten() {
+            names.spend(symbol.name.len())?;
+            cold_parts.push(symbol);
+        }
     }
     let handled = records.par_iter().filter(|record| record.exceptions.is_some());
     let called = handled.filter_map(|record| unwinding.handling(image, record.code, &mut |_| BlockId::new(0)).ok()?);

@@ -9,6 +9,7 @@ use regraft_ir::{Address, BlockId, ExceptionTable, Piece, Resumption, Scope, Spa
 use super::Part;
 use super::handlers::Kind;
 use crate::image::Image;
+use crate::limits::STEP;
 use crate::unwind::{ExceptionSites, Record, Site};
 
 /// No table has more entries than this, and all those of one procedure have no more together.
@@ -87,6 +88,7 @@ impl<'a> Tables<'a> {
     /// Counts a table's entries against the limit.
     pub fn spend(&mut self, entries: u32) -> Option<u32> {
         self.budget = self.budget.checked_sub(entries as usize)?;
+        self.image.work.spend(STEP * entries as usize).ok()?;
         Some(entries)
     }
 

@@ -1,6 +1,6 @@
 //! The address space of a subject, with the files that it maps.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -70,6 +70,7 @@ pub struct Space<'a> {
     pages: RefCell<HashMap<u64, Option<Vec<u8>>>>,
     errno_offset: OnceCell<Option<i64>>,
     gaps: RefCell<BTreeSet<String>>,
+    pub(super) frames_walked: Cell<usize>,
 }
 
 impl<'a> Space<'a> {
@@ -84,6 +85,7 @@ impl<'a> Space<'a> {
             pages: RefCell::default(),
             errno_offset: OnceCell::new(),
             gaps: RefCell::default(),
+            frames_walked: Cell::new(0),
         })
     }
 

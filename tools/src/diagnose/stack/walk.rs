@@ -9,6 +9,9 @@ use regraft_reader::stack::{Registers, StackMemory, Step, guess_caller, interrup
 use super::space::{File, Space};
 
 const MOST_FRAMES: usize = 1024;
+/// Once a process's stacks have this many frames together, each further one gets only a few.
+const MOST_FRAMES_IN_ALL: usize = 1 << 20;
+const FEW_FRAMES: usize = 8;
 
 /// A frame without a name yet.
 #[derive(Clone)]
@@ -40,7 +43,9 @@ impl Space<'_> {
         // A patch calls from the original places, so only this address can be in one.
         registers.program_counter = self.layout.original(registers.program_counter);
         let (mut is_return, mut is_guessed) = (false, false);
-        while walk.spots.len() < MOST_FRAMES {
+        let most = if self.frames_walked.get() < MOST_FRAMES_IN_ALL { MOST_FRAMES } else { FEW_FRAMES };
+        while walk.spots.len() < most {
+            self.frames_walked.update(|count| count + 1);
             let (address, before) = (registers.program_counter, registers.stack_pointer());
             // Nothing calls the code that a handler returns to, so the byte before it belongs to something else.
             let interrupted = interrupted_by_signal(&registers, &memory);

@@ -1,0 +1,5 @@
+//! Any bytes as AArch64 code are lifted, written and translated without a panic.
+
+#![cfg_attr(fuzzing, no_main)]
+
+regraft_fuzz::target!(|code| regraft_fuzz::code::check(regraft::Architecture::Aarch64, code));
