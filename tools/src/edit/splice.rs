@@ -130,7 +130,8 @@ pub(super) fn check_stack(
     range: &Range<usize>,
     steps: &[Step],
 ) -> Result<(), &'static str> {
-    let mut now = depth(body, start_frame(body, block, range.start));
+    let before = depth(body, start_frame(body, block, range.start));
+    let mut now = before;
     for (index, (operation, target)) in steps.iter().enumerate() {
         if let Some(depth) = &mut now {
             let grown = growth(operation, body).and_then(|bytes| depth.checked_add(bytes));
@@ -150,6 +151,8 @@ pub(super) fn check_stack(
             let is_kept = now.zip(expected).is_none_or(|(now, expected)| now == expected);
             is_kept.then_some(()).ok_or("new code leaves the stack as the next instruction expects")
         }
+        // The way on may lead to another part of the procedure, which starts inside the frame.
+        (None, Some(_)) if range.is_empty() && now == before => Ok(()),
         (None, Some(next)) => check_arrival(body, now, Some(next)),
         (None, None) => Ok(()),
     }
