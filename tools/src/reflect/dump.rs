@@ -1,18 +1,16 @@
 //! Writing a snapshot as a core file.
 
-use std::ffi::CString;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::AsRawFd;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
 
 use regraft_injector::dump;
 use regraft_injector::reflect::{Backing, is_zero};
 
 use super::Snapshot;
-use crate::{Error, ErrorKind, Result, output_file};
+use crate::output_file::PrivateFile;
+use crate::{Error, ErrorKind, Result};
 
 /// How to write a core file.
 #[derive(Clone, Debug, Default)]
@@ -39,14 +37,14 @@ impl Snapshot {
         let path = path.as_ref();
         let failure =
             |error: io::Error| Error::new(ErrorKind::Write, format!("cannot write {}: {error}", path.display()));
-        let output = Output::create(path).map_err(failure)?;
+        let output = PrivateFile::create(path).map_err(failure)?;
         let mut file = &output.file;
         if options.compresses {
             let mut packer = zstd::Encoder::new(file, 1).map_err(failure)?;
             packer.include_checksum(true).map_err(failure)?;
             self.write_core(options, |bytes| packer.write_all(bytes).map_err(failure))?;
             packer.finish().map_err(failure)?;
-        } else if let Place::Stream = output.place {
+        } else if output.is_stream() {
             self.write_core(options, |bytes| file.write_all(bytes).map_err(failure))?;
         } else {
             let mut sparse = SparseFile::new(file);
@@ -95,65 +93,5 @@ impl<'a> SparseFile<'a> {
 
     pub fn finish(self) -> io::Result<()> {
         self.file.set_len(self.size)
-    }
-}
-
-/// A dump takes long enough to be interrupted, so it has no name until it is whole.
-struct Output {
-    file: File,
-    place: Place,
-}
-
-enum Place {
-    /// A pipe or a device.
-    Stream,
-    Unnamed(PathBuf),
-    /// For a file system that has no files without names.
-    Temporary(tempfile::TempPath, PathBuf),
-}
-
-impl Output {
-    fn create(path: &Path) -> io::Result<Self> {
-        if fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {
-            return Ok(Self { file: File::options().write(true).open(path)?, place: Place::Stream });
-        }
-        let path = output_file::follow_links(path)?;
-        if let Ok(file) = File::options().write(true).custom_flags(libc::O_TMPFILE).mode(0o600).open(folder_of(&path)) {
-            return Ok(Self { file, place: Place::Unnamed(path) });
-        }
-        let create = |name: &Path| File::options().write(true).create_new(true).mode(0o600).open(name);
-        let (file, temporary) = temporary_names().make_in(folder_of(&path), create)?.into_parts();
-        Ok(Self { file, place: Place::Temporary(temporary, path) })
-    }
-
-    fn publish(self) -> io::Result<()> {
-        let (temporary, path) = match self.place {
-            Place::Stream => return Ok(()),
-            Place::Unnamed(path) => {
-                (temporary_names().make_in(folder_of(&path), |name| link(&self.file, name))?.into_temp_path(), path)
-            }
-            Place::Temporary(temporary, path) => (temporary, path),
-        };
-        Ok(temporary.persist(path)?)
-    }
-}
-
-fn temporary_names() -> tempfile::Builder<'static, 'static> {
-    let mut names = tempfile::Builder::new();
-    names.prefix(".regraft-");
-    names
-}
-
-fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
-
-fn link(file: &File, name: &Path) -> io::Result<()> {
-    let (old, new) =
-        (CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?, CString::new(name.as_os_str().as_bytes())?);
-    // SAFETY: both are strings that end in a zero.
-    match unsafe { libc::linkat(libc::AT_FDCWD, old.as_ptr(), libc::AT_FDCWD, new.as_ptr(), libc::AT_SYMLINK_FOLLOW) } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
     }
 }

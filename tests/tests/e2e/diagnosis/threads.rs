@@ -24,6 +24,8 @@ claims![
 const BUILDS: [&str; 4] = ["gcc -O2", "gcc -O0 -static", "clang-19 -O2 -fuse-ld=lld", "musl-gcc -O2"];
 
 fn stacks_cross_signal_handlers_and_frames_of_any_size(folder: &Folder, compiler: &str) {
+    // Only root sees the kernel's stacks.
+    regraft_tests::claim::require_root();
     folder.compile(compiler, "subjects/stuck_threads.c");
     let scene = Scene::play(folder, "./program odd_stacks");
     let report = report(scene.regraft("threads"));

@@ -48,6 +48,9 @@ fn compile(folder: &Folder, architecture: Architecture, needs_leaky: bool) {
 }
 
 fn on_the_host(folder: &Folder, scene: Scene) {
+    if scene.script.contains("# Needs root") {
+        regraft_tests::claim::require_root();
+    }
     compile(folder, Architecture::X86_64, scene.script.contains("leaky"));
     folder.write("scene", format!("exec 2>&1\n{}", scene.script));
     let path = format!("{}:/usr/bin:/bin", product::binary().parent().unwrap().display());

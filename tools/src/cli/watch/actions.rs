@@ -10,6 +10,7 @@ use anyhow::{Context, Error, Result, bail, ensure};
 use crate::cli::{console, units};
 use crate::data::folder;
 use crate::diagnose::{Catch, Examiner};
+use crate::output_file::PrivateFile;
 use crate::view::heap;
 use crate::{DumpOptions, Process, Snapshot};
 
@@ -137,12 +138,11 @@ impl Actions<'_> {
         self.save(path, &text)
     }
 
-    /// Only its owner can read it, and it appears whole or not at all.
     fn save(&self, path: &Path, text: &[u8]) -> Result<()> {
         let write = || {
-            let mut file = tempfile::Builder::new().prefix(".regraft-").tempfile_in(&self.folder)?;
-            file.write_all(text)?;
-            file.persist(path).map_err(|failure| failure.error)
+            let mut output = PrivateFile::create(path)?;
+            output.file.write_all(text)?;
+            output.publish()
         };
         write().with_context(|| format!("cannot write {}", path.display()))?;
         console::note(&format!("saved {}", path.display()));

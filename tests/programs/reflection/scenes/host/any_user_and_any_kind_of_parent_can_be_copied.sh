@@ -1,3 +1,4 @@
+# Needs root, to make a pid namespace without a user namespace.
 for situation in user first reaper; do
   start $situation ./mirror
   grep ^CapEff /proc/$original/status >capabilities

@@ -1,5 +1,7 @@
 //! Writing an output so that it appears whole or not at all.
 
+mod private;
+
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -8,6 +10,8 @@ use std::path::{Path, PathBuf};
 
 use regraft_writer::Output;
 use tempfile::NamedTempFile;
+
+pub use private::PrivateFile;
 
 const SET_UID: u32 = 0o4000;
 const SET_GID: u32 = 0o2000;
@@ -56,6 +60,12 @@ fn name_of(path: &Path) -> &[u8] {
     path.file_name().unwrap_or_default().as_bytes()
 }
 
+fn temporary_names() -> tempfile::Builder<'static, 'static> {
+    let mut names = tempfile::Builder::new();
+    names.prefix(".regraft-");
+    names
+}
+
 fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
@@ -73,10 +83,7 @@ fn debug_file_path(output: &Path) -> PathBuf {
 }
 
 fn prepare(bytes: &[u8], path: PathBuf) -> io::Result<(NamedTempFile, PathBuf)> {
-    let mut temporary = tempfile::Builder::new()
-        .prefix(".regraft-")
-        .permissions(Permissions::from_mode(0o666))
-        .tempfile_in(folder_of(&path))?;
+    let mut temporary = temporary_names().permissions(Permissions::from_mode(0o666)).tempfile_in(folder_of(&path))?;
     temporary.write_all(bytes)?;
     Ok((temporary, path))
 }
@@ -90,8 +97,7 @@ pub fn copy(from: &Path, to: &Path) -> io::Result<()> {
 fn replace(path: &Path, input: &Metadata, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<Mode> {
     let path = follow_links(path)?;
     let folder = folder_of(&path);
-    let mut temporary = tempfile::Builder::new()
-        .prefix(".regraft-")
+    let mut temporary = temporary_names()
         .make_in(folder, |path| File::options().read(true).write(true).create_new(true).mode(0o600).open(path))?;
     let file = temporary.as_file_mut();
     fill(file)?;
@@ -111,7 +117,7 @@ fn safe_mode(mode: u32, has_same_owner: bool, has_same_group: bool) -> u32 {
 }
 
 /// Unlike `canonicalize`, this allows the last link to lead to a file that does not exist yet.
-pub fn follow_links(path: &Path) -> io::Result<PathBuf> {
+fn follow_links(path: &Path) -> io::Result<PathBuf> {
     // The kernel may refuse to follow a link, such as a stranger's in /tmp. Then we must not follow it either.
     if let Err(error) = fs::metadata(path)
         && error.kind() != io::ErrorKind::NotFound
