@@ -11,12 +11,12 @@ use regraft_reader::{Input, ReadOptions};
 use wildmatch::WildMatch;
 
 use super::{Block, Component, Procedure, Unit};
-use crate::cli::console;
 use crate::instrument::Wishes;
 use crate::live::Examination;
 use crate::selection::{self, Selection};
 use crate::tool::Options;
 use crate::{Error, ErrorKind, Result};
+use crate::{console, rewritten_file};
 
 type Read = Box<dyn FnOnce() -> Result<Input>>;
 
@@ -245,8 +245,9 @@ impl Program {
     /// # Ok::<(), regraft::Error>(())
     /// ```
     pub fn write(self, path: impl AsRef<Path>) -> Result<()> {
-        let finished = self.finish(&mut crate::cli::rewrite::add_store)?;
-        crate::cli::rewrite::write(&finished[0].input, path.as_ref(), &mut crate::cli::Phases::start())
+        let input = &self.finish(&mut rewritten_file::add_store)?[0].input;
+        rewritten_file::link(input)
+            .and_then(|output| rewritten_file::save(output, input, path.as_ref()))
             .map_err(|error| Error::new(ErrorKind::Write, error))
     }
 }

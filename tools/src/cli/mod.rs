@@ -4,7 +4,6 @@ mod binaries;
 mod call;
 mod completions;
 mod components;
-pub mod console;
 mod count;
 mod cover;
 mod diagnose;
@@ -22,7 +21,7 @@ mod ps;
 mod reflect;
 mod report;
 mod reset;
-pub mod rewrite;
+mod rewrite;
 mod scan;
 mod serve;
 mod status;
@@ -37,7 +36,8 @@ use std::process::ExitCode;
 
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 
-pub use phases::Phases;
+use crate::console;
+use phases::Phases;
 
 /// Measures, changes and diagnoses compiled programs, on disk or running, without their source
 #[derive(Parser)]

@@ -6,17 +6,14 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use regraft_ir::{Change, Component};
-use regraft_reader::Input;
-use regraft_writer::{CounterStore, Loggers};
+use regraft_ir::Change;
 
 use super::{Format, Phases, UsageError, console, inputs};
-use crate::Tool;
 use crate::api::{Finished, Member, Setup};
-use crate::output_file::{self, Mode};
 use crate::view::json::{self, ComponentEntry};
 use crate::view::numbers::{grouped, quantity};
 use crate::view::skipped::{self, Skipped};
+use crate::{Tool, output_file, rewritten_file};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -71,7 +68,7 @@ impl Files {
         let members = inputs.read_files(files, phases)?.into_iter().map(Member::main).collect();
         let program = inputs.program(members, setup, phases)?;
         phases.time("change", || tool.apply(&program))?;
-        let finished = phases.run("add probes", || program.finish(&mut add_store))?;
+        let finished = phases.run("add probes", || program.finish(&mut rewritten_file::add_store))?;
         if is_folder {
             fs::create_dir_all(output).with_context(|| format!("cannot make the folder {}", output.display()))?;
         }
@@ -79,7 +76,8 @@ impl Files {
         // The process is about to end, which frees the IR much faster.
         for finished in &*finished.leak() {
             let destination = &destinations[finished.index];
-            write(&finished.input, destination, phases)?;
+            let output = phases.run("link", || rewritten_file::link(&finished.input))?;
+            phases.time("write", || rewritten_file::save(output, &finished.input, destination))?;
             finished.libraries.iter().try_for_each(|library| copy_beside(library, destination))?;
             summarise(finished, &destination.to_string_lossy());
             if self.format == Format::Json {
@@ -93,11 +91,6 @@ impl Files {
     }
 }
 
-/// A rewritten file maps its store from the data folder when it runs.
-pub fn add_store(_: usize, component: &mut Component, store: CounterStore) -> Option<Loggers> {
-    regraft_writer::add_counters(component, store)
-}
-
 fn paths_in(folder: &Path, files: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let paths: Vec<_> = files.iter().map(|file| folder.join(file.file_name().unwrap_or_default())).collect();
     let mut sources = HashMap::new();
@@ -108,22 +101,6 @@ fn paths_in(folder: &Path, files: &[PathBuf]) -> Result<Vec<PathBuf>> {
         }
     }
     Ok(paths)
-}
-
-pub fn write(input: &Input, destination: &Path, phases: &mut Phases) -> Result<()> {
-    let file = &input.component.path;
-    let failed = || format!("cannot rewrite {}", file.display());
-    let metadata = fs::metadata(file).with_context(failed)?;
-    let output = phases.run("link", || regraft_writer::write(&input.component, &input.bytes)).with_context(failed)?;
-    output.warnings.iter().for_each(|warning| console::warn(&format!("{}: {warning}", destination.display())));
-    let mode = phases
-        .run("write", || output_file::write(output, destination, &metadata))
-        .with_context(|| format!("cannot write {}", destination.display()))?;
-    if mode == Mode::SetIdDropped {
-        let destination = destination.display();
-        console::warn(&format!("{destination} lost the input's set-uid or set-gid bit: its owner or group differs"));
-    }
-    Ok(())
 }
 
 fn copy_beside(library: &Path, destination: &Path) -> Result<()> {

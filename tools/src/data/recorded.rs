@@ -9,7 +9,7 @@ use super::counter_file::CounterFile;
 use super::folder;
 use super::profile::{ComponentCounts, Kind, Profile};
 use super::slots::CounterFileError;
-use crate::cli::console;
+use crate::console;
 use crate::trace::{self, Trace};
 use crate::view::numbers::quantity;
 use crate::{Results, cover};

@@ -10,7 +10,7 @@ use regraft_reader::{Input, ReadOptions};
 
 use super::{LoadedComponent, Process, ProcessAddress};
 use crate::api::Member;
-use crate::cli::console;
+use crate::console;
 use crate::{Error, ErrorKind, Result};
 
 /// A process as it was at one moment.

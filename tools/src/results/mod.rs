@@ -11,7 +11,7 @@ use std::path::Path;
 use std::str::FromStr;
 
 use crate::carry::PANICKED;
-use crate::cli::console;
+use crate::console;
 use crate::data::folder;
 use crate::data::log::Log;
 use crate::data::slots::CounterFileError;

@@ -5,7 +5,7 @@ mod options;
 use std::process::ExitCode;
 use std::{env, fmt};
 
-use crate::cli::console;
+use crate::console;
 use crate::{Program, Result, Results};
 pub(crate) use options::{Declared, Options};
 

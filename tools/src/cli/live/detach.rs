@@ -7,8 +7,8 @@ use regraft_injector::requests::{CloseStrays, PatchId, Revert, State};
 use regraft_ir::patch::Patch;
 
 use super::{Collector, check_writable};
-use crate::cli::console;
 use crate::cli::place::{self, Failures, ProcessChoice};
+use crate::console;
 use crate::data::folder;
 use crate::live::Examination;
 use crate::view::numbers::grouped;
