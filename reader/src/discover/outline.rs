@@ -12,11 +12,32 @@ use crate::decode::Decoder;
 pub struct RawBlock {
     /// From the start of the procedure's span.
     pub offset: u32,
-    pub size: u32,
+    /// Its size, above a bit for each of `continues` and `is_target`.
+    traits: u32,
+}
+
+impl RawBlock {
+    pub fn new(offset: u32, size: u32, continues: bool, is_target: bool) -> Self {
+        Self { offset, traits: size << 2 | u32::from(continues) << 1 | u32::from(is_target) }
+    }
+
+    pub fn size(self) -> u32 {
+        self.traits >> 2
+    }
+
+    pub fn end(self) -> u32 {
+        self.offset + self.size()
+    }
+
     /// Whether control can run off its end.
-    pub continues: bool,
+    pub fn continues(self) -> bool {
+        self.traits & 2 != 0
+    }
+
     /// Whether anything but the instruction before leads here.
-    pub is_target: bool,
+    pub fn is_target(self) -> bool {
+        self.traits & 1 != 0
+    }
 }
 
 /// A part of a procedure's span that no block covers.
@@ -128,7 +149,7 @@ pub struct Outline {
 
 impl Outline {
     pub fn block_span(&self, block: &RawBlock) -> Span {
-        Span::sized(self.span.start + block.offset.into(), block.size.into())
+        Span::sized(self.span.start + block.offset.into(), block.size().into())
     }
 
     /// The index of the block that starts at `address`.
@@ -153,7 +174,7 @@ impl Outline {
     pub fn survey_blocks(&mut self, decoder: &mut dyn Decoder) {
         let (start, size) = (self.span.start, self.span.size() as u32);
         let (mut gaps, mut covered) = (SmallVec::<[RawGap; 32]>::new(), 0);
-        let end = RawBlock { offset: size, size: 0, continues: false, is_target: false };
+        let end = RawBlock::new(size, 0, false, false);
         for block in self.blocks.iter().chain([&end]) {
             if covered < block.offset {
                 let gap = Span::new(start + covered.into(), start + block.offset.into());
@@ -161,8 +182,8 @@ impl Outline {
                 gaps.push(RawGap { offset: covered, size: gap.size() as u32, filler });
             }
             self.code_end = start + covered.into();
-            covered = covered.max(block.offset + block.size);
-            self.runs_off_end |= block.continues & (block.offset + block.size >= size);
+            covered = covered.max(block.end());
+            self.runs_off_end |= block.continues() & (block.end() >= size);
         }
         self.gaps = gaps[..].into();
     }

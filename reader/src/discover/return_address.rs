@@ -103,7 +103,8 @@ fn finds_data_after(
 /// and `r11`, and a one-byte return follows.
 fn stack_extender(decoder: &mut dyn Decoder, outline: &Outline) -> Option<Address> {
     const SIZES: RegisterSet = RegisterSet::of(&[Register::general(10), Register::general(11)]);
-    let pairs = outline.blocks.windows(2).filter(|pair| pair[1].size == 1 && !pair[1].is_target && pair[0].size <= 32);
+    let pairs =
+        outline.blocks.windows(2).filter(|pair| pair[1].size() == 1 && !pair[1].is_target() && pair[0].size() <= 32);
     pairs.map(|pair| outline.block_span(&pair[0])).find_map(|block: Span| {
         let call = last_instruction(decoder, block).filter(|last| last.flow == Flow::Call)?;
         let (mut at, mut written) = (block.start, RegisterSet::NONE);

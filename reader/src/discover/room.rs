@@ -100,7 +100,7 @@ impl<'a> Surveyor<'a> {
             let is_next = blocks.peek().is_some_and(|block| outline.block_span(block).start <= end);
             if let Some(block) = blocks.next_if(|_| is_next) {
                 let span = outline.block_span(block);
-                let is_entered = block.is_target || self.entries.binary_search(&span.start).is_ok();
+                let is_entered = block.is_target() || self.entries.binary_search(&span.start).is_ok();
                 if span.start != entry && is_entered {
                     return span.start;
                 }

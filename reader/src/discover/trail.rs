@@ -165,6 +165,6 @@ impl Trail {
             end += usize::from(last & LENGTH);
         }
         let (continues, is_target) = (last & CONTINUES != 0, first & IS_TARGET != 0);
-        Some(RawBlock { offset: start as u32, size: (end - start) as u32, continues, is_target })
+        Some(RawBlock::new(start as u32, (end - start) as u32, continues, is_target))
     }
 }

@@ -39,7 +39,7 @@ pub fn lift(lifter: &Lifter, procedure: &FoundProcedure) -> Body {
 
     let mut follows_filler = false;
     for (index, block) in outline.blocks.iter().enumerate() {
-        let follows_gap = index > 0 && outline.blocks[index - 1].offset + outline.blocks[index - 1].size < block.offset;
+        let follows_gap = index > 0 && outline.blocks[index - 1].end() < block.offset;
         follows_filler = lifting.block(index, block, follows_filler || follows_gap);
     }
     lifting.add_data_blocks();
@@ -91,7 +91,7 @@ impl Lifting<'_> {
         let span = self.outline.block_span(raw);
         let frame = self.frames.at(span.start);
         let mut block = self.identity(BlockKind::Code, span, frame);
-        if follows_filler && raw.is_target {
+        if follows_filler && raw.is_target() {
             block.alignment = (1 << span.start.0.trailing_zeros().min(HIGHEST_ALIGNMENT.ilog2())) as u8;
         }
         let id = self.body.push_block(block);
@@ -134,7 +134,7 @@ impl Lifting<'_> {
         };
 
         // The linker aligns the next block afresh. A block keeps one instruction, and so an address of its own.
-        if following.is_some_and(|next| next.is_target && span.end.0.is_multiple_of(8)) {
+        if following.is_some_and(|next| next.is_target() && span.end.0.is_multiple_of(8)) {
             for _ in 0..filler.min(self.body.instructions(id).len() - 1) {
                 self.body.remove(id, self.body.instructions(id).len() - 1);
             }

@@ -4,7 +4,9 @@
 
 use std::hint::select_unpredictable;
 
-use regraft_ir::{Address, Span};
+use regraft_ir::{Address, Flow, Span};
+
+use crate::decode::{Class, Decoded};
 
 /// The bytes from an instruction's start on, with room to read a number at any place in it.
 pub type Window = [u8; 24];
@@ -119,6 +121,22 @@ pub fn plain_length(window: &Window, addresses: Span) -> Option<u8> {
     Some(parts.length() as u8)
 }
 
+/// A direct jump, branch or call without prefixes.
+#[inline(always)]
+pub fn direct_transfer(window: &Window, address: Address) -> Option<Decoded> {
+    let long = |offset| i32::from_le_bytes(bytes_at(window, offset));
+    let (flow, length, distance) = match window {
+        [0x70..=0x7f, distance, ..] => (Flow::Branch, 2, (*distance as i8).into()),
+        [0x0f, 0x80..=0x8f, ..] => (Flow::Branch, 6, long(2)),
+        [0xe8, ..] => (Flow::Call, 5, long(1)),
+        [0xe9, ..] => (Flow::Jump, 5, long(1)),
+        [0xeb, distance, ..] => (Flow::Jump, 2, (*distance as i8).into()),
+        _ => return None,
+    };
+    let reference = Some((address + length.into()).offset(distance.into()));
+    Some(Decoded { length, flow, class: Class::Ordinary, reference, constant: None })
+}
+
 #[inline]
 pub fn bytes_at<const N: usize>(window: &Window, offset: usize) -> [u8; N] {
     *window[offset..].first_chunk().expect("a window has room for a number at any place")
@@ -127,10 +145,8 @@ pub fn bytes_at<const N: usize>(window: &Window, offset: usize) -> [u8; N] {
 #[cfg(test)]
 mod tests {
     use iced_x86::{Decoder, DecoderOptions};
-    use regraft_ir::Flow;
 
     use super::*;
-    use crate::decode::Class;
 
     #[test]
     fn iced_agrees_with_every_form_that_is_taken_for_plain() {

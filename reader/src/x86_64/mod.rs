@@ -60,8 +60,9 @@ impl<'a> X86Decoder<'a> {
 
 impl Decoder for X86Decoder<'_> {
     fn decode(&mut self, address: Address) -> Option<Decoded> {
-        match self.remembered(address) {
-            Some((decoded, _)) => Some(decoded),
+        let direct = self.window(address).and_then(|window| lengths::direct_transfer(window, address));
+        match direct.or_else(|| self.remembered(address).map(|(decoded, _)| decoded)) {
+            Some(decoded) => Some(decoded),
             None => self.learn(address, false).map(|(decoded, _)| decoded),
         }
     }

@@ -195,6 +195,7 @@ mod tests {
             remembered += usize::from(decoder.remembered(address).is_some());
             let expected =
                 decoder.instruction(address).map(|it| (super::super::summarize(it), super::super::effects::of(it)));
+            assert_eq!(decoder.decode(address), expected.map(|(decoded, _)| decoded));
             assert_eq!(
                 decoder.decode_with_effects(address),
                 expected,

@@ -1,5 +1,6 @@
 //! The command line. `docs/commands.md` is its reference.
 
+mod allocator;
 mod binaries;
 mod call;
 mod completions;
@@ -166,6 +167,7 @@ fn run(command: Command, phases: &mut Phases) -> anyhow::Result<ExitCode> {
 fn conclude(shows_time: bool, command: impl FnOnce(&mut Phases) -> anyhow::Result<ExitCode>) -> ExitCode {
     // A write past the limit on file size should fail, so that the temporary file is removed.
     interrupt::disregard(libc::SIGXFSZ);
+    allocator::tune();
     let phases = &mut Phases::start();
     let result = command(phases);
     if shows_time {

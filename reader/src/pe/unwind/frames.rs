@@ -39,7 +39,7 @@ impl Unwinding {
         note(span.start, Frame { row: rows.at(span.start), call_site: None });
         for raw in &outline.blocks {
             let block = outline.block_span(raw);
-            let may_leave = !parts.is_empty() && (!raw.continues || epilogue_at(block.end).is_some());
+            let may_leave = !parts.is_empty() && (!raw.continues() || epilogue_at(block.end).is_some());
             if handling.is_none() && !may_leave && !rows.change_inside(block) {
                 note(block.start, Frame { row: rows.at(block.start), call_site: None });
                 continue;
