@@ -61,7 +61,19 @@ fn cover<'p>(procedure: Procedure<'p>, lines: &BlockLines) -> Result<Plan<'p>> {
             && block.flow() == Flow::Branch
             && edges.len() == 2
             && !edges.iter().filter_map(inner).any(|to| to.is_in_exclusive_pair() && to.predecessors().len() > 1);
+        // Only one way needs a flag if the other is dominated. On the way on it runs less often than in the block, and
+        // a way into another procedure is cold. Any other would cost a jump.
+        let shows_block = |edge| inner(edge).is_some_and(is_dominated);
+        let is_cheap = |edge: &Edge<'p>| edge.kind() == EdgeKind::Next || inner(edge).is_none();
+        let lone_way = match &edges[..] {
+            [a, b] if block.flow() == Flow::Branch && !covers_both_ways && !procedure.has_exclusive_pairs() => {
+                let lone = |(way, other)| (!shows_block(way) && shows_block(other) && is_cheap(way)).then_some(*way);
+                [(a, b), (b, a)].into_iter().find_map(lone)
+            }
+            _ => None,
+        };
         let is_implied = covers_both_ways
+            || lone_way.is_some()
             || goes_on(block, &edges)
                 && edges.iter().any(|edge| inner(edge) != Some(block))
                 && edges.iter().all(|edge| inner(edge).is_some_and(|to| to == block || is_dominated(to)));
@@ -78,6 +90,10 @@ fn cover<'p>(procedure: Procedure<'p>, lines: &BlockLines) -> Result<Plan<'p>> {
                 });
             }
             plan.branches.push((own, ways));
+        }
+        if let Some(edge) = lone_way {
+            flagged_edges.push(edge);
+            plan.nodes.push(Node { implies: Some(own), has_flag: true });
         }
         plan.nodes[own as usize].has_flag = !is_implied;
     }
