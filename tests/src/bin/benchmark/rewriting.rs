@@ -10,6 +10,7 @@ pub fn rows(table: &mut Table) {
     table.row("rewriting: count cc1, beside BOLT", beside_bolt);
     table.row("rewriting: one procedure of cc1", one_procedure);
     table.row("rewriting: libLLVM, beside cc1", growth);
+    table.row("rewriting: one huge procedure", huge_procedure);
 }
 
 /// regraft adds a counter to every block, where BOLT only rewrites.
@@ -41,6 +42,33 @@ fn growth(folder: &Folder) -> String {
     let [large, small] = per_mebibyte(folder, "count", files);
     let (time, memory) = (large.wall_seconds / small.wall_seconds, large.peak_mib / small.peak_mib);
     format!("{time:.2}x of the time and {memory:.2}x of the memory, for a MiB of code")
+}
+
+/// Linear growth makes both ratios 1.
+fn huge_procedure(folder: &Folder) -> String {
+    for (name, blocks) in [("large", 400_000), ("small", 100_000)] {
+        folder.write("tangle.s", tangle(blocks));
+        folder.run("gcc tangle.s -o").arg(name).succeed();
+    }
+    let [large, small] = per_mebibyte(folder, "count", ["large", "small"]);
+    let (time, memory) = (large.wall_seconds / small.wall_seconds, large.peak_mib / small.peak_mib);
+    format!("{time:.2}x of the time and {memory:.2}x of the memory for each of 400,000 blocks, as of 100,000")
+}
+
+/// A `main` with calls, loops, and branches near and far.
+fn tangle(blocks: usize) -> String {
+    let block = |index: usize| {
+        let end = match index % 8 {
+            0 => "call leaf".to_owned(),
+            3 => format!("js .L{}", index.saturating_sub(index % 37)),
+            7 => format!("jo .L{}", index * 7919 % blocks),
+            _ => format!("jne .L{}", blocks.min(index + 2 + index % 5)),
+        };
+        format!(".L{index}: add $1, %eax\ncmp ${index}, %eax\n{end}\n")
+    };
+    let body = String::from_iter((0..blocks).map(block));
+    let end = ".size main, . - main\n.section .note.GNU-stack, \"\", @progbits";
+    format!(".globl main\n.type main, @function\nleaf: ret\nmain:\n{body}.L{blocks}: ret\n{end}\n")
 }
 
 /// What `tool` costs for each mebibyte of a file's `.text`.
