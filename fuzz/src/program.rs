@@ -52,7 +52,7 @@ fn count(mut component: Component, bytes: &FileBytes) {
     while leave_uncountable(&mut component, &all, Start::AtEntries) {
         regraft_writer::settle(&mut component, bytes);
     }
-    let counted = instrument(&mut component, &all, 0, Start::AtEntries, &Default::default());
+    let counted = instrument(&mut component, &all, ("fuzz", 0), Start::AtEntries, &Default::default());
     let (file_name, counters, description) = ("input.counts".to_owned(), counted.counters, counted.description);
     let store = CounterStore { file_name, folder: None, counters, description, force_atomic: false, log_size: 0 };
     regraft_writer::add_counters(&mut component, store);

@@ -32,6 +32,7 @@ pub(crate) type AddStore<'a> = &'a mut dyn FnMut(usize, &mut Component, CounterS
 impl Program {
     /// Every component that has been read, changed or not.
     pub(crate) fn finish(self, add_store: AddStore<'_>) -> Result<Vec<Finished>> {
+        self.plan_block_counts()?;
         let units =
             self.members.into_iter().enumerate().filter_map(|(index, member)| Some((index, member.into_unit()?)));
         let (units, wishes) = (Vec::from_iter(units), self.wishes.into_inner());
@@ -63,6 +64,7 @@ fn finish(
     while instrument::leave_unprobeable(&mut unit, cargo) {
         (setup.settle)(&mut unit.input);
     }
+    let block_counts = crate::count::add_counters(&mut unit, setup, wishes);
     for &id in unit.required.intersection(&unit.touched) {
         let procedure = unit.procedure(id);
         if let Some(obstacle) = procedure.obstacle.as_ref().filter(|_| procedure.change == Change::None) {
@@ -70,11 +72,11 @@ fn finish(
         }
     }
 
-    let remark = match &unit.store {
+    let remark = match &block_counts {
         Some(store) => Some(format!("with {}", quantity(store.counters as usize, "counter"))),
         None => unit.requests.remark(),
     };
-    let store = unit.store.take().or_else(|| instrument::store(&unit, setup, wishes, cargo));
+    let store = block_counts.or_else(|| instrument::store(&unit, setup, wishes, cargo));
     let loggers = store.and_then(|store| add_store(index, &mut unit.input.component, store));
     let statics = unit.requests.statics(cargo).unwrap_or_default();
     let callees = callees::install(&mut unit, cargo, (&statics, loggers), wishes)?;

@@ -6,11 +6,11 @@ use std::rc::Rc;
 use regraft_ir::analysis::CallGraph;
 use regraft_ir::{Body, Change, Obstacle, Procedure, ProcedureId, Source, Target};
 use regraft_reader::Input;
-use regraft_writer::CounterStore;
 
 use super::Setup;
 use super::graph::Graphs;
 use super::source::SourceCache;
+use crate::data::lines::BlockLines;
 use crate::instrument::Requests;
 use crate::names::procedure_name;
 use crate::{Error, ErrorKind, Result};
@@ -27,8 +27,8 @@ pub struct Unit {
     pub is_settled: bool,
     pub requests: Requests,
     pub translation: crate::translate::Wishes,
-    /// Set by a tool that places and describes its counters itself.
-    pub store: Option<CounterStore>,
+    /// If the counts of its blocks are to be derived: their source lines.
+    pub counted_lines: Option<BlockLines>,
     /// The added procedures that jump to imports and addresses, by name and slot.
     pub stubs: HashMap<(String, Option<Target>), ProcedureId>,
     pub graphs: BTreeMap<ProcedureId, Rc<Graphs>>,
@@ -46,7 +46,7 @@ impl Unit {
             is_settled: true,
             requests: Requests::default(),
             translation: Default::default(),
-            store: None,
+            counted_lines: None,
             stubs: HashMap::new(),
             graphs: BTreeMap::new(),
             calls: None,

@@ -8,7 +8,6 @@ use super::network::{Arc, BlockArc, Network, Node, OUTSIDE};
 use crate::data::lines::BlockLines;
 use crate::data::{self, list};
 
-const TOOL: &str = super::NAME;
 const VERSION: u64 = 1;
 const ARCHITECTURES: [Architecture; 2] = [Architecture::X86_64, Architecture::Aarch64];
 const IS_COUNTED: u64 = 1;
@@ -17,6 +16,7 @@ const FLAG_BITS: u32 = 2;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Description {
+    pub tool: String,
     pub path: String,
     pub architecture: Architecture,
     /// A hash of the file that was read.
@@ -37,8 +37,6 @@ pub struct Record {
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DescriptionError {
-    #[error("it was made by the tool {0:?}, which this regraft does not know")]
-    Tool(String),
     #[error("its description has version {0}, and this regraft knows only {VERSION}: use a newer regraft")]
     Version(u64),
     #[error("its description is damaged")]
@@ -46,9 +44,9 @@ pub enum DescriptionError {
 }
 
 /// Joins records that were encoded apart. Their counters are numbered in this order.
-pub fn encode(component: &Component, build: u64, lines: &BlockLines, records: &[&[u8]]) -> Vec<u8> {
+pub fn encode(component: &Component, (tool, build): (&str, u64), lines: &BlockLines, records: &[&[u8]]) -> Vec<u8> {
     let mut bytes = Vec::new();
-    bytes.put_bytes(TOOL.as_bytes());
+    bytes.put_bytes(tool.as_bytes());
     bytes.put_unsigned(VERSION);
     bytes.put_bytes(component.path.to_string_lossy().as_bytes());
     bytes.put_bytes(component.architecture.to_string().as_bytes());
@@ -143,15 +141,15 @@ impl Description {
         }
         let cursor = &mut Cursor(content);
         match cursor.text().zip(cursor.unsigned()).ok_or(DescriptionError::Damaged)? {
-            (TOOL, VERSION) => Self::decode_current(cursor).ok_or(DescriptionError::Damaged),
-            (TOOL, version) => Err(DescriptionError::Version(version)),
-            (tool, _) => Err(DescriptionError::Tool(tool.to_owned())),
+            (tool, VERSION) => Self::decode_current(tool, cursor).ok_or(DescriptionError::Damaged),
+            (_, version) => Err(DescriptionError::Version(version)),
         }
     }
 
-    fn decode_current(cursor: &mut Cursor<'_>) -> Option<Self> {
+    fn decode_current(tool: &str, cursor: &mut Cursor<'_>) -> Option<Self> {
         let (path, architecture) = (cursor.text()?.to_owned(), cursor.text()?);
         let this = Self {
+            tool: tool.to_owned(),
             path,
             architecture: ARCHITECTURES.into_iter().find(|known| known.to_string() == architecture)?,
             build: u64::from_le_bytes(cursor.array()?),

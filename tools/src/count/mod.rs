@@ -9,6 +9,7 @@ pub mod network;
 
 mod placement;
 mod positions;
+mod program;
 mod returns;
 #[cfg(test)]
 mod tests;
@@ -19,6 +20,7 @@ use regraft_ir::{Body, Change, Component, CounterId, Id, Obstacle, Operation, Pr
 
 use crate::data::lines::BlockLines;
 use placement::Site;
+pub use program::add_counters;
 use returns::Callees;
 
 /// Where threads may be when counting starts and stops.
@@ -71,7 +73,7 @@ pub fn leave_uncountable(component: &mut Component, chosen: &[ProcedureId], star
 pub fn instrument(
     component: &mut Component,
     chosen: &[ProcedureId],
-    build: u64,
+    (tool, build): (&str, u64),
     start: Start,
     lines: &BlockLines,
 ) -> Instrumented {
@@ -88,7 +90,10 @@ pub fn instrument(
         }
     });
     let records: Vec<&[u8]> = plans.iter().map(|plan| &plan.record[..]).collect();
-    Instrumented { counters: counters as u64, description: description::encode(component, build, lines, &records) }
+    Instrumented {
+        counters: counters as u64,
+        description: description::encode(component, (tool, build), lines, &records),
+    }
 }
 
 fn plan(component: &Component, chosen: &[ProcedureId], start: Start) -> Vec<Plan> {

@@ -81,7 +81,7 @@ fn instrument_all(component: &mut Component) -> Instrumented {
     instrument(
         component,
         &component.procedures.ids().collect::<Vec<_>>(),
-        7,
+        ("count", 7),
         super::Start::AtEntries,
         &Default::default(),
     )

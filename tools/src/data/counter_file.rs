@@ -24,6 +24,11 @@ impl CounterFile {
         Ok(Self { slots, description })
     }
 
+    /// The name of the tool that made it.
+    pub fn tool(&self) -> &str {
+        &self.description.tool
+    }
+
     pub fn counts(self) -> Result<ComponentCounts, CounterFileError> {
         let sums = self.slots.sums(|_| true)?;
         let counts = ComponentCounts::derive(self.description, sums[0], &sums[FIRST_COUNTER_OFFSET as usize / 8..]);
@@ -50,8 +55,13 @@ mod tests {
         builder.emit(Operation::Return, None);
         let mut component = Component::new("program".into(), Architecture::X86_64);
         let id = component.procedures.push(Procedure::added("leaf", builder.finish()));
-        let counted =
-            crate::count::instrument(&mut component, &[id], 1, crate::count::Start::AtEntries, &Default::default());
+        let counted = crate::count::instrument(
+            &mut component,
+            &[id],
+            ("count", 1),
+            crate::count::Start::AtEntries,
+            &Default::default(),
+        );
         let header = Header::new(component.architecture, counted.counters, counted.description.len() as u64);
         let mut bytes = [header.encode(), counted.description].concat();
         for (slot, words) in (1..).zip(slots) {

@@ -197,7 +197,7 @@ impl Choosable for ProcedureCounts {
 impl ComponentCounts {
     /// `None` if the description does not determine the counts.
     pub fn derive(description: Description, lost_threads: i64, counters: &[i64]) -> Option<Self> {
-        let Description { path, architecture, build, image, lines, procedures } = description;
+        let Description { path, architecture, build, image, lines, procedures, .. } = description;
         let counters = &mut counters.iter().copied();
         let procedures =
             procedures.into_iter().map(|record| ProcedureCounts::derive(record, counters)).collect::<Option<_>>()?;

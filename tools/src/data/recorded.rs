@@ -60,7 +60,8 @@ impl Recorded {
                 counts => self.profile.add(counts.with_context(|| format!("cannot read {}", path.display()))?),
             }
         }
-        let results = Results::open(folder)?;
+        let mut results = Results::default();
+        results.add_stores(folder, None)?;
         self.add_results(&results)?;
         Ok(!files.is_empty() || !results.components().is_empty())
     }

@@ -39,6 +39,8 @@ const DEFAULT_EVENT_CAPACITY: u64 = 256 << 20;
 /// What tools have asked for the whole program.
 #[derive(Default)]
 pub struct Wishes {
+    pub counts_blocks: bool,
+    pub atomic_counters: bool,
     pub event_capacity: Option<u64>,
     pub settings: BTreeMap<&'static str, u64>,
     /// A cross-built copy of the tool.
@@ -85,6 +87,11 @@ impl Requests {
         (SiteId(self.sites.len() as u32 - 1), number)
     }
 
+    /// Whether nothing that was asked for could need a store.
+    pub fn is_empty(&self) -> bool {
+        self.probes.is_empty() && self.sites.is_empty() && self.replacements.is_empty() && self.note.is_empty()
+    }
+
     pub(super) fn has_events(&self) -> bool {
         self.callees.iter().any(|callee| matches!(callee, Callee::Event | Callee::EventWithWords))
     }
@@ -129,7 +136,7 @@ pub fn store(unit: &Unit, setup: &Setup, wishes: &Wishes, cargo: Option<&Cargo<'
         note: requests.note.clone(),
     };
     // Only increments can go to a slot of the thread's own.
-    let force_atomic = requests.sites.len() != requests.counters as usize || cargo.is_some();
+    let force_atomic = wishes.atomic_counters || requests.sites.len() != requests.counters as usize || cargo.is_some();
     let has_events = requests.has_events() || cargo.is_some_and(Cargo::emits);
     let log_size = if has_events { wishes.event_capacity.unwrap_or(DEFAULT_EVENT_CAPACITY) } else { 0 };
     let (counters, description) = (description.words(), description.encode());

@@ -1,5 +1,6 @@
 //! What probes bring back.
 
+mod blocks;
 pub(crate) mod description;
 mod events;
 mod site;
@@ -68,18 +69,13 @@ impl Results {
 
     /// Adds the results in a folder: all of them, or one tool's.
     pub(crate) fn add_folder(&mut self, folder: &Path, tool: Option<&str>) -> Result<()> {
-        let unreadable = |path: &Path, cause: &dyn fmt::Display| {
-            Error::new(ErrorKind::Read, format!("cannot read {}: {cause}", path.display()))
-        };
-        for path in folder::files(folder, EXTENSION).map_err(|error| unreadable(folder, error.root_cause()))? {
-            match File::open(&path).map_err(CounterFileError::from).and_then(|file| self.add_store(file, tool)) {
-                Err(error @ CounterFileError::Incomplete) => {
-                    console::warn(&format!("passing over {}: {error}", path.display()))
-                }
-                other => other.map_err(|error| unreadable(&path, &error))?,
-            }
-        }
-        Ok(())
+        self.add_stores(folder, tool)?;
+        for_each_file(folder, folder::EXTENSION, |file| self.add_block_counts(file, tool))
+    }
+
+    /// The same, without derived block counts.
+    pub(crate) fn add_stores(&mut self, folder: &Path, tool: Option<&str>) -> Result<()> {
+        for_each_file(folder, EXTENSION, |file| self.add_store(file, tool))
     }
 
     /// Adds what is in a file with the layout of a counter file, unless another tool than `tool` made it.
@@ -88,16 +84,20 @@ impl Results {
         if tool.is_some_and(|tool| tool != description.tool) {
             return Ok(());
         }
-        let index = self.components.iter().position(|known| known.description == description).unwrap_or_else(|| {
-            self.components.push(ComponentResults::new(description));
-            self.components.len() - 1
-        });
-        let component = &mut self.components[index];
+        let component = self.component_with(description);
         component.totals.add(&slots)?;
         let log = store::log(slots, component.description.architecture)?;
         component.log.threads.extend(log.threads);
         component.log.dropped = component.log.dropped.saturating_add(log.dropped);
         Ok(())
+    }
+
+    fn component_with(&mut self, description: Description) -> &mut ComponentResults {
+        let index = self.components.iter().position(|known| known.description == description).unwrap_or_else(|| {
+            self.components.push(ComponentResults::new(description));
+            self.components.len() - 1
+        });
+        &mut self.components[index]
     }
 
     /// The results of each component.
@@ -129,6 +129,25 @@ impl Results {
     pub fn has_option(&self, name: &str) -> bool {
         self.options.has(name)
     }
+}
+
+fn for_each_file(
+    folder: &Path,
+    extension: &str,
+    mut add: impl FnMut(File) -> Result<(), CounterFileError>,
+) -> Result<()> {
+    let unreadable = |path: &Path, cause: &dyn fmt::Display| {
+        Error::new(ErrorKind::Read, format!("cannot read {}: {cause}", path.display()))
+    };
+    for path in folder::files(folder, extension).map_err(|error| unreadable(folder, error.root_cause()))? {
+        match File::open(&path).map_err(CounterFileError::from).and_then(&mut add) {
+            Err(error @ CounterFileError::Incomplete) => {
+                console::warn(&format!("passing over {}: {error}", path.display()))
+            }
+            other => other.map_err(|error| unreadable(&path, &error))?,
+        }
+    }
+    Ok(())
 }
 
 impl ComponentResults {

@@ -18,6 +18,8 @@ pub const SCENARIOS: &[Scenario] = &[
     ("everywhere", everywhere),
     ("thread-local", |program| program.procedure("price")?.add_call(At::Entry, uses_thread_local, ())),
     ("c-library", |program| program.procedure("price")?.add_call(At::Entry, uses_c_library, ())),
+    ("blocks", blocks),
+    ("flag-visit", |program| program.procedure("visit")?.add_flag(At::Entry).map(drop)),
     ("small", |program| program.procedure("hot")?.add_call(At::Entry, tally, (0, Argument(0)))),
 ];
 
@@ -62,6 +64,11 @@ fn on_visit(callback: *const ()) {
 #[regraft::replacement]
 fn scaled_twice(scale: impl Fn(f64, i64) -> f64, value: f64, times: i64) -> f64 {
     scale(scale(value, times), times)
+}
+
+fn blocks(program: &Program) -> Result<()> {
+    program.count_blocks();
+    Ok(())
 }
 
 fn values(program: &Program) -> Result<()> {

@@ -88,10 +88,13 @@ impl Collector {
             return Ok(false);
         };
         download.save(&self.folder)?;
-        if download.name.ends_with(crate::results::EXTENSION) {
-            let mut results = self.results.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
-            results.add_store(download.to_file()?, None)?;
-        }
+        let mut results = self.results.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+        let add = if download.name.ends_with(crate::results::EXTENSION) {
+            Results::add_store
+        } else {
+            Results::add_block_counts
+        };
+        add(&mut results, download.to_file()?, None)?;
         Ok(true)
     }
 
