@@ -7,6 +7,7 @@ mod command_line;
 mod counting;
 mod data_folder;
 mod diagnosis;
+mod differential;
 mod elf_tools;
 mod inspect;
 mod limits;
@@ -39,6 +40,7 @@ fn main() -> ExitCode {
         live::claims(),
         reflection::claims(),
         stress::claims(),
+        differential::claims(),
         limits::claims(),
         bad_input::claims(),
         hazard::claims(),
