@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use regraft_ir::{Address, SharedEffects};
+use regraft_ir::{Address, Effects};
 use rustc_hash::FxHashMap;
 
 use super::trail::Trail;
@@ -14,7 +14,7 @@ pub struct Node {
     pub is_target: bool,
     pub is_root: bool,
     /// `None` if it cannot be decoded.
-    pub instruction: Option<(Decoded, SharedEffects)>,
+    pub instruction: Option<(Decoded, &'static Effects)>,
     predecessors: Option<Range<usize>>,
 }
 
@@ -31,7 +31,7 @@ impl Backtrack {
     pub fn node_at(&mut self, address: Address, trail: &Trail, decoder: &mut dyn Decoder) -> u32 {
         *self.indexes.entry(address).or_insert_with(|| {
             let (is_target, is_root) = (trail.is_target(address), trail.is_root(address));
-            let instruction = decoder.decode_with_effects(address);
+            let instruction = decoder.decode_with_effects(address).map(|(decoded, effects)| (decoded, effects.get()));
             self.nodes.push(Node { address, is_target, is_root, instruction, predecessors: None });
             self.nodes.len() as u32 - 1
         })
