@@ -9,8 +9,8 @@ mod note;
 use crate::code::{EdgeKind, Flow};
 use crate::data::lines::BlockLines;
 use crate::{At, Block, Component, Edge, Instrument, Procedure, Result, Tool};
-pub use note::read;
 use note::{Node, Plan};
+pub use note::{VERSION, read};
 
 pub const NAME: &str = "cover";
 

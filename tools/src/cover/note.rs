@@ -7,7 +7,7 @@ use crate::data::profile::{BlockCount, Branch, ComponentCounts, Count, Kind, Pro
 use crate::data::{self, list};
 use crate::{Address, Block, Component, ComponentResults, Procedure, Site};
 
-const VERSION: u64 = 1;
+pub const VERSION: u64 = 1;
 
 /// A block, or a way out of one.
 pub struct Node {

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use regraft_ir::varint::Cursor;
 
 use super::counter_file::CounterFile;
 use super::folder;
@@ -68,13 +69,15 @@ impl Recorded {
 
     fn add_results(&mut self, results: &Results) -> Result<()> {
         for component in results.components() {
+            let failure =
+                || format!("cannot read the results of {} for {}", component.tool(), component.path().display());
+            let check = |known| check_version(component.note(), known).with_context(failure);
             let was_read = match component.tool() {
-                cover::NAME => cover::read(component).map(|counts| self.profile.add(counts)),
-                trace::NAME => self.trace.add(component),
+                cover::NAME => check(cover::VERSION).map(|()| cover::read(component).map(|it| self.profile.add(it)))?,
+                trace::NAME => check(trace::VERSION).map(|()| self.trace.add(component))?,
                 _ => Some(()),
             };
-            let path = component.path().display();
-            was_read.with_context(|| format!("the results for {path} are damaged, or from a newer regraft"))?;
+            was_read.context("their note is damaged").with_context(failure)?;
         }
         Ok(())
     }
@@ -90,5 +93,25 @@ impl Recorded {
             }
             others => format!("the profile is of a different build than {path}: {}", others.join("; ")),
         })
+    }
+}
+
+fn check_version(note: &[u8], known: u64) -> Result<()> {
+    match Cursor(note).unsigned().filter(|&version| version > known) {
+        Some(newer) => {
+            bail!("their note has version {newer}, and this regraft knows only {known}: use a newer regraft")
+        }
+        None => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_newer_note_is_refused_by_its_number() {
+        assert!(check_version(&[1, 9], 1).is_ok());
+        assert!(check_version(&[9, 1], 1).unwrap_err().to_string().contains("version 9"));
     }
 }

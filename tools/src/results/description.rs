@@ -59,7 +59,7 @@ pub struct Description {
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DescriptionError {
-    #[error("its description has version {0}, and this tool knows only {VERSION}")]
+    #[error("its description has version {0}, and this tool knows only {VERSION}: build it with a newer regraft")]
     Version(u64),
     #[error("its description is damaged")]
     Damaged,

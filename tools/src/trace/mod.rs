@@ -15,7 +15,7 @@ pub use recording::Trace;
 pub use tree::{CallTree, Times};
 
 pub const NAME: &str = "trace";
-const VERSION: u64 = 1;
+pub const VERSION: u64 = 1;
 
 /// The sites of each traced procedure, in order. Landings come after them all.
 const SITES: [Kind; 3] = [Kind::Call, Kind::Exit, Kind::Exit];
