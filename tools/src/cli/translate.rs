@@ -58,6 +58,7 @@ pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<()> {
     procedures.iter().for_each(|procedure| procedure.set_architecture(target));
     let object = phases.run("translate", || component.object(&procedures))?;
     phases.run("write", || object.write(output)).with_context(|| format!("cannot write {}", output.display()))?;
+    object.warnings().iter().for_each(|warning| console::warn(warning));
     let (procedures, imports) =
         (quantity(object.procedure_count(), "procedure"), quantity(object.imports().len(), "import"));
     console::note(&format!("{}: translated {procedures} to {target}, with {imports}", output.display()));

@@ -2,13 +2,14 @@
 
 mod signature;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::Path;
 
 use regraft_ir::{BlockId, ProcedureId, Signature, Target};
 use regraft_writer::{Binding, Request, Translation};
 
 use crate::api::Unit;
+use crate::cli::console;
 use crate::{Architecture, Block, Component, Error, ErrorKind, Procedure, Result, output_file};
 
 /// What a tool has asked of a component's translations.
@@ -37,6 +38,7 @@ pub struct Object {
     bytes: Vec<u8>,
     procedure_count: usize,
     imports: Vec<String>,
+    warnings: Vec<String>,
 }
 
 impl Object {
@@ -53,6 +55,12 @@ impl Object {
     /// The symbols that a linker must find elsewhere.
     pub fn imports(&self) -> &[String] {
         &self.imports
+    }
+
+    /// Where it meets other code without a signature, in sentences. It is right there only if all that is passed is
+    /// integers, pointers and floats. [`Component::set_signature`] settles that.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
     }
 
     /// Writes the file, whole or not at all.
@@ -143,6 +151,7 @@ impl<'p> Component<'p> {
             bytes: regraft_writer::write_object(&translation, &exports)
                 .map_err(|error| Error::new(ErrorKind::Write, error))?,
             procedure_count: translation.translated,
+            warnings: self.warnings(&translation),
             imports: translation.component.imports.values().iter().map(|import| import.name.to_string()).collect(),
         })
     }
@@ -150,13 +159,15 @@ impl<'p> Component<'p> {
     /// Adds procedures of a component of the other instruction set, once they have been given this one's, with all
     /// that they call and a copy of the data that they use. Gives the new procedures, which follow the C convention.
     ///
-    /// Their imports become this component's own, or else are looked up by the loader.
+    /// Their imports become this component's own, or else are looked up by the loader. What would be an object's
+    /// [warnings](Object::warnings) goes to standard error.
     pub fn adopt(self, procedures: &[Procedure<'_>]) -> Result<Vec<Procedure<'p>>> {
         let Some(first) = procedures.first() else { return Ok(Vec::new()) };
         if self.unit().input.component.platform != regraft_ir::Platform::Linux {
             return Err(Error::invalid(format!("{self:?} cannot adopt code that was written for Linux")));
         }
         let translation = first.component.translate(procedures, self.architecture())?;
+        first.component.warnings(&translation).iter().for_each(|warning| console::warn(warning));
         let imports = translation.component.imports.values().iter();
         let bindings = imports.map(|import| self.binding(&import.name)).collect::<Result<Vec<_>>>()?;
         let mut unit = self.unit_mut();
@@ -208,6 +219,19 @@ impl<'p> Component<'p> {
         request.signatures.extend(wishes.signatures.clone());
         regraft_writer::translate(&unit.input.component, target.to_ir(), &request)
             .map_err(|error| self.untranslatable(error))
+    }
+
+    fn warnings(self, Translation { guesses, .. }: &Translation) -> Vec<String> {
+        let names = |ids: &BTreeSet<ProcedureId>| Vec::from_iter(ids.iter().map(|&id| self.handle(id).name()));
+        let imports = guesses.imports.iter().map(ToString::to_string);
+        let unknown = Vec::from_iter(names(&guesses.entered).into_iter().chain(imports));
+        let warning = |subject: &str, names: Vec<String>| {
+            let assumed =
+                "the translation is right only if they take and give nothing but integers, pointers and floats";
+            (!names.is_empty()).then(|| format!("{subject}, so {assumed}: {}", names.join(", ")))
+        };
+        let pointers = warning("calls through pointers in these have no signature", names(&guesses.pointer_callers));
+        warning("no signature is known or stated for these", unknown).into_iter().chain(pointers).collect()
     }
 
     fn untranslatable(self, error: regraft_writer::TranslateError) -> Error {

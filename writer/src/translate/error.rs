@@ -28,6 +28,10 @@ pub enum Reason {
     Import { name: Box<str>, problem: &'static str },
     #[error("it takes or returns {0}; state a signature to pass it otherwise")]
     Signature(&'static str),
+    #[error(
+        "{0} more than 64 bits in a vector register, as for a vector or a long double; if not, state its signature"
+    )]
+    Wide(&'static str),
     #[error("its address is taken, and a call through a pointer could not pass its structures")]
     CalledThroughPointer,
     #[error("registers could not be allocated ({0})")]

@@ -17,6 +17,7 @@ mod emit;
 mod error;
 mod gather;
 mod graph;
+mod guesses;
 mod image;
 mod interfaces;
 mod kernel;
@@ -41,6 +42,7 @@ use data::Statics;
 use error::Refusal;
 pub use error::{Reason, TranslateError};
 use graph::{Action, Callee, Graph, Place};
+pub use guesses::Guesses;
 use image::Image;
 use interfaces::Interfaces;
 pub use kernel::system_call_stub;
@@ -81,6 +83,7 @@ pub struct Translation {
     pub weak_imports: Vec<Box<str>>,
     /// How many of the source's procedures it holds.
     pub translated: usize,
+    pub guesses: Guesses,
 }
 
 pub fn translate(
@@ -153,6 +156,11 @@ impl Closure<'_> {
         let has_guard = items.any(|item| matches!(item.action, Action::Do(_, Some(Place::Guard))));
         let guard = (has_guard && target == Architecture::Aarch64).then(|| self.image.import(convention::GUARD));
         let interfaces = Interfaces::solve(&self.graphs, &self.glued, &self.image, request)?;
+        // Probes meet other code only through regraft's own stubs, which pass words.
+        let guesses = match request.probes {
+            Some(_) => Guesses::default(),
+            None => Guesses::find(&self.graphs, &interfaces, &self.image, request)?,
+        };
         let names = Names {
             source,
             target,
@@ -202,6 +210,7 @@ impl Closure<'_> {
             variables: self.statics.variables(&self.image).collect(),
             weak_imports: self.image.linkage.weak_imports.clone(),
             translated: self.graphs.len(),
+            guesses,
         })
     }
 

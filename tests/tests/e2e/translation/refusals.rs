@@ -9,6 +9,8 @@ claims![
     a_refusal_names_the_instruction_its_address_and_who_needs_it,
     what_differs_between_the_machines_is_refused: DIRECTIONS,
     what_depends_on_the_processor_is_refused,
+    a_vector_without_a_signature_is_refused: DIRECTIONS,
+    every_place_without_a_signature_is_named: DIRECTIONS,
     plain_accesses_keep_their_order_unless_that_is_waived,
     wrong_usage_is_explained,
 ];
@@ -57,6 +59,32 @@ fn what_differs_between_the_machines_is_refused(folder: &Folder, direction: Dire
     assert_refused(folder, direction, ("-fexceptions -shared -fPIC", cleans_up), &["clean-up"]);
     let fixed = "int n, *p = &n; int odd(void) { return *p; } int main(void) {}";
     assert_refused(folder, direction, ("-fno-pie -no-pie", fixed), &["not position-independent"]);
+}
+
+fn a_vector_without_a_signature_is_refused(folder: &Folder, direction: Direction) {
+    let cases = [("long odd(V v) { return v[1]; }", "it takes"), ("V f(); void odd(V *to) { *to = f(); }", "gives")];
+    for (source, words) in cases {
+        let source = format!("typedef long V __attribute__((vector_size(16))); {source}");
+        assert_refused(folder, direction, ("-shared -fPIC", &source), &[words, "vector", "state its signature"]);
+    }
+}
+
+/// The structure arrives as two doubles would, or three floats.
+fn every_place_without_a_signature_is_named(folder: &Folder, direction: Direction) {
+    let source = "struct P { float x, y, z; }; float scale(struct P); unsigned long strlen(const char *);
+                  float odd(struct P p, char *text) { p.z += strlen(text); return scale(p) + 1; }
+                  int indirect(int (*call)(void)) { return call() + 1; }";
+    folder.write("odd.c", source);
+    folder.run(&format!("{} -O1 -shared -fPIC odd.c -o odd", direction.source.tool("gcc"))).succeed();
+    let named = |words: &[&str]| {
+        let said = direction.translate(folder, "odd").args(words).succeed().stderr;
+        let warnings = said.lines().filter(|line| line.starts_with("regraft: warning"));
+        Vec::from_iter(warnings.map(|line| line.rsplit(": ").next().unwrap().to_owned()))
+    };
+    assert_eq!(named(&["--only=odd"]), ["odd, scale"]);
+    assert_eq!(named(&["--only=indirect", "--signature=indirect(ptr) -> i32"]), ["indirect"]);
+    let stated = ["--only=odd", "--signature=odd({f32[3]}, ptr) -> f32", "--signature=scale({f32[3]}) -> f32"];
+    assert_eq!(named(&stated), [""; 0]);
 }
 
 fn what_depends_on_the_processor_is_refused(folder: &Folder) {

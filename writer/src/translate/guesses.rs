@@ -1,0 +1,76 @@
+//! The places where translated code meets other code without a signature.
+//!
+//! Registers are carried across in order there, which is right for scalars. No code shows that its values are scalars:
+//! a structure of three floats arrives just as two doubles do. So each such place is reported, and one that is seen
+//! to use more of a vector register than a scalar has is refused.
+
+use std::collections::BTreeSet;
+
+use indexmap::IndexMap;
+use regraft_ir::{ProcedureId, Register, RegisterSet};
+
+use super::convention::FLOAT_ARGUMENTS;
+use super::demand::{self, Demand};
+use super::error::{Reason, Refusal};
+use super::graph::{Action, Callee, Graph};
+use super::image::Image;
+use super::interfaces::Interfaces;
+use super::{Request, library};
+
+#[derive(Default)]
+pub struct Guesses {
+    /// The procedures that other code may call.
+    pub entered: BTreeSet<ProcedureId>,
+    pub imports: BTreeSet<Box<str>>,
+    /// The procedures that call through pointers.
+    pub pointer_callers: BTreeSet<ProcedureId>,
+}
+
+impl Guesses {
+    pub(super) fn find(
+        graphs: &IndexMap<ProcedureId, Graph>,
+        interfaces: &Interfaces,
+        image: &Image<'_>,
+        request: &Request,
+    ) -> Result<Self, (ProcedureId, Refusal)> {
+        let mut this = Self::default();
+        for &id in interfaces.glue.keys().filter(|id| !request.signatures.contains_key(id)) {
+            if takes_vectors(interfaces.own[&id].inputs) {
+                return Err((id, (image.component.procedures[id].span.start, Reason::Wide("it takes"))));
+            }
+            this.entered.insert(id);
+        }
+        let is_unknown =
+            |name: &str| !request.import_signatures.contains_key(name) && library::signature(name).is_none();
+        for (&id, graph) in graphs {
+            let view = interfaces.view(id);
+            let demands = demand::solve(graph, &view);
+            for node in graph.reverse_postorder() {
+                let mut demand = Demand::at_end(graph, node, &demands, &view);
+                for item in graph.nodes[node].items.iter().rev() {
+                    match item.action {
+                        Action::Call(call) if call.callee == Callee::Pointer => _ = this.pointer_callers.insert(id),
+                        Action::Call(call)
+                            if let Callee::Import(import) = call.callee
+                                && is_unknown(&image.imports[import]) =>
+                        {
+                            if demand.of(Register::upper_half(0)).is_some() {
+                                return Err((id, (item.at, Reason::Wide("the import that it calls gives"))));
+                            }
+                            this.imports.insert(image.imports[import].clone());
+                        }
+                        _ => {}
+                    }
+                    demand.step_back(item.action, &view);
+                }
+            }
+        }
+        Ok(this)
+    }
+}
+
+/// A variadic procedure saves the registers whole, up to the last, whatever is in them.
+fn takes_vectors(inputs: RegisterSet) -> bool {
+    let is_wide = |number| inputs.contains(Register::upper_half(number));
+    (0..FLOAT_ARGUMENTS).any(is_wide) && !is_wide(FLOAT_ARGUMENTS - 1)
+}
