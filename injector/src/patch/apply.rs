@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use regraft_ir::Address;
 use regraft_ir::patch::{self, Crossing, Patch};
+use regraft_ir::{Address, Span};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
@@ -65,6 +65,8 @@ pub fn apply(threads: &mut Threads, image: &Image) -> Result<Applied> {
         if let Some(file) = &files.region {
             Region::fill(file, &patch, &image.record, &image.code)?;
             image.contents.iter().try_for_each(|(address, bytes)| memory.write(*address, bytes))?;
+        } else {
+            renew_data(&memory, &patch, image)?;
         }
         writes.prepare(&memory)?;
         let places = Places::new(&patch);
@@ -92,6 +94,26 @@ fn reusable(region: Region, memory: &Memory, patch: &Patch, image: &Image) -> Re
     } else {
         Err(Error::new(ErrorKind::Changed, format!("another patch is at {}", region.start)))
     }
+}
+
+/// Gives a region that serves again the private data of a new one, but leaves it in the unwinder's list. Only words
+/// that differ are written, since a thread may still be in its code.
+fn renew_data(memory: &Memory, patch: &Patch, image: &Image) -> Result<()> {
+    let (all, shared, in_process) = (patch.zeroed, patch.shared, |address| ProcessAddress::of(address, patch.bias));
+    for part in [Span::new(all.start, shared.start), Span::new(shared.end, all.end)] {
+        let (start, found) = (in_process(part.start), memory.bytes(in_process(part.start), part.size())?);
+        let mut fresh = vec![0; found.len()];
+        for (address, bytes) in &image.contents {
+            let rest = fresh.get_mut((*address - start) as usize..).unwrap_or_default();
+            std::iter::zip(rest, bytes.iter()).for_each(|(to, from)| *to = *from);
+        }
+        for (offset, (old, new)) in (0..).step_by(8).zip(std::iter::zip(found.chunks(8), fresh.chunks(8))) {
+            if old != new && start + offset != in_process(patch.next_hook) {
+                memory.write(start + offset, new)?;
+            }
+        }
+    }
+    Ok(())
 }
 
 fn into_new_code(places: &Places<'_>, address: Address) -> Step {
