@@ -25,6 +25,15 @@ pub struct AddedImport {
     pub slot: DataId,
 }
 
+/// A word of the original data that gets an address before any code runs.
+#[derive(Clone, Copy, Debug)]
+pub struct PointerPatch {
+    pub slot: Address,
+    pub target: Target,
+    /// Whether the loader has to store it, since the file moves or the loader would store something else there.
+    pub is_relocated: bool,
+}
+
 #[derive(Clone, Debug)]
 pub struct Export {
     pub name: Box<str>,
@@ -112,6 +121,8 @@ pub struct Component {
     pub added_exports: Vec<(Box<str>, Target)>,
     /// New bytes for the original data. They do not overlap.
     pub data_patches: Vec<(Address, Vec<u8>)>,
+    /// Only on Linux. They overlap neither each other nor the new bytes.
+    pub pointer_patches: Vec<PointerPatch>,
     /// Moved procedures that are written before the others, in this order.
     pub order: Vec<ProcedureId>,
 }
@@ -144,6 +155,7 @@ impl Component {
             added_imports: Vec::new(),
             added_exports: Vec::new(),
             data_patches: Vec::new(),
+            pointer_patches: Vec::new(),
             order: Vec::new(),
         }
     }

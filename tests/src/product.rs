@@ -26,6 +26,14 @@ pub fn example(name: &str) -> PathBuf {
     path
 }
 
+/// The crate `regraft`, in this program's own profile. Its dependencies lie beside it.
+pub fn library() -> &'static Path {
+    static LIBRARY: Built = OnceLock::new();
+    let is_library =
+        |path: &PathBuf| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("libregraft-"));
+    once(&LIBRARY, || artifacts()?.into_iter().find(is_library).ok_or_else(|| "cargo made no library".to_owned()))
+}
+
 /// The binary that `REGRAFT_AARCH64` names, or else a fresh build of regraft for AArch64 Linux. It is not optimised.
 pub fn aarch64_binary() -> &'static Path {
     static BINARY: Built = OnceLock::new();
@@ -47,9 +55,13 @@ fn once(built: &'static Built, build: impl FnOnce() -> Result<PathBuf, String>) 
 }
 
 fn build() -> Result<PathBuf, String> {
+    artifacts()?.into_iter().find(|path| path.ends_with("regraft")).ok_or_else(|| "cargo made no binary".to_owned())
+}
+
+fn artifacts() -> Result<Vec<PathBuf>, String> {
     #[derive(Deserialize)]
     struct Artifact {
-        executable: PathBuf,
+        filenames: Vec<PathBuf>,
     }
 
     let mut cargo = Command::new(env!("CARGO"));
@@ -60,10 +72,12 @@ fn build() -> Result<PathBuf, String> {
     } else {
         cargo.args(["--release", "--package=regraft", "--bin=regraft", "--examples"]);
     }
-    (output_of(&mut cargo)?.lines())
-        .filter_map(|line| Some(serde_json::from_str::<Artifact>(line).ok()?.executable))
-        .find(|path| path.ends_with("regraft"))
-        .ok_or_else(|| "cargo made no binary".to_owned())
+    let messages = output_of(&mut cargo)?;
+    Ok(messages
+        .lines()
+        .filter_map(|line| serde_json::from_str::<Artifact>(line).ok())
+        .flat_map(|it| it.filenames)
+        .collect())
 }
 
 fn output_of(command: &mut Command) -> Result<String, String> {

@@ -147,7 +147,8 @@ pub mod internal {
     pub use crate::count::{Start, instrument, leave_uncountable};
     pub use crate::data::counter_file::CounterFile;
     pub use crate::names::demangle;
-    pub use crate::probe::guard::{guarded, in_library};
+    pub use crate::probe::guard::guarded;
+    pub use crate::probe::library::run as in_library;
     pub use crate::probe::{Saved, descriptor};
     pub use crate::reflect::core_file::check_core;
 }

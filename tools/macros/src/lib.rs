@@ -88,30 +88,33 @@ fn probe_of(options: TokenStream, function: &ItemFn) -> Result<Constant> {
 
     let (name, types, hash) = (&function.sig.ident, parameters(function.sig.inputs.iter())?, fingerprint(function));
     let words: Vec<_> = (0..types.len()).map(|index| format_ident!("__word{index}")).collect();
-    let (count, takes_list) = (types.len(), types.len() > MOST_IN_REGISTERS || library.is_some());
-    let inputs = if takes_list { quote!(&[#(#words),*]: &[u64; #count]) } else { quote!(#(#words: u64),*) };
+    let (count, takes_list) = (types.len(), types.len() > MOST_IN_REGISTERS);
     let call = quote!(#name(#(unsafe { <#types as ::regraft::Parameter>::from_word(#words) }),*));
-    let call = if is_reentrant { call } else { quote!(::regraft::internal::guarded(move || #call)) };
     let path = quote!(concat!(module_path!(), "::", stringify!(#name)));
     let value = match library {
         Some(library) => {
             let symbol = format!("regraft_probe_{name}_{hash:016x}");
             quote! {
                 #[unsafe(export_name = #symbol)]
-                extern "C" fn __entry(#inputs) {
+                extern "C" fn __entry(&[__link, #(#words),*]: &[u64; #count + 1]) {
                     static IS_OFF: ::core::sync::atomic::AtomicBool = ::core::sync::atomic::AtomicBool::new(false);
-                    ::regraft::internal::in_library(&IS_OFF, move || #call)
+                    let __probe = move || #call;
+                    unsafe { ::regraft::internal::in_library(__link, &IS_OFF, #is_reentrant, __probe) }
                 }
                 ::regraft::Probe::in_library(#library, #symbol)
             }
         }
-        None => quote! {
-            extern "C-unwind" fn __entry(#inputs) {
-                #call
+        None => {
+            let inputs = if takes_list { quote!(&[#(#words),*]: &[u64; #count]) } else { quote!(#(#words: u64),*) };
+            let call = if is_reentrant { call } else { quote!(::regraft::internal::guarded(move || #call)) };
+            quote! {
+                extern "C-unwind" fn __entry(#inputs) {
+                    #call
+                }
+                ::regraft::__describe!(ROUTINE, #path, __entry as *const (), #hash);
+                ::regraft::Probe::carried(#path, #hash, #takes_list)
             }
-            ::regraft::__describe!(ROUTINE, #path, __entry as *const (), #hash);
-            ::regraft::Probe::carried(#path, #hash, #takes_list)
-        },
+        }
     };
     Ok((quote!(::regraft::Probe<(#(#types,)*)>), value))
 }

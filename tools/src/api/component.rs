@@ -35,6 +35,11 @@ impl<'p> Component<'p> {
         self.unit.borrow_mut()
     }
 
+    /// Its place among the program's members.
+    pub(crate) fn index(self) -> usize {
+        self.program.members.iter().position(|member| member.holds(self.unit)).expect("it is a member")
+    }
+
     pub(crate) fn ir_architecture(self) -> regraft_ir::Architecture {
         self.unit().input.component.architecture
     }

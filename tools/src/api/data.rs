@@ -8,7 +8,7 @@ use regraft_ir::{Address, Contents, DataId, Span};
 use super::{Component, Target};
 use crate::{Error, Result};
 
-const WORD: usize = size_of::<u64>();
+pub(crate) const WORD: usize = size_of::<u64>();
 
 /// A block of data: a section of the original file, or one that a tool added.
 ///
@@ -119,11 +119,37 @@ impl<'p> Data<'p> {
         bytes
     }
 
+    /// The words in which the loader or [`set_pointer`](Self::set_pointer) stores an address, by their offsets. In a
+    /// file that is not position-independent, a pointer to its own code or data looks like any other number, and is
+    /// not among them.
+    ///
+    /// ```
+    /// use regraft::prelude::*;
+    ///
+    /// let program = Program::open("/usr/bin/bash")?;
+    /// let constructors = program.main_component().data(".init_array")?;
+    /// assert!(matches!(constructors.pointers()[0], (0, Target::Procedure(_))));
+    /// # Ok::<(), regraft::Error>(())
+    /// ```
+    pub fn pointers(self) -> Vec<(usize, Target<'p>)> {
+        let stored = match &self.ir().contents {
+            Contents::Original(span) => self.component.unit().pointers_in(*span),
+            Contents::Variable { pointers, .. } => pointers.iter().map(|&(at, to)| (at as usize, to)).collect(),
+            Contents::Constant(_) | Contents::Zeroed(_) => Vec::new(),
+        };
+        let raise = |(offset, to)| Some((offset, self.component.raise_pointer(to)?));
+        let mut pointers = Vec::from_iter(stored.into_iter().filter_map(raise));
+        pointers.sort_by_key(|&(offset, _)| offset);
+        pointers
+    }
+
     /// Changes some of its bytes. Original data must be in the file, and not be code or a relocated address.
     pub fn write(self, offset: usize, new: &[u8]) -> Result<()> {
         self.check_range(offset, new.len())?;
         if let Some(span) = self.span() {
-            return self.patch(span.start + offset as u64, new);
+            let start = span.start + offset as u64;
+            let patched = self.component.unit_mut().patch_bytes(start, new);
+            return patched.map_err(|why| Error::invalid(format!("cannot write {self:?} at {start}: {why}")));
         }
         match &mut self.component.unit_mut().input.component.data[self.id].contents {
             Contents::Constant(bytes) => bytes[offset..][..new.len()].copy_from_slice(new),
@@ -136,14 +162,18 @@ impl<'p> Data<'p> {
         Ok(())
     }
 
-    /// Makes eight bytes of a block from [`add_data`](Component::add_data) hold an address when the program runs.
+    /// Makes an aligned word hold an address when the program runs. The block is one from
+    /// [`add_data`](Component::add_data), or original data of an ELF file, such as a table of virtual functions.
     pub fn set_pointer(self, offset: usize, to: impl Into<Target<'p>>) -> Result<()> {
-        if !matches!(self.ir().contents, Contents::Variable { .. }) || !offset.is_multiple_of(WORD) {
-            return Err(Error::invalid(format!(
-                "{self:?}: only the aligned words of added, writable data take pointers"
-            )));
-        }
+        self.check_range(offset, WORD)?;
+        let refused = |why| Error::invalid(format!("cannot put a pointer at offset {offset} of {self:?}: {why}"));
         let target = self.component.lower_pointer(to.into())?;
+        if let Some(span) = self.span() {
+            return self.component.unit_mut().patch_pointer(span.start + offset as u64, target).map_err(refused);
+        }
+        if !matches!(self.ir().contents, Contents::Variable { .. }) || !offset.is_multiple_of(WORD) {
+            return Err(refused("that is not an aligned word of writable data"));
+        }
         self.write(offset, &[0; WORD])?;
         if let Contents::Variable { pointers, .. } =
             &mut self.component.unit_mut().input.component.data[self.id].contents
@@ -160,36 +190,6 @@ impl<'p> Data<'p> {
                 Err(Error::invalid(format!("{self:?} has {} bytes, so none at {offset} and {length} on", self.size())))
             }
         }
-    }
-
-    fn patch(self, start: Address, new: &[u8]) -> Result<()> {
-        let span = Span::sized(start, new.len() as u64);
-        let refused = |why| Err(Error::invalid(format!("cannot write {self:?} at {start}: {why}")));
-        {
-            let unit = self.component.unit();
-            let component = &unit.input.component;
-            let Some(source) = unit.source().filter(|source| source.bytes(start).len() >= new.len()) else {
-                return refused("the file has no bytes there");
-            };
-            let word = Span::new(start.offset(1 - WORD as i64).min(start), span.end);
-            if !source.pointers(word).is_empty() || component.imports.values().iter().any(|it| word.contains(it.slot)) {
-                return refused("the loader stores an address there");
-            }
-            if component.procedures.values().iter().any(|procedure| procedure.span.overlaps(span)) {
-                return refused("that is code");
-            }
-        }
-        let patches = &mut self.component.unit_mut().input.component.data_patches;
-        let span_of = |(start, bytes): &(Address, Vec<u8>)| Span::sized(*start, bytes.len() as u64);
-        let mut layers: Vec<_> = patches.extract_if(.., |patch| span_of(patch).overlaps(span)).collect();
-        layers.push((start, new.to_vec()));
-        let whole = layers.iter().map(span_of).fold(span, |a, b| Span::new(a.start.min(b.start), a.end.max(b.end)));
-        let mut merged = vec![0; whole.size() as usize];
-        for (at, bytes) in layers {
-            merged[(at - whole.start) as usize..][..bytes.len()].copy_from_slice(&bytes);
-        }
-        patches.push((whole.start, merged));
-        Ok(())
     }
 }
 

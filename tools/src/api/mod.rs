@@ -19,6 +19,7 @@ pub use access::Access;
 pub use block::{Block, Edge};
 pub use component::Component;
 pub use data::Data;
+pub(crate) use data::WORD;
 pub(crate) use finish::Finished;
 pub use graph::Loop;
 pub use instruction::Instruction;

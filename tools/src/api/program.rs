@@ -45,6 +45,10 @@ impl Member {
         self.unit.get_or_init(|| read().map(|input| RefCell::new(Unit::new(input)))).as_ref()
     }
 
+    pub(super) fn holds(&self, unit: &RefCell<Unit>) -> bool {
+        matches!(self.unit.get(), Some(Ok(own)) if std::ptr::eq(own, unit))
+    }
+
     fn matches(&self, pattern: &str) -> bool {
         WildMatch::new(pattern).matches(&self.path.file_name().unwrap_or_default().to_string_lossy())
     }

@@ -1,6 +1,6 @@
 //! What code and data can refer to.
 
-use regraft_ir::{Architecture, Builder, Memory, Operation, ProcedureId, Register};
+use regraft_ir::{Architecture, Builder, Id, Memory, Operation, ProcedureId, Register};
 
 use super::{Block, Component, Data, Import, Procedure};
 use crate::{Error, ProcessAddress, Result};
@@ -97,6 +97,31 @@ impl<'p> Component<'p> {
         Ok(original.unwrap_or(lowered))
     }
 
+    fn raise(self, target: regraft_ir::Target) -> Option<Target<'p>> {
+        use regraft_ir::Target as Lowered;
+        Some(match target {
+            Lowered::Procedure(id, 0) => self.handle(id).into(),
+            Lowered::Procedure(id, entry) => (*self.handle(id).entries().get(entry as usize)?).into(),
+            Lowered::Import(id) | Lowered::ImportSlot(id) => Import::original(self, id).into(),
+            Lowered::Data(id, offset) => Target::Data(Data { component: self, id }, offset.into()),
+            Lowered::Block(_) | Lowered::Table(_) => return None,
+        })
+    }
+
+    /// The reverse of [`lower_pointer`](Self::lower_pointer).
+    pub(crate) fn raise_pointer(self, target: regraft_ir::Target) -> Option<Target<'p>> {
+        let procedure = {
+            let component = &self.unit().input.component;
+            // Added procedures come last, and have no span.
+            let is_before = |it: &regraft_ir::Procedure, address| !it.span.is_empty() && it.span.start < address;
+            component.original_address(target).and_then(|address| {
+                let index = component.procedures.values().partition_point(|it| is_before(it, address));
+                (component.procedures.values().get(index)?.span.start == address).then(|| ProcedureId::new(index))
+            })
+        };
+        self.raise(procedure.map_or(target, |id| regraft_ir::Target::Procedure(id, 0)))
+    }
+
     /// A procedure that jumps to the address which `load` gets.
     fn stub(
         self,
@@ -123,15 +148,6 @@ const WORD: regraft_ir::Width = regraft_ir::Width::W64;
 impl<'p> Procedure<'p> {
     /// A target of this procedure's IR as a tool sees it.
     pub(crate) fn raise(self, target: regraft_ir::Target) -> Option<Target<'p>> {
-        use regraft_ir::Target as Lowered;
-        let component = self.component;
-        Some(match target {
-            Lowered::Block(id) => self.handle(id).into(),
-            Lowered::Procedure(id, 0) => component.handle(id).into(),
-            Lowered::Procedure(id, entry) => (*component.handle(id).entries().get(entry as usize)?).into(),
-            Lowered::Import(id) | Lowered::ImportSlot(id) => Import::original(component, id).into(),
-            Lowered::Data(id, offset) => Target::Data(Data { component, id }, offset.into()),
-            Lowered::Table(_) => return None,
-        })
+        target.block().map_or_else(|| self.component.raise(target), |id| Some(self.handle(id).into()))
     }
 }

@@ -1,10 +1,11 @@
 //! One component while tools work on it: its IR, and what they have asked for so far.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 
 use regraft_ir::analysis::CallGraph;
-use regraft_ir::{Body, Change, Obstacle, Procedure, ProcedureId, Source, Target};
+use regraft_ir::{Body, Change, Linkage, Obstacle, Procedure, ProcedureId, Source, Target};
 use regraft_reader::Input;
 
 use super::Setup;
@@ -34,6 +35,7 @@ pub struct Unit {
     pub graphs: BTreeMap<ProcedureId, Rc<Graphs>>,
     pub calls: Option<Rc<CallGraph>>,
     pub source: SourceCache,
+    linkage: OnceCell<Option<Linkage>>,
 }
 
 impl Unit {
@@ -51,6 +53,7 @@ impl Unit {
             graphs: BTreeMap::new(),
             calls: None,
             source: SourceCache::default(),
+            linkage: OnceCell::new(),
         }
     }
 
@@ -65,6 +68,11 @@ impl Unit {
     /// What the component was read from, unless it has no code.
     pub fn source(&self) -> Option<&dyn Source> {
         self.input.component.procedures.values().first()?.source()
+    }
+
+    /// What the loader stores in the data, if this is an ELF file with section headers.
+    pub fn linkage(&self) -> Option<&Linkage> {
+        self.linkage.get_or_init(|| self.source()?.linkage()).as_ref()
     }
 
     pub fn add_procedure(&mut self, name: &str, body: Body) -> ProcedureId {

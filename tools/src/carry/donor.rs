@@ -11,6 +11,7 @@ use regraft_reader::ReadOptions;
 
 use super::extract::{Extract, extract};
 use super::{PAGE, Refusal, references};
+use crate::probe::builtins::APPEND_EVENT;
 use crate::probe::descriptor::{self, Descriptor, MARGIN};
 use crate::{Error, ErrorKind, Result};
 
@@ -132,6 +133,16 @@ impl Donor {
     pub fn name(&self, id: ProcedureId) -> String {
         let procedure = &self.component.procedures[id];
         crate::names::procedure_name(procedure.symbol.as_deref(), procedure.address).into_owned()
+    }
+
+    /// Whether any of its code can record an event.
+    pub fn may_emit(&self) -> bool {
+        let Some(&(logger, _)) = self.routines.get(APPEND_EVENT) else { return false };
+        let procedures = &self.component.procedures;
+        let pointers = self.source().pointers(self.component.image());
+        // One pointer is its descriptor's. Another is the linker's, for calls.
+        pointers.iter().filter(|&&(_, value)| value == procedures[logger].span.start).count() > 1
+            || procedures.values().iter().flat_map(|caller| &caller.links).any(|link| link.procedure == logger)
     }
 
     /// What an address belongs to. The address just past a region does too.

@@ -38,12 +38,17 @@ pub fn statics_in_store(cargo: &Cargo<'_>, mut used: u64) -> Vec<StaticRecord> {
         let Owner::Static(index) = *owner else { continue };
         let it = &cargo.donor.statics[index];
         if it.kind == SHARED || it.kind == NOTICE {
-            let offset = (FIRST_COUNTER_OFFSET + used).next_multiple_of(PAGE) - FIRST_COUNTER_OFFSET + MARGIN;
+            let offset = place_in_store(used);
             records.push(StaticRecord { name: it.name.clone(), offset, size: it.size });
             used = offset + it.size;
         }
     }
     records
+}
+
+/// Where the value of a static goes that has pages of its own.
+pub fn place_in_store(used: u64) -> u64 {
+    (FIRST_COUNTER_OFFSET + used).next_multiple_of(PAGE) - FIRST_COUNTER_OFFSET + MARGIN
 }
 
 pub struct Installer<'a> {

@@ -16,7 +16,7 @@ use regraft_ir::{Address, DataId, Id, ImportId, Target};
 
 pub(crate) use cargo::Cargo;
 pub(crate) use donor::Donor;
-pub(crate) use install::{Installer, PANICKED, statics_in_store};
+pub(crate) use install::{Installer, PANICKED, place_in_store, statics_in_store};
 
 const PAGE: u64 = 4096;
 

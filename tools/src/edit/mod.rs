@@ -3,6 +3,7 @@
 
 mod blocks;
 mod code;
+mod data;
 mod instructions;
 mod operands;
 mod procedures;

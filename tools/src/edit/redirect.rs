@@ -2,11 +2,12 @@
 
 use regraft_ir::analysis::{Clobbers, paired_uses};
 use regraft_ir::{
-    Builder, Flow, InstructionId, Memory, Operand, Operation, ProcedureId, Register, RegisterSet, Target as Lowered,
-    Width,
+    Address, Builder, Flow, InstructionId, Memory, Operand, Operation, ProcedureId, Register, RegisterSet,
+    Target as Lowered, Width,
 };
 
 use super::Code;
+use crate::api::WORD;
 use crate::{Error, Export, Import, Procedure, Result, Target};
 
 impl<'p> Procedure<'p> {
@@ -83,14 +84,25 @@ impl<'p> crate::Component<'p> {
 }
 
 impl<'p> Import<'p> {
-    /// Makes the component's code call, and take the address of, something else. Code that tools add still reaches the
-    /// import itself, and so does a pointer that the loader stores in the component's data.
+    /// Makes the component call, and take the address of, something else. The pointers to it that the loader stores in
+    /// the component's data change too. Code that tools add still reaches the import itself.
+    ///
+    /// ```
+    /// let program = regraft::Program::open("/usr/bin/bash")?;
+    /// let bash = program.main_component();
+    /// bash.import("getpid")?.redirect(bash.import("getppid")?)?;
+    /// # Ok::<(), regraft::Error>(())
+    /// ```
     pub fn redirect(self, to: impl Into<Target<'p>>) -> Result<()> {
         self.lead_to(self.component.destination(to.into())?)
     }
 
     pub(crate) fn lead_to(self, to: Lowered) -> Result<()> {
         let name = self.name();
+        for slot in self.stored_pointers()? {
+            let patched = self.component.unit_mut().patch_pointer(slot, to);
+            patched.map_err(|why| Error::invalid(format!("cannot change the pointer at {slot} to {self:?}: {why}")))?;
+        }
         let mut unit = self.component.unit_mut();
         let component = &unit.input.component;
         let ids: Vec<_> = component.procedures.ids().filter(|&id| !component.procedures[id].span.is_empty()).collect();
@@ -104,6 +116,23 @@ impl<'p> Import<'p> {
         }
         unit.calls = None;
         Ok(())
+    }
+
+    /// The words of the data that point at it. A running program may have stored something else in some since.
+    fn stored_pointers(self) -> Result<Vec<Address>> {
+        let (name, setup) = (self.name(), &self.component.program.setup);
+        let slots = self.component.unit().pointers_to_import(&name);
+        let Some(examination) = setup.process.as_ref().filter(|_| setup.is_running && !slots.is_empty()) else {
+            return Ok(slots);
+        };
+        let (process, loaded) = (&examination.process, &examination.components[self.component.index()]);
+        let expected = process.export(&name).map(|address| address.0.to_le_bytes());
+        let mut unchanged = Vec::new();
+        for slot in slots {
+            let word = process.read(loaded.address_of(slot), WORD)?;
+            unchanged.extend(expected.as_ref().is_ok_and(|expected| word == expected).then_some(slot));
+        }
+        Ok(unchanged)
     }
 }
 

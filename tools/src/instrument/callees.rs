@@ -1,8 +1,6 @@
 //! Giving a component the procedures that its probes call.
 
 use std::collections::BTreeMap;
-use std::env;
-use std::path::Path;
 
 use regraft_ir::{Builder, CalleeId, Operation, Platform, Procedure, Register, Target};
 use regraft_writer::{Loggers, glue};
@@ -11,51 +9,11 @@ use super::Wishes;
 use super::requests::Callee;
 use crate::api::Unit;
 use crate::carry::{Cargo, Installer};
-use crate::probe::{Home, Routine};
+use crate::probe::Routine;
 use crate::results::description::StaticRecord;
 use crate::{Component, Error, ErrorKind, Import, Replacement, Result};
 
 impl Component<'_> {
-    pub(super) fn callee(self, home: Home) -> Result<Callee> {
-        let (file_name, symbol) = match home {
-            Home::Tool(routine) => return Ok(Callee::Carried(routine)),
-            Home::Library { file_name, symbol } => (file_name, symbol),
-        };
-        let tool = self.program.wishes.borrow().probes.clone().map_or_else(env::current_exe, std::path::absolute)?;
-        let path = tool.with_file_name(file_name);
-        // A process loads it from where it is. A file gets a copy beside it.
-        let library =
-            if self.program.setup.is_live { path.to_string_lossy() } else { format!("$ORIGIN/{file_name}").into() };
-        let Target::Data(slot, _) = self.add_import(&library, symbol)?.slot() else {
-            unreachable!("the import is added")
-        };
-        if !self.unit().requests.callees.contains(&Callee::Library(slot)) {
-            self.check_library(&path, symbol)?;
-            self.unit_mut().requests.libraries.insert(path);
-        }
-        Ok(Callee::Library(slot))
-    }
-
-    fn check_library(self, path: &Path, symbol: &str) -> Result<()> {
-        let library = regraft_reader::read_file(path, &Default::default());
-        let library = library.map_err(|error| Error::new(ErrorKind::Probe, error))?.component;
-        let refused =
-            |why| Err(Error::new(ErrorKind::Probe, format!("cannot use the probes in {}: {why}", path.display())));
-        if self.unit().input.component.platform == Platform::Windows {
-            return refused("a Windows file cannot import them".to_owned());
-        }
-        if (library.architecture, library.platform) != (self.ir_architecture(), Platform::Linux) {
-            return refused(format!(
-                "it is for {} Linux; name a cross-built copy of the tool with --probes",
-                library.architecture
-            ));
-        }
-        if library.exports.iter().all(|export| &*export.name != symbol) {
-            return refused("it was built from other sources".to_owned());
-        }
-        Ok(())
-    }
-
     /// A procedure that will call a replacement. Until then it stands for one that may do anything.
     fn add_replacement(self, Replacement { routine, floats }: Replacement, mut original: Target) -> Result<Target> {
         let mut unit = self.unit_mut();
@@ -115,6 +73,7 @@ pub fn install(
             format!("{} cannot record events: Windows files have no event log", component.path.display()),
         ));
     }
+    requests.link.fill(component, (statics, loggers), &wishes.settings);
     let installer = cargo.map(|cargo| Installer::new(component, cargo, (statics, loggers), &wishes.settings));
     let installer = || installer.as_ref().expect("routines come with their cargo");
     for &(routine, stub, original) in &requests.replacements {

@@ -3,6 +3,7 @@
 mod apply;
 pub(crate) mod callees;
 pub(crate) mod exits;
+mod library;
 pub(crate) mod own;
 mod requests;
 mod resolve;
@@ -15,6 +16,7 @@ pub(crate) use requests::{Requests, Wishes, store};
 
 use regraft_ir::event_log::{self, LARGEST_LOG, MOST_WORDS};
 
+use crate::probe::Home;
 use crate::results::{EMITTED, SiteId, SiteKind};
 use crate::{Error, Probe, Result, Setting, Word};
 use requests::{Action, Callee};
@@ -71,7 +73,13 @@ pub trait Instrument<'p>: Locate<'p> {
     /// Calls a [probe](macro@crate::probe) whenever control passes, with a tuple of [`values`].
     fn add_call<P>(self, at: At, probe: Probe<P>, values: impl Values<'p, P>) -> Result<()> {
         let spot = self.spot(at)?;
-        spot.add_call(spot.procedure.component.callee(probe.home)?, values.sources(), None)
+        match probe.home {
+            Home::Tool(routine) => spot.add_call(Callee::Carried(routine), values.sources(), None),
+            Home::Library { file_name, symbol } => {
+                let (callee, link) = spot.procedure.component.import_probe(file_name, symbol)?;
+                spot.add_call(callee, [link].into_iter().chain(values.sources()).collect(), None)
+            }
+        }
     }
 
     /// Counts how often control passes. The increment is inline, and exact with any number of threads.

@@ -61,6 +61,7 @@ pub struct Requests {
     pub(super) replacements: Vec<(Routine, ProcedureId, Target)>,
     /// The files that hold probes.
     pub libraries: BTreeSet<PathBuf>,
+    pub(super) link: super::library::Link,
     /// The strings that are passed to probes.
     pub(super) texts: HashMap<String, DataId>,
 }
@@ -93,14 +94,16 @@ impl Requests {
     }
 
     pub(super) fn has_events(&self) -> bool {
-        self.callees.iter().any(|callee| matches!(callee, Callee::Event | Callee::EventWithWords))
+        self.link.emits || self.callees.iter().any(|callee| matches!(callee, Callee::Event | Callee::EventWithWords))
     }
 
     /// Where the statics go, if there is a store.
     pub fn statics(&self, cargo: Option<&Cargo<'_>>) -> Option<Vec<StaticRecord>> {
         let used = 8 * u64::from(self.counters) + u64::from(self.flags);
-        let has_store = !self.sites.is_empty() || cargo.is_some_and(Cargo::needs_store);
-        has_store.then(|| cargo.map(|cargo| statics_in_store(cargo, used)).unwrap_or_default())
+        let has_store = !self.sites.is_empty() || cargo.is_some_and(Cargo::needs_store) || self.link.needs_store();
+        let mut statics = has_store.then(|| cargo.map(|cargo| statics_in_store(cargo, used)).unwrap_or_default())?;
+        self.link.add_statics(&mut statics, used);
+        Some(statics)
     }
 
     pub fn remark(&self) -> Option<String> {
@@ -136,7 +139,8 @@ pub fn store(unit: &Unit, setup: &Setup, wishes: &Wishes, cargo: Option<&Cargo<'
         note: requests.note.clone(),
     };
     // Only increments can go to a slot of the thread's own.
-    let force_atomic = wishes.atomic_counters || requests.sites.len() != requests.counters as usize || cargo.is_some();
+    let has_rust = cargo.is_some() || !requests.libraries.is_empty();
+    let force_atomic = wishes.atomic_counters || requests.sites.len() != requests.counters as usize || has_rust;
     let has_events = requests.has_events() || cargo.is_some_and(Cargo::emits);
     let log_size = if has_events { wishes.event_capacity.unwrap_or(DEFAULT_EVENT_CAPACITY) } else { 0 };
     let (counters, description) = (description.words(), description.encode());

@@ -59,6 +59,7 @@ impl Prepared {
         let with_note = |mut finished: Finished| {
             let component = &mut finished.input.component;
             let has_changes = !component.data_patches.is_empty()
+                || !component.pointer_patches.is_empty()
                 || component.procedures.values().iter().any(|procedure| procedure.change != Change::None);
             let hook = has_changes.then(|| regraft_writer::add_unwinder_hook(component));
             let note = notes.extract_if(.., |(index, _)| *index == finished.index).next();

@@ -10,10 +10,10 @@ macro_rules! stand_ins {
 stand_ins!("memcpy" => copy, "memmove" => copy, "memset" => fill, "memcmp" => compare, "bcmp" => compare,
     "strlen" => length, APPEND_EVENT => append_event);
 
-/// In a target, the event log's own procedure takes its place.
+/// In a carried probe, the event log's own procedure takes its place.
 #[inline(never)]
 pub extern "C" fn append_event(list: *const u64) {
-    std::hint::black_box((list, &APPEND_EVENT));
+    super::library::append_event(list);
 }
 
 unsafe extern "C" fn copy(to: *mut u8, from: *const u8, size: usize) -> *mut u8 {

@@ -22,7 +22,7 @@ pub struct Descriptor {
     pub size: u64,
 }
 
-// SAFETY: no code reads a descriptor; it is only found in the file.
+// SAFETY: nothing changes a descriptor, or the name that it points at.
 unsafe impl Sync for Descriptor {}
 
 /// A static on pages of its own, so that even an address's page tells which static is meant. The margins do the same

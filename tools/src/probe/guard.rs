@@ -4,7 +4,6 @@
 //! entry holds the stack pointer of the running probe. That tells a probe which a handler left by `longjmp` from one
 //! that is still running: only deeper code, or code on a signal stack, can be inside it.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize, compiler_fence};
 
@@ -108,18 +107,4 @@ extern "C" fn on_panic(panics: &Counter, message: u64) {
     panics.add(1);
     // SAFETY: the stub passes such a word.
     system::write_to_standard_error(unsafe { <&str as super::Parameter>::from_word(message) });
-}
-
-/// Runs a probe that has `std`, and so can catch its own panic. The panic's message goes to standard error.
-pub fn in_library(is_off: &AtomicBool, probe: impl FnOnce()) {
-    // SAFETY: the C library gives each thread a valid `errno`.
-    unsafe {
-        let (errno, before) = (libc::__errno_location(), *libc::__errno_location());
-        if !is_off.load(Relaxed) && catch_unwind(AssertUnwindSafe(probe)).is_err() {
-            is_off.store(true, Relaxed);
-            find_entry().inspect(|own| own.probe_stack.store(0, Relaxed));
-            system::write_to_standard_error("regraft: a probe panicked, and is switched off\n");
-        }
-        *errno = before;
-    }
 }

@@ -3,6 +3,7 @@
 pub(crate) mod builtins;
 pub mod descriptor;
 pub mod guard;
+pub mod library;
 mod parameter;
 mod shared;
 pub(crate) mod system;

@@ -9,7 +9,7 @@ use regraft_ir::{BlockId, ProcedureId, Signature, Target};
 use regraft_writer::{Binding, Request, Translation};
 
 use crate::api::Unit;
-use crate::cli::console;
+use crate::console;
 use crate::{Architecture, Block, Component, Error, ErrorKind, Procedure, Result, output_file};
 
 /// What a tool has asked of a component's translations.

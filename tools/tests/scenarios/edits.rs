@@ -1,6 +1,6 @@
 //! Scenarios that need no probe in Rust. Most are for `subjects/arithmetic.c`.
 
-use regraft::code::{Condition, Memory, Operand, Operation};
+use regraft::code::{BinaryOperator, Condition, Extension, Memory, Operand, Operation, Shift, UnaryOperator, Width};
 use regraft::prelude::*;
 use regraft::{ProcessAddress, Result};
 
@@ -9,7 +9,9 @@ use crate::Scenario;
 pub const SCENARIOS: &[Scenario] = &[
     ("instructions", instructions),
     ("procedure", procedure),
+    ("builder", builder),
     ("data", data),
+    ("tables", tables),
     ("import", import),
     ("address", address),
     ("greedy", greedy),
@@ -67,6 +69,34 @@ fn data(program: &Program) -> Result<()> {
     let offset = variables.bytes().windows(6).position(|text| text == b"hello\0").expect("it has the greeting");
     variables.write(offset, b"ja")?;
     variables.write(offset + 1, b"el")
+}
+
+/// `discount` gives 77 for 10, by way of most that the builder has.
+fn builder(program: &Program) -> Result<()> {
+    let (main, entry) = (program.main_component(), program.procedure("discount")?.entry());
+    let (result, first) = (main.result_register(), main.argument_registers()[0]);
+    let others = main.general_registers() - result - first;
+    let [a, b] = others.iter().take(2).collect::<Vec<_>>()[..] else { panic!("there are more") };
+    let code = Code::new().push(a).push(b).address_of(a, main.add_constant("bytes", &[0xfd; 11]));
+    let code = code.extend(a, Memory::at(a, 0).indexed(first, 0), Extension::Sign(Width::W8)); // -3
+    let code = code.apply(a, UnaryOperator::Negate).update(a, BinaryOperator::Shift(Shift::Left), 4); // 48
+    let code = code.copy(b, -1).width(Width::W32).add(b, 20).width(Width::W64); // 19
+    let code = code.compare(b, 19).address(b, Memory::at(b, 0).indexed(first, 0)); // 29, and still equal
+    entry.replace(code.copy(result, 0).copy_if(Condition::Equal, result, a).add(result, b).pop(b).pop(a).ret())
+}
+
+/// For `subjects/detours.c`. The pointers to `one` lead to a new procedure, which gives 7.
+fn tables(program: &Program) -> Result<()> {
+    let (main, one) = (program.main_component(), program.procedure("one")?);
+    let seven = main.add_procedure("seven", Code::new().copy(main.result_register(), 7).ret())?;
+    let fixed = one.address().expect("it is original").0.to_le_bytes();
+    for data in main.data_blocks().filter(|data| data.name().contains("data")) {
+        let relocated = data.pointers().into_iter().filter(|&(_, to)| to == one.into()).map(|(offset, _)| offset);
+        let bytes = data.bytes();
+        let plain = bytes.chunks(8).enumerate().filter(|&(_, word)| word == fixed).map(|(index, _)| 8 * index);
+        relocated.chain(plain).try_for_each(|offset| data.set_pointer(offset, seven))?;
+    }
+    Ok(())
 }
 
 /// `scale` becomes `floor`, from a library that the program did not need.

@@ -5,7 +5,7 @@ use std::fmt::{self, Write};
 use std::hint::black_box;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use regraft::code::Flow;
+use regraft::code::{EdgeKind, Flow};
 use regraft::prelude::*;
 use regraft::{Result, emit};
 
@@ -16,6 +16,9 @@ pub const SCENARIOS: &[Scenario] = &[
     ("core", core),
     ("panic", panic),
     ("everywhere", everywhere),
+    ("edges", edges),
+    ("lifetime", lifetime),
+    ("visits", |program| program.procedure("visit")?.add_call(At::Entry, on_visit, (Argument(0),))),
     ("thread-local", |program| program.procedure("price")?.add_call(At::Entry, uses_thread_local, ())),
     ("c-library", |program| program.procedure("price")?.add_call(At::Entry, uses_c_library, ())),
     ("blocks", blocks),
@@ -164,6 +167,28 @@ fn messy(seed: u64) {
 fn everywhere(program: &Program) -> Result<()> {
     let mut instructions = program.blocks().flat_map(Block::instructions);
     instructions.try_for_each(|instruction| instruction.add_call(At::Before, messy, (StackPointer,)))
+}
+
+/// For `subjects/edges.cpp`.
+fn edges(program: &Program) -> Result<()> {
+    for (name, kind, index) in [("choose", EdgeKind::Table, 0), ("survive", EdgeKind::Exception, 1)] {
+        for edge in program.procedure(name)?.blocks().flat_map(Block::edges).filter(|edge| edge.kind() == kind) {
+            edge.add_counter(At::Before)?;
+            edge.add_call(At::Before, tally, (index, 1))?;
+        }
+    }
+    Ok(())
+}
+
+#[regraft::probe]
+fn mark(number: u64) {
+    emit([number]);
+}
+
+fn lifetime(program: &Program) -> Result<()> {
+    program.main_component().add_call(At::Entry, mark, (1,))?;
+    program.procedure("noted")?.add_call(At::Entry, mark, (2,))?;
+    program.main_component().add_call(At::Exit, mark, (3,))
 }
 
 thread_local!(static DEPTH: Cell<u64> = const { Cell::new(0) });

@@ -1,9 +1,10 @@
 //! Telling the dynamic loader about added pointers and imports.
 //!
-//! Its tables cannot grow where they stand, so longer copies go just before the added variables, in their segment.
+//! Its tables cannot grow where they stand, so longer copies end the new read-only segment. The dynamic section stays if
+//! it has spare entries. Otherwise its copy goes before the added variables, since the loader writes to it.
 
 use object::elf::{self, Dyn64, DynamicTag, Rela64, SectionType, Sym64};
-use object::read::elf::SectionHeader;
+use object::read::elf::{ProgramHeader, SectionHeader};
 use object::{LittleEndian as LE, bytes_of_slice};
 use regraft_ir::{Address, Architecture, Component, Contents, Span};
 
@@ -17,6 +18,7 @@ use crate::placed::Placed;
 const RELOCATION_SIZE: u64 = size_of::<Rela64<LE>>() as u64;
 const SYMBOL_SIZE: u64 = size_of::<Sym64<LE>>() as u64;
 const ENTRY_SIZE: u64 = size_of::<Dyn64<LE>>() as u64;
+const ALIGNMENT: u64 = 16;
 /// The version of a symbol that asks for none.
 const ANY_VERSION: u16 = 1;
 /// A global function.
@@ -31,7 +33,9 @@ pub struct Moved {
 }
 
 pub struct Tables {
-    pub placed: Placed,
+    pub read_only: Placed,
+    /// The dynamic section, if it has moved.
+    pub writable: Placed,
     pub moved: Vec<Moved>,
 }
 
@@ -44,8 +48,8 @@ pub struct Plan {
     copies: Vec<(DynamicTag, SectionType, Vec<u8>)>,
     old_relocations: Span,
     first_import: u64,
-    /// Whether there are more entries than before.
-    has_grown: bool,
+    /// Whether the entries no longer fit where they were.
+    pub moves_entries: bool,
 }
 
 impl Plan {
@@ -54,7 +58,8 @@ impl Plan {
             Contents::Variable { pointers, .. } if component.is_position_independent => pointers.len(),
             _ => 0,
         });
-        let relocations = (pointers.sum::<usize>() + component.added_imports.len()) as u64;
+        let patched = component.pointer_patches.iter().filter(|patch| patch.is_relocated).count();
+        let relocations = (pointers.sum::<usize>() + patched + component.added_imports.len()) as u64;
         let mut this = Self::default();
         if relocations == 0 {
             return Ok(this);
@@ -81,8 +86,8 @@ impl Plan {
         if has_loader && !component.added_imports.is_empty() {
             this.add_imports(input, component).ok_or(DAMAGED)?;
         }
-        this.has_grown = this.entries.len() > before;
-        if !has_loader && (this.has_grown || !component.added_imports.is_empty()) {
+        this.moves_entries = this.entries.len() > before + spare_entries(input);
+        if !has_loader && (this.entries.len() > before || !component.added_imports.is_empty()) {
             return Err(WriteError::NoLoader);
         }
         Ok(this)
@@ -133,9 +138,15 @@ impl Plan {
         Some(())
     }
 
-    pub fn size(&self) -> u64 {
-        let dynamic = if self.has_grown { (self.entries.len() as u64 + 1) * ENTRY_SIZE } else { 0 };
-        self.copies.iter().map(|(.., bytes)| bytes.len().next_multiple_of(16) as u64).sum::<u64>() + dynamic
+    /// How much room the copies need between the other read-only data and the variables.
+    pub fn room(&self, page: u64) -> u64 {
+        let read_only = self.copies.iter().map(|(.., bytes)| bytes.len() as u64 + ALIGNMENT).sum::<u64>();
+        // What is writable starts on a page of its own.
+        read_only + if self.moves_entries { page + self.writable_size() } else { 0 }
+    }
+
+    fn writable_size(&self) -> u64 {
+        if self.moves_entries { (self.entries.len() as u64 + 1) * ENTRY_SIZE } else { 0 }
     }
 
     /// Changes to the old relocations must be in their copy too.
@@ -152,6 +163,9 @@ impl Plan {
             Architecture::Aarch64 => (elf::R_AARCH64_RELATIVE, elf::R_AARCH64_GLOB_DAT),
         };
         let pointers = variables.pointers.iter().filter(|_| component.is_position_independent);
+        // These come after the file's own relocations, and so replace what those store.
+        let patched = component.pointer_patches.iter().zip(&variables.patched).filter(|(patch, _)| patch.is_relocated);
+        let pointers = pointers.chain(patched.map(|(_, pointer)| pointer));
         let pointers = pointers.map(|&(place, value)| [place.0, relative.0.into(), value.0]);
         let imports = variables.import_slots.iter().zip(self.first_import..);
         let imports = imports.map(|(place, symbol)| [place.0, symbol << 32 | u64::from(slot.0), 0]);
@@ -165,8 +179,8 @@ impl Plan {
         evicted: &Evicted,
         pieces: &mut Pieces<'_>,
     ) -> Tables {
-        let start = Address(variables.data.address.0 - self.size());
-        let mut tables = Tables { placed: Placed::at(start), moved: Vec::new() };
+        let writable = Placed::at(Address(variables.data.address.0 - self.writable_size()));
+        let mut tables = Tables { read_only: Placed::at(evicted.new.end), writable, moved: Vec::new() };
         if self.copies.is_empty() {
             return tables;
         }
@@ -176,13 +190,6 @@ impl Plan {
             let new = tables.add(kind, Address(self.get(tag).unwrap_or(0)), &bytes);
             self.set(tag, new.0);
         }
-        if !self.has_grown {
-            let changed =
-                input.dynamic().filter(|(_, entry)| matches!(entry.d_tag.get(LE), elf::DT_RELA | elf::DT_RELASZ));
-            let value = |entry: &Dyn64<LE>| self.get(entry.d_tag.get(LE)).unwrap_or(0).to_le_bytes().to_vec();
-            pieces.extend(changed.map(|(offset, entry)| (offset + 8, value(entry).into())));
-            return tables;
-        }
         let entry = |(tag, value): (DynamicTag, u64)| {
             let value = evicted
                 .new_address(Address(value))
@@ -191,16 +198,32 @@ impl Plan {
             Dyn64 { d_tag: object::I64::new(LE, tag), d_val: object::U64::new(LE, value) }
         };
         let entries: Vec<_> = self.entries.into_iter().chain([(elf::DT_NULL, 0)]).map(entry).collect();
+        if let Some((offset, _)) = input.dynamic().next().filter(|_| !self.moves_entries) {
+            pieces.push((offset, bytes_of_slice(&entries).to_vec().into()));
+            return tables;
+        }
         let old = input.of_kind(elf::PT_DYNAMIC).next().map_or(0, |program| program.p_vaddr.get(LE));
         tables.add(elf::SHT_DYNAMIC, Address(old), bytes_of_slice(&entries));
         tables
     }
 }
 
+/// How many terminators the dynamic section has beyond the one that it needs. GNU ld leaves some for tools like this.
+fn spare_entries(input: &Input<'_>) -> usize {
+    let all = input.programs.iter().find_map(|program| program.dynamic(LE, input.file).ok()?).unwrap_or_default();
+    all.iter().skip(input.dynamic().count() + 1).take_while(|entry| entry.d_tag.get(LE) == elf::DT_NULL).count()
+}
+
 impl Tables {
+    /// Whether the dynamic section has been written anew, where it was or elsewhere.
+    pub fn has_entries(&self) -> bool {
+        !self.moved.is_empty()
+    }
+
     fn add(&mut self, kind: SectionType, old: Address, bytes: &[u8]) -> Address {
-        let new = Span::sized(self.placed.align(16), bytes.len() as u64);
-        self.placed.bytes.extend(bytes);
+        let placed = if kind == elf::SHT_DYNAMIC { &mut self.writable } else { &mut self.read_only };
+        let new = Span::sized(placed.align(ALIGNMENT), bytes.len() as u64);
+        placed.bytes.extend(bytes);
         self.moved.push(Moved { kind, old, new });
         new.start
     }

@@ -48,8 +48,8 @@ pub fn write<'a>(component: &Component, file: &'a [u8], machine: &dyn Machine) -
         Contents::Variable { bytes, .. } => !bytes.is_empty(),
         other => matches!(other, Contents::Zeroed(1..)),
     };
-    let growth = Growth::plan(&input, component.data.values().iter().any(is_writable));
     let mut loader = loader::Plan::new(&input, component)?;
+    let growth = Growth::plan(&input, loader.moves_entries || component.data.values().iter().any(is_writable));
     let placement = growth.place(&input, input.page().max(component.architecture.largest_page()));
     let build_id = input.build_id();
     let unwind_table = component.unwind_table.span;
@@ -57,8 +57,7 @@ pub fn write<'a>(component: &Component, file: &'a [u8], machine: &dyn Machine) -
         start: placement.address,
         page: placement.page,
         leading: growth.leading(),
-        // The loader's new tables are writable, so they start on a page of their own.
-        trailing: growth.trailing() + if loader.size() == 0 { 0 } else { placement.page + loader.size() },
+        trailing: growth.trailing() + loader.room(placement.page),
         input_build_id: &file[build_id.clone()],
         old_unwind_table: input
             .bytes_at(unwind_table)
@@ -101,7 +100,7 @@ fn add<'a>(
     header.e_entry.set(LE, addition.start.map_or(header.e_entry.get(LE), |start| start.0));
     let evicted = growth.evicted(&addition);
     growth.write(input, placement, (&addition, &tables), &mut header, pieces)?;
-    let mut end = placement.offset_of(loaded_end(&addition, &evicted));
+    let mut end = placement.offset_of(loaded_end(&addition, &tables));
     if !input.sections.is_empty() {
         end = sections::write(input, component, placement, (&addition, &tables), &evicted, &mut header, pieces)?;
     } else {
@@ -114,15 +113,15 @@ fn add<'a>(
     pieces.push((0, object::bytes_of(&header).to_vec().into()));
     let Addition { code, block_map, constants, unwind, variables, .. } = addition;
     let placed = code.into_iter().chain([block_map, constants, unwind.exceptions, unwind.records, unwind.index]);
-    let placed = placed.chain([tables.placed, variables.data]);
+    let placed = placed.chain([tables.read_only, tables.writable, variables.data]);
     pieces.extend(placed.map(|placed| (placement.offset_of(placed.address), placed.bytes.into())));
     Ok(())
 }
 
 /// Where the new bytes that are loaded end.
-fn loaded_end(addition: &Addition, evicted: &program_headers::Evicted) -> Address {
+fn loaded_end(addition: &Addition, tables: &loader::Tables) -> Address {
     let variables = addition.variables.data.span();
-    if variables.is_empty() { evicted.new.end } else { variables.end }
+    if variables.is_empty() && tables.writable.bytes.is_empty() { tables.read_only.end() } else { variables.end }
 }
 
 /// Debuggers and profilers take two files with one id for the same, and would use the wrong symbols.

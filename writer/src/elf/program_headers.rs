@@ -82,7 +82,7 @@ impl Growth {
         self.evicted.as_ref().map_or(0, |evicted| evicted.end - evicted.start + ALIGNMENT)
     }
 
-    /// Evicted bytes come last in the read-only segment.
+    /// Evicted bytes come last in the read-only segment, but for the loader's new tables.
     pub fn evicted(&self, addition: &Addition) -> Evicted {
         let offsets = self.evicted.clone().unwrap_or_default();
         let old = Span::sized(Address(self.bias) + offsets.start, offsets.end - offsets.start);
@@ -141,12 +141,12 @@ impl Growth {
             }
         }
         let code = Span::new(placement.address, addition.code.last().map_or(placement.address, |last| last.end()));
-        let read_only = Span::new(addition.read_only_start, evicted.new.end);
+        let read_only = Span::new(addition.read_only_start, tables.read_only.end());
         let mut loads = vec![
             segment(elf::PT_LOAD, &[elf::PF_X], code, placement.page),
             segment(elf::PT_LOAD, &[], read_only, placement.page),
         ];
-        let filled = Span::new(tables.placed.address, addition.variables.data.end());
+        let filled = Span::new(tables.writable.address, addition.variables.data.end());
         if !filled.is_empty() {
             let end = if addition.zeroed.is_empty() { filled.end } else { addition.zeroed.end };
             let writable = segment(elf::PT_LOAD, &[elf::PF_W], filled, placement.page);
@@ -167,7 +167,8 @@ impl Growth {
         pieces.push((header.e_phoff(LE), object::bytes_of_slice(&programs).to_vec().into()));
 
         pieces.push((placement.offset_of(evicted.new.start), input.bytes_at(evicted.old).unwrap_or_default().into()));
-        for (offset, entry) in input.dynamic().filter(|(_, entry)| MOVABLE_TABLES.contains(&entry.d_tag.get(LE))) {
+        let entries = input.dynamic().filter(|_| !tables.has_entries());
+        for (offset, entry) in entries.filter(|(_, entry)| MOVABLE_TABLES.contains(&entry.d_tag.get(LE))) {
             let new = evicted.new_address(Address(entry.d_val.get(LE)));
             pieces.extend(new.map(|new| (offset + 8, new.0.to_le_bytes().to_vec().into())));
         }

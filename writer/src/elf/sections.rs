@@ -84,7 +84,7 @@ pub fn write(
         }
     }
 
-    let mut end = placement.offset_of(super::loaded_end(addition, evicted));
+    let mut end = placement.offset_of(super::loaded_end(addition, tables));
     let code_index = table.headers.len();
     let code = Span::new(placement.address, addition.code.last().map_or(placement.address, |last| last.end()));
     let unwind = &addition.unwind;

@@ -64,6 +64,7 @@ impl<'a> Unplaced<'a> {
         for (_, bytes) in self.in_place.iter().chain(&component.data_patches) {
             record += patch::MOST_EDIT_BYTES + 2 * bytes.len();
         }
+        record += component.pointer_patches.len() * (patch::MOST_EDIT_BYTES + 16);
         for fragment in &self.fragments {
             let tables = component.procedures[fragment.procedure].body().tables.values();
             code += tables.iter().map(|table| 8 * (table.targets.len() as u64 + 2)).sum::<u64>();
@@ -102,7 +103,8 @@ impl<'a> Unplaced<'a> {
         )?;
         let variables = variables::place(&mut layout, data.start);
         layout.place_zeroed(variables.end());
-        let Variables { data: mut variables, pointers, import_slots, .. } = Variables::new(&layout, variables)?;
+        let Variables { data: mut variables, pointers, patched, import_slots, .. } =
+            Variables::new(&layout, variables)?;
         for (slot, value) in pointers {
             let offset = (slot - variables.address) as usize;
             variables.bytes[offset..][..8].copy_from_slice(&(value + bias).0.to_le_bytes());
@@ -125,7 +127,7 @@ impl<'a> Unplaced<'a> {
         }
 
         self.fragments.par_iter_mut().try_for_each(|fragment| layout.fill_fields(fragment, None, machine))?;
-        let (edits, moves) = (self.edits(&layout)?, self.moves(&layout));
+        let (edits, moves) = (self.edits(&layout, &patched)?, self.moves(&layout));
         let (is_lasting, note) = (self.is_lasting(), self.options.note.to_vec());
         let patch = Patch {
             bias,
@@ -150,7 +152,7 @@ impl<'a> Unplaced<'a> {
         Ok(LivePatch { patch, code: pieces.into_iter().flat_map(|piece| piece.bytes).collect(), contents, entries })
     }
 
-    fn edits(&self, layout: &Layout<'_>) -> Result<Vec<Edit>, WriteError> {
+    fn edits(&self, layout: &Layout<'_>, pointers: &[(Address, Address)]) -> Result<Vec<Edit>, WriteError> {
         let source = self.component.procedures.values().iter().find_map(|procedure| procedure.source());
         let edit = |address: Address, new: &[u8], stage, stands_for| {
             let old = source.and_then(|source| source.bytes(address).get(..new.len()));
@@ -159,6 +161,8 @@ impl<'a> Unplaced<'a> {
         };
         let mut edits: Vec<_> = self.in_place.iter().map(|(at, new)| edit(*at, new, Stage::Code, None)).collect();
         edits.extend(self.component.data_patches.iter().map(|(at, new)| edit(*at, new, Stage::Data, None)));
+        let loaded = |address: Address| (address + self.options.bias).0.to_le_bytes();
+        edits.extend(pointers.iter().map(|&(slot, value)| edit(slot, &loaded(value), Stage::Data, None)));
         for fragment in &self.fragments {
             let (Some(Jumps { all: jumps, .. }), Some(meetings)) =
                 (&self.jumps[fragment.procedure], &fragment.meetings)
@@ -233,6 +237,7 @@ impl<'a> Unplaced<'a> {
             })
         };
         (component.counters.is_some() && !self.options.shares_counters)
+            || !component.pointer_patches.is_empty()
             || self.fragments.par_iter().any(|fragment| !is_ours(fragment.procedure) && lets_escape(fragment.procedure))
     }
 }

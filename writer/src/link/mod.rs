@@ -72,7 +72,8 @@ pub fn link(component: &Component, machine: &dyn Machine, request: &Request<'_>)
     let mut unplaced = moved.clone();
     let wanted = component.order.iter().copied().chain(moved.ids());
     let ids: Vec<ProcedureId> = wanted.filter(|&id| std::mem::take(&mut unplaced[id])).collect();
-    if ids.is_empty() && component.added_exports.is_empty() && component.added_imports.is_empty() {
+    let adds_linkage = !component.added_exports.is_empty() || !component.added_imports.is_empty();
+    if ids.is_empty() && !adds_linkage && component.pointer_patches.is_empty() {
         return Ok(Linked { patches, addition: None });
     }
     component.lift(&ids);
@@ -105,6 +106,7 @@ pub fn link(component: &Component, machine: &dyn Machine, request: &Request<'_>)
     let variables = variables::place(&mut layout, (unwind.index.end() + request.trailing).align_up(request.page));
     let zeroed = layout.place_zeroed(variables.end().align_up(request.page));
     let variables = Variables::new(&layout, variables)?;
+    patches.extend(variables.patched.iter().map(|&(slot, value)| (slot, value.0.to_le_bytes().to_vec())));
 
     patch_entries(&layout, &plan, islands, machine, &mut patches)?;
     for &(word, label) in &component.label_pointers {

@@ -10,6 +10,8 @@ pub struct Variables {
     pub data: Placed,
     /// The words that hold an address, each with that address.
     pub pointers: Vec<(Address, Address)>,
+    /// The same for each of the component's pointer patches.
+    pub patched: Vec<(Address, Address)>,
     /// For each added import, the word that gets its address.
     pub import_slots: Vec<Address>,
     /// The address of each added export.
@@ -48,9 +50,11 @@ impl Variables {
                 all.push((slot, value));
             }
         }
+        let patched = layout.component.pointer_patches.iter().map(|it| Some((it.slot, layout.address(it.target)?)));
+        let patched = patched.collect::<Option<_>>().ok_or(WriteError::OutOfReach("what its data points at"))?;
         let import_slots = layout.component.added_imports.iter().map(|import| layout.data[import.slot]).collect();
         let exports = layout.component.added_exports.iter().map(|&(_, target)| layout.address(target));
         let exports = exports.collect::<Option<_>>().ok_or(WriteError::OutOfReach("what it exports"))?;
-        Ok(Self { data, pointers: all, import_slots, exports })
+        Ok(Self { data, pointers: all, patched, import_slots, exports })
     }
 }

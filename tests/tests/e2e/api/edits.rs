@@ -1,5 +1,7 @@
 //! Edits do what they say, on both instruction sets, and wrong ones are refused.
 
+use regraft::code::{Memory, Register};
+use regraft::{Code, ErrorKind, Program};
 use regraft_tests::folder::Folder;
 use regraft_tests::packages::installed;
 use regraft_tests::{claims, workloads};
@@ -10,6 +12,17 @@ claims![
     instructions_are_inserted_replaced_and_removed: BOTH,
     a_new_procedure_takes_over_and_calls_the_original: BOTH,
     added_data_points_at_code_and_data: ["gcc -O2", "gcc -O2 -no-pie", "gcc -O2 -static-pie", BOTH[1]],
+    the_builder_serves_both_instruction_sets: BOTH,
+    code_that_no_instruction_set_has_is_refused: BOTH,
+    original_data_points_at_new_code: [
+        "gcc -O2",
+        "gcc -O2 -fno-pie -static",
+        "gcc -O2 -static-pie",
+        "gcc -O2 -Wl,-z,pack-relative-relocs",
+        BOTH[1],
+    ],
+    a_replaced_import_is_reached_through_the_pointers_in_data: [BOTH[0], "clang-19 -O2 -fuse-ld=lld", BOTH[1]],
+    a_process_keeps_a_pointer_that_it_has_changed_itself,
     an_import_comes_from_a_new_library: ["gcc -O2", "clang-19 -O2 -fuse-ld=lld", BOTH[1]],
     a_redirected_call_keeps_the_registers_that_its_caller_counted_on: BOTH,
     a_redirected_export_is_seen_only_from_outside,
@@ -47,7 +60,68 @@ fn an_import_comes_from_a_new_library(folder: &Folder, compiler: &str) {
     change(folder, compiler, "scenarios --do import");
     let listing = folder.run("readelf --wide --dynamic --relocs --dyn-syms --version-info changed").succeed();
     assert!(listing.stderr.is_empty() && listing.text().contains("[libm.so.6]"), "{listing}");
-    assert_answer(folder, compiler, "scale=2.0");
+    assert_answer_stripped_too(folder, compiler, "scale=2.0");
+    // Only GNU ld leaves room in the dynamic section. Then nothing that the loader trusts becomes writable.
+    let segments = folder.run("readelf --wide --segments changed").text();
+    let ours = segments.lines().find(|line| line.contains(".regraft.data")).unwrap();
+    assert!(!ours.contains(".dynsym") && ours.contains(".dynamic") == compiler.contains("lld"), "{segments}");
+}
+
+fn the_builder_serves_both_instruction_sets(folder: &Folder, compiler: &str) {
+    change(folder, compiler, "scenarios --do builder");
+    assert_answer(folder, compiler, "discount=77");
+}
+
+fn code_that_no_instruction_set_has_is_refused(folder: &Folder, compiler: &str) {
+    folder.compile(compiler, "subjects/arithmetic.c");
+    let program = Program::open(folder.path("program")).unwrap();
+    let (main, good) = (program.main_component(), program.main_component().result_register());
+    let absent = (compiler == BOTH[0]).then_some(Register::general(20));
+    for bad in [Register::CARRY, Register::vector(20)].into_iter().chain(absent) {
+        let cases = [
+            Code::new().add(bad, 1),
+            Code::new().add(good, bad),
+            Code::new().compare(bad, good),
+            Code::new().copy(good, Memory::at(bad, 0)),
+            Code::new().copy(good, Memory::at(good, 0).indexed(bad, 0)),
+            Code::new().push(bad).pop(good),
+            Code::new().copy(good, Memory::at(good, 0).indexed(good, 200)),
+            Code::new().copy(7, good),
+        ];
+        for code in cases {
+            let outcome = main.add_procedure("wrong", code.clone().ret());
+            assert_eq!(outcome.map_err(|error| error.kind()), Err(ErrorKind::Invalid), "{code:?}");
+        }
+    }
+}
+
+fn original_data_points_at_new_code(folder: &Folder, compiler: &str) {
+    folder.compile(compiler, "subjects/detours.c");
+    example(folder, "scenarios --do tables program -o changed").succeed();
+    assert_eq!(architecture(compiler).run(folder, "changed").input("\n").text(), "tables=7277 allocated=110 same=1\n");
+}
+
+fn a_replaced_import_is_reached_through_the_pointers_in_data(folder: &Folder, compiler: &str) {
+    folder.compile(compiler, "subjects/detours.c");
+    example(folder, "fail_malloc --nth 2 program -o changed").succeed();
+    assert_eq!(architecture(compiler).run(folder, "changed").input("\n").text(), "tables=1211 allocated=100 same=1\n");
+}
+
+fn a_process_keeps_a_pointer_that_it_has_changed_itself(folder: &Folder) {
+    folder.compile("gcc -O2", "subjects/detours.c");
+    assert_eq!(
+        example(folder, "fail_malloc --nth 2 -- ./program").input("\n").text(),
+        "tables=1211 allocated=100 same=1\n"
+    );
+    let mut program = folder.run("./program").start();
+    let pid = program.ask("?");
+    // The second attachment uses the pages that the first had to leave, and must count calls from 0 again.
+    for _ in 0..2 {
+        example(folder, &format!("fail_malloc --nth 1 --keep -p {pid}")).succeed();
+        assert_eq!(program.ask(""), "tables=1211 allocated=010 same=1");
+        example(folder, &format!("fail_malloc detach -p {pid}")).succeed();
+        assert_eq!(program.ask(""), "tables=1211 allocated=110 same=1");
+    }
 }
 
 fn a_redirected_call_keeps_the_registers_that_its_caller_counted_on(folder: &Folder, compiler: &str) {

@@ -3,6 +3,7 @@
 mod block_counts;
 mod edits;
 mod examples;
+mod guide;
 mod probes;
 
 use regraft_tests::architecture::Architecture;
@@ -16,7 +17,10 @@ const USUAL: &str = "hello eight=4326 scale=7.5 price=3707 quote=1239 discount=9
 const BOTH: [&str; 2] = ["gcc -O2", "aarch64-linux-gnu-gcc -O2"];
 
 pub(crate) fn claims() -> Vec<libtest_mimic::Trial> {
-    [probes::claims(), examples::claims(), block_counts::claims(), edits::claims()].into_iter().flatten().collect()
+    [probes::claims(), examples::claims(), block_counts::claims(), edits::claims(), guide::claims()]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 /// An example's name and its arguments, with spaces between them.

@@ -16,6 +16,9 @@ claims![
         "aarch64-linux-gnu-gcc aarch64/registers_and_flags_survive_probes.S",
     ],
     a_probe_that_cannot_be_carried_is_refused_with_the_reason,
+    a_signal_handler_skips_the_probe_that_it_interrupted,
+    probes_go_on_the_edges_of_tables_and_exceptions: ["g++ -O2", "g++ -O1 -fno-pie -no-pie", "aarch64-linux-gnu-g++ -O2"],
+    a_library_is_probed_each_time_that_it_is_loaded_and_unloaded: BOTH,
 ];
 
 fn add_probes(folder: &Folder, compiler: &str, scenario: &str) {
@@ -64,6 +67,39 @@ fn a_probe_before_every_instruction_changes_nothing(folder: &Folder, command: &s
     new.assert_same_as(&old);
     let report = example(folder, "scenarios report").text();
     assert!(report.trim_end().len() > "tally [0, 0, 0, 99]".len(), "too few probes ran: {report}");
+}
+
+/// On the same stack or another, and whether it returns or leaves by `siglongjmp`. Later calls are probed again.
+fn a_signal_handler_skips_the_probe_that_it_interrupted(folder: &Folder) {
+    folder.compile(BOTH[0], "subjects/detours.c");
+    add_probes(folder, BOTH[0], "visits");
+    folder.run("./changed").input("\n").succeed();
+    let report = example(folder, "scenarios report").succeed();
+    assert_eq!(report.text(), "tally [0, 0, 8, 0]\n");
+    assert!(report.stderr.contains("4 calls skipped"), "{report}");
+}
+
+fn probes_go_on_the_edges_of_tables_and_exceptions(folder: &Folder, compiler: &str) {
+    folder.compile(compiler, "subjects/edges.cpp");
+    add_probes(folder, compiler, "edges");
+    let [old, new] = ["program", "changed"].map(|program| architecture(compiler).run(folder, program).succeed());
+    new.assert_same_as(&old);
+    let expected = format!("{}survive x4\ntally [10, 4, 0, 0]\n", "choose x1\n".repeat(10));
+    assert_eq!(example(folder, "scenarios report").text(), expected);
+}
+
+fn a_library_is_probed_each_time_that_it_is_loaded_and_unloaded(folder: &Folder, compiler: &str) {
+    let library = "int calls; void noted(void) { calls++; } __attribute__((destructor)) void last(void) { noted(); }";
+    let user = "#include <dlfcn.h>
+                int main(void) { dlclose(dlopen(\"./changed\", RTLD_NOW)); return !dlopen(\"./changed\", RTLD_NOW); }";
+    folder.run(&format!("{compiler} -fPIC -shared -xc - -o program")).input(library).succeed();
+    folder.run(&format!("{compiler} -xc - -o user")).input(user).succeed();
+    add_probes(folder, compiler, "lifetime");
+    architecture(compiler).run(folder, "user").succeed();
+    assert_eq!(
+        example(folder, "scenarios report").text(),
+        "emit [1]\nemit [2]\nemit [3]\n".repeat(2) + "tally [0, 0, 0, 0]\n"
+    );
 }
 
 fn a_probe_that_cannot_be_carried_is_refused_with_the_reason(folder: &Folder) {

@@ -1,0 +1,122 @@
+//! What runs with a probe that is in a library.
+//!
+//! Such a probe was compiled to use the library's own statics. So its first word is the address of a *link*, a table
+//! in the component that called it. The first call with each link maps the pages of that component's store over the
+//! library's shared statics, and gives the settings their values. Results add up over components, so it does not
+//! matter which of them came last.
+
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use super::descriptor::{Descriptor, MARGIN, SETTING};
+use super::{guard, system};
+
+type Logger = extern "C" fn(*const u64);
+
+/// Its bindings follow it.
+#[repr(C)]
+pub(crate) struct Link {
+    pub is_bound: AtomicU64,
+    pub logger: Option<Logger>,
+    pub bindings: usize,
+}
+
+#[repr(C)]
+pub(crate) struct Binding {
+    pub key: u64,
+    /// A setting's value, or the address of a shared static's value in the store.
+    pub word: usize,
+}
+
+/// Tells a static from all others, and from one that another build gave another type.
+pub(crate) fn key(name: &[u8], size: u64) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(name) ^ size
+}
+
+thread_local!(static LOGGER: Cell<Option<Logger>> = const { Cell::new(None) });
+
+/// Records an event in the log of the component that called the running probe.
+pub(super) fn append_event(list: *const u64) {
+    LOGGER.get().inspect(|logger| logger(list));
+}
+
+/// Runs a probe that has `std`, and so can catch its own panic. The panic's message goes to standard error.
+///
+/// # Safety
+/// `link` is the address of a link and its bindings.
+pub unsafe fn run(link: u64, is_off: &AtomicBool, is_reentrant: bool, probe: impl FnOnce()) {
+    // SAFETY: the caller vouches for the link, and the C library gives each thread a valid `errno`.
+    let (link, errno) = unsafe { (&*(link as *const Link), libc::__errno_location()) };
+    let linked = || {
+        if link.is_bound.load(Acquire) == 0 {
+            // SAFETY: as above.
+            unsafe { bind(link) };
+        }
+        let outer = LOGGER.replace(link.logger);
+        if catch_unwind(AssertUnwindSafe(probe)).is_err() {
+            is_off.store(true, Relaxed);
+            system::write_to_standard_error("regraft: a probe panicked, and is switched off\n");
+        }
+        LOGGER.set(outer);
+    };
+    // SAFETY: as above.
+    let before = unsafe { *errno };
+    match is_off.load(Relaxed) {
+        true => {}
+        false if is_reentrant => linked(),
+        false => guard::guarded(linked),
+    }
+    // SAFETY: as above.
+    unsafe { *errno = before };
+}
+
+/// Any number of threads may do this at once.
+#[cold]
+unsafe fn bind(link: &Link) {
+    unsafe extern "C" {
+        static __start_regraft_probes: u8;
+        static __stop_regraft_probes: u8;
+    }
+    let (start, end) = (&raw const __start_regraft_probes, &raw const __stop_regraft_probes);
+    // SAFETY: the linker puts the library's descriptors between those symbols, and the bindings follow the link.
+    let (descriptors, bindings) = unsafe {
+        (
+            std::slice::from_raw_parts(
+                start.cast::<Descriptor>(),
+                (end.addr() - start.addr()) / size_of::<Descriptor>(),
+            ),
+            std::slice::from_raw_parts(std::ptr::from_ref(link).add(1).cast::<Binding>(), link.bindings),
+        )
+    };
+    for descriptor in descriptors {
+        // SAFETY: a descriptor holds a string's address and length.
+        let name = unsafe { std::slice::from_raw_parts(descriptor.name, descriptor.name_length) };
+        let Some(binding) = bindings.iter().find(|binding| binding.key == key(name, descriptor.size)) else { continue };
+        let (storage, margin) = (descriptor.address as usize, MARGIN as usize);
+        if descriptor.kind == SETTING {
+            // SAFETY: a setting's value is such a word.
+            unsafe { &*((storage + margin) as *const AtomicU64) }.store(binding.word as u64, Relaxed);
+        // SAFETY: a shared static has its pages to itself, and holds only atomic words.
+        } else if !unsafe { map_again(binding.word - margin, storage, descriptor.size as usize + 2 * margin) } {
+            system::write_to_standard_error(
+                "regraft: a library's probe cannot reach the store, so its shared static is lost\n",
+            );
+        }
+    }
+    link.is_bound.store(1, Release);
+}
+
+/// Puts a second mapping of some shared pages in place of those at `to`.
+unsafe fn map_again(from: usize, to: usize, size: usize) -> bool {
+    // SAFETY: the caller gives up the pages at `to`. A call that fails may unmap its destination first, so the step
+    // that can fail has none, and the next is not tried unless the pages have the size that statics are aligned to.
+    unsafe {
+        libc::sysconf(libc::_SC_PAGESIZE) == 4096 && {
+            let second = libc::mremap(from as *mut _, 0, size, libc::MREMAP_MAYMOVE);
+            second != libc::MAP_FAILED
+                && libc::mremap(second, size, size, libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED, to) != libc::MAP_FAILED
+        }
+    }
+}
