@@ -4,6 +4,7 @@
 //! to the entry's block; calls between moved procedures skip it. The door of a procedure that is called through
 //! pointers comes just before its body, and other doors after it.
 
+mod block;
 mod live;
 pub mod probe;
 mod threads;
@@ -14,8 +15,8 @@ use std::cell::OnceCell;
 use regraft_ir::analysis::{CallGraph, Liveness};
 use regraft_ir::block_map::{MappedBlock, MappedProcedure};
 use regraft_ir::{
-    BlockId, Body, Component, Counters, Exposure, Flow, Form, Id, InstructionId, Operation, Platform, Procedure,
-    ProcedureId, Register, RegisterSet, Row, Sharing, Span, Target,
+    BlockId, Body, Component, Exposure, Id, Operation, Platform, Procedure, ProcedureId, Register, RegisterSet, Row,
+    Sharing,
 };
 use smallvec::SmallVec;
 
@@ -25,7 +26,7 @@ use crate::entries::{EntryJump, Moved};
 use crate::error::Unencodable;
 use crate::fields::Fields;
 use crate::live::Jumps;
-use crate::machine::{BranchForm, Machine, Site};
+use crate::machine::{Machine, Site};
 use crate::pe::unwind::Functions;
 use crate::unwind::{self, FragmentUnwind};
 use live::{Meetings, Recorder};
@@ -284,173 +285,5 @@ impl<'a> Lowerer<'a> {
     fn may_touch_memory(&self, block: BlockId, position: usize) -> Result<(), Unencodable> {
         let is_barred = self.body.uses_monitor && (self.live)(block, position).contains(Register::MONITOR);
         if is_barred { Err(Unencodable::InsideExclusivePair) } else { Ok(()) }
-    }
-
-    /// Whether a block has a branch target mark, or leads to one through nothing but added blocks.
-    fn leads_to_mark(&self, block: BlockId) -> bool {
-        let blocks = &self.body.blocks;
-        let onward = |&block: &BlockId| blocks[block].next?.block().filter(|_| blocks[block].address().is_none());
-        std::iter::successors(Some(block), onward).take(blocks.len()).any(|block| self.body.first_position(block) != 0)
-    }
-
-    /// Lowers a block, and says whether it runs on into `following`.
-    fn block(&mut self, block: BlockId, following: Option<BlockId>, is_landing_pad: bool) -> Result<bool, Unencodable> {
-        let (body, content) = (self.body, &self.body.blocks[block]);
-        let instructions = body.instructions(block);
-        let following = following.map(Target::Block);
-        let mut next = content.next;
-        // The unwinder may have got here from a call that forked.
-        let is_pointed_at = block == body.entries[0] && self.shared.pointed_at.binary_search(&self.id).is_ok();
-        let is_checked = (is_landing_pad && self.shared.departures.is_some()) || is_pointed_at;
-        let checked_position = is_checked.then(|| body.first_position(block));
-        self.code.bind(label(block));
-        self.code.set_frame(content.frame);
-        for (position, &id) in instructions.iter().enumerate() {
-            let (instruction, target) = (body.instruction(id), body.target(id));
-            self.code.set_frame(instruction.frame);
-            if checked_position == Some(position) {
-                self.check_thread(block, position, false)?;
-            }
-            if self.recorder.is_some() && self.meet(block, position, id)? {
-                continue;
-            }
-            match (instruction.flow, target) {
-                // A block keeps one instruction, and so an address of its own in the block map.
-                (Flow::Jump, Some(to)) if Some(to) == following && position > 0 => next = following,
-                (Flow::Jump, Some(to)) => self.jump(to, instruction.frame),
-                (Flow::Call, Some(to)) => self.branch(self.machine.call_form(), to),
-                (Flow::Branch, Some(to)) => {
-                    let form = self.branch_form(id)?;
-                    match (self.machine.inverted(form), next) {
-                        (Some(inverted), Some(otherwise)) if Some(to) == following && next != following => {
-                            self.branch(inverted, otherwise);
-                            next = following;
-                        }
-                        _ => self.branch(form, to),
-                    }
-                }
-                _ => self.instruction(block, position, id, target)?,
-            }
-        }
-        self.guard_return_address(block, following)?;
-        if checked_position == Some(instructions.len()) {
-            self.check_thread(block, instructions.len(), false)?;
-        }
-        if let Some(Target::Block(after)) = next.filter(|_| body.flow(block).is_call()) {
-            let departures = self.shared.departures.as_ref();
-            let is_checked = departures.is_some_and(|departures| departures.may_come_back_changed(body, block));
-            // `longjmp` comes back by an indirect jump.
-            let is_mark_next = !is_checked && next == following && body.first_position(after) != 0;
-            if !is_mark_next && self.leads_to_mark(after) {
-                self.machine.operation(&mut self.code, &Operation::BranchTarget, None)?;
-            }
-            if let Some(counters) = self.shared.component.counters.as_ref().filter(|_| is_checked) {
-                self.may_touch_memory(after, 0)?;
-                let site = Site { live: (self.live)(after, 0), has_free_stack: true };
-                self.machine.check_thread_again(&mut self.code, counters, site);
-            }
-        }
-        if let Some(to) = next.filter(|_| next != following) {
-            let frame = body.frame_at(block, instructions.len());
-            self.code.set_frame(frame);
-            self.jump(to, frame);
-        }
-        Ok(next.is_some() && next == following)
-    }
-
-    #[inline]
-    fn branch(&mut self, form: BranchForm, to: Target) {
-        match to {
-            Target::Block(block) => self.code.branch(form, label(block)),
-            _ => self.machine.far_branch(&mut self.code, form, to),
-        }
-    }
-
-    fn branch_form(&self, id: InstructionId) -> Result<BranchForm, Unencodable> {
-        match self.body.form(id) {
-            Form::Made(&operation @ Operation::Branch(test)) => {
-                self.machine.branch_form(test).ok_or(Unencodable::Operation(operation))
-            }
-            _ => self
-                .machine
-                .lifted_branch_form(self.bytes(id))
-                .ok_or_else(|| Unencodable::Bytes(self.bytes(id).to_vec())),
-        }
-    }
-
-    #[inline]
-    fn bytes(&self, id: InstructionId) -> &'a [u8] {
-        if let Some(encoding) = self.body.encoding(id) {
-            return &encoding.bytes;
-        }
-        self.old_bytes(self.body.original_bytes(id).unwrap_or_default())
-    }
-
-    #[inline]
-    fn old_bytes(&self, span: Span) -> &'a [u8] {
-        &self.original[(span.start - self.procedure.span.start) as usize..][..span.size() as usize]
-    }
-
-    /// The place that lies `offset` bytes past the first counter.
-    fn in_store(&self, offset: usize) -> (&'a Counters, Target) {
-        let counters = self.shared.component.counters.as_ref().expect("the verifier saw counters");
-        (counters, Target::Data(counters.first.0, counters.first.1 + offset as i32))
-    }
-
-    /// Lowers anything but a direct transfer.
-    #[inline]
-    fn instruction(
-        &mut self,
-        block: BlockId,
-        position: usize,
-        id: InstructionId,
-        target: Option<Target>,
-    ) -> Result<(), Unencodable> {
-        let (body, live) = (self.body, self.live);
-        let live_after = || live(block, position + 1);
-        let made = match body.form(id) {
-            Form::Made(operation) if body.encoding(id).is_none() => Some(operation),
-            Form::Increment(counter) => Some(&Operation::Increment(counter)),
-            Form::Made(_) | Form::Lifted { .. } => None,
-        };
-        match (made, target) {
-            (None, None) => self.code.put(self.bytes(id)),
-            (None, Some(target @ Target::Table(table))) => {
-                let (bytes, flow) = (self.bytes(id), body.instruction(id).flow);
-                self.machine.use_table(&mut self.code, bytes, flow, (target, &body.tables[table]), &live_after)?;
-            }
-            (None, Some(target)) => {
-                let bytes = self.bytes(id);
-                self.machine.relocate(&mut self.code, bytes, target, &live_after)?;
-            }
-            (Some(&Operation::Probe(probe)), _) => {
-                self.may_touch_memory(block, position)?;
-                let (call, machine, architecture) = (&body.probes[probe], self.machine, body.architecture);
-                let callee = self.shared.component.callees[call.callee];
-                probe::Call { machine, architecture, callee, values: &call.values, live: live_after() }
-                    .lower(&mut self.code)?;
-            }
-            (Some(&Operation::Increment(counter)), _) => {
-                self.may_touch_memory(block, position)?;
-                let (counters, place) = self.in_store(8 * counter.index());
-                let site = Site { live: live_after(), has_free_stack: false };
-                self.machine.increment(&mut self.code, counters, place, site);
-            }
-            (Some(&Operation::Flag(offset)), _) => {
-                self.may_touch_memory(block, position)?;
-                let (_, place) = self.in_store(offset as usize);
-                self.machine.flag(&mut self.code, place, &live_after);
-            }
-            (Some(operation), _) => {
-                let (effects, start) = (body.instruction(id).effects, self.code.bytes.len() as u64);
-                self.machine.operation(&mut self.code, operation, target)?;
-                // An operation that takes several instructions may save registers on the stack.
-                let is_several = self.code.bytes.len() as u64 - start > 2 * body.architecture.instruction_alignment();
-                if effects.reads_memory || effects.writes_memory || is_several {
-                    self.may_touch_memory(block, position)?;
-                }
-            }
-        }
-        Ok(())
     }
 }
