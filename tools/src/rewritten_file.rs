@@ -1,7 +1,7 @@
 //! The steps from a changed component to its file, which the library and the command line share.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use regraft_ir::Component;
@@ -34,4 +34,11 @@ pub fn save(output: Output<'_>, input: &Input, destination: &Path) -> Result<()>
 
 fn cannot_rewrite(input: &Input) -> String {
     format!("cannot rewrite {}", input.component.path.display())
+}
+
+/// Puts a library of probes where a rewritten file looks for it, and gives that path.
+pub fn copy_beside(library: &Path, destination: &Path) -> Result<PathBuf> {
+    let copy = destination.with_file_name(library.file_name().unwrap_or_default());
+    output_file::copy(library, &copy).with_context(|| format!("cannot write {}", copy.display()))?;
+    Ok(copy)
 }

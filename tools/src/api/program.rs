@@ -10,7 +10,7 @@ use regraft_ir::{Id, Origin, ProcedureId};
 use regraft_reader::{Input, ReadOptions};
 use wildmatch::WildMatch;
 
-use super::{Block, Component, Procedure, Unit};
+use super::{Block, Component, Finished, Procedure, Unit};
 use crate::instrument::Wishes;
 use crate::live::Examination;
 use crate::selection::{self, Selection};
@@ -235,7 +235,8 @@ impl Program {
         self.setup.options.has(name)
     }
 
-    /// Verifies the main component and writes it to a file, which appears whole or not at all.
+    /// Verifies the main component and writes it to a file, which appears whole or not at all. A library of probes is
+    /// copied beside it.
     ///
     /// ```
     /// use regraft::prelude::*;
@@ -249,9 +250,13 @@ impl Program {
     /// # Ok::<(), regraft::Error>(())
     /// ```
     pub fn write(self, path: impl AsRef<Path>) -> Result<()> {
-        let input = &self.finish(&mut rewritten_file::add_store)?[0].input;
+        let (Finished { input, libraries, .. }, path) =
+            (&self.finish(&mut rewritten_file::add_store)?[0], path.as_ref());
         rewritten_file::link(input)
-            .and_then(|output| rewritten_file::save(output, input, path.as_ref()))
+            .and_then(|output| rewritten_file::save(output, input, path))
+            .and_then(|()| {
+                libraries.iter().try_for_each(|library| rewritten_file::copy_beside(library, path).map(drop))
+            })
             .map_err(|error| Error::new(ErrorKind::Write, error))
     }
 }

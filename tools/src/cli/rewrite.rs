@@ -13,7 +13,7 @@ use crate::api::{Finished, Member, Setup};
 use crate::view::json::{self, ComponentEntry};
 use crate::view::numbers::{grouped, quantity};
 use crate::view::skipped::{self, Skipped};
-use crate::{Tool, output_file, rewritten_file};
+use crate::{Tool, rewritten_file};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -104,8 +104,7 @@ fn paths_in(folder: &Path, files: &[PathBuf]) -> Result<Vec<PathBuf>> {
 }
 
 fn copy_beside(library: &Path, destination: &Path) -> Result<()> {
-    let copy = destination.with_file_name(library.file_name().unwrap_or_default());
-    output_file::copy(library, &copy).with_context(|| format!("cannot write {}", copy.display()))?;
+    let copy = rewritten_file::copy_beside(library, destination)?;
     console::note(&format!("{}: keep this beside {}", copy.display(), destination.display()));
     Ok(())
 }

@@ -68,4 +68,15 @@ fn a_probe_in_a_library_brings_results_back_from_every_target(folder: &Folder) {
     rustc(folder, library, "--crate-type=cdylib,lib");
     rustc(folder, tool, "--extern=sizes=libsizes.rlib");
     assert_eq!(reports(folder, "gcc -O2"), ["3 large\n100000\n100000\n100000\n"; 4]);
+
+    let writer = r#"use regraft::prelude::*;
+        fn main() -> regraft::Result<()> {
+            let program = Program::open("program")?;
+            program.procedure("price")?.add_call(At::Entry, sizes::on_malloc, (Argument(0),))?;
+            program.write("elsewhere/changed")
+        }"#;
+    let elsewhere = folder.child("elsewhere");
+    rustc(folder, writer, "--extern=sizes=libsizes.rlib");
+    folder.run("./sizes").succeed();
+    assert_eq!(elsewhere.run("./changed").input("\n").text().trim_end(), USUAL);
 }
