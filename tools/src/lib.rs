@@ -124,8 +124,10 @@ pub(crate) use reflect::{CopyReport, DumpOptions, ReflectOptions, Reflection, Sn
 
 /// All that most tools need.
 pub mod prelude {
+    #[doc(no_inline)]
     pub use std::process::ExitCode;
 
+    #[doc(no_inline)]
     pub use crate::values::{
         Argument, BranchTaken, BranchTarget, FloatArgument, ReturnAddress, ReturnValue, StackPointer, ThisSite,
     };
