@@ -84,7 +84,9 @@ fn probes_go_on_the_edges_of_tables_and_exceptions(folder: &Folder, compiler: &s
     add_probes(folder, compiler, "edges");
     let [old, new] = ["program", "changed"].map(|program| architecture(compiler).run(folder, program).succeed());
     new.assert_same_as(&old);
-    let expected = format!("{}survive x4\ntally [10, 4, 0, 0]\n", "choose x1\n".repeat(10));
+    // For AArch64, GCC makes comparisons of this switch.
+    let cases = if compiler.starts_with("aarch64") { 0 } else { 10 };
+    let expected = format!("{}survive x4\ntally [{cases}, 4, 0, 0]\n", "choose x1\n".repeat(cases));
     assert_eq!(example(folder, "scenarios report").text(), expected);
 }
 
