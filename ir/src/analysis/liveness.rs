@@ -10,7 +10,7 @@
 use rayon::prelude::*;
 use smallvec::SmallVec;
 
-use super::CallGraph;
+use super::{CallGraph, FlowGraph, Needs};
 use crate::{Arena, BlockId, Body, Component, Exposure, Flow, Procedure, ProcedureId, Register, RegisterSet, Target};
 
 /// Compiled code settles in a handful. Past this everything is live, so that time stays linear.
@@ -23,6 +23,7 @@ struct Boundary {
     inputs: SmallVec<[RegisterSet; 1]>,
     /// What is live at its returns.
     outputs: RegisterSet,
+    may_return: bool,
 }
 
 /// What crosses the edges of a component's procedures. Edits that keep a procedure's meaning do not outdate it.
@@ -40,9 +41,15 @@ pub struct BlockLiveness {
 }
 
 impl BlockLiveness {
+    /// All but the monitor, which must be exact: nothing can be added where it is live.
     fn everything(body: &Body) -> Self {
-        let all = if body.uses_monitor { RegisterSet::ALL | Register::MONITOR } else { RegisterSet::ALL };
-        Self { live_in: Arena::filled(body.blocks.len(), all), live_out: Arena::filled(body.blocks.len(), all) }
+        let monitor = Needs::new(body, &FlowGraph::new(body), Register::MONITOR.into());
+        let all = |is_in_pair| if is_in_pair { RegisterSet::ALL | Register::MONITOR } else { RegisterSet::ALL };
+        let at_end = |block| monitor.free_positions(body, block).next() != Some(body.instructions(block).len());
+        Self {
+            live_in: body.blocks.ids().map(|block| all(monitor.are_live_into(block))).collect(),
+            live_out: body.blocks.ids().map(|block| all(at_end(block))).collect(),
+        }
     }
 
     pub fn live_in(&self, block: BlockId) -> RegisterSet {
@@ -72,6 +79,15 @@ impl BlockLiveness {
     }
 }
 
+/// Whether it has a return, or a way out that may stand for one.
+fn may_return(body: &Body) -> bool {
+    body.code_blocks().any(|block| {
+        let mut leaves = body.flow(block) == Flow::Return || body.jumps_anywhere(block);
+        body.for_each_edge(block, |edge| leaves |= edge.to.block().is_none() && !body.is_unexpected(block, edge));
+        leaves
+    })
+}
+
 /// Microsoft's `__chkstk` reads `r11` only to keep it, and is called from nearly everywhere in the end.
 fn is_stack_probe(procedure: &Procedure) -> bool {
     /// `sub rsp, 16; mov [rsp], r10; mov [rsp + 8], r11; xor r11, r11`
@@ -98,12 +114,13 @@ impl Liveness {
                 Some(body) => (body.entries.len(), RegisterSet::NONE),
                 None => (procedure.entries.len(), scratch),
             };
-            Boundary { inputs: SmallVec::from_elem(inputs, entries), outputs: RegisterSet::NONE }
+            let may_return = procedure.lifted_body().is_none_or(may_return);
+            Boundary { inputs: SmallVec::from_elem(inputs, entries), outputs: RegisterSet::NONE, may_return }
         };
         let mut this = Self {
             scratch,
             has_frugal_helpers: component.platform == crate::Platform::Linux,
-            boundaries: procedures.values().iter().map(boundary).collect(),
+            boundaries: procedures.values().par_iter().map(boundary).collect::<Vec<_>>().into(),
         };
         let (lifted, unlifted): (Vec<_>, Vec<_>) =
             procedures.ids().partition(|&id| procedures[id].lifted_body().is_some());
@@ -193,7 +210,7 @@ impl Liveness {
             if body.flow(block) == Flow::Call {
                 let after = match body.blocks[block].next {
                     Some(Target::Block(next)) => live.live_in[next],
-                    Some(Target::Data(..)) | None => RegisterSet::NONE,
+                    None => RegisterSet::NONE,
                     Some(other) => self.inputs(other) | outputs,
                 };
                 match body.terminator(block).and_then(|call| body.target(call)) {
@@ -221,6 +238,12 @@ impl Liveness {
             Target::Import(_) | Target::ImportSlot(_) | Target::Table(_) => RegisterSet::NONE,
         };
         (RegisterSet::ALL - self.scratch) | scratch
+    }
+
+    /// After such a call at its very end, a procedure may run on into the next.
+    fn calls_what_may_return(&self, body: &Body, block: BlockId) -> bool {
+        let callee = body.terminator(block).and_then(|call| body.target(call));
+        matches!(callee, Some(Target::Procedure(id, _)) if self.boundaries.get(id).is_none_or(|it| it.may_return))
     }
 
     /// Solves one procedure as it is now.
@@ -261,7 +284,7 @@ impl Liveness {
             };
             body.for_each_edge(block, |edge| match edge.to {
                 Target::Block(to) => edges.push((block, to)),
-                _ if body.is_unexpected(block, edge) => {}
+                _ if body.is_unexpected(block, edge) && !self.calls_what_may_return(body, block) => {}
                 other => out |= self.inputs(other) | outputs,
             });
             live.live_out[block] = out;
