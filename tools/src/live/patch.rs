@@ -13,7 +13,7 @@ use super::store::Download;
 use super::{Process, ProcessAddress};
 use crate::api::Setup;
 use crate::selection::Selection;
-use crate::{Error, ErrorKind, Program, Result, Results};
+use crate::{Error, Program, Result, Results};
 
 /// Changes that are in a running process. Dropping it takes them out.
 #[must_use = "dropping a patch undoes it"]
@@ -92,7 +92,7 @@ impl Patch {
         let mut results = Results::default();
         for Installed { process, id, patch, .. } in &self.installed {
             if let Some(download) = Download::fetch(process, *id, &patch.note, is_final)? {
-                results.add_store(download.to_file()?, None).map_err(|error| Error::new(ErrorKind::Read, error))?;
+                results.add_download(&download)?;
             }
         }
         Ok(results)

@@ -40,6 +40,7 @@ impl Results {
             statics: Vec::new(),
             note: Vec::new(),
         });
+        component.totals.lost_threads = component.totals.lost_threads.wrapping_add(counts.lost_threads.get() as i64);
         for (total, (_, block)) in component.totals.counters.iter_mut().zip(blocks()) {
             *total = total.saturating_add(block.count.get());
         }

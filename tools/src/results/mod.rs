@@ -16,6 +16,7 @@ use crate::console;
 use crate::data::folder;
 use crate::data::log::Log;
 use crate::data::slots::CounterFileError;
+use crate::live::Download;
 use crate::probe::guard::SKIPPED_CALLS;
 use crate::tool::Options;
 use crate::view::numbers::quantity;
@@ -76,6 +77,12 @@ impl Results {
     /// The same, without derived block counts.
     pub(crate) fn add_stores(&mut self, folder: &Path, tool: Option<&str>) -> Result<()> {
         for_each_file(folder, EXTENSION, |file| self.add_store(file, tool))
+    }
+
+    /// Adds what a live patch has recorded.
+    pub(crate) fn add_download(&mut self, download: &Download<'_>) -> Result<()> {
+        let add = if download.name.ends_with(EXTENSION) { Self::add_store } else { Self::add_block_counts };
+        add(self, download.to_file()?, None).map_err(|error| Error::new(ErrorKind::Read, error))
     }
 
     /// Adds what is in a file with the layout of a counter file, unless another tool than `tool` made it.
@@ -174,6 +181,7 @@ impl ComponentResults {
         let mut all: Vec<_> = panicked.map(|name| format!("the probe {name} panicked, and was switched off")).collect();
         let losses = [
             (count(SKIPPED_CALLS), "call", "skipped, since the thread was in a probe already"),
+            (self.totals.lost_threads.max(0) as u64, "thread", "could not get counters, so the counts are too low"),
             (self.dropped_events(), "event", "dropped for lack of room"),
         ];
         let losses = losses.into_iter().filter(|&(number, ..)| number != 0);

@@ -37,6 +37,7 @@ pub fn log(slots: Slots, architecture: Architecture) -> io::Result<Log> {
 pub struct Totals {
     pub counters: Vec<u64>,
     pub flags: Vec<bool>,
+    pub lost_threads: i64,
     /// Of each slot that has any, the bytes from `statics_start` on.
     statics: Vec<Vec<u8>>,
     statics_start: usize,
@@ -50,6 +51,7 @@ impl Totals {
         Self {
             counters: vec![0; description.sites_of(SiteKind::Counter)],
             flags: vec![false; description.sites_of(SiteKind::Flag)],
+            lost_threads: 0,
             statics: Vec::new(),
             statics_start,
             statics_size: end - statics_start,
@@ -59,6 +61,9 @@ impl Totals {
     pub fn add(&mut self, slots: &Slots) -> Result<(), CounterFileError> {
         let mut copied_slot = None;
         slots.for_each_piece(|piece| {
+            if let Some(&word) = piece.bytes.first_chunk().filter(|_| piece.offset == 0) {
+                self.lost_threads = self.lost_threads.wrapping_add(i64::from_le_bytes(word));
+            }
             let (skipped, bytes) = from(&piece, 0);
             for (total, &word) in self.counters.iter_mut().skip(skipped / 8).zip(bytes.as_chunks().0) {
                 *total = total.wrapping_add(u64::from_le_bytes(word));

@@ -156,6 +156,12 @@ fn patches(puppet: &Puppet) {
     assert!(moved.undo().unwrap().sites().next().unwrap().count() >= 2);
     puppet.await_value("last_answer", 41);
     assert!(process.read(answer, 16).unwrap() == original && process.read(seven, 1).is_err());
+
+    let program = process.program().unwrap();
+    program.count_blocks();
+    let counted = process.commit(program).unwrap();
+    puppet.call("answer", &[]);
+    assert!(counted.undo().unwrap().sites().any(|site| site.procedure_name() == "answer" && site.count() != 0));
 }
 
 fn moving(puppet: &Puppet) {

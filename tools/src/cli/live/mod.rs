@@ -88,13 +88,7 @@ impl Collector {
             return Ok(false);
         };
         download.save(&self.folder)?;
-        let mut results = self.results.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
-        let add = if download.name.ends_with(crate::results::EXTENSION) {
-            Results::add_store
-        } else {
-            Results::add_block_counts
-        };
-        add(&mut results, download.to_file()?, None)?;
+        self.results.lock().unwrap_or_else(std::sync::PoisonError::into_inner).add_download(&download)?;
         Ok(true)
     }
 
