@@ -34,10 +34,13 @@ pub fn library() -> &'static Path {
     once(&LIBRARY, || artifacts()?.into_iter().find(is_library).ok_or_else(|| "cargo made no library".to_owned()))
 }
 
-/// The binary that `REGRAFT_AARCH64` names, or else a fresh build of regraft for AArch64 Linux. It is not optimised.
+/// The binary that `REGRAFT_AARCH64` names, or else a fresh build of regraft for AArch64 Linux.
+/// That is optimised only if this program is.
 pub fn aarch64_binary() -> &'static Path {
     static BINARY: Built = OnceLock::new();
-    let build = || Ok(output_of(&mut Command::new(workspace().join("scripts/cross-build")))?.trim_end().into());
+    let profile = (!cfg!(debug_assertions)).then_some("--release");
+    let build =
+        || Ok(output_of(Command::new(workspace().join("scripts/cross-build")).args(profile))?.trim_end().into());
     once(&BINARY, || env::var_os("REGRAFT_AARCH64").map_or_else(build, |path| Ok(workspace().join(path))))
 }
 

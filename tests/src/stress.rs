@@ -26,12 +26,13 @@ pub fn command(architecture: Architecture, folder: &Folder, rounds: Rounds) -> R
     for program in ["server", "stress"] {
         folder.compiler(&architecture.tool("gcc -O2"), &format!("stress/{program}.c"), program).succeed();
     }
-    let run = match architecture {
-        Architecture::X86_64 => folder.run("./stress").arg(product::binary()),
+    let (run, laziness) = match architecture {
+        Architecture::X86_64 => (folder.run("./stress").arg(product::binary()), 0),
         Architecture::Aarch64(cpu) => {
             folder.copy(product::aarch64_binary(), "regraft");
-            virtual_machine::boot(cpu, folder, LONGEST).args(["--copy", ".", "stress", "regraft"])
+            (virtual_machine::boot(cpu, folder, LONGEST).args(["--copy", ".", "stress", "regraft"]), 16)
         }
     };
-    run.arg("server").args([rounds.attachments, rounds.reflections, rounds.seed].map(|number| number.to_string()))
+    run.arg("server")
+        .args([rounds.attachments, rounds.reflections, rounds.seed, laziness].map(|number| number.to_string()))
 }

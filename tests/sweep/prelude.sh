@@ -2,8 +2,8 @@
 set -o errexit -o pipefail
 umask 022
 export HOME=/tmp TZ=UTC SOURCE_DATE_EPOCH=0 PYTHONHASHSEED=0 PYTHONDONTWRITEBYTECODE=1 PERL_HASH_SEED=0
-workloads=/run/workloads
-programs=/run/programs
+workloads=/run/tests/workloads
+programs=/run/tests/programs
 
 # Stock files that the sweep does not rewrite, so that they are the same input before and after.
 archive=/usr/lib/x86_64-linux-gnu/libresolv.a

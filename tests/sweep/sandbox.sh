@@ -6,11 +6,10 @@
 # ROOT appears as /run/system. The files of LAYER, unless that is empty, hide their originals in it.
 set -eu
 scratch=$1 root=$2 layer=$3 command=$4
-here=${0%/*}
 
 mount -t tmpfs tmpfs /run
-mkdir /run/counts /run/layer /run/system
-cp -R "$here/prelude.sh" "$here/../workloads" "$here/../programs" /run
+mkdir /run/counts /run/layer /run/system /run/tests
+mount --bind -o ro "${0%/*}/.." /run/tests
 mount --bind "$scratch/counts" /run/counts
 if [ "$root" = / ]; then
   rmdir /run/system && ln -s / /run/system
@@ -29,4 +28,6 @@ for folder in /run/layer/*/; do
   original=/run/system/${folder#/run/layer/}
   mount -t overlay -o "lowerdir=$folder:$original" overlay "$original"
 done
-setpriv --reuid=65534 --regid=65534 --clear-groups --no-new-privs bash -c ". /run/prelude.sh; $command"
+# The counter files that setpriv makes as root must serve the trial too.
+umask 0
+setpriv --reuid=65534 --regid=65534 --clear-groups --no-new-privs bash -c ". /run/tests/sweep/prelude.sh; $command"

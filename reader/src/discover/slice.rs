@@ -382,7 +382,12 @@ impl<'a> Slicer<'a> {
             self.has_guessed = true;
             return self.defined(memory.into(), at, depth + 1);
         }
-        let addresses = self.address(memory, at, depth + 1, false);
+        let mut addresses = self.address(memory, at, depth + 1, false);
+        if extension.from == Width::W8
+            && !addresses.iter().any(|it| matches!(it, Value::Indexed { base: Some(1..), .. }))
+        {
+            addresses.extend(self.places_in_byte_tables(memory, at, depth + 1));
+        }
         let anchor = match memory.base {
             Base::Register(register) if extension.from == Width::W64 && self.image.is_position_independent => {
                 match self.defined(register.into(), at, depth + 1)[..] {
@@ -411,6 +416,23 @@ impl<'a> Slicer<'a> {
             );
         }
         values
+    }
+
+    /// What is added to the address of a table of bytes is an index, whatever else is known about it.
+    fn places_in_byte_tables(&mut self, memory: Memory, at: Address, depth: u32) -> Values {
+        let (Base::Register(base), Some(Index { register, extension, shift: 0 }), 0) =
+            (memory.base, memory.index, memory.displacement)
+        else {
+            return Values::new();
+        };
+        let (image, index) = (self.image, Opaque { register, extension, at });
+        let place = |value| match value {
+            Value::Constant(table @ 1..) if image.is_constant(Address(table)) && !image.is_code(Address(table)) => {
+                Some(Value::Indexed { base: Some(table), index, shift: 0 })
+            }
+            _ => None,
+        };
+        self.operand(base.into(), Width::W64, at, depth).into_iter().filter_map(place).collect()
     }
 
     /// The stack pointer, or the frame pointer. Variables are below that, unless GCC has saved a link register there.

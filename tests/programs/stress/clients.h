@@ -2,11 +2,19 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-enum { CLIENTS = 3, IDLERS = 40, REQUESTS_PER_CONNECTION = 20 };
+enum { CLIENTS = 3, IDLERS = 40, REQUESTS_PER_CONNECTION = 8 };
 
 // Held for writing, it leaves the server with no connection.
 static pthread_rwlock_t traffic = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 static _Atomic uint64_t requests;
+// How many times longer than a request took it a client then rests. It leaves an emulated machine some time for regraft.
+static int laziness;
+
+static long own_microseconds(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+    return time.tv_sec * 1000000 + time.tv_nsec / 1000;
+}
 
 static int connect_to(int port) {
     struct sockaddr_in address = loopback(port);
@@ -20,17 +28,19 @@ static struct reply visit(int port, int count) {
     struct reply reply;
     int connection = connect_to(port);
     while (count--) {
+        long began = own_microseconds();
         uint64_t request = ++requests;
         CHECK(write(connection, &request, sizeof request) == sizeof request);
         uint64_t expected = digest(request);
         CHECK(recv(connection, &reply, sizeof reply, MSG_WAITALL) == sizeof reply && reply.digest == expected);
+        if (laziness && count) usleep(laziness * (own_microseconds() - began));
     }
     CHECK(!shutdown(connection, SHUT_WR) && read(connection, &(char){0}, 1) == 0 && !close(connection));
     return reply;
 }
 
 static void *be_client(void *port) {
-    for (;; usleep(1000)) {
+    for (;; usleep(300)) {
         pthread_rwlock_rdlock(&traffic);
         visit((long)port, REQUESTS_PER_CONNECTION);
         pthread_rwlock_unlock(&traffic);

@@ -1,7 +1,7 @@
 // Has regraft attach to a busy server and copy it, over and over, and kills regraft in half of the rounds. After each
 // round every request must have had its reply, and nothing may be left. It needs root.
 //
-//   stress REGRAFT SERVER ATTACHMENTS REFLECTIONS SEED
+//   stress REGRAFT SERVER ATTACHMENTS REFLECTIONS SEED LAZINESS
 #include "protocol.h"
 
 #include <net/if.h>
@@ -120,10 +120,11 @@ static void play_round(struct command *command, int changes_server) {
 }
 
 int main(int count, char **arguments) {
-    CHECK(count == 6 && (regraft = realpath(arguments[1], NULL)));
+    CHECK(count == 7 && (regraft = realpath(arguments[1], NULL)));
     char *server_path = realpath(arguments[2], NULL);
     int wanted_attachments = atoi(arguments[3]), wanted_reflections = atoi(arguments[4]), attached = 0, reflected = 0;
     srandom(atoi(arguments[5]));
+    laziness = atoi(arguments[6]);
     isolate();
     signal(SIGALRM, give_up);
     start_server(server_path);
@@ -137,6 +138,7 @@ int main(int count, char **arguments) {
             play_round(&attachments[attached++ % COUNT(attachments)], 1);
         else
             play_round(&reflections[reflected++ % COUNT(reflections)], 0);
+        if ((attached + reflected) % 55 == 0) fprintf(stderr, "%d and %d so far, %d kills\n", attached, reflected, kills);
     }
     printf("%d attachments, %d reflections, %d kills, %lu requests: none lost, nothing left\n", attached, reflected,
            kills, requests);

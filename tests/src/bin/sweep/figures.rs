@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 use crate::rewriting::Rewrite;
 use crate::trials::Verdict;
@@ -21,24 +22,30 @@ pub fn print(rewrites: &[Rewrite], verdicts: &[Verdict]) {
         .collect();
     let moved = procedures - skipped.len();
     println!("procedures  {moved} of {procedures} moved ({:.3}%)", 100.0 * moved as f64 / procedures.max(1) as f64);
-    for (reason, count) in by_frequency(skipped.iter().map(|(reason, _)| reason)) {
-        let files = skipped.iter().filter(|(other, _)| other == reason).filter_map(|(_, one)| one.file.file_name());
+    for (reason, count) in by_frequency(skipped.iter().map(|&(reason, _)| reason)) {
+        let files = skipped.iter().filter(|&&(other, _)| other == reason).filter_map(|(_, one)| one.file.file_name());
         let worst: Vec<_> =
             by_frequency(files).iter().take(3).map(|(name, count)| format!("{} {count}", name.display())).collect();
         println!("{count:>10}  {reason} ({})", worst.join(", "));
     }
 
-    let changed = verdicts.iter().filter(|verdict| verdict.is_fault).count();
-    let failing = verdicts.iter().filter(|verdict| !verdict.is_fault && !verdict.is_success).count();
-    let ran: BTreeSet<_> = verdicts.iter().flat_map(|verdict| &verdict.components).collect();
-    println!("trials      {} alike ({failing} of them failures), {changed} faults", verdicts.len() - changed);
-    println!("{:>10}  files ran new code\n", ran.len());
+    let (mut alike, mut void, mut faults, mut ran) = (0, 0, 0, BTreeSet::<&PathBuf>::new());
+    for verdict in verdicts {
+        match verdict {
+            Verdict::Void => void += 1,
+            Verdict::Fault(_) => faults += 1,
+            Verdict::Alike(files) => {
+                alike += 1;
+                ran.extend(files);
+            }
+        }
+    }
+    println!("trials      {alike} alike, in which {} files ran new code; {void} void, {faults} faults\n", ran.len());
 }
 
-/// A reason without the addresses in it.
-fn kind(reason: &str) -> String {
-    let words: Vec<_> = reason.split(' ').map(|word| if word.starts_with("0x") { "…" } else { word }).collect();
-    words.join(" ")
+/// A reason without its details.
+fn kind(reason: &str) -> &str {
+    reason.split_once(" (").map_or(reason, |(kind, _)| kind)
 }
 
 fn by_frequency<T: Ord>(items: impl Iterator<Item = T>) -> Vec<(T, usize)> {

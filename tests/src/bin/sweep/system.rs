@@ -12,6 +12,9 @@ use regraft_tests::folder::Folder;
 use regraft_tests::process::Run;
 use regraft_tests::sources::workspace;
 
+/// The endings of most files that packages have, which need not be opened.
+const TEXT: [&str; 12] = ["gz", "h", "html", "js", "json", "mo", "pm", "png", "py", "pyc", "svg", "yaml"];
+
 /// This machine, or unpacked packages of another.
 pub struct System {
     pub architecture: Architecture,
@@ -35,10 +38,10 @@ impl System {
                 (root, elf::EM_AARCH64, paths)
             }
         };
-        let paths: BTreeSet<_> = paths.lines().filter_map(|path| fs::canonicalize(path).ok()).collect();
+        let paths = paths.lines().map(Path::new).filter(|path| is_loadable(path, machine.0));
+        let paths: BTreeSet<_> = paths.filter_map(|path| fs::canonicalize(path).ok()).collect();
         let mut seen = HashSet::new();
         let files = (paths.iter())
-            .filter(|path| is_loadable(path, machine.0))
             .filter(|path| path.metadata().is_ok_and(|file| seen.insert((file.dev(), file.ino()))))
             .filter_map(|path| Some(Path::new("/").join(path.strip_prefix(&root).ok()?)))
             .collect();
@@ -67,7 +70,8 @@ fn installed() -> String {
 fn is_loadable(path: &Path, machine: u16) -> bool {
     let mut header = [0; 20];
     let half = |header: &[u8], at: usize| u16::from_le_bytes([header[at], header[at + 1]]);
-    path.is_file()
+    !path.extension().is_some_and(|ending| TEXT.iter().any(|text| ending == *text))
+        && path.symlink_metadata().is_ok_and(|file| file.is_file())
         && !path.starts_with("/usr/lib/debug")
         && File::open(path).and_then(|mut file| file.read_exact(&mut header)).is_ok()
         && header.starts_with(b"\x7fELF\x02\x01")

@@ -15,12 +15,13 @@ pub struct Trial {
     command: String,
 }
 
-pub struct Verdict {
-    /// The files whose new code ran, and after a fault the one that was tried.
-    pub components: Vec<PathBuf>,
-    /// The original exited with 0.
-    pub is_success: bool,
-    pub is_fault: bool,
+pub enum Verdict {
+    /// The original fails, so there is nothing to compare.
+    Void,
+    /// With the files whose new code ran.
+    Alike(Vec<PathBuf>),
+    /// With those, and the one that was tried.
+    Fault(Vec<PathBuf>),
 }
 
 /// The trials of these files.
@@ -42,7 +43,8 @@ pub fn of(system: &System, files: &[&Path]) -> Vec<Trial> {
         };
         for file in files {
             let name = file.file_name().unwrap_or_default().to_string_lossy();
-            if patterns.iter().any(|pattern| matches(pattern, &name)) {
+            let last_match = patterns.iter().rfind(|pattern| matches(pattern.trim_start_matches('!'), &name));
+            if last_match.is_some_and(|pattern| !pattern.starts_with('!')) {
                 trials.push(Trial { file: file.to_path_buf(), command: command.to_owned() });
             }
         }
@@ -60,34 +62,34 @@ impl Trial {
     /// Runs it before and after, and prints what is amiss.
     pub fn run(&self, system: &System) -> Verdict {
         let observe = |layer| Behaviour::observe(system, layer, &self.file, &self.command);
-        let layer = system.layer();
-        let (before, after) = (observe(None), observe(Some(&layer)));
-        let mut components = after.components(system);
-        let is_success = before.outcome.status.success();
-        // A library may have nothing to run when it is loaded.
-        let must_count = self.command.contains("$p") && is_success;
-        let fault = match after.difference(&before) {
-            Some(change) => Some(match observe(None).difference(&before) {
-                Some(variation) => format!("the original varies: {variation}"),
-                None => change,
-            }),
-            None if must_count && !components.contains(&self.file) => Some("it counted nothing".to_owned()),
-            None => None,
-        };
         let title = format!("{}: {}", self.file.display(), self.command);
-        if let Some(fault) = &fault {
-            println!("FAULT {title}\n  {fault}");
-            components.push(self.file.clone());
-        } else if !is_success {
-            println!("note: both fail alike: {title}\n  {}", before.outcome.stderr.lines().last().unwrap_or_default());
+        // A library may be a plug-in that cannot be loaded alone, or have nothing to run when it is loaded.
+        let is_program = self.command.contains("$p") || self.command.starts_with("cpython");
+        let (layer, before) = (system.layer(), observe(None));
+        if !before.outcome.status.success() {
+            if is_program {
+                println!("void {title}\n  {}", before.outcome.stderr.lines().last().unwrap_or_default());
+            }
+            return Verdict::Void;
         }
-        Verdict { components, is_success, is_fault: fault.is_some() }
+        let after = observe(Some(&layer));
+        let mut components = after.components(system);
+        let fault = match after.difference(&before) {
+            Some(change) => {
+                observe(None).difference(&before).map_or(change, |how| format!("the original varies: {how}"))
+            }
+            None if is_program && !components.contains(&self.file) => "it counted nothing".to_owned(),
+            None => return Verdict::Alike(components),
+        };
+        println!("FAULT {title}\n  {fault}");
+        components.push(self.file.clone());
+        Verdict::Fault(components)
     }
 }
 
 impl Verdict {
     /// The files that may have caused its fault.
     pub fn suspects(&self) -> &[PathBuf] {
-        if self.is_fault { &self.components } else { &[] }
+        if let Self::Fault(files) = self { files } else { &[] }
     }
 }
