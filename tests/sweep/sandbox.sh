@@ -30,4 +30,5 @@ for folder in /run/layer/*/; do
 done
 # The counter files that setpriv makes as root must serve the trial too.
 umask 0
-setpriv --reuid=65534 --regid=65534 --clear-groups --no-new-privs bash -c ". /run/tests/sweep/prelude.sh; $command"
+setpriv --reuid=65534 --regid=65534 --clear-groups --no-new-privs env --default-signal \
+  bash -c ". /run/tests/sweep/prelude.sh; $command"
