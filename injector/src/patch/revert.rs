@@ -14,7 +14,7 @@ use super::{Region, State, Unwinder};
 use crate::ProcessAddress;
 use crate::error::Result;
 use crate::memory::Memory;
-use crate::trace::Threads;
+use crate::trace::{Threads, cave};
 
 /// How often a thread in the new code is let run for a moment, to reach a place where it can cross.
 const NUDGES_ALONE: usize = 1000;
@@ -33,6 +33,7 @@ pub fn revert(
     rescue: impl FnOnce(&Memory, &Patch) -> Result<()>,
 ) -> Result<Reverted> {
     let (memory, mappings) = (threads.process.memory()?, threads.process.mappings()?);
+    cave::clear(threads, &memory, &mappings)?;
     let mut outcome = Reverted::default();
     if region.state != State::Preparing {
         let patch = region.patch(&memory)?;

@@ -17,7 +17,7 @@ use super::state::{Backing, Continuation, Region, State};
 use super::{kernel, threads, timers};
 use crate::error::{Error, Result};
 use crate::process::{Pid, Process, Stat, Status, page_size};
-use crate::trace::Threads;
+use crate::trace::{Threads, cave};
 use crate::{Mapping, host};
 
 /// A clone of a process, cut off from the original's descriptors.
@@ -39,6 +39,7 @@ pub struct Needs<'a> {
 pub fn take(threads: &mut Threads, needs: Option<Needs<'_>>, as_child: &mut Option<u64>) -> Result<Taken> {
     let original = threads.process;
     let (memory, mappings) = (original.memory()?, original.mappings()?);
+    cave::clear(threads, &memory, &mappings)?;
     let mut state = outline(&original, needs.is_none())?;
     let inner_pid = threads::inner_id(original.id.pid).unwrap_or(original.id.pid);
     let inner_ids = inner_ids(&original);

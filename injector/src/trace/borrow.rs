@@ -1,23 +1,21 @@
 //! Making a stopped thread run system calls and procedures for us.
 //!
-//! It runs a stub that would put it back by itself, if we died. The stub lies in the last bytes of the vDSO, which
-//! every process has, and which hold padding or section headers that the process never reads.
+//! It runs a stub that would put it back by itself, if we died.
 
 use nix::errno::Errno;
 
+use super::cave::{self, SCRATCH_SIZE};
 use super::seccomp::Filters;
 use super::{Stop, Stopped, Stopping, Tracee};
 use crate::ProcessAddress;
 use crate::error::{Context, Error, ErrorKind, Result};
-use crate::host::{self, Job, Registers, STUB_SIZE, Stub, SystemCall, mmap_arguments, padded};
+use crate::host::{self, Job, Registers, Stub, SystemCall, mmap_arguments, padded};
 use crate::maps::{Mapping, Protection};
 use crate::memory::Memory;
 use crate::process::page_size;
 
 /// Blocking these would make the kernel reset their handlers if one were raised.
 const FAULTS: [i32; 6] = [libc::SIGILL, libc::SIGTRAP, libc::SIGBUS, libc::SIGFPE, libc::SIGSEGV, libc::SIGSYS];
-/// Room beside the stub for a name or a small structure.
-const SCRATCH_SIZE: u64 = 64;
 
 /// The thread is put back when this is dropped.
 pub struct Borrowed<'a> {
@@ -41,22 +39,17 @@ impl<'a> Borrowed<'a> {
         mappings: &[Mapping],
         overrides_seccomp: bool,
     ) -> Result<Self> {
-        let vdso = mappings.iter().find(|mapping| mapping.name == b"[vdso]");
-        let vdso =
-            vdso.ok_or_else(|| Error::new(ErrorKind::Other, "it has no vDSO, where regraft would put a stub"))?;
-        let (tracee, cave) = (thread.tracee, vdso.end.offset(-((SCRATCH_SIZE + STUB_SIZE) as i64)));
-        if (cave..vdso.end).contains(&thread.registers.program_counter()) {
-            return Err(Error::new(
-                ErrorKind::Busy,
-                "it is still recovering from a regraft that was killed; try again",
-            ));
+        let (tracee, cave) = (thread.tracee, cave::find(mappings)?);
+        if cave.contains(&thread.registers.program_counter()) {
+            return Err(cave::still_in_use());
         }
+        let cave = cave.start;
         let filters = Filters::of(tracee, overrides_seccomp)?;
         leave_restartable_sequence(thread, memory)?;
         let signal_mask = tracee.signal_mask()?;
         let stub = host::stub(tracee, &thread.registers, signal_mask, Job::SystemCall)?;
         let vectors = host::VECTOR_SETS.into_iter().find_map(|set| Some((set, tracee.register_set(set).ok()?)));
-        let displaced = memory.bytes(cave, SCRATCH_SIZE + STUB_SIZE)?;
+        let displaced = memory.bytes(cave, cave::SIZE)?;
         memory.write(stub.stack_pointer, &stub.stack)?;
         memory.write(cave + SCRATCH_SIZE, &stub.code).context("the kernel does not let us write to its code")?;
         Ok(Self { thread, memory, filters, stub, cave, displaced, signal_mask, vectors, has_run: false, child: None })

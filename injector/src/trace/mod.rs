@@ -1,6 +1,7 @@
 //! Holding threads with `ptrace`. Only the thread of ours that seized one may work on it.
 
 mod borrow;
+pub mod cave;
 mod holder;
 pub mod permission;
 mod seccomp;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 
-use super::{Borrowed, Stop, Tracee, patiently, permission};
+use super::{Borrowed, Stop, Tracee, cave, patiently, permission};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{self, Registers, SystemCall};
 use crate::memory::Memory;
@@ -214,6 +214,7 @@ impl Threads {
 
     /// The first stopped thread, after stopping one if none is.
     pub fn borrow<'a>(&'a mut self, memory: &'a Memory, mappings: &[Mapping]) -> Result<Borrowed<'a>> {
+        cave::clear(self, memory, mappings)?;
         self.stop_one()?;
         Borrowed::new(&mut self.stopped[0], memory, mappings, self.overrides_seccomp)
     }
