@@ -99,9 +99,9 @@ impl<'a> Slicer<'a> {
             Operand::Immediate(value) => smallvec![Value::Constant(value as u64 & width.mask())],
             Operand::Register(_) => self.defined(operand, at, depth),
             Operand::Memory(memory) => self.load(memory, Extension::zero(width), at, depth),
-            Operand::Extended(index) => self.scaled(index, at, depth),
+            Operand::Extended(index) => self.scaled_term(index, at, depth),
             Operand::Shifted(register, Shift::Left, shift) => {
-                self.scaled(Index { register, extension: Extension::NONE, shift }, at, depth)
+                self.scaled_term(Index { register, extension: Extension::NONE, shift }, at, depth)
             }
             Operand::Shifted(..) => unknown(),
         }
@@ -255,7 +255,8 @@ impl<'a> Slicer<'a> {
         self.operand(from, Width::W64, at, depth).into_iter().map(extend).collect()
     }
 
-    fn scaled(&mut self, index: Index, at: Address, depth: u32) -> Values {
+    /// The table entries among a register's values, scaled. If it may be anything else, the last value is an index.
+    fn scaled_term(&mut self, index: Index, at: Address, depth: u32) -> Values {
         let Index { register, extension, shift } = index;
         let values = self.extended(register.into(), extension, at, depth);
         let shifted = |value: &Value| match *value {
@@ -264,8 +265,17 @@ impl<'a> Slicer<'a> {
             }
             _ => None,
         };
-        let opaque = Value::Indexed { base: Some(0), index: Opaque { register, extension, at }, shift };
-        values.iter().map(shifted).collect::<Option<_>>().unwrap_or(smallvec![opaque])
+        let mut scaled: Values = values.iter().filter_map(shifted).collect();
+        if scaled.len() < values.len() {
+            scaled.push(Value::Indexed { base: Some(0), index: Opaque { register, extension, at }, shift });
+        }
+        scaled
+    }
+
+    /// What a shift on its own gives is taken for an index, unless it is an entry on every path.
+    fn scaled(&mut self, index: Index, at: Address, depth: u32) -> Values {
+        let values = self.scaled_term(index, at, depth);
+        if let [.., index @ Value::Indexed { .. }] = values[..] { smallvec![index] } else { values }
     }
 
     /// An operand of a sum. An unknown register may be an index.
@@ -427,7 +437,7 @@ impl<'a> Slicer<'a> {
         };
         let (image, index) = (self.image, Opaque { register, extension, at });
         let place = |value| match value {
-            Value::Constant(table @ 1..) if image.is_constant(Address(table)) && !image.is_code(Address(table)) => {
+            Value::Constant(table @ 1..) if image.is_constant(Address(table)) => {
                 Some(Value::Indexed { base: Some(table), index, shift: 0 })
             }
             _ => None,
