@@ -132,13 +132,17 @@ pub(super) fn check_stack(
 ) -> Result<(), &'static str> {
     let before = depth(body, start_frame(body, block, range.start));
     let mut now = before;
+    let arrive = |now, to: Option<Target>| match to {
+        Some(to) if now == before && led_to(body, block, range, to) => Ok(()),
+        _ => check_arrival(body, now, to),
+    };
     for (index, (operation, target)) in steps.iter().enumerate() {
         if let Some(depth) = &mut now {
             let grown = growth(operation, body).and_then(|bytes| depth.checked_add(bytes));
             *depth = grown.ok_or("the stack pointer moves by a constant")?;
         }
         match Flow::of(operation) {
-            Flow::Jump | Flow::Branch | Flow::Return => check_arrival(body, now, *target)?,
+            Flow::Jump | Flow::Branch | Flow::Return => arrive(now, *target)?,
             _ => {}
         }
         if !Flow::of(operation).may_continue() {
@@ -151,11 +155,21 @@ pub(super) fn check_stack(
             let is_kept = now.zip(expected).is_none_or(|(now, expected)| now == expected);
             is_kept.then_some(()).ok_or("new code leaves the stack as the next instruction expects")
         }
-        // The way on may lead to another part of the procedure, which starts inside the frame.
-        (None, Some(_)) if range.is_empty() && now == before => Ok(()),
-        (None, Some(next)) => check_arrival(body, now, Some(next)),
+        (None, Some(next)) => arrive(now, Some(next)),
         (None, None) => Ok(()),
     }
+}
+
+/// Whether the old instructions ended their block and went on to a target with the stack as they found it. That may be
+/// another part of the procedure, which starts inside the frame.
+fn led_to(body: &Body, block: BlockId, range: &Range<usize>, to: Target) -> bool {
+    let (instructions, stack) = (body.instructions(block), body.architecture.convention().stack_pointer);
+    let mut old = instructions[range.clone()].iter().map(|&id| body.instruction(id));
+    let mut is_way_out = false;
+    body.for_each_edge(block, |edge| is_way_out |= edge.to == to);
+    is_way_out
+        && range.end == instructions.len()
+        && old.all(|it| it.flow.is_call() || !it.effects.writes.contains(stack))
 }
 
 /// The unwinder's view just before a position. At the end of an unfinished block, its last step must be taken.

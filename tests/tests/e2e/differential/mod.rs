@@ -6,12 +6,14 @@ mod source;
 use std::ops::Range;
 
 use fastrand::Rng;
-use regraft::Program;
+use regraft::code::Operation;
+use regraft::{Block, Code, Program};
 use regraft_tests::architecture::Architecture;
 use regraft_tests::folder::Folder;
 use regraft_tests::{claim, claims};
 
 claims![
+    the_end_of_a_block_that_leads_to_a_cold_part_can_be_edited,
     random_edits_keep_the_behaviour_of_random_programs: [
         "g++ -O2", "g++ -O0 -fno-pie -no-pie", "clang++-19 -O2 -s",
         "aarch64: g++ -O2", "aarch64: g++ -Os -fno-pie -no-pie -s", "aarch64: clang++-19 -O1",
@@ -39,6 +41,26 @@ fn random_edits_keep_the_behaviour_of_random_programs(folder: &Folder, build: &s
         let failure = claim::failure_of(|| compare(folder, architecture, compiler, &mut random));
         assert!(failure.is_none(), "seed {seed}: {}", failure.unwrap_or_default());
     }
+}
+
+/// The part starts inside its procedure's frame, so going there is no tail call.
+fn the_end_of_a_block_that_leads_to_a_cold_part_can_be_edited(folder: &Folder) {
+    folder.write(
+        "program.c",
+        "int puts(); __attribute__((cold)) void rare(void) { puts(\"rare\"); }
+        int main(int count) { if (count == 1) rare(), rare(); return puts(\"done\") < 0; }",
+    );
+    folder.run("gcc -O2 -w program.c -o program").succeed();
+    let program = Program::open(folder.path("program")).unwrap();
+    let (main, cold) = (program.procedure("main").unwrap(), program.procedure("main.cold").unwrap());
+    let edge = main.blocks().flat_map(Block::edges).find(|edge| edge.to() == Some(cold.entry())).unwrap();
+    let nothing = || Code::new().operation(Operation::Nothing);
+    let between = edge.insert(nothing()).unwrap();
+    between.replace(nothing().jump(cold)).unwrap();
+    assert!(between.replace(Code::new().push(program.main_component().result_register()).jump(cold)).is_err());
+    program.write(folder.path("written")).unwrap();
+    folder.copy("written", "changed");
+    folder.assert_same_behaviour("./program", "./changed");
 }
 
 fn compare(folder: &Folder, architecture: Architecture, compiler: &str, random: &mut Rng) {

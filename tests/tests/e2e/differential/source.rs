@@ -26,8 +26,9 @@ pub fn generate(random: &mut Rng) -> String {
     let heads: Vec<_> = heads.collect();
     let mut text = format!("{PRELUDE}{};\n", heads.join(";\n"));
     text += &format!("static word (*const procedures[])(word, word, double) = {{{}}};\n", names.join(", "));
-    let mut writer = Writer { random, labels: 0 };
+    let mut writer = Writer { random, labels: 0, has_computed_goto: false };
     for head in heads {
+        writer.has_computed_goto = false;
         let body = writer.statements(3);
         text += &format!(
             "{head} {{\nif (--fuel < 0) return a;\nword c = a + b, d = memory[b % 16];\n{body}\
@@ -45,6 +46,8 @@ pub fn generate(random: &mut Rng) -> String {
 struct Writer<'a> {
     random: &'a mut Rng,
     labels: usize,
+    /// Clang refuses a second in one procedure, if a `try` or a destructor lies between them.
+    has_computed_goto: bool,
 }
 
 impl Writer<'_> {
@@ -130,7 +133,7 @@ impl Writer<'_> {
                 self.call()
             ),
             20 => format!("{{ Guard guard{{{variable}}};\n{body}}}"),
-            21 => format!(
+            21 if !std::mem::replace(&mut self.has_computed_goto, true) => format!(
                 "{{ static void *const ways[] = {{&&{label}_0, &&{label}_1, &&{label}_2}};\ngoto *ways[{variable} % 3];\n\
                  {label}_0: a += 7;\n{label}_1: {other}\n{label}_2: ; }}"
             ),
