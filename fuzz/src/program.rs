@@ -56,7 +56,7 @@ fn count(mut component: Component, bytes: &FileBytes) {
     let (file_name, counters, description) = ("input.counts".to_owned(), counted.counters, counted.description);
     let store = CounterStore { file_name, folder: None, counters, description, force_atomic: false, log_size: 0 };
     regraft_writer::add_counters(&mut component, store);
-    black_box(regraft_writer::write(&component, bytes).is_ok());
+    black_box(regraft_writer::write(&component, bytes).map(|output| output.into_bytes()).ok());
 }
 
 /// A stack that has a 1 in every byte.

@@ -43,7 +43,7 @@ impl Allowance {
     /// For finding the code of an image that has this many bytes of a file.
     pub fn of_work(loaded: usize) -> Self {
         let excess = "its code and tables take far more work to follow than those of any program of its size";
-        Self { left: AtomicI64::new((1 << 27) + 16 * loaded as i64), excess }
+        Self { left: AtomicI64::new((1 << 27) + 32 * loaded as i64), excess }
     }
 
     /// For the bytes of the names that a file's tables refer to.

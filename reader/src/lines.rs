@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::path::Path;
 
-use gimli::{DebugAranges, DebugInfoOffset, Dwarf, EndianSlice, LittleEndian, SectionId};
+use gimli::{DebugAranges, DebugInfoOffset, Dwarf, EndianSlice, LittleEndian, SectionId, UnitHeader};
 use object::read::elf::ElfFile64;
 use object::{CompressedFileRange, Object, ObjectSection};
 use rayon::prelude::*;
@@ -29,6 +29,8 @@ const SECTIONS: [SectionId; 10] = [
 /// A damaged header could claim any size. The sections of a file may unpack to this, and this many times its size.
 const UNPACKED_BYTES: u64 = 64 << 20;
 const BEST_COMPRESSION: u64 = 16;
+/// addr2line recurses into inlined calls.
+const DEEPEST_ENTRY: isize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Line<'a> {
@@ -114,7 +116,8 @@ impl Lines {
         let (mut units, mut whole) = (HashMap::new(), None);
         for (&address, unit) in addresses.iter().zip(self.units_of(addresses)) {
             let alone = unit.and_then(|unit| units.entry(unit).or_insert_with(|| self.lookup_in(unit)).as_ref());
-            if let Some(lookup) = alone.or_else(|| whole.get_or_insert_with(|| self.lookup()).as_ref()) {
+            let all = || self.dwarf().filter(is_shallow).and_then(|_| self.lookup());
+            if let Some(lookup) = alone.or_else(|| whole.get_or_insert_with(all).as_ref()) {
                 visit(address, lookup);
             }
         }
@@ -148,7 +151,7 @@ impl Lines {
             return None;
         }
         let bytes = self.section(SectionId::DebugInfo).get(unit.0..)?.get(..header.length_including_self())?;
-        let dwarf = addr2line::Context::from_dwarf(self.dwarf_of(Some(bytes))?).ok()?;
+        let dwarf = addr2line::Context::from_dwarf(self.dwarf_of(Some(bytes)).filter(is_shallow)?).ok()?;
         Some(LineLookup { dwarf, base: self.base, table: None })
     }
 
@@ -173,6 +176,22 @@ impl Lines {
             None => &[],
         }
     }
+}
+
+/// What cannot be read does not count, since no reader gets further with it.
+fn is_shallow(dwarf: &Dwarf<EndianSlice<'_, LittleEndian>>) -> bool {
+    let is_deep = |header: UnitHeader<_>| -> gimli::Result<bool> {
+        let kinds = dwarf.abbreviations(&header)?;
+        let mut entries = header.entries_raw(&kinds, None)?;
+        while !entries.is_empty() && entries.next_depth() <= DEEPEST_ENTRY {
+            if let Some(kind) = entries.read_abbreviation()? {
+                entries.skip_attributes(kind.attributes())?;
+            }
+        }
+        Ok(!entries.is_empty())
+    };
+    let mut headers = dwarf.units();
+    !std::iter::from_fn(|| headers.next().ok()?).par_bridge().any(|header| is_deep(header) == Ok(true))
 }
 
 /// Damaged information gives no answer.
@@ -216,4 +235,31 @@ impl LineLookup<'_> {
 
 fn line(location: addr2line::Location<'_>) -> Option<Line<'_>> {
     Some(Line { file: location.file?, number: location.line.filter(|&number| number != 0)? })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// How many scopes there are in a procedure that has this many inlined calls, each inside the one before.
+    fn scopes(depth: usize) -> usize {
+        // A unit and a procedure, each with a start and a size, and an inlined call with neither. All have children.
+        let kinds = b"\x01\x11\x01\x11\x01\x12\x0b\0\0\x02\x2e\x01\x11\x01\x12\x0b\0\0\x03\x1d\x01\0\0\0".to_vec();
+        let place = [&0x1000u64.to_le_bytes()[..], &[16]].concat();
+        let unit =
+            [&b"\x04\0\0\0\0\0\x08\x01"[..], &place, &[2], &place, &vec![3; depth], &vec![0; depth + 2]].concat();
+        let units = [&(unit.len() as u32).to_le_bytes()[..], &unit].concat();
+        let sections = vec![
+            (SectionId::DebugAbbrev, Contents::Unpacked(kinds)),
+            (SectionId::DebugInfo, Contents::Unpacked(units)),
+        ];
+        let (lines, mut count) = (Lines { file: Vec::new().into(), sections, base: 0, table: None }, 0);
+        lines.for_each_of(&[Address(0x1000)], |address, lookup| count += lookup.inlined(address).len());
+        count
+    }
+
+    #[test]
+    fn entries_that_nest_too_deep_give_no_answer() {
+        assert_eq!((scopes(1000), scopes(1_000_000)), (1, 0));
+    }
 }

@@ -38,6 +38,14 @@ fn is_rust(symbol: &str) -> bool {
     symbol.starts_with("_R") || symbol.rsplit_once("17h").is_some_and(|(_, rest)| is_hash(rest.as_bytes()))
 }
 
+/// cpp_demangle reads a conversion to a template parameter, and a literal of a named type, in more than one way. When
+/// they nest, that takes exponential time.
+fn is_too_ambiguous(symbol: &str) -> bool {
+    const MOST: usize = 8;
+    let is_ambiguous = |text: &&[u8]| matches!(text, [b'c', b'v', b'T'] | [b'I', b'L', b'1'..=b'9']);
+    symbol.as_bytes().windows(3).filter(is_ambiguous).count() > MOST
+}
+
 fn demangle_with(symbol: &str, options: DemangleOptions) -> Option<String> {
     if !(symbol.starts_with("_Z") || symbol.starts_with("_R")) || symbol.len() > LONGEST_SYMBOL {
         return None;
@@ -45,6 +53,7 @@ fn demangle_with(symbol: &str, options: DemangleOptions) -> Option<String> {
     let mut name = Bounded::default();
     match is_rust(symbol).then(|| rustc_demangle::try_demangle(symbol)) {
         Some(Ok(rust)) => write!(name, "{rust:#}").ok()?,
+        _ if is_too_ambiguous(symbol) => return None,
         _ => Symbol::new(symbol).ok()?.structured_demangle(&mut name, &options).ok()?,
     }
     Some(name.0)
@@ -121,6 +130,15 @@ mod tests {
         assert!(demangle(&format!("_Z1f1pIiiE{}", &steps[..30])).starts_with("f(p<int, int>, p<p<int, int>"));
         let symbol = format!("_Z1f1pIiiE{steps}");
         assert_eq!(demangle(&symbol), symbol);
+    }
+
+    #[test]
+    fn a_symbol_that_takes_exponential_time_to_read_stays_mangled() {
+        let nested = |depth| format!("_Z1f{}i{}", "1aIL".repeat(depth), "0EE".repeat(depth));
+        assert!(demangle(&nested(2)).starts_with("f(a<"));
+        for symbol in [nested(12), format!("_Z{}", "cvT_I".repeat(22))] {
+            assert_eq!(demangle(&symbol), symbol);
+        }
     }
 
     #[test]

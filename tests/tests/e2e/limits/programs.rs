@@ -18,6 +18,8 @@ claims![
     coff_symbols_that_share_a_long_name_are_refused,
     code_that_takes_quadratic_work_is_refused: ["calls", "unwind record", "jump table"],
     a_procedure_with_too_many_table_edges_is_skipped,
+    a_procedure_with_too_many_unwind_rules_is_skipped: ["128 .cfi_offset rule, -8", "1024 .cfi_remember_state"],
+    too_long_a_name_is_cut,
     lines_that_unpack_too_far_are_left_out,
     a_procedure_that_starts_with_no_instruction_has_an_entry,
 ];
@@ -129,6 +131,22 @@ fn a_procedure_with_too_many_table_edges_is_skipped(folder: &Folder) {
     );
     let outcome = limited(folder, "count program -o out");
     assert!(outcome.status.success() && outcome.stderr.contains("unknown targets (_start)"), "{outcome}");
+}
+
+fn a_procedure_with_too_many_unwind_rules_is_skipped(folder: &Folder, case: &str) {
+    let (most, directive) = case.split_once(' ').unwrap();
+    let most: usize = most.parse().unwrap();
+    for count in [most - 1, most + 1] {
+        let rules = repeated(count, |index| directive.replace("rule", &(100 + index).to_string()));
+        assemble(folder, "-static", &format!(".cfi_startproc\n{rules}mov eax, 1\nret\n.cfi_endproc\n"));
+        let outcome = limited(folder, "rewrite program -o out");
+        assert!(outcome.status.success() && outcome.stderr.contains("unwind") == (count > most), "{outcome}");
+    }
+}
+
+fn too_long_a_name_is_cut(folder: &Folder) {
+    assemble(folder, "-static", &format!("ret\n.type {0}, @function\n{0}: ret\n", "x".repeat(1 << 20)));
+    assert!(folder.run("regraft inspect program").json().names().contains(&&*"x".repeat(16 << 10)));
 }
 
 fn lines_that_unpack_too_far_are_left_out(folder: &Folder) {
