@@ -43,7 +43,9 @@ impl Allowance {
     /// For finding the code of an image that has this many bytes of a file.
     pub fn of_work(loaded: usize) -> Self {
         let excess = "its code and tables take far more work to follow than those of any program of its size";
-        Self { left: AtomicI64::new((1 << 27) + 32 * loaded as i64), excess }
+        // A larger program has more procedures, and also needs more rounds over them.
+        let mebibytes = loaded as i64 >> 20;
+        Self { left: AtomicI64::new((128 + 16 * mebibytes + mebibytes * mebibytes) << 20), excess }
     }
 
     /// For the bytes of the names that a file's tables refer to.
