@@ -5,6 +5,7 @@ use regraft_ir::Architecture;
 use super::{Job, SignalFrame, Stub, SystemCall, word_at};
 use crate::ProcessAddress;
 use crate::error::Result;
+use crate::process::{self, Pid};
 use crate::trace::Tracee;
 
 pub const ARCHITECTURE: Architecture = Architecture::Aarch64;
@@ -90,6 +91,11 @@ impl Registers {
         has_failed
     }
 
+    /// The kernel chooses `restart_syscall` only after the stop, so nothing here can tell.
+    pub fn restart_afresh_if(&mut self, _: impl FnOnce() -> bool) -> bool {
+        false
+    }
+
     fn at(mut self, code: ProcessAddress, stack: ProcessAddress, arguments: [u64; 6]) -> Self {
         const BRANCH_TYPE: u64 = 3 << 10;
         (self.0.pc, self.0.sp, self.0.pstate) = (code.0, stack.0, self.0.pstate & !BRANCH_TYPE);
@@ -116,12 +122,25 @@ impl Registers {
     }
 }
 
-/// At a system call's entry, makes the kernel pass over it, and the thread go on elsewhere.
+/// Only its mapping shows a guarded control stack without a stop.
+pub fn has_shadow_stack(thread: Pid) -> Result<bool> {
+    const HAS_GCS: u64 = 1 << 32;
+    // SAFETY: it only reads the process's auxiliary vector.
+    if unsafe { libc::getauxval(libc::AT_HWCAP) } & HAS_GCS == 0 {
+        return Ok(false);
+    }
+    let text = std::fs::read(format!("/proc/{thread}/smaps")).map_err(|error| process::explain(thread, error))?;
+    let mut flags = text.split(|&byte| byte == b'\n').filter_map(|line| line.strip_prefix(b"VmFlags:"));
+    Ok(flags.any(|flags| flags.split(|&byte| byte == b' ').any(|flag| flag == b"ss")))
+}
+
+/// At a system call's entry, makes the call do nothing, and the thread go on elsewhere. A filter sees what takes its
+/// place, so that is a `munmap` of no bytes.
 pub fn cancel_system_call(thread: Tracee, onward: ProcessAddress) -> Result<()> {
     let mut registers = thread.registers()?;
-    registers.set_program_counter(onward);
+    (registers.0.regs[1], registers.0.pc) = (0, onward.0);
     thread.set_registers(&registers)?;
-    thread.set_register_set(SYSTEM_CALL_SET, &(-1i32).to_ne_bytes())
+    thread.set_register_set(SYSTEM_CALL_SET, &(libc::SYS_munmap as i32).to_ne_bytes())
 }
 
 /// No jump reaches everywhere without a register, so the stub returns from a signal frame that is made for it.

@@ -5,6 +5,7 @@ use regraft_ir::Architecture;
 use super::{Job, SignalFrame, Stub, SystemCall, word_at};
 use crate::ProcessAddress;
 use crate::error::Result;
+use crate::process::{Pid, Status};
 use crate::trace::Tracee;
 
 pub const ARCHITECTURE: Architecture = Architecture::X86_64;
@@ -86,6 +87,15 @@ impl Registers {
         has_failed
     }
 
+    /// Makes a call that would go on through `restart_syscall` start afresh instead. Says whether it did.
+    pub fn restart_afresh_if(&mut self, is_wanted: impl FnOnce() -> bool) -> bool {
+        let changes = self.0.orig_rax as i64 >= 0 && self.result() == RESTART_FROM_BLOCK && is_wanted();
+        if changes {
+            self.0.rax = RESTART_UNLESS_HANDLED as u64;
+        }
+        changes
+    }
+
     fn at(mut self, code: ProcessAddress, stack: ProcessAddress) -> Self {
         (self.0.rip, self.0.rsp, self.0.orig_rax) = (code.0, stack.0, u64::MAX);
         self
@@ -112,10 +122,15 @@ impl Registers {
     }
 }
 
-/// At a system call's entry, makes the kernel pass over it, and the thread go on elsewhere.
+pub fn has_shadow_stack(thread: Pid) -> Result<bool> {
+    Ok(Status::of(thread)?.text("x86_Thread_features").is_some_and(|features| features.contains("shstk")))
+}
+
+/// At a system call's entry, makes the call do nothing, and the thread go on elsewhere. A filter sees what takes its
+/// place, so that is a `munmap` of no bytes.
 pub fn cancel_system_call(thread: Tracee, onward: ProcessAddress) -> Result<()> {
     let mut registers = thread.registers()?;
-    (registers.0.orig_rax, registers.0.rip) = (u64::MAX, onward.0);
+    (registers.0.orig_rax, registers.0.rsi, registers.0.rip) = (libc::SYS_munmap as u64, 0, onward.0);
     thread.set_registers(&registers)
 }
 

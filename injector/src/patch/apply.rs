@@ -15,7 +15,6 @@ use super::{Region, Shared, State, Unwinder, revert};
 use crate::ProcessAddress;
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::Memory;
-use crate::process::Status;
 use crate::trace::Threads;
 
 /// A patch, and what its pages hold.
@@ -39,7 +38,7 @@ pub fn apply(threads: &mut Threads, image: &Image) -> Result<Applied> {
         .filter(Patch::is_in_order)
         .ok_or_else(|| Error::new(ErrorKind::Other, "the patch is damaged"))?;
     let process = threads.process;
-    if Status::of(process.thread)?.text("x86_Thread_features").is_some_and(|features| features.contains("shstk")) {
+    if crate::host::has_shadow_stack(process.thread)? {
         return Err(Error::new(ErrorKind::Denied, "it runs with a shadow stack, which a live patch would break"));
     }
     let (memory, mappings) = (process.memory()?, process.mappings()?);

@@ -51,7 +51,9 @@ impl<'a> Borrowed<'a> {
         let vectors = host::VECTOR_SETS.into_iter().find_map(|set| Some((set, tracee.register_set(set).ok()?)));
         let displaced = memory.bytes(cave, cave::SIZE)?;
         memory.write(stub.stack_pointer, &stub.stack)?;
-        memory.write(cave + SCRATCH_SIZE, &stub.code).context("the kernel does not let us write to its code")?;
+        memory
+            .write(cave + SCRATCH_SIZE, &stub.code)
+            .context("the kernel does not let us write to its code; see proc_mem.force_override")?;
         Ok(Self { thread, memory, filters, stub, cave, displaced, signal_mask, vectors, has_run: false, child: None })
     }
 

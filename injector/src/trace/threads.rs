@@ -8,11 +8,12 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 
+use super::seccomp::Filters;
 use super::{Borrowed, Stop, Tracee, cave, patiently, permission};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{self, Registers, SystemCall};
 use crate::memory::Memory;
-use crate::process::{Pid, Process, Stat};
+use crate::process::{Pid, Process, Stat, Status};
 use crate::{Mapping, ProcessAddress};
 
 /// How long the others are kept waiting for a thread that cannot stop yet.
@@ -46,16 +47,19 @@ pub struct Stopping {
     /// Where the kernel forgets: its file that shows a system call, and the call that it last showed.
     view: Option<File>,
     call: Option<SystemCall>,
+    /// Unless it is known not to. Finding out takes too long for the pause.
+    may_have_filter: bool,
 }
 
 impl Stopping {
     pub fn new(tracee: Tracee) -> Self {
         let view = host::FORGETS_SYSTEM_CALLS.then(|| File::open(format!("/proc/{}/syscall", tracee.0)).ok());
-        Self { tracee, view: view.flatten(), call: None }
+        let may_have_filter = Status::of(tracee.0).is_ok_and(|status| status.number("Seccomp").unwrap_or(0) != 0);
+        Self { tracee, view: view.flatten(), call: None, may_have_filter }
     }
 
     pub fn in_call(tracee: Tracee, call: Option<SystemCall>) -> Self {
-        Self { tracee, view: None, call }
+        Self { tracee, view: None, call, may_have_filter: true }
     }
 
     fn interrupt(&mut self) {
@@ -81,10 +85,15 @@ impl Stopping {
         tracee.resume(signal).map(|()| None)
     }
 
-    /// Some calls fail with `EINTR` after a mere stop.
+    /// Some calls fail with `EINTR` after a mere stop. Others go on through `restart_syscall`, which a filter may forbid.
     pub fn hide_interruption(&self) -> Result<Registers> {
         let mut registers = self.tracee.registers()?;
-        if registers.restart_failed_call(self.tracee, self.call.as_ref()) {
+        let (place, restart) = (registers.program_counter().0, SystemCall::new(libc::SYS_restart_syscall, &[]));
+        let is_forbidden = || {
+            self.may_have_filter
+                && Filters::of(self.tracee, false).and_then(|it| it.check("", &restart, place)).is_err()
+        };
+        if registers.restart_failed_call(self.tracee, self.call.as_ref()) || registers.restart_afresh_if(is_forbidden) {
             self.tracee.set_registers(&registers)?;
         }
         Ok(registers)

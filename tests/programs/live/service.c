@@ -227,6 +227,7 @@ int main(int count, char **arguments) {
         if (!strcmp(*habit, "forks")) start(forks, 0);
         if (!strcmp(*habit, "loads")) start(loads, 0);
         if (!strcmp(*habit, "deadly-filter")) forbid(SYS_memfd_create, SECCOMP_RET_KILL_PROCESS);
+        if (!strcmp(*habit, "no-restarts")) forbid(SYS_restart_syscall, SECCOMP_RET_KILL_PROCESS);
         if (!strcmp(*habit, "mild-filter")) forbid(SYS_acct, SECCOMP_RET_KILL_PROCESS);
         // PR_SET_MDWE, where the kernel has it.
         if (!strcmp(*habit, "no-new-code") && prctl(65, 1, 0, 0, 0) && errno != EINVAL) abort();

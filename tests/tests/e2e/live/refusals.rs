@@ -12,6 +12,7 @@ claims![
     results_are_not_fetched_for_a_folder_that_cannot_take_them,
     a_missing_permission_is_named,
     a_filter_that_would_kill_the_target_is_found,
+    a_sleeper_whose_filter_forbids_restarts_survives,
     flags_of_different_targets_do_not_mix,
 ];
 
@@ -77,6 +78,13 @@ fn a_filter_that_would_kill_the_target_is_found(folder: &Folder) {
     regraft_as_nobody(folder, &count).attempt().assert_refused(1, &["seccomp filter", "as root"]);
     service.assert_unharmed();
     folder.run(&format!("regraft {count} --override-seccomp")).succeed();
+    service.assert_unharmed();
+}
+
+fn a_sleeper_whose_filter_forbids_restarts_survives(folder: &Folder) {
+    regraft_tests::claim::require_root();
+    let mut service = Service::with(folder, "no-restarts 4 busy");
+    folder.run(&format!("regraft count -p {} --for 1ms", service.pid)).succeed();
     service.assert_unharmed();
 }
 
