@@ -30,7 +30,7 @@ pub struct AddedImport {
 pub struct PointerPatch {
     pub slot: Address,
     pub target: Target,
-    /// Whether the loader has to store it, since the file moves or the loader would store something else there.
+    /// Whether it needs a new relocation, since the file moves or the loader would store something else there.
     pub is_relocated: bool,
 }
 

@@ -26,6 +26,8 @@ pub struct Variable {
 #[derive(Clone, Debug, Default)]
 pub struct Linkage {
     pub pointers: Vec<(Address, Pointee)>,
+    /// The slots of those pointers whose relocation only adds the load bias to what the file has there.
+    pub packed: Vec<Address>,
     pub variables: Vec<Variable>,
     /// Memory that may change while the program runs.
     pub writable: Vec<Span>,

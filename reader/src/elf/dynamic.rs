@@ -161,8 +161,12 @@ pub fn read(image: &mut Image, dynamic: Option<Span>, sections: &Sections<'_>) -
     let flags = tables.value(elf::DT_FLAGS_1).unwrap_or(0);
     let is_pie = flags & elf::DF_1_PIE.0 != 0 || tables.value(elf::DT_DEBUG).is_some();
     // Destructors run from the end of their array, so its first is the last.
-    let outermost =
-        |single, array: Option<u64>| tables.value(single).map(Address).or_else(|| image.pointer_at(Address(array?)));
+    let outermost = |single, array: Option<u64>| {
+        let (single, first) =
+            (tables.value(single).map(Address), array.and_then(|array| image.pointer_at(Address(array))));
+        // There musl runs only the arrays.
+        if image.architecture == Architecture::Aarch64 { first.or(single) } else { single.or(first) }
+    };
     let static_destructors = section_spans(&[elf::SHT_FINI_ARRAY]).first().map(|array| array.start.0);
     (image.initializer, image.finalizer) = (
         outermost(elf::DT_INIT, tables.value(elf::DT_INIT_ARRAY)).filter(|_| !is_pie),

@@ -14,6 +14,8 @@ pub fn linkage(image: &Image) -> Option<Linkage> {
     let mut linkage = Linkage::default();
     let mut copied = FxHashSet::default();
     linkage.pointers.extend(image.relocated.iter().map(|pointer| (pointer.slot, Pointee::Own(pointer.value))));
+    let packed = image.relocated.iter().filter(|pointer| pointer.stated_at == Some(pointer.slot));
+    linkage.packed.extend(packed.map(|pointer| pointer.slot));
     for (slot, relocation) in file.dynamic_relocations().into_iter().flatten() {
         let RelocationFlags::Elf { r_type } = relocation.flags() else { continue };
         let symbol = match relocation.target() {

@@ -89,7 +89,8 @@ impl Unit {
         let is_relocated = match self.loaded_words(word) {
             _ if self.is_import_slot(slot) => return Err("that is an import's own slot; redirect the import"),
             [(_, Pointee::Opaque(_))] => return Err("the loader keeps something else there"),
-            [_, ..] => true,
+            // musl applies packed relocations last, so another would move it twice.
+            [_, ..] => linkage.packed.binary_search(&slot).is_err(),
             [] if !component.is_position_independent => false,
             [] if linkage.writable.iter().any(|span| span.contains(slot)) => true,
             [] => return Err("that is read-only, so the loader could not store an address there"),

@@ -47,6 +47,7 @@ pub struct Plan {
     /// Each with the tag that points at it, and room for what is appended later.
     copies: Vec<(DynamicTag, SectionType, Vec<u8>)>,
     old_relocations: Span,
+    copies_lazy_relocations: bool,
     first_import: u64,
     /// Whether the entries no longer fit where they were.
     pub moves_entries: bool,
@@ -70,8 +71,9 @@ impl Plan {
         let span =
             |start, size| this.get(start).zip(this.get(size)).map(|(start, size)| Span::sized(Address(start), size));
         let mut old = span(elf::DT_RELA, elf::DT_RELASZ).unwrap_or_default();
+        let lazy = span(elf::DT_JMPREL, elf::DT_PLTRELSZ);
         // Some linkers count the lazy relocations among these too.
-        if let Some(lazy) = span(elf::DT_JMPREL, elf::DT_PLTRELSZ).filter(|lazy| lazy.end == old.end) {
+        if let Some(lazy) = lazy.filter(|lazy| lazy.end == old.end) {
             old.end = lazy.start.max(old.start);
         }
         let mut bytes = input.bytes_at(old).ok_or(DAMAGED)?.to_vec();
@@ -79,10 +81,15 @@ impl Plan {
         [(elf::DT_RELA, old.start.0), (elf::DT_RELASZ, bytes.len() as u64), (elf::DT_RELAENT, RELOCATION_SIZE)]
             .into_iter()
             .for_each(|(tag, value)| this.set(tag, value));
+        let has_loader = before != 0 && (input.of_kind(elf::PT_INTERP).next().is_some() || component.entry.is_none());
+        // Before glibc 2.35, a static program takes its lazy relocations to follow the others.
+        if let Some(lazy) = lazy.filter(|_| !has_loader) {
+            bytes.extend(input.bytes_at(lazy).ok_or(DAMAGED)?);
+            this.copies_lazy_relocations = true;
+        }
         this.copies.push((elf::DT_RELA, elf::SHT_RELA, bytes));
         this.old_relocations = old;
 
-        let has_loader = before != 0 && (input.of_kind(elf::PT_INTERP).next().is_some() || component.entry.is_none());
         if has_loader && !component.added_imports.is_empty() {
             this.add_imports(input, component).ok_or(DAMAGED)?;
         }
@@ -185,10 +192,15 @@ impl Plan {
             return tables;
         }
         let added = self.relocations(component, variables);
-        self.copies[0].2[self.old_relocations.size() as usize..].copy_from_slice(&added);
+        self.copies[0].2[self.old_relocations.size() as usize..][..added.len()].copy_from_slice(&added);
         for (tag, kind, bytes) in std::mem::take(&mut self.copies) {
             let new = tables.add(kind, Address(self.get(tag).unwrap_or(0)), &bytes);
             self.set(tag, new.0);
+        }
+        if let Some((start, size)) = self.get(elf::DT_RELA).zip(self.get(elf::DT_RELASZ))
+            && self.copies_lazy_relocations
+        {
+            self.set(elf::DT_JMPREL, start + size);
         }
         let entry = |(tag, value): (DynamicTag, u64)| {
             let value = evicted

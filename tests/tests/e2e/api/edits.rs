@@ -151,7 +151,8 @@ fn a_procedure_of_a_running_process_is_redirected_to_an_address(folder: &Folder)
 fn counters_flags_and_events_go_where_they_are_put(folder: &Folder, compiler: &str) {
     change(folder, compiler, "scenarios --do counters");
     assert_answer(folder, compiler, "");
-    let events = "_start [1]\nprice [3707]\nquote [1]\nprice [1239]\n_fini [2]\n";
+    let last = if compiler == BOTH[0] { "_fini" } else { "__do_global_dtors_aux" };
+    let events = format!("_start [1]\nprice [3707]\nquote [1]\nprice [1239]\n{last} [2]\n");
     assert_eq!(example(folder, "scenarios report").text(), format!("{events}fill x249\nfill x1\ntally [0, 0, 0, 0]\n"));
 }
 
