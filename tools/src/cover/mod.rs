@@ -61,10 +61,10 @@ fn cover<'p>(procedure: Procedure<'p>, lines: &BlockLines) -> Result<Plan<'p>> {
             && block.flow() == Flow::Branch
             && edges.len() == 2
             && !edges.iter().filter_map(inner).any(|to| to.is_in_exclusive_pair() && to.predecessors().len() > 1);
-        // Only one way needs a flag if the other is dominated. On the way on it runs less often than in the block, and
-        // a way into another procedure is cold. Any other would cost a jump.
+        // Only one way needs a flag if the other is dominated.
         let shows_block = |edge| inner(edge).is_some_and(is_dominated);
-        let is_cheap = |edge: &Edge<'p>| edge.kind() == EdgeKind::Next || inner(edge).is_none();
+        let is_cheap =
+            |edge: &Edge<'p>| edge.kind() == EdgeKind::Next || inner(edge).is_none_or(|to| is_far(block, to));
         let lone_way = match &edges[..] {
             [a, b] if block.flow() == Flow::Branch && !covers_both_ways && !procedure.has_exclusive_pairs() => {
                 let lone = |(way, other)| (!shows_block(way) && shows_block(other) && is_cheap(way)).then_some(*way);
@@ -103,6 +103,12 @@ fn cover<'p>(procedure: Procedure<'p>, lines: &BlockLines) -> Result<Plan<'p>> {
     }
     flagged_edges.into_iter().try_for_each(|edge| edge.add_flag(At::Before).map(drop))?;
     Ok(plan)
+}
+
+/// A flag on a taken branch costs a jump, so that must be rare. Compilers put what is rare far ahead.
+fn is_far(from: Block<'_>, to: Block<'_>) -> bool {
+    const NEAR: u64 = 160;
+    from.address().zip(to.address()).is_some_and(|(from, to)| to > from + NEAR)
 }
 
 /// Whether control is sure to leave a block by one of its edges, unless the thread dies there.
