@@ -19,7 +19,8 @@ fn listings(heading: &str) -> Vec<String> {
     let guide = std::fs::read_to_string(workspace().join("docs/tools.md")).unwrap();
     let section =
         guide.split_once(&format!("# {heading}\n")).expect("the guide has it").1.split("\n##").next().unwrap();
-    let blocks = section.split("```").filter(|block| block.starts_with("rust"));
+    // What needs a second crate is marked `rs`, so that it is no doctest.
+    let blocks = section.split("```").filter(|block| block.starts_with("rust") || block.starts_with("rs\n"));
     blocks.map(|block| block.split_once('\n').unwrap().1.to_owned()).collect()
 }
 
