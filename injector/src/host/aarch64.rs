@@ -76,19 +76,27 @@ impl Registers {
     }
 
     /// Makes a call that failed with `EINTR` start again, unless a signal handler runs first. Says whether there was one.
-    /// The result has replaced the first argument, so the call must have been seen `before` the stop.
+    ///
+    /// A thread that has just come back from a handler looks the same, so the call must have been seen `before` the
+    /// stop, unless it is a plain wait on an epoll set. That may as well have begun after the handler.
     pub fn restart_failed_call(&mut self, thread: Tracee, before: Option<&SystemCall>) -> bool {
-        let Some(call) = before.filter(|_| self.result() == -i64::from(libc::EINTR)) else { return false };
-        let instruction = self.program_counter().offset(-4);
-        let has_failed = call.number == self.0.regs[8] as i64
-            && call.number != libc::SYS_close
-            && call.arguments[1..] == self.system_call_arguments()[1..]
+        let (instruction, number) = (self.program_counter().offset(-4), self.0.regs[8] as i64);
+        let has_failed = self.result() == -i64::from(libc::EINTR)
+            && number != libc::SYS_close
             && thread.peek(instruction).is_ok_and(|word| word as u32 == SVC)
             && !thread.has_signal_to_handle();
-        if has_failed {
-            (self.0.pc, self.0.regs[0]) = (instruction.0, call.arguments[0]);
+        if !has_failed {
+            return false;
         }
-        has_failed
+        let (kept, rest) = (thread.latest_first_argument(), &self.system_call_arguments()[1..]);
+        let seen = before.filter(|call| call.number == number && call.arguments[1..] == *rest);
+        let seen = seen.map(|call| call.arguments[0]).filter(|&first| kept.is_none_or(|kept| kept == first));
+        let is_plain_wait = [libc::SYS_epoll_pwait, libc::SYS_epoll_pwait2].contains(&number) && self.0.regs[4] == 0;
+        let Some(first) = seen.or_else(|| kept.filter(|&first| is_plain_wait && is_epoll_set(thread, first))) else {
+            return false;
+        };
+        (self.0.pc, self.0.regs[0]) = (instruction.0, first);
+        true
     }
 
     /// The kernel chooses `restart_syscall` only after the stop, so nothing here can tell.
@@ -120,6 +128,11 @@ impl Registers {
         new.0.regs[16] = callee.0;
         new
     }
+}
+
+fn is_epoll_set(thread: Tracee, descriptor: u64) -> bool {
+    let link = std::fs::read_link(format!("/proc/{}/fd/{}", thread.0, descriptor as i32));
+    link.is_ok_and(|link| link.as_os_str() == "anon_inode:[eventpoll]")
 }
 
 /// Only its mapping shows a guarded control stack without a stop.

@@ -161,6 +161,30 @@ impl Tracee {
         unsafe { self.fetch(libc::PTRACE_PEEKDATA as _, address.0 as usize) }
     }
 
+    /// The first argument of its latest system call, which the result has replaced in its registers.
+    ///
+    /// The kernel keeps that, but tells only at a call's entry, which it knows by the stop's signal information.
+    #[cfg(target_arch = "aarch64")]
+    pub fn latest_first_argument(self) -> Option<u64> {
+        const GET_SYSTEM_CALL_INFORMATION: u32 = 0x420e;
+        const AT_FILTER: u8 = 3;
+        let describe_stop = |information: &libc::siginfo_t| {
+            // SAFETY: the request reads one such structure.
+            unsafe {
+                self.request(libc::PTRACE_SETSIGINFO as _, 0, std::ptr::from_ref(information).expose_provenance())
+            }
+        };
+        let real = self.signal_information().ok()?;
+        let mut pretended = real;
+        pretended.si_code = libc::SIGTRAP | libc::PTRACE_EVENT_SECCOMP << 8;
+        describe_stop(&pretended).ok()?;
+        // SAFETY: the request writes as many bytes as it is told.
+        let call = unsafe { self.fetch::<[u64; 5]>(GET_SYSTEM_CALL_INFORMATION, 40) };
+        describe_stop(&real).ok()?;
+        let [kind, .., argument] = call.ok()?;
+        (kind as u8 == AT_FILTER).then_some(argument)
+    }
+
     /// Whether a handler is the next thing that it will run.
     #[cfg(target_arch = "aarch64")]
     pub fn has_signal_to_handle(self) -> bool {

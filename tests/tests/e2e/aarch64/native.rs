@@ -6,7 +6,7 @@ use regraft_tests::{claims, product, virtual_machine};
 
 use super::compile;
 
-claims![it_writes_and_reports_what_the_hosts_build_does];
+claims![it_writes_and_reports_what_the_hosts_build_does, a_wait_that_was_not_seen_to_begin_goes_on];
 
 fn it_writes_and_reports_what_the_hosts_build_does(folder: &Folder) {
     compile(folder, "gcc -O2", "subjects/ticks.c", &[]);
@@ -21,4 +21,13 @@ fn it_writes_and_reports_what_the_hosts_build_does(folder: &Folder) {
     }
     assert_eq!(endings[2].output, folder.run("regraft report --format json").text());
     assert_eq!(folder.report().entries("tick"), 1234);
+}
+
+/// The kernel has replaced the call's first argument by the time that the thread stops.
+fn a_wait_that_was_not_seen_to_begin_goes_on(folder: &Folder) {
+    compile(folder, "gcc -O2", "subjects/ignored_signal.c", &[]);
+    let commands = ["./program", "regraft count --only main --child program -- ./program"].map(String::from);
+    for ending in virtual_machine::run_with(&[product::aarch64_binary()], Cpu::CortexA53, folder, &commands) {
+        assert!(ending.status == 0 && ending.output.contains("1 event\n"), "{ending:?}");
+    }
 }
