@@ -38,6 +38,9 @@ pub enum Obstacle {
     AlreadyPatched,
     #[error("only a pointer suggests that this is code, and it may be data")]
     MayBeData,
+    /// The reader was told that only others matter, so it cannot be lifted, and its links are not all known.
+    #[error("it was not read")]
+    OutOfFocus,
     /// A tool's own reason.
     #[error("{0}")]
     Declined(Box<str>),

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use regraft_ir::{Address, Component, Contents, Data, Id, Link, Procedure, ProcedureId, Source, Span, Target};
 
-use crate::discover::{Found, FoundProcedure};
-use crate::image::{Image, Symbol, SymbolKind};
+use crate::discover::Found;
+use crate::image::{Image, SymbolKind};
 use crate::lift::Lifter;
 
 /// The ways to start a thread, or to change its segment bases, behind the C library's back.
@@ -61,24 +61,11 @@ fn regions(image: &Image) -> Vec<(Box<str>, Span)> {
     regions
 }
 
-fn symbols_at<'a>(image: &'a Image, found: &FoundProcedure) -> impl Iterator<Item = &'a Symbol> + use<'a> {
-    let entry = found.seed.entry;
-    let from_here = &image.symbols[image.symbols.partition_point(|symbol| symbol.span.start < entry)..];
-    from_here.iter().take_while(move |symbol| symbol.span.start == entry)
-}
-
 /// Lifting needs no list of `calls`, so they were taken out of the outline.
 fn procedure(lifter: &Arc<Lifter>, id: ProcedureId, calls: Vec<(Address, bool)>) -> Procedure {
     let (image, found) = (&lifter.image, &lifter.found.procedures[id.index()]);
     let mut procedure = Procedure::unlifted(Arc::clone(lifter) as Arc<dyn Source>, id, found.outline.span);
-    // Names that start with `$` only mark where AArch64 code and data begin.
-    let mut names = symbols_at(image, found).filter(|symbol| !symbol.name.starts_with('$')).filter_map(|symbol| {
-        match symbol.kind {
-            SymbolKind::Code | SymbolKind::Untyped => Some(symbol.name.clone()),
-            SymbolKind::Resolver => Some(format!("{}.resolver", symbol.name).into()),
-            SymbolKind::Data => None,
-        }
-    });
+    let mut names = image.symbols_at(found.seed.entry).filter_map(|symbol| symbol.procedure_name().map(Box::from));
     match found.seed.mapped(image) {
         Some(mapped) => {
             (procedure.symbol, procedure.address, procedure.origin) =
@@ -106,7 +93,7 @@ fn name_resolved_procedures(lifter: &Lifter, component: &mut Component) {
     /// Each name is copied for each implementation.
     const MOST_NAMES: usize = 16;
     for found in &lifter.found.procedures {
-        let names = symbols_at(&lifter.image, found).filter(|symbol| symbol.kind == SymbolKind::Resolver);
+        let names = lifter.image.symbols_at(found.seed.entry).filter(|symbol| symbol.kind == SymbolKind::Resolver);
         for resolver in names.take(MOST_NAMES) {
             let uses = &found.outline.addresses;
             for &address in uses.taken.iter().chain(&uses.constants) {

@@ -1,5 +1,6 @@
 //! What a file says about itself, in terms that do not depend on its format.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use regraft_ir::block_map::BlockMap;
@@ -34,6 +35,19 @@ pub struct Symbol {
     pub span: Span,
     pub kind: SymbolKind,
     pub is_local: bool,
+}
+
+impl Symbol {
+    /// What a procedure that starts here is called.
+    pub fn procedure_name(&self) -> Option<Cow<'_, str>> {
+        match self.kind {
+            // Such names only mark where AArch64 code and data begin.
+            _ if self.name.starts_with('$') => None,
+            SymbolKind::Code | SymbolKind::Untyped => Some(Cow::from(&*self.name)),
+            SymbolKind::Resolver => Some(format!("{}.resolver", self.name).into()),
+            SymbolKind::Data => None,
+        }
+    }
 }
 
 /// A word that holds an address in the image.
@@ -147,6 +161,11 @@ impl Image {
     /// Whether the bytes keep their value while the program runs.
     pub fn is_constant(&self, address: Address) -> bool {
         self.protected.contains(address) || self.segment(address).is_some_and(|segment| !segment.is_writable)
+    }
+
+    pub fn symbols_at(&self, address: Address) -> impl Iterator<Item = &Symbol> {
+        let from_here = &self.symbols[self.symbols.partition_point(|symbol| symbol.span.start < address)..];
+        from_here.iter().take_while(move |symbol| symbol.span.start == address)
     }
 
     pub fn import_with_slot(&self, slot: Address) -> Option<ImportId> {

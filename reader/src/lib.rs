@@ -19,6 +19,7 @@ mod image;
 mod lift;
 mod limits;
 mod lines;
+mod options;
 mod pe;
 mod runtimes;
 mod signatures;
@@ -26,7 +27,7 @@ mod span_index;
 mod unwind;
 mod x86_64;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use regraft_ir::Component;
 
@@ -34,13 +35,8 @@ pub use error::{Cause, ReadError};
 pub use file_bytes::FileBytes;
 pub use glance::{FoundExport, find_export, find_procedure, open_with_build_id};
 pub use lines::{Line, LineLookup, Lines, Scope};
+pub use options::{Focus, ReadOptions};
 pub use signatures::signatures;
-
-#[derive(Clone, Debug, Default)]
-pub struct ReadOptions {
-    /// Where to look for separate debug files, before `/usr/lib/debug`.
-    pub debug_dirs: Vec<PathBuf>,
-}
 
 pub struct Input {
     /// All procedures are found, and none is lifted.
@@ -64,7 +60,7 @@ fn read(path: &Path, bytes: FileBytes, options: &ReadOptions) -> Result<Input, C
     let mut image = read_format(path, bytes.clone(), options, &mut warnings)?;
     runtimes::refuse_unsupported(&image)?;
     discover::find_stubs(&mut image);
-    let found = discover::procedures(&image)?;
+    let found = discover::procedures(&image, options.focus.as_ref())?;
     image.work.settle()?;
     Ok(Input { component: assemble::component(path, image, found), bytes, warnings })
 }

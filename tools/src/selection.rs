@@ -2,10 +2,12 @@
 
 use std::borrow::Cow;
 use std::num::ParseIntError;
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail};
 use rayon::prelude::*;
 use regraft_ir::{Address, Procedure, Span};
+use regraft_reader::Focus;
 use wildmatch::WildMatch;
 
 use crate::names::{demangle, demangle_briefly, spelled_words};
@@ -63,12 +65,16 @@ impl Choosable for Procedure {
     }
 }
 
-struct Glob<'a> {
+struct Glob {
     pattern: WildMatch,
-    words: Vec<&'a str>,
+    words: Vec<String>,
 }
 
-impl Glob<'_> {
+impl Glob {
+    fn new(pattern: &str) -> Self {
+        Self { pattern: WildMatch::new(pattern), words: spelled_words(pattern).map(str::to_owned).collect() }
+    }
+
     fn matches(&self, symbol: &str) -> bool {
         self.pattern.matches(symbol)
             || self.words.iter().all(|word| symbol.contains(word))
@@ -77,6 +83,13 @@ impl Glob<'_> {
 }
 
 impl Selection {
+    /// All that could be chosen, unless that is everything.
+    pub fn focus(&self) -> Option<Focus> {
+        let globs = Vec::from_iter(self.only.iter().map(|pattern| Glob::new(pattern)));
+        let names = Arc::new(move |name: &str| globs.iter().any(|glob| glob.matches(name)));
+        (!self.only.is_empty() || !self.at.is_empty()).then(|| Focus { names, addresses: self.at.clone() })
+    }
+
     /// For each component, the indexes of its chosen procedures. Every flag must match in some component.
     pub fn choose<P: Choosable>(&self, components: &[&[P]]) -> Result<Vec<Vec<usize>>> {
         let all: Vec<&P> = components.iter().copied().flatten().collect();
@@ -109,7 +122,7 @@ fn positions<P: Choosable>(all: &[&P], test: impl Fn(&P) -> bool + Sync) -> Vec<
 
 /// The indexes of the procedures with a name, symbol or alias that matches a glob.
 pub fn matches<P: Choosable>(all: &[&P], pattern: &str) -> Vec<usize> {
-    let glob = Glob { pattern: WildMatch::new(pattern), words: spelled_words(pattern).collect() };
+    let glob = Glob::new(pattern);
     positions(all, |procedure| procedure.raw_names().any(|name| glob.matches(&name)))
 }
 

@@ -42,10 +42,17 @@ pub fn finish(mut discovery: Discovery<'_>, pointers: &Pointers) -> Found {
     let exposures = exposures(&discovery, pointers);
     let label_pointers = label_pointers::find(&discovery, pointers);
 
-    let Discovery { known, outlines, .. } = discovery;
+    let Discovery { known, outlines, focusing, .. } = discovery;
     let procedures = (known.seeds, outlines, obstacles).into_par_iter().filter_map(|(seed, outline, obstacle)| {
         let mut outline = outline?;
         (outline.data_references, outline.strays) = Default::default();
+        let is_out_of_focus = focusing.as_ref().is_some_and(|focusing| !focusing.is_chosen(seed.entry));
+        let obstacle = if is_out_of_focus { Some(Obstacle::OutOfFocus) } else { obstacle };
+        if outline.is_skimmed {
+            let (address, room) = (seed.entry, Span::new(seed.entry, seed.entry));
+            let entries = [Entry { address, exposure: Exposure::Pointer, room, last_resort_end: address }].into();
+            return Some(FoundProcedure { seed, outline, entries, obstacle });
+        }
         let own = &exposures[exposures.partition_point(|&(address, _)| address < outline.span.start)..];
         let own = &own[..own.partition_point(|&(address, _)| address < outline.span.end)];
         let main =

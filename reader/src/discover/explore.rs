@@ -3,9 +3,10 @@
 use regraft_ir::{Address, Flow, Obstacle, Operand, Operation, Span};
 
 use super::jump_table::{Resolution, Resolver};
+use super::mentions::Mentions;
 use super::sweep::Sweeps;
 use super::trail::Trail;
-use super::{Knowledge, Outline, Seed, address_use, return_address};
+use super::{Knowledge, Outline, Seed, return_address};
 use crate::decode::{Class, Decoded, Decoder};
 use crate::limits::STEP;
 use crate::unwind::{ExceptionSites, for_each_row};
@@ -48,19 +49,13 @@ struct Explorer<'a> {
     indirect_jumps: Vec<Address>,
     /// Calls with a landing pad: the span of their code, and the pad.
     landing_sites: Vec<(Span, Address)>,
-    /// From the first code to the end of the last, inclusive.
-    code: Span,
-    /// No other constant is an address.
-    addresses: Span,
+    mentions: Mentions<'a>,
     outline: Outline,
 }
 
 impl<'a> Explorer<'a> {
     fn new(known: &'a Knowledge<'a>, seed: &Seed, limit: Span) -> Self {
         let (image, is_bounded) = (known.image, seed.end.is_some());
-        let code = image.code.first().zip(image.code.last()).map(|(first, last)| Span::new(first.start, last.end + 1));
-        let hull = image.segments.first().zip(image.segments.last());
-        let hull = hull.map(|(first, last)| Span::new(first.span.start, last.span.end + 1));
         let expected_size = if is_bounded { limit.size() as usize } else { 0 };
         let mut this = Self {
             known,
@@ -71,8 +66,7 @@ impl<'a> Explorer<'a> {
             pending: Vec::with_capacity(64),
             indirect_jumps: Vec::new(),
             landing_sites: Vec::new(),
-            code: code.unwrap_or_default(),
-            addresses: hull.filter(|_| !image.is_position_independent).unwrap_or_default(),
+            mentions: Mentions::new(image),
             outline: Outline { entry: seed.entry, span: limit, ..Outline::default() },
         };
         this.outline.calls.reserve(expected_size / 32);
@@ -232,7 +226,7 @@ impl<'a> Explorer<'a> {
         let mut follows_call = false;
         loop {
             let mut lengths = [0; 32];
-            let count = self.decoder.plain_run(at, self.addresses, &mut lengths);
+            let count = self.decoder.plain_run(at, self.mentions.addresses, &mut lengths);
             for &length in &lengths[..count] {
                 let next = at + length.into();
                 // The last one takes the long way.
@@ -257,11 +251,8 @@ impl<'a> Explorer<'a> {
                 Flow::Next => (false, true),
                 _ => self.transfer(at, &decoded, next, follows_call),
             };
-            let is_direct = matches!(decoded.flow, Flow::Jump | Flow::Branch | Flow::Call);
-            if !is_direct
-                && (decoded.reference.is_some() | decoded.constant.is_some_and(|it| self.addresses.contains(it)))
-            {
-                self.note_addresses(at, &decoded);
+            if !matches!(decoded.flow, Flow::Jump | Flow::Branch | Flow::Call) {
+                self.mentions.note(self.decoder.as_mut(), at, &decoded, &mut self.outline);
             }
             self.trail.add_instruction(at, decoded.length, ends_block, continues);
             follows_call = decoded.flow.is_call() || (follows_call && decoded.class == Class::Filler);
@@ -370,27 +361,5 @@ impl<'a> Explorer<'a> {
     fn takes_return_address(&mut self, at: Address) -> bool {
         let has_link_register = self.known.image.convention().link.is_some();
         self.trail.limit.contains(at) && (has_link_register || matches!(self.decoder.operation(at), Operation::Pop(_)))
-    }
-
-    #[inline(never)]
-    fn note_addresses(&mut self, at: Address, decoded: &Decoded) {
-        let image = self.known.image;
-        let constant = if image.is_position_independent { None } else { decoded.constant };
-        for address in decoded.reference.into_iter().chain(constant) {
-            let is_near_code = match decoded.class {
-                Class::TakesPage => self.code.overlaps(Span::sized(address, 4096)),
-                // The large code model finds its data from the address of the instruction that asks.
-                Class::TakesAddress if address == at => false,
-                _ => self.code.contains(address) || address == image.segments[0].span.start,
-            };
-            if is_near_code {
-                address_use::note(image, self.decoder.as_mut(), at, decoded, address, &mut self.outline.addresses);
-            } else if decoded.reference == Some(address) {
-                address_use::note_slot(image, self.decoder.as_mut(), at, decoded, &mut self.outline.addresses);
-            }
-            if address >= image.segments[0].span.start && image.is_constant(address) {
-                self.outline.data_references.push(address);
-            }
-        }
     }
 }

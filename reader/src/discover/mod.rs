@@ -10,18 +10,22 @@ mod bound;
 mod candidates;
 mod entries;
 mod explore;
+mod focus;
 mod jump_table;
 mod label_pointers;
+mod mentions;
 mod obstacles;
 mod outline;
 mod pointers;
 mod return_address;
 mod room;
 mod seeds;
+mod skim;
 mod slice;
 mod stubs;
 mod sweep;
 mod trail;
+mod v8;
 
 use rayon::prelude::*;
 use regraft_ir::analysis::Returns;
@@ -33,17 +37,20 @@ pub use outline::{Outline, RawBlock, Table};
 pub use seeds::{Seed, record_for};
 pub use stubs::find_stubs;
 
-use crate::Cause;
 use crate::image::Image;
 use crate::limits::STEP;
 use crate::span_index::SpanIndex;
+use crate::{Cause, Focus};
+use focus::Focusing;
 
 /// Real programs settle in a handful. Past this, what pointers might still add is left as it was.
 const MOST_PASSES: usize = 24;
 
-pub fn procedures(image: &Image) -> Result<Found, Cause> {
+pub fn procedures(image: &Image, focus: Option<&Focus>) -> Result<Found, Cause> {
     let mut discovery = Discovery::new(image);
     let mut pointers = pointers::Pointers::new(image);
+    discovery.admit_seeds();
+    discovery.focusing = focus.and_then(|focus| Focusing::new(&discovery.known, focus));
     for _ in 0..MOST_PASSES {
         discovery.follow_transfers()?;
         if discovery.look_again() {
@@ -54,7 +61,13 @@ pub fn procedures(image: &Image) -> Result<Found, Cause> {
         }
     }
     discovery.follow_transfers()?;
-    Ok(entries::finish(discovery, &pointers))
+    match discovery.focusing.as_ref().zip(focus) {
+        Some((focusing, focus)) if !focusing.was_enough(&discovery, &pointers, focus) => {
+            drop((discovery, pointers));
+            procedures(image, None)
+        }
+        _ => Ok(entries::finish(discovery, &pointers)),
+    }
 }
 
 /// What is known of the whole component while one procedure is explored.
@@ -109,6 +122,7 @@ struct Discovery<'a> {
     new_roots: Vec<Address>,
     /// How many procedures there were when doubtful ones were last explored again.
     looked_again_at: usize,
+    focusing: Option<Focusing>,
 }
 
 impl<'a> Discovery<'a> {
@@ -130,7 +144,14 @@ impl<'a> Discovery<'a> {
             boundaries: None,
             never_return,
         };
-        Self { known, outlines: Vec::new(), new_seeds, new_roots: seeds::roots(image), looked_again_at: 0 }
+        Self {
+            known,
+            outlines: Vec::new(),
+            new_seeds,
+            new_roots: seeds::roots(image),
+            looked_again_at: 0,
+            focusing: None,
+        }
     }
 
     fn explored(&self) -> impl Iterator<Item = &Outline> {
@@ -153,7 +174,7 @@ impl<'a> Discovery<'a> {
                 return Ok(());
             }
             let known = &self.known;
-            let explore = |&index: &usize| work.check().map(|()| Box::new(explore::procedure(known, index)));
+            let explore = |&index: &usize| work.check().map(|()| Box::new(self.outline(index)));
             let fresh = stale.par_iter().map(explore).collect::<Result<Vec<_>, _>>()?;
             let mut news = Vec::new();
             for (&index, outline) in stale.iter().zip(&fresh) {
@@ -163,8 +184,27 @@ impl<'a> Discovery<'a> {
                 news.extend(outline.strays.iter().map(|&(to, is_call)| (to, is_call, may_be_junk(is_call))));
             }
             std::iter::zip(&stale, fresh).for_each(|(&index, outline)| self.outlines[index] = Some(outline));
+            self.widen_focus(&stale);
             for (to, is_call, may_be_junk) in news {
                 self.note_destination(to, is_call, may_be_junk);
+            }
+        }
+    }
+
+    fn outline(&self, index: usize) -> Outline {
+        let known = &self.known;
+        let focusing = self.focusing.as_ref().filter(|focusing| focusing.may_skim(&known.seeds[index]));
+        let skimmed = focusing.and_then(|focusing| skim::procedure(known, &focusing.chosen, known.limits[index]));
+        skimmed.unwrap_or_else(|| explore::procedure(known, index))
+    }
+
+    /// Drops the skimmed outlines on which the `fresh` ones depend.
+    fn widen_focus(&mut self, fresh: &[usize]) {
+        let Some(focusing) = &mut self.focusing else { return };
+        for &index in fresh {
+            let Some(outline) = self.outlines[index].as_deref().filter(|outline| !outline.is_skimmed) else { continue };
+            for needed in focusing.widen(&self.known, outline) {
+                self.outlines[needed].take_if(|outline| outline.is_skimmed);
             }
         }
     }
@@ -211,7 +251,9 @@ impl<'a> Discovery<'a> {
         for &root in &self.new_roots {
             // Values that come in there may spoil what was proved about a table.
             if let Some(index) = known.procedure_at(root) {
-                self.outlines[index].take_if(|outline| outline.block_at(root).is_none() || outline.relies_on_registers);
+                self.outlines[index].take_if(|outline| {
+                    !outline.is_skimmed && (outline.block_at(root).is_none() || outline.relies_on_registers)
+                });
             }
         }
         known.roots.append(&mut self.new_roots);

@@ -4,7 +4,7 @@ use regraft_ir::{Address, Obstacle, Span, Width};
 
 use super::pointers::Pointers;
 use super::sweep::last_instruction;
-use super::{Discovery, Outline, return_address};
+use super::{Discovery, Outline, return_address, v8};
 use crate::image::{Image, StoredPointer};
 use crate::runtimes;
 
@@ -55,26 +55,9 @@ impl<'a> Finder<'a> {
         }
     }
 
-    /// They fill a stretch that no unwind record describes. Without symbols, only its size tells which.
     fn v8_builtins(&mut self) {
-        const SMALLEST_BLOB: u64 = 256 << 10;
-        let image = self.image;
-        let named = image.symbols.iter().filter(|symbol| runtimes::is_v8_builtin(&symbol.name));
-        let named = super::seeds::merged(named.map(|symbol| Span::sized(symbol.span.start, 1)).collect());
-        let has_v8 = std::cell::LazyCell::new(|| runtimes::has_v8(image));
-        for code in &image.code {
-            let records = &image.unwind.records;
-            let records = records[records.partition_point(|record| record.code.end <= code.start)..].iter();
-            let records = records.map(|record| record.code).take_while(|span| span.start < code.end);
-            let mut start = code.start;
-            for described in records.chain([Span::new(code.end, code.end)]) {
-                let gap = Span::new(start, described.start.max(start));
-                let is_named = named.get(named.partition_point(|name| name.start < gap.start));
-                if is_named.is_some_and(|name| name.start < gap.end) || (gap.size() >= SMALLEST_BLOB && *has_v8) {
-                    self.obstruct(gap, &Obstacle::V8Builtin);
-                }
-                start = start.max(described.end);
-            }
+        for blob in v8::blobs(self.discovery) {
+            self.obstruct(blob, &Obstacle::V8Builtin);
         }
     }
 

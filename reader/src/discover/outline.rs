@@ -145,6 +145,8 @@ pub struct Outline {
     /// A table's address was proved by following a register back through other blocks.
     pub relies_on_registers: bool,
     pub wants_second_look: bool,
+    /// It was only [skimmed](super::skim), so its one block cannot be lifted.
+    pub is_skimmed: bool,
 }
 
 impl Outline {

@@ -78,7 +78,10 @@ impl Pointers {
         }
         let untyped = image.symbols.iter().filter(|symbol| symbol.kind == SymbolKind::Untyped && !symbol.is_local);
         all.extend(untyped.map(|symbol| (symbol.span.start, false)));
-        all.retain(|&(address, _)| image.is_code(address));
+        let is_skimmed = |address| {
+            discovery.focusing.is_some() && discovery.outline_at(address).is_some_and(|outline| outline.is_skimmed)
+        };
+        all.retain(|&(address, _)| image.is_code(address) && !is_skimmed(address));
         all.par_sort_unstable_by_key(|&(address, is_certain)| (address, !is_certain));
         all.dedup_by_key(|&mut (address, _)| address);
 

@@ -57,7 +57,11 @@ pub fn obstacles(discovery: &Discovery<'_>) -> Vec<Option<Obstacle>> {
         });
         misled.or_else(|| stack_extender(decoder, outline)).map(Obstacle::ReturnAddressUsed)
     };
-    discovery.outlines.par_iter().map(|outline| examine(outline.as_deref()?)).collect()
+    discovery
+        .outlines
+        .par_iter()
+        .map(|outline| examine(outline.as_deref().filter(|outline| !outline.is_skimmed)?))
+        .collect()
 }
 
 fn uses_from(image: &Image, decoder: &mut dyn Decoder, at: Address, register: Register) -> (bool, bool) {

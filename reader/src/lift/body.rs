@@ -1,7 +1,7 @@
 //! Lifting the blocks and instructions of one procedure.
 
 use regraft_ir::{
-    Address, Block, BlockId, BlockKind, Body, Flow, FrameId, Id, JumpTable, Operation, Span, TableId, Target,
+    Address, Block, BlockId, BlockKind, Body, Flow, FrameId, Id, JumpTable, Obstacle, Operation, Span, TableId, Target,
 };
 use rustc_hash::FxHashMap;
 
@@ -15,6 +15,7 @@ const HIGHEST_ALIGNMENT: u64 = 16;
 
 /// A code block's id is its index in the outline. Data blocks follow.
 pub fn lift(lifter: &Lifter, procedure: &FoundProcedure) -> Body {
+    assert_ne!(procedure.obstacle, Some(Obstacle::OutOfFocus), "a procedure outside the focus is never lifted");
     let outline = &*procedure.outline;
     let mut body = Body::new(lifter.image.architecture, outline.span.start);
     body.reserve(outline.blocks.len(), outline.instruction_count);

@@ -1,9 +1,9 @@
 //! `--only`, `--skip` and `--at` choose procedures.
 
 use regraft_tests::architecture::Architecture;
-use regraft_tests::claims;
 use regraft_tests::document::Document;
 use regraft_tests::folder::Folder;
+use regraft_tests::{claims, sources};
 
 claims![
     only_takes_globs_and_may_repeat,
@@ -13,6 +13,7 @@ claims![
     an_address_outside_the_code_is_refused,
     an_alias_chooses_its_procedure,
     an_ifunc_means_its_implementation,
+    what_distant_code_does_to_a_chosen_procedure_is_seen: ["gcc", "gcc -no-pie"],
     a_partial_rewrite_is_exact: ["--only=*e*", "--skip=*e*", "--only=main", "--skip=main"],
 ];
 
@@ -78,4 +79,21 @@ fn a_partial_rewrite_is_exact(folder: &Folder, selection: &str) {
     folder.compile("gcc -O2", "portable/control_flow_is_counted_exactly.c");
     let report = report_of(folder, selection);
     Architecture::X86_64.simulate(folder, &["program".to_owned()], &[])[0].assert_exact(report.component("program"));
+}
+
+/// In a large program, the procedures that were not chosen are only skimmed.
+fn what_distant_code_does_to_a_chosen_procedure_is_seen(folder: &Folder, compiler: &str) {
+    let exercise = sources::program("parts/exercise.c");
+    folder.compiler(compiler, "subjects/distant.S", "program").arg(exercise).succeed();
+    let truth = &Architecture::X86_64.simulate(folder, &["program".to_owned()], &[])[0];
+    for name in ["examined", "summed", "jumped_into", "in_offsets", "in_addresses", "run_into"] {
+        let _ = std::fs::remove_dir_all(folder.path("regraft.data"));
+        let summary = folder.run(&format!("regraft count program -o counted --only {name}")).json();
+        let is_skipped = summary.components[0].procedures[0].skipped.is_some();
+        assert_eq!(is_skipped, ["examined", "summed"].contains(&name), "{name}");
+        folder.assert_same_behaviour("./program", "./counted");
+        if !is_skipped {
+            truth.assert_exact(folder.report().component("program"));
+        }
+    }
 }

@@ -31,5 +31,5 @@ pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<ExitCode> {
         }
         Ok(())
     });
-    arguments.target.record(tool.name(count::NAME), phases)
+    arguments.target.record(tool.name(count::NAME).keeping_to_chosen(), phases)
 }

@@ -10,7 +10,7 @@ use super::{Phases, binaries, components, console};
 use crate::api::{Member, Setup};
 use crate::live::Examination;
 use crate::selection::Selection;
-use crate::{LoadedComponent, Process, Program, Snapshot};
+use crate::{LoadedComponent, Process, Program, Snapshot, Tool};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -30,18 +30,12 @@ impl Arguments {
         for folder in self.debug_dir.iter().filter(|folder| !folder.is_dir()) {
             console::warn(&format!("--debug-dir {} is not a folder", folder.display()));
         }
-        ReadOptions { debug_dirs: self.debug_dir.clone() }
+        ReadOptions { debug_dirs: self.debug_dir.clone(), focus: None }
     }
 
-    /// Reads every file before any is worked on, since a pattern need match in only one of them.
-    pub fn read_files(&self, files: &[PathBuf], phases: &mut Phases) -> Result<Vec<Input>> {
-        let options = self.read_options();
-        let read = |file: &PathBuf| {
-            let input = phases.run("read", || regraft_reader::read_file(file, &options))?;
-            input.warnings.iter().for_each(|warning| console::warn(&format!("{}: {warning}", file.display())));
-            Ok(input)
-        };
-        files.iter().map(read).collect()
+    /// The same, with no more work than a tool needs.
+    pub fn read_options_for(&self, tool: &Tool<'_>) -> ReadOptions {
+        ReadOptions { focus: self.selection.focus().filter(|_| tool.keeps_to_chosen), ..self.read_options() }
     }
 
     /// Chooses among the components and their procedures.
@@ -51,7 +45,7 @@ impl Arguments {
 
     /// With other patterns than those of `--component`.
     pub fn program_of(&self, members: Vec<Member>, components: &[String], setup: Setup) -> Result<Program> {
-        let setup = Setup { read_options: ReadOptions { debug_dirs: self.debug_dir.clone() }, ..setup };
+        let setup = Setup { read_options: ReadOptions { debug_dirs: self.debug_dir.clone(), focus: None }, ..setup };
         Ok(Program::new(members, components, &self.selection, setup)?)
     }
 
@@ -100,6 +94,16 @@ impl Arguments {
     }
 }
 
+/// Reads every file before any is worked on, since a pattern need match in only one of them.
+pub fn read_files(files: &[PathBuf], options: &ReadOptions, phases: &mut Phases) -> Result<Vec<Input>> {
+    let read = |file: &PathBuf| {
+        let input = phases.run("read", || regraft_reader::read_file(file, options))?;
+        input.warnings.iter().for_each(|warning| console::warn(&format!("{}: {warning}", file.display())));
+        Ok(input)
+    };
+    files.iter().map(read).collect()
+}
+
 pub struct Chosen {
     pub input: Input,
     /// Each that is original is now either marked as moved or has an obstacle.
@@ -108,7 +112,7 @@ pub struct Chosen {
 
 pub fn read(files: &[PathBuf], arguments: &Arguments, phases: &mut Phases) -> Result<Vec<Chosen>> {
     components::check_all_match(&arguments.component, files.iter().map(PathBuf::as_path))?;
-    arguments.choose(arguments.read_files(files, phases)?, Setup::default().settle, phases)
+    arguments.choose(read_files(files, &arguments.read_options(), phases)?, Setup::default().settle, phases)
 }
 
 fn mark_moved(mut input: Input, indexes: Vec<usize>, settle: fn(&mut Input)) -> Chosen {

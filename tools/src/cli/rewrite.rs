@@ -43,7 +43,7 @@ pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<()> {
         program.move_procedures();
         Ok(())
     });
-    arguments.files.rewrite(&arguments.inputs, &tool, Setup::default(), phases)
+    arguments.files.rewrite(&arguments.inputs, &tool.keeping_to_chosen(), Setup::default(), phases)
 }
 
 impl Files {
@@ -65,7 +65,8 @@ impl Files {
         let (files, output) = (&self.files, self.output.as_ref().expect("files require an output"));
         let is_folder = files.len() > 1 || output.as_os_str().as_bytes().ends_with(b"/") || output.is_dir();
         let destinations = if is_folder { paths_in(output, files)? } else { vec![output.clone()] };
-        let members = inputs.read_files(files, phases)?.into_iter().map(Member::main).collect();
+        let members =
+            inputs::read_files(files, &inputs.read_options_for(tool), phases)?.into_iter().map(Member::main).collect();
         let program = inputs.program(members, setup, phases)?;
         phases.time("change", || tool.apply(&program))?;
         let finished = phases.run("add probes", || program.finish(&mut rewritten_file::add_store))?;

@@ -44,8 +44,9 @@ pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<()> {
         Machine::X86_64 => Architecture::X86_64,
         Machine::Aarch64 => Architecture::Aarch64,
     };
-    let input = arguments.inputs.read_files(std::slice::from_ref(file), phases)?.remove(0);
-    let setup = Setup { read_options: arguments.inputs.read_options(), ..Setup::default() };
+    let read_options = arguments.inputs.read_options();
+    let input = inputs::read_files(std::slice::from_ref(file), &read_options, phases)?.remove(0);
+    let setup = Setup { read_options, ..Setup::default() };
     let program = arguments.inputs.program(vec![Member::main(input)], setup, phases)?;
     let component = program.main_component();
     for signature in &arguments.signature {

@@ -19,7 +19,7 @@ pub fn tool() -> Tool<'static> {
         program.move_procedures();
         program.components().try_for_each(cover_component)
     });
-    tool.name(NAME)
+    tool.name(NAME).keeping_to_chosen()
 }
 
 fn cover_component(component: Component<'_>) -> Result<()> {

@@ -33,6 +33,8 @@ pub struct Tool<'a> {
     pub(crate) options: Options,
     /// What `--probes` named.
     pub(crate) probes: Option<std::path::PathBuf>,
+    /// It looks into no procedure but the chosen ones, so the others need not be read.
+    pub(crate) keeps_to_chosen: bool,
     steps: Vec<Step<'a>>,
     reports: Vec<Report<'a>>,
 }
@@ -48,6 +50,7 @@ impl<'a> Tool<'a> {
     pub fn new(change: impl Fn(&Program) -> Result<()> + 'a) -> Self {
         Self {
             name: own_name(),
+            keeps_to_chosen: false,
             about: None,
             declared: Vec::new(),
             options: Options::default(),
@@ -61,6 +64,10 @@ impl<'a> Tool<'a> {
     /// its executable.
     pub fn name(self, name: &str) -> Self {
         Self { name: name.to_owned(), ..self }
+    }
+
+    pub(crate) fn keeping_to_chosen(self) -> Self {
+        Self { keeps_to_chosen: true, ..self }
     }
 
     /// Sets the first line of its help.
@@ -98,6 +105,7 @@ impl<'a> Tool<'a> {
     pub fn then(mut self, next: Self) -> Self {
         let new_flags = next.declared.into_iter().filter(|flag| self.declared.iter().all(|own| own.name != flag.name));
         self.declared.extend(Vec::from_iter(new_flags));
+        self.keeps_to_chosen &= next.keeps_to_chosen;
         self.steps.extend(next.steps);
         self.reports.extend(next.reports);
         self

@@ -46,7 +46,7 @@ impl Job<'_> {
         let Round { examination, components, is_running, storage, collects } = *round;
         let (tool, folder) = (self.tool.name.clone(), Some(self.folder.clone()));
         let setup = Setup { tool, options: self.tool.options.clone(), folder, ..Setup::default() };
-        let members = examination.members(&self.inputs.read_options())?;
+        let members = examination.members(&self.inputs.read_options_for(self.tool))?;
         let program = phases
             .run("read", || self.inputs.program_of(members, components, setup.for_process(examination, is_running)))?;
         phases.time("change", || self.tool.apply(&program))?;

@@ -1,0 +1,55 @@
+//! The addresses that instructions mention without going there.
+
+use regraft_ir::{Address, Span};
+
+use super::{Outline, address_use};
+use crate::decode::{Class, Decoded, Decoder};
+use crate::image::Image;
+
+pub struct Mentions<'a> {
+    image: &'a Image,
+    /// From the first code to the end of the last, inclusive.
+    code: Span,
+    /// No other constant is an address.
+    pub addresses: Span,
+}
+
+impl<'a> Mentions<'a> {
+    pub fn new(image: &'a Image) -> Self {
+        let code = image.code.first().zip(image.code.last()).map(|(first, last)| Span::new(first.start, last.end + 1));
+        let hull = image.segments.first().zip(image.segments.last());
+        let hull = hull.map(|(first, last)| Span::new(first.span.start, last.span.end + 1));
+        let addresses = hull.filter(|_| !image.is_position_independent).unwrap_or_default();
+        Self { image, code: code.unwrap_or_default(), addresses }
+    }
+
+    /// For an instruction that is no direct transfer.
+    #[inline]
+    pub fn note(&self, decoder: &mut dyn Decoder, at: Address, decoded: &Decoded, outline: &mut Outline) {
+        if decoded.reference.is_some() | decoded.constant.is_some_and(|it| self.addresses.contains(it)) {
+            self.note_addresses(decoder, at, decoded, outline);
+        }
+    }
+
+    #[inline(never)]
+    fn note_addresses(&self, decoder: &mut dyn Decoder, at: Address, decoded: &Decoded, outline: &mut Outline) {
+        let image = self.image;
+        let constant = if image.is_position_independent { None } else { decoded.constant };
+        for address in decoded.reference.into_iter().chain(constant) {
+            let is_near_code = match decoded.class {
+                Class::TakesPage => self.code.overlaps(Span::sized(address, 4096)),
+                // The large code model finds its data from the address of the instruction that asks.
+                Class::TakesAddress if address == at => false,
+                _ => self.code.contains(address) || address == image.segments[0].span.start,
+            };
+            if is_near_code {
+                address_use::note(image, decoder, at, decoded, address, &mut outline.addresses);
+            } else if decoded.reference == Some(address) {
+                address_use::note_slot(image, decoder, at, decoded, &mut outline.addresses);
+            }
+            if address >= image.segments[0].span.start && image.is_constant(address) {
+                outline.data_references.push(address);
+            }
+        }
+    }
+}

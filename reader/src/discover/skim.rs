@@ -1,0 +1,87 @@
+//! A quick pass straight through a procedure that nobody will change, for what it does to those that somebody will.
+
+use regraft_ir::{Address, Flow, Span};
+
+use super::mentions::Mentions;
+use super::{Knowledge, Outline, RawBlock};
+use crate::decode::Class;
+use crate::image::Image;
+use crate::limits::STEP;
+
+/// An outline of one block, with the ways into `chosen` code and into the middle of other procedures.
+///
+/// `None` if the procedure must be explored: it may jump to chosen code, or may have data among its instructions.
+pub fn procedure(known: &Knowledge<'_>, chosen: &[Span], span: Span) -> Option<Outline> {
+    let (mentions, decoder) = (Mentions::new(known.image), &mut *known.image.decoder(span.start));
+    let mut outline = Outline { span, entry: span.start, is_skimmed: true, may_return: true, ..Outline::default() };
+    let (mut at, mut strays, mut may_have_table) = (span.start, Vec::new(), false);
+    while at < span.end {
+        let mut lengths = [0; 32];
+        let count = decoder.plain_run(at, mentions.addresses, &mut lengths);
+        at += lengths.iter().copied().map(u16::from).sum::<u16>().into();
+        outline.instruction_count += count + 1;
+        // Plain instructions that run on into the next procedure are a way into it.
+        let decoded = decoder.decode(at).filter(|_| at < span.end)?;
+        let next = at + decoded.length.into();
+        match decoded.class {
+            Class::Unlikely | Class::Unmovable => return None,
+            Class::ManagesThreads => outline.manages_threads = true,
+            _ => {}
+        }
+        match (decoded.flow, decoded.reference) {
+            (Flow::Call, Some(to)) if to != span.start && span.contains(to) => return None,
+            (Flow::Jump | Flow::Branch | Flow::Call, Some(to)) if span.contains(to) => {}
+            (flow @ (Flow::Jump | Flow::Branch | Flow::Call), Some(to)) => {
+                let (is_call, is_entry) = (flow == Flow::Call, known.is_entry(to));
+                if Span::search(chosen, to, |&span| span).is_some() {
+                    outline.calls.push((is_call && is_entry).then_some((to, false))?);
+                } else if !is_entry {
+                    strays.push((to, is_call));
+                }
+            }
+            _ => mentions.note(decoder, at, &decoded, &mut outline),
+        }
+        may_have_table |= decoded.flow == Flow::IndirectJump;
+        outline.runs_off_end = !matches!(decoded.flow, Flow::Jump | Flow::IndirectJump | Flow::Return | Flow::Trap);
+        at = next;
+    }
+    _ = known.image.work.spend(STEP * outline.instruction_count);
+
+    let uses = &outline.addresses;
+    let is_inside = |&address: &Address| address != span.start && span.contains(address);
+    let may_hold_data = uses.taken.iter().chain(&uses.read).chain(&uses.read_constants).any(is_inside);
+    let runs_into_chosen = outline.runs_off_end && Span::search(chosen, span.end, |&span| span).is_some();
+    if at != span.end
+        || may_hold_data
+        || runs_into_chosen
+        || (may_have_table && may_dispatch_to(known.image, &mut outline, chosen))
+    {
+        return None;
+    }
+    outline.blocks = vec![RawBlock::new(0, span.size() as u32, outline.runs_off_end, true)];
+    (outline.code_end, outline.strays) = (span.end, strays.into());
+    Some(outline)
+}
+
+/// Whether data that a procedure mentions could be a table of offsets from itself, with one that leads to `chosen` code.
+///
+/// A table of whole addresses is among the stored pointers, and one that counts from a label has its procedure
+/// explored for taking the label's address.
+fn may_dispatch_to(image: &Image, outline: &mut Outline, chosen: &[Span]) -> bool {
+    /// After this many different targets in a row outside the procedure, the entries are another's.
+    const MOST_STRAYS: usize = 32;
+    outline.data_references.sort_unstable();
+    outline.data_references.dedup();
+    let ends = outline.data_references.iter().skip(1).copied().chain([Address(u64::MAX)]);
+    outline.data_references.iter().zip(ends).any(|(&table, end)| {
+        let words = image.bytes_at(table).as_chunks().0.iter().take(((end - table) / 4) as usize);
+        let targets = words.map(|&word| table.offset(i32::from_le_bytes(word).into()));
+        let (mut entries, mut strays, mut last) = (0, 0, table);
+        let mut targets = targets.take_while(|&to| {
+            strays = if outline.span.contains(to) { 0 } else { strays + usize::from(to != last) };
+            (entries, last) = (entries + 1, to);
+            strays <= MOST_STRAYS && image.is_code(to)
+        });
+        targets.any(|to| Span::search(chosen, to, |&span| span).is_some()) | image.work.spend(entries).is_err()
+    })
+}
