@@ -4,13 +4,15 @@
 //! that it dominates. Where there are source lines, both ways of each branch are covered too, and so
 //! they are inside an exclusive pair, where no flag may stand.
 
+mod merges;
 mod note;
+mod plan;
 
 use crate::code::{EdgeKind, Flow};
 use crate::data::lines::BlockLines;
 use crate::{At, Block, Component, Edge, Instrument, Procedure, Result, Tool};
-use note::{Node, Plan};
 pub use note::{VERSION, read};
+use plan::Plan;
 
 pub const NAME: &str = "cover";
 
@@ -38,71 +40,55 @@ fn cover<'p>(procedure: Procedure<'p>, lines: &BlockLines) -> Result<Plan<'p>> {
     if procedure.has_exclusive_pairs() {
         procedure.separate_exclusive_paths()?;
     }
-    let blocks = Vec::from_iter(procedure.blocks());
-    let mut node_of = vec![0; blocks.iter().map(|block| block.index() + 1).max().unwrap_or(0)];
-    blocks.iter().zip(0..).for_each(|(block, node)| node_of[block.index()] = node);
-    let node = |block: Block<'_>| node_of[block.index()];
-
     // An exception may come from any instruction, so a landing pad says nothing of the calls that lead to it.
     let pads = procedure.landing_pads();
     // Nor does any block if a thread may have started in the middle.
     let is_running = procedure.component().program().is_running();
     let dominator = |block: Block<'p>| block.immediate_dominator().filter(|_| !is_running && !pads.contains(&block));
-    let nodes = blocks.iter().map(|&block| Node { implies: dominator(block).map(node), has_flag: true }).collect();
-    let mut plan = Plan { nodes, blocks, branches: Vec::new() };
-
-    let mut flagged_edges = Vec::new();
-    for &block in &plan.blocks {
-        let (own, edges) = (node(block), block.edges());
-        let inner = |edge: &Edge<'p>| edge.to().filter(|to| to.procedure() == procedure);
-        let is_dominated = |to: Block<'p>| plan.nodes[node(to) as usize].implies == Some(own);
-        let has_line = block.address().is_some_and(|address| !lines.of_block(address).is_empty());
-        let covers_both_ways = (has_line || block.is_in_exclusive_pair())
-            && block.flow() == Flow::Branch
-            && edges.len() == 2
-            && !edges.iter().filter_map(inner).any(|to| to.is_in_exclusive_pair() && to.predecessors().len() > 1);
-        // Only one way needs a flag if the other is dominated.
-        let shows_block = |edge| inner(edge).is_some_and(is_dominated);
-        let is_cheap =
-            |edge: &Edge<'p>| edge.kind() == EdgeKind::Next || inner(edge).is_none_or(|to| is_far(block, to));
-        let lone_way = match &edges[..] {
-            [a, b] if block.flow() == Flow::Branch && !covers_both_ways && !procedure.has_exclusive_pairs() => {
-                let lone = |(way, other)| (!shows_block(way) && shows_block(other) && is_cheap(way)).then_some(*way);
-                [(a, b), (b, a)].into_iter().find_map(lone)
-            }
-            _ => None,
-        };
-        let is_implied = covers_both_ways
-            || lone_way.is_some()
-            || goes_on(block, &edges)
-                && edges.iter().any(|edge| inner(edge) != Some(block))
-                && edges.iter().all(|edge| inner(edge).is_some_and(|to| to == block || is_dominated(to)));
-        if covers_both_ways {
-            let sole_way_to = |edge| inner(edge).filter(|&to| is_dominated(to) && to.predecessors().len() == 1);
-            let are_apart = edges[0].to() != edges[1].to();
-            let ends = [&edges[0], &edges[1]].map(|edge| sole_way_to(edge).filter(|_| are_apart).map(node));
-            let mut ways = [0; 2];
-            for (&edge, end) in edges.iter().zip(ends) {
-                ways[usize::from(edge.kind() == EdgeKind::Taken)] = end.unwrap_or_else(|| {
-                    flagged_edges.push(edge);
-                    plan.nodes.push(Node { implies: Some(own), has_flag: true });
-                    plan.nodes.len() as u32 - 1
-                });
-            }
-            plan.branches.push((own, ways));
-        }
-        if let Some(edge) = lone_way {
-            flagged_edges.push(edge);
-            plan.nodes.push(Node { implies: Some(own), has_flag: true });
-        }
-        plan.nodes[own as usize].has_flag = !is_implied;
+    let mut plan = Plan::new(procedure.blocks().collect(), dominator);
+    for own in 0..plan.blocks.len() {
+        plan.nodes[own].has_flag = !is_shown_by_its_ways(plan.blocks[own], &mut plan, lines);
+    }
+    if !is_running && !procedure.has_exclusive_pairs() {
+        merges::unflag(&mut plan, &[procedure.entries(), pads].concat());
     }
 
     for (&block, _) in plan.blocks.iter().zip(&plan.nodes).filter(|(_, node)| node.has_flag) {
         flag_block(block)?;
     }
-    flagged_edges.into_iter().try_for_each(|edge| edge.add_flag(At::Before).map(drop))?;
+    plan.edges.iter().try_for_each(|edge| edge.add_flag(At::Before).map(drop))?;
     Ok(plan)
+}
+
+/// Flags the ways out of a block where that is wanted or cheap, and says whether they then show that it ran.
+fn is_shown_by_its_ways<'p>(block: Block<'p>, plan: &mut Plan<'p>, lines: &BlockLines) -> bool {
+    let (procedure, edges) = (block.procedure(), block.edges());
+    let inner = |edge: Edge<'p>| edge.to().filter(|to| to.procedure() == procedure);
+    if let (Flow::Branch, &[a, b]) = (block.flow(), &edges[..]) {
+        let has_line = block.address().is_some_and(|address| !lines.of_block(address).is_empty());
+        let joins_pair = |to: Block<'_>| to.is_in_exclusive_pair() && to.predecessors().len() > 1;
+        if (has_line || block.is_in_exclusive_pair()) && ![a, b].into_iter().filter_map(inner).any(joins_pair) {
+            let mut ways = [0; 2];
+            for edge in [a, b] {
+                let is_sole_way = |to: &Block<'_>| plan.shows_source(edge) && to.predecessors().len() == 1;
+                let end = inner(edge).filter(is_sole_way).filter(|_| a.to() != b.to()).map(|to| plan.node(to));
+                ways[usize::from(edge.kind() == EdgeKind::Taken)] = end.unwrap_or_else(|| plan.flag_edge(edge));
+            }
+            plan.branches.push((plan.node(block), ways));
+            return true;
+        }
+        // Only one way needs a flag if the other is dominated.
+        let is_cheap = |way: Edge<'p>| way.kind() == EdgeKind::Next || inner(way).is_none_or(|to| is_far(block, to));
+        let is_lone = |&(way, other): &(_, _)| !plan.shows_source(way) && plan.shows_source(other) && is_cheap(way);
+        if let Some((way, _)) = [(a, b), (b, a)].into_iter().find(is_lone).filter(|_| !procedure.has_exclusive_pairs())
+        {
+            plan.flag_edge(way);
+            return true;
+        }
+    }
+    goes_on(block, &edges)
+        && edges.iter().any(|edge| edge.to() != Some(block))
+        && edges.iter().all(|&edge| edge.to() == Some(block) || plan.shows_source(edge))
 }
 
 /// A flag on a taken branch costs a jump, so that must be rare. Compilers put what is rare far ahead.

@@ -2,28 +2,13 @@
 
 use regraft_ir::varint::{Cursor, Put};
 
+use super::Plan;
 use crate::data::lines::BlockLines;
 use crate::data::profile::{BlockCount, Branch, ComponentCounts, Count, Kind, ProcedureCounts};
 use crate::data::{self, list};
-use crate::{Address, Block, Component, ComponentResults, Procedure, Site};
+use crate::{Address, Component, ComponentResults, Procedure, Site};
 
 pub const VERSION: u64 = 1;
-
-/// A block, or a way out of one.
-pub struct Node {
-    /// Another node, which ran if this one did.
-    pub implies: Option<u32>,
-    pub has_flag: bool,
-}
-
-#[derive(Default)]
-pub struct Plan<'p> {
-    pub nodes: Vec<Node>,
-    /// Those of the first nodes.
-    pub blocks: Vec<Block<'p>>,
-    /// The nodes of a block, of its way on, and of its branch being taken.
-    pub branches: Vec<(u32, [u32; 2])>,
-}
 
 pub fn start(component: Component<'_>, lines: &BlockLines) -> Vec<u8> {
     let mut bytes = Vec::new();
@@ -41,6 +26,8 @@ pub fn add(bytes: &mut Vec<u8>, procedure: Procedure<'_>, plan: &Plan<'_>) {
         let distance = node.implies.map_or(0, |other| index - i64::from(other));
         bytes.put_signed(2 * distance + i64::from(node.has_flag));
     }
+    bytes.put_unsigned(plan.merges.len() as u64);
+    plan.merges.as_flattened().iter().for_each(|&node| bytes.put_unsigned(node.into()));
     bytes.put_unsigned(plan.blocks.len() as u64);
     let mut expected = procedure.address().unwrap_or_default();
     for block in &plan.blocks {
@@ -67,12 +54,17 @@ pub fn read(results: &ComponentResults) -> Option<ComponentCounts> {
 fn procedure<'r>(cursor: &mut Cursor<'_>, flags: &mut impl Iterator<Item = Site<'r>>) -> Option<ProcedureCounts> {
     let mut procedure = ProcedureCounts::head(cursor)?;
     let codes = list(cursor, Cursor::signed)?;
-    let mut ran = vec![false; codes.len()];
+    let merge = |cursor: &mut Cursor<'_>| Some((cursor.number()?, cursor.number()?));
+    let merges: Vec<(usize, usize)> = list(cursor, merge)?;
+    let (mut ran, mut shown) = (vec![false; codes.len()], Vec::new());
     for flagged in (0..codes.len()).filter(|&node| codes[node] & 1 != 0) {
         let flag = flags.next()?;
         procedure.skipped = flag.skipped().map(str::to_owned);
-        let mut node = flagged;
-        while flag.count() != 0 && !std::mem::replace(ran.get_mut(node)?, true) {
+        shown.extend((flag.count() != 0).then_some(flagged));
+    }
+    let followed = merges.into_iter().filter(|(way, _)| shown.binary_search(way).is_ok());
+    for mut node in followed.map(|(_, merged)| merged).chain(shown.iter().copied()) {
+        while !std::mem::replace(ran.get_mut(node)?, true) {
             node = node.checked_add_signed(-(codes[node] >> 1) as isize)?;
         }
     }
