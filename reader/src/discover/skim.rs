@@ -7,14 +7,20 @@ use super::{Knowledge, Outline, RawBlock};
 use crate::decode::Class;
 use crate::image::Image;
 use crate::limits::STEP;
+use crate::unwind::ExceptionSites;
 
 /// An outline of one block, with the ways into `chosen` code and into the middle of other procedures.
 ///
 /// `None` if the procedure must be explored: it may jump to chosen code, or may have data among its instructions.
 pub fn procedure(known: &Knowledge<'_>, chosen: &[Span], span: Span) -> Option<Outline> {
+    if has_distant_landing_pad(known.image, span) {
+        return None;
+    }
+    let is_chosen = |address: Address| Span::search(chosen, address, |&span| span).is_some();
     let (mentions, decoder) = (Mentions::new(known.image), &mut *known.image.decoder(span.start));
     let mut outline = Outline { span, entry: span.start, is_skimmed: true, may_return: true, ..Outline::default() };
-    let (mut at, mut strays, mut may_have_table) = (span.start, Vec::new(), false);
+    let (mut at, mut strays) = (span.start, Vec::new());
+    let (mut may_have_table, mut has_other_base, mut follows_call) = (false, false, false);
     while at < span.end {
         let mut lengths = [0; 32];
         let count = decoder.plain_run(at, mentions.addresses, &mut lengths);
@@ -26,6 +32,8 @@ pub fn procedure(known: &Knowledge<'_>, chosen: &[Span], span: Span) -> Option<O
         match decoded.class {
             Class::Unlikely | Class::Unmovable => return None,
             Class::ManagesThreads => outline.manages_threads = true,
+            Class::TakesPage => has_other_base = true,
+            Class::TakesAddress => has_other_base |= decoded.reference.is_some_and(|it| known.image.is_code(it)),
             _ => {}
         }
         match (decoded.flow, decoded.reference) {
@@ -33,7 +41,7 @@ pub fn procedure(known: &Knowledge<'_>, chosen: &[Span], span: Span) -> Option<O
             (Flow::Jump | Flow::Branch | Flow::Call, Some(to)) if span.contains(to) => {}
             (flow @ (Flow::Jump | Flow::Branch | Flow::Call), Some(to)) => {
                 let (is_call, is_entry) = (flow == Flow::Call, known.is_entry(to));
-                if Span::search(chosen, to, |&span| span).is_some() {
+                if is_chosen(to) {
                     outline.calls.push((is_call && is_entry).then_some((to, false))?);
                 } else if !is_entry {
                     strays.push((to, is_call));
@@ -42,6 +50,7 @@ pub fn procedure(known: &Knowledge<'_>, chosen: &[Span], span: Span) -> Option<O
             _ => mentions.note(decoder, at, &decoded, &mut outline),
         }
         may_have_table |= decoded.flow == Flow::IndirectJump;
+        follows_call = decoded.flow.is_call() || (follows_call && count == 0 && decoded.class == Class::Filler);
         outline.runs_off_end = !matches!(decoded.flow, Flow::Jump | Flow::IndirectJump | Flow::Return | Flow::Trap);
         at = next;
     }
@@ -50,11 +59,12 @@ pub fn procedure(known: &Knowledge<'_>, chosen: &[Span], span: Span) -> Option<O
     let uses = &outline.addresses;
     let is_inside = |&address: &Address| address != span.start && span.contains(address);
     let may_hold_data = uses.taken.iter().chain(&uses.read).chain(&uses.read_constants).any(is_inside);
-    let runs_into_chosen = outline.runs_off_end && Span::search(chosen, span.end, |&span| span).is_some();
+    let runs_on = outline.runs_off_end && (is_chosen(span.end) || !(follows_call || known.is_entry(span.end)));
+    has_other_base |= uses.constants.iter().any(|&it| span.contains(it) || is_chosen(it));
     if at != span.end
         || may_hold_data
-        || runs_into_chosen
-        || (may_have_table && may_dispatch_to(known.image, &mut outline, chosen))
+        || runs_on
+        || (may_have_table && (has_other_base || may_dispatch_to(known.image, &mut outline, chosen)))
     {
         return None;
     }
@@ -63,10 +73,15 @@ pub fn procedure(known: &Knowledge<'_>, chosen: &[Span], span: Span) -> Option<O
     Some(outline)
 }
 
+fn has_distant_landing_pad(image: &Image, span: Span) -> bool {
+    let sites = super::record_for(image, span.start).and_then(|it| ExceptionSites::read(image, it, it.exceptions?));
+    sites.is_some_and(|it| it.sites.iter().filter_map(|site| site.landing_pad).any(|pad| !span.contains(pad)))
+}
+
 /// Whether data that a procedure mentions could be a table of offsets from itself, with one that leads to `chosen` code.
 ///
-/// A table of whole addresses is among the stored pointers, and one that counts from a label has its procedure
-/// explored for taking the label's address.
+/// A table of whole addresses is among the stored pointers. One that counts from code, or is found from a page, has its
+/// procedure explored.
 fn may_dispatch_to(image: &Image, outline: &mut Outline, chosen: &[Span]) -> bool {
     /// After this many different targets in a row outside the procedure, the entries are another's.
     const MOST_STRAYS: usize = 32;

@@ -37,6 +37,23 @@ END(after)
     with_early_label jumped_into
     with_early_label in_offsets
     with_early_label in_addresses
+    with_early_label in_distances
+    with_early_label beyond_an_end
+
+ROUTINE(landed_in)
+    inc edi
+.Llanded_in:
+    mov eax, 42
+    ret
+END(landed_in)
+    .fill 16, 1, 0xcc
+    spacer
+
+ROUTINE(tail_caller)
+    add rdi, 1000
+    jmp run_into
+END(tail_caller)
+    spacer
 
 ROUTINE(caller)
     call run_into
@@ -45,6 +62,10 @@ ROUTINE(caller)
     call jumped_into
     call in_offsets
     call in_addresses
+    call in_distances
+    call beyond_an_end
+    call landed_in
+    call tail_caller
     ret
 END(caller)
 
@@ -89,7 +110,60 @@ ROUTINE(through_addresses)
     ret
 END(through_addresses)
 
+ROUTINE(through_distances)
+    and edi, 1
+    lea rdx, [rip + .Ldistances]
+    lea rcx, [rip + through_distances]
+    movsxd rax, dword ptr [rdx + 4 * rdi]
+    add rax, rcx
+    jmp rax
+.Lnear_case:
+    mov eax, 11
+    ret
+END(through_distances)
+
+ROUTINE(cut_short)
+    test edi, edi
+    js cut_short
+END(cut_short)
+    jmp .Lbeyond_an_end
+
+ROUTINE(with_distant_pad)
+    .cfi_personality 0x1b, personality
+    .cfi_lsda 0x1b, .Lexceptions
+    call unwind
+.Lunwound:
+    ret
+END(with_distant_pad)
+
+BEGIN(personality)
+    jmp __gcc_personality_v0@PLT
+END(personality)
+
+BEGIN(unwind)
+    lea rdi, [rip + .Lexception]
+    lea rsi, [rip + never_stop]
+    call _Unwind_ForcedUnwind@PLT
+    ud2
+END(unwind)
+
+BEGIN(never_stop)
+    xor eax, eax
+    ret
+END(never_stop)
+
+    .bss
+    .balign 16
+.Lexception: .zero 32
+    .section .gcc_except_table, "a"
+.Lexceptions:
+    // Where landing pads count from, no types, and one call site.
+    .byte 0x1b
+    .long landed_in - .
+    .byte 0xff, 1, 4
+    .uleb128 0, .Lunwound - with_distant_pad, .Llanded_in - landed_in, 0
     .section .rodata
+.Ldistances: .long .Lnear_case - through_distances, .Lin_distances - through_distances
 .Loffsets: .long .Lown_case - .Loffsets, .Lin_offsets - .Loffsets
     .section .data.rel.ro, "aw"
     .balign 8

@@ -14,6 +14,7 @@ claims![
     an_alias_chooses_its_procedure,
     an_ifunc_means_its_implementation,
     what_distant_code_does_to_a_chosen_procedure_is_seen: ["gcc", "gcc -no-pie"],
+    a_distant_table_is_found_from_its_page,
     a_partial_rewrite_is_exact: ["--only=*e*", "--skip=*e*", "--only=main", "--skip=main"],
 ];
 
@@ -83,16 +84,30 @@ fn a_partial_rewrite_is_exact(folder: &Folder, selection: &str) {
 
 /// In a large program, the procedures that were not chosen are only skimmed.
 fn what_distant_code_does_to_a_chosen_procedure_is_seen(folder: &Folder, compiler: &str) {
-    let exercise = sources::program("parts/exercise.c");
-    folder.compiler(compiler, "subjects/distant.S", "program").arg(exercise).succeed();
-    let truth = &Architecture::X86_64.simulate(folder, &["program".to_owned()], &[])[0];
-    for name in ["examined", "summed", "jumped_into", "in_offsets", "in_addresses", "run_into"] {
-        let _ = std::fs::remove_dir_all(folder.path("regraft.data"));
+    let moved = "jumped_into in_offsets in_addresses in_distances beyond_an_end landed_in run_into tail_caller";
+    assert_each_is_exact_alone(folder, Architecture::X86_64, compiler, "subjects/distant.S", moved);
+    for name in ["examined", "summed"] {
         let summary = folder.run(&format!("regraft count program -o counted --only {name}")).json();
-        let is_skipped = summary.components[0].procedures[0].skipped.is_some();
-        assert_eq!(is_skipped, ["examined", "summed"].contains(&name), "{name}");
+        assert!(summary.components[0].procedures[0].skipped.is_some(), "{name}");
         folder.assert_same_behaviour("./program", "./counted");
-        if !is_skipped {
+    }
+}
+
+fn a_distant_table_is_found_from_its_page(folder: &Folder) {
+    assert_each_is_exact_alone(folder, Architecture::AARCH64, "gcc", "subjects/distant_aarch64.S", "in_offsets");
+}
+
+fn assert_each_is_exact_alone(folder: &Folder, architecture: Architecture, compiler: &str, source: &str, names: &str) {
+    let exercise = sources::program("parts/exercise.c");
+    folder.compiler(&architecture.tool(compiler), source, "program").arg(exercise).succeed();
+    let truth = &architecture.simulate(folder, &["program".to_owned()], &[])[0];
+    let expected = architecture.run(folder, "./program").succeed();
+    for name in names.split(' ') {
+        for (tool, truth) in [("count", truth), ("cover", &truth.as_coverage())] {
+            let _ = std::fs::remove_dir_all(folder.path("regraft.data"));
+            let summary = folder.run(&format!("regraft {tool} program -o changed --only {name}")).json();
+            assert_eq!(summary.components[0].procedures[0].skipped, None, "{name}");
+            architecture.run(folder, "./changed").attempt().assert_same_as(&expected);
             truth.assert_exact(folder.report().component("program"));
         }
     }

@@ -109,7 +109,11 @@ impl<'p> Edge<'p> {
         let procedure = self.from.procedure;
         match self.edge.to {
             Target::Block(id) => Some(procedure.handle(id)),
-            Target::Procedure(id, entry) => procedure.component.handle(id).entries().get(entry as usize).copied(),
+            Target::Procedure(id, entry) => {
+                let other: Procedure<'p> = procedure.component.handle(id);
+                let was_read = other.ir().obstacle != Some(regraft_ir::Obstacle::OutOfFocus);
+                was_read.then(|| other.entries().get(entry as usize).copied())?
+            }
             _ => None,
         }
     }
