@@ -78,7 +78,7 @@ impl Registers {
     /// Makes a call that failed with `EINTR` start again, unless a signal handler runs first. Says whether there was one.
     ///
     /// A thread that has just come back from a handler looks the same, so the call must have been seen `before` the
-    /// stop, unless it is a plain wait on an epoll set. That may as well have begun after the handler.
+    /// stop, unless it is a plain wait on an epoll set that no handler can have interrupted.
     pub fn restart_failed_call(&mut self, thread: Tracee, before: Option<&SystemCall>) -> bool {
         let (instruction, number) = (self.program_counter().offset(-4), self.0.regs[8] as i64);
         let has_failed = self.result() == -i64::from(libc::EINTR)
@@ -92,9 +92,8 @@ impl Registers {
         let seen = before.filter(|call| call.number == number && call.arguments[1..] == *rest);
         let seen = seen.map(|call| call.arguments[0]).filter(|&first| kept.is_none_or(|kept| kept == first));
         let is_plain_wait = [libc::SYS_epoll_pwait, libc::SYS_epoll_pwait2].contains(&number) && self.0.regs[4] == 0;
-        let Some(first) = seen.or_else(|| kept.filter(|&first| is_plain_wait && is_epoll_set(thread, first))) else {
-            return false;
-        };
+        let is_unseen_wait = |&first: &u64| is_plain_wait && is_epoll_set(thread, first) && !thread.takes_signals();
+        let Some(first) = seen.or_else(|| kept.filter(is_unseen_wait)) else { return false };
         (self.0.pc, self.0.regs[0]) = (instruction.0, first);
         true
     }

@@ -194,6 +194,15 @@ impl Tracee {
         (pending | taking.map_or(0, |signal| 1 << (signal.si_signo - 1))) & status.bits("SigCgt") != 0
     }
 
+    /// Whether the program has a handler for a signal that may come to it while it waits.
+    #[cfg(target_arch = "aarch64")]
+    pub fn takes_signals(self) -> bool {
+        use libc::{SIGBUS, SIGFPE, SIGILL, SIGSEGV};
+        // The last two are the C library's own.
+        let others = [SIGBUS, SIGFPE, SIGILL, SIGSEGV, 32, 33].iter().fold(0, |set, signal| set | 1 << (signal - 1));
+        Status::of(self.0).ok().is_none_or(|status| status.bits("SigCgt") & !status.bits("SigBlk") & !others != 0)
+    }
+
     /// The address, size and signature of its area for restartable sequences, if it has one.
     pub fn rseq_area(self) -> Option<(ProcessAddress, u32, u32)> {
         // SAFETY: the request writes as many bytes as it is told.
