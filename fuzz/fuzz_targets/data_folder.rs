@@ -42,7 +42,10 @@ fn check(bytes: &[u8]) {
     let choice = bytes.iter().fold(0usize, |sum, &byte| sum + usize::from(byte));
     regraft(&["report", "--blocks", "--format", FORMATS[choice % FORMATS.len()]], folder.path());
     regraft(&["reset"], folder.path());
-    if let Ok(counts) = CounterFile::open(File::open(path).expect("the file is there")).and_then(CounterFile::counts) {
+    if is_counts
+        && let Ok(counts) =
+            CounterFile::open(File::open(path).expect("the file is there")).and_then(CounterFile::counts)
+    {
         assert!(counts.procedures.iter().all(|it| it.entries.get() == 0 && it.instructions_run() == 0));
     }
 }

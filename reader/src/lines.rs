@@ -90,6 +90,8 @@ impl Lines {
         }
         let load = |(id, range): (SectionId, CompressedFileRange)| {
             Some(match range.data(&**bytes).ok()?.decompress().ok()? {
+                // An empty section may state any offset.
+                Cow::Borrowed([]) => return None,
                 Cow::Borrowed(data) => {
                     (id, Contents::InFile(range.offset as usize..range.offset as usize + data.len()))
                 }

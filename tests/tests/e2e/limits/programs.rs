@@ -21,6 +21,7 @@ claims![
     a_procedure_with_too_many_unwind_rules_is_skipped: ["128 .cfi_offset rule, -8", "1024 .cfi_remember_state"],
     too_long_a_name_is_cut,
     lines_that_unpack_too_far_are_left_out,
+    an_empty_debug_section_may_lie_outside_the_file,
     a_procedure_that_starts_with_no_instruction_has_an_entry,
 ];
 
@@ -169,4 +170,11 @@ fn a_procedure_that_starts_with_no_instruction_has_an_entry(folder: &Folder) {
     assert!(procedure.obstacle().is_some());
     assert_eq!(procedure.entry().instructions().len(), 0);
     assert!(procedure.loops().is_empty() && procedure.entry().successors().is_empty());
+}
+
+fn an_empty_debug_section_may_lie_outside_the_file(folder: &Folder) {
+    folder.compile("gcc -g", "subjects/ticks.c");
+    overwrite(folder, "program", section(folder, ".debug_str").0 + OFFSET, &words(&[1 << 43, 0]));
+    folder.run("regraft count program -o counted").succeed();
+    folder.assert_same_behaviour("./program", "./counted");
 }
