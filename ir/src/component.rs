@@ -108,6 +108,8 @@ pub struct Component {
     pub earlier_jumps: Vec<(Span, Address)>,
     /// Words of the image that state a label's address, where no code can tell if they state its new one instead.
     pub label_pointers: Vec<(Address, Target)>,
+    /// The places in its ELF notes, interpreter's name and dynamic section that it refers to other than through headers.
+    pub pinned_metadata: Vec<Address>,
     pub unwind_table: UnwindTable,
     pub counters: Option<Counters>,
     /// A procedure where a process starts instead. It must go on to `entry`.
@@ -146,6 +148,7 @@ impl Component {
             padding: Vec::new(),
             earlier_jumps: Vec::new(),
             label_pointers: Vec::new(),
+            pinned_metadata: Vec::new(),
             unwind_table: UnwindTable::default(),
             counters: None,
             on_start: None,

@@ -24,6 +24,7 @@ pub fn component(path: &Path, mut image: Image, mut found: Found) -> Component {
     component.imports = image.imports.clone().into();
     component.exports = std::mem::take(&mut image.exports);
     component.padding = std::mem::take(&mut found.padding);
+    component.pinned_metadata = std::mem::take(&mut found.pinned_metadata);
     component.earlier_jumps = image.block_maps.iter().flat_map(|map| &map.jumps).copied().collect();
     component.unwind_table = std::mem::take(&mut image.unwind.table);
     let regions = regions(&image);

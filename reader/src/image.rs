@@ -74,6 +74,8 @@ pub struct Image {
     pub code: Vec<Span>,
     /// Where the linker put the stubs that jump to imports.
     pub stub_areas: Vec<Span>,
+    /// What a writer may want to move: ELF's notes, its interpreter's name, and the start of its dynamic section.
+    pub metadata: Vec<Span>,
     /// Writable memory that the loader protects once it has relocated it.
     pub protected: Span,
     /// The relocations that yield an address in the image.
@@ -152,6 +154,10 @@ impl Image {
     #[inline]
     pub fn is_code(&self, address: Address) -> bool {
         self.code_region(address).is_some()
+    }
+
+    pub fn has_metadata_in(&self, span: Span) -> bool {
+        self.metadata.iter().any(|metadata| metadata.overlaps(span))
     }
 
     pub fn is_executable(&self, address: Address) -> bool {

@@ -16,8 +16,12 @@ pub enum WriteError {
     ExportTaken(String),
     #[error("its headers have no room for more sections")]
     NoRoomForSections,
+    #[error("it has more than {0} sections, which leaves no numbers for new ones")]
+    TooManySections(usize),
     #[error("it is linked statically, so no loader would fill in an added import or pointer")]
     NoLoader,
+    #[error("its dynamic section is full, and cannot move since its own code refers to `_DYNAMIC`")]
+    PinnedDynamicSection,
     #[error("it is damaged: {0}")]
     Damaged(&'static str),
 }

@@ -24,6 +24,7 @@ pub struct Found {
     pub padding: Vec<Span>,
     /// Words that may be made to point at a label's new place, each with the label.
     pub label_pointers: Vec<(Address, Address)>,
+    pub pinned_metadata: Vec<Address>,
     /// The procedures, stubs and slots whose calls never come back.
     pub never_return: FxHashSet<Address>,
 }
@@ -41,6 +42,7 @@ pub fn finish(mut discovery: Discovery<'_>, pointers: &Pointers) -> Found {
     });
     let exposures = exposures(&discovery, pointers);
     let label_pointers = label_pointers::find(&discovery, pointers);
+    let pinned_metadata = pinned_metadata(&discovery);
 
     let Discovery { known, outlines, focusing, .. } = discovery;
     let procedures = (known.seeds, outlines, obstacles).into_par_iter().filter_map(|(seed, outline, obstacle)| {
@@ -67,7 +69,22 @@ pub fn finish(mut discovery: Discovery<'_>, pointers: &Pointers) -> Found {
             [main].into_iter().chain(others).map(|(address, exposure)| surveyor.entry(address, exposure)).collect();
         Some(FoundProcedure { seed, outline, entries, obstacle })
     });
-    Found { procedures: procedures.collect(), padding, label_pointers, never_return: known.never_return }
+    Found {
+        procedures: procedures.collect(),
+        padding,
+        label_pointers,
+        pinned_metadata,
+        never_return: known.never_return,
+    }
+}
+
+fn pinned_metadata(discovery: &Discovery<'_>) -> Vec<Address> {
+    let image = discovery.known.image;
+    // musl's start-up code takes the dynamic section's address, and uses it only if there is no loader.
+    let is_start_up = |outline: &Outline| image.is_dynamic_program && Some(outline.entry) == image.entry;
+    let by_code = discovery.explored().filter(|it| !is_start_up(it)).flat_map(|it| &it.mentioned_metadata).copied();
+    let stored = image.relocated.iter().map(|pointer| pointer.value);
+    by_code.chain(stored.filter(|&address| image.has_metadata_in(Span::sized(address, 1)))).collect()
 }
 
 /// Every address where control comes into a procedure, with the widest way in which it does. Sorted.

@@ -2,6 +2,7 @@
 
 use regraft_ir::{Address, Span};
 
+use super::outline::AddressUses;
 use super::{Outline, address_use};
 use crate::decode::{Class, Decoded, Decoder};
 use crate::image::Image;
@@ -36,8 +37,12 @@ impl<'a> Mentions<'a> {
         let image = self.image;
         let constant = if image.is_position_independent { None } else { decoded.constant };
         for address in decoded.reference.into_iter().chain(constant) {
+            let meant = Span::sized(address, if decoded.class == Class::TakesPage { 4096 } else { 1 });
+            if image.has_metadata_in(meant) {
+                note_metadata(image, decoder, at, decoded, meant, outline);
+            }
             let is_near_code = match decoded.class {
-                Class::TakesPage => self.code.overlaps(Span::sized(address, 4096)),
+                Class::TakesPage => self.code.overlaps(meant),
                 // The large code model finds its data from the address of the instruction that asks.
                 Class::TakesAddress if address == at => false,
                 _ => self.code.contains(address) || address == image.segments[0].span.start,
@@ -52,4 +57,19 @@ impl<'a> Mentions<'a> {
             }
         }
     }
+}
+
+#[cold]
+fn note_metadata(
+    image: &Image,
+    decoder: &mut dyn Decoder,
+    at: Address,
+    decoded: &Decoded,
+    meant: Span,
+    outline: &mut Outline,
+) {
+    let mut uses = AddressUses::default();
+    address_use::note(image, decoder, at, decoded, meant.start, &mut uses);
+    let all = [uses.taken, uses.read, uses.constants].concat();
+    outline.mentioned_metadata.extend(all.into_iter().filter(|&it| image.has_metadata_in(Span::sized(it, 1))));
 }

@@ -133,6 +133,8 @@ pub struct Outline {
     pub addresses: AddressUses,
     /// Addresses in constant data, where a table could start.
     pub data_references: Vec<Address>,
+    /// Addresses in the image's [`metadata`](crate::image::Image::metadata).
+    pub mentioned_metadata: Vec<Address>,
     pub obstacle: Option<Obstacle>,
     /// It has a return, or a jump that may stand for one.
     pub may_return: bool,

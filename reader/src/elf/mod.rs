@@ -47,6 +47,7 @@ pub fn read(path: &Path, bytes: FileBytes, options: &ReadOptions, warnings: &mut
         sections: Vec::new(),
         code: Vec::new(),
         stub_areas: Vec::new(),
+        metadata: metadata(programs),
         protected: find(elf::PT_GNU_RELRO).unwrap_or_default(),
         relocated: Vec::new(),
         text_relocations: Vec::new(),
@@ -103,6 +104,20 @@ pub fn build_id(file: &[u8]) -> Result<Vec<u8>, Cause> {
 
 fn memory_span(program: &ProgramHeader64<LE>) -> Span {
     Span::sized(Address(program.p_vaddr(LE)), program.p_memsz(LE))
+}
+
+fn metadata(programs: &[ProgramHeader64<LE>]) -> Vec<Span> {
+    /// Code that walks the dynamic section starts within its first two entries.
+    const DYNAMIC_START: u64 = 32;
+    const MOST_SPANS: usize = 16;
+    let spans = programs.iter().filter_map(|program| match (program.p_type(LE), memory_span(program)) {
+        (elf::PT_INTERP | elf::PT_NOTE, span) => Some(span),
+        (elf::PT_DYNAMIC, span) => Some(Span::sized(span.start, span.size().min(DYNAMIC_START))),
+        _ => None,
+    });
+    let mut spans = Vec::from_iter(spans.take(MOST_SPANS));
+    spans.sort_unstable();
+    spans
 }
 
 fn segments(programs: &[ProgramHeader64<LE>], file_size: usize) -> Result<Vec<Segment>, Cause> {

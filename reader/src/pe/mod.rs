@@ -70,6 +70,7 @@ pub fn read(path: &Path, bytes: FileBytes, options: &ReadOptions, warnings: &mut
         sections: Vec::new(),
         code: Vec::new(),
         stub_areas: Vec::new(),
+        metadata: Vec::new(),
         protected: Span::default(),
         relocated: Vec::new(),
         text_relocations: Vec::new(),

@@ -1,5 +1,6 @@
 //! The output suits debuggers, profilers, binutils and kernels.
 
+use regraft_tests::architecture::Architecture;
 use regraft_tests::claims;
 use regraft_tests::folder::Folder;
 
@@ -16,6 +17,9 @@ claims![
     gdb_stops_in_a_moved_procedure,
     perf_names_moved_code,
     output_has_a_build_id_of_its_own,
+    a_note_that_code_refers_to_stays: Architecture::ALL,
+    a_dynamic_section_that_code_refers_to_stays,
+    added_imports_are_counted_in_the_older_hash_table,
 ];
 
 const LAYOUTS: [&str; 5] = [
@@ -127,4 +131,43 @@ fn output_has_a_build_id_of_its_own(folder: &Folder) {
     folder.run("regraft rewrite program -o moved").succeed();
     let [original, counted, moved] = ["program", "counted", "moved"].map(|file| folder.elf(file).build_id.unwrap());
     assert!(original != counted && original != moved && counted != moved);
+}
+
+fn compile_own_headers(folder: &Folder, compiler: &str) {
+    std::fs::write(folder.path("note.ld"), "build_id_note = ADDR(.note.gnu.build-id);").unwrap();
+    folder
+        .compiler(compiler, "subjects/own_headers.c", "program")
+        .args(["-O2", "-Wl,--build-id=sha1", "note.ld"])
+        .succeed();
+}
+
+fn a_note_that_code_refers_to_stays(folder: &Folder, architecture: Architecture) {
+    for compiler in ["gcc", "gcc -no-pie"] {
+        compile_own_headers(folder, &architecture.tool(compiler));
+        folder.run("regraft count program -o counted").succeed();
+        let printed = architecture.run(folder, "./counted").text();
+        assert!(folder.run("readelf --notes counted").text().contains(&format!("Build ID: {printed}\n")), "{printed}");
+    }
+}
+
+fn add_import(folder: &Folder) -> regraft::Result<()> {
+    let program = regraft::Program::open(folder.path("program"))?;
+    program.main_component().add_import("libm.so.6", "cbrt")?;
+    program.write(folder.path("changed")).map(drop)
+}
+
+fn a_dynamic_section_that_code_refers_to_stays(folder: &Folder) {
+    compile_own_headers(folder, "gcc -Wl,--spare-dynamic-tags=0");
+    assert!(add_import(folder).unwrap_err().to_string().contains("_DYNAMIC"));
+    compile_own_headers(folder, "gcc");
+    add_import(folder).unwrap();
+    folder.run("./changed").succeed();
+}
+
+fn added_imports_are_counted_in_the_older_hash_table(folder: &Folder) {
+    folder.compile("gcc -O2 -Wl,--hash-style=sysv", "subjects/ticks.c");
+    add_import(folder).unwrap();
+    let listing = folder.run("llvm-readelf-19 --dyn-syms --hash-table changed").succeed();
+    assert!(listing.stderr.is_empty() && listing.text().contains("cbrt"), "{listing}");
+    folder.assert_same_behaviour("./program", "./changed");
 }

@@ -97,6 +97,10 @@ impl Plan {
         if !has_loader && (this.entries.len() > before || !component.added_imports.is_empty()) {
             return Err(WriteError::NoLoader);
         }
+        let old = input.of_kind(elf::PT_DYNAMIC).map(|it| Span::sized(Address(it.p_vaddr(LE)), it.p_memsz(LE))).next();
+        if this.moves_entries && component.pinned_metadata.iter().any(|&it| old.is_some_and(|old| old.contains(it))) {
+            return Err(WriteError::PinnedDynamicSection);
+        }
         Ok(this)
     }
 
@@ -120,12 +124,20 @@ impl Plan {
         Some(section.map(|section| section.sh_size(LE)).or_else(next)? / SYMBOL_SIZE)
     }
 
-    /// The hash tables need no change: the loader does not look for what a file only imports.
+    /// The loader does not look for what a file only imports, so no hash chain leads to the new symbols.
     fn add_imports(&mut self, input: &Input<'_>, component: &Component) -> Option<()> {
         let count = self.symbol_count(input)?;
         let copy = |tag, size| Some(input.bytes_at(Span::sized(Address(self.get(tag)?), size))?.to_vec());
         let mut strings = copy(elf::DT_STRTAB, self.get(elf::DT_STRSZ)?)?;
         let (mut symbols, mut versions) = (copy(elf::DT_SYMTAB, count * SYMBOL_SIZE)?, copy(elf::DT_VERSYM, 2 * count));
+        // The older hash table states how many symbols there are, and has a word for each.
+        let mut hashes = copy(elf::DT_HASH, 4).and_then(|buckets| {
+            copy(elf::DT_HASH, 4 * (2 + u64::from(u32::from_le_bytes(*buckets.first_chunk()?)) + count))
+        });
+        if let Some(hashes) = &mut hashes {
+            hashes[4..8].copy_from_slice(&((count as usize + component.added_imports.len()) as u32).to_le_bytes());
+            hashes.resize(hashes.len() + 4 * component.added_imports.len(), 0);
+        }
         let mut add_string = |text: &str| {
             strings.extend(text.bytes().chain([0]));
             (strings.len() - text.len() - 1) as u32
@@ -141,6 +153,7 @@ impl Plan {
         self.set(elf::DT_STRSZ, strings.len() as u64);
         self.copies.extend([(elf::DT_SYMTAB, elf::SHT_DYNSYM, symbols), (elf::DT_STRTAB, elf::SHT_STRTAB, strings)]);
         self.copies.extend(versions.map(|versions| (elf::DT_VERSYM, elf::SHT_GNU_VERSYM, versions)));
+        self.copies.extend(hashes.map(|hashes| (elf::DT_HASH, elf::SHT_HASH, hashes)));
         self.first_import = count;
         Some(())
     }

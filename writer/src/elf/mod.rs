@@ -39,7 +39,9 @@ impl Placement {
 /// Where new code starts at the latest, whatever a tool adds.
 pub fn latest_start(component: &Component, file: &[u8]) -> Result<Address, WriteError> {
     let input = Input::parse(file)?;
-    Ok(Growth::plan(&input, true).place(&input, component.architecture.largest_page()).address)
+    Ok(Growth::plan(&input, &component.pinned_metadata, true)
+        .place(&input, component.architecture.largest_page())
+        .address)
 }
 
 pub fn write<'a>(component: &Component, file: &'a [u8], machine: &dyn Machine) -> Result<Output<'a>, WriteError> {
@@ -49,7 +51,11 @@ pub fn write<'a>(component: &Component, file: &'a [u8], machine: &dyn Machine) -
         other => matches!(other, Contents::Zeroed(1..)),
     };
     let mut loader = loader::Plan::new(&input, component)?;
-    let growth = Growth::plan(&input, loader.moves_entries || component.data.values().iter().any(is_writable));
+    let growth = Growth::plan(
+        &input,
+        &component.pinned_metadata,
+        loader.moves_entries || component.data.values().iter().any(is_writable),
+    );
     let placement = growth.place(&input, input.page().max(component.architecture.largest_page()));
     let build_id = input.build_id();
     let unwind_table = component.unwind_table.span;

@@ -1,8 +1,8 @@
 //! Making room for more program headers.
 //!
 //! The table grows where it stands if it can, which every kernel and every `strip` understands. What follows it is
-//! then *evicted* to the new read-only segment: the interpreter's name, notes, and the loader's own tables, all of
-//! which are found only through headers. Otherwise the table moves there itself, at the file offset that kernels
+//! then *evicted* to the new read-only segment: the interpreter's name, notes, and the loader's own tables, if all
+//! of it is found only through headers. Otherwise the table moves there itself, at the file offset that kernels
 //! before 5.18 assume when they tell a program where its headers are.
 
 use std::ops::Range;
@@ -52,7 +52,7 @@ impl Evicted {
 }
 
 impl Growth {
-    pub fn plan(input: &Input<'_>, has_writable: bool) -> Self {
+    pub fn plan(input: &Input<'_>, pinned: &[Address], has_writable: bool) -> Self {
         let added = 2 + u64::from(has_writable) + u64::from(input.of_kind(elf::PT_GNU_EH_FRAME).next().is_none());
         let table_size = (input.programs.len() as u64 + added) * ENTRY_SIZE;
         let first = input.of_kind(elf::PT_LOAD).next();
@@ -61,7 +61,8 @@ impl Growth {
         let wanted = start + size_of_val(input.programs) as u64..start + table_size;
         let evicted = first
             .filter(|load| load.p_offset(LE) == 0)
-            .and_then(|load| eviction(input, wanted, bias, load.p_filesz(LE)));
+            .and_then(|load| eviction(input, wanted, bias, load.p_filesz(LE)))
+            .filter(|evicted| !pinned.iter().any(|address| evicted.contains(&address.0.wrapping_sub(bias))));
         Self { table_size, evicted, bias }
     }
 

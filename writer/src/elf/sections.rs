@@ -64,9 +64,10 @@ pub fn write(
 ) -> Result<u64, WriteError> {
     let names_index = input.header.shstrndx(LE, input.file).map_or(0, |index| index as usize);
     let names = input.sections.iter().nth(names_index).and_then(|names| names.data(LE, input.file).ok());
-    let names = names
-        .filter(|_| input.sections.len() <= MOST_SECTIONS)
-        .ok_or(WriteError::Damaged("its sections cannot be extended"))?;
+    let names = names.ok_or(WriteError::Damaged("its sections have no names"))?;
+    if input.sections.len() > MOST_SECTIONS {
+        return Err(WriteError::TooManySections(MOST_SECTIONS));
+    }
     let mut table = Table { headers: input.sections.iter().copied().collect(), names: names.to_vec() };
     for (index, section) in input.sections.iter().enumerate() {
         let name = input.sections.section_name(LE, section).unwrap_or_default();
