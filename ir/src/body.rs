@@ -90,6 +90,7 @@ impl Body {
     }
 
     /// Adds a block at the end of the layout.
+    #[inline]
     pub fn push_block(&mut self, block: Block) -> BlockId {
         let id = self.blocks.push(block);
         self.layout.push(id);
@@ -189,6 +190,7 @@ impl Body {
     }
 
     /// The bytes that an instruction was lifted from, or that it replaces.
+    #[inline]
     pub fn original_bytes(&self, id: InstructionId) -> Option<Span> {
         match self.form(id) {
             Form::Lifted { address, length } => Some(Span::sized(address, length.into())),
@@ -198,6 +200,7 @@ impl Body {
     }
 
     /// The first position in a block where an instruction may be inserted: a branch target mark stays first.
+    #[inline]
     pub fn first_position(&self, block: BlockId) -> usize {
         let is_mark = |&first: &InstructionId| {
             self.instruction(first).storage == Storage::BranchTarget
@@ -261,12 +264,14 @@ impl Body {
     }
 
     /// Whether an edge only says where the old code goes on after a trap, or after a call that should not return.
+    #[inline]
     pub fn is_unexpected(&self, from: BlockId, edge: Edge) -> bool {
         let flow = self.flow(from);
         edge.kind == EdgeKind::Next && (flow == Flow::Trap || (flow.is_call() && matches!(edge.to, Target::Data(..))))
     }
 
     /// Whether a block ends in a jump whose destinations are not listed.
+    #[inline]
     pub fn jumps_anywhere(&self, block: BlockId) -> bool {
         self.terminator(block).is_some_and(|last| {
             self.instruction(last).flow == Flow::IndirectJump && !matches!(self.target(last), Some(Target::Table(_)))

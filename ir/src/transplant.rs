@@ -33,6 +33,7 @@ impl Body {
             .push(Instruction { effects, flow, frame, storage: Storage::Made, place, length: 0, target }.pack())
     }
 
+    #[inline]
     pub fn encoding(&self, id: InstructionId) -> Option<&Encoding> {
         let instruction = self.instruction(id);
         self.made.get(instruction.place as usize).filter(|_| instruction.storage == Storage::Made)?.encoding.as_deref()
