@@ -32,7 +32,10 @@ impl Recorded {
         }
         if this.profile.components.is_empty() && this.trace.profile.components.is_empty() {
             let names: Vec<_> = folders.iter().map(|folder| folder.to_string_lossy()).collect();
-            bail!("no counts in {}: run a program that `regraft count`, `cover` or `trace` wrote", names.join(" or "));
+            bail!(
+                "no counts in {}: run a program that `regraft count`, `cover` or `trace` wrote; any other tool has a `report` of its own",
+                names.join(" or ")
+            );
         }
         for component in &this.profile.components {
             if let lost @ 1.. = component.lost_threads.get() {

@@ -139,7 +139,7 @@ pub struct Wait {
     #[serde(rename = "timed")]
     pub is_timed: bool,
     /// The address of a lock or a condition.
-    #[serde(serialize_with = "optional_hexadecimal", skip_serializing_if = "Option::is_none")]
+    #[serde(serialize_with = "optional_hexadecimal")]
     pub address: Option<ProcessAddress>,
     /// The variable at that address, with an offset if it is inside one.
     pub symbol: Option<String>,

@@ -79,7 +79,7 @@ pub const EFBIG: i64 = 27;
 pub const EOPNOTSUPP: i64 = 95;
 
 /// The errors that keep a program from its counter file.
-pub const ERRORS: [(i64, &str); 12] = [
+pub const ERRORS: [(i64, &str); 13] = [
     (1, "operation not permitted"),
     (ENOENT, "no such file or directory"),
     (ENOMEM, "out of memory"),
@@ -90,6 +90,7 @@ pub const ERRORS: [(i64, &str); 12] = [
     (28, "no space left on device"),
     (30, "read-only file system"),
     (36, "file name too long"),
+    (38, "a system call is missing or filtered out"),
     (40, "it is a symbolic link"),
     (122, "disk quota exceeded"),
 ];
