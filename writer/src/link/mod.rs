@@ -115,7 +115,7 @@ pub fn link(component: &Component, machine: &dyn Machine, request: &Request<'_>)
             .extend(layout.entries[id].get(entry as usize).map(|&(block, _)| (word, block.0.to_le_bytes().to_vec())));
     }
     fragments.par_iter_mut().try_for_each(|fragment| layout.fill_fields(fragment, islands, machine))?;
-    let symbols = fragments.iter().flat_map(|fragment| layout.symbols(fragment)).collect();
+    let symbols = fragments.par_iter().flat_map_iter(|fragment| layout.symbols(fragment)).collect();
     let functions = fragments
         .iter_mut()
         .filter_map(|fragment| Some((layout.starts[fragment.procedure], *fragment.functions.take()?)));
@@ -325,12 +325,10 @@ impl<'a> Layout<'a> {
     /// The fragments' code among the other `code`, each piece extended to the start of the next.
     fn join(&self, fragments: Vec<Fragment>, mut code: Vec<Placed>, machine: &dyn Machine) -> Vec<Placed> {
         let placed = |fragment: Fragment| Placed { address: self.starts[fragment.procedure], bytes: fragment.code };
-        code.extend(fragments.into_iter().map(placed));
+        code.par_extend(fragments.into_par_iter().map(placed));
         code.sort_by_key(|piece| piece.address);
-        for index in 1..code.len() {
-            let size = code[index].address - code[index - 1].address;
-            code[index - 1].bytes.resize(size as usize, machine.trap_byte());
-        }
+        let sizes: Vec<u64> = code.windows(2).map(|pair| pair[1].address - pair[0].address).collect();
+        code.par_iter_mut().zip(sizes).for_each(|(piece, size)| piece.bytes.resize(size as usize, machine.trap_byte()));
         code
     }
 }
