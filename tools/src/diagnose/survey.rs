@@ -138,8 +138,8 @@ pub struct Wait {
     /// It ends by itself at some time.
     #[serde(rename = "timed")]
     pub is_timed: bool,
-    /// The address of a lock or a condition.
-    #[serde(serialize_with = "optional_hexadecimal")]
+    /// The address of a lock or a condition. In every document, a field of this name is a string or absent.
+    #[serde(serialize_with = "optional_hexadecimal", skip_serializing_if = "Option::is_none")]
     pub address: Option<ProcessAddress>,
     /// The variable at that address, with an offset if it is inside one.
     pub symbol: Option<String>,

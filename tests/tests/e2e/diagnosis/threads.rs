@@ -36,6 +36,7 @@ fn stacks_cross_signal_handlers_and_frames_of_any_size(folder: &Folder, compiler
     assert_eq!((&handler["errno"], &handler["status"]), (&json!(libc::EDOM), &json!("complete")));
     assert_eq!(handler["registers"]["rip"], handler["stack"][0]["address"]);
     assert_eq!((&handler["syscall"], &handler["wait"]["kind"]), (&json!("pause"), &json!("signal")));
+    assert_eq!(handler["wait"].get("address"), None);
     assert!(items(&handler["kernel_stack"]).any(|name| name.to_string().contains("pause")), "{handler}");
 }
 
