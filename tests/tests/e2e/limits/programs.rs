@@ -14,6 +14,7 @@ use crate::bad_input::limited;
 
 claims![
     a_program_past_a_limit_is_refused: ["8 GiB", "1,024 segments", "1,048,576 sections", "8,388,608 symbols", "share"],
+    a_program_needs_numbers_left_for_new_sections,
     symbols_that_share_a_long_name_are_refused: [".symtab", ".dynsym"],
     coff_symbols_that_share_a_long_name_are_refused,
     code_that_takes_quadratic_work_is_refused: ["calls", "unwind record", "jump table"],
@@ -71,6 +72,18 @@ fn a_program_past_a_limit_is_refused(folder: &Folder, limit: &str) {
     }
     lengthen(folder, "program", if limit == "8 GiB" { (8 << 30) + 1 } else { length });
     assert_refused(folder, limit);
+}
+
+fn a_program_needs_numbers_left_for_new_sections(folder: &Folder) {
+    const MOST: u16 = 65_264;
+    folder.compile("gcc", "subjects/ticks.c");
+    // The headers end the file, so zeros after them are unused ones.
+    lengthen(folder, "program", section(folder, ".interp").0 + 64 * u64::from(MOST));
+    overwrite(folder, "program", 60, &MOST.to_le_bytes());
+    folder.run("regraft count program -o counted").succeed();
+    folder.assert_same_behaviour("./program", "./counted");
+    overwrite(folder, "program", 60, &(MOST + 1).to_le_bytes());
+    assert_refused(folder, "more than 65264 sections");
 }
 
 /// Thousands of procedures, and one more whose name takes a megabyte.
