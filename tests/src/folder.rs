@@ -9,6 +9,7 @@ use crate::document::Document;
 use crate::elf::Elf;
 use crate::packages::installed;
 use crate::process::Run;
+use crate::release::Release;
 use crate::{product, sources};
 
 /// A scratch folder. Names of files are relative to it, and commands run inside it.
@@ -38,9 +39,13 @@ impl Folder {
     }
 
     /// A command from words with spaces between them. The first is `regraft`, `rustc`, a path
-    /// with a slash in it, or a program of `packages.txt`.
+    /// with a slash in it, or a program of `packages.txt`. A compiler may be written like `trixie:gcc`,
+    /// to build for that release's C library.
     #[track_caller]
     pub fn run(&self, line: &str) -> Run {
+        if let Some((release, compiler)) = line.split_once(':').filter(|(start, _)| !start.contains([' ', '/'])) {
+            return self.run(&Release::named(release).compiler(compiler));
+        }
         let mut words = line.split_whitespace();
         let program = match words.next().expect("a command has a program") {
             "regraft" => product::binary().to_owned(),

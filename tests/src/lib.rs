@@ -14,6 +14,7 @@ pub mod packages;
 pub mod pe;
 pub mod process;
 pub mod product;
+pub mod release;
 pub mod scene;
 pub mod sources;
 pub mod ssh;
