@@ -34,7 +34,7 @@ use regraft_ir::Component;
 pub use error::{Cause, ReadError};
 pub use file_bytes::FileBytes;
 pub use glance::{FoundExport, find_export, find_procedure, open_with_build_id};
-pub use lines::{Line, LineLookup, Lines, Scope};
+pub use lines::{Function, Line, Lines, Scope, SourceTable};
 pub use options::{Focus, ReadOptions};
 pub use signatures::signatures;
 

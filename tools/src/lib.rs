@@ -52,7 +52,8 @@ mod translate;
 mod view;
 
 pub use api::{
-    Access, Block, Component, Data, Edge, Export, Import, Instruction, Loop, Procedure, Program, SourceLine, Target,
+    Access, Block, Component, Data, Edge, Export, Import, Instruction, Loop, Procedure, Program, SourceFunction,
+    SourceLine, Target,
 };
 pub use code::architecture::Architecture;
 pub use edit::{Code, ProcedureCopy};

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::path::Path;
+use std::sync::Arc;
 
 use indexmap::IndexSet;
 use object::LittleEndian as LE;
@@ -19,7 +20,7 @@ const HIDDEN: [u32; 3] = [0, 0xfe_efee, 0xf0_0f00];
 
 /// Inlined code has the line of its call.
 pub struct LineTable {
-    files: IndexSet<String, FxBuildHasher>,
+    files: IndexSet<Arc<str>, FxBuildHasher>,
     /// Sorted and apart: code, its file and its line.
     rows: Vec<(Span, u32, u32)>,
 }
@@ -47,7 +48,7 @@ impl LineTable {
                     Some(&file) => file,
                     None => {
                         let name = program.get_file_info(line.file_index)?.name.to_string_lossy(&strings)?;
-                        let file = this.files.insert_full(name.into_owned()).0 as u32;
+                        let file = this.files.insert_full(name.into()).0 as u32;
                         *files.entry(line.file_index.0).or_insert(file)
                     }
                 };
@@ -61,10 +62,10 @@ impl LineTable {
         Ok(this)
     }
 
-    pub fn rows(&self, span: Span) -> impl Iterator<Item = (Span, Line<'_>)> {
+    pub fn rows(&self, span: Span) -> impl Iterator<Item = (Span, Line)> {
         let rows = self.rows[self.rows.partition_point(|(code, ..)| code.end <= span.start)..].iter();
         let rows = rows.take_while(move |(code, ..)| code.start < span.end);
-        rows.map(|&(code, file, number)| (code, Line { file: &self.files[file as usize], number }))
+        rows.map(|&(code, file, number)| (code, Line { file: Arc::clone(&self.files[file as usize]), number }))
     }
 }
 

@@ -27,6 +27,6 @@ pub use linkage::{Export, Import};
 pub use procedure::Procedure;
 pub use program::Program;
 pub(crate) use program::{Member, Setup};
-pub use source::SourceLine;
+pub use source::{SourceFunction, SourceLine};
 pub use target::Target;
 pub(crate) use unit::Unit;

@@ -1,11 +1,12 @@
 //! Where in the source an instruction came from.
 
 use std::cell::OnceCell;
-use std::collections::HashMap;
+use std::fmt;
 use std::sync::Arc;
 
 use regraft_ir::{Address, ProcedureId, Span};
-use regraft_reader::{Lines, ReadOptions};
+use regraft_reader::{Line, Lines, ReadOptions, Scope, SourceTable};
+use rustc_hash::FxHashMap;
 
 use super::{Component, Instruction, Unit};
 
@@ -19,13 +20,63 @@ pub struct SourceLine {
     pub number: u32,
 }
 
-/// Sorted.
-type Rows = Vec<(Span, SourceLine)>;
+impl SourceLine {
+    fn of(line: &Line) -> Self {
+        Self { file: Arc::clone(&line.file), number: line.number }
+    }
+}
+
+/// One copy of a function of the source: a procedure, or a call that was inlined into one.
+#[derive(Clone)]
+pub struct SourceFunction {
+    table: Arc<SourceTable>,
+    index: usize,
+}
+
+impl SourceFunction {
+    fn scope(&self) -> &Scope {
+        self.table.scope(self.index)
+    }
+
+    /// Its symbol, or its plain name if the debug information has no symbol for it.
+    pub fn name(&self) -> Option<&str> {
+        self.scope().function.name.as_deref()
+    }
+
+    /// The line on which its definition names it.
+    pub fn line(&self) -> Option<SourceLine> {
+        self.scope().function.defined.as_ref().map(SourceLine::of)
+    }
+
+    /// Whether the compiler wrote it, as it does an implicit destructor.
+    pub fn is_implicit(&self) -> bool {
+        self.scope().function.is_implicit
+    }
+
+    /// The function that this copy was inlined into.
+    pub fn inlined_into(&self) -> Option<Self> {
+        self.scope().caller.map(|index| Self { table: Arc::clone(&self.table), index })
+    }
+}
+
+impl PartialEq for SourceFunction {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.table, &other.table) && self.index == other.index
+    }
+}
+
+impl Eq for SourceFunction {}
+
+impl fmt::Debug for SourceFunction {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("SourceFunction").field("name", &self.name()).field("line", &self.line()).finish()
+    }
+}
 
 #[derive(Default)]
 pub struct SourceCache {
     lines: OnceCell<Option<Lines>>,
-    rows: HashMap<ProcedureId, Rows>,
+    tables: FxHashMap<ProcedureId, Arc<SourceTable>>,
 }
 
 impl Unit {
@@ -34,21 +85,15 @@ impl Unit {
     }
 
     /// Opening the tables costs much, so it is done for all the chosen procedures at once, or else for all.
-    fn read_rows(&self, wanted: ProcedureId, options: &ReadOptions) -> HashMap<ProcedureId, Rows> {
-        let Some(lookup) = self.lines(options).and_then(Lines::lookup) else { return [(wanted, Rows::new())].into() };
-        let all = Vec::from_iter(self.input.component.procedures.ids());
-        let mut files = HashMap::new();
-        let of_procedure = |&id: &ProcedureId| {
-            let procedure = self.procedure(id);
-            let rows = lookup.rows(Span::sized(procedure.address, procedure.span.size())).map(|(span, line)| {
-                let file = Arc::clone(files.entry(line.file).or_insert_with(|| Arc::from(line.file)));
-                (span, SourceLine { file, number: line.number })
-            });
-            let mut rows = Rows::from_iter(rows.filter(|(span, _)| !span.is_empty()));
-            rows.sort_by_key(|&(span, _)| span);
-            (id, rows)
-        };
-        if self.chosen.contains(&wanted) { &self.chosen } else { &all }.iter().map(of_procedure).collect()
+    fn source_table(&mut self, wanted: ProcedureId, options: &ReadOptions) -> &Arc<SourceTable> {
+        if !self.source.tables.contains_key(&wanted) {
+            let all = self.input.component.procedures.ids();
+            let ids: Vec<_> = if self.chosen.contains(&wanted) { self.chosen.clone() } else { all.collect() };
+            let spans = ids.iter().map(|&id| self.procedure(id)).map(|it| Span::sized(it.address, it.span.size()));
+            let table = Arc::new(self.lines(options).map(|lines| lines.table(spans)).unwrap_or_default());
+            self.source.tables.extend(ids.into_iter().chain([wanted]).map(|id| (id, Arc::clone(&table))));
+        }
+        &self.source.tables[&wanted]
     }
 }
 
@@ -62,14 +107,19 @@ impl Component<'_> {
 impl Instruction<'_> {
     /// The line that it was compiled from. For inlined code, that is a line of the inlined function.
     pub fn source_line(self) -> Option<SourceLine> {
-        let (address, id, component) = (self.address_for_lines()?, self.procedure.id, self.procedure.component);
-        let mut unit = component.unit_mut();
-        if !unit.source.rows.contains_key(&id) {
-            let rows = unit.read_rows(id, &component.program.setup.read_options);
-            unit.source.rows.extend(rows);
-        }
-        let rows = &unit.source.rows[&id];
-        Span::search(rows, address, |&(span, _)| span).map(|index| rows[index].1.clone())
+        self.look_up(|table, address| table.line_at(address).map(SourceLine::of))
+    }
+
+    /// The function that it was compiled from. For inlined code, that is the inlined function.
+    pub fn source_function(self) -> Option<SourceFunction> {
+        self.look_up(|table, address| {
+            Some(SourceFunction { index: table.scope_at(address)?, table: Arc::clone(table) })
+        })
+    }
+
+    fn look_up<T>(self, find: impl FnOnce(&Arc<SourceTable>, Address) -> Option<T>) -> Option<T> {
+        let (address, component) = (self.address_for_lines()?, self.procedure.component);
+        find(component.unit_mut().source_table(self.procedure.id, &component.program.setup.read_options), address)
     }
 
     /// After an earlier rewrite, only blocks know where they were.

@@ -8,7 +8,7 @@ use super::network::{Arc, BlockArc, Network, Node, OUTSIDE};
 use crate::data::lines::BlockLines;
 use crate::data::{self, list};
 
-const VERSION: u64 = 1;
+const VERSION: u64 = 2;
 const ARCHITECTURES: [Architecture; 2] = [Architecture::X86_64, Architecture::Aarch64];
 const IS_COUNTED: u64 = 1;
 const FOLLOWS_A_GAP: u64 = 2;
@@ -37,7 +37,7 @@ pub struct Record {
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DescriptionError {
-    #[error("its description has version {0}, and this regraft knows only {VERSION}: use a newer regraft")]
+    #[error("its description has version {0}, and this regraft knows only up to {VERSION}: use a newer regraft")]
     Version(u64),
     #[error("its description is damaged")]
     Damaged,
@@ -141,12 +141,12 @@ impl Description {
         }
         let cursor = &mut Cursor(content);
         match cursor.text().zip(cursor.unsigned()).ok_or(DescriptionError::Damaged)? {
-            (tool, VERSION) => Self::decode_current(tool, cursor).ok_or(DescriptionError::Damaged),
+            (tool, version @ 1..=VERSION) => Self::decode_known(tool, version, cursor).ok_or(DescriptionError::Damaged),
             (_, version) => Err(DescriptionError::Version(version)),
         }
     }
 
-    fn decode_current(tool: &str, cursor: &mut Cursor<'_>) -> Option<Self> {
+    fn decode_known(tool: &str, version: u64, cursor: &mut Cursor<'_>) -> Option<Self> {
         let (path, architecture) = (cursor.text()?.to_owned(), cursor.text()?);
         let this = Self {
             tool: tool.to_owned(),
@@ -154,7 +154,7 @@ impl Description {
             architecture: ARCHITECTURES.into_iter().find(|known| known.to_string() == architecture)?,
             build: u64::from_le_bytes(cursor.array()?),
             image: data::image(cursor)?,
-            lines: BlockLines::decode(cursor)?,
+            lines: BlockLines::decode(cursor, version)?,
             procedures: list(cursor, record)?,
         };
         cursor.0.is_empty().then_some(this)

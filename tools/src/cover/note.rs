@@ -8,7 +8,7 @@ use crate::data::profile::{BlockCount, Branch, ComponentCounts, Count, Kind, Pro
 use crate::data::{self, list};
 use crate::{Address, Component, ComponentResults, Procedure, Site};
 
-pub const VERSION: u64 = 1;
+pub const VERSION: u64 = 2;
 
 pub fn start(component: Component<'_>, lines: &BlockLines) -> Vec<u8> {
     let mut bytes = Vec::new();
@@ -42,11 +42,11 @@ pub fn add(bytes: &mut Vec<u8>, procedure: Procedure<'_>, plan: &Plan<'_>) {
     nodes.for_each(|node| bytes.put_unsigned(node.into()));
 }
 
-/// `None` if the note is damaged, or of another version.
+/// `None` if the note is damaged, or of a newer version.
 pub fn read(results: &ComponentResults) -> Option<ComponentCounts> {
     let cursor = &mut Cursor(results.note());
-    cursor.unsigned().filter(|&version| version == VERSION)?;
-    let (image, lines, mut flags) = (data::image(cursor)?, BlockLines::decode(cursor)?, results.sites());
+    let version = cursor.unsigned().filter(|version| (1..=VERSION).contains(version))?;
+    let (image, lines, mut flags) = (data::image(cursor)?, BlockLines::decode(cursor, version)?, results.sites());
     let procedures = list(cursor, |cursor| procedure(cursor, &mut flags))?;
     ComponentCounts { image, lines, ..ComponentCounts::of_results(Kind::Cover, results, procedures) }.if_plausible()
 }

@@ -6,16 +6,25 @@ mod live;
 mod optimize;
 mod trace;
 mod trace_reports;
+mod tracefiles;
 
 use libtest_mimic::Trial;
 use regraft_tests::architecture::Architecture;
 use regraft_tests::folder::Folder;
 
 pub(crate) fn claims() -> Vec<Trial> {
-    [optimize::claims(), trace::claims(), trace_reports::claims(), cover::claims(), heat::claims(), live::claims()]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        optimize::claims(),
+        trace::claims(),
+        trace_reports::claims(),
+        cover::claims(),
+        tracefiles::claims(),
+        heat::claims(),
+        live::claims(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 /// The standard output of `regraft report` with these words.

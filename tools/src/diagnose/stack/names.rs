@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use rayon::prelude::*;
-use regraft_ir::Address;
+use regraft_ir::{Address, Span};
 
 use super::Spot;
 use super::space::File;
@@ -83,14 +83,13 @@ fn name_all(file: &File, addresses: &[Address]) -> HashMap<Address, Vec<Scope>> 
 
 /// What the debug information says.
 fn described(file: &File, addresses: &[Address]) -> HashMap<Address, Vec<Scope>> {
-    let mut all = HashMap::new();
-    let Some(lines) = file.lines() else { return all };
-    lines.for_each_of(addresses, |address, lookup| {
-        let scopes = lookup.inlined(address).into_iter().map(|scope| Scope {
-            procedure: scope.symbol.map(|symbol| demangle(&symbol).into_owned()),
-            line: scope.line.map(|line| (line.file.to_owned(), line.number)),
-        });
-        all.insert(address, scopes.collect());
-    });
-    all
+    let Some(lines) = file.lines() else { return HashMap::new() };
+    let table = lines.table(addresses.iter().map(|&address| Span::sized(address, 1)));
+    let scopes = |address| {
+        table.frames_at(address).into_iter().map(|(symbol, line)| Scope {
+            procedure: symbol.map(|symbol| demangle(symbol).into_owned()),
+            line: line.map(|line| (line.file.to_string(), line.number)),
+        })
+    };
+    addresses.iter().map(|&address| (address, scopes(address).collect())).collect()
 }
