@@ -11,6 +11,7 @@ mod facts;
 mod futex;
 mod group;
 mod links;
+pub mod pthread;
 mod sockets;
 mod stacks;
 mod threads;

@@ -53,5 +53,8 @@ pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<ExitCode> {
         Format::Json => heap::write_json(out, &report, growth.as_ref()),
     })?;
     let has_finding = !report.leaks.is_empty() || !report.damage.is_empty();
+    if !has_finding && !report.is_complete {
+        bail!("cannot tell whether anything is lost, since part of the heap could not be searched");
+    }
     Ok(status::of_search(arguments.fail_on_finding && has_finding))
 }

@@ -37,16 +37,20 @@ pub struct Arena {
     next: u64,
 }
 
-/// The main arena is among a component's variables, and the others follow it in a ring.
-pub fn find(snapshot: &Snapshot) -> Result<Vec<Arena>> {
+/// Those of all components that start with a value.
+pub fn variables(snapshot: &Snapshot) -> Vec<Range<ProcessAddress>> {
     let variables = snapshot
         .state()
         .regions
         .iter()
         .filter(|it| it.mapping.protection.write && !it.mapping.is_shared && it.mapping.inode != 0);
-    let parts: Vec<_> = variables.flat_map(|region| region.saved.iter().cloned()).collect();
+    variables.flat_map(|region| region.saved.iter().cloned()).collect()
+}
+
+/// The main arena is among a component's variables, and the others follow it in a ring.
+pub fn find(snapshot: &Snapshot) -> Result<Vec<Arena>> {
     let (mut tops, mut empty_bin) = (Vec::new(), None);
-    snapshot.each_piece(&parts, |address, bytes| {
+    snapshot.each_piece(&variables(snapshot), |address, bytes| {
         for (place, word) in words(address, bytes) {
             match empty_bin {
                 _ if word == place.wrapping_sub(16) => empty_bin = Some(word),

@@ -3,8 +3,9 @@
 use std::collections::HashSet;
 
 use super::arenas::Arena;
+use super::blocks::Block;
 use super::walk::{HEADER, Heap, SMALLEST_CHUNK};
-use super::{Damage, words};
+use super::{Damage, read_words, words};
 use crate::{ProcessAddress, Result, Snapshot};
 
 /// How a thread's cache is laid out: a number for each bin, and then each bin's first block.
@@ -16,11 +17,12 @@ struct Layout {
     counts_blocks: bool,
 }
 
-/// From glibc 2.26, 2.30 and 2.42 on.
-const LAYOUTS: [Layout; 3] = [
+/// From glibc 2.26, 2.30 and 2.42 on. 2.43 may ask for a larger block than it needs.
+const LAYOUTS: [Layout; 4] = [
     Layout { block_size: 584, bins: 64, number_size: 1, counts_blocks: true },
     Layout { block_size: 648, bins: 64, number_size: 2, counts_blocks: true },
     Layout { block_size: 760, bins: 76, number_size: 2, counts_blocks: false },
+    Layout { block_size: 776, bins: 76, number_size: 2, counts_blocks: false },
 ];
 /// The bins that each hold one size.
 const EXACT_BINS: usize = 64;
@@ -40,8 +42,27 @@ pub fn mark_free(snapshot: &Snapshot, arenas: &[Arena], heap: &mut Heap) -> Resu
         lists.extend(cached_lists(heap, address, bytes).into_iter().flatten().map(|first| (address.0, first)));
         Ok(())
     })?;
+    heap.has_cache = !lists.is_empty();
     lists.into_iter().for_each(|(cache, first)| follow(snapshot, heap, cache, first, 0, unwalked));
     Ok(())
+}
+
+/// Whether lost blocks are in truth free, in a cache that was not recognised. Each cached block starts with a link that
+/// is mixed with its address, and then has the process's one random key, which `malloc` clears.
+pub fn has_unknown_cache(snapshot: &Snapshot, heap: &Heap, is_lost: impl Fn(usize) -> bool) -> bool {
+    const MOST_TRIED: usize = 64;
+    let blocks = &heap.blocks;
+    let is_linked = |block: &&Block| {
+        let next = block.first_word ^ block.address >> 12;
+        next == 0 || blocks.starting_at(next).is_some_and(|next| blocks.list[next].size == block.size)
+    };
+    // Where any cache with blocks in it was recognised, the layout is known.
+    let lost =
+        blocks.list.iter().enumerate().filter(|&(index, block)| !heap.has_cache && !block.is_free && is_lost(index));
+    let keys = lost.map(|(_, block)| block).filter(is_linked).take(MOST_TRIED);
+    let keys = keys.filter_map(|block| read_words(snapshot, block.address).map(|[_, key]| key));
+    let mut seen = HashSet::new();
+    keys.filter(|key| (16..=48).contains(&key.count_ones()) && key >> 48 != 0).any(|key| !seen.insert(key))
 }
 
 /// The first block of each list, if this block is a cache: each of its pointers must lead to the size for its place.
@@ -49,13 +70,16 @@ fn cached_lists(heap: &Heap, address: ProcessAddress, bytes: &[u8]) -> Option<Ve
     let layout = LAYOUTS.iter().find(|layout| layout.block_size == bytes.len() as u64)?;
     let (numbers, entries) = bytes.split_at(layout.bins * layout.number_size);
     let (mut firsts, mut disagreements) = (Vec::new(), 0);
+    let most_room = numbers.chunks(layout.number_size).max_by_key(|number| (number.last(), number[0]))?;
     for (bin, ((_, first), number)) in words(address, entries).zip(numbers.chunks(layout.number_size)).enumerate() {
         let is_counted = number.iter().any(|&byte| byte != 0);
-        disagreements += usize::from(layout.counts_blocks && is_counted != (first != 0));
+        let says_empty = if layout.counts_blocks { !is_counted } else { number == most_room && is_counted };
+        disagreements += usize::from(says_empty != (first == 0));
         let size = heap.blocks.starting_at(first).map(|index| heap.blocks.list[index].size);
         match size {
             _ if first == 0 || heap.unwalked.contains(first) => {}
-            Some(size) if size + 8 == SMALLEST_CHUNK + HEADER * bin as u64 || bin >= EXACT_BINS => {}
+            Some(size) if size + 8 == SMALLEST_CHUNK + HEADER * bin as u64 => {}
+            Some(size) if bin >= EXACT_BINS && size + 8 >= SMALLEST_CHUNK + HEADER * EXACT_BINS as u64 => {}
             _ => return None,
         }
         firsts.extend((first != 0).then_some(first));

@@ -14,6 +14,11 @@ pub struct Growth {
     pub groups: Vec<BlockGroup>,
     /// How many more descriptors lead to each file or kind of thing, the most first.
     pub descriptors: Vec<(String, u64)>,
+    /// How many more bytes are in use outside the heap, the most first: in anonymous memory, in stacks, and in each
+    /// file or shared memory that the process has written to.
+    pub memory: Vec<(String, u64)>,
+    /// The increase of [`HeapReport::other_bytes`].
+    pub other_bytes: u64,
 }
 
 impl HeapReport {
@@ -46,7 +51,13 @@ impl HeapReport {
         let more = changes.into_iter().filter(|&(_, change)| change > 0 && !earlier.descriptors.is_empty());
         let mut descriptors: Vec<_> = more.map(|(target, change)| (target.to_owned(), change as u64)).collect();
         descriptors.sort_by_key(|&(_, change)| std::cmp::Reverse(change));
-        Growth { groups, descriptors }
+
+        let increase = |(name, bytes): (&String, &u64)| {
+            (name.clone(), bytes.saturating_sub(earlier.outside.get(name).copied().unwrap_or(0)))
+        };
+        let mut memory: Vec<_> = self.outside.iter().map(increase).filter(|&(_, bytes)| bytes > 0).collect();
+        memory.sort_by_key(|&(_, bytes)| std::cmp::Reverse(bytes));
+        Growth { groups, descriptors, memory, other_bytes: self.other_bytes.saturating_sub(earlier.other_bytes) }
     }
 }
 

@@ -1,12 +1,9 @@
 //! Following pointers from the roots: registers, stacks, variables, and all other memory that is not the heap.
 
-use std::collections::HashSet;
-use std::ops::Range;
-
-use regraft_injector::reflect::{Backing, State};
+use regraft_injector::reflect::Backing;
 
 use super::arenas::Arena;
-use super::walk::{HEADER, Heap, is_anonymous_region};
+use super::walk::{HEADER, Heap, Ranges};
 use super::words;
 use crate::{Error, ErrorKind, ProcessAddress, Result, Snapshot};
 
@@ -16,12 +13,6 @@ pub enum Fate {
     Lost,
     /// Only lost blocks point to it.
     LostIndirectly,
-}
-
-pub struct Marks {
-    /// Of each block.
-    pub fates: Vec<Fate>,
-    pub other_bytes: u64,
 }
 
 /// The pointers between blocks. Those of a block follow each other, since memory is read in order.
@@ -43,7 +34,8 @@ impl Graph {
     }
 }
 
-pub fn mark(snapshot: &Snapshot, arenas: &[Arena], heap: &Heap) -> Result<Marks> {
+/// Gives the fate of each block. What is in `dead_stacks` keeps none.
+pub fn mark(snapshot: &Snapshot, arenas: &[Arena], heap: &Heap, dead_stacks: &Ranges) -> Result<Vec<Fate>> {
     let (state, blocks) = (snapshot.state(), &heap.blocks);
     if let Some(region) = state.regions.iter().find(|region| region.backing == Backing::Omitted) {
         let message = format!(
@@ -52,11 +44,9 @@ pub fn mark(snapshot: &Snapshot, arenas: &[Arena], heap: &Heap) -> Result<Marks>
         );
         return Err(Error::new(ErrorKind::Read, message));
     }
-    let mut dead: Vec<_> = arenas.iter().filter(|arena| arena.is_main).map(|arena| arena.addresses.clone()).collect();
-    dead.extend(heap.walked.0.iter().cloned().chain(unused_stacks(state)));
-    dead.sort_by_key(|part| part.start);
-    let is_dead =
-        |place| dead[..dead.partition_point(|part| part.start <= place)].last().is_some_and(|part| place < part.end);
+    let main = arenas.iter().filter(|arena| arena.is_main).map(|arena| &arena.addresses);
+    let dead: Ranges = main.chain(&heap.walked.0).chain(&heap.mapped.0).chain(&dead_stacks.0).cloned().collect();
+    let has_stack_in_heap = dead_stacks.0.iter().any(|stack| blocks.holding(stack.start).is_some());
 
     let (mut fates, mut graph, mut pending) = (vec![Fate::Lost; blocks.list.len()], Graph::default(), Vec::new());
     let mut reach = |block: usize, pending: &mut Vec<u32>| {
@@ -79,8 +69,9 @@ pub fn mark(snapshot: &Snapshot, arenas: &[Arena], heap: &Heap) -> Result<Marks>
             words(address, bytes).filter_map(|(place, value)| Some((place, blocks.holding(value & mask)?)))
         {
             match blocks.holding(place) {
+                Some(_) if has_stack_in_heap && dead_stacks.contains(place) => {}
                 Some(source) if source != target && !blocks.list[source].is_free => graph.add(source, target),
-                None if !is_dead(place) => reach(target, &mut pending),
+                None if !dead.contains(place) => reach(target, &mut pending),
                 _ => {}
             }
         }
@@ -95,37 +86,5 @@ pub fn mark(snapshot: &Snapshot, arenas: &[Arena], heap: &Heap) -> Result<Marks>
             fates[target as usize] = Fate::LostIndirectly;
         }
     }
-    Ok(Marks { fates, other_bytes: other_bytes(state, heap) })
-}
-
-/// What lies below a stack pointer is left over from calls that have returned. Only a mapping that is plainly one
-/// thread's stack is trimmed so.
-fn unused_stacks(state: &State) -> Vec<Range<u64>> {
-    let red_zone = u64::from(state.architecture().convention().red_zone);
-    let mut pointers: Vec<_> =
-        state.threads.iter().filter_map(|thread| thread.stack_pointer(state.architecture())).collect();
-    pointers.sort_unstable();
-    let unused = |&pointer: &ProcessAddress| {
-        let mapping = &state.region_at(pointer)?.mapping;
-        let guard = state
-            .region_at(mapping.start.offset(-1))
-            .filter(|below| !below.mapping.protection.read && below.mapping.size() <= 1 << 20);
-        let users =
-            pointers.partition_point(|&it| it < mapping.end) - pointers.partition_point(|&it| it < mapping.start);
-        (users == 1 && (mapping.name == b"[stack]" || guard.is_some()))
-            .then(|| mapping.start.0..pointer.0.saturating_sub(red_zone))
-    };
-    pointers.iter().filter_map(unused).collect()
-}
-
-fn other_bytes(state: &State, heap: &Heap) -> u64 {
-    let stacks = state.threads.iter().filter_map(|thread| state.region_at(thread.stack_pointer(state.architecture())?));
-    let stacks: HashSet<_> = stacks.map(|region| region.mapping.start).collect();
-    let anonymous = state
-        .regions
-        .iter()
-        .filter(|it| is_anonymous_region(it) && !stacks.contains(&it.mapping.start))
-        .flat_map(|region| &region.saved);
-    let is_heap = |last: u64| heap.blocks.holding(last).is_some() || heap.walked.contains(last);
-    anonymous.filter(|part| !is_heap(part.end.0.wrapping_sub(1))).map(|part| part.end - part.start).sum()
+    Ok(fates)
 }

@@ -9,8 +9,13 @@ mod blocks;
 mod free_lists;
 mod groups;
 mod growth;
+mod mapped;
 mod marking;
+mod outside;
+mod stacks;
 mod walk;
+
+use std::collections::BTreeMap;
 
 pub use groups::{BlockGroup, Contents};
 pub use growth::Growth;
@@ -35,11 +40,16 @@ pub struct HeapReport {
     pub groups: Vec<BlockGroup>,
     /// Where the allocator's own records make no sense. What follows such a place is not searched for leaks.
     pub damage: Vec<Damage>,
+    /// Every part of the heap had a layout that is known, and was searched up to any damage. If not, the warnings say
+    /// why, and an empty list of leaks proves nothing.
+    pub is_complete: bool,
     /// Other reasons why the report may be incomplete.
     pub warnings: Vec<String>,
     /// The bytes of anonymous memory that are neither in the heap nor stacks, such as other allocators' pools.
     /// Leaks within them are not found.
     pub other_bytes: u64,
+    /// The bytes in use outside the heap, by what they are.
+    outside: BTreeMap<String, u64>,
     /// What each open descriptor leads to, without numbers that tell like ones apart.
     descriptors: Vec<String>,
 }
@@ -92,32 +102,34 @@ impl Snapshot {
             return Err(unsupported("it is a Go program, which has an allocator of its own".into()));
         }
         if arenas.is_empty() {
-            return Err(unsupported("it has no heap of glibc's, so it uses another allocator or none".into()));
+            return Err(unsupported(
+                "it has no heap in a layout of glibc's that regraft knows, so it uses another allocator or none".into(),
+            ));
         }
         let mut heap = walk::walk(self, &arenas)?;
         free_lists::mark_free(self, &arenas, &mut heap)?;
-        let marks = marking::mark(self, &arenas, &heap)?;
-        let (groups, leaks) = groups::group(self, &heap.blocks, &marks.fates);
+        let stacks = stacks::find(self, std::mem::take(&mut heap.landmarks));
+        let fates = marking::mark(self, &arenas, &heap, &stacks.dead)?;
+        if free_lists::has_unknown_cache(self, &heap, |block| fates[block] != marking::Fate::Reached) {
+            let cause = "its threads keep free blocks in a layout that regraft does not know";
+            return Err(Error::new(ErrorKind::Other, format!("cannot search {self} for leaks: {cause}")));
+        }
+        let (groups, leaks) = groups::group(self, &heap.blocks, &fates);
+        let outside = outside::sizes(self.state(), &heap, &stacks.whole);
+        let other_bytes = outside.get(outside::ANONYMOUS).copied().unwrap_or(0);
+        let (is_complete, mut warnings) = (heap.gaps.is_empty(), heap.gaps);
         let in_use: u64 = groups.iter().map(|group| group.count * group.size).sum();
-        if marks.other_bytes > (8 * in_use).max(4 << 20) {
-            heap.warnings
-                .push("most of its memory is not from glibc's malloc, and no other allocator is supported".into());
+        if is_complete && other_bytes > (8 * in_use).max(4 << 20) {
+            warnings.push("most of its memory is not from glibc's malloc, and no other allocator is supported".into());
         }
         let descriptors = growth::descriptors(self);
-        Ok(HeapReport {
-            leaks,
-            groups,
-            damage: heap.damage,
-            warnings: heap.warnings,
-            other_bytes: marks.other_bytes,
-            descriptors,
-        })
+        Ok(HeapReport { leaks, groups, damage: heap.damage, is_complete, warnings, other_bytes, outside, descriptors })
     }
 }
 
 impl Process {
     /// Takes a snapshot and [walks its heap](Snapshot::leaks). A thread that was caught inside `malloc` makes the
-    /// heap look damaged, so damage is only believed if further snapshots show it too.
+    /// heap look damaged or incomplete, so that is only believed if further snapshots show it too.
     pub fn leaks(&self) -> Result<HeapReport> {
         const MOST_ATTEMPTS: usize = 6;
         let mut earlier = Vec::new();
@@ -125,7 +137,7 @@ impl Process {
             let snapshot = self.snapshot()?;
             let mut report = snapshot.leaks()?;
             let is_lasting = attempt > 2 && report.damage == earlier;
-            if report.damage.is_empty() || is_lasting || attempt == MOST_ATTEMPTS {
+            if report.damage.is_empty() && report.is_complete || is_lasting || attempt == MOST_ATTEMPTS {
                 report.warnings.extend_from_slice(snapshot.warnings());
                 return Ok(report);
             }

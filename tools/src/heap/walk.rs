@@ -10,16 +10,16 @@ use regraft_injector::reflect::{Backing, Region};
 
 use super::arenas::Arena;
 use super::blocks::{Block, Blocks};
-use super::{Damage, read_words};
+use super::{Damage, mapped, read_words};
 use crate::{ProcessAddress, Result, Snapshot};
 
 pub const HEADER: u64 = 16;
 pub const SMALLEST_CHUNK: u64 = 32;
 const PREVIOUS_IN_USE: u64 = 1;
-const MAPPED: u64 = 2;
-const FLAGS: u64 = 7;
-/// Other arenas than the main one grow by heaps of this size and alignment.
-const HEAP_SIZE: u64 = 64 << 20;
+pub const MAPPED: u64 = 2;
+pub const FLAGS: u64 = 7;
+/// Other arenas than the main one grow by heaps of one size and alignment: the usual one, or four huge pages.
+const HEAP_SIZES: [u64; 6] = [64 << 20, 8 << 20, 256 << 10, 128 << 20, 2 << 30, 4 << 30];
 
 #[derive(Default)]
 pub struct Heap {
@@ -28,24 +28,52 @@ pub struct Heap {
     pub walked: Ranges,
     /// The parts of heaps in which no chunk is known.
     pub unwalked: Ranges,
+    /// The mappings of large blocks.
+    pub mapped: Ranges,
+    /// What looks like the records of threads.
+    pub landmarks: Vec<u64>,
+    /// A thread's cache of free blocks was found, and was not empty.
+    pub has_cache: bool,
     pub damage: Vec<Damage>,
-    pub warnings: Vec<String>,
+    /// Why parts of it could not be searched.
+    pub gaps: Vec<String>,
 }
 
 /// Sorted and apart.
 #[derive(Default)]
 pub struct Ranges(pub Vec<Range<u64>>);
 
+impl FromIterator<Range<u64>> for Ranges {
+    /// Joins those that overlap.
+    fn from_iter<I: IntoIterator<Item = Range<u64>>>(ranges: I) -> Self {
+        let mut ranges = Vec::from_iter(ranges.into_iter().filter(|range| !range.is_empty()));
+        ranges.sort_unstable_by_key(|range| range.start);
+        ranges.dedup_by(|next, kept| {
+            let is_joined = next.start < kept.end;
+            kept.end = if is_joined { kept.end.max(next.end) } else { kept.end };
+            is_joined
+        });
+        Self(ranges)
+    }
+}
+
 impl Ranges {
+    /// How many bytes of `addresses` they hold.
+    pub fn overlap(&self, addresses: Range<u64>) -> u64 {
+        let rest = self.0[self.0.partition_point(|range| range.end <= addresses.start)..].iter();
+        let inside = rest.take_while(|range| range.start < addresses.end);
+        inside.map(|range| range.end.min(addresses.end) - range.start.max(addresses.start)).sum()
+    }
+
     pub fn contains(&self, address: u64) -> bool {
         self.around(address).is_some()
     }
 
-    fn around(&self, address: u64) -> Option<&Range<u64>> {
+    pub fn around(&self, address: u64) -> Option<&Range<u64>> {
         self.0.get(self.0.partition_point(|range| range.end <= address)).filter(|range| range.start <= address)
     }
 
-    fn covers(&self, addresses: Range<u64>) -> bool {
+    pub fn covers(&self, addresses: Range<u64>) -> bool {
         self.around(addresses.start).is_some_and(|range| addresses.end <= range.end)
     }
 }
@@ -87,7 +115,22 @@ pub fn walk(snapshot: &Snapshot, arenas: &[Arena]) -> Result<Heap> {
         })?;
         walker.conclude(&mut heap);
     }
-    mapped_chunks(snapshot, &stretches, &anonymous, &mut list)?;
+    let large = mapped::find(snapshot, &stretches.iter().map(|stretch| stretch.whole.clone()).collect(), &anonymous)?;
+    let main = arenas.iter().filter(|arena| arena.is_main && arena.is_contiguous).collect::<Vec<_>>();
+    if let ([main], true) = (&main[..], heap.gaps.is_empty()) {
+        let start = main.top.map_or(Some(0), |top| Some(main_stretch(snapshot, main, top)?.whole.start));
+        let counted =
+            start.filter(|&start| start != 0).map(|start| mapped::counted_bytes(snapshot, start)).transpose()?;
+        let found: u64 = large.mappings.iter().map(|mapping| mapping.end - mapping.start).sum();
+        if let Some(counted) = counted.into_iter().flatten().min().filter(|&counted| counted > found) {
+            heap.gaps.push(format!(
+                "glibc counts {counted} bytes in large blocks, but {} of them have no header in a layout that regraft knows",
+                counted - found
+            ));
+        }
+    }
+    list.extend(large.blocks);
+    (heap.mapped, heap.landmarks) = (large.mappings.into_iter().collect(), large.landmarks);
     heap.blocks = Blocks::new(list);
     Ok(heap)
 }
@@ -102,13 +145,13 @@ fn stretches(
 ) -> Vec<Stretch> {
     let Some(top) = arena.top else { return Vec::new() };
     if arena.is_main && !arena.is_contiguous {
-        heap.warnings.push("its main arena could not grow by sbrk and lies in pieces, which were not searched".into());
+        heap.gaps.push("its main arena could not grow by sbrk and lies in pieces, which were not searched".into());
         return Vec::new();
     }
     let found = if arena.is_main {
         main_stretch(snapshot, arena, top).map(|it| vec![it])
     } else {
-        heaps(snapshot, arena, top, seen)
+        HEAP_SIZES.into_iter().find_map(|size| heaps(snapshot, arena, top, size, seen))
     };
     let is_sound = |stretch: &Stretch| {
         (stretch.whole.start..=stretch.last).contains(&stretch.first)
@@ -117,10 +160,21 @@ fn stretches(
             && stretch.last.checked_add(HEADER).is_some_and(|end| anonymous.covers(stretch.first..end))
     };
     found.filter(|found| found.iter().all(is_sound)).unwrap_or_else(|| {
-        heap.damage
-            .push(Damage::new(top.wrapping_add(HEADER), "the free space at an arena's end has an impossible size"));
+        // In every layout, the top chunk ends with a page of the heap.
+        let end = read_words(snapshot, top).map(|[_, size]| top.wrapping_add(size & !FLAGS));
+        let is_possible = |end: u64| top < end && end.is_multiple_of(4096) && anonymous.covers(top..end);
+        if arena.is_main && anonymous.contains(top) && !end.is_some_and(is_possible) {
+            let description = "the free space at an arena's end has an impossible size";
+            heap.damage.push(Damage::new(top.wrapping_add(HEADER), description));
+        } else {
+            heap.gaps.push(unknown_layout(top));
+        }
         Vec::new()
     })
+}
+
+fn unknown_layout(address: u64) -> String {
+    format!("the heap at {address:#x} is not laid out in a way that regraft knows, and was not searched")
 }
 
 /// The arena has counted all that it took since its first chunk.
@@ -132,20 +186,33 @@ fn main_stretch(snapshot: &Snapshot, arena: &Arena, top: u64) -> Option<Stretch>
 }
 
 /// Each heap starts with its arena, the heap before it, and its size. The first one then holds the arena.
-fn heaps(snapshot: &Snapshot, arena: &Arena, top: u64, seen: &mut HashSet<u64>) -> Option<Vec<Stretch>> {
-    let (mut stretches, mut start) = (Vec::new(), top & !(HEAP_SIZE - 1));
+fn heaps(
+    snapshot: &Snapshot,
+    arena: &Arena,
+    top: u64,
+    heap_size: u64,
+    seen: &mut HashSet<u64>,
+) -> Option<Vec<Stretch>> {
+    let (mut stretches, mut start, mut own) = (Vec::new(), top & !(heap_size - 1), HashSet::new());
     while start != 0 {
-        let [owner, before, size] = read_words(snapshot, start)?;
-        if owner != arena.addresses.start || size > HEAP_SIZE || !start.is_multiple_of(HEAP_SIZE) || !seen.insert(start)
+        let [owner, before, size, usable] = read_words(snapshot, start)?;
+        let is_new = !seen.contains(&start) && own.insert(start);
+        if owner != arena.addresses.start
+            || size > heap_size
+            || stretches.is_empty() && top - start >= size
+            || !start.is_multiple_of(heap_size)
+            || !is_new
         {
             return None;
         }
-        let end = start.checked_add(HEAP_SIZE)?;
-        let first = if before == 0 { arena.addresses.end } else { start + arena.addresses.start % HEAP_SIZE };
+        // A heap that has shrunk keeps its pages.
+        let end = start.checked_add(usable.clamp(size, heap_size))?;
+        let first = if before == 0 { arena.addresses.end } else { start + arena.addresses.start % heap_size };
         let last = if stretches.is_empty() { top } else { (start + size).checked_sub(HEADER)? };
         stretches.push(Stretch { first: first.checked_next_multiple_of(HEADER)?, last, whole: start..end });
         start = before;
     }
+    seen.extend(own);
     Some(stretches)
 }
 
@@ -229,52 +296,14 @@ impl Walker<'_> {
             return heap.walked.0.push(self.stretch.whole.clone());
         }
         match self.trouble.unwrap_or(Trouble::Damage(OVERWRITTEN)) {
+            // No block comes before the first, from which it could have been overwritten.
+            Trouble::Damage(_) if self.next == self.stretch.first => heap.gaps.push(unknown_layout(self.next)),
             Trouble::Damage(description) => heap.damage.push(Damage::new(self.next + HEADER, description)),
             Trouble::ForeignBreak => heap
-                .warnings
+                .gaps
                 .push(format!("something else called sbrk, so the heap after {:#x} was not searched", self.next)),
         }
         heap.walked.0.push(self.stretch.whole.start..self.next);
         heap.unwalked.0.push(self.next..self.stretch.whole.end);
     }
-}
-
-/// A large block has a mapping of its own, which the kernel may have merged with its neighbours.
-fn mapped_chunks(snapshot: &Snapshot, stretches: &[Stretch], anonymous: &Ranges, list: &mut Vec<Block>) -> Result<()> {
-    let (state, mut resume_at) = (snapshot.state(), 0);
-    let heap_at = |address| {
-        stretches.get(stretches.partition_point(|it| it.whole.end <= address)).filter(|it| it.whole.start <= address)
-    };
-    let regions = state
-        .regions
-        .iter()
-        .filter(|it| is_anonymous_region(it) && it.mapping.protection.write && it.mapping.name != b"[stack]");
-    let is_one_heap = |part: &Range<ProcessAddress>| {
-        heap_at(part.end.0 - 1).is_some_and(|it| it.whole.start <= part.start.0.saturating_add(4095))
-    };
-    let parts: Vec<_> = regions
-        .flat_map(|region| region.saved.iter().cloned())
-        .filter(|part| !part.is_empty() && !is_one_heap(part))
-        .collect();
-    snapshot.each_piece(&parts, |start, bytes| {
-        for (index, page) in bytes.chunks(state.page_size as usize).enumerate() {
-            let address = start.0 + index as u64 * state.page_size;
-            let Some(&[0, field, first_word]) =
-                page.as_chunks::<8>().0.first_chunk::<3>().map(|it| it.map(u64::from_le_bytes)).as_ref()
-            else {
-                continue;
-            };
-            let size = field & !FLAGS;
-            let is_chunk =
-                field & FLAGS == MAPPED && size != 0 && size.is_multiple_of(state.page_size) && address >= resume_at;
-            if is_chunk
-                && heap_at(address).is_none()
-                && address.checked_add(size).is_some_and(|end| anonymous.covers(address..end))
-            {
-                list.push(Block { address: address + HEADER, size: size - HEADER, first_word, is_free: false });
-                resume_at = address + size;
-            }
-        }
-        Ok(())
-    })
 }

@@ -22,7 +22,9 @@ pub fn write_text(out: &mut impl Write, report: &HeapReport, growth: Option<&Gro
     };
     let searched =
         if report.damage.is_empty() && report.warnings.is_empty() { "in use" } else { "that could be searched" };
-    let lost = if report.leaks.is_empty() {
+    let lost = if report.leaks.is_empty() && !(report.is_complete && report.damage.is_empty()) {
+        "Part of the heap could not be searched. None is lost".to_owned()
+    } else if report.leaks.is_empty() {
         "No block of glibc's malloc is lost".to_owned()
     } else {
         format!("Lost: {}", total(|it| it.lost))
@@ -37,6 +39,14 @@ pub fn write_text(out: &mut impl Write, report: &HeapReport, growth: Option<&Gro
         if growth.groups.is_empty() { "No group of blocks has grown." } else { "Growth, lost or not:" }
     )?;
     table(out, growth.groups.iter().map(|group| (group, group.count.max(group.lost))))?;
+    let heading = if growth.memory.is_empty() {
+        "No memory outside the heap has grown."
+    } else {
+        "Bytes of growth outside the heap:"
+    };
+    writeln!(out, "\n{heading}")?;
+    let mut memory = growth.memory.iter().take(MOST_ROWS);
+    memory.try_for_each(|(name, bytes)| writeln!(out, "{:>15}  {}", grouped(*bytes), printable(name)))?;
     writeln!(
         out,
         "\n{}",
@@ -72,6 +82,7 @@ struct Document<'a> {
     leaks: &'a [Leak],
     groups: Vec<Group<'a>>,
     damage: Vec<Damage<'a>>,
+    complete: bool,
     warnings: &'a [String],
     other_bytes: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -109,6 +120,14 @@ struct Damage<'a> {
 struct Change<'a> {
     groups: Vec<Group<'a>>,
     descriptors: Vec<Descriptors<'a>>,
+    memory: Vec<Memory<'a>>,
+    other_bytes: u64,
+}
+
+#[derive(Serialize)]
+struct Memory<'a> {
+    name: &'a str,
+    bytes: u64,
 }
 
 #[derive(Serialize)]
@@ -145,6 +164,7 @@ pub fn write_json(out: &mut impl Write, report: &HeapReport, growth: Option<&Gro
         leaks: &report.leaks,
         groups: report.groups.iter().map(group).collect(),
         damage: report.damage.iter().map(|it| Damage { address: it.address, description: &it.description }).collect(),
+        complete: report.is_complete,
         warnings: &report.warnings,
         other_bytes: report.other_bytes,
         growth: growth.map(|growth| Change {
@@ -154,6 +174,8 @@ pub fn write_json(out: &mut impl Write, report: &HeapReport, growth: Option<&Gro
                 .iter()
                 .map(|(target, count)| Descriptors { target, count: *count })
                 .collect(),
+            memory: growth.memory.iter().map(|(name, bytes)| Memory { name, bytes: *bytes }).collect(),
+            other_bytes: growth.other_bytes,
         }),
     };
     json::write_fields(out, "leaks", &document)

@@ -1,19 +1,31 @@
 //! `leaks`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use regraft_tests::claims;
 use regraft_tests::folder::Folder;
 use regraft_tests::packages::installed;
+use regraft_tests::release::Release;
 use serde_json::Value;
 
-use super::{Started, list, query};
+use super::{Started, await_file, list, query};
 
 claims![
-    exactly_the_lost_blocks_are_found: ["g++ -O0", "g++ -O2 -s", "g++ -O2 -static", "clang++-19 -O2 -fno-rtti"],
+    exactly_the_lost_blocks_are_found: [
+        "g++ -O0",
+        "g++ -O2 -s",
+        "g++ -O2 -static",
+        "clang++-19 -O2 -fno-rtti",
+        "trixie:g++ -O2",
+        "sid:g++ -O2",
+    ],
     a_core_of_gdbs_gives_the_same_leaks,
-    a_heap_that_is_in_use_does_not_seem_damaged,
+    a_heap_that_is_in_use_does_not_seem_damaged: [Release::Bookworm, Release::Sid],
     another_allocator_is_refused_by_name,
+    dead_stacks_and_large_blocks_hide_no_leak: ["gcc", "gcc -static", "trixie:gcc", "sid:gcc", "sid:gcc -static"],
+    an_ended_main_thread_keeps_nothing: ["gcc", "sid:gcc"],
+    an_unknown_layout_is_neither_sound_nor_damaged: ["large", "first", "arena", "cache"],
+    growth_outside_the_heap_is_shown,
 ];
 
 /// How many blocks of each size.
@@ -30,7 +42,10 @@ fn exactly_the_lost_blocks_are_found(folder: &Folder, compiler: &str) {
     let target =
         Started::until(folder.run(if compiler == "g++ -O0" { "./program wide" } else { "./program" }), folder, "ready");
     let report = query(folder, &format!("regraft leaks -p {}", target.pid()));
-    assert_eq!(lost(&report), PLANTED.into());
+    // Since glibc 2.43, a large block holds a word less.
+    let planted =
+        PLANTED.map(|(size, count)| (size - 8 * u64::from(size > 1 << 20 && compiler.starts_with("sid")), count));
+    assert_eq!(lost(&report), planted.into());
     assert!(list(&report, "damage").is_empty() && list(&report, "warnings").is_empty(), "{report}");
     assert_eq!(list(&report, "leaks").iter().filter(|leak| leak["indirect"] == true).count(), 9);
     assert!(
@@ -48,9 +63,10 @@ fn a_core_of_gdbs_gives_the_same_leaks(folder: &Folder) {
     folder.run("regraft resume core").attempt().assert_refused(1, &["regraft dump"]);
 }
 
-fn a_heap_that_is_in_use_does_not_seem_damaged(folder: &Folder) {
+fn a_heap_that_is_in_use_does_not_seem_damaged(folder: &Folder, release: Release) {
     let script = "t = {} io.open('ready', 'w') while true do t[math.random(2000)] = ('x'):rep(math.random(3000)) end";
-    let target = Started::until(folder.run("lua5.4 -e").arg(script), folder, "ready");
+    let lua = release.run(folder, installed("lua5.4").to_str().unwrap());
+    let target = Started::until(lua.arg("-e").arg(script), folder, "ready");
     for _ in 0..5 {
         let report = query(folder, &format!("regraft leaks -p {}", target.pid()));
         assert!(list(&report, "damage").is_empty() && !list(&report, "groups").is_empty(), "{}", report["damage"]);
@@ -70,4 +86,50 @@ fn another_allocator_is_refused_by_name(folder: &Folder) {
     let mut go = folder.run("fzf --filter x").into_command();
     let go = Started(go.stdin(std::process::Stdio::piped()).spawn().unwrap());
     refuse(&go.pid().to_string(), "Go program");
+}
+
+fn assert_losses_are_found(folder: &Folder, compiler: &str, command: &str, count: usize) {
+    // Binding a symbol lazily would leave registers on the stack.
+    folder.compile(&format!("{compiler} -O2 -Wl,-z,now"), "reflection/remains.c");
+    let target = Started::until(folder.run(command), folder, "ready");
+    let report = query(folder, &format!("regraft leaks -p {}", target.pid()));
+    let noted = folder.read("lost");
+    let noted = noted.as_chunks().0.iter().map(|&word| !u64::from_le_bytes(word)).filter(|&address| address != 0);
+    let lost = BTreeSet::from_iter(noted.map(|address| format!("{address:#x}")));
+    let found =
+        BTreeSet::from_iter(list(&report, "leaks").iter().map(|leak| leak["address"].as_str().unwrap().to_owned()));
+    assert_eq!((&found, lost.len()), (&lost, count), "{}", report["groups"]);
+    assert!(list(&report, "damage").is_empty() && report["complete"] == true, "{report}");
+}
+
+fn dead_stacks_and_large_blocks_hide_no_leak(folder: &Folder, compiler: &str) {
+    assert_losses_are_found(folder, compiler, "./program", 23);
+}
+
+fn an_ended_main_thread_keeps_nothing(folder: &Folder, compiler: &str) {
+    assert_losses_are_found(folder, compiler, "./program ends", 11);
+}
+
+fn an_unknown_layout_is_neither_sound_nor_damaged(folder: &Folder, part: &str) {
+    folder.compile("gcc -O0", "reflection/strange_heap.c");
+    let target = Started::until(folder.run("./program").arg(part), folder, "ready");
+    let outcome = folder.run(&format!("regraft leaks --fail-on-finding -p {}", target.pid())).attempt();
+    let claims = ["No block of", "damaged", "Lost:"].iter().any(|claim| outcome.text().contains(claim));
+    assert!(outcome.status.code() == Some(1) && outcome.stderr.contains("that regraft") && !claims, "{outcome}");
+}
+
+fn growth_outside_the_heap_is_shown(folder: &Folder) {
+    let script = "import os, time\nkept = None\nopen('ready', 'w').close()\nwhile not os.path.exists('go'): time.sleep(0.01)\n\
+        for number in range(300000): kept = (kept, number)\nopen('grown', 'w').close()\ntime.sleep(300)";
+    let target = Started::until(folder.run("python3.11 -c").arg(script), folder, "ready");
+    folder.run(&format!("regraft dump -p {} -o before", target.pid())).succeed();
+    folder.write("go", "");
+    await_file(folder, "grown");
+    let command = format!("regraft leaks -p {} --since before", target.pid());
+    let growth = &query(folder, &command)["growth"];
+    // A pair takes 64 bytes and a number 32, all in Python's own pools.
+    let bytes = growth["other_bytes"].as_u64().unwrap();
+    assert!((28_000_000..31_000_000).contains(&bytes), "{growth}");
+    assert_eq!(growth["memory"][0], serde_json::json!({"name": "anonymous memory", "bytes": bytes}));
+    assert!(folder.run(&command).text().contains("  anonymous memory\n"));
 }
