@@ -4,6 +4,7 @@ use regraft_ir::Architecture;
 use serde::{Deserialize, Serialize};
 
 use super::call::{ReadMemory, array};
+use super::pthread;
 use crate::{Pid, ProcessAddress};
 
 const LARGEST_TID: u32 = 1 << 22;
@@ -58,7 +59,9 @@ impl Futex {
             }
             libc::FUTEX_WAIT | libc::FUTEX_WAIT_BITSET | libc::FUTEX_WAIT_REQUEUE_PI => {
                 let is_glibcs = operation & libc::FUTEX_CLOCK_REALTIME != 0 || arguments[3] != 0;
-                let lock = is_glibcs.then(|| read_write_lock(expected, &word)).flatten();
+                let join = is_shared.then(|| joined_thread(address, expected, memory)).flatten();
+                let lock = join.map(|thread| (0, Role::PerhapsJoin { thread }));
+                let lock = lock.or_else(|| is_glibcs.then(|| read_write_lock(expected, &word)).flatten());
                 lock.unwrap_or_else(|| (0, role(expected, is_shared, &word, architecture, memory)))
             }
             _ => return None,
@@ -90,6 +93,17 @@ fn role(expected: u32, is_shared: bool, word: Word<'_>, architecture: Architectu
         Some(thread) if is_shared && expected == thread as u32 => Role::PerhapsJoin { thread },
         _ => Role::Other,
     }
+}
+
+/// Since glibc 2.43, a join waits on a state that is a few words after a table in the thread's record.
+fn joined_thread(address: u64, expected: u32, memory: ReadMemory<'_>) -> Option<Pid> {
+    const EXITING_OR_JOINABLE: [u32; 2] = [1, 2];
+    const MOST_WORDS_BETWEEN: u64 = 16;
+    let nearest = (address & !7).checked_sub(pthread::TABLE).filter(|_| EXITING_OR_JOINABLE.contains(&expected))?;
+    let is_landmark =
+        |&place: &u64| array(memory, place).is_some_and(|word| pthread::is_landmark(place, u64::from_le_bytes(word)));
+    let landmark = (0..MOST_WORDS_BETWEEN).map(|words| nearest.wrapping_sub(8 * words)).find(is_landmark)?;
+    tid(u32::from_le_bytes(array(memory, landmark.wrapping_sub(pthread::TID))?))
 }
 
 /// glibc's mutex is five words: the futex, a count of recursion, the owner, a count of users and the kind.

@@ -127,14 +127,30 @@ APART static void *await_work(void *role) {
     return role;
 }
 
+static sem_t posts[2];
+
+static void post(int signal) { sem_post(&posts[0]); }
+
 APART static void *await_post(void *role) {
-    static sem_t never;
-    sem_init(&never, 0, 0);
-    for (take(role);;) sem_wait(&never);
+    for (take(role);;) sem_wait(&posts[!strcmp(role, "other")]);
     return role;
 }
 
+static void semaphores(void) {
+    sem_init(&posts[0], 0, 0), sem_init(&posts[1], 0, 0);
+    start(await_post, "poster"), start(await_post, "other");
+    for (take("main");;) pause();
+}
+
+// Nobody is left to notify.
+static void forgotten(void) {
+    start(await_work, "worker");
+    await_work("main");
+}
+
 static void pool_of(int size) {
+    sem_init(&posts[0], 0, 0);
+    signal(SIGHUP, post);
     pthread_t last = start(await_post, "poster");
     while (size--) last = start(await_work, "worker");
     take("main");
@@ -199,7 +215,8 @@ int main(int count, char **arguments) {
     static const struct scene scenes[] = {
         {"mutexes", mutexes, 5}, {"locks", locks, 8},           {"relock", relock, 1}, {"upgrade", upgrade, 1},
         {"chain", chain, 4},     {"abandoned", abandoned, 1},   {"timed", timed, 2},   {"pool", pool, 8},
-        {"crowd", crowd, 500},   {"odd_stacks", odd_stacks, 3}, {"runaway", runaway, 3}, {0},
+        {"crowd", crowd, 500},   {"odd_stacks", odd_stacks, 3}, {"runaway", runaway, 3},
+        {"semaphores", semaphores, 3}, {"forgotten", forgotten, 2}, {0},
     };
     return stage(scenes, arguments[count - 1]);
 }

@@ -18,7 +18,7 @@ pub struct Follower<'a> {
 impl Follower<'_> {
     /// One for each end that the threads of these processes wait for, the gravest and then the longest first.
     pub fn chains(&self, processes: &[Pid]) -> Vec<Chain> {
-        let mut by_end = BTreeMap::<(u32, bool), Vec<Chain>>::new();
+        let mut by_end = BTreeMap::<_, Vec<Chain>>::new();
         for node in processes.iter().flat_map(|&pid| self.graph.threads_of(Waker::Process(pid))) {
             let Some(chain) = self.from(node).filter(|_| !self.deadlocked.contains(&node.thread.tid)) else { continue };
             let end = match chain.threads[..] {
@@ -28,10 +28,11 @@ impl Follower<'_> {
                     .and_then(|it| it.threads.into_iter().min())
                     .unwrap_or(last),
                 [_, .., last] => last,
-                // So do threads that are all stopped, or that all want locks without owners.
+                // So do threads that are all stopped, or that all want one lock without a known owner.
                 _ => node.process.id.pid as u32,
             };
-            by_end.entry((end, chain.threads.len() == 1)).or_default().push(chain);
+            let alone = (chain.threads.len() == 1).then(|| (node.kind.map(|kind| kind as u8), node.lock()));
+            by_end.entry((end, alone)).or_default().push(chain);
         }
         let merge = |mut chains: Vec<Chain>| {
             chains.sort_by_key(|chain| (!chain.is_blocking, usize::MAX - chain.threads.len()));

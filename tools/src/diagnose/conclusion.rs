@@ -8,7 +8,7 @@ use super::chains::Follower;
 use super::evidence::Evidence;
 use super::stack::{Names, Walk};
 use super::view::verdict;
-use super::{BusyThread, Diagnosis, SampledStack, Verdict, coupling};
+use super::{BusyThread, Diagnosis, SampledStack, Verdict, coupling, unclear};
 
 /// `chosen` are the processes that the user asked about. What is wrong elsewhere in the group is only pointed out,
 /// unless they wait for it.
@@ -18,10 +18,11 @@ pub fn conclude(evidence: &Evidence<'_>, chosen: &[Pid], busy: &BTreeMap<Pid, f6
     let deadlocked = deadlocks.iter().flatten().copied().collect();
     let follower = Follower { graph: &graph, deadlocked, busy: busy.keys().copied().collect(), steady };
     let coupled = coupling::members(&follower, chosen);
-    let matters = |tid: &Pid| {
-        let pid = graph.nodes[tid].process.id.pid;
-        chosen.contains(&pid) || coupled.iter().any(|member| member.pid == pid as u32 && member.is_awaited)
-    };
+    let is_concerned =
+        |pid: Pid| chosen.contains(&pid) || coupled.iter().any(|member| member.pid == pid as u32 && member.is_awaited);
+    let matters = |tid: &Pid| is_concerned(graph.nodes[tid].process.id.pid);
+    let (stuck, concerned) = (graph.stuck(), graph.capture.processes.iter().filter(|it| is_concerned(it.id.pid)));
+    let unclear = concerned.flat_map(|process| unclear::threads(evidence, &follower, &stuck, process));
     deadlocks.retain(|circle| circle.iter().any(matters));
     let busy_thread = |(&tid, &cpu_share): (&Pid, &f64)| {
         let walks = evidence.samples.get(&tid).into_iter().flatten().chain(evidence.walk(tid));
@@ -33,6 +34,7 @@ pub fn conclude(evidence: &Evidence<'_>, chosen: &[Pid], busy: &BTreeMap<Pid, f6
         deadlocks: deadlocks.iter().map(|circle| circle.iter().map(|&tid| tid as u32).collect()).collect(),
         chains: follower.chains(chosen),
         runaway: busy.keys().copied().filter(matters).map(|tid| tid as u32).collect(),
+        unclear: unclear.map(|tid| tid as u32).collect(),
         busy: busy.iter().map(busy_thread).collect(),
         coupled,
         shared_spikes: Vec::new(),

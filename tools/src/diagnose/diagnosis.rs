@@ -21,6 +21,8 @@ pub struct Diagnosis {
     pub chains: Vec<Chain>,
     /// The threads that hardly ever sleep, in the chosen processes and those that they wait for.
     pub runaway: Vec<u32>,
+    /// The threads, of the same processes, that may be idle or may wait for a lock which cannot be seen into.
+    pub unclear: Vec<u32>,
     /// What the threads that hardly ever sleep were doing, in the whole group.
     pub busy: Vec<BusyThread>,
     /// The other members of the first process's group.
@@ -54,12 +56,14 @@ pub enum Verdict {
     Waiting,
     /// Nothing.
     Healthy,
+    /// Nothing was found, but [some threads](Diagnosis::unclear) wait where a deadlock and idleness look alike.
+    Unknown,
 }
 
 impl Verdict {
-    /// Whether something is wrong.
+    /// Whether something was found to be wrong.
     pub fn is_finding(self) -> bool {
-        !matches!(self, Self::Waiting | Self::Healthy)
+        !matches!(self, Self::Waiting | Self::Healthy | Self::Unknown)
     }
 }
 

@@ -7,27 +7,15 @@ use regraft_injector::{Pid, ProcessAddress};
 use regraft_reader::stack::Registers;
 
 use super::graph::Graph;
-use super::stack::{Names, Space, Spot, Walk};
+use super::stack::{Names, Space, Walk};
 use super::{
-    CaptureStatus, Frame, HeldLock, KernelModule, ProcessState, Survey, Thread, ThreadState, WaitKind, files, waits,
+    CaptureStatus, Frame, HeldLock, KernelModule, ProcessState, Survey, Thread, ThreadState, WaitKind, files, purpose,
+    waits,
 };
 use crate::{Error, Result};
 
 /// So many threads are asked for at once, which bounds the size of a reply.
 const BATCH: usize = 64;
-
-/// Procedures that wait for a lock which does not name its owner, by the ends of their names.
-const LOCKERS: [&str; 9] = [
-    "lll_lock_wait",
-    "lll_lock_wait_private",
-    "mutex_lock",
-    "mutex_timedlock",
-    "lock_contended",
-    "read_contended",
-    "write_contended",
-    "lock_slow",
-    "lock_exclusive_slow",
-];
 
 #[derive(Default)]
 struct Trace {
@@ -98,14 +86,7 @@ impl<'a> Evidence<'a> {
     }
 
     pub fn graph(&self) -> Graph<'_> {
-        let is_locker = |spot: &Spot| {
-            let named = spot.code.as_ref().and_then(|(file, address)| file.code.as_ref()?.symbol_at(*address));
-            named.is_some_and(|named| {
-                let name = crate::names::demangle_briefly(&named.symbol);
-                LOCKERS.iter().any(|end| name.ends_with(end))
-            })
-        };
-        Graph::new(&self.capture, &|tid| self.walk(tid).is_some_and(|walk| walk.spots.iter().take(3).any(is_locker)))
+        Graph::new(&self.capture, &|tid| self.walk(tid).and_then(purpose::locker))
     }
 
     pub fn survey(&self, graph: &Graph<'_>, names: &Names) -> Survey {

@@ -10,10 +10,11 @@ use petgraph::algo::tarjan_scc;
 use petgraph::graphmap::DiGraphMap;
 use regraft_injector::Pid;
 use regraft_injector::capture::{
-    Awaited, Call, Capture, Futex, Interest, MOST_AWAITED, Object, ProcessFacts, Role, ThreadFacts,
+    Awaited, Call, Capture, Futex, Interest, MOST_AWAITED, Object, ProcessFacts, Role, ThreadFacts, Through,
 };
 
 use super::WaitKind;
+use super::purpose::Locker;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Waker {
@@ -37,6 +38,9 @@ pub struct Node<'a> {
     pub needs: Vec<Need>,
     /// The owner of its lock, by the id in the lock, if no thread has that id.
     pub lost_owner: Option<Pid>,
+    /// It waits for a signal from any process that it shares memory with, and for no input. PostgreSQL waits so for
+    /// its locks.
+    pub awaits_latch: bool,
 }
 
 pub struct Graph<'a> {
@@ -45,7 +49,17 @@ pub struct Graph<'a> {
     pub nodes: BTreeMap<Pid, Node<'a>>,
 }
 
-impl Node<'_> {
+impl<'a> Node<'a> {
+    pub fn futex(&self) -> Option<&'a Futex> {
+        if let Awaited::Futex(futex) = &self.thread.call.as_ref()?.awaited { Some(futex) } else { None }
+    }
+
+    /// What tells apart the things that threads of one process wait for.
+    pub fn lock(&self) -> Option<u64> {
+        let call = self.thread.call.as_ref().filter(|_| self.kind.is_some())?;
+        Some(self.futex().map_or(call.arguments[0], |futex| futex.address.0))
+    }
+
     /// The wakers that it is held up by. Those who might notify an idle thread hold nobody up.
     pub fn awaited(&self) -> impl Iterator<Item = Waker> {
         let needs = if self.kind == Some(WaitKind::Condition) { &[][..] } else { &self.needs };
@@ -65,18 +79,19 @@ impl Node<'_> {
 }
 
 impl<'a> Graph<'a> {
-    /// `takes_lock` says whether a thread's stack shows it taking a lock.
-    pub fn new(capture: &'a Capture, takes_lock: &dyn Fn(Pid) -> bool) -> Self {
+    /// `locker` says whether a thread's stack shows it taking a lock.
+    pub fn new(capture: &'a Capture, locker: &dyn Fn(Pid) -> Option<Locker>) -> Self {
         let mut nodes = BTreeMap::new();
         for process in &capture.processes {
             let own = living(process).map(|thread| (thread.inner_tid, thread.tid)).collect();
             let resolver = Resolver { capture, process, own };
             for thread in living(process) {
-                let mut node = Node { process, thread, kind: None, needs: Vec::new(), lost_owner: None };
+                let mut node =
+                    Node { process, thread, kind: None, needs: Vec::new(), lost_owner: None, awaits_latch: false };
                 match &thread.call {
                     // A stopped thread needs whoever stopped it, whatever call it is in.
                     _ if matches!(thread.state, 'T' | 't') => {}
-                    Some(call) => resolver.resolve(&mut node, call, takes_lock(thread.tid)),
+                    Some(call) => resolver.resolve(&mut node, call, locker(thread.tid)),
                     None => node.kind = thread.place.map(|_| WaitKind::Other),
                 }
                 nodes.insert(thread.tid, node);
@@ -103,7 +118,7 @@ impl<'a> Graph<'a> {
     }
 
     /// All that can never go on. It starts from all, and frees those that someone free could wake.
-    fn stuck(&self) -> Vec<Waker> {
+    pub fn stuck(&self) -> Vec<Waker> {
         let processes = self.capture.processes.iter().filter(|process| living(process).next().is_some());
         let all = processes
             .map(|process| Waker::Process(process.id.pid))
@@ -181,11 +196,11 @@ fn any_of(pids: impl IntoIterator<Item = Pid>) -> Need {
 }
 
 impl Resolver<'_> {
-    fn resolve(&self, node: &mut Node<'_>, call: &Call, takes_lock: bool) {
+    fn resolve(&self, node: &mut Node<'_>, call: &Call, locker: Option<Locker>) {
         let process = self.process;
         let (kind, needs) = match &call.awaited {
-            Awaited::Futex(futex) => self.futex(futex, takes_lock, &mut node.lost_owner),
-            Awaited::Descriptors(_) => self.descriptors(call),
+            Awaited::Futex(futex) => self.futex(futex, locker, &mut node.lost_owner),
+            Awaited::Descriptors(_) => self.descriptors(call, &mut node.awaits_latch),
             Awaited::FileLock { descriptor, wanted } => {
                 let mut holders = BTreeMap::<_, Vec<Pid>>::new();
                 for (pid, held) in process.blocking_locks(*descriptor, wanted) {
@@ -207,7 +222,7 @@ impl Resolver<'_> {
         node.needs.iter_mut().for_each(|need| need.is_open |= call.is_timed);
     }
 
-    fn futex(&self, futex: &Futex, takes_lock: bool, lost_owner: &mut Option<Pid>) -> (WaitKind, Vec<Need>) {
+    fn futex(&self, futex: &Futex, locker: Option<Locker>, lost_owner: &mut Option<Pid>) -> (WaitKind, Vec<Need>) {
         let sharers = || self.process.sharers(futex.address).filter(|_| futex.is_shared);
         let find = |inner: Pid| {
             let mut others = sharers().filter_map(|pid| self.capture.process(pid)).flat_map(living);
@@ -224,6 +239,7 @@ impl Resolver<'_> {
             }
         };
         let (kind, need) = match futex.role {
+            _ if locker == Some(Locker::Ownerless) => (WaitKind::Lock, anyone()),
             Role::Mutex { owner } => (WaitKind::Mutex, owned_by(owner)),
             Role::WriteLocked { owner } => (WaitKind::ReadWriteLock, owned_by(owner)),
             Role::PerhapsMutex { owner } if let Some(tid) = find(owner) => (WaitKind::Mutex, thread(tid)),
@@ -231,14 +247,14 @@ impl Resolver<'_> {
                 (WaitKind::Join, thread(tid))
             }
             Role::ReadLocked { .. } => (WaitKind::ReadWriteLock, anyone()),
-            _ if takes_lock => (WaitKind::Lock, anyone()),
+            _ if locker.is_some() => (WaitKind::Lock, anyone()),
             // A handler may post a semaphore, and a process may come to map a shared one.
             _ => (WaitKind::Condition, Need { is_open: futex.is_shared, ..anyone() }),
         };
         (kind, vec![need])
     }
 
-    fn descriptors(&self, call: &Call) -> (WaitKind, Vec<Need>) {
+    fn descriptors(&self, call: &Call, awaits_latch: &mut bool) -> (WaitKind, Vec<Need>) {
         let awaited = self.process.awaited_descriptors(call);
         let object = |number| self.process.descriptor(number).map(|descriptor| &descriptor.object);
         let is_poll = call.name.contains("poll") || call.name.contains("select");
@@ -256,10 +272,22 @@ impl Resolver<'_> {
         let is_open = |it: &(i32, Interest)| {
             ends(it).next().is_none() || matches!(object(it.0), Some(Object::Pipe { is_named: true }))
         };
-        let mut need = any_of(awaited.iter().flat_map(ends));
         // A pipe that only its own process has is the usual way for a signal handler to wake a thread.
-        let is_for_handler =
-            |it| self.process.handles_signals && ends(it).all(|pid| pid == self.process.id.pid) && it.1.read;
+        let is_for_handler = |it: &(i32, Interest)| {
+            self.process.handles_signals && ends(it).all(|pid| pid == self.process.id.pid) && it.1.read
+        };
+        let name = |number| self.process.descriptor(number).map_or("", |descriptor| &descriptor.name);
+        let shares_memory = self.process.links.iter().any(|link| matches!(link.through, Through::Memory { .. }));
+        let is_latch = |it: &(i32, Interest)| {
+            shares_memory && (name(it.0).ends_with("[signalfd]") || !is_open(it) && is_for_handler(it))
+        };
+        let is_socket = |it: &(i32, Interest)| matches!(object(it.0), Some(Object::Socket(_)));
+        *awaits_latch = awaited.iter().any(is_latch) && !awaited.iter().any(is_socket);
+        // If something unseen could be what a poll is meant for, nobody is blamed for having sent nothing. Such a poll
+        // often includes a pipe that only tells of a parent's death.
+        let is_own = |number| ["[eventfd]", "[timerfd]"].iter().any(|kind| name(number).ends_with(kind));
+        let has_unseen_source = awaited.iter().any(|it| is_latch(it) || ends(it).next().is_none() && !is_own(it.0));
+        let mut need = any_of(awaited.iter().filter(|it| !has_unseen_source || it.1.write).flat_map(ends));
         need.is_open |= awaited.iter().any(|it| is_open(it) || is_for_handler(it));
         (kind, vec![need])
     }

@@ -14,7 +14,7 @@ pub type Symbols<'a> = &'a dyn Fn(Pid, ProcessAddress) -> Option<String>;
 
 pub fn describe(graph: &Graph<'_>, node: &Node<'_>, symbols: Symbols<'_>) -> Option<Wait> {
     let (kind, call) = (node.kind?, node.thread.call.as_ref());
-    let futex = futex(node);
+    let futex = node.futex();
     let symbol = futex.and_then(|futex| symbols(node.process.id.pid, futex.address));
     let mut wait = Wait {
         kind,
@@ -44,10 +44,6 @@ pub fn held_lock(graph: &Graph<'_>, wait: &Wait) -> Option<(Pid, HeldLock)> {
     let &tid = wait.threads.first().filter(|_| wait.kind != WaitKind::Join)?;
     let lock = HeldLock { kind: wait.kind, description: lock_name(wait), tid: Some(tid), descriptor: None };
     Some((graph.process_of(Waker::Thread(tid as Pid))?, lock))
-}
-
-fn futex<'a>(node: &Node<'a>) -> Option<&'a Futex> {
-    if let Awaited::Futex(futex) = &node.thread.call.as_ref()?.awaited { Some(futex) } else { None }
 }
 
 fn lock_name(wait: &Wait) -> String {

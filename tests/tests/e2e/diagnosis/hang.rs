@@ -11,7 +11,7 @@ use super::{HANG, assert_calls, assert_ring, eventually, items, report};
 
 claims![
     a_deadlock_names_its_locks_and_leaves_out_those_behind_it,
-    every_kind_of_lock_is_followed: ["gcc -O2", "gcc -O2 -static -s"],
+    every_kind_of_lock_is_followed: ["gcc -O2", "gcc -O2 -static -s", "trixie:gcc -O2", "sid:gcc -O2"],
     a_thread_can_wait_for_itself: ["relock", "upgrade"],
     a_chain_ends_at_the_thread_to_blame,
     a_lock_whose_owner_has_ended_is_a_finding,

@@ -4,6 +4,7 @@ mod aarch64;
 mod dumps;
 mod groups;
 mod hang;
+mod runtimes;
 mod threads;
 mod watch;
 
@@ -17,8 +18,15 @@ use serde_json::Value;
 const HANG: &str = "hang --interval 100ms";
 
 pub(crate) fn claims() -> Vec<Trial> {
-    let topics =
-        [aarch64::claims(), watch::claims(), dumps::claims(), groups::claims(), hang::claims(), threads::claims()];
+    let topics = [
+        aarch64::claims(),
+        watch::claims(),
+        dumps::claims(),
+        groups::claims(),
+        hang::claims(),
+        runtimes::claims(),
+        threads::claims(),
+    ];
     topics.into_iter().flatten().collect()
 }
 

@@ -6,10 +6,11 @@ use std::fmt::{self, Display, Formatter};
 use super::threads::{write_gaps, write_groups, write_section, write_stack};
 use super::verdict::{sentence, way_out};
 use super::words::{self, line, list};
-use crate::diagnose::{BusyThread, Chain, Comparison, Coupling, Diagnosis, Member, Strength};
+use crate::diagnose::{BusyThread, Chain, Comparison, Coupling, Diagnosis, Member, Strength, Verdict};
 use crate::view::numbers::quantity;
 
 const MOST_CHAINS: usize = 8;
+const MOST_UNCLEAR: usize = 16;
 const MOST_STACKS: usize = 3;
 
 impl Display for Diagnosis {
@@ -21,6 +22,8 @@ impl Display for Diagnosis {
         for chain in self.chains.iter().take(MOST_CHAINS) {
             write_section(out, "Wait chain", chain_lines(self, chain))?;
         }
+        let unclear = self.unclear.iter().filter(|_| self.verdict == Verdict::Unknown).take(MOST_UNCLEAR);
+        write_section(out, "Idle or stuck", unclear.map(|&tid| sentence(self, tid)))?;
         self.busy.iter().try_for_each(|busy| write_busy(out, self, busy))?;
         let spikes =
             self.shared_spikes.iter().map(|pids| format!("processes {} have CPU spikes at the same times", list(pids)));

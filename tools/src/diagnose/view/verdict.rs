@@ -2,7 +2,7 @@
 
 use super::threads::base_name;
 use super::words::{self, list};
-use crate::diagnose::{Chain, Diagnosis, Frame, Thread, ThreadState, Verdict};
+use crate::diagnose::{Chain, Diagnosis, Frame, Thread, ThreadState, Verdict, WaitKind};
 use crate::view::numbers::quantity;
 
 /// Files whose procedures say how a thread waits, not why.
@@ -68,25 +68,42 @@ pub fn of(diagnosis: &Diagnosis) -> (Verdict, String) {
     if let Some(thread) = survey.threads.iter().find(|thread| thread.signal.is_some()) {
         (Verdict::Crash, format!("Crash: {}.", sentence(diagnosis, thread.tid)))
     } else if !diagnosis.deadlocks.is_empty() {
+        let has_no_owner = |&tid: &u32| {
+            let wait = survey.thread(tid).and_then(|thread| thread.wait.as_ref());
+            wait.is_some_and(|wait| wait.kind == WaitKind::Lock)
+        };
         let circle = |tids: &Vec<u32>| {
-            format!(
-                "{} {}",
-                words::threads(tids),
-                if tids.len() == 1 { "waits for itself" } else { "wait for each other" }
-            )
+            let claim = match (tids.len(), tids.iter().any(has_no_owner)) {
+                (1, false) => "waits for itself",
+                (1, true) => "waits for a lock that no thread can free",
+                (_, false) => "wait for each other",
+                (_, true) => "can never go on, though their locks do not say who holds which",
+            };
+            format!("{} {claim}", words::threads(tids))
         };
         (Verdict::Deadlock, format!("Deadlock: {}.", list(diagnosis.deadlocks.iter().map(circle))))
     } else if let Some(chain) = diagnosis.chains.iter().find(|chain| chain.is_blocking) {
-        (Verdict::Blocked, format!("Blocked: {}.", chain_in_words(diagnosis, chain)))
+        let more = match diagnosis.chains.iter().filter(|chain| chain.is_blocking).count() - 1 {
+            0 => String::new(),
+            count => format!(" Other threads are held up in {}.", quantity(count, "more chain")),
+        };
+        (Verdict::Blocked, format!("Blocked: {}.{more}", chain_in_words(diagnosis, chain)))
     } else if let [first, rest @ ..] = &diagnosis.runaway[..] {
         let others = if rest.is_empty() { String::new() } else { format!(" So it is with {}.", words::threads(rest)) };
         (Verdict::Runaway, format!("Runaway: {}.{others}", sentence(diagnosis, *first)))
+    } else if !diagnosis.unclear.is_empty() {
+        let verb = if diagnosis.unclear.len() == 1 { "waits" } else { "wait" };
+        let threads = words::threads(&diagnosis.unclear);
+        (
+            Verdict::Unknown,
+            format!("Unknown: {threads} {verb} where a lock and idleness look alike, so a deadlock is not ruled out."),
+        )
     } else if let Some(chain) = diagnosis.chains.iter().find(crosses) {
         (Verdict::Waiting, format!("No deadlock and no runaway: {}.", chain_in_words(diagnosis, chain)))
     } else {
         let own = survey.threads.iter().filter(|thread| Some(thread.pid) == survey.processes.first().map(|it| it.pid));
         let threads = quantity(own.filter(|thread| thread.state != ThreadState::Ended).count(), "thread");
-        (Verdict::Healthy, format!("Nothing is wrong: no deadlock, blocked wait or runaway in {threads}."))
+        (Verdict::Healthy, format!("Healthy: no deadlock, blocked wait or runaway in {threads}."))
     }
 }
 

@@ -1,0 +1,41 @@
+//! The waits that may be idleness, or may be for a lock that cannot be seen into.
+
+use std::collections::HashSet;
+
+use regraft_injector::Pid;
+use regraft_injector::capture::ProcessFacts;
+
+use super::WaitKind;
+use super::chains::Follower;
+use super::evidence::Evidence;
+use super::graph::{Node, Waker};
+use super::purpose::{Purpose, purpose};
+
+/// Those of one process. `stuck` is sorted, and has all that no thread could ever wake.
+pub fn threads(evidence: &Evidence<'_>, follower: &Follower<'_>, stuck: &[Waker], process: &ProcessFacts) -> Vec<Pid> {
+    let own = Waker::Process(process.id.pid);
+    let purpose = |node: &Node<'_>| {
+        let walk = evidence.walk(node.thread.tid).filter(|_| node.kind == Some(WaitKind::Condition));
+        walk.map_or(Purpose::Unknown, purpose)
+    };
+    let nodes = Vec::from_iter(follower.graph.threads_of(own).into_iter().map(|node| (node, purpose(node))));
+    let is_timed = |node: &Node<'_>| node.thread.call.as_ref().is_some_and(|call| call.is_timed);
+    // A pool waits on one semaphore. A circle of semaphores that serve as locks takes two, or two processes.
+    let semaphores = nodes.iter().filter(|&&(node, purpose)| purpose == Purpose::Semaphore && !is_timed(node));
+    let semaphores: HashSet<_> = semaphores.filter_map(|(node, _)| node.futex()).map(|futex| futex.address).collect();
+    let is_beyond_waking = !process.handles_signals && stuck.binary_search(&own).is_ok();
+    let is_unclear = |&(node, purpose): &(&Node<'_>, Purpose)| match (node.kind, purpose) {
+        (None, _) => node.thread.state == 'S' && node.thread.place.is_none() && !node.thread.gaps.is_empty(),
+        // A runtime may wake a thread now and then to try its lock again.
+        (_, Purpose::Runtime) => true,
+        _ if !follower.steady.contains(&node.thread.tid) => false,
+        _ if node.awaits_latch => true,
+        _ if is_timed(node) => false,
+        (Some(WaitKind::Semaphore), _) => true,
+        (Some(WaitKind::Condition), _) if is_beyond_waking => true,
+        (Some(WaitKind::Condition), Purpose::Unknown) => true,
+        (_, Purpose::Semaphore) => semaphores.len() > 1 || node.futex().is_some_and(|futex| futex.is_shared),
+        _ => false,
+    };
+    nodes.into_iter().filter(is_unclear).map(|(node, _)| node.thread.tid).collect()
+}
