@@ -194,6 +194,12 @@ impl Process {
     }
 }
 
+/// The time in the unit of [`Stat::started`].
+pub fn ticks_now() -> u64 {
+    let now = nix::time::clock_gettime(nix::time::ClockId::CLOCK_BOOTTIME).map_or(Duration::ZERO, Duration::from);
+    now.as_millis() as u64 / 10
+}
+
 pub fn page_size() -> u64 {
     // SAFETY: `sysconf` only reads a constant.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as u64 }

@@ -33,6 +33,13 @@ pub fn near(
     })
 }
 
+/// Whether [`near`] could have chosen a place, as far as the neighbours go.
+pub fn is_free(mappings: &[Mapping], start: ProcessAddress, size: u64) -> bool {
+    let above = mappings.get(mappings.partition_point(|mapping| mapping.end <= start));
+    let room = |above: &Mapping| above.start.0.saturating_sub(if above.name == b"[stack]" { STACK_ROOM } else { 0 });
+    start.0 >= GRAIN && above.is_some_and(|above| start.0.saturating_add(size) <= room(above))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

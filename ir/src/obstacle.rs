@@ -36,6 +36,10 @@ pub enum Obstacle {
     Breakpoint(Address),
     #[error("an earlier patch is still in it")]
     AlreadyPatched,
+    #[error("it finds unwind tables, and is told of the patch's")]
+    UnwinderLookUp,
+    #[error("its faults may throw, and this process's unwinder cannot be told of new code")]
+    FaultsThrow,
     #[error("only a pointer suggests that this is code, and it may be data")]
     MayBeData,
     /// The reader was told that only others matter, so it cannot be lifted, and its links are not all known.

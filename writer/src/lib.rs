@@ -32,6 +32,7 @@ use regraft_ir::{Architecture, Component, InstructionId, Operation, Platform, Pr
 pub use self::object::write as write_object;
 pub use error::WriteError;
 pub use link::live::Unplaced;
+pub use live::static_unwinder::{reserve_look_up, spare_throwing_faults};
 pub use live::unwinder::{UnwinderHook, add_unwinder_hook};
 pub use live::{Extent, LiveOptions, LivePatch};
 pub use output::Output;

@@ -3,13 +3,16 @@
 //! One thread of ours traces them all. It holds each that has just started a program, or loaded a library, until a
 //! client has patched that and resumed it.
 
+mod debuggers;
 mod loader;
 mod pipes;
 mod spawn;
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex, PoisonError};
 
 pub use loader::{Hooks, watch_loader};
 pub use pipes::{Pipes, Relayed};
@@ -17,7 +20,8 @@ pub use spawn::{Spawn, Streams};
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, Result};
+use self::debuggers::Debuggers;
+use crate::error::{Error, ErrorKind, Result};
 use crate::process::{Pid, Process, ProcessId, Status};
 use crate::trace::{Holder, Stop, Stopped, Stopping, Threads, Tracee};
 
@@ -38,7 +42,39 @@ pub enum Moment {
     Entry,
 }
 
+/// Why a descendant could not be patched.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Reason {
+    Is32Bit,
+    /// Another descendant traces it, and whatever it starts.
+    Traced,
+}
+
+/// The names of the programs that such descendants ran.
+#[derive(Clone, Default)]
+pub struct Unfollowed(Arc<Mutex<BTreeSet<(Vec<String>, Reason)>>>);
+
+impl Unfollowed {
+    fn add(&self, thread: Pid, reason: Reason) {
+        let names = program_names(thread).unwrap_or_default();
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).insert((names, reason));
+    }
+
+    pub fn all(&self) -> Vec<(Vec<String>, Reason)> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).iter().cloned().collect()
+    }
+}
+
+/// Its file's, and the one that it was started by.
+pub fn program_names(thread: Pid) -> Result<Vec<String>> {
+    let line = std::fs::read(format!("/proc/{thread}/cmdline"))?;
+    let first = String::from_utf8_lossy(line.split(|&byte| byte == 0).next().unwrap_or_default());
+    let paths = [std::fs::read_link(format!("/proc/{thread}/exe"))?, PathBuf::from(&*first)];
+    Ok(paths.iter().filter_map(|path| Some(path.file_name()?.to_string_lossy().into_owned())).collect())
+}
+
 pub struct Family {
+    pub unfollowed: Unfollowed,
     pub arrivals: Receiver<Arrival>,
     pub pipes: Option<Pipes>,
     follows: Arc<AtomicBool>,
@@ -52,16 +88,21 @@ impl Family {
         let options = libc::PTRACE_O_TRACEEXEC | if follows { descendants } else { 0 };
         let follows = Arc::new(AtomicBool::new(follows));
         let goes_on = Arc::clone(&follows);
+        let unfollowed = Unfollowed::default();
+        let list = unfollowed.clone();
         std::thread::Builder::new().spawn(move || match command.start(options) {
             Ok((root, pipes)) => {
                 _ = outcome.send(Ok(pipes));
-                follow(root, &sender, &goes_on);
+                follow(root, &sender, &goes_on, &list);
             }
             Err(error) => _ = outcome.send(Err(error)),
         })?;
         let pipes = has_started.recv().map_err(|_| Error::gone())??;
-        let first = arrivals.recv().map_err(|_| Error::gone())?;
-        Ok((Self { arrivals, pipes, follows }, first))
+        let first = arrivals.recv().map_err(|_| match unfollowed.all()[..] {
+            [(_, Reason::Is32Bit)] => Error::new(ErrorKind::Gone, "it is a 32-bit program, which cannot be patched"),
+            _ => Error::gone(),
+        })?;
+        Ok((Self { unfollowed, arrivals, pipes, follows }, first))
     }
 
     /// It takes effect when the next arrival is resumed.
@@ -77,38 +118,53 @@ impl Drop for Family {
 }
 
 /// Whoever is still traced when this thread ends is let go by the kernel.
-fn follow(root: Tracee, arrivals: &Sender<Arrival>, goes_on: &AtomicBool) {
+fn follow(root: Tracee, arrivals: &Sender<Arrival>, goes_on: &AtomicBool, unfollowed: &Unfollowed) {
+    let (mut debuggers, mut has_begun) = (Debuggers::new(unfollowed.clone()), false);
     while let Ok(found) = Tracee::any(true) {
-        let Some((thread, stop)) = found else { continue };
+        let Some((thread, stop)) = found.filter(|&(thread, stop)| !debuggers.takes(thread, stop)) else { continue };
         let moment = match stop {
             Stop::Event(libc::PTRACE_EVENT_EXEC) => Some(Moment::Exec),
             Stop::Signal(signal) => loader::moment(thread, signal),
             _ => None,
         };
-        if let Some(moment) = moment {
+        if moment == Some(Moment::Exec) && thread.registers().is_err_and(|error| error.kind != ErrorKind::Gone) {
+            unfollowed.add(thread.0, Reason::Is32Bit);
+            if !has_begun {
+                // The command is refused, so it must not run.
+                _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(root.0), nix::sys::signal::SIGKILL);
+                root.wait();
+                return root.reap();
+            }
+        } else if let Some(moment) = moment {
+            has_begun = true;
             _ = thread.interrupt().and_then(|()| thread.resume(0));
             let Ok(held) = Stopping::in_call(thread, None).wait() else { continue };
-            if !hold(held, arrivals, moment, goes_on) {
+            if !hold(held, arrivals, moment, goes_on, &mut debuggers) {
                 return;
             }
             continue;
         }
-        // A thread that cannot be resumed has been killed, and its end is reported next.
-        _ = match stop {
+        match stop {
             Stop::Ended(_) if thread == root => return,
-            Stop::Ended(_) => Ok(()),
+            Stop::Ended(_) => {}
             Stop::Signal(signal) => {
                 _ = Stopping::in_call(thread, None).hide_interruption();
-                thread.resume(signal)
+                debuggers.resume(thread, signal);
             }
-            Stop::Group => thread.listen(),
-            Stop::Interrupt | Stop::Event(_) | Stop::SystemCall => thread.resume(0),
-        };
+            Stop::Group => _ = thread.listen(),
+            Stop::Interrupt | Stop::Event(_) | Stop::SystemCall => debuggers.resume(thread, 0),
+        }
     }
 }
 
 /// Says whether following goes on.
-fn hold(thread: Stopped, arrivals: &Sender<Arrival>, moment: Moment, goes_on: &AtomicBool) -> bool {
+fn hold(
+    thread: Stopped,
+    arrivals: &Sender<Arrival>,
+    moment: Moment,
+    goes_on: &AtomicBool,
+    debuggers: &mut Debuggers,
+) -> bool {
     let owner = Status::of(thread.tracee.0).ok().and_then(|status| status.number("Tgid"));
     let Some(process) = owner.and_then(|owner| Process::open(owner as Pid).ok()) else {
         _ = thread.tracee.resume(0);
@@ -124,7 +180,7 @@ fn hold(thread: Stopped, arrivals: &Sender<Arrival>, moment: Moment, goes_on: &A
     jobs.serve(&mut threads);
     let goes_on = goes_on.load(Ordering::Relaxed);
     if goes_on {
-        threads.stopped.drain(..).for_each(|thread| _ = thread.tracee.resume(0));
+        threads.stopped.drain(..).for_each(|thread| debuggers.resume(thread.tracee, 0));
     }
     threads.release();
     goes_on

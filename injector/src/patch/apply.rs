@@ -2,16 +2,19 @@
 
 use std::time::Duration;
 
-use regraft_ir::patch::{self, Crossing, Patch};
+use regraft_ir::patch::{self, Crossing, Move, Patch};
 use regraft_ir::{Address, Span};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+use super::label::{FamilyId, Label};
+use super::members::View;
 use super::mover::{Mover, Step};
 use super::pages::{Writes, not_as_read};
 use super::places::Places;
 use super::region::Files;
-use super::{Region, Shared, State, Unwinder, revert};
+use super::sharers::Sharers;
+use super::{Pages, Region, Shared, State, Unwinder, revert};
 use crate::ProcessAddress;
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::Memory;
@@ -33,7 +36,7 @@ pub struct Applied {
     pub pause: Duration,
 }
 
-pub fn apply(threads: &mut Threads, image: &Image) -> Result<Applied> {
+pub fn apply(threads: &mut Threads, image: &Image, family: FamilyId) -> Result<Applied> {
     let patch = Patch::decode(&image.record)
         .filter(Patch::is_in_order)
         .ok_or_else(|| Error::new(ErrorKind::Other, "the patch is damaged"))?;
@@ -41,58 +44,79 @@ pub fn apply(threads: &mut Threads, image: &Image) -> Result<Applied> {
     if crate::host::has_shadow_stack(process.thread)? {
         return Err(Error::new(ErrorKind::Denied, "it runs with a shadow stack, which a live patch would break"));
     }
-    let (memory, mappings) = (process.memory()?, process.mappings()?);
-    for moved in &patch.moves {
-        let old = ProcessAddress::of(moved.old.start, patch.bias);
-        if patch::digest(&memory.bytes(old, moved.old.size())?) != moved.digest {
-            return Err(not_as_read(old));
-        }
-    }
+    let view = View::of(process)?;
+    let View { memory, mappings, .. } = &view;
+    check_old_code(memory, &patch)?;
 
     let start = ProcessAddress::of(patch.start, patch.bias);
-    let regions = Region::all(&memory, &mappings)?;
-    let (mut region, files) = match regions.iter().copied().find(|region| region.start == start) {
+    let (regions, mut label) = (Region::all(memory, mappings)?, Label::new(family, &patch, mappings));
+    let earlier = regions.iter().copied().find(|region| region.start == start);
+    let is_reloaded = earlier.is_some_and(|region| region.state == State::Applied);
+    let (mut region, files) = match earlier {
         Some(region) => {
-            let region = reusable(region, &memory, &patch, image)?;
-            (region, Files { region: None, shared: Region::share(&mut threads.borrow(&memory, &mappings)?, &patch)? })
+            check_reusable(region, &view, &patch, image, family)?;
+            label.write(memory, &region)?;
+            let shared =
+                if is_reloaded { None } else { Region::share(&mut threads.borrow(memory, mappings)?, &patch)? };
+            (region, Files { region: None, shared })
         }
-        None => Region::map(&mut threads.borrow(&memory, &mappings)?, &patch, image.record.len() as u64)?,
+        None => Region::map(&mut threads.borrow(memory, mappings)?, &patch, image.record.len() as u64, &label)?,
     };
     threads.keep_only(&[]);
-    let (writes, unwinder) = (Writes::new(&patch), Unwinder::find(&memory, &mappings, regions));
+    let (writes, unwinder) = (Writes::new(&patch), Unwinder::find(memory, mappings, regions));
     let mut finish = || {
         if let Some(file) = &files.region {
             Region::fill(file, &patch, &image.record, &image.code)?;
             image.contents.iter().try_for_each(|(address, bytes)| memory.write(*address, bytes))?;
-        } else {
-            renew_data(&memory, &patch, image)?;
+        } else if !is_reloaded {
+            renew_data(memory, &patch, image)?;
         }
-        writes.prepare(&memory)?;
+        // This has its page copied before the pause.
+        label.write(memory, &region)?;
+        writes.prepare(memory)?;
         let places = Places::new(&patch);
-        threads.stop_all()?;
-        region.set_state(&memory, State::Applied)?;
-        unwinder.iter().try_for_each(|unwinder| unwinder.add(&memory, &region))?;
-        Mover::new(&memory, &mappings, patch.bias).insist(threads, &|address| into_new_code(&places, address))?;
-        writes.apply(&memory)?;
+        Sharers::of(threads).stop_with(threads)?;
+        region.set_state(memory, State::Applied)?;
+        unwinder.iter().try_for_each(|unwinder| unwinder.add(memory, &region))?;
+        Mover::new(memory, mappings, patch.bias).insist(threads, &|address| into_new_code(&places, address))?;
+        writes.apply(memory)?;
+        label.is_whole = true;
+        label.write(memory, &region)?;
         threads.keep_only(&[]);
         Ok(threads.pause())
     };
-    let pause = finish().inspect_err(|_: &Error| _ = revert(threads, region, |_, _| Ok(())))?;
+    let pause = finish().inspect_err(|_: &Error| _ = revert(threads, region, |_, _| Ok(Pages::MayGo)))?;
     let shared = files.shared.map(|file| Shared::new(file, &patch));
     Ok(Applied { start, shared, pause })
 }
 
-/// A retired region serves again if it holds this very patch.
-fn reusable(region: Region, memory: &Memory, patch: &Patch, image: &Image) -> Result<Region> {
-    let code = ProcessAddress::of(patch.code.start, patch.bias);
-    let is_same = region.state == State::Retired
+/// Neighbours are read together, since a large program has tens of thousands of procedures.
+fn check_old_code(memory: &Memory, patch: &Patch) -> Result<()> {
+    const PIECE: u64 = 64 << 10;
+    let is_near = |one: &Move, next: &Move| {
+        one.old.start.0 / PIECE == next.old.start.0 / PIECE
+            && (one.old.end..one.old.end + 4096).contains(&next.old.start)
+    };
+    for group in patch.moves.chunk_by(is_near) {
+        let first = group[0].old.start;
+        let bytes = memory.bytes(ProcessAddress::of(first, patch.bias), group[group.len() - 1].old.end - first)?;
+        let old = |moved: &Move| &bytes[(moved.old.start - first) as usize..(moved.old.end - first) as usize];
+        if let Some(moved) = group.iter().find(|moved| patch::digest(old(moved)) != moved.digest) {
+            return Err(not_as_read(ProcessAddress::of(moved.old.start, patch.bias)));
+        }
+    }
+    Ok(())
+}
+
+/// A region serves again if it holds this very patch, and is retired. So it does, with its data as that is, if its
+/// component has been unloaded and has come back to the same place.
+fn check_reusable(region: Region, view: &View, patch: &Patch, image: &Image, family: FamilyId) -> Result<()> {
+    let (memory, code) = (&view.memory, ProcessAddress::of(patch.code.start, patch.bias));
+    let label = Label::read(memory, &region)?;
+    let is_same = (region.state == State::Retired || (label.family == family && label.is_unloaded(view, &region)?))
         && region.record(memory)? == **image.record
         && memory.bytes(code, image.code.len() as u64)? == **image.code;
-    if is_same {
-        Ok(region)
-    } else {
-        Err(Error::new(ErrorKind::Changed, format!("another patch is at {}", region.start)))
-    }
+    if is_same { Ok(()) } else { Err(Error::new(ErrorKind::Changed, format!("another patch is at {}", region.start))) }
 }
 
 /// Gives a region that serves again the private data of a new one, but leaves it in the unwinder's list. Only words

@@ -4,17 +4,25 @@
 //! can finish undoing. The writer's `live` module says why the old code runs with any subset of pages written.
 
 mod apply;
+mod deathwatch;
+pub mod gate;
+mod label;
+pub mod members;
 mod mover;
 mod pages;
 mod places;
 mod region;
+mod restore;
 mod revert;
 mod shared;
+mod sharers;
 mod unwinder;
 
 pub use apply::{Image, apply};
+pub use label::FamilyId;
 pub use pages::changed_code;
 pub use region::{Region, State, close_strays};
-pub use revert::{Reverted, revert};
+pub use restore::{Rescued, Restoration, Restored};
+pub use revert::{Pages, Reverted, revert};
 pub use shared::Shared;
 pub use unwinder::Unwinder;

@@ -9,6 +9,7 @@ use regraft_ir::Span;
 use regraft_ir::patch::Patch;
 use serde::{Deserialize, Serialize};
 
+use super::label::Label;
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::memory::Memory;
 use crate::process::{self, Process};
@@ -54,10 +55,18 @@ pub struct Files {
 }
 
 impl Region {
+    pub(crate) fn starts_at(mapping: &Mapping) -> bool {
+        mapping.offset == 0 && mapping.name.strip_prefix(b"/memfd:") == Some(NAME.as_bytes())
+    }
+
+    /// Where its [`Label`] is.
+    pub(super) fn label(&self) -> ProcessAddress {
+        self.start + HEADER_SIZE + self.record_size
+    }
+
     pub(crate) fn all(memory: &Memory, mappings: &[Mapping]) -> Result<Vec<Self>> {
-        let is_first =
-            |mapping: &&Mapping| mapping.offset == 0 && mapping.name.strip_prefix(b"/memfd:") == Some(NAME.as_bytes());
-        let all = mappings.iter().filter(is_first).filter_map(|mapping| Self::read(memory, mapping.start).transpose());
+        let firsts = mappings.iter().filter(|mapping| Self::starts_at(mapping));
+        let all = firsts.filter_map(|mapping| Self::read(memory, mapping.start).transpose());
         let all = all.collect::<Result<Vec<_>>>()?;
         if all.iter().map(|region| region.record_size).sum::<u64>() > LARGEST_RECORD { Err(damaged()) } else { Ok(all) }
     }
@@ -102,10 +111,15 @@ impl Region {
         memory.write(self.start + STATE_OFFSET, &[state as u8])
     }
 
-    /// Maps all the pages, with nothing in them but the header.
-    pub(crate) fn map(thread: &mut Borrowed<'_>, patch: &Patch, record_size: u64) -> Result<(Self, Files)> {
+    /// Maps all the pages, with nothing in them but the header and the label.
+    pub(super) fn map(
+        thread: &mut Borrowed<'_>,
+        patch: &Patch,
+        record_size: u64,
+        label: &Label,
+    ) -> Result<(Self, Files)> {
         let (start, size) = (ProcessAddress::of(patch.start, patch.bias), patch.code.end - patch.start);
-        if HEADER_SIZE + record_size > (patch.zeroed.start - patch.start).min(LARGEST_RECORD) {
+        if HEADER_SIZE + record_size + Label::SIZE > (patch.zeroed.start - patch.start).min(LARGEST_RECORD) {
             return Err(Error::new(ErrorKind::Other, "the patch's record is too large"));
         }
         let private = libc::MAP_PRIVATE as u64;
@@ -129,6 +143,7 @@ impl Region {
         };
         let region = with_memfd(thread, NAME, size, |thread, descriptor, file| {
             file.write_all_at(&header, 0)?;
+            file.write_all_at(&label.encode(), this.label() - start)?;
             let flags = libc::MAP_PRIVATE | libc::MAP_FIXED_NOREPLACE;
             thread.map(start, size, Protection::READ, flags, Some((descriptor, 0)))?;
             is_mapped = true;

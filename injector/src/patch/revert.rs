@@ -7,12 +7,14 @@ use regraft_ir::patch::{Edit, Patch};
 
 use serde::{Deserialize, Serialize};
 
+use super::label::Label;
 use super::mover::{Mover, Step};
 use super::pages::Writes;
 use super::places::Places;
+use super::sharers::Sharers;
 use super::{Region, State, Unwinder};
 use crate::ProcessAddress;
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::memory::Memory;
 use crate::trace::{Threads, cave};
 
@@ -26,28 +28,50 @@ pub struct Reverted {
     pub pause: Duration,
 }
 
+#[derive(Clone, Copy, Default)]
+pub struct Undone {
+    pub remains: bool,
+    pub pause: Duration,
+    /// Its component was gone, and its edits with that.
+    pub was_unloaded: bool,
+    pub is_unmapping_forbidden: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pages {
+    MayGo,
+    Stay,
+}
+
 /// `rescue` is called once the threads are out, and before the pages go.
 pub fn revert(
     threads: &mut Threads,
     mut region: Region,
-    rescue: impl FnOnce(&Memory, &Patch) -> Result<()>,
-) -> Result<Reverted> {
+    rescue: impl FnOnce(&Memory, &Patch) -> Result<Pages>,
+) -> Result<Undone> {
     let (memory, mappings) = (threads.process.memory()?, threads.process.mappings()?);
     cave::clear(threads, &memory, &mappings)?;
-    let mut outcome = Reverted::default();
+    let mut outcome = Undone::default();
     if region.state != State::Preparing {
         let patch = region.patch(&memory)?;
         let (writes, places) = (Writes::new(&patch), Places::new(&patch));
         let unwinder = Unwinder::find(&memory, &mappings, Region::all(&memory, &mappings)?);
-        threads.stop_all()?;
+        let label = Label::read(&memory, &region).unwrap_or_default();
+        Sharers::of(threads).stop_with(threads)?;
         let mut mover = Mover::new(&memory, &mappings, patch.bias);
         if region.state == State::Applied {
-            mover.insist(threads, &|address| out_of_edits(&places, &memory, address))?;
-            writes.undo(&memory)?;
+            outcome.was_unloaded = !label.is_loaded(&threads.process, &memory, &patch)?;
+            if !outcome.was_unloaded {
+                mover.insist(threads, &|address| out_of_edits(&places, &memory, address))?;
+                if label.is_whole {
+                    label.in_part().write(&memory, &region)?;
+                }
+                writes.undo(&memory)?;
+            }
             region.set_state(&memory, State::Retired)?;
         }
         // A handler that has interrupted the new code may be reading its unwind tables.
-        outcome.remains = patch.is_lasting || mover.has_interrupted(threads, patch.code);
+        outcome.remains = (patch.is_lasting && !outcome.was_unloaded) || mover.has_interrupted(threads, patch.code);
         let unwinder = unwinder.filter(|_| !outcome.remains);
         unwinder.iter().try_for_each(|unwinder| unwinder.remove(&memory, &region))?;
         let step = |address| match &unwinder {
@@ -66,12 +90,18 @@ pub fn revert(
             mover.nudge(threads, &inside)?;
         }
         threads.keep_only(&[]);
-        rescue(&memory, &patch)?;
-        outcome.remains |= !inside.is_empty();
+        outcome.remains |= rescue(&memory, &patch)? == Pages::Stay || !inside.is_empty();
     }
     if !outcome.remains {
-        threads.borrow(&memory, &mappings)?.unmap(region.start, region.size)?;
+        let unmapped = threads.borrow(&memory, &mappings).and_then(|mut it| it.unmap(region.start, region.size));
         threads.keep_only(&[]);
+        match unmapped {
+            // It may have installed a filter since it was patched.
+            Err(error) if error.kind == ErrorKind::Denied => {
+                (outcome.remains, outcome.is_unmapping_forbidden) = (true, true)
+            }
+            other => other?,
+        }
     }
     Ok(outcome)
 }

@@ -28,6 +28,10 @@ impl Shared {
         Self { file, size: patch.shared.size() }
     }
 
+    pub(super) fn file(&self) -> &File {
+        &self.file
+    }
+
     /// For a patch that another regraft applied.
     pub fn open(process: &Process, patch: &Patch) -> Option<Self> {
         let file =

@@ -52,7 +52,7 @@ impl Unwinder {
     }
 
     pub fn add(&self, memory: &Memory, region: &Region) -> Result<()> {
-        if self.word_before(memory, region).is_none() {
+        if region.hook.0 != 0 && self.word_before(memory, region).is_none() {
             memory.write(region.next_hook, &memory.bytes(self.first, 8)?)?;
             memory.write(self.first, &region.hook.0.to_ne_bytes())?;
         }

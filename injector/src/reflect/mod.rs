@@ -27,7 +27,7 @@ mod timers;
 pub use descriptors::{Descriptor, Kind as DescriptorKind, Twin};
 pub use guardian::Record;
 pub use requests::RunOptions;
-pub(crate) use running::is_copy;
+pub(crate) use running::{allow_many_files, is_copy};
 pub use state::{Backing, Continuation, Region, State, Thread};
 
 pub fn is_zero(bytes: &[u8]) -> bool {

@@ -44,6 +44,8 @@ impl Request for HoldCopy {
         let ((copy, lifeline, state, pause), parent) = clone(agent, self.process, |threads, as_child| {
             let Taken { copy, state, pause, .. } = snapshot::take(threads, None, as_child)?;
             let id = Process::open(copy.pid())?.id;
+            let name = copy.put_text(crate::patch::members::HELD_COPY.as_bytes())?;
+            _ = copy.try_call(libc::SYS_prctl, &[libc::PR_SET_NAME as u64, name])?;
             Ok((id, copy.leave_on_lifeline(&[])?, state, pause))
         })?;
         let watch = Guardian::of_held(copy, lifeline).start()?;

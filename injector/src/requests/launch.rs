@@ -1,7 +1,7 @@
 //! Launching a command, and following it.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::sync::mpsc::RecvTimeoutError;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -12,7 +12,7 @@ use crate::ProcessAddress;
 use crate::agent::Agent;
 use crate::error::{Error, Result};
 use crate::family::{self, Family};
-pub use crate::family::{Hooks, Moment, Relayed, Spawn, Streams};
+pub use crate::family::{Hooks, Moment, Reason, Relayed, Spawn, Streams};
 use crate::process::{Process, ProcessId};
 
 #[derive(Default)]
@@ -61,22 +61,33 @@ impl Request for NextArrival {
 
     fn perform(self, agent: &mut Agent) -> Result<Option<Arrived>> {
         let family = agent.state::<Families>().0.get(&self.root);
-        let Some(arrival) = family.and_then(|family| family.arrivals.recv_timeout(self.limit.min(LONGEST_WAIT)).ok())
-        else {
-            return Ok(None);
+        let arrival = match family.map(|family| family.arrivals.recv_timeout(self.limit.min(LONGEST_WAIT))) {
+            Some(Ok(arrival)) => arrival,
+            // The command has ended, or goes on with another tracer.
+            Some(Err(RecvTimeoutError::Disconnected)) => {
+                std::thread::sleep(self.limit.min(Duration::from_millis(1)));
+                return Ok(None);
+            }
+            _ => return Ok(None),
         };
         agent.held.insert(arrival.process, arrival.holder);
-        let names = program_names(arrival.process).unwrap_or_default();
+        let names = family::program_names(arrival.process.pid).unwrap_or_default();
         Ok(Some(Arrived { opened: Opened::new(arrival.process), moment: arrival.moment, names }))
     }
 }
 
-fn program_names(id: ProcessId) -> Result<Vec<String>> {
-    let process = Process::find(id)?;
-    let line = process.read("cmdline")?;
-    let first = String::from_utf8_lossy(line.split(|&byte| byte == 0).next().unwrap_or_default());
-    let paths = [std::fs::read_link(process.path("exe"))?, PathBuf::from(&*first)];
-    Ok(paths.iter().filter_map(|path| Some(path.file_name()?.to_string_lossy().into_owned())).collect())
+/// The descendants of a launched command that could not be patched, by the names of their programs.
+#[derive(Serialize, Deserialize)]
+pub struct ListUnfollowed {
+    pub root: ProcessId,
+}
+
+impl Request for ListUnfollowed {
+    type Reply = Vec<(Vec<String>, Reason)>;
+
+    fn perform(self, agent: &mut Agent) -> Result<Self::Reply> {
+        Ok(agent.state::<Families>().0.get(&self.root).map(|family| family.unfollowed.all()).unwrap_or_default())
+    }
 }
 
 /// Makes a followed process arrive whenever it has loaded a library. It must just have started its program.

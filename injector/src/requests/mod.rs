@@ -2,7 +2,9 @@
 //!
 //! Changing the fields of either changes the protocol: see `wire::VERSION`.
 
+mod families;
 mod files;
+mod filters;
 mod launch;
 mod memory;
 mod patches;
@@ -12,7 +14,9 @@ mod threads;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use families::*;
 pub use files::*;
+pub use filters::*;
 pub use launch::*;
 pub use memory::*;
 pub use patches::*;
@@ -102,6 +106,7 @@ list! {
     NextArrival,
     WatchLoader,
     Unfollow,
+    ListUnfollowed,
     Relay,
     Signal,
 
@@ -113,6 +118,21 @@ list! {
     Revert,
     ReadShared,
     CloseStrays,
+    CheckCalls,
+
+    // Families of patched processes.
+    ApplyInFamily,
+    SurveyFamily,
+    KeepFamily,
+    RestoreFamily,
+    Detach,
+    ListDescendants,
+    ListPatched,
+    ListUnloaded,
+    Discard,
+    GateLoader,
+    AwaitLoader,
+    OpenGates,
 
     // Memory.
     ReadMemory,

@@ -12,7 +12,7 @@ use crate::agent::Agent;
 use crate::component::{self, Loaded};
 use crate::error::{ErrorKind, Result};
 use crate::memory::Memory;
-use crate::patch::{self, Shared, Unwinder};
+use crate::patch::{self, FamilyId, Pages, Shared, Unwinder};
 pub use crate::patch::{Image, Region, Reverted, State};
 use crate::process::{Process, ProcessId};
 use crate::trace::{Threads, on_own_thread, permission};
@@ -63,13 +63,22 @@ pub struct PatchId {
     pub start: ProcessAddress,
 }
 
-/// The patches that this agent has dealt with.
+/// The pages that patches share with this agent. They outlive their processes, and a process that runs the same
+/// program again may have the same place again.
+#[derive(Default)]
+pub(super) struct Stores(HashMap<PatchId, Vec<Shared>>);
+
+impl Stores {
+    pub fn add(&mut self, patch: PatchId, shared: Option<Shared>) {
+        shared.into_iter().for_each(|shared| self.0.entry(patch).or_default().push(shared));
+        super::families::make_room_for(self.0.values().map(Vec::len).sum());
+    }
+}
+
+/// The patches that were applied outside any family, and are taken out if the client is lost. The oldest is first.
 #[derive(Default)]
 struct Patches {
-    /// Those to take out if the client is lost, oldest first.
     owned: Vec<(PatchId, bool)>,
-    /// These outlive their processes. A process that runs the same program again may have the same place again.
-    shared: HashMap<PatchId, Vec<Shared>>,
 }
 
 impl Drop for Patches {
@@ -84,7 +93,7 @@ impl Drop for Patches {
     }
 }
 
-/// Gives how long the process was stopped.
+/// Gives how long the process was stopped. [`ApplyInFamily`](super::ApplyInFamily) also looks after its children.
 #[derive(Serialize, Deserialize)]
 pub struct Apply {
     pub process: ProcessId,
@@ -98,11 +107,11 @@ impl Request for Apply {
 
     fn perform(self, agent: &mut Agent) -> Result<Duration> {
         let Self { process, image, is_kept } = self;
-        let applied = agent.with_threads(process, move |threads| patch::apply(threads, &image))?;
+        let family = FamilyId::new(process);
+        let applied = agent.with_threads(process, move |threads| patch::apply(threads, &image, family))?;
         let (id, overrides_seccomp) = (PatchId { process, start: applied.start }, agent.overrides_seccomp);
-        let patches = agent.state::<Patches>();
-        patches.owned.extend((!is_kept).then_some((id, overrides_seccomp)));
-        patches.shared.entry(id).or_default().extend(applied.shared);
+        agent.state::<Patches>().owned.extend((!is_kept).then_some((id, overrides_seccomp)));
+        agent.state::<Stores>().add(id, applied.shared);
         Ok(applied.pause)
     }
 }
@@ -150,13 +159,13 @@ impl Request for Revert {
 
     fn perform(self, agent: &mut Agent) -> Result<Reverted> {
         let id = self.0;
-        let needs_shared = agent.state::<Patches>().shared.get(&id).is_none_or(Vec::is_empty);
+        let needs_shared = agent.state::<Stores>().0.get(&id).is_none_or(Vec::is_empty);
         let work = move |threads: &mut Threads| {
             let mut rescued = None;
             Ok((take_out(threads, id.start, needs_shared.then_some(&mut rescued)), rescued))
         };
         let (outcome, rescued) = agent.with_threads(id.process, work).unwrap_or_else(|error| (Err(error), None));
-        agent.state::<Patches>().shared.entry(id).or_default().extend(rescued);
+        agent.state::<Stores>().add(id, rescued);
         let reverted = outcome
             .or_else(|error| if error.kind == ErrorKind::Gone { Ok(Reverted::default()) } else { Err(error) })?;
         Keep(id).perform(agent).map(|()| reverted)
@@ -172,9 +181,9 @@ fn take_out(threads: &mut Threads, start: ProcessAddress, rescued: Option<&mut O
         if let Some(rescued) = rescued.filter(|_| !patch.shared.is_empty()) {
             *rescued = Some(Shared::open(&process, patch).map_or_else(|| Shared::drain(memory, patch), Ok)?);
         }
-        Ok(())
+        Ok(Pages::MayGo)
     };
-    patch::revert(threads, region, rescue)
+    patch::revert(threads, region, rescue).map(|undone| Reverted { remains: undone.remains, pause: undone.pause })
 }
 
 /// Streams what a patch's shared pages hold, in pieces that start with their offset as a little-endian word. An empty
@@ -190,7 +199,7 @@ impl Streaming for ReadShared {
     type Reply = ();
 
     fn stream(self, agent: &mut Agent, sink: Sink<'_>) -> Result<()> {
-        let all = &mut agent.state::<Patches>().shared;
+        let all = &mut agent.state::<Stores>().0;
         for shared in all.get(&self.patch).into_iter().flatten() {
             shared.read(sink).and_then(|()| sink(&[]))?;
         }

@@ -11,6 +11,7 @@ mod tracee;
 
 pub use borrow::Borrowed;
 pub use holder::Holder;
+pub use seccomp::Filters;
 pub use signal_frames::SavedPlace;
 pub use threads::{Stopped, Stopping, Threads, on_own_thread, reaping, shown_call};
 pub use tracee::{Stop, Tracee, patiently};

@@ -77,7 +77,15 @@ pub(crate) struct Setup {
 
 impl Setup {
     pub fn for_process(self, examination: &Rc<Examination>, is_running: bool) -> Self {
-        let settle = |input: &mut Input| regraft_writer::settle_live(&mut input.component);
+        fn settle_unaided<const MAY_REDIRECT: bool>(input: &mut Input) {
+            regraft_writer::spare_throwing_faults(&mut input.component, MAY_REDIRECT);
+            regraft_writer::settle_live(&mut input.component);
+        }
+        let settle: fn(&mut Input) = match examination.has_helpful_loader() {
+            true => |input| regraft_writer::settle_live(&mut input.component),
+            false if examination.is_program_unpatched() => settle_unaided::<true>,
+            false => settle_unaided::<false>,
+        };
         Self { settle, is_live: true, process: Some(Rc::clone(examination)), is_running, ..self }
     }
 }

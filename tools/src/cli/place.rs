@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use wildmatch::WildMatch;
 
 use super::{UsageError, console};
-use crate::{Process, System, Transport};
+use crate::{ErrorKind, Process, System, Transport};
 
 #[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Other machines")]
@@ -70,7 +70,7 @@ impl ProcessChoice {
         !self.pid.is_empty() || !self.process_name.is_empty()
     }
 
-    /// Those on one system. Every flag must find a process.
+    /// Those on one system. Every pattern must match, but it is only a warning if some of them have ended.
     pub fn on(&self, system: &System) -> Result<Vec<Process>> {
         if !self.is_given() {
             bail!(UsageError("name a process, with -p PID or --process-name GLOB".into()));
@@ -90,7 +90,16 @@ impl ProcessChoice {
             }
         }
         let mut seen = std::collections::HashSet::new();
-        Ok(pids.into_iter().filter(|&pid| seen.insert(pid)).map(|pid| system.open(pid)).collect::<Result<_, _>>()?)
+        pids.retain(|&pid| seen.insert(pid));
+        let (ended, others): (Vec<_>, Vec<_>) = pids
+            .into_iter()
+            .map(|pid| system.open(pid))
+            .partition(|opened| opened.as_ref().is_err_and(|error| error.kind() == ErrorKind::Gone));
+        if others.is_empty() {
+            return Ok(ended.into_iter().collect::<Result<_, _>>()?);
+        }
+        ended.into_iter().filter_map(Result::err).for_each(|error| console::warn(&error.to_string()));
+        Ok(others.into_iter().collect::<Result<_, _>>()?)
     }
 
     /// All of them, on one machine.

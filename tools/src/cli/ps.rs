@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
+use regraft_injector::requests::ListPatched;
 use serde::Serialize;
 
 use super::place::{self, Failures, Machines};
@@ -37,10 +38,11 @@ struct Entry {
     command: String,
     age_seconds: u64,
     memory_bytes: u64,
+    patched: bool,
 }
 
 impl Entry {
-    fn new(system: &System, process: &ProcessInfo) -> Self {
+    fn new(system: &System, process: &ProcessInfo, patched: &[i32]) -> Self {
         let command = Some(process.arguments().join(" ")).filter(|command| !command.is_empty());
         Self {
             host: system.name().map(str::to_owned),
@@ -51,6 +53,7 @@ impl Entry {
             command: command.unwrap_or_else(|| format!("[{}]", process.name())),
             age_seconds: process.age().as_secs(),
             memory_bytes: process.memory(),
+            patched: patched.contains(&(process.pid() as i32)),
         }
     }
 }
@@ -59,7 +62,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let mut failures = Failures::default();
     let lists = failures.keep(place::in_parallel(arguments.machines.all()?, |system| {
         let system = system?;
-        Ok(system.processes()?.iter().map(|process| Entry::new(&system, process)).collect::<Vec<_>>())
+        let (processes, patched) = (system.processes()?, system.ask("cannot list the processes", ListPatched)?);
+        Ok(processes.iter().map(|process| Entry::new(&system, process, &patched)).collect::<Vec<_>>())
     }));
     match arguments.format {
         _ if lists.is_empty() => {}
@@ -76,10 +80,15 @@ fn table(out: &mut impl Write, list: &[Entry], names_host: bool) -> io::Result<(
     if let Some(host) = list.first().and_then(|entry| entry.host.as_ref()).filter(|_| names_host) {
         writeln!(out, "{}:", printable(host))?;
     }
-    writeln!(out, "{:>8} {:>8} {:>6} {:>7} {:>11}  COMMAND", "PID", "PARENT", "USER", "AGE", "MEMORY")?;
-    for Entry { pid, parent, user, command, age_seconds, memory_bytes, .. } in list {
+    writeln!(out, "{:>8} {:>8} {:>6} {:>7} {:>11}  STATE    COMMAND", "PID", "PARENT", "USER", "AGE", "MEMORY")?;
+    for Entry { pid, parent, user, command, age_seconds, memory_bytes, patched, .. } in list {
         let (age, mebibytes) = (age(*age_seconds), *memory_bytes as f64 / f64::from(1 << 20));
-        writeln!(out, "{pid:>8} {parent:>8} {user:>6} {age:>7} {mebibytes:>7.1} MiB  {}", printable(command))?;
+        let mark = if *patched { "patched" } else { "" };
+        writeln!(
+            out,
+            "{pid:>8} {parent:>8} {user:>6} {age:>7} {mebibytes:>7.1} MiB  {mark:7}  {}",
+            printable(command)
+        )?;
     }
     Ok(())
 }

@@ -20,6 +20,8 @@ pub struct Arguments {
     /// Leave this descriptor shared with the original, so that what the copy does with it is real; may repeat
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(0..))]
     share_fd: Vec<i32>,
+    #[arg(long, hide = true)]
+    children: bool,
     #[command(flatten)]
     uses: Uses,
     #[command(flatten)]
@@ -55,6 +57,9 @@ struct Uses {
 }
 
 pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<()> {
+    if arguments.children {
+        bail!(super::UsageError("reflect copies one process, so it does not take --children".into()));
+    }
     let original = arguments.process.one()?;
     let options = arguments.share_fd.iter().copied().fold(arguments.uses.options(), ReflectOptions::share_descriptor);
     arguments.uses.apply(phases.run("reflect", || reflect(&original, &options))?)

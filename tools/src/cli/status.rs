@@ -54,7 +54,7 @@ pub fn of_launch(outcome: Result<ExitStatus>) -> ExitCode {
     };
     console::error(&error);
     ExitCode::from(match error.downcast_ref().map(|NotStarted(cause)| cause.kind()) {
-        None | Some(ErrorKind::Link) => LAUNCH_FAILED,
+        None | Some(ErrorKind::Link | ErrorKind::Gone) => LAUNCH_FAILED,
         Some(ErrorKind::NotFound) => NOT_FOUND,
         Some(_) => CANNOT_RUN,
     })

@@ -79,7 +79,7 @@ impl Arguments {
             folder: absolute(self.data.clone().unwrap_or_else(folder::default))?,
         };
         if self.processes.is_given() {
-            attach::run(job, &self.processes, &self.attach, phases).map(|()| ExitCode::SUCCESS)
+            attach::run(job, &self.processes, &self.attach, needs, phases).map(|()| ExitCode::SUCCESS)
         } else if self.launch.command.is_empty() {
             bail!(UsageError("name a target: FILE -o OUT, -p PID, or -- COMMAND; --help has the details".into()))
         } else {

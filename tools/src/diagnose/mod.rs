@@ -40,4 +40,5 @@ pub use survey::{
     CaptureStatus, ComponentIdentity, Connection, FileKind, Frame, HeldLock, KernelModule, OpenFile, ProcessState,
     Survey, Thread, ThreadState, Wait, WaitKind,
 };
+pub(crate) use view::words::signal as signal_name;
 pub use watch::{Catch, Cause, Trigger, Watch};

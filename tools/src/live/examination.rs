@@ -3,10 +3,10 @@
 use std::rc::Rc;
 
 use regraft_injector::Mapping;
-use regraft_injector::requests::{Examine, Examined, ReadMemory, Region, State};
+use regraft_injector::requests::{Examine, Examined, FamilyId, ListUnloaded, ReadMemory, Region, State};
 use regraft_ir::patch::{self, ATOMIC_SIZE, Patch, Stage};
 use regraft_ir::{Address, Architecture, Component, Obstacle, Span};
-use regraft_reader::{Input, ReadOptions};
+use regraft_reader::{FileBytes, Input, ReadOptions};
 
 use super::{LoadedComponent, Process, ProcessAddress};
 use crate::api::Member;
@@ -21,6 +21,8 @@ pub(crate) struct Examination {
     pub components: Vec<LoadedComponent>,
     /// Each with its record, if that is whole.
     pub patches: Vec<(Region, Option<Patch>)>,
+    /// Where those start whose components have been unloaded, and whose they are.
+    pub unloaded: Vec<(ProcessAddress, FamilyId)>,
     changed_code: Vec<(ProcessAddress, u64)>,
     other_tracer: Option<regraft_injector::Error>,
 }
@@ -31,6 +33,9 @@ impl Examination {
             process.ask("read", Examine { process: process.id() })?;
         let mut components = LoadedComponent::in_order(components);
         components.retain(|component| !component.is_vdso());
+        let is_patched = patches.iter().any(|(region, _)| region.state == State::Applied);
+        let unloaded =
+            if is_patched { process.ask("read", ListUnloaded { process: process.id() })? } else { Vec::new() };
         let patches =
             patches.into_iter().map(|(region, record)| (region, record.and_then(|record| Patch::decode(&record))));
         Ok(Self {
@@ -38,6 +43,7 @@ impl Examination {
             mappings,
             components,
             patches: patches.collect(),
+            unloaded,
             changed_code,
             other_tracer,
         })
@@ -69,8 +75,33 @@ impl Examination {
     /// The patches that are in a component now. One that was unloaded may have left a record behind.
     pub fn patches_in<'a>(&'a self, component: &'a LoadedComponent) -> impl Iterator<Item = &'a Patch> {
         let is_changed = self.changes_in(component).next().is_some();
-        let applied = self.patches.iter().filter(move |(region, _)| region.state == State::Applied && is_changed);
-        applied.filter_map(|(_, patch)| patch.as_ref()).filter(|patch| patch.bias == component.0.bias)
+        self.applied_to(component).filter(move |_| is_changed)
+    }
+
+    /// Like [`patches_in`](Self::patches_in), but one that changes only data counts too.
+    pub fn has_patch_in(&self, component: &LoadedComponent) -> bool {
+        self.applied_to(component).next().is_some()
+    }
+
+    pub fn is_program_unpatched(&self) -> bool {
+        self.components.first().is_none_or(|program| !self.has_patch_in(program))
+    }
+
+    /// Whether it has the loader of glibc 2.35 or later, through which unwinders are told of new code.
+    pub fn has_helpful_loader(&self) -> bool {
+        let Ok(components) = self.process.components() else { return false };
+        let mut loaders = components.iter().filter(|component| component.name().starts_with("ld-"));
+        loaders.any(|loader| self.process.export_of(loader, "__rseq_offset").is_ok())
+    }
+
+    fn applied_to<'a>(&'a self, component: &'a LoadedComponent) -> impl Iterator<Item = &'a Patch> {
+        let is_in =
+            |region: &Region| region.state == State::Applied && self.unloaded.iter().all(|it| it.0 != region.start);
+        let applied = self.patches.iter().filter(move |(region, _)| is_in(region));
+        // A gate has the addresses of the process, and no hook.
+        applied
+            .filter_map(|(_, patch)| patch.as_ref())
+            .filter(|patch| patch.bias == component.0.bias && patch.hook.0 != 0)
     }
 
     fn changes_in(&self, component: &LoadedComponent) -> impl Iterator<Item = (ProcessAddress, u64)> {
@@ -83,7 +114,9 @@ impl Examination {
             .map(|mapping| mapping.offset.wrapping_add(address - mapping.start) as usize)
     }
 
-    pub fn read(&self, component: &LoadedComponent, options: &ReadOptions) -> Result<Input> {
+    /// A component's file with the code that is in memory, less our patches and others' breakpoints; and where those
+    /// breakpoints are.
+    pub fn code_of(&self, component: &LoadedComponent) -> Result<(FileBytes, Vec<Address>)> {
         let (file, bias) = (self.process.file_of(component)?, component.0.bias);
         let in_file = |address| {
             let rest = file.get(self.file_offset(address)?..)?;
@@ -120,17 +153,23 @@ impl Examination {
             }
             bytes = new.into();
         }
+        Ok((bytes, breakpoints))
+    }
+
+    pub fn read(&self, component: &LoadedComponent, options: &ReadOptions) -> Result<Input> {
+        let (bytes, breakpoints) = self.code_of(component)?;
         let mut input = regraft_reader::read_bytes(component.path(), bytes, options)
             .map_err(|error| Error::new(ErrorKind::Read, error))?;
         input.warnings.iter().for_each(|warning| console::warn(&format!("{}: {warning}", component.path().display())));
         breakpoints
             .into_iter()
             .for_each(|address| obstruct(&mut input.component, address, Obstacle::Breakpoint(address)));
-        for patch in ours {
+        for patch in self.patches_in(component) {
             let places =
                 patch.moves.iter().map(|moved| moved.old.start).chain(patch.edits.iter().map(|edit| edit.address));
             places.for_each(|address| obstruct(&mut input.component, address, Obstacle::AlreadyPatched));
         }
+        regraft_writer::reserve_look_up(&mut input.component);
         Ok(input)
     }
 }

@@ -1,16 +1,19 @@
 //! From a changed program to patches in a process.
 
 use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use regraft_injector::requests::{Apply, Image, PatchId, Revert, Reverted, State};
+use regraft_injector::requests::{
+    AddedCalls, Apply, ApplyInFamily, CheckCalls, Discard, Image, ListMappings, PatchId, State,
+};
 use regraft_injector::{Mapping, space};
 use regraft_ir::patch::{Patch, Stage};
-use regraft_ir::{AddedImport, Change, Component, ProcedureId};
+use regraft_ir::{AddedImport, Change, Component, Obstacle, ProcedureId};
 use regraft_writer::{Extent, LiveOptions, LivePatch, UnwinderHook};
 
 use super::examination::Examination;
-use super::{LoadedComponent, Process, ProcessAddress, Protection, store};
+use super::{Family, LoadedComponent, Process, ProcessAddress, Protection, calls, store};
 use crate::api::Finished;
 use crate::{Error, ErrorKind, Program, Result};
 
@@ -33,6 +36,18 @@ pub(crate) struct Prepared {
     note: Vec<u8>,
     /// `None` if nothing in it changes.
     hook: Option<UnwinderHook>,
+    pub calls: AddedCalls,
+    /// The component that was read, and how many like it came before it in its process.
+    loaded: (LoadedComponent, usize),
+    /// The latest link, which serves every process that has room at the same distance from the component.
+    linked: Mutex<Option<Linked>>,
+}
+
+struct Linked {
+    patch: LivePatch,
+    extent: Extent,
+    /// Its record, for those who only read that.
+    record: Arc<Patch>,
 }
 
 /// A patch that is in a process.
@@ -40,7 +55,8 @@ pub(crate) struct Prepared {
 pub(crate) struct Installed {
     pub process: Process,
     pub id: PatchId,
-    pub patch: Patch,
+    /// If its link was kept, this has the bias of the process that it was first linked for.
+    pub patch: Arc<Patch>,
     pub entries: Vec<(ProcedureId, ProcessAddress)>,
     pub pause: Duration,
 }
@@ -49,6 +65,8 @@ impl Prepared {
     /// Those components that a tool has touched, even if all that it touched must stay as it is.
     pub fn all(program: Program, storage: Storage) -> Result<Vec<Self>> {
         let mut notes = Vec::new();
+        let components = program.setup.process.as_ref().map(|it| it.components.clone()).unwrap_or_default();
+        let is_first = program.setup.process.as_ref().is_some_and(|it| it.is_program_unpatched());
         let finished = program.finish(&mut |index, component, mut store| {
             if storage == Storage::Shared {
                 store.force_atomic = true;
@@ -61,9 +79,14 @@ impl Prepared {
             let has_changes = !component.data_patches.is_empty()
                 || !component.pointer_patches.is_empty()
                 || component.procedures.values().iter().any(|procedure| procedure.change != Change::None);
-            let hook = has_changes.then(|| regraft_writer::add_unwinder_hook(component));
+            let hook = has_changes.then(|| regraft_writer::add_unwinder_hook(component, is_first));
             let note = notes.extract_if(.., |(index, _)| *index == finished.index).next();
-            Self { note: note.map(|(_, note)| note).unwrap_or_default(), hook, finished }
+            let has_library_probes = !finished.libraries.is_empty();
+            let calls = AddedCalls { calls: calls::added_to(component), has_library_probes, loads_library: false };
+            let loaded = components[finished.index].clone();
+            let rank = components[..finished.index].iter().filter(|other| is_alike(other, &loaded)).count();
+            let note = note.map(|(_, note)| note).unwrap_or_default();
+            Self { note, hook, calls, loaded: (loaded, rank), linked: Mutex::default(), finished }
         };
         let all = finished.into_iter().map(with_note);
         Ok(all.filter(|prepared| prepared.has_changes() || !prepared.finished.procedures.is_empty()).collect())
@@ -71,6 +94,32 @@ impl Prepared {
 
     fn component(&self) -> &Component {
         &self.finished.input.component
+    }
+
+    pub fn name(&self) -> std::borrow::Cow<'_, str> {
+        self.loaded.0.name()
+    }
+
+    pub fn is_main(&self) -> bool {
+        self.loaded.0.is_main()
+    }
+
+    fn component_in<'a>(&self, examination: &'a Examination) -> Option<&'a LoadedComponent> {
+        examination.components.iter().filter(|other| is_alike(other, &self.loaded.0)).nth(self.loaded.1)
+    }
+
+    /// Whether another process has the very code that was read, with nobody's patch or breakpoint in either.
+    pub fn suits(&self, examination: &Examination) -> bool {
+        let Some(other) = self.component_in(examination) else { return false };
+        let (component, ours) = (self.component(), &self.finished.input.bytes[..]);
+        let is_marked =
+            |obstacle: &Option<_>| matches!(obstacle, Some(Obstacle::AlreadyPatched | Obstacle::Breakpoint(_)));
+        let is_same = |theirs: &[u8]| std::ptr::eq(ours, theirs) || ours == theirs;
+        // Which pointers are changed depends on what the process has stored in them.
+        component.pointer_patches.is_empty()
+            && !component.procedures.values().iter().any(|procedure| is_marked(&procedure.obstacle))
+            && examination.patches_in(other).next().is_none()
+            && examination.code_of(other).is_ok_and(|(bytes, breakpoints)| breakpoints.is_empty() && is_same(&bytes))
     }
 
     /// Whether it imports from a library that is not among these.
@@ -86,16 +135,14 @@ impl Prepared {
         self.hook.is_some()
     }
 
-    fn install(
-        &self,
-        hook: UnwinderHook,
-        examination: &Examination,
-        mappings: &mut Vec<Mapping>,
-        is_kept: bool,
-    ) -> Result<Installed> {
-        let (process, loaded) = (&examination.process, &examination.components[self.finished.index]);
-        let failure =
-            |error| Error::new(ErrorKind::Write, format!("cannot patch {} in {process}: {error}", loaded.name()));
+    fn install(&self, hook: UnwinderHook, site: &mut Site<'_>) -> Result<Installed> {
+        let (examination, process) = (site.examination, &site.examination.process);
+        let loaded = self.component_in(examination);
+        let loaded = loaded.ok_or_else(|| Error::not_found(format!("{process} has not loaded {}", self.name())))?;
+        let calls = AddedCalls { loads_library: self.needs_library(&examination.components), ..self.calls.clone() };
+        if !calls.is_empty() {
+            process.ask("attach to", CheckCalls { process: process.id(), calls })?;
+        }
         let imports =
             self.component().added_imports.iter().map(|import| find_import(process, import).map(|address| address.0));
         let imports = imports.collect::<Result<Vec<_>>>()?;
@@ -107,20 +154,14 @@ impl Prepared {
             imports: &imports,
         };
         for attempt in 1.. {
-            let unplaced = regraft_writer::patch(self.component(), &options).map_err(failure)?;
-            let extent = unplaced.extent();
             if attempt > 1 || !imports.is_empty() {
-                *mappings = process.ask("read", regraft_injector::requests::ListMappings { process: process.id() })?;
+                site.mappings = process.ask("read", ListMappings { process: process.id() })?;
             }
-            let start = match self.retired_twin(examination, loaded, &extent).filter(|_| attempt == 1) {
-                Some(start) => start,
-                None => place(process, mappings, loaded, &extent)?,
-            };
-            let mut linked = unplaced.link(start.in_file(loaded.0.bias)).map_err(failure)?;
+            let (mut linked, record) = self.link(&options, site, loaded, attempt == 1)?;
             for edit in linked.patch.edits.iter_mut().filter(|edit| edit.stage == Stage::Data) {
                 edit.old = process.read(ProcessAddress::of(edit.address, loaded.0.bias), edit.new.len())?.into();
             }
-            match apply(process, linked, is_kept) {
+            match apply(process, linked, record, site.family) {
                 Err(error) if error.kind() == ErrorKind::Changed && attempt < MOST_ATTEMPTS => {}
                 outcome => return outcome,
             }
@@ -128,28 +169,104 @@ impl Prepared {
         unreachable!("the last attempt returns")
     }
 
-    /// An earlier patch that had to stay, and that looks like this one. The agent checks that it is.
-    fn retired_twin(
+    /// Finds a place, and links for it unless that has been done. Then it gives that link's record too.
+    fn link(
         &self,
-        examination: &Examination,
+        options: &LiveOptions<'_>,
+        site: &mut Site<'_>,
         loaded: &LoadedComponent,
-        extent: &Extent,
-    ) -> Option<ProcessAddress> {
+        may_reuse: bool,
+    ) -> Result<(LivePatch, Option<Arc<Patch>>)> {
+        let (process, bias) = (&site.examination.process, loaded.0.bias);
+        let mut latest = self.linked.lock().unwrap_or_else(PoisonError::into_inner);
+        let twin = |site: &Site<'_>, extent: &Extent| self.twin(site, loaded, extent).filter(|_| may_reuse);
+        if let Some(linked) = latest.as_ref().filter(|_| may_reuse) {
+            let (start, size) = (loaded.address_of(linked.record.start), linked.extent.size());
+            let twin = twin(site, &linked.extent);
+            if twin.is_none() {
+                site.discard_unloaded()?;
+            }
+            if twin.map_or_else(|| space::is_free(&site.mappings, start, size), |twin| twin == start) {
+                take(&mut site.mappings, loaded, start, size);
+                let mut patch = linked.patch.clone();
+                patch.rebase(bias, options.imports);
+                return Ok((patch, Some(Arc::clone(&linked.record))));
+            }
+        }
+        let failure =
+            |error| Error::new(ErrorKind::Write, format!("cannot patch {} in {process}: {error}", loaded.name()));
+        let unplaced = regraft_writer::patch(self.component(), options).map_err(failure)?;
+        let extent = unplaced.extent();
+        let start = match twin(site, &extent) {
+            Some(start) => start,
+            None => site.discard_unloaded().and_then(|()| place(process, &mut site.mappings, loaded, &extent))?,
+        };
+        let patch = unplaced.link(start.in_file(bias)).map_err(failure)?;
+        if site.may_recur {
+            *latest = Some(Linked { record: Arc::new(patch.patch.clone()), patch: patch.clone(), extent });
+        }
+        Ok((patch, latest.as_ref().filter(|_| site.may_recur).map(|linked| Arc::clone(&linked.record))))
+    }
+
+    /// An earlier patch that looks like this one: one that had to stay, or ours from before the component was loaded
+    /// again. The agent checks that it is the same.
+    fn twin(&self, site: &Site<'_>, loaded: &LoadedComponent, extent: &Extent) -> Option<ProcessAddress> {
         let is_twin = |patch: &Patch| patch.bias == loaded.0.bias && patch.note == self.note;
-        let mut retired = examination.patches.iter().filter(|(region, _)| region.state == State::Retired);
-        let twin = retired.find(|(region, patch)| region.size == extent.size() && patch.as_ref().is_some_and(is_twin));
+        // What it imports may have come back to another place.
+        let has_lost_component = |start| site.unloaded.contains(&start) && self.component().added_imports.is_empty();
+        let patches = site.examination.patches.iter();
+        let mut idle = patches.filter(|(region, _)| region.state == State::Retired || has_lost_component(region.start));
+        let twin = idle.find(|(region, patch)| region.size == extent.size() && patch.as_ref().is_some_and(is_twin));
         twin.map(|(region, _)| region.start)
     }
 }
 
-/// Applies all, or else none.
-pub(crate) fn install(examination: &Examination, prepared: &[Prepared], is_kept: bool) -> Result<Vec<Installed>> {
-    let (mut installed, mut mappings) = (Vec::new(), examination.mappings.clone());
+fn is_alike(one: &LoadedComponent, other: &LoadedComponent) -> bool {
+    one.name() == other.name() && one.0.build_id == other.0.build_id
+}
+
+/// A process that is being patched.
+struct Site<'a> {
+    examination: &'a Examination,
+    family: &'a Family,
+    mappings: Vec<Mapping>,
+    /// Where the family's patches start whose components have been unloaded.
+    unloaded: Vec<ProcessAddress>,
+    may_recur: bool,
+}
+
+impl Site<'_> {
+    /// Otherwise a library that comes back to a new place each time would fill the address space.
+    fn discard_unloaded(&mut self) -> Result<()> {
+        let process = &self.examination.process;
+        if !self.unloaded.is_empty() {
+            for start in std::mem::take(&mut self.unloaded) {
+                process.ask("patch", Discard(PatchId { process: process.id(), start }))?;
+            }
+            self.mappings = process.ask("read", ListMappings { process: process.id() })?;
+        }
+        Ok(())
+    }
+}
+
+/// Applies all, or else none. `may_recur` says that the same changes may be applied again, here or elsewhere.
+pub(crate) fn install(
+    examination: &Examination,
+    prepared: &[Prepared],
+    family: &Family,
+    may_recur: bool,
+) -> Result<Vec<Installed>> {
+    let unloaded = examination.unloaded.iter().filter(|it| it.1 == family.id).map(|it| it.0).collect();
+    let mut site = Site { examination, family, mappings: examination.mappings.clone(), unloaded, may_recur };
+    let mut installed: Vec<Installed> = Vec::new();
     for (component, hook) in prepared.iter().filter_map(|component| Some((component, component.hook?))) {
-        match component.install(hook, examination, &mut mappings, is_kept) {
-            Ok(patch) => installed.push(patch),
+        match component.install(hook, &mut site) {
+            Ok(patch) => {
+                site.unloaded.retain(|&start| start != patch.id.start);
+                installed.push(patch);
+            }
             Err(error) => {
-                installed.iter().rev().for_each(|patch: &Installed| _ = patch.revert());
+                installed.iter().rev().for_each(|patch| _ = patch.process.ask("restore", Discard(patch.id)));
                 return Err(error);
             }
         }
@@ -175,29 +292,29 @@ fn place(
         extent.record + if process.opened().is_aarch64 { extent.data } else { 0 },
     );
     let start = start.map_err(|error| Error::of_injector(error).during(format_args!("cannot patch {process}")))?;
-    let taken = Mapping { start, end: start + size, name: Vec::new(), ..loaded.0.first.clone() };
-    mappings.insert(mappings.partition_point(|mapping| mapping.start < start), taken);
+    take(mappings, loaded, start, size);
     Ok(start)
 }
 
-fn apply(
-    process: &Process,
-    LivePatch { patch, code, contents, entries }: LivePatch,
-    is_kept: bool,
-) -> Result<Installed> {
-    let in_process = |address| ProcessAddress::of(address, patch.bias);
-    let contents = contents.into_iter().map(|(address, bytes)| (in_process(address), bytes.into())).collect();
-    let image = Image { record: patch.encode().into(), code: code.into(), contents };
-    let pause = process.ask("attach to", Apply { process: process.id(), image, is_kept })?;
-    let id = PatchId { process: process.id(), start: in_process(patch.start) };
-    let entries = entries.into_iter().map(|(id, address)| (id, in_process(address))).collect();
-    Ok(Installed { process: process.clone(), id, entries, pause, patch })
+fn take(mappings: &mut Vec<Mapping>, loaded: &LoadedComponent, start: ProcessAddress, size: u64) {
+    if Mapping::at(mappings, start).is_none() {
+        let taken = Mapping { start, end: start + size, name: Vec::new(), ..loaded.0.first.clone() };
+        mappings.insert(mappings.partition_point(|mapping| mapping.start < start), taken);
+    }
 }
 
-impl Installed {
-    pub fn revert(&self) -> Result<Reverted> {
-        self.process.ask("restore", Revert(self.id))
-    }
+fn apply(process: &Process, linked: LivePatch, record: Option<Arc<Patch>>, family: &Family) -> Result<Installed> {
+    let LivePatch { patch, code, contents, entries, .. } = linked;
+    let bias = patch.bias;
+    let in_process = |address| ProcessAddress::of(address, bias);
+    let contents = contents.into_iter().map(|(address, bytes)| (in_process(address), bytes.into())).collect();
+    let image = Image { record: patch.encode().into(), code: code.into(), contents };
+    let (id, patch) =
+        (PatchId { process: process.id(), start: in_process(patch.start) }, record.unwrap_or_else(|| patch.into()));
+    let apply = Apply { process: process.id(), image, is_kept: family.is_kept };
+    let pause = process.ask("attach to", ApplyInFamily { apply, family: family.id })?;
+    let entries = entries.into_iter().map(|(id, address)| (id, in_process(address))).collect();
+    Ok(Installed { process: process.clone(), id, entries, pause, patch })
 }
 
 fn provides(component: &LoadedComponent, import: &AddedImport) -> bool {

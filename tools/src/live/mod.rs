@@ -12,8 +12,10 @@
 //! # Ok::<(), regraft::Error>(())
 //! ```
 
+mod calls;
 mod component;
 mod examination;
+mod family;
 mod files;
 mod install;
 mod launch;
@@ -27,6 +29,7 @@ mod transport;
 
 pub use component::LoadedComponent;
 pub(crate) use examination::Examination;
+pub(crate) use family::{Family, Restoration};
 pub(crate) use install::{Installed, Prepared, Storage, install};
 pub use launch::Launch;
 pub use memory::{Allocation, Protection};

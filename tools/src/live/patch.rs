@@ -4,20 +4,21 @@ use std::fmt;
 use std::rc::Rc;
 use std::time::Duration;
 
-use regraft_injector::requests::Keep;
 use regraft_reader::ReadOptions;
 
 use super::examination::Examination;
 use super::install::{Installed, Prepared, Storage, install};
 use super::store::Download;
-use super::{Process, ProcessAddress};
+use super::{Family, Process, ProcessAddress};
 use crate::api::Setup;
 use crate::selection::Selection;
 use crate::{Error, Program, Result, Results};
 
-/// Changes that are in a running process. Dropping it takes them out.
+/// Changes that are in a running process. Dropping it takes them out, of the process and of each
+/// descendant that has inherited them.
 #[must_use = "dropping a patch undoes it"]
 pub struct Patch {
+    family: Family,
     installed: Vec<Installed>,
     /// The symbol of each moved or added procedure.
     procedures: Vec<(String, ProcessAddress)>,
@@ -53,7 +54,8 @@ impl Process {
         let examination = program.setup.process.clone().filter(|examination| examination.process.id() == self.id());
         let examination = examination.ok_or_else(|| Error::invalid(format!("the program was not read from {self}")))?;
         let prepared = Prepared::all(program, Storage::Shared)?;
-        let installed = install(&examination, &prepared, false)?;
+        let family = Family::new(self, false);
+        let installed = install(&examination, &prepared, &family, false).inspect_err(|_| _ = family.restore())?;
         let mut procedures = Vec::new();
         for (patch, prepared) in installed.iter().zip(prepared.iter().filter(|prepared| prepared.has_changes())) {
             for &(id, address) in &patch.entries {
@@ -62,7 +64,7 @@ impl Process {
                 procedures.extend(aliases.chain([procedure.raw_name().into_owned()]).map(|name| (name, address)));
             }
         }
-        Ok(Patch { installed, procedures, is_in: true })
+        Ok(Patch { family, installed, procedures, is_in: true })
     }
 }
 
@@ -98,9 +100,10 @@ impl Patch {
         Ok(results)
     }
 
-    /// Restores the original code, moves the threads back, and gives all that the probes recorded.
+    /// Restores the original code and moves the threads back, in each descendant that has inherited the patch too.
+    /// Gives all that the probes recorded.
     pub fn undo(mut self) -> Result<Results> {
-        self.installed.iter().rev().try_for_each(|installed| installed.revert().map(drop))?;
+        self.family.restore()?.failures().next().map_or(Ok(()), Err)?;
         self.is_in = false;
         self.fetch(true)
     }
@@ -108,14 +111,14 @@ impl Patch {
     /// Leaves it in for good, or until `regraft detach`.
     pub fn keep(mut self) -> Result<()> {
         self.is_in = false;
-        self.installed.iter().try_for_each(|installed| installed.process.ask("leave a patch in", Keep(installed.id)))
+        self.family.keep()
     }
 }
 
 impl Drop for Patch {
     fn drop(&mut self) {
         if self.is_in {
-            self.installed.iter().rev().for_each(|installed| _ = installed.revert());
+            _ = self.family.restore();
             _ = self.fetch(true);
         }
     }

@@ -64,7 +64,8 @@ impl<'a> Unplaced<'a> {
         for (_, bytes) in self.in_place.iter().chain(&component.data_patches) {
             record += patch::MOST_EDIT_BYTES + 2 * bytes.len();
         }
-        record += component.pointer_patches.len() * (patch::MOST_EDIT_BYTES + 16);
+        let words = component.pointer_patches.len() + usize::from(self.options.hook.look_up.is_some());
+        record += words * (patch::MOST_EDIT_BYTES + 16);
         for fragment in &self.fragments {
             let tables = component.procedures[fragment.procedure].body().tables.values();
             code += tables.iter().map(|table| 8 * (table.targets.len() as u64 + 2)).sum::<u64>();
@@ -105,16 +106,18 @@ impl<'a> Unplaced<'a> {
         layout.place_zeroed(variables.end());
         let Variables { data: mut variables, pointers, patched, import_slots, .. } =
             Variables::new(&layout, variables)?;
+        let mut biased: Vec<_> = pointers.iter().chain(&patched).map(|&(slot, _)| slot).collect();
         for (slot, value) in pointers {
             let offset = (slot - variables.address) as usize;
             variables.bytes[offset..][..8].copy_from_slice(&(value + bias).0.to_le_bytes());
         }
         let word = |(address, value): (Address, &u64)| (address, value.to_le_bytes().to_vec());
-        let mut contents: Vec<_> = import_slots.into_iter().zip(self.options.imports).map(word).collect();
+        let mut contents: Vec<_> = import_slots.iter().copied().zip(self.options.imports).map(word).collect();
         contents.insert(0, (variables.address, variables.bytes));
         let (hook, words) = (layout.entries[self.options.hook.procedure][0].0, layout.data[self.options.hook.data]);
         for (offset, value) in [(CODE_START, code.start), (CODE_END, code.end), (INDEX, unwind.index.address)] {
             contents.push(word((words.offset(offset), &(value + bias).0)));
+            biased.push(words.offset(offset));
         }
         let mut shared = Span::new(data.end, data.end);
         if let Some(counters) = component.counters.filter(|_| self.options.shares_counters)
@@ -149,7 +152,8 @@ impl<'a> Unplaced<'a> {
             vec![Placed::at(code.start), constants, unwind.exceptions, unwind.records, unwind.index],
             machine,
         );
-        Ok(LivePatch { patch, code: pieces.into_iter().flat_map(|piece| piece.bytes).collect(), contents, entries })
+        let code = pieces.into_iter().flat_map(|piece| piece.bytes).collect();
+        Ok(LivePatch { patch, code, contents, entries, pointers: biased, import_slots })
     }
 
     fn edits(&self, layout: &Layout<'_>, pointers: &[(Address, Address)]) -> Result<Vec<Edit>, WriteError> {
@@ -163,6 +167,10 @@ impl<'a> Unplaced<'a> {
         edits.extend(self.component.data_patches.iter().map(|(at, new)| edit(*at, new, Stage::Data, None)));
         let loaded = |address: Address| (address + self.options.bias).0.to_le_bytes();
         edits.extend(pointers.iter().map(|&(slot, value)| edit(slot, &loaded(value), Stage::Data, None)));
+        if let Some((look_up, answerer)) = self.options.hook.look_up {
+            let call = look_up.redirected(self.component.architecture, layout.entries[answerer][0].0);
+            edits.push(edit(look_up.call, &call, Stage::Code, None));
+        }
         for fragment in &self.fragments {
             let (Some(Jumps { all: jumps, .. }), Some(meetings)) =
                 (&self.jumps[fragment.procedure], &fragment.meetings)
@@ -215,6 +223,7 @@ impl<'a> Unplaced<'a> {
         let is_added = |target: Target| component.original_address(target).is_none() && target.block().is_none();
         let is_ours = |id: ProcedureId| {
             id == self.options.hook.procedure
+                || self.options.hook.look_up.is_some_and(|(_, answerer)| answerer == id)
                 || Some(id) == component.on_start
                 || component.counters.is_some_and(|counters| counters.attach == id)
         };

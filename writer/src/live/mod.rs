@@ -6,6 +6,7 @@
 //! procedure that is waiting in a call moves to the new code when that returns.
 
 mod jumps;
+pub mod static_unwinder;
 mod survey;
 pub mod unwinder;
 
@@ -48,6 +49,7 @@ pub struct LiveOptions<'a> {
     pub imports: &'a [u64],
 }
 
+#[derive(Clone)]
 pub struct LivePatch {
     /// The edits of data do not know their old bytes yet.
     pub patch: Patch,
@@ -56,6 +58,33 @@ pub struct LivePatch {
     pub contents: Vec<(Address, Vec<u8>)>,
     /// Where each moved or added procedure starts.
     pub entries: Vec<(ProcedureId, Address)>,
+    /// The words of the contents and of the edits that hold an address in the process.
+    pub(crate) pointers: Vec<Address>,
+    pub(crate) import_slots: Vec<Address>,
+}
+
+impl LivePatch {
+    /// Makes it suit another load of the component, at the same distance from that.
+    pub fn rebase(&mut self, bias: u64, imports: &[u64]) {
+        let distance = bias.wrapping_sub(std::mem::replace(&mut self.patch.bias, bias));
+        for address in self.pointers.clone() {
+            self.change_word(address, |value| value.wrapping_add(distance));
+        }
+        for (address, &import) in self.import_slots.clone().into_iter().zip(imports) {
+            self.change_word(address, |_| import);
+        }
+    }
+
+    /// Later contents are written over earlier ones, so the last that has the word counts.
+    fn change_word(&mut self, address: Address, change: impl FnOnce(u64) -> u64) {
+        let edit = self.patch.edits.binary_search_by_key(&address, |edit| edit.address).ok();
+        let edit = edit.map(|index| (address, &mut self.patch.edits[index].new[..]));
+        let mut pieces =
+            edit.into_iter().chain(self.contents.iter_mut().rev().map(|(at, bytes)| (*at, &mut bytes[..])));
+        if let Some(word) = pieces.find_map(|(at, bytes)| bytes.get_mut((address - at) as usize..)?.first_chunk_mut()) {
+            *word = change(u64::from_le_bytes(*word)).to_le_bytes();
+        }
+    }
 }
 
 /// The jumps of each original procedure among `moved`, or the address for which none fits.

@@ -15,7 +15,62 @@ claims![
     a_library_is_probed_each_time_it_is_loaded: AGENTS,
     a_stock_program_behaves_the_same: ["lua5.4", "bash", "perl", "rg"],
     the_commands_signal_dispositions_are_its_own,
+    a_32_bit_command_is_refused_before_it_runs: AGENTS,
+    leak_sanitizer_works_in_a_followed_command: ["gcc -O1 -fsanitize=address", "gcc -O1 -fsanitize=address -static-libasan"],
+    a_followed_command_may_trace_its_children,
+    a_static_program_throws_from_a_handler: ["g++ -static", "g++ -static-pie -s"],
+    faults_that_throw_are_spared_where_the_unwinder_cannot_be_told,
 ];
+
+fn a_32_bit_command_is_refused_before_it_runs(folder: &Folder, agent: Agent) {
+    // It writes four bytes, and exits with 1.
+    let write = "mov $4, %eax; mov $1, %ebx; mov $_start, %ecx; mov $4, %edx; int $0x80";
+    folder.write("small.s", format!(".globl _start; _start: {write}; mov $1, %eax; int $0x80\n"));
+    folder.run("gcc -m32 -nostdlib -static small.s -o small").succeed();
+    let refused = agent.regraft(folder, "count -- ./small").attempt();
+    assert!(refused.stdout.is_empty());
+    refused.assert_refused(125, &["./small", "32-bit"]);
+    let (plain, child) = (folder.run("./small").attempt(), agent.regraft(folder, "count --child small -- env ./small"));
+    let child = child.attempt();
+    assert!((child.status, &child.stdout) == (plain.status, &plain.stdout), "{child}");
+    assert!(child.stderr.contains("small is a 32-bit program"), "{child}");
+}
+
+fn leak_sanitizer_works_in_a_followed_command(folder: &Folder, compiler: &str) {
+    folder.compile(compiler, "live/leaker.c");
+    folder.run("regraft count --child program --only main -- ./program").succeed();
+    let script = "./program leak; ./program; echo $?";
+    let outcome = folder.run("regraft count --child program --only main -- /bin/sh -c").arg(script).succeed();
+    assert!(outcome.text() == "0\n" && outcome.stderr.contains("77 byte(s) leaked"), "{outcome}");
+    assert_eq!(folder.report().entries("main"), 3);
+}
+
+fn a_followed_command_may_trace_its_children(folder: &Folder) {
+    folder.compile("gcc -O2", "subjects/ticks.c");
+    folder.compiler("gcc -O2", "live/self_tracer.c", "tracer").succeed();
+    let outcome = folder.run("regraft count --child program -- ./tracer ./program 12").succeed();
+    assert!(outcome.text().starts_with("0 0\n") && outcome.stderr.contains("got another tracer"), "{outcome}");
+    assert_eq!(folder.report().entries("tick"), 12);
+}
+
+const THROWING_FAULTS: &str = "portable/faulting_instructions_can_throw.cpp";
+
+fn a_static_program_throws_from_a_handler(folder: &Folder, compiler: &str) {
+    folder.compile(&format!("{compiler} -O2 -fnon-call-exceptions"), THROWING_FAULTS);
+    assert_eq!(folder.run("regraft count -- ./program").text(), folder.run("./program").text());
+    assert!(folder.report().executed_blocks() > 100);
+    if !compiler.ends_with("-s") {
+        assert_eq!(folder.run("regraft count --only guarded_load -- ./program").text(), "11 -11 -66\n");
+    }
+}
+
+fn faults_that_throw_are_spared_where_the_unwinder_cannot_be_told(folder: &Folder) {
+    folder.compile("g++ -static -O2 -fnon-call-exceptions", THROWING_FAULTS);
+    // As in a C library that has no such procedure, another gets its name.
+    folder.run("objcopy --redefine-sym _dl_find_object=other --redefine-sym main=_dl_find_object program").succeed();
+    let outcome = folder.run("regraft count --only guarded_load -- ./program").succeed();
+    assert!(outcome.text() == "11 -11 -66\n" && outcome.stderr.contains("its faults may throw"), "{outcome}");
+}
 
 fn streams_and_status_pass_through(folder: &Folder, agent: Agent) {
     let (script, input) =

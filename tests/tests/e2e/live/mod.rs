@@ -2,10 +2,12 @@
 
 mod aarch64;
 mod attaching;
+mod families;
 mod harm;
 mod launching;
 mod library;
 mod refusals;
+mod reloads;
 mod remote;
 
 use std::fmt;
@@ -18,11 +20,13 @@ use regraft_tests::product;
 pub(crate) fn claims() -> Vec<Trial> {
     let topics = [
         aarch64::claims(),
+        families::claims(),
         harm::claims(),
         attaching::claims(),
         launching::claims(),
         library::claims(),
         refusals::claims(),
+        reloads::claims(),
         remote::claims(),
     ];
     topics.into_iter().flatten().collect()

@@ -2,15 +2,16 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
-use regraft_injector::requests::{CloseStrays, PatchId, Revert, State};
+use anyhow::{Result, anyhow};
+use regraft_injector::requests::{CloseStrays, Detach, Detached, State};
 use regraft_ir::patch::Patch;
 
+use super::attachment::warn_of_kept_pages;
 use super::{Collector, check_writable};
 use crate::cli::place::{self, Failures, ProcessChoice};
 use crate::console;
 use crate::data::folder;
-use crate::live::Examination;
+use crate::live::{Examination, Restoration};
 use crate::view::numbers::grouped;
 use crate::{Process, Tool};
 
@@ -20,46 +21,72 @@ pub struct Arguments {
     /// Where results go [default: $REGRAFT_DATA, else ./regraft.data]
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
+    /// Take all patches out of its descendants too, not only those that they share with it
+    #[arg(long)]
+    children: bool,
     #[command(flatten)]
     processes: ProcessChoice,
 }
 
 /// A user's tool then reports its own results.
 pub fn run(arguments: &Arguments, tool: Option<&Tool<'_>>) -> Result<()> {
-    let collector = Collector::new(arguments.data.clone().unwrap_or_else(folder::default));
+    let collector = Collector::new(arguments.data.clone().unwrap_or_else(folder::default), tool.is_some());
     let mut failures = Failures::default();
     let on_system = |system: crate::Result<_>| {
-        Ok(Vec::from_iter(arguments.processes.on(&system?)?.iter().map(|process| detach(process, &collector))))
+        let processes = arguments.processes.on(&system?)?;
+        Ok(Vec::from_iter(processes.iter().map(|process| detach(process, arguments.children, &collector))))
     };
     let outcomes = failures.keep(place::in_parallel(arguments.processes.machines.all()?, on_system));
-    failures.keep(outcomes.into_iter().flatten());
+    let faults = failures.keep(outcomes.into_iter().flatten());
+    failures.keep(faults.into_iter().flatten().map(Err::<(), _>));
     tool.map_or(Ok(()), |tool| collector.show(tool)).and(failures.into_result())
 }
 
-fn detach(process: &Process, collector: &Collector) -> Result<()> {
-    let (mut applied, mut has_results) = (0u64, false);
+/// Gives what went wrong with single processes of the family.
+fn detach(process: &Process, includes_descendants: bool, collector: &Collector) -> Result<Vec<anyhow::Error>> {
     let patches = Examination::of(process)?.patches;
     let records = |patch: &Option<Patch>| patch.as_ref().is_some_and(|patch| !patch.note.is_empty());
-    if patches.iter().any(|(region, patch)| region.state == State::Applied && records(patch)) {
+    // Results may also be in descendants alone.
+    if patches.is_empty() || patches.iter().any(|(region, patch)| region.state == State::Applied && records(patch)) {
         check_writable(&collector.folder)?;
     }
-    for (region, patch) in &patches {
-        let id = PatchId { process: process.id(), start: region.start };
-        let reverted = process.ask("restore", Revert(id));
-        // A regraft that was killed may have taken the patch out, but not its results.
-        if let Some(patch) = patch {
-            has_results |= collector.collect(process, id, &patch.note, region.state == State::Applied)?;
+    let Detached { processes, results } =
+        process.ask("restore", Detach { process: process.id(), includes_descendants })?;
+    let restoration = Restoration { first: process.clone(), processes };
+    let mut faults: Vec<anyhow::Error> = restoration.failures().map(Into::into).collect();
+    let is_clean = faults.is_empty();
+    let mut has_results = false;
+    // A regraft that was killed may have taken a patch out, but not its results.
+    for (id, note, was_applied) in &results {
+        match collector.collect(process, *id, note, *was_applied) {
+            Ok(is_saved) => has_results |= is_saved,
+            Err(error) => faults.push(error),
         }
-        reverted?;
-        applied += u64::from(region.state == State::Applied);
     }
-    process.ask("clean up", CloseStrays { process: process.id() })?;
-    let results =
-        if has_results { format!("; the results are in {}", collector.folder.display()) } else { String::new() };
-    console::note(&match applied {
-        0 => format!("{process} has no patch in it{results}"),
-        1 => format!("took a patch out of {process}{results}"),
-        _ => format!("took {} patches out of {process}{results}", grouped(applied)),
-    });
-    Ok(())
+    match process.ask("clean up", CloseStrays { process: process.id() }) {
+        Err(error) if error.kind() != crate::ErrorKind::Gone => faults.push(error.into()),
+        _ => {}
+    }
+
+    let own = restoration.restored().find(|member| member.process == process.id()).map_or(0, |member| member.patches);
+    let others = restoration.restored().filter(|member| member.process != process.id()).count();
+    let mut parts = Vec::new();
+    match own {
+        0 => parts.extend(is_clean.then(|| format!("{process} has no patch in it"))),
+        1 => parts.push(format!("took a patch out of {process}")),
+        _ => parts.push(format!("took {} patches out of {process}", grouped(own))),
+    }
+    parts.extend(
+        (others != 0).then(|| format!("took the patches out of {} more of its family", grouped(others as u64))),
+    );
+    parts.extend(has_results.then(|| format!("the results are in {}", collector.folder.display())));
+    if !parts.is_empty() {
+        console::note(&parts.join("; "));
+    }
+    warn_of_kept_pages(&restoration);
+    for member in restoration.processes.iter().filter(|member| member.has_unloaded && has_results) {
+        let name = restoration.name(member);
+        faults.push(anyhow!("{name} has unloaded a patched library, so the results lack the calls of any later load"));
+    }
+    Ok(faults)
 }

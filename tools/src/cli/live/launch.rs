@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use regraft_injector::requests::{
-    Arrived, Hooks, Moment, NextArrival, Spawn, Streams, TellUnwinder, Unfollow, WatchLoader,
+    Arrived, Hooks, ListUnfollowed, Moment, NextArrival, Reason, Spawn, Streams, TellUnwinder, Unfollow, WatchLoader,
 };
 use wildmatch::WildMatch;
 
@@ -16,7 +16,7 @@ use super::relay::Relay;
 use super::{Collector, Job, Round};
 use crate::cli::status::{LAUNCH_FAILED, NotStarted};
 use crate::cli::{Phases, console, interrupt};
-use crate::live::{Examination, Installed, LoadedComponent, Prepared, Storage, install};
+use crate::live::{Examination, Family, Installed, LoadedComponent, Prepared, Storage, install};
 use crate::{Error, ErrorKind, ExitStatus, Process, System};
 
 #[derive(clap::Args)]
@@ -53,6 +53,7 @@ pub fn run(
     let variable = std::env::var_os("REGRAFT_DATA").filter(|_| !is_far && needs.storage == Storage::Folder);
     let variables = variable.map(|_| ("REGRAFT_DATA".into(), job.folder.clone().into())).into_iter().collect();
     let streams = if is_far { Streams::Relayed } else { Streams::Inherited };
+    let shows_results = needs.storage == Storage::Shared;
     let needs = Needs { storage: if is_far { Storage::Shared } else { needs.storage }, ..needs };
     interrupt::catch_for_command();
     let spawn = Spawn { words: arguments.command.clone(), variables, folder: None, streams };
@@ -61,7 +62,8 @@ pub fn run(
         job,
         children: arguments.child.iter().map(|pattern| WildMatch::new(pattern)).collect(),
         relay: is_far.then(|| Relay::new(&root)),
-        collector: Collector::new(job.folder.clone()),
+        collector: Collector::new(job.folder.clone(), shows_results),
+        family: Family::new(&root, true),
         needs,
         root,
         follows: true,
@@ -85,6 +87,7 @@ struct Launched<'a> {
     children: Vec<WildMatch>,
     needs: Needs,
     root: Process,
+    family: Family,
     follows: bool,
     relay: Option<Relay>,
     collector: Collector,
@@ -195,7 +198,7 @@ impl Launched<'_> {
             }
             examination = Examination::of(process)?;
         } else if hook.is_none() || !self.needs.libraries {
-            let is_new = |component: &&LoadedComponent| examination.patches_in(component).next().is_none();
+            let is_new = |component: &&LoadedComponent| !examination.has_patch_in(component);
             let new =
                 examination.components.iter().filter(is_new).filter(|component| self.job.inputs.chooses(component));
             examination.components = new.cloned().collect();
@@ -247,9 +250,16 @@ impl Launched<'_> {
         if let Some(Hooks { stop_at_entry: (place, bytes), .. }) = starting.filter(|_| needs_library) {
             return Ok(examination.process.write(*place, bytes).map(|()| false)?);
         }
-        let installed = phases.time("patch", || install(examination, &self.prepared[&files], true))?;
+        let may_recur = !self.children.is_empty() || !patterns.is_empty();
+        let installed =
+            phases.time("patch", || install(examination, &self.prepared[&files], &self.family, may_recur))?;
         self.has_patched |= !installed.is_empty();
-        self.installed.extend(installed.into_iter().filter(|installed| !installed.patch.note.is_empty()));
+        for patch in installed.into_iter().filter(|installed| !installed.patch.note.is_empty()) {
+            // A library that is loaded again often gets its old patch back.
+            if !self.installed.iter().any(|other| other.id == patch.id && other.patch.note == patch.patch.note) {
+                self.installed.push(patch);
+            }
+        }
         Ok(true)
     }
 
@@ -266,10 +276,26 @@ impl Launched<'_> {
         Ok(())
     }
 
-    fn finish(self, arguments: &Arguments) -> Result<()> {
+    fn warn_of_unfollowed(&mut self) -> Result<()> {
+        for (names, reason) in self.root.ask("follow", ListUnfollowed { root: self.root.id() })? {
+            let name = names.first().map_or("a descendant", String::as_str);
+            let warning = match reason {
+                Reason::Is32Bit if !self.is_child(&names) => continue,
+                Reason::Is32Bit => format!("{name} is a 32-bit program, and ran without probes"),
+                Reason::Traced => format!("{name} got another tracer, so what it then started or loaded has no probes"),
+            };
+            if self.failed.insert(warning.clone()) {
+                console::warn(&warning);
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(mut self, arguments: &Arguments) -> Result<()> {
         for patch in &self.installed {
             self.collector.collect(&patch.process, patch.id, &patch.patch.note, true)?;
         }
+        self.warn_of_unfollowed()?;
         if !self.has_patched && self.failed.is_empty() {
             let patterns = [&arguments.child[..], self.job.inputs.components()].concat();
             let cause = match &self.unmatched {

@@ -1,9 +1,12 @@
 //! Applying a tool to running processes and launched commands.
 
 pub mod attach;
+mod attachment;
+mod builds;
 pub mod detach;
 pub mod launch;
 pub mod relay;
+mod reloads;
 mod view;
 
 use std::io;
@@ -72,12 +75,13 @@ pub fn check_writable(folder: &Path) -> Result<()> {
 /// Brings results back into a data folder, and keeps those of this run for a report.
 struct Collector {
     folder: PathBuf,
-    results: std::sync::Mutex<Results>,
+    /// `None` if nobody will be shown them.
+    results: Option<std::sync::Mutex<Results>>,
 }
 
 impl Collector {
-    fn new(folder: PathBuf) -> Self {
-        Self { folder, results: Default::default() }
+    fn new(folder: PathBuf, will_show: bool) -> Self {
+        Self { folder, results: will_show.then(Default::default) }
     }
 
     /// Says whether it saved anything.
@@ -88,12 +92,14 @@ impl Collector {
             return Ok(false);
         };
         download.save(&self.folder)?;
-        self.results.lock().unwrap_or_else(std::sync::PoisonError::into_inner).add_download(&download)?;
+        if let Some(results) = &self.results {
+            results.lock().unwrap_or_else(std::sync::PoisonError::into_inner).add_download(&download)?;
+        }
         Ok(true)
     }
 
     fn show(self, tool: &Tool<'_>) -> Result<()> {
-        let results = self.results.into_inner().unwrap_or_else(std::sync::PoisonError::into_inner);
+        let results = self.results.unwrap_or_default().into_inner().unwrap_or_else(std::sync::PoisonError::into_inner);
         if results.components().iter().any(|component| component.tool() == tool.name) {
             console::foreign_results(|| tool.show(results))
         } else {

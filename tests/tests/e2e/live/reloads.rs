@@ -1,0 +1,113 @@
+//! Libraries that are unloaded, and loaded again.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use regraft_tests::claims;
+use regraft_tests::folder::Folder;
+use regraft_tests::live::{Attached, Service};
+
+use super::families::{has_patch, start};
+use super::{AGENTS, Agent};
+
+claims![
+    a_launched_commands_plugin_leaks_nothing: ["count reload", "trace reload", "count drift", "trace drift", "count alternate"],
+    an_attached_familys_plugin_is_counted_each_time: AGENTS,
+    a_plugin_that_is_built_anew_is_read_anew,
+    the_loader_does_not_wait_for_a_killed_regraft,
+    a_kept_patch_that_has_lost_its_library_fails_and_writes_nothing,
+];
+
+fn build_plugins(folder: &Folder) {
+    folder.compiler("gcc -O2 -shared -fPIC", "live/plugin.c", "plugin.so").succeed();
+    folder.compiler("gcc -O2 -shared -fPIC -DOTHER", "live/plugin.c", "other.so").succeed();
+}
+
+fn calls(folder: &Folder) -> u64 {
+    folder.report().procedures().filter(|it| it.name == "work").filter_map(|it| it.count).sum()
+}
+
+fn a_launched_commands_plugin_leaks_nothing(folder: &Folder, case: &str) {
+    let (tool, way) = case.split_once(' ').unwrap();
+    folder.compile("gcc -O2", "live/dynasty.c");
+    build_plugins(folder);
+    let input = format!("{way} 4\nmappings\n{way} 40\nmappings\nharm\n");
+    let growth = |text: String| {
+        let lines: Vec<_> = text.lines().collect();
+        assert_eq!(lines[4], "wrong 0, interrupted 0");
+        lines[3].parse::<i32>().unwrap() - lines[1].parse::<i32>().unwrap()
+    };
+    let probed = folder.run(&format!("regraft {tool} --component plugin.so --component other.so -- ./program"));
+    let (probed, plain) =
+        (growth(probed.input(input.clone()).text()), growth(folder.run("./program").input(input).text()));
+    // Where a plug-in drifts, the program itself leaves a page each time.
+    assert!(probed <= plain.max(if way == "drift" { 40 } else { 0 }), "{probed} more mappings");
+    assert_eq!(calls(folder), 44);
+}
+
+fn attach_to_plugin(folder: &Folder, agent: Agent) -> (Service, Attached) {
+    build_plugins(folder);
+    let mut host = start(folder);
+    host.ask("load");
+    let tool = Attached::start(agent.regraft(folder, &format!("count -p {} --component plugin.so", host.pid)));
+    host.ask("call");
+    host.ask("unload");
+    (host, tool)
+}
+
+fn an_attached_familys_plugin_is_counted_each_time(folder: &Folder, agent: Agent) {
+    let (mut host, tool) = attach_to_plugin(folder, agent);
+    let child = host.ask("child").parse().unwrap();
+    host.ask("reload 5");
+    host.ask("drift 5");
+    tool.stop();
+    host.ask("reload 1");
+    host.assert_unharmed();
+    assert!(!has_patch(host.pid) && !has_patch(child));
+    assert_eq!(calls(folder), 1 + 10 + 5);
+}
+
+fn the_loader_does_not_wait_for_a_killed_regraft(folder: &Folder) {
+    let (mut host, tool) = attach_to_plugin(folder, Agent::Local);
+    let is_open = |host: &Service| {
+        let (maps, memory) = (host.proc_file("maps"), File::open(format!("/proc/{}/mem", host.pid)).unwrap());
+        maps.lines().filter(|line| line.contains("regraft-data")).any(|line| {
+            let (start, mut owner) = (u64::from_str_radix(line.split_once('-').unwrap().0, 16).unwrap(), [0; 4]);
+            memory.read_exact_at(&mut owner, start + 8).is_ok() && u32::from_ne_bytes(owner) == libc::FUTEX_OWNER_DIED
+        })
+    };
+    assert!(!is_open(&host));
+    drop(tool);
+    assert!(is_open(&host));
+    host.ask("reload 3");
+    host.assert_unharmed();
+}
+
+fn a_plugin_that_is_built_anew_is_read_anew(folder: &Folder) {
+    let (mut host, tool) = attach_to_plugin(folder, Agent::Local);
+    std::fs::rename(folder.path("other.so"), folder.path("plugin.so")).unwrap();
+    host.ask("reload 3");
+    host.assert_unharmed();
+    tool.stop();
+    assert_eq!((folder.report().components.len(), calls(folder)), (2, 4));
+}
+
+fn a_kept_patch_that_has_lost_its_library_fails_and_writes_nothing(folder: &Folder) {
+    build_plugins(folder);
+    let mut host = start(folder);
+    let place = host.ask("load");
+    folder.run(&format!("regraft count -p {} --component plugin.so --keep", host.pid)).succeed();
+    for line in ["call", "unload"] {
+        host.ask(line);
+    }
+    assert_eq!(host.ask("load 1"), place);
+    let dirty = |host: &Service| {
+        let all = host.proc_file("smaps");
+        let code = all.split_once("other.so").and_then(|(_, rest)| rest.split_once(" r-xp ")).unwrap().1;
+        code.lines().find(|line| line.starts_with("Anonymous:")).unwrap().to_owned()
+    };
+    let before = dirty(&host);
+    let outcome = folder.run(&format!("regraft detach -p {}", host.pid)).attempt();
+    assert!(outcome.status.code() == Some(1) && outcome.stderr.contains("has unloaded a patched library"), "{outcome}");
+    assert_eq!((host.ask("call"), dirty(&host), has_patch(host.pid), calls(folder)), ("22".into(), before, false, 1));
+}

@@ -1,0 +1,192 @@
+//! A family of patched processes, from attaching to restoring.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use regraft_injector::ProcessId;
+use regraft_injector::requests::{AddedCalls, CheckCalls, ListMappings};
+
+use super::Collector;
+use super::reloads::Reloads;
+use crate::cli::console;
+use crate::cli::reflect::milliseconds;
+use crate::diagnose::signal_name;
+use crate::live::{Examination, Family, Installed, Prepared, Restoration, install};
+use crate::view::numbers::quantity;
+use crate::{ErrorKind, ExitStatus, Process};
+
+/// The signals with which a process is told to end.
+const REQUESTS_TO_END: [i32; 4] = [libc::SIGKILL, libc::SIGTERM, libc::SIGINT, libc::SIGHUP];
+/// A child may well end of any other.
+const FAULTS: [i32; 7] =
+    [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP, libc::SIGSYS, libc::SIGABRT];
+
+#[derive(PartialEq, Eq)]
+pub enum Going {
+    On,
+    /// All have ended.
+    Over,
+    /// One has installed a filter that forbids a call of the probes.
+    InDanger,
+}
+
+pub struct Attachment {
+    pub family: Family,
+    pub patches: Vec<Installed>,
+    pub reloads: Reloads,
+    /// The processes that had the patches when they were last seen.
+    members: HashMap<ProcessId, Process>,
+    calls: AddedCalls,
+    /// What has gone wrong so far.
+    faults: Vec<anyhow::Error>,
+}
+
+impl Attachment {
+    pub fn new(first: &Process, is_kept: bool) -> Self {
+        Self {
+            family: Family::new(first, is_kept),
+            patches: Vec::new(),
+            reloads: Reloads::default(),
+            members: HashMap::new(),
+            calls: AddedCalls::default(),
+            faults: Vec::new(),
+        }
+    }
+
+    /// `may_recur` says that other processes may get the same changes.
+    pub fn add(&mut self, examination: &Examination, prepared: &[Prepared], may_recur: bool) -> crate::Result<()> {
+        for patch in install(examination, prepared, &self.family, may_recur)? {
+            if !self.patches.iter().any(|other| other.id == patch.id && other.patch.note == patch.patch.note) {
+                self.patches.push(patch);
+            }
+        }
+        for prepared in prepared.iter().filter(|prepared| prepared.has_changes()) {
+            self.reloads.note(prepared);
+            self.calls.calls.extend(&prepared.calls.calls);
+            self.calls.has_library_probes |= prepared.calls.has_library_probes;
+        }
+        self.calls.calls.sort_unstable();
+        self.calls.calls.dedup();
+        self.members.insert(examination.process.id(), examination.process.clone());
+        Ok(())
+    }
+
+    /// Such as "4242 and 2 descendants in pauses of at most 0.3 ms".
+    pub fn describe(&self) -> String {
+        let mut pauses: HashMap<ProcessId, Duration> = HashMap::new();
+        self.patches.iter().for_each(|patch| *pauses.entry(patch.id.process).or_default() += patch.pause);
+        let (first, longest) = (&self.family.first, pauses.values().copied().max().unwrap_or_default());
+        with_pause(first, pauses.contains_key(&first.id()), pauses.len(), longest)
+    }
+
+    pub fn look(&mut self) -> Going {
+        // A link that has failed is reported when the results are fetched.
+        let Ok(members) = self.family.members() else { return Going::Over };
+        self.reloads.has_seen_unloading |= members.iter().any(|&(_, has_unloaded)| has_unloaded);
+        let members: HashMap<_, _> = members.into_iter().map(|(process, _)| (process.id(), process)).collect();
+        self.note_ends(|id| members.contains_key(id));
+        let is_safe = self.calls.is_empty() || members.values().all(|process| self.allows_calls(process));
+        self.members.extend(members);
+        match is_safe {
+            false => Going::InDanger,
+            true if self.members.is_empty() && !self.family.first.is_alive().unwrap_or(false) => Going::Over,
+            true => Going::On,
+        }
+    }
+
+    /// It may have installed a filter since the last time.
+    fn allows_calls(&mut self, process: &Process) -> bool {
+        match process.ask("go on probing", CheckCalls { process: process.id(), calls: self.calls.clone() }) {
+            Err(error) if error.kind() == ErrorKind::Denied => {
+                self.faults.push(error.into());
+                false
+            }
+            _ => true,
+        }
+    }
+
+    /// Finds out what became of the members that are no longer there.
+    fn note_ends(&mut self, is_there: impl Fn(&ProcessId) -> bool) {
+        for (id, process) in Vec::from_iter(self.members.extract_if(|id, _| !is_there(id))) {
+            let is_first = id == self.family.first.id();
+            // A process loses its memory some time before it has ended.
+            let has_memory = process.ask("read", ListMappings { process: id }).is_ok_and(|all| !all.is_empty());
+            match process.wait_for(if has_memory { Duration::ZERO } else { Duration::from_secs(1) }) {
+                Ok(Some(ExitStatus::Killed(signal)))
+                    if FAULTS.contains(&signal) || (is_first && !REQUESTS_TO_END.contains(&signal)) =>
+                {
+                    self.faults.push(anyhow!("{process} died of {} while it was patched", signal_name(signal)));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// The results are saved even if some code cannot be restored. Gives all that went wrong.
+    pub fn finish(mut self, collector: &Collector) -> Vec<anyhow::Error> {
+        self.reloads.open_gates(&self.family);
+        let restoration = self.family.restore();
+        let collect = |patch: &Installed| collector.collect(&patch.process, patch.id, &patch.patch.note, true);
+        let collected = self.patches.iter().map(collect).collect::<Vec<_>>().into_iter().collect::<Result<Vec<_>>>();
+        let has_results = collected.as_ref().is_ok_and(|all| all.contains(&true));
+        match restoration {
+            Ok(restoration) => {
+                self.note_ends(|id| restoration.processes.iter().any(|member| member.process == *id));
+                self.reloads.has_seen_unloading |= restoration.processes.iter().any(|member| member.has_unloaded);
+                self.faults.extend(restoration.failures().map(Into::into));
+                let results = has_results.then(|| format!("the results are in {}", collector.folder.display()));
+                let parts: Vec<_> = self.outcome(&restoration).into_iter().chain(results).collect();
+                if !parts.is_empty() {
+                    console::note(&parts.join("; "));
+                }
+                warn_of_kept_pages(&restoration);
+                self.faults.extend(collected.err());
+            }
+            Err(error) => self.faults.push(error.into()),
+        }
+        self.faults.extend(self.reloads.fault(&self.family.first));
+        self.faults
+    }
+
+    /// It speaks of restoring only if no process has the patch any more.
+    fn outcome(&self, restoration: &Restoration) -> Vec<String> {
+        let (first, count) = (&self.family.first, restoration.restored().count());
+        let mut parts = Vec::new();
+        if !restoration.processes.iter().any(|member| member.process == first.id())
+            && self.patches.iter().any(|patch| patch.id.process == first.id())
+        {
+            parts.push(match first.exit_status() {
+                Ok(Some(ExitStatus::Exited(status))) => format!("{first} has exited with {status}"),
+                Ok(Some(ExitStatus::Killed(signal))) => format!("{first} was ended by {}", signal_name(signal)),
+                Ok(None) => format!("{first} has become another program"),
+                _ => format!("{first} has ended"),
+            });
+        }
+        if count != 0 && restoration.failures().next().is_none() {
+            let has_first = restoration.restored().any(|member| member.process == first.id());
+            parts.push(format!("restored {}", with_pause(first, has_first, count, restoration.longest_pause())));
+        }
+        parts
+    }
+}
+
+pub fn warn_of_kept_pages(restoration: &Restoration) {
+    for member in restoration.processes.iter().filter(|member| member.keeps_pages) {
+        console::warn(&format!(
+            "{} runs its own code again, but its seccomp filter keeps it from unmapping regraft's pages; \
+             `regraft detach --override-seccomp` takes them out",
+            restoration.name(member)
+        ));
+    }
+}
+
+/// Names `count` processes of a family, which may include the first.
+fn with_pause(first: &Process, has_first: bool, count: usize, longest: Duration) -> String {
+    let who = match count - usize::from(has_first) {
+        0 => first.to_string(),
+        others if has_first => format!("{first} and {}", quantity(others, "descendant")),
+        others => format!("{} of {first}", quantity(others, "descendant")),
+    };
+    format!("{who} in {} {}", if count == 1 { "a pause of" } else { "pauses of at most" }, milliseconds(longest))
+}

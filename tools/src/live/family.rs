@@ -1,0 +1,72 @@
+//! A process that has been patched, with all that inherit its patches.
+
+use std::time::Duration;
+
+use regraft_injector::requests::{FamilyId, KeepFamily, Relative, RestoreFamily, Restored, SurveyFamily};
+
+use super::Process;
+use crate::{Error, Result};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Family {
+    /// The process that it is named after, which may have ended.
+    pub first: Process,
+    pub id: FamilyId,
+    /// Its patches stay when regraft ends.
+    pub is_kept: bool,
+}
+
+impl Family {
+    pub fn new(first: &Process, is_kept: bool) -> Self {
+        Self { first: first.clone(), id: FamilyId::new(first.id()), is_kept }
+    }
+
+    /// The processes that have its patches now, each with whether it has unloaded a patched library.
+    pub fn members(&self) -> Result<Vec<(Process, bool)>> {
+        let relatives = self.first.ask("find the children of", SurveyFamily(self.id))?;
+        let member = |it: Relative| (Process::new(self.first.system().clone(), it.opened), it.has_unloaded);
+        Ok(relatives.into_iter().map(member).collect())
+    }
+
+    pub fn restore(&self) -> Result<Restoration> {
+        let processes = self.first.ask("restore", RestoreFamily(self.id))?;
+        Ok(Restoration { first: self.first.clone(), processes })
+    }
+
+    pub fn keep(&self) -> Result<()> {
+        self.first.ask("leave a patch in", KeepFamily(self.id))
+    }
+}
+
+/// What became of a family's members.
+pub(crate) struct Restoration {
+    pub first: Process,
+    pub processes: Vec<Restored>,
+}
+
+impl Restoration {
+    /// Those that had a patch, and have none now.
+    pub fn restored(&self) -> impl Iterator<Item = &Restored> {
+        self.processes.iter().filter(|it| it.patches != 0 && it.failure.is_none())
+    }
+
+    pub fn longest_pause(&self) -> Duration {
+        self.restored().map(|it| it.pause).max().unwrap_or_default()
+    }
+
+    pub fn name(&self, member: &Restored) -> String {
+        format!("{}{}", member.process.pid, self.first.system().whereabouts())
+    }
+
+    /// One for each that still has a patch.
+    pub fn failures(&self) -> impl Iterator<Item = Error> {
+        self.processes.iter().filter_map(|member| {
+            let cause = Error::of_injector(member.failure.clone()?);
+            let whose = match member.process == self.first.id() {
+                true => String::new(),
+                false => format!(", which shares the patch of {}", self.first.pid()),
+            };
+            Some(cause.during(format_args!("cannot restore {}{whose}", self.name(member))))
+        })
+    }
+}
