@@ -7,7 +7,7 @@ use regraft::internal::{Start, instrument, leave_uncountable};
 use regraft_ir::{Address, Change, Component, Origin, Span};
 use regraft_reader::stack::{CodeFile, Registers, StackMemory};
 use regraft_reader::{FileBytes, Input, Lines, ReadOptions};
-use regraft_writer::CounterStore;
+use regraft_writer::{CounterStore, Home};
 
 /// The bytes are refused, or read, lifted, printed, counted and written. So are their lines, types and stack frames.
 pub fn check(bytes: &[u8]) {
@@ -54,7 +54,8 @@ fn count(mut component: Component, bytes: &FileBytes) {
     }
     let counted = instrument(&mut component, &all, ("fuzz", 0), Start::AtEntries, &Default::default());
     let (file_name, counters, description) = ("input.counts".to_owned(), counted.counters, counted.description);
-    let store = CounterStore { file_name, folder: None, counters, description, force_atomic: false, log_size: 0 };
+    let store =
+        CounterStore { file_name, home: Home::Folder(None), counters, description, force_atomic: false, log_size: 0 };
     regraft_writer::add_counters(&mut component, store);
     black_box(regraft_writer::write(&component, bytes).map(|output| output.into_bytes()).ok());
 }

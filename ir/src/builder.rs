@@ -136,9 +136,14 @@ impl Builder {
 
     /// Adds an instruction that no operation stands for. Control goes on after it.
     pub fn encoded(&mut self, bytes: &[u8]) {
+        self.encoded_for(bytes, None);
+    }
+
+    /// The same, for one whose relative operand must lead to `target`.
+    pub fn encoded_for(&mut self, bytes: &[u8], target: Option<Target>) {
         let encoding = Encoding { bytes: bytes.into(), address: None };
         let instruction =
-            self.body.encoded(encoding, (Operation::Native, Flow::Next, Effects::UNKNOWN.intern()), None, self.frame);
+            self.body.encoded(encoding, (Operation::Native, Flow::Next, Effects::UNKNOWN.intern()), target, self.frame);
         self.body.append(self.current, instruction);
     }
 

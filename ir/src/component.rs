@@ -75,11 +75,28 @@ pub struct Counters {
     pub uses_lse: bool,
     /// Counter 0; the others follow it, 8 bytes apart.
     pub first: (DataId, i32),
-    /// A word that says whether the running thread is ready to count: it is not 0 if sharing is atomic, and holds
-    /// the thread's identity otherwise. The linker checks it wherever control comes in from unchanged code.
+    /// A word that is 0 until the process is ready to count.
     pub owner: (DataId, i32),
-    /// Makes the running thread ready. It keeps every register, but not the flags.
+    /// Makes the running thread ready, where control comes in from unchanged code. It keeps every register, but not
+    /// the flags.
     pub attach: ProcedureId,
+    /// The same, where unchanged code returns from a call.
+    pub attach_again: ProcedureId,
+    /// Empty data that the linker places at the start and at the end of the new code.
+    pub code_bounds: [DataId; 2],
+}
+
+/// What a component's code looks likely to do to its process. Added code chooses its ways by these.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Habits {
+    /// It installs a seccomp filter, which may kill it for any later system call of ours.
+    pub filters_system_calls: bool,
+    /// It calls `mlockall`, which fails if too much is mapped.
+    pub locks_memory: bool,
+    /// It sets its own limits, perhaps that on mapped memory.
+    pub sets_limits: bool,
+    /// It calls `clone` itself, and so may have tasks that share one thread pointer.
+    pub clones: bool,
 }
 
 pub struct Component {
@@ -94,6 +111,7 @@ pub struct Component {
     pub has_lse: bool,
     /// Whether its own code may set or use the registers that tell threads apart, or start a thread without them.
     pub manages_threads: bool,
+    pub habits: Habits,
     /// Where a process starts, if this is its main program.
     pub entry: Option<Address>,
     /// Those that were read are in the order of their spans. Added ones follow.
@@ -114,6 +132,10 @@ pub struct Component {
     pub counters: Option<Counters>,
     /// A procedure where a process starts instead. It must go on to `entry`.
     pub on_start: Option<ProcedureId>,
+    /// What an ELF library's `DT_INIT` names.
+    pub init_function: Option<Address>,
+    /// A procedure that the loader calls instead. It must go on to `init_function`.
+    pub on_load: Option<ProcedureId>,
     /// The first procedure that runs when it is loaded as a library, and the last that runs when it is unloaded.
     pub initializer: Option<Address>,
     pub finalizer: Option<Address>,
@@ -140,6 +162,7 @@ impl Component {
             is_dynamic_program: false,
             has_lse: false,
             manages_threads: false,
+            habits: Habits::default(),
             entry: None,
             procedures: Arena::default(),
             data: Arena::default(),
@@ -152,6 +175,8 @@ impl Component {
             unwind_table: UnwindTable::default(),
             counters: None,
             on_start: None,
+            init_function: None,
+            on_load: None,
             initializer: None,
             finalizer: None,
             callees: Arena::default(),

@@ -3,14 +3,19 @@
 //! Each thread fills a chunk of its own. An event holds only the low bits of the time and of the stack pointer, and no
 //! differences, so a signal handler may log between any two of a probe's instructions.
 
-/// The log's own words: the bytes that chunks have asked for, and the events that found no room.
+/// The log's own word for the bytes that chunks have asked for.
 pub const USED: u64 = 0;
+/// Two readings of both clocks, for chunks that have none of their own.
+pub const READINGS: u64 = 16;
+/// The events that found no room are the sum of the words that lie [`DROPPED_STRIDE`] apart from here to the first
+/// chunk. Threads count in different ones, so that they do not wait for each other.
 pub const DROPPED: u64 = 8;
+pub const DROPPED_STRIDE: u64 = 64;
 /// The first chunk starts here, and every chunk's size is a multiple of this.
 pub const GRAIN: u64 = 4096;
 /// A thread's first chunk has one grain, and each further one twice the size of the one before, up to this.
 pub const LARGEST_CHUNK: u64 = 256 << 10;
-/// New code must reach across the log.
+/// A live patch's code must reach across the log.
 pub const LARGEST_LOG: u64 = 1 << 30;
 
 /// The words at the start of a chunk.
@@ -21,7 +26,11 @@ pub mod chunk {
     /// Two readings of both clocks, each as ticks, seconds and nanoseconds. They tell how long a tick is.
     pub const FIRST_READING: u64 = 24;
     pub const LAST_READING: u64 = 48;
-    pub const EVENTS: u64 = 72;
+    /// The bytes of events that have been asked for. In version 1 the events start here.
+    pub const USED: u64 = 72;
+    /// Where in the log the thread's first chunk is. Ids are used again, and this is not.
+    pub const FIRST_CHUNK: u64 = 80;
+    pub const EVENTS: u64 = 88;
 }
 
 /// From the lowest bits up, an event's first word has the number of words that follow, its tag, the stack pointer
@@ -34,6 +43,12 @@ pub const TICK_BITS: u32 = 14;
 /// A word with this count has all the ticks above it. One comes before any event that follows a longer pause.
 pub const TIME_MARK: u64 = (1 << COUNT_BITS) - 1;
 pub const LONGEST_PAUSE: u64 = 2048;
+
+/// A word that has this in place of a count and a tag has the stack pointer above it, without its lowest bits. One
+/// comes before a chunk's first event, and before any whose stack pointer is further than [`STACK_REACH`] from the last.
+pub const STACK_MARK: u64 = 1;
+pub const STACK_MARK_DROPS: u32 = 16;
+pub const STACK_REACH: u64 = 1 << 20;
 
 pub const MOST_WORDS: usize = TIME_MARK as usize - 1;
 pub const LARGEST_TAG: u32 = (1 << TAG_BITS) - 2;

@@ -46,7 +46,7 @@ pub use architecture::{Architecture, Convention};
 pub use block::{Block, BlockKind};
 pub use body::{Body, Edge, EdgeKind};
 pub use builder::Builder;
-pub use component::{AddedImport, Component, Contents, Counters, Data, Export, Import, PointerPatch, Sharing};
+pub use component::{AddedImport, Component, Contents, Counters, Data, Export, Habits, Import, PointerPatch, Sharing};
 pub use effects::Effects;
 pub use expansion::{Role, Step};
 pub use float::{FloatOperator, Relations, Rounding};

@@ -87,6 +87,8 @@ pub struct Image {
     /// The first of those that run when it is loaded as a library, and the last that runs when it is unloaded.
     pub initializer: Option<Address>,
     pub finalizer: Option<Address>,
+    /// What `DT_INIT` names.
+    pub init_function: Option<Address>,
     /// Those in executable memory.
     pub symbols: Vec<Symbol>,
     /// By slot.

@@ -15,6 +15,7 @@ mod error;
 mod expand;
 mod file_bytes;
 mod glance;
+mod habits;
 mod image;
 mod lift;
 mod limits;

@@ -248,3 +248,11 @@ pub fn detour(at: ProcessAddress, callee: ProcessAddress, onward: ProcessAddress
     let call = 0x9400_0000 | ((callee - at) >> 2) as u32 & 0x3ff_ffff;
     (words.into_iter().flat_map(u32::to_le_bytes).chain(onward.0.to_le_bytes()).collect(), call.to_le_bytes().to_vec())
 }
+
+/// The clock that probes read.
+pub fn ticks() -> u64 {
+    let ticks;
+    // SAFETY: Linux lets every program read this register, and nothing else changes.
+    unsafe { std::arch::asm!("isb", "mrs {}, cntvct_el0", out(reg) ticks, options(nostack, preserves_flags)) };
+    ticks
+}

@@ -240,3 +240,9 @@ pub fn detour(at: ProcessAddress, callee: ProcessAddress, onward: ProcessAddress
     let code = [&[0x0f, 0x1f, 0x44, 0, 0, 0xff, 0x25, 0, 0, 0, 0][..], &onward.0.to_le_bytes()].concat(); // nop; jmp [next]
     (code, [0xe8].into_iter().chain(((callee - (at + 5)) as u32).to_le_bytes()).collect())
 }
+
+/// The clock that probes read.
+pub fn ticks() -> u64 {
+    // SAFETY: every x86-64 processor has the instruction, and it changes nothing.
+    unsafe { std::arch::x86_64::_rdtsc() }
+}

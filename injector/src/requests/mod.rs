@@ -6,6 +6,7 @@ mod families;
 mod files;
 mod filters;
 mod launch;
+mod logging;
 mod memory;
 mod patches;
 mod processes;
@@ -18,6 +19,7 @@ pub use families::*;
 pub use files::*;
 pub use filters::*;
 pub use launch::*;
+pub use logging::*;
 pub use memory::*;
 pub use patches::*;
 pub use processes::*;
@@ -133,6 +135,10 @@ list! {
     GateLoader,
     AwaitLoader,
     OpenGates,
+
+    // Patches that record events.
+    DescribeSurroundings,
+    ReadClocks,
 
     // Memory.
     ReadMemory,

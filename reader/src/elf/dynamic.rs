@@ -172,6 +172,7 @@ pub fn read(image: &mut Image, dynamic: Option<Span>, sections: &Sections<'_>) -
         outermost(elf::DT_INIT, tables.value(elf::DT_INIT_ARRAY)).filter(|_| !is_pie),
         outermost(elf::DT_FINI, tables.value(elf::DT_FINI_ARRAY).or(static_destructors)),
     );
+    image.init_function = tables.value(elf::DT_INIT).map(Address);
     Ok(is_pie)
 }
 

@@ -54,6 +54,7 @@ pub fn read(path: &Path, bytes: FileBytes, options: &ReadOptions, warnings: &mut
         called_by_loader: Vec::new(),
         initializer: None,
         finalizer: None,
+        init_function: None,
         symbols: Vec::new(),
         imports: Vec::new(),
         stubs: Vec::new(),

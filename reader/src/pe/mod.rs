@@ -77,6 +77,7 @@ pub fn read(path: &Path, bytes: FileBytes, options: &ReadOptions, warnings: &mut
         called_by_loader: entry.into_iter().collect(),
         initializer: None,
         finalizer: None,
+        init_function: None,
         symbols: Vec::new(),
         imports: Vec::new(),
         stubs: Vec::new(),

@@ -1,7 +1,6 @@
 // After `main` begins, any system call but read, write and exit is fatal.
 //@ build: gcc -O2
 //@ build: gcc -O2 -static
-//@ except: trace
 //@ entered: tick=1000
 #include <linux/filter.h>
 #include <linux/seccomp.h>

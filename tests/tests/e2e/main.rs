@@ -22,6 +22,7 @@ mod samples;
 mod selection;
 mod stock;
 mod stress;
+mod surroundings;
 mod translation;
 mod windows;
 
@@ -56,6 +57,7 @@ fn main() -> ExitCode {
         rewriting_again::claims(),
         samples::claims(),
         selection::claims(),
+        surroundings::claims(),
         translation::claims(),
     ];
     claim::run(topics.into_iter().flatten().collect())

@@ -1,6 +1,6 @@
 //! Block counts, as a tool asks for them.
 
-use regraft_writer::CounterStore;
+use regraft_writer::{CounterStore, Home};
 
 use super::{Instrumented, Start, instrument, leave_uncountable};
 use crate::api::{Setup, Unit};
@@ -70,5 +70,12 @@ pub fn add_counters(unit: &mut Unit, setup: &Setup, wishes: &Wishes) -> Option<C
     let Instrumented { counters, description } =
         instrument(component, &unit.chosen, (&setup.tool, build), start, &lines);
     let file_name = folder::counter_file_name(&component.path, &description, force_atomic);
-    Some(CounterStore { file_name, folder: setup.folder.clone(), counters, description, force_atomic, log_size: 0 })
+    Some(CounterStore {
+        file_name,
+        home: Home::Folder(setup.folder.clone()),
+        counters,
+        description,
+        force_atomic,
+        log_size: 0,
+    })
 }

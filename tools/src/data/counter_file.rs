@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io;
 
-use regraft_ir::counter_file::{FIRST_COUNTER_OFFSET, Header, HeaderError};
+use regraft_ir::counter_file::{FIRST_COUNTER_OFFSET, HeaderError};
 
 use super::profile::ComponentCounts;
 use super::slots::{CounterFileError, Slots};
@@ -18,7 +18,7 @@ impl CounterFile {
     pub fn open(file: File) -> Result<Self, CounterFileError> {
         let (slots, description) = Slots::open(file)?;
         let (header, description) = (slots.header, Description::decode(&description)?);
-        if header != Header::new(description.architecture, description.counters() as u64, header.description_size) {
+        if header != header.expected(description.architecture, description.counters() as u64) {
             return Err(HeaderError::Damaged.into());
         }
         Ok(Self { slots, description })
@@ -44,7 +44,7 @@ impl CounterFile {
 mod tests {
     use std::os::unix::fs::FileExt;
 
-    use regraft_ir::counter_file::HEADER_SIZE;
+    use regraft_ir::counter_file::{HEADER_SIZE, Header};
     use regraft_ir::{Architecture, Builder, Component, Operation, Procedure};
 
     use super::*;

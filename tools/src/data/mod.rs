@@ -1,6 +1,7 @@
 //! The data folder, where rewritten programs leave their results.
 
 pub mod counter_file;
+pub mod emptying;
 pub mod folder;
 pub mod lines;
 pub mod log;

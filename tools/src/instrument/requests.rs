@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 
 use regraft_ir::{Address, DataId, Id, ProcedureId, Target, Value};
-use regraft_writer::CounterStore;
+use regraft_writer::{CounterStore, Home};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::spot::Place;
@@ -147,5 +147,12 @@ pub fn store(unit: &Unit, setup: &Setup, wishes: &Wishes, cargo: Option<&Cargo<'
     let file_name =
         folder::counter_file_name(&component.path, &[&description[..], &log_size.to_le_bytes()].concat(), force_atomic);
     let file_name = std::path::Path::new(&file_name).with_extension(EXTENSION).to_string_lossy().into_owned();
-    Some(CounterStore { file_name, folder: setup.folder.clone(), counters, description, force_atomic, log_size })
+    Some(CounterStore {
+        file_name,
+        home: Home::Folder(setup.folder.clone()),
+        counters,
+        description,
+        force_atomic,
+        log_size,
+    })
 }

@@ -32,7 +32,8 @@ pub fn added_to(component: &Component) -> Vec<AddedCall> {
 }
 
 fn start_up_code(component: &Component) -> HashSet<ProcedureId> {
-    let mut pending: Vec<_> = component.counters.map(|it| it.attach).into_iter().chain(component.on_start).collect();
+    let mut pending: Vec<_> = component.counters.iter().flat_map(|it| [it.attach, it.attach_again]).collect();
+    pending.extend(component.on_start.into_iter().chain(component.on_load));
     let mut found = HashSet::new();
     while let Some(id) = pending.pop() {
         let procedure = &component.procedures[id];

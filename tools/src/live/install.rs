@@ -10,10 +10,10 @@ use regraft_injector::requests::{
 use regraft_injector::{Mapping, space};
 use regraft_ir::patch::{Patch, Stage};
 use regraft_ir::{AddedImport, Change, Component, Obstacle, ProcedureId};
-use regraft_writer::{Extent, LiveOptions, LivePatch, UnwinderHook};
+use regraft_writer::{Extent, Home, LiveOptions, LivePatch, UnwinderHook};
 
 use super::examination::Examination;
-use super::{Family, LoadedComponent, Process, ProcessAddress, Protection, calls, store};
+use super::{Family, LoadedComponent, Process, ProcessAddress, Protection, calls, logging, store};
 use crate::api::Finished;
 use crate::{Error, ErrorKind, Program, Result};
 
@@ -58,6 +58,8 @@ pub(crate) struct Installed {
     /// If its link was kept, this has the bias of the process that it was first linked for.
     pub patch: Arc<Patch>,
     pub entries: Vec<(ProcedureId, ProcessAddress)>,
+    /// If its results go to the data folder: the procedure that maps the file there, as the first probe would.
+    pub attach: Option<ProcessAddress>,
     pub pause: Duration,
 }
 
@@ -67,9 +69,11 @@ impl Prepared {
         let mut notes = Vec::new();
         let components = program.setup.process.as_ref().map(|it| it.components.clone()).unwrap_or_default();
         let is_first = program.setup.process.as_ref().is_some_and(|it| it.is_program_unpatched());
+        let examination = program.setup.process.as_ref().filter(|_| storage == Storage::Shared);
+        let abilities = examination.map(|examination| logging::abilities(&examination.process)).transpose()?;
         let finished = program.finish(&mut |index, component, mut store| {
-            if storage == Storage::Shared {
-                store.force_atomic = true;
+            if let Some(abilities) = abilities {
+                store.home = Home::Injector(abilities);
                 notes.push((index, store::note(component.architecture, &store)));
             }
             regraft_writer::add_counters(component, store)
@@ -161,12 +165,19 @@ impl Prepared {
             for edit in linked.patch.edits.iter_mut().filter(|edit| edit.stage == Stage::Data) {
                 edit.old = process.read(ProcessAddress::of(edit.address, loaded.0.bias), edit.new.len())?.into();
             }
+            logging::introduce(process, &mut linked)?;
             match apply(process, linked, record, site.family) {
                 Err(error) if error.kind() == ErrorKind::Changed && attempt < MOST_ATTEMPTS => {}
-                outcome => return outcome,
+                outcome => return outcome.map(|installed| self.with_attach(installed)),
             }
         }
         unreachable!("the last attempt returns")
+    }
+
+    fn with_attach(&self, installed: Installed) -> Installed {
+        let attach = self.component().counters.filter(|_| !self.shares_results()).map(|counters| counters.attach);
+        let attach = installed.entries.iter().find(|&&(id, _)| Some(id) == attach).map(|&(_, address)| address);
+        Installed { attach, ..installed }
     }
 
     /// Finds a place, and links for it unless that has been done. Then it gives that link's record too.
@@ -314,7 +325,7 @@ fn apply(process: &Process, linked: LivePatch, record: Option<Arc<Patch>>, famil
     let apply = Apply { process: process.id(), image, is_kept: family.is_kept };
     let pause = process.ask("attach to", ApplyInFamily { apply, family: family.id })?;
     let entries = entries.into_iter().map(|(id, address)| (id, in_process(address))).collect();
-    Ok(Installed { process: process.clone(), id, entries, pause, patch })
+    Ok(Installed { process: process.clone(), id, entries, attach: None, pause, patch })
 }
 
 fn provides(component: &LoadedComponent, import: &AddedImport) -> bool {

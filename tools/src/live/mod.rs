@@ -19,6 +19,7 @@ mod family;
 mod files;
 mod install;
 mod launch;
+mod logging;
 mod memory;
 mod patch;
 mod process;

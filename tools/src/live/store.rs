@@ -11,9 +11,10 @@ use std::path::Path;
 use regraft_injector::requests::{PatchId, ReadShared};
 use regraft_ir::Architecture;
 use regraft_ir::counter_file::{Header, SHARED_SLOT};
+use regraft_ir::event_log::READINGS;
 use regraft_writer::CounterStore;
 
-use super::Process;
+use super::{Process, logging};
 use crate::{Error, ErrorKind, Result};
 
 /// No live patch shares more.
@@ -64,6 +65,11 @@ impl<'a> Download<'a> {
         };
         let fetched = process.system().injector().stream(ReadShared { patch, is_final }, &mut take);
         fetched.map_err(|error| Error::of_injector(error).during(attempt))?;
+        let log = this.header.log(process.opened().architecture());
+        if !log.is_empty() && !this.is_zero() {
+            let readings = (log.start + READINGS, logging::readings(process)?);
+            this.slots.iter_mut().for_each(|slot| slot.push(readings.clone()));
+        }
         Ok(Some(this))
     }
 

@@ -97,7 +97,7 @@ impl Event {
         self.0.ticks
     }
 
-    /// `Greater` if more of the stack was in use than at `other`. The two must be less than 128 MiB apart.
+    /// `Greater` if more of the stack was in use than at `other`.
     pub fn compare_depth(&self, other: &Self) -> Ordering {
         other.0.stack.above(self.0.stack).cmp(&0)
     }

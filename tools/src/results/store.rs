@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 
 use regraft_ir::Architecture;
-use regraft_ir::counter_file::{FIRST_COUNTER_OFFSET, Header, HeaderError};
+use regraft_ir::counter_file::{FIRST_COUNTER_OFFSET, HeaderError};
 use regraft_ir::event_log::LARGEST_LOG;
 
 use super::description::{Description, SiteKind};
@@ -17,7 +17,7 @@ const MOST_STATIC_BYTES: usize = 1 << 30;
 pub fn open(file: File) -> Result<(Slots, Description), CounterFileError> {
     let (slots, description) = Slots::open(file)?;
     let (header, description) = (slots.header, Description::decode(&description)?);
-    let without_log = Header::new(description.architecture, description.words(), header.description_size);
+    let without_log = header.expected(description.architecture, description.words());
     let log_size = header.slot_size.saturating_sub(without_log.slot_size).min(LARGEST_LOG);
     if header != without_log.with_log(description.architecture, log_size) {
         return Err(HeaderError::Damaged.into());
@@ -30,7 +30,7 @@ pub fn log(slots: Slots, architecture: Architecture) -> io::Result<Log> {
     let first = slots.next_used(0).filter(|_| !log.is_empty());
     let starts = std::iter::successors(first, |slot| slots.next_used(slot + 1)).map(|slot| header.slot_offset(slot));
     let places: Vec<_> = starts.map(|start| start + log.start..start + log.end).collect();
-    Log::read(slots.file, places)
+    Log::read(slots.file, header.version, places)
 }
 
 /// What the slots of some stores with one description hold. In each, the counters come first, and then the flags.

@@ -21,7 +21,8 @@ pub const VERSION: u64 = 1;
 const SITES: [Kind; 3] = [Kind::Call, Kind::Exit, Kind::Exit];
 
 const BEGIN_CATCH: &str = "__cxa_begin_catch";
-const SET_JUMPS: [&str; 5] = ["setjmp", "_setjmp", "sigsetjmp", "__sigsetjmp", "getcontext"];
+/// They return a second time, after calls that have not ended.
+const SET_JUMPS: [&str; 6] = ["setjmp", "_setjmp", "sigsetjmp", "__sigsetjmp", "getcontext", "vfork"];
 
 #[derive(Clone, Copy)]
 pub struct Options {

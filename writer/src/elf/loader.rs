@@ -169,6 +169,21 @@ impl Plan {
         if self.moves_entries { (self.entries.len() as u64 + 1) * ENTRY_SIZE } else { 0 }
     }
 
+    /// Makes `DT_INIT` name another procedure. It is left out if it has no entry and there is no spare one.
+    pub fn set_init_function(&mut self, input: &Input<'_>, address: Address, pieces: &mut Pieces<'_>) {
+        let old = input.dynamic().find(|(_, entry)| entry.d_tag.get(LE) == elf::DT_INIT).map(|(offset, _)| offset);
+        if !self.copies.is_empty() {
+            let is_spare = !self.moves_entries && self.entries.len() < input.dynamic().count() + spare_entries(input);
+            if old.is_some() || is_spare {
+                self.set(elf::DT_INIT, address.0);
+            }
+            return;
+        }
+        let spare = input.dynamic().last().filter(|_| spare_entries(input) > 0).map(|(last, _)| last + ENTRY_SIZE);
+        let entry = Dyn64 { d_tag: object::I64::new(LE, elf::DT_INIT), d_val: object::U64::new(LE, address.0) };
+        pieces.extend(old.or(spare).map(|offset| (offset, object::bytes_of(&entry).to_vec().into())));
+    }
+
     /// Changes to the old relocations must be in their copy too.
     pub fn patch(&mut self, address: Address, bytes: &[u8]) {
         let old = self.old_relocations;

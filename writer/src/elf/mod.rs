@@ -85,6 +85,9 @@ pub fn write<'a>(component: &Component, file: &'a [u8], machine: &dyn Machine) -
         }
         let evicted = growth.evicted(&addition);
         build_id_offset = evicted.new_offset(build_id_offset, placement).unwrap_or(build_id_offset);
+        if let Some(init_function) = addition.init_function {
+            loader.set_init_function(&input, init_function, &mut pieces);
+        }
         let tables = loader.write((&input, component), &addition.variables, &evicted, &mut pieces);
         add(&input, component, &growth, placement, (addition, tables), &mut pieces)?;
     }

@@ -128,6 +128,8 @@ impl<'a> Unplaced<'a> {
             // Every thread is ready to count.
             contents.push(word((layout.data[counters.owner.0].offset(counters.owner.1.into()), &1)));
         }
+        let logger_words = crate::runtime::logger_words(component).filter(|_| self.options.shares_counters);
+        let logger_words = logger_words.map(|words| words.map(|(data, offset)| layout.data[data].offset(offset)));
 
         self.fragments.par_iter_mut().try_for_each(|fragment| layout.fill_fields(fragment, None, machine))?;
         let (edits, moves) = (self.edits(&layout, &patched)?, self.moves(&layout));
@@ -153,7 +155,7 @@ impl<'a> Unplaced<'a> {
             machine,
         );
         let code = pieces.into_iter().flat_map(|piece| piece.bytes).collect();
-        Ok(LivePatch { patch, code, contents, entries, pointers: biased, import_slots })
+        Ok(LivePatch { patch, code, contents, entries, pointers: biased, import_slots, logger_words })
     }
 
     fn edits(&self, layout: &Layout<'_>, pointers: &[(Address, Address)]) -> Result<Vec<Edit>, WriteError> {

@@ -57,6 +57,7 @@ pub struct Addition {
     pub zeroed: Span,
     pub symbols: Vec<Symbol>,
     pub start: Option<Address>,
+    pub init_function: Option<Address>,
 }
 
 pub struct Linked {
@@ -121,7 +122,7 @@ pub fn link(component: &Component, machine: &dyn Machine, request: &Request<'_>)
         .filter_map(|fragment| Some((layout.starts[fragment.procedure], *fragment.functions.take()?)));
     let functions = functions.collect();
     let pointed_at = pointed_at.into_iter().filter_map(|id| Some(layout.entries[id].first()?.0)).collect();
-    let start = component.on_start.map(|id| layout.entries[id][0].0);
+    let [start, init_function] = [component.on_start, component.on_load].map(|id| Some(layout.entries[id?][0].0));
     let code = layout.join(fragments, islands.map_or(Ok(vec![Placed::at(request.start)]), Islands::code)?, machine);
     Ok(Linked {
         patches,
@@ -137,6 +138,7 @@ pub fn link(component: &Component, machine: &dyn Machine, request: &Request<'_>)
             zeroed,
             symbols,
             start,
+            init_function,
         }),
     })
 }
@@ -206,6 +208,7 @@ struct Layout<'a> {
     /// For each table of a moved procedure: its copy.
     tables: Arena<ProcedureId, Vec<Address>>,
     data: Arena<DataId, Address>,
+    code_start: Address,
     code_end: Address,
 }
 
@@ -221,6 +224,7 @@ impl<'a> Layout<'a> {
             entries: Arena::filled(count, Default::default()),
             tables: Arena::filled(count, Vec::new()),
             data: component.data.values().iter().map(original).collect(),
+            code_start: start,
             code_end: start,
         };
         for fragment in fragments {
@@ -257,9 +261,12 @@ impl<'a> Layout<'a> {
     }
 
     fn place_zeroed(&mut self, start: Address) -> Span {
+        if let Some([code_start, code_end]) = self.component.counters.map(|counters| counters.code_bounds) {
+            (self.data[code_start], self.data[code_end]) = (self.code_start, self.code_end);
+        }
         let mut end = start;
         for (id, data) in self.component.data.iter() {
-            // The slots of imports are among the variables.
+            // Those bounds have their addresses, and so have the slots of imports, which are among the variables.
             if let (Contents::Zeroed(size), Address(0)) = (&data.contents, self.data[id]) {
                 self.data[id] = end.align_up(data.alignment);
                 end = self.data[id] + *size;

@@ -61,9 +61,21 @@ pub struct LivePatch {
     /// The words of the contents and of the edits that hold an address in the process.
     pub(crate) pointers: Vec<Address>,
     pub(crate) import_slots: Vec<Address>,
+    /// Where its logger keeps the process's id, and the top of the initial stack.
+    pub(crate) logger_words: Option<[Address; 2]>,
 }
 
 impl LivePatch {
+    pub fn has_logger(&self) -> bool {
+        self.logger_words.is_some()
+    }
+
+    /// Tells the logger what it would have learnt at the start of the process, had it been there.
+    pub fn introduce(&mut self, own_id: u64, stack_top: u64) {
+        let values = [own_id, stack_top].map(|value| value.to_le_bytes().to_vec());
+        self.contents.extend(self.logger_words.into_iter().flatten().zip(values));
+    }
+
     /// Makes it suit another load of the component, at the same distance from that.
     pub fn rebase(&mut self, bias: u64, imports: &[u64]) {
         let distance = bias.wrapping_sub(std::mem::replace(&mut self.patch.bias, bias));

@@ -1,8 +1,8 @@
 //! Which calls may come back in another process or on another thread.
 //!
-//! With counters for each thread, that is where the thread must be checked again: unchanged code may have forked, or
-//! resumed a coroutine that another thread left. Moved code checks for itself, so calling it needs no check, unless
-//! it may jump to unchanged code, which then returns in its place.
+//! With counters for each thread, that is where the thread must be checked again: unchanged code may have forked, taken
+//! the GS base, or resumed a coroutine that another thread left. Moved code checks for itself, so calling it needs no
+//! check, unless it may jump to unchanged code, which then returns in its place.
 
 use rayon::prelude::*;
 use regraft_ir::analysis::{CallGraph, Returns};
@@ -13,7 +13,6 @@ use crate::entries::Moved;
 pub struct Departures {
     procedures: Arena<ProcedureId, bool>,
     imports: Arena<ImportId, bool>,
-    attach: Option<ProcedureId>,
 }
 
 impl Departures {
@@ -24,8 +23,7 @@ impl Departures {
             .iter()
             .map(|import| Returns::of_import(&import.name) == Returns::Unknown)
             .collect();
-        let mut this =
-            Self { procedures: Arena::default(), imports, attach: component.counters.map(|counters| counters.attach) };
+        let mut this = Self { procedures: Arena::default(), imports };
         let procedures = component.procedures.values().par_iter().enumerate();
         let departs =
             procedures.map(|(index, procedure)| !moved[ProcedureId::new(index)] || this.jumps_out(procedure.body()));
@@ -50,7 +48,7 @@ impl Departures {
     fn is_departure(&self, to: Option<Target>) -> bool {
         match to {
             Some(Target::Block(_)) => false,
-            Some(Target::Procedure(id, _)) => self.procedures[id] && Some(id) != self.attach,
+            Some(Target::Procedure(id, _)) => self.procedures[id],
             Some(Target::Import(id) | Target::ImportSlot(id)) => self.imports[id],
             Some(Target::Data(..) | Target::Table(_)) | None => true,
         }

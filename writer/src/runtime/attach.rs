@@ -1,150 +1,167 @@
 //! Making the running thread ready to count.
 
-use regraft_ir::BinaryOperator::{Add, Shift, Subtract};
-use regraft_ir::Condition::{Above, Equal, Less, NotEqual};
-use regraft_ir::{BlockId, Memory, Operation, Sharing, Target};
+use regraft_ir::Condition::NotEqual;
+use regraft_ir::{Memory, Operation, ProcedureId, Sharing, Target};
 
 use super::routine::{Registers, Routine, system_call};
-use super::{area, linux, slot, state};
+use super::{environment, fallback, file, folder, linux, log, pool, scalable, state, warning, wiped};
+use crate::argument::Argument::Address;
 
 /// A process starts here, so that its environment is found without `/proc`.
-pub fn build_start(code: &mut Routine<'_>, entry: Target) {
-    let attach = code.plan.attach;
-    let convention = code.architecture.convention();
-    let Registers { state, t, .. } = code.registers;
-    let variables = Target::Data(code.plan.state, 0);
-    code.emit(Operation::BranchTarget, None);
-    let saved: Vec<_> = [state, t].into_iter().chain(convention.link).collect();
-    saved.iter().for_each(|&register| code.save(register));
-    code.address_of(state, variables);
-    code.offset(t, convention.stack_pointer, i64::from(convention.stack_slot) * saved.len() as i64);
-    code.copy(Memory::at(state, state::STACK), t);
-    code.emit(Operation::Call, Some(Target::Procedure(attach, 0)));
-    saved.iter().rev().for_each(|&register| code.restore(register));
+pub fn build_start(code: &mut Routine<'_>, attach: ProcedureId, entry: Target) {
+    attach_early(code, attach, true);
     code.emit(Operation::Jump, Some(entry));
 }
 
-/// Signals are blocked throughout, since a handler would come here too and wait for the lock for ever.
-pub fn build(code: &mut Routine<'_>) {
-    let Registers { state, area, a, t, .. } = code.registers;
-    let stack_pointer = code.architecture.convention().stack_pointer;
-    let (variables, first_area) = (Target::Data(code.plan.state, 0), Target::Data(code.plan.first_area, 0));
-    let saved = code.used_registers();
+pub fn build_load(code: &mut Routine<'_>, attach: ProcedureId, init_function: Option<Target>) {
+    attach_early(code, attach, false);
+    code.emit(if init_function.is_some() { Operation::Jump } else { Operation::Return }, init_function);
+}
+
+fn attach_early(code: &mut Routine<'_>, attach: ProcedureId, has_initial_stack: bool) {
+    let convention = code.plan.architecture.convention();
+    let Registers { state, t, .. } = code.registers;
+    code.emit(Operation::BranchTarget, None);
+    let saved: Vec<_> = [state, t].into_iter().chain(convention.link).collect();
     saved.iter().for_each(|&register| code.save(register));
+    let variables = code.plan.variable(0);
     code.address_of(state, variables);
-    code.address_of(area, first_area);
+    if has_initial_stack {
+        code.offset(t, convention.stack_pointer, i64::from(convention.stack_slot) * saved.len() as i64);
+        code.set(state::STACK, t);
+    }
+    scalable::assume_none_in_use(code);
+    code.emit(Operation::Call, Some(Target::Procedure(attach, 0)));
+    saved.iter().rev().for_each(|&register| code.restore(register));
+}
+
+pub fn build(code: &mut Routine<'_>) {
+    code.keeping_registers(|code| {
+        let attached = code.label();
+        code.jump_if_set(state::IS_ATTACHED, attached);
+        scalable::keep(code, |code| locked(code, Lock::Start, start));
+        code.bind(attached);
+        if code.plan.sharing == Sharing::PerThread {
+            keep_thread_in_pool(code);
+        }
+    });
+}
+
+fn keep_thread_in_pool(code: &mut Routine<'_>) {
+    let Registers { c: seen, t, .. } = code.registers;
+    let (again, [is_full, is_odd, done]) = (code.here(), std::array::from_fn(|_| code.label()));
+    code.jump_if_set(state::IS_ATOMIC, done);
+    pool::place_thread(code, pool::Outcomes { placed: done, is_full, is_odd });
+
+    code.bind(is_full);
+    locked(code, Lock::Process, |code| {
+        let [failed, failed_open, grown] = std::array::from_fn(|_| code.label());
+        code.get(t, state::LATEST);
+        code.jump_if(t, NotEqual, seen, grown);
+        folder::open_file(code, false, failed_open);
+        pool::grow(code, failed);
+        file::close(code);
+        code.jump(grown);
+        code.bind(failed);
+        file::close(code);
+        code.bind(failed_open);
+        fallback::make_increments_atomic(code);
+        code.bind(grown);
+    });
+    code.jump(again);
+
+    code.bind(is_odd);
+    locked(code, Lock::Process, fallback::make_increments_atomic);
+    code.bind(done);
+}
+
+/// If the file cannot be mapped, the process counts on in its own memory, in vain.
+fn start(code: &mut Routine<'_>) {
+    let Registers { result, t, .. } = code.registers;
+    let (plan, [failed, failed_open, unpooled, settled, done]) = (code.plan, std::array::from_fn(|_| code.label()));
+    code.jump_if_set(state::IS_ATTACHED, done);
+    environment::read(code);
+    folder::find_path(code, failed_open);
+    folder::open_file(code, true, failed_open);
+    if !plan.log().is_empty() {
+        file::announce_use(code);
+    }
+    file::map_shared_slot(code, failed);
+    if !plan.log().is_empty() {
+        log::start(code, failed);
+    }
+    if plan.wiped_size != 0 {
+        system_call!(code, linux::MADVISE, Address(plan.wiped(0)), plan.wiped_size, linux::MADV_WIPEONFORK);
+    }
+    if plan.sharing == Sharing::PerThread {
+        let unsuitable = code.label();
+        code.jump_if_failed(unsuitable);
+        pool::start(code, unsuitable);
+        file::close(code);
+        code.jump(settled);
+        code.bind(unsuitable);
+    }
+    file::close(code);
+    code.jump(unpooled);
+
+    code.bind(failed);
+    file::close(code);
+    code.bind(failed_open);
+    warning::counts_are_lost(code, result);
+    code.bind(unpooled);
+    if plan.sharing == Sharing::PerThread {
+        fallback::make_increments_atomic(code);
+    }
+
+    // Other threads count as soon as they see this, so it must come after the mapping.
+    code.bind(settled);
+    code.copy(t, 1);
+    let memory = code.variable(state::IS_ATTACHED);
+    code.emit(Operation::Exchange { register: t, memory }, None);
+    code.bind(done);
+}
+
+/// A child must not wait for a lock that another thread of its parent held.
+#[derive(Clone, Copy)]
+enum Lock {
+    /// It holds its owner's process id.
+    Start,
+    /// `fork` wipes it, as has been tested by then. So it serves the tasks of a bare `clone` too.
+    Process,
+}
+
+/// Signals are blocked throughout, since a handler would come here too and wait for ever. It keeps `c`.
+fn locked(code: &mut Routine<'_>, lock: Lock, inner: impl FnOnce(&mut Routine<'_>)) {
+    let Registers { a, result, t, .. } = code.registers;
+    let stack_pointer = code.plan.architecture.convention().stack_pointer;
+    let word = match lock {
+        Lock::Start => code.plan.variable(state::START_LOCK),
+        Lock::Process => code.plan.wiped(wiped::LOCK),
+    };
     code.copy(t, -1);
     code.push(t);
     code.offset(a, stack_pointer, 0);
     system_call!(code, linux::SIGPROCMASK, linux::SIG_SETMASK, a, a, 8);
-    lock(code);
 
-    match code.plan.sharing {
-        Sharing::Atomic => attach_process(code),
-        Sharing::PerThread => attach_thread(code),
+    let (again, is_free) = (code.here(), code.label());
+    match lock {
+        Lock::Start => system_call!(code, linux::GETPID),
+        Lock::Process => code.copy(result, 1),
     }
+    code.copy(t, result);
+    code.address_of(a, word);
+    code.emit(Operation::Exchange { register: t, memory: Memory::at(a, 0) }, None);
+    code.jump_if(t, NotEqual, result, is_free);
+    system_call!(code, linux::SCHED_YIELD);
+    code.jump(again);
+    code.bind(is_free);
+
+    inner(code);
 
     code.copy(t, 0);
-    code.emit(Operation::Exchange { register: t, memory: Memory::at(state, state::LOCK) }, None);
+    code.address_of(a, word);
+    code.emit(Operation::Exchange { register: t, memory: Memory::at(a, 0) }, None);
     code.offset(a, stack_pointer, 0);
     system_call!(code, linux::SIGPROCMASK, linux::SIG_SETMASK, a, 0, 8);
     code.pop(t);
-    saved.iter().rev().for_each(|&register| code.restore(register));
-    code.emit(Operation::Return, None);
-}
-
-/// The lock holds its owner's process id, so one that a child inherits from another thread is free.
-fn lock(code: &mut Routine<'_>) {
-    let Registers { result, t, .. } = code.registers;
-    let (again, locked) = (code.here(), code.label());
-    system_call!(code, linux::GETPID);
-    code.copy(t, result);
-    let memory = code.variable(state::LOCK);
-    code.emit(Operation::Exchange { register: t, memory }, None);
-    code.jump_if(t, NotEqual, result, locked);
-    system_call!(code, linux::SCHED_YIELD);
-    code.jump(again);
-    code.bind(locked);
-}
-
-fn attach_process(code: &mut Routine<'_>) {
-    let Registers { area, t, .. } = code.registers;
-    let done = code.label();
-    code.copy(t, Memory::at(area, area::OWNER));
-    code.jump_if(t, NotEqual, 0, done);
-    slot::map(code);
-    // Other threads count as soon as they see this, so it must come after the mapping.
-    code.copy(t, 1);
-    code.emit(Operation::Exchange { register: t, memory: Memory::at(area, area::OWNER) }, None);
-    code.bind(done);
-}
-
-/// An area outlives its thread, and serves the next one with the same identity.
-fn attach_thread(code: &mut Routine<'_>) {
-    let Registers { area, a, t, u, .. } = code.registers;
-    let (first_area, page) = (Target::Data(code.plan.first_area, 0), code.plan.page);
-    let [claim, found, set_base, no_memory, done] = std::array::from_fn(|_| code.label());
-    code.copy(t, Memory::at(area, area::OWNER));
-    code.jump_if(t, Equal, 0, claim);
-    code.emit(Operation::ThreadIdentity(u), None);
-    let next = code.here();
-    code.copy(t, Memory::at(area, area::OWNER));
-    code.jump_if(t, Equal, u, found);
-    code.copy(area, Memory::at(area, area::NEXT));
-    code.jump_if(area, NotEqual, 0, next);
-    allocate_area(code, no_memory);
-    code.address_of(a, first_area);
-    code.copy(t, Memory::at(a, area::NEXT));
-    code.copy(Memory::at(area, area::NEXT), t);
-    code.copy(Memory::at(a, area::NEXT), area);
-
-    code.bind(claim);
-    system_call!(code, linux::MADVISE, area, page, linux::MADV_WIPEONFORK);
-    slot::map(code);
-    code.emit(Operation::ThreadIdentity(u), None);
-    code.copy(Memory::at(area, area::OWNER), u);
-
-    // A program with one thread never has its GS base touched.
-    code.bind(found);
-    code.address_of(t, first_area);
-    code.update(area, Subtract, t);
-    code.jump_if(area, NotEqual, 0, set_base);
-    let has_set = code.variable(state::HAS_SET_GS);
-    code.copy(t, has_set);
-    code.jump_if(t, Equal, 0, done);
-    code.bind(set_base);
-    code.store(has_set, 1);
-    system_call!(code, linux::ARCH_PRCTL, linux::ARCH_SET_GS, area);
-    code.jump(done);
-
-    code.bind(no_memory);
-    code.copy(a, -linux::ENOMEM);
-    slot::report_failure(code);
-    code.bind(done);
-}
-
-/// A GS base cannot be negative, so the area must lie above the image. It usually does; if not, places ever nearer to
-/// the image are suggested.
-fn allocate_area(code: &mut Routine<'_>, failed: BlockId) {
-    let Registers { area, a: hint, b: distance, c: first, result, .. } = code.registers;
-    let (first_area, page) = (Target::Data(code.plan.first_area, 0), code.plan.page);
-    let size = page + code.plan.header.slot_size as i64;
-    code.address_of(first, first_area);
-    code.copy(hint, 0);
-    code.copy(distance, 1i64 << 40);
-    let (again, done) = (code.here(), code.label());
-    system_call!(code, linux::MMAP, hint, size, linux::PROT_READ_WRITE, linux::MAP_PRIVATE_ANONYMOUS, -1, 0);
-    code.jump_if_failed(failed);
-    code.copy(area, result);
-    code.jump_if(area, Above, first, done);
-    system_call!(code, linux::MUNMAP, area, size);
-    code.jump_if(distance, Less, size, failed);
-    // Each further area is suggested a place of its own.
-    code.copy(hint, Memory::at(first, area::COUNT));
-    code.update(hint, regraft_ir::BinaryOperator::Multiply, size);
-    code.update(hint, Add, first);
-    code.update(hint, Add, distance);
-    code.update(distance, Shift(regraft_ir::Shift::Right), 1);
-    code.jump(again);
-    code.bind(done);
 }

@@ -1,74 +1,90 @@
-//! Staying exact when a thread cannot have a slot of its own: after `chroot` or `setuid`, or with no descriptor left.
+//! Staying exact when threads cannot have slots of their own.
 //!
 //! An increment's `gs` prefix is as long as a `lock` prefix. So the process changes every one of them, for good, and
-//! all its threads then count atomically in the first area. Each instruction is whole before and after, so other
+//! all its threads then count atomically in the shared slot. Each instruction is whole before and after, so other
 //! threads can keep running. This is for x86-64, the only instruction set with counters for each thread.
 
 use regraft_ir::BinaryOperator::{Add, And, Subtract};
-use regraft_ir::Condition::{AboveOrEqual, Below, Equal, NotEqual};
-use regraft_ir::{BlockId, Extension, Memory, Operation, Register, Target, Width};
+use regraft_ir::Condition::{AboveOrEqual, Below, GreaterOrEqual, NotEqual};
+use regraft_ir::{Extension, Memory, Operation, Register, Target, Width};
 
 use super::routine::{Registers, Routine, system_call};
-use super::{linux, state};
+use super::{linux, state, warning, wiped};
+use crate::argument::Argument::Address;
 use crate::x86_64::{LOCK, THREAD_INCREMENT};
 
-/// Goes to `succeeded` if `area` can now count exactly. Otherwise it goes on, keeping `a`.
-pub fn share_counters(code: &mut Routine<'_>, succeeded: BlockId) {
-    let Registers { area, b: shared, c: first, t, .. } = code.registers;
-    let (first_area, page, size) =
-        (Target::Data(code.plan.first_area, 0), code.plan.page, code.plan.header.slot_size as i64);
-    let (mapping, is_locked) = (code.variable(state::SHARED_SLOT), code.variable(state::IS_LOCKED));
-    let [locked, failed] = std::array::from_fn(|_| code.label());
-    code.copy(t, mapping);
-    code.jump_if(t, Equal, 0, failed);
-    code.copy(t, is_locked);
-    code.jump_if(t, NotEqual, 0, locked);
-    lock_increments(code, failed);
-    code.store(is_locked, 1);
+pub fn make_increments_atomic(code: &mut Routine<'_>) {
+    let Registers { file, a: place, b: pages, c: size, result, t, .. } = code.registers;
+    let [start, end] = code.plan.code_bounds.map(|bound| Target::Data(bound, 0));
+    let (page, has_claimed) = (code.plan.page, code.plan.wiped(wiped::HAS_CLAIMED));
+    let [protected, has_file, changed, done] = std::array::from_fn(|_| code.label());
+    code.jump_if_set(state::IS_ATOMIC, done);
+    code.address_of(pages, start);
+    code.update(pages, And, -page);
+    code.address_of(size, end);
+    code.update(size, Subtract, pages);
+    system_call!(code, linux::MPROTECT, pages, size, linux::PROT_ALL);
+    code.jump_if_failed(protected);
+    for_each_increment(code, |code| {
+        code.copy(t, i64::from(LOCK));
+        code.store_byte(Memory::at(place, 0), t);
+    });
+    system_call!(code, linux::MPROTECT, pages, size, linux::PROT_READ_EXECUTE);
+    code.jump(changed);
 
-    // A child's first area is still its parent's slot, where the parent's increments may not be atomic.
-    code.bind(locked);
-    code.address_of(first, first_area);
-    code.jump_if(area, NotEqual, first, succeeded);
-    code.add_large(first, page);
-    code.copy(shared, mapping);
-    system_call!(code, linux::MREMAP, shared, 0, size, linux::MREMAP_MAYMOVE_FIXED, first);
+    // A process that may not have writable code can still write to it as a debugger would.
+    code.bind(protected);
+    let (memory, prefix) = (code.text("/proc/self/mem"), code.text([LOCK]));
+    system_call!(code, linux::OPENAT, linux::AT_FDCWD, Address(memory), linux::O_RDWR | linux::O_CLOEXEC);
+    code.copy(file, result);
+    code.jump_if(result, GreaterOrEqual, 0, has_file);
+    let (failed, closed) = (code.here(), code.label());
+    system_call!(code, linux::ARCH_PRCTL, linux::ARCH_SET_GS, 0);
+    code.copy(result, -warning::NOT_ATOMIC);
+    warning::counts_are_lost(code, result);
+    code.jump(changed);
+    code.bind(has_file);
+    code.copy(size, 0);
+    for_each_increment(code, |code| {
+        system_call!(code, linux::PWRITE, file, Address(prefix), 1, place);
+        code.copy(size, result);
+        code.jump_if_failed(closed);
+    });
+    code.bind(closed);
+    system_call!(code, linux::CLOSE, file);
+    code.copy(result, size);
     code.jump_if_failed(failed);
-    code.jump(succeeded);
-    code.bind(failed);
+
+    // From now on every check ends at once.
+    code.bind(changed);
+    code.set(state::IS_ATOMIC, 1);
+    code.address_of(t, has_claimed);
+    code.copy(Memory::at(t, 0), 0);
+    code.bind(done);
 }
 
-fn lock_increments(code: &mut Routine<'_>, failed: BlockId) {
-    let Registers { file: place, b: start, c: end, t, u, .. } = code.registers;
+/// `visit` finds the increment's address in `a`, and must keep `d`.
+fn for_each_increment(code: &mut Routine<'_>, visit: impl FnOnce(&mut Routine<'_>)) {
+    let Registers { a: place, d: last, t, u, .. } = code.registers;
     let plan = code.plan;
     let load = |code: &mut Routine<'_>, to: Register, offset| {
         let (from, extension) = (Memory::at(place, offset).into(), Extension::sign(Width::W32));
         code.emit(Operation::Extend { width: Width::W64, to, from, extension }, None);
     };
-    code.address_of(start, Target::Procedure(plan.first_procedure, 0));
-    code.update(start, And, -plan.page);
-    code.address_of(end, Target::Procedure(plan.attach, 0));
-    code.copy(place, end);
-    code.update(place, Subtract, start);
-    system_call!(code, linux::MPROTECT, start, place, linux::PROT_ALL);
-    code.jump_if_failed(failed);
-
-    code.copy(place, start);
+    code.address_of(place, Target::Data(plan.code_bounds[0], 0));
+    code.address_of(last, Target::Data(plan.code_bounds[1], -8));
     let (again, next) = (code.here(), code.label());
     load(code, t, 0);
     code.jump_if(t, NotEqual, i64::from(i32::from_le_bytes(THREAD_INCREMENT)), next);
     // The same bytes may occur inside other instructions, but not with the address of a counter after them.
     load(code, t, 4);
     code.update(t, Add, place);
-    code.address_of(u, Target::Data(plan.first_area, plan.page as i32));
+    code.address_of(u, Target::Data(plan.slot, 0));
     code.update(t, Subtract, u);
     code.copy(u, 8 * plan.header.counters as i64);
     code.jump_if(t, AboveOrEqual, u, next);
-    code.copy(t, i64::from(LOCK));
-    code.store_byte(Memory::at(place, 0), t);
+    visit(code);
     code.bind(next);
     code.offset(place, place, 1);
-    code.jump_if(place, Below, end, again);
-    code.update(end, Subtract, start);
-    system_call!(code, linux::MPROTECT, start, end, linux::PROT_READ_EXECUTE);
+    code.jump_if(place, Below, last, again);
 }

@@ -30,6 +30,11 @@ pub const MADVISE: Call = Call(28, 233);
 pub const GETPID: Call = Call(39, 172);
 pub const FCNTL: Call = Call(72, 25);
 pub const GETCWD: Call = Call(79, 17);
+pub const FSTATFS: Call = Call(138, 44);
+pub const MUNLOCK: Call = Call(150, 229);
+pub const PRCTL: Call = Call(157, 167);
+pub const FUTEX: Call = Call(202, 98);
+pub const GET_ROBUST_LIST: Call = Call(274, 100);
 pub const GETTID: Call = Call(186, 178);
 pub const CLOCK_GETTIME: Call = Call(228, 113);
 /// Only on x86-64.
@@ -39,16 +44,25 @@ pub const MKDIRAT: Call = Call(258, 34);
 pub const FALLOCATE: Call = Call(285, 47);
 pub const PRLIMIT: Call = Call(302, 261);
 
+/// The kernel maps nothing this close below the top of the initial stack.
+pub const INITIAL_STACK: i64 = 120 << 20;
+
 pub const AT_FDCWD: i64 = -100;
+pub const AT_HWCAP: i64 = 16;
 pub const AT_SECURE: i64 = 23;
+pub const AT_RANDOM: i64 = 25;
+pub const AT_HWCAP2: i64 = 26;
+pub const AT_SYSINFO_EHDR: i64 = 33;
+pub const HWCAP2_FSGSBASE: i64 = 1 << 1;
+pub const HWCAP_SVE: i64 = 1 << 22;
+pub const FUTEX_WAIT_PRIVATE: i64 = 128;
+pub const FUTEX_TID_MASK: i64 = 0x3fff_ffff;
+pub const PR_GET_DUMPABLE: i64 = 3;
 pub const ARCH_SET_GS: i64 = 0x1001;
-pub const F_OFD_SETLK: i64 = 37;
 pub const F_OFD_SETLKW: i64 = 38;
 pub const CLOCK_MONOTONIC: i64 = 1;
 pub const F_RDLCK: i64 = 0;
-pub const F_WRLCK: i64 = 1;
 pub const MADV_WIPEONFORK: i64 = 18;
-pub const MADV_POPULATE_WRITE: i64 = 23;
 pub const MAP_SHARED: i64 = 0x1;
 pub const MAP_PRIVATE_ANONYMOUS: i64 = 0x22;
 pub const MAP_FIXED: i64 = 0x10;
@@ -56,11 +70,13 @@ pub const O_RDWR: i64 = 0o2;
 pub const O_CREAT: i64 = 0o100;
 pub const O_NONBLOCK: i64 = 0o4000;
 pub const O_CLOEXEC: i64 = 0o2000000;
-pub const MREMAP_MAYMOVE_FIXED: i64 = 0x3;
+pub const O_PATH: i64 = 0o10000000;
+pub const MREMAP_MAYMOVE: i64 = 0x1;
 pub const PROT_READ_EXECUTE: i64 = 0x5;
 pub const PROT_ALL: i64 = 0x7;
 pub const PROT_READ_WRITE: i64 = 0x3;
 pub const RLIMIT_FSIZE: i64 = 1;
+pub const RLIMIT_AS: i64 = 9;
 pub const SEEK_END: i64 = 2;
 pub const SIG_SETMASK: i64 = 2;
 
@@ -71,12 +87,20 @@ pub fn o_nofollow(architecture: Architecture) -> i64 {
     }
 }
 
+pub fn o_directory(architecture: Architecture) -> i64 {
+    match architecture {
+        Architecture::X86_64 => 0o200000,
+        Architecture::Aarch64 => 0o40000,
+    }
+}
+
 pub const ENOENT: i64 = 2;
-pub const EAGAIN: i64 = 11;
+pub const EINTR: i64 = 4;
 pub const ENOMEM: i64 = 12;
-pub const EFAULT: i64 = 14;
 pub const EFBIG: i64 = 27;
+pub const ENOSPC: i64 = 28;
 pub const EOPNOTSUPP: i64 = 95;
+pub const ETIMEDOUT: i64 = 110;
 
 /// The errors that keep a program from its counter file.
 pub const ERRORS: [(i64, &str); 13] = [
@@ -84,10 +108,10 @@ pub const ERRORS: [(i64, &str); 13] = [
     (ENOENT, "no such file or directory"),
     (ENOMEM, "out of memory"),
     (13, "permission denied"),
-    (20, "not a directory"),
+    (20, "not a directory, or a link that a set-uid program will not follow"),
     (24, "too many open files"),
     (EFBIG, "file too large"),
-    (28, "no space left on device"),
+    (ENOSPC, "no space left on device"),
     (30, "read-only file system"),
     (36, "file name too long"),
     (38, "a system call is missing or filtered out"),

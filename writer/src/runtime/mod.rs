@@ -1,23 +1,33 @@
-//! The little code that a counting component carries, built as IR for every instruction set.
+//! The little code that a component with results carries, built as IR for every instruction set.
 //!
-//! It needs no loader, no C library and no relocation, and it runs on first use rather than from an initializer, so
-//! that code which runs before all initializers is counted too. It maps a slot of the counter file over the zeroed
-//! counters. With counters for each thread, further threads map their own slot elsewhere, and set their GS base to
-//! the distance; a page that `fork` wipes tells a child that the slot it inherited is not its own.
+//! It needs no loader, no C library and no relocation. It *attaches* once: at the program's start, when the library is
+//! loaded, or on first use if that comes sooner. That is when it makes its system calls. It maps all that threads and
+//! children will need, since by then they may be in a sandbox, in another root folder or run by another user.
+//!
+//! The counters in the image are the file's shared slot, where atomic increments are always right. An x86-64 program
+//! instead gives each thread a slot from a [pool], for as long as every test of its surroundings passes. When one
+//! fails, it [falls back](fallback) on atomic increments for good.
 
 mod attach;
+mod environment;
 mod fallback;
+mod file;
 mod folder;
 mod linux;
 pub(crate) mod log;
+mod pool;
 mod routine;
-mod slot;
+mod scalable;
+mod warning;
 
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
 use regraft_ir::counter_file::{FIRST_COUNTER_OFFSET, Header};
-use regraft_ir::{Architecture, Component, Contents, Counters, Data, DataId, Id, Procedure, ProcedureId, Sharing};
+use regraft_ir::{
+    Address, Architecture, Component, Contents, Counters, Data, DataId, Habits, Operation, Procedure, ProcedureId,
+    Sharing, Target,
+};
 
 pub use log::Loggers;
 use routine::Routine;
@@ -25,13 +35,30 @@ use routine::Routine;
 /// Where a component keeps its counts, and what it says about them.
 pub struct CounterStore {
     pub file_name: String,
-    /// An absolute path. Without one, `regraft.data` in the working folder is used. `REGRAFT_DATA` overrides both.
-    pub folder: Option<PathBuf>,
+    pub home: Home,
     pub counters: u64,
     pub description: Vec<u8>,
     pub force_atomic: bool,
     /// The most that the event log may hold, or 0 for none. At most [`LARGEST_LOG`](regraft_ir::event_log::LARGEST_LOG).
     pub log_size: u64,
+}
+
+/// Who provides the memory for results.
+pub enum Home {
+    /// The process maps a file in this absolute folder, or else in `regraft.data` in its working folder.
+    /// `REGRAFT_DATA` overrides both.
+    Folder(Option<PathBuf>),
+    /// The injector has mapped it, so the added code need make no system call.
+    Injector(Abilities),
+}
+
+/// What a running process lets its logger do.
+#[derive(Clone, Copy, Debug)]
+pub struct Abilities {
+    /// Its `AT_HWCAP2`.
+    pub capabilities_2: u64,
+    /// Whether it is under a seccomp filter.
+    pub has_filter: bool,
 }
 
 impl CounterStore {
@@ -42,18 +69,42 @@ impl CounterStore {
 
 /// The layout of the process's own variables.
 mod state {
+    pub const IS_ATTACHED: i64 = 0;
+    /// Whether increments that were for one thread have been made atomic.
+    pub const IS_ATOMIC: i64 = 8;
+    /// The latest mapping of the pool: the GS base that leads to its start, and its size.
+    pub const FIRST_BASE: i64 = 16;
+    pub const POOL_SIZE: i64 = 24;
+    /// The log's address, plus the logarithm of how much of it is mapped. It is 0 if there is no log.
+    pub const LOG: i64 = 32;
+    /// How much of the log this process may use.
+    pub const LOG_LIMIT: i64 = 40;
+    /// Where a thread's id is, from its thread pointer. It is 0 while that is not known.
+    pub const ID_OFFSET: i64 = 48;
+    pub const ASKS_KERNEL: i64 = 56;
+    /// The vDSO's `clock_gettime`, or 0.
+    pub const CLOCK: i64 = 64;
+    /// From the auxiliary vector. Each is 0 if that could not be read.
+    pub const STACK_TOP: i64 = 72;
+    pub const VDSO: i64 = 80;
+    pub const CAPABILITIES_2: i64 = 88;
+    /// Whether the process has no more privilege than whoever started it.
+    pub const TRUSTS_CALLER: i64 = 96;
+    /// One of the constants of [`scalable`](super::scalable).
+    pub const VECTORS: i64 = 104;
     /// The initial stack pointer, if the process came through our entry point before it first counted.
-    pub const STACK: i64 = 0;
-    pub const LOCK: i64 = 8;
-    pub const HAS_WARNED: i64 = 16;
-    pub const HAS_SET_GS: i64 = 24;
-    /// A mapping of the slot where increments are atomic.
-    pub const SHARED_SLOT: i64 = 32;
-    pub const IS_LOCKED: i64 = 40;
-    /// 32 bytes for the structures of system calls.
-    pub const ARGUMENT: i64 = 48;
-    /// The counter file's path. It is empty until it is first needed.
-    pub const PATH: i64 = 80;
+    pub const STACK: i64 = 112;
+    pub const START_LOCK: i64 = 120;
+    pub const HAS_WARNED: i64 = 128;
+    /// The address of the latest of the [`MAPPINGS`].
+    pub const LATEST: i64 = 136;
+    /// The start and the size of each mapping of the pool, and then zeros.
+    pub const MAPPINGS: i64 = 144;
+    pub const MOST_MAPPINGS: i64 = 16;
+    /// For the structures of system calls.
+    pub const ARGUMENT: i64 = MAPPINGS + 16 * (MOST_MAPPINGS + 1);
+    /// The counter file's path.
+    pub const PATH: i64 = ARGUMENT + 128;
     pub const LONGEST_FOLDER: i64 = 4096;
     /// The working folder, the data folder and the file's name.
     const LONGEST_PATH: i64 = 2 * LONGEST_FOLDER + 512;
@@ -64,85 +115,169 @@ mod state {
     pub const SIZE: i64 = BUFFER + LONGEST_PATH + 512;
 }
 
-/// The layout of the private page that comes before a slot's mapping.
-mod area {
-    pub const OWNER: i64 = 0;
-    /// The areas of a process form a list, which starts at the one in the image.
-    pub const NEXT: i64 = 8;
-    /// In the first area: how many there are, and so how many slots this process is sure to hold.
-    pub const COUNT: i64 = 16;
+/// The layout of the variables that `fork` wipes.
+mod wiped {
+    /// Whether a thread of this very process has claimed a slot.
+    pub const HAS_CLAIMED: i64 = 0;
+    pub const LOCK: i64 = 64;
+    pub const PROCESS: i64 = 72;
+    /// The latest chunk of the process's first thread.
+    pub const LEADERS_CHUNK: i64 = 80;
+    /// The logger's table of threads.
+    pub const TABLE: i64 = 128;
 }
+
+const STATE_NAME: &str = "regraft_state";
+const WIPED_NAME: &str = "regraft_process";
 
 /// What the routines are built for.
 struct Plan {
+    architecture: Architecture,
     sharing: Sharing,
     header: Header,
     page: i64,
     file_name: String,
-    default_folder: Vec<u8>,
+    home: Home,
+    habits: Habits,
+    manages_threads: bool,
+    is_library: bool,
     state: DataId,
-    first_area: DataId,
+    wiped: DataId,
+    wiped_size: i64,
+    /// The shared slot. Unless the injector maps it, it lacks the log.
+    slot: DataId,
     /// The counter file's header and description.
     preamble: DataId,
     texts: DataId,
-    /// The new code lies between the pages of these two.
-    first_procedure: ProcedureId,
-    attach: ProcedureId,
+    code_bounds: [DataId; 2],
 }
 
-/// Threads can have counters of their own only where GS is known to be free, and FS to be set from the start.
+impl Plan {
+    fn variable(&self, offset: i64) -> Target {
+        Target::Data(self.state, offset as i32)
+    }
+
+    fn wiped(&self, offset: i64) -> Target {
+        Target::Data(self.wiped, offset as i32)
+    }
+
+    /// Where in a slot the log is. What comes before it is mapped into the image.
+    fn log(&self) -> std::ops::Range<i64> {
+        let log = self.header.log(self.architecture);
+        log.start as i64..log.end as i64
+    }
+
+    fn fixed_folder(&self) -> Option<Vec<u8>> {
+        match &self.home {
+            Home::Folder(folder) => folder.clone().map(|folder| folder.into_os_string().into_vec()),
+            Home::Injector(_) => None,
+        }
+    }
+
+    /// Adds a procedure that is built from named registers, system calls and strings.
+    fn add(&self, component: &mut Component, name: &str, build: impl FnOnce(&mut Routine<'_>)) -> ProcedureId {
+        let Contents::Constant(texts) = &mut component.data[self.texts].contents else {
+            unreachable!("they are texts")
+        };
+        let mut routine = Routine::new(self, texts);
+        build(&mut routine);
+        let body = routine.finish();
+        component.procedures.push(Procedure::added(name, body))
+    }
+}
+
 fn sharing(component: &Component, store: &CounterStore) -> Sharing {
-    let is_possible =
-        component.architecture == Architecture::X86_64 && component.is_dynamic_program && !component.manages_threads;
-    if is_possible && !store.force_atomic && store.log_size == 0 { Sharing::PerThread } else { Sharing::Atomic }
+    // Only glibc's threads pass the pool's tests, and falling back at each start takes time.
+    let uses_glibc = component.imports.values().iter().any(|import| &*import.name == "__gmon_start__");
+    let suits_pool = component.architecture == Architecture::X86_64
+        && component.is_dynamic_program
+        && uses_glibc
+        && !component.manages_threads
+        // Growing the pool and falling back take system calls.
+        && !component.habits.filters_system_calls;
+    let has_only_increments = !store.force_atomic && store.log_size == 0 && matches!(store.home, Home::Folder(_));
+    if suits_pool && has_only_increments { Sharing::PerThread } else { Sharing::Atomic }
+}
+
+/// The empty data of [`Counters::code_bounds`].
+pub fn add_code_bounds(component: &mut Component) -> [DataId; 2] {
+    ["regraft_code_start", "regraft_code_end"]
+        .map(|name| component.data.push(Data { name: name.into(), contents: Contents::Zeroed(0), alignment: 1 }))
 }
 
 /// Adds the code and data that the component's increments and events need.
 pub fn add_counters(component: &mut Component, store: CounterStore) -> Option<Loggers> {
     let (architecture, sharing) = (component.architecture, sharing(component, &store));
     let header = store.header(architecture);
-    let page = architecture.largest_page();
-    let mut preamble = store.description;
-    preamble.splice(..0, header.encode());
-    let attach = ProcedureId::new(component.procedures.len());
-    let first_procedure = component.moved().next().unwrap_or(attach);
+    let (page, log) = (architecture.largest_page(), header.log(architecture));
+    let is_injected = matches!(store.home, Home::Injector(_));
+    let preamble = if is_injected { Vec::new() } else { [header.encode(), store.description].concat() };
+    let wiped_size = match sharing {
+        _ if !log.is_empty() => ((wiped::TABLE + log::TABLE_SIZE) as u64).next_multiple_of(page),
+        Sharing::PerThread => page,
+        Sharing::Atomic => 0,
+    };
+    let code_bounds = add_code_bounds(component);
     let mut add =
         |name: &str, contents, alignment| component.data.push(Data { name: name.into(), contents, alignment });
     let plan = Plan {
-        first_procedure,
-        attach,
+        architecture,
         sharing,
         header,
         page: page as i64,
         file_name: store.file_name,
-        default_folder: store.folder.map_or(b"regraft.data".into(), |folder| folder.into_os_string().into_vec()),
-        state: add("regraft_state", Contents::Zeroed(state::SIZE as u64), 16),
-        first_area: add("regraft_counters", Contents::Zeroed(page + header.slot_size), page),
+        home: store.home,
+        habits: component.habits,
+        manages_threads: component.manages_threads,
+        is_library: !component.is_dynamic_program
+            && (component.entry.is_none() || !component.imports.values().is_empty()),
+        state: add(STATE_NAME, Contents::Zeroed(state::SIZE as u64), 64),
+        wiped: add(WIPED_NAME, Contents::Zeroed(wiped_size), page),
+        wiped_size: wiped_size as i64,
+        slot: add("regraft_counters", Contents::Zeroed(if is_injected { header.slot_size } else { log.start }), page),
         preamble: add("regraft_description", Contents::Constant(preamble), 8),
         texts: add("regraft_texts", Contents::Constant(Vec::new()), 1),
+        code_bounds,
     };
 
-    let mut routine = Routine::new(architecture, &plan);
-    attach::build(&mut routine);
-    let (body, texts) = routine.finish();
-    component.data[plan.texts].contents = Contents::Constant(texts);
-    component.procedures.push(Procedure::added("regraft_attach", body));
-    let first = (plan.first_area, (page + FIRST_COUNTER_OFFSET) as i32);
+    let attach = plan.add(component, "regraft_attach", |code| match plan.home {
+        Home::Folder(_) => attach::build(code),
+        Home::Injector(_) => code.emit(Operation::Return, None),
+    });
+    let checks = [("regraft_check_entry", true), ("regraft_check_return", false)];
+    let [at_entry, after_call] = checks.map(|(name, is_entry)| match sharing {
+        Sharing::PerThread => plan.add(component, name, |code| pool::build_check(code, attach, is_entry)),
+        Sharing::Atomic => attach,
+    });
     component.counters = Some(Counters {
         sharing,
         uses_lse: component.has_lse,
-        first,
-        owner: (plan.first_area, area::OWNER as i32),
-        attach,
+        first: (plan.slot, FIRST_COUNTER_OFFSET as i32),
+        owner: (plan.state, state::IS_ATTACHED as i32),
+        attach: at_entry,
+        attach_again: after_call,
+        code_bounds,
     });
-
-    if let Some(entry) = component.entry.and_then(|entry| component.original_target(entry)) {
-        let mut routine = Routine::new(architecture, &plan);
-        attach::build_start(&mut routine, entry);
-        component.on_start = Some(component.procedures.push(Procedure::added("regraft_start", routine.finish().0)));
+    if !is_injected {
+        add_early_starts(component, &plan, attach);
     }
-    let log = header.log(architecture);
-    let (is_lost, start) = (page as i32, (page + log.start) as i32);
-    let place = log::Place { data: plan.first_area, is_lost, start, size: log.end - log.start };
-    (!log.is_empty()).then(|| log::add(component, place))
+    (!log.is_empty()).then(|| log::add(component, &plan))
+}
+
+/// Makes a process attach before the component can have put it in a sandbox, even if it counts only later.
+fn add_early_starts(component: &mut Component, plan: &Plan, attach: ProcedureId) {
+    let original = |address: Option<Address>| component.original_target(address?);
+    let (entry, init_function) = (original(component.entry), original(component.init_function));
+    component.on_start =
+        entry.map(|entry| plan.add(component, "regraft_start", |code| attach::build_start(code, attach, entry)));
+    component.on_load = (plan.is_library && init_function.is_some() == component.init_function.is_some())
+        .then(|| plan.add(component, "regraft_load", |code| attach::build_load(code, attach, init_function)));
+}
+
+/// Where the logger keeps the process's id and the top of its initial stack, if there is one.
+pub fn logger_words(component: &Component) -> Option<[(DataId, i64); 2]> {
+    let named = |name: &str| component.data.iter().filter(|(_, data)| &*data.name == name).map(|(id, _)| id).last();
+    let (state, wiped) = (named(STATE_NAME)?, named(WIPED_NAME)?);
+    let has_table = matches!(component.data[wiped].contents, Contents::Zeroed(size) if size > log::TABLE_SIZE as u64);
+    has_table.then_some([(wiped, wiped::PROCESS), (state, state::STACK_TOP)])
 }

@@ -2,21 +2,21 @@
 
 use std::ops::{Deref, DerefMut};
 
-use regraft_ir::{
-    Architecture, BinaryOperator, BlockId, Body, Builder, Condition, Memory, Operation, Register, Target,
-};
+use regraft_ir::{BinaryOperator, BlockId, Body, Builder, Condition, Memory, Operand, Operation, Register, Target};
 
 use super::Plan;
-use super::linux::Call;
+use super::linux::{self, Call};
 use crate::argument::Argument;
+
+pub const LEFT: BinaryOperator = BinaryOperator::Shift(regraft_ir::Shift::Left);
+pub const RIGHT: BinaryOperator = BinaryOperator::Shift(regraft_ir::Shift::Right);
 
 /// The registers that a routine uses, by role. The first six survive system calls.
 #[derive(Clone, Copy)]
 pub struct Registers {
     /// The address of the process's variables.
     pub state: Register,
-    /// The area that is being attached.
-    pub area: Register,
+    pub d: Register,
     pub file: Register,
     pub a: Register,
     pub b: Register,
@@ -30,18 +30,17 @@ pub struct Registers {
 /// Makes a system call with arguments of mixed kinds.
 macro_rules! system_call {
     ($routine:expr, $call:expr $(, $argument:expr)*) => {{
-        let arguments = [$($crate::argument::Argument::from($argument)),*];
-        $routine.system_call($call, &arguments)
+        let arguments: &[$crate::argument::Argument] = &[$($crate::argument::Argument::from($argument)),*];
+        $routine.system_call($call, arguments)
     }};
 }
 pub(super) use system_call;
 
 pub struct Routine<'a> {
     builder: Builder,
-    pub architecture: Architecture,
     pub plan: &'a Plan,
     pub registers: Registers,
-    texts: Vec<u8>,
+    texts: &'a mut Vec<u8>,
 }
 
 impl Deref for Routine<'_> {
@@ -59,32 +58,75 @@ impl DerefMut for Routine<'_> {
 }
 
 impl<'a> Routine<'a> {
-    pub fn new(architecture: Architecture, plan: &'a Plan) -> Self {
-        let convention = architecture.convention();
-        let [state, area, file, a, b, c] = std::array::from_fn(|index| convention.preserved[index]);
+    /// The strings that it refers to are added to `texts`.
+    pub fn new(plan: &'a Plan, texts: &'a mut Vec<u8>) -> Self {
+        let convention = plan.architecture.convention();
+        let [state, d, file, a, b, c] = std::array::from_fn(|index| convention.preserved[index]);
         let [_, t, u, _, _, result] = convention.system_call_arguments;
-        let registers = Registers { state, area, file, a, b, c, result, t, u };
-        Self { builder: Builder::new(architecture), architecture, plan, registers, texts: Vec::new() }
+        let registers = Registers { state, d, file, a, b, c, result, t, u };
+        Self { builder: Builder::new(plan.architecture), plan, registers, texts }
     }
 
-    /// The body, and the strings that it refers to.
-    pub fn finish(self) -> (Body, Vec<u8>) {
-        (self.builder.finish(), self.texts)
+    pub fn finish(self) -> Body {
+        self.builder.finish()
     }
 
-    /// Every register that a routine may change.
-    pub fn used_registers(&self) -> Vec<Register> {
-        let convention = self.architecture.convention();
-        let all = regraft_ir::RegisterSet::of(&convention.preserved[..6])
-            | regraft_ir::RegisterSet::of(&convention.system_call_arguments)
-            | convention.system_call_clobbers
-            | convention.system_call_number;
-        all.iter().collect()
+    /// Makes `inner` the whole of a procedure that changes no general register. It finds `state` loaded.
+    pub fn keeping_registers(&mut self, inner: impl FnOnce(&mut Self)) {
+        let architecture = self.plan.architecture;
+        let unused = &architecture.convention().preserved[6..];
+        let saved: Vec<_> = architecture.general_registers().filter(|register| !unused.contains(register)).collect();
+        saved.iter().for_each(|&register| self.save(register));
+        let (state, variables) = (self.registers.state, self.plan.variable(0));
+        self.address_of(state, variables);
+        inner(self);
+        saved.iter().rev().for_each(|&register| self.restore(register));
+        self.emit(Operation::Return, None);
     }
 
     /// One of the process's variables.
     pub fn variable(&self, offset: i64) -> Memory {
         Memory::at(self.registers.state, offset)
+    }
+
+    pub fn get(&mut self, to: Register, variable: i64) {
+        let variable = self.variable(variable);
+        self.copy(to, variable);
+    }
+
+    pub fn set(&mut self, variable: i64, from: impl Into<Operand>) {
+        let variable = self.variable(variable);
+        self.copy(variable, from);
+    }
+
+    /// It changes `t`.
+    pub fn jump_if_set(&mut self, variable: i64, to: BlockId) {
+        let t = self.registers.t;
+        self.get(t, variable);
+        self.jump_if(t, Condition::NotEqual, 0, to);
+    }
+
+    /// `to = min(to, limit)`, without signs.
+    pub fn lower_to(&mut self, to: Register, limit: Register) {
+        let done = self.label();
+        self.jump_if(to, Condition::BelowOrEqual, limit, done);
+        self.copy(to, limit);
+        self.bind(done);
+    }
+
+    /// Leaves one of the process's soft limits in `t`. It is all ones if there is none.
+    pub fn limit(&mut self, resource: i64) {
+        let (t, address) = (self.registers.t, self.registers.u);
+        let stack_pointer = self.plan.architecture.convention().stack_pointer;
+        self.copy(t, -1);
+        self.push(t);
+        self.push(t);
+        self.offset(address, stack_pointer, 0);
+        let fourth = self.plan.architecture.convention().system_call_arguments[3];
+        self.copy(fourth, address);
+        system_call!(self, linux::PRLIMIT, 0, resource, 0);
+        self.pop(t);
+        self.pop(address);
     }
 
     pub fn text(&mut self, text: impl AsRef<[u8]>) -> Target {
@@ -97,13 +139,6 @@ impl<'a> Routine<'a> {
         argument.load(&mut self.builder, to, self.registers.state);
     }
 
-    /// Stores a constant. It changes `t`.
-    pub fn store(&mut self, to: Memory, value: i64) {
-        let t = self.registers.t;
-        self.copy(t, value);
-        self.copy(to, t);
-    }
-
     /// `to += amount`, for an amount of any size. It changes `t`.
     pub fn add_large(&mut self, to: Register, amount: i64) {
         let t = self.registers.t;
@@ -113,10 +148,10 @@ impl<'a> Routine<'a> {
 
     /// Arguments may use only the registers that survive system calls.
     pub fn system_call(&mut self, call: Call, arguments: &[Argument]) {
-        let (convention, result) = (self.architecture.convention(), self.registers.result);
+        let (convention, result) = (self.plan.architecture.convention(), self.registers.result);
         std::iter::zip(convention.system_call_arguments, arguments)
             .for_each(|(register, &argument)| self.load(register, argument));
-        let number = call.number(self.architecture);
+        let number = call.number(self.plan.architecture);
         self.copy(convention.system_call_number, number);
         self.emit(Operation::SystemCall, None);
         self.copy(result, convention.results[0]);

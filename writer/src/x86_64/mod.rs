@@ -212,14 +212,14 @@ impl Machine for X86 {
     fn check_thread(&self, code: &mut Assembler, counters: &Counters, site: Site) {
         match &self.mapped {
             Some(mapped) => mapped.check_thread(code, counters, site.live, false),
-            None => probe::check_thread(code, counters, site),
+            None => probe::check_thread(code, counters, counters.attach, site),
         }
     }
 
     fn check_thread_again(&self, code: &mut Assembler, counters: &Counters, site: Site) {
         match &self.mapped {
             Some(mapped) => mapped.check_thread(code, counters, site.live, true),
-            None => probe::check_thread(code, counters, site),
+            None => probe::check_thread(code, counters, counters.attach_again, site),
         }
     }
 

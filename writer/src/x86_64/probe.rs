@@ -1,13 +1,12 @@
 //! The inline probes. They are written as bytes, since there are a million of them in a large program.
 
-use regraft_ir::{Counters, Register, RegisterSet, Sharing, Target};
+use regraft_ir::{Counters, ProcedureId, Register, RegisterSet, Sharing, Target};
 
 use super::relative;
 use crate::assembler::Assembler;
 use crate::machine::Site;
 
 const RAX: Register = Register::general(0);
-const R11: Register = Register::general(11);
 pub const LOCK: u8 = 0xf0;
 /// Each thread's GS base is the distance from the image's own counters to the thread's.
 pub const GS: u8 = 0x65;
@@ -44,27 +43,18 @@ pub fn read_vector(code: &mut Assembler, to: Register, from: Register) {
     code.put(&[0x66, 0x48 | (from >> 3 & 1) << 2 | to >> 3, 0x0f, 0x7e, 0xc0 | (from & 7) << 3 | to & 7]); // movq
 }
 
-pub fn check_thread(code: &mut Assembler, counters: &Counters, site: Site) {
-    const SKIP_CALL_IF_EQUAL: [u8; 2] = [0x74, 5];
+/// With counters for each thread, `check` does the testing too: that is too long to repeat everywhere.
+pub fn check_thread(code: &mut Assembler, counters: &Counters, check: ProcedureId, site: Site) {
     const SKIP_CALL_UNLESS_EQUAL: [u8; 2] = [0x75, 5];
-    let owner = Target::Data(counters.owner.0, counters.owner.1);
     below_red_zone(code, site, |code, site| {
         keeping_flags(code, site.live & RegisterSet::FLAGS, Site { live: RegisterSet::ALL, ..site }, |code| {
             if counters.sharing == Sharing::Atomic {
                 code.put(&[0x80, 0x3d, 0, 0, 0, 0, 0]); // cmp byte [rip + owner], 0
-                code.field(5, relative(1), owner);
+                code.field(5, relative(1), Target::Data(counters.owner.0, counters.owner.1));
                 code.put(&SKIP_CALL_UNLESS_EQUAL);
-            } else {
-                let is_live = site.live.contains(R11);
-                code.put(if is_live { &[0x4c, 0x89, 0x5c, 0x24, 0xf8] } else { &[] }); // mov [rsp - 8], r11
-                code.put(&[0x64, 0x4c, 0x8b, 0x1c, 0x25, 0, 0, 0, 0]); // mov r11, fs:[0]
-                code.put(&[GS, 0x4c, 0x3b, 0x1d, 0, 0, 0, 0]); // cmp r11, gs:[rip + owner]
-                code.field(4, relative(0), owner);
-                code.put(if is_live { &[0x4c, 0x8b, 0x5c, 0x24, 0xf8] } else { &[] }); // mov r11, [rsp - 8]
-                code.put(&SKIP_CALL_IF_EQUAL);
             }
-            code.put(&[0xe8, 0, 0, 0, 0]); // call attach
-            code.field(4, relative(0), Target::Procedure(counters.attach, 0));
+            code.put(&[0xe8, 0, 0, 0, 0]); // call check
+            code.field(4, relative(0), Target::Procedure(check, 0));
         });
     });
 }

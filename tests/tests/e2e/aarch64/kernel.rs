@@ -6,7 +6,7 @@ use regraft_tests::{claims, virtual_machine};
 
 use super::compile;
 
-claims![protected_programs_work_and_offenders_die, programs_work_on_an_old_core];
+claims![protected_programs_work_and_offenders_die, programs_work_on_an_old_core, scalable_vectors_survive_every_tool];
 
 const GUARDED: &str = "gcc -O2 -mbranch-protection=standard -nostartfiles -Wl,-z,force-bti";
 const LANDING_PADS: &str = "aarch64/landing_pads_stay_at_indirect_targets.S";
@@ -66,6 +66,21 @@ fn programs_work_on_an_old_core(folder: &Folder) {
         Case::new("gcc -O2", "subjects/restartable.c", ("tick", 1)),
     ];
     check(folder, Cpu::CortexA53, &cases);
+}
+
+/// Any system call zeroes the predicates, and all but 128 bits of each vector.
+fn scalable_vectors_survive_every_tool(folder: &Folder) {
+    compile(folder, "gcc -O2 -march=armv8.2-a+sve", "subjects/scalable_arguments.c", &[]);
+    let mut commands = vec!["./program".to_owned()];
+    for tool in ["count", "trace"] {
+        folder.run(&format!("regraft {tool} --only twice program -o {tool}")).succeed();
+        commands.push(format!("env REGRAFT_DATA={tool}.data ./{tool}"));
+    }
+    let endings = virtual_machine::run(Cpu::Max, folder, &commands);
+    assert!(endings[0].status == 0 && endings.iter().all(|ending| *ending == endings[0]), "{endings:?}");
+    for tool in ["count", "trace"] {
+        assert_eq!(folder.run(&format!("regraft report {tool}.data")).json().entries("twice"), 10_000);
+    }
 }
 
 /// Runs every version of every case in one boot. Each case has a folder, named by its index.

@@ -1,11 +1,14 @@
 //! The ready tools on commands and running processes.
 
+use std::collections::BTreeSet;
+
 use regraft_tests::folder::Folder;
 use regraft_tests::{claims, product};
 
 claims![
     a_command_is_recorded_with_its_streams_untouched: ["cover", "trace"],
     a_running_process_is_recorded: ["cover", "trace"],
+    a_sandboxed_process_is_traced_with_its_ids_and_times,
     a_live_count_shows_its_hottest_procedures_on_a_terminal,
 ];
 
@@ -31,6 +34,29 @@ fn a_running_process_is_recorded(folder: &Folder, tool: &str) {
         folder.run(&format!("regraft detach -p {}", server.id())).succeed();
     }
     assert_eq!(["tick", "main"].map(|name| folder.report().entries(name)), [expected(tool, 10_042), 0]);
+}
+
+fn a_sandboxed_process_is_traced_with_its_ids_and_times(folder: &Folder) {
+    folder.compile("gcc -O2", "subjects/confined.c");
+    let mut server = folder.run("./program").start();
+    server.ask("");
+    folder.run(&format!("regraft trace --only nap --keep -p {}", server.id())).succeed();
+    let began = std::time::Instant::now();
+    let child = server.ask("");
+    let elapsed = began.elapsed().as_nanos() as u64;
+    folder.run(&format!("regraft detach -p {}", server.id())).succeed();
+    server.ask("");
+
+    let json = folder.report();
+    let napped = json.procedure("nap").total_nanoseconds.unwrap();
+    assert!(
+        json.entries("nap") == 2 && (39_000_000..elapsed + elapsed / 10).contains(&napped),
+        "{napped} of {elapsed}"
+    );
+    let chrome: serde_json::Value = serde_json::from_str(&super::report(folder, "--format chrome")).unwrap();
+    let calls = chrome["traceEvents"].as_array().unwrap().iter().filter(|event| event["name"] == "nap");
+    let ids: BTreeSet<_> = calls.map(|event| ["pid", "tid"].map(|id| event[id].to_string())).collect();
+    assert_eq!(ids, [child, server.id().to_string()].map(|id| [id.clone(), id]).into());
 }
 
 fn a_live_count_shows_its_hottest_procedures_on_a_terminal(folder: &Folder) {

@@ -36,7 +36,7 @@ const STACKS: [(&str, &[&str]); 11] = [
     ("signal-escape", &["main;signals;after", "main;signals;raiser;escaping_handler"]),
     ("thread-exit", &["main", "worker;outer;inner"]),
     ("fork", &["leaf", "main;spawner;after"]),
-    ("vfork", &["leaf", "main;spawner;after"]),
+    ("vfork", &["main;spawner;after", "main;spawner;leaf"]),
     ("crash", &["main;outer;inner"]),
 ];
 

@@ -17,7 +17,7 @@ use super::{Collector, Job, Round};
 use crate::cli::status::{LAUNCH_FAILED, NotStarted};
 use crate::cli::{Phases, console, interrupt};
 use crate::live::{Examination, Family, Installed, LoadedComponent, Prepared, Storage, install};
-use crate::{Error, ErrorKind, ExitStatus, Process, System};
+use crate::{Error, ErrorKind, ExitStatus, Process, ProcessAddress, System};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -72,6 +72,7 @@ pub fn run(
         starting: HashMap::new(),
         prepared: HashMap::new(),
         installed: Vec::new(),
+        unattached: Vec::new(),
         failed: HashSet::new(),
         unmatched: None,
     };
@@ -99,6 +100,8 @@ struct Launched<'a> {
     /// A program that runs many times is read and changed once.
     prepared: HashMap<Files, Vec<Prepared>>,
     installed: Vec<Installed>,
+    /// The patches that have yet to map their files: each one's process id, and the procedure that does it.
+    unattached: Vec<(u32, ProcessAddress)>,
     /// Why descendants were left alone. Each reason is given once.
     failed: HashSet<String>,
     unmatched: Option<anyhow::Error>,
@@ -141,7 +144,7 @@ impl Launched<'_> {
 
     /// Works on a suspended process, and resumes it.
     fn handle(&mut self, process: &Process, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        match work(self) {
+        match work(self).and_then(|()| self.attach(process)) {
             Err(error) if self.is_failure_final => {
                 _ = process.terminate(LAUNCH_FAILED);
                 return Err(error);
@@ -156,8 +159,20 @@ impl Launched<'_> {
         Ok(process.resume().map(drop)?)
     }
 
+    /// The first probe may run only in a sandbox, which would forbid the calls that map a file. Slots for threads need
+    /// the C library's record of the first one, so this waits for the loader.
+    fn attach(&mut self, process: &Process) -> Result<()> {
+        if !self.starting.contains_key(&process.pid()) {
+            for (_, attach) in self.unattached.extract_if(.., |(pid, _)| *pid == process.pid()) {
+                process.call_lock_free(attach, &[])?;
+            }
+        }
+        Ok(())
+    }
+
     fn program_starts(&mut self, process: &Process, phases: &mut Phases) -> Result<()> {
         self.collect_ended()?;
+        self.unattached.retain(|(pid, _)| *pid != process.pid());
         let examination = Examination::of(process)?;
         // The kernel has mapped the program, and its loader if it has one.
         let Some(loader) = examination.components.get(1) else {
@@ -254,6 +269,7 @@ impl Launched<'_> {
         let installed =
             phases.time("patch", || install(examination, &self.prepared[&files], &self.family, may_recur))?;
         self.has_patched |= !installed.is_empty();
+        self.unattached.extend(installed.iter().filter_map(|patch| Some((patch.process.pid(), patch.attach?))));
         for patch in installed.into_iter().filter(|installed| !installed.patch.note.is_empty()) {
             // A library that is loaded again often gets its old patch back.
             if !self.installed.iter().any(|other| other.id == patch.id && other.patch.note == patch.patch.note) {

@@ -168,7 +168,7 @@ fn attach_thread(code: &mut Routine<'_>) {
 /// Without a TLS slot that GS reaches, all threads share the counters. Each increment's `mov r, gs:[r]` becomes
 /// `mov r, [r]` and a `lock` prefix, before any has run.
 fn lock_increments(code: &mut Routine<'_>) {
-    let (start, end) = (Target::Procedure(code.plan.first_procedure, 0), Target::Procedure(code.plan.attach, 0));
+    let [start, end] = code.plan.code_bounds.map(|bound| Target::Data(bound, 0));
     let [again, next, failed, done] = std::array::from_fn(|_| code.label());
     code.address_of(A, start);
     code.update(A, And, -4096);
@@ -194,6 +194,7 @@ fn lock_increments(code: &mut Routine<'_>) {
     code.bind(next);
     code.offset(C, C, 1);
     code.address_of(T, end);
+    code.offset(T, T, -8);
     code.jump_if(C, Below, T, again);
     call!(code, VirtualProtect, A, B, kernel::PAGE_EXECUTE_READ, State(state::RESULT));
     code.jump(done);

@@ -11,14 +11,13 @@ mod slot;
 
 use regraft_ir::counter_file::{FIRST_COUNTER_OFFSET, Header};
 use regraft_ir::{
-    AddedImport, Builder, Component, Contents, Counters, Data, DataId, Id, Operation, Procedure, ProcedureId, Sharing,
-    Target,
+    AddedImport, Builder, Component, Contents, Counters, Data, DataId, Operation, Procedure, Sharing, Target,
 };
 
-use crate::CounterStore;
 use crate::link::Variables;
 use crate::placed::Placed;
 use crate::x86_64::Mapped;
+use crate::{CounterStore, Home};
 use kernel::Function;
 use routine::Routine;
 
@@ -64,9 +63,7 @@ struct Plan {
     anchor: DataId,
     /// In the order of [`Function::ALL`].
     imports: Vec<DataId>,
-    /// All increments lie between these two.
-    first_procedure: ProcedureId,
-    attach: ProcedureId,
+    code_bounds: [DataId; 2],
 }
 
 /// How code reaches the counters that [`add_counters`] gave a component.
@@ -91,8 +88,7 @@ pub(super) fn list_pointers(component: &Component, variables: &mut Variables, ta
 pub fn add_counters(component: &mut Component, store: CounterStore) {
     let sharing = if store.force_atomic { Sharing::Atomic } else { Sharing::PerThread };
     let header = Header::new(component.architecture, store.counters, store.description.len() as u64);
-    let attach = ProcedureId::new(component.procedures.len());
-    let first_procedure = component.order.first().copied().or(component.moved().next()).unwrap_or(attach);
+    let code_bounds = crate::runtime::add_code_bounds(component);
     let mut add =
         |name: &str, contents, alignment| component.data.push(Data { name: name.into(), contents, alignment });
     let state = add("regraft_counters", Contents::Zeroed(state::SIZE as u64 + header.slot_size), 4096);
@@ -101,14 +97,16 @@ pub fn add_counters(component: &mut Component, store: CounterStore) {
         sharing,
         header,
         file_name: store.file_name,
-        default_folder: store.folder.map_or("regraft.data".into(), |folder| folder.to_string_lossy().into_owned()),
+        default_folder: match store.home {
+            Home::Folder(Some(folder)) => folder.to_string_lossy().into_owned(),
+            Home::Folder(None) | Home::Injector(_) => "regraft.data".into(),
+        },
         state,
         anchor: add("regraft_anchor", Contents::Variable { bytes: vec![0; 16], pointers }, 8),
         preamble: add("regraft_description", Contents::Constant([header.encode(), store.description].concat()), 8),
         texts: add("regraft_texts", Contents::Constant(Vec::new()), 2),
         imports: Function::ALL.iter().map(|function| add(function.name(), Contents::Zeroed(8), 8)).collect(),
-        first_procedure,
-        attach,
+        code_bounds,
     };
     component.added_imports.extend(std::iter::zip(Function::ALL, &plan.imports).map(|(function, &slot)| AddedImport {
         library: kernel::LIBRARY.into(),
@@ -120,10 +118,17 @@ pub fn add_counters(component: &mut Component, store: CounterStore) {
     attach::build(&mut routine);
     let (body, texts) = routine.finish();
     component.data[plan.texts].contents = Contents::Constant(texts);
-    component.procedures.push(Procedure::added("regraft_attach", body));
+    let attach = component.procedures.push(Procedure::added("regraft_attach", body));
     let first = (plan.state, state::SIZE as i32 + FIRST_COUNTER_OFFSET as i32);
-    component.counters =
-        Some(Counters { sharing, uses_lse: false, first, owner: (plan.state, state::OWNER as i32), attach });
+    component.counters = Some(Counters {
+        sharing,
+        uses_lse: false,
+        first,
+        owner: (plan.state, state::OWNER as i32),
+        attach,
+        attach_again: attach,
+        code_bounds,
+    });
 
     // The linker checks the thread here. So a program finds its data folder before it can change its working folder.
     if let Some(entry) =
