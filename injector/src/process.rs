@@ -103,7 +103,7 @@ impl Stat {
 }
 
 /// The `status` file.
-pub struct Status(String);
+pub struct Status(pub(crate) String);
 
 impl Status {
     pub fn of(thread: Pid) -> Result<Self> {

@@ -40,7 +40,15 @@ pub fn within<T: Send + 'static>(limit: Duration, work: impl FnOnce() -> T + Sen
 
 /// The time by which the scheduler of one processor stamps a thread's last run. It leaves out interrupts and stolen
 /// time, so each processor's drifts apart, and only a thread that runs there can read it.
-pub struct Scheduler(Option<(Duration, Instant)>);
+pub struct Scheduler(Option<Reading>);
+
+#[derive(Clone, Copy)]
+struct Reading {
+    time: Duration,
+    taken: Instant,
+    /// It was read on the processor that was asked for, which we may not be allowed to use.
+    is_exact: bool,
+}
 
 impl Scheduler {
     pub fn of(processor: usize) -> Self {
@@ -54,15 +62,23 @@ impl Scheduler {
                 }
             }
             let text = std::fs::read_to_string("/proc/thread-self/sched").ok()?;
-            Some((last_run(&text)?, Instant::now()))
+            // SAFETY: the call takes nothing.
+            let is_exact = unsafe { libc::sched_getcpu() } as usize == processor;
+            Some(Reading { time: last_run(&text)?, taken: Instant::now(), is_exact })
         };
         Self(within(Duration::from_millis(200), visit).flatten())
     }
 
     /// `text` is a thread's `sched` file.
     pub fn since_last_run(&self, text: &str) -> Option<Duration> {
-        let (then, instant) = self.0?;
-        Some((then + instant.elapsed()).saturating_sub(last_run(text)?))
+        let reading = self.0?;
+        Some((reading.time + reading.taken.elapsed()).saturating_sub(last_run(text)?))
+    }
+
+    /// Never more than the monotonic clock would say, which may be slewed against the scheduler's.
+    pub fn at_least_since_last_run(&self, text: &str) -> Option<Duration> {
+        let time = self.0.filter(|reading| reading.is_exact)?.time.saturating_sub(last_run(text)?);
+        Some(time.saturating_sub(time / 512 + Duration::from_millis(2)))
     }
 }
 

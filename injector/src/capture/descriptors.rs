@@ -60,15 +60,19 @@ pub fn identity(status: &libc::statx) -> ((u32, u32), u64) {
     ((status.stx_dev_major, status.stx_dev_minor), status.stx_ino)
 }
 
-/// Whether a socket gives up waiting after a time. Only a duplicate of its descriptor can tell.
-pub fn socket_has_time_limit(pid: Pid, number: i32, interest: Interest) -> bool {
+/// A descriptor of ours for what a process has open.
+pub fn duplicate(pid: Pid, number: i32) -> Option<OwnedFd> {
     // SAFETY: both calls that it is given return a new descriptor, or -1.
     let owned = |result: libc::c_long| (result >= 0).then(|| unsafe { OwnedFd::from_raw_fd(result as i32) });
     // SAFETY: the call takes plain numbers.
-    let Some(process) = owned(unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) }) else { return false };
+    let process = owned(unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) })?;
     // SAFETY: so does this one.
-    let duplicate = unsafe { libc::syscall(libc::SYS_pidfd_getfd, process.as_raw_fd(), number, 0) };
-    let Some(socket) = owned(duplicate) else { return false };
+    owned(unsafe { libc::syscall(libc::SYS_pidfd_getfd, process.as_raw_fd(), number, 0) })
+}
+
+/// Whether a socket gives up waiting after a time. Only a duplicate of its descriptor can tell.
+pub fn socket_has_time_limit(pid: Pid, number: i32, interest: Interest) -> bool {
+    let Some(socket) = duplicate(pid, number) else { return false };
     let option = if interest.read { libc::SO_RCVTIMEO } else { libc::SO_SNDTIMEO };
     let (mut limit, mut size) =
         (libc::timeval { tv_sec: 0, tv_usec: 0 }, size_of::<libc::timeval>() as libc::socklen_t);
@@ -93,8 +97,12 @@ impl Info {
         self.all(key).next()
     }
 
+    pub fn flags(&self) -> i32 {
+        self.text("flags").and_then(|text| i32::from_str_radix(text, 8).ok()).unwrap_or(libc::O_PATH)
+    }
+
     pub fn access(&self) -> Interest {
-        let flags = self.text("flags").and_then(|text| i32::from_str_radix(text, 8).ok()).unwrap_or(libc::O_PATH);
+        let flags = self.flags();
         let (mode, is_open) = (flags & 3, flags & libc::O_PATH == 0);
         Interest { read: is_open && mode != libc::O_WRONLY, write: is_open && mode != libc::O_RDONLY }
     }

@@ -4,8 +4,8 @@
 //! [stayed still](ThreadFacts::is_still) were all waiting at one instant.
 
 mod call;
-mod clock;
-mod descriptors;
+pub(crate) mod clock;
+pub(crate) mod descriptors;
 mod devices;
 mod facts;
 mod futex;
@@ -14,7 +14,7 @@ mod links;
 pub mod pthread;
 mod sockets;
 mod stacks;
-mod threads;
+pub(crate) mod threads;
 
 use std::time::Duration;
 

@@ -2,6 +2,8 @@
 
 #[cfg(target_arch = "aarch64")]
 mod aarch64;
+#[cfg(any(target_arch = "aarch64", test))]
+mod aarch64_liveness;
 #[cfg(target_arch = "x86_64")]
 mod x86_64;
 
@@ -9,6 +11,8 @@ mod x86_64;
 pub use aarch64::*;
 #[cfg(target_arch = "x86_64")]
 pub use x86_64::*;
+
+use std::sync::LazyLock;
 
 use nix::errno::Errno;
 
@@ -20,6 +24,8 @@ pub const STUB_SIZE: u64 = 256;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Job {
     SystemCall,
+    /// A system call whose count of bytes is added to the result that the thread is about to see.
+    Transfer,
     Call,
 }
 
@@ -46,7 +52,7 @@ pub struct SignalFrame {
 }
 
 /// A system call that a thread is in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SystemCall {
     pub number: i64,
     pub arguments: [u64; 6],
@@ -57,6 +63,28 @@ impl SystemCall {
     pub fn new(number: i64, arguments: &[u64]) -> Self {
         Self { number, arguments: padded(arguments) }
     }
+
+    /// Whether the kernel continues it after a stop through `restart_syscall`, which knows its deadline.
+    pub fn goes_on_by_restart(&self) -> bool {
+        let [_, second, _, fourth, ..] = self.arguments;
+        match self.number {
+            libc::SYS_nanosleep => true,
+            libc::SYS_clock_nanosleep => second as i32 & libc::TIMER_ABSTIME == 0,
+            libc::SYS_futex => {
+                [libc::FUTEX_WAIT, libc::FUTEX_WAIT_BITSET].contains(&(second as i32 & libc::FUTEX_CMD_MASK))
+                    && fourth != 0
+            }
+            number => Some(number) == POLL,
+        }
+    }
+}
+
+pub fn kernel_is_at_least(major: u32, minor: u32) -> bool {
+    static VERSION: LazyLock<Vec<u32>> = LazyLock::new(|| {
+        let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+        release.split(|letter: char| !letter.is_ascii_digit()).map_while(|part| part.parse().ok()).take(2).collect()
+    });
+    VERSION[..] >= [major, minor][..]
 }
 
 pub fn padded(arguments: &[u64]) -> [u64; 6] {
@@ -86,6 +114,6 @@ impl Registers {
     }
 }
 
-fn word_at(bytes: &[u8], offset: usize) -> Option<u64> {
+pub fn word_at(bytes: &[u8], offset: usize) -> Option<u64> {
     bytes.get(offset..)?.first_chunk().copied().map(u64::from_ne_bytes)
 }

@@ -1,12 +1,15 @@
 //! x86-64.
 
+use std::sync::LazyLock;
+
 use regraft_ir::Architecture;
 
 use super::{Job, SignalFrame, Stub, SystemCall, word_at};
 use crate::ProcessAddress;
 use crate::error::Result;
+use crate::memory::Memory;
 use crate::process::{Pid, Status};
-use crate::trace::Tracee;
+use crate::trace::{Tracee, time_out};
 
 pub const ARCHITECTURE: Architecture = Architecture::X86_64;
 pub const AUDIT_ARCHITECTURE: u32 = 0xc000_003e;
@@ -19,6 +22,11 @@ pub const VECTOR_SETS: [i32; 2] = [0x202, libc::NT_PRFPREG];
 pub const FORGETS_SYSTEM_CALLS: bool = false;
 /// The calls of this instruction set alone in which a program waits for something to do.
 pub const OWN_WAITS: &[i64] = &[libc::SYS_epoll_wait, libc::SYS_poll, libc::SYS_select, libc::SYS_pause];
+/// Calls that not every instruction set has, or that the `libc` crate does not name for each.
+pub const EPOLL_WAIT: Option<i64> = Some(libc::SYS_epoll_wait);
+pub const POLL: Option<i64> = Some(libc::SYS_poll);
+pub const IO_PGETEVENTS: i64 = 333;
+pub const SENDFILE: i64 = libc::SYS_sendfile;
 
 /// The results with which the kernel reminds itself to issue a call again.
 const RESTART: std::ops::RangeInclusive<i64> = -514..=-512;
@@ -55,6 +63,15 @@ impl Registers {
         self.0.rax as i64
     }
 
+    pub fn set_result(&mut self, result: i64) {
+        self.0.rax = result as u64;
+    }
+
+    /// That of the system call which the thread is in, or else negative.
+    fn call_number(&self) -> i64 {
+        (self.0.orig_rax as i32).into()
+    }
+
     /// What a procedure returned, once the stub has begun to restore the thread.
     pub fn call_result(&self) -> u64 {
         self.0.r9
@@ -66,10 +83,41 @@ impl Registers {
 
     /// The call that the thread will issue again when it goes on. `code` gives the bytes at an address.
     pub fn interrupted_call(&self, _code: impl Fn(ProcessAddress) -> Option<[u8; 4]>) -> Option<SystemCall> {
-        let (number, result) = (self.0.orig_rax as i64, self.result());
+        let (number, result) = (self.call_number(), self.result());
         (number >= 0 && (RESTART.contains(&result) || result == RESTART_FROM_BLOCK))
             .then(|| SystemCall { number, arguments: self.system_call_arguments() })
     }
+
+    /// The call that the thread is on its way back from.
+    pub fn finished_call(&self, _: Tracee, _before: Option<&SystemCall>) -> Option<SystemCall> {
+        let number = self.call_number();
+        (number >= 0).then(|| SystemCall { number, arguments: self.system_call_arguments() })
+    }
+
+    /// Makes an interrupted call return instead.
+    pub fn end_call(&mut self, result: i64) {
+        self.set_result(result);
+    }
+
+    /// The [mark](time_out) of an interrupted call. It is the upper half of the call's number, which the result
+    /// replaces.
+    pub fn mark(&self) -> Option<u32> {
+        Some((self.0.orig_rax >> 32) as u32).filter(|&bits| time_out::is_mark(bits))
+    }
+
+    pub fn set_mark(&mut self, _: Tracee, mark: u32, _has_filter: bool) {
+        /// Older kernels ignore that half only in some processes, and an emulated one may not at all.
+        static IS_IGNORED: LazyLock<bool> = LazyLock::new(|| {
+            // SAFETY: the call takes no arguments, and changes nothing.
+            super::kernel_is_at_least(5, 14) && unsafe { libc::syscall(1 << 32 | libc::SYS_getpid) } > 0
+        });
+        if *IS_IGNORED {
+            self.0.orig_rax = u64::from(mark) << 32 | self.call_number() as u64;
+        }
+    }
+
+    /// The registers already say so.
+    pub fn go_on_by_restart(&mut self) {}
 
     /// Whether the kernel has yet to move the program counter back to a system call.
     pub fn will_step_back(&self) -> bool {
@@ -79,7 +127,7 @@ impl Registers {
     /// Makes a call that failed with `EINTR` start again, unless a signal handler runs first. Says whether there was one.
     pub fn restart_failed_call(&mut self, _: Tracee, _before: Option<&SystemCall>) -> bool {
         // A descriptor is gone even if closing it was interrupted.
-        let number = self.0.orig_rax as i64;
+        let number = self.call_number();
         let has_failed = number >= 0 && number != libc::SYS_close && self.result() == -i64::from(libc::EINTR);
         if has_failed {
             self.0.rax = RESTART_UNLESS_HANDLED as u64;
@@ -88,12 +136,12 @@ impl Registers {
     }
 
     /// Makes a call that would go on through `restart_syscall` start afresh instead. Says whether it did.
-    pub fn restart_afresh_if(&mut self, is_wanted: impl FnOnce() -> bool) -> bool {
-        let changes = self.0.orig_rax as i64 >= 0 && self.result() == RESTART_FROM_BLOCK && is_wanted();
+    pub fn restart_afresh_if(&mut self, _: Tracee, is_wanted: impl FnOnce() -> bool) -> Result<bool> {
+        let changes = self.call_number() >= 0 && self.result() == RESTART_FROM_BLOCK && is_wanted();
         if changes {
             self.0.rax = RESTART_UNLESS_HANDLED as u64;
         }
-        changes
+        Ok(changes)
     }
 
     fn at(mut self, code: ProcessAddress, stack: ProcessAddress) -> Self {
@@ -122,6 +170,21 @@ impl Registers {
     }
 }
 
+/// The kernel itself ends a wait that is to start afresh, if a handler runs first.
+pub fn end_wait_for_signal(_: Tracee, _: Registers) -> Result<bool> {
+    Ok(false)
+}
+
+/// A system call destroys no state here.
+pub fn check_borrowing(_: Tracee) -> Result<()> {
+    Ok(())
+}
+
+/// Where a C library has the thread's own storage, which starts with its own address.
+pub fn thread_storage(_: Tracee, registers: &Registers, memory: &Memory) -> Option<ProcessAddress> {
+    Some(ProcessAddress(registers.0.fs_base)).filter(|&base| memory.word(base).is_ok_and(|word| word == base.0))
+}
+
 pub fn has_shadow_stack(thread: Pid) -> Result<bool> {
     Ok(Status::of(thread)?.text("x86_Thread_features").is_some_and(|features| features.contains("shstk")))
 }
@@ -134,8 +197,8 @@ pub fn cancel_system_call(thread: Tracee, onward: ProcessAddress) -> Result<()> 
     thread.set_registers(&registers)
 }
 
-/// A system call changes no vector register, so only a call's stub restores those.
-pub fn stub(thread: Tracee, original: &Registers, signal_mask: u64, job: Job) -> Result<Stub> {
+/// A system call changes no vector register, so only a call's stub restores those. Its stack is below `top`.
+pub fn stub(thread: Tracee, original: &Registers, signal_mask: u64, job: Job, top: ProcessAddress) -> Result<Stub> {
     let mut old = original.0;
     if let Some(call) = original.interrupted_call(|_| None) {
         old.rax = if original.result() == RESTART_FROM_BLOCK { libc::SYS_restart_syscall } else { call.number } as u64;
@@ -153,6 +216,10 @@ pub fn stub(thread: Tracee, original: &Registers, signal_mask: u64, job: Job) ->
     } else {
         code.extend(SYSTEM_CALL);
     }
+    if job == Job::Transfer {
+        code.extend([0x48, 0x85, 0xc0, 0x78, 4, 0x48, 0x01, 0x04, 0x24]); // test rax, rax; js on; add [rsp], rax
+        stack = old.rax.to_le_bytes().to_vec();
+    }
     let after_job = code.len() as u64;
     code.extend([0x48, 0x8d, 0x35]); // lea rsi, [the mask]
     code.extend((-(code.len() as i32 + 4)).to_le_bytes());
@@ -168,15 +235,23 @@ pub fn stub(thread: Tracee, original: &Registers, signal_mask: u64, job: Job) ->
     let low = [old.rax, old.rcx, old.rdx, old.rbx, old.rsp, old.rbp, old.rsi, old.rdi];
     let high = [old.r8, old.r9, old.r10, old.r11, old.r12, old.r13, old.r14, old.r15];
     for (number, value) in (0u8..).zip(low.into_iter().chain(high)) {
+        if number == 0 && job == Job::Transfer {
+            code.push(0x58); // pop rax
+            continue;
+        }
         code.extend([0x48 | number >> 3, 0xb8 | number & 7].into_iter().chain(value.to_le_bytes()));
     }
     code.extend([0xff, 0x25, 0, 0, 0, 0].into_iter().chain(old.rip.to_le_bytes())); // jmp [the next word]
-    let stack_pointer = original.stack_pointer().offset(-RED_ZONE - stack.len() as i64).align_down(64);
+    let stack_pointer = top.offset(-RED_ZONE - stack.len() as i64).align_down(64);
     Ok(Stub { code, stack, stack_pointer, entry, after_job, restoring })
 }
 
 /// A frame starts this far past a multiple of 16.
 pub const SIGNAL_FRAME_PHASE: u64 = 8;
+/// The offset and the value of a word that every frame has: the segment registers.
+pub const FRAME_SIGNATURE: (usize, u64) = (48 + 8 * libc::REG_CSGSFS as usize, 0x2b << 48 | USER_CODE_SEGMENT);
+/// Where a frame describes the alternate stack.
+pub const FRAME_STACK: usize = 24;
 
 /// The frame that `bytes`, which are at `address`, start with. It points at the vector registers just above itself,
 /// which a copy of it would not.

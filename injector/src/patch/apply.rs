@@ -40,6 +40,7 @@ pub fn apply(threads: &mut Threads, image: &Image, family: FamilyId) -> Result<A
     let patch = Patch::decode(&image.record)
         .filter(Patch::is_in_order)
         .ok_or_else(|| Error::new(ErrorKind::Other, "the patch is damaged"))?;
+    threads.check_stopping()?;
     let process = threads.process;
     if crate::host::has_shadow_stack(process.thread)? {
         return Err(Error::new(ErrorKind::Denied, "it runs with a shadow stack, which a live patch would break"));
@@ -75,6 +76,7 @@ pub fn apply(threads: &mut Threads, image: &Image, family: FamilyId) -> Result<A
         label.write(memory, &region)?;
         writes.prepare(memory)?;
         let places = Places::new(&patch);
+        threads.look_for_fibers(memory)?;
         Sharers::of(threads).stop_with(threads)?;
         region.set_state(memory, State::Applied)?;
         unwinder.iter().try_for_each(|unwinder| unwinder.add(memory, &region))?;

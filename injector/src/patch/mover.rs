@@ -30,12 +30,22 @@ pub struct Mover<'a> {
     /// The places of the threads that have not run since their stacks were searched.
     saved: Vec<(Tracee, Vec<SavedPlace>)>,
     searched: HashSet<Pid>,
+    /// Those on other stacks, if they have been looked for since any thread ran.
+    of_fibers: Option<Vec<SavedPlace>>,
     buffer: Vec<u8>,
 }
 
 impl<'a> Mover<'a> {
     pub fn new(memory: &'a Memory, mappings: &'a [Mapping], bias: u64) -> Self {
-        Self { memory, mappings, bias, saved: Vec::new(), searched: HashSet::new(), buffer: Vec::new() }
+        Self {
+            memory,
+            mappings,
+            bias,
+            saved: Vec::new(),
+            searched: HashSet::new(),
+            of_fibers: None,
+            buffer: Vec::new(),
+        }
     }
 
     fn search(&mut self, threads: &Threads) {
@@ -45,10 +55,31 @@ impl<'a> Mover<'a> {
         }
     }
 
-    /// Whether a signal handler will return into some code.
+    fn search_fibers(&mut self, threads: &Threads) -> Result<&mut [SavedPlace]> {
+        if self.of_fibers.is_none() {
+            let mut places = threads.places_of_fibers(self.memory)?;
+            places.retain(|place| !self.saved.iter().flat_map(|(_, own)| own).any(|own| own.slot == place.slot));
+            self.of_fibers = Some(places);
+        }
+        Ok(self.of_fibers.get_or_insert_default())
+    }
+
+    /// Whether a signal handler will return into some code. A fiber that is left there finds its own way out.
     pub fn has_interrupted(&mut self, threads: &Threads, code: Span) -> bool {
+        let bias = self.bias;
+        let is_inside = |place: &SavedPlace| code.contains(place.value.in_file(bias));
         self.search(threads);
-        self.saved.iter().flat_map(|(_, places)| places).any(|place| code.contains(place.value.in_file(self.bias)))
+        self.saved.iter().flat_map(|(_, places)| places).any(is_inside)
+            || self.search_fibers(threads).map_or(true, |places| places.iter().any(is_inside))
+    }
+
+    /// A [round](Self::round) for the fibers too. If one of them must wait, any thread may be the one to run it.
+    fn whole_round(&mut self, threads: &mut Threads, step: &dyn Fn(Address) -> Step) -> Result<Vec<Pid>> {
+        let (waiting, memory, bias) = (self.round(threads, step)?, self.memory, self.bias);
+        if waiting.is_empty() && move_places(self.search_fibers(threads)?, memory, bias, step)? {
+            return Ok(threads.stopped.iter().map(|thread| thread.tracee.0).collect());
+        }
+        Ok(waiting)
     }
 
     /// Takes a step with every stopped thread, and gives those that wait.
@@ -63,15 +94,8 @@ impl<'a> Mover<'a> {
             }
         }
         for (thread, places) in &mut self.saved {
-            for place in places {
-                match step(place.value.in_file(bias)) {
-                    Step::Go(to) => {
-                        place.value = ProcessAddress::of(to, bias);
-                        place.set(self.memory, place.value)?;
-                    }
-                    Step::Wait => waiting.push(thread.0),
-                    Step::Stay | Step::WaitOrStay => {}
-                }
+            if move_places(places, self.memory, bias, step)? {
+                waiting.push(thread.0);
             }
         }
         Ok(waiting)
@@ -80,7 +104,7 @@ impl<'a> Mover<'a> {
     /// Goes on until no thread waits.
     pub fn insist(&mut self, threads: &mut Threads, step: &dyn Fn(Address) -> Step) -> Result<()> {
         for _ in 0..NUDGES_IN_PAUSE {
-            let waiting = self.round(threads, step)?;
+            let waiting = self.whole_round(threads, step)?;
             if waiting.is_empty() {
                 return Ok(());
             } else if !threads.may_run() {
@@ -89,7 +113,7 @@ impl<'a> Mover<'a> {
             self.nudge(threads, &waiting)?;
         }
         let last_step = |address| Some(step(address)).filter(|&step| step != Step::WaitOrStay).unwrap_or(Step::Stay);
-        self.round(threads, &last_step)?.first().map_or(Ok(()), |thread| {
+        self.whole_round(threads, &last_step)?.first().map_or(Ok(()), |thread| {
             let message = format!("its thread {thread} stands in code that must change; let it run, and try again");
             Err(Error::new(ErrorKind::Busy, message))
         })
@@ -101,6 +125,7 @@ impl<'a> Mover<'a> {
             |thread: Pid| !chosen.contains(&thread) && threads.stopped.iter().any(|other| other.tracee.0 == thread);
         self.saved.retain(|(thread, _)| is_still(thread.0));
         chosen.iter().for_each(|thread| _ = self.searched.remove(thread));
+        self.of_fibers = None;
         let generation = threads.generation();
         threads.nudge(chosen)?;
         if threads.generation() != generation {
@@ -109,4 +134,20 @@ impl<'a> Mover<'a> {
         }
         Ok(())
     }
+}
+
+/// Says whether one of them must wait.
+fn move_places(places: &mut [SavedPlace], memory: &Memory, bias: u64, step: &dyn Fn(Address) -> Step) -> Result<bool> {
+    let mut must_wait = false;
+    for place in places {
+        match step(place.value.in_file(bias)) {
+            Step::Go(to) => {
+                place.value = ProcessAddress::of(to, bias);
+                place.set(memory, place.value)?;
+            }
+            Step::Wait => must_wait = true,
+            Step::Stay | Step::WaitOrStay => {}
+        }
+    }
+    Ok(must_wait)
 }

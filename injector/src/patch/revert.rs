@@ -53,6 +53,7 @@ pub fn revert(
     cave::clear(threads, &memory, &mappings)?;
     let mut outcome = Undone::default();
     if region.state != State::Preparing {
+        threads.look_for_fibers(&memory)?;
         let patch = region.patch(&memory)?;
         let (writes, places) = (Writes::new(&patch), Places::new(&patch));
         let unwinder = Unwinder::find(&memory, &mappings, Region::all(&memory, &mappings)?);

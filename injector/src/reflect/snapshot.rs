@@ -39,6 +39,7 @@ pub struct Needs<'a> {
 pub fn take(threads: &mut Threads, needs: Option<Needs<'_>>, as_child: &mut Option<u64>) -> Result<Taken> {
     let original = threads.process;
     let (memory, mappings) = (original.memory()?, original.mappings()?);
+    threads.check_stopping()?;
     cave::clear(threads, &memory, &mappings)?;
     let mut state = outline(&original, needs.is_none())?;
     let inner_pid = threads::inner_id(original.id.pid).unwrap_or(original.id.pid);

@@ -2,11 +2,13 @@
 //!
 //! It runs a stub that would put it back by itself, if we died.
 
+use std::time::Duration;
+
 use nix::errno::Errno;
 
 use super::cave::{self, SCRATCH_SIZE};
 use super::seccomp::Filters;
-use super::{Stop, Stopped, Stopping, Tracee};
+use super::{Stop, Stopped, Stopping, Tracee, patiently, spare_stack};
 use crate::ProcessAddress;
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::host::{self, Job, Registers, Stub, SystemCall, mmap_arguments, padded};
@@ -26,6 +28,8 @@ pub struct Borrowed<'a> {
     /// The scratch bytes, then the stub; and what was there.
     cave: ProcessAddress,
     displaced: Vec<u8>,
+    /// The stub's stack is not the thread's own.
+    has_spare_stack: bool,
     signal_mask: u64,
     vectors: Option<(i32, Vec<u8>)>,
     has_run: bool,
@@ -39,6 +43,17 @@ impl<'a> Borrowed<'a> {
         mappings: &[Mapping],
         overrides_seccomp: bool,
     ) -> Result<Self> {
+        Self::for_job(thread, memory, mappings, overrides_seccomp, Job::SystemCall)
+    }
+
+    fn for_job(
+        thread: &'a mut Stopped,
+        memory: &'a Memory,
+        mappings: &[Mapping],
+        overrides_seccomp: bool,
+        job: Job,
+    ) -> Result<Self> {
+        host::check_borrowing(thread.tracee)?;
         let (tracee, cave) = (thread.tracee, cave::find(mappings)?);
         if cave.contains(&thread.registers.program_counter()) {
             return Err(cave::still_in_use());
@@ -47,14 +62,58 @@ impl<'a> Borrowed<'a> {
         let filters = Filters::of(tracee, overrides_seccomp)?;
         leave_restartable_sequence(thread, memory)?;
         let signal_mask = tracee.signal_mask()?;
-        let stub = host::stub(tracee, &thread.registers, signal_mask, Job::SystemCall)?;
+        let spare_stack = spare_stack::find(thread, memory, mappings)?;
+        let top = spare_stack.unwrap_or(thread.registers.stack_pointer());
+        let stub = host::stub(tracee, &thread.registers, signal_mask, job, top)?;
         let vectors = host::VECTOR_SETS.into_iter().find_map(|set| Some((set, tracee.register_set(set).ok()?)));
         let displaced = memory.bytes(cave, cave::SIZE)?;
         memory.write(stub.stack_pointer, &stub.stack)?;
         memory
             .write(cave + SCRATCH_SIZE, &stub.code)
             .context("the kernel does not let us write to its code; see proc_mem.force_override")?;
-        Ok(Self { thread, memory, filters, stub, cave, displaced, signal_mask, vectors, has_run: false, child: None })
+        Ok(Self {
+            thread,
+            memory,
+            filters,
+            stub,
+            cave,
+            displaced,
+            has_spare_stack: spare_stack.is_some(),
+            signal_mask,
+            vectors,
+            has_run: false,
+            child: None,
+        })
+    }
+
+    /// Makes a call that moves bytes, for at most `limit`, and adds their number to the result in the thread's
+    /// registers. Gives that number, or `None` if the call failed or met the end.
+    pub fn transfer(
+        thread: &'a mut Stopped,
+        memory: &'a Memory,
+        mappings: &[Mapping],
+        overrides_seccomp: bool,
+        call: SystemCall,
+        limit: Duration,
+    ) -> Result<Option<u64>> {
+        const INTERRUPTED: [i64; 2] = [-512, -libc::EINTR as i64];
+        let mut this = Self::for_job(thread, memory, mappings, overrides_seccomp, Job::Transfer)?;
+        this.check("the rest of a transfer", call.number, &call.arguments)?;
+        let (tracee, code) = (this.tracee(), this.cave + SCRATCH_SIZE + this.stub.entry);
+        this.start(&this.thread.registers.for_system_call(code, this.stub.stack_pointer, call))?;
+        this.run_to_system_call()?;
+        tracee.resume_until_system_call(0)?;
+        if patiently(limit, || tracee.poll()).is_none() {
+            tracee.interrupt()?;
+        }
+        // The exit of a call comes before any other stop.
+        if tracee.wait() != Stop::SystemCall {
+            return Err(Error::gone());
+        }
+        let result = tracee.registers()?.result();
+        let sum = this.thread.registers.result() + result.max(0);
+        this.thread.registers.set_result(sum);
+        Ok((result > 0 || INTERRUPTED.contains(&result)).then_some(result.max(0) as u64))
     }
 
     pub fn tracee(&self) -> Tracee {
@@ -160,7 +219,10 @@ impl<'a> Borrowed<'a> {
     pub fn call(&mut self, procedure: ProcessAddress, arguments: &[u64]) -> Result<u64> {
         // A call may outlive us by long, so its stub gets a page that no later regraft will use.
         let page = self.map(ProcessAddress(0), page_size(), Protection::CODE, libc::MAP_PRIVATE, None)?;
-        let stub = host::stub(self.tracee(), &self.thread.registers, self.signal_mask, Job::Call)?;
+        let top = self.thread.registers.stack_pointer();
+        let stub = host::stub(self.tracee(), &self.thread.registers, self.signal_mask, Job::Call, top)?;
+        // A sleep of the procedure's would replace what the kernel remembers of the thread's own.
+        self.thread.may_use_restart = false;
         self.memory.write(page, &stub.code)?;
         self.memory.write(stub.stack_pointer, &stub.stack)?;
         self.start(&self.thread.registers.for_call(
@@ -218,12 +280,16 @@ impl<'a> Borrowed<'a> {
 
     /// Only from an interrupt stop does the kernel restart the thread's own system call.
     fn put_back(&mut self) -> Result<()> {
-        let (tracee, original) = (self.tracee(), self.thread.registers);
+        let (tracee, mut original) = (self.tracee(), self.thread.registers);
         tracee.interrupt()?;
         tracee.resume(0)?;
         self.thread.is_in_group_stop = Stopping::in_call(tracee, None).wait()?.is_in_group_stop;
         if let Some((set, bytes)) = &self.vectors {
             tracee.set_register_set(*set, bytes)?;
+        }
+        if self.thread.may_use_restart {
+            original.go_on_by_restart();
+            self.thread.registers = original;
         }
         let call = self.thread.interrupted_call(self.memory);
         if call.is_none() || !host::FORGETS_SYSTEM_CALLS || self.thread.is_in_group_stop {
@@ -233,6 +299,9 @@ impl<'a> Borrowed<'a> {
         // The call is entered and interrupted anew, so that a signal which is waiting by now ends it as it should.
         tracee.set_signal_mask(self.signal_mask)?;
         tracee.set_registers(&original)?;
+        if host::end_wait_for_signal(tracee, original)? {
+            return tracee.registers().map(|registers| self.thread.registers = registers);
+        }
         tracee.resume_until_system_call(0)?;
         let stopping = Stopping::in_call(tracee, call);
         *self.thread = match stopping.advance(tracee.wait())? {
@@ -248,6 +317,11 @@ impl Drop for Borrowed<'_> {
         // If the thread could not be put back, it has ended or still needs the stub.
         if !self.has_run || self.put_back().is_ok() {
             _ = self.memory.write(self.cave, &self.displaced);
+            let Stub { stack, stack_pointer, .. } = &self.stub;
+            let is_ours = || self.memory.bytes(*stack_pointer, stack.len() as u64).is_ok_and(|found| found == *stack);
+            if self.has_spare_stack && is_ours() {
+                _ = self.memory.write(*stack_pointer, &vec![0; stack.len()]);
+            }
         }
     }
 }

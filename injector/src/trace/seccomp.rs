@@ -2,7 +2,7 @@
 
 use libc::sock_filter;
 
-use super::Tracee;
+use super::{Tracee, inherited_filters};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{AUDIT_ARCHITECTURE, SystemCall};
 use crate::process::{Pid, Status};
@@ -11,8 +11,14 @@ use crate::process::{Pid, Status};
 #[derive(Default)]
 pub struct Filters {
     programs: Vec<Vec<sock_filter>>,
+    /// They cannot be read, but we run under them too.
+    are_ours: bool,
     /// The tracing option that suspends them, if it is in force.
     pub options: i32,
+}
+
+pub fn has_filter(thread: Pid) -> bool {
+    Status::of(thread).is_ok_and(|status| status.number("Seccomp").unwrap_or(0) != 0)
 }
 
 impl Filters {
@@ -30,10 +36,10 @@ impl Filters {
             return Err(refusal("its strict seccomp mode would kill it"));
         }
         let filters: Result<Vec<_>> = (0..).map_while(|index| thread.seccomp_filter(index).transpose()).collect();
-        filters.map(|programs| Self { programs, options: 0 }).or_else(|_| {
-            // A container gives all its processes one filter, which is then ours too, and lets us run.
-            let ours = Status::of(std::process::id() as Pid)?.number("Seccomp_filters");
-            if ours.is_some() && ours == theirs.number("Seccomp_filters") || crate::reflect::is_copy(thread.0) {
+        filters.map(|programs| Self { programs, ..Self::default() }).or_else(|_| {
+            if inherited_filters::are_ours(thread.0, theirs) {
+                return Ok(Self { are_ours: true, ..Self::default() });
+            } else if crate::reflect::is_copy(thread.0) {
                 return Ok(Self::default());
             }
             let message = "it has a seccomp filter that might kill it, and that only root (CAP_SYS_ADMIN) can read; \
@@ -43,6 +49,9 @@ impl Filters {
     }
 
     pub fn check(&self, name: &str, call: &SystemCall, program_counter: u64) -> Result<()> {
+        if self.are_ours && !inherited_filters::spare(call) {
+            return Err(refusal(&format!("its seccomp filter, which is also regraft's, would kill it at {name}")));
+        }
         let halves =
             [program_counter].into_iter().chain(call.arguments).flat_map(|word| [word as u32, (word >> 32) as u32]);
         let data: Vec<u32> = [call.number as u32, AUDIT_ARCHITECTURE].into_iter().chain(halves).collect();

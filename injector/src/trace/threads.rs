@@ -1,125 +1,25 @@
 //! Stopping threads, and letting them go as if nothing had happened.
 
-use std::collections::HashSet;
-use std::fs::File;
-use std::os::unix::fs::FileExt;
+use std::collections::{HashMap, HashSet};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 
-use super::seccomp::Filters;
-use super::{Borrowed, Stop, Tracee, cave, patiently, permission};
+use super::sleep::Sleep;
+use super::{Borrowed, SavedPlace, Stop, Stopped, Stopping, Tracee, cave, fibers, patiently, permission, transfer};
 use crate::error::{Error, ErrorKind, Result};
-use crate::host::{self, Registers, SystemCall};
+use crate::host;
+use crate::maps::Mapping;
 use crate::memory::Memory;
-use crate::process::{Pid, Process, Stat, Status};
-use crate::{Mapping, ProcessAddress};
+use crate::process::{Pid, Process, Stat};
 
 /// How long the others are kept waiting for a thread that cannot stop yet.
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 /// How long such a thread is waited for while the others run.
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
-
-/// A thread in an interrupt stop or a group stop, where the kernel has yet to restart its system call.
-pub struct Stopped {
-    pub tracee: Tracee,
-    pub registers: Registers,
-    /// Its process is stopped by a signal, so it must not be let run.
-    pub is_in_group_stop: bool,
-}
-
-impl Stopped {
-    pub fn move_to(&mut self, address: ProcessAddress) -> Result<()> {
-        self.registers.set_program_counter(address);
-        self.tracee.set_registers(&self.registers)
-    }
-
-    /// The call that it will issue again when it goes on.
-    pub fn interrupted_call(&self, memory: &Memory) -> Option<SystemCall> {
-        self.registers.interrupted_call(|at| memory.word(at).ok().map(|word| (word as u32).to_ne_bytes()))
-    }
-}
-
-/// A thread that has been asked to stop.
-pub struct Stopping {
-    tracee: Tracee,
-    /// Where the kernel forgets: its file that shows a system call, and the call that it last showed.
-    view: Option<File>,
-    call: Option<SystemCall>,
-    /// Unless it is known not to. Finding out takes too long for the pause.
-    may_have_filter: bool,
-}
-
-impl Stopping {
-    pub fn new(tracee: Tracee) -> Self {
-        let view = host::FORGETS_SYSTEM_CALLS.then(|| File::open(format!("/proc/{}/syscall", tracee.0)).ok());
-        let may_have_filter = Status::of(tracee.0).is_ok_and(|status| status.number("Seccomp").unwrap_or(0) != 0);
-        Self { tracee, view: view.flatten(), call: None, may_have_filter }
-    }
-
-    pub fn in_call(tracee: Tracee, call: Option<SystemCall>) -> Self {
-        Self { tracee, view: None, call, may_have_filter: true }
-    }
-
-    fn interrupt(&mut self) {
-        self.call = self.view.as_ref().and_then(shown_call).or(self.call);
-        // If it has ended, waiting says so.
-        _ = self.tracee.interrupt();
-    }
-
-    /// Deals with a stop. `None` means that the thread is on its way to another.
-    pub fn advance(&self, stop: Stop) -> Result<Option<Stopped>> {
-        let tracee = self.tracee;
-        let signal = match stop {
-            Stop::Ended(_) => return Err(Error::gone()),
-            Stop::Interrupt | Stop::Group => {
-                let registers = self.hide_interruption()?;
-                return Ok(Some(Stopped { tracee, registers, is_in_group_stop: stop == Stop::Group }));
-            }
-            // A traced thread is woken even by a signal that it ignores.
-            Stop::Signal(signal) => self.hide_interruption().map(|_| signal)?,
-            Stop::SystemCall | Stop::Event(_) => 0,
-        };
-        tracee.interrupt()?;
-        tracee.resume(signal).map(|()| None)
-    }
-
-    /// Some calls fail with `EINTR` after a mere stop. Others go on through `restart_syscall`, which a filter may forbid.
-    pub fn hide_interruption(&self) -> Result<Registers> {
-        let mut registers = self.tracee.registers()?;
-        let (place, restart) = (registers.program_counter().0, SystemCall::new(libc::SYS_restart_syscall, &[]));
-        let is_forbidden = || {
-            self.may_have_filter
-                && Filters::of(self.tracee, false).and_then(|it| it.check("", &restart, place)).is_err()
-        };
-        if registers.restart_failed_call(self.tracee, self.call.as_ref()) || registers.restart_afresh_if(is_forbidden) {
-            self.tracee.set_registers(&registers)?;
-        }
-        Ok(registers)
-    }
-
-    /// For a thread that is sure to stop soon.
-    pub fn wait(&self) -> Result<Stopped> {
-        loop {
-            if let Some(stopped) = self.advance(self.tracee.wait())? {
-                return Ok(stopped);
-            }
-        }
-    }
-}
-
-/// The call in a thread's `syscall` file, unless it is running or in none.
-pub fn shown_call(view: &File) -> Option<SystemCall> {
-    let mut bytes = [0; 256];
-    let size = view.read_at(&mut bytes, 0).ok()?;
-    let mut fields = str::from_utf8(&bytes[..size]).ok()?.split_whitespace();
-    let mut call = SystemCall { number: fields.next()?.parse().ok()?, arguments: [0; 6] };
-    for argument in &mut call.arguments {
-        *argument = u64::from_str_radix(fields.next()?.strip_prefix("0x")?, 16).ok()?;
-    }
-    Some(call)
-}
+/// How often a thread that cannot be borrowed where it stands is let run for a moment.
+const NUDGES_TO_BORROW: usize = 100;
 
 /// Stopped threads of one process. They are let go when this is dropped.
 pub struct Threads {
@@ -135,6 +35,8 @@ pub struct Threads {
     pub overrides_seccomp: bool,
     /// Whether all of the process's threads are meant.
     is_whole: bool,
+    /// Its signal handlers switch stacks.
+    has_fibers: bool,
     first_stop: Option<Instant>,
     generation: u64,
 }
@@ -149,6 +51,7 @@ impl Threads {
             is_at_rest: false,
             overrides_seccomp: false,
             is_whole: false,
+            has_fibers: false,
             first_stop: None,
             generation: 0,
         }
@@ -165,6 +68,23 @@ impl Threads {
     /// How long ago the first thread was asked to stop.
     pub fn pause(&self) -> Duration {
         self.first_stop.map_or(Duration::ZERO, |began| began.elapsed())
+    }
+
+    /// Fails if a stop would cut a write short for good.
+    pub fn check_stopping(&self) -> Result<()> {
+        if self.is_held { Ok(()) } else { transfer::refuse_stalled(&self.process) }
+    }
+
+    /// Comes before a pause in which threads will be moved, since it takes too long for that.
+    pub fn look_for_fibers(&mut self, memory: &Memory) -> Result<()> {
+        self.has_fibers = !self.is_at_rest && fibers::are_preempted(&self.process, memory)?;
+        Ok(())
+    }
+
+    /// The places where preempted fibers will go on. They stand still only while all the threads do.
+    pub fn places_of_fibers(&self, memory: &Memory) -> Result<Vec<SavedPlace>> {
+        let are_still = self.is_whole || self.is_held;
+        if self.has_fibers && are_still { fibers::saved_places(&self.process, memory) } else { Ok(Vec::new()) }
     }
 
     /// Stops every thread, unless some are held.
@@ -225,6 +145,16 @@ impl Threads {
     pub fn borrow<'a>(&'a mut self, memory: &'a Memory, mappings: &[Mapping]) -> Result<Borrowed<'a>> {
         cave::clear(self, memory, mappings)?;
         self.stop_one()?;
+        for _ in 0..NUDGES_TO_BORROW {
+            if let Some(fit) = self.stopped.iter().position(|thread| host::check_borrowing(thread.tracee).is_ok()) {
+                self.stopped.swap(0, fit);
+                break;
+            } else if !self.may_run() {
+                break;
+            }
+            self.nudge(&[self.stopped[0].tracee.0])?;
+            self.stop_one()?;
+        }
         Borrowed::new(&mut self.stopped[0], memory, mappings, self.overrides_seccomp)
     }
 
@@ -244,10 +174,11 @@ impl Threads {
     fn seize(&mut self, threads: &[Pid]) -> Result<Vec<Stopping>> {
         let mut seized = Vec::with_capacity(threads.len());
         let known: Vec<_> = self.stopped.iter().map(|thread| thread.tracee.0).chain(threads.iter().copied()).collect();
+        let mut sleeps = if self.stopped.is_empty() { Sleep::all(threads) } else { HashMap::new() };
         let outcome = reaping(&known, || {
             for &thread in threads {
                 match Tracee(thread).seize(0) {
-                    Ok(()) => seized.push(Stopping::new(Tracee(thread))),
+                    Ok(()) => seized.push(Stopping::new(Tracee(thread), sleeps.remove(&thread))),
                     Err(Errno::ESRCH) => {}
                     Err(_) if Stat::of(thread).map_or(true, |stat| stat.has_ended()) => {}
                     Err(_) => return Err(permission::refusal(thread)),
@@ -304,8 +235,8 @@ impl Threads {
 
     /// Lets some threads run for a moment, to get them out of an awkward place.
     pub fn nudge(&mut self, threads: &[Pid]) -> Result<()> {
-        let chosen = self.stopped.extract_if(.., |thread| threads.contains(&thread.tracee.0));
-        let mut late: Vec<_> = chosen.map(|thread| Stopping::new(thread.tracee)).collect();
+        let chosen = self.take_out(|thread| threads.contains(&thread));
+        let mut late: Vec<_> = chosen.iter().map(|thread| Stopping::new(thread.tracee, None)).collect();
         late.iter().for_each(|thread| _ = thread.tracee.resume(0));
         std::thread::sleep(Duration::from_micros(30));
         late.iter_mut().for_each(Stopping::interrupt);
@@ -319,7 +250,7 @@ impl Threads {
     pub fn keep_only(&mut self, threads: &[Pid]) {
         if !self.is_held {
             self.is_whole = false;
-            self.stopped.extract_if(.., |thread| !threads.contains(&thread.tracee.0)).for_each(let_go);
+            self.let_go(|thread| !threads.contains(&thread));
         }
     }
 
@@ -328,16 +259,35 @@ impl Threads {
         let spared = self.spared;
         _ = self.stop_some(spared.as_slice(), LONGEST_WAIT);
         work(self);
-        self.stopped.extract_if(.., |thread| Some(thread.tracee.0) == spared).for_each(let_go);
+        self.let_go(|thread| Some(thread) == spared);
     }
 
     pub fn release(&mut self) {
         self.generation += 1;
-        self.stopped.drain(..).for_each(let_go);
+        self.let_go(|_| true);
+    }
+
+    fn take_out(&mut self, is_chosen: impl Fn(Pid) -> bool) -> Vec<Stopped> {
+        self.stopped.extract_if(.., |thread| is_chosen(thread.tracee.0)).collect()
+    }
+
+    /// A thread with a transfer to finish goes last, since another may be at the other end.
+    fn let_go(&mut self, is_chosen: impl Fn(Pid) -> bool) {
+        let (unfinished, others): (Vec<_>, _) =
+            self.take_out(is_chosen).into_iter().partition(transfer::may_be_unfinished);
+        others.into_iter().for_each(detach);
+        for mut thread in unfinished {
+            let began = Instant::now();
+            _ = transfer::finish(&mut thread, &self.process, self.overrides_seccomp);
+            detach(thread);
+            // It would have waited anyway.
+            self.first_stop = self.first_stop.map(|first| first + began.elapsed());
+        }
     }
 }
 
-fn let_go(thread: Stopped) {
+fn detach(thread: Stopped) {
+    _ = host::end_wait_for_signal(thread.tracee, thread.registers);
     if thread.tracee.detach(0).is_err() {
         // It was killed, and its parent hears of that only through us.
         patiently(LONGEST_PAUSE, || thread.tracee.poll());

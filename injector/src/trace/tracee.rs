@@ -69,6 +69,13 @@ impl Tracee {
         Ok(self.command(libc::PTRACE_SYSCALL, signal)?)
     }
 
+    /// It stops at the entry of its next system call, which is then not made, nor seen by a filter.
+    #[cfg(target_arch = "aarch64")]
+    pub fn resume_and_skip_system_call(self, signal: i32) -> Result<()> {
+        const EMULATE_SYSTEM_CALL: u32 = 31;
+        Ok(self.command(EMULATE_SYSTEM_CALL, signal)?)
+    }
+
     /// Leaves it in its group stop until the process is continued.
     pub fn listen(self) -> Result<()> {
         Ok(self.command(libc::PTRACE_LISTEN, 0)?)
@@ -155,7 +162,6 @@ impl Tracee {
         unsafe { self.fetch(libc::PTRACE_GETSIGINFO as _, 0) }
     }
 
-    #[cfg(target_arch = "aarch64")]
     pub fn peek(self, address: ProcessAddress) -> Result<u64> {
         // SAFETY: the raw request writes one word.
         unsafe { self.fetch(libc::PTRACE_PEEKDATA as _, address.0 as usize) }
@@ -189,9 +195,21 @@ impl Tracee {
     #[cfg(target_arch = "aarch64")]
     pub fn has_signal_to_handle(self) -> bool {
         let Ok(status) = Status::of(self.0) else { return false };
+        self.next_signals(&status) & status.bits("SigCgt") != 0
+    }
+
+    /// Whether it is about to take a signal that it does not ignore.
+    pub fn has_signal_that_matters(self) -> bool {
+        use libc::{SIGCHLD, SIGCONT, SIGURG, SIGWINCH};
+        let Ok(status) = Status::of(self.0) else { return true };
+        let by_default = [SIGCHLD, SIGCONT, SIGURG, SIGWINCH].iter().fold(0, |set, signal| set | 1 << (signal - 1));
+        self.next_signals(&status) & !(status.bits("SigIgn") | by_default & !status.bits("SigCgt")) != 0
+    }
+
+    fn next_signals(self, status: &Status) -> u64 {
         let taking = self.signal_information().ok().filter(|signal| signal.si_code >> 8 != libc::PTRACE_EVENT_STOP);
         let pending = (status.bits("SigPnd") | status.bits("ShdPnd")) & !status.bits("SigBlk");
-        (pending | taking.map_or(0, |signal| 1 << (signal.si_signo - 1))) & status.bits("SigCgt") != 0
+        pending | taking.map_or(0, |signal| 1 << (signal.si_signo - 1))
     }
 
     /// Whether the program has a handler for a signal that may come to it while it waits.

@@ -147,11 +147,7 @@ impl Guard {
         let mut threads = Threads::none(Process { thread: culprit.0, ..self.process });
         for &tracee in &all {
             _ = tracee.set_options(0);
-            threads.stopped.extend(tracee.registers().map(|registers| Stopped {
-                tracee,
-                registers,
-                is_in_group_stop: false,
-            }));
+            threads.stopped.extend(tracee.registers().map(|registers| Stopped::new(tracee, registers)));
         }
         let (holder, jobs) = Holder::new();
         let sent = alarms.send((alarm.clone(), holder));

@@ -118,11 +118,7 @@ impl Planner<'_> {
     fn squeeze(&mut self, site: &Site, dearest: usize) -> Option<Jump> {
         let may_be_late = self.late_page.is_none_or(|late| late == page(site.start));
         let mut rooms = (0..=dearest).filter(|&room| room != LATE || may_be_late);
-        rooms.find_map(|room| self.long_jump(site, room).or_else(|| self.short_jump(site, room))).or_else(|| {
-            // The two halves of a jump across pages are written within a microsecond.
-            let long = Span::sized(site.start, self.sizes.long);
-            (long.end <= site.ends[1]).then(|| self.commit(site, long, None, 1))
-        })
+        rooms.find_map(|room| self.long_jump(site, room).or_else(|| self.short_jump(site, room)))
     }
 
     fn long_jump(&mut self, site: &Site, room: usize) -> Option<Jump> {
@@ -132,7 +128,8 @@ impl Planner<'_> {
 
     fn short_jump(&mut self, site: &Site, room: usize) -> Option<Jump> {
         let (size, reach) = self.sizes.short?;
-        let short = Some(Span::sized(site.start, size)).filter(|short| short.end <= site.ends[room])?;
+        let short = Some(Span::sized(site.start, size));
+        let short = short.filter(|&short| short.end <= site.ends[room] && is_in_one_page(short))?;
         let own_page = page(short.start);
         let window = Span::new(
             own_page.start.max(Address(short.end.0.saturating_sub(reach))),

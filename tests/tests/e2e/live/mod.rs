@@ -9,6 +9,7 @@ mod library;
 mod refusals;
 mod reloads;
 mod remote;
+mod stops;
 
 use std::fmt;
 
@@ -28,6 +29,7 @@ pub(crate) fn claims() -> Vec<Trial> {
         refusals::claims(),
         reloads::claims(),
         remote::claims(),
+        stops::claims(),
     ];
     topics.into_iter().flatten().collect()
 }

@@ -1,0 +1,233 @@
+// A process that notices what a stop can do to it. Its first argument names the work of its main thread, which is the
+// one that regraft borrows. Another thread answers each line of input with a line.
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stddef.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/time.h>
+#include <sys/uio.h>
+#include <time.h>
+#include <ucontext.h>
+#include <unistd.h>
+
+#define APART __attribute__((noinline, noipa))
+#define EXPECT(condition) ((condition) ? 0 : (wrong_line = __LINE__))
+enum { MOST_WORKERS = 64, BLOCK = 1 << 20 };
+static atomic_long wrong_line, workers, rounds[MOST_WORKERS];
+static atomic_int is_frozen, is_idle;
+
+static void start(void *(*body)(void *), long argument) {
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, body, (void *)argument)) abort();
+}
+
+static void forbid(int call) {
+    struct sock_filter filter[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    struct sock_fprog program = {4, filter};
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program)) abort();
+}
+
+// Waits with relative time-outs. Each must end as its time-out does, and never early.
+
+enum { SLEEP, EPOLL, EPOLL_PRECISE, SIGNAL, SOCKET, WAITS };
+static int seconds;
+
+static double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec + time.tv_nsec * 1e-9;
+}
+
+static void *wait_for_nothing(void *argument) {
+    long kind = (long)argument;
+    int ends[2], set = epoll_create1(0);
+    struct timespec length = {seconds, 0};
+    struct epoll_event event;
+    sigset_t never;
+    sigemptyset(&never), sigaddset(&never, SIGRTMAX);
+    socketpair(AF_UNIX, SOCK_STREAM, 0, ends);
+    setsockopt(ends[0], SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){seconds, 0}, sizeof(struct timeval));
+    for (;; rounds[kind]++) {
+        double began = now();
+        if (kind == SLEEP) EXPECT(nanosleep(&length, NULL) == 0);
+        if (kind == EPOLL) EXPECT(epoll_wait(set, &event, 1, 1000 * seconds) == 0);
+        if (kind == EPOLL_PRECISE) EXPECT(epoll_pwait2(set, &event, 1, &length, NULL) == 0);
+        if (kind == SIGNAL) EXPECT(sigtimedwait(&never, NULL, &length) < 0 && errno == EAGAIN);
+        if (kind == SOCKET) EXPECT(read(ends[0], &event, 1) < 0 && errno == EAGAIN);
+        // A socket counts in ticks.
+        EXPECT(now() - began >= seconds - (kind == SOCKET ? 0.05 : 0));
+    }
+}
+
+// Transfers that are far larger than the kernel's buffers, to slow readers.
+
+enum { PIPE, VECTOR, WHOLE_READ, TRANSFERS };
+static int channels[TRANSFERS][2];
+static char block[BLOCK];
+
+static void *produce(void *argument) {
+    long kind = (long)argument;
+    struct iovec halves[] = {{block, 300001}, {block + 300001, BLOCK - 300001}};
+    for (int end = channels[kind][1];;) {
+        if (kind == PIPE) EXPECT(write(end, block, BLOCK) == BLOCK);
+        if (kind == VECTOR) EXPECT(sendmsg(end, &(struct msghdr){.msg_iov = halves, .msg_iovlen = 2}, 0) == BLOCK);
+        for (int at = 0; kind == WHOLE_READ && at < BLOCK; at += BLOCK / 16, usleep(2000))
+            EXPECT(write(end, block + at, BLOCK / 16) == BLOCK / 16);
+    }
+}
+
+static void *consume(void *argument) {
+    long kind = (long)argument;
+    char *received = malloc(BLOCK);
+    for (int end = channels[kind][0];; rounds[kind]++) {
+        if (kind == WHOLE_READ) EXPECT(recv(end, received, BLOCK, MSG_WAITALL) == BLOCK);
+        for (int at = 0; kind != WHOLE_READ && at < BLOCK;) {
+            do usleep(2000);
+            while ((is_idle = is_frozen));
+            at += read(end, received + at, BLOCK - at < 65536 ? BLOCK - at : 65536);
+        }
+        EXPECT(!memcmp(received, block, BLOCK));
+    }
+}
+
+static void transfer(void) {
+    for (int at = 0; at < BLOCK; at++) block[at] = at % 251;
+    for (int kind = 0; kind < workers; kind++) {
+        if (kind == PIPE ? pipe(channels[kind]) : socketpair(AF_UNIX, SOCK_STREAM, 0, channels[kind])) abort();
+        start(consume, kind);
+        if (kind != PIPE) start(produce, kind);
+    }
+    produce(PIPE);
+}
+
+// Fibers that a signal handler preempts.
+
+static ucontext_t scheduler, fibers[MOST_WORKERS];
+static volatile int current = -1;
+
+APART static unsigned long step(unsigned long sum) { return sum + 1; }
+
+APART static void compute(void) {
+    int self = current;
+    sigset_t none;
+    sigemptyset(&none), pthread_sigmask(SIG_SETMASK, &none, NULL);
+    for (unsigned long sum = 0, expected = 0;; expected += 6) {
+        sum = step(step(step(sum) + 1) + 1) + 1;
+        EXPECT(sum == expected + 6);
+        if (sum % 512 == 0) rounds[self]++;
+    }
+}
+
+static void preempt(int unused) { (void)unused, swapcontext(&fibers[current], &scheduler); }
+
+static void schedule(void) {
+    signal(SIGALRM, preempt);
+    for (int index = 0; index < workers; index++) {
+        getcontext(&fibers[index]);
+        fibers[index].uc_stack = (stack_t){.ss_sp = malloc(65536), .ss_size = 65536};
+        makecontext(&fibers[index], compute, 0);
+    }
+    for (;;) {
+        while ((is_idle = is_frozen)) usleep(1000);
+        current = (current + 1) % workers;
+        setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = 500}, NULL);
+        swapcontext(&scheduler, &fibers[current]);
+    }
+}
+
+// A wait at the very end of a fiber's stack, with other data just below.
+
+APART static void wait_at_the_edge(void) {
+    volatile char *below = (char *)__builtin_frame_address(0) - 8192;
+    for (syscall(SYS_getpid);; rounds[0]++) {
+        for (int at = 0; at < 8192 - 256; at++) below[at] = 77;
+        syscall(SYS_nanosleep, &(struct timespec){0, 50000000}, NULL);
+        for (int at = 0; at < 8192 - 256; at++) EXPECT(below[at] == 77);
+    }
+}
+
+static void wait_in_a_fiber(void) {
+    getcontext(fibers);
+    fibers->uc_stack = (stack_t){.ss_sp = malloc(65536), .ss_size = 65536};
+    makecontext(fibers, wait_at_the_edge, 0);
+    setcontext(fibers);
+}
+
+#ifdef __aarch64__
+// A system call would cut the vector short, and clear the predicate.
+static void hold_scalable_vectors(void) {
+    for (long lanes, kept;; rounds[0]++) {
+        __asm__ volatile(".arch_extension sve\n ptrue p1.d\n dup z1.d, 1\n mov x9, 1 << 20\n"
+                         "1: subs x9, x9, 1\n b.ne 1b\n uaddv d0, p1, z1.d\n fmov %0, d0\n cntd %1"
+                         : "=r"(kept), "=r"(lanes) : : "x9", "v0", "v1", "cc");
+        EXPECT(kept == lanes);
+    }
+}
+#else
+// A call returns to a page's last byte in one, and to the start of a page in the other.
+#define RETURNING_TO(name, offset)                                                                               \
+    __asm__(".text\n .p2align 12\n .skip " #offset " - 9, 0xcc\n .type " #name ", @function\n" #name ":\n"         \
+            ".cfi_startproc\n sub $8, %rsp\n .cfi_def_cfa_offset 16\n call step\n add $8, %rsp\n"                \
+            ".cfi_def_cfa_offset 8\n add $0, %rax\n ret\n .cfi_endproc\n .size " #name ", . - " #name);
+RETURNING_TO(across_pages, 4095)
+RETURNING_TO(between_pages, 4096)
+#endif
+
+static void *serve(void *unused) {
+    char line[64];
+    long before[MOST_WORKERS] = {0};
+    while (fgets(line, sizeof line, stdin)) {
+        int has_advanced = 1;
+        if (!strcmp(line, "mark\n")) memcpy(before, rounds, sizeof before);
+        if (!strcmp(line, "freeze\n")) for (is_frozen = 1; !is_idle;) usleep(1000);
+        if (!strcmp(line, "thaw\n")) for (is_frozen = 0; is_idle;) usleep(1000);
+        for (int index = 0; index < workers; index++) has_advanced &= rounds[index] > before[index];
+        if (wrong_line) printf("wrong at line %ld\n", wrong_line);
+        else puts(has_advanced ? "advanced" : "waiting");
+        fflush(stdout);
+    }
+    exit(0);
+    return unused;
+}
+
+int main(int count, char **arguments) {
+    for (; count > 2 && !strcmp(arguments[1], "forbid"); count -= 2, arguments += 2) {
+        char *name = arguments[2];
+        forbid(!strcmp(name, "restarts") ? SYS_restart_syscall : !strcmp(name, "memfd") ? SYS_memfd_create : SYS_acct);
+    }
+    char *work = arguments[1];
+    if (!strcmp(work, "exec")) execvp(arguments[2], arguments + 2), abort();
+    sigset_t blocked;
+    sigemptyset(&blocked), sigaddset(&blocked, SIGALRM), sigaddset(&blocked, SIGRTMAX);
+    pthread_sigmask(SIG_BLOCK, &blocked, NULL);
+    workers = !strcmp(work, "waits") ? WAITS : !strcmp(work, "transfers") ? TRANSFERS : !strcmp(work, "fibers") ? 64 : 1;
+    start(serve, 0);
+    if (!strcmp(work, "waits")) {
+        seconds = atoi(arguments[2]);
+        for (int kind = EPOLL; kind < WAITS; kind++) start(wait_for_nothing, kind);
+        wait_for_nothing(SLEEP);
+    }
+    if (!strcmp(work, "transfers") || !strcmp(work, "pipe")) transfer();
+    if (!strcmp(work, "fibers")) schedule();
+    if (!strcmp(work, "edge")) wait_in_a_fiber();
+#ifdef __aarch64__
+    if (!strcmp(work, "vectors")) hold_scalable_vectors();
+#endif
+    abort();
+}
