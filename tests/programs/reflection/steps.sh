@@ -15,10 +15,10 @@ await() {
 has_ended() { ! grep -q 'State:.*[RSDTt] (' "/proc/$1/status" 2>/dev/null; }
 has_lines() { [ "$(wc -l <"$1")" -ge "$2" ] || has_ended "$3"; }
 
-# start SITUATION COMMAND...: sets $original. regraft then runs as the same user, or in the same container.
+# start SITUATION COMMAND...: sets $original. regraft then runs as the same user.
 start() {
   rm -f ready fifo mirror.sock created input journal database victim mapped
-  case $1 in user | container) operator=$1 ;; *) operator=plain ;; esac
+  case $1 in user) operator=$1 ;; *) operator=plain ;; esac
   ./confine "$@" </dev/null >/dev/null 2>&1 &
   original=$! launcher=$!
   await test -s ready

@@ -1,4 +1,6 @@
-start container ./mirror
+# In a container, the target and regraft get their filter from one source.
+[ "$1" = inside ] || exec ./confine container /bin/busybox sh "$0" inside
+start plain ./mirror
 run reflect -p $original | grep -o 'status 1\|needs namespaces of its own'
 #> status 1
 #> needs namespaces of its own
