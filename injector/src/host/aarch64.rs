@@ -8,7 +8,7 @@ use crate::ProcessAddress;
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::Memory;
 use crate::process::{self, Pid};
-use crate::trace::{Stop, Tracee, time_out};
+use crate::trace::{Stop, Tracee, time_out, transfer};
 
 pub const ARCHITECTURE: Architecture = Architecture::Aarch64;
 pub const AUDIT_ARCHITECTURE: u32 = 0xc000_00b7;
@@ -91,8 +91,21 @@ impl Registers {
             .then(|| SystemCall { number: self.call_number(), arguments: self.system_call_arguments() })
     }
 
-    /// The call that the thread is on its way back from, if it was seen in that `before` the stop.
+    /// The call that the thread is on its way back from. One that was not seen `before` the stop, since the thread was
+    /// awake in it, is given only if it is a transfer that may be short, and no handler has just returned there.
     pub fn finished_call(&self, thread: Tracee, before: Option<&SystemCall>) -> Option<SystemCall> {
+        self.seen_call(thread, before).or_else(|| {
+            let mut call = SystemCall { number: self.call_number(), arguments: self.system_call_arguments() };
+            let is_after_call = || instruction(thread, self.program_counter().offset(-4)) == Some(SVC);
+            if !transfer::may_be_short(&call, self.result()) || !is_after_call() {
+                return None;
+            }
+            call.arguments[0] = thread.latest_first_argument()?;
+            (!self.is_in_old_frame(thread)).then_some(call)
+        })
+    }
+
+    fn seen_call(&self, thread: Tracee, before: Option<&SystemCall>) -> Option<SystemCall> {
         let is_same = |call: &SystemCall| call.number == self.call_number() && call.arguments[1..] == self.0.regs[1..6];
         before
             .copied()
@@ -154,7 +167,7 @@ impl Registers {
             return false;
         }
         let kept = thread.latest_first_argument();
-        let seen = self.finished_call(thread, before).map(|call| call.arguments[0]);
+        let seen = self.seen_call(thread, before).map(|call| call.arguments[0]);
         let seen = seen.filter(|&first| kept.is_none_or(|kept| kept == first));
         let is_unseen = |&first: &u64| suits_as_first_argument(thread, number, first) && !self.is_in_old_frame(thread);
         let Some(first) = seen.or_else(|| kept.filter(is_unseen)) else { return false };

@@ -14,7 +14,7 @@ mod stopping;
 mod threads;
 pub mod time_out;
 mod tracee;
-mod transfer;
+pub mod transfer;
 
 pub use borrow::Borrowed;
 pub use holder::Holder;

@@ -90,13 +90,15 @@ impl Transfer {
     }
 }
 
+/// Whether a call with this result may have moved only part of its bytes.
+pub fn may_be_short(call: &SystemCall, result: i64) -> bool {
+    let has_one_buffer = [libc::SYS_write, libc::SYS_sendto, libc::SYS_recvfrom].contains(&call.number);
+    result > 0 && Transfer::may_be(call) && !(has_one_buffer && call.arguments[2] == result as u64)
+}
+
 /// Whether [`finish`] may have work. It makes no system call.
 pub fn may_be_unfinished(thread: &Stopped) -> bool {
-    let is_whole = |call: &SystemCall| {
-        [libc::SYS_write, libc::SYS_sendto, libc::SYS_recvfrom].contains(&call.number)
-            && call.arguments[2] == thread.registers.result() as u64
-    };
-    !thread.is_in_group_stop && thread.cut_short.is_some_and(|call| Transfer::may_be(&call) && !is_whole(&call))
+    !thread.is_in_group_stop && thread.cut_short.is_some_and(|call| may_be_short(&call, thread.registers.result()))
 }
 
 /// It gives up if a signal comes for the thread, as the call itself would, or if the other end stalls.

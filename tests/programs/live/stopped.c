@@ -22,7 +22,7 @@
 #include <unistd.h>
 
 #define APART __attribute__((noinline, noipa))
-#define EXPECT(condition) ((condition) ? 0 : (wrong_line = __LINE__))
+#define EXPECT(condition) ((condition) || wrong_line ? 0 : (wrong_line = __LINE__))
 enum { MOST_WORKERS = 64, BLOCK = 1 << 20 };
 static atomic_long wrong_line, workers, rounds[MOST_WORKERS];
 static atomic_int is_frozen, is_idle;
