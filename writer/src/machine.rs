@@ -129,10 +129,13 @@ pub trait Machine: Sync {
     /// Calls `counters.attach` unless the running thread is ready to count. It has no branch to relax.
     fn check_thread(&self, code: &mut Assembler, counters: &Counters, site: Site);
 
-    /// The same after a call, where some thread is known to have been ready.
-    fn check_thread_again(&self, code: &mut Assembler, counters: &Counters, site: Site) {
+    /// The same after a call, where some thread is known to have been ready. A receipt makes it needless.
+    fn check_thread_again(&self, code: &mut Assembler, counters: &Counters, site: Site, _expects_receipt: bool) {
         self.check_thread(code, counters, site);
     }
+
+    /// Leaves a receipt before a return, or clears its place before a call. Where checks are cheap, there are none.
+    fn set_receipt(&self, _code: &mut Assembler, _is_return: bool) {}
 
     /// Fills in the field at the start of `bytes`, which is at `place`. `None` if the value is out of reach.
     /// The value for a table is how far its copy is from it.

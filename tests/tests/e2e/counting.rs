@@ -15,6 +15,7 @@ claims![
     counts_can_be_read_while_the_program_runs_and_after_it_is_killed,
     reset_works_while_the_program_runs: ["count", "count --atomic-counters"],
     thread_churn_does_not_grow_the_data,
+    robust_mutexes_work_and_cost_no_slots,
 ];
 
 /// Per-thread counters, locked ones by request, and locked ones because the program is static.
@@ -86,4 +87,15 @@ fn thread_churn_does_not_grow_the_data(folder: &Folder) {
     folder.run("./counted").input("1\n".repeat(2000)).succeed();
     assert_eq!(folder.report().entries("tick"), 4020);
     assert!(size() <= 4 * after_few, "{after_few} bytes grew to {}", size());
+}
+
+/// A slot is freed through the same list as such a mutex.
+fn robust_mutexes_work_and_cost_no_slots(folder: &Folder) {
+    folder.compile_and_count("gcc -O2", "subjects/robust.c");
+    let data = folder.child("regraft.data");
+    let sizes = ["1", "2000"].map(|threads| {
+        assert_eq!(folder.run("./counted").arg(threads).text(), format!("{threads} owners died\n"));
+        data.path(&data.files()[0]).metadata().unwrap().len()
+    });
+    assert_eq!((sizes[1], folder.report().entries("tick")), (sizes[0], 2001));
 }

@@ -1,6 +1,6 @@
 //! Lowering one block and its instructions.
 
-use regraft_ir::{BlockId, Counters, Flow, Form, Id, InstructionId, Operation, Span, Target};
+use regraft_ir::{BlockId, Counters, Flow, Form, Id, InstructionId, Operation, Row, Span, Target};
 
 use super::{Lowerer, label, probe};
 use crate::error::Unencodable;
@@ -36,6 +36,9 @@ impl<'a> Lowerer<'a> {
             self.code.set_frame(instruction.frame);
             if checked_position == Some(position) {
                 self.check_thread(block, position, false)?;
+            }
+            if instruction.flow != Flow::Next {
+                self.handle_receipt(block, id);
             }
             if self.recorder.is_some() && self.meet(block, position, id)? {
                 continue;
@@ -73,7 +76,8 @@ impl<'a> Lowerer<'a> {
             if let Some(counters) = self.shared.component.counters.as_ref().filter(|_| is_checked) {
                 self.may_touch_memory(after, 0)?;
                 let site = Site { live: (self.live)(after, 0), has_free_stack: true };
-                self.machine.check_thread_again(&mut self.code, counters, site);
+                let expects_receipt = departures.is_some_and(|departures| departures.expects_receipt(body, block));
+                self.machine.check_thread_again(&mut self.code, counters, site, expects_receipt);
             }
         }
         if let Some(to) = next.filter(|_| next != following) {
@@ -82,6 +86,21 @@ impl<'a> Lowerer<'a> {
             self.jump(to, frame);
         }
         Ok(next.is_some() && next == following)
+    }
+
+    /// What goes before a call or a return, if threads have counters of their own.
+    fn handle_receipt(&mut self, block: BlockId, id: InstructionId) {
+        let (body, instruction) = (self.body, self.body.instruction(id));
+        let Some(departures) = &self.shared.departures else { return };
+        if departures.expects_receipt(body, block) {
+            self.machine.set_receipt(&mut self.code, false);
+        } else if instruction.flow == Flow::Return && departures.gives_receipts(self.id) {
+            // A return that is used as a jump may have data below the stack pointer.
+            let row = body.unwind.as_ref().map(|unwind| &unwind.rows[body.frames[instruction.frame].row as usize]);
+            if row.is_some_and(|row| row.cfa == Row::at_entry(body.architecture).cfa) {
+                self.machine.set_receipt(&mut self.code, true);
+            }
+        }
     }
 
     #[inline]

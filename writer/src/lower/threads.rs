@@ -3,16 +3,21 @@
 //! With counters for each thread, that is where the thread must be checked again: unchanged code may have forked, taken
 //! the GS base, or resumed a coroutine that another thread left. Moved code checks for itself, so calling it needs no
 //! check, unless it may jump to unchanged code, which then returns in its place.
+//!
+//! Most calls through pointers reach moved code too. So a moved procedure leaves a *receipt* below the stack as it
+//! returns. The caller clears that word before the call, and needs no check if it then finds one.
 
 use rayon::prelude::*;
 use regraft_ir::analysis::{CallGraph, Returns};
-use regraft_ir::{Arena, BlockId, Body, Component, Id, ImportId, ProcedureId, Target};
+use regraft_ir::{Arena, BlockId, Body, Component, Id, ImportId, Origin, Procedure, ProcedureId, Target};
 
 use crate::entries::Moved;
 
 pub struct Departures {
     procedures: Arena<ProcedureId, bool>,
     imports: Arena<ImportId, bool>,
+    /// Whether a procedure may return to a caller that looks for a receipt.
+    gives_receipts: Arena<ProcedureId, bool>,
 }
 
 impl Departures {
@@ -23,12 +28,21 @@ impl Departures {
             .iter()
             .map(|import| Returns::of_import(&import.name) == Returns::Unknown)
             .collect();
-        let mut this = Self { procedures: Arena::default(), imports };
+        let mut this = Self { procedures: Arena::default(), imports, gives_receipts: Arena::default() };
         let procedures = component.procedures.values().par_iter().enumerate();
         let departs =
             procedures.map(|(index, procedure)| !moved[ProcedureId::new(index)] || this.jumps_out(procedure.body()));
         this.procedures = departs.collect::<Vec<_>>().into();
         calls.spread_to_callers(&mut this.procedures, false);
+        let is_awaited = |(id, procedure): (_, &Procedure)| {
+            procedure.origin == Origin::Original && (this.procedures[id] || procedure.has_unknown_callers())
+        };
+        let mut gives_receipts: Arena<_, _> = component.procedures.iter().map(is_awaited).collect();
+        let awaited = component.procedures.iter().filter(|&it| is_awaited(it));
+        for link in awaited.flat_map(|(_, procedure)| procedure.links.iter()).filter(|link| !link.is_call) {
+            gives_receipts[link.procedure] = true;
+        }
+        this.gives_receipts = gives_receipts;
         this
     }
 
@@ -52,6 +66,16 @@ impl Departures {
             Some(Target::Import(id) | Target::ImportSlot(id)) => self.imports[id],
             Some(Target::Data(..) | Target::Table(_)) | None => true,
         }
+    }
+
+    pub fn gives_receipts(&self, procedure: ProcedureId) -> bool {
+        self.gives_receipts[procedure]
+    }
+
+    /// An import gives none, and may return again later, when the word is no longer clear.
+    pub fn expects_receipt(&self, body: &Body, block: BlockId) -> bool {
+        let callee = body.terminator(block).and_then(|call| body.target(call));
+        self.may_come_back_changed(body, block) && !matches!(callee, Some(Target::Import(_) | Target::ImportSlot(_)))
     }
 
     /// Whether a block ends in such a call.

@@ -16,7 +16,7 @@ use crate::x86_64::{LOCK, THREAD_INCREMENT};
 pub fn make_increments_atomic(code: &mut Routine<'_>) {
     let Registers { file, a: place, b: pages, c: size, result, t, .. } = code.registers;
     let [start, end] = code.plan.code_bounds.map(|bound| Target::Data(bound, 0));
-    let (page, has_claimed) = (code.plan.page, code.plan.wiped(wiped::HAS_CLAIMED));
+    let (page, base_less_entry) = (code.plan.page, code.plan.wiped(wiped::BASE_LESS_ENTRY));
     let [protected, has_file, changed, done] = std::array::from_fn(|_| code.label());
     code.jump_if_set(state::IS_ATOMIC, done);
     code.address_of(pages, start);
@@ -58,7 +58,7 @@ pub fn make_increments_atomic(code: &mut Routine<'_>) {
     // From now on every check ends at once.
     code.bind(changed);
     code.set(state::IS_ATOMIC, 1);
-    code.address_of(t, has_claimed);
+    code.address_of(t, base_less_entry);
     code.copy(Memory::at(t, 0), 0);
     code.bind(done);
 }

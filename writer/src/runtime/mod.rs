@@ -72,8 +72,7 @@ mod state {
     pub const IS_ATTACHED: i64 = 0;
     /// Whether increments that were for one thread have been made atomic.
     pub const IS_ATOMIC: i64 = 8;
-    /// The latest mapping of the pool: the GS base that leads to its start, and its size.
-    pub const FIRST_BASE: i64 = 16;
+    /// The size of the pool's latest mapping.
     pub const POOL_SIZE: i64 = 24;
     /// The log's address, plus the logarithm of how much of it is mapped. It is 0 if there is no log.
     pub const LOG: i64 = 32;
@@ -117,8 +116,9 @@ mod state {
 
 /// The layout of the variables that `fork` wipes.
 mod wiped {
-    /// Whether a thread of this very process has claimed a slot.
-    pub const HAS_CLAIMED: i64 = 0;
+    /// What a holder's GS base exceeds its robust list's pending entry by, which is the same for every slot. It is 0
+    /// until a thread of this very process has claimed one.
+    pub const BASE_LESS_ENTRY: i64 = 0;
     pub const LOCK: i64 = 64;
     pub const PROCESS: i64 = 72;
     /// The latest chunk of the process's first thread.

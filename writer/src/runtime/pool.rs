@@ -10,6 +10,7 @@
 //! | It finds | Because | So |
 //! |---|---|---|
 //! | Another id in the slot | This is a new thread, or the child of `fork` | It claims a slot. |
+//! | No pending entry | It has used a robust mutex | It names its slot again. |
 //! | A GS base outside the pool | A library has taken GS | The process falls back. |
 //! | The same id after a wipe | It forked behind glibc's back | The process falls back. |
 //! | Another stack | A coroutine, a signal's stack, or a bare `clone` | It asks the kernel which, and falls back for the last. |
@@ -83,10 +84,7 @@ pub fn build_check(code: &mut Routine<'_>, attach: ProcedureId, is_entry: bool) 
         code.emit(Operation::Compare { comparison: Comparison::Subtract, width: Width::W64, left, right }, Some(word));
         branch(code, condition, to);
     };
-    // These take `r11` and a word that is relative to `rip`.
-    let with_variable = |code: &mut Routine<'_>, opcode, variable| {
-        code.encoded_for(&[0x4c, opcode, 0x1d, 0, 0, 0, 0], Some(plan.variable(variable)));
-    };
+    // It takes `r11` and a word of the slot.
     let with_claim = |code: &mut Routine<'_>, opcode, word| {
         let prefix = if word == claim::HOLDER { 0x44 } else { 0x4c };
         let place = Target::Data(plan.slot, field(plan, word) as i32);
@@ -99,13 +97,13 @@ pub fn build_check(code: &mut Routine<'_>, attach: ProcedureId, is_entry: bool) 
     };
     let [elsewhere, passed, failed, unclaimed, slowly] = std::array::from_fn(|_| code.label());
     // `rdgsbase` may be unknown to the kernel until this is set.
-    jump_if_word(code, plan.wiped(wiped::HAS_CLAIMED), Equal, unclaimed);
+    jump_if_word(code, plan.wiped(wiped::BASE_LESS_ENTRY), Equal, unclaimed);
     code.save(R11);
     let with_saved = code.frame();
     access_base(code, R11, false);
-    with_variable(code, SUBTRACT, state::FIRST_BASE);
-    with_variable(code, COMPARE, state::POOL_SIZE);
-    branch(code, AboveOrEqual, failed);
+    code.update(R11, Subtract, thread_word(glibc::PENDING));
+    code.encoded_for(&[0x4c, COMPARE, 0x1d, 0, 0, 0, 0], Some(plan.wiped(wiped::BASE_LESS_ENTRY)));
+    branch(code, NotEqual, failed);
     load_narrow(code, R11, thread_word(glibc::ID));
     with_claim(code, COMPARE, claim::HOLDER);
     branch(code, NotEqual, failed);
@@ -192,9 +190,9 @@ pub fn start(code: &mut Routine<'_>, unsuitable: BlockId) {
     code.bind(done);
 }
 
-/// Maps a larger part of the open file. Threads move to the new mapping at their next check, so the old one stays.
+/// Maps a larger part of the open file. Threads go on counting in the old mapping, so that stays.
 pub fn grow(code: &mut Routine<'_>, failed: BlockId) {
-    let Registers { a: start, b: end, c: size, d: record, t, u, .. } = code.registers;
+    let Registers { a: start, b: end, c: size, d: record, t, .. } = code.registers;
     let plan = code.plan;
     let offset = plan.header.slot_offset(SHARED_SLOT + 1) as i64;
     let sized = code.label();
@@ -225,10 +223,6 @@ pub fn grow(code: &mut Routine<'_>, failed: BlockId) {
     code.bind(is_first);
     code.copy(Memory::at(record, 0), start);
     code.copy(Memory::at(record, 8), size);
-    code.set(state::POOL_SIZE, 0);
-    code.address_of(u, Target::Data(plan.slot, 0));
-    code.update(start, Subtract, u);
-    code.set(state::FIRST_BASE, start);
     code.set(state::POOL_SIZE, size);
     code.set(state::LATEST, record);
 }
@@ -265,11 +259,11 @@ pub struct Outcomes {
 
 /// Gives the running thread the GS base of its own slot. It always jumps to one of the outcomes.
 pub fn place_thread(code: &mut Routine<'_>, Outcomes { placed, is_full, is_odd }: Outcomes) {
-    let Registers { file: id, a: slot, b: inherited, c: latest, t, u, .. } = code.registers;
+    let Registers { file: id, a: slot, b: listed, c: latest, d: inherited, t, u, .. } = code.registers;
     let plan = code.plan;
     let (shared_slot, holder) = (Target::Data(plan.slot, 0), field(plan, claim::HOLDER));
-    let has_claimed = plan.wiped(wiped::HAS_CLAIMED);
-    let [by_list, unplaced, holds, has_slot] = std::array::from_fn(|_| code.label());
+    let base_less_entry = plan.wiped(wiped::BASE_LESS_ENTRY);
+    let [by_list, by_base, unplaced, holds, has_slot, is_busy] = std::array::from_fn(|_| code.label());
     let jump_if_held = |code: &mut Routine<'_>, place| {
         load_narrow(code, t, Memory::at(place, holder));
         code.copy(slot, place);
@@ -282,33 +276,43 @@ pub fn place_thread(code: &mut Routine<'_>, Outcomes { placed, is_full, is_odd }
     code.address_of(t, shared_slot);
     code.update(inherited, Add, t);
     to_latest_mapping(code, inherited, is_odd);
-    jump_if_held(code, inherited);
 
-    // The child of a `vfork` may have claimed the slot for this thread.
+    // The entry may be that of the parent process, or one that the child of a `vfork` made for this thread.
     code.bind(by_list);
-    code.copy(inherited, thread_word(glibc::PENDING));
-    code.update(inherited, Add, thread_word(glibc::FUTEX_OFFSET));
-    code.offset(inherited, inherited, -holder);
-    to_latest_mapping(code, inherited, unplaced);
-    jump_if_held(code, inherited);
-    // The entry is that of the parent process.
+    code.copy(listed, thread_word(glibc::PENDING));
+    code.update(listed, Add, thread_word(glibc::FUTEX_OFFSET));
+    code.offset(listed, listed, -holder);
+    to_latest_mapping(code, listed, by_base);
     code.copy(thread_word(glibc::PENDING), 0);
+    jump_if_held(code, listed);
+    // Each use of a robust mutex clears the entry.
+    code.bind(by_base);
+    code.jump_if(inherited, Equal, 0, unplaced);
+    jump_if_held(code, inherited);
 
     code.bind(unplaced);
     claim_free_slot(code, is_full);
     code.jump(has_slot);
 
     code.bind(holds);
-    code.address_of(t, has_claimed);
+    code.address_of(t, base_less_entry);
     code.copy(t, Memory::at(t, 0));
     code.jump_if(t, Equal, 0, is_odd);
     code.bind(has_slot);
+    code.offset(listed, slot, holder);
+    code.update(listed, Subtract, thread_word(glibc::FUTEX_OFFSET));
+    // A handler may have interrupted glibc's own use of the entry.
+    code.copy(t, thread_word(glibc::PENDING));
+    code.jump_if(t, NotEqual, 0, is_busy);
+    code.copy(thread_word(glibc::PENDING), listed);
+    code.bind(is_busy);
     code.copy(t, slot);
     code.address_of(u, shared_slot);
     code.update(t, Subtract, u);
     access_base(code, t, true);
-    code.address_of(t, has_claimed);
-    code.copy(Memory::at(t, 0), 1);
+    code.update(t, Subtract, listed);
+    code.address_of(u, base_less_entry);
+    code.copy(Memory::at(u, 0), t);
     check_stack(code, placed, is_odd);
 }
 
@@ -334,7 +338,7 @@ fn claim_free_slot(code: &mut Routine<'_>, is_full: BlockId) {
     code.copy(end, slot);
     code.update(end, Add, Memory::at(latest, 8));
     code.offset(slot, slot, -slot_size);
-    let (next, is_busy) = (code.here(), code.label());
+    let next = code.here();
     code.offset(slot, slot, slot_size);
     code.jump_if(slot, AboveOrEqual, end, is_full);
     let memory = Memory::at(slot, holder);
@@ -345,14 +349,6 @@ fn claim_free_slot(code: &mut Routine<'_>, is_full: BlockId) {
     code.jump_if(t, NotEqual, 0, next);
     code.emit(Operation::CompareExchange { width: Width::W32, old: RAX, memory, expected: RAX, new: id }, None);
     code.jump_if(RAX, NotEqual, u, next);
-
-    // A handler may have interrupted glibc's own use of the entry. Then the slot is never freed, which is safe.
-    code.copy(t, thread_word(glibc::PENDING));
-    code.jump_if(t, NotEqual, 0, is_busy);
-    code.offset(t, slot, holder);
-    code.update(t, Subtract, thread_word(glibc::FUTEX_OFFSET));
-    code.copy(thread_word(glibc::PENDING), t);
-    code.bind(is_busy);
     record_stack(code);
 }
 

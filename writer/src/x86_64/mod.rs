@@ -8,7 +8,7 @@ mod probe;
 mod relocate;
 mod scalar;
 
-use regraft_ir::{Address, Counters, Flow, JumpTable, Operation, Register, Target, Test};
+use regraft_ir::{Address, Counters, Flow, JumpTable, Operation, Register, RegisterSet, Target, Test};
 use smallvec::SmallVec;
 
 use crate::assembler::Assembler;
@@ -216,9 +216,18 @@ impl Machine for X86 {
         }
     }
 
-    fn check_thread_again(&self, code: &mut Assembler, counters: &Counters, site: Site) {
+    fn set_receipt(&self, code: &mut Assembler, is_return: bool) {
+        if self.mapped.is_none() {
+            probe::set_receipt(code, is_return);
+        }
+    }
+
+    fn check_thread_again(&self, code: &mut Assembler, counters: &Counters, site: Site, expects_receipt: bool) {
         match &self.mapped {
             Some(mapped) => mapped.check_thread(code, counters, site.live, true),
+            None if expects_receipt && !site.live.intersects(RegisterSet::FLAGS) => {
+                probe::check_without_receipt(code, counters.attach_again);
+            }
             None => probe::check_thread(code, counters, counters.attach_again, site),
         }
     }

@@ -43,6 +43,27 @@ pub fn read_vector(code: &mut Assembler, to: Register, from: Register) {
     code.put(&[0x66, 0x48 | (from >> 3 & 1) << 2 | to >> 3, 0x0f, 0x7e, 0xc0 | (from & 7) << 3 | to & 7]); // movq
 }
 
+/// It is odd, so the stack pointer is never equal to it.
+const RECEIPT: [u8; 4] = 0x9d6c_e3b5_u32.to_le_bytes();
+
+/// It goes at the far end of the caller's red zone. Unwind tables still find registers that were popped at the near end.
+pub fn set_receipt(code: &mut Assembler, is_return: bool) {
+    if is_return {
+        code.put(&[0xc7, 0x44, 0x24, 0x88]); // mov dword [rsp - 120], RECEIPT
+        code.put(&RECEIPT);
+    } else {
+        code.put(&[0x89, 0x64, 0x24, 0x80]); // mov [rsp - 128], esp
+    }
+}
+
+/// It changes the flags.
+pub fn check_without_receipt(code: &mut Assembler, check: ProcedureId) {
+    code.put(&[0x81, 0x7c, 0x24, 0x80]); // cmp dword [rsp - 128], RECEIPT
+    code.put(&RECEIPT);
+    code.put(&[0x74, 5, 0xe8, 0, 0, 0, 0]); // je past the call; call check
+    code.field(4, relative(0), Target::Procedure(check, 0));
+}
+
 /// With counters for each thread, `check` does the testing too: that is too long to repeat everywhere.
 pub fn check_thread(code: &mut Assembler, counters: &Counters, check: ProcedureId, site: Site) {
     const SKIP_CALL_UNLESS_EQUAL: [u8; 2] = [0x75, 5];
