@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::devices::{self, Devices};
 use super::links::Directory;
 use super::sockets::Sockets;
-use super::{Awaited, Capture, Child, Object, ProcessFacts, Role, ThreadFacts, clock, descriptors, threads};
+use super::{
+    Awaited, Capture, Child, Object, ProcessFacts, ThreadFacts, awaited_processes, clock, descriptors, threads,
+};
 use crate::error::Result;
 use crate::maps::Mapping;
 use crate::process::{self, Pid, Process, Stat, Status};
@@ -39,13 +41,24 @@ struct Collector {
 }
 
 pub fn capture(wanted: &[Process], reach: Reach) -> Capture {
+    collect(wanted, reach, true)
+}
+
+/// A process, and as much of those that it waits for as it takes to follow the waits.
+pub fn capture_wait_chain(process: &Process) -> Capture {
+    let mut capture = collect(&[*process], Reach::Group, false);
+    capture.keep_wait_chain();
+    capture
+}
+
+fn collect(wanted: &[Process], reach: Reach, wants_neighbours: bool) -> Capture {
     let pids: Vec<Pid> = wanted.iter().map(|process| process.id.pid).collect();
     let directory = (reach != Reach::Threads).then(|| Directory::read(&pids));
     let mut collector = Collector { directory, is_thorough: reach >= Reach::Own, ..Collector::default() };
     let mut capture = Capture { taken: clock::since_boot(), ..Capture::default() };
     capture.processes = wanted.iter().map(|process| collector.process(process)).collect();
     if matches!(reach, Reach::Outline | Reach::Group) {
-        collector.add_group(&mut capture);
+        collector.add_group(&mut capture, wants_neighbours);
     }
     for process in capture.processes.iter_mut().filter(|_| collector.is_thorough) {
         let memory = Process::find(process.id).and_then(|it| it.memory()).ok().filter(|_| !process.is_memory_locked);
@@ -62,13 +75,13 @@ pub fn capture(wanted: &[Process], reach: Reach) -> Capture {
 }
 
 impl Collector {
-    fn add_group(&mut self, capture: &mut Capture) {
+    fn add_group(&mut self, capture: &mut Capture, wants_neighbours: bool) {
         let mut seen: HashSet<Pid> = capture.processes.iter().map(|process| process.id.pid).collect();
         seen.insert(std::process::id() as Pid);
         let mut queue: VecDeque<Pid> = capture.processes.iter().flat_map(awaited_processes).collect();
         let mut has_queued_neighbours = false;
         loop {
-            if queue.is_empty() && !std::mem::replace(&mut has_queued_neighbours, true) {
+            if queue.is_empty() && wants_neighbours && !std::mem::replace(&mut has_queued_neighbours, true) {
                 queue.extend(capture.processes.iter().flat_map(|process| &process.links).map(|link| link.pid));
             }
             let Some(pid) = queue.pop_front() else { return };
@@ -179,29 +192,4 @@ fn children(process: &ProcessFacts, depth: usize) -> Vec<Child> {
         }
     }
     children
-}
-
-/// Those that some thread of a process waits for. A thread that polls many descriptors serves them more than it
-/// waits for them, and following it would lead to every program of the system.
-pub fn awaited_processes(process: &ProcessFacts) -> Vec<Pid> {
-    let mut pids = Vec::new();
-    for thread in &process.threads {
-        let Some(call) = &thread.call else { continue };
-        match &call.awaited {
-            Awaited::Descriptors(_) => {
-                let awaited = process.awaited_descriptors(call);
-                if awaited.len() <= super::MOST_AWAITED {
-                    pids.extend(
-                        awaited.into_iter().flat_map(|(number, interest)| process.other_ends(number, interest)),
-                    );
-                }
-            }
-            Awaited::FileLock { descriptor, wanted } => {
-                pids.extend(process.blocking_locks(*descriptor, wanted).map(|(pid, _)| pid));
-            }
-            Awaited::Futex(futex) if futex.role != Role::Other => pids.extend(process.sharers(futex.address)),
-            _ => pids.extend(process.awaited_children(thread)),
-        }
-    }
-    pids
 }

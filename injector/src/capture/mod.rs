@@ -15,6 +15,7 @@ pub mod pthread;
 mod sockets;
 mod stacks;
 pub(crate) mod threads;
+mod wait_chain;
 
 use std::time::Duration;
 
@@ -23,10 +24,11 @@ use serde::{Deserialize, Serialize};
 pub use call::{Awaited, Call, Interest};
 pub use facts::*;
 pub use futex::{Futex, Role};
-pub use group::{Reach, awaited_processes};
+pub use group::Reach;
 pub use sockets::LISTENING;
 pub(crate) use sockets::Sockets;
 pub use stacks::{CopyStacks, StackCopy};
+pub use wait_chain::awaited_processes;
 
 use crate::agent::Agent;
 use crate::error::{Error, ErrorKind, Result};
@@ -79,9 +81,9 @@ impl Request for MeasureUsage {
     }
 }
 
-/// The capture of a process and its group, as a dump stores it.
+/// The capture of a process and its wait chain, as a dump stores it.
 pub(crate) fn note(process: &Process) -> Vec<u8> {
-    postcard::to_extend(&group::capture(&[*process], Reach::Group), vec![NOTE_VERSION]).unwrap_or_default()
+    postcard::to_extend(&group::capture_wait_chain(process), vec![NOTE_VERSION]).unwrap_or_default()
 }
 
 impl Capture {

@@ -162,9 +162,13 @@ pub(super) fn capture(processes: &[Process], reach: Reach) -> Result<Capture> {
     first.ask("examine", CaptureProcesses { processes: processes.iter().map(Process::id).collect(), reach })
 }
 
-/// `chosen` is not empty.
+/// `chosen` is not empty. Taking stacks may stop threads, so only the processes of their wait chain are opened.
 pub(super) fn evidence<'a>(chosen: &[Process], capture: Capture, library: &'a Library) -> Evidence<'a> {
+    let chain = capture.wait_chain(chosen.iter().map(|process| process.id().pid));
     Evidence::new(capture, |facts| {
+        if !chain.contains(&facts.id.pid) {
+            return Err(Error::not_found("its stacks, since it was not named with -p and nobody here waits for it"));
+        }
         let known = chosen.iter().find(|process| process.id() == facts.id).cloned();
         let process = known.map_or_else(|| chosen[0].system().open(facts.id.pid as u32), Ok)?;
         Space::new(Box::new(Live::new(process)?), library)

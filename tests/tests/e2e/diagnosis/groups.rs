@@ -13,6 +13,8 @@ claims![
     two_that_keep_waking_each_other_are_never_deadlocked,
     members_are_told_apart_by_their_coupling,
     spikes_at_the_same_times_are_pointed_out,
+    a_member_that_nobody_waits_for_is_never_stopped,
+    a_dump_holds_only_the_waits_of_other_processes,
 ];
 
 fn member<'a>(report: &'a Value, scene: &Scene<'_>, role: &str) -> &'a Value {
@@ -86,4 +88,37 @@ fn spikes_at_the_same_times_are_pointed_out(folder: &Folder) {
     let mut both = scene.cast.ids("busy_main busy_child");
     both.sort_unstable();
     eventually("both had spikes", || (report(scene.regraft("hang"))["shared_spikes"] == json!([both])).then_some(()));
+}
+
+/// A thread that never sleeps gives up its processor only when it is stopped.
+fn a_member_that_nobody_waits_for_is_never_stopped(folder: &Folder) {
+    let scene = Scene::of_processes(folder, "group");
+    let sleeps = || {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", scene.cast.id("busy"))).unwrap();
+        status.lines().find(|line| line.starts_with("voluntary")).unwrap().to_owned()
+    };
+    let before = sleeps();
+    let alone = report(scene.regraft(HANG));
+    assert_eq!((sleeps(), &scene.cast.thread(&alone, "busy")["stack"]), (before.clone(), &json!([])));
+    let named = report(scene.regraft(HANG).args(["-p", &scene.cast.id("busy").to_string()]));
+    assert_calls(&scene.cast.thread(&named, "busy")["stack"], "group");
+    assert_ne!(sleeps(), before);
+}
+
+fn a_dump_holds_only_the_waits_of_other_processes(folder: &Folder) {
+    // The target waits for the writer of its input, but not for the reader of its output.
+    let script = "setsid bash -c '
+        (exec 3>diary-of-writer; exec -a password-of-writer sleep 1000) | (echo $BASHPID >target; exec env -i cat) |
+        (exec -a password-of-reader tail) & echo $$ >main' </dev/null &>/dev/null
+        until [[ -s target ]] && grep -q ^0 /proc/$(<target)/syscall && grep -q cat /proc/$(<target)/comm; do sleep .01; done
+        echo main $(<main); echo target $(<target)";
+    folder.write("scene", script);
+    let scene = Scene::play(folder, "bash scene");
+    eventually("the writer had started", || {
+        folder.run(&format!("regraft dump -p {} -o core", scene.cast.id("target"))).succeed();
+        let report = report(folder.run("regraft hang core"));
+        items(&report["processes"]).map(|process| &process["name"]).eq(["cat", "sleep"]).then_some(())
+    });
+    let core = String::from_utf8_lossy(&folder.read("core")).into_owned();
+    assert!(!core.contains("password-of") && !core.contains("diary-of"));
 }
