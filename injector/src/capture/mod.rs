@@ -26,7 +26,7 @@ pub use facts::*;
 pub use futex::{Futex, Role};
 pub use group::Reach;
 pub use sockets::LISTENING;
-pub(crate) use sockets::Sockets;
+pub(crate) use sockets::{Sockets, owner_of_client};
 pub use stacks::{CopyStacks, StackCopy};
 pub use wait_chain::awaited_processes;
 

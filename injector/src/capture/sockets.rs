@@ -12,6 +12,9 @@ use crate::process::Pid;
 
 pub const LISTENING: u8 = 10;
 
+/// The kind of sock_diag(7)'s requests and answers.
+const BY_FAMILY: u32 = 20;
+
 type Table = HashMap<u64, Socket>;
 
 /// Each table of a network namespace is read when it is first needed.
@@ -35,8 +38,50 @@ impl Sockets {
     }
 }
 
+/// The user who made the client's end of a TCP connection within our network namespace. `None` if no process has that
+/// end any more, as the kernel then shows it as root's.
+pub fn owner_of_client(client: SocketAddr, server: SocketAddr) -> Option<u32> {
+    let listed = || {
+        let lists = ["tcp", "tcp6"].into_iter();
+        let mut lists = lists.filter_map(|name| fs::read_to_string(format!("/proc/thread-self/net/{name}")).ok());
+        let is_it = |row: &Row| row.ends == (client, server) && row.inode != 0;
+        lists.find_map(|text| Some(text.lines().filter_map(|line| row(line, Protocol::Tcp)).find(is_it)?.user))
+    };
+    // Asking is much faster than listing, but a kernel may lack the module for it.
+    ask_for_owner(client, server).or_else(listed)
+}
+
+fn ask_for_owner(client: SocketAddr, server: SocketAddr) -> Option<u32> {
+    let host = |end: SocketAddr| match end.ip() {
+        IpAddr::V4(host) => [&host.octets()[..], &[0; 12]].concat(),
+        IpAddr::V6(host) => host.octets().to_vec(),
+    };
+    let family = if client.is_ipv4() { libc::AF_INET } else { libc::AF_INET6 };
+    let ports = [client.port(), server.port()].map(u16::to_be_bytes).concat();
+    // A header and an `inet_diag_req_v2`: any state, the two ends, any interface and no cookie.
+    let request = [
+        &[72, BY_FAMILY | (libc::NLM_F_REQUEST as u32) << 16, 0, 0].map(u32::to_ne_bytes).concat()[..],
+        &[family as u8, libc::IPPROTO_TCP as u8, 0, 0],
+        &[0xff; 4],
+        &ports,
+        &host(client),
+        &host(server),
+        &[0; 4],
+        &[0xff; 8],
+    ];
+    let us = std::process::id() as Pid;
+    let (mut kernel, mut buffer) = (diagnostic_socket(Sockets::namespace_of(us), us)?, [0; 1024]);
+    kernel.write_all(&request.concat()).ok()?;
+    let size = kernel.read(&mut buffer).ok()?;
+    let answer = buffer.get(16..size).filter(|_| word(&buffer, 4).is_some_and(|kind| kind & 0xffff == BY_FAMILY))?;
+    // Where there is no such connection, the kernel answers with a listener on the client's port.
+    let (user, inode) = (word(answer, 64)?, word(answer, 68)?);
+    (answer[4..8] == ports && inode != 0).then_some(user)
+}
+
 struct Row {
     inode: u64,
+    user: u32,
     ends: (SocketAddr, SocketAddr),
     socket: Socket,
 }
@@ -67,7 +112,7 @@ fn internet(thread: Pid) -> Table {
 
 fn row(line: &str, protocol: Protocol) -> Option<Row> {
     let words: Vec<&str> = line.split_whitespace().collect();
-    let &[_, local, remote, state, queues, _, _, _, _, inode] = words.first_chunk()?;
+    let &[_, local, remote, state, queues, _, _, user, _, inode] = words.first_chunk()?;
     let (ends, (unsent, unread)) = ((address(local)?, address(remote)?), queues.split_once(':')?);
     let socket = Socket {
         protocol,
@@ -78,7 +123,7 @@ fn row(line: &str, protocol: Protocol) -> Option<Row> {
         unread: u64::from_str_radix(unread, 16).ok()?,
         unsent: u64::from_str_radix(unsent, 16).ok()?,
     };
-    Some(Row { inode: inode.parse().ok()?, ends, socket })
+    Some(Row { inode: inode.parse().ok()?, user: user.parse().ok()?, ends, socket })
 }
 
 /// The kernel prints an address as words of 32 bits in its own byte order.
@@ -95,7 +140,6 @@ fn address(text: &str) -> Option<SocketAddr> {
 
 /// Only sock_diag(7) names a Unix socket's peer.
 fn unix_sockets(namespace: u64, thread: Pid) -> Option<Table> {
-    const BY_FAMILY: u32 = 20;
     const NAME_PEER_PENDING_QUEUES: u32 = 0x1 | 0x4 | 0x8 | 0x10;
     let kind_and_flags = BY_FAMILY | ((libc::NLM_F_REQUEST | libc::NLM_F_DUMP) as u32) << 16;
     let request = [40, kind_and_flags, 0, 0, libc::AF_UNIX as u32, u32::MAX, 0, NAME_PEER_PENDING_QUEUES, 0, 0];
@@ -177,6 +221,18 @@ fn diagnostic_socket(namespace: u64, thread: Pid) -> Option<File> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_client_has_an_owner_only_while_it_is_open() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let server = listener.local_addr().unwrap();
+        let client = std::net::TcpStream::connect(server).unwrap();
+        let (mut accepted, address) = listener.accept().unwrap();
+        assert_eq!(owner_of_client(address, server), Some(fs::metadata("/proc/self").unwrap().uid()));
+        drop(client);
+        assert_eq!(accepted.read(&mut [0]).unwrap(), 0);
+        assert_eq!(owner_of_client(address, server), None);
+    }
 
     #[test]
     fn both_families_name_one_ipv4_address_alike() {

@@ -6,7 +6,7 @@ use object::elf::{PF_R, PF_W, PF_X};
 
 use crate::reflect::State;
 
-pub use notes::{NOTE_NAME, NOTE_VERSION, decode};
+pub use notes::{INHERITANCE_NAME, NOTE_NAME, NOTE_VERSION, decode};
 
 /// More segments than this are counted in a section header.
 const MOST_SEGMENTS: usize = 0xffff;
@@ -22,10 +22,10 @@ struct Segment {
 }
 
 /// A multiple of the page size.
-pub fn header(state: &State) -> Vec<u8> {
+pub fn header(state: &State, inheritance: Option<&[u8]>) -> Vec<u8> {
     const LOAD: u32 = 1;
     const NOTE: u32 = 4;
-    let (segments, notes) = (segments(state), notes::all(state));
+    let (segments, notes) = (segments(state), notes::all(state, inheritance));
     let count = segments.len() + 1;
     let after_segments = FILE_HEADER_SIZE + SEGMENT_HEADER_SIZE * count as u64;
     let section = (count >= MOST_SEGMENTS).then_some(after_segments);

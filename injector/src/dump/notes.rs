@@ -1,12 +1,14 @@
-//! The notes that the kernel would write, and one of our own that holds the whole state.
+//! The notes that the kernel would write, and two of our own: the state, and what a resumed process inherits.
 
 use crate::reflect::{State, Thread};
 
 pub const NOTE_NAME: &[u8] = b"REGRAFT";
-/// Its type is "RGFT", which no reader mistakes for one of the kernel's.
-const STATE: u32 = 0x5247_4654;
-/// Our note starts with this.
+/// The type of our notes is "RGFT", which no reader mistakes for one of the kernel's.
+const OWN: u32 = 0x5247_4654;
+/// The state starts with this.
 pub const NOTE_VERSION: u32 = 1;
+
+pub const INHERITANCE_NAME: &[u8] = b"REGRAFT.INHERITANCE";
 
 const STATUS: u32 = 1;
 const FLOATING_POINT: u32 = 2;
@@ -15,7 +17,7 @@ const AUXILIARY_VECTOR: u32 = 6;
 const SIGNAL: u32 = 0x5349_4749;
 const FILES: u32 = 0x4649_4c45;
 
-pub fn all(state: &State) -> Vec<u8> {
+pub fn all(state: &State, inheritance: Option<&[u8]>) -> Vec<u8> {
     let mut out = Vec::new();
     let mut add = |name: &[u8], kind: u32, contents: &[u8]| {
         out.extend([name.len() as u32 + 1, contents.len() as u32, kind].into_iter().flat_map(u32::to_le_bytes));
@@ -37,7 +39,8 @@ pub fn all(state: &State) -> Vec<u8> {
         }
     }
     let own = postcard::to_extend(state, NOTE_VERSION.to_le_bytes().to_vec()).expect("plain data can be encoded");
-    add(NOTE_NAME, STATE, &own);
+    add(NOTE_NAME, OWN, &own);
+    inheritance.inspect(|note| add(INHERITANCE_NAME, OWN, note));
     out
 }
 

@@ -10,6 +10,7 @@ pub(crate) use tracer::Layouts;
 
 use crate::capture::{Capture, NOTE_VERSION};
 use crate::reflect::State;
+use crate::reflect::inheritance::{self, Inheritance};
 use crate::{Error, dump, requests, wire};
 
 /// With `UPDATE_LAYOUTS` set, it writes the file instead.
@@ -35,6 +36,7 @@ fn of_one<T: serde::de::DeserializeOwned>() -> String {
 fn a_dumps_notes_are_as_pinned() {
     assert_pinned(&format!("state-{}", dump::NOTE_VERSION), &of_one::<State>());
     assert_pinned(&format!("capture-{NOTE_VERSION}"), &of_one::<Capture>());
+    assert_pinned(&format!("inheritance-{}", inheritance::NOTE_VERSION), &of_one::<Inheritance>());
 }
 
 #[test]

@@ -3,13 +3,14 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use super::fork;
 use super::guardian::{Record, Watch};
+use super::inheritance::Inheritance;
 use super::resume::Loading;
+use super::{fork, threads};
 use crate::agent::Agent;
 use crate::ending::Watched;
 use crate::error::{Error, ErrorKind, Result};
-use crate::process::ProcessId;
+use crate::process::{self, Pid, Process, ProcessId, Stat};
 
 /// Freeing much memory takes a while, and a debugger that has a copy may delay its end.
 const LONGEST_END: Duration = Duration::from_secs(10);
@@ -46,11 +47,31 @@ pub fn reap_in(agent: &Agent, original: ProcessId, child: u64) {
     });
 }
 
+/// The copies of a namespace's first process are its children. Those whose owner was killed are still zombies.
+pub fn reap_abandoned(agent: &Agent, original: ProcessId) {
+    const EXIT_SIGNAL: usize = 38;
+    if threads::inner_id(original.pid) != Some(1) {
+        return;
+    }
+    let is_abandoned = |child: &Pid| {
+        Stat::of(*child)
+            .is_ok_and(|it| it.has_ended() && it.name.starts_with("regraft-") && it.number(EXIT_SIGNAL) == 0)
+    };
+    for thread in Process::find(original).and_then(|process| process.threads()).unwrap_or_default() {
+        let list = process::read(original.pid, &format!("task/{thread}/children")).unwrap_or_default();
+        let list = String::from_utf8_lossy(&list);
+        let children = list.split_whitespace().filter_map(|child| child.parse().ok());
+        children.filter(is_abandoned).filter_map(threads::inner_id).for_each(|id| reap_in(agent, original, id as u64));
+    }
+}
+
 pub struct Copy {
     pub keeper: Keeper,
     pub watch: Watch,
     /// While it is being filled from a core file.
     pub loading: Option<Box<Loading>>,
+    /// Of a held clone.
+    pub inheritance: Option<Inheritance>,
 }
 
 impl Copy {

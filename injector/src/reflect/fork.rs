@@ -22,26 +22,38 @@ pub fn ask(thread: &mut Borrowed, memory: &Memory, number: i64, arguments: &[u64
     memory.write(place, &before).and(answer).ok()
 }
 
-pub struct Forked {
-    pub copy: Puppet,
-    /// If the copy is the original's child: the id by which the original can reap it.
-    pub as_child: Option<u64>,
-}
-
-/// The copy is an orphan, unless it would then be adopted by the original, which `is_first` in its namespace.
-pub fn fork(thread: &mut Borrowed, memory: &Memory, is_first: bool) -> Result<Forked> {
+/// The copy is an orphan, unless it would then be adopted by the original, which `is_first` in its namespace. `as_child`
+/// then gets the id by which the original can reap it, even when this fails later.
+///
+/// `close_files` gets a process with the copy's descriptors. Where it can, it runs before the memory is copied, since
+/// a process that dies with us frees all its memory before it closes any file.
+pub fn fork<T>(
+    thread: &mut Borrowed,
+    memory: &Memory,
+    is_first: bool,
+    as_child: &mut Option<u64>,
+    mut close_files: impl FnMut(&Puppet) -> Result<T>,
+) -> Result<(Puppet, T)> {
     if is_first {
         let (child, id, site) = clone(thread, 0)?;
-        return Ok(Forked { copy: adopt(child, site)?, as_child: Some(id) });
+        *as_child = Some(id);
+        let copy = adopt(child, site)?;
+        return close_files(&copy).map(|closed| (copy, closed));
     }
     let reaps_orphans = ask(thread, memory, libc::SYS_prctl, &[libc::PR_GET_CHILD_SUBREAPER as u64, ANSWER]);
     let reaps_orphans = reaps_orphans.is_some_and(|answer| answer[0] as u32 != 0);
-    thread.check("clone", libc::SYS_clone, &[0])?;
-    // The go-between shares all that it can, so that only one address space is copied.
-    let (child, id, site) = clone(thread, libc::CLONE_VM | libc::CLONE_FILES | libc::CLONE_FS)?;
+    thread.check("clone", libc::SYS_clone, &[libc::CLONE_FILES as u64])?;
+    // Before Linux 5.16, a filter that killed the go-between would kill all that share its memory.
+    let may_close =
+        [libc::SYS_close, libc::SYS_close_range].iter().all(|&call| thread.check("close", call, &[]).is_ok());
+    // The go-between shares the original's memory and the copy's descriptors, so that each is copied only once.
+    let (child, id, site) = clone(thread, libc::CLONE_VM | libc::CLONE_FS)?;
     let go_between = adopt(child, site);
-    let copy =
-        go_between.as_ref().map_err(Clone::clone).and_then(|parent| adopt(parent.fork()?.map_err(explain)?, site));
+    let forked = go_between.as_ref().map_err(Clone::clone).and_then(|parent| {
+        let closed = may_close.then(|| close_files(parent)).transpose()?;
+        let copy = adopt(parent.fork(libc::CLONE_FILES)?.map_err(explain)?, site)?;
+        closed.map_or_else(|| close_files(&copy), Ok).map(|closed| (copy, closed))
+    });
     let set_reaping = |thread: &mut Borrowed, is_on: bool| {
         if reaps_orphans {
             _ = thread.system_call("prctl", libc::SYS_prctl, &[libc::PR_SET_CHILD_SUBREAPER as u64, is_on.into()]);
@@ -50,8 +62,7 @@ pub fn fork(thread: &mut Borrowed, memory: &Memory, is_first: bool) -> Result<Fo
     set_reaping(thread, false);
     drop(go_between);
     set_reaping(thread, true);
-    reap(thread, id)?;
-    Ok(Forked { copy: copy?, as_child: None })
+    reap(thread, id).and(forked)
 }
 
 /// For a child that has ended.

@@ -1,4 +1,5 @@
-//! Looking after a copy: answering its system calls, swallowing its output, and ending it before memory runs out.
+//! Looking after a copy: answering its system calls, swallowing its output, relaying its twins, and ending it before
+//! memory runs out.
 
 use std::collections::{BTreeMap, HashSet};
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
@@ -16,6 +17,7 @@ use tempfile::TempDir;
 
 use super::headroom::Headroom;
 use super::isolation::supervisor;
+use super::relay::Relay;
 use super::running::Running;
 use crate::error::{Context, Error, Result};
 use crate::process::{Process, ProcessId, numbers_in};
@@ -27,6 +29,7 @@ const FASTEST_GROWTH: u64 = 8 << 20;
 
 const STOP: u64 = u64::MAX;
 const SYSTEM_CALL: u64 = u64::MAX - 1;
+const RELAY: u64 = u64::MAX - 2;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Record {
@@ -51,6 +54,7 @@ pub struct Guardian {
     listener: Option<OwnedFd>,
     dead_ends: Vec<(UnixStream, String)>,
     twins: Option<TempDir>,
+    relay: Option<Relay>,
     record: Arc<Mutex<Record>>,
 }
 
@@ -59,12 +63,23 @@ impl Guardian {
         // If memory runs out all the same, the kernel should choose the copy.
         _ = std::fs::write(format!("/proc/{}/oom_score_adj", copy.pid), "1000");
         let (lifeline, headroom) = (Some(lifeline), Headroom::of(copy.pid));
-        Self { copy, lifeline, headroom, listener: None, dead_ends: Vec::new(), twins: None, record: Arc::default() }
+        Self {
+            copy,
+            lifeline,
+            headroom,
+            listener: None,
+            dead_ends: Vec::new(),
+            twins: None,
+            relay: None,
+            record: Arc::default(),
+        }
     }
 
-    pub fn of_running(running: Running) -> Self {
-        let (dead_ends, twins) = (running.descriptors.dead_ends, running.descriptors.twins.folder);
-        Self { listener: Some(running.listener), dead_ends, twins, ..Self::of_held(running.copy, running.lifeline) }
+    pub fn of_running(running: Running) -> Result<Self> {
+        let (dead_ends, twins) = (running.descriptors.dead_ends, running.descriptors.twins);
+        let relay = (!twins.gates.is_empty()).then(|| Relay::new(twins.gates)).transpose()?;
+        let held = Self::of_held(running.copy, running.lifeline);
+        Ok(Self { listener: Some(running.listener), dead_ends, twins: twins.folder, relay, ..held })
     }
 
     pub fn start(mut self) -> Result<Watch> {
@@ -82,7 +97,8 @@ impl Guardian {
     fn events(&self) -> Result<Epoll> {
         let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
         let dead_ends = self.dead_ends.iter().map(|(socket, _)| socket.as_fd()).zip(0..);
-        for (source, token) in dead_ends.chain(self.listener.as_ref().map(|listener| (listener.as_fd(), SYSTEM_CALL))) {
+        let listener = self.listener.as_ref().map(|listener| (listener.as_fd(), SYSTEM_CALL));
+        for (source, token) in dead_ends.chain(listener).chain(self.relay.as_ref().map(|relay| (relay.bell(), RELAY))) {
             epoll.add(source, EpollEvent::new(EpollFlags::EPOLLIN, token))?;
         }
         Ok(epoll)
@@ -109,6 +125,7 @@ impl Guardian {
                 match event.data() {
                     STOP => return,
                     SYSTEM_CALL => self.answer(epoll, event.events()),
+                    RELAY => self.relay(&mut buffer),
                     index => self.swallow(epoll, index as usize, &mut buffer),
                 }
             }
@@ -121,7 +138,8 @@ impl Guardian {
     }
 
     /// Counts the output that is still on its way.
-    pub fn finish(self) -> Record {
+    pub fn finish(mut self) -> Record {
+        self.relay.take().into_iter().for_each(Relay::finish);
         let mut record = lock(&self.record);
         for (socket, name) in &self.dead_ends {
             let mut rest = Vec::new();
@@ -140,6 +158,11 @@ impl Guardian {
         } else if let Some((call, subject)) = supervisor::answer_next(listener.as_fd()) {
             lock(&self.record).deny(call, subject, 1);
         }
+    }
+
+    fn relay(&mut self, buffer: &mut [u8]) {
+        let Some(relay) = &mut self.relay else { return };
+        relay.work(buffer, |client| lock(&self.record).deny("accept", client, 1));
     }
 
     fn swallow(&self, epoll: &Epoll, index: usize, buffer: &mut [u8]) {
@@ -177,8 +200,9 @@ impl Guardian {
 
     fn live_alone(mut self, afterwards: impl FnOnce()) -> i32 {
         let dead_ends = self.dead_ends.iter().map(|(socket, _)| socket.as_raw_fd());
-        let own: HashSet<_> =
+        let mut own: HashSet<_> =
             dead_ends.chain(self.lifeline.iter().chain(&self.listener).map(AsRawFd::as_raw_fd)).collect();
+        own.extend(self.relay.iter().flat_map(Relay::descriptors));
         for number in numbers_in("/proc/self/fd").unwrap_or_default().into_iter().filter(|number| !own.contains(number))
         {
             // SAFETY: this process never returns to the code that owns the other descriptors.
@@ -186,6 +210,8 @@ impl Guardian {
         }
         _ = nix::unistd::setsid();
         _ = self.events().map(|epoll| self.watch(&epoll));
+        self.cut_lifeline();
+        self.relay.take().into_iter().for_each(Relay::finish);
         drop(self);
         afterwards();
         0

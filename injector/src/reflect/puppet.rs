@@ -196,8 +196,8 @@ impl Puppet {
     }
 
     /// Makes a process with a copy of its memory, which sends no signal when it ends.
-    pub fn fork(&self) -> Result<Result<Tracee, Errno>> {
-        let (result, child) = self.run(libc::SYS_clone, &[])?;
+    pub fn fork(&self, flags: i32) -> Result<Result<Tracee, Errno>> {
+        let (result, child) = self.run(libc::SYS_clone, &[flags as u64])?;
         result.map_or_else(|errno| Ok(Err(errno)), |_| born(child).map(Ok))
     }
 

@@ -19,6 +19,8 @@ pub const LARGEST_COPIED_FILE: u64 = 64 << 20;
 /// An entry of `smaps`.
 pub struct Entry {
     pub mapping: Mapping,
+    /// Its protection key.
+    pub key: u32,
     anonymous: u64,
     swapped: u64,
     flags: String,
@@ -34,13 +36,14 @@ impl Entry {
         let mut entries: Vec<Self> = Vec::new();
         for line in text.split(|&byte| byte == b'\n') {
             if !line.first().is_some_and(u8::is_ascii_uppercase) {
-                let new = |mapping| Self { mapping, anonymous: 0, swapped: 0, flags: String::new() };
+                let new = |mapping| Self { mapping, key: 0, anonymous: 0, swapped: 0, flags: String::new() };
                 entries.extend(Mapping::parse(line).map(new));
                 continue;
             }
             match (entries.last_mut(), str::from_utf8(line).ok().and_then(|line| line.split_once(':'))) {
                 (Some(entry), Some(("Anonymous", value))) => entry.anonymous = size(value),
                 (Some(entry), Some(("Swap", value))) => entry.swapped = size(value),
+                (Some(entry), Some(("ProtectionKey", value))) => entry.key = value.trim().parse().unwrap_or(0),
                 (Some(entry), Some(("VmFlags", value))) => entry.flags = value.to_owned(),
                 _ => {}
             }
@@ -87,6 +90,8 @@ pub fn describe(process: &Process, entries: Vec<Entry>, copy: Option<&Puppet>) -
         let (mapping, backing) = (&entry.mapping, entry.backing());
         let is_private = !mapping.is_shared && (mapping.inode == 0 || mapping.name == b"/dev/zero");
         let saved = match backing {
+            // The process can do without it, and it would tell the random numbers that the process will draw.
+            _ if entry.has("dp") => Some(Vec::new()),
             Backing::Zeros if is_private && !entry.has("ht") => pages.as_ref().and_then(|pages| touched(&entry, pages)),
             Backing::Zeros if mapping.is_shared => copy.and_then(|copy| resident(&entry, copy)),
             // The gaps that a loader leaves in a library.

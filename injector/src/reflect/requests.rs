@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::copies::{self, Copies, Copy, Keeper, Parent};
 use super::guardian::{Guardian, Record};
 use super::headroom::Headroom;
+use super::inheritance::Inheritance;
 use super::isolation::namespaces;
 use super::regions::each_piece;
 use super::running::{self, Plan, Running};
@@ -41,16 +42,31 @@ impl Request for HoldCopy {
         let warnings =
             Headroom::of(self.process.pid).check_copy(Process::find(self.process)?.thread)?.into_iter().collect();
         running::allow_many_files();
-        let ((copy, lifeline, state, pause), parent) = clone(agent, self.process, |threads, as_child| {
-            let Taken { copy, state, pause, .. } = snapshot::take(threads, None, as_child)?;
+        let ((copy, lifeline, state, inheritance, pause), parent) = clone(agent, self.process, |threads, as_child| {
+            let Taken { copy, state, inheritance, pause, .. } = snapshot::take(threads, None, as_child)?;
             let id = Process::open(copy.pid())?.id;
             let name = copy.put_text(crate::patch::members::HELD_COPY.as_bytes())?;
             _ = copy.try_call(libc::SYS_prctl, &[libc::PR_SET_NAME as u64, name])?;
-            Ok((id, copy.leave_on_lifeline(&[])?, state, pause))
+            Ok((id, copy.leave_on_lifeline(&[])?, state, inheritance, pause))
         })?;
         let watch = Guardian::of_held(copy, lifeline).start()?;
-        agent.state::<Copies>().0.insert(copy, Copy { keeper: Keeper { id: copy, parent }, watch, loading: None });
+        let (keeper, inheritance) = (Keeper { id: copy, parent }, Some(inheritance));
+        agent.state::<Copies>().0.insert(copy, Copy { keeper, watch, loading: None, inheritance });
         Ok(Held { copy, state, pause, warnings })
+    }
+}
+
+/// What a dump of a held copy needs beside its state and memory, as the contents of a note.
+#[derive(Serialize, Deserialize)]
+pub struct ReadInheritance {
+    pub copy: ProcessId,
+}
+
+impl Request for ReadInheritance {
+    type Reply = Option<Vec<u8>>;
+
+    fn perform(self, agent: &mut Agent) -> Result<Self::Reply> {
+        Ok(agent.state::<Copies>().get(self.copy)?.inheritance.as_ref().map(Inheritance::to_note))
     }
 }
 
@@ -60,6 +76,7 @@ fn clone<T: Send + 'static>(
     original: ProcessId,
     work: impl FnOnce(&mut Threads, &mut Option<u64>) -> Result<T> + Send + 'static,
 ) -> Result<(T, Parent)> {
+    copies::reap_abandoned(agent, original);
     let (outcome, child) = agent.with_threads(original, |threads| {
         let mut child = None;
         Ok((work(threads, &mut child), child))
@@ -138,16 +155,22 @@ impl Request for RunCopy {
     type Reply = Started;
 
     fn perform(self, agent: &mut Agent) -> Result<Started> {
-        let warnings =
-            Headroom::of(self.process.pid).check_copy(Process::find(self.process)?.thread)?.into_iter().collect();
+        let thread = Process::find(self.process)?.thread;
+        if running::is_copy(thread) {
+            let message = "it is a running copy, whose isolation forbids it to start another; copy the original again, \
+                or dump this copy and resume the dump";
+            return Err(Error::new(ErrorKind::Other, message));
+        }
+        let warnings = Headroom::of(self.process.pid).check_copy(thread)?.into_iter().collect();
         running::allow_many_files();
         let ((running, id, pause), parent) = clone(agent, self.process, move |threads, as_child| {
             let needs = Some(Needs { shared: &self.options.shared });
-            let Taken { copy: keeper, state, pause, files } = snapshot::take(threads, needs, as_child)?;
+            let Taken { copy: keeper, state, inheritance, pause, files } = snapshot::take(threads, needs, as_child)?;
             let (id, capabilities) = (Process::open(keeper.pid())?.id, namespaces::capabilities(keeper.pid())?);
             namespaces::enter(&keeper)?;
             let continuation = state.continuation.as_ref().expect("a clone has been asked for it");
-            let plan = Plan { state: &state, continuation, options: &self.options, capabilities };
+            let plan =
+                Plan { state: &state, continuation, marks: &inheritance.marks, options: &self.options, capabilities };
             Ok((running::start(keeper, &plan, files)?, id, pause))
         })?;
         adopt(agent, running, Keeper { id, parent }, pause, warnings)
@@ -163,8 +186,8 @@ fn adopt(
 ) -> Result<Started> {
     let (id, descriptors) = (running.copy, &mut running.descriptors);
     let (twins, cut_off) = (std::mem::take(&mut descriptors.twins.made), std::mem::take(&mut descriptors.cut_off));
-    let watch = Guardian::of_running(running).start()?;
-    agent.state::<Copies>().0.insert(id, Copy { keeper, watch, loading: None });
+    let watch = Guardian::of_running(running)?.start()?;
+    agent.state::<Copies>().0.insert(id, Copy { keeper, watch, loading: None, inheritance: None });
     // So that its end can be awaited. It may have come already.
     _ = OpenProcess { pid: id.pid }.perform(agent);
     Ok(Started { copy: Opened::new(id), pause, twins, cut_off, warnings })
@@ -180,12 +203,32 @@ impl Request for PrepareCopy {
     type Reply = ProcessId;
 
     fn perform(self, agent: &mut Agent) -> Result<ProcessId> {
-        running::allow_many_files();
-        let (id, lifeline, loading) = on_own_thread(|| resume::prepare(self.state))?;
-        let (keeper, watch) = (Keeper { id, parent: Parent::Us }, Guardian::of_held(id, lifeline).start()?);
-        agent.state::<Copies>().0.insert(id, Copy { keeper, watch, loading: Some(Box::new(loading)) });
-        Ok(id)
+        prepare(agent, self.state, None)
     }
+}
+
+/// The same, for a dump that has the note of [`ReadInheritance`].
+#[derive(Serialize, Deserialize)]
+pub struct PrepareHeir {
+    pub state: State,
+    #[serde(with = "serde_bytes")]
+    pub inheritance: Vec<u8>,
+}
+
+impl Request for PrepareHeir {
+    type Reply = ProcessId;
+
+    fn perform(self, agent: &mut Agent) -> Result<ProcessId> {
+        prepare(agent, self.state, Some(Inheritance::from_note(&self.inheritance)?))
+    }
+}
+
+fn prepare(agent: &mut Agent, state: State, inheritance: Option<Inheritance>) -> Result<ProcessId> {
+    running::allow_many_files();
+    let (id, lifeline, loading) = on_own_thread(|| resume::prepare(state, inheritance))?;
+    let (keeper, watch) = (Keeper { id, parent: Parent::Us }, Guardian::of_held(id, lifeline).start()?);
+    agent.state::<Copies>().0.insert(id, Copy { keeper, watch, loading: Some(Box::new(loading)), inheritance: None });
+    Ok(id)
 }
 
 /// Gives a prepared copy some of the memory that was saved of one region.

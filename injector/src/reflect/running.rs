@@ -10,7 +10,8 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use super::descriptors::{self, Channel, Originals, Rebuilt, Room};
 use super::headroom::Headroom;
-use super::isolation::filter;
+use super::isolation::{filter, proc_folder};
+use super::marks::Marks;
 use super::private_files::{self, PrivateFiles};
 use super::puppet::{Puppet, WORKSPACE_SIZE};
 use super::state::{Backing, Continuation, State};
@@ -36,6 +37,7 @@ pub struct Running {
 pub struct Plan<'a> {
     pub state: &'a State,
     pub continuation: &'a Continuation,
+    pub marks: &'a Marks,
     pub options: &'a RunOptions,
     pub capabilities: Capabilities,
 }
@@ -53,7 +55,7 @@ pub fn allow_many_files() {
 
 /// The keeper has [entered its namespaces](super::isolation::namespaces::enter), and has only the shared descriptors open.
 pub fn start(keeper: Puppet, plan: &Plan<'_>, files: Originals) -> Result<Running> {
-    let Plan { state, continuation, options, capabilities } = *plan;
+    let Plan { state, continuation, marks, options, capabilities } = *plan;
     restrain(&keeper)?;
     let (child, known_as) = keeper.spawn(0, 1)?;
     child.call("prctl", libc::SYS_prctl, &[libc::PR_SET_PDEATHSIG as u64, libc::SIGKILL as u64])?;
@@ -66,18 +68,22 @@ pub fn start(keeper: Puppet, plan: &Plan<'_>, files: Originals) -> Result<Runnin
     };
     copy.call("setsid", libc::SYS_setsid, &[])?;
     let id = Process::open(copy.pid())?.id;
+    proc_folder::replace(&copy, first.as_ref(), state, continuation.inner_pid)?;
+    // The threads come before the descriptors, some of which may be their files in `/proc`.
+    let (main, others): (Vec<_>, Vec<_>) =
+        state.threads.iter().partition(|thread| thread.inner_id == continuation.inner_pid);
+    let mut puppets =
+        others.iter().map(|thread| Ok(copy.spawn(THREAD, thread.inner_id)?.0)).collect::<Result<Vec<_>>>()?;
+
     let room = Room::make(&copy, &state.descriptors, &options.shared)?;
-    let descriptors = make_independent(&copy, state, &room, files, options)?;
+    let descriptors = make_independent(&copy, plan, &room, files)?;
+    marks.restore(&copy, state)?;
     if let Some(word) = options.sign {
         copy.memory().write(word, &1u32.to_ne_bytes())?;
     }
     let listener = filter::install(&copy)?;
     room.give_back(&copy)?;
 
-    let (main, others): (Vec<_>, Vec<_>) =
-        state.threads.iter().partition(|thread| thread.inner_id == continuation.inner_pid);
-    let mut puppets =
-        others.iter().map(|thread| Ok(copy.spawn(THREAD, thread.inner_id)?.0)).collect::<Result<Vec<_>>>()?;
     timers::restore(&copy, &continuation.timers)?;
     for (puppet, thread) in puppets.iter().zip(others).chain([&copy].into_iter().zip(main.first().copied())) {
         threads::restore(puppet, thread, &continuation.processor, capabilities)?;
@@ -111,13 +117,8 @@ fn restrain(keeper: &Puppet) -> Result<()> {
     keeper.try_call(libc::SYS_sched_setscheduler, &ordinary).map(drop)
 }
 
-fn make_independent(
-    copy: &Puppet,
-    state: &State,
-    room: &Room,
-    files: Originals,
-    options: &RunOptions,
-) -> Result<Rebuilt> {
+fn make_independent(copy: &Puppet, plan: &Plan<'_>, room: &Room, files: Originals) -> Result<Rebuilt> {
+    let Plan { state, options, .. } = plan;
     let is_open = |number: &i32| state.descriptors.binary_search_by_key(number, |descriptor| descriptor.number).is_ok();
     if let Some(number) = options.shared.iter().find(|number| !is_open(number)) {
         return Err(Error::new(ErrorKind::NotFound, format!("it has no descriptor {number} to share")));
@@ -128,7 +129,7 @@ fn make_independent(
 
     let channel = Channel::open(copy, room.free_number())?;
     let mut private = PrivateFiles::default();
-    let mut rebuilt = descriptors::rebuild(&channel, &room.descriptors, files, &mut private, options)?;
+    let mut rebuilt = descriptors::rebuild(&channel, &room.descriptors, files, &mut private, plan)?;
     rebuilt.cut_off.extend(room.given_up.iter().rev().map(|descriptor| (descriptor.number, descriptor.name())));
     shared().try_for_each(|region| private.unshare(&channel, region))?;
     let mark = channel.give(private_files::empty(MARK)?.as_fd())?;

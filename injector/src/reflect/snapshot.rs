@@ -8,13 +8,14 @@ use std::time::{Duration, Instant};
 use nix::time::{ClockId, clock_gettime};
 use regraft_ir::Architecture;
 
-use super::descriptors::{self, Originals, Positions, Survey, Watched};
-use super::fork::{self, Forked};
+use super::descriptors::{self, Descriptor, Kind, Originals, Positions, Survey, Watched};
+use super::inheritance::Inheritance;
+use super::marks::Marks;
 use super::puppet::{Puppet, WORKSPACE_SIZE, lonely_place};
 use super::regions::{self, Entry};
 use super::resume::processor;
 use super::state::{Backing, Continuation, Region, State};
-use super::{kernel, threads, timers};
+use super::{fork, kernel, threads, timers};
 use crate::error::{Error, Result};
 use crate::process::{Pid, Process, Stat, Status, page_size};
 use crate::trace::{Threads, cave};
@@ -24,6 +25,7 @@ use crate::{Mapping, host};
 pub struct Taken {
     pub copy: Puppet,
     pub state: State,
+    pub inheritance: Inheritance,
     pub pause: Duration,
     /// Empty unless the copy is to run.
     pub files: Originals,
@@ -49,7 +51,7 @@ pub fn take(threads: &mut Threads, needs: Option<Needs<'_>>, as_child: &mut Opti
     continuation.vdso = vdso.map_or(Ok(Vec::new()), |vdso| memory.bytes(vdso.start, vdso.size()))?;
     let targets = descriptors::targets(&original);
     let mut positions = Positions::prepare(&original, &targets);
-    let watched = Watched::prepare(&original, targets);
+    let mut watched = Watched::prepare(&original, targets);
     let shared = needs.map_or(&[][..], |needs| needs.shared);
 
     let began = Instant::now();
@@ -67,34 +69,37 @@ pub fn take(threads: &mut Threads, needs: Option<Needs<'_>>, as_child: &mut Opti
     threads::find_end_words(&mut state.threads, &mut borrowed, &memory, own);
     timers::read(&mut continuation.timers, &mut borrowed, &memory);
     positions.read(&original);
-    let Forked { copy, as_child: child } = fork::fork(&mut borrowed, &memory, inner_pid == 1)?;
-    *as_child = child;
-    let clone = Process::open(copy.pid())?;
-    let survey = watched.give_up(&copy, &clone, &positions, shared)?;
+    let give_up = |holder: &Puppet| watched.give_up(holder, &Process::open(holder.pid())?, &positions, shared);
+    let (copy, survey) = fork::fork(&mut borrowed, &memory, inner_pid == 1, as_child, give_up)?;
     drop(borrowed);
     threads.keep_only(&[]);
     let pause = threads.pause().min(began.elapsed());
 
+    let clone = Process::open(copy.pid())?;
     copy.settle(lonely_place(&mappings))?;
     // Signals to the original's process group must not reach it.
     copy.call("setsid", libc::SYS_setsid, &[])?;
     state.descriptors = survey.finish(&clone, &positions);
     drop(positions);
-    let files = needs.map(|_| descriptors::reopen(&clone, &state.descriptors)).unwrap_or_default();
+    let is_needed = |it: &&Descriptor| needs.is_some() || matches!(it.kind, Kind::File { is_deleted: true, .. });
+    let mut files = descriptors::reopen(&clone, state.descriptors.iter().filter(is_needed));
     copy.close_all_but(shared)?;
     kernel::yield_precedence();
 
     admit_us(&copy, &original, inner_pid)?;
     // The clone was made with our stub in its vDSO.
     vdso.map(|vdso| copy.memory().write(vdso.start, &continuation.vdso)).transpose()?;
-    state.regions = complete_memory(&copy, &clone, &original, &mappings)?;
+    let marks;
+    (state.regions, marks) = complete_memory(&copy, &clone, &original, &mappings, needs.is_some())?;
+    let deleted = if needs.is_none() { std::mem::take(&mut files) } else { Originals::new() };
+    let inheritance = Inheritance::of(&clone, &state, marks, &deleted)?;
     complete(&mut continuation, &copy, &clone)?;
     if needs_alternate_stacks(&continuation) {
         threads::find_alternate_stacks(&mut state.threads, threads, &memory, &mappings);
     }
     threads::describe(&mut state.threads, state.pid);
     state.continuation = Some(continuation);
-    Ok(Taken { copy, state, pause, files })
+    Ok(Taken { copy, state, inheritance, pause, files })
 }
 
 /// Describes a process that is held, without running anything in it.
@@ -144,7 +149,16 @@ fn inner_ids(process: &Process) -> HashMap<Pid, Pid> {
 }
 
 /// Adds the memory that a clone is made without, takes out the devices, and describes the result.
-fn complete_memory(copy: &Puppet, clone: &Process, original: &Process, before: &[Mapping]) -> Result<Vec<Region>> {
+///
+/// Memory that a fork wipes stays wiped in a copy that `will_run`. Generators of random numbers keep their state there,
+/// or learn from it that they must seed themselves again.
+fn complete_memory(
+    copy: &Puppet,
+    clone: &Process,
+    original: &Process,
+    before: &[Mapping],
+    will_run: bool,
+) -> Result<(Vec<Region>, Marks)> {
     let workspace = copy.workspace()..copy.workspace() + WORKSPACE_SIZE;
     let mut entries = Entry::all(clone)?;
     entries.retain(|entry| !workspace.contains(&entry.mapping.start));
@@ -159,20 +173,26 @@ fn complete_memory(copy: &Puppet, clone: &Process, original: &Process, before: &
     for entry in entries.iter().filter(|entry| entry.backing() == Backing::Device) {
         blank(&entry.mapping)?;
     }
-    let mut late = Vec::new();
-    if entries.iter().any(|entry| entry.has("wf")) || before.iter().any(|mapping| !overlaps(&entries, mapping)) {
+    let stays_wiped = |entry: &Entry| entry.has("dp") || will_run && entry.has("wf");
+    let is_lost = |entry: &Entry| entry.has("wf") && !stays_wiped(entry);
+    let (mut late, mut marks) = (Vec::new(), Marks::default());
+    if entries.iter().any(is_lost) || before.iter().any(|mapping| !overlaps(&entries, mapping)) {
         // Reading this delays the original's own changes to its mappings, so it is done only if needed.
         let mut theirs = Entry::all(original).unwrap_or_default();
         theirs.retain(|entry| {
-            let is_wiped =
-                || entries.iter().any(|ours| ours.has("wf") && ours.mapping.range() == entry.mapping.range());
+            let is_wiped = || entries.iter().any(|ours| is_lost(ours) && ours.mapping.range() == entry.mapping.range());
             entry.has("dc") && !overlaps(&entries, &entry.mapping) || entry.has("wf") && is_wiped()
         });
         entries.retain(|ours| !theirs.iter().any(|entry| entry.mapping.start == ours.mapping.start));
-        late = regions::describe(original, theirs, None).unwrap_or_default();
+        if !theirs.is_empty() {
+            marks.add(original, &theirs);
+            late = regions::describe(original, theirs, None)?;
+        }
         for region in &mut late {
             blank(&region.mapping)?;
-            if region.backing != Backing::Device {
+            if will_run && marks.is_wiped(region.mapping.start) {
+                region.saved.clear();
+            } else if region.backing != Backing::Device {
                 if region.backing != Backing::Zeros {
                     (region.backing, region.saved) = (Backing::Zeros, vec![region.mapping.range()]);
                 }
@@ -181,10 +201,11 @@ fn complete_memory(copy: &Puppet, clone: &Process, original: &Process, before: &
             }
         }
     }
+    marks.add(clone, &entries);
     let mut all = regions::describe(clone, entries, Some(copy))?;
     all.extend(late);
     all.sort_by_key(|region| region.mapping.start);
-    Ok(all)
+    Ok((all, marks))
 }
 
 fn complete(continuation: &mut Continuation, copy: &Puppet, clone: &Process) -> Result<()> {

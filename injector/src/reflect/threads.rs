@@ -12,6 +12,9 @@ use crate::process::{self, Pid, Status};
 use crate::trace::{Borrowed, Threads, Tracee};
 use crate::{Mapping, ProcessAddress};
 
+/// Those of glibc's threads that have not ended: exiting, joinable and detached.
+const THREAD_STATES: std::ops::RangeInclusive<Pid> = 1..=3;
+
 /// The id of a thread in its own pid namespace.
 pub fn inner_id(thread: Pid) -> Option<Pid> {
     Status::of(thread).ok()?.text("NSpid")?.split_whitespace().last()?.parse().ok()
@@ -33,16 +36,17 @@ pub fn record(tracee: Tracee) -> Result<Thread> {
 }
 
 /// Only a thread itself can say which word is cleared at its end. A C library either gives all threads the same one,
-/// or keeps each one's id in it, at a fixed distance from the thread pointer. So the borrowed thread answers for all.
+/// which is zero while it is unused, or has one at a fixed distance from each thread pointer. That holds the thread's
+/// id or, since glibc 2.43, its state. So the borrowed thread answers for all.
 pub fn find_end_words(threads: &mut [Thread], borrowed: &mut Borrowed, memory: &Memory, inner_id: Pid) {
     let Some([word, ..]) = ask(borrowed, memory, libc::SYS_prctl, &[libc::PR_GET_TID_ADDRESS as u64, ANSWER]) else {
         return;
     };
     let word = ProcessAddress(word);
     let base = threads.iter().find(|thread| thread.id == borrowed.tracee().0).and_then(machine::thread_pointer);
-    let is_own = |base: &ProcessAddress| {
-        base.0.abs_diff(word.0) < 8192 && memory.bytes(word, 4).is_ok_and(|bytes| bytes == inner_id.to_ne_bytes())
-    };
+    let value = memory.bytes(word, 4).ok().and_then(|bytes| Some(Pid::from_ne_bytes(bytes.try_into().ok()?)));
+    let is_in_use = value.is_some_and(|value| value == inner_id || THREAD_STATES.contains(&value));
+    let is_own = |base: &ProcessAddress| base.0.abs_diff(word.0) < 8192 && is_in_use;
     let distance = base.filter(is_own).map(|base| word - base);
     for thread in threads {
         thread.end_word =

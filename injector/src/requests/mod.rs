@@ -171,4 +171,6 @@ list! {
     ReviewCopy,
     EndCopy,
     KeepCopy,
+    ReadInheritance,
+    PrepareHeir,
 }

@@ -136,7 +136,7 @@ static void keep(void) {
     fprintf(out, "timers: %ld %ld\n", (long)interval.it_interval.tv_sec, (long)setting.it_interval.tv_sec);
     raise(SIGUSR1);
     fprintf(out, "signal on its stack: %ld\n", atomic_exchange(&signals, 0));
-    fprintf(out, "memory: %s %s %s %s %s\n", shared, mapped_file, unforked, wiped, system_v);
+    fprintf(out, "memory: %s %s %s %s, wiped %d\n", shared, mapped_file, unforked, system_v, !*wiped);
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     char *end = sbrk(0);

@@ -58,6 +58,7 @@ ask() { ./mirror "$@"; }
 # same WHAT: says WHAT if the standard input is as the file `expected`.
 same() { diff expected - && echo "$1"; }
 
+# has_everything ADDRESS [0]: only in the original is the memory that a fork wipes not wiped.
 has_everything() {
   cat >expected <<END
 threads: wrong 0, woken 0, own 1, same id 1
@@ -67,7 +68,7 @@ pipe: old then new
 event: 5, ticks: 1
 timers: 5000 6000
 signal on its stack: 1
-memory: old old old old old
+memory: old old old old, wiped ${2:-1}
 clock: 1, break: 1, stack: 500
 child: 7
 END

@@ -75,7 +75,12 @@ pub fn check_core(bytes: &[u8]) {
         return;
     };
     if let Ok(snapshot) = Snapshot::of_core(core, state, "the input".into(), Vec::new()) {
-        _ = (snapshot.component_paths(), snapshot.leaks(), snapshot.scan(b"needle", 9), dump::header(snapshot.state()));
+        _ = (
+            snapshot.component_paths(),
+            snapshot.leaks(),
+            snapshot.scan(b"needle", 9),
+            dump::header(snapshot.state(), None),
+        );
         _ = crate::diagnose::Examiner::new().diagnose_dumps(&[snapshot]).map(|it| (it.to_string(), it.to_dot()));
     }
 }
@@ -107,6 +112,10 @@ impl Core {
         let headers =
             state.regions.iter().filter(is_header).map(|it| (it.mapping.name.clone(), it.mapping.start)).collect();
         (Self { file, headers }, state)
+    }
+
+    pub fn inheritance(&self) -> Option<&[u8]> {
+        self.file.note(dump::INHERITANCE_NAME)
     }
 
     /// `None` if the file that the region maps cannot be used.

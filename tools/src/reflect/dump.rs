@@ -61,7 +61,7 @@ impl Snapshot {
                 region.backing = Backing::Omitted;
             }
         }
-        write(&dump::header(&state))?;
+        write(&dump::header(&state, self.inheritance()?.as_deref()))?;
         let parts: Vec<_> = state.regions.into_iter().flat_map(|region| region.saved).collect();
         self.each_piece(&parts, |_, bytes| write(bytes))
     }

@@ -57,7 +57,7 @@ pub struct Twin {
     pub descriptor: i32,
     /// Where the original listens.
     pub original: String,
-    /// Where the copy listens: a port on loopback, or a path.
+    /// Where the copy listens: a port on loopback, or a path. Only our user and root can connect.
     pub address: String,
 }
 

@@ -1,7 +1,7 @@
 //! Making a running copy from a dump.
 
 use regraft_injector::ProcessId;
-use regraft_injector::reflect::requests::{EndCopy, FillCopy, PrepareCopy, StartCopy};
+use regraft_injector::reflect::requests::{EndCopy, FillCopy, PrepareCopy, PrepareHeir, StartCopy};
 
 use super::{ReflectOptions, Reflection, Snapshot};
 use crate::{Error, Result, System};
@@ -16,7 +16,11 @@ impl Snapshot {
         if !self.is_core_file() {
             return Err(Error::invalid("a held copy must be dumped first").during(attempt));
         }
-        let copy = system.ask(&attempt, PrepareCopy { state: self.state().clone() })?;
+        let state = self.state().clone();
+        let copy = match self.inheritance()? {
+            Some(inheritance) => system.ask(&attempt, PrepareHeir { state, inheritance })?,
+            None => system.ask(&attempt, PrepareCopy { state })?,
+        };
         if let Err(error) = self.fill(system, copy) {
             _ = system.ask(&attempt, EndCopy { copy });
             return Err(error.during(attempt));

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use regraft_injector::ProcessId;
-use regraft_injector::reflect::requests::{DescribeHeld, EndCopy, HoldCopy, KeepCopy, ReadCopy};
+use regraft_injector::reflect::requests::{DescribeHeld, EndCopy, HoldCopy, KeepCopy, ReadCopy, ReadInheritance};
 use regraft_injector::reflect::{Backing, Region, State};
 
 use super::core_file::{self, Core};
@@ -101,6 +101,19 @@ impl Snapshot {
 
     pub(crate) fn state(&self) -> &State {
         &self.state
+    }
+
+    /// The note that a resumed process needs beside the state. An older regraft made none.
+    pub(super) fn inheritance(&self) -> Result<Option<Vec<u8>>> {
+        match &self.source {
+            Source::Core(core) => Ok(core.inheritance().map(<[u8]>::to_vec)),
+            Source::Process { is_ours: false, .. } => Ok(None),
+            Source::Process { system, id, .. } => match system.injector().ask(ReadInheritance { copy: *id }) {
+                // The far regraft lacks the request. If the link is lost instead, the next request says so.
+                Err(error) if error.kind == regraft_injector::ErrorKind::Link => Ok(None),
+                other => other.map_err(|error| Error::of_injector(error).during(format_args!("cannot dump {self}"))),
+            },
+        }
     }
 
     pub(crate) fn is_core_file(&self) -> bool {

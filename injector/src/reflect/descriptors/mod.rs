@@ -1,6 +1,8 @@
 //! The descriptors of a process, and what takes their place in a copy.
 
 mod channel;
+mod gate;
+mod private_network;
 mod rebuild;
 mod room;
 mod survey;
@@ -12,6 +14,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use channel::Channel;
+pub use gate::{Arrival, Gate};
 pub use rebuild::{Originals, Rebuilt, rebuild, reopen, reopen_by_path};
 pub use room::Room;
 pub use survey::{Positions, Survey, targets};

@@ -20,10 +20,13 @@ use super::twins::Twins;
 use super::{Channel, Descriptor, HARMLESS_DEVICES, Kind};
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::process::Process;
-use crate::reflect::RunOptions;
+use crate::reflect::inheritance::Inheritance;
+use crate::reflect::isolation::proc_folder;
 use crate::reflect::private_files::PrivateFiles;
 use crate::reflect::puppet::Puppet;
 use crate::reflect::regions::LARGEST_COPIED_FILE;
+use crate::reflect::running::Plan;
+use crate::reflect::state::State;
 
 /// The files and folders that a process reads, each opened again by us, so without its locks.
 pub type Originals = HashMap<i32, File>;
@@ -32,22 +35,36 @@ fn is_read(descriptor: &&Descriptor) -> bool {
     matches!(descriptor.kind, Kind::File { .. } | Kind::Folder { .. }) && descriptor.can_read()
 }
 
+fn is_in_proc(descriptor: &Descriptor) -> bool {
+    Path::new(OsStr::from_bytes(&descriptor.target)).starts_with("/proc")
+}
+
 fn open_for_reading(path: &Path, descriptor: &Descriptor) -> io::Result<File> {
     File::options().read(true).custom_flags(descriptor.flags & libc::O_PATH | libc::O_NONBLOCK).open(path)
 }
 
-pub fn reopen(process: &Process, descriptors: &[Descriptor]) -> Originals {
+pub fn reopen<'a>(process: &Process, descriptors: impl Iterator<Item = &'a Descriptor>) -> Originals {
     let open = |it: &Descriptor| open_for_reading(&process.path(&format!("fd/{}", it.number)), it).ok();
-    descriptors.iter().filter(is_read).filter_map(|descriptor| Some((descriptor.number, open(descriptor)?))).collect()
+    descriptors.filter(is_read).filter_map(|descriptor| Some((descriptor.number, open(descriptor)?))).collect()
 }
 
 /// For a process that is gone. A file that is missing, or that has lost what was read of it, is an error.
-pub fn reopen_by_path(descriptors: &[Descriptor], warnings: &mut Vec<String>) -> Result<Originals> {
+pub fn reopen_by_path(
+    state: &State,
+    inheritance: Option<&Inheritance>,
+    warnings: &mut Vec<String>,
+) -> Result<Originals> {
     let mut originals = Originals::new();
-    for descriptor in descriptors.iter().filter(is_read).filter(|it| !it.target.starts_with(b"/proc/")) {
+    for descriptor in state.descriptors.iter().filter(is_read).filter(|it| !is_in_proc(it)) {
         let name = descriptor.name();
-        if let Kind::File { is_deleted: true, .. } = descriptor.kind {
-            warnings.push(format!("{name} was open but deleted, so it is now empty"));
+        if let Kind::File { is_deleted: true, size, .. } = descriptor.kind {
+            match inheritance {
+                Some(inheritance) => {
+                    let file = inheritance.deleted_file(state, descriptor, size)?;
+                    originals.extend(file.map(|file| (descriptor.number, file)));
+                }
+                None => warnings.push(format!("{name} was open but deleted, and a dump this old lacks its contents")),
+            }
             continue;
         }
         let file = open_for_reading(Path::new(OsStr::from_bytes(&descriptor.target)), descriptor);
@@ -85,10 +102,11 @@ pub fn rebuild(
     descriptors: &[Descriptor],
     originals: Originals,
     private: &mut PrivateFiles,
-    options: &RunOptions,
+    plan: &Plan<'_>,
 ) -> Result<Rebuilt> {
+    let options = plan.options;
     let mut builder =
-        Builder { channel, originals, private, options, other_ends: HashMap::new(), rebuilt: Rebuilt::default() };
+        Builder { channel, originals, private, plan, other_ends: HashMap::new(), rebuilt: Rebuilt::default() };
     let own = || descriptors.iter().filter(|descriptor| !options.shared.contains(&descriptor.number));
     for descriptor in own() {
         builder.replace(descriptor).context(format_args!(
@@ -118,7 +136,7 @@ struct Builder<'a> {
     channel: &'a Channel<'a>,
     originals: Originals,
     private: &'a mut PrivateFiles,
-    options: &'a RunOptions,
+    plan: &'a Plan<'a>,
     /// What has been made of inner pipes and sockets, by the inode that it stands for.
     other_ends: HashMap<u64, OwnedFd>,
     rebuilt: Rebuilt,
@@ -151,16 +169,20 @@ impl Builder<'_> {
             }
             Kind::Listener { family, is_stream, ref address } => {
                 let twin = self
+                    .plan
                     .options
                     .listens
-                    .then(|| self.rebuilt.twins.make(descriptor.number, family, is_stream, address));
+                    .then(|| self.rebuilt.twins.make(copy, descriptor.number, family, is_stream, address));
                 let Some(twin) = twin.transpose()?.flatten() else {
                     self.cut_off(descriptor);
                     return deaf_listener(copy);
                 };
                 twin
             }
-            Kind::File { offset, .. } | Kind::Folder { offset } => self.file(descriptor, offset)?.into(),
+            Kind::File { offset, .. } | Kind::Folder { offset } => match self.proc_file(descriptor, offset)? {
+                Some(number) => return Ok(number),
+                None => self.file(descriptor, offset)?.into(),
+            },
             Kind::HarmlessDevice => {
                 let path = HARMLESS_DEVICES.into_iter().find(|path| path.as_bytes() == descriptor.target);
                 File::options().read(true).write(descriptor.can_write()).open(path.unwrap_or("/dev/null"))?.into()
@@ -180,6 +202,26 @@ impl Builder<'_> {
 
     fn cut_off(&mut self, descriptor: &Descriptor) {
         self.rebuilt.cut_off.push((descriptor.number, descriptor.name()));
+    }
+
+    /// The copy opens for itself what it reads in `/proc`, if that is about itself or if we could not open it.
+    fn proc_file(&mut self, descriptor: &Descriptor, offset: u64) -> Result<Option<u64>> {
+        if !is_in_proc(descriptor) || !descriptor.can_read() {
+            return Ok(None);
+        }
+        let (copy, Plan { state, continuation, .. }) = (self.channel.copy, self.plan);
+        let own = proc_folder::own_path(&descriptor.target, state, continuation.inner_pid);
+        if own.is_none() && self.originals.contains_key(&descriptor.number) {
+            return Ok(None);
+        }
+        self.originals.remove(&descriptor.number);
+        let Ok(number) = copy.open(own.as_ref().map_or(&descriptor.target, |path| path.as_bytes())) else {
+            return Ok(None);
+        };
+        if descriptor.can_write() {
+            self.cut_off(descriptor);
+        }
+        copy.try_call(libc::SYS_lseek, &[number, offset, libc::SEEK_SET as u64]).map(|_| Some(number))
     }
 
     fn file(&mut self, descriptor: &Descriptor, offset: u64) -> Result<File> {
@@ -233,7 +275,7 @@ fn timer(copy: &Puppet, clock: i32, left: Duration, interval: Duration) -> Resul
     copy.call("timerfd_settime", libc::SYS_timerfd_settime, &[timer, 0, copy.put_words(&setting)?]).map(|_| timer)
 }
 
-/// Nobody can reach it, as the copy's network has no interface.
+/// Nobody can reach it, as it is in the copy's own network.
 fn deaf_listener(copy: &Puppet) -> Result<u64> {
     let socket = copy.call("socket", libc::SYS_socket, &[libc::AF_INET as u64, libc::SOCK_STREAM as u64, 0])?;
     copy.call("listen", libc::SYS_listen, &[socket, 1]).map(|_| socket)

@@ -46,7 +46,7 @@ impl Watched {
     }
 
     /// Describes the watched files and closes them, except for the descriptors in `kept`.
-    pub fn give_up(mut self, copy: &Puppet, clone: &Process, positions: &Positions, kept: &[i32]) -> Result<Survey> {
+    pub fn give_up(&mut self, copy: &Puppet, clone: &Process, positions: &Positions, kept: &[i32]) -> Result<Survey> {
         let (mut survey, mut others) = (Survey::default(), Vec::new());
         for (number, inode) in positions.watched() {
             match self.connections.remove(&number).filter(|(known, _)| Some(known.inode) == inode) {

@@ -44,12 +44,14 @@ const SKIPPED: &str = "fsync fdatasync sync syncfs sync_file_range";
 const ALLOW: u32 = libc::SECCOMP_RET_ALLOW;
 const ASK: u32 = libc::SECCOMP_RET_USER_NOTIF;
 
-/// Puts the filter on a copy and its future threads, and gives the descriptor on which the other calls arrive.
+/// Puts the filter on all threads of a copy, and gives the descriptor on which the other calls arrive.
 pub fn install(copy: &Puppet) -> Result<OwnedFd> {
     let program = program();
     let header = copy.put_words(&[program.len() as u64, copy.put_words(&program)?])?;
     copy.call("prctl", libc::SYS_prctl, &[libc::PR_SET_NO_NEW_PRIVS as u64, 1])?;
-    let arguments = [libc::SECCOMP_SET_MODE_FILTER.into(), libc::SECCOMP_FILTER_FLAG_NEW_LISTENER, header];
+    let all_threads = libc::SECCOMP_FILTER_FLAG_TSYNC | libc::SECCOMP_FILTER_FLAG_TSYNC_ESRCH;
+    let arguments =
+        [libc::SECCOMP_SET_MODE_FILTER.into(), libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | all_threads, header];
     copy.take(copy.try_call(libc::SYS_seccomp, &arguments)?.context("cannot filter the copy's system calls")?)
 }
 

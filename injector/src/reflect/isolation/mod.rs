@@ -5,4 +5,5 @@
 
 pub mod filter;
 pub mod namespaces;
+pub mod proc_folder;
 pub mod supervisor;

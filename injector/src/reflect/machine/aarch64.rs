@@ -5,6 +5,7 @@ use crate::ProcessAddress;
 use crate::host::Registers;
 use crate::memory::Memory;
 use crate::reflect::state::{Processor, Thread};
+use crate::reflect::timed_wait;
 
 const TLS: u32 = 0x401;
 const SVE: u32 = 0x405;
@@ -64,20 +65,18 @@ pub fn thread_pointer(thread: &Thread) -> Option<ProcessAddress> {
 pub fn reissue_system_call(registers: &mut Registers, memory: &Memory) {
     let site = registers.program_counter();
     let call = registers.interrupted_call(|at| memory.bytes(at, 4).ok()?.try_into().ok());
-    if call.is_some_and(|call| call.number == libc::SYS_restart_syscall) {
-        match timed_wait(site, memory) {
+    if let Some(call) = call.filter(|call| call.number == libc::SYS_restart_syscall) {
+        match timed_wait::number(call.arguments, memory, |number| loads(number, site, memory)) {
             Some(number) => registers.0.regs[8] = number as u64,
             None => (registers.0.pc, registers.0.regs[0]) = (site.0 + 4, -i64::from(libc::EINTR) as u64),
         }
     }
 }
 
-/// After an earlier stop, only the code still says which call a thread is in.
-fn timed_wait(site: ProcessAddress, memory: &Memory) -> Option<i64> {
-    let code = memory.bytes(site.offset(-(LOOK_BACK as i64)), LOOK_BACK).ok()?;
-    let waits = [libc::SYS_nanosleep, libc::SYS_futex, libc::SYS_clock_nanosleep];
-    let mut words = code.as_chunks().0.iter().rev().copied().map(u32::from_le_bytes);
-    words.find_map(|word| waits.into_iter().find(|&wait| word == load_number(wait)))
+/// Whether the code just before a system call loads a number.
+fn loads(number: i64, site: ProcessAddress, memory: &Memory) -> bool {
+    let code = memory.bytes(site.offset(-(LOOK_BACK as i64)), LOOK_BACK).unwrap_or_default();
+    code.as_chunks().0.contains(&load_number(number).to_le_bytes())
 }
 
 /// The line of `/proc/cpuinfo` that lists features.

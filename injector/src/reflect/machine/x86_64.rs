@@ -7,6 +7,7 @@ use crate::ProcessAddress;
 use crate::host::{Registers, SYSTEM_CALL};
 use crate::memory::Memory;
 use crate::reflect::state::{Processor, Thread};
+use crate::reflect::timed_wait;
 
 const XSTATE: u32 = 0x202;
 /// Beside the general registers: FXSAVE and XSAVE.
@@ -72,8 +73,11 @@ pub fn thread_pointer(thread: &Thread) -> Option<ProcessAddress> {
 pub fn reissue_system_call(registers: &mut Registers, memory: &Memory) {
     if let Some(call) = registers.interrupted_call(|_| None) {
         let site = registers.program_counter().offset(-(SYSTEM_CALL.len() as i64));
-        let number =
-            if call.number == libc::SYS_restart_syscall { timed_wait(site, memory) } else { Some(call.number) };
+        let number = if call.number == libc::SYS_restart_syscall {
+            timed_wait::number(call.arguments, memory, |number| loads(number, site, memory))
+        } else {
+            Some(call.number)
+        };
         registers.0.rax = number.unwrap_or(-i64::from(libc::EINTR)) as u64;
         if number.is_some() {
             registers.set_program_counter(site);
@@ -82,11 +86,10 @@ pub fn reissue_system_call(registers: &mut Registers, memory: &Memory) {
     registers.0.orig_rax = u64::MAX;
 }
 
-/// After an earlier stop, only the code still says which call a thread is in.
-fn timed_wait(site: ProcessAddress, memory: &Memory) -> Option<i64> {
-    let code = memory.bytes(site.offset(-(LOOK_BACK as i64)), LOOK_BACK).ok()?;
-    let waits = [libc::SYS_poll, libc::SYS_nanosleep, libc::SYS_futex, libc::SYS_clock_nanosleep];
-    code.windows(5).rev().find_map(|bytes| waits.into_iter().find(|&wait| bytes == [0xb8, wait as u8, 0, 0, 0]))
+/// Whether the code just before a system call loads a number.
+fn loads(number: i64, site: ProcessAddress, memory: &Memory) -> bool {
+    let code = memory.bytes(site.offset(-(LOOK_BACK as i64)), LOOK_BACK).unwrap_or_default();
+    code.windows(5).any(|bytes| bytes == [0xb8, number as u8, 0, 0, 0])
 }
 
 /// The line of `/proc/cpuinfo` that lists features.

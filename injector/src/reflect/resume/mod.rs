@@ -7,6 +7,7 @@ pub mod processor;
 mod vdso;
 
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -15,7 +16,9 @@ use nix::time::{ClockId, clock_gettime};
 
 use super::descriptors::{self, Originals};
 use super::headroom::Headroom;
+use super::inheritance::Inheritance;
 use super::isolation::namespaces;
+use super::marks::Marks;
 use super::puppet::{self, Puppet, WORKSPACE_SIZE, lonely_place};
 use super::running::{self, Plan, Running};
 use super::state::{Backing, Continuation, Region, State};
@@ -30,25 +33,33 @@ use crate::{ProcessAddress, host};
 pub struct Loading {
     state: State,
     continuation: Continuation,
+    /// The first dumps lack it.
+    inheritance: Option<Inheritance>,
     workspace: ProcessAddress,
     files: Originals,
     warnings: Vec<String>,
 }
 
 /// Gives the vessel and its lifeline.
-pub fn prepare(mut state: State) -> Result<(ProcessId, OwnedFd, Loading)> {
+pub fn prepare(mut state: State, inheritance: Option<Inheritance>) -> Result<(ProcessId, OwnedFd, Loading)> {
     kernel::yield_precedence();
-    let continuation = check(&mut state)?;
+    let continuation = check(&mut state, inheritance.as_ref())?;
     let mut warnings = Vec::new();
-    let files = descriptors::reopen_by_path(&state.descriptors, &mut warnings)?;
+    let files = descriptors::reopen_by_path(&state, inheritance.as_ref(), &mut warnings)?;
+    processor::check(&continuation.processor)?;
     let vessel = spawn()?;
     let id = Process::open(vessel.pid())?.id;
     lay_out(&vessel, &state, &continuation)?;
     let workspace = vessel.workspace();
-    Ok((id, vessel.leave_on_lifeline(&[])?, Loading { state, continuation, workspace, files, warnings }))
+    Ok((id, vessel.leave_on_lifeline(&[])?, Loading { state, continuation, inheritance, workspace, files, warnings }))
 }
 
-fn check(state: &mut State) -> Result<Continuation> {
+/// Such memory starts as zeros, as in any running copy.
+fn is_wiped(region: &Region, inheritance: Option<&Inheritance>) -> bool {
+    inheritance.is_some_and(|inheritance| inheritance.marks.is_wiped(region.mapping.start))
+}
+
+fn check(state: &mut State, inheritance: Option<&Inheritance>) -> Result<Continuation> {
     let refusal = |cause: String| Err(Error::new(ErrorKind::Other, cause));
     let Some(continuation) = state.continuation.take() else {
         return refusal("only a core that `regraft dump` took of a running process can be resumed".into());
@@ -59,11 +70,11 @@ fn check(state: &mut State) -> Result<Continuation> {
     if state.page_size != page_size() {
         return refusal(format!("its pages had {} bytes, and this machine's have {}", state.page_size, page_size()));
     }
-    if let Some(region) = state.regions.iter().find(|region| region.backing == Backing::Omitted) {
+    let is_missing = |region: &&Region| region.backing == Backing::Omitted && !is_wiped(region, inheritance);
+    if let Some(region) = state.regions.iter().find(is_missing) {
         let start = region.mapping.start;
         return refusal(format!("it asked that dumps leave out its memory at {start}; dump it with --all"));
     }
-    processor::check(&continuation.processor)?;
     Ok(continuation)
 }
 
@@ -139,7 +150,7 @@ impl Loading {
                 let size = in_file.map_or(u64::MAX, |size| size.saturating_sub(offset));
                 memory.write(address, &bytes[..bytes.len().min(size as usize)])
             }
-            Backing::Zeros => {
+            Backing::Zeros if !is_wiped(region, self.inheritance.as_ref()) => {
                 Headroom::of(std::process::id() as Pid).require(bytes.len() as u64, "the next part of its memory")?;
                 let pages = (address.0..).step_by(page_size() as usize).zip(bytes.chunks(page_size() as usize));
                 let mut used = pages.filter(|(_, page)| !super::is_zero(page));
@@ -164,9 +175,18 @@ impl Loading {
         self.restore_layout(&keeper)?;
         self.restore_settings(&keeper)?;
         if let Err(error) = self.restore_clocks(&keeper) {
-            self.warnings.push(format!("its monotonic clock will jump: {error}"));
+            // To jump forward is what they do when a process is stopped for a while.
+            let now = |clock| clock_gettime(clock).map(Duration::from);
+            if now(ClockId::CLOCK_MONOTONIC)? < self.continuation.monotonic_clock
+                || now(ClockId::CLOCK_BOOTTIME)? < self.continuation.boot_clock
+            {
+                return Err(error).context("without a time namespace, its monotonic clock would go back");
+            }
         }
-        let plan = Plan { state: &self.state, continuation: &self.continuation, options, capabilities: [0; 3] };
+        let none = Marks::default();
+        let marks = self.inheritance.as_ref().map_or(&none, |inheritance| &inheritance.marks);
+        let plan = Plan { state: &self.state, continuation: &self.continuation, marks, options, capabilities: [0; 3] };
+        self.inheritance.iter().try_for_each(|inheritance| inheritance.restore_settings(&keeper))?;
         Ok((running::start(keeper, &plan, self.files)?, self.warnings))
     }
 
@@ -202,6 +222,9 @@ impl Loading {
             )?;
         }
         if keeper.try_call(libc::SYS_chdir, &[keeper.put_text(working_folder)?])?.is_err() {
+            // It gets a removed folder, as it would have had, so that its relative paths do not lead to our files.
+            let removed = tempfile::tempdir()?;
+            keeper.call("chdir", libc::SYS_chdir, &[keeper.put_text(removed.path().as_os_str().as_bytes())?])?;
             self.warnings.push(format!("its working folder {} is gone", String::from_utf8_lossy(working_folder)));
         }
         Ok(())

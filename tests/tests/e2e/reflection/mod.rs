@@ -2,9 +2,13 @@
 
 mod dumps;
 mod heaps;
+mod inheritance;
 mod scenes;
 mod services;
+mod twins;
 
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use libtest_mimic::Trial;
@@ -13,7 +17,10 @@ use regraft_tests::process::Run;
 use serde_json::Value;
 
 pub(crate) fn claims() -> Vec<Trial> {
-    [scenes::claims(), dumps::claims(), heaps::claims(), services::claims()].into_iter().flatten().collect()
+    [scenes::claims(), dumps::claims(), heaps::claims(), inheritance::claims(), services::claims(), twins::claims()]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 /// A process that is killed when this is dropped.
@@ -24,7 +31,14 @@ impl Started {
     #[track_caller]
     fn until(run: Run, folder: &Folder, sign: &str) -> Self {
         let mut command = run.into_command();
-        let this = Self(command.stdout(std::process::Stdio::null()).spawn().expect("the program starts"));
+        let this = Self(
+            command
+                .stdin(Stdio::null())
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .spawn()
+                .expect("the program starts"),
+        );
         await_file(folder, sign);
         this
     }
@@ -39,6 +53,19 @@ impl Drop for Started {
         _ = self.0.kill();
         _ = self.0.wait();
     }
+}
+
+/// Runs a command that makes a copy with `--listen`. Gives the command, the copy's id and its first twin.
+#[track_caller]
+fn listen(folder: &Folder, run: Run) -> (Started, String, String) {
+    let mut command = run.arg("--listen").env("TMPDIR", folder.root()).into_command();
+    let errors = tempfile::NamedTempFile::new().unwrap();
+    let mut tool = Started(command.stdout(Stdio::piped()).stderr(errors.reopen().unwrap()).spawn().unwrap());
+    let mut lines = BufReader::new(tool.0.stdout.take().unwrap()).lines().map(Result::unwrap);
+    let Some((copy, twin)) = lines.next().zip(lines.next()) else {
+        panic!("no twin was printed: {}", std::fs::read_to_string(errors).unwrap());
+    };
+    (tool, copy, twin.split_once(" -> ").unwrap().1.to_owned())
 }
 
 #[track_caller]

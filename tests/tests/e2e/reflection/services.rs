@@ -1,14 +1,13 @@
 //! Copies of stock servers, and the example that recovers from a crash.
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::Read;
 use std::net::TcpStream;
-use std::process::Stdio;
 
 use regraft_tests::folder::Folder;
 use regraft_tests::process::Run;
 use regraft_tests::{claims, product};
 
-use super::Started;
+use super::{Started, listen};
 
 claims![
     a_copy_of_redis_takes_destructive_requests,
@@ -16,21 +15,12 @@ claims![
     a_crashed_service_reads_its_state_back_from_its_copy,
 ];
 
-/// The command, the copy's id and its first twin.
-fn listen(folder: &Folder, line: &str) -> (Started, String, String) {
-    let mut command = folder.run(line).arg("--listen").env("TMPDIR", folder.root()).into_command();
-    let mut tool = Started(command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
-    let mut lines = BufReader::new(tool.0.stdout.take().unwrap()).lines().map(Result::unwrap);
-    let (copy, twin) = (lines.next().expect("an id is printed"), lines.next().expect("a twin is printed"));
-    (tool, copy, twin.split_once(" -> ").unwrap().1.to_owned())
-}
-
 fn a_copy_of_redis_takes_destructive_requests(folder: &Folder) {
     let server =
         Started::until(folder.run("redis-server --port 0 --unixsocket socket --save").arg(""), folder, "socket");
     let ask = |socket: &str, request: &str| folder.run(&format!("redis-cli -s {socket} {request}")).attempt().text();
     while ask("socket", "set hits 41") != "OK\n" {}
-    let (mut tool, _, twin) = listen(folder, &format!("regraft reflect -p {}", server.pid()));
+    let (mut tool, _, twin) = listen(folder, folder.run(&format!("regraft reflect -p {}", server.pid())));
     assert_eq!([ask(&twin, "incr hits"), ask(&twin, "flushall")], ["42\n", "OK\n"]);
     assert!(ask(&twin, "save").starts_with("ERR"));
     ask(&twin, "shutdown nosave");
@@ -46,7 +36,7 @@ fn node_serves_on_after_it_was_dumped_and_killed(folder: &Folder) {
     let server = Started::until(folder.run("node -e").arg(script), folder, "ready");
     folder.run(&format!("regraft dump -p {} -o core", server.pid())).succeed();
     drop(server);
-    let (_tool, _, twin) = listen(folder, "regraft resume core");
+    let (_tool, _, twin) = listen(folder, folder.run("regraft resume core"));
     for expected in ["visit 42", "visit 43"] {
         let mut answer = String::new();
         TcpStream::connect(&twin).unwrap().read_to_string(&mut answer).unwrap();

@@ -25,7 +25,7 @@ has_ended $copy && [ ! -e $twin ] && echo gone
 diff maps /proc/$original/maps
 
 # The same words do have an effect on the original.
-has_everything mirror.sock
+has_everything mirror.sock 0
 #> has everything
 ask mirror.sock harm
 #> seems written: 1 new new

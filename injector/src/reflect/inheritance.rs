@@ -1,0 +1,140 @@
+//! What a clone inherits beside its [`State`], and so what a dump needs to give a resumed process as much.
+//!
+//! Dumps store it in a note of its own, so a change to any field is a new [version](NOTE_VERSION).
+
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
+
+use serde::{Deserialize, Serialize};
+
+use super::descriptors::{Descriptor, Kind, Originals};
+use super::marks::Marks;
+use super::private_files;
+use super::puppet::Puppet;
+use super::state::{Region, State};
+use crate::error::{Error, ErrorKind, Result};
+use crate::process::{Process, Status};
+
+pub const NOTE_VERSION: u8 = 1;
+/// Of all the deleted files of one process.
+const MOST_FILE_BYTES: u64 = 8 << 20;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Inheritance {
+    pub marks: Marks,
+    /// The soft and the hard limit of each resource, by its number.
+    limits: Vec<[u64; 2]>,
+    umask: u32,
+    personality: u32,
+    deleted_files: Vec<DeletedFile>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct DeletedFile {
+    descriptor: i32,
+    #[serde(with = "serde_bytes")]
+    bytes: Vec<u8>,
+}
+
+impl Inheritance {
+    /// It takes the contents of those of `files` that are deleted.
+    pub fn of(clone: &Process, state: &State, marks: Marks, files: &Originals) -> Result<Self> {
+        let text = |name| clone.read(name).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        let umask = Status::of(clone.thread)?.text("Umask").and_then(|text| u32::from_str_radix(text, 8).ok());
+        let personality = text("personality").ok().and_then(|text| u32::from_str_radix(text.trim(), 16).ok());
+        let (mut room, mut deleted_files) = (MOST_FILE_BYTES, Vec::new());
+        for descriptor in &state.descriptors {
+            let Kind::File { size, is_deleted: true, .. } = descriptor.kind else { continue };
+            let Some(file) = files.get(&descriptor.number) else { continue };
+            let is_confidential = mappings_of(state, descriptor).any(|region| region.is_confidential);
+            if size > room || is_confidential || is_in_memory(state, descriptor, size) {
+                continue;
+            }
+            let mut bytes = vec![0; size as usize];
+            if file.read_exact_at(&mut bytes, 0).is_ok() {
+                room -= size;
+                deleted_files.push(DeletedFile { descriptor: descriptor.number, bytes });
+            }
+        }
+        Ok(Self {
+            marks,
+            limits: text("limits")?.lines().skip(1).map_while(limits).collect(),
+            umask: umask.unwrap_or(0o022),
+            personality: personality.unwrap_or(0),
+            deleted_files,
+        })
+    }
+
+    pub fn to_note(&self) -> Vec<u8> {
+        postcard::to_extend(self, vec![NOTE_VERSION]).expect("plain data can be encoded")
+    }
+
+    pub fn from_note(note: &[u8]) -> Result<Self> {
+        let failure = |cause: &str| Error::new(ErrorKind::Other, format!("its note on what it inherits {cause}"));
+        match note.split_first() {
+            Some((&version, _)) if version != NOTE_VERSION => Err(failure(&format!(
+                "has version {version}, and this regraft knows only {NOTE_VERSION}: use a newer regraft"
+            ))),
+            other => other.and_then(|(_, rest)| postcard::from_bytes(rest).ok()).ok_or_else(|| failure("is damaged")),
+        }
+    }
+
+    /// What stands for a deleted file of `size` bytes. `None` if its mappings will fill it.
+    pub fn deleted_file(&self, state: &State, descriptor: &Descriptor, size: u64) -> Result<Option<File>> {
+        match self.deleted_files.iter().find(|file| file.descriptor == descriptor.number) {
+            Some(DeletedFile { bytes, .. }) => {
+                let mut file = private_files::empty("deleted")?;
+                file.write_all(bytes)?;
+                // Like any original, it is open only for reading, at its start.
+                Ok(Some(File::open(format!("/proc/self/fd/{}", file.as_raw_fd()))?))
+            }
+            None if is_in_memory(state, descriptor, size) => Ok(None),
+            None => {
+                let (name, most) = (descriptor.name(), MOST_FILE_BYTES >> 20);
+                let message = format!(
+                    "it had the deleted file {name} open, with {size} bytes that the dump lacks; a dump holds {most} MiB \
+                     of such files, and none that is marked MADV_DONTDUMP"
+                );
+                Err(Error::new(ErrorKind::NotFound, message))
+            }
+        }
+    }
+
+    /// Gives the settings to the process from which the copy will inherit them. No limit rises above our own.
+    pub fn restore_settings(&self, keeper: &Puppet) -> Result<()> {
+        keeper.call("umask", libc::SYS_umask, &[self.umask.into()])?;
+        if self.personality != 0 {
+            keeper.call("personality", libc::SYS_personality, &[self.personality.into()])?;
+        }
+        for (resource, limits) in (0..).zip(&self.limits).filter(|&(it, _)| it != libc::RLIMIT_CORE as u64) {
+            let place = keeper.put_words(&[0; 2])?;
+            // This kernel may know fewer resources.
+            if keeper.try_call(libc::SYS_prlimit64, &[0, resource, 0, place])?.is_ok() {
+                let [_, most] = keeper.words(place)?;
+                let limits = keeper.put_words(&limits.map(|limit| limit.min(most)))?;
+                keeper.call("prlimit64", libc::SYS_prlimit64, &[0, resource, limits])?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A line of the `limits` file, whose first column has a fixed width.
+fn limits(line: &str) -> Option<[u64; 2]> {
+    let mut values = line.get(26..)?.split_whitespace().map(|word| word.parse().unwrap_or(u64::MAX));
+    Some([values.next()?, values.next()?])
+}
+
+fn mappings_of<'a>(state: &'a State, file: &'a Descriptor) -> impl Iterator<Item = &'a Region> {
+    state.regions.iter().filter(|region| region.mapping.inode == file.inode && region.mapping.name == file.target)
+}
+
+/// Whether all of a file is in shared mappings, and so is saved as memory.
+fn is_in_memory(state: &State, file: &Descriptor, size: u64) -> bool {
+    let shared = mappings_of(state, file).filter(|region| region.reaches_outside).map(|region| &region.mapping);
+    let mut parts: Vec<_> = shared.map(|it| (it.offset, it.offset.saturating_add(it.size()))).collect();
+    parts.sort_unstable();
+    parts.into_iter().fold(0, |covered, (start, end)| if start <= covered { covered.max(end) } else { covered }) >= size
+}

@@ -1,0 +1,137 @@
+//! What a running copy inherits and what it has for itself, whether it comes from a process or from a dump.
+
+use std::collections::HashSet;
+use std::fs;
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+
+use regraft_tests::folder::Folder;
+use regraft_tests::release::Release;
+use regraft_tests::{claims, product};
+
+use super::{Started, listen};
+
+claims![
+    a_copy_is_whole_and_draws_its_own_numbers: Release::ALL,
+    an_ordinary_users_copy_has_its_own_proc_and_opens_in_gdb,
+    a_copy_finds_itself_in_a_proc_that_is_partly_hidden,
+    a_dump_needs_no_confidential_memory_that_a_copy_would_lose,
+    a_dump_that_lacks_a_deleted_file_is_not_resumed,
+    a_dump_without_the_second_note_still_resumes,
+    a_running_copy_is_dumped_but_not_reflected,
+    a_limit_on_namespaces_is_named: ["user", "pid", "mnt"],
+];
+
+const PROC: &str = "by id: renamed, already open: renamed\nthread: leaver renamed\nlisted: 1, mounts: 1, folder: 1\n";
+const MEMORY: &str = "wiped: '' '', kept: old old\nguards: 1 1, sealed: 1\nkeyed: 1, child: 0, its own numbers: 1\n";
+const SETTINGS: &str = "umask 27, limit 1000 2000, personality 40000, deleted: still here\n";
+const AS_NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups";
+
+fn start(folder: &Folder, command: &str) -> Started {
+    folder.compile("gcc -O1", "reflection/heir.c");
+    Started::until(folder.run(command), folder, "ready")
+}
+
+fn ask(socket: impl AsRef<Path>, word: &str) -> String {
+    let (mut stream, mut answer) = (UnixStream::connect(socket).unwrap(), String::new());
+    stream.write_all(word.as_bytes()).unwrap();
+    stream.read_to_string(&mut answer).unwrap();
+    answer
+}
+
+#[track_caller]
+fn assert_whole(twin: &str) {
+    let answers = ["proc", "waits", "memory", "settings", "join"].map(|word| ask(twin, word));
+    assert_eq!(answers, [PROC, "woken: 0\n", MEMORY, SETTINGS, "joined: 2\n"]);
+}
+
+fn dump(folder: &Folder, original: &Started) {
+    folder.run(&format!("regraft dump -p {} -o core", original.pid())).succeed();
+}
+
+fn a_copy_is_whole_and_draws_its_own_numbers(folder: &Folder, release: Release) {
+    folder.compile(&release.compiler("gcc -O1"), "reflection/heir.c");
+    let original = Started::until(folder.run("./program"), folder, "ready");
+    // After the first stop, the kernel no longer says which calls the waiting threads are in.
+    dump(folder, &original);
+    ask(folder.path("heir.sock"), "waits");
+    dump(folder, &original);
+    folder.run("regraft leaks core").succeed();
+    let mut numbers = HashSet::new();
+    for command in ["regraft resume core", "regraft resume core", &format!("regraft reflect -p {}", original.pid())] {
+        let (_tool, _, twin) = listen(folder, folder.run(command));
+        assert!(numbers.insert(ask(&twin, "draw")), "{command} repeats a random number");
+        assert_whole(&twin);
+    }
+    assert!(numbers.insert(ask(folder.path("heir.sock"), "draw")), "a copy knew the original's next random number");
+    assert!(ask(folder.path("heir.sock"), "memory").starts_with("wiped: 'old' 'old'"));
+}
+
+fn an_ordinary_users_copy_has_its_own_proc_and_opens_in_gdb(folder: &Folder) {
+    folder.set_mode("", 0o777);
+    folder.copy(product::binary(), "regraft");
+    let original = start(folder, &format!("{AS_NOBODY} ./program"));
+    let (_tool, copy, twin) =
+        listen(folder, folder.run(&format!("{AS_NOBODY} ./regraft reflect -p {}", original.pid())));
+    let gdb = folder.run(&format!("{AS_NOBODY} /usr/bin/gdb -nx -batch -p {copy} -ex bt -ex print(long)marker")).text();
+    assert!(gdb.contains("= 424242") && gdb.contains("accept"), "{gdb}");
+    assert_whole(&twin);
+}
+
+/// The kernel then mounts no new one in a user namespace.
+fn a_copy_finds_itself_in_a_proc_that_is_partly_hidden(folder: &Folder) {
+    folder.set_mode("", 0o777);
+    folder.write("hide", format!("mount --bind /dev/null /proc/cmdline && exec {AS_NOBODY} ./program"));
+    let original = start(folder, "unshare --mount /bin/sh hide");
+    let mounts = || fs::read_to_string(format!("/proc/{}/mounts", original.pid())).unwrap().matches(" /proc").count();
+    let before = mounts();
+    let (_tool, _, twin) = listen(folder, folder.run(&format!("regraft reflect -p {}", original.pid())));
+    assert!(ask(&twin, "proc").starts_with("by id: renamed, already open: renamed\n"));
+    assert_eq!(mounts(), before);
+}
+
+fn a_dump_needs_no_confidential_memory_that_a_copy_would_lose(folder: &Folder) {
+    dump(folder, &start(folder, "env SECRET=1 ./program"));
+    folder.run("regraft leaks core").attempt().assert_refused(1, &["--all"]);
+    let (_tool, _, twin) = listen(folder, folder.run("regraft resume core"));
+    assert_whole(&twin);
+}
+
+fn a_dump_that_lacks_a_deleted_file_is_not_resumed(folder: &Folder) {
+    dump(folder, &start(folder, "./program 10000000"));
+    folder.run("regraft resume core --for 0").attempt().assert_refused(1, &["deleted file", "10000000 bytes"]);
+}
+
+fn a_dump_without_the_second_note_still_resumes(folder: &Folder) {
+    const NAME: &[u8] = b"REGRAFT.INHERITANCE\0";
+    dump(folder, &start(folder, "./program"));
+    let mut core = folder.read("core");
+    let name = core.windows(NAME.len()).position(|bytes| bytes == NAME).unwrap();
+    core[name + NAME.len()] = 9;
+    folder.write("core", &core);
+    folder.run("regraft resume core --for 0").attempt().assert_refused(1, &["version 9", "newer regraft"]);
+    core[name] = b'X';
+    folder.write("core", core);
+    let (_tool, _, twin) = listen(folder, folder.run("regraft resume core"));
+    assert_eq!([ask(&twin, "proc"), ask(&twin, "join")], [PROC, "joined: 2\n"]);
+}
+
+fn a_running_copy_is_dumped_but_not_reflected(folder: &Folder) {
+    let original = start(folder, "./program");
+    let (_tool, copy, _) = listen(folder, folder.run(&format!("regraft reflect -p {}", original.pid())));
+    folder.run(&format!("regraft reflect -p {copy}")).attempt().assert_refused(1, &["is a running copy", "resume"]);
+    folder.run(&format!("regraft dump -p {copy} -o core")).succeed();
+    let (_tool, _, twin) = listen(folder, folder.run("regraft resume core"));
+    assert_whole(&twin);
+}
+
+/// The limit is that of a user namespace which the test makes.
+fn a_limit_on_namespaces_is_named(folder: &Folder, kind: &str) {
+    let limit = format!("max_{kind}_namespaces");
+    folder
+        .write("limit", format!("echo 0 >/proc/sys/user/{limit} && exec setpriv --bounding-set -sys_admin ./program"));
+    let original = start(folder, "unshare --user --map-root-user /bin/sh limit");
+    let refusal = folder.run(&format!("regraft reflect -p {} --for 0", original.pid())).attempt();
+    refusal.assert_refused(1, &[&format!("sysctl user.{limit}")]);
+}
