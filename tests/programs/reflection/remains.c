@@ -36,11 +36,18 @@ APART static void scrub(void) {
     noted(NULL);
     free(kept[3] = malloc(24));
     kept[3] = NULL;
+#ifdef __aarch64__
+    __asm__ volatile(".irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15\n mov x\\n, 0\n .endr\n"
+                     ".irp n, 0, 1, 2, 3, 4, 5, 6, 7\n movi v\\n\\().2d, 0\n .endr" ::
+                         : "x0", "x1", "x2", "x3", "x4", "x5", "x6", "x7", "x8", "x9", "x10", "x11", "x12", "x13", "x14",
+                           "x15", "v0", "v1", "v2", "v3", "v4", "v5", "v6", "v7");
+#else
     __asm__ volatile("xor %%eax, %%eax; xor %%ecx, %%ecx; xor %%edx, %%edx; xor %%esi, %%esi; xor %%edi, %%edi\n"
                      ".irp n, 8, 9, 10, 11\n xor %%r\\n, %%r\\n\n .endr\n"
                      ".irp n, 0, 1, 2, 3, 4, 5, 6, 7\n pxor %%xmm\\n, %%xmm\\n\n .endr" ::
                          : "rax", "rcx", "rdx", "rsi", "rdi", "r8", "r9", "r10", "r11", "xmm0", "xmm1", "xmm2", "xmm3",
                            "xmm4", "xmm5", "xmm6", "xmm7");
+#endif
 }
 
 static void *waits(void *unused) {

@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use regraft_tests::claims;
+use regraft_tests::architecture::Architecture;
+use regraft_tests::emulator::Cpu;
 use regraft_tests::folder::Folder;
 use regraft_tests::packages::installed;
 use regraft_tests::release::Release;
+use regraft_tests::{claims, virtual_machine};
 use serde_json::Value;
 
 use super::{Started, await_file, list, query};
@@ -23,6 +25,7 @@ claims![
     a_heap_that_is_in_use_does_not_seem_damaged: [Release::Bookworm, Release::Sid],
     another_allocator_is_refused_by_name,
     dead_stacks_and_large_blocks_hide_no_leak: ["gcc", "gcc -static", "trixie:gcc", "sid:gcc", "sid:gcc -static"],
+    dead_stacks_hide_no_leak_in_a_core_of_aarch64,
     an_ended_main_thread_keeps_nothing: ["gcc", "sid:gcc"],
     an_unknown_layout_is_neither_sound_nor_damaged: ["large", "first", "arena", "cache"],
     growth_outside_the_heap_is_shown,
@@ -92,18 +95,32 @@ fn assert_losses_are_found(folder: &Folder, compiler: &str, command: &str, count
     // Binding a symbol lazily would leave registers on the stack.
     folder.compile(&format!("{compiler} -O2 -Wl,-z,now"), "reflection/remains.c");
     let target = Started::until(folder.run(command), folder, "ready");
-    let report = query(folder, &format!("regraft leaks -p {}", target.pid()));
+    assert_losses_are_those_noted(folder, &query(folder, &format!("regraft leaks -p {}", target.pid())), count);
+}
+
+fn assert_losses_are_those_noted(folder: &Folder, report: &Value, count: usize) {
     let noted = folder.read("lost");
     let noted = noted.as_chunks().0.iter().map(|&word| !u64::from_le_bytes(word)).filter(|&address| address != 0);
     let lost = BTreeSet::from_iter(noted.map(|address| format!("{address:#x}")));
     let found =
-        BTreeSet::from_iter(list(&report, "leaks").iter().map(|leak| leak["address"].as_str().unwrap().to_owned()));
+        BTreeSet::from_iter(list(report, "leaks").iter().map(|leak| leak["address"].as_str().unwrap().to_owned()));
     assert_eq!((&found, lost.len()), (&lost, count), "{}", report["groups"]);
-    assert!(list(&report, "damage").is_empty() && report["complete"] == true, "{report}");
+    assert!(list(report, "damage").is_empty() && report["complete"] == true, "{report}");
 }
 
 fn dead_stacks_and_large_blocks_hide_no_leak(folder: &Folder, compiler: &str) {
     assert_losses_are_found(folder, compiler, "./program", 23);
+}
+
+fn dead_stacks_hide_no_leak_in_a_core_of_aarch64(folder: &Folder) {
+    folder.compile(&Architecture::AARCH64.tool("gcc -O2 -Wl,-z,now"), "reflection/remains.c");
+    let script = "ulimit -c unlimited; ulimit -s 256; ./program &\n\
+        until [ -e ready ]; do usleep 20000; done; kill -ABRT $!; wait; gzip -1 core";
+    folder.write("script", script);
+    let endings = virtual_machine::run(Cpu::Max, folder, &["sh script".to_owned()]);
+    assert_eq!(endings[0].status, 0, "{}", endings[0].output);
+    folder.run("gzip -d core.gz").succeed();
+    assert_losses_are_those_noted(folder, &query(folder, "regraft leaks core"), 23);
 }
 
 fn an_ended_main_thread_keeps_nothing(folder: &Folder, compiler: &str) {
@@ -116,6 +133,8 @@ fn an_unknown_layout_is_neither_sound_nor_damaged(folder: &Folder, part: &str) {
     let outcome = folder.run(&format!("regraft leaks --fail-on-finding -p {}", target.pid())).attempt();
     let claims = ["No block of", "damaged", "Lost:"].iter().any(|claim| outcome.text().contains(claim));
     assert!(outcome.status.code() == Some(1) && outcome.stderr.contains("that regraft") && !claims, "{outcome}");
+    let watch = folder.run(&format!("regraft watch --on-leaks 1K:20ms -p {}", target.pid())).attempt();
+    assert!(watch.status.code() == Some(1) && watch.stderr.contains("that regraft"), "{watch}");
 }
 
 fn growth_outside_the_heap_is_shown(folder: &Folder) {

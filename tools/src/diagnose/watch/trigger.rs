@@ -121,13 +121,23 @@ impl Trigger {
     /// The process has [lost](Snapshot::leaks) more than so many bytes since the first search, or since this last fired.
     /// A copy is made and searched once in each period.
     pub fn leaks(bytes: u64, period: Duration) -> Self {
+        // A thread that is caught inside `malloc` can make one search incomplete.
+        const MOST_BLIND_SEARCHES: u32 = 3;
         let (mut least, mut is_first) = (None::<u64>, true);
+        let mut blind_searches = 0;
         let check = move |copy: &Snapshot| {
             let lost: u64 = match (copy.leaks(), std::mem::take(&mut is_first)) {
                 // A command that has just started has no heap yet.
                 (Err(_), true) => 0,
+                (Ok(report), _) if !report.is_complete && report.leaks.is_empty() => {
+                    blind_searches += 1;
+                    let message = format!("cannot tell whether anything is lost: {}", report.warnings.join("; "));
+                    let error = Error::new(ErrorKind::Other, message);
+                    return if blind_searches < MOST_BLIND_SEARCHES { Ok(None) } else { Err(error) };
+                }
                 (report, _) => report?.leaks.iter().map(|leak| leak.size).sum(),
             };
+            blind_searches = 0;
             let growth = lost - *least.insert(least.unwrap_or(lost).min(lost));
             Ok((growth > bytes).then(|| {
                 least = Some(lost);
