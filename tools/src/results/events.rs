@@ -99,7 +99,12 @@ impl Event {
 
     /// `Greater` if more of the stack was in use than at `other`.
     pub fn compare_depth(&self, other: &Self) -> Ordering {
-        other.0.stack.above(self.0.stack).cmp(&0)
+        self.depth_below(other).cmp(&0)
+    }
+
+    /// How many more bytes of the stack were in use than at `other`. Between two stacks, it is their distance.
+    pub fn depth_below(&self, other: &Self) -> i64 {
+        other.0.stack.above(self.0.stack)
     }
 }
 

@@ -2,7 +2,8 @@
 //!
 //! Return addresses are left alone, so an exception or a `longjmp` passes no probe. But every event has the stack
 //! pointer, and a call is over once that has been seen above its frame. A signal handler or a coroutine on another
-//! stack can look the same, and is told by what comes after it.
+//! stack can look the same, and is told by what comes after it: the call that it interrupted goes on, or a `longjmp`
+//! lands where a `setjmp` has returned before.
 
 use std::cell::Cell;
 use std::cmp::Ordering::{Equal, Greater, Less};
@@ -10,8 +11,14 @@ use std::io;
 
 use crate::Event;
 
-/// How many events may be looked at to decide whether a call is over.
-const FURTHEST_LOOK: usize = 1 << 12;
+/// How many events may be looked at to decide whether a call is over, when credit is short.
+const SHORT_LOOK: usize = 1 << 12;
+/// A landing is compared with so many earlier ones.
+const LATEST_MARKS: usize = 64;
+/// A signal stack has at least this much room below a handler's frame.
+const SIGNAL_ROOM: i64 = 4 << 10;
+/// A call that never ends, and starts this far above an open one, is taken to be on another stack.
+const OTHER_STACK: i64 = 32 << 10;
 const DEEPEST: usize = 1 << 22;
 
 /// Keeps the time linear in the number of events, whatever their order: searches get shorter once it has run low.
@@ -24,10 +31,27 @@ impl Default for Credit {
 }
 
 impl Credit {
-    const PER_EVENT: usize = 32;
+    const PER_EVENT: usize = 64;
+    /// Looking at a frame costs one. A later event has to be decoded first.
+    const LATER_EVENT: usize = 4;
+    /// Long looks leave this much to the other searches.
+    const RESERVE: usize = 1 << 23;
 
     fn search<T>(&self, items: impl Iterator<Item = T>) -> impl Iterator<Item = T> {
-        items.take_while(|_| self.0.get().checked_sub(1).map(|left| self.0.set(left)).is_some())
+        items.take_while(|_| self.spend(1, 0))
+    }
+
+    fn look_ahead<T>(&self, items: impl Iterator<Item = T>) -> impl Iterator<Item = T> {
+        let mut seen = 0;
+        items.take_while(move |_| {
+            seen += 1;
+            self.spend(Self::LATER_EVENT, if seen > SHORT_LOOK { Self::RESERVE } else { 0 })
+        })
+    }
+
+    /// Fails if less than `kept` would be left.
+    fn spend(&self, cost: usize, kept: usize) -> bool {
+        self.0.get().checked_sub(cost).filter(|&left| left >= kept).map(|left| self.0.set(left)).is_some()
     }
 }
 
@@ -64,9 +88,17 @@ struct Frame {
     is_disordered: bool,
 }
 
+/// An earlier landing, in a frame that still exists. A `longjmp` comes back to the very same depth.
+struct Mark {
+    open_calls: usize,
+    landing: Event,
+}
+
 struct Nesting<'a, F> {
     credit: &'a Credit,
     frames: Vec<Frame>,
+    /// In the order of their frames.
+    marks: Vec<Mark>,
     now: u64,
     visit: F,
 }
@@ -76,10 +108,10 @@ pub fn nest(
     credit: &Credit,
     visit: impl FnMut(Step<'_>) -> io::Result<()>,
 ) -> io::Result<()> {
-    let mut nesting = Nesting { credit, frames: Vec::new(), now: 0, visit };
+    let mut nesting = Nesting { credit, frames: Vec::new(), marks: Vec::new(), now: 0, visit };
     while let Some(Sighting { kind, procedure, event }) = sightings.next().transpose()? {
         credit.0.update(|left| left + Credit::PER_EVENT);
-        let later = || credit.search(sightings.clone().map_while(Result::ok)).take(FURTHEST_LOOK);
+        let later = || credit.look_ahead(sightings.clone().map_while(Result::ok));
         nesting.now = nesting.now.max(event.time().as_nanos() as u64);
         match kind {
             Kind::Call => {
@@ -89,7 +121,8 @@ pub fn nest(
                     Less => {
                         let outermost = &nesting.frames[nesting.first_over(&event).min(nesting.frames.len() - 1)];
                         let is_replaced = outermost.call.compare_depth(&event) == Equal;
-                        is_replaced || !goes_on(&top.call, &event, later()) && !returns(&outermost.call, later())
+                        is_replaced
+                            || !nesting.is_interrupted(&top.call, &event, later()) && !returns(&outermost.call, later())
                     }
                 };
                 if nesting.frames.last().is_some_and(is_over) {
@@ -98,34 +131,64 @@ pub fn nest(
                 nesting.open(procedure, event)?;
             }
             Kind::Exit => nesting.exit(&event)?,
-            Kind::Landing => nesting.unwind_to(&event)?,
+            Kind::Landing => nesting.land(event, later)?,
         }
     }
     nesting.close_from(0, &[])
 }
 
-/// Whether the call `top` was only interrupted by the one that is `higher`, on another stack.
-fn goes_on(top: &Event, higher: &Event, later: impl Iterator<Item = Sighting>) -> bool {
-    let (mut is_interrupted, mut has_gone_deeper) = (true, false);
-    for Sighting { kind, event, .. } in later {
-        match event.compare_depth(top) {
-            Equal => return kind == Kind::Exit,
-            _ if event.compare_depth(higher) == Equal => is_interrupted = kind == Kind::Call,
-            _ if is_interrupted => {}
-            Greater => has_gone_deeper = true,
-            Less => return false,
-        }
-    }
-    has_gone_deeper
-}
-
-/// Whether a call is soon seen to end, before another takes its place.
+/// Whether a call is seen to end, before another takes its place.
 fn returns(call: &Event, mut later: impl Iterator<Item = Sighting>) -> bool {
     later.find(|next| next.event.compare_depth(call) == Equal).is_some_and(|next| next.kind == Kind::Exit)
 }
 
 impl<F: FnMut(Step<'_>) -> io::Result<()>> Nesting<'_, F> {
+    /// Whether the call `top` was only interrupted by the one that is `higher`, on another stack.
+    fn is_interrupted(&self, top: &Event, higher: &Event, later: impl Iterator<Item = Sighting>) -> bool {
+        let distance = top.depth_below(higher);
+        let (mut is_higher_open, mut has_gone_deeper, mut has_gone_higher) = (true, false, false);
+        for Sighting { kind, event, .. } in later {
+            let depths = (event.compare_depth(top), event.compare_depth(higher));
+            let may_leave_a_handler =
+                distance >= SIGNAL_ROOM && (is_higher_open && !has_gone_higher || depths.1 == Greater);
+            match depths {
+                _ if kind == Kind::Landing && may_leave_a_handler && self.calls_at_mark(&event).is_some() => {
+                    return true;
+                }
+                (Equal, _) => return kind == Kind::Exit,
+                (_, Equal) => is_higher_open = kind == Kind::Call,
+                (_, depth) if is_higher_open => has_gone_higher |= depth == Less,
+                (Greater, _) => has_gone_deeper = true,
+                (Less, _) => return false,
+            }
+        }
+        has_gone_deeper || is_higher_open && !has_gone_higher && distance >= OTHER_STACK
+    }
+
+    /// How many calls were open at an earlier landing that was as deep as this one.
+    fn calls_at_mark(&self, landing: &Event) -> Option<usize> {
+        let mut latest = self.marks.iter().rev().take(LATEST_MARKS);
+        latest.find(|mark| mark.landing.compare_depth(landing) == Equal).map(|mark| mark.open_calls)
+    }
+
+    fn land<I: Iterator<Item = Sighting>>(&mut self, landing: Event, later: impl Fn() -> I) -> io::Result<()> {
+        // A signal stack may be an array in the very frame that is landed in. Its handler then seems to hold the landing.
+        let by_depth = self.first_over(&landing);
+        let is_left = |&open_calls: &usize| open_calls < by_depth && !returns(&self.frames[by_depth - 1].call, later());
+        let open_calls = self.calls_at_mark(&landing).filter(is_left).unwrap_or(by_depth);
+        self.close_from(open_calls, &[])?;
+        self.forget_marks(|mark| mark.depth_below(&landing) >= 0);
+        self.marks.push(Mark { open_calls, landing });
+        Ok(())
+    }
+
+    /// Forgets the last ones of the latest call. They may be in procedures that are not traced, and have returned.
+    fn forget_marks(&mut self, is_gone: impl Fn(&Event) -> bool) {
+        while self.marks.pop_if(|mark| mark.open_calls == self.frames.len() && is_gone(&mark.landing)).is_some() {}
+    }
+
     fn open(&mut self, procedure: u32, call: Event) -> io::Result<()> {
+        self.forget_marks(|mark| (1..SIGNAL_ROOM).contains(&mark.depth_below(&call)));
         if self.frames.len() == DEEPEST {
             return Err(io::Error::other("its calls nest more than 4,194,304 deep"));
         }
@@ -162,6 +225,7 @@ impl<F: FnMut(Step<'_>) -> io::Result<()>> Nesting<'_, F> {
 
     /// `words` are those of the frame at `index`.
     fn close_from(&mut self, index: usize, words: &[u64]) -> io::Result<()> {
+        while self.marks.pop_if(|mark| mark.open_calls > index).is_some() {}
         for (offset, Frame { procedure, .. }) in self.frames.drain(index..).enumerate().rev() {
             let words = if offset == 0 { words } else { &[] };
             (self.visit)(Step { is_call: false, procedure, nanoseconds: self.now, words })?;

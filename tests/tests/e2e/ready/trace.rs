@@ -25,15 +25,22 @@ const NAMED: &str = "--only main --only leaf --only inner --only outer --only af
                      --only jumper --only tail_caller --only *handler --only raiser --only signals --only worker \
                      --only spawner";
 
+const ESCAPED: &[&str] = &["main;signals;after", "main;signals;raiser;escaping_handler"];
 /// For each way, the stacks that are not the start of another.
-const STACKS: [(&str, &[&str]); 11] = [
+const STACKS: [(&str, &[&str]); 17] = [
     ("throw", &["main;catcher;outer;inner", "main;catcher;roomy;after"]),
     ("longjmp", &["main;jumper;outer;inner", "main;jumper;roomy;after"]),
     ("tail-call", &["main;after", "main;leaf", "main;tail_caller"]),
     ("signal", &["main;signals;after", "main;signals;raiser;after", "main;signals;raiser;handler;leaf"]),
     ("signal-below", &["main;signals;after", "main;signals;raiser;after", "main;signals;raiser;handler;leaf"]),
     ("signal-above", &["main;signals;after", "main;signals;raiser;after", "main;signals;raiser;handler;leaf"]),
-    ("signal-escape", &["main;signals;after", "main;signals;raiser;escaping_handler"]),
+    ("signal-escape", ESCAPED),
+    ("escape-from-far-up", ESCAPED),
+    ("escape-from-far-down", ESCAPED),
+    ("escape-from-own-frame", ESCAPED),
+    ("escape-in-thread", &["main", "signals;after", "signals;raiser;escaping_handler"]),
+    ("escape-late", &["main;signals;after", "main;signals;raiser;long_handler;leaf"]),
+    ("end-in-handler", &["main;signals;raiser;ending_handler"]),
     ("thread-exit", &["main", "worker;outer;inner"]),
     ("fork", &["leaf", "main;spawner;after"]),
     ("vfork", &["main;spawner;after", "main;spawner;leaf"]),
