@@ -187,6 +187,20 @@ impl Patch {
         bytes
     }
 
+    /// The bias of an encoded patch, and the rest.
+    pub fn split_bias(bytes: &[u8]) -> Option<(u64, &[u8])> {
+        let mut cursor = Cursor(bytes);
+        Some((cursor.unsigned()?, cursor.0))
+    }
+
+    /// An encoded patch with another bias.
+    pub fn with_bias(bytes: &[u8], bias: u64) -> Option<Vec<u8>> {
+        let mut new = Vec::with_capacity(bytes.len() + 10);
+        new.put_unsigned(bias);
+        new.extend_from_slice(Self::split_bias(bytes)?.1);
+        Some(new)
+    }
+
     /// `None` if the bytes are damaged.
     pub fn decode(bytes: &[u8]) -> Option<Self> {
         let cursor = &mut Cursor(bytes);

@@ -14,7 +14,7 @@ use super::pages::{Writes, not_as_read};
 use super::places::Places;
 use super::region::Files;
 use super::sharers::Sharers;
-use super::{Pages, Region, Shared, State, Unwinder, revert};
+use super::{Decoded, Pages, Region, Shared, State, Unwinder, revert};
 use crate::ProcessAddress;
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::Memory;
@@ -37,8 +37,8 @@ pub struct Applied {
 }
 
 pub fn apply(threads: &mut Threads, image: &Image, family: FamilyId) -> Result<Applied> {
-    let patch = Patch::decode(&image.record)
-        .filter(Patch::is_in_order)
+    let patch = Decoded::of(&image.record)
+        .filter(|patch| patch.is_in_order())
         .ok_or_else(|| Error::new(ErrorKind::Other, "the patch is damaged"))?;
     threads.check_stopping()?;
     let process = threads.process;

@@ -101,7 +101,7 @@ impl Label {
                 && memory.bytes(self.place, 1).is_ok_and(|found| found == [self.value])
         };
         let is_in = self.is_whole && region.state == State::Applied;
-        Ok(is_in && !looks_patched() && !self.is_loaded(process, memory, &region.patch(memory)?)?)
+        Ok(is_in && !looks_patched() && !self.is_loaded(process, memory, &*region.patch(memory)?)?)
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod apply;
 mod deathwatch;
+mod decoded;
 pub mod gate;
 mod label;
 pub mod members;
@@ -19,6 +20,7 @@ mod sharers;
 mod unwinder;
 
 pub use apply::{Image, apply};
+pub use decoded::Decoded;
 pub use label::FamilyId;
 pub use pages::changed_code;
 pub use region::{Region, State, close_strays};

@@ -9,6 +9,7 @@ use regraft_ir::Span;
 use regraft_ir::patch::Patch;
 use serde::{Deserialize, Serialize};
 
+use super::Decoded;
 use super::label::Label;
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::memory::Memory;
@@ -95,8 +96,8 @@ impl Region {
         memory.bytes(self.start + HEADER_SIZE, self.record_size)
     }
 
-    pub(crate) fn patch(&self, memory: &Memory) -> Result<Patch> {
-        let patch = Patch::decode(&self.record(memory)?).ok_or_else(damaged)?;
+    pub(crate) fn patch(&self, memory: &Memory) -> Result<Decoded> {
+        let patch = Decoded::of(&self.record(memory)?).ok_or_else(damaged)?;
         if (ProcessAddress::of(patch.start, patch.bias), patch.code.end - patch.start) != (self.start, self.size)
             || !patch.is_in_order()
         {

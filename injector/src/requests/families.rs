@@ -86,6 +86,7 @@ impl Request for KeepFamily {
 
     fn perform(self, agent: &mut Agent) -> Result<()> {
         agent.state::<Families>().0.remove(&self.0);
+        patch::Decoded::forget();
         Ok(())
     }
 }
@@ -177,6 +178,7 @@ impl Request for Detach {
         let since = families.iter().map(|family| family.started).min().unwrap_or(u64::MAX);
         let scope = Scope { families, copy: view.copy(), known: [self.process].into(), since };
         let Restoration { outcomes, rescued, .. } = Restoration::run(agent, &scope, true)?;
+        patch::Decoded::forget();
         // A regraft may have been killed before it had mapped anything in one of them.
         for id in descendants.into_iter().filter(|id| permission::other_tracer(id.pid).is_none()) {
             _ = agent.with_threads(id, patch::close_strays);

@@ -44,11 +44,16 @@ pub(crate) struct Prepared {
 }
 
 struct Linked {
+    /// It lacks its edits and moves if it has them `encoded`, which it does unless they depend on the process.
     patch: LivePatch,
+    encoded: Option<Vec<u8>>,
     extent: Extent,
     /// Its record, for those who only read that.
     record: Arc<Patch>,
 }
+
+/// A link for one process. If it was kept, this has its record, and perhaps that encoded for this process.
+type Link = (LivePatch, Option<(Arc<Patch>, Option<Vec<u8>>)>);
 
 /// A patch that is in a process.
 #[derive(Debug)]
@@ -166,7 +171,7 @@ impl Prepared {
                 edit.old = process.read(ProcessAddress::of(edit.address, loaded.0.bias), edit.new.len())?.into();
             }
             logging::introduce(process, &mut linked)?;
-            match apply(process, linked, record, site.family) {
+            match apply(process, (linked, record), site.family) {
                 Err(error) if error.kind() == ErrorKind::Changed && attempt < MOST_ATTEMPTS => {}
                 outcome => return outcome.map(|installed| self.with_attach(installed)),
             }
@@ -180,14 +185,14 @@ impl Prepared {
         Installed { attach, ..installed }
     }
 
-    /// Finds a place, and links for it unless that has been done. Then it gives that link's record too.
+    /// Finds a place, and links for it unless that has been done.
     fn link(
         &self,
         options: &LiveOptions<'_>,
         site: &mut Site<'_>,
         loaded: &LoadedComponent,
         may_reuse: bool,
-    ) -> Result<(LivePatch, Option<Arc<Patch>>)> {
+    ) -> Result<Link> {
         let (process, bias) = (&site.examination.process, loaded.0.bias);
         let mut latest = self.linked.lock().unwrap_or_else(PoisonError::into_inner);
         let twin = |site: &Site<'_>, extent: &Extent| self.twin(site, loaded, extent).filter(|_| may_reuse);
@@ -199,9 +204,7 @@ impl Prepared {
             }
             if twin.map_or_else(|| space::is_free(&site.mappings, start, size), |twin| twin == start) {
                 take(&mut site.mappings, loaded, start, size);
-                let mut patch = linked.patch.clone();
-                patch.rebase(bias, options.imports);
-                return Ok((patch, Some(Arc::clone(&linked.record))));
+                return Ok(linked.for_process(options));
             }
         }
         let failure =
@@ -213,10 +216,7 @@ impl Prepared {
             None => site.discard_unloaded().and_then(|()| place(process, &mut site.mappings, loaded, &extent))?,
         };
         let patch = unplaced.link(start.in_file(bias)).map_err(failure)?;
-        if site.may_recur {
-            *latest = Some(Linked { record: Arc::new(patch.patch.clone()), patch: patch.clone(), extent });
-        }
-        Ok((patch, latest.as_ref().filter(|_| site.may_recur).map(|linked| Arc::clone(&linked.record))))
+        Ok(if site.may_recur { latest.insert(Linked::new(patch, extent)).for_process(options) } else { (patch, None) })
     }
 
     /// An earlier patch that looks like this one: one that had to stay, or ours from before the component was loaded
@@ -229,6 +229,24 @@ impl Prepared {
         let mut idle = patches.filter(|(region, _)| region.state == State::Retired || has_lost_component(region.start));
         let twin = idle.find(|(region, patch)| region.size == extent.size() && patch.as_ref().is_some_and(is_twin));
         twin.map(|(region, _)| region.start)
+    }
+}
+
+impl Linked {
+    fn new(mut patch: LivePatch, extent: Extent) -> Self {
+        if patch.patch.edits.iter().any(|edit| edit.stage == Stage::Data) {
+            return Self { record: Arc::new(patch.patch.clone()), encoded: None, patch, extent };
+        }
+        let (edits, moves) = (std::mem::take(&mut patch.patch.edits), std::mem::take(&mut patch.patch.moves));
+        let record = Arc::new(Patch { edits, moves, ..patch.patch.clone() });
+        Self { encoded: Some(record.encode()), record, patch, extent }
+    }
+
+    fn for_process(&self, options: &LiveOptions<'_>) -> Link {
+        let mut patch = self.patch.clone();
+        patch.rebase(options.bias, options.imports);
+        let encoded = self.encoded.as_ref().and_then(|encoded| Patch::with_bias(encoded, options.bias));
+        (patch, Some((Arc::clone(&self.record), encoded)))
     }
 }
 
@@ -314,12 +332,14 @@ fn take(mappings: &mut Vec<Mapping>, loaded: &LoadedComponent, start: ProcessAdd
     }
 }
 
-fn apply(process: &Process, linked: LivePatch, record: Option<Arc<Patch>>, family: &Family) -> Result<Installed> {
+fn apply(process: &Process, (linked, kept): Link, family: &Family) -> Result<Installed> {
+    let (record, encoded) = kept.unzip();
     let LivePatch { patch, code, contents, entries, .. } = linked;
     let bias = patch.bias;
     let in_process = |address| ProcessAddress::of(address, bias);
     let contents = contents.into_iter().map(|(address, bytes)| (in_process(address), bytes.into())).collect();
-    let image = Image { record: patch.encode().into(), code: code.into(), contents };
+    let image =
+        Image { record: encoded.flatten().unwrap_or_else(|| patch.encode()).into(), code: code.into(), contents };
     let (id, patch) =
         (PatchId { process: process.id(), start: in_process(patch.start) }, record.unwrap_or_else(|| patch.into()));
     let apply = Apply { process: process.id(), image, is_kept: family.is_kept };
