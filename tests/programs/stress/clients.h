@@ -1,8 +1,9 @@
 // Threads that keep the server busy, and check each reply.
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
 
-enum { CLIENTS = 3, IDLERS = 40, REQUESTS_PER_CONNECTION = 8 };
+enum { CLIENTS = 3, REQUESTS_PER_CONNECTION = 8 };
 
 // Held for writing, it leaves the server with no connection.
 static pthread_rwlock_t traffic = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
@@ -48,12 +49,21 @@ static void *be_client(void *port) {
     return NULL;
 }
 
-static void start_clients(void) {
-    // A copy is made in another way if there are many connections.
-    for (int idler = 0; idler < IDLERS; idler++) connect_to(POLLED_PORT);
+static void start_clients(int idlers) {
+    while (idlers--) connect_to(POLLED_PORT);
     pthread_t thread;
     for (int client = 0; client < CLIENTS; client++)
         CHECK(!pthread_create(&thread, NULL, be_client, (void *)(long)(client % 2 ? POLLED_PORT : BLOCKING_PORT)));
+}
+
+// Has the server replace its workers, while the clients are not held back.
+static void *reload_for_ever(void *server) {
+    for (;; usleep(100000 * (1 + laziness))) {
+        pthread_rwlock_rdlock(&traffic);
+        kill((long)server, SIGHUP);
+        pthread_rwlock_unlock(&traffic);
+    }
+    return NULL;
 }
 
 // Holds the clients back, once each request so far has had its reply, and no other has reached the server.

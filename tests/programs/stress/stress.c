@@ -2,6 +2,8 @@
 // round every request must have had its reply, and nothing may be left. It needs root.
 //
 //   stress REGRAFT SERVER ATTACHMENTS REFLECTIONS SEED LAZINESS
+//
+// A server whose name starts with `forking` runs in a container, and is reloaded all the time.
 #include "protocol.h"
 
 #include <net/if.h>
@@ -13,6 +15,7 @@
 #include <sys/stat.h>
 
 #include "clients.h"
+#include "container.h"
 #include "footprint.h"
 #include "victim.h"
 
@@ -30,17 +33,24 @@ static struct command attachments[] = {
     {"count --for 5ms --data ../data"},
     {"cover --for 5ms --data ../data"},
     {"trace --for 5ms --data ../data --only answer --only digest"},
+    // The rest are for the forking server.
+    {"count --children --for 50ms --data ../data"},
+    {"cover --children --for 50ms --data ../data"},
+    {"trace --children --for 50ms --data ../data --only answer --only reload"},
+    {"watch --on-crash --for 50ms --data ../data"},
 };
 static struct command reflections[] = {
     {"reflect --for 5ms --listen"},
     {"count --reflect --for 5ms --data ../data"},
     {"dump -o core"},
     {"leaks"},
+    // The rest are for the forking server.
+    {"threads"},
 };
 static struct command detachment = {"detach --data ../data"};
 
 static char *regraft, *baseline;
-static int server, log_file, kills;
+static int server, forks, log_file, kills;
 static uint64_t surprises;
 
 // Leaves the caller as process 1 of a machine of its own, which has only the loopback network.
@@ -60,8 +70,16 @@ static void isolate(void) {
 static void start_server(const char *path) {
     int ready[2];
     CHECK(!pipe2(ready, O_CLOEXEC));
-    if (!(server = fork())) dup2(ready[1], STDERR_FILENO), execl(path, path, NULL), _exit(127);
+    if (!(server = forks ? fork_into_container() : fork()))
+        dup2(ready[1], STDERR_FILENO), execl(forks ? basename(path) : path, path, NULL), _exit(127);
     CHECK(!close(ready[1]) && read(ready[0], &(char){0}, 1) == 1);
+}
+
+static size_t count_processes(void) {
+    glob_t found;
+    CHECK(!glob("/proc/[0-9]*", 0, NULL, &found));
+    size_t count = found.gl_pathc;
+    return globfree(&found), count;
 }
 
 static void show_round(int status, void *) {
@@ -91,7 +109,7 @@ static int perform(struct command *command, int should_kill) {
 static void check_that_nothing_is_left(void) {
     for (time_t began = time(NULL);; usleep(2000)) {
         while (waitpid(-1, NULL, WNOHANG) > 0) {}
-        char *now = footprint(server);
+        char *now = footprint(server, forks);
         if (!strcmp(now, baseline)) return free(now);
         if (time(NULL) - began > PATIENCE_SECONDS / 2) {
             print_surplus("-", baseline, now), print_surplus("+", now, baseline);
@@ -125,19 +143,26 @@ int main(int count, char **arguments) {
     int wanted_attachments = atoi(arguments[3]), wanted_reflections = atoi(arguments[4]), attached = 0, reflected = 0;
     srandom(atoi(arguments[5]));
     laziness = atoi(arguments[6]);
+    forks = !strncmp(basename(server_path), "forking", strlen("forking"));
+    closefrom(3);
     isolate();
     signal(SIGALRM, give_up);
     start_server(server_path);
     log_file = memfd_create("log", MFD_CLOEXEC);
     on_exit(show_round, NULL);
-    start_clients();
+    // A copy is made in another way if there are many connections.
+    start_clients(forks ? 2 : 40);
     pause_clients();
-    baseline = footprint(server);
+    // The driver, the server, two workers and two idle connections.
+    while (forks && count_processes() != 6) usleep(2000);
+    baseline = footprint(server, forks);
+    if (forks) CHECK(!pthread_create(&(pthread_t){0}, NULL, reload_for_ever, (void *)(long)server));
+    size_t attachment_kinds = forks ? COUNT(attachments) : 3, reflection_kinds = forks ? COUNT(reflections) : 4;
     while (attached < wanted_attachments || reflected < wanted_reflections) {
         if (attached < wanted_attachments && attached * wanted_reflections <= reflected * wanted_attachments)
-            play_round(&attachments[attached++ % COUNT(attachments)], 1);
+            play_round(&attachments[attached++ % attachment_kinds], 1);
         else
-            play_round(&reflections[reflected++ % COUNT(reflections)], 0);
+            play_round(&reflections[reflected++ % reflection_kinds], 0);
         if ((attached + reflected) % 55 == 0) fprintf(stderr, "%d and %d so far, %d kills\n", attached, reflected, kills);
     }
     printf("%d attachments, %d reflections, %d kills, %lu requests: none lost, nothing left\n", attached, reflected,

@@ -17,11 +17,15 @@ fn main() -> ExitCode {
         eprintln!("usage: stress [x86_64|aarch64 [SEED]]");
         return ExitCode::from(2);
     };
-    for architecture in architectures {
-        println!("{architecture}, seed {seed}");
+    let runs = architectures.into_iter().flat_map(|architecture| stress::SERVERS.map(|server| (architecture, server)));
+    // The emulated machine has no overlayfs.
+    for (architecture, server) in
+        runs.filter(|&run| matches!(run.0, Architecture::X86_64) || run.1 == stress::SERVERS[0])
+    {
+        println!("{architecture}, {server}, seed {seed}");
         let scratch = tempfile::tempdir().expect("a scratch folder can be made");
         let rounds = Rounds { attachments: 1000, reflections: 100, seed };
-        let mut command = stress::command(architecture, &Folder::at(scratch.path()), rounds).into_command();
+        let mut command = stress::command(architecture, &Folder::at(scratch.path()), server, rounds).into_command();
         if !command.status().is_ok_and(|status| status.success()) {
             return ExitCode::FAILURE;
         }
