@@ -6,6 +6,7 @@
 mod debuggers;
 mod loader;
 mod pipes;
+mod privileges;
 mod spawn;
 
 use std::collections::BTreeSet;
@@ -48,6 +49,10 @@ pub enum Reason {
     Is32Bit,
     /// Another descendant traces it, and whatever it starts.
     Traced,
+    /// It is set-uid or the like, and was let go so that it gets its privileges.
+    Privileged,
+    /// The same, but it could not be started again, and ran without them.
+    DeprivedOfPrivileges,
 }
 
 /// The names of the programs that such descendants ran.
@@ -100,6 +105,9 @@ impl Family {
         let pipes = has_started.recv().map_err(|_| Error::gone())??;
         let first = arrivals.recv().map_err(|_| match unfollowed.all()[..] {
             [(_, Reason::Is32Bit)] => Error::new(ErrorKind::Gone, "it is a 32-bit program, which cannot be patched"),
+            [(_, Reason::Privileged)] => {
+                Error::new(ErrorKind::Gone, "it would lose its set-uid or other privileges; run regraft as root")
+            }
             _ => Error::gone(),
         })?;
         Ok((Self { unfollowed, arrivals, pipes, follows }, first))
@@ -127,19 +135,24 @@ fn follow(root: Tracee, arrivals: &Sender<Arrival>, goes_on: &AtomicBool, unfoll
             Stop::Signal(signal) => loader::moment(thread, signal),
             _ => None,
         };
-        if moment == Some(Moment::Exec) && thread.registers().is_err_and(|error| error.kind != ErrorKind::Gone) {
+        let unfit = if moment == Some(Moment::Exec) { why_unfit(thread) } else { None };
+        if let Some(reason) = unfit.filter(|_| !has_begun) {
+            // The command is refused, so it must not run.
+            unfollowed.add(thread.0, reason);
+            _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(root.0), nix::sys::signal::SIGKILL);
+            root.wait();
+            return root.reap();
+        } else if unfit == Some(Reason::Is32Bit) {
             unfollowed.add(thread.0, Reason::Is32Bit);
-            if !has_begun {
-                // The command is refused, so it must not run.
-                _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(root.0), nix::sys::signal::SIGKILL);
-                root.wait();
-                return root.reap();
-            }
         } else if let Some(moment) = moment {
             has_begun = true;
             _ = thread.interrupt().and_then(|()| thread.resume(0));
             let Ok(held) = Stopping::in_call(thread, None).wait() else { continue };
-            if !hold(held, arrivals, moment, goes_on, &mut debuggers) {
+            if let Some(reason) = unfit {
+                unfollowed
+                    .add(thread.0, privileges::start_again(&held).map_or(Reason::DeprivedOfPrivileges, |()| reason));
+                _ = thread.detach(0);
+            } else if !hold(held, arrivals, moment, goes_on, &mut debuggers) {
                 return;
             }
             continue;
@@ -155,6 +168,14 @@ fn follow(root: Tracee, arrivals: &Sender<Arrival>, goes_on: &AtomicBool, unfoll
             Stop::Interrupt | Stop::Event(_) | Stop::SystemCall => debuggers.resume(thread, 0),
         }
     }
+}
+
+/// For a thread that has just started a program.
+fn why_unfit(thread: Tracee) -> Option<Reason> {
+    if thread.registers().is_err_and(|error| error.kind != ErrorKind::Gone) {
+        return Some(Reason::Is32Bit);
+    }
+    privileges::were_withheld(thread.0).then_some(Reason::Privileged)
 }
 
 /// Says whether following goes on.

@@ -4,7 +4,7 @@ use regraft_tests::folder::Folder;
 use regraft_tests::packages::installed;
 use regraft_tests::{claims, product, workloads};
 
-use super::{AGENTS, Agent};
+use super::{AGENTS, Agent, regraft_as_nobody};
 
 claims![
     streams_and_status_pass_through: AGENTS,
@@ -17,6 +17,7 @@ claims![
     the_commands_signal_dispositions_are_its_own,
     a_32_bit_command_is_refused_before_it_runs: AGENTS,
     leak_sanitizer_works_in_a_followed_command: ["gcc -O1 -fsanitize=address", "gcc -O1 -fsanitize=address -static-libasan"],
+    a_set_uid_program_keeps_its_privileges_or_is_refused,
     a_followed_command_may_trace_its_children,
     a_static_program_throws_from_a_handler: ["g++ -static", "g++ -static-pie -s"],
     faults_that_throw_are_spared_where_the_unwinder_cannot_be_told,
@@ -43,6 +44,17 @@ fn leak_sanitizer_works_in_a_followed_command(folder: &Folder, compiler: &str) {
     let outcome = folder.run("regraft count --child program --only main -- /bin/sh -c").arg(script).succeed();
     assert!(outcome.text() == "0\n" && outcome.stderr.contains("77 byte(s) leaked"), "{outcome}");
     assert_eq!(folder.report().entries("main"), 3);
+}
+
+fn a_set_uid_program_keeps_its_privileges_or_is_refused(folder: &Folder) {
+    regraft_tests::claim::require_root();
+    let show = r#"int main(int n, char **all) { printf("%d %s %s", geteuid(), all[n - 1], getenv("WORD")); }"#;
+    folder.write("show.c", format!("#include <stdio.h>\n#include <stdlib.h>\n#include <unistd.h>\n{show}"));
+    folder.run("gcc show.c -o show").succeed();
+    folder.set_mode("show", 0o4755);
+    regraft_as_nobody(folder, "count -- ./show").attempt().assert_refused(125, &["set-uid", "as root"]);
+    let outcome = regraft_as_nobody(folder, "count --child other -- env WORD=two ./show one").succeed();
+    assert!(outcome.text() == "0 one two" && outcome.stderr.contains("show needs privileges"), "{outcome}");
 }
 
 fn a_followed_command_may_trace_its_children(folder: &Folder) {

@@ -160,7 +160,7 @@ impl Attachment {
                 Ok(Some(ExitStatus::Exited(status))) => format!("{first} has exited with {status}"),
                 Ok(Some(ExitStatus::Killed(signal))) => format!("{first} was ended by {}", signal_name(signal)),
                 Ok(None) => format!("{first} has become another program"),
-                _ => format!("{first} has ended"),
+                _ => format!("{first} has ended, and the kernel no longer says how"),
             });
         }
         if count != 0 && restoration.failures().next().is_none() {

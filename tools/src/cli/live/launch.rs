@@ -298,6 +298,8 @@ impl Launched<'_> {
             let warning = match reason {
                 Reason::Is32Bit if !self.is_child(&names) => continue,
                 Reason::Is32Bit => format!("{name} is a 32-bit program, and ran without probes"),
+                Reason::Privileged => format!("{name} needs privileges, so it and what it started have no probes"),
+                Reason::DeprivedOfPrivileges => format!("{name} ran without its privileges; run regraft as root"),
                 Reason::Traced => format!("{name} got another tracer, so what it then started or loaded has no probes"),
             };
             if self.failed.insert(warning.clone()) {
