@@ -121,10 +121,12 @@ fn stop_waiting_thread(threads: &mut Threads, memory: &Memory, mappings: &[Mappi
             call.is_some_and(|call| is_wait(&call))
         };
         let candidates: Vec<_> = threads.process.threads()?.into_iter().filter(shows_wait).take(4).collect();
-        threads.stop_some(&candidates, Duration::from_millis(100))?;
+        threads.stop_some(&candidates, Duration::from_millis(500))?;
     }
     let is_safe = |thread: &Stopped| {
-        (threads.is_at_rest || thread.interrupted_call(memory).is_some_and(|call| is_wait(&call)))
+        // A short wait may end before the thread gets a processor to stop on. It has taken no lock since.
+        (threads.is_at_rest
+            || thread.interrupted_call(memory).or(thread.finished_call).is_some_and(|call| is_wait(&call)))
             && SavedPlace::all(thread, memory, mappings, &mut Vec::new()).is_empty()
     };
     let Some(chosen) = threads.stopped.iter().find(|thread| is_safe(thread)).map(|thread| thread.tracee) else {

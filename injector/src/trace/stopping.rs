@@ -20,14 +20,14 @@ pub struct Stopped {
     pub is_in_group_stop: bool,
     /// It was seen asleep in a call that `restart_syscall` may continue.
     pub(super) may_use_restart: bool,
-    /// A transfer that the stop may have ended with part of its bytes moved.
-    pub(super) cut_short: Option<SystemCall>,
+    /// The call that it is on its way back from, which the stop may have cut short.
+    pub finished_call: Option<SystemCall>,
 }
 
 impl Stopped {
     /// One of whose system call nothing is known.
     pub fn new(tracee: Tracee, registers: Registers) -> Self {
-        Self { tracee, registers, is_in_group_stop: false, may_use_restart: false, cut_short: None }
+        Self { tracee, registers, is_in_group_stop: false, may_use_restart: false, finished_call: None }
     }
 
     pub fn move_to(&mut self, address: ProcessAddress) -> Result<()> {
@@ -112,7 +112,7 @@ impl Stopping {
         }
         Ok(Stopped {
             may_use_restart: !is_mended && call == self.call && call.is_some_and(|call| call.goes_on_by_restart()),
-            cut_short: registers.finished_call(tracee, self.call.as_ref()).filter(|_| registers.result() > 0),
+            finished_call: registers.finished_call(tracee, self.call.as_ref()),
             ..Stopped::new(tracee, registers)
         })
     }

@@ -98,13 +98,13 @@ pub fn may_be_short(call: &SystemCall, result: i64) -> bool {
 
 /// Whether [`finish`] may have work. It makes no system call.
 pub fn may_be_unfinished(thread: &Stopped) -> bool {
-    !thread.is_in_group_stop && thread.cut_short.is_some_and(|call| may_be_short(&call, thread.registers.result()))
+    !thread.is_in_group_stop && thread.finished_call.is_some_and(|call| may_be_short(&call, thread.registers.result()))
 }
 
 /// It gives up if a signal comes for the thread, as the call itself would, or if the other end stalls.
 pub fn finish(thread: &mut Stopped, process: &Process, overrides_seccomp: bool) -> Result<()> {
     let (id, memory) = (thread.tracee.0, process.memory()?);
-    let transfer = thread.cut_short.take().and_then(|call| Transfer::of(id, &call, &memory));
+    let transfer = thread.finished_call.take().and_then(|call| Transfer::of(id, &call, &memory));
     let Some(transfer) = transfer.filter(|it| it.rest(thread.registers.result() as u64).is_some()) else {
         return Ok(());
     };
