@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::Result;
 use crate::memory::Memory;
 use crate::process::{Process, page_size};
-use crate::{Mapping, ProcessAddress};
+use crate::{Mapping, ProcessAddress, link_map};
 
 const MOST_HEADERS: u64 = 256;
 const LARGEST_NOTES: u64 = 4096;
@@ -60,20 +60,41 @@ impl Headers {
     }
 }
 
-/// By address. A file that is merely mapped, with no executable part, is not among them.
+/// From the last that the loader searches to the first. A file that is merely mapped, with no executable part, is not
+/// among them.
 pub fn all(process: &Process, memory: &Memory, mappings: &[Mapping]) -> Result<Vec<Loaded>> {
     let headers = ProcessAddress(process.auxiliary(libc::AT_PHDR)?.unwrap_or(0));
+    let of_main = Mapping::at(mappings, headers);
     let mut found: Vec<Loaded> = Vec::new();
     for (index, first) in mappings.iter().enumerate() {
         let may_start = (first.inode != 0 && first.offset == 0 && !first.is_shared) || first.name == b"[vdso]";
         // Asked before reading, which might wake a device or wait for a disk.
         let has_code =
             || mappings[index..].iter().take(16).any(|other| other.has_file_of(first) && other.protection.execute);
-        if may_start && has_code() && found.last().is_none_or(|last| last.end <= first.start) {
+        // A program may have moved its code into huge pages.
+        let may_be_main = of_main.is_some_and(|main| main.has_file_of(first));
+        if may_start && (may_be_main || has_code()) && found.last().is_none_or(|last| last.end <= first.start) {
             found.extend(describe(memory, mappings, first, headers));
         }
     }
+    if !found.iter().any(|component| component.is_main) {
+        found.extend(of_main.and_then(|mapping| main_with_moved_headers(memory, mappings, mapping, headers)));
+    }
+    link_map::arrange(memory, &mut found);
     Ok(found)
+}
+
+/// The program, where anonymous memory has taken the place of its first segment. A later one still names its file.
+fn main_with_moved_headers(
+    memory: &Memory,
+    mappings: &[Mapping],
+    holder: &Mapping,
+    headers: ProcessAddress,
+) -> Option<Loaded> {
+    let first = Mapping { start: headers.align_down(page_size()), ..holder.clone() };
+    let main = describe(memory, mappings, &first, headers)?;
+    let named = mappings.iter().rfind(|it| it.inode != 0 && (first.start..main.end).contains(&it.start))?;
+    Some(Loaded { first: Mapping { start: first.start, end: first.end, offset: 0, ..named.clone() }, ..main })
 }
 
 fn describe(memory: &Memory, mappings: &[Mapping], first: &Mapping, main_headers: ProcessAddress) -> Option<Loaded> {
@@ -82,14 +103,18 @@ fn describe(memory: &Memory, mappings: &[Mapping], first: &Mapping, main_headers
     let bias = first.start - ProcessAddress(segments.clone().next()?.p_vaddr(LE)).align_down(page_size());
     let start_of = |program: &ProgramHeader64<LE>| ProcessAddress(bias) + program.p_vaddr(LE);
     let end = segments.clone().map(|segment| start_of(segment) + segment.p_memsz(LE)).max()?.align_up(page_size());
-    let code = segments.find(|segment| segment.p_flags(LE).0 & elf::PF_X.0 != 0)?;
-    Mapping::at(mappings, start_of(code)).filter(|mapping| mapping.protection.execute && first.start < end)?;
+    let code = segments.find(|segment| segment.p_flags(LE).0 & elf::PF_X.0 != 0);
+    let code = code.and_then(|code| Mapping::at(mappings, start_of(code)));
+    let is_main = (first.start..end).contains(&main_headers);
+    if !is_main && !code.is_some_and(|mapping| mapping.protection.execute && first.start < end) {
+        return None;
+    }
     Some(Loaded {
         first: first.clone(),
         end,
         bias,
         entry: Some(headers.file.e_entry(LE)).filter(|&entry| entry != 0).map(|entry| ProcessAddress(bias) + entry),
         build_id: headers.build_id(|notes| memory.bytes(start_of(notes), notes.p_filesz(LE)).ok()),
-        is_main: (first.start..end).contains(&main_headers),
+        is_main,
     })
 }

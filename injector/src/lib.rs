@@ -22,6 +22,7 @@ mod family;
 mod host;
 #[cfg(test)]
 mod layouts;
+mod link_map;
 mod maps;
 mod memory;
 mod patch;

@@ -19,10 +19,21 @@ pub struct Import {
 /// A name that the loader must look up for added code.
 #[derive(Clone, Debug)]
 pub struct AddedImport {
+    /// Empty for a name that the file imports already.
     pub library: Box<str>,
+    /// It may end in `@VERSION`.
     pub name: Box<str>,
     /// A zeroed word that gets the address.
     pub slot: DataId,
+}
+
+/// The version that an ELF file asks for an added import in.
+#[derive(Clone, Debug)]
+pub struct NeededVersion {
+    pub library: Box<str>,
+    pub name: Box<str>,
+    /// An earlier file has the symbol without a version, and must be passed over.
+    pub is_only_choice: bool,
 }
 
 /// A word of the original data that gets an address before any code runs.
@@ -141,6 +152,8 @@ pub struct Component {
     pub finalizer: Option<Address>,
     pub callees: Arena<CalleeId, Callee>,
     pub added_imports: Vec<AddedImport>,
+    /// By the import's slot.
+    pub needed_versions: Vec<(DataId, NeededVersion)>,
     /// Only on Windows, where the name `#12` stands for an ordinal, as it does in an import.
     pub added_exports: Vec<(Box<str>, Target)>,
     /// New bytes for the original data. They do not overlap.
@@ -181,6 +194,7 @@ impl Component {
             finalizer: None,
             callees: Arena::default(),
             added_imports: Vec::new(),
+            needed_versions: Vec::new(),
             added_exports: Vec::new(),
             data_patches: Vec::new(),
             pointer_patches: Vec::new(),

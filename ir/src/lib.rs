@@ -46,7 +46,9 @@ pub use architecture::{Architecture, Convention};
 pub use block::{Block, BlockKind};
 pub use body::{Body, Edge, EdgeKind};
 pub use builder::Builder;
-pub use component::{AddedImport, Component, Contents, Counters, Data, Export, Habits, Import, PointerPatch, Sharing};
+pub use component::{
+    AddedImport, Component, Contents, Counters, Data, Export, Habits, Import, NeededVersion, PointerPatch, Sharing,
+};
 pub use effects::Effects;
 pub use expansion::{Role, Step};
 pub use float::{FloatOperator, Relations, Rounding};
@@ -63,7 +65,7 @@ pub use operation::{
     Test, UnaryOperator, Width,
 };
 pub use platform::Platform;
-pub use probe::{Access, Callee, ProbeCall, Value};
+pub use probe::{Access, Callee, ProbeCall, Shifted, Value};
 pub use procedure::{Change, Entry, Exposure, Link, Origin, Procedure, Source};
 pub use program::{Program, System};
 pub use register::{Register, RegisterSet};

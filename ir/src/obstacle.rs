@@ -18,8 +18,6 @@ pub enum Obstacle {
     TextRelocation(Address),
     #[error("a probe would touch memory between an exclusive load and its store")]
     ExclusivePair,
-    #[error("its probe uses vector registers, and would cut short its scalable ones")]
-    ScalableVectors,
     #[error("restartable sequence (at {0})")]
     RestartableSequence(Address),
     #[error("its return address is used to find data (in the call of {0})")]

@@ -11,6 +11,8 @@ pub enum Value {
     /// The address of a copy of a general register, which becomes its value afterwards.
     Variable(Register),
     Address(Memory, Option<Target>),
+    /// An address, moved by some elements of this many bytes.
+    ShiftedAddress(Memory, Option<Target>, Shifted, u8),
     /// The 64 bits at an address.
     Load(Memory, Option<Target>),
     /// 1 or 0.
@@ -29,12 +31,17 @@ impl Value {
             | Self::Variable(register)
             | Self::Holds(Test::Zero { register, .. } | Test::Bit { register, .. }) => register.into(),
             Self::Address(memory, _) | Self::Load(memory, _) => memory.registers(),
+            Self::ShiftedAddress(memory, _, shifted, _) => memory.registers() | shifted.register(),
             Self::Holds(Test::Flags(condition)) => condition.flags(),
         }
     }
 
     pub fn target(&self) -> Option<Target> {
-        if let Self::Address(_, target) | Self::Load(_, target) = *self { target } else { None }
+        if let Self::Address(_, target) | Self::Load(_, target) | Self::ShiftedAddress(_, target, ..) = *self {
+            target
+        } else {
+            None
+        }
     }
 }
 
@@ -73,8 +80,26 @@ pub struct Access {
     /// In terms of the registers before the instruction.
     pub memory: Memory,
     pub bytes: u32,
-    /// A register that says how many times `bytes` are accessed, at rising addresses.
+    /// A register that says how many times `bytes` are accessed.
     pub repeats: Option<Register>,
+    /// Why the lowest address may not be `memory`.
+    pub shifted: Option<Shifted>,
     pub reads: bool,
     pub writes: bool,
+}
+
+/// How an x86-64 access can lie away from its operand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shifted {
+    /// To the element with the bit whose signed number is in this register.
+    ByBit(Register),
+    /// To the last of as many elements as this register says, if the direction flag is set.
+    IfBackward(Register),
+}
+
+impl Shifted {
+    pub fn register(self) -> Register {
+        let (Self::ByBit(register) | Self::IfBackward(register)) = self;
+        register
+    }
 }

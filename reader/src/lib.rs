@@ -10,6 +10,7 @@ mod aarch64;
 mod assemble;
 mod decode;
 mod discover;
+mod dynamic_tables;
 mod elf;
 mod error;
 mod expand;
@@ -32,9 +33,10 @@ use std::path::Path;
 
 use regraft_ir::Component;
 
+pub use dynamic_tables::{Definition, DynamicTables, split_version};
 pub use error::{Cause, ReadError};
 pub use file_bytes::FileBytes;
-pub use glance::{FoundExport, find_export, find_procedure, open_with_build_id};
+pub use glance::{find_procedures, open_with_build_id, segments_in_file};
 pub use lines::{Function, Line, Lines, Scope, SourceTable};
 pub use options::{Focus, ReadOptions};
 pub use signatures::signatures;

@@ -1,6 +1,6 @@
 //! Replaces a procedure with one from a library of the other instruction set.
 //!
-//! `adopt ./program -o new --library libz.so.1 --with crc32 --instead-of slow_crc32`
+//! `adopt ./program -o new --library libz.so.1 --with crc32 --instead-of slow_crc32 --assume-scalars`
 
 use regraft::prelude::*;
 
@@ -9,6 +9,9 @@ fn main() -> ExitCode {
         let library = Program::open(program.option::<String>("library")?)?;
         let routine = library.procedure(&program.option::<String>("with")?)?;
         let old = program.procedure(&program.option::<String>("instead-of")?)?;
+        if program.has_option("assume-scalars") {
+            routine.component().assume_scalars();
+        }
         routine.set_architecture(old.architecture()?);
         old.redirect(old.component().adopt(&[routine])?[0])?;
         Ok(())
@@ -16,5 +19,6 @@ fn main() -> ExitCode {
     .option("library", "FILE", "The library to take the routine from")
     .option("with", "NAME", "The routine's name")
     .option("instead-of", "NAME", "The procedure to replace")
+    .switch("assume-scalars", "What has no signature passes only integers, pointers and floats")
     .main()
 }

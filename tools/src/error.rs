@@ -56,6 +56,8 @@ pub enum ErrorKind {
     Link,
     /// Any other cause.
     Other,
+    /// A name could mean several procedures.
+    Ambiguous,
 }
 
 impl Error {

@@ -32,6 +32,7 @@ pub mod reflect;
 mod api;
 mod carry;
 mod cli;
+mod component_name;
 mod console;
 mod count;
 mod cover;
@@ -151,7 +152,7 @@ pub mod internal {
     pub use crate::data::counter_file::CounterFile;
     pub use crate::names::demangle;
     pub use crate::probe::guard::guarded;
-    pub use crate::probe::library::run as in_library;
+    pub use crate::probe::library::{bind_early as bind_library, run as in_library};
     pub use crate::probe::{Saved, descriptor};
     pub use crate::reflect::core_file::check_core;
 }

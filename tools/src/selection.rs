@@ -65,6 +65,37 @@ impl Choosable for Procedure {
     }
 }
 
+/// The forms of a name, from the most exact.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Spelling {
+    Symbol,
+    Demangled,
+    /// Without parameter and result types.
+    Brief,
+}
+
+/// A name in which no character is a wildcard.
+pub struct Name<'a> {
+    text: &'a str,
+    words: Vec<&'a str>,
+}
+
+impl<'a> Name<'a> {
+    pub fn new(text: &'a str) -> Self {
+        Self { text, words: spelled_words(text).collect() }
+    }
+
+    /// In which form it is a symbol's name.
+    pub fn spelling_of(&self, symbol: &str) -> Option<Spelling> {
+        match () {
+            () if symbol == self.text => Some(Spelling::Symbol),
+            () if !self.words.iter().all(|word| symbol.contains(word)) => None,
+            () if demangle(symbol) == self.text => Some(Spelling::Demangled),
+            () => (demangle_briefly(symbol) == self.text).then_some(Spelling::Brief),
+        }
+    }
+}
+
 struct Glob {
     pattern: WildMatch,
     words: Vec<String>,
@@ -120,10 +151,18 @@ fn positions<P: Choosable>(all: &[&P], test: impl Fn(&P) -> bool + Sync) -> Vec<
     all.par_iter().positions(|procedure| test(procedure)).collect()
 }
 
-/// The indexes of the procedures with a name, symbol or alias that matches a glob.
+/// The indexes of the procedures with a name, symbol or alias that matches a glob. C++'s names have stars of their own,
+/// so those that are exactly the pattern win.
 pub fn matches<P: Choosable>(all: &[&P], pattern: &str) -> Vec<usize> {
-    let glob = Glob::new(pattern);
-    positions(all, |procedure| procedure.raw_names().any(|name| glob.matches(&name)))
+    let (glob, name) = (Glob::new(pattern), Name::new(pattern));
+    let matching = positions(all, |procedure| procedure.raw_names().any(|symbol| glob.matches(&symbol)));
+    // No name starts with a star, and demangling again takes time.
+    if pattern.starts_with('*') || !pattern.contains(['*', '?']) {
+        return matching;
+    }
+    let is_exact = |&index: &usize| all[index].raw_names().any(|symbol| name.spelling_of(&symbol).is_some());
+    let exact: Vec<_> = matching.par_iter().copied().filter(is_exact).collect();
+    if exact.is_empty() { matching } else { exact }
 }
 
 fn matching<P: Choosable>(all: &[&P], flag: &str, pattern: &str) -> Result<Vec<usize>> {

@@ -29,6 +29,13 @@ pub struct Hooks {
     pub stop_watching: Write,
 }
 
+impl Hooks {
+    /// Whether the loader is itself the command. The program is then not mapped at first, and has no detour.
+    pub fn is_loader_the_command(&self) -> bool {
+        self.stop_at_entry.1.is_empty()
+    }
+}
+
 /// The process must be held before its first instruction.
 pub fn watch_loader(threads: &mut Threads, empty_procedure: ProcessAddress) -> Result<Hooks> {
     let (memory, mappings) = (threads.process.memory()?, threads.process.mappings()?);
@@ -45,8 +52,12 @@ pub fn watch_loader(threads: &mut Threads, empty_procedure: ProcessAddress) -> R
     memory.write(page, &host::raising_procedure(SIGNAL as u8, MARK + Moment::Loading as u16))?;
     memory.write(raising, &host::raising_procedure(SIGNAL as u8, MARK + Moment::Entry as u16))?;
     memory.write(detour, &code)?;
-    memory.write(entry_word, &detour.0.to_ne_bytes())?;
     memory.write(place, &jump)?;
+    // A loader that is run as a command knows that by finding its own entry point in the word.
+    if threads.process.auxiliary(libc::AT_BASE)? == Some(0) {
+        return Ok(Hooks { hide_detour: (page, Vec::new()), stop_at_entry: (page, Vec::new()), stop_watching });
+    }
+    memory.write(entry_word, &detour.0.to_ne_bytes())?;
     Ok(Hooks { hide_detour: (entry_word, entry.to_ne_bytes().to_vec()), stop_at_entry: (detour, call), stop_watching })
 }
 

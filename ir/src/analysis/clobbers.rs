@@ -7,7 +7,7 @@ use crate::{Component, Flow, RegisterSet, Target};
 /// The search gives up after this many procedures.
 const MOST_PROCEDURES: usize = 256;
 
-/// General and vector registers that the caller cannot count on.
+/// General, vector and mask registers that the caller cannot count on.
 #[derive(Clone, Copy, Debug)]
 pub struct Clobbers {
     /// A compiler that looked at the callee must have taken these to change.
@@ -20,13 +20,14 @@ impl Clobbers {
     pub fn of(component: &Component, callee: Target) -> Self {
         let convention = component.convention();
         let general = component.architecture.general_registers().filter(|&register| Some(register) != convention.link);
-        let all =
-            (RegisterSet::of(&Vec::from_iter(general)) | RegisterSet::VECTORS) - RegisterSet::of(convention.preserved);
-        let (mut written, mut seen, mut pending) = (RegisterSet::NONE, FxHashSet::default(), vec![callee]);
+        let all = (RegisterSet::of(&Vec::from_iter(general)) | RegisterSet::VECTORS | RegisterSet::MASKS)
+            - RegisterSet::of(convention.preserved);
+        let (mut seen, mut pending) = (FxHashSet::default(), vec![callee]);
+        let (mut written, mut certain) = (RegisterSet::NONE, RegisterSet::NONE);
         while let Some(target) = pending.pop() {
             let body = match target {
                 Target::Procedure(..) if seen.len() == MOST_PROCEDURES => {
-                    return Self { certain: written & all, possible: all };
+                    return Self { certain: certain & all, possible: all };
                 }
                 Target::Procedure(id, _) if seen.insert(id) => component.procedures[id].body(),
                 Target::Procedure(..) | Target::Block(_) => continue,
@@ -34,7 +35,13 @@ impl Clobbers {
             };
             for block in body.code_blocks() {
                 let (flow, last) = (body.flow(block), body.terminator(block));
-                body.instructions(block).iter().for_each(|&id| written |= body.instruction(id).effects.writes);
+                for &id in body.instructions(block) {
+                    let effects = body.instruction(id).effects.get();
+                    // Compilers know that `vzeroupper` keeps the low halves.
+                    let updated = effects.writes & effects.reads & RegisterSet::VECTORS;
+                    written |= effects.writes;
+                    certain |= if updated.iter().count() == 16 { effects.writes - updated } else { effects.writes };
+                }
                 if flow == Flow::IndirectCall || (body.jumps_anywhere(block) && body.entries.len() == 1) {
                     return Self { certain: all, possible: all };
                 }
@@ -42,6 +49,6 @@ impl Clobbers {
                 body.for_each_edge(block, |edge| pending.extend((!body.is_unexpected(block, edge)).then_some(edge.to)));
             }
         }
-        Self { certain: written & all, possible: written & all }
+        Self { certain: certain & all, possible: written & all }
     }
 }

@@ -10,6 +10,7 @@ mod liveness;
 mod loops;
 mod needs;
 mod stack;
+mod stack_use;
 mod uses;
 
 pub use call_graph::CallGraph;
@@ -22,4 +23,5 @@ pub use liveness::{BlockLiveness, Liveness};
 pub use loops::{Loop, Loops};
 pub use needs::Needs;
 pub use stack::returns_to_caller;
+pub use stack_use::StackUse;
 pub use uses::paired_uses;

@@ -11,7 +11,14 @@ pub fn of(word: Word) -> Option<Vec<Access>> {
         return Some(Vec::new());
     }
     let (memory, bytes) = word.is(0x0a00_0000, 0x0800_0000).then(|| place(word))??;
-    Some(vec![Access { memory, bytes, repeats: None, reads: effects.reads_memory, writes: effects.writes_memory }])
+    Some(vec![Access {
+        memory,
+        bytes,
+        repeats: None,
+        shifted: None,
+        reads: effects.reads_memory,
+        writes: effects.writes_memory,
+    }])
 }
 
 fn place(word: Word) -> Option<(Memory, u32)> {

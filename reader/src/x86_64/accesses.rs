@@ -1,7 +1,7 @@
 //! The memory that an x86-64 instruction touches.
 
-use iced_x86::{CodeSize, Instruction, InstructionInfoFactory, Register as X86, UsedMemory};
-use regraft_ir::{Access, Base, Extension, Index, Memory};
+use iced_x86::{CodeSize, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register as X86, UsedMemory};
+use regraft_ir::{Access, Base, Extension, Index, Memory, Shifted};
 
 use super::effects::{neutral, reads, writes};
 
@@ -20,10 +20,13 @@ fn access(instruction: &Instruction, used: &UsedMemory) -> Option<Access> {
     }
     let bytes = if is_repeated { instruction.memory_size() } else { used.memory_size() }.size() as u32;
     let (memory, repeats) = (memory(instruction, used)?, is_repeated.then(|| neutral(X86::RCX)));
+    let tests_bit = matches!(instruction.mnemonic(), Mnemonic::Bt | Mnemonic::Btc | Mnemonic::Btr | Mnemonic::Bts);
+    let bit = (tests_bit && instruction.op1_kind() == OpKind::Register).then(|| neutral(instruction.op1_register()));
     (bytes != 0).then_some(Access {
         memory,
         bytes,
         repeats,
+        shifted: repeats.map(Shifted::IfBackward).or(bit.map(Shifted::ByBit)),
         reads: reads(used.access()),
         writes: writes(used.access()),
     })

@@ -94,7 +94,12 @@ fn probe_of(options: TokenStream, function: &ItemFn) -> Result<Constant> {
     let value = match library {
         Some(library) => {
             let symbol = format!("regraft_probe_{name}_{hash:016x}");
+            let binder = format!("{symbol}_bind");
             quote! {
+                #[unsafe(export_name = #binder)]
+                extern "C" fn __bind(&[__link]: &[u64; 1]) {
+                    unsafe { ::regraft::internal::bind_library(__link) }
+                }
                 #[unsafe(export_name = #symbol)]
                 extern "C" fn __entry(&[__link, #(#words),*]: &[u64; #count + 1]) {
                     static IS_OFF: ::core::sync::atomic::AtomicBool = ::core::sync::atomic::AtomicBool::new(false);
@@ -130,13 +135,17 @@ fn replacement_of(function: &ItemFn) -> Result<Constant> {
     }
     let values: Vec<_> = (0..types.len()).map(|index| format_ident!("__value{index}")).collect();
     let path = quote!(concat!(module_path!(), "::", stringify!(#name)));
+    let result_size = match output {
+        ReturnType::Type(_, result) if !matches!(**result, Type::Never(_)) => quote!(::core::mem::size_of::<#result>()),
+        _ => quote!(0),
+    };
     let value = quote! {
         extern "C-unwind" fn __entry(saved: &::regraft::internal::Saved, original: extern "C-unwind" fn(#(#types),*) #output) #output {
             let mut __arguments = saved.arguments();
             #name(move |#(#values),*| original(#(#values),*), #(__arguments.take::<#types>()),*)
         }
         ::regraft::__describe!(ROUTINE, #path, __entry as *const (), #hash);
-        ::regraft::Replacement::new(#path, #hash, &[#(<#types as ::regraft::Parameter>::IS_FLOAT),*])
+        ::regraft::Replacement::new(#path, #hash, &[#(<#types as ::regraft::Parameter>::IS_FLOAT),*], #result_size)
     };
     Ok((quote!(::regraft::Replacement), value))
 }

@@ -48,7 +48,7 @@ impl<'p> Instruction<'p> {
             (_, memory) => (memory?, crate::edit::width_of(&operation)?.bytes()),
         };
         let (reads, writes) = (self.reads_memory(), self.writes_memory());
-        Some(regraft_ir::Access { memory, bytes: bytes as u32, repeats: None, reads, writes })
+        Some(regraft_ir::Access { memory, bytes: bytes as u32, repeats: None, shifted: None, reads, writes })
     }
 }
 
@@ -68,7 +68,7 @@ impl<'p> Access<'p> {
         self.access.writes
     }
 
-    /// How its address is formed from the registers before the instruction.
+    /// Its operand, in terms of the registers before the instruction. [`address`](Self::address) may lie elsewhere.
     pub fn memory(self) -> crate::code::Memory {
         crate::code::Memory::from_ir(self.access.memory)
     }
@@ -78,12 +78,15 @@ impl<'p> Access<'p> {
         self.access.repeats.is_none().then_some(self.access.bytes.into())
     }
 
-    /// Its address, to pass to a probe.
+    /// Its lowest address, to pass to a probe. That follows the direction of a string instruction, and the index of `bts`.
     pub fn address(self) -> AccessValue<'p> {
         let target = self.instruction.procedure.body().target(self.instruction.id);
         let target =
             target.filter(|target| self.access.memory.base == Base::Target && !matches!(target, Target::Table(_)));
-        AccessValue { instruction: self.instruction, value: Value::Address(self.access.memory, target) }
+        let regraft_ir::Access { memory, shifted, bytes, .. } = self.access;
+        let value =
+            shifted.map_or(Value::Address(memory, target), |it| Value::ShiftedAddress(memory, target, it, bytes as u8));
+        AccessValue { instruction: self.instruction, value }
     }
 
     /// Its width in bytes, to pass to a probe. For a repeated string instruction it covers all the rounds.

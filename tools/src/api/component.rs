@@ -89,35 +89,12 @@ impl<'p> Component<'p> {
         self.unit().input.component.procedures.ids().map(move |id| self.handle(id))
     }
 
-    /// The procedures whose name, symbol or alias matches a glob, chosen or not.
+    /// The procedures whose name, symbol or alias matches a glob, chosen or not. If some have exactly that name, as
+    /// `f(char*)` may, they alone match.
     pub fn procedures_matching(self, pattern: &str) -> Vec<Procedure<'p>> {
         let unit = self.unit();
         let all: Vec<_> = unit.input.component.procedures.values().iter().collect();
         selection::matches(&all, pattern).into_iter().map(|index| self.handle(ProcedureId::new(index))).collect()
-    }
-
-    /// Like [`Program::procedure`], in this component alone.
-    pub fn procedure(self, name: &str) -> Result<Procedure<'p>> {
-        self.procedure_named(name).ok_or_else(|| {
-            let unit = self.unit();
-            let component = &unit.input.component;
-            let hint = selection::hint(&Vec::from_iter(component.procedures.values()), name);
-            Error::not_found(format!("{} has no procedure named '{name}'{hint}", component.path.display()))
-        })
-    }
-
-    /// Of several with one name, the exported one is meant.
-    pub(super) fn procedure_named(self, name: &str) -> Option<Procedure<'p>> {
-        let found = self.procedures_matching(name);
-        let mut unit = self.unit_mut();
-        let exports = &unit.input.component.exports;
-        let is_exported = |procedure: &&Procedure<'_>| {
-            let address = unit.procedure(procedure.id).address;
-            exports.iter().any(|export| export.address == address && &*export.name == name)
-        };
-        let procedure = *found.iter().find(is_exported).or(found.first())?;
-        unit.required.insert(procedure.id);
-        Some(procedure)
     }
 
     /// The procedure that holds an address of the original file.

@@ -60,8 +60,9 @@ fn finish(
     add_store: AddStore<'_>,
 ) -> Result<Finished> {
     crate::translate::check_architectures(&unit)?;
+    unit.add_thunks(setup)?;
     unit.settle(setup);
-    while instrument::leave_unprobeable(&mut unit, cargo) {
+    while instrument::leave_unprobeable(&mut unit) {
         (setup.settle)(&mut unit.input);
     }
     let block_counts = crate::count::add_counters(&mut unit, setup, wishes);

@@ -3,7 +3,9 @@
 use std::fmt;
 
 use regraft_ir::{AddedImport, Address, Contents, ImportId};
+use regraft_reader::DynamicTables;
 
+use super::libraries::Importer;
 use super::{Component, Procedure};
 use crate::{Error, Result};
 
@@ -25,6 +27,8 @@ pub struct Import<'p> {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Kind {
     Original(ImportId),
+    /// Only data points at it.
+    Stored(usize),
     Added(usize),
 }
 
@@ -44,9 +48,13 @@ pub struct Export<'p> {
 impl<'p> Component<'p> {
     /// Its imports, the added ones last.
     pub fn imports(self) -> impl ExactSizeIterator<Item = Import<'p>> {
-        let component = &self.unit().input.component;
+        let unit = self.unit();
+        let component = &unit.input.component;
+        let added =
+            (0..component.added_imports.len()).filter(|&index| !component.added_imports[index].library.is_empty());
         let kinds =
-            component.imports.ids().map(Kind::Original).chain((0..component.added_imports.len()).map(Kind::Added));
+            component.imports.ids().map(Kind::Original).chain((0..unit.stored_imports().len()).map(Kind::Stored));
+        let kinds = kinds.chain(added.map(Kind::Added));
         Vec::from_iter(kinds).into_iter().map(move |kind| Import { component: self, kind })
     }
 
@@ -61,10 +69,29 @@ impl<'p> Component<'p> {
     /// Imports a symbol from a library, which the component then needs. The loader finds the library as it finds any
     /// other, so `library` may be a base name, a path, or a path that starts with `$ORIGIN/`. On Windows it is a DLL's name,
     /// and the symbol `#12` stands for an ordinal.
+    ///
+    /// The symbol has the default version of that library, unless it is written as `name@VERSION`. For a file, regraft
+    /// reads the library to learn that, and fails if the loader would take the name from somewhere else.
     pub fn add_import(self, library: &str, symbol: &str) -> Result<Import<'p>> {
         if [library, symbol].iter().any(|name| name.is_empty() || name.contains('\0')) {
             return Err(Error::invalid(format!("{symbol:?} from {library:?} cannot be imported")));
         }
+        let version = {
+            let (input, is_file) = (&self.unit().input, !self.program.setup.is_live);
+            let importer =
+                DynamicTables::parse(&input.bytes).map(|tables| Importer { path: &input.component.path, tables });
+            importer.filter(|_| is_file).map(|importer| importer.version(library, symbol)).transpose()?.flatten()
+        };
+        let count = self.unit().input.component.added_imports.len();
+        let import = self.add_unversioned_import(library, symbol);
+        let component = &mut self.unit_mut().input.component;
+        // It may have been added before.
+        let new_slot = component.added_imports.get(count).map(|import| import.slot);
+        component.needed_versions.extend(new_slot.zip(version));
+        Ok(import)
+    }
+
+    pub(crate) fn add_unversioned_import(self, library: &str, symbol: &str) -> Import<'p> {
         let is_same = |import: &AddedImport| (&*import.library, &*import.name) == (library, symbol);
         let known = self.unit().input.component.added_imports.iter().position(is_same);
         let index = known.unwrap_or_else(|| {
@@ -73,7 +100,7 @@ impl<'p> Component<'p> {
             imports.push(AddedImport { library: library.into(), name: symbol.into(), slot });
             imports.len() - 1
         });
-        Ok(Import { component: self, kind: Kind::Added(index) })
+        Import { component: self, kind: Kind::Added(index) }
     }
 
     /// Exports a procedure or some data from a Windows file. The symbol `#12` stands for an ordinal without a name.
@@ -117,6 +144,7 @@ impl<'p> Import<'p> {
     pub(crate) fn slot(self) -> regraft_ir::Target {
         match self.kind {
             Kind::Original(id) => regraft_ir::Target::ImportSlot(id),
+            Kind::Stored(_) => self.component.add_unversioned_import("", &self.name()).slot(),
             Kind::Added(index) => {
                 regraft_ir::Target::Data(self.component.unit().input.component.added_imports[index].slot, 0)
             }
@@ -135,9 +163,11 @@ impl<'p> Import<'p> {
 
     /// Its symbol.
     pub fn name(self) -> String {
-        let component = &self.component.unit().input.component;
+        let unit = self.component.unit();
+        let component = &unit.input.component;
         match self.kind {
             Kind::Original(id) => component.imports[id].name.to_string(),
+            Kind::Stored(index) => unit.stored_imports()[index].clone(),
             Kind::Added(index) => component.added_imports[index].name.to_string(),
         }
     }
@@ -164,9 +194,17 @@ impl<'p> Export<'p> {
         self.component.unit().input.component.exports[self.index].address
     }
 
-    /// The procedure that it names, unless it is a variable.
+    /// The procedure that it names, unless it is a variable. An ifunc names one only in a process: the one in use.
     pub fn procedure(self) -> Option<Procedure<'p>> {
-        self.component.procedure_at(self.address()).filter(|procedure| procedure.address() == Some(self.address()))
+        self.try_procedure().ok()
+    }
+
+    pub(crate) fn try_procedure(self) -> Result<Procedure<'p>> {
+        if self.component.is_resolver(self.address()) {
+            return self.component.implementation(&self.name(), self.address());
+        }
+        let procedure = self.component.procedure_from(self.address());
+        procedure.ok_or_else(|| Error::invalid(format!("{self:?} is not a procedure")))
     }
 }
 

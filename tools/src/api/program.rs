@@ -7,16 +7,15 @@ use std::rc::Rc;
 use std::str::FromStr;
 
 use regraft_ir::{Id, Origin, ProcedureId};
-use regraft_reader::{Input, ReadOptions};
-use wildmatch::WildMatch;
+use regraft_reader::{FileBytes, Input, ReadOptions};
 
 use super::{Block, Component, Finished, Procedure, Unit};
 use crate::instrument::Wishes;
 use crate::live::Examination;
-use crate::selection::{self, Selection};
+use crate::selection::Selection;
 use crate::tool::Options;
 use crate::{Error, ErrorKind, Result};
-use crate::{console, rewritten_file};
+use crate::{component_name, console, rewritten_file};
 
 type Read = Box<dyn FnOnce() -> Result<Input>>;
 
@@ -47,10 +46,6 @@ impl Member {
 
     pub(super) fn holds(&self, unit: &RefCell<Unit>) -> bool {
         matches!(self.unit.get(), Some(Ok(own)) if std::ptr::eq(own, unit))
-    }
-
-    fn matches(&self, pattern: &str) -> bool {
-        WildMatch::new(pattern).matches(&self.path.file_name().unwrap_or_default().to_string_lossy())
     }
 
     /// Its unit, if it has been read.
@@ -134,14 +129,15 @@ impl Program {
     /// `members` are in the order in which a name is looked up, and `patterns` are those of `--component`.
     pub(crate) fn new(members: Vec<Member>, patterns: &[String], selection: &Selection, setup: Setup) -> Result<Self> {
         let mut this = Self { members, chosen: Vec::new(), setup, wishes: RefCell::default() };
-        if let Some(pattern) = patterns.iter().find(|pattern| !this.members.iter().any(|m| m.matches(pattern))) {
-            return Err(this.no_component(pattern));
+        for pattern in patterns {
+            let matching = this.members_matching(pattern)?;
+            this.chosen.extend(matching);
         }
-        let is_chosen = |member: &Member| match patterns {
-            [] => member.is_default,
-            _ => patterns.iter().any(|pattern| member.matches(pattern)),
-        };
-        this.chosen = (0..this.members.len()).filter(|&index| is_chosen(&this.members[index])).collect();
+        if patterns.is_empty() {
+            this.chosen = (0..this.members.len()).filter(|&index| this.members[index].is_default).collect();
+        }
+        this.chosen.sort_unstable();
+        this.chosen.dedup();
 
         this.read(0)?;
         let components = this.chosen.iter().map(|&index| this.read(index)).collect::<Result<Vec<_>>>()?;
@@ -156,13 +152,35 @@ impl Program {
         Ok(this)
     }
 
-    fn read(&self, index: usize) -> Result<Component<'_>> {
+    /// A member's file, without the search for its code.
+    pub(super) fn file_of(&self, index: usize) -> Option<FileBytes> {
+        match (self.members[index].unit.get(), &self.setup.process) {
+            (None, Some(examination)) => examination.process.file_of(&examination.components[index]).ok(),
+            _ => self.read(index).ok().map(|component| component.unit().input.bytes.clone()),
+        }
+    }
+
+    /// Their indexes. There is at least one.
+    fn members_matching(&self, pattern: &str) -> Result<Vec<usize>> {
+        let all = 0..self.members.len();
+        let by_path = |&index: &usize| component_name::matches(pattern, &self.members[index].path);
+        // The file may be on another machine, or in a container.
+        let by_file =
+            |&index: &usize| self.file_of(index).is_some_and(|file| component_name::has_soname(&file, pattern));
+        let mut found = Vec::from_iter(all.clone().filter(by_path));
+        if found.is_empty() {
+            found.extend(all.filter(by_file));
+        }
+        if found.is_empty() { Err(self.no_component(pattern)) } else { Ok(found) }
+    }
+
+    pub(super) fn read(&self, index: usize) -> Result<Component<'_>> {
         let unit = self.members[index].unit().map_err(|error| Error::new(error.kind(), error))?;
         Ok(Component { program: self, unit })
     }
 
     /// Every component that can be read, each as it is reached.
-    fn readable(&self) -> impl Iterator<Item = Component<'_>> {
+    pub(super) fn readable(&self) -> impl Iterator<Item = Component<'_>> {
         (0..self.members.len()).filter_map(|index| {
             let is_new = self.members[index].unit.get().is_none();
             self.read(index).inspect_err(|error| _ = is_new.then(|| console::warn(&error.to_string()))).ok()
@@ -179,10 +197,9 @@ impl Program {
         self.chosen.iter().map(|&index| self.read(index).expect("chosen components have been read"))
     }
 
-    /// The first component whose base name matches a glob, chosen or not.
+    /// The first component, chosen or not, whose base name matches a glob, or that `ldd` shows under this name.
     pub fn component(&self, pattern: &str) -> Result<Component<'_>> {
-        let index = self.members.iter().position(|member| member.matches(pattern));
-        self.read(index.ok_or_else(|| self.no_component(pattern))?)
+        self.read(self.members_matching(pattern)?[0])
     }
 
     /// The first file, or a process's main program.
@@ -205,17 +222,6 @@ impl Program {
     pub fn blocks(&self) -> impl Iterator<Item = Block<'_>> {
         self.components().for_each(Component::lift_chosen);
         self.procedures().flat_map(Procedure::blocks)
-    }
-
-    /// The procedure with this name, symbol or alias, in the first component that has one.
-    ///
-    /// If it cannot be changed, adding a probe to it is an error, where one that came from iterating is skipped.
-    pub fn procedure(&self, name: &str) -> Result<Procedure<'_>> {
-        self.readable().find_map(|component| component.procedure_named(name)).ok_or_else(|| {
-            let units: Vec<_> = self.readable().map(Component::unit).collect();
-            let all: Vec<_> = units.iter().flat_map(|unit| unit.input.component.procedures.values()).collect();
-            Error::not_found(format!("no procedure is named '{name}'{}", selection::hint(&all, name)))
-        })
     }
 
     /// The procedures of every component whose name, symbol or alias matches a glob.

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use regraft_ir::analysis::CallGraph;
 use regraft_ir::{Body, Change, Linkage, Obstacle, Procedure, ProcedureId, Source, Target};
-use regraft_reader::Input;
+use regraft_reader::{DynamicTables, Input};
 
 use super::Setup;
 use super::graph::Graphs;
@@ -27,6 +27,9 @@ pub struct Unit {
     /// Whether every procedure that is marked as moved is known to have room for its jumps.
     pub is_settled: bool,
     pub requests: Requests,
+    pub redirections: crate::edit::Redirections,
+    /// Whether each procedure that has been asked about keeps data below the stack pointer.
+    pub red_zones: HashMap<ProcedureId, bool>,
     pub translation: crate::translate::Wishes,
     /// If the counts of its blocks are to be derived: their source lines.
     pub counted_lines: Option<BlockLines>,
@@ -36,6 +39,7 @@ pub struct Unit {
     pub calls: Option<Rc<CallGraph>>,
     pub source: SourceCache,
     linkage: OnceCell<Option<Linkage>>,
+    stored_imports: OnceCell<Vec<String>>,
 }
 
 impl Unit {
@@ -47,6 +51,8 @@ impl Unit {
             required: BTreeSet::new(),
             is_settled: true,
             requests: Requests::default(),
+            redirections: Default::default(),
+            red_zones: HashMap::new(),
             translation: Default::default(),
             counted_lines: None,
             stubs: HashMap::new(),
@@ -54,6 +60,7 @@ impl Unit {
             calls: None,
             source: SourceCache::default(),
             linkage: OnceCell::new(),
+            stored_imports: OnceCell::new(),
         }
     }
 
@@ -73,6 +80,16 @@ impl Unit {
     /// What the loader stores in the data, if this is an ELF file with section headers.
     pub fn linkage(&self) -> Option<&Linkage> {
         self.linkage.get_or_init(|| self.source()?.linkage()).as_ref()
+    }
+
+    /// The imports that only data points at. They have no slot.
+    pub fn stored_imports(&self) -> &[String] {
+        self.stored_imports.get_or_init(|| {
+            let tables = DynamicTables::parse(&self.input.bytes);
+            let mut names = BTreeSet::from_iter(tables.iter().flat_map(DynamicTables::stored_imports).map(|it| it.1));
+            self.input.component.imports.values().iter().for_each(|import| _ = names.remove(&*import.name));
+            names.into_iter().map(str::to_owned).collect()
+        })
     }
 
     pub fn add_procedure(&mut self, name: &str, body: Body) -> ProcedureId {

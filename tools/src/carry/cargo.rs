@@ -135,10 +135,6 @@ impl<'d> Cargo<'d> {
             |owner: &Owner| matches!(*owner, Owner::Static(index) if self.donor.statics[index].kind == SHARED);
         self.emits() || self.data.keys().any(is_shared)
     }
-
-    pub fn uses_vectors(&self, routine: Routine) -> bool {
-        self.routines[&routine].1.writes.intersects(regraft_ir::RegisterSet::VECTORS)
-    }
 }
 
 fn traits(extracts: &Extracts) -> Traits {

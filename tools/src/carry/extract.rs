@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use regraft_ir::{
-    Address, Base, BlockId, Body, Flow, InstructionId, Obstacle, Operand, Operation, Procedure, ProcedureId, Register,
-    RegisterSet, Target, UnaryOperator,
+    Access, Address, Base, BlockId, Body, Flow, InstructionId, Memory, Obstacle, Operand, Operation, Procedure,
+    ProcedureId, Register, RegisterSet, Target, UnaryOperator, Width,
 };
 
 use super::{Donor, Outside, Refusal, references, switch};
@@ -120,6 +120,32 @@ fn settle_ending(donor: &Donor, copy: &mut Procedure, block: BlockId) {
     }
 }
 
+const USES_THREAD_STORAGE: &str = "uses thread-local storage";
+
+/// The register that an instruction puts the thread pointer in. Any other use of the thread's storage is refused.
+fn thread_read(donor: &Donor, copy: &Procedure, id: InstructionId) -> Result<Option<Register>, Refusal> {
+    let (body, source) = (copy.body(), donor.source());
+    if let Operation::ThreadIdentity(register) = copy.operation(id) {
+        return Ok(Some(register));
+    }
+    let effects = body.instruction(id).effects;
+    let address = body.encoding(id).and_then(|encoding| encoding.address);
+    let Some(address) = address.filter(|_| effects.reads_memory || effects.writes_memory) else { return Ok(None) };
+    let pointer = Memory { base: Base::Thread, index: None, displacement: 0 };
+    match source.accesses(address).as_deref() {
+        Some(&[Access { memory, bytes: 8, writes: false, .. }])
+            if memory == pointer
+                && effects.overwrites == effects.writes
+                && !effects.reads.intersects(RegisterSet::GENERAL) =>
+        {
+            effects.writes.iter().next().map(Some).ok_or_else(|| USES_THREAD_STORAGE.to_owned())
+        }
+        Some(accesses) if accesses.iter().all(|access| access.memory.base != Base::Thread) => Ok(None),
+        None if !source.disassemble(address).contains("fs:") => Ok(None),
+        _ => Err(USES_THREAD_STORAGE.to_owned()),
+    }
+}
+
 impl Extract {
     fn take_instruction(
         &mut self,
@@ -128,18 +154,17 @@ impl Extract {
         id: InstructionId,
         following: Option<InstructionId>,
     ) -> Result<(), Refusal> {
-        let (instruction, operation) = (self.body.instruction(id), copy.operation(id));
+        let instruction = self.body.instruction(id);
         let effects = instruction.effects;
-        let accesses = || donor.source().accesses(self.body.encoding(id)?.address?);
-        let touches_memory = effects.reads_memory || effects.writes_memory;
-        if matches!(operation, Operation::ThreadIdentity(_))
-            || touches_memory && accesses().unwrap_or_default().iter().any(|access| access.memory.base == Base::Thread)
-        {
+        if let Some(register) = thread_read(donor, copy, id)? {
+            // Only the guard reads the pointer, and it inverts that at once, so nothing can be reached through it.
             match following.map(|id| copy.operation(id)) {
-                Some(Operation::Unary { operator: UnaryOperator::Not, to: Operand::Register(to), .. }) => {
-                    self.thread_reads.push((id, to));
+                Some(Operation::Unary { operator: UnaryOperator::Not, width: Width::W64, to, from, .. })
+                    if to == register.into() && from == to =>
+                {
+                    self.thread_reads.push((id, register));
                 }
-                _ => return Err("uses thread-local storage".to_owned()),
+                _ => return Err(USES_THREAD_STORAGE.to_owned()),
             }
         }
         let is_x86 = self.body.architecture == regraft_ir::Architecture::X86_64;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use regraft_ir::counter_file::FIRST_COUNTER_OFFSET;
 use regraft_ir::{
-    Address, Body, Callee, Component, Contents, Data, Effects, Encoding, Flow, Id, Operation, Platform, Procedure,
-    ProcedureId, RegisterSet, Span, Target,
+    Address, Architecture, Body, Callee, Component, Contents, Data, EdgeKind, Effects, Encoding, Flow, Id, Operation,
+    Platform, Procedure, ProcedureId, RegisterSet, Span, Target,
 };
 use regraft_writer::Loggers;
 use regraft_writer::glue::{self, Recovery, VectorUse};
@@ -17,7 +17,6 @@ use super::{Cargo, Outside, PAGE};
 use crate::probe::Routine;
 use crate::probe::descriptor::{MARGIN, NOTICE, SETTING, SHARED};
 use crate::probe::guard::ON_PANIC;
-use crate::probe::system::IS_WINDOWS;
 use crate::results::description::StaticRecord;
 
 /// A static whose name is this and a probe's counts that probe's panics.
@@ -73,6 +72,18 @@ fn offset(target: Target, bytes: i64) -> Target {
     if let Target::Data(id, offset) = target { Target::Data(id, offset + bytes as i32) } else { target }
 }
 
+fn leave_system_calls_to(maker: Target, body: &mut Body) {
+    let link = body.architecture.convention().link.expect("only AArch64 needs this");
+    for block in Vec::from_iter(body.code_blocks().filter(|&block| body.flow(block) == Flow::SystemCall)) {
+        let call = body.terminator(block).expect("it ends its block");
+        body.insert(block, body.instructions(block).len() - 1, Operation::Push(link.into()), None);
+        body.replace(call, Operation::Call, Some(maker));
+        if let Some(after) = body.split_edge(block, EdgeKind::Next) {
+            body.insert(after, 0, Operation::Pop(link.into()), None);
+        }
+    }
+}
+
 impl<'a> Installer<'a> {
     /// Adds the code and the data. `statics` are those in the component's store, which it has by now if it needs one.
     pub fn new(
@@ -83,7 +94,9 @@ impl<'a> Installer<'a> {
     ) -> Self {
         let panic =
             Target::Procedure(add_procedure(component, "regraft_panic", glue::panic(component.architecture)), 0);
-        let bound = cargo.translation.take().map(|translation| Bound::new(translation, component, panic, loggers));
+        let system_call =
+            (component.architecture == Architecture::Aarch64).then(|| glue::scalable_system_call(component));
+        let bound = cargo.translation.take().map(|it| Bound::new(it, component, (panic, system_call), loggers));
         let places = (0..).map(|index| bound.as_ref().map_or(index, |bound| bound.place(index)));
         let ids = places
             .take(cargo.procedures.len())
@@ -111,7 +124,9 @@ impl<'a> Installer<'a> {
             let donated = &cargo.donor.component.procedures[id];
             let name =
                 donated.symbol.clone().unwrap_or_else(|| format!("regraft_probe_{:x}", donated.address.0).into());
-            add_procedure(component, &name, this.body(extract, component.platform));
+            let mut body = this.body(extract, component.platform);
+            system_call.inspect(|&maker| leave_system_calls_to(maker, &mut body));
+            add_procedure(component, &name, body);
         }
         this
     }
@@ -136,8 +151,7 @@ impl<'a> Installer<'a> {
                 if let Some(value) = self.in_store(component, &it.name) {
                     return (it.span.start + MARGIN, value);
                 }
-                let own = (it.name == IS_WINDOWS.name).then(|| u64::from(component.platform == Platform::Windows));
-                let value = own.or(settings.get(&*it.name).copied()).unwrap_or(0);
+                let value = settings.get(&*it.name).copied().unwrap_or(0);
                 let constant = || Contents::Constant([&[0; MARGIN as usize][..], &value.to_le_bytes()].concat());
                 (
                     &*it.name,
@@ -250,6 +264,8 @@ impl<'a> Installer<'a> {
                 add_procedure(component, &format!("{}.stub", routine.name), body.expect("an entry is a procedure"))
             }
         };
+        let uses_vectors = vectors != VectorUse::Low(RegisterSet::NONE);
+        let procedure = if uses_vectors { glue::at_full_width(component, procedure) } else { procedure };
         Callee { procedure, clobbers, takes_list: routine.takes_list }
     }
 

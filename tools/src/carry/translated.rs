@@ -68,13 +68,19 @@ pub struct Bound {
 }
 
 impl Bound {
-    pub fn new(translation: Translation, component: &mut Component, panic: Target, loggers: Option<Loggers>) -> Self {
-        let bind = |name: &str| match (regraft_writer::system_call_stub(name, component.architecture), loggers) {
-            (Some(stub), _) => Target::Procedure(component.procedures.push(Procedure::added(name, stub)), 0),
-            (None, Some(loggers)) if name == APPEND_EVENT => Target::Procedure(loggers.with_words.procedure, 0),
-            // The cargo has all that is used on the way to anything but a panic.
-            (None, _) => panic,
-        };
+    pub fn new(
+        translation: Translation,
+        component: &mut Component,
+        (panic, system_call): (Target, Option<Target>),
+        loggers: Option<Loggers>,
+    ) -> Self {
+        let bind =
+            |name: &str| match (regraft_writer::system_call_stub(name, component.architecture, system_call), loggers) {
+                (Some(stub), _) => Target::Procedure(component.procedures.push(Procedure::added(name, stub)), 0),
+                (None, Some(loggers)) if name == APPEND_EVENT => Target::Procedure(loggers.with_words.procedure, 0),
+                // The cargo has all that is used on the way to anything but a panic.
+                (None, _) => panic,
+            };
         let names = translation.component.imports.values().iter().map(|import| &*import.name);
         Self { bindings: names.map(bind).map(Binding::At).collect(), translation }
     }

@@ -86,14 +86,25 @@ impl Call {
             return Ok(ProcessAddress(address));
         }
         let components = copy.components()?;
-        let in_symbols = |component| {
-            let address = regraft_reader::find_procedure(copy.file_of(component).ok()?, &self.name)?;
-            Some(component.address_of(address))
+        if let Ok(exported) = copy.export_among(&components, &self.name) {
+            return Ok(exported);
+        }
+        let in_symbols = |component: &crate::LoadedComponent| {
+            let found = copy.file_of(component).map(|file| regraft_reader::find_procedures(file, &self.name));
+            Vec::from_iter(found.unwrap_or_default().into_iter().map(|address| component.address_of(address)))
         };
-        let found = components.first().and_then(in_symbols).or_else(|| copy.export_among(&components, &self.name).ok());
-        found
-            .or_else(|| components.iter().skip(1).find_map(in_symbols))
-            .ok_or_else(|| anyhow!("the copy has no procedure named {}", self.name))
+        let mut found = components.first().map(in_symbols).unwrap_or_default();
+        if found.is_empty() {
+            found.extend(components.iter().skip(1).flat_map(in_symbols));
+        }
+        match found[..] {
+            [] => Err(anyhow!("the copy has no procedure named {}", self.name)),
+            [only] => Ok(only),
+            _ => {
+                let addresses = Vec::from_iter(found.iter().map(|address| format!("{:#x}", address.0))).join(", ");
+                Err(anyhow!("the copy has several procedures named {}; call one of {addresses}", self.name))
+            }
+        }
     }
 }
 

@@ -63,6 +63,7 @@ impl Arguments {
     /// The chosen components of a process.
     pub fn read_process(&self, process: &Process, phases: &mut Phases) -> Result<Vec<Chosen>> {
         let (examination, options) = (Examination::of(process)?, self.read_options());
+        examination.check_main_is_known()?;
         binaries::check_all_used(process, &examination.components)?;
         components::check_all_match(&self.component, examination.components.iter().map(LoadedComponent::path))?;
         let chosen = examination.components.iter().filter(|component| self.chooses(component));

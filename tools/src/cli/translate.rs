@@ -23,6 +23,9 @@ pub struct Arguments {
     /// State what a procedure or an import takes and gives, as in `scale({f32, f32}, i16) -> f64`
     #[arg(long, value_name = "SIGNATURE")]
     signature: Vec<String>,
+    /// Vouch that what has no signature passes only integers, pointers and floats
+    #[arg(long)]
+    assume_scalars: bool,
     /// Drop the fences that keep x86-64's order of plain loads and stores, for code that shares no memory
     #[arg(long)]
     relax_memory_order: bool,
@@ -51,6 +54,9 @@ pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<()> {
     let component = program.main_component();
     for signature in &arguments.signature {
         component.set_signature(signature).map_err(|error| UsageError(format!("--signature: {error}")))?;
+    }
+    if arguments.assume_scalars {
+        component.assume_scalars();
     }
     if arguments.relax_memory_order {
         component.relax_memory_order();

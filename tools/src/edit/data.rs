@@ -1,6 +1,7 @@
 //! Changing the original data, with regard to what the loader stores there.
 
 use regraft_ir::{Address, Platform, Pointee, PointerPatch, Span, Target};
+use regraft_reader::DynamicTables;
 
 use crate::api::{Unit, WORD};
 
@@ -39,9 +40,9 @@ impl Unit {
 
     /// The variables and table entries that the loader points at an import, apart from the linker's own.
     pub fn pointers_to_import(&self, import: &str) -> Vec<Address> {
-        let is_wanted = |pointee: &Pointee| matches!(pointee, Pointee::Import { name, addend: 0 } if **name == *import);
-        let all = self.linkage().into_iter().flat_map(|linkage| &linkage.pointers);
-        all.filter(|(slot, pointee)| is_wanted(pointee) && !self.is_import_slot(*slot)).map(|&(slot, _)| slot).collect()
+        let tables = DynamicTables::parse(&self.input.bytes);
+        let stored = tables.iter().flat_map(DynamicTables::stored_imports).filter(|&(_, name)| name == import);
+        stored.map(|(slot, _)| slot).filter(|&slot| !self.is_import_slot(slot)).collect()
     }
 
     fn check_is_data(&self, span: Span) -> Result<(), Refusal> {

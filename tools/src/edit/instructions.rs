@@ -1,8 +1,10 @@
 //! Changing one instruction.
 
+use regraft_ir::analysis::Clobbers;
 use regraft_ir::{Extension, Flow, Operand, Operation, Width};
 
 use super::splice::{self, Step};
+use super::thunks::Turn;
 use super::{Code, operands, width_of};
 use crate::{Error, ErrorKind, Instruction, Result, Target, code};
 
@@ -132,14 +134,14 @@ impl<'p> Instruction<'p> {
             (_, branch @ Operation::Branch(_)) => branch,
             _ => return Err(Error::invalid(format!("{self:?} cannot be pointed elsewhere"))),
         };
-        let (_, mut target) =
-            self.procedure.lower(Code::new().operation_on(code::Operation::from_ir(operation), to))?[0];
+        let (_, target) = self.procedure.lower(Code::new().operation_on(code::Operation::from_ir(operation), to))?[0];
         let old = self.procedure.body().target(self.id);
-        if let (Some(regraft_ir::Target::Procedure(old, 0)), Some(new)) =
-            (old, target.filter(|to| to.block().is_none()))
-        {
-            target = Some(self.procedure.component.handle(old).stand_in(new));
+        self.substitute((operation, target))?;
+        if let Some(old @ regraft_ir::Target::Procedure(id, 0)) = old {
+            let mut unit = self.procedure.component.unit_mut();
+            let changed = Clobbers::of(&unit.input.component, old).certain;
+            unit.note_redirection(self.procedure.id, Turn::Instruction(self.id), id, changed);
         }
-        self.substitute((operation, target))
+        Ok(())
     }
 }

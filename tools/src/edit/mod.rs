@@ -7,9 +7,13 @@ mod data;
 mod instructions;
 mod operands;
 mod procedures;
+mod red_zone;
 mod redirect;
+mod results;
 mod splice;
+mod thunks;
 
 pub use code::Code;
 pub(crate) use operands::width_of;
 pub use procedures::ProcedureCopy;
+pub(crate) use thunks::Redirections;

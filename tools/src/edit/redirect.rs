@@ -2,11 +2,13 @@
 
 use regraft_ir::analysis::{Clobbers, paired_uses};
 use regraft_ir::{
-    Address, Builder, Flow, InstructionId, Memory, Operand, Operation, ProcedureId, Register, RegisterSet,
-    Target as Lowered, Width,
+    Address, Architecture, Builder, Contents, Flow, InstructionId, Memory, Operand, Operation, ProcedureId,
+    RegisterSet, Target as Lowered, Width,
 };
+use regraft_reader::DynamicTables;
 
 use super::Code;
+use super::thunks::Turn;
 use crate::api::WORD;
 use crate::{Error, Export, Import, Procedure, Result, Target};
 
@@ -44,33 +46,14 @@ impl<'p> Procedure<'p> {
     }
 
     pub(crate) fn lead_to(self, to: Lowered) -> Result<()> {
-        let to = if self.callers().iter().any(|caller| !caller.is_added()) { self.stand_in(to) } else { to };
         let mut unit = self.component.unit_mut();
+        let changed = Clobbers::of(&unit.input.component, Lowered::Procedure(self.id, 0)).certain;
         let body = unit.edit(self.id)?;
         let entry = body.split_entry(0);
         body.blocks[entry].next = Some(to);
         body.layout.rotate_right(1);
+        unit.note_redirection(self.id, Turn::Entry(entry), self.id, changed);
         Ok(())
-    }
-
-    /// What to call in place of this procedure so as to reach `new`. A compiler that knew this one may have kept values
-    /// in the registers that it leaves alone, so a go-between saves those if `new` changes them.
-    pub(super) fn stand_in(self, new: Lowered) -> Lowered {
-        let mut unit = self.component.unit_mut();
-        let component = &unit.input.component;
-        let (old, wanted) = (Clobbers::of(component, Lowered::Procedure(self.id, 0)), Clobbers::of(component, new));
-        let convention = component.convention();
-        // One that writes no result register may be returning its argument, where that arrives in the same one.
-        let results = RegisterSet::of(&[convention.results[0], Register::vector(0)]);
-        let passed_on = results & (RegisterSet::of(convention.arguments) | RegisterSet::VECTORS);
-        let at_risk =
-            wanted.possible - if old.certain.intersects(results) { old.certain } else { old.certain | passed_on };
-        if at_risk.is_empty() {
-            return new;
-        }
-        let name = format!("{}.redirect", unit.procedure(self.id).raw_name());
-        let body = regraft_writer::glue::preserving(component.architecture, at_risk, new);
-        Lowered::Procedure(unit.add_procedure(&name, body), 0)
     }
 }
 
@@ -87,6 +70,9 @@ impl<'p> Import<'p> {
     /// Makes the component call, and take the address of, something else. The pointers to it that the loader stores in
     /// the component's data change too. Code that tools add still reaches the import itself.
     ///
+    /// It fails if the linker has made the import's address a constant, as it does where code that is not
+    /// position-independent takes that address. [`retarget`](crate::Instruction::retarget) still changes its calls.
+    ///
     /// ```
     /// let program = regraft::Program::open("/usr/bin/bash")?;
     /// let bash = program.main_component();
@@ -99,6 +85,14 @@ impl<'p> Import<'p> {
 
     pub(crate) fn lead_to(self, to: Lowered) -> Result<()> {
         let name = self.name();
+        if let Some(address) =
+            DynamicTables::parse(&self.component.unit().input.bytes).and_then(|it| it.fixed_address(&name))
+        {
+            return Err(Error::invalid(format!(
+                "cannot redirect {self:?}: the file states its address as the number {address}, which cannot be told from \
+                 other numbers; retarget its calls, or redirect the procedure in its own library"
+            )));
+        }
         for slot in self.stored_pointers()? {
             let patched = self.component.unit_mut().patch_pointer(slot, to);
             patched.map_err(|why| Error::invalid(format!("cannot change the pointer at {slot} to {self:?}: {why}")))?;
@@ -108,10 +102,21 @@ impl<'p> Import<'p> {
         let ids: Vec<_> = component.procedures.ids().filter(|&id| !component.procedures[id].span.is_empty()).collect();
         component.lift(&ids);
         let uses: Vec<_> = ids.into_iter().map(|id| (id, uses_of_import(component, id, &name))).collect();
+        let reads_slot = uses.iter().flat_map(|(_, uses)| uses).any(|(_, direct)| direct.is_none());
+        let new_slot = reads_slot.then(|| {
+            let contents = Contents::Variable { bytes: vec![0; WORD], pointers: vec![(0, to)] };
+            let data = regraft_ir::Data { name: format!("{name}.slot").into(), contents, alignment: 8 };
+            Lowered::Data(unit.input.component.data.push(data), 0)
+        });
         for (id, uses) in uses.into_iter().filter(|(_, uses)| !uses.is_empty()) {
             unit.touch(id)?;
             let Ok(body) = unit.input.component.procedures[id].edit() else { continue };
-            uses.into_iter().for_each(|(instruction, operation)| body.replace(instruction, operation, Some(to)));
+            for (instruction, direct) in uses {
+                match direct {
+                    Some(operation) => body.replace(instruction, operation, Some(to)),
+                    None => body.retarget(instruction, new_slot.expect("one was made")),
+                }
+            }
             unit.graphs.remove(&id);
         }
         unit.calls = None;
@@ -136,17 +141,30 @@ impl<'p> Import<'p> {
     }
 }
 
-/// The instructions that reach an import, each with the operation that would reach a target directly.
-fn uses_of_import(component: &regraft_ir::Component, id: ProcedureId, name: &str) -> Vec<(InstructionId, Operation)> {
+/// The instructions that reach an import, each with the operation that would reach a target directly. One that has none
+/// needs another slot to read.
+fn uses_of_import(
+    component: &regraft_ir::Component,
+    id: ProcedureId,
+    name: &str,
+) -> Vec<(InstructionId, Option<Operation>)> {
     let (procedure, body) = (&component.procedures[id], component.procedures[id].body());
     let slots = || component.imports.values().iter().filter(|import| &*import.name == name).map(|import| import.slot);
     let direct = |id| match procedure.operation(id) {
-        Operation::IndirectCall(_) => Some((id, Operation::Call)),
-        Operation::IndirectJump(_) => Some((id, Operation::Jump)),
-        Operation::Move { width: width @ Width::W64, to: Operand::Register(to), from: Operand::Memory(_) } => {
-            Some((id, Operation::AddressOf { width, to, of: Memory::TARGET }))
+        Operation::IndirectCall(_) => Some((id, Some(Operation::Call))),
+        Operation::IndirectJump(_) => Some((id, Some(Operation::Jump))),
+        Operation::Move { width: width @ Width::W64, to: Operand::Register(to), from: Operand::Memory(_) }
+            if RegisterSet::GENERAL.contains(to) =>
+        {
+            Some((id, Some(Operation::AddressOf { width, to, of: Memory::TARGET })))
         }
-        operation => matches!(Flow::of(&operation), Flow::Call | Flow::Jump | Flow::Branch).then_some((id, operation)),
+        // It asks whether a weak import is there.
+        Operation::Compare { right: Operand::Immediate(0), .. } => None,
+        operation if matches!(Flow::of(&operation), Flow::Call | Flow::Jump | Flow::Branch) => {
+            Some((id, Some(operation)))
+        }
+        _ => (body.architecture == Architecture::X86_64 && body.instruction(id).effects.reads_memory)
+            .then_some((id, None)),
     };
     let mut uses = Vec::new();
     for block in body.code_blocks() {
@@ -180,7 +198,7 @@ impl<'p> Export<'p> {
     /// Makes other components, and calls through pointers, reach something else. The component's own direct calls
     /// still reach the original, which is returned.
     pub fn redirect(self, to: impl Into<Target<'p>>) -> Result<Procedure<'p>> {
-        let procedure = self.procedure().ok_or_else(|| Error::invalid(format!("{self:?} is not a procedure")))?;
+        let procedure = self.try_procedure()?;
         let calls =
             procedure.callers().into_iter().filter(|caller| !caller.is_added()).flat_map(Procedure::instructions);
         let calls: Vec<_> =

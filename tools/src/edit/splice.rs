@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use regraft_ir::{
-    Base, BinaryOperator, BlockId, Body, Cfa, Convention, Effects, Flow, FrameId, Memory, Operand, Operation, Row,
-    Rule, Target,
+    Architecture, Base, BinaryOperator, BlockId, Body, Cfa, Convention, Effects, Flow, FrameId, Memory, Operand,
+    Operation, Row, Rule, Target,
 };
 
 use super::Code;
@@ -69,20 +69,23 @@ impl Block<'_> {
     }
 
     pub(super) fn splice(self, range: Range<usize>, steps: &[Step]) -> Result<()> {
+        let steps = &self.past_red_zone(&range, steps)?;
         let checked = check_stack(&self.procedure.body(), self.id, &range, steps);
         checked.map_err(|rule| self.breaks(rule))?;
-        splice(self.procedure.component.unit_mut().edit(self.procedure.id)?, self.id, range, steps);
+        let mut unit = self.procedure.component.unit_mut();
+        let convention = unit.input.component.convention();
+        splice(unit.edit(self.procedure.id)?, convention, self.id, range, steps);
         Ok(())
     }
 }
 
 /// How far an operation moves the stack pointer down. `None` if that is not a constant.
-fn growth(operation: &Operation, body: &Body) -> Option<i32> {
-    let Convention { stack_pointer: stack, stack_slot, .. } = *body.architecture.convention();
+pub(super) fn growth(operation: &Operation, architecture: Architecture) -> Option<i32> {
+    let Convention { stack_pointer: stack, stack_slot, .. } = *architecture.convention();
     match *operation {
         Operation::Push(_) => Some(stack_slot),
         Operation::Pop(to) if to != stack.into() => Some(-stack_slot),
-        _ if Flow::of(operation).ends_block() || !Effects::of(operation, body.architecture).writes.contains(stack) => {
+        _ if Flow::of(operation).ends_block() || !Effects::of(operation, architecture).writes.contains(stack) => {
             Some(0)
         }
         Operation::Binary { operator, left, right: Operand::Immediate(bytes), .. } if left == stack.into() => {
@@ -138,7 +141,7 @@ pub(super) fn check_stack(
     };
     for (index, (operation, target)) in steps.iter().enumerate() {
         if let Some(depth) = &mut now {
-            let grown = growth(operation, body).and_then(|bytes| depth.checked_add(bytes));
+            let grown = growth(operation, body.architecture).and_then(|bytes| depth.checked_add(bytes));
             *depth = grown.ok_or("the stack pointer moves by a constant")?;
         }
         match Flow::of(operation) {
@@ -177,13 +180,13 @@ fn start_frame(body: &Body, block: BlockId, position: usize) -> FrameId {
     if position == 0 { body.blocks[block].frame } else { body.frame_at(block, position) }
 }
 
-fn splice(body: &mut Body, mut block: BlockId, range: Range<usize>, steps: &[Step]) {
+fn splice(body: &mut Body, convention: &Convention, mut block: BlockId, range: Range<usize>, steps: &[Step]) {
     let (mut frame, mut position) = (start_frame(body, block, range.start), range.start);
     range.clone().for_each(|_| _ = body.remove(block, range.start));
     for (index, &(operation, target)) in steps.iter().enumerate() {
         let instruction = body.make(operation, target, frame);
         body.place(block, position, instruction);
-        (frame, position) = (frame_after(body, frame, &operation), position + 1);
+        (frame, position) = (frame_after(body, convention, frame, &operation), position + 1);
         let (flow, is_more) = (Flow::of(&operation), index + 1 < steps.len());
         if flow.ends_block() {
             let ended = block;
@@ -204,12 +207,13 @@ fn splice(body: &mut Body, mut block: BlockId, range: Range<usize>, steps: &[Ste
     }
 }
 
-fn frame_after(body: &mut Body, frame: FrameId, operation: &Operation) -> FrameId {
-    let (Some(before), Some(bytes)) = (depth(body, frame), growth(operation, body).filter(|&bytes| bytes != 0)) else {
+fn frame_after(body: &mut Body, convention: &Convention, frame: FrameId, operation: &Operation) -> FrameId {
+    let (Some(before), Some(bytes)) =
+        (depth(body, frame), growth(operation, body.architecture).filter(|&bytes| bytes != 0))
+    else {
         return frame;
     };
     let (architecture, shifted) = (body.architecture, body.shifted_frame(frame, bytes));
-    let convention = architecture.convention();
     let (&Operation::Push(Operand::Register(register)) | &Operation::Pop(Operand::Register(register))) = operation
     else {
         return shifted;

@@ -5,33 +5,22 @@ use std::collections::{BTreeMap, HashMap};
 use rayon::prelude::*;
 use regraft_ir::analysis::Liveness;
 use regraft_ir::{
-    Architecture, BlockId, Body, CalleeId, Change, CounterId, Edge, EdgeKind, Flow, Id, Obstacle, Operation, ProbeCall,
-    Register, RegisterSet, Target,
+    BlockId, Body, CalleeId, Change, CounterId, Edge, EdgeKind, Flow, Id, Obstacle, Operation, ProbeCall, Register,
+    Target,
 };
 
 use super::requests::{Action, Callee};
 use super::spot::Place;
 use crate::api::Unit;
-use crate::carry::Cargo;
 
 /// Leaves alone, with an obstacle, the procedures where a probe would do harm, and says whether there were any.
-pub fn leave_unprobeable(unit: &mut Unit, cargo: Option<&Cargo<'_>>) -> bool {
+pub fn leave_unprobeable(unit: &mut Unit) -> bool {
     let component = &mut unit.input.component;
     component.lift(&component.moved().collect::<Vec<_>>());
     let liveness = Liveness::without_callers(component);
     let mut found = false;
     for (&id, probes) in &unit.requests.probes {
         let procedure = &mut component.procedures[id];
-        let uses_vectors = |(_, action): &(Place, Action)| match *action {
-            Action::Call(Callee::Carried(routine), _) => cargo.is_some_and(|cargo| cargo.uses_vectors(routine)),
-            _ => matches!(action, Action::Call(Callee::Library(_), _)),
-        };
-        if procedure.change == Change::Moved
-            && probes.iter().any(uses_vectors)
-            && has_scalable_vectors(procedure.body())
-        {
-            (procedure.obstacle, procedure.change, found) = (Some(Obstacle::ScalableVectors), Change::None, true);
-        }
         if procedure.change != Change::Moved || !procedure.body().uses_monitor {
             continue;
         }
@@ -48,15 +37,6 @@ pub fn leave_unprobeable(unit: &mut Unit, cargo: Option<&Cargo<'_>>) -> bool {
         }
     }
     found
-}
-
-/// Restoring a vector register's low 128 bits clears the rest of the SVE register. Predicates give such code away.
-fn has_scalable_vectors(body: &Body) -> bool {
-    let mut instructions =
-        body.code_blocks().flat_map(|block| body.instructions(block)).map(|&id| body.instruction(id));
-    body.architecture == Architecture::Aarch64
-        && instructions
-            .any(|it| it.flow == Flow::Next && (it.effects.reads | it.effects.writes).intersects(RegisterSet::MASKS))
 }
 
 pub fn apply(unit: &mut Unit, callees: &BTreeMap<Callee, CalleeId>) {
@@ -80,7 +60,7 @@ fn insert(body: &mut Body, probes: Vec<(Place, Action)>, first_flag: u32, callee
         let position =
             if has_values { position } else { position.min(body.last_position(block)).max(body.first_position(block)) };
         let rank = match place {
-            Place::Entry | Place::Start(_) | Place::After(..) => 0,
+            Place::Entry | Place::PartEntry(_) | Place::Start(_) | Place::After(..) => 0,
             Place::Before(..) => 1,
             Place::End(_) => 2,
             Place::Edge(..) => 3,
@@ -111,6 +91,7 @@ fn insert(body: &mut Body, probes: Vec<(Place, Action)>, first_flag: u32, callee
 fn position(body: &Body, place: Place) -> Option<(BlockId, usize)> {
     let (block, position) = match place {
         Place::Entry => (body.entries[0], 0),
+        Place::PartEntry(entry) => (body.entries[entry], 0),
         Place::Start(block) => (block, 0),
         Place::End(block) => (block, usize::MAX),
         Place::Before(id, block) => body.find(id, block)?,
@@ -124,14 +105,15 @@ fn position(body: &Body, place: Place) -> Option<(BlockId, usize)> {
 /// The blocks that were made to hold probes, so that all the probes of one place share one.
 #[derive(Default)]
 struct Splitter {
-    entry: Option<BlockId>,
+    entries: HashMap<usize, BlockId>,
     edges: HashMap<(BlockId, u8, Target), Option<BlockId>>,
 }
 
 impl Splitter {
     fn locate(&mut self, body: &mut Body, place: Place) -> Option<(BlockId, usize)> {
         let block = match place {
-            Place::Entry => *self.entry.get_or_insert_with(|| body.split_entry(0)),
+            Place::Entry => *self.entries.entry(0).or_insert_with(|| body.split_entry(0)),
+            Place::PartEntry(entry) => *self.entries.entry(entry).or_insert_with(|| body.split_entry(entry)),
             Place::Edge(from, _) if matches!(body.flow(from), Flow::Next | Flow::Jump) => from,
             Place::Edge(from, edge) => {
                 (*self.edges.entry((from, edge.kind as u8, edge.to)).or_insert_with(|| split(body, from, edge)))?

@@ -10,12 +10,17 @@ use super::requests::Callee;
 use crate::api::Unit;
 use crate::carry::{Cargo, Installer};
 use crate::probe::Routine;
+use crate::probe::system::{HAS_THREAD_POINTER, IS_WINDOWS, MAY_FILTER_CALLS};
 use crate::results::description::StaticRecord;
 use crate::{Component, Error, ErrorKind, Import, Replacement, Result};
 
 impl Component<'_> {
     /// A procedure that will call a replacement. Until then it stands for one that may do anything.
-    fn add_replacement(self, Replacement { routine, floats }: Replacement, mut original: Target) -> Result<Target> {
+    fn add_replacement(
+        self,
+        Replacement { routine, floats, result_size }: Replacement,
+        mut original: Target,
+    ) -> Result<Target> {
         let mut unit = self.unit_mut();
         let is_windows = unit.input.component.platform == Platform::Windows;
         if is_windows {
@@ -30,6 +35,7 @@ impl Component<'_> {
             let body = glue::windows::from_windows(floats, Target::Procedure(stub, 0));
             stub = unit.add_procedure(&format!("{}.windows", routine.name), body);
         }
+        unit.redirections.replacements.insert(stub, result_size);
         Ok(Target::Procedure(stub, 0))
     }
 }
@@ -60,12 +66,28 @@ pub fn routines(unit: &Unit) -> Vec<Routine> {
     probes.chain(unit.requests.replacements.iter().map(|&(routine, ..)| routine)).collect()
 }
 
+/// The tool's settings, with those by which the probes' own code avoids system calls.
+fn settings(unit: &Unit, wishes: &Wishes) -> BTreeMap<&'static str, u64> {
+    let component = &unit.input.component;
+    let tables = regraft_reader::DynamicTables::parse(&unit.input.bytes);
+    // A loader gives the first thread its pointer before it runs any code of a file that needs libraries.
+    let has_loader = tables.is_some_and(|tables| tables.needed_libraries().next().is_some());
+    let own = [
+        (IS_WINDOWS, component.platform == Platform::Windows),
+        (HAS_THREAD_POINTER, has_loader),
+        (MAY_FILTER_CALLS, component.habits.filters_system_calls),
+    ];
+    let own = own.map(|(setting, value)| (setting.name, u64::from(value)));
+    wishes.settings.iter().map(|(&name, &value)| (name, value)).chain(own).collect()
+}
+
 pub fn install(
     unit: &mut Unit,
     cargo: Option<&Cargo<'_>>,
     (statics, loggers): (&[StaticRecord], Option<Loggers>),
     wishes: &Wishes,
 ) -> Result<BTreeMap<Callee, CalleeId>> {
+    let settings = &settings(unit, wishes);
     let (component, requests) = (&mut unit.input.component, &unit.requests);
     if loggers.is_none() && (requests.has_events() || cargo.is_some_and(Cargo::emits)) {
         return Err(Error::new(
@@ -73,8 +95,8 @@ pub fn install(
             format!("{} cannot record events: Windows files have no event log", component.path.display()),
         ));
     }
-    requests.link.fill(component, (statics, loggers), &wishes.settings);
-    let installer = cargo.map(|cargo| Installer::new(component, cargo, (statics, loggers), &wishes.settings));
+    requests.link.fill(component, (statics, loggers), settings);
+    let installer = cargo.map(|cargo| Installer::new(component, cargo, (statics, loggers), settings));
     let installer = || installer.as_ref().expect("routines come with their cargo");
     for &(routine, stub, original) in &requests.replacements {
         installer().replacement(component, routine, stub, original);
@@ -88,7 +110,7 @@ pub fn install(
             Callee::Library(slot) => {
                 let (body, clobbers) = glue::library_probe(component.architecture, Target::Data(slot, 0));
                 let procedure = component.procedures.push(Procedure::added("regraft_library_probe", body));
-                regraft_ir::Callee { procedure, clobbers, takes_list: true }
+                regraft_ir::Callee { procedure: glue::at_full_width(component, procedure), clobbers, takes_list: true }
             }
         };
         (callee, component.callees.push(installed))

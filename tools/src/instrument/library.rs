@@ -84,20 +84,26 @@ impl<'p> Component<'p> {
         // A process loads it from where it is. A file gets a copy beside it.
         let library =
             if self.program.setup.is_live { path.to_string_lossy() } else { format!("$ORIGIN/{file_name}").into() };
-        let Target::Data(slot, _) = self.add_import(&library, symbol)?.slot() else {
-            unreachable!("the import is added")
+        let slot_of = |symbol: &str| match self.add_unversioned_import(&library, symbol).slot() {
+            Target::Data(slot, _) => slot,
+            _ => unreachable!("the import is added"),
         };
+        let (slot, is_first) = (slot_of(symbol), !self.unit().requests.libraries.contains(&path));
         if !self.unit().requests.callees.contains(&Callee::Library(slot)) {
             let donor = self.read_library(&path, symbol)?;
             let requests = &mut self.unit_mut().requests;
             requests.link.statics.extend(donor.statics.iter().map(|it| (it.name.clone(), (it.kind, it.size))));
             requests.link.emits |= donor.may_emit();
-            requests.libraries.insert(path);
+            requests.libraries.insert(path.clone());
         }
         let table = self.unit().requests.link.table;
         let id = table.unwrap_or_else(|| self.add_data("regraft_link", &[]).id);
         self.unit_mut().requests.link.table = Some(id);
-        Ok((Callee::Library(slot), Source::Data(Data { component: self, id })))
+        let link = || Source::Data(Data { component: self, id });
+        if let Some(start) = self.start().filter(|_| is_first) {
+            start.add_call(Callee::Library(slot_of(&format!("{symbol}_bind"))), vec![link()], None)?;
+        }
+        Ok((Callee::Library(slot), link()))
     }
 
     fn read_library(self, path: &Path, symbol: &str) -> Result<Donor> {

@@ -54,6 +54,12 @@ impl<'a> Context<'a> {
             Source::Register(_) => return Err("only general and vector registers can be passed"),
             Source::StackPointer => Value::Register(stack),
             Source::Argument(number) => self.argument(number)?,
+            // Windows passes all but its first four arguments on the stack, whatever their type.
+            Source::FloatArgument(number)
+                if self.component.platform == Platform::Windows && number >= convention.arguments.len() =>
+            {
+                self.argument(number)?
+            }
             Source::FloatArgument(number) if number < FLOAT_REGISTERS => {
                 self.argument(0).map(|_| Value::Register(Register::vector(number as u8)))?
             }

@@ -19,6 +19,8 @@ use crate::{Block, Component, Edge, Error, Instruction, Procedure, Result};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Place {
     Entry,
+    /// Where control comes in from another part of the same source function, by the entry's number. It is no call.
+    PartEntry(usize),
     Start(BlockId),
     /// Before the block's terminator, if it has one.
     End(BlockId),
@@ -131,6 +133,20 @@ impl Component<'_> {
     }
 }
 
+impl<'p> Component<'p> {
+    /// Its entry, if that has yet to run and can be probed.
+    pub(super) fn start(self) -> Option<Spot<'p>> {
+        let address = self.first_code().filter(|_| !self.program.setup.is_running)?;
+        let procedure = self.procedure_at(address).filter(|procedure| procedure.ir().obstacle.is_none())?;
+        Some(Spot::new(procedure, Some(address), Place::Entry))
+    }
+
+    fn first_code(self) -> Option<Address> {
+        let component = &self.unit().input.component;
+        component.initializer.filter(|_| !component.is_dynamic_program).or(component.entry)
+    }
+}
+
 impl<'p> Locate<'p> for Component<'p> {
     fn spot(self, at: At) -> Result<Spot<'p>> {
         if let Some(hook) = self.dll_hook(at) {
@@ -139,8 +155,7 @@ impl<'p> Locate<'p> for Component<'p> {
         let (address, role) = {
             let component = &self.unit().input.component;
             match at {
-                At::Entry if component.is_dynamic_program => (component.entry, "entry point"),
-                At::Entry => (component.initializer.or(component.entry), "entry point or constructor"),
+                At::Entry => (self.first_code(), "entry point or constructor"),
                 At::Exit => (component.finalizer, "destructor"),
                 _ => return Err(unsuitable(at, self, "At::Entry or At::Exit")),
             }
@@ -157,7 +172,7 @@ impl<'p> Locate<'p> for Procedure<'p> {
         let mut spot = Spot::new(self, self.address(), Place::Entry);
         match at {
             At::Before | At::After => return Err(unsuitable(at, self, "At::Entry or At::Exit")),
-            _ if self.is_part() => spot.places.clear(),
+            _ if self.is_part() => spot.places = self.places_in_part(at)?,
             At::Entry => {}
             _ => {
                 let exits = exits::of(&self.component.unit().input.component, self.id).into_iter();
@@ -166,6 +181,24 @@ impl<'p> Locate<'p> for Procedure<'p> {
             }
         }
         Ok(spot)
+    }
+}
+
+impl Procedure<'_> {
+    /// A tool that pairs the entries and exits of all procedures must not meet a part's entry, which has no exit. So only
+    /// a part that was asked for on its own has one, wherever control jumps in.
+    fn places_in_part(self, at: At) -> Result<Vec<(ProcedureId, Place)>> {
+        let is_chosen = |caller: &Self| self.component.unit().chosen.binary_search(&caller.id).is_ok();
+        let is_named = self.component.unit().required.contains(&self.id);
+        match at {
+            At::Entry if is_named || !self.callers().iter().any(is_chosen) => {
+                Ok(Vec::from_iter((0..self.body().entries.len()).map(|entry| (self.id, Place::PartEntry(entry)))))
+            }
+            _ if is_named => Err(Error::invalid(format!(
+                "'{self:?}' is a part of another procedure, and has no exit of its own: probe that procedure"
+            ))),
+            _ => Ok(Vec::new()),
+        }
     }
 }
 

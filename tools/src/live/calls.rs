@@ -11,12 +11,16 @@ use regraft_ir::{
 pub fn added_to(component: &Component) -> Vec<AddedCall> {
     let (start_up, convention) = (start_up_code(component), component.convention());
     let mut calls = Vec::new();
+    // On AArch64, probes leave their calls to a procedure that keeps SVE's registers.
+    let is_maker = |id: ProcedureId| component.procedures[id].symbol.as_deref() == Some("regraft_system_call");
     let changed = component.procedures.iter().filter(|(id, it)| it.change != Change::None && !start_up.contains(id));
     for (_, procedure) in changed {
         let body = procedure.body();
         let is_added = |&id: &_| procedure.span.is_empty() || body.original_bytes(id).is_none();
         let makes_call = |&block: &BlockId| {
-            body.flow(block) == Flow::SystemCall && body.instructions(block).last().is_some_and(is_added)
+            let target = body.terminator(block).and_then(|last| body.target(last));
+            (body.flow(block) == Flow::SystemCall && body.instructions(block).last().is_some_and(is_added))
+                || matches!(target, Some(Target::Procedure(id, 0)) if is_maker(id))
         };
         for block in body.code_blocks().filter(makes_call) {
             let value = |register| constant_at_end(procedure, block, register);

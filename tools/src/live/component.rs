@@ -57,7 +57,7 @@ impl LoadedComponent {
 
     /// Whether a pattern of `--component` matches its name.
     pub(crate) fn matches(&self, pattern: &str) -> bool {
-        wildmatch::WildMatch::new(pattern).matches(&self.name())
+        crate::component_name::matches(pattern, self.path())
     }
 
     /// Whether it is the code that the kernel gives every process.
@@ -65,10 +65,10 @@ impl LoadedComponent {
         self.0.first.inode == 0
     }
 
-    /// The program, then its libraries as the loader searches them. It maps each below the one before.
+    /// The program, then its libraries as the loader searches them. The injector lists them from the last.
     pub(crate) fn in_order(list: Vec<Loaded>) -> Vec<Self> {
         let mut list: Vec<_> = list.into_iter().rev().map(Self).collect();
-        list.sort_by_key(|component| (!component.is_main(), component.is_vdso(), component.name().starts_with("ld-")));
+        list.sort_by_key(|component| (!component.is_main(), component.is_vdso()));
         list
     }
 }
@@ -80,7 +80,7 @@ impl Process {
     }
 
     /// The address of what the first component that exports `name` means by it. For an ifunc, that is the
-    /// implementation that the process uses.
+    /// implementation that the process uses. `name@VERSION` chooses another version than the default.
     pub fn export(&self, name: &str) -> Result<ProcessAddress> {
         self.export_among(&self.components()?, name)
     }
@@ -92,7 +92,8 @@ impl Process {
 
     pub(crate) fn export_among(&self, components: &[LoadedComponent], name: &str) -> Result<ProcessAddress> {
         for component in components {
-            match regraft_reader::find_export(self.file_of(component)?, name) {
+            let file = self.file_of(component)?;
+            match regraft_reader::DynamicTables::parse(&file).and_then(|tables| tables.definition(name)) {
                 Some(export) if export.is_resolver => return self.resolve(component.address_of(export.address)),
                 Some(export) => return Ok(component.address_of(export.address)),
                 None => {}

@@ -23,6 +23,7 @@ pub(crate) struct Examination {
     pub patches: Vec<(Region, Option<Patch>)>,
     /// Where those start whose components have been unloaded, and whose they are.
     pub unloaded: Vec<(ProcessAddress, FamilyId)>,
+    is_main_known: bool,
     changed_code: Vec<(ProcessAddress, u64)>,
     other_tracer: Option<regraft_injector::Error>,
 }
@@ -40,6 +41,7 @@ impl Examination {
             patches.into_iter().map(|(region, record)| (region, record.and_then(|record| Patch::decode(&record))));
         Ok(Self {
             process: process.clone(),
+            is_main_known: components.first().is_some_and(LoadedComponent::is_main),
             mappings,
             components,
             patches: patches.collect(),
@@ -69,12 +71,23 @@ impl Examination {
                 format!("cannot read {}: it is not a 64-bit ELF program", self.process),
             ));
         }
-        Ok(members)
+        self.check_main_is_known().map(|()| members)
+    }
+
+    /// A library must never stand in for the program.
+    pub fn check_main_is_known(&self) -> Result<()> {
+        if self.is_main_known {
+            return Ok(());
+        }
+        Err(Error::new(ErrorKind::Read, format!("cannot read {}: its program is not mapped from a file", self.process)))
     }
 
     /// The patches that are in a component now. One that was unloaded may have left a record behind.
     pub fn patches_in<'a>(&'a self, component: &'a LoadedComponent) -> impl Iterator<Item = &'a Patch> {
-        let is_changed = self.changes_in(component).next().is_some();
+        // Changes are not seen in code that has been moved to anonymous memory.
+        let is_anonymous = |it: &Mapping| it.protection.execute && it.inode == 0;
+        let mut own = self.mappings.iter().filter(|it| (component.base()..component.0.end).contains(&it.start));
+        let is_changed = self.changes_in(component).next().is_some() || own.any(is_anonymous);
         self.applied_to(component).filter(move |_| is_changed)
     }
 
@@ -109,17 +122,23 @@ impl Examination {
         self.changed_code.iter().copied().filter(move |(address, _)| range.contains(address))
     }
 
-    fn file_offset(&self, address: ProcessAddress) -> Option<usize> {
-        Mapping::at(&self.mappings, address)
-            .map(|mapping| mapping.offset.wrapping_add(address - mapping.start) as usize)
-    }
-
     /// A component's file with the code that is in memory, less our patches and others' breakpoints; and where those
     /// breakpoints are.
     pub fn code_of(&self, component: &LoadedComponent) -> Result<(FileBytes, Vec<Address>)> {
         let (file, bias) = (self.process.file_of(component)?, component.0.bias);
+        // A mapping's own offset may be one of another file, to which the program has moved its code.
+        let segments = regraft_reader::segments_in_file(&file);
+        let file_offset = |address: ProcessAddress| {
+            let own = Mapping::at(&self.mappings, address).filter(|it| it.has_file_of(&component.0.first));
+            let address_in_file = address.in_file(bias);
+            let stated = || {
+                let &(span, offset) = segments.iter().find(|(span, _)| span.contains(address_in_file))?;
+                Some(offset.wrapping_add(address_in_file - span.start))
+            };
+            own.map(|it| it.offset.wrapping_add(address - it.start)).or_else(stated).map(|offset| offset as usize)
+        };
         let in_file = |address| {
-            let rest = file.get(self.file_offset(address)?..)?;
+            let rest = file.get(file_offset(address)?..)?;
             Some(&rest[..rest.len().min(ATOMIC_SIZE as usize)])
         };
         let differs = |&(address, digest): &(ProcessAddress, u64)| {
@@ -132,7 +151,7 @@ impl Examination {
         if !differing.is_empty() || !ours.is_empty() {
             let mut new = file.to_vec();
             let mut put = |address, piece: &[u8]| {
-                let place = self.file_offset(address).and_then(|offset| new.get_mut(offset..));
+                let place = file_offset(address).and_then(|offset| new.get_mut(offset..));
                 place.into_iter().flatten().zip(piece).for_each(|(byte, value)| *byte = *value);
             };
             let process = self.process.id();

@@ -1,6 +1,5 @@
 //! From a changed program to patches in a process.
 
-use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -9,11 +8,12 @@ use regraft_injector::requests::{
 };
 use regraft_injector::{Mapping, space};
 use regraft_ir::patch::{Patch, Stage};
-use regraft_ir::{AddedImport, Change, Component, Obstacle, ProcedureId};
+use regraft_ir::{Change, Component, Obstacle, ProcedureId};
 use regraft_writer::{Extent, Home, LiveOptions, LivePatch, UnwinderHook};
 
 use super::examination::Examination;
-use super::{Family, LoadedComponent, Process, ProcessAddress, Protection, calls, logging, store};
+use super::imports::{find_import, provides};
+use super::{Family, LoadedComponent, Process, ProcessAddress, calls, logging, store};
 use crate::api::Finished;
 use crate::{Error, ErrorKind, Program, Result};
 
@@ -346,47 +346,4 @@ fn apply(process: &Process, (linked, kept): Link, family: &Family) -> Result<Ins
     let pause = process.ask("attach to", ApplyInFamily { apply, family: family.id })?;
     let entries = entries.into_iter().map(|(id, address)| (id, in_process(address))).collect();
     Ok(Installed { process: process.clone(), id, entries, attach: None, pause, patch })
-}
-
-fn provides(component: &LoadedComponent, import: &AddedImport) -> bool {
-    let wanted = Path::new(&*import.library).file_name().unwrap_or_default().to_string_lossy();
-    // The name that is asked for is often a link to one with a longer version.
-    component
-        .name()
-        .strip_prefix(&*wanted)
-        .is_some_and(|rest| wanted.is_empty() || rest.is_empty() || rest.starts_with('.'))
-}
-
-/// Loads the import's library if need be.
-fn find_import(process: &Process, import: &AddedImport) -> Result<ProcessAddress> {
-    let loaded: Vec<_> = process.components()?.into_iter().filter(|component| provides(component, import)).collect();
-    if loaded.is_empty() {
-        let handle = process.load_library(&import.library)?;
-        return process
-            .with_text(&import.name, |name| process.call(process.export("dlsym")?, &[handle, name.0]))
-            .and_then(|address| {
-                let missing = || Error::not_found(format!("{} does not export {}", import.library, import.name));
-                Some(ProcessAddress(address)).filter(|address| address.0 != 0).ok_or_else(missing)
-            });
-    }
-    process.export_among(&loaded, &import.name)
-}
-
-impl Process {
-    /// Has the process's own `dlopen` load a library, and gives the handle. The path is one of the process's machine.
-    fn load_library(&self, path: &str) -> Result<u64> {
-        let handle =
-            self.with_text(path, |path| self.call(self.export("dlopen")?, &[path.0, libc::RTLD_NOW as u64]))?;
-        if handle == 0 {
-            let message = format!("{self} cannot load {path}: it and what it needs must be readable by that process");
-            return Err(Error::not_found(message));
-        }
-        Ok(handle)
-    }
-
-    fn with_text<T>(&self, text: &str, work: impl FnOnce(ProcessAddress) -> Result<T>) -> Result<T> {
-        let pages = self.allocate(text.len() as u64 + 1, Protection::Read)?;
-        let outcome = self.write(pages.address(), text.as_bytes()).and_then(|()| work(pages.address()));
-        self.free(pages).and(outcome)
-    }
 }

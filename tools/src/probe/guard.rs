@@ -45,6 +45,14 @@ fn entry(thread: usize, steps: usize) -> &'static Entry {
     unsafe { &*(&raw const THREADS.value.entries).cast::<Entry>().wrapping_add(index) }
 }
 
+/// For code that only a loader can have started.
+#[inline(always)]
+pub(super) fn assume_thread_pointers() {
+    if !THREADS.value.has_pointers.load(Relaxed) {
+        THREADS.value.has_pointers.store(true, Relaxed);
+    }
+}
+
 #[inline(always)]
 pub fn guarded(probe: impl FnOnce()) {
     let stack = system::stack_pointer();
@@ -62,7 +70,7 @@ pub fn guarded(probe: impl FnOnce()) {
 #[cold]
 #[inline(never)]
 fn guarded_slowly(stack: usize, probe: impl FnOnce()) {
-    let is_inside = |outer| outer != 0 && (stack < outer || system::is_on_signal_stack());
+    let is_inside = |outer| outer != 0 && (stack < outer || (stack > outer && system::may_be_on_signal_stack()));
     match find_entry() {
         Some(own) if !is_inside(own.probe_stack.load(Relaxed)) => run(own, stack, probe),
         _ => SKIPPED.value.add(1),

@@ -1,7 +1,7 @@
 //! What runs with a probe that is in a library.
 //!
 //! Such a probe was compiled to use the library's own statics. So its first word is the address of a *link*, a table
-//! in the component that called it. The first call with each link maps the pages of that component's store over the
+//! in the component that called it. A call at its start, or else the first with each link, maps the pages of that component's store over the
 //! library's shared statics, and gives the settings their values. Results add up over components, so it does not
 //! matter which of them came last.
 
@@ -63,6 +63,7 @@ pub unsafe fn run(link: u64, is_off: &AtomicBool, is_reentrant: bool, probe: imp
     };
     // SAFETY: as above.
     let before = unsafe { *errno };
+    guard::assume_thread_pointers();
     match is_off.load(Relaxed) {
         true => {}
         false if is_reentrant => linked(),
@@ -70,6 +71,20 @@ pub unsafe fn run(link: u64, is_off: &AtomicBool, is_reentrant: bool, probe: imp
     }
     // SAFETY: as above.
     unsafe { *errno = before };
+}
+
+/// Binds when the component starts, before it can have forbidden the system calls that this takes.
+///
+/// # Safety
+/// `link` is the address of a link and its bindings.
+pub unsafe fn bind_early(link: u64) {
+    // SAFETY: the caller vouches for the link, and the C library gives each thread a valid `errno`.
+    unsafe {
+        let (errno, link) = (libc::__errno_location(), &*(link as *const Link));
+        let before = *errno;
+        bind(link);
+        *errno = before;
+    }
 }
 
 /// Any number of threads may do this at once.

@@ -61,12 +61,13 @@ pub struct Replacement {
     pub(crate) routine: Routine,
     /// For each parameter, whether it is a float.
     pub(crate) floats: &'static [bool],
+    pub(crate) result_size: usize,
 }
 
 impl Replacement {
     #[doc(hidden)]
-    pub const fn new(name: &'static str, fingerprint: u64, floats: &'static [bool]) -> Self {
-        Self { routine: Routine { name, fingerprint, takes_list: true }, floats }
+    pub const fn new(name: &'static str, fingerprint: u64, floats: &'static [bool], result_size: usize) -> Self {
+        Self { routine: Routine { name, fingerprint, takes_list: true }, floats, result_size }
     }
 }
 

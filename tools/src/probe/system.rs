@@ -3,6 +3,9 @@
 use std::arch::asm;
 
 crate::setting!(pub static IS_WINDOWS: bool);
+crate::setting!(pub static HAS_THREAD_POINTER: bool);
+// A seccomp filter may kill the program for any call that it does not make itself.
+crate::setting!(pub static MAY_FILTER_CALLS: bool);
 
 /// Never 0. The carrier tells this from thread-local storage, which it refuses, by the inversion that follows.
 ///
@@ -25,7 +28,7 @@ pub unsafe fn inverted_thread_pointer() -> usize {
 #[inline(always)]
 pub fn has_thread_pointer() -> bool {
     #[cfg(target_arch = "x86_64")]
-    if !IS_WINDOWS.get() {
+    if !IS_WINDOWS.get() && !HAS_THREAD_POINTER.get() {
         const ARCH_GET_FS: usize = 0x1003;
         let mut base = 0usize;
         // SAFETY: the call writes one word.
@@ -49,7 +52,10 @@ pub fn stack_pointer() -> usize {
 }
 
 #[inline(always)]
-pub fn is_on_signal_stack() -> bool {
+pub fn may_be_on_signal_stack() -> bool {
+    if MAY_FILTER_CALLS.get() {
+        return true;
+    }
     let mut stack = std::mem::MaybeUninit::<libc::stack_t>::uninit();
     // SAFETY: the call fills in the structure if it succeeds.
     unsafe {
@@ -67,7 +73,7 @@ pub fn thread_id() -> usize {
 
 #[inline(always)]
 pub fn write_to_standard_error(text: &str) {
-    if !IS_WINDOWS.get() {
+    if !IS_WINDOWS.get() && !MAY_FILTER_CALLS.get() {
         // SAFETY: the call reads the text.
         unsafe { system_call(libc::SYS_write, 2, text.as_ptr() as usize, text.len()) };
     }

@@ -20,6 +20,15 @@ pub(crate) struct Wishes {
     signatures: HashMap<ProcedureId, Signature>,
     import_signatures: HashMap<Box<str>, Signature>,
     relaxes_order: bool,
+    assumes_scalars: bool,
+}
+
+/// Those that the debug information gives.
+pub(crate) fn known_signatures(
+    unit: &crate::api::Unit,
+    options: &regraft_reader::ReadOptions,
+) -> HashMap<ProcedureId, Signature> {
+    signature::from_debug_information(&unit.input, options)
 }
 
 /// A component is written for one processor.
@@ -57,8 +66,7 @@ impl Object {
         &self.imports
     }
 
-    /// Where it meets other code without a signature, in sentences. It is right there only if all that is passed is
-    /// integers, pointers and floats. [`Component::set_signature`] settles that.
+    /// Where it rests on [`Component::assume_scalars`], in sentences.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }
@@ -118,6 +126,12 @@ impl<'p> Component<'p> {
         Ok(())
     }
 
+    /// Vouches that its procedures, its imports and its calls through pointers pass only scalars where they have no
+    /// signature: integers of up to 64 bits, pointers, and up to eight floats. Otherwise such code is not translated.
+    pub fn assume_scalars(self) {
+        self.unit_mut().translation.assumes_scalars = true;
+    }
+
     /// Lets translations of its x86-64 code go without the fences that order plain loads and stores between threads.
     pub fn relax_memory_order(self) {
         self.unit_mut().translation.relaxes_order = true;
@@ -131,6 +145,7 @@ impl<'p> Component<'p> {
     /// let zlib = Program::open("/lib/x86_64-linux-gnu/libz.so.1")?;
     /// let crc32 = zlib.procedure("crc32")?;
     /// crc32.set_architecture(Architecture::Aarch64);
+    /// crc32.component().set_signature("crc32(u64, ptr, u32) -> u64")?;
     /// let object = crc32.component().object(&[crc32])?;
     /// assert!(object.bytes().starts_with(b"\x7fELF") && object.procedure_count() > 1);
     /// # Ok::<(), regraft::Error>(())
@@ -217,24 +232,40 @@ impl<'p> Component<'p> {
             relaxes_order: wishes.relaxes_order,
         };
         request.signatures.extend(wishes.signatures.clone());
-        regraft_writer::translate(&unit.input.component, target.to_ir(), &request)
-            .map_err(|error| self.untranslatable(error))
+        let translation = regraft_writer::translate(&unit.input.component, target.to_ir(), &request)
+            .map_err(|error| self.untranslatable(error))?;
+        let (unknown, pointer_callers) = self.guessed(&translation);
+        let lack = match (unknown.is_empty(), pointer_callers.is_empty()) {
+            _ if wishes.assumes_scalars => return Ok(translation),
+            (true, true) => return Ok(translation),
+            (false, _) => format!("no signature is known for {}; state each with --signature, or", unknown.join(", ")),
+            (true, false) => format!("calls through pointers have no signature in {};", pointer_callers.join(", ")),
+        };
+        Err(self.untranslatable(format!(
+            "code does not show whether it passes structures, and {lack} give --assume-scalars if only integers, \
+             pointers and floats are passed"
+        )))
     }
 
-    fn warnings(self, Translation { guesses, .. }: &Translation) -> Vec<String> {
+    /// The procedures and imports that have no signature, and the procedures that call through pointers.
+    fn guessed(self, Translation { guesses, .. }: &Translation) -> (Vec<String>, Vec<String>) {
         let names = |ids: &BTreeSet<ProcedureId>| Vec::from_iter(ids.iter().map(|&id| self.handle(id).name()));
         let imports = guesses.imports.iter().map(ToString::to_string);
-        let unknown = Vec::from_iter(names(&guesses.entered).into_iter().chain(imports));
+        (names(&guesses.entered).into_iter().chain(imports).collect(), names(&guesses.pointer_callers))
+    }
+
+    fn warnings(self, translation: &Translation) -> Vec<String> {
+        let (unknown, pointer_callers) = self.guessed(translation);
         let warning = |subject: &str, names: Vec<String>| {
             let assumed =
                 "the translation is right only if they take and give nothing but integers, pointers and floats";
             (!names.is_empty()).then(|| format!("{subject}, so {assumed}: {}", names.join(", ")))
         };
-        let pointers = warning("calls through pointers in these have no signature", names(&guesses.pointer_callers));
+        let pointers = warning("calls through pointers in these have no signature", pointer_callers);
         warning("no signature is known or stated for these", unknown).into_iter().chain(pointers).collect()
     }
 
-    fn untranslatable(self, error: regraft_writer::TranslateError) -> Error {
+    fn untranslatable(self, error: impl std::fmt::Display) -> Error {
         Error::new(ErrorKind::Untranslatable, error).during(format!("cannot translate {}", self.path().display()))
     }
 }
@@ -254,6 +285,8 @@ mod tests {
         assert!(complaint(&[sum]).contains("'adler32_z' has blocks for both aarch64 and x86-64"));
         sum.set_architecture(Architecture::Aarch64);
         assert!(complaint(&[sum, version]).contains("'zlibVersion' is for x86-64"));
+        assert!(complaint(&[sum]).contains("no signature is known for adler32_z"));
+        sum.component().assume_scalars();
         assert_eq!(sum.component().object(&[sum]).unwrap().procedure_count(), 1);
         assert!(sum.component().adopt(&[sum]).unwrap_err().to_string().contains("cannot run together"));
 

@@ -20,6 +20,9 @@ pub const SCENARIOS: &[Scenario] = &[
     ("lifetime", lifetime),
     ("visits", |program| program.procedure("visit")?.add_call(At::Entry, on_visit, (Argument(0),))),
     ("thread-local", |program| program.procedure("price")?.add_call(At::Entry, uses_thread_local, ())),
+    ("inverted-thread-local", |program| program.procedure("price")?.add_call(At::Entry, inverts_thread_local, ())),
+    ("scalable", scalable),
+    ("sandboxed", sandboxed),
     ("c-library", |program| program.procedure("price")?.add_call(At::Entry, uses_c_library, ())),
     ("blocks", blocks),
     ("flag-visit", |program| program.procedure("visit")?.add_flag(At::Entry).map(drop)),
@@ -201,4 +204,36 @@ fn uses_thread_local() {
 #[regraft::probe]
 fn uses_c_library() {
     black_box(std::process::id());
+}
+
+/// Reads as the guard reads the thread pointer, but a word beside it.
+#[regraft::probe]
+fn inverts_thread_local() {
+    let word: u64;
+    // SAFETY: every thread has that word.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("mov {0}, fs:[-8]", "not {0}", out(reg) word);
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("mrs {1}, tpidr_el0", "mvn {0}, {1}", "ldr {0}, [{1}]", out(reg) word, out(reg) _);
+    }
+    TALLY[0].add(word);
+}
+
+/// It uses no vector register, but its panic makes a system call.
+#[regraft::probe]
+fn doomed() {
+    assert!(black_box(false));
+}
+
+/// For `subjects/scalable.S`.
+fn scalable(program: &Program) -> Result<()> {
+    program.procedure("with_vectors")?.add_call(At::Entry, messy, (StackPointer,))?;
+    program.procedure("with_panic")?.add_call(At::Entry, doomed, ())
+}
+
+/// For `subjects/sandboxed_work.c`.
+fn sandboxed(program: &Program) -> Result<()> {
+    program.procedure("work")?.add_call(At::Entry, messy, (StackPointer,))?;
+    program.procedure("work")?.add_call(At::Entry, doomed, ())
 }

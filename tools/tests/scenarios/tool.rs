@@ -1,6 +1,7 @@
 //! A tool that uses each part of the API on request. `tests/tests/e2e/api/` runs it and judges the outcome.
 
 mod edits;
+mod named;
 mod probes;
 
 use regraft::prelude::*;
@@ -13,7 +14,7 @@ fn run(program: &Program, option: &str) -> Result<()> {
         return Ok(());
     }
     let name: String = program.option(option)?;
-    let (_, scenario) = (edits::SCENARIOS.iter().chain(probes::SCENARIOS))
+    let (_, scenario) = (edits::SCENARIOS.iter().chain(probes::SCENARIOS).chain(named::SCENARIOS))
         .find(|(known, _)| *known == name)
         .ok_or_else(|| Error::new(ErrorKind::Usage, format!("there is no scenario {name}")))?;
     scenario(program)
@@ -36,5 +37,11 @@ fn report(results: &Results) -> Result<()> {
 
 fn main() -> ExitCode {
     let second = Tool::new(|program| run(program, "then")).option("then", "NAME", "A scenario for a second tool");
-    Tool::new(|program| run(program, "do")).option("do", "NAME", "A scenario").try_report(report).then(second).main()
+    Tool::new(|program| run(program, "do"))
+        .option("do", "NAME", "A scenario")
+        .option("of", "NAME", "Its subject")
+        .option("to", "NAME", "What that becomes")
+        .try_report(report)
+        .then(second)
+        .main()
 }

@@ -11,6 +11,7 @@ use regraft_ir::{Address, Architecture, Component, Contents, Span};
 use super::Pieces;
 use super::input::Input;
 use super::program_headers::{Evicted, MOVABLE_TABLES, OTHER_TABLES};
+use super::versions::{self, Needs};
 use crate::WriteError;
 use crate::link::Variables;
 use crate::placed::Placed;
@@ -19,8 +20,6 @@ const RELOCATION_SIZE: u64 = size_of::<Rela64<LE>>() as u64;
 const SYMBOL_SIZE: u64 = size_of::<Sym64<LE>>() as u64;
 const ENTRY_SIZE: u64 = size_of::<Dyn64<LE>>() as u64;
 const ALIGNMENT: u64 = 16;
-/// The version of a symbol that asks for none.
-const ANY_VERSION: u16 = 1;
 /// A global function.
 const IMPORT_INFO: u8 = 0x12;
 const DAMAGED: WriteError = WriteError::Damaged("a table of the dynamic loader lies outside the file");
@@ -37,6 +36,8 @@ pub struct Tables {
     /// The dynamic section, if it has moved.
     pub writable: Placed,
     pub moved: Vec<Moved>,
+    /// How many records the table of needed versions has for libraries.
+    pub versioned_libraries: u32,
 }
 
 /// The copies before anything has an address.
@@ -128,7 +129,8 @@ impl Plan {
     fn add_imports(&mut self, input: &Input<'_>, component: &Component) -> Option<()> {
         let count = self.symbol_count(input)?;
         let copy = |tag, size| Some(input.bytes_at(Span::sized(Address(self.get(tag)?), size))?.to_vec());
-        let mut strings = copy(elf::DT_STRTAB, self.get(elf::DT_STRSZ)?)?;
+        let old_strings = &copy(elf::DT_STRTAB, self.get(elf::DT_STRSZ)?)?;
+        let mut strings = old_strings.clone();
         let (mut symbols, mut versions) = (copy(elf::DT_SYMTAB, count * SYMBOL_SIZE)?, copy(elf::DT_VERSYM, 2 * count));
         // The older hash table states how many symbols there are, and has a word for each.
         let mut hashes = copy(elf::DT_HASH, 4).and_then(|buckets| {
@@ -142,13 +144,37 @@ impl Plan {
             strings.extend(text.bytes().chain([0]));
             (strings.len() - text.len() - 1) as u32
         };
+        let needed = self.get(elf::DT_VERNEED).zip(self.get(elf::DT_VERNEEDNUM));
+        let mut needs = Needs::read(input, needed, self.get(elf::DT_VERDEFNUM).unwrap_or(0))?;
+        if versions.is_none() && !component.needed_versions.is_empty() {
+            versions = Some(versions::ANY.to_le_bytes().repeat(count as usize));
+        }
         for (index, import) in component.added_imports.iter().enumerate() {
-            symbols.extend(add_string(&import.name).to_le_bytes().into_iter().chain([IMPORT_INFO]));
+            let name = import.name.split('@').next()?;
+            let own = import.library.is_empty().then(|| own_import(&symbols, old_strings, name)).flatten();
+            let info = own.map_or(IMPORT_INFO, |own| symbols[own * SYMBOL_SIZE as usize + 4]);
+            symbols.extend(add_string(name).to_le_bytes().into_iter().chain([info]));
             symbols.resize(symbols.len().next_multiple_of(SYMBOL_SIZE as usize), 0);
-            versions.iter_mut().for_each(|versions| versions.extend(ANY_VERSION.to_le_bytes()));
-            if component.added_imports[..index].iter().all(|earlier| earlier.library != import.library) {
+            let number = match component.needed_versions.iter().find(|(slot, _)| *slot == import.slot) {
+                Some((_, it)) => {
+                    needs.add(add_string(&it.library), (&it.name, add_string(&it.name)), it.is_only_choice)?
+                }
+                None => versions::ANY,
+            };
+            if let Some(versions) = &mut versions {
+                let same = own.and_then(|own| versions.get(2 * own..)?.first_chunk().copied());
+                versions.extend(same.unwrap_or(number.to_le_bytes()));
+            }
+            let is_new = component.added_imports[..index].iter().all(|earlier| earlier.library != import.library);
+            if is_new && !import.library.is_empty() {
                 self.entries.push((elf::DT_NEEDED, add_string(&import.library).into()));
             }
+        }
+        if !component.needed_versions.is_empty() {
+            // Their entries must be counted before the copies have addresses.
+            [elf::DT_VERSYM, elf::DT_VERNEED].into_iter().for_each(|tag| self.set(tag, self.get(tag).unwrap_or(0)));
+            self.set(elf::DT_VERNEEDNUM, needs.library_count());
+            self.copies.push((elf::DT_VERNEED, elf::SHT_GNU_VERNEED, needs.bytes()));
         }
         self.set(elf::DT_STRSZ, strings.len() as u64);
         self.copies.extend([(elf::DT_SYMTAB, elf::SHT_DYNSYM, symbols), (elf::DT_STRTAB, elf::SHT_STRTAB, strings)]);
@@ -193,9 +219,10 @@ impl Plan {
     }
 
     fn relocations(&self, component: &Component, variables: &Variables) -> Vec<u8> {
+        // Any other kind of slot would get the program's own stub, if the program takes that name's address.
         let (relative, slot) = match component.architecture {
-            Architecture::X86_64 => (elf::R_X86_64_RELATIVE, elf::R_X86_64_GLOB_DAT),
-            Architecture::Aarch64 => (elf::R_AARCH64_RELATIVE, elf::R_AARCH64_GLOB_DAT),
+            Architecture::X86_64 => (elf::R_X86_64_RELATIVE, elf::R_X86_64_JUMP_SLOT),
+            Architecture::Aarch64 => (elf::R_AARCH64_RELATIVE, elf::R_AARCH64_JUMP_SLOT),
         };
         let pointers = variables.pointers.iter().filter(|_| component.is_position_independent);
         // These come after the file's own relocations, and so replace what those store.
@@ -215,7 +242,9 @@ impl Plan {
         pieces: &mut Pieces<'_>,
     ) -> Tables {
         let writable = Placed::at(Address(variables.data.address.0 - self.writable_size()));
-        let mut tables = Tables { read_only: Placed::at(evicted.new.end), writable, moved: Vec::new() };
+        let versioned_libraries = self.get(elf::DT_VERNEEDNUM).unwrap_or(0) as u32;
+        let mut tables =
+            Tables { read_only: Placed::at(evicted.new.end), writable, moved: Vec::new(), versioned_libraries };
         if self.copies.is_empty() {
             return tables;
         }
@@ -246,6 +275,14 @@ impl Plan {
         tables.add(elf::SHT_DYNAMIC, Address(old), bytes_of_slice(&entries));
         tables
     }
+}
+
+/// The number of the symbol by which the file imports a name already.
+fn own_import(symbols: &[u8], strings: &[u8], name: &str) -> Option<usize> {
+    object::slice_from_all_bytes::<Sym64<LE>>(symbols).ok()?.iter().position(|symbol| {
+        let rest = strings.get(symbol.st_name.get(LE) as usize..).and_then(|text| text.strip_prefix(name.as_bytes()));
+        symbol.st_shndx.get(LE) == elf::SHN_UNDEF && rest.is_some_and(|rest| rest.starts_with(&[0]))
+    })
 }
 
 /// How many terminators the dynamic section has beyond the one that it needs. GNU ld leaves some for tools like this.

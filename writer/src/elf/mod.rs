@@ -5,6 +5,7 @@ mod loader;
 mod program_headers;
 mod sections;
 mod symbols;
+mod versions;
 
 use std::borrow::Cow;
 

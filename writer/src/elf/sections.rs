@@ -82,6 +82,9 @@ pub fn write(
         let old = (section.sh_type(LE), Address(section.sh_addr(LE)));
         if let Some(moved) = tables.moved.iter().find(|moved| is_loaded && (moved.kind, moved.old) == old) {
             table.put(index, moved.new, placement.offset_of(moved.new.start));
+            if moved.kind == elf::SHT_GNU_VERNEED {
+                table.headers[index].sh_info.set(LE, tables.versioned_libraries);
+            }
         }
     }
 

@@ -84,7 +84,7 @@ impl Frame {
     }
 
     /// An x86-64 instruction with the operand `[rsp + offset]`.
-    fn on_stack(&mut self, opcode: &[u8], register: u8, offset: i64) {
+    pub(super) fn on_stack(&mut self, opcode: &[u8], register: u8, offset: i64) {
         self.code.encoded(&[opcode, &[0x84 | register << 3, 0x24], &(offset as i32).to_le_bytes()].concat());
     }
 

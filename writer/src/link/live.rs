@@ -32,7 +32,9 @@ impl<'a> Unplaced<'a> {
         options: &'a LiveOptions<'a>,
     ) -> Result<Self, WriteError> {
         let (moved, in_place) = patch_in_place(component, machine)?;
-        let ids: Vec<_> = moved.ids().filter(|&id| moved[id]).collect();
+        let mut unplaced = moved.clone();
+        let wanted = component.order.iter().copied().chain(moved.ids());
+        let ids: Vec<_> = wanted.filter(|&id| std::mem::take(&mut unplaced[id])).collect();
         component.lift(&ids);
         let mut jumps: Arena<ProcedureId, Option<Jumps>> = moved.ids().map(|_| None).collect();
         for (&id, planned) in ids.iter().zip(live::plan(component, &ids, machine)) {
@@ -215,7 +217,9 @@ impl<'a> Unplaced<'a> {
             let points = fragment.meetings.as_ref()?.points.iter().copied();
             Some(Move::new(procedure.span, old, layout.span(fragment), points))
         };
-        self.fragments.par_iter().filter_map(of_fragment).collect()
+        let mut moves: Vec<_> = self.fragments.par_iter().filter_map(of_fragment).collect();
+        moves.sort_by_key(|moved| moved.old.start);
+        moves
     }
 
     /// Whether an address of the new code or data can get to where no injector would find it: into the program's

@@ -4,8 +4,8 @@
 //! and the flags. The red zone lies above it.
 
 use regraft_ir::{
-    Architecture, Base, Callee, Convention, Index, Memory, Operand, Operation, Register, RegisterSet, Target, Value,
-    Width,
+    Architecture, Base, Callee, Convention, Extension, Index, Memory, Operand, Operation, Register, RegisterSet,
+    Target, Value, Width,
 };
 use smallvec::SmallVec;
 
@@ -163,6 +163,16 @@ impl Frame<'_> {
                 if matches!(value, Value::Load(..)) {
                     self.copy(to, Memory::at(to, 0))?;
                 }
+            }
+            Value::ShiftedAddress(memory, target, shifted, bytes) => {
+                self.load_address(to, memory, target)?;
+                self.destroyed |= to;
+                let held = self.recall(shifted.register(), spare)?;
+                self.copy(spare, held)?;
+                self.destroyed |= spare;
+                crate::x86_64::shift::count_elements(self.code, shifted, bytes);
+                let index = Index { register: spare, extension: Extension::NONE, shift: bytes.ilog2() as u8 };
+                self.address(to, Memory { index: Some(index), ..Memory::at(to, 0) }, None)?;
             }
             Value::Holds(test) => {
                 let unencodable = Unencodable::Operation(Operation::Branch(test));

@@ -1,8 +1,10 @@
 //! The places where translated code meets other code without a signature.
 //!
 //! Registers are carried across in order there, which is right for scalars. No code shows that its values are scalars:
-//! a structure of three floats arrives just as two doubles do. So each such place is reported, and one that is seen
-//! to use more of a vector register than a scalar has is refused.
+//! a structure of three floats arrives just as two doubles do. Integers are no safer: x86-64 passes a 128-bit one in any
+//! two registers and AArch64 in an even pair, and only AArch64 passes a large structure by its address. So each such
+//! place is listed, for the caller to refuse unless its user vouches for scalars. One that is seen to use more of a
+//! vector register than a scalar has is refused here.
 
 use std::collections::BTreeSet;
 
@@ -57,7 +59,8 @@ impl Guesses {
                             if demand.of(Register::upper_half(0)).is_some() {
                                 return Err((id, (item.at, Reason::Wide("the import that it calls gives"))));
                             }
-                            this.imports.insert(image.imports[import].clone());
+                            let name = &image.imports[import];
+                            this.imports.extend((!library::passes_only_scalars(name)).then(|| name.clone()));
                         }
                         _ => {}
                     }

@@ -19,6 +19,16 @@ const SIGNATURES: [(&str, &str); 12] = [
     ("fff", "powf fmodf atan2f fminf fmaxf"),
 ];
 
+/// More functions whose parameters and results are integers, pointers and doubles. Liveness finds how many there are.
+const SCALAR_FUNCTIONS: &str = "\
+    printf fprintf sprintf snprintf asprintf dprintf __printf_chk __fprintf_chk __sprintf_chk __snprintf_chk \
+    __asprintf_chk __dprintf_chk scanf fscanf sscanf __isoc99_scanf __isoc99_fscanf __isoc99_sscanf __isoc23_scanf \
+    __isoc23_fscanf __isoc23_sscanf __isoc23_strtol __isoc23_strtoul __isoc23_strtoll __isoc23_strtoull __assert_fail \
+    strtoll strtoull atof atoll strcasecmp strncasecmp strncat strndup strtok strtok_r strsep strchrnul memrchr memmem \
+    __strcpy_chk __strcat_chk __strncpy_chk __stpcpy_chk bsearch aligned_alloc posix_memalign reallocarray fopen fopen64 \
+    fdopen fgets fgetc fputc getc putc getchar ungetc feof ferror fseek ftell rewind perror lseek lseek64 getpid time \
+    rand srand abs labs ldexp frexp modf sinh cosh tanh fabs copysign lround lrint";
+
 /// A name that ends in `*` stands for all that start so.
 const PROBLEMS: [(&str, &str); 8] = [
     ("finds thread-local storage", "__tls_get_addr"),
@@ -57,6 +67,10 @@ const PROBLEMS: [(&str, &str); 8] = [
 
 fn lists(names: &str, name: &str) -> bool {
     names.split_whitespace().any(|known| known.strip_suffix('*').map_or(known == name, |start| name.starts_with(start)))
+}
+
+pub fn passes_only_scalars(name: &str) -> bool {
+    lists(SCALAR_FUNCTIONS, name)
 }
 
 pub fn problem(name: &str) -> Option<&'static str> {

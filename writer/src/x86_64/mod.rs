@@ -7,6 +7,7 @@ mod mapped;
 mod probe;
 mod relocate;
 mod scalar;
+pub mod shift;
 
 use regraft_ir::{Address, Counters, Flow, JumpTable, Operation, Register, RegisterSet, Target, Test};
 use smallvec::SmallVec;

@@ -17,7 +17,7 @@ fn run_time(folder: &Folder) -> String {
     let library = format!("aarch64-linux-gnu-gcc {FLAGS} -shared -fPIC -Wl,-Bsymbolic");
     folder.compiler(&library, "translation/routines.c", "routines.so").succeed();
     let chosen = ROUTINES.into_iter().flat_map(|name| ["--only", name]);
-    folder.run("regraft translate routines.so --to x86-64 -o translated.o").args(chosen).succeed();
+    folder.run("regraft translate routines.so --to x86-64 -o translated.o --assume-scalars").args(chosen).succeed();
     folder.compiler(&format!("gcc {FLAGS} -c"), "translation/routines.c", "native.o").succeed();
     for kind in ["native", "translated"] {
         folder.compiler(&format!("gcc -O2 {kind}.o"), "translation/timing.c", kind).succeed();

@@ -28,6 +28,7 @@ claims![
     a_redirected_export_is_seen_only_from_outside,
     a_procedure_of_a_running_process_is_redirected_to_an_address,
     counters_flags_and_events_go_where_they_are_put: BOTH,
+    a_live_patch_follows_the_order_of_procedures,
     a_second_tool_gets_the_first_ones_ir,
     blocks_can_be_split_reordered_and_moved_throughout_an_interpreter,
     exceptions_pass_through_reshaped_procedures: BOTH,
@@ -154,6 +155,17 @@ fn counters_flags_and_events_go_where_they_are_put(folder: &Folder, compiler: &s
     let last = if compiler == BOTH[0] { "_fini" } else { "__do_global_dtors_aux" };
     let events = format!("_start [1]\nprice [3707]\nquote [1]\nprice [1239]\n{last} [2]\n");
     assert_eq!(example(folder, "scenarios report").text(), format!("{events}fill x249\nfill x1\ntally [0, 0, 0, 0]\n"));
+}
+
+fn a_live_patch_follows_the_order_of_procedures(folder: &Folder) {
+    let source = "int putchar(int); int one(void) { return 1; } int two(void) { return 2; }
+                  void *both[] = {one, two};
+                  char *jump_of(int n) { char *code = both[n]; return code + *(int *)(code + 1); }
+                  int main(void) { putchar(jump_of(0) < jump_of(1) ? '<' : '>'); }";
+    folder.run("gcc -xc - -o program").input(source).succeed();
+    for (order, sign) in [("--of one --to two", '<'), ("--of two --to one", '>')] {
+        assert!(example(folder, &format!("scenarios --do order {order} -- ./program")).text().starts_with(sign));
+    }
 }
 
 fn a_second_tool_gets_the_first_ones_ir(folder: &Folder) {

@@ -24,7 +24,7 @@ fn listings(heading: &str) -> Vec<String> {
     blocks.map(|block| block.split_once('\n').unwrap().1.to_owned()).collect()
 }
 
-fn rustc(folder: &Folder, source: &str, flags: &str) {
+pub(super) fn rustc(folder: &Folder, source: &str, flags: &str) {
     let library = product::library();
     let compiler = Run::new(&std::path::Path::new(env!("CARGO")).with_file_name("rustc"), folder.root());
     let paths =

@@ -1,10 +1,15 @@
 //! The public API, through the examples and the tool in `tools/tests/scenarios/`.
 
+mod accesses;
 mod block_counts;
 mod edits;
 mod examples;
 mod guide;
+mod imports;
+mod lookup;
 mod probes;
+mod redirections;
+mod sandboxes;
 
 use regraft_tests::architecture::Architecture;
 use regraft_tests::folder::Folder;
@@ -17,10 +22,21 @@ const USUAL: &str = "hello eight=4326 scale=7.5 price=3707 quote=1239 discount=9
 const BOTH: [&str; 2] = ["gcc -O2", "aarch64-linux-gnu-gcc -O2"];
 
 pub(crate) fn claims() -> Vec<libtest_mimic::Trial> {
-    [probes::claims(), examples::claims(), block_counts::claims(), edits::claims(), guide::claims()]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        probes::claims(),
+        examples::claims(),
+        block_counts::claims(),
+        edits::claims(),
+        guide::claims(),
+        lookup::claims(),
+        accesses::claims(),
+        imports::claims(),
+        redirections::claims(),
+        sandboxes::claims(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 /// An example's name and its arguments, with spaces between them.

@@ -1,5 +1,7 @@
 //! Probes in Rust. Those for AArch64 come from a cross-built, stripped and unoptimised copy of the tool.
 
+use regraft_tests::architecture::Architecture;
+use regraft_tests::emulator::Cpu;
 use regraft_tests::folder::Folder;
 use regraft_tests::{claims, product};
 
@@ -16,6 +18,7 @@ claims![
         "aarch64-linux-gnu-gcc aarch64/registers_and_flags_survive_probes.S",
     ],
     a_probe_that_cannot_be_carried_is_refused_with_the_reason,
+    sve_registers_and_streaming_mode_survive_probes_and_panics_on_aarch64: ["translated", "cross-built"],
     a_signal_handler_skips_the_probe_that_it_interrupted,
     probes_go_on_the_edges_of_tables_and_exceptions: ["g++ -O2", "g++ -O1 -fno-pie -no-pie", "aarch64-linux-gnu-g++ -O2"],
     a_library_is_probed_each_time_that_it_is_loaded_and_unloaded: BOTH,
@@ -108,6 +111,15 @@ fn a_probe_that_cannot_be_carried_is_refused_with_the_reason(folder: &Folder) {
     let refusal = |scenario| example(folder, &format!("scenarios --do {scenario} program -o never")).attempt();
     folder.compile(BOTH[0], "subjects/arithmetic.c");
     refusal("thread-local").assert_refused(1, &["uses_thread_local", "thread-local storage"]);
+    refusal("inverted-thread-local").assert_refused(1, &["inverts_thread_local", "thread-local storage"]);
     refusal("c-library").assert_refused(1, &["uses_c_library", "`getpid`"]);
     refusal("core --probes program").assert_refused(1, &["not a regraft tool"]);
+}
+
+fn sve_registers_and_streaming_mode_survive_probes_and_panics_on_aarch64(folder: &Folder, kind: &str) {
+    folder.compile(BOTH[1], "subjects/scalable.S");
+    add_probes(folder, if kind == "translated" { "" } else { BOTH[1] }, "scalable");
+    let [_, new] = ["program", "changed"].map(|program| Architecture::Aarch64(Cpu::Max).run(folder, program).succeed());
+    assert!(new.stderr.contains("doomed panicked"), "{new}");
+    assert_eq!(example(folder, "scenarios report").text(), "tally [0, 0, 0, 2]\n");
 }

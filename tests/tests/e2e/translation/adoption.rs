@@ -18,7 +18,7 @@ fn adopt(folder: &Folder, direction: Direction, libraries: &[&str]) -> Run {
     let compiler = format!("{} -O2", direction.target.tool("gcc"));
     folder.compiler(&compiler, "translation/greeting.c", "program").args(libraries).succeed();
     Run::new(&product::example("adopt"), folder.root())
-        .args("--library donor.so --with greet --instead-of greet".split(' '))
+        .args("--library donor.so --with greet --instead-of greet --assume-scalars".split(' '))
 }
 
 fn a_program_adopts_a_foreign_routine(folder: &Folder, direction: Direction) {

@@ -63,7 +63,7 @@ fn instructions_keep_their_results_and_flags(folder: &Folder, direction: Directi
     folder.write("cases.S", assembly + ".section .note.GNU-stack, \"\", %progbits\n");
     folder.write("cases.h", format!("{declarations}static const struct instruction cases[] = {{{table}{{0}}}};"));
     folder.run(&format!("{} -shared cases.S -o libcases.so", source.tool("gcc"))).succeed();
-    direction.translate(folder, "libcases.so").args(["--only", "case*"]).succeed();
+    direction.translate(folder, "libcases.so").args(["--only", "case*", "--assume-scalars"]).succeed();
     direction.assert_same_results(folder, "instructions.c", "", "libcases.so");
 }
 

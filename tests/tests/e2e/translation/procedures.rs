@@ -55,14 +55,14 @@ fn only<'a>(names: &[&'a str]) -> Vec<&'a str> {
 
 fn compiled_code_computes_the_same(folder: &Folder, build @ Build(direction, compiler): Build) {
     build.library(folder, "features.c", "-g");
-    direction.translate(folder, "liboriginal.so").args(only(&["t_*"])).succeed();
+    direction.translate(folder, "liboriginal.so").args(only(&["t_*"])).arg("--assume-scalars").succeed();
     let calls = if compiler.contains("-O0") { "-DPARITY=1001" } else { "-DPARITY=3000001" };
     direction.assert_same_results(folder, "features.c", calls, "liboriginal.so");
 }
 
 fn scalar_procedures_need_no_debug_information(folder: &Folder, build @ Build(direction, _): Build) {
     build.library(folder, "routines.c", "-s");
-    direction.translate(folder, "liboriginal.so").args(only(&ROUTINES)).succeed();
+    direction.translate(folder, "liboriginal.so").args(only(&ROUTINES)).arg("--assume-scalars").succeed();
     direction.assert_same_results(folder, "routines.c", "", "liboriginal.so");
 }
 
@@ -72,7 +72,7 @@ fn debians_zlib_computes_the_same(folder: &Folder, direction: Direction) {
     let foreign = || arm64_root().join("lib/aarch64-linux-gnu/libz.so.1");
     folder.copy(if is_x86 { installed("libz.so.1").to_owned() } else { foreign() }, "libz.so.1");
     let names = ["adler32", "crc32", "crc32_combine", "compress2", "uncompress"];
-    direction.translate(folder, "libz.so.1").args(only(&names)).succeed();
+    direction.translate(folder, "libz.so.1").args(only(&names)).arg("--assume-scalars").succeed();
     direction.assert_same_results(folder, "zlib.c", "", "libz.so.1");
 }
 
@@ -90,7 +90,7 @@ fn a_stated_signature_carries_structures(folder: &Folder, direction: Direction) 
         "snprintf(ptr, u64, ptr, ...) -> i32",
     ];
     let stated = signatures.into_iter().flat_map(|signature| ["--signature", signature]);
-    direction.translate(folder, "liboriginal.so").args(only(&["t_*"])).args(stated).succeed();
+    direction.translate(folder, "liboriginal.so").args(only(&["t_*"])).args(stated).arg("--assume-scalars").succeed();
     direction.assert_same_results(folder, "features.c", "-DPARITY=11", "liboriginal.so");
 }
 

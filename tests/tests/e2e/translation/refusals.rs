@@ -10,7 +10,7 @@ claims![
     what_differs_between_the_machines_is_refused: DIRECTIONS,
     what_depends_on_the_processor_is_refused,
     a_vector_without_a_signature_is_refused: DIRECTIONS,
-    every_place_without_a_signature_is_named: DIRECTIONS,
+    every_place_without_a_signature_is_refused_or_vouched_for: DIRECTIONS,
     plain_accesses_keep_their_order_unless_that_is_waived,
     wrong_usage_is_explained,
 ];
@@ -70,21 +70,27 @@ fn a_vector_without_a_signature_is_refused(folder: &Folder, direction: Direction
 }
 
 /// The structure arrives as two doubles would, or three floats.
-fn every_place_without_a_signature_is_named(folder: &Folder, direction: Direction) {
+fn every_place_without_a_signature_is_refused_or_vouched_for(folder: &Folder, direction: Direction) {
     let source = "struct P { float x, y, z; }; float scale(struct P); unsigned long strlen(const char *);
                   float odd(struct P p, char *text) { p.z += strlen(text); return scale(p) + 1; }
-                  int indirect(int (*call)(void)) { return call() + 1; }";
+                  int indirect(int (*call)(void)) { return call() + 1; }
+                  __int128 wide(long a, __int128 b) { return a + b; }";
     folder.write("odd.c", source);
     folder.run(&format!("{} -O1 -shared -fPIC odd.c -o odd", direction.source.tool("gcc"))).succeed();
+    for (name, words) in [("odd", "for odd, scale"), ("wide", "for wide"), ("indirect", "through pointers")] {
+        let flags = ["--only", name, "--signature=indirect(ptr) -> i32"];
+        direction.translate(folder, "odd").args(flags).attempt().assert_refused(1, &[words, "--assume-scalars"]);
+    }
+    assert_eq!(folder.files(), ["odd", "odd.c"]);
     let named = |words: &[&str]| {
-        let said = direction.translate(folder, "odd").args(words).succeed().stderr;
+        let said = direction.translate(folder, "odd").args(words).arg("--assume-scalars").succeed().stderr;
         let warnings = said.lines().filter(|line| line.starts_with("regraft: warning"));
         Vec::from_iter(warnings.map(|line| line.rsplit(": ").next().unwrap().to_owned()))
     };
     assert_eq!(named(&["--only=odd"]), ["odd, scale"]);
     assert_eq!(named(&["--only=indirect", "--signature=indirect(ptr) -> i32"]), ["indirect"]);
     let stated = ["--only=odd", "--signature=odd({f32[3]}, ptr) -> f32", "--signature=scale({f32[3]}) -> f32"];
-    assert_eq!(named(&stated), [""; 0]);
+    assert!(!direction.translate(folder, "odd").args(stated).succeed().stderr.contains("warning"));
 }
 
 fn what_depends_on_the_processor_is_refused(folder: &Folder) {
@@ -107,7 +113,7 @@ fn what_depends_on_the_processor_is_refused(folder: &Folder) {
 /// QEMU on x86-64 cannot show a reordering, so this reads the code.
 fn plain_accesses_keep_their_order_unless_that_is_waived(folder: &Folder) {
     folder.write("publish.c", "void publish(volatile int *from, volatile int *to) { to[0] = from[0]; to[1] = 1; }");
-    folder.run("gcc -O2 -shared publish.c -o publish.so").succeed();
+    folder.run("gcc -O2 -g -shared publish.c -o publish.so").succeed();
     let accesses = |flags: &[&str]| {
         FROM_X86_64.translate(folder, "publish.so").args(["--only", "publish"]).args(flags).succeed();
         let listing = folder.run("aarch64-linux-gnu-objdump --disassemble=publish.body translated.o").text();

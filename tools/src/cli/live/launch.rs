@@ -75,6 +75,7 @@ pub fn run(
         unattached: Vec::new(),
         failed: HashSet::new(),
         unmatched: None,
+        matched: HashSet::new(),
     };
     let status = launched.follow(phases)?;
     launched.finish(arguments).map(|()| status)
@@ -105,6 +106,8 @@ struct Launched<'a> {
     /// Why descendants were left alone. Each reason is given once.
     failed: HashSet<String>,
     unmatched: Option<anyhow::Error>,
+    /// The patterns of `--component` that have matched.
+    matched: HashSet<String>,
 }
 
 impl Launched<'_> {
@@ -175,7 +178,10 @@ impl Launched<'_> {
         self.unattached.retain(|(pid, _)| *pid != process.pid());
         let examination = Examination::of(process)?;
         // The kernel has mapped the program, and its loader if it has one.
-        let Some(loader) = examination.components.get(1) else {
+        let is_loader = |only: &&LoadedComponent| process.export_of(only, "_dl_debug_state").is_ok();
+        let Some(loader) = examination.components.get(1).or_else(|| examination.components.first().filter(is_loader))
+        else {
+            self.check_components(&examination, false)?;
             return self.patch(examination, None, phases).and_then(|_| self.begin());
         };
         let watch = |hook| process.ask("follow the loader of", WatchLoader { process: process.id(), hook });
@@ -184,7 +190,7 @@ impl Launched<'_> {
             Err(error) if self.needs.libraries || !self.job.inputs.components().is_empty() => return Err(error.into()),
             Err(_) => return self.patch(examination, None, phases).and_then(|_| self.begin()),
         }
-        if !self.needs.libraries {
+        if !self.needs.libraries && examination.components.len() > 1 {
             // The loader runs some of the program's code.
             let outcome = self.patch(Examination::of(process)?, None, phases).map(drop);
             // What the program lacks may be in a library.
@@ -203,12 +209,15 @@ impl Launched<'_> {
             process.write(*place, bytes)?;
             process.ask("patch", TellUnwinder { process: process.id() })?;
         }
+        if hook.is_some() {
+            self.check_components(&examination, true)?;
+        }
         let is_present = |pattern: &String| examination.components.iter().any(|component| component.matches(pattern));
         self.is_failure_final &= !self.has_patched && patterns.iter().all(is_present);
         if let Some(Hooks { stop_watching: (place, displaced), .. }) = hook.as_ref().filter(|_| patterns.is_empty()) {
             // No later library can be chosen.
             process.write(*place, displaced)?;
-            if !self.needs.libraries {
+            if !self.needs.libraries && !hook.as_ref().is_some_and(Hooks::is_loader_the_command) {
                 return self.begin();
             }
             examination = Examination::of(process)?;
@@ -219,6 +228,17 @@ impl Launched<'_> {
             examination.components = new.cloned().collect();
         }
         if self.patch(examination, hook.as_ref(), phases)? { self.begin() } else { Ok(()) }
+    }
+
+    /// Fails if a pattern of `--component` matches nothing now, and nothing that the command could load later.
+    fn check_components(&self, examination: &Examination, has_loader: bool) -> Result<()> {
+        let mut patterns = self.job.inputs.components().to_vec();
+        patterns.retain(|pattern| !examination.components.iter().any(|component| component.matches(pattern)));
+        if !self.is_failure_final || patterns.is_empty() {
+            return Ok(());
+        }
+        patterns.retain(|pattern| !(has_loader && examination.may_load(pattern)));
+        crate::cli::components::check_all_match(&patterns, examination.components.iter().map(LoadedComponent::path))
     }
 
     /// The command is about to run its own code, so we follow it only if there may be more to patch.
@@ -239,6 +259,7 @@ impl Launched<'_> {
         if examination.components.is_empty() || (present.is_empty() && !patterns.is_empty()) {
             return Ok(true);
         }
+        self.matched.extend(present.iter().cloned());
         let files: Files = examination
             .components
             .iter()
@@ -263,6 +284,10 @@ impl Launched<'_> {
         let needs_library =
             self.prepared[&files].iter().any(|prepared| prepared.needs_library(&examination.components));
         if let Some(Hooks { stop_at_entry: (place, bytes), .. }) = starting.filter(|_| needs_library) {
+            anyhow::ensure!(
+                !bytes.is_empty(),
+                "a library cannot be added to a program that its loader was told to run"
+            );
             return Ok(examination.process.write(*place, bytes).map(|()| false)?);
         }
         let may_recur = !self.children.is_empty() || !patterns.is_empty();
@@ -323,6 +348,8 @@ impl Launched<'_> {
             };
             console::warn(&format!("nothing in the command was changed{cause}"));
         }
+        let unused = self.job.inputs.components().iter().filter(|it| self.has_patched && !self.matched.contains(*it));
+        unused.for_each(|pattern| console::warn(&format!("the command loaded nothing named {pattern}")));
         self.collector.show(self.job.tool)
     }
 }

@@ -1,0 +1,174 @@
+//! What a procedure does with the stack above its frame and below it.
+//!
+//! The stack pointer and the frame pointer are followed from the entry. Where that fails, the unwind rules help out.
+//! Aligning the stack and `alloca` count as nothing: compilers reach no argument across either.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::{
+    Access, Base, BinaryOperator, BlockId, Cfa, Component, InstructionId, Memory, Operand, Operation, Procedure,
+    ProcedureId, Register,
+};
+
+/// In a deeper frame, AArch64 compilers reach arguments through the address of something else.
+const REACH_OF_A_PAIR: i64 = 504;
+
+pub struct StackUse {
+    /// How many bytes of arguments its own instructions touch. `None` if it takes their address.
+    pub argument_bytes: Option<i64>,
+    /// Whether it may keep something below the stack pointer.
+    pub uses_red_zone: bool,
+    /// The size of its frame at each call, where that is known. The call's arguments are in there.
+    pub frame_sizes: FxHashMap<InstructionId, i64>,
+}
+
+/// How far each pointer is below the first argument on the stack.
+#[derive(Clone, Copy, Default)]
+struct Depths {
+    stack: Option<i64>,
+    frame: Option<i64>,
+    /// The stack pointer has moved by an unknown amount too.
+    is_inexact: bool,
+}
+
+struct Walk<'a> {
+    component: &'a Component,
+    procedure: &'a Procedure,
+    /// The size of the return address, if a call pushes it.
+    pushed: i64,
+    found: StackUse,
+    has_calls: bool,
+    /// Some of its uses of the stack cannot be followed.
+    has_hidden_uses: bool,
+}
+
+impl StackUse {
+    pub fn of(component: &Component, id: ProcedureId) -> Self {
+        let (procedure, body) = (&component.procedures[id], component.procedures[id].body());
+        let pushed = if component.convention().link.is_some() { 0 } else { 8 };
+        let found = Self { argument_bytes: Some(0), uses_red_zone: false, frame_sizes: FxHashMap::default() };
+        let mut walk = Walk { component, procedure, pushed, found, has_calls: false, has_hidden_uses: false };
+        let start = |(index, &block): (usize, &BlockId)| {
+            let is_called = index == 0 && body.row(body.blocks[block].frame).is_none();
+            (block, Depths { stack: is_called.then_some(pushed), ..Depths::default() })
+        };
+        let (mut pending, mut seen) =
+            (Vec::from_iter(body.entries.iter().enumerate().rev().map(start)), FxHashSet::default());
+        while let Some((block, mut depths)) = pending.pop() {
+            if seen.insert(block) && body.blocks[block].is_code() {
+                body.instructions(block).iter().for_each(|&instruction| walk.step(instruction, &mut depths));
+                body.for_each_edge(block, |edge| pending.extend(edge.to.block().map(|to| (to, depths))));
+                if body.jumps_anywhere(block) {
+                    pending.extend(body.entries.iter().map(|&label| (label, depths)));
+                }
+            }
+        }
+        walk.found.uses_red_zone |= walk.has_hidden_uses && !walk.has_calls;
+        walk.found
+    }
+}
+
+/// The register that an operation sets, the one that it starts from, and the constant that it adds.
+fn sum(operation: Operation) -> Option<(Register, Register, i64)> {
+    use Operand::{Immediate, Register as In};
+    match operation {
+        Operation::Move { to: In(to), from: In(from), .. } => Some((to, from, 0)),
+        Operation::AddressOf { to, of: Memory { base: Base::Register(from), displacement, .. }, .. } => {
+            Some((to, from, displacement))
+        }
+        Operation::Binary { operator, to: In(to), left: In(from), right: Immediate(added), .. } => match operator {
+            BinaryOperator::Add => Some((to, from, added)),
+            BinaryOperator::Subtract => Some((to, from, added.wrapping_neg())),
+            _ => None,
+        },
+        _ => None,
+    }
+}
+
+impl Walk<'_> {
+    fn accesses(&self, id: InstructionId, operation: Operation) -> Vec<(Memory, i64)> {
+        let source = self.component.procedures.values().first().and_then(Procedure::source);
+        let body = self.procedure.body();
+        let address = body.original_bytes(id).map(|span| span.start).or_else(|| body.encoding(id)?.address);
+        let of_access = |access: Access| (access.memory, access.bytes.into());
+        match source.zip(address).filter(|_| operation == Operation::Native) {
+            Some((source, address)) => source.accesses(address).into_iter().flatten().map(of_access).collect(),
+            None => Vec::from_iter(operation.accessed_memory().map(|memory| (memory, 8))),
+        }
+    }
+
+    fn step(&mut self, id: InstructionId, depths: &mut Depths) {
+        let (body, convention) = (self.procedure.body(), self.component.convention());
+        let (stack, frame, instruction) = (convention.stack_pointer, convention.frame_pointer, body.instruction(id));
+        if let Some(Cfa::Offset(column, depth)) = body.row(instruction.frame).map(|row| row.cfa) {
+            if column == body.architecture.column(stack) && (depths.stack.is_none() || depths.is_inexact) {
+                (depths.stack, depths.is_inexact) = (Some(depth.into()), false);
+            } else if column == body.architecture.column(frame) {
+                depths.frame.get_or_insert(depth.into());
+            }
+        }
+        let (effects, before) = (instruction.effects.get(), *depths);
+        if instruction.flow.is_call() {
+            self.has_calls = true;
+            self.found.frame_sizes.extend(before.stack.map(|depth| (id, (depth - self.pushed).max(0))));
+        }
+        if !(effects.reads | effects.writes).intersects(crate::RegisterSet::of(&[stack, frame])) {
+            return;
+        }
+        let operation = self.procedure.operation(id);
+        let (accesses, sum) = (self.accesses(id, operation), sum(operation));
+        let moves_stack = effects.writes.contains(stack);
+        for (register, depth) in [(stack, before.stack), (frame, before.frame)] {
+            if !effects.reads.contains(register) || (register == frame && depth.is_none()) {
+                continue;
+            }
+            let own = Vec::from_iter(accesses.iter().filter(|(memory, _)| memory.base == Base::Register(register)));
+            let Some(depth) = depth else {
+                (self.found.argument_bytes, self.has_hidden_uses) = (None, true);
+                continue;
+            };
+            for &&(memory, bytes) in &own {
+                let start = memory.displacement.saturating_sub(depth);
+                let is_below = before.stack.is_none_or(|stack| start < -stack) && !moves_stack;
+                self.found.uses_red_zone |= is_below;
+                self.found.argument_bytes = self.found.argument_bytes.map(|most| most.max(start.saturating_add(bytes)));
+                if memory.index.is_some() {
+                    self.take_address(start, depth);
+                }
+            }
+            if own.is_empty() && !moves_stack && sum.is_none_or(|(to, from, _)| (to, from) != (frame, stack)) {
+                let start = sum.map_or(0, |(.., added)| added).saturating_sub(depth);
+                self.found.uses_red_zone |= before.stack.is_none_or(|stack| start < -stack);
+                self.take_address(start, depth);
+            }
+        }
+
+        let summed = sum.and_then(|(_, from, added)| {
+            let from = [(stack, before.stack), (frame, before.frame)].into_iter().find(|it| it.0 == from)?;
+            from.1?.checked_sub(added)
+        });
+        if effects.writes.contains(frame) {
+            depths.frame = summed;
+        }
+        if moves_stack && !instruction.flow.is_call() {
+            let slot = i64::from(convention.stack_slot);
+            let stored_below = accesses.iter().find(|(it, _)| it.base == Base::Register(stack) && it.displacement < 0);
+            let growth = match operation {
+                Operation::Push(_) => Some(slot),
+                Operation::Pop(_) => Some(-slot),
+                _ => stored_below.map(|(memory, _)| -memory.displacement),
+            };
+            let after = summed.or_else(|| before.stack?.checked_add(growth?));
+            depths.is_inexact |= after.is_none();
+            depths.stack = after.or(before.stack);
+        }
+    }
+
+    /// `start` is from the first argument, and was found from a pointer that is `depth` below that.
+    fn take_address(&mut self, start: i64, depth: i64) {
+        self.has_hidden_uses = true;
+        if start >= -self.pushed || (self.pushed == 0 && depth > REACH_OF_A_PAIR) {
+            self.found.argument_bytes = None;
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Keeping a tool's pushes and calls off the data that x86-64 code keeps below the stack pointer.
+
+use std::ops::Range;
+
+use regraft_ir::analysis::StackUse;
+use regraft_ir::{Effects, Flow, Memory, Operation, Width};
+
+use super::splice::{Step, growth};
+use crate::{Block, Result};
+
+impl Block<'_> {
+    /// The steps that are to replace `range`, with the stack pointer moved past the red zone wherever they go below it.
+    pub(super) fn past_red_zone(self, range: &Range<usize>, steps: &[Step]) -> Result<Vec<Step>> {
+        let convention = self.procedure.component.unit().input.component.convention();
+        let architecture = self.procedure.component.ir_architecture();
+        let (stack, size) = (convention.stack_pointer, i64::from(convention.red_zone));
+        let goes_below = |(operation, _): &Step| {
+            Flow::of(operation).is_call() || growth(operation, architecture).is_some_and(|bytes| bytes > 0)
+        };
+        if size == 0 || !steps.iter().any(goes_below) || !self.may_have_red_zone(range) {
+            return Ok(steps.to_vec());
+        }
+        let move_stack =
+            |bytes| (Operation::AddressOf { width: Width::W64, to: stack, of: Memory::at(stack, bytes) }, None);
+        let refusal = || {
+            self.breaks(
+                "in a procedure that keeps data below the stack pointer, new code pops what it pushes before it jumps \
+                 or ends, and does not name the stack pointer meanwhile",
+            )
+        };
+        let (mut all, mut depth) = (Vec::new(), 0);
+        for step @ (operation, _) in steps {
+            if depth == 0 && !goes_below(step) {
+                all.push(*step);
+                continue;
+            }
+            let (flow, grown) = (Flow::of(operation), growth(operation, architecture).ok_or_else(refusal)?);
+            let names_stack = match *operation {
+                Operation::Push(operand) | Operation::Pop(operand) | Operation::IndirectCall(operand) => {
+                    operand.registers().contains(stack)
+                }
+                _ => grown == 0 && !flow.is_call() && Effects::of(operation, architecture).reads.contains(stack),
+            };
+            if names_stack || !(flow.is_call() || matches!(flow, Flow::Next | Flow::SystemCall)) {
+                return Err(refusal());
+            }
+            all.extend((depth == 0).then(|| move_stack(-size)));
+            all.push(*step);
+            depth = grown.checked_add(depth).filter(|&depth| depth >= 0).ok_or_else(refusal)?;
+            all.extend((depth == 0).then(|| move_stack(size)));
+        }
+        if depth == 0 { Ok(all) } else { Err(refusal()) }
+    }
+
+    fn may_have_red_zone(self, range: &Range<usize>) -> bool {
+        let (id, is_part) = (self.procedure.id, self.procedure.is_part());
+        let mut unit = self.procedure.component.unit_mut();
+        let body = unit.body(id);
+        // A call would destroy it, and a return leaves it behind.
+        let next = body.instructions(self.id).get(range.start).map(|&next| body.instruction(next).flow);
+        let mut all = body.code_blocks().flat_map(|block| body.instructions(block));
+        let is_compiled = all.any(|&it| body.original_bytes(it).is_some() || body.encoding(it).is_some());
+        drop(all);
+        if !is_compiled || next.is_some_and(|flow| flow.is_call() || flow == Flow::Return) {
+            return false;
+        }
+        // A part runs in the frame of another procedure.
+        let known = unit.red_zones.get(&id).copied();
+        let uses = known.unwrap_or_else(|| is_part || StackUse::of(&unit.input.component, id).uses_red_zone);
+        unit.red_zones.insert(id, uses);
+        uses
+    }
+}
