@@ -5,6 +5,9 @@ use crate::{Address, Origin, Span};
 
 pub const MAGIC: [u8; 16] = *b"regraft blockmap";
 pub const VERSION: u32 = 1;
+/// What comes before the name of a section of debug information, once that would mislead a debugger. It still
+/// describes the original code. `strip` removes it by the first word.
+pub const RETIRED_PREFIX: &str = ".debug_regraft_old";
 const HEADER_SIZE: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,7 +4,7 @@ use crate::instruction::{Packed, PackedTarget, Storage};
 use crate::{
     Address, Architecture, Arena, Block, BlockId, CounterId, Effects, Encoding, Flow, Form, Frame, FrameId, Id,
     Instruction, InstructionId, JumpTable, Operation, ProbeCall, ProbeId, Register, SharedEffects, Span, TableId,
-    Target, Unwind,
+    Target, Tie, Unwind,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,6 +47,7 @@ pub struct Body {
     /// Never empty: frame 0 serves procedures without unwind information.
     pub frames: Arena<FrameId, Frame>,
     pub unwind: Option<Unwind>,
+    pub ties: Vec<Tie>,
     /// Whether [`Register::MONITOR`] may be live anywhere.
     pub uses_monitor: bool,
     /// No lifted instruction lies below this address, or 4 GiB above it.
@@ -69,6 +70,7 @@ impl Body {
             probes: Arena::default(),
             frames: vec![Frame::default()].into(),
             unwind: None,
+            ties: Vec::new(),
             uses_monitor: false,
             base,
             instructions: Arena::default(),

@@ -24,6 +24,12 @@ pub enum Obstacle {
     ReturnAddressUsed(Address),
     #[error("a run-time system keeps a table of its return addresses (such as {0})")]
     ReturnAddressListed(Address),
+    #[error("the program compares a program counter with its address (at {0})")]
+    AddressCompared(Address),
+    #[error("the program keeps a table of places in it, to patch or look up (such as {0})")]
+    PlaceListed(Address),
+    #[error("the program profiles itself by address, for gprof")]
+    Profiled,
     #[error("signal return trampoline, which unwinders know by its address")]
     SignalReturn,
     #[error("V8 built-in code, which finds itself by address")]

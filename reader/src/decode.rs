@@ -22,6 +22,10 @@ pub enum Class {
     Unmovable,
     /// Uses or sets the register that per-thread counters are found through.
     ManagesThreads,
+    /// AArch64's `pacm` and the instruction after it, which signs the return address with its own.
+    SignsWithAddress,
+    /// The same, with one that authenticates it. `x16` holds the address of the one that signed.
+    AuthenticatesWithAddress,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -82,6 +82,8 @@ pub struct Image {
     pub relocated: Vec<StoredPointer>,
     /// Places in executable memory that the loader writes to.
     pub text_relocations: Vec<Address>,
+    /// The instructions where tracers put the breakpoints of USDT probes.
+    pub probe_points: Vec<Address>,
     /// Procedures that the loader or the C library calls.
     pub called_by_loader: Vec<Address>,
     /// The first of those that run when it is loaded as a library, and the last that runs when it is unloaded.
@@ -156,6 +158,12 @@ impl Image {
     #[inline]
     pub fn is_code(&self, address: Address) -> bool {
         self.code_region(address).is_some()
+    }
+
+    /// Whether a segment or a region of code starts or ends here.
+    pub fn is_edge(&self, address: Address) -> bool {
+        let mut spans = self.code.iter().chain(self.segments.iter().map(|segment| &segment.span));
+        spans.any(|span| span.start == address || span.end == address)
     }
 
     pub fn has_metadata_in(&self, span: Span) -> bool {

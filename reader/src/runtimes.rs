@@ -37,6 +37,25 @@ pub fn is_v8_builtin(symbol: &str) -> bool {
     symbol.starts_with("Builtins_") || symbol.starts_with("v8_Default_embedded_blob")
 }
 
+/// Whether the program was linked with `-pg`. Its profiler drops every sample and every caller outside the old code.
+pub fn is_profiled(image: &Image) -> bool {
+    const STARTERS: [&str; 2] = ["__monstartup", "monstartup"];
+    const HOOKS: [&str; 3] = ["mcount", "_mcount", "__fentry__"];
+    let imports = |names: &[&str]| image.imports.iter().any(|import| names.contains(&&*import.name));
+    // The start-up file of `-pg` uses the first name. gdb has the second for a command, and no hooks.
+    if imports(&STARTERS[..1]) || (imports(&STARTERS) && imports(&HOOKS)) {
+        return true;
+    }
+    // A static program has the profiler, and its variable's name, only if it uses them. The name is put together
+    // here so that regraft's own executable does not contain it.
+    let is_static = image.platform == Platform::Linux && image.entry.is_some() && !image.is_dynamic_program;
+    let name = ["GMON_OUT", "_PREFIX"].concat();
+    let mut read_only = image.segments.iter().filter(|segment| !segment.is_writable);
+    is_static
+        && !image.exports.iter().any(|export| STARTERS.contains(&&*export.name))
+        && read_only.any(|segment| memmem::find(&image.bytes[segment.file.clone()], name.as_bytes()).is_some())
+}
+
 /// The symbols at the two ends of code that a FIPS module hashes when it starts.
 pub const HASHED_RANGES: [(&str, &str); 2] =
     [("BORINGSSL_bcm_text_start", "BORINGSSL_bcm_text_end"), ("FIPS_text_start", "FIPS_text_end")];

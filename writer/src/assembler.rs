@@ -49,6 +49,8 @@ pub struct FrameState {
 #[derive(Default)]
 pub struct Assembler {
     pub bytes: Vec<u8>,
+    /// Whether the code must be safe wherever in a page it lies, even if that makes it slower.
+    pub avoids_risky_sequences: bool,
     stretches: Vec<Stretch>,
     labels: Vec<Position>,
     fields: Vec<Field>,

@@ -100,6 +100,10 @@ pub trait Machine: Sync {
         target: Target,
         live: LiveAfter<'_>,
     ) -> Result<(), Unencodable>;
+    /// Copies an instruction that states an address, or its last part, so that it states that of `target`.
+    fn restate(&self, code: &mut Assembler, bytes: &[u8], target: Target) -> Option<()>;
+    /// The offsets of the instructions in some code that a processor may get wrong at the end of a page.
+    fn risky_at_page_end(&self, code: &[u8]) -> Vec<u32>;
     /// Copies an instruction that loads from or jumps through a table, so that it uses the table's copy.
     fn use_table(
         &self,

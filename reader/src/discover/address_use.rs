@@ -9,7 +9,7 @@ use regraft_ir::{
 };
 use smallvec::SmallVec;
 
-use super::outline::AddressUses;
+use super::outline::{AddressUses, Comparison};
 use crate::decode::{Class, Decoded, Decoder};
 use crate::image::Image;
 
@@ -30,11 +30,13 @@ struct Held {
     /// What it was before any constant was added.
     first: Address,
     kind: Kind,
+    /// The instruction that stated it.
+    stated_at: Address,
 }
 
 impl Held {
     fn new(address: Address, kind: Kind) -> Self {
-        Self { address, first: address, kind }
+        Self { address, first: address, kind, stated_at: Address(0) }
     }
 }
 
@@ -104,12 +106,12 @@ fn held_among(holders: &Holders, registers: RegisterSet) -> impl Iterator<Item =
     holders.iter().filter(move |(holder, _)| is_among(holder)).map(|&(_, held)| held)
 }
 
-/// Which arguments the C library's commonest readers read through.
+/// Which arguments the C library's commonest readers read or write through.
 fn arguments_read_by(import: &str) -> Range<usize> {
     match import {
         "strlen" | "strnlen" | "strchr" | "strrchr" | "memchr" | "puts" | "fputs" | "fwrite" => 0..1,
-        "memcmp" | "bcmp" | "strcmp" | "strncmp" => 0..2,
-        "memcpy" | "__memcpy_chk" | "memmove" | "mempcpy" | "strcpy" | "strncpy" | "write" => 1..2,
+        "memcmp" | "bcmp" | "strcmp" | "strncmp" | "memcpy" | "__memcpy_chk" | "memmove" | "mempcpy" => 0..2,
+        "strcpy" | "strncpy" | "write" => 1..2,
         _ => 0..0,
     }
 }
@@ -202,6 +204,26 @@ impl Follower<'_> {
         }
     }
 
+    /// The address of code that an operand loads from the table of offsets.
+    fn in_slot(&self, operand: Operand, decoded: &Decoded, holders: &Holders) -> Option<Held> {
+        let Operand::Memory(slot) = operand else { return None };
+        let pointer = code_pointer_in(self.image, self.locate(slot, decoded, holders)?.address)?;
+        Some(Held::new(pointer, Kind::Pointer))
+    }
+
+    /// Notes it if one operand is an address of code, and the other is unknown.
+    fn note_comparison(&mut self, at: Address, decoded: &Decoded, operand: Operand, other: Operand, holders: &Holders) {
+        let held = self.value(operand, holders).or_else(|| self.in_slot(operand, decoded, holders));
+        if let Some(held) = held.filter(|held| held.kind != Kind::Page)
+            && !matches!(other, Operand::Immediate(_))
+            && held_in(holders, other).is_none()
+        {
+            let stated_at = if held.stated_at == Address(0) { at } else { held.stated_at };
+            let is_certain = held.kind == Kind::Pointer;
+            self.uses.comparisons.push(Comparison { at, address: held.address, stated_at, is_certain, other });
+        }
+    }
+
     fn step(&mut self, at: Address, decoded: &Decoded, effects: &Effects, holders: &mut Holders) {
         let operation = self.decoder.operation(at);
         match operation.accessed_memory() {
@@ -214,11 +236,10 @@ impl Follower<'_> {
             None => {}
         }
         let result = match operation {
-            Operation::Move { width: Width::W64, to, from: Operand::Memory(slot) }
-                if let Some(slot) = self.locate(slot, decoded, holders)
-                    && let Some(pointer) = code_pointer_in(self.image, slot.address) =>
+            Operation::Move { width: Width::W64, to, from }
+                if let held @ Some(_) = self.in_slot(from, decoded, holders) =>
             {
-                Some((to, Some(Held::new(pointer, Kind::Pointer))))
+                Some((to, held))
             }
             Operation::Move { width: Width::W32 | Width::W64, to, from } => Some((to, self.value(from, holders))),
             Operation::AddressOf { to, of, .. } => Some((to.into(), self.locate(of, decoded, holders))),
@@ -240,7 +261,10 @@ impl Follower<'_> {
                     (held, _) => held.or(self.value(right, holders)),
                 },
             )),
-            Operation::Binary { operator: BinaryOperator::Subtract, left, right, .. } => {
+            Operation::Binary { operator: BinaryOperator::Subtract, width, left, right, .. } => {
+                if width == Width::W64 {
+                    self.note_comparison(at, decoded, right, left, holders);
+                }
                 if let (Some(end), Some(start)) = (self.value(left, holders), self.value(right, holders))
                     && end.kind != Kind::Page
                 {
@@ -248,9 +272,21 @@ impl Follower<'_> {
                 }
                 None
             }
-            Operation::Compare { left, right, .. } => {
+            Operation::Compare { width, left, right, .. } => {
+                if width == Width::W64 {
+                    self.note_comparison(at, decoded, left, right, holders);
+                    self.note_comparison(at, decoded, right, left, holders);
+                }
                 if let (Some(left), Some(right)) = (self.value(left, holders), self.value(right, holders)) {
                     self.uses.compared.push(Span::new(left.first.min(right.first), left.first.max(right.first)));
+                }
+                None
+            }
+            // A conditional comparison.
+            Operation::Native if effects.writes == RegisterSet::FLAGS && !effects.reads_memory => {
+                if let [left, right] = Vec::from_iter((effects.reads - RegisterSet::FLAGS).iter())[..] {
+                    self.note_comparison(at, decoded, left.into(), right.into(), holders);
+                    self.note_comparison(at, decoded, right.into(), left.into(), holders);
                 }
                 None
             }
@@ -267,7 +303,8 @@ impl Follower<'_> {
         if let Some((to, Some(held))) = result
             && !matches!(to, Operand::Memory(memory) if memory.base == Base::Target)
         {
-            holders.push((to, held));
+            let stated_at = if held.stated_at == Address(0) { at } else { held.stated_at };
+            holders.push((to, Held { stated_at, ..held }));
         }
     }
 }

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::pointers::Pointers;
 use super::room::{self, Surveyor};
-use super::{Discovery, Outline, Seed, label_pointers, obstacles};
+use super::{Discovery, Outline, Seed, label_pointers, obstacles, parts};
 use crate::image::SymbolKind;
 
 pub struct FoundProcedure {
@@ -95,9 +95,12 @@ fn exposures(discovery: &Discovery<'_>, pointers: &Pointers) -> Vec<(Address, Ex
         .flat_map_iter(|outline| {
             let inner =
                 outline.strays.iter().filter(|&&(to, _)| !known.is_entry(to)).map(|&(to, _)| (to, Exposure::Linked));
-            inner.chain(outline.labels.iter().map(|&label| (label, Exposure::Label)))
+            // The unwinder may come from code that stays, and in a running process always does.
+            let pads = outline.distant_pads.iter().map(|&(pad, _)| (pad, Exposure::Pointer));
+            inner.chain(pads).chain(outline.labels.iter().map(|&label| (label, Exposure::Label)))
         })
         .collect();
+    all.extend(parts::entries_of_unknown_jumps(discovery).into_iter().map(|entry| (entry, Exposure::Label)));
     all.extend(pointers.exposed.iter().map(|(&address, &exposure)| (address, exposure)));
     let from_outside = image.called_by_loader.iter().chain(&image.entry).copied();
     let jumped_to = image.block_maps.iter().flat_map(|map| map.jumps.iter().map(|&(_, to)| to));

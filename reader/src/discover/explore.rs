@@ -4,12 +4,13 @@ use regraft_ir::{Address, Flow, Obstacle, Operand, Operation, Span};
 
 use super::jump_table::{Resolution, Resolver};
 use super::mentions::Mentions;
+use super::outline::RawTie;
 use super::sweep::Sweeps;
 use super::trail::Trail;
-use super::{Knowledge, Outline, Seed, return_address};
+use super::{Knowledge, Outline, Seed, return_address, ties};
 use crate::decode::{Class, Decoded, Decoder};
 use crate::limits::STEP;
-use crate::unwind::{ExceptionSites, for_each_row};
+use crate::unwind::{CallSites, for_each_row};
 
 /// Each round finds the tables that are reached through those of the round before.
 const MOST_TABLE_ROUNDS: usize = 32;
@@ -49,6 +50,8 @@ struct Explorer<'a> {
     indirect_jumps: Vec<Address>,
     /// Calls with a landing pad: the span of their code, and the pad.
     landing_sites: Vec<(Span, Address)>,
+    /// The instructions that authenticate a return address by where it was signed.
+    authentications: Vec<Address>,
     mentions: Mentions<'a>,
     outline: Outline,
 }
@@ -66,6 +69,7 @@ impl<'a> Explorer<'a> {
             pending: Vec::with_capacity(64),
             indirect_jumps: Vec::new(),
             landing_sites: Vec::new(),
+            authentications: Vec::new(),
             mentions: Mentions::new(image),
             outline: Outline { entry: seed.entry, span: limit, ..Outline::default() },
         };
@@ -110,18 +114,24 @@ impl<'a> Explorer<'a> {
             self.obstruct(Obstacle::Unwind(problem));
         }
         let Some(address) = record.exceptions else { return };
-        let Some(exceptions) = ExceptionSites::read(image, record, address) else {
-            return self.obstruct(Obstacle::Unwind("its exception table cannot be read"));
-        };
-        for (code, pad) in exceptions.sites.iter().filter_map(|site| Some((site.code, site.landing_pad?))) {
+        let table = CallSites::read(image, record, address);
+        if table.as_ref().is_none_or(|table| table.actions(image).is_none()) {
+            self.obstruct(Obstacle::Unwind("its exception table cannot be read"));
+            self.outline.has_unknown_pads = table.is_none();
+        }
+        for (code, pad) in
+            table.iter().flat_map(|table| &table.sites).filter_map(|site| Some((site.code, site.landing_pad?)))
+        {
             if limit.contains(pad) {
                 self.start_block(pad);
                 self.landing_sites.push((code, pad));
             } else {
-                self.obstruct(Obstacle::Unwind("a landing pad is in another procedure"));
-                self.outline.labels.push(pad);
+                self.outline.jumps.push(pad);
+                self.outline.distant_pads.push((pad, code.start));
             }
         }
+        self.outline.distant_pads.sort_unstable();
+        self.outline.distant_pads.dedup_by_key(|&mut (pad, _)| pad);
     }
 
     fn run(mut self) -> Outline {
@@ -145,6 +155,9 @@ impl<'a> Explorer<'a> {
             outline.wants_second_look |= !outline.calls.is_empty();
         }
         outline.survey_blocks(self.decoder.as_mut());
+        outline.data_loads = Vec::new();
+        ties::of_return_addresses(self.known.image, self.decoder.as_mut(), &self.trail, &mut outline);
+        ties::of_signatures(self.decoder.as_mut(), &self.trail, &self.authentications, &mut outline);
         outline.wants_second_look |= outline.addresses.read.iter().any(|&read| outline.block_around(read).is_some());
         // A loop with no way out may be a trap for speculation, behind a call that returns elsewhere.
         outline.may_return |= outline.obstacle.is_some() || !self.has_dead_end;
@@ -161,16 +174,22 @@ impl<'a> Explorer<'a> {
     /// A table's proof must hold for all paths, so every jump is resolved again until no new path appears.
     fn follow_tables(&mut self) {
         let (mut edges, mut sweeps) = (self.trail.index_edges(), Sweeps::default());
+        // A table is given to the jumps that are not understood only once no other jump turns up for it.
+        let mut takes_unused_tables = false;
         for _ in 0..MOST_TABLE_ROUNDS {
-            let mut resolver = Resolver::new(
-                self.known,
-                &self.trail,
-                self.decoder.as_mut(),
-                &self.outline.addresses.read,
-                &mut sweeps,
-            );
+            let mut resolver =
+                Resolver::new(self.known, &self.trail, self.decoder.as_mut(), &self.outline, &mut sweeps);
             let jumps = self.indirect_jumps.clone();
-            let Some(resolutions) = resolver.resolve_all(&jumps, MOST_TABLE_EDGES) else { break };
+            let Some(mut resolutions) = resolver.resolve_all(&jumps, MOST_TABLE_EDGES) else { break };
+            let open = Vec::from_iter(resolutions.iter_mut().filter(|it| matches!(it, Resolution::Open)));
+            let unexplained = if open.is_empty() { Vec::new() } else { resolver.targets_of_unused_tables() };
+            if takes_unused_tables && !unexplained.is_empty() {
+                let edges = open.len() * unexplained.len();
+                if edges > MOST_TABLE_EDGES || self.known.image.work.spend(edges).is_err() {
+                    break;
+                }
+                open.into_iter().for_each(|resolution| *resolution = Resolution::Lands(unexplained.clone()));
+            }
             let findings = resolver.finish();
             let limit = self.trail.limit;
             for (&jump, resolution) in jumps.iter().zip(&resolutions) {
@@ -183,6 +202,9 @@ impl<'a> Explorer<'a> {
             self.follow_pending();
             let before = std::mem::replace(&mut edges, self.trail.index_edges());
             if before == edges && jumps.len() == self.indirect_jumps.len() {
+                if !unexplained.is_empty() && !std::mem::replace(&mut takes_unused_tables, true) {
+                    continue;
+                }
                 let outline = &mut self.outline;
                 for (&jump, resolution) in jumps.iter().zip(resolutions) {
                     resolution.record(jump, &findings.tables, outline);
@@ -244,6 +266,9 @@ impl<'a> Explorer<'a> {
                 return self.obstruct(Obstacle::UnknownInstruction(at));
             };
             let next = at + decoded.length.into();
+            if follows_call && decoded.flow == Flow::Return && decoded.length == 1 && self.extends_stack(at) {
+                return self.start_block(next);
+            }
             if decoded.class != Class::Ordinary {
                 self.note_class(at, &decoded, follows_call);
             }
@@ -279,6 +304,25 @@ impl<'a> Explorer<'a> {
         }
     }
 
+    /// Whether the return at `at` and the call before it extend a split stack. They then become one instruction.
+    #[cold]
+    fn extends_stack(&mut self, at: Address) -> bool {
+        let (image, decoder) = (self.known.image, self.decoder.as_mut());
+        let Some(call) = ties::stack_extension(decoder, &self.trail, at) else { return false };
+        if !self.trail.limit.contains(at + 1) {
+            return false;
+        }
+        let callee = decoder.decode(call).filter(|decoded| decoded.flow == Flow::Call).and_then(|it| it.reference);
+        let is_plain = callee.is_some() && !ties::resumes_with_variable_arguments(image, decoder, at + 1);
+        if is_plain && self.trail.lengthen(call, at) {
+            self.outline.ties.push(RawTie::StackExtension(call));
+            return true;
+        }
+        self.obstruct(Obstacle::ReturnAddressUsed(callee.unwrap_or(call)));
+        self.add_root(at + 1);
+        false
+    }
+
     fn note_class(&mut self, at: Address, decoded: &Decoded, follows_call: bool) {
         match decoded.class {
             Class::Unlikely => self.outline.has_unlikely_instruction = true,
@@ -288,6 +332,7 @@ impl<'a> Explorer<'a> {
                 self.outline.has_unlikely_instruction = true;
                 self.obstruct(Obstacle::UnmovableInstruction(at));
             }
+            Class::AuthenticatesWithAddress => self.authentications.push(at),
             Class::ManagesThreads => self.outline.manages_threads = true,
             _ => {}
         }

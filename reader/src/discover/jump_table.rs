@@ -70,8 +70,8 @@ pub struct Findings {
 pub struct Resolver<'a> {
     known: &'a Knowledge<'a>,
     slicer: Slicer<'a>,
-    /// The addresses in executable memory that the procedure loads from.
-    read_as_data: &'a [Address],
+    /// As far as it has been explored.
+    outline: &'a Outline,
     sweeps: &'a mut Sweeps,
     /// An interpreter has hundreds of jumps through one table.
     read: FxHashMap<(Address, EntryFormat, Bound), Option<Table>>,
@@ -86,12 +86,12 @@ impl<'a> Resolver<'a> {
         known: &'a Knowledge<'a>,
         trail: &'a Trail,
         decoder: &'a mut dyn Decoder,
-        read_as_data: &'a [Address],
+        outline: &'a Outline,
         sweeps: &'a mut Sweeps,
     ) -> Self {
         let slicer = Slicer::new(known.image, trail, decoder);
         let (read, used_after_jump, entries_read) = Default::default();
-        Self { known, slicer, read_as_data, sweeps, read, used_after_jump, entries_read, findings: Findings::default() }
+        Self { known, slicer, outline, sweeps, read, used_after_jump, entries_read, findings: Findings::default() }
     }
 
     pub fn finish(self) -> Findings {
@@ -111,9 +111,36 @@ impl<'a> Resolver<'a> {
         jumps.iter().map(resolve).collect()
     }
 
+    /// Where the tables of offsets lead that the procedure mentions, and that no jump was seen to use. Hardened code
+    /// masks a destination, which hides where it came from.
+    pub fn targets_of_unused_tables(&mut self) -> Vec<Address> {
+        let (image, limit) = (self.known.image, self.slicer.trail.limit);
+        let used = Vec::from_iter(self.read.values().flatten().map(Table::span));
+        let leads_here = |table: Address| {
+            let first = image.bytes_at(table).as_chunks().0.iter().take(4);
+            let targets = first.map(|&word| table.offset(i32::from_le_bytes(word).into()));
+            targets.take_while(|&target| image.is_code(target)).any(|target| limit.contains(target))
+        };
+        _ = image.work.spend(self.outline.data_references.len());
+        let mut tables = self.outline.data_references.clone();
+        tables.retain(|&table| table.0.is_multiple_of(4) && !image.is_code(table) && leads_here(table));
+        _ = image.work.spend(tables.len() * used.len());
+        tables.retain(|&table| !used.iter().any(|span| span.contains(table)));
+        tables.sort_unstable();
+        tables.dedup();
+        tables.into_iter().flat_map(|table| self.targets_of_offsets(table)).collect()
+    }
+
+    /// Where a table leads, if it is the usual kind: 32-bit offsets from its own start.
+    fn targets_of_offsets(&mut self, table: Address) -> Vec<Address> {
+        let format = EntryFormat { extension: Extension::sign(Width::W32), shift: 0, base: Some(table) };
+        let bound = Bound { highest: MOST_ENTRIES, is_checked: false, may_be_negative: false };
+        self.read_table(table, format, bound).iter().flat_map(Table::used_targets).collect()
+    }
+
     fn resolve(&mut self, jump: Address) -> Resolution {
         let Operation::IndirectJump(operand) = self.slicer.decoder.operation(jump) else { return Resolution::Open };
-        (self.slicer.has_guessed, self.slicer.has_left_block) = (false, false);
+        (self.slicer.has_guessed, self.slicer.has_left_block, self.slicer.has_read_entry) = (false, false, false);
         let values = self.slicer.operand(operand, Width::W64, jump, 0);
         // An earlier rewrite has judged the jumps that it moved. What they make of old addresses lands on its jumps.
         let was_moved = self.known.procedure_at(jump).is_some_and(|index| self.known.seeds[index].mapped.is_some());
@@ -131,7 +158,16 @@ impl<'a> Resolver<'a> {
                 Value::Constant(label) if self.slicer.trail.limit.contains(Address(label)) => {
                     labels.push(Address(label))
                 }
+                Value::Constant(label) if self.slicer.has_read_entry && self.known.image.is_code(Address(label)) => {
+                    labels.push(Address(label))
+                }
                 Value::Constant(_) => {}
+                // Data never runs, so this is a table's own address, plus an entry whose load was not seen.
+                Value::Indexed { base: Some(table @ 1..), shift: 0, .. }
+                    if !self.known.image.is_code(Address(table)) && !self.known.image.counts_from_base() =>
+                {
+                    labels.extend(self.targets_of_offsets(Address(table)));
+                }
                 other => is_computed |= !was_moved && self.slicer.is_near_code(other),
             }
         }
@@ -290,13 +326,17 @@ impl<'a> Resolver<'a> {
             };
             address = base;
         }
+        self.read_table(address, format, bound)
+    }
+
+    fn read_table(&mut self, address: Address, format: EntryFormat, bound: Bound) -> Option<Table> {
         if let Some(known) = self.read.get(&(address, format, bound)) {
             return known.clone();
         }
         let checked = (bound.is_checked && bound.highest < MOST_ENTRIES)
             .then(|| self.read_checked(address, format, bound.highest));
         let table = checked.flatten().or_else(|| self.read_unchecked(address, format, bound));
-        _ = image.work.spend(STEP * self.entries_read.take());
+        _ = self.known.image.work.spend(STEP * self.entries_read.take());
         // A table of whole procedures is an array of function pointers.
         let is_inside = |target: Address| self.slicer.trail.limit.contains(target) || !self.known.is_entry(target);
         let table = table.filter(|table| format.base.is_some() || table.used_targets().any(is_inside));
@@ -360,8 +400,12 @@ impl<'a> Resolver<'a> {
             let is_own = target.is_some_and(|target| limit.contains(target) || target == limit.end);
             let is_boundary = slot != address
                 && match &self.known.boundaries {
-                    // A whole address of one of our own instructions belongs to some table of ours in any case.
-                    Some(boundaries) => boundaries.binary_search(&slot).is_ok() && !(is_own && format.base.is_none()),
+                    // A whole address of one of our own instructions belongs to some table of ours in any case, and
+                    // no table starts where we load a single entry.
+                    Some(boundaries) => {
+                        boundaries.binary_search(&slot).is_ok()
+                            && !(is_own && (format.base.is_none() || self.is_only_loaded(slot)))
+                    }
                     None => !is_own,
                 };
             let is_sound = match target {
@@ -401,6 +445,14 @@ impl<'a> Resolver<'a> {
         Some(Table { address, format, anchor: None, targets, used, is_checked: false })
     }
 
+    /// Whether the procedure loads from an address, and never takes it.
+    fn is_only_loaded(&self, slot: Address) -> bool {
+        let count = |list: &[Address]| list.iter().filter(|&&other| other == slot).count();
+        _ = self.known.image.work.spend(self.outline.data_references.len() / 16);
+        let loads = count(&self.outline.data_loads);
+        loads != 0 && loads == count(&self.outline.data_references)
+    }
+
     fn starts_instruction(&mut self, address: Address) -> bool {
         let (known, trail) = (self.known, self.slicer.trail);
         if !address.0.is_multiple_of(known.image.architecture.instruction_alignment()) {
@@ -411,7 +463,7 @@ impl<'a> Resolver<'a> {
                 return trail.has_instruction(address);
             }
             // Constants in the code are often loaded in pairs, or wider.
-            if self.read_as_data.iter().any(|&read| Span::sized(read, 16).contains(address)) {
+            if self.outline.addresses.read.iter().any(|&read| Span::sized(read, 16).contains(address)) {
                 return false;
             }
             trail.limit.start

@@ -54,9 +54,37 @@ impl<'a> Mentions<'a> {
             }
             if address >= image.segments[0].span.start && image.is_constant(address) {
                 outline.data_references.push(address);
+                if decoded.class == Class::Ordinary && decoded.reference == Some(address) {
+                    outline.data_loads.push(address);
+                }
             }
         }
     }
+}
+
+/// The addresses in `wanted` that a procedure mentions. It is decoded again, so this is for rare questions.
+pub fn mentioned_in(image: &Image, outline: &Outline, wanted: Span) -> Vec<Address> {
+    let (decoder, mut uses) = (&mut *image.decoder(outline.entry), AddressUses::default());
+    if image.work.spend(outline.instruction_count).is_err() {
+        return Vec::new();
+    }
+    for block in outline.blocks.iter().map(|block| outline.block_span(block)) {
+        let mut at = block.start;
+        while let Some(decoded) = decoder.decode(at).filter(|_| at < block.end) {
+            match decoded.reference {
+                Some(page) if decoded.class == Class::TakesPage && wanted.overlaps(Span::sized(page, 4096)) => {
+                    address_use::note(image, decoder, at, &decoded, page, &mut uses);
+                }
+                Some(address) if decoded.class != Class::TakesPage && wanted.contains(address) => {
+                    uses.taken.push(address);
+                }
+                _ => {}
+            }
+            uses.taken.extend(decoded.constant.filter(|&it| !image.is_position_independent && wanted.contains(it)));
+            at += decoded.length.into();
+        }
+    }
+    uses.taken.into_iter().chain(uses.read).filter(|&address| wanted.contains(address)).collect()
 }
 
 #[cold]

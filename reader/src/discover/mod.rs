@@ -8,6 +8,7 @@ mod address_use;
 mod backtrack;
 mod bound;
 mod candidates;
+mod compared;
 mod entries;
 mod explore;
 mod focus;
@@ -15,15 +16,19 @@ mod jump_table;
 mod label_pointers;
 mod mentions;
 mod obstacles;
+mod origin;
 mod outline;
+mod parts;
 mod pointers;
 mod return_address;
 mod room;
 mod seeds;
+mod site_tables;
 mod skim;
 mod slice;
 mod stubs;
 mod sweep;
+mod ties;
 mod trail;
 mod v8;
 
@@ -33,7 +38,7 @@ use regraft_ir::{Address, Id, Span};
 use rustc_hash::FxHashSet;
 
 pub use entries::{Found, FoundProcedure};
-pub use outline::{Outline, RawBlock, Table};
+pub use outline::{Outline, RawBlock, RawTie, Table};
 pub use seeds::{Seed, record_for};
 pub use stubs::find_stubs;
 
@@ -60,6 +65,8 @@ pub fn procedures(image: &Image, focus: Option<&Focus>) -> Result<Found, Cause> 
             break;
         }
     }
+    discovery.follow_transfers()?;
+    pointers.add_sites(&mut discovery);
     discovery.follow_transfers()?;
     match discovery.focusing.as_ref().zip(focus) {
         Some((focusing, focus)) if !focusing.was_enough(&discovery, &pointers, focus) => {

@@ -1,10 +1,14 @@
 //! Reasons to leave a procedure alone that show only when the whole component is known.
 
+use rayon::prelude::*;
 use regraft_ir::{Address, Obstacle, Span, Width};
 
+use super::mentions::mentioned_in;
 use super::pointers::Pointers;
-use super::sweep::last_instruction;
-use super::{Discovery, Outline, return_address, v8};
+use super::sweep::{Sweeps, last_instruction};
+use super::ties::SIGNING_OFFSET;
+use super::{Discovery, Outline, compared, parts, return_address, v8};
+use crate::decode::Class;
 use crate::image::{Image, StoredPointer};
 use crate::runtimes;
 
@@ -15,11 +19,16 @@ pub fn find(discovery: &Discovery<'_>, pointers: &Pointers) -> Vec<Option<Obstac
     });
     let mut finder = Finder { discovery, image: discovery.known.image, obstacles: own.collect() };
 
+    finder.profiled_code();
     finder.v8_builtins();
     finder.text_relocations();
     finder.code_read_as_data();
     finder.restartable_sequences(&pointers.outside_tables);
     finder.listed_return_addresses(&pointers.outside_tables);
+    finder.listed_places(&pointers.sites);
+    finder.compared_addresses();
+    finder.signers_for_other_parts();
+    finder.unknown_landing_pads();
     finder.return_addresses();
     finder.local_unwinds();
     finder.other_parts_of_unknown_jumps();
@@ -55,6 +64,49 @@ impl<'a> Finder<'a> {
         }
     }
 
+    /// The process's entry has run before the profiler starts.
+    fn profiled_code(&mut self) {
+        if runtimes::is_profiled(self.image) {
+            for (index, _) in self.outlines().filter(|(_, outline)| Some(outline.entry) != self.image.entry) {
+                self.obstacles[index].get_or_insert(Obstacle::Profiled);
+            }
+        }
+    }
+
+    fn listed_places(&mut self, sites: &[Address]) {
+        for &site in sites {
+            self.obstruct(Span::sized(site, 1), &Obstacle::PlaceListed(site));
+        }
+    }
+
+    fn compared_addresses(&mut self) {
+        let discovery = self.discovery;
+        let comparing = discovery.outlines.par_iter().flatten();
+        let comparing = comparing.filter(|outline| !outline.may_be_junk && !outline.addresses.comparisons.is_empty());
+        let spans = comparing.map_init(Sweeps::default, |sweeps, outline| compared::spans(discovery, outline, sweeps));
+        for span in super::seeds::merged(spans.flatten_iter().collect()) {
+            self.obstruct(span, &Obstacle::AddressCompared(span.start));
+        }
+    }
+
+    /// One part of a function may authenticate its return address by the address at which another signed it.
+    fn signers_for_other_parts(&mut self) {
+        let image = self.image;
+        let unmovable = self.outlines().filter(|(_, outline)| outline.obstacle.is_some());
+        let signers = unmovable.flat_map(|(_, outline)| &outline.addresses.taken);
+        for signer in signers.map(|address| address.offset(-(SIGNING_OFFSET as i64))) {
+            if image.decoder(signer).decode(signer).is_some_and(|decoded| decoded.class == Class::SignsWithAddress) {
+                self.obstruct(Span::sized(signer, 1), &Obstacle::UnmovableInstruction(signer));
+            }
+        }
+    }
+
+    fn unknown_landing_pads(&mut self) {
+        for index in parts::near_unknown_pads(self.discovery) {
+            self.obstacles[index].get_or_insert(Obstacle::Unwind("a table that cannot be read may point into it"));
+        }
+    }
+
     fn v8_builtins(&mut self) {
         for blob in v8::blobs(self.discovery) {
             self.obstruct(blob, &Obstacle::V8Builtin);
@@ -69,10 +121,7 @@ impl<'a> Finder<'a> {
 
     fn code_read_as_data(&mut self) {
         let (known, image) = (&self.discovery.known, self.image);
-        let is_edge = |address: Address| {
-            image.code.iter().any(|code| code.start == address || code.end == address)
-                || image.segments.iter().any(|segment| segment.span.start == address || segment.span.end == address)
-        };
+        let is_edge = |address: Address| image.is_edge(address);
         let mut spans = Vec::new();
         for (_, outline) in self.outlines().filter(|(_, outline)| !outline.may_be_junk) {
             let uses = &outline.addresses;
@@ -106,19 +155,24 @@ impl<'a> Finder<'a> {
     }
 
     /// The kernel restarts a sequence by the addresses in its `struct rseq_cs`: version and flags, start, length, and
-    /// where to go instead, which follows a signature.
+    /// where to go instead, which follows a signature. With an unusual signature, it must be the sequence's own
+    /// procedure that hands the structure to the kernel.
     fn restartable_sequences(&mut self, stored: &[StoredPointer]) {
         const SIGNATURES: [u64; 2] = [0x5305_3053, 0xd428_bc00];
         const LONGEST: u64 = 1 << 16;
-        let (known, image) = (&self.discovery.known, self.image);
+        let (discovery, image) = (self.discovery, self.image);
         for &StoredPointer { slot, value: abort, .. } in stored.iter().filter(|pointer| pointer.slot.0 % 32 == 24) {
             let Some(start) = image.pointer_at(slot.offset(-16)).filter(|&start| image.is_code(start)) else {
                 continue;
             };
             let Some(length @ 1..LONGEST) = image.read(slot.offset(-8), Width::W64) else { continue };
             let is_signed = image.read(abort.offset(-4), Width::W32).is_some_and(|word| SIGNATURES.contains(&word));
+            let is_handed_over = |outline: &Outline| {
+                start + length <= outline.span.end
+                    && !mentioned_in(image, outline, Span::sized(slot.offset(-24), 1)).is_empty()
+            };
             if image.read(slot.offset(-24), Width::W32) == Some(0)
-                && (is_signed || !(known.is_entry(start) || known.is_entry(abort)))
+                && (is_signed || discovery.outline_at(start).is_some_and(is_handed_over))
             {
                 let obstacle = Obstacle::RestartableSequence(start);
                 self.obstruct(Span::sized(start, length), &obstacle);

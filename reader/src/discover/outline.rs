@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use regraft_ir::{Address, EntryFormat, Obstacle, Register, Span};
+use regraft_ir::{Address, EntryFormat, Obstacle, Operand, Register, Span};
 use smallvec::SmallVec;
 
 use super::sweep::skip_filler;
@@ -84,6 +84,26 @@ pub struct Dispatch {
     pub table: u32,
 }
 
+/// A [`Tie`](regraft_ir::Tie), by the addresses of its instructions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum RawTie {
+    ReturnAddress { user: Address, call: Address },
+    Signature { user: Address, signer: Address },
+    StackExtension(Address),
+}
+
+/// An instruction that compares an address of code with an unknown value, or subtracts it from one.
+#[derive(Clone, Copy, Debug)]
+pub struct Comparison {
+    pub at: Address,
+    pub address: Address,
+    /// The instruction that states the address.
+    pub stated_at: Address,
+    /// Whether it is certainly an address, and not an integer that looks like one.
+    pub is_certain: bool,
+    pub other: Operand,
+}
+
 /// What a procedure does with addresses in executable memory.
 #[derive(Clone, Debug, Default)]
 pub struct AddressUses {
@@ -99,6 +119,7 @@ pub struct AddressUses {
     pub measured: Vec<Span>,
     /// Pairs that it compares, as a loop from one to the other would.
     pub compared: Vec<Span>,
+    pub comparisons: Vec<Comparison>,
     /// It adds a constant to one of them.
     pub has_adjusted: bool,
 }
@@ -130,9 +151,14 @@ pub struct Outline {
     pub dispatches: Vec<Dispatch>,
     /// Calls of the next instruction, made to learn its address.
     pub own_address_calls: Vec<Address>,
+    /// Its landing pads in other procedures, sorted, each with a call that lands there.
+    pub distant_pads: Vec<(Address, Address)>,
+    pub ties: Vec<RawTie>,
     pub addresses: AddressUses,
     /// Addresses in constant data, where a table could start.
     pub data_references: Vec<Address>,
+    /// Those of them that it loads a word from, which may be one entry of a table. Dropped once it is explored.
+    pub data_loads: Vec<Address>,
     /// Addresses in the image's [`metadata`](crate::image::Image::metadata).
     pub mentioned_metadata: Vec<Address>,
     pub obstacle: Option<Obstacle>,
@@ -142,6 +168,8 @@ pub struct Outline {
     pub has_open_jump: bool,
     /// It has bytes that are no instruction, so some of the rest may be data as well.
     pub may_be_junk: bool,
+    /// Its exception table does not even show where exceptions land.
+    pub has_unknown_pads: bool,
     pub has_unlikely_instruction: bool,
     pub manages_threads: bool,
     /// A table's address was proved by following a register back through other blocks.

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::candidates::{self, Verdict};
 use super::seeds::merged;
 use super::sweep::{Place, Sweeps};
-use super::{Discovery, Outline, Seed};
+use super::{Discovery, Outline, Seed, site_tables};
 use crate::image::{Image, StoredPointer, SymbolKind};
 use crate::span_index::SpanIndex;
 
@@ -20,6 +20,8 @@ pub struct Pointers {
     pub exposed: FxHashMap<Address, Exposure>,
     /// Every address that may be pointed at or read, sorted. Such bytes are not padding.
     pub mentioned: Vec<Address>,
+    /// The places that the program [lists](super::site_tables), sorted.
+    pub sites: Vec<Address>,
 }
 
 impl Pointers {
@@ -44,7 +46,23 @@ impl Pointers {
                 found
             }));
         }
-        Self { stored, outside_tables: Vec::new(), exposed: FxHashMap::default(), mentioned: Vec::new() }
+        let (outside_tables, exposed, mentioned, sites) = Default::default();
+        Self { stored, outside_tables, exposed, mentioned, sites }
+    }
+
+    /// Finds the listed places, and has the code explored that only a patch leads to.
+    pub fn add_sites(&mut self, discovery: &mut Discovery<'_>) {
+        self.sites = site_tables::find(discovery, self);
+        let is_unexplored = |&site: &Address| {
+            let outline = discovery.outline_at(site);
+            outline.is_some_and(|outline| outline.span.contains(site) && outline.block_around(site).is_none())
+        };
+        let roots: Vec<Address> = self.sites.iter().copied().filter(is_unexplored).collect();
+        discovery.new_roots.extend(roots);
+        if !self.sites.is_empty() {
+            self.mentioned.extend(&self.sites);
+            self.mentioned.sort_unstable();
+        }
     }
 
     fn stored_outside_tables(&self, discovery: &Discovery<'_>) -> Vec<StoredPointer> {

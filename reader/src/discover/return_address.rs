@@ -3,10 +3,10 @@
 //! Merely having a return address, to log it or to ask which library it is in, works with the new one as well.
 
 use rayon::prelude::*;
-use regraft_ir::{Address, BinaryOperator, Flow, Memory, Obstacle, Operand, Operation, Register, RegisterSet, Span};
+use regraft_ir::{Address, BinaryOperator, Flow, Memory, Obstacle, Operand, Operation, Register};
 use rustc_hash::FxHashMap;
 
-use super::outline::AddressUses;
+use super::outline::{AddressUses, RawTie};
 use super::sweep::last_instruction;
 use super::{Discovery, Outline, address_use};
 use crate::decode::Decoder;
@@ -44,7 +44,11 @@ pub fn obstacles(discovery: &Discovery<'_>) -> Vec<Option<Obstacle>> {
         if outline.instruction_count < 8 && returns_from_signal(image, decoder, outline.entry) {
             return Some(Obstacle::SignalReturn);
         }
-        let mut callees = outline.calls.iter().map(|&(to, _)| to);
+        let extender = outline.ties.iter().find_map(|tie| match *tie {
+            RawTie::StackExtension(call) => decoder.decode(call)?.reference,
+            RawTie::ReturnAddress { .. } | RawTie::Signature { .. } => None,
+        });
+        let mut callees = outline.calls.iter().map(|&(to, _)| to).filter(|&to| Some(to) != extender);
         let misled = callees.find(|&to| match curious.get(&to) {
             Some(Use::FindsData) => true,
             Some(&Use::Returns(register)) => finds_data_after(image, decoder, outline, to, register),
@@ -55,7 +59,7 @@ pub fn obstacles(discovery: &Discovery<'_>) -> Vec<Option<Obstacle>> {
             },
             None => false,
         });
-        misled.or_else(|| stack_extender(decoder, outline)).map(Obstacle::ReturnAddressUsed)
+        misled.map(Obstacle::ReturnAddressUsed)
     };
     discovery
         .outlines
@@ -100,23 +104,6 @@ fn finds_data_after(
         let is_call = last_instruction(decoder, block)
             .is_some_and(|last| last.flow == Flow::Call && last.reference == Some(callee));
         is_call && uses_from(image, decoder, block.end, register) != (false, false)
-    })
-}
-
-/// The callee of a split-stack prologue, which calls the byte after its return address. It takes two sizes in `r10`
-/// and `r11`, and a one-byte return follows.
-fn stack_extender(decoder: &mut dyn Decoder, outline: &Outline) -> Option<Address> {
-    const SIZES: RegisterSet = RegisterSet::of(&[Register::general(10), Register::general(11)]);
-    let pairs =
-        outline.blocks.windows(2).filter(|pair| pair[1].size() == 1 && !pair[1].is_target() && pair[0].size() <= 32);
-    pairs.map(|pair| outline.block_span(&pair[0])).find_map(|block: Span| {
-        let call = last_instruction(decoder, block).filter(|last| last.flow == Flow::Call)?;
-        let (mut at, mut written) = (block.start, RegisterSet::NONE);
-        while at < block.end {
-            let (decoded, effects) = decoder.decode_with_effects(at)?;
-            (at, written) = (at + decoded.length.into(), written | effects.writes);
-        }
-        call.reference.filter(|_| written & SIZES == SIZES && decoder.operation(block.end) == Operation::Return)
     })
 }
 

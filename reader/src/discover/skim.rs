@@ -7,13 +7,13 @@ use super::{Knowledge, Outline, RawBlock};
 use crate::decode::Class;
 use crate::image::Image;
 use crate::limits::STEP;
-use crate::unwind::ExceptionSites;
+use crate::unwind::CallSites;
 
 /// An outline of one block, with the ways into `chosen` code and into the middle of other procedures.
 ///
 /// `None` if the procedure must be explored: it may jump to chosen code, or may have data among its instructions.
 pub fn procedure(known: &Knowledge<'_>, chosen: &[Span], span: Span) -> Option<Outline> {
-    if has_distant_landing_pad(known.image, span) {
+    if may_have_distant_landing_pad(known.image, span) {
         return None;
     }
     let is_chosen = |address: Address| Span::search(chosen, address, |&span| span).is_some();
@@ -30,7 +30,7 @@ pub fn procedure(known: &Knowledge<'_>, chosen: &[Span], span: Span) -> Option<O
         let decoded = decoder.decode(at).filter(|_| at < span.end)?;
         let next = at + decoded.length.into();
         match decoded.class {
-            Class::Unlikely | Class::Unmovable => return None,
+            Class::Unlikely | Class::Unmovable | Class::AuthenticatesWithAddress => return None,
             Class::ManagesThreads => outline.manages_threads = true,
             Class::TakesPage => has_other_base = true,
             Class::TakesAddress => has_other_base |= decoded.reference.is_some_and(|it| known.image.is_code(it)),
@@ -73,9 +73,11 @@ pub fn procedure(known: &Knowledge<'_>, chosen: &[Span], span: Span) -> Option<O
     Some(outline)
 }
 
-fn has_distant_landing_pad(image: &Image, span: Span) -> bool {
-    let sites = super::record_for(image, span.start).and_then(|it| ExceptionSites::read(image, it, it.exceptions?));
-    sites.is_some_and(|it| it.sites.iter().filter_map(|site| site.landing_pad).any(|pad| !span.contains(pad)))
+fn may_have_distant_landing_pad(image: &Image, span: Span) -> bool {
+    let table = super::record_for(image, span.start).and_then(|it| Some(CallSites::read(image, it, it.exceptions?)));
+    table.is_some_and(|table| {
+        table.is_none_or(|it| it.sites.iter().filter_map(|site| site.landing_pad).any(|pad| !span.contains(pad)))
+    })
 }
 
 /// Whether data that a procedure mentions could be a table of offsets from itself, with one that leads to `chosen` code.

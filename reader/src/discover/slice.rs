@@ -63,6 +63,8 @@ pub struct Slicer<'a> {
     pub has_guessed: bool,
     /// Set when a value was followed out of the block that uses it.
     pub has_left_block: bool,
+    /// Set when a constant was read from the image, as a table's entry is if its index is known.
+    pub has_read_entry: bool,
     /// How many are left.
     pub steps: usize,
     backtrack: Backtrack,
@@ -87,6 +89,7 @@ impl<'a> Slicer<'a> {
             decoder,
             has_guessed: false,
             has_left_block: false,
+            has_read_entry: false,
             steps: STEPS_PER_INSTRUCTION * trail.instruction_count,
             backtrack: Backtrack::default(),
         }
@@ -421,11 +424,28 @@ impl<'a> Slicer<'a> {
                     Value::Constant(slot) if extension.from == Width::W64 && self.image.is_code(Address(slot)) => {
                         self.image.pointer_at(Address(slot)).map_or(Value::Unknown, |to| Value::Constant(to.0))
                     }
+                    Value::Constant(slot) => self.fixed_entry(Address(slot), extension).unwrap_or(Value::Unknown),
                     _ => Value::Unknown,
                 },
             );
         }
         values
+    }
+
+    /// What a load from a known address gives, unless that is a pointer to a procedure or to data.
+    fn fixed_entry(&mut self, slot: Address, extension: Extension) -> Option<Value> {
+        let image = self.image;
+        let value = match extension.from {
+            _ if !image.is_constant(slot) => return None,
+            Width::W64 => {
+                let label = image.pointer_at(slot)?;
+                let around = image.unwind.covering(label).map_or(self.trail.limit, |record| record.code);
+                (around.contains(label) && label != around.start).then_some(label.0)?
+            }
+            width => extension.apply(image.read(slot, width)?),
+        };
+        self.has_read_entry = true;
+        Some(Value::Constant(value))
     }
 
     /// What is added to the address of a table of bytes is an index, whatever else is known about it.

@@ -86,6 +86,16 @@ impl Trail {
         self.instruction_count += 1;
     }
 
+    /// Makes the byte at `end` the last of the instruction before it, if nothing else leads there.
+    pub fn lengthen(&mut self, instruction: Address, end: Address) -> bool {
+        let can_grow = !self.is_target(end) && self.mark(instruction) & LENGTH < LENGTH;
+        if can_grow {
+            let (instruction, end) = (self.offset(instruction), self.offset(end));
+            (self.marks[instruction], self.marks[end]) = (self.marks[instruction] + 1, 0);
+        }
+        can_grow
+    }
+
     #[inline]
     pub fn start_block(&mut self, address: Address) {
         self.add_marks(address, STARTS_BLOCK);

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use object::LittleEndian as LE;
 use object::Object;
 use object::elf::{self, ProgramHeader64};
-use object::read::elf::{ElfFile64, ProgramHeader, SectionHeader};
+use object::read::elf::{ElfFile64, ElfSection64, ProgramHeader, SectionHeader};
+use regraft_ir::block_map::RETIRED_PREFIX;
 
 use super::{Sections, sizes};
 use crate::{FileBytes, ReadOptions};
@@ -62,9 +63,15 @@ pub fn find(
     places.find_map(|folder| open(folder.join(name), &|bytes| crc32fast::hash(bytes) == checksum))
 }
 
+/// A section of DWARF, also if a rewrite has hidden it from debuggers.
+pub fn dwarf_section<'a, 'f>(file: &'f ElfFile64<'a, LE>, name: &str) -> Option<ElfSection64<'a, 'f, LE>> {
+    file.section_by_name(name).or_else(|| file.section_by_name(&format!("{RETIRED_PREFIX}{name}")))
+}
+
 /// The link is a file's name and its checksum. Any folder in the name is dropped, since the file is untrusted.
 fn debug_link<'a>(sections: &Sections<'a>, file: &'a [u8]) -> Option<(&'a OsStr, u32)> {
-    let link = sections.section_by_name(LE, b".gnu_debuglink")?.1.data(LE, file).ok()?;
+    let names = ["", RETIRED_PREFIX].map(|prefix| format!("{prefix}.gnu_debuglink"));
+    let link = names.iter().find_map(|name| sections.section_by_name(LE, name.as_bytes()))?.1.data(LE, file).ok()?;
     let name = Path::new(OsStr::from_bytes(&link[..memchr::memchr(0, link)?])).file_name()?;
     Some((name, u32::from_le_bytes(*link.last_chunk()?)))
 }

@@ -1,5 +1,7 @@
 //! What the dynamic loader is told: relocations, imports, exports and initializers.
 
+use std::ops::Range;
+
 use object::LittleEndian as LE;
 use object::elf::{self, Dyn64, DynamicTag, Rela64, Sym64};
 use object::read::StringTable;
@@ -9,7 +11,7 @@ use regraft_ir::{Address, Architecture, Export, Import, Span, Width};
 
 use super::{Sections, sizes, symbols};
 use crate::Cause;
-use crate::image::{Image, StoredPointer};
+use crate::image::{Image, Segment, StoredPointer};
 use crate::limits::Allowance;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -48,10 +50,7 @@ struct Tables<'a> {
 impl<'a> Tables<'a> {
     /// As many items as the file holds from `address` on.
     fn items<T: Pod>(&self, image: &Image, address: Address) -> &'a [T] {
-        let bytes = image
-            .segment(address)
-            .and_then(|segment| self.file[segment.file.clone()].get((address - segment.span.start) as usize..));
-        let bytes = bytes.unwrap_or_default();
+        let bytes = mapped_from(image, address).and_then(|range| self.file.get(range)).unwrap_or_default();
         object::slice_from_bytes(bytes, bytes.len() / size_of::<T>()).map_or(&[], |(items, _)| items)
     }
 
@@ -84,6 +83,26 @@ impl<'a> Tables<'a> {
         let length = chains.get(last_chain.checked_sub(first)?..)?.iter().position(|hash| hash.get(LE) & 1 != 0)?;
         Some(last_chain + length + 1)
     }
+}
+
+/// The bytes of the file that are in memory from `address` on. The loader maps whole pages, and patchelf lets a table
+/// run on from one segment into the next.
+fn mapped_from(image: &Image, address: Address) -> Option<Range<usize>> {
+    const SMALLEST_PAGE: usize = 4096;
+    let first = image.segments.partition_point(|segment| segment.span.start <= address).checked_sub(1)?;
+    let bias = |segment: &Segment| segment.span.start.0.wrapping_sub(segment.file.start as u64);
+    let (own_bias, mut end) = (bias(&image.segments[first]), image.segments[first].file.start);
+    for segment in image.segments[first..].iter().take_while(|&segment| bias(segment) == own_bias) {
+        if segment.file.start / SMALLEST_PAGE * SMALLEST_PAGE > end {
+            break;
+        }
+        if segment.file.len() as u64 != segment.span.size() {
+            end = segment.file.end;
+            break;
+        }
+        end = segment.file.end.next_multiple_of(SMALLEST_PAGE).min(image.bytes.len());
+    }
+    Some(address.0.wrapping_sub(own_bias) as usize..end)
 }
 
 /// Fills in the image, and says whether it is marked as a position-independent program.

@@ -5,6 +5,7 @@ pub mod debug_file;
 mod dynamic;
 pub mod identify;
 mod linkage;
+pub mod mini_debug;
 pub mod sizes;
 pub mod symbols;
 
@@ -51,6 +52,7 @@ pub fn read(path: &Path, bytes: FileBytes, options: &ReadOptions, warnings: &mut
         protected: find(elf::PT_GNU_RELRO).unwrap_or_default(),
         relocated: Vec::new(),
         text_relocations: Vec::new(),
+        probe_points: probe_points(&sections, file),
         called_by_loader: Vec::new(),
         initializer: None,
         finalizer: None,
@@ -78,7 +80,8 @@ pub fn read(path: &Path, bytes: FileBytes, options: &ReadOptions, warnings: &mut
     symbols::add_static(&mut image, &sections, file, warnings);
     let original_build_id = image.block_maps.first().map(|map| map.input_build_id.clone());
     let build_id = original_build_id.or_else(|| debug_file::build_id(programs, file).map(<[u8]>::to_vec));
-    if let Some(debug) = debug_file::find(path, build_id.as_deref(), &sections, file, options, warnings)
+    let debug = debug_file::find(path, build_id.as_deref(), &sections, file, options, warnings);
+    if let Some(debug) = debug.or_else(|| mini_debug::unpack(&sections, file, warnings))
         && let Ok(sections) = FileHeader64::<LE>::parse(&*debug).and_then(|header| header.sections(LE, &*debug))
     {
         symbols::add_static(&mut image, &sections, &debug, warnings);
@@ -107,6 +110,16 @@ fn memory_span(program: &ProgramHeader64<LE>) -> Span {
     Span::sized(Address(program.p_vaddr(LE)), program.p_memsz(LE))
 }
 
+/// Each note of SystemTap's starts with the address of its probe.
+fn probe_points(sections: &Sections<'_>, file: &[u8]) -> Vec<Address> {
+    let notes = sections.section_by_name(LE, b".note.stapsdt").and_then(|(_, section)| section.notes(LE, file).ok()?);
+    let notes = notes.into_iter().flatten().map_while(Result::ok).filter(|note| note.name() == b"stapsdt");
+    let mut points =
+        Vec::from_iter(notes.filter_map(|note| Some(Address(u64::from_le_bytes(*note.desc().first_chunk()?)))));
+    points.sort_unstable();
+    points
+}
+
 fn metadata(programs: &[ProgramHeader64<LE>]) -> Vec<Span> {
     /// Code that walks the dynamic section starts within its first two entries.
     const DYNAMIC_START: u64 = 32;
@@ -131,8 +144,16 @@ fn segments(programs: &[ProgramHeader64<LE>], file_size: usize) -> Result<Vec<Se
         if size > span.size() || span.end.0 > HIGHEST_ADDRESS {
             return Err(Cause::Damaged("a segment has an impossible size or address"));
         }
-        if segments.last().is_some_and(|previous| previous.span.end > span.start) {
-            return Err(Cause::Damaged("its segments overlap or are out of order"));
+        if let Some(previous) = segments.last_mut().filter(|previous| previous.span.end > span.start) {
+            // patchelf makes segments that map the same bytes to the same place. The later one's rights hold there.
+            let kept = span.start - previous.span.start;
+            let agrees = previous.span.start < span.start
+                && previous.file.start as u64 + kept == offset
+                && previous.file.len() as u64 == previous.span.size();
+            if !agrees {
+                return Err(Cause::Damaged("its segments overlap or are out of order"));
+            }
+            (previous.span.end, previous.file.end) = (span.start, offset as usize);
         }
         let has = |flag: elf::ProgramFlags| program.p_flags(LE).0 & flag.0 != 0;
         let file = offset as usize..end as usize;

@@ -2,18 +2,19 @@
 
 use regraft_ir::{
     Address, Block, BlockId, BlockKind, Body, Flow, FrameId, Id, JumpTable, Obstacle, Operation, Span, TableId, Target,
+    Tie,
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Lifter;
 use super::frames::Frames;
 use crate::decode::{Class, Decoder};
-use crate::discover::{FoundProcedure, Outline, RawBlock, Table};
+use crate::discover::{FoundProcedure, Outline, RawBlock, RawTie, Table};
 
 /// Compilers align branch targets to at most this, unless asked.
 const HIGHEST_ALIGNMENT: u64 = 16;
 
-/// A code block's id is its index in the outline. Data blocks follow.
+/// A code block's id is its index in the outline. Then come those that lead to distant landing pads, and data blocks.
 pub fn lift(lifter: &Lifter, procedure: &FoundProcedure) -> Body {
     assert_ne!(procedure.obstacle, Some(Obstacle::OutOfFocus), "a procedure outside the focus is never lifted");
     let outline = &*procedure.outline;
@@ -22,19 +23,30 @@ pub fn lift(lifter: &Lifter, procedure: &FoundProcedure) -> Body {
     body.reserve_order(outline.instruction_count);
     let frames = match &lifter.image.unwind.windows {
         Some(windows) => windows.frames(&lifter.image, outline),
-        None => Frames::new(&lifter.image, outline.span, |address| outline.block_at(address).map(BlockId::new)),
+        None => Frames::new(&lifter.image, outline.span, |pad| {
+            let distant = || outline.distant_pads.binary_search_by_key(&pad, |&(pad, _)| pad).ok();
+            outline.block_at(pad).or_else(|| Some(outline.blocks.len() + distant()?)).map(BlockId::new)
+        }),
     };
     let table_users = outline
         .dispatches
         .iter()
         .flat_map(|dispatch| [dispatch.load, dispatch.jump].map(|at| (at, TableId::new(dispatch.table as usize))));
+    let points = &lifter.image.probe_points;
+    let points = &points[points.partition_point(|&point| point < outline.span.start)..];
     let mut lifting = Lifting {
+        probe_points: &points[..points.partition_point(|&point| point < outline.span.end)],
         lifter,
         procedure,
         outline,
         decoder: lifter.image.decoder(outline.entry),
         frames,
         table_users: table_users.collect(),
+        extensions: outline
+            .ties
+            .iter()
+            .filter_map(|&tie| if let RawTie::StackExtension(call) = tie { Some(call) } else { None })
+            .collect(),
         body,
     };
 
@@ -43,7 +55,9 @@ pub fn lift(lifter: &Lifter, procedure: &FoundProcedure) -> Body {
         let follows_gap = index > 0 && outline.blocks[index - 1].end() < block.offset;
         follows_filler = lifting.block(index, block, follows_filler || follows_gap);
     }
+    lifting.add_ways_to_distant_pads();
     lifting.add_data_blocks();
+    lifting.add_ties();
     let tables = outline.tables.iter().map(|table| lifting.table(table)).collect();
     let Lifting { mut body, frames, .. } = lifting;
     for entry in &procedure.entries {
@@ -64,6 +78,10 @@ struct Lifting<'a> {
     frames: Frames,
     /// The instructions that load from or jump through a table.
     table_users: FxHashMap<Address, TableId>,
+    /// The calls that take in the return after them.
+    extensions: FxHashSet<Address>,
+    /// Sorted.
+    probe_points: &'a [Address],
     body: Body,
 }
 
@@ -99,7 +117,8 @@ impl Lifting<'_> {
 
         let (mut at, mut last, mut filler) = (span.start, None, 0);
         while let Some((decoded, effects)) = (at < span.end).then(|| self.decoder.decode_with_effects(at)).flatten() {
-            let (bytes, frame) = (Span::sized(at, decoded.length.into()), self.frames.at(at));
+            let length = decoded.length + u8::from(!self.extensions.is_empty() && self.extensions.contains(&at));
+            let (bytes, frame) = (Span::sized(at, length.into()), self.frames.at(at));
             let table = if self.table_users.is_empty() { None } else { self.table_users.get(&at) };
             let is_link = decoded.flow == Flow::Call && self.outline.own_address_calls.contains(&at);
             let target =
@@ -114,7 +133,8 @@ impl Lifting<'_> {
                 _ if is_link => self.body.replace(instruction, Operation::Link, target),
                 _ => {}
             }
-            filler = if decoded.class == Class::Filler { filler + 1 } else { 0 };
+            let is_filler = decoded.class == Class::Filler && self.probe_points.binary_search(&at).is_err();
+            filler = if is_filler { filler + 1 } else { 0 };
             self.body.append(id, instruction);
             (at, last) = (bytes.end, Some(decoded).filter(|_| !is_link));
         }
@@ -143,6 +163,38 @@ impl Lifting<'_> {
         filler != 0
     }
 
+    /// A procedure's new exception table lands in its own code, from where a jump leads on.
+    fn add_ways_to_distant_pads(&mut self) {
+        for &(pad, call) in &self.outline.distant_pads {
+            let frame = self.frames.at(call);
+            let block = self.body.push_block(Block::added(frame));
+            self.body.blocks[block].next = Some(self.lifter.destination(pad));
+            if self.lifter.image.decoder(pad).decode(pad).is_some_and(|first| first.class == Class::BranchTarget) {
+                let mark = self.body.make(Operation::BranchTarget, None, frame);
+                self.body.append(block, mark);
+            }
+        }
+    }
+
+    fn add_ties(&mut self) {
+        if self.outline.ties.is_empty() && self.probe_points.is_empty() {
+            return;
+        }
+        let body = &self.body;
+        let instructions = body.code_blocks().flat_map(|block| body.instructions(block));
+        let ids: FxHashMap<_, _> = instructions.filter_map(|&id| Some((body.original_bytes(id)?.start, id))).collect();
+        let id = |address: Address| ids.get(&address).copied();
+        let tie = |tie: &RawTie| {
+            Some(match *tie {
+                RawTie::ReturnAddress { user, call } => Tie::ReturnAddress { user: id(user)?, call: id(call)? },
+                RawTie::Signature { user, signer } => Tie::Signature { user: id(user)?, signer: id(signer)? },
+                RawTie::StackExtension(call) => Tie::StackExtension(id(call)?),
+            })
+        };
+        let points = self.probe_points.iter().filter_map(|&point| id(point).map(Tie::ProbePoint));
+        self.body.ties = self.outline.ties.iter().filter_map(tie).chain(points).collect();
+    }
+
     fn add_data_blocks(&mut self) {
         let outline = self.outline;
         let before = self.body.blocks.len();
@@ -153,7 +205,7 @@ impl Lifting<'_> {
         }
         if self.body.blocks.len() != before {
             let Body { layout, blocks, .. } = &mut self.body;
-            layout.sort_by_key(|&block| blocks[block].address());
+            layout.sort_by_key(|&block| blocks[block].address().unwrap_or(Address(u64::MAX)));
         }
     }
 

@@ -8,7 +8,7 @@ use regraft_ir::{Address, BlockId, CallSite, Frame, FrameId, Id, Row, Span, Unwi
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use crate::image::Image;
-use crate::unwind::{ExceptionSites, Site, for_each_row};
+use crate::unwind::{CallSites, Site, for_each_row};
 
 /// A row that equal ones share, among those that this thread has seen lately.
 pub fn shared_row(row: &Row) -> Arc<Row> {
@@ -57,8 +57,8 @@ impl Frames {
             }
         });
         let Ok(expressions) = expressions else { return none() };
-        let exceptions = record.exceptions.and_then(|address| ExceptionSites::read(image, record, address));
-        let (sites, exceptions) = exceptions.map(|exceptions| (exceptions.sites, exceptions.table)).unzip();
+        let exceptions = record.exceptions.and_then(|address| CallSites::read(image, record, address));
+        let (exceptions, sites) = exceptions.and_then(|read| Some((read.actions(image)?, read.sites))).unzip();
         let sites: Vec<Site> = sites.unwrap_or_default();
 
         let mut boundaries: Vec<Address> = row_changes.iter().map(|&(address, _)| address).collect();

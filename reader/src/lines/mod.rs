@@ -69,8 +69,9 @@ impl Lines {
 
     pub(crate) fn within(bytes: &FileBytes) -> Option<Self> {
         let file = ElfFile64::<object::LittleEndian>::parse(bytes).ok()?;
-        file.section_by_name(SectionId::DebugLine.name())?;
-        let find = |id: SectionId| Some((id, file.section_by_name(id.name())?.compressed_file_range().ok()?));
+        let section = |id: SectionId| elf::debug_file::dwarf_section(&file, id.name());
+        section(SectionId::DebugLine)?;
+        let find = |id: SectionId| Some((id, section(id)?.compressed_file_range().ok()?));
         let ranges: Vec<_> = SECTIONS.into_iter().filter_map(find).collect();
         let unpacked = ranges.iter().map(|(_, range)| range.uncompressed_size).fold(0, u64::saturating_add);
         if unpacked > UNPACKED_BYTES + BEST_COMPRESSION * bytes.len() as u64 {

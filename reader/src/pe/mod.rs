@@ -74,6 +74,7 @@ pub fn read(path: &Path, bytes: FileBytes, options: &ReadOptions, warnings: &mut
         protected: Span::default(),
         relocated: Vec::new(),
         text_relocations: Vec::new(),
+        probe_points: Vec::new(),
         called_by_loader: entry.into_iter().collect(),
         initializer: None,
         finalizer: None,

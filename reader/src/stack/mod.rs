@@ -19,7 +19,7 @@ pub use registers::Registers;
 pub use rules::Step;
 pub use symbols::Named;
 
-use crate::elf::{debug_file, debug_file_of, identify, sizes};
+use crate::elf::{debug_file, debug_file_of, identify, mini_debug, sizes};
 use crate::{FileBytes, Lines, ReadOptions};
 
 /// The memory of the process whose stack is walked.
@@ -58,7 +58,8 @@ impl CodeFile {
         let (header, architecture) = identify::header(&bytes).ok()?;
         sizes::check(&bytes).ok()?;
         let segments = header.program_headers(LE, &*bytes).ok()?.to_vec();
-        let debug = debug_file_of(path, &bytes, options);
+        let debug = debug_file_of(path, &bytes, options)
+            .or_else(|| mini_debug::unpack(&sections(&bytes), &bytes, &mut Vec::new()));
         Some(Self { bytes, debug, architecture, segments, symbols: OnceLock::new(), indexes: Default::default() })
     }
 

@@ -12,6 +12,8 @@ use crate::image::Image;
 use crate::limits::STEP;
 
 const MOST_TYPES: u64 = 1 << 16;
+/// How many call sites are paid for together.
+const SITES_AT_ONCE: usize = 64;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Site {
@@ -20,39 +22,96 @@ pub struct Site {
     pub action: u32,
 }
 
-pub struct ExceptionSites {
-    /// Sorted and apart.
-    pub sites: Vec<Site>,
-    pub table: ExceptionTable,
-}
-
 /// Where the type table ends, and how its entries are written.
 type Types = Option<(Address, DwEhPe)>;
 
-impl ExceptionSites {
-    pub fn read(image: &Image, record: &Record, address: Address) -> Option<Self> {
+/// The first part of a table, which says where exceptions land.
+pub struct CallSites<'a> {
+    /// Sorted and apart.
+    pub sites: Vec<Site>,
+    header: Header<'a>,
+}
+
+struct Header<'a> {
+    /// What the offsets of landing pads count from.
+    pad_base: Address,
+    types: Types,
+    site_encoding: DwEhPe,
+    sites: Fields<'a>,
+    actions: Fields<'a>,
+}
+
+impl<'a> Header<'a> {
+    fn read(image: &'a Image, record: &Record, address: Address) -> Option<Self> {
         let mut fields = Fields::new(address, image.bytes_at(address));
-        let encoding = fields.encoding()?;
-        let pad_base = if encoding.is_absent() { record.code.start } else { fields.pointer(encoding)??.address };
+        let pad_base = read_pad_base(image, record, &mut fields)?;
         let encoding = fields.encoding()?;
         let types = if encoding.is_absent() { None } else { Some((fields.unsigned()?, encoding)) };
         let types: Types = types.map(|(distance, encoding)| (fields.address() + distance, encoding));
-        let (encoding, length) = (fields.encoding()?, fields.number()?);
-        let mut listed = fields.split(length)?;
-        image.work.spend(length).ok()?;
+        let (site_encoding, length) = (fields.encoding()?, fields.number()?);
+        Some(Self { pad_base, types, site_encoding, sites: fields.split(length)?, actions: fields })
+    }
+}
 
+fn read_pad_base(image: &Image, record: &Record, fields: &mut Fields<'_>) -> Option<Address> {
+    let encoding = fields.encoding()?;
+    if encoding.is_absent() {
+        return Some(record.code.start);
+    }
+    let place = fields.address();
+    let base = match encoding.application() {
+        dw::DW_EH_PE_funcrel => record.code.start + fields.value(encoding)?,
+        dw::DW_EH_PE_absptr if image.is_position_independent => fields.value(encoding).and(image.pointer_at(place))?,
+        // BOLT gives 0, and then whole addresses.
+        _ => fields.pointer(encoding)?.map_or(Address(0), |pointer| pointer.address),
+    };
+    if encoding.is_indirect() { image.pointer_at(base) } else { Some(base) }
+}
+
+impl<'a> CallSites<'a> {
+    pub fn read(image: &'a Image, record: &Record, address: Address) -> Option<Self> {
+        let header = Header::read(image, record, address)?;
+        let (mut listed, encoding) = (header.sites, header.site_encoding);
+        // LLVM gives the parts of a function one list of actions, and each part's sites are said to reach that far.
+        // They really end at the next part's header, which is alike, and may be aligned.
+        let first_byte = image.bytes_at(address).first();
+        let is_part_at = |rest: &Fields<'_>, next: Address| {
+            let (padding, after) = rest.0.split_at(rest.0.len().min((next - rest.address()) as usize));
+            after.first() == first_byte
+                && padding.iter().all(|&byte| byte == 0)
+                && Header::read(image, record, next).is_some_and(|other| {
+                    (other.actions.address(), other.types) == (header.actions.address(), header.types)
+                })
+        };
+        let is_next_part =
+            |rest: &Fields<'_>| is_part_at(rest, rest.address()) || is_part_at(rest, rest.address().align_up(4));
         let mut sites: Vec<Site> = Vec::new();
-        while !listed.is_empty() {
+        while !listed.is_empty() && !is_next_part(&listed) {
+            if sites.len() % SITES_AT_ONCE == SITES_AT_ONCE - 1 {
+                image.work.spend(STEP * SITES_AT_ONCE).ok()?;
+            }
             let code = Span::sized(record.code.start + listed.value(encoding)?, listed.value(encoding)?);
             let landing_pad =
-                Some(listed.value(encoding)?).filter(|&offset| offset != 0).map(|offset| pad_base + offset);
-            if code.end > record.code.end || code.start < sites.last().map_or(record.code.start, |last| last.code.end) {
+                Some(listed.value(encoding)?).filter(|&offset| offset != 0).map(|offset| header.pad_base + offset);
+            if code.end > record.code.end
+                || code.start < sites.last().map_or(record.code.start, |last| last.code.end)
+                || landing_pad.is_some_and(|pad| !record.code.contains(pad) && !image.is_code(pad))
+            {
                 return None;
             }
             sites.push(Site { code, landing_pad, action: listed.number()? });
         }
-        let table = read_actions(image, fields.0, types, &sites)?;
-        Some(Self { sites, table })
+        Some(Self { sites, header })
+    }
+
+    /// Where the landing pads of a table count from, even if no more of it can be read.
+    pub fn pad_base(image: &Image, record: &Record, address: Address) -> Option<Address> {
+        read_pad_base(image, record, &mut Fields::new(address, image.bytes_at(address)))
+    }
+
+    /// The rest of the table.
+    pub fn actions(&self, image: &Image) -> Option<ExceptionTable> {
+        read_actions(image, self.header.actions.0, self.header.types, &self.sites)
     }
 }
 

@@ -8,6 +8,6 @@ mod fields;
 mod records;
 mod rules;
 
-pub use exceptions::{ExceptionSites, Site};
+pub use exceptions::{CallSites, Site};
 pub use records::{Record, Records};
 pub use rules::{DEPENDS_ON_ADDRESS, for_each_row};

@@ -1,5 +1,8 @@
 // `__morestack` calls the byte after its return address, on a new stack.
 //@ build: gcc -O2 -fsplit-stack -fuse-ld=gold
+//@ build: gcc -O0 -fsplit-stack -fuse-ld=gold -no-pie
+//@ build: clang-19 -O2 -fsplit-stack -fuse-ld=gold
+//@ entered: descend=20001 main=1
 #include "hazard.h"
 
 APART long descend(long depth) {

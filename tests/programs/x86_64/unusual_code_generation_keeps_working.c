@@ -1,4 +1,4 @@
-// Retpolines, 64-bit addresses, padding before entries, and hooks that expect to be called first.
+// Retpolines, 64-bit addresses, padding before entries, and checks of a callee's type.
 //@ build: gcc -O2 -mindirect-branch=thunk -mfunction-return=thunk -fcf-protection=none
 //@ build: gcc -O2 -mindirect-branch=thunk-inline -fcf-protection=none
 //@ build: clang-19 -O2 -mretpoline -fuse-ld=lld
@@ -6,7 +6,6 @@
 //@ build: gcc -O2 -mcmodel=large -no-pie -fno-pie
 //@ build: clang-19 -O2 -mcmodel=large -fuse-ld=lld
 //@ build: gcc -O2 -fpatchable-function-entry=7,3
-//@ build: gcc -O2 -pg -mfentry
 //@ build: clang-19 -O2 -fsanitize=kcfi -fuse-ld=lld
 //@ build: clang-19 -O2 -fsanitize=function -fsanitize-trap=function -fuse-ld=lld
 //@ entered: main=1

@@ -10,9 +10,12 @@ mod diagnosis;
 mod differential;
 mod elf_tools;
 mod inspect;
+mod known_addresses;
 mod limits;
 mod live;
+mod loaders;
 mod names;
+mod other_editors;
 mod output_file;
 mod ready;
 mod reflection;
@@ -50,7 +53,10 @@ fn main() -> ExitCode {
         data_folder::claims(),
         elf_tools::claims(),
         inspect::claims(),
+        known_addresses::claims(),
+        loaders::claims(),
         names::claims(),
+        other_editors::claims(),
         output_file::claims(),
         ready::claims(),
         report::claims(),

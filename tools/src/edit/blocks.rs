@@ -92,13 +92,15 @@ impl<'p> Block<'p> {
         self.procedure.rearrange(|body| body.blocks[self.id].alignment = bytes)
     }
 
-    /// Whether it can be [moved](Self::move_to): it uses no jump table, and has no part in catching exceptions.
+    /// Whether it can be [moved](Self::move_to): it uses no jump table, has no part in catching exceptions, and
+    /// holds no instruction that others know by its address.
     pub fn is_movable(self) -> bool {
         let body = self.procedure.body();
         let has_exceptions = body.unwind.as_ref().is_some_and(|unwind| unwind.personality.is_some());
         let stays = |&id: &regraft_ir::InstructionId| {
             matches!(body.target(id), Some(Lowered::Table(_)))
                 || (has_exceptions && body.instruction(id).flow.is_call())
+                || body.is_tied(id)
         };
         // Windows' handlers see every instruction.
         let is_listed = body.unwind.as_ref().is_some_and(|it| it.handler.is_some() || !it.long_jump_returns.is_empty());
@@ -176,9 +178,9 @@ impl<'p> Procedure<'p> {
     fn check_movable(self, blocks: &[Block<'p>]) -> Result<()> {
         self.own_blocks(blocks.iter().copied())?;
         match blocks.iter().find(|block| !block.is_movable()) {
-            Some(block) => {
-                Err(block.breaks("a block that uses a jump table or handles exceptions stays in its procedure"))
-            }
+            Some(block) => Err(block.breaks(
+                "a block that uses a jump table, handles exceptions or is known by its address stays in its procedure",
+            )),
             None if blocks.is_empty() => Err(Error::invalid(format!("no block of '{self:?}' was given to move"))),
             None => self.component.unit_mut().edit(self.id).map(drop),
         }

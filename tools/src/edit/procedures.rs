@@ -54,6 +54,9 @@ impl<'p> Procedure<'p> {
                 "cannot copy '{self:?}': its computed jumps would lead to the original"
             )));
         }
+        if self.ir().body().ties.iter().any(|tie| tie.bound().next().is_some()) {
+            return Err(Error::invalid(format!("cannot copy '{self:?}': it depends on the addresses of its own code")));
+        }
         let blocks = copy.body().blocks.len();
         let id = self.component.unit_mut().push_procedure(copy);
         Ok(ProcedureCopy { original: self, copy: self.component.handle(id), blocks })

@@ -3,7 +3,7 @@
 use regraft_ir::{Address, Target};
 
 use super::branch;
-use super::words::{ADD_IMMEDIATE, ADRP, WIDE, fields};
+use super::words::{ADD_IMMEDIATE, ADRP, NOP, WIDE, fields};
 use crate::assembler::Assembler;
 use crate::machine::{BranchForm, FieldKind};
 
@@ -21,6 +21,9 @@ pub const SCALED_OFFSET: FieldKind = FieldKind(3);
 pub fn put(code: &mut Assembler, word: u32, kind: FieldKind, target: Target) {
     code.word(word);
     code.field(4, kind, target);
+    if kind == PAGE && code.avoids_risky_sequences {
+        code.word(NOP);
+    }
 }
 
 #[inline]

@@ -2,6 +2,7 @@
 
 mod branch;
 mod encode;
+mod erratum;
 pub mod field;
 mod imitate;
 mod memory;
@@ -118,6 +119,15 @@ impl Machine for Aarch64 {
     ) -> Result<(), Unencodable> {
         let word = first_word(bytes).ok_or_else(|| Unencodable::Bytes(bytes.to_vec()))?;
         relocate::operand(code, word, target, live)
+    }
+
+    fn restate(&self, code: &mut Assembler, bytes: &[u8], target: Target) -> Option<()> {
+        field::put_address(code, u32::from_le_bytes(*bytes.first_chunk()?) & 31, target);
+        Some(())
+    }
+
+    fn risky_at_page_end(&self, code: &[u8]) -> Vec<u32> {
+        erratum::sequences(code)
     }
 
     /// Reaching a copy would take more instructions than landing on a jump in the old code, so the reader makes

@@ -42,11 +42,27 @@ impl<'a> Input<'a> {
     }
 
     pub fn offset_of(&self, span: Span) -> Option<u64> {
-        self.of_kind(elf::PT_LOAD).find_map(|load| {
+        let within = |load: &ProgramHeader64<LE>| {
             let filled = Span::sized(Address(load.p_vaddr(LE)), load.p_filesz(LE));
             (filled.contains(span.start) && span.end <= filled.end)
                 .then(|| load.p_offset(LE).wrapping_add(span.start - filled.start))
-        })
+        };
+        self.of_kind(elf::PT_LOAD).find_map(within).or_else(|| self.offset_across_segments(span))
+    }
+
+    /// The loader maps whole pages, and patchelf lets a table run on from one segment into the next.
+    fn offset_across_segments(&self, span: Span) -> Option<u64> {
+        const SMALLEST_PAGE: u64 = 4096;
+        let bias_at = |address: Address| {
+            let is_mapping = |load: &&ProgramHeader64<LE>| {
+                let filled = Span::sized(Address(load.p_vaddr(LE)), load.p_filesz(LE));
+                load.p_filesz(LE) == load.p_memsz(LE)
+                    && Span::new(filled.start, filled.end.align_up(SMALLEST_PAGE)).contains(address)
+            };
+            self.of_kind(elf::PT_LOAD).filter(is_mapping).last().map(|it| it.p_vaddr(LE).wrapping_sub(it.p_offset(LE)))
+        };
+        let bias = bias_at(span.start).filter(|&bias| bias_at(span.end.offset(-1)) == Some(bias))?;
+        Some(span.start.0.wrapping_sub(bias))
     }
 
     pub fn bytes_at(&self, span: Span) -> Option<&'a [u8]> {

@@ -1,6 +1,8 @@
 //! ELF files. The input's bytes stay where they are, and new segments and tables follow them.
 
+mod debugging;
 mod input;
+mod interpreter;
 mod loader;
 mod program_headers;
 mod sections;
@@ -39,13 +41,27 @@ impl Placement {
 
 /// Where new code starts at the latest, whatever a tool adds.
 pub fn latest_start(component: &Component, file: &[u8]) -> Result<Address, WriteError> {
-    let input = Input::parse(file)?;
+    let prepared = prepared(component, file)?;
+    let input = Input::parse(prepared.as_deref().unwrap_or(file))?;
     Ok(Growth::plan(&input, &component.pinned_metadata, true)
         .place(&input, component.architecture.largest_page())
         .address)
 }
 
 pub fn write<'a>(component: &Component, file: &'a [u8], machine: &dyn Machine) -> Result<Output<'a>, WriteError> {
+    let Some(prepared) = prepared(component, file)? else { return write_after(component, file, machine) };
+    let mut bytes = write_after(component, &prepared, machine)?.into_bytes();
+    bytes.extend(Input::parse(file)?.payload());
+    Ok(Output::whole(bytes, None, Vec::new()))
+}
+
+/// What to take for the input, if nothing can follow that as it is.
+fn prepared(component: &Component, file: &[u8]) -> Result<Option<Vec<u8>>, WriteError> {
+    let input = Input::parse(file)?;
+    Ok(interpreter::with_stored_zeros(&input, input.page().max(component.architecture.largest_page())))
+}
+
+fn write_after<'a>(component: &Component, file: &'a [u8], machine: &dyn Machine) -> Result<Output<'a>, WriteError> {
     let input = Input::parse(file)?;
     let is_writable = |data: &Data| match &data.contents {
         Contents::Variable { bytes, .. } => !bytes.is_empty(),

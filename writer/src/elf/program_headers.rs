@@ -4,6 +4,8 @@
 //! then *evicted* to the new read-only segment: the interpreter's name, notes, and the loader's own tables, if all
 //! of it is found only through headers. Otherwise the table moves there itself, at the file offset that kernels
 //! before 5.18 assume when they tell a program where its headers are.
+//!
+//! Room for one more entry stays free. patchelf adds one, and takes the first section for the one that is in its way.
 
 use std::ops::Range;
 
@@ -58,7 +60,9 @@ impl Growth {
         let first = input.of_kind(elf::PT_LOAD).next();
         let bias = first.map_or(0, |load| load.p_vaddr(LE).wrapping_sub(load.p_offset(LE)));
         let start = input.header.e_phoff(LE);
-        let wanted = start + size_of_val(input.programs) as u64..start + table_size;
+        let is_editable = !input.sections.is_empty() && input.of_kind(elf::PT_DYNAMIC).next().is_some();
+        let spare = if is_editable { ENTRY_SIZE } else { 0 };
+        let wanted = start + size_of_val(input.programs) as u64..start + table_size + spare;
         let evicted = first
             .filter(|load| load.p_offset(LE) == 0)
             .and_then(|load| eviction(input, wanted, bias, load.p_filesz(LE)))

@@ -3,8 +3,10 @@
 use object::elf::{self, FileHeader64, SectionFlags, SectionHeader64, SectionType};
 use object::read::elf::{FileHeader, SectionHeader};
 use object::{LittleEndian as LE, U32, U64};
+use regraft_ir::block_map::RETIRED_PREFIX;
 use regraft_ir::{Address, Component, Span};
 
+use super::debugging::Overwritten;
 use super::input::Input;
 use super::loader::Tables;
 use super::program_headers::Evicted;
@@ -69,6 +71,9 @@ pub fn write(
         return Err(WriteError::TooManySections(MOST_SECTIONS));
     }
     let mut table = Table { headers: input.sections.iter().copied().collect(), names: names.to_vec() };
+    let overwritten = Overwritten::new(&addition.jumps, component.architecture);
+    overwritten.move_probe_points(input, &addition.probe_points, pieces);
+    let is_stale = overwritten.stale_sections(input);
     for (index, section) in input.sections.iter().enumerate() {
         let name = input.sections.section_name(LE, section).unwrap_or_default();
         if matches!(name, b".eh_frame" | b".eh_frame_hdr") {
@@ -76,6 +81,9 @@ pub fn write(
             table.headers[index].sh_type.set(LE, elf::SHT_PROGBITS);
         }
         let is_loaded = section.sh_flags(LE).0 & elf::SHF_ALLOC.0 != 0;
+        if !is_loaded && is_stale(name) {
+            table.headers[index].sh_name = table.name(&[RETIRED_PREFIX.as_bytes(), name].concat());
+        }
         if let Some(new) = evicted.new_address(Address(section.sh_addr(LE))).filter(|_| is_loaded) {
             table.put(index, Span::sized(new, section.sh_size(LE)), placement.offset_of(new));
         }
@@ -112,7 +120,7 @@ pub fn write(
         table.put(index, addition.zeroed, placement.offset_of(place));
     }
 
-    let symbols = symbols::extend(input, component, &addition.symbols, code_index as u16, evicted);
+    let symbols = symbols::extend(input, component, &addition.symbols, code_index as u16, evicted, &overwritten);
     let symbols_index = symbols.replaces.unwrap_or_else(|| table.add(".symtab", elf::SHT_SYMTAB, 0, 8));
     // Some linkers keep the names of symbols and of sections in one table.
     let old_strings = symbols.replaces.map(|index| table.headers[index].sh_link(LE) as usize);

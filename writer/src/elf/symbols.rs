@@ -5,6 +5,7 @@ use object::read::elf::{SectionHeader, Sym};
 use object::{LittleEndian as LE, U16, U32, U64};
 use regraft_ir::{Address, Change, Component, Span};
 
+use super::debugging::Overwritten;
 use super::input::Input;
 use super::program_headers::Evicted;
 use crate::link::Symbol;
@@ -24,6 +25,7 @@ pub fn extend(
     new: &[Symbol],
     code_section: u16,
     evicted: &Evicted,
+    overwritten: &Overwritten,
 ) -> Symbols {
     let old = input.sections.iter().enumerate().find(|(_, section)| section.sh_type(LE) == elf::SHT_SYMTAB).and_then(
         |(index, section)| {
@@ -44,6 +46,12 @@ pub fn extend(
         let is_evicted = section.is_some_and(|section| evicted.old.contains(Address(section.sh_addr(LE))));
         let value = Address(symbol.st_value(LE));
         symbol.st_value.set(LE, evicted.new_address(value).filter(|_| is_evicted).unwrap_or(value).0);
+        let is_code = section.is_some_and(|section| section.sh_flags(LE).0 & elf::SHF_EXECINSTR.0 != 0);
+        if let Some(new) = overwritten.new_place(value).filter(|_| is_code) {
+            symbol.st_value.set(LE, new.0);
+            symbol.st_size.set(LE, 0);
+            symbol.st_shndx.set(LE, SymbolSection(code_section));
+        }
     }
 
     // Relocations that a linker was told to keep refer to symbols by number, so then none may be inserted.

@@ -71,6 +71,7 @@ impl<'a> Unplaced<'a> {
         for fragment in &self.fragments {
             let tables = component.procedures[fragment.procedure].body().tables.values();
             code += tables.iter().map(|table| 8 * (table.targets.len() as u64 + 2)).sum::<u64>();
+            code += fragment.most_shift();
             code += fragment.unwind.as_ref().map_or(0, FragmentUnwind::most_bytes);
             let sizes = fragment.meetings.as_ref().map(|meetings| (meetings.points.len(), meetings.destinations.len()));
             record += sizes.map_or(0, |(points, jumps)| patch::most_move_bytes(points, jumps));

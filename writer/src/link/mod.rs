@@ -46,6 +46,10 @@ pub struct Addition {
     pub code: Vec<Placed>,
     pub read_only_start: Address,
     pub block_map: Placed,
+    /// The jumps that are written over old code or padding, and where each leads.
+    pub jumps: Vec<(Span, Address)>,
+    /// The old and the new address of each USDT probe that has moved, sorted.
+    pub probe_points: Vec<(Address, Address)>,
     /// Jump tables and constant data.
     pub constants: Placed,
     pub unwind: Tables,
@@ -90,7 +94,8 @@ pub fn link(component: &Component, machine: &dyn Machine, request: &Request<'_>)
         machine.veneers().and_then(|maker| Islands::insert(&mut layout, &fragments, request.start, &plan, maker));
     let islands = islands.as_ref();
     let read_only_start = layout.code_end.align_up(request.page);
-    let block_map = map::encode(&layout, &fragments, &plan, islands, request.input_build_id);
+    let (jumps, probe_points) = (map::jumps(&layout, &plan, islands), map::probe_points(&layout, &fragments));
+    let block_map = map::encode(&layout, &fragments, &jumps, request.input_build_id);
     let block_map = Placed { address: read_only_start + request.leading, bytes: block_map };
     let mut constants = Placed::at(block_map.end().align_up(16));
     tables::copy(&mut layout, &fragments, &mut constants)?;
@@ -130,6 +135,8 @@ pub fn link(component: &Component, machine: &dyn Machine, request: &Request<'_>)
             code,
             read_only_start,
             block_map,
+            jumps,
+            probe_points,
             constants,
             unwind,
             functions,
@@ -230,6 +237,7 @@ impl<'a> Layout<'a> {
         for fragment in fragments {
             let before_body = u64::from(fragment.body.start);
             let start = Address((this.code_end + before_body).align_up(fragment.alignment).0 - before_body);
+            let start = fragment.safe_start(start).unwrap_or(start);
             this.starts[fragment.procedure] = start;
             this.entries[fragment.procedure] =
                 fragment.entries.iter().map(|&(block, door)| (start + block.into(), start + door.into())).collect();

@@ -16,8 +16,8 @@ use crate::entries::{self, Plan};
 use crate::machine::{FieldKind, Veneers};
 use crate::placed::Placed;
 
-/// Islands are a multiple of this, so what follows them stays aligned.
-const GRAIN: u64 = 256;
+/// Islands are a multiple of this, so what follows them keeps its place in its page.
+const GRAIN: u64 = 4096;
 
 #[derive(Default)]
 struct Island {

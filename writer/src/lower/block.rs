@@ -24,7 +24,7 @@ impl<'a> Lowerer<'a> {
         let (body, content) = (self.body, &self.body.blocks[block]);
         let instructions = body.instructions(block);
         let following = following.map(Target::Block);
-        let mut next = content.next;
+        let (mut next, has_ties) = (content.next, !body.ties.is_empty());
         // The unwinder may have got here from a call that forked.
         let is_pointed_at = block == body.entries[0] && self.shared.pointed_at.binary_search(&self.id).is_ok();
         let is_checked = (is_landing_pad && self.shared.departures.is_some()) || is_pointed_at;
@@ -41,6 +41,9 @@ impl<'a> Lowerer<'a> {
                 self.handle_receipt(block, id);
             }
             if self.recorder.is_some() && self.meet(block, position, id)? {
+                continue;
+            }
+            if has_ties && self.begin_tied(id)? {
                 continue;
             }
             match (instruction.flow, target) {
@@ -60,6 +63,9 @@ impl<'a> Lowerer<'a> {
                 }
                 _ => self.instruction(block, position, id, target)?,
             }
+            if has_ties {
+                self.end_tied(id);
+            }
         }
         self.guard_return_address(block, following)?;
         if checked_position == Some(instructions.len()) {
@@ -75,8 +81,9 @@ impl<'a> Lowerer<'a> {
             }
             if let Some(counters) = self.shared.component.counters.as_ref().filter(|_| is_checked) {
                 self.may_touch_memory(after, 0)?;
-                let site = Site { live: (self.live)(after, 0), has_free_stack: true };
-                let expects_receipt = departures.is_some_and(|departures| departures.expects_receipt(body, block));
+                let has_free_stack = !self.ties.reads_below_stack;
+                let site = Site { live: (self.live)(after, 0), has_free_stack };
+                let expects_receipt = has_free_stack && departures.is_some_and(|it| it.expects_receipt(body, block));
                 self.machine.check_thread_again(&mut self.code, counters, site, expects_receipt);
             }
         }
@@ -124,7 +131,7 @@ impl<'a> Lowerer<'a> {
     }
 
     #[inline]
-    fn bytes(&self, id: InstructionId) -> &'a [u8] {
+    pub(super) fn bytes(&self, id: InstructionId) -> &'a [u8] {
         if let Some(encoding) = self.body.encoding(id) {
             return &encoding.bytes;
         }

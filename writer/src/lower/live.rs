@@ -110,7 +110,7 @@ impl Lowerer<'_> {
         let old_call = component.original_target(old.start).ok_or_else(unsuitable)?;
         let is_unchanged = target.is_none()
             || in_place::encode(component, self.procedure, id, (self.procedure.operation(id), target), self.machine)
-                .is_some_and(|new| new == bytes);
+                .is_some_and(|new| bytes.starts_with(&new));
         if is_unchanged && !jumps.cover(old) {
             self.machine.far_branch(&mut self.code, self.machine.jump_form(), old_call);
             return Ok(());

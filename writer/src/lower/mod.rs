@@ -6,8 +6,10 @@
 
 mod block;
 mod live;
+mod page_ends;
 pub mod probe;
 mod threads;
+mod ties;
 mod windows;
 
 use std::cell::OnceCell;
@@ -15,8 +17,8 @@ use std::cell::OnceCell;
 use regraft_ir::analysis::{CallGraph, Liveness};
 use regraft_ir::block_map::{MappedBlock, MappedProcedure};
 use regraft_ir::{
-    BlockId, Body, Component, Exposure, Id, Operation, Platform, Procedure, ProcedureId, Register, RegisterSet, Row,
-    Sharing,
+    Address, BlockId, Body, Component, Exposure, Id, Operation, Platform, Procedure, ProcedureId, Register,
+    RegisterSet, Row, Sharing,
 };
 use smallvec::SmallVec;
 
@@ -31,6 +33,7 @@ use crate::pe::unwind::Functions;
 use crate::unwind::{self, FragmentUnwind};
 use live::{Meetings, Recorder};
 use threads::Departures;
+use ties::Ties;
 
 /// Padding that runs is not worth more bytes than this.
 const MOST_RUNNING_PADDING: u8 = 10;
@@ -47,9 +50,13 @@ pub struct Fragment {
     pub alignment: u64,
     /// For each entry: its block, and its door.
     pub entries: SmallVec<[(u32, u32); 1]>,
-    /// By block id. Kept only for jump tables.
+    /// By block id. Those of ties follow. Kept only for jump tables and ties.
     pub blocks: Vec<u32>,
     pub mapped_blocks: Vec<u8>,
+    /// The old address and the offset of each.
+    pub probe_points: Box<[(Address, u32)]>,
+    /// Those of the instructions that [must not end a page](page_ends).
+    pub risky_offsets: Box<[u32]>,
     pub unwind: Option<FragmentUnwind>,
     /// In its place, on Windows.
     pub functions: Option<Box<Functions>>,
@@ -104,21 +111,30 @@ impl<'a> Lowering<'a> {
         let live =
             |block, position| solved.get_or_init(|| self.liveness.of(id, procedure)).live_at(body, block, position);
         let original = procedure.source().map_or(&[][..], |source| source.bytes(procedure.span.start));
-        let lowerer = Lowerer {
-            shared: self,
-            machine: self.machine,
-            id,
-            procedure,
-            body,
-            original,
-            live: &live,
-            code: Assembler::new(body.blocks.len()),
-            recorder: jumps.map(|jumps| Recorder::new(body, jumps)),
+        let lower = |avoids_risky_sequences| {
+            let mut code = Assembler::new(body.blocks.len() + body.ties.len());
+            code.avoids_risky_sequences = avoids_risky_sequences;
+            let lowerer = Lowerer {
+                shared: self,
+                machine: self.machine,
+                id,
+                procedure,
+                body,
+                original,
+                live: &live,
+                code,
+                ties: Ties::new(body),
+                recorder: jumps.map(|jumps| Recorder::new(body, jumps)),
+            };
+            lowerer.run().map_err(|instruction| WriteError::Unencodable {
+                procedure: procedure.raw_name().into_owned(),
+                instruction,
+            })
         };
-        let fragment = lowerer.run().map_err(|instruction| WriteError::Unencodable {
-            procedure: procedure.raw_name().into_owned(),
-            instruction,
-        })?;
+        let mut fragment = lower(false)?;
+        if fragment.safe_start(Address(0).offset(-i64::from(fragment.body.start))).is_none() {
+            fragment = lower(true)?;
+        }
         if self.machine.veneers().is_some_and(|veneers| fragment.code.len() as u64 > veneers.reach()) {
             return Err(WriteError::OutOfReach("one end of a procedure"));
         }
@@ -146,6 +162,7 @@ struct Lowerer<'a> {
     /// What is live before a position of a block. Liveness is solved when it is first asked for.
     live: &'a dyn Fn(BlockId, usize) -> RegisterSet,
     code: Assembler,
+    ties: Ties,
     recorder: Option<Recorder<'a>>,
 }
 
@@ -217,7 +234,10 @@ impl<'a> Lowerer<'a> {
             Platform::Linux => (unwind::describe(body, &assembled), None),
             Platform::Windows => (None, Some(Box::new(Functions::describe(body, &assembled)?))),
         };
-        assembled.labels.truncate(if body.tables.is_empty() { 0 } else { body.blocks.len() });
+        let probe_points = self.ties.probe_points.iter().map(|&(old, label)| (old, offset(label))).collect();
+        let risky_offsets = self.machine.risky_at_page_end(&assembled.bytes).into();
+        let has_labels = !body.tables.is_empty() || !body.ties.is_empty();
+        assembled.labels.truncate(if has_labels { body.blocks.len() + body.ties.len() } else { 0 });
         assembled.labels.shrink_to_fit();
         let (code, fields, blocks) = (assembled.bytes, Fields::pack(&assembled.fields), assembled.labels);
         Ok(Fragment {
@@ -229,6 +249,8 @@ impl<'a> Lowerer<'a> {
             entries,
             blocks,
             mapped_blocks,
+            probe_points,
+            risky_offsets,
             unwind,
             functions,
             meetings,

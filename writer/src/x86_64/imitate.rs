@@ -11,11 +11,12 @@ fn decode(bytes: &[u8]) -> Instruction {
     Decoder::new(64, bytes, DecoderOptions::NONE).decode()
 }
 
-/// An operand below the stack pointer would be overwritten before it is read.
+/// An operand below the stack pointer would be overwritten before it is read. A call that extends a split stack
+/// has a byte more, to which it must return.
 pub fn is_possible(bytes: &[u8]) -> bool {
     let call = decode(bytes);
     let is_below_stack = call.memory_base() == Register::RSP && (call.memory_displacement64() as i64) < 0;
-    matches!(call.code(), Code::Call_rel32_64 | Code::Call_rm64) && !is_below_stack
+    matches!(call.code(), Code::Call_rel32_64 | Code::Call_rm64) && !is_below_stack && call.len() == bytes.len()
 }
 
 pub fn leave_return_address(code: &mut Assembler, back: Target) {

@@ -152,6 +152,14 @@ impl Machine for X86 {
         copied.ok_or_else(|| Unencodable::Bytes(bytes.to_vec()))
     }
 
+    fn restate(&self, code: &mut Assembler, bytes: &[u8], target: Target) -> Option<()> {
+        relocate::operand(code, bytes, target).or_else(|| relocate::immediate(code, bytes, target))
+    }
+
+    fn risky_at_page_end(&self, _: &[u8]) -> Vec<u32> {
+        Vec::new()
+    }
+
     fn use_table(
         &self,
         code: &mut Assembler,

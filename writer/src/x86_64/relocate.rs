@@ -28,6 +28,16 @@ pub fn operand(code: &mut Assembler, bytes: &[u8], target: Target) -> Option<()>
     Some(())
 }
 
+/// Copies an instruction whose last operand is the whole address of `target`, in a file that is loaded low.
+pub fn immediate(code: &mut Assembler, bytes: &[u8], target: Target) -> Option<()> {
+    let (_, offsets) = decode(bytes);
+    let size = Some(offsets.immediate_size()).filter(|&size| size >= 4)?;
+    code.put(&bytes[..offsets.immediate_offset()]);
+    code.put(&[0; 8][..size]);
+    code.field(size, ADDED, target);
+    Some(())
+}
+
 /// The load keeps its registers, and only its displacement changes, by the distance between the two tables. So the
 /// copy's entries have the old base, and no register changes its value but the one that is jumped to.
 pub fn table(

@@ -10,7 +10,7 @@ use super::Part;
 use super::handlers::Kind;
 use crate::image::Image;
 use crate::limits::STEP;
-use crate::unwind::{ExceptionSites, Record, Site};
+use crate::unwind::{CallSites, Record, Site};
 
 /// No table has more entries than this, and all those of one procedure have no more together.
 const MOST_ENTRIES: usize = 1 << 18;
@@ -193,7 +193,8 @@ impl<'a> Tables<'a> {
         }
         // GCC may count the byte after a last call as part of its site.
         let record = Record::without_rules(Span::new(part.code.start, part.code.end + 1), Some(data));
-        let ExceptionSites { sites, table } = ExceptionSites::read(self.image, &record, data)?;
+        let read = CallSites::read(self.image, &record, data)?;
+        let (table, sites) = (read.actions(self.image)?, read.sites);
         (self.handling.data, self.handling.sites, self.handling.exceptions) =
             (vec![Piece::CallSites], sites, Some(table));
         Some(self.handling)

@@ -13,6 +13,7 @@ claims![
     nothing_touches_memory_inside_the_exclusive_pairs_of_libc,
     a_probe_inside_a_pair_would_be_found,
     nothing_comes_between_the_three_instructions_of_a_mops_copy,
+    no_sequence_of_erratum_843419_ends_a_page: ["rewrite", "count"],
 ];
 
 const TOOLS: [&str; 3] = ["rewrite", "count", "count --atomic-counters"];
@@ -68,6 +69,24 @@ fn nothing_comes_between_the_three_instructions_of_a_mops_copy(folder: &Folder) 
         let copy = after.new_addresses_of(first, &before).next().unwrap_or_else(|| panic!("`{first}` was not moved"));
         assert_eq!([&after.0[&(copy + 4)], &after.0[&(copy + 8)]], [&before.0[&(start + 4)], &before.0[&(start + 8)]]);
     }
+}
+
+fn no_sequence_of_erratum_843419_ends_a_page(folder: &Folder, tool: &str) {
+    compile(folder, "gcc", "subjects/page_ends.S", &["exercise.c"]);
+    let (before, after) = (Listing::of(folder, "program"), rewritten(folder, tool));
+    let starts_sequence = |address: u64| {
+        let text = |step: u64| after.0.get(&(address + 4 * step)).map_or("", String::as_str);
+        let Some((register, _)) = text(0).strip_prefix("adrp ").and_then(|rest| rest.split_once(',')) else {
+            return false;
+        };
+        let is_access = |step| text(step).starts_with("ld") || text(step).starts_with("st");
+        is_access(1) && [2, 3].into_iter().any(|step| is_access(step) && text(step).contains(&format!("[{register}")))
+    };
+    let new = after.0.keys().copied().filter(|address| !before.0.contains_key(address));
+    let sequences: Vec<u64> = new.filter(|&address| starts_sequence(address)).collect();
+    assert!(sequences.len() > 1000, "only {} sequences were moved", sequences.len());
+    assert_eq!(sequences.iter().find(|&address| address % 4096 >= 4088), None);
+    AARCH64.run(folder, "output").attempt().assert_same_as(&AARCH64.run(folder, "program").succeed());
 }
 
 fn rewritten(folder: &Folder, tool: &str) -> Listing {

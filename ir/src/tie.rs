@@ -1,0 +1,40 @@
+//! What depends on exactly where one instruction of a procedure is.
+
+use crate::{Body, InstructionId};
+
+/// A writer keeps each of these true for the moved code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tie {
+    /// `user` states the return address of `call`, to compare it with the one that was left below the stack pointer.
+    /// Speculative load hardening does that.
+    ReturnAddress { user: InstructionId, call: InstructionId },
+    /// `user` states the address that `signer` mixes into the signature of the return address. On AArch64, `signer`
+    /// is `pacm` and the instruction after it, whose address counts.
+    Signature { user: InstructionId, signer: InstructionId },
+    /// The last byte of this call is a return. The callee, which extends a split stack, goes on after it, and comes
+    /// back to it when the procedure is done.
+    StackExtension(InstructionId),
+    /// The file tells tracers to put the breakpoint of a USDT probe on this instruction.
+    ProbePoint(InstructionId),
+}
+
+impl Tie {
+    /// The instructions that would misbehave in another procedure.
+    pub fn bound(self) -> impl Iterator<Item = InstructionId> {
+        let pair = match self {
+            Self::ReturnAddress { user, call: place } | Self::Signature { user, signer: place } => {
+                [Some(user), Some(place)]
+            }
+            Self::StackExtension(call) => [Some(call), None],
+            Self::ProbePoint(_) => [None, None],
+        };
+        pair.into_iter().flatten()
+    }
+}
+
+impl Body {
+    /// Whether a tie is lost if this instruction goes to another procedure.
+    pub fn is_tied(&self, id: InstructionId) -> bool {
+        self.ties.iter().any(|&tie| tie == Tie::ProbePoint(id) || tie.bound().any(|bound| bound == id))
+    }
+}

@@ -1,0 +1,140 @@
+//! Where a compared value comes from, as far as the instructions just before the comparison show.
+
+use regraft_ir::{Address, Architecture, Base, Cfa, Memory, Operand, Operation, Register, Width};
+
+use super::Outline;
+use crate::decode::Decoder;
+use crate::image::Image;
+use crate::unwind::for_each_row;
+
+/// How many bytes of earlier blocks are looked through, and of the comparison's own.
+const FURTHEST: u64 = 256;
+const LONGEST_BLOCK: u64 = 1 << 14;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// It is loaded from where a signal's context has the program counter, so it may be one. With `is_sure`, the
+    /// address of that context is the third argument.
+    Context { is_sure: bool, load: Address },
+    /// The procedure's own return address.
+    ReturnAddress,
+    /// The word just below the stack pointer, where the last call left its return address.
+    BelowStack,
+    /// A constant, or an address in the image.
+    Fixed,
+    /// This instruction computes it.
+    Made(Address),
+    /// It was there before the instructions that were looked at.
+    Given(Operand),
+}
+
+impl Origin {
+    pub fn may_be_program_counter(self) -> bool {
+        matches!(self, Self::Context { .. } | Self::ReturnAddress | Self::BelowStack)
+    }
+}
+
+/// The origin of an operand of the instruction at `at`. Branches are ignored, so this is a guess.
+pub fn of(image: &Image, decoder: &mut dyn Decoder, outline: &Outline, at: Address, operand: Operand) -> Origin {
+    let before = &outline.blocks[..outline.blocks.partition_point(|block| outline.block_span(block).start <= at)];
+    let is_near = |index: usize, start: Address| at - start <= if index == 0 { LONGEST_BLOCK } else { FURTHEST };
+    let spans = before.iter().rev().map(|block| outline.block_span(block)).enumerate();
+    let spans: Vec<_> = spans.take_while(|&(index, span)| is_near(index, span.start)).collect();
+    let mut instructions = Vec::new();
+    for (_, span) in spans.into_iter().rev() {
+        let mut next = span.start;
+        while let Some(decoded) = decoder.decode(next).filter(|_| next < span.end.min(at)) {
+            instructions.push(next);
+            next += decoded.length.into();
+        }
+    }
+    _ = image.work.spend(instructions.len());
+    let starts_at_entry = instructions.first().is_none_or(|&first| first == outline.entry);
+    Tracer { image, decoder, starts_at_entry }.trace(&instructions, at, operand)
+}
+
+struct Tracer<'a> {
+    image: &'a Image,
+    decoder: &'a mut dyn Decoder,
+    starts_at_entry: bool,
+}
+
+impl Tracer<'_> {
+    /// `earlier` are the instructions before the one at `at`, which reads `place`.
+    fn trace(&mut self, mut earlier: &[Address], mut at: Address, mut place: Operand) -> Origin {
+        let convention = self.image.convention();
+        loop {
+            match place {
+                Operand::Immediate(_) => return Origin::Fixed,
+                Operand::Memory(memory) if let Some(origin) = self.loaded(earlier, at, memory) => return origin,
+                _ => {}
+            }
+            let Some(index) = earlier.iter().rposition(|&before| self.writes(before, place)) else {
+                let is_link = self.starts_at_entry && convention.link.is_some_and(|link| place == link.into());
+                return if is_link { Origin::ReturnAddress } else { Origin::Given(place) };
+            };
+            (at, earlier) = (earlier[index], &earlier[..index]);
+            match self.decoder.operation(at) {
+                Operation::Move { width: Width::W64, from, .. }
+                | Operation::Move { from: from @ Operand::Immediate(_), .. } => place = from,
+                Operation::AddressOf { of: Memory { base: Base::Target, .. }, .. } => return Origin::Fixed,
+                // It signs the return address, or strips the signature.
+                Operation::Native if convention.link.is_some_and(|link| place == link.into()) => {}
+                _ => return Origin::Made(at),
+            }
+        }
+    }
+
+    fn writes(&mut self, at: Address, place: Operand) -> bool {
+        let Some((decoded, effects)) = self.decoder.decode_with_effects(at) else { return false };
+        match place {
+            Operand::Register(register) if decoded.flow.is_call() => {
+                !self.image.convention().preserved.contains(&register)
+            }
+            Operand::Memory(_) => {
+                effects.writes_memory && matches!(self.decoder.operation(at), Operation::Move { to, .. } if to == place)
+            }
+            _ => effects.writes.intersects(place.registers()),
+        }
+    }
+
+    /// `None` for a variable on the stack, whose last store tells more.
+    fn loaded(&mut self, earlier: &[Address], at: Address, memory: Memory) -> Option<Origin> {
+        let convention = self.image.convention();
+        let (Base::Register(base), None) = (memory.base, memory.index) else { return Some(Origin::Made(at)) };
+        if base == convention.stack_pointer && memory.displacement == -8 && convention.link.is_none() {
+            return Some(Origin::BelowStack);
+        }
+        // The offset of the program counter in Linux's `ucontext_t`.
+        let in_context = match self.image.architecture {
+            Architecture::X86_64 => 0xa8,
+            Architecture::Aarch64 => 0x1b8,
+        };
+        if memory.displacement == in_context && base != convention.stack_pointer {
+            // Only a few instructions, so that a chain of such loads ends.
+            let recent = &earlier[earlier.len().saturating_sub(64)..];
+            let is_sure = self.trace(recent, at, base.into()) == Origin::Given(convention.arguments[2].into());
+            return Some(Origin::Context { is_sure, load: at });
+        }
+        if base != convention.stack_pointer && base != convention.frame_pointer {
+            return Some(Origin::Made(at));
+        }
+        self.holds_return_address(at, base, memory.displacement).then_some(Origin::ReturnAddress)
+    }
+
+    fn holds_return_address(&self, at: Address, base: Register, displacement: i64) -> bool {
+        let (image, architecture) = (self.image, self.image.architecture);
+        let Some(record) = image.unwind.covering(at).filter(|_| image.unwind.windows.is_none()) else { return false };
+        let mut holds = false;
+        _ = for_each_row(image, record, |start, row| {
+            if start <= at {
+                holds = matches!(
+                    (row.cfa, row.rule(architecture.return_address_column())),
+                    (Cfa::Offset(column, frame), Some(regraft_ir::Rule::SavedAt(slot)))
+                        if column == architecture.column(base) && i64::from(frame) + i64::from(slot) == displacement
+                );
+            }
+        });
+        holds
+    }
+}

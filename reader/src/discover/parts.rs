@@ -1,0 +1,92 @@
+//! Functions that a compiler has split into several procedures, when one of those has ways out that are not known.
+
+use regraft_ir::{Address, Obstacle, Row};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{Discovery, Outline, record_for};
+use crate::image::Image;
+use crate::unwind::{CallSites, for_each_row};
+
+/// The procedures that jump to each, by index.
+fn jumpers(discovery: &Discovery<'_>) -> FxHashMap<usize, Vec<usize>> {
+    let mut jumpers: FxHashMap<usize, Vec<usize>> = FxHashMap::default();
+    for (from, outline) in discovery.outlines.iter().enumerate() {
+        let targets = outline.iter().flat_map(|outline| &outline.jumps);
+        for to in targets.filter_map(|&to| discovery.known.procedure_at(to)).filter(|&to| to != from) {
+            jumpers.entry(to).or_default().push(from);
+        }
+    }
+    jumpers
+}
+
+/// The procedures in `pending`, and all that steps lead to from them.
+fn closure(mut pending: Vec<usize>, mut step: impl FnMut(usize, &mut Vec<usize>)) -> FxHashSet<usize> {
+    let mut all = FxHashSet::default();
+    while let Some(index) = pending.pop() {
+        if all.insert(index) {
+            step(index, &mut pending);
+        }
+    }
+    all
+}
+
+fn matching(discovery: &Discovery<'_>, is_wanted: impl Fn(&Outline) -> bool) -> Vec<usize> {
+    let outlines = &discovery.outlines;
+    (0..outlines.len()).filter(|&index| outlines[index].as_deref().is_some_and(&is_wanted)).collect()
+}
+
+/// Whether code starts with a frame that other code has made.
+fn starts_in_frame(image: &Image, start: Address) -> bool {
+    let (mut is_in_frame, at_entry) = (false, Row::at_entry(image.architecture).cfa);
+    if let Some(record) = record_for(image, start) {
+        _ = for_each_row(image, record, |from, row| {
+            is_in_frame = if from <= start { row.cfa != at_entry } else { is_in_frame };
+        });
+    }
+    is_in_frame
+}
+
+/// The procedures that an exception table which cannot be read may point into: the other parts of its function.
+/// A part that only exceptions lead to could be any function's.
+pub fn near_unknown_pads(discovery: &Discovery<'_>) -> FxHashSet<usize> {
+    let (known, image) = (&discovery.known, discovery.known.image);
+    let mut first = matching(discovery, |outline| outline.has_unknown_pads);
+    if first.is_empty() {
+        return FxHashSet::default();
+    }
+    let jumpers = jumpers(discovery);
+    let is_part = |index: usize| starts_in_frame(image, known.limits[index].start);
+    let bases = first.iter().filter_map(|&index| {
+        let record = record_for(image, known.limits[index].start)?;
+        known.procedure_at(CallSites::pad_base(image, record, record.exceptions?)?)
+    });
+    first.extend(bases.collect::<Vec<_>>());
+    let mut all = closure(first, |index, pending| {
+        let onward = discovery.outlines[index].iter().flat_map(|outline| &outline.jumps);
+        let onward = onward.filter_map(|&to| known.procedure_at(to).filter(|&it| !known.is_entry(to) || is_part(it)));
+        pending.extend(onward);
+        pending.extend(jumpers.get(&index).filter(|_| is_part(index)).into_iter().flatten());
+    });
+    all.extend((0..known.limits.len()).filter(|&index| !jumpers.contains_key(&index) && is_part(index)));
+    all
+}
+
+/// The procedures that a jump with unknown targets may enter. With a section for each block, the address of its table
+/// is taken in one part, the jump is in a second, and each case is a third.
+pub fn entries_of_unknown_jumps(discovery: &Discovery<'_>) -> Vec<Address> {
+    let (known, image) = (&discovery.known, discovery.known.image);
+    let first = matching(discovery, |outline| matches!(outline.obstacle, Some(Obstacle::UnknownTargets(_))));
+    if first.is_empty() {
+        return Vec::new();
+    }
+    let jumpers = jumpers(discovery);
+    let earlier = closure(first, |index, pending| pending.extend(jumpers.get(&index).into_iter().flatten()));
+    let outlines = earlier.into_iter().filter_map(|index| discovery.outlines[index].as_deref());
+    let tables: FxHashSet<Address> = outlines.flat_map(|outline| &outline.data_references).copied().collect();
+    let entries = |table: Address| {
+        let words = image.bytes_at(table).as_chunks().0.iter();
+        let targets = words.map(move |&word| table.offset(i32::from_le_bytes(word).into()));
+        targets.take_while(|&target| known.is_entry(target) && image.work.spend(1).is_ok())
+    };
+    tables.into_iter().flat_map(entries).collect()
+}

@@ -1,0 +1,130 @@
+//! Instructions that depend on where another of their procedure is, in ways that a writer can [keep](regraft_ir::Tie).
+
+use regraft_ir::{Address, Base, BinaryOperator, Flow, Memory, Obstacle, Operand, Operation, Register, RegisterSet};
+
+use super::Outline;
+use super::origin::{self, Origin};
+use super::outline::RawTie;
+use super::trail::Trail;
+use crate::decode::{Class, Decoder};
+use crate::image::Image;
+
+/// How many instructions back a value may be set. An earlier rewrite may have put probes in between.
+const FURTHEST: usize = 24;
+/// The length of `pacm`, which the signing instruction follows.
+pub const SIGNING_OFFSET: u64 = 4;
+
+/// The instructions that run straight into the one at `at`, last first.
+fn straight_before(trail: &Trail, at: Address) -> impl Iterator<Item = Address> {
+    std::iter::successors(Some(at), |&after| trail.running_into(after).next()).skip(1).take(FURTHEST)
+}
+
+/// The call before the return at `at`, if it extends a split stack. Its callee takes two sizes in `r10` and `r11`.
+pub fn stack_extension(decoder: &mut dyn Decoder, trail: &Trail, at: Address) -> Option<Address> {
+    const SIZES: RegisterSet = RegisterSet::of(&[Register::general(10), Register::general(11)]);
+    let mut before = straight_before(trail, at);
+    let call = before.next().filter(|&call| decoder.decode(call).is_some_and(|decoded| decoded.flow.is_call()))?;
+    let mut missing = SIZES;
+    for at in before {
+        match decoder.operation(at) {
+            Operation::Move { to: Operand::Register(to), from: Operand::Immediate(_), .. } => {
+                missing -= RegisterSet::from(to)
+            }
+            Operation::Binary { operator: BinaryOperator::Xor, to, left, right, .. } if left == right => {
+                missing -= to.registers();
+            }
+            // The large code model has both sizes in `r10`, and calls through `r11`.
+            Operation::IndirectCall(_) | Operation::Call => break,
+            _ => {}
+        }
+    }
+    let is_through_size = decoder.operation(call) == Operation::IndirectCall(Register::general(11).into());
+    (missing.is_empty() || (is_through_size && !missing.contains(Register::general(10)))).then_some(call)
+}
+
+/// Whether a procedure with variable arguments goes on at `at`. The callee that extends its stack knows such a one
+/// by this instruction, before which no probe may come.
+pub fn resumes_with_variable_arguments(image: &Image, decoder: &mut dyn Decoder, at: Address) -> bool {
+    let arguments = Memory::at(image.convention().frame_pointer, 24);
+    matches!(decoder.operation(at), Operation::AddressOf { of, .. } if of == arguments)
+}
+
+/// Ties each comparison of a call's return address with the one that it left on the stack.
+pub fn of_return_addresses(image: &Image, decoder: &mut dyn Decoder, trail: &Trail, outline: &mut Outline) {
+    let mut ties = Vec::new();
+    for comparison in outline.addresses.comparisons.iter().filter(|it| trail.limit.contains(it.address)) {
+        let is_call = |&call: &Address| decoder.decode(call).is_some_and(|decoded| decoded.flow.is_call());
+        let Some(call) = trail.running_into(comparison.address).find(is_call) else { continue };
+        if trail.has_instruction(comparison.stated_at)
+            && origin::of(image, decoder, outline, comparison.at, comparison.other) == Origin::BelowStack
+        {
+            ties.push((comparison.address, RawTie::ReturnAddress { user: comparison.stated_at, call }));
+        }
+    }
+    add(outline, ties);
+}
+
+/// Ties the authentications at `checks` to the instruction that signed. They take its address in `x16`.
+pub fn of_signatures(decoder: &mut dyn Decoder, trail: &Trail, checks: &[Address], outline: &mut Outline) {
+    let mut ties = Vec::new();
+    for &check in checks {
+        let tie = stated_in_register(decoder, trail, check, Register::general(16)).and_then(|(user, address)| {
+            let signer = address.offset(-(SIGNING_OFFSET as i64));
+            let is_own = trail.limit.contains(signer) && trail.has_instruction(signer);
+            (is_own && decoder.decode(signer)?.class == Class::SignsWithAddress)
+                .then_some((address, RawTie::Signature { user, signer }))
+        });
+        match tie {
+            Some(tie) => ties.push(tie),
+            None => _ = outline.obstacle.get_or_insert(Obstacle::UnmovableInstruction(check)),
+        }
+    }
+    add(outline, ties);
+}
+
+/// The address that a register holds before `at`, after the instruction that completes it.
+fn stated_in_register(
+    decoder: &mut dyn Decoder,
+    trail: &Trail,
+    at: Address,
+    register: Register,
+) -> Option<(Address, Address)> {
+    let mut completion = None;
+    for before in straight_before(trail, at) {
+        let (decoded, effects) = decoder.decode_with_effects(before).filter(|(it, _)| it.flow == Flow::Next)?;
+        if !effects.writes.contains(register) {
+            continue;
+        }
+        match (decoder.operation(before), completion) {
+            (Operation::AddressOf { of: Memory { base: Base::Target, .. }, .. }, None) => {
+                return Some((before, decoded.reference?));
+            }
+            (Operation::AddressOf { .. }, Some((user, offset))) if decoded.class == Class::TakesPage => {
+                return Some((user, decoded.reference?.offset(offset)));
+            }
+            (
+                Operation::Binary { operator: BinaryOperator::Add, left, right: Operand::Immediate(offset), .. },
+                None,
+            ) if left == register.into() => {
+                completion = Some((before, offset));
+            }
+            _ => return None,
+        }
+    }
+    None
+}
+
+/// The tied addresses are no pointers that anything could jump to.
+fn add(outline: &mut Outline, mut ties: Vec<(Address, RawTie)>) {
+    if ties.is_empty() {
+        return;
+    }
+    ties.sort_unstable();
+    ties.dedup();
+    let is_untied = |address: &Address| ties.binary_search_by_key(address, |&(tied, _)| tied).is_err();
+    let uses = &mut outline.addresses;
+    uses.taken.retain(is_untied);
+    uses.constants.retain(is_untied);
+    uses.comparisons.retain(|comparison| is_untied(&comparison.address));
+    outline.ties.extend(ties.into_iter().map(|(_, tie)| tie));
+}
