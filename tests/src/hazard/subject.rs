@@ -58,7 +58,7 @@ impl<'a> Subject<'a> {
     pub(super) fn check(&self, form: Form, tool: &str) {
         let (output, summaries) = self.treat(&self.in_form(form), tool);
         if tool.starts_with("optimize") {
-            return;
+            return self.check_optimized(&output, &summaries);
         }
         let report = (tool != "rewrite").then(|| output.report());
         for expected in &self.hazard.directives.expectations {
@@ -70,6 +70,34 @@ impl<'a> Subject<'a> {
                 self.judge_counts(&expected.fact, report);
             }
         }
+    }
+
+    /// Only what ran is moved. Counting the output shows that the calls arrive where they did.
+    fn check_optimized(&self, output: &Folder, summaries: &[Document]) {
+        let expectations = self.hazard.directives.expectations.iter().filter(|expected| !expected.needs_symbols);
+        let mut report = None;
+        for expected in expectations {
+            let listed = |name: &str| {
+                let index = self.file_defining(name);
+                summaries[index].component(&self.files[index]).procedure_at(self.tables[index].address_of(name))
+            };
+            match &expected.fact {
+                Fact::Skipped(name) => assert!(listed(name).is_none_or(|it| it.skipped.is_some()), "{name} was moved"),
+                Fact::Moved(name) | Fact::Entered(name, 0) => {
+                    assert!(listed(name).is_none_or(|it| it.skipped.is_none()), "{name} was skipped");
+                }
+                fact @ Fact::Entered(name, _) => {
+                    assert!(listed(name).is_some_and(|it| it.skipped.is_none()), "{name} ran, but was not moved");
+                    let report = report.get_or_insert_with(|| self.treat(output, "count").0.report());
+                    // The new layout may be one that a second rewrite must leave alone.
+                    if self.procedure(report, name).skipped.is_none() {
+                        self.judge_counts(fact, report);
+                    }
+                }
+                Fact::ExactCounts | Fact::CompleteCounts => {}
+            }
+        }
+        assert!(summaries[0].procedures().any(|procedure| procedure.skipped.is_none()), "nothing was moved");
     }
 
     pub(super) fn check_rewriting_again(&self) {
@@ -92,18 +120,20 @@ impl<'a> Subject<'a> {
             .arg(self.built.path(PROGRAM))
             .attempt();
         assert!((outcome.status, &outcome.stdout) == (self.behaviour.status, &self.behaviour.stdout), "{outcome}");
-        if !self.built.path("regraft.data").exists() {
-            return assert!(outcome.stderr.contains("moved 0 of"), "{outcome}");
-        }
+        assert!(self.built.path("regraft.data").exists(), "nothing was moved in the process: {outcome}");
         let report = self.built.report();
+        assert!(report.executed_blocks() != 0, "no moved code ran in the process: {outcome}");
         for expected in &self.hazard.directives.expectations {
             match &expected.fact {
-                Fact::Entered(name, _) if self.procedure(&report, name).skipped.is_some() => {}
-                fact @ (Fact::Entered(..) | Fact::Skipped(_)) => self.judge_counts(fact, &report),
+                Fact::Entered(name, _) | Fact::Moved(name) if self.lacks_room(&report, name) => {}
+                fact @ (Fact::Entered(..) | Fact::Moved(_) | Fact::Skipped(_)) => self.judge_counts(fact, &report),
                 Fact::ExactCounts | Fact::CompleteCounts => self.judge_counts(&Fact::ExactCounts, &report),
-                Fact::Moved(_) => {}
             }
         }
+    }
+
+    fn lacks_room(&self, report: &Document, name: &str) -> bool {
+        self.procedure(report, name).skipped.as_ref().is_some_and(|reason| reason.contains("no room"))
     }
 
     fn in_form(&self, form: Form) -> Folder {
