@@ -3,6 +3,7 @@
 //! `cargo run --release -p regraft-tests --bin sweep [--again] [FILTER]…` needs root. `docs/sweep.md` has the rest.
 
 mod figures;
+mod matrix;
 mod rewriting;
 mod sandbox;
 mod system;
@@ -15,10 +16,8 @@ use std::process::ExitCode;
 use std::sync::Mutex;
 use std::{env, fs, thread};
 
-use regraft_tests::architecture::Architecture;
-
 use rewriting::Rewrite;
-use system::System;
+use system::{Kind, System};
 use trials::Verdict;
 
 /// The files that the command line asks for.
@@ -29,9 +28,15 @@ struct Choice {
 
 impl Choice {
     /// A filter is part of a name such as `aarch64:/usr/bin/perl`.
-    fn matches(&self, architecture: Architecture, file: &Path) -> bool {
-        let name = format!("{architecture}:{}", file.display());
+    fn matches(&self, kind: Kind, file: &Path) -> bool {
+        let name = format!("{}:{}", kind.name(), file.display());
         self.filters.is_empty() || self.filters.iter().any(|filter| name.contains(filter))
+    }
+
+    /// Whether a system is worth unpacking or building.
+    fn may_match(&self, kind: Kind) -> bool {
+        let allows = |filter: &String| filter.split_once(':').is_none_or(|(start, _)| kind.name().ends_with(start));
+        self.filters.is_empty() || self.filters.iter().any(allows)
     }
 }
 
@@ -42,7 +47,8 @@ fn main() -> ExitCode {
         return ExitCode::from(2);
     }
     let choice = Choice { only_troubled: !flags.is_empty(), filters };
-    let outcomes: Vec<_> = Architecture::ALL.into_iter().filter_map(|set| sweep(&System::of(set), &choice)).collect();
+    let kinds = Kind::ALL.into_iter().filter(|&kind| choice.may_match(kind));
+    let outcomes: Vec<_> = kinds.filter_map(|kind| sweep(&System::of(kind), &choice)).collect();
     if outcomes.is_empty() {
         eprintln!("no file was chosen");
         return ExitCode::from(2);
@@ -54,18 +60,17 @@ fn main() -> ExitCode {
 fn sweep(system: &System, choice: &Choice) -> Option<bool> {
     let list = system.folder.join("troubled");
     let mut troubled: BTreeSet<_> = fs::read_to_string(&list).unwrap_or_default().lines().map(PathBuf::from).collect();
-    let is_chosen = |file: &&PathBuf| {
-        choice.matches(system.architecture, file) && (!choice.only_troubled || troubled.contains(*file))
-    };
+    let is_chosen =
+        |file: &&PathBuf| choice.matches(system.kind, file) && (!choice.only_troubled || troubled.contains(*file));
     let files: Vec<_> = system.files.iter().filter(is_chosen).map(PathBuf::as_path).collect();
     if files.is_empty() {
         return None;
     }
 
-    println!("{}: rewriting {} files", system.architecture, files.len());
+    println!("{}: rewriting {} files", system.kind.name(), files.len());
     let rewrites = in_parallel(&files, |file| Rewrite::of(system, file));
     let trials = trials::of(system, &files);
-    println!("{}: running {} trials", system.architecture, trials.len());
+    println!("{}: running {} trials", system.kind.name(), trials.len());
     let verdicts = in_parallel(&trials, |trial| trial.run(system));
 
     let faulty_files = rewrites.iter().filter(|rewrite| rewrite.fault.is_some()).map(|rewrite| &rewrite.file);

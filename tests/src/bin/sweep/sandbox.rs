@@ -5,13 +5,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use regraft_tests::architecture::Architecture;
 use regraft_tests::folder::Folder;
 use regraft_tests::process::{Outcome, Run};
 use regraft_tests::sources::workspace;
 use regraft_tests::workloads;
 
-use crate::system::{System, below};
+use crate::system::System;
 
 /// What a command did.
 pub struct Behaviour {
@@ -34,17 +33,11 @@ impl Behaviour {
         }
         Run::new(Path::new("chown"), scratch.root()).args(["-R", "65534:65534", "work", "counts"]).succeed();
 
-        let runner = |program: &Path| match system.architecture {
-            Architecture::X86_64 => program.display().to_string(),
-            Architecture::Aarch64(cpu) => {
-                format!("qemu-aarch64 -cpu {cpu} -L /run/system {}", below(Path::new("/run/system"), program).display())
-            }
-        };
         let outcome = Run::new(Path::new("env"), scratch.root())
             .args(["-i", "PATH=/usr/bin:/usr/sbin", "LC_ALL=C.UTF-8"])
-            .arg(format!("file={}", file.display()))
-            .arg(format!("p={}", runner(file)))
-            .arg(format!("loader={}", runner(Path::new("/usr/bin/ld.so"))))
+            .arg(format!("file={}", system.kind.path_in_trial(file).display()))
+            .arg(format!("p={}", system.kind.runner(file)))
+            .arg(format!("loader={}", system.kind.loader()))
             .args(["unshare", "--mount", "--net", "--ipc", "--uts", "--pid", "--kill-child", "--mount-proc", "sh"])
             .arg(workspace().join("tests/sweep/sandbox.sh"))
             .args([scratch.root(), &system.root, layer.unwrap_or(Path::new(""))])

@@ -1,4 +1,4 @@
-//! The programs and libraries of one instruction set.
+//! The sets of programs and libraries that are swept.
 
 use std::collections::{BTreeSet, HashSet};
 use std::fs::{self, File};
@@ -7,17 +7,77 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use object::elf;
-use regraft_tests::architecture::Architecture;
+use regraft_tests::emulator::Cpu;
 use regraft_tests::folder::Folder;
 use regraft_tests::process::Run;
+use regraft_tests::release::Release;
 use regraft_tests::sources::workspace;
+
+use crate::matrix;
 
 /// The endings of most files that packages have, which need not be opened.
 const TEXT: [&str; 12] = ["gz", "h", "html", "js", "json", "mo", "pm", "png", "py", "pyc", "svg", "yaml"];
 
-/// This machine, or unpacked packages of another.
+/// Where a system's files come from.
+#[derive(Clone, Copy)]
+pub enum Kind {
+    /// This machine.
+    Host,
+    /// Unpacked arm64 packages, which run under qemu-user.
+    Arm64,
+    /// Unpacked packages of a newer release, which run through their own loader.
+    Newer(Release),
+    /// Programs that the sweep builds with musl, and that library.
+    Musl,
+    /// Programs that it builds with many compilers, linkers and flags.
+    Matrix,
+}
+
+impl Kind {
+    pub const ALL: [Self; 6] =
+        [Self::Host, Self::Arm64, Self::Newer(Release::Trixie), Self::Newer(Release::Sid), Self::Musl, Self::Matrix];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Host => "x86_64",
+            Self::Arm64 => "aarch64",
+            Self::Newer(release) => release.name(),
+            Self::Musl => "musl",
+            Self::Matrix => "matrix",
+        }
+    }
+
+    /// The command that runs one of its programs in a trial, where its root is `/run/system`.
+    pub fn runner(self, program: &Path) -> String {
+        const LIBRARIES: &str = "/run/system/usr/lib/x86_64-linux-gnu";
+        let inside = below(Path::new("/run/system"), program);
+        let inside = inside.display();
+        match self {
+            Self::Host => program.display().to_string(),
+            Self::Arm64 => format!("qemu-aarch64 -cpu {} -L /run/system {inside}", Cpu::CortexA53),
+            Self::Newer(_) => format!("{LIBRARIES}/ld-linux-x86-64.so.2 --library-path {LIBRARIES} {inside}"),
+            Self::Musl => format!("/run/system/{} {inside}", matrix::MUSL),
+            Self::Matrix => inside.to_string(),
+        }
+    }
+
+    /// How its programs name one of its files in a trial.
+    pub fn path_in_trial(self, file: &Path) -> PathBuf {
+        if matches!(self, Self::Host | Self::Arm64) { file.to_owned() } else { below(Path::new("/run/system"), file) }
+    }
+
+    /// The command that runs its dynamic loader.
+    pub fn loader(self) -> String {
+        match self {
+            Self::Newer(_) => self.runner(Path::new("/")).trim_end_matches("/run/system/").to_owned(),
+            Self::Host | Self::Arm64 | Self::Musl | Self::Matrix => self.runner(Path::new("/usr/bin/ld.so")),
+        }
+    }
+}
+
+/// A set of programs and libraries that run together.
 pub struct System {
-    pub architecture: Architecture,
+    pub kind: Kind,
     pub root: PathBuf,
     /// As the system itself names them, without symbolic links.
     pub files: Vec<PathBuf>,
@@ -26,18 +86,29 @@ pub struct System {
 }
 
 impl System {
-    pub fn of(architecture: Architecture) -> Self {
+    pub fn of(kind: Kind) -> Self {
         let sweep = Folder::at(workspace()).child("target/sweep");
-        let (root, machine, paths) = match architecture {
-            Architecture::X86_64 => (PathBuf::from("/"), elf::EM_X86_64, installed()),
-            Architecture::Aarch64(_) => {
-                let unpack = Run::new(&workspace().join("scripts/arm64-sysroot"), workspace());
-                unpack.arg("tests/sweep/packages-arm64.txt").arg(sweep.path("arm64")).succeed();
-                let root = sweep.path("arm64/root");
-                let paths = Run::new(Path::new("find"), &root).arg(&root).args(["-type", "f"]).text();
-                (root, elf::EM_AARCH64, paths)
+        let folder = sweep.child(kind.name());
+        let script = |name: &str| Run::new(&workspace().join("scripts").join(name), workspace());
+        let root = match kind {
+            Kind::Host => PathBuf::from("/"),
+            Kind::Arm64 => {
+                script("arm64-sysroot").arg("tests/sweep/packages-arm64.txt").arg(sweep.path("arm64")).succeed();
+                sweep.path("arm64/root")
             }
+            Kind::Newer(release) => {
+                let unpack = script("debian-root").args(["--list", "tests/sweep/packages-newer.txt"]);
+                unpack.arg(sweep.root()).arg(release.name()).succeed();
+                folder.path("root")
+            }
+            Kind::Musl => matrix::build_with_musl(&folder.child("root")),
+            Kind::Matrix => matrix::build(&folder.child("root")),
         };
+        let paths = match kind {
+            Kind::Host => installed(),
+            _ => Run::new(Path::new("find"), &root).arg(&root).args(["-type", "f"]).text(),
+        };
+        let machine = if matches!(kind, Kind::Arm64) { elf::EM_AARCH64 } else { elf::EM_X86_64 };
         let paths = paths.lines().map(Path::new).filter(|path| is_loadable(path, machine.0));
         let paths: BTreeSet<_> = paths.filter_map(|path| fs::canonicalize(path).ok()).collect();
         let mut seen = HashSet::new();
@@ -45,7 +116,7 @@ impl System {
             .filter(|path| path.metadata().is_ok_and(|file| seen.insert((file.dev(), file.ino()))))
             .filter_map(|path| Some(Path::new("/").join(path.strip_prefix(&root).ok()?)))
             .collect();
-        Self { architecture, root, files, folder: sweep.child(architecture.name()).root().to_owned() }
+        Self { kind, root, files, folder: folder.root().to_owned() }
     }
 
     /// A tree like the system's own, of the rewritten files.

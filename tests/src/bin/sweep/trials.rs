@@ -3,11 +3,10 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use regraft_tests::architecture::Architecture;
 use regraft_tests::sources::workspace;
 
 use crate::sandbox::Behaviour;
-use crate::system::System;
+use crate::system::{Kind, System};
 
 /// A command, and the file that it tries.
 pub struct Trial {
@@ -37,9 +36,10 @@ pub fn of(system: &System, files: &[&Path]) -> Vec<Trial> {
             continue;
         };
         has_commands = true;
-        let command = match (command.strip_prefix("native: "), system.architecture) {
-            (Some(_), Architecture::Aarch64(_)) => continue,
-            (native, _) => native.unwrap_or(command),
+        let command = match (command.strip_prefix("native: "), system.kind) {
+            (Some(native), Kind::Host) => native,
+            (Some(_), _) => continue,
+            (None, _) => command,
         };
         for file in files {
             let name = file.file_name().unwrap_or_default().to_string_lossy();
