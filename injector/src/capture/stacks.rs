@@ -71,7 +71,8 @@ impl Copier {
         if let Some(thread) = held.stopped.iter().find(|thread| thread.tracee.0 == tid) {
             return self.stopped(thread.tracee, OF_SLEEPING_STACK);
         }
-        let shown = || threads::parse_call(&threads::read(self.process.id.pid, tid, "syscall").ok()?);
+        let shown =
+            || threads::parse_call(&threads::read(self.process.id.pid, tid, "syscall").ok()?, Some(&self.memory));
         let before = shown();
         let asleep = |obstacle| {
             let (place, arguments) = (before.map(|(place, _)| place), before.and_then(|(_, call)| Some(call?.1)));

@@ -10,6 +10,7 @@ use crate::ProcessAddress;
 use crate::host::ARCHITECTURE;
 use crate::memory::Memory;
 use crate::process::{Pid, Stat, Status};
+use crate::trace::parking;
 
 /// The threads of one process.
 pub struct Reader<'a> {
@@ -61,7 +62,7 @@ impl Reader<'_> {
         }
         match read(pid, tid, "syscall") {
             Ok(text) => {
-                let (place, call) = parse_call(&text).unzip();
+                let (place, call) = parse_call(&text, self.memory).unzip();
                 (thread.place, thread.call) = (place, call.flatten().map(|call| decode(tid, call, self.memory)));
             }
             Err(error) => thread.gaps.push(format!("its system call could not be read: {}", cause(&error))),
@@ -102,14 +103,16 @@ pub fn schedule(pid: Pid, tid: Pid) -> Option<Schedule> {
 
 type NumberedCall = (i64, [u64; 6]);
 
-/// The `syscall` file, unless it says that the thread is running.
-pub fn parse_call(text: &str) -> Option<(Place, Option<NumberedCall>)> {
+/// The `syscall` file, unless it says that the thread is running. A parked thread shows as the program knows it.
+pub fn parse_call(text: &str, memory: Option<&Memory>) -> Option<(Place, Option<NumberedCall>)> {
     let mut fields = text.split_whitespace();
     let number: i64 = fields.next()?.parse().ok()?;
     let words: Vec<u64> = fields.filter_map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok()).collect();
     let [stack_pointer, program_counter] = words.last_chunk()?.map(ProcessAddress);
     let call = words.first_chunk().filter(|_| number >= 0).map(|&arguments| (number, arguments));
-    Some((Place { stack_pointer, program_counter }, call))
+    let place = Place { stack_pointer, program_counter };
+    let hidden = memory.and_then(|memory| parking::hidden_by(place, memory));
+    Some(hidden.map_or((place, call), |(place, call)| (place, Some(call))))
 }
 
 fn note_kernel_stack(pid: Pid, thread: &mut ThreadFacts) {
@@ -151,7 +154,7 @@ fn restarted_call(tid: Pid) -> Option<&'static str> {
 /// Looks at a waiting thread again. Once it is woken it shows as running, and once it has run its turns differ.
 /// Its lock may also have changed hands while it slept.
 pub fn has_stayed_still(pid: Pid, thread: &ThreadFacts, memory: Option<&Memory>) -> bool {
-    let Some((place, call)) = read(pid, thread.tid, "syscall").ok().and_then(|text| parse_call(&text)) else {
+    let Some((place, call)) = read(pid, thread.tid, "syscall").ok().and_then(|text| parse_call(&text, memory)) else {
         return false;
     };
     let has_same_lock = match (&thread.call, call) {

@@ -389,6 +389,14 @@ pub fn stub(thread: Tracee, original: &Registers, signal_mask: u64, job: Job, to
     })
 }
 
+/// The call with which a stub puts its thread back.
+pub const LAST_CALL_OF_STUB: SystemCall = SystemCall { number: libc::SYS_rt_sigreturn, arguments: [0; 6] };
+
+/// The word that says where a stub goes on.
+pub fn return_slot(stub: &Stub, _code: ProcessAddress) -> ProcessAddress {
+    stub.stack_pointer + (FRAME_REGISTERS as u64 + 8 * 32)
+}
+
 /// A frame starts this far past a multiple of 16.
 pub const SIGNAL_FRAME_PHASE: u64 = 0;
 /// The offset and the value of a word that every frame has.

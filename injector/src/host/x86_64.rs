@@ -246,6 +246,15 @@ pub fn stub(thread: Tracee, original: &Registers, signal_mask: u64, job: Job, to
     Ok(Stub { code, stack, stack_pointer, entry, after_job, restoring })
 }
 
+/// The call with which a stub puts its thread back.
+pub const LAST_CALL_OF_STUB: SystemCall =
+    SystemCall { number: libc::SYS_rt_sigprocmask, arguments: [libc::SIG_SETMASK as u64, 8, 0, 8, 0, 0] };
+
+/// The word that says where a stub goes on, if its code is at `code`.
+pub fn return_slot(stub: &Stub, code: ProcessAddress) -> ProcessAddress {
+    code + (stub.code.len() as u64 - 8)
+}
+
 /// A frame starts this far past a multiple of 16.
 pub const SIGNAL_FRAME_PHASE: u64 = 8;
 /// The offset and the value of a word that every frame has: the segment registers.

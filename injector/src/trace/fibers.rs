@@ -51,7 +51,7 @@ pub fn saved_places(process: &Process, memory: &Memory) -> Result<Vec<SavedPlace
             places.extend(own.filter_map(|offset| saved_place(&buffer[offset..size], start + offset as u64)));
         }
     }
-    Ok(places)
+    Ok(SavedPlace::with_those_of_stubs(places, memory))
 }
 
 /// A frame on an alternate stack cannot be left behind, since the next signal would overwrite it.

@@ -5,6 +5,7 @@ pub mod cave;
 mod fibers;
 mod holder;
 mod inherited_filters;
+pub mod parking;
 pub mod permission;
 mod seccomp;
 mod signal_frames;

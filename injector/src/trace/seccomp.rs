@@ -21,6 +21,11 @@ pub fn has_filter(thread: Pid) -> bool {
     Status::of(thread).is_ok_and(|status| status.number("Seccomp").unwrap_or(0) != 0)
 }
 
+/// Whether a thread has a filter that regraft does not run under itself.
+pub fn has_foreign_filter(thread: Pid) -> bool {
+    has_filter(thread) && !Status::of(thread).is_ok_and(|status| inherited_filters::are_ours(thread, status))
+}
+
 impl Filters {
     /// With `overrides`, they are suspended if we may do that, and else taken to allow everything.
     pub fn of(thread: Tracee, overrides: bool) -> Result<Self> {

@@ -3,7 +3,7 @@
 //! The kernel's frames are recognised by their own structure. Unwinding would miss them below a handler that has no
 //! unwind rules, and a missed one may return into the middle of a jump.
 
-use super::Stopped;
+use super::{Stopped, parking};
 use crate::ProcessAddress;
 use crate::error::Result;
 use crate::host::{self, SIGNAL_FRAME_PHASE};
@@ -49,6 +49,13 @@ impl SavedPlace {
                 }
             }
         }
+        Self::with_those_of_stubs(places, memory)
+    }
+
+    /// Adds the places that [parked](parking) threads go on from, after handlers have returned into their stubs.
+    pub(super) fn with_those_of_stubs(mut places: Vec<Self>, memory: &Memory) -> Vec<Self> {
+        let onward: Vec<_> = places.iter().filter_map(|place| parking::place_after(place, memory)).collect();
+        places.extend(onward);
         places
     }
 }

@@ -2,7 +2,9 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
+use std::time::Duration;
 
+use super::parking::{self, Parked, Standing};
 use super::seccomp::{self, Filters};
 use super::sleep::Sleep;
 use super::time_out;
@@ -22,12 +24,14 @@ pub struct Stopped {
     pub(super) may_use_restart: bool,
     /// The call that it is on its way back from, which the stop may have cut short.
     pub finished_call: Option<SystemCall>,
+    /// The stub that it was finishing that call in.
+    pub(super) parked: Option<Parked>,
 }
 
 impl Stopped {
     /// One of whose system call nothing is known.
     pub fn new(tracee: Tracee, registers: Registers) -> Self {
-        Self { tracee, registers, is_in_group_stop: false, may_use_restart: false, finished_call: None }
+        Self { tracee, registers, is_in_group_stop: false, may_use_restart: false, finished_call: None, parked: None }
     }
 
     pub fn move_to(&mut self, address: ProcessAddress) -> Result<()> {
@@ -76,7 +80,16 @@ impl Stopping {
         let signal = match stop {
             Stop::Ended(_) => return Err(Error::gone()),
             Stop::Interrupt | Stop::Group => {
-                return Ok(Some(Stopped { is_in_group_stop: stop == Stop::Group, ..self.hide_interruption()? }));
+                let stopped = match parking::unpark(tracee)? {
+                    Standing::Outside => self.hide_interruption()?,
+                    Standing::Unparked(stopped) => *stopped,
+                    Standing::Leaving => {
+                        tracee.resume(0)?;
+                        std::thread::sleep(Duration::from_micros(200));
+                        return tracee.interrupt().map(|()| None);
+                    }
+                };
+                return Ok(Some(Stopped { is_in_group_stop: stop == Stop::Group, ..stopped }));
             }
             // A traced thread is woken even by a signal that it ignores.
             Stop::Signal(signal) => self.hide_interruption().map(|_| signal)?,

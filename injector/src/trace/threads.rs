@@ -7,12 +7,15 @@ use std::time::{Duration, Instant};
 use nix::errno::Errno;
 
 use super::sleep::Sleep;
-use super::{Borrowed, SavedPlace, Stop, Stopped, Stopping, Tracee, cave, fibers, patiently, permission, transfer};
+use super::{
+    Borrowed, Filters, SavedPlace, Stop, Stopped, Stopping, Tracee, cave, fibers, parking, patiently, permission,
+    transfer,
+};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host;
 use crate::maps::Mapping;
 use crate::memory::Memory;
-use crate::process::{Pid, Process, Stat};
+use crate::process::{Pid, Process, Stat, Status};
 
 /// How long the others are kept waiting for a thread that cannot stop yet.
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
@@ -70,9 +73,33 @@ impl Threads {
         self.first_stop.map_or(Duration::ZERO, |began| began.elapsed())
     }
 
-    /// Fails if a stop would cut a write short for good.
-    pub fn check_stopping(&self) -> Result<()> {
-        if self.is_held { Ok(()) } else { transfer::refuse_stalled(&self.process) }
+    /// Fails if a stop could cut a write short for good, since a filter may not let its thread be [parked](parking).
+    pub fn check_stopping(&mut self) -> Result<()> {
+        if self.is_held || self.overrides_seccomp {
+            return Ok(());
+        }
+        for writer in transfer::stalled_under_filters(&self.process)? {
+            // Only a stopped thread shows its filters, so another that has as many answers for the writer.
+            let count = |thread| Status::of(thread).ok()?.number("Seccomp_filters");
+            let is_alike = |&other: &Pid| {
+                Some(other) != self.spared
+                    && count(other).is_some_and(|own| Some(own) == count(writer))
+                    && Stat::of(other).is_ok_and(|stat| stat.state() == 'S')
+                    && transfer::shown_transfer(other).is_none()
+            };
+            let witness = self.process.threads()?.into_iter().find(is_alike);
+            self.stop_some(witness.as_slice(), LONGEST_WAIT)?;
+            let filters = self.stopped.first().map(|thread| Filters::of(thread.tracee, false));
+            self.keep_only(&[]);
+            if filters.transpose()?.is_none_or(|filters| parking::check(&filters).is_err()) {
+                let message = format!(
+                    "its thread {writer} is blocked in a write that a stop would cut short, unless its seccomp filter \
+                    allows mmap of code; try again when the other end reads, or pass --override-seccomp as root"
+                );
+                return Err(Error::new(ErrorKind::Busy, message));
+            }
+        }
+        Ok(())
     }
 
     /// Comes before a pause in which threads will be moved, since it takes too long for that.
@@ -235,7 +262,10 @@ impl Threads {
 
     /// Lets some threads run for a moment, to get them out of an awkward place.
     pub fn nudge(&mut self, threads: &[Pid]) -> Result<()> {
-        let chosen = self.take_out(|thread| threads.contains(&thread));
+        let mut chosen = self.take_out(|thread| threads.contains(&thread));
+        for thread in chosen.iter_mut().filter(|thread| transfer::may_be_unfinished(thread)) {
+            _ = transfer::leave_to_finish(thread, &self.process, self.overrides_seccomp);
+        }
         let mut late: Vec<_> = chosen.iter().map(|thread| Stopping::new(thread.tracee, None)).collect();
         late.iter().for_each(|thread| _ = thread.tracee.resume(0));
         std::thread::sleep(Duration::from_micros(30));

@@ -225,6 +225,21 @@ pub fn is_stream_socket(thread: Pid, descriptor: i32) -> bool {
     duplicate(thread, descriptor).is_some_and(|socket| getsockopt(&socket, sockopt::SockType) == Ok(SockType::Stream))
 }
 
+/// The size up to which a write to a socket moves all of its bytes or none.
+pub fn atomic_write(thread: Pid, descriptor: i32) -> u64 {
+    /// A Unix stream is cut into packets of this size or more, unless half of its buffer is less.
+    const PACKET: usize = 32 << 10;
+    let of_socket = |socket: OwnedFd| {
+        if getsockopt(&socket, sockopt::SockType).ok()? != SockType::Stream {
+            return Some(u64::MAX);
+        }
+        let is_unix = getsockname::<SockaddrStorage>(socket.as_raw_fd()).ok()?.family()? == AddressFamily::Unix;
+        let half = (getsockopt(&socket, sockopt::SndBuf).ok()? / 2).saturating_sub(64);
+        is_unix.then_some(half.min(PACKET) as u64)
+    };
+    duplicate(thread, descriptor).and_then(of_socket).unwrap_or(1)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

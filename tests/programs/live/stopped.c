@@ -12,7 +12,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/sendfile.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
@@ -35,11 +37,14 @@ static void start(void *(*body)(void *), long argument) {
 static void forbid(int call) {
     struct sock_filter filter[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 3),
+        // Of mappings, only those of code.
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[2])),
+        BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, PROT_EXEC, 0, call == SYS_mmap),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
-    struct sock_fprog program = {4, filter};
+    struct sock_fprog program = {6, filter};
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program)) abort();
 }
 
@@ -77,9 +82,10 @@ static void *wait_for_nothing(void *argument) {
 
 // Transfers that are far larger than the kernel's buffers, to slow readers.
 
-enum { PIPE, VECTOR, WHOLE_READ, TRANSFERS };
+enum { PIPE, VECTOR, WHOLE_READ, FROM_FILE, LINES, GATHERED, TRANSFERS };
 static int channels[TRANSFERS][2];
 static char block[BLOCK];
+static int file;
 
 static void *produce(void *argument) {
     long kind = (long)argument;
@@ -87,8 +93,14 @@ static void *produce(void *argument) {
     for (int end = channels[kind][1];;) {
         if (kind == PIPE) EXPECT(write(end, block, BLOCK) == BLOCK);
         if (kind == VECTOR) EXPECT(sendmsg(end, &(struct msghdr){.msg_iov = halves, .msg_iovlen = 2}, 0) == BLOCK);
-        for (int at = 0; kind == WHOLE_READ && at < BLOCK; at += BLOCK / 16, usleep(2000))
+        if (kind == GATHERED) EXPECT(writev(end, halves, 2) == BLOCK);
+        if (kind == FROM_FILE) EXPECT(sendfile(end, file, &(off_t){0}, BLOCK) == BLOCK);
+        for (int at = 0; kind == LINES && at < BLOCK; at += 8192) EXPECT(write(end, block + at, 8192) == 8192);
+        for (int at = 0; kind == WHOLE_READ && at < BLOCK; at += BLOCK / 16) {
+            do usleep(2000);
+            while (is_frozen && at == BLOCK / 2);
             EXPECT(write(end, block + at, BLOCK / 16) == BLOCK / 16);
+        }
     }
 }
 
@@ -106,8 +118,15 @@ static void *consume(void *argument) {
     }
 }
 
+// Stays on top of whatever it has interrupted, for as long as the readers stand still.
+static void linger(int unused) {
+    for ((void)unused; is_frozen;) usleep(1000);
+}
+
 static void transfer(void) {
     for (int at = 0; at < BLOCK; at++) block[at] = at % 251;
+    file = syscall(SYS_memfd_create, "block", 0);
+    if (write(file, block, BLOCK) != BLOCK) abort();
     for (int kind = 0; kind < workers; kind++) {
         if (kind == PIPE ? pipe(channels[kind]) : socketpair(AF_UNIX, SOCK_STREAM, 0, channels[kind])) abort();
         start(consume, kind);
@@ -209,9 +228,11 @@ static void *serve(void *unused) {
 int main(int count, char **arguments) {
     for (; count > 2 && !strcmp(arguments[1], "forbid"); count -= 2, arguments += 2) {
         char *name = arguments[2];
-        forbid(!strcmp(name, "restarts") ? SYS_restart_syscall : !strcmp(name, "memfd") ? SYS_memfd_create : SYS_acct);
+        if (!strcmp(name, "code")) forbid(SYS_mmap);
+        else forbid(!strcmp(name, "restarts") ? SYS_restart_syscall : !strcmp(name, "memfd") ? SYS_memfd_create : SYS_acct);
     }
     char *work = arguments[1];
+    if (!strcmp(work, "pipe")) signal(SIGUSR1, linger);
     if (!strcmp(work, "exec")) execvp(arguments[2], arguments + 2), abort();
     sigset_t blocked;
     sigemptyset(&blocked), sigaddset(&blocked, SIGALRM), sigaddset(&blocked, SIGRTMAX);

@@ -43,12 +43,70 @@ transfers_stay_whole() {
 }
 
 a_stalled_write_is_not_cut_short() {
-  start pipe
+  start transfers
   advance
   ask freeze
-  refused 'cut short' regraft count --for 1ms
-  refused 'cut short' regraft dump -o core
+  sleep 1
+  count
+  look dump -o core
+  rm core
   look threads
+  [ "$(grep -c produce log)" -ge 5 ] || fail "the writers' stacks are lost"
+  look count --keep
+  ask thaw
+  advance
+  ask freeze
+  sleep 1
+  look detach
+  ask thaw
+  advance
+}
+
+# Each round finds the writer stalled anew.
+stalled_writes_leave_one_stub() {
+  start pipe
+  for round in 1 2 3 4 5; do
+    advance
+    ask freeze
+    look scan --text nothing
+    grep 'r-xp 00000000 00:00 0 *$' /proc/$pid/maps >stubs$round || :
+    ask thaw
+  done
+  advance
+  [ -s stubs5 ] && cmp -s stubs4 stubs5 || fail "its stubs are $(cat stubs4), and then $(cat stubs5)"
+}
+
+# The C library's write is in the patch, which goes while the handler stands on the stub.
+a_handler_returns_through_a_stub() {
+  start pipe
+  look count --keep --component 'libc.so*'
+  advance
+  ask freeze
+  look dump -o core
+  rm core
+  kill -USR1 $pid
+  look detach
+  ask thaw
+  advance
+}
+
+a_stalled_write_under_a_filter_is_not_cut_short() {
+  start forbid acct pipe
+  advance
+  ask freeze
+  look dump -o core
+  rm core
+  ask thaw
+  advance
+}
+
+a_write_that_a_filter_would_leave_short_is_refused() {
+  start forbid code pipe
+  advance
+  ask freeze
+  refused 'cut short' regraft dump -o core
+  look dump -o core --override-seccomp
+  rm core
   ask thaw
   advance
 }

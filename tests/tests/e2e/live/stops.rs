@@ -17,6 +17,12 @@ use super::AS_NOBODY;
 
 claims![
     here: SCENES,
+    here_alone: [
+        "stalled_writes_leave_one_stub",
+        "a_handler_returns_through_a_stub",
+        "a_stalled_write_under_a_filter_is_not_cut_short",
+        "a_write_that_a_filter_would_leave_short_is_refused",
+    ],
     with_a_newer_c_library: [Release::Trixie, Release::Sid],
     on_linux_6_1,
     on_aarch64,
@@ -68,6 +74,10 @@ fn play_here(folder: &Folder, compiler: &str, scenes: &[&str]) {
 
 fn here(folder: &Folder, scene: &str) {
     play_here(folder, "gcc", &[scene]);
+}
+
+fn here_alone(folder: &Folder, scene: &str) {
+    here(folder, scene);
 }
 
 fn with_a_newer_c_library(folder: &Folder, release: Release) {
