@@ -18,10 +18,21 @@ pub fn catch_for_command() {
     [libc::SIGINT, libc::SIGTERM, libc::SIGHUP].into_iter().for_each(|signal| handle_unless_ignored(signal, note));
 }
 
-/// From now on, a request to end is only noted.
+/// From now on, a request to end is only noted. Ctrl-Z is refused, since a process that we trace would soon stop too.
 pub fn catch() {
     [libc::SIGINT, libc::SIGTERM].into_iter().for_each(|signal| handle(signal, note));
     handle_unless_ignored(libc::SIGHUP, note);
+    handle_unless_ignored(libc::SIGTSTP, refuse_suspension);
+}
+
+extern "C" fn refuse_suspension(_: i32) {
+    const MESSAGE: &str = "warning: regraft cannot be suspended, as that would hold up its target; Ctrl-C ends it\n";
+    // SAFETY: `write` is safe in a handler and reads only the text. The interrupted code gets its `errno` back.
+    unsafe {
+        let errno = *libc::__errno_location();
+        libc::write(libc::STDERR_FILENO, MESSAGE.as_ptr().cast(), MESSAGE.len());
+        *libc::__errno_location() = errno;
+    }
 }
 
 pub fn has_come() -> bool {

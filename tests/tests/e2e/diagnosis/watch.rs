@@ -17,6 +17,7 @@ claims![
     signals_threads_and_children_pass_unnoticed,
     only_the_chosen_exit_status_is_caught,
     a_killed_watcher_leaves_the_process_as_it_was,
+    ctrl_z_does_not_hold_up_the_process,
     a_crash_is_still_caught_after_other_catches,
     a_hang_is_caught_once,
     a_hang_that_cannot_be_copied_is_still_reported,
@@ -180,6 +181,17 @@ fn only_the_chosen_exit_status_is_caught(folder: &Folder) {
     assert_eq!(caught(folder, ""), ["001-exit.core", "001-exit.hang.txt", "001-exit.leaks.txt"]);
     let report = text_of(folder, "hang.txt");
     assert!(["status 7", " leave ", " obey ", " await_nothing "].iter().all(|word| report.contains(word)), "{report}");
+}
+
+fn ctrl_z_does_not_hold_up_the_process(folder: &Folder) {
+    let mut subject = Subject::start(folder);
+    let mut watcher = subject.watch(folder, "--on-crash");
+    // SAFETY: `kill` takes no pointers, and the id is that of our own unreaped child.
+    unsafe { libc::kill(watcher.0.0.id() as i32, libc::SIGTSTP) };
+    watcher.await_line("warning: regraft cannot be suspended");
+    assert_eq!(subject.tell("stir"), "handled 51 disturbed 0");
+    subject.tell("exit=0");
+    watcher.finish();
 }
 
 fn a_killed_watcher_leaves_the_process_as_it_was(folder: &Folder) {
