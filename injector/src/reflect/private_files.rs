@@ -43,7 +43,8 @@ impl PrivateFiles {
         } else {
             let file = self.open(&mapping.name, mapping.inode, None)?;
             let end = mapping.offset.saturating_add(mapping.size());
-            let end = region.file_size.map_or(end, |size| end.min(size));
+            // The program may grow its mapping to the end of the file, as the event log does.
+            let end = region.file_size.unwrap_or(end);
             file.set_len(end.max(file.metadata()?.len()))?;
             each_piece(copy.memory(), &region.saved, |address, bytes| {
                 let offset = mapping.offset.saturating_add(address - mapping.start);

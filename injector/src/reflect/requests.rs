@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::copies::{self, Copies, Copy, Keeper, Parent};
+use super::descriptors::TimeOuts;
 use super::guardian::{Guardian, Record};
 use super::headroom::Headroom;
 use super::inheritance::Inheritance;
@@ -169,8 +170,15 @@ impl Request for RunCopy {
             let (id, capabilities) = (Process::open(keeper.pid())?.id, namespaces::capabilities(keeper.pid())?);
             namespaces::enter(&keeper)?;
             let continuation = state.continuation.as_ref().expect("a clone has been asked for it");
-            let plan =
-                Plan { state: &state, continuation, marks: &inheritance.marks, options: &self.options, capabilities };
+            let time_outs = &TimeOuts::of(&threads.process, &state.descriptors, &self.options.shared);
+            let plan = Plan {
+                state: &state,
+                continuation,
+                marks: &inheritance.marks,
+                time_outs,
+                options: &self.options,
+                capabilities,
+            };
             Ok((running::start(keeper, &plan, files)?, id, pause))
         })?;
         adopt(agent, running, Keeper { id, parent }, pause, warnings)

@@ -8,7 +8,7 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use super::descriptors::{self, Channel, Originals, Rebuilt, Room};
+use super::descriptors::{self, Channel, Originals, Rebuilt, Room, TimeOuts};
 use super::headroom::Headroom;
 use super::isolation::{filter, proc_folder};
 use super::marks::Marks;
@@ -38,6 +38,7 @@ pub struct Plan<'a> {
     pub state: &'a State,
     pub continuation: &'a Continuation,
     pub marks: &'a Marks,
+    pub time_outs: &'a TimeOuts,
     pub options: &'a RunOptions,
     pub capabilities: Capabilities,
 }
@@ -55,7 +56,7 @@ pub fn allow_many_files() {
 
 /// The keeper has [entered its namespaces](super::isolation::namespaces::enter), and has only the shared descriptors open.
 pub fn start(keeper: Puppet, plan: &Plan<'_>, files: Originals) -> Result<Running> {
-    let Plan { state, continuation, marks, options, capabilities } = *plan;
+    let Plan { state, continuation, marks, time_outs, options, capabilities } = *plan;
     restrain(&keeper)?;
     let (child, known_as) = keeper.spawn(0, 1)?;
     child.call("prctl", libc::SYS_prctl, &[libc::PR_SET_PDEATHSIG as u64, libc::SIGKILL as u64])?;
@@ -77,6 +78,7 @@ pub fn start(keeper: Puppet, plan: &Plan<'_>, files: Originals) -> Result<Runnin
 
     let room = Room::make(&copy, &state.descriptors, &options.shared)?;
     let descriptors = make_independent(&copy, plan, &room, files)?;
+    time_outs.restore(&copy)?;
     marks.restore(&copy, state)?;
     if let Some(word) = options.sign {
         copy.memory().write(word, &1u32.to_ne_bytes())?;

@@ -6,6 +6,7 @@ mod private_network;
 mod rebuild;
 mod room;
 mod survey;
+mod time_outs;
 mod twins;
 mod watched;
 
@@ -18,6 +19,7 @@ pub use gate::{Arrival, Gate};
 pub use rebuild::{Originals, Rebuilt, rebuild, reopen, reopen_by_path};
 pub use room::Room;
 pub use survey::{Positions, Survey, targets};
+pub use time_outs::TimeOuts;
 pub use twins::Twin;
 pub use watched::Watched;
 

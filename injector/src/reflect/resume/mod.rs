@@ -185,7 +185,15 @@ impl Loading {
         }
         let none = Marks::default();
         let marks = self.inheritance.as_ref().map_or(&none, |inheritance| &inheritance.marks);
-        let plan = Plan { state: &self.state, continuation: &self.continuation, marks, options, capabilities: [0; 3] };
+        let time_outs = &Default::default();
+        let plan = Plan {
+            state: &self.state,
+            continuation: &self.continuation,
+            marks,
+            time_outs,
+            options,
+            capabilities: [0; 3],
+        };
         self.inheritance.iter().try_for_each(|inheritance| inheritance.restore_settings(&keeper))?;
         Ok((running::start(keeper, &plan, self.files)?, self.warnings))
     }

@@ -20,6 +20,8 @@ claims![
     a_dump_that_lacks_a_deleted_file_is_not_resumed,
     a_dump_without_the_second_note_still_resumes,
     a_running_copy_is_dumped_but_not_reflected,
+    a_copy_has_the_time_outs_of_sockets,
+    a_copy_can_grow_its_mapping_of_a_file,
     a_limit_on_namespaces_is_named: ["user", "pid", "mnt"],
 ];
 
@@ -48,6 +50,28 @@ fn assert_whole(twin: &str) {
 
 fn dump(folder: &Folder, original: &Started) {
     folder.run(&format!("regraft dump -p {} -o core", original.pid())).succeed();
+}
+
+/// Each procedure of `subjects/growing.c` gives this number if all is well.
+#[track_caller]
+fn assert_works(folder: &Folder, command: &str, procedure: &str) {
+    let result = folder.run(&format!("regraft {command} --call {procedure}()")).text();
+    assert!(result.contains("424242"), "{result}");
+}
+
+fn a_copy_has_the_time_outs_of_sockets(folder: &Folder) {
+    folder.compile("gcc -O1", "subjects/growing.c");
+    let original = Started::until(folder.run("./program"), folder, "ready");
+    assert_works(folder, &format!("reflect -p {}", original.pid()), "read_nothing");
+}
+
+fn a_copy_can_grow_its_mapping_of_a_file(folder: &Folder) {
+    folder.compile("gcc -O1", "subjects/growing.c");
+    let original = Started::until(folder.run("./program"), folder, "ready");
+    assert_works(folder, &format!("reflect -p {}", original.pid()), "grow_mapping");
+    dump(folder, &original);
+    assert_works(folder, "resume core", "grow_mapping");
+    assert!(folder.read("mapped").iter().all(|&byte| byte == 0));
 }
 
 fn a_copy_is_whole_and_draws_its_own_numbers(folder: &Folder, release: Release) {
