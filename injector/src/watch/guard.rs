@@ -11,7 +11,9 @@ use super::{Alarm, Wanted};
 use crate::error::Result;
 use crate::process::{Pid, Process, Stat, Status};
 use crate::signals;
-use crate::trace::{Holder, Stop, Stopped, Stopping, Threads, Tracee, patiently, permission, reaping, shown_call};
+use crate::trace::{
+    Holder, Stop, Stopped, Stopping, Threads, Tracee, patiently, permission, reaping, shown_call, transfer,
+};
 
 /// How long the other threads of a dying process are given to stop.
 const LONGEST_STOP: Duration = Duration::from_secs(2);
@@ -76,7 +78,7 @@ impl Guard {
                 Stop::Ended(_) => Ok(()),
                 Stop::Signal(signal) => match self.crash(thread, signal) {
                     Some(alarm) => return self.hold(alarm, thread, self.stop_all(), alarms),
-                    None => Stopping::in_call(thread, None).hide_interruption().and_then(|_| thread.resume(signal)),
+                    None => self.pass_on(thread, signal),
                 },
                 Stop::Event(libc::PTRACE_EVENT_EXIT) => match self.exit(thread) {
                     Some((alarm, caller, all)) => return self.hold(alarm, caller, all, alarms),
@@ -89,6 +91,23 @@ impl Guard {
             }
             .or_else(|_| thread.resume(if let Stop::Signal(signal) = stop { signal } else { 0 }));
         }
+    }
+
+    /// A traced thread is woken even by a signal that it ignores, which must not end its call.
+    fn pass_on(&self, thread: Tracee, signal: i32) -> Result<()> {
+        let stopping = Stopping::in_call(thread, None);
+        if !transfer::may_be_unfinished(&stopping.hide_interruption()?) || thread.has_signal_that_matters() {
+            return thread.resume(signal);
+        }
+        thread.interrupt()?;
+        thread.resume(signal)?;
+        // Any other stop stays for the next round.
+        if patiently(LONGEST_STOP, || thread.poll()) != Some(Stop::Interrupt) {
+            return Ok(());
+        }
+        let mut stopped = stopping.wait()?;
+        _ = transfer::leave_to_finish(&mut stopped, &self.process, false);
+        if stopped.is_in_group_stop { thread.listen() } else { thread.resume(0) }
     }
 
     fn has(&self, thread: Tracee) -> bool {

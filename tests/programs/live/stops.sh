@@ -62,6 +62,21 @@ a_stalled_write_is_not_cut_short() {
   advance
 }
 
+ignored_signals_cut_no_watched_write_short() {
+  start pipe
+  regraft watch --data caught -p $pid >log 2>&1 3>&- 4<&- &
+  watcher=$!
+  until grep -q attached log; do
+    kill -0 $watcher || fail "regraft watch failed"
+    sleep 0.1
+  done
+  for _ in $(seq 30); do kill -WINCH $pid; sleep 0.02; done
+  advance
+  kill $watcher
+  wait $watcher
+  advance
+}
+
 # Each round finds the writer stalled anew.
 stalled_writes_leave_one_stub() {
   start pipe
