@@ -181,10 +181,10 @@ APART static void wait_at_the_edge(void) {
     }
 }
 
-static void wait_in_a_fiber(void) {
+static void run_in_a_fiber(void (*body)(void)) {
     getcontext(fibers);
     fibers->uc_stack = (stack_t){.ss_sp = malloc(65536), .ss_size = 65536};
-    makecontext(fibers, wait_at_the_edge, 0);
+    makecontext(fibers, body, 0);
     setcontext(fibers);
 }
 
@@ -246,7 +246,8 @@ int main(int count, char **arguments) {
     }
     if (!strcmp(work, "transfers") || !strcmp(work, "pipe")) transfer();
     if (!strcmp(work, "fibers")) schedule();
-    if (!strcmp(work, "edge")) wait_in_a_fiber();
+    if (!strcmp(work, "edge")) run_in_a_fiber(wait_at_the_edge);
+    if (!strcmp(work, "fiber-pipe")) run_in_a_fiber(transfer);
 #ifdef __aarch64__
     if (!strcmp(work, "vectors")) hold_scalable_vectors();
 #endif

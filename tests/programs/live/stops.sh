@@ -91,6 +91,17 @@ stalled_writes_leave_one_stub() {
   [ -s stubs5 ] && cmp -s stubs4 stubs5 || fail "its stubs are $(cat stubs4), and then $(cat stubs5)"
 }
 
+a_fibers_stalled_write_is_not_cut_short() {
+  start fiber-pipe
+  advance
+  ask freeze
+  count
+  look threads
+  grep -q produce log || fail "the writer's stack is lost"
+  ask thaw
+  advance
+}
+
 # The C library's write is in the patch, which goes while the handler stands on the stub.
 a_handler_returns_through_a_stub() {
   start pipe
