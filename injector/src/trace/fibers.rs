@@ -21,22 +21,53 @@ const LARGEST_MAPPING: u64 = 64 << 30;
 const PIECE: u64 = 1 << 20;
 const LARGEST_FRAME: u64 = 16 << 10;
 
-/// Whether a process has left a frame on a stack of its own making.
-pub fn are_preempted(process: &Process, memory: &Memory) -> Result<bool> {
+/// Where fibers' stacks may be.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Homes {
+    Data,
+    /// As local arrays. Every handler that has returned leaves a frame there too, so this is only for a program that
+    /// is known to make fibers.
+    DataAndStacks,
+}
+
+/// `None` unless a process has left a frame on a stack of its own making.
+pub fn find_preempted(process: &Process, memory: &Memory) -> Result<Option<Homes>> {
     use libc::*;
     // The last two are the C library's own.
     const NEVER_PREEMPT: [i32; 14] = [
         SIGHUP, SIGINT, SIGQUIT, SIGILL, SIGABRT, SIGBUS, SIGFPE, SIGSEGV, SIGPIPE, SIGTERM, SIGCHLD, SIGWINCH, 32, 33,
     ];
     let others = NEVER_PREEMPT.iter().fold(u64::MAX, |set, signal| set & !(1 << (signal - 1)));
-    Ok(Status::of(process.thread)?.bits("SigCgt") & others != 0 && !saved_places(process, memory)?.is_empty())
+    if Status::of(process.thread)?.bits("SigCgt") & others == 0 {
+        return Ok(None);
+    }
+    let makes_fibers = process.mappings()?.iter().any(|mapping| imports_makecontext(mapping, memory));
+    let homes = if makes_fibers { Homes::DataAndStacks } else { Homes::Data };
+    Ok((!saved_places(process, memory, homes)?.is_empty()).then_some(homes))
+}
+
+/// A component's dynamic strings are near its start. The C library, which defines the name, alone has the second one.
+fn imports_makecontext(mapping: &Mapping, memory: &Memory) -> bool {
+    const LATEST_STRINGS: u64 = 16 << 20;
+    let is_component = mapping.inode != 0
+        && mapping.offset == 0
+        && !mapping.is_shared
+        && mapping.protection.read
+        && !mapping.name.starts_with(b"/dev/")
+        && memory.bytes(mapping.start, 4).is_ok_and(|bytes| bytes == b"\x7fELF");
+    is_component
+        && memory.bytes(mapping.start, mapping.size().min(LATEST_STRINGS)).is_ok_and(|bytes| {
+            let has = |name: &[u8]| memchr::memmem::find(&bytes, name).is_some();
+            has(b"\0makecontext\0") && !has(b"\0gnu_get_libc_release\0")
+        })
 }
 
 /// Some of the frames may have been returned through already.
-pub fn saved_places(process: &Process, memory: &Memory) -> Result<Vec<SavedPlace>> {
+pub fn saved_places(process: &Process, memory: &Memory, homes: Homes) -> Result<Vec<SavedPlace>> {
     let may_hold_fibers = |mapping: &&Mapping| {
         let is_data = mapping.protection.write && !mapping.is_shared && mapping.size() <= LARGEST_MAPPING;
-        is_data && !spare_stack::is_main(mapping) && !is_thread_stack(mapping, memory)
+        is_data
+            && (homes == Homes::DataAndStacks || !spare_stack::is_main(mapping) && !is_thread_stack(mapping, memory))
     };
     let (table, mappings) = (File::open(process.path("pagemap")).ok(), process.mappings()?);
     let (mut places, mut buffer) = (Vec::new(), vec![0; (PIECE + LARGEST_FRAME) as usize]);

@@ -38,8 +38,8 @@ pub struct Threads {
     pub overrides_seccomp: bool,
     /// Whether all of the process's threads are meant.
     is_whole: bool,
-    /// Its signal handlers switch stacks.
-    has_fibers: bool,
+    /// Where its fibers are, if its signal handlers switch stacks.
+    fibers: Option<fibers::Homes>,
     first_stop: Option<Instant>,
     generation: u64,
 }
@@ -54,7 +54,7 @@ impl Threads {
             is_at_rest: false,
             overrides_seccomp: false,
             is_whole: false,
-            has_fibers: false,
+            fibers: None,
             first_stop: None,
             generation: 0,
         }
@@ -104,14 +104,16 @@ impl Threads {
 
     /// Comes before a pause in which threads will be moved, since it takes too long for that.
     pub fn look_for_fibers(&mut self, memory: &Memory) -> Result<()> {
-        self.has_fibers = !self.is_at_rest && fibers::are_preempted(&self.process, memory)?;
+        self.fibers = if self.is_at_rest { None } else { fibers::find_preempted(&self.process, memory)? };
         Ok(())
     }
 
     /// The places where preempted fibers will go on. They stand still only while all the threads do.
     pub fn places_of_fibers(&self, memory: &Memory) -> Result<Vec<SavedPlace>> {
         let are_still = self.is_whole || self.is_held;
-        if self.has_fibers && are_still { fibers::saved_places(&self.process, memory) } else { Ok(Vec::new()) }
+        self.fibers
+            .filter(|_| are_still)
+            .map_or(Ok(Vec::new()), |homes| fibers::saved_places(&self.process, memory, homes))
     }
 
     /// Stops every thread, unless some are held.

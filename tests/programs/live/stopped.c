@@ -155,11 +155,12 @@ APART static void compute(void) {
 
 static void preempt(int unused) { (void)unused, swapcontext(&fibers[current], &scheduler); }
 
-static void schedule(void) {
+APART static void schedule(int are_local) {
+    char local[MOST_WORKERS][65536];
     signal(SIGALRM, preempt);
     for (int index = 0; index < workers; index++) {
         getcontext(&fibers[index]);
-        fibers[index].uc_stack = (stack_t){.ss_sp = malloc(65536), .ss_size = 65536};
+        fibers[index].uc_stack = (stack_t){.ss_sp = are_local ? local[index] : malloc(65536), .ss_size = 65536};
         makecontext(&fibers[index], compute, 0);
     }
     for (;;) {
@@ -245,7 +246,7 @@ int main(int count, char **arguments) {
         wait_for_nothing(SLEEP);
     }
     if (!strcmp(work, "transfers") || !strcmp(work, "pipe")) transfer();
-    if (!strcmp(work, "fibers")) schedule();
+    if (!strcmp(work, "fibers")) schedule(count > 2);
     if (!strcmp(work, "edge")) run_in_a_fiber(wait_at_the_edge);
     if (!strcmp(work, "fiber-pipe")) run_in_a_fiber(transfer);
 #ifdef __aarch64__

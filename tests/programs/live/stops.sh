@@ -138,7 +138,7 @@ a_write_that_a_filter_would_leave_short_is_refused() {
 }
 
 preempted_fibers_go_on() {
-  start fibers
+  start fibers "$@"
   advance
   for command in 'count --keep' detach; do
     ask freeze
@@ -151,6 +151,7 @@ preempted_fibers_go_on() {
   advance
 }
 
+fibers_on_local_arrays_go_on() { preempted_fibers_go_on local; }
 a_fiber_lends_no_stack() { start edge; advance; count; advance; }
 scalable_vectors_are_kept() { start vectors; advance; count; advance; }
 

@@ -20,6 +20,7 @@ claims![
     here_alone: [
         "ignored_signals_cut_no_watched_write_short",
         "a_fibers_stalled_write_is_not_cut_short",
+        "fibers_on_local_arrays_go_on",
         "stalled_writes_leave_one_stub",
         "a_handler_returns_through_a_stub",
         "a_stalled_write_under_a_filter_is_not_cut_short",
