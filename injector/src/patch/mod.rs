@@ -6,6 +6,7 @@
 mod apply;
 mod deathwatch;
 mod decoded;
+pub mod deposit;
 pub mod gate;
 mod label;
 pub mod members;

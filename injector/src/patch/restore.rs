@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::members::{Census, Scope, View};
 use super::revert::{Pages, revert};
-use super::{Shared, State, close_strays};
+use super::{Shared, State, close_strays, deposit};
 use crate::ProcessAddress;
 use crate::agent::Agent;
 use crate::error::{Error, ErrorKind, Result};
@@ -47,6 +47,7 @@ pub struct Rescued {
     pub note: Vec<u8>,
     pub was_applied: bool,
     pub shared: Shared,
+    inode: u64,
 }
 
 /// What is done about shared pages before they are unmapped.
@@ -80,6 +81,7 @@ impl<'a> Restoration<'a> {
             this.rescue.may_drain = true;
             this.chase()?;
         }
+        this.rescued.iter_mut().for_each(|it| it.was_applied |= this.rescue.applied.contains(&it.inode));
         Ok(this)
     }
 
@@ -193,27 +195,34 @@ impl Visit {
     }
 
     fn rescue(&mut self, view: &View, patch: &Patch, was_applied: bool) -> Result<Pages> {
-        let inode = view.inode_at(ProcessAddress::of(patch.shared.start, patch.bias));
-        if !self.rescue.is_wanted || patch.shared.is_empty() || self.rescue.taken.contains(&inode) {
+        if !self.rescue.is_wanted {
             return Ok(Pages::MayGo);
         }
-        self.rescue.applied.extend(was_applied.then_some(inode));
-        let shared = match Shared::open(&view.process, patch) {
-            Some(shared) => shared,
-            None if self.rescue.may_drain => Shared::drain(&view.memory, patch)?,
-            None => {
-                self.is_unfinished = true;
-                return Ok(Pages::Stay);
-            }
+        // Each with the address that it is known by, its own, and its size.
+        let in_process = |address| ProcessAddress::of(address, patch.bias);
+        let sets = match deposit::is_deposit(patch) {
+            true => deposit::contents(patch, &view.mappings).map(|it| (it.start, it.start, it.size())).collect(),
+            false => vec![(in_process(patch.start), in_process(patch.shared.start), patch.shared.size())],
         };
-        self.rescue.taken.insert(inode);
-        self.rescued.push(Rescued {
-            process: view.process.id,
-            start: ProcessAddress::of(patch.start, patch.bias),
-            note: patch.note.clone(),
-            was_applied: self.rescue.applied.contains(&inode),
-            shared,
-        });
-        Ok(Pages::MayGo)
+        let mut pages = Pages::MayGo;
+        for (start, address, size) in sets.into_iter().filter(|&(.., size)| size != 0) {
+            let inode = view.inode_at(address);
+            self.rescue.applied.extend(was_applied.then_some(inode));
+            if self.rescue.taken.contains(&inode) {
+                continue;
+            }
+            let shared = match Shared::open(&view.process, address, size) {
+                Some(shared) => shared,
+                None if self.rescue.may_drain => Shared::drain(&view.memory, address, size)?,
+                None => {
+                    (self.is_unfinished, pages) = (true, Pages::Stay);
+                    continue;
+                }
+            };
+            self.rescue.taken.insert(inode);
+            let (process, note) = (view.process.id, patch.note.clone());
+            self.rescued.push(Rescued { process, start, note, was_applied, shared, inode });
+        }
+        Ok(pages)
     }
 }

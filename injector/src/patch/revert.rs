@@ -12,7 +12,7 @@ use super::mover::{Mover, Step};
 use super::pages::Writes;
 use super::places::Places;
 use super::sharers::Sharers;
-use super::{Region, State, Unwinder};
+use super::{Region, State, Unwinder, deposit};
 use crate::ProcessAddress;
 use crate::error::{ErrorKind, Result};
 use crate::memory::Memory;
@@ -52,9 +52,15 @@ pub fn revert(
     let (memory, mappings) = (threads.process.memory()?, threads.process.mappings()?);
     cave::clear(threads, &memory, &mappings)?;
     let mut outcome = Undone::default();
-    if region.state != State::Preparing {
+    let patch = (region.state != State::Preparing).then(|| region.patch(&memory)).transpose()?;
+    if let Some(patch) = patch.as_deref().filter(|patch| deposit::is_deposit(patch)) {
+        for socket in deposit::open_sockets(&threads.process, &memory, patch)? {
+            threads.borrow(&memory, &mappings)?.system_call("close", libc::SYS_close, &[socket])?;
+        }
+        threads.keep_only(&[]);
+        outcome.remains = rescue(&memory, patch)? == Pages::Stay;
+    } else if let Some(patch) = patch {
         threads.look_for_fibers(&memory)?;
-        let patch = region.patch(&memory)?;
         let (writes, places) = (Writes::new(&patch), Places::new(&patch));
         let unwinder = Unwinder::find(&memory, &mappings, Region::all(&memory, &mappings)?);
         let label = Label::read(&memory, &region).unwrap_or_default();

@@ -32,18 +32,24 @@ impl Shared {
         &self.file
     }
 
+    pub(super) fn size(&self) -> u64 {
+        self.size
+    }
+
+    pub fn try_clone(&self) -> Result<Self> {
+        Ok(Self { file: self.file.try_clone()?, size: self.size })
+    }
+
     /// For a patch that another regraft applied.
-    pub fn open(process: &Process, patch: &Patch) -> Option<Self> {
-        let file =
-            region::open_shared(process, ProcessAddress::of(patch.shared.start, patch.bias), patch.shared.size());
-        file.ok().map(|file| Self::new(file, patch))
+    pub fn open(process: &Process, start: ProcessAddress, size: u64) -> Option<Self> {
+        region::open_shared(process, start, size).ok().map(|file| Self { file, size })
     }
 
     /// Where the file cannot be had: moves what the pages hold into a file of our own.
-    pub fn drain(memory: &Memory, patch: &Patch) -> Result<Self> {
-        let this = Self::new(memfd_create("regraft-results", MFdFlags::MFD_CLOEXEC)?.into(), patch);
+    pub fn drain(memory: &Memory, start: ProcessAddress, size: u64) -> Result<Self> {
+        let this = Self { file: memfd_create("regraft-results", MFdFlags::MFD_CLOEXEC)?.into(), size };
         for offset in (0..this.size).step_by(PIECE as usize) {
-            let address = ProcessAddress::of(patch.shared.start, patch.bias) + offset;
+            let address = start + offset;
             let mut bytes = memory.bytes(address, PIECE.min(this.size - offset))?;
             if bytes.iter().any(|&byte| byte != 0) {
                 this.file.write_all_at(&bytes, offset)?;

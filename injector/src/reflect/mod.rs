@@ -13,7 +13,7 @@ mod guardian;
 mod headroom;
 pub(crate) mod inheritance;
 mod isolation;
-mod kernel;
+pub(crate) mod kernel;
 mod machine;
 mod marks;
 mod private_files;

@@ -12,7 +12,7 @@ use crate::agent::Agent;
 use crate::error::Result;
 use crate::patch::gate::{self, Gate};
 use crate::patch::members::{self, Census, Scope, View};
-use crate::patch::{self, Pages, Restoration, State};
+use crate::patch::{self, Pages, Restoration, Shared, State, deposit};
 pub use crate::patch::{FamilyId, Restored};
 use crate::process::{self, Pid, Process, ProcessId};
 use crate::trace::permission;
@@ -74,6 +74,33 @@ impl Request for ApplyInFamily {
         let applied = agent.with_threads(process, move |threads| patch::apply(threads, &image, family))?;
         agent.state::<Stores>().add(PatchId { process, start: applied.start }, applied.shared);
         Ok(applied.pause)
+    }
+}
+
+/// Makes a process map the shared pages of others' patches too, so that `detach` finds them after those have ended.
+#[derive(Serialize, Deserialize)]
+pub struct Deposit {
+    pub process: ProcessId,
+    pub family: FamilyId,
+    pub patches: Vec<PatchId>,
+    /// The note that they all have.
+    pub note: ByteBuf,
+}
+
+impl Request for Deposit {
+    type Reply = ();
+
+    fn perform(self, agent: &mut Agent) -> Result<()> {
+        let Self { process, family, patches, note } = self;
+        if let Some(begun) = agent.state::<Families>().0.get_mut(&family) {
+            begun.scope.known.insert(process);
+            begun.outsiders.remove(&process.pid);
+        }
+        make_room_for(3 * patches.len());
+        let stores = &*agent.state::<Stores>();
+        let all =
+            patches.iter().flat_map(|patch| stores.of(patch)).map(Shared::try_clone).collect::<Result<Vec<_>>>()?;
+        agent.with_threads(process, move |threads| deposit::make(threads, family, note.into_vec(), &all))
     }
 }
 
@@ -184,7 +211,7 @@ impl Request for Detach {
             _ = agent.with_threads(id, patch::close_strays);
         }
         let mut results = Vec::new();
-        for patch::Rescued { process, start, note, was_applied, shared } in rescued {
+        for patch::Rescued { process, start, note, was_applied, shared, .. } in rescued {
             agent.state::<Stores>().add(PatchId { process, start }, Some(shared));
             results.push((PatchId { process, start }, note.into(), was_applied));
         }
@@ -282,7 +309,8 @@ impl Request for GateLoader {
     fn perform(self, agent: &mut Agent) -> Result<bool> {
         let Self { process, family, hook, record, biases } = self;
         let view = View::of(Process::find(process)?)?;
-        if view.patches()?.iter().any(|(region, label)| region.hook.0 == 0 && label.family == family) {
+        let is_gate = |region: &patch::Region| region.hook.0 == 0 && region.state == State::Applied;
+        if view.patches()?.iter().any(|(region, label)| is_gate(region) && label.family == family) {
             return Ok(true);
         } else if biases.is_some_and(|biases| gate::are_permanent(&view.memory, record, &biases)) {
             return Ok(false);

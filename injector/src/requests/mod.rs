@@ -135,6 +135,7 @@ list! {
     GateLoader,
     AwaitLoader,
     OpenGates,
+    Deposit,
 
     // Patches that record events.
     DescribeSurroundings,

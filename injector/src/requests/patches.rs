@@ -73,6 +73,10 @@ impl Stores {
         shared.into_iter().for_each(|shared| self.0.entry(patch).or_default().push(shared));
         super::families::make_room_for(self.0.values().map(Vec::len).sum());
     }
+
+    pub fn of(&self, patch: &PatchId) -> impl Iterator<Item = &Shared> + use<'_> {
+        self.0.get(patch).into_iter().flatten()
+    }
 }
 
 /// The patches that were applied outside any family, and are taken out if the client is lost. The oldest is first.
@@ -179,7 +183,9 @@ fn take_out(threads: &mut Threads, start: ProcessAddress, rescued: Option<&mut O
     let Some(region) = regions.into_iter().find(|region| region.start == start) else { return Ok(Reverted::default()) };
     let rescue = |memory: &Memory, patch: &Patch| {
         if let Some(rescued) = rescued.filter(|_| !patch.shared.is_empty()) {
-            *rescued = Some(Shared::open(&process, patch).map_or_else(|| Shared::drain(memory, patch), Ok)?);
+            let (start, size) = (ProcessAddress::of(patch.shared.start, patch.bias), patch.shared.size());
+            *rescued =
+                Some(Shared::open(&process, start, size).map_or_else(|| Shared::drain(memory, start, size), Ok)?);
         }
         Ok(Pages::MayGo)
     };

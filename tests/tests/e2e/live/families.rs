@@ -15,6 +15,8 @@ claims![
     processes_that_share_memory_are_stopped_together: ["vfork", "twin"],
     detach_cleans_the_family_of_a_killed_regraft: ["tick 0", "exec"],
     an_ordinary_user_collects_a_family_once,
+    descendants_that_end_before_detach_are_counted: ["kept", "killed", "all nobody's", "target nobody's"],
+    a_change_is_not_kept_if_results_could_be_lost,
     a_lost_link_restores_the_family,
     a_copy_keeps_the_patch_that_it_inherited,
     a_member_that_cannot_be_restored_is_a_failure,
@@ -141,6 +143,54 @@ fn an_ordinary_user_collects_a_family_once(folder: &Folder) {
     regraft_as_nobody(folder, &format!("detach -p {}", family[1])).succeed();
     assert_clean(&[parent.pid, family[0], family[1]]);
     assert_eq!(folder.report().entries("tick"), 300);
+}
+
+fn descendants_that_end_before_detach_are_counted(folder: &Folder, way: &str) {
+    folder.compile("gcc -O2", "live/dynasty.c");
+    folder.set_mode("", 0o777);
+    let user = if way.ends_with("nobody's") { AS_NOBODY } else { "" };
+    let mut parent = Service::start(folder.run(&format!("{user} ./program")));
+    let pid = parent.pid;
+    let regraft = |arguments: &str| match way {
+        "all nobody's" => regraft_as_nobody(folder, &format!("{arguments} -p {pid}")),
+        _ => folder.run(&format!("regraft {arguments} -p {pid}")),
+    };
+    let descriptors = || fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count();
+    let [first, second, survivor] = beget(&mut parent, ["child", "child", "child"]);
+    let before = (parent.ask("mappings"), descriptors());
+    match way {
+        "killed" => drop(Attached::start(regraft("count --children"))),
+        _ => _ = regraft("count --children --keep").succeed(),
+    }
+    assert_eq!(descriptors(), before.1);
+    let [later] = beget(&mut parent, ["child"]);
+    parent.ask("tick 100");
+    for child in [first, second] {
+        signal(child, libc::SIGKILL);
+        wait_until("the child has ended", || !has_patch(child));
+    }
+    for _ in 0..2 {
+        regraft("detach").succeed();
+        assert_eq!(folder.report().entries("tick"), 500);
+    }
+    assert_clean(&[pid, survivor, later]);
+    assert_eq!((parent.ask("mappings"), descriptors()), before);
+}
+
+fn a_change_is_not_kept_if_results_could_be_lost(folder: &Folder) {
+    regraft_tests::claim::require_root();
+    let mut parent = start(folder);
+    let [child] = beget(&mut parent, ["child"]);
+    let descriptors = |pid: u32| fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count();
+    let before = descriptors(parent.pid);
+    for call in [libc::SYS_openat, libc::SYS_recvmsg] {
+        parent.ask(&format!("forbid {call}"));
+    }
+    let outcome = folder.run(&format!("regraft count -p {} --children --keep", parent.pid)).attempt();
+    outcome.assert_refused(1, &["recvmsg", "--keep"]);
+    assert_clean(&[parent.pid, child]);
+    assert_eq!(descriptors(parent.pid), before);
+    parent.assert_unharmed();
 }
 
 fn a_lost_link_restores_the_family(folder: &Folder) {

@@ -95,7 +95,9 @@ fn attach(
     let mut attachments = phases.time("patch", || {
         let mut attachments = install(&work, arguments, &mut failures);
         if arguments.children {
-            attachments.iter_mut().for_each(|it| _ = failures.keep([adopt_latecomers(it, &builds)]));
+            attachments
+                .iter_mut()
+                .for_each(|it| _ = failures.keep([adopt_latecomers(it, &builds), it.deposit_results()]));
         }
         attachments.retain(|attachment| !attachment.patches.is_empty());
         attachments.iter_mut().filter(|_| !arguments.keep).for_each(|it| it.reloads.close_gates(&it.family));

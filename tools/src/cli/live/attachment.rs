@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use regraft_injector::ProcessId;
-use regraft_injector::requests::{AddedCalls, CheckCalls, ListMappings};
+use regraft_injector::requests::{AddedCalls, CheckCalls, Deposit, ListMappings};
 
 use super::Collector;
 use super::reloads::Reloads;
@@ -70,6 +70,31 @@ impl Attachment {
         self.calls.calls.dedup();
         self.members.insert(examination.process.id(), examination.process.clone());
         Ok(())
+    }
+
+    /// Lets the descendants' results outlive both them and us. A change that is to be kept is undone if they cannot.
+    pub fn deposit_results(&mut self) -> Result<()> {
+        let (first, family) = (&self.family.first, self.family.id);
+        let mut alike: HashMap<&[u8], Vec<_>> = HashMap::new();
+        for patch in self.patches.iter().filter(|it| it.id.process != first.id() && !it.patch.note.is_empty()) {
+            alike.entry(&patch.patch.note).or_default().push(patch.id);
+        }
+        let outcome = alike.into_iter().try_for_each(|(note, patches)| {
+            let request = Deposit { process: first.id(), family, patches, note: note.to_vec().into() };
+            first.ask("keep its descendants' results in", request)
+        });
+        match outcome {
+            Err(error) if self.family.is_kept => {
+                self.patches.clear();
+                self.family.restore()?.failures().for_each(|failure| console::warn(&failure.to_string()));
+                Err(anyhow!("{error}. Without --keep, regraft holds them itself"))
+            }
+            Err(error) if error.kind() != ErrorKind::Gone => {
+                console::warn(&format!("{error}. If regraft is killed, the results of those that end are lost"));
+                Ok(())
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Such as "4242 and 2 descendants in pauses of at most 0.3 ms".
