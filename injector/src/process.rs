@@ -97,6 +97,12 @@ impl Stat {
         now.saturating_sub(Duration::from_millis(self.started().saturating_mul(10)))
     }
 
+    /// Whether it has started no program since its fork.
+    pub fn has_only_forked(&self) -> bool {
+        const FORKNOEXEC: u64 = 0x40;
+        self.number(9) & FORKNOEXEC != 0
+    }
+
     pub fn is_kernel_thread(&self) -> bool {
         self.number(9) & 0x20_0000 != 0
     }

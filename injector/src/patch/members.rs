@@ -95,7 +95,6 @@ pub struct Census {
 impl Census {
     /// Passes over those in `settled`, and adds to that each that is no member. None becomes one later.
     pub fn take(scope: &Scope, settled: &mut HashSet<Pid>) -> Result<Self> {
-        const HAS_ONLY_FORKED: u64 = 0x40;
         let all: HashSet<Pid> = process::numbers_in("/proc").context("cannot read /proc")?.into_iter().collect();
         settled.retain(|pid| all.contains(pid));
         settled.insert(std::process::id() as Pid);
@@ -113,9 +112,7 @@ impl Census {
                 }
                 Some(Err(error)) if error.kind == ErrorKind::Gone => {}
                 Some(Err(error)) if scope.known.contains(&id) => this.hidden.push((id, error)),
-                Some(Err(error)) if stat.number(9) & HAS_ONLY_FORKED != 0 => {
-                    unreadable.push((id, stat.parent(), error))
-                }
+                Some(Err(error)) if stat.has_only_forked() => unreadable.push((id, stat.parent(), error)),
                 _ => {}
             }
             settled.insert(pid);

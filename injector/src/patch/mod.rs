@@ -11,6 +11,7 @@ pub mod gate;
 mod label;
 pub mod members;
 mod mover;
+pub mod nursery;
 mod pages;
 mod places;
 mod region;

@@ -12,7 +12,7 @@ use crate::trace::Threads;
 
 const LONGEST_STOP: Duration = Duration::from_millis(200);
 /// More new ids than this are not tried one by one.
-const MOST_NEW_IDS: Pid = 1000;
+pub const MOST_NEW_IDS: Pid = 1000;
 
 /// `false` too if the kernel will not say.
 pub fn share_memory(one: Pid, other: Pid) -> bool {
@@ -74,7 +74,7 @@ fn threads_of(processes: &[Pid]) -> Vec<Pid> {
 }
 
 /// The id that the kernel last gave to a process or a thread.
-fn latest_id(load: &File) -> Option<Pid> {
+pub fn latest_id(load: &File) -> Option<Pid> {
     let mut bytes = [0; 128];
     let size = load.read_at(&mut bytes, 0).ok()?;
     str::from_utf8(&bytes[..size]).ok()?.split_whitespace().nth(4)?.parse().ok()

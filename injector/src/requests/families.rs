@@ -12,6 +12,8 @@ use crate::agent::Agent;
 use crate::error::Result;
 use crate::patch::gate::{self, Gate};
 use crate::patch::members::{self, Census, Scope, View};
+pub use crate::patch::nursery::CRASHES;
+use crate::patch::nursery::Nursery;
 use crate::patch::{self, Pages, Restoration, Shared, State, deposit};
 pub use crate::patch::{FamilyId, Restored};
 use crate::process::{self, Pid, Process, ProcessId};
@@ -134,6 +136,7 @@ impl Request for SurveyFamily {
 
     fn perform(self, agent: &mut Agent) -> Result<Vec<Relative>> {
         let Some(begun) = agent.state::<Families>().0.get_mut(&self.0) else { return Ok(Vec::new()) };
+        let began = Instant::now();
         let mut members = Census::take(&begun.scope, &mut begun.outsiders)?.members;
         if members.is_empty() {
             // The last one may have forked and ended while we looked.
@@ -142,9 +145,38 @@ impl Request for SurveyFamily {
         members.retain(|member| member.is_patched);
         make_room_for(members.len());
         members.iter().for_each(|member| _ = agent.state::<Endings>().watch(member.id, false));
+        agent.state::<Nursery>().hand_over(self.0, began, &Vec::from_iter(members.iter().map(|member| member.id)));
         let relative =
             |member: &members::Member| Relative { opened: Opened::new(member.id), has_unloaded: member.has_unloaded };
         Ok(members.iter().map(relative).collect())
+    }
+}
+
+/// Looks out for children that crash between two [surveys](SurveyFamily).
+#[derive(Serialize, Deserialize)]
+pub struct WatchChildren {
+    pub family: FamilyId,
+    pub members: Vec<ProcessId>,
+}
+
+impl Request for WatchChildren {
+    type Reply = ();
+
+    fn perform(self, agent: &mut Agent) -> Result<()> {
+        agent.state::<Nursery>().watch(self.family, &self.members);
+        Ok(())
+    }
+}
+
+/// Ends [`WatchChildren`]. Gives those that crashed and were in no survey, each with the signal.
+#[derive(Serialize, Deserialize)]
+pub struct TakeEarlyDeaths(pub FamilyId);
+
+impl Request for TakeEarlyDeaths {
+    type Reply = Vec<(ProcessId, i32)>;
+
+    fn perform(self, agent: &mut Agent) -> Result<Self::Reply> {
+        Ok(agent.state::<Nursery>().take_deaths(self.0))
     }
 }
 

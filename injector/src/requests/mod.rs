@@ -136,6 +136,8 @@ list! {
     AwaitLoader,
     OpenGates,
     Deposit,
+    WatchChildren,
+    TakeEarlyDeaths,
 
     // Patches that record events.
     DescribeSurroundings,

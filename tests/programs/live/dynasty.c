@@ -142,6 +142,12 @@ int main(int count, char **arguments) {
             }
             if (read(ends[0], line, 1) != 1) abort();
             printf("%d\n", child);
+        } else if (IS("crash")) {
+            // With a number, the child starts another program first. It stays a zombie.
+            int child = fork();
+            if (!child) number ? execl("/bin/sh", "sh", "-c", "kill -SEGV $$", NULL) : raise(SIGSEGV);
+            waitid(P_PID, child, &(siginfo_t){0}, WEXITED | WNOWAIT);
+            printf("%d\n", child);
         } else if (IS("load")) {
             kept = dlopen(number ? "./other.so" : "./plugin.so", RTLD_NOW);
             printf("%p\n", dlsym(kept, "work"));

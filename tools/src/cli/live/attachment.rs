@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use regraft_injector::ProcessId;
-use regraft_injector::requests::{AddedCalls, CheckCalls, Deposit, ListMappings};
+use regraft_injector::requests::{
+    AddedCalls, CRASHES, CheckCalls, Deposit, ListMappings, TakeEarlyDeaths, WatchChildren,
+};
 
 use super::Collector;
 use super::reloads::Reloads;
@@ -18,9 +20,6 @@ use crate::{ErrorKind, ExitStatus, Process};
 
 /// The signals with which a process is told to end.
 const REQUESTS_TO_END: [i32; 4] = [libc::SIGKILL, libc::SIGTERM, libc::SIGINT, libc::SIGHUP];
-/// A child may well end of any other.
-const FAULTS: [i32; 7] =
-    [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP, libc::SIGSYS, libc::SIGABRT];
 
 #[derive(PartialEq, Eq)]
 pub enum Going {
@@ -68,7 +67,11 @@ impl Attachment {
         }
         self.calls.calls.sort_unstable();
         self.calls.calls.dedup();
-        self.members.insert(examination.process.id(), examination.process.clone());
+        let process = &examination.process;
+        if self.members.insert(process.id(), process.clone()).is_none() && !self.family.is_kept {
+            // An older agent only has the surveys.
+            _ = process.ask("attach to", WatchChildren { family: self.family.id, members: vec![process.id()] });
+        }
         Ok(())
     }
 
@@ -139,7 +142,7 @@ impl Attachment {
             let has_memory = process.ask("read", ListMappings { process: id }).is_ok_and(|all| !all.is_empty());
             match process.wait_for(if has_memory { Duration::ZERO } else { Duration::from_secs(1) }) {
                 Ok(Some(ExitStatus::Killed(signal)))
-                    if FAULTS.contains(&signal) || (is_first && !REQUESTS_TO_END.contains(&signal)) =>
+                    if CRASHES.contains(&signal) || (is_first && !REQUESTS_TO_END.contains(&signal)) =>
                 {
                     self.faults.push(anyhow!("{process} died of {} while it was patched", signal_name(signal)));
                 }
@@ -148,9 +151,18 @@ impl Attachment {
         }
     }
 
+    fn note_early_deaths(&mut self) {
+        let first = &self.family.first;
+        for (child, signal) in first.ask("find the children of", TakeEarlyDeaths(self.family.id)).unwrap_or_default() {
+            let (pid, signal) = (child.pid, signal_name(signal));
+            self.faults.push(anyhow!("{pid}, a descendant of {first}, died of {signal} while it was patched"));
+        }
+    }
+
     /// The results are saved even if some code cannot be restored. Gives all that went wrong.
     pub fn finish(mut self, collector: &Collector) -> Vec<anyhow::Error> {
         self.reloads.open_gates(&self.family);
+        self.note_early_deaths();
         let restoration = self.family.restore();
         let collect = |patch: &Installed| collector.collect(&patch.process, patch.id, &patch.patch.note, true);
         let collected = self.patches.iter().map(collect).collect::<Vec<_>>().into_iter().collect::<Result<Vec<_>>>();

@@ -1,0 +1,146 @@
+//! Seeing the children that crash before a survey of their family finds them.
+//!
+//! A crash that probes cause comes soon after the fork, and only a descriptor that was opened in time says how a reaped
+//! process ended. So a thread looks at each id that the kernel gives out, which costs far less than a survey.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use super::members::is_idle_copy;
+use super::sharers::{MOST_NEW_IDS, latest_id};
+use super::{FamilyId, Region};
+use crate::ending::Watched;
+use crate::process::{Ending, Pid, Process, ProcessId, Stat};
+
+/// A child may well end of any other signal.
+pub const CRASHES: [i32; 7] =
+    [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP, libc::SIGSYS, libc::SIGABRT];
+
+const SHORTEST_REST: Duration = Duration::from_millis(1);
+/// For each process that was looked at, so that a busy machine does not cost us a core.
+const REST: Duration = Duration::from_micros(200);
+/// Each takes a descriptor.
+const MOST_CHILDREN: usize = 128;
+const MOST_DEATHS: usize = 128;
+
+/// Its thread ends when it is dropped.
+#[derive(Default)]
+pub struct Nursery(Option<Arc<Mutex<Ward>>>);
+
+#[derive(Default)]
+struct Ward {
+    load: Option<File>,
+    latest: Option<Pid>,
+    /// An id is given out a moment before its process can be seen, so these get a second look.
+    unseen: Vec<Pid>,
+    members: HashMap<Pid, FamilyId>,
+    children: HashMap<Pid, Child>,
+    deaths: Vec<(FamilyId, ProcessId, i32)>,
+}
+
+struct Child {
+    id: ProcessId,
+    family: FamilyId,
+    found: Instant,
+    watched: Watched,
+}
+
+impl Nursery {
+    pub fn watch(&mut self, family: FamilyId, members: &[ProcessId]) {
+        let ward = self.0.get_or_insert_with(|| {
+            let load = File::open("/proc/loadavg").ok();
+            let ward =
+                Arc::new(Mutex::new(Ward { latest: load.as_ref().and_then(latest_id), load, ..Ward::default() }));
+            let weak = Arc::downgrade(&ward);
+            _ = std::thread::Builder::new().spawn(move || {
+                while let Some(looks) = weak.upgrade().map(|ward| lock(&ward).look()) {
+                    std::thread::sleep(SHORTEST_REST + REST * looks as u32);
+                }
+            });
+            ward
+        });
+        lock(ward).members.extend(members.iter().map(|member| (member.pid, family)));
+    }
+
+    /// A survey that began at `began` has found these. Their ends are no longer our matter.
+    pub fn hand_over(&self, family: FamilyId, began: Instant, members: &[ProcessId]) {
+        let Some(mut ward) = self.0.as_deref().map(lock) else { return };
+        ward.look();
+        ward.members.retain(|_, other| *other != family);
+        ward.members.extend(members.iter().map(|member| (member.pid, family)));
+        ward.children.retain(|_, it| it.family != family || (it.found > began && !members.contains(&it.id)));
+        ward.deaths.retain(|(_, id, _)| !members.contains(id));
+    }
+
+    /// Ends the watch over a family. Gives each child that a fault or an abort ended, with the signal.
+    pub fn take_deaths(&self, family: FamilyId) -> Vec<(ProcessId, i32)> {
+        let Some(mut ward) = self.0.as_deref().map(lock) else { return Vec::new() };
+        ward.look();
+        ward.members.retain(|_, other| *other != family);
+        ward.children.retain(|_, child| child.family != family);
+        ward.deaths.extract_if(.., |death| death.0 == family).map(|(_, id, signal)| (id, signal)).collect()
+    }
+}
+
+fn lock(ward: &Mutex<Ward>) -> MutexGuard<'_, Ward> {
+    ward.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Ward {
+    /// Gives the number of processes that it has looked at.
+    fn look(&mut self) -> usize {
+        let now = self.load.as_ref().and_then(latest_id);
+        let (before, now) = std::mem::replace(&mut self.latest, now).zip(now).unwrap_or_default();
+        // The ids may have wrapped.
+        let new = (if before <= now { before } else { 0 }).max(now - MOST_NEW_IDS) + 1..=now;
+        let looks = self.unseen.len() + new.clone().count() + self.children.len();
+        std::mem::take(&mut self.unseen).into_iter().for_each(|pid| _ = self.admit(pid));
+        self.unseen = new.filter(|&pid| self.admit(pid).is_none()).collect();
+        self.children.retain(|&pid, child| {
+            let ending = child.watched.ending(Duration::ZERO);
+            let stat = Stat::of(pid).ok().filter(|stat| stat.started() == child.id.started);
+            if stat.is_some_and(|stat| !runs_inherited_code(&stat)) {
+                return false;
+            }
+            match ending {
+                Some(Ending::Killed(signal)) if CRASHES.contains(&signal) && self.deaths.len() < MOST_DEATHS => {
+                    self.deaths.push((child.family, child.id, signal))
+                }
+                _ => {}
+            }
+            ending.is_none()
+        });
+        looks
+    }
+
+    /// `None` if there is no such process.
+    fn admit(&mut self, pid: Pid) -> Option<()> {
+        let stat = Stat::of(pid).ok()?;
+        let parent = stat.parent();
+        let family = self.members.get(&parent).copied().or_else(|| self.children.get(&parent).map(|it| it.family));
+        let is_new = !self.members.contains_key(&pid) && self.children.len() < MOST_CHILDREN;
+        // A thread has no exit signal.
+        let is_forked = stat.number(38) == libc::SIGCHLD as u64 && runs_inherited_code(&stat);
+        if let Some(family) = family.filter(|_| is_new && is_forked) {
+            let id = ProcessId { pid, started: stat.started() };
+            let child = Child { id, family, found: Instant::now(), watched: Watched::new(id, false) };
+            // The parent may have started another program since the last survey.
+            if has_patch(pid).or_else(|| has_patch(parent)) == Some(true) {
+                self.children.insert(pid, child);
+            }
+        }
+        Some(())
+    }
+}
+
+fn runs_inherited_code(stat: &Stat) -> bool {
+    stat.has_only_forked() && !is_idle_copy(stat)
+}
+
+/// `None` if it has no memory any more, or we may not see that.
+fn has_patch(pid: Pid) -> Option<bool> {
+    let mappings = Process::open(pid).and_then(|process| process.mappings()).ok().filter(|all| !all.is_empty())?;
+    Some(mappings.iter().any(Region::starts_at))
+}
