@@ -23,6 +23,7 @@ claims![
     existing_descendants_are_patched_from_one_build: AGENTS,
     a_listed_process_that_has_ended_is_a_warning,
     a_death_while_patched_is_a_failure: AGENTS,
+    watching_calls_leaves_no_page,
     a_child_that_crashes_at_once_is_a_failure: AGENTS,
     a_call_of_the_patch_that_a_filter_forbids_is_refused,
     a_filter_that_forbids_unmapping_does_not_keep_the_probes_in,
@@ -282,6 +283,15 @@ fn a_child_that_crashes_at_once_is_a_failure(folder: &Folder, agent: Agent) {
     let (status, log) = tool.interrupt();
     let deaths = Vec::from_iter(log.lines().filter(|line| line.contains("died of SIGSEGV")));
     assert!(status == Some(1) && deaths.len() == 1 && deaths[0].contains(&patched.to_string()), "{log}");
+}
+
+fn watching_calls_leaves_no_page(folder: &Folder) {
+    let mut parent = start(folder);
+    parent.ask("tick 1");
+    let before = parent.proc_file("maps");
+    folder.run(&format!("regraft watch -p {} --on-call tick --for 1ms", parent.pid)).succeed();
+    assert_eq!(parent.proc_file("maps"), before);
+    parent.assert_unharmed();
 }
 
 fn a_call_of_the_patch_that_a_filter_forbids_is_refused(folder: &Folder) {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use regraft_injector::capture::{CopyStacks, Reach};
 use regraft_injector::reflect::Thread;
+use regraft_injector::requests::ListMappings;
 use regraft_ir::Architecture;
 use regraft_reader::stack::Registers;
 
@@ -13,6 +14,7 @@ use super::Cause;
 use super::gate::{self, Gate, mailbox};
 use crate::diagnose::examiner::capture;
 use crate::instrument::own::{add_own_call, jumped_to};
+use crate::live::Allocation;
 use crate::{At, Error, ErrorKind, Patch, Procedure, Process, ProcessAddress, Protection, Result, Snapshot};
 
 /// A waiting thread loses up to this long before it is noticed.
@@ -29,8 +31,11 @@ pub struct Wish {
 
 pub struct Calls {
     process: Process,
-    /// It is never freed, since a thread may still be on its way through a gate.
     mailbox: ProcessAddress,
+    /// The mailbox's. It stays if a patch does, since a thread may still be on its way through a gate.
+    page: Option<Allocation>,
+    /// Where the patches were that the process had before ours.
+    foreign: Vec<ProcessAddress>,
     /// Each with its procedure's address.
     wishes: Vec<(Wish, ProcessAddress)>,
     patches: Vec<Patch>,
@@ -39,13 +44,22 @@ pub struct Calls {
 impl Calls {
     /// A program that was just launched is first run until its libraries are loaded, and left suspended there.
     pub fn install(process: &Process, wishes: Vec<Wish>) -> Result<Self> {
-        let mailbox = process.allocate(mailbox::SIZE, Protection::ReadWrite)?.address();
-        let mut this = Self { process: process.clone(), mailbox, wishes: Vec::new(), patches: Vec::new() };
+        let foreign = patched_places(process)?;
+        let page = process.allocate(mailbox::SIZE, Protection::ReadWrite)?;
+        let mailbox = page.address();
+        let mut this = Self {
+            process: process.clone(),
+            mailbox,
+            page: Some(page),
+            foreign,
+            wishes: Vec::new(),
+            patches: Vec::new(),
+        };
+        process.write(mailbox + mailbox::SEAL, &SEAL)?;
         let threads =
             capture(slice::from_ref(process), Reach::Threads)?.processes.into_iter().flat_map(|it| it.threads);
         let inner_pid =
             threads.into_iter().find(|thread| thread.tid == process.id().pid).map_or(0, |main| main.inner_tid);
-        process.write(mailbox + mailbox::SEAL, &SEAL)?;
         this.set(mailbox::PID, inner_pid as u64)?;
         this.set(mailbox::NAP + 8, gate::NAP_NANOSECONDS)?;
         if is_about_to_load(process)? {
@@ -174,7 +188,16 @@ impl Drop for Calls {
     fn drop(&mut self) {
         _ = self.set(mailbox::ARMED, 0).and_then(|()| self.release());
         while self.patches.pop().is_some() {}
+        let is_unused = patched_places(&self.process).is_ok_and(|all| all.iter().all(|it| self.foreign.contains(it)));
+        if let Some(page) = self.page.take().filter(|_| is_unused && self.contents().is_some()) {
+            _ = self.process.free(page);
+        }
     }
+}
+
+fn patched_places(process: &Process) -> Result<Vec<ProcessAddress>> {
+    let mappings = process.ask("read", ListMappings { process: process.id() })?;
+    Ok(mappings.iter().filter(|it| it.name == b"/memfd:regraft-patch").map(|it| it.start).collect())
 }
 
 fn set_registers(architecture: Architecture, words: &mut [[u8; 8]], values: &[(String, u64)]) {
