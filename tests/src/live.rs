@@ -111,6 +111,11 @@ impl Attached {
         }
     }
 
+    /// The command's own process id.
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
     /// Interrupts it as Ctrl-C would. It must then succeed.
     #[track_caller]
     pub fn stop(self) {

@@ -6,18 +6,21 @@
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
-use std::sync::mpsc::{self, Sender};
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::time::Duration;
 
 use crate::error::Result;
 use crate::process::page_size;
+
+const PULSE: Duration = Duration::from_millis(25);
 
 pub struct Deathwatch {
     _ends_thread: Sender<()>,
 }
 
 impl Deathwatch {
-    /// `offset` is in the first page.
-    pub fn start(file: &File, offset: u8) -> Result<Self> {
+    /// `offset` is in the first page. The word at `pulse` is cleared again and again, which shows that we are not stopped.
+    pub fn start(file: &File, offset: u8, pulse: u8) -> Result<Self> {
         let (file, (_ends_thread, end), (ready, is_ready)) = (file.try_clone()?, mpsc::channel(), mpsc::channel());
         std::thread::Builder::new().stack_size(64 << 10).spawn(move || {
             let (size, access) = (page_size() as usize, libc::PROT_READ | libc::PROT_WRITE);
@@ -36,7 +39,9 @@ impl Deathwatch {
             // SAFETY: the list outlives its registration, and this thread takes no robust mutex of the C library.
             unsafe { libc::syscall(libc::SYS_set_robust_list, &raw const list, entry - head) };
             _ = ready.send(());
-            _ = end.recv();
+            while end.recv_timeout(PULSE) == Err(RecvTimeoutError::Timeout) {
+                _ = file.write_all_at(&[0; 4], pulse.into());
+            }
             // SAFETY: a null list is an empty one, and nothing else uses the page.
             unsafe {
                 libc::syscall(libc::SYS_set_robust_list, 0usize, entry - head);

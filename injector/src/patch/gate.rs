@@ -2,7 +2,8 @@
 //! runs.
 //!
 //! The gate is a patch of the empty procedure that the loader calls for debuggers. It needs no tracer, and it spins,
-//! since a filter may forbid any system call. It opens for good when we end, or do not answer within seconds.
+//! since a filter may forbid any system call. It opens for good when we end, are stopped for about a second, or do
+//! not answer within several.
 
 use std::os::unix::fs::FileExt;
 
@@ -11,12 +12,12 @@ use regraft_ir::{Address, Span};
 
 use super::deathwatch::Deathwatch;
 use super::members::View;
-use super::{FamilyId, Image, Shared, apply};
+use super::{FamilyId, Image, Region, Shared, State, apply};
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::Memory;
 use crate::process::page_size;
 use crate::trace::Threads;
-use crate::{ProcessAddress, host, space};
+use crate::{Mapping, ProcessAddress, host, space};
 
 /// The 32-bit words of the shared page: how many calls have come, how many may go on, and our [`Deathwatch`].
 const ARRIVED: u8 = 0;
@@ -25,6 +26,9 @@ const OWNER: u8 = 8;
 /// The last byte of that word, which is [`OPEN`] once all calls may go on.
 const IS_OPEN: u8 = OWNER + 3;
 const OPEN: u8 = 0x40;
+/// Each spin adds one to this word, which we clear for as long as we run. The gate opens when it reaches this bit.
+const SILENCE: u8 = 12;
+const SILENCE_BIT: u8 = 25;
 /// Each takes between 3 and 40 ns, depending on the processor.
 const MOST_SPINS: u32 = 1 << 28;
 const MOST_LIBRARIES: usize = 4096;
@@ -56,7 +60,7 @@ impl Gate {
         };
         let image = Image { record: patch.encode().into(), code: procedure(page).into(), contents: Vec::new() };
         let shared = apply(threads, &image, family)?.shared.ok_or_else(no_room)?;
-        Ok(Self { _deathwatch: Deathwatch::start(shared.file(), OWNER)?, shared, noticed: 0 })
+        Ok(Self { _deathwatch: Deathwatch::start(shared.file(), OWNER, SILENCE)?, shared, noticed: 0 })
     }
 
     fn word(&self, offset: u8) -> u32 {
@@ -89,6 +93,19 @@ impl Gate {
     }
 }
 
+/// Nobody would serve the gates of a copy. It must have shared pages of its own by now.
+pub fn open_in_copy(memory: &Memory, mappings: &[Mapping]) -> Result<()> {
+    for region in Region::all(memory, mappings).unwrap_or_default().iter().filter(|region| is_gate(region)) {
+        memory.write(region.start + page_size() + u64::from(IS_OPEN), &[OPEN])?;
+    }
+    Ok(())
+}
+
+/// Every other patch that has edits has a hook for the unwinder.
+pub fn is_gate(region: &Region) -> bool {
+    region.hook.0 == 0 && region.state == State::Applied
+}
+
 /// Whether the libraries with these biases all came with the program, and so are never unloaded. glibc lists itself
 /// among those, and appends what `dlopen` loads. `record` is its `_r_debug`.
 pub fn are_permanent(memory: &Memory, record: ProcessAddress, biases: &[u64]) -> bool {
@@ -108,10 +125,12 @@ fn procedure(page: u64) -> Vec<u8> {
         &(-(page as i32) - 11).to_le_bytes(),
         &[0xb8, 1, 0, 0, 0, 0xf0, 0x0f, 0xc1, 0x42, ARRIVED, 0xb9], // mov eax, 1; lock xadd [arrived], eax; mov ecx
         &MOST_SPINS.to_le_bytes(),
-        &[0x39, 0x42, SERVED, 0x77, 16],       // again: cmp [served], eax; ja done
-        &[0x80, 0x7a, IS_OPEN, 0, 0x75, 10],   // cmp [is open], 0; jne done
-        &[0xf3, 0x90, 0xff, 0xc9, 0x75, 0xef], // pause; dec ecx; jnz again
-        &[0xc6, 0x42, IS_OPEN, OPEN],          // mov [is open], open
+        &[0x39, 0x42, SERVED, 0x77, 26], // again: cmp [served], eax; ja done
+        &[0x80, 0x7a, IS_OPEN, 0, 0x75, 20], // cmp [is open], 0; jne done
+        &[0xf3, 0x90, 0xf0, 0xff, 0x42, SILENCE], // pause; lock inc [silence]
+        &[0x80, 0x7a, SILENCE + 3, 1 << (SILENCE_BIT - 24), 0x73, 4], // cmp its last byte, the bit; jae give up
+        &[0xff, 0xc9, 0x75, 0xe5], // dec ecx; jnz again
+        &[0xc6, 0x42, IS_OPEN, OPEN], // give up: mov [is open], open
         &[0x5a, 0x59, 0x58, 0x9d, 0xc3],       // done: pop all; ret
     ]
     .concat()
@@ -122,7 +141,7 @@ fn procedure(page: u64) -> Vec<u8> {
 fn procedure(page: u64) -> Vec<u8> {
     let field = |offset: u8| u32::from(offset / 4) << 10;
     let distance = (-(page as i32) - 4) as u32;
-    let words: [u32; 20] = [
+    let words: [u32; 24] = [
         0xa9bf_07e0,                                  // stp x0, x1, [sp, -16]!
         0x1000_0010 | (distance >> 2 & 0x7ffff) << 5, // adr x16, the words
         0x885f_7e00 + u32::from(ARRIVED),             // ticket: ldxr w0, [x16]
@@ -132,13 +151,17 @@ fn procedure(page: u64) -> Vec<u8> {
         0x52a0_0001 | (MOST_SPINS >> 16) << 5,        // mov w1, the most spins
         0xb940_0211 | field(SERVED),                  // again: ldr w17, [served]
         0x4b00_0231,                                  // sub w17, w17, w0
-        0x36f8_0111,                                  // tbz w17, 31, done
+        0x36f8_0191,                                  // tbz w17, 31, done
         0x3940_0211 | u32::from(IS_OPEN) << 10,       // ldrb w17, [is open]
-        0x3500_00d1,                                  // cbnz w17, done
+        0x3500_0151,                                  // cbnz w17, done
         0xd503_3fdf,                                  // isb
+        0xb940_0211 | field(SILENCE), // ldr w17, [silence]
+        0x1100_0631, // add w17, w17, 1
+        0xb900_0211 | field(SILENCE), // str w17, [silence]
+        0x3700_0071 | u32::from(SILENCE_BIT) << 19, // tbnz w17, the bit, give up
         0x5100_0421,                                  // sub w1, w1, 1
-        0x35ff_ff21,                                  // cbnz w1, again
-        0x5280_0011 | u32::from(OPEN) << 5,           // mov w17, open
+        0x35ff_fea1,                                  // cbnz w1, again
+        0x5280_0011 | u32::from(OPEN) << 5,           // give up: mov w17, open
         0x3900_0211 | u32::from(IS_OPEN) << 10,       // strb w17, [is open]
         0xd503_3fdf,                                  // done: isb
         0xa8c1_07e0,                                  // ldp x0, x1, [sp], 16

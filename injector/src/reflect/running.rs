@@ -19,6 +19,7 @@ use super::threads::{self, Capabilities};
 use super::{RunOptions, timers};
 use crate::Protection;
 use crate::error::{Error, ErrorKind, Result};
+use crate::patch::gate;
 use crate::process::{Pid, Process, ProcessId, page_size};
 
 /// The name of a mapping that only a running copy has.
@@ -79,6 +80,7 @@ pub fn start(keeper: Puppet, plan: &Plan<'_>, files: Originals) -> Result<Runnin
     let room = Room::make(&copy, &state.descriptors, &options.shared)?;
     let descriptors = make_independent(&copy, plan, &room, files)?;
     time_outs.restore(&copy)?;
+    gate::open_in_copy(copy.memory(), &Vec::from_iter(state.regions.iter().map(|region| region.mapping.clone())))?;
     marks.restore(&copy, state)?;
     if let Some(word) = options.sign {
         copy.memory().write(word, &1u32.to_ne_bytes())?;

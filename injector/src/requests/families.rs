@@ -341,8 +341,7 @@ impl Request for GateLoader {
     fn perform(self, agent: &mut Agent) -> Result<bool> {
         let Self { process, family, hook, record, biases } = self;
         let view = View::of(Process::find(process)?)?;
-        let is_gate = |region: &patch::Region| region.hook.0 == 0 && region.state == State::Applied;
-        if view.patches()?.iter().any(|(region, label)| is_gate(region) && label.family == family) {
+        if view.patches()?.iter().any(|(region, label)| gate::is_gate(region) && label.family == family) {
             return Ok(true);
         } else if biases.is_some_and(|biases| gate::are_permanent(&view.memory, record, &biases)) {
             return Ok(false);

@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 
 use regraft_tests::claims;
 use regraft_tests::folder::Folder;
-use regraft_tests::live::{Attached, Service};
+use regraft_tests::live::{Attached, Service, signal, wait_until};
 
 use super::families::{has_patch, start};
 use super::{AGENTS, Agent};
@@ -15,6 +15,8 @@ claims![
     an_attached_familys_plugin_is_counted_each_time: AGENTS,
     a_plugin_that_is_built_anew_is_read_anew,
     the_loader_does_not_wait_for_a_killed_regraft,
+    the_loader_tires_of_a_stopped_regraft,
+    the_loader_of_a_copy_does_not_wait,
     a_kept_patch_that_has_lost_its_library_fails_and_writes_nothing,
 ];
 
@@ -67,20 +69,59 @@ fn an_attached_familys_plugin_is_counted_each_time(folder: &Folder, agent: Agent
     assert_eq!(calls(folder), 1 + 10 + 5);
 }
 
+fn has_open_gate(pid: u32) -> bool {
+    let maps = std::fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
+    let memory = File::open(format!("/proc/{pid}/mem")).unwrap();
+    maps.lines().filter(|line| line.contains("regraft-data")).any(|line| {
+        let (start, mut owner) = (u64::from_str_radix(line.split_once('-').unwrap().0, 16).unwrap(), [0; 4]);
+        memory.read_exact_at(&mut owner, start + 8).is_ok() && u32::from_ne_bytes(owner) & libc::FUTEX_OWNER_DIED != 0
+    })
+}
+
 fn the_loader_does_not_wait_for_a_killed_regraft(folder: &Folder) {
     let (mut host, tool) = attach_to_plugin(folder, Agent::Local);
-    let is_open = |host: &Service| {
-        let (maps, memory) = (host.proc_file("maps"), File::open(format!("/proc/{}/mem", host.pid)).unwrap());
-        maps.lines().filter(|line| line.contains("regraft-data")).any(|line| {
-            let (start, mut owner) = (u64::from_str_radix(line.split_once('-').unwrap().0, 16).unwrap(), [0; 4]);
-            memory.read_exact_at(&mut owner, start + 8).is_ok() && u32::from_ne_bytes(owner) == libc::FUTEX_OWNER_DIED
-        })
-    };
-    assert!(!is_open(&host));
+    assert!(!has_open_gate(host.pid));
     drop(tool);
-    assert!(is_open(&host));
+    assert!(has_open_gate(host.pid));
     host.ask("reload 3");
     host.assert_unharmed();
+}
+
+fn the_loader_tires_of_a_stopped_regraft(folder: &Folder) {
+    let (mut host, tool) = attach_to_plugin(folder, Agent::Local);
+    host.ask("load");
+    signal(tool.pid(), libc::SIGSTOP);
+    let is_stopped = |task: std::io::Result<std::fs::DirEntry>| {
+        std::fs::read_to_string(task.unwrap().path().join("stat")).map_or(true, |stat| stat.contains(") T "))
+    };
+    wait_until("it has stopped", || std::fs::read_dir(format!("/proc/{}/task", tool.pid())).unwrap().all(is_stopped));
+    host.ask("unload");
+    // The word after the owner's counts the spins since regraft last ran.
+    let memory = File::open(format!("/proc/{}/mem", host.pid)).unwrap();
+    assert!(host.proc_file("maps").lines().filter(|line| line.contains("regraft-data")).any(|line| {
+        let (start, mut spins) = (u64::from_str_radix(line.split_once('-').unwrap().0, 16).unwrap(), [0; 4]);
+        memory.read_exact_at(&mut spins, start + 12).is_ok() && u32::from_ne_bytes(spins) == 1 << 25
+    }));
+    signal(tool.pid(), libc::SIGCONT);
+    let (status, log) = tool.interrupt();
+    assert!(status == Some(1) && log.contains("would wait for regraft no longer"), "{log}");
+    host.assert_unharmed();
+}
+
+fn the_loader_of_a_copy_does_not_wait(folder: &Folder) {
+    let (host, tool) = attach_to_plugin(folder, Agent::Local);
+    let original = regraft::live::System::local().open(host.pid).unwrap();
+    let copy = original.reflect(&regraft::reflect::ReflectOptions::default()).unwrap();
+    let pages = Vec::from_iter(
+        host.proc_file("maps")
+            .lines()
+            .filter(|line| line.contains("regraft-data"))
+            .map(|line| regraft::ProcessAddress(u64::from_str_radix(line.split_once('-').unwrap().0, 16).unwrap())),
+    );
+    let owner =
+        |&page: &regraft::ProcessAddress| u32::from_ne_bytes(copy.read(page + 8, 4).unwrap().try_into().unwrap());
+    assert!(pages.iter().any(|page| owner(page) & libc::FUTEX_OWNER_DIED != 0) && !has_open_gate(host.pid));
+    tool.stop();
 }
 
 fn a_plugin_that_is_built_anew_is_read_anew(folder: &Folder) {
