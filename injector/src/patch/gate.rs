@@ -29,6 +29,8 @@ const OPEN: u8 = 0x40;
 /// Each spin adds one to this word, which we clear for as long as we run. The gate opens when it reaches this bit.
 const SILENCE: u8 = 12;
 const SILENCE_BIT: u8 = 25;
+/// Set before we put probes back. That wipes out the traces of the unloading, and may leave results with us alone.
+const HAS_UNLOADED: u8 = 16;
 /// Each takes between 3 and 40 ns, depending on the processor.
 const MOST_SPINS: u32 = 1 << 28;
 const MOST_LIBRARIES: usize = 4096;
@@ -83,6 +85,10 @@ impl Gate {
         self.set(SERVED, self.noticed);
     }
 
+    pub fn note_unloading(&self) {
+        self.set(HAS_UNLOADED, 1);
+    }
+
     /// Whether a call has tired of waiting.
     pub fn is_open(&self) -> bool {
         self.word(OWNER) >> 24 != 0
@@ -99,6 +105,11 @@ pub fn open_in_copy(memory: &Memory, mappings: &[Mapping]) -> Result<()> {
         memory.write(region.start + page_size() + u64::from(IS_OPEN), &[OPEN])?;
     }
     Ok(())
+}
+
+/// Whether a region is a gate, whose regraft saw a patched library go.
+pub fn has_seen_unloading(memory: &Memory, region: &Region) -> bool {
+    is_gate(region) && memory.word(region.start + page_size() + u64::from(HAS_UNLOADED)).is_ok_and(|word| word != 0)
 }
 
 /// Every other patch that has edits has a hook for the unwinder.

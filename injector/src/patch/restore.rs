@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::members::{Census, Scope, View};
 use super::revert::{Pages, revert};
-use super::{Shared, State, close_strays, deposit};
+use super::{Shared, State, close_strays, deposit, gate};
 use crate::ProcessAddress;
 use crate::agent::Agent;
 use crate::error::{Error, ErrorKind, Result};
@@ -176,6 +176,7 @@ impl Visit {
         let mut outcome = Ok(());
         for &(region, _) in patches.iter().rev() {
             let was_applied = region.state == State::Applied;
+            self.has_unloaded |= gate::has_seen_unloading(&view.memory, &region);
             match revert(threads, region, |_: &Memory, patch: &Patch| self.rescue(&view, patch, was_applied)) {
                 Ok(undone) => {
                     self.patches += u32::from(was_applied);

@@ -143,6 +143,9 @@ impl Request for SurveyFamily {
             members = Census::take(&begun.scope, &mut begun.outsiders)?.members;
         }
         members.retain(|member| member.is_patched);
+        if members.iter().any(|member| member.has_unloaded) {
+            begun.gates.iter().for_each(Gate::note_unloading);
+        }
         make_room_for(members.len());
         members.iter().for_each(|member| _ = agent.state::<Endings>().watch(member.id, false));
         agent.state::<Nursery>().hand_over(self.0, began, &Vec::from_iter(members.iter().map(|member| member.id)));

@@ -17,6 +17,7 @@ claims![
     the_loader_does_not_wait_for_a_killed_regraft,
     the_loader_tires_of_a_stopped_regraft,
     the_loader_of_a_copy_does_not_wait,
+    detach_fails_if_a_killed_regraft_had_results_of_a_plugin,
     a_kept_patch_that_has_lost_its_library_fails_and_writes_nothing,
 ];
 
@@ -122,6 +123,17 @@ fn the_loader_of_a_copy_does_not_wait(folder: &Folder) {
         |&page: &regraft::ProcessAddress| u32::from_ne_bytes(copy.read(page + 8, 4).unwrap().try_into().unwrap());
     assert!(pages.iter().any(|page| owner(page) & libc::FUTEX_OWNER_DIED != 0) && !has_open_gate(host.pid));
     tool.stop();
+}
+
+fn detach_fails_if_a_killed_regraft_had_results_of_a_plugin(folder: &Folder) {
+    let (mut host, tool) = attach_to_plugin(folder, Agent::Local);
+    for line in ["drift 3", "load", "call"] {
+        host.ask(line);
+    }
+    drop(tool);
+    let outcome = folder.run(&format!("regraft detach -p {}", host.pid)).attempt();
+    assert!(outcome.status.code() == Some(1) && outcome.stderr.contains("has unloaded a patched library"), "{outcome}");
+    assert!(!has_patch(host.pid));
 }
 
 fn a_plugin_that_is_built_anew_is_read_anew(folder: &Folder) {

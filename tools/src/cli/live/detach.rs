@@ -84,9 +84,12 @@ fn detach(process: &Process, includes_descendants: bool, collector: &Collector) 
         console::note(&parts.join("; "));
     }
     warn_of_kept_pages(&restoration);
-    for member in restoration.processes.iter().filter(|member| member.has_unloaded && has_results) {
-        let name = restoration.name(member);
-        faults.push(anyhow!("{name} has unloaded a patched library, so the results lack the calls of any later load"));
+    // Only a gate shares pages and has no note. Its regraft may have been killed with all the results.
+    let had_gate = results.iter().any(|(_, note, _)| note.is_empty());
+    if (has_results || had_gate) && restoration.processes.iter().any(|member| member.has_unloaded) {
+        faults.push(anyhow!(
+            "{process} or a relative has unloaded a patched library, so the results may lack calls of it"
+        ));
     }
     Ok(faults)
 }
