@@ -4,6 +4,7 @@ use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::resource::{Resource, getrlimit};
 
 use crate::process::{Ending, Process, ProcessId, Stat};
 use crate::trace::patiently;
@@ -11,6 +12,10 @@ use crate::trace::patiently;
 /// From `linux/pidfd.h`, for the first and smallest form of its structure. Linux 6.15 added the exit status.
 const GET_INFO: u32 = 0xc040_ff0b;
 const INFO_EXIT: u32 = 1 << 3;
+
+pub fn descriptor_limit() -> u64 {
+    getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft)
+}
 
 pub struct Watched {
     id: ProcessId,
@@ -27,8 +32,10 @@ impl Watched {
             let descriptor = libc::syscall(libc::SYS_pidfd_open, id.pid, 0);
             (descriptor >= 0).then(|| OwnedFd::from_raw_fd(descriptor as i32))
         };
+        // However many processes there are, we need descriptors to restore them.
+        let is_spare = |handle: &OwnedFd| (handle.as_raw_fd() as u64) < descriptor_limit() / 2;
         let is_same = Stat::of(id.pid).is_ok_and(|stat| stat.started() == id.started);
-        Self { id, is_child, handle: handle.filter(|_| is_same), expected: Ending::Unknown, ending: None }
+        Self { id, is_child, handle: handle.filter(|it| is_same && is_spare(it)), expected: Ending::Unknown, ending: None }
     }
 
     /// What to say if the kernel no longer does.

@@ -3,6 +3,7 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 
 use nix::fcntl::{FallocateFlags, fallocate};
 use nix::sys::memfd::{MFdFlags, memfd_create};
@@ -18,14 +19,15 @@ use crate::requests::Sink;
 
 const PIECE: u64 = 1 << 20;
 
+#[derive(Clone)]
 pub struct Shared {
-    file: File,
+    file: Arc<File>,
     size: u64,
 }
 
 impl Shared {
     pub fn new(file: File, patch: &Patch) -> Self {
-        Self { file, size: patch.shared.size() }
+        Self { file: file.into(), size: patch.shared.size() }
     }
 
     pub(super) fn file(&self) -> &File {
@@ -36,18 +38,14 @@ impl Shared {
         self.size
     }
 
-    pub fn try_clone(&self) -> Result<Self> {
-        Ok(Self { file: self.file.try_clone()?, size: self.size })
-    }
-
     /// For a patch that another regraft applied.
     pub fn open(process: &Process, start: ProcessAddress, size: u64) -> Option<Self> {
-        region::open_shared(process, start, size).ok().map(|file| Self { file, size })
+        region::open_shared(process, start, size).ok().map(|file| Self { file: file.into(), size })
     }
 
     /// Where the file cannot be had: moves what the pages hold into a file of our own.
     pub fn drain(memory: &Memory, start: ProcessAddress, size: u64) -> Result<Self> {
-        let this = Self { file: memfd_create("regraft-results", MFdFlags::MFD_CLOEXEC)?.into(), size };
+        let this = Self { file: File::from(memfd_create("regraft-results", MFdFlags::MFD_CLOEXEC)?).into(), size };
         for offset in (0..this.size).step_by(PIECE as usize) {
             let address = start + offset;
             let mut bytes = memory.bytes(address, PIECE.min(this.size - offset))?;

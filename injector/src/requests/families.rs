@@ -9,12 +9,13 @@ use serde_bytes::ByteBuf;
 use super::{Apply, Endings, LONGEST_WAIT, Opened, PatchId, Request, Stores};
 use crate::ProcessAddress;
 use crate::agent::Agent;
-use crate::error::Result;
+use crate::ending::descriptor_limit;
+use crate::error::{Error, ErrorKind, Result};
 use crate::patch::gate::{self, Gate};
 use crate::patch::members::{self, Census, Scope, View};
 pub use crate::patch::nursery::CRASHES;
 use crate::patch::nursery::Nursery;
-use crate::patch::{self, Pages, Restoration, Shared, State, deposit};
+use crate::patch::{self, Pages, Restoration, State, deposit};
 pub use crate::patch::{FamilyId, Restored};
 use crate::process::{self, Pid, Process, ProcessId};
 use crate::trace::permission;
@@ -56,6 +57,7 @@ impl Request for ApplyInFamily {
 
     fn perform(self, agent: &mut Agent) -> Result<Duration> {
         let Self { apply: Apply { process, image, is_kept }, family } = self;
+        check_spare_descriptors()?;
         let overrides_seccomp = agent.overrides_seccomp;
         let begun = match agent.state::<Families>().0.entry(family) {
             std::collections::hash_map::Entry::Occupied(entry) => entry.into_mut(),
@@ -98,10 +100,8 @@ impl Request for Deposit {
             begun.scope.known.insert(process);
             begun.outsiders.remove(&process.pid);
         }
-        make_room_for(3 * patches.len());
         let stores = &*agent.state::<Stores>();
-        let all =
-            patches.iter().flat_map(|patch| stores.of(patch)).map(Shared::try_clone).collect::<Result<Vec<_>>>()?;
+        let all = Vec::from_iter(patches.iter().flat_map(|patch| stores.of(patch)).cloned());
         agent.with_threads(process, move |threads| deposit::make(threads, family, note.into_vec(), &all))
     }
 }
@@ -188,6 +188,19 @@ pub(super) fn make_room_for(descriptors: usize) {
     if descriptors > 256 {
         crate::reflect::allow_many_files();
     }
+}
+
+/// A patch must not take the descriptors that undoing it needs.
+fn check_spare_descriptors() -> Result<()> {
+    const SPARE: u64 = 24;
+    let is_short = || process::numbers_in("/proc/self/fd").map_or(0, |all| all.len() as u64) + SPARE > descriptor_limit();
+    if is_short() {
+        crate::reflect::allow_many_files();
+    }
+    if is_short() {
+        return Err(Error::new(ErrorKind::Other, "regraft has too few descriptors left; raise `ulimit -n`"));
+    }
+    Ok(())
 }
 
 /// Takes the patches of a family that this agent has begun out of every process.

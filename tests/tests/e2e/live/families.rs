@@ -23,6 +23,7 @@ claims![
     existing_descendants_are_patched_from_one_build: AGENTS,
     a_listed_process_that_has_ended_is_a_warning,
     a_death_while_patched_is_a_failure: AGENTS,
+    a_family_larger_than_the_limit_on_descriptors_is_restored: ["later", "existing"],
     watching_calls_leaves_no_page,
     a_child_that_crashes_at_once_is_a_failure: AGENTS,
     a_call_of_the_patch_that_a_filter_forbids_is_refused,
@@ -283,6 +284,29 @@ fn a_child_that_crashes_at_once_is_a_failure(folder: &Folder, agent: Agent) {
     let (status, log) = tool.interrupt();
     let deaths = Vec::from_iter(log.lines().filter(|line| line.contains("died of SIGSEGV")));
     assert!(status == Some(1) && deaths.len() == 1 && deaths[0].contains(&patched.to_string()), "{log}");
+}
+
+fn a_family_larger_than_the_limit_on_descriptors_is_restored(folder: &Folder, when: &str) {
+    let mut parent = start(folder);
+    let line = format!(
+        "prlimit --nofile=56 {} count -p {} --children",
+        regraft_tests::product::binary().display(),
+        parent.pid
+    );
+    let early = (when == "later").then(|| Attached::start(folder.run(&line)));
+    let family = beget(&mut parent, ["child"; 60]);
+    let tool = early.unwrap_or_else(|| Attached::start(folder.run(&line)));
+    let has_handles = || fs::read_dir(format!("/proc/{}/fd", tool.pid())).unwrap().count() >= 26;
+    wait_until("regraft has seen the children", has_handles);
+    parent.ask("tick 1");
+    let (status, log) = tool.interrupt();
+    assert!(log.contains("restored") && !log.contains("Too many open files"), "{log}");
+    assert_clean(&family);
+    assert_clean(&[parent.pid]);
+    match when {
+        "later" => assert_eq!((status, folder.report().entries("tick")), (Some(0), 61), "{log}"),
+        _ => assert!(status == Some(1) && log.contains("ulimit -n"), "{log}"),
+    }
 }
 
 fn watching_calls_leaves_no_page(folder: &Folder) {
