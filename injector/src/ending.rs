@@ -35,7 +35,13 @@ impl Watched {
         // However many processes there are, we need descriptors to restore them.
         let is_spare = |handle: &OwnedFd| (handle.as_raw_fd() as u64) < descriptor_limit() / 2;
         let is_same = Stat::of(id.pid).is_ok_and(|stat| stat.started() == id.started);
-        Self { id, is_child, handle: handle.filter(|it| is_same && is_spare(it)), expected: Ending::Unknown, ending: None }
+        Self {
+            id,
+            is_child,
+            handle: handle.filter(|it| is_same && is_spare(it)),
+            expected: Ending::Unknown,
+            ending: None,
+        }
     }
 
     /// What to say if the kernel no longer does.

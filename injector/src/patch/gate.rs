@@ -136,13 +136,13 @@ fn procedure(page: u64) -> Vec<u8> {
         &(-(page as i32) - 11).to_le_bytes(),
         &[0xb8, 1, 0, 0, 0, 0xf0, 0x0f, 0xc1, 0x42, ARRIVED, 0xb9], // mov eax, 1; lock xadd [arrived], eax; mov ecx
         &MOST_SPINS.to_le_bytes(),
-        &[0x39, 0x42, SERVED, 0x77, 26], // again: cmp [served], eax; ja done
-        &[0x80, 0x7a, IS_OPEN, 0, 0x75, 20], // cmp [is open], 0; jne done
+        &[0x39, 0x42, SERVED, 0x77, 26],          // again: cmp [served], eax; ja done
+        &[0x80, 0x7a, IS_OPEN, 0, 0x75, 20],      // cmp [is open], 0; jne done
         &[0xf3, 0x90, 0xf0, 0xff, 0x42, SILENCE], // pause; lock inc [silence]
         &[0x80, 0x7a, SILENCE + 3, 1 << (SILENCE_BIT - 24), 0x73, 4], // cmp its last byte, the bit; jae give up
-        &[0xff, 0xc9, 0x75, 0xe5], // dec ecx; jnz again
-        &[0xc6, 0x42, IS_OPEN, OPEN], // give up: mov [is open], open
-        &[0x5a, 0x59, 0x58, 0x9d, 0xc3],       // done: pop all; ret
+        &[0xff, 0xc9, 0x75, 0xe5],                // dec ecx; jnz again
+        &[0xc6, 0x42, IS_OPEN, OPEN],             // give up: mov [is open], open
+        &[0x5a, 0x59, 0x58, 0x9d, 0xc3],          // done: pop all; ret
     ]
     .concat()
 }
@@ -166,10 +166,10 @@ fn procedure(page: u64) -> Vec<u8> {
         0x3940_0211 | u32::from(IS_OPEN) << 10,       // ldrb w17, [is open]
         0x3500_0151,                                  // cbnz w17, done
         0xd503_3fdf,                                  // isb
-        0xb940_0211 | field(SILENCE), // ldr w17, [silence]
-        0x1100_0631, // add w17, w17, 1
-        0xb900_0211 | field(SILENCE), // str w17, [silence]
-        0x3700_0071 | u32::from(SILENCE_BIT) << 19, // tbnz w17, the bit, give up
+        0xb940_0211 | field(SILENCE),                 // ldr w17, [silence]
+        0x1100_0631,                                  // add w17, w17, 1
+        0xb900_0211 | field(SILENCE),                 // str w17, [silence]
+        0x3700_0071 | u32::from(SILENCE_BIT) << 19,   // tbnz w17, the bit, give up
         0x5100_0421,                                  // sub w1, w1, 1
         0x35ff_fea1,                                  // cbnz w1, again
         0x5280_0011 | u32::from(OPEN) << 5,           // give up: mov w17, open

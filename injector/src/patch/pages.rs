@@ -84,7 +84,12 @@ fn place(group: &[&Edit], edit: &Edit) -> std::ops::Range<usize> {
 }
 
 pub fn not_as_read(address: ProcessAddress) -> Error {
-    Error::new(ErrorKind::Changed, format!("its code at {address} is not what was read"))
+    Error::new(
+        ErrorKind::Changed,
+        format!(
+            "its code at {address} is not what was read; another regraft or a debugger may be changing it, so try again"
+        ),
+    )
 }
 
 /// The [digest](patch::digest) of each piece of [`ATOMIC_SIZE`] in the code of files that may no longer be the file's.

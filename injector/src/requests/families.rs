@@ -193,7 +193,8 @@ pub(super) fn make_room_for(descriptors: usize) {
 /// A patch must not take the descriptors that undoing it needs.
 fn check_spare_descriptors() -> Result<()> {
     const SPARE: u64 = 24;
-    let is_short = || process::numbers_in("/proc/self/fd").map_or(0, |all| all.len() as u64) + SPARE > descriptor_limit();
+    let is_short =
+        || process::numbers_in("/proc/self/fd").map_or(0, |all| all.len() as u64) + SPARE > descriptor_limit();
     if is_short() {
         crate::reflect::allow_many_files();
     }

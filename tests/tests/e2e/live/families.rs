@@ -24,6 +24,7 @@ claims![
     a_listed_process_that_has_ended_is_a_warning,
     a_death_while_patched_is_a_failure: AGENTS,
     a_family_larger_than_the_limit_on_descriptors_is_restored: ["later", "existing"],
+    a_running_tool_says_that_detach_has_its_results,
     watching_calls_leaves_no_page,
     a_child_that_crashes_at_once_is_a_failure: AGENTS,
     a_call_of_the_patch_that_a_filter_forbids_is_refused,
@@ -307,6 +308,16 @@ fn a_family_larger_than_the_limit_on_descriptors_is_restored(folder: &Folder, wh
         "later" => assert_eq!((status, folder.report().entries("tick")), (Some(0), 61), "{log}"),
         _ => assert!(status == Some(1) && log.contains("ulimit -n"), "{log}"),
     }
+}
+
+fn a_running_tool_says_that_detach_has_its_results(folder: &Folder) {
+    let mut parent = start(folder);
+    let tool = attach(folder, &parent, "--data unused");
+    parent.ask("tick 5");
+    folder.run(&format!("regraft detach -p {}", parent.pid)).succeed();
+    let (status, log) = tool.interrupt();
+    assert!(status == Some(0) && log.contains("another regraft") && !folder.path("unused").exists(), "{log}");
+    assert_eq!(folder.report().entries("tick"), 5);
 }
 
 fn watching_calls_leaves_no_page(folder: &Folder) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use regraft_injector::ProcessId;
 use regraft_injector::requests::{
-    AddedCalls, CRASHES, CheckCalls, Deposit, ListMappings, TakeEarlyDeaths, WatchChildren,
+    AddedCalls, CRASHES, CheckCalls, Deposit, DescribeSurroundings, ListMappings, TakeEarlyDeaths, WatchChildren,
 };
 
 use super::Collector;
@@ -14,7 +14,7 @@ use super::reloads::Reloads;
 use crate::cli::console;
 use crate::cli::reflect::milliseconds;
 use crate::diagnose::signal_name;
-use crate::live::{Examination, Family, Installed, Prepared, Restoration, install};
+use crate::live::{Examination, Family, Installed, LoadedComponent, Prepared, Restoration, install};
 use crate::view::numbers::quantity;
 use crate::{ErrorKind, ExitStatus, Process};
 
@@ -37,6 +37,8 @@ pub struct Attachment {
     /// The processes that had the patches when they were last seen.
     members: HashMap<ProcessId, Process>,
     calls: AddedCalls,
+    /// Tells whether the first process still runs the program that was patched.
+    program: Option<(LoadedComponent, u64)>,
     /// What has gone wrong so far.
     faults: Vec<anyhow::Error>,
 }
@@ -49,6 +51,7 @@ impl Attachment {
             reloads: Reloads::default(),
             members: HashMap::new(),
             calls: AddedCalls::default(),
+            program: program_of(first),
             faults: Vec::new(),
         }
     }
@@ -164,7 +167,9 @@ impl Attachment {
         self.reloads.open_gates(&self.family);
         self.note_early_deaths();
         let restoration = self.family.restore();
-        let collect = |patch: &Installed| collector.collect(&patch.process, patch.id, &patch.patch.note, true);
+        // The zeros that `detach` leaves are no results.
+        let saves_zeros = !restoration.as_ref().is_ok_and(|it| it.processes.is_empty() && self.has_same_program());
+        let collect = |patch: &Installed| collector.collect(&patch.process, patch.id, &patch.patch.note, saves_zeros);
         let collected = self.patches.iter().map(collect).collect::<Vec<_>>().into_iter().collect::<Result<Vec<_>>>();
         let has_results = collected.as_ref().is_ok_and(|all| all.contains(&true));
         match restoration {
@@ -186,6 +191,10 @@ impl Attachment {
         self.faults
     }
 
+    fn has_same_program(&self) -> bool {
+        self.program.is_some() && self.program == program_of(&self.family.first)
+    }
+
     /// It speaks of restoring only if no process has the patch any more.
     fn outcome(&self, restoration: &Restoration) -> Vec<String> {
         let (first, count) = (&self.family.first, restoration.restored().count());
@@ -196,6 +205,9 @@ impl Attachment {
             parts.push(match first.exit_status() {
                 Ok(Some(ExitStatus::Exited(status))) => format!("{first} has exited with {status}"),
                 Ok(Some(ExitStatus::Killed(signal))) => format!("{first} was ended by {}", signal_name(signal)),
+                Ok(None) if self.has_same_program() => {
+                    format!("another regraft has taken the probes out of {first}, and has collected their results")
+                }
                 Ok(None) => format!("{first} has become another program"),
                 _ => format!("{first} has ended, and the kernel no longer says how"),
             });
@@ -206,6 +218,12 @@ impl Attachment {
         }
         parts
     }
+}
+
+/// Its main component and the place of its stack, which moves even if it starts the same file again.
+fn program_of(process: &Process) -> Option<(LoadedComponent, u64)> {
+    let surroundings = process.ask("read", DescribeSurroundings { process: process.id() }).ok()?;
+    Some((process.components().ok()?.into_iter().next()?, surroundings.stack_top))
 }
 
 pub fn warn_of_kept_pages(restoration: &Restoration) {
