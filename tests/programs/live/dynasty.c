@@ -133,11 +133,11 @@ int main(int count, char **arguments) {
             while (!all->is_in_vfork) usleep(100);
             puts("done");
         } else if (IS("stranger") || IS("anew")) {
-            int ends[2];
-            if (pipe(ends)) abort();
+            int ends[2], silent[2];
+            if (pipe(ends) || pipe(silent)) abort();
             int child = fork();
             if (!child) {
-                dup2(ends[1], 1), dup2(ends[0], 3), prctl(PR_SET_PDEATHSIG, SIGKILL);
+                dup2(ends[1], 1), dup2(silent[0], 3), prctl(PR_SET_PDEATHSIG, SIGKILL);
                 IS("anew") ? execl(arguments[0], arguments[0], "anew", "idle", NULL) : execl("/bin/sh", "sh", "-c", "echo; read line <&3", NULL);
             }
             if (read(ends[0], line, 1) != 1) abort();
