@@ -7,6 +7,11 @@ claims![
     patchelf_and_regraft_work_in_either_order: [
         "g++ -O1", "g++ -O1 -no-pie", "g++ -O1 -fuse-ld=gold", "g++ -O1 -fuse-ld=mold", "clang++-19 -O1 -fuse-ld=lld",
     ],
+    fixed_address_programs_survive_chains_of_editors: [
+        "g++ -O2 -no-pie", "g++ -O2 -no-pie -fuse-ld=gold", "g++ -O2 -no-pie -fuse-ld=mold",
+        "clang++-19 -O2 -no-pie -fuse-ld=lld",
+    ],
+    patchelf_works_on_a_rewritten_python,
     a_library_goes_through_patchelf_in_either_order,
     exceptions_pass_through_what_bolt_split: ["g++ -O2", "g++ -O2 -no-pie -fno-pie"],
     packed_symbols_name_procedures,
@@ -35,6 +40,35 @@ fn patchelf_and_regraft_work_in_either_order(folder: &Folder, compiler: &str) {
             assert_eq!(folder.run("regraft report").arg(data.path()).json().entries("raise_it"), 60);
         }
     }
+}
+
+fn fixed_address_programs_survive_chains_of_editors(folder: &Folder, compiler: &str) {
+    const COUNT: &str = "regraft count edited -o next";
+    const REWRITE: &str = "regraft rewrite edited -o next";
+    const PATCHELF: &str = "patchelf --add-needed libz.so.1 edited --output next";
+    const STRIP: &str = "strip edited -o next";
+    folder.compile(&format!("{compiler} -fPIC -rdynamic"), THROWING);
+    let expected = folder.run("./program").succeed();
+    let mut chains = vec![vec![COUNT, PATCHELF], vec![REWRITE, PATCHELF], vec![COUNT, STRIP, PATCHELF]];
+    chains.push(vec![REWRITE, COUNT, PATCHELF]);
+    // With other linkers, `strip` can break patchelf's own output.
+    chains.extend(compiler.contains("mold").then(|| vec![PATCHELF, COUNT, STRIP]));
+    for chain in chains {
+        folder.run("cp program edited").succeed();
+        for step in chain {
+            folder.run(step).succeed();
+            folder.run("cp next edited").succeed();
+            folder.set_mode("edited", 0o755);
+            folder.run("./edited").attempt().assert_same_as(&expected);
+        }
+    }
+}
+
+/// Its hash table, which makes way for the program headers, is far larger than `.dynamic`.
+fn patchelf_works_on_a_rewritten_python(folder: &Folder) {
+    folder.run("regraft rewrite /usr/bin/python3.11 --only Py_Main -o python").succeed();
+    folder.run("patchelf --set-rpath /opt/app/lib python").succeed();
+    folder.assert_same_behaviour("/usr/bin/python3.11 --version", "./python --version");
 }
 
 fn a_library_goes_through_patchelf_in_either_order(folder: &Folder) {

@@ -6,6 +6,9 @@
 //! before 5.18 assume when they tell a program where its headers are.
 //!
 //! Room for one more entry stays free. patchelf adds one, and takes the first section for the one that is in its way.
+//!
+//! In a program that is not position-independent, a section covers the bytes that are *vacated* either way. Otherwise
+//! patchelf would put `.dynamic` there, where the loader cannot write, and GNU `strip` can misplace what follows them.
 
 use std::ops::Range;
 
@@ -33,6 +36,8 @@ pub struct Growth {
     table_size: u64,
     /// The file offsets of what must make way, or `None` if the table moves.
     evicted: Option<Range<u64>>,
+    /// The file offsets of the vacated bytes, if they need a section.
+    vacated: Option<Range<u64>>,
     /// The first segment's address less its file offset.
     bias: u64,
 }
@@ -40,6 +45,8 @@ pub struct Growth {
 pub struct Evicted {
     pub old: Span,
     pub new: Span,
+    /// The vacated bytes that need a section, and their file offset.
+    pub vacated: Option<(Span, u64)>,
     bias: u64,
 }
 
@@ -63,11 +70,15 @@ impl Growth {
         let is_editable = !input.sections.is_empty() && input.of_kind(elf::PT_DYNAMIC).next().is_some();
         let spare = if is_editable { ENTRY_SIZE } else { 0 };
         let wanted = start + size_of_val(input.programs) as u64..start + table_size + spare;
-        let evicted = first
-            .filter(|load| load.p_offset(LE) == 0)
-            .and_then(|load| eviction(input, wanted, bias, load.p_filesz(LE)))
+        let with_header = first.filter(|load| load.p_offset(LE) == 0);
+        let evicted = with_header
+            .and_then(|load| eviction(input, wanted.clone(), bias, load.p_filesz(LE)))
             .filter(|evicted| !pinned.iter().any(|address| evicted.contains(&address.0.wrapping_sub(bias))));
-        Self { table_size, evicted, bias }
+        let vacated = evicted.as_ref().map_or(start..wanted.start, |it| start + table_size..it.end.max(wanted.end));
+        let needs_section = is_editable
+            && input.header.e_type(LE) == elf::ET_EXEC
+            && with_header.is_some_and(|load| vacated.end <= load.p_filesz(LE));
+        Self { table_size, evicted, vacated: needs_section.then_some(vacated), bias }
     }
 
     pub fn place(&self, input: &Input<'_>, page: u64) -> Placement {
@@ -93,7 +104,9 @@ impl Growth {
         let old = Span::sized(Address(self.bias) + offsets.start, offsets.end - offsets.start);
         let end = addition.unwind.index.end();
         let padding = if old.is_empty() { 0 } else { (old.start - end) % ALIGNMENT };
-        Evicted { old, new: Span::sized(end + padding, old.size()), bias: self.bias }
+        let vacated =
+            self.vacated.as_ref().map(|it| (Span::sized(Address(self.bias) + it.start, it.end - it.start), it.start));
+        Evicted { old, new: Span::sized(end + padding, old.size()), vacated, bias: self.bias }
     }
 
     pub fn write<'a>(

@@ -119,6 +119,10 @@ pub fn write(
             if addition.variables.data.bytes.is_empty() { addition.read_only_start } else { addition.zeroed.start };
         table.put(index, addition.zeroed, placement.offset_of(place));
     }
+    if let Some((span, offset)) = evicted.vacated {
+        let index = table.add(".regraft.vacated", elf::SHT_PROGBITS, elf::SHF_ALLOC.0, 1);
+        table.put(index, span, offset);
+    }
 
     let symbols = symbols::extend(input, component, &addition.symbols, code_index as u16, evicted, &overwritten);
     let symbols_index = symbols.replaces.unwrap_or_else(|| table.add(".symtab", elf::SHT_SYMTAB, 0, 8));
