@@ -80,6 +80,8 @@ pub struct Image {
     pub protected: Span,
     /// The relocations that yield an address in the image.
     pub relocated: Vec<StoredPointer>,
+    /// The slots of imports that the component itself defines, with what they hold unless another's definition wins.
+    pub own_slots: Vec<StoredPointer>,
     /// Places in executable memory that the loader writes to.
     pub text_relocations: Vec<Address>,
     /// The instructions where tracers put the breakpoints of USDT probes.
@@ -140,7 +142,13 @@ impl Image {
         self.pointer_in(slot, || self.read(slot, Width::W64))
     }
 
-    /// The same, given the word as the file has it.
+    /// The same, or the component's own definition of the import that has this slot.
+    pub fn pointer_in_slot(&self, slot: Address) -> Option<Address> {
+        let own = self.own_slots.binary_search_by_key(&slot, |pointer| pointer.slot);
+        own.map_or_else(|_| self.pointer_at(slot), |index| Some(self.own_slots[index].value))
+    }
+
+    /// Like [`pointer_at`](Self::pointer_at), given the word as the file has it.
     #[inline]
     pub fn pointer_in(&self, slot: Address, word: impl FnOnce() -> Option<u64>) -> Option<Address> {
         match self.relocated.binary_search_by_key(&slot, |pointer| pointer.slot) {

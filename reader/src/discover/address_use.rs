@@ -14,10 +14,13 @@ use crate::decode::{Class, Decoded, Decoder};
 use crate::image::Image;
 
 const MOST_STEPS: usize = 64;
+const MOST_STEPS_FOR_ARGUMENT: usize = 256;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
     Pointer,
+    /// A pointer that a procedure was given, and so may keep across calls.
+    Argument,
     /// Only the page of a pointer so far.
     Page,
     /// An integer that may not be an address at all.
@@ -74,7 +77,7 @@ pub fn note_slot(image: &Image, decoder: &mut dyn Decoder, at: Address, decoded:
 
 /// The address of code, or of its end, that the loader stores in a slot for good.
 fn code_pointer_in(image: &Image, slot: Address) -> Option<Address> {
-    let pointer = image.protected.contains(slot).then(|| image.pointer_at(slot))??;
+    let pointer = image.protected.contains(slot).then(|| image.pointer_in_slot(slot))??;
     (image.is_code(pointer) || image.is_code(pointer.offset(-1))).then_some(pointer)
 }
 
@@ -88,6 +91,19 @@ pub fn follow(
 ) {
     Follower { image, decoder, uses }
         .follow(at, Holders::from_elem((register.into(), Held::new(address, Kind::Pointer)), 1));
+}
+
+/// The addresses that a procedure soon accesses through an argument, if that is `address`.
+pub fn read_through_argument(
+    image: &Image,
+    decoder: &mut dyn Decoder,
+    entry: Address,
+    (register, address): (Register, Address),
+) -> Vec<Address> {
+    let mut uses = AddressUses::default();
+    let holders = Holders::from_elem((register.into(), Held::new(address, Kind::Argument)), 1);
+    Follower { image, decoder, uses: &mut uses }.follow_for(MOST_STEPS_FOR_ARGUMENT, entry, holders);
+    uses.read
 }
 
 struct Follower<'a> {
@@ -118,9 +134,13 @@ fn arguments_read_by(import: &str) -> Range<usize> {
 
 impl Follower<'_> {
     fn follow(&mut self, start: Address, holders: Holders) {
+        self.follow_for(MOST_STEPS, start, holders);
+    }
+
+    fn follow_for(&mut self, steps: usize, start: Address, holders: Holders) {
         let convention = self.image.convention();
         let mut paths = std::collections::VecDeque::from([(start, holders)]);
-        for _ in 0..MOST_STEPS {
+        for _ in 0..steps {
             let Some((at, mut holders)) = paths.pop_front() else { return };
             let Some((decoded, effects)) = self.decoder.decode_with_effects(at) else { continue };
             self.step(at, &decoded, &effects, &mut holders);
@@ -155,7 +175,7 @@ impl Follower<'_> {
                     // still followed, since its use is where a pointer is first seen.
                     holders.retain(|(holder, held)| match holder {
                         Operand::Register(register) => {
-                            held.kind == Kind::Page && convention.preserved.contains(register)
+                            matches!(held.kind, Kind::Page | Kind::Argument) && convention.preserved.contains(register)
                         }
                         _ => true,
                     });
@@ -171,7 +191,7 @@ impl Follower<'_> {
             // A C++ pointer to a member function is tried as a table offset plus one.
             _ if held.address + 1 == held.first => {}
             Kind::Constant => self.uses.read_constants.push(held.address),
-            Kind::Pointer | Kind::Page => self.uses.read.push(held.address),
+            Kind::Pointer | Kind::Argument | Kind::Page => self.uses.read.push(held.address),
         }
     }
 
@@ -261,6 +281,16 @@ impl Follower<'_> {
                     (held, _) => held.or(self.value(right, holders)),
                 },
             )),
+            // Compilers add 128 this way, as it is shorter.
+            Operation::Binary {
+                operator: BinaryOperator::Subtract,
+                to,
+                left,
+                right: Operand::Immediate(taken),
+                ..
+            } if let Some(held @ Held { kind: Kind::Argument, .. }) = held_in(holders, left) => {
+                Some((to, Some(Held { address: held.address.offset(taken.wrapping_neg()), ..held })))
+            }
             Operation::Binary { operator: BinaryOperator::Subtract, width, left, right, .. } => {
                 if width == Width::W64 {
                     self.note_comparison(at, decoded, right, left, holders);

@@ -44,7 +44,7 @@ pub fn spans(discovery: &Discovery<'_>, outline: &Outline, sweeps: &mut Sweeps) 
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
+pub enum Kind {
     /// The entry of a procedure whose extent the file states, so what a function pointer holds.
     Function,
     /// The entry of any other, or the end of some code.
@@ -55,7 +55,7 @@ enum Kind {
     Label,
 }
 
-fn kind(discovery: &Discovery<'_>, address: Address, sweeps: &mut Sweeps) -> Option<Kind> {
+pub fn kind(discovery: &Discovery<'_>, address: Address, sweeps: &mut Sweeps) -> Option<Kind> {
     let (known, image) = (&discovery.known, discovery.known.image);
     if known.is_entry(address) {
         let is_bounded = known.procedure_at(address).is_some_and(|index| known.seeds[index].end.is_some());

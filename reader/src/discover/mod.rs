@@ -23,6 +23,7 @@ mod pointers;
 mod return_address;
 mod room;
 mod seeds;
+mod signal_handlers;
 mod site_tables;
 mod skim;
 mod slice;

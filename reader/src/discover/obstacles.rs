@@ -7,7 +7,7 @@ use super::mentions::mentioned_in;
 use super::pointers::Pointers;
 use super::sweep::{Sweeps, last_instruction};
 use super::ties::SIGNING_OFFSET;
-use super::{Discovery, Outline, compared, parts, return_address, v8};
+use super::{Discovery, Outline, compared, parts, return_address, signal_handlers, v8};
 use crate::decode::Class;
 use crate::image::{Image, StoredPointer};
 use crate::runtimes;
@@ -26,7 +26,7 @@ pub fn find(discovery: &Discovery<'_>, pointers: &Pointers) -> Vec<Option<Obstac
     finder.restartable_sequences(&pointers.outside_tables);
     finder.listed_return_addresses(&pointers.outside_tables);
     finder.listed_places(&pointers.sites);
-    finder.compared_addresses();
+    finder.compared_addresses(pointers);
     finder.signers_for_other_parts();
     finder.unknown_landing_pads();
     finder.return_addresses();
@@ -79,12 +79,14 @@ impl<'a> Finder<'a> {
         }
     }
 
-    fn compared_addresses(&mut self) {
+    fn compared_addresses(&mut self, pointers: &Pointers) {
         let discovery = self.discovery;
         let comparing = discovery.outlines.par_iter().flatten();
         let comparing = comparing.filter(|outline| !outline.may_be_junk && !outline.addresses.comparisons.is_empty());
         let spans = comparing.map_init(Sweeps::default, |sweeps, outline| compared::spans(discovery, outline, sweeps));
-        for span in super::seeds::merged(spans.flatten_iter().collect()) {
+        let mut spans: Vec<Span> = spans.flatten_iter().collect();
+        spans.extend(signal_handlers::known_code(discovery, pointers));
+        for span in super::seeds::merged(spans) {
             self.obstruct(span, &Obstacle::AddressCompared(span.start));
         }
     }

@@ -1,6 +1,6 @@
 //! Where a compared value comes from, as far as the instructions just before the comparison show.
 
-use regraft_ir::{Address, Architecture, Base, Cfa, Memory, Operand, Operation, Register, Width};
+use regraft_ir::{Address, Architecture, Base, BinaryOperator, Cfa, Memory, Operand, Operation, Register, Width};
 
 use super::Outline;
 use crate::decode::Decoder;
@@ -31,6 +31,14 @@ pub enum Origin {
 impl Origin {
     pub fn may_be_program_counter(self) -> bool {
         matches!(self, Self::Context { .. } | Self::ReturnAddress | Self::BelowStack)
+    }
+}
+
+/// The offset of the program counter in Linux's `ucontext_t`.
+pub fn offset_in_context(architecture: Architecture) -> i64 {
+    match architecture {
+        Architecture::X86_64 => 0xa8,
+        Architecture::Aarch64 => 0x1b8,
     }
 }
 
@@ -105,21 +113,49 @@ impl Tracer<'_> {
         if base == convention.stack_pointer && memory.displacement == -8 && convention.link.is_none() {
             return Some(Origin::BelowStack);
         }
-        // The offset of the program counter in Linux's `ucontext_t`.
-        let in_context = match self.image.architecture {
-            Architecture::X86_64 => 0xa8,
-            Architecture::Aarch64 => 0x1b8,
-        };
-        if memory.displacement == in_context && base != convention.stack_pointer {
+        let in_context = offset_in_context(self.image.architecture);
+        if (0..=in_context).contains(&memory.displacement) && base != convention.stack_pointer {
             // Only a few instructions, so that a chain of such loads ends.
             let recent = &earlier[earlier.len().saturating_sub(64)..];
-            let is_sure = self.trace(recent, at, base.into()) == Origin::Given(convention.arguments[2].into());
-            return Some(Origin::Context { is_sure, load: at });
+            let (start, distance) = self.without_additions(recent, at, base.into());
+            let is_sure = start == Origin::Given(convention.arguments[2].into());
+            let is_whole = memory.displacement == in_context;
+            if is_whole || (distance == in_context - memory.displacement && is_sure) {
+                return Some(Origin::Context { is_sure: is_sure && (!is_whole || distance == 0), load: at });
+            }
         }
         if base != convention.stack_pointer && base != convention.frame_pointer {
             return Some(Origin::Made(at));
         }
         self.holds_return_address(at, base, memory.displacement).then_some(Origin::ReturnAddress)
+    }
+
+    /// The origin of a pointer before constants were added to it, and their sum.
+    fn without_additions(&mut self, mut earlier: &[Address], mut at: Address, mut place: Operand) -> (Origin, i64) {
+        let mut sum = 0i64;
+        loop {
+            let origin = self.trace(earlier, at, place);
+            let Origin::Made(maker) = origin else { return (origin, sum) };
+            let Some(index) = earlier.iter().rposition(|&before| before == maker) else { return (origin, sum) };
+            let (from, added) =
+                match self.decoder.operation(maker) {
+                    Operation::Binary {
+                        operator: BinaryOperator::Add, left, right: Operand::Immediate(added), ..
+                    } if matches!(left, Operand::Register(_)) => (left, added),
+                    Operation::Binary {
+                        operator: BinaryOperator::Subtract,
+                        left,
+                        right: Operand::Immediate(taken),
+                        ..
+                    } if matches!(left, Operand::Register(_)) => (left, taken.wrapping_neg()),
+                    Operation::AddressOf {
+                        of: Memory { base: Base::Register(base), index: None, displacement, .. },
+                        ..
+                    } => (base.into(), displacement),
+                    _ => return (origin, sum),
+                };
+            (earlier, at, place, sum) = (&earlier[..index], maker, from, sum.wrapping_add(added));
+        }
     }
 
     fn holds_return_address(&self, at: Address, base: Register, displacement: i64) -> bool {

@@ -163,6 +163,7 @@ pub fn read(image: &mut Image, dynamic: Option<Span>, sections: &Sections<'_>) -
     }
     relocate_packed(image, tables.table(image, tables.span(elf::DT_RELR, elf::DT_RELRSZ))?)?;
     image.relocated.sort_unstable();
+    image.own_slots.sort_unstable();
     image.text_relocations.sort_unstable();
     image.imports.sort_by_key(|import| import.slot);
     image.imports.dedup_by_key(|import| import.slot);
@@ -221,6 +222,9 @@ fn relocate(
             image.imports.push(Import { name: format!("ifunc_{addend:x}").into(), slot, stub: None });
         }
         (Relocation::Slot, Some(symbol)) => {
+            if !symbol.st_shndx(LE).is_special() && matches!(symbol.st_type(), elf::STT_FUNC | elf::STT_NOTYPE) {
+                image.own_slots.push(StoredPointer { slot, value: Address(symbol.st_value(LE)), stated_at: None });
+            }
             image.imports.push(Import { name: symbols::name(symbol, strings), slot, stub: None })
         }
         (Relocation::Absolute, Some(symbol)) if !symbol.st_shndx(LE).is_special() => {

@@ -51,6 +51,7 @@ pub fn read(path: &Path, bytes: FileBytes, options: &ReadOptions, warnings: &mut
         metadata: metadata(programs),
         protected: find(elf::PT_GNU_RELRO).unwrap_or_default(),
         relocated: Vec::new(),
+        own_slots: Vec::new(),
         text_relocations: Vec::new(),
         probe_points: probe_points(&sections, file),
         called_by_loader: Vec::new(),

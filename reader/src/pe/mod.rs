@@ -73,6 +73,7 @@ pub fn read(path: &Path, bytes: FileBytes, options: &ReadOptions, warnings: &mut
         metadata: Vec::new(),
         protected: Span::default(),
         relocated: Vec::new(),
+        own_slots: Vec::new(),
         text_relocations: Vec::new(),
         probe_points: Vec::new(),
         called_by_loader: entry.into_iter().collect(),
