@@ -39,7 +39,7 @@ pub use file_bytes::FileBytes;
 pub use glance::{find_procedures, open_with_build_id, segments_in_file};
 pub use lines::{Function, Line, Lines, Scope, SourceTable};
 pub use options::{Focus, ReadOptions};
-pub use signatures::signatures;
+pub use signatures::{VECTOR_TYPE, signatures};
 
 pub struct Input {
     /// All procedures are found, and none is lifted.

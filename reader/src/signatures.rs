@@ -1,14 +1,18 @@
 //! What procedures take and give, from DWARF. Only C and C++ promise to follow the platform's convention.
 
 use gimli::constants as dw;
-use gimli::{AttributeValue, DwAt, DwTag, EndianSlice, LittleEndian, UnitOffset};
+use gimli::{AttributeValue, DwAt, DwTag, EndianSlice, LittleEndian, Operation, SectionId};
 use regraft_ir::{Address, Extension, Scalar, Signature, Type, Width};
 use rustc_hash::FxHashMap;
 
 use crate::Lines;
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
-type Entry<'a> = gimli::DebuggingInformationEntry<Slice<'a>>;
+type Die<'a> = gimli::DebuggingInformationEntry<Slice<'a>>;
+
+/// The type of a bare vector, as opposed to a structure that has one.
+pub const VECTOR_TYPE: Type = Type::Unportable("a vector");
+const FOREIGN: Type = Type::Unportable("values by Microsoft's calling convention");
 
 /// Types and origins nest no deeper, and a type has no more parts, unless the file is damaged.
 const DEEPEST: u32 = 32;
@@ -20,21 +24,63 @@ const UNKNOWN: &str = "a type that the debug information does not describe";
 /// By the procedure's address. Damaged information gives no answer.
 pub fn signatures(debug: &Lines) -> FxHashMap<Address, Signature> {
     let mut found = FxHashMap::default();
-    let Some(dwarf) = debug.dwarf() else { return found };
+    let lists = [SectionId::DebugLoc, SectionId::DebugLocLists].map(|id| debug.other_section(id).unwrap_or_default());
+    let Some(mut dwarf) = debug.dwarf() else { return found };
+    let [old, new] = lists.each_ref().map(|bytes| EndianSlice::new(bytes, LittleEndian));
+    dwarf.locations = gimli::LocationLists::new(old.into(), new.into());
     let mut headers = dwarf.units();
-    while let Ok(Some(header)) = headers.next() {
-        let Ok(unit) = dwarf.unit(header) else { continue };
-        let mut entries = unit.entries();
-        let mut reader = Reader { unit: unit.unit_ref(&dwarf), steps: 0 };
-        while let Ok(Some(entry)) = entries.next_dfs() {
-            match (entry.tag(), entry.attr_value(dw::DW_AT_language)) {
-                (_, Some(AttributeValue::Language(language))) if !is_c(language) => break,
-                (dw::DW_TAG_subprogram, _) => found.extend(reader.procedure(entry)),
-                _ => {}
+    let units = std::iter::from_fn(|| headers.next().ok()?).filter_map(|header| Unit::read(&dwarf, header));
+    let units = Vec::from_iter(units);
+    let mut reader = Reader { dwarf: &dwarf, units: &units, steps: 0 };
+    for (index, unit) in units.iter().enumerate().filter(|(_, unit)| unit.language.is_none_or(is_c)) {
+        let mut entries = unit.inner.entries();
+        while let Ok(Some(die)) = entries.next_dfs() {
+            if die.tag() == dw::DW_TAG_subprogram {
+                found.extend(reader.procedure(&Entry { unit: index, die: die.clone() }));
             }
         }
     }
     found
+}
+
+struct Unit<'a> {
+    inner: gimli::Unit<Slice<'a>>,
+    language: Option<gimli::DwLang>,
+    /// With `-g1` nothing has a type, and every procedure looks like `void f()`.
+    has_types: bool,
+}
+
+impl<'a> Unit<'a> {
+    fn read(dwarf: &gimli::Dwarf<Slice<'a>>, header: gimli::UnitHeader<Slice<'a>>) -> Option<Self> {
+        let inner = dwarf.unit(header).ok()?;
+        let (mut entries, mut language, mut has_types) = (inner.entries(), None, false);
+        while !has_types && let Ok(Some(die)) = entries.next_dfs() {
+            if let Some(AttributeValue::Language(stated)) = die.attr_value(dw::DW_AT_language) {
+                language = Some(stated);
+            }
+            has_types = die.attr(dw::DW_AT_type).is_some() || die.attr(dw::DW_AT_prototyped).is_some();
+        }
+        Some(Self { inner, language, has_types })
+    }
+}
+
+/// Link-time optimization makes entries refer to those of other units.
+#[derive(Clone)]
+struct Entry<'a> {
+    unit: usize,
+    die: Die<'a>,
+}
+
+impl<'a> std::ops::Deref for Entry<'a> {
+    type Target = Die<'a>;
+
+    fn deref(&self) -> &Die<'a> {
+        &self.die
+    }
+}
+
+fn is_cpp(language: gimli::DwLang) -> bool {
+    language.static_string().is_some_and(|name| name.contains("_plus_plus"))
 }
 
 fn is_c(language: gimli::DwLang) -> bool {
@@ -43,23 +89,41 @@ fn is_c(language: gimli::DwLang) -> bool {
 }
 
 struct Reader<'a, 'b> {
-    unit: gimli::UnitRef<'b, Slice<'a>>,
+    dwarf: &'b gimli::Dwarf<Slice<'a>>,
+    units: &'b [Unit<'a>],
     steps: u32,
 }
 
-impl<'a> Reader<'a, '_> {
+impl<'a, 'b> Reader<'a, 'b> {
+    fn unit(&self, entry: &Entry<'a>) -> gimli::UnitRef<'b, Slice<'a>> {
+        self.units[entry.unit].inner.unit_ref(self.dwarf)
+    }
+
     fn procedure(&mut self, entry: &Entry<'a>) -> Option<(Address, Signature)> {
-        let start = self.unit.die_ranges(entry).ok()?.next().ok()??.begin;
+        let start = self.unit(entry).die_ranges(entry).ok()?.next().ok()??.begin;
         if self.value(entry, dw::DW_AT_calling_convention).is_some() {
             return None;
         }
         self.steps = 0;
         // An instance of an inline procedure may leave parameters out, or list them in another order.
-        let declared = self.follow(entry, dw::DW_AT_abstract_origin).unwrap_or_else(|| entry.clone());
-        let mut signature = Signature::default();
-        for child in self.children(declared.offset())? {
+        let declared = self.origin(entry);
+        let Unit { language, has_types, .. } = self.units[declared.unit];
+        // An origin in a file that is not at hand has the parameters.
+        if declared.attr(dw::DW_AT_abstract_origin).is_some() || !has_types || !language.is_none_or(is_c) {
+            return None;
+        }
+        // The callers of an old-style definition widen floats.
+        let is_old_style = language.is_some_and(|it| !is_cpp(it)) && self.value(entry, dw::DW_AT_prototyped).is_none();
+        let (mut signature, mut parameters) = (Signature::default(), Vec::new());
+        for child in self.children(&declared)? {
             match child.tag() {
-                dw::DW_TAG_formal_parameter => signature.parameters.push(self.passed(&child)?),
+                dw::DW_TAG_formal_parameter => {
+                    signature.parameters.push(match self.passed(&child)? {
+                        Type::Scalar(Scalar::Float(_)) if is_old_style => Type::Scalar(Scalar::Float(Width::W64)),
+                        kind => kind,
+                    });
+                    parameters.push(child);
+                }
                 dw::DW_TAG_unspecified_parameters => signature.is_variadic = true,
                 // Its members are parameters too.
                 dw::DW_TAG_GNU_formal_parameter_pack => return None,
@@ -69,26 +133,74 @@ impl<'a> Reader<'a, '_> {
         if self.value(entry, dw::DW_AT_type).is_some() {
             signature.result = Some(self.passed(entry)?);
         }
+        let mut leading = parameters.iter().zip(&signature.parameters).take(4);
+        let first = leading.find(|(_, kind)| !matches!(kind, Type::Scalar(Scalar::Float(_))));
+        if first.is_some_and(|(parameter, kind)| self.is_misplaced(entry, start, parameter, kind) == Some(true)) {
+            signature = Signature { parameters: vec![FOREIGN], result: Some(FOREIGN), is_variadic: false };
+        }
         Some((Address(start), signature))
     }
 
+    /// GCC does not mark `ms_abi`. It shows in the first parameter that is not a float, which then arrives where
+    /// neither machine's own convention would put it.
+    fn is_misplaced(&self, procedure: &Entry<'a>, start: u64, parameter: &Entry<'a>, kind: &Type) -> Option<bool> {
+        /// DWARF's numbers for rdx, rcx, r8 and r9.
+        const MICROSOFTS: [u16; 4] = [1, 2, 8, 9];
+        let unit = self.unit(procedure);
+        let first = |mut code: gimli::Expression<Slice<'a>>| Operation::parse(&mut code.0, unit.encoding()).ok();
+        if first(procedure.attr_value(dw::DW_AT_frame_base)?.exprloc_value()?)? != Operation::CallFrameCFA {
+            return None;
+        }
+        let is_instance = |child: &Entry<'a>| {
+            let origin = self.origin(child);
+            (origin.unit, origin.offset()) == (parameter.unit, parameter.offset())
+        };
+        let location = self.children(procedure)?.into_iter().find(is_instance)?.attr_value(dw::DW_AT_location)?;
+        let code = location.exprloc_value().or_else(|| {
+            let mut list = unit.attr_locations(location).ok()??;
+            std::iter::from_fn(|| list.next().ok()?).find(|it| it.range.begin == start).map(|it| it.data)
+        })?;
+        Some(match first(code)? {
+            Operation::Register { register } | Operation::RegisterOffset { register, offset: 0, .. } => {
+                MICROSOFTS.contains(&register.0)
+            }
+            Operation::FrameOffset { offset: 0.. } => {
+                matches!(kind, Type::Scalar(_) | Type::Aggregate { size: 1..=16, .. })
+            }
+            _ => false,
+        })
+    }
+
+    /// What an entry is an instance of, or else the entry.
+    fn origin(&self, entry: &Entry<'a>) -> Entry<'a> {
+        let origins = std::iter::successors(Some(entry.clone()), |it| self.follow(it, dw::DW_AT_abstract_origin));
+        origins.take(DEEPEST as usize).last().expect("it starts with the entry")
+    }
+
     fn follow(&self, entry: &Entry<'a>, name: DwAt) -> Option<Entry<'a>> {
-        self.entry_at(entry.attr_value(name)?)
+        let (unit, offset) = match entry.attr_value(name)? {
+            AttributeValue::UnitRef(offset) => (entry.unit, offset),
+            AttributeValue::DebugInfoRef(offset) => {
+                let unit = self.units.partition_point(|it| it.inner.header.offset().0 <= offset.0).checked_sub(1)?;
+                (unit, offset.to_unit_offset(&self.units[unit].inner.header)?)
+            }
+            _ => return None,
+        };
+        Some(Entry { unit, die: self.units[unit].inner.entry(offset).ok()? })
     }
 
-    fn entry_at(&self, value: AttributeValue<Slice<'a>>) -> Option<Entry<'a>> {
-        let AttributeValue::UnitRef(offset) = value else { return None };
-        self.unit.entry(offset).ok()
-    }
-
-    /// An attribute of the entry, or of the declaration that it completes.
     fn value(&self, entry: &Entry<'a>, name: DwAt) -> Option<AttributeValue<Slice<'a>>> {
+        self.holder(entry, name)?.attr_value(name)
+    }
+
+    /// What has an attribute: the entry, or the declaration that it completes.
+    fn holder(&self, entry: &Entry<'a>, name: DwAt) -> Option<Entry<'a>> {
         let origin = |entry: &Entry<'a>| {
             self.follow(entry, dw::DW_AT_abstract_origin).or_else(|| self.follow(entry, dw::DW_AT_specification))
         };
         std::iter::successors(Some(entry.clone()), origin)
             .take(DEEPEST as usize)
-            .find_map(|entry| entry.attr_value(name))
+            .find(|entry| entry.attr(name).is_some())
     }
 
     fn number(&self, entry: &Entry<'a>, name: DwAt) -> Option<u64> {
@@ -96,15 +208,15 @@ impl<'a> Reader<'a, '_> {
     }
 
     fn name(&self, entry: &Entry<'a>) -> &'a [u8] {
-        let name = entry.attr_value(dw::DW_AT_name).and_then(|name| self.unit.attr_string(name).ok());
+        let name = entry.attr_value(dw::DW_AT_name).and_then(|name| self.unit(entry).attr_string(name).ok());
         name.map_or(&[], |name| name.slice())
     }
 
-    fn children(&self, parent: UnitOffset) -> Option<Vec<Entry<'a>>> {
-        let mut tree = self.unit.entries_tree(Some(parent)).ok()?;
+    fn children(&self, parent: &Entry<'a>) -> Option<Vec<Entry<'a>>> {
+        let mut tree = self.units[parent.unit].inner.entries_tree(Some(parent.offset())).ok()?;
         let (mut children, mut list) = (tree.root().ok()?.children(), Vec::new());
         while let Some(child) = children.next().ok()? {
-            list.push(child.entry().clone());
+            list.push(Entry { unit: parent.unit, die: child.entry().clone() });
         }
         Some(list)
     }
@@ -118,7 +230,7 @@ impl<'a> Reader<'a, '_> {
             dw::DW_TAG_restrict_type,
             dw::DW_TAG_atomic_type,
         ];
-        let first = self.entry_at(self.value(entry, dw::DW_AT_type)?);
+        let first = self.follow(&self.holder(entry, dw::DW_AT_type)?, dw::DW_AT_type);
         let mut types = std::iter::successors(first, |outer| self.follow(outer, dw::DW_AT_type)).take(DEEPEST as usize);
         types.find(|inner| !WRAPPERS.contains(&inner.tag()))
     }
@@ -126,6 +238,9 @@ impl<'a> Reader<'a, '_> {
     /// `None` if the type is described elsewhere.
     fn passed(&mut self, entry: &Entry<'a>) -> Option<Type> {
         let kind = self.type_of(entry)?;
+        if kind.attr(dw::DW_AT_GNU_vector).is_some() {
+            return Some(VECTOR_TYPE);
+        }
         let mut shape = Shape { fields: Vec::new(), alignment: 1 };
         Some(match self.flatten(&kind, 0, &mut shape, 0) {
             Err(reason) => Type::Unportable(reason),
@@ -157,14 +272,13 @@ impl<'a> Reader<'a, '_> {
                 self.flatten(&self.type_of(kind).ok_or(UNKNOWN)?, offset, shape, depth + 1)
             }
             dw::DW_TAG_base_type => shape.add(offset, &scalars(kind, size.ok_or(UNKNOWN)?)?),
-            dw::DW_TAG_array_type if kind.attr(dw::DW_AT_GNU_vector).is_some() => Err("a vector"),
+            dw::DW_TAG_array_type if kind.attr(dw::DW_AT_GNU_vector).is_some() => Err("a structure with a vector"),
             dw::DW_TAG_array_type => {
                 let length = |range: &Entry<'a>| {
                     let last = self.number(range, dw::DW_AT_upper_bound).map(|last| last.saturating_add(1));
                     self.number(range, dw::DW_AT_count).or(last).unwrap_or(0)
                 };
-                let count =
-                    self.children(kind.offset()).ok_or(UNKNOWN)?.iter().map(length).fold(1, u64::saturating_mul);
+                let count = self.children(kind).ok_or(UNKNOWN)?.iter().map(length).fold(1, u64::saturating_mul);
                 let (element, mut step) = (self.type_of(kind).ok_or(UNKNOWN)?, 0);
                 for index in 0..count.min(LARGEST_IN_REGISTERS) {
                     step =
@@ -180,7 +294,7 @@ impl<'a> Reader<'a, '_> {
     fn members(&mut self, kind: &Entry<'a>, offset: u64, shape: &mut Shape, depth: u32) -> Result<(), &'static str> {
         let convention = kind.attr_value(dw::DW_AT_calling_convention);
         let is_by_value = convention == Some(AttributeValue::CallingConvention(dw::DW_CC_pass_by_value));
-        for member in self.children(kind.offset()).ok_or(UNKNOWN)? {
+        for member in self.children(kind).ok_or(UNKNOWN)? {
             match member.tag() {
                 // Its constructors and destructor may have it passed by reference.
                 dw::DW_TAG_subprogram if !is_by_value => return Err("a class with methods"),

@@ -121,6 +121,14 @@ impl Lines {
         Dwarf::load(|id| Ok::<_, ()>(EndianSlice::new(self.section(id), LittleEndian))).ok()
     }
 
+    /// A section of an ELF file that lines do not need, which is unpacked anew each time.
+    pub(crate) fn other_section(&self, id: SectionId) -> Option<std::borrow::Cow<'_, [u8]>> {
+        let file = ElfFile64::<object::LittleEndian>::parse(&self.file[..]).ok()?;
+        let data = elf::debug_file::dwarf_section(&file, id.name())?.compressed_data().ok()?;
+        let is_credible = data.uncompressed_size <= UNPACKED_BYTES + BEST_COMPRESSION * self.file.len() as u64;
+        is_credible.then(|| data.decompress().ok())?
+    }
+
     fn section(&self, wanted: SectionId) -> &[u8] {
         match self.sections.iter().find(|(id, _)| *id == wanted) {
             Some((_, Contents::InFile(range))) => &self.file[range.clone()],

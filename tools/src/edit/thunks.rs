@@ -138,10 +138,11 @@ impl Unit {
         }
         // Each call gets a thunk of its own. A caller that is already running would not see that.
         let Some(sizes) = sizes.filter(|_| !is_running) else {
-            return Err(Error::invalid(
+            let advice = if signature(self).is_some() { "" } else { "build it with -g, or " };
+            return Err(Error::invalid(format!(
                 "its callers may keep values in registers that the new callee changes, and the size of its arguments \
-                 is not known; build it with -g, or use a replacement",
-            ));
+                 is not known; {advice}use a replacement",
+            )));
         };
         for (call, bytes) in std::iter::zip(calls, sizes) {
             let body = self.body(call.caller);
@@ -250,9 +251,16 @@ impl Unit {
         if doubtful.is_empty() || result_size == Some(&0) {
             return Ok(RegisterSet::NONE);
         }
-        if let Some(typed) = signature(self).and_then(|it| results::of_type(component, it.result.as_ref())) {
+        let result = signature(self).map(|it| it.result);
+        if let Some(typed) = result.as_ref().and_then(|it| results::of_type(component, it.as_ref())) {
             return Ok(typed & doubtful);
         }
+        // A vector is in the first register or in memory, depending on how the code was compiled.
+        let doubtful = if result == Some(Some(regraft_reader::VECTOR_TYPE)) { doubtful & first } else { doubtful };
+        let advice = match result {
+            Some(Some(Type::Unportable(kind))) => format!("the callee returns {kind}"),
+            _ => "build it with -g".to_owned(),
+        };
         if result_size.is_some_and(|&size| size <= 8) {
             return Ok(likely);
         }
@@ -268,7 +276,7 @@ impl Unit {
             {
                 return Err(Error::invalid(format!(
                     "'{}' uses {} after the call, and nothing shows whether that is a result or a value that it kept \
-                     there; build it with -g",
+                     there; {advice}",
                     self.name(call.caller),
                     component.architecture.register_name(register),
                 )));

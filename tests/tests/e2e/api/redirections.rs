@@ -16,6 +16,8 @@ claims![
     a_result_is_told_from_a_kept_value_without_types: ["gcc -O2", "aarch64-linux-gnu-gcc -O2"],
     a_register_that_could_be_a_result_or_a_kept_value_is_not_guessed,
     a_temporary_is_not_taken_for_a_kept_value,
+    stack_arguments_are_kept_whatever_the_debug_information: ["gcc -O2 -g1", "aarch64-linux-gnu-gcc -O2 -g1"],
+    a_vector_result_takes_one_register,
     a_push_spares_the_red_zone: ["gcc -O0", "gcc -O2", "clang-19 -O1"],
     a_push_that_cannot_spare_the_red_zone_is_refused,
 ];
@@ -62,6 +64,24 @@ fn a_temporary_is_not_taken_for_a_kept_value(folder: &Folder) {
     folder.run("gcc -O2 -xc - -o program").input(source).succeed();
     example(folder, "scenarios --do redirect --of old --to new program -o changed").succeed();
     assert_eq!(folder.run("./changed").text(), "=7");
+}
+
+fn stack_arguments_are_kept_whatever_the_debug_information(folder: &Folder, compiler: &str) {
+    folder.compile(compiler, "subjects/kept_registers.c");
+    example(folder, "scenarios --do redirect --of old_many --to new_many program -o changed").succeed();
+    assert_eq!(answer(folder, compiler, "changed"), "599 599 1056 1276 201 13\n");
+}
+
+/// The caller keeps `b` in the register that would hold a second result.
+fn a_vector_result_takes_one_register(folder: &Folder) {
+    let source = "int printf(const char *, ...); typedef double V __attribute__((vector_size(16)));
+        static __attribute__((noinline, noclone)) V old(V a, V b) { return a + b; }
+        V new(V a, V b) { printf(\"%g %g \", b[1], a[1]); return a * b; }
+        __attribute__((noipa)) V caller(V a, V b) { return old(a, b) - b; }
+        int main(void) { printf(\"%g\", caller((V){2, 3}, (V){5, 7})[0]); }";
+    folder.run("gcc -O2 -g -xc - -o program").input(source).succeed();
+    example(folder, "scenarios --do redirect --of old --to new program -o changed").succeed();
+    assert_eq!(folder.run("./changed").text(), "7 3 5");
 }
 
 const LEAF: &str = "__attribute__((weak)) int leaf(int a, int b) { volatile int x = a, y = b; return x * 10 + y; }

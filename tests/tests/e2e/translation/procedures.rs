@@ -20,6 +20,7 @@ claims![
         "clang-19 -Oz",
     ]),
     scalar_procedures_need_no_debug_information: builds(&["gcc -O1", "clang-19 -O2 -fno-vectorize"]),
+    signatures_are_read_across_units_and_from_old_definitions: builds(&["gcc -O2", "gcc -O2 -flto"]),
     debians_zlib_computes_the_same: DIRECTIONS,
     a_stated_signature_carries_structures: DIRECTIONS,
     the_object_suits_other_linkers_and_does_not_depend_on_threads: DIRECTIONS,
@@ -64,6 +65,12 @@ fn scalar_procedures_need_no_debug_information(folder: &Folder, build @ Build(di
     build.library(folder, "routines.c", "-s");
     direction.translate(folder, "liboriginal.so").args(only(&ROUTINES)).arg("--assume-scalars").succeed();
     direction.assert_same_results(folder, "routines.c", "", "liboriginal.so");
+}
+
+fn signatures_are_read_across_units_and_from_old_definitions(folder: &Folder, build @ Build(direction, _): Build) {
+    build.library(folder, "declarations.c", "-g");
+    direction.translate(folder, "liboriginal.so").args(only(&["scale", "old_style"])).succeed();
+    direction.assert_same_results(folder, "declarations.c", "", "liboriginal.so");
 }
 
 fn debians_zlib_computes_the_same(folder: &Folder, direction: Direction) {

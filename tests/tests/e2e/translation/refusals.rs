@@ -11,6 +11,8 @@ claims![
     what_depends_on_the_processor_is_refused,
     a_vector_without_a_signature_is_refused: DIRECTIONS,
     every_place_without_a_signature_is_refused_or_vouched_for: DIRECTIONS,
+    debug_information_without_types_is_no_signature: DIRECTIONS,
+    microsofts_convention_is_refused: ["-O0", "-O2", "-O2 -gdwarf-4 -gz", "-O2 -flto"],
     plain_accesses_keep_their_order_unless_that_is_waived,
     wrong_usage_is_explained,
 ];
@@ -91,6 +93,18 @@ fn every_place_without_a_signature_is_refused_or_vouched_for(folder: &Folder, di
     assert_eq!(named(&["--only=indirect", "--signature=indirect(ptr) -> i32"]), ["indirect"]);
     let stated = ["--only=odd", "--signature=odd({f32[3]}, ptr) -> f32", "--signature=scale({f32[3]}) -> f32"];
     assert!(!direction.translate(folder, "odd").args(stated).succeed().stderr.contains("warning"));
+}
+
+fn debug_information_without_types_is_no_signature(folder: &Folder, direction: Direction) {
+    let source = "long odd(long a, long b) { return a + b; }";
+    assert_refused(folder, direction, ("-g1 -shared -fPIC", source), &["no signature is known for odd"]);
+}
+
+fn microsofts_convention_is_refused(folder: &Folder, flags: &str) {
+    for parameters in ["long a, long b", "double x, long a, long b", "long a, long b, long c, long d"] {
+        let source = format!("__attribute__((ms_abi)) long odd({parameters}) {{ return (a ^ 5) * (b + 3) / a; }}");
+        assert_refused(folder, FROM_X86_64, (&format!("{LIBRARY} {flags}"), &source), &["Microsoft's"]);
+    }
 }
 
 fn what_depends_on_the_processor_is_refused(folder: &Folder) {
