@@ -166,6 +166,12 @@ impl<'a> DynamicTables<'a> {
         named.next().map(|symbol| Address(symbol.st_value(LE)))
     }
 
+    /// Whether an address is in the data that each thread gets a copy of.
+    pub fn is_thread_local(&self, address: Address) -> bool {
+        let mut images = self.programs.iter().filter(|program| program.p_type(LE) == elf::PT_TLS);
+        images.any(|image| address.0.wrapping_sub(image.p_vaddr(LE)) < image.p_filesz(LE))
+    }
+
     /// The words of ordinary data that the loader points at an import, each with its name.
     pub fn stored_imports(&self) -> impl Iterator<Item = (Address, &'a str)> {
         let absolute = match self.architecture {

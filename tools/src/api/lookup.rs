@@ -13,6 +13,8 @@ use crate::{Error, ErrorKind, ProcessAddress, Result};
 
 /// The reader names the resolver of an indirect function so.
 const RESOLVER: &str = ".resolver";
+/// GCC names a copy that takes some of a function's calls so, with a number at the end.
+const COPIES: [&str; 2] = [".constprop.", ".isra."];
 const MOST_LISTED: usize = 12;
 
 /// What an export stands for.
@@ -128,7 +130,23 @@ impl<'p> Component<'p> {
         prefer(&mut named, |procedure| procedure.ir().origin == Origin::Original);
         // A compiler's part or copy of a C++ function demangles like the function.
         prefer(&mut named, |procedure| !procedure.ir().raw_name().contains(".cold"));
-        Ok(named)
+        Ok(self.with_copies(named))
+    }
+
+    /// Adds the specialised copies of some procedures, since any call may go to those.
+    fn with_copies(self, mut found: Vec<Procedure<'p>>) -> Vec<Procedure<'p>> {
+        let names = Vec::from_iter(found.iter().map(|it| it.ir().raw_name().into_owned()));
+        let is_copy = |symbol: &str| {
+            let mut suffixes = names.iter().filter_map(|name| symbol.strip_prefix(name.as_str()));
+            suffixes.any(|it| COPIES.iter().any(|copy| it.starts_with(copy)) && it.ends_with(char::is_numeric))
+        };
+        let unit = self.unit();
+        for (id, procedure) in unit.input.component.procedures.iter() {
+            if procedure.symbol.as_deref().is_some_and(is_copy) && found.iter().all(|it| it.id != id) {
+                found.push(self.handle(id));
+            }
+        }
+        found
     }
 
     fn exported(self, name: &str) -> Result<Vec<Procedure<'p>>> {
@@ -137,7 +155,8 @@ impl<'p> Component<'p> {
             true => Some(self.implementation(name, address)),
             false => self.procedure_from(address).map(Ok),
         };
-        exports.into_iter().filter_map(procedure).collect()
+        let found = exports.into_iter().filter_map(procedure).collect::<Result<_>>()?;
+        Ok(self.with_copies(found))
     }
 
     /// Those with a symbol that is the name and then `suffix`, in the most exact spelling that any has.

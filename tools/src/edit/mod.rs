@@ -5,6 +5,7 @@ mod blocks;
 mod code;
 mod data;
 mod instructions;
+mod large_model;
 mod operands;
 mod procedures;
 mod red_zone;

@@ -93,6 +93,13 @@ impl<'p> Import<'p> {
                  other numbers; retarget its calls, or redirect the procedure in its own library"
             )));
         }
+        if let Some(user) = super::large_model::user_of(&self.component.unit().input.component, &name) {
+            return Err(Error::invalid(format!(
+                "cannot redirect {self:?}: '{}' computes its address from numbers, as code of the large model does; \
+                 redirect the procedure in its own library",
+                self.component.unit().name(user)
+            )));
+        }
         for slot in self.stored_pointers()? {
             let patched = self.component.unit_mut().patch_pointer(slot, to);
             patched.map_err(|why| Error::invalid(format!("cannot change the pointer at {slot} to {self:?}: {why}")))?;
@@ -127,6 +134,13 @@ impl<'p> Import<'p> {
     fn stored_pointers(self) -> Result<Vec<Address>> {
         let (name, setup) = (self.name(), &self.component.program.setup);
         let slots = self.component.unit().pointers_to_import(&name);
+        let is_copied = |tables: DynamicTables<'_>| slots.iter().any(|&slot| tables.is_thread_local(slot));
+        if setup.process.is_some() && DynamicTables::parse(&self.component.unit().input.bytes).is_some_and(is_copied) {
+            return Err(Error::invalid(format!(
+                "cannot redirect {self:?} in a process: a thread-local variable starts as its address, and each thread \
+                 has its own copy; rewrite the file, or redirect the procedure in its own library"
+            )));
+        }
         let Some(examination) = setup.process.as_ref().filter(|_| setup.is_running && !slots.is_empty()) else {
             return Ok(slots);
         };

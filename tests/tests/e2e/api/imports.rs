@@ -14,6 +14,8 @@ claims![
     an_import_that_only_data_uses_is_redirected: BOTH,
     an_import_is_redirected_however_its_slot_is_read,
     an_import_whose_address_is_a_constant_is_refused,
+    an_import_of_the_large_model_is_refused: ["gcc -O0", "gcc -O2", "clang-19 -O2"],
+    an_import_in_thread_local_data_is_redirected_only_in_a_file,
 ];
 
 const RESOLVES: &str = "int puts(const char *);
@@ -104,4 +106,21 @@ fn an_import_whose_address_is_a_constant_is_refused(folder: &Folder) {
     reimport("--of toupper --to tolower").attempt().assert_refused(1, &["toupper", "as the number"]);
     reimport("--of tolower --to toupper").succeed();
     assert_eq!(folder.run("./changed").text(), "QX");
+}
+
+fn an_import_of_the_large_model_is_refused(folder: &Folder, compiler: &str) {
+    compile(folder, &format!("{compiler} -mcmodel=large -fPIC"), &LETTERS.replace("TAKEN", "toupper"));
+    for line in ["--of toupper --to tolower", "--of tolower --to toupper"] {
+        let outcome = example(folder, &format!("scenarios --do reimport {line} program -o changed")).attempt();
+        outcome.assert_refused(1, &["'main'", "large model"]);
+    }
+}
+
+fn an_import_in_thread_local_data_is_redirected_only_in_a_file(folder: &Folder) {
+    let source = LETTERS.replace("TAKEN", "own").replace("int main", "__thread int (*own)(int) = toupper; int main");
+    compile(folder, "gcc -O0", &source);
+    let reimport = |line| example(folder, &format!("scenarios --do reimport --of toupper --to tolower {line}"));
+    reimport("-- ./program").attempt().assert_refused(125, &["thread-local"]);
+    reimport("program -o changed").succeed();
+    assert_eq!(folder.run("./changed").text(), "qx");
 }

@@ -9,6 +9,7 @@ use super::example;
 claims![
     a_name_finds_the_procedure_that_runs,
     a_name_of_several_procedures_lists_them,
+    a_name_with_a_specialised_copy_lists_both: ["", "-rdynamic"],
     an_exact_name_wins_over_a_glob,
     an_ifunc_of_a_static_program_that_has_not_started_is_not_guessed,
     a_cold_part_is_probed_at_its_entry,
@@ -55,6 +56,17 @@ fn a_name_of_several_procedures_lists_them(folder: &Folder) {
     }
     assert_eq!(library.main_component().export("strlen").unwrap().procedure(), None);
     assert_eq!(program.procedure("alone(char*)").unwrap_err().kind(), ErrorKind::NotFound);
+}
+
+fn a_name_with_a_specialised_copy_lists_both(folder: &Folder, flags: &str) {
+    let source = "int putchar(int); __attribute__((noinline)) void part(int a, int b) { while (b--) putchar(a); }
+                  int main(void) { for (int a = 0; a < 100; a++) part(a, 3); }";
+    folder.run(&format!("gcc -O3 {flags} -xc - -o program")).input(source).succeed();
+    let program = Program::open(folder.path("program")).unwrap();
+    let error = program.procedure("part").unwrap_err();
+    assert!(error.kind() == ErrorKind::Ambiguous && error.to_string().contains("'part.constprop."), "{error}");
+    let original = format!("part@{:#x}", folder.elf("program").address_of("part"));
+    assert_eq!(program.procedure(&original).unwrap().name(), "part");
 }
 
 fn an_exact_name_wins_over_a_glob(folder: &Folder) {

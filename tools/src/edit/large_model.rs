@@ -1,0 +1,41 @@
+//! Finding the uses of an import in position-independent code of x86-64's large model.
+//!
+//! Such code adds a 64-bit number to its own address to find the global offset table, and another to that to find a
+//! slot or a stub. No instruction names the import.
+
+use regraft_ir::{Address, Architecture, Component, Procedure, ProcedureId};
+
+/// A procedure that reaches the import so.
+pub fn user_of(component: &Component, import: &str) -> Option<ProcedureId> {
+    if component.architecture != Architecture::X86_64 {
+        return None;
+    }
+    let tables = std::collections::BTreeSet::from_iter(component.procedures.values().iter().filter_map(table));
+    let named = component.imports.values().iter().filter(|it| &*it.name == import);
+    let places = named.flat_map(|it| it.stub.into_iter().chain([it.slot]));
+    let offsets = Vec::from_iter(places.flat_map(|place| tables.iter().map(move |it| place.0.wrapping_sub(it.0))));
+    let is_user = |procedure| !offsets.is_empty() && long_numbers(code(procedure)).any(|it| offsets.contains(&it));
+    component.procedures.iter().find(|&(_, procedure)| is_user(procedure)).map(|(id, _)| id)
+}
+
+fn code(procedure: &Procedure) -> &[u8] {
+    let bytes = procedure.source().map_or(&[][..], |source| source.bytes(procedure.span.start));
+    &bytes[..bytes.len().min(procedure.span.size() as usize)]
+}
+
+/// What follows from a `lea` of its own address and the next `movabs`.
+fn table(procedure: &Procedure) -> Option<Address> {
+    let is_own_address =
+        |bytes: &[u8]| matches!(bytes, [0x48 | 0x4c, 0x8d, mode, 0xf9, 0xff, 0xff, 0xff] if mode & 0xc7 == 5);
+    let code = code(procedure);
+    let at = code.windows(7).position(is_own_address)?;
+    Some(Address((procedure.span.start.0 + at as u64).wrapping_add(long_numbers(&code[at..]).next()?)))
+}
+
+/// The operands of what may be `movabs` instructions.
+fn long_numbers(code: &[u8]) -> impl Iterator<Item = u64> {
+    code.windows(10).filter_map(|bytes| match bytes {
+        [0x48 | 0x49, 0xb8..=0xbf, number @ ..] => number.try_into().ok().map(u64::from_le_bytes),
+        _ => None,
+    })
+}
