@@ -1,7 +1,9 @@
 // One process whose threads wait, or do not, as the scene in argv[1] says.
 #include <errno.h>
+#include <linux/futex.h>
 #include <semaphore.h>
 #include <signal.h>
+#include <sys/syscall.h>
 #include <time.h>
 
 #include "stage.h"
@@ -148,6 +150,35 @@ static void forgotten(void) {
     await_work("main");
 }
 
+// In these, the main thread could wake the others for all that can be seen.
+static void beside_main(void *(*first)(void *), void *(*second)(void *)) {
+    start(first, "worker"), start(second, "other");
+    rest("main");
+}
+
+static void *await_word(void *role) {
+    int word = 0;
+    for (take(role);;) syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, 0, &(struct timespec){.tv_sec = LIFE_SECONDS});
+    return role;
+}
+
+static void *await_turn(void *role) {
+    static pthread_cond_t turn = PTHREAD_COND_INITIALIZER;
+    pthread_mutex_lock(&ledger[1]);
+    for (take(role);;) pthread_cond_wait(&turn, &ledger[1]);
+    return role;
+}
+
+static void *await_all(void *role) {
+    for (take(role);;) pthread_barrier_wait(&all_hold);
+    return role;
+}
+
+static void timed_words(void) { beside_main(await_word, await_word); }
+static void conditions(void) { beside_main(await_work, await_turn); }
+static void barrier(void) { pthread_barrier_init(&all_hold, NULL, 3), beside_main(await_all, await_all); }
+static void lone_semaphore(void) { sem_init(&posts[0], 0, 0), beside_main(await_post, await_word); }
+
 static void pool_of(int size) {
     sem_init(&posts[0], 0, 0);
     signal(SIGHUP, post);
@@ -216,7 +247,8 @@ int main(int count, char **arguments) {
         {"mutexes", mutexes, 5}, {"locks", locks, 8},           {"relock", relock, 1}, {"upgrade", upgrade, 1},
         {"chain", chain, 4},     {"abandoned", abandoned, 1},   {"timed", timed, 2},   {"pool", pool, 8},
         {"crowd", crowd, 500},   {"odd_stacks", odd_stacks, 3}, {"runaway", runaway, 3},
-        {"semaphores", semaphores, 3}, {"forgotten", forgotten, 2}, {0},
+        {"semaphores", semaphores, 3}, {"forgotten", forgotten, 2}, {"timed_words", timed_words, 3},
+        {"conditions", conditions, 3}, {"barrier", barrier, 3},     {"lone_semaphore", lone_semaphore, 3}, {0},
     };
     return stage(scenes, arguments[count - 1]);
 }

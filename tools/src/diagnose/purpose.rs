@@ -8,8 +8,8 @@ const OWNERLESS_LOCKERS: [&str; 5] =
     ["lock_contended", "read_contended", "write_contended", "lock_slow", "lock_exclusive_slow"];
 const LOCKERS: [&str; 4] = ["lll_lock_wait", "lll_lock_wait_private", "mutex_lock", "mutex_timedlock"];
 /// Parts of the symbols of procedures that wait to be notified.
-const CONDITIONS: [&str; 7] =
-    ["pthread_cond_", "cnd_wait", "cnd_timedwait", "condition_variable", "Condvar", "4mpmc", "pthread_barrier_wait"];
+const CONDITIONS: [&str; 6] = ["pthread_cond_", "cnd_wait", "cnd_timedwait", "condition_variable", "Condvar", "4mpmc"];
+const BARRIERS: [&str; 2] = ["pthread_barrier_wait", "7Barrier4wait"];
 const SEMAPHORES: [&str; 3] = ["sem_wait", "sem_timedwait", "sem_clockwait"];
 
 /// Runtimes that build their own locks from conditions and semaphores, by the starts of their files' names.
@@ -51,6 +51,7 @@ pub enum Purpose {
     Runtime,
     Condition,
     Semaphore,
+    Barrier,
     Unknown,
 }
 
@@ -79,6 +80,8 @@ pub fn purpose(walk: &Walk) -> Purpose {
     let has = |parts: &[&str]| symbols.iter().take(NEAR).any(|symbol| parts.iter().any(|part| symbol.contains(part)));
     if near.iter().any(is_in_runtime) || symbols.iter().any(|symbol| starts(symbol, &RUNTIME_SYMBOLS)) {
         Purpose::Runtime
+    } else if has(&BARRIERS) {
+        Purpose::Barrier
     } else if has(&CONDITIONS) {
         Purpose::Condition
     } else if has(&SEMAPHORES) {

@@ -14,7 +14,14 @@ use super::{HANG, assert_calls, eventually, items, report};
 claims![
     deadlocked_python_is_unknown,
     deadlocked_java_is_unknown,
-    waits_that_may_be_for_ever_are_unknown: ["semaphores", "forgotten"],
+    waits_that_may_be_for_ever_are_unknown: [
+        "semaphores",
+        "forgotten",
+        "timed_words",
+        "conditions",
+        "barrier",
+        "lone_semaphore",
+    ],
     a_lock_wait_of_postgresql_blames_nobody,
     waits_for_different_ownerless_locks_stay_apart,
     a_stripped_ownerless_lock_is_not_called_healthy,
