@@ -28,11 +28,21 @@ fn own_mapping<'a>(thread: &Stopped, memory: &Memory, mappings: &'a [Mapping]) -
     })
 }
 
+/// The main stack may have grown since the mappings were read, and a pointer moves before the new part is touched.
+fn is_in_room_to_grow(pointer: ProcessAddress, main: &Mapping, mappings: &[Mapping]) -> bool {
+    /// The kernel leaves at least this much free below the top.
+    const GAP: u64 = 128 << 20;
+    let is_between = |mapping: &Mapping| pointer < mapping.end && mapping.start < main.start;
+    pointer < main.start && main.end - pointer < GAP && !mappings.iter().any(is_between)
+}
+
 /// The top of the spare room, which holds zeros. `None` if the thread's own stack will do.
 pub fn find(thread: &Stopped, memory: &Memory, mappings: &[Mapping]) -> Result<Option<ProcessAddress>> {
     let has_room = |mapping: &Mapping| is_main(mapping) || thread.registers.stack_pointer() - mapping.start >= SIZE;
     let Some(main) = mappings.iter().find(|mapping| is_main(mapping)) else { return Ok(None) };
-    if own_mapping(thread, memory, mappings).is_some_and(has_room) {
+    if is_in_room_to_grow(thread.registers.stack_pointer(), main, mappings)
+        || own_mapping(thread, memory, mappings).is_some_and(has_room)
+    {
         return Ok(None);
     }
     // Reading below the main stack makes it grow.
@@ -45,4 +55,18 @@ pub fn find(thread: &Stopped, memory: &Memory, mappings: &[Mapping]) -> Result<O
         .find(is_unused)
         .map(Some)
         .ok_or_else(|| Error::new(ErrorKind::Busy, message))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pointer_just_below_the_main_stack_is_on_it() {
+        let mappings = crate::maps::parse(
+            b"7f000000-7f010000 rw-p 00000000 00:00 0\n7fff0000-80000000 rw-p 00000000 00:00 0 [stack]\n",
+        );
+        let is_on_it = |pointer| is_in_room_to_grow(ProcessAddress(pointer), &mappings[1], &mappings);
+        assert_eq!([0x7ffe_0000, 0x7f00_8000, 0x7e00_0000].map(is_on_it), [true, false, false]);
+    }
 }
