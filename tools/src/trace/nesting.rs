@@ -115,6 +115,7 @@ pub fn nest(
         nesting.now = nesting.now.max(event.time().as_nanos() as u64);
         match kind {
             Kind::Call => {
+                nesting.leave_other_stack(&event)?;
                 let is_over = |top: &Frame| match event.compare_depth(&top.call) {
                     Greater => false,
                     Equal => true,
@@ -163,6 +164,16 @@ impl<F: FnMut(Step<'_>) -> io::Result<()>> Nesting<'_, F> {
             }
         }
         has_gone_deeper || is_higher_open && !has_gone_higher && distance >= OTHER_STACK
+    }
+
+    /// `__builtin_longjmp` has no landing. That it left a higher stack shows when a call takes an open one's place.
+    fn leave_other_stack(&mut self, call: &Event) -> io::Result<()> {
+        let is_far_below = |top: &Frame| top.is_disordered && call.depth_below(&top.call) >= SIGNAL_ROOM;
+        if !self.frames.last().is_some_and(is_far_below) {
+            return Ok(());
+        }
+        let replaced = self.near(call).find(|(_, open)| open.compare_depth(call) == Equal).map(|(index, _)| index);
+        replaced.map_or(Ok(()), |index| self.close_from(index, &[]))
     }
 
     /// How many calls were open at an earlier landing that was as deep as this one.

@@ -11,6 +11,7 @@ use super::{prepare, report};
 claims![
     calls_nest_however_they_end: Architecture::ALL,
     calls_nest_when_the_catcher_is_not_traced,
+    calls_nest_after_a_jump_that_has_no_landing,
     signals_may_interrupt_any_probe: Architecture::ALL,
     no_call_is_lost_by_threads_and_forks: ["gcc -O2", "gcc -O2 -static"],
     calls_nest_across_components,
@@ -69,6 +70,36 @@ fn calls_nest_when_the_catcher_is_not_traced(folder: &Folder) {
         folder.run("./changed").arg(way).env("REGRAFT_DATA", way).succeed();
         assert_eq!(longest_stacks(folder, way), ["after", "outer;inner"], "{way}");
     }
+}
+
+/// The signal stack is in `main`'s frame, so it lies above the thread's.
+fn calls_nest_after_a_jump_that_has_no_landing(folder: &Folder) {
+    let source = "#include <pthread.h>\n#include <signal.h>\n#define APART __attribute__((noipa))
+        void *place[5]; volatile int sink;
+        APART void handler(int signal) { __builtin_longjmp(place, 1); }
+        APART void raiser(void) { raise(SIGUSR1), sink++; }
+        APART void after(void) { sink++; }
+        APART void jumper(void) { if (!__builtin_setjmp(place)) raiser(); after(), sink++; }
+        APART void *worker(void *room) {
+            sigaltstack(&(stack_t){.ss_sp = room, .ss_size = 1 << 16}, 0), jumper(), jumper();
+            return 0;
+        }
+        int main(void) {
+            char room[1 << 16]; pthread_t thread;
+            sigaction(SIGUSR1, &(struct sigaction){.sa_handler = handler, .sa_flags = SA_ONSTACK | SA_NODEFER}, 0);
+            return pthread_create(&thread, 0, worker, room) || pthread_join(thread, 0);
+        }";
+    folder.run("gcc -O2 -xc - -o program").input(source).succeed();
+    folder.run("regraft trace program -o changed").succeed();
+    folder.run("./changed").env("REGRAFT_DATA", "jumps").succeed();
+    let expected = ["main", "worker;jumper;after", "worker;jumper;raiser;handler"];
+    assert_eq!(
+        longest_stacks(
+            folder,
+            "jumps --only main --only worker --only jumper --only after --only raiser --only handler"
+        ),
+        expected
+    );
 }
 
 fn signals_may_interrupt_any_probe(folder: &Folder, architecture: Architecture) {
