@@ -9,7 +9,7 @@ double old_style();
 
 int main(void) { printf("%g %g\n", scale((struct point){1, 2, 3}, 4).z, old_style(7.5, 2.25)); }
 #else
-struct point scale(struct point it, float by) { return (struct point){it.x * by, it.y * by, it.z * by}; }
+struct point scale(struct point it, float by) { return (struct point){it.x, it.y, it.z * by}; }
 
 // Its callers pass doubles.
 double old_style(a, b) float a, b; { return a - b; }

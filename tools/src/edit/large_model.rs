@@ -23,13 +23,16 @@ fn code(procedure: &Procedure) -> &[u8] {
     &bytes[..bytes.len().min(procedure.span.size() as usize)]
 }
 
-/// What follows from a `lea` of its own address and the next `movabs`.
+/// What follows from a `lea` of an address just before it in the procedure, and the next `movabs`.
 fn table(procedure: &Procedure) -> Option<Address> {
-    let is_own_address =
-        |bytes: &[u8]| matches!(bytes, [0x48 | 0x4c, 0x8d, mode, 0xf9, 0xff, 0xff, 0xff] if mode & 0xc7 == 5);
     let code = code(procedure);
-    let at = code.windows(7).position(is_own_address)?;
-    Some(Address((procedure.span.start.0 + at as u64).wrapping_add(long_numbers(&code[at..]).next()?)))
+    let (at, label) = code.windows(7).enumerate().find_map(|(at, bytes)| match *bytes {
+        [0x48 | 0x4c, 0x8d, mode, low, 0xff, 0xff, 0xff] if mode & 0xc7 == 5 => {
+            Some((at, (at + 7 + usize::from(low)).checked_sub(256)?))
+        }
+        _ => None,
+    })?;
+    Some(Address((procedure.span.start.0 + label as u64).wrapping_add(long_numbers(&code[at..]).next()?)))
 }
 
 /// The operands of what may be `movabs` instructions.
