@@ -38,11 +38,12 @@ struct Entry {
     command: String,
     age_seconds: u64,
     memory_bytes: u64,
-    patched: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    patched: Option<bool>,
 }
 
 impl Entry {
-    fn new(system: &System, process: &ProcessInfo, patched: &[i32]) -> Self {
+    fn new(system: &System, process: &ProcessInfo, patched: Option<&[i32]>) -> Self {
         let command = Some(process.arguments().join(" ")).filter(|command| !command.is_empty());
         Self {
             host: system.name().map(str::to_owned),
@@ -53,7 +54,7 @@ impl Entry {
             command: command.unwrap_or_else(|| format!("[{}]", process.name())),
             age_seconds: process.age().as_secs(),
             memory_bytes: process.memory(),
-            patched: patched.contains(&(process.pid() as i32)),
+            patched: patched.map(|patched| patched.contains(&(process.pid() as i32))),
         }
     }
 }
@@ -62,8 +63,11 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let mut failures = Failures::default();
     let lists = failures.keep(place::in_parallel(arguments.machines.all()?, |system| {
         let system = system?;
-        let (processes, patched) = (system.processes()?, system.ask("cannot list the processes", ListPatched)?);
-        Ok(processes.iter().map(|process| Entry::new(&system, process, &patched)).collect::<Vec<_>>())
+        let processes = system.processes()?;
+        // An older regraft on a far machine knows only the list.
+        let patched = system.ask("cannot tell which processes are patched", ListPatched);
+        let patched = patched.inspect_err(|error| console::warn(&error.to_string())).ok();
+        Ok(processes.iter().map(|process| Entry::new(&system, process, patched.as_deref())).collect::<Vec<_>>())
     }));
     match arguments.format {
         _ if lists.is_empty() => {}
@@ -83,7 +87,7 @@ fn table(out: &mut impl Write, list: &[Entry], names_host: bool) -> io::Result<(
     writeln!(out, "{:>8} {:>8} {:>6} {:>7} {:>11}  STATE    COMMAND", "PID", "PARENT", "USER", "AGE", "MEMORY")?;
     for Entry { pid, parent, user, command, age_seconds, memory_bytes, patched, .. } in list {
         let (age, mebibytes) = (age(*age_seconds), *memory_bytes as f64 / f64::from(1 << 20));
-        let mark = if *patched { "patched" } else { "" };
+        let mark = if *patched == Some(true) { "patched" } else { "" };
         writeln!(
             out,
             "{pid:>8} {parent:>8} {user:>6} {age:>7} {mebibytes:>7.1} MiB  {mark:7}  {}",
