@@ -4,7 +4,7 @@ use regraft_ir::Condition::NotEqual;
 use regraft_ir::{Memory, Operation, ProcedureId, Sharing, Target};
 
 use super::routine::{Registers, Routine, system_call};
-use super::{environment, fallback, file, folder, linux, log, pool, scalable, state, warning, wiped};
+use super::{environment, fallback, file, folder, linux, log, pool, state, warning, wiped};
 use crate::argument::Argument::Address;
 
 /// A process starts here, so that its environment is found without `/proc`.
@@ -30,7 +30,6 @@ fn attach_early(code: &mut Routine<'_>, attach: ProcedureId, has_initial_stack: 
         code.offset(t, convention.stack_pointer, i64::from(convention.stack_slot) * saved.len() as i64);
         code.set(state::STACK, t);
     }
-    scalable::assume_none_in_use(code);
     code.emit(Operation::Call, Some(Target::Procedure(attach, 0)));
     saved.iter().rev().for_each(|&register| code.restore(register));
 }
@@ -39,7 +38,7 @@ pub fn build(code: &mut Routine<'_>) {
     code.keeping_registers(|code| {
         let attached = code.label();
         code.jump_if_set(state::IS_ATTACHED, attached);
-        scalable::keep(code, |code| locked(code, Lock::Start, start));
+        locked(code, Lock::Start, start);
         code.bind(attached);
         if code.plan.sharing == Sharing::PerThread {
             keep_thread_in_pool(code);

@@ -5,7 +5,7 @@ use regraft_ir::Condition::{AboveOrEqual, Below, Equal, LessOrEqual, NotEqual};
 use regraft_ir::{BlockId, Memory, Register};
 
 use super::routine::{Registers, Routine, system_call};
-use super::{linux, scalable, state};
+use super::{linux, state};
 use crate::argument::Argument::{Address, State};
 
 const VARIABLE: &str = "REGRAFT_DATA=";
@@ -83,7 +83,6 @@ fn read_proc(code: &mut Routine<'_>) {
 
     // A process that gained a privilege at its start cannot be dumped.
     code.bind(unreadable);
-    scalable::forget(code);
     system_call!(code, linux::PRCTL, linux::PR_GET_DUMPABLE, 0, 0, 0, 0);
     code.jump_if(result, NotEqual, 1, done);
     code.set(state::TRUSTS_CALLER, result);
@@ -133,7 +132,6 @@ fn read_auxiliary_vector(code: &mut Routine<'_>, place: Register) {
     // The random bytes lie near the top of the initial stack.
     on(linux::AT_RANDOM, &|code| code.set(state::STACK_TOP, value));
     on(linux::AT_SYSINFO_EHDR, &|code| code.set(state::VDSO, value));
-    on(linux::AT_HWCAP, &|code| scalable::learn(code, value));
     on(linux::AT_HWCAP2, &|code| code.set(state::CAPABILITIES_2, value));
     on(linux::AT_SECURE, &|code| {
         code.jump_if(value, NotEqual, 0, again);

@@ -48,13 +48,11 @@ pub const PRLIMIT: Call = Call(302, 261);
 pub const INITIAL_STACK: i64 = 120 << 20;
 
 pub const AT_FDCWD: i64 = -100;
-pub const AT_HWCAP: i64 = 16;
 pub const AT_SECURE: i64 = 23;
 pub const AT_RANDOM: i64 = 25;
 pub const AT_HWCAP2: i64 = 26;
 pub const AT_SYSINFO_EHDR: i64 = 33;
 pub const HWCAP2_FSGSBASE: i64 = 1 << 1;
-pub const HWCAP_SVE: i64 = 1 << 22;
 pub const FUTEX_WAIT_PRIVATE: i64 = 128;
 pub const FUTEX_TID_MASK: i64 = 0x3fff_ffff;
 pub const PR_GET_DUMPABLE: i64 = 3;

@@ -17,7 +17,6 @@ mod linux;
 pub(crate) mod log;
 mod pool;
 mod routine;
-mod scalable;
 mod warning;
 
 use std::os::unix::ffi::OsStringExt;
@@ -89,8 +88,6 @@ mod state {
     pub const CAPABILITIES_2: i64 = 88;
     /// Whether the process has no more privilege than whoever started it.
     pub const TRUSTS_CALLER: i64 = 96;
-    /// One of the constants of [`scalable`](super::scalable).
-    pub const VECTORS: i64 = 104;
     /// The initial stack pointer, if the process came through our entry point before it first counted.
     pub const STACK: i64 = 112;
     pub const START_LOCK: i64 = 120;
@@ -150,6 +147,8 @@ struct Plan {
     preamble: DataId,
     texts: DataId,
     code_bounds: [DataId; 2],
+    /// What to call in place of a system call, where that would destroy vector registers.
+    system_call: Option<Target>,
 }
 
 impl Plan {
@@ -218,6 +217,10 @@ pub fn add_counters(component: &mut Component, store: CounterStore) -> Option<Lo
         Sharing::Atomic => 0,
     };
     let code_bounds = add_code_bounds(component);
+    let system_call = match architecture {
+        Architecture::X86_64 => None,
+        Architecture::Aarch64 => Some(crate::glue::scalable_system_call(component)),
+    };
     let mut add =
         |name: &str, contents, alignment| component.data.push(Data { name: name.into(), contents, alignment });
     let plan = Plan {
@@ -238,6 +241,7 @@ pub fn add_counters(component: &mut Component, store: CounterStore) -> Option<Lo
         preamble: add("regraft_description", Contents::Constant(preamble), 8),
         texts: add("regraft_texts", Contents::Constant(Vec::new()), 1),
         code_bounds,
+        system_call,
     };
 
     let attach = plan.add(component, "regraft_attach", |code| match plan.home {

@@ -153,7 +153,8 @@ impl<'a> Routine<'a> {
             .for_each(|(register, &argument)| self.load(register, argument));
         let number = call.number(self.plan.architecture);
         self.copy(convention.system_call_number, number);
-        self.emit(Operation::SystemCall, None);
+        let maker = self.plan.system_call;
+        self.emit(if maker.is_some() { Operation::Call } else { Operation::SystemCall }, maker);
         self.copy(result, convention.results[0]);
     }
 

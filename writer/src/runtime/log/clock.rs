@@ -7,7 +7,7 @@ use regraft_ir::{Architecture, Extension, Memory, Operation, Register, Width};
 
 use super::native;
 use crate::runtime::routine::{LEFT, Registers, Routine, system_call};
-use crate::runtime::{Home, Plan, linux, scalable, state};
+use crate::runtime::{Home, Plan, linux, state};
 
 /// A thread that was in the vDSO would not be seen to be in a live patch. So the injector reads the clocks for those.
 pub fn is_read(plan: &Plan) -> bool {
@@ -31,7 +31,7 @@ pub fn build(code: &mut Routine<'_>) {
         native::call_unmarked(code, function);
         code.jump(done);
         code.bind(without_vdso);
-        scalable::keep(code, |code| system_call!(code, linux::CLOCK_GETTIME, linux::CLOCK_MONOTONIC, reading));
+        system_call!(code, linux::CLOCK_GETTIME, linux::CLOCK_MONOTONIC, reading);
         code.bind(done);
     });
 }

@@ -13,7 +13,7 @@ use regraft_ir::{Architecture, BlockId, Memory, Operation, Register, Width};
 
 use super::entry;
 use crate::runtime::routine::{RIGHT, Registers, Routine, system_call};
-use crate::runtime::{Home, Plan, linux, scalable, state, wiped};
+use crate::runtime::{Home, Plan, linux, state, wiped};
 
 /// It is set in an identity where the thread pointer may be 0.
 pub const TAG: i64 = 1;
@@ -85,7 +85,7 @@ pub fn build_asking(code: &mut Routine<'_>) {
         let Registers { a: place, result, .. } = code.registers;
         let argument = code.plan.architecture.convention().arguments[2];
         code.copy(place, argument);
-        scalable::keep(code, |code| system_call!(code, linux::GETTID));
+        system_call!(code, linux::GETTID);
         code.copy(Memory::at(place, 0), result);
     });
 }
@@ -109,7 +109,7 @@ pub fn identify(code: &mut Routine<'_>) {
     code.copy(id, Memory::at(entry, entry::IDENTITY));
     either(code, t, identify_by_library, |code| {
         code.update(id, RIGHT, 1);
-        scalable::keep(code, |code| system_call!(code, linux::GETPID));
+        system_call!(code, linux::GETPID);
         code.copy(Memory::at(process, 0), result);
     });
 }

@@ -13,7 +13,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::argument::Argument::State;
 use crate::runtime::routine::{LEFT, RIGHT, Registers, Routine, system_call};
-use crate::runtime::{Home, Plan, file, linux, scalable, state, wiped};
+use crate::runtime::{Home, Plan, file, linux, state, wiped};
 
 /// The bits of [`state::LOG`] that hold the logarithm.
 const LOGARITHM: i64 = 63;
@@ -159,31 +159,24 @@ pub fn locate(code: &mut Routine<'_>, end: Register, spare: Register, failed: Bl
 
     // Other threads have chunks in the old mapping, so it stays, and the new one is a second view of the same file.
     code.offset(spare, spare, 1);
-    scalable::keep(code, |code| {
-        let [too_large, done] = std::array::from_fn(|_| code.label());
-        let arguments = code.plan.architecture.convention().system_call_arguments;
-        code.limit(linux::RLIMIT_AS);
-        code.update(t, RIGHT, 3);
-        mapped(code, result);
-        code.jump_if(result, Above, t, too_large);
-        // A copy of a locked mapping would be locked, and count against the program's limit on that.
-        code.copy(arguments[0], spare);
-        code.update(arguments[0], And, !LOGARITHM);
-        code.push(result);
-        code.push(arguments[0]);
-        code.copy(t, result);
-        code.update(t, RIGHT, 1);
-        code.get(u, state::LOG_LIMIT);
-        code.lower_to(t, u);
-        system_call!(code, linux::MUNLOCK);
-        code.pop(arguments[0]);
-        code.pop(result);
-        system_call!(code, linux::MREMAP, arguments[0], 0, result, linux::MREMAP_MAYMOVE);
-        code.jump(done);
-        code.bind(too_large);
-        code.copy(result, -linux::ENOMEM);
-        code.bind(done);
-    });
+    let arguments = code.plan.architecture.convention().system_call_arguments;
+    code.limit(linux::RLIMIT_AS);
+    code.update(t, RIGHT, 3);
+    mapped(code, result);
+    code.jump_if(result, Above, t, failed);
+    // A copy of a locked mapping would be locked, and count against the program's limit on that.
+    code.copy(arguments[0], spare);
+    code.update(arguments[0], And, !LOGARITHM);
+    code.push(result);
+    code.push(arguments[0]);
+    code.copy(t, result);
+    code.update(t, RIGHT, 1);
+    code.get(u, state::LOG_LIMIT);
+    code.lower_to(t, u);
+    system_call!(code, linux::MUNLOCK);
+    code.pop(arguments[0]);
+    code.pop(result);
+    system_call!(code, linux::MREMAP, arguments[0], 0, result, linux::MREMAP_MAYMOVE);
     code.jump_if_failed(failed);
     code.update(spare, And, LOGARITHM);
     code.update(spare, Or, result);
