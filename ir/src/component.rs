@@ -97,6 +97,13 @@ pub struct Counters {
     pub code_bounds: [DataId; 2],
 }
 
+impl Counters {
+    /// The name of the procedure that maps the counter file.
+    pub const ATTACH: &str = "regraft_attach";
+    /// Only a component whose threads have counters of their own has a procedure with this name.
+    pub const ENTRY_CHECK: &str = "regraft_check_entry";
+}
+
 /// What a component's code looks likely to do to its process. Added code chooses its ways by these.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Habits {

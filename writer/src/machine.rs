@@ -138,6 +138,11 @@ pub trait Machine: Sync {
         self.check_thread(code, counters, site);
     }
 
+    /// The atomic form of an instruction, if that increments a counter of the thread's own.
+    fn as_atomic_increment(&self, _bytes: &[u8]) -> Option<Vec<u8>> {
+        None
+    }
+
     /// Leaves a receipt before a return, or clears its place before a call. Where checks are cheap, there are none.
     fn set_receipt(&self, _code: &mut Assembler, _is_return: bool) {}
 

@@ -55,9 +55,11 @@ pub enum Reason {
     DeprivedOfPrivileges,
 }
 
+type Names = Vec<String>;
+
 /// The names of the programs that such descendants ran.
 #[derive(Clone, Default)]
-pub struct Unfollowed(Arc<Mutex<BTreeSet<(Vec<String>, Reason)>>>);
+pub struct Unfollowed(Arc<Mutex<BTreeSet<(Names, Reason)>>>);
 
 impl Unfollowed {
     fn add(&self, thread: Pid, reason: Reason) {

@@ -37,8 +37,9 @@ fn source(mut status: Status) -> Option<(Pid, bool)> {
 
 /// Whether a thread's filters are ours.
 pub fn are_ours(thread: Pid, status: Status) -> bool {
-    /// By a process, its start, and the number of its thread's filters.
-    static KNOWN: LazyLock<Mutex<HashMap<(i64, u64, i64), bool>>> = LazyLock::new(Mutex::default);
+    /// A process, its start, and the number of its thread's filters.
+    type Key = (i64, u64, i64);
+    static KNOWN: LazyLock<Mutex<HashMap<Key, bool>>> = LazyLock::new(Mutex::default);
     let key = || {
         let pid = status.number("Tgid")?;
         Some((pid, Stat::of(pid as Pid).ok()?.started(), count(&status)?))

@@ -1,7 +1,7 @@
 //! Reasons to leave a procedure alone that show only when the whole component is known.
 
 use rayon::prelude::*;
-use regraft_ir::{Address, Obstacle, Span, Width};
+use regraft_ir::{Address, Counters, Obstacle, Origin, Span, Width};
 
 use super::mentions::mentioned_in;
 use super::pointers::Pointers;
@@ -125,7 +125,13 @@ impl<'a> Finder<'a> {
         let (known, image) = (&self.discovery.known, self.image);
         let is_edge = |address: Address| image.is_edge(address);
         let mut spans = Vec::new();
-        for (_, outline) in self.outlines().filter(|(_, outline)| !outline.may_be_junk) {
+        // It searches an earlier rewrite's code for increments to make atomic. Their new copies will be so already.
+        let mapped = image.block_maps.iter().flat_map(|map| &map.procedures);
+        let searchers =
+            mapped.filter(|it| it.origin == Origin::Added && it.symbol.as_deref() == Some(Counters::ATTACH));
+        let searchers: Vec<_> = searchers.map(|it| it.new).collect();
+        let is_searcher = |outline: &Outline| searchers.iter().any(|span| span.contains(outline.entry));
+        for (_, outline) in self.outlines().filter(|(_, outline)| !outline.may_be_junk && !is_searcher(outline)) {
             let uses = &outline.addresses;
             let is_landmark = |&&address: &&Address| {
                 known.is_entry(address)

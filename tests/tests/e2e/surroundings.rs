@@ -17,6 +17,7 @@ claims![
     a_library_may_take_the_gs_base: TOOLS,
     a_library_may_make_bare_clones: TOOLS,
     procedures_that_were_put_first_fall_back_too,
+    a_counted_program_that_was_moved_again_falls_back_too,
     newer_c_libraries_get_a_slot_for_each_thread: Release::ALL,
     nothing_is_lost_on_an_overlay: TOOLS,
     nothing_is_lost_under_qemu: TOOLS,
@@ -116,6 +117,13 @@ fn procedures_that_were_put_first_fall_back_too(folder: &Folder) {
     program.write(folder.path("draft")).unwrap();
     folder.copy("draft", "changed");
     assert_exact(folder, || folder.run("./changed"), "gs", &["threads"], TICKS);
+}
+
+fn a_counted_program_that_was_moved_again_falls_back_too(folder: &Folder) {
+    prepare(folder, "count");
+    let moved = folder.run("regraft rewrite changed -o again").json();
+    assert!(moved.procedure("tick").skipped.is_none());
+    assert_exact(folder, || folder.run("./again"), "gs", &["threads"], TICKS);
 }
 
 /// Falling back would be exact too, but slow. It leaves no pool in the file.

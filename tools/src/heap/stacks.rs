@@ -127,7 +127,7 @@ impl Record {
         let mut parts = if state.is_aarch64 {
             vec![self.block.start..self.landmark - pthread::LINKS, pointer.saturating_add(16)..self.block.end]
         } else {
-            Vec::from([self.block.start..pointer.min(self.landmark)])
+            Vec::from_iter(Some(self.block.start..pointer.min(self.landmark)))
         };
         if self.cancellation & RELEASED != 0 {
             parts.push(self.landmark..self.block_field);

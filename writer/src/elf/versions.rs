@@ -36,11 +36,11 @@ impl Needs {
             for _ in 0..counts >> 16 {
                 let version = room.next().and(record(place))?;
                 this.last_number = this.last_number.max((version[1] >> 16) as u16 & !ONLY);
-                place = place + u64::from(version[3]);
+                place += u64::from(version[3]);
                 versions.push(version);
             }
             this.libraries.push((name, versions));
-            address = address + u64::from(next);
+            address += u64::from(next);
         }
         Some(this)
     }

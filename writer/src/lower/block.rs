@@ -173,7 +173,8 @@ impl<'a> Lowerer<'a> {
             }
             (None, Some(target)) => {
                 let bytes = self.bytes(id);
-                self.machine.relocate(&mut self.code, bytes, target, &live_after)?;
+                let atomic = self.shared.has_earlier_slots.then(|| self.machine.as_atomic_increment(bytes)).flatten();
+                self.machine.relocate(&mut self.code, atomic.as_deref().unwrap_or(bytes), target, &live_after)?;
             }
             (Some(&Operation::Probe(probe)), _) => {
                 self.may_touch_memory(block, position)?;

@@ -72,12 +72,14 @@ pub struct Lowering<'a> {
     liveness: Liveness,
     /// Present if each thread has its own counters.
     departures: Option<Departures>,
+    has_earlier_slots: bool,
     pointed_at: Vec<ProcedureId>,
 }
 
 impl<'a> Lowering<'a> {
     pub fn new(component: &'a Component, machine: &'a dyn Machine, moved: &Moved, jumps: &'a [EntryJump]) -> Self {
         let pointed_at = windows::pointed_at(component, moved);
+        let has_earlier_slots = threads::has_earlier_slots(component);
         let Some(counters) = component.counters else {
             return Self {
                 component,
@@ -85,13 +87,14 @@ impl<'a> Lowering<'a> {
                 jumps,
                 liveness: Liveness::without_callers(component),
                 departures: None,
+                has_earlier_slots,
                 pointed_at,
             };
         };
         let calls = CallGraph::new(component);
         let departures = (counters.sharing == Sharing::PerThread).then(|| Departures::new(component, moved, &calls));
         let liveness = Liveness::new(component, &calls, wanted_free(component, machine));
-        Self { component, machine, jumps, liveness, departures, pointed_at }
+        Self { component, machine, jumps, liveness, departures, has_earlier_slots, pointed_at }
     }
 
     pub fn into_pointed_at(self) -> Vec<ProcedureId> {

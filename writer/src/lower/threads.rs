@@ -9,9 +9,17 @@
 
 use rayon::prelude::*;
 use regraft_ir::analysis::{CallGraph, Returns};
-use regraft_ir::{Arena, BlockId, Body, Component, Id, ImportId, Origin, Procedure, ProcedureId, Target};
+use regraft_ir::{Arena, BlockId, Body, Component, Counters, Id, ImportId, Origin, Procedure, ProcedureId, Target};
 
 use crate::entries::Moved;
+
+/// Whether an earlier rewrite gave each thread counters of its own. Its code could not find copies of its increments to
+/// make them atomic, so they are made so now.
+pub fn has_earlier_slots(component: &Component) -> bool {
+    let is_earlier = |procedure: &&Procedure| procedure.origin == Origin::Added && !procedure.span.is_empty();
+    let mut earlier = component.procedures.values().iter().filter(is_earlier);
+    earlier.any(|procedure| procedure.symbol.as_deref() == Some(Counters::ENTRY_CHECK))
+}
 
 pub struct Departures {
     procedures: Arena<ProcedureId, bool>,

@@ -244,11 +244,11 @@ pub fn add_counters(component: &mut Component, store: CounterStore) -> Option<Lo
         system_call,
     };
 
-    let attach = plan.add(component, "regraft_attach", |code| match plan.home {
+    let attach = plan.add(component, Counters::ATTACH, |code| match plan.home {
         Home::Folder(_) => attach::build(code),
         Home::Injector(_) => code.emit(Operation::Return, None),
     });
-    let checks = [("regraft_check_entry", true), ("regraft_check_return", false)];
+    let checks = [(Counters::ENTRY_CHECK, true), ("regraft_check_return", false)];
     let [at_entry, after_call] = checks.map(|(name, is_entry)| match sharing {
         Sharing::PerThread => plan.add(component, name, |code| pool::build_check(code, attach, is_entry)),
         Sharing::Atomic => attach,
@@ -280,7 +280,7 @@ fn add_early_starts(component: &mut Component, plan: &Plan, attach: ProcedureId)
 
 /// Where the logger keeps the process's id and the top of its initial stack, if there is one.
 pub fn logger_words(component: &Component) -> Option<[(DataId, i64); 2]> {
-    let named = |name: &str| component.data.iter().filter(|(_, data)| &*data.name == name).map(|(id, _)| id).last();
+    let named = |name: &str| component.data.iter().rfind(|(_, data)| &*data.name == name).map(|(id, _)| id);
     let (state, wiped) = (named(STATE_NAME)?, named(WIPED_NAME)?);
     let has_table = matches!(component.data[wiped].contents, Contents::Zeroed(size) if size > log::TABLE_SIZE as u64);
     has_table.then_some([(wiped, wiped::PROCESS), (state, state::STACK_TOP)])

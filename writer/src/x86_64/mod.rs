@@ -225,6 +225,10 @@ impl Machine for X86 {
         }
     }
 
+    fn as_atomic_increment(&self, bytes: &[u8]) -> Option<Vec<u8>> {
+        bytes.starts_with(&THREAD_INCREMENT).then(|| [&[LOCK], &bytes[1..]].concat())
+    }
+
     fn set_receipt(&self, code: &mut Assembler, is_return: bool) {
         if self.mapped.is_none() {
             probe::set_receipt(code, is_return);
