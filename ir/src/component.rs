@@ -111,10 +111,21 @@ pub struct Habits {
     pub filters_system_calls: bool,
     /// It calls `mlockall`, which fails if too much is mapped.
     pub locks_memory: bool,
-    /// It sets its own limits, perhaps that on mapped memory.
-    pub sets_limits: bool,
+    /// It may set its own limit on mapped memory.
+    pub limits_memory: bool,
+    /// It forbids itself to read the processor's clock, as seccomp's strict mode does on x86-64.
+    pub stops_clock: bool,
     /// It calls `clone` itself, and so may have tasks that share one thread pointer.
     pub clones: bool,
+}
+
+impl Habits {
+    /// Adds what a library may do to the whole process.
+    pub fn include(&mut self, library: Self) {
+        self.filters_system_calls |= library.filters_system_calls;
+        self.locks_memory |= library.locks_memory;
+        self.stops_clock |= library.stops_clock;
+    }
 }
 
 pub struct Component {

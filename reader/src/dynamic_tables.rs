@@ -84,6 +84,11 @@ impl<'a> DynamicTables<'a> {
     }
 
     /// The name that other files need it by.
+    /// Whether one of its names ends in this.
+    pub(crate) fn mentions(&self, name: &str) -> bool {
+        memchr::memmem::find(self.strings, format!("{name}\0").as_bytes()).is_some()
+    }
+
     pub fn soname(&self) -> Option<&'a str> {
         self.string(self.values(elf::DT_SONAME).next()?)
     }

@@ -2,13 +2,19 @@
 //!
 //! The search sees code that was not lifted too. A false sign only makes added code take a more careful way.
 
-use memchr::memmem;
+use std::path::Path;
+
+use memchr::{memchr2_iter, memmem};
 use regraft_ir::{Address, Architecture, Habits, Platform};
 
 use crate::image::Image;
+use crate::{DynamicTables, FileBytes, ReadOptions, discover, elf};
 
 const PR_SET_SECCOMP: u32 = 22;
+const PR_SET_TSC: u32 = 26;
 const PR_SET_NO_NEW_PRIVS: u32 = 38;
+const SECCOMP_MODE_STRICT: u32 = 1;
+const RLIMIT_AS: u32 = 9;
 /// How many bytes may lie between setting a number and the call that takes it.
 const NEAR: usize = 96;
 
@@ -29,24 +35,46 @@ pub fn of(image: &Image, manages_threads: bool) -> Habits {
     // A C library makes every system call, but only for its callers.
     let is_static = manages_threads && image.entry.is_some() && image.imports.is_empty();
     let makes = |call| is_static && makes_system_call(image, call);
+    let (prctl, syscall) = (calls(image, "prctl"), calls(image, "syscall"));
+    let may_limit = |names: [&str; 2], argument: usize| {
+        let mut resources = names.into_iter().flat_map(|name| calls(image, name)).map(|call| call[argument]);
+        resources.any(|resource| resource.is_none_or(|it| it == RLIMIT_AS))
+    };
     Habits {
         filters_system_calls: imports(&["seccomp_load"])
-            || passes(image, "prctl", &[PR_SET_SECCOMP, PR_SET_NO_NEW_PRIVS])
-            || passes(image, "syscall", &[PRCTL.0, SECCOMP.0])
+            || prctl.iter().any(|call| matches!(call, [Some(PR_SET_SECCOMP | PR_SET_NO_NEW_PRIVS), _]))
+            || (image.architecture == Architecture::Aarch64 && !prctl.is_empty())
+            || syscall.iter().any(|[number, _]| [Some(PRCTL.0), Some(SECCOMP.0)].contains(number))
             || makes(PRCTL)
             || makes(SECCOMP),
         locks_memory: imports(&["mlockall"]) || makes(MLOCKALL),
-        sets_limits: imports(&["setrlimit", "setrlimit64", "prlimit", "prlimit64"]),
+        limits_memory: may_limit(["setrlimit", "setrlimit64"], 0) || may_limit(["prlimit", "prlimit64"], 1),
+        stops_clock: prctl
+            .iter()
+            .any(|call| matches!(call, [Some(PR_SET_TSC), _] | [Some(PR_SET_SECCOMP), Some(SECCOMP_MODE_STRICT)])),
         clones: imports(&["clone", "__clone"]),
     }
 }
 
-/// Each place where the code has these bytes, with the bytes that follow.
-fn after<'a>(image: &'a Image, pattern: &'a [u8]) -> impl Iterator<Item = (Address, &'a [u8])> {
-    image.code.iter().flat_map(move |span| {
+/// Those of an ELF library. Most have none of the imports that matter, and are not read.
+pub fn habits_of_library(file: FileBytes) -> Habits {
+    let is_telling = |tables: DynamicTables<'_>| {
+        ["prctl", "seccomp_load", "mlockall"]
+            .iter()
+            .any(|name| tables.mentions(name) && tables.definition(name).is_none())
+    };
+    let image = DynamicTables::parse(&file).is_some_and(is_telling);
+    let image = image.then(|| elf::read(Path::new(""), file, &ReadOptions::default(), &mut Vec::new()).ok()).flatten();
+    image.map_or_else(Habits::default, |mut image| {
+        discover::find_stubs(&mut image);
+        of(&image, false)
+    })
+}
+
+fn code(image: &Image) -> impl Iterator<Item = (Address, &[u8])> {
+    image.code.iter().map(|span| {
         let bytes = image.bytes_at(span.start);
-        let bytes = &bytes[..bytes.len().min(span.size() as usize)];
-        memmem::find_iter(bytes, pattern).map(|at| (span.start + at as u64, &bytes[at..bytes.len().min(at + NEAR)]))
+        (span.start, &bytes[..bytes.len().min(span.size() as usize)])
     })
 }
 
@@ -57,23 +85,35 @@ fn makes_system_call(image: &Image, Call(on_x86_64, on_aarch64): Call) -> bool {
         // `mov x8, number` and `svc 0`.
         Architecture::Aarch64 => ((0xd280_0008 | on_aarch64 << 5).to_le_bytes().into(), &[0x01, 0x00, 0x00, 0xd4]),
     };
-    after(image, &load).any(|(_, following)| memmem::find(following, call).is_some())
+    let is_called = |following: &[u8]| memmem::find(&following[..following.len().min(NEAR)], call).is_some();
+    code(image).any(|(_, bytes)| memmem::find_iter(bytes, &load).any(|at| is_called(&bytes[at..])))
 }
 
-/// Whether an import is called soon after one of these numbers is made the first argument.
-fn passes(image: &Image, name: &str, numbers: &[u32]) -> bool {
-    let Some(import) = image.imports.iter().find(|import| &*import.name == name) else { return false };
+/// For each call of an import: its first two arguments, where they seem to be small constants.
+fn calls(image: &Image, name: &str) -> Vec<[Option<u32>; 2]> {
+    let Some(import) = image.imports.iter().find(|import| &*import.name == name) else { return Vec::new() };
     match image.architecture {
-        Architecture::X86_64 => numbers.iter().any(|number| {
-            let load = [&[0xbf][..], &number.to_le_bytes()].concat();
-            after(image, &load).any(|(start, following)| {
-                following.array_windows().zip(4..).any(|(&distance, end)| {
-                    let target = start.offset(end + i64::from(i32::from_le_bytes(distance)));
-                    target == import.slot || Some(target) == import.stub
-                })
-            })
-        }),
+        Architecture::X86_64 => {
+            // The last byte of the opcode of `call` and `jmp`: to a stub, or through a slot.
+            let (callee, [call, jump]) = import.stub.map_or((import.slot, [0x15, 0x25]), |stub| (stub, [0xe8, 0xe9]));
+            let sites = code(image).flat_map(|(start, bytes)| {
+                let target = move |at: usize| {
+                    let distance = i32::from_le_bytes(*bytes[at + 1..].first_chunk()?);
+                    Some(start.offset(at as i64 + 5 + i64::from(distance)))
+                };
+                let sites = memchr2_iter(call, jump, bytes).filter(move |&at| target(at) == Some(callee));
+                sites.map(|at| &bytes[at.saturating_sub(NEAR)..at])
+            });
+            // `mov edi, number` and `mov esi, number`.
+            sites.map(|before| [0xbf, 0xbe].map(|opcode| last_constant(before, opcode))).collect()
+        }
         // Little depends on the answer there, since increments are always atomic.
-        Architecture::Aarch64 => name == "prctl",
+        Architecture::Aarch64 => vec![[None; 2]],
     }
+}
+
+fn last_constant(code: &[u8], opcode: u8) -> Option<u32> {
+    code.array_windows().rev().find_map(|&[first, number @ ..]: &[u8; 5]| {
+        Some(u32::from_le_bytes(number)).filter(|&number| first == opcode && number < 1024)
+    })
 }

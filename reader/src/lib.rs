@@ -37,6 +37,7 @@ pub use dynamic_tables::{Definition, DynamicTables, split_version};
 pub use error::{Cause, ReadError};
 pub use file_bytes::FileBytes;
 pub use glance::{find_procedures, open_with_build_id, segments_in_file};
+pub use habits::habits_of_library;
 pub use lines::{Function, Line, Lines, Scope, SourceTable};
 pub use options::{Focus, ReadOptions};
 pub use signatures::{VECTOR_TYPE, signatures};

@@ -25,6 +25,11 @@ pub struct Surroundings {
     /// `AT_HWCAP2`.
     pub capabilities_2: u64,
     pub has_filter: bool,
+    /// How much more it may map, if there is a limit.
+    pub room_to_map: Option<u64>,
+    /// How much more it may lock, if there is a limit.
+    pub room_to_lock: Option<u64>,
+    pub has_locked_memory: bool,
 }
 
 impl Request for DescribeSurroundings {
@@ -36,7 +41,12 @@ impl Request for DescribeSurroundings {
         let process = Process::find(self.process)?;
         let status = Status::of(process.thread)?;
         let own_id = status.text("NStgid").and_then(|ids| ids.split_whitespace().last()?.parse().ok());
+        let bytes = |key| status.number(key).unwrap_or(0) as u64 * 1024;
         Ok(Surroundings {
+            room_to_map: process.limit("Max address space").map(|limit| limit.saturating_sub(bytes("VmSize"))),
+            room_to_lock: process.limit("Max locked memory").map(|limit| limit.saturating_sub(bytes("VmLck"))),
+            // Keys are often locked, a few pages at a time.
+            has_locked_memory: bytes("VmLck") > bytes("VmSize") / 2,
             own_id: own_id.unwrap_or(self.process.pid as u64),
             stack_top: process.auxiliary(libc::AT_RANDOM)?.unwrap_or(0),
             capabilities_2: process.auxiliary(libc::AT_HWCAP2)?.unwrap_or(0),

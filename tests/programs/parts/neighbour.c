@@ -1,4 +1,5 @@
-// What a library may do to the process around a changed program. It can be linked into the program too.
+// What a library may do to the process around a changed program. It either confines it or, with -DMEDDLES,
+// takes the GS base and makes bare clones. It can be linked into the program too.
 #include <asm/prctl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -12,20 +13,11 @@
 
 #define ALLOW(name) BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_##name, 0, 1), BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW)
 
-// From now on, any call is fatal but those that the C library needs for threads and children.
-void enter_sandbox(void) {
-    struct sock_filter rules[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0), ALLOW(write), ALLOW(exit), ALLOW(exit_group), ALLOW(clone), ALLOW(clone3),
-        ALLOW(wait4), ALLOW(futex), ALLOW(set_robust_list), ALLOW(rseq), ALLOW(rt_sigaction), ALLOW(rt_sigprocmask),
-        ALLOW(mmap), ALLOW(munmap), ALLOW(mprotect), ALLOW(madvise), ALLOW(brk), ALLOW(getrandom), ALLOW(membarrier),
-        BPF_STMT(BPF_RET, SECCOMP_RET_KILL_PROCESS)};
-    CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
-    CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){sizeof rules / sizeof *rules, rules}) == 0);
-}
-
 void enter_jail(void) { CHECK(chroot("jail") == 0 && chdir("/") == 0 && setgid(65534) == 0 && setuid(65534) == 0); }
 
-#ifndef ONLY_CONFINES
+#ifdef MEDDLES
+void enter_sandbox(void) { abort(); }
+
 static long area[64] = {42};
 
 void take_gs(void) { syscall(SYS_arch_prctl, ARCH_SET_GS, area); }
@@ -39,6 +31,18 @@ int is_gs_intact(void) {
 
 void bare_clone(int (*task)(void *)) { CHECK(clone(task, (char *)malloc(65536) + 65536, CLONE_VM | SIGCHLD, 0) > 0); }
 #else
+// From now on, any call is fatal but those that the C library needs for threads and children.
+void enter_sandbox(void) {
+    struct sock_filter rules[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0), ALLOW(write), ALLOW(exit), ALLOW(exit_group), ALLOW(clone), ALLOW(clone3),
+        ALLOW(wait4), ALLOW(futex), ALLOW(set_robust_list), ALLOW(rseq), ALLOW(rt_sigaction), ALLOW(rt_sigprocmask),
+        ALLOW(mmap), ALLOW(munmap), ALLOW(mprotect), ALLOW(madvise), ALLOW(brk), ALLOW(getrandom), ALLOW(membarrier),
+        ALLOW(rt_sigreturn),
+        BPF_STMT(BPF_RET, SECCOMP_RET_KILL_PROCESS)};
+    CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
+    CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){sizeof rules / sizeof *rules, rules}) == 0);
+}
+
 void take_gs(void) { abort(); }
 int is_gs_intact(void) { abort(); }
 void bare_clone(int (*task)(void *)) { abort(); }

@@ -11,6 +11,10 @@ use regraft_tests::{claims, product};
 
 claims![
     a_library_may_enter_a_sandbox: ["count", "count --only tick", "trace", "trace --only tick", "cover"],
+    a_librarys_sandbox_may_have_other_stacks_and_many_threads,
+    a_program_that_may_stop_its_clock_is_not_traced,
+    a_log_that_cannot_grow_under_qemu_is_mapped_whole,
+    a_running_process_keeps_its_memory: ["--as=200000000", "--memlock=8388608"],
     a_program_may_enter_a_sandbox: ["gcc -O2", "gcc -O2 -static", "musl-gcc -O2", "trixie:gcc -O2", "sid:gcc -O2"],
     a_launched_command_may_enter_a_sandbox: ["gcc -O2", "gcc -O2 -static"],
     a_program_may_change_its_root_and_its_user: TOOLS,
@@ -36,13 +40,18 @@ const OVERLAY: &str =
 
 /// Makes `program`, whose surroundings are changed by a library that no tool sees.
 fn compile_with_library(folder: &Folder, compiler: &str) {
-    folder.compiler("gcc -O2 -shared -fPIC", "parts/neighbour.c", "neighbour.so").succeed();
+    folder.compiler("gcc -O2 -shared -fPIC -DMEDDLES", "parts/neighbour.c", "neighbour.so").succeed();
     folder.compiler(compiler, "subjects/surrounded.c", "program").arg(folder.path("neighbour.so")).succeed();
+}
+
+fn compile_with_confining_library(folder: &Folder, source: &str) {
+    folder.compiler("gcc -O2 -shared -fPIC", "parts/neighbour.c", "neighbour.so").succeed();
+    folder.compiler("gcc -O2", source, "program").arg(folder.path("neighbour.so")).succeed();
 }
 
 fn compile_whole(folder: &Folder, compiler: &str) {
     let part = regraft_tests::sources::program("parts/neighbour.c");
-    let headers = ["-DONLY_CONFINES", "-idirafter", "/usr/include", "-idirafter", "/usr/include/x86_64-linux-gnu"];
+    let headers = ["-idirafter", "/usr/include", "-idirafter", "/usr/include/x86_64-linux-gnu"];
     folder.compiler(compiler, "subjects/surrounded.c", "program").arg(part).args(headers).succeed();
 }
 
@@ -62,10 +71,50 @@ fn assert_exact(folder: &Folder, command: impl Fn() -> Run, change: &str, spread
     }
 }
 
+/// The tool does not find the library, so it cannot know of the sandbox.
 fn a_library_may_enter_a_sandbox(folder: &Folder, tool: &str) {
-    prepare(folder, tool);
+    compile_with_confining_library(folder, "subjects/surrounded.c");
+    std::fs::rename(folder.path("neighbour.so"), folder.path("hidden")).unwrap();
+    folder.run(&format!("regraft {tool} program -o changed")).succeed();
+    std::fs::rename(folder.path("hidden"), folder.path("neighbour.so")).unwrap();
     let ticks = if tool == "cover" { 1 } else { TICKS };
     assert_exact(folder, || folder.run("./changed"), "sandbox", &["threads", "forks"], ticks);
+}
+
+fn a_librarys_sandbox_may_have_other_stacks_and_many_threads(folder: &Folder) {
+    compile_with_confining_library(folder, "subjects/crowded.c");
+    folder.run("regraft count program -o changed").succeed();
+    folder.assert_same_behaviour("./program", "./changed");
+    assert_eq!(folder.report().entries("tick"), 601);
+}
+
+fn a_program_that_may_stop_its_clock_is_not_traced(folder: &Folder) {
+    for call in ["PR_SET_SECCOMP, 1", "PR_SET_TSC, PR_TSC_SIGSEGV"] {
+        folder.write("strict.c", format!("#include <sys/prctl.h>\nint main(void) {{ return prctl({call}) + 1; }}"));
+        folder.run("gcc -O2 strict.c -o program").succeed();
+        folder.run("regraft trace program -o changed").attempt().assert_refused(1, &["clock"]);
+        folder.run("regraft count program -o changed").succeed();
+    }
+}
+
+fn a_log_that_cannot_grow_under_qemu_is_mapped_whole(folder: &Folder) {
+    folder.compile("gcc -O2", "subjects/frugal.c");
+    folder.run("regraft trace --only tick program -o changed").succeed();
+    folder.run("qemu-x86_64 changed none").succeed();
+    assert_eq!(folder.report().entries("tick"), 200_000);
+}
+
+fn a_running_process_keeps_its_memory(folder: &Folder, limit: &str) {
+    folder.compile("gcc -O2", "subjects/frugal.c");
+    let way = if limit.contains("lock") { "lock" } else { "limited" };
+    let command = format!("setpriv --bounding-set=-ipc_lock prlimit {limit} ./program {way} later");
+    let mut process = folder.run(&command).start();
+    assert_eq!(process.ask(""), "ready");
+    folder.run(&format!("regraft trace --only tick --keep -p {}", process.id())).succeed();
+    assert_eq!(process.ask(""), "done");
+    folder.run(&format!("regraft detach -p {}", process.id())).succeed();
+    let json = folder.report();
+    assert_eq!(json.entries("tick") + json.components[0].dropped_events.unwrap() / 2, 200_000);
 }
 
 fn a_program_may_enter_a_sandbox(folder: &Folder, compiler: &str) {
@@ -83,7 +132,7 @@ fn a_launched_command_may_enter_a_sandbox(folder: &Folder, compiler: &str) {
     if compiler.contains("static") {
         compile_whole(folder, compiler)
     } else {
-        compile_with_library(folder, compiler)
+        compile_with_confining_library(folder, "subjects/surrounded.c")
     }
     for tool in TOOLS {
         let command = || folder.run(&format!("regraft {tool} --only tick -- ./program"));

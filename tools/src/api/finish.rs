@@ -4,14 +4,15 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use regraft_ir::{Change, Component, Origin, ProcedureId};
-use regraft_reader::Input;
+use regraft_reader::{DynamicTables, Input};
 use regraft_writer::{CounterStore, Loggers};
 
+use super::libraries::Importer;
 use super::{Program, Setup, Unit};
 use crate::carry::{Cargo, Donor};
 use crate::instrument::{Wishes, callees};
 use crate::view::numbers::quantity;
-use crate::{Result, instrument};
+use crate::{Error, ErrorKind, Result, instrument};
 
 /// A component that is ready to be written.
 pub(crate) struct Finished {
@@ -78,10 +79,28 @@ fn finish(
         None => unit.requests.remark(),
     };
     let store = block_counts.or_else(|| instrument::store(&unit, setup, wishes, cargo));
+    if let Some(store) = store.as_ref().filter(|store| store.log_size != 0 || !setup.is_running) {
+        add_habits_of_libraries(&mut unit.input);
+        let component = &unit.input.component;
+        if store.log_size != 0 && component.habits.stops_clock {
+            let cause = "it may forbid itself the processor's clock, as seccomp's strict mode does; `count` needs none";
+            let message = format!("cannot record events in {}: {cause}", component.path.display());
+            return Err(Error::new(ErrorKind::Unmovable, message));
+        }
+    }
     let loggers = store.and_then(|store| add_store(index, &mut unit.input.component, store));
     let statics = unit.requests.statics(cargo).unwrap_or_default();
     let callees = callees::install(&mut unit, cargo, (&statics, loggers), wishes)?;
     instrument::apply(&mut unit, &callees);
     let procedures = unit.touched.iter().copied().filter(|&id| unit.procedure(id).origin == Origin::Original).collect();
     Ok(Finished { index, input: unit.input, procedures, remark, libraries: unit.requests.libraries })
+}
+
+/// A program may leave its sandbox to a library, and the added code must suit that too.
+fn add_habits_of_libraries(Input { component, bytes, .. }: &mut Input) {
+    if let Some(tables) = DynamicTables::parse(bytes) {
+        for library in (Importer { path: &component.path, tables }).libraries() {
+            component.habits.include(regraft_reader::habits_of_library(library));
+        }
+    }
 }

@@ -43,6 +43,11 @@ impl Importer<'_> {
         paths.iter().filter_map(|path| regraft_reader::open_with_build_id(path).ok()).map(|(file, _)| file).find(suits)
     }
 
+    /// Those that it names itself, and that are on this machine.
+    pub fn libraries(&self) -> impl Iterator<Item = FileBytes> {
+        self.tables.needed_libraries().filter_map(|library| self.open(library))
+    }
+
     /// The version to ask for, unless the symbol has none.
     pub fn version(&self, library: &str, symbol: &str) -> Result<Option<NeededVersion>> {
         let (name, stated) = split_version(symbol);

@@ -9,7 +9,7 @@ use regraft_injector::requests::{
 use regraft_injector::{Mapping, space};
 use regraft_ir::patch::{Patch, Stage};
 use regraft_ir::{Change, Component, Obstacle, ProcedureId};
-use regraft_writer::{Extent, Home, LiveOptions, LivePatch, UnwinderHook};
+use regraft_writer::{Extent, LiveOptions, LivePatch, UnwinderHook};
 
 use super::examination::Examination;
 use super::imports::{find_import, provides};
@@ -75,10 +75,10 @@ impl Prepared {
         let components = program.setup.process.as_ref().map(|it| it.components.clone()).unwrap_or_default();
         let is_first = program.setup.process.as_ref().is_some_and(|it| it.is_program_unpatched());
         let examination = program.setup.process.as_ref().filter(|_| storage == Storage::Shared);
-        let abilities = examination.map(|examination| logging::abilities(&examination.process)).transpose()?;
+        let surroundings = examination.map(|examination| logging::surroundings(&examination.process)).transpose()?;
         let finished = program.finish(&mut |index, component, mut store| {
-            if let Some(abilities) = abilities {
-                store.home = Home::Injector(abilities);
+            if let Some(surroundings) = surroundings {
+                logging::fit(&mut store, component, surroundings);
                 notes.push((index, store::note(component.architecture, &store)));
             }
             regraft_writer::add_counters(component, store)

@@ -11,7 +11,7 @@ use regraft_ir::event_log::{GRAIN, LARGEST_LOG};
 use regraft_ir::{BlockId, Memory, Register, Target};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::argument::Argument::State;
+use crate::argument::Argument::{Address, State};
 use crate::runtime::routine::{LEFT, RIGHT, Registers, Routine, system_call};
 use crate::runtime::{Home, Plan, file, linux, state, wiped};
 
@@ -24,7 +24,7 @@ fn first_size(plan: &Plan) -> (i64, bool) {
     let habits = plan.habits;
     match plan.home {
         Home::Folder(_) if habits.filters_system_calls && habits.locks_memory => (2 * SMALL, false),
-        Home::Folder(_) if !habits.filters_system_calls && !plan.is_library && habits.sets_limits => (SMALL, true),
+        Home::Folder(_) if !habits.filters_system_calls && !plan.is_library && habits.limits_memory => (SMALL, true),
         Home::Folder(_) if habits.locks_memory => (SMALL, true),
         Home::Folder(_) | Home::Injector(_) => (LARGEST_LOG as i64, false),
     }
@@ -57,6 +57,11 @@ pub fn map(code: &mut Routine<'_>, failed: BlockId) {
 
     code.copy(mapped, first_size);
     code.lower_to(mapped, size);
+    code.copy(t, i64::from(first_size.ilog2()));
+    code.set(state::LOG, t);
+    if grows {
+        map_whole_unless_it_can_grow(code);
+    }
     if plan.is_library {
         reuse_place(code, failed);
     } else {
@@ -66,11 +71,29 @@ pub fn map(code: &mut Routine<'_>, failed: BlockId) {
     system_call!(code, linux::MMAP, place, mapped, linux::PROT_READ_WRITE, flags, file, offset);
     code.jump_if_failed(failed);
     code.set(state::LOG_LIMIT, size);
-    code.update(result, Or, i64::from(first_size.ilog2()));
+    code.get(t, state::LOG);
+    code.update(result, Or, t);
     code.set(state::LOG, result);
     system_call!(code, linux::GETPID);
     code.address_of(t, plan.wiped(wiped::PROCESS));
     code.copy(Memory::at(t, 0), result);
+}
+
+/// Emulators make no second view of a mapping. Then `d` becomes the log's whole size, which is in `c`.
+fn map_whole_unless_it_can_grow(code: &mut Routine<'_>) {
+    let Registers { c: size, d: mapped, result, t, a: view, .. } = code.registers;
+    let (shared_slot, page) = (Address(Target::Data(code.plan.slot, 0)), code.plan.page);
+    let [cannot, done] = std::array::from_fn(|_| code.label());
+    system_call!(code, linux::MREMAP, shared_slot, 0, page, linux::MREMAP_MAYMOVE);
+    code.jump_if_failed(cannot);
+    code.copy(view, result);
+    system_call!(code, linux::MUNMAP, view, page);
+    code.jump(done);
+    code.bind(cannot);
+    code.copy(mapped, size);
+    code.copy(t, i64::from(LARGEST_LOG.ilog2()));
+    code.set(state::LOG, t);
+    code.bind(done);
 }
 
 /// Leaves in `a` the address of `d` bytes that are ours.
@@ -164,18 +187,20 @@ pub fn locate(code: &mut Routine<'_>, end: Register, spare: Register, failed: Bl
     code.update(t, RIGHT, 3);
     mapped(code, result);
     code.jump_if(result, Above, t, failed);
-    // A copy of a locked mapping would be locked, and count against the program's limit on that.
     code.copy(arguments[0], spare);
     code.update(arguments[0], And, !LOGARITHM);
-    code.push(result);
-    code.push(arguments[0]);
-    code.copy(t, result);
-    code.update(t, RIGHT, 1);
-    code.get(u, state::LOG_LIMIT);
-    code.lower_to(t, u);
-    system_call!(code, linux::MUNLOCK);
-    code.pop(arguments[0]);
-    code.pop(result);
+    // A second view of a locked mapping would be locked, and count against the program's limit on that.
+    if code.plan.habits.locks_memory {
+        code.push(result);
+        code.push(arguments[0]);
+        code.copy(t, result);
+        code.update(t, RIGHT, 1);
+        code.get(u, state::LOG_LIMIT);
+        code.lower_to(t, u);
+        system_call!(code, linux::MUNLOCK);
+        code.pop(arguments[0]);
+        code.pop(result);
+    }
     system_call!(code, linux::MREMAP, arguments[0], 0, result, linux::MREMAP_MAYMOVE);
     code.jump_if_failed(failed);
     code.update(spare, And, LOGARITHM);
