@@ -20,6 +20,7 @@ pub struct Arguments {
     /// Leave this descriptor shared with the original, so that what the copy does with it is real; may repeat
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(0..))]
     share_fd: Vec<i32>,
+    /// Refused, with the reason
     #[arg(long, hide = true)]
     children: bool,
     #[command(flatten)]
