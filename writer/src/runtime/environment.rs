@@ -62,7 +62,7 @@ fn read_proc(code: &mut Routine<'_>) {
     system_call!(code, linux::CLOSE, file);
     read_auxiliary_vector(code, place);
 
-    open(code, "/proc/self/environ", done);
+    open(code, "/proc/self/environ", unreadable);
     code.copy(end, place);
     code.bind(variable);
     code.copy(matched, 0);
@@ -79,10 +79,11 @@ fn read_proc(code: &mut Routine<'_>) {
     take_character(code, matched, variable, character);
     code.bind(read);
     system_call!(code, linux::CLOSE, file);
-    code.jump(done);
 
-    // A process that gained a privilege at its start cannot be dumped.
+    // Under qemu-user the vector is garbled if the loader was the command. A process that gained a privilege at its
+    // start cannot be dumped.
     code.bind(unreadable);
+    code.jump_if_set(state::KNOWS_PRIVILEGE, done);
     system_call!(code, linux::PRCTL, linux::PR_GET_DUMPABLE, 0, 0, 0, 0);
     code.jump_if(result, NotEqual, 1, done);
     code.set(state::TRUSTS_CALLER, result);
@@ -134,6 +135,7 @@ fn read_auxiliary_vector(code: &mut Routine<'_>, place: Register) {
     on(linux::AT_SYSINFO_EHDR, &|code| code.set(state::VDSO, value));
     on(linux::AT_HWCAP2, &|code| code.set(state::CAPABILITIES_2, value));
     on(linux::AT_SECURE, &|code| {
+        code.set(state::KNOWS_PRIVILEGE, key);
         code.jump_if(value, NotEqual, 0, again);
         code.set(state::TRUSTS_CALLER, key);
     });

@@ -88,6 +88,8 @@ mod state {
     pub const CAPABILITIES_2: i64 = 88;
     /// Whether the process has no more privilege than whoever started it.
     pub const TRUSTS_CALLER: i64 = 96;
+    /// Whether the auxiliary vector has said so, or the opposite.
+    pub const KNOWS_PRIVILEGE: i64 = 104;
     /// The initial stack pointer, if the process came through our entry point before it first counted.
     pub const STACK: i64 = 112;
     pub const START_LOCK: i64 = 120;
