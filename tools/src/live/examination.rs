@@ -102,9 +102,10 @@ impl Examination {
 
     /// Whether it has the loader of glibc 2.35 or later, through which unwinders are told of new code.
     pub fn has_helpful_loader(&self) -> bool {
-        let Ok(components) = self.process.components() else { return false };
-        let mut loaders = components.iter().filter(|component| component.name().starts_with("ld-"));
-        loaders.any(|loader| self.process.export_of(loader, "__rseq_offset").is_ok())
+        let find = |components: &[LoadedComponent]| components.iter().find(|it| it.name().starts_with("ld-")).cloned();
+        // The list may have been cut down to new libraries, but asking again takes a round trip.
+        let loader = find(&self.components).or_else(|| find(&self.process.components().ok()?));
+        loader.is_some_and(|loader| self.process.export_of(&loader, "__rseq_offset").is_ok())
     }
 
     fn applied_to<'a>(&'a self, component: &'a LoadedComponent) -> impl Iterator<Item = &'a Patch> {

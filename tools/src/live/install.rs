@@ -74,15 +74,16 @@ impl Prepared {
         let mut notes = Vec::new();
         let components = program.setup.process.as_ref().map(|it| it.components.clone()).unwrap_or_default();
         let is_first = program.setup.process.as_ref().is_some_and(|it| it.is_program_unpatched());
-        let examination = program.setup.process.as_ref().filter(|_| storage == Storage::Shared);
-        let surroundings = examination.map(|examination| logging::surroundings(&examination.process)).transpose()?;
+        let sharer = program.setup.process.as_ref().filter(|_| storage == Storage::Shared).map(|it| it.process.clone());
+        let mut failure = None;
         let finished = program.finish(&mut |index, component, mut store| {
-            if let Some(surroundings) = surroundings {
-                logging::fit(&mut store, component, surroundings);
+            if let Some(process) = &sharer {
+                failure = failure.take().or(logging::fit(&mut store, component, process).err());
                 notes.push((index, store::note(component.architecture, &store)));
             }
             regraft_writer::add_counters(component, store)
         })?;
+        failure.map_or(Ok(()), Err)?;
         let with_note = |mut finished: Finished| {
             let component = &mut finished.input.component;
             let has_changes = !component.data_patches.is_empty()

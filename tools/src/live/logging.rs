@@ -7,16 +7,22 @@ use regraft_writer::{Abilities, CounterStore, Home, LivePatch};
 use super::Process;
 use crate::Result;
 
-pub fn surroundings(process: &Process) -> Result<Surroundings> {
+fn surroundings(process: &Process) -> Result<Surroundings> {
     process.ask("read", DescribeSurroundings { process: process.id() })
 }
 
 /// Makes a store one that the injector maps, with a log that leaves the process room.
-pub fn fit(store: &mut CounterStore, component: &Component, surroundings: Surroundings) {
+pub fn fit(store: &mut CounterStore, component: &Component, process: &Process) -> Result<()> {
     const SMALLEST: u64 = 64 << 10;
     /// A process that may lock any amount would lock the whole log.
     const MOST_LOCKED: u64 = 16 << 20;
-    let Surroundings { capabilities_2, has_filter, room_to_map, room_to_lock, has_locked_memory, .. } = surroundings;
+    // Counters need nothing of the process, and asking takes a round trip.
+    if store.log_size == 0 {
+        store.home = Home::Injector(Abilities::default());
+        return Ok(());
+    }
+    let Surroundings { capabilities_2, has_filter, room_to_map, room_to_lock, has_locked_memory, .. } =
+        surroundings(process)?;
     store.home = Home::Injector(Abilities { capabilities_2, has_filter });
     let may_lock = has_locked_memory || component.habits.locks_memory;
     let room_to_lock = may_lock.then(|| room_to_lock.map_or(MOST_LOCKED, |room| room / 8));
@@ -26,6 +32,7 @@ pub fn fit(store: &mut CounterStore, component: &Component, surroundings: Surrou
     if let (Some(size), Some((stem, extension))) = (size, store.file_name.rsplit_once('.')) {
         (store.file_name, store.log_size) = (format!("{stem}-{size:x}.{extension}"), size);
     }
+    Ok(())
 }
 
 pub fn introduce(process: &Process, patch: &mut LivePatch) -> Result<()> {

@@ -52,7 +52,7 @@ pub enum Home {
 }
 
 /// What a running process lets its logger do.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Abilities {
     /// Its `AT_HWCAP2`.
     pub capabilities_2: u64,
