@@ -63,7 +63,10 @@ impl Headers {
 /// From the last that the loader searches to the first. A file that is merely mapped, with no executable part, is not
 /// among them.
 pub fn all(process: &Process, memory: &Memory, mappings: &[Mapping]) -> Result<Vec<Loaded>> {
-    let headers = ProcessAddress(process.auxiliary(libc::AT_PHDR)?.unwrap_or(0));
+    // A program need not map its headers, and then its entry point tells which it is.
+    let headers = process.auxiliary(libc::AT_PHDR)?.filter(|&address| address != 0);
+    let headers =
+        ProcessAddress(if headers.is_some() { headers } else { process.auxiliary(libc::AT_ENTRY)? }.unwrap_or(0));
     let of_main = Mapping::at(mappings, headers);
     let mut found: Vec<Loaded> = Vec::new();
     for (index, first) in mappings.iter().enumerate() {

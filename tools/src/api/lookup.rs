@@ -54,7 +54,9 @@ fn the_only<'p>(name: &str, found: Vec<Procedure<'p>>) -> Result<Option<Procedur
     match found[..] {
         [] => Ok(None),
         [procedure] => {
-            procedure.component.unit_mut().required.insert(procedure.id);
+            let unit = &mut *procedure.component.unit_mut();
+            unit.required.insert(procedure.id);
+            unit.named.insert(procedure.id);
             Ok(Some(procedure))
         }
         _ => Err(ambiguous(format!("'{name}' could mean {} procedures", found.len()), &found)),

@@ -24,6 +24,8 @@ pub struct Unit {
     pub touched: BTreeSet<ProcedureId>,
     /// Those that were asked for by name, or edited. It is an error to leave one alone.
     pub required: BTreeSet<ProcedureId>,
+    /// Only those that were asked for by name.
+    pub named: BTreeSet<ProcedureId>,
     /// Whether every procedure that is marked as moved is known to have room for its jumps.
     pub is_settled: bool,
     pub requests: Requests,
@@ -49,6 +51,7 @@ impl Unit {
             chosen: Vec::new(),
             touched: BTreeSet::new(),
             required: BTreeSet::new(),
+            named: BTreeSet::new(),
             is_settled: true,
             requests: Requests::default(),
             redirections: Default::default(),

@@ -189,7 +189,7 @@ impl Procedure<'_> {
     /// a part that was asked for on its own has one, wherever control jumps in.
     fn places_in_part(self, at: At) -> Result<Vec<(ProcedureId, Place)>> {
         let is_chosen = |caller: &Self| self.component.unit().chosen.binary_search(&caller.id).is_ok();
-        let is_named = self.component.unit().required.contains(&self.id);
+        let is_named = self.component.unit().named.contains(&self.id);
         match at {
             At::Entry if is_named || !self.callers().iter().any(is_chosen) => {
                 Ok(Vec::from_iter((0..self.body().entries.len()).map(|entry| (self.id, Place::PartEntry(entry)))))
