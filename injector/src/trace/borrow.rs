@@ -319,7 +319,8 @@ impl Drop for Borrowed<'_> {
             _ = self.memory.write(self.cave, &self.displaced);
             let Stub { stack, stack_pointer, .. } = &self.stub;
             let is_ours = || self.memory.bytes(*stack_pointer, stack.len() as u64).is_ok_and(|found| found == *stack);
-            if self.has_spare_stack && is_ours() {
+            // An old frame would look as if a handler had returned, when the thread is next stopped at that place.
+            if (self.has_spare_stack || host::FORGETS_SYSTEM_CALLS) && is_ours() {
                 _ = self.memory.write(*stack_pointer, &vec![0; stack.len()]);
             }
         }
