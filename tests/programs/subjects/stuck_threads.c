@@ -1,12 +1,14 @@
 // One process whose threads wait, or do not, as the scene in argv[1] says.
 #include <errno.h>
-#include <linux/futex.h>
 #include <semaphore.h>
 #include <signal.h>
 #include <sys/syscall.h>
 #include <time.h>
 
 #include "stage.h"
+
+// musl has none of the kernel's headers.
+enum { FUTEX_WAIT_PRIVATE = 128 };
 
 static pthread_mutex_t ledger[3], inheriting, robust, recursive;
 static pthread_rwlock_t catalogue = PTHREAD_RWLOCK_INITIALIZER, prices = PTHREAD_RWLOCK_INITIALIZER;

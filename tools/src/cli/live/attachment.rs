@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use regraft_injector::ProcessId;
 use regraft_injector::requests::{
-    AddedCalls, CRASHES, CheckCalls, Deposit, DescribeSurroundings, ListMappings, TakeEarlyDeaths, WatchChildren,
+    AddedCalls, CRASHES, CheckCalls, Deposit, ListMappings, TakeEarlyDeaths, WatchChildren,
 };
+use regraft_injector::{Mapping, ProcessAddress, ProcessId};
 
 use super::Collector;
 use super::reloads::Reloads;
@@ -38,7 +38,7 @@ pub struct Attachment {
     members: HashMap<ProcessId, Process>,
     calls: AddedCalls,
     /// Tells whether the first process still runs the program that was patched.
-    program: Option<(LoadedComponent, u64)>,
+    program: Option<(LoadedComponent, Option<ProcessAddress>)>,
     /// What has gone wrong so far.
     faults: Vec<anyhow::Error>,
 }
@@ -51,7 +51,7 @@ impl Attachment {
             reloads: Reloads::default(),
             members: HashMap::new(),
             calls: AddedCalls::default(),
-            program: program_of(first),
+            program: None,
             faults: Vec::new(),
         }
     }
@@ -71,6 +71,9 @@ impl Attachment {
         self.calls.calls.sort_unstable();
         self.calls.calls.dedup();
         let process = &examination.process;
+        if self.program.is_none() && process.id() == self.family.first.id() {
+            self.program = program_of(&examination.components, &examination.mappings);
+        }
         if self.members.insert(process.id(), process.clone()).is_none() && !self.family.is_kept {
             // An older agent only has the surveys.
             _ = process.ask("attach to", WatchChildren { family: self.family.id, members: vec![process.id()] });
@@ -192,7 +195,10 @@ impl Attachment {
     }
 
     fn has_same_program(&self) -> bool {
-        self.program.is_some() && self.program == program_of(&self.family.first)
+        let first = &self.family.first;
+        let now = first.components().ok().zip(first.ask("read", ListMappings { process: first.id() }).ok());
+        self.program.is_some()
+            && self.program == now.and_then(|(components, mappings)| program_of(&components, &mappings))
     }
 
     /// It speaks of restoring only if no process has the patch any more.
@@ -221,9 +227,12 @@ impl Attachment {
 }
 
 /// Its main component and the place of its stack, which moves even if it starts the same file again.
-fn program_of(process: &Process) -> Option<(LoadedComponent, u64)> {
-    let surroundings = process.ask("read", DescribeSurroundings { process: process.id() }).ok()?;
-    Some((process.components().ok()?.into_iter().next()?, surroundings.stack_top))
+fn program_of(
+    components: &[LoadedComponent],
+    mappings: &[Mapping],
+) -> Option<(LoadedComponent, Option<ProcessAddress>)> {
+    let stack = mappings.iter().find(|mapping| mapping.name == b"[stack]");
+    Some((components.first()?.clone(), stack.map(|stack| stack.end)))
 }
 
 pub fn warn_of_kept_pages(restoration: &Restoration) {
