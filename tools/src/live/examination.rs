@@ -105,7 +105,12 @@ impl Examination {
         let find = |components: &[LoadedComponent]| components.iter().find(|it| it.name().starts_with("ld-")).cloned();
         // The list may have been cut down to new libraries, but asking again takes a round trip.
         let loader = find(&self.components).or_else(|| find(&self.process.components().ok()?));
-        loader.is_some_and(|loader| self.process.export_of(&loader, "__rseq_offset").is_ok())
+        // Only glibc 2.34 has this name and no help. Its file may have to cross a link, so that is read only if it matters.
+        let has_unwinder = self.components.iter().any(|it| it.name().starts_with("libgcc_s"));
+        loader.is_some_and(|loader| {
+            (loader.name().starts_with("ld-linux") && !has_unwinder)
+                || self.process.export_of(&loader, "__rseq_offset").is_ok()
+        })
     }
 
     fn applied_to<'a>(&'a self, component: &'a LoadedComponent) -> impl Iterator<Item = &'a Patch> {
