@@ -9,11 +9,12 @@ use std::os::unix::fs::FileExt;
 
 use serde::{Deserialize, Serialize};
 
-use super::descriptors::{Descriptor, Kind, Originals};
-use super::marks::Marks;
+use super::descriptors::{Descriptor, Kind, Originals, Settings};
+use super::marks::{Mark, Marks};
 use super::private_files;
 use super::puppet::Puppet;
 use super::state::{Region, State};
+use crate::Mapping;
 use crate::error::{Error, ErrorKind, Result};
 use crate::process::{Process, Status};
 
@@ -29,6 +30,7 @@ pub struct Inheritance {
     umask: u32,
     personality: u32,
     deleted_files: Vec<DeletedFile>,
+    pub settings: Settings,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -40,7 +42,7 @@ struct DeletedFile {
 
 impl Inheritance {
     /// It takes the contents of those of `files` that are deleted.
-    pub fn of(clone: &Process, state: &State, marks: Marks, files: &Originals) -> Result<Self> {
+    pub fn of(clone: &Process, state: &State, marks: Marks, settings: Settings, files: &Originals) -> Result<Self> {
         let text = |name| clone.read(name).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         let umask = Status::of(clone.thread)?.text("Umask").and_then(|text| u32::from_str_radix(text, 8).ok());
         let personality = text("personality").ok().and_then(|text| u32::from_str_radix(text.trim(), 16).ok());
@@ -64,7 +66,21 @@ impl Inheritance {
             umask: umask.unwrap_or(0o022),
             personality: personality.unwrap_or(0),
             deleted_files,
+            settings,
         })
+    }
+
+    /// Tells of memory that a clone does not get as it was in the pause.
+    pub fn warning(&self, state: &State) -> Option<String> {
+        let is_late = |region: &&Region| {
+            let Mapping { start, protection, name, .. } = &region.mapping;
+            let is_unforked = self.marks.has(Mark::LeftOutOfForks, *start) || self.marks.is_wiped(*start);
+            protection.write && (region.reaches_outside || is_unforked) && !name.starts_with(b"/memfd:regraft-")
+        };
+        let mut late = state.regions.iter().filter(is_late).filter(|region| region.saved_bytes() != 0);
+        let (start, others) = (late.next()?.mapping.start, late.count());
+        let others = if others == 0 { String::new() } else { format!(" and {others} more") };
+        Some(format!("memory that is shared or left out of forks (at {start}{others}) may be newer than the rest"))
     }
 
     pub fn to_note(&self) -> Vec<u8> {

@@ -71,8 +71,12 @@ impl Marks {
 
     /// Whether a copy that runs must find zeros at an address, as the child of a fork would.
     pub fn is_wiped(&self, address: ProcessAddress) -> bool {
-        let next = self.0.partition_point(|(mark, range)| (*mark, range.start) <= (Mark::WipedOnFork, address));
-        self.0[..next].last().is_some_and(|(mark, range)| *mark == Mark::WipedOnFork && range.contains(&address))
+        self.has(Mark::WipedOnFork, address)
+    }
+
+    pub fn has(&self, wanted: Mark, address: ProcessAddress) -> bool {
+        let next = self.0.partition_point(|(mark, range)| (*mark, range.start) <= (wanted, address));
+        self.0[..next].last().is_some_and(|(mark, range)| *mark == wanted && range.contains(&address))
     }
 
     /// Puts them on a copy, which may have some already.

@@ -28,6 +28,7 @@ mod threads;
 mod timed_wait;
 mod timers;
 
+pub(crate) use copies::reap_abandoned;
 pub use descriptors::{Descriptor, Kind as DescriptorKind, Twin};
 pub use guardian::Record;
 pub use requests::RunOptions;

@@ -9,7 +9,7 @@ use std::os::unix::fs::FileExt;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use super::descriptors::Channel;
-use super::regions::each_piece;
+use super::regions::{LARGEST_COPIED_FILE, each_piece};
 use super::state::{Backing, Region};
 use crate::error::Result;
 
@@ -35,15 +35,26 @@ impl PrivateFiles {
         Ok(File::options().read(true).write(true).open(format!("/proc/self/fd/{}", self.0[&key].as_raw_fd()))?)
     }
 
-    /// Replaces a shared mapping by one with the same contents, which only the copy and its children see.
-    pub fn unshare(&mut self, channel: &Channel<'_>, region: &Region) -> Result<()> {
-        let (copy, mapping) = (channel.copy, &region.mapping);
+    /// Replaces a shared mapping by one with the same contents, which only the copy and its children see. It may give a
+    /// warning.
+    pub fn unshare(&mut self, channel: &Channel<'_>, region: &Region) -> Result<Option<String>> {
+        let (copy, mapping, mut warning) = (channel.copy, &region.mapping, None);
         let (descriptor, sharing) = if region.backing == Backing::File {
             (copy.open(&mapping.name)?, libc::MAP_PRIVATE | libc::MAP_NORESERVE)
         } else {
-            let file = self.open(&mapping.name, mapping.inode, None)?;
             let end = mapping.offset.saturating_add(mapping.size());
             // The program may grow its mapping to the end of the file, as the event log does.
+            let lacks_rest = region.file_size.is_some_and(|size| size > end)
+                && !self.0.contains_key(&(mapping.name.clone(), mapping.inode));
+            let original = (lacks_rest && region.file_size <= Some(LARGEST_COPIED_FILE))
+                .then(|| copy.open(&mapping.name).and_then(|it| copy.take(it)).map(File::from).ok())
+                .flatten()
+                .filter(|file| file.metadata().is_ok_and(|it| it.is_file() && it.len() <= LARGEST_COPIED_FILE));
+            warning = (lacks_rest && original.is_none()).then(|| {
+                let path = mapping.path().display();
+                format!("{path} is too large to copy or cannot be read, so the copy has zeros beyond what is mapped")
+            });
+            let file = self.open(&mapping.name, mapping.inode, original.as_ref())?;
             let end = region.file_size.unwrap_or(end);
             file.set_len(end.max(file.metadata()?.len()))?;
             each_piece(copy.memory(), &region.saved, |address, bytes| {
@@ -54,6 +65,6 @@ impl PrivateFiles {
         };
         let file = Some((descriptor, mapping.offset));
         copy.map(mapping.start, mapping.size(), mapping.protection, sharing | libc::MAP_FIXED, file)?;
-        copy.close(descriptor)
+        copy.close(descriptor).map(|()| warning)
     }
 }

@@ -6,7 +6,6 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::copies::{self, Copies, Copy, Keeper, Parent};
-use super::descriptors::TimeOuts;
 use super::guardian::{Guardian, Record};
 use super::headroom::Headroom;
 use super::inheritance::Inheritance;
@@ -40,8 +39,7 @@ impl Request for HoldCopy {
     type Reply = Held;
 
     fn perform(self, agent: &mut Agent) -> Result<Held> {
-        let warnings =
-            Headroom::of(self.process.pid).check_copy(Process::find(self.process)?.thread)?.into_iter().collect();
+        let warning = Headroom::of(self.process.pid).check_copy(Process::find(self.process)?.thread)?;
         running::allow_many_files();
         let ((copy, lifeline, state, inheritance, pause), parent) = clone(agent, self.process, |threads, as_child| {
             let Taken { copy, state, inheritance, pause, .. } = snapshot::take(threads, None, as_child)?;
@@ -51,6 +49,7 @@ impl Request for HoldCopy {
             Ok((id, copy.leave_on_lifeline(&[])?, state, inheritance, pause))
         })?;
         let watch = Guardian::of_held(copy, lifeline).start()?;
+        let warnings = warning.into_iter().chain(inheritance.warning(&state)).collect();
         let (keeper, inheritance) = (Keeper { id: copy, parent }, Some(inheritance));
         agent.state::<Copies>().0.insert(copy, Copy { keeper, watch, loading: None, inheritance });
         Ok(Held { copy, state, pause, warnings })
@@ -162,26 +161,19 @@ impl Request for RunCopy {
                 or dump this copy and resume the dump";
             return Err(Error::new(ErrorKind::Other, message));
         }
-        let warnings = Headroom::of(self.process.pid).check_copy(thread)?.into_iter().collect();
+        let warning = Headroom::of(self.process.pid).check_copy(thread)?;
         running::allow_many_files();
-        let ((running, id, pause), parent) = clone(agent, self.process, move |threads, as_child| {
+        let ((running, id, pause, late), parent) = clone(agent, self.process, move |threads, as_child| {
             let needs = Some(Needs { shared: &self.options.shared });
             let Taken { copy: keeper, state, inheritance, pause, files } = snapshot::take(threads, needs, as_child)?;
             let (id, capabilities) = (Process::open(keeper.pid())?.id, namespaces::capabilities(keeper.pid())?);
             namespaces::enter(&keeper)?;
             let continuation = state.continuation.as_ref().expect("a clone has been asked for it");
-            let time_outs = &TimeOuts::of(&threads.process, &state.descriptors, &self.options.shared);
-            let plan = Plan {
-                state: &state,
-                continuation,
-                marks: &inheritance.marks,
-                time_outs,
-                options: &self.options,
-                capabilities,
-            };
-            Ok((running::start(keeper, &plan, files)?, id, pause))
+            let plan =
+                Plan { state: &state, continuation, inheritance: &inheritance, options: &self.options, capabilities };
+            Ok((running::start(keeper, &plan, files)?, id, pause, inheritance.warning(&state)))
         })?;
-        adopt(agent, running, Keeper { id, parent }, pause, warnings)
+        adopt(agent, running, Keeper { id, parent }, pause, warning.into_iter().chain(late).collect())
     }
 }
 
@@ -190,10 +182,11 @@ fn adopt(
     mut running: Running,
     keeper: Keeper,
     pause: Duration,
-    warnings: Vec<String>,
+    mut warnings: Vec<String>,
 ) -> Result<Started> {
     let (id, descriptors) = (running.copy, &mut running.descriptors);
     let (twins, cut_off) = (std::mem::take(&mut descriptors.twins.made), std::mem::take(&mut descriptors.cut_off));
+    warnings.append(&mut descriptors.warnings);
     let watch = Guardian::of_running(running)?.start()?;
     agent.state::<Copies>().0.insert(id, Copy { keeper, watch, loading: None, inheritance: None });
     // So that its end can be awaited. It may have come already.

@@ -8,10 +8,10 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use super::descriptors::{self, Channel, Originals, Rebuilt, Room, TimeOuts};
+use super::descriptors::{self, Channel, Originals, Rebuilt, Room};
 use super::headroom::Headroom;
+use super::inheritance::Inheritance;
 use super::isolation::{filter, proc_folder};
-use super::marks::Marks;
 use super::private_files::{self, PrivateFiles};
 use super::puppet::{Puppet, WORKSPACE_SIZE};
 use super::state::{Backing, Continuation, State};
@@ -38,8 +38,7 @@ pub struct Running {
 pub struct Plan<'a> {
     pub state: &'a State,
     pub continuation: &'a Continuation,
-    pub marks: &'a Marks,
-    pub time_outs: &'a TimeOuts,
+    pub inheritance: &'a Inheritance,
     pub options: &'a RunOptions,
     pub capabilities: Capabilities,
 }
@@ -57,7 +56,7 @@ pub fn allow_many_files() {
 
 /// The keeper has [entered its namespaces](super::isolation::namespaces::enter), and has only the shared descriptors open.
 pub fn start(keeper: Puppet, plan: &Plan<'_>, files: Originals) -> Result<Running> {
-    let Plan { state, continuation, marks, time_outs, options, capabilities } = *plan;
+    let Plan { state, continuation, inheritance, options, capabilities } = *plan;
     restrain(&keeper)?;
     let (child, known_as) = keeper.spawn(0, 1)?;
     child.call("prctl", libc::SYS_prctl, &[libc::PR_SET_PDEATHSIG as u64, libc::SIGKILL as u64])?;
@@ -79,9 +78,9 @@ pub fn start(keeper: Puppet, plan: &Plan<'_>, files: Originals) -> Result<Runnin
 
     let room = Room::make(&copy, &state.descriptors, &options.shared)?;
     let descriptors = make_independent(&copy, plan, &room, files)?;
-    time_outs.restore(&copy)?;
+    inheritance.settings.restore(&copy)?;
     gate::open_in_copy(copy.memory(), &Vec::from_iter(state.regions.iter().map(|region| region.mapping.clone())))?;
-    marks.restore(&copy, state)?;
+    inheritance.marks.restore(&copy, state)?;
     if let Some(word) = options.sign {
         copy.memory().write(word, &1u32.to_ne_bytes())?;
     }
@@ -134,8 +133,13 @@ fn make_independent(copy: &Puppet, plan: &Plan<'_>, room: &Room, files: Original
     let channel = Channel::open(copy, room.free_number())?;
     let mut private = PrivateFiles::default();
     let mut rebuilt = descriptors::rebuild(&channel, &room.descriptors, files, &mut private, plan)?;
-    rebuilt.cut_off.extend(room.given_up.iter().rev().map(|descriptor| (descriptor.number, descriptor.name())));
-    shared().try_for_each(|region| private.unshare(&channel, region))?;
+    for (number, name) in room.given_up.iter().rev().map(|descriptor| (descriptor.number, descriptor.name())) {
+        rebuilt.warnings.push(format!("it has no descriptor to spare, so the copy's {number} ({name}) is cut off"));
+        rebuilt.cut_off.push((number, name));
+    }
+    for region in shared() {
+        rebuilt.warnings.extend(private.unshare(&channel, region)?);
+    }
     let mark = channel.give(private_files::empty(MARK)?.as_fd())?;
     let place = copy.workspace() + WORKSPACE_SIZE;
     copy.map(place, page_size(), Protection::default(), libc::MAP_PRIVATE, Some((mark, 0)))?;

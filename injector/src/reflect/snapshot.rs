@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use nix::time::{ClockId, clock_gettime};
 use regraft_ir::Architecture;
 
-use super::descriptors::{self, Descriptor, Kind, Originals, Positions, Survey, Watched};
+use super::descriptors::{self, Descriptor, Kind, Originals, Positions, Settings, Survey, Watched};
 use super::inheritance::Inheritance;
 use super::marks::Marks;
 use super::puppet::{Puppet, WORKSPACE_SIZE, lonely_place};
@@ -65,7 +65,9 @@ pub fn take(threads: &mut Threads, needs: Option<Needs<'_>>, as_child: &mut Opti
         thread.inner_id =
             inner_ids.get(&thread.id).copied().or_else(|| threads::inner_id(thread.id)).unwrap_or(thread.id);
     }
-    let own = state.threads.iter().find(|thread| thread.id == borrowed.tracee().0).ok_or_else(Error::gone)?.inner_id;
+    let own = state.threads.iter_mut().find(|thread| thread.id == borrowed.tracee().0).ok_or_else(Error::gone)?;
+    own.alternate_stack = threads::alternate_stack(&mut borrowed, &memory);
+    let own = own.inner_id;
     threads::find_end_words(&mut state.threads, &mut borrowed, &memory, own);
     timers::read(&mut continuation.timers, &mut borrowed, &memory);
     positions.read(&original);
@@ -92,7 +94,8 @@ pub fn take(threads: &mut Threads, needs: Option<Needs<'_>>, as_child: &mut Opti
     let marks;
     (state.regions, marks) = complete_memory(&copy, &clone, &original, &mappings, needs.is_some())?;
     let deleted = if needs.is_none() { std::mem::take(&mut files) } else { Originals::new() };
-    let inheritance = Inheritance::of(&clone, &state, marks, &deleted)?;
+    let settings = Settings::of(&original, &state.descriptors, shared);
+    let inheritance = Inheritance::of(&clone, &state, marks, settings, &deleted)?;
     complete(&mut continuation, &copy, &clone)?;
     if needs_alternate_stacks(&continuation) {
         threads::find_alternate_stacks(&mut state.threads, threads, &memory, &mappings);

@@ -56,18 +56,21 @@ pub fn find_end_words(threads: &mut [Thread], borrowed: &mut Borrowed, memory: &
 
 /// Stops each thread alone for a moment, unless all are held.
 pub fn find_alternate_stacks(recorded: &mut [Thread], threads: &mut Threads, memory: &Memory, mappings: &[Mapping]) {
-    for thread in recorded {
+    for thread in recorded.iter_mut().filter(|thread| thread.alternate_stack.is_none()) {
         if !threads.is_held {
             _ = threads.stop_some(&[thread.id], Duration::from_millis(200));
         }
         let stopped = threads.stopped.iter_mut().find(|stopped| stopped.tracee.0 == thread.id);
         let borrowed =
             stopped.and_then(|stopped| Borrowed::new(stopped, memory, mappings, threads.overrides_seccomp).ok());
-        let answer = borrowed.and_then(|mut borrowed| ask(&mut borrowed, memory, libc::SYS_sigaltstack, &[0, ANSWER]));
-        let flags = |word: u64| u64::from(word as u32 & !(libc::SS_ONSTACK as u32));
-        thread.alternate_stack = answer.map(|[base, word, size, _]| [base, flags(word), size]);
+        thread.alternate_stack = borrowed.and_then(|mut borrowed| alternate_stack(&mut borrowed, memory));
         threads.keep_only(&[]);
     }
+}
+
+pub fn alternate_stack(thread: &mut Borrowed, memory: &Memory) -> Option<[u64; 3]> {
+    let [base, flags, size, _] = ask(thread, memory, libc::SYS_sigaltstack, &[0, ANSWER])?;
+    Some([base, u64::from(flags as u32 & !(libc::SS_ONSTACK as u32)), size])
 }
 
 /// Adds what can be read while the threads run.

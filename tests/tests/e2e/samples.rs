@@ -15,6 +15,7 @@ claims![
     counts_are_those_of_the_source: releases(),
     a_windows_program_still_counts: releases(),
     a_patch_is_taken_out_and_its_counts_are_collected: releases(),
+    a_dump_of_the_first_release_resumes_and_says_what_it_lacks,
     newer_versions_are_refused,
     this_release_has_samples,
 ];
@@ -148,6 +149,23 @@ fn a_patch_is_taken_out_and_its_counts_are_collected(folder: &Folder, release: S
     assert_eq!(folder.report().entries("step"), 20);
     assert!(!fs::read_to_string(format!("/proc/{}/maps", process.id())).unwrap().contains("regraft-patch"));
     assert_eq!(process.ask(""), "63");
+}
+
+fn a_dump_of_the_first_release_resumes_and_says_what_it_lacks(folder: &Folder) {
+    unpack(folder, "0.1.0");
+    // Its vDSO of two pages was blanked. Any library does instead, and the program uses no extension of the processor.
+    folder.run("gcc -shared -nostdlib -s -Wl,-N -xc /dev/null -o vdso").succeed();
+    let (mut dump, vdso) = (folder.read("dump"), folder.read("vdso"));
+    let blank = [&[0x80, 0x40][..], &[0; 8192]].concat();
+    let place = dump.windows(blank.len()).position(|bytes| bytes == blank).unwrap() + 2;
+    dump[place..][..vdso.len()].copy_from_slice(&vdso);
+    let words = String::from_utf8_lossy(&dump).replace(|it: char| !it.is_ascii_alphanumeric() && it != '_', " ");
+    folder.write("cpuinfo", format!("flags: {words}"));
+    folder.write("dump", dump);
+    let setting = "mount -t tmpfs none /mnt; mkdir /mnt/sample; cp program /mnt/sample; mount -B cpuinfo /proc/cpuinfo";
+    let line = format!("{setting}; {} resume dump --call 'work()'", product::binary().display());
+    let outcome = folder.run("unshare --mount /bin/sh -ec").arg(line).succeed();
+    assert!(outcome.text().contains("= 63") && outcome.stderr.contains("lacks guard pages"), "{outcome}");
 }
 
 fn newer_versions_are_refused(folder: &Folder) {

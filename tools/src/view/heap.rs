@@ -20,8 +20,7 @@ pub fn write_text(out: &mut impl Write, report: &HeapReport, growth: Option<&Gro
             report.groups.iter().fold((0, 0), |(blocks, bytes), it| (blocks + count(it), bytes + count(it) * it.size));
         format!("{} in {}", quantity(bytes as usize, "byte"), quantity(blocks as usize, "block"))
     };
-    let searched =
-        if report.damage.is_empty() && report.warnings.is_empty() { "in use" } else { "that could be searched" };
+    let searched = if report.damage.is_empty() && report.is_complete { "in use" } else { "that could be searched" };
     let lost = if report.leaks.is_empty() && !(report.is_complete && report.damage.is_empty()) {
         "Part of the heap could not be searched. None is lost".to_owned()
     } else if report.leaks.is_empty() {

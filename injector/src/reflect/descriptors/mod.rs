@@ -5,8 +5,8 @@ mod gate;
 mod private_network;
 mod rebuild;
 mod room;
+mod settings;
 mod survey;
-mod time_outs;
 mod twins;
 mod watched;
 
@@ -18,8 +18,8 @@ pub use channel::Channel;
 pub use gate::{Arrival, Gate};
 pub use rebuild::{Originals, Rebuilt, rebuild, reopen, reopen_by_path};
 pub use room::Room;
+pub use settings::Settings;
 pub use survey::{Positions, Survey, targets};
-pub use time_outs::TimeOuts;
 pub use twins::Twin;
 pub use watched::Watched;
 

@@ -94,6 +94,7 @@ pub struct Rebuilt {
     pub twins: Twins,
     /// Those that no longer lead where they did.
     pub cut_off: Vec<(i32, String)>,
+    pub warnings: Vec<String>,
 }
 
 /// The copy has closed all but its shared descriptors, and is in its own network namespace.
@@ -149,7 +150,8 @@ impl Builder<'_> {
         let closes = if descriptor.flags & libc::O_CLOEXEC != 0 { libc::FD_CLOEXEC } else { 0 };
         copy.call("fcntl", libc::SYS_fcntl, &[number, libc::F_SETFD as u64, closes as u64])?;
         if !matches!(descriptor.kind, Kind::Duplicate(_)) {
-            let flags = descriptor.flags & (libc::O_NONBLOCK | libc::O_APPEND);
+            let packets = if matches!(descriptor.kind, Kind::InnerPipe { .. }) { libc::O_DIRECT } else { 0 };
+            let flags = descriptor.flags & (libc::O_NONBLOCK | libc::O_APPEND | packets);
             // One that only names a file has no such flags.
             _ = copy.try_call(libc::SYS_fcntl, &[number, libc::F_SETFL as u64, flags as u64])?;
         }

@@ -1,5 +1,6 @@
 //! Finding out what each descriptor is.
 
+use std::cell::LazyCell;
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
@@ -9,6 +10,7 @@ use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, SpliceFFlags, fcntl, tee};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::socket::{SockType, SockaddrLike, SockaddrStorage, getsockname, getsockopt, sockopt};
 
@@ -29,7 +31,7 @@ pub struct Positions {
     details: HashMap<i32, String>,
     /// The same files, opened before the pause to keep that short.
     views: HashMap<i32, File>,
-    /// What is in each pipe of which it holds both ends.
+    /// What is in each pipe of which it holds both ends, or the only one that is left.
     unread: HashMap<i32, Vec<u8>>,
 }
 
@@ -50,8 +52,9 @@ impl Positions {
                 this.views.extend(view.flatten().map(|view| (number, view)));
             }
         }
-        this.unread =
-            pipes.into_values().filter_map(|[reader, writer]| writer.and(Some((reader?, Vec::new())))).collect();
+        let inner =
+            |[reader, writer]: [Option<i32>; 2]| reader.filter(|&it| writer.is_some() || has_no_writer(process, it));
+        this.unread = pipes.into_values().filter_map(inner).map(|reader| (reader, Vec::new())).collect();
         this
     }
 
@@ -92,11 +95,20 @@ pub fn details(process: &Process, number: i32) -> String {
     String::from_utf8_lossy(&process.read(&format!("fdinfo/{number}")).unwrap_or_default()).into_owned()
 }
 
+fn open_pipe(process: &Process, number: i32) -> Option<File> {
+    target(process, number).filter(|(_, target)| target.starts_with(b"pipe:"))?;
+    File::options().read(true).custom_flags(libc::O_NONBLOCK).open(process.path(&format!("fd/{number}"))).ok()
+}
+
+fn has_no_writer(process: &Process, number: i32) -> bool {
+    let has_hung_up =
+        |pipe: File| poll(&mut [PollFd::new(pipe.as_fd(), PollFlags::empty())], PollTimeout::ZERO) == Ok(1);
+    open_pipe(process, number).is_some_and(has_hung_up)
+}
+
 /// Copies a pipe's contents without taking them.
 fn peek(process: &Process, number: i32) -> Option<Vec<u8>> {
-    target(process, number).filter(|(_, target)| target.starts_with(b"pipe:"))?;
-    let pipe =
-        File::options().read(true).custom_flags(libc::O_NONBLOCK).open(process.path(&format!("fd/{number}"))).ok()?;
+    let pipe = open_pipe(process, number)?;
     let ((mut reader, writer), mut bytes) = (io::pipe().ok()?, Vec::new());
     _ = fcntl(&writer, FcntlArg::F_SETPIPE_SZ(fcntl(&pipe, FcntlArg::F_GETPIPE_SZ).ok()?));
     tee(&pipe, &writer, usize::MAX >> 1, SpliceFFlags::SPLICE_F_NONBLOCK).ok()?;
@@ -228,7 +240,9 @@ fn find_inner_pipes(all: &mut [Descriptor], positions: &Positions) {
     let unread: HashMap<_, _> =
         all.iter().filter_map(|it| Some((it.inode, positions.unread.get(&it.number)?))).collect();
     for descriptor in all.iter_mut().filter(|it| is_pipe(it) && it.kind == Kind::Outside) {
-        if read.contains(&descriptor.inode) && written.contains(&descriptor.inode) {
+        if read.contains(&descriptor.inode)
+            && (written.contains(&descriptor.inode) || unread.contains_key(&descriptor.inode))
+        {
             descriptor.kind =
                 Kind::InnerPipe { unread: unread.get(&descriptor.inode).map(|it| it.to_vec()).unwrap_or_default() };
         }
@@ -237,6 +251,16 @@ fn find_inner_pipes(all: &mut [Descriptor], positions: &Positions) {
 
 fn find_inner_sockets(all: &mut [Descriptor], process: &Process, candidates: &HashSet<u64>) {
     let (mut sockets, namespace) = (Sockets::default(), Sockets::namespace_of(process.thread));
+    // Only this list tells streams from sequences of packets.
+    let with_packets = LazyCell::new(|| {
+        let inode = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
+            [_, _, _, _, "0005", _, inode, ..] => inode.parse::<u64>().ok(),
+            _ => None,
+        };
+        HashSet::<u64>::from_iter(
+            String::from_utf8_lossy(&process.read("net/unix").unwrap_or_default()).lines().filter_map(inode),
+        )
+    });
     for descriptor in
         all.iter_mut().filter(|it| candidates.len() > 1 && it.kind == Kind::Outside && candidates.contains(&it.inode))
     {
@@ -245,7 +269,8 @@ fn find_inner_sockets(all: &mut [Descriptor], process: &Process, candidates: &Ha
             && descriptor.target.starts_with(b"socket:")
             && candidates.contains(&peer)
         {
-            descriptor.kind = Kind::InnerSocket { peer, is_stream: protocol == Protocol::UnixStream };
+            let is_stream = protocol == Protocol::UnixStream && !with_packets.contains(&peer);
+            descriptor.kind = Kind::InnerSocket { peer, is_stream };
         }
     }
 }

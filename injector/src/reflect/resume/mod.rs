@@ -18,7 +18,6 @@ use super::descriptors::{self, Originals};
 use super::headroom::Headroom;
 use super::inheritance::Inheritance;
 use super::isolation::namespaces;
-use super::marks::Marks;
 use super::puppet::{self, Puppet, WORKSPACE_SIZE, lonely_place};
 use super::running::{self, Plan, Running};
 use super::state::{Backing, Continuation, Region, State};
@@ -44,7 +43,9 @@ pub struct Loading {
 pub fn prepare(mut state: State, inheritance: Option<Inheritance>) -> Result<(ProcessId, OwnedFd, Loading)> {
     kernel::yield_precedence();
     let continuation = check(&mut state, inheritance.as_ref())?;
-    let mut warnings = Vec::new();
+    let lack = "a dump this old lacks guard pages, madvise marks, sockets' time-outs, the umask and most limits, so the \
+        copy has none of the original's";
+    let mut warnings = Vec::from_iter(inheritance.is_none().then(|| lack.to_owned()));
     let files = descriptors::reopen_by_path(&state, inheritance.as_ref(), &mut warnings)?;
     processor::check(&continuation.processor)?;
     let vessel = spawn()?;
@@ -183,14 +184,11 @@ impl Loading {
                 return Err(error).context("without a time namespace, its monotonic clock would go back");
             }
         }
-        let none = Marks::default();
-        let marks = self.inheritance.as_ref().map_or(&none, |inheritance| &inheritance.marks);
-        let time_outs = &Default::default();
+        let none = Inheritance::default();
         let plan = Plan {
             state: &self.state,
             continuation: &self.continuation,
-            marks,
-            time_outs,
+            inheritance: self.inheritance.as_ref().unwrap_or(&none),
             options,
             capabilities: [0; 3],
         };

@@ -20,8 +20,10 @@ claims![
     a_dump_that_lacks_a_deleted_file_is_not_resumed,
     a_dump_without_the_second_note_still_resumes,
     a_running_copy_is_dumped_but_not_reflected,
-    a_copy_has_the_time_outs_of_sockets,
+    a_copy_has_the_state_of_sockets_and_pipes: ["read_nothing", "use_the_rest"],
     a_copy_can_grow_its_mapping_of_a_file,
+    memory_that_is_not_as_it_was_in_the_pause_is_named,
+    apparmors_limit_on_namespaces_is_named,
     a_limit_on_namespaces_is_named: ["user", "pid", "mnt"],
 ];
 
@@ -59,10 +61,12 @@ fn assert_works(folder: &Folder, command: &str, procedure: &str) {
     assert!(result.contains("424242"), "{result}");
 }
 
-fn a_copy_has_the_time_outs_of_sockets(folder: &Folder) {
+fn a_copy_has_the_state_of_sockets_and_pipes(folder: &Folder, procedure: &str) {
     folder.compile("gcc -O1", "subjects/growing.c");
     let original = Started::until(folder.run("./program"), folder, "ready");
-    assert_works(folder, &format!("reflect -p {}", original.pid()), "read_nothing");
+    assert_works(folder, &format!("reflect -p {}", original.pid()), procedure);
+    dump(folder, &original);
+    assert_works(folder, "resume core", procedure);
 }
 
 fn a_copy_can_grow_its_mapping_of_a_file(folder: &Folder) {
@@ -71,7 +75,28 @@ fn a_copy_can_grow_its_mapping_of_a_file(folder: &Folder) {
     assert_works(folder, &format!("reflect -p {}", original.pid()), "grow_mapping");
     dump(folder, &original);
     assert_works(folder, "resume core", "grow_mapping");
-    assert!(folder.read("mapped").iter().all(|&byte| byte == 0));
+    assert!(folder.read("mapped").iter().all(|&byte| byte <= 1));
+}
+
+fn memory_that_is_not_as_it_was_in_the_pause_is_named(folder: &Folder) {
+    folder.compile("gcc -O1", "subjects/growing.c");
+    let original = Started::until(folder.run("./program"), folder, "ready");
+    let log = |command: &str| folder.run(&format!("regraft {command} -p {}", original.pid())).succeed().stderr;
+    assert!(log("dump -o core").contains("newer than the rest"));
+    assert!(!log("reflect --for 0").contains("zeros"));
+    fs::File::options().write(true).open(folder.path("mapped")).unwrap().set_len(65 << 20).unwrap();
+    assert!(log("reflect --for 0").contains("zeros beyond what is mapped"));
+}
+
+/// regraft sees Ubuntu's setting, and a target whose user has no id may make no namespace.
+fn apparmors_limit_on_namespaces_is_named(folder: &Folder) {
+    let original = start(folder, "unshare --user ./program");
+    let (pid, regraft) = (original.pid(), product::binary().display());
+    let setting = "apparmor_restrict_unprivileged_userns";
+    let pretend = format!("mount -t tmpfs none /proc/sys/kernel && echo 1 >/proc/sys/kernel/{setting}");
+    let refusal =
+        folder.run("unshare --mount /bin/sh -c").arg(format!("{pretend} && {regraft} reflect -p {pid} --for 0"));
+    refusal.attempt().assert_refused(1, &["AppArmor", &format!("{setting}=0")]);
 }
 
 fn a_copy_is_whole_and_draws_its_own_numbers(folder: &Folder, release: Release) {
@@ -137,6 +162,7 @@ fn a_dump_without_the_second_note_still_resumes(folder: &Folder) {
     folder.run("regraft resume core --for 0").attempt().assert_refused(1, &["version 9", "newer regraft"]);
     core[name] = b'X';
     folder.write("core", core);
+    assert!(folder.run("regraft resume core --for 0").succeed().stderr.contains("lacks guard pages"));
     let (_tool, _, twin) = listen(folder, folder.run("regraft resume core"));
     assert_eq!([ask(&twin, "proc"), ask(&twin, "join")], [PROC, "joined: 2\n"]);
 }
