@@ -64,11 +64,15 @@ impl Watched {
     }
 
     fn wait_status(&self) -> Option<i32> {
-        let zombie = Stat::of(self.id.pid).ok().filter(|stat| stat.started() == self.id.started);
-        if self.is_child {
-            // SAFETY: the status may be null.
-            unsafe { libc::waitpid(self.id.pid, std::ptr::null_mut(), libc::__WALL) };
+        let mut status = 0;
+        // SAFETY: the call writes one integer.
+        if self.is_child && unsafe { libc::waitpid(self.id.pid, &raw mut status, libc::__WALL) } == self.id.pid {
+            return Some(status);
         }
+        // One that we may not trace, such as a set-uid program, always shows 0.
+        let link = std::fs::read_link(format!("/proc/{}/exe", self.id.pid));
+        let may_ask = !link.is_err_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied);
+        let zombie = Stat::of(self.id.pid).ok().filter(|stat| may_ask && stat.started() == self.id.started);
         zombie.map(|stat| stat.number(52) as i32).or_else(|| {
             let mut information = [0u32; 16];
             information[0] = INFO_EXIT;

@@ -48,6 +48,16 @@ impl System {
         }
     }
 
+    /// For the last request, if the far side may not know it. The system is of no use afterwards.
+    pub fn ask_last<R: Streaming + Listed>(&self, request: R) -> Result<R::Reply> {
+        if let Place::Far(link) = &mut *self.place() {
+            link.send(&request)?;
+            link.end_requests();
+            return link.receive(&mut |_| Ok(()));
+        }
+        self.ask(request)
+    }
+
     /// Asks for all in one round trip.
     pub fn ask_all<R: Streaming + Listed>(&self, requests: impl IntoIterator<Item = R>) -> Vec<Result<R::Reply>> {
         let requests = requests.into_iter();

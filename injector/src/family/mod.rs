@@ -6,7 +6,7 @@
 mod debuggers;
 mod loader;
 mod pipes;
-mod privileges;
+pub mod privileges;
 mod spawn;
 
 use std::collections::BTreeSet;
@@ -76,7 +76,7 @@ impl Unfollowed {
 pub fn program_names(thread: Pid) -> Result<Vec<String>> {
     let line = std::fs::read(format!("/proc/{thread}/cmdline"))?;
     let first = String::from_utf8_lossy(line.split(|&byte| byte == 0).next().unwrap_or_default());
-    let paths = [std::fs::read_link(format!("/proc/{thread}/exe"))?, PathBuf::from(&*first)];
+    let paths = [std::fs::read_link(format!("/proc/{thread}/exe")).unwrap_or_default(), PathBuf::from(&*first)];
     Ok(paths.iter().filter_map(|path| Some(path.file_name()?.to_string_lossy().into_owned())).collect())
 }
 
@@ -107,9 +107,10 @@ impl Family {
         let pipes = has_started.recv().map_err(|_| Error::gone())??;
         let first = arrivals.recv().map_err(|_| match unfollowed.all()[..] {
             [(_, Reason::Is32Bit)] => Error::new(ErrorKind::Gone, "it is a 32-bit program, which cannot be patched"),
-            [(_, Reason::Privileged)] => {
-                Error::new(ErrorKind::Gone, "it would lose its set-uid or other privileges; run regraft as root")
-            }
+            [(_, Reason::Privileged)] => Error::new(
+                ErrorKind::Gone,
+                "it cannot be read, or would lose its set-uid or other privileges; run regraft as root",
+            ),
             _ => Error::gone(),
         })?;
         Ok((Self { unfollowed, arrivals, pipes, follows }, first))
@@ -146,15 +147,15 @@ fn follow(root: Tracee, arrivals: &Sender<Arrival>, goes_on: &AtomicBool, unfoll
             return root.reap();
         } else if unfit == Some(Reason::Is32Bit) {
             unfollowed.add(thread.0, Reason::Is32Bit);
+        } else if let Some(reason) = unfit {
+            unfollowed.add(thread.0, privileges::start_again(thread).map_or(Reason::DeprivedOfPrivileges, |()| reason));
+            _ = thread.detach(0);
+            continue;
         } else if let Some(moment) = moment {
             has_begun = true;
             _ = thread.interrupt().and_then(|()| thread.resume(0));
             let Ok(held) = Stopping::in_call(thread, None).wait() else { continue };
-            if let Some(reason) = unfit {
-                unfollowed
-                    .add(thread.0, privileges::start_again(&held).map_or(Reason::DeprivedOfPrivileges, |()| reason));
-                _ = thread.detach(0);
-            } else if !hold(held, arrivals, moment, goes_on, &mut debuggers) {
+            if !hold(held, arrivals, moment, goes_on, &mut debuggers) {
                 return;
             }
             continue;
@@ -174,10 +175,10 @@ fn follow(root: Tracee, arrivals: &Sender<Arrival>, goes_on: &AtomicBool, unfoll
 
 /// For a thread that has just started a program.
 fn why_unfit(thread: Tracee) -> Option<Reason> {
-    if thread.registers().is_err_and(|error| error.kind != ErrorKind::Gone) {
-        return Some(Reason::Is32Bit);
+    if privileges::were_withheld(thread.0) {
+        return Some(Reason::Privileged);
     }
-    privileges::were_withheld(thread.0).then_some(Reason::Privileged)
+    thread.registers().is_err_and(|error| error.kind != ErrorKind::Gone).then_some(Reason::Is32Bit)
 }
 
 /// Says whether following goes on.

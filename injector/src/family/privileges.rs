@@ -2,21 +2,28 @@
 //! go and started again, before its first instruction.
 
 use std::ffi::{CString, OsStr};
-use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
+use std::{fs, io};
 
 use nix::sys::statvfs::{FsFlags, statvfs};
 
 use crate::ProcessAddress;
 use crate::error::{Error, ErrorKind, Result};
 use crate::process::{Pid, Process, Status};
-use crate::trace::Stopped;
+use crate::trace::Tracee;
 
-/// Whether a process that has just started a program lacks an id or the capabilities that its file grants.
+/// Whether a process that has just started a program lacks an id or the capabilities that its file grants. If we may
+/// not read the file, the kernel hides which one it is, so it may.
 pub fn were_withheld(pid: Pid) -> bool {
     let path = format!("/proc/{pid}/exe");
-    let (Ok(file), Ok(status)) = (fs::metadata(&path), Status::of(pid)) else { return false };
+    let Some(status) = Status::of(pid).ok().filter(|status| status.number("NoNewPrivs") != Some(1)) else {
+        return false;
+    };
+    let file = match fs::metadata(&path) {
+        Ok(file) => file,
+        Err(error) => return error.kind() == io::ErrorKind::PermissionDenied,
+    };
     let lacks = |bits: u32, key, id: u32| {
         let effective = status.text(key).and_then(|ids| ids.split_whitespace().nth(1)?.parse::<u32>().ok());
         file.mode() & bits == bits && effective.is_some_and(|effective| effective != id)
@@ -24,9 +31,7 @@ pub fn were_withheld(pid: Pid) -> bool {
     let is_lacking = lacks(libc::S_ISUID, "Uid", file.uid())
         || lacks(libc::S_ISGID | libc::S_IXGRP, "Gid", file.gid())
         || (status.bits("CapPrm") == 0 && file_capabilities(&path) & status.bits("CapBnd") != 0);
-    is_lacking
-        && status.number("NoNewPrivs") != Some(1)
-        && statvfs(&*path).is_ok_and(|mount| !mount.flags().contains(FsFlags::ST_NOSUID))
+    is_lacking && statvfs(&*path).is_ok_and(|mount| !mount.flags().contains(FsFlags::ST_NOSUID))
 }
 
 /// The permitted ones. The attribute has a version, and then the permitted and the inheritable set in two halves.
@@ -37,23 +42,57 @@ fn file_capabilities(path: &str) -> u64 {
     u64::from(u32::from_le(words[3])) << 32 | u64::from(u32::from_le(words[1]))
 }
 
-/// Has a process make its `execve` again when it goes on. Its stack has all the arguments.
-pub fn start_again(thread: &Stopped) -> Result<()> {
-    let process = Process::open(thread.tracee.0)?;
-    let (memory, stack) = (process.memory()?, thread.registers.stack_pointer());
-    let name = ProcessAddress(process.auxiliary(libc::AT_EXECFN)?.unwrap_or(0));
-    let mut bytes = [0; libc::PATH_MAX as usize];
-    memory.read_some(name, &mut bytes);
-    let path = bytes.split(|&byte| byte == 0).next().unwrap_or_default();
-    let base = process.path(if path.starts_with(b"/") { "root" } else { "cwd" });
-    let identity = |path| fs::metadata(path).map(|file| (file.dev(), file.ino()));
-    // The name may be that of a script, or of a descriptor that has been closed.
-    let relative = OsStr::from_bytes(path.strip_prefix(b"/").unwrap_or(path));
-    if identity(base.join(relative))? != identity(process.path("exe"))? {
-        return Err(Error::new(ErrorKind::Changed, "its name no longer leads to its program"));
+/// Has a process that has stopped after its `execve` make that again when it goes on. Its stack has all the arguments.
+pub fn start_again(thread: Tracee) -> Result<()> {
+    let lost = || Error::new(ErrorKind::Changed, "no name leads to its program");
+    let (process, size) = (Process::open(thread.0)?, if thread.registers().is_ok() { 8 } else { 4 });
+    let (memory, call) = (process.memory()?, String::from_utf8_lossy(&process.read("syscall")?).into_owned());
+    let mut registers = call.split_whitespace().rev().map(|it| u64::from_str_radix(it.strip_prefix("0x")?, 16).ok());
+    let (entry, stack) = registers.next().flatten().zip(registers.next().flatten()).ok_or_else(lost)?;
+    let number = |bytes: &[u8]| bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
+    let slot = |index: u64| stack + size * index;
+    let word = |index| memory.bytes(ProcessAddress(slot(index)), size).map(|bytes| number(&bytes));
+    let text = |address| {
+        let mut bytes = [0; libc::PATH_MAX as usize];
+        memory.read_some(ProcessAddress(address), &mut bytes);
+        bytes.split(|&byte| byte == 0).next().unwrap_or_default().to_vec()
+    };
+    let identity = |path| fs::metadata(path).map(|file| (file.dev(), file.ino())).ok();
+    let is_program = |path: &[u8]| {
+        let base = process.path(if path.starts_with(b"/") { "root" } else { "cwd" });
+        identity(base.join(OsStr::from_bytes(path.strip_prefix(b"/").unwrap_or(path)))) == identity(process.path("exe"))
+    };
+    let vector = Vec::from_iter(process.read("auxv")?.chunks(size as usize).map(number));
+    let mut name = vector.as_chunks().0.iter().find(|[key, _]| *key == libc::AT_EXECFN).ok_or_else(lost)?[1];
+    let (path, count, mut first) = (text(name), word(0)?, 1);
+    let is_descriptor = path.starts_with(b"/dev/fd/") || path.starts_with(b"/proc/self/");
+    if is_descriptor || !is_program(&path) {
+        // The kernel has put a script's interpreters before its name, and will again. A descriptor may be closed by now.
+        match (2..=count).find(|&index| !is_descriptor && word(index).is_ok_and(|word| text(word) == path)) {
+            Some(script) => first = script,
+            None => {
+                let own = fs::read_link(process.path("exe"))?;
+                let own = Some(own.as_os_str().as_bytes()).filter(|own| is_program(own)).ok_or_else(lost)?;
+                name = stack - own.len() as u64 - 1;
+                memory.write(ProcessAddress(name), &[own, &[0]].concat())?;
+            }
+        }
     }
-    let (arguments, environment) = (stack + 8, stack + 8 * (memory.word(stack)? + 2));
-    memory.write(thread.registers.program_counter(), &execute([name.0, arguments.0, environment.0]))
+    let arguments = [name, slot(first), slot(count + 2)];
+    memory.write(ProcessAddress(entry), &if size == 8 { execute(arguments) } else { execute_32_bit(arguments)? })
+}
+
+fn execute_32_bit(arguments: [u64; 3]) -> Result<Vec<u8>> {
+    if !cfg!(target_arch = "x86_64") {
+        return Err(Error::new(ErrorKind::Other, "it is a 32-bit program"));
+    }
+    // mov ebx; mov ecx; mov edx
+    let load = |(opcode, value): (u8, u64)| [opcode].into_iter().chain((value as u32).to_le_bytes());
+    let calls = [
+        0xb8, 11, 0, 0, 0, 0xcd, 0x80, // mov eax, execve; int 0x80
+        0xbb, 126, 0, 0, 0, 0xb8, 252, 0, 0, 0, 0xcd, 0x80, // mov ebx, 126; mov eax, exit_group; int 0x80
+    ];
+    Ok([0xbb, 0xb9, 0xba].into_iter().zip(arguments).flat_map(load).chain(calls).collect())
 }
 
 /// Code that calls `execve`, and exits with 126 if that fails.

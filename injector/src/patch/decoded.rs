@@ -1,37 +1,43 @@
 //! Decoding a record once for all the processes that have it. Theirs differ only in the bias.
 
+use std::cell::RefCell;
 use std::ops::Deref;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use regraft_ir::patch::Patch;
 
-/// The latest record without its bias, and what it says.
-static LATEST: Mutex<Option<(Vec<u8>, Patch)>> = Mutex::new(None);
+use super::pages::Rewrites;
 
-/// It becomes the latest when it is dropped.
+/// The latest record without its bias, what it says, and what it has made of pages.
+type Latest = Option<(Vec<u8>, Patch, Rewrites)>;
+
+/// It becomes the latest when it is dropped, unless that is larger: a gate or a deposit must not push a program out.
 pub struct Decoded {
     rest: Vec<u8>,
     patch: Patch,
+    pub(super) rewrites: RefCell<Rewrites>,
 }
 
 impl Decoded {
     /// `None` if the record is damaged.
     pub fn of(record: &[u8]) -> Option<Self> {
         let (bias, rest) = Patch::split_bias(record)?;
-        Some(match replace_latest(None).filter(|(other, _)| other == rest) {
-            Some((rest, patch)) => Self { rest, patch: Patch { bias, ..patch } },
-            None => Self { rest: rest.to_vec(), patch: Patch::decode(record)? },
+        let known = latest().take_if(|(other, ..)| other == rest);
+        Some(match known {
+            Some((rest, patch, rewrites)) => Self { rest, patch: Patch { bias, ..patch }, rewrites: rewrites.into() },
+            None => Self { rest: rest.to_vec(), patch: Patch::decode(record)?, rewrites: RefCell::default() },
         })
     }
 
     /// Frees the latest, which may take tens of megabytes.
     pub fn forget() {
-        replace_latest(None);
+        *latest() = None;
     }
 }
 
-fn replace_latest(new: Option<(Vec<u8>, Patch)>) -> Option<(Vec<u8>, Patch)> {
-    std::mem::replace(&mut LATEST.lock().unwrap_or_else(PoisonError::into_inner), new)
+fn latest() -> MutexGuard<'static, Latest> {
+    static LATEST: Mutex<Latest> = Mutex::new(None);
+    LATEST.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Deref for Decoded {
@@ -44,6 +50,9 @@ impl Deref for Decoded {
 
 impl Drop for Decoded {
     fn drop(&mut self) {
-        replace_latest(Some((std::mem::take(&mut self.rest), std::mem::take(&mut self.patch))));
+        let mut latest = latest();
+        if latest.as_ref().is_none_or(|(other, ..)| other.len() <= self.rest.len()) {
+            *latest = Some((std::mem::take(&mut self.rest), std::mem::take(&mut self.patch), self.rewrites.take()));
+        }
     }
 }

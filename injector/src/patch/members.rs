@@ -12,10 +12,11 @@ use crate::{Mapping, ProcessAddress};
 
 /// The name of a copy that is only read.
 pub const HELD_COPY: &str = "regraft-held";
+/// The names of a copy, or of a copy's keeper, that never runs the program's code.
+pub const IDLE_COPIES: [&str; 2] = [HELD_COPY, "regraft-keeper"];
 
-/// Whether it is a copy, or a copy's keeper, that never runs the program's code.
 pub fn is_idle_copy(stat: &Stat) -> bool {
-    [HELD_COPY, "regraft-keeper"].contains(&&*stat.name)
+    IDLE_COPIES.contains(&&*stat.name)
 }
 
 /// A process's memory, and its mappings of a moment ago.

@@ -9,6 +9,7 @@ mod decoded;
 pub mod deposit;
 pub mod gate;
 mod label;
+mod lineage;
 pub mod members;
 mod mover;
 pub mod nursery;

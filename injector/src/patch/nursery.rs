@@ -2,17 +2,20 @@
 //!
 //! A crash that probes cause comes soon after the fork, and only a descriptor that was opened in time says how a reaped
 //! process ended. So a thread looks at each id that the kernel gives out, which costs far less than a survey.
+//! Where the kernel sends [events](Lineage), it reads those instead.
 
 use std::collections::HashMap;
 use std::fs::File;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use super::lineage::Lineage;
 use super::members::is_idle_copy;
 use super::sharers::{MOST_NEW_IDS, latest_id};
 use super::{FamilyId, Region};
 use crate::ending::Watched;
 use crate::process::{Ending, Pid, Process, ProcessId, Stat};
+use crate::trace::patiently;
 
 /// A child may well end of any other signal.
 pub const CRASHES: [i32; 7] =
@@ -21,9 +24,11 @@ pub const CRASHES: [i32; 7] =
 const SHORTEST_REST: Duration = Duration::from_millis(1);
 /// For each process that was looked at, so that a busy machine does not cost us a core.
 const REST: Duration = Duration::from_micros(200);
+/// How long the news of an end is waited for.
+const LONGEST_DELAY: Duration = Duration::from_millis(100);
 /// Each takes a descriptor.
 const MOST_CHILDREN: usize = 128;
-const MOST_DEATHS: usize = 128;
+pub(super) const MOST_DEATHS: usize = 128;
 
 /// Its thread ends when it is dropped.
 #[derive(Default)]
@@ -31,13 +36,14 @@ pub struct Nursery(Option<Arc<Mutex<Ward>>>);
 
 #[derive(Default)]
 struct Ward {
+    lineage: Option<Lineage>,
     load: Option<File>,
     latest: Option<Pid>,
     /// An id is given out a moment before its process can be seen, so these get a second look.
     unseen: Vec<Pid>,
     members: HashMap<Pid, FamilyId>,
     children: HashMap<Pid, Child>,
-    deaths: Vec<(FamilyId, ProcessId, i32)>,
+    deaths: Vec<(FamilyId, Pid, i32)>,
 }
 
 struct Child {
@@ -51,8 +57,8 @@ impl Nursery {
     pub fn watch(&mut self, family: FamilyId, members: &[ProcessId]) {
         let ward = self.0.get_or_insert_with(|| {
             let load = File::open("/proc/loadavg").ok();
-            let ward =
-                Arc::new(Mutex::new(Ward { latest: load.as_ref().and_then(latest_id), load, ..Ward::default() }));
+            let (latest, lineage) = (load.as_ref().and_then(latest_id), Lineage::open());
+            let ward = Arc::new(Mutex::new(Ward { lineage, latest, load, ..Ward::default() }));
             let weak = Arc::downgrade(&ward);
             _ = std::thread::Builder::new().spawn(move || {
                 while let Some(looks) = weak.upgrade().map(|ward| lock(&ward).look()) {
@@ -61,7 +67,21 @@ impl Nursery {
             });
             ward
         });
-        lock(ward).members.extend(members.iter().map(|member| (member.pid, family)));
+        let mut ward = lock(ward);
+        ward.look();
+        ward.add_members(family, members);
+    }
+
+    /// How a member ended, for a kernel that keeps no status.
+    pub fn ending(&self, pid: Pid) -> Option<Ending> {
+        self.catch_up()?.lineage.as_ref()?.endings.get(&pid).copied()
+    }
+
+    fn catch_up(&self) -> Option<MutexGuard<'_, Ward>> {
+        let mut ward = self.0.as_deref().map(lock)?;
+        ward.look();
+        patiently(LONGEST_DELAY, || ward.lineage.as_mut().is_none_or(Lineage::is_up_to_date).then_some(()));
+        Some(ward)
     }
 
     /// A survey that began at `began` has found these. Their ends are no longer our matter.
@@ -69,18 +89,17 @@ impl Nursery {
         let Some(mut ward) = self.0.as_deref().map(lock) else { return };
         ward.look();
         ward.members.retain(|_, other| *other != family);
-        ward.members.extend(members.iter().map(|member| (member.pid, family)));
+        ward.add_members(family, members);
         ward.children.retain(|_, it| it.family != family || (it.found > began && !members.contains(&it.id)));
-        ward.deaths.retain(|(_, id, _)| !members.contains(id));
+        ward.deaths().retain(|death| members.iter().all(|member| member.pid != death.1));
     }
 
     /// Ends the watch over a family. Gives each child that a fault or an abort ended, with the signal.
-    pub fn take_deaths(&self, family: FamilyId) -> Vec<(ProcessId, i32)> {
-        let Some(mut ward) = self.0.as_deref().map(lock) else { return Vec::new() };
-        ward.look();
+    pub fn take_deaths(&self, family: FamilyId) -> Vec<(Pid, i32)> {
+        let Some(mut ward) = self.catch_up() else { return Vec::new() };
         ward.members.retain(|_, other| *other != family);
         ward.children.retain(|_, child| child.family != family);
-        ward.deaths.extract_if(.., |death| death.0 == family).map(|(_, id, signal)| (id, signal)).collect()
+        ward.deaths().extract_if(.., |death| death.0 == family).map(|(_, id, signal)| (id, signal)).collect()
     }
 }
 
@@ -89,8 +108,22 @@ fn lock(ward: &Mutex<Ward>) -> MutexGuard<'_, Ward> {
 }
 
 impl Ward {
+    fn add_members(&mut self, family: FamilyId, members: &[ProcessId]) {
+        let pids = || members.iter().map(|member| member.pid);
+        self.members.extend(pids().map(|pid| (pid, family)));
+        self.lineage.iter_mut().for_each(|lineage| lineage.add_members(family, pids()));
+    }
+
+    fn deaths(&mut self) -> &mut Vec<(FamilyId, Pid, i32)> {
+        self.lineage.as_mut().map_or(&mut self.deaths, |lineage| &mut lineage.deaths)
+    }
+
     /// Gives the number of processes that it has looked at.
     fn look(&mut self) -> usize {
+        if let Some(lineage) = &mut self.lineage {
+            lineage.listen();
+            return 0;
+        }
         let now = self.load.as_ref().and_then(latest_id);
         let (before, now) = std::mem::replace(&mut self.latest, now).zip(now).unwrap_or_default();
         // The ids may have wrapped.
@@ -106,7 +139,7 @@ impl Ward {
             }
             match ending {
                 Some(Ending::Killed(signal)) if CRASHES.contains(&signal) && self.deaths.len() < MOST_DEATHS => {
-                    self.deaths.push((child.family, child.id, signal))
+                    self.deaths.push((child.family, pid, signal))
                 }
                 _ => {}
             }

@@ -1,48 +1,66 @@
 //! Writing edits a page at a time, and finding the pages that someone has written.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use regraft_ir::patch::{self, ATOMIC_SIZE, Edit, Patch, STAGES, Stage};
+use regraft_ir::Address;
+use regraft_ir::patch::{self, ATOMIC_SIZE, Edit, STAGES, Stage};
 
+use super::Decoded;
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::Memory;
 use crate::process::{Process, page_size};
 use crate::{Mapping, ProcessAddress};
 
+/// The bytes before and after each write, by where it starts. The next process, and the undoing, mostly find the same
+/// bytes, and then need not look at each edit.
+pub type Rewrites = HashMap<Address, [Vec<u8>; 2]>;
+
 /// A patch's edits, grouped into the writes that make them, in order.
 pub struct Writes<'a> {
     bias: u64,
     groups: Vec<Vec<&'a Edit>>,
+    rewrites: &'a RefCell<Rewrites>,
 }
 
 impl<'a> Writes<'a> {
-    pub fn new(patch: &'a Patch) -> Self {
+    pub fn new(patch: &'a Decoded) -> Self {
         let mut groups = Vec::new();
         for stage in STAGES {
             let edits: Vec<_> = patch.edits.iter().filter(|edit| edit.stage == stage).collect();
             let is_together = |one: &&Edit, other: &&Edit| one.address.0 / ATOMIC_SIZE == other.address.0 / ATOMIC_SIZE;
             groups.extend(edits.chunk_by(is_together).map(<[_]>::to_vec));
         }
-        Self { bias: patch.bias, groups }
+        Self { bias: patch.bias, groups, rewrites: &patch.rewrites }
     }
 
     /// Checks the old bytes, and has the kernel copy the pages now and not during the pause.
     pub fn prepare(&self, memory: &Memory) -> Result<()> {
         self.groups.iter().filter(|group| group[0].stage != Stage::Data).try_for_each(|group| {
             let (start, bytes) = self.read(memory, group)?;
-            self.check(group, &bytes)?;
-            memory.write(start, &bytes[..1])
+            let first = bytes[0];
+            self.rewrite(group, bytes, |_| memory.write(start, &[first]))
         })
     }
 
     pub fn apply(&self, memory: &Memory) -> Result<()> {
         self.groups.iter().try_for_each(|group| {
-            let (start, mut bytes) = self.read(memory, group)?;
-            self.check(group, &bytes)?;
-            group.iter().for_each(|edit| bytes[place(group, edit)].copy_from_slice(&edit.new));
-            memory.write(start, &bytes)
+            let (start, bytes) = self.read(memory, group)?;
+            self.rewrite(group, bytes, |new| memory.write(start, new))
         })
+    }
+
+    fn rewrite(&self, group: &[&Edit], found: Vec<u8>, take: impl FnOnce(&[u8]) -> Result<()>) -> Result<()> {
+        let mut rewrites = self.rewrites.borrow_mut();
+        let [old, new] = rewrites.entry(group[0].address).or_default();
+        if *old != found {
+            self.check(group, &found)?;
+            (*new, *old) = (found.clone(), found);
+            group.iter().for_each(|edit| new[place(group, edit)].copy_from_slice(&edit.new));
+        }
+        take(new)
     }
 
     /// Passes over what is not ours: it was never written, was changed since, or was unmapped.
@@ -52,6 +70,12 @@ impl<'a> Writes<'a> {
                 Err(error) if error.kind != ErrorKind::Gone => continue,
                 other => other?,
             };
+            let rewrites = self.rewrites.borrow();
+            let known = rewrites.get(&group[0].address).filter(|_| group[0].stage != Stage::Data);
+            if let Some([old, _]) = known.filter(|[_, new]| *new == found) {
+                memory.write(start, old)?;
+                continue;
+            }
             let mut bytes = found.clone();
             for edit in group {
                 let own = &mut bytes[place(group, edit)];

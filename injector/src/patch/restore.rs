@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::members::{Census, Scope, View};
 use super::revert::{Pages, revert};
-use super::{Shared, State, close_strays, deposit, gate};
+use super::{FamilyId, Shared, State, close_strays, deposit, gate};
 use crate::ProcessAddress;
 use crate::agent::Agent;
 use crate::error::{Error, ErrorKind, Result};
@@ -44,6 +44,7 @@ pub struct Restored {
 pub struct Rescued {
     pub process: ProcessId,
     pub start: ProcessAddress,
+    pub family: FamilyId,
     pub note: Vec<u8>,
     pub was_applied: bool,
     pub shared: Shared,
@@ -174,10 +175,12 @@ impl Visit {
         let patches = scope.patches_in(&view)?;
         // One that cannot be taken out is no reason to leave the others.
         let mut outcome = Ok(());
-        for &(region, _) in patches.iter().rev() {
+        for &(region, label) in patches.iter().rev() {
             let was_applied = region.state == State::Applied;
             self.has_unloaded |= gate::has_seen_unloading(&view.memory, &region);
-            match revert(threads, region, |_: &Memory, patch: &Patch| self.rescue(&view, patch, was_applied)) {
+            match revert(threads, region, |_: &Memory, patch: &Patch| {
+                self.rescue(&view, patch, label.family, was_applied)
+            }) {
                 Ok(undone) => {
                     self.patches += u32::from(was_applied);
                     self.pause += undone.pause;
@@ -195,7 +198,7 @@ impl Visit {
         outcome
     }
 
-    fn rescue(&mut self, view: &View, patch: &Patch, was_applied: bool) -> Result<Pages> {
+    fn rescue(&mut self, view: &View, patch: &Patch, family: FamilyId, was_applied: bool) -> Result<Pages> {
         if !self.rescue.is_wanted {
             return Ok(Pages::MayGo);
         }
@@ -222,7 +225,7 @@ impl Visit {
             };
             self.rescue.taken.insert(inode);
             let (process, note) = (view.process.id, patch.note.clone());
-            self.rescued.push(Rescued { process, start, note, was_applied, shared, inode });
+            self.rescued.push(Rescued { process, start, family, note, was_applied, shared, inode });
         }
         Ok(pages)
     }

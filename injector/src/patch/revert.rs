@@ -81,8 +81,9 @@ pub fn revert(
         outcome.remains = (patch.is_lasting && !outcome.was_unloaded) || mover.has_interrupted(threads, patch.code);
         let unwinder = unwinder.filter(|_| !outcome.remains);
         unwinder.iter().try_for_each(|unwinder| unwinder.remove(&memory, &region))?;
+        let in_old_code = |address| ProcessAddress::of(places.back(address).unwrap_or(address), patch.bias);
         let step = |address| match &unwinder {
-            Some(unwinder) if unwinder.is_being_read_at(ProcessAddress::of(address, patch.bias)) => Step::Wait,
+            Some(unwinder) if unwinder.is_being_read_at(in_old_code(address)) => Step::Wait,
             _ => out_of_new_code(&places, address),
         };
         let mut inside = Vec::new();

@@ -9,7 +9,7 @@ use object::LittleEndian as LE;
 use object::elf::{self, Dyn64, Sym64};
 use object::read::elf::ProgramHeader;
 
-use super::Region;
+use super::{Region, State};
 use crate::component::Headers;
 use crate::error::Result;
 use crate::memory::Memory;
@@ -33,7 +33,9 @@ impl Unwinder {
         };
         let entry =
             mappings.iter().filter(is_libc).find_map(|libc| export(memory, libc.start, b"\0_dl_find_object\0"))?;
-        let (table, offset) = host::jump_through_table(&memory.bytes(entry, 32).ok()?, entry)?;
+        let code = memory.bytes(entry, 32).ok()?;
+        let (table, offset) = host::jump_through_table(&code, entry)
+            .or_else(|| host::jump_through_table(&without_edits(code, entry, memory, &regions), entry))?;
         let first = ProcessAddress(memory.word(table).ok()?) + offset;
         Mapping::at(mappings, ProcessAddress(memory.word(first).ok()?)).filter(|code| code.protection.execute)?;
         let hooks = regions.iter().map(|region| region.hook..region.hook + 256);
@@ -67,6 +69,20 @@ impl Unwinder {
     pub fn is_being_read_at(&self, address: ProcessAddress) -> bool {
         self.readers.iter().any(|code| code.contains(&address))
     }
+}
+
+/// A patch may have moved that very procedure.
+fn without_edits(mut code: Vec<u8>, start: ProcessAddress, memory: &Memory, regions: &[Region]) -> Vec<u8> {
+    for patch in regions.iter().filter(|it| it.state == State::Applied).filter_map(|it| it.patch(memory).ok()) {
+        for edit in &patch.edits {
+            let offsets =
+                (0..).map(|index| (ProcessAddress::of(edit.address, patch.bias) + index).0.wrapping_sub(start.0));
+            for (&old, offset) in edit.old.iter().zip(offsets) {
+                code.get_mut(offset as usize).into_iter().for_each(|byte| *byte = old);
+            }
+        }
+    }
+    code
 }
 
 /// `name` has a zero byte at each end. The symbols lie just before their names, as GNU linkers put them.

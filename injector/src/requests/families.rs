@@ -176,7 +176,7 @@ impl Request for WatchChildren {
 pub struct TakeEarlyDeaths(pub FamilyId);
 
 impl Request for TakeEarlyDeaths {
-    type Reply = Vec<(ProcessId, i32)>;
+    type Reply = Vec<(Pid, i32)>;
 
     fn perform(self, agent: &mut Agent) -> Result<Self::Reply> {
         Ok(agent.state::<Nursery>().take_deaths(self.0))
@@ -235,8 +235,9 @@ pub struct Detach {
 #[derive(Serialize, Deserialize)]
 pub struct Detached {
     pub processes: Vec<Restored>,
-    /// What [`ReadShared`](super::ReadShared) can now give: each patch with its note, and whether its edits were in.
-    pub results: Vec<(PatchId, ByteBuf, bool)>,
+    /// What [`ReadShared`](super::ReadShared) can now give: each patch with its family, its note, and whether its edits
+    /// were in.
+    pub results: Vec<(PatchId, FamilyId, ByteBuf, bool)>,
 }
 
 impl Request for Detach {
@@ -259,10 +260,11 @@ impl Request for Detach {
         for id in descendants.into_iter().filter(|id| permission::other_tracer(id.pid).is_none()) {
             _ = agent.with_threads(id, patch::close_strays);
         }
+        crate::reflect::reap_abandoned(agent, self.process);
         let mut results = Vec::new();
-        for patch::Rescued { process, start, note, was_applied, shared, .. } in rescued {
+        for patch::Rescued { process, start, family, note, was_applied, shared, .. } in rescued {
             agent.state::<Stores>().add(PatchId { process, start }, Some(shared));
-            results.push((PatchId { process, start }, note.into(), was_applied));
+            results.push((PatchId { process, start }, family, note.into(), was_applied));
         }
         Ok(Detached { processes: outcomes, results })
     }
@@ -300,6 +302,25 @@ impl Request for ListPatched {
             regions.iter().any(|region| region.state == State::Applied).then_some(pid)
         };
         Ok(process::numbers_in("/proc")?.into_iter().filter_map(is_patched).collect())
+    }
+}
+
+/// A process that has pages of a family which another agent began. If we may not read the first, that is taken to.
+#[derive(Serialize, Deserialize)]
+pub struct FindHolder {
+    pub family: FamilyId,
+    pub first: ProcessId,
+}
+
+impl Request for FindHolder {
+    type Reply = Option<Pid>;
+
+    fn perform(self, _: &mut Agent) -> Result<Option<Pid>> {
+        let holds = |process| Ok::<_, Error>(View::of(process)?.patches()?.iter().any(|it| it.1.family == self.family));
+        if Process::find(self.first).is_ok_and(|first| holds(first).unwrap_or(true)) {
+            return Ok(Some(self.first.pid));
+        }
+        Ok(process::numbers_in("/proc")?.into_iter().find(|&pid| Process::open(pid).and_then(holds).unwrap_or(false)))
     }
 }
 

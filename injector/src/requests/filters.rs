@@ -81,7 +81,8 @@ impl Request for CheckCalls {
             if status.number("Seccomp").unwrap_or(0) != 0 && !agent.state::<Passed>().0.contains(&key) {
                 let calls = self.calls.all();
                 agent.with_threads(self.process, move |threads| check(threads, Tracee(thread), &calls))?;
-                agent.state::<Passed>().0.insert(key);
+                // Before Linux 5.9 nothing shows that it has gained another.
+                agent.state::<Passed>().0.extend(key.2.is_some().then_some(key));
             }
         }
         Ok(())

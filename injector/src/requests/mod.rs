@@ -130,6 +130,7 @@ list! {
     Detach,
     ListDescendants,
     ListPatched,
+    FindHolder,
     ListUnloaded,
     Discard,
     GateLoader,

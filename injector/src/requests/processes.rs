@@ -11,6 +11,7 @@ use crate::agent::Agent;
 use crate::component::{self, Loaded};
 use crate::ending::Watched;
 use crate::error::{Context, Error, ErrorKind, Result};
+use crate::patch::nursery::Nursery;
 use crate::process::{self, Ending, Pid, Process, ProcessId, Stat, Status};
 use crate::trace::permission;
 use crate::{Mapping, host};
@@ -167,7 +168,10 @@ impl Request for AwaitEnd {
         if agent.held.contains_key(&id) && Process::find(id).is_err() {
             agent.held.remove(&id);
         }
-        Ok(agent.state::<Endings>().watch(id, false).ending(self.limit.min(LONGEST_WAIT)))
+        Ok(match agent.state::<Endings>().watch(id, false).ending(self.limit.min(LONGEST_WAIT)) {
+            Some(Ending::Unknown) => agent.state::<Nursery>().ending(id.pid).or(Some(Ending::Unknown)),
+            other => other,
+        })
     }
 }
 

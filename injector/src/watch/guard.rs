@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use super::bell::{Bell, Rope};
 use super::{Alarm, Wanted};
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
+use crate::family::privileges;
 use crate::process::{Pid, Process, Stat, Status};
 use crate::signals;
 use crate::trace::{
@@ -41,7 +42,8 @@ impl Guard {
     pub fn begin(held: &mut Threads, wanted: Wanted) -> Result<(Self, Rope)> {
         signals::block_all();
         let (process, (bell, rope)) = (held.process, Bell::hang()?);
-        let options = libc::PTRACE_O_TRACECLONE | if wanted.statuses.is_empty() { 0 } else { libc::PTRACE_O_TRACEEXIT };
+        let exits = if wanted.statuses.is_empty() { 0 } else { libc::PTRACE_O_TRACEEXIT };
+        let options = libc::PTRACE_O_TRACECLONE | libc::PTRACE_O_TRACEEXEC | exits;
         let mut seen = HashSet::new();
         for Stopped { tracee, is_in_group_stop, .. } in held.stopped.drain(..) {
             seen.insert(tracee.0);
@@ -68,7 +70,7 @@ impl Guard {
     }
 
     /// Returns when the bell rings, the process ends, or an alarm has been dealt with.
-    pub fn stand(self, alarms: &Sender<(Alarm, Holder)>) {
+    pub fn stand(self, alarms: &Sender<Result<(Alarm, Holder)>>) {
         while let Ok(found) = Tracee::any(true) {
             let Some((thread, stop)) = found else { continue };
             // A thread that cannot be dealt with has been killed, and its end is reported next.
@@ -84,6 +86,15 @@ impl Guard {
                     Some((alarm, caller, all)) => return self.hold(alarm, caller, all, alarms),
                     None => thread.resume(0),
                 },
+                Stop::Event(libc::PTRACE_EVENT_EXEC) if privileges::were_withheld(thread.0) => {
+                    let cause = match privileges::start_again(thread) {
+                        Ok(()) => "it has started a program that needs privileges, and was let go to get them",
+                        Err(_) => "its new program cannot be read or started again, and runs without any privileges",
+                    };
+                    _ = alarms.send(Err(Error::new(ErrorKind::Denied, format!("{cause}; run regraft as root"))));
+                    _ = thread.detach(0);
+                    return;
+                }
                 // `clone` can make processes too.
                 _ if !self.has(thread) => thread.detach(0),
                 Stop::Group => thread.listen(),
@@ -160,7 +171,7 @@ impl Guard {
         threads().filter(|thread| thread.poll().is_some_and(|stop| !matches!(stop, Stop::Ended(_)))).collect()
     }
 
-    fn hold(&self, alarm: Alarm, culprit: Tracee, mut all: Vec<Tracee>, alarms: &Sender<(Alarm, Holder)>) {
+    fn hold(&self, alarm: Alarm, culprit: Tracee, mut all: Vec<Tracee>, alarms: &Sender<Result<(Alarm, Holder)>>) {
         // A request borrows the first thread, and that takes its signal from it.
         all.sort_by_key(|&thread| thread == culprit);
         let mut threads = Threads::none(Process { thread: culprit.0, ..self.process });
@@ -169,7 +180,7 @@ impl Guard {
             threads.stopped.extend(tracee.registers().map(|registers| Stopped::new(tracee, registers)));
         }
         let (holder, jobs) = Holder::new();
-        let sent = alarms.send((alarm.clone(), holder));
+        let sent = alarms.send(Ok((alarm.clone(), holder)));
         if sent.is_ok() {
             jobs.serve(&mut threads);
         }

@@ -43,7 +43,7 @@ struct Post {
     /// Dropping it ends the guard.
     rope: Option<bell::Rope>,
     /// Disconnects when the guard ends.
-    alarms: Receiver<(Alarm, Holder)>,
+    alarms: Receiver<Result<(Alarm, Holder)>>,
     /// The thread of ours that traces.
     tracer: Pid,
 }
@@ -105,7 +105,8 @@ impl Request for AwaitAlarm {
         let Some(mut post) = posts.remove(&self.process) else { return Ok(None) };
         post.rope.take_if(|_| self.dismisses);
         match post.alarms.recv_timeout(if self.dismisses { Duration::MAX } else { self.limit.min(LONGEST_WAIT) }) {
-            Ok((alarm, holder)) => {
+            Ok(outcome) => {
+                let (alarm, holder) = outcome?;
                 agent.held.insert(self.process, holder);
                 return Ok(Some(alarm));
             }

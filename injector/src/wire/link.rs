@@ -82,6 +82,11 @@ impl Link {
         })
     }
 
+    /// The far side still answers what it has been sent, and then ends. So no reply is waited for in vain.
+    pub fn end_requests(&mut self) {
+        self.sender = None;
+    }
+
     pub fn receive<T: DeserializeOwned>(&mut self, sink: Sink<'_>) -> Result<T> {
         self.guarded(|link| {
             link.hear_greeting()?;

@@ -1,5 +1,7 @@
 // A process with descendants of many kinds. It answers each line of input with a line, and all end with its input.
 #include <dlfcn.h>
+#include <execinfo.h>
+#include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <poll.h>
@@ -86,7 +88,7 @@ static void forbid(int call) {
 
 static int count_mappings(void) {
     int lines = 0, byte;
-    FILE *maps = fopen("/proc/self/maps", "r");
+    FILE *maps = fdopen(open("/proc/self/maps", O_RDONLY), "r");
     while ((byte = getc(maps)) > 0) lines += byte == '\n';
     return fclose(maps), lines;
 }
@@ -142,14 +144,17 @@ int main(int count, char **arguments) {
             }
             if (read(ends[0], line, 1) != 1) abort();
             printf("%d\n", child);
-        } else if (IS("crash")) {
-            // With a number, the child starts another program first. It stays a zombie.
+        } else if (IS("crash") || IS("vanish")) {
+            // With a number, the child starts another program first. After a "crash" it stays a zombie.
             int child = fork();
             if (!child) number ? execl("/bin/sh", "sh", "-c", "kill -SEGV $$", NULL) : raise(SIGSEGV);
-            waitid(P_PID, child, &(siginfo_t){0}, WEXITED | WNOWAIT);
+            waitid(P_PID, child, &(siginfo_t){0}, WEXITED | (IS("crash") ? WNOWAIT : 0));
             printf("%d\n", child);
         } else if (IS("load")) {
             kept = dlopen(number ? "./other.so" : "./plugin.so", RTLD_NOW);
+            printf("%p\n", dlsym(kept, "work"));
+        } else if (IS("apart")) {
+            kept = dlmopen(LM_ID_NEWLM, "./plugin.so", RTLD_NOW);
             printf("%p\n", dlsym(kept, "work"));
         } else if (IS("call")) {
             printf("%d\n", ((int (*)(int))dlsym(kept, "work"))(7));
@@ -165,6 +170,8 @@ int main(int count, char **arguments) {
         } else if (IS("exit") || IS("raise")) {
             puts("done");
             IS("exit") ? _exit(0) : (void)raise(number);
+        } else if (IS("unwind")) {
+            printf("%d\n", backtrace((void *[16]){0}, 16));
         } else if (IS("mappings")) {
             printf("%d\n", count_mappings());
         } else {

@@ -65,8 +65,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         let system = system?;
         let processes = system.processes()?;
         // An older regraft on a far machine knows only the list.
-        let patched = system.ask("cannot tell which processes are patched", ListPatched);
-        let patched = patched.inspect_err(|error| console::warn(&error.to_string())).ok();
+        let patched = system.injector().ask_last(ListPatched);
+        let patched =
+            patched.inspect_err(|error| console::warn(&format!("cannot tell which are patched: {error}"))).ok();
         Ok(processes.iter().map(|process| Entry::new(&system, process, patched.as_deref())).collect::<Vec<_>>())
     }));
     match arguments.format {

@@ -6,6 +6,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::live::pending;
+use super::place::Failures;
 use super::{Phases, UsageError, components, console, status};
 use crate::data::folder;
 use crate::data::profile::{Kind, Profile};
@@ -70,7 +72,16 @@ fn parse_percent(text: &str) -> Result<f64, &'static str> {
 }
 
 pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<ExitCode> {
-    let mut recorded = phases.time("read", || gather(arguments))?;
+    let default = [folder::default()];
+    let folders = if arguments.folders.is_empty() { &default[..] } else { &arguments.folders };
+    let mut failures = Failures::default();
+    failures.keep([pending::check(folders)]);
+    let status = failures.keep([report(arguments, folders, phases)]).pop();
+    failures.into_result().map(|()| status.unwrap_or(ExitCode::FAILURE))
+}
+
+fn report(arguments: &Arguments, folders: &[PathBuf], phases: &mut Phases) -> Result<ExitCode> {
+    let mut recorded = phases.time("read", || gather(arguments, folders))?;
     keep_components(&mut recorded, &arguments.component)?;
     phases.run("choose", || keep_chosen(&mut recorded, &arguments.selection))?;
     let share = arguments.fail_under.map(|least| Ok::<_, anyhow::Error>((share_that_ran(&recorded.profile)?, least)));
@@ -84,12 +95,11 @@ pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<ExitCode> {
     Ok(status::of_search(shortfall.is_some()))
 }
 
-fn gather(arguments: &Arguments) -> Result<Recorded> {
-    let default = [folder::default()];
-    if arguments.folders.is_empty() && !default[0].exists() {
-        bail!("there is no {}: name a data folder, or first run `regraft count -- COMMAND`", default[0].display());
+fn gather(arguments: &Arguments, folders: &[PathBuf]) -> Result<Recorded> {
+    if arguments.folders.is_empty() && !folders[0].exists() {
+        bail!("there is no {}: name a data folder, or first run `regraft count -- COMMAND`", folders[0].display());
     }
-    let mut recorded = Recorded::read(if arguments.folders.is_empty() { &default } else { &arguments.folders })?;
+    let mut recorded = Recorded::read(folders)?;
     if !arguments.minus.is_empty() {
         let others = Recorded::read(&arguments.minus)?.profile;
         ensure!(!others.components.is_empty(), UsageError("--minus takes counts and coverage, not traces".into()));

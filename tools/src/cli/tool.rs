@@ -54,13 +54,14 @@ fn report(tool: &Tool<'_>, mut folders: Vec<PathBuf>) -> Result<()> {
     if folders.is_empty() {
         folders.push(folder::default());
     }
-    let mut results = Results::default();
+    let (mut results, is_whole) = (Results::default(), super::live::pending::check(&folders));
     folders.iter().try_for_each(|folder| results.add_folder(folder, Some(&tool.name)))?;
     if results.components().is_empty() {
+        is_whole?;
         let names: Vec<_> = folders.iter().map(|folder| folder.to_string_lossy()).collect();
         bail!("no results of {} in {}: run a program that it wrote", tool.name, names.join(" or "));
     }
-    console::foreign_results(|| tool.show(results))
+    console::foreign_results(|| tool.show(results)).and(is_whole)
 }
 
 /// An id that none of our flags has.

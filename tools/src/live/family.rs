@@ -1,8 +1,10 @@
 //! A process that has been patched, with all that inherit its patches.
 
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use regraft_injector::requests::{FamilyId, KeepFamily, Relative, RestoreFamily, Restored, SurveyFamily};
+use regraft_injector::requests::{FamilyId, KeepFamily, PatchId, Relative, RestoreFamily, Restored, SurveyFamily};
 
 use super::Process;
 use crate::{Error, Result};
@@ -14,11 +16,20 @@ pub(crate) struct Family {
     pub id: FamilyId,
     /// Its patches stay when regraft ends.
     pub is_kept: bool,
+    /// The digest of the note of each patch that it has had.
+    notes: Arc<Mutex<HashMap<PatchId, u64>>>,
 }
 
 impl Family {
     pub fn new(first: &Process, is_kept: bool) -> Self {
-        Self { first: first.clone(), id: FamilyId::new(first.id()), is_kept }
+        Self { first: first.clone(), id: FamilyId::new(first.id()), is_kept, notes: Arc::default() }
+    }
+
+    /// Says whether a patch may go there. Results are known by their place, so each place has one kind for good.
+    pub fn claim(&self, place: PatchId, note: &[u8]) -> bool {
+        let (mut notes, digest) =
+            (self.notes.lock().unwrap_or_else(PoisonError::into_inner), regraft_ir::patch::digest(note));
+        note.is_empty() || *notes.entry(place).or_insert(digest) == digest
     }
 
     /// The processes that have its patches now, each with whether it has unloaded a patched library.

@@ -197,13 +197,15 @@ impl Prepared {
         let (process, bias) = (&site.examination.process, loaded.0.bias);
         let mut latest = self.linked.lock().unwrap_or_else(PoisonError::into_inner);
         let twin = |site: &Site<'_>, extent: &Extent| self.twin(site, loaded, extent).filter(|_| may_reuse);
+        let family = site.family;
+        let claim = |start| family.claim(PatchId { process: process.id(), start }, &self.note);
         if let Some(linked) = latest.as_ref().filter(|_| may_reuse) {
             let (start, size) = (loaded.address_of(linked.record.start), linked.extent.size());
             let twin = twin(site, &linked.extent);
             if twin.is_none() {
                 site.discard_unloaded()?;
             }
-            if twin.map_or_else(|| space::is_free(&site.mappings, start, size), |twin| twin == start) {
+            if twin.map_or_else(|| space::is_free(&site.mappings, start, size), |twin| twin == start) && claim(start) {
                 take(&mut site.mappings, loaded, start, size);
                 return Ok(linked.for_process(options));
             }
@@ -212,9 +214,13 @@ impl Prepared {
             |error| Error::new(ErrorKind::Write, format!("cannot patch {} in {process}: {error}", loaded.name()));
         let unplaced = regraft_writer::patch(self.component(), options).map_err(failure)?;
         let extent = unplaced.extent();
-        let start = match twin(site, &extent) {
-            Some(start) => start,
-            None => site.discard_unloaded().and_then(|()| place(process, &mut site.mappings, loaded, &extent))?,
+        let mut start = twin(site, &extent);
+        let start = loop {
+            match start.filter(|&start| claim(start)) {
+                Some(start) => break start,
+                None => site.discard_unloaded()?,
+            }
+            start = Some(place(process, &mut site.mappings, loaded, &extent)?);
         };
         let patch = unplaced.link(start.in_file(bias)).map_err(failure)?;
         Ok(if site.may_recur { latest.insert(Linked::new(patch, extent)).for_process(options) } else { (patch, None) })

@@ -26,7 +26,7 @@ claims![
     a_family_larger_than_the_limit_on_descriptors_is_restored: ["later", "existing"],
     a_running_tool_says_that_detach_has_its_results,
     watching_calls_leaves_no_page,
-    a_child_that_crashes_at_once_is_a_failure: AGENTS,
+    unwinding_works_after_its_own_look_up_was_probed,
     a_call_of_the_patch_that_a_filter_forbids_is_refused,
     a_filter_that_forbids_unmapping_does_not_keep_the_probes_in,
 ];
@@ -36,11 +36,11 @@ pub(super) fn start(folder: &Folder) -> Service {
     Service::start(folder.run("./program"))
 }
 
-fn beget<const N: usize>(parent: &mut Service, kinds: [&str; N]) -> [u32; N] {
+pub(super) fn beget<const N: usize>(parent: &mut Service, kinds: [&str; N]) -> [u32; N] {
     kinds.map(|kind| parent.ask(kind).parse().unwrap())
 }
 
-fn attach(folder: &Folder, parent: &Service, flags: &str) -> Attached {
+pub(super) fn attach(folder: &Folder, parent: &Service, flags: &str) -> Attached {
     Attached::start(folder.run(&format!("regraft count -p {} {flags}", parent.pid)))
 }
 
@@ -278,15 +278,6 @@ fn a_death_while_patched_is_a_failure(folder: &Folder, agent: Agent) {
     assert_eq!(folder.report().entries("tick"), 10);
 }
 
-fn a_child_that_crashes_at_once_is_a_failure(folder: &Folder, agent: Agent) {
-    let mut parent = start(folder);
-    let tool = Attached::start(agent.regraft(folder, &format!("count -p {}", parent.pid)));
-    let [patched, _another_program] = beget(&mut parent, ["crash", "crash 1"]);
-    let (status, log) = tool.interrupt();
-    let deaths = Vec::from_iter(log.lines().filter(|line| line.contains("died of SIGSEGV")));
-    assert!(status == Some(1) && deaths.len() == 1 && deaths[0].contains(&patched.to_string()), "{log}");
-}
-
 fn a_family_larger_than_the_limit_on_descriptors_is_restored(folder: &Folder, when: &str) {
     let mut parent = start(folder);
     let line = format!(
@@ -318,6 +309,18 @@ fn a_running_tool_says_that_detach_has_its_results(folder: &Folder) {
     let (status, log) = tool.interrupt();
     assert!(status == Some(0) && log.contains("another regraft") && !folder.path("unused").exists(), "{log}");
     assert_eq!(folder.report().entries("tick"), 5);
+}
+
+fn unwinding_works_after_its_own_look_up_was_probed(folder: &Folder) {
+    let mut parent = start(folder);
+    let frames = parent.ask("unwind");
+    let outer = attach(folder, &parent, "--only tick");
+    let inner = attach(folder, &parent, "--component libc.so.6 --only _dl_find_object");
+    for tool in [outer, inner] {
+        tool.stop();
+        assert_eq!(parent.ask("unwind"), frames);
+    }
+    assert!(folder.report().entries("_dl_find_object") > 0);
 }
 
 fn watching_calls_leaves_no_page(folder: &Folder) {

@@ -18,6 +18,9 @@ claims![
     a_32_bit_command_is_refused_before_it_runs: AGENTS,
     leak_sanitizer_works_in_a_followed_command: ["gcc -O1 -fsanitize=address", "gcc -O1 -fsanitize=address -static-libasan"],
     a_set_uid_program_keeps_its_privileges_or_is_refused,
+    a_set_uid_descendant_gets_its_privileges: ["script", "descriptor", "32-bit"],
+    a_descendant_that_may_have_lost_privileges_is_a_failure,
+    a_watched_command_gets_its_privileges,
     a_followed_command_may_trace_its_children,
     a_static_program_throws_from_a_handler: ["g++ -static", "g++ -static-pie -s"],
     faults_that_throw_are_spared_where_the_unwinder_cannot_be_told,
@@ -46,15 +49,48 @@ fn leak_sanitizer_works_in_a_followed_command(folder: &Folder, compiler: &str) {
     assert_eq!(folder.report().entries("main"), 3);
 }
 
-fn a_set_uid_program_keeps_its_privileges_or_is_refused(folder: &Folder) {
+fn make_set_uid_program(folder: &Folder) {
     regraft_tests::claim::require_root();
     let show = r#"int main(int n, char **all) { printf("%d %s %s", geteuid(), all[n - 1], getenv("WORD")); }"#;
     folder.write("show.c", format!("#include <stdio.h>\n#include <stdlib.h>\n#include <unistd.h>\n{show}"));
     folder.run("gcc show.c -o show").succeed();
     folder.set_mode("show", 0o4755);
+}
+
+fn a_set_uid_program_keeps_its_privileges_or_is_refused(folder: &Folder) {
+    make_set_uid_program(folder);
     regraft_as_nobody(folder, "count -- ./show").attempt().assert_refused(125, &["set-uid", "as root"]);
     let outcome = regraft_as_nobody(folder, "count --child other -- env WORD=two ./show one").succeed();
     assert!(outcome.text() == "0 one two" && outcome.stderr.contains("show needs privileges"), "{outcome}");
+}
+
+fn a_set_uid_descendant_gets_its_privileges(folder: &Folder, way: &str) {
+    make_set_uid_program(folder);
+    folder.write_program("script", b"#!./show first\n");
+    folder.write("by.c", r#"int main(int n, char **all, char **e) { fexecve(open("show", 02000000), all, e); }"#);
+    folder.run("gcc -w -std=gnu89 by.c -o descriptor").succeed();
+    // It exits with its effective user id, plus the number of its arguments.
+    let exit = "mov $201, %eax; int $0x80; mov %eax, %ebx; add (%esp), %ebx; mov $1, %eax; int $0x80";
+    folder.write("small.s", format!(".globl _start; _start: {exit}\n"));
+    folder.run("gcc -m32 -nostdlib -static small.s -o 32-bit").succeed();
+    folder.set_mode("32-bit", 0o4755);
+    let outcome = regraft_as_nobody(folder, &format!("count --child other -- env WORD=two ./{way} one")).attempt();
+    let expected = if way == "32-bit" { (Some(2), "") } else { (Some(0), "0 one two") };
+    assert_eq!((outcome.status.code(), &*outcome.text()), expected, "{outcome}");
+}
+
+fn a_descendant_that_may_have_lost_privileges_is_a_failure(folder: &Folder) {
+    make_set_uid_program(folder);
+    folder.set_mode("show", 0o4711);
+    let outcome = regraft_as_nobody(folder, "count --child other -- env ./show").attempt();
+    assert!(outcome.status.code() == Some(125) && outcome.stderr.contains("show could not be read"), "{outcome}");
+}
+
+fn a_watched_command_gets_its_privileges(folder: &Folder) {
+    make_set_uid_program(folder);
+    let outcome = regraft_as_nobody(folder, "watch --on-crash -- env WORD=two ./show one").attempt();
+    assert!(outcome.text() == "0 one two" && outcome.stderr.contains("needs privileges"), "{outcome}");
+    assert_eq!(outcome.status.code(), Some(125));
 }
 
 fn a_followed_command_may_trace_its_children(folder: &Folder) {

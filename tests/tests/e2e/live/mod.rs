@@ -2,6 +2,7 @@
 
 mod aarch64;
 mod attaching;
+mod endings;
 mod families;
 mod harm;
 mod launching;
@@ -21,6 +22,7 @@ use regraft_tests::product;
 pub(crate) fn claims() -> Vec<Trial> {
     let topics = [
         aarch64::claims(),
+        endings::claims(),
         families::claims(),
         harm::claims(),
         attaching::claims(),

@@ -14,6 +14,7 @@ claims![
     a_launched_commands_plugin_leaks_nothing: ["count reload", "trace reload", "count drift", "trace drift", "count alternate"],
     an_attached_familys_plugin_is_counted_each_time: AGENTS,
     a_plugin_that_is_built_anew_is_read_anew,
+    a_second_instance_is_counted_or_is_a_failure: ["", "LD_PRELOAD=./plugin.so"],
     the_loader_does_not_wait_for_a_killed_regraft,
     the_loader_tires_of_a_stopped_regraft,
     the_loader_of_a_copy_does_not_wait,
@@ -142,7 +143,23 @@ fn a_plugin_that_is_built_anew_is_read_anew(folder: &Folder) {
     host.ask("reload 3");
     host.assert_unharmed();
     tool.stop();
-    assert_eq!((folder.report().components.len(), calls(folder)), (2, 4));
+    let report = folder.report();
+    let mut counts = Vec::from_iter(report.procedures().filter(|it| it.name == "work").filter_map(|it| it.count));
+    counts.sort_unstable();
+    assert_eq!(counts, [1, 3]);
+}
+
+fn a_second_instance_is_counted_or_is_a_failure(folder: &Folder, preload: &str) {
+    build_plugins(folder);
+    folder.compile("gcc -O2", "live/dynasty.c");
+    let mut host = Service::start(folder.run(&format!("env {preload} ./program")));
+    host.ask("load");
+    let tool = Attached::start(folder.run(&format!("regraft count -p {} --component plugin.so", host.pid)));
+    for line in ["call", "apart", "call", "call"] {
+        host.ask(line);
+    }
+    let (status, log) = tool.interrupt();
+    assert_eq!((status, calls(folder)), if preload.is_empty() { (Some(0), 3) } else { (Some(1), 1) }, "{log}");
 }
 
 fn a_kept_patch_that_has_lost_its_library_fails_and_writes_nothing(folder: &Folder) {

@@ -84,7 +84,7 @@ fn attach(
     };
     let systems = choice.machines.all()?;
     let systems = phases.run("fetch", || failures.keep(place::in_parallel(systems, |system| examine(&system?))));
-    let mut builds = Builds::new(job, needs.libraries, !arguments.keep);
+    let mut builds = Builds::new(job, needs.libraries);
     let mut plan = |trees: Vec<_>| {
         let plans = trees.into_iter().map(|tree| prepare(tree, &mut builds, arguments.children, &mut failures, phases));
         plans.filter(|tree| !tree.members.is_empty()).collect::<Vec<_>>()
@@ -100,6 +100,7 @@ fn attach(
                 .for_each(|it| _ = failures.keep([adopt_latecomers(it, &builds), it.deposit_results()]));
         }
         attachments.retain(|attachment| !attachment.patches.is_empty());
+        failures.keep(attachments.iter_mut().map(|it| it.promise_results(&job.folder)));
         attachments.iter_mut().filter(|_| !arguments.keep).for_each(|it| it.reloads.close_gates(&it.family));
         attachments
     });

@@ -1,6 +1,7 @@
 //! A family of patched processes, from attaching to restoring.
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
@@ -10,6 +11,7 @@ use regraft_injector::requests::{
 use regraft_injector::{Mapping, ProcessAddress, ProcessId};
 
 use super::Collector;
+use super::pending::Pending;
 use super::reloads::Reloads;
 use crate::cli::console;
 use crate::cli::reflect::milliseconds;
@@ -39,6 +41,7 @@ pub struct Attachment {
     calls: AddedCalls,
     /// Tells whether the first process still runs the program that was patched.
     program: Option<(LoadedComponent, Option<ProcessAddress>)>,
+    pending: Option<Pending>,
     /// What has gone wrong so far.
     faults: Vec<anyhow::Error>,
 }
@@ -52,6 +55,7 @@ impl Attachment {
             members: HashMap::new(),
             calls: AddedCalls::default(),
             program: None,
+            pending: None,
             faults: Vec::new(),
         }
     }
@@ -106,6 +110,14 @@ impl Attachment {
         }
     }
 
+    /// From now on, the folder tells of results that never reach it.
+    pub fn promise_results(&mut self, folder: &Path) -> Result<()> {
+        let sets = self.patches.iter().filter(|it| !it.patch.note.is_empty()).count();
+        let stack = self.program.as_ref().and_then(|&(_, stack)| stack);
+        self.pending = (sets != 0).then(|| Pending::create(folder, &self.family, stack, sets)).transpose()?;
+        Ok(())
+    }
+
     /// Such as "4242 and 2 descendants in pauses of at most 0.3 ms".
     pub fn describe(&self) -> String {
         let mut pauses: HashMap<ProcessId, Duration> = HashMap::new();
@@ -152,6 +164,10 @@ impl Attachment {
                 {
                     self.faults.push(anyhow!("{process} died of {} while it was patched", signal_name(signal)));
                 }
+                Ok(Some(ExitStatus::Unknown)) if is_first => self.faults.push(anyhow!(
+                    "{process} ended while it was patched, and may have crashed: only its parent was told. Before \
+                     Linux 6.15, regraft must be root and outside a container to learn that"
+                )),
                 _ => {}
             }
         }
@@ -159,8 +175,8 @@ impl Attachment {
 
     fn note_early_deaths(&mut self) {
         let first = &self.family.first;
-        for (child, signal) in first.ask("find the children of", TakeEarlyDeaths(self.family.id)).unwrap_or_default() {
-            let (pid, signal) = (child.pid, signal_name(signal));
+        for (pid, signal) in first.ask("find the children of", TakeEarlyDeaths(self.family.id)).unwrap_or_default() {
+            let signal = signal_name(signal);
             self.faults.push(anyhow!("{pid}, a descendant of {first}, died of {signal} while it was patched"));
         }
     }
@@ -174,6 +190,7 @@ impl Attachment {
         let saves_zeros = !restoration.as_ref().is_ok_and(|it| it.processes.is_empty() && self.has_same_program());
         let collect = |patch: &Installed| collector.collect(&patch.process, patch.id, &patch.patch.note, saves_zeros);
         let collected = self.patches.iter().map(collect).collect::<Vec<_>>().into_iter().collect::<Result<Vec<_>>>();
+        self.pending.take().into_iter().for_each(Pending::remove);
         let has_results = collected.as_ref().is_ok_and(|all| all.contains(&true));
         match restoration {
             Ok(restoration) => {
@@ -215,7 +232,7 @@ impl Attachment {
                     format!("another regraft has taken the probes out of {first}, and has collected their results")
                 }
                 Ok(None) => format!("{first} has become another program"),
-                _ => format!("{first} has ended, and the kernel no longer says how"),
+                _ => format!("{first} has ended"),
             });
         }
         if count != 0 && restoration.failures().next().is_none() {
@@ -231,8 +248,11 @@ fn program_of(
     components: &[LoadedComponent],
     mappings: &[Mapping],
 ) -> Option<(LoadedComponent, Option<ProcessAddress>)> {
-    let stack = mappings.iter().find(|mapping| mapping.name == b"[stack]");
-    Some((components.first()?.clone(), stack.map(|stack| stack.end)))
+    Some((components.first()?.clone(), stack_of(mappings)))
+}
+
+pub fn stack_of(mappings: &[Mapping]) -> Option<ProcessAddress> {
+    mappings.iter().find(|mapping| mapping.name == b"[stack]").map(|stack| stack.end)
 }
 
 pub fn warn_of_kept_pages(restoration: &Restoration) {

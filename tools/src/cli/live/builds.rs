@@ -18,15 +18,14 @@ pub struct Builds<'a> {
     job: &'a Job<'a>,
     /// The tool may look at libraries that are not chosen.
     sees_libraries: bool,
-    collects: bool,
     prepared: Vec<(Names, Arc<[Prepared]>)>,
     /// Those that have nothing to change, each with the reason.
     barren: Vec<(Names, String)>,
 }
 
 impl<'a> Builds<'a> {
-    pub fn new(job: &'a Job<'a>, sees_libraries: bool, collects: bool) -> Self {
-        Self { job, sees_libraries, collects, prepared: Vec::new(), barren: Vec::new() }
+    pub fn new(job: &'a Job<'a>, sees_libraries: bool) -> Self {
+        Self { job, sees_libraries, prepared: Vec::new(), barren: Vec::new() }
     }
 
     fn names(&self, examination: &Examination) -> Names {
@@ -66,8 +65,7 @@ impl<'a> Builds<'a> {
         let mut patterns = all.to_vec();
         patterns.retain(|pattern| loaded.iter().any(|component| component.matches(pattern)));
         let components = if is_lenient && !patterns.is_empty() { &patterns } else { all };
-        let round =
-            Round { examination, components, is_running: true, storage: Storage::Shared, collects: self.collects };
+        let round = Round { examination, components, is_running: true, storage: Storage::Shared };
         let prepared = self.job.prepare(&round, phases).and_then(|prepared| check_changes(prepared, examination));
         match &prepared {
             Ok(prepared) => self.prepared.push((names, Arc::clone(prepared))),

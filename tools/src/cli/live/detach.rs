@@ -1,5 +1,6 @@
 //! `regraft detach`.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
@@ -7,7 +8,7 @@ use regraft_injector::requests::{CloseStrays, Detach, Detached, State};
 use regraft_ir::patch::Patch;
 
 use super::attachment::warn_of_kept_pages;
-use super::{Collector, check_writable};
+use super::{Collector, check_writable, pending};
 use crate::cli::place::{self, Failures, ProcessChoice};
 use crate::console;
 use crate::data::folder;
@@ -36,7 +37,10 @@ pub fn run(arguments: &Arguments, tool: Option<&Tool<'_>>) -> Result<()> {
         let processes = arguments.processes.on(&system?)?;
         Ok(Vec::from_iter(processes.iter().map(|process| detach(process, arguments.children, &collector))))
     };
-    let outcomes = failures.keep(place::in_parallel(arguments.processes.machines.all()?, on_system));
+    let outcomes = place::in_parallel(arguments.processes.machines.all()?, on_system);
+    let has_missed_some = outcomes.iter().any(Result::is_err);
+    let outcomes = failures.keep(outcomes);
+    failures.keep(has_missed_some.then(|| pending::check(std::slice::from_ref(&collector.folder))));
     let faults = failures.keep(outcomes.into_iter().flatten());
     failures.keep(faults.into_iter().flatten().map(Err::<(), _>));
     tool.map_or(Ok(()), |tool| collector.show(tool)).and(failures.into_result())
@@ -55,14 +59,16 @@ fn detach(process: &Process, includes_descendants: bool, collector: &Collector) 
     let restoration = Restoration { first: process.clone(), processes };
     let mut faults: Vec<anyhow::Error> = restoration.failures().map(Into::into).collect();
     let is_clean = faults.is_empty();
-    let mut has_results = false;
+    let (mut has_results, mut sets) = (false, HashMap::new());
     // A regraft that was killed may have taken a patch out, but not its results.
-    for (id, note, was_applied) in &results {
+    for (id, family, note, was_applied) in &results {
+        *sets.entry(*family).or_default() += usize::from(!note.is_empty());
         match collector.collect(process, *id, note, *was_applied) {
             Ok(is_saved) => has_results |= is_saved,
             Err(error) => faults.push(error),
         }
     }
+    faults.extend(pending::conclude(&collector.folder, process, &sets).unwrap_or_else(|error| vec![error]));
     match process.ask("clean up", CloseStrays { process: process.id() }) {
         Err(error) if error.kind() != crate::ErrorKind::Gone => faults.push(error.into()),
         _ => {}
@@ -85,7 +91,7 @@ fn detach(process: &Process, includes_descendants: bool, collector: &Collector) 
     }
     warn_of_kept_pages(&restoration);
     // Only a gate shares pages and has no note. Its regraft may have been killed with all the results.
-    let had_gate = results.iter().any(|(_, note, _)| note.is_empty());
+    let had_gate = results.iter().any(|(_, _, note, _)| note.is_empty());
     if (has_results || had_gate) && restoration.processes.iter().any(|member| member.has_unloaded) {
         faults.push(anyhow!(
             "{process} or a relative has unloaded a patched library, so the results may lack calls of it"

@@ -268,13 +268,7 @@ impl Launched<'_> {
         let examination = &Rc::new(examination);
         // A new build often gets the old one's inode, so only a build id tells them apart.
         if !self.prepared.contains_key(&files) || files.iter().any(|(.., build_id)| build_id.is_empty()) {
-            let round = Round {
-                examination,
-                components: &present,
-                is_running: false,
-                storage: self.needs.storage,
-                collects: true,
-            };
+            let round = Round { examination, components: &present, is_running: false, storage: self.needs.storage };
             let prepared = self
                 .job
                 .prepare(&round, phases)
@@ -317,20 +311,30 @@ impl Launched<'_> {
         Ok(())
     }
 
-    fn warn_of_unfollowed(&mut self) -> Result<()> {
+    /// Fails if one may not have run as it would without us.
+    fn report_unfollowed(&mut self) -> Result<()> {
+        let mut deprived = Vec::new();
         for (names, reason) in self.root.ask("follow", ListUnfollowed { root: self.root.id() })? {
             let name = names.first().map_or("a descendant", String::as_str);
             let warning = match reason {
                 Reason::Is32Bit if !self.is_child(&names) => continue,
                 Reason::Is32Bit => format!("{name} is a 32-bit program, and ran without probes"),
                 Reason::Privileged => format!("{name} needs privileges, so it and what it started have no probes"),
-                Reason::DeprivedOfPrivileges => format!("{name} ran without its privileges; run regraft as root"),
+                Reason::DeprivedOfPrivileges => {
+                    deprived.push(name.to_owned());
+                    continue;
+                }
                 Reason::Traced => format!("{name} got another tracer, so what it then started or loaded has no probes"),
             };
             if self.failed.insert(warning.clone()) {
                 console::warn(&warning);
             }
         }
+        anyhow::ensure!(
+            deprived.is_empty(),
+            "{} could not be read or started again, and ran without any set-uid or other privileges; run regraft as root",
+            deprived.join(", ")
+        );
         Ok(())
     }
 
@@ -338,7 +342,7 @@ impl Launched<'_> {
         for patch in &self.installed {
             self.collector.collect(&patch.process, patch.id, &patch.patch.note, true)?;
         }
-        self.warn_of_unfollowed()?;
+        self.report_unfollowed()?;
         if !self.has_patched && self.failed.is_empty() {
             let patterns = [&arguments.child[..], self.job.inputs.components()].concat();
             let cause = match &self.unmatched {

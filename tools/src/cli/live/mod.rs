@@ -5,6 +5,7 @@ mod attachment;
 mod builds;
 pub mod detach;
 pub mod launch;
+pub mod pending;
 pub mod relay;
 mod reloads;
 mod view;
@@ -39,14 +40,12 @@ struct Round<'a> {
     /// Threads may be anywhere in the chosen code.
     is_running: bool,
     storage: Storage,
-    /// This command will fetch the results.
-    collects: bool,
 }
 
 impl Job<'_> {
     /// Runs the tool, and says what it did.
     fn prepare(&self, round: &Round<'_>, phases: &mut Phases) -> Result<Vec<Prepared>> {
-        let Round { examination, components, is_running, storage, collects } = *round;
+        let Round { examination, components, is_running, storage } = *round;
         let (tool, folder) = (self.tool.name.clone(), Some(self.folder.clone()));
         let setup = Setup { tool, options: self.tool.options.clone(), folder, ..Setup::default() };
         let members = examination.members(&self.inputs.read_options_for(self.tool))?;
@@ -54,7 +53,7 @@ impl Job<'_> {
             .run("read", || self.inputs.program_of(members, components, setup.for_process(examination, is_running)))?;
         phases.time("change", || self.tool.apply(&program))?;
         let prepared = phases.run("add probes", || Prepared::all(program, storage))?;
-        if collects && prepared.iter().any(Prepared::shares_results) {
+        if prepared.iter().any(Prepared::shares_results) {
             check_writable(&self.folder)?;
         }
         for Prepared { finished, .. } in &prepared {

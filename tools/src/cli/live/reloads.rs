@@ -71,7 +71,22 @@ impl Reloads {
         process.ask("follow the loader of", request)
     }
 
+    /// As with `dlmopen`.
+    fn has_second_load(&self, process: &Process) -> bool {
+        let components = process.components().unwrap_or_default();
+        self.libraries.iter().any(|name| components.iter().filter(|it| it.name() == **name).count() > 1)
+    }
+
     pub fn open_gates(&mut self, family: &Family) {
+        // A library that came with the program needs no gate, but can still be loaded into another namespace.
+        if !self.has_gates && !self.libraries.is_empty() && self.has_second_load(&family.first) {
+            let has_bare = |all: Examination| {
+                all.components.iter().any(|it| self.libraries.contains(&*it.name()) && !all.has_patch_in(it))
+            };
+            if Examination::of(&family.first).is_ok_and(has_bare) {
+                (self.gap, self.is_blind) = (Some("it has a second instance, which has no probes".into()), true);
+            }
+        }
         if self.has_gates && family.first.ask("restore", OpenGates(family.id)).is_ok_and(|was_open| was_open) {
             self.give_up();
         }
@@ -104,10 +119,11 @@ pub fn attend(attachment: &mut Attachment, limit: Duration, builds: &mut Builds<
 pub fn patch_again(attachment: &mut Attachment, builds: &mut Builds<'_>, phases: &mut Phases) {
     let members = attachment.family.members().unwrap_or_default();
     attachment.reloads.has_seen_unloading |= members.iter().any(|&(_, has_unloaded)| has_unloaded);
-    if !attachment.reloads.has_seen_unloading {
-        return;
-    }
     for (process, _) in members {
+        if !attachment.reloads.has_seen_unloading && !attachment.reloads.has_second_load(&process) {
+            continue;
+        }
+        attachment.reloads.has_seen_unloading = true;
         // One that is not at the gate may be in the middle of loading, or of unloading.
         let outcome = (0..3).map(|_| patch_in(attachment, &process, builds, phases)).find(|it| !is_passing(it));
         match outcome.unwrap_or_else(|| Err(anyhow!("{process} did not hold still"))) {

@@ -1,0 +1,143 @@
+//! The file by which a data folder knows of results that are still in a process. They end with that process's memory,
+//! and a report must not then pass for whole.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use regraft_injector::requests::{FamilyId, FindHolder, ListMappings};
+use regraft_injector::{ProcessAddress, ProcessId};
+use serde::{Deserialize, Serialize};
+
+use super::attachment::stack_of;
+use crate::cli::place::Failures;
+use crate::data::folder;
+use crate::live::Family;
+use crate::{Process, System, console};
+
+const EXTENSION: &str = "pending";
+const VERSION: u64 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Record {
+    version: u64,
+    family: FamilyId,
+    first: ProcessId,
+    /// Such as " on web1", or nothing.
+    whereabouts: String,
+    /// It moves when the first process starts another program.
+    stack: Option<ProcessAddress>,
+    /// How many sets of pages hold the results.
+    sets: usize,
+}
+
+/// The file is locked while its regraft runs, which then has the results itself.
+pub struct Pending {
+    path: PathBuf,
+    _locked: File,
+    is_folder_new: bool,
+}
+
+impl Pending {
+    pub fn create(folder: &Path, family: &Family, stack: Option<ProcessAddress>, sets: usize) -> Result<Self> {
+        let (first, whereabouts) = (family.first.id(), family.first.system().whereabouts());
+        let record = Record { version: VERSION, family: family.id, first, whereabouts, stack, sets };
+        let (text, is_folder_new) = (serde_json::to_vec(&record)?, !folder.exists());
+        let path = folder.join(format!("{}-{:016x}.{EXTENSION}", first.pid, xxhash_rust::xxh3::xxh3_64(&text)));
+        let file = fs::create_dir_all(folder).and_then(|()| File::create_new(&path));
+        let file = file.and_then(|mut file| file.lock().and_then(|()| file.write_all(&text)).map(|()| file));
+        Ok(Self { _locked: file.with_context(|| format!("cannot write {}", path.display()))?, path, is_folder_new })
+    }
+
+    pub fn remove(self) {
+        _ = fs::remove_file(&self.path);
+        _ = self.path.parent().filter(|_| self.is_folder_new).map(fs::remove_dir);
+    }
+}
+
+/// Those whose regraft has gone.
+fn records(folder: &Path) -> Result<Vec<(PathBuf, Record)>> {
+    let mut records = Vec::new();
+    for path in folder::files(folder, EXTENSION).unwrap_or_default() {
+        let is_free = File::open(&path).is_ok_and(|file| file.try_lock_shared().is_ok());
+        let Some(text) = fs::read(&path).ok().filter(|text| is_free && !text.is_empty()) else { continue };
+        let read = || {
+            let value: serde_json::Value = serde_json::from_slice(&text)?;
+            let version = value["version"].as_u64().unwrap_or(0);
+            ensure!(version <= VERSION, "it has version {version}: use a newer regraft");
+            Ok(serde_json::from_value(value)?)
+        };
+        let record = read().with_context(|| format!("cannot read {}", path.display()))?;
+        records.push((path, record));
+    }
+    Ok(records)
+}
+
+impl Record {
+    fn holder(&self) -> Result<Option<i32>> {
+        let request = FindHolder { family: self.family, first: self.first };
+        if self.whereabouts.is_empty() {
+            Ok(System::local().ask("cannot look for results", request)?)
+        } else {
+            Ok(None)
+        }
+    }
+
+    fn loss(&self, path: &Path) -> anyhow::Error {
+        anyhow!(
+            "the results that were left in {}{} are missing. Unless `detach` can collect them or took them to another \
+             folder, they were lost when it ended or started another program. Remove {} to go on without them",
+            self.first.pid,
+            self.whereabouts,
+            path.display()
+        )
+    }
+}
+
+/// Fails if results that were meant for these folders may never come.
+pub fn check(folders: &[PathBuf]) -> Result<()> {
+    let mut failures = Failures::default();
+    for folder in folders {
+        for (path, record) in records(folder)? {
+            match record.holder()? {
+                Some(pid) => {
+                    console::warn(&format!("{pid} still has results; `regraft detach -p {pid}` collects them"))
+                }
+                None => _ = failures.keep([Err::<(), _>(record.loss(&path))]),
+            }
+        }
+    }
+    failures.into_result()
+}
+
+/// After a `detach` of `process`, which collected so many sets of each family. Gives the losses.
+pub fn conclude(folder: &Path, process: &Process, sets: &HashMap<FamilyId, usize>) -> Result<Vec<anyhow::Error>> {
+    let mut losses = Vec::new();
+    for (path, record) in records(folder)? {
+        let (collected, is_first) = (sets.get(&record.family).copied(), record.first == process.id());
+        if collected.is_none() && !(is_first && record.whereabouts == process.system().whereabouts()) {
+            continue;
+        } else if collected.unwrap_or(0) < record.sets {
+            let mappings = process.ask("read", ListMappings { process: record.first });
+            if !mappings.is_ok_and(|mappings| stack_of(&mappings) == record.stack) {
+                losses.push(record.loss(&path));
+                continue;
+            }
+            console::warn(&format!("an earlier regraft took results out of {process}, and may not have saved them"));
+        }
+        _ = fs::remove_file(path);
+    }
+    Ok(losses)
+}
+
+/// For a folder that starts afresh.
+pub fn forget_lost(folder: &Path) -> Result<()> {
+    for (path, record) in records(folder)? {
+        if record.holder()?.is_none() {
+            fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))?;
+        }
+    }
+    Ok(())
+}
