@@ -107,7 +107,7 @@ impl Counters {
 /// What a component's code looks likely to do to its process. Added code chooses its ways by these.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Habits {
-    /// It installs a seccomp filter, which may kill it for any later system call of ours.
+    /// It installs a seccomp filter or forbids itself writable code, so any later system call of ours may fail or kill.
     pub filters_system_calls: bool,
     /// It calls `mlockall`, which fails if too much is mapped.
     pub locks_memory: bool,
@@ -117,6 +117,8 @@ pub struct Habits {
     pub stops_clock: bool,
     /// It calls `clone` itself, and so may have tasks that share one thread pointer.
     pub clones: bool,
+    /// It loads a library that could not be looked at, and so may do any of these.
+    pub has_unseen_library: bool,
 }
 
 impl Habits {
@@ -125,6 +127,7 @@ impl Habits {
         self.filters_system_calls |= library.filters_system_calls;
         self.locks_memory |= library.locks_memory;
         self.stops_clock |= library.stops_clock;
+        self.clones |= library.clones;
     }
 }
 
@@ -141,6 +144,8 @@ pub struct Component {
     /// Whether its own code may set or use the registers that tell threads apart, or start a thread without them.
     pub manages_threads: bool,
     pub habits: Habits,
+    /// An address inside each call of `dlopen`, if it is a program.
+    pub dlopen_calls: Vec<Address>,
     /// Where a process starts, if this is its main program.
     pub entry: Option<Address>,
     /// Those that were read are in the order of their spans. Added ones follow.
@@ -194,6 +199,7 @@ impl Component {
             has_lse: false,
             manages_threads: false,
             habits: Habits::default(),
+            dlopen_calls: Vec::new(),
             entry: None,
             procedures: Arena::default(),
             data: Arena::default(),

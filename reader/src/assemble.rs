@@ -22,6 +22,7 @@ pub fn component(path: &Path, mut image: Image, mut found: Found) -> Component {
         || image.imports.iter().any(|import| THREAD_IMPORTS.contains(&&*import.name));
     (component.entry, component.initializer, component.finalizer) = (image.entry, image.initializer, image.finalizer);
     component.habits = crate::habits::of(&image, component.manages_threads);
+    component.dlopen_calls = crate::habits::dlopen_calls(&image);
     component.init_function = image.init_function;
     component.imports = image.imports.clone().into();
     component.exports = std::mem::take(&mut image.exports);

@@ -37,7 +37,7 @@ pub use live::unwinder::{UnwinderHook, add_unwinder_hook};
 pub use live::{Extent, LiveOptions, LivePatch};
 pub use output::Output;
 pub use pe::is_written_for as is_debug_file_for;
-pub use runtime::{Abilities, CounterStore, Home, Loggers};
+pub use runtime::{Abilities, CounterStore, Home, Loggers, capabilities_word};
 pub use translate::{
     Binding, ProbeRules, Reason, Request, TranslateError, Translation, is_mathematical, system_call_stub, translate,
 };

@@ -1,6 +1,7 @@
 // What a library may do to the process around a changed program. It either confines it or, with -DMEDDLES,
 // takes the GS base and makes bare clones. It can be linked into the program too.
 #include <asm/prctl.h>
+#include <dlfcn.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sched.h>
@@ -29,7 +30,11 @@ int is_gs_intact(void) {
     return word == 42 && rest == 0;
 }
 
-void bare_clone(int (*task)(void *)) { CHECK(clone(task, (char *)malloc(65536) + 65536, CLONE_VM | SIGCHLD, 0) > 0); }
+// An import of `clone` would give it away before the program runs.
+void bare_clone(int (*task)(void *)) {
+    __typeof__(clone) *start = dlsym(RTLD_DEFAULT, "clone");
+    CHECK(start(task, (char *)malloc(65536) + 65536, CLONE_VM | SIGCHLD, 0) > 0);
+}
 #else
 // From now on, any call is fatal but those that the C library needs for threads and children.
 void enter_sandbox(void) {

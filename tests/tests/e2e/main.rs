@@ -27,6 +27,7 @@ mod stock;
 mod stress;
 mod surroundings;
 mod translation;
+mod unseen_code;
 mod windows;
 
 use std::process::ExitCode;
@@ -65,6 +66,7 @@ fn main() -> ExitCode {
         selection::claims(),
         surroundings::claims(),
         translation::claims(),
+        unseen_code::claims(),
     ];
     claim::run(topics.into_iter().flatten().collect())
 }

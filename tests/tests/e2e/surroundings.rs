@@ -12,7 +12,7 @@ use regraft_tests::{claims, product};
 claims![
     a_library_may_enter_a_sandbox: ["count", "count --only tick", "trace", "trace --only tick", "cover"],
     a_librarys_sandbox_may_have_other_stacks_and_many_threads,
-    a_program_that_may_stop_its_clock_is_not_traced,
+    a_program_that_may_stop_its_clock_is_not_traced: ["gcc -O2", "gcc -O2 -static -s", "musl-gcc -O2 -static"],
     a_log_that_cannot_grow_under_qemu_is_mapped_whole,
     a_running_process_keeps_its_memory: ["--as=200000000", "--memlock=8388608"],
     a_program_may_enter_a_sandbox: ["gcc -O2", "gcc -O2 -static", "musl-gcc -O2", "trixie:gcc -O2", "sid:gcc -O2"],
@@ -71,10 +71,11 @@ fn assert_exact(folder: &Folder, command: impl Fn() -> Run, change: &str, spread
     }
 }
 
-/// The tool does not find the library, so it cannot know of the sandbox.
+/// The tool finds another library in its place, so it cannot know of the sandbox.
 fn a_library_may_enter_a_sandbox(folder: &Folder, tool: &str) {
     compile_with_confining_library(folder, "subjects/surrounded.c");
     std::fs::rename(folder.path("neighbour.so"), folder.path("hidden")).unwrap();
+    folder.run("gcc -shared -xc /dev/null -o neighbour.so").succeed();
     folder.run(&format!("regraft {tool} program -o changed")).succeed();
     std::fs::rename(folder.path("hidden"), folder.path("neighbour.so")).unwrap();
     let ticks = if tool == "cover" { 1 } else { TICKS };
@@ -88,12 +89,17 @@ fn a_librarys_sandbox_may_have_other_stacks_and_many_threads(folder: &Folder) {
     assert_eq!(folder.report().entries("tick"), 601);
 }
 
-fn a_program_that_may_stop_its_clock_is_not_traced(folder: &Folder) {
-    for call in ["PR_SET_SECCOMP, 1", "PR_SET_TSC, PR_TSC_SIGSEGV"] {
-        folder.write("strict.c", format!("#include <sys/prctl.h>\nint main(void) {{ return prctl({call}) + 1; }}"));
-        folder.run("gcc -O2 strict.c -o program").succeed();
-        folder.run("regraft trace program -o changed").attempt().assert_refused(1, &["clock"]);
-        folder.run("regraft count program -o changed").succeed();
+fn a_program_that_may_stop_its_clock_is_not_traced(folder: &Folder, compiler: &str) {
+    let stopping = ["prctl(22, 1)", "prctl(26, 2)", "syscall(157, 26, 2)", "syscall(317, 0, 0, 0)"];
+    for call in stopping.into_iter().chain(["prctl(22, 2, 0)", "syscall(317, 0, 1, 0)"]) {
+        let source = format!("#include <sys/prctl.h>\n#include <unistd.h>\nint main(void) {{ return {call} + 1; }}");
+        folder.run(&format!("{compiler} -xc - -o program")).input(source).succeed();
+        let trace = folder.run("regraft trace program -o changed");
+        if stopping.contains(&call) {
+            trace.attempt().assert_refused(1, &["clock"]);
+        } else {
+            trace.succeed();
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Turning what tools asked for into IR that a writer can take.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::PathBuf;
 
 use regraft_ir::{Change, Component, Origin, ProcedureId};
@@ -78,6 +78,9 @@ fn finish(
         Some(store) => Some(format!("with {}", quantity(store.counters as usize, "counter"))),
         None => unit.requests.remark(),
     };
+    // Under a filter, probes need what the store's start-up code finds, and only the report can name a panic.
+    unit.requests.needs_store =
+        cargo.is_some() && setup.process.is_none() && unit.input.component.habits.filters_system_calls;
     let store = block_counts.or_else(|| instrument::store(&unit, setup, wishes, cargo));
     if let Some(store) = store.as_ref().filter(|store| store.log_size != 0 || !setup.is_running) {
         add_habits_of_libraries(&mut unit.input);
@@ -90,7 +93,8 @@ fn finish(
     }
     let loggers = store.and_then(|store| add_store(index, &mut unit.input.component, store));
     let statics = unit.requests.statics(cargo).unwrap_or_default();
-    let callees = callees::install(&mut unit, cargo, (&statics, loggers), wishes)?;
+    let process = setup.process.as_ref().map(|examination| &examination.process);
+    let callees = callees::install(&mut unit, cargo, (&statics, loggers), (process, wishes))?;
     instrument::apply(&mut unit, &callees);
     let procedures = unit.touched.iter().copied().filter(|&id| unit.procedure(id).origin == Origin::Original).collect();
     Ok(Finished { index, input: unit.input, procedures, remark, libraries: unit.requests.libraries })
@@ -99,8 +103,7 @@ fn finish(
 /// A program may leave its sandbox to a library, and the added code must suit that too.
 fn add_habits_of_libraries(Input { component, bytes, .. }: &mut Input) {
     if let Some(tables) = DynamicTables::parse(bytes) {
-        for library in (Importer { path: &component.path, tables }).libraries() {
-            component.habits.include(regraft_reader::habits_of_library(library));
-        }
+        let importer = Importer { path: &component.path, tables };
+        importer.add_habits(&importer, &mut HashSet::new(), &mut component.habits);
     }
 }

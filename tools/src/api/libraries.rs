@@ -2,9 +2,10 @@
 //!
 //! A reference without a version gets a library's oldest one, and the loader takes the first file that has the name.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use regraft_ir::{Architecture, NeededVersion};
+use regraft_ir::{Architecture, Habits, NeededVersion};
 use regraft_reader::{DynamicTables, FileBytes, split_version};
 
 use crate::{Error, Result};
@@ -16,8 +17,12 @@ pub(super) struct Importer<'a> {
 }
 
 impl Importer<'_> {
-    /// Looks where the loader would, and where cross compilers keep their libraries.
     fn open(&self, library: &str) -> Option<FileBytes> {
+        self.find(library).map(|(_, file)| file)
+    }
+
+    /// Looks where the loader would, and where cross compilers keep their libraries.
+    fn find(&self, library: &str) -> Option<(PathBuf, FileBytes)> {
         let origin = std::path::absolute(self.path).ok()?.with_file_name("").display().to_string();
         let expand = |text: &str| PathBuf::from(text.replace("${ORIGIN}", &origin).replace("$ORIGIN", &origin));
         let system = match self.tables.architecture {
@@ -40,12 +45,25 @@ impl Importer<'_> {
         };
         let suits =
             |file: &FileBytes| DynamicTables::parse(file).is_some_and(|it| it.architecture == self.tables.architecture);
-        paths.iter().filter_map(|path| regraft_reader::open_with_build_id(path).ok()).map(|(file, _)| file).find(suits)
+        let open = |path: PathBuf| regraft_reader::open_with_build_id(&path).ok().map(|(file, _)| (path, file));
+        paths.into_iter().filter_map(open).find(|(_, file)| suits(file))
     }
 
-    /// Those that it names itself, and that are on this machine.
-    pub fn libraries(&self) -> impl Iterator<Item = FileBytes> {
-        self.tables.needed_libraries().filter_map(|library| self.open(library))
+    /// Adds the habits of the libraries that `user` needs, and that those need.
+    pub fn add_habits(&self, user: &Importer<'_>, seen: &mut HashSet<String>, habits: &mut Habits) {
+        // A C library acts only for its callers.
+        for name in user.tables.needed_libraries().filter(|name| !name.starts_with("libc.")) {
+            if !seen.insert(name.to_owned()) {
+                continue;
+            }
+            let found = user.find(name).or_else(|| self.find(name));
+            habits.has_unseen_library |= found.is_none();
+            let Some((path, file)) = found else { continue };
+            if let Some(tables) = DynamicTables::parse(&file) {
+                self.add_habits(&Importer { path: &path, tables }, seen, habits);
+            }
+            habits.include(regraft_reader::habits_of_library(file));
+        }
     }
 
     /// The version to ask for, unless the symbol has none.

@@ -17,6 +17,7 @@ use super::{Cargo, Outside, PAGE};
 use crate::probe::Routine;
 use crate::probe::descriptor::{MARGIN, NOTICE, SETTING, SHARED};
 use crate::probe::guard::ON_PANIC;
+use crate::probe::system::CAPABILITIES_2;
 use crate::results::description::StaticRecord;
 
 /// A static whose name is this and a probe's counts that probe's panics.
@@ -150,6 +151,12 @@ impl<'a> Installer<'a> {
                 let it = &donor.statics[index];
                 if let Some(value) = self.in_store(component, &it.name) {
                     return (it.span.start + MARGIN, value);
+                }
+                if it.name == CAPABILITIES_2.name
+                    && !settings.contains_key(CAPABILITIES_2.name)
+                    && let Some(word) = regraft_writer::capabilities_word(component)
+                {
+                    return (it.span.start + MARGIN, word);
                 }
                 let value = settings.get(&*it.name).copied().unwrap_or(0);
                 let constant = || Contents::Constant([&[0; MARGIN as usize][..], &value.to_le_bytes()].concat());

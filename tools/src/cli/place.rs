@@ -60,7 +60,7 @@ pub struct ProcessChoice {
     process_name: Vec<String>,
     /// Suspend the target's seccomp filter while it makes our system calls; needs root
     #[arg(long)]
-    override_seccomp: bool,
+    pub override_seccomp: bool,
     #[command(flatten)]
     pub machines: Machines,
 }

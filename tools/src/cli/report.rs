@@ -144,6 +144,13 @@ fn add_up(trace: &mut Trace) -> Result<CallTree> {
             "the call tree has too many stacks, so the latest count as their callers; --skip makes it smaller",
         );
     }
+    if tree.guesses != 0 {
+        let calls = crate::view::numbers::quantity(tree.guesses, "call");
+        console::warn(&format!(
+            "the caller of {calls} is a guess: a signal handler on a higher stack that never returns looks like a call \
+             after a jump to code that is not traced"
+        ));
+    }
     Ok(tree)
 }
 

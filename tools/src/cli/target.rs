@@ -83,7 +83,10 @@ impl Arguments {
         } else if self.launch.command.is_empty() {
             bail!(UsageError("name a target: FILE -o OUT, -p PID, or -- COMMAND; --help has the details".into()))
         } else {
-            let system = self.processes.machines.one();
+            let system = self.processes.machines.one().and_then(|system| {
+                self.processes.override_seccomp.then(|| system.override_seccomp()).transpose()?;
+                Ok(system)
+            });
             Ok(status::of_launch(system.and_then(|system| launch::run(job, &system, &self.launch, needs, phases))))
         }
     }

@@ -10,9 +10,9 @@ use super::requests::Callee;
 use crate::api::Unit;
 use crate::carry::{Cargo, Installer};
 use crate::probe::Routine;
-use crate::probe::system::{HAS_THREAD_POINTER, IS_WINDOWS, MAY_FILTER_CALLS};
+use crate::probe::system::{CAPABILITIES_2, HAS_THREAD_POINTER, IS_WINDOWS, MAY_FILTER_CALLS};
 use crate::results::description::StaticRecord;
-use crate::{Component, Error, ErrorKind, Import, Replacement, Result};
+use crate::{Component, Error, ErrorKind, Import, Process, Replacement, Result};
 
 impl Component<'_> {
     /// A procedure that will call a replacement. Until then it stands for one that may do anything.
@@ -67,7 +67,7 @@ pub fn routines(unit: &Unit) -> Vec<Routine> {
 }
 
 /// The tool's settings, with those by which the probes' own code avoids system calls.
-fn settings(unit: &Unit, wishes: &Wishes) -> BTreeMap<&'static str, u64> {
+fn settings(unit: &Unit, process: Option<&Process>, wishes: &Wishes) -> Result<BTreeMap<&'static str, u64>> {
     let component = &unit.input.component;
     let tables = regraft_reader::DynamicTables::parse(&unit.input.bytes);
     // A loader gives the first thread its pointer before it runs any code of a file that needs libraries.
@@ -78,16 +78,19 @@ fn settings(unit: &Unit, wishes: &Wishes) -> BTreeMap<&'static str, u64> {
         (MAY_FILTER_CALLS, component.habits.filters_system_calls),
     ];
     let own = own.map(|(setting, value)| (setting.name, u64::from(value)));
-    wishes.settings.iter().map(|(&name, &value)| (name, value)).chain(own).collect()
+    // A rewritten file finds them when it starts.
+    let capabilities = process.filter(|_| !has_loader).map(crate::live::capabilities_2).transpose()?;
+    let own = own.into_iter().chain(capabilities.map(|value| (CAPABILITIES_2.name, value)));
+    Ok(wishes.settings.iter().map(|(&name, &value)| (name, value)).chain(own).collect())
 }
 
 pub fn install(
     unit: &mut Unit,
     cargo: Option<&Cargo<'_>>,
     (statics, loggers): (&[StaticRecord], Option<Loggers>),
-    wishes: &Wishes,
+    (process, wishes): (Option<&Process>, &Wishes),
 ) -> Result<BTreeMap<Callee, CalleeId>> {
-    let settings = &settings(unit, wishes);
+    let settings = &settings(unit, process.filter(|_| cargo.is_some()), wishes)?;
     let (component, requests) = (&mut unit.input.component, &unit.requests);
     if loggers.is_none() && (requests.has_events() || cargo.is_some_and(Cargo::emits)) {
         return Err(Error::new(

@@ -61,6 +61,8 @@ pub struct Requests {
     pub(super) replacements: Vec<(Routine, ProcedureId, Target)>,
     /// The files that hold probes.
     pub libraries: BTreeSet<PathBuf>,
+    /// Whether it gets a store even if it has no results.
+    pub needs_store: bool,
     pub(super) link: super::library::Link,
     /// The strings that are passed to probes.
     pub(super) texts: HashMap<String, DataId>,
@@ -100,7 +102,10 @@ impl Requests {
     /// Where the statics go, if there is a store.
     pub fn statics(&self, cargo: Option<&Cargo<'_>>) -> Option<Vec<StaticRecord>> {
         let used = 8 * u64::from(self.counters) + u64::from(self.flags);
-        let has_store = !self.sites.is_empty() || cargo.is_some_and(Cargo::needs_store) || self.link.needs_store();
+        let has_store = self.needs_store
+            || !self.sites.is_empty()
+            || cargo.is_some_and(Cargo::needs_store)
+            || self.link.needs_store();
         let mut statics = has_store.then(|| cargo.map(|cargo| statics_in_store(cargo, used)).unwrap_or_default())?;
         self.link.add_statics(&mut statics, used);
         Some(statics)

@@ -11,6 +11,10 @@ fn surroundings(process: &Process) -> Result<Surroundings> {
     process.ask("read", DescribeSurroundings { process: process.id() })
 }
 
+pub fn capabilities_2(process: &Process) -> Result<u64> {
+    Ok(surroundings(process)?.capabilities_2)
+}
+
 /// Makes a store one that the injector maps, with a log that leaves the process room.
 pub fn fit(store: &mut CounterStore, component: &Component, process: &Process) -> Result<()> {
     const SMALLEST: u64 = 64 << 10;

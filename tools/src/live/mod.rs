@@ -35,6 +35,7 @@ pub(crate) use examination::Examination;
 pub(crate) use family::{Family, Restoration};
 pub(crate) use install::{Installed, Prepared, Storage, install};
 pub use launch::Launch;
+pub(crate) use logging::capabilities_2;
 pub use memory::{Allocation, Protection};
 pub use patch::Patch;
 pub use process::{ExitStatus, Process};

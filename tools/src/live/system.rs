@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::Deref;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use regraft_injector::requests::{ListProcesses, Listed, OpenProcess, OverrideSeccomp, Streaming, Summary};
@@ -30,6 +31,7 @@ struct Shared {
     /// The transport's, for another machine.
     name: Option<String>,
     files: Files,
+    overrides_seccomp: AtomicBool,
 }
 
 impl System {
@@ -46,7 +48,7 @@ impl System {
     }
 
     pub(crate) fn new(injector: regraft_injector::System, name: Option<String>) -> Self {
-        Self(Arc::new(Shared { injector, files: Files::new(name.as_deref()), name }))
+        Self(Arc::new(Shared { injector, files: Files::new(name.as_deref()), name, overrides_seccomp: false.into() }))
     }
 
     /// Those that run now, by id, without the kernel's threads.
@@ -71,7 +73,12 @@ impl System {
     /// Has targets' seccomp filters suspended while they make system calls for us, which takes `CAP_SYS_ADMIN`.
     /// Without that, a filter is trusted to allow the calls, and kills its process if it does not.
     pub fn override_seccomp(&self) -> Result<()> {
+        self.0.overrides_seccomp.store(true, Ordering::Relaxed);
         self.ask("cannot override seccomp", OverrideSeccomp)
+    }
+
+    pub(crate) fn overrides_seccomp(&self) -> bool {
+        self.0.overrides_seccomp.load(Ordering::Relaxed)
     }
 
     pub(crate) fn ask<R: Streaming + Listed>(&self, attempt: impl fmt::Display, request: R) -> Result<R::Reply> {

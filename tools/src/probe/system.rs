@@ -6,6 +6,8 @@ crate::setting!(pub static IS_WINDOWS: bool);
 crate::setting!(pub static HAS_THREAD_POINTER: bool);
 // A seccomp filter may kill the program for any call that it does not make itself.
 crate::setting!(pub static MAY_FILTER_CALLS: bool);
+// The process's `AT_HWCAP2`, or 0 if that is not known.
+crate::setting!(pub static CAPABILITIES_2: u64);
 
 /// Never 0. The carrier tells this from thread-local storage, which it refuses, by the inversion that follows.
 ///
@@ -30,9 +32,15 @@ pub fn has_thread_pointer() -> bool {
     #[cfg(target_arch = "x86_64")]
     if !IS_WINDOWS.get() && !HAS_THREAD_POINTER.get() {
         const ARCH_GET_FS: usize = 0x1003;
+        const HWCAP2_FSGSBASE: u64 = 1 << 1;
         let mut base = 0usize;
-        // SAFETY: the call writes one word.
-        unsafe { system_call(libc::SYS_arch_prctl, ARCH_GET_FS, &raw mut base as usize, 0) };
+        if CAPABILITIES_2.get() & HWCAP2_FSGSBASE != 0 {
+            // SAFETY: the kernel has said that it allows the instruction, which only copies a register.
+            unsafe { asm!("rdfsbase {0}", out(reg) base, options(nostack, nomem, preserves_flags)) };
+        } else {
+            // SAFETY: the call writes one word.
+            unsafe { system_call(libc::SYS_arch_prctl, ARCH_GET_FS, &raw mut base as usize, 0) };
+        }
         return base != 0;
     }
     true
@@ -65,8 +73,12 @@ pub fn may_be_on_signal_stack() -> bool {
     }
 }
 
+/// Under a filter, all threads without a thread pointer count as one.
 #[inline(always)]
 pub fn thread_id() -> usize {
+    if MAY_FILTER_CALLS.get() {
+        return 1;
+    }
     // SAFETY: the call has no arguments.
     unsafe { system_call(libc::SYS_gettid, 0, 0, 0) }
 }

@@ -75,10 +75,19 @@ pub struct Sighting {
 #[derive(Debug)]
 pub struct Step<'a> {
     pub is_call: bool,
+    /// It may be a handler on another stack, or follow a jump that no probe saw, and no later event tells which.
+    pub is_guess: bool,
     pub procedure: u32,
     pub nanoseconds: u64,
     /// The arguments or the result, if they were recorded.
     pub words: &'a [u64],
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Evidence {
+    None,
+    Likely,
+    Seen,
 }
 
 struct Frame {
@@ -116,20 +125,11 @@ pub fn nest(
         match kind {
             Kind::Call => {
                 nesting.leave_other_stack(&event)?;
-                let is_over = |top: &Frame| match event.compare_depth(&top.call) {
-                    Greater => false,
-                    Equal => true,
-                    Less => {
-                        let outermost = &nesting.frames[nesting.first_over(&event).min(nesting.frames.len() - 1)];
-                        let is_replaced = outermost.call.compare_depth(&event) == Equal;
-                        is_replaced
-                            || !nesting.is_interrupted(&top.call, &event, later()) && !returns(&outermost.call, later())
-                    }
-                };
-                if nesting.frames.last().is_some_and(is_over) {
+                let (is_over, is_guess) = nesting.is_latest_over(&event, later);
+                if is_over {
                     nesting.unwind_to(&event)?;
                 }
-                nesting.open(procedure, event)?;
+                nesting.open(procedure, event, is_guess)?;
             }
             Kind::Exit => nesting.exit(&event)?,
             Kind::Landing => nesting.land(event, later)?,
@@ -144,8 +144,25 @@ fn returns(call: &Event, mut later: impl Iterator<Item = Sighting>) -> bool {
 }
 
 impl<F: FnMut(Step<'_>) -> io::Result<()>> Nesting<'_, F> {
-    /// Whether the call `top` was only interrupted by the one that is `higher`, on another stack.
-    fn is_interrupted(&self, top: &Event, higher: &Event, later: impl Iterator<Item = Sighting>) -> bool {
+    /// Whether a new call shows that the latest open one is over, and whether that answer is a guess.
+    fn is_latest_over<I: Iterator<Item = Sighting>>(&self, call: &Event, later: impl Fn() -> I) -> (bool, bool) {
+        let Some(top) = self.frames.last().map(|frame| &frame.call) else { return (false, false) };
+        if call.compare_depth(top) != Less {
+            return (call.compare_depth(top) == Equal, false);
+        }
+        let outermost = &self.frames[self.first_over(call).min(self.frames.len() - 1)].call;
+        if outermost.compare_depth(call) == Equal {
+            return (true, false);
+        }
+        let evidence = self.evidence_of_interruption(top, call, later());
+        if evidence == Evidence::Seen || returns(outermost, later()) {
+            return (false, false);
+        }
+        (evidence == Evidence::None, top.depth_below(call) >= SIGNAL_ROOM && !returns(call, later()))
+    }
+
+    /// What shows that the call `top` was only interrupted by the one that is `higher`, on another stack.
+    fn evidence_of_interruption(&self, top: &Event, higher: &Event, later: impl Iterator<Item = Sighting>) -> Evidence {
         let distance = top.depth_below(higher);
         let (mut is_higher_open, mut has_gone_deeper, mut has_gone_higher) = (true, false, false);
         for Sighting { kind, event, .. } in later {
@@ -154,16 +171,17 @@ impl<F: FnMut(Step<'_>) -> io::Result<()>> Nesting<'_, F> {
                 distance >= SIGNAL_ROOM && (is_higher_open && !has_gone_higher || depths.1 == Greater);
             match depths {
                 _ if kind == Kind::Landing && may_leave_a_handler && self.calls_at_mark(&event).is_some() => {
-                    return true;
+                    return Evidence::Seen;
                 }
-                (Equal, _) => return kind == Kind::Exit,
+                (Equal, _) => return if kind == Kind::Exit { Evidence::Seen } else { Evidence::None },
                 (_, Equal) => is_higher_open = kind == Kind::Call,
                 (_, depth) if is_higher_open => has_gone_higher |= depth == Less,
                 (Greater, _) => has_gone_deeper = true,
-                (Less, _) => return false,
+                (Less, _) => return Evidence::None,
             }
         }
-        has_gone_deeper || is_higher_open && !has_gone_higher && distance >= OTHER_STACK
+        let is_likely = has_gone_deeper || is_higher_open && !has_gone_higher && distance >= OTHER_STACK;
+        if is_likely { Evidence::Likely } else { Evidence::None }
     }
 
     /// `__builtin_longjmp` has no landing. That it left a higher stack shows when a call takes an open one's place.
@@ -198,7 +216,7 @@ impl<F: FnMut(Step<'_>) -> io::Result<()>> Nesting<'_, F> {
         while self.marks.pop_if(|mark| mark.open_calls == self.frames.len() && is_gone(&mark.landing)).is_some() {}
     }
 
-    fn open(&mut self, procedure: u32, call: Event) -> io::Result<()> {
+    fn open(&mut self, procedure: u32, call: Event, is_guess: bool) -> io::Result<()> {
         self.forget_marks(|mark| (1..SIGNAL_ROOM).contains(&mark.depth_below(&call)));
         if self.frames.len() == DEEPEST {
             return Err(io::Error::other("its calls nest more than 4,194,304 deep"));
@@ -206,7 +224,7 @@ impl<F: FnMut(Step<'_>) -> io::Result<()>> Nesting<'_, F> {
         let is_disordered =
             self.frames.last().is_some_and(|top| top.is_disordered || call.compare_depth(&top.call) == Less);
         self.frames.push(Frame { procedure, call, is_disordered });
-        (self.visit)(Step { is_call: true, procedure, nanoseconds: self.now, words: call.values() })
+        (self.visit)(Step { is_call: true, is_guess, procedure, nanoseconds: self.now, words: call.values() })
     }
 
     /// The calls that may be as deep as an event or the next less so, the latest first, each with its frame's index.
@@ -239,7 +257,7 @@ impl<F: FnMut(Step<'_>) -> io::Result<()>> Nesting<'_, F> {
         while self.marks.pop_if(|mark| mark.open_calls > index).is_some() {}
         for (offset, Frame { procedure, .. }) in self.frames.drain(index..).enumerate().rev() {
             let words = if offset == 0 { words } else { &[] };
-            (self.visit)(Step { is_call: false, procedure, nanoseconds: self.now, words })?;
+            (self.visit)(Step { is_call: false, is_guess: false, procedure, nanoseconds: self.now, words })?;
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ pub fn write(out: &mut impl Write, trace: &Trace) -> io::Result<()> {
     let mut separator = "";
     for thread in &trace.threads {
         let ids = format!(r#""pid":{},"tid":{}"#, thread.process, thread.thread);
-        trace.walk(thread, |Step { is_call, procedure, nanoseconds, words }| {
+        trace.walk(thread, |Step { is_call, procedure, nanoseconds, words, .. }| {
             let (phase, name) = (if is_call { 'B' } else { 'E' }, &names[procedure as usize]);
             let (whole, rest) = (nanoseconds / 1000, nanoseconds % 1000);
             writeln!(out, "{}", std::mem::replace(&mut separator, ","))?;

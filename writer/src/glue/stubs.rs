@@ -189,6 +189,7 @@ impl Frame {
         self.code.emit(Operation::BranchTarget, None);
         self.code.offset(convention.frame_pointer, place, -mark.displacement);
         self.set_stack_pointer();
+        self.pop_shadow_stack(word);
         self.code.copy(mark, 0);
         self.code.address_of(word, recovery.is_off);
         self.code.copy(Memory::at(word, 0), place);
@@ -196,6 +197,38 @@ impl Frame {
         self.code.address_of(convention.arguments[1], recovery.message);
         self.code.emit(Operation::Call, Some(recovery.on_panic));
         resume
+    }
+
+    /// Drops the calls that a panic has left from the shadow stack, if there is one, up to the stub's own.
+    fn pop_shadow_stack(&mut self, top: Register) {
+        let (convention, [own, _]) = (self.architecture.convention(), temporaries(self.architecture));
+        let (code, number) = (&mut self.code, top.number());
+        let (again, done) = (code.here(), code.label());
+        match self.architecture {
+            Architecture::X86_64 => {
+                code.copy(top, 0);
+                code.encoded(&[0xf3, 0x48 | number >> 3, 0x0f, 0x1e, 0xc8 | number & 7]); // rdsspq, or else a no-op
+                code.jump_if(top, Equal, 0, done);
+            }
+            Architecture::Aarch64 => {
+                code.copy(top, 1);
+                code.encoded(&0xd503_251f_u32.to_le_bytes()); // chkfeat x16, or else a no-op
+                code.jump_if(top, NotEqual, 0, done);
+                code.encoded(&0xd53b_2530_u32.to_le_bytes()); // mrs x16, gcspr_el0
+            }
+        }
+        code.copy(top, Memory::at(top, 0));
+        code.copy(own, Memory::at(convention.frame_pointer, convention.stack_slot.into()));
+        code.jump_if(top, Equal, own, done);
+        match self.architecture {
+            Architecture::X86_64 => {
+                code.copy(top, 1);
+                code.encoded(&[0xf3, 0x48 | number >> 3, 0x0f, 0xae, 0xe8 | number & 7]); // incsspq
+            }
+            Architecture::Aarch64 => code.encoded(&0xd52b_7730_u32.to_le_bytes()), // gcspopm x16
+        }
+        code.jump(again);
+        code.bind(done);
     }
 
     fn finish_with_entry(self, resume: BlockId) -> Body {

@@ -1,10 +1,11 @@
 //! Making the running thread ready to count.
 
-use regraft_ir::Condition::NotEqual;
-use regraft_ir::{Memory, Operation, ProcedureId, Sharing, Target};
+use regraft_ir::Condition::{LessOrEqual, NotEqual};
+use regraft_ir::{BlockId, Memory, Operation, ProcedureId, Sharing, Target};
 
+use super::fallback::{Otherwise, make_increments_atomic};
 use super::routine::{Registers, Routine, system_call};
-use super::{environment, fallback, file, folder, linux, log, pool, state, warning, wiped};
+use super::{environment, file, folder, linux, log, pool, state, warning, wiped};
 use crate::argument::Argument::Address;
 
 /// A process starts here, so that its environment is found without `/proc`.
@@ -64,14 +65,32 @@ fn keep_thread_in_pool(code: &mut Routine<'_>) {
         code.bind(failed);
         file::close(code);
         code.bind(failed_open);
-        fallback::make_increments_atomic(code);
+        make_increments_atomic(code, Otherwise::LoseCounts);
         code.bind(grown);
     });
     code.jump(again);
 
     code.bind(is_odd);
-    locked(code, Lock::Process, fallback::make_increments_atomic);
+    locked(code, Lock::Process, |code| make_increments_atomic(code, Otherwise::LoseCounts));
     code.bind(done);
+}
+
+/// Falls back now, since it may be impossible by the time that it is needed.
+pub fn leave_pool(code: &mut Routine<'_>) {
+    locked(code, Lock::Process, |code| make_increments_atomic(code, Otherwise::KeepPool));
+}
+
+/// Where writable code is forbidden, falling back needs `/proc`, which is lost with a change of user or of root.
+fn leave_pool_if_code_is_protected(code: &mut Routine<'_>, done: BlockId) {
+    let (result, is_protected) = (code.registers.result, code.label());
+    // Only a filter can refuse this, since it has no length.
+    system_call!(code, linux::MPROTECT, 0, 0, linux::PROT_ALL);
+    code.jump_if_failed(is_protected);
+    system_call!(code, linux::PRCTL, linux::PR_GET_MDWE, 0, 0, 0, 0);
+    code.jump_if(result, LessOrEqual, 0, done);
+    code.bind(is_protected);
+    make_increments_atomic(code, Otherwise::KeepPool);
+    code.jump(done);
 }
 
 /// If the file cannot be mapped, the process counts on in its own memory, in vain.
@@ -97,7 +116,7 @@ fn start(code: &mut Routine<'_>) {
         code.jump_if_failed(unsuitable);
         pool::start(code, unsuitable);
         file::close(code);
-        code.jump(settled);
+        leave_pool_if_code_is_protected(code, settled);
         code.bind(unsuitable);
     }
     file::close(code);
@@ -109,7 +128,7 @@ fn start(code: &mut Routine<'_>) {
     warning::counts_are_lost(code, result);
     code.bind(unpooled);
     if plan.sharing == Sharing::PerThread {
-        fallback::make_increments_atomic(code);
+        make_increments_atomic(code, Otherwise::LoseCounts);
     }
 
     // Other threads count as soon as they see this, so it must come after the mapping.

@@ -13,7 +13,14 @@ use super::{linux, state, warning, wiped};
 use crate::argument::Argument::Address;
 use crate::x86_64::{LOCK, THREAD_INCREMENT};
 
-pub fn make_increments_atomic(code: &mut Routine<'_>) {
+/// What happens if the code cannot be changed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Otherwise {
+    KeepPool,
+    LoseCounts,
+}
+
+pub fn make_increments_atomic(code: &mut Routine<'_>, otherwise: Otherwise) {
     let Registers { file, a: place, b: pages, c: size, result, t, .. } = code.registers;
     let [start, end] = code.plan.code_bounds.map(|bound| Target::Data(bound, 0));
     let (page, base_less_entry) = (code.plan.page, code.plan.wiped(wiped::BASE_LESS_ENTRY));
@@ -39,10 +46,12 @@ pub fn make_increments_atomic(code: &mut Routine<'_>) {
     code.copy(file, result);
     code.jump_if(result, GreaterOrEqual, 0, has_file);
     let (failed, closed) = (code.here(), code.label());
-    system_call!(code, linux::ARCH_PRCTL, linux::ARCH_SET_GS, 0);
-    code.copy(result, -warning::NOT_ATOMIC);
-    warning::counts_are_lost(code, result);
-    code.jump(changed);
+    if otherwise == Otherwise::LoseCounts {
+        system_call!(code, linux::ARCH_PRCTL, linux::ARCH_SET_GS, 0);
+        code.copy(result, -warning::NOT_ATOMIC);
+        warning::counts_are_lost(code, result);
+    }
+    code.jump(if otherwise == Otherwise::LoseCounts { changed } else { done });
     code.bind(has_file);
     code.copy(size, 0);
     for_each_increment(code, |code| {

@@ -24,6 +24,7 @@ pub const MPROTECT: Call = Call(10, 226);
 pub const MREMAP: Call = Call(25, 216);
 pub const MUNMAP: Call = Call(11, 215);
 pub const SIGPROCMASK: Call = Call(14, 135);
+pub const PREAD: Call = Call(17, 67);
 pub const PWRITE: Call = Call(18, 68);
 pub const SCHED_YIELD: Call = Call(24, 124);
 pub const MADVISE: Call = Call(28, 233);
@@ -56,6 +57,7 @@ pub const HWCAP2_FSGSBASE: i64 = 1 << 1;
 pub const FUTEX_WAIT_PRIVATE: i64 = 128;
 pub const FUTEX_TID_MASK: i64 = 0x3fff_ffff;
 pub const PR_GET_DUMPABLE: i64 = 3;
+pub const PR_GET_MDWE: i64 = 66;
 pub const ARCH_SET_GS: i64 = 0x1001;
 pub const F_OFD_SETLKW: i64 = 38;
 pub const CLOCK_MONOTONIC: i64 = 1;
@@ -116,3 +118,18 @@ pub const ERRORS: [(i64, &str); 13] = [
     (40, "it is a symbolic link"),
     (122, "disk quota exceeded"),
 ];
+
+/// The fields of ELF's file header, section headers and symbols.
+pub mod elf {
+    pub const SECTIONS: i64 = 40;
+    pub const SECTION_COUNT: i64 = 60;
+    pub const SECTION_SIZE: i64 = 64;
+    pub const KIND: i64 = 4;
+    pub const ADDRESS: i64 = 16;
+    pub const OFFSET: i64 = 24;
+    pub const SIZE: i64 = 32;
+    pub const LINK: i64 = 40;
+    pub const DYNAMIC_SYMBOLS: i64 = 11;
+    pub const SYMBOL_SIZE: i64 = 24;
+    pub const VALUE: i64 = 8;
+}

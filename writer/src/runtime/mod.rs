@@ -15,6 +15,7 @@ mod file;
 mod folder;
 mod linux;
 pub(crate) mod log;
+mod plugins;
 mod pool;
 mod routine;
 mod warning;
@@ -71,6 +72,8 @@ mod state {
     pub const IS_ATTACHED: i64 = 0;
     /// Whether increments that were for one thread have been made atomic.
     pub const IS_ATOMIC: i64 = 8;
+    /// Whether a library that may install a seccomp filter has been opened.
+    pub const EXPECTS_FILTER: i64 = 16;
     /// The size of the pool's latest mapping.
     pub const POOL_SIZE: i64 = 24;
     /// The log's address, plus the logarithm of how much of it is mapped. It is 0 if there is no log.
@@ -187,15 +190,16 @@ impl Plan {
     }
 }
 
-fn sharing(component: &Component, store: &CounterStore) -> Sharing {
+fn sharing(component: &Component, store: &CounterStore, habits: Habits) -> Sharing {
     // Only glibc's threads pass the pool's tests, and falling back at each start takes time.
     let uses_glibc = component.imports.values().iter().any(|import| &*import.name == "__gmon_start__");
     let suits_pool = component.architecture == Architecture::X86_64
         && component.is_dynamic_program
         && uses_glibc
         && !component.manages_threads
+        && !habits.clones
         // Growing the pool and falling back take system calls.
-        && !component.habits.filters_system_calls;
+        && !habits.filters_system_calls;
     let has_only_increments = !store.force_atomic && store.log_size == 0 && matches!(store.home, Home::Folder(_));
     if suits_pool && has_only_increments { Sharing::PerThread } else { Sharing::Atomic }
 }
@@ -208,7 +212,16 @@ pub fn add_code_bounds(component: &mut Component) -> [DataId; 2] {
 
 /// Adds the code and data that the component's increments and events need.
 pub fn add_counters(component: &mut Component, store: CounterStore) -> Option<Loggers> {
-    let (architecture, sharing) = (component.architecture, sharing(component, &store));
+    let mut habits = component.habits;
+    habits.filters_system_calls |= habits.has_unseen_library;
+    let mut sharing = sharing(component, &store, habits);
+    let has_own_log = store.log_size != 0 && matches!(store.home, Home::Folder(_)) && component.is_dynamic_program;
+    let minds_plugins = sharing == Sharing::PerThread || (has_own_log && !habits.filters_system_calls);
+    let dlopen_calls = if minds_plugins { plugins::calls(component) } else { Vec::new() };
+    if dlopen_calls.len() < component.dlopen_calls.len() {
+        sharing = Sharing::Atomic;
+    }
+    let architecture = component.architecture;
     let header = store.header(architecture);
     let (page, log) = (architecture.largest_page(), header.log(architecture));
     let is_injected = matches!(store.home, Home::Injector(_));
@@ -232,7 +245,7 @@ pub fn add_counters(component: &mut Component, store: CounterStore) -> Option<Lo
         page: page as i64,
         file_name: store.file_name,
         home: store.home,
-        habits: component.habits,
+        habits,
         manages_threads: component.manages_threads,
         is_library: !component.is_dynamic_program
             && (component.entry.is_none() || !component.imports.values().is_empty()),
@@ -267,6 +280,9 @@ pub fn add_counters(component: &mut Component, store: CounterStore) -> Option<Lo
     if !is_injected {
         add_early_starts(component, &plan, attach);
     }
+    if sharing == Sharing::PerThread || has_own_log {
+        plugins::add(component, &plan, attach, &dlopen_calls);
+    }
     (!log.is_empty()).then(|| log::add(component, &plan))
 }
 
@@ -280,10 +296,18 @@ fn add_early_starts(component: &mut Component, plan: &Plan, attach: ProcedureId)
         .then(|| plan.add(component, "regraft_load", |code| attach::build_load(code, attach, init_function)));
 }
 
+fn data_named(component: &Component, name: &str) -> Option<DataId> {
+    component.data.iter().rfind(|(_, data)| &*data.name == name).map(|(id, _)| id)
+}
+
+/// Where a process that maps its own counter file keeps its `AT_HWCAP2`.
+pub fn capabilities_word(component: &Component) -> Option<Target> {
+    Some(Target::Data(data_named(component, STATE_NAME)?, state::CAPABILITIES_2 as i32))
+}
+
 /// Where the logger keeps the process's id and the top of its initial stack, if there is one.
 pub fn logger_words(component: &Component) -> Option<[(DataId, i64); 2]> {
-    let named = |name: &str| component.data.iter().rfind(|(_, data)| &*data.name == name).map(|(id, _)| id);
-    let (state, wiped) = (named(STATE_NAME)?, named(WIPED_NAME)?);
+    let (state, wiped) = (data_named(component, STATE_NAME)?, data_named(component, WIPED_NAME)?);
     let has_table = matches!(component.data[wiped].contents, Contents::Zeroed(size) if size > log::TABLE_SIZE as u64);
     has_table.then_some([(wiped, wiped::PROCESS), (state, state::STACK_TOP)])
 }

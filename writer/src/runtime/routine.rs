@@ -2,7 +2,9 @@
 
 use std::ops::{Deref, DerefMut};
 
-use regraft_ir::{BinaryOperator, BlockId, Body, Builder, Condition, Memory, Operand, Operation, Register, Target};
+use regraft_ir::{
+    BinaryOperator, BlockId, Body, Builder, Condition, Memory, Operand, Operation, ProcedureId, Register, Target,
+};
 
 use super::Plan;
 use super::linux::{self, Call};
@@ -82,6 +84,14 @@ impl<'a> Routine<'a> {
         inner(self);
         saved.iter().rev().for_each(|&register| self.restore(register));
         self.emit(Operation::Return, None);
+    }
+
+    /// A call from a procedure that has not saved its return address.
+    pub fn call(&mut self, callee: ProcedureId) {
+        let link = self.plan.architecture.convention().link;
+        link.iter().for_each(|&link| self.save(link));
+        self.emit(Operation::Call, Some(Target::Procedure(callee, 0)));
+        link.iter().for_each(|&link| self.restore(link));
     }
 
     /// One of the process's variables.

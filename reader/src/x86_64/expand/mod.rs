@@ -94,6 +94,9 @@ impl Expander<'_> {
             }
             M::Mfence | M::Lfence | M::Sfence => self.steps.push(Operation::Fence(Fence::All)),
             M::Int3 | M::Hlt | M::Ud1 => self.steps.push(Operation::Trap),
+            M::Rdfsbase if instruction.code() == iced_x86::Code::Rdfsbase_r64 => {
+                self.steps.push(Operation::ThreadIdentity(self.operands.register(0)?));
+            }
             M::Vzeroupper => self.clear_upper_vectors(),
             M::Pause | M::Prefetchnta | M::Prefetcht0 | M::Prefetcht1 | M::Prefetcht2 | M::Prefetchw => {}
             _ => self.steps.push(operation::of(instruction)?),

@@ -6,14 +6,21 @@ use regraft_tests::folder::Folder;
 use super::example;
 use super::guide::rustc;
 
-claims![a_sandboxed_program_survives_a_probe_and_a_panic, a_sandboxed_program_survives_a_probe_in_a_library];
+claims![a_sandboxed_program_survives_a_probe_and_a_panic: ["gcc -O2", "gcc -O2 -static"], a_panic_keeps_a_shadow_stack_in_step, a_sandboxed_program_survives_a_probe_in_a_library];
 
-fn a_sandboxed_program_survives_a_probe_and_a_panic(folder: &Folder) {
-    folder.compile("gcc -O2", "subjects/sandboxed_work.c");
+fn a_sandboxed_program_survives_a_probe_and_a_panic(folder: &Folder, compiler: &str) {
+    folder.compile(compiler, "subjects/sandboxed_work.c");
     example(folder, "scenarios --do sandboxed program -o changed").succeed();
     folder.run("./changed").succeed();
     let report = example(folder, "scenarios report").succeed();
     assert!(report.text() == "tally [0, 0, 0, 2]\n" && report.stderr.contains("doomed panicked"), "{report}");
+    assert_eq!(example(folder, "scenarios --do sandboxed -- ./program").text(), report.text());
+}
+
+fn a_panic_keeps_a_shadow_stack_in_step(folder: &Folder) {
+    folder.compile("gcc -O2", "subjects/shadowed.c");
+    example(folder, "scenarios --do sandboxed program -o changed").succeed();
+    assert!(folder.run("./changed").succeed().stderr.contains("doomed panicked"));
 }
 
 fn a_sandboxed_program_survives_a_probe_in_a_library(folder: &Folder) {

@@ -41,7 +41,9 @@ fn a_launched_commands_plugin_leaks_nothing(folder: &Folder, case: &str) {
         assert_eq!(lines[4], "wrong 0, interrupted 0");
         lines[3].parse::<i32>().unwrap() - lines[1].parse::<i32>().unwrap()
     };
-    let probed = folder.run(&format!("regraft {tool} --component plugin.so --component other.so -- ./program"));
+    // The program can install a filter, but here it does not.
+    let flags = "--override-seccomp --component plugin.so --component other.so";
+    let probed = folder.run(&format!("regraft {tool} {flags} -- ./program"));
     let (probed, plain) =
         (growth(probed.input(input.clone()).text()), growth(folder.run("./program").input(input).text()));
     // Where a plug-in drifts, the program itself leaves a page each time.

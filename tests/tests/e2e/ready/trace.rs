@@ -61,6 +61,8 @@ fn calls_nest_however_they_end(folder: &Folder, architecture: Architecture) {
         let run = |program| architecture.run(folder, program).arg(way).env("REGRAFT_DATA", way).attempt();
         run("changed").assert_same_as(&run("program"));
         assert_eq!(longest_stacks(folder, &format!("{way} {NAMED}")), expected, "{way}");
+        let warnings = folder.run("regraft report").arg(way).succeed().stderr;
+        assert_eq!(warnings.contains("guess"), way == "end-in-handler", "{way}: {warnings}");
     }
 }
 

@@ -1,6 +1,6 @@
 //! The target `-- COMMAND`.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -10,6 +10,7 @@ use anyhow::Result;
 use regraft_injector::requests::{
     Arrived, Hooks, ListUnfollowed, Moment, NextArrival, Reason, Spawn, Streams, TellUnwinder, Unfollow, WatchLoader,
 };
+use regraft_reader::habits_of_library;
 use wildmatch::WildMatch;
 
 use super::relay::Relay;
@@ -70,6 +71,8 @@ pub fn run(
         has_patched: false,
         is_failure_final: arguments.child.is_empty(),
         starting: HashMap::new(),
+        displaced: BTreeMap::new(),
+        may_filter: HashMap::new(),
         prepared: HashMap::new(),
         installed: Vec::new(),
         unattached: Vec::new(),
@@ -98,6 +101,10 @@ struct Launched<'a> {
     is_failure_final: bool,
     /// The processes whose loaders have yet to load what the programs start with.
     starting: HashMap<u32, Hooks>,
+    /// What the hooks in loaders have taken the place of.
+    displaced: BTreeMap<ProcessAddress, Vec<u8>>,
+    /// Whether a file, by its path and inode, may install a seccomp filter.
+    may_filter: HashMap<(PathBuf, u64), bool>,
     /// A program that runs many times is read and changed once.
     prepared: HashMap<Files, Vec<Prepared>>,
     installed: Vec<Installed>,
@@ -213,6 +220,10 @@ impl Launched<'_> {
             self.check_components(&examination, true)?;
         }
         let is_present = |pattern: &String| examination.components.iter().any(|component| component.matches(pattern));
+        if !patterns.is_empty() && !process.system().overrides_seccomp() {
+            self.displaced.extend(hook.as_ref().map(|hook| hook.stop_watching.clone()));
+            self.unhook_before_filter(&examination, patterns.iter().find(|pattern| !is_present(pattern)))?;
+        }
         self.is_failure_final &= !self.has_patched && patterns.iter().all(is_present);
         if let Some(Hooks { stop_watching: (place, displaced), .. }) = hook.as_ref().filter(|_| patterns.is_empty()) {
             // No later library can be chosen.
@@ -228,6 +239,32 @@ impl Launched<'_> {
             examination.components = new.cloned().collect();
         }
         if self.patch(examination, hook.as_ref(), phases)? { self.begin() } else { Ok(()) }
+    }
+
+    /// The hook makes system calls, so it goes before any component that may install a filter has run.
+    fn unhook_before_filter(&mut self, examination: &Examination, awaited: Option<&String>) -> Result<()> {
+        let Examination { process, components, .. } = examination;
+        let Some(name) = components.iter().find_map(|it| {
+            let examine = || process.file_of(it).is_ok_and(|file| habits_of_library(file).filters_system_calls);
+            self.may_filter.entry((it.path().into(), it.0.first.inode)).or_insert_with(examine).then(|| it.name())
+        }) else {
+            return Ok(());
+        };
+        let loaders = Vec::from_iter(components.iter().filter(|it| it.name().starts_with("ld-")).cloned());
+        let hook = process.export_among(&loaders, "_dl_debug_state")?;
+        if let Some((&place, bytes)) = self.displaced.range(hook..hook + 16).next() {
+            process.write(place, bytes)?;
+        }
+        let cause = format!("{name} may install a seccomp filter, under which libraries cannot be watched for");
+        let cure = "pass --override-seccomp if the filter allows rt_sigprocmask, gettid and tkill";
+        if let Some(pattern) = awaited.filter(|_| self.is_failure_final) {
+            anyhow::bail!("cannot wait for {pattern}: {cause}; rewrite that library's file, or {cure}");
+        }
+        let warning = format!("{cause}, so those that are loaded from now on have no probes; {cure}");
+        if self.failed.insert(warning.clone()) {
+            console::warn(&warning);
+        }
+        Ok(())
     }
 
     /// Fails if a pattern of `--component` matches nothing now, and nothing that the command could load later.

@@ -3,7 +3,7 @@
 use regraft_ir::BinaryOperator::{Add, And, Multiply, Subtract};
 use regraft_ir::Condition::{AboveOrEqual, Below, Equal, NotEqual};
 use regraft_ir::counter_file::SHARED_SLOT;
-use regraft_ir::{Architecture, Cfa, Extension, Memory, Operation, Register, Sharing, Shift, Target, Width};
+use regraft_ir::{Architecture, BlockId, Cfa, Extension, Memory, Operation, Register, Sharing, Shift, Target, Width};
 
 use super::kernel::{self, thread};
 use super::routine::{A, B, C, RESULT, Routine, STACK, STATE, T, THREAD, U, call, variable};
@@ -121,7 +121,7 @@ fn let_all_threads_in(code: &mut Routine<'_>) {
 }
 
 fn attach_thread(code: &mut Routine<'_>) {
-    let [has_locator, is_far, search, is_new, found, done] = std::array::from_fn(|_| code.label());
+    let [has_word, has_locator, is_far, is_frozen, search, is_new, found, done] = std::array::from_fn(|_| code.label());
     code.copy(T, variable(state::OWNER));
     code.jump_if(T, Equal, thread::SELF, done);
     code.jump_if(T, NotEqual, 0, has_locator);
@@ -130,6 +130,7 @@ fn attach_thread(code: &mut Routine<'_>) {
     code.jump_if(T, AboveOrEqual, thread::DIRECT_TLS_SLOTS, is_far);
     code.update(T, Multiply, 8);
     code.update(T, Add, thread::TLS_SLOTS);
+    code.bind(has_word);
     code.copy(variable(state::LOCATOR), T);
     code.copy(variable(state::OWNER), T);
 
@@ -156,20 +157,23 @@ fn attach_thread(code: &mut Routine<'_>) {
     set_first_slot(code);
     code.jump(done);
 
+    code.bind(is_frozen);
+    claim_spare_word(code, has_word);
+
     code.bind(is_far);
+    lock_increments(code, is_frozen);
     share_one_slot(code);
     code.load(T, State(state::FIRST_SLOT));
     code.copy(variable(state::LOCATOR), T);
-    lock_increments(code);
     let_all_threads_in(code);
     code.bind(done);
 }
 
 /// Without a TLS slot that GS reaches, all threads share the counters. Each increment's `mov r, gs:[r]` becomes
 /// `mov r, [r]` and a `lock` prefix, before any has run.
-fn lock_increments(code: &mut Routine<'_>) {
+fn lock_increments(code: &mut Routine<'_>, failed: BlockId) {
     let [start, end] = code.plan.code_bounds.map(|bound| Target::Data(bound, 0));
-    let [again, next, failed, done] = std::array::from_fn(|_| code.label());
+    let [again, next] = std::array::from_fn(|_| code.label());
     code.address_of(A, start);
     code.update(A, And, -4096);
     code.address_of(B, end);
@@ -197,12 +201,33 @@ fn lock_increments(code: &mut Routine<'_>) {
     code.offset(T, T, -8);
     code.jump_if(C, Below, T, again);
     call!(code, VirtualProtect, A, B, kernel::PAGE_EXECUTE_READ, State(state::RESULT));
-    code.jump(done);
+}
+
+/// Where code may not be changed either, a word past the end of each thread's environment block serves as a TLS slot.
+/// A file claims it by putting its key in the same place past the process's block. It leaves the offset in `T`.
+fn claim_spare_word(code: &mut Routine<'_>, claimed: BlockId) {
+    // A file that is loaded again at the same address finds its key, and its threads their slots.
+    let hash = xxhash_rust::xxh3::xxh3_64(code.plan.file_name.as_bytes());
+    code.copy(B, hash as i64);
+    code.update(B, Add, STATE);
+    code.copy(A, Memory::at(THREAD, thread::PROCESS));
+    code.copy(T, thread::SPARE.start - 8);
+    let (next, is_full) = (code.here(), code.label());
+    code.offset(T, T, 8);
+    code.jump_if(T, AboveOrEqual, thread::SPARE.end, is_full);
+    code.copy(U, A);
+    code.update(U, Add, T);
+    code.copy(RESULT, 0);
+    // The process's block has one page, and a thread's has two.
+    let memory = Memory::at(U, -4096);
+    code.emit(Operation::CompareExchange { width: Width::W64, old: RESULT, memory, expected: RESULT, new: B }, None);
+    code.jump_if(RESULT, Equal, 0, claimed);
+    code.jump_if(RESULT, Equal, B, claimed);
+    code.jump(next);
 
     // The first increment would write through whatever it found.
-    code.bind(failed);
+    code.bind(is_full);
     code.last_error(B);
     slot::warn(code);
     code.emit(Operation::Trap, None);
-    code.bind(done);
 }

@@ -27,10 +27,13 @@ functions! {
 /// Fields of the thread environment block, which GS points at.
 pub mod thread {
     pub const SELF: i64 = 0x30;
+    pub const PROCESS: i64 = 0x60;
     pub const LAST_ERROR: i64 = 0x68;
     pub const TLS_SLOTS: i64 = 0x1480;
     /// Further slots are reached through a pointer.
     pub const DIRECT_TLS_SLOTS: i64 = 64;
+    /// The end of the block's last page, well past its fields.
+    pub const SPARE: std::ops::Range<i64> = 0x1c00..0x2000;
 }
 
 /// A byte of the page that the kernel shares with every process. It says whether `xsave` may be used.

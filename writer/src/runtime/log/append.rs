@@ -6,7 +6,7 @@ use regraft_ir::event_log::{
     COUNT_BITS, DROPPED, DROPPED_STRIDE, GRAIN, STACK_BITS, STACK_MARK, STACK_MARK_DROPS, STACK_REACH, TAG_BITS,
     TICK_BITS, TIME_MARK, chunk,
 };
-use regraft_ir::{Architecture, BlockId, Memory, Operation, ProcedureId, Register, RegisterSet, Target};
+use regraft_ir::{Architecture, BlockId, Memory, Operation, Register, RegisterSet};
 
 use super::{HASH_BITS, Helpers, TABLE_SIZE, entry, identity, mapping, native};
 use crate::runtime::routine::{LEFT, RIGHT, Routine};
@@ -108,7 +108,7 @@ impl Logger<'_, '_> {
             let stack_pointer = code.plan.architecture.convention().stack_pointer;
             code.push(t);
             code.offset(t, stack_pointer, 0);
-            call(code, ask_kernel.expect("it was added, since it may be called"));
+            code.call(ask_kernel.expect("it was added, since it may be called"));
             code.pop(u);
             code.update(u, LEFT, 1);
         };
@@ -233,7 +233,7 @@ impl Logger<'_, '_> {
         self.code.jump(store);
 
         self.code.bind(renew);
-        call(self.code, self.helpers.renew);
+        self.code.call(self.helpers.renew);
         self.code.jump(again);
     }
 
@@ -250,7 +250,7 @@ impl Logger<'_, '_> {
             native::subtract_word(self.code, t, reading(chunk::FIRST_READING));
             self.code.jump_if(now, BelowOrEqual, t, is_recent);
             self.code.offset(t, v, reading(chunk::LAST_READING).displacement);
-            call(self.code, read_clocks);
+            self.code.call(read_clocks);
             self.code.bind(is_recent);
         }
         let code = &mut *self.code;
@@ -283,11 +283,4 @@ impl Logger<'_, '_> {
         self.code.address_of(to, place);
         self.code.copy(to, Memory::at(to, 0));
     }
-}
-
-fn call(code: &mut Routine<'_>, helper: ProcedureId) {
-    let link = code.plan.architecture.convention().link;
-    link.iter().for_each(|&link| code.save(link));
-    code.emit(Operation::Call, Some(Target::Procedure(helper, 0)));
-    link.iter().for_each(|&link| code.restore(link));
 }

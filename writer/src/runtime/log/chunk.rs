@@ -89,6 +89,9 @@ fn allocate(code: &mut Routine<'_>, is_full: regraft_ir::BlockId) {
     code.jump_if(end, AboveOrEqual, t, is_full);
     code.copy(end, size);
     native::fetch_add(code, end, spare);
+    // Another thread may have lowered it meanwhile, to unmap the rest.
+    mapping::limit(code, t);
+    code.offset(t, t, -(GRAIN as i64));
     code.jump_if(end, AboveOrEqual, t, is_full);
     code.update(end, And, -(GRAIN as i64));
     code.update(end, Add, size);

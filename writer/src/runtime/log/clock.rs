@@ -6,6 +6,7 @@ use regraft_ir::Condition::{AboveOrEqual, Equal, NotEqual};
 use regraft_ir::{Architecture, Extension, Memory, Operation, Register, Width};
 
 use super::native;
+use crate::runtime::linux::elf;
 use crate::runtime::routine::{LEFT, Registers, Routine, system_call};
 use crate::runtime::{Home, Plan, linux, state};
 
@@ -34,21 +35,6 @@ pub fn build(code: &mut Routine<'_>) {
         system_call!(code, linux::CLOCK_GETTIME, linux::CLOCK_MONOTONIC, reading);
         code.bind(done);
     });
-}
-
-/// The fields of ELF's file header, section headers and symbols.
-mod elf {
-    pub const SECTIONS: i64 = 40;
-    pub const SECTION_COUNT: i64 = 60;
-    pub const SECTION_SIZE: i64 = 64;
-    pub const KIND: i64 = 4;
-    pub const ADDRESS: i64 = 16;
-    pub const OFFSET: i64 = 24;
-    pub const SIZE: i64 = 32;
-    pub const LINK: i64 = 40;
-    pub const DYNAMIC_SYMBOLS: i64 = 11;
-    pub const SYMBOL_SIZE: i64 = 24;
-    pub const VALUE: i64 = 8;
 }
 
 /// Looks `clock_gettime` up in the vDSO, which is a whole ELF file. It keeps `file`.

@@ -4,11 +4,11 @@
 //! crowd the disk or the process's limit on memory. A program that may lock its memory or lower that limit later starts
 //! with a small mapping instead, and makes larger ones as the log fills.
 
-use regraft_ir::BinaryOperator::{Add, And, Or};
-use regraft_ir::Condition::{Above, BelowOrEqual, Equal, GreaterOrEqual, LessOrEqual, NotEqual};
+use regraft_ir::BinaryOperator::{Add, And, Or, Subtract};
+use regraft_ir::Condition::{Above, AboveOrEqual, BelowOrEqual, Equal, GreaterOrEqual, LessOrEqual, NotEqual};
 use regraft_ir::counter_file::SHARED_SLOT;
-use regraft_ir::event_log::{GRAIN, LARGEST_LOG};
-use regraft_ir::{BlockId, Memory, Register, Target};
+use regraft_ir::event_log::{GRAIN, LARGEST_LOG, USED};
+use regraft_ir::{BlockId, Memory, Operation, Register, Target};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::argument::Argument::{Address, State};
@@ -158,6 +158,61 @@ pub fn limit(code: &mut Routine<'_>, to: Register) {
     }
 }
 
+/// Loads the size of the mapping that a value of [`state::LOG`] describes. It changes `u`.
+fn mapped(code: &mut Routine<'_>, to: Register, log: Register) {
+    let u = code.registers.u;
+    // x86-64 shifts only by one register, so this doubles instead.
+    code.copy(u, log);
+    code.update(u, And, LOGARITHM);
+    code.copy(to, 1);
+    let double = code.here();
+    code.update(to, LEFT, 1);
+    code.offset(u, u, -1);
+    code.jump_if(u, NotEqual, 0, double);
+}
+
+/// Gives the mapping its final size: all that it may have, or little more than is used if `may_lock` is not 0.
+/// It keeps only `d`.
+pub fn settle(code: &mut Routine<'_>, may_lock: Register) {
+    let Registers { file: start, a: size, b: kept, t, .. } = code.registers;
+    let [grown, done] = std::array::from_fn(|_| code.label());
+    address(code, start, done);
+    if !code.plan.habits.locks_memory {
+        code.jump_if(may_lock, NotEqual, 0, grown);
+        // Mappings double, and the limit is often just over a power of two.
+        limit(code, size);
+        code.copy(t, size);
+        code.update(t, RIGHT, 6);
+        code.update(size, Subtract, t);
+        locate(code, size, kept, grown);
+    }
+    code.bind(grown);
+    code.get(start, state::LOG);
+    mapped(code, t, start);
+    limit(code, size);
+    code.lower_to(size, t);
+    code.set(state::LOG_LIMIT, size);
+    code.jump_if(may_lock, Equal, 0, done);
+
+    let (used, page) = (Memory::at(start, USED as i64), code.plan.page);
+    code.update(start, And, !LOGARITHM);
+    code.copy(kept, used);
+    code.jump_if(kept, AboveOrEqual, size, done);
+    code.add_large(kept, 2 * SMALL);
+    code.update(kept, And, -page);
+    code.jump_if(kept, AboveOrEqual, size, done);
+    code.load(may_lock, State(state::LOG_LIMIT));
+    code.copy(t, kept);
+    code.emit(Operation::Exchange { register: t, memory: Memory::at(may_lock, 0) }, None);
+    // Other threads may have taken chunks under the old limit.
+    code.copy(t, used);
+    code.jump_if(t, AboveOrEqual, kept, done);
+    code.update(start, Add, kept);
+    code.update(size, Subtract, kept);
+    system_call!(code, linux::MUNMAP, start, size);
+    code.bind(done);
+}
+
 /// Changes `end`, an offset within the limit, to its address in a mapping. `spare` is changed too.
 pub fn locate(code: &mut Routine<'_>, end: Register, spare: Register, failed: BlockId) {
     let Registers { result, t, u, .. } = code.registers;
@@ -166,26 +221,21 @@ pub fn locate(code: &mut Routine<'_>, end: Register, spare: Register, failed: Bl
         return code.update(end, Add, t);
     }
     let (again, fits) = (code.here(), code.label());
-    let mapped = |code: &mut Routine<'_>, to| {
-        // x86-64 shifts only by one register, so this doubles instead.
-        code.copy(u, spare);
-        code.update(u, And, LOGARITHM);
-        code.copy(to, 1);
-        let double = code.here();
-        code.update(to, LEFT, 1);
-        code.offset(u, u, -1);
-        code.jump_if(u, NotEqual, 0, double);
-    };
     code.get(spare, state::LOG);
-    mapped(code, t);
+    mapped(code, t, spare);
     code.jump_if(end, BelowOrEqual, t, fits);
 
     // Other threads have chunks in the old mapping, so it stays, and the new one is a second view of the same file.
+    let double = code.here();
     code.offset(spare, spare, 1);
+    if !code.plan.habits.locks_memory {
+        mapped(code, t, spare);
+        code.jump_if(end, Above, t, double);
+    }
     let arguments = code.plan.architecture.convention().system_call_arguments;
     code.limit(linux::RLIMIT_AS);
     code.update(t, RIGHT, 3);
-    mapped(code, result);
+    mapped(code, result, spare);
     code.jump_if(result, Above, t, failed);
     code.copy(arguments[0], spare);
     code.update(arguments[0], And, !LOGARITHM);

@@ -16,6 +16,8 @@ mod native;
 
 use regraft_ir::{BlockId, Callee, Component, ProcedureId, RegisterSet};
 
+pub(super) use mapping::settle;
+
 use super::Plan;
 use super::routine::Routine;
 
