@@ -6,12 +6,15 @@ use std::collections::HashMap;
 use crate::error::Result;
 use crate::process::{Process, ProcessId};
 use crate::trace::{Holder, Threads, on_own_thread};
+use crate::watch::Post;
 
 /// Its end, as when a link drops, lets go of all that it holds.
 #[derive(Default)]
 pub struct Agent {
     /// The processes whose threads stay stopped between requests.
     pub(crate) held: HashMap<ProcessId, Holder>,
+    /// The processes that are traced between requests.
+    pub(crate) guards: HashMap<ProcessId, Post>,
     pub(crate) overrides_seccomp: bool,
     states: Vec<Box<dyn Any + Send>>,
 }
@@ -37,9 +40,10 @@ impl Agent {
             threads.overrides_seccomp = overrides_seccomp;
             work(threads)
         };
-        match self.held.get(&id) {
-            Some(holder) => holder.run(work),
-            None => on_own_thread(|| work(&mut Threads::none(Process::find(id)?))),
+        match (self.held.get(&id), self.guards.get(&id)) {
+            (Some(holder), _) => holder.run(work),
+            (None, Some(guard)) => guard.run(work),
+            (None, None) => on_own_thread(|| work(&mut Threads::none(Process::find(id)?))),
         }
     }
 }
@@ -47,6 +51,7 @@ impl Agent {
 impl Drop for Agent {
     fn drop(&mut self) {
         self.held.clear();
+        self.guards.clear();
         while self.states.pop().is_some() {}
     }
 }

@@ -39,5 +39,6 @@ pub use error::{Error, ErrorKind, Result};
 pub use maps::{Mapping, Protection};
 pub use process::{Ending, Pid, ProcessId};
 pub use requests::Request;
+pub use signals::defer_during_pauses;
 pub use system::System;
 pub use wire::{check_input, serve};

@@ -13,7 +13,7 @@ use crate::maps::Mapping;
 use crate::memory::Memory;
 use crate::process::{Pid, Process, ProcessId, Stat};
 use crate::requests::Request;
-use crate::trace::{Threads, Tracee};
+use crate::trace::{Threads, Tracee, stoppable};
 
 /// How much is copied of a stack that will stay as it is, so that the rest can be read later, and of any other.
 const OF_SLEEPING_STACK: u64 = 32 << 10;
@@ -108,7 +108,8 @@ impl Copier {
             'Z' | 'X' => Some("it has ended"),
             'D' | 'I' => Some("its wait cannot be interrupted"),
             _ if held.spared == Some(tid) || held.is_held => Some("it is the thread that asked"),
-            _ => call.is_some_and(|call| call.could_end_short()).then_some("a stop could cut its system call short"),
+            _ => (call.is_some_and(|call| call.could_end_short()) || stoppable::forbids_stop(tid, &self.memory))
+                .then_some("a stop could cut its system call short"),
         }
     }
 

@@ -11,6 +11,7 @@ pub(crate) use tracer::Layouts;
 use crate::capture::{Capture, NOTE_VERSION};
 use crate::reflect::State;
 use crate::reflect::inheritance::{self, Inheritance};
+use crate::trace::parking::{self, Parked};
 use crate::{Error, dump, requests, wire};
 
 /// With `UPDATE_LAYOUTS` set, it writes the file instead.
@@ -37,6 +38,11 @@ fn a_dumps_notes_are_as_pinned() {
     assert_pinned(&format!("state-{}", dump::NOTE_VERSION), &of_one::<State>());
     assert_pinned(&format!("capture-{NOTE_VERSION}"), &of_one::<Capture>());
     assert_pinned(&format!("inheritance-{}", inheritance::NOTE_VERSION), &of_one::<Inheritance>());
+}
+
+#[test]
+fn a_parked_threads_record_is_as_pinned() {
+    assert_pinned(&format!("parking-{}", parking::VERSION), &of_one::<Parked>());
 }
 
 #[test]

@@ -77,6 +77,7 @@ pub fn apply(threads: &mut Threads, image: &Image, family: FamilyId) -> Result<A
         writes.prepare(memory)?;
         let places = Places::new(&patch);
         threads.look_for_fibers(memory)?;
+        threads.check_fibers()?;
         Sharers::of(threads).stop_with(threads)?;
         region.set_state(memory, State::Applied)?;
         unwinder.iter().try_for_each(|unwinder| unwinder.add(memory, &region))?;

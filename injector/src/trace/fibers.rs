@@ -6,9 +6,10 @@
 
 use std::fs::File;
 use std::ops::Range;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 
-use super::{SavedPlace, spare_stack};
+use super::{SavedPlace, imports, spare_stack};
 use crate::ProcessAddress;
 use crate::error::Result;
 use crate::host::{self, FRAME_SIGNATURE, FRAME_STACK, SIGNAL_FRAME_PHASE, word_at};
@@ -16,18 +17,20 @@ use crate::maps::Mapping;
 use crate::memory::Memory;
 use crate::process::{Process, Status, page_size};
 
-/// A larger mapping is a reservation, such as a sanitizer's, whose page table alone would take minutes to read.
+/// Reading the page table of a larger mapping, such as a sanitizer's, entry by entry would take up to minutes.
 const LARGEST_MAPPING: u64 = 64 << 30;
 const PIECE: u64 = 1 << 20;
 const LARGEST_FRAME: u64 = 16 << 10;
 
 /// Where fibers' stacks may be.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Homes {
-    Data,
-    /// As local arrays. Every handler that has returned leaves a frame there too, so this is only for a program that
-    /// is known to make fibers.
-    DataAndStacks,
+#[derive(Default)]
+pub struct Homes {
+    /// Anywhere but in threads' stacks.
+    data: bool,
+    /// The ends of the threads' stacks that may hold them as local arrays.
+    stacks: Vec<ProcessAddress>,
+    /// Why not all fibers can be led into new code.
+    pub obstacle: Option<&'static str>,
 }
 
 /// `None` unless a process has left a frame on a stack of its own making.
@@ -41,48 +44,97 @@ pub fn find_preempted(process: &Process, memory: &Memory) -> Result<Option<Homes
     if Status::of(process.thread)?.bits("SigCgt") & others == 0 {
         return Ok(None);
     }
-    let makes_fibers = process.mappings()?.iter().any(|mapping| imports_makecontext(mapping, memory));
-    let homes = if makes_fibers { Homes::DataAndStacks } else { Homes::Data };
-    Ok((!saved_places(process, memory, homes)?.is_empty()).then_some(homes))
-}
-
-/// A component's dynamic strings are near its start. The C library, which defines the name, alone has the second one.
-fn imports_makecontext(mapping: &Mapping, memory: &Memory) -> bool {
-    const LATEST_STRINGS: u64 = 16 << 20;
-    let is_component = mapping.inode != 0
-        && mapping.offset == 0
-        && !mapping.is_shared
-        && mapping.protection.read
-        && !mapping.name.starts_with(b"/dev/")
-        && memory.bytes(mapping.start, 4).is_ok_and(|bytes| bytes == b"\x7fELF");
-    is_component
-        && memory.bytes(mapping.start, mapping.size().min(LATEST_STRINGS)).is_ok_and(|bytes| {
-            let has = |name: &[u8]| memchr::memmem::find(&bytes, name).is_some();
-            has(b"\0makecontext\0") && !has(b"\0gnu_get_libc_release\0")
-        })
+    let (mut search, mappings, mut homes) = (Search::new(process, memory), process.mappings()?, Homes::default());
+    let makes_fibers = imports::has("makecontext", &mappings, memory) == Some(true);
+    for mapping in mappings.iter().filter(|mapping| may_hold_fibers(mapping)) {
+        let Some(used) = search.used_ranges(mapping) else {
+            homes.obstacle = Some(
+                "it handles a signal that may preempt fibers, and has a mapping of more than 64 GiB, which cannot be \
+                searched for them before Linux 6.7; rewrite the file instead",
+            );
+            continue;
+        };
+        let places = search.places(&used);
+        if !is_stack(mapping, memory) {
+            homes.data |= !places.is_empty();
+            if mapping.is_shared && !places.is_empty() {
+                homes.obstacle = Some(
+                    "it has preempted fibers in shared memory, where a process without the patch may run them; \
+                    rewrite the file instead",
+                );
+            }
+        } else if let (Some(lowest), Some(highest)) = (places.first(), places.last()) {
+            // Every handler that has returned leaves a frame too. Arrays show by unused pages between them, or by
+            // frames that lie far apart.
+            let has_arrays = makes_fibers || used.len() > 1 || highest.slot - lowest.slot >= LARGEST_FRAME;
+            homes.stacks.extend(has_arrays.then_some(mapping.end));
+            homes.data |= makes_fibers;
+        }
+    }
+    Ok((homes.data || !homes.stacks.is_empty() || homes.obstacle.is_some()).then_some(homes))
 }
 
 /// Some of the frames may have been returned through already.
-pub fn saved_places(process: &Process, memory: &Memory, homes: Homes) -> Result<Vec<SavedPlace>> {
-    let may_hold_fibers = |mapping: &&Mapping| {
-        let is_data = mapping.protection.write && !mapping.is_shared && mapping.size() <= LARGEST_MAPPING;
-        is_data
-            && (homes == Homes::DataAndStacks || !spare_stack::is_main(mapping) && !is_thread_stack(mapping, memory))
-    };
-    let (table, mappings) = (File::open(process.path("pagemap")).ok(), process.mappings()?);
-    let (mut places, mut buffer) = (Vec::new(), vec![0; (PIECE + LARGEST_FRAME) as usize]);
-    let (signature_offset, signature) = (FRAME_SIGNATURE.0, FRAME_SIGNATURE.1.to_ne_bytes());
-    let finder = memchr::memmem::Finder::new(&signature);
-    for range in mappings.iter().filter(may_hold_fibers).flat_map(|mapping| used_ranges(mapping, table.as_ref())) {
-        for start in (range.start.0..range.end.0).step_by(PIECE as usize).map(ProcessAddress) {
-            let wanted = (range.end - start).min(PIECE) + LARGEST_FRAME;
-            let size = memory.read_some(start, &mut buffer[..wanted as usize]);
-            let offsets = finder.find_iter(&buffer[..size]).filter_map(|found| found.checked_sub(signature_offset));
-            let own = offsets.filter(|&offset| (offset as u64) < wanted - LARGEST_FRAME);
-            places.extend(own.filter_map(|offset| saved_place(&buffer[offset..size], start + offset as u64)));
-        }
+pub fn saved_places(process: &Process, memory: &Memory, homes: &Homes) -> Result<Vec<SavedPlace>> {
+    let (mut search, mut places) = (Search::new(process, memory), Vec::new());
+    let is_home = |mapping: &Mapping| homes.stacks.contains(&mapping.end) || homes.data && !is_stack(mapping, memory);
+    for mapping in process.mappings()?.iter().filter(|mapping| may_hold_fibers(mapping) && is_home(mapping)) {
+        let used = search.used_ranges(mapping).unwrap_or_default();
+        places.extend(search.places(&used));
     }
     Ok(SavedPlace::with_those_of_stubs(places, memory))
+}
+
+/// Reading a device's memory may have effects.
+fn may_hold_fibers(mapping: &Mapping) -> bool {
+    let is_in = |folder: &str| mapping.name.starts_with(folder.as_bytes());
+    let is_device =
+        is_in("/dev/") && !is_in("/dev/zero") && !is_in("/dev/shm/") || is_in("/sys/") || is_in("anon_inode:");
+    mapping.protection.write && !(mapping.is_shared && (is_device || is_in("/memfd:regraft-")))
+}
+
+fn is_stack(mapping: &Mapping, memory: &Memory) -> bool {
+    spare_stack::is_main(mapping) || is_thread_stack(mapping, memory)
+}
+
+struct Search<'a> {
+    memory: &'a Memory,
+    table: Option<File>,
+    buffer: Vec<u8>,
+}
+
+impl<'a> Search<'a> {
+    fn new(process: &Process, memory: &'a Memory) -> Self {
+        Self {
+            memory,
+            table: File::open(process.path("pagemap")).ok(),
+            buffer: vec![0; (PIECE + LARGEST_FRAME) as usize],
+        }
+    }
+
+    /// `None` if finding them would take too long.
+    fn used_ranges(&self, mapping: &Mapping) -> Option<Vec<Range<ProcessAddress>>> {
+        if mapping.size() <= LARGEST_MAPPING {
+            return Some(used_ranges(mapping, self.table.as_ref()));
+        }
+        scan_page_table(mapping, self.table.as_ref()?)
+    }
+
+    /// In the order of their addresses.
+    fn places(&mut self, ranges: &[Range<ProcessAddress>]) -> Vec<SavedPlace> {
+        let (signature_offset, signature) = (FRAME_SIGNATURE.0, FRAME_SIGNATURE.1.to_ne_bytes());
+        let (finder, buffer, mut places) = (memchr::memmem::Finder::new(&signature), &mut self.buffer, Vec::new());
+        for range in ranges {
+            for start in (range.start.0..range.end.0).step_by(PIECE as usize).map(ProcessAddress) {
+                let wanted = (range.end - start).min(PIECE) + LARGEST_FRAME;
+                let size = self.memory.read_some(start, &mut buffer[..wanted as usize]);
+                let offsets = finder.find_iter(&buffer[..size]).filter_map(|found| found.checked_sub(signature_offset));
+                let own = offsets.filter(|&offset| (offset as u64) < wanted - LARGEST_FRAME);
+                places.extend(own.filter_map(|offset| saved_place(&buffer[offset..size], start + offset as u64)));
+            }
+        }
+        places
+    }
 }
 
 /// A frame on an alternate stack cannot be left behind, since the next signal would overwrite it.
@@ -122,11 +174,29 @@ fn used_ranges(mapping: &Mapping, table: Option<&File>) -> Vec<Range<ProcessAddr
         for (&entry, index) in entries.as_chunks().0.iter().zip(0..) {
             let (entry, start) = (u64::from_ne_bytes(entry), ProcessAddress(first + index * page));
             match ranges.last_mut() {
-                _ if entry & PRESENT_OR_SWAPPED == 0 || entry & FILE_PAGE != 0 => {}
+                _ if entry & PRESENT_OR_SWAPPED == 0 || entry & FILE_PAGE != 0 && !mapping.is_shared => {}
                 Some(last) if last.end == start => last.end = start + page,
                 _ => ranges.push(start..start + page),
             }
         }
     }
     ranges
+}
+
+/// The runs of pages that are present or swapped, by a request of Linux 6.7 that skips empty tables.
+fn scan_page_table(mapping: &Mapping, table: &File) -> Option<Vec<Range<ProcessAddress>>> {
+    const PAGEMAP_SCAN: u32 = 0xc060_6610;
+    const PRESENT_OR_SWAPPED: u64 = 3 << 3;
+    const WALK_END: usize = 4;
+    let (mut start, mut ranges, mut runs) = (mapping.start.0, Vec::new(), [[0u64; 3]; 256]);
+    while start < mapping.end.0 {
+        let (room, count) = (runs.as_mut_ptr().expose_provenance() as u64, runs.len() as u64);
+        let mut request = [96, 0, start, mapping.end.0, 0, room, count, 0, 0, 0, PRESENT_OR_SWAPPED, 0];
+        // SAFETY: the request is the kernel's `pm_scan_arg`, and names room for as many runs as it says.
+        let found = unsafe { libc::ioctl(table.as_raw_fd(), PAGEMAP_SCAN as _, request.as_mut_ptr()) };
+        let found = runs.get(..usize::try_from(found).ok()?)?;
+        ranges.extend(found.iter().map(|&[start, end, _]| ProcessAddress(start)..ProcessAddress(end)));
+        start = request[WALK_END];
+    }
+    Some(ranges)
 }

@@ -7,17 +7,17 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Borrowed, Filters, SavedPlace, Stopped, Tracee, spare_stack, time_out};
+use super::{Borrowed, Filters, SavedPlace, Stopped, Tracee, imports, spare_stack, time_out};
 use crate::ProcessAddress;
 use crate::capture::Place;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{self, Job, STUB_SIZE, SystemCall, mmap_arguments};
 use crate::maps::{Mapping, Protection};
 use crate::memory::Memory;
-use crate::process::{Pid, Stat, page_size};
+use crate::process::{Pid, Process, Stat, Status, page_size};
 
-/// Its last byte is the version of the layout.
-const MAGIC: u64 = u64::from_le_bytes(*b"regraft1");
+pub const VERSION: u8 = 1;
+const MAGIC: u64 = u64::from_le_bytes(*b"regraft0") + ((VERSION as u64) << 56);
 /// Offsets in the mapping.
 const CODE: u64 = 1024;
 const BUFFERS: u64 = CODE + STUB_SIZE;
@@ -106,9 +106,26 @@ pub fn unpark(tracee: Tracee) -> Result<Standing> {
     let mut thread = Stopped::new(tracee, tracee.registers()?);
     thread.registers.set_result(thread.registers.result() + moved.unwrap_or(0));
     thread.move_to(onward)?;
+    if host::FORGETS_SYSTEM_CALLS {
+        // The stub's frame would look as if a handler had returned, if a later write were stopped at the same count.
+        memory.write(parked.return_slot, &[0; 8])?;
+    }
     thread.finished_call = moved.map(|_| SystemCall { number: parked.call.0, arguments: parked.call.1 });
     thread.parked = Some(parked);
     Ok(Standing::Unparked(Box::new(thread)))
+}
+
+/// Whether a thread might be cancelled, or a signal's handler might throw. The stub has no unwind rules, so the cleanups
+/// of its callers would not run.
+pub fn may_be_unwound(process: &Process, memory: &Memory) -> bool {
+    use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTRAP};
+    /// A blocked thread has no faults. The last two are the C library's own.
+    const NEVER_COME: [i32; 8] = [SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTRAP, 32, 33];
+    let (Ok(status), Ok(mappings)) = (Status::of(process.thread), process.mappings()) else { return true };
+    let handled = NEVER_COME.iter().fold(status.bits("SigCgt"), |set, signal| set & !(1 << (signal - 1)));
+    let may_call = |name| imports::has(name, &mappings, memory).unwrap_or(true);
+    status.number("Threads") != Some(1) && may_call("pthread_cancel")
+        || handled != 0 && may_call("_Unwind_RaiseException")
 }
 
 /// Fails if some filters would not let a thread be parked.

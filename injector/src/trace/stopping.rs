@@ -34,6 +34,11 @@ impl Stopped {
         Self { tracee, registers, is_in_group_stop: false, may_use_restart: false, finished_call: None, parked: None }
     }
 
+    pub fn go_on_traced(&self, options: i32) -> Result<()> {
+        self.tracee.set_options(options)?;
+        if self.is_in_group_stop { self.tracee.listen() } else { self.tracee.resume(0) }
+    }
+
     pub fn move_to(&mut self, address: ProcessAddress) -> Result<()> {
         self.registers.set_program_counter(address);
         self.tracee.set_registers(&self.registers)

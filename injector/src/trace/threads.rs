@@ -1,21 +1,24 @@
 //! Stopping threads, and letting them go as if nothing had happened.
 
+use std::cell::LazyCell;
 use std::collections::{HashMap, HashSet};
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 
 use super::sleep::Sleep;
+use super::transfer::Unfinished;
 use super::{
-    Borrowed, Filters, SavedPlace, Stop, Stopped, Stopping, Tracee, cave, fibers, parking, patiently, permission,
-    transfer,
+    Borrowed, Filters, Overseer, SavedPlace, Stop, Stopped, Stopping, Tracee, cave, fibers, parking, patiently,
+    permission, release, seccomp, stoppable, transfer,
 };
 use crate::error::{Error, ErrorKind, Result};
 use crate::host;
 use crate::maps::Mapping;
 use crate::memory::Memory;
 use crate::process::{Pid, Process, Stat, Status};
+use crate::signals::Deferral;
 
 /// How long the others are kept waiting for a thread that cannot stop yet.
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
@@ -36,12 +39,17 @@ pub struct Threads {
     pub is_at_rest: bool,
     /// A borrowed thread need not pass its seccomp filters.
     pub overrides_seccomp: bool,
+    pub overseer: Option<Arc<dyn Overseer>>,
+    /// The threads that were seized here, which do not go back to an overseer.
+    pub(super) outsiders: HashSet<Pid>,
     /// Whether all of the process's threads are meant.
     is_whole: bool,
     /// Where its fibers are, if its signal handlers switch stacks.
     fibers: Option<fibers::Homes>,
     first_stop: Option<Instant>,
     generation: u64,
+    /// It lasts from a stop until the last thread is let go.
+    deferral: Option<Deferral>,
 }
 
 impl Threads {
@@ -53,10 +61,13 @@ impl Threads {
             is_held: false,
             is_at_rest: false,
             overrides_seccomp: false,
+            overseer: None,
+            outsiders: HashSet::new(),
             is_whole: false,
             fibers: None,
             first_stop: None,
             generation: 0,
+            deferral: None,
         }
     }
 
@@ -73,12 +84,22 @@ impl Threads {
         self.first_stop.map_or(Duration::ZERO, |began| began.elapsed())
     }
 
-    /// Fails if a stop could cut a write short for good, since a filter may not let its thread be [parked](parking).
+    /// Fails if a stop would keep us waiting for a stalled write, since its thread may not be [parked](parking).
     pub fn check_stopping(&mut self) -> Result<()> {
-        if self.is_held || self.overrides_seccomp {
+        if self.is_held {
             return Ok(());
         }
-        for writer in transfer::stalled_under_filters(&self.process)? {
+        let (process, memory, overrides_seccomp) = (self.process, self.process.memory()?, self.overrides_seccomp);
+        let may_be_unwound = LazyCell::new(|| parking::may_be_unwound(&process, &memory));
+        let is_in_doubt = |thread| *may_be_unwound || !overrides_seccomp && seccomp::has_foreign_filter(thread);
+        for writer in transfer::stalled_writers(&process, is_in_doubt)? {
+            if *may_be_unwound {
+                let message = format!(
+                    "its thread {writer} is blocked in a write that a stop would cut short, and may be cancelled or \
+                    unwound meanwhile; try again when the other end reads"
+                );
+                return Err(Error::new(ErrorKind::Busy, message));
+            }
             // Only a stopped thread shows its filters, so another that has as many answers for the writer.
             let count = |thread| Status::of(thread).ok()?.number("Seccomp_filters");
             let is_alike = |&other: &Pid| {
@@ -108,10 +129,16 @@ impl Threads {
         Ok(())
     }
 
+    /// Fails if new code might meet a fiber that cannot be moved.
+    pub fn check_fibers(&self) -> Result<()> {
+        self.fibers.as_ref().and_then(|homes| homes.obstacle).map_or(Ok(()), |it| Err(Error::new(ErrorKind::Other, it)))
+    }
+
     /// The places where preempted fibers will go on. They stand still only while all the threads do.
     pub fn places_of_fibers(&self, memory: &Memory) -> Result<Vec<SavedPlace>> {
         let are_still = self.is_whole || self.is_held;
         self.fibers
+            .as_ref()
             .filter(|_| are_still)
             .map_or(Ok(Vec::new()), |homes| fibers::saved_places(&self.process, memory, homes))
     }
@@ -157,7 +184,10 @@ impl Threads {
     /// Makes sure that at least one thread is stopped.
     pub fn stop_one(&mut self) -> Result<()> {
         while self.stopped.is_empty() {
-            let threads = self.process.threads()?;
+            let (mut threads, memory) = (self.process.threads()?, self.process.memory()?);
+            if let Some(fit) = threads.iter().position(|&thread| !stoppable::forbids_stop(thread, &memory)) {
+                threads.rotate_left(fit);
+            }
             let in_state = |states: &str| {
                 threads.iter().copied().find(|&thread| Stat::of(thread).is_ok_and(|stat| states.contains(stat.state())))
             };
@@ -203,12 +233,23 @@ impl Threads {
     fn seize(&mut self, threads: &[Pid]) -> Result<Vec<Stopping>> {
         let mut seized = Vec::with_capacity(threads.len());
         let known: Vec<_> = self.stopped.iter().map(|thread| thread.tracee.0).chain(threads.iter().copied()).collect();
-        let mut sleeps = if self.stopped.is_empty() { Sleep::all(threads) } else { HashMap::new() };
+        let mut sleeps = HashMap::new();
+        if self.stopped.is_empty() {
+            sleeps = Sleep::all(threads);
+            stoppable::await_all(&self.process, threads)?;
+        }
+        self.deferral.get_or_insert_with(Deferral::begin);
         let outcome = reaping(&known, || {
             for &thread in threads {
                 match Tracee(thread).seize(0) {
-                    Ok(()) => seized.push(Stopping::new(Tracee(thread), sleeps.remove(&thread))),
+                    Ok(()) => {
+                        self.outsiders.extend(self.overseer.is_some().then_some(thread));
+                        seized.push(Stopping::new(Tracee(thread), sleeps.remove(&thread)));
+                    }
                     Err(Errno::ESRCH) => {}
+                    Err(_) if self.overseer.is_some() && Tracee(thread).is_ours() => {
+                        seized.push(Stopping::new(Tracee(thread), sleeps.remove(&thread)));
+                    }
                     Err(_) if Stat::of(thread).map_or(true, |stat| stat.has_ended()) => {}
                     Err(_) => return Err(permission::refusal(thread)),
                 }
@@ -228,20 +269,28 @@ impl Threads {
         let (began, mut failure) = (Instant::now(), None);
         let done = patiently(limit, || {
             let is_slow = began.elapsed() > Duration::from_millis(5);
-            late.retain(|thread| match thread.tracee.poll().map(|stop| thread.advance(stop)) {
-                Some(Ok(Some(stopped))) => {
+            let advance = |thread: &Stopping, stop| match &self.overseer {
+                Some(overseer) if overseer.awaits(thread.tracee, stop) => None,
+                _ => Some(thread.advance(stop)),
+            };
+            late.retain(|thread| match thread.tracee.poll().map(|stop| advance(thread, stop)) {
+                Some(None) => {
+                    failure = Some(Error::gone());
+                    false
+                }
+                Some(Some(Ok(Some(stopped)))) => {
                     self.stopped.push(stopped);
                     false
                 }
-                Some(Err(error)) if error.kind != ErrorKind::Gone => {
+                Some(Some(Err(error))) if error.kind != ErrorKind::Gone => {
                     _ = thread.tracee.detach(0);
                     failure = Some(error);
                     false
                 }
                 // The end of a main thread is not reported while others live.
                 None if is_slow => Stat::of(thread.tracee.0).is_ok_and(|stat| !stat.has_ended()),
-                Some(Err(_)) => !matches!(thread.tracee.poll(), Some(Stop::Ended(_))),
-                Some(Ok(None)) | None => true,
+                Some(Some(Err(_))) => !matches!(thread.tracee.poll(), Some(Stop::Ended(_))),
+                Some(Some(Ok(None))) | None => true,
             });
             if is_slow {
                 // An `exec` waits until we have seen the threads that it killed.
@@ -265,9 +314,10 @@ impl Threads {
     /// Lets some threads run for a moment, to get them out of an awkward place.
     pub fn nudge(&mut self, threads: &[Pid]) -> Result<()> {
         let mut chosen = self.take_out(|thread| threads.contains(&thread));
-        for thread in chosen.iter_mut().filter(|thread| transfer::may_be_unfinished(thread)) {
-            _ = transfer::leave_to_finish(thread, &self.process, self.overrides_seccomp);
-        }
+        let would_return_short = |thread: &mut Stopped| {
+            Unfinished::of(thread, &self.process, self.overrides_seccomp).is_some_and(|rest| rest.park(thread).is_err())
+        };
+        self.stopped.extend(chosen.extract_if(.., would_return_short));
         let mut late: Vec<_> = chosen.iter().map(|thread| Stopping::new(thread.tracee, None)).collect();
         late.iter().for_each(|thread| _ = thread.tracee.resume(0));
         std::thread::sleep(Duration::from_micros(30));
@@ -303,26 +353,18 @@ impl Threads {
         self.stopped.extract_if(.., |thread| is_chosen(thread.tracee.0)).collect()
     }
 
-    /// A thread with a transfer to finish goes last, since another may be at the other end.
     fn let_go(&mut self, is_chosen: impl Fn(Pid) -> bool) {
-        let (unfinished, others): (Vec<_>, _) =
-            self.take_out(is_chosen).into_iter().partition(transfer::may_be_unfinished);
-        others.into_iter().for_each(detach);
-        for mut thread in unfinished {
-            let began = Instant::now();
-            _ = transfer::finish(&mut thread, &self.process, self.overrides_seccomp);
-            detach(thread);
-            // It would have waited anyway.
-            self.first_stop = self.first_stop.map(|first| first + began.elapsed());
-        }
+        let chosen = self.take_out(is_chosen);
+        let for_transfers = release::let_go(self, chosen);
+        // They would have waited anyway.
+        self.first_stop = self.first_stop.map(|first| first + for_transfers);
+        self.deferral.take_if(|_| self.stopped.is_empty());
     }
-}
 
-fn detach(thread: Stopped) {
-    _ = host::end_wait_for_signal(thread.tracee, thread.registers);
-    if thread.tracee.detach(0).is_err() {
-        // It was killed, and its parent hears of that only through us.
-        patiently(LONGEST_PAUSE, || thread.tracee.poll());
+    /// Gives all the threads to a caller that lets them run and goes on tracing them.
+    pub fn hand_over(&mut self) -> Vec<Stopped> {
+        self.deferral = None;
+        std::mem::take(&mut self.stopped)
     }
 }
 
@@ -356,20 +398,24 @@ pub fn reaping<T>(threads: &[Pid], seize: impl FnOnce() -> T) -> T {
     seize()
 }
 
-/// Runs `work` on a new thread, whose end frees whatever it has seized but could not stop. That thread goes before
-/// ordinary ones if it may, so that a pause does not last for someone else's time slice.
+/// Runs `work` on a new thread, whose end frees whatever it has seized but could not stop.
 pub fn on_own_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     std::thread::scope(|scope| {
         let tracer = std::thread::Builder::new().spawn_scoped(scope, || {
-            // SAFETY: both calls change only how this thread is scheduled, and the kernel's parameters are one integer.
-            unsafe {
-                let priority: i32 = 1;
-                let policy = libc::SCHED_FIFO | libc::SCHED_RESET_ON_FORK;
-                libc::syscall(libc::SYS_sched_setscheduler, 0, policy, &raw const priority);
-                libc::prctl(libc::PR_SET_TIMERSLACK, 1000);
-            }
+            go_first();
             work()
         })?;
         tracer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
+}
+
+/// Puts the calling thread before ordinary ones if it may, so that a pause does not last for someone else's time slice.
+pub fn go_first() {
+    // SAFETY: both calls change only how this thread is scheduled, and the kernel's parameters are one integer.
+    unsafe {
+        let priority: i32 = 1;
+        let policy = libc::SCHED_FIFO | libc::SCHED_RESET_ON_FORK;
+        libc::syscall(libc::SYS_sched_setscheduler, 0, policy, &raw const priority);
+        libc::prctl(libc::PR_SET_TIMERSLACK, 1000);
+    }
 }

@@ -182,7 +182,7 @@ impl Source {
     }
 }
 
-fn duplicate(thread: Pid, descriptor: i32) -> Option<OwnedFd> {
+pub fn duplicate(thread: Pid, descriptor: i32) -> Option<OwnedFd> {
     descriptors::duplicate(Status::of(thread).ok()?.number("Tgid")? as Pid, descriptor)
 }
 
@@ -198,13 +198,19 @@ fn of_input(thread: Pid, descriptor: i32) -> Option<TimeOut> {
             result: -libc::EAGAIN,
         });
     }
+    let settings = raw_settings(&file)?;
+    let length = Duration::from_millis(100) * settings.c_cc[libc::VTIME].into();
+    (settings.c_cc[libc::VMIN] == 0).then_some(TimeOut { length, result: 0 })
+}
+
+/// A terminal's settings, unless it gives whole lines.
+pub fn raw_settings(terminal: &OwnedFd) -> Option<libc::termios> {
     // SAFETY: the structure is plain integers, and the call writes no more than it.
     let settings = unsafe {
         let mut settings: libc::termios = std::mem::zeroed();
-        (libc::tcgetattr(file.as_raw_fd(), &raw mut settings) == 0).then_some(settings)?
+        (libc::tcgetattr(terminal.as_raw_fd(), &raw mut settings) == 0).then_some(settings)?
     };
-    let length = Duration::from_millis(100) * settings.c_cc[libc::VTIME].into();
-    (settings.c_lflag & libc::ICANON == 0 && settings.c_cc[libc::VMIN] == 0).then_some(TimeOut { length, result: 0 })
+    Some(settings).filter(|settings| settings.c_lflag & libc::ICANON == 0)
 }
 
 fn of_output(thread: Pid, descriptor: i32, connects: bool) -> Option<TimeOut> {

@@ -270,6 +270,11 @@ impl Tracee {
         unsafe { libc::waitpid(self.0, std::ptr::null_mut(), libc::__WALL | libc::WNOHANG) };
     }
 
+    /// Whether the calling thread traces it.
+    pub fn is_ours(self) -> bool {
+        Status::of(self.0).ok().and_then(|it| it.number("TracerPid")) == Some(nix::unistd::gettid().as_raw().into())
+    }
+
     fn is_own_child(self) -> bool {
         Stat::of(self.0).is_ok_and(|stat| stat.parent() == std::process::id() as Pid)
             && Status::of(self.0).is_ok_and(|status| status.number("Tgid") == Some(self.0.into()))

@@ -1,39 +1,24 @@
 //! The thread that traces a watched process.
 
 use std::collections::HashSet;
-use std::fs::File;
-use std::path::Path;
-use std::sync::mpsc::Sender;
-use std::time::Duration;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender};
 
 use super::bell::{Bell, Rope};
+use super::rules::{LONGEST_STOP, Rules, call_of, lacks_privileges};
 use super::{Alarm, Wanted};
 use crate::error::{Error, ErrorKind, Result};
 use crate::family::privileges;
-use crate::process::{Pid, Process, Stat, Status};
+use crate::process::{Pid, Process, Stat};
 use crate::signals;
-use crate::trace::{
-    Holder, Stop, Stopped, Stopping, Threads, Tracee, patiently, permission, reaping, shown_call, transfer,
-};
+use crate::trace::{Holder, Overseer, Stop, Stopped, Threads, Tracee, go_first, patiently, permission, reaping};
 
-/// How long the other threads of a dying process are given to stop.
-const LONGEST_STOP: Duration = Duration::from_secs(2);
-
-/// The signals that do not end a process by default.
-const HARMLESS: [i32; 8] = [
-    libc::SIGCHLD,
-    libc::SIGCONT,
-    libc::SIGURG,
-    libc::SIGWINCH,
-    libc::SIGSTOP,
-    libc::SIGTSTP,
-    libc::SIGTTIN,
-    libc::SIGTTOU,
-];
+/// Work on the process's threads, which only their tracer can do. It gets the rope of the next bell.
+pub type Errand = Box<dyn FnOnce(Threads, Rope) + Send>;
 
 pub struct Guard {
     process: Process,
-    wanted: Wanted,
+    rules: Arc<Rules>,
     bell: Bell,
 }
 
@@ -42,118 +27,78 @@ impl Guard {
     pub fn begin(held: &mut Threads, wanted: Wanted) -> Result<(Self, Rope)> {
         signals::block_all();
         let (process, (bell, rope)) = (held.process, Bell::hang()?);
-        let exits = if wanted.statuses.is_empty() { 0 } else { libc::PTRACE_O_TRACEEXIT };
-        let options = libc::PTRACE_O_TRACECLONE | libc::PTRACE_O_TRACEEXEC | exits;
+        let rules = Arc::new(Rules { process, wanted });
         let mut seen = HashSet::new();
-        for Stopped { tracee, is_in_group_stop, .. } in held.stopped.drain(..) {
-            seen.insert(tracee.0);
-            _ = tracee
-                .set_options(options)
-                .and_then(|()| if is_in_group_stop { tracee.listen() } else { tracee.resume(0) });
+        for thread in held.hand_over() {
+            seen.insert(thread.tracee.0);
+            _ = thread.go_on_traced(rules.options());
         }
-        // The threads that a seized one starts are traced by the kernel.
-        let is_ours = |thread| {
-            Status::of(thread).ok().and_then(|it| it.number("TracerPid")) == Some(nix::unistd::gettid().as_raw().into())
-        };
         loop {
             let mut new = process.threads()?;
             new.retain(|&thread| seen.insert(thread));
             if new.is_empty() {
-                return Ok((Self { process, wanted, bell }, rope));
+                return Ok((Self { process, rules, bell }, rope));
             }
-            let refuses =
-                |&&thread: &&Pid| Tracee(thread).seize(options).is_err() && !is_ours(thread) && is_alive(thread);
+            // The threads that a seized one starts are traced by the kernel.
+            let refuses = |&&thread: &&Pid| {
+                Tracee(thread).seize(rules.options()).is_err() && !Tracee(thread).is_ours() && is_alive(thread)
+            };
             if let Some(&thread) = reaping(&new, || new.iter().find(refuses)) {
                 return Err(permission::refusal(thread));
             }
         }
     }
 
-    /// Returns when the bell rings, the process ends, or an alarm has been dealt with.
-    pub fn stand(self, alarms: &Sender<Result<(Alarm, Holder)>>) {
+    /// Returns when the bell rings for no errand, the process ends, or an alarm has been dealt with.
+    pub fn stand(mut self, alarms: &Sender<Result<(Alarm, Holder)>>, errands: Receiver<Errand>) {
         while let Ok(found) = Tracee::any(true) {
             let Some((thread, stop)) = found else { continue };
-            // A thread that cannot be dealt with has been killed, and its end is reported next.
-            _ = match stop {
-                Stop::Ended(_) if [self.bell.0, self.process.id.pid].contains(&thread.0) => return,
-                Stop::Ended(_) if Process::find(self.process.id).is_err() => return,
-                Stop::Ended(_) => Ok(()),
-                Stop::Signal(signal) => match self.crash(thread, signal) {
-                    Some(alarm) => return self.hold(alarm, thread, self.stop_all(), alarms),
-                    None => self.pass_on(thread, signal),
-                },
-                Stop::Event(libc::PTRACE_EVENT_EXIT) => match self.exit(thread) {
-                    Some((alarm, caller, all)) => return self.hold(alarm, caller, all, alarms),
-                    None => thread.resume(0),
-                },
-                Stop::Event(libc::PTRACE_EVENT_EXEC) if privileges::were_withheld(thread.0) => {
-                    let cause = match privileges::start_again(thread) {
-                        Ok(()) => "it has started a program that needs privileges, and was let go to get them",
-                        Err(_) => "its new program cannot be read or started again, and runs without any privileges",
-                    };
-                    _ = alarms.send(Err(Error::new(ErrorKind::Denied, format!("{cause}; run regraft as root"))));
-                    _ = thread.detach(0);
+            if matches!(stop, Stop::Ended(_)) && thread.0 == self.bell.0 {
+                let Ok(errand) = errands.try_recv() else { return };
+                let Ok((bell, rope)) = Bell::hang() else { return };
+                self.bell = bell;
+                go_first();
+                errand(self.threads(), rope);
+            } else if matches!(stop, Stop::Ended(_)) {
+                if thread.0 == self.process.id.pid || Process::find(self.process.id).is_err() {
                     return;
                 }
-                // `clone` can make processes too.
-                _ if !self.has(thread) => thread.detach(0),
-                Stop::Group => thread.listen(),
-                Stop::Interrupt | Stop::Event(_) | Stop::SystemCall => thread.resume(0),
+            } else if let Some((alarm, culprit, all)) = self.alarm(thread, stop) {
+                // Whoever waits for an errand must be free to take the alarm.
+                drop(errands);
+                return self.hold(alarm, culprit, all, alarms);
+            } else if lacks_privileges(thread, stop) {
+                let cause = match privileges::start_again(thread) {
+                    Ok(()) => "it has started a program that needs privileges, and was let go to get them",
+                    Err(_) => "its new program cannot be read or started again, and runs without any privileges",
+                };
+                _ = alarms.send(Err(Error::new(ErrorKind::Denied, format!("{cause}; run regraft as root"))));
+                _ = thread.detach(0);
+                return;
+            } else if let Some(stalled) = self.rules.pass(thread, stop) {
+                let mut threads = self.threads();
+                threads.stopped.push(stalled);
+                threads.release();
             }
-            .or_else(|_| thread.resume(if let Stop::Signal(signal) = stop { signal } else { 0 }));
         }
     }
 
-    /// A traced thread is woken even by a signal that it ignores, which must not end its call.
-    fn pass_on(&self, thread: Tracee, signal: i32) -> Result<()> {
-        let stopping = Stopping::in_call(thread, None);
-        if !transfer::may_be_unfinished(&stopping.hide_interruption()?) || thread.has_signal_that_matters() {
-            return thread.resume(signal);
-        }
-        thread.interrupt()?;
-        thread.resume(signal)?;
-        // Any other stop stays for the next round.
-        if patiently(LONGEST_STOP, || thread.poll()) != Some(Stop::Interrupt) {
-            return Ok(());
-        }
-        let mut stopped = stopping.wait()?;
-        _ = transfer::leave_to_finish(&mut stopped, &self.process, false);
-        if stopped.is_in_group_stop { thread.listen() } else { thread.resume(0) }
+    fn threads(&self) -> Threads {
+        let mut threads = Threads::none(Process::find(self.process.id).unwrap_or(self.process));
+        threads.overseer = Some(self.rules.clone());
+        threads
     }
 
-    fn has(&self, thread: Tracee) -> bool {
-        Path::new(&format!("/proc/{}/task/{}", self.process.id.pid, thread.0)).exists()
-    }
-
-    /// By now the kernel has taken the handler away from a fault that cannot be handled.
-    fn crash(&self, thread: Tracee, signal: i32) -> Option<Alarm> {
-        let status = (self.wanted.crashes && !HARMLESS.contains(&signal)).then(|| Status::of(thread.0).ok())??;
-        if (status.bits("SigCgt") | status.bits("SigIgn")) >> (signal - 1) & 1 != 0 {
-            return None;
+    /// With the thread that caused it, and all the threads, stopped.
+    fn alarm(&self, thread: Tracee, stop: Stop) -> Option<(Alarm, Tracee, Vec<Tracee>)> {
+        let alarm = self.rules.alarm(thread, stop)?;
+        if matches!(alarm, Alarm::Crash { .. }) {
+            return Some((alarm, thread, self.stop_all()));
         }
-        let information = thread.signal_information().ok()?;
-        let is_ctrl_c = signal == libc::SIGINT && information.si_code == libc::SI_KERNEL;
-        // The first process of a container dies only of its own faults.
-        let is_first = status.text("NStgid").is_some_and(|ids| ids.split_whitespace().next_back() == Some("1"));
-        if is_ctrl_c || (is_first && information.si_code <= 0) {
-            return None;
-        }
-        // SAFETY: the structure has that size, and the kernel has filled all of it.
-        let information: [u8; 128] = unsafe { std::mem::transmute(information) };
-        Some(Alarm::Crash { thread: thread.0, signal, information: information.into() })
-    }
-
-    /// When one thread exits the whole process, all come to this stop in any order. They also do for an `exec`.
-    fn exit(&self, thread: Tracee) -> Option<(Alarm, Tracee, Vec<Tracee>)> {
-        let call = |thread: Tracee| Some(shown_call(&File::open(format!("/proc/{}/syscall", thread.0)).ok()?)?.number);
-        let status = thread.event_message().ok().map(|word| word as i32).filter(|&word| libc::WIFEXITED(word))?;
-        let status = libc::WEXITSTATUS(status) as u8;
-        if !self.wanted.statuses.contains(&status) || call(thread) == Some(libc::SYS_exit) {
-            return None;
-        }
+        // When one thread exits the whole process, all come to this stop in any order.
         let all = self.await_stops();
-        let caller = all.iter().copied().find(|&thread| call(thread) == Some(libc::SYS_exit_group))?;
-        Some((Alarm::Exit { status }, caller, all))
+        let caller = all.iter().copied().find(|&thread| call_of(thread) == Some(libc::SYS_exit_group))?;
+        Some((alarm, caller, all))
     }
 
     fn stop_all(&self) -> Vec<Tracee> {

@@ -1,10 +1,13 @@
 // A process that notices what a stop can do to it. Its first argument names the work of its main thread, which is the
 // one that regraft borrows. Another thread answers each line of input with a line.
+#define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <netinet/in.h>
 #include <pthread.h>
+#include <pty.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stddef.h>
@@ -14,11 +17,13 @@
 #include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/ptrace.h>
 #include <sys/sendfile.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/uio.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <ucontext.h>
 #include <unistd.h>
@@ -82,13 +87,26 @@ static void *wait_for_nothing(void *argument) {
 
 // Transfers that are far larger than the kernel's buffers, to slow readers.
 
-enum { PIPE, VECTOR, WHOLE_READ, FROM_FILE, LINES, GATHERED, TRANSFERS };
+enum { PIPE, VECTOR, WHOLE_READ, FROM_FILE, LINES, GATHERED, SPLICED, MESSAGES_OUT, MESSAGES_IN, TRANSFERS };
+enum { MESSAGES = 64, MESSAGE = BLOCK / MESSAGES };
 static int channels[TRANSFERS][2];
 static char block[BLOCK];
 static int file;
 
+static int move_messages(int end, char *bytes, int is_read) {
+    struct iovec parts[MESSAGES];
+    struct mmsghdr messages[MESSAGES];
+    for (int index = 0; index < MESSAGES; index++) {
+        parts[index] = (struct iovec){bytes + index * MESSAGE, MESSAGE};
+        messages[index].msg_hdr = (struct msghdr){.msg_iov = parts + index, .msg_iovlen = 1};
+    }
+    return is_read ? recvmmsg(end, messages, MESSAGES, 0, NULL) : sendmmsg(end, messages, MESSAGES, 0);
+}
+
 static void *produce(void *argument) {
     long kind = (long)argument;
+    int source[2], piece = kind == MESSAGES_IN ? MESSAGE : BLOCK / 16;
+    if (kind == SPLICED && (pipe(source) || fcntl(source[0], F_SETPIPE_SZ, BLOCK) < 0)) abort();
     struct iovec halves[] = {{block, 300001}, {block + 300001, BLOCK - 300001}};
     for (int end = channels[kind][1];;) {
         if (kind == PIPE) EXPECT(write(end, block, BLOCK) == BLOCK);
@@ -96,10 +114,13 @@ static void *produce(void *argument) {
         if (kind == GATHERED) EXPECT(writev(end, halves, 2) == BLOCK);
         if (kind == FROM_FILE) EXPECT(sendfile(end, file, &(off_t){0}, BLOCK) == BLOCK);
         for (int at = 0; kind == LINES && at < BLOCK; at += 8192) EXPECT(write(end, block + at, 8192) == 8192);
-        for (int at = 0; kind == WHOLE_READ && at < BLOCK; at += BLOCK / 16) {
+        if (kind == SPLICED)
+            EXPECT(write(source[1], block, BLOCK) == BLOCK && splice(source[0], NULL, end, NULL, 2 * BLOCK, 0) == BLOCK);
+        if (kind == MESSAGES_OUT) EXPECT(move_messages(end, block, 0) == MESSAGES);
+        for (int at = 0; (kind == WHOLE_READ || kind == MESSAGES_IN) && at < BLOCK; at += piece) {
             do usleep(2000);
             while (is_frozen && at == BLOCK / 2);
-            EXPECT(write(end, block + at, BLOCK / 16) == BLOCK / 16);
+            EXPECT(write(end, block + at, piece) == piece);
         }
     }
 }
@@ -109,7 +130,8 @@ static void *consume(void *argument) {
     char *received = malloc(BLOCK);
     for (int end = channels[kind][0];; rounds[kind]++) {
         if (kind == WHOLE_READ) EXPECT(recv(end, received, BLOCK, MSG_WAITALL) == BLOCK);
-        for (int at = 0; kind != WHOLE_READ && at < BLOCK;) {
+        if (kind == MESSAGES_IN) EXPECT(move_messages(end, received, 1) == MESSAGES);
+        for (int at = 0; kind != WHOLE_READ && kind != MESSAGES_IN && at < BLOCK;) {
             do usleep(2000);
             while ((is_idle = is_frozen));
             at += read(end, received + at, BLOCK - at < 65536 ? BLOCK - at : 65536);
@@ -128,12 +150,87 @@ static void transfer(void) {
     file = syscall(SYS_memfd_create, "block", 0);
     if (write(file, block, BLOCK) != BLOCK) abort();
     for (int kind = 0; kind < workers; kind++) {
-        if (kind == PIPE ? pipe(channels[kind]) : socketpair(AF_UNIX, SOCK_STREAM, 0, channels[kind])) abort();
+        int type = kind == MESSAGES_OUT || kind == MESSAGES_IN ? SOCK_SEQPACKET : SOCK_STREAM;
+        if (kind == PIPE ? pipe(channels[kind]) : socketpair(AF_UNIX, type, 0, channels[kind])) abort();
         start(consume, kind);
         if (kind != PIPE) start(produce, kind);
     }
     produce(PIPE);
 }
+
+// Calls that wait for two bytes, or for their output to be taken, which is held back while the process is frozen.
+
+static void *send_halves(void *end) {
+    for (;; usleep(300000)) {
+        int is_held_back = is_frozen;
+        EXPECT(write((long)end, "ab", is_held_back ? 1 : 2) > 0);
+        if (!is_held_back) continue;
+        while ((is_idle = is_frozen)) usleep(1000);
+        EXPECT(write((long)end, "b", 1) == 1);
+    }
+}
+
+static void read_pairs(const char *way) {
+    int ends[2], has_control = !strcmp(way, "control");
+    struct termios raw = {.c_cflag = CS8 | CREAD, .c_cc[VMIN] = 2};
+    if (strcmp(way, "terminal") ? socketpair(AF_UNIX, SOCK_STREAM, 0, ends) : openpty(ends + 1, ends, NULL, &raw, NULL)) abort();
+    if (!strcmp(way, "mark")) setsockopt(ends[0], SOL_SOCKET, SO_RCVLOWAT, &(int){2}, sizeof(int));
+    start(send_halves, ends[1]);
+    for (char bytes[2], control[64];; rounds[0]++) {
+        struct msghdr header = {NULL, 0, &(struct iovec){bytes, 2}, 1, control, sizeof control};
+        EXPECT((has_control ? recvmsg(ends[0], &header, MSG_WAITALL) : read(ends[0], bytes, 2)) == 2);
+    }
+}
+
+static void *drain_after_thaw(void *end) {
+    while ((is_idle = is_frozen)) usleep(1000);
+    for (char bytes[4096]; read((long)end, bytes, sizeof bytes) > 0;) {}
+    return close((long)end), pthread_detach(pthread_self()), NULL;
+}
+
+static void close_slowly(void) {
+    struct sockaddr_in address = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
+    struct sockaddr *name = (struct sockaddr *)&address;
+    int listener = socket(AF_INET, SOCK_STREAM, 0);
+    if (bind(listener, name, sizeof address) || listen(listener, 1) || getsockname(listener, name, &(socklen_t){sizeof address})) abort();
+    for (;; rounds[0]++, usleep(50000)) {
+        int end = socket(AF_INET, SOCK_STREAM, 0), is_held_back = is_frozen;
+        if (connect(end, name, sizeof address)) abort();
+        setsockopt(end, SOL_SOCKET, SO_LINGER, &(struct linger){1, 1000}, sizeof(struct linger));
+        while (is_held_back && send(end, block, BLOCK, MSG_DONTWAIT) > 0) {}
+        start(drain_after_thaw, accept(listener, NULL, NULL));
+        EXPECT(!close(end) && !(is_held_back && is_frozen));
+    }
+}
+
+// Traces a command with all its threads, after giving it our own id as a last argument.
+static void trace_command(char **words, int count) {
+    char own[16], *line[16] = {0};
+    sprintf(own, "%d", getpid()), memcpy(line, words, count * sizeof *line), line[count] = own;
+    int child = fork(), status;
+    if (!child) ptrace(PTRACE_TRACEME, 0, 0, 0), execvp(line[0], line), abort();
+    for (int thread; (thread = waitpid(-1, &status, __WALL)) != child || WIFSTOPPED(status);) {
+        ptrace(PTRACE_SETOPTIONS, thread, 0, PTRACE_O_TRACECLONE);
+        ptrace(PTRACE_SYSCALL, thread, 0, 0);
+    }
+    exit(WEXITSTATUS(status));
+}
+
+#ifdef CANCELS
+// A writer that the order `cancel` ends. With -fexceptions, its cleanup runs only if its stack is unwound.
+
+static atomic_int cleanups;
+static pthread_t writer;
+
+static void note_cleanup(int *unused) { (void)unused, cleanups++; }
+
+static void *write_until_cancelled(void *unused) {
+    int guard __attribute__((cleanup(note_cleanup))) = 0;
+    return produce(unused);
+}
+
+static void cancel_writer(void) { EXPECT(!pthread_cancel(writer) && !pthread_join(writer, NULL) && cleanups == 1); }
+#endif
 
 // Fibers that a signal handler preempts.
 
@@ -155,12 +252,22 @@ APART static void compute(void) {
 
 static void preempt(int unused) { (void)unused, swapcontext(&fibers[current], &scheduler); }
 
-APART static void schedule(int are_local) {
+static char *stack_in(const char *home, char *local, long index) {
+    static char *huge;
+    int flags = MAP_ANONYMOUS | MAP_NORESERVE, access = PROT_READ | PROT_WRITE;
+    if (!home) return malloc(65536);
+    if (!strcmp(home, "local")) return local;
+    if (!strcmp(home, "shared")) return mmap(NULL, 65536, access, flags | MAP_SHARED, -1, 0);
+    if (!huge) huge = mmap(NULL, 1L << 40, access, flags | MAP_PRIVATE, -1, 0);
+    return huge + (index << 33);
+}
+
+APART static void schedule(const char *home) {
     char local[MOST_WORKERS][65536];
     signal(SIGALRM, preempt);
     for (int index = 0; index < workers; index++) {
         getcontext(&fibers[index]);
-        fibers[index].uc_stack = (stack_t){.ss_sp = are_local ? local[index] : malloc(65536), .ss_size = 65536};
+        fibers[index].uc_stack = (stack_t){.ss_sp = stack_in(home, local[index], index), .ss_size = 65536};
         makecontext(&fibers[index], compute, 0);
     }
     for (;;) {
@@ -217,6 +324,9 @@ static void *serve(void *unused) {
         if (!strcmp(line, "mark\n")) memcpy(before, rounds, sizeof before);
         if (!strcmp(line, "freeze\n")) for (is_frozen = 1; !is_idle;) usleep(1000);
         if (!strcmp(line, "thaw\n")) for (is_frozen = 0; is_idle;) usleep(1000);
+#ifdef CANCELS
+        if (!strcmp(line, "cancel\n")) cancel_writer();
+#endif
         for (int index = 0; index < workers; index++) has_advanced &= rounds[index] > before[index];
         if (wrong_line) printf("wrong at line %ld\n", wrong_line);
         else puts(has_advanced ? "advanced" : "waiting");
@@ -235,6 +345,7 @@ int main(int count, char **arguments) {
     char *work = arguments[1];
     if (!strcmp(work, "pipe")) signal(SIGUSR1, linger);
     if (!strcmp(work, "exec")) execvp(arguments[2], arguments + 2), abort();
+    if (!strcmp(work, "trace")) trace_command(arguments + 2, count - 2);
     sigset_t blocked;
     sigemptyset(&blocked), sigaddset(&blocked, SIGALRM), sigaddset(&blocked, SIGRTMAX);
     pthread_sigmask(SIG_BLOCK, &blocked, NULL);
@@ -246,7 +357,13 @@ int main(int count, char **arguments) {
         wait_for_nothing(SLEEP);
     }
     if (!strcmp(work, "transfers") || !strcmp(work, "pipe")) transfer();
-    if (!strcmp(work, "fibers")) schedule(count > 2);
+    if (!strcmp(work, "pairs")) read_pairs(arguments[2]);
+    if (!strcmp(work, "linger")) close_slowly();
+#ifdef CANCELS
+    if (!strcmp(work, "cancels") && !pipe(channels[PIPE]) && !pthread_create(&writer, NULL, write_until_cancelled, NULL))
+        consume(PIPE);
+#endif
+    if (!strcmp(work, "fibers")) schedule(arguments[2]);
     if (!strcmp(work, "edge")) run_in_a_fiber(wait_at_the_edge);
     if (!strcmp(work, "fiber-pipe")) run_in_a_fiber(transfer);
 #ifdef __aarch64__

@@ -28,7 +28,17 @@ until_advanced() {
 advance() { until_advanced sleep 0.2; }
 count() { look count --for 1ms; }
 
-threads_starves_no_wait() { start waits $WAIT; until_advanced look threads; }
+threads_starves_no_wait() { start waits $WAIT; until_advanced look threads --full; }
+
+# A stop counts as a sleep.
+threads_wakes_no_sleeper() {
+  start waits 1000
+  sleeps() { cat /proc/$pid/task/*/status | grep ^voluntary; }
+  until before=$(sleeps) && sleep 0.1 && [ "$before" = "$(sleeps)" ]; do :; done
+  look threads
+  grep -q wait_for_nothing log && [ "$before" = "$(sleeps)" ] || fail "a thread was woken, or its stack is lost"
+}
+
 count_starves_no_wait() { start waits $WAIT; until_advanced count; }
 dump_starves_no_wait() { start waits $WAIT; until_advanced look dump -o core; rm core; }
 waits_survive_a_filter_that_kills_at_restarts() { start forbid restarts waits $WAIT; until_advanced count; }
@@ -63,19 +73,83 @@ a_stalled_write_is_not_cut_short() {
 }
 
 ignored_signals_cut_no_watched_write_short() {
-  start pipe
+  start ${1:-pipe}
   regraft watch --data caught -p $pid >log 2>&1 3>&- 4<&- &
   watcher=$!
   until grep -q attached log; do
     kill -0 $watcher || fail "regraft watch failed"
     sleep 0.1
   done
-  for _ in $(seq 30); do kill -WINCH $pid; sleep 0.02; done
+  for _ in $(seq 30); do kill -WINCH $(ls /proc/$pid/task); sleep 0.02; done
   advance
   kill $watcher
   wait $watcher
   advance
 }
+
+is_left_alone() {
+  start "$@"
+  advance
+  ask freeze
+  look threads --full
+  refused 'cut short' regraft dump -o core
+  ask thaw
+  advance
+}
+a_read_with_control_data_is_left_alone() { is_left_alone pairs control; }
+a_read_up_to_a_low_water_mark_is_left_alone() { is_left_alone pairs mark; }
+a_read_of_several_keys_is_left_alone() { is_left_alone pairs terminal; }
+a_lingering_close_is_left_alone() { is_left_alone linger; }
+
+our_own_tracer_is_not_stopped() {
+  ./stopped trace regraft threads --full -p </dev/null >log 2>&1 && grep -q 'tracing regraft' log || fail "it was stopped"
+  start edge
+}
+
+# The next four scenes are for a build that cancels its writer.
+a_cancelled_writer_runs_its_cleanups() {
+  start cancels
+  advance
+  ask freeze
+  refused 'may be cancelled' regraft dump -o core
+  ask cancel
+}
+
+# Leaves a detach in the background, which stays with the stalled writer.
+start_lingering() {
+  start cancels
+  look count --keep
+  advance
+  ask freeze
+  regraft detach -p $pid >log 2>&1 3>&- 4<&- &
+  detacher=$!
+  until grep -q 'TracerPid:.[1-9]' /proc/$pid/task/*/status && [ "$(grep -c 'TracerPid:.[1-9]' /proc/$pid/task/*/status | grep -c :1)" = 1 ]; do
+    kill -0 $detacher || fail "the writer was left alone"
+    sleep 0.1
+  done
+}
+
+undoing_stays_with_a_writer_that_may_be_cancelled() {
+  start_lingering
+  sleep 0.5
+  ask cancel
+  wait $detacher || fail "regraft detach failed"
+}
+
+signals_wait_until_no_thread_is_held() {
+  start_lingering
+  kill -TSTP $detacher
+  kill -TERM $detacher
+  sleep 0.5
+  grep -q 'State:.[RS]' /proc/$detacher/status || fail "regraft did not wait"
+  ask thaw
+  advance
+  kill -CONT $detacher 2>/dev/null || :
+  wait $detacher 2>/dev/null && fail "the signal was lost"
+  advance
+}
+
+ignored_signals_cut_no_cancellable_write_short() { ignored_signals_cut_no_watched_write_short cancels; }
 
 # Each round finds the writer stalled anew.
 stalled_writes_leave_one_stub() {
@@ -152,6 +226,13 @@ preempted_fibers_go_on() {
 }
 
 fibers_on_local_arrays_go_on() { preempted_fibers_go_on local; }
+fibers_in_a_huge_mapping_go_on_or_are_refused() {
+  case $(uname -r) in
+    [45].* | 6.[0-6].*) start fibers huge; refused '64 GiB' regraft count --for 1ms ;;
+    *) preempted_fibers_go_on huge ;;
+  esac
+}
+fibers_in_shared_memory_are_refused() { start fibers shared; advance; refused 'shared memory' regraft count --for 1ms; advance; }
 a_fiber_lends_no_stack() { start edge; advance; count; advance; }
 scalable_vectors_are_kept() { start vectors; advance; count; advance; }
 

@@ -44,7 +44,7 @@ __attribute__((noipa)) static void work(int listener, uint64_t generation) {
 }
 
 // The second worker's parent ends at once.
-static void reload(int listener) {
+__attribute__((noipa)) static void reload(int listener) {
     uint64_t generation = ++all->generation;
     if (!fork()) work(listener, generation);
     if (!fork()) fork() ? _exit(0) : work(listener, generation);

@@ -38,6 +38,7 @@ static struct command attachments[] = {
     {"cover --children --for 50ms --data ../data"},
     {"trace --children --for 50ms --data ../data --only answer --only reload"},
     {"watch --on-crash --for 50ms --data ../data"},
+    {"watch --on-call reload --on-crash --for 300ms --limit 1 --data ../data"},
 };
 static struct command reflections[] = {
     {"reflect --for 5ms --listen"},
@@ -45,7 +46,8 @@ static struct command reflections[] = {
     {"dump -o core"},
     {"leaks"},
     // The rest are for the forking server.
-    {"threads"},
+    {"threads --full"},
+    {"hang --interval 20ms"},
 };
 static struct command detachment = {"detach --data ../data"};
 

@@ -1,4 +1,5 @@
 // Goes wrong as it is told: by argv[1], or else by each line of its input, which it answers.
+#define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -7,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -40,6 +42,21 @@ APART static void lose(void) {
     for (int block = 0; block < 100; block++) memset((void *)(sink = (long)malloc(10000)), 1, 10000);
 }
 
+static long faults(void) {
+    struct rusage usage;
+    return getrusage(RUSAGE_THREAD, &usage), usage.ru_minflt;
+}
+
+// Returns just after the pause of a copy, which makes each page's next write a fault.
+static void await_copy(void) {
+    static volatile char pages[64][4096];
+    for (int round = 0;; round++) {
+        long before = faults();
+        for (int page = 0; page < 64; page++) pages[page][0]++;
+        if (round && faults() > before) return;
+    }
+}
+
 APART int parse_order(int number) { return sink = number < 0 ? -22 : number; }
 
 static void on_thread(void *(*body)(void *), long argument) {
@@ -53,6 +70,8 @@ APART static void obey(const char *order) {
     if (!strcmp(order, "abort")) abort();
     if (!strcmp(order, "overflow")) sink = overflow("");
     if (!strcmp(order, "terminate")) kill(getpid(), SIGTERM), pause();
+    if (!strcmp(order, "fork") && !fork()) _exit(prctl(PR_SET_PDEATHSIG, SIGKILL) || pause());
+    if (sscanf(order, "copied=%ld", &number) == 1) await_copy(), number ? exit(number) : abort();
     if (!strcmp(order, "lose")) lose();
     if (!strcmp(order, "grow")) memset((void *)(sink = (long)malloc(40 << 20)), 1, 40 << 20);
     if (sscanf(order, "exit=%ld", &number) == 1) on_thread(leave, number);

@@ -97,10 +97,13 @@ impl Subjects {
 
 pub fn threads(arguments: &ThreadsArguments, phases: &mut Phases) -> Result<()> {
     let examiner = arguments.thread.iter().copied().fold(arguments.subjects.examiner()?, Examiner::thread);
+    let is_full = arguments.full || !arguments.thread.is_empty();
+    let shows_registers = is_full || matches!(arguments.format, Format::Json) || !arguments.subjects.cores.is_empty();
+    let examiner = if shows_registers { examiner } else { examiner.without_registers() };
     let examine = || arguments.subjects.examine(|live| examiner.survey(live), |dumps| examiner.survey_dumps(dumps));
     let survey = phases.run("examine", examine)?;
     console::results(|out| match arguments.format {
-        Format::Text if arguments.full || !arguments.thread.is_empty() => write!(out, "{survey:#}"),
+        Format::Text if is_full => write!(out, "{survey:#}"),
         Format::Text => write!(out, "{survey}"),
         Format::Json => json::write_fields(out, "threads", &survey),
     })

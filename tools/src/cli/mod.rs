@@ -167,6 +167,7 @@ fn run(command: Command, phases: &mut Phases) -> anyhow::Result<ExitCode> {
 fn conclude(shows_time: bool, command: impl FnOnce(&mut Phases) -> anyhow::Result<ExitCode>) -> ExitCode {
     // A write past the limit on file size should fail, so that the temporary file is removed.
     interrupt::disregard(libc::SIGXFSZ);
+    regraft_injector::defer_during_pauses();
     allocator::tune();
     let phases = &mut Phases::start();
     let result = command(phases);

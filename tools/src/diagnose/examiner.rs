@@ -41,6 +41,7 @@ pub struct Examiner {
     binaries: Vec<PathBuf>,
     interval: Duration,
     threads: Vec<u32>,
+    wants_registers: bool,
 }
 
 impl Default for Examiner {
@@ -50,6 +51,7 @@ impl Default for Examiner {
             binaries: Vec::new(),
             interval: Duration::from_secs(1),
             threads: Vec::new(),
+            wants_registers: true,
         }
     }
 }
@@ -89,8 +91,16 @@ impl Examiner {
         self
     }
 
+    /// Lets surveys do without the registers and `errno` of sleeping threads. Such a thread is then stopped only if its
+    /// stack cannot be walked otherwise.
+    #[must_use]
+    pub fn without_registers(mut self) -> Self {
+        self.wants_registers = false;
+        self
+    }
+
     /// What the threads of some processes of one system are doing. Each thread is stopped alone, for as long as its
-    /// registers and stack take to copy.
+    /// registers and stack take to copy, unless [it sleeps and need not be](Self::without_registers).
     pub fn survey(&self, processes: &[Process]) -> Result<Survey> {
         let library = self.library();
         self.survey_of(evidence(processes, capture(processes, Reach::Own)?, &library))
@@ -134,7 +144,7 @@ impl Examiner {
             return Err(Error::new(ErrorKind::NotFound, format!("{tid} is not a thread of {}", pids.join(" or "))));
         }
         let is_wanted = |tid: u32| self.threads.is_empty() || self.threads.contains(&tid);
-        evidence.take_stacks(true, |thread| is_wanted(thread.tid as u32));
+        evidence.take_stacks(self.wants_registers, |thread| is_wanted(thread.tid as u32));
         let mut survey = evidence.survey(&evidence.graph(), &evidence.names());
         survey.threads.retain(|thread| is_wanted(thread.tid));
         Ok(survey)

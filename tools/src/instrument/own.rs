@@ -1,11 +1,11 @@
 //! Calls of routines that regraft builds itself, as IR.
 
-use regraft_ir::{Body, Callee, RegisterSet, Target, Value};
+use regraft_ir::{Body, Callee, Contents, Data, RegisterSet, Target, Value};
 
 use super::At;
 use super::requests::Action;
 use super::spot::{Locate, Place};
-use crate::{Procedure, Result};
+use crate::{Component, Procedure, Result};
 
 /// The routine has a name and a body. It gets the address of the values, and may change only its `clobbers`.
 pub fn add_own_call(
@@ -22,6 +22,12 @@ pub fn add_own_call(
         unit.input.component.callees.push(Callee { procedure, clobbers, takes_list: true })
     };
     spot.add(|_, _| Ok(Action::OwnCall(callee, values.into())))
+}
+
+/// Adds writable data, and gives the value that is its address.
+pub fn add_own_data(component: Component<'_>, name: &str, bytes: Vec<u8>) -> Value {
+    let data = Data { name: name.into(), contents: Contents::Variable { bytes, pointers: Vec::new() }, alignment: 16 };
+    Value::address_of(Target::Data(component.unit_mut().input.component.data.push(data), 0))
 }
 
 /// The procedures of its own component that a procedure ends by jumping to.

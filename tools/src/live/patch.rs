@@ -80,6 +80,18 @@ impl Patch {
         patches.find_map(|patch| Some(ProcessAddress::of(patch.onward(old.in_file(patch.bias))?.0, patch.bias)))
     }
 
+    /// The aligned places in its added data that hold a word.
+    pub(crate) fn find_in_data(&self, word: &[u8; 8]) -> Result<Vec<ProcessAddress>> {
+        let mut places = Vec::new();
+        for Installed { process, patch, .. } in &self.installed {
+            let start = ProcessAddress::of(patch.zeroed.start, patch.bias);
+            let bytes = process.read(start, patch.zeroed.size() as usize)?;
+            let found = bytes.as_chunks().0.iter().zip(0u64..).filter(|(other, _)| *other == word);
+            places.extend(found.map(|(_, index)| start + 8 * index));
+        }
+        Ok(places)
+    }
+
     /// How long all threads were stopped to put it in.
     pub fn pause(&self) -> Duration {
         self.installed.iter().map(|installed| installed.pause).sum()

@@ -19,6 +19,8 @@ claims![
     a_killed_watcher_leaves_the_process_as_it_was,
     ctrl_z_does_not_hold_up_the_process,
     a_crash_is_still_caught_after_other_catches,
+    an_end_during_a_copy_is_caught: ["copied=0 crash", "copied=7 exit"],
+    a_child_keeps_nothing_of_a_watch_for_calls,
     a_hang_is_caught_once,
     a_hang_that_cannot_be_copied_is_still_reported,
     a_runaway_is_caught_with_its_report,
@@ -213,6 +215,30 @@ fn a_crash_is_still_caught_after_other_catches(folder: &Folder) {
     assert_eq!(subject.0.wait().signal(), Some(libc::SIGABRT));
     watcher.finish();
     assert_eq!(caught(folder, ".core"), ["001-memory.core", "002-crash.core"]);
+}
+
+fn an_end_during_a_copy_is_caught(folder: &Folder, case: &str) {
+    let (order, cause) = case.split_once(' ').expect("a case has both");
+    let mut subject = Subject::start(folder);
+    let watcher = subject.watch(folder, "--on-crash --on-exit 7 --every 300ms --limit 1000");
+    subject.tell(order);
+    subject.0.wait();
+    watcher.finish();
+    only_file(folder, &format!("-{cause}.core"));
+}
+
+fn a_child_keeps_nothing_of_a_watch_for_calls(folder: &Folder) {
+    let mut subject = Subject::start(folder);
+    let pid = subject.0.0.id().to_string();
+    let read = |pid: &str, name: &str| std::fs::read_to_string(format!("/proc/{pid}/{name}")).expect("it is alive");
+    let ranges =
+        |pid: &str| Vec::from_iter(read(pid, "maps").lines().filter_map(|it| Some(it.split_once(' ')?.0.to_owned())));
+    let watcher = subject.watch(folder, "--on-call parse_order --on-call fopen --limit 1");
+    subject.tell("fork");
+    subject.tell("fopen=program");
+    watcher.finish();
+    only_file(folder, "001-call.core");
+    assert_eq!(ranges(read(&pid, &format!("task/{pid}/children")).trim()), ranges(&pid));
 }
 
 fn a_hang_is_caught_once(folder: &Folder) {

@@ -21,11 +21,26 @@ claims![
         "ignored_signals_cut_no_watched_write_short",
         "a_fibers_stalled_write_is_not_cut_short",
         "fibers_on_local_arrays_go_on",
+        "fibers_in_a_huge_mapping_go_on_or_are_refused",
+        "fibers_in_shared_memory_are_refused",
+        "threads_wakes_no_sleeper",
+        "a_read_with_control_data_is_left_alone",
+        "a_read_up_to_a_low_water_mark_is_left_alone",
+        "a_read_of_several_keys_is_left_alone",
+        "a_lingering_close_is_left_alone",
+        "our_own_tracer_is_not_stopped",
         "stalled_writes_leave_one_stub",
         "a_handler_returns_through_a_stub",
         "a_stalled_write_under_a_filter_is_not_cut_short",
         "a_write_that_a_filter_would_leave_short_is_refused",
     ],
+    with_cancellation: [
+        "a_cancelled_writer_runs_its_cleanups",
+        "undoing_stays_with_a_writer_that_may_be_cancelled",
+        "signals_wait_until_no_thread_is_held",
+        "ignored_signals_cut_no_cancellable_write_short",
+    ],
+    a_static_programs_fibers_on_local_arrays_go_on,
     with_a_newer_c_library: [Release::Trixie, Release::Sid],
     on_linux_6_1,
     on_aarch64,
@@ -81,6 +96,14 @@ fn here(folder: &Folder, scene: &str) {
 
 fn here_alone(folder: &Folder, scene: &str) {
     here(folder, scene);
+}
+
+fn with_cancellation(folder: &Folder, scene: &str) {
+    play_here(folder, "gcc -DCANCELS -fexceptions", &[scene]);
+}
+
+fn a_static_programs_fibers_on_local_arrays_go_on(folder: &Folder) {
+    play_here(folder, "gcc -static", &["fibers_on_local_arrays_go_on"]);
 }
 
 fn with_a_newer_c_library(folder: &Folder, release: Release) {

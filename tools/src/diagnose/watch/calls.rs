@@ -1,21 +1,21 @@
 //! Catching a thread at a call of a procedure, or at its return.
 
+use std::collections::HashMap;
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::slice;
 use std::time::Duration;
 
 use regraft_injector::capture::{CopyStacks, Reach};
 use regraft_injector::reflect::Thread;
-use regraft_injector::requests::ListMappings;
-use regraft_ir::Architecture;
+use regraft_ir::{Architecture, Value};
 use regraft_reader::stack::Registers;
 
 use super::Cause;
 use super::gate::{self, Gate, mailbox};
 use crate::diagnose::examiner::capture;
-use crate::instrument::own::{add_own_call, jumped_to};
-use crate::live::Allocation;
-use crate::{At, Error, ErrorKind, Patch, Procedure, Process, ProcessAddress, Protection, Result, Snapshot};
+use crate::instrument::own::{add_own_call, add_own_data, jumped_to};
+use crate::{At, Error, ErrorKind, Patch, Procedure, Process, ProcessAddress, Program, Result, Snapshot};
 
 /// A waiting thread loses up to this long before it is noticed.
 pub const PERIOD: Duration = Duration::from_millis(20);
@@ -31,11 +31,12 @@ pub struct Wish {
 
 pub struct Calls {
     process: Process,
-    mailbox: ProcessAddress,
-    /// The mailbox's. It stays if a patch does, since a thread may still be on its way through a gate.
-    page: Option<Allocation>,
-    /// Where the patches were that the process had before ours.
-    foreign: Vec<ProcessAddress>,
+    /// The process's id as it knows it.
+    inner_pid: u64,
+    /// One for each patched component. Being its patch's data, it goes with that from every process of the family.
+    mailboxes: Vec<ProcessAddress>,
+    /// Those of the next patch, by their components' paths.
+    planned: HashMap<PathBuf, Value>,
     /// Each with its procedure's address.
     wishes: Vec<(Wish, ProcessAddress)>,
     patches: Vec<Patch>,
@@ -44,24 +45,18 @@ pub struct Calls {
 impl Calls {
     /// A program that was just launched is first run until its libraries are loaded, and left suspended there.
     pub fn install(process: &Process, wishes: Vec<Wish>) -> Result<Self> {
-        let foreign = patched_places(process)?;
-        let page = process.allocate(mailbox::SIZE, Protection::ReadWrite)?;
-        let mailbox = page.address();
-        let mut this = Self {
-            process: process.clone(),
-            mailbox,
-            page: Some(page),
-            foreign,
-            wishes: Vec::new(),
-            patches: Vec::new(),
-        };
-        process.write(mailbox + mailbox::SEAL, &SEAL)?;
         let threads =
             capture(slice::from_ref(process), Reach::Threads)?.processes.into_iter().flat_map(|it| it.threads);
         let inner_pid =
             threads.into_iter().find(|thread| thread.tid == process.id().pid).map_or(0, |main| main.inner_tid);
-        this.set(mailbox::PID, inner_pid as u64)?;
-        this.set(mailbox::NAP + 8, gate::NAP_NANOSECONDS)?;
+        let mut this = Self {
+            process: process.clone(),
+            inner_pid: inner_pid as u64,
+            mailboxes: Vec::new(),
+            planned: HashMap::new(),
+            wishes: Vec::new(),
+            patches: Vec::new(),
+        };
         if is_about_to_load(process)? {
             this.run_to_entry()?;
         }
@@ -74,8 +69,7 @@ impl Calls {
             let address = component.zip(procedure.address()).map(|(component, address)| component.address_of(address));
             this.wishes.push((wish, address.unwrap_or_default()));
         }
-        this.patches.push(process.commit(program)?);
-        this.arm()?;
+        this.commit(program)?;
         Ok(this)
     }
 
@@ -88,8 +82,7 @@ impl Calls {
             At::Entry,
             &Gate::Always,
         )?;
-        self.patches.push(self.process.commit(program)?);
-        self.arm()?;
+        self.commit(program)?;
         while self.process.resume()? != 0 {}
         while !self.has_visitor()? {
             if self.process.wait_for(Duration::from_millis(1))?.is_some() {
@@ -99,7 +92,7 @@ impl Calls {
         self.process.suspend().map(drop)
     }
 
-    fn add_gates(&self, procedure: Procedure<'_>, wish: &Wish) -> Result<()> {
+    fn add_gates(&mut self, procedure: Procedure<'_>, wish: &Wish) -> Result<()> {
         let Some(results) = &wish.results else { return self.add_gate(procedure, At::Entry, &Gate::Always) };
         self.add_gate(procedure, At::Return, &Gate::Returning(results.clone()))?;
         let mut followed = vec![procedure];
@@ -117,40 +110,61 @@ impl Calls {
             .try_for_each(|&other| self.add_gate(other, At::Return, &Gate::ReturningFor(results.clone())))
     }
 
-    fn add_gate(&self, procedure: Procedure<'_>, at: At, gate: &Gate) -> Result<()> {
+    fn add_gate(&mut self, procedure: Procedure<'_>, at: At, gate: &Gate) -> Result<()> {
         if let Some(obstacle) = procedure.obstacle() {
             return Err(Error::invalid(format_args!("cannot watch '{}': {obstacle}", procedure.name())));
         }
         let architecture = procedure.component().ir_architecture();
-        let (body, values) =
-            (gate::build(architecture, gate, self.mailbox), gate::values(architecture, self.wishes.len()));
+        let (component, bytes) = (procedure.component(), self.new_mailbox());
+        let add_mailbox = || add_own_data(component, "regraft_mailbox", bytes);
+        let mailbox = *self.planned.entry(component.path().into()).or_insert_with(add_mailbox);
+        let (body, values) = (gate::build(architecture, gate), gate::values(architecture, self.wishes.len(), mailbox));
         add_own_call(procedure, at, ("regraft_gate", body), gate::clobbers(architecture), &values)
     }
 
-    /// Lets a waiting thread go on, and wants the next.
-    fn arm(&self) -> Result<()> {
-        self.release().and_then(|()| self.set(mailbox::ARMED, 1))
+    fn new_mailbox(&self) -> Vec<u8> {
+        let mut bytes = vec![0; mailbox::SIZE as usize];
+        let nap = (mailbox::NAP + 8, gate::NAP_NANOSECONDS.to_le_bytes());
+        for (offset, word) in [(mailbox::PID, self.inner_pid.to_le_bytes()), nap, (mailbox::SEAL, SEAL)] {
+            bytes[offset as usize..][..8].copy_from_slice(&word);
+        }
+        bytes
     }
 
+    /// Puts the gates in, lets a waiting thread go on, and wants the next.
+    fn commit(&mut self, program: Program) -> Result<()> {
+        let patch = self.process.commit(program)?;
+        self.mailboxes.extend(patch.find_in_data(&SEAL)?.into_iter().map(|seal| seal.offset(-(mailbox::SEAL as i64))));
+        self.patches.push(patch);
+        self.planned.clear();
+        self.release().and_then(|()| self.set_all(mailbox::ARMED, 1))
+    }
+
+    /// Lets a waiting thread go on, and all others pass.
     pub fn release(&self) -> Result<()> {
-        self.set(mailbox::WAITING, 0)
+        self.set_all(mailbox::ARMED, 0).and_then(|()| self.set_all(mailbox::WAITING, 0))
     }
 
     /// Whether a thread waits. If none does, the next one will.
     pub fn has_visitor(&self) -> Result<bool> {
-        let Some(page) = self.contents() else { return Ok(false) };
-        let is_set = |offset: u64| page[offset as usize..][..8] != [0; 8];
-        if !is_set(mailbox::WAITING) && !is_set(mailbox::ARMED) {
-            self.set(mailbox::ARMED, 1)?;
+        for (place, bytes) in self.contents() {
+            let is_set = |offset: u64| bytes[offset as usize..][..8] != [0; 8];
+            if is_set(mailbox::WAITING) {
+                return Ok(true);
+            } else if !is_set(mailbox::ARMED) {
+                self.process.write(place + mailbox::ARMED, &1u64.to_le_bytes())?;
+            }
         }
-        Ok(is_set(mailbox::WAITING))
+        Ok(false)
     }
 
     /// Says what the waiting thread of a copy has met, and gives it the registers that it had in the program. At a
     /// return the stack is as at the call, so it is shown at the procedure's first instruction then too.
     pub fn explain(&self, copy: &mut Snapshot) -> Option<(Cause, String)> {
         let architecture = copy.architecture().to_ir();
-        let place = ProcessAddress(copy.word(self.mailbox + mailbox::WAITING)?);
+        let place = ProcessAddress(
+            self.mailboxes.iter().filter_map(|&it| copy.word(it + mailbox::WAITING)).find(|&it| it != 0)?,
+        );
         let saved = |index: usize| copy.word(place + 8 * index as u64);
         let (wish, address) = self.wishes.get(saved(0)? as usize)?;
         let general = gate::registers(architecture)
@@ -174,30 +188,22 @@ impl Calls {
         })
     }
 
-    /// The mailbox up to its seal, unless the process has ended or has started another program.
-    fn contents(&self) -> Option<Vec<u8>> {
-        self.process.read(self.mailbox, mailbox::SEAL as usize + SEAL.len()).ok().filter(|page| page.ends_with(&SEAL))
+    /// The mailboxes up to their seals, unless the process has ended or has started another program.
+    fn contents(&self) -> impl Iterator<Item = (ProcessAddress, Vec<u8>)> {
+        let read = |&place| Some((place, self.process.read(place, mailbox::SEAL as usize + SEAL.len()).ok()?));
+        self.mailboxes.iter().filter_map(read).filter(|(_, bytes)| bytes.ends_with(&SEAL))
     }
 
-    fn set(&self, offset: u64, value: u64) -> Result<()> {
-        self.contents().map_or(Ok(()), |_| self.process.write(self.mailbox + offset, &value.to_le_bytes()))
+    fn set_all(&self, offset: u64, value: u64) -> Result<()> {
+        self.contents().try_for_each(|(place, _)| self.process.write(place + offset, &value.to_le_bytes()))
     }
 }
 
 impl Drop for Calls {
     fn drop(&mut self) {
-        _ = self.set(mailbox::ARMED, 0).and_then(|()| self.release());
+        _ = self.release();
         while self.patches.pop().is_some() {}
-        let is_unused = patched_places(&self.process).is_ok_and(|all| all.iter().all(|it| self.foreign.contains(it)));
-        if let Some(page) = self.page.take().filter(|_| is_unused && self.contents().is_some()) {
-            _ = self.process.free(page);
-        }
     }
-}
-
-fn patched_places(process: &Process) -> Result<Vec<ProcessAddress>> {
-    let mappings = process.ask("read", ListMappings { process: process.id() })?;
-    Ok(mappings.iter().filter(|it| it.name == b"/memfd:regraft-patch").map(|it| it.start).collect())
 }
 
 fn set_registers(architecture: Architecture, words: &mut [[u8; 8]], values: &[(String, u64)]) {

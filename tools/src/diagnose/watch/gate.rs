@@ -1,6 +1,6 @@
 //! The code that makes a thread wait at a call or a return until it has been copied.
 //!
-//! It talks to the watcher through a page of the process, the mailbox. Only one thread waits each time that the
+//! It talks to the watcher through data of its patch, the mailbox. Only one thread waits each time that the
 //! mailbox is armed, and not for long, so a process whose watcher has died loses a few seconds once.
 
 use std::ops::RangeInclusive;
@@ -10,8 +10,6 @@ use regraft_ir::{
     Architecture, BinaryOperator, BlockId, Body, Builder, Memory, Operand, Operation, Register, RegisterSet, Shift,
     Value,
 };
-
-use crate::ProcessAddress;
 
 /// Offsets in the mailbox.
 pub mod mailbox {
@@ -24,7 +22,7 @@ pub mod mailbox {
     pub(super) const NAPS_LEFT: u64 = 24;
     /// A `timespec`, and after it a word that stays 0.
     pub const NAP: u64 = 32;
-    /// A word by which the watcher knows that the page is still this one.
+    /// A word by which the watcher knows where the mailbox is, and that it is still there.
     pub const SEAL: u64 = 56;
     /// The stack pointers of the calls that have left by a jump, by a hash.
     pub(super) const MARKS: u64 = 2048;
@@ -50,9 +48,10 @@ pub fn registers(architecture: Architecture) -> impl Iterator<Item = Register> {
     (0..=architecture.general_registers().count() as u8).map(Register::general)
 }
 
-/// What a gate is given: a number that tells the triggers apart, and the [`registers`].
-pub fn values(architecture: Architecture, number: usize) -> Vec<Value> {
-    [Value::Constant(number as i64)].into_iter().chain(registers(architecture).map(Value::Register)).collect()
+/// What a gate is given: a number that tells the triggers apart, the [`registers`], and the mailbox's address.
+pub fn values(architecture: Architecture, number: usize, mailbox: Value) -> Vec<Value> {
+    let registers = registers(architecture).map(Value::Register);
+    [Value::Constant(number as i64)].into_iter().chain(registers).chain([mailbox]).collect()
 }
 
 pub fn clobbers(architecture: Architecture) -> RegisterSet {
@@ -64,12 +63,12 @@ pub fn clobbers(architecture: Architecture) -> RegisterSet {
         | RegisterSet::FLAGS
 }
 
-pub fn build(architecture: Architecture, gate: &Gate, mailbox: ProcessAddress) -> Body {
+pub fn build(architecture: Architecture, gate: &Gate) -> Body {
     let [_, t, u, _, values, page] = architecture.convention().system_call_arguments;
     let mut code = Builder::new(architecture);
     let done = code.label();
     code.copy(values, architecture.convention().arguments[0]);
-    code.copy(page, mailbox.0 as i64);
+    code.copy(page, Memory::at(values, 8 + 8 * registers(architecture).count() as i64));
     let mut routine = Routine { code, architecture, values, page, t, u, done };
     match gate {
         Gate::Always => routine.wait(),

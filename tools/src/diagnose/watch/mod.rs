@@ -167,7 +167,7 @@ impl Watch {
         let due = self.sequel.as_ref().map(|it| it.due).or_else(|| self.sentries.iter().map(|it| it.due).min());
         let until = due.unwrap_or(deadline).min(deadline).min(Instant::now() + TURN);
         let left = || until.saturating_duration_since(Instant::now());
-        if let Some(last) = self.await_alarm(left(), false)? {
+        if let Some(last) = self.await_alarm(left())? {
             return Ok(Some(last));
         }
         self.has_ended = self.process.wait_for(left())?.is_some();
@@ -226,17 +226,12 @@ impl Watch {
         Ok(catch)
     }
 
-    /// Copies the process, for which the guard must step aside. If that has just caught it dying, this is that catch.
+    /// Copies the process. If that finds it dying, this is that catch.
     fn catch(&mut self, cause: Cause, reason: String) -> Result<Catch> {
-        if let Some(last) = self.await_alarm(Duration::ZERO, true)? {
-            return Ok(last);
+        match self.process.snapshot() {
+            Ok(snapshot) => Ok(self.catch_of(cause, reason, snapshot)),
+            Err(error) => self.await_alarm(TURN)?.ok_or(error),
         }
-        let snapshot = self.process.snapshot();
-        // A copy is still worth having if the process has ended since.
-        let guarded = self.guard();
-        let snapshot = snapshot?;
-        guarded.or_else(|error| if error.kind() == ErrorKind::Gone { Ok(()) } else { Err(error) })?;
-        Ok(self.catch_of(cause, reason, snapshot))
     }
 
     fn catch_of(&self, cause: Cause, reason: String, snapshot: Snapshot) -> Catch {
@@ -251,12 +246,12 @@ impl Watch {
         Ok(())
     }
 
-    fn await_alarm(&mut self, limit: Duration, dismisses: bool) -> Result<Option<Catch>> {
+    fn await_alarm(&mut self, limit: Duration) -> Result<Option<Catch>> {
         if !self.is_guarded {
             return Ok(None);
         }
-        let alarm = self.process.ask("watch", AwaitAlarm { process: self.process.id(), limit, dismisses })?;
-        self.is_guarded = alarm.is_none() && !dismisses;
+        let alarm = self.process.ask("watch", AwaitAlarm { process: self.process.id(), limit, dismisses: false })?;
+        self.is_guarded = alarm.is_none();
         let Some(alarm) = alarm else { return Ok(None) };
         self.has_ended = true;
         let dying = Dying(self.process.clone());
