@@ -201,6 +201,11 @@ impl Body {
         }
     }
 
+    /// Whether an instruction came from a file, or stands in for one that did.
+    pub fn is_compiled(&self, id: InstructionId) -> bool {
+        self.original_bytes(id).is_some() || self.encoding(id).is_some()
+    }
+
     /// The first position in a block where an instruction may be inserted: a branch target mark stays first.
     #[inline]
     pub fn first_position(&self, block: BlockId) -> usize {

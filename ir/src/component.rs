@@ -175,6 +175,8 @@ pub struct Component {
     pub finalizer: Option<Address>,
     pub callees: Arena<CalleeId, Callee>,
     pub added_imports: Vec<AddedImport>,
+    /// The imports whose stubs now lead elsewhere, each with what reaches the import in the stub's place.
+    pub diverted_imports: Vec<(ImportId, Target)>,
     /// By the import's slot.
     pub needed_versions: Vec<(DataId, NeededVersion)>,
     /// Only on Windows, where the name `#12` stands for an ordinal, as it does in an import.
@@ -218,6 +220,7 @@ impl Component {
             finalizer: None,
             callees: Arena::default(),
             added_imports: Vec::new(),
+            diverted_imports: Vec::new(),
             needed_versions: Vec::new(),
             added_exports: Vec::new(),
             data_patches: Vec::new(),

@@ -1,6 +1,9 @@
 //! The rules that every body keeps. A writer checks them before it trusts an edit.
 
-use crate::{Arena, BlockId, Body, Component, Flow, Form, Id, Operation, ProcedureId, Target, Value};
+use rustc_hash::FxHashSet;
+
+use crate::analysis::StackUse;
+use crate::{Arena, BlockId, Body, Component, Flow, Form, Id, Operation, Procedure, ProcedureId, Target, Value};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{block} of {procedure:?} breaks a rule: {rule}")]
@@ -29,7 +32,47 @@ pub fn verify(component: &Component, id: ProcedureId) -> Result<(), VerifyError>
     {
         return Err(fail(block, "entries and landing pads are code blocks in the layout"));
     }
-    body.layout.iter().try_for_each(|&block| checker.block(block).map_err(|rule| fail(block, rule)))
+    body.layout.iter().try_for_each(|&block| checker.block(block).map_err(|rule| fail(block, rule)))?;
+    match after_push_into_red_zone(component, procedure).filter(|_| StackUse::of(component, id).uses_red_zone) {
+        Some(block) => Err(fail(block, "a new push spares the data below the stack pointer")),
+        None => Ok(()),
+    }
+}
+
+/// A block where compiled code goes on after a new push has written to the red zone. A call or a return ends its use.
+fn after_push_into_red_zone(component: &Component, procedure: &Procedure) -> Option<BlockId> {
+    let (body, convention) = (procedure.body(), component.convention());
+    if convention.red_zone == 0 || !body.made.iter().any(|made| matches!(made.operation, Operation::Push(_))) {
+        return None;
+    }
+    let was_push = |id| {
+        let old = body.original_bytes(id).zip(procedure.source()).map(|(bytes, source)| source.operation(bytes.start));
+        body.encoding(id).is_some() || matches!(old, Some(Operation::Push(_)))
+    };
+    // Each with the bytes that new code has stepped over, and whether the red zone is overwritten.
+    let mut pending = Vec::from_iter(body.entries.iter().map(|&block| (block, 0i64, false)));
+    let mut seen = FxHashSet::default();
+    while let Some((block, mut skipped, mut is_spoiled)) = pending.pop() {
+        if !seen.insert((block, is_spoiled)) {
+            continue;
+        }
+        for &id in body.instructions(block) {
+            let flow = body.instruction(id).flow;
+            match body.form(id) {
+                _ if flow.is_call() || flow == Flow::Return => is_spoiled = false,
+                Form::Made(Operation::Push(_)) if !was_push(id) => is_spoiled |= skipped < convention.red_zone.into(),
+                Form::Made(&Operation::AddressOf { to, of, .. })
+                    if to == convention.stack_pointer && !body.is_compiled(id) =>
+                {
+                    skipped = skipped.saturating_sub(of.displacement).max(0);
+                }
+                _ if is_spoiled && body.is_compiled(id) => return Some(block),
+                _ => {}
+            }
+        }
+        body.for_each_edge(block, |edge| pending.extend(edge.to.block().map(|to| (to, skipped, is_spoiled))));
+    }
+    None
 }
 
 struct Checker<'a> {

@@ -4,9 +4,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use rayon::prelude::*;
-use regraft_ir::{Address, Component, Contents, Data, Id, Link, Procedure, ProcedureId, Source, Span, Target};
+use regraft_ir::{Address, Component, Contents, Data, Flow, Id, Link, Procedure, ProcedureId, Source, Span, Target};
 
-use crate::discover::Found;
+use crate::discover::{Found, Outline, last_instruction};
 use crate::image::{Image, SymbolKind};
 use crate::lift::Lifter;
 
@@ -92,7 +92,8 @@ fn procedure(lifter: &Arc<Lifter>, id: ProcedureId, calls: Vec<(Address, bool)>)
     procedure
 }
 
-/// The name of an indirect function means its implementations: whatever its resolver takes the address of.
+/// The name of an indirect function means its implementations: whatever its resolver takes the address of. If the
+/// resolver may find others, as that of `time` does in the vDSO, its own are only `NAME.fallback`.
 fn name_resolved_procedures(lifter: &Lifter, component: &mut Component) {
     /// Each name is copied for each implementation.
     const MOST_NAMES: usize = 16;
@@ -100,20 +101,29 @@ fn name_resolved_procedures(lifter: &Lifter, component: &mut Component) {
         let names = lifter.image.symbols_at(found.seed.entry).filter(|symbol| symbol.kind == SymbolKind::Resolver);
         for resolver in names.take(MOST_NAMES) {
             let uses = &found.outline.addresses;
+            let suffix = if looks_elsewhere(&lifter.image, &found.outline) { ".fallback" } else { "" };
+            let name = Box::from(format!("{}{suffix}", resolver.name));
             for &address in uses.taken.iter().chain(&uses.constants) {
                 let Target::Procedure(id, 0) = lifter.destination(address) else { continue };
                 let implementation = &mut component.procedures[id];
                 if implementation.symbol.is_none() {
-                    implementation.symbol = Some(resolver.name.clone());
-                } else if !implementation
-                    .symbol
-                    .iter()
-                    .chain(&implementation.aliases)
-                    .any(|name| *name == resolver.name)
-                {
-                    implementation.aliases.push(resolver.name.clone());
+                    implementation.symbol = Some(Box::clone(&name));
+                } else if !implementation.symbol.iter().chain(&implementation.aliases).any(|known| *known == name) {
+                    implementation.aliases.push(Box::clone(&name));
                 }
             }
         }
     }
+}
+
+/// Whether a resolver looks a symbol up, or calls something unknown, as glibc's do to ask the loader.
+fn looks_elsewhere(image: &Image, resolver: &Outline) -> bool {
+    let decoder = &mut *image.decoder(resolver.entry);
+    let blocks = resolver.blocks.iter().filter(|_| image.work.spend(1).is_ok());
+    blocks.filter_map(|block| last_instruction(decoder, resolver.block_span(block))).any(|last| {
+        match last.reference.and_then(|to| image.import_with_stub(to).or(image.import_with_slot(to))) {
+            Some(import) => matches!(&*image.imports[import.index()].name, "dlsym" | "dlvsym"),
+            None => last.flow == Flow::IndirectCall,
+        }
+    })
 }

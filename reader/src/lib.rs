@@ -40,7 +40,7 @@ pub use glance::{find_procedures, open_with_build_id, segments_in_file};
 pub use habits::habits_of_library;
 pub use lines::{Function, Line, Lines, Scope, SourceTable};
 pub use options::{Focus, ReadOptions};
-pub use signatures::{VECTOR_TYPE, signatures};
+pub use signatures::{FOREIGN_TYPE, VECTOR_TYPE, signatures};
 
 pub struct Input {
     /// All procedures are found, and none is lifted.

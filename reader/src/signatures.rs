@@ -12,7 +12,8 @@ type Die<'a> = gimli::DebuggingInformationEntry<Slice<'a>>;
 
 /// The type of a bare vector, as opposed to a structure that has one.
 pub const VECTOR_TYPE: Type = Type::Unportable("a vector");
-const FOREIGN: Type = Type::Unportable("values by Microsoft's calling convention");
+/// Stands for the parameters and the result of a function that does not follow the platform's convention.
+pub const FOREIGN_TYPE: Type = Type::Unportable("values by another calling convention, such as Microsoft's");
 
 /// Types and origins nest no deeper, and a type has no more parts, unless the file is damaged.
 const DEEPEST: u32 = 32;
@@ -101,8 +102,13 @@ impl<'a, 'b> Reader<'a, 'b> {
 
     fn procedure(&mut self, entry: &Entry<'a>) -> Option<(Address, Signature)> {
         let start = self.unit(entry).die_ranges(entry).ok()?.next().ok()??.begin;
-        if self.value(entry, dw::DW_AT_calling_convention).is_some() {
-            return None;
+        let foreign = || Signature { parameters: vec![FOREIGN_TYPE], result: Some(FOREIGN_TYPE), is_variadic: false };
+        match self.value(entry, dw::DW_AT_calling_convention) {
+            Some(AttributeValue::CallingConvention(it)) if it >= dw::DW_CC_lo_user => {
+                return Some((Address(start), foreign()));
+            }
+            Some(_) => return None,
+            None => {}
         }
         self.steps = 0;
         // An instance of an inline procedure may leave parameters out, or list them in another order.
@@ -133,16 +139,16 @@ impl<'a, 'b> Reader<'a, 'b> {
         if self.value(entry, dw::DW_AT_type).is_some() {
             signature.result = Some(self.passed(entry)?);
         }
-        let mut leading = parameters.iter().zip(&signature.parameters).take(4);
-        let first = leading.find(|(_, kind)| !matches!(kind, Type::Scalar(Scalar::Float(_))));
-        if first.is_some_and(|(parameter, kind)| self.is_misplaced(entry, start, parameter, kind) == Some(true)) {
-            signature = Signature { parameters: vec![FOREIGN], result: Some(FOREIGN), is_variadic: false };
+        let floats = signature.parameters.iter().take_while(|kind| matches!(kind, Type::Scalar(Scalar::Float(_))));
+        let mut leading = parameters.iter().zip(&signature.parameters).take(floats.count().min(4) + 1);
+        if leading.any(|(parameter, kind)| self.is_misplaced(entry, start, parameter, kind) == Some(true)) {
+            signature = foreign();
         }
         Some((Address(start), signature))
     }
 
-    /// GCC does not mark `ms_abi`. It shows in the first parameter that is not a float, which then arrives where
-    /// neither machine's own convention would put it.
+    /// GCC does not mark `ms_abi`. It shows in the fifth float or in the first other parameter, which then arrives
+    /// where neither machine's own convention would put it.
     fn is_misplaced(&self, procedure: &Entry<'a>, start: u64, parameter: &Entry<'a>, kind: &Type) -> Option<bool> {
         /// DWARF's numbers for rdx, rcx, r8 and r9.
         const MICROSOFTS: [u16; 4] = [1, 2, 8, 9];

@@ -45,6 +45,19 @@ fn probes(program: &Program) -> regraft::Result<()> {
     mix.add_call(At::Return, on_return, (ReturnValue,)).map(drop)
 }
 
+#[regraft::probe]
+fn on_floats(fourth: f64, fifth: f64, sixth: f32) {
+    ARGUMENTS.add((100.0 * fourth + 10.0 * fifth + f64::from(sixth)) as u64);
+}
+
+/// Changes two registers that only Windows preserves, between a push and a pop.
+fn pushes(program: &Program) -> regraft::Result<()> {
+    let all = program.main_component().general_registers();
+    let [rsi, rdi] = [6, 7].map(|number| all.iter().find(|it| it.number() == number).expect("x86-64 has it"));
+    let code = Code::new().push(rsi).push(rdi).copy(rsi, -1).copy(rdi, -1).pop(rdi).pop(rsi);
+    program.procedure("leaf")?.entry().append(code)
+}
+
 fn replacements(program: &Program) -> regraft::Result<()> {
     program.procedure("mix")?.replace_with(swapping)?;
     program.main_component().import("pick")?.replace_with(doubling)
@@ -69,6 +82,11 @@ fn linkage(program: &Program) -> regraft::Result<()> {
 fn main() -> ExitCode {
     Tool::new(|program| match &*program.option::<String>("case")? {
         "probes" => probes(program),
+        "floats" => {
+            let values = (FloatArgument(3), FloatArgument(4), FloatArgument(5));
+            program.procedure("floats")?.add_call(At::Entry, on_floats, values).map(drop)
+        }
+        "pushes" => pushes(program),
         "replacements" => replacements(program),
         "linkage" => linkage(program),
         _ => program.main_component().add_export("twice", program.procedure("main")?),

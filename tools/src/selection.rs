@@ -12,6 +12,8 @@ use wildmatch::WildMatch;
 
 use crate::names::{demangle, demangle_briefly, spelled_words};
 
+/// What compilers append to the symbol of a procedure that takes some of a function's calls.
+const COPIES: [&str; 6] = [".constprop.", ".isra.", ".part.", ".lto_priv.", ".llvm.", ".specialized."];
 const SUGGESTIONS: usize = 3;
 const LEAST_SIMILARITY: f64 = 0.5;
 
@@ -31,6 +33,12 @@ pub struct Selection {
 
 fn parse_address(text: &str) -> Result<Address, ParseIntError> {
     u64::from_str_radix(text.strip_prefix("0x").unwrap_or(text), 16).map(Address)
+}
+
+/// The symbol of the function that a procedure is a compiler's copy of. A copy's cold part is none.
+pub fn copied_function(symbol: &str) -> Option<&str> {
+    let mut dots = symbol.match_indices('.').map(|(at, _)| at).filter(|_| symbol.ends_with(char::is_numeric));
+    dots.find(|&at| COPIES.iter().any(|copy| symbol[at..].starts_with(copy))).map(|at| &symbol[..at])
 }
 
 pub trait Choosable: Sync {
@@ -107,6 +115,10 @@ impl Glob {
     }
 
     fn matches(&self, symbol: &str) -> bool {
+        self.matches_itself(symbol) || copied_function(symbol).is_some_and(|function| self.matches_itself(function))
+    }
+
+    fn matches_itself(&self, symbol: &str) -> bool {
         self.pattern.matches(symbol)
             || self.words.iter().all(|word| symbol.contains(word))
                 && (self.pattern.matches(&demangle(symbol)) || self.pattern.matches(&demangle_briefly(symbol)))
@@ -119,6 +131,12 @@ impl Selection {
         let globs = Vec::from_iter(self.only.iter().map(|pattern| Glob::new(pattern)));
         let names = Arc::new(move |name: &str| globs.iter().any(|glob| glob.matches(name)));
         (!self.only.is_empty() || !self.at.is_empty()).then(|| Focus { names, addresses: self.at.clone() })
+    }
+
+    /// Whether a procedure can be chosen only as a copy of a function that `--only` names.
+    pub fn implies(&self, symbol: &str) -> bool {
+        let is_named = || self.only.iter().any(|pattern| Glob::new(pattern).matches_itself(symbol));
+        copied_function(symbol).is_some() && !self.only.is_empty() && self.at.is_empty() && !is_named()
     }
 
     /// For each component, the indexes of its chosen procedures. Every flag must match in some component.
@@ -160,7 +178,8 @@ pub fn matches<P: Choosable>(all: &[&P], pattern: &str) -> Vec<usize> {
     if pattern.starts_with('*') || !pattern.contains(['*', '?']) {
         return matching;
     }
-    let is_exact = |&index: &usize| all[index].raw_names().any(|symbol| name.spelling_of(&symbol).is_some());
+    let is_name = |symbol: &str| name.spelling_of(symbol).or_else(|| name.spelling_of(copied_function(symbol)?));
+    let is_exact = |&index: &usize| all[index].raw_names().any(|symbol| is_name(&symbol).is_some());
     let exact: Vec<_> = matching.par_iter().copied().filter(is_exact).collect();
     if exact.is_empty() { matching } else { exact }
 }
@@ -176,6 +195,12 @@ fn matching<P: Choosable>(all: &[&P], flag: &str, pattern: &str) -> Result<Vec<u
 
 /// What to add to the message that `pattern` matches nothing.
 pub fn hint<P: Choosable>(all: &[&P], pattern: &str) -> String {
+    let fallback = format!("{pattern}.fallback");
+    if all.par_iter().any(|procedure| procedure.raw_names().any(|symbol| symbol == fallback)) {
+        return format!(
+            "; it is an ifunc that looks for code outside the file, such as the kernel's, and only otherwise runs '{fallback}'"
+        );
+    }
     let wanted = pattern.replace(['*', '?'], "").to_lowercase();
     let rate = |symbol: Cow<'_, str>| {
         let name = demangle_briefly(&symbol);

@@ -16,7 +16,7 @@ const REACH_OF_A_PAIR: i64 = 504;
 pub struct StackUse {
     /// How many bytes of arguments its own instructions touch. `None` if it takes their address.
     pub argument_bytes: Option<i64>,
-    /// Whether it may keep something below the stack pointer.
+    /// Whether its compiled code may keep something below the stack pointer.
     pub uses_red_zone: bool,
     /// The size of its frame at each call, where that is known. The call's arguments are in there.
     pub frame_sizes: FxHashMap<InstructionId, i64>,
@@ -56,7 +56,13 @@ impl StackUse {
             (Vec::from_iter(body.entries.iter().enumerate().rev().map(start)), FxHashSet::default());
         while let Some((block, mut depths)) = pending.pop() {
             if seen.insert(block) && body.blocks[block].is_code() {
-                body.instructions(block).iter().for_each(|&instruction| walk.step(instruction, &mut depths));
+                for &id in body.instructions(block) {
+                    let before = (walk.found.uses_red_zone, walk.has_hidden_uses, walk.has_calls);
+                    walk.step(id, &mut depths);
+                    if !body.is_compiled(id) {
+                        (walk.found.uses_red_zone, walk.has_hidden_uses, walk.has_calls) = before;
+                    }
+                }
                 body.for_each_edge(block, |edge| pending.extend(edge.to.block().map(|to| (to, depths))));
                 if body.jumps_anywhere(block) {
                     pending.extend(body.entries.iter().map(|&label| (label, depths)));

@@ -1,6 +1,7 @@
 //! What code does with an address of code soon after it gets one. Code that is read must not be changed.
 //!
-//! This looks a short way ahead, through copies, stack slots and direct calls. It can miss a use.
+//! This looks a short way ahead, through copies, stack slots, initialised variables and direct calls.
+//! `docs/limits.md` says which uses it misses.
 
 use std::ops::Range;
 
@@ -15,13 +16,16 @@ use crate::image::Image;
 
 const MOST_STEPS: usize = 64;
 const MOST_STEPS_FOR_ARGUMENT: usize = 256;
+/// These stand for the address of a signal's context, and for the program counter in it. No image reaches them.
+pub const CONTEXT: Address = Address(1 << 60);
+pub const PROGRAM_COUNTER: Address = Address(1 << 61);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
     Pointer,
     /// A pointer that a procedure was given, and so may keep across calls.
     Argument,
-    /// Only the page of a pointer so far.
+    /// Only the page of a pointer so far, or the place of some variables.
     Page,
     /// An integer that may not be an address at all.
     Constant,
@@ -63,22 +67,43 @@ pub fn note(
     Follower { image, decoder, uses }.follow(at, Holders::new());
 }
 
-/// Notes an instruction that may load an address of code from the table of offsets, or start to.
+/// Notes an instruction that may load an address of code from a variable or the table of offsets, or start to.
 #[inline]
 pub fn note_slot(image: &Image, decoder: &mut dyn Decoder, at: Address, decoded: &Decoded, uses: &mut AddressUses) {
-    let may_load = |slot| match decoded.class {
-        Class::TakesPage => image.protected.overlaps(Span::sized(slot, 4096)),
+    let Some(slot) = decoded.reference else { return };
+    let may_load = match decoded.class {
+        Class::TakesPage if image.protected.overlaps(Span::sized(slot, 4096)) => true,
+        Class::TakesPage => !image.is_constant(slot) && leads_to_code_pointer(image, decoder, at, slot),
         _ => decoded.class == Class::Ordinary && decoded.flow == Flow::Next && code_pointer_in(image, slot).is_some(),
     };
-    if decoded.reference.is_some_and(may_load) {
+    if may_load {
         Follower { image, decoder, uses }.follow(at, Holders::new());
     }
 }
 
-/// The address of code, or of its end, that the loader stores in a slot for good.
+/// Whether the first use of a page is for a variable with an address of code, or one of the few before it. AArch64 code
+/// names the pages of its variables too often for each to be followed.
+fn leads_to_code_pointer(image: &Image, decoder: &mut dyn Decoder, at: Address, page: Address) -> bool {
+    if image.bytes_at(page).is_empty() {
+        return false;
+    }
+    let Operation::AddressOf { to, .. } = decoder.operation(at) else { return false };
+    let first_use = (1..8).find_map(|step| match decoder.operation(at + 4 * step) {
+        Operation::Binary { left, right: Operand::Immediate(offset), .. } if left == to.into() => Some((offset, 4)),
+        other => other.accessed_memory().filter(|it| it.base == Base::Register(to)).map(|it| (it.displacement, 1)),
+    });
+    first_use.is_some_and(|(offset, words)| {
+        (0..words).any(|it| code_pointer_in(image, page.offset(offset) + 8 * it).is_some())
+    })
+}
+
+/// The address of code, of its end or of the image's start that a slot holds at first.
 fn code_pointer_in(image: &Image, slot: Address) -> Option<Address> {
-    let pointer = image.protected.contains(slot).then(|| image.pointer_in_slot(slot))??;
-    (image.is_code(pointer) || image.is_code(pointer.offset(-1))).then_some(pointer)
+    let is_data = slot.0.is_multiple_of(8) && !image.is_code(slot) && image.import_with_slot(slot).is_none();
+    let pointer = (is_data || image.protected.contains(slot)).then(|| image.pointer_in_slot(slot))??;
+    let is_bound =
+        || pointer == image.segments[0].span.start || image.is_executable(pointer.offset(-1)) && image.is_edge(pointer);
+    (image.is_code(pointer) || image.is_code(pointer.offset(-1)) || is_bound()).then_some(pointer)
 }
 
 /// Follows the address in a register from the instruction at `at` on.
@@ -93,17 +118,17 @@ pub fn follow(
         .follow(at, Holders::from_elem((register.into(), Held::new(address, Kind::Pointer)), 1));
 }
 
-/// The addresses that a procedure soon accesses through an argument, if that is `address`.
-pub fn read_through_argument(
+/// What a procedure soon does with an argument, if that is `address`.
+pub fn uses_of_argument(
     image: &Image,
     decoder: &mut dyn Decoder,
     entry: Address,
     (register, address): (Register, Address),
-) -> Vec<Address> {
+) -> AddressUses {
     let mut uses = AddressUses::default();
     let holders = Holders::from_elem((register.into(), Held::new(address, Kind::Argument)), 1);
     Follower { image, decoder, uses: &mut uses }.follow_for(MOST_STEPS_FOR_ARGUMENT, entry, holders);
-    uses.read
+    uses
 }
 
 struct Follower<'a> {
@@ -122,12 +147,20 @@ fn held_among(holders: &Holders, registers: RegisterSet) -> impl Iterator<Item =
     holders.iter().filter(move |(holder, _)| is_among(holder)).map(|&(_, held)| held)
 }
 
-/// Which arguments the C library's commonest readers read or write through.
+/// Which arguments the commonest readers and hashes of libraries read or write through.
 fn arguments_read_by(import: &str) -> Range<usize> {
     match import {
         "strlen" | "strnlen" | "strchr" | "strrchr" | "memchr" | "puts" | "fputs" | "fwrite" => 0..1,
         "memcmp" | "bcmp" | "strcmp" | "strncmp" | "memcpy" | "__memcpy_chk" | "memmove" | "mempcpy" => 0..2,
-        "strcpy" | "strncpy" | "write" => 1..2,
+        "__memmove_chk" | "__mempcpy_chk" | "bcopy" | "CRYPTO_memcmp" => 0..2,
+        "memmem" | "memrchr" | "fwrite_unlocked" | "EVP_Digest" | "MD5" | "SHA1" | "SHA256" | "SHA384" | "SHA512" => {
+            0..1
+        }
+        "XXH32" | "XXH64" | "XXH3_64bits" | "XXH3_128bits" | "lzma_crc32" | "lzma_crc64" => 0..1,
+        "strcpy" | "strncpy" | "write" | "pwrite" | "pwrite64" | "send" | "sendto" => 1..2,
+        "crc32" | "crc32_z" | "adler32" | "adler32_z" | "gcry_md_write" | "crypto_hash_sha256" => 1..2,
+        // Such as `SHA256_Update`, `EVP_DigestUpdate` and `nettle_sha256_update`.
+        _ if import.ends_with("Update") || import.ends_with("_update") => 1..3,
         _ => 0..0,
     }
 }
@@ -140,7 +173,8 @@ impl Follower<'_> {
     fn follow_for(&mut self, steps: usize, start: Address, holders: Holders) {
         let convention = self.image.convention();
         let mut paths = std::collections::VecDeque::from([(start, holders)]);
-        for _ in 0..steps {
+        let mut steps = 0..steps;
+        while steps.next().is_some() {
             let Some((at, mut holders)) = paths.pop_front() else { return };
             let Some((decoded, effects)) = self.decoder.decode_with_effects(at) else { continue };
             self.step(at, &decoded, &effects, &mut holders);
@@ -149,11 +183,16 @@ impl Follower<'_> {
             }
             let next = at + decoded.length.into();
             let arguments = RegisterSet::of(convention.arguments);
+            let (mut own_definition, mut returns) = (None, false);
             if decoded.flow.is_call() || matches!(decoded.flow, Flow::Jump | Flow::IndirectJump) {
                 let import = decoded
                     .reference
                     .and_then(|to| self.image.import_with_stub(to).or(self.image.import_with_slot(to)));
-                if let Some(read) = import.map(|import| arguments_read_by(&self.image.imports[import.index()].name)) {
+                if let Some(import) = import.map(|import| &self.image.imports[import.index()]) {
+                    let (read, own) = (arguments_read_by(&import.name), &self.image.own_slots);
+                    // Code that patches other code calls these first.
+                    returns = matches!(&*import.name, "mprotect" | "pkey_mprotect" | "sysconf" | "getpagesize");
+                    own_definition = own.binary_search_by_key(&import.slot, |it| it.slot).ok().map(|at| own[at].value);
                     held_among(&holders, RegisterSet::of(&convention.arguments[read])).for_each(|held| self.read(held));
                 }
             }
@@ -162,20 +201,28 @@ impl Follower<'_> {
                 // That is where `write` and its kin take their buffer.
                 (Flow::SystemCall, _) => held_among(&holders, RegisterSet::from(convention.system_call_arguments[1]))
                     .for_each(|held| self.read(held)),
-                (Flow::Jump, Some(to)) => paths.push_front((to, holders)),
+                (Flow::Jump, Some(to)) => paths.push_front((own_definition.unwrap_or(to), holders)),
                 (Flow::Branch, Some(to)) => paths.extend([(next, holders.clone()), (to, holders)]),
                 (Flow::Call | Flow::IndirectCall, to) => {
                     let mut passed = holders.clone();
                     passed.retain(
                         |(holder, _)| matches!(holder, Operand::Register(register) if arguments.contains(*register)),
                     );
-                    paths
-                        .extend(to.filter(|_| decoded.flow == Flow::Call && !passed.is_empty()).map(|to| (to, passed)));
+                    passed.retain(|(_, held)| !self.is_variable(*held));
+                    let callee = own_definition.or(to.filter(|_| decoded.flow == Flow::Call));
+                    if let Some(callee) = callee.filter(|_| !passed.is_empty()) {
+                        // A hash may take a few more calls to reach its loop.
+                        if passed.iter().any(|(_, held)| held.kind != Kind::Page && self.image.is_code(held.address)) {
+                            steps.end = MOST_STEPS_FOR_ARGUMENT;
+                        }
+                        paths.push_back((callee, passed));
+                    }
                     // The call may never return, and then what follows has other values in these registers. A page is
                     // still followed, since its use is where a pointer is first seen.
                     holders.retain(|(holder, held)| match holder {
                         Operand::Register(register) => {
-                            matches!(held.kind, Kind::Page | Kind::Argument) && convention.preserved.contains(register)
+                            (returns || matches!(held.kind, Kind::Page | Kind::Argument))
+                                && convention.preserved.contains(register)
                         }
                         _ => true,
                     });
@@ -184,6 +231,11 @@ impl Follower<'_> {
                 _ => {}
             }
         }
+    }
+
+    fn is_variable(&self, held: Held) -> bool {
+        let segment = || self.image.segment(held.address);
+        held.kind == Kind::Page && segment().is_some_and(|segment| segment.is_writable && !segment.is_executable)
     }
 
     fn read(&mut self, held: Held) {
@@ -224,11 +276,17 @@ impl Follower<'_> {
         }
     }
 
-    /// The address of code that an operand loads from the table of offsets.
+    /// The address of code that an operand loads from a variable, the table of offsets or a signal's context.
     fn in_slot(&self, operand: Operand, decoded: &Decoded, holders: &Holders) -> Option<Held> {
         let Operand::Memory(slot) = operand else { return None };
-        let pointer = code_pointer_in(self.image, self.locate(slot, decoded, holders)?.address)?;
-        Some(Held::new(pointer, Kind::Pointer))
+        let (image, place) = (self.image, self.locate(slot, decoded, holders)?.address);
+        if place == CONTEXT.offset(super::origin::offset_in_context(image.architecture)) {
+            return Some(Held::new(PROGRAM_COUNTER, Kind::Argument));
+        }
+        let is_certain = image.is_position_independent || image.protected.contains(place);
+        let pointer =
+            code_pointer_in(image, place).filter(|_| slot.index.is_none() || image.protected.contains(place))?;
+        Some(Held::new(pointer, if is_certain { Kind::Pointer } else { Kind::Constant }))
     }
 
     /// Notes it if one operand is an address of code, and the other is unknown.
@@ -272,7 +330,7 @@ impl Follower<'_> {
                             Some(Held { address, ..held })
                         } else if held.kind == Kind::Page {
                             self.uses.taken.push(address);
-                            Some(Held::new(address, Kind::Pointer))
+                            Some(Held::new(address, if self.is_variable(held) { Kind::Page } else { Kind::Pointer }))
                         } else {
                             self.uses.has_adjusted = true;
                             Some(Held { address, ..held })
@@ -294,8 +352,12 @@ impl Follower<'_> {
             Operation::Binary { operator: BinaryOperator::Subtract, width, left, right, .. } => {
                 if width == Width::W64 {
                     self.note_comparison(at, decoded, right, left, holders);
+                    if held_in(holders, left).is_some_and(|held| held.first == PROGRAM_COUNTER) {
+                        self.note_comparison(at, decoded, left, right, holders);
+                    }
                 }
-                if let (Some(end), Some(start)) = (self.value(left, holders), self.value(right, holders))
+                let value = |operand| self.value(operand, holders).or_else(|| self.in_slot(operand, decoded, holders));
+                if let (Some(end), Some(start)) = (value(left), value(right))
                     && end.kind != Kind::Page
                 {
                     self.uses.measured.push(Span::new(start.address, end.address));
@@ -307,7 +369,8 @@ impl Follower<'_> {
                     self.note_comparison(at, decoded, left, right, holders);
                     self.note_comparison(at, decoded, right, left, holders);
                 }
-                if let (Some(left), Some(right)) = (self.value(left, holders), self.value(right, holders)) {
+                let value = |operand| self.value(operand, holders).or_else(|| self.in_slot(operand, decoded, holders));
+                if let (Some(left), Some(right)) = (value(left), value(right)) {
                     self.uses.compared.push(Span::new(left.first.min(right.first), left.first.max(right.first)));
                 }
                 None

@@ -5,7 +5,7 @@
 //! Those are for equality, with a procedure's entry. So what counts is a pair of bounds for one value, an address
 //! inside a procedure, or a value that visibly comes from a signal's context or is a return address.
 
-use regraft_ir::{Address, Condition, Flow, Operation, Register, RegisterSet, Span, Test};
+use regraft_ir::{Address, Condition, Flow, Id, Operation, Register, RegisterSet, Span, Test};
 
 use super::origin::{self, Origin};
 use super::outline::Comparison;
@@ -71,7 +71,7 @@ pub fn kind(discovery: &Discovery<'_>, address: Address, sweeps: &mut Sweeps) ->
 }
 
 /// Whether the code after a comparison asks which is the greater.
-fn is_ordered(decoder: &mut dyn Decoder, mut at: Address) -> bool {
+pub fn is_ordered(decoder: &mut dyn Decoder, mut at: Address) -> bool {
     const FURTHEST: usize = 8;
     for step in 0..FURTHEST {
         let Some((decoded, effects)) = decoder.decode_with_effects(at) else { break };
@@ -113,10 +113,23 @@ impl Judge<'_> {
                 self.origin(comparison).may_be_program_counter()
             }
             Kind::Function | Kind::Landmark => {
-                matches!(self.origin(comparison), Origin::Context { is_sure: true, .. } | Origin::ReturnAddress)
+                let origin = self.origin(comparison);
+                matches!(origin, Origin::Context { is_sure: true, .. } | Origin::ReturnAddress)
+                    || matches!(origin, Origin::Made(at) if self.finds_enclosing_function(at))
                     || (kind == Kind::Function && self.takes_place_inside(comparison.address))
             }
         }
+    }
+
+    /// Whether an instruction asks the unwinder where the code around a program counter starts.
+    fn finds_enclosing_function(&mut self, at: Address) -> bool {
+        const NAME: &str = "_Unwind_FindEnclosingFunction";
+        let image = self.discovery.known.image;
+        self.decoder.decode(at).and_then(|decoded| decoded.reference).is_some_and(|to| {
+            let import = image.import_with_stub(to).or(image.import_with_slot(to));
+            import.is_some_and(|import| &*image.imports[import.index()].name == NAME)
+                || image.symbols_at(to).any(|symbol| &*symbol.name == NAME)
+        })
     }
 
     fn takes_continuation(&self, entry: Address) -> bool {

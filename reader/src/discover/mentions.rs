@@ -50,8 +50,8 @@ impl<'a> Mentions<'a> {
             if is_near_code {
                 address_use::note(image, decoder, at, decoded, address, &mut outline.addresses);
             }
-            // In a rewritten file, the table of offsets lies between the old code and the new.
-            let may_be_slot = !is_near_code || (decoded.class == Class::Ordinary && image.protected.contains(address));
+            // In a rewritten file, the data lies between the old code and the new.
+            let may_be_slot = !is_near_code || decoded.class == Class::Ordinary;
             if may_be_slot && decoded.reference == Some(address) {
                 address_use::note_slot(image, decoder, at, decoded, &mut outline.addresses);
             }

@@ -42,6 +42,7 @@ pub use entries::{Found, FoundProcedure};
 pub use outline::{Outline, RawBlock, RawTie, Table};
 pub use seeds::{Seed, record_for};
 pub use stubs::find_stubs;
+pub use sweep::last_instruction;
 
 use crate::image::Image;
 use crate::limits::STEP;

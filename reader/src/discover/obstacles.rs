@@ -146,8 +146,10 @@ impl<'a> Finder<'a> {
                 spans.extend(uses.compared.iter().filter(is_loop));
                 spans.push(Span::sized(address, 1));
             }
-            let is_pair =
-                |span: &&Span| [span.start, span.end].iter().all(|end| mentioned().any(|address| address == end));
+            let is_pair = |span: &&Span| {
+                let ends = [span.start, span.end];
+                ends.iter().all(|&end| is_edge(end)) || ends.iter().all(|end| mentioned().any(|address| address == end))
+            };
             let is_code = |span: &&Span| image.is_executable(span.end.offset(-1)) && !outline.span.contains(span.start);
             let is_offset = |span: &&Span| span.start.0 == 0 && image.counts_from_base();
             spans.extend(uses.measured.iter().filter(is_pair).filter(is_code).filter(|span| !is_offset(span)));

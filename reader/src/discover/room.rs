@@ -29,10 +29,15 @@ pub fn padding(discovery: &Discovery<'_>, mentioned: &[Address]) -> Vec<Span> {
             let end = filler_end.unwrap_or_else(|| skip_filler(known.image.decoder(outline.entry).as_mut(), whole));
             // Filler that stops short of an aligned address may be the start of data.
             let is_whole = end == whole.end || end.0.is_multiple_of(8);
+            // An earlier rewrite aligns its procedures with `int3`.
+            let is_own = || {
+                end <= outline.span.end
+                    || known.image.bytes_at(gap.start).iter().take((end - gap.start) as usize).all(|&byte| byte == 0xcc)
+            };
             let is_free = gap.start < end
                 && is_whole
                 && !(outline.runs_off_end && gap.start >= outline.span.end)
-                && (!known.is_barred(gap.start) || (known.seeds[index].mapped.is_some() && end <= outline.span.end));
+                && (!known.is_barred(gap.start) || (known.seeds[index].mapped.is_some() && is_own()));
             is_free.then_some(Span::new(gap.start, end))
         };
         padding.extend(inner.chain([(last, None)]).filter_map(filler_in));

@@ -1,22 +1,28 @@
 //! Places in code that a signal handler may compare with the interrupted address, by way of variables or helpers.
 //!
 //! No [comparison](super::compared) shows these. But compilers make pointers into a procedure only for its own jumps,
-//! so in a program with handlers any other such pointer is suspect. Integers that only look like one, and the ends of
+//! so any other such pointer is suspect, wherever the handler may be. Integers that only look like one, and the ends of
 //! procedures, count only if a handler is seen to read the program counter.
 
-use rayon::prelude::*;
-use regraft_ir::{Address, Exposure, Flow, Platform, Span};
-use rustc_hash::FxHashMap;
+use std::collections::BTreeSet;
 
-use super::compared::{Kind, kind};
+use rayon::prelude::*;
+use regraft_ir::{Address, Exposure, Flow, Operation, Platform, RegisterSet, Span};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::address_use::{CONTEXT, PROGRAM_COUNTER};
+use super::compared::{Kind, is_ordered, kind};
 use super::mentions::mentioned_in;
 use super::pointers::Pointers;
 use super::sweep::Sweeps;
 use super::{Discovery, Outline, address_use, origin};
 use crate::image::Image;
 
-/// Stands for the address of a signal's context. No image reaches it.
-const CONTEXT: Address = Address(1 << 60);
+/// A procedure that only hands a handler on has no more instructions, and is one of no more in a row.
+const LONGEST_WRAPPER: usize = 64;
+const MOST_WRAPPERS: usize = 6;
+/// Two entries that are no further apart may be the bounds of a range.
+const LARGEST_RANGE: u64 = 4096;
 /// How many words are taken for part of a variable that a handler mentions.
 const WORDS_OF_VARIABLE: u64 = 8;
 /// The offset of `sa_flags` in the C library's `struct sigaction`, and its flag for handlers that take a context.
@@ -32,21 +38,25 @@ pub fn known_code(discovery: &Discovery<'_>, pointers: &Pointers) -> Vec<Span> {
     let is_static = image.imports.iter().all(|import| import.name.starts_with("ifunc_"));
     let candidates = match import {
         _ if image.platform != Platform::Linux => return Vec::new(),
+        // Without sections, some linkers' stubs are not known.
+        Some(import) if import.stub.is_none() && image.sections.is_empty() => pointers.mentioned.clone(),
         Some(import) => installed(discovery, pointers, Vec::from_iter(import.stub.into_iter().chain([import.slot]))),
         None if is_static => pointers.mentioned.clone(),
-        None => return Vec::new(),
+        None => Vec::new(),
     };
     // Pointers still hold the first address of what an earlier rewrite moved.
     let moved = discovery.known.seeds.iter().filter_map(|seed| Some((seed.mapped(image)?.address, seed.entry)));
     let moved: FxHashMap<Address, Address> = moved.collect();
     let handlers = candidates.into_par_iter().map(|address| moved.get(&address).copied().unwrap_or(address));
     let handlers = handlers.filter(|&entry| discovery.known.is_entry(entry));
-    let handlers: Vec<Address> = handlers.filter(|&entry| reads_program_counter(image, entry)).collect();
-    if handlers.is_empty() && import.is_none() {
-        return Vec::new();
-    }
+    let (handlers, comparisons): (Vec<Address>, Vec<Vec<Address>>) =
+        handlers.filter_map(|entry| Some((entry, comparisons_of_program_counter(image, entry)?))).unzip();
 
     let mut suspects = certain_pointers(discovery, pointers, !handlers.is_empty());
+    let exported = image.exports.iter().map(|export| export.address);
+    let exported = exported.filter(|&it| !discovery.known.is_entry(it) && image.is_code(it) && !image.is_edge(it));
+    let exported: FxHashSet<Address> = exported.collect();
+    suspects.extend(exported.iter().map(|&address| (address, true)));
     if !handlers.is_empty() {
         let constants = discovery.explored().flat_map(|outline| &outline.addresses.constants).copied();
         suspects.extend(constants.chain(in_variables(discovery, &handlers)).map(|address| (address, false)));
@@ -54,6 +64,8 @@ pub fn known_code(discovery: &Discovery<'_>, pointers: &Pointers) -> Vec<Span> {
     suspects.retain(|&(address, _)| !discovery.known.is_entry(address));
     suspects.sort_unstable();
     suspects.dedup();
+    // Other programs have such pointers for non-local jumps, and seldom leave their faults to a library.
+    let is_suspect = import.is_some() || !handlers.is_empty() || image.entry.is_none();
     let mut sweeps = Sweeps::default();
     let known = |(address, is_certain): (Address, bool)| {
         let before = discovery.outline_at(address.offset(-1)).filter(|it| !it.is_skimmed && !it.may_be_junk)?;
@@ -61,21 +73,55 @@ pub fn known_code(discovery: &Discovery<'_>, pointers: &Pointers) -> Vec<Span> {
         let is_known = match kind(discovery, address, &mut sweeps)? {
             // Code that checks its return addresses is tied to them, and moves.
             _ if !before.ties.is_empty() || exposure == Some(&Exposure::Label) => false,
-            Kind::Inside if is_certain => exposure.is_some(),
+            Kind::Inside if is_certain => exposure.is_some() && (is_suspect || follows_pointer(image, address)),
             Kind::Inside => may_fault(image, address),
-            Kind::Landmark => !handlers.is_empty() && !before.has_open_jump,
+            Kind::Landmark => (!handlers.is_empty() || exported.contains(&address)) && !before.has_open_jump,
             Kind::Function | Kind::Label => false,
         };
         let ended = image.sections.iter().find(|(name, span)| span.end == address && !name.starts_with('.'));
         is_known.then(|| ended.map_or(Span::sized(address.offset(-1), 1), |&(_, section)| section))
     };
-    suspects.into_iter().filter_map(known).collect()
+    suspects.into_iter().filter_map(known).chain(stored_bounds(discovery, &handlers, &comparisons.concat())).collect()
 }
 
-/// What may be handed to `sigaction`: by its callers, by theirs, or in a `struct sigaction` in data.
+/// If handlers compare the program counter with a variable, the entries that its writers may store there.
+fn stored_bounds(discovery: &Discovery<'_>, handlers: &[Address], comparisons: &[Address]) -> Vec<Span> {
+    let (known, image) = (&discovery.known, discovery.known.image);
+    let mentions = |outline: &Outline| mentioned_in(image, outline, Span::new(Address(0), CONTEXT));
+    let readers = comparisons.iter().chain(handlers.iter().filter(|_| !comparisons.is_empty()));
+    let mentioned = readers.filter_map(|&at| discovery.outline_at(at)).flat_map(mentions);
+    let variables: FxHashSet<Address> =
+        mentioned.filter(|&it| image.segment(it).is_some() && !image.is_constant(it)).collect();
+    if variables.is_empty() {
+        return Vec::new();
+    }
+    let entries = |outline: &Outline| {
+        let taken = outline.addresses.taken.iter().chain(&outline.addresses.constants).copied();
+        BTreeSet::from_iter(taken.filter(|it| known.is_entry(*it) && !handlers.contains(it)))
+    };
+    let outlines = || discovery.outlines.par_iter().flatten().map(|it| &**it);
+    let possible = outlines().filter(|it| it.instruction_count <= LONGEST_WRAPPER || !entries(it).is_empty());
+    let writers: FxHashSet<Address> =
+        possible.filter(|it| mentions(it).iter().any(|it| variables.contains(it))).map(|it| it.entry).collect();
+    // A writer may get them as arguments.
+    let is_setter = |to| writers.contains(&to) && discovery.outline_at(to).is_some_and(|it| entries(it).is_empty());
+    let sources = outlines().filter(|it| writers.contains(&it.entry) || it.destinations().any(|(to, _)| is_setter(to)));
+    let ranges = |outline| {
+        let entries = Vec::from_iter(entries(outline));
+        let between =
+            entries.windows(2).map(|pair| Span::new(pair[0], pair[1])).filter(|it| it.size() <= LARGEST_RANGE);
+        Vec::from_iter(between.chain(entries.iter().map(|&entry| Span::sized(entry, 1))))
+    };
+    sources.flat_map_iter(ranges).collect()
+}
+
+/// What may be handed to `sigaction`: by its callers, by theirs, through further wrappers, or in a `struct sigaction` in data.
 fn installed(discovery: &Discovery<'_>, pointers: &Pointers, mut installers: Vec<Address>) -> Vec<Address> {
     let (image, mut found) = (discovery.known.image, Vec::new());
-    for _ in 0..2 {
+    for level in 0..MOST_WRAPPERS {
+        if installers.is_empty() {
+            break;
+        }
         installers.sort_unstable();
         let is_caller = |outline: &&Outline| {
             let direct = outline.destinations().chain(outline.strays.iter().copied()).map(|(to, _)| to);
@@ -87,7 +133,11 @@ fn installed(discovery: &Discovery<'_>, pointers: &Pointers, mut installers: Vec
             found.extend(caller.addresses.taken.iter().chain(&caller.addresses.constants));
             found.extend(caller.data_references.iter().filter_map(|&slot| image.pointer_in_slot(slot)));
         }
-        installers = callers.iter().map(|caller| caller.entry).collect();
+        let is_wrapper = |it: &Outline| {
+            let mut taken = it.addresses.taken.iter().chain(&it.addresses.constants);
+            it.instruction_count <= LONGEST_WRAPPER && !taken.any(|&address| discovery.known.is_entry(address))
+        };
+        installers = callers.iter().filter(|it| level == 0 || is_wrapper(it)).map(|it| it.entry).collect();
     }
     let is_action = |slot: Address| {
         let rest = image.bytes_at(slot).get(16..=FLAGS_OFFSET as usize).and_then(<[u8]>::split_last);
@@ -99,10 +149,17 @@ fn installed(discovery: &Discovery<'_>, pointers: &Pointers, mut installers: Vec
     found
 }
 
-fn reads_program_counter(image: &Image, entry: Address) -> bool {
+/// Where a handler compares the program counter with an unknown bound. `None` if it does not read that.
+fn comparisons_of_program_counter(image: &Image, entry: Address) -> Option<Vec<Address>> {
     let context = (image.convention().arguments[2], CONTEXT);
-    let read = address_use::read_through_argument(image, image.decoder(entry).as_mut(), entry, context);
-    read.contains(&CONTEXT.offset(origin::offset_in_context(image.architecture)))
+    let uses = address_use::uses_of_argument(image, image.decoder(entry).as_mut(), entry, context);
+    let is_bound = |at: &Address| {
+        let decoder = &mut *image.decoder(*at);
+        is_ordered(decoder, *at) || !matches!(decoder.operation(*at), Operation::Compare { .. })
+    };
+    let comparisons =
+        uses.comparisons.iter().filter(|it| it.address == PROGRAM_COUNTER).map(|it| it.at).filter(is_bound);
+    uses.read.contains(&CONTEXT.offset(origin::offset_in_context(image.architecture))).then(|| comparisons.collect())
 }
 
 /// A procedure's pointers into itself have other uses, such as `__builtin_setjmp`, so they count only `with_own`.
@@ -136,6 +193,13 @@ fn in_variables(discovery: &Discovery<'_>, handlers: &[Address]) -> Vec<Address>
         outlines.flat_map(|outline| mentioned_in(image, outline, everything)).filter(|&it| !image.is_code(it));
     let words = variables.flat_map(|variable| (0..WORDS_OF_VARIABLE).map(move |index| variable + 8 * index));
     words.filter_map(|slot| image.pointer_at(slot)).collect()
+}
+
+fn follows_pointer(image: &Image, at: Address) -> bool {
+    let (convention, operation) = (image.convention(), image.decoder(at).operation(at));
+    let frame = RegisterSet::of(&[convention.stack_pointer, convention.frame_pointer]);
+    let memory = operation.accessed_memory().filter(|_| Flow::of(&operation) == Flow::Next);
+    memory.is_some_and(|memory| !(memory.registers() - frame).is_empty())
 }
 
 fn may_fault(image: &Image, at: Address) -> bool {

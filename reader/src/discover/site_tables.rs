@@ -71,6 +71,9 @@ pub fn find(discovery: &Discovery<'_>, pointers: &Pointers) -> Vec<Address> {
     if finder.has_handlers {
         sites.extend(finder.loads_with_continuations());
     }
+    // The program's data cannot know of code that an earlier rewrite wrote.
+    let known = &discovery.known;
+    sites.retain(|&site| known.procedure_at(site).is_none_or(|index| known.seeds[index].mapped.is_none()));
     // Nops before an entry are patched together with those after it.
     let after_nops = |&site: &Address| skip_filler(image.decoder(site).as_mut(), Span::sized(site, LONGEST_SLED));
     sites.extend(sites.iter().map(after_nops).collect::<Vec<_>>());

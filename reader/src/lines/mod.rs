@@ -117,6 +117,14 @@ impl Lines {
         self.dwarf().map(|dwarf| units::read(dwarf, self.addresses, &wanted)).unwrap_or_default()
     }
 
+    /// The functions of the source that have these symbols. An alias has none. A PDB cannot tell, so all count there.
+    pub fn definitions(&self, symbols: &rustc_hash::FxHashSet<&str>) -> Vec<Function> {
+        if self.table.is_some() || symbols.is_empty() {
+            return symbols.iter().map(|&name| Function { name: Some(name.into()), ..Function::default() }).collect();
+        }
+        self.dwarf().map(|dwarf| units::definitions(dwarf, symbols)).unwrap_or_default()
+    }
+
     pub(crate) fn dwarf(&self) -> Option<Dwarf<EndianSlice<'_, LittleEndian>>> {
         Dwarf::load(|id| Ok::<_, ()>(EndianSlice::new(self.section(id), LittleEndian))).ok()
     }

@@ -37,6 +37,8 @@ pub struct SourceTable {
     pub(super) scopes: Vec<Scope>,
     /// Sorted and apart, each with the index of its innermost scope.
     pub(super) innermost: Vec<(Span, usize)>,
+    /// The first line of each sequence, overlapping ones too. Sorted.
+    pub(super) starts: Vec<(Address, Line)>,
 }
 
 impl SourceTable {
@@ -50,14 +52,25 @@ impl SourceTable {
             all.rows.extend(unit.rows.into_iter().filter(|&(span, _)| is_free(span)));
             let innermost = unit.innermost.into_iter().filter(|&(span, _)| is_free(span));
             all.innermost.extend(innermost.map(|(span, scope)| (span, first_scope + scope)));
+            all.starts.extend(unit.starts);
             let renumbered = |scope: Scope| Scope { caller: scope.caller.map(|index| first_scope + index), ..scope };
             all.scopes.extend(unit.scopes.into_iter().map(renumbered));
             let runs = all.rows[first_row..].chunk_by(|row, next| row.0.end == next.0.start);
             taken.extend(runs.map(|run| (run[0].0.start, run[run.len() - 1].0.end)));
         }
+        all.starts.sort_by_key(|&(start, _)| start);
         keep_apart(&mut all.rows);
         keep_apart(&mut all.innermost);
         all
+    }
+
+    /// Whether the code of different places in the source starts here. One file may be spelled in several ways.
+    pub fn is_shared(&self, address: Address) -> bool {
+        let rest = &self.starts[self.starts.partition_point(|&(start, _)| start < address)..];
+        let mut lines = rest.iter().take_while(|&&(start, _)| start == address);
+        let place =
+            |(_, line): &'_ (Address, Line)| (line.number, line.file.rsplit(['/', '\\']).next().map(str::to_owned));
+        lines.next().is_some_and(|first| lines.any(|other| place(other) != place(first)))
     }
 
     pub fn line_at(&self, address: Address) -> Option<&Line> {

@@ -10,7 +10,7 @@ use gimli::constants as dw;
 use gimli::{AttributeValue, DebugInfoOffset, DwAt, Dwarf, EndianSlice, LittleEndian, UnitHeader, UnitOffset};
 use rayon::prelude::*;
 use regraft_ir::{Address, Span};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::table::{Function, Line, Scope, SourceTable, keep_apart};
 
@@ -56,10 +56,7 @@ struct Reader<'a> {
 
 /// Reads the units that have code in `wanted`, which is sorted and apart. What is damaged is left out.
 pub fn read<'a>(dwarf: Dwarf<Slice<'a>>, addresses: Addresses, wanted: &'a [Span]) -> SourceTable {
-    let mut units = dwarf.units();
-    let headers = Vec::from_iter(std::iter::from_fn(|| units.next().ok()?));
-    let referred = headers.iter().map(|_| OnceLock::new()).collect();
-    let reader = Reader { dwarf, addresses, wanted, headers, referred };
+    let reader = Reader::new(dwarf, addresses, wanted);
     let index = reader.index();
     let read_unit = |header: &UnitHeader<Slice<'a>>| {
         let is_wanted = header.debug_info_offset().and_then(|offset| index.get(&offset).copied());
@@ -69,7 +66,40 @@ pub fn read<'a>(dwarf: Dwarf<Slice<'a>>, addresses: Addresses, wanted: &'a [Span
     SourceTable::join(reader.headers.par_iter().filter_map(read_unit).collect())
 }
 
+/// The functions with these symbols that the source defines, whether or not they got code of their own.
+pub fn definitions<'a>(dwarf: Dwarf<Slice<'a>>, symbols: &FxHashSet<&str>) -> Vec<Function> {
+    let reader = Reader::new(dwarf, Addresses::default(), &[]);
+    let in_unit = |unit: Unit<'a>| {
+        // An assembler describes each alias as a function.
+        let language = unit.entry(unit.header.header.root_offset())?.attr_value(dw::DW_AT_language);
+        if language == Some(AttributeValue::Language(dw::DW_LANG_Mips_Assembler)) {
+            return None;
+        }
+        let (mut found, mut entries) = (Vec::new(), unit.header.entries_raw(None).ok()?);
+        while let (offset, Ok(kind)) = (entries.next_offset(), entries.read_abbreviation()) {
+            let Some(kind) = kind else { continue };
+            entries.skip_attributes(kind.attributes()).ok()?;
+            let has = |name| kind.attributes().iter().any(|attribute| attribute.name() == name);
+            // A header may have an inline function with the name of an alias.
+            let is_apart = has(dw::DW_AT_declaration) || (has(dw::DW_AT_inline) && has(dw::DW_AT_external));
+            if kind.tag() == dw::DW_TAG_subprogram && !is_apart {
+                let function = reader.function(&unit, offset, None);
+                found.extend(function.name.as_deref().is_some_and(|name| symbols.contains(name)).then_some(function));
+            }
+        }
+        Some(found)
+    };
+    reader.headers.par_iter().filter_map(|header| in_unit(reader.open(header)?)).flatten_iter().collect()
+}
+
 impl<'a> Reader<'a> {
+    fn new(dwarf: Dwarf<Slice<'a>>, addresses: Addresses, wanted: &'a [Span]) -> Self {
+        let mut units = dwarf.units();
+        let headers = Vec::from_iter(std::iter::from_fn(|| units.next().ok()?));
+        let referred = headers.iter().map(|_| OnceLock::new()).collect();
+        Self { dwarf, addresses, wanted, headers, referred }
+    }
+
     fn wants(&self, span: Span) -> bool {
         self.wanted.get(self.wanted.partition_point(|it| it.end <= span.start)).is_some_and(|it| it.start < span.end)
     }
@@ -129,6 +159,9 @@ impl<'a> Reader<'a> {
                 let rows = std::mem::take(&mut rows);
                 sequences.extend(self.addresses.span(rows[0].0, row.address()).map(|span| (span, rows)));
             }
+        }
+        for (span, rows) in sequences.iter().filter(|(span, _)| self.wants(*span)) {
+            table.starts.extend(self.line(unit, rows[0].1, rows[0].2).map(|line| (span.start, line)));
         }
         keep_apart(&mut sequences);
         for &[(start, file, number), (end, ..)] in sequences.iter().flat_map(|(_, rows)| rows.array_windows()) {

@@ -5,32 +5,13 @@
 //@ build[aarch64]: gcc -O2
 //@ skipped: in_range at_label
 //@ entered: on_fault=2 main=1
-#include <signal.h>
-#include <stdint.h>
-#include <ucontext.h>
-
-#include "hazard.h"
-
-#ifdef __x86_64__
-#define PROGRAM_COUNTER gregs[REG_RIP]
-#define CLEAR "xor %eax, %eax; xor %ecx, %ecx; xor %edx, %edx\n"
-#define LOAD "mov (%rdi), %rax\n"
-#define FAIL "mov $-1, %rax\n"
-#else
-#define PROGRAM_COUNTER pc
-#define CLEAR "mov x1, 0\n"
-#define LOAD "ldr x0, [x0]\n"
-#define FAIL "mov x0, -1\n"
-#endif
-#define FUNCTION(name, code) \
-    ".p2align 4; .type " #name ", %function\n" #name ": .cfi_startproc\n" code ".cfi_endproc; .size " #name ", . - " #name "\n"
+#include "faults.h"
 
 __asm__(".text\n"
         FUNCTION(in_range, CLEAR ".Lstart:" CLEAR LOAD ".Lend: ret\n")
         FUNCTION(at_label, CLEAR ".Lload:" LOAD "ret\n")
         FUNCTION(failed, FAIL "ret\n"));
 
-#define HIDDEN __attribute__((visibility("hidden")))
 HIDDEN extern char start[] __asm__(".Lstart"), end[] __asm__(".Lend"), load[] __asm__(".Lload");
 HIDDEN long in_range(long *), at_label(long *), failed(void);
 

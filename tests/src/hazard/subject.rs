@@ -89,8 +89,8 @@ impl<'a> Subject<'a> {
                 fact @ Fact::Entered(name, _) => {
                     assert!(listed(name).is_some_and(|it| it.skipped.is_none()), "{name} ran, but was not moved");
                     let report = report.get_or_insert_with(|| self.treat(output, "count").0.report());
-                    // The new layout may be one that a second rewrite must leave alone.
-                    if self.procedure(report, name).skipped.is_none() {
+                    // The new layout may put the labels of a computed `goto` too close for a second set of jumps.
+                    if !self.lacks_room(report, name) {
                         self.judge_counts(fact, report);
                     }
                 }

@@ -11,6 +11,7 @@ claims![
     lines_of_an_output_are_still_reported,
     usdt_probes_follow_their_code: ["gcc -O2", "gcc -O0 -no-pie"],
     signatures_name_the_instruction_that_signed,
+    a_hash_of_all_the_code_keeps_its_value: ["gcc -O2", "gcc -O0 -no-pie -fno-pie", "clang-19 -O2 -fuse-ld=lld"],
 ];
 
 const PROBED: &str = "subjects/probed.c";
@@ -80,4 +81,22 @@ fn signatures_name_the_instruction_that_signed(folder: &Folder) {
     let last =
         |name: &str| lines[..check].iter().rfind(|words| words.get(1..3) == Some(&[name, "x16,"])).expect(&listing);
     assert_eq!(number(last("adrp")[3]) + number(last("add")[4]), number(lines[signer][0]), "{listing}");
+}
+
+fn a_hash_of_all_the_code_keeps_its_value(folder: &Folder, compiler: &str) {
+    for bounds in ["__executable_start, etext", "start, end"] {
+        let source = format!(
+            r#"int printf(const char *, ...); extern char __executable_start[], etext[];
+            char *start = __executable_start, *end = etext;
+            __attribute__((noinline)) unsigned hash(char *from, char *to) {{
+                unsigned sum = 0;
+                for (from += 4096; from < to; from++) sum = sum * 33 + *from;
+                return sum;
+            }}
+            int main(void) {{ printf("%x", hash({bounds})); }}"#
+        );
+        folder.run(&format!("{compiler} -xc - -o program")).input(source).succeed();
+        folder.run("regraft rewrite program -o changed").succeed();
+        folder.assert_same_behaviour("./program", "./changed");
+    }
 }

@@ -3,10 +3,12 @@
 use regraft_tests::claims;
 use regraft_tests::document::{Document, Origin};
 use regraft_tests::folder::Folder;
+use regraft_tests::packages::installed;
 
 claims![
     procedures_keep_their_names_and_addresses: ["g++ -O1", "g++ -O1 -s", "g++ -O1 -static"],
     a_stripped_output_can_be_rewritten,
+    what_moved_once_moves_again,
     a_counted_program_can_be_moved_and_still_counts,
     counting_twice_counts_right_or_is_refused,
     a_partly_rewritten_program_can_be_finished,
@@ -33,6 +35,17 @@ fn procedures_keep_their_names_and_addresses(folder: &Folder, compiler: &str) {
     assert_eq!(before.len(), after.len());
     assert!(first.procedures().all(|procedure| procedure.origin == Origin::Original));
     assert!(last.procedures().any(|procedure| procedure.origin == Origin::Added));
+}
+
+/// Git has procedures that only return, and short strings that look like distances to the new code.
+fn what_moved_once_moves_again(folder: &Folder) {
+    folder.copy(installed("git"), "git");
+    let skipped = |step| {
+        let summary = folder.run(&format!("regraft rewrite {step}")).json();
+        Vec::from_iter(summary.procedures().filter(|it| it.skipped.is_some()).map(|it| it.address))
+    };
+    assert_eq!(skipped("git -o once"), skipped("once -o git"));
+    assert!(folder.run("./git --version").text().starts_with("git version"));
 }
 
 fn a_stripped_output_can_be_rewritten(folder: &Folder) {

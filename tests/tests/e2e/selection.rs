@@ -13,6 +13,8 @@ claims![
     an_address_outside_the_code_is_refused,
     an_alias_chooses_its_procedure,
     an_ifunc_means_its_implementation,
+    an_ifunc_that_may_lead_out_of_its_file_is_refused,
+    a_name_chooses_the_compilers_copies_too,
     what_distant_code_does_to_a_chosen_procedure_is_seen: ["gcc", "gcc -no-pie"],
     a_distant_table_is_found_from_its_page,
     a_partial_rewrite_is_exact: ["--only=*e*", "--skip=*e*", "--only=main", "--skip=main"],
@@ -73,6 +75,24 @@ fn an_ifunc_means_its_implementation(folder: &Folder) {
     let implementation = folder.elf("program").address_of("implementation");
     let report = report_of(folder, "--only chosen");
     assert_eq!(report.components[0].procedure_at(implementation).and_then(|found| found.count), Some(7));
+}
+
+fn an_ifunc_that_may_lead_out_of_its_file_is_refused(folder: &Folder) {
+    let count = |name| folder.run(&format!("regraft count /lib/x86_64-linux-gnu/libc.so.6 -o out --only {name}"));
+    for name in ["time", "gettimeofday"] {
+        count(name).attempt().assert_refused(1, &["ifunc", &format!("'{name}.fallback'")]);
+    }
+    count("time.fallback").succeed();
+}
+
+fn a_name_chooses_the_compilers_copies_too(folder: &Folder) {
+    let source = "int putchar(int); __attribute__((noinline)) void part(int a, int b) { while (b--) putchar(a); }
+                  int main(void) { for (int a = 0; a < 100; a++) part(a, 3); }";
+    folder.run("gcc -O3 -g -xc - -o program").input(source).succeed();
+    assert_eq!(report_of(folder, "--only part").entries("part.constprop.0"), 100);
+    let others = folder.run("regraft count program -o out --skip part").json();
+    assert!(!others.names().iter().any(|name| name.starts_with("part")), "{:?}", others.names());
+    folder.run("regraft translate program --only part --to aarch64 -o part.o").succeed();
 }
 
 /// Calls, tail calls and long jumps cross between moved and unmoved code.

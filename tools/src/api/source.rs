@@ -5,10 +5,11 @@ use std::fmt;
 use std::sync::Arc;
 
 use regraft_ir::{Address, ProcedureId, Span};
-use regraft_reader::{Line, Lines, ReadOptions, Scope, SourceTable};
-use rustc_hash::FxHashMap;
+use regraft_reader::{Function, Line, Lines, ReadOptions, Scope, SourceTable};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Component, Instruction, Unit};
+use crate::names::demangle;
 
 /// A line of a source file, as the debug information names it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -97,10 +98,49 @@ impl Unit {
     }
 }
 
+/// Without suffixes such as `.cold`. Empty if it has no alias.
+fn function_names(procedure: &regraft_ir::Procedure) -> Vec<&str> {
+    let symbols = procedure.symbol.iter().filter(|_| !procedure.aliases.is_empty()).chain(&procedure.aliases);
+    symbols.filter_map(|symbol| symbol.split('.').next()).collect()
+}
+
+/// A constructor has several symbols that demangle alike, and a PDB gives a function a plain name beside its symbol.
+fn are_several<'a>(symbols: impl Iterator<Item = &'a str>) -> bool {
+    let mut first = FxHashMap::default();
+    symbols.into_iter().any(|symbol| {
+        let other = *first.entry(symbol.starts_with('?') || symbol.starts_with("_Z")).or_insert(symbol);
+        other != symbol && demangle(other) != demangle(symbol)
+    })
+}
+
 impl Component<'_> {
     /// Whether it has a table of source lines, in its own file or in a separate debug file.
     pub fn has_source_lines(self) -> bool {
         self.unit().lines(&self.program.setup.read_options).is_some()
+    }
+
+    /// The chosen procedures that a linker or a compiler made the code of several functions, and those functions.
+    pub(crate) fn folded(self) -> (FxHashSet<ProcedureId>, Vec<Function>) {
+        let (unit, options) = (&mut *self.unit_mut(), &self.program.setup.read_options);
+        let mut folded = FxHashSet::default();
+        for id in unit.chosen.clone() {
+            let address = unit.procedure(id).address;
+            folded.extend(unit.source_table(id, options).is_shared(address).then_some(id));
+        }
+        let named = unit.chosen.iter().map(|&id| (id, function_names(unit.procedure(id))));
+        let named = Vec::from_iter(named.filter(|(_, names)| are_several(names.iter().copied())));
+        let names = named.iter().flat_map(|(_, names)| names).copied().collect();
+        let mut functions = unit.lines(options).map(|lines| lines.definitions(&names)).unwrap_or_default();
+        let defined: FxHashSet<String> = functions.iter().filter_map(|function| function.name.clone()).collect();
+        let mut names = FxHashSet::default();
+        for (id, own) in named {
+            if are_several(own.iter().copied().filter(|&name| defined.contains(name))) {
+                folded.insert(id);
+                names.extend(own);
+            }
+        }
+        functions.retain(|function| function.name.as_deref().is_some_and(|name| names.contains(name)));
+        (folded, functions)
     }
 }
 

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 
 use regraft_ir::analysis::CallGraph;
-use regraft_ir::{Body, Change, Linkage, Obstacle, Procedure, ProcedureId, Source, Target};
-use regraft_reader::{DynamicTables, Input};
+use regraft_ir::{Body, Change, Linkage, Obstacle, Platform, Procedure, ProcedureId, Signature, Source, Target};
+use regraft_reader::{DynamicTables, Input, ReadOptions};
 
 use super::Setup;
 use super::graph::Graphs;
@@ -40,6 +40,7 @@ pub struct Unit {
     pub graphs: BTreeMap<ProcedureId, Rc<Graphs>>,
     pub calls: Option<Rc<CallGraph>>,
     pub source: SourceCache,
+    signatures: OnceCell<HashMap<ProcedureId, Signature>>,
     linkage: OnceCell<Option<Linkage>>,
     stored_imports: OnceCell<Vec<String>>,
 }
@@ -62,6 +63,7 @@ impl Unit {
             graphs: BTreeMap::new(),
             calls: None,
             source: SourceCache::default(),
+            signatures: OnceCell::new(),
             linkage: OnceCell::new(),
             stored_imports: OnceCell::new(),
         }
@@ -83,6 +85,14 @@ impl Unit {
     /// What the loader stores in the data, if this is an ELF file with section headers.
     pub fn linkage(&self) -> Option<&Linkage> {
         self.linkage.get_or_init(|| self.source()?.linkage()).as_ref()
+    }
+
+    /// Those that the debug information of a Linux file gives.
+    pub fn signatures(&self, options: &ReadOptions) -> &HashMap<ProcedureId, Signature> {
+        self.signatures.get_or_init(|| match self.input.component.platform {
+            Platform::Linux => crate::translate::signature::from_debug_information(&self.input, options),
+            Platform::Windows => HashMap::new(),
+        })
     }
 
     /// The imports that only data points at. They have no slot.

@@ -19,7 +19,7 @@ pub struct Arguments {
     #[arg(long, value_name = "DIR")]
     debug_dir: Vec<PathBuf>,
     #[command(flatten)]
-    selection: Selection,
+    pub selection: Selection,
     /// Choose the components with a matching base name; may repeat [default: the files given, or the main program]
     #[arg(long, value_name = "GLOB")]
     component: Vec<String>,

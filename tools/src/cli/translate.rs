@@ -61,7 +61,12 @@ pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<()> {
     if arguments.relax_memory_order {
         component.relax_memory_order();
     }
-    let procedures: Vec<_> = component.procedures().collect();
+    // A compiler's copy has a convention of its own, and is translated if something calls it.
+    let is_wanted = |procedure: &crate::Procedure<'_>| !arguments.inputs.selection.implies(&procedure.ir().raw_name());
+    let mut procedures: Vec<_> = component.procedures().collect();
+    if procedures.iter().any(is_wanted) {
+        procedures.retain(is_wanted);
+    }
     procedures.iter().for_each(|procedure| procedure.set_architecture(target));
     let object = phases.run("translate", || component.object(&procedures))?;
     phases.run("write", || object.write(output)).with_context(|| format!("cannot write {}", output.display()))?;

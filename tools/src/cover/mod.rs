@@ -25,7 +25,10 @@ pub fn tool() -> Tool<'static> {
 }
 
 fn cover_component(component: Component<'_>) -> Result<()> {
-    let lines = BlockLines::of(component);
+    let (lines, folded) = BlockLines::with_folded(component);
+    for procedure in component.procedures().filter(|procedure| folded.contains(&procedure.id)) {
+        procedure.skip("several functions were folded into it, and their runs cannot be told apart");
+    }
     let mut note = note::start(component, &lines);
     for procedure in component.procedures() {
         let plan = if procedure.obstacle().is_none() { cover(procedure, &lines)? } else { Plan::default() };

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use regraft_ir::Address;
 use regraft_ir::varint::{Cursor, Put};
+use regraft_ir::{Address, ProcedureId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{Block, Component, SourceFunction};
@@ -12,6 +12,9 @@ use crate::{Block, Component, SourceFunction};
 const START_UP_GLUE: [&str; 3] = ["_GLOBAL__sub_", "__static_initialization_and_destruction_", "__tls_init"];
 /// Parts of the symbols of constructors, destructors and assignments. Implicit ones get the line of their class.
 const SPECIAL_MEMBERS: [&str; 9] = ["C1E", "C2E", "C4E", "D0Ev", "D1Ev", "D2Ev", "D4Ev", "aSE", "~"];
+
+/// The block of the lines and functions of folded code. No procedure has it, so nothing is known of its runs.
+const NOWHERE: Address = Address(0);
 
 /// Instructions that follow each other in a block, and come from one line.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -63,13 +66,20 @@ impl FromIterator<Run> for BlockLines {
 impl BlockLines {
     /// Those of the chosen procedures.
     pub fn of(component: Component<'_>) -> Self {
+        Self::with_folded(component).0
+    }
+
+    /// Also the procedures that are the code of several functions.
+    pub fn with_folded(component: Component<'_>) -> (Self, FxHashSet<ProcedureId>) {
         if !component.has_source_lines() {
-            return Self::default();
+            return Default::default();
         }
+        let (folded, sharers) = component.folded();
         let (mut runs, mut presences, mut functions) = (Vec::new(), Vec::new(), FxHashSet::default());
         for block in component.procedures().flat_map(|procedure| procedure.blocks()) {
             let Some(address) = block.address() else { continue };
             let is_first = block.procedure().address() == Some(address);
+            let address = if folded.contains(&block.procedure().id) { NOWHERE } else { address };
             let start = presences.len();
             for (source, is_inlined) in read_block(block, address, &mut runs) {
                 let Some(function) = (is_inlined || is_first).then(|| Function::of(&source)).flatten() else {
@@ -86,8 +96,21 @@ impl BlockLines {
                 }
             }
         }
+        presences.extend(sharers.into_iter().filter_map(|sharer| {
+            let (name, line) = (sharer.name?.into(), sharer.defined?);
+            let function = Arc::new(Function { name, file: line.file, line: line.number });
+            Some(Presence { block: NOWHERE, function, is_inlined: false })
+        }));
         presences.sort_by_key(|presence| presence.block);
-        Self { presences, ..Self::from_iter(runs) }
+        (Self { presences, ..Self::from_iter(runs) }, folded)
+    }
+
+    /// The lines and the functions of the blocks that fail a test.
+    pub fn except(&self, test: impl Fn(Address) -> bool) -> (FxHashSet<(&str, u32)>, FxHashSet<&Function>) {
+        let lines = self.runs.iter().filter(|run| !test(run.block)).map(|run| (&*run.file, run.line));
+        let functions: FxHashSet<_> =
+            self.presences.iter().filter(|it| !test(it.block)).map(|it| &*it.function).collect();
+        (lines.chain(functions.iter().map(|it| (&*it.file, it.line))).collect(), functions)
     }
 
     pub fn is_empty(&self) -> bool {

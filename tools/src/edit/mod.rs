@@ -10,7 +10,7 @@ mod operands;
 mod procedures;
 mod red_zone;
 mod redirect;
-mod results;
+pub(crate) mod results;
 mod splice;
 mod thunks;
 

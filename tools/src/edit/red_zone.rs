@@ -59,7 +59,7 @@ impl Block<'_> {
         // A call would destroy it, and a return leaves it behind.
         let next = body.instructions(self.id).get(range.start).map(|&next| body.instruction(next).flow);
         let mut all = body.code_blocks().flat_map(|block| body.instructions(block));
-        let is_compiled = all.any(|&it| body.original_bytes(it).is_some() || body.encoding(it).is_some());
+        let is_compiled = all.any(|&it| body.is_compiled(it));
         drop(all);
         if !is_compiled || next.is_some_and(|flow| flow.is_call() || flow == Flow::Return) {
             return false;

@@ -2,8 +2,8 @@
 
 use regraft_ir::analysis::{Clobbers, paired_uses};
 use regraft_ir::{
-    Address, Architecture, Builder, Contents, Flow, InstructionId, Memory, Operand, Operation, ProcedureId,
-    RegisterSet, Target as Lowered, Width,
+    Address, Architecture, Builder, Contents, Entry, Exposure, Flow, InstructionId, Memory, Operand, Operation,
+    ProcedureId, RegisterSet, Span, Target as Lowered, Width,
 };
 use regraft_reader::DynamicTables;
 
@@ -70,7 +70,7 @@ impl<'p> Import<'p> {
     /// Makes the component call, and take the address of, something else. The pointers to it that the loader stores in
     /// the component's data change too. Code that tools add still reaches the import itself.
     ///
-    /// It fails if the linker has made the import's address a constant, as it does where code that is not
+    /// In a process, it fails if the linker has made the import's address a constant, as it does where code that is not
     /// position-independent takes that address. [`retarget`](crate::Instruction::retarget) still changes its calls.
     ///
     /// ```
@@ -85,14 +85,6 @@ impl<'p> Import<'p> {
 
     pub(crate) fn lead_to(self, to: Lowered) -> Result<()> {
         let name = self.name();
-        if let Some(address) =
-            DynamicTables::parse(&self.component.unit().input.bytes).and_then(|it| it.fixed_address(&name))
-        {
-            return Err(Error::invalid(format!(
-                "cannot redirect {self:?}: the file states its address as the number {address}, which cannot be told from \
-                 other numbers; retarget its calls, or redirect the procedure in its own library"
-            )));
-        }
         if let Some(user) = super::large_model::user_of(&self.component.unit().input.component, &name) {
             return Err(Error::invalid(format!(
                 "cannot redirect {self:?}: '{}' computes its address from numbers, as code of the large model does; \
@@ -100,8 +92,10 @@ impl<'p> Import<'p> {
                 self.component.unit().name(user)
             )));
         }
+        let fixed = DynamicTables::parse(&self.component.unit().input.bytes).and_then(|it| it.fixed_address(&name));
+        let pointer = fixed.map_or(Ok(to), |stub| self.divert_stub(stub, to))?;
         for slot in self.stored_pointers()? {
-            let patched = self.component.unit_mut().patch_pointer(slot, to);
+            let patched = self.component.unit_mut().patch_pointer(slot, pointer);
             patched.map_err(|why| Error::invalid(format!("cannot change the pointer at {slot} to {self:?}: {why}")))?;
         }
         let mut unit = self.component.unit_mut();
@@ -111,7 +105,7 @@ impl<'p> Import<'p> {
         let uses: Vec<_> = ids.into_iter().map(|id| (id, uses_of_import(component, id, &name))).collect();
         let reads_slot = uses.iter().flat_map(|(_, uses)| uses).any(|(_, direct)| direct.is_none());
         let new_slot = reads_slot.then(|| {
-            let contents = Contents::Variable { bytes: vec![0; WORD], pointers: vec![(0, to)] };
+            let contents = Contents::Variable { bytes: vec![0; WORD], pointers: vec![(0, pointer)] };
             let data = regraft_ir::Data { name: format!("{name}.slot").into(), contents, alignment: 8 };
             Lowered::Data(unit.input.component.data.push(data), 0)
         });
@@ -120,6 +114,9 @@ impl<'p> Import<'p> {
             let Ok(body) = unit.input.component.procedures[id].edit() else { continue };
             for (instruction, direct) in uses {
                 match direct {
+                    Some(operation @ Operation::AddressOf { .. }) => {
+                        body.replace(instruction, operation, Some(pointer))
+                    }
                     Some(operation) => body.replace(instruction, operation, Some(to)),
                     None => body.retarget(instruction, new_slot.expect("one was made")),
                 }
@@ -128,6 +125,47 @@ impl<'p> Import<'p> {
         }
         unit.calls = None;
         Ok(())
+    }
+
+    /// Where a stub is the import's address, the file states that as a number, which cannot be told from other numbers.
+    /// So the stub itself is made to lead on. Gives the stub, which all the component's pointers must still equal.
+    fn divert_stub(self, stub: Address, to: Lowered) -> Result<Lowered> {
+        /// No linker makes such a stub smaller.
+        const STUB_SIZE: u64 = 16;
+        let (name, end) = (self.name(), stub + STUB_SIZE);
+        let refusal = |cure: &str| {
+            Error::invalid(format!("cannot redirect {self:?}: the file states its address as the number {stub}{cure}"))
+        };
+        if self.component.program.setup.is_live {
+            return Err(refusal(", which the process's libraries use too; rewrite the file, or retarget its calls"));
+        }
+        let found =
+            self.component.unit().input.component.imports.iter().find(|it| it.1.stub == Some(stub)).map(|it| it.0);
+        let pointer = self.component.unit().input.component.original_target(stub);
+        let (import, pointer) =
+            found.zip(pointer).ok_or_else(|| refusal(", where no stub is known; retarget its calls"))?;
+        let original = self.component.lower(self.component.add_unversioned_import("", &name).into(), None)?;
+        let unit = &mut *self.component.unit_mut();
+        if unit.input.component.diverted_imports.contains(&(import, original)) {
+            return Ok(pointer);
+        }
+        let has_mark = unit.source().is_some_and(|source| source.operation(stub) == Operation::BranchTarget);
+        let mut room = Span::new(stub + if has_mark { 4 } else { 0 }, end);
+        let component = &mut unit.input.component;
+        component.diverted_imports.push((import, original));
+        if component.architecture == Architecture::X86_64 {
+            // Half an instruction after the jump would hide the next stubs from a later rewrite.
+            room.end = room.start + 5;
+            component.data_patches.push((room.end, vec![0xcc; (end - room.end) as usize]));
+        }
+        let mut code = Builder::new(component.architecture);
+        code.emit(Operation::BranchTarget, None);
+        code.emit(Operation::Jump, Some(to));
+        let mut onward = regraft_ir::Procedure::added(&format!("{name}.redirected"), code.finish());
+        onward.entries.push(Entry { address: stub, exposure: Exposure::Pointer, room, last_resort_end: room.end });
+        let id = unit.push_procedure(onward);
+        unit.note_edit(id);
+        Ok(pointer)
     }
 
     /// The words of the data that point at it. A running program may have stored something else in some since.

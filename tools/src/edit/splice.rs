@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use regraft_ir::{
     Architecture, Base, BinaryOperator, BlockId, Body, Cfa, Convention, Effects, Flow, FrameId, Memory, Operand,
-    Operation, Row, Rule, Target,
+    Operation, RegisterSet, Row, Rule, Target,
 };
 
 use super::Code;
@@ -74,9 +74,33 @@ impl Block<'_> {
         checked.map_err(|rule| self.breaks(rule))?;
         let mut unit = self.procedure.component.unit_mut();
         let convention = unit.input.component.convention();
+        if hides_register(unit.body(self.procedure.id), convention, (self.id, range.start), steps) {
+            drop(unit);
+            return Err(
+                self.breaks("in a frame with a frame pointer, a preserved register is popped again before a call")
+            );
+        }
         splice(unit.edit(self.procedure.id)?, convention, self.id, range, steps);
         Ok(())
     }
+}
+
+/// Whether a call is made while a preserved register is changed, and its value lies where no unwind rule can say: the
+/// rules of a frame with a frame pointer do not know the stack pointer. An exception would then lose that value.
+fn hides_register(body: &Body, convention: &Convention, (block, position): (BlockId, usize), steps: &[Step]) -> bool {
+    let row = body.row(start_frame(body, block, position));
+    let Some(row) = row.filter(|row| depth_of(body, row).is_none()) else { return false };
+    let (mut pushed, mut changed) = (RegisterSet::NONE, RegisterSet::NONE);
+    steps.iter().any(|(operation, _)| {
+        let is_unsaved = |it| convention.preserved.contains(&it) && row.rule(body.architecture.column(it)).is_none();
+        match *operation {
+            Operation::Push(Operand::Register(register)) if is_unsaved(register) => pushed |= register,
+            Operation::Pop(Operand::Register(register)) => changed -= RegisterSet::from(register),
+            _ if Flow::of(operation).is_call() => return !changed.is_empty(),
+            _ => changed |= Effects::of(operation, body.architecture).writes & pushed,
+        }
+        false
+    })
 }
 
 /// How far an operation moves the stack pointer down. `None` if that is not a constant.

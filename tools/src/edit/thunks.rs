@@ -5,7 +5,6 @@
 //! that the new callee touches, or failing that the size of the caller's frame. Thunks are made last, since a tool may
 //! write the new callee after it has redirected to it.
 
-use std::cell::OnceCell;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use regraft_ir::analysis::{Clobbers, Returns, StackUse};
@@ -63,13 +62,8 @@ impl Unit {
     }
 
     pub fn add_thunks(&mut self, setup: &Setup) -> Result<()> {
-        let signatures = OnceCell::new();
         for ((holder, _), redirection) in std::mem::take(&mut self.redirections.all) {
-            let read = |unit: &Self| crate::translate::known_signatures(unit, &setup.read_options);
-            let has_types = self.input.component.platform == Platform::Linux;
-            let signature = |unit: &Self| {
-                has_types.then(|| signatures.get_or_init(|| read(unit)).get(&redirection.old).cloned())?
-            };
+            let signature = |unit: &Self| unit.signatures(&setup.read_options).get(&redirection.old).cloned();
             let name = self.name(redirection.old);
             self.add_thunk(holder, &redirection, &signature, setup.is_running)
                 .map_err(|error| error.during(format!("cannot redirect '{name}'")))?;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use regraft_ir::{Builder, CalleeId, Operation, Platform, Procedure, Register, Target};
+use regraft_ir::{Builder, CalleeId, Operation, Platform, Procedure, Register, Scalar, Target, Type};
 use regraft_writer::{Loggers, glue};
 
 use super::Wishes;
@@ -42,9 +42,27 @@ impl Component<'_> {
 
 impl crate::Procedure<'_> {
     /// Makes every call of it go to a [function in Rust](macro@crate::replacement), which can call the original.
+    ///
+    /// It fails if DWARF shows that the original has more parameters, or a float where the replacement has none.
     pub fn replace_with(self, replacement: Replacement) -> Result<()> {
+        if self.has_other_parameters(replacement.floats) {
+            let name = replacement.routine.name;
+            return Err(Error::invalid(format!("{name} does not have the parameters that DWARF gives '{self:?}'")));
+        }
         let original = Target::Procedure(self.detour()?.id, 0);
         self.lead_to(self.component.add_replacement(replacement, original)?)
+    }
+
+    /// `floats` says of each parameter whether it is one. A structure may stand for any number of parameters.
+    fn has_other_parameters(self, floats: &[bool]) -> bool {
+        let unit = self.component.unit();
+        let known = unit.signatures(&self.component.program.setup.read_options).get(&self.id);
+        let known = known.filter(|it| !matches!(it.result, Some(Type::Aggregate { .. } | Type::Unportable(_))));
+        let scalars = known.into_iter().flat_map(|it| &it.parameters).map_while(|kind| match kind {
+            Type::Scalar(scalar) => Some(matches!(scalar, Scalar::Float(_))),
+            _ => None,
+        });
+        !floats.starts_with(&Vec::from_iter(scalars))
     }
 }
 

@@ -22,7 +22,7 @@ use crate::{Data, Instruction, SiteId};
 #[derive(Clone, Copy, Debug)]
 pub struct Argument(pub usize);
 
-/// The floating-point argument with this number, from 0. It must be one that is passed in a register.
+/// The floating-point argument with this number, from 0. On Linux, it must be passed in a register.
 #[derive(Clone, Copy, Debug)]
 pub struct FloatArgument(pub usize);
 

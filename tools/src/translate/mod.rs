@@ -1,6 +1,6 @@
 //! Giving procedures another instruction set. `docs/translation.md` is the guide.
 
-mod signature;
+pub(crate) mod signature;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::Path;
@@ -9,8 +9,8 @@ use regraft_ir::{BlockId, ProcedureId, Signature, Target};
 use regraft_writer::{Binding, Request, Translation};
 
 use crate::api::Unit;
-use crate::console;
 use crate::{Architecture, Block, Component, Error, ErrorKind, Procedure, Result, output_file};
+use crate::{console, selection};
 
 /// What a tool has asked of a component's translations.
 #[derive(Default)]
@@ -21,14 +21,6 @@ pub(crate) struct Wishes {
     import_signatures: HashMap<Box<str>, Signature>,
     relaxes_order: bool,
     assumes_scalars: bool,
-}
-
-/// Those that the debug information gives.
-pub(crate) fn known_signatures(
-    unit: &crate::api::Unit,
-    options: &regraft_reader::ReadOptions,
-) -> HashMap<ProcedureId, Signature> {
-    signature::from_debug_information(&unit.input, options)
 }
 
 /// A component is written for one processor.
@@ -116,7 +108,9 @@ impl<'p> Component<'p> {
     /// States what a procedure or an import takes and gives, for translation: `scale({f32, f32}, i16) -> f64`.
     pub fn set_signature(self, text: &str) -> Result<()> {
         let (name, signature) = signature::parse(text).map_err(|why| Error::invalid(format!("{text}: {why}")))?;
-        let procedures = self.procedures_matching(&name);
+        let mut procedures = self.procedures_matching(&name);
+        // A compiler's copy has other parameters.
+        procedures.retain(|it| name.contains(['.', '*']) || selection::copied_function(&it.ir().raw_name()).is_none());
         if procedures.is_empty() && self.import(&name).is_err() {
             return Err(Error::not_found(format!("no procedure or import is named '{name}'")));
         }
@@ -231,6 +225,13 @@ impl<'p> Component<'p> {
             probes: None,
             relaxes_order: wishes.relaxes_order,
         };
+        for id in &request.procedures {
+            if let Some(signature) = request.signatures.get_mut(id)
+                && signature::returns_floats_as_integer(&unit.input.component, *id, signature)
+            {
+                signature.result = Some(regraft_reader::FOREIGN_TYPE);
+            }
+        }
         request.signatures.extend(wishes.signatures.clone());
         let translation = regraft_writer::translate(&unit.input.component, target.to_ir(), &request)
             .map_err(|error| self.untranslatable(error))?;

@@ -11,6 +11,7 @@ pub const SCENARIOS: &[Scenario] = &[
     ("to-import", |program| subject(program)?.redirect(added_import(program)?).map(drop)),
     ("accesses", accesses),
     ("reimport", |program| import(program, "of")?.redirect(import(program, "to")?)),
+    ("replace", |program| subject(program)?.replace_with(successor)),
     ("replace-import", |program| import(program, "of")?.replace_with(successor)),
     ("redirect-all", redirect_all),
     ("push", push),

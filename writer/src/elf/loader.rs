@@ -153,6 +153,11 @@ impl Plan {
             let name = import.name.split('@').next()?;
             let own = import.library.is_empty().then(|| own_import(&symbols, old_strings, name)).flatten();
             let info = own.map_or(IMPORT_INFO, |own| symbols[own * SYMBOL_SIZE as usize + 4]);
+            // A symbol's value would make the stub the import's address in other files too.
+            let is_diverted = component.diverted_imports.iter().any(|it| &*component.imports[it.0].name == name);
+            if let Some(own) = own.filter(|_| is_diverted) {
+                symbols[own * SYMBOL_SIZE as usize + 8..][..8].fill(0);
+            }
             symbols.extend(add_string(name).to_le_bytes().into_iter().chain([info]));
             symbols.resize(symbols.len().next_multiple_of(SYMBOL_SIZE as usize), 0);
             let number = match component.needed_versions.iter().find(|(slot, _)| *slot == import.slot) {

@@ -306,6 +306,9 @@ impl<'a> Layout<'a> {
                 Some(self.entries[id].get(entry as usize)?.0)
             }
             Target::Data(id, offset) => Some(self.data[id].offset(offset.into())),
+            Target::Import(id) if let Some(it) = self.component.diverted_imports.iter().find(|it| it.0 == id) => {
+                self.address(it.1)
+            }
             _ => self.component.original_address(target),
         }
     }

@@ -187,6 +187,10 @@ impl Interfaces {
         let has_pointer_calls = graphs.values().flat_map(Graph::calls).any(|(_, call)| call.callee == Callee::Pointer);
         for (&id, prototype) in &mut this.glue {
             let is_taken = glued[&id];
+            let signature = request.signatures.get(&id).filter(|_| source == Architecture::X86_64);
+            if signature.is_some_and(|signature| follows_microsoft(signature, prototype, &this.own[&id])) {
+                return Err(refuse(id, Reason::Signature("a structure by Microsoft's calling convention")));
+            }
             if prototype.carries_spare && !is_taken && fills_result(graphs, id) {
                 let large = regraft_ir::Type::Aggregate { size: 64, alignment: 8, fields: Vec::new() };
                 (prototype.results, prototype.carries_spare) = (vec![large], false);
@@ -275,6 +279,17 @@ impl Interfaces {
         }
         Ok(())
     }
+}
+
+/// Whether x86-64 code needs one of Microsoft's argument registers that its signature does not fill. Only a structure
+/// hides that convention from DWARF. Such code has no use for `rdi`, except to save it along with `xmm15`.
+fn follows_microsoft(signature: &Signature, prototype: &Prototype, interface: &Interface) -> bool {
+    let filled = convention::registers(prototype.layout(Architecture::X86_64).arguments());
+    let microsofts = RegisterSet::of(regraft_ir::Platform::Windows.convention(Architecture::X86_64).arguments);
+    let first = Architecture::X86_64.convention().arguments[0];
+    signature.parameters.iter().chain(&signature.result).any(|kind| matches!(kind, regraft_ir::Type::Aggregate { .. }))
+        && interface.inputs.intersects(microsofts - filled - interface.outputs)
+        && (!(interface.inputs & filled).contains(first) || interface.inputs.contains(Register::vector(15)))
 }
 
 /// Whether a procedure, or one that it forwards the address to, fills in a result in memory.

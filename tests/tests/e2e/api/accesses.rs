@@ -1,14 +1,18 @@
-//! The addresses and widths that probes get are those that Valgrind sees.
+//! The addresses and widths that probes get are those that Valgrind and QEMU see.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use regraft::Program;
 use regraft_tests::claims;
+use regraft_tests::emulator::Cpu;
 use regraft_tests::folder::Folder;
 
 use super::example;
 
-claims![every_access_has_the_address_and_width_that_valgrind_sees];
+claims![
+    every_access_has_the_address_and_width_that_valgrind_sees,
+    an_aarch64_access_has_the_bounds_at_which_qemu_faults
+];
 
 /// For each instruction, the bytes that it touches, and whether it writes them.
 type Touched = BTreeMap<u64, BTreeSet<(u64, bool)>>;
@@ -52,4 +56,16 @@ fn every_access_has_the_address_and_width_that_valgrind_sees(folder: &Folder) {
         let agree = if is_bit_test { !theirs.is_empty() && theirs.is_subset(&ours) } else { ours == theirs };
         assert!(agree, "{instruction:?}: {ours:x?} against {theirs:x?}");
     }
+}
+
+fn an_aarch64_access_has_the_bounds_at_which_qemu_faults(folder: &Folder) {
+    folder.compile("aarch64-linux-gnu-gcc -O1 -march=armv8.4-a", "subjects/accesses_aarch64.c");
+    example(folder, "scenarios --do accesses --of touch program -o changed").succeed();
+    let expected = Cpu::Max.emulator(folder).args(["./program", "measure"]).text();
+    Cpu::Max.emulator(folder).arg("./changed").succeed();
+    let report = example(folder, "scenarios report").text();
+    let events = report.lines().filter_map(|line| serde_json::from_str::<[u64; 4]>(line.strip_prefix("touch ")?).ok());
+    let ours = Vec::from_iter(events.map(|[_, kind, address, width]| format!("{address} {width} {}", kind / 2)));
+    assert!(ours.len() >= 35, "{report}");
+    assert_eq!(ours, Vec::from_iter(expected.lines()));
 }

@@ -13,7 +13,13 @@ claims![
     a_process_runs_the_library_that_is_at_the_path_now,
     an_import_that_only_data_uses_is_redirected: BOTH,
     an_import_is_redirected_however_its_slot_is_read,
-    an_import_whose_address_is_a_constant_is_refused,
+    an_import_whose_address_is_a_constant_is_redirected_in_a_file: [
+        "gcc -O2",
+        "gcc -O0 -fcf-protection -Wl,-z,ibtplt,-z,now",
+        "gcc -O2 -fuse-ld=mold",
+        "clang-19 -O2 -fuse-ld=lld",
+        BOTH[1],
+    ],
     an_import_of_the_large_model_is_refused: ["gcc -O0", "gcc -O2", "clang-19 -O2"],
     an_import_in_thread_local_data_is_redirected_only_in_a_file,
 ];
@@ -100,12 +106,25 @@ fn an_import_is_redirected_however_its_slot_is_read(folder: &Folder) {
     assert_eq!(folder.run("./changed").text(), "qx");
 }
 
-fn an_import_whose_address_is_a_constant_is_refused(folder: &Folder) {
-    compile(folder, "gcc -O2 -fno-pie -no-pie", &LETTERS.replace("TAKEN", "toupper"));
-    let reimport = |line| example(folder, &format!("scenarios --do reimport {line} program -o changed"));
-    reimport("--of toupper --to tolower").attempt().assert_refused(1, &["toupper", "as the number"]);
-    reimport("--of tolower --to toupper").succeed();
-    assert_eq!(folder.run("./changed").text(), "QX");
+/// The program's pointers stay equal, the replacement reaches the original, and a library's pointer is left alone.
+fn an_import_whose_address_is_a_constant_is_redirected_in_a_file(folder: &Folder, compiler: &str) {
+    let library = "int toupper(int); int (*theirs(void))(int) { return toupper; }";
+    let machine = architecture(compiler);
+    folder.run(&machine.tool("gcc -shared -fPIC -xc - -o libtheirs.so")).input(library).succeed();
+    let source = r#"int toupper(int), printf(const char *, ...), (*theirs(void))(int), (*volatile kept)(int) = toupper;
+        int main(void) {
+            int (*volatile own)(int) = toupper;
+            printf("%c%c%c%c%d", own('a'), kept('c'), toupper('e'), theirs()('x'), own == kept);
+        }"#;
+    compile(folder, &format!("{compiler} -fno-pie -no-pie -Wl,--no-as-needed ./libtheirs.so"), source);
+    let replace = |line| example(folder, &format!("scenarios --do replace-import --of toupper {line}"));
+    replace("program -o changed").succeed();
+    assert_eq!(machine.run(folder, "changed").text(), "BDFX1");
+    folder.run("regraft count changed -o counted").succeed();
+    assert_eq!(machine.run(folder, "counted").text(), "BDFX1");
+    if compiler != BOTH[1] {
+        replace("-- ./program").attempt().assert_refused(125, &["toupper", "as the number"]);
+    }
 }
 
 fn an_import_of_the_large_model_is_refused(folder: &Folder, compiler: &str) {

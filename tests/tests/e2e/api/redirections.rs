@@ -20,6 +20,9 @@ claims![
     a_vector_result_takes_one_register,
     a_push_spares_the_red_zone: ["gcc -O0", "gcc -O2", "clang-19 -O1"],
     a_push_that_cannot_spare_the_red_zone_is_refused,
+    the_verifier_rejects_a_push_into_the_red_zone,
+    a_call_that_could_lose_a_pushed_register_is_refused,
+    a_replacement_that_dwarf_contradicts_is_refused,
 ];
 
 fn answer(folder: &Folder, compiler: &str, program: &str) -> String {
@@ -99,4 +102,40 @@ fn a_push_that_cannot_spare_the_red_zone_is_refused(folder: &Folder) {
     let middle = program.procedure("leaf").unwrap().instructions().nth(5).unwrap();
     let error = middle.insert_before(Code::new().push(program.main_component().result_register())).unwrap_err();
     assert!(error.to_string().contains("below the stack pointer"), "{error}");
+}
+
+/// One operation that takes an instruction's place is not moved past the red zone.
+fn the_verifier_rejects_a_push_into_the_red_zone(folder: &Folder) {
+    folder.run("gcc -O0 -xc - -o program").input(LEAF.replace("return x", r#"asm("nop; nop"); return x"#)).succeed();
+    let program = Program::open(folder.path("program")).unwrap();
+    let register = program.main_component().result_register();
+    let all = Vec::from_iter(program.procedure("leaf").unwrap().instructions());
+    let first = all.iter().position(|it| format!("{it:?}").contains("nothing")).unwrap();
+    all[first].replace(Code::new().push(register)).unwrap();
+    all[first + 1].replace(Code::new().pop(register)).unwrap();
+    let error = program.write(folder.path("changed")).unwrap_err();
+    assert!(error.to_string().contains("a new push spares the data below the stack pointer"), "{error}");
+}
+
+fn a_replacement_that_dwarf_contradicts_is_refused(folder: &Folder) {
+    let source = "int same(int a) { return a; } int more(int a, int b) { return b; } int other(double a) { return a; }
+                  int main(void) { return same(3) != 4; }";
+    folder.run("gcc -g -xc - -o program").input(source).succeed();
+    let replace = |name| example(folder, &format!("scenarios --do replace --of {name} program -o changed"));
+    for name in ["more", "other"] {
+        replace(name).attempt().assert_refused(1, &[name, "parameters"]);
+    }
+    replace("same").succeed();
+    folder.run("./changed").succeed();
+}
+
+fn a_call_that_could_lose_a_pushed_register_is_refused(folder: &Folder) {
+    folder.run("gcc -O0 -xc - -o program").input(LEAF).succeed();
+    let program = Program::open(folder.path("program")).unwrap();
+    let (leaf, main) = (program.procedure("leaf").unwrap(), program.procedure("main").unwrap());
+    let rbx = program.main_component().general_registers().iter().find(|it| it.number() == 3).unwrap();
+    let middle = main.instructions().nth(2).unwrap();
+    let error = middle.insert_before(Code::new().push(rbx).copy(rbx, 1).call(leaf).pop(rbx)).unwrap_err();
+    assert!(error.to_string().contains("frame pointer"), "{error}");
+    middle.insert_before(Code::new().push(rbx).copy(rbx, 1).pop(rbx).call(leaf)).unwrap();
 }

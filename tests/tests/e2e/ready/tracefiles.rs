@@ -21,6 +21,14 @@ claims![
     ],
     files_lines_and_functions_are_gcovs: ["gcc paths.c", "g++ shapes.cpp"],
     an_inlined_function_ran_under_its_own_name,
+    folded_functions_are_left_out: [
+        "cover gcc -O1 -fuse-ld=gold -Wl,--icf=all",
+        "cover gcc -O1 -fuse-ld=mold -Wl,--icf=all",
+        "count clang-19 -O1 -fuse-ld=lld -Wl,--icf=all",
+        "cover gcc -O2",
+    ],
+    a_line_that_may_have_run_in_folded_code_is_not_listed_as_missed,
+    an_alias_in_assembly_is_not_taken_for_folding,
     the_current_genhtml_finds_it_consistent: ["cover g++ -O0", "cover g++ -O2", "count clang++-19 -O2"],
 ];
 
@@ -117,6 +125,39 @@ fn an_inlined_function_ran_under_its_own_name(folder: &Folder) {
     let expected = [("inner", 2, true), ("outer", 4, true), ("idle", 6, false), ("main", 8, true)];
     let expected = expected.map(|(name, line, ran)| (name.to_owned(), (folder.path("source.c"), line, ran)));
     assert_eq!(Coverage::of_run(folder, "cover").functions, expected.into());
+}
+
+/// Only `two` runs. `main` has an alias, which is no function of its own.
+fn folded_functions_are_left_out(folder: &Folder, case: &str) {
+    let (tool, compiler) = case.split_once(' ').unwrap();
+    let function = |name| format!("__attribute__((noinline)) static int {name}(int n) {{ return n * 7 + 3; }}\n");
+    let main = "int main(int n, char **words) { return n > 9 ? one(n) + 1 : two(n) - 17; }
+                int other_name(int, char **) __attribute__((alias(\"main\")));";
+    folder.write("source.c", function("one") + &function("two") + main);
+    folder.run(&format!("{compiler} -g -ffunction-sections source.c -o program")).succeed();
+    let ours = Coverage::of_run(folder, tool);
+    assert_eq!(ours.lines, [((folder.path("source.c"), 3), true)].into());
+    assert_eq!(Vec::from_iter(ours.functions.keys()), ["main"]);
+    assert_eq!(report(folder, "").contains("folded"), tool == "cover");
+}
+
+/// The two instances that are folded have the lines of a third, which never runs.
+fn a_line_that_may_have_run_in_folded_code_is_not_listed_as_missed(folder: &Folder) {
+    let source = "template <class T> __attribute__((noinline)) T twice(T n) {\nreturn n + n; }\n\
+        int main(int n, char **) { return n > 9 ? twice(1.5 * n) + twice(1ul * n) : twice(1l * n) - 4; }";
+    folder.write("source.cpp", source);
+    folder.run("g++ -O1 -g -ffunction-sections -fuse-ld=gold -Wl,--icf=all source.cpp -o program").succeed();
+    let ours = Coverage::of_run(folder, "cover");
+    assert_eq!(ours.lines, [((folder.path("source.cpp"), 3), true)].into());
+    assert_eq!(Vec::from_iter(ours.functions.keys()), ["_Z5twiceIdET_S0_", "main"]);
+}
+
+fn an_alias_in_assembly_is_not_taken_for_folding(folder: &Folder) {
+    let source = ".globl main\n.type main, @function\n.type other, @function\nmain:\nother:\nmov $0, %eax\nret\n\
+                  .size main, . - main\n.size other, . - other\n";
+    folder.write("source.s", source);
+    folder.run("gcc -g -Wl,-z,noexecstack source.s -o program").succeed();
+    assert_eq!(folder.run("regraft cover program -o out").json().procedure("main").skipped, None);
 }
 
 fn the_current_genhtml_finds_it_consistent(folder: &Folder, case: &str) {

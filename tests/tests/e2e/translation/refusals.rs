@@ -13,6 +13,7 @@ claims![
     every_place_without_a_signature_is_refused_or_vouched_for: DIRECTIONS,
     debug_information_without_types_is_no_signature: DIRECTIONS,
     microsofts_convention_is_refused: ["-O0", "-O2", "-O2 -gdwarf-4 -gz", "-O2 -flto"],
+    microsofts_convention_is_refused_where_clang_marks_it,
     plain_accesses_keep_their_order_unless_that_is_waived,
     wrong_usage_is_explained,
 ];
@@ -105,6 +106,23 @@ fn microsofts_convention_is_refused(folder: &Folder, flags: &str) {
         let source = format!("__attribute__((ms_abi)) long odd({parameters}) {{ return (a ^ 5) * (b + 3) / a; }}");
         assert_refused(folder, FROM_X86_64, (&format!("{LIBRARY} {flags}"), &source), &["Microsoft's"]);
     }
+    for function in [
+        "double odd(double a, double b, double c, double d, double e) { return a + e; }",
+        "struct { long a, b; } odd(void) { return (typeof(odd())) { 1, 2 }; }",
+        "struct { double a, b; } odd(double x) { return (typeof(odd(0))) { x, 2 }; }",
+        "struct { float a, b; } odd(float x, float y) { return (typeof(odd(0, 0))) { x + y, x }; }",
+        "long odd(struct { long a[3]; } all) { return all.a[1]; }",
+    ] {
+        let source = format!("__attribute__((ms_abi)) {function}");
+        assert_refused(folder, FROM_X86_64, (&format!("{LIBRARY} {flags}"), &source), &["Microsoft's"]);
+    }
+}
+
+fn microsofts_convention_is_refused_where_clang_marks_it(folder: &Folder) {
+    let source = "__attribute__((ms_abi)) long odd(long a) { return a + 1; }";
+    folder.run(&format!("clang-19 -O2 {LIBRARY} -xc - -o odd")).input(source).succeed();
+    let translate = FROM_X86_64.translate(folder, "odd").args(["--only=odd", "--assume-scalars"]);
+    translate.attempt().assert_refused(1, &["Microsoft's"]);
 }
 
 fn what_depends_on_the_processor_is_refused(folder: &Folder) {

@@ -8,6 +8,8 @@ use super::{STRUCTURED, compile};
 
 claims![
     probes_see_and_change_windows_arguments_and_results,
+    probes_see_floats_on_the_stack,
+    pushed_registers_unwind_from_every_instruction,
     replacements_take_and_make_windows_calls,
     imports_and_exports_are_added_by_name_and_by_ordinal,
     an_elf_file_takes_no_export,
@@ -41,6 +43,19 @@ fn probes_see_and_change_windows_arguments_and_results(folder: &Folder) {
     assert_eq!(lines(folder, "probed.exe"), ["-754321 1754321", "10", "caught 6 with 3"]);
     let report = tool(folder, "report regraft.data").succeed();
     assert!(report.text() == "22 0 0\n" && report.stderr.contains("on_return"), "{report}");
+}
+
+fn probes_see_floats_on_the_stack(folder: &Folder) {
+    compile(folder, "gcc -O0", "subjects/windows/floats.c");
+    tool(folder, "--case floats program.exe -o probed.exe").succeed();
+    assert_eq!(lines(folder, "probed.exe"), ["21"]);
+    assert_eq!(tool(folder, "report regraft.data").text(), "456 0 0\n");
+}
+
+fn pushed_registers_unwind_from_every_instruction(folder: &Folder) {
+    compile(folder, "gcc -O2", "windows/compiled_code_unwinds_from_every_instruction.c");
+    tool(folder, "--case pushes program.exe -o pushed.exe").succeed();
+    assert_eq!(lines(folder, "pushed.exe"), lines(folder, "program.exe"));
 }
 
 fn replacements_take_and_make_windows_calls(folder: &Folder) {

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::{Component, Path, PathBuf};
 
 use regraft_ir::Procedure;
+use rustc_hash::FxHashSet;
 
-use crate::data::lines::Function;
+use crate::data::lines::{Function, Presence};
 use crate::data::profile::{ComponentCounts, Kind, ProcedureCounts};
 use crate::names::demangle;
 
@@ -35,12 +36,19 @@ struct Files<'a> {
     paths: HashMap<&'a str, String>,
     /// Whether any code of a function ran, and the names that its procedures are listed under.
     functions: HashMap<&'a Function, (bool, Vec<String>)>,
+    /// The lines and functions with code that has no counts. They may have run there, so they are never listed with 0.
+    unseen_lines: FxHashSet<(&'a str, u32)>,
+    unseen_functions: FxHashSet<&'a Function>,
 }
 
 /// By path.
 pub fn of(component: &ComponentCounts) -> BTreeMap<String, File> {
-    let mut files = Files { component, files: BTreeMap::new(), paths: HashMap::new(), functions: HashMap::new() };
-    for procedure in component.procedures.iter().filter(|procedure| procedure.skipped.is_none()) {
+    let counted = component.procedures.iter().filter(|procedure| procedure.skipped.is_none());
+    let blocks: FxHashSet<_> = counted.clone().flat_map(|it| &it.blocks).map(|block| block.address).collect();
+    let (unseen_lines, unseen_functions) = component.lines.except(|block| blocks.contains(&block));
+    let (files, paths, functions) = Default::default();
+    let mut files = Files { component, files, paths, functions, unseen_lines, unseen_functions };
+    for procedure in counted {
         files.add_lines(procedure);
         files.add_functions(procedure);
     }
@@ -68,13 +76,17 @@ impl<'a> Files<'a> {
         // A line ran as often as its busiest block, in each procedure that has a copy of it.
         let mut lines: BTreeMap<(&str, u32), u64> = BTreeMap::new();
         for block in &procedure.blocks {
-            for run in source.of_block(block.address) {
+            let is_unseen = |it: &Presence| it.function.line != 0 && self.unseen_functions.contains(&*it.function);
+            let is_doubtful = block.count.get() == 0 && source.functions_in(block.address).iter().any(is_unseen);
+            for run in source.of_block(block.address).iter().filter(|_| !is_doubtful) {
                 let count = lines.entry((&run.file, run.line)).or_default();
                 *count = block.count.get().max(*count);
             }
         }
         for ((path, line), count) in lines {
-            add(self.file(path).lines.entry(line).or_default(), count);
+            if count != 0 || !self.unseen_lines.contains(&(path, line)) {
+                add(self.file(path).lines.entry(line).or_default(), count);
+            }
         }
         for branch in &procedure.branches {
             if let Some(last) = source.of_block(branch.block).last() {
@@ -122,7 +134,14 @@ impl<'a> Files<'a> {
     fn finish(mut self) -> BTreeMap<String, File> {
         let (functions, add) = (std::mem::take(&mut self.functions), self.sum());
         for (function, (has_run, mut names)) in functions.into_iter().filter(|(function, _)| function.line != 0) {
+            let is_doubtful = !has_run && self.unseen_functions.contains(function);
             let file = self.file(&function.file);
+            if is_doubtful {
+                names
+                    .into_iter()
+                    .for_each(|name| _ = file.functions.remove(&FunctionKey { line: function.line, name }));
+                continue;
+            }
             names.extend(
                 names
                     .is_empty()
@@ -136,10 +155,14 @@ impl<'a> Files<'a> {
             }
         }
         // The line that names a function may have no instruction, or only those of an exception's way out.
-        for File { functions, lines, .. } in self.files.values_mut() {
+        let unseen = self.unseen_lines.iter().filter_map(|&(path, line)| Some((self.paths.get(path)?, line)));
+        let unseen: FxHashSet<_> = unseen.collect();
+        for (path, File { functions, lines, .. }) in &mut self.files {
             let mut calls = BTreeMap::new();
             functions.iter().for_each(|(key, &count)| add(calls.entry(key.line).or_default(), count));
-            for (line, calls) in calls {
+            for (line, calls) in
+                calls.into_iter().filter(|&(line, calls)| calls != 0 || !unseen.contains(&(path, line)))
+            {
                 let count = lines.entry(line).or_default();
                 *count = if *count == 0 { calls } else { *count };
             }
