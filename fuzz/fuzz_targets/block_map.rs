@@ -2,7 +2,7 @@
 
 #![cfg_attr(fuzzing, no_main)]
 
-use regraft_ir::block_map::{BlockMap, BlockMapEncoder, MAGIC, MappedProcedure, VERSION};
+use regraft_ir::stored::block_map::{BlockMap, BlockMapEncoder, MAGIC, MappedProcedure, VERSION};
 
 regraft_fuzz::target!(check);
 

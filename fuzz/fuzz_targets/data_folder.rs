@@ -8,7 +8,7 @@ use std::path::Path;
 
 use regraft::internal::{CounterFile, Description, main_with, seal};
 use regraft_fuzz::{focus, folder_with};
-use regraft_ir::counter_file::{HEADER_SIZE, Header};
+use regraft_ir::stored::counter_file::{HEADER_SIZE, Header};
 
 const FORMATS: [&str; 8] = ["text", "json", "lcov", "drcov", "callgrind", "chrome", "folded", "flamegraph"];
 

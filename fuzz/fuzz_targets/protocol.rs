@@ -2,7 +2,7 @@
 
 #![cfg_attr(fuzzing, no_main)]
 
-use regraft_ir::patch::Patch;
+use regraft_ir::stored::patch::Patch;
 
 regraft_fuzz::target!(check);
 

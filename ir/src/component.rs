@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use rayon::prelude::*;
 
 use crate::{
-    Address, Architecture, Arena, Callee, CalleeId, Change, DataId, Id, ImportId, Procedure, ProcedureId, Span, Target,
+    Address, Architecture, Arena, Change, Changes, DataId, Id, ImportId, Procedure, ProcedureId, Span, Target,
     UnwindTable,
 };
 
@@ -14,35 +14,6 @@ pub struct Import {
     pub name: Box<str>,
     pub slot: Address,
     pub stub: Option<Address>,
-}
-
-/// A name that the loader must look up for added code.
-#[derive(Clone, Debug)]
-pub struct AddedImport {
-    /// Empty for a name that the file imports already.
-    pub library: Box<str>,
-    /// It may end in `@VERSION`.
-    pub name: Box<str>,
-    /// A zeroed word that gets the address.
-    pub slot: DataId,
-}
-
-/// The version that an ELF file asks for an added import in.
-#[derive(Clone, Debug)]
-pub struct NeededVersion {
-    pub library: Box<str>,
-    pub name: Box<str>,
-    /// An earlier file has the symbol without a version, and must be passed over.
-    pub is_only_choice: bool,
-}
-
-/// A word of the original data that gets an address before any code runs.
-#[derive(Clone, Copy, Debug)]
-pub struct PointerPatch {
-    pub slot: Address,
-    pub target: Target,
-    /// Whether it needs a new relocation, since the file moves or the loader would store something else there.
-    pub is_relocated: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -68,40 +39,6 @@ pub struct Data {
     pub name: Box<str>,
     pub contents: Contents,
     pub alignment: u64,
-}
-
-/// Who increments the same counter.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sharing {
-    /// Every thread of every process, so increments are atomic.
-    Atomic,
-    /// One thread: each has a set of its own.
-    PerThread,
-}
-
-/// Where [`Operation::Increment`](crate::Operation::Increment) counts.
-#[derive(Clone, Copy, Debug)]
-pub struct Counters {
-    pub sharing: Sharing,
-    pub uses_lse: bool,
-    /// Counter 0; the others follow it, 8 bytes apart.
-    pub first: (DataId, i32),
-    /// A word that is 0 until the process is ready to count.
-    pub owner: (DataId, i32),
-    /// Makes the running thread ready, where control comes in from unchanged code. It keeps every register, but not
-    /// the flags.
-    pub attach: ProcedureId,
-    /// The same, where unchanged code returns from a call.
-    pub attach_again: ProcedureId,
-    /// Empty data that the linker places at the start and at the end of the new code.
-    pub code_bounds: [DataId; 2],
-}
-
-impl Counters {
-    /// The name of the procedure that maps the counter file.
-    pub const ATTACH: &str = "regraft_attach";
-    /// Only a component whose threads have counters of their own has a procedure with this name.
-    pub const ENTRY_CHECK: &str = "regraft_check_entry";
 }
 
 /// What a component's code looks likely to do to its process. Added code chooses its ways by these.
@@ -134,13 +71,12 @@ impl Habits {
 pub struct Component {
     pub path: PathBuf,
     pub architecture: Architecture,
-    pub platform: crate::Platform,
+    pub os: crate::OperatingSystem,
+    pub format: crate::Format,
     /// Whether it can be loaded at any address.
     pub is_position_independent: bool,
     /// Whether it is the main program of a process that a dynamic loader starts.
     pub is_dynamic_program: bool,
-    /// Whether every processor that will run it is known to have AArch64's LSE atomics.
-    pub has_lse: bool,
     /// Whether its own code may set or use the registers that tell threads apart, or start a thread without them.
     pub manages_threads: bool,
     pub habits: Habits,
@@ -163,30 +99,14 @@ pub struct Component {
     /// The places in its ELF notes, interpreter's name and dynamic section that it refers to other than through headers.
     pub pinned_metadata: Vec<Address>,
     pub unwind_table: UnwindTable,
-    pub counters: Option<Counters>,
-    /// A procedure where a process starts instead. It must go on to `entry`.
-    pub on_start: Option<ProcedureId>,
     /// What an ELF library's `DT_INIT` names.
     pub init_function: Option<Address>,
-    /// A procedure that the loader calls instead. It must go on to `init_function`.
-    pub on_load: Option<ProcedureId>,
     /// The first procedure that runs when it is loaded as a library, and the last that runs when it is unloaded.
     pub initializer: Option<Address>,
     pub finalizer: Option<Address>,
-    pub callees: Arena<CalleeId, Callee>,
-    pub added_imports: Vec<AddedImport>,
+    pub changes: Changes,
     /// The imports whose stubs now lead elsewhere, each with what reaches the import in the stub's place.
     pub diverted_imports: Vec<(ImportId, Target)>,
-    /// By the import's slot.
-    pub needed_versions: Vec<(DataId, NeededVersion)>,
-    /// Only on Windows, where the name `#12` stands for an ordinal, as it does in an import.
-    pub added_exports: Vec<(Box<str>, Target)>,
-    /// New bytes for the original data. They do not overlap.
-    pub data_patches: Vec<(Address, Vec<u8>)>,
-    /// Only on Linux. They overlap neither each other nor the new bytes.
-    pub pointer_patches: Vec<PointerPatch>,
-    /// Moved procedures that are written before the others, in this order.
-    pub order: Vec<ProcedureId>,
 }
 
 impl Component {
@@ -195,10 +115,10 @@ impl Component {
         Self {
             path,
             architecture,
-            platform: crate::Platform::Linux,
+            os: crate::OperatingSystem::Linux,
+            format: crate::Format::Elf,
             is_position_independent: false,
             is_dynamic_program: false,
-            has_lse: false,
             manages_threads: false,
             habits: Habits::default(),
             dlopen_calls: Vec::new(),
@@ -212,26 +132,17 @@ impl Component {
             label_pointers: Vec::new(),
             pinned_metadata: Vec::new(),
             unwind_table: UnwindTable::default(),
-            counters: None,
-            on_start: None,
             init_function: None,
-            on_load: None,
             initializer: None,
             finalizer: None,
-            callees: Arena::default(),
-            added_imports: Vec::new(),
+            changes: Changes::default(),
             diverted_imports: Vec::new(),
-            needed_versions: Vec::new(),
-            added_exports: Vec::new(),
-            data_patches: Vec::new(),
-            pointer_patches: Vec::new(),
-            order: Vec::new(),
         }
     }
 
     /// The calling convention of the component's own code.
     pub fn convention(&self) -> &'static crate::Convention {
-        self.platform.convention(self.architecture)
+        self.os.convention(self.architecture)
     }
 
     /// The first procedure with this symbol or alias.
@@ -252,7 +163,7 @@ impl Component {
             Contents::Variable { pointers, .. } => &pointers[..],
             _ => &[],
         });
-        pointers.map(|&(_, target)| target).chain(self.added_exports.iter().map(|&(_, target)| target))
+        pointers.map(|&(_, target)| target).chain(self.changes.added_exports.iter().map(|&(_, target)| target))
     }
 
     /// Lifts procedures in parallel.

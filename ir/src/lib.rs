@@ -5,24 +5,21 @@
 //! [`Target`]s; only a linker turns those into addresses.
 
 pub mod analysis;
-pub mod block_map;
-pub mod counter_file;
-pub mod event_log;
-pub mod patch;
 pub mod text;
-pub mod varint;
 
 mod address;
 mod architecture;
 mod block;
 mod body;
 mod builder;
+mod changes;
 mod component;
 mod edit;
 mod effects;
 mod exclusive;
 mod expansion;
 mod float;
+mod format;
 mod handler;
 mod id;
 mod instruction;
@@ -30,12 +27,13 @@ mod jump_table;
 mod linkage;
 mod obstacle;
 mod operation;
-mod platform;
+mod os;
 mod probe;
 mod procedure;
 mod program;
 mod register;
 mod shared_effects;
+pub mod stored;
 mod target;
 mod tie;
 mod transplant;
@@ -47,12 +45,12 @@ pub use architecture::{Architecture, Convention};
 pub use block::{Block, BlockKind};
 pub use body::{Body, Edge, EdgeKind};
 pub use builder::Builder;
-pub use component::{
-    AddedImport, Component, Contents, Counters, Data, Export, Habits, Import, NeededVersion, PointerPatch, Sharing,
-};
+pub use changes::{AddedImport, Changes, Counters, NeededVersion, PointerPatch, Sharing};
+pub use component::{Component, Contents, Data, Export, Habits, Import};
 pub use effects::Effects;
 pub use expansion::{Role, Step};
 pub use float::{FloatOperator, Relations, Rounding};
+pub use format::Format;
 pub use handler::{Handler, Piece, Resumption, Scope};
 pub use id::{
     Arena, BlockId, CalleeId, CounterId, DataId, FrameId, Id, ImportId, InstructionId, ProbeId, ProcedureId, TableId,
@@ -65,7 +63,7 @@ pub use operation::{
     Base, BinaryOperator, Comparison, Condition, Extension, Fence, Flags, Index, Memory, Operand, Operation, Shift,
     Test, UnaryOperator, Width,
 };
-pub use platform::Platform;
+pub use os::OperatingSystem;
 pub use probe::{Access, Callee, ProbeCall, Shifted, Value};
 pub use procedure::{Change, Entry, Exposure, Link, Origin, Procedure, Source};
 pub use program::{Program, System};

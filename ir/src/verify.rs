@@ -112,11 +112,11 @@ impl Checker<'_> {
                 Form::Made(Operation::BranchTarget) => require(position == 0, "a branch target mark is first")?,
                 Form::Made(&Operation::Probe(probe)) => {
                     let call = body.probes.get(probe).ok_or("a probe's call exists")?;
-                    require(self.component.callees.get(call.callee).is_some(), "a probe's callee exists")?;
+                    require(self.component.changes.callees.get(call.callee).is_some(), "a probe's callee exists")?;
                     call.values.iter().filter_map(Value::target).try_for_each(|target| self.target(target))?;
                 }
                 Form::Made(Operation::Increment(_) | Operation::Flag(_)) | Form::Increment(_) => {
-                    require(self.component.counters.is_some(), "a component that counts has counters")?;
+                    require(self.component.changes.counters.is_some(), "a component that counts has counters")?;
                 }
                 Form::Made(_) | Form::Lifted { .. } => {}
             }

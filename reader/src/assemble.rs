@@ -15,7 +15,8 @@ const THREAD_IMPORTS: [&str; 4] = ["clone", "__clone", "arch_prctl", "__arch_prc
 
 pub fn component(path: &Path, mut image: Image, mut found: Found) -> Component {
     let mut component = Component::new(path.to_owned(), image.architecture);
-    component.platform = image.platform;
+    component.os = image.os;
+    component.format = image.format;
     component.is_position_independent = image.is_position_independent;
     component.is_dynamic_program = image.is_dynamic_program;
     component.manages_threads = found.procedures.iter().any(|procedure| procedure.outline.manages_threads)

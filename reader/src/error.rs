@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use regraft_ir::block_map::BlockMapError;
+use regraft_ir::stored::block_map::BlockMapError;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot read {}: {cause}", path.display())]

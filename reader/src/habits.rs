@@ -5,7 +5,7 @@
 use std::path::Path;
 
 use memchr::{memchr2_iter, memmem};
-use regraft_ir::{Address, Architecture, Habits, Platform, Span};
+use regraft_ir::{Address, Architecture, Habits, OperatingSystem, Span};
 
 use crate::image::Image;
 use crate::{DynamicTables, FileBytes, ReadOptions, discover, elf};
@@ -34,7 +34,7 @@ const SECCOMP: Call = Call(317, 277);
 
 /// Only a component that `manages_threads` can be making system calls without a C library's help.
 pub fn of(image: &Image, manages_threads: bool) -> Habits {
-    if image.platform != Platform::Linux {
+    if image.os != OperatingSystem::Linux {
         return Habits::default();
     }
     let imports = |names: &[&str]| image.imports.iter().any(|import| names.contains(&&*import.name));
@@ -74,7 +74,7 @@ pub fn of(image: &Image, manages_threads: bool) -> Habits {
 }
 
 pub fn dlopen_calls(image: &Image) -> Vec<Address> {
-    let is_wanted = image.platform == Platform::Linux && image.is_dynamic_program;
+    let is_wanted = image.os == OperatingSystem::Linux && image.is_dynamic_program;
     if is_wanted { sites_of_import(image, "dlopen") } else { Vec::new() }
 }
 

@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use regraft_ir::block_map::BlockMap;
-use regraft_ir::{Address, Architecture, Convention, Export, Id, Import, ImportId, Platform, Span, Width};
+use regraft_ir::stored::block_map::BlockMap;
+use regraft_ir::{Address, Architecture, Convention, Export, Id, Import, ImportId, OperatingSystem, Span, Width};
 
 use crate::FileBytes;
 use crate::aarch64::Aarch64Decoder;
@@ -63,7 +63,8 @@ pub struct StoredPointer {
 pub struct Image {
     pub bytes: FileBytes,
     pub architecture: Architecture,
-    pub platform: Platform,
+    pub os: OperatingSystem,
+    pub format: regraft_ir::Format,
     pub is_position_independent: bool,
     pub is_dynamic_program: bool,
     pub entry: Option<Address>,
@@ -108,12 +109,12 @@ pub struct Image {
 
 impl Image {
     pub fn convention(&self) -> &'static Convention {
-        self.platform.convention(self.architecture)
+        self.os.convention(self.architecture)
     }
 
     /// Whether code and tables state addresses as 32-bit offsets from the image's start, which is address 0.
     pub fn counts_from_base(&self) -> bool {
-        self.platform == Platform::Windows
+        self.os == OperatingSystem::Windows
     }
 
     #[inline]

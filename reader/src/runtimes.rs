@@ -1,7 +1,7 @@
 //! Language run-time systems that know their code by its address.
 
 use memchr::memmem;
-use regraft_ir::Platform;
+use regraft_ir::OperatingSystem;
 
 use crate::Cause;
 use crate::image::Image;
@@ -12,7 +12,7 @@ pub fn refuse_unsupported(image: &Image) -> Result<(), Cause> {
     let has_section =
         image.sections.iter().any(|(name, _)| name.ends_with(".gopclntab") || name.starts_with(".go.build"));
     // Without such sections, the build information is still 16-byte aligned in writable data.
-    let has_marker = (image.sections.is_empty() || image.platform == Platform::Windows)
+    let has_marker = (image.sections.is_empty() || image.os == OperatingSystem::Windows)
         && image.segments.iter().filter(|segment| segment.is_writable).any(|segment| {
             memmem::find_iter(&image.bytes[segment.file.clone()], BUILD_INFORMATION)
                 .any(|offset| (segment.span.start + offset as u64).0.is_multiple_of(16))
@@ -48,7 +48,7 @@ pub fn is_profiled(image: &Image) -> bool {
     }
     // A static program has the profiler, and its variable's name, only if it uses them. The name is put together
     // here so that regraft's own executable does not contain it.
-    let is_static = image.platform == Platform::Linux && image.entry.is_some() && !image.is_dynamic_program;
+    let is_static = image.os == OperatingSystem::Linux && image.entry.is_some() && !image.is_dynamic_program;
     let name = ["GMON_OUT", "_PREFIX"].concat();
     let mut read_only = image.segments.iter().filter(|segment| !segment.is_writable);
     is_static

@@ -6,7 +6,7 @@ use std::panic::{self, AssertUnwindSafe};
 
 use anyhow::{Context, Result};
 
-use crate::names::printable;
+use crate::text::names::printable;
 
 /// A reader that has seen enough, such as `head`, is no error.
 pub fn results(write: impl FnOnce(&mut BufWriter<StdoutLock<'static>>) -> io::Result<()>) -> Result<()> {

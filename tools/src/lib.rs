@@ -23,44 +23,30 @@
 //! [`live`] controls processes without a command line, [`reflect`] copies them, and [`heap`] and [`diagnose`] find
 //! what is wrong with them.
 
-pub mod code;
-pub mod diagnose;
-pub mod heap;
-pub mod live;
-pub mod reflect;
-
 mod api;
-mod carry;
 mod cli;
-mod component_name;
 mod console;
-mod count;
-mod cover;
-mod data;
-mod edit;
+mod engine;
 mod error;
-mod instrument;
-mod names;
-mod optimize;
+mod in_target;
 mod output_file;
-mod probe;
-mod results;
-mod rewritten_file;
-mod selection;
-mod tool;
-mod trace;
-mod translate;
-mod view;
+mod process;
+mod ready;
+mod store;
+mod text;
 
+pub use api::code;
+pub use process::{diagnose, heap, live, reflect};
+
+pub use api::code::architecture::Architecture;
+pub use api::edit::{Code, ProcedureCopy};
+pub use api::instrument::{At, Instrument, values};
 pub use api::{
     Access, Block, Component, Data, Edge, Export, Import, Instruction, Loop, Procedure, Program, SourceFunction,
     SourceLine, Target,
 };
-pub use code::architecture::Architecture;
-pub use edit::{Code, ProcedureCopy};
 pub use error::{Error, ErrorKind, Result};
-pub use instrument::{At, Instrument, values};
-pub use probe::{Counter, Flag, Maximum, Parameter, Probe, Replacement, Setting, Shareable, Shared, Word, emit};
+pub use in_target::{Counter, Flag, Maximum, Parameter, Probe, Replacement, Setting, Shareable, Shared, Word, emit};
 /// Makes a function a probe, for [`Instrument::add_call`] to run inside the target.
 ///
 /// Its parameters are [`Parameter`]s. It can use `core`, other functions, statics, [`shared!`] statics and [`emit`],
@@ -114,15 +100,17 @@ pub use regraft_macros::probe;
 /// ```
 pub use regraft_macros::replacement;
 
+pub use api::tool::Tool;
+pub use api::translate::Object;
 pub use regraft_injector::ProcessAddress;
 pub use regraft_ir::Address;
-pub use results::{ComponentResults, Event, Events, Results, Site, SiteId, ThreadEvents};
-pub use tool::Tool;
-pub use translate::Object;
+pub use store::results::{ComponentResults, Event, Events, Results, Site, SiteId, ThreadEvents};
 
-pub(crate) use heap::{BlockGroup, Contents, Growth, HeapReport, Leak};
-pub(crate) use live::{ExitStatus, LoadedComponent, Patch, Process, ProcessInfo, Protection, System, Transport};
-pub(crate) use reflect::{CopyReport, DumpOptions, ReflectOptions, Reflection, Snapshot};
+pub(crate) use process::heap::{BlockGroup, Contents, Growth, HeapReport, Leak};
+pub(crate) use process::live::{
+    ExitStatus, LoadedComponent, Patch, Process, ProcessInfo, Protection, System, Transport,
+};
+pub(crate) use process::reflect::{CopyReport, DumpOptions, ReflectOptions, Reflection, Snapshot};
 
 /// All that most tools need.
 pub mod prelude {
@@ -147,12 +135,12 @@ struct Guide;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::cli::{main, main_with};
-    pub use crate::count::description::{Description, seal};
-    pub use crate::count::{Start, instrument, leave_uncountable};
-    pub use crate::data::counter_file::CounterFile;
-    pub use crate::names::demangle;
-    pub use crate::probe::guard::guarded;
-    pub use crate::probe::library::{bind_early as bind_library, run as in_library};
-    pub use crate::probe::{Saved, descriptor};
-    pub use crate::reflect::core_file::check_core;
+    pub use crate::engine::count::{Start, instrument, leave_uncountable};
+    pub use crate::in_target::guard::guarded;
+    pub use crate::in_target::library::{bind_early as bind_library, run as in_library};
+    pub use crate::in_target::{Saved, descriptor};
+    pub use crate::process::reflect::core_file::check_core;
+    pub use crate::store::count_description::{Description, seal};
+    pub use crate::store::counter_file::CounterFile;
+    pub use crate::text::names::demangle;
 }

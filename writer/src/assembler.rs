@@ -7,7 +7,7 @@
 use regraft_ir::{FrameId, Register, Target};
 
 use crate::fields::Field;
-use crate::machine::{BranchForm, FieldKind, Machine};
+use crate::isa::machine::{BranchForm, FieldKind, Machine};
 
 /// After this many passes all branches take their longest form, so that hostile code cannot make it quadratic.
 const MOST_PASSES: usize = 32;

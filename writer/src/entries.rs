@@ -13,7 +13,7 @@ use regraft_ir::{Address, Arena, Change, Component, Contents, Exposure, Flow, Ob
 use rustc_hash::FxHashSet;
 
 use crate::WriteError;
-use crate::machine::{JumpSizes, Machine, Veneers};
+use crate::isa::machine::{JumpSizes, Machine, Veneers};
 
 #[derive(Clone, Copy, Debug)]
 pub struct EntryJump {

@@ -1,9 +1,9 @@
 //! The places in some code that the linker fills in. There are millions, so they are kept packed until then.
 
-use regraft_ir::varint::{Cursor, Put};
+use regraft_ir::stored::varint::{Cursor, Put};
 use regraft_ir::{Id, Target};
 
-use crate::machine::FieldKind;
+use crate::isa::machine::FieldKind;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Field {

@@ -3,7 +3,7 @@
 use regraft_ir::{Address, Component, Form, InstructionId, Operation, Procedure, Target};
 
 use crate::assembler::Assembler;
-use crate::machine::Machine;
+use crate::isa::machine::Machine;
 
 /// The new bytes of every replaced instruction, or `None` if one of them does not fit.
 pub fn patches(component: &Component, procedure: &Procedure, machine: &dyn Machine) -> Option<Vec<(Address, Vec<u8>)>> {

@@ -3,51 +3,46 @@
 //! The original image stays at its addresses. Each moved procedure is lowered on its own to a fragment; the linker
 //! places the fragments after the image, and puts a jump at each old entry. A file format then wraps the result.
 
-mod aarch64;
 mod argument;
 mod assembler;
-mod elf;
 mod entries;
 mod error;
 mod fields;
+mod format;
 pub mod glue;
 mod in_place;
+mod isa;
 mod link;
-mod live;
 mod lower;
-mod machine;
-mod object;
+mod metadata;
 mod output;
-mod pe;
 mod placed;
 mod runtime;
 #[cfg(test)]
 mod tests;
 mod translate;
-mod unwind;
-mod x86_64;
 
-use regraft_ir::{Architecture, Component, InstructionId, Operation, Platform, Procedure, Target};
+use regraft_ir::{Architecture, Component, InstructionId, OperatingSystem, Operation, Procedure, Target};
 
-pub use self::object::write as write_object;
+pub use self::format::object::write as write_object;
 pub use error::WriteError;
+pub use format::patch::static_unwinder::{reserve_look_up, spare_throwing_faults};
+pub use format::patch::unwinder::{UnwinderHook, add_unwinder_hook};
+pub use format::patch::{Extent, LiveOptions, LivePatch};
+pub use format::pe::is_written_for as is_debug_file_for;
 pub use link::live::Unplaced;
-pub use live::static_unwinder::{reserve_look_up, spare_throwing_faults};
-pub use live::unwinder::{UnwinderHook, add_unwinder_hook};
-pub use live::{Extent, LiveOptions, LivePatch};
 pub use output::Output;
-pub use pe::is_written_for as is_debug_file_for;
 pub use runtime::{Abilities, CounterStore, Home, Loggers, capabilities_word};
 pub use translate::{
     Binding, ProbeRules, Reason, Request, TranslateError, Translation, is_mathematical, system_call_stub, translate,
 };
 
-use machine::Machine;
+use isa::machine::Machine;
 
 fn machine(architecture: Architecture) -> &'static dyn Machine {
     match architecture {
-        Architecture::X86_64 => &x86_64::X86 { mapped: None },
-        Architecture::Aarch64 => &aarch64::AARCH64,
+        Architecture::X86_64 => &isa::x86_64::X86 { mapped: None },
+        Architecture::Aarch64 => &isa::aarch64::AARCH64,
     }
 }
 
@@ -56,9 +51,9 @@ fn machine(architecture: Architecture) -> &'static dyn Machine {
 /// component was read from.
 pub fn settle(component: &mut Component, input: &[u8]) {
     // Writing reports a file that is too damaged to say.
-    let start = match component.platform {
-        Platform::Linux => elf::latest_start(component, input),
-        Platform::Windows => pe::start(input),
+    let start = match component.os {
+        OperatingSystem::Linux => format::elf::latest_start(component, input),
+        OperatingSystem::Windows => format::pe::start(input),
     };
     if let Ok(start) = start {
         entries::settle(component, machine(component.architecture), start);
@@ -88,10 +83,10 @@ pub fn can_encode(architecture: Architecture, operation: &Operation, target: Opt
 
 /// Adds the code and data that the component's increments and events need. There is no event log on Windows.
 pub fn add_counters(component: &mut Component, store: CounterStore) -> Option<Loggers> {
-    match component.platform {
-        Platform::Linux => runtime::add_counters(component, store),
-        Platform::Windows => {
-            pe::runtime::add_counters(component, store);
+    match component.os {
+        OperatingSystem::Linux => runtime::add_counters(component, store),
+        OperatingSystem::Windows => {
+            runtime::os::windows::add_counters(component, store);
             None
         }
     }
@@ -99,15 +94,15 @@ pub fn add_counters(component: &mut Component, store: CounterStore) -> Option<Lo
 
 /// Writes a component in its platform's format. `input` is the file that it was read from.
 pub fn write<'a>(component: &Component, input: &'a [u8]) -> Result<Output<'a>, WriteError> {
-    match component.platform {
-        Platform::Linux => elf::write(component, input, machine(component.architecture)),
-        Platform::Windows => pe::write(component, input),
+    match component.os {
+        OperatingSystem::Linux => format::elf::write(component, input, machine(component.architecture)),
+        OperatingSystem::Windows => format::pe::write(component, input),
     }
 }
 
 /// As [`settle`], for a component of a running process.
 pub fn settle_live(component: &mut Component) {
-    live::settle(component, machine(component.architecture));
+    format::patch::settle(component, machine(component.architecture));
 }
 
 /// Lowers the changes to a component of a running process.

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
 
-use crate::pe::DebugFile;
+use crate::format::pe::DebugFile;
 
 /// A gap this long is left as a hole.
 const SMALLEST_HOLE: u64 = 1 << 20;

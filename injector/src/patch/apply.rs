@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use regraft_ir::patch::{self, Crossing, Move, Patch};
+use regraft_ir::stored::patch::{self, Crossing, Move, Patch};
 use regraft_ir::{Address, Span};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::ops::Deref;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use regraft_ir::patch::Patch;
+use regraft_ir::stored::patch::Patch;
 
 use super::pages::Rewrites;
 

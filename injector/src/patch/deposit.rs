@@ -9,7 +9,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
-use regraft_ir::patch::Patch;
+use regraft_ir::stored::patch::Patch;
 use regraft_ir::{Address, Span};
 
 use super::label::{FamilyId, Label};

@@ -7,7 +7,7 @@
 
 use std::os::unix::fs::FileExt;
 
-use regraft_ir::patch::{Bytes, Edit, Patch, Stage};
+use regraft_ir::stored::patch::{Bytes, Edit, Patch, Stage};
 use regraft_ir::{Address, Span};
 
 use super::deathwatch::Deathwatch;

@@ -1,6 +1,6 @@
 //! The words after a patch's record, which say whose it is and what it was put into. A forked child inherits them.
 
-use regraft_ir::patch::{Edit, Patch, Stage};
+use regraft_ir::stored::patch::{Edit, Patch, Stage};
 use serde::{Deserialize, Serialize};
 
 use super::members::View;

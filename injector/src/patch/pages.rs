@@ -6,7 +6,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 
 use regraft_ir::Address;
-use regraft_ir::patch::{self, ATOMIC_SIZE, Edit, STAGES, Stage};
+use regraft_ir::stored::patch::{self, ATOMIC_SIZE, Edit, STAGES, Stage};
 
 use super::Decoded;
 use crate::error::{Error, ErrorKind, Result};

@@ -1,6 +1,6 @@
 //! What a patch has at an address of its component's file.
 
-use regraft_ir::patch::{Crossing, Edit, Move, Patch, Point, Stage};
+use regraft_ir::stored::patch::{Crossing, Edit, Move, Patch, Point, Stage};
 use regraft_ir::{Address, Span};
 
 pub struct Places<'a> {

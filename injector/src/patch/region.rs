@@ -6,7 +6,7 @@ use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use regraft_ir::Span;
-use regraft_ir::patch::Patch;
+use regraft_ir::stored::patch::Patch;
 use serde::{Deserialize, Serialize};
 
 use super::Decoded;

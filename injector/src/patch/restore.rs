@@ -6,7 +6,7 @@
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
-use regraft_ir::patch::Patch;
+use regraft_ir::stored::patch::Patch;
 use serde::{Deserialize, Serialize};
 
 use super::members::{Census, Scope, View};

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use regraft_ir::Address;
-use regraft_ir::patch::{Edit, Patch};
+use regraft_ir::stored::patch::{Edit, Patch};
 
 use serde::{Deserialize, Serialize};
 

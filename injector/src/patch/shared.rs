@@ -8,7 +8,7 @@ use std::sync::Arc;
 use nix::fcntl::{FallocateFlags, fallocate};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::unistd::{Whence, lseek};
-use regraft_ir::patch::Patch;
+use regraft_ir::stored::patch::Patch;
 
 use super::region;
 use crate::ProcessAddress;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use regraft_ir::patch::Patch;
+use regraft_ir::stored::patch::Patch;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 

@@ -119,7 +119,7 @@ impl Liveness {
         };
         let mut this = Self {
             scratch,
-            has_frugal_helpers: component.platform == crate::Platform::Linux,
+            has_frugal_helpers: component.os == crate::OperatingSystem::Linux,
             boundaries: procedures.values().par_iter().map(boundary).collect::<Vec<_>>().into(),
         };
         let (lifted, unlifted): (Vec<_>, Vec<_>) =

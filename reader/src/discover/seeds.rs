@@ -1,6 +1,6 @@
 //! The procedures that a file states outright.
 
-use regraft_ir::block_map::MappedProcedure;
+use regraft_ir::stored::block_map::MappedProcedure;
 use regraft_ir::{Address, Span};
 use rustc_hash::FxHashSet;
 

@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 
 use rayon::prelude::*;
-use regraft_ir::{Address, Exposure, Flow, Operation, Platform, RegisterSet, Span};
+use regraft_ir::{Address, Exposure, Flow, OperatingSystem, Operation, RegisterSet, Span};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::address_use::{CONTEXT, PROGRAM_COUNTER};
@@ -37,7 +37,7 @@ pub fn known_code(discovery: &Discovery<'_>, pointers: &Pointers) -> Vec<Span> {
     let import = image.imports.iter().find(|import| &*import.name == "sigaction");
     let is_static = image.imports.iter().all(|import| import.name.starts_with("ifunc_"));
     let candidates = match import {
-        _ if image.platform != Platform::Linux => return Vec::new(),
+        _ if image.os != OperatingSystem::Linux => return Vec::new(),
         // Without sections, some linkers' stubs are not known.
         Some(import) if import.stub.is_none() && image.sections.is_empty() => pointers.mentioned.clone(),
         Some(import) => installed(discovery, pointers, Vec::from_iter(import.stub.into_iter().chain([import.slot]))),

@@ -6,7 +6,7 @@
 //! code mentions and that cannot be a jump table.
 
 use rayon::prelude::*;
-use regraft_ir::{Address, Flow, Platform, Span};
+use regraft_ir::{Address, Flow, OperatingSystem, Span};
 
 use super::mentions::mentioned_in;
 use super::pointers::Pointers;
@@ -49,7 +49,7 @@ const WRITERS: [&str; 5] = ["mprotect", "pkey_mprotect", "pwrite", "pwrite64", "
 /// The listed places, sorted.
 pub fn find(discovery: &Discovery<'_>, pointers: &Pointers) -> Vec<Address> {
     let image = discovery.known.image;
-    if image.platform != Platform::Linux {
+    if image.os != OperatingSystem::Linux {
         return Vec::new();
     }
     let is_static = image.imports.iter().all(|import| import.name.starts_with("ifunc_"));

@@ -8,7 +8,7 @@ use object::LittleEndian as LE;
 use object::Object;
 use object::elf::{self, ProgramHeader64};
 use object::read::elf::{ElfFile64, ElfSection64, ProgramHeader, SectionHeader};
-use regraft_ir::block_map::RETIRED_PREFIX;
+use regraft_ir::stored::block_map::RETIRED_PREFIX;
 
 use super::{Sections, sizes};
 use crate::{FileBytes, ReadOptions};

@@ -14,8 +14,8 @@ use std::path::Path;
 use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64, ProgramHeader64};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, SectionTable};
-use regraft_ir::block_map::{self, BlockMap};
-use regraft_ir::{Address, Platform, Span};
+use regraft_ir::stored::block_map::{self, BlockMap};
+use regraft_ir::{Address, OperatingSystem, Span};
 
 use crate::image::{Image, Segment, sort_symbols};
 use crate::limits::{self, Allowance};
@@ -39,7 +39,8 @@ pub fn read(path: &Path, bytes: FileBytes, options: &ReadOptions, warnings: &mut
     let mut image = Image {
         bytes: bytes.clone(),
         architecture,
-        platform: Platform::Linux,
+        os: OperatingSystem::Linux,
+        format: regraft_ir::Format::Elf,
         is_position_independent: header.e_type(LE) == elf::ET_DYN,
         is_dynamic_program: false,
         entry: Some(Address(header.e_entry(LE))).filter(|entry| entry.0 != 0),

@@ -14,8 +14,8 @@ use object::LittleEndian as LE;
 use object::pe::{self, ImageNtHeaders64, ImageSectionHeader};
 use object::read::coff::CoffHeader;
 use object::read::pe::{DataDirectories, SectionTable};
-use regraft_ir::block_map::{self, BlockMap};
-use regraft_ir::{Address, Architecture, Platform, Span, Width};
+use regraft_ir::stored::block_map::{self, BlockMap};
+use regraft_ir::{Address, Architecture, OperatingSystem, Span, Width};
 
 pub use identify::is_pe;
 pub use unwind::Unwinding;
@@ -62,7 +62,8 @@ pub fn read(path: &Path, bytes: FileBytes, options: &ReadOptions, warnings: &mut
     let mut image = Image {
         bytes: bytes.clone(),
         architecture: Architecture::X86_64,
-        platform: Platform::Windows,
+        os: OperatingSystem::Windows,
+        format: regraft_ir::Format::Pe,
         is_position_independent: true,
         is_dynamic_program: !is_library,
         entry,

@@ -2,8 +2,8 @@
 
 use gimli::DwEhPe;
 use gimli::constants as dw;
-use regraft_ir::varint::Cursor;
-use regraft_ir::{Address, ExceptionTable, Platform, Pointer, Span, Width};
+use regraft_ir::stored::varint::Cursor;
+use regraft_ir::{Address, ExceptionTable, OperatingSystem, Pointer, Span, Width};
 use rustc_hash::FxHashSet;
 
 use super::Record;
@@ -155,7 +155,7 @@ fn read_actions(image: &Image, actions: &[u8], types: Types, sites: &[Site]) -> 
         let address = end.offset(-((number * width.bytes()) as i64));
         if encoding.application() == dw::DW_EH_PE_absptr && image.is_position_independent {
             // Only the old entry is relocated, so a copy must go through it. Clang writes these for MinGW.
-            let is_usable = image.platform == Platform::Windows && width == Width::W64 && !encoding.is_indirect();
+            let is_usable = image.os == OperatingSystem::Windows && width == Width::W64 && !encoding.is_indirect();
             let is_null = image.read(address, width).filter(|_| is_usable)? == 0;
             return Some((!is_null).then_some(Pointer { address, is_indirect: true }));
         }

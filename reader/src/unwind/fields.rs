@@ -4,7 +4,7 @@ use std::ops::{Deref, DerefMut};
 
 use gimli::DwEhPe;
 use gimli::constants as dw;
-use regraft_ir::varint::Cursor;
+use regraft_ir::stored::varint::Cursor;
 use regraft_ir::{Address, Pointer, Width};
 
 /// A cursor that knows its address.

@@ -2,7 +2,7 @@
 
 use gimli::constants as dw;
 use gimli::{DwCfa, Encoding, EndianSlice, Expression, Format, LittleEndian, Operation};
-use regraft_ir::varint::Cursor;
+use regraft_ir::stored::varint::Cursor;
 use regraft_ir::{Address, Architecture, Cfa, Column, Row, Rule, Span};
 
 use super::records::{Common, Record};

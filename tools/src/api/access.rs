@@ -45,7 +45,7 @@ impl<'p> Instruction<'p> {
             }
             (Operation::Pop(Operand::Register(_)) | Operation::Return, _) => (Memory::at(stack, 0), 8),
             (Operation::Extend { extension, .. }, memory) => (memory?, extension.from.bytes()),
-            (_, memory) => (memory?, crate::edit::width_of(&operation)?.bytes()),
+            (_, memory) => (memory?, crate::api::edit::width_of(&operation)?.bytes()),
         };
         let (reads, writes) = (self.reads_memory(), self.writes_memory());
         Some(regraft_ir::Access { memory, bytes: bytes as u32, repeats: None, shifted: None, reads, writes })
@@ -69,8 +69,8 @@ impl<'p> Access<'p> {
     }
 
     /// Its operand, in terms of the registers before the instruction. [`address`](Self::address) may lie elsewhere.
-    pub fn memory(self) -> crate::code::Memory {
-        crate::code::Memory::from_ir(self.access.memory)
+    pub fn memory(self) -> crate::api::code::Memory {
+        crate::api::code::Memory::from_ir(self.access.memory)
     }
 
     /// How many bytes it touches, unless that depends on a register.

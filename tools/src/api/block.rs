@@ -6,7 +6,7 @@ use std::hash::{Hash, Hasher};
 use regraft_ir::{Address, BlockId, Id, Target};
 
 use super::{Instruction, Procedure};
-use crate::code::{EdgeKind, Flow};
+use crate::api::code::{EdgeKind, Flow};
 
 /// A run of instructions that is entered only at its start and left only at its end. A call ends its block.
 ///

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use regraft_ir::{Address, Id, ProcedureId};
 
 use super::{Procedure, Program, Unit};
-use crate::selection::{self, Choosable};
+use crate::engine::selection::{self, Choosable};
 use crate::{Architecture, Error, Result};
 
 /// A program file or a library.
@@ -122,7 +122,7 @@ impl<'p> Component<'p> {
     /// Writes these procedures first, in this order, if they are moved. The others follow in their old order.
     pub fn order_procedures(self, order: impl IntoIterator<Item = Procedure<'p>>) -> Result<()> {
         let order = order.into_iter().map(|procedure| self.own(procedure)).collect::<Result<_>>()?;
-        self.unit_mut().input.component.order = order;
+        self.unit_mut().input.component.changes.order = order;
         Ok(())
     }
 

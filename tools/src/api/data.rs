@@ -110,7 +110,8 @@ impl<'p> Data<'p> {
         match &self.ir().contents {
             Contents::Original(span) => {
                 put(0, unit.source().map_or(&[], |source| source.bytes(span.start)));
-                let patches = unit.input.component.data_patches.iter().filter(|(start, _)| span.contains(*start));
+                let patches =
+                    unit.input.component.changes.data_patches.iter().filter(|(start, _)| span.contains(*start));
                 patches.for_each(|(start, new)| put((*start - span.start) as usize, new));
             }
             Contents::Constant(own) | Contents::Variable { bytes: own, .. } => put(0, own),

@@ -7,7 +7,7 @@ use regraft_ir::Register;
 use regraft_ir::analysis::{BlockLiveness, Dominators, FlowGraph, Liveness, Loops};
 
 use super::{Block, Instruction, Procedure};
-use crate::code::RegisterSet;
+use crate::api::code::RegisterSet;
 
 /// How many procedures' analyses are kept. Tools mostly finish with one before they turn to the next.
 const MOST_KEPT: usize = 256;

@@ -6,7 +6,7 @@ use std::hash::{Hash, Hasher};
 use regraft_ir::{Address, BlockId, InstructionId, SharedEffects};
 
 use super::{Block, Procedure, Target};
-use crate::code::{Flow, Operation, RegisterSet};
+use crate::api::code::{Flow, Operation, RegisterSet};
 use crate::{Error, Result};
 
 /// One machine instruction.

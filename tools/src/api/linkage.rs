@@ -5,8 +5,8 @@ use std::fmt;
 use regraft_ir::{AddedImport, Address, Contents, ImportId};
 use regraft_reader::DynamicTables;
 
-use super::libraries::Importer;
 use super::{Component, Procedure};
+use crate::engine::libraries::Importer;
 use crate::{Error, Result};
 
 /// A name that the loader looks up in other components.
@@ -50,8 +50,8 @@ impl<'p> Component<'p> {
     pub fn imports(self) -> impl ExactSizeIterator<Item = Import<'p>> {
         let unit = self.unit();
         let component = &unit.input.component;
-        let added =
-            (0..component.added_imports.len()).filter(|&index| !component.added_imports[index].library.is_empty());
+        let added = (0..component.changes.added_imports.len())
+            .filter(|&index| !component.changes.added_imports[index].library.is_empty());
         let kinds =
             component.imports.ids().map(Kind::Original).chain((0..unit.stored_imports().len()).map(Kind::Stored));
         let kinds = kinds.chain(added.map(Kind::Added));
@@ -82,21 +82,21 @@ impl<'p> Component<'p> {
                 DynamicTables::parse(&input.bytes).map(|tables| Importer { path: &input.component.path, tables });
             importer.filter(|_| is_file).map(|importer| importer.version(library, symbol)).transpose()?.flatten()
         };
-        let count = self.unit().input.component.added_imports.len();
+        let count = self.unit().input.component.changes.added_imports.len();
         let import = self.add_unversioned_import(library, symbol);
         let component = &mut self.unit_mut().input.component;
         // It may have been added before.
-        let new_slot = component.added_imports.get(count).map(|import| import.slot);
-        component.needed_versions.extend(new_slot.zip(version));
+        let new_slot = component.changes.added_imports.get(count).map(|import| import.slot);
+        component.changes.needed_versions.extend(new_slot.zip(version));
         Ok(import)
     }
 
     pub(crate) fn add_unversioned_import(self, library: &str, symbol: &str) -> Import<'p> {
         let is_same = |import: &AddedImport| (&*import.library, &*import.name) == (library, symbol);
-        let known = self.unit().input.component.added_imports.iter().position(is_same);
+        let known = self.unit().input.component.changes.added_imports.iter().position(is_same);
         let index = known.unwrap_or_else(|| {
             let slot = self.add_contents(symbol, Contents::Zeroed(8)).id;
-            let imports = &mut self.unit_mut().input.component.added_imports;
+            let imports = &mut self.unit_mut().input.component.changes.added_imports;
             imports.push(AddedImport { library: library.into(), name: symbol.into(), slot });
             imports.len() - 1
         });
@@ -108,18 +108,18 @@ impl<'p> Component<'p> {
     pub fn add_export(self, symbol: &str, of: impl Into<crate::Target<'p>>) -> Result<()> {
         let (target, refused) =
             (self.lower_pointer(of.into())?, |why| Error::invalid(format!("{self:?} cannot export {symbol:?}: {why}")));
-        if self.unit().input.component.platform != regraft_ir::Platform::Windows {
+        if self.unit().input.component.os != regraft_ir::OperatingSystem::Windows {
             return Err(refused("only Windows files take new exports"));
         }
         if symbol.is_empty() || symbol.contains('\0') {
             return Err(refused("that is not a name"));
         }
         if self.export(symbol).is_ok()
-            || self.unit().input.component.added_exports.iter().any(|(it, _)| &**it == symbol)
+            || self.unit().input.component.changes.added_exports.iter().any(|(it, _)| &**it == symbol)
         {
             return Err(refused("it does so already"));
         }
-        self.unit_mut().input.component.added_exports.push((symbol.into(), target));
+        self.unit_mut().input.component.changes.added_exports.push((symbol.into(), target));
         Ok(())
     }
 
@@ -146,7 +146,7 @@ impl<'p> Import<'p> {
             Kind::Original(id) => regraft_ir::Target::ImportSlot(id),
             Kind::Stored(_) => self.component.add_unversioned_import("", &self.name()).slot(),
             Kind::Added(index) => {
-                regraft_ir::Target::Data(self.component.unit().input.component.added_imports[index].slot, 0)
+                regraft_ir::Target::Data(self.component.unit().input.component.changes.added_imports[index].slot, 0)
             }
         }
     }
@@ -168,7 +168,7 @@ impl<'p> Import<'p> {
         match self.kind {
             Kind::Original(id) => component.imports[id].name.to_string(),
             Kind::Stored(index) => unit.stored_imports()[index].clone(),
-            Kind::Added(index) => component.added_imports[index].name.to_string(),
+            Kind::Added(index) => component.changes.added_imports[index].name.to_string(),
         }
     }
 

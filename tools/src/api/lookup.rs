@@ -8,7 +8,7 @@ use regraft_ir::{Address, Id, Origin, ProcedureId};
 use regraft_reader::{DynamicTables, split_version};
 
 use super::{Component, Procedure, Program, WORD};
-use crate::selection::{self, Choosable, Name, Spelling};
+use crate::engine::selection::{self, Choosable, Name, Spelling};
 use crate::{Error, ErrorKind, ProcessAddress, Result};
 
 /// The reader names the resolver of an indirect function so.
@@ -39,7 +39,7 @@ fn exports_named(file: &[u8], text: &str) -> Vec<Exported> {
 
 fn ambiguous(problem: String, candidates: &[Procedure<'_>]) -> Error {
     let describe = |procedure: &Procedure<'_>| {
-        let (name, path) = (crate::names::printable(&procedure.name()), procedure.component.path());
+        let (name, path) = (crate::text::names::printable(&procedure.name()), procedure.component.path());
         let address = procedure.address().map_or_else(String::new, |address| format!("@{:#x}", address.0));
         format!("'{name}{address}' in {}", path.file_name().unwrap_or_default().display())
     };
@@ -125,7 +125,7 @@ impl<'p> Component<'p> {
         // Windows files have no versions, and their exports are in the IR.
         let is_exported = |procedure: &Procedure<'_>| {
             let component = &self.unit().input.component;
-            let mut exports = component.exports.iter().filter(|_| component.platform == regraft_ir::Platform::Windows);
+            let mut exports = component.exports.iter().filter(|_| component.os == regraft_ir::OperatingSystem::Windows);
             exports.any(|export| Some(export.address) == procedure.address() && &*export.name == name)
         };
         prefer(&mut named, is_exported);

@@ -7,8 +7,8 @@ use regraft_ir::text::Printer;
 use regraft_ir::{Address, BlockId, Body, Change, Obstacle, Origin, ProcedureId, Span};
 
 use super::{Block, Component, Instruction};
-use crate::instrument::exits;
-use crate::names::{demangle, printable};
+use crate::api::instrument::exits;
+use crate::text::names::{demangle, printable};
 
 /// A function of a component. Its text form, from `Display`, is the one that `regraft inspect` prints.
 ///

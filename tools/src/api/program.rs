@@ -10,12 +10,13 @@ use regraft_ir::{Id, Origin, ProcedureId};
 use regraft_reader::{FileBytes, Input, ReadOptions};
 
 use super::{Block, Component, Finished, Procedure, Unit};
-use crate::instrument::Wishes;
-use crate::live::Examination;
-use crate::selection::Selection;
-use crate::tool::Options;
+use crate::api::instrument::Wishes;
+use crate::api::tool::Options;
+use crate::console;
+use crate::engine::selection::Selection;
+use crate::engine::{component_name, rewritten_file};
+use crate::process::live::Examination;
 use crate::{Error, ErrorKind, Result};
-use crate::{component_name, console, rewritten_file};
 
 type Read = Box<dyn FnOnce() -> Result<Input>>;
 
@@ -44,12 +45,12 @@ impl Member {
         self.unit.get_or_init(|| read().map(|input| RefCell::new(Unit::new(input)))).as_ref()
     }
 
-    pub(super) fn holds(&self, unit: &RefCell<Unit>) -> bool {
+    pub(crate) fn holds(&self, unit: &RefCell<Unit>) -> bool {
         matches!(self.unit.get(), Some(Ok(own)) if std::ptr::eq(own, unit))
     }
 
     /// Its unit, if it has been read.
-    pub(super) fn into_unit(self) -> Option<Unit> {
+    pub(crate) fn into_unit(self) -> Option<Unit> {
         Some(self.unit.into_inner()?.ok()?.into_inner())
     }
 }
@@ -88,7 +89,7 @@ impl Setup {
 impl Default for Setup {
     fn default() -> Self {
         Self {
-            tool: crate::tool::own_name(),
+            tool: crate::api::tool::own_name(),
             options: Options::default(),
             folder: None,
             is_live: false,
@@ -111,7 +112,7 @@ impl Default for Setup {
 /// # Ok::<(), regraft::Error>(())
 /// ```
 pub struct Program {
-    pub(super) members: Vec<Member>,
+    pub(crate) members: Vec<Member>,
     /// The indexes of the chosen members.
     chosen: Vec<usize>,
     pub(crate) setup: Setup,
@@ -153,7 +154,7 @@ impl Program {
     }
 
     /// A member's file, without the search for its code.
-    pub(super) fn file_of(&self, index: usize) -> Option<FileBytes> {
+    pub(crate) fn file_of(&self, index: usize) -> Option<FileBytes> {
         match (self.members[index].unit.get(), &self.setup.process) {
             (None, Some(examination)) => examination.process.file_of(&examination.components[index]).ok(),
             _ => self.read(index).ok().map(|component| component.unit().input.bytes.clone()),
@@ -174,13 +175,13 @@ impl Program {
         if found.is_empty() { Err(self.no_component(pattern)) } else { Ok(found) }
     }
 
-    pub(super) fn read(&self, index: usize) -> Result<Component<'_>> {
+    pub(crate) fn read(&self, index: usize) -> Result<Component<'_>> {
         let unit = self.members[index].unit().map_err(|error| Error::new(error.kind(), error))?;
         Ok(Component { program: self, unit })
     }
 
     /// Every component that can be read, each as it is reached.
-    pub(super) fn readable(&self) -> impl Iterator<Item = Component<'_>> {
+    pub(crate) fn readable(&self) -> impl Iterator<Item = Component<'_>> {
         (0..self.members.len()).filter_map(|index| {
             let is_new = self.members[index].unit.get().is_none();
             self.read(index).inspect_err(|error| _ = is_new.then(|| console::warn(&error.to_string()))).ok()

@@ -9,7 +9,7 @@ use regraft_reader::{Function, Line, Lines, ReadOptions, Scope, SourceTable};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Component, Instruction, Unit};
-use crate::names::demangle;
+use crate::text::names::demangle;
 
 /// A line of a source file, as the debug information names it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -5,7 +5,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::{Phases, target};
-use crate::{Tool, count};
+use crate::Tool;
+use crate::engine::count;
 
 #[derive(clap::Args)]
 #[group(skip)]

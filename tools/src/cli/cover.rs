@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::{Phases, target};
-use crate::cover;
+use crate::ready::cover;
 
 pub fn run(target: &target::Arguments, phases: &mut Phases) -> Result<ExitCode> {
     target.record(cover::tool(), phases)

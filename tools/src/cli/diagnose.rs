@@ -10,8 +10,8 @@ use clap::ValueEnum;
 
 use super::place::ProcessChoice;
 use super::{Format, Phases, UsageError, console, status, units};
-use crate::diagnose::Examiner;
-use crate::view::json;
+use crate::process::diagnose::Examiner;
+use crate::ready::report::json;
 use crate::{Process, Snapshot};
 
 #[derive(clap::Args)]

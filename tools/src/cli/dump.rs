@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use super::place::ProcessChoice;
 use super::reflect::milliseconds;
 use super::{Phases, UsageError, console};
-use crate::view::numbers::quantity;
+use crate::text::numbers::quantity;
 use crate::{DumpOptions, Process, Snapshot};
 
 #[derive(clap::Args)]

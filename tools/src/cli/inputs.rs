@@ -8,8 +8,8 @@ use regraft_reader::{Input, ReadOptions};
 
 use super::{Phases, binaries, components, console};
 use crate::api::{Member, Setup};
-use crate::live::Examination;
-use crate::selection::Selection;
+use crate::engine::selection::Selection;
+use crate::process::live::Examination;
 use crate::{LoadedComponent, Process, Program, Snapshot, Tool};
 
 #[derive(clap::Args)]

@@ -10,11 +10,11 @@ use super::inputs::{self, Chosen};
 use super::place::ProcessChoice;
 use super::{Phases, UsageError, console};
 use crate::Snapshot;
-use crate::data::profile::Kind;
-use crate::data::recorded::Recorded;
-use crate::reflect::is_core_file;
-use crate::view::json::{self, ComponentEntry};
-use crate::view::{dot, listing};
+use crate::process::reflect::is_core_file;
+use crate::ready::report::json::{self, ComponentEntry};
+use crate::ready::report::{dot, listing};
+use crate::store::profile::Kind;
+use crate::store::recorded::Recorded;
 
 #[derive(clap::Args)]
 #[group(skip)]

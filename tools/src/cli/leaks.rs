@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 
 use super::dump::{Source, Subject, warn};
 use super::{Format, Phases, UsageError, console, status, units};
-use crate::view::heap;
+use crate::process::heap::view;
 use crate::{HeapReport, Snapshot};
 
 #[derive(clap::Args)]
@@ -49,8 +49,8 @@ pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<ExitCode> {
     report.warnings.iter().for_each(|warning| console::warn(warning));
     let growth = earlier.map(|earlier| report.growth_since(&earlier));
     console::results(|out| match arguments.format {
-        Format::Text => heap::write_text(out, &report, growth.as_ref()),
-        Format::Json => heap::write_json(out, &report, growth.as_ref()),
+        Format::Text => view::write_text(out, &report, growth.as_ref()),
+        Format::Json => view::write_json(out, &report, growth.as_ref()),
     })?;
     let has_finding = !report.leaks.is_empty() || !report.damage.is_empty();
     if !has_finding && !report.is_complete {

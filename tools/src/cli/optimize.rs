@@ -6,10 +6,11 @@ use anyhow::Result;
 
 use super::{Phases, inputs, rewrite};
 use crate::api::Setup;
-use crate::data::folder;
-use crate::data::profile::Kind;
-use crate::data::recorded::Recorded;
-use crate::{Error, ErrorKind, Tool, optimize};
+use crate::ready::optimize;
+use crate::store::folder;
+use crate::store::profile::Kind;
+use crate::store::recorded::Recorded;
+use crate::{Error, ErrorKind, Tool};
 
 #[derive(clap::Args)]
 #[group(skip)]

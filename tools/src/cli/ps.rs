@@ -8,8 +8,8 @@ use serde::Serialize;
 
 use super::place::{self, Failures, Machines};
 use super::{Format, console};
-use crate::names::printable;
-use crate::view::json;
+use crate::ready::report::json;
+use crate::text::names::printable;
 use crate::{ProcessInfo, System};
 
 #[derive(clap::Args)]

@@ -10,8 +10,8 @@ use anyhow::{Result, bail};
 use super::call::Call;
 use super::place::{Machines, ProcessChoice};
 use super::{Phases, console, interrupt, units};
-use crate::names::printable;
-use crate::view::numbers::{grouped, quantity};
+use crate::text::names::printable;
+use crate::text::numbers::{grouped, quantity};
 use crate::{CopyReport, ExitStatus, Process, ReflectOptions, Reflection, Snapshot};
 
 #[derive(clap::Args)]

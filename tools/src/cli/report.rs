@@ -9,14 +9,14 @@ use anyhow::{Context, Result, bail, ensure};
 use super::live::pending;
 use super::place::Failures;
 use super::{Phases, UsageError, components, console, status};
-use crate::data::folder;
-use crate::data::profile::{Kind, Profile};
-use crate::data::recorded::Recorded;
-use crate::selection::Selection;
-use crate::trace::{CallTree, Trace};
-use crate::view::coverage::{self, Share};
-use crate::view::json::{self, ComponentEntry};
-use crate::view::{callgrind, calls, chrome, drcov, flamegraph, folded, hottest, lcov};
+use crate::engine::selection::Selection;
+use crate::ready::report::coverage::{self, Share};
+use crate::ready::report::json::{self, ComponentEntry};
+use crate::ready::report::{callgrind, calls, chrome, drcov, flamegraph, folded, hottest, lcov};
+use crate::ready::trace::{CallTree, Trace};
+use crate::store::folder;
+use crate::store::profile::{Kind, Profile};
+use crate::store::recorded::Recorded;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -145,7 +145,7 @@ fn add_up(trace: &mut Trace) -> Result<CallTree> {
         );
     }
     if tree.guesses != 0 {
-        let calls = crate::view::numbers::quantity(tree.guesses, "call");
+        let calls = crate::text::numbers::quantity(tree.guesses, "call");
         console::warn(&format!(
             "the caller of {calls} is a guess: a signal handler on a higher stack that never returns looks like a call \
              after a jump to code that is not traced"

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::{Phases, console};
-use crate::data::counter_file::CounterFile;
-use crate::data::slots::CounterFileError;
-use crate::data::{emptying, folder};
-use crate::results::{self, SiteKind};
-use crate::view::numbers::quantity;
+use crate::store::counter_file::CounterFile;
+use crate::store::results::{self, SiteKind};
+use crate::store::slots::CounterFileError;
+use crate::store::{emptying, folder};
+use crate::text::numbers::quantity;
 
 #[derive(clap::Args)]
 #[group(skip)]

@@ -9,11 +9,12 @@ use anyhow::{Context, Result, bail};
 use regraft_ir::Change;
 
 use super::{Format, Phases, UsageError, console, inputs};
+use crate::Tool;
 use crate::api::{Finished, Member, Setup};
-use crate::view::json::{self, ComponentEntry};
-use crate::view::numbers::{grouped, quantity};
-use crate::view::skipped::{self, Skipped};
-use crate::{Tool, rewritten_file};
+use crate::engine::rewritten_file;
+use crate::ready::report::json::{self, ComponentEntry};
+use crate::ready::report::skipped::{self, Skipped};
+use crate::text::numbers::{grouped, quantity};
 
 #[derive(clap::Args)]
 #[group(skip)]

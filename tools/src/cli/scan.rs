@@ -8,9 +8,9 @@ use serde::Serialize;
 
 use super::dump::Subject;
 use super::{Format, Phases, console, status};
-use crate::names::printable;
-use crate::view::json;
-use crate::view::numbers::grouped;
+use crate::ready::report::json;
+use crate::text::names::printable;
+use crate::text::numbers::grouped;
 use crate::{ProcessAddress, Snapshot};
 
 /// The bytes that are shown after a match, beside its own.

@@ -13,8 +13,8 @@ use super::place::ProcessChoice;
 use super::{Phases, UsageError, inputs, rewrite, status};
 use crate::Tool;
 use crate::api::Setup;
-use crate::data::folder;
-use crate::live::Storage;
+use crate::process::live::Storage;
+use crate::store::folder;
 
 #[derive(clap::Args)]
 #[group(skip)]

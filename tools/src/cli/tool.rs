@@ -9,9 +9,9 @@ use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, Subcommand};
 use super::live::detach;
 use super::live::launch::Needs;
 use super::{Phases, console, serve, target};
-use crate::data::folder;
-use crate::live::Storage;
-use crate::tool::{Declared, Options};
+use crate::api::tool::{Declared, Options};
+use crate::process::live::Storage;
+use crate::store::folder;
 use crate::{Results, Tool};
 
 #[derive(Subcommand)]

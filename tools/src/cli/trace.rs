@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::{Phases, target, units};
-use crate::trace::{self, Options};
+use crate::ready::trace::{self, Options};
 
 #[derive(clap::Args)]
 #[group(skip)]

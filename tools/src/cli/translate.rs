@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use super::{Phases, UsageError, console, inputs};
 use crate::Architecture;
 use crate::api::{Member, Setup};
-use crate::view::numbers::quantity;
+use crate::text::numbers::quantity;
 
 #[derive(clap::Args)]
 #[group(skip)]

@@ -1,7 +1,7 @@
 //! Between Windows' calling convention and System V's, which all carried code follows.
 
 use regraft_ir::{
-    Architecture, Body, Builder, Cfa, Column, Condition, Extension, Memory, Operation, Platform, Register, Rule,
+    Architecture, Body, Builder, Cfa, Column, Condition, Extension, Memory, OperatingSystem, Operation, Register, Rule,
     Target, Width,
 };
 
@@ -30,12 +30,12 @@ fn move_stack(code: &mut Builder, down: i64) {
 
 /// Copies the arguments between the registers that a platform has for them and consecutive words of the stack.
 /// `floats` says of each argument whether it is one.
-fn transfer(code: &mut Builder, platform: Platform, floats: &[bool], first_word: i64, is_store: bool) {
-    let registers = platform.convention(X86_64).arguments;
+fn transfer(code: &mut Builder, os: OperatingSystem, floats: &[bool], first_word: i64, is_store: bool) {
+    let registers = os.convention(X86_64).arguments;
     for (index, &is_float) in floats.iter().enumerate().take(registers.len()) {
         // Windows numbers the arguments together, and System V each kind apart.
         let number =
-            floats[..index].iter().filter(|&&other| platform == Platform::Windows || other == is_float).count();
+            floats[..index].iter().filter(|&&other| os == OperatingSystem::Windows || other == is_float).count();
         let word = Memory::at(STACK, first_word + 8 * index as i64);
         match (is_float, is_store) {
             (true, _) => {
@@ -50,13 +50,13 @@ fn transfer(code: &mut Builder, platform: Platform, floats: &[bool], first_word:
 /// Takes a Windows call to a System V `callee`. It saves all that Windows' caller may count on, so an exception that
 /// passes needs to find nothing in the frames below.
 pub fn from_windows(floats: &[bool], callee: Target) -> Body {
-    let saved = Platform::Windows.convention(X86_64).preserved;
+    let saved = OperatingSystem::Windows.convention(X86_64).preserved;
     let (pushed, room) = (8 + 8 * saved.len() as i64, 8 + 16 * KEPT_VECTORS.len() as i64);
     let vectors = || KEPT_VECTORS.zip((0..).step_by(16));
     let movaps = |vector: u8, opcode: u8| [0x40 | vector >> 3 << 2, 0x0f, opcode];
     let mut code = Builder::new(X86_64);
     code.emit(Operation::BranchTarget, None);
-    transfer(&mut code, Platform::Windows, floats, 8, true);
+    transfer(&mut code, OperatingSystem::Windows, floats, 8, true);
     saved.iter().for_each(|&register| code.save(register));
     let before_vectors = code.frame();
     move_stack(&mut code, room);
@@ -69,7 +69,7 @@ pub fn from_windows(floats: &[bool], callee: Target) -> Body {
             );
         }
     });
-    transfer(&mut code, Platform::Linux, floats, pushed + room, false);
+    transfer(&mut code, OperatingSystem::Linux, floats, pushed + room, false);
     code.emit(Operation::Call, Some(callee));
     vectors().for_each(|(vector, offset)| on_stack(&mut code, &movaps(vector, 0x28), vector, offset));
     code.update(STACK, regraft_ir::BinaryOperator::Add, room);
@@ -85,8 +85,8 @@ pub fn to_windows(floats: &[bool], callee: Target) -> Body {
     let mut code = Builder::new(X86_64);
     code.emit(Operation::BranchTarget, None);
     move_stack(&mut code, ROOM);
-    transfer(&mut code, Platform::Linux, floats, 0, true);
-    transfer(&mut code, Platform::Windows, floats, 0, false);
+    transfer(&mut code, OperatingSystem::Linux, floats, 0, true);
+    transfer(&mut code, OperatingSystem::Windows, floats, 0, false);
     code.emit(Operation::Call, Some(callee));
     move_stack(&mut code, -ROOM);
     code.emit(Operation::Return, None);
@@ -98,7 +98,7 @@ pub fn library_entry(old: Option<Target>, on_load: Target, on_unload: Target) ->
     const UNLOADING: i64 = 0;
     const LOADING: i64 = 1;
     const HOME_AREA: i64 = 32;
-    let (reason, convention) = (Register::general(3), Platform::Windows.convention(X86_64));
+    let (reason, convention) = (Register::general(3), OperatingSystem::Windows.convention(X86_64));
     let mut code = Builder::new(X86_64);
     let (loaded, done) = (code.label(), code.label());
     code.save(reason);

@@ -1,19 +1,19 @@
 //! Linking a patch. Its data lies below its code, which must be the nearer of the two to the component.
 
 use rayon::prelude::*;
-use regraft_ir::counter_file::FIRST_COUNTER_OFFSET;
-use regraft_ir::patch::{self, Bytes, Edit, Move, Patch, Stage};
+use regraft_ir::stored::counter_file::FIRST_COUNTER_OFFSET;
+use regraft_ir::stored::patch::{self, Bytes, Edit, Move, Patch, Stage};
 use regraft_ir::{Address, Arena, Component, Contents, Flow, Obstacle, ProcedureId, Span, Target, UnwindTable};
 
 use super::{Layout, Variables, patch_in_place, tables, variables};
 use crate::WriteError;
 use crate::entries::{EntryJump, lowest_address};
-use crate::live::unwinder::{CODE_END, CODE_START, INDEX, NEXT};
-use crate::live::{self, Extent, Jump, Jumps, LiveOptions, LivePatch, Way};
+use crate::format::patch::unwinder::{CODE_END, CODE_START, INDEX, NEXT};
+use crate::format::patch::{self as live, Extent, Jump, Jumps, LiveOptions, LivePatch, Way};
+use crate::isa::machine::Machine;
 use crate::lower::{Fragment, Lowering};
-use crate::machine::Machine;
+use crate::metadata::eh_frame::{FragmentUnwind, Tables};
 use crate::placed::Placed;
-use crate::unwind::{FragmentUnwind, Tables};
 
 /// A patch that lacks only its place.
 pub struct Unplaced<'a> {
@@ -33,7 +33,7 @@ impl<'a> Unplaced<'a> {
     ) -> Result<Self, WriteError> {
         let (moved, in_place) = patch_in_place(component, machine)?;
         let mut unplaced = moved.clone();
-        let wanted = component.order.iter().copied().chain(moved.ids());
+        let wanted = component.changes.order.iter().copied().chain(moved.ids());
         let ids: Vec<_> = wanted.filter(|&id| std::mem::take(&mut unplaced[id])).collect();
         component.lift(&ids);
         let mut jumps: Arena<ProcedureId, Option<Jumps>> = moved.ids().map(|_| None).collect();
@@ -63,10 +63,10 @@ impl<'a> Unplaced<'a> {
             }
         }
         let mut record = patch::MOST_FIXED_BYTES + self.options.note.len();
-        for (_, bytes) in self.in_place.iter().chain(&component.data_patches) {
+        for (_, bytes) in self.in_place.iter().chain(&component.changes.data_patches) {
             record += patch::MOST_EDIT_BYTES + 2 * bytes.len();
         }
-        let words = component.pointer_patches.len() + usize::from(self.options.hook.look_up.is_some());
+        let words = component.changes.pointer_patches.len() + usize::from(self.options.hook.look_up.is_some());
         record += words * (patch::MOST_EDIT_BYTES + 16);
         for fragment in &self.fragments {
             let tables = component.procedures[fragment.procedure].body().tables.values();
@@ -123,7 +123,7 @@ impl<'a> Unplaced<'a> {
             biased.push(words.offset(offset));
         }
         let mut shared = Span::new(data.end, data.end);
-        if let Some(counters) = component.counters.filter(|_| self.options.shares_counters)
+        if let Some(counters) = component.changes.counters.filter(|_| self.options.shares_counters)
             && let Contents::Zeroed(size) = component.data[counters.first.0].contents
         {
             let area = layout.data[counters.first.0];
@@ -169,7 +169,7 @@ impl<'a> Unplaced<'a> {
             Edit { address, old, new: Bytes::from_slice(new), stage, stands_for }
         };
         let mut edits: Vec<_> = self.in_place.iter().map(|(at, new)| edit(*at, new, Stage::Code, None)).collect();
-        edits.extend(self.component.data_patches.iter().map(|(at, new)| edit(*at, new, Stage::Data, None)));
+        edits.extend(self.component.changes.data_patches.iter().map(|(at, new)| edit(*at, new, Stage::Data, None)));
         let loaded = |address: Address| (address + self.options.bias).0.to_le_bytes();
         edits.extend(pointers.iter().map(|&(slot, value)| edit(slot, &loaded(value), Stage::Data, None)));
         if let Some((look_up, answerer)) = self.options.hook.look_up {
@@ -231,8 +231,8 @@ impl<'a> Unplaced<'a> {
         let is_ours = |id: ProcedureId| {
             id == self.options.hook.procedure
                 || self.options.hook.look_up.is_some_and(|(_, answerer)| answerer == id)
-                || Some(id) == component.on_start
-                || component.counters.is_some_and(|counters| counters.attach == id)
+                || Some(id) == component.changes.on_start
+                || component.changes.counters.is_some_and(|counters| counters.attach == id)
         };
         let lets_escape = |id: ProcedureId| {
             let (body, is_original) = (component.procedures[id].body(), self.jumps[id].is_some());
@@ -252,8 +252,8 @@ impl<'a> Unplaced<'a> {
                 }
             })
         };
-        (component.counters.is_some() && !self.options.shares_counters)
-            || !component.pointer_patches.is_empty()
+        (component.changes.counters.is_some() && !self.options.shares_counters)
+            || !component.changes.pointer_patches.is_empty()
             || self.fragments.par_iter().any(|fragment| !is_ours(fragment.procedure) && lets_escape(fragment.procedure))
     }
 }

@@ -1,6 +1,6 @@
 //! The block map of a link.
 
-use regraft_ir::block_map::{BlockMapEncoder, MappedProcedure};
+use regraft_ir::stored::block_map::{BlockMapEncoder, MappedProcedure};
 use regraft_ir::{Address, Span};
 
 use super::{Fragment, Islands, Layout, Plan};

@@ -13,11 +13,11 @@ use rayon::prelude::*;
 use regraft_ir::{Address, Arena, Change, Component, Contents, DataId, Id, ProcedureId, Span, Target};
 
 use crate::entries::{self, EntryJump, Moved, Plan};
+use crate::format::pe::unwind::Functions;
+use crate::isa::machine::Machine;
 use crate::lower::{Fragment, Lowering};
-use crate::machine::Machine;
-use crate::pe::unwind::Functions;
+use crate::metadata::eh_frame::{Described, Tables};
 use crate::placed::Placed;
-use crate::unwind::{Described, Tables};
 use crate::{WriteError, in_place};
 pub use variables::Variables;
 use veneers::Islands;
@@ -73,12 +73,12 @@ pub struct Linked {
 
 pub fn link(component: &Component, machine: &dyn Machine, request: &Request<'_>) -> Result<Linked, WriteError> {
     let (moved, mut patches) = patch_in_place(component, machine)?;
-    patches.extend(component.data_patches.iter().cloned());
+    patches.extend(component.changes.data_patches.iter().cloned());
     let mut unplaced = moved.clone();
-    let wanted = component.order.iter().copied().chain(moved.ids());
+    let wanted = component.changes.order.iter().copied().chain(moved.ids());
     let ids: Vec<ProcedureId> = wanted.filter(|&id| std::mem::take(&mut unplaced[id])).collect();
-    let adds_linkage = !component.added_exports.is_empty() || !component.added_imports.is_empty();
-    if ids.is_empty() && !adds_linkage && component.pointer_patches.is_empty() {
+    let adds_linkage = !component.changes.added_exports.is_empty() || !component.changes.added_imports.is_empty();
+    if ids.is_empty() && !adds_linkage && component.changes.pointer_patches.is_empty() {
         return Ok(Linked { patches, addition: None });
     }
     component.lift(&ids);
@@ -127,7 +127,8 @@ pub fn link(component: &Component, machine: &dyn Machine, request: &Request<'_>)
         .filter_map(|fragment| Some((layout.starts[fragment.procedure], *fragment.functions.take()?)));
     let functions = functions.collect();
     let pointed_at = pointed_at.into_iter().filter_map(|id| Some(layout.entries[id].first()?.0)).collect();
-    let [start, init_function] = [component.on_start, component.on_load].map(|id| Some(layout.entries[id?][0].0));
+    let [start, init_function] =
+        [component.changes.on_start, component.changes.on_load].map(|id| Some(layout.entries[id?][0].0));
     let code = layout.join(fragments, islands.map_or(Ok(vec![Placed::at(request.start)]), Islands::code)?, machine);
     Ok(Linked {
         patches,
@@ -269,7 +270,7 @@ impl<'a> Layout<'a> {
     }
 
     fn place_zeroed(&mut self, start: Address) -> Span {
-        if let Some([code_start, code_end]) = self.component.counters.map(|counters| counters.code_bounds) {
+        if let Some([code_start, code_end]) = self.component.changes.counters.map(|counters| counters.code_bounds) {
             (self.data[code_start], self.data[code_end]) = (self.code_start, self.code_end);
         }
         let mut end = start;

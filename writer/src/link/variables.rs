@@ -27,7 +27,7 @@ pub(super) fn place(layout: &mut Layout<'_>, start: Address) -> Placed {
         }
     }
     // A PE loader wants the slots for one library together, and a zero after them.
-    for run in layout.component.added_imports.chunk_by(|first, second| first.library == second.library) {
+    for run in layout.component.changes.added_imports.chunk_by(|first, second| first.library == second.library) {
         for import in run {
             layout.data[import.slot] = placed.align(8);
             placed.bytes.extend([0; 8]);
@@ -50,10 +50,12 @@ impl Variables {
                 all.push((slot, value));
             }
         }
-        let patched = layout.component.pointer_patches.iter().map(|it| Some((it.slot, layout.address(it.target)?)));
+        let patched =
+            layout.component.changes.pointer_patches.iter().map(|it| Some((it.slot, layout.address(it.target)?)));
         let patched = patched.collect::<Option<_>>().ok_or(WriteError::OutOfReach("what its data points at"))?;
-        let import_slots = layout.component.added_imports.iter().map(|import| layout.data[import.slot]).collect();
-        let exports = layout.component.added_exports.iter().map(|&(_, target)| layout.address(target));
+        let import_slots =
+            layout.component.changes.added_imports.iter().map(|import| layout.data[import.slot]).collect();
+        let exports = layout.component.changes.added_exports.iter().map(|&(_, target)| layout.address(target));
         let exports = exports.collect::<Option<_>>().ok_or(WriteError::OutOfReach("what it exports"))?;
         Ok(Self { data, pointers: all, patched, import_slots, exports })
     }

@@ -13,7 +13,7 @@ use regraft_ir::{Address, Span};
 use super::{Fragment, Layout};
 use crate::WriteError;
 use crate::entries::{self, Plan};
-use crate::machine::{FieldKind, Veneers};
+use crate::isa::machine::{FieldKind, Veneers};
 use crate::placed::Placed;
 
 /// Islands are a multiple of this, so what follows them keeps its place in its page.

@@ -4,7 +4,7 @@ use regraft_ir::{BlockId, Counters, Flow, Form, Id, InstructionId, Operation, Ro
 
 use super::{Lowerer, label, probe};
 use crate::error::Unencodable;
-use crate::machine::{BranchForm, Site};
+use crate::isa::machine::{BranchForm, Site};
 
 impl<'a> Lowerer<'a> {
     /// Whether a block has a branch target mark, or leads to one through nothing but added blocks.
@@ -79,7 +79,7 @@ impl<'a> Lowerer<'a> {
             if !is_mark_next && self.leads_to_mark(after) {
                 self.machine.operation(&mut self.code, &Operation::BranchTarget, None)?;
             }
-            if let Some(counters) = self.shared.component.counters.as_ref().filter(|_| is_checked) {
+            if let Some(counters) = self.shared.component.changes.counters.as_ref().filter(|_| is_checked) {
                 self.may_touch_memory(after, 0)?;
                 let has_free_stack = !self.ties.reads_below_stack;
                 let site = Site { live: (self.live)(after, 0), has_free_stack };
@@ -145,7 +145,7 @@ impl<'a> Lowerer<'a> {
 
     /// The place that lies `offset` bytes past the first counter.
     fn in_store(&self, offset: usize) -> (&'a Counters, Target) {
-        let counters = self.shared.component.counters.as_ref().expect("the verifier saw counters");
+        let counters = self.shared.component.changes.counters.as_ref().expect("the verifier saw counters");
         (counters, Target::Data(counters.first.0, counters.first.1 + offset as i32))
     }
 
@@ -179,7 +179,7 @@ impl<'a> Lowerer<'a> {
             (Some(&Operation::Probe(probe)), _) => {
                 self.may_touch_memory(block, position)?;
                 let (call, machine, architecture) = (&body.probes[probe], self.machine, body.architecture);
-                let callee = self.shared.component.callees[call.callee];
+                let callee = self.shared.component.changes.callees[call.callee];
                 probe::Call { machine, architecture, callee, values: &call.values, live: live_after() }
                     .lower(&mut self.code)?;
             }

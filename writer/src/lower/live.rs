@@ -1,13 +1,13 @@
 //! What lowering does differently for a running process: calls stay in the old code, and threads can cross over.
 
-use regraft_ir::patch::{Crossing, Point};
+use regraft_ir::stored::patch::{Crossing, Point};
 use regraft_ir::{Address, Arena, BlockId, Body, Flow, Form, InstructionId, Span, Target};
 
 use super::{Lowerer, label};
 use crate::assembler::Label;
 use crate::error::Unencodable;
+use crate::format::patch::{Jumps, Way};
 use crate::in_place;
-use crate::live::{Jumps, Way};
 
 /// Where the old code and a fragment meet. Offsets are from the fragment's start.
 pub struct Meetings {

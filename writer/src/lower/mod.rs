@@ -15,9 +15,9 @@ mod windows;
 use std::cell::OnceCell;
 
 use regraft_ir::analysis::{CallGraph, Liveness};
-use regraft_ir::block_map::{MappedBlock, MappedProcedure};
+use regraft_ir::stored::block_map::{MappedBlock, MappedProcedure};
 use regraft_ir::{
-    Address, BlockId, Body, Component, Exposure, Id, Operation, Platform, Procedure, ProcedureId, Register,
+    Address, BlockId, Body, Component, Exposure, Id, OperatingSystem, Operation, Procedure, ProcedureId, Register,
     RegisterSet, Row, Sharing,
 };
 use smallvec::SmallVec;
@@ -27,10 +27,10 @@ use crate::assembler::{Assembler, Label};
 use crate::entries::{EntryJump, Moved};
 use crate::error::Unencodable;
 use crate::fields::Fields;
-use crate::live::Jumps;
-use crate::machine::{Machine, Site};
-use crate::pe::unwind::Functions;
-use crate::unwind::{self, FragmentUnwind};
+use crate::format::patch::Jumps;
+use crate::format::pe::unwind::Functions;
+use crate::isa::machine::{Machine, Site};
+use crate::metadata::eh_frame::{self, FragmentUnwind};
 use live::{Meetings, Recorder};
 use threads::Departures;
 use ties::Ties;
@@ -80,7 +80,7 @@ impl<'a> Lowering<'a> {
     pub fn new(component: &'a Component, machine: &'a dyn Machine, moved: &Moved, jumps: &'a [EntryJump]) -> Self {
         let pointed_at = windows::pointed_at(component, moved);
         let has_earlier_slots = threads::has_earlier_slots(component);
-        let Some(counters) = component.counters else {
+        let Some(counters) = component.changes.counters else {
             return Self {
                 component,
                 machine,
@@ -149,7 +149,7 @@ impl<'a> Lowering<'a> {
 fn wanted_free(component: &Component, machine: &dyn Machine) -> RegisterSet {
     let mut bodies = component.procedures.values().iter().filter_map(Procedure::lifted_body);
     let wants_registers = machine.counts_with_registers()
-        || !component.callees.is_empty()
+        || !component.changes.callees.is_empty()
         || bodies.any(|body| body.tables.values().iter().any(|table| table.anchor.is_some()));
     if wants_registers { RegisterSet::ALL } else { RegisterSet::FLAGS }
 }
@@ -233,9 +233,9 @@ impl<'a> Lowerer<'a> {
         let span = offset(start)..offset(end);
         let meetings =
             self.recorder.map(|recorder| Box::new(recorder.finish(body, procedure.span.start, offset, doors)));
-        let (unwind, functions) = match self.shared.component.platform {
-            Platform::Linux => (unwind::describe(body, &assembled), None),
-            Platform::Windows => (None, Some(Box::new(Functions::describe(body, &assembled)?))),
+        let (unwind, functions) = match self.shared.component.os {
+            OperatingSystem::Linux => (eh_frame::describe(body, &assembled), None),
+            OperatingSystem::Windows => (None, Some(Box::new(Functions::describe(body, &assembled)?))),
         };
         let probe_points = self.ties.probe_points.iter().map(|&(old, label)| (old, offset(label))).collect();
         let risky_offsets = self.machine.risky_at_page_end(&assembled.bytes).into();
@@ -267,7 +267,7 @@ impl<'a> Lowerer<'a> {
             .iter()
             .take_while(|jump| jump.procedure == self.id);
         let is_checked = |&entry: &usize| entry == 0 || self.procedure.entries[entry].exposure != Exposure::Label;
-        own.filter(|_| self.shared.component.counters.is_some())
+        own.filter(|_| self.shared.component.changes.counters.is_some())
             .map(|jump| jump.entry as usize)
             .filter(is_checked)
             .collect()
@@ -298,7 +298,7 @@ impl<'a> Lowerer<'a> {
     }
 
     fn check_thread(&mut self, block: BlockId, position: usize, has_free_stack: bool) -> Result<(), Unencodable> {
-        if let Some(counters) = &self.shared.component.counters {
+        if let Some(counters) = &self.shared.component.changes.counters {
             self.may_touch_memory(block, position)?;
             let site = Site { live: (self.live)(block, position), has_free_stack };
             self.machine.check_thread(&mut self.code, counters, site);

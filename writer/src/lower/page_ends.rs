@@ -1,4 +1,4 @@
-//! Instructions that must not lie in the last bytes of a page, because of a [fault](crate::aarch64) in a processor.
+//! Instructions that must not lie in the last bytes of a page, because of a [fault](crate::isa::aarch64) in a processor.
 //!
 //! The linker moves a procedure up a little until none of them does, which costs nothing at run time. A procedure that
 //! has too many for that is lowered again, without the sequences that make them risky.

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 
 use crate::assembler::Assembler;
 use crate::error::Unencodable;
-use crate::machine::Machine;
+use crate::isa::machine::Machine;
 
 /// Two registers that carry no argument: the first holds the flags on their way to and from the frame.
 pub fn temporaries(architecture: Architecture) -> [Register; 2] {
@@ -170,7 +170,7 @@ impl Frame<'_> {
                 let held = self.recall(shifted.register(), spare)?;
                 self.copy(spare, held)?;
                 self.destroyed |= spare;
-                crate::x86_64::shift::count_elements(self.code, shifted, bytes);
+                crate::isa::x86_64::shift::count_elements(self.code, shifted, bytes);
                 let index = Index { register: spare, extension: Extension::NONE, shift: bytes.ilog2() as u8 };
                 self.address(to, Memory { index: Some(index), ..Memory::at(to, 0) }, None)?;
             }

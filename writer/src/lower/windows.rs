@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use rayon::prelude::*;
-use regraft_ir::{BlockId, Body, Component, FrameId, Id, Operation, Platform, ProcedureId, Row, Target};
+use regraft_ir::{BlockId, Body, Component, FrameId, Id, OperatingSystem, Operation, ProcedureId, Row, Target};
 
 use super::Lowerer;
 use crate::entries::Moved;
@@ -15,11 +15,11 @@ const SEGMENT_PREFIX: u8 = 0x3e;
 /// The moved procedures whose new address a pointer may hold, sorted. Control Flow Guard must know them, and they check
 /// the thread themselves: such a pointer leads past the door, and no increment can do without counters.
 pub fn pointed_at(component: &Component, moved: &Moved) -> Vec<ProcedureId> {
-    if component.platform != Platform::Windows {
+    if component.os != OperatingSystem::Windows {
         return Vec::new();
     }
     // That one takes addresses only to find the new code, its own among them.
-    let attach = component.counters.map(|counters| counters.attach.index());
+    let attach = component.changes.counters.map(|counters| counters.attach.index());
     let others = component.procedures.values().par_iter().enumerate().filter(|&(index, _)| Some(index) != attach);
     let bodies = others.filter_map(|(_, procedure)| procedure.lifted_body());
     let taken: Vec<_> = bodies.flat_map_iter(Body::addresses_taken).collect();
@@ -27,7 +27,7 @@ pub fn pointed_at(component: &Component, moved: &Moved) -> Vec<ProcedureId> {
         Target::Procedure(id, 0) if moved[id] => Some(id),
         _ => None,
     });
-    BTreeSet::from_iter(procedures.chain(component.on_start)).into_iter().collect()
+    BTreeSet::from_iter(procedures.chain(component.changes.on_start)).into_iter().collect()
 }
 
 impl Lowerer<'_> {
@@ -39,7 +39,7 @@ impl Lowerer<'_> {
         following: Option<Target>,
     ) -> Result<(), Unencodable> {
         let body = self.body;
-        if self.shared.component.platform != Platform::Windows || !body.flow(block).is_call() {
+        if self.shared.component.os != OperatingSystem::Windows || !body.flow(block).is_call() {
             return Ok(());
         }
         let Some(call) = body.terminator(block) else { return Ok(()) };
@@ -61,7 +61,7 @@ impl Lowerer<'_> {
         let body = self.body;
         let has_frame = |frame| body.row(frame).is_some_and(|row| row.cfa != Row::at_entry(body.architecture).cfa);
         let is_cold = || body.code_blocks().next().is_some_and(|first| has_frame(body.blocks[first].frame));
-        if self.shared.component.platform == Platform::Windows
+        if self.shared.component.os == OperatingSystem::Windows
             && has_frame(frame)
             && (to.block().is_none() || is_cold())
         {

@@ -11,7 +11,7 @@ use regraft_ir::{Extension, Memory, Operation, Register, Target, Width};
 use super::routine::{Registers, Routine, system_call};
 use super::{linux, state, warning, wiped};
 use crate::argument::Argument::Address;
-use crate::x86_64::{LOCK, THREAD_INCREMENT};
+use crate::isa::x86_64::{LOCK, THREAD_INCREMENT};
 
 /// What happens if the code cannot be changed.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -5,7 +5,7 @@
 
 use regraft_ir::BinaryOperator::{Add, Multiply, Subtract};
 use regraft_ir::Condition::{AboveOrEqual, Below, Equal, GreaterOrEqual, NotEqual};
-use regraft_ir::counter_file::{HEADER_SIZE, SHARED_SLOT};
+use regraft_ir::stored::counter_file::{HEADER_SIZE, SHARED_SLOT};
 use regraft_ir::{BlockId, Register, Target};
 
 use super::routine::{RIGHT, Registers, Routine, system_call};

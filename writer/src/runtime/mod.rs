@@ -15,6 +15,7 @@ mod file;
 mod folder;
 mod linux;
 pub(crate) mod log;
+pub(crate) mod os;
 mod plugins;
 mod pool;
 mod routine;
@@ -23,7 +24,7 @@ mod warning;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
-use regraft_ir::counter_file::{FIRST_COUNTER_OFFSET, Header};
+use regraft_ir::stored::counter_file::{FIRST_COUNTER_OFFSET, Header};
 use regraft_ir::{
     Address, Architecture, Component, Contents, Counters, Data, DataId, Habits, Operation, Procedure, ProcedureId,
     Sharing, Target,
@@ -39,7 +40,7 @@ pub struct CounterStore {
     pub counters: u64,
     pub description: Vec<u8>,
     pub force_atomic: bool,
-    /// The most that the event log may hold, or 0 for none. At most [`LARGEST_LOG`](regraft_ir::event_log::LARGEST_LOG).
+    /// The most that the event log may hold, or 0 for none. At most [`LARGEST_LOG`](regraft_ir::stored::event_log::LARGEST_LOG).
     pub log_size: u64,
 }
 
@@ -268,9 +269,9 @@ pub fn add_counters(component: &mut Component, store: CounterStore) -> Option<Lo
         Sharing::PerThread => plan.add(component, name, |code| pool::build_check(code, attach, is_entry)),
         Sharing::Atomic => attach,
     });
-    component.counters = Some(Counters {
+    component.changes.counters = Some(Counters {
         sharing,
-        uses_lse: component.has_lse,
+        uses_lse: component.changes.has_lse,
         first: (plan.slot, FIRST_COUNTER_OFFSET as i32),
         owner: (plan.state, state::IS_ATTACHED as i32),
         attach: at_entry,
@@ -290,9 +291,9 @@ pub fn add_counters(component: &mut Component, store: CounterStore) -> Option<Lo
 fn add_early_starts(component: &mut Component, plan: &Plan, attach: ProcedureId) {
     let original = |address: Option<Address>| component.original_target(address?);
     let (entry, init_function) = (original(component.entry), original(component.init_function));
-    component.on_start =
+    component.changes.on_start =
         entry.map(|entry| plan.add(component, "regraft_start", |code| attach::build_start(code, attach, entry)));
-    component.on_load = (plan.is_library && init_function.is_some() == component.init_function.is_some())
+    component.changes.on_load = (plan.is_library && init_function.is_some() == component.init_function.is_some())
         .then(|| plan.add(component, "regraft_load", |code| attach::build_load(code, attach, init_function)));
 }
 

@@ -17,13 +17,13 @@
 
 use regraft_ir::BinaryOperator::{Add, And, Subtract};
 use regraft_ir::Condition::{self, Above, AboveOrEqual, Below, BelowOrEqual, Equal, NotEqual};
-use regraft_ir::counter_file::{SHARED_SLOT, claim};
+use regraft_ir::stored::counter_file::{SHARED_SLOT, claim};
 use regraft_ir::{Base, BlockId, Comparison, Memory, Operand, Operation, ProcedureId, Register, Target, Test, Width};
 
 use super::routine::{RIGHT, Registers, Routine, system_call};
 use super::{Plan, file, linux, state, wiped};
 use crate::argument::Argument::State;
-use crate::x86_64::GS;
+use crate::isa::x86_64::GS;
 
 const RAX: Register = Register::general(0);
 const RCX: Register = Register::general(1);

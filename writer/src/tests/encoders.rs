@@ -9,7 +9,7 @@ use regraft_tests::architecture::Architecture as Rig;
 use regraft_tests::packages::{arm64, installed};
 
 use super::{in_scratch_folder, read};
-use crate::machine::Machine;
+use crate::isa::machine::Machine;
 
 /// Each encoding is disassembled at the start of this many bytes.
 const SLOT: usize = 48;

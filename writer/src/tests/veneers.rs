@@ -6,7 +6,7 @@ use regraft_tests::packages::arm64;
 use regraft_tests::workloads;
 
 use super::{in_scratch_folder, read};
-use crate::aarch64::Aarch64;
+use crate::isa::aarch64::Aarch64;
 
 #[test]
 fn new_code_may_outgrow_a_branch_from_the_old() {
@@ -24,9 +24,9 @@ fn check(reach: u64) {
     for procedure in component.procedures.values_mut().iter_mut().filter(|procedure| procedure.obstacle.is_none()) {
         procedure.change = Change::Moved;
     }
-    crate::entries::settle(component, &machine, crate::elf::latest_start(component, &input.bytes).unwrap());
+    crate::entries::settle(component, &machine, crate::format::elf::latest_start(component, &input.bytes).unwrap());
     assert!(component.moved().count() * 10 > component.procedures.len() * 9, "too little was moved");
-    let output = crate::elf::write(component, &input.bytes, &machine).unwrap().into_bytes();
+    let output = crate::format::elf::write(component, &input.bytes, &machine).unwrap().into_bytes();
 
     in_scratch_folder(|folder| {
         folder.copy(arm64("lua5.4"), "old");

@@ -285,7 +285,7 @@ impl Interfaces {
 /// hides that convention from DWARF. Such code has no use for `rdi`, except to save it along with `xmm15`.
 fn follows_microsoft(signature: &Signature, prototype: &Prototype, interface: &Interface) -> bool {
     let filled = convention::registers(prototype.layout(Architecture::X86_64).arguments());
-    let microsofts = RegisterSet::of(regraft_ir::Platform::Windows.convention(Architecture::X86_64).arguments);
+    let microsofts = RegisterSet::of(regraft_ir::OperatingSystem::Windows.convention(Architecture::X86_64).arguments);
     let first = Architecture::X86_64.convention().arguments[0];
     signature.parameters.iter().chain(&signature.result).any(|kind| matches!(kind, regraft_ir::Type::Aggregate { .. }))
         && interface.inputs.intersects(microsofts - filled - interface.outputs)

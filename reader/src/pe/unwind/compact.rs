@@ -1,6 +1,6 @@
 //! The tables of `__CxxFrameHandler4`, whose numbers are compressed and whose fields are there only if a flag says so.
 
-use regraft_ir::varint::Cursor;
+use regraft_ir::stored::varint::Cursor;
 use regraft_ir::{Address, Piece};
 
 use super::Part;

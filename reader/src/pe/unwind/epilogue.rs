@@ -48,7 +48,7 @@ impl Epilogue {
 
     /// The row before the first `pop`.
     pub fn row(&self) -> Row {
-        let preserved = regraft_ir::Platform::Windows.convention(Architecture::X86_64).preserved;
+        let preserved = regraft_ir::OperatingSystem::Windows.convention(Architecture::X86_64).preserved;
         let mut row = Row::at_entry(Architecture::X86_64);
         row.cfa = Cfa::Offset(column(4), 8 + 8 * self.popped.len() as i32);
         for (&register, slot) in self.popped.iter().rev().zip(2..) {

@@ -3,7 +3,7 @@
 //! Each procedure gets tables of its own, so a function, its cold part and its funclets move or stay independently.
 //! Funclets are called at their old addresses, and what holds no address of code stays where it is.
 
-use regraft_ir::varint::Cursor;
+use regraft_ir::stored::varint::Cursor;
 use regraft_ir::{Address, BlockId, ExceptionTable, Piece, Resumption, Scope, Span};
 
 use super::Part;

@@ -16,7 +16,7 @@ use super::{Collector, Job, reloads};
 use crate::cli::place::{self, Failures, ProcessChoice};
 use crate::cli::reflect::Copies;
 use crate::cli::{Phases, UsageError, binaries, console, interrupt};
-use crate::live::{Examination, Prepared, Storage};
+use crate::process::live::{Examination, Prepared, Storage};
 use crate::{Error, ErrorKind, Process};
 
 /// How often the targets are asked whether they still run.
@@ -118,7 +118,7 @@ fn attach(
     drop(work);
     builds.keep_only_libraries();
 
-    let view = View::on_terminal().filter(|_| job.tool.name == crate::count::NAME);
+    let view = View::on_terminal().filter(|_| job.tool.name == crate::engine::count::NAME);
     wait(&mut attachments, arguments.duration, view, &mut builds, phases);
     let collector = Collector::new(job.folder.clone(), needs.storage == Storage::Shared);
     let faults = phases.time("restore", || place::in_parallel(attachments, |attachment| attachment.finish(&collector)));

@@ -15,9 +15,9 @@ use super::pending::Pending;
 use super::reloads::Reloads;
 use crate::cli::console;
 use crate::cli::reflect::milliseconds;
-use crate::diagnose::signal_name;
-use crate::live::{Examination, Family, Installed, LoadedComponent, Prepared, Restoration, install};
-use crate::view::numbers::quantity;
+use crate::process::diagnose::signal_name;
+use crate::process::live::{Examination, Family, Installed, LoadedComponent, Prepared, Restoration, install};
+use crate::text::numbers::quantity;
 use crate::{ErrorKind, ExitStatus, Process};
 
 /// The signals with which a process is told to end.

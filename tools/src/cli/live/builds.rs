@@ -8,7 +8,7 @@ use regraft_ir::{Change, Obstacle};
 
 use super::{Job, Round};
 use crate::cli::Phases;
-use crate::live::{Examination, LoadedComponent, Prepared, Storage};
+use crate::process::live::{Examination, LoadedComponent, Prepared, Storage};
 use crate::{Error, ErrorKind};
 
 /// The names and build ids of the components that a tool may look at.

@@ -5,15 +5,15 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
 use regraft_injector::requests::{CloseStrays, Detach, Detached, State};
-use regraft_ir::patch::Patch;
+use regraft_ir::stored::patch::Patch;
 
 use super::attachment::warn_of_kept_pages;
 use super::{Collector, check_writable, pending};
 use crate::cli::place::{self, Failures, ProcessChoice};
 use crate::console;
-use crate::data::folder;
-use crate::live::{Examination, Restoration};
-use crate::view::numbers::grouped;
+use crate::process::live::{Examination, Restoration};
+use crate::store::folder;
+use crate::text::numbers::grouped;
 use crate::{Process, Tool};
 
 #[derive(clap::Args)]

@@ -17,7 +17,7 @@ use super::relay::Relay;
 use super::{Collector, Job, Round};
 use crate::cli::status::{LAUNCH_FAILED, NotStarted};
 use crate::cli::{Phases, console, interrupt};
-use crate::live::{Examination, Family, Installed, LoadedComponent, Prepared, Storage, install};
+use crate::process::live::{Examination, Family, Installed, LoadedComponent, Prepared, Storage, install};
 use crate::{Error, ErrorKind, ExitStatus, Process, ProcessAddress, System};
 
 #[derive(clap::Args)]

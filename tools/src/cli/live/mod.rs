@@ -20,7 +20,7 @@ use regraft_injector::requests::PatchId;
 use super::binaries::Binaries;
 use super::{Phases, console, inputs, rewrite};
 use crate::api::Setup;
-use crate::live::{Download, Examination, Prepared, Storage};
+use crate::process::live::{Download, Examination, Prepared, Storage};
 use crate::{Process, Results, Tool};
 
 /// A tool, and what the command line says about its use.

@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 
 use super::attachment::stack_of;
 use crate::cli::place::Failures;
-use crate::data::folder;
-use crate::live::Family;
+use crate::process::live::Family;
+use crate::store::folder;
 use crate::{Process, System, console};
 
 const EXTENSION: &str = "pending";

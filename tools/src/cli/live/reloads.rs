@@ -13,7 +13,7 @@ use regraft_injector::requests::{AwaitLoader, GateLoader, Loading, OpenGates};
 use super::attachment::Attachment;
 use super::builds::Builds;
 use crate::cli::Phases;
-use crate::live::{Examination, Family, LoadedComponent, Prepared};
+use crate::process::live::{Examination, Family, LoadedComponent, Prepared};
 use crate::{Error, ErrorKind, Process};
 
 #[derive(Default)]

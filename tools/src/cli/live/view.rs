@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::data::counter_file::CounterFile;
-use crate::data::profile::Profile;
-use crate::live::{Download, Installed};
-use crate::view::hottest;
+use crate::process::live::{Download, Installed};
+use crate::ready::report::hottest;
+use crate::store::counter_file::CounterFile;
+use crate::store::profile::Profile;
 
 const PERIOD: Duration = Duration::from_millis(500);
 const OPTIONS: hottest::Options = hottest::Options { top: 10, shows_blocks: false };

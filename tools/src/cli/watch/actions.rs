@@ -8,10 +8,10 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Error, Result, bail, ensure};
 
 use crate::cli::{console, units};
-use crate::data::folder;
-use crate::diagnose::{Catch, Examiner};
 use crate::output_file::PrivateFile;
-use crate::view::heap;
+use crate::process::diagnose::{Catch, Examiner};
+use crate::process::heap::view;
+use crate::store::folder;
 use crate::{DumpOptions, Process, Snapshot};
 
 #[derive(clap::Args)]
@@ -134,7 +134,7 @@ impl Actions<'_> {
 
     fn leaks(&self, snapshot: &Snapshot, path: &Path) -> Result<()> {
         let mut text = Vec::new();
-        heap::write_text(&mut text, &snapshot.leaks()?, None)?;
+        view::write_text(&mut text, &snapshot.leaks()?, None)?;
         self.save(path, &text)
     }
 

@@ -13,8 +13,8 @@ use anyhow::{Result, bail, ensure};
 use self::actions::Actions;
 use super::place::ProcessChoice;
 use super::{UsageError, console, interrupt, status, units};
-use crate::diagnose::Watch;
-use crate::view::numbers::quantity;
+use crate::process::diagnose::Watch;
+use crate::text::numbers::quantity;
 use crate::{ErrorKind, Process};
 
 /// How soon Ctrl-C is noticed.

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use crate::cli::units;
-use crate::diagnose::Trigger;
+use crate::process::diagnose::Trigger;
 
 const LEAK_PERIOD: Duration = Duration::from_secs(60);
 

@@ -2,7 +2,7 @@
 
 use regraft_ir::BinaryOperator::{Add, And, Multiply, Or, Subtract};
 use regraft_ir::Condition::{Above, AboveOrEqual, Below, BelowOrEqual, Equal, NotEqual};
-use regraft_ir::event_log::{
+use regraft_ir::stored::event_log::{
     COUNT_BITS, DROPPED, DROPPED_STRIDE, GRAIN, STACK_BITS, STACK_MARK, STACK_MARK_DROPS, STACK_REACH, TAG_BITS,
     TICK_BITS, TIME_MARK, chunk,
 };

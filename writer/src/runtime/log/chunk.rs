@@ -5,7 +5,7 @@
 
 use regraft_ir::BinaryOperator::{Add, And, Or, Subtract};
 use regraft_ir::Condition::{Above, AboveOrEqual, Equal, NotEqual};
-use regraft_ir::event_log::{GRAIN, LARGEST_CHUNK, USED, chunk};
+use regraft_ir::stored::event_log::{GRAIN, LARGEST_CHUNK, USED, chunk};
 use regraft_ir::{Memory, Operation, ProcedureId, Register, Target};
 
 use super::{entry, identity, mapping, native};

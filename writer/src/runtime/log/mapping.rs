@@ -6,8 +6,8 @@
 
 use regraft_ir::BinaryOperator::{Add, And, Or, Subtract};
 use regraft_ir::Condition::{Above, AboveOrEqual, BelowOrEqual, Equal, GreaterOrEqual, LessOrEqual, NotEqual};
-use regraft_ir::counter_file::SHARED_SLOT;
-use regraft_ir::event_log::{GRAIN, LARGEST_LOG, USED};
+use regraft_ir::stored::counter_file::SHARED_SLOT;
+use regraft_ir::stored::event_log::{GRAIN, LARGEST_LOG, USED};
 use regraft_ir::{BlockId, Memory, Operation, Register, Target};
 use xxhash_rust::xxh3::xxh3_64;
 

@@ -41,7 +41,7 @@ mod entry {
     pub const SIZE: i64 = 64;
 }
 
-/// What probes call. The first value is an event's [`head`](regraft_ir::event_log::head), and the second is the stack
+/// What probes call. The first value is an event's [`head`](regraft_ir::stored::event_log::head), and the second is the stack
 /// pointer.
 #[derive(Clone, Copy, Debug)]
 pub struct Loggers {

@@ -1,7 +1,7 @@
 //! What the logger needs and no neutral operation says.
 
 use regraft_ir::BinaryOperator::{Or, Subtract};
-use regraft_ir::event_log::LONGEST_PAUSE;
+use regraft_ir::stored::event_log::LONGEST_PAUSE;
 use regraft_ir::{Architecture, Memory, Operation, Register, RegisterSet, Width};
 
 use crate::runtime::routine::{LEFT, RIGHT, Routine};

@@ -99,7 +99,7 @@ impl Selector {
             BinaryOperator::Shift(_) => return Some((constant as u32 % width.bits()).into()),
             _ if self.is_x86() => i32::try_from(constant).is_ok(),
             Add | Subtract => constant.unsigned_abs() < 0x1000,
-            And | Or | Xor => crate::aarch64::is_bit_mask(constant as u64, width),
+            And | Or | Xor => crate::isa::aarch64::is_bit_mask(constant as u64, width),
             _ => false,
         };
         fits.then_some(constant)

@@ -1,0 +1,220 @@
+//! Lifting one procedure of a donor into code that stands on its own.
+
+use std::collections::BTreeSet;
+
+use regraft_ir::{
+    Access, Address, Base, BlockId, Body, Flow, InstructionId, Memory, Obstacle, Operand, Operation, Procedure,
+    ProcedureId, Register, RegisterSet, Target, UnaryOperator, Width,
+};
+
+use super::{Donor, Outside, Refusal, references, switch};
+use crate::in_target::builtins::APPEND_EVENT;
+
+pub struct Extract {
+    /// Its targets are the donor's procedures, and [`Outside`]s.
+    pub body: Body,
+    pub procedures: Vec<ProcedureId>,
+    pub addresses: Vec<Address>,
+    /// The instructions that read the thread pointer, each with its register.
+    pub thread_reads: Vec<(InstructionId, Register)>,
+    pub traits: Traits,
+}
+
+/// What some code may do.
+#[derive(Clone, Copy, Default)]
+pub struct Traits {
+    pub writes: RegisterSet,
+    /// Whether it changes more of a vector register than its low 128 bits, or uses state beside the registers.
+    pub needs_all_state: bool,
+    pub panics: bool,
+    pub emits: bool,
+    pub calls_pointers: bool,
+}
+
+impl std::ops::BitOrAssign for Traits {
+    fn bitor_assign(&mut self, other: Self) {
+        self.writes |= other.writes;
+        self.needs_all_state |= other.needs_all_state;
+        self.panics |= other.panics;
+        self.emits |= other.emits;
+        self.calls_pointers |= other.calls_pointers;
+    }
+}
+
+fn open(procedure: &mut Procedure) -> &mut Body {
+    procedure.edit().expect("a copy has no obstacle")
+}
+
+pub fn extract(donor: &Donor, id: ProcedureId) -> Result<Extract, Refusal> {
+    let original = &donor.component.procedures[id];
+    if let Some(obstacle @ (Obstacle::UnknownInstruction(_) | Obstacle::UnmovableInstruction(_))) = &original.obstacle {
+        return Err(format!("has an {obstacle}"));
+    }
+    let mut copy = original.copy("");
+    switch::to_comparisons(donor, original, &mut copy)?;
+    references::make_direct(donor, &mut copy);
+    let body = open(&mut copy);
+    // Nothing unwinds: a panic goes straight back to the probe's stub.
+    body.frames.values_mut().iter_mut().for_each(|frame| frame.call_site = None);
+    body.unwind.iter_mut().for_each(|unwind| (unwind.personality, unwind.exceptions) = (None, None));
+
+    let (mut reached, mut pending) = (BTreeSet::new(), body.entries.clone());
+    while let Some(block) = pending.pop() {
+        if reached.insert(block) {
+            settle_ending(donor, &mut copy, block);
+            copy.body().for_each_edge(block, |edge| pending.extend(edge.to.block()));
+        }
+    }
+    open(&mut copy).layout.retain(|block| reached.contains(block));
+
+    let (procedures, addresses, thread_reads, traits) = Default::default();
+    let mut extract = Extract { body: copy.body().clone(), procedures, addresses, thread_reads, traits };
+    for &block in &reached {
+        if let Some(next) = extract.body.blocks[block].next {
+            extract.body.blocks[block].next = Some(extract.take_target(donor, next)?);
+        }
+        let instructions = copy.body().instructions(block);
+        for (position, &id) in instructions.iter().enumerate() {
+            extract.take_instruction(donor, &copy, id, instructions.get(position + 1).copied())?;
+        }
+    }
+    Ok(extract)
+}
+
+/// Makes a call through a register direct where the block shows its target, and cuts the block at a panic.
+fn settle_ending(donor: &Donor, copy: &mut Procedure, block: BlockId) {
+    let Some(last) = copy.body().terminator(block) else { return };
+    if let operation @ (Operation::IndirectCall(Operand::Register(register))
+    | Operation::IndirectJump(Operand::Register(register))) = copy.operation(last)
+    {
+        let body = copy.body();
+        let mut earlier = body.instructions(block).iter().rev().skip(1);
+        let writer = earlier.find(|&&id| body.instruction(id).effects.writes.contains(register));
+        let known = writer
+            .filter(|&&id| matches!(copy.operation(id), Operation::AddressOf { .. }))
+            .and_then(|&id| body.target(id));
+        if matches!(known, Some(Target::Procedure(..) | Target::Import(_))) {
+            let direct = if Flow::of(&operation).is_call() { Operation::Call } else { Operation::Jump };
+            open(copy).replace(last, direct, known);
+        }
+    }
+    let (body, flow) = (copy.body(), copy.body().flow(block));
+    let panics =
+        flow == Flow::Call && matches!(body.target(last), Some(Target::Procedure(id, _)) if donor.never_returns(id));
+    // What only prepares the panic's message would bring in the code that formats it.
+    let is_seen_outside = |&id: &InstructionId| {
+        let (effects, stack) = (body.instruction(id).effects, body.architecture.convention().stack_pointer);
+        let base = copy.operation(id).accessed_memory().map(|memory| memory.base);
+        effects.writes.contains(stack)
+            || effects.writes_memory
+                && base.map_or(!effects.reads.contains(stack), |base| base != Base::Register(stack))
+    };
+    let before = &body.instructions(block)[..body.last_position(block)];
+    let unneeded =
+        if panics { before.iter().rposition(is_seen_outside).map_or(0, |at| at + 1)..before.len() } else { 0..0 };
+    let body = open(copy);
+    unneeded.rev().for_each(|position| _ = body.remove(block, position));
+    let leaves = body.blocks[block].next.is_some_and(|next| next.block().is_none());
+    if panics || flow == Flow::Trap || (flow.is_call() && leaves) {
+        body.blocks[block].next = None;
+    }
+}
+
+const USES_THREAD_STORAGE: &str = "uses thread-local storage";
+
+/// The register that an instruction puts the thread pointer in. Any other use of the thread's storage is refused.
+fn thread_read(donor: &Donor, copy: &Procedure, id: InstructionId) -> Result<Option<Register>, Refusal> {
+    let (body, source) = (copy.body(), donor.source());
+    if let Operation::ThreadIdentity(register) = copy.operation(id) {
+        return Ok(Some(register));
+    }
+    let effects = body.instruction(id).effects;
+    let address = body.encoding(id).and_then(|encoding| encoding.address);
+    let Some(address) = address.filter(|_| effects.reads_memory || effects.writes_memory) else { return Ok(None) };
+    let pointer = Memory { base: Base::Thread, index: None, displacement: 0 };
+    match source.accesses(address).as_deref() {
+        Some(&[Access { memory, bytes: 8, writes: false, .. }])
+            if memory == pointer
+                && effects.overwrites == effects.writes
+                && !effects.reads.intersects(RegisterSet::GENERAL) =>
+        {
+            effects.writes.iter().next().map(Some).ok_or_else(|| USES_THREAD_STORAGE.to_owned())
+        }
+        Some(accesses) if accesses.iter().all(|access| access.memory.base != Base::Thread) => Ok(None),
+        None if !source.disassemble(address).contains("fs:") => Ok(None),
+        _ => Err(USES_THREAD_STORAGE.to_owned()),
+    }
+}
+
+impl Extract {
+    fn take_instruction(
+        &mut self,
+        donor: &Donor,
+        copy: &Procedure,
+        id: InstructionId,
+        following: Option<InstructionId>,
+    ) -> Result<(), Refusal> {
+        let instruction = self.body.instruction(id);
+        let effects = instruction.effects;
+        if let Some(register) = thread_read(donor, copy, id)? {
+            // Only the guard reads the pointer, and it inverts that at once, so nothing can be reached through it.
+            match following.map(|id| copy.operation(id)) {
+                Some(Operation::Unary { operator: UnaryOperator::Not, width: Width::W64, to, from, .. })
+                    if to == register.into() && from == to =>
+                {
+                    self.thread_reads.push((id, register));
+                }
+                _ => return Err(USES_THREAD_STORAGE.to_owned()),
+            }
+        }
+        let is_x86 = self.body.architecture == regraft_ir::Architecture::X86_64;
+        let uses_wide_state = effects.overwrites.intersects(RegisterSet::VECTORS)
+            || (effects.reads | effects.writes).intersects(RegisterSet::MASKS | Register::OTHER);
+        self.traits |= Traits {
+            writes: effects.writes,
+            needs_all_state: is_x86 && uses_wide_state && instruction.flow == Flow::Next,
+            calls_pointers: matches!(instruction.flow, Flow::IndirectCall | Flow::IndirectJump),
+            ..Traits::default()
+        };
+        if let Some(target) = self.body.target(id) {
+            let target = self.take_target(donor, target)?;
+            self.body.retarget(id, target);
+        }
+        Ok(())
+    }
+
+    fn take_target(&mut self, donor: &Donor, target: Target) -> Result<Target, Refusal> {
+        let component = &donor.component;
+        let outside = match target {
+            Target::Block(_) => return Ok(target),
+            Target::Procedure(id, 0) if donor.routines.get(APPEND_EVENT).is_some_and(|known| known.0 == id) => {
+                self.traits.emits = true;
+                Outside::AppendEvent
+            }
+            Target::Procedure(id, 0) if donor.never_returns(id) => {
+                self.traits.panics = true;
+                Outside::Panic
+            }
+            Target::Procedure(id, 0) => {
+                self.procedures.push(id);
+                return Ok(target);
+            }
+            Target::Import(id) | Target::ImportSlot(id) => {
+                let name = &component.imports[id].name;
+                let stand_in = donor.routines.get(&**name).filter(|_| matches!(target, Target::Import(_)));
+                return self.take_target(
+                    donor,
+                    Target::Procedure(stand_in.ok_or_else(|| format!("uses the import `{name}`"))?.0, 0),
+                );
+            }
+            Target::Data(section, _) => {
+                let address = component.original_address(target).filter(|&address| donor.owner(address).is_some());
+                self.addresses
+                    .push(address.ok_or_else(|| format!("refers to the section {}", component.data[section].name))?);
+                Outside::Data(self.addresses[self.addresses.len() - 1])
+            }
+            Target::Procedure(..) | Target::Table(_) => return Err("jumps into the middle of other code".to_owned()),
+        };
+        Ok(outside.target())
+    }
+}

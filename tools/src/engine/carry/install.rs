@@ -1,0 +1,285 @@
+//! Adding a cargo to a component.
+
+use std::collections::BTreeMap;
+
+use regraft_ir::stored::counter_file::FIRST_COUNTER_OFFSET;
+use regraft_ir::{
+    Address, Architecture, Body, Callee, Component, Contents, Data, EdgeKind, Effects, Encoding, Flow, Id,
+    OperatingSystem, Operation, Procedure, ProcedureId, RegisterSet, Span, Target,
+};
+use regraft_writer::Loggers;
+use regraft_writer::glue::{self, Recovery, VectorUse};
+
+use super::donor::Owner;
+use super::extract::{Extract, Traits};
+use super::translated::Bound;
+use super::{Cargo, Outside, PAGE};
+use crate::in_target::Routine;
+use crate::in_target::descriptor::{MARGIN, NOTICE, SETTING, SHARED};
+use crate::in_target::guard::ON_PANIC;
+use crate::in_target::system::CAPABILITIES_2;
+use crate::store::results::description::StaticRecord;
+
+/// A static whose name is this and a probe's counts that probe's panics.
+pub const PANICKED: &str = "regraft: panics of ";
+
+/// Lays the cargo's statics out in a store whose first `used` bytes are taken. Each keeps its place in a page.
+pub fn statics_in_store(cargo: &Cargo<'_>, mut used: u64) -> Vec<StaticRecord> {
+    let mut records = Vec::new();
+    for routine in cargo.routines.iter().filter(|(_, (_, traits))| traits.panics).map(|(routine, _)| routine) {
+        records.push(StaticRecord {
+            name: format!("{PANICKED}{}", routine.name),
+            offset: used.next_multiple_of(8),
+            size: 8,
+        });
+        used = used.next_multiple_of(8) + 8;
+    }
+    for owner in cargo.data.keys() {
+        let Owner::Static(index) = *owner else { continue };
+        let it = &cargo.donor.statics[index];
+        if it.kind == SHARED || it.kind == NOTICE {
+            let offset = place_in_store(used);
+            records.push(StaticRecord { name: it.name.clone(), offset, size: it.size });
+            used = offset + it.size;
+        }
+    }
+    records
+}
+
+/// Where the value of a static goes that has pages of its own.
+pub fn place_in_store(used: u64) -> u64 {
+    (FIRST_COUNTER_OFFSET + used).next_multiple_of(PAGE) - FIRST_COUNTER_OFFSET + MARGIN
+}
+
+pub struct Installer<'a> {
+    cargo: &'a Cargo<'a>,
+    statics: &'a [StaticRecord],
+    loggers: Option<Loggers>,
+    procedures: BTreeMap<ProcedureId, Target>,
+    /// Each with the donor's address that its target stands for.
+    data: BTreeMap<Owner, (Address, Target)>,
+    panic: Target,
+}
+
+fn add_data(component: &mut Component, name: &str, contents: Contents, alignment: u64) -> Target {
+    Target::Data(component.data.push(Data { name: name.into(), contents, alignment }), 0)
+}
+
+fn add_procedure(component: &mut Component, name: &str, body: Body) -> ProcedureId {
+    component.procedures.push(Procedure::added(name, body))
+}
+
+fn offset(target: Target, bytes: i64) -> Target {
+    if let Target::Data(id, offset) = target { Target::Data(id, offset + bytes as i32) } else { target }
+}
+
+fn leave_system_calls_to(maker: Target, body: &mut Body) {
+    let link = body.architecture.convention().link.expect("only AArch64 needs this");
+    for block in Vec::from_iter(body.code_blocks().filter(|&block| body.flow(block) == Flow::SystemCall)) {
+        let call = body.terminator(block).expect("it ends its block");
+        body.insert(block, body.instructions(block).len() - 1, Operation::Push(link.into()), None);
+        body.replace(call, Operation::Call, Some(maker));
+        if let Some(after) = body.split_edge(block, EdgeKind::Next) {
+            body.insert(after, 0, Operation::Pop(link.into()), None);
+        }
+    }
+}
+
+impl<'a> Installer<'a> {
+    /// Adds the code and the data. `statics` are those in the component's store, which it has by now if it needs one.
+    pub fn new(
+        component: &mut Component,
+        cargo: &'a Cargo<'a>,
+        (statics, loggers): (&'a [StaticRecord], Option<Loggers>),
+        settings: &BTreeMap<&str, u64>,
+    ) -> Self {
+        let panic =
+            Target::Procedure(add_procedure(component, "regraft_panic", glue::panic(component.architecture)), 0);
+        let system_call =
+            (component.architecture == Architecture::Aarch64).then(|| glue::scalable_system_call(component));
+        let bound = cargo.translation.take().map(|it| Bound::new(it, component, (panic, system_call), loggers));
+        let places = (0..).map(|index| bound.as_ref().map_or(index, |bound| bound.place(index)));
+        let ids = places
+            .take(cargo.procedures.len())
+            .map(|place| Target::Procedure(ProcedureId::new(component.procedures.len() + place), 0));
+        let procedures = cargo.procedures.keys().copied().zip(ids).collect();
+        let mut this = Self { cargo, statics, loggers, procedures, data: BTreeMap::new(), panic };
+        for (&owner, &is_filled) in &cargo.data {
+            let home = this.add_owner(component, owner, is_filled, settings);
+            this.data.insert(owner, home);
+        }
+        for &(start, target) in this.data.values() {
+            let Target::Data(id, _) = target else { continue };
+            if let Contents::Variable { bytes, pointers } = &mut component.data[id].contents {
+                let stored = cargo.donor.source().pointers(Span::sized(start, bytes.len() as u64)).into_iter();
+                *pointers =
+                    stored.filter_map(|(slot, value)| Some(((slot - start) as u32, this.pointer(value)?))).collect();
+            }
+        }
+        if let Some(bound) = bound {
+            // Only a panic's message is made of data that the cargo lacks.
+            bound.add_to(component, &|address| this.pointer(address).unwrap_or(panic));
+            return this;
+        }
+        for (&id, extract) in &cargo.procedures {
+            let donated = &cargo.donor.component.procedures[id];
+            let name =
+                donated.symbol.clone().unwrap_or_else(|| format!("regraft_probe_{:x}", donated.address.0).into());
+            let mut body = this.body(extract, component.os);
+            system_call.inspect(|&maker| leave_system_calls_to(maker, &mut body));
+            add_procedure(component, &name, body);
+        }
+        this
+    }
+
+    fn in_store(&self, component: &Component, name: &str) -> Option<Target> {
+        let (record, (data, first)) =
+            (self.statics.iter().find(|record| record.name == name)?, component.changes.counters?.first);
+        Some(Target::Data(data, first + record.offset as i32))
+    }
+
+    fn add_owner(
+        &self,
+        component: &mut Component,
+        owner: Owner,
+        is_filled: bool,
+        settings: &BTreeMap<&str, u64>,
+    ) -> (Address, Target) {
+        let donor = self.cargo.donor;
+        let (name, start, contents) = match owner {
+            Owner::Static(index) => {
+                let it = &donor.statics[index];
+                if let Some(value) = self.in_store(component, &it.name) {
+                    return (it.span.start + MARGIN, value);
+                }
+                if it.name == CAPABILITIES_2.name
+                    && !settings.contains_key(CAPABILITIES_2.name)
+                    && let Some(word) = regraft_writer::capabilities_word(component)
+                {
+                    return (it.span.start + MARGIN, word);
+                }
+                let value = settings.get(&*it.name).copied().unwrap_or(0);
+                let constant = || Contents::Constant([&[0; MARGIN as usize][..], &value.to_le_bytes()].concat());
+                (
+                    &*it.name,
+                    it.span.start,
+                    if it.kind == SETTING { constant() } else { Contents::Zeroed(it.span.size()) },
+                )
+            }
+            Owner::Region(index) => {
+                let region = &donor.regions[index];
+                let start = Address(region.span.start.0 / PAGE * PAGE);
+                let mut bytes = vec![0; (region.span.start - start) as usize];
+                bytes.extend(
+                    donor.source().bytes(region.span.start).iter().take((region.filled - region.span.start) as usize),
+                );
+                bytes.resize((region.span.end - start) as usize, 0);
+                let contents = match region.name {
+                    _ if !is_filled => Contents::Zeroed(bytes.len() as u64),
+                    ".rodata" => Contents::Constant(bytes),
+                    _ => Contents::Variable { bytes, pointers: Vec::new() },
+                };
+                (region.name, start, contents)
+            }
+        };
+        (start, add_data(component, name, contents, PAGE))
+    }
+
+    /// What one of the donor's addresses has become.
+    fn pointer(&self, address: Address) -> Option<Target> {
+        let donor = self.cargo.donor;
+        match donor.procedure_at(address) {
+            Some(id) => Some(self.procedures.get(&id).copied().unwrap_or(self.panic)),
+            None => {
+                self.data.get(&donor.owner(address)?).map(|&(start, home)| offset(home, address.relative_to(start)))
+            }
+        }
+    }
+
+    fn target(&self, target: Target) -> Target {
+        match (target, Outside::of(target)) {
+            (Target::Procedure(id, _), _) => self.procedures[&id],
+            (_, Some(Outside::Data(address))) => self.pointer(address).expect("the cargo has the data of its code"),
+            (_, Some(Outside::Panic)) => self.panic,
+            (_, Some(Outside::AppendEvent)) => {
+                Target::Procedure(self.loggers.expect("a cargo that emits has a log").with_words.procedure, 0)
+            }
+            (_, None) => target,
+        }
+    }
+
+    fn body(&self, extract: &Extract, os: OperatingSystem) -> Body {
+        let mut body = extract.body.clone();
+        for block in extract.body.code_blocks() {
+            body.blocks[block].next = body.blocks[block].next.map(|next| self.target(next));
+            for &id in extract.body.instructions(block) {
+                if let Some(target) = body.target(id) {
+                    body.retarget(id, self.target(target));
+                }
+            }
+        }
+        for &(id, register) in extract.thread_reads.iter().filter(|_| os == OperatingSystem::Windows) {
+            let (number, (block, position)) =
+                (register.number(), body.find(id, body.entries[0]).expect("it is in a block"));
+            // mov register, gs:[0x30]
+            let bytes = [0x65, 0x48 | (number >> 3) << 2, 0x8b, 4 | (number & 7) << 3, 0x25, 0x30, 0, 0, 0];
+            let (encoding, frame) = (Encoding { bytes: bytes[..].into(), address: None }, body.instruction(id).frame);
+            let read = body.encoded(encoding, (Operation::Native, Flow::Next, Effects::UNKNOWN.intern()), None, frame);
+            body.remove(block, position);
+            body.place(block, position, read);
+        }
+        body
+    }
+
+    /// The routine's entry, what it may do, and how to get back from its panic. `stub` is the id that its stub gets.
+    fn prepare(
+        &self,
+        component: &mut Component,
+        routine: Routine,
+        stub: ProcedureId,
+    ) -> (Target, Traits, Option<Recovery>) {
+        let (entry, traits) = self.cargo.routines[&routine];
+        let recovery = traits.panics.then(|| {
+            let text = format!("regraft: the probe {} panicked, and is switched off\n", routine.name);
+            let message = Contents::Constant([&text.len().to_le_bytes(), text.as_bytes()].concat());
+            let is_off = add_data(component, "regraft_is_off", Contents::Zeroed(16), 8);
+            Recovery {
+                stub,
+                is_off,
+                on_panic: self.procedures[&self.cargo.donor.routines[ON_PANIC].0],
+                counter: self.in_store(component, &format!("{PANICKED}{}", routine.name)).unwrap_or(offset(is_off, 8)),
+                message: add_data(component, "regraft_message", message, 8),
+            }
+        });
+        (self.procedures[&entry], traits, recovery)
+    }
+
+    pub fn probe(&self, component: &mut Component, routine: Routine) -> Callee {
+        let (architecture, stub) = (component.architecture, ProcedureId::new(component.procedures.len()));
+        let (entry, traits, recovery) = self.prepare(component, routine, stub);
+        let logged =
+            self.loggers.filter(|_| traits.emits).map_or(RegisterSet::NONE, |loggers| loggers.with_words.clobbers);
+        let vectors = match traits.writes & RegisterSet::VECTORS {
+            _ if traits.needs_all_state => VectorUse::All,
+            RegisterSet::NONE => VectorUse::Low(RegisterSet::NONE),
+            registers => VectorUse::LowAndStatus(registers),
+        };
+        let (body, clobbers) = glue::probe(architecture, entry, traits.writes | logged, vectors, recovery);
+        let procedure = match (body, entry) {
+            (None, Target::Procedure(entry, _)) => entry,
+            (body, _) => {
+                add_procedure(component, &format!("{}.stub", routine.name), body.expect("an entry is a procedure"))
+            }
+        };
+        let uses_vectors = vectors != VectorUse::Low(RegisterSet::NONE);
+        let procedure = if uses_vectors { glue::at_full_width(component, procedure) } else { procedure };
+        Callee { procedure, clobbers, takes_list: routine.takes_list }
+    }
+
+    /// Fills in the procedure `stub`, which calls lead to already.
+    pub fn replacement(&self, component: &mut Component, routine: Routine, stub: ProcedureId, original: Target) {
+        let (entry, _, recovery) = self.prepare(component, routine, stub);
+        let body = glue::replacement(component.architecture, entry, original, recovery);
+        component.procedures[stub] = Procedure::added(routine.name, body);
+    }
+}

@@ -1,0 +1,165 @@
+//! One component while tools work on it: its IR, and what they have asked for so far.
+
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::rc::Rc;
+
+use regraft_ir::analysis::CallGraph;
+use regraft_ir::{Body, Change, Linkage, Obstacle, OperatingSystem, Procedure, ProcedureId, Signature, Source, Target};
+use regraft_reader::{DynamicTables, Input, ReadOptions};
+
+use crate::api::Setup;
+use crate::api::graph::Graphs;
+use crate::api::instrument::Requests;
+use crate::api::source::SourceCache;
+use crate::store::lines::BlockLines;
+use crate::text::names::procedure_name;
+use crate::{Error, ErrorKind, Result};
+
+pub struct Unit {
+    pub input: Input,
+    /// What the command line chose. All are original.
+    pub chosen: Vec<ProcedureId>,
+    /// Those that a tool wanted changed, whether or not that could be done.
+    pub touched: BTreeSet<ProcedureId>,
+    /// Those that were asked for by name, or edited. It is an error to leave one alone.
+    pub required: BTreeSet<ProcedureId>,
+    /// Only those that were asked for by name.
+    pub named: BTreeSet<ProcedureId>,
+    /// Whether every procedure that is marked as moved is known to have room for its jumps.
+    pub is_settled: bool,
+    pub requests: Requests,
+    pub redirections: crate::api::edit::Redirections,
+    /// Whether each procedure that has been asked about keeps data below the stack pointer.
+    pub red_zones: HashMap<ProcedureId, bool>,
+    pub translation: crate::api::translate::Wishes,
+    /// If the counts of its blocks are to be derived: their source lines.
+    pub counted_lines: Option<BlockLines>,
+    /// The added procedures that jump to imports and addresses, by name and slot.
+    pub stubs: HashMap<(String, Option<Target>), ProcedureId>,
+    pub graphs: BTreeMap<ProcedureId, Rc<Graphs>>,
+    pub calls: Option<Rc<CallGraph>>,
+    pub source: SourceCache,
+    signatures: OnceCell<HashMap<ProcedureId, Signature>>,
+    linkage: OnceCell<Option<Linkage>>,
+    stored_imports: OnceCell<Vec<String>>,
+}
+
+impl Unit {
+    pub fn new(input: Input) -> Self {
+        Self {
+            input,
+            chosen: Vec::new(),
+            touched: BTreeSet::new(),
+            required: BTreeSet::new(),
+            named: BTreeSet::new(),
+            is_settled: true,
+            requests: Requests::default(),
+            redirections: Default::default(),
+            red_zones: HashMap::new(),
+            translation: Default::default(),
+            counted_lines: None,
+            stubs: HashMap::new(),
+            graphs: BTreeMap::new(),
+            calls: None,
+            source: SourceCache::default(),
+            signatures: OnceCell::new(),
+            linkage: OnceCell::new(),
+            stored_imports: OnceCell::new(),
+        }
+    }
+
+    pub fn procedure(&self, id: ProcedureId) -> &Procedure {
+        &self.input.component.procedures[id]
+    }
+
+    pub fn body(&self, id: ProcedureId) -> &Body {
+        self.procedure(id).body()
+    }
+
+    /// What the component was read from, unless it has no code.
+    pub fn source(&self) -> Option<&dyn Source> {
+        self.input.component.procedures.values().first()?.source()
+    }
+
+    /// What the loader stores in the data, if this is an ELF file with section headers.
+    pub fn linkage(&self) -> Option<&Linkage> {
+        self.linkage.get_or_init(|| self.source()?.linkage()).as_ref()
+    }
+
+    /// Those that the debug information of a Linux file gives.
+    pub fn signatures(&self, options: &ReadOptions) -> &HashMap<ProcedureId, Signature> {
+        self.signatures.get_or_init(|| match self.input.component.os {
+            OperatingSystem::Linux => crate::api::translate::signature::from_debug_information(&self.input, options),
+            OperatingSystem::Windows => HashMap::new(),
+        })
+    }
+
+    /// The imports that only data points at. They have no slot.
+    pub fn stored_imports(&self) -> &[String] {
+        self.stored_imports.get_or_init(|| {
+            let tables = DynamicTables::parse(&self.input.bytes);
+            let mut names = BTreeSet::from_iter(tables.iter().flat_map(DynamicTables::stored_imports).map(|it| it.1));
+            self.input.component.imports.values().iter().for_each(|import| _ = names.remove(&*import.name));
+            names.into_iter().map(str::to_owned).collect()
+        })
+    }
+
+    pub fn add_procedure(&mut self, name: &str, body: Body) -> ProcedureId {
+        self.push_procedure(Procedure::added(name, body))
+    }
+
+    pub fn push_procedure(&mut self, procedure: Procedure) -> ProcedureId {
+        (self.calls, self.is_settled) = (None, false);
+        self.input.component.procedures.push(procedure)
+    }
+
+    pub fn name(&self, id: ProcedureId) -> String {
+        let procedure = self.procedure(id);
+        procedure_name(procedure.symbol.as_deref(), procedure.address).into_owned()
+    }
+
+    pub fn unmovable(&self, id: ProcedureId, obstacle: &Obstacle) -> Error {
+        Error::new(ErrorKind::Unmovable, format!("cannot change '{}': {obstacle}", self.name(id)))
+    }
+
+    /// Marks a procedure to be moved, unless it has to be skipped.
+    pub fn touch(&mut self, id: ProcedureId) -> Result<()> {
+        self.touched.insert(id);
+        match &self.procedure(id).obstacle {
+            Some(obstacle) if self.required.contains(&id) => return Err(self.unmovable(id, obstacle)),
+            Some(_) => {}
+            None => {
+                let before = std::mem::replace(&mut self.input.component.procedures[id].change, Change::Moved);
+                self.is_settled &= before == Change::Moved;
+            }
+        }
+        Ok(())
+    }
+
+    /// Opens a body for an edit that must be made.
+    pub fn edit(&mut self, id: ProcedureId) -> Result<&mut Body> {
+        if let Some(obstacle) = &self.procedure(id).obstacle {
+            return Err(self.unmovable(id, obstacle));
+        }
+        self.note_edit(id);
+        Ok(self.input.component.procedures[id].edit().expect("it has no obstacle"))
+    }
+
+    pub fn note_edit(&mut self, id: ProcedureId) {
+        self.touched.insert(id);
+        self.required.insert(id);
+        self.graphs.remove(&id);
+        (self.calls, self.is_settled) = (None, false);
+    }
+
+    pub fn settle(&mut self, setup: &Setup) {
+        if !std::mem::replace(&mut self.is_settled, true) {
+            (setup.settle)(&mut self.input);
+        }
+    }
+
+    pub fn call_graph(&mut self) -> Rc<CallGraph> {
+        Rc::clone(self.calls.get_or_insert_with(|| Rc::new(CallGraph::new(&self.input.component))))
+    }
+}

@@ -1,0 +1,83 @@
+//! A process that has been patched, with all that inherit its patches.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use regraft_injector::requests::{FamilyId, KeepFamily, PatchId, Relative, RestoreFamily, Restored, SurveyFamily};
+
+use super::Process;
+use crate::{Error, Result};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Family {
+    /// The process that it is named after, which may have ended.
+    pub first: Process,
+    pub id: FamilyId,
+    /// Its patches stay when regraft ends.
+    pub is_kept: bool,
+    /// The digest of the note of each patch that it has had.
+    notes: Arc<Mutex<HashMap<PatchId, u64>>>,
+}
+
+impl Family {
+    pub fn new(first: &Process, is_kept: bool) -> Self {
+        Self { first: first.clone(), id: FamilyId::new(first.id()), is_kept, notes: Arc::default() }
+    }
+
+    /// Says whether a patch may go there. Results are known by their place, so each place has one kind for good.
+    pub fn claim(&self, place: PatchId, note: &[u8]) -> bool {
+        let (mut notes, digest) =
+            (self.notes.lock().unwrap_or_else(PoisonError::into_inner), regraft_ir::stored::patch::digest(note));
+        note.is_empty() || *notes.entry(place).or_insert(digest) == digest
+    }
+
+    /// The processes that have its patches now, each with whether it has unloaded a patched library.
+    pub fn members(&self) -> Result<Vec<(Process, bool)>> {
+        let relatives = self.first.ask("find the children of", SurveyFamily(self.id))?;
+        let member = |it: Relative| (Process::new(self.first.system().clone(), it.opened), it.has_unloaded);
+        Ok(relatives.into_iter().map(member).collect())
+    }
+
+    pub fn restore(&self) -> Result<Restoration> {
+        let processes = self.first.ask("restore", RestoreFamily(self.id))?;
+        Ok(Restoration { first: self.first.clone(), processes })
+    }
+
+    pub fn keep(&self) -> Result<()> {
+        self.first.ask("leave a patch in", KeepFamily(self.id))
+    }
+}
+
+/// What became of a family's members.
+pub(crate) struct Restoration {
+    pub first: Process,
+    pub processes: Vec<Restored>,
+}
+
+impl Restoration {
+    /// Those that had a patch, and have none now.
+    pub fn restored(&self) -> impl Iterator<Item = &Restored> {
+        self.processes.iter().filter(|it| it.patches != 0 && it.failure.is_none())
+    }
+
+    pub fn longest_pause(&self) -> Duration {
+        self.restored().map(|it| it.pause).max().unwrap_or_default()
+    }
+
+    pub fn name(&self, member: &Restored) -> String {
+        format!("{}{}", member.process.pid, self.first.system().whereabouts())
+    }
+
+    /// One for each that still has a patch.
+    pub fn failures(&self) -> impl Iterator<Item = Error> {
+        self.processes.iter().filter_map(|member| {
+            let cause = Error::of_injector(member.failure.clone()?);
+            let whose = match member.process == self.first.id() {
+                true => String::new(),
+                false => format!(", which shares the patch of {}", self.first.pid()),
+            };
+            Some(cause.during(format_args!("cannot restore {}{whose}", self.name(member))))
+        })
+    }
+}

@@ -1,0 +1,6 @@
+//! Running processes, their copies and their dumps.
+
+pub mod diagnose;
+pub mod heap;
+pub mod live;
+pub mod reflect;

@@ -1,0 +1,252 @@
+//! A core file as the source of a snapshot.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::{Read, Seek};
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::Path;
+
+use regraft_injector::reflect::{Backing, Region, State, Thread};
+use regraft_injector::{Mapping, Protection, dump};
+use regraft_reader::core_file::{CoreFile, MappedFile};
+
+use super::Snapshot;
+use super::dump::SparseFile;
+use crate::{Error, ErrorKind, ProcessAddress, Result};
+use regraft_ir::Architecture;
+
+const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
+const PIECE: usize = 256 << 10;
+/// A compressed file may unpack to this, and this many times its own size.
+const UNPACKED_BYTES: u64 = 4 << 30;
+const BEST_COMPRESSION: u64 = 1000;
+/// In memory it takes up to twenty times as much.
+const LARGEST_NOTE: usize = 64 << 20;
+
+pub struct Core {
+    file: CoreFile,
+    /// The saved first page of each program and library, by path.
+    headers: HashMap<Vec<u8>, ProcessAddress>,
+}
+
+/// Whether a file starts as a core does, or is compressed as one may be.
+pub fn is_core_file(path: &Path) -> bool {
+    let mut start = [0; 64];
+    let is_read = path.is_file() && File::open(path).is_ok_and(|mut file| file.read_exact(&mut start).is_ok());
+    is_read && (CoreFile::is_one(&start) || start.starts_with(&ZSTD_MAGIC))
+}
+
+pub fn open(path: &Path, warnings: &mut Vec<String>) -> Result<(Core, State)> {
+    let unreadable = |cause: &dyn std::fmt::Display| Error::new(ErrorKind::Read, cause);
+    if !fs::metadata(path).map_err(|error| unreadable(&error))?.is_file() {
+        return Err(unreadable(&"it is a directory, device or pipe, not a core file"));
+    }
+    let file = File::open(path).and_then(decompressed).map_err(|error| unreadable(&error))?;
+    Ok(Core::new(CoreFile::read(&file).map_err(|cause| unreadable(&cause))?, warnings))
+}
+
+/// A compressed file is unpacked into a temporary one that has no name.
+fn decompressed(mut file: File) -> std::io::Result<File> {
+    let mut magic = [0; 4];
+    if file.read_exact_at(&mut magic, 0).is_err() || magic != ZSTD_MAGIC {
+        return Ok(file);
+    }
+    file.rewind()?;
+    let mut room = UNPACKED_BYTES + BEST_COMPRESSION * file.metadata()?.len();
+    let (mut packed, plain) = (zstd::Decoder::new(file)?, tempfile::tempfile()?);
+    let (mut sparse, mut piece, mut is_first) = (SparseFile::new(&plain), Vec::new(), true);
+    while (&mut packed).take(PIECE as u64).read_to_end(&mut piece)? != 0 {
+        const EXCESS: &str =
+            "it unpacks to more than 4 GiB and 1,000 times its size; if it should, run `zstd -d` on it";
+        room = room.checked_sub(piece.len() as u64).ok_or_else(|| std::io::Error::other(EXCESS))?;
+        sparse.append(&piece)?;
+        if std::mem::take(&mut is_first) && !CoreFile::is_one(&piece) {
+            break;
+        }
+        piece.clear();
+    }
+    sparse.finish().map(|()| plain)
+}
+
+/// Does to any bytes all that is done to a core file.
+pub fn check_core(bytes: &[u8]) {
+    let Ok((core, state)) = CoreFile::parse(bytes.to_vec().into()).map(|file| Core::new(file, &mut Vec::new())) else {
+        return;
+    };
+    if let Ok(snapshot) = Snapshot::of_core(core, state, "the input".into(), Vec::new()) {
+        _ = (
+            snapshot.component_paths(),
+            snapshot.leaks(),
+            snapshot.scan(b"needle", 9),
+            dump::header(snapshot.state(), None),
+        );
+        _ = crate::process::diagnose::Examiner::new()
+            .diagnose_dumps(&[snapshot])
+            .map(|it| (it.to_string(), it.to_dot()));
+    }
+}
+
+impl Core {
+    fn new(file: CoreFile, warnings: &mut Vec<String>) -> (Self, State) {
+        let decode = |note: &[u8]| match note.len() {
+            0..=LARGEST_NOTE => dump::decode(note),
+            _ => Err("it has more than 64 MiB".to_owned()),
+        };
+        let own = file.note(dump::NOTE_NAME).map(decode).transpose().unwrap_or_else(|cause| {
+            warnings.push(format!("regraft's note is passed over, since {cause}"));
+            None
+        });
+        let mut state = own.unwrap_or_else(|| standard_state(&file));
+        // Only what is really there counts as saved. Regions that overlap get the file refused, and need nothing.
+        let are_apart = state.regions.iter().flat_map(|it| [it.mapping.start, it.mapping.end]).is_sorted();
+        for region in state.regions.iter_mut().filter(|_| are_apart) {
+            let (start, end) = (region.mapping.start.0, region.mapping.end.0);
+            let inside = file.segments[file.segments.partition_point(|it| it.addresses.start < start)..].iter();
+            let saved = inside.take_while(|it| it.addresses.end <= end).filter(|it| it.saved_size() != 0);
+            region.saved = saved
+                .map(|it| ProcessAddress(it.addresses.start)..ProcessAddress(it.addresses.start + it.saved_size()))
+                .collect();
+        }
+        let is_header = |region: &&Region| {
+            region.backing == Backing::File && region.mapping.offset == 0 && !region.saved.is_empty()
+        };
+        let headers =
+            state.regions.iter().filter(is_header).map(|it| (it.mapping.name.clone(), it.mapping.start)).collect();
+        (Self { file, headers }, state)
+    }
+
+    pub fn inheritance(&self) -> Option<&[u8]> {
+        self.file.note(dump::INHERITANCE_NAME)
+    }
+
+    /// `None` if the file that the region maps cannot be used.
+    pub fn size_of_file(&self, region: &Region) -> Option<u64> {
+        Some(self.file_of(region)?.metadata().ok()?.len())
+    }
+
+    /// The file that a region maps, unless it is gone or is known to be another one by now.
+    fn file_of(&self, region: &Region) -> Option<File> {
+        let (mapping, path) = (&region.mapping, region.mapping.path());
+        if region.backing != Backing::File || mapping.is_deleted || !path.is_absolute() || !path.is_file() {
+            return None;
+        }
+        let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?;
+        let header = self.headers.get(&mapping.name).and_then(|at| self.file.saved_at(at.0)).unwrap_or_default();
+        let mut start = vec![0; header.len().min(4096).min(file.metadata().ok()?.len() as usize)];
+        (file.read_exact_at(&mut start, 0).is_ok() && header.starts_with(&start)).then_some(file)
+    }
+
+    pub fn each_piece(
+        &self,
+        state: &State,
+        mut part: Range<ProcessAddress>,
+        take: &mut impl FnMut(ProcessAddress, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let mut buffer = Vec::new();
+        while !part.is_empty() {
+            let (address, most) = (part.start, (part.end - part.start).min(PIECE as u64) as usize);
+            let piece = match self.file.saved_at(address.0) {
+                Some(saved) => &saved[..saved.len().min(most)],
+                None => {
+                    self.read_unsaved(state, address, most, &mut buffer)?;
+                    &buffer
+                }
+            };
+            take(address, piece)?;
+            part.start = address + piece.len() as u64;
+        }
+        Ok(())
+    }
+
+    /// Reads at least one byte.
+    fn read_unsaved(&self, state: &State, address: ProcessAddress, most: usize, buffer: &mut Vec<u8>) -> Result<()> {
+        let region =
+            state.region_at(address).ok_or_else(|| Error::not_found(format_args!("nothing is mapped at {address}")))?;
+        let next = region.saved.get(region.saved.partition_point(|part| part.start <= address));
+        buffer.clear();
+        buffer.resize((next.map_or(region.mapping.end, |part| part.start) - address).min(most as u64) as usize, 0);
+        if region.backing == Backing::File {
+            let path = region.mapping.path().display();
+            let gone =
+                || Error::not_found(format_args!("the memory at {address} is in {path}, which is gone or has changed"));
+            let offset = region.mapping.offset.saturating_add(address - region.mapping.start);
+            // A mapping may reach past the end of its file.
+            _ = self.file_of(region).ok_or_else(gone)?.read_exact_at(buffer, offset);
+        }
+        Ok(())
+    }
+}
+
+/// What the kernel's own notes say.
+fn standard_state(core: &CoreFile) -> State {
+    const PAGE_SIZE: u64 = 6;
+    const RANDOM_BYTES: u64 = 25;
+    const VDSO: u64 = 33;
+    let process = &core.process;
+    let thread = |thread: &regraft_reader::core_file::CoreThread| Thread {
+        id: thread.id,
+        inner_id: thread.id,
+        name: process.name.clone(),
+        register_sets: thread.register_sets.clone(),
+        ..Thread::default()
+    };
+    let mut state = State {
+        is_aarch64: core.architecture == Architecture::Aarch64,
+        pid: process.pid,
+        parent: process.parent,
+        command_line: process.arguments.clone(),
+        auxiliary_vector: process.auxiliary_vector.clone(),
+        threads: core.threads.iter().map(thread).collect(),
+        signal: process.signal.clone(),
+        regions: standard_regions(core),
+        ..State::default()
+    };
+    state.page_size = state.auxiliary(PAGE_SIZE).unwrap_or(4096);
+    for (key, name, backing) in [(RANDOM_BYTES, "[stack]", Backing::Zeros), (VDSO, "[vdso]", Backing::Kernel)] {
+        let address = state.auxiliary(key).map(ProcessAddress);
+        if let Some(region) =
+            state.regions.iter_mut().find(|it| address.is_some_and(|at| it.mapping.range().contains(&at)))
+        {
+            (region.mapping.name, region.backing) = (name.into(), backing);
+        }
+    }
+    state
+}
+
+fn standard_regions(core: &CoreFile) -> Vec<Region> {
+    let mut inodes = HashMap::new();
+    let mut region = |addresses: &Range<u64>, protection, file: Option<&'_ MappedFile>, backing| {
+        let path = file.map_or(&[][..], |file| &file.path);
+        let (name, count) = (path.strip_suffix(b" (deleted)"), inodes.len() as u64);
+        let mapping = Mapping {
+            start: ProcessAddress(addresses.start),
+            end: ProcessAddress(addresses.end),
+            protection,
+            is_shared: false,
+            offset: file.map_or(0, |file| file.offset),
+            device: (0, 0),
+            // Only to tell the files apart.
+            inode: file.map_or(0, |_| *inodes.entry(path.to_vec()).or_insert(count + 1)),
+            name: name.unwrap_or(path).to_vec(),
+            is_deleted: name.is_some(),
+        };
+        Region::new(mapping, backing)
+    };
+    let mut files: HashMap<u64, &MappedFile> = core.files.iter().map(|file| (file.addresses.start, file)).collect();
+    let mut regions = Vec::new();
+    for segment in &core.segments {
+        let (file, size) = (files.remove(&segment.addresses.start), segment.addresses.end - segment.addresses.start);
+        let is_changed =
+            segment.saved_size() == size && (segment.is_writable || file.is_some_and(|file| file.offset != 0));
+        let backing = file.map_or(Backing::Zeros, |_| if is_changed { Backing::ChangedFile } else { Backing::File });
+        let protection =
+            Protection { read: segment.is_readable, write: segment.is_writable, execute: segment.is_executable };
+        regions.push(region(&segment.addresses, protection, file, backing));
+    }
+    // gdb writes no segment for what it leaves out, which is mostly code.
+    regions
+        .extend(files.into_values().map(|file| region(&file.addresses, Protection::CODE, Some(file), Backing::File)));
+    regions.sort_by_key(|region| region.mapping.start);
+    regions
+}

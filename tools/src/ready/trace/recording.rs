@@ -1,0 +1,184 @@
+//! The events of all traced components, joined by thread.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::io;
+use std::sync::Arc;
+
+use regraft_ir::stored::varint::Cursor;
+
+use super::nesting::{self, Credit, Sighting, Step};
+use super::{CallTree, SITES, VERSION};
+use crate::store::list;
+use crate::store::profile::{ComponentCounts, Count, Kind, ProcedureCounts, Profile};
+use crate::text::names::procedure_name;
+use crate::{Address, ComponentResults, Events, SiteId};
+
+/// Procedures are numbered through all the components of its profile.
+#[derive(Default)]
+pub struct Trace {
+    pub profile: Profile,
+    /// In the order in which they started.
+    pub threads: Vec<Thread>,
+    logs: Vec<Log>,
+    /// By number: the component, and the procedure in it.
+    places: Vec<(usize, usize)>,
+    credit: Credit,
+}
+
+struct Log {
+    build: u64,
+    /// The procedures in the order of their sites.
+    addresses: Vec<Address>,
+    threads: Vec<ThreadLog>,
+}
+
+#[derive(Clone)]
+struct ThreadLog {
+    /// Those of the process and the thread.
+    ids: (u32, u32),
+    /// The ticks of its first event.
+    start: u64,
+    events: Events,
+}
+
+pub struct Thread {
+    pub process: u32,
+    pub thread: u32,
+    parts: Vec<Part>,
+}
+
+/// A thread's events in one log.
+struct Part {
+    log: usize,
+    own: ThreadLog,
+    numbers: Arc<[u32]>,
+}
+
+/// The number of a procedure that the report leaves out.
+const HIDDEN: u32 = u32::MAX;
+
+impl Trace {
+    /// `None` if the note is damaged, or of another version.
+    pub fn add(&mut self, results: &ComponentResults) -> Option<()> {
+        let cursor = &mut Cursor(results.note());
+        cursor.unsigned().filter(|&version| version == VERSION)?;
+        let mut procedures = list(cursor, ProcedureCounts::head)?;
+        for (procedure, entry) in procedures.iter_mut().zip(results.sites().step_by(SITES.len())) {
+            procedure.skipped = entry.skipped().map(str::to_owned);
+        }
+        let threads = results.threads().map(|thread| ThreadLog {
+            ids: (thread.pid(), thread.tid()),
+            start: thread.events().flatten().next().map_or(0, |first| first.ticks()),
+            events: thread.events(),
+        });
+        let addresses = procedures.iter().map(|procedure| procedure.address).collect();
+        self.logs.push(Log { build: results.file_hash(), addresses, threads: threads.collect() });
+        let counts = ComponentCounts::of_results(Kind::Trace, results, procedures);
+        self.profile.add(ComponentCounts { dropped_events: results.dropped_events(), ..counts });
+        Some(())
+    }
+
+    /// Numbers the procedures that are left in the profile, and finds the threads.
+    pub fn index(&mut self) {
+        let components = self.profile.components.iter().enumerate();
+        self.places = components.flat_map(|(at, it)| (0..it.procedures.len()).map(move |index| (at, index))).collect();
+        let keys = self.profile.procedures().map(|(component, procedure)| (component.build, procedure.address));
+        let numbers: HashMap<_, u32> = keys.zip(0..).collect();
+
+        let mut parts = Vec::new();
+        for (log, Log { build, addresses, threads }) in self.logs.iter().enumerate() {
+            let number = |&address: &Address| numbers.get(&(*build, address)).copied().unwrap_or(HIDDEN);
+            let numbers: Arc<[u32]> = addresses.iter().map(number).collect();
+            parts.extend(threads.iter().map(|own| Part { log, own: own.clone(), numbers: Arc::clone(&numbers) }));
+        }
+        parts.sort_by_key(|part| part.own.start);
+        let mut latest: HashMap<_, usize> = HashMap::new();
+        for part in parts {
+            let (process, thread) = part.own.ids;
+            // One that starts again in a log is another thread with the same ids.
+            let is_same = |&&index: &&usize| self.threads[index].parts.iter().all(|other| other.log != part.log);
+            match latest.get(&(process, thread)).filter(is_same) {
+                Some(&index) => self.threads[index].parts.push(part),
+                None => {
+                    latest.insert((process, thread), self.threads.len());
+                    self.threads.push(Thread { process, thread, parts: vec![part] });
+                }
+            }
+        }
+    }
+
+    /// Reads all the events, and gives each procedure its calls and times.
+    pub fn add_up(&mut self) -> io::Result<CallTree> {
+        let tree = CallTree::of(self)?;
+        for (&(component, index), &times) in self.places.iter().zip(&tree.procedures) {
+            let procedure = &mut self.profile.components[component].procedures[index];
+            (procedure.entries, procedure.times) = (Count::from(times.calls), Some(times));
+        }
+        Ok(tree)
+    }
+
+    pub fn procedures(&self) -> impl ExactSizeIterator<Item = u32> + use<> {
+        0..self.places.len() as u32
+    }
+
+    fn procedure(&self, number: u32) -> (&ComponentCounts, &ProcedureCounts) {
+        let (component, index) = self.places[number as usize];
+        (&self.profile.components[component], &self.profile.components[component].procedures[index])
+    }
+
+    pub fn name(&self, number: u32) -> Cow<'_, str> {
+        let (_, procedure) = self.procedure(number);
+        procedure_name(procedure.symbol.as_deref(), procedure.address)
+    }
+
+    pub fn label(&self, number: u32) -> String {
+        let (component, procedure) = self.procedure(number);
+        self.profile.label(component, procedure)
+    }
+
+    /// Visits a thread's calls and their ends, in order.
+    pub fn walk(&self, thread: &Thread, mut visit: impl FnMut(Step<'_>) -> io::Result<()>) -> io::Result<()> {
+        let sources = thread.parts.iter().map(|part| Source {
+            events: part.own.events.clone(),
+            numbers: &part.numbers,
+            next: None,
+        });
+        nesting::nest(Merged(sources.collect()), &self.credit, |step| {
+            if step.procedure == HIDDEN { Ok(()) } else { visit(step) }
+        })
+    }
+}
+
+#[derive(Clone)]
+struct Source<'a> {
+    events: Events,
+    numbers: &'a [u32],
+    next: Option<Sighting>,
+}
+
+/// The events of several logs, in the order of time.
+#[derive(Clone)]
+struct Merged<'a>(Vec<Source<'a>>);
+
+impl Iterator for Merged<'_> {
+    type Item = io::Result<Sighting>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        for source in self.0.iter_mut().filter(|source| source.next.is_none()) {
+            source.next = match source.events.next() {
+                None => None,
+                Some(Err(error)) => return Some(Err(io::Error::other(error))),
+                Some(Ok(event)) => {
+                    let site = event.site_id().map_or(usize::MAX, SiteId::index);
+                    Some(match source.numbers.get(site / SITES.len()) {
+                        Some(&procedure) => Sighting { kind: SITES[site % SITES.len()], procedure, event },
+                        None => Sighting { kind: nesting::Kind::Landing, procedure: HIDDEN, event },
+                    })
+                }
+            };
+        }
+        let waiting = self.0.iter_mut().map(|source| &mut source.next).filter(|next| next.is_some());
+        waiting.min_by_key(|next| next.as_ref().map(|next| next.event.ticks()))?.take().map(Ok)
+    }
+}

@@ -1,0 +1,191 @@
+//! What a counted file says about its counters, so that a report needs no binary. `docs/data-folder.md` has the layout.
+
+use regraft_ir::stored::varint::{Cursor, Put};
+use regraft_ir::{Address, Architecture, Component, Procedure, Span};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::network::{Arc, BlockArc, Network, Node, OUTSIDE};
+use crate::store::lines::BlockLines;
+use crate::store::{self, list};
+
+const VERSION: u64 = 2;
+const ARCHITECTURES: [Architecture; 2] = [Architecture::X86_64, Architecture::Aarch64];
+const IS_COUNTED: u64 = 1;
+const FOLLOWS_A_GAP: u64 = 2;
+const FLAG_BITS: u32 = 2;
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Description {
+    pub tool: String,
+    pub path: String,
+    pub architecture: Architecture,
+    /// A hash of the file that was read.
+    pub build: u64,
+    pub image: Span,
+    pub lines: BlockLines,
+    pub procedures: Vec<Record>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Record {
+    pub symbol: Option<Box<str>>,
+    pub aliases: Vec<Box<str>>,
+    pub address: Address,
+    /// Or why the procedure was skipped.
+    pub network: Result<Network, String>,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum DescriptionError {
+    #[error("its description has version {0}, and this regraft knows only up to {VERSION}: use a newer regraft")]
+    Version(u64),
+    #[error("its description is damaged")]
+    Damaged,
+}
+
+/// Joins records that were encoded apart. Their counters are numbered in this order.
+pub fn encode(component: &Component, (tool, build): (&str, u64), lines: &BlockLines, records: &[&[u8]]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    bytes.put_bytes(tool.as_bytes());
+    bytes.put_unsigned(VERSION);
+    bytes.put_bytes(component.path.to_string_lossy().as_bytes());
+    bytes.put_bytes(component.architecture.to_string().as_bytes());
+    bytes.extend(build.to_le_bytes());
+    let image = component.image();
+    store::put_image(&mut bytes, image.start..image.end);
+    lines.encode(&mut bytes);
+    bytes.put_unsigned(records.len() as u64);
+    bytes.reserve_exact(records.iter().map(|record| record.len()).sum::<usize>() + size_of::<u64>());
+    records.iter().for_each(|record| bytes.extend_from_slice(record));
+    seal(bytes)
+}
+
+/// Appends the checksum.
+pub fn seal(mut bytes: Vec<u8>) -> Vec<u8> {
+    bytes.extend(xxh3_64(&bytes).to_le_bytes());
+    bytes
+}
+
+pub fn skipped_record(procedure: &Procedure) -> Vec<u8> {
+    let reason = procedure.obstacle.as_ref().map_or_else(|| "not moved".to_owned(), ToString::to_string);
+    record_head(procedure, &reason, 0)
+}
+
+pub fn counted_record(procedure: &Procedure, network: &Network) -> Vec<u8> {
+    let mut bytes = record_head(procedure, "", 4 * network.blocks.len() + 2 * network.helpers.len());
+    let mut nodes = Nodes::default();
+    bytes.put_unsigned(network.entry.is_counted.into());
+    nodes.put(&mut bytes, network.entry);
+    bytes.put_unsigned(network.blocks.len() as u64);
+    let mut expected = procedure.address;
+    for block in &network.blocks {
+        let gap = block.address.relative_to(expected);
+        let flags = IS_COUNTED * u64::from(block.arc.is_counted) + FOLLOWS_A_GAP * u64::from(gap != 0);
+        bytes.put_unsigned(u64::from(block.instructions) << FLAG_BITS | flags);
+        if gap != 0 {
+            bytes.put_signed(gap);
+        }
+        bytes.put_unsigned(block.size.into());
+        nodes.put(&mut bytes, block.arc);
+        expected = block.address + block.size.into();
+    }
+    bytes.put_unsigned(network.helpers.len() as u64);
+    network.helpers.iter().for_each(|&arc| nodes.put(&mut bytes, arc));
+    bytes
+}
+
+fn record_head(procedure: &Procedure, reason: &str, room: usize) -> Vec<u8> {
+    let symbol = procedure.symbol.as_deref().unwrap_or_default();
+    let mut bytes = Vec::with_capacity(symbol.len() + reason.len() + room + 24);
+    bytes.put_bytes(symbol.as_bytes());
+    bytes.put_unsigned(procedure.aliases.len() as u64);
+    procedure.aliases.iter().for_each(|alias| bytes.put_bytes(alias.as_bytes()));
+    bytes.put_unsigned(procedure.address.0);
+    bytes.put_bytes(reason.as_bytes());
+    bytes
+}
+
+/// Codes a node as 0 for the outside, 1 for a new one, and 2 and up for those seen before, the latest first.
+#[derive(Default)]
+struct Nodes {
+    latest: Node,
+}
+
+impl Nodes {
+    fn put(&mut self, bytes: &mut Vec<u8>, arc: Arc) {
+        for node in [arc.from, arc.to] {
+            bytes.put_unsigned(if node == OUTSIDE { 0 } else { (self.latest + 2 - node).into() });
+            self.latest = self.latest.max(node);
+        }
+    }
+
+    fn node(&mut self, cursor: &mut Cursor<'_>) -> Option<Node> {
+        let node = match cursor.number()? {
+            0 => OUTSIDE,
+            code => self.latest.checked_add(2)?.checked_sub(code)?,
+        };
+        self.latest = self.latest.max(node);
+        Some(node)
+    }
+
+    fn arc(&mut self, cursor: &mut Cursor<'_>, is_counted: bool) -> Option<Arc> {
+        Some(Arc { from: self.node(cursor)?, to: self.node(cursor)?, is_counted })
+    }
+}
+
+impl Description {
+    pub fn decode(bytes: &[u8]) -> Result<Self, DescriptionError> {
+        let (content, checksum) = bytes.split_last_chunk().ok_or(DescriptionError::Damaged)?;
+        if xxh3_64(content) != u64::from_le_bytes(*checksum) {
+            return Err(DescriptionError::Damaged);
+        }
+        let cursor = &mut Cursor(content);
+        match cursor.text().zip(cursor.unsigned()).ok_or(DescriptionError::Damaged)? {
+            (tool, version @ 1..=VERSION) => Self::decode_known(tool, version, cursor).ok_or(DescriptionError::Damaged),
+            (_, version) => Err(DescriptionError::Version(version)),
+        }
+    }
+
+    fn decode_known(tool: &str, version: u64, cursor: &mut Cursor<'_>) -> Option<Self> {
+        let (path, architecture) = (cursor.text()?.to_owned(), cursor.text()?);
+        let this = Self {
+            tool: tool.to_owned(),
+            path,
+            architecture: ARCHITECTURES.into_iter().find(|known| known.to_string() == architecture)?,
+            build: u64::from_le_bytes(cursor.array()?),
+            image: store::image(cursor)?,
+            lines: BlockLines::decode(cursor, version)?,
+            procedures: list(cursor, record)?,
+        };
+        cursor.0.is_empty().then_some(this)
+    }
+
+    pub fn counters(&self) -> usize {
+        self.procedures.iter().flat_map(|record| &record.network).map(Network::counters).sum()
+    }
+}
+
+fn record(cursor: &mut Cursor<'_>) -> Option<Record> {
+    let symbol = Some(cursor.text()?).filter(|symbol| !symbol.is_empty()).map(Box::from);
+    let aliases = list(cursor, |cursor| cursor.text().map(Box::from))?;
+    let address = Address(cursor.unsigned()?);
+    let network = match cursor.text()? {
+        "" => Ok(network(cursor, address)?),
+        reason => Err(reason.to_owned()),
+    };
+    Some(Record { symbol, aliases, address, network })
+}
+
+fn network(cursor: &mut Cursor<'_>, mut expected: Address) -> Option<Network> {
+    let mut nodes = Nodes::default();
+    let is_counted = cursor.unsigned()? & IS_COUNTED != 0;
+    let entry = nodes.arc(cursor, is_counted)?;
+    let blocks = list(cursor, |cursor| {
+        let head = cursor.unsigned()?;
+        let address = expected.offset(if head & FOLLOWS_A_GAP != 0 { cursor.signed()? } else { 0 });
+        let (size, instructions) = (cursor.number::<u32>()?, (head >> FLAG_BITS).try_into().ok()?);
+        expected = address + size.into();
+        Some(BlockArc { address, size, instructions, arc: nodes.arc(cursor, head & IS_COUNTED != 0)? })
+    })?;
+    Some(Network { entry, blocks, helpers: list(cursor, |cursor| nodes.arc(cursor, true))? })
+}

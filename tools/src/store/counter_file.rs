@@ -1,0 +1,124 @@
+//! Reading and resetting the file of `count`, while programs may be counting in it.
+
+use std::fs::File;
+use std::io;
+
+use regraft_ir::stored::counter_file::{FIRST_COUNTER_OFFSET, HeaderError};
+
+use super::profile::ComponentCounts;
+use super::slots::{CounterFileError, Slots};
+use crate::store::count_description::{Description, DescriptionError};
+
+pub struct CounterFile {
+    slots: Slots,
+    description: Description,
+}
+
+impl CounterFile {
+    pub fn open(file: File) -> Result<Self, CounterFileError> {
+        let (slots, description) = Slots::open(file)?;
+        let (header, description) = (slots.header, Description::decode(&description)?);
+        if header != header.expected(description.architecture, description.counters() as u64) {
+            return Err(HeaderError::Damaged.into());
+        }
+        Ok(Self { slots, description })
+    }
+
+    /// The name of the tool that made it.
+    pub fn tool(&self) -> &str {
+        &self.description.tool
+    }
+
+    pub fn counts(self) -> Result<ComponentCounts, CounterFileError> {
+        let sums = self.slots.sums(|_| true)?;
+        let counts = ComponentCounts::derive(self.description, sums[0], &sums[FIRST_COUNTER_OFFSET as usize / 8..]);
+        Ok(counts.ok_or(DescriptionError::Damaged)?)
+    }
+
+    pub fn reset(self) -> io::Result<()> {
+        self.slots.cancel_sums()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::FileExt;
+
+    use regraft_ir::stored::counter_file::{HEADER_SIZE, Header};
+    use regraft_ir::{Architecture, Builder, Component, Operation, Procedure};
+
+    use super::*;
+
+    /// A file for one procedure with one counter, and with these lost threads and counts after the baseline slot.
+    fn file(slots: &[[i64; 2]]) -> (Header, Vec<u8>) {
+        let mut builder = Builder::new(Architecture::X86_64);
+        builder.emit(Operation::Return, None);
+        let mut component = Component::new("program".into(), Architecture::X86_64);
+        let id = component.procedures.push(Procedure::added("leaf", builder.finish()));
+        let counted = crate::engine::count::instrument(
+            &mut component,
+            &[id],
+            ("count", 1),
+            crate::engine::count::Start::AtEntries,
+            &Default::default(),
+        );
+        let header = Header::new(component.architecture, counted.counters, counted.description.len() as u64);
+        let mut bytes = [header.encode(), counted.description].concat();
+        for (slot, words) in (1..).zip(slots) {
+            bytes.resize(header.slot_offset(slot) as usize, 0);
+            bytes.extend(words.iter().flat_map(|word| word.to_le_bytes()));
+        }
+        (header, bytes)
+    }
+
+    fn stored(bytes: &[u8]) -> File {
+        let file = tempfile::tempfile().unwrap();
+        file.write_all_at(bytes, 0).unwrap();
+        file
+    }
+
+    fn lost_and_calls(bytes: &[u8]) -> Result<(u64, u64), CounterFileError> {
+        let counts = CounterFile::open(stored(bytes))?.counts()?;
+        Ok((counts.lost_threads.get(), counts.procedures[0].entries.get()))
+    }
+
+    #[test]
+    fn slots_add_up_and_missing_ones_are_zero() {
+        assert_eq!(lost_and_calls(&file(&[]).1).unwrap(), (0, 0));
+        assert_eq!(lost_and_calls(&file(&[[0, 5], [0, 0], [2, 7]]).1).unwrap(), (2, 12));
+    }
+
+    #[test]
+    fn a_reset_leaves_the_programs_slots_alone_and_later_counts_show() {
+        let (header, mut bytes) = file(&[[1, 5], [0, 7]]);
+        let first_slot = header.slot_offset(1) as usize;
+        let slots = bytes[first_slot..].to_vec();
+        for _ in 0..2 {
+            let file = stored(&bytes);
+            CounterFile::open(file.try_clone().unwrap()).unwrap().reset().unwrap();
+            file.read_exact_at(&mut bytes, 0).unwrap();
+            assert_eq!(lost_and_calls(&bytes).unwrap(), (0, 0));
+        }
+        assert_eq!(bytes[first_slot..], slots);
+        bytes[first_slot + 8] += 3;
+        assert_eq!(lost_and_calls(&bytes).unwrap(), (0, 3));
+    }
+
+    #[test]
+    fn a_file_that_is_still_being_written_is_incomplete() {
+        let (_, bytes) = file(&[]);
+        for length in 0..bytes.len() {
+            assert!(matches!(lost_and_calls(&bytes[..length]), Err(CounterFileError::Incomplete)), "{length}");
+        }
+    }
+
+    #[test]
+    fn damage_to_the_header_or_the_description_never_gives_wrong_counts() {
+        let (header, whole) = file(&[[0, 5]]);
+        for bit in 0..8 * (HEADER_SIZE + header.description_size) as usize {
+            let mut bytes = whole.clone();
+            bytes[bit / 8] ^= 1 << (bit % 8);
+            assert!(matches!(lost_and_calls(&bytes), Err(_) | Ok((0, 5))), "bit {bit}");
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! What a tool's store says about itself, so that a report needs no binary. `docs/data-folder.md` has the layout.
+
+use regraft_ir::stored::varint::{Cursor, Put};
+use regraft_ir::{Address, Architecture};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::store::count_description::seal;
+use crate::store::list;
+
+const VERSION: u64 = 1;
+const HAS_ADDRESS: u64 = 4;
+const HAS_DESTINATION: u64 = 8;
+/// No store is larger, in bytes.
+const LARGEST: u64 = 1 << 31;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SiteKind {
+    Counter,
+    Flag,
+    Call,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SiteRecord {
+    pub kind: SiteKind,
+    /// Its place among the sites of its kind.
+    pub number: u32,
+    pub procedure: u32,
+    pub address: Option<Address>,
+    pub destination: Option<Address>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct ProcedureRecord {
+    pub symbol: Option<Box<str>>,
+    pub address: Address,
+    pub skipped: Option<String>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct StaticRecord {
+    pub name: String,
+    /// In bytes from the first counter.
+    pub offset: u64,
+    pub size: u64,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Description {
+    pub tool: String,
+    pub path: String,
+    pub architecture: Architecture,
+    pub build: u64,
+    pub procedures: Vec<ProcedureRecord>,
+    pub sites: Vec<SiteRecord>,
+    pub statics: Vec<StaticRecord>,
+    pub note: Vec<u8>,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum DescriptionError {
+    #[error("its description has version {0}, and this tool knows only {VERSION}: build it with a newer regraft")]
+    Version(u64),
+    #[error("its description is damaged")]
+    Damaged,
+}
+
+impl Description {
+    pub fn sites_of(&self, kind: SiteKind) -> usize {
+        self.sites.iter().filter(|site| site.kind == kind).count()
+    }
+
+    /// The size of the counters, the flags after them, and the statics.
+    pub fn words(&self) -> u64 {
+        let sites = 8 * self.sites_of(SiteKind::Counter) + self.sites_of(SiteKind::Flag);
+        self.statics.iter().map(|it| it.offset + it.size).fold(sites as u64, u64::max).div_ceil(8)
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        bytes.put_bytes(self.tool.as_bytes());
+        bytes.put_unsigned(VERSION);
+        bytes.put_bytes(self.path.as_bytes());
+        bytes.put_bytes(self.architecture.to_string().as_bytes());
+        bytes.extend(self.build.to_le_bytes());
+        bytes.put_unsigned(self.procedures.len() as u64);
+        for procedure in &self.procedures {
+            bytes.put_bytes(procedure.symbol.as_deref().unwrap_or_default().as_bytes());
+            bytes.put_unsigned(procedure.address.0);
+            bytes.put_bytes(procedure.skipped.as_deref().unwrap_or_default().as_bytes());
+        }
+        bytes.put_unsigned(self.sites.len() as u64);
+        let (mut procedure, mut address) = (0, Address(0));
+        for site in &self.sites {
+            let has = |address: Option<Address>, bit| address.map_or(0, |_| bit);
+            bytes.put_unsigned(
+                site.kind as u64 | has(site.address, HAS_ADDRESS) | has(site.destination, HAS_DESTINATION),
+            );
+            bytes.put_signed(i64::from(site.procedure) - std::mem::replace(&mut procedure, site.procedure.into()));
+            for next in site.address.into_iter().chain(site.destination) {
+                bytes.put_signed(next.relative_to(std::mem::replace(&mut address, next)));
+            }
+        }
+        bytes.put_unsigned(self.statics.len() as u64);
+        for record in &self.statics {
+            bytes.put_bytes(record.name.as_bytes());
+            bytes.put_unsigned(record.offset);
+            bytes.put_unsigned(record.size);
+        }
+        bytes.put_bytes(&self.note);
+        seal(bytes)
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, DescriptionError> {
+        let (content, _) = bytes
+            .split_last_chunk()
+            .filter(|(content, checksum)| xxh3_64(content).to_le_bytes() == **checksum)
+            .ok_or(DescriptionError::Damaged)?;
+        let mut cursor = Cursor(content);
+        match cursor.text().zip(cursor.unsigned()).ok_or(DescriptionError::Damaged)? {
+            (tool, VERSION) => Self::decode_rest(tool, &mut cursor).ok_or(DescriptionError::Damaged),
+            (_, version) => Err(DescriptionError::Version(version)),
+        }
+    }
+
+    fn decode_rest<'a>(tool: &str, cursor: &mut Cursor<'a>) -> Option<Self> {
+        let (path, name) = (cursor.text()?.to_owned(), cursor.text()?);
+        let architecture =
+            [Architecture::X86_64, Architecture::Aarch64].into_iter().find(|it| it.to_string() == name)?;
+        let build = u64::from_le_bytes(cursor.array()?);
+        let optional = |text: &'a str| Some(text).filter(|text| !text.is_empty());
+        let procedures = list(cursor, |cursor| {
+            let (symbol, address) = (optional(cursor.text()?).map(Box::from), Address(cursor.unsigned()?));
+            Some(ProcedureRecord { symbol, address, skipped: optional(cursor.text()?).map(str::to_owned) })
+        })?;
+        let (mut procedure, mut last, mut totals) = (0u32, Address(0), [0; 2]);
+        let sites = list(cursor, |cursor| {
+            let head = cursor.unsigned()?;
+            let kind = *[SiteKind::Counter, SiteKind::Flag, SiteKind::Call].get(head as usize & 3)?;
+            let number = totals.get_mut(kind as usize).map_or(0, |total| std::mem::replace(total, *total + 1));
+            procedure = procedure.checked_add_signed(cursor.signed()?.try_into().ok()?)?;
+            procedures.get(procedure as usize)?;
+            let mut address = |bit: u64| {
+                if head & bit != 0 {
+                    last = last.offset(cursor.signed()?);
+                }
+                Some((head & bit != 0).then_some(last))
+            };
+            Some(SiteRecord {
+                kind,
+                number,
+                procedure,
+                address: address(HAS_ADDRESS)?,
+                destination: address(HAS_DESTINATION)?,
+            })
+        })?;
+        let statics = list(cursor, |cursor| {
+            let (name, offset, size) = (cursor.text()?.to_owned(), cursor.unsigned()?, cursor.unsigned()?);
+            (offset.max(size) < LARGEST).then_some(StaticRecord { name, offset, size })
+        })?;
+        let note = cursor.bytes()?.to_vec();
+        Some(Self { tool: tool.to_owned(), path, architecture, build, procedures, sites, statics, note })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sample() -> Description {
+        let site = |kind, number, address: u64| SiteRecord {
+            kind,
+            number,
+            procedure: 0,
+            address: (address != 0).then_some(Address(address)),
+            destination: (kind == SiteKind::Flag).then_some(Address(8)),
+        };
+        Description {
+            tool: "tool".into(),
+            path: "/bin/sh".into(),
+            architecture: Architecture::Aarch64,
+            build: 7,
+            procedures: vec![ProcedureRecord { symbol: None, address: Address(64), skipped: Some("why".into()) }],
+            sites: vec![site(SiteKind::Counter, 0, 64), site(SiteKind::Flag, 0, 0), site(SiteKind::Counter, 1, 32)],
+            statics: vec![StaticRecord { name: "TOTAL".into(), offset: 64, size: 8 }],
+            note: vec![1, 2],
+        }
+    }
+
+    #[test]
+    fn a_description_comes_back() {
+        assert_eq!(Description::decode(&sample().encode()), Ok(sample()));
+        assert_eq!(sample().words(), 9);
+    }
+
+    #[test]
+    fn a_description_that_is_cut_short_is_refused_even_with_a_right_checksum() {
+        let whole = sample().encode();
+        for length in 0..whole.len() - 8 {
+            assert_eq!(Description::decode(&seal(whole[..length].to_vec())), Err(DescriptionError::Damaged));
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! ELF files. The input's bytes stay where they are, and new segments and tables follow them.
+
+mod debugging;
+mod input;
+mod interpreter;
+mod loader;
+mod program_headers;
+mod sections;
+mod symbols;
+mod versions;
+
+use std::borrow::Cow;
+
+use object::LittleEndian as LE;
+use object::elf;
+use regraft_ir::{Address, Component, Contents, Data, Span};
+use xxhash_rust::xxh3::Xxh3;
+
+use crate::isa::machine::Machine;
+use crate::link::{self, Addition, Request};
+use crate::{Output, WriteError};
+use input::Input;
+use program_headers::Growth;
+
+/// Pieces of the output, by file offset.
+type Pieces<'a> = Vec<(u64, Cow<'a, [u8]>)>;
+
+/// Where the new segments go. They have one distance between address and file offset.
+#[derive(Clone, Copy)]
+struct Placement {
+    address: Address,
+    offset: u64,
+    page: u64,
+}
+
+impl Placement {
+    fn offset_of(&self, address: Address) -> u64 {
+        self.offset.wrapping_add(address - self.address)
+    }
+}
+
+/// Where new code starts at the latest, whatever a tool adds.
+pub fn latest_start(component: &Component, file: &[u8]) -> Result<Address, WriteError> {
+    let prepared = prepared(component, file)?;
+    let input = Input::parse(prepared.as_deref().unwrap_or(file))?;
+    Ok(Growth::plan(&input, &component.pinned_metadata, true)
+        .place(&input, component.architecture.largest_page())
+        .address)
+}
+
+pub fn write<'a>(component: &Component, file: &'a [u8], machine: &dyn Machine) -> Result<Output<'a>, WriteError> {
+    let Some(prepared) = prepared(component, file)? else { return write_after(component, file, machine) };
+    let mut bytes = write_after(component, &prepared, machine)?.into_bytes();
+    bytes.extend(Input::parse(file)?.payload());
+    Ok(Output::whole(bytes, None, Vec::new()))
+}
+
+/// What to take for the input, if nothing can follow that as it is.
+fn prepared(component: &Component, file: &[u8]) -> Result<Option<Vec<u8>>, WriteError> {
+    let input = Input::parse(file)?;
+    Ok(interpreter::with_stored_zeros(&input, input.page().max(component.architecture.largest_page())))
+}
+
+fn write_after<'a>(component: &Component, file: &'a [u8], machine: &dyn Machine) -> Result<Output<'a>, WriteError> {
+    let input = Input::parse(file)?;
+    let is_writable = |data: &Data| match &data.contents {
+        Contents::Variable { bytes, .. } => !bytes.is_empty(),
+        other => matches!(other, Contents::Zeroed(1..)),
+    };
+    let mut loader = loader::Plan::new(&input, component)?;
+    let growth = Growth::plan(
+        &input,
+        &component.pinned_metadata,
+        loader.moves_entries || component.data.values().iter().any(is_writable),
+    );
+    let placement = growth.place(&input, input.page().max(component.architecture.largest_page()));
+    let build_id = input.build_id();
+    let unwind_table = component.unwind_table.span;
+    let request = Request {
+        start: placement.address,
+        page: placement.page,
+        leading: growth.leading(),
+        trailing: growth.trailing() + loader.room(placement.page),
+        input_build_id: &file[build_id.clone()],
+        old_unwind_table: input
+            .bytes_at(unwind_table)
+            .ok_or(WriteError::Damaged("its unwind table lies outside the file"))?,
+    };
+    let linked = link::link(component, machine, &request)?;
+
+    let mut pieces = Pieces::new();
+    for (address, bytes) in linked.patches {
+        loader.patch(address, &bytes);
+        let offset = input.offset_of(Span::sized(address, bytes.len() as u64));
+        pieces.push((offset.ok_or(WriteError::Damaged("some of its code lies outside the file"))?, bytes.into()));
+    }
+    let mut build_id_offset = build_id.start as u64;
+    if let Some(mut addition) = linked.addition {
+        // GNU `strip` puts program headers that start a segment right after the segment before, aligned or not.
+        if let Some(last) = addition.code.last_mut().filter(|_| growth.leading() != 0) {
+            last.align(placement.page);
+        }
+        let evicted = growth.evicted(&addition);
+        build_id_offset = evicted.new_offset(build_id_offset, placement).unwrap_or(build_id_offset);
+        if let Some(init_function) = addition.init_function {
+            loader.set_init_function(&input, init_function, &mut pieces);
+        }
+        let tables = loader.write((&input, component), &addition.variables, &evicted, &mut pieces);
+        add(&input, component, &growth, placement, (addition, tables), &mut pieces)?;
+    }
+    if !build_id.is_empty() && !pieces.is_empty() {
+        replace_build_id(&file[build_id], build_id_offset, &mut pieces);
+    }
+    Output::new(file, pieces).ok_or(WriteError::Damaged("its code overlaps its headers"))
+}
+
+fn add<'a>(
+    input: &Input<'a>,
+    component: &Component,
+    growth: &Growth,
+    placement: Placement,
+    (addition, tables): (Addition, loader::Tables),
+    pieces: &mut Pieces<'a>,
+) -> Result<(), WriteError> {
+    let mut header = *input.header;
+    header.e_entry.set(LE, addition.start.map_or(header.e_entry.get(LE), |start| start.0));
+    let evicted = growth.evicted(&addition);
+    growth.write(input, placement, (&addition, &tables), &mut header, pieces)?;
+    let mut end = placement.offset_of(loaded_end(&addition, &tables));
+    if !input.sections.is_empty() {
+        end = sections::write(input, component, placement, (&addition, &tables), &evicted, &mut header, pieces)?;
+    } else {
+        header.e_shoff.set(LE, 0);
+        header.e_shnum.set(LE, 0);
+        header.e_shstrndx.set(LE, elf::SHN_UNDEF);
+    }
+    // Programs find what was appended to them from the file's end, or at a fixed offset, so it is in both places.
+    pieces.push((end, input.payload().into()));
+    pieces.push((0, object::bytes_of(&header).to_vec().into()));
+    let Addition { code, block_map, constants, unwind, variables, .. } = addition;
+    let placed = code.into_iter().chain([block_map, constants, unwind.exceptions, unwind.records, unwind.index]);
+    let placed = placed.chain([tables.read_only, tables.writable, variables.data]);
+    pieces.extend(placed.map(|placed| (placement.offset_of(placed.address), placed.bytes.into())));
+    Ok(())
+}
+
+/// Where the new bytes that are loaded end.
+fn loaded_end(addition: &Addition, tables: &loader::Tables) -> Address {
+    let variables = addition.variables.data.span();
+    if variables.is_empty() && tables.writable.bytes.is_empty() { tables.read_only.end() } else { variables.end }
+}
+
+/// Debuggers and profilers take two files with one id for the same, and would use the wrong symbols.
+fn replace_build_id(old: &[u8], offset: u64, pieces: &mut Pieces<'_>) {
+    let mut hash = Xxh3::new();
+    hash.update(old);
+    for (offset, bytes) in pieces.iter() {
+        hash.update(&offset.to_le_bytes());
+        hash.update(bytes);
+    }
+    let new: Vec<u8> = hash.digest128().to_le_bytes().into_iter().cycle().take(old.len()).collect();
+    let holds_it = |(start, bytes): &&mut (u64, Cow<'_, [u8]>)| {
+        *start <= offset && offset + new.len() as u64 <= start + bytes.len() as u64
+    };
+    match pieces.iter_mut().find(holds_it) {
+        Some((start, bytes)) => bytes.to_mut()[(offset - *start) as usize..][..new.len()].copy_from_slice(&new),
+        None => pieces.push((offset, new.into())),
+    }
+}

@@ -1,0 +1,155 @@
+//! The new section header table. Old sections keep their numbers, since symbols and other sections refer to them.
+
+use object::elf::{self, FileHeader64, SectionFlags, SectionHeader64, SectionType};
+use object::read::elf::{FileHeader, SectionHeader};
+use object::{LittleEndian as LE, U32, U64};
+use regraft_ir::stored::block_map::RETIRED_PREFIX;
+use regraft_ir::{Address, Component, Span};
+
+use super::debugging::Overwritten;
+use super::input::Input;
+use super::loader::Tables;
+use super::program_headers::Evicted;
+use super::{Pieces, Placement, symbols};
+use crate::WriteError;
+use crate::link::Addition;
+
+/// The first reserved section number, less room for our own.
+const MOST_SECTIONS: usize = 0xff00 - 16;
+
+struct Table {
+    headers: Vec<SectionHeader64<LE>>,
+    names: Vec<u8>,
+}
+
+impl Table {
+    fn name(&mut self, name: &[u8]) -> U32<LE> {
+        let offset = self.names.len() as u32;
+        self.names.extend(name.iter().chain(&[0]));
+        U32::new(LE, offset)
+    }
+
+    fn add(&mut self, name: &str, kind: SectionType, flags: u64, alignment: u64) -> usize {
+        let sh_name = self.name(name.as_bytes());
+        self.headers.push(SectionHeader64 {
+            sh_name,
+            sh_type: U32::new(LE, kind),
+            sh_flags: U64::new(LE, SectionFlags(flags)),
+            sh_addr: U64::new(LE, 0),
+            sh_offset: U64::new(LE, 0),
+            sh_size: U64::new(LE, 0),
+            sh_link: U32::new(LE, 0),
+            sh_info: U32::new(LE, 0),
+            sh_addralign: U64::new(LE, alignment),
+            sh_entsize: U64::new(LE, 0),
+        });
+        self.headers.len() - 1
+    }
+
+    fn put(&mut self, index: usize, span: Span, offset: u64) {
+        let header = &mut self.headers[index];
+        header.sh_addr.set(LE, span.start.0);
+        header.sh_offset.set(LE, offset);
+        header.sh_size.set(LE, span.size());
+    }
+}
+
+/// Writes the sections that are not loaded, and the table. Returns the file offset after them.
+pub fn write(
+    input: &Input<'_>,
+    component: &Component,
+    placement: Placement,
+    (addition, tables): (&Addition, &Tables),
+    evicted: &Evicted,
+    header: &mut FileHeader64<LE>,
+    pieces: &mut Pieces<'_>,
+) -> Result<u64, WriteError> {
+    let names_index = input.header.shstrndx(LE, input.file).map_or(0, |index| index as usize);
+    let names = input.sections.iter().nth(names_index).and_then(|names| names.data(LE, input.file).ok());
+    let names = names.ok_or(WriteError::Damaged("its sections have no names"))?;
+    if input.sections.len() > MOST_SECTIONS {
+        return Err(WriteError::TooManySections(MOST_SECTIONS));
+    }
+    let mut table = Table { headers: input.sections.iter().copied().collect(), names: names.to_vec() };
+    let overwritten = Overwritten::new(&addition.jumps, component.architecture);
+    overwritten.move_probe_points(input, &addition.probe_points, pieces);
+    let is_stale = overwritten.stale_sections(input);
+    for (index, section) in input.sections.iter().enumerate() {
+        let name = input.sections.section_name(LE, section).unwrap_or_default();
+        if matches!(name, b".eh_frame" | b".eh_frame_hdr") {
+            table.headers[index].sh_name = table.name(&[b".regraft.old", name].concat());
+            table.headers[index].sh_type.set(LE, elf::SHT_PROGBITS);
+        }
+        let is_loaded = section.sh_flags(LE).0 & elf::SHF_ALLOC.0 != 0;
+        if !is_loaded && is_stale(name) {
+            table.headers[index].sh_name = table.name(&[RETIRED_PREFIX.as_bytes(), name].concat());
+        }
+        if let Some(new) = evicted.new_address(Address(section.sh_addr(LE))).filter(|_| is_loaded) {
+            table.put(index, Span::sized(new, section.sh_size(LE)), placement.offset_of(new));
+        }
+        let old = (section.sh_type(LE), Address(section.sh_addr(LE)));
+        if let Some(moved) = tables.moved.iter().find(|moved| is_loaded && (moved.kind, moved.old) == old) {
+            table.put(index, moved.new, placement.offset_of(moved.new.start));
+            if moved.kind == elf::SHT_GNU_VERNEED {
+                table.headers[index].sh_info.set(LE, tables.versioned_libraries);
+            }
+        }
+    }
+
+    let mut end = placement.offset_of(super::loaded_end(addition, tables));
+    let code_index = table.headers.len();
+    let code = Span::new(placement.address, addition.code.last().map_or(placement.address, |last| last.end()));
+    let unwind = &addition.unwind;
+    let loaded = [
+        (".regraft.text", code, elf::SHF_EXECINSTR.0, 16),
+        (".regraft.map", addition.block_map.span(), 0, 8),
+        (".regraft.rodata", addition.constants.span(), 0, 16),
+        (".regraft.except_table", unwind.exceptions.span(), 0, 4),
+        (".eh_frame", unwind.records.span(), 0, 8),
+        (".eh_frame_hdr", unwind.index.span(), 0, 4),
+        (".regraft.data", addition.variables.data.span(), elf::SHF_WRITE.0, 16),
+    ];
+    for (name, span, flags, alignment) in loaded.into_iter().filter(|(_, span, ..)| !span.is_empty()) {
+        let index = table.add(name, elf::SHT_PROGBITS, elf::SHF_ALLOC.0 | flags, alignment);
+        table.put(index, span, placement.offset_of(span.start));
+    }
+    if !addition.zeroed.is_empty() {
+        let index = table.add(".regraft.bss", elf::SHT_NOBITS, elf::SHF_ALLOC.0 | elf::SHF_WRITE.0, placement.page);
+        let place =
+            if addition.variables.data.bytes.is_empty() { addition.read_only_start } else { addition.zeroed.start };
+        table.put(index, addition.zeroed, placement.offset_of(place));
+    }
+    if let Some((span, offset)) = evicted.vacated {
+        let index = table.add(".regraft.vacated", elf::SHT_PROGBITS, elf::SHF_ALLOC.0, 1);
+        table.put(index, span, offset);
+    }
+
+    let symbols = symbols::extend(input, component, &addition.symbols, code_index as u16, evicted, &overwritten);
+    let symbols_index = symbols.replaces.unwrap_or_else(|| table.add(".symtab", elf::SHT_SYMTAB, 0, 8));
+    // Some linkers keep the names of symbols and of sections in one table.
+    let old_strings = symbols.replaces.map(|index| table.headers[index].sh_link(LE) as usize);
+    let strings_index = old_strings
+        .filter(|&index| index != 0 && index != names_index)
+        .unwrap_or_else(|| table.add(".strtab", elf::SHT_STRTAB, 0, 1));
+    let symbols_header = &mut table.headers[symbols_index];
+    symbols_header.sh_link.set(LE, strings_index as u32);
+    symbols_header.sh_info.set(LE, symbols.locals);
+    symbols_header.sh_entsize.set(LE, size_of::<elf::Sym64<LE>>() as u64);
+
+    for (index, bytes) in [
+        (symbols_index, symbols.table),
+        (strings_index, symbols.strings),
+        (names_index, std::mem::take(&mut table.names)),
+    ] {
+        let offset = end.next_multiple_of(8);
+        table.put(index, Span::sized(Address(0), bytes.len() as u64), offset);
+        end = offset + bytes.len() as u64;
+        pieces.push((offset, bytes.into()));
+    }
+    let (offset, bytes) = (end.next_multiple_of(8), object::bytes_of_slice(&table.headers).to_vec());
+    header.e_shoff.set(LE, offset);
+    header.e_shnum.set(LE, table.headers.len() as u16);
+    end = offset + bytes.len() as u64;
+    pieces.push((offset, bytes.into()));
+    Ok(end)
+}

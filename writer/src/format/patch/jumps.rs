@@ -1,0 +1,177 @@
+//! Choosing the bytes for the jumps of one procedure.
+//!
+//! The injector writes a page at a time, and may die between two. So whatever pages are written, the old code must
+//! still run: a jump covers only bytes that are reached through it, and all that depends on it is in its page. *Late*
+//! jumps cover more. They share one page, and are written once every other jump has made the old code unreachable.
+
+use std::collections::BTreeMap;
+
+use regraft_ir::stored::patch::ATOMIC_SIZE;
+use regraft_ir::{Address, BlockId, Span};
+
+use super::survey::{Site, Survey};
+use crate::isa::machine::{JumpSizes, Machine};
+
+/// How control comes to a place in the old code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Way {
+    Entry(u32),
+    /// From a call or a system call.
+    Return,
+    /// From the unwinder, or by a branch of the old code.
+    Block(BlockId),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Jump {
+    pub address: Address,
+    pub way: Way,
+    pub mark: &'static [u8],
+    pub long: Span,
+    /// A short jump at the site, if the long one had to go elsewhere.
+    pub short: Option<Span>,
+    pub is_late: bool,
+}
+
+pub struct Jumps {
+    /// By address.
+    pub all: Vec<Jump>,
+    /// The bytes that they take, sorted.
+    taken: Vec<Span>,
+}
+
+/// The index of the room that only a late jump may use.
+const LATE: usize = 2;
+
+fn page(address: Address) -> Span {
+    Span::sized(Address(address.0 / ATOMIC_SIZE * ATOMIC_SIZE), ATOMIC_SIZE)
+}
+
+fn is_in_one_page(span: Span) -> bool {
+    span.end <= page(span.start).end
+}
+
+impl Jumps {
+    /// The error is a site for which no jump fits.
+    pub(super) fn plan(survey: &Survey, machine: &dyn Machine) -> Result<Self, Address> {
+        let mut planner = Planner {
+            sizes: machine.jump_sizes(),
+            free: Default::default(),
+            taken: BTreeMap::new(),
+            late_page: None,
+            spares: &survey.spares,
+            extra: Vec::new(),
+        };
+        planner.free[0].clone_from(&survey.padding);
+        let mut jumps: Vec<_> = survey.sites.iter().map(|site| planner.long_jump(site, 0)).collect();
+        for (site, _) in survey.sites.iter().zip(&jumps).filter(|(_, jump)| jump.is_none()) {
+            planner.taken.insert(site.address, site.ends[LATE].min(site.start + planner.sizes.long));
+        }
+        for is_needed in [true, false] {
+            let tight = survey
+                .sites
+                .iter()
+                .zip(&mut jumps)
+                .filter(|(site, jump)| site.is_needed == is_needed && jump.is_none());
+            for (site, jump) in tight {
+                // Late jumps count on all the others.
+                let must_fit = is_needed || (planner.late_page.is_some() && !site.is_dead_end);
+                *jump = planner.squeeze(site, if must_fit { LATE } else { 0 });
+                if jump.is_none() && must_fit {
+                    return Err(site.address);
+                }
+            }
+        }
+        let mut all: Vec<Jump> = jumps.into_iter().flatten().chain(planner.extra).collect();
+        all.sort_by_key(|jump| jump.address);
+        let mut taken: Vec<_> = all.iter().flat_map(|jump| jump.short.into_iter().chain([jump.long])).collect();
+        taken.sort_unstable();
+        Ok(Self { all, taken })
+    }
+
+    pub fn is_at(&self, address: Address) -> bool {
+        self.all.binary_search_by_key(&address, |jump| jump.address).is_ok()
+    }
+
+    /// Whether a jump is written over part of an instruction.
+    pub fn cover(&self, instruction: Span) -> bool {
+        let before = self.taken.partition_point(|span| span.start < instruction.end).checked_sub(1);
+        before.is_some_and(|index| self.taken[index].overlaps(instruction))
+    }
+}
+
+struct Planner<'a> {
+    sizes: JumpSizes,
+    /// For each kind of room: where the long jumps that short ones lead to may go. That is filler, and what a jump in
+    /// the same page has cut off.
+    free: [Vec<Span>; 3],
+    /// The ends of the bytes that are spoken for, by their starts.
+    taken: BTreeMap<Address, Address>,
+    late_page: Option<Span>,
+    spares: &'a [Site],
+    /// The jumps at those.
+    extra: Vec<Jump>,
+}
+
+impl Planner<'_> {
+    /// Tries ever dearer rooms.
+    fn squeeze(&mut self, site: &Site, dearest: usize) -> Option<Jump> {
+        let may_be_late = self.late_page.is_none_or(|late| late == page(site.start));
+        let mut rooms = (0..=dearest).filter(|&room| room != LATE || may_be_late);
+        rooms.find_map(|room| self.long_jump(site, room).or_else(|| self.short_jump(site, room)))
+    }
+
+    fn long_jump(&mut self, site: &Site, room: usize) -> Option<Jump> {
+        let long = Span::sized(site.start, self.sizes.long);
+        (long.end <= site.ends[room] && is_in_one_page(long)).then(|| self.commit(site, long, None, room))
+    }
+
+    fn short_jump(&mut self, site: &Site, room: usize) -> Option<Jump> {
+        let (size, reach) = self.sizes.short?;
+        let short = Some(Span::sized(site.start, size));
+        let short = short.filter(|&short| short.end <= site.ends[room] && is_in_one_page(short))?;
+        let own_page = page(short.start);
+        let window = Span::new(
+            own_page.start.max(Address(short.end.0.saturating_sub(reach))),
+            own_page.end.min(short.end + reach + self.sizes.long),
+        );
+        let slot =
+            self.slot(window, room).or_else(|| self.make_room(window, room).and_then(|()| self.slot(window, room)))?;
+        self.taken.insert(slot.start, slot.end);
+        Some(self.commit(site, slot, Some(short), room))
+    }
+
+    fn slot(&self, window: Span, room: usize) -> Option<Span> {
+        self.free[..=room].iter().flatten().filter(|area| area.overlaps(window)).find_map(|area| {
+            let starts = area.start.max(window.start).0..area.end.min(window.end).0;
+            let slots = starts.map(|start| Span::sized(Address(start), self.sizes.long));
+            slots.take_while(|slot| slot.end <= area.end.min(window.end)).find(|&slot| self.is_free(slot))
+        })
+    }
+
+    /// Puts a jump where none is needed, for the sake of the bytes that it cuts off.
+    fn make_room(&mut self, window: Span, room: usize) -> Option<()> {
+        let nearby = &self.spares[self.spares.partition_point(|spare| spare.address < window.start)..];
+        let spare = nearby.iter().take_while(|spare| spare.address < window.end).find(|spare| {
+            let both = Span::new(spare.address, spare.start + 2 * self.sizes.long);
+            both.end <= spare.ends[room.min(1)].min(window.end) && self.is_free(both)
+        })?;
+        let jump = self.long_jump(spare, room.min(1))?;
+        self.extra.push(jump);
+        Some(())
+    }
+
+    fn is_free(&self, span: Span) -> bool {
+        self.taken.range(..span.end).next_back().is_none_or(|(_, &end)| end <= span.start)
+    }
+
+    fn commit(&mut self, site: &Site, long: Span, short: Option<Span>, room: usize) -> Jump {
+        let (own, is_late) = (short.unwrap_or(long), room == LATE);
+        self.taken.insert(site.address, own.end);
+        for (free, end) in self.free.iter_mut().zip(site.ends).skip(room) {
+            free.extend(Some(Span::new(own.end, end.min(page(own.start).end))).filter(|rest| !rest.is_empty()));
+        }
+        self.late_page = self.late_page.or(is_late.then(|| page(site.start)));
+        Jump { address: site.address, way: site.way, mark: site.mark, long, short, is_late }
+    }
+}

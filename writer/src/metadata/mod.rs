@@ -1,0 +1,3 @@
+//! Tables that are keyed by code address, written again for the new code.
+
+pub(crate) mod eh_frame;

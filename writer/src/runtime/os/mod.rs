@@ -1,0 +1,3 @@
+//! What the added code asks of each operating system.
+
+pub mod windows;
