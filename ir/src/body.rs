@@ -2,9 +2,9 @@
 
 use crate::instruction::{Packed, PackedTarget, Storage};
 use crate::{
-    Address, Architecture, Arena, Block, BlockId, CounterId, Effects, Encoding, Flow, Form, Frame, FrameId, Id,
-    Instruction, InstructionId, JumpTable, Operation, ProbeCall, ProbeId, Register, SharedEffects, Span, TableId,
-    Target, Tie, Unwind,
+    Address, AddressDependency, Architecture, Arena, Block, BlockId, CounterId, Effects, Encoding, Flow, Form, FrameId,
+    FrameState, Id, Instruction, InstructionId, JumpTable, Operation, ProbeCall, ProbeId, Register, SharedEffects,
+    Span, TableId, Target, Unwind,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,9 +45,9 @@ pub struct Body {
     pub tables: Arena<TableId, JumpTable>,
     pub probes: Arena<ProbeId, ProbeCall>,
     /// Never empty: frame 0 serves procedures without unwind information.
-    pub frames: Arena<FrameId, Frame>,
+    pub frames: Arena<FrameId, FrameState>,
     pub unwind: Option<Unwind>,
-    pub ties: Vec<Tie>,
+    pub address_dependencies: Vec<AddressDependency>,
     /// Whether [`Register::MONITOR`] may be live anywhere.
     pub uses_monitor: bool,
     /// No lifted instruction lies below this address, or 4 GiB above it.
@@ -68,9 +68,9 @@ impl Body {
             entries: Vec::new(),
             tables: Arena::default(),
             probes: Arena::default(),
-            frames: vec![Frame::default()].into(),
+            frames: vec![FrameState::default()].into(),
             unwind: None,
-            ties: Vec::new(),
+            address_dependencies: Vec::new(),
             uses_monitor: false,
             base,
             instructions: Arena::default(),
@@ -109,7 +109,7 @@ impl Body {
         target: Option<Target>,
         frame: FrameId,
     ) -> InstructionId {
-        self.uses_monitor |= self.architecture == Architecture::Aarch64 && effects.reads.contains(Register::MONITOR);
+        self.uses_monitor |= self.architecture.table().has_exclusive_pairs && effects.reads.contains(Register::MONITOR);
         let (place, length, target) = ((bytes.start - self.base) as u32, bytes.size() as u8, self.keep_target(target));
         self.instructions
             .push(Instruction { effects, flow, frame, storage: Storage::Lifted, place, length, target }.pack())

@@ -2,7 +2,7 @@
 
 use crate::{
     Address, Architecture, BinaryOperator, Block, BlockId, Body, Cfa, Comparison, Condition, Effects, Encoding,
-    Extension, Flags, Flow, Frame, FrameId, Memory, Operand, Operation, Register, Row, Rule, Target, Test, Unwind,
+    Extension, Flags, Flow, FrameId, FrameState, Memory, Operand, Operation, Register, Row, Rule, Target, Test, Unwind,
     Width,
 };
 
@@ -141,7 +141,7 @@ impl Builder {
 
     /// The same, for one whose relative operand must lead to `target`.
     pub fn encoded_for(&mut self, bytes: &[u8], target: Option<Target>) {
-        let encoding = Encoding { bytes: bytes.into(), address: None };
+        let encoding = Encoding { bytes: bytes.into(), address: None, takes_page_address: false };
         let instruction =
             self.body.encoded(encoding, (Operation::Native, Flow::Next, Effects::UNKNOWN.intern()), target, self.frame);
         self.body.append(self.current, instruction);
@@ -161,7 +161,7 @@ impl Builder {
         let architecture = self.body.architecture;
         let convention = architecture.convention();
         self.change_row(|row| match row.cfa {
-            Cfa::Offset(column, depth) if column == architecture.column(convention.stack_pointer) => {
+            Cfa::Offset(column, depth) if column == architecture.stack_pointer_column() => {
                 let depth = depth + slots * convention.stack_slot;
                 row.cfa = Cfa::Offset(column, depth);
                 adjust(row, depth);
@@ -175,6 +175,6 @@ impl Builder {
         let mut row = self.rows[self.body.frames[self.frame].row as usize].clone();
         change(&mut row);
         self.rows.push(row);
-        self.frame = self.body.frames.push(Frame { row: self.rows.len() as u32 - 1, call_site: None });
+        self.frame = self.body.frames.push(FrameState { row: self.rows.len() as u32 - 1, call_site: None });
     }
 }

@@ -1,6 +1,6 @@
 //! What tools have asked of a component, apart from its procedures and added data.
 
-use crate::{Address, Arena, Callee, CalleeId, DataId, ProcedureId, Target};
+use crate::{Address, Arena, Callee, CalleeId, DataId, ImportId, ProcedureId, Target};
 
 /// A component that has just been read has none.
 #[derive(Default)]
@@ -8,22 +8,34 @@ pub struct Changes {
     /// Whether every processor that will run it is known to have AArch64's LSE atomics.
     pub has_lse: bool,
     pub counters: Option<Counters>,
-    /// A procedure where a process starts instead. It must go on to `entry`.
+    /// A procedure where a process starts in place of the component's `entry`, and that must go on to it.
     pub on_start: Option<ProcedureId>,
-    /// A procedure that the loader calls instead. It must go on to `init_function`.
-    pub on_load: Option<ProcedureId>,
     pub callees: Arena<CalleeId, Callee>,
     pub added_imports: Vec<AddedImport>,
-    /// By the import's slot.
-    pub needed_versions: Vec<(DataId, NeededVersion)>,
-    /// Only on Windows, where the name `#12` stands for an ordinal, as it does in an import.
-    pub added_exports: Vec<(Box<str>, Target)>,
     /// New bytes for the original data. They do not overlap.
     pub data_patches: Vec<(Address, Vec<u8>)>,
-    /// Only on Linux. They overlap neither each other nor the new bytes.
+    /// They overlap neither each other nor `data_patches`.
     pub pointer_patches: Vec<PointerPatch>,
     /// Moved procedures that are written before the others, in this order.
     pub order: Vec<ProcedureId>,
+    /// The imports whose stubs now lead elsewhere, each with what reaches the import in the stub's place.
+    pub diverted_imports: Vec<(ImportId, Target)>,
+    pub elf: ElfChanges,
+    pub pe: PeChanges,
+}
+
+#[derive(Default)]
+pub struct ElfChanges {
+    /// A procedure that the loader calls in place of the `init_function`, and that must go on to it.
+    pub on_load: Option<ProcedureId>,
+    /// By the added import's slot.
+    pub needed_versions: Vec<(DataId, NeededVersion)>,
+}
+
+#[derive(Default)]
+pub struct PeChanges {
+    /// The name `#12` stands for an ordinal, as it does in an import.
+    pub added_exports: Vec<(Box<str>, Target)>,
 }
 
 /// A name that the loader must look up for added code.
@@ -76,7 +88,7 @@ pub struct Counters {
     /// Makes the running thread ready, where control comes in from unchanged code. It keeps every register, but not
     /// the flags.
     pub attach: ProcedureId,
-    /// The same, where unchanged code returns from a call.
+    /// Like `attach`, for where unchanged code returns from a call.
     pub attach_again: ProcedureId,
     /// Empty data that the linker places at the start and at the end of the new code.
     pub code_bounds: [DataId; 2],

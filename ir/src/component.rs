@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use rayon::prelude::*;
 
 use crate::{
-    Address, Architecture, Arena, Change, Changes, DataId, Id, ImportId, Procedure, ProcedureId, Span, Target,
-    UnwindTable,
+    Address, Architecture, Arena, Change, Changes, Convention, DataId, Format, Id, ImportId, OperatingSystem,
+    Procedure, ProcedureId, Span, SystemCallConvention, Target, UnwindTable, Unwinding,
 };
 
 #[derive(Clone, Debug)]
@@ -41,9 +41,9 @@ pub struct Data {
     pub alignment: u64,
 }
 
-/// What a component's code looks likely to do to its process. Added code chooses its ways by these.
+/// What a component's code may do to its process, judging by the calls in it. Added code adapts to these.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Habits {
+pub struct ProcessTraits {
     /// It installs a seccomp filter or forbids itself writable code, so any later system call of ours may fail or kill.
     pub filters_system_calls: bool,
     /// It calls `mlockall`, which fails if too much is mapped.
@@ -58,7 +58,7 @@ pub struct Habits {
     pub has_unseen_library: bool,
 }
 
-impl Habits {
+impl ProcessTraits {
     /// Adds what a library may do to the whole process.
     pub fn include(&mut self, library: Self) {
         self.filters_system_calls |= library.filters_system_calls;
@@ -68,20 +68,31 @@ impl Habits {
     }
 }
 
+/// What only an ELF file has. It is empty for any other.
+#[derive(Default)]
+pub struct ElfFacts {
+    /// An address inside each call of `dlopen`, if it is a program.
+    pub dlopen_calls: Vec<Address>,
+    /// The places in its notes, interpreter's name and dynamic section that it refers to other than through headers.
+    pub pinned_metadata: Vec<Address>,
+    pub unwind_table: UnwindTable,
+    /// What a library's `DT_INIT` names.
+    pub init_function: Option<Address>,
+}
+
+/// All but `changes`, and the procedures and data that were added, is as it was read.
 pub struct Component {
     pub path: PathBuf,
     pub architecture: Architecture,
-    pub os: crate::OperatingSystem,
-    pub format: crate::Format,
+    pub os: OperatingSystem,
+    pub format: Format,
     /// Whether it can be loaded at any address.
     pub is_position_independent: bool,
     /// Whether it is the main program of a process that a dynamic loader starts.
     pub is_dynamic_program: bool,
     /// Whether its own code may set or use the registers that tell threads apart, or start a thread without them.
     pub manages_threads: bool,
-    pub habits: Habits,
-    /// An address inside each call of `dlopen`, if it is a program.
-    pub dlopen_calls: Vec<Address>,
+    pub process_traits: ProcessTraits,
     /// Where a process starts, if this is its main program.
     pub entry: Option<Address>,
     /// Those that were read are in the order of their spans. Added ones follow.
@@ -96,17 +107,11 @@ pub struct Component {
     pub earlier_jumps: Vec<(Span, Address)>,
     /// Words of the image that state a label's address, where no code can tell if they state its new one instead.
     pub label_pointers: Vec<(Address, Target)>,
-    /// The places in its ELF notes, interpreter's name and dynamic section that it refers to other than through headers.
-    pub pinned_metadata: Vec<Address>,
-    pub unwind_table: UnwindTable,
-    /// What an ELF library's `DT_INIT` names.
-    pub init_function: Option<Address>,
     /// The first procedure that runs when it is loaded as a library, and the last that runs when it is unloaded.
     pub initializer: Option<Address>,
     pub finalizer: Option<Address>,
+    pub elf: ElfFacts,
     pub changes: Changes,
-    /// The imports whose stubs now lead elsewhere, each with what reaches the import in the stub's place.
-    pub diverted_imports: Vec<(ImportId, Target)>,
 }
 
 impl Component {
@@ -115,13 +120,12 @@ impl Component {
         Self {
             path,
             architecture,
-            os: crate::OperatingSystem::Linux,
-            format: crate::Format::Elf,
+            os: OperatingSystem::Linux,
+            format: Format::Elf,
             is_position_independent: false,
             is_dynamic_program: false,
             manages_threads: false,
-            habits: Habits::default(),
-            dlopen_calls: Vec::new(),
+            process_traits: ProcessTraits::default(),
             entry: None,
             procedures: Arena::default(),
             data: Arena::default(),
@@ -130,19 +134,24 @@ impl Component {
             padding: Vec::new(),
             earlier_jumps: Vec::new(),
             label_pointers: Vec::new(),
-            pinned_metadata: Vec::new(),
-            unwind_table: UnwindTable::default(),
-            init_function: None,
             initializer: None,
             finalizer: None,
+            elf: ElfFacts::default(),
             changes: Changes::default(),
-            diverted_imports: Vec::new(),
         }
     }
 
     /// The calling convention of the component's own code.
-    pub fn convention(&self) -> &'static crate::Convention {
+    pub fn convention(&self) -> &'static Convention {
         self.os.convention(self.architecture)
+    }
+
+    pub fn system_calls(&self) -> &'static SystemCallConvention {
+        self.os.system_calls(self.architecture)
+    }
+
+    pub fn unwinding(&self) -> Unwinding {
+        self.format.unwinding()
     }
 
     /// The first procedure with this symbol or alias.
@@ -163,7 +172,7 @@ impl Component {
             Contents::Variable { pointers, .. } => &pointers[..],
             _ => &[],
         });
-        pointers.map(|&(_, target)| target).chain(self.changes.added_exports.iter().map(|&(_, target)| target))
+        pointers.map(|&(_, target)| target).chain(self.changes.pe.added_exports.iter().map(|&(_, target)| target))
     }
 
     /// Lifts procedures in parallel.

@@ -1,5 +1,6 @@
 //! What an instruction reads and writes.
 
+use crate::abi::linux;
 use crate::{Architecture, BinaryOperator, Flags, Operand, Operation, Register, RegisterSet, Test, Width};
 
 /// The effects of the instruction itself: those of a call leave out what the callee does.
@@ -94,12 +95,12 @@ impl Effects {
                 Some(link) => none.read(link),
                 None => Self { reads_memory: true, ..stack },
             },
-            Operation::SystemCall => Self {
-                reads: RegisterSet::of(&convention.system_call_arguments) | convention.system_call_number,
-                writes: convention.system_call_clobbers,
-                overwrites: convention.system_call_clobbers,
-                ..Self::UNKNOWN
-            },
+            // Added code makes system calls only on Linux.
+            Operation::SystemCall => {
+                let calls = linux::system_calls(architecture);
+                let reads = RegisterSet::of(&calls.arguments) | calls.number;
+                Self { reads, writes: calls.clobbers, overwrites: calls.clobbers, ..Self::UNKNOWN }
+            }
             // A signal handler may look at any register.
             Operation::Trap => Self { reads: RegisterSet::ALL - convention.scratch, ..none },
             Operation::Native => Self::UNKNOWN,

@@ -71,11 +71,9 @@ impl Relations {
 
     /// What a condition means after [`Operation::FloatCompare`](crate::Operation::FloatCompare).
     pub fn of(condition: Condition, architecture: Architecture) -> Self {
-        let [less, equal, unordered] = [Self::LESS.0, Self::EQUAL.0, Self::UNORDERED.0];
-        let [zero, below, sign, overflow, parity] = match architecture {
-            Architecture::X86_64 => [equal | unordered, less | unordered, 0, 0, unordered],
-            Architecture::Aarch64 => [equal, less, less, unordered, 0],
-        };
+        let flags = &architecture.table().float_flags;
+        let [zero, below, sign, overflow, parity] =
+            [flags.zero, flags.below, flags.sign, flags.overflow, flags.parity].map(|relations| relations.0);
         Self(match condition {
             Condition::Equal => zero,
             Condition::Below => below,

@@ -68,7 +68,7 @@ impl Body {
         if handler.data.iter().any(has_finally) {
             return self.layout.len();
         }
-        let stack = self.architecture.column(self.architecture.convention().stack_pointer);
+        let stack = self.architecture.stack_pointer_column();
         let size = |cfa: Cfa| if let Cfa::Offset(column, depth) = cfa { (column != stack, depth) } else { (false, 0) };
         let whole = unwind.rows.iter().map(|row| size(row.cfa)).max();
         let is_in_prologue = |&&block: &&BlockId| self.row(self.blocks[block].frame).map(|row| size(row.cfa)) != whole;

@@ -4,22 +4,22 @@
 //! [`Block`]s and [`Instruction`]s is lifted when it is first asked for. Things refer to each other by id, through
 //! [`Target`]s; only a linker turns those into addresses.
 
+pub mod abi;
 pub mod analysis;
+pub mod edit;
+pub mod stored;
 pub mod text;
 
 mod address;
-mod architecture;
+mod address_dependency;
 mod block;
 mod body;
 mod builder;
 mod changes;
 mod component;
-mod edit;
 mod effects;
-mod exclusive;
 mod expansion;
 mod float;
-mod format;
 mod handler;
 mod id;
 mod instruction;
@@ -27,30 +27,28 @@ mod jump_table;
 mod linkage;
 mod obstacle;
 mod operation;
-mod os;
 mod probe;
 mod procedure;
 mod program;
-mod register;
 mod shared_effects;
-pub mod stored;
 mod target;
-mod tie;
-mod transplant;
 mod unwind;
 mod verify;
 
+pub use abi::{
+    Architecture, Convention, Format, OperatingSystem, Register, RegisterSet, SystemCallConvention, Unwinding,
+};
 pub use address::{Address, Span};
-pub use architecture::{Architecture, Convention};
+pub use address_dependency::AddressDependency;
 pub use block::{Block, BlockKind};
 pub use body::{Body, Edge, EdgeKind};
 pub use builder::Builder;
-pub use changes::{AddedImport, Changes, Counters, NeededVersion, PointerPatch, Sharing};
-pub use component::{Component, Contents, Data, Export, Habits, Import};
+pub use changes::{AddedImport, Changes, Counters, ElfChanges, NeededVersion, PeChanges, PointerPatch, Sharing};
+pub use component::{Component, Contents, Data, ElfFacts, Export, Import, ProcessTraits};
+pub use edit::Encoding;
 pub use effects::Effects;
 pub use expansion::{Role, Step};
 pub use float::{FloatOperator, Relations, Rounding};
-pub use format::Format;
 pub use handler::{Handler, Piece, Resumption, Scope};
 pub use id::{
     Arena, BlockId, CalleeId, CounterId, DataId, FrameId, Id, ImportId, InstructionId, ProbeId, ProcedureId, TableId,
@@ -63,14 +61,10 @@ pub use operation::{
     Base, BinaryOperator, Comparison, Condition, Extension, Fence, Flags, Index, Memory, Operand, Operation, Shift,
     Test, UnaryOperator, Width,
 };
-pub use os::OperatingSystem;
 pub use probe::{Access, Callee, ProbeCall, Shifted, Value};
 pub use procedure::{Change, Entry, Exposure, Link, Origin, Procedure, Source};
 pub use program::{Program, System};
-pub use register::{Register, RegisterSet};
 pub use shared_effects::SharedEffects;
 pub use target::Target;
-pub use tie::Tie;
-pub use transplant::Encoding;
-pub use unwind::{CallSite, Cfa, Column, ExceptionTable, Frame, Pointer, Row, Rule, Unwind, UnwindTable};
+pub use unwind::{CallSite, Cfa, Column, ExceptionTable, FrameState, Pointer, Row, Rule, Unwind, UnwindTable};
 pub use verify::{VerifyError, verify};

@@ -29,6 +29,16 @@ pub trait Source: Send + Sync {
         None
     }
 
+    /// Whether the instruction at `address` takes the address of a page, to which later ones add an offset.
+    fn takes_page_address(&self, _address: Address) -> bool {
+        false
+    }
+
+    /// Whether the procedure at `address` is a stack probe that reads scratch registers only to keep them.
+    fn is_stack_probe(&self, _address: Address) -> bool {
+        false
+    }
+
     /// The words that start in `slots` and in which the loader stores an address of the component, each with that.
     fn pointers(&self, _slots: Span) -> Vec<(Address, Address)> {
         Vec::new()

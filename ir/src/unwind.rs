@@ -45,9 +45,8 @@ pub struct Row {
 impl Row {
     /// The state just after a call.
     pub fn at_entry(architecture: Architecture) -> Self {
-        let convention = architecture.convention();
-        let pushed = if convention.link.is_some() { 0 } else { 8 };
-        let cfa = Cfa::Offset(architecture.column(convention.stack_pointer), pushed);
+        let pushed = architecture.convention().return_address_bytes();
+        let cfa = Cfa::Offset(architecture.stack_pointer_column(), pushed);
         let mut row = Self {
             cfa,
             rules: SmallVec::new(),
@@ -85,7 +84,7 @@ pub struct CallSite {
 
 /// The unwinder's view of one instruction.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Frame {
+pub struct FrameState {
     /// An index into [`Unwind::rows`].
     pub row: u32,
     /// In a procedure with an exception table, `None` means that no exception may pass.

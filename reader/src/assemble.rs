@@ -22,15 +22,15 @@ pub fn component(path: &Path, mut image: Image, mut found: Found) -> Component {
     component.manages_threads = found.procedures.iter().any(|procedure| procedure.outline.manages_threads)
         || image.imports.iter().any(|import| THREAD_IMPORTS.contains(&&*import.name));
     (component.entry, component.initializer, component.finalizer) = (image.entry, image.initializer, image.finalizer);
-    component.habits = crate::habits::of(&image, component.manages_threads);
-    component.dlopen_calls = crate::habits::dlopen_calls(&image);
-    component.init_function = image.init_function;
+    component.process_traits = crate::habits::of(&image, component.manages_threads);
+    component.elf.dlopen_calls = crate::habits::dlopen_calls(&image);
+    component.elf.init_function = image.init_function;
     component.imports = image.imports.clone().into();
     component.exports = std::mem::take(&mut image.exports);
     component.padding = std::mem::take(&mut found.padding);
-    component.pinned_metadata = std::mem::take(&mut found.pinned_metadata);
+    component.elf.pinned_metadata = std::mem::take(&mut found.pinned_metadata);
     component.earlier_jumps = image.block_maps.iter().flat_map(|map| &map.jumps).copied().collect();
-    component.unwind_table = std::mem::take(&mut image.unwind.table);
+    component.elf.unwind_table = std::mem::take(&mut image.unwind.table);
     let regions = regions(&image);
     let spans = regions.iter().map(|&(_, span)| span).collect();
     component.data = regions

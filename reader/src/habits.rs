@@ -5,7 +5,7 @@
 use std::path::Path;
 
 use memchr::{memchr2_iter, memmem};
-use regraft_ir::{Address, Architecture, Habits, OperatingSystem, Span};
+use regraft_ir::{Address, Architecture, OperatingSystem, ProcessTraits, Span};
 
 use crate::image::Image;
 use crate::{DynamicTables, FileBytes, ReadOptions, discover, elf};
@@ -33,9 +33,9 @@ const PRCTL: Call = Call(157, 167);
 const SECCOMP: Call = Call(317, 277);
 
 /// Only a component that `manages_threads` can be making system calls without a C library's help.
-pub fn of(image: &Image, manages_threads: bool) -> Habits {
+pub fn of(image: &Image, manages_threads: bool) -> ProcessTraits {
     if image.os != OperatingSystem::Linux {
-        return Habits::default();
+        return ProcessTraits::default();
     }
     let imports = |names: &[&str]| image.imports.iter().any(|import| names.contains(&&*import.name));
     // A C library makes every system call, but only for its callers.
@@ -55,7 +55,7 @@ pub fn of(image: &Image, manages_threads: bool) -> Habits {
         // A 0 is more often left from an earlier call than meant.
         resources.any(|resource| resource.is_none_or(|it| it == RLIMIT_AS || it == 0))
     };
-    Habits {
+    ProcessTraits {
         filters_system_calls: imports(&["seccomp_load"])
             || prctl.iter().any(|call| matches!(call[0], Some(PR_SET_SECCOMP | PR_SET_NO_NEW_PRIVS | PR_SET_MDWE)))
             || (image.architecture == Architecture::Aarch64 && !prctl.is_empty())
@@ -79,7 +79,7 @@ pub fn dlopen_calls(image: &Image) -> Vec<Address> {
 }
 
 /// Those of an ELF library. Most have none of the imports that matter, and are not read.
-pub fn habits_of_library(file: FileBytes) -> Habits {
+pub fn habits_of_library(file: FileBytes) -> ProcessTraits {
     let is_telling = |tables: DynamicTables<'_>| {
         ["prctl", "syscall", "seccomp_load", "mlockall", "clone"]
             .iter()
@@ -87,7 +87,7 @@ pub fn habits_of_library(file: FileBytes) -> Habits {
     };
     let image = DynamicTables::parse(&file).is_some_and(is_telling);
     let image = image.then(|| elf::read(Path::new(""), file, &ReadOptions::default(), &mut Vec::new()).ok()).flatten();
-    image.map_or_else(Habits::default, |mut image| {
+    image.map_or_else(ProcessTraits::default, |mut image| {
         discover::find_stubs(&mut image);
         of(&image, false)
     })

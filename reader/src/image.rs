@@ -112,6 +112,10 @@ impl Image {
         self.os.convention(self.architecture)
     }
 
+    pub fn system_calls(&self) -> &'static regraft_ir::SystemCallConvention {
+        self.os.system_calls(self.architecture)
+    }
+
     /// Whether code and tables state addresses as 32-bit offsets from the image's start, which is address 0.
     pub fn counts_from_base(&self) -> bool {
         self.os == OperatingSystem::Windows

@@ -2,58 +2,26 @@
 
 use rayon::prelude::*;
 
-use crate::{Arena, Component, Id, ProcedureId};
+use super::adjacency::Adjacency;
+use crate::{Arena, Component, ProcedureId};
 
 /// One end of a link, and whether that is a call.
 type End = (ProcedureId, bool);
 
-/// Lists of ends by procedure, in one allocation.
-struct Lists {
-    starts: Vec<u32>,
-    ends: Vec<End>,
-}
-
-impl Lists {
-    fn ids(&self) -> impl Iterator<Item = ProcedureId> + use<> {
-        (0..self.starts.len() - 1).map(ProcedureId::new)
-    }
-
-    fn of(&self, procedure: ProcedureId) -> &[End] {
-        &self.ends[self.starts[procedure.index()] as usize..self.starts[procedure.index() + 1] as usize]
-    }
-
-    fn reversed(&self) -> Self {
-        let mut starts = vec![0u32; self.starts.len() + 1];
-        self.ends.iter().for_each(|(to, _)| starts[to.index() + 2] += 1);
-        (2..starts.len()).for_each(|index| starts[index] += starts[index - 1]);
-        let mut ends = vec![End::default(); self.ends.len()];
-        for from in self.ids() {
-            for &(to, is_call) in self.of(from) {
-                let place = &mut starts[to.index() + 1];
-                ends[*place as usize] = (from, is_call);
-                *place += 1;
-            }
-        }
-        starts.pop();
-        Self { starts, ends }
-    }
-}
-
 /// Direct calls and jumps only. It lifts nothing.
 pub struct CallGraph {
-    callees: Lists,
-    callers: Lists,
+    callees: Adjacency<ProcedureId, End>,
+    callers: Adjacency<ProcedureId, End>,
 }
 
 impl CallGraph {
     pub fn new(component: &Component) -> Self {
         let links: Vec<_> = component.procedures.values().par_iter().map(|it| it.current_links()).collect();
-        let mut callees = Lists { starts: vec![0], ends: Vec::with_capacity(links.iter().map(|it| it.len()).sum()) };
+        let mut callees = Adjacency::with_capacity(links.len(), links.iter().map(|it| it.len()).sum());
         for links in &links {
-            callees.ends.extend(links.iter().map(|link| (link.procedure, link.is_call)));
-            callees.starts.push(callees.ends.len() as u32);
+            callees.push_node(|ends| ends.extend(links.iter().map(|link| (link.procedure, link.is_call))));
         }
-        Self { callers: callees.reversed(), callees }
+        Self { callers: callees.reversed(|(to, _)| to, |(_, is_call), from| (from, is_call)), callees }
     }
 
     /// The procedures that call or jump to this one, some perhaps more than once.
@@ -85,10 +53,10 @@ impl CallGraph {
     }
 
     fn postorder(&self) -> Vec<ProcedureId> {
-        let mut is_seen: Arena<ProcedureId, bool> = self.callees.ids().map(|_| false).collect();
+        let mut is_seen: Arena<ProcedureId, bool> = self.callees.nodes().map(|_| false).collect();
         let mut visit = |id| (!std::mem::replace(&mut is_seen[id], true)).then(|| (id, self.callees.of(id)));
         let (mut order, mut path) = (Vec::new(), Vec::new());
-        for root in self.callees.ids() {
+        for root in self.callees.nodes() {
             path.extend(visit(root));
             while let Some((_, rest)) = path.last_mut() {
                 match rest.split_off_last() {

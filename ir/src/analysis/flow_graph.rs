@@ -1,43 +1,12 @@
 //! The control-flow graph of one procedure.
 
-use crate::{Arena, BlockId, Body, Id};
-
-/// Lists of blocks by block, in one allocation.
-struct Adjacency {
-    starts: Vec<u32>,
-    blocks: Vec<BlockId>,
-}
-
-impl Adjacency {
-    fn of(&self, block: BlockId) -> &[BlockId] {
-        &self.blocks[self.starts[block.index()] as usize..self.starts[block.index() + 1] as usize]
-    }
-
-    fn reversed(&self) -> Self {
-        let mut starts = vec![0u32; self.starts.len() + 1];
-        for to in &self.blocks {
-            starts[to.index() + 2] += 1;
-        }
-        for index in 2..starts.len() {
-            starts[index] += starts[index - 1];
-        }
-        let mut blocks = vec![BlockId::default(); self.blocks.len()];
-        for from in (0..self.starts.len() - 1).map(BlockId::new) {
-            for to in self.of(from) {
-                let place = &mut starts[to.index() + 1];
-                blocks[*place as usize] = from;
-                *place += 1;
-            }
-        }
-        starts.pop();
-        Self { starts, blocks }
-    }
-}
+use super::adjacency::Adjacency;
+use crate::{Arena, BlockId, Body};
 
 /// Edges between the procedure's own blocks, each once.
 pub struct FlowGraph {
-    successors: Adjacency,
-    predecessors: Adjacency,
+    successors: Adjacency<BlockId, BlockId>,
+    predecessors: Adjacency<BlockId, BlockId>,
     roots: Vec<BlockId>,
     reverse_postorder: Vec<BlockId>,
 }
@@ -45,19 +14,15 @@ pub struct FlowGraph {
 impl FlowGraph {
     pub fn new(body: &Body) -> Self {
         let count = body.blocks.len();
-        let mut successors = Adjacency { starts: Vec::with_capacity(count + 1), blocks: Vec::with_capacity(2 * count) };
+        let mut successors = Adjacency::<BlockId, BlockId>::with_capacity(count, 2 * count);
         let mut last_source = Arena::<BlockId, Option<BlockId>>::filled(count, None);
         for from in body.blocks.ids() {
-            successors.starts.push(successors.blocks.len() as u32);
-            body.for_each_edge(from, |edge| {
-                if let Some(to) = edge.to.block()
-                    && last_source[to].replace(from) != Some(from)
-                {
-                    successors.blocks.push(to);
-                }
+            successors.push_node(|blocks| {
+                body.for_each_edge(from, |edge| {
+                    blocks.extend(edge.to.block().filter(|&to| last_source[to].replace(from) != Some(from)));
+                });
             });
         }
-        successors.starts.push(successors.blocks.len() as u32);
 
         let (mut roots, mut order) = (Vec::new(), Vec::with_capacity(count));
         let mut seen = Arena::<BlockId, bool>::filled(count, false);
@@ -80,12 +45,12 @@ impl FlowGraph {
             }
         }
         order.reverse();
-        Self { predecessors: successors.reversed(), successors, roots, reverse_postorder: order }
+        Self { predecessors: successors.reversed(|to| to, |_, from| from), successors, roots, reverse_postorder: order }
     }
 
     /// One more than the highest block id.
     pub fn block_count(&self) -> usize {
-        self.successors.starts.len() - 1
+        self.successors.nodes().len()
     }
 
     pub fn successors(&self, block: BlockId) -> &[BlockId] {

@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 use super::{CallGraph, FlowGraph, Needs};
 use crate::{Arena, BlockId, Body, Component, Exposure, Flow, Procedure, ProcedureId, Register, RegisterSet, Target};
 
-/// Compiled code settles in a handful. Past this everything is live, so that time stays linear.
+/// Compiled code converges in a few sweeps. Past this many everything is live, so that time stays linear.
 const MOST_SWEEPS: usize = 200;
 
 /// The scratch registers and flags that cross a procedure's edges.
@@ -30,7 +30,7 @@ struct Boundary {
 pub struct Liveness {
     scratch: RegisterSet,
     /// Whether a procedure that is called through a pointer may have promised to keep scratch registers.
-    has_frugal_helpers: bool,
+    has_preserving_helpers: bool,
     boundaries: Arena<ProcedureId, Boundary>,
 }
 
@@ -88,19 +88,12 @@ fn may_return(body: &Body) -> bool {
     })
 }
 
-/// Microsoft's `__chkstk` reads `r11` only to keep it, and is called from nearly everywhere in the end.
-fn is_stack_probe(procedure: &Procedure) -> bool {
-    /// `sub rsp, 16; mov [rsp], r10; mov [rsp + 8], r11; xor r11, r11`
-    const START: &[u8] = b"\x48\x83\xec\x10\x4c\x89\x14\x24\x4c\x89\x5c\x24\x08\x4d\x33\xdb";
-    procedure.source().is_some_and(|source| source.bytes(procedure.span.start).starts_with(START))
-}
-
 impl Liveness {
     /// Knows nothing of other procedures, so takes everything to be live at calls and returns. It costs nothing.
     pub fn without_callers(component: &Component) -> Self {
         Self {
             scratch: component.architecture.convention().scratch,
-            has_frugal_helpers: true,
+            has_preserving_helpers: true,
             boundaries: Arena::default(),
         }
     }
@@ -119,7 +112,7 @@ impl Liveness {
         };
         let mut this = Self {
             scratch,
-            has_frugal_helpers: component.os == crate::OperatingSystem::Linux,
+            has_preserving_helpers: component.convention().has_preserving_helpers,
             boundaries: procedures.values().par_iter().map(boundary).collect::<Vec<_>>().into(),
         };
         let (lifted, unlifted): (Vec<_>, Vec<_>) =
@@ -155,7 +148,7 @@ impl Liveness {
 
         let mut needs = needs.values().concat();
         needs.extend(unlifted.iter().flat_map(|&id| calls.callees(id)).map(|callee| (callee, scratch)));
-        needs.par_extend(lifted.par_iter().map(|&id| (id, this.owed_to_strangers(id, &procedures[id]))));
+        needs.par_extend(lifted.par_iter().map(|&id| (id, this.kept_for_unknown_callers(id, &procedures[id]))));
         pending.extend(lifted.iter().filter(|&&id| is_outdated[id]));
         while !needs.is_empty() {
             for (id, needed) in needs {
@@ -171,12 +164,13 @@ impl Liveness {
         }
         this
     }
+
     /// What callers that cannot be seen may expect to survive. Some helpers, such as those for thread-local storage
     /// and for profiling, promise to keep every register: those that a procedure saves or never touches stay live.
-    fn owed_to_strangers(&self, id: ProcedureId, procedure: &Procedure) -> RegisterSet {
+    fn kept_for_unknown_callers(&self, id: ProcedureId, procedure: &Procedure) -> RegisterSet {
         let body = procedure.body();
         if !procedure.has_unknown_callers()
-            || !self.has_frugal_helpers
+            || !self.has_preserving_helpers
             || (self.scratch - RegisterSet::FLAGS).is_empty()
         {
             return RegisterSet::NONE;
@@ -223,7 +217,9 @@ impl Liveness {
                 body.for_each_edge(block, |edge| need(Some(edge.to), outputs));
             }
         }
-        let read = if is_stack_probe(procedure) { RegisterSet::NONE } else { self.scratch };
+        // Nearly every procedure leads to a stack probe in the end, so what that saves would be live everywhere.
+        let is_stack_probe = procedure.source().is_some_and(|source| source.is_stack_probe(procedure.span.start));
+        let read = if is_stack_probe { RegisterSet::NONE } else { self.scratch };
         (body.entries.iter().map(|&entry| live.live_in[entry] & read).collect(), needs)
     }
 
@@ -296,7 +292,7 @@ impl Liveness {
             live.live_in[block] = out;
         }
 
-        // Most edges lead forward, so a few backward sweeps settle it.
+        // Most edges lead forward, so a few backward sweeps converge.
         let (mut has_changed, mut sweeps) = (true, 0);
         while std::mem::take(&mut has_changed) {
             sweeps += 1;

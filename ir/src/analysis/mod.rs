@@ -1,5 +1,8 @@
 //! Facts derived from the IR. Each is a side table, which an edit of its subject outdates.
 
+pub mod counting;
+
+mod adjacency;
 mod call_graph;
 mod clobbers;
 mod dominators;
@@ -9,9 +12,9 @@ mod imports;
 mod liveness;
 mod loops;
 mod needs;
+mod page_uses;
 mod stack;
 mod stack_use;
-mod uses;
 
 pub use call_graph::CallGraph;
 pub use clobbers::Clobbers;
@@ -22,6 +25,6 @@ pub use imports::Returns;
 pub use liveness::{BlockLiveness, Liveness};
 pub use loops::{Loop, Loops};
 pub use needs::Needs;
+pub use page_uses::paired_uses;
 pub use stack::returns_to_caller;
 pub use stack_use::StackUse;
-pub use uses::paired_uses;

@@ -45,7 +45,7 @@ struct Walk<'a> {
 impl StackUse {
     pub fn of(component: &Component, id: ProcedureId) -> Self {
         let (procedure, body) = (&component.procedures[id], component.procedures[id].body());
-        let pushed = if component.convention().link.is_some() { 0 } else { 8 };
+        let pushed = component.convention().return_address_bytes().into();
         let found = Self { argument_bytes: Some(0), uses_red_zone: false, frame_sizes: FxHashMap::default() };
         let mut walk = Walk { component, procedure, pushed, found, has_calls: false, has_hidden_uses: false };
         let start = |(index, &block): (usize, &BlockId)| {

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use regraft_ir::{
     Address, Architecture, Block, BlockId, BlockKind, Body, CallSite, Comparison, Component, Condition, Effects, Entry,
-    EntryFormat, Exposure, Extension, Flow, Frame, FrameId, Id, JumpTable, Operand, Operation, Procedure, ProcedureId,
-    Register, RegisterSet, Source, Span, Target, Test, Width,
+    EntryFormat, Exposure, Extension, Flow, FrameId, FrameState, Id, JumpTable, Operand, Operation, Procedure,
+    ProcedureId, Register, RegisterSet, Source, Span, Target, Test, Width,
 };
 
 pub const RAX: Register = Register::general(0);
@@ -80,7 +80,8 @@ pub fn jump_through_table(body: &mut Body, from: usize, targets: &[Option<Target
 
 /// Ends an empty block with a call whose exceptions land in `pad`.
 pub fn call_with_landing_pad(body: &mut Body, from: usize, pad: usize) {
-    let frame = body.frames.push(Frame { row: 0, call_site: Some(CallSite { landing_pad: Some(id(pad)), action: 0 }) });
+    let frame =
+        body.frames.push(FrameState { row: 0, call_site: Some(CallSite { landing_pad: Some(id(pad)), action: 0 }) });
     let call = body.make(Operation::Call, procedure(0), frame);
     body.append(id(from), call);
 }

@@ -199,8 +199,10 @@ impl Follower<'_> {
             match (decoded.flow, decoded.reference) {
                 (Flow::Next, _) => paths.push_front((next, holders)),
                 // That is where `write` and its kin take their buffer.
-                (Flow::SystemCall, _) => held_among(&holders, RegisterSet::from(convention.system_call_arguments[1]))
-                    .for_each(|held| self.read(held)),
+                (Flow::SystemCall, _) => {
+                    held_among(&holders, RegisterSet::from(self.image.system_calls().arguments[1]))
+                        .for_each(|held| self.read(held))
+                }
                 (Flow::Jump, Some(to)) => paths.push_front((own_definition.unwrap_or(to), holders)),
                 (Flow::Branch, Some(to)) => paths.extend([(next, holders.clone()), (to, holders)]),
                 (Flow::Call | Flow::IndirectCall, to) => {

@@ -388,15 +388,15 @@ impl<'a> Explorer<'a> {
 
     /// Whether the instructions just before a system call choose one that ends the thread.
     fn is_exit(&mut self, mut at: Address) -> bool {
-        let convention = self.known.image.convention();
+        let image = self.known.image;
         while let Some(before) = self.trail.running_into(at).next().filter(|_| !self.trail.starts_block(at)) {
             at = before;
             if self
                 .decoder
                 .decode_with_effects(at)
-                .is_none_or(|(_, effects)| effects.writes.contains(convention.system_call_number))
+                .is_none_or(|(_, effects)| effects.writes.contains(image.system_calls().number))
             {
-                return matches!(self.decoder.operation(at), Operation::Move { from: Operand::Immediate(number), .. } if convention.exits.contains(&number));
+                return matches!(self.decoder.operation(at), Operation::Move { from: Operand::Immediate(number), .. } if image.os.is_exit(image.architecture, number));
             }
         }
         false

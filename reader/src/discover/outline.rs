@@ -84,7 +84,7 @@ pub struct Dispatch {
     pub table: u32,
 }
 
-/// A [`Tie`](regraft_ir::Tie), by the addresses of its instructions.
+/// A [`AddressDependency`](regraft_ir::AddressDependency), by the addresses of its instructions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum RawTie {
     ReturnAddress { user: Address, call: Address },

@@ -155,13 +155,12 @@ fn fetch(image: &Image, decoder: &mut dyn Decoder, entry: Address) -> Fetch {
 
 /// Unwinders know the code that returns from a signal handler by its bytes.
 fn returns_from_signal(image: &Image, decoder: &mut dyn Decoder, entry: Address) -> bool {
-    let convention = image.convention();
     let (mut at, mut has_number) = (entry, false);
     for _ in 0..4 {
         match decoder.operation(at) {
             Operation::SystemCall => return has_number,
-            Operation::Move { to, from, .. } if to == convention.system_call_number.into() => {
-                has_number = from == convention.signal_return.into()
+            Operation::Move { to, from, .. } if to == image.system_calls().number.into() => {
+                has_number = matches!(from, regraft_ir::Operand::Immediate(number) if image.os.is_signal_return(image.architecture, number))
             }
             Operation::Nothing | Operation::BranchTarget => {}
             _ => break,

@@ -1,4 +1,4 @@
-//! Instructions that depend on where another of their procedure is, in ways that a writer can [keep](regraft_ir::Tie).
+//! Instructions that depend on where another of their procedure is, in ways that a writer can [keep](regraft_ir::AddressDependency).
 
 use regraft_ir::{Address, Base, BinaryOperator, Flow, Memory, Obstacle, Operand, Operation, Register, RegisterSet};
 

@@ -1,8 +1,8 @@
 //! Lifting the blocks and instructions of one procedure.
 
 use regraft_ir::{
-    Address, Block, BlockId, BlockKind, Body, Flow, FrameId, Id, JumpTable, Obstacle, Operation, Span, TableId, Target,
-    Tie,
+    Address, AddressDependency, Block, BlockId, BlockKind, Body, Flow, FrameId, Id, JumpTable, Obstacle, Operation,
+    Span, TableId, Target,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -186,13 +186,17 @@ impl Lifting<'_> {
         let id = |address: Address| ids.get(&address).copied();
         let tie = |tie: &RawTie| {
             Some(match *tie {
-                RawTie::ReturnAddress { user, call } => Tie::ReturnAddress { user: id(user)?, call: id(call)? },
-                RawTie::Signature { user, signer } => Tie::Signature { user: id(user)?, signer: id(signer)? },
-                RawTie::StackExtension(call) => Tie::StackExtension(id(call)?),
+                RawTie::ReturnAddress { user, call } => {
+                    AddressDependency::ReturnAddress { user: id(user)?, call: id(call)? }
+                }
+                RawTie::Signature { user, signer } => {
+                    AddressDependency::Signature { user: id(user)?, signer: id(signer)? }
+                }
+                RawTie::StackExtension(call) => AddressDependency::StackExtension(id(call)?),
             })
         };
-        let points = self.probe_points.iter().filter_map(|&point| id(point).map(Tie::ProbePoint));
-        self.body.ties = self.outline.ties.iter().filter_map(tie).chain(points).collect();
+        let points = self.probe_points.iter().filter_map(|&point| id(point).map(AddressDependency::ProbePoint));
+        self.body.address_dependencies = self.outline.ties.iter().filter_map(tie).chain(points).collect();
     }
 
     fn add_data_blocks(&mut self) {

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use indexmap::IndexSet;
-use regraft_ir::{Address, BlockId, CallSite, Frame, FrameId, Id, Row, Span, Unwind};
+use regraft_ir::{Address, BlockId, CallSite, FrameId, FrameState, Id, Row, Span, Unwind};
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use crate::image::Image;
@@ -29,21 +29,21 @@ pub fn shared_row(row: &Row) -> Arc<Row> {
 /// The frames of one procedure, by address.
 pub struct Frames {
     pub unwind: Option<Unwind>,
-    pub frames: Vec<Frame>,
+    pub frames: Vec<FrameState>,
     /// From where on each frame holds. Sorted.
     changes: Vec<(Address, FrameId)>,
     position: usize,
 }
 
 impl Frames {
-    pub fn listed(unwind: Unwind, frames: Vec<Frame>, changes: Vec<(Address, FrameId)>) -> Self {
+    pub fn listed(unwind: Unwind, frames: Vec<FrameState>, changes: Vec<(Address, FrameId)>) -> Self {
         Self { unwind: Some(unwind), frames, changes, position: 0 }
     }
 
     pub fn new(image: &Image, span: Span, block_at: impl Fn(Address) -> Option<BlockId>) -> Self {
         let none = || Self {
             unwind: None,
-            frames: vec![Frame::default()],
+            frames: vec![FrameState::default()],
             changes: vec![(span.start, FrameId::new(0))],
             position: 0,
         };
@@ -66,13 +66,13 @@ impl Frames {
             boundaries.extend(sites.iter().flat_map(|site| [site.code.start, site.code.end]));
             boundaries.sort_unstable();
         }
-        let mut frames = IndexSet::<Frame, FxBuildHasher>::default();
+        let mut frames = IndexSet::<FrameState, FxBuildHasher>::default();
         let frame_at = |address: Address| {
             let (_, row) = row_changes[row_changes.partition_point(|&(start, _)| start <= address).saturating_sub(1)];
             let site = Span::search(&sites, address, |site| site.code).map(|index| &sites[index]);
             let call_site =
                 site.map(|site| CallSite { landing_pad: site.landing_pad.and_then(&block_at), action: site.action });
-            (address, FrameId::new(frames.insert_full(Frame { row, call_site }).0))
+            (address, FrameId::new(frames.insert_full(FrameState { row, call_site }).0))
         };
         let changes = boundaries.into_iter().map(frame_at).collect();
         let common = image.unwind.common(record);

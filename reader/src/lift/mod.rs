@@ -73,6 +73,14 @@ impl Source for Lifter {
         self.image.decoder(address).accesses(address)
     }
 
+    fn takes_page_address(&self, address: Address) -> bool {
+        self.image.decoder(address).decode(address).is_some_and(|it| it.class == crate::decode::Class::TakesPage)
+    }
+
+    fn is_stack_probe(&self, address: Address) -> bool {
+        crate::x86_64::is_stack_probe(self.bytes(address))
+    }
+
     fn pointers(&self, slots: Span) -> Vec<(Address, Address)> {
         let all = &self.image.relocated;
         let from_start = all[all.partition_point(|pointer| pointer.slot < slots.start)..].iter();

@@ -58,6 +58,12 @@ impl<'a> X86Decoder<'a> {
     }
 }
 
+/// Whether some code starts as Microsoft's `__chkstk` does.
+pub fn is_stack_probe(code: &[u8]) -> bool {
+    // sub rsp, 16; mov [rsp], r10; mov [rsp + 8], r11; xor r11, r11
+    code.starts_with(b"\x48\x83\xec\x10\x4c\x89\x14\x24\x4c\x89\x5c\x24\x08\x4d\x33\xdb")
+}
+
 impl Decoder for X86Decoder<'_> {
     fn decode(&mut self, address: Address) -> Option<Decoded> {
         let direct = self.window(address).and_then(|window| lengths::direct_transfer(window, address));

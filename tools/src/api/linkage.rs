@@ -87,7 +87,7 @@ impl<'p> Component<'p> {
         let component = &mut self.unit_mut().input.component;
         // It may have been added before.
         let new_slot = component.changes.added_imports.get(count).map(|import| import.slot);
-        component.changes.needed_versions.extend(new_slot.zip(version));
+        component.changes.elf.needed_versions.extend(new_slot.zip(version));
         Ok(import)
     }
 
@@ -115,11 +115,11 @@ impl<'p> Component<'p> {
             return Err(refused("that is not a name"));
         }
         if self.export(symbol).is_ok()
-            || self.unit().input.component.changes.added_exports.iter().any(|(it, _)| &**it == symbol)
+            || self.unit().input.component.changes.pe.added_exports.iter().any(|(it, _)| &**it == symbol)
         {
             return Err(refused("it does so already"));
         }
-        self.unit_mut().input.component.changes.added_exports.push((symbol.into(), target));
+        self.unit_mut().input.component.changes.pe.added_exports.push((symbol.into(), target));
         Ok(())
     }
 

@@ -7,7 +7,6 @@ use regraft_ir::text::Printer;
 use regraft_ir::{Address, BlockId, Body, Change, Obstacle, Origin, ProcedureId, Span};
 
 use super::{Block, Component, Instruction};
-use crate::api::instrument::exits;
 use crate::text::names::{demangle, printable};
 
 /// A function of a component. Its text form, from `Display`, is the one that `regraft inspect` prints.
@@ -85,7 +84,7 @@ impl<'p> Procedure<'p> {
     /// Whether it is a piece that the compiler split off another procedure, such as `main.cold`. A part is never
     /// called, so it has no entry or exit to probe: its exits are those of the procedure that jumps to it.
     pub fn is_part(self) -> bool {
-        exits::is_part(&self.ir())
+        regraft_ir::edit::exits::is_part(&self.ir())
     }
 
     /// Whether any of its instructions may be [in an exclusive pair](Instruction::is_in_exclusive_pair).

@@ -81,12 +81,12 @@ fn finish(
     };
     // Under a filter, probes need what the store's start-up code finds, and only the report can name a panic.
     unit.requests.needs_store =
-        cargo.is_some() && setup.process.is_none() && unit.input.component.habits.filters_system_calls;
+        cargo.is_some() && setup.process.is_none() && unit.input.component.process_traits.filters_system_calls;
     let store = block_counts.or_else(|| instrument::store(&unit, setup, wishes, cargo));
     if let Some(store) = store.as_ref().filter(|store| store.log_size != 0 || !setup.is_running) {
         add_habits_of_libraries(&mut unit.input);
         let component = &unit.input.component;
-        if store.log_size != 0 && component.habits.stops_clock {
+        if store.log_size != 0 && component.process_traits.stops_clock {
             let cause = "it may forbid itself the processor's clock, as seccomp's strict mode does; `count` needs none";
             let message = format!("cannot record events in {}: {cause}", component.path.display());
             return Err(Error::new(ErrorKind::Unmovable, message));
@@ -105,6 +105,6 @@ fn finish(
 fn add_habits_of_libraries(Input { component, bytes, .. }: &mut Input) {
     if let Some(tables) = DynamicTables::parse(bytes) {
         let importer = Importer { path: &component.path, tables };
-        importer.add_habits(&importer, &mut HashSet::new(), &mut component.habits);
+        importer.add_habits(&importer, &mut HashSet::new(), &mut component.process_traits);
     }
 }

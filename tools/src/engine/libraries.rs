@@ -5,7 +5,7 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use regraft_ir::{Architecture, Habits, NeededVersion};
+use regraft_ir::{Architecture, NeededVersion, ProcessTraits};
 use regraft_reader::{DynamicTables, FileBytes, split_version};
 
 use crate::{Error, Result};
@@ -50,7 +50,7 @@ impl Importer<'_> {
     }
 
     /// Adds the habits of the libraries that `user` needs, and that those need.
-    pub fn add_habits(&self, user: &Importer<'_>, seen: &mut HashSet<String>, habits: &mut Habits) {
+    pub fn add_habits(&self, user: &Importer<'_>, seen: &mut HashSet<String>, habits: &mut ProcessTraits) {
         // A C library acts only for its callers.
         for name in user.tables.needed_libraries().filter(|name| !name.starts_with("libc.")) {
             if !seen.insert(name.to_owned()) {

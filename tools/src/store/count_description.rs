@@ -1,10 +1,10 @@
 //! What a counted file says about its counters, so that a report needs no binary. `docs/data-folder.md` has the layout.
 
+use regraft_ir::stored::network::{Arc, BlockArc, Network, Node, OUTSIDE};
 use regraft_ir::stored::varint::{Cursor, Put};
 use regraft_ir::{Address, Architecture, Component, Procedure, Span};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::network::{Arc, BlockArc, Network, Node, OUTSIDE};
 use crate::store::lines::BlockLines;
 use crate::store::{self, list};
 

@@ -6,7 +6,6 @@ pub mod emptying;
 pub mod folder;
 pub mod lines;
 pub mod log;
-pub mod network;
 pub mod profile;
 pub mod recorded;
 pub(crate) mod results;

@@ -77,7 +77,7 @@ pub fn link(component: &Component, machine: &dyn Machine, request: &Request<'_>)
     let mut unplaced = moved.clone();
     let wanted = component.changes.order.iter().copied().chain(moved.ids());
     let ids: Vec<ProcedureId> = wanted.filter(|&id| std::mem::take(&mut unplaced[id])).collect();
-    let adds_linkage = !component.changes.added_exports.is_empty() || !component.changes.added_imports.is_empty();
+    let adds_linkage = !component.changes.pe.added_exports.is_empty() || !component.changes.added_imports.is_empty();
     if ids.is_empty() && !adds_linkage && component.changes.pointer_patches.is_empty() {
         return Ok(Linked { patches, addition: None });
     }
@@ -105,7 +105,7 @@ pub fn link(component: &Component, machine: &dyn Machine, request: &Request<'_>)
     let unwind = Tables::new(
         constants.end(),
         component.architecture,
-        &component.unwind_table,
+        &component.elf.unwind_table,
         request.old_unwind_table,
         &described,
     )?;
@@ -128,7 +128,7 @@ pub fn link(component: &Component, machine: &dyn Machine, request: &Request<'_>)
     let functions = functions.collect();
     let pointed_at = pointed_at.into_iter().filter_map(|id| Some(layout.entries[id].first()?.0)).collect();
     let [start, init_function] =
-        [component.changes.on_start, component.changes.on_load].map(|id| Some(layout.entries[id?][0].0));
+        [component.changes.on_start, component.changes.elf.on_load].map(|id| Some(layout.entries[id?][0].0));
     let code = layout.join(fragments, islands.map_or(Ok(vec![Placed::at(request.start)]), Islands::code)?, machine);
     Ok(Linked {
         patches,
@@ -307,7 +307,9 @@ impl<'a> Layout<'a> {
                 Some(self.entries[id].get(entry as usize)?.0)
             }
             Target::Data(id, offset) => Some(self.data[id].offset(offset.into())),
-            Target::Import(id) if let Some(it) = self.component.diverted_imports.iter().find(|it| it.0 == id) => {
+            Target::Import(id)
+                if let Some(it) = self.component.changes.diverted_imports.iter().find(|it| it.0 == id) =>
+            {
                 self.address(it.1)
             }
             _ => self.component.original_address(target),

@@ -55,7 +55,7 @@ impl Variables {
         let patched = patched.collect::<Option<_>>().ok_or(WriteError::OutOfReach("what its data points at"))?;
         let import_slots =
             layout.component.changes.added_imports.iter().map(|import| layout.data[import.slot]).collect();
-        let exports = layout.component.changes.added_exports.iter().map(|&(_, target)| layout.address(target));
+        let exports = layout.component.changes.pe.added_exports.iter().map(|&(_, target)| layout.address(target));
         let exports = exports.collect::<Option<_>>().ok_or(WriteError::OutOfReach("what it exports"))?;
         Ok(Self { data, pointers: all, patched, import_slots, exports })
     }

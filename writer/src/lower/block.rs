@@ -24,7 +24,7 @@ impl<'a> Lowerer<'a> {
         let (body, content) = (self.body, &self.body.blocks[block]);
         let instructions = body.instructions(block);
         let following = following.map(Target::Block);
-        let (mut next, has_ties) = (content.next, !body.ties.is_empty());
+        let (mut next, has_ties) = (content.next, !body.address_dependencies.is_empty());
         // The unwinder may have got here from a call that forked.
         let is_pointed_at = block == body.entries[0] && self.shared.pointed_at.binary_search(&self.id).is_ok();
         let is_checked = (is_landing_pad && self.shared.departures.is_some()) || is_pointed_at;

@@ -115,7 +115,7 @@ impl<'a> Lowering<'a> {
             |block, position| solved.get_or_init(|| self.liveness.of(id, procedure)).live_at(body, block, position);
         let original = procedure.source().map_or(&[][..], |source| source.bytes(procedure.span.start));
         let lower = |avoids_risky_sequences| {
-            let mut code = Assembler::new(body.blocks.len() + body.ties.len());
+            let mut code = Assembler::new(body.blocks.len() + body.address_dependencies.len());
             code.avoids_risky_sequences = avoids_risky_sequences;
             let lowerer = Lowerer {
                 shared: self,
@@ -239,8 +239,8 @@ impl<'a> Lowerer<'a> {
         };
         let probe_points = self.ties.probe_points.iter().map(|&(old, label)| (old, offset(label))).collect();
         let risky_offsets = self.machine.risky_at_page_end(&assembled.bytes).into();
-        let has_labels = !body.tables.is_empty() || !body.ties.is_empty();
-        assembled.labels.truncate(if has_labels { body.blocks.len() + body.ties.len() } else { 0 });
+        let has_labels = !body.tables.is_empty() || !body.address_dependencies.is_empty();
+        assembled.labels.truncate(if has_labels { body.blocks.len() + body.address_dependencies.len() } else { 0 });
         assembled.labels.shrink_to_fit();
         let (code, fields, blocks) = (assembled.bytes, Fields::pack(&assembled.fields), assembled.labels);
         Ok(Fragment {

@@ -1,6 +1,6 @@
-//! Keeping a procedure's [ties](Tie). Each has a label, after those of the blocks, at the place that it depends on.
+//! Keeping a procedure's [ties](AddressDependency). Each has a label, after those of the blocks, at the place that it depends on.
 
-use regraft_ir::{Address, BlockId, Body, Form, Id, InstructionId, Target, Tie};
+use regraft_ir::{Address, AddressDependency, BlockId, Body, Form, Id, InstructionId, Target};
 use rustc_hash::FxHashMap;
 
 use super::Lowerer;
@@ -32,18 +32,18 @@ pub(super) struct Ties {
 impl Ties {
     pub fn new(body: &Body) -> Self {
         let mut this = Self::default();
-        for (&tie, label) in body.ties.iter().zip((body.blocks.len() as u32..).map(Label)) {
+        for (&tie, label) in body.address_dependencies.iter().zip((body.blocks.len() as u32..).map(Label)) {
             let (user, place, role) = match tie {
-                Tie::ReturnAddress { user, call } => (Some(user), call, Role::Calls(label)),
-                Tie::Signature { user, signer } => (Some(user), signer, Role::Signs(label)),
-                Tie::StackExtension(call) => (None, call, Role::ExtendsStack),
-                Tie::ProbePoint(point) => (None, point, Role::IsProbePoint(label)),
+                AddressDependency::ReturnAddress { user, call } => (Some(user), call, Role::Calls(label)),
+                AddressDependency::Signature { user, signer } => (Some(user), signer, Role::Signs(label)),
+                AddressDependency::StackExtension(call) => (None, call, Role::ExtendsStack),
+                AddressDependency::ProbePoint(point) => (None, point, Role::IsProbePoint(label)),
             };
             // Several users may share one place.
             if let Role::Calls(label) | Role::Signs(label) = *this.roles.entry(place).or_insert(role) {
                 this.roles.extend(user.map(|user| (user, Role::States(label))));
             }
-            this.reads_below_stack |= matches!(tie, Tie::ReturnAddress { .. });
+            this.reads_below_stack |= matches!(tie, AddressDependency::ReturnAddress { .. });
         }
         this
     }

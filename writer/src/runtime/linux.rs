@@ -1,49 +1,7 @@
 //! The numbers of Linux's interface, for the target rather than for the host.
 
 use regraft_ir::Architecture;
-
-/// A system call's number on x86-64, and on AArch64.
-#[derive(Clone, Copy)]
-pub struct Call(i64, i64);
-
-impl Call {
-    pub fn number(self, architecture: Architecture) -> i64 {
-        match architecture {
-            Architecture::X86_64 => self.0,
-            Architecture::Aarch64 => self.1,
-        }
-    }
-}
-
-pub const READ: Call = Call(0, 63);
-pub const WRITE: Call = Call(1, 64);
-pub const CLOSE: Call = Call(3, 57);
-pub const LSEEK: Call = Call(8, 62);
-pub const MMAP: Call = Call(9, 222);
-pub const MPROTECT: Call = Call(10, 226);
-pub const MREMAP: Call = Call(25, 216);
-pub const MUNMAP: Call = Call(11, 215);
-pub const SIGPROCMASK: Call = Call(14, 135);
-pub const PREAD: Call = Call(17, 67);
-pub const PWRITE: Call = Call(18, 68);
-pub const SCHED_YIELD: Call = Call(24, 124);
-pub const MADVISE: Call = Call(28, 233);
-pub const GETPID: Call = Call(39, 172);
-pub const FCNTL: Call = Call(72, 25);
-pub const GETCWD: Call = Call(79, 17);
-pub const FSTATFS: Call = Call(138, 44);
-pub const MUNLOCK: Call = Call(150, 229);
-pub const PRCTL: Call = Call(157, 167);
-pub const FUTEX: Call = Call(202, 98);
-pub const GET_ROBUST_LIST: Call = Call(274, 100);
-pub const GETTID: Call = Call(186, 178);
-pub const CLOCK_GETTIME: Call = Call(228, 113);
-/// Only on x86-64.
-pub const ARCH_PRCTL: Call = Call(158, -1);
-pub const OPENAT: Call = Call(257, 56);
-pub const MKDIRAT: Call = Call(258, 34);
-pub const FALLOCATE: Call = Call(285, 47);
-pub const PRLIMIT: Call = Call(302, 261);
+pub use regraft_ir::abi::linux::*;
 
 /// The kernel maps nothing this close below the top of the initial stack.
 pub const INITIAL_STACK: i64 = 120 << 20;

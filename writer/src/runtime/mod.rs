@@ -26,8 +26,8 @@ use std::path::PathBuf;
 
 use regraft_ir::stored::counter_file::{FIRST_COUNTER_OFFSET, Header};
 use regraft_ir::{
-    Address, Architecture, Component, Contents, Counters, Data, DataId, Habits, Operation, Procedure, ProcedureId,
-    Sharing, Target,
+    Address, Architecture, Component, Contents, Counters, Data, DataId, Operation, Procedure, ProcedureId,
+    ProcessTraits, Sharing, Target,
 };
 
 pub use log::Loggers;
@@ -141,7 +141,7 @@ struct Plan {
     page: i64,
     file_name: String,
     home: Home,
-    habits: Habits,
+    habits: ProcessTraits,
     manages_threads: bool,
     is_library: bool,
     state: DataId,
@@ -191,7 +191,7 @@ impl Plan {
     }
 }
 
-fn sharing(component: &Component, store: &CounterStore, habits: Habits) -> Sharing {
+fn sharing(component: &Component, store: &CounterStore, habits: ProcessTraits) -> Sharing {
     // Only glibc's threads pass the pool's tests, and falling back at each start takes time.
     let uses_glibc = component.imports.values().iter().any(|import| &*import.name == "__gmon_start__");
     let suits_pool = component.architecture == Architecture::X86_64
@@ -213,13 +213,13 @@ pub fn add_code_bounds(component: &mut Component) -> [DataId; 2] {
 
 /// Adds the code and data that the component's increments and events need.
 pub fn add_counters(component: &mut Component, store: CounterStore) -> Option<Loggers> {
-    let mut habits = component.habits;
+    let mut habits = component.process_traits;
     habits.filters_system_calls |= habits.has_unseen_library;
     let mut sharing = sharing(component, &store, habits);
     let has_own_log = store.log_size != 0 && matches!(store.home, Home::Folder(_)) && component.is_dynamic_program;
     let minds_plugins = sharing == Sharing::PerThread || (has_own_log && !habits.filters_system_calls);
     let dlopen_calls = if minds_plugins { plugins::calls(component) } else { Vec::new() };
-    if dlopen_calls.len() < component.dlopen_calls.len() {
+    if dlopen_calls.len() < component.elf.dlopen_calls.len() {
         sharing = Sharing::Atomic;
     }
     let architecture = component.architecture;
@@ -290,11 +290,12 @@ pub fn add_counters(component: &mut Component, store: CounterStore) -> Option<Lo
 /// Makes a process attach before the component can have put it in a sandbox, even if it counts only later.
 fn add_early_starts(component: &mut Component, plan: &Plan, attach: ProcedureId) {
     let original = |address: Option<Address>| component.original_target(address?);
-    let (entry, init_function) = (original(component.entry), original(component.init_function));
+    let (entry, init_function) = (original(component.entry), original(component.elf.init_function));
     component.changes.on_start =
         entry.map(|entry| plan.add(component, "regraft_start", |code| attach::build_start(code, attach, entry)));
-    component.changes.on_load = (plan.is_library && init_function.is_some() == component.init_function.is_some())
-        .then(|| plan.add(component, "regraft_load", |code| attach::build_load(code, attach, init_function)));
+    component.changes.elf.on_load = (plan.is_library
+        && init_function.is_some() == component.elf.init_function.is_some())
+    .then(|| plan.add(component, "regraft_load", |code| attach::build_load(code, attach, init_function)));
 }
 
 fn data_named(component: &Component, name: &str) -> Option<DataId> {

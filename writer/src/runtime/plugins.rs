@@ -36,7 +36,7 @@ pub type Call = (ProcedureId, InstructionId, Operation);
 pub fn calls(component: &Component) -> Vec<Call> {
     let mut calls = Vec::new();
     let callers = component.procedures.iter().filter(|(_, procedure)| {
-        procedure.obstacle.is_none() && component.dlopen_calls.iter().any(|&at| procedure.span.contains(at))
+        procedure.obstacle.is_none() && component.elf.dlopen_calls.iter().any(|&at| procedure.span.contains(at))
     });
     for (caller, procedure) in callers {
         let (body, is_moved) = (procedure.body(), procedure.change == Change::Moved);
@@ -181,7 +181,7 @@ fn find_names(code: &mut Routine<'_>, failed: BlockId) {
 fn search_names(code: &mut Routine<'_>, done: BlockId) {
     let Registers { a: latest, b: end, c: offset, d: signs, result: left, t, u, .. } = code.registers;
     let convention = code.plan.architecture.convention();
-    let place = convention.system_call_arguments[0];
+    let place = regraft_ir::abi::linux::system_calls(code.plan.architecture).arguments[0];
     let (refill, name_ends) = (code.here(), code.label());
     code.copy(u, end);
     code.update(u, Subtract, offset);

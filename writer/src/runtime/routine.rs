@@ -64,7 +64,7 @@ impl<'a> Routine<'a> {
     pub fn new(plan: &'a Plan, texts: &'a mut Vec<u8>) -> Self {
         let convention = plan.architecture.convention();
         let [state, d, file, a, b, c] = std::array::from_fn(|index| convention.preserved[index]);
-        let [_, t, u, _, _, result] = convention.system_call_arguments;
+        let [_, t, u, _, _, result] = regraft_ir::abi::linux::system_calls(plan.architecture).arguments;
         let registers = Registers { state, d, file, a, b, c, result, t, u };
         Self { builder: Builder::new(plan.architecture), plan, registers, texts }
     }
@@ -132,7 +132,7 @@ impl<'a> Routine<'a> {
         self.push(t);
         self.push(t);
         self.offset(address, stack_pointer, 0);
-        let fourth = self.plan.architecture.convention().system_call_arguments[3];
+        let fourth = regraft_ir::abi::linux::system_calls(self.plan.architecture).arguments[3];
         self.copy(fourth, address);
         system_call!(self, linux::PRLIMIT, 0, resource, 0);
         self.pop(t);
@@ -159,10 +159,10 @@ impl<'a> Routine<'a> {
     /// Arguments may use only the registers that survive system calls.
     pub fn system_call(&mut self, call: Call, arguments: &[Argument]) {
         let (convention, result) = (self.plan.architecture.convention(), self.registers.result);
-        std::iter::zip(convention.system_call_arguments, arguments)
-            .for_each(|(register, &argument)| self.load(register, argument));
+        let calls = regraft_ir::abi::linux::system_calls(self.plan.architecture);
+        std::iter::zip(calls.arguments, arguments).for_each(|(register, &argument)| self.load(register, argument));
         let number = call.number(self.plan.architecture);
-        self.copy(convention.system_call_number, number);
+        self.copy(calls.number, number);
         let maker = self.plan.system_call;
         self.emit(if maker.is_some() { Operation::Call } else { Operation::SystemCall }, maker);
         self.copy(result, convention.results[0]);

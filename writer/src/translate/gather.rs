@@ -277,7 +277,7 @@ impl Gatherer<'_, '_> {
             Operation::Pop(to) => (vec![copy(held, top), step(slot), copy(to, held)], None),
             Operation::IndirectJump(to) | Operation::IndirectCall(to) => (vec![copy(held, to)], Some(operation)),
             Operation::SystemCall if self.image.probes.is_some() => {
-                self.call(Callee::Kernel, convention.system_call_clobbers, false);
+                self.call(Callee::Kernel, self.image.component.system_calls().clobbers, false);
                 return Ok(None);
             }
             Operation::SystemCall => return Err(Reason::SystemCall),

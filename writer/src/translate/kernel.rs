@@ -24,7 +24,7 @@ pub fn system_call_stub(name: &str, architecture: Architecture, maker: Option<Ta
     code.emit(Operation::BranchTarget, None);
     match number(CALLS.iter().find(|call| call.0 == name)?, architecture) {
         Some(number) => {
-            code.copy(convention.system_call_number, number);
+            code.copy(regraft_ir::abi::linux::system_calls(architecture).number, number);
             if maker.is_some() {
                 code.emit(Operation::Jump, maker);
                 return Some(code.finish());

@@ -105,7 +105,7 @@ impl Resolver<'_, '_> {
             (Callee::Pointer, Value::At(Place::Import(import))) => Callee::Import(import),
             (Callee::Pointer, Value::At(Place::Image(address))) => self.image.callee_at(address)?,
             (Callee::Kernel, _) => {
-                let Value::Number(number) = state.get(architecture.convention().system_call_number) else {
+                let Value::Number(number) = state.get(regraft_ir::abi::linux::system_calls(architecture).number) else {
                     return Err(Reason::SystemCall);
                 };
                 Callee::Import(self.image.import(kernel::name(architecture, number).ok_or(Reason::SystemCall)?))

@@ -1,7 +1,7 @@
 //! Giving each instruction of a procedure its unwind row, and what its handler's table says of it.
 
 use indexmap::IndexSet;
-use regraft_ir::{Address, BlockId, CallSite, Frame, FrameId, Handler, Id, Row, Span, Unwind};
+use regraft_ir::{Address, BlockId, CallSite, FrameId, FrameState, Handler, Id, Row, Span, Unwind};
 use rustc_hash::FxBuildHasher;
 
 use super::codes::{self, Information};
@@ -24,8 +24,8 @@ impl Unwinding {
         let handling = handling.ok().flatten();
         let guarded = handling.as_ref().and_then(|_| Guarded::of(image, parts));
 
-        let (mut frames, mut changes) = (IndexSet::<Frame, FxBuildHasher>::default(), Vec::new());
-        let mut note = |address: Address, frame: Frame| {
+        let (mut frames, mut changes) = (IndexSet::<FrameState, FxBuildHasher>::default(), Vec::new());
+        let mut note = |address: Address, frame: FrameState| {
             if changes.last().is_none_or(|&(_, last): &(_, FrameId)| frames[last.index()] != frame) {
                 changes.push((address, FrameId::new(frames.insert_full(frame).0)));
             }
@@ -36,12 +36,12 @@ impl Unwinding {
             Epilogue::at(address, image.bytes_at(address), leaves).filter(|_| !parts.is_empty())
         };
         let mut decoder = image.decoder(span.start);
-        note(span.start, Frame { row: rows.at(span.start), call_site: None });
+        note(span.start, FrameState { row: rows.at(span.start), call_site: None });
         for raw in &outline.blocks {
             let block = outline.block_span(raw);
             let may_leave = !parts.is_empty() && (!raw.continues() || epilogue_at(block.end).is_some());
             if handling.is_none() && !may_leave && !rows.change_inside(block) {
-                note(block.start, Frame { row: rows.at(block.start), call_site: None });
+                note(block.start, FrameState { row: rows.at(block.start), call_site: None });
                 continue;
             }
             let mut at = block.start;
@@ -61,7 +61,7 @@ impl Unwinding {
                     Some(epilogue) => rows.in_epilogue(at, &epilogue),
                     None => rows.at(at),
                 };
-                note(at, Frame { row, call_site });
+                note(at, FrameState { row, call_site });
                 at = end;
             }
         }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use regraft_ir::{BlockId, EdgeKind, Flow, Target as Lowered};
 
-use super::{Code, splice};
+use super::Code;
 use crate::{Block, Edge, Error, Instruction, Procedure, Result, Target};
 
 impl<'p> Block<'p> {
@@ -65,11 +65,11 @@ impl<'p> Block<'p> {
         let (_, next) = self.procedure.lower(Code::new().jump(next))?[0];
         let checked = {
             let body = self.procedure.body();
-            let now = splice::depth(&body, body.frame_at(self.id, body.instructions(self.id).len()));
+            let now = regraft_ir::edit::frame_size(&body, body.frame_at(self.id, body.instructions(self.id).len()));
             let goes_on = body.flow(self.id).may_continue().then_some(());
             goes_on
                 .ok_or("a block that cannot run off its end has no next")
-                .and(splice::check_arrival(&body, now, next))
+                .and(regraft_ir::edit::check_arrival(&body, now, next))
         };
         checked.map_err(|rule| self.breaks(rule))?;
         self.edit(|body| body.blocks[self.id].next = next)
@@ -100,7 +100,7 @@ impl<'p> Block<'p> {
         let stays = |&id: &regraft_ir::InstructionId| {
             matches!(body.target(id), Some(Lowered::Table(_)))
                 || (has_exceptions && body.instruction(id).flow.is_call())
-                || body.is_tied(id)
+                || body.has_address_dependency(id)
         };
         // Windows' handlers see every instruction.
         let is_listed = body.unwind.as_ref().is_some_and(|it| it.handler.is_some() || !it.long_jump_returns.is_empty());

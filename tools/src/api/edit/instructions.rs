@@ -3,7 +3,7 @@
 use regraft_ir::analysis::Clobbers;
 use regraft_ir::{Extension, Flow, Operand, Operation, Width};
 
-use super::splice::{self, Step};
+use super::splice::Step;
 use super::thunks::Turn;
 use super::{Code, operands, width_of};
 use crate::api::code;
@@ -83,7 +83,8 @@ impl<'p> Instruction<'p> {
         if matches!(target, Some(regraft_ir::Target::Table(_))) {
             return Err(block.breaks("the instructions that use a jump table stay as they are"));
         }
-        let checked = splice::check_stack(&self.procedure.body(), block.id, &(position..position + 1), &[step]);
+        let checked =
+            regraft_ir::edit::check_stack(&self.procedure.body(), block.id, &(position..position + 1), &[step]);
         checked.map_err(|rule| block.breaks(rule))?;
         // A transfer that stood still would lead to the old copy of its target, if that moves.
         let stays = self.ir_flow() == Flow::Next && self.fits_in_place(step);

@@ -54,7 +54,7 @@ impl<'p> Procedure<'p> {
                 "cannot copy '{self:?}': its computed jumps would lead to the original"
             )));
         }
-        if self.ir().body().ties.iter().any(|tie| tie.bound().next().is_some()) {
+        if self.ir().body().address_dependencies.iter().any(|tie| tie.bound().next().is_some()) {
             return Err(Error::invalid(format!("cannot copy '{self:?}': it depends on the addresses of its own code")));
         }
         let blocks = copy.body().blocks.len();

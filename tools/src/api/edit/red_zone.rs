@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
+use regraft_ir::Flow;
 use regraft_ir::analysis::StackUse;
-use regraft_ir::{Effects, Flow, Memory, Operation, Width};
+use regraft_ir::edit::{goes_below_stack, step_over_red_zone};
 
-use super::splice::{Step, growth};
+use super::splice::Step;
 use crate::{Block, Result};
 
 impl Block<'_> {
@@ -13,43 +14,16 @@ impl Block<'_> {
     pub(super) fn past_red_zone(self, range: &Range<usize>, steps: &[Step]) -> Result<Vec<Step>> {
         let convention = self.procedure.component.unit().input.component.convention();
         let architecture = self.procedure.component.ir_architecture();
-        let (stack, size) = (convention.stack_pointer, i64::from(convention.red_zone));
-        let goes_below = |(operation, _): &Step| {
-            Flow::of(operation).is_call() || growth(operation, architecture).is_some_and(|bytes| bytes > 0)
-        };
-        if size == 0 || !steps.iter().any(goes_below) || !self.may_have_red_zone(range) {
+        let goes_below = |(operation, _): &Step| goes_below_stack(operation, architecture);
+        if convention.red_zone == 0 || !steps.iter().any(goes_below) || !self.may_have_red_zone(range) {
             return Ok(steps.to_vec());
         }
-        let move_stack =
-            |bytes| (Operation::AddressOf { width: Width::W64, to: stack, of: Memory::at(stack, bytes) }, None);
-        let refusal = || {
+        step_over_red_zone(steps, architecture, convention).ok_or_else(|| {
             self.breaks(
                 "in a procedure that keeps data below the stack pointer, new code pops what it pushes before it jumps \
                  or ends, and does not name the stack pointer meanwhile",
             )
-        };
-        let (mut all, mut depth) = (Vec::new(), 0);
-        for step @ (operation, _) in steps {
-            if depth == 0 && !goes_below(step) {
-                all.push(*step);
-                continue;
-            }
-            let (flow, grown) = (Flow::of(operation), growth(operation, architecture).ok_or_else(refusal)?);
-            let names_stack = match *operation {
-                Operation::Push(operand) | Operation::Pop(operand) | Operation::IndirectCall(operand) => {
-                    operand.registers().contains(stack)
-                }
-                _ => grown == 0 && !flow.is_call() && Effects::of(operation, architecture).reads.contains(stack),
-            };
-            if names_stack || !(flow.is_call() || matches!(flow, Flow::Next | Flow::SystemCall)) {
-                return Err(refusal());
-            }
-            all.extend((depth == 0).then(|| move_stack(-size)));
-            all.push(*step);
-            depth = grown.checked_add(depth).filter(|&depth| depth >= 0).ok_or_else(refusal)?;
-            all.extend((depth == 0).then(|| move_stack(size)));
-        }
-        if depth == 0 { Ok(all) } else { Err(refusal()) }
+        })
     }
 
     fn may_have_red_zone(self, range: &Range<usize>) -> bool {

@@ -146,13 +146,13 @@ impl<'p> Import<'p> {
             found.zip(pointer).ok_or_else(|| refusal(", where no stub is known; retarget its calls"))?;
         let original = self.component.lower(self.component.add_unversioned_import("", &name).into(), None)?;
         let unit = &mut *self.component.unit_mut();
-        if unit.input.component.diverted_imports.contains(&(import, original)) {
+        if unit.input.component.changes.diverted_imports.contains(&(import, original)) {
             return Ok(pointer);
         }
         let has_mark = unit.source().is_some_and(|source| source.operation(stub) == Operation::BranchTarget);
         let mut room = Span::new(stub + if has_mark { 4 } else { 0 }, end);
         let component = &mut unit.input.component;
-        component.diverted_imports.push((import, original));
+        component.changes.diverted_imports.push((import, original));
         if component.architecture == Architecture::X86_64 {
             // Half an instruction after the jump would hide the next stubs from a later rewrite.
             room.end = room.start + 5;

@@ -8,18 +8,14 @@ use std::collections::HashSet;
 
 use regraft_ir::analysis::Clobbers;
 use regraft_ir::{
-    Architecture, BlockId, Component, Flow, InstructionId, OperatingSystem, Operation, ProcedureId, Register,
-    RegisterSet, Scalar, Target, Type,
+    Architecture, BlockId, Component, Flow, InstructionId, Operation, ProcedureId, Register, RegisterSet, Scalar,
+    Target, Type,
 };
 
 /// The registers that can hold a result: those for integers, then those for floats.
 pub fn registers(component: &Component) -> [Vec<Register>; 2] {
-    let floats = match (component.architecture, component.os) {
-        (Architecture::Aarch64, _) => 4,
-        (Architecture::X86_64, OperatingSystem::Linux) => 2,
-        (Architecture::X86_64, OperatingSystem::Windows) => 1,
-    };
-    [component.convention().results.to_vec(), (0..floats).map(Register::vector).collect()]
+    let convention = component.convention();
+    [convention.results.to_vec(), (0..convention.vector_results).map(Register::vector).collect()]
 }
 
 /// The registers in which a type is returned on Linux, if it is known well enough.

@@ -93,7 +93,7 @@ fn settings(unit: &Unit, process: Option<&Process>, wishes: &Wishes) -> Result<B
     let own = [
         (IS_WINDOWS, component.os == OperatingSystem::Windows),
         (HAS_THREAD_POINTER, has_loader),
-        (MAY_FILTER_CALLS, component.habits.filters_system_calls),
+        (MAY_FILTER_CALLS, component.process_traits.filters_system_calls),
     ];
     let own = own.map(|(setting, value)| (setting.name, u64::from(value)));
     // A rewritten file finds them when it starts.

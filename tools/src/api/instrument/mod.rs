@@ -2,7 +2,6 @@
 
 mod apply;
 pub(crate) mod callees;
-pub(crate) mod exits;
 mod library;
 pub(crate) mod own;
 mod requests;

@@ -94,7 +94,8 @@ impl<'a> Context<'a> {
         let return_address = match self.flow() {
             Flow::Call | Flow::IndirectCall => 0,
             Flow::SystemCall => {
-                let register = convention.system_call_arguments.get(number).ok_or("a system call has six arguments")?;
+                let register =
+                    self.component.system_calls().arguments.get(number).ok_or("a system call has six arguments")?;
                 return Ok(Value::Register(*register));
             }
             _ if self.place == Place::Entry || self.leaves() => usize::from(convention.link.is_none()),

@@ -7,10 +7,10 @@ use regraft_ir::{
     Target, Value,
 };
 
+use super::At;
 use super::requests::{Action, Callee};
 use super::resolve::Context;
 use super::source::Source;
-use super::{At, exits};
 use crate::api::Unit;
 use crate::store::results::{SiteId, SiteKind};
 use crate::{Block, Component, Edge, Error, Instruction, Procedure, Result};
@@ -175,9 +175,10 @@ impl<'p> Locate<'p> for Procedure<'p> {
             _ if self.is_part() => spot.places = self.places_in_part(at)?,
             At::Entry => {}
             _ => {
-                let exits = exits::of(&self.component.unit().input.component, self.id).into_iter();
+                let exits = regraft_ir::edit::exits::of(&self.component.unit().input.component, self.id).into_iter();
                 let wanted = exits.filter(|exit| at == At::Exit || exit.is_return == (at == At::Return));
-                spot.places = wanted.map(|exit| (exit.procedure, exit.place)).collect();
+                let place = |block, edge: Option<_>| edge.map_or(Place::End(block), |edge| Place::Edge(block, edge));
+                spot.places = wanted.map(|exit| (exit.procedure, place(exit.block, exit.edge))).collect();
             }
         }
         Ok(spot)

@@ -49,8 +49,8 @@ impl Cargo<'_> {
 
 /// What any of the code may change, and whether that is more than the low half of a vector register.
 fn effects(translated: &Component) -> (RegisterSet, bool) {
-    let convention = translated.architecture.convention();
-    let (mut writes, mut is_wide) = (convention.system_call_clobbers | convention.system_call_number, false);
+    let calls = translated.system_calls();
+    let (mut writes, mut is_wide) = (calls.clobbers | calls.number, false);
     for procedure in translated.procedures.values() {
         let body = procedure.body();
         for &id in body.code_blocks().flat_map(|block| body.instructions(block)) {

@@ -4,29 +4,18 @@
 //! flow need a counter (`placement`), and a report derives the others (`network`) from what the rewritten file says
 //! about itself (`description`).
 
-mod placement;
-mod positions;
 mod program;
-mod returns;
 #[cfg(test)]
 mod tests;
 
 use rayon::prelude::*;
 use regraft_ir::analysis::CallGraph;
-use regraft_ir::{Body, Change, Component, CounterId, Id, Obstacle, Operation, ProcedureId};
+pub use regraft_ir::analysis::counting::Start;
+use regraft_ir::analysis::counting::{Callees, Site, place};
+use regraft_ir::{Change, Component, Id, Obstacle, ProcedureId};
 
 use crate::store::lines::BlockLines;
-use placement::Site;
 pub use program::add_counters;
-use returns::Callees;
-
-/// Where threads may be when counting starts and stops.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Start {
-    AtEntries,
-    /// As in a running process. Control is then not conserved.
-    Anywhere,
-}
 
 pub const NAME: &str = "count";
 
@@ -52,9 +41,9 @@ pub fn leave_uncountable(component: &mut Component, chosen: &[ProcedureId], star
         let callees = Callees::new(component, &CallGraph::new(component));
         uncountable.retain(|&id| {
             let body = component.procedures[id].edit().expect("a moved procedure has no obstacle");
-            placement::place(body, &callees, start).is_none() && {
+            place(body, &callees, start).is_none() && {
                 body.separate_exclusive_paths();
-                placement::place(body, &callees, start).is_none()
+                place(body, &callees, start).is_none()
             }
         });
     }
@@ -83,7 +72,7 @@ pub fn instrument(
     }
     component.procedures.values_mut().par_iter_mut().zip(numbered).for_each(|(procedure, (first, sites))| {
         if !sites.is_empty() {
-            add_increments(procedure.instrument().expect("only movable procedures are planned"), sites, first);
+            procedure.instrument().expect("only movable procedures are planned").add_increments(sites, first);
         }
     });
     let records: Vec<&[u8]> = plans.iter().map(|plan| &plan.record[..]).collect();
@@ -100,30 +89,8 @@ fn plan(component: &Component, chosen: &[ProcedureId], start: Start) -> Vec<Plan
         if procedure.change != Change::Moved {
             return Plan { record: crate::store::count_description::skipped_record(procedure), ..Plan::default() };
         }
-        let (network, sites) =
-            placement::place(procedure.body(), &callees, start).expect("what cannot be counted was left alone");
+        let (network, sites) = place(procedure.body(), &callees, start).expect("what cannot be counted was left alone");
         Plan { sites, record: crate::store::count_description::counted_record(procedure, &network) }
     };
     chosen.par_iter().map(plan_one).collect()
-}
-
-fn add_increments(body: &mut Body, sites: &[Site], first_counter: usize) {
-    let first_added = body.layout.len();
-    let splits = sites.iter().filter(|site| !matches!(site, Site::Block { .. })).count();
-    // Growing by doubling would waste as much memory as the whole IR takes.
-    body.reserve(splits, sites.len());
-    let increments = (first_counter..).zip(sites).map(|(counter, &site)| {
-        let (block, position) = match site {
-            Site::Block { block, position } => (block, position as usize),
-            Site::Edge { from, kind } => (body.split_edge(from, kind).expect("only direct edges are sites"), 0),
-            Site::Entry => (body.split_entry(0), 0),
-        };
-        let frame = body.frame_at(block, position);
-        (block, position, body.make(Operation::Increment(CounterId::new(counter)), None, frame))
-    });
-    let increments = increments.collect();
-    body.place_all(increments);
-    if splits != 0 {
-        body.place_added_blocks(first_added);
-    }
 }

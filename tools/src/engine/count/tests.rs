@@ -3,8 +3,8 @@
 use fastrand::Rng;
 use regraft_ir::{
     Address, Architecture, Arena, Block, BlockId, BlockKind, Body, CallSite, Comparison, Component, Condition,
-    EdgeKind, EntryFormat, Extension, Flow, Form, Frame, FrameId, Id, Import, ImportId, JumpTable, Memory, Obstacle,
-    Operand, Operation, Procedure, ProcedureId, Register, Target, Test, Width,
+    EdgeKind, EntryFormat, Extension, Flow, Form, FrameId, FrameState, Id, Import, ImportId, JumpTable, Memory,
+    Obstacle, Operand, Operation, Procedure, ProcedureId, Register, Target, Test, Width,
 };
 
 use super::{Instrumented, instrument};
@@ -102,7 +102,7 @@ fn random_body(rng: &mut Rng) -> Body {
             12..14 => (vec![Operation::Call], strlen(), next),
             14 => {
                 let call_site = Some(CallSite { landing_pad: Some(BlockId::new(rng.usize(..count))), action: 0 });
-                frame = body.frames.push(Frame { row: 0, call_site });
+                frame = body.frames.push(FrameState { row: 0, call_site });
                 (vec![Operation::Call], fork(), next)
             }
             15 => (vec![Operation::Call], somewhere(rng), next.filter(|_| rng.bool())),

@@ -9,7 +9,7 @@ use regraft_ir::{
 
 /// The code that maps a counter file is left out: it never runs on shared pages, and else only as in a rewritten file.
 pub fn added_to(component: &Component) -> Vec<AddedCall> {
-    let (start_up, convention) = (start_up_code(component), component.convention());
+    let (start_up, registers) = (start_up_code(component), component.system_calls());
     let mut calls = Vec::new();
     // On AArch64, probes leave their calls to a procedure that keeps SVE's registers.
     let is_maker = |id: ProcedureId| component.procedures[id].symbol.as_deref() == Some("regraft_system_call");
@@ -24,10 +24,8 @@ pub fn added_to(component: &Component) -> Vec<AddedCall> {
         };
         for block in body.code_blocks().filter(makes_call) {
             let value = |register| constant_at_end(procedure, block, register);
-            let arguments = convention.system_call_arguments.map(value);
-            calls.extend(
-                value(convention.system_call_number).map(|number| AddedCall { number: number as u32, arguments }),
-            );
+            let arguments = registers.arguments.map(value);
+            calls.extend(value(registers.number).map(|number| AddedCall { number: number as u32, arguments }));
         }
     }
     calls.sort_unstable();
@@ -37,7 +35,7 @@ pub fn added_to(component: &Component) -> Vec<AddedCall> {
 
 fn start_up_code(component: &Component) -> HashSet<ProcedureId> {
     let mut pending: Vec<_> = component.changes.counters.iter().flat_map(|it| [it.attach, it.attach_again]).collect();
-    pending.extend(component.changes.on_start.into_iter().chain(component.changes.on_load));
+    pending.extend(component.changes.on_start.into_iter().chain(component.changes.elf.on_load));
     let mut found = HashSet::new();
     while let Some(id) = pending.pop() {
         let procedure = &component.procedures[id];

@@ -28,7 +28,7 @@ pub fn fit(store: &mut CounterStore, component: &Component, process: &Process) -
     let Surroundings { capabilities_2, has_filter, room_to_map, room_to_lock, has_locked_memory, .. } =
         surroundings(process)?;
     store.home = Home::Injector(Abilities { capabilities_2, has_filter });
-    let may_lock = has_locked_memory || component.habits.locks_memory;
+    let may_lock = has_locked_memory || component.process_traits.locks_memory;
     let room_to_lock = may_lock.then(|| room_to_lock.map_or(MOST_LOCKED, |room| room / 8));
     let room = room_to_map.map(|room| room / 8).into_iter().chain(room_to_lock).min();
     // A power of two seldom changes from run to run, and each size needs a file of its own.

@@ -99,7 +99,8 @@ impl Plan {
             return Err(WriteError::NoLoader);
         }
         let old = input.of_kind(elf::PT_DYNAMIC).map(|it| Span::sized(Address(it.p_vaddr(LE)), it.p_memsz(LE))).next();
-        if this.moves_entries && component.pinned_metadata.iter().any(|&it| old.is_some_and(|old| old.contains(it))) {
+        if this.moves_entries && component.elf.pinned_metadata.iter().any(|&it| old.is_some_and(|old| old.contains(it)))
+        {
             return Err(WriteError::PinnedDynamicSection);
         }
         Ok(this)
@@ -147,7 +148,7 @@ impl Plan {
         };
         let needed = self.get(elf::DT_VERNEED).zip(self.get(elf::DT_VERNEEDNUM));
         let mut needs = Needs::read(input, needed, self.get(elf::DT_VERDEFNUM).unwrap_or(0))?;
-        if versions.is_none() && !component.changes.needed_versions.is_empty() {
+        if versions.is_none() && !component.changes.elf.needed_versions.is_empty() {
             versions = Some(versions::ANY.to_le_bytes().repeat(count as usize));
         }
         for (index, import) in component.changes.added_imports.iter().enumerate() {
@@ -155,13 +156,14 @@ impl Plan {
             let own = import.library.is_empty().then(|| own_import(&symbols, old_strings, name)).flatten();
             let info = own.map_or(IMPORT_INFO, |own| symbols[own * SYMBOL_SIZE as usize + 4]);
             // A symbol's value would make the stub the import's address in other files too.
-            let is_diverted = component.diverted_imports.iter().any(|it| &*component.imports[it.0].name == name);
+            let is_diverted =
+                component.changes.diverted_imports.iter().any(|it| &*component.imports[it.0].name == name);
             if let Some(own) = own.filter(|_| is_diverted) {
                 symbols[own * SYMBOL_SIZE as usize + 8..][..8].fill(0);
             }
             symbols.extend(add_string(name).to_le_bytes().into_iter().chain([info]));
             symbols.resize(symbols.len().next_multiple_of(SYMBOL_SIZE as usize), 0);
-            let number = match component.changes.needed_versions.iter().find(|(slot, _)| *slot == import.slot) {
+            let number = match component.changes.elf.needed_versions.iter().find(|(slot, _)| *slot == import.slot) {
                 Some((_, it)) => {
                     needs.add(add_string(&it.library), (&it.name, add_string(&it.name)), it.is_only_choice)?
                 }
@@ -177,7 +179,7 @@ impl Plan {
                 self.entries.push((elf::DT_NEEDED, add_string(&import.library).into()));
             }
         }
-        if !component.changes.needed_versions.is_empty() {
+        if !component.changes.elf.needed_versions.is_empty() {
             // Their entries must be counted before the copies have addresses.
             [elf::DT_VERSYM, elf::DT_VERNEED].into_iter().for_each(|tag| self.set(tag, self.get(tag).unwrap_or(0)));
             self.set(elf::DT_VERNEEDNUM, needs.library_count());

@@ -43,7 +43,7 @@ impl Placement {
 pub fn latest_start(component: &Component, file: &[u8]) -> Result<Address, WriteError> {
     let prepared = prepared(component, file)?;
     let input = Input::parse(prepared.as_deref().unwrap_or(file))?;
-    Ok(Growth::plan(&input, &component.pinned_metadata, true)
+    Ok(Growth::plan(&input, &component.elf.pinned_metadata, true)
         .place(&input, component.architecture.largest_page())
         .address)
 }
@@ -70,12 +70,12 @@ fn write_after<'a>(component: &Component, file: &'a [u8], machine: &dyn Machine)
     let mut loader = loader::Plan::new(&input, component)?;
     let growth = Growth::plan(
         &input,
-        &component.pinned_metadata,
+        &component.elf.pinned_metadata,
         loader.moves_entries || component.data.values().iter().any(is_writable),
     );
     let placement = growth.place(&input, input.page().max(component.architecture.largest_page()));
     let build_id = input.build_id();
-    let unwind_table = component.unwind_table.span;
+    let unwind_table = component.elf.unwind_table.span;
     let request = Request {
         start: placement.address,
         page: placement.page,

@@ -109,7 +109,7 @@ pub fn write(
     }
     let library = component.path.file_name().unwrap_or_default().as_encoded_bytes();
     let mut exports = Exports::read(input)?.unwrap_or(Exports { library, ..Exports::default() });
-    let names = component.changes.added_exports.iter().map(|(name, _)| &**name);
+    let names = component.changes.pe.added_exports.iter().map(|(name, _)| &**name);
     exports.add(&names.zip(addresses.iter().copied()).collect::<Vec<_>>())?;
     draft.set_directory(pe::IMAGE_DIRECTORY_ENTRY_EXPORT, exports.write(tables))
 }

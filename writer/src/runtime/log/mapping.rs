@@ -232,7 +232,7 @@ pub fn locate(code: &mut Routine<'_>, end: Register, spare: Register, failed: Bl
         mapped(code, t, spare);
         code.jump_if(end, Above, t, double);
     }
-    let arguments = code.plan.architecture.convention().system_call_arguments;
+    let arguments = regraft_ir::abi::linux::system_calls(code.plan.architecture).arguments;
     code.limit(linux::RLIMIT_AS);
     code.update(t, RIGHT, 3);
     mapped(code, result, spare);

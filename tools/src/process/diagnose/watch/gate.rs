@@ -56,15 +56,15 @@ pub fn values(architecture: Architecture, number: usize, mailbox: Value) -> Vec<
 
 pub fn clobbers(architecture: Architecture) -> RegisterSet {
     let convention = architecture.convention();
-    RegisterSet::of(&convention.system_call_arguments)
-        | convention.system_call_clobbers
-        | convention.system_call_number
+    RegisterSet::of(&regraft_ir::abi::linux::system_calls(architecture).arguments)
+        | regraft_ir::abi::linux::system_calls(architecture).clobbers
+        | regraft_ir::abi::linux::system_calls(architecture).number
         | convention.results[0]
         | RegisterSet::FLAGS
 }
 
 pub fn build(architecture: Architecture, gate: &Gate) -> Body {
-    let [_, t, u, _, values, page] = architecture.convention().system_call_arguments;
+    let [_, t, u, _, values, page] = regraft_ir::abi::linux::system_calls(architecture).arguments;
     let mut code = Builder::new(architecture);
     let done = code.label();
     code.copy(values, architecture.convention().arguments[0]);
@@ -122,7 +122,7 @@ impl Routine {
     }
 
     fn take_mark(&mut self) {
-        let (mark, spare) = (self.find_mark(), self.architecture.convention().system_call_arguments[3]);
+        let (mark, spare) = (self.find_mark(), regraft_ir::abi::linux::system_calls(self.architecture).arguments[3]);
         self.code.copy(spare, mark);
         self.code.jump_if(spare, NotEqual, self.t, self.done);
         self.store(mark, 0);
@@ -159,7 +159,8 @@ impl Routine {
         self.store(self.field(mailbox::NAPS_LEFT), MOST_NAPS);
         self.store(self.field(mailbox::WAITING), values);
 
-        let (again, [word, operation, expected, limit, ..]) = (self.code.here(), convention.system_call_arguments);
+        let (again, [word, operation, expected, limit, ..]) =
+            (self.code.here(), regraft_ir::abi::linux::system_calls(self.architecture).arguments);
         self.code.offset(word, page, mailbox::NAP as i64 + 16);
         self.code.copy(operation, WAIT_PRIVATELY);
         self.code.copy(expected, 0);
@@ -186,7 +187,7 @@ impl Routine {
     }
 
     fn system_call(&mut self, number: i64) {
-        self.code.copy(self.architecture.convention().system_call_number, number);
+        self.code.copy(regraft_ir::abi::linux::system_calls(self.architecture).number, number);
         self.code.emit(Operation::SystemCall, None);
     }
 }

@@ -1,11 +1,8 @@
-//! Following a value from the instruction that puts it in a register, such as a page's address, to its uses.
+//! Following a page's address from the instruction that takes it to those that add an offset to it.
 
 use rustc_hash::FxHashSet;
 
-use crate::{
-    Architecture, Base, BinaryOperator, BlockId, Body, Flow, InstructionId, Operand, Operation, Procedure, Register,
-    Target,
-};
+use crate::{Base, BinaryOperator, BlockId, Body, InstructionId, Operand, Operation, Procedure, Register};
 
 /// If instruction number `position` of `block` takes a page's address, as AArch64's `adrp` does: the instructions that
 /// use that, each with the offset that it adds if that can be told.
@@ -16,12 +13,11 @@ pub fn paired_uses(
 ) -> Option<Vec<(InstructionId, Option<i64>)>> {
     let body = procedure.body();
     let id = body.instructions(block)[position];
-    let bytes = match (body.encoding(id), body.original_bytes(id)) {
-        (Some(encoding), _) => &encoding.bytes[..],
-        (None, span) => procedure.source()?.bytes(span?.start),
+    let Operation::AddressOf { to: page, .. } = procedure.operation(id) else { return None };
+    let is_page = match body.encoding(id) {
+        Some(encoding) => encoding.takes_page_address,
+        None => procedure.source()?.takes_page_address(body.original_bytes(id)?.start),
     };
-    let is_page = body.architecture == Architecture::Aarch64 && bytes.get(3)? & 0x9f == 0x90;
-    let Operation::AddressOf { to: page, .. } = is_page.then(|| procedure.operation(id))? else { return None };
     let offset = |id| match procedure.operation(id) {
         Operation::Binary { operator: BinaryOperator::Add, right: Operand::Immediate(offset), .. } => Some(offset),
         other => {
@@ -29,7 +25,7 @@ pub fn paired_uses(
             (memory.base == Base::Register(page)).then_some(memory.displacement)
         }
     };
-    Some(uses_of(body, block, position, page).into_iter().map(|id| (id, offset(id))).collect())
+    is_page.then(|| uses_of(body, block, position, page).into_iter().map(|id| (id, offset(id))).collect())
 }
 
 /// The instructions that may read what instruction number `position` of `block` leaves in `register`. A call is
@@ -47,9 +43,7 @@ fn uses_of(body: &Body, block: BlockId, position: usize, register: Register) -> 
         }
         let mut visit = |to: BlockId| pending.extend(seen.insert(to).then_some((to, 0)));
         body.for_each_edge(block, |edge| edge.to.block().into_iter().for_each(&mut visit));
-        let is_open = body.flow(block) == Flow::IndirectJump
-            && !matches!(body.terminator(block).and_then(|jump| body.target(jump)), Some(Target::Table(_)));
-        if is_open {
+        if body.jumps_anywhere(block) {
             body.entries.iter().skip(1).copied().for_each(visit);
         }
     }

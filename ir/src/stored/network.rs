@@ -1,6 +1,6 @@
 //! A procedure's flow in the least form from which its counts follow, and how they follow.
 
-use regraft_ir::Address;
+use crate::Address;
 
 /// Nodes are numbered in the order in which [`Network::arcs`] first names them.
 pub type Node = u32;

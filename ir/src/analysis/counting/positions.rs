@@ -1,7 +1,7 @@
 //! Where an increment may stand, and what it costs there. The unit is one plain increment.
 
-use regraft_ir::analysis::{FlowGraph, Needs};
-use regraft_ir::{BlockId, Body, Register, Target};
+use crate::analysis::{FlowGraph, Needs};
+use crate::{BlockId, Body, Register, Target};
 
 use super::placement::Site;
 

@@ -3,13 +3,13 @@
 
 use std::collections::BTreeSet;
 
-use regraft_ir::{BlockId, Body, Component, Exposure, Flow, FrameId, Procedure, ProcedureId, Row, Target};
-
-use super::spot::Place;
+use crate::{BlockId, Body, Component, Edge, Exposure, Flow, FrameId, Procedure, ProcedureId, Row, Target};
 
 pub struct Exit {
     pub procedure: ProcedureId,
-    pub place: Place,
+    pub block: BlockId,
+    /// `None` if the block's last instruction leaves, whatever comes.
+    pub edge: Option<Edge>,
     pub is_return: bool,
 }
 
@@ -18,12 +18,14 @@ fn has_no_frame(body: &Body, frame: FrameId) -> bool {
     body.row(frame).is_none_or(|row| row.cfa == Row::at_entry(body.architecture).cfa)
 }
 
+/// Whether it is a piece, such as the cold one, that a compiler split off a source function.
 pub fn is_part(procedure: &Procedure) -> bool {
     let body = procedure.body();
     let is_named_so = procedure.symbol.as_deref().is_some_and(|symbol| symbol.split('.').skip(1).any(|s| s == "cold"));
     is_named_so || body.entries.first().is_some_and(|&entry| !has_no_frame(body, body.blocks[entry].frame))
 }
 
+/// The exits of a procedure, and of the parts that it jumps to.
 pub fn of(component: &Component, id: ProcedureId) -> Vec<Exit> {
     let mut pending: Vec<(ProcedureId, BlockId)> =
         component.procedures[id].body().code_blocks().rev().map(|block| (id, block)).collect();
@@ -31,7 +33,7 @@ pub fn of(component: &Component, id: ProcedureId) -> Vec<Exit> {
     let mut exits = Vec::new();
     while let Some((current, block)) = pending.pop() {
         let (procedure, body) = (&component.procedures[current], component.procedures[current].body());
-        let mut exit = |place, is_return| exits.push(Exit { procedure: current, place, is_return });
+        let mut exit = |edge, is_return| exits.push(Exit { procedure: current, block, edge, is_return });
         let mut visit = |to: ProcedureId, block| {
             pending.extend((to != id && seen_in_parts.insert((to, block))).then_some((to, block)));
         };
@@ -39,12 +41,12 @@ pub fn of(component: &Component, id: ProcedureId) -> Vec<Exit> {
         let is_frameless =
             has_no_frame(body, body.frame_at(block, body.instructions(block).len() - usize::from(last.is_some())));
         if flow == Flow::Return {
-            exit(Place::End(block), true);
+            exit(None, true);
         } else if body.jumps_anywhere(block) {
             let has_labels = procedure.entries.iter().any(|entry| entry.exposure == Exposure::Label);
             let is_to_import = matches!(last.and_then(|jump| body.target(jump)), Some(Target::ImportSlot(_)));
             if is_to_import || (is_frameless && !has_labels) {
-                exit(Place::End(block), false);
+                exit(None, false);
             }
         }
         let mut left_to = Vec::new();
@@ -59,7 +61,7 @@ pub fn of(component: &Component, id: ProcedureId) -> Vec<Exit> {
             }
             _ if is_frameless && !left_to.contains(&edge) => {
                 left_to.push(edge);
-                exit(Place::Edge(block, edge), false);
+                exit(Some(edge), false);
             }
             _ => {}
         });

@@ -3,16 +3,15 @@
 //! Each block is an arc from the node before it to the node after it, each edge is an arc between blocks, and one
 //! node stands for all that is outside the procedure. Every node passes on what it receives. That stays true when
 //! two nodes are merged, so flow that cannot be counted is dealt with by merging its ends. Of the arcs that remain,
-//! the dearest spanning tree goes uncounted.
-
-use petgraph::unionfind::UnionFind;
-use regraft_ir::analysis::{FlowGraph, Frequencies, Loops};
-use regraft_ir::{Arena, BlockId, Body, EdgeKind, Flow, Id, Target};
+//! the costliest spanning tree goes uncounted.
 
 use super::Start;
 use super::positions::{Passage, Positions};
 use super::returns::Callees;
-use crate::store::network::{Arc, BlockArc, Network, Node, OUTSIDE};
+use super::union_find::UnionFind;
+use crate::analysis::{FlowGraph, Frequencies, Loops};
+use crate::stored::network::{Arc, BlockArc, Network, Node, OUTSIDE};
+use crate::{Arena, BlockId, Body, EdgeKind, Flow, Id, Target};
 
 /// Lets the cost of a site decide where the guessed frequency is zero.
 const LEAST_FREQUENCY: f32 = 1e-9;
@@ -70,7 +69,7 @@ pub fn place(body: &Body, callees: &Callees, start: Start) -> Option<(Network, V
 }
 
 struct Graph {
-    merged: UnionFind<Node>,
+    merged: UnionFind,
     /// How many ways lead into the node before a block, or out of the node after it.
     ways: Vec<u32>,
     /// Whether some block runs on into this one.
@@ -212,18 +211,18 @@ impl Graph {
 struct Choice {
     is_counted: Vec<bool>,
     /// The graph without the helpers that are not.
-    merged: UnionFind<Node>,
+    merged: UnionFind,
     cost: f64,
 }
 
 impl Choice {
-    fn cheapest(candidates: &[Candidate], mut merged: UnionFind<Node>) -> Self {
+    fn cheapest(candidates: &[Candidate], mut merged: UnionFind) -> Self {
         // Positive floats are in the order of their bits.
         let key = |(index, candidate): (usize, &Candidate)| u64::from(!candidate.cost.to_bits()) << 32 | index as u64;
         let mut keys: Vec<u64> = candidates.iter().enumerate().map(key).collect();
         keys.sort_unstable();
-        let dearest_first = keys.iter().map(|&key| key as u32 as usize);
-        let with_helpers = Self::off_the_tree(candidates, dearest_first.clone(), merged.clone());
+        let costliest_first = keys.iter().map(|&key| key as u32 as usize);
+        let with_helpers = Self::off_the_tree(candidates, costliest_first.clone(), merged.clone());
         let mut helpers =
             candidates.iter().zip(&with_helpers.is_counted).filter(|(candidate, _)| !candidate.is_reported);
         if !helpers.any(|(_, &is_counted)| is_counted) {
@@ -233,12 +232,12 @@ impl Choice {
         for helper in candidates.iter().filter(|candidate| !candidate.is_reported) {
             merged.union(helper.from, helper.to);
         }
-        let without = Self::off_the_tree(candidates, dearest_first, merged);
+        let without = Self::off_the_tree(candidates, costliest_first, merged);
         if without.cost <= with_helpers.cost { without } else { with_helpers }
     }
 
     /// Kruskal's algorithm.
-    fn off_the_tree(candidates: &[Candidate], order: impl Iterator<Item = usize>, merged: UnionFind<Node>) -> Self {
+    fn off_the_tree(candidates: &[Candidate], order: impl Iterator<Item = usize>, merged: UnionFind) -> Self {
         let mut connected = merged.clone();
         let mut this = Self { is_counted: vec![false; candidates.len()], merged, cost: 0.0 };
         for index in order {
@@ -248,7 +247,7 @@ impl Choice {
                     this.merged.union(from, to);
                 }
             // A cycle that passes no reported arc changes no count.
-            } else if is_reported || this.merged.find_mut(from) != this.merged.find_mut(to) {
+            } else if is_reported || this.merged.find(from) != this.merged.find(to) {
                 this.is_counted[index] = true;
                 this.cost += f64::from(cost);
             }
@@ -268,13 +267,13 @@ fn network(body: &Body, candidates: &[Candidate], choice: Choice) -> (Network, V
     blocks.sort_unstable();
 
     let mut numbers: Vec<Option<Node>> = vec![None; 2 * body.blocks.len() + 1];
-    numbers[merged.find_mut(OUTSIDE) as usize] = Some(OUTSIDE);
+    numbers[merged.find(OUTSIDE) as usize] = Some(OUTSIDE);
     let mut latest = OUTSIDE;
     let mut sites = Vec::with_capacity(is_counted.iter().filter(|&&is_counted| is_counted).count());
     let mut keep = |index: usize| {
         let Candidate { from, to, site, .. } = candidates[index];
         let [from, to] = [from, to].map(|node| {
-            *numbers[merged.find_mut(node) as usize].get_or_insert_with(|| {
+            *numbers[merged.find(node) as usize].get_or_insert_with(|| {
                 latest += 1;
                 latest
             })

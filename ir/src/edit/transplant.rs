@@ -1,12 +1,12 @@
-//! Taking code from one body into another. A carried instruction owns its bytes, so it needs no source.
+//! Copying code from one body into another. A copied instruction owns its bytes, so it needs no source.
 
 use smallvec::SmallVec;
 
 use crate::body::Made;
 use crate::instruction::Storage;
 use crate::{
-    Address, Block, BlockId, Body, Cfa, Flow, Form, Frame, FrameId, Instruction, InstructionId, Operation, ProbeCall,
-    Procedure, Row, Rule, SharedEffects, Target, Unwind,
+    Address, Block, BlockId, Body, Cfa, Flow, Form, FrameId, FrameState, Instruction, InstructionId, Operation,
+    ProbeCall, Procedure, Row, Rule, SharedEffects, Target, Unwind,
 };
 
 /// The machine code of an instruction that is not where it was lifted from.
@@ -15,6 +15,8 @@ pub struct Encoding {
     pub bytes: SmallVec<[u8; 16]>,
     /// Where the same instruction stands in the component, if it does.
     pub address: Option<Address>,
+    /// See [`Source::takes_page_address`](crate::Source::takes_page_address).
+    pub takes_page_address: bool,
 }
 
 impl Body {
@@ -58,9 +60,12 @@ impl Body {
     ) -> InstructionId {
         let (body, operation) = (from.body(), from.operation(id));
         let encoding = match (body.form(id), from.source()) {
-            (Form::Lifted { address, length }, Some(source)) => {
-                Some(Encoding { bytes: source.bytes(address)[..length.into()].into(), address: Some(address) })
-            }
+            (Form::Lifted { address, length }, Some(source)) => Some(Encoding {
+                bytes: source.bytes(address)[..length.into()].into(),
+                address: Some(address),
+                takes_page_address: matches!(operation, Operation::AddressOf { .. })
+                    && source.takes_page_address(address),
+            }),
             _ => body.encoding(id).cloned(),
         };
         let Instruction { flow, effects, .. } = body.instruction(id);
@@ -80,12 +85,12 @@ impl Body {
         let (Some(mut row), Some(unwind)) = (self.row(frame).cloned(), &mut self.unwind) else { return frame };
         change(&mut row);
         unwind.rows.push(row.into());
-        self.frames.push(Frame { row: unwind.rows.len() as u32 - 1, ..self.frames[frame] })
+        self.frames.push(FrameState { row: unwind.rows.len() as u32 - 1, ..self.frames[frame] })
     }
 
     /// The frame that holds once the stack pointer has moved down by `bytes`.
     pub fn shifted_frame(&mut self, frame: FrameId, bytes: i32) -> FrameId {
-        let stack = self.architecture.column(self.architecture.convention().stack_pointer);
+        let stack = self.architecture.stack_pointer_column();
         self.changed_frame(frame, |row| match &mut row.cfa {
             Cfa::Offset(column, offset) if *column == stack => *offset += bytes,
             _ => {}
@@ -117,7 +122,7 @@ impl Body {
             }
         }
         unwind.rows.push(row.into());
-        self.frames.push(Frame { row: unwind.rows.len() as u32 - 1, call_site: None })
+        self.frames.push(FrameState { row: unwind.rows.len() as u32 - 1, call_site: None })
     }
 
     /// The number of an entry that leads straight to `block`, for other procedures to jump to. The first `known`

@@ -1,12 +1,12 @@
 //! Which calls return exactly once, so that as much control comes back from them as goes in.
 
+use crate::analysis::{CallGraph, Returns, returns_to_caller};
+use crate::{Arena, BlockId, Body, Component, Flow, ImportId, Memory, Procedure, ProcedureId, Target};
 use rayon::prelude::*;
-use regraft_ir::analysis::{CallGraph, Returns, returns_to_caller};
-use regraft_ir::{Arena, BlockId, Body, Component, Flow, ImportId, Memory, Procedure, ProcedureId, Target};
 
 pub struct Callees {
     import_returns_once: Arena<ImportId, bool>,
-    is_erratic: Arena<ProcedureId, bool>,
+    may_not_return_once: Arena<ProcedureId, bool>,
 }
 
 impl Callees {
@@ -15,19 +15,20 @@ impl Callees {
         // Recursion returns once too, but a thread that dies in it would put a count off by the recursion's depth.
         let mut this = Self {
             import_returns_once: imports.map(|import| Returns::of_import(&import.name) == Returns::Once).collect(),
-            is_erratic: calls.recursive(),
+            may_not_return_once: calls.recursive(),
         };
-        let procedures = component.procedures.values().par_iter().zip(this.is_erratic.values());
-        let by_itself = procedures.map(|(procedure, &is_recursive)| is_recursive || !this.is_orderly(procedure));
-        this.is_erratic = by_itself.collect::<Vec<_>>().into();
-        calls.spread_to_callers(&mut this.is_erratic, true);
+        let procedures = component.procedures.values().par_iter().zip(this.may_not_return_once.values());
+        let by_itself =
+            procedures.map(|(procedure, &is_recursive)| is_recursive || !this.returns_once_itself(procedure));
+        this.may_not_return_once = by_itself.collect::<Vec<_>>().into();
+        calls.spread_to_callers(&mut this.may_not_return_once, true);
         this
     }
 
     /// Whether the call that ends a block returns exactly once.
     pub fn returns_once(&self, body: &Body, block: BlockId) -> bool {
         match (body.flow(block), last_target(body, block)) {
-            (Flow::Call, Some(Target::Procedure(id, _))) => !self.is_erratic[id],
+            (Flow::Call, Some(Target::Procedure(id, _))) => !self.may_not_return_once[id],
             (Flow::Call, Some(Target::Import(id))) | (Flow::IndirectCall, Some(Target::ImportSlot(id))) => {
                 self.import_returns_once[id]
             }
@@ -36,15 +37,16 @@ impl Callees {
     }
 
     /// Whether a procedure returns once, provided that the procedures which it calls and jumps to do.
-    fn is_orderly(&self, procedure: &Procedure) -> bool {
+    fn returns_once_itself(&self, procedure: &Procedure) -> bool {
         let Some(body) = procedure.lifted_body().filter(|_| procedure.obstacle.is_none()) else { return false };
-        body.code_blocks().all(|block| self.ends_orderly(body, block))
+        body.code_blocks().all(|block| self.ends_plainly(body, block))
             && returns_to_caller(procedure)
             && !takes_return_address(procedure)
     }
 
-    fn ends_orderly(&self, body: &Body, block: BlockId) -> bool {
-        let mut is_orderly = match (body.flow(block), last_target(body, block)) {
+    /// Whether control leaves a block exactly once, by a way that is known.
+    fn ends_plainly(&self, body: &Body, block: BlockId) -> bool {
+        let mut is_plain = match (body.flow(block), last_target(body, block)) {
             (Flow::SystemCall | Flow::Trap, _) => false,
             (Flow::Call | Flow::IndirectCall, _) if body.blocks[block].next.is_none() => false,
             (Flow::Call, Some(Target::Procedure(..))) | (Flow::IndirectJump, Some(Target::Table(_))) => true,
@@ -54,13 +56,13 @@ impl Callees {
             (Flow::Next | Flow::Jump | Flow::Branch | Flow::Return, _) => true,
         };
         body.for_each_edge(block, |edge| {
-            is_orderly &= match edge.to {
+            is_plain &= match edge.to {
                 Target::Block(_) | Target::Procedure(..) => true,
                 Target::Import(id) => self.import_returns_once[id],
                 Target::ImportSlot(_) | Target::Data(..) | Target::Table(_) => false,
             };
         });
-        is_orderly
+        is_plain
     }
 }
 

@@ -1,4 +1,4 @@
-//! The readable form of the IR. `docs/commands.md` explains the notation.
+//! From the IR to text.
 
 use std::fmt;
 

@@ -1,10 +1,10 @@
-//! What depends on exactly where one instruction of a procedure is.
+//! Code and tables that depend on the exact address of one of a procedure's instructions.
 
 use crate::{Body, InstructionId};
 
 /// A writer keeps each of these true for the moved code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Tie {
+pub enum AddressDependency {
     /// `user` states the return address of `call`, to compare it with the one that was left below the stack pointer.
     /// Speculative load hardening does that.
     ReturnAddress { user: InstructionId, call: InstructionId },
@@ -18,7 +18,7 @@ pub enum Tie {
     ProbePoint(InstructionId),
 }
 
-impl Tie {
+impl AddressDependency {
     /// The instructions that would misbehave in another procedure.
     pub fn bound(self) -> impl Iterator<Item = InstructionId> {
         let pair = match self {
@@ -33,8 +33,9 @@ impl Tie {
 }
 
 impl Body {
-    /// Whether a tie is lost if this instruction goes to another procedure.
-    pub fn is_tied(&self, id: InstructionId) -> bool {
-        self.ties.iter().any(|&tie| tie == Tie::ProbePoint(id) || tie.bound().any(|bound| bound == id))
+    /// Whether a dependency would break if this instruction went to another procedure.
+    pub fn has_address_dependency(&self, id: InstructionId) -> bool {
+        let mut all = self.address_dependencies.iter();
+        all.any(|&it| it == AddressDependency::ProbePoint(id) || it.bound().any(|bound| bound == id))
     }
 }

@@ -1,7 +1,0 @@
-//! The file formats.
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Format {
-    Elf,
-    Pe,
-}
