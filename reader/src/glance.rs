@@ -9,11 +9,12 @@ use regraft_ir::{Address, Span};
 use crate::image::SymbolKind;
 use crate::{FileBytes, ReadError, ReadOptions, elf};
 
-/// Those with this symbol, exported or not.
-pub fn find_procedures(bytes: FileBytes, name: &str) -> Vec<Address> {
+/// Those with this symbol, exported or not, each with whether it is an ifunc's resolver.
+pub fn find_procedures(bytes: FileBytes, name: &str) -> Vec<(Address, bool)> {
     let image = elf::read(Path::new(""), bytes, &ReadOptions::default(), &mut Vec::new());
     let symbols = image.iter().flat_map(|image| &image.symbols);
-    symbols.filter(|it| it.kind == SymbolKind::Code && &*it.name == name).map(|it| it.span.start).collect()
+    let named = symbols.filter(|it| matches!(it.kind, SymbolKind::Code | SymbolKind::Resolver) && &*it.name == name);
+    named.map(|it| (it.span.start, it.kind == SymbolKind::Resolver)).collect()
 }
 
 /// An ELF file's bytes, and its build id, which is empty if it has none.

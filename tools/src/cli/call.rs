@@ -91,7 +91,8 @@ impl Call {
         }
         let in_symbols = |component: &crate::LoadedComponent| {
             let found = copy.file_of(component).map(|file| regraft_reader::find_procedures(file, &self.name));
-            Vec::from_iter(found.unwrap_or_default().into_iter().map(|address| component.address_of(address)))
+            let in_process = |(address, is_resolver)| (component.address_of(address), is_resolver);
+            Vec::from_iter(found.unwrap_or_default().into_iter().map(in_process))
         };
         let mut found = components.first().map(in_symbols).unwrap_or_default();
         if found.is_empty() {
@@ -99,9 +100,10 @@ impl Call {
         }
         match found[..] {
             [] => Err(anyhow!("the copy has no procedure named {}", self.name)),
-            [only] => Ok(only),
+            [(resolver, true)] => Ok(copy.resolve(resolver)?),
+            [(only, false)] => Ok(only),
             _ => {
-                let addresses = Vec::from_iter(found.iter().map(|address| format!("{:#x}", address.0))).join(", ");
+                let addresses = Vec::from_iter(found.iter().map(|(address, _)| format!("{:#x}", address.0))).join(", ");
                 Err(anyhow!("the copy has several procedures named {}; call one of {addresses}", self.name))
             }
         }

@@ -11,6 +11,9 @@ claims![
     a_fatal_signal_passes_through: AGENTS,
     our_own_failures_have_the_statuses_of_env: AGENTS,
     descendants_are_probed: AGENTS,
+    a_child_is_found_behind_its_loader: AGENTS,
+    a_launch_that_changes_nothing_is_a_failure: ["--child absent", "--child true --only absent"],
+    a_child_that_cannot_be_probed_is_a_failure,
     a_descendant_that_is_built_anew_is_read_anew: ["gcc -O2", "gcc -O2 -Wl,--build-id=none"],
     a_library_is_probed_each_time_it_is_loaded: AGENTS,
     a_stock_program_behaves_the_same: ["lua5.4", "bash", "perl", "rg"],
@@ -36,7 +39,7 @@ fn a_32_bit_command_is_refused_before_it_runs(folder: &Folder, agent: Agent) {
     refused.assert_refused(125, &["./small", "32-bit"]);
     let (plain, child) = (folder.run("./small").attempt(), agent.regraft(folder, "count --child small -- env ./small"));
     let child = child.attempt();
-    assert!((child.status, &child.stdout) == (plain.status, &plain.stdout), "{child}");
+    assert!((child.status.code(), &child.stdout) == (Some(125), &plain.stdout), "{child}");
     assert!(child.stderr.contains("small is a 32-bit program"), "{child}");
 }
 
@@ -60,8 +63,10 @@ fn make_set_uid_program(folder: &Folder) {
 fn a_set_uid_program_keeps_its_privileges_or_is_refused(folder: &Folder) {
     make_set_uid_program(folder);
     regraft_as_nobody(folder, "count -- ./show").attempt().assert_refused(125, &["set-uid", "as root"]);
-    let outcome = regraft_as_nobody(folder, "count --child other -- env WORD=two ./show one").succeed();
+    let outcome = regraft_as_nobody(folder, "count --child env -- env WORD=two ./show one").succeed();
     assert!(outcome.text() == "0 one two" && outcome.stderr.contains("show needs privileges"), "{outcome}");
+    let chosen = regraft_as_nobody(folder, "count --child env --child show -- env WORD=two ./show one").attempt();
+    assert!(chosen.text() == "0 one two" && chosen.status.code() == Some(125), "{chosen}");
 }
 
 fn a_set_uid_descendant_gets_its_privileges(folder: &Folder, way: &str) {
@@ -74,7 +79,7 @@ fn a_set_uid_descendant_gets_its_privileges(folder: &Folder, way: &str) {
     folder.write("small.s", format!(".globl _start; _start: {exit}\n"));
     folder.run("gcc -m32 -nostdlib -static small.s -o 32-bit").succeed();
     folder.set_mode("32-bit", 0o4755);
-    let outcome = regraft_as_nobody(folder, &format!("count --child other -- env WORD=two ./{way} one")).attempt();
+    let outcome = regraft_as_nobody(folder, &format!("count --child env -- env WORD=two ./{way} one")).attempt();
     let expected = if way == "32-bit" { (Some(2), "") } else { (Some(0), "0 one two") };
     assert_eq!((outcome.status.code(), &*outcome.text()), expected, "{outcome}");
 }
@@ -82,7 +87,7 @@ fn a_set_uid_descendant_gets_its_privileges(folder: &Folder, way: &str) {
 fn a_descendant_that_may_have_lost_privileges_is_a_failure(folder: &Folder) {
     make_set_uid_program(folder);
     folder.set_mode("show", 0o4711);
-    let outcome = regraft_as_nobody(folder, "count --child other -- env ./show").attempt();
+    let outcome = regraft_as_nobody(folder, "count --child env -- env ./show").attempt();
     assert!(outcome.status.code() == Some(125) && outcome.stderr.contains("show could not be read"), "{outcome}");
 }
 
@@ -116,7 +121,8 @@ fn faults_that_throw_are_spared_where_the_unwinder_cannot_be_told(folder: &Folde
     folder.compile("g++ -static -O2 -fnon-call-exceptions", THROWING_FAULTS);
     // As in a C library that has no such procedure, another gets its name.
     folder.run("objcopy --redefine-sym _dl_find_object=other --redefine-sym main=_dl_find_object program").succeed();
-    let outcome = folder.run("regraft count --only guarded_load -- ./program").succeed();
+    let outcome = folder.run("regraft count --only guarded_load -- ./program").attempt();
+    assert!(outcome.status.code() == Some(125) && outcome.stderr.contains("nothing in the command"), "{outcome}");
     assert!(outcome.text() == "11 -11 -66\n" && outcome.stderr.contains("its faults may throw"), "{outcome}");
 }
 
@@ -157,9 +163,40 @@ fn descendants_are_probed(folder: &Folder, agent: Agent) {
     assert_eq!(outcome.stderr.matches("program: moved").count(), 1, "{outcome}");
     let report = folder.report();
     assert_eq!((report.components.len(), report.entries("tick"), report.entries("main")), (1, 4321, 4));
-    assert!(
-        agent.regraft(folder, "count --child absent -- /bin/true").succeed().stderr.contains("nothing named absent")
-    );
+}
+
+fn a_child_is_found_behind_its_loader(folder: &Folder, agent: Agent) {
+    const LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
+    folder.compile("gcc -O2", "subjects/ticks.c");
+    let script = format!("{LOADER} ./program 1; {LOADER} --argv0 other ./program 20; {LOADER} /bin/echo program");
+    agent.regraft(folder, "count --child program -- /bin/sh -c").arg(script).succeed();
+    agent.regraft(folder, &format!("count --child program -- {LOADER} ./program 300")).succeed();
+    let report = folder.report();
+    assert_eq!((report.components.len(), report.entries("tick")), (1, 321));
+}
+
+fn a_launch_that_changes_nothing_is_a_failure(folder: &Folder, flags: &str) {
+    let outcome = folder.run(&format!("regraft count {flags} -- /bin/true")).attempt();
+    outcome.assert_refused(125, &["nothing in the command was changed", "absent"]);
+}
+
+fn a_child_that_cannot_be_probed_is_a_failure(folder: &Folder) {
+    let source = "#include <linux/filter.h>\n#include <linux/seccomp.h>\n#include <sys/prctl.h>\n#include <unistd.h>
+        #include <sys/syscall.h>
+        struct sock_filter rules[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
+            BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_memfd_create, 0, 1),
+            BPF_STMT(BPF_RET, SECCOMP_RET_KILL_PROCESS), BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW)};
+        int main(int count, char **words) {
+            prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+            return prctl(PR_SET_SECCOMP, 2, &(struct sock_fprog){4, rules}) || execv(words[1], words + 1);
+        }";
+    folder.run("gcc -O2 -xc - -o sandbox").input(source).succeed();
+    folder.compile("gcc -O2", "subjects/ticks.c");
+    let (script, shell) = ("./program 1; ./sandbox ./program 20 && echo ran", "regraft count --child program -- sh -c");
+    let outcome = folder.run(shell).arg(script).attempt();
+    assert!(outcome.status.code() == Some(125) && outcome.stderr.contains("cannot attach"), "{outcome}");
+    assert!(outcome.text().ends_with("ran\n"), "{outcome}");
+    assert_eq!(folder.report().entries("tick"), 1);
 }
 
 fn a_descendant_that_is_built_anew_is_read_anew(folder: &Folder, compiler: &str) {

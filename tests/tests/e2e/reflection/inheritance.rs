@@ -22,6 +22,7 @@ claims![
     a_running_copy_is_dumped_but_not_reflected,
     a_copy_has_the_state_of_sockets_and_pipes: ["read_nothing", "use_the_rest"],
     a_copy_can_grow_its_mapping_of_a_file,
+    a_call_in_a_copy_reaches_the_clone_that_the_program_uses,
     memory_that_is_not_as_it_was_in_the_pause_is_named,
     apparmors_limit_on_namespaces_is_named,
     a_limit_on_namespaces_is_named: ["user", "pid", "mnt"],
@@ -59,6 +60,16 @@ fn dump(folder: &Folder, original: &Started) {
 fn assert_works(folder: &Folder, command: &str, procedure: &str) {
     let result = folder.run(&format!("regraft {command} --call {procedure}()")).text();
     assert!(result.contains("424242"), "{result}");
+}
+
+fn a_call_in_a_copy_reaches_the_clone_that_the_program_uses(folder: &Folder) {
+    let source = r#"#include <stdio.h>
+        #include <unistd.h>
+        __attribute__((target_clones("avx2", "default"))) long cloned(void) { return 424242; }
+        int main(void) { fprintf(fopen("ready", "w"), "%ld", cloned()); for (;;) pause(); }"#;
+    folder.run("gcc -O1 -xc - -o program").input(source).succeed();
+    let original = Started::until(folder.run("./program"), folder, "ready");
+    assert_works(folder, &format!("reflect -p {}", original.pid()), "cloned");
 }
 
 fn a_copy_has_the_state_of_sockets_and_pipes(folder: &Folder, procedure: &str) {

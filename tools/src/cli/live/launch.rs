@@ -1,8 +1,8 @@
 //! The target `-- COMMAND`.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -15,6 +15,7 @@ use wildmatch::WildMatch;
 
 use super::relay::Relay;
 use super::{Collector, Job, Round};
+use crate::cli::place::Failures;
 use crate::cli::status::{LAUNCH_FAILED, NotStarted};
 use crate::cli::{Phases, console, interrupt};
 use crate::process::live::{Examination, Family, Installed, LoadedComponent, Prepared, Storage, install};
@@ -76,7 +77,8 @@ pub fn run(
         prepared: HashMap::new(),
         installed: Vec::new(),
         unattached: Vec::new(),
-        failed: HashSet::new(),
+        losses: BTreeSet::new(),
+        warned: HashSet::new(),
         unmatched: None,
         matched: HashSet::new(),
     };
@@ -110,8 +112,10 @@ struct Launched<'a> {
     installed: Vec<Installed>,
     /// The patches that have yet to map their files: each one's process id, and the procedure that does it.
     unattached: Vec<(u32, ProcessAddress)>,
-    /// Why descendants were left alone. Each reason is given once.
-    failed: HashSet<String>,
+    /// Why chosen code ran without its probes. Any of these makes the launch fail.
+    losses: BTreeSet<String>,
+    /// The warnings that have been given.
+    warned: HashSet<String>,
     unmatched: Option<anyhow::Error>,
     /// The patterns of `--component` that have matched.
     matched: HashSet<String>,
@@ -120,8 +124,8 @@ struct Launched<'a> {
 impl Launched<'_> {
     fn follow(&mut self, phases: &mut Phases) -> Result<ExitStatus> {
         let names = self.root.components()?.iter().take(1).map(|main| main.name().into_owned()).collect::<Vec<_>>();
-        let is_chosen = self.children.is_empty() || self.is_child(&names);
         let root = self.root.clone();
+        let is_chosen = self.children.is_empty() || self.runs_child(&root, &names);
         self.handle(&root, |this| if is_chosen { this.program_starts(&root, phases) } else { Ok(()) })?;
         loop {
             let turn = Duration::from_millis(if self.relay.is_some() { 0 } else { 50 });
@@ -131,7 +135,7 @@ impl Launched<'_> {
             {
                 let process = Process::new(root.system().clone(), opened);
                 self.handle(&process, |this| match moment {
-                    Moment::Exec if this.is_child(&names) => this.program_starts(&process, phases),
+                    Moment::Exec if this.runs_child(&process, &names) => this.program_starts(&process, phases),
                     Moment::Exec => Ok(()),
                     Moment::Loading => this.loader_calls(&process, phases),
                     Moment::Entry => this.patch(Examination::of(&process)?, None, phases).and_then(|_| this.begin()),
@@ -152,6 +156,16 @@ impl Launched<'_> {
         self.children.iter().any(|pattern| names.iter().any(|name| pattern.matches(name)))
     }
 
+    /// Whether a process that has just started runs a chosen program, by itself or through the loader.
+    fn runs_child(&self, process: &Process, names: &[String]) -> bool {
+        let is_loader = |name: &String| name.starts_with("ld") && name.contains(".so");
+        let behind_loader = || {
+            let all = process.system().processes().ok()?;
+            program_of_loader(all.iter().find(|other| other.pid() == process.pid())?.arguments())
+        };
+        self.is_child(names) || (names.iter().any(is_loader) && self.is_child(behind_loader().as_slice()))
+    }
+
     /// Works on a suspended process, and resumes it.
     fn handle(&mut self, process: &Process, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         match work(self).and_then(|()| self.attach(process)) {
@@ -163,8 +177,10 @@ impl Launched<'_> {
             Err(error) if error.downcast_ref::<Error>().is_some_and(|error| error.kind() == ErrorKind::NotFound) => {
                 self.unmatched = Some(error);
             }
-            Err(error) if self.failed.insert(error.to_string()) => console::warn(&format!("{error:#}")),
-            _ => {}
+            // A process that was killed while it waited for us has run nothing.
+            Err(_) if !process.is_alive().unwrap_or(true) => {}
+            Err(error) => _ = self.losses.insert(format!("{error:#}")),
+            Ok(()) => {}
         }
         Ok(process.resume().map(drop)?)
     }
@@ -183,6 +199,7 @@ impl Launched<'_> {
     fn program_starts(&mut self, process: &Process, phases: &mut Phases) -> Result<()> {
         self.collect_ended()?;
         self.unattached.retain(|(pid, _)| *pid != process.pid());
+        self.starting.remove(&process.pid());
         let examination = Examination::of(process)?;
         // The kernel has mapped the program, and its loader if it has one.
         let is_loader = |only: &&LoadedComponent| process.export_of(only, "_dl_debug_state").is_ok();
@@ -261,7 +278,9 @@ impl Launched<'_> {
             anyhow::bail!("cannot wait for {pattern}: {cause}; rewrite that library's file, or {cure}");
         }
         let warning = format!("{cause}, so those that are loaded from now on have no probes; {cure}");
-        if self.failed.insert(warning.clone()) {
+        if awaited.is_some() {
+            self.losses.insert(warning);
+        } else if self.warned.insert(warning.clone()) {
             console::warn(&warning);
         }
         Ok(())
@@ -348,30 +367,28 @@ impl Launched<'_> {
         Ok(())
     }
 
-    /// Fails if one may not have run as it would without us.
-    fn report_unfollowed(&mut self) -> Result<()> {
-        let mut deprived = Vec::new();
+    /// Tells of the descendants that could not be followed.
+    fn note_unfollowed(&mut self) -> Result<()> {
         for (names, reason) in self.root.ask("follow", ListUnfollowed { root: self.root.id() })? {
-            let name = names.first().map_or("a descendant", String::as_str);
-            let warning = match reason {
-                Reason::Is32Bit if !self.is_child(&names) => continue,
-                Reason::Is32Bit => format!("{name} is a 32-bit program, and ran without probes"),
-                Reason::Privileged => format!("{name} needs privileges, so it and what it started have no probes"),
-                Reason::DeprivedOfPrivileges => {
-                    deprived.push(name.to_owned());
-                    continue;
-                }
-                Reason::Traced => format!("{name} got another tracer, so what it then started or loaded has no probes"),
+            let (name, is_chosen) = (names.first().map_or("a descendant", String::as_str), self.is_child(&names));
+            let (is_loss, what) = match reason {
+                Reason::Is32Bit if !is_chosen => continue,
+                Reason::Is32Bit => (true, "is a 32-bit program, and ran without probes"),
+                Reason::Privileged => (is_chosen, "needs privileges, so it and what it started have no probes"),
+                Reason::DeprivedOfPrivileges => (
+                    true,
+                    "could not be read or started again, and ran without any set-uid or other privileges; run \
+                     regraft as root",
+                ),
+                Reason::Traced => (false, "got another tracer, so what it then started or loaded has no probes"),
             };
-            if self.failed.insert(warning.clone()) {
-                console::warn(&warning);
+            let message = format!("{name} {what}");
+            if is_loss {
+                self.losses.insert(message);
+            } else if self.warned.insert(message.clone()) {
+                console::warn(&message);
             }
         }
-        anyhow::ensure!(
-            deprived.is_empty(),
-            "{} could not be read or started again, and ran without any set-uid or other privileges; run regraft as root",
-            deprived.join(", ")
-        );
         Ok(())
     }
 
@@ -379,19 +396,37 @@ impl Launched<'_> {
         for patch in &self.installed {
             self.collector.collect(&patch.process, patch.id, &patch.patch.note, true)?;
         }
-        self.report_unfollowed()?;
-        if !self.has_patched && self.failed.is_empty() {
+        self.note_unfollowed()?;
+        if !self.has_patched && self.losses.is_empty() {
             let patterns = [&arguments.child[..], self.job.inputs.components()].concat();
             let cause = match &self.unmatched {
                 Some(error) => format!(": {error}"),
-                None if patterns.is_empty() => String::new(),
+                None if patterns.is_empty() || !self.prepared.is_empty() => String::new(),
                 None => format!(": it ran nothing named {}", patterns.join(" with ")),
             };
-            console::warn(&format!("nothing in the command was changed{cause}"));
+            self.losses.insert(format!("nothing in the command was changed{cause}"));
         }
         let unused = self.job.inputs.components().iter().filter(|it| self.has_patched && !self.matched.contains(*it));
         unused.for_each(|pattern| console::warn(&format!("the command loaded nothing named {pattern}")));
-        self.collector.show(self.job.tool)
+        let mut failures = Failures::default();
+        failures.keep(self.losses.into_iter().map(|loss| Err::<(), _>(anyhow::anyhow!(loss))));
+        self.collector.show(self.job.tool).and(failures.into_result())
+    }
+}
+
+/// The base name of the program that a loader runs, given the loader's own command line.
+fn program_of_loader(words: &[String]) -> Option<String> {
+    const WITH_VALUE: [&str; 7] =
+        ["library-path", "preload", "argv0", "audit", "inhibit-rpath", "glibc-hwcaps-prepend", "glibc-hwcaps-mask"];
+    let mut words = words.iter().skip(1);
+    loop {
+        let word = words.next()?;
+        match word.strip_prefix("--") {
+            None => return Some(Path::new(word).file_name()?.to_string_lossy().into_owned()),
+            Some("list" | "verify") => return None,
+            Some(option) if WITH_VALUE.contains(&option) => _ = words.next(),
+            Some(_) => {}
+        }
     }
 }
 
