@@ -2,11 +2,15 @@
 
 #![cfg_attr(fuzzing, no_main)]
 
+#[path = "../../tools/src/commands/mod.rs"]
+mod commands;
+
 use std::ffi::OsString;
 use std::fs::File;
 use std::path::Path;
 
-use regraft::internal::{CounterFile, Description, main_with, seal};
+use commands::main_with;
+use regraft::internal::{CounterFile, Description, seal};
 use regraft_fuzz::{focus, folder_with};
 use regraft_ir::stored::counter_file::{HEADER_SIZE, Header};
 

@@ -25,7 +25,6 @@
 
 mod api;
 mod cli;
-mod console;
 mod engine;
 mod error;
 mod in_target;
@@ -106,11 +105,8 @@ pub use regraft_injector::ProcessAddress;
 pub use regraft_ir::Address;
 pub use store::results::{ComponentResults, Event, Events, Results, Site, SiteId, ThreadEvents};
 
-pub(crate) use process::heap::{BlockGroup, Contents, Growth, HeapReport, Leak};
-pub(crate) use process::live::{
-    ExitStatus, LoadedComponent, Patch, Process, ProcessInfo, Protection, System, Transport,
-};
-pub(crate) use process::reflect::{CopyReport, DumpOptions, ReflectOptions, Reflection, Snapshot};
+pub(crate) use process::live::{LoadedComponent, Patch, Process, System};
+pub(crate) use process::reflect::Snapshot;
 
 /// All that most tools need.
 pub mod prelude {
@@ -134,13 +130,21 @@ struct Guide;
 /// For the binary, the macros and the fuzz targets. Any release may change it.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::cli::{main, main_with};
+    pub mod cli {
+        pub use crate::cli::*;
+    }
+
     pub use crate::engine::count::{Start, instrument, leave_uncountable};
     pub use crate::in_target::guard::guarded;
     pub use crate::in_target::library::{bind_early as bind_library, run as in_library};
     pub use crate::in_target::{Saved, descriptor};
+    pub use crate::output_file::PrivateFile;
+    pub use crate::process::queries;
     pub use crate::process::reflect::core_file::check_core;
+    pub use crate::ready::report::json;
     pub use crate::store::count_description::{Description, seal};
     pub use crate::store::counter_file::CounterFile;
-    pub use crate::text::names::demangle;
+    pub use crate::store::folder::default as default_folder;
+    pub use crate::text::names::{demangle, printable};
+    pub use crate::text::numbers::{grouped, milliseconds, quantity};
 }

@@ -15,6 +15,7 @@ claims![
     completions_offer_commands_and_flags,
     components_are_chosen_by_name_in_files_and_reports,
     a_tools_report_may_be_read_in_part,
+    the_log_gives_reasons_only_when_asked: ["regraft", "tool"],
     help_lists_the_commands,
     the_version_is_that_of_the_workspace,
     time_adds_the_phases_to_standard_error,
@@ -72,6 +73,18 @@ fn a_tools_report_may_be_read_in_part(folder: &Folder) {
     folder.run("./lua -v").succeed();
     let outcome = folder.run("bash -o pipefail -c").arg(r#""$0" report | read -r"#).arg(tool).succeed();
     assert_eq!(outcome.stderr, "");
+}
+
+fn the_log_gives_reasons_only_when_asked(folder: &Folder, program: &str) {
+    let start = || match program {
+        "regraft" => folder.run("regraft count"),
+        _ => folder.run("env").arg(product::example("count_blocks")),
+    };
+    let launch = || start().args(["--child", "true", "--", "env", "/bin/true"]);
+    let (quiet, logged) = (launch().succeed(), launch().env("REGRAFT_LOG", "debug").succeed());
+    let (reasons, others): (Vec<_>, Vec<_>) = logged.stderr.lines().partition(|line| line.starts_with("[DEBUG "));
+    assert!(reasons.iter().any(|line| line.ends_with(r#"["env"], which is not chosen"#)), "{logged}");
+    assert_eq!(others, Vec::from_iter(quiet.stderr.lines()));
 }
 
 fn the_version_is_that_of_the_workspace(folder: &Folder) {

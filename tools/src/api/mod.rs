@@ -34,3 +34,4 @@ pub use program::Program;
 pub(crate) use program::{Member, Setup};
 pub use source::{SourceFunction, SourceLine};
 pub use target::Target;
+pub use tool::Tool;

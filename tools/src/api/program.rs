@@ -12,7 +12,6 @@ use regraft_reader::{FileBytes, Input, ReadOptions};
 use super::{Block, Component, Finished, Procedure, Unit};
 use crate::api::instrument::Wishes;
 use crate::api::tool::Options;
-use crate::console;
 use crate::engine::selection::Selection;
 use crate::engine::{component_name, rewritten_file};
 use crate::process::live::Examination;
@@ -184,7 +183,7 @@ impl Program {
     pub(crate) fn readable(&self) -> impl Iterator<Item = Component<'_>> {
         (0..self.members.len()).filter_map(|index| {
             let is_new = self.members[index].unit.get().is_none();
-            self.read(index).inspect_err(|error| _ = is_new.then(|| console::warn(&error.to_string()))).ok()
+            self.read(index).inspect_err(|error| _ = is_new.then(|| log::warn!("{error}"))).ok()
         })
     }
 

@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
-use crate::{LoadedComponent, Process, System};
+use crate::process::live::System;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -17,13 +17,5 @@ pub struct Binaries {
 impl Binaries {
     pub fn lend_to(&self, system: &System) -> Result<()> {
         Ok(self.binary.iter().try_for_each(|path| system.use_local_copy(path))?)
-    }
-}
-
-/// Fails if a lent copy is of nothing that the process has loaded.
-pub fn check_all_used(process: &Process, components: &[LoadedComponent]) -> Result<()> {
-    match process.system().files().unused_copy(components) {
-        Some(path) => bail!("{} is another build than any that {process} has loaded", path.display()),
-        None => Ok(()),
     }
 }

@@ -6,11 +6,11 @@ use anyhow::{Result, bail};
 use regraft_ir::{Change, Id, Origin, ProcedureId};
 use regraft_reader::{Input, ReadOptions};
 
-use super::{Phases, binaries, components, console};
-use crate::api::{Member, Setup};
+use super::{Phases, components, console};
+use crate::api::{Member, Procedure, Program, Setup, Tool};
 use crate::engine::selection::Selection;
-use crate::process::live::Examination;
-use crate::{LoadedComponent, Process, Program, Snapshot, Tool};
+use crate::process::live::{Examination, LoadedComponent, Process};
+use crate::process::reflect::Snapshot;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -22,7 +22,7 @@ pub struct Arguments {
     pub selection: Selection,
     /// Choose the components with a matching base name; may repeat [default: the files given, or the main program]
     #[arg(long, value_name = "GLOB")]
-    component: Vec<String>,
+    pub component: Vec<String>,
 }
 
 impl Arguments {
@@ -38,35 +38,36 @@ impl Arguments {
         ReadOptions { focus: self.selection.focus().filter(|_| tool.keeps_to_chosen), ..self.read_options() }
     }
 
-    /// Chooses among the components and their procedures.
-    pub fn program(&self, members: Vec<Member>, setup: Setup, phases: &mut Phases) -> Result<Program> {
-        phases.run("choose", || self.program_of(members, &self.component, setup))
+    /// Reads the files, and chooses among them and their procedures.
+    pub(super) fn program(
+        &self,
+        files: &[PathBuf],
+        options: ReadOptions,
+        setup: Setup,
+        phases: &mut Phases,
+    ) -> Result<Program> {
+        let members = read_files(files, &options, phases)?.into_iter().map(Member::main).collect();
+        let setup = Setup { read_options: ReadOptions { focus: None, ..options }, ..setup };
+        Ok(phases.run("choose", || Program::new(members, &self.component, &self.selection, setup))?)
     }
 
-    /// With other patterns than those of `--component`.
-    pub fn program_of(&self, members: Vec<Member>, components: &[String], setup: Setup) -> Result<Program> {
-        let setup = Setup { read_options: ReadOptions { debug_dirs: self.debug_dir.clone(), focus: None }, ..setup };
-        Ok(Program::new(members, components, &self.selection, setup)?)
+    /// One file as a program.
+    pub fn open(&self, file: &Path, phases: &mut Phases) -> Result<Program> {
+        self.program(&[file.to_owned()], self.read_options(), Setup::default(), phases)
     }
 
-    pub fn components(&self) -> &[String] {
-        &self.component
-    }
-
-    pub fn chooses(&self, component: &LoadedComponent) -> bool {
-        match &self.component[..] {
-            [] => component.is_main(),
-            patterns => patterns.iter().any(|pattern| component.matches(pattern)),
-        }
+    /// Whether a procedure is chosen only as a compiler's copy of one that was named.
+    pub fn implies(&self, procedure: &Procedure<'_>) -> bool {
+        self.selection.implies(&procedure.ir().raw_name())
     }
 
     /// The chosen components of a process.
     pub fn read_process(&self, process: &Process, phases: &mut Phases) -> Result<Vec<Chosen>> {
         let (examination, options) = (Examination::of(process)?, self.read_options());
         examination.check_main_is_known()?;
-        binaries::check_all_used(process, &examination.components)?;
+        process.check_local_copies(&examination.components)?;
         components::check_all_match(&self.component, examination.components.iter().map(LoadedComponent::path))?;
-        let chosen = examination.components.iter().filter(|component| self.chooses(component));
+        let chosen = examination.components.iter().filter(|component| component.is_chosen_by(&self.component));
         let inputs = phases
             .run("read", || chosen.map(|component| examination.read(component, &options)).collect::<Result<_, _>>())?;
         self.choose(inputs, |input| regraft_writer::settle_live(&mut input.component), phases)
@@ -96,7 +97,7 @@ impl Arguments {
 }
 
 /// Reads every file before any is worked on, since a pattern need match in only one of them.
-pub fn read_files(files: &[PathBuf], options: &ReadOptions, phases: &mut Phases) -> Result<Vec<Input>> {
+fn read_files(files: &[PathBuf], options: &ReadOptions, phases: &mut Phases) -> Result<Vec<Input>> {
     let read = |file: &PathBuf| {
         let input = phases.run("read", || regraft_reader::read_file(file, options))?;
         input.warnings.iter().for_each(|warning| console::warn(&format!("{}: {warning}", file.display())));

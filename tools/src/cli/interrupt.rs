@@ -3,10 +3,6 @@
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicI32, Ordering};
 
-use regraft_injector::requests::Signal;
-
-use crate::Process;
-
 static CAUGHT: AtomicI32 = AtomicI32::new(0);
 
 extern "C" fn note(signal: i32) {
@@ -14,7 +10,7 @@ extern "C" fn note(signal: i32) {
 }
 
 /// Like [`catch`], but a signal that is ignored stays so, for a launched command to inherit.
-pub fn catch_for_command() {
+pub(super) fn catch_for_command() {
     [libc::SIGINT, libc::SIGTERM, libc::SIGHUP].into_iter().for_each(|signal| handle_unless_ignored(signal, note));
 }
 
@@ -39,23 +35,19 @@ pub fn has_come() -> bool {
     CAUGHT.load(Ordering::Relaxed) != 0
 }
 
-/// Gives a launched command the signal that came since the last call, if one did.
-pub fn pass_on(command: &Process) {
-    let signal = CAUGHT.swap(0, Ordering::Relaxed);
-    // The terminal has sent Ctrl-C to a command on this machine already.
-    if signal != 0 && (signal != libc::SIGINT || command.system().name().is_some()) {
-        _ = command.ask("signal", Signal { root: command.id(), signal });
-    }
+/// The signal that came since the last call, if one did.
+pub fn take() -> Option<i32> {
+    Some(CAUGHT.swap(0, Ordering::Relaxed)).filter(|&signal| signal != 0)
 }
 
 /// Ignores a signal, in a way that launched commands do not inherit.
-pub fn disregard(signal: i32) {
+pub(super) fn disregard(signal: i32) {
     extern "C" fn nothing(_: i32) {}
     handle_unless_ignored(signal, nothing);
 }
 
 /// `handler` must be safe to run at any instant.
-pub fn handle(signal: i32, handler: extern "C" fn(i32)) {
+pub(super) fn handle(signal: i32, handler: extern "C" fn(i32)) {
     // SAFETY: each of our handlers only stores to an atomic or makes a system call.
     unsafe { libc::signal(signal, handler as libc::sighandler_t) };
 }
@@ -68,7 +60,7 @@ fn handle_unless_ignored(signal: i32, handler: extern "C" fn(i32)) {
 }
 
 /// Ends as a launched command did, but without a core dump.
-pub fn die_of(signal: i32) -> ExitCode {
+pub(super) fn die_of(signal: i32) -> ExitCode {
     // SAFETY: the calls take plain numbers, and the default action runs no code of ours.
     unsafe {
         libc::prctl(libc::PR_SET_DUMPABLE, 0);

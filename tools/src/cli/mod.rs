@@ -1,107 +1,46 @@
-//! The command line. `docs/commands.md` is its reference.
+//! The flags and the printing that `regraft` and users' tools share. Nothing else in the library prints.
 
 mod allocator;
-mod binaries;
-mod call;
-mod completions;
-mod components;
-mod count;
-mod cover;
-mod diagnose;
-mod dump;
-mod examples;
-mod inputs;
-mod inspect;
-mod interrupt;
-mod leaks;
-mod live;
-mod optimize;
+mod attach;
+pub mod binaries;
+pub mod components {
+    pub use crate::engine::component_name::{check_all_match, is_chosen};
+}
+pub mod console;
+pub mod copies;
+pub mod count;
+pub mod cover;
+pub mod detach;
+pub mod inputs;
+pub mod inspect;
+pub mod interrupt;
+pub mod launch;
+mod logger;
+mod observer;
+pub mod optimize;
+pub mod pending;
 mod phases;
-mod place;
-mod ps;
-mod reflect;
-mod report;
-mod reset;
-mod rewrite;
-mod scan;
-mod serve;
-mod status;
-mod target;
-pub mod tool;
-mod trace;
-mod translate;
-mod units;
-mod watch;
+pub mod place;
+pub mod report;
+pub mod reset;
+pub mod rewrite;
+pub mod serve;
+pub mod status;
+pub mod target;
+pub(crate) mod tool;
+pub mod trace;
+pub mod units;
+mod view;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
-use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+use clap::{ArgMatches, ValueEnum};
 
-use crate::console;
-use phases::Phases;
-
-/// Measures, changes and diagnoses compiled programs, on disk or running, without their source
-#[derive(Parser)]
-#[command(name = "regraft", version)]
-struct Arguments {
-    #[command(subcommand)]
-    command: Command,
-    /// Show how long each phase took
-    #[arg(long, global = true, display_order = 100)]
-    time: bool,
-}
-
-#[derive(Subcommand)]
-enum Command {
-    /// Show the procedures, blocks and instructions of a file or a process
-    Inspect(inspect::Arguments),
-    /// Lift and move all code, with no probes
-    Rewrite(rewrite::Arguments),
-    /// Count how often each block runs, in a file, a command or a process
-    #[command(override_usage = target::usage("regraft count"))]
-    Count(count::Arguments),
-    /// Record which blocks run
-    #[command(override_usage = target::usage("regraft cover"))]
-    Cover(target::Arguments),
-    /// Record calls and returns, with their times
-    #[command(override_usage = target::usage("regraft trace"))]
-    Trace(trace::Arguments),
-    /// Lay a file's code out by its counts, so that it runs faster
-    Optimize(optimize::Arguments),
-    /// Show the counts, coverage and traces in data folders
-    Report(report::Arguments),
-    /// Zero the counts in a data folder, even while programs run
-    Reset(reset::Arguments),
-    /// Take out whatever regraft left in a process, and collect its results
-    Detach(live::detach::Arguments),
-    /// Write procedures for the other instruction set, as an object
-    Translate(translate::Arguments),
-    /// List the running programs
-    Ps(ps::Arguments),
-    /// Make an isolated, running copy of a process
-    Reflect(reflect::Arguments),
-    /// Write a core file, pausing the process only to copy it
-    Dump(dump::Arguments),
-    /// Make an isolated, running copy from a dump
-    Resume(reflect::ResumeArguments),
-    /// Find the heap blocks that nothing points to
-    Leaks(leaks::Arguments),
-    /// Search a process's memory for text or bytes
-    Scan(scan::Arguments),
-    /// Show what each thread of a process or a dump does and waits for
-    Threads(diagnose::ThreadsArguments),
-    /// Say why a process is stuck or busy
-    Hang(diagnose::HangArguments),
-    /// Dump a process when it crashes, hangs, or meets another trigger
-    Watch(Box<watch::Arguments>),
-    /// Be the far end of --host and --via
-    Serve,
-    /// Print a script that completes commands and flags in a shell
-    Completions(completions::Arguments),
-}
+pub use phases::Phases;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Format {
+pub enum Format {
     Text,
     Json,
 }
@@ -109,83 +48,32 @@ enum Format {
 /// Wrong usage that the parser cannot see.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-struct UsageError(String);
+pub struct UsageError(pub String);
 
-fn command() -> clap::Command {
-    examples::add(Arguments::command())
-}
-
-pub fn main() -> ExitCode {
-    with_command_line(command(), obey)
-}
-
-/// For fuzzing. The first word is the program's name.
-pub fn main_with(words: impl IntoIterator<Item = std::ffi::OsString>) -> ExitCode {
-    obey(&command().get_matches_from(words))
-}
-
-fn obey(matches: &ArgMatches) -> ExitCode {
-    conclude(matches.get_flag("time"), |phases| run(Arguments::from_arg_matches(matches)?.command, phases))
-}
-
-fn with_command_line(mut command: clap::Command, run: impl FnOnce(&ArgMatches) -> ExitCode) -> ExitCode {
-    let words = Vec::from_iter(std::env::args_os());
-    match command.try_get_matches_from_mut(&words) {
-        Ok(matches) => run(&matches),
-        Err(refusal) => status::of_refusal(&command, &words, &refusal),
-    }
-}
-
-fn run(command: Command, phases: &mut Phases) -> anyhow::Result<ExitCode> {
-    match command {
-        Command::Inspect(arguments) => inspect::run(&arguments, phases),
-        Command::Rewrite(arguments) => rewrite::run(&arguments, phases),
-        Command::Count(arguments) => return count::run(&arguments, phases),
-        Command::Cover(arguments) => return cover::run(&arguments, phases),
-        Command::Trace(arguments) => return trace::run(&arguments, phases),
-        Command::Optimize(arguments) => optimize::run(&arguments, phases),
-        Command::Report(arguments) => return report::run(&arguments, phases),
-        Command::Reset(arguments) => reset::run(&arguments, phases),
-        Command::Detach(arguments) => live::detach::run(&arguments, None),
-        Command::Translate(arguments) => translate::run(&arguments, phases),
-        Command::Ps(arguments) => ps::run(&arguments),
-        Command::Reflect(arguments) => reflect::run(&arguments, phases),
-        Command::Dump(arguments) => dump::run(&arguments, phases),
-        Command::Resume(arguments) => reflect::resume(&arguments, phases),
-        Command::Leaks(arguments) => return leaks::run(&arguments, phases),
-        Command::Scan(arguments) => return scan::run(&arguments, phases),
-        Command::Threads(arguments) => diagnose::threads(&arguments, phases),
-        Command::Hang(arguments) => return diagnose::hang(&arguments, phases),
-        Command::Watch(arguments) => return watch::run(&arguments),
-        Command::Serve => serve::run(),
-        Command::Completions(arguments) => completions::run(&arguments),
-    }
-    .map(|()| ExitCode::SUCCESS)
-}
-
-/// Runs a command, reports its failure, and gives the exit status.
-fn conclude(shows_time: bool, command: impl FnOnce(&mut Phases) -> anyhow::Result<ExitCode>) -> ExitCode {
+/// Parses a command line, has `obey` carry it out, reports a failure, and gives the exit status.
+pub fn run(
+    mut command: clap::Command,
+    words: &[OsString],
+    obey: &mut dyn FnMut(&ArgMatches, &mut Phases) -> anyhow::Result<ExitCode>,
+) -> ExitCode {
+    let matches = match command.try_get_matches_from_mut(words) {
+        Ok(matches) => matches,
+        Err(refusal) => return status::of_refusal(&command, words, &refusal),
+    };
+    logger::install();
     // A write past the limit on file size should fail, so that the temporary file is removed.
     interrupt::disregard(libc::SIGXFSZ);
     regraft_injector::defer_during_pauses();
     allocator::tune();
     let phases = &mut Phases::start();
-    let result = command(phases);
-    if shows_time {
+    let outcome = obey(&matches, phases);
+    if innermost(&matches).get_flag("time") {
         phases.show();
     }
-    result.unwrap_or_else(|error| status::of_error(&error))
+    outcome.unwrap_or_else(|error| status::of_error(&error))
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_flags_do_not_conflict_and_all_have_help() {
-        command().debug_assert();
-        for command in command().get_subcommands() {
-            assert!(command.get_arguments().all(|argument| argument.get_help().is_some()), "{}", command.get_name());
-        }
-    }
+/// The matches of the subcommand, if there is one.
+fn innermost(matches: &ArgMatches) -> &ArgMatches {
+    matches.subcommand().map_or(matches, |(_, matches)| matches)
 }

@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::{Phases, inputs, rewrite};
-use crate::api::Setup;
 use crate::ready::optimize;
 use crate::store::folder;
 use crate::store::profile::Kind;
@@ -34,5 +33,5 @@ pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<()> {
             optimize::lay_out(component, counts.map_err(|error| Error::new(ErrorKind::NotFound, error))?)
         })
     });
-    arguments.files.rewrite(&arguments.inputs, &tool, Setup::default(), phases)
+    arguments.files.rewrite(&arguments.inputs, &tool, phases)
 }

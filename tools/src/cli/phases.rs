@@ -13,41 +13,57 @@ pub struct Phases {
     began: Instant,
     /// A phase that runs for each of several files has one sum.
     durations: Vec<(&'static str, Duration)>,
+    current: Option<Phase>,
+}
+
+struct Phase {
+    name: &'static str,
+    began: Instant,
+    spinner: Option<ProgressBar>,
 }
 
 impl Phases {
-    pub fn start() -> Self {
-        Self { began: Instant::now(), durations: Vec::new() }
+    pub(super) fn start() -> Self {
+        Self { began: Instant::now(), durations: Vec::new(), current: None }
     }
 
     /// Runs a phase that prints nothing itself.
     pub fn run<T>(&mut self, name: &'static str, work: impl FnOnce() -> T) -> T {
-        let spinner = io::stderr().is_terminal().then(|| {
+        self.begin(name, true);
+        let outcome = work();
+        self.end();
+        outcome
+    }
+
+    /// Runs a phase without showing progress.
+    pub fn time<T>(&mut self, name: &'static str, work: impl FnOnce() -> T) -> T {
+        self.begin(name, false);
+        let outcome = work();
+        self.end();
+        outcome
+    }
+
+    pub(super) fn begin(&mut self, name: &'static str, shows_progress: bool) {
+        let spinner = (shows_progress && io::stderr().is_terminal()).then(|| {
             let style = ProgressStyle::with_template("{spinner} {msg} {elapsed}").expect("the template is valid");
             let spinner = ProgressBar::new_spinner().with_style(style).with_message(name);
             let spinner = spinner.with_elapsed(self.began.elapsed());
             spinner.enable_steady_tick(TICK);
             spinner
         });
-        let result = self.time(name, work);
-        if let Some(spinner) = spinner {
-            spinner.finish_and_clear();
-        }
-        result
+        self.current = Some(Phase { name, began: Instant::now(), spinner });
     }
 
-    /// Runs a phase without showing progress.
-    pub fn time<T>(&mut self, name: &'static str, work: impl FnOnce() -> T) -> T {
-        let began = Instant::now();
-        let result = work();
+    pub(super) fn end(&mut self) {
+        let Some(Phase { name, began, spinner }) = self.current.take() else { return };
         match self.durations.iter_mut().find(|(other, _)| *other == name) {
             Some((_, duration)) => *duration += began.elapsed(),
             None => self.durations.push((name, began.elapsed())),
         }
-        result
+        spinner.iter().for_each(ProgressBar::finish_and_clear);
     }
 
-    pub fn show(&self) {
+    pub(super) fn show(&self) {
         for (name, duration) in self.durations.iter().chain([&("total", self.began.elapsed())]) {
             console::note(&format!("{:>9.1} ms  {name}", 1e3 * duration.as_secs_f64()));
         }

@@ -1,10 +1,11 @@
 //! The flags that say which machines and which of their processes are meant.
 
 use anyhow::{Result, bail};
-use wildmatch::WildMatch;
 
 use super::{UsageError, console};
-use crate::{ErrorKind, Process, System, Transport};
+use crate::process::live::{Process, System, Transport};
+use crate::process::session::targets;
+pub use crate::process::session::targets::in_parallel;
 
 #[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Other machines")]
@@ -27,7 +28,7 @@ impl Machines {
     }
 
     /// One for each flag, or else this machine. A transport that cannot start spoils only its own entry.
-    pub fn all(&self) -> Result<Vec<crate::Result<System>>> {
+    pub fn all(&self) -> Result<Vec<crate::error::Result<System>>> {
         let mut transports: Vec<_> = self.host.iter().map(Transport::ssh).collect();
         for command in &self.via {
             let words =
@@ -70,7 +71,7 @@ impl ProcessChoice {
         !self.pid.is_empty() || !self.process_name.is_empty()
     }
 
-    /// Those on one system. Every pattern must match, but it is only a warning if some of them have ended.
+    /// Those on one system.
     pub fn on(&self, system: &System) -> Result<Vec<Process>> {
         if !self.is_given() {
             bail!(UsageError("name a process, with -p PID or --process-name GLOB".into()));
@@ -78,28 +79,7 @@ impl ProcessChoice {
         if self.override_seccomp {
             system.override_seccomp()?;
         }
-        let mut pids = self.pid.clone();
-        let list = (!self.process_name.is_empty()).then(|| system.processes()).transpose()?;
-        for pattern in &self.process_name {
-            let (glob, before) = (WildMatch::new(pattern), pids.len());
-            let named =
-                list.iter().flat_map(|list| list.iter()).filter(|process| process.is_named(|name| glob.matches(name)));
-            pids.extend(named.map(|process| process.pid()));
-            if pids.len() == before {
-                bail!("--process-name {pattern} matches no process{}; `regraft ps` lists them", system.whereabouts());
-            }
-        }
-        let mut seen = std::collections::HashSet::new();
-        pids.retain(|&pid| seen.insert(pid));
-        let (ended, others): (Vec<_>, Vec<_>) = pids
-            .into_iter()
-            .map(|pid| system.open(pid))
-            .partition(|opened| opened.as_ref().is_err_and(|error| error.kind() == ErrorKind::Gone));
-        if others.is_empty() {
-            return Ok(ended.into_iter().collect::<Result<_, _>>()?);
-        }
-        ended.into_iter().filter_map(Result::err).for_each(|error| console::warn(&error.to_string()));
-        Ok(others.into_iter().collect::<Result<_, _>>()?)
+        Ok(targets::open(system, &self.pid, &self.process_name)?)
     }
 
     /// All of them, on one machine.
@@ -117,29 +97,18 @@ impl ProcessChoice {
     }
 }
 
-/// Works on all at once, so that no machine waits for another.
-pub fn in_parallel<I: Send, T: Send>(items: Vec<I>, work: impl Fn(I) -> T + Sync) -> Vec<T> {
-    if items.len() == 1 {
-        return items.into_iter().map(work).collect();
-    }
-    std::thread::scope(|scope| {
-        let threads: Vec<_> = items.into_iter().map(|item| scope.spawn(|| work(item))).collect();
-        threads
-            .into_iter()
-            .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-            .collect()
-    })
-}
-
 /// Lets work on several targets go on when one fails. All failures but the last are reported on the way.
 #[derive(Default)]
 pub struct Failures(Option<anyhow::Error>);
 
 impl Failures {
+    pub fn add(&mut self, error: anyhow::Error) {
+        self.0.replace(error).inspect(console::error);
+    }
+
     /// Gives what succeeded.
     pub fn keep<T>(&mut self, outcomes: impl IntoIterator<Item = Result<T>>) -> Vec<T> {
-        let mut note = |error| self.0.replace(error).inspect(console::error);
-        outcomes.into_iter().filter_map(|outcome| outcome.map_err(&mut note).ok()).collect()
+        outcomes.into_iter().filter_map(|outcome| outcome.map_err(|error| self.add(error)).ok()).collect()
     }
 
     pub fn into_result(self) -> Result<()> {

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::live::pending;
+use super::pending;
 use super::place::Failures;
 use super::{Phases, UsageError, components, console, status};
 use crate::engine::selection::Selection;

@@ -32,7 +32,7 @@ pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<()> {
             Err(error) => return Err(error).with_context(|| format!("cannot reset {}", path.display())),
         }
     }
-    super::live::pending::forget_lost(&folder)?;
+    super::pending::forget_lost(&folder)?;
     console::note(&format!("{}: reset {}", folder.display(), quantity(done, "counter file")));
     Ok(())
 }

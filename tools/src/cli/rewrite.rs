@@ -9,8 +9,7 @@ use anyhow::{Context, Result, bail};
 use regraft_ir::Change;
 
 use super::{Format, Phases, UsageError, console, inputs};
-use crate::Tool;
-use crate::api::{Finished, Member, Setup};
+use crate::api::{Finished, Setup, Tool};
 use crate::engine::rewritten_file;
 use crate::ready::report::json::{self, ComponentEntry};
 use crate::ready::report::skipped::{self, Skipped};
@@ -44,7 +43,7 @@ pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<()> {
         program.move_procedures();
         Ok(())
     });
-    arguments.files.rewrite(&arguments.inputs, &tool.keeping_to_chosen(), Setup::default(), phases)
+    arguments.files.rewrite(&arguments.inputs, &tool.keeping_to_chosen(), phases)
 }
 
 impl Files {
@@ -56,7 +55,11 @@ impl Files {
         self.output.is_some()
     }
 
-    pub fn rewrite(
+    pub fn rewrite(&self, inputs: &inputs::Arguments, tool: &Tool<'_>, phases: &mut Phases) -> Result<()> {
+        self.rewrite_with(inputs, tool, Setup::default(), phases)
+    }
+
+    pub(super) fn rewrite_with(
         &self,
         inputs: &inputs::Arguments,
         tool: &Tool<'_>,
@@ -66,9 +69,7 @@ impl Files {
         let (files, output) = (&self.files, self.output.as_ref().expect("files require an output"));
         let is_folder = files.len() > 1 || output.as_os_str().as_bytes().ends_with(b"/") || output.is_dir();
         let destinations = if is_folder { paths_in(output, files)? } else { vec![output.clone()] };
-        let members =
-            inputs::read_files(files, &inputs.read_options_for(tool), phases)?.into_iter().map(Member::main).collect();
-        let program = inputs.program(members, setup, phases)?;
+        let program = inputs.program(files, inputs.read_options_for(tool), setup, phases)?;
         phases.time("change", || tool.apply(&program))?;
         let finished = phases.run("add probes", || program.finish(&mut rewritten_file::add_store))?;
         if is_folder {
@@ -112,7 +113,7 @@ fn copy_beside(library: &Path, destination: &Path) -> Result<()> {
 }
 
 /// Says what became of a component's procedures, under the heading `name`.
-pub fn summarise(finished: &Finished, name: &str) {
+pub(super) fn summarise(finished: &Finished, name: &str) {
     let procedures = finished.procedures.iter().map(|&id| &finished.input.component.procedures[id]);
     let with_change = |change| procedures.clone().filter(move |procedure| procedure.change == change);
     let skipped = with_change(Change::None).filter_map(|procedure| {

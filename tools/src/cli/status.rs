@@ -6,11 +6,12 @@ use std::process::ExitCode;
 use anyhow::{Error, Result, anyhow};
 
 use super::{UsageError, console, interrupt};
-use crate::{ErrorKind, ExitStatus};
+use crate::error::{self, ErrorKind};
+use crate::process::live::ExitStatus;
+use crate::process::session::foreground::LAUNCH_FAILED;
 
 const WRONG_USAGE: u8 = 2;
 const FINDING: u8 = 3;
-pub const LAUNCH_FAILED: u8 = 125;
 const CANNOT_RUN: u8 = 126;
 const NOT_FOUND: u8 = 127;
 
@@ -22,7 +23,7 @@ pub fn of_search(fails_on_finding: bool) -> ExitCode {
 /// Reports why a command could not do its job.
 pub fn of_error(error: &Error) -> ExitCode {
     console::error(error);
-    let kind = error.downcast_ref().map(crate::Error::kind);
+    let kind = error.downcast_ref().map(error::Error::kind);
     if error.is::<UsageError>() || kind == Some(ErrorKind::Usage) { WRONG_USAGE.into() } else { ExitCode::FAILURE }
 }
 
@@ -42,7 +43,7 @@ pub fn of_refusal(command: &clap::Command, words: &[OsString], refusal: &clap::E
 /// Why a command was not started.
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
-pub struct NotStarted(#[from] crate::Error);
+pub struct NotStarted(#[from] error::Error);
 
 /// Ends as a launched command did, or reports why it could not be seen through.
 pub fn of_launch(outcome: Result<ExitStatus>) -> ExitCode {

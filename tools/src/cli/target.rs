@@ -7,13 +7,11 @@ use anyhow::{Context, Result, bail};
 use clap::builder::Resettable;
 
 use super::binaries::Binaries;
-use super::live::launch::{self, Needs};
-use super::live::{Job, attach};
+use super::observer::Terminal;
 use super::place::ProcessChoice;
-use super::{Phases, UsageError, inputs, rewrite, status};
-use crate::Tool;
-use crate::api::Setup;
-use crate::process::live::Storage;
+use super::{Phases, UsageError, attach, inputs, launch, rewrite, status};
+use crate::api::{Setup, Tool};
+use crate::process::session::Job;
 use crate::store::folder;
 
 #[derive(clap::Args)]
@@ -55,10 +53,11 @@ fn make_files_a_choice(argument: clap::Arg) -> clap::Arg {
 impl Arguments {
     /// Applies a tool whose results only `regraft report` shows.
     pub fn record(&self, tool: Tool<'_>, phases: &mut Phases) -> Result<ExitCode> {
-        self.run_with(&tool.report(|_| {}), Needs { libraries: false, storage: Storage::Folder }, phases)
+        self.apply(&tool, false, phases)
     }
 
-    pub fn run_with(&self, tool: &Tool<'_>, needs: Needs, phases: &mut Phases) -> Result<ExitCode> {
+    /// A user's tool may look into any library, and shows its own results.
+    pub(super) fn apply(&self, tool: &Tool<'_>, is_users: bool, phases: &mut Phases) -> Result<ExitCode> {
         let absolute = |folder| path::absolute(folder).context("cannot resolve the data folder");
         if self.files.are_given() {
             if !self.files.has_output() {
@@ -70,24 +69,29 @@ impl Arguments {
                 .map(|folder| if folder::is_for_windows(&folder) { Ok(folder) } else { absolute(folder) })
                 .transpose()?;
             let setup = Setup { tool: tool.name.clone(), options: tool.options.clone(), folder, ..Setup::default() };
-            return self.files.rewrite(&self.inputs, tool, setup, phases).map(|()| ExitCode::SUCCESS);
+            return self.files.rewrite_with(&self.inputs, tool, setup, phases).map(|()| ExitCode::SUCCESS);
         }
+        let terminal = &Terminal::new(phases);
         let job = &Job {
             tool,
-            inputs: &self.inputs,
-            binaries: &self.binaries,
+            components: &self.inputs.component,
+            selection: &self.inputs.selection,
+            read_options: self.inputs.read_options_for(tool),
             folder: absolute(self.data.clone().unwrap_or_else(folder::default))?,
+            sees_libraries: is_users,
+            returns_results: is_users,
+            observer: terminal,
         };
         if self.processes.is_given() {
-            attach::run(job, &self.processes, &self.attach, needs, phases).map(|()| ExitCode::SUCCESS)
+            self.attach.run(job, &self.processes, &self.binaries, terminal).map(|()| ExitCode::SUCCESS)
         } else if self.launch.command.is_empty() {
             bail!(UsageError("name a target: FILE -o OUT, -p PID, or -- COMMAND; --help has the details".into()))
         } else {
             let system = self.processes.machines.one().and_then(|system| {
                 self.processes.override_seccomp.then(|| system.override_seccomp()).transpose()?;
-                Ok(system)
+                self.binaries.lend_to(&system).map(|()| system)
             });
-            Ok(status::of_launch(system.and_then(|system| launch::run(job, &system, &self.launch, needs, phases))))
+            Ok(status::of_launch(system.and_then(|system| self.launch.run(job, &system, terminal))))
         }
     }
 }

@@ -6,13 +6,11 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, Subcommand};
 
-use super::live::detach;
-use super::live::launch::Needs;
-use super::{Phases, console, serve, target};
+use super::{Phases, console, detach, pending, serve, target};
+use crate::api::Tool;
 use crate::api::tool::{Declared, Options};
-use crate::process::live::Storage;
 use crate::store::folder;
-use crate::{Results, Tool};
+use crate::store::results::Results;
 
 #[derive(Subcommand)]
 enum Command {
@@ -29,18 +27,16 @@ enum Command {
 }
 
 pub fn main(mut tool: Tool<'_>) -> ExitCode {
-    super::with_command_line(command(&tool), |matches| {
-        let innermost = matches.subcommand().map_or(matches, |(_, matches)| matches);
+    super::run(command(&tool), &Vec::from_iter(std::env::args_os()), &mut |matches, phases| {
         tool.probes = matches.get_one::<PathBuf>("probes").cloned();
-        tool.options = options(&tool.declared, innermost);
-        super::conclude(innermost.get_flag("time"), |phases| run(&tool, matches, phases))
+        tool.options = options(&tool.declared, super::innermost(matches));
+        run(&tool, matches, phases)
     })
 }
 
 fn run(tool: &Tool<'_>, matches: &ArgMatches, phases: &mut Phases) -> Result<ExitCode> {
     if matches.subcommand().is_none() {
-        let needs = Needs { libraries: true, storage: Storage::Shared };
-        return target::Arguments::from_arg_matches(matches)?.run_with(tool, needs, phases);
+        return target::Arguments::from_arg_matches(matches)?.apply(tool, true, phases);
     }
     match Command::from_arg_matches(matches)? {
         Command::Report { folders } => report(tool, folders)?,
@@ -54,7 +50,7 @@ fn report(tool: &Tool<'_>, mut folders: Vec<PathBuf>) -> Result<()> {
     if folders.is_empty() {
         folders.push(folder::default());
     }
-    let (mut results, is_whole) = (Results::default(), super::live::pending::check(&folders));
+    let (mut results, is_whole) = (Results::default(), pending::check(&folders));
     folders.iter().try_for_each(|folder| results.add_folder(folder, Some(&tool.name)))?;
     if results.components().is_empty() {
         is_whole?;
@@ -62,6 +58,12 @@ fn report(tool: &Tool<'_>, mut folders: Vec<PathBuf>) -> Result<()> {
         bail!("no results of {} in {}: run a program that it wrote", tool.name, names.join(" or "));
     }
     console::foreign_results(|| tool.show(results)).and(is_whole)
+}
+
+/// Shows the results of a live run, if any are the tool's own.
+pub(super) fn show_own(tool: &Tool<'_>, results: Results) -> Result<()> {
+    let has_own = results.components().iter().any(|component| component.tool() == tool.name);
+    if has_own { console::foreign_results(|| tool.show(results)) } else { Ok(()) }
 }
 
 /// An id that none of our flags has.

@@ -8,6 +8,8 @@ use std::path::Path;
 use regraft_reader::DynamicTables;
 use wildmatch::WildMatch;
 
+use crate::error::{Error, Result};
+
 /// A glob is matched with the file's base name. A plain name may also be one that leads to the file.
 pub fn matches(pattern: &str, path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
@@ -23,6 +25,23 @@ pub fn matches(pattern: &str, path: &Path) -> bool {
         && (has_longer_version(&name, pattern)
             || is_link()
             || (pattern.contains(".so") && path.is_file() && is_soname()))
+}
+
+/// Without patterns, every path is chosen.
+pub fn is_chosen(patterns: &[String], path: &Path) -> bool {
+    patterns.is_empty() || patterns.iter().any(|pattern| matches(pattern, path))
+}
+
+/// Fails if a pattern matches none of the paths.
+pub fn check_all_match<'a>(patterns: &[String], paths: impl IntoIterator<Item = &'a Path>) -> Result<()> {
+    let paths = Vec::from_iter(paths);
+    let names = Vec::from_iter(paths.iter().map(|path| path.file_name().unwrap_or_default().to_string_lossy()));
+    match patterns.iter().find(|pattern| !paths.iter().any(|path| matches(pattern, path))) {
+        Some(pattern) => {
+            Err(Error::not_found(format!("'{pattern}' matches no component; there are {}", names.join(", "))))
+        }
+        None => Ok(()),
+    }
 }
 
 pub fn has_soname(file: &[u8], name: &str) -> bool {

@@ -3,4 +3,6 @@
 pub mod diagnose;
 pub mod heap;
 pub mod live;
+pub mod queries;
 pub mod reflect;
+pub mod session;

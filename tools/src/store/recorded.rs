@@ -11,7 +11,6 @@ use super::folder;
 use super::profile::{ComponentCounts, Kind, Profile};
 use super::slots::CounterFileError;
 use crate::Results;
-use crate::console;
 use crate::ready::cover;
 use crate::ready::trace::{self, Trace};
 use crate::text::numbers::quantity;
@@ -28,7 +27,7 @@ impl Recorded {
         let mut this = Self::default();
         for folder in folders {
             if !this.add_folder(folder)? && folders.len() > 1 {
-                console::warn(&format!("{} holds no counts", folder.display()));
+                log::warn!("{} holds no counts", folder.display());
             }
         }
         if this.profile.components.is_empty() && this.trace.profile.components.is_empty() {
@@ -41,15 +40,12 @@ impl Recorded {
         for component in &this.profile.components {
             if let lost @ 1.. = component.lost_threads.get() {
                 let threads = quantity(lost as usize, "thread");
-                console::warn(&format!(
-                    "{}: {threads} could not get counters, so the counts are too low",
-                    component.path
-                ));
+                log::warn!("{}: {threads} could not get counters, so the counts are too low", component.path);
             }
         }
         for component in this.trace.profile.components.iter().filter(|component| component.dropped_events != 0) {
             let events = quantity(component.dropped_events as usize, "event");
-            console::warn(&format!("{}: dropped {events}, since the trace or the disk was full", component.path));
+            log::warn!("{}: dropped {events}, since the trace or the disk was full", component.path);
         }
         Ok(this)
     }
@@ -60,7 +56,7 @@ impl Recorded {
         for path in &files {
             match File::open(path).map_err(CounterFileError::from).and_then(|file| CounterFile::open(file)?.counts()) {
                 Err(error @ CounterFileError::Incomplete) => {
-                    console::warn(&format!("passing over {}: {error}", path.display()));
+                    log::warn!("passing over {}: {error}", path.display());
                 }
                 counts => self.profile.add(counts.with_context(|| format!("cannot read {}", path.display()))?),
             }

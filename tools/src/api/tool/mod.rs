@@ -5,7 +5,7 @@ mod options;
 use std::process::ExitCode;
 use std::{env, fmt};
 
-use crate::console;
+use crate::cli::console;
 use crate::{Program, Result, Results};
 pub(crate) use options::{Declared, Options};
 

@@ -9,7 +9,6 @@ use regraft_ir::{BlockId, ProcedureId, Signature, Target};
 use regraft_writer::{Binding, Request, Translation};
 
 use crate::api::Unit;
-use crate::console;
 use crate::engine::selection;
 use crate::{Architecture, Block, Component, Error, ErrorKind, Procedure, Result, output_file};
 
@@ -177,7 +176,7 @@ impl<'p> Component<'p> {
             return Err(Error::invalid(format!("{self:?} cannot adopt code that was written for Linux")));
         }
         let translation = first.component.translate(procedures, self.architecture())?;
-        first.component.warnings(&translation).iter().for_each(|warning| console::warn(warning));
+        first.component.warnings(&translation).iter().for_each(|warning| log::warn!("{warning}"));
         let imports = translation.component.imports.values().iter();
         let bindings = imports.map(|import| self.binding(&import.name)).collect::<Result<Vec<_>>>()?;
         let mut unit = self.unit_mut();

@@ -13,7 +13,6 @@ mod mapped;
 mod marking;
 mod outside;
 mod stacks;
-pub mod view;
 mod walk;
 
 use std::collections::BTreeMap;

@@ -60,6 +60,15 @@ impl LoadedComponent {
         crate::engine::component_name::matches(pattern, self.path())
     }
 
+    /// Without patterns, only the main program is chosen.
+    pub(crate) fn is_chosen_by(&self, patterns: &[String]) -> bool {
+        if patterns.is_empty() { self.is_main() } else { patterns.iter().any(|pattern| self.matches(pattern)) }
+    }
+
+    pub(crate) fn is_loader(&self) -> bool {
+        self.name().starts_with("ld-")
+    }
+
     /// Whether it is the code that the kernel gives every process.
     pub(crate) fn is_vdso(&self) -> bool {
         self.0.first.inode == 0

@@ -10,7 +10,6 @@ use regraft_reader::{FileBytes, Input, ReadOptions};
 
 use super::{LoadedComponent, Process, ProcessAddress};
 use crate::api::Member;
-use crate::console;
 use crate::{Error, ErrorKind, Result};
 
 /// A process as it was at one moment.
@@ -102,7 +101,7 @@ impl Examination {
 
     /// Whether it has the loader of glibc 2.35 or later, through which unwinders are told of new code.
     pub fn has_helpful_loader(&self) -> bool {
-        let find = |components: &[LoadedComponent]| components.iter().find(|it| it.name().starts_with("ld-")).cloned();
+        let find = |components: &[LoadedComponent]| components.iter().find(|it| it.is_loader()).cloned();
         // The list may have been cut down to new libraries, but asking again takes a round trip.
         let loader = find(&self.components).or_else(|| find(&self.process.components().ok()?));
         // Only glibc 2.34 has this name and no help. Its file may have to cross a link, so that is read only if it matters.
@@ -185,7 +184,7 @@ impl Examination {
         let (bytes, breakpoints) = self.code_of(component)?;
         let mut input = regraft_reader::read_bytes(component.path(), bytes, options)
             .map_err(|error| Error::new(ErrorKind::Read, error))?;
-        input.warnings.iter().for_each(|warning| console::warn(&format!("{}: {warning}", component.path().display())));
+        input.warnings.iter().for_each(|warning| log::warn!("{}: {warning}", component.path().display()));
         breakpoints
             .into_iter()
             .for_each(|address| obstruct(&mut input.component, address, Obstacle::Breakpoint(address)));

@@ -40,6 +40,18 @@ impl LocalCopy {
     }
 }
 
+impl Process {
+    /// Fails if a local copy is of none of these components.
+    pub(crate) fn check_local_copies(&self, components: &[LoadedComponent]) -> Result<()> {
+        let copies = self.system().files().copies.lock().unwrap_or_else(PoisonError::into_inner);
+        let unused = copies.iter().find(|copy| !components.iter().any(|component| copy.is_of(component)));
+        unused.map_or(Ok(()), |copy| {
+            let message = format!("{} is another build than any that {self} has loaded", copy.path.display());
+            Err(Error::new(ErrorKind::Read, message))
+        })
+    }
+}
+
 impl Files {
     pub fn new(far_system: Option<&str>) -> Self {
         let from = |variable, below| {
@@ -59,14 +71,6 @@ impl Files {
             bytes,
         });
         Ok(())
-    }
-
-    pub fn unused_copy(&self, components: &[LoadedComponent]) -> Option<PathBuf> {
-        let copies = self.copies.lock().unwrap_or_else(PoisonError::into_inner);
-        copies
-            .iter()
-            .find(|copy| !components.iter().any(|component| copy.is_of(component)))
-            .map(|copy| copy.path.clone())
     }
 
     pub fn of(&self, process: &Process, component: &LoadedComponent) -> Result<FileBytes> {

@@ -18,8 +18,7 @@ impl Examination {
         let loads = |component: &LoadedComponent| {
             let Ok(file) = self.process.file_of(component) else { return true };
             let tables = regraft_reader::DynamicTables::parse(&file);
-            let is_c_library =
-                component.name().starts_with("ld-") || tables.is_some_and(|it| it.definition("dlopen").is_some());
+            let is_c_library = component.is_loader() || tables.is_some_and(|it| it.definition("dlopen").is_some());
             !is_c_library && LOADING_FUNCTIONS.iter().any(|name| memchr::memmem::find(&file, name).is_some())
         };
         may_be_module || OF_THE_C_LIBRARY.iter().any(is_wanted) || self.components.iter().any(loads)

@@ -12,7 +12,6 @@ use std::path::Path;
 use std::str::FromStr;
 
 use crate::api::tool::Options;
-use crate::console;
 use crate::engine::carry::PANICKED;
 use crate::in_target::guard::SKIPPED_CALLS;
 use crate::process::live::Download;
@@ -149,7 +148,7 @@ fn for_each_file(
     for path in folder::files(folder, extension).map_err(|error| unreadable(folder, error.root_cause()))? {
         match File::open(&path).map_err(CounterFileError::from).and_then(&mut add) {
             Err(error @ CounterFileError::Incomplete) => {
-                console::warn(&format!("passing over {}: {error}", path.display()))
+                ::log::warn!("passing over {}: {error}", path.display())
             }
             other => other.map_err(|error| unreadable(&path, &error))?,
         }

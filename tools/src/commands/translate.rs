@@ -3,11 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use regraft::Architecture;
+use regraft::internal::quantity;
 
 use super::{Phases, UsageError, console, inputs};
-use crate::Architecture;
-use crate::api::{Member, Setup};
-use crate::text::numbers::quantity;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -47,10 +46,7 @@ pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<()> {
         Machine::X86_64 => Architecture::X86_64,
         Machine::Aarch64 => Architecture::Aarch64,
     };
-    let read_options = arguments.inputs.read_options();
-    let input = inputs::read_files(std::slice::from_ref(file), &read_options, phases)?.remove(0);
-    let setup = Setup { read_options, ..Setup::default() };
-    let program = arguments.inputs.program(vec![Member::main(input)], setup, phases)?;
+    let program = arguments.inputs.open(file, phases)?;
     let component = program.main_component();
     for signature in &arguments.signature {
         component.set_signature(signature).map_err(|error| UsageError(format!("--signature: {error}")))?;
@@ -62,7 +58,7 @@ pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<()> {
         component.relax_memory_order();
     }
     // A compiler's copy has a convention of its own, and is translated if something calls it.
-    let is_wanted = |procedure: &crate::Procedure<'_>| !arguments.inputs.selection.implies(&procedure.ir().raw_name());
+    let is_wanted = |procedure: &regraft::Procedure<'_>| !arguments.inputs.implies(procedure);
     let mut procedures: Vec<_> = component.procedures().collect();
     if procedures.iter().any(is_wanted) {
         procedures.retain(is_wanted);

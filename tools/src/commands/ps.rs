@@ -3,14 +3,12 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
-use regraft_injector::requests::ListPatched;
+use regraft::internal::{json, printable, queries};
+use regraft::live::{ProcessInfo, System};
 use serde::Serialize;
 
 use super::place::{self, Failures, Machines};
 use super::{Format, console};
-use crate::ready::report::json;
-use crate::text::names::printable;
-use crate::{ProcessInfo, System};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -46,7 +44,7 @@ impl Entry {
     fn new(system: &System, process: &ProcessInfo, patched: Option<&[i32]>) -> Self {
         let command = Some(process.arguments().join(" ")).filter(|command| !command.is_empty());
         Self {
-            host: system.name().map(str::to_owned),
+            host: queries::host_name(system).map(str::to_owned),
             pid: process.pid(),
             parent: process.parent(),
             user: process.user(),
@@ -64,8 +62,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let lists = failures.keep(place::in_parallel(arguments.machines.all()?, |system| {
         let system = system?;
         let processes = system.processes()?;
-        // An older regraft on a far machine knows only the list.
-        let patched = system.injector().ask_last(ListPatched);
+        let patched = queries::patched_processes(&system);
         let patched =
             patched.inspect_err(|error| console::warn(&format!("cannot tell which are patched: {error}"))).ok();
         Ok(processes.iter().map(|process| Entry::new(&system, process, patched.as_deref())).collect::<Vec<_>>())

@@ -9,13 +9,14 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
+use regraft::ErrorKind;
+use regraft::diagnose::Watch;
+use regraft::internal::quantity;
+use regraft::live::Process;
 
 use self::actions::Actions;
 use super::place::ProcessChoice;
 use super::{UsageError, console, interrupt, status, units};
-use crate::process::diagnose::Watch;
-use crate::text::numbers::quantity;
-use crate::{ErrorKind, Process};
 
 /// How soon Ctrl-C is noticed.
 const TURN: Duration = Duration::from_millis(100);
@@ -53,19 +54,19 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let process = arguments.processes.one()?;
     let actions = arguments.actions.prepare()?;
     interrupt::catch();
-    Vigil::start(arguments, actions, &process)?.keep(|| Ok(!interrupt::has_come()))?;
+    Watcher::start(arguments, actions, &process)?.run(|| Ok(!interrupt::has_come()))?;
     Ok(ExitCode::SUCCESS)
 }
 
 /// A watch, and what is to be done about its catches.
-struct Vigil<'a> {
+struct Watcher<'a> {
     arguments: &'a Arguments,
     actions: Actions<'a>,
     process: &'a Process,
     watch: Watch,
 }
 
-impl<'a> Vigil<'a> {
+impl<'a> Watcher<'a> {
     fn start(arguments: &'a Arguments, actions: Actions<'a>, process: &'a Process) -> Result<Self> {
         let (count, gap) = arguments.series.unwrap_or((1, Duration::ZERO));
         let watch = Watch::start(process, arguments.triggers.all(arguments.series.is_some()))?.series(count, gap);
@@ -74,7 +75,7 @@ impl<'a> Vigil<'a> {
     }
 
     /// `goes_on` is asked several times a second.
-    fn keep(mut self, mut goes_on: impl FnMut() -> Result<bool>) -> Result<()> {
+    fn run(mut self, mut goes_on: impl FnMut() -> Result<bool>) -> Result<()> {
         let (began, mut catches, mut failures) = (Instant::now(), 0, 0);
         let is_in_time = || self.arguments.length.is_none_or(|time| began.elapsed() < time);
         while !self.watch.is_over() && is_in_time() && goes_on()? {

@@ -4,14 +4,13 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use regraft::ProcessAddress;
+use regraft::internal::{grouped, json, printable, queries};
+use regraft::reflect::Snapshot;
 use serde::Serialize;
 
 use super::dump::Subject;
 use super::{Format, Phases, console, status};
-use crate::ready::report::json;
-use crate::text::names::printable;
-use crate::text::numbers::grouped;
-use crate::{ProcessAddress, Snapshot};
 
 /// The bytes that are shown after a match, beside its own.
 const CONTEXT: usize = 32;
@@ -94,13 +93,9 @@ pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<ExitCode> {
 /// The bytes at each place as text, all read at once. None goes past its page.
 fn previews(snapshot: &Snapshot, places: impl Iterator<Item = ProcessAddress>, size: usize) -> Vec<String> {
     let parts: Vec<_> = places.map(|start| start..(start + size as u64).min((start + 1).align_up(4096))).collect();
-    let mut texts = Vec::new();
-    _ = snapshot.each_piece(&parts, |_, bytes| {
-        let text: String =
-            bytes.iter().map(|&byte| if matches!(byte, b' '..=b'~') { byte.into() } else { '.' }).collect();
-        texts.push(format!("{text:size$}"));
-        Ok(())
-    });
+    let letter = |byte: u8| if matches!(byte, b' '..=b'~') { char::from(byte) } else { '.' };
+    let text = |bytes: Vec<u8>| format!("{:size$}", String::from_iter(bytes.into_iter().map(letter)));
+    let mut texts = Vec::from_iter(queries::read_parts(snapshot, &parts).into_iter().map(text));
     texts.resize(parts.len(), String::new());
     texts
 }

@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::ValueEnum;
+use regraft::diagnose::Examiner;
+use regraft::internal::json;
+use regraft::live::Process;
+use regraft::reflect::Snapshot;
 
 use super::place::ProcessChoice;
 use super::{Format, Phases, UsageError, console, status, units};
-use crate::process::diagnose::Examiner;
-use crate::ready::report::json;
-use crate::{Process, Snapshot};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -80,8 +81,8 @@ impl Subjects {
 
     fn examine<T>(
         &self,
-        live: impl FnOnce(&[Process]) -> crate::Result<T>,
-        dumped: impl FnOnce(&[Snapshot]) -> crate::Result<T>,
+        live: impl FnOnce(&[Process]) -> regraft::Result<T>,
+        dumped: impl FnOnce(&[Snapshot]) -> regraft::Result<T>,
     ) -> Result<T> {
         if self.processes.is_given() {
             return Ok(live(&self.processes.all()?)?);
@@ -89,7 +90,7 @@ impl Subjects {
         if self.cores.is_empty() {
             bail!(UsageError("name a process with -p PID or --process-name GLOB, or a core file".into()));
         }
-        let dumps = self.cores.iter().map(Snapshot::open).collect::<crate::Result<Vec<_>>>()?;
+        let dumps = self.cores.iter().map(Snapshot::open).collect::<regraft::Result<Vec<_>>>()?;
         dumps.iter().flat_map(Snapshot::warnings).for_each(|warning| console::warn(warning));
         Ok(dumped(&dumps)?)
     }

@@ -2,17 +2,17 @@
 
 use std::io::Write;
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use regraft::internal::printable;
+use regraft::live::ExitStatus;
+use regraft::reflect::{ReflectOptions, Reflection, Snapshot};
 
 use super::call::Call;
+use super::copies::{conclude, reflect};
 use super::place::{Machines, ProcessChoice};
 use super::{Phases, console, interrupt, units};
-use crate::text::names::printable;
-use crate::text::numbers::{grouped, quantity};
-use crate::{CopyReport, ExitStatus, Process, ReflectOptions, Reflection, Snapshot};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -66,31 +66,6 @@ pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<()> {
     arguments.uses.apply(phases.run("reflect", || reflect(&original, &options))?)
 }
 
-fn reflect(original: &Process, options: &ReflectOptions) -> Result<Reflection> {
-    let copy = original.reflect(options)?;
-    console::note(&format!("copied {original} to {}, pausing it for {}", copy.pid(), milliseconds(copy.pause())));
-    copy.warnings().iter().for_each(|warning| console::warn(warning));
-    Ok(copy)
-}
-
-/// The copies that a tool works on under `--reflect`.
-#[derive(Default)]
-pub struct Copies(Mutex<Vec<Reflection>>);
-
-impl Copies {
-    pub fn make(&self, original: &Process) -> Result<Process> {
-        let copy = reflect(original, &ReflectOptions::default())?;
-        let process = Process::clone(&copy);
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).push(copy);
-        Ok(process)
-    }
-
-    pub fn conclude(self, keeps: bool) -> Result<()> {
-        let mut copies = self.0.into_inner().unwrap_or_else(PoisonError::into_inner).into_iter();
-        copies.try_for_each(|copy| if keeps { Ok(copy.keep().map(drop)?) } else { conclude(copy) })
-    }
-}
-
 pub fn resume(arguments: &ResumeArguments, phases: &mut Phases) -> Result<()> {
     let snapshot = Snapshot::open(&arguments.core)?;
     snapshot.warnings().iter().for_each(|warning| console::warn(warning));
@@ -100,10 +75,6 @@ pub fn resume(arguments: &ResumeArguments, phases: &mut Phases) -> Result<()> {
     copy.warnings().iter().for_each(|warning| console::warn(warning));
     drop(snapshot);
     arguments.uses.apply(copy)
-}
-
-pub fn milliseconds(time: Duration) -> String {
-    format!("{:.1} ms", time.as_secs_f64() * 1e3)
 }
 
 impl Uses {
@@ -148,38 +119,5 @@ impl Uses {
             None => {}
         }
         conclude(copy)
-    }
-}
-
-/// Ends a copy, and says what it was kept from.
-fn conclude(copy: Reflection) -> Result<()> {
-    let report = copy.end()?;
-    summarise(&report);
-    if report.ran_out_of_memory {
-        bail!("the copy was ended early, since the original would have run out of memory");
-    }
-    Ok(())
-}
-
-fn summarise(report: &CopyReport) {
-    const MOST_NAMED: usize = 8;
-    if !report.cut_off.is_empty() {
-        let named: Vec<_> =
-            report.cut_off.iter().take(MOST_NAMED).map(|(number, target)| format!("{number} ({target})")).collect();
-        let rest = if report.cut_off.len() > MOST_NAMED { ", …" } else { "" };
-        console::note(&format!(
-            "the copy was cut off from {}: {}{rest}",
-            quantity(report.cut_off.len(), "descriptor"),
-            named.join(", ")
-        ));
-    }
-    for denial in &report.denials {
-        let attempt = format!("{} {}", denial.call, denial.subject);
-        let amount = match (denial.call.as_str(), denial.count) {
-            ("write", bytes) => quantity(bytes as usize, "byte"),
-            (_, 1) => "once".to_owned(),
-            (_, times) => format!("{} times", grouped(times)),
-        };
-        console::note(&format!("denied: {} ({amount})", attempt.trim_end()));
     }
 }

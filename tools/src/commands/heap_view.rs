@@ -2,12 +2,10 @@
 
 use std::io::{self, Write};
 
+use regraft::ProcessAddress;
+use regraft::heap::{BlockGroup, Contents, Growth, HeapReport, Leak};
+use regraft::internal::{grouped, json, printable, quantity};
 use serde::{Serialize, Serializer};
-
-use crate::ready::report::json;
-use crate::text::names::printable;
-use crate::text::numbers::{grouped, quantity};
-use crate::{BlockGroup, Contents, Growth, HeapReport, Leak, ProcessAddress};
 
 const MOST_ROWS: usize = 30;
 
@@ -153,7 +151,7 @@ fn group(group: &BlockGroup) -> Group<'_> {
     let (class, text) = match &group.contents {
         Contents::Object(class) => (Some(class.as_str()), None),
         Contents::Text(start) => (None, Some(start.as_str())),
-        Contents::Data => (None, None),
+        _ => (None, None),
     };
     Group { size: group.size, count: group.count, lost: group.lost, class, text, example: group.example }
 }

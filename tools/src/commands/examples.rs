@@ -153,7 +153,7 @@ mod tests {
 
     #[test]
     fn every_command_has_an_example() {
-        for command in crate::cli::command().get_subcommands() {
+        for command in super::super::command().get_subcommands() {
             assert!(command.get_after_help().is_some(), "{}", command.get_name());
         }
     }
@@ -163,7 +163,7 @@ mod tests {
         for (_, line) in BY_COMMAND.iter().flat_map(|(_, examples)| *examples).chain(FIRST_STEPS) {
             let words = shlex::split(line).unwrap();
             for command in words.split(|word| ["&&", "|", ">"].contains(&&**word)).filter(|it| it[0] == "regraft") {
-                let error = crate::cli::command().try_get_matches_from(command).err();
+                let error = super::super::command().try_get_matches_from(command).err();
                 assert!(error.as_ref().is_none_or(|it| it.kind() == ErrorKind::DisplayHelp), "{line}: {error:?}");
             }
         }

@@ -3,8 +3,8 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use crate::cli::units;
-use crate::process::diagnose::Trigger;
+use regraft::diagnose::Trigger;
+use regraft::internal::cli::units;
 
 const LEAK_PERIOD: Duration = Duration::from_secs(60);
 

@@ -1,53 +1,37 @@
-//! `regraft detach`.
+//! Taking out the patches that an earlier regraft left in processes, and collecting their results.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::Path;
 
-use anyhow::{Result, anyhow};
 use regraft_injector::requests::{CloseStrays, Detach, Detached, State};
 use regraft_ir::stored::patch::Patch;
 
 use super::attachment::warn_of_kept_pages;
-use super::{Collector, check_writable, pending};
-use crate::cli::place::{self, Failures, ProcessChoice};
-use crate::console;
-use crate::process::live::{Examination, Restoration};
-use crate::store::folder;
+use super::collector::{Collector, check_writable};
+use super::pending;
+use super::targets::in_parallel;
+use crate::error::{Error, ErrorKind, Result};
+use crate::process::live::{Examination, Process, Restoration};
+use crate::store::results::Results;
 use crate::text::numbers::grouped;
-use crate::{Process, Tool};
 
-#[derive(clap::Args)]
-#[group(skip)]
-pub struct Arguments {
-    /// Where results go [default: $REGRAFT_DATA, else ./regraft.data]
-    #[arg(long, value_name = "DIR")]
-    data: Option<PathBuf>,
-    /// Take all patches out of its descendants too, not only those that they share with it
-    #[arg(long)]
-    children: bool,
-    #[command(flatten)]
-    processes: ProcessChoice,
+pub(crate) struct Options<'a> {
+    pub folder: &'a Path,
+    /// All patches of descendants are taken out, not only those that they share with a named process.
+    pub includes_descendants: bool,
+    pub returns_results: bool,
 }
 
-/// A user's tool then reports its own results.
-pub fn run(arguments: &Arguments, tool: Option<&Tool<'_>>) -> Result<()> {
-    let collector = Collector::new(arguments.data.clone().unwrap_or_else(folder::default), tool.is_some());
-    let mut failures = Failures::default();
-    let on_system = |system: crate::Result<_>| {
-        let processes = arguments.processes.on(&system?)?;
-        Ok(Vec::from_iter(processes.iter().map(|process| detach(process, arguments.children, &collector))))
-    };
-    let outcomes = place::in_parallel(arguments.processes.machines.all()?, on_system);
-    let has_missed_some = outcomes.iter().any(Result::is_err);
-    let outcomes = failures.keep(outcomes);
-    failures.keep(has_missed_some.then(|| pending::check(std::slice::from_ref(&collector.folder))));
-    let faults = failures.keep(outcomes.into_iter().flatten());
-    failures.keep(faults.into_iter().flatten().map(Err::<(), _>));
-    tool.map_or(Ok(()), |tool| collector.show(tool)).and(failures.into_result())
+/// `machines` has the named processes of each machine. Gives the results, and all that went wrong.
+pub(crate) fn run(machines: Vec<Vec<Process>>, options: &Options<'_>) -> (Results, Vec<Error>) {
+    let collector = Collector::new(options.folder.to_owned(), options.returns_results);
+    let detach = |process| detach(&process, options.includes_descendants, &collector).unwrap_or_else(|it| vec![it]);
+    let faults = in_parallel(machines, |processes| Vec::from_iter(processes.into_iter().flat_map(detach)));
+    (collector.into_results(), faults.concat())
 }
 
 /// Gives what went wrong with single processes of the family.
-fn detach(process: &Process, includes_descendants: bool, collector: &Collector) -> Result<Vec<anyhow::Error>> {
+fn detach(process: &Process, includes_descendants: bool, collector: &Collector) -> Result<Vec<Error>> {
     let patches = Examination::of(process)?.patches;
     let records = |patch: &Option<Patch>| patch.as_ref().is_some_and(|patch| !patch.note.is_empty());
     // Results may also be in descendants alone.
@@ -57,7 +41,7 @@ fn detach(process: &Process, includes_descendants: bool, collector: &Collector) 
     let Detached { processes, results } =
         process.ask("restore", Detach { process: process.id(), includes_descendants })?;
     let restoration = Restoration { first: process.clone(), processes };
-    let mut faults: Vec<anyhow::Error> = restoration.failures().map(Into::into).collect();
+    let mut faults: Vec<Error> = restoration.failures().collect();
     let is_clean = faults.is_empty();
     let (mut has_results, mut sets) = (false, HashMap::new());
     // A regraft that was killed may have taken a patch out, but not its results.
@@ -70,7 +54,7 @@ fn detach(process: &Process, includes_descendants: bool, collector: &Collector) 
     }
     faults.extend(pending::conclude(&collector.folder, process, &sets).unwrap_or_else(|error| vec![error]));
     match process.ask("clean up", CloseStrays { process: process.id() }) {
-        Err(error) if error.kind() != crate::ErrorKind::Gone => faults.push(error.into()),
+        Err(error) if error.kind() != ErrorKind::Gone => faults.push(error),
         _ => {}
     }
 
@@ -87,15 +71,14 @@ fn detach(process: &Process, includes_descendants: bool, collector: &Collector) 
     );
     parts.extend(has_results.then(|| format!("the results are in {}", collector.folder.display())));
     if !parts.is_empty() {
-        console::note(&parts.join("; "));
+        log::info!("{}", parts.join("; "));
     }
     warn_of_kept_pages(&restoration);
     // Only a gate shares pages and has no note. Its regraft may have been killed with all the results.
     let had_gate = results.iter().any(|(_, _, note, _)| note.is_empty());
     if (has_results || had_gate) && restoration.processes.iter().any(|member| member.has_unloaded) {
-        faults.push(anyhow!(
-            "{process} or a relative has unloaded a patched library, so the results may lack calls of it"
-        ));
+        let loss = "or a relative has unloaded a patched library, so the results may lack calls of it";
+        faults.push(Error::new(ErrorKind::Changed, format!("{process} {loss}")));
     }
     Ok(faults)
 }

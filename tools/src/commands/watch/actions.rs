@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Error, Result, bail, ensure};
+use regraft::diagnose::{Catch, Examiner};
+use regraft::internal::cli::{console, units};
+use regraft::internal::{PrivateFile, default_folder, queries};
+use regraft::live::Process;
+use regraft::reflect::{DumpOptions, Snapshot};
 
-use crate::cli::{console, units};
-use crate::output_file::PrivateFile;
-use crate::process::diagnose::{Catch, Examiner};
-use crate::process::heap::view;
-use crate::store::folder;
-use crate::{DumpOptions, Process, Snapshot};
+use super::super::heap_view;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -54,7 +54,7 @@ pub struct Actions<'a> {
 impl Arguments {
     /// A folder that cannot be written should show now, and not when the process crashes.
     pub fn prepare(&self) -> Result<Actions<'_>> {
-        let folder = self.data.clone().unwrap_or_else(folder::default);
+        let folder = self.data.clone().unwrap_or_else(default_folder);
         if self.dumps() || self.leaks {
             let writable = fs::create_dir_all(&folder).and_then(|()| tempfile::tempfile_in(&folder));
             writable.with_context(|| format!("cannot write in {}", folder.display()))?;
@@ -98,7 +98,7 @@ impl Actions<'_> {
     }
 
     /// A process with a thread that cannot be stopped cannot be copied, but it can be examined.
-    pub fn perform_without_copy(&mut self, process: &Process, cause: crate::Error) -> Vec<Error> {
+    pub fn perform_without_copy(&mut self, process: &Process, cause: regraft::Error) -> Vec<Error> {
         let path = self.next_stem(process.pid(), "busy").with_extension("hang.txt");
         let report = || {
             let diagnosis = self.arguments.examiner().diagnose(std::slice::from_ref(process))?;
@@ -119,7 +119,7 @@ impl Actions<'_> {
     }
 
     fn dump(&self, snapshot: &Snapshot, path: &Path) -> Result<()> {
-        let size: u64 = snapshot.state().regions.iter().map(|region| region.saved_bytes()).sum();
+        let size = queries::dump_size(snapshot);
         let (free, spare) = (free_bytes(&self.folder), self.arguments.min_free);
         if let Some(free) = free.filter(|&free| free < size.saturating_add(spare)) {
             let [size, free, spare] = [size, free, spare].map(|bytes| bytes.div_ceil(1 << 20));
@@ -134,7 +134,7 @@ impl Actions<'_> {
 
     fn leaks(&self, snapshot: &Snapshot, path: &Path) -> Result<()> {
         let mut text = Vec::new();
-        view::write_text(&mut text, &snapshot.leaks()?, None)?;
+        heap_view::write_text(&mut text, &snapshot.leaks()?, None)?;
         self.save(path, &text)
     }
 

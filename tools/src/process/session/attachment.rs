@@ -4,35 +4,33 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
 use regraft_injector::requests::{
     AddedCalls, CRASHES, CheckCalls, Deposit, ListMappings, TakeEarlyDeaths, WatchChildren,
 };
 use regraft_injector::{Mapping, ProcessAddress, ProcessId};
 
-use super::Collector;
+use super::collector::Collector;
 use super::pending::Pending;
 use super::reloads::Reloads;
-use crate::cli::console;
-use crate::cli::reflect::milliseconds;
+use crate::error::{Error, ErrorKind, Result};
 use crate::process::diagnose::signal_name;
-use crate::process::live::{Examination, Family, Installed, LoadedComponent, Prepared, Restoration, install};
-use crate::text::numbers::quantity;
-use crate::{ErrorKind, ExitStatus, Process};
+use crate::process::live::{
+    Examination, ExitStatus, Family, Installed, LoadedComponent, Prepared, Process, Restoration, install,
+};
+use crate::text::numbers::{milliseconds, quantity};
 
 /// The signals with which a process is told to end.
 const REQUESTS_TO_END: [i32; 4] = [libc::SIGKILL, libc::SIGTERM, libc::SIGINT, libc::SIGHUP];
 
 #[derive(PartialEq, Eq)]
-pub enum Going {
-    On,
-    /// All have ended.
-    Over,
+pub enum Health {
+    Running,
+    AllEnded,
     /// One has installed a filter that forbids a call of the probes.
     InDanger,
 }
 
-pub struct Attachment {
+pub(super) struct Attachment {
     pub family: Family,
     pub patches: Vec<Installed>,
     pub reloads: Reloads,
@@ -43,7 +41,7 @@ pub struct Attachment {
     program: Option<(LoadedComponent, Option<ProcessAddress>)>,
     pending: Option<Pending>,
     /// What has gone wrong so far.
-    faults: Vec<anyhow::Error>,
+    faults: Vec<Error>,
 }
 
 impl Attachment {
@@ -61,7 +59,7 @@ impl Attachment {
     }
 
     /// `may_recur` says that other processes may get the same changes.
-    pub fn add(&mut self, examination: &Examination, prepared: &[Prepared], may_recur: bool) -> crate::Result<()> {
+    pub fn add(&mut self, examination: &Examination, prepared: &[Prepared], may_recur: bool) -> Result<()> {
         for patch in install(examination, prepared, &self.family, may_recur)? {
             if !self.patches.iter().any(|other| other.id == patch.id && other.patch.note == patch.patch.note) {
                 self.patches.push(patch);
@@ -79,13 +77,14 @@ impl Attachment {
             self.program = program_of(&examination.components, &examination.mappings);
         }
         if self.members.insert(process.id(), process.clone()).is_none() && !self.family.is_kept {
-            // An older agent only has the surveys.
+            // An older agent lacks this request. Polling then finds the children.
             _ = process.ask("attach to", WatchChildren { family: self.family.id, members: vec![process.id()] });
         }
         Ok(())
     }
 
-    /// Lets the descendants' results outlive both them and us. A change that is to be kept is undone if they cannot.
+    /// Maps the descendants' results into the first process, so that they outlive both those and us. If that fails, a
+    /// change that is to be kept is undone.
     pub fn deposit_results(&mut self) -> Result<()> {
         let (first, family) = (&self.family.first, self.family.id);
         let mut alike: HashMap<&[u8], Vec<_>> = HashMap::new();
@@ -99,18 +98,18 @@ impl Attachment {
         match outcome {
             Err(error) if self.family.is_kept => {
                 self.patches.clear();
-                self.family.restore()?.failures().for_each(|failure| console::warn(&failure.to_string()));
-                Err(anyhow!("{error}. Without --keep, regraft holds them itself"))
+                self.family.restore()?.failures().for_each(|failure| log::warn!("{failure}"));
+                Err(Error::new(error.kind(), format!("{error}. Without --keep, regraft holds them itself")))
             }
             Err(error) if error.kind() != ErrorKind::Gone => {
-                console::warn(&format!("{error}. If regraft is killed, the results of those that end are lost"));
+                log::warn!("{error}. If regraft is killed, the results of those that end are lost");
                 Ok(())
             }
             _ => Ok(()),
         }
     }
 
-    /// From now on, the folder tells of results that never reach it.
+    /// Records in the folder that results are to come, so that a report notices if they never do.
     pub fn promise_results(&mut self, folder: &Path) -> Result<()> {
         let sets = self.patches.iter().filter(|it| !it.patch.note.is_empty()).count();
         let stack = self.program.as_ref().and_then(|&(_, stack)| stack);
@@ -126,26 +125,26 @@ impl Attachment {
         with_pause(first, pauses.contains_key(&first.id()), pauses.len(), longest)
     }
 
-    pub fn look(&mut self) -> Going {
+    pub fn poll(&mut self) -> Health {
         // A link that has failed is reported when the results are fetched.
-        let Ok(members) = self.family.members() else { return Going::Over };
+        let Ok(members) = self.family.members() else { return Health::AllEnded };
         self.reloads.has_seen_unloading |= members.iter().any(|&(_, has_unloaded)| has_unloaded);
         let members: HashMap<_, _> = members.into_iter().map(|(process, _)| (process.id(), process)).collect();
         self.note_ends(|id| members.contains_key(id));
         let is_safe = self.calls.is_empty() || members.values().all(|process| self.allows_calls(process));
         self.members.extend(members);
         match is_safe {
-            false => Going::InDanger,
-            true if self.members.is_empty() && !self.family.first.is_alive().unwrap_or(false) => Going::Over,
-            true => Going::On,
+            false => Health::InDanger,
+            true if self.members.is_empty() && !self.family.first.is_alive().unwrap_or(false) => Health::AllEnded,
+            true => Health::Running,
         }
     }
 
-    /// It may have installed a filter since the last time.
+    /// Whether the process still allows the probes' system calls. It may have installed a filter since the last poll.
     fn allows_calls(&mut self, process: &Process) -> bool {
         match process.ask("go on probing", CheckCalls { process: process.id(), calls: self.calls.clone() }) {
             Err(error) if error.kind() == ErrorKind::Denied => {
-                self.faults.push(error.into());
+                self.faults.push(error);
                 false
             }
             _ => true,
@@ -162,9 +161,9 @@ impl Attachment {
                 Ok(Some(ExitStatus::Killed(signal)))
                     if CRASHES.contains(&signal) || (is_first && !REQUESTS_TO_END.contains(&signal)) =>
                 {
-                    self.faults.push(anyhow!("{process} died of {} while it was patched", signal_name(signal)));
+                    self.note_death(format!("{process} died of {} while it was patched", signal_name(signal)));
                 }
-                Ok(Some(ExitStatus::Unknown)) if is_first => self.faults.push(anyhow!(
+                Ok(Some(ExitStatus::Unknown)) if is_first => self.note_death(format!(
                     "{process} ended while it was patched, and may have crashed: only its parent was told. Before \
                      Linux 6.15, regraft must be root and outside a container to learn that"
                 )),
@@ -173,16 +172,21 @@ impl Attachment {
         }
     }
 
+    fn note_death(&mut self, message: String) {
+        self.faults.push(Error::new(ErrorKind::Gone, message));
+    }
+
+    /// Of the descendants that were forked and died between two polls.
     fn note_early_deaths(&mut self) {
-        let first = &self.family.first;
+        let first = self.family.first.clone();
         for (pid, signal) in first.ask("find the children of", TakeEarlyDeaths(self.family.id)).unwrap_or_default() {
             let signal = signal_name(signal);
-            self.faults.push(anyhow!("{pid}, a descendant of {first}, died of {signal} while it was patched"));
+            self.note_death(format!("{pid}, a descendant of {first}, died of {signal} while it was patched"));
         }
     }
 
     /// The results are saved even if some code cannot be restored. Gives all that went wrong.
-    pub fn finish(mut self, collector: &Collector) -> Vec<anyhow::Error> {
+    pub fn finish(mut self, collector: &Collector) -> Vec<Error> {
         self.reloads.open_gates(&self.family);
         self.note_early_deaths();
         let restoration = self.family.restore();
@@ -196,16 +200,16 @@ impl Attachment {
             Ok(restoration) => {
                 self.note_ends(|id| restoration.processes.iter().any(|member| member.process == *id));
                 self.reloads.has_seen_unloading |= restoration.processes.iter().any(|member| member.has_unloaded);
-                self.faults.extend(restoration.failures().map(Into::into));
+                self.faults.extend(restoration.failures());
                 let results = has_results.then(|| format!("the results are in {}", collector.folder.display()));
                 let parts: Vec<_> = self.outcome(&restoration).into_iter().chain(results).collect();
                 if !parts.is_empty() {
-                    console::note(&parts.join("; "));
+                    log::info!("{}", parts.join("; "));
                 }
                 warn_of_kept_pages(&restoration);
                 self.faults.extend(collected.err());
             }
-            Err(error) => self.faults.push(error.into()),
+            Err(error) => self.faults.push(error),
         }
         self.faults.extend(self.reloads.fault(&self.family.first));
         self.faults
@@ -218,7 +222,7 @@ impl Attachment {
             && self.program == now.and_then(|(components, mappings)| program_of(&components, &mappings))
     }
 
-    /// It speaks of restoring only if no process has the patch any more.
+    /// What became of the family, in words. They say "restored" only if no process has the patch any more.
     fn outcome(&self, restoration: &Restoration) -> Vec<String> {
         let (first, count) = (&self.family.first, restoration.restored().count());
         let mut parts = Vec::new();
@@ -255,13 +259,13 @@ pub fn stack_of(mappings: &[Mapping]) -> Option<ProcessAddress> {
     mappings.iter().find(|mapping| mapping.name == b"[stack]").map(|stack| stack.end)
 }
 
-pub fn warn_of_kept_pages(restoration: &Restoration) {
+pub(super) fn warn_of_kept_pages(restoration: &Restoration) {
     for member in restoration.processes.iter().filter(|member| member.keeps_pages) {
-        console::warn(&format!(
+        log::warn!(
             "{} runs its own code again, but its seccomp filter keeps it from unmapping regraft's pages; \
              `regraft detach --override-seccomp` takes them out",
             restoration.name(member)
-        ));
+        );
     }
 }
 

@@ -5,11 +5,11 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use regraft::heap::HeapReport;
+use regraft::reflect::Snapshot;
 
 use super::dump::{Source, Subject, warn};
-use super::{Format, Phases, UsageError, console, status, units};
-use crate::process::heap::view;
-use crate::{HeapReport, Snapshot};
+use super::{Format, Phases, UsageError, console, heap_view, status, units};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -49,8 +49,8 @@ pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<ExitCode> {
     report.warnings.iter().for_each(|warning| console::warn(warning));
     let growth = earlier.map(|earlier| report.growth_since(&earlier));
     console::results(|out| match arguments.format {
-        Format::Text => view::write_text(out, &report, growth.as_ref()),
-        Format::Json => view::write_json(out, &report, growth.as_ref()),
+        Format::Text => heap_view::write_text(out, &report, growth.as_ref()),
+        Format::Json => heap_view::write_json(out, &report, growth.as_ref()),
     })?;
     let has_finding = !report.leaks.is_empty() || !report.damage.is_empty();
     if !has_finding && !report.is_complete {

@@ -1,21 +1,19 @@
-//! The file by which a data folder knows of results that are still in a process. They end with that process's memory,
-//! and a report must not then pass for whole.
+//! The file by which a data folder knows of results that are still in a process. They are lost if that process ends
+//! first, and a report must then fail, since it would be incomplete.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
 use regraft_injector::requests::{FamilyId, FindHolder, ListMappings};
 use regraft_injector::{ProcessAddress, ProcessId};
 use serde::{Deserialize, Serialize};
 
 use super::attachment::stack_of;
-use crate::cli::place::Failures;
-use crate::process::live::Family;
+use crate::error::{Error, ErrorKind, Result};
+use crate::process::live::{Family, Process, System};
 use crate::store::folder;
-use crate::{Process, System, console};
 
 const EXTENSION: &str = "pending";
 const VERSION: u64 = 1;
@@ -34,7 +32,7 @@ struct Record {
 }
 
 /// The file is locked while its regraft runs, which then has the results itself.
-pub struct Pending {
+pub(super) struct Pending {
     path: PathBuf,
     _locked: File,
     is_folder_new: bool,
@@ -44,11 +42,11 @@ impl Pending {
     pub fn create(folder: &Path, family: &Family, stack: Option<ProcessAddress>, sets: usize) -> Result<Self> {
         let (first, whereabouts) = (family.first.id(), family.first.system().whereabouts());
         let record = Record { version: VERSION, family: family.id, first, whereabouts, stack, sets };
-        let (text, is_folder_new) = (serde_json::to_vec(&record)?, !folder.exists());
+        let (text, is_folder_new) = (serde_json::to_vec(&record).map_err(io::Error::from)?, !folder.exists());
         let path = folder.join(format!("{}-{:016x}.{EXTENSION}", first.pid, xxhash_rust::xxh3::xxh3_64(&text)));
         let file = fs::create_dir_all(folder).and_then(|()| File::create_new(&path));
         let file = file.and_then(|mut file| file.lock().and_then(|()| file.write_all(&text)).map(|()| file));
-        Ok(Self { _locked: file.with_context(|| format!("cannot write {}", path.display()))?, path, is_folder_new })
+        Ok(Self { _locked: file.map_err(cannot("write", &path))?, path, is_folder_new })
     }
 
     pub fn remove(self) {
@@ -57,7 +55,11 @@ impl Pending {
     }
 }
 
-/// Those whose regraft has gone.
+fn cannot(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> Error {
+    move |error| Error::from(error).during(format_args!("cannot {verb} {}", path.display()))
+}
+
+/// The records whose regraft has ended.
 fn records(folder: &Path) -> Result<Vec<(PathBuf, Record)>> {
     let mut records = Vec::new();
     for path in folder::files(folder, EXTENSION).unwrap_or_default() {
@@ -66,54 +68,55 @@ fn records(folder: &Path) -> Result<Vec<(PathBuf, Record)>> {
         let read = || {
             let value: serde_json::Value = serde_json::from_slice(&text)?;
             let version = value["version"].as_u64().unwrap_or(0);
-            ensure!(version <= VERSION, "it has version {version}: use a newer regraft");
+            if version > VERSION {
+                return Err(io::Error::other(format!("it has version {version}: use a newer regraft")));
+            }
             Ok(serde_json::from_value(value)?)
         };
-        let record = read().with_context(|| format!("cannot read {}", path.display()))?;
+        let record = read().map_err(cannot("read", &path))?;
         records.push((path, record));
     }
     Ok(records)
 }
 
 impl Record {
+    /// The process on this machine that has the results now.
     fn holder(&self) -> Result<Option<i32>> {
         let request = FindHolder { family: self.family, first: self.first };
-        if self.whereabouts.is_empty() {
-            Ok(System::local().ask("cannot look for results", request)?)
-        } else {
-            Ok(None)
-        }
+        if self.whereabouts.is_empty() { System::local().ask("cannot look for results", request) } else { Ok(None) }
     }
 
-    fn loss(&self, path: &Path) -> anyhow::Error {
-        anyhow!(
+    fn loss(&self, path: &Path) -> Error {
+        let message = format!(
             "the results that were left in {}{} are missing. Unless `detach` can collect them or took them to another \
              folder, they were lost when it ended or started another program. Remove {} to go on without them",
             self.first.pid,
             self.whereabouts,
             path.display()
-        )
+        );
+        Error::new(ErrorKind::Gone, message)
     }
 }
 
-/// Fails if results that were meant for these folders may never come.
-pub fn check(folders: &[PathBuf]) -> Result<()> {
-    let mut failures = Failures::default();
+/// An error for each set of results that was meant for these folders and may never come.
+pub fn losses(folders: &[PathBuf]) -> Result<Vec<Error>> {
+    let mut losses = Vec::new();
     for folder in folders {
         for (path, record) in records(folder)? {
             match record.holder()? {
                 Some(pid) => {
-                    console::warn(&format!("{pid} still has results; `regraft detach -p {pid}` collects them"))
+                    log::warn!("{pid} still has results; `regraft detach -p {pid}` collects them")
                 }
-                None => _ = failures.keep([Err::<(), _>(record.loss(&path))]),
+                None => losses.push(record.loss(&path)),
             }
         }
     }
-    failures.into_result()
+    Ok(losses)
 }
 
-/// After a `detach` of `process`, which collected so many sets of each family. Gives the losses.
-pub fn conclude(folder: &Path, process: &Process, sets: &HashMap<FamilyId, usize>) -> Result<Vec<anyhow::Error>> {
+/// Removes the records that a `detach` of `process` has fulfilled, and gives the losses. `sets` says how many sets of
+/// results it collected of each family.
+pub(super) fn conclude(folder: &Path, process: &Process, sets: &HashMap<FamilyId, usize>) -> Result<Vec<Error>> {
     let mut losses = Vec::new();
     for (path, record) in records(folder)? {
         let (collected, is_first) = (sets.get(&record.family).copied(), record.first == process.id());
@@ -125,7 +128,7 @@ pub fn conclude(folder: &Path, process: &Process, sets: &HashMap<FamilyId, usize
                 losses.push(record.loss(&path));
                 continue;
             }
-            console::warn(&format!("an earlier regraft took results out of {process}, and may not have saved them"));
+            log::warn!("an earlier regraft took results out of {process}, and may not have saved them");
         }
         _ = fs::remove_file(path);
     }
@@ -136,7 +139,7 @@ pub fn conclude(folder: &Path, process: &Process, sets: &HashMap<FamilyId, usize
 pub fn forget_lost(folder: &Path) -> Result<()> {
     for (path, record) in records(folder)? {
         if record.holder()?.is_none() {
-            fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))?;
+            fs::remove_file(&path).map_err(cannot("remove", &path))?;
         }
     }
     Ok(())

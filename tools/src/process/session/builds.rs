@@ -3,33 +3,29 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
 use regraft_ir::{Change, Obstacle};
 
 use super::{Job, Round};
-use crate::cli::Phases;
+use crate::error::{Error, ErrorKind, Result};
 use crate::process::live::{Examination, LoadedComponent, Prepared, Storage};
-use crate::{Error, ErrorKind};
 
 /// The names and build ids of the components that a tool may look at.
 type Names = Vec<(String, Vec<u8>)>;
 
-pub struct Builds<'a> {
+pub(super) struct Builds<'a> {
     job: &'a Job<'a>,
-    /// The tool may look at libraries that are not chosen.
-    sees_libraries: bool,
     prepared: Vec<(Names, Arc<[Prepared]>)>,
     /// Those that have nothing to change, each with the reason.
-    barren: Vec<(Names, String)>,
+    unchanged: Vec<(Names, String)>,
 }
 
 impl<'a> Builds<'a> {
-    pub fn new(job: &'a Job<'a>, sees_libraries: bool) -> Self {
-        Self { job, sees_libraries, prepared: Vec::new(), barren: Vec::new() }
+    pub fn new(job: &'a Job<'a>) -> Self {
+        Self { job, prepared: Vec::new(), unchanged: Vec::new() }
     }
 
     fn names(&self, examination: &Examination) -> Names {
-        let is_seen = |component: &&LoadedComponent| self.sees_libraries || self.job.inputs.chooses(component);
+        let is_seen = |component: &&LoadedComponent| self.job.sees_libraries || self.job.chooses(component);
         examination.components.iter().filter(is_seen).map(|it| (it.name().into(), it.0.build_id.clone())).collect()
     }
 
@@ -45,31 +41,29 @@ impl<'a> Builds<'a> {
         self.prepared.iter().flat_map(|(_, all)| all.iter()).find(|prepared| prepared.suits(examination))
     }
 
-    /// The changes for a process. With `is_lenient`, the patterns of `--component` need not all match.
-    pub fn of(
-        &mut self,
-        examination: &Rc<Examination>,
-        is_lenient: bool,
-        phases: &mut Phases,
-    ) -> Result<Arc<[Prepared]>> {
+    /// The changes for a process. With `is_lenient`, the patterns of `--component` need not all match. An error of the
+    /// kind `NotFound` only says that the process has nothing of what was chosen.
+    pub fn of(&mut self, examination: &Rc<Examination>, is_lenient: bool) -> Result<Arc<[Prepared]>> {
         if let Some(prepared) = self.known(examination) {
+            log::debug!("{} runs code that the tool has changed already", examination.process);
             return Ok(prepared);
         }
         let names = self.names(examination);
         let is_identified = !names.is_empty() && names.iter().all(|(_, build_id)| !build_id.is_empty());
-        if let Some((_, reason)) = self.barren.iter().find(|(other, _)| is_lenient && is_identified && *other == names)
+        if let Some((_, reason)) =
+            self.unchanged.iter().find(|(other, _)| is_lenient && is_identified && *other == names)
         {
-            bail!(Error::not_found(reason));
+            return Err(Error::not_found(reason));
         }
-        let (all, loaded) = (self.job.inputs.components(), &examination.components);
+        let (all, loaded) = (self.job.components, &examination.components);
         let mut patterns = all.to_vec();
         patterns.retain(|pattern| loaded.iter().any(|component| component.matches(pattern)));
         let components = if is_lenient && !patterns.is_empty() { &patterns } else { all };
         let round = Round { examination, components, is_running: true, storage: Storage::Shared };
-        let prepared = self.job.prepare(&round, phases).and_then(|prepared| check_changes(prepared, examination));
+        let prepared = self.job.prepare(&round).and_then(|prepared| check_changes(prepared, examination));
         match &prepared {
             Ok(prepared) => self.prepared.push((names, Arc::clone(prepared))),
-            Err(error) if is_barren(error) => self.barren.push((names, error.to_string())),
+            Err(error) if error.kind() == ErrorKind::NotFound => self.unchanged.push((names, error.to_string())),
             Err(_) => {}
         }
         prepared
@@ -81,11 +75,6 @@ impl<'a> Builds<'a> {
     }
 }
 
-/// Whether an error only says that a process has nothing of what was chosen.
-pub fn is_barren(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<Error>().is_some_and(|error| error.kind() == ErrorKind::NotFound)
-}
-
 fn check_changes(prepared: Vec<Prepared>, examination: &Examination) -> Result<Arc<[Prepared]>> {
     let chosen = prepared.iter().flat_map(|Prepared { finished, .. }| {
         finished.procedures.iter().map(|&id| &finished.input.component.procedures[id])
@@ -93,10 +82,11 @@ fn check_changes(prepared: Vec<Prepared>, examination: &Examination) -> Result<A
     let process = &examination.process;
     match chosen.clone().any(|procedure| procedure.change != Change::None) {
         false if chosen.clone().any(|procedure| procedure.obstacle == Some(Obstacle::AlreadyPatched)) => {
-            bail!("{process} has a patch in that code already; `regraft detach -p {}` takes it out", process.pid())
+            let cure = format!("`regraft detach -p {}` takes it out", process.pid());
+            Err(Error::new(ErrorKind::Busy, format!("{process} has a patch in that code already; {cure}")))
         }
         _ if !prepared.iter().any(Prepared::has_changes) => {
-            bail!(Error::not_found(format!("nothing in {process} was changed")))
+            Err(Error::not_found(format!("nothing in {process} was changed")))
         }
         _ => Ok(prepared.into()),
     }

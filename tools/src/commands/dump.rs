@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
+use regraft::internal::{milliseconds, quantity, queries};
+use regraft::live::Process;
+use regraft::reflect::{DumpOptions, Snapshot};
 
 use super::place::ProcessChoice;
-use super::reflect::milliseconds;
 use super::{Phases, UsageError, console};
-use crate::text::numbers::quantity;
-use crate::{DumpOptions, Process, Snapshot};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -41,7 +41,7 @@ pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<()> {
 
 /// A name that the target chose cannot lead to another folder, or pass for a flag.
 fn default_name(snapshot: &Snapshot, compresses: bool) -> PathBuf {
-    let name = snapshot.state().threads.first().map_or(&[][..], |thread| &thread.name);
+    let name = queries::program_name(snapshot);
     let name: String =
         name.iter().take(15).map(|&byte| if byte.is_ascii_alphanumeric() { byte.into() } else { '_' }).collect();
     format!("{name}-{}.core{}", snapshot.pid(), if compresses { ".zst" } else { "" }).into()

@@ -3,9 +3,9 @@
 use std::fmt;
 use std::str::FromStr;
 
-use anyhow::{Result, anyhow};
-
-use crate::{ErrorKind, Process, ProcessAddress, Protection};
+use regraft::internal::queries;
+use regraft::live::{Process, Protection};
+use regraft::{ErrorKind, ProcessAddress, Result};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Call {
@@ -70,7 +70,7 @@ impl Call {
                 copy.write(address, text.as_bytes()).map(|()| address.0)
             }
         };
-        let arguments = self.arguments.iter().map(value).collect::<crate::Result<Vec<_>>>()?;
+        let arguments = self.arguments.iter().map(value).collect::<Result<Vec<_>>>()?;
         let result = match copy.call(procedure, &arguments) {
             // At worst, only the copy deadlocks.
             Err(error) if error.kind() == ErrorKind::Busy => copy.call_lock_free(procedure, &arguments),
@@ -82,31 +82,7 @@ impl Call {
 
     /// An address, an export, or any symbol.
     fn procedure(&self, copy: &Process) -> Result<ProcessAddress> {
-        if let Some(address) = number(&self.name) {
-            return Ok(ProcessAddress(address));
-        }
-        let components = copy.components()?;
-        if let Ok(exported) = copy.export_among(&components, &self.name) {
-            return Ok(exported);
-        }
-        let in_symbols = |component: &crate::LoadedComponent| {
-            let found = copy.file_of(component).map(|file| regraft_reader::find_procedures(file, &self.name));
-            let in_process = |(address, is_resolver)| (component.address_of(address), is_resolver);
-            Vec::from_iter(found.unwrap_or_default().into_iter().map(in_process))
-        };
-        let mut found = components.first().map(in_symbols).unwrap_or_default();
-        if found.is_empty() {
-            found.extend(components.iter().skip(1).flat_map(in_symbols));
-        }
-        match found[..] {
-            [] => Err(anyhow!("the copy has no procedure named {}", self.name)),
-            [(resolver, true)] => Ok(copy.resolve(resolver)?),
-            [(only, false)] => Ok(only),
-            _ => {
-                let addresses = Vec::from_iter(found.iter().map(|(address, _)| format!("{:#x}", address.0))).join(", ");
-                Err(anyhow!("the copy has several procedures named {}; call one of {addresses}", self.name))
-            }
-        }
+        number(&self.name).map_or_else(|| queries::procedure_named(copy, &self.name), |it| Ok(ProcessAddress(it)))
     }
 }
 

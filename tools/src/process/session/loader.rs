@@ -1,0 +1,80 @@
+//! What a launch needs to know of the dynamic loader, and of the hook that makes it stop for us.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+
+use regraft_injector::ProcessAddress;
+use regraft_injector::requests::Hooks;
+use regraft_reader::habits_of_library;
+
+use crate::error::{ErrorKind, Result};
+use crate::process::live::{Examination, LoadedComponent, Process};
+
+/// The hook makes system calls, so it must go before any component that may install a seccomp filter has run.
+#[derive(Default)]
+pub struct FilterGuard {
+    /// The bytes that the hooks have overwritten.
+    displaced: BTreeMap<ProcessAddress, Vec<u8>>,
+    /// Whether a file, by its path and inode, may install a filter.
+    may_filter: HashMap<(PathBuf, u64), bool>,
+}
+
+impl FilterGuard {
+    pub fn remember(&mut self, hooks: &Hooks) {
+        self.displaced.extend([hooks.stop_watching.clone()]);
+    }
+
+    /// Gives the name of the component for whose sake it took the hook out.
+    pub fn unhook_if_needed(&mut self, examination: &Examination) -> Result<Option<String>> {
+        let Examination { process, components, .. } = examination;
+        let Some(component) = components.iter().find(|it| {
+            let examine = || process.file_of(it).is_ok_and(|file| habits_of_library(file).filters_system_calls);
+            *self.may_filter.entry((it.path().into(), it.0.first.inode)).or_insert_with(examine)
+        }) else {
+            return Ok(None);
+        };
+        let hook = export(process, components, "_dl_debug_state")?;
+        if let Some((&place, bytes)) = self.displaced.range(hook..hook + 16).next() {
+            process.write(place, bytes)?;
+        }
+        Ok(Some(component.name().into_owned()))
+    }
+}
+
+/// An export of the loader that is among these components.
+pub fn export(process: &Process, components: &[LoadedComponent], name: &str) -> Result<ProcessAddress> {
+    process.export_among(&Vec::from_iter(components.iter().filter(|it| it.is_loader()).cloned()), name)
+}
+
+/// glibc's loader calls its hook before it changes the list of libraries as well as after.
+pub fn is_loading(process: &Process, components: &[LoadedComponent]) -> Result<bool> {
+    const STATE_OFFSET: u64 = 24;
+    match export(process, components, "_r_debug") {
+        Ok(record) => Ok(process.read(record + STATE_OFFSET, 4)? != [0; 4]),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+        Err(error) => Err(error),
+    }
+}
+
+/// The base name of the program that a process is about to load, if its own `names` are those of a loader.
+pub fn program_behind(process: &Process, names: &[String]) -> Option<String> {
+    names.iter().find(|name| name.starts_with("ld") && name.contains(".so"))?;
+    let all = process.system().processes().ok()?;
+    program_among(all.iter().find(|other| other.pid() == process.pid())?.arguments())
+}
+
+/// `words` are the command line of glibc's or musl's loader.
+fn program_among(words: &[String]) -> Option<String> {
+    const WITH_VALUE: [&str; 7] =
+        ["library-path", "preload", "argv0", "audit", "inhibit-rpath", "glibc-hwcaps-prepend", "glibc-hwcaps-mask"];
+    let mut words = words.iter().skip(1);
+    loop {
+        let word = words.next()?;
+        match word.strip_prefix("--") {
+            None => return Some(Path::new(word).file_name()?.to_string_lossy().into_owned()),
+            Some("list" | "verify") => return None,
+            Some(option) if WITH_VALUE.contains(&option) => _ = words.next(),
+            Some(_) => {}
+        }
+    }
+}
