@@ -4,7 +4,9 @@ use regraft_ir::{Architecture, Register, RegisterSet, Scalar, Signature, Type, W
 
 use super::error::Reason;
 use super::graph::Place;
+use super::isa;
 use super::values::{State, Value};
+pub use crate::codegen::Slot;
 
 /// Where AArch64 keeps the stack protector's word.
 pub const GUARD: &str = "__stack_chk_guard";
@@ -12,8 +14,6 @@ pub const GUARD: &str = "__stack_chk_guard";
 pub const THREAD_GUARD: i64 = 0x28;
 /// How many bytes of the stack are taken to be arguments where nothing says how many are.
 pub const OPEN_BYTES: i64 = 256;
-/// Where AArch64 passes the address of a result that is too large for registers.
-pub const RESULT_ADDRESS: Register = Register::general(8);
 pub const FLOAT_ARGUMENTS: u8 = 8;
 /// On x86-64, this tells a variadic callee how many vector registers may hold arguments.
 pub const VECTOR_COUNT: Register = Register::general(0);
@@ -60,14 +60,7 @@ pub fn is_as_on_entry(state: &State, architecture: Architecture) -> bool {
 
 /// A register that is free on entry. It carries AArch64's address of a result through calls that have no signature.
 pub fn spare(architecture: Architecture) -> Register {
-    if architecture == Architecture::X86_64 { Register::general(10) } else { RESULT_ADDRESS }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Slot {
-    Register(Register),
-    /// A word at this offset from the caller's stack pointer.
-    Stack(i64),
+    isa::of(architecture).spare
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -139,7 +132,7 @@ impl Prototype {
     /// For a procedure of which nothing is known: integers stay in order, and so do floating-point numbers.
     pub fn unknown(source: Architecture) -> Self {
         let results = [WORD, WORD, DOUBLE, DOUBLE, DOUBLE, DOUBLE].into();
-        Self { parameters: Vec::new(), results, carries_spare: source == Architecture::Aarch64 }
+        Self { parameters: Vec::new(), results, carries_spare: isa::of(source).result_address.is_some() }
     }
 
     /// Adds parameters until the source's convention uses these registers and this much of the stack.
@@ -176,16 +169,16 @@ impl Prototype {
         let convention = architecture.convention();
         let mut returned = Allocator { architecture, general: convention.results, words: 0, floats: 0, stack: 0 };
         let mut passed = Allocator { general: convention.arguments, ..returned };
-        let result = |kind| match (split(kind, architecture), architecture) {
-            (Some(pieces), _) => returned.place(&pieces, kind),
-            (None, Architecture::X86_64) => Passing::Reference(passed.word()),
-            (None, Architecture::Aarch64) => Passing::Reference(Slot::Register(spare(architecture))),
+        let isa = isa::of(architecture);
+        let result = |kind| match split(kind, architecture) {
+            Some(pieces) => returned.place(&pieces, kind),
+            None => Passing::Reference(isa.result_address.map_or_else(|| passed.word(), Slot::Register)),
         };
         let results = self.results.iter().map(result).collect();
-        let parameter = |kind| match (split(kind, architecture), architecture) {
-            (Some(pieces), _) => passed.place(&pieces, kind),
-            (None, Architecture::X86_64) => passed.on_stack(&words(kind), kind),
-            (None, Architecture::Aarch64) => Passing::Reference(passed.word()),
+        let parameter = |kind| match split(kind, architecture) {
+            Some(pieces) => passed.place(&pieces, kind),
+            None if isa.copies_structures => passed.on_stack(&words(kind), kind),
+            None => Passing::Reference(passed.word()),
         };
         let parameters = self.parameters.iter().map(parameter).collect();
         Layout { parameters, results, stack_bytes: passed.stack, words: passed.words, floats: passed.floats }
@@ -223,7 +216,8 @@ fn words(kind: &Type) -> Vec<(u64, Scalar)> {
 /// The pieces in which a value goes into registers, unless it never does.
 fn split(kind: &Type, architecture: Architecture) -> Option<Vec<(u64, Scalar)>> {
     let Type::Aggregate { size, fields, .. } = kind else { return Some(words(kind)) };
-    if let (Architecture::Aarch64, Some(&(_, first @ Scalar::Float(width)))) = (architecture, fields.first()) {
+    let by_members = isa::of(architecture).passes_float_members;
+    if let Some(&(_, first @ Scalar::Float(width))) = fields.first().filter(|_| by_members) {
         let members: Vec<_> =
             (0..*size).step_by(width.bytes() as usize).take(5).map(|offset| (offset, first)).collect();
         if members.len() <= 4
@@ -236,7 +230,7 @@ fn split(kind: &Type, architecture: Architecture) -> Option<Vec<(u64, Scalar)>> 
     let class = |(offset, word)| {
         let mut within = fields.iter().filter(|&&(place, _)| place & !7 == offset);
         let is_float =
-            architecture == Architecture::X86_64 && within.all(|(_, field)| matches!(field, Scalar::Float(_)));
+            !by_members && within.all(|(_, field)| matches!(field, Scalar::Float(_)));
         (offset, if is_float { Scalar::Float(Width::W64) } else { word })
     };
     (*size <= 16).then(|| words(kind).into_iter().map(class).collect())
@@ -258,14 +252,13 @@ impl Allocator {
 
     fn place(&mut self, pieces: &[(u64, Scalar)], kind: &Type) -> Passing {
         let floats = pieces.iter().filter(|(_, scalar)| matches!(scalar, Scalar::Float(_))).count();
-        let is_aarch64 = self.architecture == Architecture::Aarch64;
-        if is_aarch64 && floats == 0 && matches!(kind, Type::Aggregate { alignment: 16, .. }) {
+        let in_order = isa::of(self.architecture).fills_registers_in_order;
+        if in_order && floats == 0 && matches!(kind, Type::Aggregate { alignment: 16, .. }) {
             self.words = self.words.next_multiple_of(2);
         }
         if self.words + pieces.len() - floats > self.general.len() || self.floats + floats as u8 > FLOAT_ARGUMENTS {
-            // On AArch64, what comes later does not go back to the registers that are left.
             match floats {
-                _ if !is_aarch64 => {}
+                _ if !in_order => {}
                 0 => self.words = self.general.len(),
                 _ => self.floats = FLOAT_ARGUMENTS,
             }

@@ -4,7 +4,7 @@
 //! comparisons finds the block that stood there.
 
 use regraft_ir::{
-    Address, Architecture, BinaryOperator, Condition, Flags, Memory, Operand, Operation, Register, Test, Width,
+    Address, BinaryOperator, Condition, Flags, Memory, Operand, Operation, Register, Test, Width,
 };
 
 use super::convention;
@@ -48,7 +48,7 @@ pub fn expand(graph: &mut Graph, node: usize, state: &State, image: &mut Image<'
     let base = match (base, state.get(DESTINATION)) {
         (Some(base), _) | (None, Value::Past(base)) => Some(base),
         // Its tables are relative to data, which has moved by an unknown distance.
-        (None, Value::Sum) if image.component.architecture == Architecture::X86_64 => {
+        (None, Value::Sum) if super::isa::of(image.component.architecture).has_tables_relative_to_data => {
             return Err(Reason::UnknownTargets);
         }
         (None, _) => None,

@@ -1,7 +1,7 @@
 //! From a procedure's body, and the code that it jumps into, to its graph.
 
 use regraft_ir::{
-    Address, Architecture, Base, BinaryOperator, BlockId, Exposure, Extension, Flags, Flow, Form, InstructionId,
+    Address, Base, BinaryOperator, BlockId, Exposure, Extension, Flags, Flow, Form, InstructionId,
     Memory, Obstacle, Operand, Operation, ProcedureId, RegisterSet, Step, Target, Width,
 };
 use rustc_hash::FxHashMap;
@@ -157,7 +157,7 @@ impl Gatherer<'_, '_> {
             Flow::Return | Flow::IndirectJump => true,
             flow => flow == Flow::Jump && leaves(last),
         };
-        let is_outlined = body.architecture == Architecture::Aarch64 && !procedure.has_unknown_callers();
+        let is_outlined = super::isa::of(body.architecture).has_outlined_code && !procedure.has_unknown_callers();
         if !is_outlined
             || before.len() > LONGEST
             || !ends_well

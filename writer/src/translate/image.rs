@@ -2,7 +2,7 @@
 
 use indexmap::IndexSet;
 use regraft_ir::{
-    Address, Architecture, BlockId, Component, Flow, Id, Linkage, Pointee, ProcedureId, Register, RegisterSet, Source,
+    Address, BlockId, Component, Flow, Id, Linkage, Pointee, ProcedureId, Register, RegisterSet, Source,
     Span, Target, Width,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -90,8 +90,7 @@ impl<'a> Image<'a> {
 
     /// Whether the instruction is `adrp`.
     pub fn takes_page(&self, at: Address) -> bool {
-        self.component.architecture == Architecture::Aarch64
-            && self.source.bytes(at).get(3).is_some_and(|top| top & 0x9f == 0x90)
+        self.source.takes_page_address(at)
     }
 
     pub fn pointee(&self, slot: Address) -> Option<&Pointee> {
@@ -207,9 +206,9 @@ impl<'a> Image<'a> {
                 seen.extend(procedure.links.iter().map(|link| link.procedure));
                 next += 1;
             }
-            let is_x86 = self.component.architecture == Architecture::X86_64;
+            let wide_halves = super::isa::of(self.component.architecture).wide_halves;
             for vector in (written & RegisterSet::VECTORS).iter() {
-                let (own, extension) = (vector.number(), if is_x86 { vector.number() | 16 } else { vector.number() });
+                let (own, extension) = (vector.number(), vector.number() | wide_halves);
                 written |= RegisterSet::of(&[
                     Register::upper_half(own),
                     Register::vector(extension),

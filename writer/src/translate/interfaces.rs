@@ -50,24 +50,15 @@ impl Interface {
     /// Each output with the register that carries it. That is the same for all procedures, and agrees with the C
     /// conventions, so a tail call can stay a jump.
     pub fn results(&self, source: Architecture) -> Result<Vec<(Register, Register)>, Reason> {
-        const X86_64: [u8; 9] = [0, 2, 1, 6, 7, 8, 9, 10, 11];
-        let (is_x86, mut results) = (source == Architecture::X86_64, Vec::new());
+        let (isa, mut results) = (super::isa::of(source), Vec::new());
         for register in (self.outputs & RegisterSet::GENERAL).iter() {
-            let place = X86_64.iter().position(|&other| other == register.number()).map(|place| place as u8);
-            let carrier = if is_x86 { place } else { X86_64.get(usize::from(register.number())).copied() };
-            results
-                .push((register, Register::general(carrier.ok_or(Reason::Uses("a calling convention of its own"))?)));
+            let carrier = (isa.general_carrier)(register.number()).ok_or(Reason::Uses("a calling convention of its own"))?;
+            results.push((register, Register::general(carrier)));
         }
+        // No convention returns anything in the others, but a register that is set in part is often copied whole.
         for register in (self.outputs - RegisterSet::GENERAL).iter() {
-            let carrier = match (register.number(), RegisterSet::VECTORS.contains(register)) {
-                (number @ 0..8, true) => number,
-                (number @ 0..8, false) => number + if is_x86 { 16 } else { 8 },
-                // The upper half of `ymm0` or `ymm1`.
-                (number @ 16..18, is_lower) if is_x86 => number + if is_lower { 8 } else { 10 },
-                // No convention returns anything there, but a register that is set in part is often copied whole.
-                _ => continue,
-            };
-            results.push((register, Register::vector(carrier)));
+            let carrier = (isa.vector_carrier)(register.number(), RegisterSet::VECTORS.contains(register));
+            results.extend(carrier.map(|carrier| (register, Register::vector(carrier))));
         }
         Ok(results)
     }
@@ -187,7 +178,7 @@ impl Interfaces {
         let has_pointer_calls = graphs.values().flat_map(Graph::calls).any(|(_, call)| call.callee == Callee::Pointer);
         for (&id, prototype) in &mut this.glue {
             let is_taken = glued[&id];
-            let signature = request.signatures.get(&id).filter(|_| source == Architecture::X86_64);
+            let signature = request.signatures.get(&id).filter(|_| super::isa::of(source).has_microsoft_convention);
             if signature.is_some_and(|signature| follows_microsoft(signature, prototype, &this.own[&id])) {
                 return Err(refuse(id, Reason::Signature("a structure by Microsoft's calling convention")));
             }

@@ -3,27 +3,25 @@
 //! 1. `gather` makes a graph of each procedure's neutral operations.
 //! 2. `resolve` finds the places that it names, and so the further procedures and the data that it needs.
 //! 3. `interfaces` works out what the procedures pass each other.
-//! 4. `select` chooses the target's instructions, and `emit` gives them registers and a frame.
+//! 4. `select` tells the code generator what each operation computes.
 //!
 //! The result is a component of added procedures, which the writer lowers like any other.
 
 mod adopt;
-mod code;
 mod convention;
 mod data;
 mod demand;
 mod dispatch;
-mod emit;
 mod error;
 mod gather;
 mod graph;
 mod guesses;
 mod image;
 mod interfaces;
+mod isa;
 mod kernel;
 mod library;
 mod names;
-mod registers;
 mod resolve;
 mod returns;
 mod select;
@@ -154,7 +152,7 @@ impl Closure<'_> {
         let (original, source) = (self.image.component, self.image.component.architecture);
         let mut items = self.graphs.values().flat_map(|graph| &graph.nodes).flat_map(|node| &node.items);
         let has_guard = items.any(|item| matches!(item.action, Action::Do(_, Some(Place::Guard))));
-        let guard = (has_guard && target == Architecture::Aarch64).then(|| self.image.import(convention::GUARD));
+        let guard = (has_guard && isa::of(target).has_global_guard).then(|| self.image.import(convention::GUARD));
         let interfaces = Interfaces::solve(&self.graphs, &self.glued, &self.image, request)?;
         // Probes meet other code only through regraft's own stubs, which pass words.
         let guesses = match request.probes {
@@ -164,7 +162,7 @@ impl Closure<'_> {
         let names = Names {
             source,
             target,
-            keeps_order: source == Architecture::X86_64 && !request.relaxes_order,
+            keeps_order: crate::codegen::isa::of(source).orders_memory && !request.relaxes_order,
             graphs: &self.graphs,
             glued: &self.glued,
             statics: &self.statics,
@@ -183,7 +181,7 @@ impl Closure<'_> {
                 false => select::procedure(&self.graphs[&id], &interfaces.view(id), &names),
             };
             let body = code
-                .and_then(|code| emit::body(code, target, is_glue).map_err(at_start))
+                .and_then(|code| code.into_body().map_err(|error| at_start(Reason::Allocation(error.to_string()))))
                 .map_err(|refusal| (id, refusal))?;
             Ok(Procedure::added(&if is_glue { name.into_owned() } else { format!("{name}.body") }, body))
         };

@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 
 use regraft_ir::{
-    Address, Architecture, Base, Extension, Flags, Memory, Operand, Operation, Pointee, Register, Role, Width,
+    Address, Base, Extension, Flags, Memory, Operand, Operation, Pointee, Register, Role, Width,
 };
 
 use super::error::{Reason, Refusal};
@@ -136,8 +136,7 @@ impl Resolver<'_, '_> {
         }
         call.fills_stack =
             self.stored.contains(&start) && !self.loaded.contains(&start) && !self.taken.contains(&start);
-        // Only x86-64 passes large structures on the stack.
-        if self.image.component.architecture == Architecture::X86_64 && self.taken.contains(&start) {
+        if super::isa::of(self.image.component.architecture).copies_structures && self.taken.contains(&start) {
             call.copied = -start;
         }
     }

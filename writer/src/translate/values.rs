@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use regraft_ir::{
-    Address, Architecture, Base, BinaryOperator, Comparison, Condition, Extension, Memory, Operand, Operation, Pointee,
+    Address, Base, BinaryOperator, Comparison, Condition, Extension, Memory, Operand, Operation, Pointee,
     Register, RegisterSet, Role, Test, Width,
 };
 
@@ -87,8 +87,7 @@ fn join_maps<K: Ord + Copy>(own: &mut BTreeMap<K, Value>, other: &BTreeMap<K, Va
 impl State {
     fn at_entry(image: &Image<'_>) -> Self {
         let saved = convention::preserved(image.component.architecture).iter();
-        let result = (image.component.architecture == Architecture::Aarch64)
-            .then_some((convention::RESULT_ADDRESS, Value::InResult));
+        let result = super::isa::of(image.component.architecture).result_address.map(|it| (it, Value::InResult));
         let registers = saved.map(|register| (register, Value::Saved(register))).chain(result).collect();
         Self { registers, slots: BTreeMap::new(), fresh: RegisterSet::NONE, inherited: RegisterSet::ALL }
     }

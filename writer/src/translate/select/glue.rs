@@ -1,13 +1,11 @@
 //! Carrying a call from one C convention to the other, in either direction.
 
-use regalloc2::RegClass;
 use regraft_ir::{Architecture, Extension, Register, Scalar, Target, Type, Width};
 
-use super::calls::{Destination, Filled, find, fits_in_registers};
-use super::memory::{Location, Start};
-use super::{Constant, Selector, Value};
-use crate::translate::code::{Area, Code};
-use crate::translate::convention::{self, FLOAT_ARGUMENTS, Layout, Passing, Piece, Prototype, Slot, VECTOR_COUNT};
+use super::Translator;
+use crate::codegen::select::{Constant, Destination, Filled, Location, Start, Value, find, fits_in_registers};
+use crate::codegen::{Area, Class, Code, Convention, Slot};
+use crate::translate::convention::{self, FLOAT_ARGUMENTS, Layout, Passing, Piece, Prototype};
 use crate::translate::error::Reason;
 use crate::translate::interfaces::Interface;
 
@@ -43,7 +41,7 @@ impl<'a> Bridge<'a> {
     }
 }
 
-impl Selector {
+impl Translator {
     fn buffer(&mut self, kind: &Type) -> Value {
         let offset = self.code.frame.buffers;
         self.code.frame.buffers += convention::size(kind).max(1).next_multiple_of(16) as i64;
@@ -63,7 +61,7 @@ impl Selector {
     fn load_pieces(&mut self, address: Value, pieces: &[Piece]) -> Filled {
         let load = |piece: &Piece| {
             let location = Location::at(Start::Value(address), piece.offset as i64);
-            (piece.slot, self.load(Extension::zero(piece.scalar.width()), RegClass::Int, location, true))
+            (piece.slot, self.load(Extension::zero(piece.scalar.width()), Class::Int, location, true))
         };
         pieces.iter().map(load).collect()
     }
@@ -150,8 +148,8 @@ impl Selector {
         arguments: &Filled,
     ) -> Result<Filled, Reason> {
         let results = interface.results(self.source)?;
-        let returned =
-            self.call(Destination::Own(callee), arguments, results.iter().map(|&(_, carrier)| Slot::Register(carrier)));
+        let (convention, carriers) = (Convention::system_v(self.target), results.iter().map(|&(_, it)| Slot::Register(it)));
+        let returned = self.call(convention, Destination::Direct(callee), arguments, carriers);
         Ok(std::iter::zip(results, returned)
             .map(|((register, _), (_, value))| (Slot::Register(register), value))
             .collect())
@@ -165,20 +163,21 @@ pub fn glue(
     callee: Target,
     interface: &Interface,
 ) -> Result<Code, Reason> {
-    let (mut selector, bridge) = (Selector::new(source, target), Bridge::new(prototype, target, source));
+    let (mut selector, bridge) = (Translator::new(source, target), Bridge::new(prototype, target, source));
     selector.code.layout.push(0);
+    selector.code.is_branch_target = true;
     let passed = selector.enter(bridge.inputs());
     let mut inputs = selector.carry_in(&bridge, &passed);
-    if source == Architecture::X86_64 {
-        inputs.push((Slot::Register(VECTOR_COUNT), Constant(FLOAT_ARGUMENTS.into())));
+    if let Some(count) = crate::codegen::isa::of(source).vector_count {
+        inputs.push((Slot::Register(count), Constant(FLOAT_ARGUMENTS.into())));
     }
     let arguments = selector.own_arguments(interface, |_, slot| find(&inputs, slot));
     if bridge.allows_jump(&arguments) {
-        selector.tail_call(Destination::Own(callee), &arguments);
+        selector.tail_call(Destination::Direct(callee), &arguments);
     } else {
         let returned = selector.call_own(callee, interface, &arguments)?;
         let results = selector.carry_out(&bridge, [&passed, &inputs, &returned]);
         selector.leave(&results);
     }
-    Ok(selector.code)
+    Ok(selector.selector.code)
 }

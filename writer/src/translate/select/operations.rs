@@ -1,17 +1,16 @@
 //! What each neutral operation of a graph does to the source's registers and flags.
 
-use regalloc2::RegClass;
 use regraft_ir::BinaryOperator::{self, Add, AddWithCarry, And, Subtract, SubtractWithBorrow};
 use regraft_ir::{
-    Architecture, Base, Comparison, Condition, Fence, Flags, Index, Memory, Operand, Operation, RegisterSet, Relations,
+    Base, Comparison, Condition, Fence, Flags, Index, Memory, Operand, Operation, RegisterSet, Relations,
     Shift, UnaryOperator, Width,
 };
 
-use super::facts::{Arithmetic, FLAGS, Fact, Facts, Pair};
-use super::integer::LEFT;
-use super::memory::{Location, Start};
+use super::flags::{Arithmetic, FLAGS, Facts};
 use super::procedure::{Walker, flag_place};
-use super::{Constant, Value};
+use crate::codegen::Class;
+use crate::codegen::select::{Constant, Fact, LEFT, Location, Pair, Start, Value};
+use crate::translate::isa;
 use crate::translate::demand::Demand;
 use crate::translate::error::Reason;
 use crate::translate::graph::Place;
@@ -91,7 +90,7 @@ impl Walker<'_> {
             }
             Operation::Extend { width, to, from: Operand::Memory(from), extension } => {
                 let (location, class) =
-                    (self.location(from, place, Width::W64)?, if is_vector { RegClass::Float } else { RegClass::Int });
+                    (self.location(from, place, Width::W64)?, if is_vector { Class::Float } else { Class::Int });
                 let value = self.selector.load(extension, class, location, matches!(place, Some(Place::Frame(_))));
                 if self.needs_fence(place) {
                     self.selector.fence(Fence::Loads);
@@ -181,7 +180,7 @@ impl Walker<'_> {
         let result = match (operator, operands[1]) {
             (BinaryOperator::Holds(condition), _) => self.selector.bit(Fact::compares(width, left, condition, right)),
             (AddWithCarry | SubtractWithBorrow, _) => {
-                let is_inverted = operator == AddWithCarry && self.selector.source == Architecture::Aarch64;
+                let is_inverted = operator == AddWithCarry && isa::of(self.selector.source).inverts_borrow;
                 let carry = self.condition(if is_inverted { Condition::AboveOrEqual } else { Condition::Below })?;
                 let (plain, carry) = (if operator == AddWithCarry { Add } else { Subtract }, self.selector.bit(carry));
                 let partial = self.selector.binary(plain, width, left, right);

@@ -1,16 +1,14 @@
 //! Walking a graph, with what each of the source's registers and flags holds.
 
-use regalloc2::{Operand as Constraint, RegClass};
 use regraft_ir::BinaryOperator::And;
-use regraft_ir::{Condition, Operation, Register, Test, Width};
+use regraft_ir::{Condition, Register, Test, Width};
 
-use super::calls::{Destination, Filled, find, fits_in_registers};
-use super::facts::{FLAGS, Fact, Facts};
+use super::Translator;
+use super::flags::{FLAGS, Facts};
 use super::glue::Bridge;
-use super::memory::{Location, Start};
-use super::{Constant, Form, Held, Selector, Value};
-use crate::translate::code::{Area, Code, CodeBlock, Kind};
-use crate::translate::convention::{self, Slot};
+use crate::codegen::select::{Constant, Destination, Fact, Filled, Held, Location, Start, Value, find, fits_in_registers};
+use crate::codegen::{Area, Class, Code, Convention, Slot};
+use crate::translate::convention;
 use crate::translate::demand::{self, Demand};
 use crate::translate::error::{Reason, Refusal};
 use crate::translate::graph::{Action, Call, Callee, DESTINATION, Exit, Graph, Item, Place};
@@ -43,8 +41,8 @@ pub(super) fn flag_place(register: Register) -> Option<usize> {
 }
 
 pub fn procedure(graph: &Graph, view: &View<'_>, names: &Names<'_>) -> Result<Code, Refusal> {
-    let mut selector = Selector::new(names.source, names.target);
-    selector.code.blocks.resize(graph.nodes.len(), CodeBlock::default());
+    let mut selector = Translator::new(names.source, names.target);
+    selector.code.blocks.resize(graph.nodes.len(), Default::default());
     let mut order = graph.reverse_postorder();
     let mut predecessors = vec![0; graph.nodes.len()];
     order.iter().flat_map(|&node| graph.nodes[node].successors()).for_each(|next| predecessors[next] += 1);
@@ -55,21 +53,18 @@ pub fn procedure(graph: &Graph, view: &View<'_>, names: &Names<'_>) -> Result<Co
     for &node in &order {
         walker.node(node)?;
     }
-    let mut code = walker.selector.code;
+    let mut code = walker.selector.selector.code;
     order.sort_by_key(|&node| (graph.nodes[node].rank, std::cmp::Reverse(node)));
     for node in order {
         let edges = code.blocks[node].successors.iter().filter(|&&next| next >= graph.nodes.len());
         let edges: Vec<_> = edges.copied().collect();
         code.layout.extend([node].into_iter().chain(edges));
     }
-    if code.values >= regalloc2::VReg::MAX {
-        return Err((graph.nodes[0].at, Reason::Allocation("it is too large".to_owned())));
-    }
     Ok(code)
 }
 
 pub(super) struct Walker<'a> {
-    pub(super) selector: Selector,
+    pub(super) selector: Translator,
     graph: &'a Graph,
     pub(super) view: &'a View<'a>,
     pub(super) names: &'a Names<'a>,
@@ -132,14 +127,9 @@ impl Walker<'_> {
             Exit::Go(next) => self.go(next)?,
             Exit::Branch(test, both) => {
                 let fact = self.test(test)?;
-                let branch = Operation::Branch(Test::Flags(self.selector.establish(fact)));
-                self.selector.push(Kind::Go(Some(branch)), Form::default());
-                for (next, is_taken) in both.into_iter().zip([true, false]) {
-                    let blocks = &mut self.selector.code.blocks;
-                    let is_detour = is_taken && self.graph.nodes[next].rank > self.graph.nodes[index].rank;
-                    blocks.push(CodeBlock { is_detour, ..CodeBlock::default() });
-                    self.selector.block = blocks.len() - 1;
-                    blocks[index].successors.push(self.selector.block);
+                let is_forward = self.graph.nodes[both[0]].rank > self.graph.nodes[index].rank;
+                for (next, edge) in std::iter::zip(both, self.selector.branch(fact, is_forward)) {
+                    self.selector.block = edge;
                     self.go(next)?;
                 }
             }
@@ -149,7 +139,7 @@ impl Walker<'_> {
                     results.into_iter().map(|(register, carrier)| (Slot::Register(carrier), self.state.get(register)));
                 self.selector.leave(&results.collect());
             }
-            Exit::Trap | Exit::Dispatch { .. } => self.selector.push(Kind::Trap, Form::default()),
+            Exit::Trap | Exit::Dispatch { .. } => self.selector.trap(),
         }
         Ok(())
     }
@@ -162,15 +152,14 @@ impl Walker<'_> {
         } else {
             let mut start = self.starts[next].is_none().then(State::new);
             for (register, width) in self.demands[next].iter() {
-                let class = if convention::is_vector(register) { RegClass::Float } else { RegClass::Int };
+                let class = if convention::is_vector(register) { Class::Float } else { Class::Int };
                 let value = match flag_place(register) {
                     Some(place) => self.selector.bit(self.state.facts[place].ok_or(Reason::UnknownFlags)?),
                     None => self.state.get(register),
                 };
                 arguments.push(self.selector.register(class, width, value));
                 let Some(start) = &mut start else { continue };
-                let parameter = self.selector.fresh(class);
-                self.selector.code.blocks[next].parameters.push(parameter);
+                let parameter = self.selector.add_parameter(next, class);
                 match flag_place(register) {
                     Some(place) => start.facts[place] = Some(self.selector.is_set(Width::W32, Held(parameter))),
                     None => start.set(register, Held(parameter)),
@@ -178,9 +167,7 @@ impl Walker<'_> {
             }
             self.starts[next] = self.starts[next].take().or(start);
         }
-        self.selector.push(Kind::Go(None), Form::default());
-        let block = &mut self.selector.code.blocks[self.selector.block];
-        (block.successors, block.arguments) = (vec![next], arguments);
+        self.selector.jump(next, arguments);
         Ok(())
     }
 
@@ -207,12 +194,8 @@ impl Walker<'_> {
             Action::Do(operation, place) => self.operation(operation, place, item.is_vector, after)?,
             Action::Call(call) => return self.call(&call),
             Action::MoveStack => {
-                let stack =
-                    self.selector.general(Width::W64, self.state.get(self.selector.source.convention().stack_pointer));
-                let mut form = Form::default();
-                form.read(stack);
-                form.add(Constraint::reg_def(self.selector.fresh(RegClass::Int)));
-                self.selector.push(Kind::MoveStack, form);
+                let pointer = self.state.get(self.selector.source.convention().stack_pointer);
+                self.selector.move_stack(pointer);
             }
         }
         Ok(false)
@@ -237,7 +220,7 @@ impl Walker<'_> {
             let arguments =
                 parameters.into_iter().map(|(slot, carrier)| (carrier, self.argument(call, slot))).collect();
             if may_jump && fits_in_registers(&arguments) {
-                self.selector.tail_call(Destination::Own(callee), &arguments);
+                self.selector.tail_call(Destination::Direct(callee), &arguments);
                 return Ok(true);
             }
             self.selector.call_own(callee, interface, &arguments)?
@@ -256,7 +239,8 @@ impl Walker<'_> {
                 self.selector.tail_call(destination, &arguments);
                 return Ok(true);
             }
-            let returned = self.selector.call(destination, &arguments, bridge.inner.returned());
+            let convention = Convention::system_v(self.selector.target);
+            let returned = self.selector.call(convention, destination, &arguments, bridge.inner.returned());
             self.selector.carry_out(&bridge, [&passed, &arguments, &returned])
         };
         call.clobbers.iter().for_each(|register| self.state.set(register, find(&results, Slot::Register(register))));

@@ -1,12 +1,12 @@
 //! Floating point. The conversions that one instruction set lacks are made from those that it has.
 
-use regalloc2::RegClass;
 use regraft_ir::BinaryOperator::{And, Or, Xor};
-use regraft_ir::{Condition, Extension, FloatOperator, Operation, Relations, Width};
+use regraft_ir::{Condition, Extension, FloatOperator, Relations, Width};
 
 use super::facts::{Fact, Pair};
 use super::integer::RIGHT;
 use super::{Constant, Held, Selector, Value};
+use crate::codegen::code::{Class, Instruction, Opcode};
 
 const AT_LEAST: Relations = Relations::GREATER.or(Relations::EQUAL);
 
@@ -16,12 +16,12 @@ fn power_of_two(exponent: u32, width: Width) -> Value {
 }
 
 impl Selector {
-    pub(super) fn float(&mut self, operator: FloatOperator, width: Width, operands: [Value; 3]) -> Value {
+    pub fn float(&mut self, operator: FloatOperator, width: Width, operands: [Value; 3]) -> Value {
         let [left, right, _] = operands;
         let result = match operator {
             FloatOperator::Holds(relations) => return self.bit(Fact::Floats(Pair { width, left, right }, relations)),
             FloatOperator::ToInteger { integer, saturates } => return self.truncate(width, integer, saturates, left),
-            FloatOperator::FromInteger(Extension { from, signed: false }) if self.is_x86() => {
+            FloatOperator::FromInteger(Extension { from, signed: false }) if !self.isa.converts_unsigned => {
                 self.convert_unsigned(width, from, left)
             }
             _ => self.encode_float(operator, width, &operands),
@@ -29,7 +29,7 @@ impl Selector {
         self.zero_extend(width, result)
     }
 
-    /// On x86-64, a float has unknown bits above it.
+    /// The bits above a float result are unknown.
     fn encode_float(&mut self, operator: FloatOperator, width: Width, operands: &[Value]) -> Value {
         let read = |this: &mut Self, value| match (operator, width) {
             (FloatOperator::FromInteger(integer), _) => this.general(integer.from, value),
@@ -39,22 +39,13 @@ impl Selector {
         };
         let inputs: Vec<_> = operands[..operator.operand_count()].iter().map(|&value| read(self, value)).collect();
         let (class, replaced) = match operator {
-            FloatOperator::ToInteger { .. } => (RegClass::Int, None),
-            FloatOperator::FromInteger(_) => (RegClass::Float, None),
-            FloatOperator::MultiplyAdd => (RegClass::Float, Some(2)),
-            _ => (RegClass::Float, Some(0)),
+            FloatOperator::ToInteger { .. } => (Class::Int, None),
+            FloatOperator::FromInteger(_) => (Class::Float, None),
+            FloatOperator::MultiplyAdd => (Class::Float, Some(2)),
+            _ => (Class::Float, Some(0)),
         };
-        let replaced = replaced.filter(|_| self.is_x86());
-        Held(self.define(class, |form, to| {
-            let named: Vec<_> = inputs.into_iter().map(|input| form.read(input)).collect();
-            let to = if let Some(place) = replaced { form.replace(named[place], to) } else { form.write(to) };
-            Operation::Float {
-                operator,
-                width,
-                to,
-                operands: std::array::from_fn(|place| named[place.min(named.len() - 1)]),
-            }
-        }))
+        let instruction = inputs.into_iter().fold(Instruction::new(Opcode::Float(operator), width), Instruction::read);
+        Held(self.define_over(replaced, class, instruction))
     }
 
     fn convert_unsigned(&mut self, width: Width, size: Width, from: Value) -> Value {
@@ -72,11 +63,11 @@ impl Selector {
     }
 
     fn truncate(&mut self, width: Width, integer: Extension, saturates: bool, from: Value) -> Value {
-        let (size, is_native) = (integer.from, saturates != self.is_x86());
+        let (size, is_native) = (integer.from, saturates == self.isa.saturates);
         let relates = |relations, right| Fact::Floats(Pair { width, left: from, right }, relations);
         let reaches = |exponent| relates(AT_LEAST, power_of_two(exponent, width));
         let convert = |this: &mut Self, integer: Extension, from| {
-            let saturates = !this.is_x86();
+            let saturates = this.isa.saturates;
             let result = this.encode_float(FloatOperator::ToInteger { integer, saturates }, width, &[from]);
             this.zero_extend(integer.from, result)
         };

@@ -1,0 +1,40 @@
+//! The generator of added code: one back end for every instruction set, with two front ends.
+//!
+//! Code in a target can count on no library, and often on no calling convention either, so no compiler can make it
+//! ahead of time. Choosing its registers by hand would have to be done again for each instruction set. Instead:
+//!
+//! 1. A front end computes with [`Value`]s. The [`Builder`] is for code that we write, and `translate` is for code of
+//!    the other instruction set.
+//! 2. The [`Selector`] turns each step into instructions that the target can encode, on virtual registers. That is
+//!    [`Code`], which can be printed and verified.
+//! 3. `allocate` has regalloc2 choose registers, and `emit` makes an ordinary body, with a frame and unwind rules.
+//!
+//! All that differs between instruction sets is in [`isa`].
+
+mod allocate;
+mod builder;
+mod code;
+mod convention;
+mod emit;
+mod frame;
+pub mod isa;
+pub mod select;
+#[cfg(test)]
+mod tests;
+mod text;
+mod verify;
+
+pub use builder::{Builder, Input, Label, Place, Predicate, Variable, Word};
+pub use code::{Area, Class, Code};
+pub use convention::{Convention, Slot};
+
+/// Why some code got no registers.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("it is too large")]
+    TooLarge,
+    #[error("block{block} {fault}")]
+    Invalid { block: usize, fault: String },
+    #[error(transparent)]
+    Allocation(#[from] regalloc2::RegAllocError),
+}

@@ -1,0 +1,121 @@
+//! The source's flags, as the comparisons that decide them. The target's own never have to mean what they did.
+
+use regraft_ir::BinaryOperator::{self, And, Or, Subtract, Xor};
+use regraft_ir::Condition::{self, *};
+use regraft_ir::{Register, RegisterSet, UnaryOperator, Width};
+
+use super::Translator;
+use crate::codegen::select::{Constant, Fact, Pair, RIGHT, Value};
+use crate::translate::isa;
+
+/// Each flag, with the condition that says it is set.
+pub const FLAGS: [(Register, Condition); 5] = [
+    (Register::CARRY, Below),
+    (Register::ZERO, Equal),
+    (Register::SIGN, Negative),
+    (Register::OVERFLOW, Overflow),
+    (Register::PARITY, EvenParity),
+];
+
+/// By the place of each flag in [`FLAGS`]. `None` is a flag that nothing may read.
+pub type Facts = [Option<Fact>; 5];
+
+/// An operation whose flags are wanted.
+pub struct Arithmetic {
+    pub operator: BinaryOperator,
+    pub pair: Pair,
+    pub result: Value,
+    /// Whether the result is needed for itself.
+    pub is_kept: bool,
+}
+
+impl Translator {
+    pub(super) fn condition(&mut self, facts: &Facts, condition: Condition) -> Option<Fact> {
+        Some(match condition {
+            Below | Equal | Negative | Overflow | EvenParity => {
+                facts[FLAGS.iter().position(|&(_, own)| own == condition)?]?
+            }
+            BelowOrEqual => self.combine(Or, facts[0]?, facts[1]?),
+            Less => self.combine(Xor, facts[2]?, facts[3]?),
+            LessOrEqual => {
+                let less = self.condition(facts, Less)?;
+                self.combine(Or, less, facts[1]?)
+            }
+            _ => self.condition(facts, condition.negated())?.negated(),
+        })
+    }
+
+    fn combine(&mut self, operator: BinaryOperator, one: Fact, other: Fact) -> Fact {
+        match (operator, one, other) {
+            (_, Fact::Known(false), fact) | (_, fact, Fact::Known(false)) => return fact,
+            (_, Fact::Floats(pair, one), Fact::Floats(same, other)) if pair == same => {
+                let (either, both) = (one.or(other), one.negated().or(other.negated()).negated());
+                return Fact::Floats(pair, if operator == Or { either } else { either.negated().or(both).negated() });
+            }
+            (_, Fact::Integers(pair, one), Fact::Integers(same, other)) if pair == same => match (operator, one, other)
+            {
+                (Or, Below, Equal) => return Fact::Integers(pair, BelowOrEqual),
+                (Or, Less, Equal) => return Fact::Integers(pair, LessOrEqual),
+                (Xor, Negative, Overflow) => return Fact::Integers(pair, Less),
+                _ => {}
+            },
+            _ => {}
+        }
+        let (one, other) = (self.bit(one), self.bit(other));
+        let both = self.binary(operator, Width::W32, one, other);
+        self.is_set(Width::W32, both)
+    }
+
+    /// The flags of a result. Those that are not `wanted` are left unknown.
+    pub(super) fn flags_of(&mut self, arithmetic: &Arithmetic, wanted: RegisterSet) -> Facts {
+        use BinaryOperator::{Add, AddWithCarry, SubtractWithBorrow};
+        let &Arithmetic { operator, pair: pair @ Pair { width, left, right }, result, is_kept } = arithmetic;
+        let of_result = |condition| Fact::compares(width, result, condition, Constant(0));
+        let is_inverted = isa::of(self.source).inverts_borrow;
+        let carries = |fact: Fact| if is_inverted { fact.negated() } else { fact };
+        let subtraction = match (operator, self.narrowed(right, width)) {
+            _ if is_kept && !wanted.intersects(RegisterSet::of(&[Register::CARRY, Register::OVERFLOW])) => None,
+            (Subtract, _) => Some(pair),
+            (Add, Constant(small @ 1..)) if is_inverted => Some(Pair { right: Constant(-small), ..pair }),
+            _ => None,
+        };
+        FLAGS.map(|(flag, condition)| {
+            Some(match (condition, operator) {
+                _ if !wanted.contains(flag) => return None,
+                (EvenParity, _) => {
+                    let fold = |this: &mut Self, value, count: i64| {
+                        let shifted = this.binary(RIGHT, Width::W32, value, count.into());
+                        this.binary(Xor, Width::W32, value, shifted)
+                    };
+                    let folded = [4, 2, 1].into_iter().fold(result, |value, count| fold(self, value, count));
+                    Fact::compares(Width::W32, self.binary(And, Width::W32, folded, Constant(1)), Equal, Constant(0))
+                }
+                _ if let Some(pair) = subtraction => Fact::Integers(pair, condition),
+                (Equal | Negative, _) => of_result(condition),
+                (Below, And | Or | Xor) if is_inverted => Fact::Known(true),
+                (_, And | Or | Xor) => of_result(condition),
+                (Below, Add) => carries(Fact::compares(width, result, Below, left)),
+                (Below, AddWithCarry) => carries(self.top_carry(pair, result)),
+                (Below, SubtractWithBorrow) => {
+                    let [left, result] = [left, result].map(|value| self.unary(UnaryOperator::Not, width, value));
+                    self.top_carry(Pair { left, ..pair }, result)
+                }
+                (_, Add | AddWithCarry | SubtractWithBorrow) => {
+                    let changed = self.binary(Xor, width, left, result);
+                    let other =
+                        self.binary(Xor, width, right, if operator == SubtractWithBorrow { left } else { result });
+                    Fact::compares(width, self.binary(And, width, changed, other), Negative, Constant(0))
+                }
+                _ => return None,
+            })
+        })
+    }
+
+    /// The carry out of the top bit of a sum, whatever came in at the bottom.
+    fn top_carry(&mut self, Pair { width, left, right }: Pair, sum: Value) -> Fact {
+        let (both, either) = (self.binary(And, width, left, right), self.binary(Or, width, left, right));
+        let cleared = self.unary(UnaryOperator::Not, width, sum);
+        let passed = self.binary(And, width, either, cleared);
+        Fact::compares(width, self.binary(Or, width, both, passed), Negative, Constant(0))
+    }
+}
