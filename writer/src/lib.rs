@@ -3,8 +3,8 @@
 //! The original image stays at its addresses. Each moved procedure is lowered on its own to a fragment; the linker
 //! places the fragments after the image, and puts a jump at each old entry. A file format then wraps the result.
 
-mod argument;
 mod assembler;
+pub mod codegen;
 mod entries;
 mod error;
 mod fields;
@@ -32,7 +32,7 @@ pub use format::patch::{Extent, LiveOptions, LivePatch};
 pub use format::pe::is_written_for as is_debug_file_for;
 pub use link::live::Unplaced;
 pub use output::Output;
-pub use runtime::{Abilities, CounterStore, Home, Loggers, capabilities_word};
+pub use runtime::{Abilities, CounterStore, Home, Loggers, add_counters, capabilities_word};
 pub use translate::{
     Binding, ProbeRules, Reason, Request, TranslateError, Translation, is_mathematical, system_call_stub, translate,
 };
@@ -78,17 +78,6 @@ pub fn can_encode(architecture: Architecture, operation: &Operation, target: Opt
         Operation::Branch(test) => target.is_some() && machine.branch_form(test).is_some(),
         Operation::Increment(_) | Operation::Flag(_) | Operation::Probe(_) | Operation::Native => false,
         _ => machine.operation(&mut assembler::Assembler::default(), operation, target).is_ok(),
-    }
-}
-
-/// Adds the code and data that the component's increments and events need. There is no event log on Windows.
-pub fn add_counters(component: &mut Component, store: CounterStore) -> Option<Loggers> {
-    match component.os {
-        OperatingSystem::Linux => runtime::add_counters(component, store),
-        OperatingSystem::Windows => {
-            runtime::os::windows::add_counters(component, store);
-            None
-        }
     }
 }
 

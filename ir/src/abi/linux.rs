@@ -53,6 +53,7 @@ pub const EXIT: Call = Call(60, 93);
 pub const EXIT_GROUP: Call = Call(231, 94);
 pub const FCNTL: Call = Call(72, 25);
 pub const GETCWD: Call = Call(79, 17);
+pub const SIGALTSTACK: Call = Call(131, 132);
 pub const FSTATFS: Call = Call(138, 44);
 pub const MUNLOCK: Call = Call(150, 229);
 pub const PRCTL: Call = Call(157, 167);

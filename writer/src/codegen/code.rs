@@ -177,7 +177,15 @@ impl Code {
     /// It has an empty entry block, which is not in the layout yet.
     pub fn new(convention: Convention) -> Self {
         let (blocks, frame) = (vec![Block::default()], FrameNeeds::default());
-        Self { convention, blocks, layout: Vec::new(), registers: 0, frame, is_branch_target: false, aligns_loops: false }
+        Self {
+            convention,
+            blocks,
+            layout: Vec::new(),
+            registers: 0,
+            frame,
+            is_branch_target: false,
+            aligns_loops: false,
+        }
     }
 
     pub fn add_block(&mut self) -> usize {

@@ -2,8 +2,8 @@
 
 use regalloc2::{Allocation, Block, Edit, Function, InstOrEdit, OperandKind, Output};
 use regraft_ir::{
-    BinaryOperator, BlockId, Body, Builder, Comparison, Extension, Flags, Index, Memory, Operand, Operation,
-    Register, RegisterSet, Target, Test,
+    BinaryOperator, BlockId, Body, Builder, Comparison, Extension, Flags, Index, Memory, Operand, Operation, Register,
+    RegisterSet, Target, Test,
 };
 
 use super::allocate::{self, Numbered, neutral};
@@ -25,7 +25,8 @@ impl Code {
         let (numbered, architecture) = (Numbered::new(&self), self.convention.architecture);
         let is_chained = isa::of(architecture).chains_frames && self.frame.has_calls;
         let has_frame_pointer = self.frame.red_zone.is_some() || is_chained;
-        let pointer = if has_frame_pointer { architecture.convention().frame_pointer.into() } else { RegisterSet::NONE };
+        let pointer =
+            if has_frame_pointer { architecture.convention().frame_pointer.into() } else { RegisterSet::NONE };
         let output = allocate::run(&numbered, self.convention, pointer)?;
         let kept = (written(&numbered, &output) & RegisterSet::GENERAL) - self.convention.clobbers;
         let frame = Frame::new(architecture, &self.frame, kept, output.num_spillslots, has_frame_pointer);
@@ -181,7 +182,9 @@ fn operation(&Instruction { opcode, width, .. }: &Instruction, arguments: &[Oper
             Operation::Binary { operator, width, to, left, right, flags }
         }
         (Opcode::Unary(operator), &[from, to]) => Operation::Unary { operator, width, to, from, flags: Flags::Clobber },
-        (Opcode::Compare, &[left, right]) => Operation::Compare { comparison: Comparison::Subtract, width, left, right },
+        (Opcode::Compare, &[left, right]) => {
+            Operation::Compare { comparison: Comparison::Subtract, width, left, right }
+        }
         (Opcode::FloatCompare, &[In(left), In(right)]) => Operation::FloatCompare { width, left, right },
         (Opcode::Select(condition), &[then, otherwise, to]) => {
             Operation::Select { condition, width, to, then, otherwise }

@@ -28,7 +28,7 @@ fn round_up(bytes: i64) -> i64 {
 
 /// Relative to the caller's stack pointer.
 pub fn stack_at_entry(architecture: Architecture) -> i64 {
-    if architecture.convention().link.is_some() { 0 } else { -8 }
+    -i64::from(architecture.convention().return_address_bytes())
 }
 
 impl Frame {

@@ -3,13 +3,13 @@
 //! Code in a target can count on no library, and often on no calling convention either, so no compiler can make it
 //! ahead of time. Choosing its registers by hand would have to be done again for each instruction set. Instead:
 //!
-//! 1. A front end computes with [`Value`]s. The [`Builder`] is for code that we write, and `translate` is for code of
+//! 1. A front end computes with values. The [`Builder`] is for code that we write, and `translate` is for code of
 //!    the other instruction set.
-//! 2. The [`Selector`] turns each step into instructions that the target can encode, on virtual registers. That is
-//!    [`Code`], which can be printed and verified.
+//! 2. The `Selector` turns each step into instructions that the target can encode, on virtual registers. That is
+//!    `Code`, which can be printed and verified.
 //! 3. `allocate` has regalloc2 choose registers, and `emit` makes an ordinary body, with a frame and unwind rules.
 //!
-//! All that differs between instruction sets is in [`isa`].
+//! All that differs between instruction sets is in `isa`.
 
 mod allocate;
 mod builder;
@@ -17,16 +17,18 @@ mod code;
 mod convention;
 mod emit;
 mod frame;
-pub mod isa;
-pub mod select;
+pub(crate) mod isa;
+pub(crate) mod select;
 #[cfg(test)]
 mod tests;
 mod text;
 mod verify;
 
 pub use builder::{Builder, Input, Label, Place, Predicate, Variable, Word};
-pub use code::{Area, Class, Code};
-pub use convention::{Convention, Slot};
+pub(crate) use code::{Area, Class, Code};
+pub use convention::Convention;
+pub(crate) use convention::Slot;
+pub(crate) use frame::stack_at_entry;
 
 /// Why some code got no registers.
 #[derive(Debug, thiserror::Error)]

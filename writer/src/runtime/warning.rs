@@ -1,55 +1,43 @@
 //! Saying that counts are lost.
 
-use regraft_ir::BinaryOperator::Subtract;
-use regraft_ir::Condition::Equal;
-use regraft_ir::{Memory, Register, Target};
+use regraft_ir::Width::{W8, W32};
 
-use super::routine::{Registers, Routine, system_call};
-use super::{linux, state};
-use crate::argument::Argument::State;
+use super::os::System;
+use super::routine::Routine;
+use crate::codegen::{Place, Word};
 
-/// Causes that are no error of the kernel's.
-pub const NO_FIXED_FOLDER: i64 = 4000;
-pub const NOT_ATOMIC: i64 = 4001;
-
-const OWN_CAUSES: [(i64, &str); 2] = [
-    (NO_FIXED_FOLDER, "a set-uid program records only in a folder that --data gave when it was rewritten"),
-    (NOT_ATOMIC, "its threads cannot have counters of their own here; rewrite it with --atomic-counters"),
-];
-
-/// Notes the loss in the shared slot, and warns once. `cause` holds a negated error number.
-pub fn counts_are_lost(code: &mut Routine<'_>, cause: Register) {
-    let Registers { a: error, b: end, c: start, t, .. } = code.registers;
-    let lost_threads = Target::Data(code.plan.slot, 0);
-    let [without_path, described, done] = std::array::from_fn(|_| code.label());
-    code.copy(error, cause);
-    code.address_of(start, lost_threads);
-    code.copy(t, Memory::at(start, 0));
-    code.offset(t, t, 1);
-    code.copy(Memory::at(start, 0), t);
-    code.jump_if_set(state::HAS_WARNED, done);
-    code.set(state::HAS_WARNED, start);
-
-    code.load(start, State(state::BUFFER));
-    code.copy(end, start);
-    code.append_text(end, "regraft: cannot record counts");
-    code.jump_if(error, Equal, -NO_FIXED_FOLDER, without_path);
-    code.append_text(end, " in ");
-    code.load(t, State(state::PATH));
-    code.append(end);
-    code.bind(without_path);
-    code.append_text(end, ": ");
-    for (number, text) in linux::ERRORS.into_iter().chain(OWN_CAUSES) {
-        let text = code.text(text);
-        code.address_of(t, text);
-        code.jump_if(error, Equal, -number, described);
+impl<S: System> Routine<S> {
+    /// Warns, unless the process has done so before. `error` is one of [`System::ERRORS`], or another number.
+    pub fn warn_of_lost_counts(&self, error: Word<'_>) {
+        self.when(!self.is_set(S::HAS_WARNED), || {
+            self.state(S::HAS_WARNED).store(1);
+            let (warning, path) = (self.state(S::WARNING), self.state(S::PATH));
+            let end = self.variable(warning);
+            self.append_as(end, self.string("regraft: cannot record counts"), W8, W8);
+            self.when(path.load_low(S::CHARACTER).differs_from(0), || {
+                self.append_as(end, self.string(" in "), W8, W8);
+                self.append_as(end, path, S::CHARACTER, W8);
+            });
+            self.append_as(end, self.describe(error), W8, W8);
+            S::write_to_standard_error(self, warning, end - warning);
+        });
     }
-    let other = code.text("it cannot be written and mapped");
-    code.address_of(t, other);
-    code.bind(described);
-    code.append(end);
-    code.append_text(end, "\n");
-    code.update(end, Subtract, start);
-    system_call!(code, linux::WRITE, 2, start, end);
-    code.bind(done);
+
+    /// Searches a table whose entries have a number, their own size and a text. The last is for all other numbers.
+    fn describe(&self, error: Word<'_>) -> Place<'_> {
+        let mut table = Vec::new();
+        for &(number, text) in S::ERRORS.iter().chain(&[(0, "it cannot be written and mapped")]) {
+            let mut text = format!(": {text}{}", S::NEWLINE).into_bytes();
+            text.resize((text.len() + 1).next_multiple_of(4), 0);
+            table.extend([number as u32, 8 + text.len() as u32].into_iter().flat_map(u32::to_le_bytes).chain(text));
+        }
+        let entry = self.variable(self.constant(&table));
+        self.repeat(|_, found| {
+            let number = entry.at(0).load_low(W32);
+            self.jump_if(number.equals(error), found);
+            self.jump_if(number.equals(0), found);
+            entry.advance(entry.at(4).load_low(W32));
+        });
+        entry.at(8)
+    }
 }

@@ -6,7 +6,7 @@ use super::error::Reason;
 use super::graph::Place;
 use super::isa;
 use super::values::{State, Value};
-pub use crate::codegen::Slot;
+pub(crate) use crate::codegen::{Slot, stack_at_entry};
 
 /// Where AArch64 keeps the stack protector's word.
 pub const GUARD: &str = "__stack_chk_guard";
@@ -46,11 +46,6 @@ pub fn clobbered(architecture: Architecture) -> RegisterSet {
 
 pub fn results(architecture: Architecture) -> RegisterSet {
     RegisterSet::of(architecture.convention().results) | vectors(0..4)
-}
-
-/// Relative to the caller's stack pointer.
-pub fn stack_at_entry(architecture: Architecture) -> i64 {
-    if architecture.convention().link.is_some() { 0 } else { -8 }
 }
 
 pub fn is_as_on_entry(state: &State, architecture: Architecture) -> bool {
@@ -229,8 +224,7 @@ fn split(kind: &Type, architecture: Architecture) -> Option<Vec<(u64, Scalar)>> 
     }
     let class = |(offset, word)| {
         let mut within = fields.iter().filter(|&&(place, _)| place & !7 == offset);
-        let is_float =
-            !by_members && within.all(|(_, field)| matches!(field, Scalar::Float(_)));
+        let is_float = !by_members && within.all(|(_, field)| matches!(field, Scalar::Float(_)));
         (offset, if is_float { Scalar::Float(Width::W64) } else { word })
     };
     (*size <= 16).then(|| words(kind).into_iter().map(class).collect())

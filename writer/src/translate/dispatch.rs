@@ -3,9 +3,7 @@
 //! Tables and labels keep their meaning: the code works out what would have been the original address, and a tree of
 //! comparisons finds the block that stood there.
 
-use regraft_ir::{
-    Address, BinaryOperator, Condition, Flags, Memory, Operand, Operation, Register, Test, Width,
-};
+use regraft_ir::{Address, BinaryOperator, Condition, Flags, Memory, Operand, Operation, Register, Test, Width};
 
 use super::convention;
 use super::error::Reason;

@@ -1,8 +1,8 @@
 //! From a procedure's body, and the code that it jumps into, to its graph.
 
 use regraft_ir::{
-    Address, Base, BinaryOperator, BlockId, Exposure, Extension, Flags, Flow, Form, InstructionId,
-    Memory, Obstacle, Operand, Operation, ProcedureId, RegisterSet, Step, Target, Width,
+    Address, Base, BinaryOperator, BlockId, Exposure, Extension, Flags, Flow, Form, InstructionId, Memory, Obstacle,
+    Operand, Operation, ProcedureId, RegisterSet, Step, Target, Width,
 };
 use rustc_hash::FxHashMap;
 

@@ -2,8 +2,8 @@
 
 use indexmap::IndexSet;
 use regraft_ir::{
-    Address, BlockId, Component, Flow, Id, Linkage, Pointee, ProcedureId, Register, RegisterSet, Source,
-    Span, Target, Width,
+    Address, BlockId, Component, Flow, Id, Linkage, Pointee, ProcedureId, Register, RegisterSet, Source, Span, Target,
+    Width,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 

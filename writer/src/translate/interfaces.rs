@@ -52,7 +52,8 @@ impl Interface {
     pub fn results(&self, source: Architecture) -> Result<Vec<(Register, Register)>, Reason> {
         let (isa, mut results) = (super::isa::of(source), Vec::new());
         for register in (self.outputs & RegisterSet::GENERAL).iter() {
-            let carrier = (isa.general_carrier)(register.number()).ok_or(Reason::Uses("a calling convention of its own"))?;
+            let carrier =
+                (isa.general_carrier)(register.number()).ok_or(Reason::Uses("a calling convention of its own"))?;
             results.push((register, Register::general(carrier)));
         }
         // No convention returns anything in the others, but a register that is set in part is often copied whole.

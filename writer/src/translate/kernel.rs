@@ -1,43 +1,39 @@
 //! The few system calls that a probe's own machinery makes. Each becomes an import, with a stub to bind it to.
 
-use regraft_ir::{Architecture, Body, Builder, Memory, Operation, Target};
+use regraft_ir::abi::linux::{self, Call};
+use regraft_ir::{Architecture, Body, Target};
 
-/// Each with its numbers on x86-64 and on AArch64. None has more than three arguments, or data that differs.
-const CALLS: [(&str, i64, Option<i64>); 4] = [
-    ("kernel.write", 1, Some(64)),
-    ("kernel.sigaltstack", 131, Some(132)),
-    ("kernel.gettid", 186, Some(178)),
-    ("kernel.arch_prctl", 158, None),
+use crate::codegen::{Builder, Convention};
+
+/// None has more than three arguments, or data that differs between instruction sets.
+const CALLS: [(&str, Call); 4] = [
+    ("kernel.write", linux::WRITE),
+    ("kernel.sigaltstack", linux::SIGALTSTACK),
+    ("kernel.gettid", linux::GETTID),
+    ("kernel.arch_prctl", linux::ARCH_PRCTL),
 ];
 
-fn number(&(_, x86_64, aarch64): &(&str, i64, Option<i64>), architecture: Architecture) -> Option<i64> {
-    if architecture == Architecture::X86_64 { Some(x86_64) } else { aarch64 }
+fn number(call: Call, architecture: Architecture) -> Option<i64> {
+    Some(call.number(architecture)).filter(|&number| number >= 0)
 }
 
 pub fn name(architecture: Architecture, wanted: i64) -> Option<&'static str> {
-    CALLS.iter().find(|call| number(call, architecture) == Some(wanted)).map(|&(name, ..)| name)
+    CALLS.iter().find(|&&(_, call)| number(call, architecture) == Some(wanted)).map(|&(name, _)| name)
 }
 
-/// The procedure that an import stands for, if that is a system call. It leaves the call to `maker`, if there is one.
-pub fn system_call_stub(name: &str, architecture: Architecture, maker: Option<Target>) -> Option<Body> {
-    let (convention, mut code) = (architecture.convention(), Builder::new(architecture));
-    code.emit(Operation::BranchTarget, None);
-    match number(CALLS.iter().find(|call| call.0 == name)?, architecture) {
-        Some(number) => {
-            code.copy(regraft_ir::abi::linux::system_calls(architecture).number, number);
-            if maker.is_some() {
-                code.emit(Operation::Jump, maker);
-                return Some(code.finish());
-            }
-            code.emit(Operation::SystemCall, None);
-        }
-        // It is only ever asked to store the thread pointer.
+/// The procedure that an import stands for, if that is a system call. It leaves the call to `wrapper`, if there is one.
+pub fn system_call_stub(name: &str, architecture: Architecture, wrapper: Option<Target>) -> Option<Body> {
+    let &(_, call) = CALLS.iter().find(|call| call.0 == name)?;
+    let code = Builder::new(Convention::system_v(architecture), 3);
+    let [first, second, third] = [0, 1, 2].map(|index| code.parameter(index));
+    code.mark_as_branch_target();
+    match number(call, architecture) {
+        Some(number) => code.return_value(code.system_call(number, &[&first, &second, &third], wrapper)),
+        // `arch_prctl` is only ever asked to store the thread pointer.
         None => {
-            code.emit(Operation::ThreadIdentity(convention.results[0]), None);
-            code.copy(Memory::at(convention.arguments[1], 0), convention.results[0]);
-            code.copy(convention.results[0], 0);
+            second.at(0).store(code.thread());
+            code.return_value(0);
         }
     }
-    code.emit(Operation::Return, None);
     Some(code.finish())
 }

@@ -4,9 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use regraft_ir::{
-    Address, Base, Extension, Flags, Memory, Operand, Operation, Pointee, Register, Role, Width,
-};
+use regraft_ir::{Address, Base, Extension, Flags, Memory, Operand, Operation, Pointee, Register, Role, Width};
 
 use super::error::{Reason, Refusal};
 use super::graph::{Action, Call, Callee, DESTINATION, Exit, Graph, Item, Place, SCRATCH};
@@ -118,7 +116,8 @@ impl Resolver<'_, '_> {
             _ => None,
         };
         self.fills_result |= state.get(architecture.convention().arguments[0]) == Value::InResult;
-        let forwards_result = state.get(convention::RESULT_ADDRESS) == Value::InResult;
+        let forwards_result =
+            super::isa::of(architecture).result_address.is_some_and(|it| state.get(it) == Value::InResult);
         Ok(Call { callee, arguments, forwards_result, fresh: state.fresh, inherited: state.inherited, ..call })
     }
 

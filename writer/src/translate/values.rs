@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use regraft_ir::{
-    Address, Base, BinaryOperator, Comparison, Condition, Extension, Memory, Operand, Operation, Pointee,
-    Register, RegisterSet, Role, Test, Width,
+    Address, Base, BinaryOperator, Comparison, Condition, Extension, Memory, Operand, Operation, Pointee, Register,
+    RegisterSet, Role, Test, Width,
 };
 
 use super::convention;

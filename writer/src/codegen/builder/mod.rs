@@ -83,7 +83,11 @@ impl Builder {
     pub fn add_to(self, component: &mut Component, name: &str) -> ProcedureId {
         let constants = self.constants.take();
         if !constants.is_empty() {
-            let data = Data { name: format!("{name}.constants").into(), contents: Contents::Constant(constants), alignment: 8 };
+            let data = Data {
+                name: format!("{name}.constants").into(),
+                contents: Contents::Constant(constants),
+                alignment: 8,
+            };
             assert_eq!(Some(component.data.push(data)), self.constants_id, "data was added while it was built");
         }
         component.procedures.push(Procedure::added(name, self.finish()))

@@ -52,7 +52,11 @@ pub(super) static ISA: Isa = Isa {
         operands: &[Output],
         encode: |it| read_system_register(TPIDR_EL0, it),
     },
-    fetch_add: Native { name: "fetch_add", operands: &[LateInput, LateInput, Output, Output, Output], encode: fetch_add },
+    fetch_add: Native {
+        name: "fetch_add",
+        operands: &[LateInput, LateInput, Output, Output, Output],
+        encode: fetch_add,
+    },
     opaque_call: Native { name: "opaque_call", operands: &[Input], encode: |it| bytes(&[BLR | field(it[0], 5)]) },
 };
 

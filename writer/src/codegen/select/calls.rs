@@ -120,14 +120,15 @@ impl Selector {
 
     /// A system call of Linux. A `wrapper` takes the instruction's place, and changes no more than it would.
     pub fn system_call(&mut self, number: i64, arguments: &[Value], wrapper: Option<Target>) -> Value {
-        let roles = self.code.convention.architecture.convention();
+        let architecture = self.code.convention.architecture;
+        let roles = regraft_ir::abi::linux::system_calls(architecture);
         let opcode = if wrapper.is_some() { Opcode::LeafCall } else { Opcode::SystemCall };
         let mut call = Instruction::new(opcode, Width::W64);
-        (call.target, call.clobbers) = (wrapper, roles.system_call_clobbers);
-        let inputs = std::iter::zip(roles.system_call_arguments, arguments.iter().copied());
-        let inputs = inputs.chain([(roles.system_call_number, Constant(number))]);
+        (call.target, call.clobbers) = (wrapper, roles.clobbers);
+        let inputs = std::iter::zip(roles.arguments, arguments.iter().copied());
+        let inputs = inputs.chain([(roles.number, Constant(number))]);
         self.pass(&mut call, &Vec::from_iter(inputs.map(|(register, value)| (Slot::Register(register), value))));
-        let result = self.receive(&mut call, roles.results[0]);
+        let result = self.receive(&mut call, architecture.convention().results[0]);
         self.push(call);
         result
     }

@@ -82,7 +82,9 @@ impl Selector {
             (And, _, Constant(0xffff)) => self.zero_extend(Width::W16, left),
             (And, _, Constant(0xffff_ffff)) => self.zero_extend(Width::W32, left),
             (Subtract, _, Constant(constant)) => self.binary(Add, width, left, Constant(constant.wrapping_neg())),
-            (MultiplyHigh { .. } | Divide { .. }, ..) if let Some(pair) = self.isa.wide_pair => self.widening(operator, width, [left, right], pair),
+            (MultiplyHigh { .. } | Divide { .. }, ..) if let Some(pair) = self.isa.wide_pair => {
+                self.widening(operator, width, [left, right], pair)
+            }
             _ => self.encode_binary(operator, width, left, right),
         }
     }

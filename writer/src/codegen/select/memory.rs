@@ -113,7 +113,9 @@ impl Selector {
     pub fn store(&mut self, width: Width, location: Location, value: Value) {
         let (mode, instruction) = (self.mode(width, location), Instruction::new(Opcode::Move, width));
         let instruction = match self.narrowed(value, width) {
-            Constant(constant) if (self.isa.stores_immediate)(constant) => instruction.with(Argument::Immediate(constant)),
+            Constant(constant) if (self.isa.stores_immediate)(constant) => {
+                instruction.with(Argument::Immediate(constant))
+            }
             Held(held) if width >= Width::W32 => instruction.read(held),
             value => instruction.read(self.general(width, value)),
         };
@@ -157,6 +159,8 @@ impl Selector {
     /// Keeps the stack pointer below a translated procedure's own.
     pub fn move_stack(&mut self, source_pointer: Value) {
         let (pointer, temporary) = (self.general(Width::W64, source_pointer), self.fresh(Class::Int));
-        self.push(Instruction::new(Opcode::MoveStack, Width::W64).read(pointer).with_operand(Operand::reg_def(temporary)));
+        self.push(
+            Instruction::new(Opcode::MoveStack, Width::W64).read(pointer).with_operand(Operand::reg_def(temporary)),
+        );
     }
 }

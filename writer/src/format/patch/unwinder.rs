@@ -2,12 +2,10 @@
 //!
 //! It is needed where a signal interrupts the new code, and below the calls that a tool added.
 
-use regraft_ir::{
-    Architecture, Builder, Change, Component, Condition, Contents, Data, DataId, Memory, Operation, Procedure,
-    ProcedureId, Register, Target,
-};
+use regraft_ir::{Architecture, Change, Component, Contents, Data, DataId, Procedure, ProcedureId, Target};
 
 use super::static_unwinder::LookUp;
+use crate::codegen::{Builder, Convention};
 
 /// The words of its data. The injector fills in the first, which is where all other questions go.
 pub const NEXT: i64 = 0;
@@ -41,35 +39,18 @@ pub fn add_unwinder_hook(component: &mut Component, may_redirect: bool) -> Unwin
 
 /// Questions about other code go on to `next`, or else through the word [`NEXT`], with their arguments as they were.
 fn answerer(architecture: Architecture, data: DataId, next: Option<Target>) -> Procedure {
-    let convention = architecture.convention();
-    let [address, answer, words] = std::array::from_fn(|index| convention.arguments[index]);
-    // A jump through x16 may land wherever a call may.
-    let value = Register::general(if architecture == Architecture::Aarch64 { 16 } else { 11 });
-
-    let mut code = Builder::new(architecture);
-    let elsewhere = code.label();
-    code.emit(Operation::BranchTarget, None);
-    for (bound, condition) in [(CODE_START, Condition::Below), (CODE_END, Condition::AboveOrEqual)] {
-        code.address_of(value, Target::Data(data, 0));
-        code.copy(value, Memory::at(value, bound));
-        code.jump_if(address, condition, value, elsewhere);
-    }
-    code.address_of(words, Target::Data(data, 0));
-    // The fields of `struct dl_find_object`: no flags, the mapping, no link map, and the index.
-    for (field, word) in [None, Some(CODE_START), Some(CODE_END), None, Some(INDEX)].into_iter().enumerate() {
-        match word {
-            Some(word) => code.copy(value, Memory::at(words, word)),
-            None => code.copy(value, 0),
+    let code = Builder::new(Convention::clobbering(architecture, architecture.convention().scratch), 2);
+    let (address, answer, words) = (code.parameter(0), code.parameter(1), code.place(Target::Data(data, 0)));
+    code.mark_as_branch_target();
+    code.block(|elsewhere| {
+        code.jump_if(address.below(words.at(CODE_START).load()), elsewhere);
+        code.jump_if(address.at_least(words.at(CODE_END).load()), elsewhere);
+        // The fields of `struct dl_find_object`: no flags, the mapping, no link map, and the index.
+        for (field, word) in (0..).zip([None, Some(CODE_START), Some(CODE_END), None, Some(INDEX)]) {
+            answer.at(8 * field).store(word.map_or(code.word(0), |word| words.at(word).load()));
         }
-        code.copy(Memory::at(answer, 8 * field as i64), value);
-    }
-    code.copy(convention.results[0], 0);
-    code.emit(Operation::Return, None);
-    code.bind(elsewhere);
-    code.address_of(value, next.unwrap_or(Target::Data(data, 0)));
-    if next.is_none() {
-        code.copy(value, Memory::at(value, NEXT));
-    }
-    code.emit(Operation::IndirectJump(value.into()), None);
+        code.return_value(0);
+    });
+    code.tail_call_through(next.map_or_else(|| words.at(NEXT).load(), |next| code.place(next).address()));
     Procedure::added(if next.is_some() { "regraft_find_own_object" } else { "regraft_find_object" }, code.finish())
 }

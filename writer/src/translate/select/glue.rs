@@ -148,7 +148,8 @@ impl Translator {
         arguments: &Filled,
     ) -> Result<Filled, Reason> {
         let results = interface.results(self.source)?;
-        let (convention, carriers) = (Convention::system_v(self.target), results.iter().map(|&(_, it)| Slot::Register(it)));
+        let (convention, carriers) =
+            (Convention::system_v(self.target), results.iter().map(|&(_, it)| Slot::Register(it)));
         let returned = self.call(convention, Destination::Direct(callee), arguments, carriers);
         Ok(std::iter::zip(results, returned)
             .map(|((register, _), (_, value))| (Slot::Register(register), value))

@@ -2,18 +2,18 @@
 
 use regraft_ir::BinaryOperator::{self, Add, AddWithCarry, And, Subtract, SubtractWithBorrow};
 use regraft_ir::{
-    Base, Comparison, Condition, Fence, Flags, Index, Memory, Operand, Operation, RegisterSet, Relations,
-    Shift, UnaryOperator, Width,
+    Base, Comparison, Condition, Fence, Flags, Index, Memory, Operand, Operation, RegisterSet, Relations, Shift,
+    UnaryOperator, Width,
 };
 
 use super::flags::{Arithmetic, FLAGS, Facts};
 use super::procedure::{Walker, flag_place};
 use crate::codegen::Class;
 use crate::codegen::select::{Constant, Fact, LEFT, Location, Pair, Start, Value};
-use crate::translate::isa;
 use crate::translate::demand::Demand;
 use crate::translate::error::Reason;
 use crate::translate::graph::Place;
+use crate::translate::isa;
 
 impl Walker<'_> {
     fn index(&mut self, index: Index, width: Width) -> (Value, u8) {

@@ -6,7 +6,9 @@ use regraft_ir::{Condition, Register, Test, Width};
 use super::Translator;
 use super::flags::{FLAGS, Facts};
 use super::glue::Bridge;
-use crate::codegen::select::{Constant, Destination, Fact, Filled, Held, Location, Start, Value, find, fits_in_registers};
+use crate::codegen::select::{
+    Constant, Destination, Fact, Filled, Held, Location, Start, Value, find, fits_in_registers,
+};
 use crate::codegen::{Area, Class, Code, Convention, Slot};
 use crate::translate::convention;
 use crate::translate::demand::{self, Demand};

@@ -5,11 +5,9 @@
 
 use std::ops::RangeInclusive;
 
-use regraft_ir::Condition::{Above, Equal, NotEqual};
-use regraft_ir::{
-    Architecture, BinaryOperator, BlockId, Body, Builder, Memory, Operand, Operation, Register, RegisterSet, Shift,
-    Value,
-};
+use regraft_ir::abi::linux;
+use regraft_ir::{Architecture, Body, Register, RegisterSet, Value};
+use regraft_writer::codegen::{Builder, Convention, Label, Place, Word};
 
 /// Offsets in the mailbox.
 pub mod mailbox {
@@ -54,140 +52,93 @@ pub fn values(architecture: Architecture, number: usize, mailbox: Value) -> Vec<
     [Value::Constant(number as i64)].into_iter().chain(registers).chain([mailbox]).collect()
 }
 
+/// What a gate changes: no more than a system call does.
 pub fn clobbers(architecture: Architecture) -> RegisterSet {
-    let convention = architecture.convention();
-    RegisterSet::of(&regraft_ir::abi::linux::system_calls(architecture).arguments)
-        | regraft_ir::abi::linux::system_calls(architecture).clobbers
-        | regraft_ir::abi::linux::system_calls(architecture).number
-        | convention.results[0]
-        | RegisterSet::FLAGS
+    let calls = linux::system_calls(architecture);
+    RegisterSet::of(&calls.arguments) | calls.clobbers | calls.number | RegisterSet::FLAGS
 }
 
 pub fn build(architecture: Architecture, gate: &Gate) -> Body {
-    let [_, t, u, _, values, page] = regraft_ir::abi::linux::system_calls(architecture).arguments;
-    let mut code = Builder::new(architecture);
-    let done = code.label();
-    code.copy(values, architecture.convention().arguments[0]);
-    code.copy(page, Memory::at(values, 8 + 8 * registers(architecture).count() as i64));
-    let mut routine = Routine { code, architecture, values, page, t, u, done };
-    match gate {
-        Gate::Always => routine.wait(),
-        Gate::Returning(results) => routine.wait_if_among(results),
-        Gate::Jumping => {
-            let mark = routine.find_mark();
-            routine.code.copy(mark, t);
+    let code = Builder::new(Convention::clobbering(architecture, clobbers(architecture)), 1);
+    let values = code.parameter(0);
+    let mailbox = values.at(8 + 8 * registers(architecture).count() as i64).load();
+    code.block(|done| {
+        let routine = Routine { code: &code, values, mailbox, done };
+        match gate {
+            Gate::Always => routine.wait(),
+            Gate::Returning(results) => routine.wait_if_among(results),
+            Gate::Jumping => routine.mark().store(routine.stack_pointer()),
+            Gate::ReturningFor(results) => {
+                let mark = routine.mark();
+                code.jump_if(mark.load().differs_from(routine.stack_pointer()), done);
+                mark.store(0);
+                routine.wait_if_among(results);
+            }
         }
-        Gate::ReturningFor(results) => {
-            routine.take_mark();
-            routine.wait_if_among(results);
-        }
-    }
-    routine.code.bind(done);
-    routine.code.emit(Operation::Return, None);
-    routine.code.finish()
+    });
+    code.finish()
 }
 
-struct Routine {
-    code: Builder,
-    architecture: Architecture,
-    /// These two survive system calls.
-    values: Register,
-    page: Register,
-    t: Register,
-    u: Register,
-    done: BlockId,
+struct Routine<'b> {
+    code: &'b Builder,
+    /// The address of the gate's [`values`].
+    values: Word<'b>,
+    mailbox: Word<'b>,
+    done: Label,
 }
 
-impl Routine {
-    fn field(&self, offset: u64) -> Memory {
-        Memory::at(self.page, offset as i64)
+impl<'b> Routine<'b> {
+    fn field(&self, offset: u64) -> Place<'b> {
+        self.mailbox.at(offset as i64)
     }
 
     /// The program's value of a register.
-    fn saved(&self, register: Register) -> Memory {
-        Memory::at(self.values, 8 + 8 * i64::from(register.number()))
+    fn saved(&self, register: Register) -> Word<'b> {
+        self.values.at(8 + 8 * i64::from(register.number())).load()
     }
 
-    /// Leaves the program's stack pointer in `t`. It is the same at the jump and at the return.
-    fn find_mark(&mut self) -> Memory {
-        let Self { t, u, page, .. } = *self;
-        self.code.copy(t, self.saved(self.architecture.convention().stack_pointer));
+    /// The program's, which is the same at a jump and at the return that follows.
+    fn stack_pointer(&self) -> Word<'b> {
+        self.saved(self.code.architecture().convention().stack_pointer)
+    }
+
+    fn mark(&self) -> Place<'b> {
+        let stack = self.stack_pointer();
         // Threads' stacks differ in their upper bits, and calls in their lower ones.
-        self.code.copy(u, t);
-        self.code.update(u, BinaryOperator::Shift(Shift::Right), 9);
-        self.code.update(u, BinaryOperator::Xor, t);
-        self.code.update(u, BinaryOperator::And, (mailbox::SIZE - mailbox::MARKS - 8) as i64);
-        self.code.update(u, BinaryOperator::Add, page);
-        Memory::at(u, mailbox::MARKS as i64)
+        let offset = (stack >> 9 ^ stack) & (mailbox::SIZE - mailbox::MARKS - 8);
+        (self.mailbox + offset).at(mailbox::MARKS as i64)
     }
 
-    fn take_mark(&mut self) {
-        let (mark, spare) = (self.find_mark(), regraft_ir::abi::linux::system_calls(self.architecture).arguments[3]);
-        self.code.copy(spare, mark);
-        self.code.jump_if(spare, NotEqual, self.t, self.done);
-        self.store(mark, 0);
-    }
-
-    fn wait_if_among(&mut self, results: &RangeInclusive<i64>) {
-        let Self { t, u, done, .. } = *self;
+    fn wait_if_among(&self, results: &RangeInclusive<i64>) {
         let (&first, &last) = (results.start(), results.end());
-        self.code.copy(t, self.saved(self.architecture.convention().results[0]));
-        self.code.copy(u, first);
-        self.code.update(t, BinaryOperator::Subtract, u);
+        let mut distance = self.saved(self.code.architecture().convention().results[0]) - first;
         // A negative `int` may come with anything in the upper half of its register.
         if i32::try_from(first).is_ok_and(i32::is_negative) && i32::try_from(last).is_ok() {
-            self.code.copy(u, i64::from(u32::MAX));
-            self.code.update(t, BinaryOperator::And, u);
+            distance = distance & u32::MAX;
         }
-        self.code.copy(u, last.wrapping_sub(first));
-        self.code.jump_if(t, Above, u, done);
+        self.code.jump_if(distance.above(last.wrapping_sub(first)), self.done);
         self.wait();
     }
 
-    fn wait(&mut self) {
-        const WAIT_PRIVATELY: i64 = 128;
-        let Self { t, page, values, done, .. } = *self;
-        let convention = self.architecture.convention();
-        let (getpid, futex) = if self.architecture == Architecture::Aarch64 { (172, 98) } else { (39, 202) };
-        self.leave_unless(mailbox::ARMED);
-        self.system_call(getpid);
-        self.code.copy(t, self.field(mailbox::PID));
-        self.code.jump_if(t, NotEqual, convention.results[0], done);
-        self.code.copy(t, 0);
-        self.code.emit(Operation::Exchange { register: t, memory: self.field(mailbox::ARMED) }, None);
-        self.code.jump_if(t, Equal, 0, done);
-        self.store(self.field(mailbox::NAPS_LEFT), MOST_NAPS);
-        self.store(self.field(mailbox::WAITING), values);
-
-        let (again, [word, operation, expected, limit, ..]) =
-            (self.code.here(), regraft_ir::abi::linux::system_calls(self.architecture).arguments);
-        self.code.offset(word, page, mailbox::NAP as i64 + 16);
-        self.code.copy(operation, WAIT_PRIVATELY);
-        self.code.copy(expected, 0);
-        self.code.offset(limit, page, mailbox::NAP as i64);
-        self.system_call(futex);
-        // The watcher arms the mailbox again only after clearing this, and by then another thread may have set it.
-        self.code.copy(t, self.field(mailbox::WAITING));
-        self.code.jump_if(t, NotEqual, values, done);
-        self.code.copy(t, self.field(mailbox::NAPS_LEFT));
-        self.code.offset(t, t, -1);
-        self.code.copy(self.field(mailbox::NAPS_LEFT), t);
-        self.code.jump_if(t, NotEqual, 0, again);
-        self.code.copy(self.field(mailbox::WAITING), t);
-    }
-
-    fn leave_unless(&mut self, offset: u64) {
-        self.code.copy(self.t, self.field(offset));
-        self.code.jump_if(self.t, Equal, 0, self.done);
-    }
-
-    fn store(&mut self, to: Memory, value: impl Into<Operand>) {
-        self.code.copy(self.t, value);
-        self.code.copy(to, self.t);
-    }
-
-    fn system_call(&mut self, number: i64) {
-        self.code.copy(regraft_ir::abi::linux::system_calls(self.architecture).number, number);
-        self.code.emit(Operation::SystemCall, None);
+    fn wait(&self) {
+        const FUTEX_WAIT_PRIVATE: i64 = 128;
+        let Self { code, values, done, .. } = *self;
+        let [getpid, futex] = [linux::GETPID, linux::FUTEX].map(|call| call.number(code.architecture()));
+        let [armed, waiting, nap] = [mailbox::ARMED, mailbox::WAITING, mailbox::NAP].map(|offset| self.field(offset));
+        code.jump_if(armed.load().equals(0), done);
+        code.jump_if(code.system_call(getpid, &[], None).differs_from(self.field(mailbox::PID).load()), done);
+        code.jump_if(armed.exchange(0).equals(0), done);
+        let naps_left = self.field(mailbox::NAPS_LEFT);
+        naps_left.store(MOST_NAPS);
+        waiting.store(values);
+        code.repeat(|_, has_waited| {
+            code.system_call(futex, &[&nap.at(16), &FUTEX_WAIT_PRIVATE, &0, &nap], None);
+            // The watcher arms the mailbox again only after clearing this, and by then another thread may have set it.
+            code.jump_if(waiting.load().differs_from(values), done);
+            let left = naps_left.load() - 1;
+            naps_left.store(left);
+            code.jump_if(left.equals(0), has_waited);
+        });
+        waiting.store(0);
     }
 }

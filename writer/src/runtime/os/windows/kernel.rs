@@ -56,7 +56,7 @@ pub const ERROR_PATH_NOT_FOUND: i64 = 3;
 pub const ERROR_LOCK_VIOLATION: i64 = 33;
 
 /// The errors that keep a program from its counter file.
-pub const ERRORS: [(i64, &str); 7] = [
+pub const ERRORS: &[(i64, &str)] = &[
     (ERROR_PATH_NOT_FOUND, "its folder cannot be made"),
     (5, "access is denied"),
     (8, "out of memory"),

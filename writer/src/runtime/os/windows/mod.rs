@@ -3,30 +3,40 @@
 //! With counters for each thread, a TLS slot holds the address of the thread's own slot of the file. The slot outlives
 //! its thread, and serves the next one whose environment block has the same address.
 
+/// Calls a function of `kernel32.dll` with arguments of mixed kinds, and gives its result.
+macro_rules! call {
+    ($code:expr, $function:ident $(, $argument:expr)*) => {
+        $code.call_kernel($crate::runtime::os::windows::kernel::Function::$function, &[$(&$argument),*])
+    };
+}
+
 mod attach;
 mod file;
 mod kernel;
-mod routine;
 mod slot;
+mod thunk;
 
 use regraft_ir::stored::counter_file::{FIRST_COUNTER_OFFSET, Header};
 use regraft_ir::{
-    AddedImport, Builder, Component, Contents, Counters, Data, DataId, Operation, Procedure, Sharing, Target,
+    AddedImport, Component, Contents, Counters, DataId, Extension, OperatingSystem, Procedure, Sharing, Target, Width,
 };
 
+use super::System;
+use crate::codegen::isa::x86_64::LOAD_GS;
+use crate::codegen::{Convention, Input, Place, Predicate, Word};
 use crate::isa::x86_64::Mapped;
 use crate::link::Variables;
 use crate::placed::Placed;
-use crate::{CounterStore, Home};
-use kernel::Function;
-use routine::Routine;
+use crate::runtime::{CounterStore, Storage, add_data};
+use kernel::{Function, thread};
 
 /// The layout of the process's own variables. Memory to count in, should the file fail, follows them.
 mod state {
-    /// What doors look at.
+    /// The offset from GS of a word that is not 0 in a thread that is ready to count. Entry checks read it.
     pub const OWNER: i64 = 0;
     /// The address of the first slot that was mapped.
     pub const FIRST_SLOT: i64 = 8;
+    /// The offset from GS of the word with the address of a thread's slot. Increments read it.
     pub const LOCATOR: i64 = 16;
     /// Far from the words that every increment reads.
     pub const LOCK: i64 = 128;
@@ -39,8 +49,7 @@ mod state {
     /// For what functions store.
     pub const RESULT: i64 = 168;
     /// In UTF-16 units.
-    pub const LONGEST_FOLDER: i64 = 4096;
-    const LONGEST_PATH: i64 = LONGEST_FOLDER + 512;
+    const LONGEST_PATH: i64 = crate::runtime::path::LONGEST_FOLDER + 512;
     pub const PATH: i64 = 176;
     pub const WARNING: i64 = PATH + 2 * LONGEST_PATH;
     /// Pairs of an environment block and its slot. Threads past these get a new slot each.
@@ -50,20 +59,70 @@ mod state {
 }
 
 /// What the routines are built for.
+#[derive(Clone)]
 struct Plan {
+    storage: Storage,
     sharing: Sharing,
-    header: Header,
-    file_name: String,
-    default_folder: String,
-    state: DataId,
-    /// The counter file's header and description.
-    preamble: DataId,
-    texts: DataId,
     /// A pointer to the mapping, and the distance from there to the list that [`list_pointers`] makes.
     anchor: DataId,
     /// In the order of [`Function::ALL`].
     imports: Vec<DataId>,
-    code_bounds: [DataId; 2],
+}
+
+type Routine = crate::runtime::routine::Routine<Plan>;
+
+impl System for Plan {
+    const CHARACTER: Width = Width::W16;
+    const SEPARATORS: &[u8] = b"\\/";
+    const NEWLINE: &str = "\r\n";
+    const ERRORS: &[(i64, &str)] = kernel::ERRORS;
+    const PATH: i64 = state::PATH;
+    const WARNING: i64 = state::WARNING;
+    const HAS_WARNED: i64 = state::HAS_WARNED;
+
+    fn storage(&self) -> &Storage {
+        &self.storage
+    }
+
+    fn encode(text: &[u8]) -> Vec<u8> {
+        String::from_utf8_lossy(text).encode_utf16().chain([0]).flat_map(u16::to_le_bytes).collect()
+    }
+
+    fn make_folder(code: &Routine, path: Place<'_>) {
+        call!(code, CreateDirectoryW, path, 0);
+    }
+
+    fn write_to_standard_error(code: &Routine, text: Place<'_>, length: Word<'_>) {
+        let output = call!(code, GetStdHandle, kernel::STD_ERROR_HANDLE);
+        call!(code, WriteFile, output, text, length, code.state(state::RESULT), 0);
+    }
+
+    fn protect_code(code: &Routine, start: Word<'_>, size: Word<'_>, is_writable: bool) -> Predicate {
+        let protection = if is_writable { kernel::PAGE_EXECUTE_READWRITE } else { kernel::PAGE_EXECUTE_READ };
+        is_true(call!(code, VirtualProtect, start, size, protection, code.state(state::RESULT)))
+    }
+}
+
+impl Routine {
+    /// Lowering would check the thread after a call that it could see, and so come back here.
+    fn call_kernel(&self, function: Function, arguments: &[&dyn Input]) -> Word<'_> {
+        let address = self.place(Target::Data(self.plan.imports[function as usize], 0)).load();
+        self.call_system(Convention::of(OperatingSystem::Windows, self.architecture()), address, arguments)
+    }
+
+    /// The address of the running thread's environment block.
+    fn thread_block(&self) -> Word<'_> {
+        self.native(&LOAD_GS, &[&thread::SELF])[0]
+    }
+
+    fn last_error(&self) -> Word<'_> {
+        self.thread_block().at(thread::LAST_ERROR).load_low(Width::W32)
+    }
+}
+
+/// For the result of a function that returns 32 bits.
+fn is_true(result: Word<'_>) -> Predicate {
+    result.extend(Extension::zero(Width::W32)).differs_from(0)
 }
 
 /// How code reaches the counters that [`add_counters`] gave a component.
@@ -88,25 +147,13 @@ pub(crate) fn list_pointers(component: &Component, variables: &mut Variables, ta
 pub fn add_counters(component: &mut Component, store: CounterStore) {
     let sharing = if store.force_atomic { Sharing::Atomic } else { Sharing::PerThread };
     let header = Header::new(component.architecture, store.counters, store.description.len() as u64);
-    let code_bounds = crate::runtime::add_code_bounds(component);
-    let mut add =
-        |name: &str, contents, alignment| component.data.push(Data { name: name.into(), contents, alignment });
-    let state = add("regraft_counters", Contents::Zeroed(state::SIZE as u64 + header.slot_size), 4096);
+    let state = add_data(component, "regraft_counters", Contents::Zeroed(state::SIZE as u64 + header.slot_size), 4096);
     let pointers = vec![(0, Target::Data(state, state::SIZE as i32))];
     let plan = Plan {
+        storage: Storage::add(component, store, header, state),
         sharing,
-        header,
-        file_name: store.file_name,
-        default_folder: match store.home {
-            Home::Folder(Some(folder)) => folder.to_string_lossy().into_owned(),
-            Home::Folder(None) | Home::Injector(_) => "regraft.data".into(),
-        },
-        state,
-        anchor: add("regraft_anchor", Contents::Variable { bytes: vec![0; 16], pointers }, 8),
-        preamble: add("regraft_description", Contents::Constant([header.encode(), store.description].concat()), 8),
-        texts: add("regraft_texts", Contents::Constant(Vec::new()), 2),
-        imports: Function::ALL.iter().map(|function| add(function.name(), Contents::Zeroed(8), 8)).collect(),
-        code_bounds,
+        anchor: add_data(component, "regraft_anchor", Contents::Variable { bytes: vec![0; 16], pointers }, 8),
+        imports: Function::ALL.iter().map(|it| add_data(component, it.name(), Contents::Zeroed(8), 8)).collect(),
     };
     component.changes.added_imports.extend(
         std::iter::zip(Function::ALL, &plan.imports).map(|(function, &slot)| AddedImport {
@@ -116,28 +163,26 @@ pub fn add_counters(component: &mut Component, store: CounterStore) {
         }),
     );
 
-    let mut routine = Routine::new(&plan);
-    attach::build(&mut routine);
-    let (body, texts) = routine.finish();
-    component.data[plan.texts].contents = Contents::Constant(texts);
-    let attach = component.procedures.push(Procedure::added("regraft_attach", body));
-    let first = (plan.state, state::SIZE as i32 + FIRST_COUNTER_OFFSET as i32);
+    let convention = Convention::system_v(component.architecture);
+    let inner = Routine::add(component, &plan, Counters::ATTACH, (convention, 0), attach::build);
+    let attach = component.procedures.push(Procedure::added("regraft_save_and_attach", thunk::keeping_all(inner)));
+    let first = (state, state::SIZE as i32 + FIRST_COUNTER_OFFSET as i32);
     component.changes.counters = Some(Counters {
         sharing,
         uses_lse: false,
         first,
-        owner: (plan.state, state::OWNER as i32),
+        owner: (state, state::OWNER as i32),
         attach,
         attach_again: attach,
-        code_bounds,
+        code_bounds: plan.storage.code_bounds,
     });
 
     // The linker checks the thread here. So a program finds its data folder before it can change its working folder.
     if let Some(entry) =
         component.entry.filter(|_| component.is_dynamic_program).and_then(|entry| component.original_target(entry))
     {
-        let mut code = Builder::new(component.architecture);
-        code.emit(Operation::Jump, Some(entry));
-        component.changes.on_start = Some(component.procedures.push(Procedure::added("regraft_start", code.finish())));
+        let signature = (Convention::keeping_all(component.architecture), 0);
+        component.changes.on_start =
+            Some(Routine::add(component, &plan, "regraft_start", signature, |code| code.tail_call(entry)));
     }
 }

@@ -1,4 +1,4 @@
-//! The procedures that append an event to the log, built as IR for every instruction set.
+//! The procedures that append an event to the log.
 //!
 //! A thread finds its *entry* in a table of the process by its thread pointer. The entry names the thread's chunk, and
 //! one atomic addition there reserves a place, even if a signal comes or a task that we cannot tell apart shares it.
@@ -12,14 +12,13 @@ mod chunk;
 mod clock;
 mod identity;
 mod mapping;
-mod native;
 
-use regraft_ir::{BlockId, Callee, Component, ProcedureId, RegisterSet};
+use regraft_ir::{Callee, Component, ProcedureId, RegisterSet};
 
-pub(super) use mapping::settle;
+pub(super) use mapping::fix_size;
 
-use super::Plan;
-use super::routine::Routine;
+use super::{Failure, Plan, Routine};
+use crate::codegen::{Convention, Word, isa};
 
 const HASH_BITS: i64 = 14;
 /// The search for an entry does not wrap, so the last hashes have some to spare.
@@ -50,33 +49,41 @@ pub struct Loggers {
     pub with_words: Callee,
 }
 
-/// The logger's rare work. Each keeps every register but the flags.
+/// The logger's rare work.
 #[derive(Clone, Copy)]
 struct Helpers {
-    /// Gives the entry in the fourth argument a new chunk, or marks it as full.
+    /// Gives an entry a new chunk, or marks it as full.
     renew: ProcedureId,
-    /// Stores a reading of both clocks at the address in the third argument. A live patch has none.
+    /// Stores a reading of both clocks at an address. A live patch has none.
     read_clocks: Option<ProcedureId>,
-    /// Stores the kernel's id for the thread at the address in the third argument.
-    ask_kernel: Option<ProcedureId>,
+}
+
+/// A helper's argument stays clear of the logger's own two, so that the common path need not move those.
+fn helper_convention(plan: &Plan) -> Convention {
+    plan.keeping_all().with_arguments_from(3)
 }
 
 /// What the process does for its log when it attaches, while the counter file is open.
-pub(super) fn start(code: &mut Routine<'_>, failed: BlockId) {
+pub(super) fn start<'b>(code: &'b Routine, file: Word<'b>, failed: Failure<'b>) {
     clock::find(code);
     identity::choose(code);
-    mapping::map(code, failed);
+    mapping::map(code, file, failed);
 }
 
 pub(super) fn add(component: &mut Component, plan: &Plan) -> Loggers {
-    let read_clocks = clock::is_read(plan).then(|| plan.add(component, "regraft_read_clocks", clock::build));
-    let may_ask = identity::asking(plan) != identity::Asking::Never;
-    let ask_kernel = may_ask.then(|| plan.add(component, "regraft_thread_id", identity::build_asking));
-    let renew = plan.add(component, "regraft_new_chunk", |code| chunk::build(code, read_clocks));
-    let helpers = Helpers { renew, read_clocks, ask_kernel };
-    let mut add = |name, takes_list| {
-        let procedure = plan.add(component, name, |code| append::build(code, helpers, takes_list));
-        Callee { procedure, clobbers: append::clobbers(plan.architecture, takes_list) | RegisterSet::FLAGS, takes_list }
+    let (architecture, helper) = (plan.architecture, (helper_convention(plan), 1));
+    // A thread that was in the vDSO would not be seen to be in a live patch. So the injector reads the clocks for those.
+    let read_clocks =
+        plan.injected.is_none().then(|| Routine::add(component, plan, "regraft_read_clocks", helper, clock::build));
+    let renew = Routine::add(component, plan, "regraft_new_chunk", helper, |code| chunk::build(code, read_clocks));
+    let mut add = |name, takes_list: bool| {
+        // Each probe saves those of these that are live, so they are no more than the common path needs.
+        let arguments = &architecture.convention().arguments[..if takes_list { 6 } else { 5 }];
+        let clobbers = RegisterSet::of(arguments) | isa::of(architecture).temporaries;
+        let signature = (Convention::clobbering(architecture, clobbers), if takes_list { 1 } else { 2 });
+        let build = |code: &Routine| append::build(code, Helpers { renew, read_clocks }, takes_list);
+        let procedure = Routine::add(component, plan, name, signature, build);
+        Callee { procedure, clobbers: clobbers | RegisterSet::FLAGS, takes_list }
     };
     Loggers { without_words: add("regraft_log", false), with_words: add("regraft_log_words", true) }
 }

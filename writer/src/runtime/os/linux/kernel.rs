@@ -1,7 +1,6 @@
 //! The numbers of Linux's interface, for the target rather than for the host.
 
 use regraft_ir::Architecture;
-pub use regraft_ir::abi::linux::*;
 
 /// The kernel maps nothing this close below the top of the initial stack.
 pub const INITIAL_STACK: i64 = 120 << 20;
@@ -60,8 +59,12 @@ pub const ENOSPC: i64 = 28;
 pub const EOPNOTSUPP: i64 = 95;
 pub const ETIMEDOUT: i64 = 110;
 
+/// Causes that are no error of the kernel's.
+pub const NO_FIXED_FOLDER: i64 = 4000;
+pub const NOT_ATOMIC: i64 = 4001;
+
 /// The errors that keep a program from its counter file.
-pub const ERRORS: [(i64, &str); 13] = [
+pub const ERRORS: &[(i64, &str)] = &[
     (1, "operation not permitted"),
     (ENOENT, "no such file or directory"),
     (ENOMEM, "out of memory"),
@@ -75,10 +78,14 @@ pub const ERRORS: [(i64, &str); 13] = [
     (38, "a system call is missing or filtered out"),
     (40, "it is a symbolic link"),
     (122, "disk quota exceeded"),
+    (NO_FIXED_FOLDER, "a set-uid program records only in a folder that --data gave when it was rewritten"),
+    (NOT_ATOMIC, "its threads cannot have counters of their own here; rewrite it with --atomic-counters"),
 ];
 
 /// The fields of ELF's file header, section headers and symbols.
 pub mod elf {
+    use crate::codegen::Word;
+
     pub const SECTIONS: i64 = 40;
     pub const SECTION_COUNT: i64 = 60;
     pub const SECTION_SIZE: i64 = 64;
@@ -90,4 +97,9 @@ pub mod elf {
     pub const DYNAMIC_SYMBOLS: i64 = 11;
     pub const SYMBOL_SIZE: i64 = 24;
     pub const VALUE: i64 = 8;
+
+    /// Where a section's header is.
+    pub fn section<'b>(table: Word<'b>, index: Word<'b>) -> Word<'b> {
+        table + (index << SECTION_SIZE.ilog2())
+    }
 }
