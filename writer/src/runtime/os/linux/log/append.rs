@@ -6,7 +6,7 @@ use regraft_ir::stored::event_log::{
 };
 
 use super::super::{Routine, state, wiped};
-use super::{HASH_BITS, Helpers, TABLE_SIZE, entry, helper_convention, identity, mapping};
+use super::{HASH_BITS, Helpers, TABLE_SIZE, clock_convention, entry, identity, mapping, renew_convention};
 use crate::codegen::{Label, Place, Predicate, Variable, Word};
 
 const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
@@ -16,8 +16,6 @@ const MARGIN: i64 = 192;
 struct Logger<'b> {
     code: &'b Routine,
     helpers: Helpers,
-    head: Word<'b>,
-    stack: Word<'b>,
     /// The address of the head, the stack pointer and the event's values, if it has any.
     list: Option<Word<'b>>,
     entry: Variable<'b>,
@@ -32,12 +30,10 @@ struct Room<'b> {
 
 pub fn build(code: &Routine, helpers: Helpers, takes_list: bool) {
     let list = takes_list.then(|| code.parameter(0));
-    let [head, stack] =
-        [0, 1].map(|index| list.map_or_else(|| code.parameter(index), |it| it.at(8 * index as i64).load()));
     let identity = identity::of_running_thread(code);
     let offset = (identity * GOLDEN_RATIO) >> (64 - HASH_BITS) << entry::SIZE.ilog2();
     let entry = code.variable(offset + code.wiped(wiped::TABLE));
-    let logger = Logger { code, helpers, head, stack, list, entry };
+    let logger = Logger { code, helpers, list, entry };
     let [compare, is_another, paused, dropped] = code.labels();
 
     code.bind(compare);
@@ -70,12 +66,21 @@ pub fn build(code: &Routine, helpers: Helpers, takes_list: bool) {
 }
 
 impl<'b> Logger<'b> {
+    /// Loading these at each use leaves two more registers free.
+    fn head(&self) -> Word<'b> {
+        self.list.map_or_else(|| self.code.parameter(0), |list| list.at(0).load())
+    }
+
+    fn stack(&self) -> Word<'b> {
+        self.list.map_or_else(|| self.code.parameter(1), |list| list.at(8).load())
+    }
+
     fn is_stack_far(&self) -> Predicate {
-        self.stack.minus_word_at(self.entry.at(entry::LOWEST_STACK)).at_least(2 * STACK_REACH)
+        self.stack().minus_word_at(self.entry.at(entry::LOWEST_STACK)).at_least(2 * STACK_REACH)
     }
 
     fn value_count(&self) -> Word<'b> {
-        self.list.map_or(self.code.word(0), |_| self.head & ((1 << COUNT_BITS) - 1))
+        self.list.map_or(self.code.word(0), |_| self.head() & ((1 << COUNT_BITS) - 1))
     }
 
     /// Takes room for the event's values and `more` words.
@@ -92,7 +97,7 @@ impl<'b> Logger<'b> {
     /// The event's first word is written first, so that a value is never taken for one.
     fn store_and_return(&self, place: Place<'b>, now: Word<'b>) {
         let code = self.code;
-        place.store(self.stack >> 3 << (64 - STACK_BITS) >> TICK_BITS | self.head | now << (64 - TICK_BITS));
+        place.store(self.stack() >> 3 << (64 - STACK_BITS) >> TICK_BITS | self.head() | now << (64 - TICK_BITS));
         if let Some(list) = self.list {
             let (from, to, left) = (code.variable(list), code.variable(place), code.variable(self.value_count()));
             code.repeat(|_, done| {
@@ -106,7 +111,7 @@ impl<'b> Logger<'b> {
 
     /// After a pause, on another stack or at the end of a chunk: writes the event after its marks.
     fn resume(&self, dropped: Label) {
-        let Self { code, stack, entry, .. } = *self;
+        let Self { code, entry, .. } = *self;
         code.repeat(|_, _| {
             code.jump_if(entry.at(entry::IS_FULL).load().differs_from(0), dropped);
             code.block(|renew| {
@@ -123,16 +128,16 @@ impl<'b> Logger<'b> {
                 };
                 let mark_stack = || {
                     reserve(3);
-                    place.at(0).store(stack >> STACK_MARK_DROPS << (COUNT_BITS + TAG_BITS) | STACK_MARK);
+                    place.at(0).store(self.stack() >> STACK_MARK_DROPS << (COUNT_BITS + TAG_BITS) | STACK_MARK);
                     place.advance(8);
-                    entry.at(entry::LOWEST_STACK).store(stack - STACK_REACH);
+                    entry.at(entry::LOWEST_STACK).store(self.stack() - STACK_REACH);
                 };
                 code.either(self.is_stack_far(), mark_stack, || reserve(2));
                 let now = self.start_timing(used.at(-(chunk::USED as i64)));
                 place.at(0).store(now << COUNT_BITS | TIME_MARK);
                 self.store_and_return(place.at(8), now);
             });
-            code.call(helper_convention(&code.plan), self.helpers.renew, &[&entry]);
+            code.call(renew_convention(&code.plan), self.helpers.renew, &[&entry]);
         });
     }
 
@@ -144,7 +149,7 @@ impl<'b> Logger<'b> {
             let [first, last] = [chunk::FIRST_READING, chunk::LAST_READING].map(|offset| chunk.at(offset as i64));
             let (now, then) = (code.ticks(), last.load());
             code.when((now - then).above(then.minus_word_at(first)), || {
-                code.call(helper_convention(&code.plan), read_clocks, &[&last]);
+                code.call(clock_convention(&code.plan), read_clocks, &[&last]);
             });
         }
         // It is about a microsecond: no kernel starts a thread or a process in less.

@@ -7,7 +7,7 @@ use regraft_ir::stored::event_log::{GRAIN, LARGEST_CHUNK, USED, chunk};
 use regraft_ir::{ProcedureId, Width};
 
 use super::super::{Routine, wiped};
-use super::{entry, helper_convention, identity, mapping};
+use super::{clock_convention, entry, identity, mapping};
 use crate::codegen::{Label, Variable, Word};
 
 pub fn build(code: &Routine, read_clocks: Option<ProcedureId>) {
@@ -25,7 +25,7 @@ pub fn build(code: &Routine, read_clocks: Option<ProcedureId>) {
         field(chunk::PROCESS).store(process.load());
         if let Some(read_clocks) = read_clocks {
             for reading in [chunk::FIRST_READING, chunk::LAST_READING] {
-                code.call(helper_convention(&code.plan), read_clocks, &[&field(reading)]);
+                code.call(clock_convention(&code.plan), read_clocks, &[&field(reading)]);
             }
         }
         field(chunk::SIZE).store(size);

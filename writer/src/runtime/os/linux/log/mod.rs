@@ -58,9 +58,14 @@ struct Helpers {
     read_clocks: Option<ProcedureId>,
 }
 
-/// A helper's argument stays clear of the logger's own two, so that the common path need not move those.
-fn helper_convention(plan: &Plan) -> Convention {
+/// Each helper has its argument in a register of its own, and clear of the logger's two. Otherwise the common path would
+/// have to move those out of the way.
+fn renew_convention(plan: &Plan) -> Convention {
     plan.keeping_all().with_arguments_from(3)
+}
+
+fn clock_convention(plan: &Plan) -> Convention {
+    plan.keeping_all().with_arguments_from(2)
 }
 
 /// What the process does for its log when it attaches, while the counter file is open.
@@ -71,11 +76,15 @@ pub(super) fn start<'b>(code: &'b Routine, file: Word<'b>, failed: Failure<'b>) 
 }
 
 pub(super) fn add(component: &mut Component, plan: &Plan) -> Loggers {
-    let (architecture, helper) = (plan.architecture, (helper_convention(plan), 1));
+    let architecture = plan.architecture;
     // A thread that was in the vDSO would not be seen to be in a live patch. So the injector reads the clocks for those.
-    let read_clocks =
-        plan.injected.is_none().then(|| Routine::add(component, plan, "regraft_read_clocks", helper, clock::build));
-    let renew = Routine::add(component, plan, "regraft_new_chunk", helper, |code| chunk::build(code, read_clocks));
+    let read_clocks = plan
+        .injected
+        .is_none()
+        .then(|| Routine::add(component, plan, "regraft_read_clocks", (clock_convention(plan), 1), clock::build));
+    let renew = Routine::add(component, plan, "regraft_new_chunk", (renew_convention(plan), 1), |code| {
+        chunk::build(code, read_clocks)
+    });
     let mut add = |name, takes_list: bool| {
         // Each probe saves those of these that are live, so they are no more than the common path needs.
         let arguments = &architecture.convention().arguments[..if takes_list { 6 } else { 5 }];
