@@ -36,7 +36,24 @@ fn only_a_variable_that_a_loop_changes_becomes_a_parameter() {
         code.repeat_while(|| end.at(0).load_low(Width::W8).differs_from(0), || end.advance(1));
         code.return_value(end - start);
     });
-    assert_prints(&length, "@1");
+    assert_prints(
+        &length,
+        "block0:
+           v0:rdi = entry
+           jump block1(v0)
+         block1(v1):
+           v2 = extend(u8).32 [v1+0]
+           compare v2, 0
+           branch(equal) block3 block4
+         block3:
+           jump block2
+         block4:
+           v3 = add v1, 1
+           jump block1(v3)
+         block2:
+           v6:=0 = subtract v1, v0
+           return v6:rax",
+    );
 }
 
 #[test]
@@ -45,8 +62,27 @@ fn each_instruction_set_gets_its_own_forms_and_registers() {
         let size = code.parameter(0).minus_word_at(code.parameter(1).at(8)) << code.parameter(1);
         code.return_value(code.system_call(1, &[&size], None));
     };
-    assert_prints(&code(X86_64, 2, build), "@2");
-    assert_prints(&code(AARCH64, 2, build), "@3");
+    assert_prints(
+        &code(X86_64, 2, build),
+        "block0:
+           v0:rdi, v1:rsi = entry
+           v2:=0 = subtract v0, [v1+8]
+           v3:=0 = shift(left) v2, v1:rcx
+           v4 = move 1
+           v5:rax = systemcall v3:rdi, v4:rax
+           return v5:rax",
+    );
+    assert_prints(
+        &code(AARCH64, 2, build),
+        "block0:
+           v0:x0, v1:x1 = entry
+           v2 = move [v1+8]
+           v3 = subtract v0, v2
+           v4 = shift(left) v3, v1
+           v5 = move 1
+           v6:x0 = systemcall v4:x0, v5:x8
+           return v6:x0",
+    );
 }
 
 #[test]
