@@ -22,8 +22,8 @@ pub fn component(path: &Path, mut image: Image, mut found: Found) -> Component {
     component.manages_threads = found.procedures.iter().any(|procedure| procedure.outline.manages_threads)
         || image.imports.iter().any(|import| THREAD_IMPORTS.contains(&&*import.name));
     (component.entry, component.initializer, component.finalizer) = (image.entry, image.initializer, image.finalizer);
-    component.habits = crate::habits::of(&image, component.manages_threads);
-    component.dlopen_calls = crate::habits::dlopen_calls(&image);
+    component.habits = crate::os::linux::of(&image, component.manages_threads);
+    component.dlopen_calls = crate::os::linux::dlopen_calls(&image);
     component.init_function = image.init_function;
     component.imports = image.imports.clone().into();
     component.exports = std::mem::take(&mut image.exports);

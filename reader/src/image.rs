@@ -7,11 +7,11 @@ use regraft_ir::stored::block_map::BlockMap;
 use regraft_ir::{Address, Architecture, Convention, Export, Id, Import, ImportId, OperatingSystem, Span, Width};
 
 use crate::FileBytes;
-use crate::aarch64::Aarch64Decoder;
-use crate::decode::Decoder;
+use crate::isa::aarch64::Aarch64Decoder;
+use crate::isa::decode::Decoder;
+use crate::isa::x86_64::X86Decoder;
 use crate::limits::Allowance;
-use crate::unwind::Records;
-use crate::x86_64::X86Decoder;
+use crate::metadata::eh_frame::Records;
 
 pub struct Segment {
     pub span: Span,

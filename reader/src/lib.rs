@@ -3,44 +3,34 @@
 //! A file format gives an `Image`. Discovery follows all its code once, keeping only an outline of each procedure.
 //! A procedure is lifted from its outline when its body is first wanted.
 
-pub mod core_file;
 pub mod stack;
 
-mod aarch64;
 mod assemble;
-mod decode;
 mod discover;
-mod dynamic_tables;
-mod elf;
 mod error;
-mod expand;
 mod file_bytes;
-mod glance;
-mod habits;
+mod format;
 mod image;
+mod isa;
 mod lift;
 mod limits;
-mod lines;
+mod metadata;
 mod options;
-mod pe;
-mod runtimes;
-mod signatures;
-mod span_index;
-mod unwind;
-mod x86_64;
+mod os;
+mod spans;
 
 use std::path::Path;
 
 use regraft_ir::Component;
 
-pub use dynamic_tables::{Definition, DynamicTables, split_version};
 pub use error::{Cause, ReadError};
 pub use file_bytes::FileBytes;
-pub use glance::{find_procedures, open_with_build_id, segments_in_file};
-pub use habits::habits_of_library;
-pub use lines::{Function, Line, Lines, Scope, SourceTable};
+pub use format::elf::dynamic_tables::{Definition, DynamicTables, split_version};
+pub use format::elf::queries::{find_procedures, open_with_build_id, segments_in_file};
+pub use metadata::dwarf::signatures::{FOREIGN_TYPE, VECTOR_TYPE, signatures};
+pub use metadata::dwarf::{Function, Line, Lines, Scope, SourceTable};
 pub use options::{Focus, ReadOptions};
-pub use signatures::{FOREIGN_TYPE, VECTOR_TYPE, signatures};
+pub use os::linux::habits_of_library;
 
 pub struct Input {
     /// All procedures are found, and none is lifted.
@@ -60,9 +50,9 @@ pub fn read_bytes(path: &Path, bytes: impl Into<FileBytes>, options: &ReadOption
 
 fn read(path: &Path, bytes: FileBytes, options: &ReadOptions) -> Result<Input, Cause> {
     let mut warnings = Vec::new();
-    let read_format = if pe::is_pe(&bytes) { pe::read } else { elf::read };
+    let read_format = if format::pe::is_pe(&bytes) { format::pe::read } else { format::elf::read };
     let mut image = read_format(path, bytes.clone(), options, &mut warnings)?;
-    runtimes::refuse_unsupported(&image)?;
+    discover::runtimes::refuse_unsupported(&image)?;
     discover::find_stubs(&mut image);
     let found = discover::procedures(&image, options.focus.as_ref())?;
     image.work.settle()?;

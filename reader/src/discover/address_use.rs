@@ -11,8 +11,8 @@ use regraft_ir::{
 use smallvec::SmallVec;
 
 use super::outline::{AddressUses, Comparison};
-use crate::decode::{Class, Decoded, Decoder};
 use crate::image::Image;
+use crate::isa::decode::{Class, Decoded, Decoder};
 
 const MOST_STEPS: usize = 64;
 const MOST_STEPS_FOR_ARGUMENT: usize = 256;

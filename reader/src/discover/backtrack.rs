@@ -6,8 +6,8 @@ use std::ops::Range;
 use regraft_ir::{Address, Effects};
 use rustc_hash::FxHashMap;
 
-use super::trail::Trail;
-use crate::decode::{Decoded, Decoder};
+use super::reached::Trail;
+use crate::isa::decode::{Decoded, Decoder};
 
 pub struct Node {
     pub address: Address,

@@ -2,9 +2,9 @@
 
 use regraft_ir::{Address, BinaryOperator, Comparison, Condition, Operand, Operation, RegisterSet, Shift, Test, Width};
 
+use super::reached::{Predecessor, Trail};
 use super::slice::Opaque;
-use super::trail::{Predecessor, Trail};
-use crate::decode::Decoder;
+use crate::isa::decode::Decoder;
 
 const MOST_STEPS: usize = 256;
 

@@ -11,7 +11,7 @@ use super::origin::{self, Origin};
 use super::outline::Comparison;
 use super::sweep::{Place, Sweeps};
 use super::{Discovery, Outline};
-use crate::decode::Decoder;
+use crate::isa::decode::Decoder;
 
 /// How far apart the comparisons with the two bounds of a range may be.
 const FURTHEST_APART: u64 = 128;

@@ -5,12 +5,12 @@ use regraft_ir::{Address, Flow, Obstacle, Operand, Operation, Span};
 use super::jump_table::{Resolution, Resolver};
 use super::mentions::Mentions;
 use super::outline::RawTie;
+use super::reached::Trail;
 use super::sweep::Sweeps;
-use super::trail::Trail;
 use super::{Knowledge, Outline, Seed, return_address, ties};
-use crate::decode::{Class, Decoded, Decoder};
+use crate::isa::decode::{Class, Decoded, Decoder};
 use crate::limits::STEP;
-use crate::unwind::{CallSites, for_each_row};
+use crate::metadata::eh_frame::{CallSites, for_each_row};
 
 /// Each round finds the tables that are reached through those of the round before.
 const MOST_TABLE_ROUNDS: usize = 32;

@@ -13,11 +13,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::bound::{self, Bound};
 use super::outline::Dispatch;
+use super::reached::Trail;
 use super::slice::{Opaque, Slicer, TableEntry, Value};
 use super::sweep::{Place, Sweeps};
-use super::trail::Trail;
 use super::{Knowledge, Outline, Table};
-use crate::decode::Decoder;
+use crate::isa::decode::Decoder;
 use crate::limits::STEP;
 
 const MOST_ENTRIES: u64 = 1 << 16;

@@ -4,8 +4,8 @@ use regraft_ir::{Address, Span};
 
 use super::outline::AddressUses;
 use super::{Outline, address_use};
-use crate::decode::{Class, Decoded, Decoder};
 use crate::image::Image;
+use crate::isa::decode::{Class, Decoded, Decoder};
 
 pub struct Mentions<'a> {
     image: &'a Image,

@@ -20,8 +20,10 @@ mod origin;
 mod outline;
 mod parts;
 mod pointers;
+mod reached;
 mod return_address;
 mod room;
+pub(crate) mod runtimes;
 mod seeds;
 mod signal_handlers;
 mod site_tables;
@@ -30,7 +32,6 @@ mod slice;
 mod stubs;
 mod sweep;
 mod ties;
-mod trail;
 mod v8;
 
 use rayon::prelude::*;
@@ -46,7 +47,7 @@ pub use sweep::last_instruction;
 
 use crate::image::Image;
 use crate::limits::STEP;
-use crate::span_index::SpanIndex;
+use crate::spans::SpanIndex;
 use crate::{Cause, Focus};
 use focus::Focusing;
 

@@ -8,9 +8,9 @@ use super::pointers::Pointers;
 use super::sweep::{Sweeps, last_instruction};
 use super::ties::SIGNING_OFFSET;
 use super::{Discovery, Outline, compared, parts, return_address, signal_handlers, v8};
-use crate::decode::Class;
+use crate::discover::runtimes;
 use crate::image::{Image, StoredPointer};
-use crate::runtimes;
+use crate::isa::decode::Class;
 
 /// For each procedure, why it cannot be moved.
 pub fn find(discovery: &Discovery<'_>, pointers: &Pointers) -> Vec<Option<Obstacle>> {

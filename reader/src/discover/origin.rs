@@ -3,9 +3,9 @@
 use regraft_ir::{Address, Architecture, Base, BinaryOperator, Cfa, Memory, Operand, Operation, Register, Width};
 
 use super::Outline;
-use crate::decode::Decoder;
 use crate::image::Image;
-use crate::unwind::for_each_row;
+use crate::isa::decode::Decoder;
+use crate::metadata::eh_frame::for_each_row;
 
 /// How many bytes of earlier blocks are looked through, and of the comparison's own.
 const FURTHEST: u64 = 256;

@@ -6,7 +6,7 @@ use regraft_ir::{Address, EntryFormat, Obstacle, Operand, Register, Span};
 use smallvec::SmallVec;
 
 use super::sweep::skip_filler;
-use crate::decode::Decoder;
+use crate::isa::decode::Decoder;
 
 #[derive(Clone, Copy, Debug)]
 pub struct RawBlock {

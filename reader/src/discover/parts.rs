@@ -5,7 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Discovery, Outline, record_for};
 use crate::image::Image;
-use crate::unwind::{CallSites, for_each_row};
+use crate::metadata::eh_frame::{CallSites, for_each_row};
 
 /// The procedures that jump to each, by index.
 fn jumpers(discovery: &Discovery<'_>) -> FxHashMap<usize, Vec<usize>> {

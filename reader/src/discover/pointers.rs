@@ -9,7 +9,7 @@ use super::seeds::merged;
 use super::sweep::{Place, Sweeps};
 use super::{Discovery, Outline, Seed, site_tables};
 use crate::image::{Image, StoredPointer, SymbolKind};
-use crate::span_index::SpanIndex;
+use crate::spans::SpanIndex;
 
 pub struct Pointers {
     /// Words of the image that hold an address of code. Without relocations, some are integers that look like one.

@@ -9,8 +9,8 @@ use rustc_hash::FxHashMap;
 use super::outline::{AddressUses, RawTie};
 use super::sweep::last_instruction;
 use super::{Discovery, Outline, address_use};
-use crate::decode::Decoder;
 use crate::image::Image;
+use crate::isa::decode::Decoder;
 
 /// Stands for a return address, and is far from any real one.
 const STAND_IN: Address = Address(1 << 62);

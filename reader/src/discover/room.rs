@@ -5,8 +5,8 @@ use regraft_ir::{Address, Entry, Exposure, Span};
 
 use super::sweep::skip_filler;
 use super::{Discovery, Outline};
-use crate::decode::Class;
 use crate::image::Image;
+use crate::isa::decode::Class;
 
 /// Enough for any jump.
 const MOST_ROOM: u64 = 64;

@@ -4,9 +4,9 @@ use regraft_ir::stored::block_map::MappedProcedure;
 use regraft_ir::{Address, Span};
 use rustc_hash::FxHashSet;
 
-use crate::decode::Class;
 use crate::image::{Image, SymbolKind};
-use crate::unwind::Record;
+use crate::isa::decode::Class;
+use crate::metadata::eh_frame::Record;
 
 /// That of `endbr64`, and of `bti`.
 const MARK_SIZE: u64 = 4;

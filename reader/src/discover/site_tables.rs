@@ -12,8 +12,8 @@ use super::mentions::mentioned_in;
 use super::pointers::Pointers;
 use super::sweep::{Place, Sweeps, skip_filler};
 use super::{Discovery, Outline};
-use crate::decode::Class;
 use crate::image::{Image, StoredPointer};
+use crate::isa::decode::Class;
 
 /// No table has larger entries.
 const LARGEST_ENTRY: u64 = 32;

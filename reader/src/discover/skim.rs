@@ -4,10 +4,10 @@ use regraft_ir::{Address, Flow, Span};
 
 use super::mentions::Mentions;
 use super::{Knowledge, Outline, RawBlock};
-use crate::decode::Class;
 use crate::image::Image;
+use crate::isa::decode::Class;
 use crate::limits::STEP;
-use crate::unwind::CallSites;
+use crate::metadata::eh_frame::CallSites;
 
 /// An outline of one block, with the ways into `chosen` code and into the middle of other procedures.
 ///

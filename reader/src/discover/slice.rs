@@ -6,9 +6,9 @@ use regraft_ir::{
 use smallvec::{SmallVec, smallvec};
 
 use super::backtrack::{Backtrack, Node, Seen};
-use super::trail::Trail;
-use crate::decode::{Class, Decoded, Decoder};
+use super::reached::Trail;
 use crate::image::Image;
+use crate::isa::decode::{Class, Decoded, Decoder};
 
 const DEEPEST: u32 = 10;
 /// Paths through calls that only seem to return bring many values that never reach the jump.

@@ -3,10 +3,10 @@
 use regraft_ir::{Address, Architecture, Base, Flow, Id, Operand, Operation, Register, Span};
 
 use super::sweep::is_filler;
-use crate::aarch64::possible_stubs;
-use crate::decode::Class;
 use crate::image::Image;
-use crate::unwind::{DEPENDS_ON_ADDRESS, for_each_row};
+use crate::isa::aarch64::possible_stubs;
+use crate::isa::decode::Class;
+use crate::metadata::eh_frame::{DEPENDS_ON_ADDRESS, for_each_row};
 
 /// A stub is a straight run of instructions that ends by jumping through an import's slot.
 pub fn find_stubs(image: &mut Image) {

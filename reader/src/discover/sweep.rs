@@ -3,8 +3,8 @@
 use regraft_ir::{Address, Flow, Span};
 use rustc_hash::FxHashMap;
 
-use crate::decode::{Class, Decoded, Decoder};
 use crate::image::Image;
+use crate::isa::decode::{Class, Decoded, Decoder};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Place {

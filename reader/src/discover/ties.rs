@@ -5,9 +5,9 @@ use regraft_ir::{Address, Base, BinaryOperator, Flow, Memory, Obstacle, Operand,
 use super::Outline;
 use super::origin::{self, Origin};
 use super::outline::RawTie;
-use super::trail::Trail;
-use crate::decode::{Class, Decoder};
+use super::reached::Trail;
 use crate::image::Image;
+use crate::isa::decode::{Class, Decoder};
 
 /// How many instructions back a value may be set. An earlier rewrite may have put probes in between.
 const FURTHEST: usize = 24;

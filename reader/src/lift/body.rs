@@ -7,9 +7,9 @@ use regraft_ir::{
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Lifter;
-use super::frames::Frames;
-use crate::decode::{Class, Decoder};
 use crate::discover::{FoundProcedure, Outline, RawBlock, RawTie, Table};
+use crate::isa::decode::{Class, Decoder};
+use crate::metadata::frames::Frames;
 
 /// Compilers align branch targets to at most this, unless asked.
 const HIGHEST_ALIGNMENT: u64 = 16;

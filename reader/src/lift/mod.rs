@@ -1,7 +1,6 @@
 //! From a procedure's outline to its body.
 
 mod body;
-mod frames;
 
 use regraft_ir::{Access, Address, Body, DataId, Id, Operation, ProcedureId, Source, Span, Target};
 use rustc_hash::FxHashMap;
@@ -9,7 +8,7 @@ use rustc_hash::FxHashMap;
 use crate::discover::Found;
 use crate::image::Image;
 
-pub use frames::{Frames, shared_row};
+pub use crate::metadata::frames::{Frames, shared_row};
 
 pub struct Lifter {
     pub image: Image,
@@ -66,7 +65,7 @@ impl Source for Lifter {
     }
 
     fn linkage(&self) -> Option<regraft_ir::Linkage> {
-        crate::elf::linkage(&self.image)
+        crate::format::elf::linkage(&self.image)
     }
 
     fn accesses(&self, address: Address) -> Option<Vec<Access>> {

@@ -19,7 +19,7 @@ pub use registers::Registers;
 pub use rules::Step;
 pub use symbols::Named;
 
-use crate::elf::{debug_file, debug_file_of, identify, mini_debug, sizes};
+use crate::format::elf::{debug_file, debug_file_of, identify, mini_debug, sizes};
 use crate::{FileBytes, Lines, ReadOptions};
 
 /// The memory of the process whose stack is walked.

@@ -7,7 +7,7 @@ use object::read::elf::Sym;
 use regraft_ir::{Address, Span};
 
 use super::{CodeFile, sections};
-use crate::elf::symbols::name;
+use crate::format::elf::symbols::name;
 
 /// A symbol whose extent holds some address.
 #[derive(Clone, Debug)]

@@ -1,0 +1,31 @@
+//! What can be asked of a file without a search for its code.
+
+use std::path::Path;
+
+use object::LittleEndian as LE;
+use object::read::elf::{FileHeader, ProgramHeader};
+use regraft_ir::{Address, Span};
+
+use crate::format::elf;
+use crate::image::SymbolKind;
+use crate::{FileBytes, ReadError, ReadOptions};
+
+/// Those with this symbol, exported or not.
+pub fn find_procedures(bytes: FileBytes, name: &str) -> Vec<Address> {
+    let image = elf::read(Path::new(""), bytes, &ReadOptions::default(), &mut Vec::new());
+    let symbols = image.iter().flat_map(|image| &image.symbols);
+    symbols.filter(|it| it.kind == SymbolKind::Code && &*it.name == name).map(|it| it.span.start).collect()
+}
+
+/// An ELF file's bytes, and its build id, which is empty if it has none.
+pub fn open_with_build_id(path: &Path) -> Result<(FileBytes, Vec<u8>), ReadError> {
+    let with_id = |bytes: FileBytes| elf::build_id(&bytes).map(|id| (bytes, id));
+    FileBytes::open(path).and_then(with_id).map_err(|cause| cause.in_file(path))
+}
+
+/// The addresses that each segment of an ELF file fills, with its offset.
+pub fn segments_in_file(file: &[u8]) -> Vec<(Span, u64)> {
+    let programs = elf::identify::header(file).ok().and_then(|(header, _)| header.program_headers(LE, file).ok());
+    let loaded = programs.into_iter().flatten().filter(|program| program.p_type(LE) == object::elf::PT_LOAD);
+    loaded.map(|it| (Span::sized(Address(it.p_vaddr(LE)), it.p_filesz(LE)), it.p_offset(LE))).collect()
+}

@@ -1,0 +1,5 @@
+//! TODO
+
+pub mod core;
+pub(crate) mod elf;
+pub(crate) mod pe;

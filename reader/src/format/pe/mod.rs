@@ -1,0 +1,164 @@
+//! Windows programs and DLLs. Every address is relative to the image base, so the image counts as position-independent.
+
+mod identify;
+mod loader;
+mod relocations;
+mod symbols;
+
+use std::path::Path;
+
+use object::LittleEndian as LE;
+use object::pe::{self, ImageNtHeaders64, ImageSectionHeader};
+use object::read::coff::CoffHeader;
+use object::read::pe::{DataDirectories, SectionTable};
+use regraft_ir::stored::block_map::{self, BlockMap};
+use regraft_ir::{Address, Architecture, OperatingSystem, Span, Width};
+
+pub use crate::metadata::pdata::Unwinding;
+pub use identify::is_pe;
+
+use crate::image::{Image, Segment, sort_symbols};
+use crate::limits::{self, Allowance};
+use crate::metadata::eh_frame::Records;
+use crate::{Cause, FileBytes, ReadOptions};
+
+struct Headers<'a> {
+    file: &'a [u8],
+    nt: &'a ImageNtHeaders64,
+    directories: DataDirectories<'a>,
+    sections: SectionTable<'a>,
+}
+
+impl Headers<'_> {
+    /// Empty if the file has no such table.
+    fn directory(&self, index: usize) -> Span {
+        let (start, size) = self.directories.get(index).map_or((0, 0), |directory| directory.address_range());
+        Span::sized(Address(start.into()), size.into())
+    }
+
+    /// What a pointer in the file means, if it leads into the image.
+    fn address_of(&self, pointer: u64) -> Option<Address> {
+        let optional = &self.nt.optional_header;
+        let offset = pointer.checked_sub(optional.image_base.get(LE))?;
+        (offset <= optional.size_of_image.get(LE).into()).then_some(Address(offset))
+    }
+}
+
+/// The 32-bit address at `place`, unless it is 0.
+fn address_at(image: &Image, place: Address) -> Option<Address> {
+    image.read(place, Width::W32).filter(|&value| value != 0).map(Address)
+}
+
+pub fn read(path: &Path, bytes: FileBytes, options: &ReadOptions, warnings: &mut Vec<String>) -> Result<Image, Cause> {
+    limits::FILE_SIZE.check(bytes.len())?;
+    let (headers, names) = (identify::headers(&bytes)?, Allowance::of_names(&bytes));
+    limits::SEGMENTS.check(headers.sections.len())?;
+    let entry = Some(Address(headers.nt.optional_header.address_of_entry_point.get(LE).into()));
+    let entry = entry.filter(|entry| entry.0 != 0);
+    let is_library = headers.nt.file_header.characteristics.get(LE).0 & pe::IMAGE_FILE_DLL.0 != 0;
+    let mut image = Image {
+        bytes: bytes.clone(),
+        architecture: Architecture::X86_64,
+        os: OperatingSystem::Windows,
+        format: regraft_ir::Format::Pe,
+        is_position_independent: true,
+        is_dynamic_program: !is_library,
+        entry,
+        segments: Vec::new(),
+        sections: Vec::new(),
+        code: Vec::new(),
+        stub_areas: Vec::new(),
+        metadata: Vec::new(),
+        protected: Span::default(),
+        relocated: Vec::new(),
+        own_slots: Vec::new(),
+        text_relocations: Vec::new(),
+        probe_points: Vec::new(),
+        called_by_loader: entry.into_iter().collect(),
+        initializer: None,
+        finalizer: None,
+        init_function: None,
+        symbols: Vec::new(),
+        imports: Vec::new(),
+        stubs: Vec::new(),
+        exports: Vec::new(),
+        unwind: Records::default(),
+        block_maps: Vec::new(),
+        work: Allowance::of_work(0),
+    };
+    add_sections(&mut image, &headers)?;
+    image.work = Allowance::of_work(image.segments.iter().map(|segment| segment.file.len()).sum());
+    image.block_maps = block_maps(&image)?;
+    loader::add_imports(&mut image, &headers, &names)?;
+    loader::add_exports(&mut image, &headers, &names)?;
+    relocations::add(&mut image, &headers)?;
+    loader::add_tls_callbacks(&mut image, &headers);
+    let long_jump_returns = loader::add_guarded_procedures(&mut image, &headers)?;
+
+    symbols::add_coff(&mut image, &headers, &names, warnings)?;
+    crate::metadata::pdb::add_symbols(&mut image, &headers, path, options, warnings);
+    sort_symbols(&mut image.symbols);
+    crate::metadata::pdata::add(
+        &mut image,
+        headers.directory(pe::IMAGE_DIRECTORY_ENTRY_EXCEPTION),
+        long_jump_returns,
+        &names,
+    )?;
+    image.called_by_loader.sort_unstable();
+    image.called_by_loader.dedup();
+    Ok(image)
+}
+
+/// The headers are mapped too, and code finds the image base as their address.
+fn add_sections(image: &mut Image, headers: &Headers<'_>) -> Result<(), Cause> {
+    let size = headers.file.len().min(headers.nt.optional_header.size_of_headers.get(LE) as usize);
+    let span = Span::sized(Address(0), size.max(1) as u64);
+    image.segments.push(Segment { span, file: 0..size, is_executable: false, is_writable: false });
+    image.sections.push(("headers".into(), span));
+
+    let strings = headers.nt.file_header.symbols(headers.file).map(|symbols| symbols.strings()).unwrap_or_default();
+    for section in headers.sections.iter() {
+        let segment = segment(section, headers.file.len())?;
+        if segment.span.is_empty() {
+            continue;
+        }
+        if image.segments.last().is_some_and(|previous| previous.span.end > segment.span.start) {
+            return Err(Cause::Damaged("its sections overlap or are out of order"));
+        }
+        limits::IMAGE_SIZE.check(segment.span.end.0)?;
+        if segment.is_executable && !segment.file.is_empty() {
+            image.code.push(Span::sized(segment.span.start, segment.file.len() as u64));
+        }
+        let name = section.name(strings).unwrap_or(section.raw_name());
+        image.sections.push((symbols::text(name), segment.span));
+        image.segments.push(segment);
+    }
+    if image.segments.iter().map(|segment| segment.file.len()).sum::<usize>() > 2 * headers.file.len() {
+        return Err(Cause::Damaged("its sections map the same bytes many times"));
+    }
+    Ok(())
+}
+
+fn segment(section: &ImageSectionHeader, file_size: usize) -> Result<Segment, Cause> {
+    let stored = section.size_of_raw_data.get(LE);
+    let size = Some(section.virtual_size.get(LE)).filter(|&size| size != 0).unwrap_or(stored);
+    let start = section.pointer_to_raw_data.get(LE) as usize;
+    let file = if start == 0 || stored == 0 { 0..0 } else { start..start + stored.min(size) as usize };
+    if file.end > file_size {
+        return Err(Cause::CutShort("a section reaches"));
+    }
+    let has = |flag: pe::SectionFlags| section.characteristics.get(LE).0 & flag.0 != 0;
+    Ok(Segment {
+        span: Span::sized(Address(section.virtual_address.get(LE).into()), size.into()),
+        file,
+        is_executable: has(pe::IMAGE_SCN_MEM_EXECUTE),
+        is_writable: has(pe::IMAGE_SCN_MEM_WRITE),
+    })
+}
+
+/// A block map starts its section.
+fn block_maps(image: &Image) -> Result<Vec<BlockMap>, Cause> {
+    let contents = image.segments.iter().map(|segment| &image.bytes[segment.file.clone()]);
+    let maps = contents.filter(|bytes| bytes.starts_with(&block_map::MAGIC)).map(BlockMap::decode);
+    Ok(maps.collect::<Result<_, _>>()?)
+}

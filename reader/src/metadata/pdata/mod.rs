@@ -1,0 +1,148 @@
+//! `.pdata`, and the unwind information and exception tables that it points to.
+//!
+//! A function may have several *parts*, each with an entry of its own that is chained to the first. Parts that touch
+//! are one procedure. One that lies apart is a procedure of its own, as the cold parts of ELF functions are.
+
+mod codes;
+mod compact;
+mod epilogue;
+mod frames;
+mod handlers;
+mod tables;
+
+use rayon::prelude::*;
+use regraft_ir::{Address, BlockId, Id, Span};
+use rustc_hash::FxHashMap;
+
+use crate::Cause;
+use crate::image::{Image, Symbol, SymbolKind, sort_symbols};
+use crate::limits::Allowance;
+use crate::metadata::eh_frame::Record;
+use codes::Information;
+use handlers::Kind;
+use tables::{Handling, Tables};
+
+/// Why a procedure's unwind information cannot be moved with it.
+type Problem = &'static str;
+
+struct Part {
+    code: Span,
+    information: Address,
+    /// Where its function's first part starts.
+    function: Address,
+    /// That part's handler, and the handler's data.
+    handler: Option<(Address, Address)>,
+}
+
+pub struct Unwinding {
+    /// Sorted and apart.
+    parts: Vec<Part>,
+    /// By handler. One that is missing is unknown.
+    kinds: FxHashMap<Address, Kind>,
+    /// Sorted.
+    long_jump_returns: Vec<Address>,
+}
+
+pub fn add(
+    image: &mut Image,
+    directory: Span,
+    long_jump_returns: Vec<Address>,
+    names: &Allowance,
+) -> Result<(), Cause> {
+    let parts = parts(image, directory)?;
+    let unwinding = Unwinding { kinds: handlers::identify(image, &parts), parts, long_jump_returns };
+
+    let (mut records, mut cold_parts) = (Vec::new(), Vec::new());
+    let continues = |before: &Part, part: &Part| before.code.end == part.code.start && before.function == part.function;
+    for parts in unwinding.parts.chunk_by(continues) {
+        let (first, code) = (&parts[0], Span::new(parts[0].code.start, parts[parts.len() - 1].code.end));
+        records.push(Record::without_rules(code, first.handler.map(|(_, data)| data)));
+        if let Some(symbol) = (first.function != code.start).then(|| name_cold_part(image, first)).flatten() {
+            names.spend(symbol.name.len())?;
+            cold_parts.push(symbol);
+        }
+    }
+    let handled = records.par_iter().filter(|record| record.exceptions.is_some());
+    let called = handled.filter_map(|record| unwinding.handling(image, record.code, &mut |_| BlockId::new(0)).ok()?);
+    let called: Vec<_> = called.flat_map_iter(|handling| handling.called).collect();
+
+    image.called_by_loader.extend(called);
+    image.called_by_loader.extend(unwinding.parts.iter().filter_map(|part| Some(part.handler?.0)));
+    if !cold_parts.is_empty() {
+        image.symbols.extend(cold_parts);
+        sort_symbols(&mut image.symbols);
+    }
+    (image.unwind.records, image.unwind.windows) = (records, Some(unwinding));
+    Ok(())
+}
+
+fn parts(image: &Image, directory: Span) -> Result<Vec<Part>, Cause> {
+    let table = image.bytes_at(directory.start).get(..directory.size() as usize);
+    let table = table.ok_or(Cause::Damaged("its unwind table (.pdata) lies outside the file"))?;
+    let part = |entry: &[u8; 12]| {
+        let (code, information) = codes::entry(entry);
+        let (function, handler) = match Information::chain(image, code.start, information) {
+            Ok(chain) => chain.last().map(|first| (first.start, first.handler))?,
+            Err(_) => (code.start, None),
+        };
+        (!code.is_empty() && image.is_code(code.start)).then_some(Part { code, information, function, handler })
+    };
+    let parts: Vec<Part> = table.as_chunks().0.par_iter().filter_map(part).collect();
+    if !parts.is_sorted_by(|before, after| before.code.end <= after.code.start) {
+        return Err(Cause::Damaged("the entries of its unwind table (.pdata) overlap or are out of order"));
+    }
+    Ok(parts)
+}
+
+fn symbols_at(image: &Image, address: Address) -> impl Iterator<Item = &Symbol> {
+    let from_here = &image.symbols[image.symbols.partition_point(|symbol| symbol.span.start < address)..];
+    from_here.iter().take_while(move |symbol| symbol.span.start == address)
+}
+
+fn name_cold_part(image: &Image, part: &Part) -> Option<Symbol> {
+    let function = symbols_at(image, part.function).next()?;
+    let (name, span) = (format!("{}.cold", function.name).into(), Span::sized(part.code.start, 0));
+    Some(Symbol { name, span, kind: SymbolKind::Untyped, is_local: true })
+}
+
+impl Unwinding {
+    fn parts_in(&self, span: Span) -> &[Part] {
+        let parts = &self.parts[self.parts.partition_point(|part| part.code.end <= span.start)..];
+        &parts[..parts.partition_point(|part| part.code.start < span.end)]
+    }
+
+    /// The places in a procedure where its handler may resume it.
+    pub fn landing_pads(&self, image: &Image, span: Span) -> Result<Vec<Address>, Problem> {
+        for part in self.parts_in(span) {
+            codes::for_each_row(image, part, |_, _| {})?;
+        }
+        let mut pads = Vec::new();
+        let handling = self.handling(image, span, &mut |pad| {
+            pads.push(pad);
+            BlockId::new(0)
+        })?;
+        pads.extend(handling.iter().flat_map(|handling| &handling.sites).filter_map(|site| site.landing_pad));
+        if pads.iter().all(|&pad| span.contains(pad)) { Ok(pads) } else { Err("a landing pad is in another procedure") }
+    }
+
+    /// Whether a procedure has a `__finally`, which runs or not by the address that an unwind leads to.
+    pub fn has_finally(&self, image: &Image, span: Span) -> bool {
+        let handling = self.handling(image, span, &mut |_| BlockId::new(0));
+        handling.is_ok_and(|handling| handling.is_some_and(|handling| handling.has_finally))
+    }
+
+    /// `block_at` is asked for each landing pad that the handler's data names.
+    fn handling(
+        &self,
+        image: &Image,
+        span: Span,
+        block_at: &mut dyn FnMut(Address) -> BlockId,
+    ) -> Result<Option<Handling>, Problem> {
+        let parts = self.parts_in(span);
+        let Some(first) = parts.iter().position(|part| part.handler.is_some()) else { return Ok(None) };
+        let parts = &parts[first..][..parts[first..].iter().take_while(|part| part.handler.is_some()).count()];
+        let Some((handler, data)) = parts[0].handler else { return Ok(None) };
+        let kind = *self.kinds.get(&handler).ok_or("its exception handler is unknown")?;
+        Tables::new(image, parts, block_at).read(kind, data).map(Some).ok_or("its exception table cannot be moved")
+    }
+}
