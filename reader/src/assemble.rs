@@ -4,7 +4,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use rayon::prelude::*;
-use regraft_ir::{Address, Component, Contents, Data, Flow, Id, Link, Procedure, ProcedureId, Source, Span, Target};
+use regraft_ir::{
+    Address, Component, Contents, Data, Flow, Id, Link, Obstacle, Procedure, ProcedureId, Source, Span, Target,
+};
 
 use crate::discover::{Found, Outline, last_instruction};
 use crate::image::{Image, SymbolKind};
@@ -20,10 +22,9 @@ pub fn component(path: &Path, mut image: Image, mut found: Found) -> Component {
     component.is_position_independent = image.is_position_independent;
     component.is_dynamic_program = image.is_dynamic_program;
     component.manages_threads = found.procedures.iter().any(|procedure| procedure.outline.manages_threads)
-        || image.imports.iter().any(|import| THREAD_IMPORTS.contains(&&*import.name));
+        || image.imports_any(&THREAD_IMPORTS);
     (component.entry, component.initializer, component.finalizer) = (image.entry, image.initializer, image.finalizer);
-    component.habits = crate::os::linux::of(&image, component.manages_threads);
-    component.dlopen_calls = crate::os::linux::dlopen_calls(&image);
+    (image.system().note_process_traits)(&image, &mut component);
     component.init_function = image.init_function;
     component.imports = image.imports.clone().into();
     component.exports = std::mem::take(&mut image.exports);
@@ -46,7 +47,20 @@ pub fn component(path: &Path, mut image: Image, mut found: Found) -> Component {
     component.label_pointers =
         lifter.found.label_pointers.iter().map(|&(word, label)| (word, lifter.destination(label))).collect();
     name_resolved_procedures(&lifter, &mut component);
+    if log::log_enabled!(log::Level::Debug) {
+        log_obstacles(&component);
+    }
     component
+}
+
+fn log_obstacles(component: &Component) {
+    for procedure in component.procedures.values() {
+        if let Some(obstacle) = procedure.obstacle.as_ref().filter(|&it| *it != Obstacle::OutOfFocus) {
+            let (file, name) =
+                (component.path.display(), Procedure::name_from(procedure.symbol.as_deref(), procedure.address));
+            log::debug!("{file}: {name:?} stays in place: {obstacle}");
+        }
+    }
 }
 
 /// The sections, and the parts of segments that they leave out.
@@ -122,8 +136,8 @@ fn looks_elsewhere(image: &Image, resolver: &Outline) -> bool {
     let decoder = &mut *image.decoder(resolver.entry);
     let blocks = resolver.blocks.iter().filter(|_| image.work.spend(1).is_ok());
     blocks.filter_map(|block| last_instruction(decoder, resolver.block_span(block))).any(|last| {
-        match last.reference.and_then(|to| image.import_with_stub(to).or(image.import_with_slot(to))) {
-            Some(import) => matches!(&*image.imports[import.index()].name, "dlsym" | "dlvsym"),
+        match last.reference.and_then(|to| image.import_called_at(to)) {
+            Some(import) => matches!(&*import.name, "dlsym" | "dlvsym"),
             None => last.flow == Flow::IndirectCall,
         }
     })

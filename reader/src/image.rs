@@ -4,14 +4,17 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use regraft_ir::stored::block_map::BlockMap;
-use regraft_ir::{Address, Architecture, Convention, Export, Id, Import, ImportId, OperatingSystem, Span, Width};
+use regraft_ir::{
+    Address, Architecture, Convention, Export, Format, Id, Import, ImportId, OperatingSystem, Span, Width,
+};
 
 use crate::FileBytes;
-use crate::isa::aarch64::Aarch64Decoder;
+use crate::format::{self, FileFormat};
 use crate::isa::decode::Decoder;
-use crate::isa::x86_64::X86Decoder;
-use crate::limits::Allowance;
-use crate::metadata::eh_frame::Records;
+use crate::isa::{self, InstructionSet};
+use crate::limits::Budget;
+use crate::metadata::unwind::UnwindInfo;
+use crate::os::{self, System};
 
 pub struct Segment {
     pub span: Span,
@@ -64,7 +67,7 @@ pub struct Image {
     pub bytes: FileBytes,
     pub architecture: Architecture,
     pub os: OperatingSystem,
-    pub format: regraft_ir::Format,
+    pub format: Format,
     pub is_position_independent: bool,
     pub is_dynamic_program: bool,
     pub entry: Option<Address>,
@@ -100,21 +103,61 @@ pub struct Image {
     pub imports: Vec<Import>,
     pub stubs: Vec<(Address, ImportId)>,
     pub exports: Vec<Export>,
-    pub unwind: Records,
+    pub unwind: UnwindInfo,
     /// Those of earlier rewrites, oldest first.
     pub block_maps: Vec<BlockMap>,
     /// What finding its code may still take.
-    pub work: Allowance,
+    pub work: Budget,
 }
 
 impl Image {
-    pub fn convention(&self) -> &'static Convention {
-        self.os.convention(self.architecture)
+    pub fn empty(bytes: FileBytes, architecture: Architecture, os: OperatingSystem, format: Format) -> Self {
+        Self {
+            bytes,
+            architecture,
+            os,
+            format,
+            is_position_independent: false,
+            is_dynamic_program: false,
+            entry: None,
+            segments: Vec::new(),
+            sections: Vec::new(),
+            code: Vec::new(),
+            stub_areas: Vec::new(),
+            metadata: Vec::new(),
+            protected: Span::default(),
+            relocated: Vec::new(),
+            own_slots: Vec::new(),
+            text_relocations: Vec::new(),
+            probe_points: Vec::new(),
+            called_by_loader: Vec::new(),
+            initializer: None,
+            finalizer: None,
+            init_function: None,
+            symbols: Vec::new(),
+            imports: Vec::new(),
+            stubs: Vec::new(),
+            exports: Vec::new(),
+            unwind: UnwindInfo::default(),
+            block_maps: Vec::new(),
+            work: Budget::of_work(0),
+        }
     }
 
-    /// Whether code and tables state addresses as 32-bit offsets from the image's start, which is address 0.
-    pub fn counts_from_base(&self) -> bool {
-        self.os == OperatingSystem::Windows
+    pub fn isa(&self) -> &'static InstructionSet {
+        isa::of(self.architecture)
+    }
+
+    pub fn format(&self) -> &'static FileFormat {
+        format::of(self.format)
+    }
+
+    pub fn system(&self) -> &'static System {
+        os::of(self.os)
+    }
+
+    pub fn convention(&self) -> &'static Convention {
+        self.os.convention(self.architecture)
     }
 
     #[inline]
@@ -194,6 +237,10 @@ impl Image {
     }
 
     pub fn import_with_slot(&self, slot: Address) -> Option<ImportId> {
+        self.imports
+            .first()
+            .zip(self.imports.last())
+            .filter(|(first, last)| (first.slot..=last.slot).contains(&slot))?;
         self.imports.binary_search_by_key(&slot, |import| import.slot).ok().map(ImportId::new)
     }
 
@@ -202,14 +249,30 @@ impl Image {
         last.and(self.stubs.binary_search_by_key(&stub, |&(address, _)| address).ok()).map(|index| self.stubs[index].1)
     }
 
+    /// The import that a call or a jump leads to, given the stub or the slot that it names.
+    pub fn import_called_at(&self, address: Address) -> Option<&Import> {
+        self.import_with_stub(address).or_else(|| self.import_with_slot(address)).map(|id| &self.imports[id.index()])
+    }
+
+    pub fn imports_any(&self, names: &[&str]) -> bool {
+        self.imports.iter().any(|import| names.contains(&&*import.name))
+    }
+
+    /// Whether all its imports are its own indirect functions, as in a static program.
+    pub fn has_no_libraries(&self) -> bool {
+        self.imports.iter().all(|import| import.name.starts_with("ifunc_"))
+    }
+
+    /// Whether read-only memory holds some text.
+    pub fn has_constant_text(&self, text: &str) -> bool {
+        let mut segments = self.segments.iter().filter(|segment| !segment.is_writable);
+        segments.any(|segment| memchr::memmem::find(&self.bytes[segment.file.clone()], text.as_bytes()).is_some())
+    }
+
     /// A decoder for the segment that holds `address`.
     pub fn decoder(&self, address: Address) -> Box<dyn Decoder + '_> {
         let start = self.segment(address).map_or(address, |segment| segment.span.start);
-        let bytes = self.bytes_at(start);
-        match self.architecture {
-            Architecture::X86_64 => Box::new(X86Decoder::new(start, bytes)),
-            Architecture::Aarch64 => Box::new(Aarch64Decoder::new(start, bytes)),
-        }
+        (self.isa().decoder)(start, self.bytes_at(start))
     }
 }
 

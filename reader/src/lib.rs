@@ -2,6 +2,9 @@
 //!
 //! A file format gives an `Image`. Discovery follows all its code once, keeping only an outline of each procedure.
 //! A procedure is lifted from its outline when its body is first wanted.
+//!
+//! `isa`, `format`, `os` and `metadata` each state an interface in their `mod.rs`. `discover`, `lift` and `stack` ask
+//! those, and never test which instruction set, format or system they have.
 
 pub mod stack;
 
@@ -17,20 +20,23 @@ mod limits;
 mod metadata;
 mod options;
 mod os;
+mod parallel;
 mod spans;
 
 use std::path::Path;
 
 use regraft_ir::Component;
 
-pub use error::{Cause, ReadError};
+pub use error::{Cause, Fault, Place, ReadError};
 pub use file_bytes::FileBytes;
+pub use format::core as core_file;
 pub use format::elf::dynamic_tables::{Definition, DynamicTables, split_version};
 pub use format::elf::queries::{find_procedures, open_with_build_id, segments_in_file};
-pub use metadata::dwarf::signatures::{FOREIGN_TYPE, VECTOR_TYPE, signatures};
-pub use metadata::dwarf::{Function, Line, Lines, Scope, SourceTable};
+pub use metadata::dwarf::signatures::{FOREIGN_TYPE, VECTOR_TYPE};
+pub use metadata::lines::{Lines, signatures};
+pub use metadata::source_table::{Function, Line, Scope, SourceTable};
 pub use options::{Focus, ReadOptions};
-pub use os::linux::habits_of_library;
+pub use os::linux::process_traits_of_library as habits_of_library;
 
 pub struct Input {
     /// All procedures are found, and none is lifted.
@@ -50,11 +56,10 @@ pub fn read_bytes(path: &Path, bytes: impl Into<FileBytes>, options: &ReadOption
 
 fn read(path: &Path, bytes: FileBytes, options: &ReadOptions) -> Result<Input, Cause> {
     let mut warnings = Vec::new();
-    let read_format = if format::pe::is_pe(&bytes) { format::pe::read } else { format::elf::read };
-    let mut image = read_format(path, bytes.clone(), options, &mut warnings)?;
+    let mut image = (format::detect(&bytes).read)(path, bytes.clone(), options, &mut warnings)?;
     discover::runtimes::refuse_unsupported(&image)?;
     discover::find_stubs(&mut image);
     let found = discover::procedures(&image, options.focus.as_ref())?;
-    image.work.settle()?;
+    image.work.close()?;
     Ok(Input { component: assemble::component(path, image, found), bytes, warnings })
 }

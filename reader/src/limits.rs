@@ -1,7 +1,7 @@
 //! What a file may cost. `docs/limits.md` states these.
 //!
 //! Many entries of one table can point to the same long entry of another, so that a small file takes quadratic time or
-//! memory. Such work is paid for from an [`Allowance`] that grows with the file.
+//! memory. Such work is paid for from a [`Budget`] that grows with the file.
 
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
@@ -34,12 +34,12 @@ impl Limit {
 }
 
 /// Once it has run out, the whole file is refused. So no result depends on the order in which threads spend it.
-pub struct Allowance {
+pub struct Budget {
     left: AtomicI64,
     excess: &'static str,
 }
 
-impl Allowance {
+impl Budget {
     /// For finding the code of an image that has this many bytes of a file.
     pub fn of_work(loaded: usize) -> Self {
         let excess = "its code and tables take far more work to follow than those of any program of its size";
@@ -56,7 +56,7 @@ impl Allowance {
 
     pub fn spend(&self, amount: usize) -> Result<(), Cause> {
         let amount = amount.min(1 << 40) as i64;
-        if self.left.fetch_sub(amount, Relaxed) >= amount { Ok(()) } else { Err(Cause::Damaged(self.excess)) }
+        if self.left.fetch_sub(amount, Relaxed) >= amount { Ok(()) } else { Err(Cause::Implausible(self.excess)) }
     }
 
     /// Pays for the name at an offset of a string table.
@@ -70,7 +70,7 @@ impl Allowance {
     }
 
     /// Makes all further work free, unless it has run out. Lifting only repeats what has been paid for, and cannot fail.
-    pub fn settle(&self) -> Result<(), Cause> {
+    pub fn close(&self) -> Result<(), Cause> {
         self.check().map(|()| self.left.store(i64::MAX, Relaxed))
     }
 }

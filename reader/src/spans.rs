@@ -1,6 +1,20 @@
-//! Finding an address among many sorted spans, in nearly constant time.
+//! Sets of spans: joining them, and finding an address among many in nearly constant time.
 
 use regraft_ir::{Address, Span};
+
+/// Sorts spans, and joins those that touch.
+pub fn merged(mut spans: Vec<Span>) -> Vec<Span> {
+    spans.retain(|span| !span.is_empty());
+    spans.sort_unstable();
+    spans.dedup_by(|next, kept| {
+        let touches = next.start <= kept.end;
+        if touches {
+            kept.end = kept.end.max(next.end);
+        }
+        touches
+    });
+    spans
+}
 
 /// Spans that are sorted by their starts.
 #[derive(Default)]

@@ -3,10 +3,12 @@
 //! This looks a short way ahead, through copies, stack slots, initialised variables and direct calls.
 //! `docs/limits.md` says which uses it misses.
 
+use std::collections::VecDeque;
+use std::mem;
 use std::ops::Range;
 
 use regraft_ir::{
-    Address, Base, BinaryOperator, Effects, Flow, Id, Memory, Operand, Operation, Register, RegisterSet, Span, Width,
+    Address, Base, BinaryOperator, Effects, Flow, Memory, Operand, Operation, Register, RegisterSet, Span, Width,
 };
 use smallvec::SmallVec;
 
@@ -172,23 +174,30 @@ impl Follower<'_> {
 
     fn follow_for(&mut self, steps: usize, start: Address, holders: Holders) {
         let convention = self.image.convention();
-        let mut paths = std::collections::VecDeque::from([(start, holders)]);
+        let mut paths = VecDeque::new();
+        // The path that goes straight on, which comes before those in `paths`.
+        let (mut straight_on, mut holders) = (Some(start), holders);
         let mut steps = 0..steps;
         while steps.next().is_some() {
-            let Some((at, mut holders)) = paths.pop_front() else { return };
+            let at = match straight_on.take() {
+                Some(at) => at,
+                None => {
+                    let Some((at, held)) = paths.pop_front() else { return };
+                    holders = held;
+                    at
+                }
+            };
             let Some((decoded, effects)) = self.decoder.decode_with_effects(at) else { continue };
-            self.step(at, &decoded, &effects, &mut holders);
+            if self.may_concern(&decoded, &effects, &holders) {
+                self.step(at, &decoded, &effects, &mut holders);
+            }
             if holders.is_empty() {
                 continue;
             }
             let next = at + decoded.length.into();
-            let arguments = RegisterSet::of(convention.arguments);
             let (mut own_definition, mut returns) = (None, false);
             if decoded.flow.is_call() || matches!(decoded.flow, Flow::Jump | Flow::IndirectJump) {
-                let import = decoded
-                    .reference
-                    .and_then(|to| self.image.import_with_stub(to).or(self.image.import_with_slot(to)));
-                if let Some(import) = import.map(|import| &self.image.imports[import.index()]) {
+                if let Some(import) = decoded.reference.and_then(|to| self.image.import_called_at(to)) {
                     let (read, own) = (arguments_read_by(&import.name), &self.image.own_slots);
                     // Code that patches other code calls these first.
                     returns = matches!(&*import.name, "mprotect" | "pkey_mprotect" | "sysconf" | "getpagesize");
@@ -197,14 +206,14 @@ impl Follower<'_> {
                 }
             }
             match (decoded.flow, decoded.reference) {
-                (Flow::Next, _) => paths.push_front((next, holders)),
+                (Flow::Next, _) => straight_on = Some(next),
                 // That is where `write` and its kin take their buffer.
                 (Flow::SystemCall, _) => held_among(&holders, RegisterSet::from(convention.system_call_arguments[1]))
                     .for_each(|held| self.read(held)),
-                (Flow::Jump, Some(to)) => paths.push_front((own_definition.unwrap_or(to), holders)),
-                (Flow::Branch, Some(to)) => paths.extend([(next, holders.clone()), (to, holders)]),
+                (Flow::Jump, Some(to)) => straight_on = Some(own_definition.unwrap_or(to)),
+                (Flow::Branch, Some(to)) => paths.extend([(next, holders.clone()), (to, mem::take(&mut holders))]),
                 (Flow::Call | Flow::IndirectCall, to) => {
-                    let mut passed = holders.clone();
+                    let (mut passed, arguments) = (holders.clone(), RegisterSet::of(convention.arguments));
                     passed.retain(
                         |(holder, _)| matches!(holder, Operand::Register(register) if arguments.contains(*register)),
                     );
@@ -226,11 +235,26 @@ impl Follower<'_> {
                         }
                         _ => true,
                     });
-                    paths.extend((!holders.is_empty()).then_some((next, holders)));
+                    paths.extend((!holders.is_empty()).then(|| (next, mem::take(&mut holders))));
                 }
                 _ => {}
             }
         }
+    }
+
+    /// Whether an instruction may state an address or touch a holder. Most do neither, and need not be decoded in full.
+    #[inline]
+    fn may_concern(&self, decoded: &Decoded, effects: &Effects, holders: &Holders) -> bool {
+        let image = self.image;
+        let is_transfer = matches!(decoded.flow, Flow::Jump | Flow::Branch | Flow::Call);
+        let may_hide_address = || !image.isa().reports_constants || image.segments[0].span.start.0 >> 16 == 0;
+        let is_touched = |(holder, _): &(Operand, Held)| {
+            holder.registers().intersects(effects.reads | effects.writes)
+                || (matches!(holder, Operand::Memory(_)) && (effects.reads_memory || effects.writes_memory))
+        };
+        (decoded.reference.is_some() && !is_transfer)
+            || (!image.is_position_independent && (decoded.constant.is_some() || may_hide_address()))
+            || holders.iter().any(is_touched)
     }
 
     fn is_variable(&self, held: Held) -> bool {
@@ -280,7 +304,7 @@ impl Follower<'_> {
     fn in_slot(&self, operand: Operand, decoded: &Decoded, holders: &Holders) -> Option<Held> {
         let Operand::Memory(slot) = operand else { return None };
         let (image, place) = (self.image, self.locate(slot, decoded, holders)?.address);
-        if place == CONTEXT.offset(super::origin::offset_in_context(image.architecture)) {
+        if place == CONTEXT.offset(image.isa().linux.context_program_counter) {
             return Some(Held::new(PROGRAM_COUNTER, Kind::Argument));
         }
         let is_certain = image.is_position_independent || image.protected.contains(place);

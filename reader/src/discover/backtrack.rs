@@ -6,7 +6,7 @@ use std::ops::Range;
 use regraft_ir::{Address, Effects};
 use rustc_hash::FxHashMap;
 
-use super::reached::Trail;
+use super::reached::Reached;
 use crate::isa::decode::{Decoded, Decoder};
 
 pub struct Node {
@@ -28,9 +28,9 @@ pub struct Backtrack {
 }
 
 impl Backtrack {
-    pub fn node_at(&mut self, address: Address, trail: &Trail, decoder: &mut dyn Decoder) -> u32 {
+    pub fn node_at(&mut self, address: Address, reached: &Reached, decoder: &mut dyn Decoder) -> u32 {
         *self.indexes.entry(address).or_insert_with(|| {
-            let (is_target, is_root) = (trail.is_target(address), trail.is_root(address));
+            let (is_target, is_root) = (reached.is_target(address), reached.is_root(address));
             let instruction = decoder.decode_with_effects(address).map(|(decoded, effects)| (decoded, effects.get()));
             self.nodes.push(Node { address, is_target, is_root, instruction, predecessors: None });
             self.nodes.len() as u32 - 1
@@ -39,13 +39,13 @@ impl Backtrack {
 
     /// A range of `edges`.
     #[inline]
-    pub fn predecessors(&mut self, node: u32, trail: &Trail, decoder: &mut dyn Decoder) -> Range<usize> {
+    pub fn predecessors(&mut self, node: u32, reached: &Reached, decoder: &mut dyn Decoder) -> Range<usize> {
         if let Some(known) = &self.nodes[node as usize].predecessors {
             return known.clone();
         }
         let start = self.edges.len();
-        for before in trail.predecessors(self.nodes[node as usize].address) {
-            let before = self.node_at(before.address, trail, decoder);
+        for before in reached.predecessors(self.nodes[node as usize].address) {
+            let before = self.node_at(before.address, reached, decoder);
             self.edges.push(before);
         }
         self.nodes[node as usize].predecessors.insert(start..self.edges.len()).clone()

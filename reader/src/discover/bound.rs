@@ -2,7 +2,7 @@
 
 use regraft_ir::{Address, BinaryOperator, Comparison, Condition, Operand, Operation, RegisterSet, Shift, Test, Width};
 
-use super::reached::{Predecessor, Trail};
+use super::reached::{Predecessor, Reached};
 use super::slice::Opaque;
 use crate::isa::decode::Decoder;
 
@@ -38,7 +38,7 @@ impl Path {
     }
 }
 
-pub fn of(index: Opaque, trail: &Trail, decoder: &mut dyn Decoder) -> Bound {
+pub fn of(index: Opaque, reached: &Reached, decoder: &mut dyn Decoder) -> Bound {
     let width =
         if index.extension.signed && index.extension.from < Width::W32 { Width::W64 } else { index.extension.from };
     let start = Path {
@@ -60,9 +60,9 @@ pub fn of(index: Opaque, trail: &Trail, decoder: &mut dyn Decoder) -> Bound {
     };
     let mut steps = 0;
     while let Some((at, path)) = pending.pop() {
-        let predecessors = trail.predecessors(at);
+        let predecessors = reached.predecessors(at);
         steps += predecessors.len();
-        if trail.is_root(at) || predecessors.is_empty() || steps > MOST_STEPS {
+        if reached.is_root(at) || predecessors.is_empty() || steps > MOST_STEPS {
             include(path.give_up());
             continue;
         }

@@ -5,7 +5,7 @@
 //! Those are for equality, with a procedure's entry. So what counts is a pair of bounds for one value, an address
 //! inside a procedure, or a value that visibly comes from a signal's context or is a return address.
 
-use regraft_ir::{Address, Condition, Flow, Id, Operation, Register, RegisterSet, Span, Test};
+use regraft_ir::{Address, Condition, Flow, Operation, Register, RegisterSet, Span, Test};
 
 use super::origin::{self, Origin};
 use super::outline::Comparison;
@@ -126,8 +126,7 @@ impl Judge<'_> {
         const NAME: &str = "_Unwind_FindEnclosingFunction";
         let image = self.discovery.known.image;
         self.decoder.decode(at).and_then(|decoded| decoded.reference).is_some_and(|to| {
-            let import = image.import_with_stub(to).or(image.import_with_slot(to));
-            import.is_some_and(|import| &*image.imports[import.index()].name == NAME)
+            image.import_called_at(to).is_some_and(|import| &*import.name == NAME)
                 || image.symbols_at(to).any(|symbol| &*symbol.name == NAME)
         })
     }

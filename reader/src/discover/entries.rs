@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use super::pointers::Pointers;
-use super::room::{self, Surveyor};
+use super::room::{self, RoomFinder};
 use super::{Discovery, Outline, Seed, label_pointers, obstacles, parts};
 use crate::image::SymbolKind;
 
@@ -64,9 +64,9 @@ pub fn finish(mut discovery: Discovery<'_>, pointers: &Pointers) -> Found {
         let mut addresses: SmallVec<[Address; 4]> =
             others.clone().map(|(address, _)| address).chain([seed.entry]).collect();
         addresses.sort_unstable();
-        let surveyor = Surveyor::new(known.image, &outline, &padding, &addresses);
+        let finder = RoomFinder::new(known.image, &outline, &padding, &addresses);
         let entries =
-            [main].into_iter().chain(others).map(|(address, exposure)| surveyor.entry(address, exposure)).collect();
+            [main].into_iter().chain(others).map(|(address, exposure)| finder.entry(address, exposure)).collect();
         Some(FoundProcedure { seed, outline, entries, obstacle })
     });
     Found {
@@ -90,21 +90,18 @@ fn pinned_metadata(discovery: &Discovery<'_>) -> Vec<Address> {
 /// Every address where control comes into a procedure, with the widest way in which it does. Sorted.
 fn exposures(discovery: &Discovery<'_>, pointers: &Pointers) -> Vec<(Address, Exposure)> {
     let (known, image) = (&discovery.known, discovery.known.image);
-    let outlines = discovery.outlines.par_iter().flatten();
-    let mut all: Vec<_> = outlines
-        .flat_map_iter(|outline| {
-            let inner =
-                outline.strays.iter().filter(|&&(to, _)| !known.is_entry(to)).map(|&(to, _)| (to, Exposure::Linked));
-            // The unwinder may come from code that stays, and in a running process always does.
-            let pads = outline.distant_pads.iter().map(|&(pad, _)| (pad, Exposure::Pointer));
-            inner.chain(pads).chain(outline.labels.iter().map(|&label| (label, Exposure::Label)))
-        })
-        .collect();
+    let mut all = discovery.gather(&|outline, all| {
+        let inner =
+            outline.strays.iter().filter(|&&(to, _)| !known.is_entry(to)).map(|&(to, _)| (to, Exposure::Linked));
+        // The unwinder may come from code that stays, and in a running process always does.
+        let pads = outline.distant_pads.iter().map(|&(pad, _)| (pad, Exposure::Pointer));
+        all.extend(inner.chain(pads).chain(outline.labels.iter().map(|&label| (label, Exposure::Label))));
+    });
     all.extend(parts::entries_of_unknown_jumps(discovery).into_iter().map(|entry| (entry, Exposure::Label)));
     all.extend(pointers.exposed.iter().map(|(&address, &exposure)| (address, exposure)));
     let from_outside = image.called_by_loader.iter().chain(&image.entry).copied();
     let jumped_to = image.block_maps.iter().flat_map(|map| map.jumps.iter().map(|&(_, to)| to));
-    let personalities = image.unwind.personalities().map(|pointer| pointer.address);
+    let personalities = image.unwind.format.personalities().into_iter().map(|pointer| pointer.address);
     all.extend(from_outside.chain(jumped_to).chain(personalities).map(|address| (address, Exposure::Pointer)));
     let named = image.symbols.iter().filter(|symbol| symbol.kind == SymbolKind::Code);
     all.extend(named.map(|symbol| (symbol.span.start, Exposure::Linked)));

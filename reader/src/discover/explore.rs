@@ -5,12 +5,11 @@ use regraft_ir::{Address, Flow, Obstacle, Operand, Operation, Span};
 use super::jump_table::{Resolution, Resolver};
 use super::mentions::Mentions;
 use super::outline::RawTie;
-use super::reached::Trail;
+use super::reached::Reached;
 use super::sweep::Sweeps;
 use super::{Knowledge, Outline, Seed, return_address, ties};
 use crate::isa::decode::{Class, Decoded, Decoder};
 use crate::limits::STEP;
-use crate::metadata::eh_frame::{CallSites, for_each_row};
 
 /// Each round finds the tables that are reached through those of the round before.
 const MOST_TABLE_ROUNDS: usize = 32;
@@ -42,7 +41,7 @@ pub fn candidate(known: &Knowledge<'_>, limit: Span) -> Outline {
 struct Explorer<'a> {
     known: &'a Knowledge<'a>,
     decoder: Box<dyn Decoder + 'a>,
-    trail: Trail,
+    reached: Reached,
     is_bounded: bool,
     /// Some path ends in a call, a trap or a jump out.
     has_dead_end: bool,
@@ -63,7 +62,7 @@ impl<'a> Explorer<'a> {
         let mut this = Self {
             known,
             decoder: image.decoder(limit.start),
-            trail: Trail::new(limit, expected_size),
+            reached: Reached::new(limit, expected_size),
             is_bounded,
             has_dead_end: false,
             pending: Vec::with_capacity(64),
@@ -83,8 +82,8 @@ impl<'a> Explorer<'a> {
     }
 
     fn add_root(&mut self, address: Address) {
-        if self.trail.limit.contains(address) {
-            self.trail.add_root(address);
+        if self.reached.limit.contains(address) {
+            self.reached.add_root(address);
             self.pending.push(address);
         } else {
             self.obstruct(Obstacle::UnknownInstruction(address));
@@ -92,36 +91,19 @@ impl<'a> Explorer<'a> {
     }
 
     fn start_block(&mut self, address: Address) {
-        if self.trail.limit.contains(address) {
-            self.trail.start_block(address);
+        if self.reached.limit.contains(address) {
+            self.reached.start_block(address);
             self.pending.push(address);
         }
     }
 
     fn read_unwind_record(&mut self) {
-        let (image, limit) = (self.known.image, self.trail.limit);
-        if let Some(windows) = &image.unwind.windows {
-            return match windows.landing_pads(image, limit) {
-                Ok(pads) => pads.into_iter().for_each(|pad| self.add_root(pad)),
-                Err(problem) => self.obstruct(Obstacle::Unwind(problem)),
-            };
-        }
-        let Some(record) = super::record_for(image, limit.start) else { return };
-        if image.unwind.common(record).is_signal_frame {
-            return self.obstruct(Obstacle::SignalReturn);
-        }
-        if let Err(problem) = for_each_row(image, record, |_, _| {}) {
-            self.obstruct(Obstacle::Unwind(problem));
-        }
-        let Some(address) = record.exceptions else { return };
-        let table = CallSites::read(image, record, address);
-        if table.as_ref().is_none_or(|table| table.actions(image).is_none()) {
-            self.obstruct(Obstacle::Unwind("its exception table cannot be read"));
-            self.outline.has_unknown_pads = table.is_none();
-        }
-        for (code, pad) in
-            table.iter().flat_map(|table| &table.sites).filter_map(|site| Some((site.code, site.landing_pad?)))
-        {
+        let (image, limit) = (self.known.image, self.reached.limit);
+        let pads = image.unwind.format.landing_pads(image, limit);
+        self.outline.obstacle = self.outline.obstacle.take().or(pads.obstacle);
+        self.outline.has_unknown_pads = pads.are_unknown;
+        pads.entries.into_iter().for_each(|pad| self.add_root(pad));
+        for (code, pad) in pads.sites.iter().filter_map(|site| Some((site.code, site.landing_pad?))) {
             if limit.contains(pad) {
                 self.start_block(pad);
                 self.landing_sites.push((code, pad));
@@ -138,26 +120,26 @@ impl<'a> Explorer<'a> {
         self.follow_pending();
         // The unwinder restores the registers that calls keep, so a landing pad is reached like a return address.
         for (code, pad) in std::mem::take(&mut self.landing_sites) {
-            let last = self.trail.running_into(code.end).next();
-            self.trail.add_edge(last.unwrap_or(pad), pad);
+            let last = self.reached.running_into(code.end).next();
+            self.reached.add_edge(last.unwrap_or(pad), pad);
         }
         if !self.indirect_jumps.is_empty() {
             self.follow_tables();
         }
-        _ = self.known.image.work.spend(STEP * self.trail.instruction_count);
+        _ = self.known.image.work.spend(STEP * self.reached.instruction_count);
         let mut outline = self.outline;
-        outline.blocks = self.trail.blocks();
-        outline.instruction_count = self.trail.instruction_count;
+        outline.blocks = self.reached.blocks();
+        outline.instruction_count = self.reached.instruction_count;
         if !self.is_bounded {
             let end = outline.blocks.iter().map(|block| outline.block_span(block).end).max();
             outline.span.end = end.unwrap_or(outline.span.start + 1).min(outline.span.end);
             // What follows a call that never returns may be anything.
             outline.wants_second_look |= !outline.calls.is_empty();
         }
-        outline.survey_blocks(self.decoder.as_mut());
+        outline.note_gaps(self.decoder.as_mut());
         outline.data_loads = Vec::new();
-        ties::of_return_addresses(self.known.image, self.decoder.as_mut(), &self.trail, &mut outline);
-        ties::of_signatures(self.decoder.as_mut(), &self.trail, &self.authentications, &mut outline);
+        ties::of_return_addresses(self.known.image, self.decoder.as_mut(), &self.reached, &mut outline);
+        ties::of_signatures(self.decoder.as_mut(), &self.reached, &self.authentications, &mut outline);
         outline.wants_second_look |= outline.addresses.read.iter().any(|&read| outline.block_around(read).is_some());
         // A loop with no way out may be a trap for speculation, behind a call that returns elsewhere.
         outline.may_return |= outline.obstacle.is_some() || !self.has_dead_end;
@@ -173,12 +155,12 @@ impl<'a> Explorer<'a> {
 
     /// A table's proof must hold for all paths, so every jump is resolved again until no new path appears.
     fn follow_tables(&mut self) {
-        let (mut edges, mut sweeps) = (self.trail.index_edges(), Sweeps::default());
+        let (mut edges, mut sweeps) = (self.reached.index_edges(), Sweeps::default());
         // A table is given to the jumps that are not understood only once no other jump turns up for it.
         let mut takes_unused_tables = false;
         for _ in 0..MOST_TABLE_ROUNDS {
             let mut resolver =
-                Resolver::new(self.known, &self.trail, self.decoder.as_mut(), &self.outline, &mut sweeps);
+                Resolver::new(self.known, &self.reached, self.decoder.as_mut(), &self.outline, &mut sweeps);
             let jumps = self.indirect_jumps.clone();
             let Some(mut resolutions) = resolver.resolve_all(&jumps, MOST_TABLE_EDGES) else { break };
             let open = Vec::from_iter(resolutions.iter_mut().filter(|it| matches!(it, Resolution::Open)));
@@ -191,7 +173,7 @@ impl<'a> Explorer<'a> {
                 open.into_iter().for_each(|resolution| *resolution = Resolution::Lands(unexplained.clone()));
             }
             let findings = resolver.finish();
-            let limit = self.trail.limit;
+            let limit = self.reached.limit;
             for (&jump, resolution) in jumps.iter().zip(&resolutions) {
                 let mut last = None;
                 let is_new = |&target: &Address| last.replace(target) != Some(target) && limit.contains(target);
@@ -200,7 +182,7 @@ impl<'a> Explorer<'a> {
                 }
             }
             self.follow_pending();
-            let before = std::mem::replace(&mut edges, self.trail.index_edges());
+            let before = std::mem::replace(&mut edges, self.reached.index_edges());
             if before == edges && jumps.len() == self.indirect_jumps.len() {
                 if !unexplained.is_empty() && !std::mem::replace(&mut takes_unused_tables, true) {
                     continue;
@@ -214,7 +196,7 @@ impl<'a> Explorer<'a> {
                 let leaves =
                     |&target: &Address| !limit.contains(target) && (target != limit.end || self.known.is_entry(target));
                 outline.jumps.extend(used.filter(leaves));
-                outline.label_tables = super::seeds::merged(findings.label_tables);
+                outline.label_tables = crate::spans::merged(findings.label_tables);
                 outline.tables = findings.tables;
                 outline.relies_on_registers = findings.relies_on_registers;
                 outline.wants_second_look |= findings.wants_second_look;
@@ -226,7 +208,7 @@ impl<'a> Explorer<'a> {
 
     fn follow_pending(&mut self) {
         while let Some(start) = self.pending.pop() {
-            if !self.trail.has_instruction(start) {
+            if !self.reached.has_instruction(start) {
                 self.follow(start);
             }
         }
@@ -234,8 +216,8 @@ impl<'a> Explorer<'a> {
 
     #[inline]
     fn branch(&mut self, from: Address, to: Address) {
-        if self.trail.limit.contains(to) {
-            self.trail.add_edge(from, to);
+        if self.reached.limit.contains(to) {
+            self.reached.add_edge(from, to);
             self.pending.push(to);
         } else {
             self.has_dead_end = true;
@@ -252,12 +234,12 @@ impl<'a> Explorer<'a> {
             for &length in &lengths[..count] {
                 let next = at + length.into();
                 // The last one takes the long way.
-                if next >= self.trail.limit.end {
+                if next >= self.reached.limit.end {
                     break;
                 }
-                self.trail.add_instruction(at, length, false, true);
-                if self.trail.has_instruction(next) {
-                    return self.trail.join(next);
+                self.reached.add_instruction(at, length, false, true);
+                if self.reached.has_instruction(next) {
+                    return self.reached.join(next);
                 }
                 (at, follows_call) = (next, false);
             }
@@ -279,13 +261,13 @@ impl<'a> Explorer<'a> {
             if !matches!(decoded.flow, Flow::Jump | Flow::Branch | Flow::Call) {
                 self.mentions.note(self.decoder.as_mut(), at, &decoded, &mut self.outline);
             }
-            self.trail.add_instruction(at, decoded.length, ends_block, continues);
+            self.reached.add_instruction(at, decoded.length, ends_block, continues);
             follows_call = decoded.flow.is_call() || (follows_call && decoded.class == Class::Filler);
-            self.has_dead_end |= if continues { next >= self.trail.limit.end } else { decoded.flow != Flow::Jump };
+            self.has_dead_end |= if continues { next >= self.reached.limit.end } else { decoded.flow != Flow::Jump };
             if !continues {
                 return;
             }
-            if next >= self.trail.limit.end {
+            if next >= self.reached.limit.end {
                 // After a call or a system call, the end of the procedure means that it is not expected back.
                 if !follows_call && decoded.flow != Flow::Trap && (decoded.flow != Flow::SystemCall || self.is_bounded)
                 {
@@ -295,10 +277,10 @@ impl<'a> Explorer<'a> {
                 return;
             }
             if ends_block {
-                self.trail.start_block(next);
+                self.reached.start_block(next);
             }
-            if self.trail.has_instruction(next) {
-                return self.trail.join(next);
+            if self.reached.has_instruction(next) {
+                return self.reached.join(next);
             }
             at = next;
         }
@@ -308,13 +290,13 @@ impl<'a> Explorer<'a> {
     #[cold]
     fn extends_stack(&mut self, at: Address) -> bool {
         let (image, decoder) = (self.known.image, self.decoder.as_mut());
-        let Some(call) = ties::stack_extension(decoder, &self.trail, at) else { return false };
-        if !self.trail.limit.contains(at + 1) {
+        let Some(call) = ties::stack_extension(decoder, &self.reached, at) else { return false };
+        if !self.reached.limit.contains(at + 1) {
             return false;
         }
         let callee = decoder.decode(call).filter(|decoded| decoded.flow == Flow::Call).and_then(|it| it.reference);
         let is_plain = callee.is_some() && !ties::resumes_with_variable_arguments(image, decoder, at + 1);
-        if is_plain && self.trail.lengthen(call, at) {
+        if is_plain && self.reached.lengthen(call, at) {
             self.outline.ties.push(RawTie::StackExtension(call));
             return true;
         }
@@ -356,8 +338,8 @@ impl<'a> Explorer<'a> {
                 return (false, true);
             }
             (Flow::Call, Some(to)) => {
-                self.outline.calls.push((to, next >= self.trail.limit.end));
-                if self.is_bounded && to != self.outline.entry && self.trail.limit.contains(to) {
+                self.outline.calls.push((to, next >= self.reached.limit.end));
+                if self.is_bounded && to != self.outline.entry && self.reached.limit.contains(to) {
                     self.add_root(to);
                 }
                 !self.known.never_returns(to)
@@ -389,7 +371,7 @@ impl<'a> Explorer<'a> {
     /// Whether the instructions just before a system call choose one that ends the thread.
     fn is_exit(&mut self, mut at: Address) -> bool {
         let convention = self.known.image.convention();
-        while let Some(before) = self.trail.running_into(at).next().filter(|_| !self.trail.starts_block(at)) {
+        while let Some(before) = self.reached.running_into(at).next().filter(|_| !self.reached.starts_block(at)) {
             at = before;
             if self
                 .decoder
@@ -405,6 +387,7 @@ impl<'a> Explorer<'a> {
     /// Whether code that is called from just before it does so for the return address, and not to return.
     fn takes_return_address(&mut self, at: Address) -> bool {
         let has_link_register = self.known.image.convention().link.is_some();
-        self.trail.limit.contains(at) && (has_link_register || matches!(self.decoder.operation(at), Operation::Pop(_)))
+        self.reached.limit.contains(at)
+            && (has_link_register || matches!(self.decoder.operation(at), Operation::Pop(_)))
     }
 }

@@ -6,14 +6,14 @@
 use std::cell::Cell;
 
 use regraft_ir::{
-    Address, Architecture, BinaryOperator, EntryFormat, Extension, Flow, Obstacle, Operand, Operation, Register,
-    RegisterSet, Span, Width,
+    Address, BinaryOperator, EntryFormat, Extension, Flow, Obstacle, Operand, Operation, Register, RegisterSet, Span,
+    Width,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::bound::{self, Bound};
 use super::outline::Dispatch;
-use super::reached::Trail;
+use super::reached::Reached;
 use super::slice::{Opaque, Slicer, TableEntry, Value};
 use super::sweep::{Place, Sweeps};
 use super::{Knowledge, Outline, Table};
@@ -84,12 +84,12 @@ pub struct Resolver<'a> {
 impl<'a> Resolver<'a> {
     pub fn new(
         known: &'a Knowledge<'a>,
-        trail: &'a Trail,
+        reached: &'a Reached,
         decoder: &'a mut dyn Decoder,
         outline: &'a Outline,
         sweeps: &'a mut Sweeps,
     ) -> Self {
-        let slicer = Slicer::new(known.image, trail, decoder);
+        let slicer = Slicer::new(known.image, reached, decoder);
         let (read, used_after_jump, entries_read) = Default::default();
         Self { known, slicer, outline, sweeps, read, used_after_jump, entries_read, findings: Findings::default() }
     }
@@ -114,7 +114,7 @@ impl<'a> Resolver<'a> {
     /// Where the tables of offsets lead that the procedure mentions, and that no jump was seen to use. Hardened code
     /// masks a destination, which hides where it came from.
     pub fn targets_of_unused_tables(&mut self) -> Vec<Address> {
-        let (image, limit) = (self.known.image, self.slicer.trail.limit);
+        let (image, limit) = (self.known.image, self.slicer.reached.limit);
         let used = Vec::from_iter(self.read.values().flatten().map(Table::span));
         let leads_here = |table: Address| {
             let first = image.bytes_at(table).as_chunks().0.iter().take(4);
@@ -151,11 +151,11 @@ impl<'a> Resolver<'a> {
                     Some(table) => tables.push((entry, table)),
                     None if was_moved && entry.extension.from < Width::W32 => {}
                     None => {
-                        let is_offset = entry.base != Some(0) || self.known.image.counts_from_base();
+                        let is_offset = entry.base != Some(0) || self.known.image.format().counts_from_base;
                         is_computed |= entry.extension.from != Width::W64 && is_offset;
                     }
                 },
-                Value::Constant(label) if self.slicer.trail.limit.contains(Address(label)) => {
+                Value::Constant(label) if self.slicer.reached.limit.contains(Address(label)) => {
                     labels.push(Address(label))
                 }
                 Value::Constant(label) if self.slicer.has_read_entry && self.known.image.is_code(Address(label)) => {
@@ -164,7 +164,7 @@ impl<'a> Resolver<'a> {
                 Value::Constant(_) => {}
                 // Data never runs, so this is a table's own address, plus an entry whose load was not seen.
                 Value::Indexed { base: Some(table @ 1..), shift: 0, .. }
-                    if !self.known.image.is_code(Address(table)) && !self.known.image.counts_from_base() =>
+                    if !self.known.image.is_code(Address(table)) && !self.known.image.format().counts_from_base =>
                 {
                     labels.extend(self.targets_of_offsets(Address(table)));
                 }
@@ -182,7 +182,8 @@ impl<'a> Resolver<'a> {
         let whole =
             tables.iter().filter(|(_, table)| table.format.base.is_none() && table.format.extension.from == Width::W64);
         self.findings.label_tables.extend(whole.map(|(_, table)| table.span()));
-        self.findings.wants_second_look |= is_computed || (!tables.is_empty() && self.may_copy());
+        self.findings.wants_second_look |=
+            is_computed || (!tables.is_empty() && self.known.image.isa().copies_jump_tables);
         match () {
             () if is_computed && tables.is_empty() => Resolution::Unknown,
             () if !labels.is_empty() => Resolution::Lands(labels),
@@ -195,7 +196,7 @@ impl<'a> Resolver<'a> {
     fn follows_epilogue(&mut self, jump: Address) -> bool {
         let stack_pointer = self.known.image.convention().stack_pointer;
         let mut at = jump;
-        while let ([before], false) = (&self.slicer.trail.predecessors(at)[..], self.slicer.trail.is_target(at)) {
+        while let ([before], false) = (&self.slicer.reached.predecessors(at)[..], self.slicer.reached.is_target(at)) {
             at = before.address;
             match self.slicer.decoder.decode_with_effects(at) {
                 Some((decoded, _)) if decoded.flow != Flow::Next => break,
@@ -209,15 +210,10 @@ impl<'a> Resolver<'a> {
         false
     }
 
-    /// Where a jump fits at every label, landing on one costs fewer instructions than reaching a table's copy does.
-    fn may_copy(&self) -> bool {
-        self.known.image.architecture == Architecture::X86_64
-    }
-
     fn copy(&mut self, entry: &TableEntry, table: &Table, jump: Address) -> Option<Resolution> {
         let image = self.known.image;
         let is_too_narrow = table.format.extension.from < Width::W32;
-        if !self.may_copy()
+        if !image.isa().copies_jump_tables
             || is_too_narrow
             || !image.is_constant(table.address)
             || !image.is_constant(table.span().end.offset(-1))
@@ -267,7 +263,7 @@ impl<'a> Resolver<'a> {
                 holders -= effects.overwrites;
             }
             at += decoded.length.into();
-            if self.slicer.trail.is_target(at) {
+            if self.slicer.reached.is_target(at) {
                 return None;
             }
         }
@@ -313,8 +309,8 @@ impl<'a> Resolver<'a> {
         let (image, size) = (self.known.image, entry.extension.from.bytes());
         let format =
             EntryFormat { extension: entry.extension, shift: entry.shift, base: Some(base).filter(|base| base.0 != 0) };
-        let mut bound = bound::of(entry.index, self.slicer.trail, self.slicer.decoder);
-        if !bound.is_checked && image.counts_from_base() {
+        let mut bound = bound::of(entry.index, self.slicer.reached, self.slicer.decoder);
+        if !bound.is_checked && image.format().counts_from_base {
             bound = self.bound_by_bytes(entry.index).unwrap_or(bound);
         }
         // An index that starts above 0 may be folded into the load. A table relative to itself shows where it starts.
@@ -338,7 +334,7 @@ impl<'a> Resolver<'a> {
         let table = checked.flatten().or_else(|| self.read_unchecked(address, format, bound));
         _ = self.known.image.work.spend(STEP * self.entries_read.take());
         // A table of whole procedures is an array of function pointers.
-        let is_inside = |target: Address| self.slicer.trail.limit.contains(target) || !self.known.is_entry(target);
+        let is_inside = |target: Address| self.slicer.reached.limit.contains(target) || !self.known.is_entry(target);
         let table = table.filter(|table| format.base.is_some() || table.used_targets().any(is_inside));
         self.read.insert((address, format, bound), table.clone());
         table
@@ -352,7 +348,7 @@ impl<'a> Resolver<'a> {
         let [Value::Entry(entry @ TableEntry { table: Some(table), base: Some(0), shift: 0, .. })] = values[..] else {
             return None;
         };
-        let (image, first) = (self.known.image, bound::of(entry.index, self.slicer.trail, self.slicer.decoder));
+        let (image, first) = (self.known.image, bound::of(entry.index, self.slicer.reached, self.slicer.decoder));
         let is_sure = !has_guessed && first.is_checked && image.is_constant(Address(table));
         let bytes = image.bytes_at(Address(table)).get(..=usize::try_from(first.highest).ok()?)?;
         let highest = bytes.iter().max().filter(|_| is_sure && entry.extension == Extension::zero(Width::W8))?;
@@ -367,14 +363,14 @@ impl<'a> Resolver<'a> {
         let target = match format.base {
             Some(base) => base + (format.extension.apply(raw) << format.shift),
             None if format.extension.from != Width::W64 => {
-                (!image.is_position_independent || image.counts_from_base()).then_some(Address(raw))?
+                (!image.is_position_independent || image.format().counts_from_base).then_some(Address(raw))?
             }
             None => match image.pointer_in(slot, || Some(raw)) {
                 Some(target) => target,
                 None => return (raw == 0).then_some(None),
             },
         };
-        (image.is_executable(target) || target == self.slicer.trail.limit.end).then_some(Some(target))
+        (image.is_executable(target) || target == self.slicer.reached.limit.end).then_some(Some(target))
     }
 
     fn read_checked(&mut self, address: Address, format: EntryFormat, highest: u64) -> Option<Table> {
@@ -384,13 +380,13 @@ impl<'a> Resolver<'a> {
         // The comparison may have served another purpose, and allow more than the table has.
         let mut distinct = targets.chunk_by(|a, b| a == b).filter_map(|run| run[0]);
         let is_sound =
-            self.slicer.trail.limit.contains(address) || distinct.all(|target| self.starts_instruction(target));
+            self.slicer.reached.limit.contains(address) || distinct.all(|target| self.starts_instruction(target));
         is_sound.then_some(Table { address, format, anchor: None, used: 0..targets.len(), targets, is_checked: true })
     }
 
     /// Reads for as long as the entries make sense, and nothing else is known to start.
     fn read_unchecked(&mut self, address: Address, format: EntryFormat, bound: Bound) -> Option<Table> {
-        let (size, limit) = (format.extension.from.bytes(), self.slicer.trail.limit);
+        let (size, limit) = (format.extension.from.bytes(), self.slicer.reached.limit);
         let slots = || (0..=bound.highest.min(MOST_ENTRIES)).map(|index| address + index * size);
         self.findings.wants_second_look = true;
         let mut targets: Vec<Option<Address>> = Vec::new();
@@ -414,7 +410,7 @@ impl<'a> Resolver<'a> {
                 Some(target) if limit.contains(address) => {
                     is_own
                         && slot < code_after
-                        && !self.slicer.trail.has_instruction(slot)
+                        && !self.slicer.reached.has_instruction(slot)
                         && !Span::new(address, slot + size).contains(target)
                 }
                 // Almost any narrow entry leads to some instruction nearby.
@@ -454,20 +450,20 @@ impl<'a> Resolver<'a> {
     }
 
     fn starts_instruction(&mut self, address: Address) -> bool {
-        let (known, trail) = (self.known, self.slicer.trail);
+        let (known, reached) = (self.known, self.slicer.reached);
         if !address.0.is_multiple_of(known.image.architecture.instruction_alignment()) {
             return false;
         }
-        let start = if trail.limit.contains(address) {
-            if trail.has_instruction(address) || trail.is_inside_instruction(address) {
-                return trail.has_instruction(address);
+        let start = if reached.limit.contains(address) {
+            if reached.has_instruction(address) || reached.is_inside_instruction(address) {
+                return reached.has_instruction(address);
             }
             // Constants in the code are often loaded in pairs, or wider.
             if self.outline.addresses.read.iter().any(|&read| Span::sized(read, 16).contains(address)) {
                 return false;
             }
-            trail.limit.start
-        } else if address == trail.limit.end {
+            reached.limit.start
+        } else if address == reached.limit.end {
             return true;
         } else if let Some(index) = known.procedure_at(address) {
             known.limits[index].start

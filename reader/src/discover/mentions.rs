@@ -55,7 +55,13 @@ impl<'a> Mentions<'a> {
             if may_be_slot && decoded.reference == Some(address) {
                 address_use::note_slot(image, decoder, at, decoded, &mut outline.addresses);
             }
-            if address >= image.segments[0].span.start && image.is_constant(address) {
+            if decoded.class == Class::TakesPage {
+                // Which variables it leads to shows only in later instructions.
+                outline.variable_filter = u64::MAX;
+            }
+            if !image.is_constant(address) {
+                outline.variable_filter |= filter_bit(address);
+            } else if address >= image.segments[0].span.start {
                 outline.data_references.push(address);
                 if decoded.class == Class::Ordinary && decoded.reference == Some(address) {
                     outline.data_loads.push(address);
@@ -63,6 +69,11 @@ impl<'a> Mentions<'a> {
             }
         }
     }
+}
+
+/// The bit that stands for a variable in [`Outline::variable_filter`].
+pub fn filter_bit(variable: Address) -> u64 {
+    1 << (variable.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58)
 }
 
 /// The addresses in `wanted` that a procedure mentions. It is decoded again, so this is for rare questions.

@@ -48,10 +48,10 @@ pub use sweep::last_instruction;
 use crate::image::Image;
 use crate::limits::STEP;
 use crate::spans::SpanIndex;
-use crate::{Cause, Focus};
+use crate::{Cause, Focus, parallel};
 use focus::Focusing;
 
-/// Real programs settle in a handful. Past this, what pointers might still add is left as it was.
+/// Real programs need a handful. Past this, what pointers might still add is left as it was.
 const MOST_PASSES: usize = 24;
 
 pub fn procedures(image: &Image, focus: Option<&Focus>) -> Result<Found, Cause> {
@@ -73,6 +73,7 @@ pub fn procedures(image: &Image, focus: Option<&Focus>) -> Result<Found, Cause> 
     discovery.follow_transfers()?;
     match discovery.focusing.as_ref().zip(focus) {
         Some((focusing, focus)) if !focusing.was_enough(&discovery, &pointers, focus) => {
+            log::debug!("skimming left doubts about the chosen procedures, so all code is explored");
             drop((discovery, pointers));
             procedures(image, None)
         }
@@ -138,10 +139,10 @@ struct Discovery<'a> {
 impl<'a> Discovery<'a> {
     fn new(image: &'a Image) -> Self {
         let (new_seeds, barriers) = seeds::initial(image);
-        let hopeless =
+        let endless =
             image.imports.iter().enumerate().filter(|(_, import)| Returns::of_import(&import.name) == Returns::Never);
         let (numbers, mut never_return): (FxHashSet<_>, FxHashSet<_>) =
-            hopeless.map(|(number, import)| (number, import.slot)).unzip();
+            endless.map(|(number, import)| (number, import.slot)).unzip();
         never_return
             .extend(image.stubs.iter().filter(|(_, import)| numbers.contains(&import.index())).map(|&(stub, _)| stub));
         let known = Knowledge {
@@ -166,6 +167,15 @@ impl<'a> Discovery<'a> {
 
     fn explored(&self) -> impl Iterator<Item = &Outline> {
         self.outlines.iter().flatten().map(Box::as_ref)
+    }
+
+    /// What `search` adds for each explored procedure, in their order. It runs in parallel.
+    fn gather<'s, T: Send>(&'s self, search: &(dyn Fn(&'s Outline, &mut Vec<T>) + Sync)) -> Vec<T> {
+        parallel::gather(self.outlines.len(), &|index, found| {
+            if let Some(outline) = &self.outlines[index] {
+                search(outline, found);
+            }
+        })
     }
 
     fn outline_at(&self, address: Address) -> Option<&Outline> {
@@ -291,7 +301,7 @@ impl<'a> Discovery<'a> {
 
     fn find_procedures_that_never_return(&mut self) {
         let known = &self.known;
-        let mut is_hopeless: Vec<bool> = self.outlines.iter().map(Option::is_some).collect();
+        let mut is_endless: Vec<bool> = self.outlines.iter().map(Option::is_some).collect();
         // As `(other, index)`: the procedure with this index returns if the other does.
         let (mut waiting, mut returning) = (Vec::new(), Vec::new());
         for (index, outline) in self.outlines.iter().enumerate() {
@@ -307,15 +317,15 @@ impl<'a> Discovery<'a> {
         }
         waiting.sort_unstable();
         while let Some(index) = returning.pop() {
-            if std::mem::take(&mut is_hopeless[index]) {
+            if std::mem::take(&mut is_endless[index]) {
                 let from_here = waiting[waiting.partition_point(|&(other, _)| other < index)..].iter();
                 returning.extend(from_here.take_while(|&&(other, _)| other == index).map(|&(_, waiter)| waiter));
             }
         }
         let Knowledge { image, seeds, never_return, .. } = &mut self.known;
-        for (seed, is_hopeless) in seeds.iter().zip(is_hopeless) {
+        for (seed, is_endless) in seeds.iter().zip(is_endless) {
             for address in seed.called_at(image) {
-                if is_hopeless {
+                if is_endless {
                     never_return.insert(address);
                 } else {
                     never_return.remove(&address);

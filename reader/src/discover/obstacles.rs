@@ -1,6 +1,5 @@
 //! Reasons to leave a procedure alone that show only when the whole component is known.
 
-use rayon::prelude::*;
 use regraft_ir::{Address, Counters, Obstacle, Origin, Span, Width};
 
 use super::mentions::mentioned_in;
@@ -81,12 +80,13 @@ impl<'a> Finder<'a> {
 
     fn compared_addresses(&mut self, pointers: &Pointers) {
         let discovery = self.discovery;
-        let comparing = discovery.outlines.par_iter().flatten();
-        let comparing = comparing.filter(|outline| !outline.may_be_junk && !outline.addresses.comparisons.is_empty());
-        let spans = comparing.map_init(Sweeps::default, |sweeps, outline| compared::spans(discovery, outline, sweeps));
-        let mut spans: Vec<Span> = spans.flatten_iter().collect();
+        let mut spans = discovery.gather(&|outline, spans| {
+            if !outline.may_be_junk && !outline.addresses.comparisons.is_empty() {
+                spans.extend(compared::spans(discovery, outline, &mut Sweeps::default()));
+            }
+        });
         spans.extend(signal_handlers::known_code(discovery, pointers));
-        for span in super::seeds::merged(spans) {
+        for span in crate::spans::merged(spans) {
             self.obstruct(span, &Obstacle::AddressCompared(span.start));
         }
     }
@@ -151,7 +151,7 @@ impl<'a> Finder<'a> {
                 ends.iter().all(|&end| is_edge(end)) || ends.iter().all(|end| mentioned().any(|address| address == end))
             };
             let is_code = |span: &&Span| image.is_executable(span.end.offset(-1)) && !outline.span.contains(span.start);
-            let is_offset = |span: &&Span| span.start.0 == 0 && image.counts_from_base();
+            let is_offset = |span: &&Span| span.start.0 == 0 && image.format().counts_from_base;
             spans.extend(uses.measured.iter().filter(is_pair).filter(is_code).filter(|span| !is_offset(span)));
         }
         let symbol =
@@ -159,7 +159,7 @@ impl<'a> Finder<'a> {
         spans.extend(
             runtimes::HASHED_RANGES.iter().filter_map(|(start, end)| Some(Span::new(symbol(start)?, symbol(end)?))),
         );
-        for span in super::seeds::merged(spans) {
+        for span in crate::spans::merged(spans) {
             self.obstruct(span, &Obstacle::ReadAsData(span.start));
         }
     }
@@ -216,18 +216,19 @@ impl<'a> Finder<'a> {
     }
 
     fn return_addresses(&mut self) {
-        for (obstacle, found) in self.obstacles.iter_mut().zip(return_address::obstacles(self.discovery)) {
+        for (index, obstacle) in return_address::obstacles(self.discovery) {
             // It is the cause of any data after the call that was taken for code.
-            *obstacle = found.or(obstacle.take());
+            self.obstacles[index] = Some(obstacle);
         }
     }
 
     /// MSVC leaves a `__try` with a `__finally` by unwinding to a label, which the handler looks for in the scopes.
     fn local_unwinds(&mut self) {
-        let Some(windows) = &self.image.unwind.windows else { return };
         for (index, outline) in self.outlines() {
             let is_label = |&address: &Address| address != outline.entry && outline.block_around(address).is_some();
-            if outline.addresses.taken.iter().any(is_label) && windows.has_finally(self.image, outline.span) {
+            if outline.addresses.taken.iter().any(is_label)
+                && self.image.unwind.format.has_finally(self.image, outline.span)
+            {
                 self.obstacles[index].get_or_insert(Obstacle::Unwind("it unwinds to a label of its own"));
             }
         }

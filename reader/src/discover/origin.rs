@@ -1,11 +1,10 @@
 //! Where a compared value comes from, as far as the instructions just before the comparison show.
 
-use regraft_ir::{Address, Architecture, Base, BinaryOperator, Cfa, Memory, Operand, Operation, Register, Width};
+use regraft_ir::{Address, Base, BinaryOperator, Cfa, Memory, Operand, Operation, Register, Width};
 
 use super::Outline;
 use crate::image::Image;
 use crate::isa::decode::Decoder;
-use crate::metadata::eh_frame::for_each_row;
 
 /// How many bytes of earlier blocks are looked through, and of the comparison's own.
 const FURTHEST: u64 = 256;
@@ -31,14 +30,6 @@ pub enum Origin {
 impl Origin {
     pub fn may_be_program_counter(self) -> bool {
         matches!(self, Self::Context { .. } | Self::ReturnAddress | Self::BelowStack)
-    }
-}
-
-/// The offset of the program counter in Linux's `ucontext_t`.
-pub fn offset_in_context(architecture: Architecture) -> i64 {
-    match architecture {
-        Architecture::X86_64 => 0xa8,
-        Architecture::Aarch64 => 0x1b8,
     }
 }
 
@@ -113,7 +104,7 @@ impl Tracer<'_> {
         if base == convention.stack_pointer && memory.displacement == -8 && convention.link.is_none() {
             return Some(Origin::BelowStack);
         }
-        let in_context = offset_in_context(self.image.architecture);
+        let in_context = self.image.isa().linux.context_program_counter;
         if (0..=in_context).contains(&memory.displacement) && base != convention.stack_pointer {
             // Only a few instructions, so that a chain of such loads ends.
             let recent = &earlier[earlier.len().saturating_sub(64)..];
@@ -160,17 +151,11 @@ impl Tracer<'_> {
 
     fn holds_return_address(&self, at: Address, base: Register, displacement: i64) -> bool {
         let (image, architecture) = (self.image, self.image.architecture);
-        let Some(record) = image.unwind.covering(at).filter(|_| image.unwind.windows.is_none()) else { return false };
-        let mut holds = false;
-        _ = for_each_row(image, record, |start, row| {
-            if start <= at {
-                holds = matches!(
-                    (row.cfa, row.rule(architecture.return_address_column())),
-                    (Cfa::Offset(column, frame), Some(regraft_ir::Rule::SavedAt(slot)))
-                        if column == architecture.column(base) && i64::from(frame) + i64::from(slot) == displacement
-                );
-            }
-        });
-        holds
+        let row = image.unwind.covering(at).and_then(|record| image.unwind.format.row_at(image, record, at));
+        matches!(
+            row.map(|row| (row.cfa, row.rule(architecture.return_address_column()))),
+            Some((Cfa::Offset(column, frame), Some(regraft_ir::Rule::SavedAt(slot))))
+                if column == architecture.column(base) && i64::from(frame) + i64::from(slot) == displacement
+        )
     }
 }

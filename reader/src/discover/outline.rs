@@ -159,6 +159,8 @@ pub struct Outline {
     pub data_references: Vec<Address>,
     /// Those of them that it loads a word from, which may be one entry of a table. Dropped once it is explored.
     pub data_loads: Vec<Address>,
+    /// A Bloom filter of the writable addresses that it mentions: see [`filter_bit`](super::mentions::filter_bit).
+    pub variable_filter: u64,
     /// Addresses in the image's [`metadata`](crate::image::Image::metadata).
     pub mentioned_metadata: Vec<Address>,
     pub obstacle: Option<Obstacle>,
@@ -203,7 +205,7 @@ impl Outline {
     }
 
     /// Notes what follows from the blocks, while their code is still in the processor's cache.
-    pub fn survey_blocks(&mut self, decoder: &mut dyn Decoder) {
+    pub fn note_gaps(&mut self, decoder: &mut dyn Decoder) {
         let (start, size) = (self.span.start, self.span.size() as u32);
         let (mut gaps, mut covered) = (SmallVec::<[RawGap; 32]>::new(), 0);
         let end = RawBlock::new(size, 0, false, false);

@@ -5,7 +5,6 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Discovery, Outline, record_for};
 use crate::image::Image;
-use crate::metadata::eh_frame::{CallSites, for_each_row};
 
 /// The procedures that jump to each, by index.
 fn jumpers(discovery: &Discovery<'_>) -> FxHashMap<usize, Vec<usize>> {
@@ -37,13 +36,8 @@ fn matching(discovery: &Discovery<'_>, is_wanted: impl Fn(&Outline) -> bool) -> 
 
 /// Whether code starts with a frame that other code has made.
 fn starts_in_frame(image: &Image, start: Address) -> bool {
-    let (mut is_in_frame, at_entry) = (false, Row::at_entry(image.architecture).cfa);
-    if let Some(record) = record_for(image, start) {
-        _ = for_each_row(image, record, |from, row| {
-            is_in_frame = if from <= start { row.cfa != at_entry } else { is_in_frame };
-        });
-    }
-    is_in_frame
+    let row = record_for(image, start).and_then(|record| image.unwind.format.row_at(image, record, start));
+    row.is_some_and(|row| row.cfa != Row::at_entry(image.architecture).cfa)
 }
 
 /// The procedures that an exception table which cannot be read may point into: the other parts of its function.
@@ -58,7 +52,7 @@ pub fn near_unknown_pads(discovery: &Discovery<'_>) -> FxHashSet<usize> {
     let is_part = |index: usize| starts_in_frame(image, known.limits[index].start);
     let bases = first.iter().filter_map(|&index| {
         let record = record_for(image, known.limits[index].start)?;
-        known.procedure_at(CallSites::pad_base(image, record, record.exceptions?)?)
+        known.procedure_at(image.unwind.format.landing_pad_base(image, record)?)
     });
     first.extend(bases.collect::<Vec<_>>());
     let mut all = closure(first, |index, pending| {

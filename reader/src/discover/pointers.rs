@@ -5,11 +5,11 @@ use regraft_ir::{Address, Exposure, Span};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::candidates::{self, Verdict};
-use super::seeds::merged;
 use super::sweep::{Place, Sweeps};
 use super::{Discovery, Outline, Seed, site_tables};
 use crate::image::{Image, StoredPointer, SymbolKind};
 use crate::spans::SpanIndex;
+use crate::spans::merged;
 
 pub struct Pointers {
     /// Words of the image that hold an address of code. Without relocations, some are integers that look like one.
@@ -35,15 +35,14 @@ impl Pointers {
             let first = segment.span.start.align_up(8);
             let bytes =
                 image.bytes[segment.file.clone()].get((first - segment.span.start) as usize..).unwrap_or_default();
-            let pieces = bytes.as_chunks().0.par_chunks(WORDS_AT_ONCE).enumerate();
-            stored.par_extend(pieces.flat_map_iter(|(piece, words)| {
-                let values = words.iter().map(|&word| Address(u64::from_le_bytes(word))).zip(piece * WORDS_AT_ONCE..);
-                let mut found = Vec::new();
+            let pieces = Vec::from_iter(bytes.as_chunks().0.chunks(WORDS_AT_ONCE));
+            stored.extend(crate::parallel::gather(pieces.len(), &|piece, found| {
+                let values =
+                    pieces[piece].iter().map(|&word| Address(u64::from_le_bytes(word))).zip(piece * WORDS_AT_ONCE..);
                 values.filter(|&(value, _)| is_code(value)).for_each(|(value, index)| {
                     let slot = first + 8 * index as u64;
                     found.push(StoredPointer { slot, value, stated_at: Some(slot) });
                 });
-                found
             }));
         }
         let (outside_tables, exposed, mentioned, sites) = Default::default();

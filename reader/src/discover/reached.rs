@@ -20,7 +20,7 @@ pub struct Predecessor {
     pub is_taken: bool,
 }
 
-pub struct Trail {
+pub struct Reached {
     pub limit: Span,
     /// One for each byte, as far as code has been found, in whole words.
     marks: Vec<u8>,
@@ -31,7 +31,7 @@ pub struct Trail {
     pub instruction_count: usize,
 }
 
-impl Trail {
+impl Reached {
     pub fn new(limit: Span, expected_size: usize) -> Self {
         let (marks, edges) = (vec![0; expected_size.next_multiple_of(8)], Vec::with_capacity(expected_size / 16));
         Self { limit, marks, edges, roots: SmallVec::new(), instruction_count: 0 }

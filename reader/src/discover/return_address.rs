@@ -2,7 +2,7 @@
 //!
 //! Merely having a return address, to log it or to ask which library it is in, works with the new one as well.
 
-use rayon::prelude::*;
+use crate::parallel;
 use regraft_ir::{Address, BinaryOperator, Flow, Memory, Obstacle, Operand, Operation, Register};
 use rustc_hash::FxHashMap;
 
@@ -31,14 +31,15 @@ pub fn follow_own_address(image: &Image, decoder: &mut dyn Decoder, next: Addres
     }
 }
 
-/// For each procedure, the obstacle that return addresses make.
-pub fn obstacles(discovery: &Discovery<'_>) -> Vec<Option<Obstacle>> {
+/// The obstacles that return addresses make, each with the index of its procedure.
+pub fn obstacles(discovery: &Discovery<'_>) -> Vec<(usize, Obstacle)> {
     let image = discovery.known.image;
-    let curious = discovery.known.seeds.par_iter().filter_map(|seed| {
-        let found = use_at(image, image.decoder(seed.entry).as_mut(), seed.entry)?;
-        Some(seed.called_at(image).map(move |address| (address, found)))
-    });
-    let curious: FxHashMap<Address, Use> = curious.flatten_iter().collect();
+    let users = FxHashMap::from_iter(parallel::gather(discovery.known.seeds.len(), &|index, users| {
+        let seed = &discovery.known.seeds[index];
+        if let Some(found) = use_at(image, image.decoder(seed.entry).as_mut(), seed.entry) {
+            users.extend(seed.called_at(image).map(|address| (address, found)));
+        }
+    }));
     let examine = |outline: &Outline| {
         let decoder = &mut *image.decoder(outline.entry);
         if outline.instruction_count < 8 && returns_from_signal(image, decoder, outline.entry) {
@@ -49,7 +50,7 @@ pub fn obstacles(discovery: &Discovery<'_>) -> Vec<Option<Obstacle>> {
             RawTie::ReturnAddress { .. } | RawTie::Signature { .. } => None,
         });
         let mut callees = outline.calls.iter().map(|&(to, _)| to).filter(|&to| Some(to) != extender);
-        let misled = callees.find(|&to| match curious.get(&to) {
+        let misled = callees.find(|&to| match users.get(&to) {
             Some(Use::FindsData) => true,
             Some(&Use::Returns(register)) => finds_data_after(image, decoder, outline, to, register),
             // Code that calls into itself, and takes the return address off the stack, wants it for data.
@@ -61,11 +62,10 @@ pub fn obstacles(discovery: &Discovery<'_>) -> Vec<Option<Obstacle>> {
         });
         misled.map(Obstacle::ReturnAddressUsed)
     };
-    discovery
-        .outlines
-        .par_iter()
-        .map(|outline| examine(outline.as_deref().filter(|outline| !outline.is_skimmed)?))
-        .collect()
+    parallel::gather(discovery.outlines.len(), &|index, found| {
+        let outline = discovery.outlines[index].as_deref().filter(|outline| !outline.is_skimmed);
+        found.extend(outline.and_then(examine).map(|obstacle| (index, obstacle)));
+    })
 }
 
 fn uses_from(image: &Image, decoder: &mut dyn Decoder, at: Address, register: Register) -> (bool, bool) {

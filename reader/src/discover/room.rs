@@ -1,6 +1,5 @@
 //! Which old bytes a jump to new code may be written over.
 
-use rayon::prelude::*;
 use regraft_ir::{Address, Entry, Exposure, Span};
 
 use super::sweep::skip_filler;
@@ -14,8 +13,10 @@ const MOST_ROOM: u64 = 64;
 /// The filler that follows code which never runs on into it, and that nothing points at. Sorted.
 pub fn padding(discovery: &Discovery<'_>, mentioned: &[Address]) -> Vec<Span> {
     let known = &discovery.known;
-    let of_procedure = |mut padding: Vec<Span>, (index, outline): (usize, &Option<Box<Outline>>)| {
-        let Some(outline) = outline.as_deref().filter(|outline| outline.obstacle.is_none()) else { return padding };
+    crate::parallel::gather(discovery.outlines.len(), &|index, padding| {
+        let Some(outline) = discovery.outlines[index].as_deref().filter(|outline| outline.obstacle.is_none()) else {
+            return;
+        };
         let end = known.end_of_free_code(outline.span.start);
         let end = known.limits.get(index + 1).map_or(end, |next| end.min(next.start)).max(outline.span.end);
         let mentioned = &mentioned[mentioned.partition_point(|&address| address < outline.span.start)..];
@@ -41,12 +42,10 @@ pub fn padding(discovery: &Discovery<'_>, mentioned: &[Address]) -> Vec<Span> {
             is_free.then_some(Span::new(gap.start, end))
         };
         padding.extend(inner.chain([(last, None)]).filter_map(filler_in));
-        padding
-    };
-    discovery.outlines.par_iter().enumerate().fold(Vec::new, of_procedure).collect::<Vec<_>>().concat()
+    })
 }
 
-pub struct Surveyor<'a> {
+pub struct RoomFinder<'a> {
     image: &'a Image,
     outline: &'a Outline,
     padding: &'a [Span],
@@ -56,7 +55,7 @@ pub struct Surveyor<'a> {
     is_closed: bool,
 }
 
-impl<'a> Surveyor<'a> {
+impl<'a> RoomFinder<'a> {
     pub fn new(image: &'a Image, outline: &'a Outline, padding: &'a [Span], entries: &'a [Address]) -> Self {
         let padding = &padding[padding.partition_point(|span| span.end <= outline.span.start)..];
         let padding = &padding[..padding.iter().take_while(|span| span.start <= outline.span.end).count()];

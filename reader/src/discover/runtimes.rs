@@ -1,7 +1,6 @@
 //! Language run-time systems that know their code by its address.
 
 use memchr::memmem;
-use regraft_ir::OperatingSystem;
 
 use crate::Cause;
 use crate::image::Image;
@@ -12,7 +11,7 @@ pub fn refuse_unsupported(image: &Image) -> Result<(), Cause> {
     let has_section =
         image.sections.iter().any(|(name, _)| name.ends_with(".gopclntab") || name.starts_with(".go.build"));
     // Without such sections, the build information is still 16-byte aligned in writable data.
-    let has_marker = (image.sections.is_empty() || image.os == OperatingSystem::Windows)
+    let has_marker = (image.sections.is_empty() || !image.format().keeps_section_names)
         && image.segments.iter().filter(|segment| segment.is_writable).any(|segment| {
             memmem::find_iter(&image.bytes[segment.file.clone()], BUILD_INFORMATION)
                 .any(|offset| (segment.span.start + offset as u64).0.is_multiple_of(16))
@@ -25,11 +24,7 @@ pub fn refuse_unsupported(image: &Image) -> Result<(), Cause> {
 pub fn has_v8(image: &Image) -> bool {
     // The name of a built-in, which V8 keeps for its profiler even when the file is stripped. It is put together here
     // so that regraft's own executable does not contain it.
-    let name = ["InterpreterEntry", "Trampoline"].concat();
-    let read_only = image.segments.iter().filter(|segment| !segment.is_writable);
-    read_only
-        .map(|segment| &image.bytes[segment.file.clone()])
-        .any(|bytes| memmem::find(bytes, name.as_bytes()).is_some())
+    image.has_constant_text(&["InterpreterEntry", "Trampoline"].concat())
 }
 
 /// Whether a symbol names one of V8's built-ins, or the blob that holds them.
@@ -41,19 +36,18 @@ pub fn is_v8_builtin(symbol: &str) -> bool {
 pub fn is_profiled(image: &Image) -> bool {
     const STARTERS: [&str; 2] = ["__monstartup", "monstartup"];
     const HOOKS: [&str; 3] = ["mcount", "_mcount", "__fentry__"];
-    let imports = |names: &[&str]| image.imports.iter().any(|import| names.contains(&&*import.name));
+
     // The start-up file of `-pg` uses the first name. gdb has the second for a command, and no hooks.
-    if imports(&STARTERS[..1]) || (imports(&STARTERS) && imports(&HOOKS)) {
+    if image.imports_any(&STARTERS[..1]) || (image.imports_any(&STARTERS) && image.imports_any(&HOOKS)) {
         return true;
     }
     // A static program has the profiler, and its variable's name, only if it uses them. The name is put together
     // here so that regraft's own executable does not contain it.
-    let is_static = image.os == OperatingSystem::Linux && image.entry.is_some() && !image.is_dynamic_program;
-    let name = ["GMON_OUT", "_PREFIX"].concat();
-    let mut read_only = image.segments.iter().filter(|segment| !segment.is_writable);
+    let is_static = image.system().has_static_programs && image.entry.is_some() && !image.is_dynamic_program;
+
     is_static
         && !image.exports.iter().any(|export| STARTERS.contains(&&*export.name))
-        && read_only.any(|segment| memmem::find(&image.bytes[segment.file.clone()], name.as_bytes()).is_some())
+        && image.has_constant_text(&["GMON_OUT", "_PREFIX"].concat())
 }
 
 /// The symbols at the two ends of code that a FIPS module hashes when it starts.

@@ -6,7 +6,8 @@ use rustc_hash::FxHashSet;
 
 use crate::image::{Image, SymbolKind};
 use crate::isa::decode::Class;
-use crate::metadata::eh_frame::Record;
+use crate::metadata::unwind::Record;
+use crate::spans::merged;
 
 /// That of `endbr64`, and of `bti`.
 const MARK_SIZE: u64 = 4;
@@ -90,7 +91,7 @@ fn code_of(image: &Image, record: &Record) -> Span {
         && image.unwind.covering(mark).is_none()
         && image.decoder(mark).decode(mark).is_some_and(|decoded| decoded.class == Class::BranchTarget)
         && record.exceptions.is_none()
-        && image.unwind.windows.is_none();
+        && image.unwind.format.may_omit_branch_mark();
     Span::new(if has_mark { mark } else { record.code.start }, record.code.end)
 }
 
@@ -121,18 +122,4 @@ fn from_block_maps(image: &Image) -> (Vec<Seed>, Vec<Span>) {
         }
     }
     (seeds, merged(retired))
-}
-
-/// Sorts spans, and joins those that touch.
-pub fn merged(mut spans: Vec<Span>) -> Vec<Span> {
-    spans.retain(|span| !span.is_empty());
-    spans.sort_unstable();
-    spans.dedup_by(|next, kept| {
-        let touches = next.start <= kept.end;
-        if touches {
-            kept.end = kept.end.max(next.end);
-        }
-        touches
-    });
-    spans
 }

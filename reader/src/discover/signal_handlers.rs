@@ -6,17 +6,17 @@
 
 use std::collections::BTreeSet;
 
-use rayon::prelude::*;
-use regraft_ir::{Address, Exposure, Flow, OperatingSystem, Operation, RegisterSet, Span};
+use regraft_ir::{Address, Exposure, Flow, Operation, RegisterSet, Span};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::address_use::{CONTEXT, PROGRAM_COUNTER};
 use super::compared::{Kind, is_ordered, kind};
-use super::mentions::mentioned_in;
+use super::mentions::{filter_bit, mentioned_in};
 use super::pointers::Pointers;
 use super::sweep::Sweeps;
-use super::{Discovery, Outline, address_use, origin};
+use super::{Discovery, Outline, address_use};
 use crate::image::Image;
+use crate::parallel;
 
 /// A procedure that only hands a handler on has no more instructions, and is one of no more in a row.
 const LONGEST_WRAPPER: usize = 64;
@@ -35,22 +35,25 @@ const DATA_SECTIONS: [&str; 4] = [".data", ".got", ".rodata", ".tdata"];
 pub fn known_code(discovery: &Discovery<'_>, pointers: &Pointers) -> Vec<Span> {
     let image = discovery.known.image;
     let import = image.imports.iter().find(|import| &*import.name == "sigaction");
-    let is_static = image.imports.iter().all(|import| import.name.starts_with("ifunc_"));
+
     let candidates = match import {
-        _ if image.os != OperatingSystem::Linux => return Vec::new(),
+        _ if !image.system().has_signals => return Vec::new(),
         // Without sections, some linkers' stubs are not known.
         Some(import) if import.stub.is_none() && image.sections.is_empty() => pointers.mentioned.clone(),
         Some(import) => installed(discovery, pointers, Vec::from_iter(import.stub.into_iter().chain([import.slot]))),
-        None if is_static => pointers.mentioned.clone(),
+        None if image.has_no_libraries() => pointers.mentioned.clone(),
         None => Vec::new(),
     };
     // Pointers still hold the first address of what an earlier rewrite moved.
     let moved = discovery.known.seeds.iter().filter_map(|seed| Some((seed.mapped(image)?.address, seed.entry)));
     let moved: FxHashMap<Address, Address> = moved.collect();
-    let handlers = candidates.into_par_iter().map(|address| moved.get(&address).copied().unwrap_or(address));
-    let handlers = handlers.filter(|&entry| discovery.known.is_entry(entry));
-    let (handlers, comparisons): (Vec<Address>, Vec<Vec<Address>>) =
-        handlers.filter_map(|entry| Some((entry, comparisons_of_program_counter(image, entry)?))).unzip();
+    let handlers = parallel::gather(candidates.len(), &|index, handlers| {
+        let entry = *moved.get(&candidates[index]).unwrap_or(&candidates[index]);
+        if discovery.known.is_entry(entry) {
+            handlers.extend(comparisons_of_program_counter(image, entry).map(|comparisons| (entry, comparisons)));
+        }
+    });
+    let (handlers, comparisons): (Vec<Address>, Vec<Vec<Address>>) = handlers.into_iter().unzip();
 
     let mut suspects = certain_pointers(discovery, pointers, !handlers.is_empty());
     let exported = image.exports.iter().map(|export| export.address);
@@ -99,20 +102,25 @@ fn stored_bounds(discovery: &Discovery<'_>, handlers: &[Address], comparisons: &
         let taken = outline.addresses.taken.iter().chain(&outline.addresses.constants).copied();
         BTreeSet::from_iter(taken.filter(|it| known.is_entry(*it) && !handlers.contains(it)))
     };
-    let outlines = || discovery.outlines.par_iter().flatten().map(|it| &**it);
-    let possible = outlines().filter(|it| it.instruction_count <= LONGEST_WRAPPER || !entries(it).is_empty());
-    let writers: FxHashSet<Address> =
-        possible.filter(|it| mentions(it).iter().any(|it| variables.contains(it))).map(|it| it.entry).collect();
+    // Decoding every procedure again would be slow, and few pass the filter.
+    let filter = variables.iter().fold(0, |filter, &variable| filter | filter_bit(variable));
+    let is_writer = |it: &Outline| {
+        it.variable_filter & filter != 0
+            && (it.instruction_count <= LONGEST_WRAPPER || !entries(it).is_empty())
+            && mentions(it).iter().any(|it| variables.contains(it))
+    };
+    let writers =
+        FxHashSet::from_iter(discovery.gather(&|it, writers| writers.extend(is_writer(it).then_some(it.entry))));
     // A writer may get them as arguments.
     let is_setter = |to| writers.contains(&to) && discovery.outline_at(to).is_some_and(|it| entries(it).is_empty());
-    let sources = outlines().filter(|it| writers.contains(&it.entry) || it.destinations().any(|(to, _)| is_setter(to)));
-    let ranges = |outline| {
-        let entries = Vec::from_iter(entries(outline));
-        let between =
-            entries.windows(2).map(|pair| Span::new(pair[0], pair[1])).filter(|it| it.size() <= LARGEST_RANGE);
-        Vec::from_iter(between.chain(entries.iter().map(|&entry| Span::sized(entry, 1))))
-    };
-    sources.flat_map_iter(ranges).collect()
+    discovery.gather(&|outline, ranges| {
+        if writers.contains(&outline.entry) || outline.destinations().any(|(to, _)| is_setter(to)) {
+            let entries = Vec::from_iter(entries(outline));
+            let between = entries.windows(2).map(|pair| Span::new(pair[0], pair[1]));
+            ranges.extend(between.filter(|it| it.size() <= LARGEST_RANGE));
+            ranges.extend(entries.iter().map(|&entry| Span::sized(entry, 1)));
+        }
+    })
 }
 
 /// What may be handed to `sigaction`: by its callers, by theirs, through further wrappers, or in a `struct sigaction` in data.
@@ -123,12 +131,11 @@ fn installed(discovery: &Discovery<'_>, pointers: &Pointers, mut installers: Vec
             break;
         }
         installers.sort_unstable();
-        let is_caller = |outline: &&Outline| {
+        let is_caller = |outline: &Outline| {
             let direct = outline.destinations().chain(outline.strays.iter().copied()).map(|(to, _)| to);
             direct.chain(outline.data_references.iter().copied()).any(|to| installers.binary_search(&to).is_ok())
         };
-        let callers: Vec<&Outline> =
-            discovery.outlines.par_iter().flatten().map(|it| &**it).filter(is_caller).collect();
+        let callers = discovery.gather(&|outline, callers| callers.extend(is_caller(outline).then_some(outline)));
         for caller in &callers {
             found.extend(caller.addresses.taken.iter().chain(&caller.addresses.constants));
             found.extend(caller.data_references.iter().filter_map(|&slot| image.pointer_in_slot(slot)));
@@ -143,7 +150,10 @@ fn installed(discovery: &Discovery<'_>, pointers: &Pointers, mut installers: Vec
         let rest = image.bytes_at(slot).get(16..=FLAGS_OFFSET as usize).and_then(<[u8]>::split_last);
         rest.is_some_and(|(flags, mask)| flags & SA_SIGINFO != 0 && mask.iter().all(|&byte| byte == 0))
     };
-    found.par_extend(pointers.outside_tables.par_iter().filter(|it| is_action(it.slot)).map(|it| it.value));
+    let stored = &pointers.outside_tables;
+    found.extend(parallel::gather(stored.len(), &|at, found| {
+        found.extend(is_action(stored[at].slot).then_some(stored[at].value))
+    }));
     found.sort_unstable();
     found.dedup();
     found
@@ -159,7 +169,7 @@ fn comparisons_of_program_counter(image: &Image, entry: Address) -> Option<Vec<A
     };
     let comparisons =
         uses.comparisons.iter().filter(|it| it.address == PROGRAM_COUNTER).map(|it| it.at).filter(is_bound);
-    uses.read.contains(&CONTEXT.offset(origin::offset_in_context(image.architecture))).then(|| comparisons.collect())
+    uses.read.contains(&CONTEXT.offset(image.isa().linux.context_program_counter)).then(|| comparisons.collect())
 }
 
 /// A procedure's pointers into itself have other uses, such as `__builtin_setjmp`, so they count only `with_own`.

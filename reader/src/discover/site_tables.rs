@@ -5,8 +5,7 @@
 //! Where no such section tells, a place is known by what it holds, such as nops that align nothing, or by a table that
 //! code mentions and that cannot be a jump table.
 
-use rayon::prelude::*;
-use regraft_ir::{Address, Flow, OperatingSystem, Span};
+use regraft_ir::{Address, Flow, Span};
 
 use super::mentions::mentioned_in;
 use super::pointers::Pointers;
@@ -14,6 +13,7 @@ use super::sweep::{Place, Sweeps, skip_filler};
 use super::{Discovery, Outline};
 use crate::image::{Image, StoredPointer};
 use crate::isa::decode::Class;
+use crate::parallel;
 
 /// No table has larger entries.
 const LARGEST_ENTRY: u64 = 32;
@@ -49,11 +49,10 @@ const WRITERS: [&str; 5] = ["mprotect", "pkey_mprotect", "pwrite", "pwrite64", "
 /// The listed places, sorted.
 pub fn find(discovery: &Discovery<'_>, pointers: &Pointers) -> Vec<Address> {
     let image = discovery.known.image;
-    if image.os != OperatingSystem::Linux {
+    if !image.format().keeps_section_names {
         return Vec::new();
     }
-    let is_static = image.imports.iter().all(|import| import.name.starts_with("ifunc_"));
-    let imports = |names: &[&str]| is_static || image.imports.iter().any(|import| names.contains(&&*import.name));
+    let imports = |names: &[&str]| image.has_no_libraries() || image.imports_any(names);
     let finder =
         Finder { discovery, image, pointers, can_write: imports(&WRITERS), has_handlers: imports(&["sigaction"]) };
     let is_special = |name: &str, span: Span| {
@@ -127,7 +126,9 @@ impl Finder<'_> {
         let lists_places =
             has_nops || (places.iter().any(is_inside) && (is_relative || self.can_write || self.has_handlers));
         let is_dense = places.len() as u64 >= section.size() / (2 * LARGEST_ENTRY);
-        if lists_places && is_dense && self.is_walked(section) { places } else { Vec::new() }
+        let is_table = lists_places && is_dense && self.is_walked(section);
+        log::debug!("section {name:?} leads to {} places in code; taken for a table of them: {is_table}", places.len());
+        if is_table { places } else { Vec::new() }
     }
 
     /// Distributions build with patchable entries for tools outside the program, which never reads the table.
@@ -149,7 +150,12 @@ impl Finder<'_> {
         };
         image.exports.iter().any(|export| export.address == section.start && export.name.starts_with("__start_"))
             || is_stored()
-            || self.discovery.outlines.par_iter().flatten().any(|outline| is_walker(outline))
+            || !self
+                .discovery
+                .gather(&|outline, walkers| {
+                    walkers.extend((walkers.is_empty() && is_walker(outline)).then_some(outline.entry))
+                })
+                .is_empty()
     }
 
     /// Whether nops that run start here, with room for a jump, and align no branch target.
@@ -191,9 +197,11 @@ impl Finder<'_> {
                 && self.has_deliberate_nops(address)
                 && self.starts_instruction(address)
         };
-        let ordinary = self.pointers.outside_tables.par_iter();
-        let ordinary = ordinary.filter(|pointer| Span::search(special, pointer.slot, |&span| span).is_none());
-        ordinary.map(|pointer| pointer.value).filter(|&address| is_site(address)).collect()
+        let stored = &self.pointers.outside_tables;
+        parallel::gather(stored.len(), &|index, sites| {
+            let StoredPointer { slot, value, .. } = stored[index];
+            sites.extend((Span::search(special, slot, |&span| span).is_none() && is_site(value)).then_some(value));
+        })
     }
 
     fn starts_instruction(&self, address: Address) -> bool {
@@ -241,16 +249,15 @@ impl Finder<'_> {
             // One word may lead there by chance, but not two.
             places.get(1).is_some_and(|&second| listed.span.contains(second)).then_some(places)
         };
-        let of_reader = |reader: &Outline| {
+        self.discovery.gather(&|reader, sites| {
             let tables = reader.data_references.iter().filter(|table| table.0.is_multiple_of(4));
-            tables.filter_map(|&table| places(reader, table)).flatten().collect::<Vec<_>>()
-        };
-        self.discovery.outlines.par_iter().flatten().flat_map_iter(|reader| of_reader(reader)).collect()
+            sites.extend(tables.filter_map(|&table| places(reader, table)).flatten());
+        })
     }
 
     /// Pairs of pointers into a procedure that jumps to neither: to an access that may fault, and to where to go on.
     fn loads_with_continuations(&self) -> Vec<Address> {
-        let is_pair = |pair: &&[StoredPointer]| {
+        let is_pair = |pair: &[StoredPointer]| {
             let (access, next) = (pair[0].value, pair[1].value);
             let is_apart = |outline: &Outline| {
                 !outline.has_open_jump && !outline.is_skimmed && outline.entry != access && outline.span.contains(next)
@@ -263,7 +270,10 @@ impl Finder<'_> {
                     it.flow == Flow::Next && (effects.reads_memory || effects.writes_memory)
                 })
         };
-        self.pointers.outside_tables.par_windows(2).filter(is_pair).map(|pair| pair[0].value).collect()
+        let stored = &self.pointers.outside_tables;
+        parallel::gather(stored.len().saturating_sub(1), &|index, sites| {
+            sites.extend(is_pair(&stored[index..]).then_some(stored[index].value));
+        })
     }
 
     /// The places that any two words lead to, if the first is a sled, or a jump to the second.

@@ -7,13 +7,12 @@ use super::{Knowledge, Outline, RawBlock};
 use crate::image::Image;
 use crate::isa::decode::Class;
 use crate::limits::STEP;
-use crate::metadata::eh_frame::CallSites;
 
 /// An outline of one block, with the ways into `chosen` code and into the middle of other procedures.
 ///
 /// `None` if the procedure must be explored: it may jump to chosen code, or may have data among its instructions.
 pub fn procedure(known: &Knowledge<'_>, chosen: &[Span], span: Span) -> Option<Outline> {
-    if may_have_distant_landing_pad(known.image, span) {
+    if known.image.unwind.format.may_land_outside(known.image, span) {
         return None;
     }
     let is_chosen = |address: Address| Span::search(chosen, address, |&span| span).is_some();
@@ -71,13 +70,6 @@ pub fn procedure(known: &Knowledge<'_>, chosen: &[Span], span: Span) -> Option<O
     outline.blocks = vec![RawBlock::new(0, span.size() as u32, outline.runs_off_end, true)];
     (outline.code_end, outline.strays) = (span.end, strays.into());
     Some(outline)
-}
-
-fn may_have_distant_landing_pad(image: &Image, span: Span) -> bool {
-    let table = super::record_for(image, span.start).and_then(|it| Some(CallSites::read(image, it, it.exceptions?)));
-    table.is_some_and(|table| {
-        table.is_none_or(|it| it.sites.iter().filter_map(|site| site.landing_pad).any(|pad| !span.contains(pad)))
-    })
 }
 
 /// Whether data that a procedure mentions could be a table of offsets from itself, with one that leads to `chosen` code.

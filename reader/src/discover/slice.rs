@@ -6,7 +6,7 @@ use regraft_ir::{
 use smallvec::{SmallVec, smallvec};
 
 use super::backtrack::{Backtrack, Node, Seen};
-use super::reached::Trail;
+use super::reached::Reached;
 use crate::image::Image;
 use crate::isa::decode::{Class, Decoded, Decoder};
 
@@ -57,7 +57,7 @@ pub type Values = SmallVec<[Value; 2]>;
 
 pub struct Slicer<'a> {
     pub image: &'a Image,
-    pub trail: &'a Trail,
+    pub reached: &'a Reached,
     pub decoder: &'a mut dyn Decoder,
     /// Set when a value was followed through memory or a vector register, where something unseen may change it.
     pub has_guessed: bool,
@@ -82,15 +82,15 @@ fn add_to(values: &mut Values, value: Value) {
 }
 
 impl<'a> Slicer<'a> {
-    pub fn new(image: &'a Image, trail: &'a Trail, decoder: &'a mut dyn Decoder) -> Self {
+    pub fn new(image: &'a Image, reached: &'a Reached, decoder: &'a mut dyn Decoder) -> Self {
         Self {
             image,
-            trail,
+            reached,
             decoder,
             has_guessed: false,
             has_left_block: false,
             has_read_entry: false,
-            steps: STEPS_PER_INSTRUCTION * trail.instruction_count,
+            steps: STEPS_PER_INSTRUCTION * reached.instruction_count,
             backtrack: Backtrack::default(),
         }
     }
@@ -113,7 +113,7 @@ impl<'a> Slicer<'a> {
     /// The values of a register or a stack slot, from each definition that reaches `at`.
     fn defined(&mut self, place: Operand, at: Address, depth: u32) -> Values {
         let preserved = RegisterSet::of(self.image.convention().preserved);
-        let start = self.backtrack.node_at(at, self.trail, self.decoder);
+        let start = self.backtrack.node_at(at, self.reached, self.decoder);
         let (mut values, mut seen, mut pending) = (Values::new(), Seen::default(), vec![start]);
         while let Some(after) = pending.pop() {
             let Node { is_target, is_root, .. } = self.backtrack.nodes[after as usize];
@@ -121,7 +121,7 @@ impl<'a> Slicer<'a> {
             if is_root {
                 add_to(&mut values, Value::Unknown);
             }
-            for edge in self.backtrack.predecessors(after, self.trail, self.decoder) {
+            for edge in self.backtrack.predecessors(after, self.reached, self.decoder) {
                 let node = self.backtrack.edges[edge];
                 if !seen.insert(node) {
                     continue;
@@ -171,7 +171,9 @@ impl<'a> Slicer<'a> {
     }
 
     fn takes_base(&self, decoded: &Decoded) -> bool {
-        decoded.class == Class::TakesAddress && decoded.reference == Some(Address(0)) && self.image.counts_from_base()
+        decoded.class == Class::TakesAddress
+            && decoded.reference == Some(Address(0))
+            && self.image.format().counts_from_base
     }
 
     /// The values that the instruction at `at` leaves in a register.
@@ -439,7 +441,7 @@ impl<'a> Slicer<'a> {
             _ if !image.is_constant(slot) => return None,
             Width::W64 => {
                 let label = image.pointer_at(slot)?;
-                let around = image.unwind.covering(label).map_or(self.trail.limit, |record| record.code);
+                let around = image.unwind.covering(label).map_or(self.reached.limit, |record| record.code);
                 (around.contains(label) && label != around.start).then_some(label.0)?
             }
             width => extension.apply(image.read(slot, width)?),

@@ -1,27 +1,23 @@
 //! The stubs through which code calls imports, in whichever layout the linker gave them.
 
-use regraft_ir::{Address, Architecture, Base, Flow, Id, Operand, Operation, Register, Span};
+use regraft_ir::{Address, Base, Flow, Id, Operand, Operation, Register};
 
 use super::sweep::is_filler;
 use crate::image::Image;
-use crate::isa::aarch64::possible_stubs;
+
 use crate::isa::decode::Class;
-use crate::metadata::eh_frame::{DEPENDS_ON_ADDRESS, for_each_row};
 
 /// A stub is a straight run of instructions that ends by jumping through an import's slot.
 pub fn find_stubs(image: &mut Image) {
-    // Without sections, the GNU linkers' stubs still stand out: one unwind rule serves them all, by their address.
+    // Without sections, stubs still stand out by their instructions or by their unwind rules.
     if image.sections.is_empty() {
-        let records = image
-            .unwind
-            .records
-            .iter()
-            .filter(|record| for_each_row(image, record, |_, _| {}) == Err(DEPENDS_ON_ADDRESS));
-        image.stub_areas = records.map(|record| record.code).take(4).collect();
-        if image.architecture == Architecture::Aarch64 {
-            let of_region = |code: &Span| possible_stubs(code.start, image.bytes_at(code.start));
-            image.stub_areas = image.code.iter().flat_map(of_region).collect();
-        }
+        image.stub_areas = match image.isa().patterns.possible_stubs {
+            Some(search) => image.code.iter().flat_map(|code| search(code.start, image.bytes_at(code.start))).collect(),
+            None => {
+                let records = image.unwind.records.iter().filter(|it| image.unwind.format.describes_stubs(image, it));
+                records.map(|record| record.code).take(4).collect()
+            }
+        };
     }
     let mut stubs = Vec::new();
     for area in &image.stub_areas {

@@ -5,7 +5,7 @@ use regraft_ir::{Address, Base, BinaryOperator, Flow, Memory, Obstacle, Operand,
 use super::Outline;
 use super::origin::{self, Origin};
 use super::outline::RawTie;
-use super::reached::Trail;
+use super::reached::Reached;
 use crate::image::Image;
 use crate::isa::decode::{Class, Decoder};
 
@@ -15,14 +15,14 @@ const FURTHEST: usize = 24;
 pub const SIGNING_OFFSET: u64 = 4;
 
 /// The instructions that run straight into the one at `at`, last first.
-fn straight_before(trail: &Trail, at: Address) -> impl Iterator<Item = Address> {
-    std::iter::successors(Some(at), |&after| trail.running_into(after).next()).skip(1).take(FURTHEST)
+fn straight_before(reached: &Reached, at: Address) -> impl Iterator<Item = Address> {
+    std::iter::successors(Some(at), |&after| reached.running_into(after).next()).skip(1).take(FURTHEST)
 }
 
 /// The call before the return at `at`, if it extends a split stack. Its callee takes two sizes in `r10` and `r11`.
-pub fn stack_extension(decoder: &mut dyn Decoder, trail: &Trail, at: Address) -> Option<Address> {
+pub fn stack_extension(decoder: &mut dyn Decoder, reached: &Reached, at: Address) -> Option<Address> {
     const SIZES: RegisterSet = RegisterSet::of(&[Register::general(10), Register::general(11)]);
-    let mut before = straight_before(trail, at);
+    let mut before = straight_before(reached, at);
     let call = before.next().filter(|&call| decoder.decode(call).is_some_and(|decoded| decoded.flow.is_call()))?;
     let mut missing = SIZES;
     for at in before {
@@ -50,12 +50,12 @@ pub fn resumes_with_variable_arguments(image: &Image, decoder: &mut dyn Decoder,
 }
 
 /// Ties each comparison of a call's return address with the one that it left on the stack.
-pub fn of_return_addresses(image: &Image, decoder: &mut dyn Decoder, trail: &Trail, outline: &mut Outline) {
+pub fn of_return_addresses(image: &Image, decoder: &mut dyn Decoder, reached: &Reached, outline: &mut Outline) {
     let mut ties = Vec::new();
-    for comparison in outline.addresses.comparisons.iter().filter(|it| trail.limit.contains(it.address)) {
+    for comparison in outline.addresses.comparisons.iter().filter(|it| reached.limit.contains(it.address)) {
         let is_call = |&call: &Address| decoder.decode(call).is_some_and(|decoded| decoded.flow.is_call());
-        let Some(call) = trail.running_into(comparison.address).find(is_call) else { continue };
-        if trail.has_instruction(comparison.stated_at)
+        let Some(call) = reached.running_into(comparison.address).find(is_call) else { continue };
+        if reached.has_instruction(comparison.stated_at)
             && origin::of(image, decoder, outline, comparison.at, comparison.other) == Origin::BelowStack
         {
             ties.push((comparison.address, RawTie::ReturnAddress { user: comparison.stated_at, call }));
@@ -65,12 +65,12 @@ pub fn of_return_addresses(image: &Image, decoder: &mut dyn Decoder, trail: &Tra
 }
 
 /// Ties the authentications at `checks` to the instruction that signed. They take its address in `x16`.
-pub fn of_signatures(decoder: &mut dyn Decoder, trail: &Trail, checks: &[Address], outline: &mut Outline) {
+pub fn of_signatures(decoder: &mut dyn Decoder, reached: &Reached, checks: &[Address], outline: &mut Outline) {
     let mut ties = Vec::new();
     for &check in checks {
-        let tie = stated_in_register(decoder, trail, check, Register::general(16)).and_then(|(user, address)| {
+        let tie = stated_in_register(decoder, reached, check, Register::general(16)).and_then(|(user, address)| {
             let signer = address.offset(-(SIGNING_OFFSET as i64));
-            let is_own = trail.limit.contains(signer) && trail.has_instruction(signer);
+            let is_own = reached.limit.contains(signer) && reached.has_instruction(signer);
             (is_own && decoder.decode(signer)?.class == Class::SignsWithAddress)
                 .then_some((address, RawTie::Signature { user, signer }))
         });
@@ -85,12 +85,12 @@ pub fn of_signatures(decoder: &mut dyn Decoder, trail: &Trail, checks: &[Address
 /// The address that a register holds before `at`, after the instruction that completes it.
 fn stated_in_register(
     decoder: &mut dyn Decoder,
-    trail: &Trail,
+    reached: &Reached,
     at: Address,
     register: Register,
 ) -> Option<(Address, Address)> {
     let mut completion = None;
-    for before in straight_before(trail, at) {
+    for before in straight_before(reached, at) {
         let (decoded, effects) = decoder.decode_with_effects(before).filter(|(it, _)| it.flow == Flow::Next)?;
         if !effects.writes.contains(register) {
             continue;

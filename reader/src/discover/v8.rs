@@ -5,9 +5,9 @@
 
 use regraft_ir::{Address, Span};
 
-use super::seeds::merged;
 use super::{Discovery, Outline};
 use crate::discover::runtimes;
+use crate::spans::merged;
 
 const SMALLEST_BLOB: u64 = 256 << 10;
 /// Some ten times the real size. No call within the blob goes further.

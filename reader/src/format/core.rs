@@ -6,9 +6,11 @@ use std::ops::Range;
 use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64};
 use object::read::elf::{FileHeader, ProgramHeader};
-use regraft_ir::Architecture;
+use regraft_ir::{Address, Architecture};
 
-use crate::{Cause, FileBytes};
+use super::elf::identify;
+use crate::error::Place;
+use crate::{Cause, FileBytes, isa};
 
 const STATUS: u32 = 1;
 const PROCESS: u32 = 3;
@@ -81,16 +83,14 @@ impl CoreFile {
     }
 
     pub fn parse(bytes: FileBytes) -> Result<Self, Cause> {
-        let (header, architecture) = crate::format::elf::identify::any_header(&bytes).map_err(|cause| match cause {
+        let (header, architecture) = identify::any_header(&bytes).map_err(|cause| match cause {
             Cause::NotAProgram(kind) => Cause::NotACore(kind),
             other => other,
         })?;
         if header.e_type(LE) != elf::ET_CORE {
             return Err(Cause::NotACore("a program or a library"));
         }
-        let headers = header
-            .program_headers(LE, &*bytes)
-            .map_err(|_| crate::format::elf::identify::bad_program_headers(header))?;
+        let headers = identify::program_headers(header, &bytes)?;
         let (segments, files, threads, others) = Default::default();
         let mut core = Self {
             bytes: bytes.clone(),
@@ -106,17 +106,19 @@ impl CoreFile {
         };
         let notes = headers.iter().filter(|header| header.p_type(LE) == elf::PT_NOTE);
         if notes.filter_map(|header| header.data(LE, &*bytes).ok()).map(<[u8]>::len).sum::<usize>() > bytes.len() {
-            return Err(Cause::Damaged("its notes overlap"));
+            return Err(Cause::Implausible("its notes overlap"));
         }
         for header in headers {
-            let damaged = |_| Cause::Damaged("a note is malformed");
-            let contents = header.data(LE, &*bytes).map_err(|()| Cause::CutShort("its contents reach"))?;
+            let offset = header.p_offset(LE);
+            let at = Place::Offset(offset);
+            let damaged = |error| Cause::damaged("a note is malformed", at).because(error);
+            let contents = header.data(LE, &*bytes).map_err(|()| Cause::cut_short("its contents reach", offset))?;
             let mut notes = header.notes(LE, &*bytes).map_err(damaged)?;
             while let Some(note) = notes.as_mut().map(|notes| notes.next()).transpose().map_err(damaged)?.flatten() {
                 match note.name() {
-                    b"CORE" | b"LINUX" => {
-                        core.add_note(note.n_type(LE).0, note.desc()).ok_or(Cause::Damaged("a note is too short"))?
-                    }
+                    b"CORE" | b"LINUX" => core
+                        .add_note(note.n_type(LE).0, note.desc())
+                        .ok_or(Cause::damaged("a note is too short", at))?,
                     name if !note.desc().is_empty() => core.others.push((name.to_vec(), place(note.desc()))),
                     _ => {}
                 }
@@ -126,19 +128,21 @@ impl CoreFile {
                 let end = start.checked_add(size).filter(|_| contents.len() as u64 <= size);
                 let [is_readable, is_writable, is_executable] =
                     [elf::PF_R, elf::PF_W, elf::PF_X].map(|it| flags & it.0 != 0);
-                let addresses = start..end.ok_or(Cause::Damaged("a segment has an impossible size"))?;
+                let addresses = start..end.ok_or(Cause::damaged("a segment has an impossible size", at))?;
                 let saved = if contents.is_empty() { 0..0 } else { place(contents) };
                 core.segments.push(Segment { addresses, is_readable, is_writable, is_executable, saved });
             }
         }
         core.segments.sort_by_key(|segment| segment.addresses.start);
-        if core.segments.windows(2).any(|pair| pair[0].addresses.end > pair[1].addresses.start) {
-            return Err(Cause::Damaged("its segments overlap"));
+        if let Some([_, next]) =
+            core.segments.array_windows().find(|[one, next]| one.addresses.end > next.addresses.start)
+        {
+            return Err(Cause::damaged("its segments overlap", Address(next.addresses.start)));
         }
         if core.segments.iter().map(Segment::saved_size).sum::<u64>() > bytes.len() as u64 {
-            return Err(Cause::Damaged("its segments share their contents"));
+            return Err(Cause::Implausible("its segments share their contents"));
         }
-        if core.threads.is_empty() { Err(Cause::Damaged("it has no thread")) } else { Ok(core) }
+        if core.threads.is_empty() { Err(Cause::Implausible("it has no thread")) } else { Ok(core) }
     }
 
     fn add_note(&mut self, kind: u32, bytes: &[u8]) -> Option<()> {
@@ -147,7 +151,7 @@ impl CoreFile {
             |place: Range<usize>| Some(bytes.get(place)?.split(|&byte| byte == 0).next()?.trim_ascii_end().to_vec());
         match kind {
             STATUS => {
-                let words = if self.architecture == Architecture::Aarch64 { 34 } else { 27 };
+                let words = isa::of(self.architecture).linux.register_set_words;
                 let general = bytes.get(112..112 + 8 * words)?.to_vec();
                 self.threads.push(CoreThread { id: number(32)?, register_sets: vec![(STATUS, general)] });
             }

@@ -21,13 +21,7 @@ pub fn lift(lifter: &Lifter, procedure: &FoundProcedure) -> Body {
     let mut body = Body::new(lifter.image.architecture, outline.span.start);
     body.reserve(outline.blocks.len(), outline.instruction_count);
     body.reserve_order(outline.instruction_count);
-    let frames = match &lifter.image.unwind.windows {
-        Some(windows) => windows.frames(&lifter.image, outline),
-        None => Frames::new(&lifter.image, outline.span, |pad| {
-            let distant = || outline.distant_pads.binary_search_by_key(&pad, |&(pad, _)| pad).ok();
-            outline.block_at(pad).or_else(|| Some(outline.blocks.len() + distant()?)).map(BlockId::new)
-        }),
-    };
+    let frames = lifter.image.unwind.format.frames(&lifter.image, outline);
     let table_users = outline
         .dispatches
         .iter()

@@ -8,8 +8,6 @@ use rustc_hash::FxHashMap;
 use crate::discover::Found;
 use crate::image::Image;
 
-pub use crate::metadata::frames::{Frames, shared_row};
-
 pub struct Lifter {
     pub image: Image,
     pub found: Found,
@@ -65,7 +63,7 @@ impl Source for Lifter {
     }
 
     fn linkage(&self) -> Option<regraft_ir::Linkage> {
-        crate::format::elf::linkage(&self.image)
+        (self.image.format().linkage)(&self.image)
     }
 
     fn accesses(&self, address: Address) -> Option<Vec<Access>> {

@@ -1,8 +1,13 @@
-//! TODO
+//! Tables that are keyed by code address.
+//!
+//! Those that describe stack frames and exceptions (`.eh_frame`, `.pdata`) implement [`unwind::UnwindFormat`]. Those
+//! that describe the source (DWARF, PDB) implement [`lines::DebugFormat`]. A file's format chooses among them.
 
-pub(crate) mod dwarf;
-pub(crate) mod eh_frame;
-pub(crate) mod frames;
-pub(crate) mod pdata;
-pub(crate) mod pdb;
-pub(crate) mod source_table;
+pub mod dwarf;
+pub mod eh_frame;
+pub mod frames;
+pub mod lines;
+pub mod pdata;
+pub mod pdb;
+pub mod source_table;
+pub mod unwind;

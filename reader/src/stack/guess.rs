@@ -3,6 +3,7 @@
 use regraft_ir::Architecture;
 
 use super::{Registers, StackMemory};
+use crate::isa;
 
 /// How far above the stack pointer a return address is looked for.
 const LARGEST_FRAME: u64 = 16 << 10;
@@ -12,28 +13,23 @@ const LARGEST_PROCEDURE: u64 = 1 << 20;
 
 /// The registers that a signal interrupted, if the frame is about to return from its handler.
 pub fn interrupted_by_signal(registers: &Registers, memory: &dyn StackMemory) -> Option<Registers> {
-    // The code calls `rt_sigreturn`, whose frame holds the columns in this order, and then the program counter.
-    let (code, offset, columns): (&[u8], _, Vec<u16>) = match registers.architecture {
-        Architecture::X86_64 => {
-            (b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05", 40, (8..16).chain([5, 4, 6, 3, 1, 0, 2, 7]).collect())
-        }
-        Architecture::Aarch64 => (b"\x68\x11\x80\xd2\x01\0\0\xd4", 312, (0..32).collect()),
-    };
-    let found = &mut [0; 16][..code.len()];
-    if !memory.read(registers.program_counter, found) || found != code {
+    let abi = &isa::of(registers.architecture).linux;
+    let found = &mut [0; 16][..abi.signal_return.len()];
+    if !memory.read(registers.program_counter, found) || found != abi.signal_return {
         return None;
     }
-    let saved = |index: usize| memory.word(registers.stack_pointer().wrapping_add(offset + 8 * index as u64));
-    let mut interrupted = Registers::few(registers.architecture, saved(columns.len())?, 0);
-    columns.into_iter().enumerate().for_each(|(index, column)| interrupted.set(column, saved(index)));
-    Some(interrupted)
+    let frame = registers.stack_pointer().wrapping_add(abi.signal_frame_offset);
+    Registers::saved(registers.architecture, &abi.signal_frame, &|index| {
+        memory.word(frame.wrapping_add(8 * index as u64))
+    })
 }
 
 /// The likely caller of a frame. `is_innermost` says that the frame has called nothing, so it may have saved nothing.
 pub fn guess_caller(registers: &Registers, is_innermost: bool, memory: &dyn StackMemory) -> Option<Registers> {
     let (architecture, top) = (registers.architecture, registers.stack_pointer());
     let returning = |word: Option<u64>| {
-        word.map(|word| registers.plain(word)).filter(|&address| follows_call(architecture, address, memory))
+        word.map(|word| registers.without_signature(word))
+            .filter(|&address| follows_call(architecture, address, memory))
     };
     let caller = |address, stack_pointer, frame_pointer| {
         let mut caller = Registers::few(architecture, address, stack_pointer);
@@ -42,9 +38,9 @@ pub fn guess_caller(registers: &Registers, is_innermost: bool, memory: &dyn Stac
     };
     let frame_pointer = registers.get(registers.frame_column());
     if is_innermost {
-        let (address, popped) = match architecture {
-            Architecture::X86_64 => (memory.word(top), 8),
-            Architecture::Aarch64 => (registers.get(30), 0),
+        let (address, popped) = match architecture.convention().link {
+            Some(link) => (registers.get(architecture.column(link).0), 0),
+            None => (memory.word(top), 8),
         };
         if let Some(address) = returning(address) {
             return Some(caller(address, top.wrapping_add(popped), frame_pointer));
@@ -78,49 +74,11 @@ fn code_before(address: u64, memory: &dyn StackMemory) -> Option<u64> {
 
 /// Where the call before a return address leads, if it is a direct one.
 fn direct_callee(architecture: Architecture, address: u64, memory: &dyn StackMemory) -> Option<u64> {
-    let before = code_before(address, memory)? as i64;
-    let distance = match architecture {
-        Architecture::X86_64 => ((before >> 24) as u8 == 0xe8).then_some(before >> 32)?,
-        Architecture::Aarch64 => (before as u64 >> 58 == 0b10_0101).then_some((before << 6 >> 38) * 4 - 4)?,
-    };
+    let distance = (isa::of(architecture).patterns.direct_call_distance)(code_before(address, memory)?)?;
     Some(address.wrapping_add_signed(distance)).filter(|&callee| memory.is_code(callee))
 }
 
 fn follows_call(architecture: Architecture, address: u64, memory: &dyn StackMemory) -> bool {
-    let is_indirect = |before: u64| match architecture {
-        Architecture::X86_64 => (2..=7).any(|size| indirect_call_size(&before.to_le_bytes()[8 - size..]) == Some(size)),
-        // `blr`, with or without authentication.
-        Architecture::Aarch64 => before >> 32 & 0xfeff_f000 == 0xd63f_0000,
-    };
+    let is_indirect = isa::of(architecture).patterns.ends_in_indirect_call;
     direct_callee(architecture, address, memory).is_some() || code_before(address, memory).is_some_and(is_indirect)
-}
-
-/// The size of the `call` through a register or memory that `code` starts with.
-fn indirect_call_size(code: &[u8]) -> Option<usize> {
-    let &[0xff, operand, ref rest @ ..] = code else { return None };
-    let (mode, base) = (operand >> 6, operand & 7);
-    let has_index = mode != 3 && base == 4;
-    let displacement = match mode {
-        0 if base == 5 || (has_index && rest.first()? & 7 == 5) => 4,
-        1 => 1,
-        2 => 4,
-        _ => 0,
-    };
-    (operand >> 3 & 7 == 2).then_some(2 + usize::from(has_index) + displacement)
-}
-
-#[cfg(test)]
-mod tests {
-    use iced_x86::{Code, Decoder};
-
-    use super::*;
-
-    #[test]
-    fn the_sizes_of_indirect_calls_are_the_decoders() {
-        for (operand, index) in (0..=255).flat_map(|operand| [(operand, 0x24), (operand, 0x25)]) {
-            let code = [0xff, operand, index, 0, 0, 0, 0];
-            let decoded = Decoder::new(64, &code, 0).decode();
-            assert_eq!(indirect_call_size(&code), (decoded.code() == Code::Call_rm64).then(|| decoded.len()));
-        }
-    }
 }

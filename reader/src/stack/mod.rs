@@ -35,7 +35,7 @@ pub trait StackMemory {
     }
 }
 
-pub struct Outline {
+pub struct Extent {
     /// From the address of the file's first byte to the end of its last segment, before any bias.
     pub span: Span,
     /// Empty if it has none.
@@ -64,14 +64,14 @@ impl CodeFile {
     }
 
     /// Reads the headers of a file, for which its first page is enough.
-    pub fn outline(start: &[u8]) -> Option<Outline> {
+    pub fn outline(start: &[u8]) -> Option<Extent> {
         let segments = identify::header(start).ok()?.0.program_headers(LE, start).ok()?;
         let mut loaded = segments.iter().filter(|segment| segment.p_type(LE) == elf::PT_LOAD);
         let first = loaded.clone().next()?;
         let base = Address(first.p_vaddr(LE).wrapping_sub(first.p_offset(LE)));
         let end = loaded.next_back().map(|last| Address(last.p_vaddr(LE).saturating_add(last.p_memsz(LE))))?;
         let build_id = debug_file::build_id(segments, start).unwrap_or_default().to_vec();
-        (base < end).then(|| Outline { span: Span::new(base, end), build_id })
+        (base < end).then(|| Extent { span: Span::new(base, end), build_id })
     }
 
     /// From an address to the end of what its segment has in the file.
@@ -84,7 +84,7 @@ impl CodeFile {
     }
 
     pub fn lines(&self) -> Option<Lines> {
-        self.files().find_map(Lines::within)
+        self.files().find_map(crate::metadata::dwarf::in_elf_file)
     }
 
     fn loaded(&self) -> impl Iterator<Item = &ProgramHeader64<LE>> {

@@ -2,35 +2,7 @@
 
 use regraft_ir::Architecture;
 
-/// The names of the words in the kernel's general register set, and the DWARF column of each.
-const X86_64: [(&str, Option<u16>); 23] = [
-    ("r15", Some(15)),
-    ("r14", Some(14)),
-    ("r13", Some(13)),
-    ("r12", Some(12)),
-    ("rbp", Some(6)),
-    ("rbx", Some(3)),
-    ("r11", Some(11)),
-    ("r10", Some(10)),
-    ("r9", Some(9)),
-    ("r8", Some(8)),
-    ("rax", Some(0)),
-    ("rcx", Some(2)),
-    ("rdx", Some(1)),
-    ("rsi", Some(4)),
-    ("rdi", Some(5)),
-    ("orig_rax", None),
-    ("rip", None),
-    ("cs", None),
-    ("eflags", None),
-    ("rsp", Some(7)),
-    ("ss", None),
-    ("fs_base", None),
-    ("gs_base", None),
-];
-
-/// Return addresses on AArch64 may be signed in the bits above these.
-const ADDRESS_BITS: u64 = (1 << 48) - 1;
+use crate::isa::{self, SavedRegisters};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Registers {
@@ -50,38 +22,34 @@ impl Registers {
 
     /// Adds the arguments of the system call that the thread is in.
     pub fn in_call(mut self, arguments: [u64; 6]) -> Self {
-        let columns = match self.architecture {
-            Architecture::X86_64 => [5, 4, 1, 10, 8, 9],
-            Architecture::Aarch64 => [0, 1, 2, 3, 4, 5],
-        };
-        columns.into_iter().zip(arguments).for_each(|(column, value)| self.set(column, Some(value)));
+        for (register, value) in self.architecture.convention().system_call_arguments.into_iter().zip(arguments) {
+            self.set(self.architecture.column(register).0, Some(value));
+        }
         self
     }
 
     /// From the kernel's general register set, as `ptrace` and core files give it.
     pub fn all(architecture: Architecture, words: &[u64]) -> Option<Self> {
-        Some(match architecture {
-            Architecture::X86_64 => {
-                let mut this = Self::few(architecture, *words.get(16)?, *words.get(19)?);
-                for (&(_, column), &word) in X86_64.iter().zip(words) {
-                    column.inspect(|&column| this.set(column, Some(word)));
-                }
-                this
-            }
-            Architecture::Aarch64 => {
-                Self { architecture, program_counter: *words.get(32)?, values: words.first_chunk()?.map(Some) }
-            }
-        })
+        Self::saved(architecture, &isa::of(architecture).linux.register_set, &|index| words.get(index).copied())
+    }
+
+    pub(super) fn saved(
+        architecture: Architecture,
+        layout: &SavedRegisters,
+        word: &dyn Fn(usize) -> Option<u64>,
+    ) -> Option<Self> {
+        let values = std::array::from_fn(|column| word(*layout.general.get(column)?));
+        Some(Self { architecture, program_counter: word(layout.program_counter)?, values })
+    }
+
+    /// The thread pointer, if the kernel's general register set has it.
+    pub fn thread_pointer(architecture: Architecture, words: &[u64]) -> Option<u64> {
+        words.get(isa::of(architecture).linux.thread_pointer_word?).copied()
     }
 
     /// The names of the words of that set.
     pub fn names(architecture: Architecture) -> Vec<String> {
-        match architecture {
-            Architecture::X86_64 => X86_64.map(|(name, _)| name.to_owned()).into(),
-            Architecture::Aarch64 => {
-                (0..31).map(|number| format!("x{number}")).chain(["sp", "pc", "pstate"].map(String::from)).collect()
-            }
-        }
+        isa::of(architecture).linux.register_names.split(' ').map(String::from).collect()
     }
 
     pub fn stack_pointer(&self) -> u64 {
@@ -89,10 +57,8 @@ impl Registers {
     }
 
     pub(super) fn get(&self, column: u16) -> Option<u64> {
-        match (self.architecture, column) {
-            (Architecture::X86_64, 16) => Some(self.program_counter),
-            _ => *self.values.get(usize::from(column))?,
-        }
+        let is_program_counter = column == isa::of(self.architecture).program_counter_column;
+        if is_program_counter { Some(self.program_counter) } else { *self.values.get(usize::from(column))? }
     }
 
     pub(super) fn set(&mut self, column: u16, value: Option<u64>) {
@@ -102,24 +68,14 @@ impl Registers {
     }
 
     pub(super) fn stack_column(&self) -> u16 {
-        match self.architecture {
-            Architecture::X86_64 => 7,
-            Architecture::Aarch64 => 31,
-        }
+        self.architecture.column(self.architecture.convention().stack_pointer).0
     }
 
     pub(super) fn frame_column(&self) -> u16 {
-        match self.architecture {
-            Architecture::X86_64 => 6,
-            Architecture::Aarch64 => 29,
-        }
+        self.architecture.column(self.architecture.convention().frame_pointer).0
     }
 
-    /// A saved return address without its signature.
-    pub(super) fn plain(&self, address: u64) -> u64 {
-        match self.architecture {
-            Architecture::X86_64 => address,
-            Architecture::Aarch64 => address & ADDRESS_BITS,
-        }
+    pub(super) fn without_signature(&self, address: u64) -> u64 {
+        address & isa::of(self.architecture).unsigned_address_bits.unwrap_or(u64::MAX)
     }
 }

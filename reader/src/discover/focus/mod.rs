@@ -3,7 +3,6 @@
 //! A skim sees every direct transfer and every mention of an address, but only guesses at jump tables. So whatever may
 //! jump to or from a chosen procedure is explored, and one that nothing is seen to lead to has everything explored.
 
-use rayon::prelude::*;
 use regraft_ir::{Address, Procedure, Span};
 use rustc_hash::FxHashSet;
 
@@ -33,13 +32,17 @@ impl Focusing {
         // A resolver's name stands for whatever it returns.
         let mut resolvers = image.symbols.iter().filter(|symbol| symbol.kind == SymbolKind::Resolver);
         let is_resolved = resolvers.any(|resolver| focus.has_name(&resolver.name));
-        // Microsoft's compiler puts tables among instructions, and earlier rewrites put jumps there.
+
         let is_small = image.code.iter().map(|code| code.size()).sum::<u64>() < LEAST_CODE;
-        if is_small || is_resolved || image.unwind.windows.is_some() || !image.block_maps.is_empty() {
+        // A skim would misread tables among instructions, and the jumps that earlier rewrites put there.
+        if is_small || is_resolved || image.format().has_tables_in_code || !image.block_maps.is_empty() {
             return None;
         }
-        let chosen = known.seeds.par_iter().zip(&*known.limits).filter(|&(seed, &span)| has(focus, image, seed, span));
-        let chosen: Vec<Span> = chosen.map(|(seed, &span)| seed.end.map(|_| span)).collect::<Option<_>>()?;
+        let chosen = crate::parallel::gather(known.seeds.len(), &|index, chosen| {
+            let (seed, span) = (&known.seeds[index], known.limits[index]);
+            chosen.extend(has(focus, image, seed, span).then(|| seed.end.map(|_| span)));
+        });
+        let chosen: Vec<Span> = chosen.into_iter().collect::<Option<_>>()?;
         if chosen.is_empty() || 8 * chosen.len() > known.seeds.len() {
             return None;
         }

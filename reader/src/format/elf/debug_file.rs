@@ -34,7 +34,9 @@ pub fn find(
 ) -> Option<FileBytes> {
     let folders = || options.debug_dirs.iter().map(PathBuf::as_path).chain([Path::new(SYSTEM_FOLDER)]);
     let mut open = |candidate: PathBuf, matches: &dyn Fn(&[u8]) -> bool| {
-        let bytes = FileBytes::open(&candidate).ok().filter(|bytes| **bytes != *file)?;
+        let bytes = FileBytes::open(&candidate)
+            .inspect_err(|why| log::debug!("no debug file at {}: {why}", candidate.display()));
+        let bytes = bytes.ok().filter(|bytes| **bytes != *file)?;
         if let Err(cause) = sizes::check(&bytes) {
             warnings.push(format!("{} was ignored: {cause}", candidate.display()));
             return None;
@@ -43,6 +45,7 @@ pub fn find(
             warnings.push(format!("{} belongs to another build, and was ignored", candidate.display()));
             return None;
         }
+        log::debug!("{}: using the debug file {}", path.display(), candidate.display());
         Some(bytes)
     };
 

@@ -12,7 +12,7 @@ use regraft_ir::{Address, Architecture, Export, Import, Span, Width};
 use super::{Sections, sizes, symbols};
 use crate::Cause;
 use crate::image::{Image, Segment, StoredPointer};
-use crate::limits::Allowance;
+use crate::limits::Budget;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Relocation {
@@ -28,14 +28,13 @@ pub enum Relocation {
 
 impl Relocation {
     pub fn of(architecture: Architecture, kind: elf::RelocationType) -> Option<Self> {
-        use Architecture::{Aarch64, X86_64};
-        Some(match (architecture, kind) {
-            (X86_64, elf::R_X86_64_NONE) | (Aarch64, elf::R_AARCH64_NONE) => return None,
-            (X86_64, elf::R_X86_64_RELATIVE) | (Aarch64, elf::R_AARCH64_RELATIVE) => Self::Relative,
-            (X86_64, elf::R_X86_64_IRELATIVE) | (Aarch64, elf::R_AARCH64_IRELATIVE) => Self::Resolved,
-            (X86_64, elf::R_X86_64_GLOB_DAT | elf::R_X86_64_JUMP_SLOT)
-            | (Aarch64, elf::R_AARCH64_GLOB_DAT | elf::R_AARCH64_JUMP_SLOT) => Self::Slot,
-            (X86_64, elf::R_X86_64_64) | (Aarch64, elf::R_AARCH64_ABS64) => Self::Absolute,
+        let abi = &crate::isa::of(architecture).elf;
+        Some(match kind {
+            _ if kind == abi.relative => Self::Relative,
+            _ if kind == abi.resolved => Self::Resolved,
+            _ if abi.slots.contains(&kind) => Self::Slot,
+            _ if kind == abi.absolute => Self::Absolute,
+            _ if kind == abi.no_relocation => return None,
             _ => Self::Other,
         })
     }
@@ -58,6 +57,10 @@ impl<'a> Tables<'a> {
         self.entries.iter().find(|entry| entry.d_tag.get(LE) == tag).map(|entry| entry.d_val.get(LE))
     }
 
+    fn unsized_table<T: Pod>(&self, image: &Image, tag: DynamicTag) -> &'a [T] {
+        self.value(tag).map_or(&[], |start| self.items(image, Address(start)))
+    }
+
     fn span(&self, start: DynamicTag, size: DynamicTag) -> Span {
         self.value(start)
             .zip(self.value(size))
@@ -67,22 +70,21 @@ impl<'a> Tables<'a> {
 
     fn table<T: Pod>(&self, image: &Image, span: Span) -> Result<&'a [T], Cause> {
         let items = self.items(image, span.start).get(..span.size() as usize / size_of::<T>());
-        items.ok_or(Cause::Damaged("a table of the dynamic loader lies outside the file"))
+        items.ok_or(Cause::damaged("a table of the dynamic loader lies outside the file", span.start))
     }
+}
 
-    /// Nothing states the size of the dynamic symbol table, but its hash tables imply it.
-    fn symbol_count(&self, image: &Image) -> Option<usize> {
-        let words = |tag| self.value(tag).map(|address| self.items::<U32<LE>>(image, Address(address)));
-        if let Some([_, chains, ..]) = words(elf::DT_HASH) {
-            return Some(chains.get(LE) as usize);
-        }
-        let [buckets, first, filter, _, rest @ ..] = words(elf::DT_GNU_HASH)? else { return None };
-        let [buckets, first, filter] = [buckets, first, filter].map(|word| word.get(LE) as usize);
-        let (buckets, chains) = rest.get(2 * filter..)?.split_at_checked(buckets)?;
-        let last_chain = buckets.iter().map(|bucket| bucket.get(LE) as usize).max()?;
-        let length = chains.get(last_chain.checked_sub(first)?..)?.iter().position(|hash| hash.get(LE) & 1 != 0)?;
-        Some(last_chain + length + 1)
+/// Nothing states the size of the dynamic symbol table, but its hash tables imply it.
+pub fn symbol_count(hash: &[U32<LE>], gnu_hash: &[U32<LE>]) -> Option<usize> {
+    if let [_, chains, ..] = hash {
+        return Some(chains.get(LE) as usize);
     }
+    let [buckets, first, filter, _, rest @ ..] = gnu_hash else { return None };
+    let [buckets, first, filter] = [buckets, first, filter].map(|word| word.get(LE) as usize);
+    let (buckets, chains) = rest.get(2 * filter..)?.split_at_checked(buckets)?;
+    let last_chain = buckets.iter().map(|bucket| bucket.get(LE) as usize).max()?;
+    let length = chains.get(last_chain.checked_sub(first)?..)?.iter().position(|hash| hash.get(LE) & 1 != 0)?;
+    Some(last_chain + length + 1)
 }
 
 /// The bytes of the file that are in memory from `address` on. The loader maps whole pages, and patchelf lets a table
@@ -113,11 +115,11 @@ pub fn read(image: &mut Image, dynamic: Option<Span>, sections: &Sections<'_>) -
     tables.entries = entries.split(|entry| entry.d_tag.get(LE) == elf::DT_NULL).next().unwrap_or_default();
 
     let text: &[u8] = tables.table(image, tables.span(elf::DT_STRTAB, elf::DT_STRSZ))?;
-    let (strings, names) = (StringTable::new(text), Allowance::of_names(&file));
-    let all_symbols: &[Sym64<LE>] =
-        tables.value(elf::DT_SYMTAB).map_or(&[], |start| tables.items(image, Address(start)));
-    let versions: &[U16<LE>] = tables.value(elf::DT_VERSYM).map_or(&[], |start| tables.items(image, Address(start)));
-    let listed = &all_symbols[..tables.symbol_count(image).unwrap_or(0).min(all_symbols.len())];
+    let (strings, names) = (StringTable::new(text), Budget::of_names(&file));
+    let all_symbols: &[Sym64<LE>] = tables.unsized_table(image, elf::DT_SYMTAB);
+    let versions: &[U16<LE>] = tables.unsized_table(image, elf::DT_VERSYM);
+    let count = symbol_count(tables.unsized_table(image, elf::DT_HASH), tables.unsized_table(image, elf::DT_GNU_HASH));
+    let listed = &all_symbols[..count.unwrap_or(0).min(all_symbols.len())];
     sizes::check_symbols(listed, text, &names)?;
     let mut listed: Vec<_> = listed.iter().enumerate().collect();
     // A name's default version comes before its hidden ones.
@@ -184,8 +186,7 @@ pub fn read(image: &mut Image, dynamic: Option<Span>, sections: &Sections<'_>) -
     let outermost = |single, array: Option<u64>| {
         let (single, first) =
             (tables.value(single).map(Address), array.and_then(|array| image.pointer_at(Address(array))));
-        // There musl runs only the arrays.
-        if image.architecture == Architecture::Aarch64 { first.or(single) } else { single.or(first) }
+        if image.isa().elf.always_runs_init { single.or(first) } else { first.or(single) }
     };
     let static_destructors = section_spans(&[elf::SHT_FINI_ARRAY]).first().map(|array| array.start.0);
     (image.initializer, image.finalizer) = (
@@ -255,7 +256,7 @@ fn relocate_packed(image: &mut Image, words: &[U64<LE>]) -> Result<(), Cause> {
         }
         next = first + 8 * count;
         if image.relocated.len().max(image.text_relocations.len()) > image.bytes.len() / 8 {
-            return Err(Cause::Damaged("it has more relocations than words"));
+            return Err(Cause::Implausible("it has more relocations than words"));
         }
     }
     Ok(())

@@ -49,7 +49,7 @@ pub struct DynamicTables<'a> {
 impl<'a> DynamicTables<'a> {
     /// `None` unless it is an ELF file with a dynamic section.
     pub fn parse(file: &'a [u8]) -> Option<Self> {
-        let (header, architecture) = crate::format::elf::identify::header(file).ok()?;
+        let (header, architecture) = super::identify::header(file).ok()?;
         let programs = header.program_headers(LE, file).ok()?;
         let mut this = Self { architecture, file, programs, entries: &[], strings: &[] };
         let dynamic = programs.iter().find(|program| program.p_type(LE) == elf::PT_DYNAMIC)?;
@@ -83,12 +83,12 @@ impl<'a> DynamicTables<'a> {
         str::from_utf8(&rest[..memchr::memchr(0, &rest[..rest.len().min(LONGEST_NAME)])?]).ok()
     }
 
-    /// The name that other files need it by.
     /// Whether one of its names ends in this.
     pub(crate) fn mentions(&self, name: &str) -> bool {
         memchr::memmem::find(self.strings, format!("{name}\0").as_bytes()).is_some()
     }
 
+    /// The name that other files need it by.
     pub fn soname(&self) -> Option<&'a str> {
         self.string(self.values(elf::DT_SONAME).next()?)
     }
@@ -129,16 +129,9 @@ impl<'a> DynamicTables<'a> {
 
     /// Those up to the last that a hash table leads to.
     fn symbols(&self) -> &'a [Sym64<LE>] {
-        let gnu_count = || {
-            let [buckets, first, filter, _, rest @ ..] = self.table::<U32<LE>>(elf::DT_GNU_HASH) else { return None };
-            let [buckets, first, filter] = [buckets, first, filter].map(|word| word.get(LE) as usize);
-            let (buckets, chains) = rest.get(2 * filter..)?.split_at_checked(buckets)?;
-            let last = buckets.iter().map(|bucket| bucket.get(LE) as usize).max()?;
-            Some(last + 1 + chains.get(last.checked_sub(first)?..)?.iter().position(|hash| hash.get(LE) & 1 != 0)?)
-        };
-        let stated = self.table::<U32<LE>>(elf::DT_HASH).get(1).map(|count| count.get(LE) as usize);
+        let count = super::dynamic::symbol_count(self.table(elf::DT_HASH), self.table(elf::DT_GNU_HASH));
         let all = self.table(elf::DT_SYMTAB);
-        &all[..stated.or_else(gnu_count).unwrap_or(0).min(all.len())]
+        &all[..count.unwrap_or(0).min(all.len())]
     }
 
     pub fn definitions(&self) -> impl Iterator<Item = Definition<'a>> {
@@ -179,10 +172,7 @@ impl<'a> DynamicTables<'a> {
 
     /// The words of ordinary data that the loader points at an import, each with its name.
     pub fn stored_imports(&self) -> impl Iterator<Item = (Address, &'a str)> {
-        let absolute = match self.architecture {
-            Architecture::X86_64 => elf::R_X86_64_64,
-            Architecture::Aarch64 => elf::R_AARCH64_ABS64,
-        };
+        let absolute = crate::isa::of(self.architecture).elf.absolute;
         let count = self.values(elf::DT_RELASZ).next().unwrap_or(0) as usize / size_of::<Rela64<LE>>();
         let (relocations, symbols) = (self.table::<Rela64<LE>>(elf::DT_RELA), self.table::<Sym64<LE>>(elf::DT_SYMTAB));
         let stored = relocations.iter().take(count).filter(move |it| it.r_type(LE, false) == absolute);

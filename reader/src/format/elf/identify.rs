@@ -6,6 +6,7 @@ use object::read::elf::FileHeader;
 use regraft_ir::Architecture;
 
 use crate::Cause;
+use crate::error::Place::Offset;
 
 pub fn header(file: &[u8]) -> Result<(&FileHeader64<LE>, Architecture), Cause> {
     let (header, architecture) = any_header(file)?;
@@ -13,7 +14,7 @@ pub fn header(file: &[u8]) -> Result<(&FileHeader64<LE>, Architecture), Cause> {
         elf::ET_EXEC | elf::ET_DYN => Ok((header, architecture)),
         elf::ET_REL => Err(Cause::NotAProgram("an object file that is not linked yet")),
         elf::ET_CORE => Err(Cause::NotAProgram("a core dump")),
-        _ => Err(Cause::Damaged("its header has an unknown file type")),
+        _ => Err(Cause::damaged("its header has an unknown file type", Offset(0))),
     }
 }
 
@@ -30,7 +31,7 @@ pub fn any_header(file: &[u8]) -> Result<(&FileHeader64<LE>, Architecture), Caus
         }));
     }
     let (header, _) =
-        object::from_bytes::<FileHeader64<LE>>(file).map_err(|()| Cause::CutShort("its header reaches"))?;
+        object::from_bytes::<FileHeader64<LE>>(file).map_err(|()| Cause::cut_short("its header reaches", 0))?;
     if header.e_ident.class == elf::ELFCLASS32 {
         return Err(Cause::OtherMachine("32-bit".into()));
     }
@@ -38,7 +39,7 @@ pub fn any_header(file: &[u8]) -> Result<(&FileHeader64<LE>, Architecture), Caus
         return Err(Cause::OtherMachine("big-endian".into()));
     }
     if !header.is_supported() {
-        return Err(Cause::Damaged("its header has an unknown class, byte order or version"));
+        return Err(Cause::damaged("its header has an unknown class, byte order or version", Offset(0)));
     }
     let architecture = match header.e_machine(LE) {
         elf::EM_X86_64 => Architecture::X86_64,
@@ -52,10 +53,11 @@ pub fn any_header(file: &[u8]) -> Result<(&FileHeader64<LE>, Architecture), Caus
     Ok((header, architecture))
 }
 
-pub fn bad_program_headers(header: &FileHeader64<LE>) -> Cause {
-    if usize::from(header.e_phentsize(LE)) == size_of::<ProgramHeader64<LE>>() {
-        Cause::CutShort("its program headers reach")
+pub fn program_headers<'a>(header: &FileHeader64<LE>, file: &'a [u8]) -> Result<&'a [ProgramHeader64<LE>], Cause> {
+    let cause = if usize::from(header.e_phentsize(LE)) == size_of::<ProgramHeader64<LE>>() {
+        Cause::cut_short("its program headers reach", header.e_phoff(LE))
     } else {
-        Cause::Damaged("its program headers have the wrong size")
-    }
+        Cause::damaged("its program headers have the wrong size", Offset(header.e_phoff(LE)))
+    };
+    header.program_headers(LE, file).map_err(|error| cause.because(error))
 }

@@ -2,7 +2,7 @@
 
 use object::read::elf::ElfFile64;
 use object::{LittleEndian as LE, Object, ObjectSymbol, ObjectSymbolTable, RelocationFlags, RelocationTarget, elf};
-use regraft_ir::{Address, Architecture, Linkage, Pointee, Span, Variable};
+use regraft_ir::{Address, Linkage, Pointee, Span, Variable};
 use rustc_hash::FxHashSet;
 
 use super::dynamic::Relocation;
@@ -22,10 +22,8 @@ pub fn linkage(image: &Image) -> Option<Linkage> {
             RelocationTarget::Symbol(index) => file.dynamic_symbol_table()?.symbol_by_index(index).ok(),
             _ => None,
         };
-        // These two ignore their addend, where `ld -z mark-plt` keeps something else.
-        let is_plain_slot = image.architecture == Architecture::X86_64
-            && matches!(r_type, elf::R_X86_64_JUMP_SLOT | elf::R_X86_64_GLOB_DAT);
-        let addend = if is_plain_slot { 0 } else { relocation.addend() };
+        let abi = &image.isa().elf;
+        let addend = if abi.slots_ignore_addend && abi.slots.contains(&r_type) { 0 } else { relocation.addend() };
         let pointee = match (Relocation::of(image.architecture, r_type), symbol) {
             (None | Some(Relocation::Relative), _) => continue,
             (Some(Relocation::Slot | Relocation::Absolute), Some(symbol)) if symbol.is_undefined() => {
@@ -37,7 +35,7 @@ pub fn linkage(image: &Image) -> Option<Linkage> {
             {
                 Pointee::Own(Address(symbol.address()).offset(addend))
             }
-            _ if matches!(r_type, elf::R_X86_64_COPY | elf::R_AARCH64_COPY) => {
+            _ if r_type == abi.copy => {
                 copied.insert(Address(slot));
                 continue;
             }

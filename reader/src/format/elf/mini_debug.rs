@@ -21,7 +21,10 @@ pub fn unpack(sections: &Sections<'_>, file: &[u8], warnings: &mut Vec<String>) 
     let problem = match XzReader::new_mem_limit(packed, false, MOST_DECODER_KIB).take(most).read_to_end(&mut bytes) {
         Ok(size) if size as u64 == most => "it unpacks to far more than the file's size".to_owned(),
         Ok(_) => match sizes::check(&bytes) {
-            Ok(()) => return Some(bytes.into()),
+            Ok(()) => {
+                log::debug!("there is no debug file, so the symbols in .gnu_debugdata are used");
+                return Some(bytes.into());
+            }
             Err(cause) => cause.to_string(),
         },
         Err(error) => error.to_string(),

@@ -17,56 +17,55 @@ use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64, ProgramHeader64};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, SectionTable};
 use regraft_ir::stored::block_map::{self, BlockMap};
-use regraft_ir::{Address, OperatingSystem, Span};
+use regraft_ir::{Address, Format, OperatingSystem, Span};
 
+use super::FileFormat;
 use crate::image::{Image, Segment, sort_symbols};
-use crate::limits::{self, Allowance};
-use crate::metadata::eh_frame::Records;
+use crate::limits::{self, Budget};
+use crate::metadata::{dwarf, eh_frame};
 use crate::{Cause, FileBytes, ReadOptions};
-pub use linkage::linkage;
 
 type Sections<'a> = SectionTable<'a, FileHeader64<LE>>;
 
 const HIGHEST_ADDRESS: u64 = 1 << 56;
 
-pub fn read(path: &Path, bytes: FileBytes, options: &ReadOptions, warnings: &mut Vec<String>) -> Result<Image, Cause> {
-    let file: &[u8] = &bytes;
+pub static FORMAT: FileFormat = FileFormat {
+    read,
+    lines: |path, file, options| {
+        dwarf::in_elf_file(file).or_else(|| dwarf::in_elf_file(&debug_file_of(path, file, options)?))
+    },
+    linkage: linkage::linkage,
+    counts_from_base: false,
+    keeps_section_names: true,
+    has_tables_in_code: false,
+    has_relocated_type_tables: false,
+};
+
+/// A file as its loader sees it, without static symbols or unwind records.
+struct Loaded<'a> {
+    image: Image,
+    programs: &'a [ProgramHeader64<LE>],
+    sections: Sections<'a>,
+}
+
+fn load<'a>(bytes: &'a FileBytes, warnings: &mut Vec<String>) -> Result<Loaded<'a>, Cause> {
+    let file: &[u8] = bytes;
     let (header, architecture) = identify::header(file)?;
     sizes::check(file)?;
-    let programs = header.program_headers(LE, file).map_err(|_| identify::bad_program_headers(header))?;
+    let programs = identify::program_headers(header, file)?;
     let find = |kind| programs.iter().find(|program| program.p_type(LE) == kind).map(memory_span);
     let segments = segments(programs, file.len())?;
     let sections = sections(header, file, warnings)?;
 
     let mut image = Image {
-        bytes: bytes.clone(),
-        architecture,
-        os: OperatingSystem::Linux,
-        format: regraft_ir::Format::Elf,
         is_position_independent: header.e_type(LE) == elf::ET_DYN,
-        is_dynamic_program: false,
         entry: Some(Address(header.e_entry(LE))).filter(|entry| entry.0 != 0),
-        work: Allowance::of_work(segments.iter().map(|segment| segment.file.len()).sum()),
+        work: Budget::of_work(segments.iter().map(|segment| segment.file.len()).sum()),
         segments,
-        sections: Vec::new(),
-        code: Vec::new(),
-        stub_areas: Vec::new(),
         metadata: metadata(programs),
         protected: find(elf::PT_GNU_RELRO).unwrap_or_default(),
-        relocated: Vec::new(),
-        own_slots: Vec::new(),
-        text_relocations: Vec::new(),
         probe_points: probe_points(&sections, file),
-        called_by_loader: Vec::new(),
-        initializer: None,
-        finalizer: None,
-        init_function: None,
-        symbols: Vec::new(),
-        imports: Vec::new(),
-        stubs: Vec::new(),
-        exports: Vec::new(),
-        unwind: Records::default(),
-        block_maps: Vec::new(),
+        ..Image::empty(bytes.clone(), architecture, OperatingSystem::Linux, Format::Elf)
     };
     divide(&mut image, &sections);
     if image.code.is_empty() && sections.iter().any(|section| section.sh_flags(LE).0 & elf::SHF_EXECINSTR.0 != 0) {
@@ -80,6 +79,20 @@ pub fn read(path: &Path, bytes: FileBytes, options: &ReadOptions, warnings: &mut
     if image.is_position_independent && !is_pie && find(elf::PT_INTERP).is_none() {
         image.entry = None;
     }
+    Ok(Loaded { image, programs, sections })
+}
+
+/// Reads only enough to find imports and their stubs.
+pub fn read_imports(bytes: FileBytes) -> Result<Image, Cause> {
+    let Loaded { mut image, programs, .. } = load(&bytes, &mut Vec::new())?;
+    if image.sections.is_empty() {
+        add_unwind_records(&mut image, programs)?;
+    }
+    Ok(image)
+}
+
+fn read(path: &Path, bytes: FileBytes, options: &ReadOptions, warnings: &mut Vec<String>) -> Result<Image, Cause> {
+    let (file, Loaded { mut image, programs, sections }) = (&*bytes, load(&bytes, warnings)?);
 
     symbols::add_static(&mut image, &sections, file, warnings);
     let original_build_id = image.block_maps.first().map(|map| map.input_build_id.clone());
@@ -92,9 +105,15 @@ pub fn read(path: &Path, bytes: FileBytes, options: &ReadOptions, warnings: &mut
     }
     sort_symbols(&mut image.symbols);
 
-    let section = image.sections.iter().find(|(name, _)| &**name == ".eh_frame").map(|&(_, span)| span);
-    image.unwind = Records::read(&image, section, find(elf::PT_GNU_EH_FRAME))?;
+    add_unwind_records(&mut image, programs)?;
     Ok(image)
+}
+
+fn add_unwind_records(image: &mut Image, programs: &[ProgramHeader64<LE>]) -> Result<(), Cause> {
+    let section = image.sections.iter().find(|(name, _)| &**name == ".eh_frame").map(|&(_, span)| span);
+    let index = programs.iter().find(|program| program.p_type(LE) == elf::PT_GNU_EH_FRAME).map(memory_span);
+    image.unwind = eh_frame::read(image, section, index)?;
+    Ok(())
 }
 
 /// The separate debug file of the program whose bytes are `file`.
@@ -106,7 +125,7 @@ pub fn debug_file_of(path: &Path, file: &[u8], options: &ReadOptions) -> Option<
 
 pub fn build_id(file: &[u8]) -> Result<Vec<u8>, Cause> {
     let (header, _) = identify::header(file)?;
-    let programs = header.program_headers(LE, file).map_err(|_| identify::bad_program_headers(header))?;
+    let programs = identify::program_headers(header, file)?;
     Ok(debug_file::build_id(programs, file).unwrap_or_default().to_vec())
 }
 
@@ -144,9 +163,9 @@ fn segments(programs: &[ProgramHeader64<LE>], file_size: usize) -> Result<Vec<Se
         let (span, (offset, size)) = (memory_span(program), program.file_range(LE));
         let offset = if size == 0 { 0 } else { offset };
         let end = offset.checked_add(size).filter(|&end| end <= file_size as u64);
-        let end = end.ok_or(Cause::CutShort("a segment reaches"))?;
+        let end = end.ok_or(Cause::cut_short("a segment reaches", offset))?;
         if size > span.size() || span.end.0 > HIGHEST_ADDRESS {
-            return Err(Cause::Damaged("a segment has an impossible size or address"));
+            return Err(Cause::damaged("a segment has an impossible size or address", span.start));
         }
         if let Some(previous) = segments.last_mut().filter(|previous| previous.span.end > span.start) {
             // patchelf makes segments that map the same bytes to the same place. The later one's rights hold there.
@@ -155,7 +174,7 @@ fn segments(programs: &[ProgramHeader64<LE>], file_size: usize) -> Result<Vec<Se
                 && previous.file.start as u64 + kept == offset
                 && previous.file.len() as u64 == previous.span.size();
             if !agrees {
-                return Err(Cause::Damaged("its segments overlap or are out of order"));
+                return Err(Cause::damaged("its segments overlap or are out of order", span.start));
             }
             (previous.span.end, previous.file.end) = (span.start, offset as usize);
         }
@@ -163,10 +182,11 @@ fn segments(programs: &[ProgramHeader64<LE>], file_size: usize) -> Result<Vec<Se
         let file = offset as usize..end as usize;
         segments.push(Segment { span, file, is_executable: has(elf::PF_X), is_writable: has(elf::PF_W) });
     }
-    let (first, last) = segments.first().zip(segments.last()).ok_or(Cause::Damaged("it has no loadable segment"))?;
+    let (first, last) =
+        segments.first().zip(segments.last()).ok_or(Cause::Implausible("it has no loadable segment"))?;
     limits::IMAGE_SIZE.check(last.span.end - first.span.start)?;
     if segments.iter().map(|segment| segment.file.len()).sum::<usize>() > 2 * file_size {
-        return Err(Cause::Damaged("its segments map the same bytes many times"));
+        return Err(Cause::Implausible("its segments map the same bytes many times"));
     }
     Ok(segments)
 }
@@ -174,7 +194,7 @@ fn segments(programs: &[ProgramHeader64<LE>], file_size: usize) -> Result<Vec<Se
 fn sections<'a>(header: &FileHeader64<LE>, file: &'a [u8], warnings: &mut Vec<String>) -> Result<Sections<'a>, Cause> {
     let table_size = u64::from(header.e_shnum(LE)) * u64::from(header.e_shentsize(LE));
     if header.e_shoff(LE) != 0 && header.e_shoff(LE).saturating_add(table_size) > file.len() as u64 {
-        return Err(Cause::CutShort("its section headers reach"));
+        return Err(Cause::cut_short("its section headers reach", header.e_shoff(LE)));
     }
     Ok(header.sections(LE, file).unwrap_or_else(|error| {
         warnings.push(format!("its section headers are damaged, and were ignored ({error})"));

@@ -1,4 +1,4 @@
-//! What can be asked of a file without a search for its code.
+//! Questions about an ELF file that need no search for its code.
 
 use std::path::Path;
 
@@ -10,7 +10,7 @@ use crate::format::elf;
 use crate::image::SymbolKind;
 use crate::{FileBytes, ReadError, ReadOptions};
 
-/// Those with this symbol, exported or not.
+/// The procedures with this symbol, exported or not.
 pub fn find_procedures(bytes: FileBytes, name: &str) -> Vec<Address> {
     let image = elf::read(Path::new(""), bytes, &ReadOptions::default(), &mut Vec::new());
     let symbols = image.iter().flat_map(|image| &image.symbols);

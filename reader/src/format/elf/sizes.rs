@@ -5,7 +5,7 @@ use object::elf::{self, FileHeader64, Sym64};
 use object::read::elf::{FileHeader, SectionHeader};
 
 use crate::Cause;
-use crate::limits::{self, Allowance};
+use crate::limits::{self, Budget};
 
 /// What cannot be parsed passes, since no reader gets further with it.
 pub fn check(file: &[u8]) -> Result<(), Cause> {
@@ -16,10 +16,10 @@ pub fn check(file: &[u8]) -> Result<(), Cause> {
     limits::SECTIONS.check(sections.len())?;
     let contents = |index: u32| sections.get(index as usize).and_then(|section| section.data(LE, file).ok());
     if (0..sections.len() as u32).filter_map(contents).map(<[u8]>::len).sum::<usize>() > 4 * file.len() {
-        return Err(Cause::Damaged("its sections share the same bytes many times"));
+        return Err(Cause::Implausible("its sections share the same bytes many times"));
     }
 
-    let names = Allowance::of_names(file);
+    let names = Budget::of_names(file);
     let section_names = header.shstrndx(LE, file).ok().and_then(contents).unwrap_or_default();
     for section in sections {
         names.spend_on_name(section_names, section.sh_name(LE))?;
@@ -31,7 +31,7 @@ pub fn check(file: &[u8]) -> Result<(), Cause> {
     Ok(())
 }
 
-pub fn check_symbols(symbols: &[Sym64<LE>], strings: &[u8], names: &Allowance) -> Result<(), Cause> {
+pub fn check_symbols(symbols: &[Sym64<LE>], strings: &[u8], names: &Budget) -> Result<(), Cause> {
     limits::SYMBOLS.check(symbols.len())?;
     symbols.iter().try_for_each(|symbol| names.spend_on_name(strings, symbol.st_name.get(LE)))
 }

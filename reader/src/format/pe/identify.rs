@@ -6,29 +6,28 @@ use object::read::pe::ImageNtHeaders;
 
 use super::Headers;
 use crate::Cause;
+use crate::error::Place;
 
 const SIGNATURE: &[u8] = b"PE\0\0";
 const PAGE: u32 = 4096;
 
-pub fn is_pe(file: &[u8]) -> bool {
-    file.starts_with(b"MZ")
-}
-
 pub(super) fn headers(file: &[u8]) -> Result<Headers<'_>, Cause> {
-    const CUT_SHORT: Cause = Cause::CutShort("its headers reach");
-    let mut offset = u64::from(ImageDosHeader::parse(file).map_err(|_| CUT_SHORT)?.nt_headers_offset());
+    let cut_short = |offset| Cause::cut_short("its headers reach", offset);
+    let mut offset =
+        u64::from(ImageDosHeader::parse(file).map_err(|error| cut_short(0).because(error))?.nt_headers_offset());
     let rest = file.get(offset as usize..).filter(|rest| rest.len() >= size_of::<ImageNtHeaders64>());
-    let rest = rest.ok_or(CUT_SHORT)?.strip_prefix(SIGNATURE);
+    let rest = rest.ok_or(cut_short(offset))?.strip_prefix(SIGNATURE);
     let rest = rest.ok_or(Cause::Unsupported("an MS-DOS or 16-bit Windows program"))?;
-    let (header, _) = object::from_bytes::<ImageFileHeader>(rest).map_err(|()| CUT_SHORT)?;
+    let (header, _) = object::from_bytes::<ImageFileHeader>(rest).map_err(|()| cut_short(offset))?;
 
     let is_managed = |directories: Option<object::read::pe::DataDirectories<'_>>| {
         directories.is_some_and(|directories| directories.get(pe::IMAGE_DIRECTORY_ENTRY_COM_DESCRIPTOR).is_some())
     };
     // Most assemblies say that they are 32-bit files, whatever they run on.
     let narrow = pe::ImageNtHeaders32::parse(file, &mut offset.clone()).ok();
-    let wide = ImageNtHeaders64::parse(file, &mut offset).ok();
-    if is_managed(narrow.map(|(_, directories)| directories).or(wide.map(|(_, directories)| directories))) {
+    let place = Place::Offset(offset);
+    let wide = ImageNtHeaders64::parse(file, &mut offset);
+    if is_managed(narrow.map(|(_, directories)| directories).or(wide.ok().map(|(_, directories)| directories))) {
         return Err(Cause::Unsupported("a .NET assembly"));
     }
     match header.machine.get(LE) {
@@ -38,8 +37,11 @@ pub(super) fn headers(file: &[u8]) -> Result<Headers<'_>, Cause> {
         other => return Err(Cause::OtherMachine(format!("PE machine {:#x}", other.0))),
     }
 
-    let (nt, directories) = wide.ok_or(Cause::Damaged("its optional header cannot be read"))?;
-    let sections = nt.sections(file, offset).map_err(|_| Cause::CutShort("its section headers reach"))?;
+    let (nt, directories) =
+        wide.map_err(|error| Cause::damaged("its optional header cannot be read", place).because(error))?;
+    let sections = nt
+        .sections(file, offset)
+        .map_err(|error| Cause::cut_short("its section headers reach", offset).because(error))?;
     let optional = &nt.optional_header;
     let subsystem = optional.subsystem.get(LE);
     if subsystem != pe::IMAGE_SUBSYSTEM_WINDOWS_CUI && subsystem != pe::IMAGE_SUBSYSTEM_WINDOWS_GUI {
@@ -47,7 +49,7 @@ pub(super) fn headers(file: &[u8]) -> Result<Headers<'_>, Cause> {
     }
     let (in_memory, in_file) = (optional.section_alignment.get(LE), optional.file_alignment.get(LE));
     if !in_memory.is_power_of_two() || !in_file.is_power_of_two() || in_file > in_memory.min(64 << 10) {
-        return Err(Cause::Damaged("its sections have an impossible alignment"));
+        return Err(Cause::damaged("its sections have an impossible alignment", place));
     }
     if in_memory < PAGE {
         return Err(Cause::Unsupported("a Windows file whose sections share pages"));

@@ -10,7 +10,7 @@ use regraft_ir::{Address, Export, Import, Span, Width};
 use super::{Headers, address_at, symbols};
 use crate::Cause;
 use crate::image::{Image, Symbol, SymbolKind};
-use crate::limits::Allowance;
+use crate::limits::Budget;
 
 /// As many items as the file holds from `address` on.
 fn items<T: Pod>(image: &Image, address: Address) -> &[T] {
@@ -25,7 +25,7 @@ fn text_at(image: &Image, address: Address) -> Box<str> {
 }
 
 /// An import by ordinal is named `LIBRARY#ORDINAL`.
-pub fn add_imports(image: &mut Image, headers: &Headers<'_>, allowance: &Allowance) -> Result<(), Cause> {
+pub fn add_imports(image: &mut Image, headers: &Headers<'_>, budget: &Budget) -> Result<(), Cause> {
     let start = |index| headers.directory(index).start;
     let at_once = items::<ImageImportDescriptor>(image, start(pe::IMAGE_DIRECTORY_ENTRY_IMPORT)).iter();
     let at_once = at_once.map(|library| [library.name, library.original_first_thunk, library.first_thunk]);
@@ -43,7 +43,7 @@ pub fn add_imports(image: &mut Image, headers: &Headers<'_>, allowance: &Allowan
                 0 => text_at(image, Address(name) + 2),
                 _ => format!("{}#{}", text_at(image, library), name as u16).into(),
             };
-            allowance.spend(size_of::<Import>() + name.len())?;
+            budget.spend(size_of::<Import>() + name.len())?;
             imports.push(Import { name, slot: slots + 8 * index, stub: None });
         }
     }
@@ -54,21 +54,22 @@ pub fn add_imports(image: &mut Image, headers: &Headers<'_>, allowance: &Allowan
 }
 
 /// An export without a name is named `#ORDINAL`. One that is forwarded has no address here, and is left out.
-pub fn add_exports(image: &mut Image, headers: &Headers<'_>, allowance: &Allowance) -> Result<(), Cause> {
+pub fn add_exports(image: &mut Image, headers: &Headers<'_>, budget: &Budget) -> Result<(), Cause> {
     let directory = headers.directory(pe::IMAGE_DIRECTORY_ENTRY_EXPORT);
     if directory.is_empty() {
         return Ok(());
     }
-    const DAMAGED: Cause = Cause::Damaged("its export table cannot be read");
-    let table = ExportTable::parse(image.bytes_at(directory.start), directory.start.0 as u32).map_err(|_| DAMAGED)?;
+    let damaged = || Cause::damaged("its export table cannot be read", directory.start);
+    let table = ExportTable::parse(image.bytes_at(directory.start), directory.start.0 as u32)
+        .map_err(|error| damaged().because(error))?;
     let addresses: Vec<_> = table.addresses().iter().map(|address| Address(address.get(LE).into())).collect();
     let mut is_named = vec![false; addresses.len()];
     let mut exports = Vec::new();
     for (name, index) in table.name_iter().take(1 << 16) {
         let index = usize::from(index.0);
-        *is_named.get_mut(index).ok_or(DAMAGED)? = true;
+        *is_named.get_mut(index).ok_or_else(damaged)? = true;
         let name = text_at(image, Address(name.into()));
-        allowance.spend(name.len())?;
+        budget.spend(name.len())?;
         exports.push(Export { name, address: addresses[index] });
     }
     let named = exports.iter().filter(|export| image.is_executable(export.address));

@@ -3,7 +3,7 @@
 mod identify;
 mod loader;
 mod relocations;
-mod symbols;
+pub mod symbols;
 
 use std::path::Path;
 
@@ -12,26 +12,34 @@ use object::pe::{self, ImageNtHeaders64, ImageSectionHeader};
 use object::read::coff::CoffHeader;
 use object::read::pe::{DataDirectories, SectionTable};
 use regraft_ir::stored::block_map::{self, BlockMap};
-use regraft_ir::{Address, Architecture, OperatingSystem, Span, Width};
+use regraft_ir::{Address, Architecture, Format, OperatingSystem, Span, Width};
 
-pub use crate::metadata::pdata::Unwinding;
-pub use identify::is_pe;
-
+use super::FileFormat;
 use crate::image::{Image, Segment, sort_symbols};
-use crate::limits::{self, Allowance};
-use crate::metadata::eh_frame::Records;
-use crate::{Cause, FileBytes, ReadOptions};
+use crate::limits::{self, Budget};
+use crate::metadata::{dwarf, pdata, pdb};
+use crate::{Cause, FileBytes, Lines, ReadOptions};
 
-struct Headers<'a> {
-    file: &'a [u8],
+pub static FORMAT: FileFormat = FileFormat {
+    read,
+    lines,
+    linkage: |_| None,
+    counts_from_base: true,
+    keeps_section_names: false,
+    has_tables_in_code: true,
+    has_relocated_type_tables: true,
+};
+
+pub struct Headers<'a> {
+    pub file: &'a [u8],
     nt: &'a ImageNtHeaders64,
     directories: DataDirectories<'a>,
-    sections: SectionTable<'a>,
+    pub sections: SectionTable<'a>,
 }
 
 impl Headers<'_> {
     /// Empty if the file has no such table.
-    fn directory(&self, index: usize) -> Span {
+    pub fn directory(&self, index: usize) -> Span {
         let (start, size) = self.directories.get(index).map_or((0, 0), |directory| directory.address_range());
         Span::sized(Address(start.into()), size.into())
     }
@@ -49,45 +57,22 @@ fn address_at(image: &Image, place: Address) -> Option<Address> {
     image.read(place, Width::W32).filter(|&value| value != 0).map(Address)
 }
 
-pub fn read(path: &Path, bytes: FileBytes, options: &ReadOptions, warnings: &mut Vec<String>) -> Result<Image, Cause> {
+fn read(path: &Path, bytes: FileBytes, options: &ReadOptions, warnings: &mut Vec<String>) -> Result<Image, Cause> {
     limits::FILE_SIZE.check(bytes.len())?;
-    let (headers, names) = (identify::headers(&bytes)?, Allowance::of_names(&bytes));
+    let (headers, names) = (identify::headers(&bytes)?, Budget::of_names(&bytes));
     limits::SEGMENTS.check(headers.sections.len())?;
     let entry = Some(Address(headers.nt.optional_header.address_of_entry_point.get(LE).into()));
     let entry = entry.filter(|entry| entry.0 != 0);
     let is_library = headers.nt.file_header.characteristics.get(LE).0 & pe::IMAGE_FILE_DLL.0 != 0;
     let mut image = Image {
-        bytes: bytes.clone(),
-        architecture: Architecture::X86_64,
-        os: OperatingSystem::Windows,
-        format: regraft_ir::Format::Pe,
         is_position_independent: true,
         is_dynamic_program: !is_library,
         entry,
-        segments: Vec::new(),
-        sections: Vec::new(),
-        code: Vec::new(),
-        stub_areas: Vec::new(),
-        metadata: Vec::new(),
-        protected: Span::default(),
-        relocated: Vec::new(),
-        own_slots: Vec::new(),
-        text_relocations: Vec::new(),
-        probe_points: Vec::new(),
         called_by_loader: entry.into_iter().collect(),
-        initializer: None,
-        finalizer: None,
-        init_function: None,
-        symbols: Vec::new(),
-        imports: Vec::new(),
-        stubs: Vec::new(),
-        exports: Vec::new(),
-        unwind: Records::default(),
-        block_maps: Vec::new(),
-        work: Allowance::of_work(0),
+        ..Image::empty(bytes.clone(), Architecture::X86_64, OperatingSystem::Windows, Format::Pe)
     };
     add_sections(&mut image, &headers)?;
-    image.work = Allowance::of_work(image.segments.iter().map(|segment| segment.file.len()).sum());
+    image.work = Budget::of_work(image.segments.iter().map(|segment| segment.file.len()).sum());
     image.block_maps = block_maps(&image)?;
     loader::add_imports(&mut image, &headers, &names)?;
     loader::add_exports(&mut image, &headers, &names)?;
@@ -96,17 +81,23 @@ pub fn read(path: &Path, bytes: FileBytes, options: &ReadOptions, warnings: &mut
     let long_jump_returns = loader::add_guarded_procedures(&mut image, &headers)?;
 
     symbols::add_coff(&mut image, &headers, &names, warnings)?;
-    crate::metadata::pdb::add_symbols(&mut image, &headers, path, options, warnings);
+    pdb::add_symbols(&mut image, &headers, path, options, warnings);
     sort_symbols(&mut image.symbols);
-    crate::metadata::pdata::add(
-        &mut image,
-        headers.directory(pe::IMAGE_DIRECTORY_ENTRY_EXCEPTION),
-        long_jump_returns,
-        &names,
-    )?;
+    pdata::add(&mut image, headers.directory(pe::IMAGE_DIRECTORY_ENTRY_EXCEPTION), long_jump_returns, &names)?;
     image.called_by_loader.sort_unstable();
     image.called_by_loader.dedup();
     Ok(image)
+}
+
+/// From the file's PDB, or else from the DWARF that MinGW leaves in it.
+fn lines(path: &Path, file: &FileBytes, options: &ReadOptions) -> Option<Lines> {
+    let headers = identify::headers(file).ok()?;
+    pdb::lines::read(&headers, path, options).or_else(|| {
+        let strings = headers.nt.file_header.symbols(&**file).ok()?.strings();
+        dwarf::in_sections(file, headers.nt.optional_header.image_base.get(LE), &|name| {
+            Some(segment(headers.sections.section_by_name(strings, name.as_bytes())?.1, file.len()).ok()?.file)
+        })
+    })
 }
 
 /// The headers are mapped too, and code finds the image base as their address.
@@ -123,7 +114,7 @@ fn add_sections(image: &mut Image, headers: &Headers<'_>) -> Result<(), Cause> {
             continue;
         }
         if image.segments.last().is_some_and(|previous| previous.span.end > segment.span.start) {
-            return Err(Cause::Damaged("its sections overlap or are out of order"));
+            return Err(Cause::damaged("its sections overlap or are out of order", segment.span.start));
         }
         limits::IMAGE_SIZE.check(segment.span.end.0)?;
         if segment.is_executable && !segment.file.is_empty() {
@@ -134,7 +125,7 @@ fn add_sections(image: &mut Image, headers: &Headers<'_>) -> Result<(), Cause> {
         image.segments.push(segment);
     }
     if image.segments.iter().map(|segment| segment.file.len()).sum::<usize>() > 2 * headers.file.len() {
-        return Err(Cause::Damaged("its sections map the same bytes many times"));
+        return Err(Cause::Implausible("its sections map the same bytes many times"));
     }
     Ok(())
 }
@@ -145,7 +136,7 @@ fn segment(section: &ImageSectionHeader, file_size: usize) -> Result<Segment, Ca
     let start = section.pointer_to_raw_data.get(LE) as usize;
     let file = if start == 0 || stored == 0 { 0..0 } else { start..start + stored.min(size) as usize };
     if file.end > file_size {
-        return Err(Cause::CutShort("a section reaches"));
+        return Err(Cause::cut_short("a section reaches", start as u64));
     }
     let has = |flag: pe::SectionFlags| section.characteristics.get(LE).0 & flag.0 != 0;
     Ok(Segment {

@@ -28,11 +28,11 @@ pub fn add(image: &mut Image, headers: &Headers<'_>) -> Result<(), Cause> {
 }
 
 fn listed(image: &Image, headers: &Headers<'_>) -> Result<Vec<Address>, Cause> {
-    const DAMAGED: Cause = Cause::Damaged("its base relocations cannot be read");
     let directory = headers.directory(pe::IMAGE_DIRECTORY_ENTRY_BASERELOC);
-    let bytes = image.bytes_at(directory.start).get(..directory.size() as usize).ok_or(DAMAGED)?;
+    let damaged = || Cause::damaged("its base relocations cannot be read", directory.start);
+    let bytes = image.bytes_at(directory.start).get(..directory.size() as usize).ok_or_else(damaged)?;
     let (mut blocks, mut slots) = (RelocationBlockIterator::new(bytes), Vec::new());
-    while let Some(block) = blocks.next().map_err(|_| DAMAGED)? {
+    while let Some(block) = blocks.next().map_err(|error| damaged().because(error))? {
         let relocations = block.filter(|relocation| relocation.typ != pe::IMAGE_REL_BASED_ABSOLUTE);
         slots.extend(relocations.map(|relocation| Address(relocation.virtual_address.into())));
     }

@@ -8,7 +8,7 @@ use regraft_ir::{Address, Span};
 use super::Headers;
 use crate::Cause;
 use crate::image::{Image, Symbol, SymbolKind};
-use crate::limits::{self, Allowance};
+use crate::limits::{self, Budget};
 
 /// Longer names are cut.
 pub const LONGEST_NAME: usize = 4 << 10;
@@ -20,7 +20,7 @@ pub fn text(name: &[u8]) -> Box<str> {
 pub fn add_coff(
     image: &mut Image,
     headers: &Headers<'_>,
-    names: &Allowance,
+    names: &Budget,
     warnings: &mut Vec<String>,
 ) -> Result<(), Cause> {
     let mut note_damage = |error| warnings.push(format!("its symbol table is damaged, so names are missing ({error})"));

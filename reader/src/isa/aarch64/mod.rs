@@ -3,16 +3,17 @@
 //! Flow and effects come straight from bit masks: they are asked of every word, and must cover extensions that
 //! yaxpeax rejects. Operations and text, which are asked of few, come through yaxpeax.
 
+mod abi;
 mod accesses;
 mod effects;
 mod expand;
 mod flow;
 mod lift;
-mod stubs;
+mod patterns;
 #[cfg(test)]
 mod tests;
 mod word;
-pub use stubs::possible_stubs;
+pub use abi::INSTRUCTION_SET;
 
 use regraft_ir::{Access, Address, Operation, Register, SharedEffects, Span};
 use yaxpeax_arch::{Decoder as _, U8Reader};

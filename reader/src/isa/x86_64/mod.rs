@@ -1,11 +1,15 @@
 //! x86-64, decoded by iced.
 
+mod abi;
 mod accesses;
 mod effects;
 mod expand;
 mod lengths;
 mod operation;
+mod patterns;
 mod shapes;
+
+pub use abi::INSTRUCTION_SET;
 
 use iced_x86::{Code, DecoderOptions, FlowControl, Formatter, Instruction, IntelFormatter, Mnemonic, OpKind, Register};
 use regraft_ir::{Access, Address, Flow, Operation, SharedEffects, Span};

@@ -1,23 +1,23 @@
-//! Source lines, from the DWARF of a file or of its separate debug file, or from a PDB.
+//! DWARF: the debug sections of an ELF file, or those that MinGW leaves in a Windows file.
 
-pub(crate) mod signatures;
+pub mod signatures;
 mod units;
 
-use std::borrow::Cow;
-use std::path::Path;
+use std::ops::Range;
 
-pub use super::source_table::{Function, Line, Scope, SourceTable};
-use gimli::{Dwarf, EndianSlice, LittleEndian, SectionId};
+use gimli::{EndianSlice, LittleEndian, SectionId};
 use object::read::elf::ElfFile64;
-use object::{CompressedFileRange, Object, ObjectSection};
-use rayon::prelude::*;
-use regraft_ir::{Address, Span};
+use object::{CompressedFileRange, CompressionFormat, Object, ObjectSection};
+use regraft_ir::{Address, Signature, Span};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::lines::{DebugFormat, Lines};
+use super::source_table::{Function, SourceTable};
+use crate::format::elf::debug_file::dwarf_section;
+use crate::{FileBytes, parallel};
 use units::Addresses;
 
-use crate::format::{elf, pe};
-use crate::metadata::pdb::lines::LineTable;
-use crate::{FileBytes, ReadOptions};
-
+/// Those that lines need.
 const SECTIONS: [SectionId; 10] = [
     SectionId::DebugInfo,
     SectionId::DebugLine,
@@ -35,115 +35,89 @@ const SECTIONS: [SectionId; 10] = [
 const UNPACKED_BYTES: u64 = 64 << 20;
 const BEST_COMPRESSION: u64 = 16;
 
-/// The debug sections of one file.
-pub struct Lines {
+struct Dwarf {
     file: FileBytes,
     sections: Vec<(SectionId, Contents)>,
     addresses: Addresses,
-    /// In place of DWARF.
-    table: Option<LineTable>,
 }
 
 enum Contents {
-    InFile(std::ops::Range<usize>),
+    InFile(Range<usize>),
     Unpacked(Vec<u8>),
 }
 
-impl Lines {
-    /// `bytes` are those of the file at `path`. `None` means that no line table was found.
-    pub fn of(path: &Path, bytes: &FileBytes, options: &ReadOptions) -> Option<Self> {
-        if pe::is_pe(bytes) {
-            return Self::of_windows_file(path, bytes, options);
+/// For plain sections, which `find` locates by name. DWARF's addresses have `base` added to them.
+pub fn in_sections(file: &FileBytes, base: u64, find: &dyn Fn(&str) -> Option<Range<usize>>) -> Option<Lines> {
+    find(SectionId::DebugLine.name())?;
+    let sections = SECTIONS.iter().filter_map(|&id| Some((id, Contents::InFile(find(id.name())?)))).collect();
+    Some(Lines(Box::new(Dwarf { file: file.clone(), sections, addresses: Addresses { base, ..Addresses::default() } })))
+}
+
+pub fn in_elf_file(bytes: &FileBytes) -> Option<Lines> {
+    let file = ElfFile64::<object::LittleEndian>::parse(bytes).ok()?;
+    dwarf_section(&file, SectionId::DebugLine.name())?;
+    let sections = load(&file, &SECTIONS)?;
+    let code = file
+        .sections()
+        .filter(|it| it.elf_section_header().sh_flags.get(object::LittleEndian).contains(object::elf::SHF_EXECINSTR));
+    let first_code = Address(code.map(|section| section.address()).min().unwrap_or(0));
+    Some(Lines(Box::new(Dwarf { file: bytes.clone(), sections, addresses: Addresses { base: 0, first_code } })))
+}
+
+/// Leaves out the sections that are missing or damaged.
+fn load(file: &ElfFile64<'_, object::LittleEndian>, ids: &[SectionId]) -> Option<Vec<(SectionId, Contents)>> {
+    let find = |&id: &SectionId| Some((id, dwarf_section(file, id.name())?.compressed_file_range().ok()?));
+    let (ranges, bytes) = (Vec::from_iter(ids.iter().filter_map(find)), file.data());
+    let unpacked = ranges.iter().map(|(_, range)| range.uncompressed_size).fold(0, u64::saturating_add);
+    if unpacked > UNPACKED_BYTES + BEST_COMPRESSION * bytes.len() as u64 {
+        log::debug!("DWARF was ignored: it claims to unpack to {unpacked} bytes");
+        return None;
+    }
+    Some(parallel::gather(ranges.len(), &|index, sections| {
+        let (id, range) = ranges[index];
+        match contents(bytes, range) {
+            Some(contents) => sections.push((id, contents)),
+            None => log::debug!("{} at offset {:#x} is empty or damaged, and was ignored", id.name(), range.offset),
         }
-        Self::within(bytes).or_else(|| Self::within(&elf::debug_file_of(path, bytes, options)?))
-    }
+    }))
+}
 
-    fn of_windows_file(path: &Path, bytes: &FileBytes, options: &ReadOptions) -> Option<Self> {
-        if let table @ Some(_) = LineTable::of(path, bytes, options) {
-            return Some(Self { file: bytes.clone(), sections: Vec::new(), addresses: Addresses::default(), table });
-        }
-        let (base, find) = (pe::lines::image_base(bytes)?, |name| pe::lines::section(bytes, name));
-        find(SectionId::DebugLine.name())?;
-        let sections = SECTIONS.iter().filter_map(|&id| Some((id, Contents::InFile(find(id.name())?)))).collect();
-        Some(Self { file: bytes.clone(), sections, addresses: Addresses { base, ..Addresses::default() }, table: None })
-    }
+fn contents(file: &[u8], range: CompressedFileRange) -> Option<Contents> {
+    // An empty section may state any offset.
+    let stored = range.data(file).ok().filter(|stored| !stored.data.is_empty())?;
+    Some(match range.format {
+        CompressionFormat::None => Contents::InFile(range.offset as usize..range.offset as usize + stored.data.len()),
+        _ => Contents::Unpacked(stored.decompress().ok()?.into_owned()),
+    })
+}
 
-    pub(crate) fn within(bytes: &FileBytes) -> Option<Self> {
-        let file = ElfFile64::<object::LittleEndian>::parse(bytes).ok()?;
-        let section = |id: SectionId| elf::debug_file::dwarf_section(&file, id.name());
-        section(SectionId::DebugLine)?;
-        let find = |id: SectionId| Some((id, section(id)?.compressed_file_range().ok()?));
-        let ranges: Vec<_> = SECTIONS.into_iter().filter_map(find).collect();
-        let unpacked = ranges.iter().map(|(_, range)| range.uncompressed_size).fold(0, u64::saturating_add);
-        if unpacked > UNPACKED_BYTES + BEST_COMPRESSION * bytes.len() as u64 {
-            return None;
-        }
-        let load = |(id, range): (SectionId, CompressedFileRange)| {
-            Some(match range.data(&**bytes).ok()?.decompress().ok()? {
-                // An empty section may state any offset.
-                Cow::Borrowed([]) => return None,
-                Cow::Borrowed(data) => {
-                    (id, Contents::InFile(range.offset as usize..range.offset as usize + data.len()))
-                }
-                Cow::Owned(data) => (id, Contents::Unpacked(data)),
-            })
-        };
-        let code = file.sections().filter(|it| {
-            it.elf_section_header().sh_flags.get(object::LittleEndian).contains(object::elf::SHF_EXECINSTR)
-        });
-        let first_code = code.map(|section| section.address()).min();
-        Some(Self {
-            file: bytes.clone(),
-            sections: ranges.into_par_iter().filter_map(load).collect(),
-            addresses: Addresses { base: 0, first_code: Address(first_code.unwrap_or(0)) },
-            table: None,
-        })
-    }
-
-    /// The lines and functions of some code. Only the compilation units that hold it are read, and damaged information
-    /// gives no answer.
-    pub fn table(&self, wanted: impl IntoIterator<Item = Span>) -> SourceTable {
-        let mut wanted = Vec::from_iter(wanted.into_iter().filter(|span| !span.is_empty()));
-        wanted.sort_unstable();
-        wanted.dedup_by(|next, kept| {
-            let is_joined = next.start <= kept.end;
-            kept.end = if is_joined { kept.end.max(next.end) } else { kept.end };
-            is_joined
-        });
-        if let Some(table) = &self.table {
-            let mut rows = wanted.iter().flat_map(|&span| table.rows(span)).collect();
-            super::source_table::keep_apart(&mut rows);
-            return SourceTable { rows, ..SourceTable::default() };
-        }
-        self.dwarf().map(|dwarf| units::read(dwarf, self.addresses, &wanted)).unwrap_or_default()
-    }
-
-    /// The functions of the source that have these symbols. An alias has none. A PDB cannot tell, so all count there.
-    pub fn definitions(&self, symbols: &rustc_hash::FxHashSet<&str>) -> Vec<Function> {
-        if self.table.is_some() || symbols.is_empty() {
-            return symbols.iter().map(|&name| Function { name: Some(name.into()), ..Function::default() }).collect();
-        }
-        self.dwarf().map(|dwarf| units::definitions(dwarf, symbols)).unwrap_or_default()
-    }
-
-    pub(crate) fn dwarf(&self) -> Option<Dwarf<EndianSlice<'_, LittleEndian>>> {
-        Dwarf::load(|id| Ok::<_, ()>(EndianSlice::new(self.section(id), LittleEndian))).ok()
-    }
-
-    /// A section of an ELF file that lines do not need, which is unpacked anew each time.
-    pub(crate) fn other_section(&self, id: SectionId) -> Option<std::borrow::Cow<'_, [u8]>> {
-        let file = ElfFile64::<object::LittleEndian>::parse(&self.file[..]).ok()?;
-        let data = elf::debug_file::dwarf_section(&file, id.name())?.compressed_data().ok()?;
-        let is_credible = data.uncompressed_size <= UNPACKED_BYTES + BEST_COMPRESSION * self.file.len() as u64;
-        is_credible.then(|| data.decompress().ok())?
-    }
-
-    fn section(&self, wanted: SectionId) -> &[u8] {
-        match self.sections.iter().find(|(id, _)| *id == wanted) {
+impl Dwarf {
+    /// `more` are sections that lines do not need.
+    fn parse<'a>(&'a self, more: &'a [(SectionId, Contents)]) -> gimli::Dwarf<EndianSlice<'a, LittleEndian>> {
+        let section = |wanted| match self.sections.iter().chain(more).find(|(id, _)| *id == wanted) {
             Some((_, Contents::InFile(range))) => &self.file[range.clone()],
-            Some((_, Contents::Unpacked(data))) => data,
+            Some((_, Contents::Unpacked(data))) => &data[..],
             None => &[],
-        }
+        };
+        let Ok(dwarf) =
+            gimli::Dwarf::load(|id| Ok::<_, std::convert::Infallible>(EndianSlice::new(section(id), LittleEndian)));
+        dwarf
+    }
+}
+
+impl DebugFormat for Dwarf {
+    fn table(&self, wanted: &[Span]) -> SourceTable {
+        units::read(self.parse(&[]), self.addresses, wanted)
+    }
+
+    fn definitions(&self, symbols: &FxHashSet<&str>) -> Vec<Function> {
+        units::definitions(self.parse(&[]), symbols)
+    }
+
+    fn signatures(&self) -> FxHashMap<Address, Signature> {
+        let file = ElfFile64::parse(&*self.file).ok();
+        let locations = file.and_then(|file| load(&file, &[SectionId::DebugLoc, SectionId::DebugLocLists]));
+        signatures::read(&self.parse(&locations.unwrap_or_default()))
     }
 }
 
@@ -168,8 +142,8 @@ mod tests {
             (SectionId::DebugInfo, sized(unit)),
             (SectionId::DebugLine, sized(program)),
         ];
-        let lines = Lines { file: Vec::new().into(), sections, addresses: Addresses::default(), table: None };
-        lines.table([Span::sized(Address(0x1000), 1)]).frames_at(Address(0x1000)).len()
+        let lines = Dwarf { file: Vec::new().into(), sections, addresses: Addresses::default() };
+        lines.table(&[Span::sized(Address(0x1000), 1)]).frames_at(Address(0x1000)).len()
     }
 
     #[test]

@@ -1,11 +1,9 @@
 //! What procedures take and give, from DWARF. Only C and C++ promise to follow the platform's convention.
 
 use gimli::constants as dw;
-use gimli::{AttributeValue, DwAt, DwTag, EndianSlice, LittleEndian, Operation, SectionId};
+use gimli::{AttributeValue, DwAt, DwTag, EndianSlice, LittleEndian, Operation};
 use regraft_ir::{Address, Extension, Scalar, Signature, Type, Width};
 use rustc_hash::FxHashMap;
-
-use crate::Lines;
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
 type Die<'a> = gimli::DebuggingInformationEntry<Slice<'a>>;
@@ -23,16 +21,13 @@ const LARGEST_IN_REGISTERS: u64 = 32;
 const UNKNOWN: &str = "a type that the debug information does not describe";
 
 /// By the procedure's address. Damaged information gives no answer.
-pub fn signatures(debug: &Lines) -> FxHashMap<Address, Signature> {
+pub(super) fn read(dwarf: &gimli::Dwarf<Slice<'_>>) -> FxHashMap<Address, Signature> {
     let mut found = FxHashMap::default();
-    let lists = [SectionId::DebugLoc, SectionId::DebugLocLists].map(|id| debug.other_section(id).unwrap_or_default());
-    let Some(mut dwarf) = debug.dwarf() else { return found };
-    let [old, new] = lists.each_ref().map(|bytes| EndianSlice::new(bytes, LittleEndian));
-    dwarf.locations = gimli::LocationLists::new(old.into(), new.into());
+
     let mut headers = dwarf.units();
-    let units = std::iter::from_fn(|| headers.next().ok()?).filter_map(|header| Unit::read(&dwarf, header));
+    let units = std::iter::from_fn(|| headers.next().ok()?).filter_map(|header| Unit::read(dwarf, header));
     let units = Vec::from_iter(units);
-    let mut reader = Reader { dwarf: &dwarf, units: &units, steps: 0 };
+    let mut reader = Reader { dwarf, units: &units, steps: 0 };
     for (index, unit) in units.iter().enumerate().filter(|(_, unit)| unit.language.is_none_or(is_c)) {
         let mut entries = unit.inner.entries();
         while let Ok(Some(die)) = entries.next_dfs() {

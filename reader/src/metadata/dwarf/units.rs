@@ -8,11 +8,12 @@ use std::sync::{Arc, OnceLock};
 
 use gimli::constants as dw;
 use gimli::{AttributeValue, DebugInfoOffset, DwAt, Dwarf, EndianSlice, LittleEndian, UnitHeader, UnitOffset};
-use rayon::prelude::*;
+
 use regraft_ir::{Address, Span};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::metadata::source_table::{Function, Line, Scope, SourceTable, keep_apart};
+use crate::parallel;
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
 type Entry<'a> = gimli::DebuggingInformationEntry<Slice<'a>>;
@@ -63,7 +64,9 @@ pub fn read<'a>(dwarf: Dwarf<Slice<'a>>, addresses: Addresses, wanted: &'a [Span
         let unit = (is_wanted != Some(false)).then(|| reader.open(header))??;
         (is_wanted.is_some() || reader.may_be_wanted(&unit)).then(|| reader.table(&unit))
     };
-    SourceTable::join(reader.headers.par_iter().filter_map(read_unit).collect())
+    SourceTable::join(parallel::gather(reader.headers.len(), &|index, all| {
+        all.extend(read_unit(&reader.headers[index]))
+    }))
 }
 
 /// The functions with these symbols that the source defines, whether or not they got code of their own.
@@ -89,7 +92,9 @@ pub fn definitions<'a>(dwarf: Dwarf<Slice<'a>>, symbols: &FxHashSet<&str>) -> Ve
         }
         Some(found)
     };
-    reader.headers.par_iter().filter_map(|header| in_unit(reader.open(header)?)).flatten_iter().collect()
+    parallel::gather(reader.headers.len(), &|index, all| {
+        all.extend(reader.open(&reader.headers[index]).and_then(in_unit).unwrap_or_default())
+    })
 }
 
 impl<'a> Reader<'a> {

@@ -3,24 +3,17 @@
 use gimli::DwEhPe;
 use gimli::constants as dw;
 use regraft_ir::stored::varint::Cursor;
-use regraft_ir::{Address, ExceptionTable, OperatingSystem, Pointer, Span, Width};
+use regraft_ir::{Address, ExceptionTable, Pointer, Span, Width};
 use rustc_hash::FxHashSet;
 
-use super::Record;
 use super::fields::{Fields, fixed_width};
 use crate::image::Image;
 use crate::limits::STEP;
+use crate::metadata::unwind::{Record, Site};
 
 const MOST_TYPES: u64 = 1 << 16;
 /// How many call sites are paid for together.
 const SITES_AT_ONCE: usize = 64;
-
-#[derive(Clone, Copy, Debug)]
-pub struct Site {
-    pub code: Span,
-    pub landing_pad: Option<Address>,
-    pub action: u32,
-}
 
 /// Where the type table ends, and how its entries are written.
 type Types = Option<(Address, DwEhPe)>;
@@ -53,7 +46,7 @@ impl<'a> Header<'a> {
     }
 }
 
-fn read_pad_base(image: &Image, record: &Record, fields: &mut Fields<'_>) -> Option<Address> {
+pub(super) fn read_pad_base(image: &Image, record: &Record, fields: &mut Fields<'_>) -> Option<Address> {
     let encoding = fields.encoding()?;
     if encoding.is_absent() {
         return Some(record.code.start);
@@ -104,11 +97,6 @@ impl<'a> CallSites<'a> {
         Some(Self { sites, header })
     }
 
-    /// Where the landing pads of a table count from, even if no more of it can be read.
-    pub fn pad_base(image: &Image, record: &Record, address: Address) -> Option<Address> {
-        read_pad_base(image, record, &mut Fields::new(address, image.bytes_at(address)))
-    }
-
     /// The rest of the table.
     pub fn actions(&self, image: &Image) -> Option<ExceptionTable> {
         read_actions(image, self.header.actions.0, self.header.types, &self.sites)
@@ -154,8 +142,8 @@ fn read_actions(image: &Image, actions: &[u8], types: Types, sites: &[Site]) -> 
         let width = fixed_width(encoding)?;
         let address = end.offset(-((number * width.bytes()) as i64));
         if encoding.application() == dw::DW_EH_PE_absptr && image.is_position_independent {
-            // Only the old entry is relocated, so a copy must go through it. Clang writes these for MinGW.
-            let is_usable = image.os == OperatingSystem::Windows && width == Width::W64 && !encoding.is_indirect();
+            // Only the old entry is relocated, so a copy must go through it.
+            let is_usable = image.format().has_relocated_type_tables && width == Width::W64 && !encoding.is_indirect();
             let is_null = image.read(address, width).filter(|_| is_usable)? == 0;
             return Some((!is_null).then_some(Pointer { address, is_indirect: true }));
         }

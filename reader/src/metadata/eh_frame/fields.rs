@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 use gimli::DwEhPe;
 use gimli::constants as dw;
 use regraft_ir::stored::varint::Cursor;
-use regraft_ir::{Address, Pointer, Width};
+use regraft_ir::{Address, Pointer, Span, Width};
 
 /// A cursor that knows its address.
 #[derive(Clone, Copy)]
@@ -41,6 +41,16 @@ pub fn fixed_width(encoding: DwEhPe) -> Option<Width> {
 impl<'a> Fields<'a> {
     pub fn new(address: Address, bytes: &'a [u8]) -> Self {
         Self { cursor: Cursor(bytes), end: address + bytes.len() as u64 }
+    }
+
+    /// Those of a span, given the bytes from its start on.
+    pub fn within(span: Span, bytes: &'a [u8]) -> Self {
+        Self::new(span.start, bytes.get(..span.size() as usize).unwrap_or_default())
+    }
+
+    /// What is left to read.
+    pub fn span(&self) -> Span {
+        Span::new(self.address(), self.end)
     }
 
     pub fn address(&self) -> Address {

@@ -1,77 +1,102 @@
-//! Running a record's call frame instructions to get its rows.
+//! The interpreter of call frame instructions.
 
 use gimli::constants as dw;
-use gimli::{DwCfa, Encoding, EndianSlice, Expression, Format, LittleEndian, Operation};
+use gimli::{DwCfa, DwEhPe, Encoding, EndianSlice, Expression, Format, LittleEndian, Operation};
 use regraft_ir::stored::varint::Cursor;
-use regraft_ir::{Address, Architecture, Cfa, Column, Row, Rule, Span};
+use regraft_ir::{Address, Architecture, Cfa, Column, Row, Rule};
 
-use super::records::{Common, Record};
-use crate::image::Image;
+use super::entries::Cie;
+use super::fields::Fields;
+use crate::isa;
+use crate::metadata::unwind::Problem;
 
-const DAMAGED: &str = "a rule cannot be read";
-pub const DEPENDS_ON_ADDRESS: &str = "a rule depends on the code's address";
+pub const DAMAGED: Problem = "a rule cannot be read";
+pub const DEPENDS_ON_ADDRESS: Problem = "a rule depends on the code's address";
+pub const EXPRESSION_ENCODING: Encoding = Encoding { address_size: 8, format: Format::Dwarf32, version: 4 };
 const MOST_RULES: usize = 128;
 const MOST_REMEMBERED: usize = 1024;
 
-/// Visits each row with the address from which it holds, in rising order, and returns the expressions that they use.
-/// An error says why the rules would not be right for a moved copy.
-pub fn for_each_row(
-    image: &Image,
-    record: &Record,
-    mut visit: impl FnMut(Address, &Row),
-) -> Result<Vec<Box<[u8]>>, &'static str> {
-    let common = image.unwind.common(record);
-    let architecture = image.architecture;
-    if common.return_column != architecture.return_address_column().0.into() {
-        return Err("an unusual return address column");
-    }
-    let size = common.instructions.size() + record.instructions.size();
-    image.work.spend(size as usize).map_err(|_| DAMAGED)?;
-    let mut row = Row::at_entry(architecture);
-    row.rules.clear();
-    let mut machine = Machine {
-        architecture,
-        common,
-        initial: row.clone(),
-        row,
-        last_offset_rule: (Column(0), 0),
-        remembered: Vec::new(),
-        expressions: Vec::new(),
-        problem: DAMAGED,
-    };
-    let mut address = record.code.start;
-    for (span, is_common) in [(common.instructions, true), (record.instructions, false)] {
-        let mut cursor = Cursor(bytes_of(image, span));
-        while let Some(opcode) = cursor.byte() {
-            let advance = machine.step(opcode, &mut cursor).ok_or(machine.problem)?;
-            if advance != 0 {
-                visit(address, &machine.row);
-                let bytes = advance.checked_mul(common.code_factor).and_then(|bytes| address.0.checked_add(bytes));
-                address = Address(bytes.ok_or(DAMAGED)?);
-            }
-        }
-        if is_common {
-            machine.initial = machine.row.clone();
-        }
-    }
-    visit(address, &machine.row);
-    Ok(machine.expressions)
+/// The DWARF expressions that rows refer to by index.
+pub type Expressions = Vec<Box<[u8]>>;
+
+/// The instructions that describe one stretch of code.
+pub struct Program<'a> {
+    pub architecture: Architecture,
+    pub cie: &'a Cie,
+    /// That of the code.
+    pub start: Address,
+    /// The CIE's, then the FDE's.
+    pub instructions: [Fields<'a>; 2],
 }
 
-fn bytes_of(image: &Image, span: Span) -> &[u8] {
-    image.bytes_at(span.start).get(..span.size() as usize).unwrap_or_default()
+impl Program<'_> {
+    /// Visits each row with the address from which it holds. Rules that would be wrong in a moved copy are an error.
+    pub fn movable_rows(&self, visit: &mut dyn FnMut(Address, &Row)) -> Result<Expressions, Problem> {
+        self.run(true, Address(u64::MAX), visit).map(|(_, expressions)| expressions)
+    }
+
+    pub fn row_at(&self, address: Address) -> Result<(Row, Expressions), Problem> {
+        self.run(false, address, &mut |_, _| {})
+    }
+
+    /// Ends with the row that holds at `last`.
+    fn run(
+        &self,
+        must_move: bool,
+        last: Address,
+        visit: &mut dyn FnMut(Address, &Row),
+    ) -> Result<(Row, Expressions), Problem> {
+        let mut row = Row::at_entry(self.architecture);
+        row.rules.clear();
+        let mut machine = Machine {
+            isa: isa::of(self.architecture),
+            cie: self.cie,
+            must_move,
+            initial: row.clone(),
+            row,
+            last_offset_rule: (Column(0), 0),
+            remembered: Vec::new(),
+            expressions: Vec::new(),
+            problem: DAMAGED,
+        };
+        let mut address = self.start;
+        for (mut fields, is_cie) in self.instructions.into_iter().zip([true, false]) {
+            while let Some(opcode) = fields.byte() {
+                let next = if DwCfa(opcode) == dw::DW_CFA_set_loc && !must_move {
+                    fields.pointer(DwEhPe(self.cie.code_encoding)).flatten().map(|pointer| pointer.address)
+                } else {
+                    let advance = machine.step(opcode, &mut fields).ok_or(machine.problem)?;
+                    if advance == 0 {
+                        continue;
+                    }
+                    advance.checked_mul(self.cie.code_factor).and_then(|it| address.0.checked_add(it)).map(Address)
+                };
+                visit(address, &machine.row);
+                address = next.ok_or(DAMAGED)?;
+                if address > last {
+                    return Ok((machine.row, machine.expressions));
+                }
+            }
+            if is_cie {
+                machine.initial = machine.row.clone();
+            }
+        }
+        visit(address, &machine.row);
+        Ok((machine.row, machine.expressions))
+    }
 }
 
 struct Machine<'a> {
-    architecture: Architecture,
-    common: &'a Common,
+    isa: &'static isa::InstructionSet,
+    cie: &'a Cie,
+    must_move: bool,
     row: Row,
     initial: Row,
     /// The register and offset that the frame address last had, which an expression hides but does not erase.
     last_offset_rule: (Column, i32),
     remembered: Vec<Row>,
-    expressions: Vec<Box<[u8]>>,
-    problem: &'static str,
+    expressions: Expressions,
+    problem: Problem,
 }
 
 impl Machine<'_> {
@@ -106,7 +131,7 @@ impl Machine<'_> {
                 self.row = Row { argument_bytes: self.row.argument_bytes, ..self.remembered.pop()? }
             }
             dw::DW_CFA_GNU_args_size => self.row.argument_bytes = cursor.number()?,
-            dw::DW_CFA_AARCH64_negate_ra_state if self.architecture == Architecture::Aarch64 => {
+            dw::DW_CFA_AARCH64_negate_ra_state if self.isa.unsigned_address_bits.is_some() => {
                 self.row.return_address_is_signed ^= true;
             }
             _ => {
@@ -137,18 +162,16 @@ impl Machine<'_> {
     }
 
     fn scaled(&self, factored: i64) -> Option<i32> {
-        factored.checked_mul(self.common.data_factor)?.try_into().ok()
+        factored.checked_mul(self.cie.data_factor)?.try_into().ok()
     }
 
     fn expression(&mut self, cursor: &mut Cursor<'_>) -> Option<u32> {
         let bytes = cursor.bytes()?;
-        let program_counter = match self.architecture {
-            Architecture::X86_64 => 16,
-            Architecture::Aarch64 => 32,
-        };
-        let encoding = Encoding { address_size: 8, format: Format::Dwarf32, version: 4 };
-        let mut operations = Expression(EndianSlice::new(bytes, LittleEndian)).operations(encoding);
-        while let Some(operation) = operations.next().ok()? {
+        let program_counter = self.isa.program_counter_column;
+        let mut operations = Expression(EndianSlice::new(bytes, LittleEndian)).operations(EXPRESSION_ENCODING);
+        while self.must_move
+            && let Some(operation) = operations.next().ok()?
+        {
             if matches!(operation, Operation::RegisterOffset { register, .. } if register.0 == program_counter) {
                 self.problem = DEPENDS_ON_ADDRESS;
                 return None;

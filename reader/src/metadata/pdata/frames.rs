@@ -6,13 +6,13 @@ use rustc_hash::FxBuildHasher;
 
 use super::codes::{self, Information};
 use super::epilogue::Epilogue;
-use super::{Part, Unwinding};
+use super::{Part, Pdata};
 use crate::discover::Outline;
 use crate::image::Image;
-use crate::lift::Frames;
+use crate::metadata::frames::{Frames, shared_row};
 
-impl Unwinding {
-    pub fn frames(&self, image: &Image, outline: &Outline) -> Frames {
+impl Pdata {
+    pub(super) fn frames_of(&self, image: &Image, outline: &Outline) -> Frames {
         let (span, parts) = (outline.span, self.parts_in(outline.span));
         let mut rows = Rows::new(image, span, parts);
         let block_at = |address| outline.block_at(address).map(BlockId::new);
@@ -71,7 +71,7 @@ impl Unwinding {
         let returns = &self.long_jump_returns;
         let returns = returns[returns.partition_point(|&address| address <= span.start)..].iter();
         let mut unwind = Unwind {
-            rows: rows.distinct.into_iter().map(|row| crate::lift::shared_row(&row)).collect(),
+            rows: rows.distinct.into_iter().map(|row| shared_row(&row)).collect(),
             frame_offset: rows.frame_offset,
             long_jump_returns: returns.take_while(|&&address| address <= span.end).copied().collect(),
             ..Unwind::default()

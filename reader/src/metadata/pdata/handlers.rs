@@ -6,8 +6,8 @@
 use regraft_ir::{Address, BlockId, Flow, Id};
 use rustc_hash::FxHashMap;
 
+use super::Part;
 use super::tables::Tables;
-use super::{Part, symbols_at};
 use crate::image::Image;
 
 /// How many of a handler's procedures are looked at.
@@ -44,21 +44,26 @@ pub fn identify(image: &Image, parts: &[Part]) -> FxHashMap<Address, Kind> {
         let users = users.entry(handler).or_default();
         users.extend((users.len() < SAMPLE).then_some(part));
     }
-    users.into_iter().filter_map(|(handler, users)| Some((handler, kind(image, handler, &users)?))).collect()
+    let identified = |(handler, users): (Address, Vec<&Part>)| {
+        let kind = kind(image, handler, &users);
+        log::debug!("the tables of the exception handler at {handler} are of the kind {kind:?}");
+        Some((handler, kind?))
+    };
+    users.into_iter().filter_map(identified).collect()
 }
 
 fn kind(image: &Image, mut handler: Address, users: &[&Part]) -> Option<Kind> {
     let mut first = image.decoder(handler).decode(handler)?;
     // An incremental linker puts a jump before each procedure.
-    if first.flow == Flow::Jump && symbols_at(image, handler).next().is_none() {
+    if first.flow == Flow::Jump && image.symbols_at(handler).next().is_none() {
         handler = first.reference?;
         first = image.decoder(handler).decode(handler)?;
     }
     if first.flow == Flow::IndirectJump {
         return Kind::named(&image.imports[image.import_with_slot(first.reference?)?.index()].name);
     }
-    if symbols_at(image, handler).next().is_some() {
-        return symbols_at(image, handler).find_map(|symbol| Kind::named(&symbol.name));
+    if image.symbols_at(handler).next().is_some() {
+        return image.symbols_at(handler).find_map(|symbol| Kind::named(&symbol.name));
     }
     if checks_only_cookie(image.bytes_at(handler)) {
         return Some(Kind::Cookie);

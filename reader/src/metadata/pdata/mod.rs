@@ -10,20 +10,18 @@ mod frames;
 mod handlers;
 mod tables;
 
-use rayon::prelude::*;
-use regraft_ir::{Address, BlockId, Id, Span};
+use regraft_ir::{Address, BlockId, Id, Obstacle, Pointer, Row, Span};
 use rustc_hash::FxHashMap;
 
-use crate::Cause;
+use super::frames::Frames;
+use super::unwind::{LandingPads, Problem, Record, UnwindFormat};
+use crate::discover::Outline;
 use crate::image::{Image, Symbol, SymbolKind, sort_symbols};
-use crate::limits::Allowance;
-use crate::metadata::eh_frame::Record;
+use crate::limits::Budget;
+use crate::{Cause, parallel};
 use codes::Information;
 use handlers::Kind;
 use tables::{Handling, Tables};
-
-/// Why a procedure's unwind information cannot be moved with it.
-type Problem = &'static str;
 
 struct Part {
     code: Span,
@@ -34,7 +32,7 @@ struct Part {
     handler: Option<(Address, Address)>,
 }
 
-pub struct Unwinding {
+pub struct Pdata {
     /// Sorted and apart.
     parts: Vec<Part>,
     /// By handler. One that is missing is unknown.
@@ -43,28 +41,27 @@ pub struct Unwinding {
     long_jump_returns: Vec<Address>,
 }
 
-pub fn add(
-    image: &mut Image,
-    directory: Span,
-    long_jump_returns: Vec<Address>,
-    names: &Allowance,
-) -> Result<(), Cause> {
+pub fn add(image: &mut Image, directory: Span, long_jump_returns: Vec<Address>, names: &Budget) -> Result<(), Cause> {
     let parts = parts(image, directory)?;
-    let unwinding = Unwinding { kinds: handlers::identify(image, &parts), parts, long_jump_returns };
+    let unwinding = Pdata { kinds: handlers::identify(image, &parts), parts, long_jump_returns };
 
     let (mut records, mut cold_parts) = (Vec::new(), Vec::new());
     let continues = |before: &Part, part: &Part| before.code.end == part.code.start && before.function == part.function;
     for parts in unwinding.parts.chunk_by(continues) {
         let (first, code) = (&parts[0], Span::new(parts[0].code.start, parts[parts.len() - 1].code.end));
-        records.push(Record::without_rules(code, first.handler.map(|(_, data)| data)));
+        records.push(Record { code, exceptions: first.handler.map(|(_, data)| data), ..Record::default() });
         if let Some(symbol) = (first.function != code.start).then(|| name_cold_part(image, first)).flatten() {
             names.spend(symbol.name.len())?;
             cold_parts.push(symbol);
         }
     }
-    let handled = records.par_iter().filter(|record| record.exceptions.is_some());
-    let called = handled.filter_map(|record| unwinding.handling(image, record.code, &mut |_| BlockId::new(0)).ok()?);
-    let called: Vec<_> = called.flat_map_iter(|handling| handling.called).collect();
+    let called = parallel::gather(records.len(), &|index, called| {
+        if records[index].exceptions.is_some()
+            && let Ok(Some(handling)) = unwinding.handling(image, records[index].code, &mut |_| BlockId::new(0))
+        {
+            called.extend(handling.called);
+        }
+    });
 
     image.called_by_loader.extend(called);
     image.called_by_loader.extend(unwinding.parts.iter().filter_map(|part| Some(part.handler?.0)));
@@ -72,13 +69,13 @@ pub fn add(
         image.symbols.extend(cold_parts);
         sort_symbols(&mut image.symbols);
     }
-    (image.unwind.records, image.unwind.windows) = (records, Some(unwinding));
+    (image.unwind.records, image.unwind.format) = (records, Box::new(unwinding));
     Ok(())
 }
 
 fn parts(image: &Image, directory: Span) -> Result<Vec<Part>, Cause> {
     let table = image.bytes_at(directory.start).get(..directory.size() as usize);
-    let table = table.ok_or(Cause::Damaged("its unwind table (.pdata) lies outside the file"))?;
+    let table = table.ok_or(Cause::damaged("its unwind table (.pdata) lies outside the file", directory.start))?;
     let part = |entry: &[u8; 12]| {
         let (code, information) = codes::entry(entry);
         let (function, handler) = match Information::chain(image, code.start, information) {
@@ -87,32 +84,31 @@ fn parts(image: &Image, directory: Span) -> Result<Vec<Part>, Cause> {
         };
         (!code.is_empty() && image.is_code(code.start)).then_some(Part { code, information, function, handler })
     };
-    let parts: Vec<Part> = table.as_chunks().0.par_iter().filter_map(part).collect();
-    if !parts.is_sorted_by(|before, after| before.code.end <= after.code.start) {
-        return Err(Cause::Damaged("the entries of its unwind table (.pdata) overlap or are out of order"));
+    let entries = table.as_chunks().0;
+    let parts = parallel::gather(entries.len(), &|index, parts| parts.extend(part(&entries[index])));
+    if let Some([_, part]) = parts.array_windows().find(|[before, after]| before.code.end > after.code.start) {
+        return Err(Cause::damaged(
+            "the entries of its unwind table (.pdata) overlap or are out of order",
+            part.code.start,
+        ));
     }
     Ok(parts)
 }
 
-fn symbols_at(image: &Image, address: Address) -> impl Iterator<Item = &Symbol> {
-    let from_here = &image.symbols[image.symbols.partition_point(|symbol| symbol.span.start < address)..];
-    from_here.iter().take_while(move |symbol| symbol.span.start == address)
-}
-
 fn name_cold_part(image: &Image, part: &Part) -> Option<Symbol> {
-    let function = symbols_at(image, part.function).next()?;
+    let function = image.symbols_at(part.function).next()?;
     let (name, span) = (format!("{}.cold", function.name).into(), Span::sized(part.code.start, 0));
     Some(Symbol { name, span, kind: SymbolKind::Untyped, is_local: true })
 }
 
-impl Unwinding {
+impl Pdata {
     fn parts_in(&self, span: Span) -> &[Part] {
         let parts = &self.parts[self.parts.partition_point(|part| part.code.end <= span.start)..];
         &parts[..parts.partition_point(|part| part.code.start < span.end)]
     }
 
     /// The places in a procedure where its handler may resume it.
-    pub fn landing_pads(&self, image: &Image, span: Span) -> Result<Vec<Address>, Problem> {
+    fn resumptions(&self, image: &Image, span: Span) -> Result<Vec<Address>, Problem> {
         for part in self.parts_in(span) {
             codes::for_each_row(image, part, |_, _| {})?;
         }
@@ -123,12 +119,6 @@ impl Unwinding {
         })?;
         pads.extend(handling.iter().flat_map(|handling| &handling.sites).filter_map(|site| site.landing_pad));
         if pads.iter().all(|&pad| span.contains(pad)) { Ok(pads) } else { Err("a landing pad is in another procedure") }
-    }
-
-    /// Whether a procedure has a `__finally`, which runs or not by the address that an unwind leads to.
-    pub fn has_finally(&self, image: &Image, span: Span) -> bool {
-        let handling = self.handling(image, span, &mut |_| BlockId::new(0));
-        handling.is_ok_and(|handling| handling.is_some_and(|handling| handling.has_finally))
     }
 
     /// `block_at` is asked for each landing pad that the handler's data names.
@@ -144,5 +134,49 @@ impl Unwinding {
         let Some((handler, data)) = parts[0].handler else { return Ok(None) };
         let kind = *self.kinds.get(&handler).ok_or("its exception handler is unknown")?;
         Tables::new(image, parts, block_at).read(kind, data).map(Some).ok_or("its exception table cannot be moved")
+    }
+}
+
+impl UnwindFormat for Pdata {
+    fn landing_pads(&self, image: &Image, span: Span) -> LandingPads {
+        match self.resumptions(image, span) {
+            Ok(entries) => LandingPads { entries, ..LandingPads::default() },
+            Err(problem) => LandingPads { obstacle: Some(Obstacle::Unwind(problem)), ..LandingPads::default() },
+        }
+    }
+
+    fn may_land_outside(&self, image: &Image, span: Span) -> bool {
+        self.resumptions(image, span).is_err()
+    }
+
+    fn landing_pad_base(&self, _: &Image, record: &Record) -> Option<Address> {
+        Some(record.code.start)
+    }
+
+    fn has_finally(&self, image: &Image, span: Span) -> bool {
+        let handling = self.handling(image, span, &mut |_| BlockId::new(0));
+        handling.is_ok_and(|handling| handling.is_some_and(|handling| handling.has_finally))
+    }
+
+    /// The rules of an epilogue are in its instructions, and not in the table.
+    fn row_at(&self, _: &Image, _: &Record, _: Address) -> Option<Row> {
+        None
+    }
+
+    fn frames(&self, image: &Image, outline: &Outline) -> Frames {
+        self.frames_of(image, outline)
+    }
+
+    /// Handlers take their place, and count as called by the loader.
+    fn personalities(&self) -> Vec<Pointer> {
+        Vec::new()
+    }
+
+    fn describes_stubs(&self, _: &Image, _: &Record) -> bool {
+        false
+    }
+
+    fn may_omit_branch_mark(&self) -> bool {
+        false
     }
 }

@@ -10,7 +10,8 @@ use super::Part;
 use super::handlers::Kind;
 use crate::image::Image;
 use crate::limits::STEP;
-use crate::metadata::eh_frame::{CallSites, Record, Site};
+use crate::metadata::eh_frame::CallSites;
+use crate::metadata::unwind::{Record, Site};
 
 /// No table has more entries than this, and all those of one procedure have no more together.
 const MOST_ENTRIES: usize = 1 << 18;
@@ -192,7 +193,7 @@ impl<'a> Tables<'a> {
             return None;
         }
         // GCC may count the byte after a last call as part of its site.
-        let record = Record::without_rules(Span::new(part.code.start, part.code.end + 1), Some(data));
+        let record = Record { code: Span::new(part.code.start, part.code.end + 1), ..Record::default() };
         let read = CallSites::read(self.image, &record, data)?;
         let (table, sites) = (read.actions(self.image)?, read.sites);
         (self.handling.data, self.handling.sites, self.handling.exceptions) =

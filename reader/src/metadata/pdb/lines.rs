@@ -1,37 +1,36 @@
-//! The source lines of a Windows file: from its PDB, or from the DWARF that MinGW leaves in it.
+//! The source lines in a PDB.
 
-use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
 use indexmap::IndexSet;
-use object::LittleEndian as LE;
-use object::read::coff::CoffHeader;
+
 use pdb2::FallibleIterator;
-use regraft_ir::{Address, Span};
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use regraft_ir::{Address, Signature, Span};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::Database;
-use crate::format::pe::{identify, segment};
-use crate::metadata::pdb;
-use crate::{Line, ReadOptions};
+use crate::format::pe::Headers;
+use crate::metadata::lines::DebugFormat;
+use crate::metadata::source_table::keep_apart;
+use crate::{Function, Line, Lines, ReadOptions, SourceTable};
 
 /// Compilers give these numbers to code that a debugger should step over or into.
 const HIDDEN: [u32; 3] = [0, 0xfe_efee, 0xf0_0f00];
 
 /// Inlined code has the line of its call.
-pub struct LineTable {
+struct LineTable {
     files: IndexSet<Arc<str>, FxBuildHasher>,
     /// Sorted and apart: code, its file and its line.
     rows: Vec<(Span, u32, u32)>,
 }
 
-impl LineTable {
-    pub fn of(path: &Path, file: &[u8], options: &ReadOptions) -> Option<Self> {
-        let table = pdb::read_matching(&identify::headers(file).ok()?, path, options, &mut Vec::new(), Self::read)?;
-        (!table.rows.is_empty()).then_some(table)
-    }
+pub fn read(headers: &Headers<'_>, path: &Path, options: &ReadOptions) -> Option<Lines> {
+    let table = super::read_matching(headers, path, options, &mut Vec::new(), LineTable::read)?;
+    (!table.rows.is_empty()).then(|| Lines(Box::new(table)))
+}
 
+impl LineTable {
     fn read(database: &mut Database<'_>) -> pdb2::Result<Self> {
         let mut this = Self { files: IndexSet::default(), rows: Vec::new() };
         let (map, strings, information) =
@@ -63,22 +62,26 @@ impl LineTable {
         Ok(this)
     }
 
-    pub fn rows(&self, span: Span) -> impl Iterator<Item = (Span, Line)> {
+    fn rows(&self, span: Span) -> impl Iterator<Item = (Span, Line)> {
         let rows = self.rows[self.rows.partition_point(|(code, ..)| code.end <= span.start)..].iter();
         let rows = rows.take_while(move |(code, ..)| code.start < span.end);
         rows.map(|&(code, file, number)| (code, Line { file: Arc::clone(&self.files[file as usize]), number }))
     }
 }
 
-/// What DWARF's addresses have added to them.
-pub fn image_base(file: &[u8]) -> Option<u64> {
-    Some(identify::headers(file).ok()?.nt.optional_header.image_base.get(LE))
-}
+impl DebugFormat for LineTable {
+    fn table(&self, wanted: &[Span]) -> SourceTable {
+        let mut rows = wanted.iter().flat_map(|&span| self.rows(span)).collect();
+        keep_apart(&mut rows);
+        SourceTable { rows, ..SourceTable::default() }
+    }
 
-/// Where in the file a section is.
-pub fn section(file: &[u8], name: &str) -> Option<Range<usize>> {
-    let headers = identify::headers(file).ok()?;
-    let strings = headers.nt.file_header.symbols(file).ok()?.strings();
-    let (_, section) = headers.sections.section_by_name(strings, name.as_bytes())?;
-    Some(segment(section, file.len()).ok()?.file)
+    /// A PDB does not tell aliases from functions, so all count.
+    fn definitions(&self, symbols: &FxHashSet<&str>) -> Vec<Function> {
+        symbols.iter().map(|&name| Function { name: Some(name.into()), ..Function::default() }).collect()
+    }
+
+    fn signatures(&self) -> FxHashMap<Address, Signature> {
+        FxHashMap::default()
+    }
 }

@@ -90,13 +90,17 @@ pub(crate) fn read_matching<T>(
 ) -> Option<T> {
     let identity = Identity::of(headers)?;
     identity.places(path, options).into_iter().find_map(|place| {
-        let bytes = FileBytes::open(&place).ok()?;
+        let bytes =
+            FileBytes::open(&place).inspect_err(|why| log::debug!("no PDB at {}: {why}", place.display())).ok()?;
         let found = containing_panics(|| {
             let mut database = PDB::open(Bounded { file: Cursor::new(&*bytes), left: 2 * bytes.len() })?;
             identity.matches(&mut database)?.then(|| read(&mut database)).transpose()
         });
         match found {
-            Ok(Some(found)) => return Some(found),
+            Ok(Some(found)) => {
+                log::debug!("{}: using the PDB {}", path.display(), place.display());
+                return Some(found);
+            }
             Ok(None) => warnings.push(format!("{} belongs to another build, and was ignored", place.display())),
             Err(error) => warnings.push(format!("{} is damaged, and was ignored ({error})", place.display())),
         }

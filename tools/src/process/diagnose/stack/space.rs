@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use regraft_injector::capture::StackCopy;
-use regraft_ir::{Address, Architecture};
-use regraft_reader::stack::{CodeFile, StackMemory};
+use regraft_ir::Address;
+use regraft_reader::stack::{CodeFile, Registers, StackMemory};
 use regraft_reader::{FileBytes, Lines, ReadOptions};
 
 use crate::process::diagnose::ComponentIdentity;
@@ -130,11 +130,7 @@ impl<'a> Space<'a> {
     }
 
     pub fn errno(&self, copy: &StackCopy) -> Option<i32> {
-        const FS_BASE: usize = 21;
-        let pointer = match self.subject.architecture() {
-            Architecture::X86_64 => *copy.registers.get(FS_BASE)?,
-            Architecture::Aarch64 => copy.thread_pointer?,
-        };
+        let pointer = Registers::thread_pointer(self.subject.architecture(), &copy.registers).or(copy.thread_pointer)?;
         let address = pointer.wrapping_add_signed((*self.errno_offset.get_or_init(|| self.find_errno()))?);
         let mut bytes = [0; 4];
         self.with(copy).read(address, &mut bytes).then(|| i32::from_le_bytes(bytes))

@@ -1,0 +1,89 @@
+//! All that the reader asks of an unwind table.
+
+use regraft_ir::{Address, Obstacle, Pointer, Row, Span, UnwindTable};
+
+use super::eh_frame::EhFrame;
+use super::frames::Frames;
+use crate::discover::Outline;
+use crate::image::Image;
+
+/// Why a procedure's unwind information cannot be moved with it.
+pub type Problem = &'static str;
+
+pub trait UnwindFormat: Send + Sync {
+    /// Checks that the information of the procedure in `span` can move, and finds where exceptions land.
+    fn landing_pads(&self, image: &Image, span: Span) -> LandingPads;
+
+    /// A quick test of whether an exception in `span` may land in another procedure.
+    fn may_land_outside(&self, image: &Image, span: Span) -> bool;
+
+    /// Where a record's landing pads count from, even if the rest of its exception table cannot be read.
+    fn landing_pad_base(&self, image: &Image, record: &Record) -> Option<Address>;
+
+    /// Whether a procedure has a `__finally`, which runs or not by the address that an unwind leads to.
+    fn has_finally(&self, image: &Image, span: Span) -> bool;
+
+    /// The rules at an address, if the table alone states them.
+    fn row_at(&self, image: &Image, record: &Record, address: Address) -> Option<Row>;
+
+    /// Gives each instruction its row and its call site.
+    fn frames(&self, image: &Image, outline: &Outline) -> Frames;
+
+    fn personalities(&self) -> Vec<Pointer>;
+
+    /// Whether a record's rules show that its code is a linker's import stubs.
+    fn describes_stubs(&self, image: &Image, record: &Record) -> bool;
+
+    /// Whether handwritten code may have the mark of a branch target before its record begins.
+    fn may_omit_branch_mark(&self) -> bool;
+}
+
+pub struct UnwindInfo {
+    /// Sorted by address.
+    pub records: Vec<Record>,
+    /// What a writer needs to copy the table.
+    pub table: UnwindTable,
+    pub format: Box<dyn UnwindFormat>,
+}
+
+impl Default for UnwindInfo {
+    fn default() -> Self {
+        Self { records: Vec::new(), table: UnwindTable::default(), format: Box::new(EhFrame::default()) }
+    }
+}
+
+impl UnwindInfo {
+    pub fn covering(&self, address: Address) -> Option<&Record> {
+        Span::search(&self.records, address, |record| record.code).map(|index| &self.records[index])
+    }
+}
+
+/// What describes one stretch of code: an FDE, or adjoining entries of `.pdata`.
+#[derive(Clone, Debug, Default)]
+pub struct Record {
+    pub code: Span,
+    /// The address of its exception table.
+    pub exceptions: Option<Address>,
+    /// An FDE's call frame instructions, and the index of its CIE.
+    pub(super) instructions: Span,
+    pub(super) cie: u32,
+}
+
+/// Code that an exception table treats alike.
+#[derive(Clone, Copy, Debug)]
+pub struct Site {
+    pub code: Span,
+    pub landing_pad: Option<Address>,
+    pub action: u32,
+}
+
+#[derive(Default)]
+pub struct LandingPads {
+    /// Those that are reached from calls, with the registers that a call preserves.
+    pub sites: Vec<Site>,
+    /// Those that are entered like a procedure.
+    pub entries: Vec<Address>,
+    pub obstacle: Option<Obstacle>,
+    /// The exception table does not even show where exceptions land.
+    pub are_unknown: bool,
+}
