@@ -44,13 +44,13 @@ fn count(mut component: Component, bytes: &FileBytes) {
             procedure.change = Change::Moved;
         }
     }
-    regraft_writer::settle(&mut component, bytes);
+    regraft_writer::skip_unpatchable(&mut component, bytes);
     // `inspect` lifts and prints those with obstacles too.
     for &id in &all {
         black_box(regraft_ir::text::Printer::new(&component, id, &str::to_owned).to_string());
     }
     while leave_uncountable(&mut component, &all, Start::AtEntries) {
-        regraft_writer::settle(&mut component, bytes);
+        regraft_writer::skip_unpatchable(&mut component, bytes);
     }
     let counted = instrument(&mut component, &all, ("fuzz", 0), Start::AtEntries, &Default::default());
     let (file_name, counters, description) = ("input.counts".to_owned(), counted.counters, counted.description);

@@ -4,10 +4,10 @@
 //! out of the bytes as *stretches*. Every branch starts at its shortest and only ever grows, so choosing sizes ends,
 //! and then each branch reaches its label. References out of the procedure are left to the linker as fields.
 
-use regraft_ir::{FrameId, Register, Target};
+use regraft_ir::{Address, FrameId, Register, Target};
 
 use crate::fields::Field;
-use crate::isa::machine::{BranchForm, FieldKind, Machine};
+use crate::isa::{BranchForm, FieldKind, Machine};
 
 /// After this many passes all branches take their longest form, so that hostile code cannot make it quadratic.
 const MOST_PASSES: usize = 32;
@@ -34,9 +34,9 @@ struct Stretch {
     kind: StretchKind,
 }
 
-/// The unwinder's view from some place on.
+/// What an unwinder must know from some place on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct FrameState {
+pub struct UnwindState {
     pub frame: FrameId,
     /// How far a probe has moved the stack pointer down.
     pub stack_shift: i32,
@@ -44,6 +44,13 @@ pub struct FrameState {
     pub link_copy: Option<Register>,
     /// Whether a probe keeps it at the top of the stack.
     pub is_link_on_stack: bool,
+}
+
+/// Where the code for an instruction of the input starts.
+#[derive(Clone, Copy)]
+pub struct MappedInstruction {
+    pub old: Address,
+    pub offset: u32,
 }
 
 #[derive(Default)]
@@ -54,8 +61,9 @@ pub struct Assembler {
     stretches: Vec<Stretch>,
     labels: Vec<Position>,
     fields: Vec<Field>,
-    frames: Vec<(Position, FrameState)>,
+    frames: Vec<(Position, UnwindState)>,
     noted_returns: Vec<Position>,
+    instructions: Vec<(Address, Position)>,
     /// Alignment is reckoned from here. No stretch comes before it.
     origin: u32,
 }
@@ -64,8 +72,10 @@ pub struct Assembled {
     pub bytes: Vec<u8>,
     pub labels: Vec<u32>,
     pub fields: Vec<Field>,
-    pub frames: Vec<(u32, FrameState)>,
+    pub frames: Vec<(u32, UnwindState)>,
     pub noted_returns: Vec<u32>,
+    /// By rising offset.
+    pub instructions: Vec<MappedInstruction>,
 }
 
 impl Assembler {
@@ -103,6 +113,11 @@ impl Assembler {
         self.noted_returns.push(self.position());
     }
 
+    /// Notes that what is put next stands for the input's instruction at `old`.
+    pub fn note_instruction(&mut self, old: Address) {
+        self.instructions.push((old, self.position()));
+    }
+
     pub fn set_origin(&mut self) {
         debug_assert!(self.stretches.is_empty());
         self.origin = self.bytes.len() as u32;
@@ -126,7 +141,7 @@ impl Assembler {
 
     #[inline]
     pub fn set_frame(&mut self, frame: FrameId) {
-        let state = FrameState { frame, stack_shift: 0, link_copy: None, is_link_on_stack: false };
+        let state = UnwindState { frame, stack_shift: 0, link_copy: None, is_link_on_stack: false };
         if self.frames.last().is_none_or(|&(_, last)| last != state) {
             self.frames.push((self.position(), state));
         }
@@ -135,21 +150,21 @@ impl Assembler {
     /// Notes that the instruction just put moved the stack pointer down by `bytes`.
     pub fn shift_stack(&mut self, bytes: i32) {
         if let Some(&(_, state)) = self.frames.last() {
-            self.frames.push((self.position(), FrameState { stack_shift: state.stack_shift + bytes, ..state }));
+            self.frames.push((self.position(), UnwindState { stack_shift: state.stack_shift + bytes, ..state }));
         }
     }
 
     /// Notes that the instruction just put copied the link register, or with `None`, put it back.
     pub fn keep_link_in(&mut self, link_copy: Option<Register>) {
         if let Some(&(_, state)) = self.frames.last() {
-            self.frames.push((self.position(), FrameState { link_copy, ..state }));
+            self.frames.push((self.position(), UnwindState { link_copy, ..state }));
         }
     }
 
     /// Notes that the link register has been stored at the top of the stack, or loaded again.
     pub fn keep_link_on_stack(&mut self, is_link_on_stack: bool) {
         if let Some(&(_, state)) = self.frames.last().filter(|(_, state)| state.is_link_on_stack != is_link_on_stack) {
-            self.frames.push((self.position(), FrameState { is_link_on_stack, ..state }));
+            self.frames.push((self.position(), UnwindState { is_link_on_stack, ..state }));
         }
     }
 
@@ -180,7 +195,8 @@ impl Assembler {
         }
         let frames = self.frames.iter().map(|&(position, state)| (offset(position), state)).collect();
         let noted_returns = self.noted_returns.iter().map(|&position| offset(position)).collect();
-        Assembled { bytes, labels, fields: self.fields, frames, noted_returns }
+        let instructions = self.instructions.iter().map(|&(old, at)| MappedInstruction { old, offset: offset(at) });
+        Assembled { instructions: instructions.collect(), bytes, labels, fields: self.fields, frames, noted_returns }
     }
 
     /// Sizes every stretch, and returns the total size of the first 0, 1, 2… of them.

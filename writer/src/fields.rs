@@ -3,7 +3,7 @@
 use regraft_ir::stored::varint::{Cursor, Put};
 use regraft_ir::{Id, Target};
 
-use crate::isa::machine::FieldKind;
+use crate::isa::FieldKind;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Field {

@@ -3,14 +3,14 @@
 use regraft_ir::{Address, Component, Form, InstructionId, Operation, Procedure, Target};
 
 use crate::assembler::Assembler;
-use crate::isa::machine::Machine;
+use crate::isa::Machine;
 
 /// The new bytes of every replaced instruction, or `None` if one of them does not fit.
 pub fn patches(component: &Component, procedure: &Procedure, machine: &dyn Machine) -> Option<Vec<(Address, Vec<u8>)>> {
     let body = procedure.body();
     let instructions = body.code_blocks().flat_map(|block| body.instructions(block));
     let replaced = instructions.filter_map(|&id| match body.form(id) {
-        // The reader made that one, and the old bytes are right where they stand.
+        // The reader makes `Link` of an old instruction, whose bytes are right where they stand.
         Form::Made(Operation::Link) | Form::Lifted { .. } => None,
         Form::Made(_) | Form::Increment(_) => Some(id),
     });
@@ -45,8 +45,8 @@ pub fn encode(
         other => component.original_address(other),
     };
     let form = match operation {
-        Operation::Jump => Some(machine.jump_form()),
-        Operation::Call => Some(machine.call_form()),
+        Operation::Jump => Some(machine.constants().jump),
+        Operation::Call => Some(machine.constants().call),
         Operation::Branch(test) => Some(machine.branch_form(test)?),
         Operation::Increment(_) => return None,
         _ => None,

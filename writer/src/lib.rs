@@ -1,7 +1,14 @@
 //! From the IR to bytes. Internal to `regraft`: any release may change it.
 //!
-//! The original image stays at its addresses. Each moved procedure is lowered on its own to a fragment; the linker
-//! places the fragments after the image, and puts a jump at each old entry. A file format then wraps the result.
+//! The original image stays at its addresses, and changed procedures are written anew. Each step uses only those
+//! above it:
+//!
+//! - `isa` encodes instructions, behind one interface.
+//! - `metadata` has the tables that are keyed by code address, behind another.
+//! - `entries` finds room in the old code for the jumps to the new.
+//! - `lower` turns each moved procedure into a fragment, which lacks only addresses.
+//! - `link` lays out fragments and data, fills in the references, and maps old addresses to new.
+//! - `format` chooses the tables, and wraps the result as a file, an object or a live patch.
 
 mod argument;
 mod assembler;
@@ -15,7 +22,7 @@ mod isa;
 mod link;
 mod lower;
 mod metadata;
-mod output;
+mod parallel;
 mod placed;
 mod runtime;
 #[cfg(test)]
@@ -26,37 +33,25 @@ use regraft_ir::{Architecture, Component, InstructionId, OperatingSystem, Operat
 
 pub use self::format::object::write as write_object;
 pub use error::WriteError;
+pub use format::output::Output;
 pub use format::patch::static_unwinder::{reserve_look_up, spare_throwing_faults};
 pub use format::patch::unwinder::{UnwinderHook, add_unwinder_hook};
-pub use format::patch::{Extent, LiveOptions, LivePatch};
+pub use format::patch::{Extent, LiveOptions, LivePatch, Unplaced};
 pub use format::pe::is_written_for as is_debug_file_for;
-pub use link::live::Unplaced;
-pub use output::Output;
 pub use runtime::{Abilities, CounterStore, Home, Loggers, capabilities_word};
 pub use translate::{
     Binding, ProbeRules, Reason, Request, TranslateError, Translation, is_mathematical, system_call_stub, translate,
 };
 
-use isa::machine::Machine;
-
-fn machine(architecture: Architecture) -> &'static dyn Machine {
-    match architecture {
-        Architecture::X86_64 => &isa::x86_64::X86 { mapped: None },
-        Architecture::Aarch64 => &isa::aarch64::AARCH64,
-    }
-}
+use isa::machine;
 
 /// Leaves alone, with an obstacle, each procedure to be moved that has no room for a jump where it needs one.
 /// Tools call this before they edit, since [`write`] fails on such a procedure. `input` is the file that the
 /// component was read from.
-pub fn settle(component: &mut Component, input: &[u8]) {
-    // Writing reports a file that is too damaged to say.
-    let start = match component.os {
-        OperatingSystem::Linux => format::elf::latest_start(component, input),
-        OperatingSystem::Windows => format::pe::start(input),
-    };
-    if let Ok(start) = start {
-        entries::settle(component, machine(component.architecture), start);
+pub fn skip_unpatchable(component: &mut Component, input: &[u8]) {
+    // If the file is too damaged to say where new code starts, `write` reports that.
+    if let Ok(start) = format::of(component).latest_start(component, input) {
+        entries::file::skip_unpatchable(component, machine(component.architecture), start);
     }
 }
 
@@ -92,17 +87,14 @@ pub fn add_counters(component: &mut Component, store: CounterStore) -> Option<Lo
     }
 }
 
-/// Writes a component in its platform's format. `input` is the file that it was read from.
+/// Writes a component in its own format. `input` is the file that it was read from.
 pub fn write<'a>(component: &Component, input: &'a [u8]) -> Result<Output<'a>, WriteError> {
-    match component.os {
-        OperatingSystem::Linux => format::elf::write(component, input, machine(component.architecture)),
-        OperatingSystem::Windows => format::pe::write(component, input),
-    }
+    format::of(component).write(component, input)
 }
 
-/// As [`settle`], for a component of a running process.
-pub fn settle_live(component: &mut Component) {
-    format::patch::settle(component, machine(component.architecture));
+/// As [`skip_unpatchable`], for a component of a running process.
+pub fn skip_unpatchable_live(component: &mut Component) {
+    entries::live::skip_unpatchable(component, machine(component.architecture));
 }
 
 /// Lowers the changes to a component of a running process.

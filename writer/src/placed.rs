@@ -20,6 +20,10 @@ impl Placed {
         Span::new(self.address, self.end())
     }
 
+    pub fn set_word(&mut self, address: Address, value: u64) {
+        self.bytes[(address - self.address) as usize..][..8].copy_from_slice(&value.to_le_bytes());
+    }
+
     /// Pads with zeros up to a multiple of `alignment`, and returns that address.
     pub fn align(&mut self, alignment: u64) -> Address {
         self.bytes.resize((self.end().align_up(alignment) - self.address) as usize, 0);

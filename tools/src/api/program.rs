@@ -75,10 +75,10 @@ impl Setup {
     pub fn for_process(self, examination: &Rc<Examination>, is_running: bool) -> Self {
         fn settle_unaided<const MAY_REDIRECT: bool>(input: &mut Input) {
             regraft_writer::spare_throwing_faults(&mut input.component, MAY_REDIRECT);
-            regraft_writer::settle_live(&mut input.component);
+            regraft_writer::skip_unpatchable_live(&mut input.component);
         }
         let settle: fn(&mut Input) = match examination.has_helpful_loader() {
-            true => |input| regraft_writer::settle_live(&mut input.component),
+            true => |input| regraft_writer::skip_unpatchable_live(&mut input.component),
             false if examination.is_program_unpatched() => settle_unaided::<true>,
             false => settle_unaided::<false>,
         };
@@ -94,7 +94,7 @@ impl Default for Setup {
             folder: None,
             is_live: false,
             read_options: ReadOptions::default(),
-            settle: |input| regraft_writer::settle(&mut input.component, &input.bytes),
+            settle: |input| regraft_writer::skip_unpatchable(&mut input.component, &input.bytes),
             process: None,
             is_running: false,
         }

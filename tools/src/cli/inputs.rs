@@ -69,7 +69,7 @@ impl Arguments {
         let chosen = examination.components.iter().filter(|component| self.chooses(component));
         let inputs = phases
             .run("read", || chosen.map(|component| examination.read(component, &options)).collect::<Result<_, _>>())?;
-        self.choose(inputs, |input| regraft_writer::settle_live(&mut input.component), phases)
+        self.choose(inputs, |input| regraft_writer::skip_unpatchable_live(&mut input.component), phases)
     }
 
     /// The chosen components of a process that is gone.

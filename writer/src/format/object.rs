@@ -2,42 +2,47 @@
 
 use object::write::{Object, Relocation, SectionId, StandardSection, Symbol, SymbolId, SymbolSection};
 use object::{BinaryFormat, Endianness, RelocationFlags, SectionKind, SymbolFlags, SymbolKind, SymbolScope, elf};
-use rayon::prelude::*;
-use regraft_ir::{Address, Architecture, Arena, Contents, DataId, ImportId, ProcedureId, Span, Target, UnwindTable};
+use regraft_ir::{Address, Arena, Contents, DataId, ImportId, ProcedureId, Target};
 
 use crate::entries::Moved;
-use crate::isa::machine::FieldKind;
-use crate::lower::{Fragment, Lowering};
-use crate::machine;
-use crate::metadata::eh_frame::Tables;
+use crate::isa::{self, Machine};
+use crate::link::Layout;
+use crate::lower::{Lowering, Requirements};
+use crate::metadata::Table;
+use crate::metadata::eh_frame::EhFrame;
 use crate::{Translation, WriteError};
 
 /// `exports` gives the names under which other objects see procedures.
 pub fn write(translation: &Translation, exports: &[(ProcedureId, String)]) -> Result<Vec<u8>, WriteError> {
     let component = &translation.component;
     let moved = Moved::filled(component.procedures.len(), true);
-    let lowering = Lowering::new(component, machine(component.architecture), &moved, &[]);
-    let ids: Vec<_> = component.procedures.ids().collect();
-    let fragments: Vec<_> = ids.par_iter().map(|&id| lowering.fragment(id)).collect();
-    let fragments = fragments.into_iter().collect::<Result<Vec<_>, _>>()?;
+    let machine = isa::machine(component.architecture);
+    let eh_frame = EhFrame::new(component, None);
+    let requirements = Requirements { tables: &[&eh_frame], ..Requirements::default() };
+    let lowering = Lowering::new(component, machine, requirements, &moved, &[]);
+    let mut fragments = lowering.fragments(&Vec::from_iter(moved.ids()), None)?;
+    // The object's linker decides where pages end, and works around errata itself.
+    fragments.iter_mut().for_each(|fragment| fragment.outline.placement.risky_offsets = Box::default());
+    let layout = Layout::new(component, machine, fragments, Address(0), None);
 
-    let mut writer = Writer::new(translation);
-    writer.add_code(&fragments, exports);
+    let mut writer = Writer::new(translation, machine, &layout);
+    writer.add_code(exports);
     writer.add_data();
-    writer.relocate_code(&fragments)?;
+    writer.relocate_code()?;
     writer.relocate_data()?;
-    writer.add_unwind_table(&fragments)?;
+    writer.add_unwind_table(eh_frame.write(&layout.map, Address(0))?.records.bytes)?;
     // Without this, a linker makes the stack executable.
     writer.object.add_section(Vec::new(), b".note.GNU-stack".to_vec(), SectionKind::Other);
-    writer.object.write().map_err(|_| WriteError::OutOfReach("a part of the object"))
+    Ok(writer.object.write()?)
 }
 
 struct Writer<'a> {
     translation: &'a Translation,
-    architecture: Architecture,
+    machine: &'a dyn Machine,
+    layout: &'a Layout<'a>,
     object: Object<'a>,
-    /// The section and the offset of each thing.
-    procedures: Arena<ProcedureId, (SectionId, u64)>,
+    text: SectionId,
+    /// The section and the offset of each.
     data: Arena<DataId, (SectionId, u64)>,
     imports: Arena<ImportId, SymbolId>,
 }
@@ -49,27 +54,29 @@ fn symbol(name: &str, kind: SymbolKind, scope: SymbolScope, place: Option<(Secti
 }
 
 impl<'a> Writer<'a> {
-    fn new(translation: &'a Translation) -> Self {
-        let architecture = translation.component.architecture;
-        let machine = match architecture {
-            Architecture::X86_64 => object::Architecture::X86_64,
-            Architecture::Aarch64 => object::Architecture::Aarch64,
-        };
-        let mut object = Object::new(BinaryFormat::Elf, machine, Endianness::Little);
+    fn new(translation: &'a Translation, machine: &'a dyn Machine, layout: &'a Layout<'a>) -> Self {
+        let mut object = Object::new(BinaryFormat::Elf, machine.constants().elf.architecture, Endianness::Little);
         let import = |import: &regraft_ir::Import| {
             let weak = translation.weak_imports.contains(&import.name);
             object
                 .add_symbol(Symbol { weak, ..symbol(&import.name, SymbolKind::Unknown, SymbolScope::Dynamic, None, 0) })
         };
         let imports = translation.component.imports.values().iter().map(import).collect();
-        Self { translation, architecture, object, procedures: Arena::default(), data: Arena::default(), imports }
+        let text = object.section_id(StandardSection::Text);
+        Self { translation, machine, layout, object, text, data: Arena::default(), imports }
     }
 
-    fn add_code(&mut self, fragments: &[Fragment], exports: &[(ProcedureId, String)]) {
-        let text = self.object.section_id(StandardSection::Text);
-        for fragment in fragments {
-            let place = (text, self.object.append_section_data(text, &fragment.code, fragment.alignment));
-            self.procedures.push(place);
+    fn place_of(&self, procedure: ProcedureId) -> (SectionId, u64) {
+        (self.text, self.layout.addresses.starts[procedure].0)
+    }
+
+    fn add_code(&mut self, exports: &[(ProcedureId, String)]) {
+        let (mut code, mut alignment) = (Vec::new(), 1);
+        for fragment in &self.layout.fragments {
+            let place = self.place_of(fragment.procedure);
+            code.resize(place.1 as usize, 0);
+            code.extend(&fragment.code);
+            alignment = fragment.outline.placement.alignment.max(alignment);
             let mut add = |name: &str, scope| {
                 self.object.add_symbol(symbol(name, SymbolKind::Text, scope, Some(place), fragment.code.len() as u64))
             };
@@ -78,6 +85,7 @@ impl<'a> Writer<'a> {
                 add(&self.translation.component.procedures[fragment.procedure].raw_name(), SymbolScope::Compilation);
             }
         }
+        self.object.set_section_data(self.text, code, alignment);
     }
 
     fn add_data(&mut self) {
@@ -114,7 +122,7 @@ impl<'a> Writer<'a> {
     ) -> Result<(), WriteError> {
         let mut within = |(section, start): (SectionId, u64)| (self.object.section_symbol(section), start as i64);
         let (symbol, start) = match target {
-            Target::Procedure(id, _) => within(self.procedures[id]),
+            Target::Procedure(id, _) => within((self.text, self.layout.addresses.starts[id].0)),
             Target::Data(id, offset) => within((self.data[id].0, self.data[id].1.wrapping_add_signed(offset.into()))),
             Target::Import(id) => (self.imports[id], 0),
             Target::Block(_) | Target::ImportSlot(_) | Target::Table(_) => {
@@ -122,15 +130,15 @@ impl<'a> Writer<'a> {
             }
         };
         let relocation = Relocation { offset, symbol, addend: start + addend, flags: RelocationFlags::Elf { r_type } };
-        self.object.add_relocation(section, relocation).map_err(|_| WriteError::OutOfReach("a part of the object"))
+        Ok(self.object.add_relocation(section, relocation)?)
     }
 
-    fn relocate_code(&mut self, fragments: &[Fragment]) -> Result<(), WriteError> {
-        for fragment in fragments {
-            let (text, start) = self.procedures[fragment.procedure];
+    fn relocate_code(&mut self) -> Result<(), WriteError> {
+        for fragment in &self.layout.fragments {
+            let (text, start) = self.place_of(fragment.procedure);
             for field in fragment.fields.iter() {
                 let (r_type, addend) =
-                    relocation_of(self.architecture, field.kind, &fragment.code[field.offset as usize..]);
+                    self.machine.field_relocation(&fragment.code[field.offset as usize..], field.kind);
                 self.relocate((text, start + u64::from(field.offset)), r_type, field.target, addend)?;
             }
         }
@@ -138,7 +146,7 @@ impl<'a> Writer<'a> {
     }
 
     fn relocate_data(&mut self) -> Result<(), WriteError> {
-        let r_type = if self.architecture == Architecture::X86_64 { elf::R_X86_64_64 } else { elf::R_AARCH64_ABS64 };
+        let r_type = self.machine.constants().elf.absolute_64;
         for (id, data) in self.translation.component.data.iter() {
             let Contents::Variable { bytes, pointers } = &data.contents else { continue };
             for &(offset, target) in pointers {
@@ -149,40 +157,22 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
-    fn add_unwind_table(&mut self, fragments: &[Fragment]) -> Result<(), WriteError> {
+    fn add_unwind_table(&mut self, mut bytes: Vec<u8>) -> Result<(), WriteError> {
         const HEADER: usize = 8;
-        let span = |fragment: &Fragment| Span::sized(Address(0), fragment.code.len() as u64);
-        let described: Vec<_> =
-            fragments.iter().filter_map(|fragment| Some((span(fragment), fragment.unwind.as_ref()?))).collect();
-        let mut bytes =
-            Tables::new(Address(0), self.architecture, &UnwindTable::default(), &[], &described)?.records.bytes;
-        // The linker ends the table, and works out where each record's code is.
+        // The linker ends the table, and works out where each FDE's code is.
         bytes.truncate(bytes.len() - 4);
         let section = self.object.add_section(Vec::new(), b".eh_frame".to_vec(), SectionKind::ReadOnlyData);
-        let r_type = if self.architecture == Architecture::X86_64 { elf::R_X86_64_PC32 } else { elf::R_AARCH64_PREL32 };
-        let (mut owners, mut start) = (fragments.iter().filter(|fragment| fragment.unwind.is_some()), 0);
-        while let Some(&[a, b, c, d, ref common @ ..]) = bytes[start..].first_chunk::<HEADER>() {
-            if let Some(owner) = (*common != [0; 4]).then(|| owners.next()).flatten() {
+        let r_type = self.machine.constants().elf.pc_relative_32;
+        let procedures = self.translation.component.procedures.iter();
+        let (mut owners, mut start) = (procedures.filter(|(_, it)| it.body().unwind.is_some()), 0);
+        while let Some(&[a, b, c, d, ref cie @ ..]) = bytes[start..].first_chunk::<HEADER>() {
+            if let Some((owner, _)) = (*cie != [0; 4]).then(|| owners.next()).flatten() {
                 bytes[start + HEADER..][..4].fill(0);
-                self.relocate((section, (start + HEADER) as u64), r_type, Target::Procedure(owner.procedure, 0), 0)?;
+                self.relocate((section, (start + HEADER) as u64), r_type, Target::Procedure(owner, 0), 0)?;
             }
             start += 4 + u32::from_le_bytes([a, b, c, d]) as usize;
         }
         self.object.set_section_data(section, bytes, 4);
         Ok(())
-    }
-}
-
-/// The relocation that fills the field at the start of `code`, and its addend.
-fn relocation_of(architecture: Architecture, kind: FieldKind, code: &[u8]) -> (elf::RelocationType, i64) {
-    use crate::isa::aarch64::field::{BRANCH, OFFSET, PAGE};
-    let is_call = code.get(3).is_some_and(|top| top & 0x80 != 0);
-    match (architecture, kind) {
-        (Architecture::X86_64, FieldKind(trailing_bytes)) => (elf::R_X86_64_PC32, -4 - i64::from(trailing_bytes)),
-        (_, BRANCH) if is_call => (elf::R_AARCH64_CALL26, 0),
-        (_, BRANCH) => (elf::R_AARCH64_JUMP26, 0),
-        (_, PAGE) => (elf::R_AARCH64_ADR_PREL_PG_HI21, 0),
-        (_, OFFSET) => (elf::R_AARCH64_ADD_ABS_LO12_NC, 0),
-        _ => (elf::R_AARCH64_LDST64_ABS_LO12_NC, 0),
     }
 }

@@ -8,7 +8,6 @@ use regraft_ir::Condition::{Equal, NotEqual};
 use regraft_ir::{Architecture, BlockId, Body, Builder, Memory, Operation, ProcedureId, Register, RegisterSet, Target};
 
 use super::{Frame, VectorUse};
-use crate::lower::probe::temporaries;
 
 /// A replacement's stub saves this many integer arguments, and after them as many floats.
 pub const SAVED_ARGUMENTS: usize = 6;
@@ -45,7 +44,7 @@ fn scratch(architecture: Architecture, written: RegisterSet) -> RegisterSet {
 
 /// Where carried code goes in place of panicking.
 pub fn panic(architecture: Architecture) -> Body {
-    let ([place, word], [mark, _]) = (spares(architecture), temporaries(architecture));
+    let ([place, word], [mark, _]) = (spares(architecture), crate::isa::machine(architecture).constants().temporaries);
     let mut code = Builder::new(architecture);
     code.emit(Operation::BranchTarget, None);
     code.offset(place, architecture.convention().stack_pointer, -8);
@@ -93,7 +92,7 @@ pub fn probe(
     frame.code.jump(returned);
     written |= RegisterSet::of(&spares(architecture))
         | RegisterSet::of(&convention.arguments[..2])
-        | temporaries(architecture)[0];
+        | crate::isa::machine(architecture).constants().temporaries[0];
     (Some(frame.finish_with_entry(resume)), scratch(architecture, written))
 }
 
@@ -201,7 +200,8 @@ impl Frame {
 
     /// Drops the calls that a panic has left from the shadow stack, if there is one, up to the stub's own.
     fn pop_shadow_stack(&mut self, top: Register) {
-        let (convention, [own, _]) = (self.architecture.convention(), temporaries(self.architecture));
+        let (convention, [own, _]) =
+            (self.architecture.convention(), crate::isa::machine(self.architecture).constants().temporaries);
         let (code, number) = (&mut self.code, top.number());
         let (again, done) = (code.here(), code.label());
         match self.architecture {

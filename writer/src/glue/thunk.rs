@@ -29,7 +29,7 @@ pub fn preserving(
     stack_bytes: i64,
 ) -> Body {
     let convention = architecture.convention();
-    let [_, spare] = crate::lower::probe::temporaries(architecture);
+    let [_, spare] = crate::isa::machine(architecture).constants().temporaries;
     let mut preserved = convention.preserved.iter().copied().filter(|&register| register != convention.frame_pointer);
     let copying = [(); 2].map(|()| preserved.next().expect("each convention preserves several"));
     let saved = (kept & RegisterSet::GENERAL) | spare | RegisterSet::of(if stack_bytes > 0 { &copying } else { &[] });

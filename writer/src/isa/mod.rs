@@ -1,5 +1,188 @@
-//! The instruction sets: one interface, and a folder for each.
+//! The instruction sets: one interface, [`Machine`], and a folder for each.
+//!
+//! No method has a default, so a new instruction set does not compile until it has answered every question.
 
 pub(crate) mod aarch64;
-pub(crate) mod machine;
+mod find_object;
 pub(crate) mod x86_64;
+
+use object::elf::RelocationType;
+use regraft_ir::{
+    Address, Architecture, Counters, Flow, JumpTable, Operation, Register, RegisterSet, Shifted, Target, Test,
+};
+use smallvec::SmallVec;
+
+use crate::assembler::Assembler;
+use crate::error::Unencodable;
+pub use find_object::Candidates;
+
+pub fn machine(architecture: Architecture) -> &'static dyn Machine {
+    match architecture {
+        Architecture::X86_64 => &x86_64::X86 { mapped: None },
+        Architecture::Aarch64 => &aarch64::AARCH64,
+    }
+}
+
+/// A direct jump, branch or call, without its destination. Only the instruction set interprets the number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BranchForm(pub u32);
+
+/// A way of writing an address into code. Only the instruction set interprets the number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FieldKind(pub u8);
+
+/// The jumps that lead from old code to new.
+#[derive(Clone, Copy)]
+pub struct JumpSizes {
+    pub long: u64,
+    /// The size of a shorter jump, and how far it reaches either way. It leads to a long one.
+    pub short: Option<(u64, u64)>,
+    /// The bytes that change nothing before a jump. A short jump can end in one, and so share it with the next entry.
+    pub prefixes: &'static [u8],
+}
+
+pub struct Constants {
+    pub jump: BranchForm,
+    pub call: BranchForm,
+    pub jump_sizes: JumpSizes,
+    /// The byte that fills gaps which never run.
+    pub trap_byte: u8,
+    /// Two registers that carry no argument, for a probe's own use. The flags are saved through the first.
+    pub temporaries: [Register; 2],
+    pub elf: ElfTypes,
+}
+
+/// How ELF names the instruction set, and its relocations of data.
+pub struct ElfTypes {
+    pub architecture: object::Architecture,
+    pub absolute_64: RelocationType,
+    pub pc_relative_32: RelocationType,
+    /// The loader adds the load bias.
+    pub relative: RelocationType,
+    pub jump_slot: RelocationType,
+}
+
+pub type JumpBytes = SmallVec<[u8; 8]>;
+
+/// Where an instruction or a probe is put.
+#[derive(Clone, Copy)]
+pub struct Site {
+    /// What holds a needed value just before.
+    pub live: RegisterSet,
+    /// Whether nothing is kept below the stack pointer.
+    pub has_free_stack: bool,
+}
+
+/// Says what is live after an instruction. It is costly, and most instructions do not ask.
+pub type LiveAfter<'a> = &'a dyn Fn() -> RegisterSet;
+
+/// Jumps beyond a branch's reach. A veneer's *head* lies near the branch, and jumps to its *tail* near the destination.
+/// The two together change no register or flag.
+pub trait Veneers: Sync {
+    /// How far the longest branch goes either way.
+    fn reach(&self) -> u64;
+    /// The reach to count on before veneers have taken their room.
+    fn sure_reach(&self) -> u64 {
+        self.reach() - self.reach() / 8
+    }
+    /// Whether such a field may lead to a veneer instead.
+    fn is_branch(&self, kind: FieldKind) -> bool;
+    fn head_size(&self) -> u64;
+    fn head(&self, at: Address, tail: Address) -> Option<JumpBytes>;
+    fn tail_size(&self) -> u64;
+    fn tail(&self, at: Address, to: Address) -> Option<JumpBytes>;
+}
+
+pub trait Machine: Sync {
+    fn constants(&self) -> &'static Constants;
+
+    /// `None` if `to` is out of reach.
+    fn jump(&self, from: Address, to: Address, size: u64) -> Option<JumpBytes>;
+    /// What must come before a jump that replaces the code `old`, so that indirect branches may still land there.
+    fn mark_before_jump(&self, old: &[u8]) -> &'static [u8];
+    /// `None` if branches reach as far as any other reference.
+    fn veneers(&self) -> Option<&dyn Veneers>;
+    /// Appends instructions that do nothing.
+    fn fill(&self, bytes: &mut Vec<u8>, size: usize);
+
+    fn branch_form(&self, test: Test) -> Option<BranchForm>;
+    fn lifted_branch_form(&self, bytes: &[u8]) -> Option<BranchForm>;
+    /// The branch that is taken exactly when this one is not.
+    fn inverted(&self, form: BranchForm) -> Option<BranchForm>;
+    /// The size of the shortest encoding that reaches `distance` bytes from its own start.
+    fn branch_size(&self, form: BranchForm, distance: i64) -> u8;
+    fn write_branch(&self, bytes: &mut Vec<u8>, form: BranchForm, size: u8, distance: i64);
+    /// A branch out of the procedure.
+    fn far_branch(&self, code: &mut Assembler, form: BranchForm, to: Target);
+    /// Goes before a direct jump, so that an unwinder that reads the code does not take it for a tail call.
+    fn mark_inner_jump(&self, code: &mut Assembler);
+
+    /// Whether a call can be emulated: replaced by code elsewhere that leaves the same return address, and jumps.
+    fn can_emulate_call(&self, bytes: &[u8]) -> bool;
+    /// Stores `back` where a call would store its return address.
+    fn leave_return_address(&self, code: &mut Assembler, back: Target);
+    /// `operand` is what the call's memory operand refers to.
+    fn emulate_indirect_call(
+        &self,
+        code: &mut Assembler,
+        bytes: &[u8],
+        operand: Option<Target>,
+        back: Target,
+    ) -> Option<()>;
+
+    /// Copies an instruction whose operand is at `target`.
+    fn relocate(
+        &self,
+        code: &mut Assembler,
+        bytes: &[u8],
+        target: Target,
+        live: LiveAfter<'_>,
+    ) -> Result<(), Unencodable>;
+    /// Copies an instruction that computes an address, or its last part, so that it computes that of `target`.
+    fn restate(&self, code: &mut Assembler, bytes: &[u8], target: Target) -> Option<()>;
+    /// The offsets of the instructions in some code that a processor may get wrong at the end of a page.
+    fn risky_at_page_end(&self, code: &[u8]) -> Vec<u32>;
+    /// Copies an instruction that loads from or jumps through a table, so that it uses the table's copy.
+    fn use_table(
+        &self,
+        code: &mut Assembler,
+        bytes: &[u8],
+        flow: Flow,
+        table: (Target, &JumpTable),
+        live: LiveAfter<'_>,
+    ) -> Result<(), Unencodable>;
+    /// Encodes any operation but a direct transfer or a probe.
+    fn operation(&self, code: &mut Assembler, operation: &Operation, target: Option<Target>)
+    -> Result<(), Unencodable>;
+    fn increment(&self, code: &mut Assembler, counters: &Counters, counter: Target, site: Site);
+    /// Whether an increment or a flag needs a register.
+    fn counts_with_registers(&self) -> bool;
+    /// Stores 1 in a byte, and keeps the flags.
+    fn flag(&self, code: &mut Assembler, byte: Target, live: LiveAfter<'_>);
+
+    /// Copies the flags to the first of a probe's temporaries.
+    fn read_flags(&self, code: &mut Assembler, to: Register);
+    fn write_flags(&self, code: &mut Assembler, from: Register);
+    /// Copies the low 64 bits of a vector register.
+    fn read_vector(&self, code: &mut Assembler, to: Register, from: Register);
+    /// Turns the value of `shifted`'s register, in the second temporary, into a number of elements. It keeps the flags.
+    fn count_elements(&self, code: &mut Assembler, shifted: Shifted, element_bytes: u8) -> Option<()>;
+
+    /// Calls `counters.attach` unless the running thread is ready to count. It has no branch to relax.
+    fn check_thread(&self, code: &mut Assembler, counters: &Counters, site: Site);
+    /// The same after a call, where some thread is known to have been ready. A return cookie makes it needless.
+    fn check_thread_again(&self, code: &mut Assembler, counters: &Counters, site: Site, expects_cookie: bool);
+    /// Writes the return cookie before a return, or clears it before a call. Where checks are cheap, it does nothing.
+    fn set_cookie(&self, code: &mut Assembler, is_return: bool);
+    /// The atomic form of an instruction, if that increments a counter of the thread's own.
+    fn as_atomic_increment(&self, bytes: &[u8]) -> Option<Vec<u8>>;
+
+    /// Fills in the field at the start of `bytes`, which is at `place`. `None` if the value is out of reach.
+    /// The value for a table is how far its copy is from it.
+    fn fill_field(&self, bytes: &mut [u8], kind: FieldKind, place: Address, value: Address) -> Option<()>;
+    /// The ELF relocation that fills in the field at the start of `bytes`, and its addend.
+    fn field_relocation(&self, bytes: &[u8], kind: FieldKind) -> (RelocationType, i64);
+
+    /// The direct calls in some code that may be those of glibc's `_dl_find_object`.
+    fn find_object_calls<'a>(&self, code: &'a [u8]) -> Candidates<'a>;
+}

@@ -4,7 +4,7 @@ use regraft_ir::{BlockId, Counters, Flow, Form, Id, InstructionId, Operation, Ro
 
 use super::{Lowerer, label, probe};
 use crate::error::Unencodable;
-use crate::isa::machine::{BranchForm, Site};
+use crate::isa::{BranchForm, Site};
 
 impl<'a> Lowerer<'a> {
     /// Whether a block has a branch target mark, or leads to one through nothing but added blocks.
@@ -25,9 +25,9 @@ impl<'a> Lowerer<'a> {
         let instructions = body.instructions(block);
         let following = following.map(Target::Block);
         let (mut next, has_ties) = (content.next, !body.ties.is_empty());
-        // The unwinder may have got here from a call that forked.
-        let is_pointed_at = block == body.entries[0] && self.shared.pointed_at.binary_search(&self.id).is_ok();
-        let is_checked = (is_landing_pad && self.shared.departures.is_some()) || is_pointed_at;
+        let is_pointed_at = self.is_pointed_at && block == body.entries[0];
+        // The unwinder may come to a landing pad from a call that forked.
+        let is_checked = (is_landing_pad && self.shared.checks.is_some()) || is_pointed_at;
         let checked_position = is_checked.then(|| body.first_position(block));
         self.code.bind(label(block));
         self.code.set_frame(content.frame);
@@ -38,10 +38,16 @@ impl<'a> Lowerer<'a> {
                 self.check_thread(block, position, false)?;
             }
             if instruction.flow != Flow::Next {
-                self.handle_receipt(block, id);
+                self.update_cookie(block, id);
             }
-            if self.recorder.is_some() && self.meet(block, position, id)? {
-                continue;
+            if self.maps_instructions {
+                let old = body.original_bytes(id).filter(|old| self.procedure.span.contains(old.start));
+                if let Some(old) = old {
+                    self.code.note_instruction(old.start);
+                }
+                if self.live_instruction(block, position, id, old)? {
+                    continue;
+                }
             }
             if has_ties && self.begin_tied(id)? {
                 continue;
@@ -50,7 +56,7 @@ impl<'a> Lowerer<'a> {
                 // A block keeps one instruction, and so an address of its own in the block map.
                 (Flow::Jump, Some(to)) if Some(to) == following && position > 0 => next = following,
                 (Flow::Jump, Some(to)) => self.jump(to, instruction.frame),
-                (Flow::Call, Some(to)) => self.branch(self.machine.call_form(), to),
+                (Flow::Call, Some(to)) => self.branch(self.machine.constants().call, to),
                 (Flow::Branch, Some(to)) => {
                     let form = self.branch_form(id)?;
                     match (self.machine.inverted(form), next) {
@@ -72,8 +78,8 @@ impl<'a> Lowerer<'a> {
             self.check_thread(block, instructions.len(), false)?;
         }
         if let Some(Target::Block(after)) = next.filter(|_| body.flow(block).is_call()) {
-            let departures = self.shared.departures.as_ref();
-            let is_checked = departures.is_some_and(|departures| departures.may_come_back_changed(body, block));
+            let checks = self.shared.checks.as_ref();
+            let is_checked = checks.is_some_and(|checks| checks.may_come_back_changed(body, block));
             // `longjmp` comes back by an indirect jump.
             let is_mark_next = !is_checked && next == following && body.first_position(after) != 0;
             if !is_mark_next && self.leads_to_mark(after) {
@@ -83,8 +89,8 @@ impl<'a> Lowerer<'a> {
                 self.may_touch_memory(after, 0)?;
                 let has_free_stack = !self.ties.reads_below_stack;
                 let site = Site { live: (self.live)(after, 0), has_free_stack };
-                let expects_receipt = has_free_stack && departures.is_some_and(|it| it.expects_receipt(body, block));
-                self.machine.check_thread_again(&mut self.code, counters, site, expects_receipt);
+                let expects_cookie = has_free_stack && checks.is_some_and(|it| it.expects_cookie(body, block));
+                self.machine.check_thread_again(&mut self.code, counters, site, expects_cookie);
             }
         }
         if let Some(to) = next.filter(|_| next != following) {
@@ -95,17 +101,17 @@ impl<'a> Lowerer<'a> {
         Ok(next.is_some() && next == following)
     }
 
-    /// What goes before a call or a return, if threads have counters of their own.
-    fn handle_receipt(&mut self, block: BlockId, id: InstructionId) {
+    /// Clears the return cookie before a call, or sets it before a return, if threads have counters of their own.
+    fn update_cookie(&mut self, block: BlockId, id: InstructionId) {
         let (body, instruction) = (self.body, self.body.instruction(id));
-        let Some(departures) = &self.shared.departures else { return };
-        if departures.expects_receipt(body, block) {
-            self.machine.set_receipt(&mut self.code, false);
-        } else if instruction.flow == Flow::Return && departures.gives_receipts(self.id) {
+        let Some(checks) = &self.shared.checks else { return };
+        if checks.expects_cookie(body, block) {
+            self.machine.set_cookie(&mut self.code, false);
+        } else if instruction.flow == Flow::Return && checks.sets_cookie(self.id) {
             // A return that is used as a jump may have data below the stack pointer.
             let row = body.unwind.as_ref().map(|unwind| &unwind.rows[body.frames[instruction.frame].row as usize]);
             if row.is_some_and(|row| row.cfa == Row::at_entry(body.architecture).cfa) {
-                self.machine.set_receipt(&mut self.code, true);
+                self.machine.set_cookie(&mut self.code, true);
             }
         }
     }

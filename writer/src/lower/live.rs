@@ -4,13 +4,13 @@ use regraft_ir::stored::patch::{Crossing, Point};
 use regraft_ir::{Address, Arena, BlockId, Body, Flow, Form, InstructionId, Span, Target};
 
 use super::{Lowerer, label};
-use crate::assembler::Label;
+use crate::assembler::{Assembled, Label};
+use crate::entries::live::{Arrival, Jumps};
 use crate::error::Unencodable;
-use crate::format::patch::{Jumps, Way};
 use crate::in_place;
 
-/// Where the old code and a fragment meet. Offsets are from the fragment's start.
-pub struct Meetings {
+/// Where threads cross between the old code and a fragment. Offsets are from the fragment's start.
+pub struct Crossings {
     /// By rising new offset.
     pub points: Vec<Point>,
     /// Where each jump leads. `None` if a tool removed that place.
@@ -22,7 +22,8 @@ pub(super) struct Recorder<'a> {
     /// Whether a register holds a jump table's entry at a block's start, and then at the instruction being lowered.
     enters_dispatching: Arena<BlockId, bool>,
     is_dispatching: bool,
-    points: Vec<(Address, Label, Crossing)>,
+    /// For each mapped instruction.
+    kinds: Vec<Crossing>,
     /// By old return address.
     returns: Vec<(Address, Label)>,
 }
@@ -43,37 +44,43 @@ impl<'a> Recorder<'a> {
                 });
             }
         }
-        Self { jumps, enters_dispatching, is_dispatching: false, points: Vec::new(), returns: Vec::new() }
+        Self { jumps, enters_dispatching, is_dispatching: false, kinds: Vec::new(), returns: Vec::new() }
     }
 
-    /// `entries` gives the door of each entry.
-    pub fn finish(mut self, body: &Body, start: Address, offset: impl Fn(Label) -> u32, doors: &[Label]) -> Meetings {
-        let point = |&(old, new, crossing)| Point { old: (old - start) as u32, new: offset(new), crossing };
-        let points = self.points.iter().map(point).collect();
+    /// `start` is that of the old code, and `stubs` has the stub of each entry.
+    pub fn finish(mut self, body: &Body, start: Address, code: &Assembled, stubs: &[Label]) -> Crossings {
+        let mapped = code.instructions.iter().zip(self.kinds);
+        let points = mapped.map(|(it, crossing)| Point { old: (it.old - start) as u32, new: it.offset, crossing });
         self.returns.sort_by_key(|&(address, _)| address);
-        let destination = |way, address| match way {
-            Way::Entry(entry) => doors.get(entry as usize).copied(),
-            Way::Block(block) => body.layout.contains(&block).then(|| label(block)),
-            Way::Return => match self.returns.binary_search_by_key(&address, |&(address, _)| address) {
-                Ok(index) => Some(self.returns[index].1),
-                Err(_) => self.points.iter().find(|point| point.0 == address).map(|point| point.1),
+        let offset = |label: Label| code.labels[label.0 as usize];
+        let destination = |arrival, address| match arrival {
+            Arrival::Entry(entry) => stubs.get(entry as usize).copied().map(offset),
+            Arrival::Block(block) => body.layout.contains(&block).then(|| offset(label(block))),
+            Arrival::Return => match self.returns.binary_search_by_key(&address, |&(address, _)| address) {
+                Ok(index) => Some(offset(self.returns[index].1)),
+                Err(_) => code.instructions.iter().find(|it| it.old == address).map(|it| it.offset),
             },
         };
-        let destinations = self.jumps.all.iter().map(|jump| destination(jump.way, jump.address).map(&offset)).collect();
-        Meetings { points, destinations }
+        let destinations = self.jumps.all.iter().map(|jump| destination(jump.arrival, jump.address)).collect();
+        Crossings { points: points.collect(), destinations }
     }
 }
 
 impl Lowerer<'_> {
-    /// Notes where an instruction is. If it is a call of the old code, lowers it too, and says so.
-    pub(super) fn meet(&mut self, block: BlockId, position: usize, id: InstructionId) -> Result<bool, Unencodable> {
+    /// Notes how a thread may cross at an instruction, which was at `old`. If it is a call or a system call of the old
+    /// code, lowers it too, and says so.
+    pub(super) fn live_instruction(
+        &mut self,
+        block: BlockId,
+        position: usize,
+        id: InstructionId,
+        old: Option<Span>,
+    ) -> Result<bool, Unencodable> {
         let (body, Some(recorder)) = (self.body, &mut self.recorder) else { return Ok(false) };
         if position == 0 {
             recorder.is_dispatching = recorder.enters_dispatching[block];
         }
-        let Some(old) = body.original_bytes(id).filter(|old| self.procedure.span.contains(old.start)) else {
-            return Ok(false);
-        };
+        let Some(old) = old else { return Ok(false) };
         let (flow, jumps) = (body.instruction(id).flow, recorder.jumps);
         let crossing = match flow {
             _ if recorder.is_dispatching => Crossing::Dispatching,
@@ -81,7 +88,7 @@ impl Lowerer<'_> {
             _ if jumps.is_at(old.start) => Crossing::Back,
             _ => Crossing::Free,
         };
-        recorder.points.push((old.start, self.code.here(), crossing));
+        recorder.kinds.push(crossing);
         recorder.is_dispatching |= loads_from_table(body, id);
         if !self.is_made_from_old_code(id, old) {
             return Ok(false);
@@ -92,7 +99,8 @@ impl Lowerer<'_> {
         Ok(true)
     }
 
-    /// Not if a tool made a call of what was none, since no jump would wait at its return address.
+    /// Whether a call is made from its old place. One that replaced another kind of instruction is not, since no jump
+    /// would wait at its return address.
     fn is_made_from_old_code(&self, id: InstructionId, old: Span) -> bool {
         let flow = self.body.instruction(id).flow;
         match self.body.form(id) {
@@ -112,7 +120,7 @@ impl Lowerer<'_> {
             || in_place::encode(component, self.procedure, id, (self.procedure.operation(id), target), self.machine)
                 .is_some_and(|new| bytes.starts_with(&new));
         if is_unchanged && !jumps.cover(old) {
-            self.machine.far_branch(&mut self.code, self.machine.jump_form(), old_call);
+            self.machine.far_branch(&mut self.code, self.machine.constants().jump, old_call);
             return Ok(());
         }
         let Target::Data(image, offset) = old_call else { return Err(unsuitable()) };
@@ -120,10 +128,10 @@ impl Lowerer<'_> {
         match target.filter(|_| self.body.instruction(id).flow == Flow::Call) {
             Some(callee) => {
                 self.machine.leave_return_address(&mut self.code, back);
-                self.branch(self.machine.jump_form(), callee);
+                self.branch(self.machine.constants().jump, callee);
                 Ok(())
             }
-            None => self.machine.imitate_indirect_call(&mut self.code, bytes, target, back).ok_or_else(unsuitable),
+            None => self.machine.emulate_indirect_call(&mut self.code, bytes, target, back).ok_or_else(unsuitable),
         }
     }
 }

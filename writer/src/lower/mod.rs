@@ -1,112 +1,118 @@
 //! Turning one procedure into a fragment: machine code that lacks only the addresses of other things.
 //!
-//! A *door* is where the jump from an old entry lands. It makes sure that the thread is ready to count, and goes on
-//! to the entry's block; calls between moved procedures skip it. The door of a procedure that is called through
-//! pointers comes just before its body, and other doors after it.
+//! The jump from an old entry leads to an *entry stub*, which makes sure that the thread is ready to count, and goes on
+//! to the entry's block. Calls between moved procedures skip it. The stub of a procedure that is called through
+//! pointers comes just before its body, and other stubs after it.
 
 mod block;
 mod live;
-mod page_ends;
-pub mod probe;
+mod placement;
+mod probe;
+mod requirements;
 mod threads;
 mod ties;
-mod windows;
 
 use std::cell::OnceCell;
+use std::ops::Range;
 
 use regraft_ir::analysis::{CallGraph, Liveness};
-use regraft_ir::stored::block_map::{MappedBlock, MappedProcedure};
 use regraft_ir::{
-    Address, BlockId, Body, Component, Exposure, Id, OperatingSystem, Operation, Procedure, ProcedureId, Register,
-    RegisterSet, Row, Sharing,
+    Arena, BlockId, Body, Component, Exposure, Id, Operation, Procedure, ProcedureId, Register, RegisterSet, Row,
+    Sharing,
 };
 use smallvec::SmallVec;
 
-use crate::WriteError;
-use crate::assembler::{Assembler, Label};
-use crate::entries::{EntryJump, Moved};
+use crate::assembler::{Assembled, Assembler, Label, MappedInstruction};
+use crate::entries::Moved;
+use crate::entries::file::EntryJump;
+use crate::entries::live::Jumps;
 use crate::error::Unencodable;
 use crate::fields::Fields;
-use crate::format::patch::Jumps;
-use crate::format::pe::unwind::Functions;
-use crate::isa::machine::{Machine, Site};
-use crate::metadata::eh_frame::{self, FragmentUnwind};
-use live::{Meetings, Recorder};
-use threads::Departures;
+use crate::isa::{Machine, Site};
+use crate::metadata::Lowered;
+use crate::{WriteError, parallel};
+use live::{Crossings, Recorder};
+use placement::Placement;
+pub use requirements::Requirements;
+use threads::ThreadChecks;
 use ties::Ties;
 
-/// Padding that runs is not worth more bytes than this.
+/// Alignment is not worth executing more padding than this, in bytes.
 const MOST_RUNNING_PADDING: u8 = 10;
-const PROCEDURE_ALIGNMENT: u64 = 16;
+
+/// Where control comes into a procedure. Without a stub, the two are equal.
+#[derive(Clone, Copy)]
+pub struct Entry<T> {
+    pub block: T,
+    pub stub: T,
+}
 
 /// Offsets are from the start of `code`.
 pub struct Fragment {
     pub procedure: ProcedureId,
     pub code: Vec<u8>,
     pub fields: Fields,
-    /// The procedure's blocks, without the doors.
-    pub body: std::ops::Range<u32>,
-    /// The body starts at a multiple of this.
-    pub alignment: u64,
-    /// For each entry: its block, and its door.
-    pub entries: SmallVec<[(u32, u32); 1]>,
-    /// By block id. Those of ties follow. Kept only for jump tables and ties.
-    pub blocks: Vec<u32>,
-    pub mapped_blocks: Vec<u8>,
-    /// The old address and the offset of each.
-    pub probe_points: Box<[(Address, u32)]>,
-    /// Those of the instructions that [must not end a page](page_ends).
-    pub risky_offsets: Box<[u32]>,
-    pub unwind: Option<FragmentUnwind>,
-    /// In its place, on Windows.
-    pub functions: Option<Box<Functions>>,
+    pub outline: Outline,
+    /// The offsets of blocks by id, and then those of the ties' labels. Kept only for jump tables and ties.
+    pub labels: Vec<u32>,
+    /// Empty unless a table asked for them.
+    pub instructions: Box<[MappedInstruction]>,
+}
+
+pub struct Outline {
+    /// The procedure's blocks, without the entry stubs.
+    pub body: Range<u32>,
+    pub entries: SmallVec<[Entry<u32>; 1]>,
+    pub placement: Placement,
     /// For an original procedure in a running process.
-    pub meetings: Option<Box<Meetings>>,
+    pub crossings: Option<Box<Crossings>>,
 }
 
 /// What lowering needs to know about the whole component.
 pub struct Lowering<'a> {
     component: &'a Component,
     machine: &'a dyn Machine,
+    requirements: Requirements<'a>,
     jumps: &'a [EntryJump],
     liveness: Liveness,
     /// Present if each thread has its own counters.
-    departures: Option<Departures>,
+    checks: Option<ThreadChecks>,
     has_earlier_slots: bool,
     pointed_at: Vec<ProcedureId>,
 }
 
 impl<'a> Lowering<'a> {
-    pub fn new(component: &'a Component, machine: &'a dyn Machine, moved: &Moved, jumps: &'a [EntryJump]) -> Self {
-        let pointed_at = windows::pointed_at(component, moved);
+    pub fn new(
+        component: &'a Component,
+        machine: &'a dyn Machine,
+        requirements: Requirements<'a>,
+        moved: &Moved,
+        jumps: &'a [EntryJump],
+    ) -> Self {
+        let pointed_at = requirements.pointed_at(component, moved);
         let has_earlier_slots = threads::has_earlier_slots(component);
-        let Some(counters) = component.changes.counters else {
-            return Self {
-                component,
-                machine,
-                jumps,
-                liveness: Liveness::without_callers(component),
-                departures: None,
-                has_earlier_slots,
-                pointed_at,
-            };
+        let (liveness, checks) = match component.changes.counters {
+            None => (Liveness::without_callers(component), None),
+            Some(counters) => {
+                let calls = CallGraph::new(component);
+                let checks =
+                    (counters.sharing == Sharing::PerThread).then(|| ThreadChecks::new(component, moved, &calls));
+                (Liveness::new(component, &calls, wanted_free(component, machine)), checks)
+            }
         };
-        let calls = CallGraph::new(component);
-        let departures = (counters.sharing == Sharing::PerThread).then(|| Departures::new(component, moved, &calls));
-        let liveness = Liveness::new(component, &calls, wanted_free(component, machine));
-        Self { component, machine, jumps, liveness, departures, has_earlier_slots, pointed_at }
+        Self { component, machine, requirements, jumps, liveness, checks, has_earlier_slots, pointed_at }
     }
 
-    pub fn into_pointed_at(self) -> Vec<ProcedureId> {
-        self.pointed_at
+    /// Lowers procedures in parallel. One that has `live` jumps makes its calls from its old code.
+    pub fn fragments(
+        &self,
+        ids: &[ProcedureId],
+        live: Option<&Arena<ProcedureId, Option<Jumps>>>,
+    ) -> Result<Vec<Fragment>, WriteError> {
+        parallel::map(ids, |&id| self.fragment(id, live.and_then(|live| live[id].as_ref()))).into_iter().collect()
     }
 
-    pub fn fragment(&self, id: ProcedureId) -> Result<Fragment, WriteError> {
-        self.live_fragment(id, None)
-    }
-
-    /// With `jumps`, the procedure's calls are made from its old code.
-    pub fn live_fragment(&self, id: ProcedureId, jumps: Option<&Jumps>) -> Result<Fragment, WriteError> {
+    fn fragment(&self, id: ProcedureId, jumps: Option<&Jumps>) -> Result<Fragment, WriteError> {
         let procedure = &self.component.procedures[id];
         regraft_ir::verify(self.component, id)?;
         let body = procedure.body();
@@ -114,10 +120,17 @@ impl<'a> Lowering<'a> {
         let live =
             |block, position| solved.get_or_init(|| self.liveness.of(id, procedure)).live_at(body, block, position);
         let original = procedure.source().map_or(&[][..], |source| source.bytes(procedure.span.start));
+        let needs_instructions = self.requirements.tables.iter().any(|table| table.needs_instructions(body));
+        let is_pointed_at = self.pointed_at.binary_search(&id).is_ok();
+        let unencodable = |instruction, block| WriteError::Unencodable {
+            procedure: procedure.raw_name().into_owned(),
+            instruction,
+            block,
+        };
         let lower = |avoids_risky_sequences| {
             let mut code = Assembler::new(body.blocks.len() + body.ties.len());
             code.avoids_risky_sequences = avoids_risky_sequences;
-            let lowerer = Lowerer {
+            let mut lowerer = Lowerer {
                 shared: self,
                 machine: self.machine,
                 id,
@@ -127,25 +140,39 @@ impl<'a> Lowering<'a> {
                 live: &live,
                 code,
                 ties: Ties::new(body),
+                is_pointed_at,
+                maps_instructions: needs_instructions || jumps.is_some(),
                 recorder: jumps.map(|jumps| Recorder::new(body, jumps)),
+                current_block: None,
             };
-            lowerer.run().map_err(|instruction| WriteError::Unencodable {
-                procedure: procedure.raw_name().into_owned(),
-                instruction,
-            })
+            match lowerer.run() {
+                Ok(labels) => Ok(lowerer.finish(&labels)),
+                Err(fault) => Err(unencodable(fault, lowerer.current_block.and_then(|it| body.blocks[it].address()))),
+            }
         };
-        let mut fragment = lower(false)?;
-        if fragment.safe_start(Address(0).offset(-i64::from(fragment.body.start))).is_none() {
-            fragment = lower(true)?;
+        let (mut code, mut outline) = lower(false)?;
+        if !outline.placement.is_possible() {
+            log::debug!("{:?} is padded: wherever it lay, a processor erratum would apply", procedure.raw_name());
+            (code, outline) = lower(true)?;
         }
-        if self.machine.veneers().is_some_and(|veneers| fragment.code.len() as u64 > veneers.reach()) {
+        if self.machine.veneers().is_some_and(|veneers| code.bytes.len() as u64 > veneers.reach()) {
             return Err(WriteError::OutOfReach("one end of a procedure"));
         }
-        Ok(fragment)
+        let lowered = Lowered { id, procedure, body, code: &code, body_start: outline.body.start, is_pointed_at };
+        for table in self.requirements.tables {
+            table.describe(&lowered).map_err(|fault| unencodable(fault, None))?;
+        }
+
+        let Assembled { bytes, mut labels, fields, instructions, .. } = code;
+        let has_labels = !body.tables.is_empty() || !body.ties.is_empty();
+        labels.truncate(if has_labels { body.blocks.len() + body.ties.len() } else { 0 });
+        labels.shrink_to_fit();
+        let instructions = if needs_instructions { instructions.into() } else { Box::default() };
+        Ok(Fragment { procedure: id, code: bytes, fields: Fields::pack(&fields), outline, labels, instructions })
     }
 }
 
-/// What lowering could use if it were free. Following registers across calls costs several times what flags do.
+/// The registers whose liveness across calls is worth solving. All of them cost several times what the flags do.
 fn wanted_free(component: &Component, machine: &dyn Machine) -> RegisterSet {
     let mut bodies = component.procedures.values().iter().filter_map(Procedure::lifted_body);
     let wants_registers = machine.counts_with_registers()
@@ -166,7 +193,17 @@ struct Lowerer<'a> {
     live: &'a dyn Fn(BlockId, usize) -> RegisterSet,
     code: Assembler,
     ties: Ties,
+    is_pointed_at: bool,
+    maps_instructions: bool,
     recorder: Option<Recorder<'a>>,
+    /// For errors.
+    current_block: Option<BlockId>,
+}
+
+struct Labels {
+    body: Range<Label>,
+    /// By entry.
+    stubs: SmallVec<[Label; 1]>,
 }
 
 fn label(block: BlockId) -> Label {
@@ -174,17 +211,17 @@ fn label(block: BlockId) -> Label {
 }
 
 impl<'a> Lowerer<'a> {
-    fn run(mut self) -> Result<Fragment, Unencodable> {
+    fn run(&mut self) -> Result<Labels, Unencodable> {
         let body = self.body;
-        let mut doors: SmallVec<[Label; 1]> = body.entries.iter().map(|&block| label(block)).collect();
+        let mut stubs: SmallVec<[Label; 1]> = body.entries.iter().map(|&block| label(block)).collect();
         let mut checked = self.entries_to_check();
         let first = body.code_blocks().next();
         if checked.first() == Some(&0) && self.procedure.has_unknown_callers() && first == Some(body.entries[0]) {
-            doors[0] = self.door(checked.remove(0))?;
+            stubs[0] = self.entry_stub(checked.remove(0))?;
         }
         let mut pads: SmallVec<[BlockId; 8]> = body.landing_pads().collect();
         pads.sort_unstable();
-        // An exception table takes a landing pad at offset 0 for none.
+        // In an exception table, offset 0 means that there is no landing pad.
         if let Some(first) = first.filter(|first| pads.binary_search(first).is_ok()) {
             self.code.set_frame(body.blocks[first].frame);
             self.machine.operation(&mut self.code, &Operation::Nothing, None)?;
@@ -195,6 +232,7 @@ impl<'a> Lowerer<'a> {
         let mut is_run_into = false;
         let mut blocks = body.code_blocks().peekable();
         while let Some(block) = blocks.next() {
+            self.current_block = Some(block);
             let alignment = body.blocks[block].alignment;
             if alignment > 1 {
                 self.code.align(alignment, if is_run_into { MOST_RUNNING_PADDING } else { u8::MAX });
@@ -205,62 +243,34 @@ impl<'a> Lowerer<'a> {
                 self.machine.fill(&mut self.code.bytes, 4);
             }
         }
+        self.current_block = None;
         let end = self.code.here();
         for entry in checked {
-            doors[entry] = self.door(entry)?;
-            self.code.branch(self.machine.jump_form(), label(body.entries[entry]));
+            stubs[entry] = self.entry_stub(entry)?;
+            self.code.branch(self.machine.constants().jump, label(body.entries[entry]));
         }
-        self.finish([start, end], &doors)
+        Ok(Labels { body: start..end, stubs })
     }
 
-    fn finish(self, [start, end]: [Label; 2], doors: &[Label]) -> Result<Fragment, Unencodable> {
+    fn finish(self, labels: &Labels) -> (Assembled, Outline) {
         let (body, procedure) = (self.body, self.procedure);
-        let mut assembled = self.code.finish(self.machine);
-        let offset = |label: Label| assembled.labels[label.0 as usize];
-        let mapped = body.code_blocks().filter_map(|block| {
-            let content = &body.blocks[block];
-            Some(MappedBlock {
-                new_offset: offset(label(block)) - offset(start),
-                address: content.address()?,
-                size: content.size(),
-            })
-        });
-        let mapped_blocks = MappedProcedure::encode_blocks(procedure.address, mapped.collect::<Vec<_>>().into_iter());
-        let entries =
-            std::iter::zip(&body.entries, doors).map(|(&block, &door)| (offset(label(block)), offset(door))).collect();
-        let as_before = 1 << procedure.span.start.0.trailing_zeros().min(PROCEDURE_ALIGNMENT.ilog2());
-        let alignment = body.blocks.values().iter().map(|block| block.alignment.into()).fold(as_before, u64::max);
-        let span = offset(start)..offset(end);
-        let meetings =
-            self.recorder.map(|recorder| Box::new(recorder.finish(body, procedure.span.start, offset, doors)));
-        let (unwind, functions) = match self.shared.component.os {
-            OperatingSystem::Linux => (eh_frame::describe(body, &assembled), None),
-            OperatingSystem::Windows => (None, Some(Box::new(Functions::describe(body, &assembled)?))),
+        let code = self.code.finish(self.machine);
+        let offset = |label: Label| code.labels[label.0 as usize];
+        let entry = |(&block, &stub): (&BlockId, &Label)| Entry { block: offset(label(block)), stub: offset(stub) };
+        let outline = Outline {
+            body: offset(labels.body.start)..offset(labels.body.end),
+            entries: body.entries.iter().zip(&labels.stubs).map(entry).collect(),
+            placement: Placement::new(
+                procedure,
+                offset(labels.body.start),
+                self.machine.risky_at_page_end(&code.bytes),
+            ),
+            crossings: self.recorder.map(|it| Box::new(it.finish(body, procedure.span.start, &code, &labels.stubs))),
         };
-        let probe_points = self.ties.probe_points.iter().map(|&(old, label)| (old, offset(label))).collect();
-        let risky_offsets = self.machine.risky_at_page_end(&assembled.bytes).into();
-        let has_labels = !body.tables.is_empty() || !body.ties.is_empty();
-        assembled.labels.truncate(if has_labels { body.blocks.len() + body.ties.len() } else { 0 });
-        assembled.labels.shrink_to_fit();
-        let (code, fields, blocks) = (assembled.bytes, Fields::pack(&assembled.fields), assembled.labels);
-        Ok(Fragment {
-            procedure: self.id,
-            code,
-            fields,
-            body: span,
-            alignment,
-            entries,
-            blocks,
-            mapped_blocks,
-            probe_points,
-            risky_offsets,
-            unwind,
-            functions,
-            meetings,
-        })
+        (code, outline)
     }
 
-    /// The entries that need a door. A label is reached only from code that has been through one.
+    /// The entries that need a stub. A label is reached only from code that has been through one.
     fn entries_to_check(&self) -> SmallVec<[usize; 2]> {
         let jumps = self.shared.jumps;
         let own = jumps[jumps.partition_point(|jump| jump.procedure < self.id)..]
@@ -282,10 +292,10 @@ impl<'a> Lowerer<'a> {
             .is_ok_and(|index| others[index].exposure == Exposure::Label)
     }
 
-    fn door(&mut self, entry: usize) -> Result<Label, Unencodable> {
+    fn entry_stub(&mut self, entry: usize) -> Result<Label, Unencodable> {
         let (body, block) = (self.body, self.body.entries[entry]);
         let frame = body.blocks[block].frame;
-        let door = self.code.here();
+        let stub = self.code.here();
         self.code.set_frame(frame);
         let row = body.unwind.as_ref().map(|unwind| &unwind.rows[body.frames[frame].row as usize]);
         let is_called = entry == 0 && self.procedure.entries[0].exposure == Exposure::Pointer;
@@ -294,7 +304,7 @@ impl<'a> Lowerer<'a> {
             0,
             is_called && row.is_some_and(|row| row.cfa == Row::at_entry(body.architecture).cfa),
         )?;
-        Ok(door)
+        Ok(stub)
     }
 
     fn check_thread(&mut self, block: BlockId, position: usize, has_free_stack: bool) -> Result<(), Unencodable> {

@@ -11,16 +11,7 @@ use smallvec::SmallVec;
 
 use crate::assembler::Assembler;
 use crate::error::Unencodable;
-use crate::isa::machine::Machine;
-
-/// Two registers that carry no argument: the first holds the flags on their way to and from the frame.
-pub fn temporaries(architecture: Architecture) -> [Register; 2] {
-    match architecture {
-        Architecture::X86_64 => [0, 11],
-        Architecture::Aarch64 => [9, 10],
-    }
-    .map(Register::general)
-}
+use crate::isa::Machine;
 
 pub struct Call<'a> {
     pub machine: &'a dyn Machine,
@@ -31,7 +22,7 @@ pub struct Call<'a> {
     pub live: RegisterSet,
 }
 
-struct Frame<'a> {
+struct SaveArea<'a> {
     machine: &'a dyn Machine,
     code: &'a mut Assembler,
     convention: &'static Convention,
@@ -44,7 +35,7 @@ struct Frame<'a> {
 
 impl Call<'_> {
     pub fn lower(&self, code: &mut Assembler) -> Result<(), Unencodable> {
-        let (convention, temporaries) = (self.architecture.convention(), temporaries(self.architecture));
+        let (convention, temporaries) = (self.architecture.convention(), self.machine.constants().temporaries);
         let (stack, [first, _]) = (convention.stack_pointer, temporaries);
         let count = if self.callee.takes_list { 1 } else { self.values.len() };
         let parameters = &convention.arguments[..count];
@@ -67,51 +58,51 @@ impl Call<'_> {
         let flags = slot();
         let size = (flags.displacement as u64 + 8).next_multiple_of(16) as i64 + i64::from(convention.red_zone);
         let (machine, destroyed) = (self.machine, RegisterSet::NONE);
-        let mut frame = Frame { machine, code, convention, temporaries, saved, destroyed, size };
+        let mut area = SaveArea { machine, code, convention, temporaries, saved, destroyed, size };
 
-        frame.move_stack(size)?;
-        for (register, slot) in frame.saved.clone() {
-            frame.copy(slot, register)?;
+        area.move_stack(size)?;
+        for (register, slot) in area.saved.clone() {
+            area.copy(slot, register)?;
         }
-        frame.code.keep_link_on_stack(!link.is_empty());
+        area.code.keep_link_on_stack(!link.is_empty());
         for (value, slot) in std::iter::zip(self.values, &waiting) {
             if let &Some(slot) = slot {
-                frame.load(first, value)?;
-                frame.copy(slot, first)?;
+                area.load(first, value)?;
+                area.copy(slot, first)?;
             }
         }
         if self.callee.takes_list {
             let list = waiting.first().copied().flatten().unwrap_or(flags);
-            frame.address(parameters[0], list, None)?;
+            area.address(parameters[0], list, None)?;
         } else {
             for ((value, slot), &to) in std::iter::zip(self.values, &waiting).zip(parameters) {
                 match *slot {
-                    Some(slot) => frame.copy(to, slot)?,
-                    None => frame.load(to, value)?,
+                    Some(slot) => area.copy(to, slot)?,
+                    None => area.load(to, value)?,
                 }
-                frame.destroyed |= to;
+                area.destroyed |= to;
             }
         }
         if keeps_flags {
-            machine.read_flags(frame.code, first);
-            frame.copy(flags, first)?;
+            machine.read_flags(area.code, first);
+            area.copy(flags, first)?;
         }
 
-        machine.far_branch(frame.code, machine.call_form(), Target::Procedure(self.callee.procedure, 0));
+        machine.far_branch(area.code, machine.constants().call, Target::Procedure(self.callee.procedure, 0));
 
         if keeps_flags {
-            frame.copy(first, flags)?;
-            machine.write_flags(frame.code, first);
+            area.copy(first, flags)?;
+            machine.write_flags(area.code, first);
         }
-        for (register, slot) in frame.saved.clone().into_iter().filter(|&(register, _)| restored.contains(register)) {
-            frame.copy(register, slot)?;
+        for (register, slot) in area.saved.clone().into_iter().filter(|&(register, _)| restored.contains(register)) {
+            area.copy(register, slot)?;
         }
-        frame.code.keep_link_on_stack(false);
-        frame.move_stack(-size)
+        area.code.keep_link_on_stack(false);
+        area.move_stack(-size)
     }
 }
 
-impl Frame<'_> {
+impl SaveArea<'_> {
     fn copy(&mut self, to: impl Into<Operand>, from: impl Into<Operand>) -> Result<(), Unencodable> {
         self.machine.operation(
             self.code,
@@ -170,7 +161,7 @@ impl Frame<'_> {
                 let held = self.recall(shifted.register(), spare)?;
                 self.copy(spare, held)?;
                 self.destroyed |= spare;
-                crate::isa::x86_64::shift::count_elements(self.code, shifted, bytes);
+                self.machine.count_elements(self.code, shifted, bytes).ok_or(Unencodable::ShiftedAddress)?;
                 let index = Index { register: spare, extension: Extension::NONE, shift: bytes.ilog2() as u8 };
                 self.address(to, Memory { index: Some(index), ..Memory::at(to, 0) }, None)?;
             }

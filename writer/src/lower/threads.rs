@@ -4,31 +4,32 @@
 //! the GS base, or resumed a coroutine that another thread left. Moved code checks for itself, so calling it needs no
 //! check, unless it may jump to unchanged code, which then returns in its place.
 //!
-//! Most calls through pointers reach moved code too. So a moved procedure leaves a *receipt* below the stack as it
-//! returns. The caller clears that word before the call, and needs no check if it then finds one.
+//! Most calls through pointers reach moved code too. So a moved procedure writes a *return cookie* below the stack
+//! as it returns. The caller clears that word before the call, and needs no check if it then finds the cookie.
 
-use rayon::prelude::*;
 use regraft_ir::analysis::{CallGraph, Returns};
-use regraft_ir::{Arena, BlockId, Body, Component, Counters, Id, ImportId, Origin, Procedure, ProcedureId, Target};
+use regraft_ir::{Arena, BlockId, Body, Component, Counters, ImportId, Origin, Procedure, ProcedureId, Target};
 
 use crate::entries::Moved;
+use crate::parallel;
 
-/// Whether an earlier rewrite gave each thread counters of its own. Its code could not find copies of its increments to
-/// make them atomic, so they are made so now.
+/// Whether an earlier rewrite gave each thread counters of its own. Its runtime may have to make its increments atomic,
+/// and could not find our copies of them, so those are atomic from the start.
 pub fn has_earlier_slots(component: &Component) -> bool {
     let is_earlier = |procedure: &&Procedure| procedure.origin == Origin::Added && !procedure.span.is_empty();
     let mut earlier = component.procedures.values().iter().filter(is_earlier);
     earlier.any(|procedure| procedure.symbol.as_deref() == Some(Counters::ENTRY_CHECK))
 }
 
-pub struct Departures {
+pub struct ThreadChecks {
+    /// Whether a call of each may return from unchanged code.
     procedures: Arena<ProcedureId, bool>,
     imports: Arena<ImportId, bool>,
-    /// Whether a procedure may return to a caller that looks for a receipt.
-    gives_receipts: Arena<ProcedureId, bool>,
+    /// Whether a procedure may return to a caller that looks for a cookie.
+    sets_cookie: Arena<ProcedureId, bool>,
 }
 
-impl Departures {
+impl ThreadChecks {
     pub fn new(component: &Component, moved: &Moved, calls: &CallGraph) -> Self {
         let imports = component
             .imports
@@ -36,38 +37,37 @@ impl Departures {
             .iter()
             .map(|import| Returns::of_import(&import.name) == Returns::Unknown)
             .collect();
-        let mut this = Self { procedures: Arena::default(), imports, gives_receipts: Arena::default() };
-        let procedures = component.procedures.values().par_iter().enumerate();
-        let departs =
-            procedures.map(|(index, procedure)| !moved[ProcedureId::new(index)] || this.jumps_out(procedure.body()));
-        this.procedures = departs.collect::<Vec<_>>().into();
+        let mut this = Self { procedures: Arena::default(), imports, sets_cookie: Arena::default() };
+        let ids = Vec::from_iter(moved.ids());
+        this.procedures =
+            parallel::map(&ids, |&id| !moved[id] || this.jumps_out(component.procedures[id].body())).into();
         calls.spread_to_callers(&mut this.procedures, false);
         let is_awaited = |(id, procedure): (_, &Procedure)| {
             procedure.origin == Origin::Original && (this.procedures[id] || procedure.has_unknown_callers())
         };
-        let mut gives_receipts: Arena<_, _> = component.procedures.iter().map(is_awaited).collect();
+        let mut sets_cookie: Arena<_, _> = component.procedures.iter().map(is_awaited).collect();
         let awaited = component.procedures.iter().filter(|&it| is_awaited(it));
         for link in awaited.flat_map(|(_, procedure)| procedure.links.iter()).filter(|link| !link.is_call) {
-            gives_receipts[link.procedure] = true;
+            sets_cookie[link.procedure] = true;
         }
-        this.gives_receipts = gives_receipts;
+        this.sets_cookie = sets_cookie;
         this
     }
 
     fn jumps_out(&self, body: &Body) -> bool {
         body.code_blocks().any(|block| {
-            let mut departs = body.jumps_anywhere(block)
-                && self.is_departure(body.terminator(block).and_then(|jump| body.target(jump)));
+            let mut leaves = body.jumps_anywhere(block)
+                && self.leaves_moved_code(body.terminator(block).and_then(|jump| body.target(jump)));
             body.for_each_edge(block, |edge| {
-                departs |= !matches!(edge.to, Target::Procedure(..))
+                leaves |= !matches!(edge.to, Target::Procedure(..))
                     && !body.is_unexpected(block, edge)
-                    && self.is_departure(Some(edge.to));
+                    && self.leaves_moved_code(Some(edge.to));
             });
-            departs
+            leaves
         })
     }
 
-    fn is_departure(&self, to: Option<Target>) -> bool {
+    fn leaves_moved_code(&self, to: Option<Target>) -> bool {
         match to {
             Some(Target::Block(_)) => false,
             Some(Target::Procedure(id, _)) => self.procedures[id],
@@ -76,18 +76,18 @@ impl Departures {
         }
     }
 
-    pub fn gives_receipts(&self, procedure: ProcedureId) -> bool {
-        self.gives_receipts[procedure]
+    pub fn sets_cookie(&self, procedure: ProcedureId) -> bool {
+        self.sets_cookie[procedure]
     }
 
-    /// An import gives none, and may return again later, when the word is no longer clear.
-    pub fn expects_receipt(&self, body: &Body, block: BlockId) -> bool {
+    /// An import sets no cookie, and may return again later, when the word is no longer clear.
+    pub fn expects_cookie(&self, body: &Body, block: BlockId) -> bool {
         let callee = body.terminator(block).and_then(|call| body.target(call));
         self.may_come_back_changed(body, block) && !matches!(callee, Some(Target::Import(_) | Target::ImportSlot(_)))
     }
 
-    /// Whether a block ends in such a call.
+    /// Whether a block ends in a call after which the thread must be checked.
     pub fn may_come_back_changed(&self, body: &Body, block: BlockId) -> bool {
-        body.flow(block).is_call() && self.is_departure(body.terminator(block).and_then(|call| body.target(call)))
+        body.flow(block).is_call() && self.leaves_moved_code(body.terminator(block).and_then(|call| body.target(call)))
     }
 }

@@ -1,23 +1,21 @@
 //! Keeping a procedure's [ties](Tie). Each has a label, after those of the blocks, at the place that it depends on.
 
-use regraft_ir::{Address, BlockId, Body, Form, Id, InstructionId, Target, Tie};
+use regraft_ir::{BlockId, Body, Form, Id, InstructionId, Target, Tie};
 use rustc_hash::FxHashMap;
 
 use super::Lowerer;
 use crate::assembler::Label;
 use crate::error::Unencodable;
 
-/// The length of `pacm`, and that of a direct call on x86-64.
-const PREFIX_SIZE: usize = 4;
-const CALL_SIZE: usize = 5;
-
 #[derive(Clone, Copy)]
 enum Role {
-    States(Label),
+    /// It computes the label's address.
+    TakesAddress(Label),
+    /// It is a call that returns to the label.
     Calls(Label),
+    /// It signs the return address with the label's.
     Signs(Label),
     ExtendsStack,
-    IsProbePoint(Label),
 }
 
 #[derive(Default)]
@@ -25,8 +23,6 @@ pub(super) struct Ties {
     roles: FxHashMap<InstructionId, Role>,
     /// Whether the code reads a return address again after the return.
     pub reads_below_stack: bool,
-    /// Those that have been lowered, by their old addresses.
-    pub probe_points: Vec<(Address, Label)>,
 }
 
 impl Ties {
@@ -37,11 +33,12 @@ impl Ties {
                 Tie::ReturnAddress { user, call } => (Some(user), call, Role::Calls(label)),
                 Tie::Signature { user, signer } => (Some(user), signer, Role::Signs(label)),
                 Tie::StackExtension(call) => (None, call, Role::ExtendsStack),
-                Tie::ProbePoint(point) => (None, point, Role::IsProbePoint(label)),
+                // The table of USDT notes follows it through the map of instructions.
+                Tie::ProbePoint(_) => continue,
             };
             // Several users may share one place.
             if let Role::Calls(label) | Role::Signs(label) = *this.roles.entry(place).or_insert(role) {
-                this.roles.extend(user.map(|user| (user, Role::States(label))));
+                this.roles.extend(user.map(|user| (user, Role::TakesAddress(label))));
             }
             this.reads_below_stack |= matches!(tie, Tie::ReturnAddress { .. });
         }
@@ -54,26 +51,22 @@ impl Lowerer<'_> {
     #[cold]
     pub(super) fn begin_tied(&mut self, id: InstructionId) -> Result<bool, Unencodable> {
         // A tool that replaces an instruction says what it does.
-        let (Some(&role), Form::Lifted { address, .. }) = (self.ties.roles.get(&id), self.body.form(id)) else {
+        let (Some(&role), Form::Lifted { .. }) = (self.ties.roles.get(&id), self.body.form(id)) else {
             return Ok(false);
         };
         let bytes = self.bytes(id);
         match role {
             // In a running process, calls leave their old return addresses.
-            Role::States(_) if self.recorder.is_some() => return Ok(false),
-            Role::States(label) => {
+            Role::TakesAddress(_) if self.recorder.is_some() => return Ok(false),
+            Role::TakesAddress(label) => {
                 let place = Target::Block(BlockId::new(label.0 as usize));
                 self.machine.restate(&mut self.code, bytes, place).ok_or_else(|| Unencodable::Bytes(bytes.to_vec()))?;
             }
             Role::Signs(label) => {
-                self.code.put(&bytes[..PREFIX_SIZE]);
+                let (prefix, signer) = bytes.split_at(self.body.architecture.instruction_alignment() as usize);
+                self.code.put(prefix);
                 self.code.bind(label);
-                self.code.put(&bytes[PREFIX_SIZE..]);
-            }
-            Role::IsProbePoint(label) => {
-                self.code.bind(label);
-                self.ties.probe_points.push((address, label));
-                return Ok(false);
+                self.code.put(signer);
             }
             Role::Calls(_) | Role::ExtendsStack => return Ok(false),
         }
@@ -87,9 +80,10 @@ impl Lowerer<'_> {
             Some(&Role::Calls(label)) => self.code.bind(label),
             Some(Role::ExtendsStack) => {
                 let old = self.old_bytes(self.body.original_bytes(id).unwrap_or_default());
-                self.code.put(old.get(CALL_SIZE..).unwrap_or_default());
+                let call_size = self.machine.branch_size(self.machine.constants().call, 0);
+                self.code.put(old.get(usize::from(call_size)..).unwrap_or_default());
             }
-            Some(Role::States(_) | Role::Signs(_) | Role::IsProbePoint(_)) | None => {}
+            Some(Role::TakesAddress(_) | Role::Signs(_)) | None => {}
         }
     }
 }

@@ -9,7 +9,7 @@ use regraft_tests::architecture::Architecture as Rig;
 use regraft_tests::packages::{arm64, installed};
 
 use super::{in_scratch_folder, read};
-use crate::isa::machine::Machine;
+use crate::isa::Machine;
 
 /// Each encoding is disassembled at the start of this many bytes.
 const SLOT: usize = 48;
@@ -37,7 +37,7 @@ fn the_x86_64_cxx_library_is_encoded_as_it_was() {
 
 fn check(library: &Path) {
     let component = read(library).component;
-    let (architecture, machine) = (component.architecture, crate::machine(component.architecture));
+    let (architecture, machine) = (component.architecture, crate::isa::machine(component.architecture));
     let (mut compared, mut differing) = (0, BTreeMap::new());
     for procedure in component.procedures.values().iter().filter(|procedure| procedure.obstacle.is_none()) {
         let (body, source) = (procedure.body(), procedure.source().unwrap());

@@ -24,7 +24,8 @@ fn check(reach: u64) {
     for procedure in component.procedures.values_mut().iter_mut().filter(|procedure| procedure.obstacle.is_none()) {
         procedure.change = Change::Moved;
     }
-    crate::entries::settle(component, &machine, crate::format::elf::latest_start(component, &input.bytes).unwrap());
+    let start = crate::format::of(component).latest_start(component, &input.bytes).unwrap();
+    crate::entries::file::skip_unpatchable(component, &machine, start);
     assert!(component.moved().count() * 10 > component.procedures.len() * 9, "too little was moved");
     let output = crate::format::elf::write(component, &input.bytes, &machine).unwrap().into_bytes();
 
@@ -36,8 +37,8 @@ fn check(reach: u64) {
         run("new").attempt().assert_same_as(&run("old").succeed());
 
         let listing = folder.run(&Architecture::AARCH64.tool("objdump -d --no-show-raw-insn new")).text();
-        let landings = listing.matches("ldr\tx16, [sp], #16").count();
-        assert!(landings > 50, "there are only {landings} veneers");
+        let tails = listing.matches("ldr\tx16, [sp], #16").count();
+        assert!(tails > 50, "there are only {tails} veneers");
         let number = |text: &str| u64::from_str_radix(text.trim(), 16).unwrap();
         let start = input.bytes.len() as u64;
         for line in listing.lines() {

@@ -8,6 +8,7 @@ use object::read::elf::{FileHeader, Note, ProgramHeader, SectionHeader, SectionT
 use regraft_ir::{Address, Span};
 
 use crate::WriteError;
+use crate::metadata::ProbeNote;
 
 pub struct Input<'a> {
     pub file: &'a [u8],
@@ -19,7 +20,7 @@ pub struct Input<'a> {
 
 impl<'a> Input<'a> {
     pub fn parse(file: &'a [u8]) -> Result<Self, WriteError> {
-        let unreadable = |_| WriteError::Damaged("its headers cannot be read");
+        let unreadable = |source| WriteError::Unreadable { what: "headers", source };
         let header = FileHeader64::<LE>::parse(file).map_err(unreadable)?;
         let programs = header.program_headers(LE, file).map_err(unreadable)?;
         Ok(Self { file, header, programs, sections: header.sections(LE, file).unwrap_or_default() })
@@ -73,6 +74,11 @@ impl<'a> Input<'a> {
         }
     }
 
+    /// As [`Self::bytes_at`], with an error that calls the bytes `what`.
+    pub fn table_at(&self, span: Span, what: &'static str) -> Result<&'a [u8], WriteError> {
+        self.bytes_at(span).ok_or(WriteError::OutsideFile { what, address: span.start })
+    }
+
     /// The entries before the terminator, each with its file offset.
     pub fn dynamic(&self) -> impl Iterator<Item = (u64, &'a Dyn64<LE>)> + use<'a> {
         let table = self
@@ -98,6 +104,17 @@ impl<'a> Input<'a> {
             let start = note.desc().as_ptr().addr() - self.file.as_ptr().addr();
             start..start + note.desc().len()
         })
+    }
+
+    pub fn probe_notes(&self) -> Vec<ProbeNote> {
+        let section = self.sections.section_by_name(LE, b".note.stapsdt");
+        let notes =
+            section.and_then(|(_, it)| it.notes(LE, self.file).ok()?).into_iter().flatten().map_while(Result::ok);
+        let notes = notes.filter(|note| note.name() == b"stapsdt").filter_map(|note| {
+            let offset = (note.desc().as_ptr().addr() - self.file.as_ptr().addr()) as u64;
+            Some(ProbeNote { offset, address: Address(u64::from_le_bytes(*note.desc().first_chunk()?)) })
+        });
+        notes.collect()
     }
 
     /// What follows everything that the headers describe.

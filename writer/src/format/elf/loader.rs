@@ -6,13 +6,14 @@
 use object::elf::{self, Dyn64, DynamicTag, Rela64, SectionType, Sym64};
 use object::read::elf::{ProgramHeader, SectionHeader};
 use object::{LittleEndian as LE, bytes_of_slice};
-use regraft_ir::{Address, Architecture, Component, Contents, Span};
+use regraft_ir::{Address, Component, Contents, Span};
 
 use super::Pieces;
 use super::input::Input;
 use super::program_headers::{Evicted, MOVABLE_TABLES, OTHER_TABLES};
 use super::versions::{self, Needs};
 use crate::WriteError;
+use crate::isa::{self, ElfTypes};
 use crate::link::Variables;
 use crate::placed::Placed;
 
@@ -22,27 +23,27 @@ const ENTRY_SIZE: u64 = size_of::<Dyn64<LE>>() as u64;
 const ALIGNMENT: u64 = 16;
 /// A global function.
 const IMPORT_INFO: u8 = 0x12;
-const DAMAGED: WriteError = WriteError::Damaged("a table of the dynamic loader lies outside the file");
+const TABLE: &str = "a table of the dynamic loader";
 
 /// A table that has a longer copy.
-pub struct Moved {
+pub struct MovedTable {
     pub kind: SectionType,
     pub old: Address,
     pub new: Span,
 }
 
-pub struct Tables {
+pub struct LoaderTables {
     pub read_only: Placed,
     /// The dynamic section, if it has moved.
     pub writable: Placed,
-    pub moved: Vec<Moved>,
+    pub moved: Vec<MovedTable>,
     /// How many records the table of needed versions has for libraries.
     pub versioned_libraries: u32,
 }
 
 /// The copies before anything has an address.
 #[derive(Default)]
-pub struct Plan {
+pub struct LoaderPlan {
     /// The entries of the dynamic section, without its terminator.
     entries: Vec<(DynamicTag, u64)>,
     /// Each with the tag that points at it, and room for what is appended later.
@@ -54,7 +55,7 @@ pub struct Plan {
     pub moves_entries: bool,
 }
 
-impl Plan {
+impl LoaderPlan {
     pub fn new(input: &Input<'_>, component: &Component) -> Result<Self, WriteError> {
         let pointers = component.data.values().iter().map(|data| match &data.contents {
             Contents::Variable { pointers, .. } if component.is_position_independent => pointers.len(),
@@ -77,7 +78,7 @@ impl Plan {
         if let Some(lazy) = lazy.filter(|lazy| lazy.end == old.end) {
             old.end = lazy.start.max(old.start);
         }
-        let mut bytes = input.bytes_at(old).ok_or(DAMAGED)?.to_vec();
+        let mut bytes = input.table_at(old, TABLE)?.to_vec();
         bytes.resize((old.size() + relocations * RELOCATION_SIZE) as usize, 0);
         [(elf::DT_RELA, old.start.0), (elf::DT_RELASZ, bytes.len() as u64), (elf::DT_RELAENT, RELOCATION_SIZE)]
             .into_iter()
@@ -85,14 +86,15 @@ impl Plan {
         let has_loader = before != 0 && (input.of_kind(elf::PT_INTERP).next().is_some() || component.entry.is_none());
         // Before glibc 2.35, a static program takes its lazy relocations to follow the others.
         if let Some(lazy) = lazy.filter(|_| !has_loader) {
-            bytes.extend(input.bytes_at(lazy).ok_or(DAMAGED)?);
+            bytes.extend(input.table_at(lazy, TABLE)?);
             this.copies_lazy_relocations = true;
         }
         this.copies.push((elf::DT_RELA, elf::SHT_RELA, bytes));
         this.old_relocations = old;
 
         if has_loader && !component.changes.added_imports.is_empty() {
-            this.add_imports(input, component).ok_or(DAMAGED)?;
+            let address = Address(this.get(elf::DT_SYMTAB).unwrap_or(0));
+            this.add_imports(input, component).ok_or(WriteError::OutsideFile { what: TABLE, address })?;
         }
         this.moves_entries = this.entries.len() > before + spare_entries(input);
         if !has_loader && (this.entries.len() > before || !component.changes.added_imports.is_empty()) {
@@ -226,11 +228,8 @@ impl Plan {
     }
 
     fn relocations(&self, component: &Component, variables: &Variables) -> Vec<u8> {
-        // Any other kind of slot would get the program's own stub, if the program takes that name's address.
-        let (relative, slot) = match component.architecture {
-            Architecture::X86_64 => (elf::R_X86_64_RELATIVE, elf::R_X86_64_JUMP_SLOT),
-            Architecture::Aarch64 => (elf::R_AARCH64_RELATIVE, elf::R_AARCH64_JUMP_SLOT),
-        };
+        // Any relocation but a jump slot would get the program's own stub, if the program takes that name's address.
+        let ElfTypes { relative, jump_slot: slot, .. } = isa::machine(component.architecture).constants().elf;
         let pointers = variables.pointers.iter().filter(|_| component.is_position_independent);
         // These come after the file's own relocations, and so replace what those store.
         let patched =
@@ -248,11 +247,11 @@ impl Plan {
         variables: &Variables,
         evicted: &Evicted,
         pieces: &mut Pieces<'_>,
-    ) -> Tables {
+    ) -> LoaderTables {
         let writable = Placed::at(Address(variables.data.address.0 - self.writable_size()));
         let versioned_libraries = self.get(elf::DT_VERNEEDNUM).unwrap_or(0) as u32;
         let mut tables =
-            Tables { read_only: Placed::at(evicted.new.end), writable, moved: Vec::new(), versioned_libraries };
+            LoaderTables { read_only: Placed::at(evicted.new.end), writable, moved: Vec::new(), versioned_libraries };
         if self.copies.is_empty() {
             return tables;
         }
@@ -299,7 +298,7 @@ fn spare_entries(input: &Input<'_>) -> usize {
     all.iter().skip(input.dynamic().count() + 1).take_while(|entry| entry.d_tag.get(LE) == elf::DT_NULL).count()
 }
 
-impl Tables {
+impl LoaderTables {
     /// Whether the dynamic section has been written anew, where it was or elsewhere.
     pub fn has_entries(&self) -> bool {
         !self.moved.is_empty()
@@ -309,7 +308,7 @@ impl Tables {
         let placed = if kind == elf::SHT_DYNAMIC { &mut self.writable } else { &mut self.read_only };
         let new = Span::sized(placed.align(ALIGNMENT), bytes.len() as u64);
         placed.bytes.extend(bytes);
-        self.moved.push(Moved { kind, old, new });
+        self.moved.push(MovedTable { kind, old, new });
         new.start
     }
 }

@@ -1,5 +1,6 @@
 //! ELF files. The input's bytes stay where they are, and new segments and tables follow them.
 
+mod addition;
 mod debugging;
 mod input;
 mod interpreter;
@@ -16,9 +17,10 @@ use object::elf;
 use regraft_ir::{Address, Component, Contents, Data, Span};
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::isa::machine::Machine;
-use crate::link::{self, Addition, Request};
+use super::FileFormat;
+use crate::isa::{self, Machine};
 use crate::{Output, WriteError};
+use addition::Addition;
 use input::Input;
 use program_headers::Growth;
 
@@ -39,13 +41,19 @@ impl Placement {
     }
 }
 
-/// Where new code starts at the latest, whatever a tool adds.
-pub fn latest_start(component: &Component, file: &[u8]) -> Result<Address, WriteError> {
-    let prepared = prepared(component, file)?;
-    let input = Input::parse(prepared.as_deref().unwrap_or(file))?;
-    Ok(Growth::plan(&input, &component.pinned_metadata, true)
-        .place(&input, component.architecture.largest_page())
-        .address)
+pub struct Elf;
+
+impl FileFormat for Elf {
+    fn latest_start(&self, component: &Component, file: &[u8]) -> Result<Address, WriteError> {
+        let prepared = prepared(component, file)?;
+        let input = Input::parse(prepared.as_deref().unwrap_or(file))?;
+        let growth = Growth::plan(&input, &component.pinned_metadata, true);
+        Ok(growth.place(&input, component.architecture.largest_page()).address)
+    }
+
+    fn write<'a>(&self, component: &Component, file: &'a [u8]) -> Result<Output<'a>, WriteError> {
+        write(component, file, isa::machine(component.architecture))
+    }
 }
 
 pub fn write<'a>(component: &Component, file: &'a [u8], machine: &dyn Machine) -> Result<Output<'a>, WriteError> {
@@ -55,7 +63,7 @@ pub fn write<'a>(component: &Component, file: &'a [u8], machine: &dyn Machine) -
     Ok(Output::whole(bytes, None, Vec::new()))
 }
 
-/// What to take for the input, if nothing can follow that as it is.
+/// A file to extend in place of the input, if no segment can be added to the input as it is.
 fn prepared(component: &Component, file: &[u8]) -> Result<Option<Vec<u8>>, WriteError> {
     let input = Input::parse(file)?;
     Ok(interpreter::with_stored_zeros(&input, input.page().max(component.architecture.largest_page())))
@@ -67,7 +75,7 @@ fn write_after<'a>(component: &Component, file: &'a [u8], machine: &dyn Machine)
         Contents::Variable { bytes, .. } => !bytes.is_empty(),
         other => matches!(other, Contents::Zeroed(1..)),
     };
-    let mut loader = loader::Plan::new(&input, component)?;
+    let mut loader = loader::LoaderPlan::new(&input, component)?;
     let growth = Growth::plan(
         &input,
         &component.pinned_metadata,
@@ -75,31 +83,17 @@ fn write_after<'a>(component: &Component, file: &'a [u8], machine: &dyn Machine)
     );
     let placement = growth.place(&input, input.page().max(component.architecture.largest_page()));
     let build_id = input.build_id();
-    let unwind_table = component.unwind_table.span;
-    let request = Request {
-        start: placement.address,
-        page: placement.page,
-        leading: growth.leading(),
-        trailing: growth.trailing() + loader.room(placement.page),
-        input_build_id: &file[build_id.clone()],
-        old_unwind_table: input
-            .bytes_at(unwind_table)
-            .ok_or(WriteError::Damaged("its unwind table lies outside the file"))?,
-    };
-    let linked = link::link(component, machine, &request)?;
+    let trailing = growth.trailing() + loader.room(placement.page);
+    let (patches, addition) = addition::link(component, machine, &input, placement, growth.leading(), trailing)?;
 
     let mut pieces = Pieces::new();
-    for (address, bytes) in linked.patches {
+    for (address, bytes) in patches {
         loader.patch(address, &bytes);
         let offset = input.offset_of(Span::sized(address, bytes.len() as u64));
-        pieces.push((offset.ok_or(WriteError::Damaged("some of its code lies outside the file"))?, bytes.into()));
+        pieces.push((offset.ok_or(WriteError::OutsideFile { what: "some of its code", address })?, bytes.into()));
     }
     let mut build_id_offset = build_id.start as u64;
-    if let Some(mut addition) = linked.addition {
-        // GNU `strip` puts program headers that start a segment right after the segment before, aligned or not.
-        if let Some(last) = addition.code.last_mut().filter(|_| growth.leading() != 0) {
-            last.align(placement.page);
-        }
+    if let Some(addition) = addition {
         let evicted = growth.evicted(&addition);
         build_id_offset = evicted.new_offset(build_id_offset, placement).unwrap_or(build_id_offset);
         if let Some(init_function) = addition.init_function {
@@ -119,7 +113,7 @@ fn add<'a>(
     component: &Component,
     growth: &Growth,
     placement: Placement,
-    (addition, tables): (Addition, loader::Tables),
+    (addition, tables): (Addition, loader::LoaderTables),
     pieces: &mut Pieces<'a>,
 ) -> Result<(), WriteError> {
     let mut header = *input.header;
@@ -145,7 +139,7 @@ fn add<'a>(
 }
 
 /// Where the new bytes that are loaded end.
-fn loaded_end(addition: &Addition, tables: &loader::Tables) -> Address {
+fn loaded_end(addition: &Addition, tables: &loader::LoaderTables) -> Address {
     let variables = addition.variables.data.span();
     if variables.is_empty() && tables.writable.bytes.is_empty() { tables.read_only.end() } else { variables.end }
 }

@@ -5,7 +5,7 @@
 //! of it is found only through headers. Otherwise the table moves there itself, at the file offset that kernels
 //! before 5.18 assume when they tell a program where its headers are.
 //!
-//! Room for one more entry stays free. patchelf adds one, and takes the first section for the one that is in its way.
+//! Room for one more entry stays free, since patchelf adds one and assumes that only the first section is in its way.
 //!
 //! In a program that is not position-independent, a section covers the bytes that are *vacated* either way. Otherwise
 //! patchelf would put `.dynamic` there, where the loader cannot write, and GNU `strip` can misplace what follows them.
@@ -17,11 +17,11 @@ use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 use object::{LittleEndian as LE, U32, U64};
 use regraft_ir::{Address, Span};
 
+use super::addition::Addition;
 use super::input::Input;
-use super::loader::Tables;
+use super::loader::LoaderTables;
 use super::{Pieces, Placement};
 use crate::WriteError;
-use crate::link::Addition;
 
 const ENTRY_SIZE: u64 = size_of::<ProgramHeader64<LE>>() as u64;
 /// What Linux reads at most, on its smallest pages.
@@ -113,7 +113,7 @@ impl Growth {
         &self,
         input: &Input<'a>,
         placement: Placement,
-        (addition, tables): (&Addition, &Tables),
+        (addition, tables): (&Addition, &LoaderTables),
         header: &mut FileHeader64<LE>,
         pieces: &mut Pieces<'a>,
     ) -> Result<(), WriteError> {
@@ -133,6 +133,7 @@ impl Growth {
         };
         let index = segment(elf::PT_GNU_EH_FRAME, &[], addition.unwind.index.span(), 4);
         if self.evicted.is_none() {
+            log::debug!("the program headers move to the new segments: what follows them cannot make way");
             header.e_phoff.set(LE, placement.offset_of(addition.read_only_start));
         }
 
@@ -158,19 +159,18 @@ impl Growth {
                 _ => {}
             }
         }
-        let code = Span::new(placement.address, addition.code.last().map_or(placement.address, |last| last.end()));
         let read_only = Span::new(addition.read_only_start, tables.read_only.end());
         let mut loads = vec![
-            segment(elf::PT_LOAD, &[elf::PF_X], code, placement.page),
+            segment(elf::PT_LOAD, &[elf::PF_X], addition.code_span, placement.page),
             segment(elf::PT_LOAD, &[], read_only, placement.page),
         ];
         let filled = Span::new(tables.writable.address, addition.variables.data.end());
         if !filled.is_empty() {
-            let end = if addition.zeroed.is_empty() { filled.end } else { addition.zeroed.end };
+            let end = if addition.variables.zeroed.is_empty() { filled.end } else { addition.variables.zeroed.end };
             let writable = segment(elf::PT_LOAD, &[elf::PF_W], filled, placement.page);
             loads.push(ProgramHeader64 { p_memsz: U64::new(LE, end - filled.start), ..writable });
-        } else if !addition.zeroed.is_empty() {
-            let zeroed = segment(elf::PT_LOAD, &[elf::PF_W], addition.zeroed, placement.page);
+        } else if !addition.variables.zeroed.is_empty() {
+            let zeroed = segment(elf::PT_LOAD, &[elf::PF_W], addition.variables.zeroed, placement.page);
             loads.push(ProgramHeader64 {
                 p_filesz: U64::new(LE, 0),
                 p_offset: U64::new(LE, placement.offset_of(read_only.start)),
@@ -197,7 +197,7 @@ impl Growth {
 /// The whole things that cover the file offsets `wanted`, if all of them can move. They end before `limit`.
 fn eviction(input: &Input<'_>, wanted: Range<u64>, bias: u64, limit: u64) -> Option<Range<u64>> {
     let mut things = movable(input, bias);
-    things.sort_by_key(|thing| thing.start);
+    things.sort_by_cached_key(|thing| Address(thing.start));
     let is_padding = |start: u64, end: u64| {
         input.file.get(start as usize..end as usize).is_some_and(|gap| gap.iter().all(|&byte| byte == 0))
     };

@@ -6,23 +6,22 @@ use object::{LittleEndian as LE, U32, U64};
 use regraft_ir::stored::block_map::RETIRED_PREFIX;
 use regraft_ir::{Address, Component, Span};
 
-use super::debugging::Overwritten;
+use super::addition::Addition;
 use super::input::Input;
-use super::loader::Tables;
+use super::loader::LoaderTables;
 use super::program_headers::Evicted;
-use super::{Pieces, Placement, symbols};
+use super::{Pieces, Placement, debugging, symbols};
 use crate::WriteError;
-use crate::link::Addition;
 
 /// The first reserved section number, less room for our own.
 const MOST_SECTIONS: usize = 0xff00 - 16;
 
-struct Table {
+struct SectionTable {
     headers: Vec<SectionHeader64<LE>>,
     names: Vec<u8>,
 }
 
-impl Table {
+impl SectionTable {
     fn name(&mut self, name: &[u8]) -> U32<LE> {
         let offset = self.names.len() as u32;
         self.names.extend(name.iter().chain(&[0]));
@@ -59,7 +58,7 @@ pub fn write(
     input: &Input<'_>,
     component: &Component,
     placement: Placement,
-    (addition, tables): (&Addition, &Tables),
+    (addition, tables): (&Addition, &LoaderTables),
     evicted: &Evicted,
     header: &mut FileHeader64<LE>,
     pieces: &mut Pieces<'_>,
@@ -70,10 +69,9 @@ pub fn write(
     if input.sections.len() > MOST_SECTIONS {
         return Err(WriteError::TooManySections(MOST_SECTIONS));
     }
-    let mut table = Table { headers: input.sections.iter().copied().collect(), names: names.to_vec() };
-    let overwritten = Overwritten::new(&addition.jumps, component.architecture);
-    overwritten.move_probe_points(input, &addition.probe_points, pieces);
-    let is_stale = overwritten.stale_sections(input);
+    let mut table = SectionTable { headers: input.sections.iter().copied().collect(), names: names.to_vec() };
+    pieces.extend(addition.probe_notes.iter().map(|note| (note.offset, note.address.0.to_le_bytes().to_vec().into())));
+    let is_stale = debugging::stale_sections(&addition.overwritten, input);
     for (index, section) in input.sections.iter().enumerate() {
         let name = input.sections.section_name(LE, section).unwrap_or_default();
         if matches!(name, b".eh_frame" | b".eh_frame_hdr") {
@@ -98,10 +96,9 @@ pub fn write(
 
     let mut end = placement.offset_of(super::loaded_end(addition, tables));
     let code_index = table.headers.len();
-    let code = Span::new(placement.address, addition.code.last().map_or(placement.address, |last| last.end()));
     let unwind = &addition.unwind;
     let loaded = [
-        (".regraft.text", code, elf::SHF_EXECINSTR.0, 16),
+        (".regraft.text", addition.code_span, elf::SHF_EXECINSTR.0, 16),
         (".regraft.map", addition.block_map.span(), 0, 8),
         (".regraft.rodata", addition.constants.span(), 0, 16),
         (".regraft.except_table", unwind.exceptions.span(), 0, 4),
@@ -113,18 +110,22 @@ pub fn write(
         let index = table.add(name, elf::SHT_PROGBITS, elf::SHF_ALLOC.0 | flags, alignment);
         table.put(index, span, placement.offset_of(span.start));
     }
-    if !addition.zeroed.is_empty() {
+    if !addition.variables.zeroed.is_empty() {
         let index = table.add(".regraft.bss", elf::SHT_NOBITS, elf::SHF_ALLOC.0 | elf::SHF_WRITE.0, placement.page);
-        let place =
-            if addition.variables.data.bytes.is_empty() { addition.read_only_start } else { addition.zeroed.start };
-        table.put(index, addition.zeroed, placement.offset_of(place));
+        let place = if addition.variables.data.bytes.is_empty() {
+            addition.read_only_start
+        } else {
+            addition.variables.zeroed.start
+        };
+        table.put(index, addition.variables.zeroed, placement.offset_of(place));
     }
     if let Some((span, offset)) = evicted.vacated {
         let index = table.add(".regraft.vacated", elf::SHT_PROGBITS, elf::SHF_ALLOC.0, 1);
         table.put(index, span, offset);
     }
 
-    let symbols = symbols::extend(input, component, &addition.symbols, code_index as u16, evicted, &overwritten);
+    let symbols =
+        symbols::extend(input, component, &addition.symbols, code_index as u16, evicted, &addition.overwritten);
     let symbols_index = symbols.replaces.unwrap_or_else(|| table.add(".symtab", elf::SHT_SYMTAB, 0, 8));
     // Some linkers keep the names of symbols and of sections in one table.
     let old_strings = symbols.replaces.map(|index| table.headers[index].sh_link(LE) as usize);

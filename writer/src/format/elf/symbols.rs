@@ -5,12 +5,11 @@ use object::read::elf::{SectionHeader, Sym};
 use object::{LittleEndian as LE, U16, U32, U64};
 use regraft_ir::{Address, Change, Component, Span};
 
-use super::debugging::Overwritten;
 use super::input::Input;
 use super::program_headers::Evicted;
-use crate::link::Symbol;
+use crate::metadata::{Overwritten, Symbol};
 
-pub struct Symbols {
+pub struct SymbolTable {
     pub table: Vec<u8>,
     pub strings: Vec<u8>,
     /// How many of them are local. Those come first.
@@ -26,7 +25,7 @@ pub fn extend(
     code_section: u16,
     evicted: &Evicted,
     overwritten: &Overwritten,
-) -> Symbols {
+) -> SymbolTable {
     let old = input.sections.iter().enumerate().find(|(_, section)| section.sh_type(LE) == elf::SHT_SYMTAB).and_then(
         |(index, section)| {
             let symbols: &[Sym64<LE>] = section.data_as_array(LE, input.file).ok()?;
@@ -91,5 +90,5 @@ pub fn extend(
 
     let (place, locals) = if is_numbered { (symbols.len(), locals) } else { (locals, locals + added.len()) };
     symbols.splice(place..place, added);
-    Symbols { table: object::bytes_of_slice(&symbols).to_vec(), strings, locals: locals as u32, replaces }
+    SymbolTable { table: object::bytes_of_slice(&symbols).to_vec(), strings, locals: locals as u32, replaces }
 }

@@ -5,19 +5,14 @@
 //! the return address leads back. Stacks then hold only original addresses, before, during and after a patch, and a
 //! procedure that is waiting in a call moves to the new code when that returns.
 
-mod jumps;
+mod link;
 pub mod static_unwinder;
-mod survey;
 pub mod unwinder;
 
-use rayon::prelude::*;
 use regraft_ir::stored::patch::Patch;
-use regraft_ir::{Address, Change, Component, Obstacle, Origin, ProcedureId, Span};
-use rustc_hash::FxHashSet;
+use regraft_ir::{Address, ProcedureId, Span};
 
-pub use jumps::{Jump, Jumps, Way};
-
-use crate::isa::machine::Machine;
+pub use link::Unplaced;
 
 /// The room that a patch needs, in whole pages, lowest part first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,48 +91,5 @@ impl LivePatch {
         if let Some(word) = pieces.find_map(|(at, bytes)| bytes.get_mut((address - at) as usize..)?.first_chunk_mut()) {
             *word = change(u64::from_le_bytes(*word)).to_le_bytes();
         }
-    }
-}
-
-/// The jumps of each original procedure among `moved`, or the address for which none fits.
-pub fn plan(
-    component: &Component,
-    moved: &[ProcedureId],
-    machine: &dyn Machine,
-) -> Vec<Result<Option<Jumps>, Address>> {
-    let is_moved: FxHashSet<_> = moved.iter().collect();
-    let mut from_old_code = FxHashSet::default();
-    for (id, procedure) in component.procedures.iter() {
-        let links = procedure.links.iter().filter(|link| link.is_call || !is_moved.contains(&id));
-        from_old_code.extend(links.map(|link| (link.procedure, link.entry)));
-    }
-    let plan_one = |&id: &ProcedureId| {
-        let procedure = &component.procedures[id];
-        let Some(source) = procedure.source().filter(|_| !procedure.span.is_empty()) else { return Ok(None) };
-        let is_linked = |entry| from_old_code.contains(&(id, entry));
-        let survey = survey::Survey::new(procedure, &source.lift(id), &component.padding, machine, &is_linked);
-        Jumps::plan(&survey, machine).map(Some)
-    };
-    moved.par_iter().map(plan_one).collect()
-}
-
-pub fn settle(component: &mut Component, machine: &dyn Machine) {
-    let is_original = |id: &ProcedureId| component.procedures[*id].origin == Origin::Original;
-    let mut pending: Vec<_> = component.moved().filter(is_original).collect();
-    while !pending.is_empty() {
-        let outcomes = plan(component, &pending, machine);
-        let failures: Vec<_> =
-            pending.iter().zip(outcomes).filter_map(|(&id, jumps)| Some((id, jumps.err()?))).collect();
-        for &(id, address) in &failures {
-            let procedure = &mut component.procedures[id];
-            (procedure.obstacle, procedure.change) = (Some(Obstacle::NoRoom(address)), Change::None);
-        }
-        // What stays makes the entries that it jumps to needed.
-        let jumps_to_moved = |&(id, _): &(ProcedureId, Address)| {
-            let mut links = component.procedures[id].links.iter();
-            links.any(|link| !link.is_call && component.procedures[link.procedure].change == Change::Moved)
-        };
-        let must_repeat = failures.iter().any(jumps_to_moved);
-        pending.retain(|&id| must_repeat && component.procedures[id].change == Change::Moved);
     }
 }

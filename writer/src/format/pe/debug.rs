@@ -9,7 +9,7 @@ use super::file::{Draft, Shifts};
 use super::input::{Input, memory_span};
 use super::{checksum, pdb, word};
 use crate::WriteError;
-use crate::link::{Addition, Symbol};
+use crate::metadata::Symbol;
 use crate::placed::Placed;
 
 /// `RSDS`, a GUID and an age. The PDB's name follows.
@@ -31,7 +31,7 @@ impl DebugFile {
     pub(super) fn reserve(
         component: &Component,
         input: &Input<'_>,
-        addition: &mut Addition,
+        new_symbols: Vec<Symbol>,
         tables: &mut Placed,
         draft: &mut Draft<'_>,
     ) -> Result<Self, WriteError> {
@@ -61,7 +61,7 @@ impl DebugFile {
         let staying = staying.filter_map(|procedure| {
             Some(Symbol { name: procedure.symbol.as_deref()?.to_owned(), span: procedure.span })
         });
-        let symbols = staying.chain(std::mem::take(&mut addition.symbols)).collect();
+        let symbols = staying.chain(new_symbols).collect();
         Ok(Self { symbols, directory, record, sections: Vec::new(), guid: [0; 16] })
     }
 
@@ -71,7 +71,7 @@ impl DebugFile {
     }
 
     /// Fills in what depends on the finished file.
-    pub(super) fn settle(&mut self, file: &mut [u8], sections: Vec<ImageSectionHeader>, shifts: Shifts) {
+    pub(super) fn fill_in(&mut self, file: &mut [u8], sections: Vec<ImageSectionHeader>, shifts: Shifts) {
         self.sections = sections;
         let directory = &mut file[self.offset_of(self.directory.start)..][..self.directory.size() as usize];
         if let Ok([own, others @ ..]) = object::slice_from_all_bytes_mut::<ImageDebugDirectory>(directory) {

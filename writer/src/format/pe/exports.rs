@@ -34,8 +34,8 @@ impl<'a> Exports<'a> {
         if directory.is_empty() {
             return Ok(None);
         }
-        let table =
-            ExportTable::parse(input.bytes_from(directory.start), word(directory.start)).map_err(|_| DAMAGED)?;
+        let table = ExportTable::parse(input.bytes_from(directory.start), word(directory.start))
+            .map_err(|source| WriteError::Unreadable { what: "export table", source })?;
         let text = |address: u32| input.bytes_from(Address(address.into())).split(|&byte| byte == 0).next();
         let (mut this, base) = (Self::default(), u32::from(table.ordinal_base()));
         this.library = text(table.directory().name.get(LE)).ok_or(DAMAGED)?;

@@ -10,6 +10,7 @@ use regraft_ir::{Address, Span};
 use super::input::{Input, memory_span};
 use super::{DebugFile, checksum, word};
 use crate::WriteError;
+use crate::link::Patches;
 use crate::placed::Placed;
 
 pub struct Section {
@@ -57,8 +58,12 @@ impl<'a> Draft<'a> {
 
     pub fn patch(&mut self, address: Address, bytes: &[u8]) -> Result<(), WriteError> {
         let place = self.input.range_from(address).and_then(|range| self.bytes[range].get_mut(..bytes.len()));
-        place.ok_or(WriteError::Damaged("some of its code lies outside the file"))?.copy_from_slice(bytes);
+        place.ok_or(WriteError::OutsideFile { what: "some of its code", address })?.copy_from_slice(bytes);
         Ok(())
+    }
+
+    pub fn patch_all(&mut self, patches: &Patches) -> Result<(), WriteError> {
+        patches.iter().try_for_each(|(address, bytes)| self.patch(*address, bytes))
     }
 
     pub fn set_directory(&mut self, index: usize, span: Span) -> Result<(), WriteError> {
@@ -97,7 +102,7 @@ impl<'a> Draft<'a> {
         self.put(input.headers_offset, &headers);
         self.put(input.sections_offset, object::bytes_of_slice(&table));
         match &mut debug_file {
-            Some(debug_file) => debug_file.settle(&mut self.bytes, table, shifts),
+            Some(debug_file) => debug_file.fill_in(&mut self.bytes, table, shifts),
             None => checksum::update(&mut self.bytes),
         }
         Ok((self.bytes, debug_file))

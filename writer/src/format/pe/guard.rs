@@ -9,18 +9,17 @@ use regraft_ir::{Address, Span};
 
 use super::file::Draft;
 use super::input::Input;
-use super::unwind::Functions;
 use super::word;
 use crate::WriteError;
-use crate::link::Addition;
+use crate::metadata::guard::Transfer;
 use crate::placed::Placed;
 
-/// It follows the last field that `LoadConfig` has.
+/// The offset of the table of continuations, which is newer than the last field that `LoadConfig` has.
 const CONTINUATION_TABLE: usize = offset_of!(LoadConfig, volatile_metadata_pointer) + 8;
 
 pub fn write(
     input: &Input<'_>,
-    addition: &Addition,
+    places: &[(Transfer, Address)],
     tables: &mut Placed,
     draft: &mut Draft<'_>,
 ) -> Result<(), WriteError> {
@@ -35,18 +34,13 @@ pub fn write(
     let flags = config.get(offset_of!(LoadConfig, guard_flags) + 3);
     let stride = 4 + flags.map_or(0, |flags| usize::from(flags >> 4));
 
-    let new_code = Span::new(input.image_end(), addition.read_only_start);
-    let pointed_at = addition.pointed_at.iter().copied().chain(addition.start);
-    let of_functions = |offsets: fn(&Functions) -> &[u32]| -> Vec<Address> {
-        let all = addition.functions.iter();
-        all.flat_map(|(start, functions)| offsets(functions).iter().map(|&offset| *start + offset.into())).collect()
-    };
     let lists = [
-        (offset_of!(LoadConfig, guard_cf_function_table), pointed_at.filter(|&to| new_code.contains(to)).collect()),
-        (offset_of!(LoadConfig, guard_long_jump_target_table), of_functions(|functions| &functions.long_jump_returns)),
-        (CONTINUATION_TABLE, of_functions(|functions| &functions.continuations)),
+        (offset_of!(LoadConfig, guard_cf_function_table), Transfer::Pointer),
+        (offset_of!(LoadConfig, guard_long_jump_target_table), Transfer::LongJump),
+        (CONTINUATION_TABLE, Transfer::Continuation),
     ];
-    for (offset, mut added) in lists {
+    for (offset, transfer) in lists {
+        let mut added: Vec<_> = places.iter().filter(|it| it.0 == transfer).map(|&(_, address)| address).collect();
         let (pointer, count) = (field(offset), field(offset + 8));
         if pointer == 0 || added.is_empty() {
             continue;

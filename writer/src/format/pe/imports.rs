@@ -31,8 +31,7 @@ pub fn write(
             );
             lookups.extend(lookup.to_le_bytes());
             // The loader skips a library whose first slot is zero.
-            let offset = (slot - variables.data.address) as usize;
-            variables.data.bytes[offset..][..8].copy_from_slice(&lookup.to_le_bytes());
+            variables.data.set_word(slot, lookup);
         }
         // Windows looks beside the program first in any case.
         let (library, list) =

@@ -20,7 +20,7 @@ pub struct Input<'a> {
 
 impl<'a> Input<'a> {
     pub fn parse(file: &'a [u8]) -> Result<Self, WriteError> {
-        let unreadable = |_| WriteError::Damaged("its headers cannot be read");
+        let unreadable = |source| WriteError::Unreadable { what: "headers", source };
         let headers_offset = ImageDosHeader::parse(file).map_err(unreadable)?.nt_headers_offset();
         let mut offset = headers_offset.into();
         let (headers, directories) = ImageNtHeaders64::parse(file, &mut offset).map_err(unreadable)?;
@@ -69,7 +69,7 @@ impl<'a> Input<'a> {
 
     pub fn bytes_at(&self, span: Span) -> Result<&'a [u8], WriteError> {
         let bytes = self.bytes_from(span.start).get(..span.size() as usize);
-        bytes.ok_or(WriteError::Damaged("one of the loader's tables lies outside the file"))
+        bytes.ok_or(WriteError::OutsideFile { what: "one of the loader's tables", address: span.start })
     }
 
     /// The part of the file that holds a section.
@@ -78,7 +78,7 @@ impl<'a> Input<'a> {
         if start == 0 || size == 0 { 0..0 } else { start.min(self.file.len())..(start + size).min(self.file.len()) }
     }
 
-    /// This directory alone states a place in the file.
+    /// Unlike the others, its directory has a file offset, and not an address.
     pub fn signature(&self) -> Option<Range<usize>> {
         let span = self.directory(pe::IMAGE_DIRECTORY_ENTRY_SECURITY);
         (!span.is_empty()).then_some(span.start.0 as usize..span.end.0 as usize)

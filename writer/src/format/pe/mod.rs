@@ -9,7 +9,6 @@ mod imports;
 mod input;
 mod pdb;
 mod relocations;
-pub mod unwind;
 
 use object::{LittleEndian as LE, pe};
 use regraft_ir::{Address, Component, Span};
@@ -17,8 +16,13 @@ use regraft_ir::{Address, Component, Span};
 pub use debug::DebugFile;
 pub use pdb::is_written_for;
 
+use super::FileFormat;
 use crate::isa::x86_64::X86;
-use crate::link::{self, Addition, Request};
+use crate::link::Image;
+use crate::lower::Requirements;
+use crate::metadata::guard::Guard;
+use crate::metadata::pdata::{NewFunctions, Pdata};
+use crate::metadata::{BlockMap, Symbols, Table};
 use crate::placed::Placed;
 use crate::{Output, WriteError};
 use file::{Draft, Section};
@@ -26,6 +30,8 @@ use input::Input;
 
 /// Displacements have 32 bits and a sign.
 const HIGHEST_ADDRESS: Address = Address(1 << 31);
+/// At least this many zeros follow the constants.
+const CONSTANTS_PADDING: u64 = 16;
 
 impl Placed {
     fn put_words(&mut self, words: impl IntoIterator<Item = u32>) {
@@ -40,7 +46,7 @@ impl Placed {
     }
 }
 
-/// An address as the file's tables state it. [`write`] refuses an image where that could lose bits.
+/// An address as the file's tables state it. Writing refuses an image where that could lose bits.
 fn word(address: Address) -> u32 {
     address.0 as u32
 }
@@ -50,61 +56,66 @@ fn ordinal(name: &str) -> Option<u16> {
     name.strip_prefix('#')?.parse().ok()
 }
 
-/// Where new code starts.
-pub fn start(file: &[u8]) -> Result<Address, WriteError> {
-    Ok(Input::parse(file)?.image_end())
-}
+pub struct Pe;
 
-pub fn write<'a>(component: &Component, file: &[u8]) -> Result<Output<'a>, WriteError> {
-    let input = Input::parse(file)?;
-    let request = Request {
-        start: input.image_end(),
-        page: input.page(),
-        leading: 0,
-        trailing: 0,
-        input_build_id: &[],
-        old_unwind_table: &[],
-    };
-    let linked = link::link(component, &X86 { mapped: crate::runtime::os::windows::mapped(component) }, &request)?;
-
-    let mut draft = Draft::new(&input);
-    for (address, bytes) in &linked.patches {
-        draft.patch(*address, bytes)?;
+impl FileFormat for Pe {
+    fn latest_start(&self, _: &Component, file: &[u8]) -> Result<Address, WriteError> {
+        Ok(Input::parse(file)?.image_end())
     }
-    let debug_file = linked.addition.map(|addition| add(component, &input, addition, &mut draft)).transpose()?;
-    let warnings = input.signature().map(|_| "its signature was removed, since it would not match".to_owned());
-    let (bytes, debug_file) = draft.finish(debug_file)?;
-    Ok(Output::whole(bytes, debug_file, warnings.into_iter().collect()))
+
+    fn write<'a>(&self, component: &Component, file: &'a [u8]) -> Result<Output<'a>, WriteError> {
+        let input = Input::parse(file)?;
+        let mut draft = Draft::new(&input);
+        let debug_file = change(component, &input, &mut draft)?;
+        let warnings = input.signature().map(|_| "its signature was removed, since it would not match".to_owned());
+        let (bytes, debug_file) = draft.finish(debug_file)?;
+        Ok(Output::whole(bytes, debug_file, warnings.into_iter().collect()))
+    }
 }
 
-fn add(
-    component: &Component,
-    input: &Input<'_>,
-    mut addition: Addition,
-    draft: &mut Draft<'_>,
-) -> Result<DebugFile, WriteError> {
-    let mut tables = Placed::at(addition.zeroed.end.align_up(input.page()));
-    unwind::write(input, &addition.functions, &mut tables, draft)?;
-    imports::write(component, input, &mut addition.variables, &mut tables, draft)?;
-    exports::write(component, input, &addition.variables.exports, &mut tables, draft)?;
-    crate::runtime::os::windows::list_pointers(component, &mut addition.variables, &mut tables);
-    relocations::write(input, &mut addition.variables, &mut tables, draft)?;
-    guard::write(input, &addition, &mut tables, draft)?;
-    let debug_file = DebugFile::reserve(component, input, &mut addition, &mut tables, draft)?;
+/// Patches the old sections, and adds the new ones. Only a file that gets new ones has a new PDB.
+fn change(component: &Component, input: &Input<'_>, draft: &mut Draft<'_>) -> Result<Option<DebugFile>, WriteError> {
+    // The reader accepts PE files for x86-64 alone.
+    let machine = X86 { mapped: crate::runtime::os::windows::mapped(component) };
+    let (block_map, pdata, guard) = (BlockMap::new(component, &[]), Pdata::new(component), Guard::new(component));
+    let requirements = Requirements {
+        tables: &[&block_map, &pdata, &guard, &Symbols],
+        unwinder_reads_code: true,
+        guards_pointers: true,
+    };
+    let (mut patches, image) = Image::new(component, &machine, requirements, input.image_end())?;
+    let Some(mut image) = image else { return draft.patch_all(&patches).map(|()| None) };
+
+    let layout = &mut image.layout;
+    let code_span = layout.map.bounds;
+    let block_map = block_map.write(&layout.map, code_span.end.align_up(input.page()))?;
+    let constants = layout.place_constants(block_map.end())?;
+    let mut variables = layout.place_variables(constants.end() + CONSTANTS_PADDING, input.page())?;
+    let functions = pdata.write(&layout.map, variables.zeroed.end.align_up(input.page()))?;
+    let guarded = guard.write(&layout.map, Address(0))?;
+    let symbols = Symbols.write(&layout.map, Address(0))?;
+    if let Some(start) = component.changes.on_start {
+        draft.headers.optional_header.address_of_entry_point.set(LE, word(layout.addresses.procedure(start)));
+    }
+    let code = image.finish(&variables, &mut patches)?;
+    draft.patch_all(&patches)?;
+
+    let mut tables = write_functions(input, functions, draft)?;
+    imports::write(component, input, &mut variables, &mut tables, draft)?;
+    exports::write(component, input, &variables.exports, &mut tables, draft)?;
+    crate::runtime::os::windows::list_pointers(component, &mut variables, &mut tables);
+    relocations::write(input, &mut variables, &mut tables, draft)?;
+    guard::write(input, &guarded, &mut tables, draft)?;
+    let debug_file = DebugFile::reserve(component, input, symbols, &mut tables, draft)?;
     if tables.end() >= HIGHEST_ADDRESS {
         return Err(WriteError::OutOfReach("some of its code or data"));
     }
-    if let Some(start) = addition.start {
-        draft.headers.optional_header.address_of_entry_point.set(LE, word(start));
-    }
 
-    let Addition { code, read_only_start, block_map, constants, variables, .. } = addition;
     let data = pe::IMAGE_SCN_CNT_INITIALIZED_DATA.0 | pe::IMAGE_SCN_MEM_READ.0;
     let executable = pe::IMAGE_SCN_CNT_CODE.0 | pe::IMAGE_SCN_MEM_READ.0 | pe::IMAGE_SCN_MEM_EXECUTE.0;
-    let code_end = code.last().map_or(read_only_start, Placed::end);
     let sections = [
-        (*b".rgtext\0", executable, Span::new(input.image_end(), code_end), code),
-        (*b".rgconst", data, Span::new(read_only_start, variables.data.address), vec![block_map, constants]),
+        (*b".rgtext\0", executable, code_span, code),
+        (*b".rgconst", data, Span::new(block_map.address, variables.data.address), vec![block_map, constants]),
         (
             *b".rgdata\0",
             data | pe::IMAGE_SCN_MEM_WRITE.0,
@@ -115,5 +126,18 @@ fn add(
     ];
     let sections = sections.into_iter().map(|(name, flags, span, contents)| Section { name, flags, span, contents });
     draft.sections.extend(sections.filter(|section| !section.span.is_empty()));
-    Ok(debug_file)
+    Ok(Some(debug_file))
+}
+
+/// Gives the unwind information, and then the new `.pdata`. That lists the old code too, which stays runnable.
+fn write_functions(input: &Input<'_>, new: NewFunctions, draft: &mut Draft<'_>) -> Result<Placed, WriteError> {
+    let (old, _) = input.bytes_at(input.directory(pe::IMAGE_DIRECTORY_ENTRY_EXCEPTION))?.as_chunks::<12>();
+    let mut tables = new.information;
+    let start = tables.align(4);
+    // An incremental linker leaves empty entries.
+    tables.bytes.extend(old.iter().filter(|&&entry| entry != [0; 12]).flatten());
+    tables.put_words(new.entries.into_flattened());
+    let table = if start == tables.end() { Span::default() } else { Span::new(start, tables.end()) };
+    draft.set_directory(pe::IMAGE_DIRECTORY_ENTRY_EXCEPTION, table)?;
+    Ok(tables)
 }

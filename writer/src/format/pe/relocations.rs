@@ -19,10 +19,7 @@ pub fn write(
     tables: &mut Placed,
     draft: &mut Draft<'_>,
 ) -> Result<(), WriteError> {
-    for &(slot, value) in &variables.pointers {
-        let offset = (slot - variables.data.address) as usize;
-        variables.data.bytes[offset..][..8].copy_from_slice(&(value + input.base()).0.to_le_bytes());
-    }
+    variables.add_bias(input.base());
     let is_fixed = input.headers.file_header.characteristics.get(LE).0 & pe::IMAGE_FILE_RELOCS_STRIPPED.0 != 0;
     if is_fixed || variables.pointers.is_empty() {
         return Ok(());

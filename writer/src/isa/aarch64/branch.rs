@@ -3,7 +3,7 @@
 use regraft_ir::Test;
 
 use super::words;
-use crate::isa::machine::BranchForm;
+use crate::isa::BranchForm;
 
 pub const JUMP: BranchForm = BranchForm(0x1400_0000);
 pub const CALL: BranchForm = BranchForm(0x9400_0000);

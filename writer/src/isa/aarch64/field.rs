@@ -5,15 +5,15 @@ use regraft_ir::{Address, Target};
 use super::branch;
 use super::words::{ADD_IMMEDIATE, ADRP, NOP, WIDE, fields};
 use crate::assembler::Assembler;
-use crate::isa::machine::{BranchForm, FieldKind};
+use crate::isa::{BranchForm, FieldKind};
 
-/// That of `b` and `bl`.
+/// The distance in `b` and `bl`.
 pub const BRANCH: FieldKind = FieldKind(0);
-/// That of `adrp`.
+/// The distance in pages, in `adrp`.
 pub const PAGE: FieldKind = FieldKind(1);
 /// The place in a page, for `add`.
 pub const OFFSET: FieldKind = FieldKind(2);
-/// The same for a 64-bit load.
+/// The place in a page, for a 64-bit load.
 pub const SCALED_OFFSET: FieldKind = FieldKind(3);
 
 /// Appends an instruction whose field is still zero.

@@ -1,10 +1,11 @@
-//! AArch64.
+//! AArch64. A branch reaches 128 MiB, so far ones need veneers, and added code needs scratch registers for addresses.
 
 mod branch;
+mod emulate;
 mod encode;
 mod erratum;
-pub mod field;
-mod imitate;
+mod field;
+mod find_object;
 mod memory;
 mod probe;
 mod relocate;
@@ -13,11 +14,14 @@ mod scratch;
 mod veneer;
 mod words;
 
-use regraft_ir::{Address, Counters, Flow, JumpTable, Operation, Register, Target, Test};
+use object::elf;
+use regraft_ir::{Address, Counters, Flow, JumpTable, Operation, Register, Shifted, Target, Test};
 
 use crate::assembler::Assembler;
 use crate::error::Unencodable;
-use crate::isa::machine::{BranchForm, FieldKind, JumpBytes, JumpSizes, LiveAfter, Machine, Site, Veneers};
+use crate::isa::{
+    BranchForm, Candidates, Constants, ElfTypes, FieldKind, JumpBytes, JumpSizes, LiveAfter, Machine, Site, Veneers,
+};
 
 pub struct Aarch64 {
     /// How far a branch may go without a veneer. Tests shorten it.
@@ -25,6 +29,21 @@ pub struct Aarch64 {
 }
 
 pub static AARCH64: Aarch64 = Aarch64 { reach: (128 << 20) - 4 };
+
+const CONSTANTS: Constants = Constants {
+    jump: branch::JUMP,
+    call: branch::CALL,
+    jump_sizes: JumpSizes { long: 4, short: None, prefixes: &[] },
+    trap_byte: 0,
+    temporaries: [Register::general(9), Register::general(10)],
+    elf: ElfTypes {
+        architecture: object::Architecture::Aarch64,
+        absolute_64: elf::R_AARCH64_ABS64,
+        pc_relative_32: elf::R_AARCH64_PREL32,
+        relative: elf::R_AARCH64_RELATIVE,
+        jump_slot: elf::R_AARCH64_JUMP_SLOT,
+    },
+};
 
 /// Whether a logical instruction can hold the constant.
 pub fn is_bit_mask(value: u64, width: regraft_ir::Width) -> bool {
@@ -36,8 +55,8 @@ fn first_word(bytes: &[u8]) -> Option<u32> {
 }
 
 impl Machine for Aarch64 {
-    fn jump_sizes(&self) -> JumpSizes {
-        JumpSizes { long: 4, short: None, prefixes: &[] }
+    fn constants(&self) -> &'static Constants {
+        &CONSTANTS
     }
 
     fn jump(&self, from: Address, to: Address, _: u64) -> Option<JumpBytes> {
@@ -57,18 +76,6 @@ impl Machine for Aarch64 {
 
     fn fill(&self, bytes: &mut Vec<u8>, size: usize) {
         bytes.extend(words::NOP.to_le_bytes().into_iter().cycle().take(size));
-    }
-
-    fn trap_byte(&self) -> u8 {
-        0
-    }
-
-    fn jump_form(&self) -> BranchForm {
-        branch::JUMP
-    }
-
-    fn call_form(&self) -> BranchForm {
-        branch::CALL
     }
 
     fn branch_form(&self, test: Test) -> Option<BranchForm> {
@@ -98,16 +105,19 @@ impl Machine for Aarch64 {
         code.field(4, field::BRANCH, to);
     }
 
-    fn can_imitate_call(&self, bytes: &[u8]) -> bool {
-        first_word(bytes).is_some_and(imitate::is_possible)
+    /// No unwinder reads AArch64 code.
+    fn mark_inner_jump(&self, _: &mut Assembler) {}
+
+    fn can_emulate_call(&self, bytes: &[u8]) -> bool {
+        first_word(bytes).is_some_and(emulate::is_possible)
     }
 
     fn leave_return_address(&self, code: &mut Assembler, back: Target) {
-        imitate::leave_return_address(code, back);
+        emulate::leave_return_address(code, back);
     }
 
-    fn imitate_indirect_call(&self, code: &mut Assembler, bytes: &[u8], _: Option<Target>, back: Target) -> Option<()> {
-        imitate::indirect_call(code, first_word(bytes)?, back)
+    fn emulate_indirect_call(&self, code: &mut Assembler, bytes: &[u8], _: Option<Target>, back: Target) -> Option<()> {
+        emulate::indirect_call(code, first_word(bytes)?, back)
     }
 
     fn relocate(
@@ -130,8 +140,8 @@ impl Machine for Aarch64 {
         erratum::sequences(code)
     }
 
-    /// Reaching a copy would take more instructions than landing on a jump in the old code, so the reader makes
-    /// labels of a table's targets instead.
+    /// Tables are never copied. Going through a jump in the old code takes fewer instructions than reaching a copy
+    /// would, so the reader makes labels of a table's targets.
     fn use_table(
         &self,
         _: &mut Assembler,
@@ -176,13 +186,45 @@ impl Machine for Aarch64 {
         probe::read_vector(code, to, from);
     }
 
+    /// No access lies away from its operand.
+    fn count_elements(&self, _: &mut Assembler, _: Shifted, _: u8) -> Option<()> {
+        None
+    }
+
     fn check_thread(&self, code: &mut Assembler, counters: &Counters, site: Site) {
         probe::check_thread(code, counters, site.live);
+    }
+
+    fn check_thread_again(&self, code: &mut Assembler, counters: &Counters, site: Site, _: bool) {
+        self.check_thread(code, counters, site);
+    }
+
+    /// Threads share their counters, so a check is a single load.
+    fn set_cookie(&self, _: &mut Assembler, _: bool) {}
+
+    /// Every increment is atomic already.
+    fn as_atomic_increment(&self, _: &[u8]) -> Option<Vec<u8>> {
+        None
     }
 
     fn fill_field(&self, bytes: &mut [u8], kind: FieldKind, place: Address, value: Address) -> Option<()> {
         let word = bytes.first_chunk_mut()?;
         *word = field::filled(u32::from_le_bytes(*word), kind, place, value)?.to_le_bytes();
         Some(())
+    }
+
+    fn field_relocation(&self, bytes: &[u8], kind: FieldKind) -> (elf::RelocationType, i64) {
+        let relocation = match kind {
+            field::BRANCH if first_word(bytes) == Some(branch::CALL.0) => elf::R_AARCH64_CALL26,
+            field::BRANCH => elf::R_AARCH64_JUMP26,
+            field::PAGE => elf::R_AARCH64_ADR_PREL_PG_HI21,
+            field::OFFSET => elf::R_AARCH64_ADD_ABS_LO12_NC,
+            _ => elf::R_AARCH64_LDST64_ABS_LO12_NC,
+        };
+        (relocation, 0)
+    }
+
+    fn find_object_calls<'a>(&self, code: &'a [u8]) -> Candidates<'a> {
+        super::find_object::scan(code, 4, find_object::recognise)
     }
 }

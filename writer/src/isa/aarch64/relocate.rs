@@ -8,7 +8,7 @@ use super::words::{ADRP, NOP, ZERO, fields};
 use super::{field, scratch};
 use crate::assembler::Assembler;
 use crate::error::Unencodable;
-use crate::isa::machine::LiveAfter;
+use crate::isa::LiveAfter;
 
 const PREFETCH: u32 = 0xf980_0000;
 

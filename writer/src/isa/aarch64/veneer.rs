@@ -1,11 +1,11 @@
-//! The two halves of a veneer. x16 carries the address, since `bti c` accepts a jump through it, and its own value
-//! crosses on the stack.
+//! The two halves of a veneer. The head saves x16 on the stack and jumps through it, since `bti c` accepts that. The
+//! tail restores it.
 
 use regraft_ir::Address;
 
 use super::words::{ADD_IMMEDIATE, ADRP, BR, BTI_C, POP, PUSH, WIDE, fields};
 use super::{Aarch64, branch, field};
-use crate::isa::machine::{FieldKind, JumpBytes, Veneers};
+use crate::isa::{FieldKind, JumpBytes, Veneers};
 
 const CARRIER: u32 = 16;
 
@@ -22,21 +22,21 @@ impl Veneers for Aarch64 {
         kind == field::BRANCH
     }
 
-    fn takeoff_size(&self) -> u64 {
+    fn head_size(&self) -> u64 {
         16
     }
 
-    fn takeoff(&self, at: Address, landing: Address) -> Option<JumpBytes> {
-        let page = field::filled(ADRP | CARRIER, field::PAGE, at + 4, landing)?;
-        let rest = field::filled(WIDE | ADD_IMMEDIATE | fields(CARRIER, CARRIER, 0), field::OFFSET, at + 8, landing)?;
+    fn head(&self, at: Address, tail: Address) -> Option<JumpBytes> {
+        let page = field::filled(ADRP | CARRIER, field::PAGE, at + 4, tail)?;
+        let rest = field::filled(WIDE | ADD_IMMEDIATE | fields(CARRIER, CARRIER, 0), field::OFFSET, at + 8, tail)?;
         Some(bytes([PUSH | CARRIER, page, rest, BR | CARRIER << 5]))
     }
 
-    fn landing_size(&self) -> u64 {
+    fn tail_size(&self) -> u64 {
         12
     }
 
-    fn landing(&self, at: Address, to: Address) -> Option<JumpBytes> {
+    fn tail(&self, at: Address, to: Address) -> Option<JumpBytes> {
         Some(bytes([BTI_C, POP | CARRIER, branch::word(branch::JUMP, to.relative_to(at + 8))?]))
     }
 }

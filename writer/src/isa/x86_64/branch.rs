@@ -2,7 +2,7 @@
 
 use regraft_ir::{Condition, Register, Test, Width};
 
-use crate::isa::machine::BranchForm;
+use crate::isa::BranchForm;
 
 pub const JUMP: BranchForm = BranchForm(0xeb);
 pub const CALL: BranchForm = BranchForm(0xe8);

@@ -3,17 +3,17 @@
 use iced_x86::{Code, Decoder, DecoderOptions, Instruction, InstructionInfoFactory, Register as X86};
 use regraft_ir::{Counters, DataId, Register, RegisterSet, Sharing, Target, Width};
 
+use super::emit::{SKIP_CALL_UNLESS_EQUAL, call, rip_relative, saving};
 use super::encode::{put, register};
 use super::probe::{GS, LOCK, below_red_zone, keeping_flags};
-use super::relative;
 use crate::assembler::Assembler;
-use crate::isa::machine::Site;
+use crate::isa::Site;
 
 /// The registers that may hold the pointer, best first. None is `rax`, where flags are kept, or needs a longer
 /// encoding as a base.
 const CANDIDATES: [u8; 10] = [11, 10, 1, 2, 8, 9, 3, 6, 7, 14];
 
-/// Some data whose end stands for the mapping. The other fields are offsets in it.
+/// Targets in `data` from `start` on mean places in the mapping. The other fields are offsets in `data` too.
 #[derive(Clone, Copy)]
 pub struct Mapped {
     pub data: DataId,
@@ -31,9 +31,7 @@ fn head(opcode: u8, mode: u8, middle: u8, base: u8) -> [u8; 3] {
 }
 
 fn load(code: &mut Assembler, to: u8, from: Target) {
-    code.put(&head(0x8b, 0, to, 5)); // mov to, [rip + from]
-    code.put(&[0; 4]);
-    code.field(4, relative(0), from);
+    rip_relative(code, &head(0x8b, 0, to, 5), from, &[]); // mov to, [rip + from]
 }
 
 /// Runs `inner` with a register that it may change, and that is not one of `used`.
@@ -48,16 +46,7 @@ fn with_spare<T>(
         return inner(code, dead);
     }
     let spare = apart_from(used).expect("no instruction uses ten registers");
-    let mut result = None;
-    below_red_zone(code, site, |code, _| {
-        let prefix: &[u8] = if spare < 8 { &[] } else { &[0x41] };
-        code.put(&[prefix, &[0x50 | spare & 7]].concat()); // push
-        code.shift_stack(8);
-        result = Some(inner(code, spare));
-        code.put(&[prefix, &[0x58 | spare & 7]].concat()); // pop
-        code.shift_stack(-8);
-    });
-    result.expect("the closure has run")
+    below_red_zone(code, site, |code, _| saving(code, spare, |code| inner(code, spare)))
 }
 
 /// A Windows program keeps nothing below its stack pointer.
@@ -78,7 +67,7 @@ impl Mapped {
         Target::Data(self.data, offset)
     }
 
-    /// The run-time code knows the form for each thread, and can turn its load through GS into a plain one and a lock.
+    /// The runtime recognises the per-thread form, and may rewrite its load through GS into a plain load and a lock.
     pub fn increment(&self, code: &mut Assembler, sharing: Sharing, offset: i32, live: RegisterSet) {
         keeping_flags(code, live & (RegisterSet::FLAGS - Register::CARRY), in_program(live), |code| {
             with_spare(code, in_program(live), RegisterSet::NONE, |code, base| {
@@ -118,8 +107,8 @@ impl Mapped {
                 code.put(&head(0x83, 0, 7, spare)); // cmp qword gs:[spare], 0
                 code.put(&[0]);
             });
-            code.put(&[0x75, 5, 0xe8, 0, 0, 0, 0]); // jne past; call attach
-            code.field(4, relative(0), Target::Procedure(counters.attach, 0));
+            code.put(&SKIP_CALL_UNLESS_EQUAL);
+            call(code, counters.attach);
         });
     }
 

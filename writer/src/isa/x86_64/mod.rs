@@ -1,20 +1,25 @@
-//! x86-64.
+//! x86-64. Every reference reaches 2 GiB, but instructions may be shorter than the jump that must replace them.
 
 mod branch;
+mod emit;
+mod emulate;
 mod encode;
-mod imitate;
+mod find_object;
 mod mapped;
 mod probe;
 mod relocate;
 mod scalar;
-pub mod shift;
+mod shift;
 
-use regraft_ir::{Address, Counters, Flow, JumpTable, Operation, Register, RegisterSet, Target, Test};
+use object::elf;
+use regraft_ir::{Address, Counters, Flow, JumpTable, Operation, Register, RegisterSet, Shifted, Target, Test};
 use smallvec::SmallVec;
 
 use crate::assembler::Assembler;
 use crate::error::Unencodable;
-use crate::isa::machine::{BranchForm, FieldKind, JumpSizes, LiveAfter, Machine, Site, Veneers};
+use crate::isa::{
+    BranchForm, Candidates, Constants, ElfTypes, FieldKind, JumpSizes, LiveAfter, Machine, Site, Veneers,
+};
 
 pub use mapped::Mapped;
 pub use probe::{GS, LOCK, THREAD_INCREMENT};
@@ -52,11 +57,29 @@ const NOPS: [&[u8]; 10] = [
     &[0x66, 0x2e, 0x0f, 0x1f, 0x84, 0x00, 0x00, 0x00, 0x00, 0x00],
 ];
 
-impl Machine for X86 {
-    fn jump_sizes(&self) -> JumpSizes {
+const CONSTANTS: Constants = Constants {
+    jump: branch::JUMP,
+    call: branch::CALL,
+    jump_sizes: JumpSizes {
+        long: 5,
+        short: Some((2, 127)),
         // `nop`, REX, `bnd`, and two segments.
-        let prefixes = b"\x90\x48\x40\x41\x42\x43\x44\x45\x46\x47\x49\x4a\x4b\x4c\x4d\x4e\x4f\xf2\x2e\x3e";
-        JumpSizes { long: 5, short: Some((2, 127)), prefixes }
+        prefixes: b"\x90\x48\x40\x41\x42\x43\x44\x45\x46\x47\x49\x4a\x4b\x4c\x4d\x4e\x4f\xf2\x2e\x3e",
+    },
+    trap_byte: 0xcc,
+    temporaries: [Register::general(0), Register::general(11)],
+    elf: ElfTypes {
+        architecture: object::Architecture::X86_64,
+        absolute_64: elf::R_X86_64_64,
+        pc_relative_32: elf::R_X86_64_PC32,
+        relative: elf::R_X86_64_RELATIVE,
+        jump_slot: elf::R_X86_64_JUMP_SLOT,
+    },
+};
+
+impl Machine for X86 {
+    fn constants(&self) -> &'static Constants {
+        &CONSTANTS
     }
 
     fn jump(&self, from: Address, to: Address, size: u64) -> Option<SmallVec<[u8; 8]>> {
@@ -81,18 +104,6 @@ impl Machine for X86 {
             bytes.extend_from_slice(nop);
             size -= nop.len();
         }
-    }
-
-    fn trap_byte(&self) -> u8 {
-        0xcc
-    }
-
-    fn jump_form(&self) -> BranchForm {
-        branch::JUMP
-    }
-
-    fn call_form(&self) -> BranchForm {
-        branch::CALL
     }
 
     fn branch_form(&self, test: Test) -> Option<BranchForm> {
@@ -120,22 +131,28 @@ impl Machine for X86 {
         code.field(4, relative(0), to);
     }
 
-    fn can_imitate_call(&self, bytes: &[u8]) -> bool {
-        imitate::is_possible(bytes)
+    fn mark_inner_jump(&self, code: &mut Assembler) {
+        /// A direct jump ignores it.
+        const SEGMENT_PREFIX: u8 = 0x3e;
+        code.put(&[SEGMENT_PREFIX]);
+    }
+
+    fn can_emulate_call(&self, bytes: &[u8]) -> bool {
+        emulate::is_possible(bytes)
     }
 
     fn leave_return_address(&self, code: &mut Assembler, back: Target) {
-        imitate::leave_return_address(code, back);
+        emulate::leave_return_address(code, back);
     }
 
-    fn imitate_indirect_call(
+    fn emulate_indirect_call(
         &self,
         code: &mut Assembler,
         bytes: &[u8],
         operand: Option<Target>,
         back: Target,
     ) -> Option<()> {
-        imitate::indirect_call(code, bytes, operand, back)
+        emulate::indirect_call(code, bytes, operand, back)
     }
 
     fn relocate(
@@ -218,6 +235,10 @@ impl Machine for X86 {
         probe::read_vector(code, to, from);
     }
 
+    fn count_elements(&self, code: &mut Assembler, shifted: Shifted, element_bytes: u8) -> Option<()> {
+        shift::count_elements(code, shifted, element_bytes)
+    }
+
     fn check_thread(&self, code: &mut Assembler, counters: &Counters, site: Site) {
         match &self.mapped {
             Some(mapped) => mapped.check_thread(code, counters, site.live, false),
@@ -229,17 +250,17 @@ impl Machine for X86 {
         bytes.starts_with(&THREAD_INCREMENT).then(|| [&[LOCK], &bytes[1..]].concat())
     }
 
-    fn set_receipt(&self, code: &mut Assembler, is_return: bool) {
+    fn set_cookie(&self, code: &mut Assembler, is_return: bool) {
         if self.mapped.is_none() {
-            probe::set_receipt(code, is_return);
+            probe::set_cookie(code, is_return);
         }
     }
 
-    fn check_thread_again(&self, code: &mut Assembler, counters: &Counters, site: Site, expects_receipt: bool) {
+    fn check_thread_again(&self, code: &mut Assembler, counters: &Counters, site: Site, expects_cookie: bool) {
         match &self.mapped {
             Some(mapped) => mapped.check_thread(code, counters, site.live, true),
-            None if expects_receipt && !site.live.intersects(RegisterSet::FLAGS) => {
-                probe::check_without_receipt(code, counters.attach_again);
+            None if expects_cookie && !site.live.intersects(RegisterSet::FLAGS) => {
+                probe::check_without_cookie(code, counters.attach_again);
             }
             None => probe::check_thread(code, counters, counters.attach_again, site),
         }
@@ -253,5 +274,13 @@ impl Machine for X86 {
         };
         *field = i32::try_from(number).ok()?.to_le_bytes();
         Some(())
+    }
+
+    fn field_relocation(&self, _: &[u8], FieldKind(trailing_bytes): FieldKind) -> (elf::RelocationType, i64) {
+        (elf::R_X86_64_PC32, -4 - i64::from(trailing_bytes))
+    }
+
+    fn find_object_calls<'a>(&self, code: &'a [u8]) -> Candidates<'a> {
+        super::find_object::scan(code, 1, find_object::recognise)
     }
 }

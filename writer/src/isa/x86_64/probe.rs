@@ -1,10 +1,10 @@
-//! The inline probes. They are written as bytes, since there are a million of them in a large program.
+//! The inline probes: increments, flags, and the check that a thread is ready to count.
 
 use regraft_ir::{Counters, ProcedureId, Register, RegisterSet, Sharing, Target};
 
-use super::relative;
+use super::emit::{SKIP_CALL_IF_EQUAL, SKIP_CALL_UNLESS_EQUAL, call, rip_relative, saving};
 use crate::assembler::Assembler;
-use crate::isa::machine::Site;
+use crate::isa::Site;
 
 const RAX: Register = Register::general(0);
 pub const LOCK: u8 = 0xf0;
@@ -12,30 +12,31 @@ pub const LOCK: u8 = 0xf0;
 pub const GS: u8 = 0x65;
 /// `inc qword gs:[rip + …]`, without the displacement.
 pub const THREAD_INCREMENT: [u8; 4] = [GS, 0x48, 0xff, 0x05];
+/// `lahf; seto al`, and `add al, 127; sahf`, which undoes that.
+const READ_FLAGS: [u8; 4] = [0x9f, 0x0f, 0x90, 0xc0];
+const WRITE_FLAGS: [u8; 3] = [0x04, 0x7f, 0x9e];
 
 pub fn increment(code: &mut Assembler, sharing: Sharing, counter: Target, site: Site) {
     let clobbered = RegisterSet::FLAGS - Register::CARRY;
     keeping_flags(code, site.live & clobbered, site, |code| {
         let prefix = if sharing == Sharing::Atomic { LOCK } else { GS };
         let [_, rex, opcode, operand] = THREAD_INCREMENT;
-        code.put(&[prefix, rex, opcode, operand, 0, 0, 0, 0]);
-        code.field(4, relative(0), counter);
+        rip_relative(code, &[prefix, rex, opcode, operand], counter, &[]);
     });
 }
 
 pub fn flag(code: &mut Assembler, byte: Target) {
-    code.put(&[0xc6, 0x05, 0, 0, 0, 0, 1]); // mov byte [rip + byte], 1
-    code.field(5, relative(1), byte);
+    rip_relative(code, &[0xc6, 0x05], byte, &[1]); // mov byte [rip + byte], 1
 }
 
 pub fn read_flags(code: &mut Assembler, to: Register) {
     debug_assert_eq!(to, RAX);
-    code.put(&[0x9f, 0x0f, 0x90, 0xc0]); // lahf; seto al
+    code.put(&READ_FLAGS);
 }
 
 pub fn write_flags(code: &mut Assembler, from: Register) {
     debug_assert_eq!(from, RAX);
-    code.put(&[0x04, 0x7f, 0x9e]); // add al, 127; sahf
+    code.put(&WRITE_FLAGS);
 }
 
 pub fn read_vector(code: &mut Assembler, to: Register, from: Register) {
@@ -43,53 +44,53 @@ pub fn read_vector(code: &mut Assembler, to: Register, from: Register) {
     code.put(&[0x66, 0x48 | (from >> 3 & 1) << 2 | to >> 3, 0x0f, 0x7e, 0xc0 | (from & 7) << 3 | to & 7]); // movq
 }
 
-/// It is odd, so the stack pointer is never equal to it.
-const RECEIPT: [u8; 4] = 0x9d6c_e3b5_u32.to_le_bytes();
+/// The return cookie. Storing `esp` clears it, since it is odd and the stack pointer never is.
+const COOKIE: [u8; 4] = 0x9d6c_e3b5_u32.to_le_bytes();
 
-/// It goes at the far end of the caller's red zone. Unwind tables still find registers that were popped at the near end.
-pub fn set_receipt(code: &mut Assembler, is_return: bool) {
+/// The cookie goes at the far end of the caller's red zone, since unwind tables still find popped registers at the near
+/// end.
+pub fn set_cookie(code: &mut Assembler, is_return: bool) {
     if is_return {
-        code.put(&[0xc7, 0x44, 0x24, 0x88]); // mov dword [rsp - 120], RECEIPT
-        code.put(&RECEIPT);
+        code.put(&[0xc7, 0x44, 0x24, 0x88]); // mov dword [rsp - 120], COOKIE
+        code.put(&COOKIE);
     } else {
         code.put(&[0x89, 0x64, 0x24, 0x80]); // mov [rsp - 128], esp
     }
 }
 
-/// It changes the flags.
-pub fn check_without_receipt(code: &mut Assembler, check: ProcedureId) {
-    code.put(&[0x81, 0x7c, 0x24, 0x80]); // cmp dword [rsp - 128], RECEIPT
-    code.put(&RECEIPT);
-    code.put(&[0x74, 5, 0xe8, 0, 0, 0, 0]); // je past the call; call check
-    code.field(4, relative(0), Target::Procedure(check, 0));
+/// Calls `check` unless the cookie is there. It changes the flags.
+pub fn check_without_cookie(code: &mut Assembler, check: ProcedureId) {
+    code.put(&[0x81, 0x7c, 0x24, 0x80]); // cmp dword [rsp - 128], COOKIE
+    code.put(&COOKIE);
+    code.put(&SKIP_CALL_IF_EQUAL);
+    call(code, check);
 }
 
 /// With counters for each thread, `check` does the testing too: that is too long to repeat everywhere.
 pub fn check_thread(code: &mut Assembler, counters: &Counters, check: ProcedureId, site: Site) {
-    const SKIP_CALL_UNLESS_EQUAL: [u8; 2] = [0x75, 5];
     below_red_zone(code, site, |code, site| {
         keeping_flags(code, site.live & RegisterSet::FLAGS, Site { live: RegisterSet::ALL, ..site }, |code| {
             if counters.sharing == Sharing::Atomic {
-                code.put(&[0x80, 0x3d, 0, 0, 0, 0, 0]); // cmp byte [rip + owner], 0
-                code.field(5, relative(1), Target::Data(counters.owner.0, counters.owner.1));
+                let owner = Target::Data(counters.owner.0, counters.owner.1);
+                rip_relative(code, &[0x80, 0x3d], owner, &[0]); // cmp byte [rip + owner], 0
                 code.put(&SKIP_CALL_UNLESS_EQUAL);
             }
-            code.put(&[0xe8, 0, 0, 0, 0]); // call check
-            code.field(4, relative(0), Target::Procedure(check, 0));
+            call(code, check);
         });
     });
 }
 
 /// Runs `inner` with free space below the stack pointer.
-pub fn below_red_zone(code: &mut Assembler, site: Site, inner: impl FnOnce(&mut Assembler, Site)) {
+pub fn below_red_zone<T>(code: &mut Assembler, site: Site, inner: impl FnOnce(&mut Assembler, Site) -> T) -> T {
     if site.has_free_stack {
         return inner(code, site);
     }
     code.put(&[0x48, 0x8d, 0x64, 0x24, 0x80]); // lea rsp, [rsp - 128]
     code.shift_stack(128);
-    inner(code, Site { has_free_stack: true, ..site });
+    let result = inner(code, Site { has_free_stack: true, ..site });
     code.put(&[0x48, 0x8d, 0xa4, 0x24, 0x80, 0, 0, 0]); // lea rsp, [rsp + 128]
     code.shift_stack(-128);
+    result
 }
 
 /// Keeps the flags in `ax` around `inner`, which must leave `rax` alone. That is far quicker than `pushf`.
@@ -99,18 +100,12 @@ pub fn keeping_flags(code: &mut Assembler, flags: RegisterSet, site: Site, inner
     }
     let in_accumulator = |code: &mut Assembler| {
         let has_overflow = flags.contains(Register::OVERFLOW);
-        code.put(if has_overflow { &[0x9f, 0x0f, 0x90, 0xc0] } else { &[0x9f] }); // lahf; seto al
+        code.put(if has_overflow { &READ_FLAGS } else { &READ_FLAGS[..1] });
         inner(code);
-        code.put(if has_overflow { &[0x04, 0x7f, 0x9e] } else { &[0x9e] }); // add al, 127; sahf
+        code.put(if has_overflow { &WRITE_FLAGS } else { &WRITE_FLAGS[2..] });
     };
     if !site.live.contains(RAX) {
         return in_accumulator(code);
     }
-    below_red_zone(code, site, |code, _| {
-        code.put(&[0x50]); // push rax
-        code.shift_stack(8);
-        in_accumulator(code);
-        code.put(&[0x58]); // pop rax
-        code.shift_stack(-8);
-    });
+    below_red_zone(code, site, |code, _| saving(code, RAX.number(), in_accumulator));
 }

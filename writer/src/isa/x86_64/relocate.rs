@@ -6,7 +6,7 @@ use regraft_ir::{Architecture, Flow, JumpTable, RegisterSet, Target, Width};
 use super::encode::{put, register};
 use super::{ADDED, relative};
 use crate::assembler::Assembler;
-use crate::isa::machine::LiveAfter;
+use crate::isa::LiveAfter;
 
 fn decode(bytes: &[u8]) -> (Instruction, ConstantOffsets) {
     let mut decoder = Decoder::new(64, bytes, DecoderOptions::NONE);

@@ -1,28 +1,36 @@
 //! How far an access lies from its operand, where no addressing mode can say that.
 
+use iced_x86::Register::{R11, R11D, R11W, RSP};
+use iced_x86::{Code, IcedError, Instruction, MemoryOperand};
 use regraft_ir::Shifted;
 
+use super::encode;
 use crate::assembler::Assembler;
 
 /// Turns the value of the shift's register, in r11, into a number of elements. It keeps the flags.
-pub fn count_elements(code: &mut Assembler, shifted: Shifted, element_bytes: u8) {
-    code.put(&[0x9c]); // pushf
+pub fn count_elements(code: &mut Assembler, shifted: Shifted, element_bytes: u8) -> Option<()> {
+    let put = |code: &mut Assembler, it: Result<Instruction, IcedError>| encode::put(code, &it.ok()?).map(drop);
+    put(code, Ok(Instruction::with(Code::Pushfq)))?;
     code.shift_stack(8);
     match shifted {
         Shifted::ByBit(_) => {
-            code.put(match element_bytes {
-                2 => &[0x4d, 0x0f, 0xbf, 0xdb], // movsx r11, r11w
-                4 => &[0x4d, 0x63, 0xdb],       // movsxd r11, r11d
-                _ => &[],
-            });
-            code.put(&[0x49, 0xc1, 0xfb, 3 + element_bytes.ilog2() as u8]); // sar r11, bits
+            match element_bytes {
+                2 => put(code, Instruction::with2(Code::Movsx_r64_rm16, R11, R11W))?,
+                4 => put(code, Instruction::with2(Code::Movsxd_r64_rm32, R11, R11D))?,
+                _ => {}
+            }
+            put(code, Instruction::with2(Code::Sar_rm64_imm8, R11, 3 + element_bytes.ilog2()))?;
         }
         Shifted::IfBackward(_) => {
-            code.put(&[0xf6, 0x44, 0x24, 0x01, 0x04]); // test the direction flag, at [rsp + 1]
-            code.put(&[0x75, 0x06, 0x41, 0xbb, 1, 0, 0, 0]); // unless it is set: mov r11d, 1
-            code.put(&[0x49, 0xf7, 0xdb, 0x49, 0xff, 0xc3]); // neg r11; inc r11
+            // The direction flag is bit 10 of the pushed flags. Unless it is set, the count is taken to be 1.
+            put(code, Instruction::with2(Code::Test_rm8_imm8, MemoryOperand::with_base_displ(RSP, 1), 4))?;
+            put(code, Instruction::with_branch(Code::Jne_rel8_64, 8))?;
+            put(code, Instruction::with2(Code::Mov_r32_imm32, R11D, 1))?;
+            put(code, Instruction::with1(Code::Neg_rm64, R11))?;
+            put(code, Instruction::with1(Code::Inc_rm64, R11))?;
         }
     }
-    code.put(&[0x9d]); // popf
+    put(code, Ok(Instruction::with(Code::Popfq)))?;
     code.shift_stack(-8);
+    Some(())
 }

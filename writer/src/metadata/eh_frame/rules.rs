@@ -7,12 +7,12 @@ use gimli::constants as dw;
 use regraft_ir::stored::varint::Put;
 use regraft_ir::{Architecture, Body, Cfa, Column, Row, Rule, Unwind};
 
-use crate::assembler::FrameState;
+use crate::assembler::UnwindState;
 
-/// Offsets are written as they are, only negated, so that any can be.
+/// With a factor of one byte, every offset can be written.
 pub const DATA_FACTOR: i64 = -1;
 
-/// The instructions that every record starts from.
+/// The instructions that every FDE starts from.
 pub fn initial(architecture: Architecture) -> Vec<u8> {
     let row = Row::at_entry(architecture);
     let mut writer = Writer { bytes: Vec::new(), expressions: &[] };
@@ -21,7 +21,7 @@ pub fn initial(architecture: Architecture) -> Vec<u8> {
     writer.bytes
 }
 
-pub fn of_code(body: &Body, unwind: &Unwind, frames: &[(u32, FrameState)]) -> Vec<u8> {
+pub fn of_code(body: &Body, unwind: &Unwind, frames: &[(u32, UnwindState)]) -> Vec<u8> {
     let stack_pointer = body.architecture.column(body.architecture.convention().stack_pointer);
     let first = Row::at_entry(body.architecture);
     let mut writer = Writer { bytes: Vec::new(), expressions: &unwind.expressions };

@@ -1,11 +1,11 @@
 //! The whole component's unwind tables. They describe the old code too, since debuggers read only one `.eh_frame`.
 
 use gimli::constants as dw;
-use indexmap::IndexMap;
 use regraft_ir::stored::varint::Put;
 use regraft_ir::{Address, Architecture, Extension, Span, UnwindTable};
+use rustc_hash::FxHashMap;
 
-use super::{Common, FragmentUnwind, rules};
+use super::{Cie, Fde, rules};
 use crate::WriteError;
 use crate::placed::Placed;
 
@@ -15,9 +15,6 @@ const OUT_OF_REACH: WriteError = WriteError::OutOfReach("an unwind table");
 pub fn pointer_encoding(is_indirect: bool) -> u8 {
     dw::DW_EH_PE_pcrel.0 | dw::DW_EH_PE_sdata4.0 | if is_indirect { dw::DW_EH_PE_indirect.0 } else { 0 }
 }
-
-/// Some new code, and its unwind information.
-pub type Described<'a> = (Span, &'a FragmentUnwind);
 
 impl Placed {
     fn put_distance(&mut self, origin: Address, to: Address) -> Result<(), WriteError> {
@@ -42,26 +39,28 @@ impl Placed {
 }
 
 /// In address order.
-pub struct Tables {
+pub struct Sections {
     pub exceptions: Placed,
+    /// `.eh_frame`.
     pub records: Placed,
+    /// `.eh_frame_hdr`.
     pub index: Placed,
 }
 
-impl Tables {
+impl Sections {
     /// `old_bytes` are those of `old.span`.
-    pub fn new(
+    pub(super) fn new(
         start: Address,
         architecture: Architecture,
         old: &UnwindTable,
         old_bytes: &[u8],
-        new: &[Described<'_>],
+        new: &[(Span, &Fde)],
     ) -> Result<Self, WriteError> {
         let mut exceptions = Placed::at(start.align_up(4));
         let mut exception_tables = Vec::with_capacity(new.len());
-        for (_, unwind) in new {
+        for (_, fde) in new {
             exception_tables.push(exceptions.end());
-            let Some(table) = &unwind.exceptions else { continue };
+            let Some(table) = &fde.exceptions else { continue };
             let mut copied = 0;
             for &(offset, address) in &table.types {
                 exceptions.bytes.extend(&table.bytes[copied..offset]);
@@ -74,22 +73,22 @@ impl Tables {
         let mut records = copy(old, old_bytes, exceptions.end().align_up(8))?;
         let mut listed: Vec<_> =
             old.records.iter().map(|&(code, offset)| (code, records.address + offset.into())).collect();
-        let mut commons = IndexMap::new();
-        for (&(code, unwind), exception_table) in new.iter().zip(exception_tables) {
-            let common = match commons.get(&unwind.common) {
+        let mut cies = FxHashMap::default();
+        for (&(code, fde), exception_table) in new.iter().zip(exception_tables) {
+            let cie = match cies.get(&fde.cie) {
                 Some(&address) => address,
-                None => records.record(|record| write_common(record, architecture, unwind.common))?,
+                None => records.record(|record| write_cie(record, architecture, fde.cie))?,
             };
-            commons.insert(unwind.common, common);
+            cies.insert(fde.cie, cie);
             let address = records.record(|record| {
-                record.put_distance(common, record.end())?;
+                record.put_distance(cie, record.end())?;
                 record.put_pointer(code.start)?;
                 record.put_distance(code.start, code.end)?;
-                record.bytes.push(if unwind.common.has_exceptions { 4 } else { 0 });
-                if unwind.common.has_exceptions {
+                record.bytes.push(if fde.cie.has_exceptions { 4 } else { 0 });
+                if fde.cie.has_exceptions {
                     record.put_pointer(exception_table)?;
                 }
-                record.bytes.extend(&unwind.instructions);
+                record.bytes.extend(&fde.instructions);
                 Ok(())
             })?;
             listed.push((code.start, address));
@@ -131,15 +130,15 @@ fn copy(old: &UnwindTable, old_bytes: &[u8], address: Address) -> Result<Placed,
     Ok(Placed { address, bytes })
 }
 
-fn write_common(record: &mut Placed, architecture: Architecture, common: Common) -> Result<(), WriteError> {
+fn write_cie(record: &mut Placed, architecture: Architecture, cie: Cie) -> Result<(), WriteError> {
     const ID_AND_VERSION: [u8; 5] = [0, 0, 0, 0, 1];
     let letters = [
         (b'z', true),
-        (b'P', common.personality.is_some()),
-        (b'L', common.has_exceptions),
+        (b'P', cie.personality.is_some()),
+        (b'L', cie.has_exceptions),
         (b'R', true),
-        (b'B', common.uses_b_key),
-        (b'G', common.has_tagged_stack),
+        (b'B', cie.uses_b_key),
+        (b'G', cie.has_tagged_stack),
         (0, true),
     ];
     record.bytes.extend(ID_AND_VERSION);
@@ -147,12 +146,12 @@ fn write_common(record: &mut Placed, architecture: Architecture, common: Common)
     record.bytes.put_unsigned(1);
     record.bytes.put_signed(rules::DATA_FACTOR);
     record.bytes.push(architecture.return_address_column().0 as u8);
-    record.bytes.push(5 * u8::from(common.personality.is_some()) + u8::from(common.has_exceptions) + 1);
-    if let Some(personality) = common.personality {
+    record.bytes.push(5 * u8::from(cie.personality.is_some()) + u8::from(cie.has_exceptions) + 1);
+    if let Some(personality) = cie.personality {
         record.bytes.push(pointer_encoding(personality.is_indirect));
         record.put_pointer(personality.address)?;
     }
-    record.bytes.extend(common.has_exceptions.then_some(pointer_encoding(false)));
+    record.bytes.extend(cie.has_exceptions.then_some(pointer_encoding(false)));
     record.bytes.push(pointer_encoding(false));
     record.bytes.extend(rules::initial(architecture));
     Ok(())

@@ -7,7 +7,7 @@ mod symbols;
 use object::LittleEndian as LE;
 use object::pe::{self, ImageSectionHeader};
 
-use crate::link::Symbol;
+use crate::metadata::Symbol;
 use symbols::Records;
 
 pub const AGE: u32 = 1;

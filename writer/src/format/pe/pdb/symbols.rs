@@ -4,7 +4,7 @@ use object::pe::ImageSectionHeader;
 
 use super::Fields;
 use crate::format::pe::input::memory_span;
-use crate::link::Symbol;
+use crate::metadata::Symbol;
 
 const END: u16 = 0x0006;
 const OBJECT_NAME: u16 = 0x1101;

@@ -2,13 +2,13 @@
 
 use regraft_ir::{Address, BlockId, Body, EdgeKind, Exposure, Flow, Procedure, Span, Target};
 
-use super::Way;
-use crate::isa::machine::Machine;
+use super::live::Arrival;
+use crate::isa::Machine;
 
 /// A place that needs a jump to the new code.
-pub struct Site {
+pub struct JumpSite {
     pub address: Address,
-    pub way: Way,
+    pub arrival: Arrival,
     /// Whether anything but the old code of moved procedures comes here.
     pub is_needed: bool,
     /// Nothing follows but a trap, as after a call that should not return.
@@ -17,16 +17,16 @@ pub struct Site {
     pub mark: &'static [u8],
     /// Where the jump goes: after any branch target mark.
     pub start: Address,
-    /// The ends of ever dearer rooms: one that spares all calls, one that covers calls which the new code must then
-    /// imitate, and one that covers the targets of the old code's own branches.
+    /// The ends of three rooms, cheapest first. The first covers no call. The second covers calls, which the new code
+    /// must then emulate. The third also covers the targets of the old code's own branches.
     pub ends: [Address; 3],
 }
 
 pub struct Survey {
     /// By address.
-    pub sites: Vec<Site>,
+    pub sites: Vec<JumpSite>,
     /// The targets of branches, where a jump may go but need not. By address.
-    pub spares: Vec<Site>,
+    pub spares: Vec<JumpSite>,
     /// Filler in and after the procedure.
     pub padding: Vec<Span>,
 }
@@ -35,7 +35,7 @@ pub struct Survey {
 #[derive(Default)]
 struct Limits {
     calls: Vec<Address>,
-    /// System calls, and calls that cannot be imitated.
+    /// System calls, and calls that cannot be emulated.
     immovable: Vec<Address>,
     branch_targets: Vec<Address>,
     /// Sites, return addresses, and where the code stops.
@@ -64,9 +64,9 @@ impl Survey {
             |block: BlockId, position: usize| body.original_bytes(*body.instructions(block).get(position)?);
         let start_of = |block: BlockId| instruction(block, 0).map(|bytes| bytes.start);
 
-        let mut ways: Vec<(BlockId, Way, bool)> = Vec::new();
+        let mut arrivals: Vec<(BlockId, Arrival, bool)> = Vec::new();
         for ((entry, &block), number) in procedure.entries.iter().zip(&body.entries).zip(0..) {
-            ways.push((block, Way::Entry(number), entry.exposure != Exposure::Linked || is_linked(number)));
+            arrivals.push((block, Arrival::Entry(number), entry.exposure != Exposure::Linked || is_linked(number)));
         }
         let (mut limits, mut targets) = (Limits::default(), Vec::new());
         let mut is_closed = body.blocks.values().iter().all(|block| block.is_code());
@@ -82,10 +82,10 @@ impl Survey {
             extents.push(Span::new(first.start, end.unwrap_or(last_bytes.end)));
             if flow.is_call() || flow == Flow::SystemCall {
                 let old = &bytes(last_bytes.start)[..last_bytes.size() as usize];
-                let can_go = flow.is_call() && machine.can_imitate_call(old);
+                let can_go = flow.is_call() && machine.can_emulate_call(old);
                 (if can_go { &mut limits.calls } else { &mut limits.immovable }).push(last_bytes.start);
                 limits.ends.push(last_bytes.end);
-                ways.extend(onward.map(|onward| (onward, Way::Return, true)));
+                arrivals.extend(onward.map(|onward| (onward, Arrival::Return, true)));
             }
             body.for_each_edge(block, |edge| match (edge.kind, edge.to) {
                 (EdgeKind::Taken | EdgeKind::Table, Target::Block(to)) => {
@@ -96,7 +96,7 @@ impl Survey {
                 _ => {}
             });
         }
-        ways.extend(body.landing_pads().map(|pad| (pad, Way::Block(pad), true)));
+        arrivals.extend(body.landing_pads().map(|pad| (pad, Arrival::Block(pad), true)));
 
         extents.sort_unstable();
         for (index, extent) in extents.iter().enumerate() {
@@ -108,31 +108,41 @@ impl Survey {
             }
         }
 
-        let mut sites: Vec<Site> = Vec::with_capacity(ways.len());
-        ways.sort_by_key(|&(block, ..)| start_of(block));
-        for (block, way, is_needed) in ways {
+        let mut sites: Vec<JumpSite> = Vec::with_capacity(arrivals.len());
+        arrivals.sort_by_key(|&(block, ..)| start_of(block));
+        for (block, arrival, is_needed) in arrivals {
             let Some(first) = instruction(block, 0) else { continue };
             if let Some(site) = sites.last_mut().filter(|site| site.address == first.start) {
                 // A label often follows a call, and what comes after a call must not be skipped.
-                site.way = if way == Way::Return { way } else { site.way };
+                site.arrival = if arrival == Arrival::Return { arrival } else { site.arrival };
                 site.is_needed |= is_needed;
                 continue;
             }
             let has_mark = body.first_position(block) != 0;
-            let mark = if has_mark || way == Way::Return { &[] } else { machine.mark_before_jump(bytes(first.start)) };
+            let mark =
+                if has_mark || arrival == Arrival::Return { &[] } else { machine.mark_before_jump(bytes(first.start)) };
             let start = if has_mark { first.end } else { first.start + mark.len() as u64 };
             let is_dead_end =
-                way == Way::Return && body.instructions(block).len() == 1 && body.flow(block) == Flow::Trap;
+                arrival == Arrival::Return && body.instructions(block).len() == 1 && body.flow(block) == Flow::Trap;
             let is_needed = is_needed && !is_dead_end;
-            sites.push(Site { address: first.start, way, is_needed, is_dead_end, mark, start, ends: [start; 3] });
+            sites.push(JumpSite {
+                address: first.start,
+                arrival,
+                is_needed,
+                is_dead_end,
+                mark,
+                start,
+                ends: [start; 3],
+            });
         }
         limits
             .ends
             .extend(sites.iter().map(|site| site.address).chain(procedure.entries.iter().map(|entry| entry.address)));
         let spare = |block: BlockId| {
             let address = start_of(block).filter(|_| body.first_position(block) == 0)?;
-            let (way, start) = (Way::Block(block), address);
-            let site = Site { address, way, is_needed: false, is_dead_end: false, mark: &[], start, ends: [start; 3] };
+            let (arrival, start) = (Arrival::Block(block), address);
+            let site =
+                JumpSite { address, arrival, is_needed: false, is_dead_end: false, mark: &[], start, ends: [start; 3] };
             sites.binary_search_by_key(&address, |site| site.address).is_err().then_some(site)
         };
         targets.sort_by_key(|&block| start_of(block));
@@ -145,7 +155,7 @@ impl Survey {
 
 impl Limits {
     /// `is_closed` says that every way into the old code is a site.
-    fn measure<'a>(mut self, sites: impl Iterator<Item = &'a mut Site>, is_closed: bool) {
+    fn measure<'a>(mut self, sites: impl Iterator<Item = &'a mut JumpSite>, is_closed: bool) {
         for list in [&mut self.calls, &mut self.immovable, &mut self.branch_targets, &mut self.ends] {
             list.sort_unstable();
         }

@@ -1,19 +1,20 @@
-//! Choosing where the jumps from old entries to new code go.
+//! Choosing where the jumps from old entries to new code go, in a file.
 //!
 //! All of a procedure's needed entries get one, or the procedure stays. An entry is needed if anything but moved code
 //! may come there. A main entry gets one whenever it fits, in case of a pointer that nobody saw.
 //!
-//! If the new code is *distant*, beyond a branch's reach, the long jumps are the takeoffs of veneers, and each place in
-//! the old code that moved code goes to needs a landing.
+//! If the new code is *distant*, beyond a branch's reach, the long jumps are the heads of veneers, and each place in
+//! the old code that moved code goes to needs a veneer's tail.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::Range;
 
-use regraft_ir::{Address, Arena, Change, Component, Contents, Exposure, Flow, Obstacle, ProcedureId, Span, Target};
-use rustc_hash::FxHashSet;
+use regraft_ir::{Address, Change, Component, Exposure, Flow, ProcedureId, Span, Target};
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::{Moved, Taken, no_room, skip};
 use crate::WriteError;
-use crate::isa::machine::{JumpSizes, Machine, Veneers};
+use crate::isa::{JumpSizes, Machine, Veneers};
 
 #[derive(Clone, Copy, Debug)]
 pub struct EntryJump {
@@ -31,24 +32,21 @@ pub struct Plan {
     /// By procedure and entry.
     pub jumps: Vec<EntryJump>,
     pub is_distant: bool,
-    /// The landings in the old code, by destination.
-    pub landings: BTreeMap<Address, Span>,
+    /// The tails of veneers in the old code, by destination.
+    pub tails: BTreeMap<Address, Span>,
 }
 
-/// Which procedures are written anew.
-pub type Moved = Arena<ProcedureId, bool>;
-
-/// The procedures that need a jump or a landing where none fits, and for which address.
+/// The procedures that need a jump or a veneer's tail where none fits, and for which address.
 type Failures = Vec<(ProcedureId, Address)>;
 
 /// `start` is where new code will start, at the latest.
-pub fn settle(component: &mut Component, machine: &dyn Machine, start: Address) {
+pub fn skip_unpatchable(component: &mut Component, machine: &dyn Machine, start: Address) {
     let mut moved: Moved =
         component.procedures.values().iter().map(|procedure| procedure.change == Change::Moved).collect();
     while let Err(failures) = Planner::plan(component, &moved, machine, start) {
         for (id, address) in failures {
-            let procedure = &mut component.procedures[id];
-            (procedure.obstacle, procedure.change, moved[id]) = (Some(Obstacle::NoRoom(address)), Change::None, false);
+            skip(&mut component.procedures[id], address);
+            moved[id] = false;
         }
     }
 }
@@ -56,21 +54,11 @@ pub fn settle(component: &mut Component, machine: &dyn Machine, start: Address) 
 pub fn plan(component: &Component, moved: &Moved, machine: &dyn Machine, start: Address) -> Result<Plan, WriteError> {
     Planner::plan(component, moved, machine, start).map_err(|failures| {
         let (id, address) = failures[0];
-        WriteError::Unmovable {
-            procedure: component.procedures[id].raw_name().into_owned(),
-            obstacle: Obstacle::NoRoom(address),
-        }
+        no_room(&component.procedures[id], address)
     })
 }
 
-/// Where the original image starts.
-pub fn lowest_address(component: &Component) -> Address {
-    match component.data.values().first().map(|data| &data.contents) {
-        Some(Contents::Original(span)) => span.start,
-        _ => Address(0),
-    }
-}
-
+/// An entry that should get a jump.
 struct Wanted {
     procedure: ProcedureId,
     number: u32,
@@ -117,7 +105,7 @@ impl Wanted {
 
     /// Gives an entry that is one byte too small for a short jump the first byte of the next.
     fn share_bytes(all: &mut [Self], short: u64) {
-        all.sort_by_key(|wanted| wanted.address);
+        all.sort_by_cached_key(|wanted| wanted.address);
         let mut next_can_give = vec![false; all.len()];
         for index in (1..all.len()).rev() {
             let room = all[index].room;
@@ -136,20 +124,6 @@ impl Wanted {
 
     fn jump(&self, long: Span, short: Option<Span>) -> EntryJump {
         EntryJump { procedure: self.procedure, entry: self.number, long, short, mark: self.mark }
-    }
-}
-
-/// The ends of the bytes that are spoken for, by their starts.
-struct Taken(BTreeMap<Address, Address>);
-
-impl Taken {
-    fn is_free(&self, span: Span) -> bool {
-        self.0.range(..span.end).next_back().is_none_or(|(_, &end)| end <= span.start)
-    }
-
-    fn take(&mut self, span: Span) {
-        let end = self.0.entry(span.start).or_insert(span.end);
-        *end = span.end.max(*end);
     }
 }
 
@@ -198,54 +172,53 @@ struct Planner<'a> {
     sizes: JumpSizes,
     padding: Pool<'a>,
     /// Old code that the jump before it has made unreachable.
-    retired: Pool<'a>,
+    unreachable: Pool<'a>,
     taken: Taken,
 }
 
 impl Planner<'_> {
     fn plan(component: &Component, moved: &Moved, machine: &dyn Machine, start: Address) -> Result<Plan, Failures> {
-        let veneers = machine.veneers().filter(|veneers| start - lowest_address(component) > veneers.sure_reach());
-        let sizes = veneers.map_or(machine.jump_sizes(), |veneers| JumpSizes {
-            long: veneers.takeoff_size(),
-            short: Some((machine.jump_sizes().long, veneers.sure_reach())),
+        let veneers = machine.veneers().filter(|veneers| start - component.image().start > veneers.sure_reach());
+        let sizes = veneers.map_or(machine.constants().jump_sizes, |veneers| JumpSizes {
+            long: veneers.head_size(),
+            short: Some((machine.constants().jump_sizes.long, veneers.sure_reach())),
             prefixes: &[],
         });
         let mut wanted = Wanted::all(component, moved, machine);
         if let Some((short, _)) = sizes.short.filter(|_| !sizes.prefixes.is_empty()) {
             Wanted::share_bytes(&mut wanted, short);
         }
-        let (roomy, mut tight): (Vec<_>, Vec<_>) = wanted.iter().partition(|wanted| wanted.room.size() >= sizes.long);
+        let (roomy, tight): (Vec<_>, Vec<_>) = wanted.iter().partition(|wanted| wanted.room.size() >= sizes.long);
         let mut jumps: Vec<_> =
             roomy.iter().map(|wanted| wanted.jump(Span::sized(wanted.room.start, sizes.long), None)).collect();
 
-        let mut retired: Vec<_> =
+        let mut unreachable: Vec<_> =
             roomy.iter().map(|wanted| Span::new(wanted.room.start, wanted.last_resort_end)).collect();
-        retired.sort_unstable();
+        unreachable.sort_unstable();
         let first_bytes = wanted.iter().map(|Wanted { room, mark, .. }| {
             (room.start.offset(-(mark.len() as i64)), room.end.min(room.start + sizes.long))
         });
         let alignment = component.architecture.instruction_alignment();
-        let [padding, retired] =
-            [&component.padding, &retired].map(|areas| Pool { areas, size: sizes.long, alignment, full: 0..0 });
-        let mut planner = Planner { sizes, padding, retired, taken: Taken(first_bytes.collect()) };
+        let [padding, unreachable] =
+            [&component.padding, &unreachable].map(|areas| Pool { areas, size: sizes.long, alignment, full: 0..0 });
+        let mut planner = Planner { sizes, padding, unreachable, taken: Taken(first_bytes.collect()) };
         let mut failures = Vec::new();
-        tight.sort_by_key(|wanted| !wanted.is_needed);
-        let (needed, spare) = tight.split_at(tight.partition_point(|wanted| wanted.is_needed));
+        let (needed, spare): (Vec<&Wanted>, Vec<_>) = tight.into_iter().partition(|wanted| wanted.is_needed);
         for wanted in needed {
-            match planner.squeeze(wanted) {
+            match planner.fit_tight(wanted) {
                 Some(jump) => jumps.push(jump),
                 None => failures.push((wanted.procedure, wanted.address)),
             }
         }
-        let landings = veneers.map(|veneers| planner.place_landings(component, moved, veneers, &mut failures));
-        jumps.extend(spare.iter().filter_map(|wanted| planner.squeeze(wanted)));
+        let tails = veneers.map(|veneers| planner.place_tails(component, moved, veneers, &mut failures));
+        jumps.extend(spare.iter().filter_map(|wanted| planner.fit_tight(wanted)));
         jumps.sort_by_key(|jump| (jump.procedure, jump.entry));
-        let plan = Plan { jumps, is_distant: veneers.is_some(), landings: landings.unwrap_or_default() };
+        let plan = Plan { jumps, is_distant: veneers.is_some(), tails: tails.unwrap_or_default() };
         if failures.is_empty() { Ok(plan) } else { Err(failures) }
     }
 
     /// Prefers what keeps the old code runnable: a short jump to a long one in padding.
-    fn squeeze(&mut self, wanted: &Wanted) -> Option<EntryJump> {
+    fn fit_tight(&mut self, wanted: &Wanted) -> Option<EntryJump> {
         let Wanted { room, last_resort_end, is_needed, .. } = *wanted;
         let (taken, long) = (&self.taken, Span::sized(room.start, self.sizes.long));
         let may_overrun =
@@ -264,12 +237,12 @@ impl Planner<'_> {
         };
         let (long, short) = through(&mut self.padding)
             .or_else(|| may_overrun(long).then_some((long, None)))
-            .or_else(|| if is_needed { through(&mut self.retired) } else { None })?;
+            .or_else(|| if is_needed { through(&mut self.unreachable) } else { None })?;
         short.into_iter().chain([long]).for_each(|span| self.taken.take(span));
         Some(wanted.jump(long, short))
     }
 
-    fn place_landings(
+    fn place_tails(
         &mut self,
         component: &Component,
         moved: &Moved,
@@ -279,23 +252,25 @@ impl Planner<'_> {
         let ids: Vec<_> = component.procedures.ids().filter(|&id| moved[id]).collect();
         component.lift(&ids);
         let exits: Vec<_> = ids.iter().flat_map(|&id| exits(component, moved, id)).collect();
-        let others: BTreeSet<_> = exits.iter().map(|&(_, to)| to).filter(|&to| Some(to) != component.entry).collect();
+        let mut others: Vec<_> = exits.iter().map(|&(_, to)| to).filter(|&to| Some(to) != component.entry).collect();
+        others.sort_unstable();
+        others.dedup();
         let mut pools =
-            [&self.padding, &self.retired].map(|pool| Pool { size: veneers.landing_size(), full: 0..0, ..*pool });
-        // An earlier rewrite has used the room, but its landings serve again. Nothing else has their size.
-        let earlier = component.earlier_jumps.iter().filter(|(span, _)| span.size() == veneers.landing_size());
-        let earlier: BTreeMap<_, _> = earlier.map(|&(span, to)| (to, span)).collect();
-        let mut landings = BTreeMap::new();
+            [&self.padding, &self.unreachable].map(|pool| Pool { size: veneers.tail_size(), full: 0..0, ..*pool });
+        // An earlier rewrite has used the room, but its tails serve again. Nothing else has their size.
+        let earlier = component.earlier_jumps.iter().filter(|(span, _)| span.size() == veneers.tail_size());
+        let earlier: FxHashMap<_, _> = earlier.map(|&(span, to)| (to, span)).collect();
+        let mut tails = BTreeMap::new();
         // Start-up code, which is added later, goes on to the component's entry.
         for to in component.entry.into_iter().chain(others) {
             let find = |pool: &mut Pool<'_>| pool.find(&self.taken, Span::sized(to, 1), veneers.sure_reach());
             if let Some(slot) = earlier.get(&to).copied().or_else(|| pools.iter_mut().find_map(find)) {
                 self.taken.take(slot);
-                landings.insert(to, slot);
+                tails.insert(to, slot);
             }
         }
-        failures.extend(exits.into_iter().filter(|(_, to)| !landings.contains_key(to)));
-        landings
+        failures.extend(exits.into_iter().filter(|(_, to)| !tails.contains_key(to)));
+        tails
     }
 }
 

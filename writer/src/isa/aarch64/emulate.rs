@@ -1,4 +1,4 @@
-//! Calls that leave another return address than their own.
+//! Emulated calls: new code that leaves the return address of an old call, and jumps to the callee.
 
 use regraft_ir::Target;
 

@@ -4,13 +4,12 @@ use std::collections::VecDeque;
 
 use regraft_ir::{Body, ExceptionTable, Id, Piece, Resumption, Scope, Unwind};
 
-use super::{Fixup, Functions};
+use super::{Fixup, UnwindInfo, word};
 use crate::assembler::Assembled;
 use crate::error::Unencodable;
-use crate::format::pe::word;
 use crate::metadata::eh_frame::Exceptions;
 
-/// Whether a handler finds anything from the start of the part that it is called for.
+/// Whether a handler's data has offsets from the start of the part that the handler is called for.
 pub fn counts_from_start(data: &[Piece]) -> bool {
     data.iter().any(|piece| match piece {
         Piece::Start | Piece::Offset(_) | Piece::CompactStates | Piece::CallSites => true,
@@ -19,13 +18,13 @@ pub fn counts_from_start(data: &[Piece]) -> bool {
     })
 }
 
-pub struct HandlerData<'a> {
+pub(super) struct HandlerData<'a> {
     pub body: &'a Body,
     pub unwind: &'a Unwind,
     pub code: &'a Assembled,
     /// The offset of the part that has the handler.
     pub start: u32,
-    pub functions: &'a mut Functions,
+    pub info: &'a mut UnwindInfo,
 }
 
 impl HandlerData<'_> {
@@ -34,9 +33,9 @@ impl HandlerData<'_> {
         let mut waiting = VecDeque::new();
         self.pieces(data, &mut waiting)?;
         while let Some((field, table)) = waiting.pop_front() {
-            self.functions.align();
-            let offset = self.functions.information.len() as u32;
-            self.functions.information[field..field + 4].copy_from_slice(&offset.to_le_bytes());
+            self.info.align();
+            let offset = self.info.information.len() as u32;
+            self.info.information[field..field + 4].copy_from_slice(&offset.to_le_bytes());
             match table {
                 Piece::Table(pieces) => self.pieces(pieces, &mut waiting)?,
                 Piece::States => self.states(),
@@ -53,8 +52,8 @@ impl HandlerData<'_> {
     ) -> Result<(), Unencodable> {
         for piece in pieces {
             match piece {
-                Piece::Bytes(bytes) => self.functions.information.extend(bytes),
-                Piece::Start => self.functions.put_offset(self.start, Fixup::Code),
+                Piece::Bytes(bytes) => self.info.information.extend(bytes),
+                Piece::Start => self.info.put_offset(self.start, Fixup::Code),
                 Piece::Offset(block) => {
                     self.compact(self.code.labels[block.index()].checked_sub(self.start).ok_or(Unencodable::Prologue)?);
                 }
@@ -66,8 +65,8 @@ impl HandlerData<'_> {
                     if matches!(piece, Piece::States) {
                         self.word(self.actions().len() as u32);
                     }
-                    waiting.push_back((self.functions.information.len(), piece));
-                    self.functions.put_offset(0, Fixup::Information);
+                    waiting.push_back((self.info.information.len(), piece));
+                    self.info.put_offset(0, Fixup::Information);
                 }
             }
         }
@@ -75,7 +74,7 @@ impl HandlerData<'_> {
     }
 
     fn word(&mut self, word: u32) {
-        self.functions.information.extend(word.to_le_bytes());
+        self.info.information.extend(word.to_le_bytes());
     }
 
     /// The first byte has a low 1 for each byte that follows it, and four for a whole word.
@@ -83,10 +82,10 @@ impl HandlerData<'_> {
         match (1..=4).find(|size| number >> (7 * size) == 0) {
             Some(size) => {
                 let encoded = number << size | ((1 << (size - 1)) - 1);
-                self.functions.information.extend(&encoded.to_le_bytes()[..size]);
+                self.info.information.extend(&encoded.to_le_bytes()[..size]);
             }
             None => {
-                self.functions.information.push(0x0f);
+                self.info.information.push(0x0f);
                 self.word(number);
             }
         }
@@ -107,7 +106,7 @@ impl HandlerData<'_> {
 
     fn states(&mut self) {
         for (offset, action) in self.actions() {
-            self.functions.put_offset(offset, Fixup::Code);
+            self.info.put_offset(offset, Fixup::Code);
             self.word(action.wrapping_sub(1));
         }
     }
@@ -139,12 +138,12 @@ impl HandlerData<'_> {
         }
         self.word(entries.len() as u32);
         for (start, end, scope) in entries {
-            self.functions.put_offset(start, Fixup::Code);
-            self.functions.put_offset(end, Fixup::Code);
+            self.info.put_offset(start, Fixup::Code);
+            self.info.put_offset(end, Fixup::Code);
             self.word(scope.filter);
             match scope.resumption {
                 Resumption::Nowhere => self.word(0),
-                Resumption::Block(block) => self.functions.put_offset(self.code.labels[block.index()], Fixup::Code),
+                Resumption::Block(block) => self.info.put_offset(self.code.labels[block.index()], Fixup::Code),
                 Resumption::Original(address) => self.word(word(address)),
             }
         }
@@ -155,7 +154,7 @@ impl HandlerData<'_> {
             return Err(Unencodable::Prologue);
         }
         let Exceptions { bytes, types } = Exceptions::new(self.body, table, self.code, self.start);
-        let Functions { information, fixups, .. } = &mut self.functions;
+        let UnwindInfo { information, fixups, .. } = &mut self.info;
         fixups.extend(types.into_iter().map(|(offset, to)| (information.len() + offset, Fixup::DistanceTo(to))));
         information.extend(bytes);
         Ok(())

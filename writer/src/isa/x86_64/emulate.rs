@@ -1,8 +1,9 @@
-//! Calls that leave another return address than their own.
+//! Emulated calls: new code that leaves the return address of an old call, and jumps to the callee.
 
 use iced_x86::{Code, Decoder, DecoderOptions, Instruction, Register};
 use regraft_ir::Target;
 
+use super::emit::rip_relative;
 use super::encode::put;
 use super::relative;
 use crate::assembler::Assembler;
@@ -21,8 +22,7 @@ pub fn is_possible(bytes: &[u8]) -> bool {
 
 pub fn leave_return_address(code: &mut Assembler, back: Target) {
     code.put(&[0x48, 0x89, 0x44, 0x24, 0xf0]); // mov [rsp - 16], rax
-    code.put(&[0x48, 0x8d, 0x05, 0, 0, 0, 0]); // lea rax, [rip + back]
-    code.field(4, relative(0), back);
+    rip_relative(code, &[0x48, 0x8d, 0x05], back, &[]); // lea rax, [rip + back]
     code.put(&[0x50, 0x48, 0x8b, 0x44, 0x24, 0xf8]); // push rax; mov rax, [rsp - 8]
 }
 

@@ -14,7 +14,7 @@ pub struct Output<'a> {
     /// By offset. They take the place of the input's bytes, or follow them.
     pieces: Vec<(u64, Cow<'a, [u8]>)>,
     debug_file: Option<DebugFile>,
-    /// What was lost of the input.
+    /// Each says what the input had, and the output lacks.
     pub warnings: Vec<String>,
 }
 
@@ -80,7 +80,7 @@ impl<'a> Output<'a> {
     }
 }
 
-/// Something must be written after them.
+/// It may only seek, so the file has its full length only once something follows the zeros.
 fn write_zeros(out: &mut (impl Write + Seek), count: u64) -> io::Result<()> {
     if count != 0 && (count < SMALLEST_HOLE || out.seek(SeekFrom::Current(count as i64)).is_err()) {
         io::copy(&mut io::repeat(0).take(count), out)?;

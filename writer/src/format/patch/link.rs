@@ -1,19 +1,23 @@
 //! Linking a patch. Its data lies below its code, which must be the nearer of the two to the component.
 
-use rayon::prelude::*;
 use regraft_ir::stored::counter_file::FIRST_COUNTER_OFFSET;
 use regraft_ir::stored::patch::{self, Bytes, Edit, Move, Patch, Stage};
-use regraft_ir::{Address, Arena, Component, Contents, Flow, Obstacle, ProcedureId, Span, Target, UnwindTable};
+use regraft_ir::{Address, Arena, Component, Contents, Flow, ProcedureId, Span, Target};
 
-use super::{Layout, Variables, patch_in_place, tables, variables};
-use crate::WriteError;
-use crate::entries::{EntryJump, lowest_address};
-use crate::format::patch::unwinder::{CODE_END, CODE_START, INDEX, NEXT};
-use crate::format::patch::{self as live, Extent, Jump, Jumps, LiveOptions, LivePatch, Way};
-use crate::isa::machine::Machine;
-use crate::lower::{Fragment, Lowering};
-use crate::metadata::eh_frame::{FragmentUnwind, Tables};
-use crate::placed::Placed;
+use super::unwinder::{CODE_END, CODE_START, INDEX, NEXT};
+use super::{Extent, LiveOptions, LivePatch};
+use crate::entries::file::EntryJump;
+use crate::entries::live::{self, Arrival, Jump, Jumps};
+use crate::entries::no_room;
+use crate::isa::Machine;
+use crate::link::{Layout, Patches, Selection, Variables};
+use crate::lower::{Fragment, Lowering, Requirements};
+use crate::metadata::Table;
+use crate::metadata::eh_frame::EhFrame;
+use crate::{WriteError, parallel};
+
+/// Without veneers, a reference has 32 bits and a sign. This leaves an eighth of its reach to spare.
+const DISPLACEMENT_REACH: u64 = 7 << 28;
 
 /// A patch that lacks only its place.
 pub struct Unplaced<'a> {
@@ -22,7 +26,8 @@ pub struct Unplaced<'a> {
     options: &'a LiveOptions<'a>,
     jumps: Arena<ProcedureId, Option<Jumps>>,
     fragments: Vec<Fragment>,
-    in_place: Vec<(Address, Vec<u8>)>,
+    in_place: Patches,
+    eh_frame: EhFrame<'a>,
 }
 
 impl<'a> Unplaced<'a> {
@@ -31,29 +36,24 @@ impl<'a> Unplaced<'a> {
         machine: &'a dyn Machine,
         options: &'a LiveOptions<'a>,
     ) -> Result<Self, WriteError> {
-        let (moved, in_place) = patch_in_place(component, machine)?;
-        let mut unplaced = moved.clone();
-        let wanted = component.changes.order.iter().copied().chain(moved.ids());
-        let ids: Vec<_> = wanted.filter(|&id| std::mem::take(&mut unplaced[id])).collect();
-        component.lift(&ids);
+        let Selection { in_place, moved, order } = Selection::new(component, machine)?;
         let mut jumps: Arena<ProcedureId, Option<Jumps>> = moved.ids().map(|_| None).collect();
-        for (&id, planned) in ids.iter().zip(live::plan(component, &ids, machine)) {
-            let procedure = || component.procedures[id].raw_name().into_owned();
-            jumps[id] = planned
-                .map_err(|at| WriteError::Unmovable { procedure: procedure(), obstacle: Obstacle::NoRoom(at) })?;
+        for (&id, planned) in order.iter().zip(live::plan(component, &order, machine)) {
+            jumps[id] = planned.map_err(|at| no_room(&component.procedures[id], at))?;
         }
-        let doors = if options.shares_counters { Vec::new() } else { doors(&jumps) };
-        let lowering = Lowering::new(component, machine, &moved, &doors);
-        let fragments: Vec<_> = ids.par_iter().map(|&id| lowering.live_fragment(id, jumps[id].as_ref())).collect();
-        let fragments = fragments.into_iter().collect::<Result<_, _>>()?;
-        Ok(Self { component, machine, options, jumps, fragments, in_place })
+        let checked = if options.shares_counters { Vec::new() } else { entry_jumps(&jumps) };
+        let eh_frame = EhFrame::new(component, None);
+        let requirements = Requirements { tables: &[&eh_frame], ..Requirements::default() };
+        let fragments =
+            Lowering::new(component, machine, requirements, &moved, &checked).fragments(&order, Some(&jumps))?;
+        Ok(Self { component, machine, options, jumps, fragments, in_place, eh_frame })
     }
 
     /// At least what [`link`](Self::link) takes.
     pub fn extent(&self) -> Extent {
         let component = self.component;
-        let (mut data, mut code) = (0, Layout::of_code(component, &self.fragments, Address(0)).code_end.0 + 64);
-        let mut image = Span::new(lowest_address(component), lowest_address(component));
+        let (mut data, mut code) = (0, Layout::code_size(&self.fragments) + self.eh_frame.most_bytes() + 64);
+        let mut image = component.image();
         for item in component.data.values() {
             match &item.contents {
                 Contents::Original(span) => image.end = image.end.max(span.end),
@@ -71,15 +71,14 @@ impl<'a> Unplaced<'a> {
         for fragment in &self.fragments {
             let tables = component.procedures[fragment.procedure].body().tables.values();
             code += tables.iter().map(|table| 8 * (table.targets.len() as u64 + 2)).sum::<u64>();
-            code += fragment.most_shift();
-            code += fragment.unwind.as_ref().map_or(0, FragmentUnwind::most_bytes);
-            let sizes = fragment.meetings.as_ref().map(|meetings| (meetings.points.len(), meetings.destinations.len()));
+            code += fragment.outline.placement.most_shift();
+            let sizes = fragment.outline.crossings.as_ref().map(|it| (it.points.len(), it.destinations.len()));
             record += sizes.map_or(0, |(points, jumps)| patch::most_move_bytes(points, jumps));
         }
         let page = component.architecture.largest_page();
         let [record, data, code] = [record as u64, data, code].map(|size| size.next_multiple_of(page));
         let Some(veneers) = self.machine.veneers() else {
-            return Extent { record, data, code, near: image, reach: 7 << 28 };
+            return Extent { record, data, code, near: image, reach: DISPLACEMENT_REACH };
         };
         let spans =
             component.procedures.values().iter().map(|procedure| procedure.span).filter(|span| !span.is_empty());
@@ -92,32 +91,21 @@ impl<'a> Unplaced<'a> {
         let (component, machine, extent, bias) = (self.component, self.machine, self.extent(), self.options.bias);
         let data = Span::sized(start + extent.record, extent.data);
         let code = Span::sized(data.end, extent.code);
-        let mut layout = Layout::of_code(component, &self.fragments, code.start);
-        let mut constants = Placed::at(layout.code_end.align_up(16));
-        tables::copy(&mut layout, &self.fragments, &mut constants)?;
-        layout.place_constants(&mut constants);
-        let described =
-            self.fragments.iter().filter_map(|fragment| Some((layout.span(fragment), fragment.unwind.as_ref()?)));
-        let unwind = Tables::new(
-            constants.end(),
-            component.architecture,
-            &UnwindTable::default(),
-            &[],
-            &Vec::from_iter(described),
-        )?;
-        let variables = variables::place(&mut layout, data.start);
-        layout.place_zeroed(variables.end());
-        let Variables { data: mut variables, pointers, patched, import_slots, .. } =
-            Variables::new(&layout, variables)?;
+        let is_lasting = self.is_lasting();
+        let mut layout = Layout::new(component, machine, std::mem::take(&mut self.fragments), code.start, None);
+        let constants = layout.place_constants(layout.map.bounds.end)?;
+        let mut variables = layout.place_variables(data.start, 1)?;
+        variables.add_bias(bias);
+        let Variables { data: variables, pointers, patched, import_slots, .. } = variables;
+        let (edits, moves) = (self.edits(&layout, &patched)?, self.moves(&layout));
+        let unwind = self.eh_frame.write(&layout.map, constants.end())?;
+
         let mut biased: Vec<_> = pointers.iter().chain(&patched).map(|&(slot, _)| slot).collect();
-        for (slot, value) in pointers {
-            let offset = (slot - variables.address) as usize;
-            variables.bytes[offset..][..8].copy_from_slice(&(value + bias).0.to_le_bytes());
-        }
         let word = |(address, value): (Address, &u64)| (address, value.to_le_bytes().to_vec());
         let mut contents: Vec<_> = import_slots.iter().copied().zip(self.options.imports).map(word).collect();
         contents.insert(0, (variables.address, variables.bytes));
-        let (hook, words) = (layout.entries[self.options.hook.procedure][0].0, layout.data[self.options.hook.data]);
+        let (hook, words) =
+            (layout.addresses.procedure(self.options.hook.procedure), layout.addresses.data[self.options.hook.data]);
         for (offset, value) in [(CODE_START, code.start), (CODE_END, code.end), (INDEX, unwind.index.address)] {
             contents.push(word((words.offset(offset), &(value + bias).0)));
             biased.push(words.offset(offset));
@@ -126,17 +114,16 @@ impl<'a> Unplaced<'a> {
         if let Some(counters) = component.changes.counters.filter(|_| self.options.shares_counters)
             && let Contents::Zeroed(size) = component.data[counters.first.0].contents
         {
-            let area = layout.data[counters.first.0];
+            let area = layout.addresses.data[counters.first.0];
             shared = Span::new(area + (counters.first.1 as u64 - FIRST_COUNTER_OFFSET), area + size);
             // Every thread is ready to count.
-            contents.push(word((layout.data[counters.owner.0].offset(counters.owner.1.into()), &1)));
+            contents.push(word((layout.addresses.data[counters.owner.0].offset(counters.owner.1.into()), &1)));
         }
         let logger_words = crate::runtime::logger_words(component).filter(|_| self.options.shares_counters);
-        let logger_words = logger_words.map(|words| words.map(|(data, offset)| layout.data[data].offset(offset)));
+        let logger_words =
+            logger_words.map(|words| words.map(|(data, offset)| layout.addresses.data[data].offset(offset)));
 
-        self.fragments.par_iter_mut().try_for_each(|fragment| layout.fill_fields(fragment, None, machine))?;
-        let (edits, moves) = (self.edits(&layout, &patched)?, self.moves(&layout));
-        let (is_lasting, note) = (self.is_lasting(), self.options.note.to_vec());
+        let note = self.options.note.to_vec();
         let patch = Patch {
             bias,
             start,
@@ -150,13 +137,9 @@ impl<'a> Unplaced<'a> {
             moves,
             note,
         };
-        let entries = self.fragments.iter().map(|fragment| fragment.procedure);
-        let entries = entries.filter_map(|id| Some((id, layout.entries[id].first()?.1))).collect();
-        let pieces = layout.join(
-            self.fragments,
-            vec![Placed::at(code.start), constants, unwind.exceptions, unwind.records, unwind.index],
-            machine,
-        );
+        let entries =
+            layout.map.procedures.iter().map(|new| (new.id, layout.addresses.entries[new.id][0].stub)).collect();
+        let pieces = layout.finish(vec![constants, unwind.exceptions, unwind.records, unwind.index])?;
         let code = pieces.into_iter().flat_map(|piece| piece.bytes).collect();
         Ok(LivePatch { patch, code, contents, entries, pointers: biased, import_slots, logger_words })
     }
@@ -173,30 +156,29 @@ impl<'a> Unplaced<'a> {
         let loaded = |address: Address| (address + self.options.bias).0.to_le_bytes();
         edits.extend(pointers.iter().map(|&(slot, value)| edit(slot, &loaded(value), Stage::Data, None)));
         if let Some((look_up, answerer)) = self.options.hook.look_up {
-            let call = look_up.redirected(self.component.architecture, layout.entries[answerer][0].0);
+            let call = look_up.redirected(self.machine, layout.addresses.procedure(answerer));
             edits.push(edit(look_up.call, &call, Stage::Code, None));
         }
-        for fragment in &self.fragments {
-            let (Some(Jumps { all: jumps, .. }), Some(meetings)) =
-                (&self.jumps[fragment.procedure], &fragment.meetings)
+        for fragment in &layout.fragments {
+            let (Some(Jumps { all: jumps, .. }), Some(crossings)) =
+                (&self.jumps[fragment.procedure], &fragment.outline.crossings)
             else {
                 continue;
             };
             // The old code stays where a tool removed the new, so no other jump may count on its being cut off.
-            let removed = jumps.iter().zip(&meetings.destinations).find(|(_, destination)| destination.is_none());
+            let removed = jumps.iter().zip(&crossings.destinations).find(|(_, destination)| destination.is_none());
             if let Some((jump, _)) = removed.filter(|_| jumps.iter().any(|jump| jump.is_late || jump.short.is_some())) {
-                let procedure = self.component.procedures[fragment.procedure].raw_name().into_owned();
-                return Err(WriteError::Unmovable { procedure, obstacle: Obstacle::NoRoom(jump.address) });
+                return Err(no_room(&self.component.procedures[fragment.procedure], jump.address));
             }
             for (&Jump { address, mark, long, short, is_late, .. }, &destination) in
-                jumps.iter().zip(&meetings.destinations)
+                jumps.iter().zip(&crossings.destinations)
             {
                 let Some(destination) = destination else { continue };
                 let stage = if is_late { Stage::Late } else { Stage::Code };
                 let jump = |from: Span, to| {
                     self.machine.jump(from.start, to, from.size()).ok_or(WriteError::OutOfReach("new code"))
                 };
-                let onward = jump(long, layout.starts[fragment.procedure] + destination.into())?;
+                let onward = jump(long, layout.addresses.starts[fragment.procedure] + destination.into())?;
                 match short {
                     Some(short) => edits.extend([
                         edit(short.start, &jump(short, long.start)?, stage, None),
@@ -215,11 +197,12 @@ impl<'a> Unplaced<'a> {
         let of_fragment = |fragment: &Fragment| {
             let procedure = &self.component.procedures[fragment.procedure];
             let old = procedure.source()?.bytes(procedure.span.start).get(..procedure.span.size() as usize)?;
-            let points = fragment.meetings.as_ref()?.points.iter().copied();
-            Some(Move::new(procedure.span, old, layout.span(fragment), points))
+            let points = fragment.outline.crossings.as_ref()?.points.iter().copied();
+            let new = Span::sized(layout.addresses.starts[fragment.procedure], fragment.code.len() as u64);
+            Some(Move::new(procedure.span, old, new, points))
         };
-        let mut moves: Vec<_> = self.fragments.par_iter().filter_map(of_fragment).collect();
-        moves.sort_by_key(|moved| moved.old.start);
+        let mut moves: Vec<_> = parallel::map(&layout.fragments, of_fragment).into_iter().flatten().collect();
+        moves.sort_by_cached_key(|moved| moved.old.start);
         moves
     }
 
@@ -254,19 +237,19 @@ impl<'a> Unplaced<'a> {
         };
         (component.changes.counters.is_some() && !self.options.shares_counters)
             || !component.changes.pointer_patches.is_empty()
-            || self.fragments.par_iter().any(|fragment| !is_ours(fragment.procedure) && lets_escape(fragment.procedure))
+            || parallel::map(&self.fragments, |it| !is_ours(it.procedure) && lets_escape(it.procedure)).contains(&true)
     }
 }
 
-/// The entries that lowering gives a door.
-fn doors(jumps: &Arena<ProcedureId, Option<Jumps>>) -> Vec<EntryJump> {
+/// The jumps at entries, which lowering gives an entry stub.
+fn entry_jumps(jumps: &Arena<ProcedureId, Option<Jumps>>) -> Vec<EntryJump> {
     let all =
         jumps.iter().flat_map(|(id, jumps)| jumps.iter().flat_map(|jumps| &jumps.all).map(move |jump| (id, jump)));
-    let door = |(procedure, &Jump { way, long, short, mark, .. }): (ProcedureId, &Jump)| match way {
-        Way::Entry(entry) => Some(EntryJump { procedure, entry, long, short, mark }),
-        Way::Return | Way::Block(_) => None,
+    let at_entry = |(procedure, &Jump { arrival, long, short, mark, .. }): (ProcedureId, &Jump)| match arrival {
+        Arrival::Entry(entry) => Some(EntryJump { procedure, entry, long, short, mark }),
+        Arrival::Return | Arrival::Block(_) => None,
     };
-    let mut doors: Vec<_> = all.filter_map(door).collect();
-    doors.sort_by_key(|jump| (jump.procedure, jump.entry));
-    doors
+    let mut entries: Vec<_> = all.filter_map(at_entry).collect();
+    entries.sort_by_key(|jump| (jump.procedure, jump.entry));
+    entries
 }

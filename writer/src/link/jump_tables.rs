@@ -2,17 +2,17 @@
 
 use regraft_ir::{Address, Extension, JumpTable};
 
-use super::{Fragment, Layout, Placed};
+use super::{Addresses, Fragment, Placed};
 use crate::WriteError;
 
-pub fn copy(layout: &mut Layout<'_>, fragments: &[Fragment], constants: &mut Placed) -> Result<(), WriteError> {
-    let component = layout.component;
+pub fn copy(addresses: &mut Addresses<'_>, fragments: &[Fragment], constants: &mut Placed) -> Result<(), WriteError> {
+    let component = addresses.component;
     for fragment in fragments {
         for table in component.procedures[fragment.procedure].body().tables.values() {
             let width = table.format.extension.from;
-            layout.tables[fragment.procedure].push(constants.align(width.bytes()));
+            addresses.tables[fragment.procedure].push(constants.align(width.bytes()));
             for target in &table.targets {
-                let address = target.map_or(Some(Address(0)), |target| layout.resolve(fragment, target));
+                let address = target.map_or(Some(Address(0)), |target| addresses.resolve(fragment, target));
                 let entry = address
                     .and_then(|address| entry(table, address))
                     .ok_or(WriteError::OutOfReach("a jump table's target"))?;

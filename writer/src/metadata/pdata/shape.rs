@@ -42,7 +42,8 @@ impl Shape {
         Self { depth: 8, frame: None, saved: SmallVec::new() }
     }
 
-    /// All rows of a Windows file can be told. Added code may have rules that cannot, and no exception passes there.
+    /// Every row of a Windows file has a shape. A row of added code that has none counts as a leaf's, which is harmless
+    /// since no exception passes there.
     pub fn of(row: &Row, frame_offset: Option<u8>) -> Self {
         let (depth, frame) = match row.cfa {
             Cfa::Offset(column, depth) => match register(column) {
@@ -75,7 +76,7 @@ impl Shape {
         other.saved.iter().all(|saved| self.saved.contains(saved))
     }
 
-    /// As the head of the information has it.
+    /// The byte of the information's header that names the frame pointer.
     pub fn frame_field(&self) -> u8 {
         self.frame.map_or(0, |(pointer, offset)| pointer | offset)
     }

@@ -8,13 +8,10 @@ mod handler;
 mod parts;
 mod shape;
 
-use object::pe;
-use regraft_ir::{Address, Body, Id, Span};
+use regraft_ir::{Address, Body, Component, Unwind};
 use rustc_hash::FxHashMap;
 
-use super::file::Draft;
-use super::input::Input;
-use super::word;
+use super::{CodeMap, Lowered, Records, Table};
 use crate::WriteError;
 use crate::assembler::Assembled;
 use crate::error::Unencodable;
@@ -38,20 +35,16 @@ enum Fixup {
 
 /// A fragment's unwind information, apart from addresses.
 #[derive(Default)]
-pub struct Functions {
+struct UnwindInfo {
     /// For each part: the offsets of its start and end, and of its information.
     entries: Vec<[u32; 3]>,
     information: Vec<u8>,
     fixups: Vec<(usize, Fixup)>,
-    /// The offsets where handlers resume, and where `longjmp` comes back.
-    pub continuations: Vec<u32>,
-    pub long_jump_returns: Vec<u32>,
 }
 
-impl Functions {
-    pub fn describe(body: &Body, code: &Assembled) -> Result<Self, Unencodable> {
-        let mut this = Self { long_jump_returns: code.noted_returns.clone(), ..Self::default() };
-        let Some(unwind) = &body.unwind else { return Ok(this) };
+impl UnwindInfo {
+    fn new(body: &Body, unwind: &Unwind, code: &Assembled) -> Result<Self, Unencodable> {
+        let mut this = Self::default();
         let parts = parts::cut(body, unwind, code).ok_or(Unencodable::Prologue)?;
         for part in &parts {
             this.align();
@@ -67,12 +60,10 @@ impl Functions {
                 }
             } else if let Some(handler) = handler {
                 this.information.extend(word(handler.address).to_le_bytes());
-                HandlerData { body, unwind, code, start: part.start, functions: &mut this }.put(&handler.data)?;
+                HandlerData { body, unwind, code, start: part.start, info: &mut this }.put(&handler.data)?;
             }
             this.entries.push([part.start, part.end, start]);
         }
-        let pads = unwind.handler.iter().flat_map(|handler| &handler.landing_pads);
-        this.continuations = pads.map(|pad| code.labels[pad.index()]).collect();
         Ok(this)
     }
 
@@ -110,31 +101,50 @@ impl Functions {
     }
 }
 
-/// The new table lists the old code too, which stays runnable.
-pub(super) fn write(
-    input: &Input<'_>,
-    fragments: &[(Address, Functions)],
-    tables: &mut Placed,
-    draft: &mut Draft<'_>,
-) -> Result<(), WriteError> {
-    let mut shared = FxHashMap::default();
-    let mut entries = Vec::new();
-    for (code, functions) in fragments {
-        let information = match functions.fixups[..] {
-            [] => *shared.entry(&functions.information).or_insert_with(|| functions.place(*code, tables)),
-            _ => functions.place(*code, tables),
-        };
-        let [code, information] = [*code, information].map(word);
-        entries.extend(functions.entries.iter().map(|&[start, end, own]| {
-            [code.wrapping_add(start), code.wrapping_add(end), information.wrapping_add(own)]
-        }));
+/// An address as the file states it. The format refuses an image where that could lose bits.
+fn word(address: Address) -> u32 {
+    address.0 as u32
+}
+
+pub struct Pdata(Records<UnwindInfo>);
+
+pub struct NewFunctions {
+    pub information: Placed,
+    /// The entries to add to `.pdata`, sorted: the start and the end of some code, and its information.
+    pub entries: Vec<[u32; 3]>,
+}
+
+impl Pdata {
+    pub fn new(component: &Component) -> Self {
+        Self(Records::new(component))
     }
-    entries.sort_unstable();
-    let (old, _) = input.bytes_at(input.directory(pe::IMAGE_DIRECTORY_ENTRY_EXCEPTION))?.as_chunks::<12>();
-    let start = tables.align(4);
-    // An incremental linker leaves empty entries.
-    tables.bytes.extend(old.iter().filter(|&&entry| entry != [0; 12]).flatten());
-    tables.put_words(entries.into_flattened());
-    let table = if start == tables.end() { Span::default() } else { Span::new(start, tables.end()) };
-    draft.set_directory(pe::IMAGE_DIRECTORY_ENTRY_EXCEPTION, table)
+}
+
+impl Table for Pdata {
+    type Written = NewFunctions;
+
+    fn describe(&self, &Lowered { id, body, code, .. }: &Lowered<'_>) -> Result<(), Unencodable> {
+        if let Some(unwind) = &body.unwind {
+            self.0.set(id, UnwindInfo::new(body, unwind, code)?);
+        }
+        Ok(())
+    }
+
+    fn write(self, map: &CodeMap<'_>, at: Address) -> Result<NewFunctions, WriteError> {
+        let (mut information, mut entries) = (Placed::at(at), Vec::new());
+        let mut shared = FxHashMap::default();
+        for (new, info) in self.0.placed(map) {
+            let mut place = || info.place(new.span.start, &mut information);
+            let address = match info.fixups[..] {
+                [] => *shared.entry(&info.information).or_insert_with(place),
+                _ => place(),
+            };
+            let [code, address] = [new.span.start, address].map(word);
+            entries.extend(info.entries.iter().map(|&[start, end, own]| {
+                [code.wrapping_add(start), code.wrapping_add(end), address.wrapping_add(own)]
+            }));
+        }
+        entries.sort_unstable();
+        Ok(NewFunctions { information, entries })
+    }
 }

@@ -1,0 +1,79 @@
+//! What is added to an ELF image: code, then what is read-only, then variables, each on pages of its own.
+
+use regraft_ir::{Address, Component, Span};
+
+use super::Placement;
+use super::input::Input;
+use crate::WriteError;
+use crate::isa::Machine;
+use crate::link::{Image, Patches, Variables};
+use crate::lower::Requirements;
+use crate::metadata::eh_frame::{EhFrame, Sections};
+use crate::metadata::{BlockMap, Overwritten, ProbeNote, Symbol, Symbols, Table, Usdt};
+use crate::placed::Placed;
+
+pub struct Addition {
+    /// In address order, with no gaps.
+    pub code: Vec<Placed>,
+    pub code_span: Span,
+    pub read_only_start: Address,
+    pub block_map: Placed,
+    pub constants: Placed,
+    pub unwind: Sections,
+    pub variables: Variables,
+    pub symbols: Vec<Symbol>,
+    pub probe_notes: Vec<ProbeNote>,
+    pub overwritten: Overwritten,
+    pub start: Option<Address>,
+    pub init_function: Option<Address>,
+}
+
+/// Leaves `leading` bytes free at the start of the read-only part, and `trailing` at its end.
+pub fn link(
+    component: &Component,
+    machine: &dyn Machine,
+    input: &Input<'_>,
+    Placement { address, page, .. }: Placement,
+    leading: u64,
+    trailing: u64,
+) -> Result<(Patches, Option<Addition>), WriteError> {
+    let block_map = BlockMap::new(component, &input.file[input.build_id()]);
+    let eh_frame = EhFrame::new(component, Some(input.table_at(component.unwind_table.span, "its unwind table")?));
+    let usdt = Usdt(input.probe_notes());
+    let requirements = Requirements { tables: &[&block_map, &eh_frame, &usdt, &Symbols], ..Requirements::default() };
+    let (mut patches, image) = Image::new(component, machine, requirements, address)?;
+    let Some(mut image) = image else { return Ok((patches, None)) };
+
+    let layout = &mut image.layout;
+    let mut code_span = layout.map.bounds;
+    let read_only_start = code_span.end.align_up(page);
+    let block_map = block_map.write(&layout.map, read_only_start + leading)?;
+    let constants = layout.place_constants(block_map.end())?;
+    let unwind = eh_frame.write(&layout.map, constants.end())?;
+    let variables = layout.place_variables(unwind.index.end() + trailing, page)?;
+    let symbols = Symbols.write(&layout.map, Address(0))?;
+    let probe_notes = usdt.write(&layout.map, Address(0))?;
+    let overwritten = Overwritten::new(&layout.map);
+    let [start, init_function] =
+        [component.changes.on_start, component.changes.on_load].map(|id| Some(layout.addresses.procedure(id?)));
+    let mut code = image.finish(&variables, &mut patches)?;
+    if let Some(last) = code.last_mut() {
+        // GNU `strip` puts program headers that start a segment right after the segment before, aligned or not.
+        code_span.end = if leading == 0 { last.end() } else { last.align(page) };
+    }
+    let addition = Addition {
+        code,
+        code_span,
+        read_only_start,
+        block_map,
+        constants,
+        unwind,
+        variables,
+        symbols,
+        probe_notes,
+        overwritten,
+        start,
+        init_function,
+    };
+    Ok((patches, Some(addition)))
+}

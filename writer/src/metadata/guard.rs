@@ -1,0 +1,46 @@
+//! The places in the new code that Windows' Control Flow Guard must allow indirect transfers to.
+
+use regraft_ir::{Address, Component, Id};
+
+use super::{CodeMap, Lowered, Records, Table};
+use crate::WriteError;
+use crate::error::Unencodable;
+
+/// What may lead to a place. Each has a table of its own in the file.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Transfer {
+    Pointer,
+    LongJump,
+    /// An exception handler resumes there.
+    Continuation,
+}
+
+pub struct Guard(Records<Vec<(Transfer, u32)>>);
+
+impl Guard {
+    pub fn new(component: &Component) -> Self {
+        Self(Records::new(component))
+    }
+}
+
+impl Table for Guard {
+    type Written = Vec<(Transfer, Address)>;
+
+    fn describe(&self, &Lowered { id, body, code, is_pointed_at, .. }: &Lowered<'_>) -> Result<(), Unencodable> {
+        let mut places = Vec::from_iter(code.noted_returns.iter().map(|&offset| (Transfer::LongJump, offset)));
+        places.extend(is_pointed_at.then(|| (Transfer::Pointer, code.labels[body.entries[0].index()])));
+        if let Some(handler) = body.unwind.as_ref().and_then(|unwind| unwind.handler.as_ref()) {
+            places.extend(handler.landing_pads.iter().map(|pad| (Transfer::Continuation, code.labels[pad.index()])));
+        }
+        self.0.set(id, places);
+        Ok(())
+    }
+
+    fn write(self, map: &CodeMap<'_>, _: Address) -> Result<Self::Written, WriteError> {
+        let mut all = Vec::new();
+        for (new, places) in self.0.placed(map) {
+            all.extend(places.iter().map(|&(transfer, offset)| (transfer, new.span.start + offset.into())));
+        }
+        Ok(all)
+    }
+}
