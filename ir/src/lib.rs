@@ -1,6 +1,6 @@
 //! The platform-neutral representation of programs. Internal to `regraft`: any release may change it.
 //!
-//! A [`System`] has [`Program`]s, made of [`Component`]s, which hold [`Procedure`]s. A procedure's [`Body`] of
+//! A [`Program`] is made of [`Component`]s, which hold [`Procedure`]s. A procedure's [`Body`] of
 //! [`Block`]s and [`Instruction`]s is lifted when it is first asked for. Things refer to each other by id, through
 //! [`Target`]s; only a linker turns those into addresses.
 
@@ -22,6 +22,7 @@ mod float;
 mod format;
 mod handler;
 mod id;
+mod idioms;
 mod instruction;
 mod jump_table;
 mod linkage;
@@ -55,6 +56,7 @@ pub use handler::{Handler, Piece, Resumption, Scope};
 pub use id::{
     Arena, BlockId, CalleeId, CounterId, DataId, FrameId, Id, ImportId, InstructionId, ProbeId, ProcedureId, TableId,
 };
+pub use idioms::Idioms;
 pub use instruction::{Flow, Form, Instruction};
 pub use jump_table::{EntryFormat, JumpTable};
 pub use linkage::{Linkage, Pointee, Scalar, Signature, Type, Variable};
@@ -66,7 +68,7 @@ pub use operation::{
 pub use os::OperatingSystem;
 pub use probe::{Access, Callee, ProbeCall, Shifted, Value};
 pub use procedure::{Change, Entry, Exposure, Link, Origin, Procedure, Source};
-pub use program::{Program, System};
+pub use program::{Program, Read};
 pub use register::{Register, RegisterSet};
 pub use shared_effects::SharedEffects;
 pub use target::Target;

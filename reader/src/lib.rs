@@ -31,7 +31,7 @@ mod x86_64;
 
 use std::path::Path;
 
-use regraft_ir::Component;
+use regraft_ir::{Architecture, Component, ProcedureId};
 
 pub use dynamic_tables::{Definition, DynamicTables, split_version};
 pub use error::{Cause, ReadError};
@@ -56,6 +56,14 @@ pub fn read_file(path: &Path, options: &ReadOptions) -> Result<Input, ReadError>
 /// Reads `bytes` as if they were the file at `path`.
 pub fn read_bytes(path: &Path, bytes: impl Into<FileBytes>, options: &ReadOptions) -> Result<Input, ReadError> {
     read(path, bytes.into(), options).map_err(|cause| cause.in_file(path))
+}
+
+/// A procedure that computes an import's address from numbers, so that no instruction of it names the import.
+pub fn hidden_user_of(component: &Component, import: &str) -> Option<ProcedureId> {
+    match component.architecture {
+        Architecture::X86_64 => x86_64::large_model::user_of(component, import),
+        Architecture::Aarch64 => None,
+    }
 }
 
 fn read(path: &Path, bytes: FileBytes, options: &ReadOptions) -> Result<Input, Cause> {

@@ -1,11 +1,17 @@
 //! Why something failed.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+type Cause = Box<dyn std::error::Error + Send + Sync>;
 
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A failure. Its text says what failed, where, and what to do.
+///
+/// If another error caused it, the text quotes that one, and [`source`](std::error::Error::source) gives it.
 ///
 /// ```
 /// use regraft::{ErrorKind, Program};
@@ -15,11 +21,12 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// assert!(error.to_string().contains("did you mean 'xmalloc'"));
 /// # Ok::<(), regraft::Error>(())
 /// ```
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{message}")]
+#[derive(Clone, Debug)]
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    /// Nothing changes it, so a panic cannot leave it broken.
+    cause: Option<Arc<AssertUnwindSafe<Cause>>>,
 }
 
 /// What a caller can tell failures apart by.
@@ -64,7 +71,16 @@ impl Error {
     /// Makes an error, for a tool to return.
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
         // The alternate form includes the causes of an error that has them.
-        Self { kind, message: format!("{message:#}") }
+        Self { kind, message: format!("{message:#}"), cause: None }
+    }
+
+    pub(crate) fn caused(kind: ErrorKind, message: impl Display, cause: impl Into<Cause>) -> Self {
+        Self { cause: Some(Arc::new(AssertUnwindSafe(cause.into()))), ..Self::new(kind, message) }
+    }
+
+    /// An error that says what its cause says.
+    pub(crate) fn wrap(kind: ErrorKind, cause: impl Display + Into<Cause>) -> Self {
+        Self::caused(kind, format!("{cause:#}"), cause)
     }
 
     pub(crate) fn invalid(message: impl Display) -> Self {
@@ -82,26 +98,59 @@ impl Error {
 
     /// Puts what was being tried before the cause.
     pub(crate) fn during(self, attempt: impl Display) -> Self {
-        Self::new(self.kind, format!("{attempt}: {}", self.message))
+        Self { message: format!("{attempt}: {}", self.message), ..self }
     }
 
     pub(crate) fn of_injector(error: regraft_injector::Error) -> Self {
-        use regraft_injector::ErrorKind as Cause;
+        use regraft_injector::ErrorKind as Injector;
         let kind = match error.kind {
-            Cause::Gone => ErrorKind::Gone,
-            Cause::Denied => ErrorKind::Denied,
-            Cause::Busy => ErrorKind::Busy,
-            Cause::Changed => ErrorKind::Changed,
-            Cause::NotFound => ErrorKind::NotFound,
-            Cause::Link => ErrorKind::Link,
-            Cause::Other => ErrorKind::Other,
+            Injector::Gone => ErrorKind::Gone,
+            Injector::Denied => ErrorKind::Denied,
+            Injector::Busy => ErrorKind::Busy,
+            Injector::Changed => ErrorKind::Changed,
+            Injector::NotFound => ErrorKind::NotFound,
+            Injector::Link => ErrorKind::Link,
+            Injector::Other => ErrorKind::Other,
         };
-        Self::new(kind, error.message)
+        Self::wrap(kind, error)
     }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(&*self.cause.as_ref()?.0)
+    }
+}
+
+/// An error's text, followed by that of each cause which it does not quote already.
+pub(crate) fn with_causes(error: &dyn std::error::Error) -> String {
+    let causes = std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string);
+    causes.fold(error.to_string(), |text, cause| if text.contains(&cause) { text } else { format!("{text}: {cause}") })
 }
 
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
-        Self::new(ErrorKind::Other, error)
+        Self::wrap(ErrorKind::Other, error)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::error::Error as _;
+    use std::io;
+
+    use super::*;
+
+    #[test]
+    fn an_error_keeps_its_cause_and_quotes_it_once() {
+        let error = Error::from(io::Error::other("the disk is full")).during("cannot write a.out").clone();
+        assert!(error.source().is_some_and(|cause| cause.is::<io::Error>()));
+        assert_eq!(with_causes(&error), "cannot write a.out: the disk is full");
     }
 }

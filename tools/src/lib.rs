@@ -38,12 +38,9 @@ mod text;
 pub use api::code;
 pub use process::{diagnose, heap, live, reflect};
 
-pub use api::code::architecture::Architecture;
-pub use api::edit::{Code, ProcedureCopy};
-pub use api::instrument::{At, Instrument, values};
 pub use api::{
-    Access, Block, Component, Data, Edge, Export, Import, Instruction, Loop, Procedure, Program, SourceFunction,
-    SourceLine, Target,
+    Access, Architecture, At, Block, Code, Component, Data, Edge, Export, Import, Instruction, Instrument, Loop,
+    Object, Procedure, ProcedureCopy, Program, SourceFunction, SourceLine, Target, Tool, values,
 };
 pub use error::{Error, ErrorKind, Result};
 pub use in_target::{Counter, Flag, Maximum, Parameter, Probe, Replacement, Setting, Shareable, Shared, Word, emit};
@@ -100,8 +97,6 @@ pub use regraft_macros::probe;
 /// ```
 pub use regraft_macros::replacement;
 
-pub use api::tool::Tool;
-pub use api::translate::Object;
 pub use regraft_injector::ProcessAddress;
 pub use regraft_ir::Address;
 pub use store::results::{ComponentResults, Event, Events, Results, Site, SiteId, ThreadEvents};

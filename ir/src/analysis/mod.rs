@@ -9,6 +9,7 @@ mod imports;
 mod liveness;
 mod loops;
 mod needs;
+pub mod results;
 mod stack;
 mod stack_use;
 mod uses;

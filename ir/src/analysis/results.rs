@@ -6,10 +6,10 @@
 
 use std::collections::HashSet;
 
-use regraft_ir::analysis::Clobbers;
-use regraft_ir::{
+use super::Clobbers;
+use crate::{
     Architecture, BlockId, Component, Flow, InstructionId, OperatingSystem, Operation, ProcedureId, Register,
-    RegisterSet, Scalar, Target, Type,
+    RegisterSet, Scalar, Signature, Target, Type,
 };
 
 /// The registers that can hold a result: those for integers, then those for floats.
@@ -36,7 +36,7 @@ pub fn of_type(component: &Component, result: Option<&Type>) -> Option<RegisterS
             let has_integer = |word: &u64| fields.iter().any(|(offset, it)| offset / 8 == *word && !is_float(it));
             match component.architecture {
                 Architecture::Aarch64 if is_uniform => (0, fields.len()),
-                _ if words > 2 => (0, 0),
+                Architecture::Aarch64 | Architecture::X86_64 if words > 2 => (0, 0),
                 Architecture::Aarch64 => (words, 0),
                 Architecture::X86_64 => {
                     let integers = (0..2).filter(has_integer).count();
@@ -98,7 +98,7 @@ pub fn evident(component: &Component, id: ProcedureId) -> RegisterSet {
             let is_for_flags =
                 effects.writes.intersects(RegisterSet::FLAGS) && instructions[position + 1..].iter().any(reads_flags);
             let mut written = effects.writes - RegisterSet::FLAGS;
-            let most = if effects.reads_memory && component.architecture == Architecture::Aarch64 {
+            let most = if effects.reads_memory && component.architecture.idioms().has_paired_loads {
                 // A load may also advance its base.
                 written -= effects.reads;
                 2
@@ -128,6 +128,7 @@ pub fn evident(component: &Component, id: ProcedureId) -> RegisterSet {
     }
 }
 
+/// Whether a callee may use the value that a register has on entry.
 pub fn may_take_argument(component: &Component, callee: Target, register: Register) -> bool {
     let Target::Procedure(id, 0) = callee else { return true };
     let fate = fate(component, id, (component.procedures[id].body().entries[0], 0), register);
@@ -144,4 +145,17 @@ pub fn is_used_after(component: &Component, id: ProcedureId, block: BlockId, reg
     let last_use = before.find(|effects| (effects.reads | effects.writes).contains(register));
     let is_set = last_use.is_some_and(|effects| effects.writes.contains(register));
     fate.is_read || (fate.is_passed && is_set)
+}
+
+/// Microsoft's convention returns a small structure of floats in `rax`, which may be the only sign of `ms_abi`.
+pub fn returns_floats_as_integer(component: &Component, id: ProcedureId, signature: &Signature) -> bool {
+    let has_other_convention = match component.architecture {
+        Architecture::X86_64 => true,
+        Architecture::Aarch64 => false,
+    };
+    let rax = component.convention().results[0];
+    has_other_convention
+        && matches!(signature.result, Some(Type::Aggregate { size: 1..=16, .. }))
+        && of_type(component, signature.result.as_ref()).is_some_and(|usual| !usual.contains(rax))
+        && evident(component, id).contains(rax)
 }

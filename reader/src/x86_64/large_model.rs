@@ -3,13 +3,10 @@
 //! Such code adds a 64-bit number to its own address to find the global offset table, and another to that to find a
 //! slot or a stub. No instruction names the import.
 
-use regraft_ir::{Address, Architecture, Component, Procedure, ProcedureId};
+use regraft_ir::{Address, Component, Procedure, ProcedureId};
 
-/// A procedure that reaches the import so.
+/// A procedure that computes the address of the import in that way.
 pub fn user_of(component: &Component, import: &str) -> Option<ProcedureId> {
-    if component.architecture != Architecture::X86_64 {
-        return None;
-    }
     let tables = std::collections::BTreeSet::from_iter(component.procedures.values().iter().filter_map(table));
     let named = component.imports.values().iter().filter(|it| &*it.name == import);
     let places = named.flat_map(|it| it.stub.into_iter().chain([it.slot]));
@@ -23,7 +20,7 @@ fn code(procedure: &Procedure) -> &[u8] {
     &bytes[..bytes.len().min(procedure.span.size() as usize)]
 }
 
-/// What follows from a `lea` of an address just before it in the procedure, and the next `movabs`.
+/// The global offset table, if the procedure adds a `movabs` to the `lea` of an address just before that `lea`.
 fn table(procedure: &Procedure) -> Option<Address> {
     let code = code(procedure);
     let (at, label) = code.windows(7).enumerate().find_map(|(at, bytes)| match *bytes {

@@ -3,6 +3,7 @@
 mod accesses;
 mod effects;
 mod expand;
+pub mod large_model;
 mod lengths;
 mod operation;
 mod shapes;

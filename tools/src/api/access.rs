@@ -3,7 +3,7 @@
 use regraft_ir::{Base, Extension, Index, Memory, Operand, Operation, Target, Value};
 
 use super::Instruction;
-use crate::values::AccessValue;
+use crate::api::values::AccessValue;
 
 /// One read or write of memory by an instruction.
 ///
@@ -30,7 +30,7 @@ impl<'p> Instruction<'p> {
         };
         let accesses = match self.address() {
             _ if !self.reads_memory() && !self.writes_memory() => Vec::new(),
-            Some(address) if !is_made => self.procedure.component.unit().source()?.accesses(address)?,
+            Some(address) if !is_made => self.procedure.component.state().source()?.accesses(address)?,
             _ => vec![self.access_of_operation()?],
         };
         Some(accesses.into_iter().map(|access| Access { instruction: self, access }).collect())

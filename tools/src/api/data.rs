@@ -6,9 +6,8 @@ use std::fmt;
 use regraft_ir::{Address, Contents, DataId, Span};
 
 use super::{Component, Target};
-use crate::{Error, Result};
-
-pub(crate) const WORD: usize = size_of::<u64>();
+use crate::engine::WORD;
+use crate::error::{Error, Result};
 
 /// A block of data: a section of the original file, or one that a tool added.
 ///
@@ -27,45 +26,9 @@ pub struct Data<'p> {
     pub(crate) id: DataId,
 }
 
-impl<'p> Component<'p> {
-    /// Its data blocks: the original ones in address order, and then the added ones.
-    pub fn data_blocks(self) -> impl ExactSizeIterator<Item = Data<'p>> {
-        self.unit().input.component.data.ids().map(move |id| Data { component: self, id })
-    }
-
-    /// The data block with this name, such as `.rodata`.
-    pub fn data(self, name: &str) -> Result<Data<'p>> {
-        let found = self.data_blocks().find(|data| &*data.ir().name == name);
-        found.ok_or_else(|| Error::not_found(format!("{self:?} has no data block named '{name}'")))
-    }
-
-    /// The data block that holds an address of the original file, and the offset there.
-    pub fn data_at(self, address: Address) -> Option<(Data<'p>, usize)> {
-        match self.unit().input.component.original_target(address)? {
-            regraft_ir::Target::Data(id, offset) => Some((Data { component: self, id }, offset as usize)),
-            _ => None,
-        }
-    }
-
-    /// Adds writable data, aligned to 16 bytes.
-    pub fn add_data(self, name: &str, bytes: &[u8]) -> Data<'p> {
-        self.add_contents(name, Contents::Variable { bytes: bytes.to_vec(), pointers: Vec::new() })
-    }
-
-    /// Adds read-only data, aligned to 16 bytes.
-    pub fn add_constant(self, name: &str, bytes: &[u8]) -> Data<'p> {
-        self.add_contents(name, Contents::Constant(bytes.to_vec()))
-    }
-
-    pub(crate) fn add_contents(self, name: &str, contents: Contents) -> Data<'p> {
-        let data = regraft_ir::Data { name: name.into(), contents, alignment: 16 };
-        Data { component: self, id: self.unit_mut().input.component.data.push(data) }
-    }
-}
-
 impl<'p> Data<'p> {
-    fn ir(self) -> Ref<'p, regraft_ir::Data> {
-        Ref::map(self.component.unit(), |unit| &unit.input.component.data[self.id])
+    pub(super) fn ir(self) -> Ref<'p, regraft_ir::Data> {
+        Ref::map(self.component.state(), |state| &state.input.component.data[self.id])
     }
 
     fn span(self) -> Option<Span> {
@@ -103,15 +66,15 @@ impl<'p> Data<'p> {
 
     /// What it holds before the loader or any code has changed it.
     pub fn bytes(self) -> Vec<u8> {
-        let unit = self.component.unit();
+        let state = self.component.state();
         let mut bytes = vec![0; self.size()];
         let mut put =
             |offset: usize, new: &[u8]| std::iter::zip(&mut bytes[offset..], new).for_each(|(to, from)| *to = *from);
         match &self.ir().contents {
             Contents::Original(span) => {
-                put(0, unit.source().map_or(&[], |source| source.bytes(span.start)));
+                put(0, state.source().map_or(&[], |source| source.bytes(span.start)));
                 let patches =
-                    unit.input.component.changes.data_patches.iter().filter(|(start, _)| span.contains(*start));
+                    state.input.component.changes.data_patches.iter().filter(|(start, _)| span.contains(*start));
                 patches.for_each(|(start, new)| put((*start - span.start) as usize, new));
             }
             Contents::Constant(own) | Contents::Variable { bytes: own, .. } => put(0, own),
@@ -134,11 +97,11 @@ impl<'p> Data<'p> {
     /// ```
     pub fn pointers(self) -> Vec<(usize, Target<'p>)> {
         let stored = match &self.ir().contents {
-            Contents::Original(span) => self.component.unit().pointers_in(*span),
+            Contents::Original(span) => self.component.state().pointers_in(*span),
             Contents::Variable { pointers, .. } => pointers.iter().map(|&(at, to)| (at as usize, to)).collect(),
             Contents::Constant(_) | Contents::Zeroed(_) => Vec::new(),
         };
-        let raise = |(offset, to)| Some((offset, self.component.raise_pointer(to)?));
+        let raise = |(offset, to)| Some((offset, Target::from_pointer(to, self.component)?));
         let mut pointers = Vec::from_iter(stored.into_iter().filter_map(raise));
         pointers.sort_by_key(|&(offset, _)| offset);
         pointers
@@ -149,10 +112,10 @@ impl<'p> Data<'p> {
         self.check_range(offset, new.len())?;
         if let Some(span) = self.span() {
             let start = span.start + offset as u64;
-            let patched = self.component.unit_mut().patch_bytes(start, new);
+            let patched = self.component.state_mut().patch_bytes(start, new);
             return patched.map_err(|why| Error::invalid(format!("cannot write {self:?} at {start}: {why}")));
         }
-        match &mut self.component.unit_mut().input.component.data[self.id].contents {
+        match &mut self.component.state_mut().input.component.data[self.id].contents {
             Contents::Constant(bytes) => bytes[offset..][..new.len()].copy_from_slice(new),
             Contents::Variable { bytes, pointers } => {
                 bytes[offset..][..new.len()].copy_from_slice(new);
@@ -168,16 +131,16 @@ impl<'p> Data<'p> {
     pub fn set_pointer(self, offset: usize, to: impl Into<Target<'p>>) -> Result<()> {
         self.check_range(offset, WORD)?;
         let refused = |why| Error::invalid(format!("cannot put a pointer at offset {offset} of {self:?}: {why}"));
-        let target = self.component.lower_pointer(to.into())?;
+        let target = to.into().to_pointer(self.component)?;
         if let Some(span) = self.span() {
-            return self.component.unit_mut().patch_pointer(span.start + offset as u64, target).map_err(refused);
+            return self.component.state_mut().patch_pointer(span.start + offset as u64, target).map_err(refused);
         }
         if !matches!(self.ir().contents, Contents::Variable { .. }) || !offset.is_multiple_of(WORD) {
             return Err(refused("that is not an aligned word of writable data"));
         }
         self.write(offset, &[0; WORD])?;
         if let Contents::Variable { pointers, .. } =
-            &mut self.component.unit_mut().input.component.data[self.id].contents
+            &mut self.component.state_mut().input.component.data[self.id].contents
         {
             pointers.push((offset as u32, target));
         }

@@ -1,33 +1,12 @@
-//! What follows from a procedure's flow graph. Each analysis is made when first asked for, and an edit drops it.
+//! Loops, dominators and liveness.
 
-use std::cell::OnceCell;
 use std::rc::Rc;
 
 use regraft_ir::Register;
-use regraft_ir::analysis::{BlockLiveness, Dominators, FlowGraph, Liveness, Loops};
 
+use super::code::RegisterSet;
 use super::{Block, Instruction, Procedure};
-use crate::api::code::RegisterSet;
-
-/// How many procedures' analyses are kept. Tools mostly finish with one before they turn to the next.
-const MOST_KEPT: usize = 256;
-
-pub struct Graphs {
-    flow: FlowGraph,
-    dominators: OnceCell<Dominators>,
-    loops: OnceCell<Loops>,
-    liveness: OnceCell<BlockLiveness>,
-}
-
-impl Graphs {
-    fn dominators(&self) -> &Dominators {
-        self.dominators.get_or_init(|| Dominators::new(&self.flow))
-    }
-
-    fn loops(&self) -> &Loops {
-        self.loops.get_or_init(|| Loops::new(&self.flow))
-    }
-}
+use crate::engine::Graphs;
 
 /// A cycle of blocks.
 ///
@@ -63,16 +42,7 @@ impl<'p> Loop<'p> {
 
 impl<'p> Procedure<'p> {
     fn graphs(self) -> Rc<Graphs> {
-        let mut unit = self.component.unit_mut();
-        if let Some(graphs) = unit.graphs.get(&self.id) {
-            return Rc::clone(graphs);
-        }
-        if unit.graphs.len() == MOST_KEPT {
-            unit.graphs.clear();
-        }
-        let flow = FlowGraph::new(unit.body(self.id));
-        let graphs = Graphs { flow, dominators: OnceCell::new(), loops: OnceCell::new(), liveness: OnceCell::new() };
-        Rc::clone(unit.graphs.entry(self.id).or_insert(Rc::new(graphs)))
+        self.component.state_mut().graphs_of(self.id)
     }
 
     /// Its loops, inner ones too.
@@ -125,10 +95,7 @@ impl<'p> Block<'p> {
     }
 
     fn live_at(self, position: usize) -> regraft_ir::RegisterSet {
-        let (graphs, id) = (self.procedure.graphs(), self.procedure.id);
-        let unit = self.procedure.component.unit();
-        let solve = || Liveness::without_callers(&unit.input.component).of(id, unit.procedure(id));
-        graphs.liveness.get_or_init(solve).live_at(unit.body(id), self.id, position)
+        self.procedure.component.state_mut().live_at(self.procedure.id, self.id, position)
     }
 }
 

@@ -7,7 +7,7 @@ use regraft_ir::{Address, BlockId, InstructionId, SharedEffects};
 
 use super::{Block, Procedure, Target};
 use crate::api::code::{Flow, Operation, RegisterSet};
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// One machine instruction.
 ///
@@ -88,7 +88,8 @@ impl<'p> Instruction<'p> {
     /// made in two steps, and then the first names only its page.
     pub fn target(self) -> Option<Target<'p>> {
         let target = self.procedure.body().target(self.id)?;
-        self.procedure.raise(target)
+        let block = target.block().map(|id| self.procedure.handle(id).into());
+        block.or_else(|| Target::from_ir(target, self.procedure.component))
     }
 
     /// The registers and flags that it reads. For a call, what the callee does is left out.

@@ -2,12 +2,10 @@
 
 use std::fmt;
 
-use regraft_ir::{AddedImport, Address, Contents, ImportId};
-use regraft_reader::DynamicTables;
+use regraft_ir::{Address, ImportId};
 
 use super::{Component, Procedure};
-use crate::engine::libraries::Importer;
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// A name that the loader looks up in other components.
 ///
@@ -21,11 +19,11 @@ use crate::{Error, Result};
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Import<'p> {
     pub(crate) component: Component<'p>,
-    kind: Kind,
+    pub(super) kind: ImportKind,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Kind {
+pub(super) enum ImportKind {
     Original(ImportId),
     /// Only data points at it.
     Stored(usize),
@@ -42,118 +40,31 @@ enum Kind {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Export<'p> {
     pub(crate) component: Component<'p>,
-    index: usize,
-}
-
-impl<'p> Component<'p> {
-    /// Its imports, the added ones last.
-    pub fn imports(self) -> impl ExactSizeIterator<Item = Import<'p>> {
-        let unit = self.unit();
-        let component = &unit.input.component;
-        let added = (0..component.changes.added_imports.len())
-            .filter(|&index| !component.changes.added_imports[index].library.is_empty());
-        let kinds =
-            component.imports.ids().map(Kind::Original).chain((0..unit.stored_imports().len()).map(Kind::Stored));
-        let kinds = kinds.chain(added.map(Kind::Added));
-        Vec::from_iter(kinds).into_iter().map(move |kind| Import { component: self, kind })
-    }
-
-    /// The import with this symbol.
-    pub fn import(self, symbol: &str) -> Result<Import<'p>> {
-        // A name can have two slots. The one with a stub is the one that is called.
-        let named = self.imports().filter(|import| import.name() == symbol);
-        let found = named.min_by_key(|import| import.stub().is_none());
-        found.ok_or_else(|| Error::not_found(format!("{self:?} does not import '{symbol}'")))
-    }
-
-    /// Imports a symbol from a library, which the component then needs. The loader finds the library as it finds any
-    /// other, so `library` may be a base name, a path, or a path that starts with `$ORIGIN/`. On Windows it is a DLL's name,
-    /// and the symbol `#12` stands for an ordinal.
-    ///
-    /// The symbol has the default version of that library, unless it is written as `name@VERSION`. For a file, regraft
-    /// reads the library to learn that, and fails if the loader would take the name from somewhere else.
-    pub fn add_import(self, library: &str, symbol: &str) -> Result<Import<'p>> {
-        if [library, symbol].iter().any(|name| name.is_empty() || name.contains('\0')) {
-            return Err(Error::invalid(format!("{symbol:?} from {library:?} cannot be imported")));
-        }
-        let version = {
-            let (input, is_file) = (&self.unit().input, !self.program.setup.is_live);
-            let importer =
-                DynamicTables::parse(&input.bytes).map(|tables| Importer { path: &input.component.path, tables });
-            importer.filter(|_| is_file).map(|importer| importer.version(library, symbol)).transpose()?.flatten()
-        };
-        let count = self.unit().input.component.changes.added_imports.len();
-        let import = self.add_unversioned_import(library, symbol);
-        let component = &mut self.unit_mut().input.component;
-        // It may have been added before.
-        let new_slot = component.changes.added_imports.get(count).map(|import| import.slot);
-        component.changes.needed_versions.extend(new_slot.zip(version));
-        Ok(import)
-    }
-
-    pub(crate) fn add_unversioned_import(self, library: &str, symbol: &str) -> Import<'p> {
-        let is_same = |import: &AddedImport| (&*import.library, &*import.name) == (library, symbol);
-        let known = self.unit().input.component.changes.added_imports.iter().position(is_same);
-        let index = known.unwrap_or_else(|| {
-            let slot = self.add_contents(symbol, Contents::Zeroed(8)).id;
-            let imports = &mut self.unit_mut().input.component.changes.added_imports;
-            imports.push(AddedImport { library: library.into(), name: symbol.into(), slot });
-            imports.len() - 1
-        });
-        Import { component: self, kind: Kind::Added(index) }
-    }
-
-    /// Exports a procedure or some data from a Windows file. The symbol `#12` stands for an ordinal without a name.
-    /// [`exports`](Self::exports) lists only the original ones. An ELF file takes no new export.
-    pub fn add_export(self, symbol: &str, of: impl Into<crate::Target<'p>>) -> Result<()> {
-        let (target, refused) =
-            (self.lower_pointer(of.into())?, |why| Error::invalid(format!("{self:?} cannot export {symbol:?}: {why}")));
-        if self.unit().input.component.os != regraft_ir::OperatingSystem::Windows {
-            return Err(refused("only Windows files take new exports"));
-        }
-        if symbol.is_empty() || symbol.contains('\0') {
-            return Err(refused("that is not a name"));
-        }
-        if self.export(symbol).is_ok()
-            || self.unit().input.component.changes.added_exports.iter().any(|(it, _)| &**it == symbol)
-        {
-            return Err(refused("it does so already"));
-        }
-        self.unit_mut().input.component.changes.added_exports.push((symbol.into(), target));
-        Ok(())
-    }
-
-    /// Its exports.
-    pub fn exports(self) -> impl ExactSizeIterator<Item = Export<'p>> {
-        (0..self.unit().input.component.exports.len()).map(move |index| Export { component: self, index })
-    }
-
-    /// The export with this symbol.
-    pub fn export(self, symbol: &str) -> Result<Export<'p>> {
-        let found = self.exports().find(|export| export.name() == symbol);
-        found.ok_or_else(|| Error::not_found(format!("{self:?} does not export '{symbol}'")))
-    }
+    pub(super) index: usize,
 }
 
 impl<'p> Import<'p> {
     pub(super) fn original(component: Component<'p>, id: ImportId) -> Self {
-        Self { component, kind: Kind::Original(id) }
+        Self { component, kind: ImportKind::Original(id) }
     }
 
     /// The word that the loader fills in.
     pub(crate) fn slot(self) -> regraft_ir::Target {
         match self.kind {
-            Kind::Original(id) => regraft_ir::Target::ImportSlot(id),
-            Kind::Stored(_) => self.component.add_unversioned_import("", &self.name()).slot(),
-            Kind::Added(index) => {
-                regraft_ir::Target::Data(self.component.unit().input.component.changes.added_imports[index].slot, 0)
+            ImportKind::Original(id) => regraft_ir::Target::ImportSlot(id),
+            ImportKind::Stored(_) => {
+                let name = self.name();
+                regraft_ir::Target::Data(self.component.state_mut().import_slot("", &name), 0)
+            }
+            ImportKind::Added(index) => {
+                regraft_ir::Target::Data(self.component.state().input.component.changes.added_imports[index].slot, 0)
             }
         }
     }
 
     pub(crate) fn stub(self) -> Option<regraft_ir::Target> {
-        let Kind::Original(id) = self.kind else { return None };
-        self.component.unit().input.component.imports[id].stub.map(|_| regraft_ir::Target::Import(id))
+        let ImportKind::Original(id) = self.kind else { return None };
+        self.component.state().input.component.imports[id].stub.map(|_| regraft_ir::Target::Import(id))
     }
 
     /// The component that imports it.
@@ -163,18 +74,18 @@ impl<'p> Import<'p> {
 
     /// Its symbol.
     pub fn name(self) -> String {
-        let unit = self.component.unit();
-        let component = &unit.input.component;
+        let state = self.component.state();
+        let component = &state.input.component;
         match self.kind {
-            Kind::Original(id) => component.imports[id].name.to_string(),
-            Kind::Stored(index) => unit.stored_imports()[index].clone(),
-            Kind::Added(index) => component.changes.added_imports[index].name.to_string(),
+            ImportKind::Original(id) => component.imports[id].name.to_string(),
+            ImportKind::Stored(index) => state.stored_imports()[index].clone(),
+            ImportKind::Added(index) => component.changes.added_imports[index].name.to_string(),
         }
     }
 
     /// Whether a tool added it.
     pub fn is_added(self) -> bool {
-        matches!(self.kind, Kind::Added(_))
+        matches!(self.kind, ImportKind::Added(_))
     }
 }
 
@@ -186,12 +97,12 @@ impl<'p> Export<'p> {
 
     /// Its symbol.
     pub fn name(self) -> String {
-        self.component.unit().input.component.exports[self.index].name.to_string()
+        self.component.state().input.component.exports[self.index].name.to_string()
     }
 
     /// Its address in the original file.
     pub fn address(self) -> Address {
-        self.component.unit().input.component.exports[self.index].address
+        self.component.state().input.component.exports[self.index].address
     }
 
     /// The procedure that it names, unless it is a variable. An ifunc names one only in a process: the one in use.
@@ -200,11 +111,9 @@ impl<'p> Export<'p> {
     }
 
     pub(crate) fn try_procedure(self) -> Result<Procedure<'p>> {
-        if self.component.is_resolver(self.address()) {
-            return self.component.implementation(&self.name(), self.address());
-        }
-        let procedure = self.component.procedure_from(self.address());
-        procedure.ok_or_else(|| Error::invalid(format!("{self:?} is not a procedure")))
+        let Component { program, state } = self.component;
+        let found = program.state.procedure_of_export(state, self.index)?;
+        found.map(|found| program.handle(found)).ok_or_else(|| Error::invalid(format!("{self:?} is not a procedure")))
     }
 }
 

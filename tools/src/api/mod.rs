@@ -1,36 +1,39 @@
-//! The hierarchy as a tool sees it. Every handle is a few ids and a reference to the [`Program`], which owns the IR,
-//! so a tool can change what it is iterating over.
+//! The hierarchy as a tool sees it: thin handles over the engine's state.
+//!
+//! Every handle is a few ids and a reference to the [`Program`], which owns the IR, so a tool can change what it is
+//! iterating over. Each handle has a file of its name. The methods that change code are in `edit`, and those that add
+//! probes in `instrument`.
 
 mod access;
 mod block;
 pub mod code;
 mod component;
 mod data;
-pub(crate) mod edit;
-pub(crate) mod graph;
+mod edit;
+mod graph;
 mod instruction;
 pub(crate) mod instrument;
 mod linkage;
-mod lookup;
 mod procedure;
 mod program;
-pub(crate) mod source;
+mod source;
 mod target;
 pub(crate) mod tool;
-pub(crate) mod translate;
+mod translate;
 
-pub(crate) use crate::engine::finish::Finished;
-pub(crate) use crate::engine::unit::Unit;
 pub use access::Access;
 pub use block::{Block, Edge};
+pub use code::architecture::Architecture;
 pub use component::Component;
 pub use data::Data;
-pub(crate) use data::WORD;
+pub use edit::{Code, ProcedureCopy};
 pub use graph::Loop;
 pub use instruction::Instruction;
+pub use instrument::{At, Instrument, values};
 pub use linkage::{Export, Import};
 pub use procedure::Procedure;
 pub use program::Program;
-pub(crate) use program::{Member, Setup};
 pub use source::{SourceFunction, SourceLine};
 pub use target::Target;
+pub use tool::Tool;
+pub use translate::Object;

@@ -4,7 +4,7 @@ use std::cell::Ref;
 use std::fmt;
 
 use regraft_ir::text::Printer;
-use regraft_ir::{Address, BlockId, Body, Change, Obstacle, Origin, ProcedureId, Span};
+use regraft_ir::{Address, BlockId, Body, Origin, ProcedureId, Span};
 
 use super::{Block, Component, Instruction};
 use crate::api::instrument::exits;
@@ -28,7 +28,7 @@ pub struct Procedure<'p> {
 
 impl<'p> Procedure<'p> {
     pub(crate) fn ir(self) -> Ref<'p, regraft_ir::Procedure> {
-        Ref::map(self.component.unit(), |unit| unit.procedure(self.id))
+        Ref::map(self.component.state(), |state| state.procedure(self.id))
     }
 
     pub(crate) fn body(self) -> Ref<'p, Body> {
@@ -47,7 +47,7 @@ impl<'p> Procedure<'p> {
 
     pub(super) fn print<T>(self, print: impl FnOnce(&Printer<'_>) -> T) -> T {
         let show = |symbol: &str| printable(&demangle(symbol));
-        print(&Printer::new(&self.component.unit().input.component, self.id, &show))
+        print(&Printer::new(&self.component.state().input.component, self.id, &show))
     }
 
     /// The component that it is in.
@@ -57,7 +57,7 @@ impl<'p> Procedure<'p> {
 
     /// Its demangled name, or `sub_` and its address if it has no symbol.
     pub fn name(self) -> String {
-        self.component.unit().name(self.id)
+        self.component.state().name(self.id)
     }
 
     /// Its symbol as the file spells it, and then its aliases.
@@ -100,12 +100,7 @@ impl<'p> Procedure<'p> {
 
     /// Leaves it as it is, without its probes, and lists it with this reason in the summary and the results.
     pub fn skip(self, reason: &str) {
-        let mut unit = self.component.unit_mut();
-        unit.touched.insert(self.id);
-        unit.is_settled = false;
-        let procedure = &mut unit.input.component.procedures[self.id];
-        procedure.obstacle.get_or_insert(Obstacle::Declined(reason.into()));
-        procedure.change = Change::None;
+        self.component.state_mut().skip(self.id, reason);
     }
 
     /// The block that a call comes to.
@@ -146,13 +141,13 @@ impl<'p> Procedure<'p> {
 
     /// The procedures of its component that call it or jump to it directly.
     pub fn callers(self) -> Vec<Self> {
-        let calls = self.component.unit_mut().call_graph();
+        let calls = self.component.state_mut().call_graph();
         self.neighbours(calls.callers(self.id).collect())
     }
 
     /// The procedures of its component that it calls or jumps to directly.
     pub fn callees(self) -> Vec<Self> {
-        let calls = self.component.unit_mut().call_graph();
+        let calls = self.component.state_mut().call_graph();
         self.neighbours(calls.callees(self.id).collect())
     }
 

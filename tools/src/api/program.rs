@@ -1,105 +1,21 @@
 //! The top of a tool's view.
 
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{RefCell, RefMut};
 use std::fmt;
-use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::path::Path;
 use std::str::FromStr;
 
-use regraft_ir::{Id, Origin, ProcedureId};
-use regraft_reader::{FileBytes, Input, ReadOptions};
+use regraft_ir::stored::event_log::{self, LARGEST_LOG};
+use regraft_reader::ReadOptions;
 
-use super::{Block, Component, Finished, Procedure, Unit};
-use crate::api::instrument::Wishes;
-use crate::api::tool::Options;
-use crate::console;
+use super::{At, Block, Component, Instrument, Procedure};
 use crate::engine::selection::Selection;
-use crate::engine::{component_name, rewritten_file};
-use crate::process::live::Examination;
-use crate::{Error, ErrorKind, Result};
-
-type Read = Box<dyn FnOnce() -> Result<Input>>;
-
-/// A component, which is read when it is first needed.
-pub(crate) struct Member {
-    path: PathBuf,
-    /// Whether it is chosen when no `--component` is given.
-    is_default: bool,
-    read: Cell<Option<Read>>,
-    unit: OnceCell<Result<RefCell<Unit>>>,
-}
-
-impl Member {
-    /// A file that was named.
-    pub fn main(input: Input) -> Self {
-        Self::loaded(input.component.path.clone(), true, || Ok(input))
-    }
-
-    /// One of a process.
-    pub fn loaded(path: PathBuf, is_default: bool, read: impl FnOnce() -> Result<Input> + 'static) -> Self {
-        Self { path, is_default, read: Cell::new(Some(Box::new(read))), unit: OnceCell::new() }
-    }
-
-    fn unit(&self) -> Result<&RefCell<Unit>, &Error> {
-        let read = || self.read.take().expect("a member is read once")();
-        self.unit.get_or_init(|| read().map(|input| RefCell::new(Unit::new(input)))).as_ref()
-    }
-
-    pub(crate) fn holds(&self, unit: &RefCell<Unit>) -> bool {
-        matches!(self.unit.get(), Some(Ok(own)) if std::ptr::eq(own, unit))
-    }
-
-    /// Its unit, if it has been read.
-    pub(crate) fn into_unit(self) -> Option<Unit> {
-        Some(self.unit.into_inner()?.ok()?.into_inner())
-    }
-}
-
-/// What a program needs to know of its tool and of where it will be written.
-pub(crate) struct Setup {
-    pub tool: String,
-    pub options: Options,
-    /// The data folder that a rewritten file remembers.
-    pub folder: Option<PathBuf>,
-    pub is_live: bool,
-    pub read_options: ReadOptions,
-    /// Gives an obstacle to each procedure that is marked as moved but cannot be. It may be called many times.
-    pub settle: fn(&mut Input),
-    /// The process that it was read from.
-    pub process: Option<Rc<Examination>>,
-    /// Threads may be anywhere in its code when the changes go in.
-    pub is_running: bool,
-}
-
-impl Setup {
-    pub fn for_process(self, examination: &Rc<Examination>, is_running: bool) -> Self {
-        fn settle_unaided<const MAY_REDIRECT: bool>(input: &mut Input) {
-            regraft_writer::spare_throwing_faults(&mut input.component, MAY_REDIRECT);
-            regraft_writer::settle_live(&mut input.component);
-        }
-        let settle: fn(&mut Input) = match examination.has_helpful_loader() {
-            true => |input| regraft_writer::settle_live(&mut input.component),
-            false if examination.is_program_unpatched() => settle_unaided::<true>,
-            false => settle_unaided::<false>,
-        };
-        Self { settle, is_live: true, process: Some(Rc::clone(examination)), is_running, ..self }
-    }
-}
-
-impl Default for Setup {
-    fn default() -> Self {
-        Self {
-            tool: crate::api::tool::own_name(),
-            options: Options::default(),
-            folder: None,
-            is_live: false,
-            read_options: ReadOptions::default(),
-            settle: |input| regraft_writer::settle(&mut input.component, &input.bytes),
-            process: None,
-            is_running: false,
-        }
-    }
-}
+use crate::engine::{
+    AddStore, ComponentState, Finished, Found, Member, Preferences, ProgramState, Setup, rewritten_file,
+};
+use crate::error::{Error, ErrorKind, Result};
+use crate::in_target::{Setting, Word};
+use crate::store::lines::BlockLines;
 
 /// What a tool works on: the files that were named, or a process's main program and libraries.
 ///
@@ -112,106 +28,61 @@ impl Default for Setup {
 /// # Ok::<(), regraft::Error>(())
 /// ```
 pub struct Program {
-    pub(crate) members: Vec<Member>,
-    /// The indexes of the chosen members.
-    chosen: Vec<usize>,
-    pub(crate) setup: Setup,
-    pub(crate) wishes: RefCell<Wishes>,
+    pub(super) state: ProgramState,
 }
 
 impl Program {
     /// Reads a program or a library, and chooses all of its procedures.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let input = regraft_reader::read_file(path.as_ref(), &ReadOptions::default());
-        let member = Member::main(input.map_err(|error| Error::new(ErrorKind::Read, error))?);
+        let member = Member::main(input.map_err(|error| Error::wrap(ErrorKind::Read, error))?);
         Self::new(vec![member], &[], &Selection::default(), Setup::default())
     }
 
     /// `members` are in the order in which a name is looked up, and `patterns` are those of `--component`.
     pub(crate) fn new(members: Vec<Member>, patterns: &[String], selection: &Selection, setup: Setup) -> Result<Self> {
-        let mut this = Self { members, chosen: Vec::new(), setup, wishes: RefCell::default() };
-        for pattern in patterns {
-            let matching = this.members_matching(pattern)?;
-            this.chosen.extend(matching);
-        }
-        if patterns.is_empty() {
-            this.chosen = (0..this.members.len()).filter(|&index| this.members[index].is_default).collect();
-        }
-        this.chosen.sort_unstable();
-        this.chosen.dedup();
-
-        this.read(0)?;
-        let components = this.chosen.iter().map(|&index| this.read(index)).collect::<Result<Vec<_>>>()?;
-        let mut units: Vec<_> = components.iter().map(|component| component.unit_mut()).collect();
-        let procedures: Vec<_> = units.iter().map(|unit| unit.input.component.procedures.values()).collect();
-        let chosen = selection.choose(&procedures).map_err(Error::not_found)?;
-        for (unit, indexes) in units.iter_mut().zip(chosen) {
-            let ids = indexes.into_iter().map(ProcedureId::new);
-            unit.chosen = ids.filter(|&id| unit.procedure(id).origin == Origin::Original).collect();
-        }
-        drop(units);
-        Ok(this)
+        Ok(Self { state: ProgramState::new(members, patterns, selection, setup)? })
     }
 
-    /// A member's file, without the search for its code.
-    pub(crate) fn file_of(&self, index: usize) -> Option<FileBytes> {
-        match (self.members[index].unit.get(), &self.setup.process) {
-            (None, Some(examination)) => examination.process.file_of(&examination.components[index]).ok(),
-            _ => self.read(index).ok().map(|component| component.unit().input.bytes.clone()),
-        }
+    pub(crate) fn setup(&self) -> &Setup {
+        &self.state.setup
     }
 
-    /// Their indexes. There is at least one.
-    fn members_matching(&self, pattern: &str) -> Result<Vec<usize>> {
-        let all = 0..self.members.len();
-        let by_path = |&index: &usize| component_name::matches(pattern, &self.members[index].path);
-        // The file may be on another machine, or in a container.
-        let by_file =
-            |&index: &usize| self.file_of(index).is_some_and(|file| component_name::has_soname(&file, pattern));
-        let mut found = Vec::from_iter(all.clone().filter(by_path));
-        if found.is_empty() {
-            found.extend(all.filter(by_file));
-        }
-        if found.is_empty() { Err(self.no_component(pattern)) } else { Ok(found) }
+    pub(crate) fn preferences(&self) -> RefMut<'_, Preferences> {
+        self.state.preferences.borrow_mut()
     }
 
-    pub(crate) fn read(&self, index: usize) -> Result<Component<'_>> {
-        let unit = self.members[index].unit().map_err(|error| Error::new(error.kind(), error))?;
-        Ok(Component { program: self, unit })
+    fn holding<'p>(&'p self, state: &'p RefCell<ComponentState>) -> Component<'p> {
+        Component { program: self, state }
     }
 
-    /// Every component that can be read, each as it is reached.
-    pub(crate) fn readable(&self) -> impl Iterator<Item = Component<'_>> {
-        (0..self.members.len()).filter_map(|index| {
-            let is_new = self.members[index].unit.get().is_none();
-            self.read(index).inspect_err(|error| _ = is_new.then(|| console::warn(&error.to_string()))).ok()
-        })
+    fn read(&self, index: usize) -> Result<Component<'_>> {
+        self.state.component(index).map(|state| self.holding(state))
     }
 
-    fn no_component(&self, pattern: &str) -> Error {
-        let names = self.members.iter().map(|member| member.path.file_name().unwrap_or_default().to_string_lossy());
-        Error::not_found(format!("'{pattern}' matches no component; there are {}", Vec::from_iter(names).join(", ")))
+    pub(super) fn handle<'p>(&'p self, found: Found<'p>) -> Procedure<'p> {
+        self.holding(found.state).handle(found.id)
     }
 
     /// The chosen components.
     pub fn components(&self) -> impl ExactSizeIterator<Item = Component<'_>> {
-        self.chosen.iter().map(|&index| self.read(index).expect("chosen components have been read"))
+        self.state.chosen.iter().map(|&index| self.read(index).expect("chosen components have been read"))
     }
 
     /// The first component, chosen or not, whose base name matches a glob, or that `ldd` shows under this name.
     pub fn component(&self, pattern: &str) -> Result<Component<'_>> {
-        self.read(self.members_matching(pattern)?[0])
+        self.read(self.state.matching(pattern)?[0])
     }
 
     /// The first file, or a process's main program.
     pub fn main_component(&self) -> Component<'_> {
-        self.read(0).expect("the first member is read at once")
+        self.read(0).expect("the first component is read at once")
     }
 
     /// Whether it is a process that is already running, so that a thread may start in the middle of a changed
     /// procedure. Nothing can then be inferred of one block from what another has done.
     pub fn is_running(&self) -> bool {
-        self.setup.is_running
+        self.setup().is_running
     }
 
     /// The chosen procedures, in address order.
@@ -221,13 +92,27 @@ impl Program {
 
     /// The blocks of the chosen procedures, which are lifted in parallel.
     pub fn blocks(&self) -> impl Iterator<Item = Block<'_>> {
-        self.components().for_each(Component::lift_chosen);
+        self.components().map(Component::state).for_each(|state| state.input.component.lift(&state.chosen));
         self.procedures().flat_map(Procedure::blocks)
+    }
+
+    /// The procedure that runs under this name, symbol or alias. The name is not a glob.
+    ///
+    /// The first component that exports it wins, with its default version. Next come the other symbols of the main
+    /// component, and then those of the rest. In a process, an ifunc's name means the implementation in use.
+    /// `name@VERSION` chooses a version, and `name@0x1234` the procedure at an address.
+    ///
+    /// If that leaves several, as for an ifunc in a file, the error is [`Ambiguous`](ErrorKind::Ambiguous) and lists
+    /// them. [`procedures_matching`](Self::procedures_matching) gives them all.
+    ///
+    /// If it cannot be changed, adding a probe to it is an error, where one that came from iterating is skipped.
+    pub fn procedure(&self, name: &str) -> Result<Procedure<'_>> {
+        self.state.procedure(name).map(|found| self.handle(found))
     }
 
     /// The procedures of every component whose name, symbol or alias matches a glob.
     pub fn procedures_matching(&self, pattern: &str) -> Vec<Procedure<'_>> {
-        self.readable().flat_map(|component| component.procedures_matching(pattern)).collect()
+        self.state.readable().flat_map(|state| self.holding(state).procedures_matching(pattern)).collect()
     }
 
     /// Moves every chosen procedure to new code, changed or not, and lifts them in parallel.
@@ -235,19 +120,90 @@ impl Program {
     /// Changing a procedure moves it anyway. After this, [`Procedure::obstacle`] also knows which have no room.
     pub fn move_procedures(&self) {
         for component in self.components() {
-            let chosen = component.unit().chosen.clone();
-            component.move_all(chosen);
+            let chosen = component.state().chosen.clone();
+            component.state_mut().move_procedures(chosen, self.setup());
         }
+    }
+
+    /// Counts how often each block of the chosen procedures runs, as `regraft count` does. The blocks are those that
+    /// the last tool leaves, and each becomes a [`Site`](crate::Site) of the results.
+    ///
+    /// In a component without other probes, most counts are derived from a few counters. That is much cheaper than a
+    /// counter in each block, and `regraft report` and `regraft optimize` can use the results too.
+    ///
+    /// ```
+    /// use regraft::prelude::*;
+    /// # let folder = tempfile::tempdir()?;
+    /// # let (output, data) = (folder.path().join("true"), folder.path().join("data"));
+    ///
+    /// let program = Program::open("/usr/bin/true")?;
+    /// program.count_blocks();
+    /// program.write(&output)?;
+    /// std::process::Command::new(&output).env("REGRAFT_DATA", &data).status()?;
+    /// assert!(Results::open(&data)?.sites().any(|site| site.count() == 1));
+    /// # Ok::<(), regraft::Error>(())
+    /// ```
+    pub fn count_blocks(&self) {
+        self.move_procedures();
+        self.preferences().counts_blocks = true;
+    }
+
+    /// Makes all threads share one set of counters. That saves memory, and needs slower, atomic increments.
+    pub fn use_atomic_counters(&self) {
+        self.preferences().atomic_counters = true;
+    }
+
+    /// Lets counters on AArch64 use the LSE atomics, which need ARMv8.1.
+    pub fn use_lse(&self) {
+        self.components().for_each(|component| component.state_mut().input.component.changes.has_lse = true);
+    }
+
+    /// Once every tool has run, chooses how each component's blocks are counted.
+    fn plan_block_counts(&self) -> Result<()> {
+        for component in self.components().filter(|_| self.preferences().counts_blocks) {
+            if component.state().requests.is_empty() {
+                let lines = BlockLines::of(component);
+                component.state_mut().counted_lines = Some(lines);
+            } else {
+                log::debug!("{component:?} has other probes, so each of its blocks gets a counter");
+                let blocks = component.procedures().flat_map(Procedure::blocks);
+                let mut original = blocks.filter(|block| block.address().is_some());
+                original.try_for_each(|block| block.add_counter(At::Before).map(drop))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives a [`setting!`](crate::setting) the value that probes will see.
+    pub fn set<T: Word>(&self, setting: Setting<T>, value: T) {
+        self.preferences().settings.insert(setting.name, value.to_word());
+    }
+
+    /// Takes probes from a copy of this tool that was built for the target's instruction set, as `--probes` does.
+    pub fn take_probes_from(&self, tool: impl AsRef<Path>) {
+        self.preferences().probes = Some(tool.as_ref().to_owned());
+    }
+
+    /// Sets how many bytes of events each component can record: 256 MiB by default, and 1 GiB at most. An event takes
+    /// 8 bytes, and 8 more for each value. Only what is used takes memory or disk space.
+    pub fn set_event_capacity(&self, bytes: u64) {
+        self.preferences().event_capacity = Some(bytes.clamp(4 * event_log::GRAIN, LARGEST_LOG));
     }
 
     /// The value of one of the tool's [own options](crate::Tool::option). It is an error if that was not given.
     pub fn option<T: FromStr<Err: fmt::Display>>(&self, name: &str) -> Result<T> {
-        self.setup.options.get(name)
+        self.setup().options.get(name)
     }
 
     /// Whether one of the tool's own options or [switches](crate::Tool::switch) was given.
     pub fn has_option(&self, name: &str) -> bool {
-        self.setup.options.has(name)
+        self.setup().options.has(name)
+    }
+
+    /// Puts in what the tools have asked for, and gives every component that has been read, changed or not.
+    pub(crate) fn finish(self, add_store: AddStore<'_>) -> Result<Vec<Finished>> {
+        self.plan_block_counts()?;
+        self.state.finish(add_store)
     }
 
     /// Verifies the main component and writes it to a file, which appears whole or not at all. A library of probes is
@@ -272,12 +228,12 @@ impl Program {
             .and_then(|()| {
                 libraries.iter().try_for_each(|library| rewritten_file::copy_beside(library, path).map(drop))
             })
-            .map_err(|error| Error::new(ErrorKind::Write, error))
+            .map_err(|error| Error::wrap(ErrorKind::Write, error))
     }
 }
 
 impl fmt::Debug for Program {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.members.iter().map(|member| &member.path)).finish()
+        f.debug_list().entries(self.state.ir.paths()).finish()
     }
 }

@@ -1,9 +1,10 @@
 //! What code and data can refer to.
 
-use regraft_ir::{Architecture, Builder, Id, Memory, Operation, ProcedureId, Register};
+use regraft_injector::ProcessAddress;
+use regraft_ir::{Id, ProcedureId, Target as Ir};
 
 use super::{Block, Component, Data, Import, Procedure};
-use crate::{Error, ProcessAddress, Result};
+use crate::error::{Error, Result};
 
 /// What an instruction calls, jumps to or takes the address of. Each kind converts with `into`.
 ///
@@ -48,70 +49,67 @@ conversions! {
     ProcessAddress, |address| Self::Address(address);
 }
 
-/// The register that the linker's own stubs jump through.
-fn stub_register(architecture: Architecture) -> Register {
-    Register::general(match architecture {
-        Architecture::X86_64 => 11,
-        Architecture::Aarch64 => 16,
-    })
-}
-
-impl<'p> Component<'p> {
-    /// The target as the procedure `from` must name it.
-    pub(crate) fn lower(self, target: Target<'p>, from: Option<ProcedureId>) -> Result<regraft_ir::Target> {
-        use regraft_ir::Target as Lowered;
-        let foreign = || Error::invalid(format!("{target:?} is not in {self:?}"));
-        Ok(match target {
-            Target::Block(block) if Some(self.own(block.procedure)?) == from => Lowered::Block(block.id),
-            Target::Block(block) => {
+impl<'p> Target<'p> {
+    /// The target as a component's procedure `from` must name it.
+    pub(super) fn to_ir(self, component: Component<'p>, from: Option<ProcedureId>) -> Result<Ir> {
+        Ok(match self {
+            Self::Block(block) if Some(component.own(block.procedure)?) == from => Ir::Block(block.id),
+            Self::Block(block) => {
                 let (id, known) = (block.procedure.id, block.procedure.ir().entries.len());
-                Lowered::Procedure(id, self.unit_mut().edit(id)?.entry_to(block.id, known))
+                Ir::Procedure(id, component.state_mut().edit(id)?.entry_to(block.id, known))
             }
-            Target::Procedure(procedure) => Lowered::Procedure(self.own(procedure)?, 0),
-            Target::Data(data, offset) if data.component == self => {
-                Lowered::Data(data.id, offset.try_into().map_err(|_| Error::invalid(format!("{target:?} is too far")))?)
+            Self::Procedure(procedure) => Ir::Procedure(component.own(procedure)?, 0),
+            Self::Data(data, offset) if data.component == component => {
+                Ir::Data(data.id, offset.try_into().map_err(|_| Error::invalid(format!("{self:?} is too far")))?)
             }
-            Target::Import(import) if import.component == self => {
-                let load = |to: Register| Operation::Move { width: WORD, to: to.into(), from: Memory::TARGET.into() };
-                import.stub().unwrap_or_else(|| self.stub(&import.name(), load, Some(import.slot())))
+            Self::Import(import) if import.component == component => import.stub().unwrap_or_else(|| {
+                let (name, slot) = (import.name(), import.slot());
+                component.state_mut().stub_through(&name, slot)
+            }),
+            Self::Address(address) if component.program.setup().is_live() => component.state_mut().stub_to(address.0),
+            Self::Address(_) => return Err(Error::invalid("an address is a target only in a running process")),
+            Self::Data(..) | Self::Import(_) => {
+                return Err(Error::invalid(format!("{self:?} is not in {component:?}")));
             }
-            Target::Address(ProcessAddress(address)) if self.program.setup.is_live => {
-                let load = |to: Register| Operation::Move { width: WORD, to: to.into(), from: (address as i64).into() };
-                self.stub(&format!("{address:#x}"), load, None)
-            }
-            Target::Address(_) => return Err(Error::invalid("an address is a target only in a running process")),
-            Target::Data(..) | Target::Import(_) => return Err(foreign()),
         })
     }
 
     /// The target as a pointer that the program may keep. One to original code has the value that it always had.
-    pub(crate) fn lower_pointer(self, target: Target<'p>) -> Result<regraft_ir::Target> {
-        let lowered = self.lower(target, None)?;
-        let component = &self.unit().input.component;
-        let original = match lowered {
-            regraft_ir::Target::Procedure(id, 0) if component.procedures[id].has_unknown_callers() => {
-                component.original_address(lowered).and_then(|address| component.original_target(address))
+    pub(super) fn to_pointer(self, component: Component<'p>) -> Result<Ir> {
+        let target = self.to_ir(component, None)?;
+        let component = &component.state().input.component;
+        let original = match target {
+            Ir::Procedure(id, 0) if component.procedures[id].has_unknown_callers() => {
+                component.original_address(target).and_then(|address| component.original_target(address))
             }
             _ => None,
         };
-        Ok(original.unwrap_or(lowered))
+        Ok(original.unwrap_or(target))
     }
 
-    fn raise(self, target: regraft_ir::Target) -> Option<Target<'p>> {
-        use regraft_ir::Target as Lowered;
+    /// The target as the new destination of calls.
+    pub(super) fn to_callee(self, component: Component<'p>) -> Result<Ir> {
+        match self {
+            Self::Data(..) | Self::Block(_) => Err(Error::invalid(format!("{self:?} cannot be called"))),
+            _ => self.to_ir(component, None),
+        }
+    }
+
+    /// `None` for a block or a table, which only its own procedure can name.
+    pub(super) fn from_ir(target: Ir, component: Component<'p>) -> Option<Self> {
         Some(match target {
-            Lowered::Procedure(id, 0) => self.handle(id).into(),
-            Lowered::Procedure(id, entry) => (*self.handle(id).entries().get(entry as usize)?).into(),
-            Lowered::Import(id) | Lowered::ImportSlot(id) => Import::original(self, id).into(),
-            Lowered::Data(id, offset) => Target::Data(Data { component: self, id }, offset.into()),
-            Lowered::Block(_) | Lowered::Table(_) => return None,
+            Ir::Procedure(id, 0) => component.handle(id).into(),
+            Ir::Procedure(id, entry) => (*component.handle(id).entries().get(entry as usize)?).into(),
+            Ir::Import(id) | Ir::ImportSlot(id) => Import::original(component, id).into(),
+            Ir::Data(id, offset) => Self::Data(Data { component, id }, offset.into()),
+            Ir::Block(_) | Ir::Table(_) => return None,
         })
     }
 
-    /// The reverse of [`lower_pointer`](Self::lower_pointer).
-    pub(crate) fn raise_pointer(self, target: regraft_ir::Target) -> Option<Target<'p>> {
+    /// The reverse of [`to_pointer`](Self::to_pointer).
+    pub(super) fn from_pointer(target: Ir, component: Component<'p>) -> Option<Self> {
         let procedure = {
-            let component = &self.unit().input.component;
+            let component = &component.state().input.component;
             // Added procedures come last, and have no span.
             let is_before = |it: &regraft_ir::Procedure, address| !it.span.is_empty() && it.span.start < address;
             component.original_address(target).and_then(|address| {
@@ -119,35 +117,6 @@ impl<'p> Component<'p> {
                 (component.procedures.values().get(index)?.span.start == address).then(|| ProcedureId::new(index))
             })
         };
-        self.raise(procedure.map_or(target, |id| regraft_ir::Target::Procedure(id, 0)))
-    }
-
-    /// A procedure that jumps to the address which `load` gets.
-    fn stub(
-        self,
-        name: &str,
-        load: impl Fn(Register) -> Operation,
-        slot: Option<regraft_ir::Target>,
-    ) -> regraft_ir::Target {
-        let (architecture, mut unit) = (self.ir_architecture(), self.unit_mut());
-        let (register, key) = (stub_register(architecture), (format!("{name}@regraft"), slot));
-        let id = unit.stubs.get(&key).copied().unwrap_or_else(|| {
-            let mut code = Builder::new(architecture);
-            code.emit(Operation::BranchTarget, None);
-            code.emit(load(register), slot);
-            code.emit(Operation::IndirectJump(register.into()), None);
-            unit.add_procedure(&key.0, code.finish())
-        });
-        unit.stubs.insert(key, id);
-        regraft_ir::Target::Procedure(id, 0)
-    }
-}
-
-const WORD: regraft_ir::Width = regraft_ir::Width::W64;
-
-impl<'p> Procedure<'p> {
-    /// A target of this procedure's IR as a tool sees it.
-    pub(crate) fn raise(self, target: regraft_ir::Target) -> Option<Target<'p>> {
-        target.block().map_or_else(|| self.component.raise(target), |id| Some(self.handle(id).into()))
+        Self::from_ir(procedure.map_or(target, |id| Ir::Procedure(id, 0)), component)
     }
 }

@@ -7,8 +7,8 @@ use regraft_ir::{Change, Id, Origin, ProcedureId};
 use regraft_reader::{Input, ReadOptions};
 
 use super::{Phases, binaries, components, console};
-use crate::api::{Member, Setup};
 use crate::engine::selection::Selection;
+use crate::engine::{Member, Setup};
 use crate::process::live::Examination;
 use crate::{LoadedComponent, Process, Program, Snapshot, Tool};
 
@@ -113,7 +113,7 @@ pub struct Chosen {
 
 pub fn read(files: &[PathBuf], arguments: &Arguments, phases: &mut Phases) -> Result<Vec<Chosen>> {
     components::check_all_match(&arguments.component, files.iter().map(PathBuf::as_path))?;
-    arguments.choose(read_files(files, &arguments.read_options(), phases)?, Setup::default().settle, phases)
+    arguments.choose(read_files(files, &arguments.read_options(), phases)?, Setup::default().skip_unpatchable, phases)
 }
 
 fn mark_moved(mut input: Input, indexes: Vec<usize>, settle: fn(&mut Input)) -> Chosen {

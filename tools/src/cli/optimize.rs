@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::{Phases, inputs, rewrite};
-use crate::api::Setup;
+use crate::engine::Setup;
 use crate::ready::optimize;
 use crate::store::folder;
 use crate::store::profile::Kind;

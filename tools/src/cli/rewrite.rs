@@ -10,8 +10,8 @@ use regraft_ir::Change;
 
 use super::{Format, Phases, UsageError, console, inputs};
 use crate::Tool;
-use crate::api::{Finished, Member, Setup};
 use crate::engine::rewritten_file;
+use crate::engine::{Finished, Member, Setup};
 use crate::ready::report::json::{self, ComponentEntry};
 use crate::ready::report::skipped::{self, Skipped};
 use crate::text::numbers::{grouped, quantity};

@@ -12,7 +12,7 @@ use super::live::{Job, attach};
 use super::place::ProcessChoice;
 use super::{Phases, UsageError, inputs, rewrite, status};
 use crate::Tool;
-use crate::api::Setup;
+use crate::engine::Setup;
 use crate::process::live::Storage;
 use crate::store::folder;
 

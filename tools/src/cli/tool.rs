@@ -28,7 +28,28 @@ enum Command {
     Serve,
 }
 
-pub fn main(mut tool: Tool<'_>) -> ExitCode {
+impl Tool<'_> {
+    /// Reads the command line, does what it says, and gives the exit status.
+    pub fn main(self) -> ExitCode {
+        main(self)
+    }
+
+    pub(crate) fn show(&self, mut results: Results) -> Result<()> {
+        use std::io::Write;
+        results.options = self.options.clone();
+        for component in results.components() {
+            let warn = |warning: &String| console::warn(&format!("{}: {warning}", component.path().display()));
+            component.warnings().iter().for_each(warn);
+        }
+        if self.reports.is_empty() {
+            let mut counted = results.sites().filter(|site| site.count() != 0);
+            return console::results(|out| counted.try_for_each(|site| writeln!(out, "{:>12}  {site}", site.count())));
+        }
+        Ok(self.reports.iter().try_for_each(|report| report(&results))?)
+    }
+}
+
+fn main(mut tool: Tool<'_>) -> ExitCode {
     super::with_command_line(command(&tool), |matches| {
         let innermost = matches.subcommand().map_or(matches, |(_, matches)| matches);
         tool.probes = matches.get_one::<PathBuf>("probes").cloned();

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use super::{Phases, UsageError, console, inputs};
 use crate::Architecture;
-use crate::api::{Member, Setup};
+use crate::engine::{Member, Setup};
 use crate::text::numbers::quantity;
 
 #[derive(clap::Args)]

@@ -5,34 +5,41 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 
 use regraft_ir::analysis::CallGraph;
-use regraft_ir::{Body, Change, Linkage, Obstacle, OperatingSystem, Procedure, ProcedureId, Signature, Source, Target};
+use regraft_ir::{
+    Address, Body, Change, Contents, Data, DataId, Format, Linkage, Obstacle, Procedure, ProcedureId, Signature,
+    Source, Target,
+};
 use regraft_reader::{DynamicTables, Input, ReadOptions};
 
-use crate::api::Setup;
-use crate::api::graph::Graphs;
-use crate::api::instrument::Requests;
-use crate::api::source::SourceCache;
+use super::probes::Requests;
+use super::redirect::Redirections;
+use super::selection::Choosable;
+use super::source_lines::SourceCache;
+use super::translation::TranslationRequests;
+use super::{Graphs, Setup, signature};
+use crate::error::{Error, ErrorKind, Result};
 use crate::store::lines::BlockLines;
 use crate::text::names::procedure_name;
-use crate::{Error, ErrorKind, Result};
 
-pub struct Unit {
+pub struct ComponentState {
+    /// Its place in the program.
+    pub index: usize,
     pub input: Input,
-    /// What the command line chose. All are original.
+    /// The procedures that the command line chose. All are original.
     pub chosen: Vec<ProcedureId>,
-    /// Those that a tool wanted changed, whether or not that could be done.
+    /// The procedures that a tool wanted changed, whether or not that could be done.
     pub touched: BTreeSet<ProcedureId>,
-    /// Those that were asked for by name, or edited. It is an error to leave one alone.
+    /// The procedures that were asked for by name, or edited. It is an error to leave one alone.
     pub required: BTreeSet<ProcedureId>,
-    /// Only those that were asked for by name.
+    /// The procedures that were asked for by name.
     pub named: BTreeSet<ProcedureId>,
     /// Whether every procedure that is marked as moved is known to have room for its jumps.
-    pub is_settled: bool,
+    pub is_room_checked: bool,
     pub requests: Requests,
-    pub redirections: crate::api::edit::Redirections,
+    pub redirections: Redirections,
     /// Whether each procedure that has been asked about keeps data below the stack pointer.
     pub red_zones: HashMap<ProcedureId, bool>,
-    pub translation: crate::api::translate::Wishes,
+    pub translation: TranslationRequests,
     /// If the counts of its blocks are to be derived: their source lines.
     pub counted_lines: Option<BlockLines>,
     /// The added procedures that jump to imports and addresses, by name and slot.
@@ -45,15 +52,16 @@ pub struct Unit {
     stored_imports: OnceCell<Vec<String>>,
 }
 
-impl Unit {
-    pub fn new(input: Input) -> Self {
+impl ComponentState {
+    pub fn new(index: usize, input: Input) -> Self {
         Self {
+            index,
             input,
             chosen: Vec::new(),
             touched: BTreeSet::new(),
             required: BTreeSet::new(),
             named: BTreeSet::new(),
-            is_settled: true,
+            is_room_checked: true,
             requests: Requests::default(),
             redirections: Default::default(),
             red_zones: HashMap::new(),
@@ -87,11 +95,11 @@ impl Unit {
         self.linkage.get_or_init(|| self.source()?.linkage()).as_ref()
     }
 
-    /// Those that the debug information of a Linux file gives.
+    /// The signatures that DWARF gives its procedures.
     pub fn signatures(&self, options: &ReadOptions) -> &HashMap<ProcedureId, Signature> {
-        self.signatures.get_or_init(|| match self.input.component.os {
-            OperatingSystem::Linux => crate::api::translate::signature::from_debug_information(&self.input, options),
-            OperatingSystem::Windows => HashMap::new(),
+        self.signatures.get_or_init(|| match self.input.component.format {
+            Format::Elf => signature::from_debug_information(&self.input, options),
+            Format::Pe => HashMap::new(),
         })
     }
 
@@ -105,12 +113,22 @@ impl Unit {
         })
     }
 
+    /// The procedure that holds an address of the original file.
+    pub fn procedure_at(&self, address: Address) -> Option<ProcedureId> {
+        let mut procedures = self.input.component.procedures.iter();
+        procedures.find(|(_, procedure)| !procedure.span.is_empty() && procedure.holds(address)).map(|(id, _)| id)
+    }
+
+    pub fn add_data(&mut self, name: &str, contents: Contents) -> DataId {
+        self.input.component.data.push(Data { name: name.into(), contents, alignment: 16 })
+    }
+
     pub fn add_procedure(&mut self, name: &str, body: Body) -> ProcedureId {
         self.push_procedure(Procedure::added(name, body))
     }
 
     pub fn push_procedure(&mut self, procedure: Procedure) -> ProcedureId {
-        (self.calls, self.is_settled) = (None, false);
+        (self.calls, self.is_room_checked) = (None, false);
         self.input.component.procedures.push(procedure)
     }
 
@@ -125,16 +143,34 @@ impl Unit {
 
     /// Marks a procedure to be moved, unless it has to be skipped.
     pub fn touch(&mut self, id: ProcedureId) -> Result<()> {
-        self.touched.insert(id);
+        let is_new = self.touched.insert(id);
         match &self.procedure(id).obstacle {
             Some(obstacle) if self.required.contains(&id) => return Err(self.unmovable(id, obstacle)),
+            Some(obstacle) if is_new => log::debug!("skipping '{}': {obstacle}", self.name(id)),
             Some(_) => {}
             None => {
                 let before = std::mem::replace(&mut self.input.component.procedures[id].change, Change::Moved);
-                self.is_settled &= before == Change::Moved;
+                self.is_room_checked &= before == Change::Moved;
             }
         }
         Ok(())
+    }
+
+    /// Moves procedures to new code, changed or not, and lifts them in parallel.
+    pub fn move_procedures(&mut self, ids: Vec<ProcedureId>, setup: &Setup) {
+        // One that must not be skipped is reported when the program is written.
+        ids.into_iter().for_each(|id| _ = self.touch(id));
+        (setup.skip_unpatchable)(&mut self.input);
+        self.input.component.lift(&self.input.component.moved().collect::<Vec<_>>());
+    }
+
+    /// Leaves a procedure as it is, for a tool's own reason.
+    pub fn skip(&mut self, id: ProcedureId, reason: &str) {
+        self.touched.insert(id);
+        self.is_room_checked = false;
+        let procedure = &mut self.input.component.procedures[id];
+        procedure.obstacle.get_or_insert(Obstacle::Declined(reason.into()));
+        procedure.change = Change::None;
     }
 
     /// Opens a body for an edit that must be made.
@@ -150,12 +186,13 @@ impl Unit {
         self.touched.insert(id);
         self.required.insert(id);
         self.graphs.remove(&id);
-        (self.calls, self.is_settled) = (None, false);
+        (self.calls, self.is_room_checked) = (None, false);
     }
 
-    pub fn settle(&mut self, setup: &Setup) {
-        if !std::mem::replace(&mut self.is_settled, true) {
-            (setup.settle)(&mut self.input);
+    /// Skips the procedures that have no room for their jumps, if anything has changed since the last check.
+    pub fn check_room(&mut self, setup: &Setup) {
+        if !std::mem::replace(&mut self.is_room_checked, true) {
+            (setup.skip_unpatchable)(&mut self.input);
         }
     }
 

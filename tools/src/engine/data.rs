@@ -1,14 +1,16 @@
 //! Changing the original data, with regard to what the loader stores there.
 
-use regraft_ir::{Address, OperatingSystem, Pointee, PointerPatch, Span, Target};
+use regraft_ir::{Address, Format, Pointee, PointerPatch, Span, Target};
 use regraft_reader::DynamicTables;
 
-use crate::api::{Unit, WORD};
+use super::ComponentState;
+
+pub const WORD: usize = size_of::<u64>();
 
 /// Why a place cannot be changed.
 type Refusal = &'static str;
 
-impl Unit {
+impl ComponentState {
     /// What the loader stores in the words that start in a span.
     fn loaded_words(&self, span: Span) -> &[(Address, Pointee)] {
         let all = self.linkage().map_or(&[][..], |linkage| &linkage.pointers);
@@ -78,7 +80,10 @@ impl Unit {
 
     pub fn patch_pointer(&mut self, slot: Address, target: Target) -> Result<(), Refusal> {
         let (component, word) = (&self.input.component, Span::sized(slot, WORD as u64));
-        let linkage = self.linkage().filter(|_| component.os == OperatingSystem::Linux);
+        let linkage = match component.format {
+            Format::Elf => self.linkage(),
+            Format::Pe => None,
+        };
         let linkage = linkage.ok_or("original data takes pointers only in an ELF file with section headers")?;
         self.check_is_data(word)?;
         if !slot.0.is_multiple_of(WORD as u64) {

@@ -1,14 +1,15 @@
-//! Binding an added import of an ELF file as a linker would: to the default version in the library that was named.
+//! Finding the libraries of an ELF file, to learn what they do and which versions their symbols have.
 //!
+//! An added import is bound as a linker would bind it: to the default version in the library that was named.
 //! A reference without a version gets a library's oldest one, and the loader takes the first file that has the name.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use regraft_ir::{Architecture, Habits, NeededVersion};
+use regraft_ir::{Habits, NeededVersion};
 use regraft_reader::{DynamicTables, FileBytes, split_version};
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// The file that imports.
 pub(crate) struct Importer<'a> {
@@ -25,10 +26,7 @@ impl Importer<'_> {
     fn find(&self, library: &str) -> Option<(PathBuf, FileBytes)> {
         let origin = std::path::absolute(self.path).ok()?.with_file_name("").display().to_string();
         let expand = |text: &str| PathBuf::from(text.replace("${ORIGIN}", &origin).replace("$ORIGIN", &origin));
-        let system = match self.tables.architecture {
-            Architecture::X86_64 => "x86_64-linux-gnu",
-            Architecture::Aarch64 => "aarch64-linux-gnu",
-        };
+        let system = self.tables.architecture.idioms().multiarch_name;
         let mut folders = Vec::from_iter(self.tables.search_path().map(expand));
         folders.extend(std::env::var_os("LD_LIBRARY_PATH").iter().flat_map(std::env::split_paths));
         for root in ["/usr/local", "/", "/usr"].map(Path::new) {

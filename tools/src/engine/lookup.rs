@@ -3,17 +3,20 @@
 //! An export comes first, since that is what the loader binds calls to. Other symbols follow. Where several procedures
 //! remain, none is chosen: the error lists them in a form that can be looked up.
 
-use rayon::prelude::*;
-use regraft_ir::{Address, Id, Origin, ProcedureId};
+use std::cell::{Ref, RefCell};
+
+use regraft_injector::ProcessAddress;
+use regraft_ir::{Address, Format, Id, Origin, Procedure, ProcedureId};
 use regraft_reader::{DynamicTables, split_version};
 
-use super::{Component, Procedure, Program, WORD};
-use crate::engine::selection::{self, Choosable, Name, Spelling};
-use crate::{Error, ErrorKind, ProcessAddress, Result};
+use super::selection::{self, Choosable, Name, Spelling};
+use super::{ComponentState, LiveProcess, ProgramState};
+use crate::error::{Error, ErrorKind, Result};
+use crate::text::names::printable;
 
-/// The reader names the resolver of an indirect function so.
+/// What the reader appends to the name of an ifunc's resolver.
 const RESOLVER: &str = ".resolver";
-/// GCC names a copy that takes some of a function's calls so, with a number at the end.
+/// What GCC appends, before a number, to the name of a copy that takes some of a function's calls.
 const COPIES: [&str; 2] = [".constprop.", ".isra."];
 const MOST_LISTED: usize = 12;
 
@@ -37,11 +40,30 @@ fn exports_named(file: &[u8], text: &str) -> Vec<Exported> {
     found
 }
 
-fn ambiguous(problem: String, candidates: &[Procedure<'_>]) -> Error {
-    let describe = |procedure: &Procedure<'_>| {
-        let (name, path) = (crate::text::names::printable(&procedure.name()), procedure.component.path());
-        let address = procedure.address().map_or_else(String::new, |address| format!("@{:#x}", address.0));
-        format!("'{name}{address}' in {}", path.file_name().unwrap_or_default().display())
+/// A procedure, with the component that has it.
+#[derive(Clone, Copy)]
+pub struct Found<'p> {
+    pub state: &'p RefCell<ComponentState>,
+    pub id: ProcedureId,
+}
+
+impl<'p> Found<'p> {
+    fn ir(self) -> Ref<'p, Procedure> {
+        Ref::map(self.state.borrow(), |state| state.procedure(self.id))
+    }
+
+    /// An added procedure has none.
+    fn address(self) -> Option<Address> {
+        Some(self.ir()).filter(|procedure| !procedure.span.is_empty()).map(|procedure| procedure.address)
+    }
+}
+
+fn ambiguous(problem: String, candidates: &[Found<'_>]) -> Error {
+    let describe = |found: &Found<'_>| {
+        let state = found.state.borrow();
+        let address = found.address().map_or_else(String::new, |address| format!("@{:#x}", address.0));
+        let file = state.input.component.path.file_name().unwrap_or_default().display();
+        format!("'{}{address}' in {file}", printable(&state.name(found.id)))
     };
     let mut listed = Vec::from_iter(candidates.iter().take(MOST_LISTED).map(describe));
     listed.extend((candidates.len() > MOST_LISTED).then(|| format!("{} more", candidates.len() - MOST_LISTED)));
@@ -49,185 +71,184 @@ fn ambiguous(problem: String, candidates: &[Procedure<'_>]) -> Error {
     Error::new(ErrorKind::Ambiguous, problem + &advice)
 }
 
-/// It is an error to leave the procedure alone from now on.
-fn the_only<'p>(name: &str, found: Vec<Procedure<'p>>) -> Result<Option<Procedure<'p>>> {
+/// Takes the one procedure that a name means. From then on, skipping that procedure is an error.
+fn the_only<'p>(name: &str, found: Vec<Found<'p>>) -> Result<Option<Found<'p>>> {
     match found[..] {
         [] => Ok(None),
-        [procedure] => {
-            let unit = &mut *procedure.component.unit_mut();
-            unit.required.insert(procedure.id);
-            unit.named.insert(procedure.id);
-            Ok(Some(procedure))
+        [only] => {
+            let state = &mut *only.state.borrow_mut();
+            log::debug!("'{name}' means '{}' in {}", state.name(only.id), state.input.component.path.display());
+            state.required.insert(only.id);
+            state.named.insert(only.id);
+            Ok(Some(only))
         }
         _ => Err(ambiguous(format!("'{name}' could mean {} procedures", found.len()), &found)),
     }
 }
 
-impl Program {
-    /// The procedure that runs under this name, symbol or alias. The name is not a glob.
-    ///
-    /// The first component that exports it wins, with its default version. Next come the other symbols of the main
-    /// component, and then those of the rest. In a process, an ifunc's name means the implementation in use.
-    /// `name@VERSION` chooses a version, and `name@0x1234` the procedure at an address.
-    ///
-    /// If that leaves several, as for an ifunc in a file, the error is [`Ambiguous`](ErrorKind::Ambiguous) and lists
-    /// them. [`procedures_matching`](Self::procedures_matching) gives them all.
-    ///
-    /// If it cannot be changed, adding a probe to it is an error, where one that came from iterating is skipped.
-    pub fn procedure(&self, name: &str) -> Result<Procedure<'_>> {
-        for index in 0..self.members.len() {
+impl ProgramState {
+    pub fn procedure(&self, name: &str) -> Result<Found<'_>> {
+        for index in 0..self.ir.paths().len() {
             if self.file_of(index).is_some_and(|file| !exports_named(&file, name).is_empty())
-                && let Some(procedure) = the_only(name, self.read(index)?.exported(name)?)?
+                && let Some(found) = the_only(name, self.exported(self.component(index)?, name)?)?
             {
-                return Ok(procedure);
+                return Ok(found);
             }
         }
-        let mut found = self.main_component().candidates(name)?;
+        let mut found = self.candidates(self.component(0)?, name)?;
         if found.is_empty() {
-            for component in self.readable().skip(1) {
-                found.extend(component.candidates(name)?);
+            for state in self.readable().skip(1) {
+                found.extend(self.candidates(state, name)?);
             }
         }
         the_only(name, found)?.ok_or_else(|| {
-            let units: Vec<_> = self.readable().map(Component::unit).collect();
-            let all: Vec<_> = units.iter().flat_map(|unit| unit.input.component.procedures.values()).collect();
+            let states: Vec<_> = self.readable().map(RefCell::borrow).collect();
+            let all = selection::candidates(states.iter().flat_map(|state| state.input.component.procedures.values()));
             Error::not_found(format!("no procedure is named '{name}'{}", selection::hint(&all, name)))
         })
     }
-}
 
-impl<'p> Component<'p> {
-    /// Like [`Program::procedure`], in this component alone.
-    pub fn procedure(self, name: &str) -> Result<Procedure<'p>> {
-        the_only(name, self.candidates(name)?)?.ok_or_else(|| {
-            let unit = self.unit();
-            let component = &unit.input.component;
-            let hint = selection::hint(&Vec::from_iter(component.procedures.values()), name);
+    pub fn procedure_in<'p>(&'p self, state: &'p RefCell<ComponentState>, name: &str) -> Result<Found<'p>> {
+        the_only(name, self.candidates(state, name)?)?.ok_or_else(|| {
+            let component = &state.borrow().input.component;
+            let hint = selection::hint(&selection::candidates(component.procedures.values()), name);
             Error::not_found(format!("{} has no procedure named '{name}'{hint}", component.path.display()))
         })
     }
 
-    fn candidates(self, name: &str) -> Result<Vec<Procedure<'p>>> {
-        let exported = self.exported(name)?;
+    /// The procedure that the export with this index leads to, unless it is a variable.
+    pub fn procedure_of_export<'p>(
+        &'p self,
+        state: &'p RefCell<ComponentState>,
+        index: usize,
+    ) -> Result<Option<Found<'p>>> {
+        let input = &state.borrow().input;
+        let export = &input.component.exports[index];
+        let tables = DynamicTables::parse(&input.bytes);
+        if tables.is_some_and(|tables| tables.definitions().any(|it| it.is_resolver && it.address == export.address)) {
+            return self.implementation(state, &export.name, export.address).map(Some);
+        }
+        Ok(starting_at(state, export.address))
+    }
+
+    fn candidates<'p>(&'p self, state: &'p RefCell<ComponentState>, name: &str) -> Result<Vec<Found<'p>>> {
+        let exported = self.exported(state, name)?;
         if !exported.is_empty() {
             return Ok(exported);
         }
         let placed = name.rsplit_once("@0x").and_then(|(name, at)| Some((name, u64::from_str_radix(at, 16).ok()?)));
         if let Some((name, address)) = placed {
-            let mut named = self.spelled(name, "");
-            named.retain(|procedure| procedure.address() == Some(Address(address)));
+            let mut named = spelled(state, name, "");
+            named.retain(|found| found.address() == Some(Address(address)));
             return Ok(named);
         }
-        let (resolvers, mut named) = (self.spelled(name, RESOLVER), self.spelled(name, ""));
+        let (resolvers, mut named) = (spelled(state, name, RESOLVER), spelled(state, name, ""));
         if !resolvers.is_empty() {
-            return resolvers.iter().filter_map(|it| it.address()).map(|it| self.implementation(name, it)).collect();
+            return resolvers
+                .iter()
+                .filter_map(|it| it.address())
+                .map(|it| self.implementation(state, name, it))
+                .collect();
         }
-        // Windows files have no versions, and their exports are in the IR.
-        let is_exported = |procedure: &Procedure<'_>| {
-            let component = &self.unit().input.component;
-            let mut exports = component.exports.iter().filter(|_| component.os == regraft_ir::OperatingSystem::Windows);
-            exports.any(|export| Some(export.address) == procedure.address() && &*export.name == name)
+        let component = &state.borrow().input.component;
+        let exports = match component.format {
+            // They have been searched above, with their versions.
+            Format::Elf => &[][..],
+            Format::Pe => &component.exports,
         };
-        prefer(&mut named, is_exported);
-        prefer(&mut named, |procedure| procedure.ir().origin == Origin::Original);
+        prefer(&mut named, &|found| exports.iter().any(|it| Some(it.address) == found.address() && &*it.name == name));
+        prefer(&mut named, &|found| found.ir().origin == Origin::Original);
         // A compiler's part or copy of a C++ function demangles like the function.
-        prefer(&mut named, |procedure| !procedure.ir().raw_name().contains(".cold"));
-        Ok(self.with_copies(named))
+        prefer(&mut named, &|found| !found.ir().raw_name().contains(".cold"));
+        Ok(with_copies(state, named))
     }
 
-    /// Adds the specialised copies of some procedures, since any call may go to those.
-    fn with_copies(self, mut found: Vec<Procedure<'p>>) -> Vec<Procedure<'p>> {
-        let names = Vec::from_iter(found.iter().map(|it| it.ir().raw_name().into_owned()));
-        let is_copy = |symbol: &str| {
-            let mut suffixes = names.iter().filter_map(|name| symbol.strip_prefix(name.as_str()));
-            suffixes.any(|it| COPIES.iter().any(|copy| it.starts_with(copy)) && it.ends_with(char::is_numeric))
-        };
-        let unit = self.unit();
-        for (id, procedure) in unit.input.component.procedures.iter() {
-            if procedure.symbol.as_deref().is_some_and(is_copy) && found.iter().all(|it| it.id != id) {
-                found.push(self.handle(id));
-            }
-        }
-        found
-    }
-
-    fn exported(self, name: &str) -> Result<Vec<Procedure<'p>>> {
-        let exports = exports_named(&self.unit().input.bytes, name);
+    fn exported<'p>(&'p self, state: &'p RefCell<ComponentState>, name: &str) -> Result<Vec<Found<'p>>> {
+        let exports = exports_named(&state.borrow().input.bytes, name);
         let procedure = |Exported { address, is_resolver }| match is_resolver {
-            true => Some(self.implementation(name, address)),
-            false => self.procedure_from(address).map(Ok),
+            true => Some(self.implementation(state, name, address)),
+            false => starting_at(state, address).map(Ok),
         };
-        let found = exports.into_iter().filter_map(procedure).collect::<Result<_>>()?;
-        Ok(self.with_copies(found))
-    }
-
-    /// Those with a symbol that is the name and then `suffix`, in the most exact spelling that any has.
-    fn spelled(self, name: &str, suffix: &str) -> Vec<Procedure<'p>> {
-        let (unit, name) = (self.unit(), Name::new(name));
-        let spelling = |procedure: &regraft_ir::Procedure| {
-            procedure.raw_names().filter_map(|symbol| name.spelling_of(symbol.strip_suffix(suffix)?)).min()
-        };
-        let all = unit.input.component.procedures.values().par_iter().enumerate();
-        let found: Vec<_> = all.filter_map(|(index, procedure)| Some((spelling(procedure)?, index))).collect();
-        let best = found.iter().map(|&(spelling, _)| spelling).min();
-        let found = found.into_iter().filter(|&(spelling, _)| Some(spelling) == best);
-        found.map(|(_, index)| self.handle(ProcedureId::new(index))).collect()
-    }
-
-    /// The procedure that starts at an address of the original file.
-    pub(super) fn procedure_from(self, address: Address) -> Option<Procedure<'p>> {
-        self.all_procedures().find(|procedure| procedure.address() == Some(address))
-    }
-
-    pub(super) fn is_resolver(self, address: Address) -> bool {
-        let unit = self.unit();
-        let tables = DynamicTables::parse(&unit.input.bytes);
-        tables.is_some_and(|tables| tables.definitions().any(|it| it.is_resolver && it.address == address))
+        Ok(with_copies(state, exports.into_iter().filter_map(procedure).collect::<Result<_>>()?))
     }
 
     /// What the resolver at an address chooses for the ifunc `name`.
-    pub(super) fn implementation(self, name: &str, resolver: Address) -> Result<Procedure<'p>> {
-        let unknown =
-            |why: &str| ambiguous(format!("'{name}' is an ifunc, and {why}"), &self.spelled(split_version(name).0, ""));
-        let Some(examination) = &self.program.setup.process else {
-            return Err(unknown("only a process shows which implementation runs"));
+    fn implementation(&self, state: &RefCell<ComponentState>, name: &str, resolver: Address) -> Result<Found<'_>> {
+        let unknown = |why: &str| {
+            ambiguous(format!("'{name}' is an ifunc, and {why}"), &spelled(state, split_version(name).0, ""))
         };
-        let chosen = self.choice_of(resolver)?.ok_or_else(|| unknown("the process has yet to choose for it"))?;
-        let holder = examination.components.iter().position(|it| (it.base()..it.0.end).contains(&chosen));
+        let process =
+            self.setup.process.as_deref().ok_or_else(|| unknown("only a process shows which implementation runs"))?;
+        let chosen = choice_of(&state.borrow(), resolver, process, self.setup.is_running)?;
+        let chosen = chosen.ok_or_else(|| unknown("the process has yet to choose for it"))?;
+        let holder = process.component_at(chosen);
         let holder = holder.ok_or_else(|| unknown("the process uses code that is in no file, such as the kernel's"))?;
-        let address = chosen.in_file(examination.components[holder].0.bias);
-        self.program.read(holder)?.procedure_from(address).ok_or_else(|| unknown("no procedure starts where it leads"))
-    }
-
-    /// `None` if the resolver could not yet give the answer that the program will get.
-    fn choice_of(self, resolver: Address) -> Result<Option<ProcessAddress>> {
-        let setup = &self.program.setup;
-        let Some(examination) = &setup.process else { return Ok(None) };
-        let (process, loaded) = (&examination.process, &examination.components[self.index()]);
-        let word = |slot| {
-            let bytes = process.read(loaded.address_of(slot), WORD)?;
-            Ok::<_, Error>(u64::from_le_bytes(bytes.first_chunk().copied().unwrap_or_default()))
-        };
-        let unit = self.unit();
-        let (component, slot_name) = (&unit.input.component, format!("ifunc_{:x}", resolver.0));
-        // The component's own calls go through a word that holds the choice, once that is made.
-        if let Some(import) = component.imports.values().iter().find(|import| *import.name == slot_name) {
-            let stated = unit.source().and_then(|source| source.bytes(import.slot).first_chunk().copied());
-            let (stated, now) = (u64::from_le_bytes(stated.unwrap_or_default()), word(import.slot)?);
-            return Ok((now != stated && now != stated.wrapping_add(loaded.0.bias)).then_some(ProcessAddress(now)));
-        }
-        let pointer = unit.source().and_then(|source| source.pointers(component.image()).first().copied());
-        let is_relocated = match pointer.filter(|_| loaded.0.bias != 0) {
-            Some((slot, value)) => word(slot)? == loaded.address_of(value).0,
-            None => false,
-        };
-        (is_relocated || setup.is_running).then(|| process.resolve(loaded.address_of(resolver))).transpose()
+        let address = chosen.in_file(process.bias(holder));
+        starting_at(self.component(holder)?, address).ok_or_else(|| unknown("no procedure starts where it leads"))
     }
 }
 
-/// Keeps those that pass a test, unless none does.
-fn prefer<'p>(procedures: &mut Vec<Procedure<'p>>, test: impl Fn(&Procedure<'p>) -> bool) {
-    if procedures.iter().any(&test) {
+/// Adds the specialised copies of some procedures, since any call may go to those.
+fn with_copies<'p>(state: &'p RefCell<ComponentState>, mut found: Vec<Found<'p>>) -> Vec<Found<'p>> {
+    let names = Vec::from_iter(found.iter().map(|it| it.ir().raw_name().into_owned()));
+    let is_copy = |symbol: &str| {
+        let mut suffixes = names.iter().filter_map(|name| symbol.strip_prefix(name.as_str()));
+        suffixes.any(|it| COPIES.iter().any(|copy| it.starts_with(copy)) && it.ends_with(char::is_numeric))
+    };
+    for (id, procedure) in state.borrow().input.component.procedures.iter() {
+        if procedure.symbol.as_deref().is_some_and(is_copy) && found.iter().all(|it| it.id != id) {
+            found.push(Found { state, id });
+        }
+    }
+    found
+}
+
+/// The procedures with a symbol that is the name and then `suffix`, in the most exact spelling that any has.
+fn spelled<'p>(state: &'p RefCell<ComponentState>, name: &str, suffix: &str) -> Vec<Found<'p>> {
+    let (component, name) = (&state.borrow().input.component, Name::new(name));
+    let spelling = |procedure: &dyn Choosable| {
+        selection::raw_names(procedure).filter_map(|symbol| name.spelling_of(symbol.strip_suffix(suffix)?)).min()
+    };
+    let all = selection::candidates(component.procedures.values());
+    let found = selection::positions(&all, &|procedure| spelling(procedure).is_some());
+    let best = found.iter().filter_map(|&index| spelling(all[index])).min();
+    let found = found.into_iter().filter(|&index| spelling(all[index]) == best);
+    found.map(|index| Found { state, id: ProcedureId::new(index) }).collect()
+}
+
+/// The procedure that starts at an address of the original file.
+fn starting_at(state: &RefCell<ComponentState>, address: Address) -> Option<Found<'_>> {
+    let ids = state.borrow().input.component.procedures.ids();
+    ids.map(|id| Found { state, id }).find(|found| found.address() == Some(address))
+}
+
+/// Where an ifunc leads. `None` if its resolver could not yet give the answer that the program will get.
+fn choice_of(
+    state: &ComponentState,
+    resolver: Address,
+    process: &dyn LiveProcess,
+    is_running: bool,
+) -> Result<Option<ProcessAddress>> {
+    let (component, bias) = (&state.input.component, process.bias(state.index));
+    let word = |slot| process.read_word(ProcessAddress::of(slot, bias));
+    let slot_name = format!("ifunc_{:x}", resolver.0);
+    // The component's own calls go through a word that holds the choice, once that is made.
+    if let Some(import) = component.imports.values().iter().find(|import| *import.name == slot_name) {
+        let stated = state.source().and_then(|source| source.bytes(import.slot).first_chunk().copied());
+        let (stated, now) = (u64::from_le_bytes(stated.unwrap_or_default()), word(import.slot)?);
+        return Ok((now != stated && now != stated.wrapping_add(bias)).then_some(ProcessAddress(now)));
+    }
+    let pointer = state.source().and_then(|source| source.pointers(component.image()).first().copied());
+    let is_relocated = match pointer.filter(|_| bias != 0) {
+        Some((slot, value)) => word(slot)? == ProcessAddress::of(value, bias).0,
+        None => false,
+    };
+    (is_relocated || is_running).then(|| process.resolve(ProcessAddress::of(resolver, bias))).transpose()
+}
+
+/// Keeps the procedures that pass a test, unless none does.
+fn prefer<'p>(procedures: &mut Vec<Found<'p>>, test: &dyn Fn(&Found<'p>) -> bool) {
+    if procedures.iter().any(test) {
         procedures.retain(test);
     }
 }

@@ -1,10 +1,33 @@
-//! What tools ask for, from the queue to IR that a writer can take.
+//! The state of a program while tools work on it, and the work that turns their requests into IR for a writer.
+//!
+//! Everything here goes by the IR's ids. The handles that tools see are in `api`, above it. An edit changes the IR at
+//! once. Probes, block counters and thunks wait until every tool has run, and `finish` puts them in.
 
 pub(crate) mod carry;
+mod component;
 pub(crate) mod component_name;
 pub(crate) mod count;
-pub(crate) mod finish;
-pub(crate) mod libraries;
+mod data;
+mod finish;
+mod graphs;
+mod libraries;
+mod linkage;
+mod lookup;
+pub(crate) mod probes;
+mod program;
+mod redirect;
 pub(crate) mod rewritten_file;
 pub(crate) mod selection;
-pub(crate) mod unit;
+mod setup;
+pub(crate) mod signature;
+mod source_lines;
+mod translation;
+
+pub(crate) use component::ComponentState;
+pub(crate) use data::WORD;
+pub(crate) use finish::{AddStore, Finished};
+pub(crate) use graphs::Graphs;
+pub(crate) use lookup::Found;
+pub(crate) use program::{Member, ProgramState};
+pub(crate) use redirect::Redirected;
+pub(crate) use setup::{LiveProcess, Preferences, Setup, own_name};

@@ -8,7 +8,6 @@ use regraft_ir::Component;
 use regraft_reader::Input;
 use regraft_writer::{CounterStore, Loggers, Output};
 
-use crate::console;
 use crate::output_file::{self, Mode};
 
 /// A rewritten file maps its store from the data folder when it runs.
@@ -24,10 +23,10 @@ pub fn link(input: &Input) -> Result<Output<'_>> {
 pub fn save(output: Output<'_>, input: &Input, destination: &Path) -> Result<()> {
     let (metadata, name) = (fs::metadata(&input.component.path), destination.display());
     let metadata = metadata.with_context(|| cannot_rewrite(input))?;
-    output.warnings.iter().for_each(|warning| console::warn(&format!("{name}: {warning}")));
+    output.warnings.iter().for_each(|warning| log::warn!("{name}: {warning}"));
     let mode = output_file::write(output, destination, &metadata).with_context(|| format!("cannot write {name}"))?;
     if mode == Mode::SetIdDropped {
-        console::warn(&format!("{name} lost the input's set-uid or set-gid bit: its owner or group differs"));
+        log::warn!("{name} lost the input's set-uid or set-gid bit: its owner or group differs");
     }
     Ok(())
 }

@@ -47,11 +47,18 @@ pub trait Choosable: Sync {
     fn address(&self) -> Address;
     /// Whether an address of the original file is in this procedure.
     fn holds(&self, address: Address) -> bool;
+}
 
-    fn raw_names(&self) -> impl Iterator<Item = Cow<'_, str>> {
-        let (symbol, aliases) = self.symbols();
-        std::iter::once(Procedure::name_from(symbol, self.address())).chain(aliases.iter().map(|name| (&**name).into()))
-    }
+/// The symbol, or the name that stands in for one, and then the aliases.
+pub fn raw_names(procedure: &dyn Choosable) -> impl Iterator<Item = Cow<'_, str>> {
+    let (symbol, aliases) = procedure.symbols();
+    std::iter::once(Procedure::name_from(symbol, procedure.address()))
+        .chain(aliases.iter().map(|name| (&**name).into()))
+}
+
+/// One list of one type, so that the parallel searches are compiled once.
+pub fn candidates<'a, P: Choosable + 'a>(procedures: impl IntoIterator<Item = &'a P>) -> Vec<&'a dyn Choosable> {
+    procedures.into_iter().map(|procedure| procedure as _).collect()
 }
 
 impl Choosable for Procedure {
@@ -141,50 +148,54 @@ impl Selection {
 
     /// For each component, the indexes of its chosen procedures. Every flag must match in some component.
     pub fn choose<P: Choosable>(&self, components: &[&[P]]) -> Result<Vec<Vec<usize>>> {
-        let all: Vec<&P> = components.iter().copied().flatten().collect();
+        let mut is_chosen = self.choose_among(&candidates(components.iter().copied().flatten()))?.into_iter();
+        let chosen_of = |procedures: &&[P]| (0..procedures.len()).filter(|_| is_chosen.next() == Some(true)).collect();
+        Ok(components.iter().map(chosen_of).collect())
+    }
+
+    fn choose_among(&self, all: &[&dyn Choosable]) -> Result<Vec<bool>> {
         let mut is_chosen = vec![self.only.is_empty() && self.at.is_empty(); all.len()];
         for pattern in &self.only {
-            matching(&all, "--only", pattern)?.into_iter().for_each(|index| is_chosen[index] = true);
+            matching(all, "--only", pattern)?.into_iter().for_each(|index| is_chosen[index] = true);
         }
         for &address in &self.at {
-            let holders = positions(&all, |procedure| procedure.address() == address || procedure.holds(address));
+            let holders = positions(all, &|procedure| procedure.address() == address || procedure.holds(address));
             if holders.is_empty() {
                 bail!("--at {address}: no procedure holds this address; `regraft inspect` lists them");
             }
             holders.into_iter().for_each(|index| is_chosen[index] = true);
         }
         for pattern in &self.skip {
-            matching(&all, "--skip", pattern)?.into_iter().for_each(|index| is_chosen[index] = false);
+            matching(all, "--skip", pattern)?.into_iter().for_each(|index| is_chosen[index] = false);
         }
         if !self.skip.is_empty() && !is_chosen.contains(&true) {
             bail!("--skip leaves no procedure");
         }
-        let mut is_chosen = is_chosen.into_iter();
-        let chosen_of = |procedures: &&[P]| (0..procedures.len()).filter(|_| is_chosen.next() == Some(true)).collect();
-        Ok(components.iter().map(chosen_of).collect())
+        Ok(is_chosen)
     }
 }
 
-fn positions<P: Choosable>(all: &[&P], test: impl Fn(&P) -> bool + Sync) -> Vec<usize> {
-    all.par_iter().positions(|procedure| test(procedure)).collect()
+/// Searches in parallel.
+pub fn positions(all: &[&dyn Choosable], test: &(dyn Fn(&dyn Choosable) -> bool + Sync)) -> Vec<usize> {
+    all.par_iter().positions(|&procedure| test(procedure)).collect()
 }
 
 /// The indexes of the procedures with a name, symbol or alias that matches a glob. C++'s names have stars of their own,
 /// so those that are exactly the pattern win.
-pub fn matches<P: Choosable>(all: &[&P], pattern: &str) -> Vec<usize> {
+pub fn matches(all: &[&dyn Choosable], pattern: &str) -> Vec<usize> {
     let (glob, name) = (Glob::new(pattern), Name::new(pattern));
-    let matching = positions(all, |procedure| procedure.raw_names().any(|symbol| glob.matches(&symbol)));
+    let matching = positions(all, &|procedure| raw_names(procedure).any(|symbol| glob.matches(&symbol)));
     // No name starts with a star, and demangling again takes time.
     if pattern.starts_with('*') || !pattern.contains(['*', '?']) {
         return matching;
     }
     let is_name = |symbol: &str| name.spelling_of(symbol).or_else(|| name.spelling_of(copied_function(symbol)?));
-    let is_exact = |&index: &usize| all[index].raw_names().any(|symbol| is_name(&symbol).is_some());
-    let exact: Vec<_> = matching.par_iter().copied().filter(is_exact).collect();
-    if exact.is_empty() { matching } else { exact }
+    let is_exact = |procedure: &dyn Choosable| raw_names(procedure).any(|symbol| is_name(&symbol).is_some());
+    let exact = positions(&Vec::from_iter(matching.iter().map(|&index| all[index])), &is_exact);
+    if exact.is_empty() { matching } else { exact.into_iter().map(|place| matching[place]).collect() }
 }
 
-fn matching<P: Choosable>(all: &[&P], flag: &str, pattern: &str) -> Result<Vec<usize>> {
+fn matching(all: &[&dyn Choosable], flag: &str, pattern: &str) -> Result<Vec<usize>> {
     let found = matches(all, pattern);
     if found.is_empty() {
         Err(anyhow!("{flag} '{pattern}' matches no procedure{}", hint(all, pattern)))
@@ -194,9 +205,9 @@ fn matching<P: Choosable>(all: &[&P], flag: &str, pattern: &str) -> Result<Vec<u
 }
 
 /// What to add to the message that `pattern` matches nothing.
-pub fn hint<P: Choosable>(all: &[&P], pattern: &str) -> String {
+pub fn hint(all: &[&dyn Choosable], pattern: &str) -> String {
     let fallback = format!("{pattern}.fallback");
-    if all.par_iter().any(|procedure| procedure.raw_names().any(|symbol| symbol == fallback)) {
+    if !positions(all, &|procedure| raw_names(procedure).any(|symbol| symbol == fallback)).is_empty() {
         return format!(
             "; it is an ifunc that looks for code outside the file, such as the kernel's, and only otherwise runs '{fallback}'"
         );
@@ -213,7 +224,7 @@ pub fn hint<P: Choosable>(all: &[&P], pattern: &str) -> String {
         };
         (similarity >= LEAST_SIMILARITY).then(|| (similarity, name.into_owned()))
     };
-    let mut near: Vec<_> = all.par_iter().flat_map_iter(|procedure| procedure.raw_names().filter_map(rate)).collect();
+    let mut near: Vec<_> = all.par_iter().flat_map_iter(|&procedure| raw_names(procedure).filter_map(rate)).collect();
     near.sort_by(|a, b| b.0.total_cmp(&a.0).then_with(|| a.1.cmp(&b.1)));
     near.dedup();
     let names: Vec<_> = near.iter().take(SUGGESTIONS).map(|(_, name)| format!("'{name}'")).collect();

@@ -1,9 +1,7 @@
 //! What procedures take and give: as the debug information says, or as the user states it.
 
-use regraft_ir::{Architecture, Component, Extension, ProcedureId, Scalar, Signature, Type, Width};
+use regraft_ir::{Extension, ProcedureId, Scalar, Signature, Type, Width};
 use regraft_reader::{Input, Lines, ReadOptions};
-
-use crate::api::edit::results;
 
 const DEEPEST: usize = 16;
 const LONGEST_ARRAY: u64 = 4096;
@@ -17,15 +15,6 @@ pub fn from_debug_information<Map: FromIterator<(ProcedureId, Signature)>>(
     // A name such as `scale.isra.0` is that of a copy whose parameters the compiler has changed.
     let plain = input.component.procedures.iter().filter(|(_, procedure)| !procedure.raw_name().contains('.'));
     plain.filter_map(|(id, procedure)| Some((id, known.remove(&procedure.address)?))).collect()
-}
-
-/// Microsoft's convention returns a small structure of floats in `rax`, which may be the only sign of `ms_abi`.
-pub fn returns_floats_as_integer(component: &Component, id: ProcedureId, signature: &Signature) -> bool {
-    let rax = component.convention().results[0];
-    component.architecture == Architecture::X86_64
-        && matches!(signature.result, Some(Type::Aggregate { size: 1..=16, .. }))
-        && results::of_type(component, signature.result.as_ref()).is_some_and(|usual| !usual.contains(rax))
-        && results::evident(component, id).contains(rax)
 }
 
 /// `NAME(TYPE, …) -> TYPE`, where the last parameter may be `...` and the result may be left out.

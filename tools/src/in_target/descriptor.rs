@@ -1,8 +1,10 @@
 //! How a tool's executable lists its probes and their statics. The list is a section, so it survives stripping.
 
+/// A probe, a replacement, or a function that stands in for an import.
 pub const ROUTINE: u64 = 0;
 /// A static that lives in the store.
 pub const SHARED: u64 = 1;
+/// A word that the tool sets.
 pub const SETTING: u64 = 2;
 /// A static of which each process has its own, zeroed.
 pub const PRIVATE: u64 = 3;

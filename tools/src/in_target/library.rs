@@ -1,9 +1,9 @@
 //! What runs with a probe that is in a library.
 //!
-//! Such a probe was compiled to use the library's own statics. So its first word is the address of a *link*, a table
-//! in the component that called it. A call at its start, or else the first with each link, maps the pages of that component's store over the
-//! library's shared statics, and gives the settings their values. Results add up over components, so it does not
-//! matter which of them came last.
+//! Such a probe was compiled to use the library's own statics, but results belong in the store of the component that
+//! calls it. So its first word is the address of a *binding table* in that component. When the component starts, or else
+//! at its first call, the pages of its store are mapped over the library's shared statics, and the settings get their
+//! values. Results add up over components, so it does not matter which of them was bound last.
 
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -17,7 +17,7 @@ type Logger = extern "C" fn(*const u64);
 
 /// Its bindings follow it.
 #[repr(C)]
-pub(crate) struct Link {
+pub(crate) struct BindingTable {
     pub is_bound: AtomicU64,
     pub logger: Option<Logger>,
     pub bindings: usize,
@@ -45,16 +45,16 @@ pub(super) fn append_event(list: *const u64) {
 /// Runs a probe that has `std`, and so can catch its own panic. The panic's message goes to standard error.
 ///
 /// # Safety
-/// `link` is the address of a link and its bindings.
-pub unsafe fn run(link: u64, is_off: &AtomicBool, is_reentrant: bool, probe: impl FnOnce()) {
-    // SAFETY: the caller vouches for the link, and the C library gives each thread a valid `errno`.
-    let (link, errno) = unsafe { (&*(link as *const Link), libc::__errno_location()) };
-    let linked = || {
-        if link.is_bound.load(Acquire) == 0 {
+/// `table` is the address of a binding table and its bindings.
+pub unsafe fn run(table: u64, is_off: &AtomicBool, is_reentrant: bool, probe: impl FnOnce()) {
+    // SAFETY: the caller vouches for the table, and the C library gives each thread a valid `errno`.
+    let (table, errno) = unsafe { (&*(table as *const BindingTable), libc::__errno_location()) };
+    let bound = || {
+        if table.is_bound.load(Acquire) == 0 {
             // SAFETY: as above.
-            unsafe { bind(link) };
+            unsafe { bind(table) };
         }
-        let outer = LOGGER.replace(link.logger);
+        let outer = LOGGER.replace(table.logger);
         if catch_unwind(AssertUnwindSafe(probe)).is_err() {
             is_off.store(true, Relaxed);
             system::write_to_standard_error("regraft: a probe panicked, and is switched off\n");
@@ -66,8 +66,8 @@ pub unsafe fn run(link: u64, is_off: &AtomicBool, is_reentrant: bool, probe: imp
     guard::assume_thread_pointers();
     match is_off.load(Relaxed) {
         true => {}
-        false if is_reentrant => linked(),
-        false => guard::guarded(linked),
+        false if is_reentrant => bound(),
+        false => guard::guarded(bound),
     }
     // SAFETY: as above.
     unsafe { *errno = before };
@@ -76,33 +76,33 @@ pub unsafe fn run(link: u64, is_off: &AtomicBool, is_reentrant: bool, probe: imp
 /// Binds when the component starts, before it can have forbidden the system calls that this takes.
 ///
 /// # Safety
-/// `link` is the address of a link and its bindings.
-pub unsafe fn bind_early(link: u64) {
-    // SAFETY: the caller vouches for the link, and the C library gives each thread a valid `errno`.
+/// `table` is the address of a binding table and its bindings.
+pub unsafe fn bind_early(table: u64) {
+    // SAFETY: the caller vouches for the table, and the C library gives each thread a valid `errno`.
     unsafe {
-        let (errno, link) = (libc::__errno_location(), &*(link as *const Link));
+        let (errno, table) = (libc::__errno_location(), &*(table as *const BindingTable));
         let before = *errno;
-        bind(link);
+        bind(table);
         *errno = before;
     }
 }
 
 /// Any number of threads may do this at once.
 #[cold]
-unsafe fn bind(link: &Link) {
+unsafe fn bind(table: &BindingTable) {
     unsafe extern "C" {
         static __start_regraft_probes: u8;
         static __stop_regraft_probes: u8;
     }
     let (start, end) = (&raw const __start_regraft_probes, &raw const __stop_regraft_probes);
-    // SAFETY: the linker puts the library's descriptors between those symbols, and the bindings follow the link.
+    // SAFETY: the linker puts the library's descriptors between those symbols, and the bindings follow the table.
     let (descriptors, bindings) = unsafe {
         (
             std::slice::from_raw_parts(
                 start.cast::<Descriptor>(),
                 (end.addr() - start.addr()) / size_of::<Descriptor>(),
             ),
-            std::slice::from_raw_parts(std::ptr::from_ref(link).add(1).cast::<Binding>(), link.bindings),
+            std::slice::from_raw_parts(std::ptr::from_ref(table).add(1).cast::<Binding>(), table.bindings),
         )
     };
     for descriptor in descriptors {
@@ -120,7 +120,7 @@ unsafe fn bind(link: &Link) {
             );
         }
     }
-    link.is_bound.store(1, Release);
+    table.is_bound.store(1, Release);
 }
 
 /// Puts a second mapping of some shared pages in place of those at `to`.

@@ -10,26 +10,43 @@ pub(crate) mod system;
 
 use std::marker::PhantomData;
 
-use regraft_ir::stored::event_log::{MOST_WORDS, head};
+use regraft_ir::stored::event_log::{LARGEST_TAG, MOST_WORDS, head};
 
 pub use parameter::{Parameter, Saved, Word};
 pub use shared::{Counter, Flag, Maximum, Setting, Shareable, Shared};
 
-/// How a probe or a replacement is found.
+/// The tag of the events that [`emit`] records. The tag of any other event is its site's number.
+pub(crate) const EMITTED: u32 = LARGEST_TAG;
+
+/// A site's number. Those of a component count up from 0, in the order in which they were added.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SiteId(pub u32);
+
+impl SiteId {
+    /// The number, for indexing.
+    pub const fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// The code of a probe or a replacement, as a tool's executable lists it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Routine {
     pub name: &'static str,
+    /// A hash of its source, which tells it from another build's.
     pub fingerprint: u64,
+    /// Whether it gets the address of a list of its values, and not the values themselves.
     pub takes_list: bool,
 }
 
+/// Which file has the code of a probe.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Home {
     Tool(Routine),
     Library { file_name: &'static str, symbol: &'static str },
 }
 
-/// What [`#[probe]`](macro@crate::in_target) makes of a function with the parameters `P`.
+/// What [`#[probe]`](macro@crate::probe) makes of a function with the parameters `P`.
 #[derive(Debug)]
 pub struct Probe<P> {
     pub(crate) home: Home,
@@ -87,6 +104,6 @@ pub fn emit<const N: usize>(words: [u64; N]) {
     struct List<const N: usize>(u64, usize, [u64; N]);
 
     const { assert!(N <= MOST_WORDS, "an event has at most six words") };
-    let list = List(const { head(crate::store::results::EMITTED, N) as u64 }, system::stack_pointer(), words);
+    let list = List(const { head(EMITTED, N) as u64 }, system::stack_pointer(), words);
     builtins::append_event((&raw const list).cast());
 }

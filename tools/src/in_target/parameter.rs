@@ -59,7 +59,7 @@ integers!(u8, u16, u32, u64, usize, i8, i16, i32, i64, isize);
 
 parameter! {
     [] bool, |word| word as u8 != 0, |value| value.into();
-    [] crate::SiteId, |word| Self(word as u32), |value| value.0.into();
+    [] super::SiteId, |word| Self(word as u32), |value| value.0.into();
     [T: 'static] *const T, |word| word as Self, |value| value as u64;
     [T: 'static] *mut T, |word| word as Self, |value| value as u64;
     // SAFETY: the word is the address of a whole register's copy or stack slot, which is little-endian.

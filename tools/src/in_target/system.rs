@@ -9,7 +9,7 @@ crate::setting!(pub static MAY_FILTER_CALLS: bool);
 // The process's `AT_HWCAP2`, or 0 if that is not known.
 crate::setting!(pub static CAPABILITIES_2: u64);
 
-/// Never 0. The carrier tells this from thread-local storage, which it refuses, by the inversion that follows.
+/// Never 0. Probes may not use thread-local storage, and the inversion shows the engine that this read is no such use.
 ///
 /// # Safety
 /// On x86-64 the thread must have a base in FS.

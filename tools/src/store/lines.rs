@@ -74,7 +74,7 @@ impl BlockLines {
         if !component.has_source_lines() {
             return Default::default();
         }
-        let (folded, sharers) = component.folded();
+        let (folded, sharers) = component.state_mut().folded(&component.program.setup().read_options);
         let (mut runs, mut presences, mut functions) = (Vec::new(), Vec::new(), FxHashSet::default());
         for block in component.procedures().flat_map(|procedure| procedure.blocks()) {
             let Some(address) = block.address() else { continue };

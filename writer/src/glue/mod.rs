@@ -1,5 +1,6 @@
 //! Procedures that stand between the program and code that knows nothing of it, built as IR.
 
+mod carried;
 mod frame;
 mod scalable;
 mod stubs;
@@ -7,6 +8,7 @@ mod thunk;
 mod vectors;
 pub mod windows;
 
+pub use carried::{adapt_thread_read, leave_system_calls_to, room_in_stub, system_call_maker};
 use frame::Frame;
 pub use scalable::{at_full_width, scalable_system_call};
 pub use stubs::{Recovery, SAVED_ARGUMENTS, library_probe, panic, probe, replacement};

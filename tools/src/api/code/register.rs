@@ -5,7 +5,7 @@ use std::ops::{BitAnd, BitOr, Sub};
 
 use regraft_ir as ir;
 
-use crate::Architecture;
+use crate::api::Architecture;
 
 /// A whole register, or one flag. A [`Component`](crate::Component::argument_registers) knows which have what role.
 ///

@@ -5,11 +5,12 @@ use std::collections::HashMap;
 use regraft_ir::{BlockId, EdgeKind, Flow, Target as Lowered};
 
 use super::{Code, splice};
-use crate::{Block, Edge, Error, Instruction, Procedure, Result, Target};
+use crate::api::{Block, Edge, Instruction, Procedure, Target};
+use crate::error::{Error, Result};
 
 impl<'p> Block<'p> {
     fn edit<T>(self, change: impl FnOnce(&mut regraft_ir::Body) -> T) -> Result<T> {
-        self.procedure.component.unit_mut().edit(self.procedure.id).map(change)
+        self.procedure.component.state_mut().edit(self.procedure.id).map(change)
     }
 
     /// Puts code in place of all its instructions. If that can run off its end, the block goes on where it did.
@@ -130,9 +131,9 @@ impl<'p> Edge<'p> {
 impl<'p> Procedure<'p> {
     /// Makes a change that only speed depends on, so that the procedure may still be skipped.
     fn rearrange(self, change: impl FnOnce(&mut regraft_ir::Body)) -> Result<()> {
-        let mut unit = self.component.unit_mut();
-        unit.touch(self.id)?;
-        _ = unit.input.component.procedures[self.id].edit().map(change);
+        let mut state = self.component.state_mut();
+        state.touch(self.id)?;
+        _ = state.input.component.procedures[self.id].edit().map(change);
         Ok(())
     }
 
@@ -148,7 +149,7 @@ impl<'p> Procedure<'p> {
     /// Gives each path through an [exclusive pair](Self::has_exclusive_pairs) its own copy of the pair's blocks, with
     /// the same addresses, so that probes after the pair can tell the paths apart.
     pub fn separate_exclusive_paths(self) -> Result<()> {
-        self.component.unit_mut().graphs.remove(&self.id);
+        self.component.state_mut().graphs.remove(&self.id);
         self.rearrange(regraft_ir::Body::separate_exclusive_paths)
     }
 
@@ -182,7 +183,7 @@ impl<'p> Procedure<'p> {
                 "a block that uses a jump table, handles exceptions or is known by its address stays in its procedure",
             )),
             None if blocks.is_empty() => Err(Error::invalid(format!("no block of '{self:?}' was given to move"))),
-            None => self.component.unit_mut().edit(self.id).map(drop),
+            None => self.component.state_mut().edit(self.id).map(drop),
         }
     }
 
@@ -192,11 +193,11 @@ impl<'p> Procedure<'p> {
             return Ok(blocks.to_vec());
         }
         let (own_entries, their_entries) = (self.ir().entries.len(), to.ir().entries.len());
-        let mut unit = self.component.unit_mut();
-        unit.edit(to.id)?;
+        let mut state = self.component.state_mut();
+        state.edit(to.id)?;
         let indexes = [self.id, to.id].map(regraft_ir::Id::index);
         let [source, destination] =
-            unit.input.component.procedures.values_mut().get_disjoint_mut(indexes).expect("the procedures differ");
+            state.input.component.procedures.values_mut().get_disjoint_mut(indexes).expect("the procedures differ");
         let new = destination.edit().expect("it was opened");
         let mut moved = HashMap::new();
         for block in blocks {

@@ -1,6 +1,6 @@
 //! A builder of neutral operations.
 
-use crate::Target;
+use crate::api::Target;
 use crate::api::code::{
     BinaryOperator, Comparison, Condition, Extension, FlagEffect, Memory, Operand, Operation, Register, Test,
     UnaryOperator, Width,

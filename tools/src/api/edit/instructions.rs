@@ -4,10 +4,11 @@ use regraft_ir::analysis::Clobbers;
 use regraft_ir::{Extension, Flow, Operand, Operation, Width};
 
 use super::splice::{self, Step};
-use super::thunks::Turn;
+
 use super::{Code, operands, width_of};
-use crate::api::code;
-use crate::{Error, ErrorKind, Instruction, Result, Target};
+use crate::api::{Instruction, Target, code};
+use crate::engine::Redirected;
+use crate::error::{Error, ErrorKind, Result};
 
 impl<'p> Instruction<'p> {
     /// The operands of its [`operation`](Self::operation), the destination first. A native one has none.
@@ -73,8 +74,8 @@ impl<'p> Instruction<'p> {
     }
 
     fn fits_in_place(self, step: Step) -> bool {
-        let unit = self.procedure.component.unit();
-        regraft_writer::fits_in_place(&unit.input.component, unit.procedure(self.procedure.id), self.id, step)
+        let state = self.procedure.component.state();
+        regraft_writer::fits_in_place(&state.input.component, state.procedure(self.procedure.id), self.id, step)
     }
 
     /// Gives it another meaning with the same flow, under the same handle.
@@ -87,13 +88,13 @@ impl<'p> Instruction<'p> {
         checked.map_err(|rule| block.breaks(rule))?;
         // A transfer that stood still would lead to the old copy of its target, if that moves.
         let stays = self.ir_flow() == Flow::Next && self.fits_in_place(step);
-        let (id, mut unit) = (self.procedure.id, self.procedure.component.unit_mut());
+        let (id, mut state) = (self.procedure.id, self.procedure.component.state_mut());
         if !stays {
-            unit.edit(id)?;
+            state.edit(id)?;
         }
-        let replaced = unit.input.component.procedures[id].replace(self.id, operation, target);
-        replaced.map_err(|obstacle| unit.unmovable(id, &obstacle))?;
-        unit.note_edit(id);
+        let replaced = state.input.component.procedures[id].replace(self.id, operation, target);
+        replaced.map_err(|obstacle| state.unmovable(id, &obstacle))?;
+        state.note_edit(id);
         Ok(())
     }
 
@@ -139,9 +140,9 @@ impl<'p> Instruction<'p> {
         let old = self.procedure.body().target(self.id);
         self.substitute((operation, target))?;
         if let Some(old @ regraft_ir::Target::Procedure(id, 0)) = old {
-            let mut unit = self.procedure.component.unit_mut();
-            let changed = Clobbers::of(&unit.input.component, old).certain;
-            unit.note_redirection(self.procedure.id, Turn::Instruction(self.id), id, changed);
+            let mut state = self.procedure.component.state_mut();
+            let changed = Clobbers::of(&state.input.component, old).certain;
+            state.note_redirection(self.procedure.id, Redirected::Instruction(self.id), id, changed);
         }
         Ok(())
     }

@@ -6,12 +6,13 @@ use regraft_ir::analysis::StackUse;
 use regraft_ir::{Effects, Flow, Memory, Operation, Width};
 
 use super::splice::{Step, growth};
-use crate::{Block, Result};
+use crate::api::Block;
+use crate::error::Result;
 
 impl Block<'_> {
     /// The steps that are to replace `range`, with the stack pointer moved past the red zone wherever they go below it.
     pub(super) fn past_red_zone(self, range: &Range<usize>, steps: &[Step]) -> Result<Vec<Step>> {
-        let convention = self.procedure.component.unit().input.component.convention();
+        let convention = self.procedure.component.state().input.component.convention();
         let architecture = self.procedure.component.ir_architecture();
         let (stack, size) = (convention.stack_pointer, i64::from(convention.red_zone));
         let goes_below = |(operation, _): &Step| {
@@ -54,8 +55,8 @@ impl Block<'_> {
 
     fn may_have_red_zone(self, range: &Range<usize>) -> bool {
         let (id, is_part) = (self.procedure.id, self.procedure.is_part());
-        let mut unit = self.procedure.component.unit_mut();
-        let body = unit.body(id);
+        let mut state = self.procedure.component.state_mut();
+        let body = state.body(id);
         // A call would destroy it, and a return leaves it behind.
         let next = body.instructions(self.id).get(range.start).map(|&next| body.instruction(next).flow);
         let mut all = body.code_blocks().flat_map(|block| body.instructions(block));
@@ -65,9 +66,9 @@ impl Block<'_> {
             return false;
         }
         // A part runs in the frame of another procedure.
-        let known = unit.red_zones.get(&id).copied();
-        let uses = known.unwrap_or_else(|| is_part || StackUse::of(&unit.input.component, id).uses_red_zone);
-        unit.red_zones.insert(id, uses);
+        let known = state.red_zones.get(&id).copied();
+        let uses = known.unwrap_or_else(|| is_part || StackUse::of(&state.input.component, id).uses_red_zone);
+        state.red_zones.insert(id, uses);
         uses
     }
 }

@@ -8,26 +8,27 @@ use regraft_ir::{
 };
 
 use super::Code;
-use crate::{Block, Error, Procedure, Result};
+use crate::api::{Block, Procedure};
+use crate::error::{Error, Result};
 
 pub(super) type Step = (Operation, Option<Target>);
 
 impl<'p> Procedure<'p> {
     /// The steps with this procedure's targets, if the instruction set has them all.
     pub(super) fn lower(self, code: Code<'p>) -> Result<Vec<Step>> {
-        let lower = |(operation, target): (crate::api::code::Operation, Option<crate::Target<'p>>)| {
+        let lower = |(operation, target): (crate::api::code::Operation, Option<crate::api::Target<'p>>)| {
             let operation = operation.to_ir();
             let is_transfer = matches!(Flow::of(&operation), Flow::Jump | Flow::Branch | Flow::Call);
             let target = match target {
-                Some(crate::Target::Data(..)) if is_transfer => return Err(Error::invalid("data cannot be run")),
-                Some(target) if is_transfer => Some(self.component.lower(target, Some(self.id))?),
-                Some(target) => Some(self.component.lower_pointer(target)?),
+                Some(crate::api::Target::Data(..)) if is_transfer => return Err(Error::invalid("data cannot be run")),
+                Some(target) if is_transfer => Some(target.to_ir(self.component, Some(self.id))?),
+                Some(target) => Some(target.to_pointer(self.component)?),
                 None => None,
             };
             self.check_encodable((operation, target))
         };
         let steps = code.steps.into_iter().map(lower).collect::<Result<_>>()?;
-        let is_windows = self.component.unit().input.component.os == regraft_ir::OperatingSystem::Windows;
+        let is_windows = self.component.state().input.component.os == regraft_ir::OperatingSystem::Windows;
         Ok(if is_windows { self.with_home_areas(steps) } else { steps })
     }
 
@@ -72,15 +73,15 @@ impl Block<'_> {
         let steps = &self.past_red_zone(&range, steps)?;
         let checked = check_stack(&self.procedure.body(), self.id, &range, steps);
         checked.map_err(|rule| self.breaks(rule))?;
-        let mut unit = self.procedure.component.unit_mut();
-        let convention = unit.input.component.convention();
-        if hides_register(unit.body(self.procedure.id), convention, (self.id, range.start), steps) {
-            drop(unit);
+        let mut state = self.procedure.component.state_mut();
+        let convention = state.input.component.convention();
+        if hides_register(state.body(self.procedure.id), convention, (self.id, range.start), steps) {
+            drop(state);
             return Err(
                 self.breaks("in a frame with a frame pointer, a preserved register is popped again before a call")
             );
         }
-        splice(unit.edit(self.procedure.id)?, convention, self.id, range, steps);
+        splice(state.edit(self.procedure.id)?, convention, self.id, range, steps);
         Ok(())
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use regraft_ir::{BlockId, Body, Component, Exposure, Flow, FrameId, Procedure, ProcedureId, Row, Target};
 
-use super::spot::Place;
+use crate::engine::probes::Place;
 
 pub struct Exit {
     pub procedure: ProcedureId,

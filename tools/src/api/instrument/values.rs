@@ -13,10 +13,11 @@
 
 use regraft_ir::Value;
 
-use super::source::Source;
+use super::locate::Supplied;
 use crate::api::code::Register;
-use crate::in_target::Word;
-use crate::{Data, Instruction, SiteId};
+use crate::api::{Data, Instruction};
+use crate::engine::probes::Source;
+use crate::in_target::{SiteId, Word};
 
 /// The integer or pointer argument with this number, from 0. Floats are not counted, except on Windows.
 #[derive(Clone, Copy, Debug)]
@@ -61,15 +62,15 @@ pub struct AccessValue<'p> {
 #[diagnostic::on_unimplemented(message = "`{Self}` cannot be passed for a parameter of type `{P}`")]
 pub trait Supplies<'p, P> {
     #[doc(hidden)]
-    fn source(self) -> Source<'p>;
+    fn source(self) -> Supplied<'p>;
 }
 
 macro_rules! supplies {
     ($([$($generics:tt)*] $value:ty => $parameter:ty, |$this:pat_param| $source:expr;)*) => {$(
         impl<'p, $($generics)*> Supplies<'p, $parameter> for $value {
-            fn source(self) -> Source<'p> {
+            fn source(self) -> Supplied<'p> {
                 let $this = self;
-                $source
+                $source.into()
             }
         }
     )*};
@@ -111,7 +112,7 @@ supplies! {
     [P: Word] BranchTarget => P, |_| Source::BranchTarget;
     [P: Word] BranchTaken => P, |_| Source::BranchTaken;
     [P: Word] ThisSite => P, |_| Source::Site;
-    [P: Word] Data<'p> => P, |data| Source::Data(data);
+    [P: Word] Data<'p> => P, |data| data;
     [P: Word] AccessValue<'p> => P, |access| Source::Before(access.instruction.id, access.value);
 }
 
@@ -119,17 +120,17 @@ supplies! {
 #[diagnostic::on_unimplemented(message = "the values `{Self}` do not suit a probe that takes `{P}`")]
 pub trait Values<'p, P> {
     #[doc(hidden)]
-    fn sources(self) -> Vec<Source<'p>>;
+    fn sources(self) -> Vec<Supplied<'p>>;
 }
 
 /// The words of an event: a tuple of values, or a `Vec` of values of one kind. The trait is sealed.
 pub trait EventValues<'p> {
     #[doc(hidden)]
-    fn sources(self) -> Vec<Source<'p>>;
+    fn sources(self) -> Vec<Supplied<'p>>;
 }
 
 impl<'p, V: Supplies<'p, u64>> EventValues<'p> for Vec<V> {
-    fn sources(self) -> Vec<Source<'p>> {
+    fn sources(self) -> Vec<Supplied<'p>> {
         self.into_iter().map(V::source).collect()
     }
 }
@@ -143,7 +144,7 @@ macro_rules! tuples {
     (@one $($value:ident $parameter:ident)*) => {
         #[allow(non_snake_case)]
         impl<'p, $($parameter, $value: Supplies<'p, $parameter>),*> Values<'p, ($($parameter,)*)> for ($($value,)*) {
-            fn sources(self) -> Vec<Source<'p>> {
+            fn sources(self) -> Vec<Supplied<'p>> {
                 let ($($value,)*) = self;
                 vec![$($value.source()),*]
             }
@@ -151,7 +152,7 @@ macro_rules! tuples {
 
         #[allow(non_snake_case)]
         impl<'p, $($value: Supplies<'p, u64>),*> EventValues<'p> for ($($value,)*) {
-            fn sources(self) -> Vec<Source<'p>> {
+            fn sources(self) -> Vec<Supplied<'p>> {
                 let ($($value,)*) = self;
                 vec![$($value.source()),*]
             }

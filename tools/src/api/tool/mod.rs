@@ -2,11 +2,12 @@
 
 mod options;
 
-use std::process::ExitCode;
-use std::{env, fmt};
+use std::fmt;
 
-use crate::console;
-use crate::{Program, Result, Results};
+use crate::api::Program;
+use crate::engine::own_name;
+use crate::error::Result;
+use crate::store::results::Results;
 pub(crate) use options::{Declared, Options};
 
 type Step<'a> = Box<dyn Fn(&Program) -> Result<()> + 'a>;
@@ -36,13 +37,7 @@ pub struct Tool<'a> {
     /// It looks into no procedure but the chosen ones, so the others need not be read.
     pub(crate) keeps_to_chosen: bool,
     steps: Vec<Step<'a>>,
-    reports: Vec<Report<'a>>,
-}
-
-/// The base name of the running program.
-pub(crate) fn own_name() -> String {
-    let name = env::current_exe().ok().and_then(|path| Some(path.file_name()?.to_string_lossy().into_owned()));
-    name.unwrap_or_else(|| "tool".to_owned())
+    pub(crate) reports: Vec<Report<'a>>,
 }
 
 impl<'a> Tool<'a> {
@@ -115,25 +110,6 @@ impl<'a> Tool<'a> {
     pub fn apply(&self, program: &Program) -> Result<()> {
         self.probes.iter().for_each(|copy| program.take_probes_from(copy));
         self.steps.iter().try_for_each(|step| step(program))
-    }
-
-    /// Reads the command line, does what it says, and gives the exit status.
-    pub fn main(self) -> ExitCode {
-        crate::cli::tool::main(self)
-    }
-
-    pub(crate) fn show(&self, mut results: Results) -> anyhow::Result<()> {
-        use std::io::Write;
-        results.options = self.options.clone();
-        for component in results.components() {
-            let warn = |warning: &String| console::warn(&format!("{}: {warning}", component.path().display()));
-            component.warnings().iter().for_each(warn);
-        }
-        if self.reports.is_empty() {
-            let mut counted = results.sites().filter(|site| site.count() != 0);
-            return console::results(|out| counted.try_for_each(|site| writeln!(out, "{:>12}  {site}", site.count())));
-        }
-        Ok(self.reports.iter().try_for_each(|report| report(&results))?)
     }
 }
 

@@ -148,7 +148,7 @@ fn examine_all(
         trees.push(Tree { first, members: [Ok(examination)].into_iter().chain(others.iter().map(examine)).collect() });
     }
     let last = ended.pop_if(|_| trees.is_empty());
-    ended.iter().for_each(|error| console::warn(&format!("{error:#}")));
+    ended.iter().for_each(|error| console::warn(&crate::error::with_causes(error.as_ref())));
     last.map_or(Ok(trees), Err)
 }
 

@@ -163,7 +163,9 @@ impl Launched<'_> {
             Err(error) if error.downcast_ref::<Error>().is_some_and(|error| error.kind() == ErrorKind::NotFound) => {
                 self.unmatched = Some(error);
             }
-            Err(error) if self.failed.insert(error.to_string()) => console::warn(&format!("{error:#}")),
+            Err(error) if self.failed.insert(error.to_string()) => {
+                console::warn(&crate::error::with_causes(error.as_ref()))
+            }
             _ => {}
         }
         Ok(process.resume().map(drop)?)

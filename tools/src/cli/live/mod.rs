@@ -19,7 +19,7 @@ use regraft_injector::requests::PatchId;
 
 use super::binaries::Binaries;
 use super::{Phases, console, inputs, rewrite};
-use crate::api::Setup;
+use crate::engine::Setup;
 use crate::process::live::{Download, Examination, Prepared, Storage};
 use crate::{Process, Results, Tool};
 

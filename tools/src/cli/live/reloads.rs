@@ -127,7 +127,9 @@ pub fn patch_again(attachment: &mut Attachment, builds: &mut Builds<'_>, phases:
         // One that is not at the gate may be in the middle of loading, or of unloading.
         let outcome = (0..3).map(|_| patch_in(attachment, &process, builds, phases)).find(|it| !is_passing(it));
         match outcome.unwrap_or_else(|| Err(anyhow!("{process} did not hold still"))) {
-            Err(error) if process.is_alive().unwrap_or(false) => attachment.reloads.gap = Some(format!("{error:#}")),
+            Err(error) if process.is_alive().unwrap_or(false) => {
+                attachment.reloads.gap = Some(crate::error::with_causes(error.as_ref()))
+            }
             _ => {}
         }
     }

@@ -1,4 +1,4 @@
-//! Lifting one procedure of a donor into code that stands on its own.
+//! Lifting one procedure of a probe file into code that stands on its own.
 
 use std::collections::BTreeSet;
 
@@ -7,22 +7,22 @@ use regraft_ir::{
     ProcedureId, Register, RegisterSet, Target, UnaryOperator, Width,
 };
 
-use super::{Donor, Outside, Refusal, references, switch};
+use super::{External, ProbeFile, Refusal, references, switch};
 use crate::in_target::builtins::APPEND_EVENT;
 
 pub struct Extract {
-    /// Its targets are the donor's procedures, and [`Outside`]s.
+    /// Its targets are the probe file's procedures, and [`External`]s.
     pub body: Body,
     pub procedures: Vec<ProcedureId>,
     pub addresses: Vec<Address>,
     /// The instructions that read the thread pointer, each with its register.
     pub thread_reads: Vec<(InstructionId, Register)>,
-    pub traits: Traits,
+    pub behaviour: Behaviour,
 }
 
 /// What some code may do.
 #[derive(Clone, Copy, Default)]
-pub struct Traits {
+pub struct Behaviour {
     pub writes: RegisterSet,
     /// Whether it changes more of a vector register than its low 128 bits, or uses state beside the registers.
     pub needs_all_state: bool,
@@ -31,7 +31,7 @@ pub struct Traits {
     pub calls_pointers: bool,
 }
 
-impl std::ops::BitOrAssign for Traits {
+impl std::ops::BitOrAssign for Behaviour {
     fn bitor_assign(&mut self, other: Self) {
         self.writes |= other.writes;
         self.needs_all_state |= other.needs_all_state;
@@ -45,14 +45,14 @@ fn open(procedure: &mut Procedure) -> &mut Body {
     procedure.edit().expect("a copy has no obstacle")
 }
 
-pub fn extract(donor: &Donor, id: ProcedureId) -> Result<Extract, Refusal> {
-    let original = &donor.component.procedures[id];
+pub fn extract(file: &ProbeFile, id: ProcedureId) -> Result<Extract, Refusal> {
+    let original = &file.component.procedures[id];
     if let Some(obstacle @ (Obstacle::UnknownInstruction(_) | Obstacle::UnmovableInstruction(_))) = &original.obstacle {
         return Err(format!("has an {obstacle}"));
     }
     let mut copy = original.copy("");
-    switch::to_comparisons(donor, original, &mut copy)?;
-    references::make_direct(donor, &mut copy);
+    switch::to_comparisons(file, original, &mut copy)?;
+    references::make_direct(file, &mut copy);
     let body = open(&mut copy);
     // Nothing unwinds: a panic goes straight back to the probe's stub.
     body.frames.values_mut().iter_mut().for_each(|frame| frame.call_site = None);
@@ -61,28 +61,28 @@ pub fn extract(donor: &Donor, id: ProcedureId) -> Result<Extract, Refusal> {
     let (mut reached, mut pending) = (BTreeSet::new(), body.entries.clone());
     while let Some(block) = pending.pop() {
         if reached.insert(block) {
-            settle_ending(donor, &mut copy, block);
+            simplify_ending(file, &mut copy, block);
             copy.body().for_each_edge(block, |edge| pending.extend(edge.to.block()));
         }
     }
     open(&mut copy).layout.retain(|block| reached.contains(block));
 
-    let (procedures, addresses, thread_reads, traits) = Default::default();
-    let mut extract = Extract { body: copy.body().clone(), procedures, addresses, thread_reads, traits };
+    let (procedures, addresses, thread_reads, behaviour) = Default::default();
+    let mut extract = Extract { body: copy.body().clone(), procedures, addresses, thread_reads, behaviour };
     for &block in &reached {
         if let Some(next) = extract.body.blocks[block].next {
-            extract.body.blocks[block].next = Some(extract.take_target(donor, next)?);
+            extract.body.blocks[block].next = Some(extract.take_target(file, next)?);
         }
         let instructions = copy.body().instructions(block);
         for (position, &id) in instructions.iter().enumerate() {
-            extract.take_instruction(donor, &copy, id, instructions.get(position + 1).copied())?;
+            extract.take_instruction(file, &copy, id, instructions.get(position + 1).copied())?;
         }
     }
     Ok(extract)
 }
 
 /// Makes a call through a register direct where the block shows its target, and cuts the block at a panic.
-fn settle_ending(donor: &Donor, copy: &mut Procedure, block: BlockId) {
+fn simplify_ending(file: &ProbeFile, copy: &mut Procedure, block: BlockId) {
     let Some(last) = copy.body().terminator(block) else { return };
     if let operation @ (Operation::IndirectCall(Operand::Register(register))
     | Operation::IndirectJump(Operand::Register(register))) = copy.operation(last)
@@ -100,7 +100,7 @@ fn settle_ending(donor: &Donor, copy: &mut Procedure, block: BlockId) {
     }
     let (body, flow) = (copy.body(), copy.body().flow(block));
     let panics =
-        flow == Flow::Call && matches!(body.target(last), Some(Target::Procedure(id, _)) if donor.never_returns(id));
+        flow == Flow::Call && matches!(body.target(last), Some(Target::Procedure(id, _)) if file.never_returns(id));
     // What only prepares the panic's message would bring in the code that formats it.
     let is_seen_outside = |&id: &InstructionId| {
         let (effects, stack) = (body.instruction(id).effects, body.architecture.convention().stack_pointer);
@@ -123,8 +123,8 @@ fn settle_ending(donor: &Donor, copy: &mut Procedure, block: BlockId) {
 const USES_THREAD_STORAGE: &str = "uses thread-local storage";
 
 /// The register that an instruction puts the thread pointer in. Any other use of the thread's storage is refused.
-fn thread_read(donor: &Donor, copy: &Procedure, id: InstructionId) -> Result<Option<Register>, Refusal> {
-    let (body, source) = (copy.body(), donor.source());
+fn thread_read(file: &ProbeFile, copy: &Procedure, id: InstructionId) -> Result<Option<Register>, Refusal> {
+    let (body, source) = (copy.body(), file.source());
     if let Operation::ThreadIdentity(register) = copy.operation(id) {
         return Ok(Some(register));
     }
@@ -149,15 +149,15 @@ fn thread_read(donor: &Donor, copy: &Procedure, id: InstructionId) -> Result<Opt
 impl Extract {
     fn take_instruction(
         &mut self,
-        donor: &Donor,
+        file: &ProbeFile,
         copy: &Procedure,
         id: InstructionId,
         following: Option<InstructionId>,
     ) -> Result<(), Refusal> {
         let instruction = self.body.instruction(id);
         let effects = instruction.effects;
-        if let Some(register) = thread_read(donor, copy, id)? {
-            // Only the guard reads the pointer, and it inverts that at once, so nothing can be reached through it.
+        if let Some(register) = thread_read(file, copy, id)? {
+            // The guard against re-entry inverts the pointer at once, so it cannot reach thread-local storage through it.
             match following.map(|id| copy.operation(id)) {
                 Some(Operation::Unary { operator: UnaryOperator::Not, width: Width::W64, to, from, .. })
                     if to == register.into() && from == to =>
@@ -167,33 +167,33 @@ impl Extract {
                 _ => return Err(USES_THREAD_STORAGE.to_owned()),
             }
         }
-        let is_x86 = self.body.architecture == regraft_ir::Architecture::X86_64;
+        let has_wide_vectors = self.body.architecture.idioms().has_wide_vectors;
         let uses_wide_state = effects.overwrites.intersects(RegisterSet::VECTORS)
             || (effects.reads | effects.writes).intersects(RegisterSet::MASKS | Register::OTHER);
-        self.traits |= Traits {
+        self.behaviour |= Behaviour {
             writes: effects.writes,
-            needs_all_state: is_x86 && uses_wide_state && instruction.flow == Flow::Next,
+            needs_all_state: has_wide_vectors && uses_wide_state && instruction.flow == Flow::Next,
             calls_pointers: matches!(instruction.flow, Flow::IndirectCall | Flow::IndirectJump),
-            ..Traits::default()
+            ..Behaviour::default()
         };
         if let Some(target) = self.body.target(id) {
-            let target = self.take_target(donor, target)?;
+            let target = self.take_target(file, target)?;
             self.body.retarget(id, target);
         }
         Ok(())
     }
 
-    fn take_target(&mut self, donor: &Donor, target: Target) -> Result<Target, Refusal> {
-        let component = &donor.component;
+    fn take_target(&mut self, file: &ProbeFile, target: Target) -> Result<Target, Refusal> {
+        let component = &file.component;
         let outside = match target {
             Target::Block(_) => return Ok(target),
-            Target::Procedure(id, 0) if donor.routines.get(APPEND_EVENT).is_some_and(|known| known.0 == id) => {
-                self.traits.emits = true;
-                Outside::AppendEvent
+            Target::Procedure(id, 0) if file.routines.get(APPEND_EVENT).is_some_and(|known| known.0 == id) => {
+                self.behaviour.emits = true;
+                External::AppendEvent
             }
-            Target::Procedure(id, 0) if donor.never_returns(id) => {
-                self.traits.panics = true;
-                Outside::Panic
+            Target::Procedure(id, 0) if file.never_returns(id) => {
+                self.behaviour.panics = true;
+                External::Panic
             }
             Target::Procedure(id, 0) => {
                 self.procedures.push(id);
@@ -201,17 +201,17 @@ impl Extract {
             }
             Target::Import(id) | Target::ImportSlot(id) => {
                 let name = &component.imports[id].name;
-                let stand_in = donor.routines.get(&**name).filter(|_| matches!(target, Target::Import(_)));
+                let stand_in = file.routines.get(&**name).filter(|_| matches!(target, Target::Import(_)));
                 return self.take_target(
-                    donor,
+                    file,
                     Target::Procedure(stand_in.ok_or_else(|| format!("uses the import `{name}`"))?.0, 0),
                 );
             }
             Target::Data(section, _) => {
-                let address = component.original_address(target).filter(|&address| donor.owner(address).is_some());
+                let address = component.original_address(target).filter(|&address| file.owner(address).is_some());
                 self.addresses
                     .push(address.ok_or_else(|| format!("refers to the section {}", component.data[section].name))?);
-                Outside::Data(self.addresses[self.addresses.len() - 1])
+                External::Data(self.addresses[self.addresses.len() - 1])
             }
             Target::Procedure(..) | Target::Table(_) => return Err("jumps into the middle of other code".to_owned()),
         };

@@ -1,19 +1,19 @@
-//! Adding a cargo to a component.
+//! Adding a payload to a component.
 
 use std::collections::BTreeMap;
 
 use regraft_ir::stored::counter_file::FIRST_COUNTER_OFFSET;
 use regraft_ir::{
-    Address, Architecture, Body, Callee, Component, Contents, Data, EdgeKind, Effects, Encoding, Flow, Id,
-    OperatingSystem, Operation, Procedure, ProcedureId, RegisterSet, Span, Target,
+    Address, Body, Callee, Component, Contents, Data, Id, OperatingSystem, Procedure, ProcedureId, RegisterSet, Span,
+    Target,
 };
 use regraft_writer::Loggers;
 use regraft_writer::glue::{self, Recovery, VectorUse};
 
-use super::donor::Owner;
-use super::extract::{Extract, Traits};
+use super::extract::{Behaviour, Extract};
+use super::probe_file::Owner;
 use super::translated::Bound;
-use super::{Cargo, Outside, PAGE};
+use super::{External, PAGE, Payload};
 use crate::in_target::Routine;
 use crate::in_target::descriptor::{MARGIN, NOTICE, SETTING, SHARED};
 use crate::in_target::guard::ON_PANIC;
@@ -23,10 +23,10 @@ use crate::store::results::description::StaticRecord;
 /// A static whose name is this and a probe's counts that probe's panics.
 pub const PANICKED: &str = "regraft: panics of ";
 
-/// Lays the cargo's statics out in a store whose first `used` bytes are taken. Each keeps its place in a page.
-pub fn statics_in_store(cargo: &Cargo<'_>, mut used: u64) -> Vec<StaticRecord> {
+/// Lays the payload's statics out in a store whose first `used` bytes are taken. Each keeps its place in a page.
+pub fn statics_in_store(payload: &Payload<'_>, mut used: u64) -> Vec<StaticRecord> {
     let mut records = Vec::new();
-    for routine in cargo.routines.iter().filter(|(_, (_, traits))| traits.panics).map(|(routine, _)| routine) {
+    for routine in payload.routines.iter().filter(|(_, (_, behaviour))| behaviour.panics).map(|(routine, _)| routine) {
         records.push(StaticRecord {
             name: format!("{PANICKED}{}", routine.name),
             offset: used.next_multiple_of(8),
@@ -34,9 +34,9 @@ pub fn statics_in_store(cargo: &Cargo<'_>, mut used: u64) -> Vec<StaticRecord> {
         });
         used = used.next_multiple_of(8) + 8;
     }
-    for owner in cargo.data.keys() {
+    for owner in payload.data.keys() {
         let Owner::Static(index) = *owner else { continue };
-        let it = &cargo.donor.statics[index];
+        let it = &payload.file.statics[index];
         if it.kind == SHARED || it.kind == NOTICE {
             let offset = place_in_store(used);
             records.push(StaticRecord { name: it.name.clone(), offset, size: it.size });
@@ -46,17 +46,17 @@ pub fn statics_in_store(cargo: &Cargo<'_>, mut used: u64) -> Vec<StaticRecord> {
     records
 }
 
-/// Where the value of a static goes that has pages of its own.
+/// The offset for the value of a static that needs pages of its own, in a store whose first `used` bytes are taken.
 pub fn place_in_store(used: u64) -> u64 {
     (FIRST_COUNTER_OFFSET + used).next_multiple_of(PAGE) - FIRST_COUNTER_OFFSET + MARGIN
 }
 
 pub struct Installer<'a> {
-    cargo: &'a Cargo<'a>,
+    payload: &'a Payload<'a>,
     statics: &'a [StaticRecord],
     loggers: Option<Loggers>,
     procedures: BTreeMap<ProcedureId, Target>,
-    /// Each with the donor's address that its target stands for.
+    /// Where each piece of data starts in the probe file, and where that address is in the component.
     data: BTreeMap<Owner, (Address, Target)>,
     panic: Target,
 }
@@ -73,60 +73,47 @@ fn offset(target: Target, bytes: i64) -> Target {
     if let Target::Data(id, offset) = target { Target::Data(id, offset + bytes as i32) } else { target }
 }
 
-fn leave_system_calls_to(maker: Target, body: &mut Body) {
-    let link = body.architecture.convention().link.expect("only AArch64 needs this");
-    for block in Vec::from_iter(body.code_blocks().filter(|&block| body.flow(block) == Flow::SystemCall)) {
-        let call = body.terminator(block).expect("it ends its block");
-        body.insert(block, body.instructions(block).len() - 1, Operation::Push(link.into()), None);
-        body.replace(call, Operation::Call, Some(maker));
-        if let Some(after) = body.split_edge(block, EdgeKind::Next) {
-            body.insert(after, 0, Operation::Pop(link.into()), None);
-        }
-    }
-}
-
 impl<'a> Installer<'a> {
     /// Adds the code and the data. `statics` are those in the component's store, which it has by now if it needs one.
     pub fn new(
         component: &mut Component,
-        cargo: &'a Cargo<'a>,
+        payload: &'a Payload<'a>,
         (statics, loggers): (&'a [StaticRecord], Option<Loggers>),
         settings: &BTreeMap<&str, u64>,
     ) -> Self {
         let panic =
             Target::Procedure(add_procedure(component, "regraft_panic", glue::panic(component.architecture)), 0);
-        let system_call =
-            (component.architecture == Architecture::Aarch64).then(|| glue::scalable_system_call(component));
-        let bound = cargo.translation.take().map(|it| Bound::new(it, component, (panic, system_call), loggers));
+        let system_call = glue::system_call_maker(component);
+        let bound = payload.translation.take().map(|it| Bound::new(it, component, (panic, system_call), loggers));
         let places = (0..).map(|index| bound.as_ref().map_or(index, |bound| bound.place(index)));
         let ids = places
-            .take(cargo.procedures.len())
+            .take(payload.procedures.len())
             .map(|place| Target::Procedure(ProcedureId::new(component.procedures.len() + place), 0));
-        let procedures = cargo.procedures.keys().copied().zip(ids).collect();
-        let mut this = Self { cargo, statics, loggers, procedures, data: BTreeMap::new(), panic };
-        for (&owner, &is_filled) in &cargo.data {
+        let procedures = payload.procedures.keys().copied().zip(ids).collect();
+        let mut this = Self { payload, statics, loggers, procedures, data: BTreeMap::new(), panic };
+        for (&owner, &is_filled) in &payload.data {
             let home = this.add_owner(component, owner, is_filled, settings);
             this.data.insert(owner, home);
         }
         for &(start, target) in this.data.values() {
             let Target::Data(id, _) = target else { continue };
             if let Contents::Variable { bytes, pointers } = &mut component.data[id].contents {
-                let stored = cargo.donor.source().pointers(Span::sized(start, bytes.len() as u64)).into_iter();
+                let stored = payload.file.source().pointers(Span::sized(start, bytes.len() as u64)).into_iter();
                 *pointers =
                     stored.filter_map(|(slot, value)| Some(((slot - start) as u32, this.pointer(value)?))).collect();
             }
         }
         if let Some(bound) = bound {
-            // Only a panic's message is made of data that the cargo lacks.
+            // Only a panic's message is made of data that the payload lacks.
             bound.add_to(component, &|address| this.pointer(address).unwrap_or(panic));
             return this;
         }
-        for (&id, extract) in &cargo.procedures {
-            let donated = &cargo.donor.component.procedures[id];
+        for (&id, extract) in &payload.procedures {
+            let original = &payload.file.component.procedures[id];
             let name =
-                donated.symbol.clone().unwrap_or_else(|| format!("regraft_probe_{:x}", donated.address.0).into());
+                original.symbol.clone().unwrap_or_else(|| format!("regraft_probe_{:x}", original.address.0).into());
             let mut body = this.body(extract, component.os);
-            system_call.inspect(|&maker| leave_system_calls_to(maker, &mut body));
+            system_call.inspect(|&maker| glue::leave_system_calls_to(maker, &mut body));
             add_procedure(component, &name, body);
         }
         this
@@ -145,10 +132,10 @@ impl<'a> Installer<'a> {
         is_filled: bool,
         settings: &BTreeMap<&str, u64>,
     ) -> (Address, Target) {
-        let donor = self.cargo.donor;
+        let file = self.payload.file;
         let (name, start, contents) = match owner {
             Owner::Static(index) => {
-                let it = &donor.statics[index];
+                let it = &file.statics[index];
                 if let Some(value) = self.in_store(component, &it.name) {
                     return (it.span.start + MARGIN, value);
                 }
@@ -167,11 +154,11 @@ impl<'a> Installer<'a> {
                 )
             }
             Owner::Region(index) => {
-                let region = &donor.regions[index];
+                let region = &file.regions[index];
                 let start = Address(region.span.start.0 / PAGE * PAGE);
                 let mut bytes = vec![0; (region.span.start - start) as usize];
                 bytes.extend(
-                    donor.source().bytes(region.span.start).iter().take((region.filled - region.span.start) as usize),
+                    file.source().bytes(region.span.start).iter().take((region.filled - region.span.start) as usize),
                 );
                 bytes.resize((region.span.end - start) as usize, 0);
                 let contents = match region.name {
@@ -185,24 +172,22 @@ impl<'a> Installer<'a> {
         (start, add_data(component, name, contents, PAGE))
     }
 
-    /// What one of the donor's addresses has become.
+    /// What one of the probe file's addresses has become.
     fn pointer(&self, address: Address) -> Option<Target> {
-        let donor = self.cargo.donor;
-        match donor.procedure_at(address) {
+        let file = self.payload.file;
+        match file.procedure_at(address) {
             Some(id) => Some(self.procedures.get(&id).copied().unwrap_or(self.panic)),
-            None => {
-                self.data.get(&donor.owner(address)?).map(|&(start, home)| offset(home, address.relative_to(start)))
-            }
+            None => self.data.get(&file.owner(address)?).map(|&(start, home)| offset(home, address.relative_to(start))),
         }
     }
 
     fn target(&self, target: Target) -> Target {
-        match (target, Outside::of(target)) {
+        match (target, External::of(target)) {
             (Target::Procedure(id, _), _) => self.procedures[&id],
-            (_, Some(Outside::Data(address))) => self.pointer(address).expect("the cargo has the data of its code"),
-            (_, Some(Outside::Panic)) => self.panic,
-            (_, Some(Outside::AppendEvent)) => {
-                Target::Procedure(self.loggers.expect("a cargo that emits has a log").with_words.procedure, 0)
+            (_, Some(External::Data(address))) => self.pointer(address).expect("the payload has the data of its code"),
+            (_, Some(External::Panic)) => self.panic,
+            (_, Some(External::AppendEvent)) => {
+                Target::Procedure(self.loggers.expect("a payload that emits has a log").with_words.procedure, 0)
             }
             (_, None) => target,
         }
@@ -218,15 +203,8 @@ impl<'a> Installer<'a> {
                 }
             }
         }
-        for &(id, register) in extract.thread_reads.iter().filter(|_| os == OperatingSystem::Windows) {
-            let (number, (block, position)) =
-                (register.number(), body.find(id, body.entries[0]).expect("it is in a block"));
-            // mov register, gs:[0x30]
-            let bytes = [0x65, 0x48 | (number >> 3) << 2, 0x8b, 4 | (number & 7) << 3, 0x25, 0x30, 0, 0, 0];
-            let (encoding, frame) = (Encoding { bytes: bytes[..].into(), address: None }, body.instruction(id).frame);
-            let read = body.encoded(encoding, (Operation::Native, Flow::Next, Effects::UNKNOWN.intern()), None, frame);
-            body.remove(block, position);
-            body.place(block, position, read);
+        for &(id, register) in &extract.thread_reads {
+            glue::adapt_thread_read(&mut body, os, id, register);
         }
         body
     }
@@ -237,34 +215,34 @@ impl<'a> Installer<'a> {
         component: &mut Component,
         routine: Routine,
         stub: ProcedureId,
-    ) -> (Target, Traits, Option<Recovery>) {
-        let (entry, traits) = self.cargo.routines[&routine];
-        let recovery = traits.panics.then(|| {
+    ) -> (Target, Behaviour, Option<Recovery>) {
+        let (entry, behaviour) = self.payload.routines[&routine];
+        let recovery = behaviour.panics.then(|| {
             let text = format!("regraft: the probe {} panicked, and is switched off\n", routine.name);
             let message = Contents::Constant([&text.len().to_le_bytes(), text.as_bytes()].concat());
             let is_off = add_data(component, "regraft_is_off", Contents::Zeroed(16), 8);
             Recovery {
                 stub,
                 is_off,
-                on_panic: self.procedures[&self.cargo.donor.routines[ON_PANIC].0],
+                on_panic: self.procedures[&self.payload.file.routines[ON_PANIC].0],
                 counter: self.in_store(component, &format!("{PANICKED}{}", routine.name)).unwrap_or(offset(is_off, 8)),
                 message: add_data(component, "regraft_message", message, 8),
             }
         });
-        (self.procedures[&entry], traits, recovery)
+        (self.procedures[&entry], behaviour, recovery)
     }
 
     pub fn probe(&self, component: &mut Component, routine: Routine) -> Callee {
         let (architecture, stub) = (component.architecture, ProcedureId::new(component.procedures.len()));
-        let (entry, traits, recovery) = self.prepare(component, routine, stub);
+        let (entry, behaviour, recovery) = self.prepare(component, routine, stub);
         let logged =
-            self.loggers.filter(|_| traits.emits).map_or(RegisterSet::NONE, |loggers| loggers.with_words.clobbers);
-        let vectors = match traits.writes & RegisterSet::VECTORS {
-            _ if traits.needs_all_state => VectorUse::All,
+            self.loggers.filter(|_| behaviour.emits).map_or(RegisterSet::NONE, |loggers| loggers.with_words.clobbers);
+        let vectors = match behaviour.writes & RegisterSet::VECTORS {
+            _ if behaviour.needs_all_state => VectorUse::All,
             RegisterSet::NONE => VectorUse::Low(RegisterSet::NONE),
             registers => VectorUse::LowAndStatus(registers),
         };
-        let (body, clobbers) = glue::probe(architecture, entry, traits.writes | logged, vectors, recovery);
+        let (body, clobbers) = glue::probe(architecture, entry, behaviour.writes | logged, vectors, recovery);
         let procedure = match (body, entry) {
             (None, Target::Procedure(entry, _)) => entry,
             (body, _) => {

@@ -1,37 +1,37 @@
-//! Carrying probes from a tool's executable, the *donor*, into a target.
+//! Carrying probes into a target from the *probe file*: the tool's own executable, or a cross-built copy of it.
 //!
-//! Code is lifted procedure by procedure (`extract`), and followed to all that it needs (`cargo`). Data has no known
-//! bounds in a stripped file, so a section that is needed at all is carried whole. Both are then given the target's
-//! ids, and a stub for each probe (`install`).
+//! Code is lifted procedure by procedure (`extract`), and followed to all the code and data that it needs, the
+//! *payload*. Data has no known bounds in a stripped file, so a section that is needed at all is carried whole. Code and
+//! data are then given the target's ids, and each probe gets a stub (`install`).
 
-mod cargo;
-mod donor;
 mod extract;
 mod install;
+mod payload;
+mod probe_file;
 mod references;
 mod switch;
 mod translated;
 
 use regraft_ir::{Address, DataId, Id, ImportId, Target};
 
-pub(crate) use cargo::Cargo;
-pub(crate) use donor::Donor;
 pub(crate) use install::{Installer, PANICKED, place_in_store, statics_in_store};
+pub(crate) use payload::Payload;
+pub(crate) use probe_file::ProbeFile;
 
 const PAGE: u64 = 4096;
 
-/// Why some code cannot be carried, to follow "it".
+/// Why some code cannot be carried, as the rest of a sentence that starts with "it".
 type Refusal = String;
 
-/// Besides the donor's procedures, extracted code has only these targets.
+/// Besides the probe file's procedures, extracted code has only these targets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Outside {
+enum External {
     Data(Address),
     Panic,
     AppendEvent,
 }
 
-impl Outside {
+impl External {
     fn target(self) -> Target {
         match self {
             Self::Data(address) => Target::Data(DataId::new(0), address.0 as i32),

@@ -1,4 +1,4 @@
-//! All that a component's probes need from the donor.
+//! All that a component's probes need from the probe file.
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -7,20 +7,20 @@ use std::rc::Rc;
 use regraft_ir::{Address, ProcedureId, Span};
 use regraft_writer::Translation;
 
-use super::donor::Owner;
-use super::extract::{Extract, Traits};
-use super::{Donor, Refusal};
+use super::extract::{Behaviour, Extract};
+use super::probe_file::Owner;
+use super::{ProbeFile, Refusal};
+use crate::error::{Error, ErrorKind, Result};
 use crate::in_target::Routine;
 use crate::in_target::descriptor::SHARED;
 use crate::in_target::guard::ON_PANIC;
-use crate::{Error, ErrorKind, Result};
 
 type Extracts = BTreeMap<ProcedureId, Rc<Extract>>;
 
-pub struct Cargo<'d> {
-    pub(super) donor: &'d Donor,
-    /// Each with its entry, and what it and all its callees may do.
-    pub(super) routines: BTreeMap<Routine, (ProcedureId, Traits)>,
+pub struct Payload<'d> {
+    pub(super) file: &'d ProbeFile,
+    /// The entry of each routine, and what it and all its callees may do.
+    pub(super) routines: BTreeMap<Routine, (ProcedureId, Behaviour)>,
     pub(super) procedures: Extracts,
     /// The data that is needed, and whether any of that is in the part which the file fills.
     pub(super) data: BTreeMap<Owner, bool>,
@@ -28,10 +28,10 @@ pub struct Cargo<'d> {
     pub(super) translation: Cell<Option<Translation>>,
 }
 
-impl<'d> Cargo<'d> {
-    pub fn new(donor: &'d Donor, routines: impl IntoIterator<Item = Routine>) -> Result<Self> {
+impl<'d> Payload<'d> {
+    pub fn new(file: &'d ProbeFile, routines: impl IntoIterator<Item = Routine>) -> Result<Self> {
         let mut this = Self {
-            donor,
+            file,
             routines: BTreeMap::new(),
             procedures: Extracts::new(),
             data: BTreeMap::new(),
@@ -39,46 +39,47 @@ impl<'d> Cargo<'d> {
         };
         for routine in routines {
             let refused = |why| Error::new(ErrorKind::Probe, format!("cannot carry the probe {}: {why}", routine.name));
-            let entry = match donor.routines.get(routine.name) {
+            let entry = match file.routines.get(routine.name) {
                 Some(&(entry, fingerprint)) if fingerprint == routine.fingerprint => entry,
-                _ => return Err(refused(format!("{} was built from other sources", donor.component.path.display()))),
+                _ => return Err(refused(format!("{} was built from other sources", file.component.path.display()))),
             };
             let hint = "; a probe that needs std or a C library goes in a library of its own";
-            let traits = this.add(entry).map_err(|why| refused(why + hint))?;
-            this.routines.insert(routine, (entry, traits));
+            let behaviour = this.add(entry).map_err(|why| refused(why + hint))?;
+            log::debug!("carrying {}; can panic: {}, emits: {}", routine.name, behaviour.panics, behaviour.emits);
+            this.routines.insert(routine, (entry, behaviour));
         }
         let mut pending: Vec<_> = this.procedures.values().flat_map(|extract| extract.addresses.clone()).collect();
         while let Some(address) = pending.pop() {
-            let Some(owner) = donor.owner(address) else { continue };
+            let Some(owner) = file.owner(address) else { continue };
             let filled = match owner {
-                Owner::Region(index) => Span::new(donor.regions[index].span.start, donor.regions[index].filled),
+                Owner::Region(index) => Span::new(file.regions[index].span.start, file.regions[index].filled),
                 Owner::Static(_) => Span::default(),
             };
             let is_filled = this.data.entry(owner).or_default();
             if address <= filled.end && !std::mem::replace(is_filled, true) {
-                pending.extend(donor.source().pointers(filled).into_iter().map(|(_, value)| value));
+                pending.extend(file.source().pointers(filled).into_iter().map(|(_, value)| value));
             }
         }
         Ok(this)
     }
 
-    fn add(&mut self, entry: ProcedureId) -> Result<Traits, Refusal> {
+    fn add(&mut self, entry: ProcedureId) -> Result<Behaviour, Refusal> {
         let mut own = Extracts::new();
         self.follow(entry, &mut own)?;
-        if traits(&own).calls_pointers {
+        if behaviour(&own).calls_pointers {
             self.follow_stored_pointers(&mut own)?;
         }
         // A pointer to code that was not carried leads to the panic.
-        let panics = traits(&own).panics || traits(&own).calls_pointers;
+        let panics = behaviour(&own).panics || behaviour(&own).calls_pointers;
         if panics {
             self.follow(
-                self.donor.routines.get(ON_PANIC).ok_or("its executable lacks regraft's own code")?.0,
+                self.file.routines.get(ON_PANIC).ok_or("its executable lacks regraft's own code")?.0,
                 &mut own,
             )?;
         }
-        let traits = Traits { panics, ..traits(&own) };
+        let behaviour = Behaviour { panics, ..behaviour(&own) };
         self.procedures.extend(own);
-        Ok(traits)
+        Ok(behaviour)
     }
 
     /// Adds a procedure and all that it calls, or nothing.
@@ -87,9 +88,9 @@ impl<'d> Cargo<'d> {
         while let Some(id) = pending.pop_front() {
             if !known.contains_key(&id) && !new.contains_key(&id) {
                 let who = || {
-                    if id == root { "it".to_owned() } else { format!("it reaches '{}', which", self.donor.name(id)) }
+                    if id == root { "it".to_owned() } else { format!("it reaches '{}', which", self.file.name(id)) }
                 };
-                let extract = self.donor.extract(id).map_err(|why| format!("{} {why}", who()))?;
+                let extract = self.file.extract(id).map_err(|why| format!("{} {why}", who()))?;
                 pending.extend(&extract.procedures);
                 new.insert(id, extract);
             }
@@ -109,14 +110,14 @@ impl<'d> Cargo<'d> {
                 return Ok(());
             }
             while let Some(address) = pending.pop() {
-                match self.donor.procedure_at(address) {
-                    Some(id) if self.donor.never_returns(id) => {}
+                match self.file.procedure_at(address) {
+                    Some(id) if self.file.never_returns(id) => {}
                     Some(id) => _ = self.follow(id, known),
                     None => {
-                        let pointers = self.donor.pointers_of_object(address);
-                        let lone = self.donor.pointer(address).filter(|_| pointers.len() == 1);
-                        let lone = lone.and_then(|entry| self.donor.procedure_at(entry));
-                        if let Some(id) = lone.filter(|&id| !self.donor.never_returns(id)) {
+                        let pointers = self.file.pointers_of_object(address);
+                        let lone = self.file.pointer(address).filter(|_| pointers.len() == 1);
+                        let lone = lone.and_then(|entry| self.file.procedure_at(entry));
+                        if let Some(id) = lone.filter(|&id| !self.file.never_returns(id)) {
                             self.follow(id, known)?;
                         }
                         pending.extend(pointers.into_iter().filter(|&to| seen.insert(to)));
@@ -127,18 +128,18 @@ impl<'d> Cargo<'d> {
     }
 
     pub fn emits(&self) -> bool {
-        self.routines.values().any(|(_, traits)| traits.emits)
+        self.routines.values().any(|(_, behaviour)| behaviour.emits)
     }
 
     pub fn needs_store(&self) -> bool {
         let is_shared =
-            |owner: &Owner| matches!(*owner, Owner::Static(index) if self.donor.statics[index].kind == SHARED);
+            |owner: &Owner| matches!(*owner, Owner::Static(index) if self.file.statics[index].kind == SHARED);
         self.emits() || self.data.keys().any(is_shared)
     }
 }
 
-fn traits(extracts: &Extracts) -> Traits {
-    let mut all = Traits::default();
-    extracts.values().for_each(|extract| all |= extract.traits);
+fn behaviour(extracts: &Extracts) -> Behaviour {
+    let mut all = Behaviour::default();
+    extracts.values().for_each(|extract| all |= extract.behaviour);
     all
 }

@@ -11,9 +11,9 @@ use regraft_reader::ReadOptions;
 
 use super::extract::{Extract, extract};
 use super::{PAGE, Refusal, references};
+use crate::error::{Error, ErrorKind, Result};
 use crate::in_target::builtins::APPEND_EVENT;
 use crate::in_target::descriptor::{self, Descriptor, MARGIN};
-use crate::{Error, ErrorKind, Result};
 
 /// How long a chain of tail calls is followed.
 const MOST_JUMPS: usize = 16;
@@ -40,9 +40,9 @@ pub enum Owner {
     Region(usize),
 }
 
-pub struct Donor {
+pub struct ProbeFile {
     pub component: Component,
-    /// Each with its fingerprint.
+    /// The entry and the fingerprint of each routine, by name.
     pub routines: HashMap<String, (ProcedureId, u64)>,
     pub statics: Vec<Static>,
     pub regions: Vec<Region>,
@@ -50,13 +50,13 @@ pub struct Donor {
     boundaries: OnceCell<Vec<Address>>,
 }
 
-impl Donor {
+impl ProbeFile {
     /// Reads a cross-built copy of the tool, or else the running one.
     pub fn read(copy: Option<&Path>) -> Result<Self> {
         let path = copy.unwrap_or(Path::new("/proc/self/exe"));
         let input = regraft_reader::read_file(path, &ReadOptions::default());
         let mut this = Self {
-            component: input.map_err(|error| Error::new(ErrorKind::Read, error))?.component,
+            component: input.map_err(|error| Error::wrap(ErrorKind::Read, error))?.component,
             routines: HashMap::new(),
             statics: Vec::new(),
             regions: Vec::new(),

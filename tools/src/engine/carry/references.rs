@@ -1,10 +1,10 @@
-//! Making a donor's references direct: a linker sends many through its table of addresses, or splits them in two.
+//! Making a probe file's references direct: a linker sends many through its table of addresses, or splits them in two.
 
 use rayon::prelude::*;
 use regraft_ir::analysis::paired_uses;
 use regraft_ir::{Address, Component, InstructionId, Memory, Operand, Operation, Procedure, Span, Target, Width};
 
-use super::Donor;
+use super::ProbeFile;
 
 /// An instruction that names an address or its page, with the instructions that complete that.
 struct Reference {
@@ -27,9 +27,9 @@ fn references(component: &Component, procedure: &Procedure) -> Vec<Reference> {
     found
 }
 
-/// Every address that any of the donor's code or data refers to, sorted.
-pub fn all(donor: &Donor) -> Vec<Address> {
-    let component = &donor.component;
+/// Every address that any of the probe file's code or data refers to, sorted.
+pub fn all(file: &ProbeFile) -> Vec<Address> {
+    let component = &file.component;
     let of_code = component.procedures.values().par_iter().flat_map_iter(|procedure| {
         references(component, procedure).into_iter().flat_map(|reference| match reference.uses {
             Some(uses) => uses.into_iter().filter_map(|(_, address)| address).collect(),
@@ -37,30 +37,29 @@ pub fn all(donor: &Donor) -> Vec<Address> {
         })
     });
     let mut all: Vec<_> = of_code.collect();
-    all.extend(donor.source().pointers(Span::new(Address(0), Address(u64::MAX))).into_iter().map(|(_, value)| value));
+    all.extend(file.source().pointers(Span::new(Address(0), Address(u64::MAX))).into_iter().map(|(_, value)| value));
     all.sort_unstable();
     all.dedup();
     all
 }
 
 /// Leaves each reference of a copied procedure naming a procedure, an import, or the data itself.
-pub fn make_direct(donor: &Donor, procedure: &mut Procedure) {
+pub fn make_direct(file: &ProbeFile, procedure: &mut Procedure) {
     let mut changes = Vec::new();
-    for Reference { instruction, address, uses } in references(&donor.component, procedure) {
+    for Reference { instruction, address, uses } in references(&file.component, procedure) {
         let Some(uses) = uses else {
-            changes
-                .extend(direct(donor, procedure.operation(instruction), address).map(|change| (instruction, change)));
+            changes.extend(direct(file, procedure.operation(instruction), address).map(|change| (instruction, change)));
             continue;
         };
         let mut remaining = Vec::new();
         for &(id, exact) in &uses {
-            match exact.and_then(|exact| direct(donor, procedure.operation(id), exact)) {
+            match exact.and_then(|exact| direct(file, procedure.operation(id), exact)) {
                 Some(change) => changes.push((id, change)),
                 None => remaining.push(exact),
             }
         }
-        let data = remaining.iter().flatten().next().copied().or_else(|| donor.data_in_page(address));
-        match data.and_then(|data| donor.component.original_target(data)) {
+        let data = remaining.iter().flatten().next().copied().or_else(|| file.data_in_page(address));
+        match data.and_then(|data| file.component.original_target(data)) {
             _ if remaining.is_empty() && !uses.is_empty() => changes.push((instruction, (Operation::Nothing, None))),
             Some(data) => procedure.edit().expect("a copy has no obstacle").retarget(instruction, data),
             None => {}
@@ -71,13 +70,13 @@ pub fn make_direct(donor: &Donor, procedure: &mut Procedure) {
 }
 
 /// What to put in place of an operation on an address, if that is a procedure's or a slot in the linker's table.
-fn direct(donor: &Donor, operation: Operation, address: Address) -> Option<(Operation, Option<Target>)> {
-    let component = &donor.component;
-    let procedure = |address| donor.procedure_at(address).map(|id| Target::Procedure(id, 0));
+fn direct(file: &ProbeFile, operation: Operation, address: Address) -> Option<(Operation, Option<Target>)> {
+    let component = &file.component;
+    let procedure = |address| file.procedure_at(address).map(|id| Target::Procedure(id, 0));
     let in_slot = || {
         let import = component.imports.iter().find(|(_, import)| import.slot == address);
         import.map(|(id, _)| Target::Import(id)).or_else(|| {
-            let value = donor.section(".got").filter(|table| table.contains(address)).and(donor.pointer(address))?;
+            let value = file.section(".got").filter(|table| table.contains(address)).and(file.pointer(address))?;
             procedure(value).or_else(|| component.original_target(value))
         })
     };

@@ -1,14 +1,14 @@
-//! Turning a carried jump table into comparisons, since the table's entries are distances in the donor.
+//! Turning a carried jump table into comparisons, since the table's entries are distances in the probe file.
 
 use regraft_ir::{
     Address, BinaryOperator, BlockId, Body, Comparison, Condition, Flags, InstructionId, Memory, Operand, Operation,
     Procedure, Register, Target, Test, Width,
 };
 
-use super::{Donor, Refusal};
+use super::{ProbeFile, Refusal};
 
 /// `original` is what `copy` was made from.
-pub fn to_comparisons(donor: &Donor, original: &Procedure, copy: &mut Procedure) -> Result<(), Refusal> {
+pub fn to_comparisons(file: &ProbeFile, original: &Procedure, copy: &mut Procedure) -> Result<(), Refusal> {
     let old = original.body();
     let offset =
         |block: BlockId, origin: Address| old.blocks[block].address().map(|at| (at.relative_to(origin), block));
@@ -16,13 +16,13 @@ pub fn to_comparisons(donor: &Donor, original: &Procedure, copy: &mut Procedure)
     for block in old.code_blocks() {
         for id in copy.body().instructions(block).to_vec() {
             let (operation, target) = (copy.operation(id), copy.body().target(id));
-            let address = target.and_then(|target| donor.component.original_address(target));
+            let address = target.and_then(|target| file.component.original_address(target));
             let body = copy.edit().expect("a copy has no obstacle");
             match (operation, target) {
                 (Operation::IndirectJump(Operand::Register(register)), Some(Target::Table(table))) => {
                     let base = old.tables[table].format.base.ok_or_else(unusual)?;
                     let cases = old.tables[table].targets.iter().flatten().filter_map(|to| offset(to.block()?, base));
-                    let base = donor.component.original_target(base).ok_or_else(unusual)?;
+                    let base = file.component.original_target(base).ok_or_else(unusual)?;
                     compare(body, block, register, Some(base), cases.collect());
                 }
                 (Operation::Native | Operation::IndirectJump(_), Some(Target::Table(_))) => return Err(unusual()),
@@ -40,7 +40,7 @@ pub fn to_comparisons(donor: &Donor, original: &Procedure, copy: &mut Procedure)
             }
         }
     }
-    // Their entries name the donor's data and procedures, which the target lacks.
+    // Their entries name the probe file's data and procedures, which the target lacks.
     copy.edit().expect("a copy has no obstacle").tables = Default::default();
     Ok(())
 }

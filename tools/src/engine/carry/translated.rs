@@ -1,46 +1,44 @@
 //! Carrying probes into a target of the other instruction set. Their data is carried as usual, and only the code differs.
 
-use regraft_ir::{
-    Address, Architecture, Component, FloatOperator, Id, OperatingSystem, Operation, Procedure, ProcedureId,
-    RegisterSet, Target,
-};
+use regraft_ir::{Address, Component, FloatOperator, Id, Operation, Procedure, ProcedureId, RegisterSet, Target};
 use regraft_writer::{Binding, Loggers, ProbeRules, Request, Translation};
 
-use super::Cargo;
+use super::Payload;
+use crate::error::{Error, ErrorKind, Result};
 use crate::in_target::builtins::APPEND_EVENT;
-use crate::{Error, ErrorKind, Result};
 
 const PANIC: &str = "regraft: panic";
 
-impl Cargo<'_> {
+impl Payload<'_> {
     /// Translates the procedures, if the target needs that.
     pub fn made_for(mut self, target: &Component) -> Result<Self> {
-        let (donor, architecture) = (self.donor, target.architecture);
-        if architecture == donor.component.architecture {
+        let (file, architecture) = (self.file, target.architecture);
+        if architecture == file.component.architecture {
             return Ok(self);
         }
         let refused = |why: String| {
             let advice = format!("build this tool for {architecture} too, and name that copy with --probes");
             Error::new(ErrorKind::Probe, format!("cannot translate the probes to {architecture}: {why}; {advice}"))
         };
-        if target.os != OperatingSystem::Linux {
+        if target.os != file.component.os {
             return Err(refused("that is done only for Linux".to_owned()));
         }
+        log::debug!("translating the probes from {} to {architecture}", file.component.architecture);
         let rules = ProbeRules {
-            cuts: donor.routines.get(APPEND_EVENT).map(|&(id, _)| (id, APPEND_EVENT)).into_iter().collect(),
+            cuts: file.routines.get(APPEND_EVENT).map(|&(id, _)| (id, APPEND_EVENT)).into_iter().collect(),
             other_cuts: PANIC,
-            stand_ins: donor.routines.iter().map(|(name, &(id, _))| (name.as_str().into(), id)).collect(),
+            stand_ins: file.routines.iter().map(|(name, &(id, _))| (name.as_str().into(), id)).collect(),
         };
         let request = Request {
             procedures: self.procedures.keys().copied().collect(),
             probes: Some(rules),
             ..Request::default()
         };
-        let translation = regraft_writer::translate(&donor.component, architecture, &request);
+        let translation = regraft_writer::translate(&file.component, architecture, &request);
         let translation = translation.map_err(|error| refused(error.to_string()))?;
         let (writes, needs_all_state) = effects(&translation.component);
-        for (_, traits) in self.routines.values_mut() {
-            (traits.writes, traits.needs_all_state) = (writes, needs_all_state);
+        for (_, behaviour) in self.routines.values_mut() {
+            (behaviour.writes, behaviour.needs_all_state) = (writes, needs_all_state);
         }
         self.translation.set(Some(translation));
         Ok(self)
@@ -58,7 +56,7 @@ fn effects(translated: &Component) -> (RegisterSet, bool) {
             is_wide |= matches!(procedure.operation(id), Operation::Float { operator: FloatOperator::MultiplyAdd, .. });
         }
     }
-    (writes, is_wide && translated.architecture == Architecture::X86_64)
+    (writes, is_wide && translated.architecture.idioms().has_wide_vectors)
 }
 
 /// A translation whose imports are in the target, and whose own procedures must be the next that are added.
@@ -78,14 +76,14 @@ impl Bound {
             |name: &str| match (regraft_writer::system_call_stub(name, component.architecture, system_call), loggers) {
                 (Some(stub), _) => Target::Procedure(component.procedures.push(Procedure::added(name, stub)), 0),
                 (None, Some(loggers)) if name == APPEND_EVENT => Target::Procedure(loggers.with_words.procedure, 0),
-                // The cargo has all that is used on the way to anything but a panic.
+                // The payload has all that is used on the way to anything but a panic.
                 (None, _) => panic,
             };
         let names = translation.component.imports.values().iter().map(|import| &*import.name);
         Self { bindings: names.map(bind).map(Binding::At).collect(), translation }
     }
 
-    /// Where the cargo's procedure at this place in its list will be, among those that are added.
+    /// Where the payload's procedure at this place in its list will be, among those that are added.
     pub fn place(&self, index: usize) -> usize {
         ProcedureId::index(self.translation.entries[index])
     }

@@ -9,17 +9,16 @@ use regraft_ir::{
     Target,
 };
 
-use super::requests::{Action, Callee};
-use super::spot::Place;
-use crate::api::Unit;
+use super::{Action, Callee, Place};
+use crate::engine::ComponentState;
 
-/// Leaves alone, with an obstacle, the procedures where a probe would do harm, and says whether there were any.
-pub fn leave_unprobeable(unit: &mut Unit) -> bool {
-    let component = &mut unit.input.component;
+/// Gives an obstacle to the procedures with a probe inside an exclusive pair, and says whether there were any.
+pub fn skip_unprobeable(state: &mut ComponentState) -> bool {
+    let component = &mut state.input.component;
     component.lift(&component.moved().collect::<Vec<_>>());
     let liveness = Liveness::without_callers(component);
     let mut found = false;
-    for (&id, probes) in &unit.requests.probes {
+    for (&id, probes) in &state.requests.probes {
         let procedure = &mut component.procedures[id];
         if procedure.change != Change::Moved || !procedure.body().uses_monitor {
             continue;
@@ -33,16 +32,17 @@ pub fn leave_unprobeable(unit: &mut Unit) -> bool {
             at.is_some_and(|(block, position)| live.live_at(body, block, position).contains(Register::MONITOR))
         };
         if probes.iter().any(is_barred) {
+            log::debug!("skipping '{}': a probe would stand inside an exclusive pair", procedure.raw_name());
             (procedure.obstacle, procedure.change, found) = (Some(Obstacle::ExclusivePair), Change::None, true);
         }
     }
     found
 }
 
-pub fn apply(unit: &mut Unit, callees: &BTreeMap<Callee, CalleeId>) {
-    let mut probes = std::mem::take(&mut unit.requests.probes);
-    let first_flag = 8 * unit.requests.counters;
-    let procedures = &mut unit.input.component.procedures;
+pub fn insert_all(state: &mut ComponentState, callees: &BTreeMap<Callee, CalleeId>) {
+    let mut probes = std::mem::take(&mut state.requests.probes);
+    let first_flag = 8 * state.requests.counters;
+    let procedures = &mut state.input.component.procedures;
     let work = procedures.ids().zip(procedures.values_mut()).filter(|(_, procedure)| procedure.change == Change::Moved);
     let work: Vec<_> = work.filter_map(|(id, procedure)| Some((procedure, probes.remove(&id)?))).collect();
     work.into_par_iter().for_each(|(procedure, probes)| {

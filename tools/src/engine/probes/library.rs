@@ -1,24 +1,24 @@
-//! Importing probes from a library, and the link through which they reach a component's store.
+//! Importing probes from a library, and the binding table through which they reach a component's store.
 
 use std::collections::BTreeMap;
 use std::env;
 use std::mem::offset_of;
 use std::path::Path;
 
-use regraft_ir::{Builder, Contents, DataId, OperatingSystem, Operation, Procedure, Target};
+use regraft_ir::{Contents, DataId, Format, Target};
 use regraft_writer::Loggers;
 
-use super::requests::Callee;
-use super::source::Source;
-use crate::engine::carry::{Donor, place_in_store};
+use super::{Callee, Place, Point, Source};
+use crate::engine::carry::{ProbeFile, place_in_store};
+use crate::engine::{ComponentState, ProgramState, redirect};
+use crate::error::{Error, ErrorKind, Result};
 use crate::in_target::descriptor::{NOTICE, SETTING, SHARED};
-use crate::in_target::library::{self, Binding, key};
+use crate::in_target::library::{Binding, BindingTable, key};
 use crate::store::results::description::StaticRecord;
-use crate::{Component, Data, Error, ErrorKind, Result};
 
 /// What a component's libraries need of it.
 #[derive(Default)]
-pub struct Link {
+pub struct Bindings {
     /// It gets its contents once the store has been laid out.
     table: Option<DataId>,
     /// The kind and the size of each of their statics, by name.
@@ -26,7 +26,7 @@ pub struct Link {
     pub emits: bool,
 }
 
-impl Link {
+impl Bindings {
     pub fn needs_store(&self) -> bool {
         self.emits || self.statics.values().any(|&(kind, _)| kind == SHARED)
     }
@@ -48,13 +48,12 @@ impl Link {
         settings: &BTreeMap<&str, u64>,
     ) {
         let Some(table) = self.table else { return };
-        let (mut bytes, mut pointers) = (vec![0; size_of::<library::Link>()], Vec::new());
+        let (mut bytes, mut pointers) = (vec![0; size_of::<BindingTable>()], Vec::new());
         if let Some(loggers) = loggers.filter(|_| self.emits) {
-            let mut code = Builder::new(component.architecture);
-            code.emit(Operation::BranchTarget, None);
-            code.emit(Operation::Jump, Some(Target::Procedure(loggers.with_words.procedure, 0)));
-            let logger = component.procedures.push(Procedure::added("regraft_library_event", code.finish()));
-            pointers.push((offset_of!(library::Link, logger) as u32, Target::Procedure(logger, 0)));
+            let logger =
+                redirect::jump(component, "regraft_library_event", Target::Procedure(loggers.with_words.procedure, 0));
+            let logger = component.procedures.push(logger);
+            pointers.push((offset_of!(BindingTable, logger) as u32, Target::Procedure(logger, 0)));
         }
         let mut count = 0u64;
         for (name, &(kind, size)) in &self.statics {
@@ -71,61 +70,71 @@ impl Link {
             bytes.extend([key(name.as_bytes(), size), word].map(u64::to_le_bytes).as_flattened());
             count += 1;
         }
-        bytes[offset_of!(library::Link, bindings)..][..8].copy_from_slice(&count.to_le_bytes());
+        bytes[offset_of!(BindingTable, bindings)..][..8].copy_from_slice(&count.to_le_bytes());
         component.data[table].contents = Contents::Variable { bytes, pointers };
     }
 }
 
-impl<'p> Component<'p> {
+impl ComponentState {
     /// What to call for a probe in a library, and the value that goes before the probe's own.
-    pub(super) fn import_probe(self, file_name: &str, symbol: &str) -> Result<(Callee, Source<'p>)> {
-        let tool = self.program.wishes.borrow().probes.clone().map_or_else(env::current_exe, std::path::absolute)?;
+    pub(crate) fn import_probe(
+        &mut self,
+        program: &ProgramState,
+        file_name: &str,
+        symbol: &str,
+    ) -> Result<(Callee, Source)> {
+        let tool = program.preferences.borrow().probes.clone().map_or_else(env::current_exe, std::path::absolute)?;
         let path = tool.with_file_name(file_name);
         // A process loads it from where it is. A file gets a copy beside it.
         let library =
-            if self.program.setup.is_live { path.to_string_lossy() } else { format!("$ORIGIN/{file_name}").into() };
-        let slot_of = |symbol: &str| match self.add_unversioned_import(&library, symbol).slot() {
-            Target::Data(slot, _) => slot,
-            _ => unreachable!("the import is added"),
-        };
-        let (slot, is_first) = (slot_of(symbol), !self.unit().requests.libraries.contains(&path));
-        if !self.unit().requests.callees.contains(&Callee::Library(slot)) {
-            let donor = self.read_library(&path, symbol)?;
-            let requests = &mut self.unit_mut().requests;
-            requests.link.statics.extend(donor.statics.iter().map(|it| (it.name.clone(), (it.kind, it.size))));
-            requests.link.emits |= donor.may_emit();
-            requests.libraries.insert(path.clone());
+            if program.setup.is_live() { path.to_string_lossy() } else { format!("$ORIGIN/{file_name}").into() };
+        let callee = Callee::Library(self.import_slot(&library, symbol));
+        let is_first = !self.requests.libraries.contains(&path);
+        if !self.requests.callees.contains(&callee) {
+            let (file, bindings) = (self.read_library(&path, symbol)?, &mut self.requests.bindings);
+            bindings.statics.extend(file.statics.iter().map(|it| (it.name.clone(), (it.kind, it.size))));
+            bindings.emits |= file.may_emit();
+            self.requests.libraries.insert(path.clone());
         }
-        let table = self.unit().requests.link.table;
-        let id = table.unwrap_or_else(|| self.add_data("regraft_link", &[]).id);
-        self.unit_mut().requests.link.table = Some(id);
-        let link = || Source::Data(Data { component: self, id });
-        if let Some(start) = self.start().filter(|_| is_first) {
-            start.add_call(Callee::Library(slot_of(&format!("{symbol}_bind"))), vec![link()], None)?;
+        let table = self.requests.bindings.table.unwrap_or_else(|| {
+            self.add_data("regraft_link", Contents::Variable { bytes: Vec::new(), pointers: Vec::new() })
+        });
+        self.requests.bindings.table = Some(table);
+        let table = Source::Address(Target::Data(table, 0));
+        if is_first
+            && !program.setup.is_running
+            && let Some(address) = self.first_code()
+            && let Some(start) = self.procedure_at(address).filter(|&id| self.procedure(id).obstacle.is_none())
+        {
+            let bind = Callee::Library(self.import_slot(&library, &format!("{symbol}_bind")));
+            self.add_call(&Point::new(start, Some(address), Place::Entry), bind, vec![table.clone()], None)?;
         }
-        Ok((Callee::Library(slot), link()))
+        Ok((callee, table))
     }
 
-    fn read_library(self, path: &Path, symbol: &str) -> Result<Donor> {
-        let refused =
-            |why| Err(Error::new(ErrorKind::Probe, format!("cannot use the probes in {}: {why}", path.display())));
-        if self.unit().input.component.os == OperatingSystem::Windows {
-            return refused("a Windows file cannot import them".to_owned());
+    fn read_library(&self, path: &Path, symbol: &str) -> Result<ProbeFile> {
+        let refused = |why: &str| {
+            Err(Error::new(ErrorKind::Probe, format!("cannot use the probes in {}: {why}", path.display())))
+        };
+        let own = &self.input.component;
+        match own.format {
+            Format::Elf => {}
+            Format::Pe => return refused("a Windows file cannot import them"),
         }
         if !path.exists() {
-            return refused("there is no such file; build the probes' crate as a cdylib".to_owned());
+            return refused("there is no such file; build the probes' crate as a cdylib");
         }
-        let donor = Donor::read(Some(path))?;
-        let library = &donor.component;
-        if (library.architecture, library.os) != (self.ir_architecture(), OperatingSystem::Linux) {
-            return refused(format!(
-                "it is for {} Linux; name a cross-built copy of the tool with --probes",
-                library.architecture
+        let file = ProbeFile::read(Some(path))?;
+        let library = &file.component;
+        if (library.architecture, library.os) != (own.architecture, own.os) {
+            let architecture = library.architecture;
+            return refused(&format!(
+                "it is for {architecture} Linux; name a cross-built copy of the tool with --probes"
             ));
         }
         if library.exports.iter().all(|export| &*export.name != symbol) {
-            return refused("it was built from other sources".to_owned());
+            return refused("it was built from other sources");
         }
-        Ok(donor)
+        Ok(file)
     }
 }

@@ -3,17 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 
-use regraft_ir::{Address, DataId, Id, ProcedureId, Target, Value};
+use regraft_ir::{DataId, Id, ProcedureId, Target, Value};
 use regraft_writer::{CounterStore, Home};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::spot::Place;
-use crate::api::{Setup, Unit};
-use crate::engine::carry::{Cargo, statics_in_store};
-use crate::in_target::Routine;
+use super::{Place, Point};
+use crate::engine::carry::{Payload, statics_in_store};
+use crate::engine::{ComponentState, Preferences, Setup};
+use crate::in_target::{Routine, SiteId};
 use crate::store::folder;
 use crate::store::results::description::{Description, ProcedureRecord, SiteRecord, StaticRecord};
-use crate::store::results::{EXTENSION, SiteId, SiteKind};
+use crate::store::results::{EXTENSION, SiteKind};
 use crate::text::numbers::quantity;
 
 #[derive(Clone, Debug)]
@@ -21,7 +21,7 @@ pub enum Action {
     Count(u32),
     Flag(u32),
     Call(Callee, Box<[Value]>),
-    /// Of a routine that is in the component already.
+    /// A call of a procedure that is in the component already.
     OwnCall(regraft_ir::CalleeId, Box<[Value]>),
 }
 
@@ -36,15 +36,11 @@ pub enum Callee {
 
 const DEFAULT_EVENT_CAPACITY: u64 = 256 << 20;
 
-/// What tools have asked for the whole program.
-#[derive(Default)]
-pub struct Wishes {
-    pub counts_blocks: bool,
-    pub atomic_counters: bool,
-    pub event_capacity: Option<u64>,
-    pub settings: BTreeMap<&'static str, u64>,
-    /// A cross-built copy of the tool.
-    pub probes: Option<PathBuf>,
+/// A procedure that calls lead to already, and that gets its code when the replacement has been carried in.
+pub struct ReplacementStub {
+    pub routine: Routine,
+    pub stub: ProcedureId,
+    pub original: Target,
 }
 
 #[derive(Default)]
@@ -55,31 +51,22 @@ pub struct Requests {
     sites: Vec<SiteRecord>,
     pub(super) counters: u32,
     flags: u32,
-    pub(super) note: Vec<u8>,
+    pub note: Vec<u8>,
     pub(super) callees: BTreeSet<Callee>,
-    /// Each with its stub, and the original.
-    pub(super) replacements: Vec<(Routine, ProcedureId, Target)>,
+    pub replacements: Vec<ReplacementStub>,
     /// The files that hold probes.
     pub libraries: BTreeSet<PathBuf>,
     /// Whether it gets a store even if it has no results.
     pub needs_store: bool,
-    pub(super) link: super::library::Link,
+    pub(super) bindings: super::library::Bindings,
     /// The strings that are passed to probes.
     pub(super) texts: HashMap<String, DataId>,
 }
 
 impl Requests {
-    pub(super) fn add(&mut self, procedure: ProcedureId, place: Place, action: Action) {
-        self.probes.entry(procedure).or_default().push((place, action));
-    }
-
-    pub(super) fn add_site(
-        &mut self,
-        kind: SiteKind,
-        procedure: ProcedureId,
-        address: Option<Address>,
-        destination: Option<Address>,
-    ) -> (SiteId, u32) {
+    /// Gives a point an id in the results, and a number among the sites of its kind.
+    pub(super) fn add_site(&mut self, kind: SiteKind, point: &Point) -> (SiteId, u32) {
+        let Point { procedure, address, destination, .. } = *point;
         let total = match kind {
             SiteKind::Counter => &mut self.counters,
             SiteKind::Flag => &mut self.flags,
@@ -96,18 +83,20 @@ impl Requests {
     }
 
     pub(super) fn has_events(&self) -> bool {
-        self.link.emits || self.callees.iter().any(|callee| matches!(callee, Callee::Event | Callee::EventWithWords))
+        self.bindings.emits
+            || self.callees.iter().any(|callee| matches!(callee, Callee::Event | Callee::EventWithWords))
     }
 
     /// Where the statics go, if there is a store.
-    pub fn statics(&self, cargo: Option<&Cargo<'_>>) -> Option<Vec<StaticRecord>> {
+    pub fn statics(&self, payload: Option<&Payload<'_>>) -> Option<Vec<StaticRecord>> {
         let used = 8 * u64::from(self.counters) + u64::from(self.flags);
         let has_store = self.needs_store
             || !self.sites.is_empty()
-            || cargo.is_some_and(Cargo::needs_store)
-            || self.link.needs_store();
-        let mut statics = has_store.then(|| cargo.map(|cargo| statics_in_store(cargo, used)).unwrap_or_default())?;
-        self.link.add_statics(&mut statics, used);
+            || payload.is_some_and(Payload::needs_store)
+            || self.bindings.needs_store();
+        let mut statics =
+            has_store.then(|| payload.map(|payload| statics_in_store(payload, used)).unwrap_or_default())?;
+        self.bindings.add_statics(&mut statics, used);
         Some(statics)
     }
 
@@ -118,14 +107,19 @@ impl Requests {
 }
 
 /// The memory for a component's results, unless it has none.
-pub fn store(unit: &Unit, setup: &Setup, wishes: &Wishes, cargo: Option<&Cargo<'_>>) -> Option<CounterStore> {
-    let (requests, component) = (&unit.requests, &unit.input.component);
-    let statics = requests.statics(cargo)?;
-    let mut listed = unit.touched.clone();
+pub fn store(
+    state: &ComponentState,
+    setup: &Setup,
+    preferences: &Preferences,
+    payload: Option<&Payload<'_>>,
+) -> Option<CounterStore> {
+    let (requests, component) = (&state.requests, &state.input.component);
+    let statics = requests.statics(payload)?;
+    let mut listed = state.touched.clone();
     listed.extend(requests.sites.iter().map(|site| ProcedureId::new(site.procedure as usize)));
     let listed = Vec::from_iter(listed);
     let record = |&id: &ProcedureId| {
-        let procedure = unit.procedure(id);
+        let procedure = state.procedure(id);
         let skipped = procedure.obstacle.as_ref().map(ToString::to_string);
         ProcedureRecord { symbol: procedure.symbol.clone(), address: procedure.address, skipped }
     };
@@ -137,17 +131,22 @@ pub fn store(unit: &Unit, setup: &Setup, wishes: &Wishes, cargo: Option<&Cargo<'
         tool: setup.tool.clone(),
         path: component.path.to_string_lossy().into_owned(),
         architecture: component.architecture,
-        build: xxh3_64(&unit.input.bytes),
+        build: xxh3_64(&state.input.bytes),
         procedures: listed.iter().map(record).collect(),
         sites: requests.sites.iter().map(renumbered).collect(),
         statics,
         note: requests.note.clone(),
     };
     // Only increments can go to a slot of the thread's own.
-    let has_rust = cargo.is_some() || !requests.libraries.is_empty();
-    let force_atomic = wishes.atomic_counters || requests.sites.len() != requests.counters as usize || has_rust;
-    let has_events = requests.has_events() || cargo.is_some_and(Cargo::emits);
-    let log_size = if has_events { wishes.event_capacity.unwrap_or(DEFAULT_EVENT_CAPACITY) } else { 0 };
+    let has_rust = payload.is_some() || !requests.libraries.is_empty();
+    let force_atomic = preferences.atomic_counters || requests.sites.len() != requests.counters as usize || has_rust;
+    let has_events = requests.has_events() || payload.is_some_and(Payload::emits);
+    let log_size = if has_events { preferences.event_capacity.unwrap_or(DEFAULT_EVENT_CAPACITY) } else { 0 };
+    log::debug!(
+        "{}: {} sites, atomic: {force_atomic}, bytes of log: {log_size}",
+        component.path.display(),
+        requests.sites.len()
+    );
     let (counters, description) = (description.words(), description.encode());
     let file_name =
         folder::counter_file_name(&component.path, &[&description[..], &log_size.to_le_bytes()].concat(), force_atomic);

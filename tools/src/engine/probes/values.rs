@@ -5,8 +5,29 @@ use regraft_ir::{
     RegisterSet, Target, Value,
 };
 
-use super::source::Source;
-use super::spot::Place;
+use super::Place;
+
+/// Where a probe's value comes from, apart from the type that it is passed as.
+#[derive(Clone, Debug)]
+pub enum Source {
+    Constant(u64),
+    Text(String),
+    Address(Target),
+    Register(Register),
+    Argument(usize),
+    FloatArgument(usize),
+    ReturnValue,
+    FloatReturnValue,
+    ReturnAddress,
+    StackPointer,
+    BranchTarget,
+    BranchTaken,
+    Site,
+    /// A value that is right only just before this instruction.
+    Before(InstructionId, Value),
+    /// The address of the value, which the probe may change.
+    Variable(Box<Self>),
+}
 
 const FLOAT_REGISTERS: usize = 8;
 
@@ -42,21 +63,20 @@ impl<'a> Context<'a> {
         }
     }
 
-    /// `source` is not a constant, text, data or the site.
-    pub fn value(&self, source: &Source<'_>) -> Result<Value, Lack> {
+    pub fn value(&self, source: &Source) -> Result<Value, Lack> {
         let convention = self.component.convention();
         let stack = convention.stack_pointer;
         Ok(match *source {
             Source::Register(register) if (RegisterSet::GENERAL | RegisterSet::VECTORS).contains(register) => {
-                let is_low = register.number() < 16 || convention.link.is_some();
+                let is_low = register.number() < self.component.architecture.idioms().baseline_registers;
                 is_low.then_some(Value::Register(register)).ok_or("the register is not one of the first sixteen")?
             }
             Source::Register(_) => return Err("only general and vector registers can be passed"),
             Source::StackPointer => Value::Register(stack),
             Source::Argument(number) => self.argument(number)?,
-            // Windows passes all but its first four arguments on the stack, whatever their type.
+
             Source::FloatArgument(number)
-                if self.component.os == OperatingSystem::Windows && number >= convention.arguments.len() =>
+                if self.has_slot_for_each_argument() && number >= convention.arguments.len() =>
             {
                 self.argument(number)?
             }
@@ -83,10 +103,18 @@ impl<'a> Context<'a> {
                 Value::Load(memory, target) => Value::Address(memory, target),
                 _ => return Err("a probe cannot change that register"),
             },
-            Source::Constant(_) | Source::Text(_) | Source::Data(_) | Source::Site => {
-                unreachable!("it does not depend on the place")
-            }
+            Source::Constant(value) => Value::Constant(value as i64),
+            Source::Address(target) => Value::address_of(target),
+            Source::Text(_) | Source::Site => unreachable!("it has been turned into an address or a constant"),
         })
+    }
+
+    /// Whether the stack has room for the arguments in registers too, and floats are numbered with the integers.
+    fn has_slot_for_each_argument(&self) -> bool {
+        match self.component.os {
+            OperatingSystem::Linux => false,
+            OperatingSystem::Windows => true,
+        }
     }
 
     fn argument(&self, number: usize) -> Result<Value, Lack> {
@@ -100,8 +128,8 @@ impl<'a> Context<'a> {
             _ if self.place == Place::Entry || self.leaves() => usize::from(convention.link.is_none()),
             _ => return Err("arguments are known at an entry, and before a call"),
         };
-        // Windows keeps room on the stack for the arguments in registers too.
-        let without_room = if self.component.os == OperatingSystem::Windows { 0 } else { convention.arguments.len() };
+
+        let without_room = if self.has_slot_for_each_argument() { 0 } else { convention.arguments.len() };
         Ok(match convention.arguments.get(number) {
             Some(&register) => Value::Register(register),
             None if number > usize::from(u8::MAX) => return Err("no procedure has that many arguments"),

@@ -7,26 +7,26 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use regraft_ir::analysis::{Clobbers, Returns, StackUse};
+use regraft_ir::analysis::{Clobbers, Returns, StackUse, results};
 use regraft_ir::{
-    Architecture, BlockId, Flow, InstructionId, OperatingSystem, Operation, ProcedureId, Register, RegisterSet,
-    Signature, Target, Type,
+    BlockId, Flow, InstructionId, OperatingSystem, Operation, ProcedureId, Register, RegisterSet, Signature, Target,
+    Type,
 };
 use regraft_writer::glue::{self, VectorWidth};
 
-use super::results;
-use crate::api::{Setup, Unit};
-use crate::{Error, Result};
+use crate::engine::{ComponentState, Setup};
+use crate::error::{Error, Result};
 
 /// A thunk that serves several calls may read this far beyond the frame of one.
 const SPARE_BYTES: i64 = 128;
-/// A Windows callee owns four words, and a replacement takes up to six.
+/// A Windows callee owns four words.
 const HOME_AREA: i64 = 32;
+/// A replacement takes up to six words, which all have room on the stack on Windows.
 const OF_A_WINDOWS_REPLACEMENT: i64 = 48;
 
-/// Where control turns to the new callee.
+/// What was changed to lead to the new callee.
 #[derive(Clone, Copy)]
-pub enum Turn {
+pub enum Redirected {
     /// The empty block that a procedure now starts with.
     Entry(BlockId),
     Instruction(InstructionId),
@@ -36,12 +36,12 @@ struct Redirection {
     old: ProcedureId,
     /// What its callers took it to change.
     changed: RegisterSet,
-    turn: Turn,
+    place: Redirected,
 }
 
 #[derive(Default)]
 pub struct Redirections {
-    /// By the place of their turn.
+    /// By the procedure that was changed, and the instruction unless it was the entry.
     all: BTreeMap<(ProcedureId, Option<InstructionId>), Redirection>,
     /// The size of each replacement's result.
     pub replacements: HashMap<ProcedureId, usize>,
@@ -53,17 +53,17 @@ struct Call {
     frame_size: Option<i64>,
 }
 
-impl Unit {
-    /// Notes that a turn in `holder` no longer leads to `old`, which changed those registers.
-    pub(super) fn note_redirection(&mut self, holder: ProcedureId, turn: Turn, old: ProcedureId, changed: RegisterSet) {
-        let instruction = if let Turn::Instruction(id) = turn { Some(id) } else { None };
-        let first = self.redirections.all.entry((holder, instruction)).or_insert(Redirection { old, changed, turn });
-        first.turn = turn;
+impl ComponentState {
+    /// Notes that a place in `holder` no longer leads to `old`, which changes the registers in `changed`.
+    pub fn note_redirection(&mut self, holder: ProcedureId, place: Redirected, old: ProcedureId, changed: RegisterSet) {
+        let instruction = if let Redirected::Instruction(id) = place { Some(id) } else { None };
+        let first = self.redirections.all.entry((holder, instruction)).or_insert(Redirection { old, changed, place });
+        first.place = place;
     }
 
     pub fn add_thunks(&mut self, setup: &Setup) -> Result<()> {
         for ((holder, _), redirection) in std::mem::take(&mut self.redirections.all) {
-            let signature = |unit: &Self| unit.signatures(&setup.read_options).get(&redirection.old).cloned();
+            let signature = |state: &Self| state.signatures(&setup.read_options).get(&redirection.old).cloned();
             let name = self.name(redirection.old);
             self.add_thunk(holder, &redirection, &signature, setup.is_running)
                 .map_err(|error| error.during(format!("cannot redirect '{name}'")))?;
@@ -74,14 +74,14 @@ impl Unit {
     fn add_thunk(
         &mut self,
         holder: ProcedureId,
-        &Redirection { old, changed, turn }: &Redirection,
+        &Redirection { old, changed, place }: &Redirection,
         signature: &dyn Fn(&Self) -> Option<Signature>,
         is_running: bool,
     ) -> Result<()> {
         let body = self.body(holder);
-        let (new, own_call) = match turn {
-            Turn::Entry(block) => (body.blocks[block].next, None),
-            Turn::Instruction(id) => {
+        let (new, own_call) = match place {
+            Redirected::Entry(block) => (body.blocks[block].next, None),
+            Redirected::Instruction(id) => {
                 let Some(block) = body.code_blocks().find(|&block| body.terminator(block) == Some(id)) else {
                     return Ok(());
                 };
@@ -103,10 +103,14 @@ impl Unit {
         let kept = at_risk - self.results_among(at_risk, (changed, new), &calls, signature)?;
         let width = self.vector_width(&calls, kept)?;
         let name = format!("{}.redirect", self.procedure(old).raw_name());
-        let least = if self.input.component.os == OperatingSystem::Windows { HOME_AREA } else { 0 };
-        let thunk = |unit: &mut Self, callee, bytes: i64| {
-            let body = glue::preserving(unit.input.component.architecture, (kept, width), callee, bytes.max(least));
-            Target::Procedure(unit.add_procedure(&name, body), 0)
+        let least = match self.input.component.os {
+            OperatingSystem::Linux => 0,
+            OperatingSystem::Windows => HOME_AREA,
+        };
+        let thunk = |state: &mut Self, callee, bytes: i64| {
+            log::debug!("adding the thunk {name}, which keeps {kept:?} and copies {bytes} bytes of arguments");
+            let body = glue::preserving(state.input.component.architecture, (kept, width), callee, bytes.max(least));
+            Target::Procedure(state.add_procedure(&name, body), 0)
         };
 
         let registers = self.input.component.convention().arguments.len();
@@ -124,9 +128,9 @@ impl Unit {
         if let Some(bytes) = bytes {
             let thunk = thunk(self, new, bytes);
             let body = self.edit(holder)?;
-            match turn {
-                Turn::Entry(block) => body.blocks[block].next = Some(thunk),
-                Turn::Instruction(id) => body.retarget(id, thunk),
+            match place {
+                Redirected::Entry(block) => body.blocks[block].next = Some(thunk),
+                Redirected::Instruction(id) => body.retarget(id, thunk),
             }
             return Ok(());
         }
@@ -148,7 +152,7 @@ impl Unit {
         Ok(())
     }
 
-    /// Such code follows the convention.
+    /// Code that a tool made follows the calling convention, so it needs no thunk.
     fn is_made_by_a_tool(&self, id: ProcedureId) -> bool {
         let body = self.body(id);
         let mut instructions = body.code_blocks().flat_map(|block| body.instructions(block));
@@ -214,18 +218,19 @@ impl Unit {
     fn argument_bytes(&self, callee: Target) -> Option<i64> {
         let component = &self.input.component;
         let of_one = |target: Option<Target>| match target? {
-            Target::Procedure(id, _) if self.redirections.replacements.contains_key(&id) => {
-                Some(if component.os == OperatingSystem::Windows { OF_A_WINDOWS_REPLACEMENT } else { 0 })
-            }
+            Target::Procedure(id, _) if self.redirections.replacements.contains_key(&id) => Some(match component.os {
+                OperatingSystem::Linux => 0,
+                OperatingSystem::Windows => OF_A_WINDOWS_REPLACEMENT,
+            }),
             Target::Procedure(id, _) => StackUse::of(component, id).argument_bytes,
-            // Those are the C library's plainest functions.
+            // The imports that are known to return once take no arguments on the stack.
             Target::Import(id) => (Returns::of_import(&component.imports[id].name) == Returns::Once).then_some(0),
             _ => None,
         };
         self.jumped_to(callee).into_iter().try_fold(0, |most: i64, target| Some(most.max(of_one(target)?)))
     }
 
-    /// Those of some registers that are part of the result, although the old callee left them alone.
+    /// Which of `registers` are part of the result, although the old callee left them alone.
     fn results_among(
         &self,
         registers: RegisterSet,
@@ -237,7 +242,7 @@ impl Unit {
         let [integers, floats] = results::registers(component);
         let arguments = RegisterSet::of(component.convention().arguments) | RegisterSet::VECTORS;
         let doubtful = registers & arguments & (RegisterSet::of(&integers) | RegisterSet::of(&floats));
-        // One that changes neither of the first result registers returns an argument, or nothing.
+        // A callee that changes neither of the first result registers returns an argument, or nothing.
         let first = RegisterSet::of(&[integers[0], floats[0]]);
         let likely = if changed.intersects(first) { RegisterSet::NONE } else { first & doubtful };
         let result_size =
@@ -300,21 +305,12 @@ impl Unit {
                 else {
                     continue;
                 };
-                if component.architecture == Architecture::X86_64 {
-                    let text = source.disassemble(address);
-                    let is_new = |it: Register| RegisterSet::MASKS.contains(it) || it.number() >= 16;
-                    if text.contains("zmm") || used.iter().any(is_new) {
-                        width = VectorWidth::Zmm;
-                    } else if text.contains("ymm") {
-                        width = width.max(VectorWidth::Ymm);
-                    }
-                } else if used.intersects(RegisterSet::MASKS) {
-                    let why = format!(
-                        "'{}' may keep SVE registers across the call, which the new callee changes",
-                        self.name(id)
-                    );
-                    return Err(Error::invalid(why));
-                }
+                let Some(needed) = VectorWidth::used_by(component.architecture, used, &|| source.disassemble(address))
+                else {
+                    let why = "may keep SVE registers across the call, which the new callee changes";
+                    return Err(Error::invalid(format!("'{}' {why}", self.name(id))));
+                };
+                width = width.max(needed);
             }
             if !(kept - Clobbers::of(component, Target::Procedure(id, 0)).certain).is_empty() {
                 pending.extend(graph.callers(id));

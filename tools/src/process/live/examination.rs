@@ -9,8 +9,8 @@ use regraft_ir::{Address, Architecture, Component, Obstacle, Span};
 use regraft_reader::{FileBytes, Input, ReadOptions};
 
 use super::{LoadedComponent, Process, ProcessAddress};
-use crate::api::Member;
 use crate::console;
+use crate::engine::Member;
 use crate::{Error, ErrorKind, Result};
 
 /// A process as it was at one moment.

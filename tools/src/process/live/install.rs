@@ -14,7 +14,7 @@ use regraft_writer::{Extent, LiveOptions, LivePatch, UnwinderHook};
 use super::examination::Examination;
 use super::imports::{find_import, provides};
 use super::{Family, LoadedComponent, Process, ProcessAddress, calls, logging, store};
-use crate::api::Finished;
+use crate::engine::Finished;
 use crate::{Error, ErrorKind, Program, Result};
 
 /// How often a place is sought anew, if the process takes the chosen one first.
@@ -72,9 +72,10 @@ impl Prepared {
     /// Those components that a tool has touched, even if all that it touched must stay as it is.
     pub fn all(program: Program, storage: Storage) -> Result<Vec<Self>> {
         let mut notes = Vec::new();
-        let components = program.setup.process.as_ref().map(|it| it.components.clone()).unwrap_or_default();
-        let is_first = program.setup.process.as_ref().is_some_and(|it| it.is_program_unpatched());
-        let sharer = program.setup.process.as_ref().filter(|_| storage == Storage::Shared).map(|it| it.process.clone());
+        let examination = Examination::of_program(&program);
+        let components = examination.as_ref().map(|it| it.components.clone()).unwrap_or_default();
+        let is_first = examination.as_ref().is_some_and(|it| it.is_program_unpatched());
+        let sharer = examination.as_ref().filter(|_| storage == Storage::Shared).map(|it| it.process.clone());
         let mut failure = None;
         let finished = program.finish(&mut |index, component, mut store| {
             if let Some(process) = &sharer {

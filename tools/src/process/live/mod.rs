@@ -28,6 +28,7 @@ mod process;
 mod store;
 mod system;
 mod threads;
+mod tool_view;
 mod transport;
 
 pub use component::LoadedComponent;

@@ -10,7 +10,7 @@ use super::examination::Examination;
 use super::install::{Installed, Prepared, Storage, install};
 use super::store::Download;
 use super::{Family, Process, ProcessAddress};
-use crate::api::Setup;
+use crate::engine::Setup;
 use crate::engine::selection::Selection;
 use crate::{Error, Program, Result, Results};
 
@@ -51,7 +51,7 @@ impl Process {
     /// # Ok::<(), regraft::Error>(())
     /// ```
     pub fn commit(&self, program: Program) -> Result<Patch> {
-        let examination = program.setup.process.clone().filter(|examination| examination.process.id() == self.id());
+        let examination = Examination::of_program(&program).filter(|examination| examination.process.id() == self.id());
         let examination = examination.ok_or_else(|| Error::invalid(format!("the program was not read from {self}")))?;
         let prepared = Prepared::all(program, Storage::Shared)?;
         let family = Family::new(self, false);

@@ -7,11 +7,9 @@ use std::time::Duration;
 use regraft_ir::stored::event_log::LARGEST_TAG;
 
 use super::{ComponentResults, SiteId};
+use crate::in_target::EMITTED;
 use crate::store::log;
 use crate::{Error, ErrorKind, Result};
-
-/// The tag of the events that probes emit. Any other is a site's id.
-pub(crate) const EMITTED: u32 = LARGEST_TAG;
 
 /// The events that one thread recorded in one component.
 ///

@@ -23,9 +23,10 @@ use crate::text::numbers::quantity;
 use crate::{Architecture, Counter, Error, ErrorKind, Result, Shareable, Shared};
 use description::Description;
 pub(crate) use description::SiteKind;
-pub(crate) use events::EMITTED;
+
+pub use crate::in_target::SiteId;
 pub use events::{Event, Events, ThreadEvents};
-pub use site::{Site, SiteId};
+pub use site::Site;
 use store::Totals;
 
 pub(crate) const EXTENSION: &str = "results";

@@ -6,18 +6,8 @@ use regraft_ir::Address;
 
 use super::description::{ProcedureRecord, SiteRecord};
 use super::{ComponentResults, SiteKind};
+use crate::in_target::SiteId;
 use crate::text::names::{printable, procedure_name};
-
-/// A site's number. Those of a component count up from 0, in the order in which they were added.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct SiteId(pub u32);
-
-impl SiteId {
-    /// The number, for indexing.
-    pub const fn index(self) -> usize {
-        self.0 as usize
-    }
-}
 
 /// A place where a probe was put. `Display` gives its procedure and address, fit for a terminal.
 #[derive(Clone, Copy, Debug)]

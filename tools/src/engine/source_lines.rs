@@ -1,0 +1,74 @@
+//! A component's source lines, which are read when they are first asked for.
+
+use std::cell::OnceCell;
+use std::sync::Arc;
+
+use regraft_ir::{ProcedureId, Span};
+use regraft_reader::{Function, Lines, ReadOptions, SourceTable};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::ComponentState;
+use crate::text::names::demangle;
+
+#[derive(Default)]
+pub struct SourceCache {
+    lines: OnceCell<Option<Lines>>,
+    tables: FxHashMap<ProcedureId, Arc<SourceTable>>,
+}
+
+impl ComponentState {
+    pub fn lines(&self, options: &ReadOptions) -> Option<&Lines> {
+        self.source.lines.get_or_init(|| Lines::of(&self.input.component.path, &self.input.bytes, options)).as_ref()
+    }
+
+    /// Opening the tables costs much, so it is done for all the chosen procedures at once, or else for all.
+    pub fn source_table(&mut self, wanted: ProcedureId, options: &ReadOptions) -> &Arc<SourceTable> {
+        if !self.source.tables.contains_key(&wanted) {
+            let all = self.input.component.procedures.ids();
+            let ids: Vec<_> = if self.chosen.contains(&wanted) { self.chosen.clone() } else { all.collect() };
+            let spans = ids.iter().map(|&id| self.procedure(id)).map(|it| Span::sized(it.address, it.span.size()));
+            let table = Arc::new(self.lines(options).map(|lines| lines.table(spans)).unwrap_or_default());
+            self.source.tables.extend(ids.into_iter().chain([wanted]).map(|id| (id, Arc::clone(&table))));
+        }
+        &self.source.tables[&wanted]
+    }
+
+    /// The chosen procedures into which a linker or a compiler folded several functions, and those functions.
+    pub fn folded(&mut self, options: &ReadOptions) -> (FxHashSet<ProcedureId>, Vec<Function>) {
+        let mut folded = FxHashSet::default();
+        for id in self.chosen.clone() {
+            let address = self.procedure(id).address;
+            folded.extend(self.source_table(id, options).is_shared(address).then_some(id));
+        }
+        let named = self.chosen.iter().map(|&id| (id, function_names(self.procedure(id))));
+        let named = Vec::from_iter(named.filter(|(_, names)| are_several(names.iter().copied())));
+        let names = named.iter().flat_map(|(_, names)| names).copied().collect();
+        let mut functions = self.lines(options).map(|lines| lines.definitions(&names)).unwrap_or_default();
+        let defined: FxHashSet<String> = functions.iter().filter_map(|function| function.name.clone()).collect();
+        let mut names = FxHashSet::default();
+        for (id, own) in named {
+            if are_several(own.iter().copied().filter(|&name| defined.contains(name))) {
+                folded.insert(id);
+                names.extend(own);
+            }
+        }
+        functions.retain(|function| function.name.as_deref().is_some_and(|name| names.contains(name)));
+        (folded, functions)
+    }
+}
+
+/// The symbols of a procedure that has aliases, without suffixes such as `.cold`.
+fn function_names(procedure: &regraft_ir::Procedure) -> Vec<&str> {
+    let symbols = procedure.symbol.iter().filter(|_| !procedure.aliases.is_empty()).chain(&procedure.aliases);
+    symbols.filter_map(|symbol| symbol.split('.').next()).collect()
+}
+
+/// Whether the symbols are those of several functions.
+/// A constructor has several symbols that demangle alike, and a PDB gives a function a plain name beside its symbol.
+fn are_several<'a>(symbols: impl Iterator<Item = &'a str>) -> bool {
+    let mut first = FxHashMap::default();
+    symbols.into_iter().any(|symbol| {
+        let other = *first.entry(symbol.starts_with('?') || symbol.starts_with("_Z")).or_insert(symbol);
+        other != symbol && demangle(other) != demangle(symbol)
+    })
+}
