@@ -128,12 +128,6 @@ impl std::error::Error for Error {
     }
 }
 
-/// An error's text, followed by that of each cause which it does not quote already.
-pub(crate) fn with_causes(error: &dyn std::error::Error) -> String {
-    let causes = std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string);
-    causes.fold(error.to_string(), |text, cause| if text.contains(&cause) { text } else { format!("{text}: {cause}") })
-}
-
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
         Self::wrap(ErrorKind::Other, error)
@@ -148,9 +142,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_error_keeps_its_cause_and_quotes_it_once() {
+    fn an_error_keeps_its_cause() {
         let error = Error::from(io::Error::other("the disk is full")).during("cannot write a.out").clone();
         assert!(error.source().is_some_and(|cause| cause.is::<io::Error>()));
-        assert_eq!(with_causes(&error), "cannot write a.out: the disk is full");
+        assert_eq!(error.to_string(), "cannot write a.out: the disk is full");
     }
 }

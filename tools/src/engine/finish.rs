@@ -75,12 +75,12 @@ fn finish(
     };
     // Under a seccomp filter, probes need what the store's start-up code finds, and only the report can name a panic.
     state.requests.needs_store =
-        payload.is_some() && !setup.is_live() && state.input.component.habits.filters_system_calls;
+        payload.is_some() && !setup.is_live() && state.input.component.process_traits.filters_system_calls;
     let store = block_counts.or_else(|| probes::store(&state, setup, preferences, payload));
     if let Some(store) = store.as_ref().filter(|store| store.log_size != 0 || !setup.is_running) {
-        add_habits_of_libraries(&mut state.input);
+        add_traits_of_libraries(&mut state.input);
         let component = &state.input.component;
-        if store.log_size != 0 && component.habits.stops_clock {
+        if store.log_size != 0 && component.process_traits.stops_clock {
             let cause = "it may forbid itself the processor's clock, as seccomp's strict mode does; `count` needs none";
             let message = format!("cannot record events in {}: {cause}", component.path.display());
             return Err(Error::new(ErrorKind::Unmovable, message));
@@ -96,9 +96,9 @@ fn finish(
 }
 
 /// A program may leave its sandbox to a library, and the added code must suit that too.
-fn add_habits_of_libraries(Input { component, bytes, .. }: &mut Input) {
+fn add_traits_of_libraries(Input { component, bytes, .. }: &mut Input) {
     if let Some(tables) = DynamicTables::parse(bytes) {
         let importer = Importer { path: &component.path, tables };
-        importer.add_habits(&importer, &mut HashSet::new(), &mut component.habits);
+        importer.add_habits(&importer, &mut HashSet::new(), &mut component.process_traits);
     }
 }

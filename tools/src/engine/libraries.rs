@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use regraft_ir::{Habits, NeededVersion};
+use regraft_ir::{NeededVersion, ProcessTraits};
 use regraft_reader::{DynamicTables, FileBytes, split_version};
 
 use crate::error::{Error, Result};
@@ -48,7 +48,7 @@ impl Importer<'_> {
     }
 
     /// Adds the habits of the libraries that `user` needs, and that those need.
-    pub fn add_habits(&self, user: &Importer<'_>, seen: &mut HashSet<String>, habits: &mut Habits) {
+    pub fn add_habits(&self, user: &Importer<'_>, seen: &mut HashSet<String>, habits: &mut ProcessTraits) {
         // A C library acts only for its callers.
         for name in user.tables.needed_libraries().filter(|name| !name.starts_with("libc.")) {
             if !seen.insert(name.to_owned()) {

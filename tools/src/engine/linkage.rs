@@ -24,7 +24,7 @@ impl ComponentState {
         let changes = &mut self.input.component.changes;
         // It may have been added before.
         let new_slot = changes.added_imports.get(count).map(|import| import.slot);
-        changes.needed_versions.extend(new_slot.zip(version));
+        changes.elf.needed_versions.extend(new_slot.zip(version));
         Ok(index)
     }
 
@@ -48,7 +48,7 @@ impl ComponentState {
         let component = &mut self.input.component;
         let added = match component.format {
             Format::Elf => return Err("only Windows files take new exports"),
-            Format::Pe => &mut component.changes.added_exports,
+            Format::Pe => &mut component.changes.pe.added_exports,
         };
         if symbol.is_empty() || symbol.contains('\0') {
             return Err("that is not a name");

@@ -37,7 +37,8 @@ pub fn adapt_thread_read(body: &mut Body, os: OperatingSystem, id: InstructionId
         OperatingSystem::Windows => [0x65, 0x48 | (number >> 3) << 2, 0x8b, 4 | (number & 7) << 3, 0x25, 0x30, 0, 0, 0],
     };
     let (block, position) = body.find(id, body.entries[0]).expect("it is in a block");
-    let (encoding, frame) = (Encoding { bytes: bytes[..].into(), address: None }, body.instruction(id).frame);
+    let (encoding, frame) =
+        (Encoding { bytes: bytes[..].into(), address: None, takes_page_address: false }, body.instruction(id).frame);
     let read = body.encoded(encoding, (Operation::Native, Flow::Next, Effects::UNKNOWN.intern()), None, frame);
     body.remove(block, position);
     body.place(block, position, read);

@@ -2,9 +2,10 @@
 
 use std::fmt;
 
+use regraft_ir::edit::exits;
 use regraft_ir::{Address, EdgeKind, Flow, ProcedureId};
 
-use super::{At, exits};
+use super::At;
 use crate::api::{Block, Component, Data, Edge, Instruction, Procedure, Target};
 use crate::engine::probes::{Callee, Place, Point, Source};
 use crate::error::{Error, Result};
@@ -107,7 +108,8 @@ impl<'p> Locate<'p> for Procedure<'p> {
             _ => {
                 let exits = exits::of(&self.component.state().input.component, self.id).into_iter();
                 let wanted = exits.filter(|exit| at == At::Exit || exit.is_return == (at == At::Return));
-                located.point.places = wanted.map(|exit| (exit.procedure, exit.place)).collect();
+                let place = |block, edge: Option<_>| edge.map_or(Place::End(block), |edge| Place::Edge(block, edge));
+                located.point.places = wanted.map(|exit| (exit.procedure, place(exit.block, exit.edge))).collect();
             }
         }
         Ok(located)

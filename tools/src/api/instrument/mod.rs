@@ -1,6 +1,5 @@
 //! Adding probes. They wait in a queue until every tool has run, so a tool never meets them in the IR.
 
-pub(crate) mod exits;
 mod locate;
 pub(crate) mod own;
 pub mod values;

@@ -141,7 +141,14 @@ fn thread_read(file: &ProbeFile, copy: &Procedure, id: InstructionId) -> Result<
             effects.writes.iter().next().map(Some).ok_or_else(|| USES_THREAD_STORAGE.to_owned())
         }
         Some(accesses) if accesses.iter().all(|access| access.memory.base != Base::Thread) => Ok(None),
-        None if !source.disassemble(address).contains("fs:") => Ok(None),
+        None if body
+            .architecture
+            .idioms()
+            .thread_segment
+            .is_none_or(|it| !source.disassemble(address).contains(it)) =>
+        {
+            Ok(None)
+        }
         _ => Err(USES_THREAD_STORAGE.to_owned()),
     }
 }

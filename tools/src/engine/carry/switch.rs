@@ -50,9 +50,9 @@ fn unusual() -> Refusal {
 }
 
 fn label_offset(original: &Procedure, address: Option<Address>, body: &Body, id: InstructionId) -> Option<i64> {
-    let is_page = body.encoding(id)?.bytes.get(3)? & 0x80 != 0;
+    let may_be_base = body.architecture.idioms().switches_from_labels && !body.encoding(id)?.takes_page_address;
     let address =
-        address.filter(|&address| original.span.contains(address) && !is_page && original.entries.len() > 1)?;
+        address.filter(|&address| original.span.contains(address) && may_be_base && original.entries.len() > 1)?;
     Some(address.relative_to(original.address))
 }
 

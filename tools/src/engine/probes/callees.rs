@@ -40,7 +40,7 @@ fn settings(
     let own = [
         (IS_WINDOWS, is_windows),
         (HAS_THREAD_POINTER, has_loader),
-        (MAY_FILTER_CALLS, component.habits.filters_system_calls),
+        (MAY_FILTER_CALLS, component.process_traits.filters_system_calls),
     ];
     let own = own.map(|(setting, value)| (setting.name, u64::from(value)));
     // A rewritten file finds the capabilities when it starts.

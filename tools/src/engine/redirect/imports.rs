@@ -81,12 +81,12 @@ impl ComponentState {
             found.zip(pointer).ok_or_else(|| refusal(", where no stub is known; retarget its calls"))?;
         let slot = Target::Data(self.import_slot("", name), 0);
         let original = self.stub_through(name, slot);
-        if self.input.component.diverted_imports.contains(&(import, original)) {
+        if self.input.component.changes.diverted_imports.contains(&(import, original)) {
             return Ok(pointer);
         }
         let has_mark = self.source().is_some_and(|source| source.operation(stub) == Operation::BranchTarget);
         let component = &mut self.input.component;
-        component.diverted_imports.push((import, original));
+        component.changes.diverted_imports.push((import, original));
         let room = glue::room_in_stub(component, Span::new(stub + if has_mark { 4 } else { 0 }, stub + STUB_SIZE));
         let mut onward = super::jump(component, &format!("{name}.redirected"), to);
         onward.entries.push(Entry { address: stub, exposure: Exposure::Pointer, room, last_resort_end: room.end });

@@ -19,8 +19,6 @@ use crate::error::{Error, Result};
 
 /// A thunk that serves several calls may read this far beyond the frame of one.
 const SPARE_BYTES: i64 = 128;
-/// A Windows callee owns four words.
-const HOME_AREA: i64 = 32;
 /// A replacement takes up to six words, which all have room on the stack on Windows.
 const OF_A_WINDOWS_REPLACEMENT: i64 = 48;
 
@@ -103,10 +101,7 @@ impl ComponentState {
         let kept = at_risk - self.results_among(at_risk, (changed, new), &calls, signature)?;
         let width = self.vector_width(&calls, kept)?;
         let name = format!("{}.redirect", self.procedure(old).raw_name());
-        let least = match self.input.component.os {
-            OperatingSystem::Linux => 0,
-            OperatingSystem::Windows => HOME_AREA,
-        };
+        let least = i64::from(self.input.component.convention().home_area);
         let thunk = |state: &mut Self, callee, bytes: i64| {
             log::debug!("adding the thunk {name}, which keeps {kept:?} and copies {bytes} bytes of arguments");
             let body = glue::preserving(state.input.component.architecture, (kept, width), callee, bytes.max(least));

@@ -4,8 +4,6 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::time::Duration;
 
-use regraft_ir::stored::event_log::LARGEST_TAG;
-
 use super::{ComponentResults, SiteId};
 use crate::in_target::EMITTED;
 use crate::store::log;
