@@ -68,7 +68,9 @@ impl<'a> Addresses<'a> {
                 Some(self.entries[id].get(entry as usize)?.block)
             }
             Target::Data(id, offset) => Some(self.data[id].offset(offset.into())),
-            Target::Import(id) if let Some(it) = self.component.diverted_imports.iter().find(|it| it.0 == id) => {
+            Target::Import(id)
+                if let Some(it) = self.component.changes.diverted_imports.iter().find(|it| it.0 == id) =>
+            {
                 self.address(it.1)
             }
             _ => self.component.original_address(target),

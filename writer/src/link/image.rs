@@ -24,7 +24,8 @@ impl<'a> Image<'a> {
     ) -> Result<(Patches, Option<Self>), WriteError> {
         let Selection { in_place: mut patches, moved, order } = Selection::new(component, machine)?;
         patches.extend(component.changes.data_patches.iter().cloned());
-        let adds_linkage = !component.changes.added_exports.is_empty() || !component.changes.added_imports.is_empty();
+        let adds_linkage =
+            !component.changes.pe.added_exports.is_empty() || !component.changes.added_imports.is_empty();
         if order.is_empty() && !adds_linkage && component.changes.pointer_patches.is_empty() {
             return Ok((patches, None));
         }

@@ -73,7 +73,7 @@ impl Variables {
         let patched = patched.collect::<Option<_>>().ok_or(WriteError::OutOfReach("what its data points at"))?;
         let import_slots =
             addresses.component.changes.added_imports.iter().map(|import| addresses.data[import.slot]).collect();
-        let exports = addresses.component.changes.added_exports.iter().map(|&(_, target)| addresses.address(target));
+        let exports = addresses.component.changes.pe.added_exports.iter().map(|&(_, target)| addresses.address(target));
         let exports = exports.collect::<Option<_>>().ok_or(WriteError::OutOfReach("what it exports"))?;
         Ok(Self { data, zeroed, pointers: all, patched, import_slots, exports })
     }

@@ -24,7 +24,7 @@ impl<'a> Lowerer<'a> {
         let (body, content) = (self.body, &self.body.blocks[block]);
         let instructions = body.instructions(block);
         let following = following.map(Target::Block);
-        let (mut next, has_ties) = (content.next, !body.ties.is_empty());
+        let (mut next, has_dependencies) = (content.next, !body.address_dependencies.is_empty());
         let is_pointed_at = self.is_pointed_at && block == body.entries[0];
         // The unwinder may come to a landing pad from a call that forked.
         let is_checked = (is_landing_pad && self.shared.checks.is_some()) || is_pointed_at;
@@ -49,7 +49,7 @@ impl<'a> Lowerer<'a> {
                     continue;
                 }
             }
-            if has_ties && self.begin_tied(id)? {
+            if has_dependencies && self.begin_dependent(id)? {
                 continue;
             }
             match (instruction.flow, target) {
@@ -69,8 +69,8 @@ impl<'a> Lowerer<'a> {
                 }
                 _ => self.instruction(block, position, id, target)?,
             }
-            if has_ties {
-                self.end_tied(id);
+            if has_dependencies {
+                self.end_dependent(id);
             }
         }
         self.guard_return_address(block, following)?;
@@ -87,7 +87,7 @@ impl<'a> Lowerer<'a> {
             }
             if let Some(counters) = self.shared.component.changes.counters.as_ref().filter(|_| is_checked) {
                 self.may_touch_memory(after, 0)?;
-                let has_free_stack = !self.ties.reads_below_stack;
+                let has_free_stack = !self.dependencies.reads_below_stack;
                 let site = Site { live: (self.live)(after, 0), has_free_stack };
                 let expects_cookie = has_free_stack && checks.is_some_and(|it| it.expects_cookie(body, block));
                 self.machine.check_thread_again(&mut self.code, counters, site, expects_cookie);

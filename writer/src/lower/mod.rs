@@ -5,12 +5,12 @@
 //! pointers comes just before its body, and other stubs after it.
 
 mod block;
+mod dependencies;
 mod live;
 mod placement;
 mod probe;
 mod requirements;
 mod threads;
-mod ties;
 
 use std::cell::OnceCell;
 use std::ops::Range;
@@ -31,11 +31,11 @@ use crate::fields::Fields;
 use crate::isa::{Machine, Site};
 use crate::metadata::Lowered;
 use crate::{WriteError, parallel};
+use dependencies::Dependencies;
 use live::{Crossings, Recorder};
 use placement::Placement;
 pub use requirements::Requirements;
 use threads::ThreadChecks;
-use ties::Ties;
 
 /// Alignment is not worth executing more padding than this, in bytes.
 const MOST_RUNNING_PADDING: u8 = 10;
@@ -53,7 +53,7 @@ pub struct Fragment {
     pub code: Vec<u8>,
     pub fields: Fields,
     pub outline: Outline,
-    /// The offsets of blocks by id, and then those of the ties' labels. Kept only for jump tables and ties.
+    /// The offsets of blocks by id, and then those of the dependencies' labels. Kept only for jump tables and dependencies.
     pub labels: Vec<u32>,
     /// Empty unless a table asked for them.
     pub instructions: Box<[MappedInstruction]>,
@@ -128,7 +128,7 @@ impl<'a> Lowering<'a> {
             block,
         };
         let lower = |avoids_risky_sequences| {
-            let mut code = Assembler::new(body.blocks.len() + body.ties.len());
+            let mut code = Assembler::new(body.blocks.len() + body.address_dependencies.len());
             code.avoids_risky_sequences = avoids_risky_sequences;
             let mut lowerer = Lowerer {
                 shared: self,
@@ -139,7 +139,7 @@ impl<'a> Lowering<'a> {
                 original,
                 live: &live,
                 code,
-                ties: Ties::new(body),
+                dependencies: Dependencies::new(body),
                 is_pointed_at,
                 maps_instructions: needs_instructions || jumps.is_some(),
                 recorder: jumps.map(|jumps| Recorder::new(body, jumps)),
@@ -164,8 +164,8 @@ impl<'a> Lowering<'a> {
         }
 
         let Assembled { bytes, mut labels, fields, instructions, .. } = code;
-        let has_labels = !body.tables.is_empty() || !body.ties.is_empty();
-        labels.truncate(if has_labels { body.blocks.len() + body.ties.len() } else { 0 });
+        let has_labels = !body.tables.is_empty() || !body.address_dependencies.is_empty();
+        labels.truncate(if has_labels { body.blocks.len() + body.address_dependencies.len() } else { 0 });
         labels.shrink_to_fit();
         let instructions = if needs_instructions { instructions.into() } else { Box::default() };
         Ok(Fragment { procedure: id, code: bytes, fields: Fields::pack(&fields), outline, labels, instructions })
@@ -192,7 +192,7 @@ struct Lowerer<'a> {
     /// What is live before a position of a block. Liveness is solved when it is first asked for.
     live: &'a dyn Fn(BlockId, usize) -> RegisterSet,
     code: Assembler,
-    ties: Ties,
+    dependencies: Dependencies,
     is_pointed_at: bool,
     maps_instructions: bool,
     recorder: Option<Recorder<'a>>,

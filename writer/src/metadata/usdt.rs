@@ -1,6 +1,6 @@
 //! USDT notes, which tell tracers where to put their breakpoints. Each follows its instruction to the new code.
 
-use regraft_ir::{Address, Body, Tie};
+use regraft_ir::{Address, AddressDependency, Body};
 
 use super::{CodeMap, Overwritten, Table};
 use crate::WriteError;
@@ -18,7 +18,7 @@ impl Table for Usdt {
     type Written = Vec<ProbeNote>;
 
     fn needs_instructions(&self, body: &Body) -> bool {
-        body.ties.iter().any(|it| matches!(it, Tie::ProbePoint(_)))
+        body.address_dependencies.iter().any(|it| matches!(it, AddressDependency::ProbePoint(_)))
     }
 
     fn write(mut self, map: &CodeMap<'_>, _: Address) -> Result<Vec<ProbeNote>, WriteError> {

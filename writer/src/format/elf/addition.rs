@@ -38,7 +38,7 @@ pub fn link(
     trailing: u64,
 ) -> Result<(Patches, Option<Addition>), WriteError> {
     let block_map = BlockMap::new(component, &input.file[input.build_id()]);
-    let eh_frame = EhFrame::new(component, Some(input.table_at(component.unwind_table.span, "its unwind table")?));
+    let eh_frame = EhFrame::new(component, Some(input.table_at(component.elf.unwind_table.span, "its unwind table")?));
     let usdt = Usdt(input.probe_notes());
     let requirements = Requirements { tables: &[&block_map, &eh_frame, &usdt, &Symbols], ..Requirements::default() };
     let (mut patches, image) = Image::new(component, machine, requirements, address)?;
@@ -55,7 +55,7 @@ pub fn link(
     let probe_notes = usdt.write(&layout.map, Address(0))?;
     let overwritten = Overwritten::new(&layout.map);
     let [start, init_function] =
-        [component.changes.on_start, component.changes.on_load].map(|id| Some(layout.addresses.procedure(id?)));
+        [component.changes.on_start, component.changes.elf.on_load].map(|id| Some(layout.addresses.procedure(id?)));
     let mut code = image.finish(&variables, &mut patches)?;
     if let Some(last) = code.last_mut() {
         // GNU `strip` puts program headers that start a segment right after the segment before, aligned or not.

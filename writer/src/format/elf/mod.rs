@@ -47,7 +47,7 @@ impl FileFormat for Elf {
     fn latest_start(&self, component: &Component, file: &[u8]) -> Result<Address, WriteError> {
         let prepared = prepared(component, file)?;
         let input = Input::parse(prepared.as_deref().unwrap_or(file))?;
-        let growth = Growth::plan(&input, &component.pinned_metadata, true);
+        let growth = Growth::plan(&input, &component.elf.pinned_metadata, true);
         Ok(growth.place(&input, component.architecture.largest_page()).address)
     }
 
@@ -78,7 +78,7 @@ fn write_after<'a>(component: &Component, file: &'a [u8], machine: &dyn Machine)
     let mut loader = loader::LoaderPlan::new(&input, component)?;
     let growth = Growth::plan(
         &input,
-        &component.pinned_metadata,
+        &component.elf.pinned_metadata,
         loader.moves_entries || component.data.values().iter().any(is_writable),
     );
     let placement = growth.place(&input, input.page().max(component.architecture.largest_page()));

@@ -39,7 +39,7 @@ pub struct EhFrame<'a> {
 impl<'a> EhFrame<'a> {
     /// With `old_bytes`, which are those of the component's own table, the new one describes the old code too.
     pub fn new(component: &'a Component, old_bytes: Option<&'a [u8]>) -> Self {
-        Self { old: old_bytes.map(|bytes| (&component.unwind_table, bytes)), fdes: Records::new(component) }
+        Self { old: old_bytes.map(|bytes| (&component.elf.unwind_table, bytes)), fdes: Records::new(component) }
     }
 
     /// A bound on what the new code adds to the sections, even if each FDE has a CIE of its own.

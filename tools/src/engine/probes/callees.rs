@@ -1,0 +1,88 @@
+//! Giving a component the procedures that its probes call.
+
+use std::collections::BTreeMap;
+
+use regraft_ir::{CalleeId, OperatingSystem, Procedure, Target};
+use regraft_writer::{Loggers, glue};
+
+use super::{Callee, ReplacementStub};
+use crate::engine::carry::{Installer, Payload};
+use crate::engine::{ComponentState, LiveProcess, Preferences, Setup};
+use crate::error::{Error, ErrorKind, Result};
+use crate::in_target::Routine;
+use crate::in_target::system::{CAPABILITIES_2, HAS_THREAD_POINTER, IS_WINDOWS, MAY_FILTER_CALLS};
+use crate::store::results::description::StaticRecord;
+
+/// The probes and replacements that must be carried into a component.
+pub fn routines(state: &ComponentState) -> Vec<Routine> {
+    let probes = state
+        .requests
+        .callees
+        .iter()
+        .filter_map(|callee| if let Callee::Carried(it) = callee { Some(*it) } else { None });
+    probes.chain(state.requests.replacements.iter().map(|it| it.routine)).collect()
+}
+
+/// The tool's settings, with those by which the probes' own code avoids system calls.
+fn settings(
+    state: &ComponentState,
+    process: Option<&dyn LiveProcess>,
+    preferences: &Preferences,
+) -> Result<BTreeMap<&'static str, u64>> {
+    let component = &state.input.component;
+    let tables = regraft_reader::DynamicTables::parse(&state.input.bytes);
+    // A loader gives the first thread its pointer before it runs any code of a file that needs libraries.
+    let has_loader = tables.is_some_and(|tables| tables.needed_libraries().next().is_some());
+    let is_windows = match component.os {
+        OperatingSystem::Linux => false,
+        OperatingSystem::Windows => true,
+    };
+    let own = [
+        (IS_WINDOWS, is_windows),
+        (HAS_THREAD_POINTER, has_loader),
+        (MAY_FILTER_CALLS, component.process_traits.filters_system_calls),
+    ];
+    let own = own.map(|(setting, value)| (setting.name, u64::from(value)));
+    // A rewritten file finds the capabilities when it starts.
+    let capabilities = process.filter(|_| !has_loader).map(LiveProcess::capabilities_2).transpose()?;
+    let own = own.into_iter().chain(capabilities.map(|value| (CAPABILITIES_2.name, value)));
+    Ok(preferences.settings.iter().map(|(&name, &value)| (name, value)).chain(own).collect())
+}
+
+pub fn install_callees(
+    state: &mut ComponentState,
+    payload: Option<&Payload<'_>>,
+    (statics, loggers): (&[StaticRecord], Option<Loggers>),
+    setup: &Setup,
+    preferences: &Preferences,
+) -> Result<BTreeMap<Callee, CalleeId>> {
+    let settings = &settings(state, setup.process.as_deref().filter(|_| payload.is_some()), preferences)?;
+    let (component, requests) = (&mut state.input.component, &state.requests);
+    if loggers.is_none() && (requests.has_events() || payload.is_some_and(Payload::emits)) {
+        return Err(Error::new(
+            ErrorKind::Probe,
+            format!("{} cannot record events: Windows files have no event log", component.path.display()),
+        ));
+    }
+    requests.bindings.fill(component, (statics, loggers), settings);
+    let installer = payload.map(|payload| Installer::new(component, payload, (statics, loggers), settings));
+    let installer = || installer.as_ref().expect("routines come with their payload");
+    for &ReplacementStub { routine, stub, original } in &requests.replacements {
+        installer().replacement(component, routine, stub, original);
+    }
+    let install = |&callee: &Callee| {
+        let loggers = || loggers.expect("that was checked");
+        let installed = match callee {
+            Callee::Event => loggers().without_words,
+            Callee::EventWithWords => loggers().with_words,
+            Callee::Carried(routine) => installer().probe(component, routine),
+            Callee::Library(slot) => {
+                let (body, clobbers) = glue::library_probe(component.architecture, Target::Data(slot, 0));
+                let procedure = component.procedures.push(Procedure::added("regraft_library_probe", body));
+                regraft_ir::Callee { procedure: glue::at_full_width(component, procedure), clobbers, takes_list: true }
+            }
+        };
+        (callee, component.changes.callees.push(installed))
+    };
+    Ok(requests.callees.iter().map(install).collect())
+}
