@@ -25,13 +25,13 @@ pub fn component(path: &Path, mut image: Image, mut found: Found) -> Component {
         || image.imports_any(&THREAD_IMPORTS);
     (component.entry, component.initializer, component.finalizer) = (image.entry, image.initializer, image.finalizer);
     (image.system().note_process_traits)(&image, &mut component);
-    component.init_function = image.init_function;
+    component.elf.init_function = image.init_function;
     component.imports = image.imports.clone().into();
     component.exports = std::mem::take(&mut image.exports);
     component.padding = std::mem::take(&mut found.padding);
-    component.pinned_metadata = std::mem::take(&mut found.pinned_metadata);
+    component.elf.pinned_metadata = std::mem::take(&mut found.pinned_metadata);
     component.earlier_jumps = image.block_maps.iter().flat_map(|map| &map.jumps).copied().collect();
-    component.unwind_table = std::mem::take(&mut image.unwind.table);
+    component.elf.unwind_table = std::mem::take(&mut image.unwind.table);
     let regions = regions(&image);
     let spans = regions.iter().map(|&(_, span)| span).collect();
     component.data = regions

@@ -156,6 +156,10 @@ impl Image {
         os::of(self.os)
     }
 
+    pub fn system_calls(&self) -> &'static regraft_ir::SystemCallConvention {
+        self.os.system_calls(self.architecture)
+    }
+
     pub fn convention(&self) -> &'static Convention {
         self.os.convention(self.architecture)
     }

@@ -25,7 +25,7 @@ mod spans;
 
 use std::path::Path;
 
-use regraft_ir::Component;
+use regraft_ir::{Component, ProcedureId};
 
 pub use error::{Cause, Fault, Place, ReadError};
 pub use file_bytes::FileBytes;
@@ -36,7 +36,7 @@ pub use metadata::dwarf::signatures::{FOREIGN_TYPE, VECTOR_TYPE};
 pub use metadata::lines::{Lines, signatures};
 pub use metadata::source_table::{Function, Line, Scope, SourceTable};
 pub use options::{Focus, ReadOptions};
-pub use os::linux::process_traits_of_library as habits_of_library;
+pub use os::linux::process_traits_of_library;
 
 pub struct Input {
     /// All procedures are found, and none is lifted.
@@ -52,6 +52,11 @@ pub fn read_file(path: &Path, options: &ReadOptions) -> Result<Input, ReadError>
 /// Reads `bytes` as if they were the file at `path`.
 pub fn read_bytes(path: &Path, bytes: impl Into<FileBytes>, options: &ReadOptions) -> Result<Input, ReadError> {
     read(path, bytes.into(), options).map_err(|cause| cause.in_file(path))
+}
+
+/// A procedure that computes an import's address from numbers, so that no instruction of it names the import.
+pub fn hidden_user_of(component: &Component, import: &str) -> Option<ProcedureId> {
+    (isa::of(component.architecture).patterns.hidden_user_of)(component, import)
 }
 
 fn read(path: &Path, bytes: FileBytes, options: &ReadOptions) -> Result<Input, Cause> {

@@ -208,8 +208,10 @@ impl Follower<'_> {
             match (decoded.flow, decoded.reference) {
                 (Flow::Next, _) => straight_on = Some(next),
                 // That is where `write` and its kin take their buffer.
-                (Flow::SystemCall, _) => held_among(&holders, RegisterSet::from(convention.system_call_arguments[1]))
-                    .for_each(|held| self.read(held)),
+                (Flow::SystemCall, _) => {
+                    held_among(&holders, RegisterSet::from(self.image.system_calls().arguments[1]))
+                        .for_each(|held| self.read(held))
+                }
                 (Flow::Jump, Some(to)) => straight_on = Some(own_definition.unwrap_or(to)),
                 (Flow::Branch, Some(to)) => paths.extend([(next, holders.clone()), (to, mem::take(&mut holders))]),
                 (Flow::Call | Flow::IndirectCall, to) => {

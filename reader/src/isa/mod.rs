@@ -7,7 +7,7 @@ mod expand;
 mod x86_64;
 
 use object::elf::RelocationType;
-use regraft_ir::{Address, Architecture, Span};
+use regraft_ir::{Address, Architecture, Component, ProcedureId, Span};
 
 use decode::Decoder;
 
@@ -48,6 +48,10 @@ pub struct Patterns {
     pub ends_in_indirect_call: fn(u64) -> bool,
     /// Finds import stubs in code, where their unwind rules do not show them.
     pub possible_stubs: Option<StubSearch>,
+    /// Whether some code starts as Microsoft's `__chkstk` does.
+    pub is_stack_probe: fn(&[u8]) -> bool,
+    /// See [`crate::hidden_user_of`].
+    pub hidden_user_of: fn(&Component, &str) -> Option<ProcedureId>,
 }
 
 type StubSearch = fn(Address, &[u8]) -> Vec<Span>;

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use regraft_ir::{Address, Frame, FrameId, Id, Row, Unwind};
+use regraft_ir::{Address, FrameId, FrameState, Id, Row, Unwind};
 use rustc_hash::FxHashSet;
 
 /// A row that equal ones share, among those that this thread has seen lately.
@@ -25,20 +25,20 @@ pub fn shared_row(row: &Row) -> Arc<Row> {
 /// The frames of one procedure, by address.
 pub struct Frames {
     pub unwind: Option<Unwind>,
-    pub frames: Vec<Frame>,
+    pub frames: Vec<FrameState>,
     /// From where on each frame holds. Sorted.
     changes: Vec<(Address, FrameId)>,
     position: usize,
 }
 
 impl Frames {
-    pub fn listed(unwind: Unwind, frames: Vec<Frame>, changes: Vec<(Address, FrameId)>) -> Self {
+    pub fn listed(unwind: Unwind, frames: Vec<FrameState>, changes: Vec<(Address, FrameId)>) -> Self {
         Self { unwind: Some(unwind), frames, changes, position: 0 }
     }
 
     /// For code that no table describes.
     pub fn undescribed(start: Address) -> Self {
-        Self { unwind: None, frames: vec![Frame::default()], changes: vec![(start, FrameId::new(0))], position: 0 }
+        Self { unwind: None, frames: vec![FrameState::default()], changes: vec![(start, FrameId::new(0))], position: 0 }
     }
 
     /// Quickest for addresses that mostly rise.

@@ -22,7 +22,9 @@ impl Registers {
 
     /// Adds the arguments of the system call that the thread is in.
     pub fn in_call(mut self, arguments: [u64; 6]) -> Self {
-        for (register, value) in self.architecture.convention().system_call_arguments.into_iter().zip(arguments) {
+        for (register, value) in
+            regraft_ir::abi::linux::system_calls(self.architecture).arguments.into_iter().zip(arguments)
+        {
             self.set(self.architecture.column(register).0, Some(value));
         }
         self

@@ -16,6 +16,8 @@ pub const PATTERNS: Patterns = Patterns {
     // `blr`, with or without authentication.
     ends_in_indirect_call: |before| Word((before >> 32) as u32).is(0xfeff_f000, 0xd63f_0000),
     possible_stubs: Some(possible_stubs),
+    is_stack_probe: |_| false,
+    hidden_user_of: |_, _| None,
 };
 
 /// Finds `b` and `bl`. No one instruction calls through a slot.

@@ -4,6 +4,7 @@ mod abi;
 mod accesses;
 mod effects;
 mod expand;
+mod large_model;
 mod lengths;
 mod operation;
 mod patterns;

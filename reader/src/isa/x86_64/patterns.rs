@@ -15,6 +15,9 @@ pub const PATTERNS: Patterns = Patterns {
         (2..=7).any(|size| indirect_call_size(&before.to_le_bytes()[8 - size..]) == Some(size))
     },
     possible_stubs: None,
+    // `sub rsp, 16; mov [rsp], r10; mov [rsp + 8], r11; xor r11, r11`
+    is_stack_probe: |code| code.starts_with(b"\x48\x83\xec\x10\x4c\x89\x14\x24\x4c\x89\x5c\x24\x08\x4d\x33\xdb"),
+    hidden_user_of: super::large_model::user_of,
 };
 
 fn for_each_call(search: &CallSearch<'_>, visit: &mut dyn FnMut(CallSite)) {

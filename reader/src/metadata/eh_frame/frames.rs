@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use indexmap::IndexSet;
-use regraft_ir::{Address, BlockId, CallSite, Frame, FrameId, Id, Row, Span, Unwind};
+use regraft_ir::{Address, BlockId, CallSite, FrameId, FrameState, Id, Row, Span, Unwind};
 use rustc_hash::FxBuildHasher;
 
 use super::{CallSites, EhFrame};
@@ -37,13 +37,13 @@ pub fn of(table: &EhFrame, image: &Image, outline: &Outline) -> Option<Frames> {
         boundaries.extend(sites.iter().flat_map(|site| [site.code.start, site.code.end]));
         boundaries.sort_unstable();
     }
-    let mut frames = IndexSet::<Frame, FxBuildHasher>::default();
+    let mut frames = IndexSet::<FrameState, FxBuildHasher>::default();
     let frame_at = |address: Address| {
         let (_, row) = row_changes[row_changes.partition_point(|&(start, _)| start <= address).saturating_sub(1)];
         let site = Span::search(&sites, address, |site| site.code).map(|index| &sites[index]);
         let call_site =
             site.map(|site| CallSite { landing_pad: site.landing_pad.and_then(block_at), action: site.action });
-        (address, FrameId::new(frames.insert_full(Frame { row, call_site }).0))
+        (address, FrameId::new(frames.insert_full(FrameState { row, call_site }).0))
     };
     let changes = boundaries.into_iter().map(frame_at).collect();
     let cie = table.cie(record);

@@ -2,7 +2,7 @@
 //!
 //! A false sign only makes added code take a more careful way.
 
-use regraft_ir::{Address, Component, Habits};
+use regraft_ir::{Address, Component, ProcessTraits};
 
 use super::calls::{self, Callee};
 use crate::format::elf;
@@ -24,11 +24,11 @@ const LIMITERS: [(&str, usize); 4] = [("setrlimit", 0), ("setrlimit64", 0), ("pr
 pub fn note(image: &Image, component: &mut Component) {
     // A C library makes every system call, but only for its callers. So its own do not count.
     let is_static_program = component.manages_threads && image.entry.is_some() && image.has_no_libraries();
-    (component.habits, component.dlopen_calls) = search(image, is_static_program);
+    (component.process_traits, component.elf.dlopen_calls) = search(image, is_static_program);
 }
 
 /// Those of an ELF library. Most have none of the imports that matter, and are not read.
-pub fn process_traits_of_library(file: FileBytes) -> Habits {
+pub fn process_traits_of_library(file: FileBytes) -> ProcessTraits {
     let imports_any = |tables: DynamicTables<'_>| {
         let names = ["prctl", "syscall", "seccomp_load", "mlockall", "clone"];
         names.iter().any(|name| tables.mentions(name) && tables.definition(name).is_none())
@@ -39,11 +39,11 @@ pub fn process_traits_of_library(file: FileBytes) -> Habits {
         discover::find_stubs(&mut image);
         return search(&image, false).0;
     }
-    Habits::default()
+    ProcessTraits::default()
 }
 
 /// Also gives a program's calls of `dlopen`.
-fn search(image: &Image, is_static_program: bool) -> (Habits, Vec<Address>) {
+fn search(image: &Image, is_static_program: bool) -> (ProcessTraits, Vec<Address>) {
     let (abi, guess) = (&image.isa().linux, image.isa().patterns.constant_arguments);
     let callee = |name, load: Option<&[u8]>| match load {
         _ if guess.is_none() => Callee::default(),
@@ -69,7 +69,7 @@ fn search(image: &Image, is_static_program: bool) -> (Habits, Vec<Address>) {
     let mut prctl = arguments("prctl", &prctl);
     prctl.extend(through_syscall(abi.prctl).map(|&[_, option, value]| [option, value, None]));
     let makes = |number| is_static_program && !calls::system_calls(image, &(abi.load_number)(number)).is_empty();
-    let traits = Habits {
+    let traits = ProcessTraits {
         filters_system_calls: image.imports_any(&["seccomp_load"])
             || prctl.iter().any(|call| matches!(call[0], Some(PR_SET_SECCOMP | PR_SET_NO_NEW_PRIVS | PR_SET_MDWE)))
             || (guess.is_none() && !prctl.is_empty())
