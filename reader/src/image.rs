@@ -92,21 +92,21 @@ pub struct Image {
     pub probe_points: Vec<Address>,
     /// Procedures that the loader or the C library calls.
     pub called_by_loader: Vec<Address>,
-    /// The first of those that run when it is loaded as a library, and the last that runs when it is unloaded.
+    /// The first procedure that runs when it is loaded as a library, and the last that runs when it is unloaded.
     pub initializer: Option<Address>,
     pub finalizer: Option<Address>,
     /// What `DT_INIT` names.
     pub init_function: Option<Address>,
-    /// Those in executable memory.
+    /// The symbols that name something in executable memory.
     pub symbols: Vec<Symbol>,
-    /// By slot.
+    /// Sorted by slot.
     pub imports: Vec<Import>,
     pub stubs: Vec<(Address, ImportId)>,
     pub exports: Vec<Export>,
     pub unwind: UnwindInfo,
-    /// Those of earlier rewrites, oldest first.
+    /// The block maps of earlier rewrites, oldest first.
     pub block_maps: Vec<BlockMap>,
-    /// What finding its code may still take.
+    /// The work that finding its code may still take.
     pub work: Budget,
 }
 
@@ -190,7 +190,7 @@ impl Image {
         self.pointer_in(slot, || self.read(slot, Width::W64))
     }
 
-    /// The same, or the component's own definition of the import that has this slot.
+    /// Like [`pointer_at`](Self::pointer_at), or the component's own definition of the import that has this slot.
     pub fn pointer_in_slot(&self, slot: Address) -> Option<Address> {
         let own = self.own_slots.binary_search_by_key(&slot, |pointer| pointer.slot);
         own.map_or_else(|_| self.pointer_at(slot), |index| Some(self.own_slots[index].value))

@@ -4,10 +4,10 @@ use regraft_ir::{Address, Flow, Obstacle, Operand, Operation, Span};
 
 use super::jump_table::{Resolution, Resolver};
 use super::mentions::Mentions;
-use super::outline::RawTie;
+use super::outline::RawDependency;
 use super::reached::Reached;
 use super::sweep::Sweeps;
-use super::{Knowledge, Outline, Seed, return_address, ties};
+use super::{Knowledge, Outline, Seed, dependencies, return_address};
 use crate::isa::decode::{Class, Decoded, Decoder};
 use crate::limits::STEP;
 
@@ -138,8 +138,8 @@ impl<'a> Explorer<'a> {
         }
         outline.note_gaps(self.decoder.as_mut());
         outline.data_loads = Vec::new();
-        ties::of_return_addresses(self.known.image, self.decoder.as_mut(), &self.reached, &mut outline);
-        ties::of_signatures(self.decoder.as_mut(), &self.reached, &self.authentications, &mut outline);
+        dependencies::of_return_addresses(self.known.image, self.decoder.as_mut(), &self.reached, &mut outline);
+        dependencies::of_signatures(self.decoder.as_mut(), &self.reached, &self.authentications, &mut outline);
         outline.wants_second_look |= outline.addresses.read.iter().any(|&read| outline.block_around(read).is_some());
         // A loop with no way out may be a trap for speculation, behind a call that returns elsewhere.
         outline.may_return |= outline.obstacle.is_some() || !self.has_dead_end;
@@ -290,14 +290,14 @@ impl<'a> Explorer<'a> {
     #[cold]
     fn extends_stack(&mut self, at: Address) -> bool {
         let (image, decoder) = (self.known.image, self.decoder.as_mut());
-        let Some(call) = ties::stack_extension(decoder, &self.reached, at) else { return false };
+        let Some(call) = dependencies::stack_extension(decoder, &self.reached, at) else { return false };
         if !self.reached.limit.contains(at + 1) {
             return false;
         }
         let callee = decoder.decode(call).filter(|decoded| decoded.flow == Flow::Call).and_then(|it| it.reference);
-        let is_plain = callee.is_some() && !ties::resumes_with_variable_arguments(image, decoder, at + 1);
+        let is_plain = callee.is_some() && !dependencies::resumes_with_variable_arguments(image, decoder, at + 1);
         if is_plain && self.reached.lengthen(call, at) {
-            self.outline.ties.push(RawTie::StackExtension(call));
+            self.outline.dependencies.push(RawDependency::StackExtension(call));
             return true;
         }
         self.obstruct(Obstacle::ReturnAddressUsed(callee.unwrap_or(call)));

@@ -76,7 +76,7 @@ pub struct Resolver<'a> {
     /// An interpreter has hundreds of jumps through one table.
     read: FxHashMap<(Address, EntryFormat, Bound), Option<Table>>,
     used_after_jump: FxHashMap<(Address, RegisterSet), bool>,
-    /// Those that have not been paid for yet.
+    /// How many table entries were read since work was last charged.
     entries_read: Cell<usize>,
     findings: Findings,
 }
@@ -336,6 +336,12 @@ impl<'a> Resolver<'a> {
         // A table of whole procedures is an array of function pointers.
         let is_inside = |target: Address| self.slicer.reached.limit.contains(target) || !self.known.is_entry(target);
         let table = table.filter(|table| format.base.is_some() || table.used_targets().any(is_inside));
+        if table.is_none() {
+            log::debug!(
+                "what {} loads from {address} is no jump table: its entries lead to no label",
+                self.outline.entry
+            );
+        }
         self.read.insert((address, format, bound), table.clone());
         table
     }

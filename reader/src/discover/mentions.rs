@@ -60,7 +60,7 @@ impl<'a> Mentions<'a> {
                 outline.variable_filter = u64::MAX;
             }
             if !image.is_constant(address) {
-                outline.variable_filter |= filter_bit(address);
+                outline.variable_filter |= filter_of(Span::sized(address, 1));
             } else if address >= image.segments[0].span.start {
                 outline.data_references.push(address);
                 if decoded.class == Class::Ordinary && decoded.reference == Some(address) {
@@ -71,9 +71,15 @@ impl<'a> Mentions<'a> {
     }
 }
 
-/// The bit that stands for a variable in [`Outline::variable_filter`].
-pub fn filter_bit(variable: Address) -> u64 {
-    1 << (variable.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58)
+/// The bits that stand for some writable memory in [`Outline::variable_filter`]: one for each 64 bytes.
+#[inline]
+pub fn filter_of(span: Span) -> u64 {
+    const MOST_PIECES: u64 = 256;
+    let pieces = span.start.0 / 64..span.end.0.div_ceil(64);
+    if span.size() / 64 > MOST_PIECES {
+        return u64::MAX;
+    }
+    pieces.fold(0, |filter, piece| filter | 1 << (piece.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58))
 }
 
 /// The addresses in `wanted` that a procedure mentions. It is decoded again, so this is for rare questions.

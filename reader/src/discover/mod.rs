@@ -9,6 +9,7 @@ mod backtrack;
 mod bound;
 mod candidates;
 mod compared;
+mod dependencies;
 mod entries;
 mod explore;
 mod focus;
@@ -31,7 +32,6 @@ mod skim;
 mod slice;
 mod stubs;
 mod sweep;
-mod ties;
 mod v8;
 
 use rayon::prelude::*;
@@ -40,7 +40,7 @@ use regraft_ir::{Address, Id, Span};
 use rustc_hash::FxHashSet;
 
 pub use entries::{Found, FoundProcedure};
-pub use outline::{Outline, RawBlock, RawTie, Table};
+pub use outline::{Outline, RawBlock, RawDependency, Table};
 pub use seeds::{Seed, record_for};
 pub use stubs::find_stubs;
 pub use sweep::last_instruction;

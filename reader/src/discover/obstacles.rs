@@ -2,10 +2,10 @@
 
 use regraft_ir::{Address, Counters, Obstacle, Origin, Span, Width};
 
+use super::dependencies::SIGNING_OFFSET;
 use super::mentions::mentioned_in;
 use super::pointers::Pointers;
 use super::sweep::{Sweeps, last_instruction};
-use super::ties::SIGNING_OFFSET;
 use super::{Discovery, Outline, compared, parts, return_address, signal_handlers, v8};
 use crate::discover::runtimes;
 use crate::image::{Image, StoredPointer};

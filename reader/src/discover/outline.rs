@@ -84,9 +84,9 @@ pub struct Dispatch {
     pub table: u32,
 }
 
-/// A [`AddressDependency`](regraft_ir::AddressDependency), by the addresses of its instructions.
+/// An [`AddressDependency`](regraft_ir::AddressDependency), by the addresses of its instructions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum RawTie {
+pub enum RawDependency {
     ReturnAddress { user: Address, call: Address },
     Signature { user: Address, signer: Address },
     StackExtension(Address),
@@ -153,13 +153,13 @@ pub struct Outline {
     pub own_address_calls: Vec<Address>,
     /// Its landing pads in other procedures, sorted, each with a call that lands there.
     pub distant_pads: Vec<(Address, Address)>,
-    pub ties: Vec<RawTie>,
+    pub dependencies: Vec<RawDependency>,
     pub addresses: AddressUses,
     /// Addresses in constant data, where a table could start.
     pub data_references: Vec<Address>,
     /// Those of them that it loads a word from, which may be one entry of a table. Dropped once it is explored.
     pub data_loads: Vec<Address>,
-    /// A Bloom filter of the writable addresses that it mentions: see [`filter_bit`](super::mentions::filter_bit).
+    /// A Bloom filter of the writable addresses that it mentions: see [`filter_of`](super::mentions::filter_of).
     pub variable_filter: u64,
     /// Addresses in the image's [`metadata`](crate::image::Image::metadata).
     pub mentioned_metadata: Vec<Address>,

@@ -6,7 +6,7 @@ use crate::parallel;
 use regraft_ir::{Address, BinaryOperator, Flow, Memory, Obstacle, Operand, Operation, Register};
 use rustc_hash::FxHashMap;
 
-use super::outline::{AddressUses, RawTie};
+use super::outline::{AddressUses, RawDependency};
 use super::sweep::last_instruction;
 use super::{Discovery, Outline, address_use};
 use crate::image::Image;
@@ -45,9 +45,9 @@ pub fn obstacles(discovery: &Discovery<'_>) -> Vec<(usize, Obstacle)> {
         if outline.instruction_count < 8 && returns_from_signal(image, decoder, outline.entry) {
             return Some(Obstacle::SignalReturn);
         }
-        let extender = outline.ties.iter().find_map(|tie| match *tie {
-            RawTie::StackExtension(call) => decoder.decode(call)?.reference,
-            RawTie::ReturnAddress { .. } | RawTie::Signature { .. } => None,
+        let extender = outline.dependencies.iter().find_map(|dependency| match *dependency {
+            RawDependency::StackExtension(call) => decoder.decode(call)?.reference,
+            RawDependency::ReturnAddress { .. } | RawDependency::Signature { .. } => None,
         });
         let mut callees = outline.calls.iter().map(|&(to, _)| to).filter(|&to| Some(to) != extender);
         let misled = callees.find(|&to| match users.get(&to) {

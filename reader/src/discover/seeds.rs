@@ -9,7 +9,7 @@ use crate::isa::decode::Class;
 use crate::metadata::unwind::Record;
 use crate::spans::merged;
 
-/// That of `endbr64`, and of `bti`.
+/// The size of the mark of a branch target: `endbr64` or `bti`.
 const MARK_SIZE: u64 = 4;
 
 #[derive(Clone, Copy, Debug)]

@@ -11,14 +11,14 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::address_use::{CONTEXT, PROGRAM_COUNTER};
 use super::compared::{Kind, is_ordered, kind};
-use super::mentions::{filter_bit, mentioned_in};
+use super::mentions::{filter_of, mentioned_in};
 use super::pointers::Pointers;
 use super::sweep::Sweeps;
 use super::{Discovery, Outline, address_use};
 use crate::image::Image;
 use crate::parallel;
 
-/// A procedure that only hands a handler on has no more instructions, and is one of no more in a row.
+/// The most instructions in a procedure that only passes a handler on, and the most such procedures in a chain.
 const LONGEST_WRAPPER: usize = 64;
 const MOST_WRAPPERS: usize = 6;
 /// Two entries that are no further apart may be the bounds of a range.
@@ -74,8 +74,8 @@ pub fn known_code(discovery: &Discovery<'_>, pointers: &Pointers) -> Vec<Span> {
         let before = discovery.outline_at(address.offset(-1)).filter(|it| !it.is_skimmed && !it.may_be_junk)?;
         let exposure = pointers.exposed.get(&address);
         let is_known = match kind(discovery, address, &mut sweeps)? {
-            // Code that checks its return addresses is tied to them, and moves.
-            _ if !before.ties.is_empty() || exposure == Some(&Exposure::Label) => false,
+            // Code that checks its return addresses has those checks adjusted, and moves.
+            _ if !before.dependencies.is_empty() || exposure == Some(&Exposure::Label) => false,
             Kind::Inside if is_certain => exposure.is_some() && (is_suspect || follows_pointer(image, address)),
             Kind::Inside => may_fault(image, address),
             Kind::Landmark => (!handlers.is_empty() || exported.contains(&address)) && !before.has_open_jump,
@@ -103,7 +103,7 @@ fn stored_bounds(discovery: &Discovery<'_>, handlers: &[Address], comparisons: &
         BTreeSet::from_iter(taken.filter(|it| known.is_entry(*it) && !handlers.contains(it)))
     };
     // Decoding every procedure again would be slow, and few pass the filter.
-    let filter = variables.iter().fold(0, |filter, &variable| filter | filter_bit(variable));
+    let filter = variables.iter().fold(0, |filter, &variable| filter | filter_of(Span::sized(variable, 1)));
     let is_writer = |it: &Outline| {
         it.variable_filter & filter != 0
             && (it.instruction_count <= LONGEST_WRAPPER || !entries(it).is_empty())

@@ -7,7 +7,7 @@
 
 use regraft_ir::{Address, Flow, Span};
 
-use super::mentions::mentioned_in;
+use super::mentions::{filter_of, mentioned_in};
 use super::pointers::Pointers;
 use super::sweep::{Place, Sweeps, skip_filler};
 use super::{Discovery, Outline};
@@ -41,9 +41,9 @@ const ORDINARY_SECTIONS: [&str; 20] = [
     ".sframe",
     "__sancov",
 ];
-/// It lists procedures, and their return addresses as offsets.
+/// This section lists procedures, and their return addresses as offsets.
 const STACK_MAPS: &str = ".llvm_stackmaps";
-/// With these, a program can write to its code.
+/// With these imports, a program can write to its code.
 const WRITERS: [&str; 5] = ["mprotect", "pkey_mprotect", "pwrite", "pwrite64", "syscall"];
 
 /// The listed places, sorted.
@@ -136,7 +136,13 @@ impl Finder<'_> {
         let image = self.image;
         // Either bound alone may be that of a neighbour.
         let may_use_one_bound = self.can_write || self.has_handlers;
+        let filter = filter_of(section);
         let is_walker = |outline: &Outline| {
+            // Decoding every procedure again would be slow, and few pass this test.
+            if outline.variable_filter & filter == 0 && !outline.data_references.iter().any(|&it| section.contains(it))
+            {
+                return false;
+            }
             let mentioned = mentioned_in(image, outline, Span::new(section.start, section.end + 1));
             mentioned.iter().any(|&address| section.contains(address))
                 && (may_use_one_bound || mentioned.contains(&section.end))

@@ -65,7 +65,7 @@ pub struct Slicer<'a> {
     pub has_left_block: bool,
     /// Set when a constant was read from the image, as a table's entry is if its index is known.
     pub has_read_entry: bool,
-    /// How many are left.
+    /// How many more instructions may be walked back over.
     pub steps: usize,
     backtrack: Backtrack,
 }

@@ -7,7 +7,7 @@ use regraft_ir::{
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Lifter;
-use crate::discover::{FoundProcedure, Outline, RawBlock, RawTie, Table};
+use crate::discover::{FoundProcedure, Outline, RawBlock, RawDependency, Table};
 use crate::isa::decode::{Class, Decoder};
 use crate::metadata::frames::Frames;
 
@@ -37,9 +37,11 @@ pub fn lift(lifter: &Lifter, procedure: &FoundProcedure) -> Body {
         frames,
         table_users: table_users.collect(),
         extensions: outline
-            .ties
+            .dependencies
             .iter()
-            .filter_map(|&tie| if let RawTie::StackExtension(call) = tie { Some(call) } else { None })
+            .filter_map(
+                |&dependency| if let RawDependency::StackExtension(call) = dependency { Some(call) } else { None },
+            )
             .collect(),
         body,
     };
@@ -51,7 +53,7 @@ pub fn lift(lifter: &Lifter, procedure: &FoundProcedure) -> Body {
     }
     lifting.add_ways_to_distant_pads();
     lifting.add_data_blocks();
-    lifting.add_ties();
+    lifting.add_dependencies();
     let tables = outline.tables.iter().map(|table| lifting.table(table)).collect();
     let Lifting { mut body, frames, .. } = lifting;
     for entry in &procedure.entries {
@@ -170,27 +172,28 @@ impl Lifting<'_> {
         }
     }
 
-    fn add_ties(&mut self) {
-        if self.outline.ties.is_empty() && self.probe_points.is_empty() {
+    fn add_dependencies(&mut self) {
+        if self.outline.dependencies.is_empty() && self.probe_points.is_empty() {
             return;
         }
         let body = &self.body;
         let instructions = body.code_blocks().flat_map(|block| body.instructions(block));
         let ids: FxHashMap<_, _> = instructions.filter_map(|&id| Some((body.original_bytes(id)?.start, id))).collect();
         let id = |address: Address| ids.get(&address).copied();
-        let tie = |tie: &RawTie| {
-            Some(match *tie {
-                RawTie::ReturnAddress { user, call } => {
+        let dependency = |dependency: &RawDependency| {
+            Some(match *dependency {
+                RawDependency::ReturnAddress { user, call } => {
                     AddressDependency::ReturnAddress { user: id(user)?, call: id(call)? }
                 }
-                RawTie::Signature { user, signer } => {
+                RawDependency::Signature { user, signer } => {
                     AddressDependency::Signature { user: id(user)?, signer: id(signer)? }
                 }
-                RawTie::StackExtension(call) => AddressDependency::StackExtension(id(call)?),
+                RawDependency::StackExtension(call) => AddressDependency::StackExtension(id(call)?),
             })
         };
         let points = self.probe_points.iter().filter_map(|&point| id(point).map(AddressDependency::ProbePoint));
-        self.body.address_dependencies = self.outline.ties.iter().filter_map(tie).chain(points).collect();
+        self.body.address_dependencies =
+            self.outline.dependencies.iter().filter_map(dependency).chain(points).collect();
     }
 
     fn add_data_blocks(&mut self) {

@@ -79,9 +79,9 @@ pub struct Site {
 
 #[derive(Default)]
 pub struct LandingPads {
-    /// Those that are reached from calls, with the registers that a call preserves.
+    /// Call sites, whose landing pads get the registers that a call preserves.
     pub sites: Vec<Site>,
-    /// Those that are entered like a procedure.
+    /// Landing pads that are entered like a procedure.
     pub entries: Vec<Address>,
     pub obstacle: Option<Obstacle>,
     /// The exception table does not even show where exceptions land.

@@ -48,7 +48,7 @@ impl CodeFile {
         found.into_iter().map(|(span, name, _)| (span, name)).collect()
     }
 
-    /// Visits those that it defines.
+    /// Visits the symbols that the file and its debug file define.
     pub(super) fn for_each_symbol(&self, mut visit: impl FnMut(&Sym64<LE>, StringTable<'_>)) {
         for file in self.files() {
             for kind in [elf::SHT_DYNSYM, elf::SHT_SYMTAB] {

@@ -47,7 +47,8 @@ pub fn warn(line: &str) {
 
 pub fn error(error: &anyhow::Error) {
     let mut line = format!("regraft: {error}");
-    for cause in error.chain().skip(1).map(ToString::to_string) {
+    for cause in error.chain().skip(1).take_while(|cause| !cause.is::<regraft_reader::Fault>()).map(ToString::to_string)
+    {
         // Some errors already quote their cause.
         if !line.contains(&cause) {
             line += &format!(": {cause}");

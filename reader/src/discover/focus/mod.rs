@@ -21,7 +21,7 @@ const LEAST_CODE: u64 = 256 << 10;
 pub struct Focusing {
     /// The limits of the chosen procedures, sorted.
     pub chosen: Vec<Span>,
-    /// The starts of those that may not be skimmed.
+    /// The starts of the procedures that may not be skimmed.
     explored: FxHashSet<Address>,
 }
 

@@ -127,7 +127,7 @@ impl<'a> DynamicTables<'a> {
         self.records(elf::DT_VERDEF, 4).filter_map(version).filter(|&(number, _)| number >= FIRST_VERSION).collect()
     }
 
-    /// Those up to the last that a hash table leads to.
+    /// The dynamic symbols, up to the last that a hash table leads to.
     fn symbols(&self) -> &'a [Sym64<LE>] {
         let count = super::dynamic::symbol_count(self.table(elf::DT_HASH), self.table(elf::DT_GNU_HASH));
         let all = self.table(elf::DT_SYMTAB);

@@ -18,7 +18,7 @@ pub fn header(file: &[u8]) -> Result<(&FileHeader64<LE>, Architecture), Cause> {
     }
 }
 
-/// Of an ELF file of any type.
+/// The header of an ELF file of any type.
 pub fn any_header(file: &[u8]) -> Result<(&FileHeader64<LE>, Architecture), Cause> {
     if !file.starts_with(&elf::ELFMAG) {
         return Err(Cause::NotAProgram(match file {

@@ -17,7 +17,7 @@ use crate::format::elf::debug_file::dwarf_section;
 use crate::{FileBytes, parallel};
 use units::Addresses;
 
-/// Those that lines need.
+/// The sections that lines and functions need.
 const SECTIONS: [SectionId; 10] = [
     SectionId::DebugInfo,
     SectionId::DebugLine,

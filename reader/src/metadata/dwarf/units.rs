@@ -51,7 +51,7 @@ struct Reader<'a> {
     /// Sorted and apart.
     wanted: &'a [Span],
     headers: Vec<UnitHeader<Slice<'a>>>,
-    /// Those that another unit refers to.
+    /// The units that others refer to, each opened on first use.
     referred: Vec<OnceLock<Option<Unit<'a>>>>,
 }
 

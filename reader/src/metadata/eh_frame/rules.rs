@@ -23,7 +23,7 @@ pub type Expressions = Vec<Box<[u8]>>;
 pub struct Program<'a> {
     pub architecture: Architecture,
     pub cie: &'a Cie,
-    /// That of the code.
+    /// Where the code starts.
     pub start: Address,
     /// The CIE's, then the FDE's.
     pub instructions: [Fields<'a>; 2],

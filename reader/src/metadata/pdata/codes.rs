@@ -9,7 +9,7 @@ use crate::image::Image;
 const CHAINED: u8 = 4;
 const LONGEST_CHAIN: usize = 32;
 const DAMAGED: Problem = "it is damaged";
-/// That of `xmm0`.
+/// The DWARF column of `xmm0`.
 const FIRST_VECTOR_COLUMN: u16 = 17;
 
 /// An entry of `.pdata`: some code, and the address of its information.
@@ -25,7 +25,7 @@ pub fn column(register: u8) -> Column {
 
 /// What one part's entry points to.
 pub struct Information<'a> {
-    /// That of the part.
+    /// Where the part's code starts.
     pub start: Address,
     pub prologue_size: u8,
     pub phases: u8,

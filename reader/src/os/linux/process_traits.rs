@@ -27,7 +27,7 @@ pub fn note(image: &Image, component: &mut Component) {
     (component.process_traits, component.elf.dlopen_calls) = search(image, is_static_program);
 }
 
-/// Those of an ELF library. Most have none of the imports that matter, and are not read.
+/// The traits of an ELF library. Most have none of the imports that matter, and are not read.
 pub fn process_traits_of_library(file: FileBytes) -> ProcessTraits {
     let imports_any = |tables: DynamicTables<'_>| {
         let names = ["prctl", "syscall", "seccomp_load", "mlockall", "clone"];

@@ -1,10 +1,11 @@
-//! Instructions that depend on where another of their procedure is, in ways that a writer can [keep](regraft_ir::AddressDependency).
+//! Instructions that depend on where another of their procedure is. A writer can keep each such
+//! [dependency](regraft_ir::AddressDependency), so the procedure may still move.
 
 use regraft_ir::{Address, Base, BinaryOperator, Flow, Memory, Obstacle, Operand, Operation, Register, RegisterSet};
 
 use super::Outline;
 use super::origin::{self, Origin};
-use super::outline::RawTie;
+use super::outline::RawDependency;
 use super::reached::Reached;
 use crate::image::Image;
 use crate::isa::decode::{Class, Decoder};
@@ -49,37 +50,38 @@ pub fn resumes_with_variable_arguments(image: &Image, decoder: &mut dyn Decoder,
     matches!(decoder.operation(at), Operation::AddressOf { of, .. } if of == arguments)
 }
 
-/// Ties each comparison of a call's return address with the one that it left on the stack.
+/// Finds the comparisons of a call's return address with the one that the call left on the stack.
 pub fn of_return_addresses(image: &Image, decoder: &mut dyn Decoder, reached: &Reached, outline: &mut Outline) {
-    let mut ties = Vec::new();
+    let mut dependencies = Vec::new();
     for comparison in outline.addresses.comparisons.iter().filter(|it| reached.limit.contains(it.address)) {
         let is_call = |&call: &Address| decoder.decode(call).is_some_and(|decoded| decoded.flow.is_call());
         let Some(call) = reached.running_into(comparison.address).find(is_call) else { continue };
         if reached.has_instruction(comparison.stated_at)
             && origin::of(image, decoder, outline, comparison.at, comparison.other) == Origin::BelowStack
         {
-            ties.push((comparison.address, RawTie::ReturnAddress { user: comparison.stated_at, call }));
+            dependencies.push((comparison.address, RawDependency::ReturnAddress { user: comparison.stated_at, call }));
         }
     }
-    add(outline, ties);
+    add(outline, dependencies);
 }
 
-/// Ties the authentications at `checks` to the instruction that signed. They take its address in `x16`.
+/// Finds the instruction that signed for each authentication in `checks`, which takes its address in `x16`.
 pub fn of_signatures(decoder: &mut dyn Decoder, reached: &Reached, checks: &[Address], outline: &mut Outline) {
-    let mut ties = Vec::new();
+    let mut dependencies = Vec::new();
     for &check in checks {
-        let tie = stated_in_register(decoder, reached, check, Register::general(16)).and_then(|(user, address)| {
-            let signer = address.offset(-(SIGNING_OFFSET as i64));
-            let is_own = reached.limit.contains(signer) && reached.has_instruction(signer);
-            (is_own && decoder.decode(signer)?.class == Class::SignsWithAddress)
-                .then_some((address, RawTie::Signature { user, signer }))
-        });
-        match tie {
-            Some(tie) => ties.push(tie),
+        let dependency =
+            stated_in_register(decoder, reached, check, Register::general(16)).and_then(|(user, address)| {
+                let signer = address.offset(-(SIGNING_OFFSET as i64));
+                let is_own = reached.limit.contains(signer) && reached.has_instruction(signer);
+                (is_own && decoder.decode(signer)?.class == Class::SignsWithAddress)
+                    .then_some((address, RawDependency::Signature { user, signer }))
+            });
+        match dependency {
+            Some(dependency) => dependencies.push(dependency),
             None => _ = outline.obstacle.get_or_insert(Obstacle::UnmovableInstruction(check)),
         }
     }
-    add(outline, ties);
+    add(outline, dependencies);
 }
 
 /// The address that a register holds before `at`, after the instruction that completes it.
@@ -114,17 +116,17 @@ fn stated_in_register(
     None
 }
 
-/// The tied addresses are no pointers that anything could jump to.
-fn add(outline: &mut Outline, mut ties: Vec<(Address, RawTie)>) {
-    if ties.is_empty() {
+/// Records dependencies. Their addresses no longer count as pointers, since nothing jumps to them.
+fn add(outline: &mut Outline, mut dependencies: Vec<(Address, RawDependency)>) {
+    if dependencies.is_empty() {
         return;
     }
-    ties.sort_unstable();
-    ties.dedup();
-    let is_untied = |address: &Address| ties.binary_search_by_key(address, |&(tied, _)| tied).is_err();
+    dependencies.sort_unstable();
+    dependencies.dedup();
+    let is_independent = |address: &Address| dependencies.binary_search_by_key(address, |&(key, _)| key).is_err();
     let uses = &mut outline.addresses;
-    uses.taken.retain(is_untied);
-    uses.constants.retain(is_untied);
-    uses.comparisons.retain(|comparison| is_untied(&comparison.address));
-    outline.ties.extend(ties.into_iter().map(|(_, tie)| tie));
+    uses.taken.retain(is_independent);
+    uses.constants.retain(is_independent);
+    uses.comparisons.retain(|comparison| is_independent(&comparison.address));
+    outline.dependencies.extend(dependencies.into_iter().map(|(_, dependency)| dependency));
 }
