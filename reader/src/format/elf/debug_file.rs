@@ -68,7 +68,9 @@ pub fn find(
 
 /// A section of DWARF, also if a rewrite has hidden it from debuggers.
 pub fn dwarf_section<'a, 'f>(file: &'f ElfFile64<'a, LE>, name: &str) -> Option<ElfSection64<'a, 'f, LE>> {
-    file.section_by_name(name).or_else(|| file.section_by_name(&format!("{RETIRED_PREFIX}{name}")))
+    // Older toolchains mark a compressed section by a `z` in its name.
+    let names = [name.to_owned(), name.replacen('.', ".z", 1), format!("{RETIRED_PREFIX}{name}")];
+    names.iter().find_map(|name| file.section_by_name(name))
 }
 
 /// The link is a file's name and its checksum. Any folder in the name is dropped, since the file is untrusted.

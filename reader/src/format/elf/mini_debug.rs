@@ -1,8 +1,5 @@
 //! `.gnu_debugdata`: a small ELF file of symbols, packed with xz, which Fedora and Android keep in stripped files.
 
-use std::io::Read;
-
-use lzma_rust2::XzReader;
 use object::LittleEndian as LE;
 use object::read::elf::SectionHeader;
 
@@ -12,15 +9,13 @@ use crate::FileBytes;
 /// It may unpack to this, and this many times the size of the file that holds it.
 const UNPACKED_BYTES: u64 = 64 << 20;
 const TIMES_THE_FILE: u64 = 2;
-/// Enough for `xz -9`.
-const MOST_DECODER_KIB: u32 = 128 << 10;
 
 pub fn unpack(sections: &Sections<'_>, file: &[u8], warnings: &mut Vec<String>) -> Option<FileBytes> {
     let packed = sections.section_by_name(LE, b".gnu_debugdata")?.1.data(LE, file).ok().filter(|it| !it.is_empty())?;
-    let (most, mut bytes) = (UNPACKED_BYTES + TIMES_THE_FILE * file.len() as u64, Vec::new());
-    let problem = match XzReader::new_mem_limit(packed, false, MOST_DECODER_KIB).take(most).read_to_end(&mut bytes) {
-        Ok(size) if size as u64 == most => "it unpacks to far more than the file's size".to_owned(),
-        Ok(_) => match sizes::check(&bytes) {
+    let most = UNPACKED_BYTES + TIMES_THE_FILE * file.len() as u64;
+    let problem = match super::unpack::xz(packed, most) {
+        Ok(bytes) if bytes.len() as u64 == most => "it unpacks to far more than the file's size".to_owned(),
+        Ok(bytes) => match sizes::check(&bytes) {
             Ok(()) => {
                 log::debug!("there is no debug file, so the symbols in .gnu_debugdata are used");
                 return Some(bytes.into());

@@ -10,6 +10,7 @@ pub mod mini_debug;
 pub(crate) mod queries;
 pub mod sizes;
 pub mod symbols;
+pub mod unpack;
 
 use std::path::Path;
 

@@ -14,6 +14,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::lines::{DebugFormat, Lines};
 use super::source_table::{Function, SourceTable};
 use crate::format::elf::debug_file::dwarf_section;
+use crate::format::elf::unpack;
 use crate::{FileBytes, parallel};
 use units::Addresses;
 
@@ -87,7 +88,11 @@ fn contents(file: &[u8], range: CompressedFileRange) -> Option<Contents> {
     let stored = range.data(file).ok().filter(|stored| !stored.data.is_empty())?;
     Some(match range.format {
         CompressionFormat::None => Contents::InFile(range.offset as usize..range.offset as usize + stored.data.len()),
-        _ => Contents::Unpacked(stored.decompress().ok()?.into_owned()),
+        CompressionFormat::Zlib => Contents::Unpacked(unpack::zlib(stored.data, range.uncompressed_size as usize)?),
+        CompressionFormat::Zstandard => {
+            Contents::Unpacked(unpack::zstd(stored.data, range.uncompressed_size as usize)?)
+        }
+        _ => return None,
     })
 }
 
