@@ -144,13 +144,7 @@ fn add_up(trace: &mut Trace) -> Result<CallTree> {
             "the call tree has too many stacks, so the latest count as their callers; --skip makes it smaller",
         );
     }
-    if tree.guesses != 0 {
-        let calls = crate::text::numbers::quantity(tree.guesses, "call");
-        console::warn(&format!(
-            "the caller of {calls} is a guess: a signal handler on a higher stack that never returns looks like a call \
-             after a jump to code that is not traced"
-        ));
-    }
+    trace.doubts().iter().for_each(|doubt| console::warn(doubt));
     Ok(tree)
 }
 
@@ -192,7 +186,11 @@ fn print(Recorded { mut profile, mut trace }: Recorded, format: Format, options:
             console::results(|out| callgrind::write(out, &counted))
         }
         _ if trace.profile.components.is_empty() => bail!(lacks("`regraft trace`")),
-        Format::Chrome => console::results(|out| chrome::write(out, &trace)),
+        Format::Chrome => {
+            console::results(|out| chrome::write(out, &trace))?;
+            trace.doubts().iter().for_each(|doubt| console::warn(doubt));
+            Ok(())
+        }
         Format::Folded => add_up(&mut trace).and_then(|tree| console::results(|out| folded::write(out, &trace, &tree))),
         Format::Flamegraph => {
             add_up(&mut trace).and_then(|tree| console::results(|out| flamegraph::write(out, &trace, &tree)))

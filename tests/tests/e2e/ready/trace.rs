@@ -12,6 +12,8 @@ claims![
     calls_nest_however_they_end: Architecture::ALL,
     calls_nest_when_the_catcher_is_not_traced,
     calls_nest_after_a_jump_that_has_no_landing,
+    calls_nest_after_an_unseen_jump_off_a_signal_stack_and_the_report_has_doubts,
+    a_report_has_doubts_if_a_jump_may_land_in_a_skipped_procedure,
     signals_may_interrupt_any_probe: Architecture::ALL,
     no_call_is_lost_by_threads_and_forks: ["gcc -O2", "gcc -O2 -static"],
     calls_nest_across_components,
@@ -25,6 +27,8 @@ pub(super) const NESTING: (&str, &str) = ("g++ -O2", "subjects/nesting.cpp");
 const NAMED: &str = "--only main --only leaf --only inner --only outer --only after --only roomy --only catcher \
                      --only jumper --only tail_caller --only *handler --only raiser --only signals --only worker \
                      --only spawner";
+
+const UNSEEN: &str = "no probe saw the end";
 
 const ESCAPED: &[&str] = &["main;signals;after", "main;signals;raiser;escaping_handler"];
 /// For each way, the stacks that are not the start of another.
@@ -63,6 +67,7 @@ fn calls_nest_however_they_end(folder: &Folder, architecture: Architecture) {
         assert_eq!(longest_stacks(folder, &format!("{way} {NAMED}")), expected, "{way}");
         let warnings = folder.run("regraft report").arg(way).succeed().stderr;
         assert_eq!(warnings.contains("guess"), way == "end-in-handler", "{way}: {warnings}");
+        assert!(!warnings.contains(UNSEEN), "{way}: {warnings}");
     }
 }
 
@@ -102,6 +107,62 @@ fn calls_nest_after_a_jump_that_has_no_landing(folder: &Folder) {
         ),
         expected
     );
+}
+
+/// The signal stack is in the frame that the jump lands in, so the handler seems to be called from there.
+fn calls_nest_after_an_unseen_jump_off_a_signal_stack_and_the_report_has_doubts(folder: &Folder) {
+    let source = "#include <signal.h>\n#define APART __attribute__((noipa))
+        void *place[5]; volatile int sink;
+        APART void leaf(void) { sink++; }
+        APART void handler(int signal) { leaf(), __builtin_longjmp(place, 1); }
+        APART void inner(void) { raise(SIGUSR1), sink++; }
+        APART void outer(void) { inner(), sink++; }
+        APART void after(void) { leaf(), sink++; }
+        int main(void) {
+            char room[30000];
+            sigaltstack(&(stack_t){.ss_sp = room, .ss_size = sizeof room}, 0);
+            sigaction(SIGUSR1, &(struct sigaction){.sa_handler = handler, .sa_flags = SA_ONSTACK | SA_NODEFER}, 0);
+            for (volatile int round = 0; round < 3; round++) {
+                if (!__builtin_setjmp(place)) outer();
+                after();
+            }
+        }";
+    folder.run("gcc -O2 -xc - -o program").input(source).succeed();
+    let callees = "--only leaf --only handler --only inner --only outer --only after";
+    for (data, main, root) in [("with-main", "--only main", "main;"), ("without-main", "", "")] {
+        folder.run(&format!("regraft trace program -o changed {callees} {main}")).succeed();
+        folder.run("./changed").env("REGRAFT_DATA", data).succeed();
+        let expected = ["after;leaf", "outer;inner;handler;leaf"].map(|stack| format!("{root}{stack}"));
+        assert_eq!(longest_stacks(folder, data), expected);
+        for format in ["text", "chrome"] {
+            let warnings = folder.run("regraft report --format").arg(format).arg(data).succeed().stderr;
+            assert!(warnings.contains("3 calls is a guess") && warnings.contains(UNSEEN), "{warnings}");
+        }
+    }
+}
+
+/// `after` is deeper in the stack than `jumper`, and no event follows it, so nothing shows that there was a jump.
+fn a_report_has_doubts_if_a_jump_may_land_in_a_skipped_procedure(folder: &Folder) {
+    let source = r#"#include <setjmp.h>
+        #define APART __attribute__((noipa))
+        jmp_buf place; volatile int sink;
+        APART void jumper(void) { longjmp(place, 1); }
+        APART void after(void) { sink++; }
+        APART void roomy(void) { volatile char room[999]; room[0] = 1, after(), sink++; }
+        int main(void) {
+            if (!setjmp(place)) jumper();
+            if (sink) __asm__ volatile(".byte " BYTE);
+            roomy(), sink++;
+        }"#;
+    // x86-64 has no instruction 6, so a procedure with that byte is skipped.
+    for (byte, is_skipped) in [("0x90", false), ("6", true)] {
+        folder.run("gcc -O2 -xc - -o program").input(format!("#define BYTE \"{byte}\"\n{source}")).succeed();
+        folder.run("regraft trace program -o changed --only jumper --only after").succeed();
+        folder.run("./changed").env("REGRAFT_DATA", byte).succeed();
+        let warnings = folder.run("regraft report").arg(byte).succeed().stderr;
+        assert_eq!(warnings.contains(UNSEEN), is_skipped, "{warnings}");
+        assert!(is_skipped || longest_stacks(folder, byte) == ["after", "jumper"]);
+    }
 }
 
 fn signals_may_interrupt_any_probe(folder: &Folder, architecture: Architecture) {

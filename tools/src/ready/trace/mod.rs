@@ -76,7 +76,8 @@ fn calls_of<'p>(component: Component<'p>, names: &[&str]) -> Vec<Instruction<'p>
         Some(Target::Import(import)) => imported.contains(&import),
         _ => false,
     };
-    let may_call = |procedure: &Procedure<'p>| !procedure.is_added() && procedure.obstacle().is_none();
+    // A skipped caller gets no probe, but its site tells the report that landings may have been missed.
+    let may_call = |procedure: &Procedure<'p>| !procedure.is_added();
     // Only the code itself says who calls an import.
     let callers = match imported[..] {
         [] => Vec::from_iter(defined.iter().flat_map(|callee| callee.callers())),

@@ -3,7 +3,7 @@
 //! Return addresses are left alone, so an exception or a `longjmp` passes no probe. But every event has the stack
 //! pointer, and a call is over once that has been seen above its frame. A signal handler or a coroutine on another
 //! stack can look the same, and is told by what comes after it: the call that it interrupted goes on, or a `longjmp`
-//! lands where a `setjmp` has returned before.
+//! lands where a `setjmp` has returned before. Where no event settles the question, the step is marked as a guess.
 
 use std::cell::Cell;
 use std::cmp::Ordering::{Equal, Greater, Less};
@@ -75,7 +75,8 @@ pub struct Sighting {
 #[derive(Debug)]
 pub struct Step<'a> {
     pub is_call: bool,
-    /// It may be a handler on another stack, or follow a jump that no probe saw, and no later event tells which.
+    /// For a start: the call may be a handler on another stack, or follow a jump that no probe saw, and no later event
+    /// tells which. For an end: no probe saw it, so it may have come earlier.
     pub is_guess: bool,
     pub procedure: u32,
     pub nanoseconds: u64,
@@ -88,6 +89,16 @@ enum Evidence {
     None,
     Likely,
     Seen,
+}
+
+/// How some calls came to end together.
+#[derive(Clone, Copy)]
+enum End<'a> {
+    /// The outermost returned these words. Any inside it were left unseen.
+    Exit(&'a [u64]),
+    /// At a landing, or with their thread.
+    Seen,
+    Unseen,
 }
 
 struct Frame {
@@ -112,8 +123,10 @@ struct Nesting<'a, F> {
     visit: F,
 }
 
+/// With `has_skipped_landings`, the calls that are still open at the end may have been left long before.
 pub fn nest(
     mut sightings: impl Iterator<Item = io::Result<Sighting>> + Clone,
+    has_skipped_landings: bool,
     credit: &Credit,
     visit: impl FnMut(Step<'_>) -> io::Result<()>,
 ) -> io::Result<()> {
@@ -127,7 +140,7 @@ pub fn nest(
                 nesting.leave_other_stack(&event)?;
                 let (is_over, is_guess) = nesting.is_latest_over(&event, later);
                 if is_over {
-                    nesting.unwind_to(&event)?;
+                    nesting.close_from(nesting.first_over(&event), End::Unseen)?;
                 }
                 nesting.open(procedure, event, is_guess)?;
             }
@@ -135,7 +148,7 @@ pub fn nest(
             Kind::Landing => nesting.land(event, later)?,
         }
     }
-    nesting.close_from(0, &[])
+    nesting.close_from(0, if has_skipped_landings { End::Unseen } else { End::Seen })
 }
 
 /// Whether a call is seen to end, before another takes its place.
@@ -150,7 +163,8 @@ impl<F: FnMut(Step<'_>) -> io::Result<()>> Nesting<'_, F> {
         if call.compare_depth(top) != Less {
             return (call.compare_depth(top) == Equal, false);
         }
-        let outermost = &self.frames[self.first_over(call).min(self.frames.len() - 1)].call;
+        let deeper = &self.frames[self.first_over(call).min(self.frames.len() - 1)..];
+        let outermost = &deeper[0].call;
         if outermost.compare_depth(call) == Equal {
             return (true, false);
         }
@@ -158,7 +172,22 @@ impl<F: FnMut(Step<'_>) -> io::Result<()>> Nesting<'_, F> {
         if evidence == Evidence::Seen || returns(outermost, later()) {
             return (false, false);
         }
-        (evidence == Evidence::None, top.depth_below(call) >= SIGNAL_ROOM && !returns(call, later()))
+        let is_guess = top.depth_below(call) >= SIGNAL_ROOM && !returns(call, later());
+        (evidence == Evidence::None && !(is_guess && self.jumps_back(call, deeper, later())), is_guess)
+    }
+
+    /// Whether the thread goes straight from inside the call `higher`, across the unused part of a signal stack, to a
+    /// call in the place of one of the `deeper` ones. So does a handler that leaves by a jump which no probe sees.
+    fn jumps_back(&self, higher: &Event, deeper: &[Frame], mut later: impl Iterator<Item = Sighting>) -> bool {
+        let is_far_above = |event: &Event| deeper[0].call.depth_below(event) >= SIGNAL_ROOM;
+        let is_inside = |next: &Sighting| {
+            next.kind != Kind::Landing && next.event.compare_depth(higher) == Greater && is_far_above(&next.event)
+        };
+        is_far_above(higher)
+            && later.find(|next| !is_inside(next)).is_some_and(|next| {
+                let is_replaced = |open: &Frame| open.call.compare_depth(&next.event) == Equal;
+                next.kind == Kind::Call && self.credit.search(deeper.iter()).any(is_replaced)
+            })
     }
 
     /// What shows that the call `top` was only interrupted by the one that is `higher`, on another stack.
@@ -191,7 +220,7 @@ impl<F: FnMut(Step<'_>) -> io::Result<()>> Nesting<'_, F> {
             return Ok(());
         }
         let replaced = self.near(call).find(|(_, open)| open.compare_depth(call) == Equal).map(|(index, _)| index);
-        replaced.map_or(Ok(()), |index| self.close_from(index, &[]))
+        replaced.map_or(Ok(()), |index| self.close_from(index, End::Unseen))
     }
 
     /// How many calls were open at an earlier landing that was as deep as this one.
@@ -205,7 +234,7 @@ impl<F: FnMut(Step<'_>) -> io::Result<()>> Nesting<'_, F> {
         let by_depth = self.first_over(&landing);
         let is_left = |&open_calls: &usize| open_calls < by_depth && !returns(&self.frames[by_depth - 1].call, later());
         let open_calls = self.calls_at_mark(&landing).filter(is_left).unwrap_or(by_depth);
-        self.close_from(open_calls, &[])?;
+        self.close_from(open_calls, End::Seen)?;
         self.forget_marks(|mark| mark.depth_below(&landing) >= 0);
         self.marks.push(Mark { open_calls, landing });
         Ok(())
@@ -239,7 +268,7 @@ impl<F: FnMut(Step<'_>) -> io::Result<()>> Nesting<'_, F> {
     /// An exit has no frame if its call came before the trace began, or in a parent process.
     fn exit(&mut self, event: &Event) -> io::Result<()> {
         let own = self.near(event).find(|(_, call)| call.compare_depth(event) == Equal).map(|(index, _)| index);
-        own.map_or(Ok(()), |index| self.close_from(index, event.values()))
+        own.map_or(Ok(()), |index| self.close_from(index, End::Exit(event.values())))
     }
 
     /// The index of the call that was made after the one whose frame holds the event.
@@ -248,16 +277,16 @@ impl<F: FnMut(Step<'_>) -> io::Result<()>> Nesting<'_, F> {
         above.min_by(|(_, a), (_, b)| b.compare_depth(a)).map_or(0, |(index, _)| index + 1)
     }
 
-    fn unwind_to(&mut self, event: &Event) -> io::Result<()> {
-        self.close_from(self.first_over(event), &[])
-    }
-
-    /// `words` are those of the frame at `index`.
-    fn close_from(&mut self, index: usize, words: &[u64]) -> io::Result<()> {
+    /// Ends the call at `index` and all inside it.
+    fn close_from(&mut self, index: usize, end: End<'_>) -> io::Result<()> {
         while self.marks.pop_if(|mark| mark.open_calls > index).is_some() {}
         for (offset, Frame { procedure, .. }) in self.frames.drain(index..).enumerate().rev() {
-            let words = if offset == 0 { words } else { &[] };
-            (self.visit)(Step { is_call: false, is_guess: false, procedure, nanoseconds: self.now, words })?;
+            let (words, is_guess) = match end {
+                End::Exit(words) if offset == 0 => (words, false),
+                End::Seen => (&[][..], false),
+                End::Exit(_) | End::Unseen => (&[][..], true),
+            };
+            (self.visit)(Step { is_call: false, is_guess, procedure, nanoseconds: self.now, words })?;
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! The events of all traced components, joined by thread.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use super::{CallTree, SITES, VERSION};
 use crate::store::list;
 use crate::store::profile::{ComponentCounts, Count, Kind, ProcedureCounts, Profile};
 use crate::text::names::procedure_name;
+use crate::text::numbers::quantity;
 use crate::{Address, ComponentResults, Events, SiteId};
 
 /// Procedures are numbered through all the components of its profile.
@@ -24,6 +26,11 @@ pub struct Trace {
     /// By number: the component, and the procedure in it.
     places: Vec<(usize, usize)>,
     credit: Credit,
+    /// Whether an exception or a `longjmp` may land in a procedure that was skipped.
+    has_skipped_landings: bool,
+    /// How many of the starts, and of the ends, that have been visited were [guesses](Step::is_guess).
+    guessed_callers: Cell<usize>,
+    guessed_ends: Cell<usize>,
 }
 
 struct Log {
@@ -67,6 +74,8 @@ impl Trace {
         for (procedure, entry) in procedures.iter_mut().zip(results.sites().step_by(SITES.len())) {
             procedure.skipped = entry.skipped().map(str::to_owned);
         }
+        let mut landings = results.sites().skip(SITES.len() * procedures.len());
+        self.has_skipped_landings |= landings.any(|landing| landing.skipped().is_some());
         let threads = results.threads().map(|thread| ThreadLog {
             ids: (thread.pid(), thread.tid()),
             start: thread.events().flatten().next().map_or(0, |first| first.ticks()),
@@ -144,9 +153,32 @@ impl Trace {
             numbers: &part.numbers,
             next: None,
         });
-        nesting::nest(Merged(sources.collect()), &self.credit, |step| {
+        nesting::nest(Merged(sources.collect()), self.has_skipped_landings, &self.credit, |step| {
+            if step.is_guess {
+                if step.is_call { &self.guessed_callers } else { &self.guessed_ends }.update(|count| count + 1);
+            }
             if step.procedure == HIDDEN { Ok(()) } else { visit(step) }
         })
+    }
+
+    /// What may be wrong in the calls that have been visited, in sentences.
+    pub fn doubts(&self) -> Vec<String> {
+        let mut doubts = Vec::new();
+        if let calls @ 1.. = self.guessed_callers.get() {
+            doubts.push(format!(
+                "the caller of {} is a guess: a signal handler on a higher stack that never returns looks like a call \
+                 after a jump to code that is not traced",
+                quantity(calls, "call")
+            ));
+        }
+        if let calls @ 1.. = self.guessed_ends.get() {
+            doubts.push(format!(
+                "no probe saw the end of {}, so what ran next may be shown inside: a jump or an exception is seen \
+                 only where it lands in code that is traced, and not skipped",
+                quantity(calls, "call")
+            ));
+        }
+        doubts
     }
 }
 

@@ -31,8 +31,6 @@ pub struct CallTree {
     pub procedures: Vec<Times>,
     /// Whether some stacks got no node.
     pub is_cut_short: bool,
-    /// How many calls have a caller that was [guessed](Step::is_guess).
-    pub guesses: usize,
     nodes: Vec<Node>,
     children: FxHashMap<(u32, u32), u32>,
 }
@@ -56,12 +54,10 @@ impl CallTree {
         let root = Node { procedure: 0, times: Times::default(), first_child: None, next_sibling: None };
         let procedures = vec![Times::default(); trace.procedures().len()];
         let mut depths = vec![0u32; procedures.len()];
-        let mut this =
-            Self { procedures, is_cut_short: false, guesses: 0, nodes: vec![root], children: FxHashMap::default() };
+        let mut this = Self { procedures, is_cut_short: false, nodes: vec![root], children: FxHashMap::default() };
         let mut stack = vec![Open { node: Some(ROOT), start: 0, in_callees: 0 }];
         for thread in &trace.threads {
-            trace.walk(thread, |Step { is_call, is_guess, procedure, nanoseconds, .. }| {
-                this.guesses += usize::from(is_guess);
+            trace.walk(thread, |Step { is_call, procedure, nanoseconds, .. }| {
                 let depth = &mut depths[procedure as usize];
                 if is_call {
                     *depth += 1;
