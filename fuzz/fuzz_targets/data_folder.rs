@@ -4,13 +4,15 @@
 
 #[path = "../../tools/src/commands/mod.rs"]
 mod commands;
+#[path = "../../tools/src/ready/mod.rs"]
+mod ready;
 
 use std::ffi::OsString;
 use std::fs::File;
 use std::path::Path;
 
 use commands::main_with;
-use regraft::internal::{CounterFile, Description, seal};
+use regraft::internal::{CounterFile, Description, seal, text};
 use regraft_fuzz::{focus, folder_with};
 use regraft_ir::stored::counter_file::{HEADER_SIZE, Header};
 

@@ -7,6 +7,6 @@ regraft_fuzz::target!(check);
 fn check(bytes: &[u8]) {
     let rest = String::from_utf8_lossy(bytes);
     for symbol in [format!("_Z{rest}"), format!("_R{rest}")] {
-        assert!(regraft::internal::demangle(&symbol).len() <= symbol.len().max(16 << 10));
+        assert!(regraft::names::demangle(&symbol).len() <= symbol.len().max(16 << 10));
     }
 }

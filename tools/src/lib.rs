@@ -30,12 +30,12 @@ mod error;
 mod in_target;
 mod output_file;
 mod process;
-mod ready;
 mod store;
 mod text;
 
 pub use api::code;
 pub use process::{diagnose, heap, live, reflect};
+pub use store::{note, profile};
 
 pub use api::code::architecture::Architecture;
 pub use api::edit::{Code, ProcedureCopy};
@@ -108,6 +108,11 @@ pub use store::results::{ComponentResults, Event, Events, Results, Site, SiteId,
 pub(crate) use process::live::{LoadedComponent, Patch, Process, System};
 pub(crate) use process::reflect::Snapshot;
 
+/// Symbols as people read them.
+pub mod names {
+    pub use crate::text::names::{demangle, demangle_briefly, printable};
+}
+
 /// All that most tools need.
 pub mod prelude {
     #[doc(no_inline)]
@@ -134,17 +139,23 @@ pub mod internal {
         pub use crate::cli::*;
     }
 
+    pub mod text {
+        pub use crate::text::{dot, json, numbers, skipped};
+    }
+
     pub use crate::engine::count::{Start, instrument, leave_uncountable};
     pub use crate::in_target::guard::guarded;
     pub use crate::in_target::library::{bind_early as bind_library, run as in_library};
     pub use crate::in_target::{Saved, descriptor};
     pub use crate::output_file::PrivateFile;
     pub use crate::process::queries;
-    pub use crate::process::reflect::core_file::check_core;
-    pub use crate::ready::report::json;
-    pub use crate::store::count_description::{Description, seal};
+    pub use crate::process::reflect::core_file::{check_core, is_core_file};
+    pub use crate::store::count_description::Description;
     pub use crate::store::counter_file::CounterFile;
     pub use crate::store::folder::default as default_folder;
-    pub use crate::text::names::{demangle, printable};
+    pub use crate::store::framing::seal;
+    pub use crate::store::reset::reset;
+    pub use crate::text::json;
+    pub use crate::text::names::printable;
     pub use crate::text::numbers::{grouped, milliseconds, quantity};
 }

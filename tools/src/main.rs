@@ -1,6 +1,10 @@
-//! The `regraft` program. Its commands are kept out of the library, so that a user's tool need not compile them.
+//! The `regraft` program. Its commands and the ready tools are kept out of the library, so that a user's tool need not compile them.
 
 mod commands;
+mod ready;
+
+// All that the ready tools have beyond the public API: ways to write numbers, lists and JSON.
+use regraft::internal::text;
 
 fn main() -> std::process::ExitCode {
     commands::main_with(std::env::args_os())

@@ -3,6 +3,7 @@
 
 mod access;
 mod block;
+mod block_lines;
 pub mod code;
 mod component;
 mod data;

@@ -78,6 +78,7 @@ impl fmt::Debug for SourceFunction {
 pub struct SourceCache {
     lines: OnceCell<Option<Lines>>,
     tables: FxHashMap<ProcedureId, Arc<SourceTable>>,
+    pub(super) folded: Option<std::rc::Rc<super::block_lines::Folded>>,
 }
 
 impl Unit {

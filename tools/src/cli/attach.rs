@@ -71,7 +71,7 @@ impl Arguments {
         if self.keep || descriptions.is_empty() {
             return Ok(());
         }
-        let mut view = View::on_terminal().filter(|_| job.tool.name == crate::engine::count::NAME);
+        let mut view = job.tool.live_report.and_then(View::on_terminal);
         attached.wait(self.duration, &mut |attached| view.iter_mut().for_each(|it| it.refresh(attached.patches())));
         drop(view);
         tool::show_own(job.tool, attached.finish())

@@ -8,7 +8,7 @@ use regraft_reader::{Input, ReadOptions};
 
 use super::{Phases, components, console};
 use crate::api::{Member, Procedure, Program, Setup, Tool};
-use crate::engine::selection::Selection;
+pub use crate::engine::selection::Selection;
 use crate::process::live::{Examination, LoadedComponent, Process};
 use crate::process::reflect::Snapshot;
 

@@ -8,27 +8,21 @@ pub mod components {
 }
 pub mod console;
 pub mod copies;
-pub mod count;
-pub mod cover;
 pub mod detach;
+pub mod hierarchy;
 pub mod inputs;
-pub mod inspect;
 pub mod interrupt;
 pub mod launch;
 mod logger;
 mod observer;
-pub mod optimize;
 pub mod pending;
 mod phases;
 pub mod place;
-pub mod report;
-pub mod reset;
 pub mod rewrite;
 pub mod serve;
 pub mod status;
 pub mod target;
 pub(crate) mod tool;
-pub mod trace;
 pub mod units;
 mod view;
 

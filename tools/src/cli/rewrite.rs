@@ -8,12 +8,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use regraft_ir::Change;
 
+use super::hierarchy::ComponentEntry;
 use super::{Format, Phases, UsageError, console, inputs};
 use crate::api::{Finished, Setup, Tool};
 use crate::engine::rewritten_file;
-use crate::ready::report::json::{self, ComponentEntry};
-use crate::ready::report::skipped::{self, Skipped};
+use crate::text::json;
 use crate::text::numbers::{grouped, quantity};
+use crate::text::skipped::{self, Skipped};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -43,7 +44,7 @@ pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<()> {
         program.move_procedures();
         Ok(())
     });
-    arguments.files.rewrite(&arguments.inputs, &tool.keeping_to_chosen(), phases)
+    arguments.files.rewrite(&arguments.inputs, &tool.read_only_chosen(), phases)
 }
 
 impl Files {
@@ -89,7 +90,7 @@ impl Files {
         }
         match self.format {
             Format::Text => Ok(()),
-            Format::Json => console::results(|out| json::write(out, "rewrite", &entries)),
+            Format::Json => console::results(|out| json::write_components(out, "rewrite", &entries)),
         }
     }
 }

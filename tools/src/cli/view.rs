@@ -1,4 +1,4 @@
-//! The hottest procedures of a live `count`, kept up to date on a terminal.
+//! A tool's live report, kept up to date on a terminal.
 
 use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
@@ -6,25 +6,25 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::process::live::{Download, Installed};
-use crate::ready::report::hottest;
-use crate::store::counter_file::CounterFile;
-use crate::store::profile::Profile;
+use crate::store::results::Results;
 
 const PERIOD: Duration = Duration::from_millis(500);
-const OPTIONS: hottest::Options = hottest::Options { top: 10, shows_blocks: false };
 
 pub struct View {
+    render: fn(Results) -> String,
     lines: ProgressBar,
     next: Instant,
 }
 
 impl View {
     /// `None` unless standard error is a terminal.
-    pub fn on_terminal() -> Option<Self> {
+    pub fn on_terminal(render: fn(Results) -> String) -> Option<Self> {
         let style = ProgressStyle::with_template("{msg}").expect("the template is valid");
-        io::stderr()
-            .is_terminal()
-            .then(|| Self { lines: ProgressBar::no_length().with_style(style), next: Instant::now() })
+        io::stderr().is_terminal().then(|| Self {
+            render,
+            lines: ProgressBar::no_length().with_style(style),
+            next: Instant::now(),
+        })
     }
 
     /// A failure to fetch is reported when the run ends.
@@ -33,16 +33,12 @@ impl View {
         if began < self.next {
             return;
         }
-        let mut profile = Profile::default();
+        let mut results = Results::default();
         for patch in patches {
             let download = Download::fetch(&patch.process, patch.id, &patch.patch.note, false).ok().flatten();
-            let counts = download.and_then(|download| CounterFile::open(download.to_file().ok()?).ok()?.counts().ok());
-            counts.into_iter().for_each(|counts| profile.add(counts));
+            _ = download.and_then(|download| results.add_file(download.name, download.to_file().ok()?).ok());
         }
-        let mut text = Vec::new();
-        if hottest::write(&mut text, &profile, &OPTIONS).is_ok() {
-            self.lines.set_message(String::from_utf8_lossy(&text).trim_end().to_owned());
-        }
+        self.lines.set_message((self.render)(results));
         // The counts of a large program take long to derive, and must not take a core from it.
         self.next = Instant::now() + PERIOD.max(10 * began.elapsed());
     }

@@ -2,14 +2,21 @@
 
 mod call;
 mod completions;
+mod count;
+mod cover;
 mod diagnose;
 mod dump;
 mod examples;
 mod heap_view;
+mod inspect;
 mod leaks;
+mod optimize;
 mod ps;
 mod reflect;
+mod report;
+mod reset;
 mod scan;
+mod trace;
 mod translate;
 mod watch;
 
@@ -21,7 +28,6 @@ use regraft::internal::cli::{
     self, Format, Phases, UsageError, console, copies, detach, inputs, interrupt, place, rewrite, serve, status,
     target, units,
 };
-use regraft::internal::cli::{count, cover, inspect, optimize, report, reset, trace};
 
 /// Measures, changes and diagnoses compiled programs, on disk or running, without their source
 #[derive(Parser)]

@@ -10,6 +10,7 @@ use regraft_ir::{Address, Procedure, Span};
 use regraft_reader::Focus;
 use wildmatch::WildMatch;
 
+use crate::store::profile::ProcedureProfile;
 use crate::text::names::{demangle, demangle_briefly, spelled_words};
 
 /// What compilers append to the symbol of a procedure that takes some of a function's calls.
@@ -70,6 +71,20 @@ impl Choosable for Procedure {
         // An earlier rewrite moved it, so only its blocks know where they were.
         let mut blocks = self.body().blocks.values().iter();
         blocks.any(|block| block.address().is_some_and(|at| Span::sized(at, block.size().into()).contains(address)))
+    }
+}
+
+impl Choosable for ProcedureProfile {
+    fn symbols(&self) -> (Option<&str>, &[Box<str>]) {
+        (self.symbol.as_deref(), &self.aliases)
+    }
+
+    fn address(&self) -> Address {
+        self.address
+    }
+
+    fn holds(&self, address: Address) -> bool {
+        self.blocks.iter().any(|block| Span::sized(block.address, block.size.into()).contains(address))
     }
 }
 

@@ -1,6 +1,14 @@
-//! The ready tools and their reports.
+//! The ready tools, each with its reports. They use only the public API, so a user could have written them.
 
-pub(crate) mod cover;
-pub(crate) mod optimize;
-pub(crate) mod report;
-pub(crate) mod trace;
+pub mod count;
+pub mod cover;
+mod heads;
+pub mod json;
+pub mod optimize;
+mod profiles;
+mod recorded;
+mod table;
+pub mod trace;
+
+pub use profiles::{Profiles, TextOptions};
+pub use recorded::Recorded;

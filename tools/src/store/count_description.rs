@@ -1,15 +1,16 @@
 //! What a counted file says about its counters, so that a report needs no binary. `docs/data-folder.md` has the layout.
 
+use std::ops::Range;
+
 use regraft_ir::stored::network::{Arc, BlockArc, Network, Node, OUTSIDE};
 use regraft_ir::stored::varint::{Cursor, Put};
-use regraft_ir::{Address, Architecture, Component, Procedure, Span};
-use xxhash_rust::xxh3::xxh3_64;
+use regraft_ir::{Address, Architecture, Component, Procedure};
 
-use crate::store::lines::BlockLines;
-use crate::store::{self, list};
+use super::framing::{self, DescriptionError, Heading, list, seal};
+use super::lines::BlockLines;
+use super::profile::{BlockProfile, Count, ProcedureProfile, Profile};
 
 const VERSION: u64 = 2;
-const ARCHITECTURES: [Architecture; 2] = [Architecture::X86_64, Architecture::Aarch64];
 const IS_COUNTED: u64 = 1;
 const FOLLOWS_A_GAP: u64 = 2;
 const FLAG_BITS: u32 = 2;
@@ -21,7 +22,7 @@ pub struct Description {
     pub architecture: Architecture,
     /// A hash of the file that was read.
     pub build: u64,
-    pub image: Span,
+    pub image: Range<Address>,
     pub lines: BlockLines,
     pub procedures: Vec<Record>,
 }
@@ -31,39 +32,21 @@ pub struct Record {
     pub symbol: Option<Box<str>>,
     pub aliases: Vec<Box<str>>,
     pub address: Address,
-    /// Or why the procedure was skipped.
+    /// The error says why the procedure was skipped.
     pub network: Result<Network, String>,
-}
-
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum DescriptionError {
-    #[error("its description has version {0}, and this regraft knows only up to {VERSION}: use a newer regraft")]
-    Version(u64),
-    #[error("its description is damaged")]
-    Damaged,
 }
 
 /// Joins records that were encoded apart. Their counters are numbered in this order.
 pub fn encode(component: &Component, (tool, build): (&str, u64), lines: &BlockLines, records: &[&[u8]]) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    bytes.put_bytes(tool.as_bytes());
-    bytes.put_unsigned(VERSION);
-    bytes.put_bytes(component.path.to_string_lossy().as_bytes());
-    bytes.put_bytes(component.architecture.to_string().as_bytes());
-    bytes.extend(build.to_le_bytes());
-    let image = component.image();
-    store::put_image(&mut bytes, image.start..image.end);
+    let (path, image) = (&component.path.to_string_lossy(), component.image());
+    let mut bytes = Heading { tool, version: VERSION, path, architecture: component.architecture, build }.encode();
+    bytes.put_unsigned(image.start.0);
+    bytes.put_unsigned(image.size());
     lines.encode(&mut bytes);
     bytes.put_unsigned(records.len() as u64);
     bytes.reserve_exact(records.iter().map(|record| record.len()).sum::<usize>() + size_of::<u64>());
     records.iter().for_each(|record| bytes.extend_from_slice(record));
     seal(bytes)
-}
-
-/// Appends the checksum.
-pub fn seal(mut bytes: Vec<u8>) -> Vec<u8> {
-    bytes.extend(xxh3_64(&bytes).to_le_bytes());
-    bytes
 }
 
 pub fn skipped_record(procedure: &Procedure) -> Vec<u8> {
@@ -135,33 +118,47 @@ impl Nodes {
 
 impl Description {
     pub fn decode(bytes: &[u8]) -> Result<Self, DescriptionError> {
-        let (content, checksum) = bytes.split_last_chunk().ok_or(DescriptionError::Damaged)?;
-        if xxh3_64(content) != u64::from_le_bytes(*checksum) {
-            return Err(DescriptionError::Damaged);
-        }
-        let cursor = &mut Cursor(content);
-        match cursor.text().zip(cursor.unsigned()).ok_or(DescriptionError::Damaged)? {
-            (tool, version @ 1..=VERSION) => Self::decode_known(tool, version, cursor).ok_or(DescriptionError::Damaged),
-            (_, version) => Err(DescriptionError::Version(version)),
-        }
+        framing::decode(bytes, VERSION, |Heading { tool, version, path, architecture, build }, cursor| {
+            let start = Address(cursor.unsigned()?);
+            let image = start..start + cursor.unsigned()?;
+            let (lines, procedures) = (BlockLines::decode(cursor, version)?, list(cursor, record)?);
+            let this = Self { tool: tool.into(), path: path.into(), architecture, build, image, lines, procedures };
+            cursor.0.is_empty().then_some(this)
+        })
     }
 
-    fn decode_known(tool: &str, version: u64, cursor: &mut Cursor<'_>) -> Option<Self> {
-        let (path, architecture) = (cursor.text()?.to_owned(), cursor.text()?);
-        let this = Self {
-            tool: tool.to_owned(),
-            path,
-            architecture: ARCHITECTURES.into_iter().find(|known| known.to_string() == architecture)?,
-            build: u64::from_le_bytes(cursor.array()?),
-            image: store::image(cursor)?,
-            lines: BlockLines::decode(cursor, version)?,
-            procedures: list(cursor, record)?,
-        };
-        cursor.0.is_empty().then_some(this)
+    /// The counts that follow from the values of the counters. `None` if the description does not determine them.
+    pub fn derive(self, counters: &[i64]) -> Option<Profile> {
+        let counters = &mut counters.iter().copied();
+        let procedures = self.procedures.into_iter().map(|record| record.derive(counters)).collect::<Option<_>>()?;
+        let profile = Profile::of(self.path, self.architecture, self.build, procedures)?;
+        Some(Profile { span: self.image, lines: self.lines, ..profile })
     }
 
     pub fn counters(&self) -> usize {
         self.procedures.iter().flat_map(|record| &record.network).map(Network::counters).sum()
+    }
+}
+
+impl Record {
+    fn derive(self, counters: &mut impl Iterator<Item = i64>) -> Option<ProcedureProfile> {
+        let Self { symbol, aliases, address, network } = self;
+        let mut procedure = ProcedureProfile { symbol, aliases, address, ..ProcedureProfile::default() };
+        let network = match network {
+            Ok(network) => network,
+            Err(reason) => return Some(ProcedureProfile { skipped: Some(reason), ..procedure }),
+        };
+        let mut flows = network.solve(counters)?.into_iter().map(Count);
+        procedure.entries = flows.next()?;
+        procedure.blocks.reserve_exact(network.blocks.len());
+        for (&BlockArc { address, size, instructions, .. }, count) in network.blocks.iter().zip(flows) {
+            match procedure.blocks.last_mut() {
+                // Copies of a block, which keep the paths through an exclusive pair apart, add up.
+                Some(original) if original.address == address => original.count.add(count),
+                _ => procedure.blocks.push(BlockProfile { address, size, instructions, count }),
+            }
+        }
+        Some(procedure)
     }
 }
 

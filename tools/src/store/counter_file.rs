@@ -1,13 +1,14 @@
-//! Reading and resetting the file of `count`, while programs may be counting in it.
+//! Reading and resetting a file of derived block counts, while programs may be counting in it.
 
 use std::fs::File;
 use std::io;
 
 use regraft_ir::stored::counter_file::{FIRST_COUNTER_OFFSET, HeaderError};
 
-use super::profile::ComponentCounts;
+use super::count_description::Description;
+use super::framing::DescriptionError;
+use super::profile::{Count, Profile};
 use super::slots::{CounterFileError, Slots};
-use crate::store::count_description::{Description, DescriptionError};
 
 pub struct CounterFile {
     slots: Slots,
@@ -29,10 +30,10 @@ impl CounterFile {
         &self.description.tool
     }
 
-    pub fn counts(self) -> Result<ComponentCounts, CounterFileError> {
+    pub fn counts(self) -> Result<Profile, CounterFileError> {
         let sums = self.slots.sums(|_| true)?;
-        let counts = ComponentCounts::derive(self.description, sums[0], &sums[FIRST_COUNTER_OFFSET as usize / 8..]);
-        Ok(counts.ok_or(DescriptionError::Damaged)?)
+        let profile = self.description.derive(&sums[FIRST_COUNTER_OFFSET as usize / 8..]);
+        Ok(Profile { lost_threads: Count(sums[0]), ..profile.ok_or(DescriptionError::Damaged { offset: None })? })
     }
 
     pub fn reset(self) -> io::Result<()> {
@@ -45,25 +46,21 @@ mod tests {
     use std::os::unix::fs::FileExt;
 
     use regraft_ir::stored::counter_file::{HEADER_SIZE, Header};
-    use regraft_ir::{Architecture, Builder, Component, Operation, Procedure};
+    use regraft_ir::{Architecture, Builder, Component, Procedure};
 
+    use super::super::count_description::{counted_record, encode};
     use super::*;
+    use regraft_ir::stored::network::{Arc, Network, OUTSIDE};
 
     /// A file for one procedure with one counter, and with these lost threads and counts after the baseline slot.
     fn file(slots: &[[i64; 2]]) -> (Header, Vec<u8>) {
-        let mut builder = Builder::new(Architecture::X86_64);
-        builder.emit(Operation::Return, None);
-        let mut component = Component::new("program".into(), Architecture::X86_64);
-        let id = component.procedures.push(Procedure::added("leaf", builder.finish()));
-        let counted = crate::engine::count::instrument(
-            &mut component,
-            &[id],
-            ("count", 1),
-            crate::engine::count::Start::AtEntries,
-            &Default::default(),
-        );
-        let header = Header::new(component.architecture, counted.counters, counted.description.len() as u64);
-        let mut bytes = [header.encode(), counted.description].concat();
+        let component = Component::new("program".into(), Architecture::X86_64);
+        let procedure = Procedure::added("leaf", Builder::new(component.architecture).finish());
+        let entry = Arc { from: OUTSIDE, to: OUTSIDE, is_counted: true };
+        let record = counted_record(&procedure, &Network { entry, blocks: Vec::new(), helpers: Vec::new() });
+        let description = encode(&component, ("count", 1), &Default::default(), &[&record]);
+        let header = Header::new(component.architecture, 1, description.len() as u64);
+        let mut bytes = [header.encode(), description].concat();
         for (slot, words) in (1..).zip(slots) {
             bytes.resize(header.slot_offset(slot) as usize, 0);
             bytes.extend(words.iter().flat_map(|word| word.to_le_bytes()));

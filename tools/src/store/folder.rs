@@ -3,8 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use anyhow::{Context, Result};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::results;
+use super::slots::CounterFileError;
+use crate::error::{Error, ErrorKind, Result};
 
 pub const EXTENSION: &str = "counts";
 const LONGEST_STEM: usize = 64;
@@ -14,8 +17,8 @@ pub fn default() -> PathBuf {
     env::var_os("REGRAFT_DATA").filter(|folder| !folder.is_empty()).unwrap_or_else(|| "regraft.data".into()).into()
 }
 
-/// A name that two rewritten files share only if they can count in the same file. The description holds a hash of
-/// the input, and the release stands for the way in which the writer shares counters.
+/// A name that two rewritten files share only if they can count in the same file. It covers the description, which has
+/// a hash of the input, and the release, since releases may share counters among threads in different ways.
 pub fn counter_file_name(input: &Path, description: &[u8], force_atomic: bool) -> String {
     let tame = |(index, letter): (usize, char)| match letter {
         '.' | '-' | '+' if index != 0 => letter,
@@ -32,10 +35,35 @@ pub fn counter_file_name(input: &Path, description: &[u8], force_atomic: bool) -
 pub fn files(folder: &Path, wanted: &str) -> Result<Vec<PathBuf>> {
     let mut paths = fs::read_dir(folder)
         .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>, _>>())
-        .with_context(|| format!("cannot read the data folder {}", folder.display()))?;
+        .map_err(|cause| failure(format!("cannot read the data folder {}", folder.display()), cause))?;
     paths.retain(|path| path.extension().is_some_and(|extension| extension == wanted) && path.is_file());
     paths.sort();
     Ok(paths)
+}
+
+pub fn holds_block_counts(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == EXTENSION)
+}
+
+/// Visits each file of results, and gives their number. One that a starting program has not finished is passed over.
+pub(super) fn for_each_file(
+    folder: &Path,
+    verb: &str,
+    mut visit: impl FnMut(&Path) -> Result<(), CounterFileError>,
+) -> Result<usize> {
+    let mut visited = 0;
+    for path in [files(folder, results::EXTENSION)?, files(folder, EXTENSION)?].concat() {
+        match visit(&path) {
+            Ok(()) => visited += 1,
+            Err(cause @ CounterFileError::Incomplete) => log::warn!("passing over {}: {cause}", path.display()),
+            Err(cause) => return Err(failure(format!("cannot {verb} {}", path.display()), cause)),
+        }
+    }
+    Ok(visited)
+}
+
+fn failure(attempt: String, cause: impl std::error::Error + Send + Sync + 'static) -> Error {
+    Error::new(ErrorKind::Read, format!("{attempt}: {cause}"))
 }
 
 /// Whether a path is absolute on Windows, so that a rewritten file should remember it as it is.

@@ -2,144 +2,109 @@
 
 use std::sync::Arc;
 
+use regraft_ir::Address;
 use regraft_ir::stored::varint::{Cursor, Put};
-use regraft_ir::{Address, ProcedureId};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
-use crate::{Block, Component, SourceFunction};
-
-/// Compilers give these functions the last line of their file, or some other that is not theirs.
-const START_UP_GLUE: [&str; 3] = ["_GLOBAL__sub_", "__static_initialization_and_destruction_", "__tls_init"];
-/// Parts of the symbols of constructors, destructors and assignments. Implicit ones get the line of their class.
-const SPECIAL_MEMBERS: [&str; 9] = ["C1E", "C2E", "C4E", "D0Ev", "D1Ev", "D2Ev", "D4Ev", "aSE", "~"];
-
-/// The block of the lines and functions of folded code. No procedure has it, so nothing is known of its runs.
-const NOWHERE: Address = Address(0);
+use super::framing::list;
 
 /// Instructions that follow each other in a block, and come from one line.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Run {
+#[non_exhaustive]
+pub struct LineRun {
+    /// The block's address in the original file.
     pub block: Address,
+    /// The source file's path on the machine where it was compiled.
     pub file: Arc<str>,
+    /// The first line is 1.
     pub line: u32,
+    /// How many instructions there are.
     pub instructions: u32,
 }
 
 /// A function of the source.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct Function {
+    /// Its symbol, or its plain name if the debug information has no symbol for it.
     pub name: Box<str>,
+    /// The file that defines it.
     pub file: Arc<str>,
-    /// 0 if the compiler wrote it.
+    /// The line on which its definition names it, or 0 if the compiler wrote it.
     pub line: u32,
 }
 
-/// A function that is inlined in a block, or the one whose procedure starts with the block.
+/// A function that has code in a block.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Presence {
+#[non_exhaustive]
+pub struct BlockFunction {
+    /// The block's address in the original file.
     pub block: Address,
+    /// The function.
     pub function: Arc<Function>,
+    /// Whether it is inlined there. If not, its procedure starts with the block.
     pub is_inlined: bool,
 }
 
+/// The source lines and functions of a component's blocks, [in a form](crate::Component::block_lines) that can be
+/// stored with results.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct BlockLines {
-    /// By block, and then in the order of the instructions.
-    runs: Vec<Run>,
-    /// By block.
-    presences: Vec<Presence>,
+    runs: Vec<LineRun>,
+    functions: Vec<BlockFunction>,
 }
 
-impl FromIterator<Run> for BlockLines {
-    fn from_iter<I: IntoIterator<Item = Run>>(runs: I) -> Self {
-        let mut runs = Vec::from_iter(runs);
+impl BlockLines {
+    /// The version of the form in which this release [writes](crate::note::Writer::lines) them.
+    pub const VERSION: u64 = 2;
+
+    /// Sorts both by block, and joins the runs that continue a line.
+    pub(crate) fn new(mut runs: Vec<LineRun>, mut functions: Vec<BlockFunction>) -> Self {
         runs.sort_by_key(|run| run.block);
         runs.dedup_by(|next, run| {
             let goes_on = (next.block, next.line, &next.file) == (run.block, run.line, &run.file);
             run.instructions = run.instructions.saturating_add(if goes_on { next.instructions } else { 0 });
             goes_on
         });
-        Self { runs, presences: Vec::new() }
-    }
-}
-
-impl BlockLines {
-    /// Those of the chosen procedures.
-    pub fn of(component: Component<'_>) -> Self {
-        Self::with_folded(component).0
+        functions.sort_by_key(|function| function.block);
+        Self { runs, functions }
     }
 
-    /// Also the procedures that are the code of several functions.
-    pub fn with_folded(component: Component<'_>) -> (Self, FxHashSet<ProcedureId>) {
-        if !component.has_source_lines() {
-            return Default::default();
-        }
-        let (folded, sharers) = component.folded();
-        let (mut runs, mut presences, mut functions) = (Vec::new(), Vec::new(), FxHashSet::default());
-        for block in component.procedures().flat_map(|procedure| procedure.blocks()) {
-            let Some(address) = block.address() else { continue };
-            let is_first = block.procedure().address() == Some(address);
-            let address = if folded.contains(&block.procedure().id) { NOWHERE } else { address };
-            let start = presences.len();
-            for (source, is_inlined) in read_block(block, address, &mut runs) {
-                let Some(function) = (is_inlined || is_first).then(|| Function::of(&source)).flatten() else {
-                    continue;
-                };
-                let function = functions.get(&function).cloned().unwrap_or_else(|| {
-                    let new = Arc::new(function);
-                    functions.insert(Arc::clone(&new));
-                    new
-                });
-                let presence = Presence { block: address, function, is_inlined };
-                if !presences[start..].contains(&presence) {
-                    presences.push(presence);
-                }
-            }
-        }
-        presences.extend(sharers.into_iter().filter_map(|sharer| {
-            let (name, line) = (sharer.name?.into(), sharer.defined?);
-            let function = Arc::new(Function { name, file: line.file, line: line.number });
-            Some(Presence { block: NOWHERE, function, is_inlined: false })
-        }));
-        presences.sort_by_key(|presence| presence.block);
-        (Self { presences, ..Self::from_iter(runs) }, folded)
+    /// The lines of all blocks, in the order of the code.
+    pub fn runs(&self) -> &[LineRun] {
+        &self.runs
     }
 
-    /// The lines and the functions of the blocks that fail a test.
-    pub fn except(&self, test: impl Fn(Address) -> bool) -> (FxHashSet<(&str, u32)>, FxHashSet<&Function>) {
-        let lines = self.runs.iter().filter(|run| !test(run.block)).map(|run| (&*run.file, run.line));
-        let functions: FxHashSet<_> =
-            self.presences.iter().filter(|it| !test(it.block)).map(|it| &*it.function).collect();
-        (lines.chain(functions.iter().map(|it| (&*it.file, it.line))).collect(), functions)
+    /// The functions of all blocks, in the order of the code.
+    pub fn functions(&self) -> &[BlockFunction] {
+        &self.functions
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.runs.is_empty()
-    }
-
-    pub fn of_block(&self, block: Address) -> &[Run] {
+    /// The lines of the block that starts at an address.
+    pub fn runs_in(&self, block: Address) -> &[LineRun] {
         let rest = &self.runs[self.runs.partition_point(|run| run.block < block)..];
         &rest[..rest.partition_point(|run| run.block == block)]
     }
 
-    pub fn functions_in(&self, block: Address) -> &[Presence] {
-        let rest = &self.presences[self.presences.partition_point(|it| it.block < block)..];
+    /// The functions of the block that starts at an address.
+    pub fn functions_in(&self, block: Address) -> &[BlockFunction] {
+        let rest = &self.functions[self.functions.partition_point(|it| it.block < block)..];
         &rest[..rest.partition_point(|it| it.block == block)]
     }
 
     /// Takes in the blocks that it lacks.
-    pub fn merge(&mut self, mut other: Self) {
-        other.runs.retain(|run| self.of_block(run.block).is_empty());
+    pub(super) fn merge(&mut self, mut other: Self) {
+        other.runs.retain(|run| self.runs_in(run.block).is_empty());
         self.runs.append(&mut other.runs);
         self.runs.sort_by_key(|run| run.block);
-        other.presences.retain(|presence| self.functions_in(presence.block).is_empty());
-        self.presences.append(&mut other.presences);
-        self.presences.sort_by_key(|presence| presence.block);
+        other.functions.retain(|used| self.functions_in(used.block).is_empty());
+        self.functions.append(&mut other.functions);
+        self.functions.sort_by_key(|used| used.block);
     }
 
-    pub fn encode(&self, bytes: &mut Vec<u8>) {
+    pub(super) fn encode(&self, bytes: &mut Vec<u8>) {
         let (mut functions, mut numbers) = (Vec::new(), FxHashMap::default());
-        for Presence { function, .. } in &self.presences {
+        for BlockFunction { function, .. } in &self.functions {
             numbers.entry(Arc::as_ptr(function)).or_insert_with(|| {
                 functions.push(function);
                 functions.len() as u64 - 1
@@ -168,110 +133,58 @@ impl BlockLines {
             bytes.put_unsigned(file_number(&function.file));
             bytes.put_unsigned(function.line.into());
         }
-        bytes.put_unsigned(self.presences.len() as u64);
+        bytes.put_unsigned(self.functions.len() as u64);
         let mut block = Address(0);
-        for presence in &self.presences {
-            bytes.put_unsigned(presence.block - block);
-            bytes.put_unsigned(2 * numbers[&Arc::as_ptr(&presence.function)] + u64::from(presence.is_inlined));
-            block = presence.block;
+        for used in &self.functions {
+            bytes.put_unsigned(used.block - block);
+            bytes.put_unsigned(2 * numbers[&Arc::as_ptr(&used.function)] + u64::from(used.is_inlined));
+            block = used.block;
         }
     }
 
-    /// `version` is that of the description or the note. The first had no functions.
-    pub fn decode(cursor: &mut Cursor<'_>, version: u64) -> Option<Self> {
-        let files: Vec<Arc<str>> = super::list(cursor, |cursor| cursor.text().map(Arc::from))?;
+    /// Version 1 has no functions.
+    pub(super) fn decode(cursor: &mut Cursor<'_>, version: u64) -> Option<Self> {
+        let files: Vec<Arc<str>> = list(cursor, |cursor| cursor.text().map(Arc::from))?;
         let (mut block, mut line) = (Address(0), 0u32);
-        let runs = super::list(cursor, |cursor| {
+        let runs = list(cursor, |cursor| {
             block = Address(block.0.checked_add(cursor.unsigned()?)?);
             let file = Arc::clone(files.get(cursor.number::<usize>()?)?);
             line = i64::from(line).checked_add(cursor.signed()?)?.try_into().ok()?;
-            Some(Run { block, file, line, instructions: cursor.number()? })
+            Some(LineRun { block, file, line, instructions: cursor.number()? })
         })?;
         if version == 1 {
-            return Some(Self { runs, presences: Vec::new() });
+            return Some(Self { runs, functions: Vec::new() });
         }
-        let functions = super::list(cursor, |cursor| {
+        let functions = list(cursor, |cursor| {
             let (name, file) = (cursor.text()?.into(), Arc::clone(files.get(cursor.number::<usize>()?)?));
             Some(Arc::new(Function { name, file, line: cursor.number()? }))
         })?;
         let mut block = Address(0);
-        let presences = super::list(cursor, |cursor| {
+        let uses = list(cursor, |cursor| {
             block = Address(block.0.checked_add(cursor.unsigned()?)?);
             let code: usize = cursor.number()?;
-            Some(Presence { block, function: Arc::clone(functions.get(code / 2)?), is_inlined: code % 2 == 1 })
+            Some(BlockFunction { block, function: Arc::clone(functions.get(code / 2)?), is_inlined: code % 2 == 1 })
         })?;
-        Some(Self { runs, presences })
+        Some(Self { runs, functions: uses })
     }
-}
-
-impl Function {
-    fn of(source: &SourceFunction) -> Option<Self> {
-        if source.is_implicit() {
-            return Some(Self { name: Box::default(), file: Arc::default(), line: 0 });
-        }
-        let (name, line) = (source.name()?, source.line()?);
-        Some(Self { name: name.into(), file: line.file, line: line.number })
-    }
-}
-
-/// Whether a function has no lines of its own. Other implicit ones hold the user's code, such as a parallel loop's body.
-fn is_glue(function: &SourceFunction) -> bool {
-    function.name().filter(|_| function.is_implicit()).is_some_and(|name| {
-        let is_special_member = !name.contains('.') && SPECIAL_MEMBERS.iter().any(|part| name.contains(part));
-        is_special_member || START_UP_GLUE.iter().any(|start| name.starts_with(start))
-    })
-}
-
-/// Whether a block's runs, which begin at `start`, only continue the line of a block that does not lead to it.
-fn has_borrowed_line(block: Block<'_>, runs: &[Run], start: usize) -> bool {
-    runs[..start].last().is_some_and(|before| {
-        runs[start..].iter().all(|run| (run.line, &run.file) == (before.line, &before.file))
-            && block.predecessors().iter().all(|other| other.address() != Some(before.block))
-    })
-}
-
-/// Adds a run for each instruction. Gives the functions that have code in the block, and whether each is inlined.
-fn read_block(block: Block<'_>, address: Address, runs: &mut Vec<Run>) -> Vec<(SourceFunction, bool)> {
-    let mut found: Vec<(SourceFunction, bool)> = Vec::new();
-    let start = runs.len();
-    for instruction in block.instructions() {
-        let mut next = instruction.source_function();
-        // GCC gives no line to the arguments of an inlined call, so they get that of whatever code lies before them.
-        if let ([(first, _), ..], Some(function)) = (&found[..], &next)
-            && found.iter().all(|(known, _)| known != function)
-            && function.inlined_into().as_ref() == Some(first)
-            && has_borrowed_line(block, runs, start)
-        {
-            runs.truncate(start);
-        }
-        if let Some(source) = instruction.source_line().filter(|_| !next.as_ref().is_some_and(is_glue)) {
-            runs.push(Run { block: address, file: source.file, line: source.number, instructions: 1 });
-        }
-        while let Some(function) = next.filter(|function| found.iter().rev().all(|(known, _)| known != function)) {
-            next = function.inlined_into();
-            found.push((function, next.is_some()));
-        }
-    }
-    found
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn run(block: u64, file: &str, line: u32, instructions: u32) -> Run {
-        Run { block: Address(block), file: file.into(), line, instructions }
+    fn run(block: u64, file: &str, line: u32, instructions: u32) -> LineRun {
+        LineRun { block: Address(block), file: file.into(), line, instructions }
     }
 
     #[test]
     fn lines_are_joined_and_come_back() {
         let runs = [run(9, "b.c", 7, 1), run(4, "b.c", 70, 1), run(4, "b.c", 70, 1), run(4, "a.h", 2, 1)];
         let function = Arc::new(Function { name: "inner".into(), file: "c.h".into(), line: 5 });
-        let presences =
-            [4, 9].map(|at| Presence { block: Address(at), function: function.clone(), is_inlined: at == 9 });
-        let (lines, mut bytes) =
-            (BlockLines { presences: presences.into(), ..BlockLines::from_iter(runs) }, Vec::new());
-        assert_eq!(lines.of_block(Address(4)), [run(4, "b.c", 70, 2), run(4, "a.h", 2, 1)]);
+        let uses =
+            [4, 9].map(|at| BlockFunction { block: Address(at), function: function.clone(), is_inlined: at == 9 });
+        let (lines, mut bytes) = (BlockLines::new(runs.into(), uses.into()), Vec::new());
+        assert_eq!(lines.runs_in(Address(4)), [run(4, "b.c", 70, 2), run(4, "a.h", 2, 1)]);
         lines.encode(&mut bytes);
         assert_eq!(BlockLines::decode(&mut Cursor(&bytes), 2), Some(lines));
         assert!((0..bytes.len()).all(|length| BlockLines::decode(&mut Cursor(&bytes[..length]), 2).is_none()));

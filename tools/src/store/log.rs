@@ -50,6 +50,7 @@ pub struct StackPosition {
     is_whole: bool,
 }
 
+/// The processor's clock and the monotonic clock at one instant.
 #[derive(Clone, Copy)]
 struct Reading {
     ticks: u64,
@@ -57,32 +58,31 @@ struct Reading {
 }
 
 struct Chunk {
-    /// In the file.
+    /// Offsets in the file.
     events: Range<u64>,
     first: Reading,
 }
 
 impl Event {
+    #[inline]
     pub fn words(&self) -> &[u64] {
         &self.words[..self.count.into()]
     }
 }
 
 impl StackPosition {
-    pub fn whole(self) -> Option<u64> {
-        self.is_whole.then_some(self.pointer)
-    }
-
     /// How many bytes nearer this is to the stack's base.
+    #[inline]
     pub fn above(self, other: Self) -> i64 {
-        match self.whole().zip(other.whole()) {
-            Some((this, other)) => this.wrapping_sub(other) as i64,
-            None => nearest_distance(self.pointer, other.pointer),
+        match self.is_whole && other.is_whole {
+            true => self.pointer.wrapping_sub(other.pointer) as i64,
+            false => nearest_distance(self.pointer, other.pointer),
         }
     }
 }
 
-/// The shortest way from one address to any that has the other's low bits, as an event keeps them.
+/// The shortest signed distance from `from` to an address with the low bits of `to`, which are all that an event keeps.
+#[inline]
 fn nearest_distance(to: u64, from: u64) -> i64 {
     let unknown = u64::BITS - STACK_BITS - 3;
     (to.wrapping_sub(from) << unknown) as i64 >> unknown
@@ -202,12 +202,15 @@ pub struct Events {
     stacks: Option<[u64; 2]>,
 }
 
+#[inline]
 fn bits(word: u64, lowest: u32, count: u32) -> u64 {
     word >> lowest & ((1 << count) - 1)
 }
 
 impl Events {
-    /// An event whose probe a handler interrupted can come after that handler's mark, and belong to the one before.
+    /// Completes an event's stack pointer from the nearer mark. If a signal handler interrupted the probe, the latest
+    /// mark is the handler's, and the event belongs to the one before.
+    #[inline]
     fn stack(&self, low_bits: u64) -> StackPosition {
         let Some(marks @ [latest, _]) = self.stacks else {
             return StackPosition { pointer: low_bits, is_whole: false };
@@ -220,7 +223,7 @@ impl Events {
 
     #[inline]
     fn decode(&mut self, word: u64, count: usize) -> Event {
-        // Anything longer is the stale time of an event whose probe a signal interrupted.
+        // A long pause has a time mark, so one without is the stale time of a probe that a signal interrupted.
         let pause = bits((word >> (64 - TICK_BITS)).wrapping_sub(self.now.ticks), 0, TICK_BITS);
         if pause <= 2 * LONGEST_PAUSE {
             self.now.ticks = self.now.ticks.wrapping_add(pause);

@@ -1,31 +1,18 @@
-//! The data folder, where rewritten programs leave their results.
+//! The data folder, where changed programs leave their results.
+//!
+//! Every file there has a header, a description that lets a report do without the binary, and slots of counters
+//! (`slots`). A `.counts` file holds derived block counts (`counter_file`), and a `.results` file what any tool's probes
+//! recorded. Both are read into [`results::Results`]. `docs/data-folder.md` has the layouts.
 
 pub mod count_description;
 pub mod counter_file;
-pub mod emptying;
 pub mod folder;
+pub mod framing;
 pub mod lines;
 pub mod log;
+pub mod note;
+pub mod options;
 pub mod profile;
-pub mod recorded;
-pub(crate) mod results;
+pub mod reset;
+pub mod results;
 pub mod slots;
-
-use std::ops::Range;
-
-use regraft_ir::stored::varint::{Cursor, Put};
-use regraft_ir::{Address, Span};
-
-/// Reads a number, and then that many items.
-pub fn list<'a, T>(cursor: &mut Cursor<'a>, mut item: impl FnMut(&mut Cursor<'a>) -> Option<T>) -> Option<Vec<T>> {
-    (0..cursor.count()?).map(|_| item(cursor)).collect()
-}
-
-pub fn put_image(bytes: &mut Vec<u8>, image: Range<Address>) {
-    bytes.put_unsigned(image.start.0);
-    bytes.put_unsigned(image.end - image.start);
-}
-
-pub fn image(cursor: &mut Cursor<'_>) -> Option<Span> {
-    Some(Span::sized(Address(cursor.unsigned()?), cursor.unsigned()?))
-}

@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 
 use regraft_ir::stored::counter_file::{BASELINE_SLOT, FIRST_COUNTER_OFFSET, HEADER_SIZE, Header, HeaderError, MAGIC};
 
-use crate::store::results;
+use super::framing::DescriptionError;
 
 const WORD: usize = size_of::<i64>();
 const PIECE: u64 = 64 << 10;
@@ -24,14 +24,12 @@ pub enum CounterFileError {
     #[error(transparent)]
     Header(#[from] HeaderError),
     #[error(transparent)]
-    Counts(#[from] super::count_description::DescriptionError),
-    #[error(transparent)]
-    Results(#[from] results::description::DescriptionError),
+    Description(#[from] DescriptionError),
     #[error(transparent)]
     Io(#[from] io::Error),
 }
 
-/// Programs may be counting in them.
+/// An open file, in whose slots programs may be counting.
 pub struct Slots {
     pub file: File,
     pub header: Header,
@@ -47,7 +45,7 @@ pub struct Piece<'a> {
 }
 
 impl Slots {
-    /// Also gives the description. The header has no checksum, so the caller must compare it with that.
+    /// Also gives the encoded description. The header has no checksum, so the caller must check it against that.
     pub fn open(file: File) -> Result<(Self, Vec<u8>), CounterFileError> {
         let length = file.metadata()?.len();
         let start = read(&file, 0, length.min(HEADER_SIZE))?;
@@ -106,7 +104,7 @@ impl Slots {
         self.overwrite(start, &read(&self.file, start, new.len() as u64)?, &new)
     }
 
-    /// Zeroes the slots themselves, as flags need. An increment that is not atomic could undo that.
+    /// Zeroes the slots themselves, which flags and maximums need. Only atomic increments may run meanwhile.
     pub fn zero(&self) -> io::Result<()> {
         self.for_each_piece(|Piece { slot, offset, bytes }| {
             self.overwrite(self.header.slot_offset(slot) + offset as u64, bytes, &vec![0; bytes.len()])
@@ -132,9 +130,9 @@ pub fn read(file: &File, offset: u64, size: u64) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// The first offset from this one on, and before `end`, that may not be in a hole. So a file's length alone costs nothing.
+/// The first offset in `offset..end` that may hold data. Skipping holes makes a huge sparse file cheap to read.
 pub fn next_stored(file: &File, offset: u64, end: u64) -> Option<u64> {
-    /// Shorter files are read whole, which asks nothing of the file system.
+    /// Shorter files are read whole, so they need no support for `SEEK_DATA`.
     const LONG: u64 = 1 << 30;
     if offset >= end || end <= LONG {
         return (offset < end).then_some(offset);

@@ -1,5 +1,7 @@
-//! Names, numbers and tables as people read them.
+//! Names, numbers and documents, as people and other programs read them.
 
-pub(crate) mod names;
+pub mod dot;
+pub mod json;
+pub mod names;
 pub mod numbers;
-pub mod table;
+pub mod skipped;

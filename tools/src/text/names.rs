@@ -64,7 +64,7 @@ pub fn demangle(symbol: &str) -> Cow<'_, str> {
     demangle_with(symbol, DemangleOptions::new()).map_or(symbol.into(), Cow::from)
 }
 
-/// The name without C++'s parameter and result types.
+/// Like [`demangle`], without C++'s parameter and result types.
 pub fn demangle_briefly(symbol: &str) -> Cow<'_, str> {
     demangle_with(symbol, DemangleOptions::new().no_params().no_return_type()).map_or(symbol.into(), Cow::from)
 }
@@ -86,7 +86,7 @@ pub fn is_unprintable(letter: char) -> bool {
     letter.is_control() || matches!(letter, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// The text with escapes in place of unprintable characters.
+/// The text with escapes in place of the characters that could drive a terminal. Names come from untrusted files.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for letter in text.chars() {

@@ -2,6 +2,9 @@
 
 use std::fmt;
 
+use crate::store::profile::Profile;
+use crate::store::results::ComponentResults;
+
 mirror! {
     /// An instruction set. It displays as `x86-64` or `aarch64`.
     pub enum Architecture = Architecture {
@@ -15,5 +18,19 @@ mirror! {
 impl fmt::Display for Architecture {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.to_ir().fmt(f)
+    }
+}
+
+impl ComponentResults {
+    /// Its instruction set.
+    pub fn architecture(&self) -> Architecture {
+        Architecture::from_ir(self.ir_architecture())
+    }
+}
+
+impl Profile {
+    /// The component's instruction set.
+    pub fn architecture(&self) -> Architecture {
+        Architecture::from_ir(self.architecture)
     }
 }

@@ -1,13 +1,19 @@
 //! A whole tool: what it changes, how it reports, and its flags.
 
-mod options;
-
 use std::process::ExitCode;
 use std::{env, fmt};
 
 use crate::cli::console;
+pub(crate) use crate::store::options::Options;
 use crate::{Program, Result, Results};
-pub(crate) use options::{Declared, Options};
+
+/// One of a tool's own flags.
+pub(crate) struct Declared {
+    pub name: String,
+    /// What the help calls the value. A switch has none.
+    pub value_name: Option<String>,
+    pub help: String,
+}
 
 type Step<'a> = Box<dyn Fn(&Program) -> Result<()> + 'a>;
 type Report<'a> = Box<dyn Fn(&Results) -> Result<()> + 'a>;
@@ -35,6 +41,7 @@ pub struct Tool<'a> {
     pub(crate) probes: Option<std::path::PathBuf>,
     /// It looks into no procedure but the chosen ones, so the others need not be read.
     pub(crate) keeps_to_chosen: bool,
+    pub(crate) live_report: Option<fn(Results) -> String>,
     steps: Vec<Step<'a>>,
     reports: Vec<Report<'a>>,
 }
@@ -55,6 +62,7 @@ impl<'a> Tool<'a> {
             declared: Vec::new(),
             options: Options::default(),
             probes: None,
+            live_report: None,
             steps: vec![Box::new(change)],
             reports: Vec::new(),
         }
@@ -66,7 +74,10 @@ impl<'a> Tool<'a> {
         Self { name: name.to_owned(), ..self }
     }
 
-    pub(crate) fn keeping_to_chosen(self) -> Self {
+    /// Promises that the tool looks into no procedure but the chosen ones. With `--only` or `--at`, the others are then
+    /// not read, which is much faster in a large program. They keep their names and addresses, and have an
+    /// [obstacle](crate::Procedure::obstacle). Asking for the blocks of one panics.
+    pub fn read_only_chosen(self) -> Self {
         Self { keeps_to_chosen: true, ..self }
     }
 
@@ -101,11 +112,17 @@ impl<'a> Tool<'a> {
         self
     }
 
+    /// Says what a terminal shows, and keeps up to date, while the tool is attached to a running process.
+    pub fn live_report(self, render: fn(Results) -> String) -> Self {
+        Self { live_report: Some(render), ..self }
+    }
+
     /// Chains another tool, which gets the IR as this one leaves it. Both keep their flags and reports.
     pub fn then(mut self, next: Self) -> Self {
         let new_flags = next.declared.into_iter().filter(|flag| self.declared.iter().all(|own| own.name != flag.name));
         self.declared.extend(Vec::from_iter(new_flags));
         self.keeps_to_chosen &= next.keeps_to_chosen;
+        self.live_report = self.live_report.or(next.live_report);
         self.steps.extend(next.steps);
         self.reports.extend(next.reports);
         self

@@ -17,8 +17,6 @@ use regraft_ir::{Change, Component, Id, Obstacle, ProcedureId};
 use crate::store::lines::BlockLines;
 pub use program::add_counters;
 
-pub const NAME: &str = "count";
-
 pub struct Instrumented {
     pub counters: u64,
     pub description: Vec<u8>,

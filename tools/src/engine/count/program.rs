@@ -6,7 +6,6 @@ use super::{Instrumented, Start, instrument, leave_uncountable};
 use crate::api::instrument::Wishes;
 use crate::api::{Setup, Unit};
 use crate::store::folder;
-use crate::store::lines::BlockLines;
 use crate::{At, Instrument, Procedure, Program, Result};
 
 impl Program {
@@ -47,7 +46,7 @@ impl Program {
     pub(crate) fn plan_block_counts(&self) -> Result<()> {
         for component in self.components().filter(|_| self.wishes.borrow().counts_blocks) {
             if component.unit().requests.is_empty() {
-                let lines = BlockLines::of(component);
+                let lines = component.block_lines();
                 component.unit_mut().counted_lines = Some(lines);
             } else {
                 let blocks = component.procedures().flat_map(Procedure::blocks);

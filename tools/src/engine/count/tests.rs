@@ -8,8 +8,9 @@ use regraft_ir::{
 };
 
 use super::{Instrumented, instrument};
-use crate::store::count_description::{Description, DescriptionError, seal};
-use crate::store::profile::{ComponentCounts, ProcedureCounts};
+use crate::store::count_description::Description;
+use crate::store::framing::{DescriptionError, seal};
+use crate::store::profile::ProcedureProfile;
 
 const RAX: Register = Register::general(0);
 const RSP: Register = Register::general(4);
@@ -164,10 +165,10 @@ impl Tally {
         threads.is_empty()
     }
 
-    fn derive(&self, counted: &Instrumented) -> ProcedureCounts {
+    fn derive(&self, counted: &Instrumented) -> ProcedureProfile {
         let description = Description::decode(&counted.description).unwrap();
         assert_eq!(description.counters(), self.counters.len());
-        ComponentCounts::derive(description, 0, &self.counters).unwrap().procedures.remove(0)
+        description.derive(&self.counters).unwrap().procedures.remove(0)
     }
 
     /// The largest difference between a derived count and the truth.
@@ -317,7 +318,8 @@ fn a_description_that_is_wrong_despite_its_checksum_is_refused_or_stays_bounded(
     let whole = instrument_all(&mut component_of((0..3).map(|_| random_body(rng)))).description;
     let content = &whole[..whole.len() - 8];
     for length in 0..content.len() {
-        assert_eq!(Description::decode(&seal(content[..length].to_vec())), Err(DescriptionError::Damaged));
+        let decoded = Description::decode(&seal(content[..length].to_vec()));
+        assert!(matches!(decoded, Err(DescriptionError::Damaged { .. })));
     }
     for _ in 0..5000 {
         let mut bytes = content.to_vec();
@@ -325,7 +327,7 @@ fn a_description_that_is_wrong_despite_its_checksum_is_refused_or_stays_bounded(
         if let Ok(description) = Description::decode(&seal(bytes)) {
             let counters = vec![i64::MIN; description.counters()];
             assert!(counters.len() < content.len());
-            ComponentCounts::derive(description, 0, &counters);
+            description.derive(&counters);
         }
     }
 }

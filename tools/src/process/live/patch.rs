@@ -106,7 +106,7 @@ impl Patch {
         let mut results = Results::default();
         for Installed { process, id, patch, .. } in &self.installed {
             if let Some(download) = Download::fetch(process, *id, &patch.note, is_final)? {
-                results.add_download(&download)?;
+                results.add_file(download.name, download.to_file()?)?;
             }
         }
         Ok(results)

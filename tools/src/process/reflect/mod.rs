@@ -21,7 +21,6 @@ mod resume;
 mod scan;
 mod snapshot;
 
-pub(crate) use core_file::is_core_file;
 pub use dump::DumpOptions;
 pub use own::{Reflected, reflect_self};
 pub use reflection::{CopyReport, Denial, ReflectOptions, Reflection, Twin};

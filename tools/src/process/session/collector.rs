@@ -28,7 +28,7 @@ impl Collector {
         log::debug!("saving {} of {process} in {}", download.name, self.folder.display());
         download.save(&self.folder)?;
         if let Some(results) = &self.results {
-            results.lock().unwrap_or_else(PoisonError::into_inner).add_download(&download)?;
+            results.lock().unwrap_or_else(PoisonError::into_inner).add_file(download.name, download.to_file()?)?;
         }
         Ok(true)
     }

@@ -1,8 +1,9 @@
 //! Where ways merge, flags on all of them show the block that they lead to, so it needs none of its own.
 
+use regraft::code::{EdgeKind, Flow};
+use regraft::{Block, Edge};
+
 use super::{Plan, goes_on, is_far};
-use crate::api::code::{EdgeKind, Flow};
-use crate::{Block, Edge};
 
 /// What it takes to know whether an edge was followed.
 #[derive(Clone, Copy, PartialEq)]
@@ -15,7 +16,7 @@ enum Price {
     Added,
 }
 
-/// Takes the flags from those of a plan's blocks for which that saves time. `open` ones are entered from elsewhere too.
+/// Takes the flag off each merged block where that saves time. `open` blocks are entered from outside too, and keep it.
 pub fn unflag<'p>(plan: &mut Plan<'p>, open: &[Block<'p>]) {
     let mut ways_in: Vec<Vec<Edge<'p>>> = vec![Vec::new(); plan.blocks.len()];
     for edge in plan.blocks.iter().flat_map(|block| block.edges()) {
@@ -42,7 +43,7 @@ pub fn unflag<'p>(plan: &mut Plan<'p>, open: &[Block<'p>]) {
     }
 }
 
-/// `None` if it is too high.
+/// `None` if a flag on the edge would cost more than it saves.
 fn price<'p>(plan: &Plan<'p>, edge: Edge<'p>) -> Option<Price> {
     let (from, to) = (edge.from(), edge.to()?);
     if let Some(&way) = plan.edge_nodes.get(&edge) {

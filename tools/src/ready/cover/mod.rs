@@ -1,16 +1,20 @@
 //! The `cover` tool: which blocks ran.
 //!
 //! A block that ran shows that its dominators did. So a block needs no flag if every way on from it leads to a block
-//! that it dominates. Where there are source lines, both ways of each branch are covered too, and so
-//! they are inside an exclusive pair, where no flag may stand.
+//! that it dominates. Where there are source lines, both ways of each branch are recorded too. So are those of a branch
+//! inside an exclusive pair, since no flag may stand in the pair itself.
 
+pub mod drcov;
+pub mod lcov;
 mod merges;
 mod note;
 mod plan;
+pub mod summary;
 
-use crate::api::code::{EdgeKind, Flow};
-use crate::store::lines::BlockLines;
-use crate::{At, Block, Component, Edge, Instrument, Procedure, Result, Tool};
+use regraft::code::{EdgeKind, Flow};
+use regraft::profile::BlockLines;
+use regraft::{At, Block, Component, Edge, Instrument, Procedure, Result, Tool};
+
 pub use note::{VERSION, read};
 use plan::Plan;
 
@@ -21,12 +25,12 @@ pub fn tool() -> Tool<'static> {
         program.move_procedures();
         program.components().try_for_each(cover_component)
     });
-    tool.name(NAME).keeping_to_chosen()
+    tool.name(NAME).read_only_chosen()
 }
 
 fn cover_component(component: Component<'_>) -> Result<()> {
-    let (lines, folded) = BlockLines::with_folded(component);
-    for procedure in component.procedures().filter(|procedure| folded.contains(&procedure.id)) {
+    let lines = component.block_lines();
+    for procedure in component.folded_procedures() {
         procedure.skip("several functions were folded into it, and their runs cannot be told apart");
     }
     let mut note = note::start(component, &lines);
@@ -34,7 +38,7 @@ fn cover_component(component: Component<'_>) -> Result<()> {
         let plan = if procedure.obstacle().is_none() { cover(procedure, &lines)? } else { Plan::default() };
         note::add(&mut note, procedure, &plan);
     }
-    component.set_note(note);
+    component.set_note(note.into_bytes());
     Ok(())
 }
 
@@ -45,7 +49,7 @@ fn cover<'p>(procedure: Procedure<'p>, lines: &BlockLines) -> Result<Plan<'p>> {
     }
     // An exception may come from any instruction, so a landing pad says nothing of the calls that lead to it.
     let pads = procedure.landing_pads();
-    // Nor does any block if a thread may have started in the middle.
+    // In a running process a thread may start in the middle, so no block shows that another ran.
     let is_running = procedure.component().program().is_running();
     let dominator = |block: Block<'p>| block.immediate_dominator().filter(|_| !is_running && !pads.contains(&block));
     let mut plan = Plan::new(procedure.blocks().collect(), dominator);
@@ -68,7 +72,7 @@ fn is_shown_by_its_ways<'p>(block: Block<'p>, plan: &mut Plan<'p>, lines: &Block
     let (procedure, edges) = (block.procedure(), block.edges());
     let inner = |edge: Edge<'p>| edge.to().filter(|to| to.procedure() == procedure);
     if let (Flow::Branch, &[a, b]) = (block.flow(), &edges[..]) {
-        let has_line = block.address().is_some_and(|address| !lines.of_block(address).is_empty());
+        let has_line = block.address().is_some_and(|address| !lines.runs_in(address).is_empty());
         let joins_pair = |to: Block<'_>| to.is_in_exclusive_pair() && to.predecessors().len() > 1;
         if (has_line || block.is_in_exclusive_pair()) && ![a, b].into_iter().filter_map(inner).any(joins_pair) {
             let mut ways = [0; 2];
@@ -77,7 +81,7 @@ fn is_shown_by_its_ways<'p>(block: Block<'p>, plan: &mut Plan<'p>, lines: &Block
                 let end = inner(edge).filter(is_sole_way).filter(|_| a.to() != b.to()).map(|to| plan.node(to));
                 ways[usize::from(edge.kind() == EdgeKind::Taken)] = end.unwrap_or_else(|| plan.flag_edge(edge));
             }
-            plan.branches.push((plan.node(block), ways));
+            plan.branches.push([plan.node(block), ways[0], ways[1]]);
             return true;
         }
         // Only one way needs a flag if the other is dominated.

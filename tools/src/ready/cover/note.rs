@@ -1,61 +1,57 @@
 //! What `cover` stores with its flags, and the coverage that follows from both. `docs/data-folder.md` has the layout.
 
-use regraft_ir::stored::varint::{Cursor, Put};
+use regraft::note::{Reader, Writer};
+use regraft::profile::{BlockLines, BlockProfile, BranchProfile, Count, ProcedureProfile, Profile};
+use regraft::{Address, Component, ComponentResults, Procedure, Site};
 
 use super::Plan;
-use crate::store::lines::BlockLines;
-use crate::store::profile::{BlockCount, Branch, ComponentCounts, Count, Kind, ProcedureCounts};
-use crate::store::{self, list};
-use crate::{Address, Component, ComponentResults, Procedure, Site};
+use crate::ready::heads;
 
-pub const VERSION: u64 = 2;
+/// So far, a note has changed only with the form of its lines.
+pub const VERSION: u64 = BlockLines::VERSION;
 
-pub fn start(component: Component<'_>, lines: &BlockLines) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    bytes.put_unsigned(VERSION);
-    store::put_image(&mut bytes, component.span());
-    lines.encode(&mut bytes);
-    bytes.put_unsigned(component.procedures().len() as u64);
-    bytes
+pub fn start(component: Component<'_>, lines: &BlockLines) -> Writer {
+    let (mut note, span) = (Writer::default(), component.span());
+    note.unsigned(VERSION);
+    note.unsigned(span.start.0);
+    note.unsigned(span.end - span.start);
+    note.lines(lines);
+    note.unsigned(component.procedures().len() as u64);
+    note
 }
 
-pub fn add(bytes: &mut Vec<u8>, procedure: Procedure<'_>, plan: &Plan<'_>) {
-    ProcedureCounts::put_head(bytes, procedure);
-    bytes.put_unsigned(plan.nodes.len() as u64);
-    for (node, index) in plan.nodes.iter().zip(0..) {
-        let distance = node.implies.map_or(0, |other| index - i64::from(other));
-        bytes.put_signed(2 * distance + i64::from(node.has_flag));
-    }
-    bytes.put_unsigned(plan.merges.len() as u64);
-    plan.merges.as_flattened().iter().for_each(|&node| bytes.put_unsigned(node.into()));
-    bytes.put_unsigned(plan.blocks.len() as u64);
+pub fn add(note: &mut Writer, procedure: Procedure<'_>, plan: &Plan<'_>) {
+    heads::write(note, procedure);
+    note.list(plan.nodes.iter().enumerate(), |note, (index, node)| {
+        let distance = node.implies.map_or(0, |other| index as i64 - i64::from(other));
+        note.signed(2 * distance + i64::from(node.has_flag));
+    });
+    note.list(&plan.merges, |note, nodes| nodes.iter().for_each(|&node| note.unsigned(node.into())));
     let mut expected = procedure.address().unwrap_or_default();
-    for block in &plan.blocks {
-        bytes.put_unsigned(block.size());
+    note.list(&plan.blocks, |note, block| {
+        note.unsigned(block.size());
         if let Some(address) = block.address() {
-            bytes.put_signed(address.relative_to(expected));
+            note.signed(address.relative_to(expected));
             expected = address + block.size();
         }
-    }
-    bytes.put_unsigned(plan.branches.len() as u64);
-    let nodes = plan.branches.iter().flat_map(|&(block, [on, taken])| [block, on, taken]);
-    nodes.for_each(|node| bytes.put_unsigned(node.into()));
+    });
+    note.list(&plan.branches, |note, nodes| nodes.iter().for_each(|&node| note.unsigned(node.into())));
 }
 
-/// `None` if the note is damaged, or of a newer version.
-pub fn read(results: &ComponentResults) -> Option<ComponentCounts> {
-    let cursor = &mut Cursor(results.note());
-    let version = cursor.unsigned().filter(|version| (1..=VERSION).contains(version))?;
-    let (image, lines, mut flags) = (store::image(cursor)?, BlockLines::decode(cursor, version)?, results.sites());
-    let procedures = list(cursor, |cursor| procedure(cursor, &mut flags))?;
-    ComponentCounts { image, lines, ..ComponentCounts::of_results(Kind::Cover, results, procedures) }.if_plausible()
+/// Reads what follows the version. `None` if that is damaged.
+pub fn read(results: &ComponentResults, note: &mut Reader<'_>, version: u64) -> Option<Profile> {
+    let start = Address(note.unsigned()?);
+    let span = start..start + note.unsigned::<u64>()?;
+    let (lines, mut flags) = (note.lines(version)?, results.sites());
+    let mut profile = Profile::new(results, note.list(|note| procedure(note, &mut flags))?)?;
+    (profile.is_coverage, profile.span, profile.lines) = (true, span, lines);
+    Some(profile)
 }
 
-fn procedure<'r>(cursor: &mut Cursor<'_>, flags: &mut impl Iterator<Item = Site<'r>>) -> Option<ProcedureCounts> {
-    let mut procedure = ProcedureCounts::head(cursor)?;
-    let codes = list(cursor, Cursor::signed)?;
-    let merge = |cursor: &mut Cursor<'_>| Some((cursor.number()?, cursor.number()?));
-    let merges: Vec<(usize, usize)> = list(cursor, merge)?;
+fn procedure<'r>(note: &mut Reader<'_>, flags: &mut impl Iterator<Item = Site<'r>>) -> Option<ProcedureProfile> {
+    let mut procedure = heads::read(note)?;
+    let codes = note.list(Reader::signed)?;
+    let merges: Vec<(usize, usize)> = note.list(|note| Some((note.unsigned()?, note.unsigned()?)))?;
     let (mut ran, mut shown) = (vec![false; codes.len()], Vec::new());
     for flagged in (0..codes.len()).filter(|&node| codes[node] & 1 != 0) {
         let flag = flags.next()?;
@@ -71,24 +67,31 @@ fn procedure<'r>(cursor: &mut Cursor<'_>, flags: &mut impl Iterator<Item = Site<
     let count = |node: usize| Some(Count::from(u64::from(*ran.get(node)?)));
 
     let mut expected = procedure.address;
-    let places = list(cursor, |cursor| {
-        let size: u32 = cursor.number()?;
-        let address = expected.offset(if size == 0 { 0 } else { cursor.signed()? });
-        expected = address + size.into();
-        Some((address, size))
+    let mut blocks = note.list(|note| {
+        let mut block = BlockProfile::default();
+        block.size = note.unsigned()?;
+        block.address = expected.offset(if block.size == 0 { 0 } else { note.signed()? });
+        expected = block.address + block.size.into();
+        Some(block)
     })?;
-    let place = |node: usize| places.get(node).map(|&(address, _): &(Address, u32)| address);
-    let branches = list(cursor, |cursor| {
-        Some(Branch { block: place(cursor.number()?)?, ways: [count(cursor.number()?)?, count(cursor.number()?)?] })
+    let branches = note.list(|note| {
+        let block = blocks.get(note.unsigned::<usize>()?)?.address;
+        Some(BranchProfile { block, ways: [count(note.unsigned()?)?, count(note.unsigned()?)?] })
     })?;
     if procedure.skipped.is_none() {
-        for (node, &(address, size)) in places.iter().enumerate().filter(|&(_, &(_, size))| size != 0) {
-            procedure.blocks.push(BlockCount { address, size, instructions: 0, count: count(node)? });
+        for (node, block) in blocks.iter_mut().enumerate() {
+            block.count = count(node)?;
         }
-        procedure.blocks.sort_by_key(|block| block.address);
-        procedure.join_copies(Count::unite);
-        let entry = procedure.blocks.iter().find(|block| block.address == procedure.address);
-        (procedure.entries, procedure.branches) = (entry.map(|block| block.count).unwrap_or_default(), branches);
+        blocks.retain(|block| block.size != 0);
+        blocks.sort_by_key(|block| block.address);
+        // A block ran if any of its copies did, which keep the paths through an exclusive pair apart.
+        blocks.dedup_by(|copy, first| {
+            let is_copy = copy.address == first.address;
+            first.count = if is_copy { first.count.max(copy.count) } else { first.count };
+            is_copy
+        });
+        (procedure.blocks, procedure.branches) = (blocks, branches);
+        procedure.entries = procedure.count_at(procedure.address).unwrap_or(0).into();
     }
     Some(procedure)
 }

@@ -1,8 +1,7 @@
 //! Where one procedure's flags go, and what each of them shows.
 
+use regraft::{Block, Edge};
 use rustc_hash::FxHashMap;
-
-use crate::{Block, Edge};
 
 /// A block, or a way out of one.
 pub struct Node {
@@ -14,21 +13,21 @@ pub struct Node {
 #[derive(Default)]
 pub struct Plan<'p> {
     pub nodes: Vec<Node>,
-    /// Those of the first nodes.
+    /// The blocks, whose nodes come first and in this order.
     pub blocks: Vec<Block<'p>>,
-    /// Those of the other nodes, which all have a flag.
+    /// The edges that have a flag, whose nodes follow those of the blocks.
     pub edges: Vec<Edge<'p>>,
     pub edge_nodes: FxHashMap<Edge<'p>, u32>,
-    /// The nodes of a block, of its way on, and of its branch being taken.
-    pub branches: Vec<(u32, [u32; 2])>,
+    /// For each branch, the nodes of its block, of its not being taken, and of its being taken.
+    pub branches: Vec<[u32; 3]>,
     /// The nodes of an edge, and of the block that it shows to have been reached.
     pub merges: Vec<[u32; 2]>,
-    /// By a block's index.
+    /// Each block's node, by the block's index.
     block_nodes: Vec<u32>,
 }
 
 impl<'p> Plan<'p> {
-    /// With a flag in every block.
+    /// Starts with a flag in every block.
     pub fn new(blocks: Vec<Block<'p>>, dominator: impl Fn(Block<'p>) -> Option<Block<'p>>) -> Self {
         let mut block_nodes = vec![0; blocks.iter().map(|block| block.index() + 1).max().unwrap_or(0)];
         blocks.iter().zip(0..).for_each(|(block, node)| block_nodes[block.index()] = node);
@@ -40,7 +39,7 @@ impl<'p> Plan<'p> {
         self.block_nodes[block.index()]
     }
 
-    /// That of the block which an edge leads to, if that is in the same procedure.
+    /// The node of the block which an edge leads to, if that is in the same procedure.
     pub fn node_after(&self, edge: Edge<'p>) -> Option<u32> {
         edge.to().filter(|to| to.procedure() == edge.from().procedure()).map(|to| self.node(to))
     }
@@ -50,7 +49,7 @@ impl<'p> Plan<'p> {
         self.node_after(edge).is_some_and(|to| self.nodes[to as usize].implies == Some(self.node(edge.from())))
     }
 
-    /// Gives its node.
+    /// Puts a flag on an edge, and gives its new node.
     pub fn flag_edge(&mut self, edge: Edge<'p>) -> u32 {
         let node = self.nodes.len() as u32;
         self.nodes.push(Node { implies: Some(self.node(edge.from())), has_flag: true });

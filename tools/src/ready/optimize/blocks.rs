@@ -2,8 +2,6 @@
 
 use std::cmp::Reverse;
 
-use petgraph::unionfind::UnionFind;
-
 pub struct Edge {
     pub from: usize,
     pub to: usize,
@@ -14,7 +12,7 @@ pub struct Edge {
 /// Blocks are numbered in their old order.
 pub struct Graph {
     pub counts: Vec<u64>,
-    /// Those between the procedure's own blocks.
+    /// The edges between the procedure's own blocks.
     pub edges: Vec<Edge>,
     pub entry: usize,
     /// Whether each block's count is the sum of its edges in, and of its edges out.
@@ -29,9 +27,13 @@ impl Graph {
         edges.sort_by_key(|&(edge, weight)| (Reverse(weight), edge.to != edge.from + 1));
 
         let count = self.counts.len();
-        let (mut next, mut is_head, mut chains) = (vec![None; count], vec![true; count], UnionFind::new(count));
+        let (mut next, mut is_head) = (vec![None; count], vec![true; count]);
+        // For the first or last block of a chain, the block at its other end.
+        let mut other_end = Vec::from_iter(0..count);
         for &(&Edge { from, to, may_run_on }, _) in &edges {
-            if may_run_on && next[from].is_none() && is_head[to] && to != self.entry && chains.union(from, to) {
+            if may_run_on && next[from].is_none() && is_head[to] && to != self.entry && other_end[from] != to {
+                let (head, tail) = (other_end[from], other_end[to]);
+                (other_end[head], other_end[tail]) = (tail, head);
                 (next[from], is_head[to]) = (Some(to), false);
             }
         }

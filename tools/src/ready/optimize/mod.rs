@@ -5,14 +5,15 @@ mod procedures;
 
 use std::collections::HashMap;
 
-use crate::api::code::{EdgeKind, Flow};
-use crate::store::profile::{ComponentCounts, ProcedureCounts};
-use crate::{Block, Component, Procedure, Result, Target};
+use regraft::code::{EdgeKind, Flow};
+use regraft::profile::{ProcedureProfile, Profile};
+use regraft::{Block, Component, Procedure, Result, Target};
+
 use blocks::{Edge, Graph};
 use procedures::Node;
 
 /// Moves only the procedures that ran.
-pub fn lay_out(component: Component<'_>, counts: &ComponentCounts) -> Result<()> {
+pub fn lay_out(component: Component<'_>, counts: &Profile) -> Result<()> {
     let with_counts =
         |procedure: Procedure<'_>| counts.procedure_at(procedure.address()?).filter(|it| it.instructions_run() != 0);
     let hot = Vec::from_iter(component.procedures().filter_map(|procedure| Some((procedure, with_counts(procedure)?))));
@@ -25,11 +26,11 @@ pub fn lay_out(component: Component<'_>, counts: &ComponentCounts) -> Result<()>
 }
 
 /// A block that was not counted may well run.
-fn count(block: Block<'_>, counts: &ProcedureCounts) -> u64 {
+fn count(block: Block<'_>, counts: &ProcedureProfile) -> u64 {
     block.address().and_then(|address| counts.count_at(address)).unwrap_or(counts.entries.get())
 }
 
-fn call_graph(hot: &[(Procedure<'_>, &ProcedureCounts)]) -> Vec<Node> {
+fn call_graph(hot: &[(Procedure<'_>, &ProcedureProfile)]) -> Vec<Node> {
     let indexes: HashMap<_, _> = hot.iter().map(|(procedure, _)| procedure.address()).zip(0..).collect();
     let mut calls: HashMap<(usize, usize), u64> = HashMap::new();
     for (caller, &(procedure, counts)) in hot.iter().enumerate() {
@@ -46,7 +47,7 @@ fn call_graph(hot: &[(Procedure<'_>, &ProcedureCounts)]) -> Vec<Node> {
     for ((callee, caller), count) in calls.into_iter().filter(|&(_, count)| count != 0) {
         commonest[callee] = commonest[callee].max(Some((count, caller)));
     }
-    let node = |(&(_, counts), commonest): (&(_, &ProcedureCounts), Option<(u64, usize)>)| Node {
+    let node = |(&(_, counts), commonest): (&(_, &ProcedureProfile), Option<(u64, usize)>)| Node {
         bytes: counts.blocks.iter().filter(|block| block.count.get() != 0).map(|block| u64::from(block.size)).sum(),
         instructions_run: counts.instructions_run() as f64,
         commonest_caller: commonest.map(|(_, caller)| caller),
@@ -54,7 +55,7 @@ fn call_graph(hot: &[(Procedure<'_>, &ProcedureCounts)]) -> Vec<Node> {
     hot.iter().zip(commonest).map(node).collect()
 }
 
-fn lay_out_blocks(procedure: Procedure<'_>, counts: &ProcedureCounts) -> Result<()> {
+fn lay_out_blocks(procedure: Procedure<'_>, counts: &ProcedureProfile) -> Result<()> {
     let blocks = Vec::from_iter(procedure.blocks());
     let graph = flow_graph(procedure, &blocks, counts);
     procedure.order_blocks(graph.hot_order().into_iter().map(|index| blocks[index]))?;
@@ -73,7 +74,7 @@ fn lay_out_blocks(procedure: Procedure<'_>, counts: &ProcedureCounts) -> Result<
     Ok(())
 }
 
-fn flow_graph<'p>(procedure: Procedure<'p>, blocks: &[Block<'p>], counts: &ProcedureCounts) -> Graph {
+fn flow_graph<'p>(procedure: Procedure<'p>, blocks: &[Block<'p>], counts: &ProcedureProfile) -> Graph {
     let indexes: HashMap<_, usize> = blocks.iter().map(|block| block.index()).zip(0..).collect();
     let (mut edges, mut is_closed) = (Vec::new(), vec![[true; 2]; blocks.len()]);
     for (from, block) in blocks.iter().enumerate() {

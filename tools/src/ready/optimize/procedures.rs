@@ -7,7 +7,7 @@ const WORST_DILUTION: f64 = 8.0;
 
 #[derive(Clone, Copy)]
 pub struct Node {
-    /// Of the blocks that ran.
+    /// The size of the blocks that ran.
     pub bytes: u64,
     pub instructions_run: f64,
     pub commonest_caller: Option<usize>,

@@ -1,14 +1,18 @@
 //! The `trace` tool: calls and returns, with their times.
 
+pub mod calls;
+pub mod chrome;
+pub mod flamegraph;
+pub mod folded;
 mod nesting;
 mod recording;
 mod tree;
 
-use regraft_ir::stored::varint::Put;
+use regraft::note::Writer;
+use regraft::values::{Argument, ReturnValue};
+use regraft::{At, Component, Instruction, Instrument, Procedure, Result, Target, Tool};
 
-use crate::store::profile::ProcedureCounts;
-use crate::values::{Argument, ReturnValue};
-use crate::{At, Component, Instruction, Instrument, Procedure, Result, Target, Tool};
+use super::heads;
 use nesting::Kind;
 pub use nesting::Step;
 pub use recording::Trace;
@@ -21,7 +25,7 @@ pub const VERSION: u64 = 1;
 const SITES: [Kind; 3] = [Kind::Call, Kind::Exit, Kind::Exit];
 
 const BEGIN_CATCH: &str = "__cxa_begin_catch";
-/// They return a second time, after calls that have not ended.
+/// These procedures return a second time, which ends the calls that were made after their first return.
 const SET_JUMPS: [&str; 6] = ["setjmp", "_setjmp", "sigsetjmp", "__sigsetjmp", "getcontext", "vfork"];
 
 #[derive(Clone, Copy)]
@@ -29,7 +33,7 @@ pub struct Options {
     /// How many integer arguments to record.
     pub arguments: usize,
     pub records_results: bool,
-    /// In bytes, for each component.
+    /// How many bytes of events each component can record.
     pub limit: u64,
 }
 
@@ -46,16 +50,15 @@ fn trace_component(component: Component<'_>, options: Options) -> Result<()> {
     // A part's time is its procedure's, so it is listed only if it has to be left alone.
     let is_listed = |procedure: &Procedure<'_>| !procedure.is_part() || procedure.obstacle().is_some();
     let traced = Vec::from_iter(component.procedures().filter(is_listed));
-    let mut note = Vec::new();
-    note.put_unsigned(VERSION);
-    note.put_unsigned(traced.len() as u64);
+    let mut note = Writer::default();
+    note.unsigned(VERSION);
+    note.list(traced.iter().copied(), heads::write);
     for &procedure in &traced {
-        ProcedureCounts::put_head(&mut note, procedure);
         procedure.add_event(At::Entry, Vec::from_iter((0..options.arguments).map(Argument)))?;
         procedure.add_event(At::Return, Vec::from_iter(options.records_results.then_some(ReturnValue)))?;
         procedure.add_event(At::TailCall, ())?;
     }
-    component.set_note(note);
+    component.set_note(note.into_bytes());
     if traced.is_empty() { Ok(()) } else { mark_landings(component) }
 }
 

@@ -9,11 +9,11 @@ use std::cell::Cell;
 use std::cmp::Ordering::{Equal, Greater, Less};
 use std::io;
 
-use crate::Event;
+use regraft::Event;
 
-/// How many events may be looked at to decide whether a call is over, when credit is short.
+/// How many events may be looked at to decide whether a call is over, when budget is short.
 const SHORT_LOOK: usize = 1 << 12;
-/// A landing is compared with so many earlier ones.
+/// How many earlier landings a landing is compared with.
 const LATEST_MARKS: usize = 64;
 /// A signal stack has at least this much room below a handler's frame.
 const SIGNAL_ROOM: i64 = 4 << 10;
@@ -22,17 +22,17 @@ const OTHER_STACK: i64 = 32 << 10;
 const DEEPEST: usize = 1 << 22;
 
 /// Keeps the time linear in the number of events, whatever their order: searches get shorter once it has run low.
-pub struct Credit(Cell<usize>);
+pub struct Budget(Cell<usize>);
 
-impl Default for Credit {
+impl Default for Budget {
     fn default() -> Self {
         Self(Cell::new(1 << 24))
     }
 }
 
-impl Credit {
+impl Budget {
     const PER_EVENT: usize = 64;
-    /// Looking at a frame costs one. A later event has to be decoded first.
+    /// The cost of looking at a later event, which has to be decoded. An open call costs one.
     const LATER_EVENT: usize = 4;
     /// Long looks leave this much to the other searches.
     const RESERVE: usize = 1 << 23;
@@ -65,7 +65,7 @@ pub enum Kind {
 }
 
 #[derive(Clone, Copy)]
-pub struct Sighting {
+pub struct Observation {
     pub kind: Kind,
     pub procedure: u32,
     pub event: Event,
@@ -101,10 +101,10 @@ enum End<'a> {
     Unseen,
 }
 
-struct Frame {
+struct OpenCall {
     procedure: u32,
     call: Event,
-    /// Whether it, or a frame before it, is less deep than its caller's.
+    /// Whether it or an outer call is higher in memory than its caller, as a handler on another stack can be.
     is_disordered: bool,
 }
 
@@ -115,8 +115,8 @@ struct Mark {
 }
 
 struct Nesting<'a, F> {
-    credit: &'a Credit,
-    frames: Vec<Frame>,
+    budget: &'a Budget,
+    frames: Vec<OpenCall>,
     /// In the order of their frames.
     marks: Vec<Mark>,
     now: u64,
@@ -125,15 +125,15 @@ struct Nesting<'a, F> {
 
 /// With `has_skipped_landings`, the calls that are still open at the end may have been left long before.
 pub fn nest(
-    mut sightings: impl Iterator<Item = io::Result<Sighting>> + Clone,
+    mut observations: impl Iterator<Item = io::Result<Observation>> + Clone,
     has_skipped_landings: bool,
-    credit: &Credit,
+    budget: &Budget,
     visit: impl FnMut(Step<'_>) -> io::Result<()>,
 ) -> io::Result<()> {
-    let mut nesting = Nesting { credit, frames: Vec::new(), marks: Vec::new(), now: 0, visit };
-    while let Some(Sighting { kind, procedure, event }) = sightings.next().transpose()? {
-        credit.0.update(|left| left + Credit::PER_EVENT);
-        let later = || credit.look_ahead(sightings.clone().map_while(Result::ok));
+    let mut nesting = Nesting { budget, frames: Vec::new(), marks: Vec::new(), now: 0, visit };
+    while let Some(Observation { kind, procedure, event }) = observations.next().transpose()? {
+        budget.0.update(|left| left + Budget::PER_EVENT);
+        let later = || budget.look_ahead(observations.clone().map_while(Result::ok));
         nesting.now = nesting.now.max(event.time().as_nanos() as u64);
         match kind {
             Kind::Call => {
@@ -152,13 +152,13 @@ pub fn nest(
 }
 
 /// Whether a call is seen to end, before another takes its place.
-fn returns(call: &Event, mut later: impl Iterator<Item = Sighting>) -> bool {
+fn returns(call: &Event, mut later: impl Iterator<Item = Observation>) -> bool {
     later.find(|next| next.event.compare_depth(call) == Equal).is_some_and(|next| next.kind == Kind::Exit)
 }
 
 impl<F: FnMut(Step<'_>) -> io::Result<()>> Nesting<'_, F> {
     /// Whether a new call shows that the latest open one is over, and whether that answer is a guess.
-    fn is_latest_over<I: Iterator<Item = Sighting>>(&self, call: &Event, later: impl Fn() -> I) -> (bool, bool) {
+    fn is_latest_over<I: Iterator<Item = Observation>>(&self, call: &Event, later: impl Fn() -> I) -> (bool, bool) {
         let Some(top) = self.frames.last().map(|frame| &frame.call) else { return (false, false) };
         if call.compare_depth(top) != Less {
             return (call.compare_depth(top) == Equal, false);
@@ -178,23 +178,28 @@ impl<F: FnMut(Step<'_>) -> io::Result<()>> Nesting<'_, F> {
 
     /// Whether the thread goes straight from inside the call `higher`, across the unused part of a signal stack, to a
     /// call in the place of one of the `deeper` ones. So does a handler that leaves by a jump which no probe sees.
-    fn jumps_back(&self, higher: &Event, deeper: &[Frame], mut later: impl Iterator<Item = Sighting>) -> bool {
+    fn jumps_back(&self, higher: &Event, deeper: &[OpenCall], mut later: impl Iterator<Item = Observation>) -> bool {
         let is_far_above = |event: &Event| deeper[0].call.depth_below(event) >= SIGNAL_ROOM;
-        let is_inside = |next: &Sighting| {
+        let is_inside = |next: &Observation| {
             next.kind != Kind::Landing && next.event.compare_depth(higher) == Greater && is_far_above(&next.event)
         };
         is_far_above(higher)
             && later.find(|next| !is_inside(next)).is_some_and(|next| {
-                let is_replaced = |open: &Frame| open.call.compare_depth(&next.event) == Equal;
-                next.kind == Kind::Call && self.credit.search(deeper.iter()).any(is_replaced)
+                let is_replaced = |open: &OpenCall| open.call.compare_depth(&next.event) == Equal;
+                next.kind == Kind::Call && self.budget.search(deeper.iter()).any(is_replaced)
             })
     }
 
     /// What shows that the call `top` was only interrupted by the one that is `higher`, on another stack.
-    fn evidence_of_interruption(&self, top: &Event, higher: &Event, later: impl Iterator<Item = Sighting>) -> Evidence {
+    fn evidence_of_interruption(
+        &self,
+        top: &Event,
+        higher: &Event,
+        later: impl Iterator<Item = Observation>,
+    ) -> Evidence {
         let distance = top.depth_below(higher);
         let (mut is_higher_open, mut has_gone_deeper, mut has_gone_higher) = (true, false, false);
-        for Sighting { kind, event, .. } in later {
+        for Observation { kind, event, .. } in later {
             let depths = (event.compare_depth(top), event.compare_depth(higher));
             let may_leave_a_handler =
                 distance >= SIGNAL_ROOM && (is_higher_open && !has_gone_higher || depths.1 == Greater);
@@ -215,7 +220,7 @@ impl<F: FnMut(Step<'_>) -> io::Result<()>> Nesting<'_, F> {
 
     /// `__builtin_longjmp` has no landing. That it left a higher stack shows when a call takes an open one's place.
     fn leave_other_stack(&mut self, call: &Event) -> io::Result<()> {
-        let is_far_below = |top: &Frame| top.is_disordered && call.depth_below(&top.call) >= SIGNAL_ROOM;
+        let is_far_below = |top: &OpenCall| top.is_disordered && call.depth_below(&top.call) >= SIGNAL_ROOM;
         if !self.frames.last().is_some_and(is_far_below) {
             return Ok(());
         }
@@ -229,7 +234,7 @@ impl<F: FnMut(Step<'_>) -> io::Result<()>> Nesting<'_, F> {
         latest.find(|mark| mark.landing.compare_depth(landing) == Equal).map(|mark| mark.open_calls)
     }
 
-    fn land<I: Iterator<Item = Sighting>>(&mut self, landing: Event, later: impl Fn() -> I) -> io::Result<()> {
+    fn land<I: Iterator<Item = Observation>>(&mut self, landing: Event, later: impl Fn() -> I) -> io::Result<()> {
         // A signal stack may be an array in the very frame that is landed in. Its handler then seems to hold the landing.
         let by_depth = self.first_over(&landing);
         let is_left = |&open_calls: &usize| open_calls < by_depth && !returns(&self.frames[by_depth - 1].call, later());
@@ -240,7 +245,7 @@ impl<F: FnMut(Step<'_>) -> io::Result<()>> Nesting<'_, F> {
         Ok(())
     }
 
-    /// Forgets the last ones of the latest call. They may be in procedures that are not traced, and have returned.
+    /// Forgets the latest call's last marks, which may be in untraced procedures that have since returned.
     fn forget_marks(&mut self, is_gone: impl Fn(&Event) -> bool) {
         while self.marks.pop_if(|mark| mark.open_calls == self.frames.len() && is_gone(&mark.landing)).is_some() {}
     }
@@ -252,14 +257,14 @@ impl<F: FnMut(Step<'_>) -> io::Result<()>> Nesting<'_, F> {
         }
         let is_disordered =
             self.frames.last().is_some_and(|top| top.is_disordered || call.compare_depth(&top.call) == Less);
-        self.frames.push(Frame { procedure, call, is_disordered });
+        self.frames.push(OpenCall { procedure, call, is_disordered });
         (self.visit)(Step { is_call: true, is_guess, procedure, nanoseconds: self.now, words: call.values() })
     }
 
-    /// The calls that may be as deep as an event or the next less so, the latest first, each with its frame's index.
+    /// The open calls with their indexes, from the latest out to the first one that is surely above an event.
     fn near(&self, event: &Event) -> impl Iterator<Item = (usize, &Event)> {
         let mut is_past = false;
-        let near = self.credit.search(self.frames.iter().enumerate().rev()).take_while(move |(_, frame)| {
+        let near = self.budget.search(self.frames.iter().enumerate().rev()).take_while(move |(_, frame)| {
             !std::mem::replace(&mut is_past, !frame.is_disordered && frame.call.compare_depth(event) == Less)
         });
         near.map(|(index, frame)| (index, &frame.call))
@@ -280,7 +285,7 @@ impl<F: FnMut(Step<'_>) -> io::Result<()>> Nesting<'_, F> {
     /// Ends the call at `index` and all inside it.
     fn close_from(&mut self, index: usize, end: End<'_>) -> io::Result<()> {
         while self.marks.pop_if(|mark| mark.open_calls > index).is_some() {}
-        for (offset, Frame { procedure, .. }) in self.frames.drain(index..).enumerate().rev() {
+        for (offset, OpenCall { procedure, .. }) in self.frames.drain(index..).enumerate().rev() {
             let (words, is_guess) = match end {
                 End::Exit(words) if offset == 0 => (words, false),
                 End::Seen => (&[][..], false),

@@ -6,26 +6,25 @@ use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 
-use regraft_ir::stored::varint::Cursor;
+use regraft::note::Reader;
+use regraft::profile::{Count, ProcedureProfile, Profile};
+use regraft::{Address, ComponentResults, Events, SiteId};
 
-use super::nesting::{self, Credit, Sighting, Step};
-use super::{CallTree, SITES, VERSION};
-use crate::store::list;
-use crate::store::profile::{ComponentCounts, Count, Kind, ProcedureCounts, Profile};
-use crate::text::names::procedure_name;
+use super::nesting::{self, Budget, Observation, Step};
+use super::{CallTree, SITES};
+use crate::ready::{Profiles, heads};
 use crate::text::numbers::quantity;
-use crate::{Address, ComponentResults, Events, SiteId};
 
-/// Procedures are numbered through all the components of its profile.
+/// Procedures are numbered through all the components of its profiles.
 #[derive(Default)]
 pub struct Trace {
-    pub profile: Profile,
+    pub profiles: Profiles,
     /// In the order in which they started.
     pub threads: Vec<Thread>,
     logs: Vec<Log>,
     /// By number: the component, and the procedure in it.
     places: Vec<(usize, usize)>,
-    credit: Credit,
+    budget: Budget,
     /// Whether an exception or a `longjmp` may land in a procedure that was skipped.
     has_skipped_landings: bool,
     /// How many of the starts, and of the ends, that have been visited were [guesses](Step::is_guess).
@@ -42,7 +41,7 @@ struct Log {
 
 #[derive(Clone)]
 struct ThreadLog {
-    /// Those of the process and the thread.
+    /// The ids of the process and the thread.
     ids: (u32, u32),
     /// The ticks of its first event.
     start: u64,
@@ -66,11 +65,9 @@ struct Part {
 const HIDDEN: u32 = u32::MAX;
 
 impl Trace {
-    /// `None` if the note is damaged, or of another version.
-    pub fn add(&mut self, results: &ComponentResults) -> Option<()> {
-        let cursor = &mut Cursor(results.note());
-        cursor.unsigned().filter(|&version| version == VERSION)?;
-        let mut procedures = list(cursor, ProcedureCounts::head)?;
+    /// Reads what follows the version in the note. `None` if that is damaged.
+    pub fn add(&mut self, results: &ComponentResults, note: &mut Reader<'_>) -> Option<()> {
+        let mut procedures = note.list(heads::read)?;
         for (procedure, entry) in procedures.iter_mut().zip(results.sites().step_by(SITES.len())) {
             procedure.skipped = entry.skipped().map(str::to_owned);
         }
@@ -83,16 +80,15 @@ impl Trace {
         });
         let addresses = procedures.iter().map(|procedure| procedure.address).collect();
         self.logs.push(Log { build: results.file_hash(), addresses, threads: threads.collect() });
-        let counts = ComponentCounts::of_results(Kind::Trace, results, procedures);
-        self.profile.add(ComponentCounts { dropped_events: results.dropped_events(), ..counts });
+        self.profiles.add(Profile::new(results, procedures)?);
         Some(())
     }
 
     /// Numbers the procedures that are left in the profile, and finds the threads.
     pub fn index(&mut self) {
-        let components = self.profile.components.iter().enumerate();
+        let components = self.profiles.components.iter().enumerate();
         self.places = components.flat_map(|(at, it)| (0..it.procedures.len()).map(move |index| (at, index))).collect();
-        let keys = self.profile.procedures().map(|(component, procedure)| (component.build, procedure.address));
+        let keys = self.profiles.procedures().map(|(component, procedure)| (component.file_hash, procedure.address));
         let numbers: HashMap<_, u32> = keys.zip(0..).collect();
 
         let mut parts = Vec::new();
@@ -105,7 +101,7 @@ impl Trace {
         let mut latest: HashMap<_, usize> = HashMap::new();
         for part in parts {
             let (process, thread) = part.own.ids;
-            // One that starts again in a log is another thread with the same ids.
+            // A thread has one part in each log, so a second part there is of a later thread with the same ids.
             let is_same = |&&index: &&usize| self.threads[index].parts.iter().all(|other| other.log != part.log);
             match latest.get(&(process, thread)).filter(is_same) {
                 Some(&index) => self.threads[index].parts.push(part),
@@ -117,12 +113,11 @@ impl Trace {
         }
     }
 
-    /// Reads all the events, and gives each procedure its calls and times.
+    /// Reads all the events, and gives each procedure its number of calls.
     pub fn add_up(&mut self) -> io::Result<CallTree> {
         let tree = CallTree::of(self)?;
         for (&(component, index), &times) in self.places.iter().zip(&tree.procedures) {
-            let procedure = &mut self.profile.components[component].procedures[index];
-            (procedure.entries, procedure.times) = (Count::from(times.calls), Some(times));
+            self.profiles.components[component].procedures[index].entries = Count::from(times.calls);
         }
         Ok(tree)
     }
@@ -131,19 +126,18 @@ impl Trace {
         0..self.places.len() as u32
     }
 
-    fn procedure(&self, number: u32) -> (&ComponentCounts, &ProcedureCounts) {
+    fn procedure(&self, number: u32) -> (&Profile, &ProcedureProfile) {
         let (component, index) = self.places[number as usize];
-        (&self.profile.components[component], &self.profile.components[component].procedures[index])
+        (&self.profiles.components[component], &self.profiles.components[component].procedures[index])
     }
 
     pub fn name(&self, number: u32) -> Cow<'_, str> {
-        let (_, procedure) = self.procedure(number);
-        procedure_name(procedure.symbol.as_deref(), procedure.address)
+        self.procedure(number).1.name()
     }
 
     pub fn label(&self, number: u32) -> String {
         let (component, procedure) = self.procedure(number);
-        self.profile.label(component, procedure)
+        self.profiles.label(component, procedure)
     }
 
     /// Visits a thread's calls and their ends, in order.
@@ -153,7 +147,7 @@ impl Trace {
             numbers: &part.numbers,
             next: None,
         });
-        nesting::nest(Merged(sources.collect()), self.has_skipped_landings, &self.credit, |step| {
+        nesting::nest(Merged(sources.collect()), self.has_skipped_landings, &self.budget, |step| {
             if step.is_guess {
                 if step.is_call { &self.guessed_callers } else { &self.guessed_ends }.update(|count| count + 1);
             }
@@ -186,7 +180,7 @@ impl Trace {
 struct Source<'a> {
     events: Events,
     numbers: &'a [u32],
-    next: Option<Sighting>,
+    next: Option<Observation>,
 }
 
 /// The events of several logs, in the order of time.
@@ -194,7 +188,7 @@ struct Source<'a> {
 struct Merged<'a>(Vec<Source<'a>>);
 
 impl Iterator for Merged<'_> {
-    type Item = io::Result<Sighting>;
+    type Item = io::Result<Observation>;
 
     fn next(&mut self) -> Option<Self::Item> {
         for source in self.0.iter_mut().filter(|source| source.next.is_none()) {
@@ -204,8 +198,8 @@ impl Iterator for Merged<'_> {
                 Some(Ok(event)) => {
                     let site = event.site_id().map_or(usize::MAX, SiteId::index);
                     Some(match source.numbers.get(site / SITES.len()) {
-                        Some(&procedure) => Sighting { kind: SITES[site % SITES.len()], procedure, event },
-                        None => Sighting { kind: nesting::Kind::Landing, procedure: HIDDEN, event },
+                        Some(&procedure) => Observation { kind: SITES[site % SITES.len()], procedure, event },
+                        None => Observation { kind: nesting::Kind::Landing, procedure: HIDDEN, event },
                     })
                 }
             };

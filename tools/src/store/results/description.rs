@@ -1,16 +1,14 @@
-//! What a tool's store says about itself, so that a report needs no binary. `docs/data-folder.md` has the layout.
+//! What a `.results` file says about itself, so that a report needs no binary. `docs/data-folder.md` has the layout.
 
 use regraft_ir::stored::varint::{Cursor, Put};
 use regraft_ir::{Address, Architecture};
-use xxhash_rust::xxh3::xxh3_64;
 
-use crate::store::count_description::seal;
-use crate::store::list;
+use crate::store::framing::{self, DescriptionError, Heading, list, seal};
 
 const VERSION: u64 = 1;
 const HAS_ADDRESS: u64 = 4;
 const HAS_DESTINATION: u64 = 8;
-/// No store is larger, in bytes.
+/// No slot is larger, in bytes.
 const LARGEST: u64 = 1 << 31;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,32 +55,20 @@ pub struct Description {
     pub note: Vec<u8>,
 }
 
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum DescriptionError {
-    #[error("its description has version {0}, and this tool knows only {VERSION}: build it with a newer regraft")]
-    Version(u64),
-    #[error("its description is damaged")]
-    Damaged,
-}
-
 impl Description {
     pub fn sites_of(&self, kind: SiteKind) -> usize {
         self.sites.iter().filter(|site| site.kind == kind).count()
     }
 
-    /// The size of the counters, the flags after them, and the statics.
+    /// How many words of a slot the counters, the flags after them, and the statics take.
     pub fn words(&self) -> u64 {
         let sites = 8 * self.sites_of(SiteKind::Counter) + self.sites_of(SiteKind::Flag);
         self.statics.iter().map(|it| it.offset + it.size).fold(sites as u64, u64::max).div_ceil(8)
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        let mut bytes = Vec::new();
-        bytes.put_bytes(self.tool.as_bytes());
-        bytes.put_unsigned(VERSION);
-        bytes.put_bytes(self.path.as_bytes());
-        bytes.put_bytes(self.architecture.to_string().as_bytes());
-        bytes.extend(self.build.to_le_bytes());
+        let Self { ref tool, ref path, architecture, build, .. } = *self;
+        let mut bytes = Heading { tool, version: VERSION, path, architecture, build }.encode();
         bytes.put_unsigned(self.procedures.len() as u64);
         for procedure in &self.procedures {
             bytes.put_bytes(procedure.symbol.as_deref().unwrap_or_default().as_bytes());
@@ -112,22 +98,10 @@ impl Description {
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, DescriptionError> {
-        let (content, _) = bytes
-            .split_last_chunk()
-            .filter(|(content, checksum)| xxh3_64(content).to_le_bytes() == **checksum)
-            .ok_or(DescriptionError::Damaged)?;
-        let mut cursor = Cursor(content);
-        match cursor.text().zip(cursor.unsigned()).ok_or(DescriptionError::Damaged)? {
-            (tool, VERSION) => Self::decode_rest(tool, &mut cursor).ok_or(DescriptionError::Damaged),
-            (_, version) => Err(DescriptionError::Version(version)),
-        }
+        framing::decode(bytes, VERSION, Self::decode_rest)
     }
 
-    fn decode_rest<'a>(tool: &str, cursor: &mut Cursor<'a>) -> Option<Self> {
-        let (path, name) = (cursor.text()?.to_owned(), cursor.text()?);
-        let architecture =
-            [Architecture::X86_64, Architecture::Aarch64].into_iter().find(|it| it.to_string() == name)?;
-        let build = u64::from_le_bytes(cursor.array()?);
+    fn decode_rest<'a>(heading: Heading<'a>, cursor: &mut Cursor<'a>) -> Option<Self> {
         let optional = |text: &'a str| Some(text).filter(|text| !text.is_empty());
         let procedures = list(cursor, |cursor| {
             let (symbol, address) = (optional(cursor.text()?).map(Box::from), Address(cursor.unsigned()?));
@@ -159,7 +133,8 @@ impl Description {
             (offset.max(size) < LARGEST).then_some(StaticRecord { name, offset, size })
         })?;
         let note = cursor.bytes()?.to_vec();
-        Some(Self { tool: tool.to_owned(), path, architecture, build, procedures, sites, statics, note })
+        let Heading { tool, path, architecture, build, .. } = heading;
+        Some(Self { tool: tool.into(), path: path.into(), architecture, build, procedures, sites, statics, note })
     }
 }
 
@@ -197,7 +172,8 @@ mod tests {
     fn a_description_that_is_cut_short_is_refused_even_with_a_right_checksum() {
         let whole = sample().encode();
         for length in 0..whole.len() - 8 {
-            assert_eq!(Description::decode(&seal(whole[..length].to_vec())), Err(DescriptionError::Damaged));
+            let error = Description::decode(&seal(whole[..length].to_vec())).unwrap_err();
+            assert!(matches!(error, DescriptionError::Damaged { offset: Some(offset) } if offset <= length));
         }
     }
 }

@@ -7,8 +7,8 @@ use std::time::Duration;
 use regraft_ir::stored::event_log::LARGEST_TAG;
 
 use super::{ComponentResults, SiteId};
+use crate::error::{Error, ErrorKind, Result};
 use crate::store::log;
-use crate::{Error, ErrorKind, Result};
 
 /// The tag of the events that probes emit. Any other is a site's id.
 pub(crate) const EMITTED: u32 = LARGEST_TAG;
@@ -78,31 +78,37 @@ impl Iterator for Events {
 
 impl Event {
     /// Where it was added. One that a probe emitted has no site.
+    #[inline]
     pub fn site_id(&self) -> Option<SiteId> {
         (self.0.tag != EMITTED).then_some(SiteId(self.0.tag))
     }
 
     /// Its words.
+    #[inline]
     pub fn values(&self) -> &[u64] {
         self.0.words()
     }
 
     /// When it happened, on the target's monotonic clock.
+    #[inline]
     pub fn time(&self) -> Duration {
         Duration::from_nanos(self.0.nanoseconds)
     }
 
     /// The processor's clock, which orders one run's events across threads and components.
+    #[inline]
     pub fn ticks(&self) -> u64 {
         self.0.ticks
     }
 
     /// `Greater` if more of the stack was in use than at `other`.
+    #[inline]
     pub fn compare_depth(&self, other: &Self) -> Ordering {
         self.depth_below(other).cmp(&0)
     }
 
     /// How many more bytes of the stack were in use than at `other`. Between two stacks, it is their distance.
+    #[inline]
     pub fn depth_below(&self, other: &Self) -> i64 {
         other.0.stack.above(self.0.stack)
     }

@@ -1,31 +1,32 @@
 //! What probes bring back.
 
-mod blocks;
-pub(crate) mod description;
+pub mod description;
 mod events;
 mod site;
-pub(crate) mod store;
+pub(super) mod totals;
 
 use std::fmt;
 use std::fs::File;
 use std::path::Path;
 use std::str::FromStr;
 
-use crate::api::tool::Options;
+use super::counter_file::CounterFile;
+use super::folder;
+use super::log::Log;
+use super::options::Options;
+use super::profile::{ProcedureProfile, Profile};
+use super::slots::CounterFileError;
 use crate::engine::carry::PANICKED;
+use crate::error::{Error, ErrorKind, Result};
 use crate::in_target::guard::SKIPPED_CALLS;
-use crate::process::live::Download;
-use crate::store::folder;
-use crate::store::log::Log;
-use crate::store::slots::CounterFileError;
+use crate::in_target::{Counter, Shareable, Shared};
 use crate::text::numbers::quantity;
-use crate::{Architecture, Counter, Error, ErrorKind, Result, Shareable, Shared};
 use description::Description;
 pub(crate) use description::SiteKind;
 pub(crate) use events::EMITTED;
 pub use events::{Event, Events, ThreadEvents};
 pub use site::{Site, SiteId};
-use store::Totals;
+use totals::Totals;
 
 pub(crate) const EXTENSION: &str = "results";
 
@@ -57,6 +58,10 @@ pub struct ComponentResults {
     description: Description,
     totals: Totals,
     log: Log,
+    /// Derived block counts. If it has these, each block is a site, and the description lists none.
+    profile: Option<Profile>,
+    /// For each procedure of the profile, the number of blocks in it and in those before it.
+    block_ends: Vec<u32>,
 }
 
 impl Results {
@@ -69,41 +74,68 @@ impl Results {
 
     /// Adds the results in a folder: all of them, or one tool's.
     pub(crate) fn add_folder(&mut self, folder: &Path, tool: Option<&str>) -> Result<()> {
-        self.add_stores(folder, tool)?;
-        for_each_file(folder, folder::EXTENSION, |file| self.add_block_counts(file, tool))
+        folder::for_each_file(folder, "read", |path| self.add(path, File::open(path)?, tool)).map(drop)
     }
 
-    /// The same, without derived block counts.
-    pub(crate) fn add_stores(&mut self, folder: &Path, tool: Option<&str>) -> Result<()> {
-        for_each_file(folder, EXTENSION, |file| self.add_store(file, tool))
+    /// Adds the results in an open file. Its name in a data folder tells its kind.
+    pub(crate) fn add_file(&mut self, name: &str, file: File) -> Result<()> {
+        self.add(Path::new(name), file, None).map_err(|error| Error::new(ErrorKind::Read, error))
     }
 
-    /// Adds what a live patch has recorded.
-    pub(crate) fn add_download(&mut self, download: &Download<'_>) -> Result<()> {
-        let add = if download.name.ends_with(EXTENSION) { Self::add_store } else { Self::add_block_counts };
-        add(self, download.to_file()?, None).map_err(|error| Error::new(ErrorKind::Read, error))
-    }
-
-    /// Adds what is in a file with the layout of a counter file, unless another tool than `tool` made it.
-    pub(crate) fn add_store(&mut self, file: File, tool: Option<&str>) -> Result<(), CounterFileError> {
-        let (slots, description) = store::open(file)?;
-        if tool.is_some_and(|tool| tool != description.tool) {
+    fn add(&mut self, name: &Path, file: File, only_tool: Option<&str>) -> Result<(), CounterFileError> {
+        let is_wanted = |tool: &str| only_tool.is_none_or(|wanted| wanted == tool);
+        if folder::holds_block_counts(name) {
+            let file = CounterFile::open(file)?;
+            if is_wanted(file.tool()) {
+                self.add_profile(file.tool().to_owned(), file.counts()?);
+            }
             return Ok(());
         }
-        let component = self.component_with(description);
-        component.totals.add(&slots)?;
-        let log = store::log(slots, component.description.architecture)?;
-        component.log.threads.extend(log.threads);
-        component.log.dropped = component.log.dropped.saturating_add(log.dropped);
+        let (slots, description) = totals::open(file)?;
+        if is_wanted(&description.tool) {
+            let is_same = |known: &ComponentResults| known.profile.is_none() && known.description == description;
+            let component = self.known_or_new(self.components.iter().position(is_same), description);
+            component.totals.add(&slots)?;
+            let log = totals::log(slots, component.description.architecture)?;
+            component.log.threads.extend(log.threads);
+            component.log.dropped = component.log.dropped.saturating_add(log.dropped);
+        }
         Ok(())
     }
 
-    fn component_with(&mut self, description: Description) -> &mut ComponentResults {
-        let index = self.components.iter().position(|known| known.description == description).unwrap_or_else(|| {
-            self.components.push(ComponentResults::new(description));
+    fn add_profile(&mut self, tool: String, mut profile: Profile) {
+        let (path, architecture, build) = (profile.path.clone(), profile.architecture, profile.file_hash);
+        let (procedures, sites, statics, note) = Default::default();
+        let description = Description { tool, path, architecture, build, procedures, sites, statics, note };
+        let is_same = |known: &ComponentResults| {
+            known.description == description && known.profile.as_ref().is_some_and(|it| it.has_code_of(&profile))
+        };
+        let component = self.known_or_new(self.components.iter().position(is_same), description);
+        if let Some(mut earlier) = component.profile.take() {
+            earlier.merge(profile);
+            profile = earlier;
+        }
+        let running_total = |total: &mut u32, procedure: &ProcedureProfile| {
+            *total += procedure.blocks.len() as u32;
+            Some(*total)
+        };
+        component.block_ends = profile.procedures.iter().scan(0, running_total).collect();
+        component.totals.lost_threads = profile.lost_threads.0;
+        component.profile = Some(profile);
+    }
+
+    fn known_or_new(&mut self, known: Option<usize>, description: Description) -> &mut ComponentResults {
+        let index = known.unwrap_or_else(|| {
+            let (totals, log) = (Totals::new(&description), Log::default());
+            self.components.push(ComponentResults { description, totals, log, profile: None, block_ends: Vec::new() });
             self.components.len() - 1
         });
         &mut self.components[index]
+    }
+
+    /// Takes out the [profile](ComponentResults::profile) of each component that has one.
+    pub fn into_profiles(self) -> impl Iterator<Item = Profile> {
+        self.components.into_iter().filter_map(|component| component.profile)
     }
 
     /// The results of each component.
@@ -137,31 +169,8 @@ impl Results {
     }
 }
 
-fn for_each_file(
-    folder: &Path,
-    extension: &str,
-    mut add: impl FnMut(File) -> Result<(), CounterFileError>,
-) -> Result<()> {
-    let unreadable = |path: &Path, cause: &dyn fmt::Display| {
-        Error::new(ErrorKind::Read, format!("cannot read {}: {cause}", path.display()))
-    };
-    for path in folder::files(folder, extension).map_err(|error| unreadable(folder, error.root_cause()))? {
-        match File::open(&path).map_err(CounterFileError::from).and_then(&mut add) {
-            Err(error @ CounterFileError::Incomplete) => {
-                ::log::warn!("passing over {}: {error}", path.display())
-            }
-            other => other.map_err(|error| unreadable(&path, &error))?,
-        }
-    }
-    Ok(())
-}
-
 impl ComponentResults {
-    fn new(description: Description) -> Self {
-        Self { totals: Totals::new(&description), log: Log::default(), description }
-    }
-
-    /// A static's bytes in each slot. One that another build of the tool gave another size is not the same static.
+    /// A static's bytes in each slot. The size must match too, since another build of the tool may have changed its type.
     fn copies(&self, name: &str, size: usize) -> impl Iterator<Item = &[u8]> {
         let record = self.description.statics.iter().find(|record| record.name == name && record.size == size as u64);
         record.map(|record| self.totals.copies(record.offset, size)).into_iter().flatten()
@@ -198,9 +207,8 @@ impl ComponentResults {
         Path::new(&self.description.path)
     }
 
-    /// Its instruction set.
-    pub fn architecture(&self) -> Architecture {
-        Architecture::from_ir(self.description.architecture)
+    pub(crate) fn ir_architecture(&self) -> regraft_ir::Architecture {
+        self.description.architecture
     }
 
     /// Its [`file_hash`](crate::Component::file_hash).
@@ -213,9 +221,18 @@ impl ComponentResults {
         &self.description.note
     }
 
+    /// Its counts by procedure and block, if [`count_blocks`](crate::Program::count_blocks) was all that it was given.
+    pub fn profile(&self) -> Option<&Profile> {
+        self.profile.as_ref()
+    }
+
+    fn site_count(&self) -> u32 {
+        self.block_ends.last().copied().unwrap_or(self.description.sites.len() as u32)
+    }
+
     /// Its sites, in the order in which the tool added them.
     pub fn sites(&self) -> impl ExactSizeIterator<Item = Site<'_>> {
-        (0..self.description.sites.len() as u32).map(|id| Site { results: self, id: SiteId(id) })
+        (0..self.site_count()).map(|id| Site { results: self, id: SiteId(id) })
     }
 
     /// The events of each thread that recorded any, in the order in which those started.
@@ -230,7 +247,7 @@ impl ComponentResults {
 
     /// The site with this id.
     pub fn site(&self, id: SiteId) -> Option<Site<'_>> {
-        self.description.sites.get(id.index()).map(|_| Site { results: self, id })
+        (id.0 < self.site_count()).then_some(Site { results: self, id })
     }
 }
 

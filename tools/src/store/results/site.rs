@@ -6,6 +6,7 @@ use regraft_ir::Address;
 
 use super::description::{ProcedureRecord, SiteRecord};
 use super::{ComponentResults, SiteKind};
+use crate::store::profile::ProcedureProfile;
 use crate::text::names::{printable, procedure_name};
 
 /// A site's number. Those of a component count up from 0, in the order in which they were added.
@@ -26,13 +27,35 @@ pub struct Site<'r> {
     pub(super) id: SiteId,
 }
 
-impl<'r> Site<'r> {
-    fn record(self) -> &'r SiteRecord {
-        &self.results.description.sites[self.id.index()]
-    }
+/// What is known of a site, be it a probe's or a block with a derived count.
+struct Facts<'r> {
+    symbol: &'r Option<Box<str>>,
+    procedure: Address,
+    skipped: &'r Option<String>,
+    address: Option<Address>,
+    destination: Option<Address>,
+    count: u64,
+}
 
-    fn procedure_record(self) -> &'r ProcedureRecord {
-        &self.results.description.procedures[self.record().procedure as usize]
+impl<'r> Site<'r> {
+    #[inline]
+    fn facts(self) -> Facts<'r> {
+        let ComponentResults { description, totals, profile, block_ends, .. } = self.results;
+        if let Some(profile) = profile {
+            let index = block_ends.partition_point(|&end| end <= self.id.0);
+            let ProcedureProfile { symbol, address, skipped, blocks, .. } = &profile.procedures[index];
+            let block = &blocks[blocks.len() - (block_ends[index] - self.id.0) as usize];
+            let (procedure, address, count) = (*address, Some(block.address), block.count.get());
+            return Facts { symbol, procedure, skipped, address, destination: None, count };
+        }
+        let SiteRecord { kind, number, procedure, address, destination } = description.sites[self.id.index()];
+        let ProcedureRecord { symbol, address: procedure, skipped } = &description.procedures[procedure as usize];
+        let count = match kind {
+            SiteKind::Counter => totals.counters[number as usize],
+            SiteKind::Flag => totals.flags[number as usize].into(),
+            SiteKind::Call => 0,
+        };
+        Facts { symbol, procedure: *procedure, skipped, address, destination, count }
     }
 
     /// Its number in its component.
@@ -47,33 +70,28 @@ impl<'r> Site<'r> {
 
     /// The name of its procedure.
     pub fn procedure_name(self) -> String {
-        let procedure = self.procedure_record();
-        procedure_name(procedure.symbol.as_deref(), procedure.address).into_owned()
+        let Facts { symbol, procedure, .. } = self.facts();
+        procedure_name(symbol.as_deref(), procedure).into_owned()
     }
 
     /// The original address of its procedure, block or instruction. For an edge, that of the block which it leaves.
     pub fn address(self) -> Option<Address> {
-        self.record().address
+        self.facts().address
     }
 
     /// For an edge, the original address of the block that it leads to.
     pub fn destination(self) -> Option<Address> {
-        self.record().destination
+        self.facts().destination
     }
 
     /// Why its procedure was left alone, if it was. Then nothing was recorded.
     pub fn skipped(self) -> Option<&'r str> {
-        self.procedure_record().skipped.as_deref()
+        self.facts().skipped.as_deref()
     }
 
     /// A counter's value, or 1 for a flag that was set. Anything else gives 0.
     pub fn count(self) -> u64 {
-        let SiteRecord { kind, number, .. } = *self.record();
-        match kind {
-            SiteKind::Counter => self.results.totals.counters[number as usize],
-            SiteKind::Flag => self.results.totals.flags[number as usize].into(),
-            SiteKind::Call => 0,
-        }
+        self.facts().count
     }
 }
 

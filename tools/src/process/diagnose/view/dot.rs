@@ -74,5 +74,5 @@ impl Diagnosis {
 }
 
 fn label(lines: &[&str]) -> String {
-    crate::ready::report::dot::label(&lines.iter().map(|line| printable(line) + "\n").collect::<String>())
+    crate::text::dot::label(&lines.iter().map(|line| printable(line) + "\n").collect::<String>())
 }

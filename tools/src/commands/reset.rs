@@ -1,0 +1,25 @@
+//! `regraft reset`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use regraft::internal::cli::pending;
+use regraft::internal::{default_folder, quantity, reset};
+
+use super::{Phases, console};
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Arguments {
+    /// The data folder [default: $REGRAFT_DATA, else ./regraft.data]
+    #[arg(value_name = "DIR")]
+    folder: Option<PathBuf>,
+}
+
+pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<()> {
+    let folder = arguments.folder.clone().unwrap_or_else(default_folder);
+    let done = phases.time("reset", || reset(&folder))?;
+    pending::forget_lost(&folder)?;
+    console::note(&format!("{}: reset {}", folder.display(), quantity(done, "counter file")));
+    Ok(())
+}

@@ -1,0 +1,86 @@
+//! The text report of coverage: the procedures that ran in part, those that never ran, and each component's share.
+
+use std::cmp::Reverse;
+use std::io::{self, Write};
+
+use regraft::names::printable;
+use regraft::profile::{ProcedureProfile, Profile};
+
+use crate::ready::profiles::{Profiles, TextOptions, measured_procedures, write_skipped};
+use crate::ready::table;
+use crate::text::numbers::{grouped, quantity};
+
+/// How many blocks ran, of how many.
+#[derive(Clone, Copy, Default)]
+pub struct Share {
+    pub ran: usize,
+    pub all: usize,
+}
+
+impl Share {
+    pub fn of<'a>(procedures: impl IntoIterator<Item = &'a ProcedureProfile>) -> Self {
+        let blocks = procedures.into_iter().flat_map(|procedure| &procedure.blocks);
+        blocks.fold(Self::default(), |Self { ran, all }, block| Self {
+            ran: ran + usize::from(block.count.get() != 0),
+            all: all + 1,
+        })
+    }
+
+    pub fn percent(self) -> f64 {
+        100.0 * self.ran as f64 / self.all.max(1) as f64
+    }
+
+    /// Rounded down, so that 100% means all.
+    pub fn shown(self) -> String {
+        format!("{:.1}%", (1000 * self.ran / self.all.max(1)) as f64 / 10.0)
+    }
+}
+
+pub fn write(out: &mut impl Write, profiles: &Profiles, options: &TextOptions) -> io::Result<()> {
+    let mut all: Vec<(Share, &Profile, &ProcedureProfile)> =
+        profiles.procedures().map(|(component, procedure)| (Share::of([procedure]), component, procedure)).collect();
+    all.retain(|(share, ..)| share.all != 0);
+    all.sort_by_key(|(share, ..)| Reverse(share.all - share.ran));
+    let (ran, never_ran): (Vec<_>, Vec<_>) = all.into_iter().partition(|(share, ..)| share.ran != 0);
+
+    for (heading, procedures) in [("ran, the most blocks missed first", ran), ("never ran", never_ran)] {
+        let mut rows = vec![["share", "ran", "blocks", &format!("procedures that {heading}")].map(String::from)];
+        let (listed, rest) = table::split_top(&procedures, options.top);
+        for &(share, component, procedure) in listed {
+            rows.push(row(share, profiles.label(component, procedure)));
+            let missed = procedure.blocks.iter().filter(|block| block.count.get() == 0);
+            rows.extend(missed.filter(|_| options.shows_blocks && share.ran != 0).map(|block| {
+                let line = component.lines.runs_in(block.address).first();
+                let line = line.map_or(String::new(), |run| printable(&format!(", {}:{}", run.file, run.line)));
+                [String::new(), String::new(), String::new(), format!("  missed block {}{line}", block.address)]
+            }));
+        }
+        if !rest.is_empty() {
+            rows.push(row(Share::of(rest.iter().map(|&(.., procedure)| procedure)), table::others(rest.len())));
+        }
+        if !procedures.is_empty() {
+            table::write(out, &rows)?;
+            writeln!(out)?;
+        }
+    }
+    profiles.components.iter().try_for_each(|component| write_totals(out, &profiles.title(component), component))
+}
+
+fn row(share: Share, name: String) -> [String; 4] {
+    [share.shown(), grouped(share.ran as u64), grouped(share.all as u64), name]
+}
+
+fn write_totals(out: &mut impl Write, title: &str, component: &Profile) -> io::Result<()> {
+    let share = Share::of(&component.procedures);
+    let ran = component.procedures.iter().filter(|&procedure| Share::of([procedure]).ran != 0);
+    writeln!(
+        out,
+        "{title}: {} covered; {} of {} and {} of {} ran",
+        share.shown(),
+        grouped(ran.count() as u64),
+        quantity(measured_procedures(component), "procedure"),
+        grouped(share.ran as u64),
+        quantity(share.all, "block"),
+    )?;
+    write_skipped(out, component)
+}

@@ -1,0 +1,74 @@
+//! The profiles that a report shows, and how it names their parts.
+
+use std::io::{self, Write};
+
+use regraft::names::printable;
+use regraft::profile::{ProcedureProfile, Profile};
+
+use crate::text::skipped::{self, Skipped};
+
+/// How much a text report lists.
+pub struct TextOptions {
+    /// How many procedures; 0 for all.
+    pub top: usize,
+    pub shows_blocks: bool,
+}
+
+/// One profile for each build, or two if it has both counts and coverage.
+#[derive(Debug, Default)]
+pub struct Profiles {
+    pub components: Vec<Profile>,
+}
+
+impl Profiles {
+    pub fn procedures(&self) -> impl Iterator<Item = (&Profile, &ProcedureProfile)> {
+        self.components.iter().flat_map(|component| component.procedures.iter().map(move |it| (component, it)))
+    }
+
+    /// A component's path, and its build too if the path alone is ambiguous. It is fit for a terminal.
+    pub fn title(&self, component: &Profile) -> String {
+        let Profile { path, file_hash, .. } = component;
+        match self.components.iter().any(|other| other.path == *path && other.file_hash != *file_hash) {
+            false => printable(path),
+            true => format!("{}, build {:08x}", printable(path), file_hash >> 32),
+        }
+    }
+
+    /// A procedure's name, and its component's title if there are several.
+    pub fn label(&self, component: &Profile, procedure: &ProcedureProfile) -> String {
+        let name = printable(&procedure.name());
+        if self.components.len() > 1 { format!("{name}  [{}]", self.title(component)) } else { name }
+    }
+
+    /// Takes out the coverage, and leaves the counts.
+    pub fn take_coverage(&mut self) -> Self {
+        Self { components: self.components.extract_if(.., |component| component.is_coverage).collect() }
+    }
+
+    /// The profile of the same build and kind.
+    pub fn counterpart(&mut self, other: &Profile) -> Option<&mut Profile> {
+        let key = |profile: &Profile| (profile.is_coverage, profile.file_hash);
+        self.components.iter_mut().find(|ours| key(ours) == key(other))
+    }
+
+    pub fn add(&mut self, profile: Profile) {
+        match self.counterpart(&profile) {
+            Some(ours) => ours.merge(profile),
+            None => self.components.push(profile),
+        }
+    }
+}
+
+/// How many procedures were not skipped.
+pub fn measured_procedures(profile: &Profile) -> usize {
+    profile.procedures.iter().filter(|procedure| procedure.skipped.is_none()).count()
+}
+
+/// Says how many procedures were skipped, and why.
+pub fn write_skipped(out: &mut impl Write, profile: &Profile) -> io::Result<()> {
+    let skipped = profile.procedures.iter().filter_map(|procedure| {
+        let (symbol, address) = (procedure.symbol.as_deref(), procedure.address);
+        Some(Skipped { symbol, address, reason: procedure.skipped.clone()? })
+    });
+    skipped::lines(&Vec::from_iter(skipped)).iter().try_for_each(|line| writeln!(out, "{line}"))
+}
