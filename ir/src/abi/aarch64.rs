@@ -1,7 +1,7 @@
 //! The registers of AArch64, and its standard calling convention (AAPCS64).
 
 use super::architecture::{FloatFlags, InstructionSet};
-use super::{Convention, Register, RegisterSet, general};
+use super::{Convention, Idioms, Register, RegisterSet, general};
 use crate::{Column, Relations};
 
 pub static INSTRUCTION_SET: InstructionSet = InstructionSet {
@@ -29,6 +29,16 @@ pub static INSTRUCTION_SET: InstructionSet = InstructionSet {
     largest_page: 64 << 10,
     increment_clobbers: RegisterSet::NONE,
     has_exclusive_pairs: true,
+    idioms: Idioms {
+        stub_register: Register::general(16),
+        baseline_registers: 32,
+        has_memory_operands: false,
+        has_paired_loads: true,
+        has_wide_vectors: false,
+        switches_from_labels: true,
+        thread_segment: None,
+        multiarch_name: "aarch64-linux-gnu",
+    },
     float_flags: FloatFlags {
         zero: Relations::EQUAL,
         below: Relations::LESS,

@@ -25,6 +25,7 @@ pub(crate) struct InstructionSet {
     pub return_address_column: Column,
     pub instruction_alignment: u64,
     pub largest_page: u64,
+    pub idioms: super::Idioms,
     pub increment_clobbers: RegisterSet,
     /// Whether any instruction uses [`Register::MONITOR`].
     pub has_exclusive_pairs: bool,
@@ -75,6 +76,10 @@ impl Architecture {
     /// The largest page size that a kernel may use.
     pub fn largest_page(self) -> u64 {
         self.table().largest_page
+    }
+
+    pub fn idioms(self) -> &'static super::Idioms {
+        &self.table().idioms
     }
 
     /// The unwind column of a general register.

@@ -54,6 +54,27 @@ impl Convention {
     }
 }
 
+/// How compilers and linkers use an instruction set, as far as code that edits their output must know.
+#[derive(Debug)]
+pub struct Idioms {
+    /// The register that a linker's stubs may change on the way to a callee.
+    pub stub_register: Register,
+    /// Every processor has this many general registers, and as many vector registers.
+    pub baseline_registers: u8,
+    /// Whether instructions other than loads can read memory.
+    pub has_memory_operands: bool,
+    /// Whether one load can fill two registers, and advance its base.
+    pub has_paired_loads: bool,
+    /// Whether compiled code can change more of a vector register than its low 128 bits.
+    pub has_wide_vectors: bool,
+    /// Whether a switch adds its table's entry to the address of a label, and not to that of the table.
+    pub switches_from_labels: bool,
+    /// What a disassembly shows where an instruction addresses memory through the thread pointer, if any can.
+    pub thread_segment: Option<&'static str>,
+    /// The name of the folders where Linux distributions and cross compilers keep libraries.
+    pub multiarch_name: &'static str,
+}
+
 /// How a program calls its kernel.
 #[derive(Debug)]
 pub struct SystemCallConvention {

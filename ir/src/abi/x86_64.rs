@@ -1,7 +1,7 @@
 //! The registers of x86-64, and its System V calling convention.
 
 use super::architecture::{FloatFlags, InstructionSet};
-use super::{Convention, Register, RegisterSet, general};
+use super::{Convention, Idioms, Register, RegisterSet, general};
 use crate::{Column, Relations};
 
 pub const CONVENTION: Convention = Convention {
@@ -31,6 +31,16 @@ pub static INSTRUCTION_SET: InstructionSet = InstructionSet {
     largest_page: 4 << 10,
     increment_clobbers: RegisterSet::FLAGS,
     has_exclusive_pairs: false,
+    idioms: Idioms {
+        stub_register: Register::general(11),
+        baseline_registers: 16,
+        has_memory_operands: true,
+        has_paired_loads: false,
+        has_wide_vectors: true,
+        switches_from_labels: false,
+        thread_segment: Some("fs:"),
+        multiarch_name: "x86_64-linux-gnu",
+    },
     float_flags: FloatFlags {
         zero: Relations::EQUAL.or(Relations::UNORDERED),
         below: Relations::LESS.or(Relations::UNORDERED),

@@ -1,9 +1,8 @@
 //! Giving each block its source lines and functions, without the lines that compilers make up.
 
-use std::rc::Rc;
 use std::sync::Arc;
 
-use regraft_ir::{Address, ProcedureId};
+use regraft_ir::Address;
 use rustc_hash::FxHashSet;
 
 use super::{Block, Component, Procedure, SourceFunction};
@@ -17,22 +16,15 @@ const SPECIAL_MEMBERS: [&str; 9] = ["C1E", "C2E", "C4E", "D0Ev", "D1Ev", "D2Ev",
 /// The lines and functions of folded code go under this block, which no procedure has.
 const NOWHERE: Address = Address(0);
 
-/// The chosen procedures that are the code of several functions, and those functions.
-pub type Folded = (FxHashSet<ProcedureId>, Vec<regraft_reader::Function>);
-
 impl<'p> Component<'p> {
-    fn folded_once(self) -> Rc<Folded> {
-        let known = self.unit().source.folded.clone();
-        let folded =
-            known.unwrap_or_else(|| Rc::new(if self.has_source_lines() { self.folded() } else { Folded::default() }));
-        Rc::clone(self.unit_mut().source.folded.insert(folded))
-    }
-
     /// The chosen procedures that a linker or a compiler made the code of several functions, as far as the debug
     /// information shows. What runs there cannot be put down to one of those.
     pub fn folded_procedures(self) -> Vec<Procedure<'p>> {
-        let folded = self.folded_once();
-        self.procedures().filter(|procedure| folded.0.contains(&procedure.id)).collect()
+        if !self.has_source_lines() {
+            return Vec::new();
+        }
+        let folded = self.state_mut().folded(&self.program.setup().read_options);
+        self.procedures().filter(|procedure| folded.procedures.contains(&procedure.id)).collect()
     }
 
     /// The source lines and functions of the chosen procedures' blocks, or none if it has no debug information. Those
@@ -41,12 +33,12 @@ impl<'p> Component<'p> {
         if !self.has_source_lines() {
             return BlockLines::default();
         }
-        let (folded, sharers) = &*self.folded_once();
+        let folded = self.state_mut().folded(&self.program.setup().read_options);
         let (mut runs, mut uses, mut functions) = (Vec::new(), Vec::new(), FxHashSet::default());
         for block in self.procedures().flat_map(|procedure| procedure.blocks()) {
             let Some(address) = block.address() else { continue };
             let is_first = block.procedure().address() == Some(address);
-            let address = if folded.contains(&block.procedure().id) { NOWHERE } else { address };
+            let address = if folded.procedures.contains(&block.procedure().id) { NOWHERE } else { address };
             let start = uses.len();
             for (source, is_inlined) in read_block(block, address, &mut runs) {
                 let Some(function) = (is_inlined || is_first).then(|| function_of(&source)).flatten() else {
@@ -63,8 +55,8 @@ impl<'p> Component<'p> {
                 }
             }
         }
-        uses.extend(sharers.iter().filter_map(|sharer| {
-            let (name, line) = (sharer.name.as_deref()?.into(), sharer.defined.as_ref()?);
+        uses.extend(folded.functions.iter().filter_map(|shared| {
+            let (name, line) = (shared.name.as_deref()?.into(), shared.defined.as_ref()?);
             let function = Arc::new(Function { name, file: Arc::clone(&line.file), line: line.number });
             Some(BlockFunction { block: NOWHERE, function, is_inlined: false })
         }));

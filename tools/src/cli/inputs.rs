@@ -7,8 +7,9 @@ use regraft_ir::{Change, Id, Origin, ProcedureId};
 use regraft_reader::{Input, ReadOptions};
 
 use super::{Phases, components, console};
-use crate::api::{Member, Procedure, Program, Setup, Tool};
+use crate::api::{Procedure, Program, Tool};
 pub use crate::engine::selection::Selection;
+use crate::engine::{Member, Setup};
 use crate::process::live::{Examination, LoadedComponent, Process};
 use crate::process::reflect::Snapshot;
 
@@ -70,7 +71,7 @@ impl Arguments {
         let chosen = examination.components.iter().filter(|component| component.is_chosen_by(&self.component));
         let inputs = phases
             .run("read", || chosen.map(|component| examination.read(component, &options)).collect::<Result<_, _>>())?;
-        self.choose(inputs, |input| regraft_writer::settle_live(&mut input.component), phases)
+        self.choose(inputs, |input| regraft_writer::skip_unpatchable_live(&mut input.component), phases)
     }
 
     /// The chosen components of a process that is gone.
@@ -114,7 +115,7 @@ pub struct Chosen {
 
 pub fn read(files: &[PathBuf], arguments: &Arguments, phases: &mut Phases) -> Result<Vec<Chosen>> {
     components::check_all_match(&arguments.component, files.iter().map(PathBuf::as_path))?;
-    arguments.choose(read_files(files, &arguments.read_options(), phases)?, Setup::default().settle, phases)
+    arguments.choose(read_files(files, &arguments.read_options(), phases)?, Setup::default().skip_unpatchable, phases)
 }
 
 fn mark_moved(mut input: Input, indexes: Vec<usize>, settle: fn(&mut Input)) -> Chosen {

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::place::Failures;
 use super::{Phases, interrupt, rewrite};
-use crate::api::Finished;
+use crate::engine::Finished;
 use crate::error::Error;
 use crate::process::session::Observer;
 

@@ -10,8 +10,8 @@ use regraft_ir::Change;
 
 use super::hierarchy::ComponentEntry;
 use super::{Format, Phases, UsageError, console, inputs};
-use crate::api::{Finished, Setup, Tool};
-use crate::engine::rewritten_file;
+use crate::api::Tool;
+use crate::engine::{Finished, Setup, rewritten_file};
 use crate::text::json;
 use crate::text::numbers::{grouped, quantity};
 use crate::text::skipped::{self, Skipped};

@@ -10,7 +10,8 @@ use super::binaries::Binaries;
 use super::observer::Terminal;
 use super::place::ProcessChoice;
 use super::{Phases, UsageError, attach, inputs, launch, rewrite, status};
-use crate::api::{Setup, Tool};
+use crate::api::Tool;
+use crate::engine::Setup;
 use crate::process::session::Job;
 use crate::store::folder;
 

@@ -35,7 +35,9 @@ pub fn counter_file_name(input: &Path, description: &[u8], force_atomic: bool) -
 pub fn files(folder: &Path, wanted: &str) -> Result<Vec<PathBuf>> {
     let mut paths = fs::read_dir(folder)
         .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>, _>>())
-        .map_err(|cause| failure(format!("cannot read the data folder {}", folder.display()), cause))?;
+        .map_err(|cause| {
+            Error::wrap(ErrorKind::Read, cause).during(format!("cannot read the data folder {}", folder.display()))
+        })?;
     paths.retain(|path| path.extension().is_some_and(|extension| extension == wanted) && path.is_file());
     paths.sort();
     Ok(paths)
@@ -56,14 +58,12 @@ pub(super) fn for_each_file(
         match visit(&path) {
             Ok(()) => visited += 1,
             Err(cause @ CounterFileError::Incomplete) => log::warn!("passing over {}: {cause}", path.display()),
-            Err(cause) => return Err(failure(format!("cannot {verb} {}", path.display()), cause)),
+            Err(cause) => {
+                return Err(Error::wrap(ErrorKind::Read, cause).during(format!("cannot {verb} {}", path.display())));
+            }
         }
     }
     Ok(visited)
-}
-
-fn failure(attempt: String, cause: impl std::error::Error + Send + Sync + 'static) -> Error {
-    Error::new(ErrorKind::Read, format!("{attempt}: {cause}"))
 }
 
 /// Whether a path is absolute on Windows, so that a rewritten file should remember it as it is.

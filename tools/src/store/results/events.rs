@@ -4,14 +4,10 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::time::Duration;
 
-use regraft_ir::stored::event_log::LARGEST_TAG;
-
 use super::{ComponentResults, SiteId};
 use crate::error::{Error, ErrorKind, Result};
+use crate::in_target::EMITTED;
 use crate::store::log;
-
-/// The tag of the events that probes emit. Any other is a site's id.
-pub(crate) const EMITTED: u32 = LARGEST_TAG;
 
 /// The events that one thread recorded in one component.
 ///
@@ -71,7 +67,7 @@ impl Iterator for Events {
 
     #[inline]
     fn next(&mut self) -> Option<Self::Item> {
-        let unreadable = |error| Error::new(ErrorKind::Read, format!("cannot read events: {error}"));
+        let unreadable = |error| Error::wrap(ErrorKind::Read, error).during("cannot read events");
         Some(self.0.next()?.map(Event).map_err(unreadable))
     }
 }

@@ -16,16 +16,16 @@ use super::log::Log;
 use super::options::Options;
 use super::profile::{ProcedureProfile, Profile};
 use super::slots::CounterFileError;
-use crate::engine::carry::PANICKED;
 use crate::error::{Error, ErrorKind, Result};
-use crate::in_target::guard::SKIPPED_CALLS;
+use crate::in_target::guard::{PANICKED, SKIPPED_CALLS};
 use crate::in_target::{Counter, Shareable, Shared};
 use crate::text::numbers::quantity;
 use description::Description;
 pub(crate) use description::SiteKind;
-pub(crate) use events::EMITTED;
+
+pub use crate::in_target::SiteId;
 pub use events::{Event, Events, ThreadEvents};
-pub use site::{Site, SiteId};
+pub use site::Site;
 use totals::Totals;
 
 pub(crate) const EXTENSION: &str = "results";
@@ -79,7 +79,7 @@ impl Results {
 
     /// Adds the results in an open file. Its name in a data folder tells its kind.
     pub(crate) fn add_file(&mut self, name: &str, file: File) -> Result<()> {
-        self.add(Path::new(name), file, None).map_err(|error| Error::new(ErrorKind::Read, error))
+        self.add(Path::new(name), file, None).map_err(|error| Error::wrap(ErrorKind::Read, error))
     }
 
     fn add(&mut self, name: &Path, file: File, only_tool: Option<&str>) -> Result<(), CounterFileError> {
