@@ -15,6 +15,8 @@ const LONGEST_SEARCH: usize = 128;
 const GOLDEN_RATIO: usize = 0x9e37_79b9_7f4a_7c15;
 
 pub(crate) const SKIPPED_CALLS: &str = "regraft: skipped calls";
+/// The static that counts a probe's panics is named by this and the probe's name.
+pub(crate) const PANICKED: &str = "regraft: panics of ";
 pub(crate) const ON_PANIC: &str = "regraft: on panic";
 
 #[repr(align(32))]

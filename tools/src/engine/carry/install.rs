@@ -17,11 +17,9 @@ use super::{External, PAGE, Payload};
 use crate::in_target::Routine;
 use crate::in_target::descriptor::{MARGIN, NOTICE, SETTING, SHARED};
 use crate::in_target::guard::ON_PANIC;
+use crate::in_target::guard::PANICKED;
 use crate::in_target::system::CAPABILITIES_2;
 use crate::store::results::description::StaticRecord;
-
-/// A static whose name is this and a probe's counts that probe's panics.
-pub const PANICKED: &str = "regraft: panics of ";
 
 /// Lays the payload's statics out in a store whose first `used` bytes are taken. Each keeps its place in a page.
 pub fn statics_in_store(payload: &Payload<'_>, mut used: u64) -> Vec<StaticRecord> {
