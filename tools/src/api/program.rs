@@ -15,7 +15,6 @@ use crate::engine::{
 };
 use crate::error::{Error, ErrorKind, Result};
 use crate::in_target::{Setting, Word};
-use crate::store::lines::BlockLines;
 
 /// What a tool works on: the files that were named, or a process's main program and libraries.
 ///
@@ -162,7 +161,7 @@ impl Program {
     fn plan_block_counts(&self) -> Result<()> {
         for component in self.components().filter(|_| self.preferences().counts_blocks) {
             if component.state().requests.is_empty() {
-                let lines = BlockLines::of(component);
+                let lines = component.block_lines();
                 component.state_mut().counted_lines = Some(lines);
             } else {
                 log::debug!("{component:?} has other probes, so each of its blocks gets a counter");

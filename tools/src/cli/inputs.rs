@@ -8,7 +8,7 @@ use regraft_reader::{Input, ReadOptions};
 
 use super::{Phases, components, console};
 use crate::api::{Procedure, Program, Tool};
-use crate::engine::selection::Selection;
+pub use crate::engine::selection::Selection;
 use crate::engine::{Member, Setup};
 use crate::process::live::{Examination, LoadedComponent, Process};
 use crate::process::reflect::Snapshot;

@@ -8,8 +8,9 @@ use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, Subcommand};
 
 use super::{Phases, console, detach, pending, serve, target};
 use crate::api::Tool;
-use crate::api::tool::{Declared, Options};
+use crate::api::tool::Declared;
 use crate::store::folder;
+use crate::store::options::Options;
 use crate::store::results::Results;
 
 #[derive(Subcommand)]

@@ -8,8 +8,8 @@ use std::rc::Rc;
 use regraft_injector::ProcessAddress;
 use regraft_reader::{FileBytes, Input, ReadOptions};
 
-use crate::api::tool::Options;
 use crate::error::Result;
+use crate::store::options::Options;
 
 /// What the engine asks of the process that a program was read from. A component is named by its index in the program.
 pub(crate) trait LiveProcess: Any {

@@ -1,6 +1,7 @@
 //! A component's source lines, which are read when they are first asked for.
 
 use std::cell::OnceCell;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use regraft_ir::{ProcedureId, Span};
@@ -14,6 +15,13 @@ use crate::text::names::demangle;
 pub struct SourceCache {
     lines: OnceCell<Option<Lines>>,
     tables: FxHashMap<ProcedureId, Arc<SourceTable>>,
+    folded: Option<Rc<Folded>>,
+}
+
+/// The chosen procedures into which a linker or a compiler folded several functions, and those functions.
+pub struct Folded {
+    pub procedures: FxHashSet<ProcedureId>,
+    pub functions: Vec<Function>,
 }
 
 impl ComponentState {
@@ -33,8 +41,10 @@ impl ComponentState {
         &self.source.tables[&wanted]
     }
 
-    /// The chosen procedures into which a linker or a compiler folded several functions, and those functions.
-    pub fn folded(&mut self, options: &ReadOptions) -> (FxHashSet<ProcedureId>, Vec<Function>) {
+    pub fn folded(&mut self, options: &ReadOptions) -> Rc<Folded> {
+        if let Some(known) = &self.source.folded {
+            return Rc::clone(known);
+        }
         let mut folded = FxHashSet::default();
         for id in self.chosen.clone() {
             let address = self.procedure(id).address;
@@ -53,7 +63,7 @@ impl ComponentState {
             }
         }
         functions.retain(|function| function.name.as_deref().is_some_and(|name| names.contains(name)));
-        (folded, functions)
+        Rc::clone(self.source.folded.insert(Rc::new(Folded { procedures: folded, functions })))
     }
 }
 

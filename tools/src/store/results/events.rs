@@ -5,9 +5,9 @@ use std::fmt;
 use std::time::Duration;
 
 use super::{ComponentResults, SiteId};
+use crate::error::{Error, ErrorKind, Result};
 use crate::in_target::EMITTED;
 use crate::store::log;
-use crate::{Error, ErrorKind, Result};
 
 /// The events that one thread recorded in one component.
 ///
@@ -67,38 +67,44 @@ impl Iterator for Events {
 
     #[inline]
     fn next(&mut self) -> Option<Self::Item> {
-        let unreadable = |error| Error::new(ErrorKind::Read, format!("cannot read events: {error}"));
+        let unreadable = |error| Error::wrap(ErrorKind::Read, error).during("cannot read events");
         Some(self.0.next()?.map(Event).map_err(unreadable))
     }
 }
 
 impl Event {
     /// Where it was added. One that a probe emitted has no site.
+    #[inline]
     pub fn site_id(&self) -> Option<SiteId> {
         (self.0.tag != EMITTED).then_some(SiteId(self.0.tag))
     }
 
     /// Its words.
+    #[inline]
     pub fn values(&self) -> &[u64] {
         self.0.words()
     }
 
     /// When it happened, on the target's monotonic clock.
+    #[inline]
     pub fn time(&self) -> Duration {
         Duration::from_nanos(self.0.nanoseconds)
     }
 
     /// The processor's clock, which orders one run's events across threads and components.
+    #[inline]
     pub fn ticks(&self) -> u64 {
         self.0.ticks
     }
 
     /// `Greater` if more of the stack was in use than at `other`.
+    #[inline]
     pub fn compare_depth(&self, other: &Self) -> Ordering {
         self.depth_below(other).cmp(&0)
     }
 
     /// How many more bytes of the stack were in use than at `other`. Between two stacks, it is their distance.
+    #[inline]
     pub fn depth_below(&self, other: &Self) -> i64 {
         other.0.stack.above(self.0.stack)
     }
