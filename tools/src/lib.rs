@@ -100,9 +100,6 @@ pub use regraft_injector::ProcessAddress;
 pub use regraft_ir::Address;
 pub use store::results::{ComponentResults, Event, Events, Results, Site, SiteId, ThreadEvents};
 
-pub(crate) use process::live::{LoadedComponent, Patch, Process, System};
-pub(crate) use process::reflect::Snapshot;
-
 /// Symbols as people read them.
 pub mod names {
     pub use crate::text::names::{demangle, demangle_briefly, printable};
@@ -150,7 +147,4 @@ pub mod internal {
     pub use crate::store::folder::default as default_folder;
     pub use crate::store::framing::seal;
     pub use crate::store::reset::reset;
-    pub use crate::text::json;
-    pub use crate::text::names::printable;
-    pub use crate::text::numbers::{grouped, milliseconds, quantity};
 }

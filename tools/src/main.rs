@@ -1,4 +1,5 @@
-//! The `regraft` program. Its commands and the ready tools are kept out of the library, so that a user's tool need not compile them.
+//! The `regraft` program. Its commands and the ready tools are kept out of the library, so that a user's tool need not
+//! compile them.
 
 mod commands;
 mod ready;

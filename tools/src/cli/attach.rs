@@ -46,7 +46,7 @@ impl Arguments {
         }
         let (systems, copies) = (choice.machines.all()?, Copies::default());
         let open = |system: &System| -> Result<Vec<Process>> {
-            binaries.lend_to(system)?;
+            binaries.register_with(system)?;
             let named = choice.on(system)?;
             Ok(if self.reflect { without_ended(named.iter().map(|process| copies.make(process)))? } else { named })
         };
@@ -72,7 +72,7 @@ impl Arguments {
             return Ok(());
         }
         let mut view = job.tool.live_report.and_then(View::on_terminal);
-        attached.wait(self.duration, &mut |attached| view.iter_mut().for_each(|it| it.refresh(attached.patches())));
+        attached.wait(self.duration, &mut |attached| view.iter_mut().for_each(|it| it.refresh(attached)));
         drop(view);
         tool::show_own(job.tool, attached.finish())
     }

@@ -15,7 +15,7 @@ pub struct Binaries {
 }
 
 impl Binaries {
-    pub fn lend_to(&self, system: &System) -> Result<()> {
+    pub fn register_with(&self, system: &System) -> Result<()> {
         Ok(self.binary.iter().try_for_each(|path| system.use_local_copy(path))?)
     }
 }

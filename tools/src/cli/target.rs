@@ -90,7 +90,7 @@ impl Arguments {
         } else {
             let system = self.processes.machines.one().and_then(|system| {
                 self.processes.override_seccomp.then(|| system.override_seccomp()).transpose()?;
-                self.binaries.lend_to(&system).map(|()| system)
+                self.binaries.register_with(&system).map(|()| system)
             });
             Ok(status::of_launch(system.and_then(|system| self.launch.run(job, &system, terminal))))
         }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::process::live::{Download, Installed};
+use crate::process::session::attach::Attached;
 use crate::store::results::Results;
 
 const PERIOD: Duration = Duration::from_millis(500);
@@ -27,18 +27,12 @@ impl View {
         })
     }
 
-    /// A failure to fetch is reported when the run ends.
-    pub fn refresh<'a>(&mut self, patches: impl Iterator<Item = &'a Installed>) {
+    pub fn refresh(&mut self, attached: &Attached<'_>) {
         let began = Instant::now();
         if began < self.next {
             return;
         }
-        let mut results = Results::default();
-        for patch in patches {
-            let download = Download::fetch(&patch.process, patch.id, &patch.patch.note, false).ok().flatten();
-            _ = download.and_then(|download| results.add_file(download.name, download.to_file().ok()?).ok());
-        }
-        self.lines.set_message((self.render)(results));
+        self.lines.set_message((self.render)(attached.results_so_far()));
         // The counts of a large program take long to derive, and must not take a core from it.
         self.next = Instant::now() + PERIOD.max(10 * began.elapsed());
     }

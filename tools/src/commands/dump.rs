@@ -3,12 +3,13 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use regraft::internal::{milliseconds, quantity, queries};
+use regraft::internal::queries;
 use regraft::live::Process;
 use regraft::reflect::{DumpOptions, Snapshot};
 
 use super::place::ProcessChoice;
 use super::{Phases, UsageError, console};
+use crate::text::numbers::{milliseconds, quantity};
 
 #[derive(clap::Args)]
 #[group(skip)]

@@ -4,8 +4,11 @@ use std::io::{self, Write};
 
 use regraft::ProcessAddress;
 use regraft::heap::{BlockGroup, Contents, Growth, HeapReport, Leak};
-use regraft::internal::{grouped, json, printable, quantity};
+use regraft::names::printable;
 use serde::{Serialize, Serializer};
+
+use crate::text::json;
+use crate::text::numbers::{grouped, quantity};
 
 const MOST_ROWS: usize = 30;
 

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use regraft::internal::printable;
 use regraft::live::ExitStatus;
+use regraft::names::printable;
 use regraft::reflect::{ReflectOptions, Reflection, Snapshot};
 
 use super::call::Call;

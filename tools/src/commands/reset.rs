@@ -4,9 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use regraft::internal::cli::pending;
-use regraft::internal::{default_folder, quantity, reset};
+use regraft::internal::{default_folder, reset};
 
 use super::{Phases, console};
+use crate::text::numbers::quantity;
 
 #[derive(clap::Args)]
 #[group(skip)]

@@ -5,12 +5,15 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use regraft::ProcessAddress;
-use regraft::internal::{grouped, json, printable, queries};
+use regraft::internal::queries;
+use regraft::names::printable;
 use regraft::reflect::Snapshot;
 use serde::Serialize;
 
 use super::dump::Subject;
 use super::{Format, Phases, console, status};
+use crate::text::json;
+use crate::text::numbers::grouped;
 
 /// The bytes that are shown after a match, beside its own.
 const CONTEXT: usize = 32;

@@ -60,7 +60,7 @@ pub fn dump_size(snapshot: &Snapshot) -> u64 {
 /// Reads many parts in one round trip, up to the first that fails. Each must lie within a page.
 pub fn read_parts(snapshot: &Snapshot, parts: &[Range<ProcessAddress>]) -> Vec<Vec<u8>> {
     let mut all = Vec::new();
-    _ = snapshot.each_piece(parts, |_, bytes| {
+    _ = snapshot.each_piece(parts, &mut |_, bytes| {
         all.push(bytes.to_vec());
         Ok(())
     });

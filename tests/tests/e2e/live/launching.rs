@@ -121,8 +121,7 @@ fn faults_that_throw_are_spared_where_the_unwinder_cannot_be_told(folder: &Folde
     folder.compile("g++ -static -O2 -fnon-call-exceptions", THROWING_FAULTS);
     // As in a C library that has no such procedure, another gets its name.
     folder.run("objcopy --redefine-sym _dl_find_object=other --redefine-sym main=_dl_find_object program").succeed();
-    let outcome = folder.run("regraft count --only guarded_load -- ./program").attempt();
-    assert!(outcome.status.code() == Some(125) && outcome.stderr.contains("nothing in the command"), "{outcome}");
+    let outcome = folder.run("regraft count --only guarded_load -- ./program").succeed();
     assert!(outcome.text() == "11 -11 -66\n" && outcome.stderr.contains("its faults may throw"), "{outcome}");
 }
 

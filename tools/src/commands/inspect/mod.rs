@@ -59,7 +59,7 @@ pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<()> {
         }
         None => {
             let process = arguments.processes.one()?;
-            arguments.binaries.lend_to(process.system())?;
+            arguments.binaries.register_with(process.system())?;
             arguments.inputs.read_process(&process, phases)?
         }
     };

@@ -11,12 +11,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 use regraft::ErrorKind;
 use regraft::diagnose::Watch;
-use regraft::internal::quantity;
 use regraft::live::Process;
 
 use self::actions::Actions;
 use super::place::ProcessChoice;
 use super::{UsageError, console, interrupt, status, units};
+use crate::text::numbers::quantity;
 
 /// How soon Ctrl-C is noticed.
 const TURN: Duration = Duration::from_millis(100);

@@ -7,7 +7,7 @@ use regraft_injector::Pid;
 use super::graph::{Graph, Node, Waker};
 use super::{Chain, WaitKind};
 
-pub struct Follower<'a> {
+pub struct ChainFinder<'a> {
     pub graph: &'a Graph<'a>,
     pub deadlocked: HashSet<Pid>,
     pub busy: HashSet<Pid>,
@@ -15,27 +15,27 @@ pub struct Follower<'a> {
     pub steady: HashSet<Pid>,
 }
 
-impl Follower<'_> {
+impl ChainFinder<'_> {
     /// One for each end that the threads of these processes wait for, the gravest and then the longest first.
     pub fn chains(&self, processes: &[Pid]) -> Vec<Chain> {
         let mut by_end = BTreeMap::<_, Vec<Chain>>::new();
         for node in processes.iter().flat_map(|&pid| self.graph.threads_of(Waker::Process(pid))) {
             let Some(chain) = self.from(node).filter(|_| !self.deadlocked.contains(&node.thread.tid)) else { continue };
             let end = match chain.threads[..] {
-                // Whichever thread a circle is entered at, its threads share a chain.
+                // Whichever thread a cycle is entered at, its threads share a chain.
                 [.., last] if chain.is_circular => self
                     .from(&self.graph.nodes[&(last as Pid)])
                     .and_then(|it| it.threads.into_iter().min())
                     .unwrap_or(last),
                 [_, .., last] => last,
-                // So do threads that are all stopped, or that all want one lock without a known owner.
+                // Threads that are all stopped, or that all want one lock without a known owner, share a chain too.
                 _ => node.process.id.pid as u32,
             };
             let alone = (chain.threads.len() == 1).then(|| (node.kind.map(|kind| kind as u8), node.lock()));
             by_end.entry((end, alone)).or_default().push(chain);
         }
         let merge = |mut chains: Vec<Chain>| {
-            chains.sort_by_key(|chain| (!chain.is_blocking, usize::MAX - chain.threads.len()));
+            chains.sort_by_cached_key(|chain| urgency(chain, chain.threads.len()));
             let mut chains = chains.into_iter();
             let mut first = chains.next()?;
             first.others = chains.map(|chain| chain.threads[0]).filter(|tid| !first.threads.contains(tid)).collect();
@@ -45,7 +45,7 @@ impl Follower<'_> {
         // The end of a longer chain is no chain of its own.
         let ends: HashSet<u32> = chains.iter().flat_map(|chain| chain.threads[1..].last().copied()).collect();
         chains.retain(|chain| chain.threads.len() > 1 || !chain.others.is_empty() || !ends.contains(&chain.threads[0]));
-        chains.sort_by_key(|chain| (!chain.is_blocking, usize::MAX - chain.threads.len() - chain.others.len()));
+        chains.sort_by_cached_key(|chain| urgency(chain, chain.threads.len() + chain.others.len()));
         chains
     }
 
@@ -106,4 +106,9 @@ impl Follower<'_> {
         let mut outside = members().flat_map(|node| self.candidates(node)).filter(|it| !path.contains(&it.thread.tid));
         outside.find(|node| node.needs.iter().all(|need| need.is_open)).map(|node| node.thread.tid as u32)
     }
+}
+
+/// A key that sorts blocking chains first, and then those with more threads.
+fn urgency(chain: &Chain, threads: usize) -> u64 {
+    u64::from(!chain.is_blocking) << 32 | u64::from(u32::MAX - threads as u32)
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use regraft_injector::Pid;
 
-use super::chains::Follower;
+use super::chains::ChainFinder;
 use super::evidence::Evidence;
 use super::stack::{Names, Walk};
 use super::view::verdict;
@@ -16,14 +16,14 @@ pub fn conclude(evidence: &Evidence<'_>, chosen: &[Pid], busy: &BTreeMap<Pid, f6
     let (graph, names) = (evidence.graph(), evidence.names());
     let mut deadlocks = graph.deadlocks();
     let deadlocked = deadlocks.iter().flatten().copied().collect();
-    let follower = Follower { graph: &graph, deadlocked, busy: busy.keys().copied().collect(), steady };
-    let coupled = coupling::members(&follower, chosen);
+    let finder = ChainFinder { graph: &graph, deadlocked, busy: busy.keys().copied().collect(), steady };
+    let coupled = coupling::members(&finder, chosen);
     let is_concerned =
         |pid: Pid| chosen.contains(&pid) || coupled.iter().any(|member| member.pid == pid as u32 && member.is_awaited);
     let matters = |tid: &Pid| is_concerned(graph.nodes[tid].process.id.pid);
     let (stuck, concerned) = (graph.stuck(), graph.capture.processes.iter().filter(|it| is_concerned(it.id.pid)));
-    let unclear = concerned.flat_map(|process| unclear::threads(evidence, &follower, &stuck, process));
-    deadlocks.retain(|circle| circle.iter().any(matters));
+    let unclear = concerned.flat_map(|process| unclear::threads(evidence, &finder, &stuck, process));
+    deadlocks.retain(|cycle| cycle.iter().any(matters));
     let busy_thread = |(&tid, &cpu_share): (&Pid, &f64)| {
         let walks = evidence.samples.get(&tid).into_iter().flatten().chain(evidence.walk(tid));
         BusyThread { tid: tid as u32, cpu_share, stacks: recurring(walks, &names) }
@@ -31,8 +31,8 @@ pub fn conclude(evidence: &Evidence<'_>, chosen: &[Pid], busy: &BTreeMap<Pid, f6
     let mut diagnosis = Diagnosis {
         verdict: Verdict::Healthy,
         summary: String::new(),
-        deadlocks: deadlocks.iter().map(|circle| circle.iter().map(|&tid| tid as u32).collect()).collect(),
-        chains: follower.chains(chosen),
+        deadlocks: deadlocks.iter().map(|cycle| cycle.iter().map(|&tid| tid as u32).collect()).collect(),
+        chains: finder.chains(chosen),
         runaway: busy.keys().copied().filter(matters).map(|tid| tid as u32).collect(),
         unclear: unclear.map(|tid| tid as u32).collect(),
         busy: busy.iter().map(busy_thread).collect(),
@@ -57,6 +57,6 @@ fn recurring<'a>(walks: impl Iterator<Item = &'a Walk>, names: &Names) -> Vec<Sa
             None => stacks.push(SampledStack { count: 1, stack }),
         }
     }
-    stacks.sort_by_key(|sampled| usize::MAX - sampled.count);
+    stacks.sort_by_cached_key(|sampled| u64::MAX - sampled.count as u64);
     stacks
 }

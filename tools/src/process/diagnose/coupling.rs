@@ -1,11 +1,11 @@
 //! How each member of a group is coupled, and whose use of the processor goes together.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use regraft_injector::Pid;
 use regraft_injector::capture::{Through, Usage};
 
-use super::chains::Follower;
+use super::chains::ChainFinder;
 use super::graph::{Graph, Node, Waker};
 use super::{Coupling, Member, Strength, WaitKind};
 
@@ -14,10 +14,10 @@ const LEAST_SPIKE: f64 = 0.1;
 const LEAST_RISE: f64 = 1.3;
 
 /// Every process of the capture but the first of those `chosen`, the most closely coupled first.
-pub fn members(follower: &Follower<'_>, chosen: &[Pid]) -> Vec<Member> {
-    let graph = follower.graph;
+pub fn members(finder: &ChainFinder<'_>, chosen: &[Pid]) -> Vec<Member> {
+    let graph = finder.graph;
     let waits = waits_between_processes(graph);
-    let mut awaited: BTreeMap<Pid, (Coupling, Pid)> = BTreeMap::new();
+    let mut awaited: HashMap<Pid, (Coupling, Pid)> = HashMap::new();
     let mut queue = chosen.to_vec();
     while let Some(pid) = queue.pop() {
         for &(from, to, by) in waits.iter().filter(|(from, ..)| *from == pid) {
@@ -28,7 +28,7 @@ pub fn members(follower: &Follower<'_>, chosen: &[Pid]) -> Vec<Member> {
         }
     }
     let is_in_chain = |pid: &Pid| chosen.contains(pid) || awaited.contains_key(pid);
-    let bond = |pid: Pid| {
+    let coupling = |pid: Pid| {
         let waiting =
             || waits.iter().find(|(from, to, _)| *from == pid && is_in_chain(to)).map(|&(_, to, by)| (by, to));
         if let Some((by, with)) = awaited.get(&pid).copied().or_else(waiting) {
@@ -43,7 +43,7 @@ pub fn members(follower: &Follower<'_>, chosen: &[Pid]) -> Vec<Member> {
             .map_or((Strength::Meaning, Coupling::Named, chosen[0]), |(_, (strength, by), with)| (strength, by, with))
     };
     let member = |pid: Pid| {
-        let (strength, by, with) = bond(pid);
+        let (strength, by, with) = coupling(pid);
         let threads = |is_wanted: &dyn Fn(&Node<'_>) -> bool| {
             let nodes = graph.threads_of(Waker::Process(pid)).into_iter().filter(|node| is_wanted(node));
             nodes.map(|node| node.thread.tid as u32).collect()
@@ -54,13 +54,13 @@ pub fn members(follower: &Follower<'_>, chosen: &[Pid]) -> Vec<Member> {
             by,
             with: with as u32,
             is_awaited: awaited.contains_key(&pid),
-            busy: threads(&|node| follower.busy.contains(&node.thread.tid)),
-            stuck: threads(&|node| follower.is_stuck(node)),
+            busy: threads(&|node| finder.busy.contains(&node.thread.tid)),
+            stuck: threads(&|node| finder.is_stuck(node)),
         }
     };
     let pids = graph.capture.processes.iter().map(|process| process.id.pid);
     let mut members: Vec<Member> = pids.filter(|&pid| pid != chosen[0]).map(member).collect();
-    members.sort_by_key(|member| (member.strength, member.pid));
+    members.sort_by_cached_key(|member| (member.strength, member.pid));
     members
 }
 
@@ -99,10 +99,10 @@ fn strength_and_kind(through: &Through) -> (Strength, Coupling) {
 
 /// The sets of processes that have most of their spikes in the same slices of time. All were measured together.
 pub fn shared_spikes(histories: &BTreeMap<Pid, Vec<Usage>>) -> Vec<Vec<u32>> {
-    let mut sets: Vec<(BTreeSet<usize>, Vec<u32>)> = Vec::new();
+    let mut sets: Vec<(HashSet<usize>, Vec<u32>)> = Vec::new();
     for (&pid, history) in histories {
         let own = spikes(history);
-        let is_alike = |other: &BTreeSet<usize>| 2 * own.intersection(other).count() > own.union(other).count();
+        let is_alike = |other: &HashSet<usize>| 2 * own.intersection(other).count() > own.union(other).count();
         match sets.iter_mut().find(|(slices, _)| is_alike(slices)) {
             Some((_, pids)) => pids.push(pid as u32),
             None => sets.push((own, vec![pid as u32])),
@@ -111,7 +111,7 @@ pub fn shared_spikes(histories: &BTreeMap<Pid, Vec<Usage>>) -> Vec<Vec<u32>> {
     sets.into_iter().map(|(_, pids)| pids).filter(|pids| pids.len() > 1).collect()
 }
 
-fn spikes(history: &[Usage]) -> BTreeSet<usize> {
+fn spikes(history: &[Usage]) -> HashSet<usize> {
     let share = |[before, after]: &[Usage; 2]| {
         after
             .processor_time

@@ -12,7 +12,8 @@ use regraft_reader::stack::{CodeFile, Registers};
 use rustc_hash::FxHashMap;
 
 use super::subject::{Layout, Live, Part, Subject};
-use crate::{Error, Result, Snapshot};
+use crate::error::{Error, Result};
+use crate::process::reflect::Snapshot;
 
 const THREAD_POINTER_SET: u32 = 0x401;
 const HEADERS: usize = 4096;
@@ -91,7 +92,7 @@ impl Subject for Dumped<'_> {
 }
 
 /// What the kernel showed just before a snapshot, brought into line with the snapshot's own threads. Its process comes
-/// first. A core file of another's making has only what registers and memory tell.
+/// first. A core file that regraft did not write has only what registers and memory tell.
 pub fn capture_of(snapshot: &Snapshot) -> Capture {
     let state = snapshot.state();
     let noted = match state.capture.as_deref().map(Capture::from_note) {
@@ -128,7 +129,7 @@ fn reconcile(snapshot: &Snapshot, thread: &Thread, noted: Option<ThreadFacts>) -
         name: String::from_utf8_lossy(&thread.name).into_owned(),
         ..ThreadFacts::default()
     });
-    // One that we were holding showed nothing of its own.
+    // The note has nothing useful on a thread that we were holding, which is in the state `t`.
     let has_stayed = facts.place.zip(place).is_some_and(|(noted, dumped)| noted.stack_pointer == dumped.stack_pointer);
     if facts.state == 'R' || (has_stayed && facts.state != 't') {
         return facts;

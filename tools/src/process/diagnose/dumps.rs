@@ -13,7 +13,9 @@ use super::load::Before;
 use super::stack::{Library, Space, Walk};
 use super::subject::Live;
 use super::{Comparison, Diagnosis, Examiner, Survey};
-use crate::{Error, Process, Result, Snapshot};
+use crate::error::{Error, Result};
+use crate::process::live::Process;
+use crate::process::reflect::Snapshot;
 
 /// A thread that used less than this between two dumps was only woken by them.
 const LEAST_WORK: Duration = Duration::from_millis(5);
@@ -71,7 +73,7 @@ impl Examiner {
         Ok(Diagnosis { comparisons, interval, ..conclude(&all, &chosen, &busy, steady) })
     }
 
-    /// Of a copy that was just made of a process. `earlier` is a look at that from shortly before.
+    /// Diagnoses a copy that was just made. `earlier` is a capture of the original from shortly before.
     pub(crate) fn diagnose_copy(&self, copy: &Snapshot, original: &Process, earlier: &Capture) -> Diagnosis {
         let library = self.library();
         let mut all = evidence(&[&Dump::new(copy, Some(original))], &library);
@@ -103,7 +105,7 @@ fn series(snapshots: &[Snapshot]) -> Result<Vec<Vec<Dump<'_>>>> {
         }
     }
     for dumps in series.iter_mut().filter(|dumps| dumps.iter().all(|dump| !dump.capture.taken.is_zero())) {
-        dumps.sort_by_key(|dump| dump.capture.taken);
+        dumps.sort_by_cached_key(|dump| dump.capture.taken.as_nanos() as u64);
     }
     if series.is_empty() { Err(Error::invalid("no dump was given to examine")) } else { Ok(series) }
 }

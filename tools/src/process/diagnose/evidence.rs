@@ -1,6 +1,6 @@
 //! Gathering stacks beside a capture, and making a survey of both.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use regraft_injector::capture::{Capture, ProcessFacts, StackCopy, ThreadFacts};
 use regraft_injector::{Pid, ProcessAddress};
@@ -12,13 +12,13 @@ use super::{
     CaptureStatus, Frame, HeldLock, KernelModule, ProcessState, Survey, Thread, ThreadState, WaitKind, files, purpose,
     waits,
 };
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// So many threads are asked for at once, which bounds the size of a reply.
 const BATCH: usize = 64;
 
 #[derive(Default)]
-struct Trace {
+struct ThreadStack {
     walk: Walk,
     registers: Vec<(String, u64)>,
     errno: Option<i32>,
@@ -30,16 +30,16 @@ pub struct Evidence<'a> {
     /// The thread that a dump shows taking a fatal signal, and the signal.
     pub crashes: HashMap<Pid, i32>,
     /// More stacks of some threads, from other moments.
-    pub samples: BTreeMap<Pid, Vec<Walk>>,
+    pub samples: HashMap<Pid, Vec<Walk>>,
     spaces: HashMap<Pid, Result<Space<'a>>>,
-    traces: HashMap<Pid, Trace>,
+    traces: HashMap<Pid, ThreadStack>,
 }
 
 impl<'a> Evidence<'a> {
     pub fn new(capture: Capture, mut open: impl FnMut(&ProcessFacts) -> Result<Space<'a>>) -> Self {
         let readable = capture.processes.iter().filter(|process| !process.is_memory_locked);
         let spaces = readable.map(|process| (process.id.pid, open(process))).collect();
-        Self { capture, spaces, crashes: HashMap::new(), samples: BTreeMap::new(), traces: HashMap::new() }
+        Self { capture, spaces, crashes: HashMap::new(), samples: HashMap::new(), traces: HashMap::new() }
     }
 
     /// Gives the capture back, having begun to read the files that its threads sleep in.
@@ -60,7 +60,7 @@ impl<'a> Evidence<'a> {
             let mut tids: Vec<Pid> = wanted.map(|thread| thread.tid).collect();
             for stops_sleepers in [stops_sleepers, true] {
                 self.traces.extend(tids.chunks(BATCH).flat_map(|tids| traces(space, tids, stops_sleepers)));
-                let may_do_better = |trace: &Trace| trace.walk.wants_registers && trace.obstacle.is_none();
+                let may_do_better = |trace: &ThreadStack| trace.walk.wants_registers && trace.obstacle.is_none();
                 tids.retain(|tid| self.traces.get(tid).is_some_and(may_do_better));
             }
         }
@@ -179,7 +179,7 @@ impl<'a> Evidence<'a> {
     }
 }
 
-fn traces(space: &Space<'_>, tids: &[Pid], stops_sleepers: bool) -> Vec<(Pid, Trace)> {
+fn traces(space: &Space<'_>, tids: &[Pid], stops_sleepers: bool) -> Vec<(Pid, ThreadStack)> {
     space.forget_memory();
     let failed = |error: Error| {
         tids.iter().map(|&tid| StackCopy { tid, obstacle: Some(error.to_string()), ..StackCopy::default() }).collect()
@@ -187,7 +187,10 @@ fn traces(space: &Space<'_>, tids: &[Pid], stops_sleepers: bool) -> Vec<(Pid, Tr
     let names = Registers::names(space.subject.architecture());
     let trace = |copy: StackCopy| {
         let registers = names.iter().cloned().zip(copy.registers.iter().copied()).collect();
-        (copy.tid, Trace { walk: space.walk(&copy), registers, errno: space.errno(&copy), obstacle: copy.obstacle })
+        (
+            copy.tid,
+            ThreadStack { walk: space.walk(&copy), registers, errno: space.errno(&copy), obstacle: copy.obstacle },
+        )
     };
     space.subject.stacks(tids.to_vec(), stops_sleepers).unwrap_or_else(failed).into_iter().map(trace).collect()
 }

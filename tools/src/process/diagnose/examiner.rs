@@ -14,7 +14,8 @@ use super::load::Before;
 use super::stack::{Library, Space};
 use super::subject::Live;
 use super::{Diagnosis, Survey, coupling};
-use crate::{Error, ErrorKind, Process, Result, System};
+use crate::error::{Error, ErrorKind, Result};
+use crate::process::live::{Process, System};
 
 /// The interval is cut into so many slices, to see spikes.
 const SLICES: u32 = 20;
@@ -118,6 +119,7 @@ impl Examiner {
         let mut evidence = evidence(processes, capture(processes, Reach::Group)?, &library);
         let before = Before::of(&earlier, &evidence.capture);
         let (busy, steady) = (before.busy(&evidence.capture), before.steady(&evidence.capture));
+        log::debug!("{} threads have stayed in one wait, and these are busy: {busy:?}", steady.len());
         evidence.take_stacks(false, |_| true);
         let sampled: Vec<Pid> = busy.keys().copied().take(MOST_SAMPLED).collect();
         for _ in (0..SAMPLES).take_while(|_| !sampled.is_empty()) {
@@ -151,7 +153,7 @@ impl Examiner {
     }
 }
 
-/// Lets the rest of the interval pass.
+/// Samples each process's use of the processor until `end`.
 fn measure(system: &System, group: &Capture, end: Instant) -> Result<BTreeMap<Pid, Vec<Usage>>> {
     let pids: Vec<Pid> = group.processes.iter().map(|process| process.id.pid).collect();
     let (began, mut histories) = (Instant::now(), BTreeMap::<_, Vec<_>>::new());

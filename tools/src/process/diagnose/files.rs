@@ -1,6 +1,5 @@
 //! Descriptors and their locks, in words.
 
-use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use regraft_injector::Pid;
@@ -73,8 +72,11 @@ pub fn open_file(capture: &Capture, process: &ProcessFacts, descriptor: &Descrip
     }
 }
 
-fn peers(process: &ProcessFacts, number: i32, interest: Interest) -> BTreeSet<Pid> {
-    process.other_ends(number, interest).collect()
+fn peers(process: &ProcessFacts, number: i32, interest: Interest) -> Vec<Pid> {
+    let mut pids = Vec::from_iter(process.other_ends(number, interest));
+    pids.sort_unstable();
+    pids.dedup();
+    pids
 }
 
 pub fn process_name(capture: &Capture, pid: Pid) -> String {

@@ -4,7 +4,7 @@
 //! need that only stuck threads could meet. Whatever we cannot see, such as a time-out, a remote peer or a hidden
 //! process, leaves a need open. So a deadlock is proved, never guessed.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use petgraph::algo::tarjan_scc;
 use petgraph::graphmap::DiGraphMap;
@@ -117,13 +117,14 @@ impl<'a> Graph<'a> {
         }
     }
 
-    /// All that can never go on. It starts from all, and frees those that someone free could wake.
+    /// The threads and processes that can never go on, sorted. It starts from all of them, and removes each that one
+    /// which is not stuck could wake.
     pub fn stuck(&self) -> Vec<Waker> {
         let processes = self.capture.processes.iter().filter(|process| living(process).next().is_some());
         let all = processes
             .map(|process| Waker::Process(process.id.pid))
             .chain(self.nodes.keys().copied().map(Waker::Thread));
-        let mut stuck: std::collections::BTreeSet<Waker> = all.collect();
+        let mut stuck: HashSet<Waker> = all.collect();
         loop {
             let before = stuck.len();
             for (&tid, node) in &self.nodes {
@@ -134,12 +135,14 @@ impl<'a> Graph<'a> {
                 }
             }
             if stuck.len() == before {
-                return stuck.into_iter().collect();
+                let mut stuck = Vec::from_iter(stuck);
+                stuck.sort_unstable();
+                return stuck;
             }
         }
     }
 
-    /// The circles among stuck threads, without those that only wait behind another.
+    /// The cycles among stuck threads, without those that only wait behind another.
     pub fn deadlocks(&self) -> Vec<Vec<Pid>> {
         let stuck = self.stuck();
         let mut waits = DiGraphMap::<Waker, ()>::new();
@@ -158,14 +161,14 @@ impl<'a> Graph<'a> {
         for mut component in tarjan_scc(&waits) {
             let mut targets = component.iter().flat_map(|&from| waits.neighbors(from));
             let is_behind = targets.any(|to| is_explained.get(&to) == Some(&true));
-            let is_circle = component.len() > 1 || waits.contains_edge(component[0], component[0]);
-            is_explained.extend(component.iter().map(|&member| (member, is_behind || is_circle)));
-            if is_circle && !is_behind {
+            let is_cycle = component.len() > 1 || waits.contains_edge(component[0], component[0]);
+            is_explained.extend(component.iter().map(|&member| (member, is_behind || is_cycle)));
+            if is_cycle && !is_behind {
                 component.sort_unstable();
                 deadlocks.push(in_waiting_order(&waits, &component));
             }
         }
-        deadlocks.sort();
+        deadlocks.sort_unstable();
         deadlocks
     }
 }

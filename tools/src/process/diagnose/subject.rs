@@ -12,8 +12,8 @@ use regraft_ir::stored::patch::Patch;
 use regraft_reader::FileBytes;
 use regraft_reader::stack::CodeFile;
 
-use crate::process::live::Examination;
-use crate::{Error, LoadedComponent, Process, Result};
+use crate::error::{Error, Result};
+use crate::process::live::{Examination, LoadedComponent, Process};
 
 /// Where a subject has its code. Its parts and its code are in the order of addresses.
 #[derive(Default)]
@@ -72,7 +72,7 @@ pub struct Live {
 impl Live {
     pub fn new(process: Process) -> Result<Self> {
         let mut components = process.components()?;
-        components.sort_by_key(LoadedComponent::base);
+        components.sort_by_cached_key(|component| component.base().0);
         Ok(Self { process, components })
     }
 }

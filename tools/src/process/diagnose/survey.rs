@@ -5,7 +5,8 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::view::json::{hexadecimal, hexadecimals, optional_hexadecimal, optional_seconds, registers, seconds};
-use crate::{Address, ProcessAddress};
+use regraft_injector::ProcessAddress;
+use regraft_ir::Address;
 
 /// The threads of some processes at one moment. It displays as the text of `regraft threads`; the alternate form,
 /// `{:#}`, lists every thread with its registers.

@@ -4,21 +4,21 @@ use regraft_injector::Pid;
 use regraft_injector::capture::ProcessFacts;
 
 use super::WaitKind;
-use super::chains::Follower;
+use super::chains::ChainFinder;
 use super::evidence::Evidence;
 use super::graph::{Node, Waker};
 use super::purpose::{Purpose, purpose};
 
 /// Those of one process. `stuck` is sorted, and has all that no thread could ever wake.
-pub fn threads(evidence: &Evidence<'_>, follower: &Follower<'_>, stuck: &[Waker], process: &ProcessFacts) -> Vec<Pid> {
+pub fn threads(evidence: &Evidence<'_>, finder: &ChainFinder<'_>, stuck: &[Waker], process: &ProcessFacts) -> Vec<Pid> {
     let own = Waker::Process(process.id.pid);
     let purpose = |node: &Node<'_>| {
         let walk = evidence.walk(node.thread.tid).filter(|_| node.kind == Some(WaitKind::Condition));
         walk.map_or(Purpose::Unknown, purpose)
     };
-    let nodes = Vec::from_iter(follower.graph.threads_of(own).into_iter().map(|node| (node, purpose(node))));
+    let nodes = Vec::from_iter(finder.graph.threads_of(own).into_iter().map(|node| (node, purpose(node))));
     let is_timed = |node: &Node<'_>| node.thread.call.as_ref().is_some_and(|call| call.is_timed);
-    // A pool has several threads on one object. A circle of objects that serve as locks takes two, or two processes.
+    // A pool has several threads on one object. A cycle of objects that serve as locks takes two, or two processes.
     let awaited = |wanted: Purpose| {
         let waiters = nodes.iter().filter(|&&(node, purpose)| purpose == wanted && !is_timed(node));
         // A condition of glibc's has two futexes, in one word.
@@ -33,7 +33,7 @@ pub fn threads(evidence: &Evidence<'_>, follower: &Follower<'_>, stuck: &[Waker]
         (None, _) => node.thread.state == 'S' && node.thread.place.is_none() && !node.thread.gaps.is_empty(),
         // A runtime may wake a thread now and then to try its lock again.
         (_, Purpose::Runtime) => true,
-        _ if !follower.steady.contains(&node.thread.tid) => false,
+        _ if !finder.steady.contains(&node.thread.tid) => false,
         _ if node.awaits_latch => true,
         // A lock of the program's own may have a time limit, and try again.
         (Some(WaitKind::Condition), Purpose::Unknown | Purpose::Barrier) => true,

@@ -1,12 +1,12 @@
-//! Noticing another allocator, beside which glibc's heap would be all but empty and prove nothing.
+//! Noticing another allocator than glibc's. glibc's heap is then nearly empty, and must not be reported as free of leaks.
 
 use std::collections::HashSet;
 
-use regraft_injector::Mapping;
+use regraft_injector::{Mapping, ProcessAddress};
 
 use super::arenas::Arena;
 use super::{read_words, words};
-use crate::{ProcessAddress, Snapshot};
+use crate::process::reflect::Snapshot;
 
 /// The name of a component that exports `malloc`, and is neither the one with the arena nor the loader.
 pub fn other_than_glibc(snapshot: &Snapshot, arenas: &[Arena]) -> Option<String> {

@@ -7,9 +7,12 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 use super::{read_words, words};
-use crate::{ProcessAddress, Result, Snapshot};
+use regraft_injector::ProcessAddress;
 
-/// In all rings together.
+use crate::error::Result;
+use crate::process::reflect::Snapshot;
+
+/// A bound on the arenas of all candidate rings together, against damaged links.
 const MOST_ARENAS: usize = 1 << 14;
 const BINS: usize = 127;
 /// In words from the top chunk's address.
@@ -24,7 +27,7 @@ const HEAD_SIZES: [u64; 3] = [96, 88, 8];
 const NOT_CONTIGUOUS: u64 = 2 << 32;
 
 pub struct Arena {
-    /// Of its structure.
+    /// Where its own structure is.
     pub addresses: Range<u64>,
     pub is_main: bool,
     /// It has grown by `sbrk` alone.
@@ -32,12 +35,12 @@ pub struct Arena {
     /// The chunk at its end, if it has any memory.
     pub top: Option<u64>,
     pub system_bytes: u64,
-    /// The first chunk of each.
+    /// The first chunk of each fast bin.
     pub fast_bins: Vec<u64>,
     next: u64,
 }
 
-/// Those of all components that start with a value.
+/// The initialised variables of all components: their private, writable mappings of files.
 pub fn variables(snapshot: &Snapshot) -> Vec<Range<ProcessAddress>> {
     let variables = snapshot
         .state()
@@ -50,7 +53,7 @@ pub fn variables(snapshot: &Snapshot) -> Vec<Range<ProcessAddress>> {
 /// The main arena is among a component's variables, and the others follow it in a ring.
 pub fn find(snapshot: &Snapshot) -> Result<Vec<Arena>> {
     let (mut tops, mut empty_bin) = (Vec::new(), None);
-    snapshot.each_piece(&variables(snapshot), |address, bytes| {
+    snapshot.each_piece(&variables(snapshot), &mut |address, bytes| {
         for (place, word) in words(address, bytes) {
             match empty_bin {
                 _ if word == place.wrapping_sub(16) => empty_bin = Some(word),

@@ -6,7 +6,10 @@ use super::arenas::Arena;
 use super::blocks::Block;
 use super::walk::{HEADER, Heap, SMALLEST_CHUNK};
 use super::{Damage, read_words, words};
-use crate::{ProcessAddress, Result, Snapshot};
+use regraft_injector::ProcessAddress;
+
+use crate::error::Result;
+use crate::process::reflect::Snapshot;
 
 /// How a thread's cache is laid out: a number for each bin, and then each bin's first block.
 struct Layout {
@@ -38,7 +41,7 @@ pub fn mark_free(snapshot: &Snapshot, arenas: &[Arena], heap: &mut Heap) -> Resu
     let candidates = heap.blocks.list.iter().filter(|block| is_candidate(block.size));
     let parts: Vec<_> = candidates.map(|it| ProcessAddress(it.address)..ProcessAddress(it.address + it.size)).collect();
     let mut lists = Vec::new();
-    snapshot.each_piece(&parts, |address, bytes| {
+    snapshot.each_piece(&parts, &mut |address, bytes| {
         lists.extend(cached_lists(heap, address, bytes).into_iter().flatten().map(|first| (address.0, first)));
         Ok(())
     })?;

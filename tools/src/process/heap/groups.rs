@@ -10,8 +10,11 @@ use rustc_hash::FxHashMap;
 use super::blocks::Blocks;
 use super::marking::Fate;
 use super::{Leak, read_words};
+use regraft_injector::ProcessAddress;
+use regraft_ir::Address;
+
+use crate::process::reflect::Snapshot;
 use crate::text::names::demangle;
-use crate::{Address, ProcessAddress, Snapshot};
 
 const PREVIEW_SIZE: u64 = 48;
 /// Each look-up reads the process, which may be far away.
@@ -93,7 +96,7 @@ pub fn group(snapshot: &Snapshot, blocks: &Blocks, fates: &[Fate]) -> (Vec<Block
 
 fn sorted(groups: Vec<BlockGroup>, leaks: &mut [Leak]) -> Vec<BlockGroup> {
     let mut numbered: Vec<_> = groups.into_iter().enumerate().collect();
-    numbered.sort_by_key(|(_, it)| std::cmp::Reverse((it.lost * it.size, it.count * it.size)));
+    numbered.sort_by_cached_key(|(_, it)| std::cmp::Reverse((it.lost * it.size, it.count * it.size)));
     let mut new_places = vec![0; numbered.len()];
     (0..).zip(&numbered).for_each(|(new, (old, _))| new_places[*old] = new);
     leaks.iter_mut().for_each(|leak| leak.group = new_places[leak.group as usize]);
@@ -104,7 +107,7 @@ fn is_text(byte: u8) -> bool {
     byte.is_ascii_graphic() || byte.is_ascii_whitespace()
 }
 
-/// Six bytes and two zeros are more often a pointer.
+/// Six printable bytes that end in 0x55 or 0x56 are more likely a pointer into the heap.
 fn starts_text(word: u64) -> bool {
     let bytes = word.to_le_bytes();
     let length = bytes.iter().take_while(|&&byte| is_text(byte)).count();
@@ -116,7 +119,7 @@ fn add_previews(snapshot: &Snapshot, groups: &mut [BlockGroup]) {
     let parts: Vec<_> =
         groups.iter().filter(is_wanted).map(|it| it.example..it.example + it.size.min(PREVIEW_SIZE)).collect();
     let mut starts = FxHashMap::default();
-    _ = snapshot.each_piece(&parts, |address, bytes| {
+    _ = snapshot.each_piece(&parts, &mut |address, bytes| {
         starts.insert(address, bytes.iter().copied().take_while(|&byte| is_text(byte)).map(char::from).collect());
         Ok(())
     });

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::{BlockGroup, Contents, HeapReport};
-use crate::Snapshot;
+use crate::process::reflect::Snapshot;
 
 /// What a process has more of than it had.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,7 +24,7 @@ pub struct Growth {
 impl HeapReport {
     /// Compares with an earlier report. Blocks that pile up while something still points to them show only here.
     pub fn growth_since(&self, earlier: &Self) -> Growth {
-        // The examples of text differ.
+        // Groups of text are the same group, whatever their examples say.
         let key = |group: &BlockGroup| match &group.contents {
             Contents::Text(_) => (group.size, Contents::Text(String::new())),
             other => (group.size, other.clone()),
@@ -41,27 +41,29 @@ impl HeapReport {
         };
         let mut groups: Vec<_> =
             self.groups.iter().map(increase).filter(|group| group.count + group.lost > 0).collect();
-        groups.sort_by_key(|group| std::cmp::Reverse(group.count.max(group.lost) * group.size));
+        groups.sort_by_cached_key(|group| u64::MAX - group.count.max(group.lost) * group.size);
 
-        let mut changes = BTreeMap::<&str, i64>::new();
-        for (report, step) in [(self, 1), (earlier, -1)] {
-            report.descriptors.iter().for_each(|target| *changes.entry(target).or_default() += step);
-        }
-        // The kernel's cores list none.
-        let more = changes.into_iter().filter(|&(_, change)| change > 0 && !earlier.descriptors.is_empty());
-        let mut descriptors: Vec<_> = more.map(|(target, change)| (target.to_owned(), change as u64)).collect();
-        descriptors.sort_by_key(|&(_, change)| std::cmp::Reverse(change));
-
-        let increase = |(name, bytes): (&String, &u64)| {
-            (name.clone(), bytes.saturating_sub(earlier.outside.get(name).copied().unwrap_or(0)))
+        // The kernel's core files list no descriptors, which must not make all of them look new.
+        let descriptors = if earlier.descriptors.is_empty() {
+            Vec::new()
+        } else {
+            increases(&self.descriptors, &earlier.descriptors)
         };
-        let mut memory: Vec<_> = self.outside.iter().map(increase).filter(|&(_, bytes)| bytes > 0).collect();
-        memory.sort_by_key(|&(_, bytes)| std::cmp::Reverse(bytes));
+        let memory = increases(&self.outside, &earlier.outside);
         Growth { groups, descriptors, memory, other_bytes: self.other_bytes.saturating_sub(earlier.other_bytes) }
     }
 }
 
-pub fn descriptors(snapshot: &Snapshot) -> Vec<String> {
+/// The largest first.
+fn increases(now: &BTreeMap<String, u64>, before: &BTreeMap<String, u64>) -> Vec<(String, u64)> {
+    let increase =
+        |(name, amount): (&String, &u64)| (name.clone(), amount.saturating_sub(*before.get(name).unwrap_or(&0)));
+    let mut all: Vec<_> = now.iter().map(increase).filter(|&(_, amount)| amount > 0).collect();
+    all.sort_by_cached_key(|&(_, amount)| u64::MAX - amount);
+    all
+}
+
+pub fn descriptors(snapshot: &Snapshot) -> BTreeMap<String, u64> {
     let kind = |target: &[u8]| {
         let target = String::from_utf8_lossy(target);
         match target.split_once(':') {
@@ -70,5 +72,11 @@ pub fn descriptors(snapshot: &Snapshot) -> Vec<String> {
             _ => target.into_owned(),
         }
     };
-    snapshot.state().descriptors.iter().map(|descriptor| kind(&descriptor.target)).collect()
+    let mut counts = BTreeMap::new();
+    snapshot
+        .state()
+        .descriptors
+        .iter()
+        .for_each(|descriptor| *counts.entry(kind(&descriptor.target)).or_default() += 1);
+    counts
 }

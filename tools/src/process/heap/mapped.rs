@@ -1,7 +1,7 @@
 //! The large blocks, each of which has a mapping of its own.
 //!
 //! Nothing lists them, and the kernel may have merged a mapping with its neighbours. So each page is tried for a
-//! header, and the sum is held against the one that glibc keeps.
+//! header, and the sum of the sizes is checked against the one that glibc keeps.
 
 use std::ops::Range;
 
@@ -10,7 +10,10 @@ use regraft_injector::capture::pthread;
 use super::blocks::Block;
 use super::walk::{FLAGS, HEADER, MAPPED, Ranges, is_anonymous_region};
 use super::{arenas, read_words, words};
-use crate::{ProcessAddress, Result, Snapshot};
+use regraft_injector::ProcessAddress;
+
+use crate::error::Result;
+use crate::process::reflect::Snapshot;
 
 /// Since glibc 2.43, this bit of a mapped chunk's first word stands for huge pages.
 const HUGE: u64 = 1;
@@ -18,7 +21,7 @@ const HUGE: u64 = 1;
 #[derive(Default)]
 pub struct Mapped {
     pub blocks: Vec<Block>,
-    /// Of the blocks, in order.
+    /// The mapping of each block, in order.
     pub mappings: Vec<Range<u64>>,
     /// What looks like a thread's record. It is noted here since the same pages hold the stacks.
     pub landmarks: Vec<u64>,
@@ -39,7 +42,7 @@ pub fn find(snapshot: &Snapshot, heaps: &Ranges, anonymous: &Ranges) -> Result<M
         .filter(|part| !part.is_empty() && !is_one_heap(part))
         .collect();
     let (mut headers, mut resume_at) = (Vec::new(), 0);
-    snapshot.each_piece(&parts, |start, bytes| {
+    snapshot.each_piece(&parts, &mut |start, bytes| {
         for (index, page) in bytes.chunks(state.page_size as usize).enumerate() {
             let address = start.0 + index as u64 * state.page_size;
             let Some(head) = page.as_chunks::<8>().0.first_chunk::<3>() else { continue };
@@ -74,7 +77,7 @@ pub fn find(snapshot: &Snapshot, heaps: &Ranges, anonymous: &Ranges) -> Result<M
 
 struct Chunk {
     block: Block,
-    /// Of its mapping.
+    /// Where its mapping ends.
     end: u64,
 }
 
@@ -124,7 +127,7 @@ fn aligned_further(snapshot: &Snapshot, mapping: Range<u64>, anonymous: &Ranges)
 /// value come just before the address at which the main arena began.
 pub fn counted_bytes(snapshot: &Snapshot, heap_start: u64) -> Result<Vec<u64>> {
     let (mut counts, mut before) = (Vec::new(), [1u64; 4]);
-    snapshot.each_piece(&arenas::variables(snapshot), |address, bytes| {
+    snapshot.each_piece(&arenas::variables(snapshot), &mut |address, bytes| {
         for (_, word) in words(address, bytes) {
             let [limits, _, now, highest] = before;
             let are_sizes = (now | highest).is_multiple_of(4096) && now <= highest && highest < 1 << 48;

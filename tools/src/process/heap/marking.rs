@@ -5,7 +5,10 @@ use regraft_injector::reflect::Backing;
 use super::arenas::Arena;
 use super::walk::{HEADER, Heap, Ranges};
 use super::words;
-use crate::{Error, ErrorKind, ProcessAddress, Result, Snapshot};
+use regraft_injector::ProcessAddress;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::process::reflect::Snapshot;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Fate {
@@ -64,7 +67,7 @@ pub fn mark(snapshot: &Snapshot, arenas: &[Arena], heap: &Heap, dead_stacks: &Ra
     let parts: Vec<_> = regions.flat_map(|region| region.saved.iter().cloned()).collect();
     // The processor may ignore a pointer's top byte, and programs then keep a tag there.
     let mask = if state.is_aarch64 { u64::MAX >> 8 } else { u64::MAX };
-    snapshot.each_piece(&parts, |address, bytes| {
+    snapshot.each_piece(&parts, &mut |address, bytes| {
         for (place, target) in
             words(address, bytes).filter_map(|(place, value)| Some((place, blocks.holding(value & mask)?)))
         {

@@ -20,7 +20,11 @@ use std::collections::BTreeMap;
 pub use groups::{BlockGroup, Contents};
 pub use growth::Growth;
 
-use crate::{Error, ErrorKind, Process, ProcessAddress, Result, Snapshot};
+use regraft_injector::ProcessAddress;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::process::live::Process;
+use crate::process::reflect::Snapshot;
 
 /// What is in the heap of glibc's `malloc`, and which of it is lost.
 ///
@@ -50,8 +54,8 @@ pub struct HeapReport {
     pub other_bytes: u64,
     /// The bytes in use outside the heap, by what they are.
     outside: BTreeMap<String, u64>,
-    /// What each open descriptor leads to, without numbers that tell like ones apart.
-    descriptors: Vec<String>,
+    /// How many descriptors lead to each file, and to each kind of thing that has no name, such as a pipe.
+    descriptors: BTreeMap<String, u64>,
 }
 
 /// A block that is lost.
@@ -106,6 +110,7 @@ impl Snapshot {
                 "it has no heap in a layout of glibc's that regraft knows, so it uses another allocator or none".into(),
             ));
         }
+        log::debug!("{self} has {} arenas", arenas.len());
         let mut heap = walk::walk(self, &arenas)?;
         free_lists::mark_free(self, &arenas, &mut heap)?;
         let stacks = stacks::find(self, std::mem::take(&mut heap.landmarks));
@@ -141,6 +146,7 @@ impl Process {
                 report.warnings.extend_from_slice(snapshot.warnings());
                 return Ok(report);
             }
+            log::debug!("copying {self} again, since its heap looked damaged or incomplete");
             earlier = report.damage;
         }
         unreachable!("the last attempt is believed")

@@ -1,7 +1,9 @@
-//! The parts of stacks that hold only what is left over: below a stack pointer, and all of an ended thread's.
+//! Finding the dead parts of stacks, whose stale pointers must not keep a block alive: what is below a stack pointer,
+//! and all of an ended thread's stack.
 //!
 //! A mapping does not say where a stack is, since the kernel merges neighbours and a guard need not be a mapping. So
-//! the bounds come from glibc's record of each thread, which lies at the top of its stack.
+//! the bounds come from glibc's record of each thread, which lies at the top of its stack. A *landmark* is a
+//! word of that record that can be recognised in raw memory.
 
 use std::ops::Range;
 
@@ -10,7 +12,9 @@ use regraft_injector::reflect::{State, Thread};
 
 use super::walk::Ranges;
 use super::{read_words, words};
-use crate::{ProcessAddress, Snapshot};
+use regraft_injector::ProcessAddress;
+
+use crate::process::reflect::Snapshot;
 
 /// No record reaches further from its landmark, in either direction.
 const RECORD_REACH: u64 = 2048;
@@ -42,7 +46,7 @@ pub fn find(snapshot: &Snapshot, mut landmarks: Vec<u64>) -> Stacks {
     landmarks.sort_unstable();
     landmarks.dedup();
     let mut records = Vec::from_iter(landmarks.into_iter().filter_map(|landmark| Record::at(snapshot, landmark)));
-    records.sort_by_key(|record| record.block.start);
+    records.sort_by_cached_key(|record| record.block.start);
 
     let stack_pointer = |thread: &Thread| Some(thread.stack_pointer(state.architecture())?.0);
     let mut pointers = Vec::from_iter(state.threads.iter().filter_map(stack_pointer));

@@ -11,7 +11,10 @@ use regraft_injector::reflect::{Backing, Region};
 use super::arenas::Arena;
 use super::blocks::{Block, Blocks};
 use super::{Damage, mapped, read_words};
-use crate::{ProcessAddress, Result, Snapshot};
+use regraft_injector::ProcessAddress;
+
+use crate::error::Result;
+use crate::process::reflect::Snapshot;
 
 pub const HEADER: u64 = 16;
 pub const SMALLEST_CHUNK: u64 = 32;
@@ -92,7 +95,7 @@ pub fn walk(snapshot: &Snapshot, arenas: &[Arena]) -> Result<Heap> {
     let mut stretches: Vec<_> =
         arenas.iter().flat_map(|arena| stretches(snapshot, arena, &anonymous, &mut seen, &mut heap)).collect();
     let saved: Vec<_> = snapshot.state().regions.iter().flat_map(|region| &region.saved).collect();
-    stretches.sort_by_key(|stretch| stretch.first);
+    stretches.sort_by_cached_key(|stretch| stretch.first);
     stretches.dedup_by(|stretch, before| stretch.whole.start < before.whole.end);
     for stretch in &stretches {
         let mut walker = Walker {
@@ -102,14 +105,14 @@ pub fn walk(snapshot: &Snapshot, arenas: &[Arena]) -> Result<Heap> {
             is_done: false,
             previous: 0,
             wants_word: false,
-            trouble: None,
+            stop: None,
         };
         // A header is never all zeros, so none is in the pages that were not saved.
         let (start, end) = (ProcessAddress(stretch.first).align_down(4096), ProcessAddress(stretch.last + HEADER));
         let inside =
             saved[saved.partition_point(|part| part.end <= start)..].iter().take_while(|part| part.start < end);
         let parts: Vec<_> = inside.map(|part| part.start.max(start)..part.end.min(end)).collect();
-        snapshot.each_piece(&parts, |address, bytes| {
+        snapshot.each_piece(&parts, &mut |address, bytes| {
             walker.feed(address.0, bytes);
             Ok(())
         })?;
@@ -177,7 +180,7 @@ fn unknown_layout(address: u64) -> String {
     format!("the heap at {address:#x} is not laid out in a way that regraft knows, and was not searched")
 }
 
-/// The arena has counted all that it took since its first chunk.
+/// The main arena ends with its top chunk, and has counted every byte that it took, which gives its start.
 fn main_stretch(snapshot: &Snapshot, arena: &Arena, top: u64) -> Option<Stretch> {
     let [_, size] = read_words(snapshot, top)?;
     let end = top.checked_add(size & !FLAGS)?;
@@ -229,7 +232,7 @@ fn anonymous_memory(snapshot: &Snapshot) -> Ranges {
 
 const OVERWRITTEN: &str = "its size has been overwritten, perhaps from the block before it";
 
-enum Trouble {
+enum Stop {
     Damage(&'static str),
     /// Two small chunks mark where someone else has called `sbrk`.
     ForeignBreak,
@@ -244,7 +247,7 @@ struct Walker<'a> {
     previous: u64,
     /// That block starts with the next piece.
     wants_word: bool,
-    trouble: Option<Trouble>,
+    stop: Option<Stop>,
 }
 
 impl Walker<'_> {
@@ -255,21 +258,21 @@ impl Walker<'_> {
             block.first_word = word(block.address).unwrap_or(0);
         }
         while let (false, None, Some(before), Some(field)) =
-            (self.is_done, &self.trouble, word(self.next), word(self.next + 8))
+            (self.is_done, &self.stop, word(self.next), word(self.next + 8))
         {
             let (chunk, size, room) = (self.next, field & !FLAGS, self.stretch.last - self.next);
             let is_end_mark = room == 0 && size == 0;
-            self.trouble = match size {
-                HEADER if room > HEADER => Some(Trouble::ForeignBreak),
+            self.stop = match size {
+                HEADER if room > HEADER => Some(Stop::ForeignBreak),
                 _ if room != 0 && (size == 0 || size > room || size % HEADER != 0 || field & MAPPED != 0) => {
-                    Some(Trouble::Damage(OVERWRITTEN))
+                    Some(Stop::Damage(OVERWRITTEN))
                 }
                 _ if field & PREVIOUS_IN_USE == 0 && before != self.previous => {
-                    Some(Trouble::Damage("it disagrees with the block before it about that one's size"))
+                    Some(Stop::Damage("it disagrees with the block before it about that one's size"))
                 }
                 _ => None,
             };
-            if matches!(self.trouble, Some(Trouble::Damage(_))) {
+            if matches!(self.stop, Some(Stop::Damage(_))) {
                 return;
             }
             // The chunk before an end mark is only a fence.
@@ -278,7 +281,7 @@ impl Walker<'_> {
             }
             if room == 0 {
                 self.is_done = true;
-            } else if self.trouble.is_none() {
+            } else if self.stop.is_none() {
                 let first_word = word(chunk + HEADER);
                 self.list.push(Block {
                     address: chunk + HEADER,
@@ -295,11 +298,11 @@ impl Walker<'_> {
         if self.is_done {
             return heap.walked.0.push(self.stretch.whole.clone());
         }
-        match self.trouble.unwrap_or(Trouble::Damage(OVERWRITTEN)) {
+        match self.stop.unwrap_or(Stop::Damage(OVERWRITTEN)) {
             // No block comes before the first, from which it could have been overwritten.
-            Trouble::Damage(_) if self.next == self.stretch.first => heap.gaps.push(unknown_layout(self.next)),
-            Trouble::Damage(description) => heap.damage.push(Damage::new(self.next + HEADER, description)),
-            Trouble::ForeignBreak => heap
+            Stop::Damage(_) if self.next == self.stretch.first => heap.gaps.push(unknown_layout(self.next)),
+            Stop::Damage(description) => heap.damage.push(Damage::new(self.next + HEADER, description)),
+            Stop::ForeignBreak => heap
                 .gaps
                 .push(format!("something else called sbrk, so the heap after {:#x} was not searched", self.next)),
         }

@@ -5,10 +5,11 @@ use std::path::Path;
 
 use regraft_injector::Loaded;
 use regraft_injector::requests::ListComponents;
+use regraft_ir::Address;
 use regraft_reader::FileBytes;
 
 use super::{Process, ProcessAddress};
-use crate::{Address, Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 /// A program or library, where a process has it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -77,7 +78,7 @@ impl LoadedComponent {
     /// The program, then its libraries as the loader searches them. The injector lists them from the last.
     pub(crate) fn in_order(list: Vec<Loaded>) -> Vec<Self> {
         let mut list: Vec<_> = list.into_iter().rev().map(Self).collect();
-        list.sort_by_key(|component| (!component.is_main(), component.is_vdso()));
+        list.sort_by_cached_key(|component| u64::from(!component.is_main()) + u64::from(component.is_vdso()));
         list
     }
 }

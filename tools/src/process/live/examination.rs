@@ -104,7 +104,8 @@ impl Examination {
         let find = |components: &[LoadedComponent]| components.iter().find(|it| it.is_loader()).cloned();
         // The list may have been cut down to new libraries, but asking again takes a round trip.
         let loader = find(&self.components).or_else(|| find(&self.process.components().ok()?));
-        // Only glibc 2.34 has this name and no help. Its file may have to cross a link, so that is read only if it matters.
+        // A loader with this name is of glibc 2.34 or later, and only an export tells 2.34 apart. Its file may have to
+        // cross a link, so it is read only if the process has an unwinder.
         let has_unwinder = self.components.iter().any(|it| it.name().starts_with("libgcc_s"));
         loader.is_some_and(|loader| {
             (loader.name().starts_with("ld-linux") && !has_unwinder)
@@ -183,7 +184,7 @@ impl Examination {
     pub fn read(&self, component: &LoadedComponent, options: &ReadOptions) -> Result<Input> {
         let (bytes, breakpoints) = self.code_of(component)?;
         let mut input = regraft_reader::read_bytes(component.path(), bytes, options)
-            .map_err(|error| Error::new(ErrorKind::Read, error))?;
+            .map_err(|error| Error::wrap(ErrorKind::Read, error))?;
         input.warnings.iter().for_each(|warning| log::warn!("{}: {warning}", component.path().display()));
         breakpoints
             .into_iter()

@@ -7,7 +7,7 @@ use std::time::Duration;
 use regraft_injector::requests::{FamilyId, KeepFamily, PatchId, Relative, RestoreFamily, Restored, SurveyFamily};
 
 use super::Process;
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Family {
@@ -25,7 +25,8 @@ impl Family {
         Self { first: first.clone(), id: FamilyId::new(first.id()), is_kept, notes: Arc::default() }
     }
 
-    /// Says whether a patch may go there. Results are known by their place, so each place has one kind for good.
+    /// Says whether a patch with this note may go there. The agent tells results apart by their address, so an address
+    /// must never be used for results of another layout.
     pub fn claim(&self, place: PatchId, note: &[u8]) -> bool {
         let (mut notes, digest) =
             (self.notes.lock().unwrap_or_else(PoisonError::into_inner), regraft_ir::stored::patch::digest(note));

@@ -11,7 +11,7 @@ use regraft_reader::FileBytes;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::{LoadedComponent, Process};
-use crate::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 /// Its name holds the version of what is in it.
 const CACHE_FOLDER: &str = "components-1";
@@ -64,7 +64,7 @@ impl Files {
 
     pub fn add_copy(&self, path: &Path) -> Result<()> {
         let (bytes, build_id) =
-            regraft_reader::open_with_build_id(path).map_err(|error| Error::new(ErrorKind::Read, error))?;
+            regraft_reader::open_with_build_id(path).map_err(|error| Error::wrap(ErrorKind::Read, error))?;
         self.copies.lock().unwrap_or_else(PoisonError::into_inner).push(LocalCopy {
             path: path.into(),
             build_id,
@@ -109,6 +109,7 @@ fn digest(bytes: &[u8]) -> String {
 }
 
 fn fetch(process: &Process, component: &LoadedComponent) -> Result<(Vec<u8>, Source)> {
+    log::debug!("fetching {} of {process}, which is in no cache or local copy", component.path().display());
     let mut bytes = Vec::new();
     let source = process.system().injector().stream(
         FetchFile { process: process.id(), component: component.0.clone() },

@@ -7,7 +7,7 @@ use regraft_ir::AddedImport;
 use regraft_reader::split_version;
 
 use super::{LoadedComponent, Process, ProcessAddress, Protection};
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 pub(super) fn provides(component: &LoadedComponent, import: &AddedImport) -> bool {
     let path = Path::new(&*import.library);
@@ -16,7 +16,7 @@ pub(super) fn provides(component: &LoadedComponent, import: &AddedImport) -> boo
     let name = component.name();
     let has_name = name.strip_prefix(&*wanted).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
     // A process can have only one C library.
-    if !import.library.contains('/') || name.starts_with("libc.so") || name.starts_with("ld-") {
+    if !import.library.contains('/') || name.starts_with("libc.so") || component.is_loader() {
         return wanted.is_empty() || has_name || crate::engine::component_name::matches(&wanted, component.path());
     }
     // A path means the file that is there now.
@@ -40,7 +40,8 @@ pub(super) fn find_import(process: &Process, import: &AddedImport) -> Result<Pro
     Some(ProcessAddress(address)).filter(|address| address.0 != 0).ok_or_else(missing)
 }
 
-/// The loader answers a path that it has seen with the library that was there then. For another, it looks at the file.
+/// Another spelling of a path. Given one that it has seen before, `dlopen` would return the old library, even if the
+/// file has been replaced since.
 fn spelled_anew(path: &str) -> String {
     let Some((folder, name)) = path.rsplit_once('/') else { return path.to_owned() };
     let random = RandomState::new().hash_one(path);

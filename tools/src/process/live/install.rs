@@ -1,4 +1,7 @@
 //! From a changed program to patches in a process.
+//!
+//! Running a tool and linking are slow, and a family has many processes with the same code. So a [`Prepared`] component
+//! is made once for each build, and its link is reused wherever there is room at the same distance from the component.
 
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -13,9 +16,10 @@ use regraft_writer::{Extent, LiveOptions, LivePatch, UnwinderHook};
 
 use super::examination::Examination;
 use super::imports::{find_import, provides};
-use super::{Family, LoadedComponent, Process, ProcessAddress, calls, logging, store};
+use super::{Family, LoadedComponent, Process, ProcessAddress, download, event_log, system_calls};
+use crate::api::Program;
 use crate::engine::Finished;
-use crate::{Error, ErrorKind, Program, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 /// How often a place is sought anew, if the process takes the chosen one first.
 const MOST_ATTEMPTS: usize = 3;
@@ -32,7 +36,7 @@ pub(crate) enum Storage {
 /// A changed component, which suits any process that has loaded the same file.
 pub(crate) struct Prepared {
     pub finished: Finished,
-    /// For [`store`]. Empty unless it has shared results.
+    /// Describes its results to whoever [downloads](download) them. Empty unless they are in shared pages.
     note: Vec<u8>,
     /// `None` if nothing in it changes.
     hook: Option<UnwinderHook>,
@@ -44,16 +48,23 @@ pub(crate) struct Prepared {
 }
 
 struct Linked {
-    /// It lacks its edits and moves if it has them `encoded`, which it does unless they depend on the process.
+    /// If the record is `encoded`, its edits and moves are left out here, to make this cheap to clone.
     patch: LivePatch,
+    /// `None` if the record depends on the process, as edits of data do.
     encoded: Option<Vec<u8>>,
     extent: Extent,
-    /// Its record, for those who only read that.
+    /// The whole record, which all processes with this link share.
     record: Arc<Patch>,
 }
 
-/// A link for one process. If it was kept, this has its record, and perhaps that encoded for this process.
-type Link = (LivePatch, Option<(Arc<Patch>, Option<Vec<u8>>)>);
+/// A link for one process.
+struct Link {
+    patch: LivePatch,
+    /// The shared record, if the link is kept for other processes.
+    record: Option<Arc<Patch>>,
+    /// That record with this process's bias, if it needed no other change.
+    encoded: Option<Vec<u8>>,
+}
 
 /// A patch that is in a process.
 #[derive(Debug)]
@@ -79,8 +90,8 @@ impl Prepared {
         let mut failure = None;
         let finished = program.finish(&mut |index, component, mut store| {
             if let Some(process) = &sharer {
-                failure = failure.take().or(logging::fit(&mut store, component, process).err());
-                notes.push((index, store::note(component.architecture, &store)));
+                failure = failure.take().or(event_log::fit(&mut store, component, process).err());
+                notes.push((index, download::note(component.architecture, &store)));
             }
             regraft_writer::add_counters(component, store)
         })?;
@@ -93,7 +104,8 @@ impl Prepared {
             let hook = has_changes.then(|| regraft_writer::add_unwinder_hook(component, is_first));
             let note = notes.extract_if(.., |(index, _)| *index == finished.index).next();
             let has_library_probes = !finished.libraries.is_empty();
-            let calls = AddedCalls { calls: calls::added_to(component), has_library_probes, loads_library: false };
+            let calls =
+                AddedCalls { calls: system_calls::added_to(component), has_library_probes, loads_library: false };
             let loaded = components[finished.index].clone();
             let rank = components[..finished.index].iter().filter(|other| is_alike(other, &loaded)).count();
             let note = note.map(|(_, note)| note).unwrap_or_default();
@@ -150,8 +162,8 @@ impl Prepared {
         self.hook.is_some()
     }
 
-    fn install(&self, hook: UnwinderHook, site: &mut Site<'_>) -> Result<Installed> {
-        let (examination, process) = (site.examination, &site.examination.process);
+    fn install(&self, hook: UnwinderHook, destination: &mut Destination<'_>) -> Result<Installed> {
+        let (examination, process) = (destination.examination, &destination.examination.process);
         let loaded = self.component_in(examination);
         let loaded = loaded.ok_or_else(|| Error::not_found(format!("{process} has not loaded {}", self.name())))?;
         let calls = AddedCalls { loads_library: self.needs_library(&examination.components), ..self.calls.clone() };
@@ -174,15 +186,17 @@ impl Prepared {
         };
         for attempt in 1.. {
             if attempt > 1 || !imports.is_empty() {
-                site.mappings = process.ask("read", ListMappings { process: process.id() })?;
+                destination.mappings = process.ask("read", ListMappings { process: process.id() })?;
             }
-            let (mut linked, record) = self.link(&options, site, loaded, attempt == 1)?;
-            for edit in linked.patch.edits.iter_mut().filter(|edit| edit.stage == Stage::Data) {
+            let mut link = self.link(&options, destination, loaded, attempt == 1)?;
+            for edit in link.patch.patch.edits.iter_mut().filter(|edit| edit.stage == Stage::Data) {
                 edit.old = process.read(ProcessAddress::of(edit.address, loaded.0.bias), edit.new.len())?.into();
             }
-            logging::introduce(process, &mut linked)?;
-            match apply(process, (linked, record), site.family) {
-                Err(error) if error.kind() == ErrorKind::Changed && attempt < MOST_ATTEMPTS => {}
+            event_log::introduce(process, &mut link.patch)?;
+            match apply(process, link, destination.family) {
+                Err(error) if error.kind() == ErrorKind::Changed && attempt < MOST_ATTEMPTS => {
+                    log::debug!("trying another place, since the process has changed: {error}");
+                }
                 outcome => return outcome.map(|installed| self.with_attach(installed)),
             }
         }
@@ -200,53 +214,68 @@ impl Prepared {
     fn link(
         &self,
         options: &LiveOptions<'_>,
-        site: &mut Site<'_>,
+        destination: &mut Destination<'_>,
         loaded: &LoadedComponent,
         may_reuse: bool,
     ) -> Result<Link> {
-        let (process, bias) = (&site.examination.process, loaded.0.bias);
+        let (process, bias) = (&destination.examination.process, loaded.0.bias);
         let mut latest = self.linked.lock().unwrap_or_else(PoisonError::into_inner);
-        let twin = |site: &Site<'_>, extent: &Extent| self.twin(site, loaded, extent).filter(|_| may_reuse);
-        let family = site.family;
+        let idle_copy = |destination: &Destination<'_>, extent: &Extent| {
+            self.idle_copy(destination, loaded, extent).filter(|_| may_reuse)
+        };
+        let family = destination.family;
         let claim = |start| family.claim(PatchId { process: process.id(), start }, &self.note);
         if let Some(linked) = latest.as_ref().filter(|_| may_reuse) {
             let (start, size) = (loaded.address_of(linked.record.start), linked.extent.size());
-            let twin = twin(site, &linked.extent);
-            if twin.is_none() {
-                site.discard_unloaded()?;
+            let idle_copy = idle_copy(destination, &linked.extent);
+            if idle_copy.is_none() {
+                destination.discard_unloaded()?;
             }
-            if twin.map_or_else(|| space::is_free(&site.mappings, start, size), |twin| twin == start) && claim(start) {
-                take(&mut site.mappings, loaded, start, size);
+            if idle_copy
+                .map_or_else(|| space::is_free(&destination.mappings, start, size), |idle_copy| idle_copy == start)
+                && claim(start)
+            {
+                take(&mut destination.mappings, loaded, start, size);
                 return Ok(linked.for_process(options));
             }
         }
-        let failure =
-            |error| Error::new(ErrorKind::Write, format!("cannot patch {} in {process}: {error}", loaded.name()));
+        let attempt = format!("cannot patch {} in {process}", loaded.name());
+        let failure = |error| Error::wrap(ErrorKind::Write, error).during(&attempt);
         let unplaced = regraft_writer::patch(self.component(), options).map_err(failure)?;
         let extent = unplaced.extent();
-        let mut start = twin(site, &extent);
+        let mut start = idle_copy(destination, &extent);
         let start = loop {
             match start.filter(|&start| claim(start)) {
                 Some(start) => break start,
-                None => site.discard_unloaded()?,
+                None => destination.discard_unloaded()?,
             }
-            start = Some(place(process, &mut site.mappings, loaded, &extent)?);
+            start = Some(place(process, &mut destination.mappings, loaded, &extent)?);
         };
         let patch = unplaced.link(start.in_file(bias)).map_err(failure)?;
-        Ok(if site.may_recur { latest.insert(Linked::new(patch, extent)).for_process(options) } else { (patch, None) })
+        log::debug!("linked the patch of {} for {start} in {process}", loaded.name());
+        Ok(match destination.may_recur {
+            true => latest.insert(Linked::new(patch, extent)).for_process(options),
+            false => Link { patch, record: None, encoded: None },
+        })
     }
 
-    /// An earlier patch that looks like this one: one that had to stay, or ours from before the component was loaded
-    /// again. The agent checks that it is the same.
-    fn twin(&self, site: &Site<'_>, loaded: &LoadedComponent, extent: &Extent) -> Option<ProcessAddress> {
-        let is_twin = |patch: &Patch| patch.bias == loaded.0.bias && patch.note == self.note;
+    /// The place of an idle patch that looks like this one, and can be revived: one that could not be unmapped, or ours
+    /// from before the component was unloaded. The agent checks that it is the same.
+    fn idle_copy(
+        &self,
+        destination: &Destination<'_>,
+        loaded: &LoadedComponent,
+        extent: &Extent,
+    ) -> Option<ProcessAddress> {
+        let is_same = |patch: &Patch| patch.bias == loaded.0.bias && patch.note == self.note;
         // What it imports may have come back to another place.
         let has_lost_component =
-            |start| site.unloaded.contains(&start) && self.component().changes.added_imports.is_empty();
-        let patches = site.examination.patches.iter();
+            |start| destination.unloaded.contains(&start) && self.component().changes.added_imports.is_empty();
+        let patches = destination.examination.patches.iter();
         let mut idle = patches.filter(|(region, _)| region.state == State::Retired || has_lost_component(region.start));
-        let twin = idle.find(|(region, patch)| region.size == extent.size() && patch.as_ref().is_some_and(is_twin));
-        twin.map(|(region, _)| region.start)
+        let idle_copy =
+            idle.find(|(region, patch)| region.size == extent.size() && patch.as_ref().is_some_and(is_same));
+        idle_copy.map(|(region, _)| region.start)
     }
 }
 
@@ -264,7 +293,7 @@ impl Linked {
         let mut patch = self.patch.clone();
         patch.rebase(options.bias, options.imports);
         let encoded = self.encoded.as_ref().and_then(|encoded| Patch::with_bias(encoded, options.bias));
-        (patch, Some((Arc::clone(&self.record), encoded)))
+        Link { patch, record: Some(Arc::clone(&self.record)), encoded }
     }
 }
 
@@ -273,7 +302,7 @@ fn is_alike(one: &LoadedComponent, other: &LoadedComponent) -> bool {
 }
 
 /// A process that is being patched.
-struct Site<'a> {
+struct Destination<'a> {
     examination: &'a Examination,
     family: &'a Family,
     mappings: Vec<Mapping>,
@@ -282,8 +311,9 @@ struct Site<'a> {
     may_recur: bool,
 }
 
-impl Site<'_> {
-    /// Otherwise a library that comes back to a new place each time would fill the address space.
+impl Destination<'_> {
+    /// Unmaps the patches of unloaded libraries. One that is loaded at a new place each time would otherwise fill the
+    /// address space.
     fn discard_unloaded(&mut self) -> Result<()> {
         let process = &self.examination.process;
         if !self.unloaded.is_empty() {
@@ -304,12 +334,13 @@ pub(crate) fn install(
     may_recur: bool,
 ) -> Result<Vec<Installed>> {
     let unloaded = examination.unloaded.iter().filter(|it| it.1 == family.id).map(|it| it.0).collect();
-    let mut site = Site { examination, family, mappings: examination.mappings.clone(), unloaded, may_recur };
+    let mut destination =
+        Destination { examination, family, mappings: examination.mappings.clone(), unloaded, may_recur };
     let mut installed: Vec<Installed> = Vec::new();
     for (component, hook) in prepared.iter().filter_map(|component| Some((component, component.hook?))) {
-        match component.install(hook, &mut site) {
+        match component.install(hook, &mut destination) {
             Ok(patch) => {
-                site.unloaded.retain(|&start| start != patch.id.start);
+                destination.unloaded.retain(|&start| start != patch.id.start);
                 installed.push(patch);
             }
             Err(error) => {
@@ -350,14 +381,12 @@ fn take(mappings: &mut Vec<Mapping>, loaded: &LoadedComponent, start: ProcessAdd
     }
 }
 
-fn apply(process: &Process, (linked, kept): Link, family: &Family) -> Result<Installed> {
-    let (record, encoded) = kept.unzip();
-    let LivePatch { patch, code, contents, entries, .. } = linked;
+fn apply(process: &Process, link: Link, family: &Family) -> Result<Installed> {
+    let Link { patch: LivePatch { patch, code, contents, entries, .. }, record, encoded } = link;
     let bias = patch.bias;
     let in_process = |address| ProcessAddress::of(address, bias);
     let contents = contents.into_iter().map(|(address, bytes)| (in_process(address), bytes.into())).collect();
-    let image =
-        Image { record: encoded.flatten().unwrap_or_else(|| patch.encode()).into(), code: code.into(), contents };
+    let image = Image { record: encoded.unwrap_or_else(|| patch.encode()).into(), code: code.into(), contents };
     let (id, patch) =
         (PatchId { process: process.id(), start: in_process(patch.start) }, record.unwrap_or_else(|| patch.into()));
     let apply = Apply { process: process.id(), image, is_kept: family.is_kept };

@@ -6,7 +6,7 @@ use std::path::Path;
 use regraft_injector::requests::{self, Spawn};
 
 use super::{Process, System};
-use crate::Result;
+use crate::error::Result;
 
 /// A command for [`System::launch`].
 #[derive(Clone, Debug)]

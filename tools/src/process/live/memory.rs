@@ -3,7 +3,7 @@
 use regraft_injector::requests::{Allocate, Free, LARGEST_PIECE, ReadMemory, WriteMemory};
 
 use super::{Process, ProcessAddress};
-use crate::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 /// What a process may do with its memory. regraft itself can read and write any.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

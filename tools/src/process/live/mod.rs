@@ -12,8 +12,9 @@
 //! # Ok::<(), regraft::Error>(())
 //! ```
 
-mod calls;
 mod component;
+mod download;
+mod event_log;
 mod examination;
 mod family;
 mod files;
@@ -21,26 +22,25 @@ mod imports;
 mod install;
 mod later_libraries;
 mod launch;
-mod logging;
 mod memory;
 mod patch;
 mod process;
-mod store;
 mod system;
+mod system_calls;
 mod threads;
 mod tool_view;
 mod transport;
 
 pub use component::LoadedComponent;
+pub(crate) use download::Download;
+pub(crate) use event_log::capabilities_2;
 pub(crate) use examination::Examination;
 pub(crate) use family::{Family, Restoration};
 pub(crate) use install::{Installed, Prepared, Storage, install};
 pub use launch::Launch;
-pub(crate) use logging::capabilities_2;
 pub use memory::{Allocation, Protection};
 pub use patch::Patch;
 pub use process::{ExitStatus, Process};
 pub(crate) use regraft_injector::ProcessAddress;
-pub(crate) use store::Download;
 pub use system::{ProcessInfo, Processes, System};
 pub use transport::Transport;

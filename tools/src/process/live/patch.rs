@@ -6,13 +6,15 @@ use std::time::Duration;
 
 use regraft_reader::ReadOptions;
 
+use super::download::Download;
 use super::examination::Examination;
 use super::install::{Installed, Prepared, Storage, install};
-use super::store::Download;
 use super::{Family, Process, ProcessAddress};
+use crate::api::Program;
 use crate::engine::Setup;
 use crate::engine::selection::Selection;
-use crate::{Error, Program, Result, Results};
+use crate::error::{Error, Result};
+use crate::store::results::Results;
 
 /// Changes that are in a running process. Dropping it takes them out, of the process and of each
 /// descendant that has inherited them.

@@ -7,7 +7,7 @@ use regraft_injector::requests::{AwaitEnd, Listed, Opened, Streaming, Terminate}
 use regraft_injector::{Ending, ProcessId};
 
 use super::System;
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// A running program. It stays with the process that it was opened on, even if a later one gets the same id.
 ///

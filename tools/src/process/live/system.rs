@@ -11,7 +11,7 @@ use regraft_injector::requests::{ListProcesses, Listed, OpenProcess, OverrideSec
 
 use super::files::Files;
 use super::{Process, Transport};
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// A machine whose processes can be opened and launched. Clones share one connection, which closes with the last of
 /// them and of their processes.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use regraft_injector::requests::{Call, ListThreads, MoveThreads, Resume, Suspend};
 
 use super::{Process, ProcessAddress, Protection};
-use crate::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 
 impl Process {
     /// The ids of its threads.
@@ -33,7 +33,7 @@ impl Process {
     /// Calls a procedure with at most six integer or pointer arguments, and waits for its result.
     ///
     /// It borrows a thread that is waiting for work, such as in `poll` or on a condition, and so holds no lock of the
-    /// C library. If there is none within two seconds, the error is [`Busy`](ErrorKind::Busy). A procedure that
+    /// C library. If there is none within two seconds, the error is [`Busy`](crate::ErrorKind::Busy). A procedure that
     /// faults is abandoned, and the thread goes on as before.
     ///
     /// ```
@@ -63,7 +63,7 @@ impl Process {
         let started = self.call(create, &[handle.address().0, 0, procedure.0, argument]).and_then(|failure| {
             if failure as i32 != 0 {
                 let cause = std::io::Error::from_raw_os_error(failure as i32);
-                return Err(Error::new(ErrorKind::Other, format!("cannot start a thread in {self}: {cause}")));
+                return Err(Error::from(cause).during(format_args!("cannot start a thread in {self}")));
             }
             let bytes = self.read(handle.address(), 8)?;
             self.call(detach, &[u64::from_le_bytes(std::array::from_fn(|index| bytes[index]))])

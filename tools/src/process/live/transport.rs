@@ -2,9 +2,9 @@
 
 use std::process::Command;
 
-use crate::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
-/// How to reach another [`System`](crate::System).
+/// How to reach another [`System`](super::System).
 ///
 /// ```no_run
 /// # use regraft::live::{System, Transport};

@@ -8,13 +8,13 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
 use regraft_injector::reflect::{Backing, Region, State, Thread};
-use regraft_injector::{Mapping, Protection, dump};
+use regraft_injector::{Mapping, ProcessAddress, Protection, dump};
+use regraft_ir::Architecture;
 use regraft_reader::core_file::{CoreFile, MappedFile};
 
 use super::Snapshot;
 use super::dump::SparseFile;
-use crate::{Error, ErrorKind, ProcessAddress, Result};
-use regraft_ir::Architecture;
+use crate::error::{Error, ErrorKind, Result};
 
 const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
 const PIECE: usize = 256 << 10;
@@ -38,12 +38,12 @@ pub fn is_core_file(path: &Path) -> bool {
 }
 
 pub fn open(path: &Path, warnings: &mut Vec<String>) -> Result<(Core, State)> {
-    let unreadable = |cause: &dyn std::fmt::Display| Error::new(ErrorKind::Read, cause);
-    if !fs::metadata(path).map_err(|error| unreadable(&error))?.is_file() {
-        return Err(unreadable(&"it is a directory, device or pipe, not a core file"));
+    let unreadable = |error: std::io::Error| Error::wrap(ErrorKind::Read, error);
+    if !fs::metadata(path).map_err(unreadable)?.is_file() {
+        return Err(Error::new(ErrorKind::Read, "it is a directory, device or pipe, not a core file"));
     }
-    let file = File::open(path).and_then(decompressed).map_err(|error| unreadable(&error))?;
-    Ok(Core::new(CoreFile::read(&file).map_err(|cause| unreadable(&cause))?, warnings))
+    let file = File::open(path).and_then(decompressed).map_err(unreadable)?;
+    Ok(Core::new(CoreFile::read(&file).map_err(|cause| Error::wrap(ErrorKind::Read, cause))?, warnings))
 }
 
 /// A compressed file is unpacked into a temporary one that has no name.
@@ -69,7 +69,7 @@ fn decompressed(mut file: File) -> std::io::Result<File> {
     sparse.finish().map(|()| plain)
 }
 
-/// Does to any bytes all that is done to a core file.
+/// For fuzzing: reads any bytes as a core file, and runs every analysis on it.
 pub fn check_core(bytes: &[u8]) {
     let Ok((core, state)) = CoreFile::parse(bytes.to_vec().into()).map(|file| Core::new(file, &mut Vec::new())) else {
         return;
@@ -141,7 +141,7 @@ impl Core {
         &self,
         state: &State,
         mut part: Range<ProcessAddress>,
-        take: &mut impl FnMut(ProcessAddress, &[u8]) -> Result<()>,
+        take: &mut dyn FnMut(ProcessAddress, &[u8]) -> Result<()>,
     ) -> Result<()> {
         let mut buffer = Vec::new();
         while !part.is_empty() {
@@ -247,6 +247,6 @@ fn standard_regions(core: &CoreFile) -> Vec<Region> {
     // gdb writes no segment for what it leaves out, which is mostly code.
     regions
         .extend(files.into_values().map(|file| region(&file.addresses, Protection::CODE, Some(file), Backing::File)));
-    regions.sort_by_key(|region| region.mapping.start);
+    regions.sort_by_cached_key(|region| region.mapping.start.0);
     regions
 }

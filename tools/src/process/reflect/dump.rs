@@ -9,8 +9,8 @@ use regraft_injector::dump;
 use regraft_injector::reflect::{Backing, is_zero};
 
 use super::Snapshot;
+use crate::error::{Error, ErrorKind, Result};
 use crate::output_file::PrivateFile;
-use crate::{Error, ErrorKind, Result};
 
 /// How to write a core file.
 #[derive(Clone, Debug, Default)]
@@ -35,26 +35,27 @@ impl Snapshot {
     /// Writes an ELF core file that only its owner can read. It appears whole or not at all.
     pub fn dump(&self, path: impl AsRef<Path>, options: &DumpOptions) -> Result<()> {
         let path = path.as_ref();
-        let failure =
-            |error: io::Error| Error::new(ErrorKind::Write, format!("cannot write {}: {error}", path.display()));
+        let failure = |error: io::Error| {
+            Error::wrap(ErrorKind::Write, error).during(format_args!("cannot write {}", path.display()))
+        };
         let output = PrivateFile::create(path).map_err(failure)?;
         let mut file = &output.file;
         if options.compresses {
             let mut packer = zstd::Encoder::new(file, 1).map_err(failure)?;
             packer.include_checksum(true).map_err(failure)?;
-            self.write_core(options, |bytes| packer.write_all(bytes).map_err(failure))?;
+            self.write_core(options, &mut |bytes| packer.write_all(bytes).map_err(failure))?;
             packer.finish().map_err(failure)?;
         } else if output.is_stream() {
-            self.write_core(options, |bytes| file.write_all(bytes).map_err(failure))?;
+            self.write_core(options, &mut |bytes| file.write_all(bytes).map_err(failure))?;
         } else {
             let mut sparse = SparseFile::new(file);
-            self.write_core(options, |bytes| sparse.append(bytes).map_err(failure))?;
+            self.write_core(options, &mut |bytes| sparse.append(bytes).map_err(failure))?;
             sparse.finish().map_err(failure)?;
         }
         output.publish().map_err(failure)
     }
 
-    fn write_core(&self, options: &DumpOptions, mut write: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    fn write_core(&self, options: &DumpOptions, write: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
         let mut state = self.state().clone();
         for region in state.regions.iter_mut().filter(|region| region.is_confidential && !options.includes_all) {
             if region.backing != Backing::File && !std::mem::take(&mut region.saved).is_empty() {
@@ -63,7 +64,7 @@ impl Snapshot {
         }
         write(&dump::header(&state, self.inheritance()?.as_deref()))?;
         let parts: Vec<_> = state.regions.into_iter().flat_map(|region| region.saved).collect();
-        self.each_piece(&parts, |_, bytes| write(bytes))
+        self.each_piece(&parts, &mut |_, bytes| write(bytes))
     }
 }
 

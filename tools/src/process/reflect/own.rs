@@ -4,7 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::{ReflectOptions, Reflection};
-use crate::{Process, ProcessAddress, Result};
+use regraft_injector::ProcessAddress;
+
+use crate::error::Result;
+use crate::process::live::Process;
 
 const UNDECIDED: u32 = 0;
 /// The agent writes this, into the copy alone.
@@ -48,7 +51,7 @@ pub fn reflect_self(options: &ReflectOptions) -> Result<Reflected> {
     let (process, sign, mut options) = (Process::current()?, Arc::new(AtomicU32::new(UNDECIDED)), options.clone());
     options.0.sign = Some(ProcessAddress(sign.as_ptr().expose_provenance() as u64));
     // Another thread asks, since the answer never comes in the copy.
-    let asker = std::thread::Builder::new().spawn({
+    let requester = std::thread::Builder::new().spawn({
         let (process, sign) = (process.clone(), sign.clone());
         move || {
             let copy = process.reflect(&options);
@@ -61,12 +64,12 @@ pub fn reflect_self(options: &ReflectOptions) -> Result<Reflected> {
         match sign.load(Ordering::Acquire) {
             UNDECIDED => futex(&sign, libc::FUTEX_WAIT, UNDECIDED),
             IN_COPY => {
-                // Its helper belongs to the original.
+                // Dropping it would end the helper process, which belongs to the original.
                 std::mem::forget(process);
                 return Ok(Reflected::Copy);
             }
             _ => {
-                let copy = asker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+                let copy = requester.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
                 return Ok(Reflected::Original(Box::new(copy)));
             }
         }

@@ -6,7 +6,8 @@ use std::time::Duration;
 use regraft_injector::reflect::requests::{EndCopy, KeepCopy, ReviewCopy, RunCopy, Started};
 use regraft_injector::reflect::{Record, RunOptions};
 
-use crate::{Process, Result, System};
+use crate::error::Result;
+use crate::process::live::{Process, System};
 
 /// How a running copy is connected to the world. By default it is not.
 #[derive(Clone, Debug, Default)]

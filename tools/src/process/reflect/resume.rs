@@ -4,7 +4,8 @@ use regraft_injector::ProcessId;
 use regraft_injector::reflect::requests::{EndCopy, FillCopy, PrepareCopy, PrepareHeir, StartCopy};
 
 use super::{ReflectOptions, Reflection, Snapshot};
-use crate::{Error, Result, System};
+use crate::error::{Error, Result};
+use crate::process::live::System;
 
 impl Snapshot {
     /// Makes a running copy from one of regraft's core files, on a system of the same architecture.
@@ -40,7 +41,7 @@ impl Snapshot {
         };
         let parts: Vec<_> = self.state().regions.iter().flat_map(|region| region.saved.iter().cloned()).collect();
         let mut batch = Vec::new();
-        self.each_piece(&parts, |address, bytes| {
+        self.each_piece(&parts, &mut |address, bytes| {
             batch.push(FillCopy { copy, address, bytes: bytes.to_vec() });
             if batch.len() == BATCH { send(&mut batch) } else { Ok(()) }
         })?;

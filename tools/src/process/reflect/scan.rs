@@ -4,7 +4,9 @@ use memchr::memmem::Finder;
 use regraft_injector::reflect::Backing;
 
 use super::Snapshot;
-use crate::{Error, ProcessAddress, Result};
+use regraft_injector::ProcessAddress;
+
+use crate::error::{Error, Result};
 
 /// A place where some bytes were found.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,7 +39,7 @@ impl Snapshot {
             }
         }
         let mut search = Search::new(needle, limit);
-        let outcome = self.each_piece(&parts, |address, piece| {
+        let outcome = self.each_piece(&parts, &mut |address, piece| {
             search.feed(address, piece);
             if search.is_full() { Err(Error::invalid("enough was found")) } else { Ok(()) }
         });

@@ -6,12 +6,14 @@ use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
 
-use regraft_injector::ProcessId;
 use regraft_injector::reflect::requests::{DescribeHeld, EndCopy, HoldCopy, KeepCopy, ReadCopy, ReadInheritance};
 use regraft_injector::reflect::{Backing, Region, State};
+use regraft_injector::{ProcessAddress, ProcessId};
 
 use super::core_file::{self, Core};
-use crate::{Architecture, Error, ErrorKind, Process, ProcessAddress, Result, System};
+use crate::api::Architecture;
+use crate::error::{Error, ErrorKind, Result};
+use crate::process::live::{Process, System};
 
 /// The memory and the threads of a process at one moment.
 ///
@@ -86,17 +88,22 @@ impl Snapshot {
     }
 
     /// Records that a thread took a fatal signal, whose `siginfo_t` this is.
-    pub(crate) fn blame(&mut self, thread: i32, signal: Vec<u8>) {
-        self.state.threads.sort_by_key(|other| other.id != thread);
+    pub(crate) fn record_crash(&mut self, thread: i32, signal: Vec<u8>) {
+        self.put_first(thread);
         self.state.signal = Some(signal);
     }
 
     /// Puts a thread first, and changes the words of its general registers.
     pub(crate) fn change_registers(&mut self, thread: i32, change: impl FnOnce(&mut [[u8; 8]])) {
-        self.state.threads.sort_by_key(|other| other.id != thread);
+        self.put_first(thread);
         if let Some((_, general)) = self.state.threads.first_mut().and_then(|first| first.register_sets.first_mut()) {
             change(general.as_chunks_mut().0);
         }
+    }
+
+    fn put_first(&mut self, thread: i32) {
+        let threads = &mut self.state.threads;
+        threads.iter().position(|other| other.id == thread).inspect(|&index| threads[..=index].rotate_right(1));
     }
 
     pub(crate) fn state(&self) -> &State {
@@ -190,7 +197,7 @@ impl Snapshot {
             next = region.ok_or_else(missing)?.mapping.end;
         }
         let mut bytes = Vec::new();
-        self.each_piece(std::slice::from_ref(&(address..end)), |_, piece| {
+        self.each_piece(std::slice::from_ref(&(address..end)), &mut |_, piece| {
             bytes.extend_from_slice(piece);
             Ok(())
         })?;
@@ -218,11 +225,11 @@ impl Snapshot {
     pub(crate) fn each_piece(
         &self,
         parts: &[Range<ProcessAddress>],
-        mut take: impl FnMut(ProcessAddress, &[u8]) -> Result<()>,
+        take: &mut dyn FnMut(ProcessAddress, &[u8]) -> Result<()>,
     ) -> Result<()> {
         let (system, copy) = match &self.source {
             Source::Core(core) => {
-                return parts.iter().try_for_each(|part| core.each_piece(&self.state, part.clone(), &mut take));
+                return parts.iter().try_for_each(|part| core.each_piece(&self.state, part.clone(), take));
             }
             Source::Process { system, id, .. } => (system, *id),
         };

@@ -16,7 +16,7 @@ use super::collector::Collector;
 use super::targets::{in_parallel, without_ended};
 use super::{Job, reloads};
 use crate::error::{ErrorKind, Result};
-use crate::process::live::{Examination, Installed, Prepared, Process};
+use crate::process::live::{Download, Examination, Prepared, Process};
 use crate::store::results::Results;
 
 /// How often the targets are asked whether they still run.
@@ -184,8 +184,14 @@ impl Attached<'_> {
         }
     }
 
-    pub fn patches(&self) -> impl Iterator<Item = &Installed> {
-        self.attachments.iter().flat_map(|attachment| &attachment.patches)
+    /// What can be fetched now. A failure to fetch is reported by [`finish`](Self::finish).
+    pub fn results_so_far(&self) -> Results {
+        let mut results = Results::default();
+        for patch in self.attachments.iter().flat_map(|attachment| &attachment.patches) {
+            let download = Download::fetch(&patch.process, patch.id, &patch.patch.note, false).ok().flatten();
+            _ = download.and_then(|download| results.add_file(download.name, download.to_file().ok()?).ok());
+        }
+        results
     }
 
     /// Restores the processes, and saves their results.

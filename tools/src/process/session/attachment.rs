@@ -99,7 +99,7 @@ impl Attachment {
             Err(error) if self.family.is_kept => {
                 self.patches.clear();
                 self.family.restore()?.failures().for_each(|failure| log::warn!("{failure}"));
-                Err(Error::new(error.kind(), format!("{error}. Without --keep, regraft holds them itself")))
+                Err(Error::caused(error.kind(), format!("{error}. Without --keep, regraft holds them itself"), error))
             }
             Err(error) if error.kind() != ErrorKind::Gone => {
                 log::warn!("{error}. If regraft is killed, the results of those that end are lost");

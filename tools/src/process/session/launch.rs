@@ -4,7 +4,7 @@
 //! component is patched then, before its first instruction. Until the command's own code has begun, a failure ends it.
 //! After that it runs on, and the failure is reported at its end.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
@@ -55,7 +55,7 @@ pub(crate) fn follow(job: &Job<'_>, mut command: Foreground, children: &[String]
         losses: Vec::new(),
         warned: HashSet::new(),
         unmatched: None,
-        matched: BTreeSet::new(),
+        matched: HashSet::new(),
     };
     let status = launched.follow(&mut command)?;
     Ok((status, launched.finish()?))
@@ -94,7 +94,7 @@ struct Launched<'a> {
     /// Why the latest program had nothing of what was chosen.
     unmatched: Option<Error>,
     /// The patterns of `--component` that have matched.
-    matched: BTreeSet<String>,
+    matched: HashSet<String>,
 }
 
 impl Launched<'_> {

@@ -1,6 +1,6 @@
 //! What a launch needs to know of the dynamic loader, and of the hook that makes it stop for us.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use regraft_injector::ProcessAddress;
@@ -14,7 +14,7 @@ use crate::process::live::{Examination, LoadedComponent, Process};
 #[derive(Default)]
 pub struct FilterGuard {
     /// The bytes that the hooks have overwritten.
-    displaced: BTreeMap<ProcessAddress, Vec<u8>>,
+    displaced: HashMap<ProcessAddress, Vec<u8>>,
     /// Whether a file, by its path and inode, may install a filter.
     may_filter: HashMap<(PathBuf, u64), bool>,
 }
@@ -34,7 +34,7 @@ impl FilterGuard {
             return Ok(None);
         };
         let hook = export(process, components, "_dl_debug_state")?;
-        if let Some((&place, bytes)) = self.displaced.range(hook..hook + 16).next() {
+        if let Some((&place, bytes)) = self.displaced.iter().find(|(place, _)| (hook..hook + 16).contains(place)) {
             process.write(place, bytes)?;
         }
         Ok(Some(component.name().into_owned()))

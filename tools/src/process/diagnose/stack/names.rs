@@ -49,7 +49,7 @@ impl Names {
             frames.extend(scopes.iter().cloned().enumerate().map(|(index, Scope { procedure, line })| {
                 let (file, line) = line.unzip();
                 Frame {
-                    address: crate::ProcessAddress(spot.address),
+                    address: regraft_injector::ProcessAddress(spot.address),
                     procedure: if spot.ends_handler { Some("<signal>".to_owned()) } else { procedure },
                     component: code.map(|(file, _)| file.path.clone()),
                     file_address: code.map(|(_, address)| *address + spot.is_return.into()),

@@ -1,4 +1,7 @@
 //! Catching a thread at a call of a procedure, or at its return.
+//!
+//! A live patch puts a gate there. A thread that meets an armed gate saves its registers, says so in a mailbox, and
+//! waits. We poll the mailbox, copy the process, and let the thread go on.
 
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
@@ -6,6 +9,7 @@ use std::path::PathBuf;
 use std::slice;
 use std::time::Duration;
 
+use regraft_injector::ProcessAddress;
 use regraft_injector::capture::{CopyStacks, Reach};
 use regraft_injector::reflect::Thread;
 use regraft_ir::{Architecture, Value};
@@ -14,16 +18,19 @@ use regraft_reader::stack::Registers;
 use super::Cause;
 use super::gate::{self, Gate, mailbox};
 use crate::api::instrument::own::{add_own_call, add_own_data, jumped_to};
+use crate::api::{At, Procedure, Program};
+use crate::error::{Error, ErrorKind, Result};
 use crate::process::diagnose::examiner::capture;
-use crate::{At, Error, ErrorKind, Patch, Procedure, Process, ProcessAddress, Program, Result, Snapshot};
+use crate::process::live::{Patch, Process};
+use crate::process::reflect::Snapshot;
 
 /// A waiting thread loses up to this long before it is noticed.
 pub const PERIOD: Duration = Duration::from_millis(20);
-/// How many procedures are followed that the named one leaves its result to.
+/// How many tail-called procedures are watched for the result of the named one.
 const MOST_JUMPED_TO: usize = 16;
 const SEAL: [u8; 8] = *b"RGFTGATE";
 
-pub struct Wish {
+pub struct CallTrigger {
     pub name: String,
     /// `None` for its calls.
     pub results: Option<RangeInclusive<i64>>,
@@ -38,13 +45,13 @@ pub struct Calls {
     /// Those of the next patch, by their components' paths.
     planned: HashMap<PathBuf, Value>,
     /// Each with its procedure's address.
-    wishes: Vec<(Wish, ProcessAddress)>,
+    triggers: Vec<(CallTrigger, ProcessAddress)>,
     patches: Vec<Patch>,
 }
 
 impl Calls {
     /// A program that was just launched is first run until its libraries are loaded, and left suspended there.
-    pub fn install(process: &Process, wishes: Vec<Wish>) -> Result<Self> {
+    pub fn install(process: &Process, triggers: Vec<CallTrigger>) -> Result<Self> {
         let threads =
             capture(slice::from_ref(process), Reach::Threads)?.processes.into_iter().flat_map(|it| it.threads);
         let inner_pid =
@@ -54,7 +61,7 @@ impl Calls {
             inner_pid: inner_pid as u64,
             mailboxes: Vec::new(),
             planned: HashMap::new(),
-            wishes: Vec::new(),
+            triggers: Vec::new(),
             patches: Vec::new(),
         };
         if is_about_to_load(process)? {
@@ -62,12 +69,12 @@ impl Calls {
         }
 
         let (program, components) = (process.program()?, process.components()?);
-        for wish in wishes {
-            let procedure = program.procedure(&wish.name)?;
-            this.add_gates(procedure, &wish)?;
+        for trigger in triggers {
+            let procedure = program.procedure(&trigger.name)?;
+            this.add_gates(procedure, &trigger)?;
             let component = components.iter().find(|component| component.path() == procedure.component().path());
             let address = component.zip(procedure.address()).map(|(component, address)| component.address_of(address));
-            this.wishes.push((wish, address.unwrap_or_default()));
+            this.triggers.push((trigger, address.unwrap_or_default()));
         }
         this.commit(program)?;
         Ok(this)
@@ -84,7 +91,7 @@ impl Calls {
         )?;
         self.commit(program)?;
         while self.process.resume()? != 0 {}
-        while !self.has_visitor()? {
+        while !self.has_waiter()? {
             if self.process.wait_for(Duration::from_millis(1))?.is_some() {
                 return Err(Error::new(ErrorKind::Gone, format!("{} ended while it was being loaded", self.process)));
             }
@@ -92,8 +99,8 @@ impl Calls {
         self.process.suspend().map(drop)
     }
 
-    fn add_gates(&mut self, procedure: Procedure<'_>, wish: &Wish) -> Result<()> {
-        let Some(results) = &wish.results else { return self.add_gate(procedure, At::Entry, &Gate::Always) };
+    fn add_gates(&mut self, procedure: Procedure<'_>, trigger: &CallTrigger) -> Result<()> {
+        let Some(results) = &trigger.results else { return self.add_gate(procedure, At::Entry, &Gate::Always) };
         self.add_gate(procedure, At::Return, &Gate::Returning(results.clone()))?;
         let mut followed = vec![procedure];
         for index in 0..MOST_JUMPED_TO {
@@ -118,7 +125,8 @@ impl Calls {
         let (component, bytes) = (procedure.component(), self.new_mailbox());
         let add_mailbox = || add_own_data(component, "regraft_mailbox", bytes);
         let mailbox = *self.planned.entry(component.path().into()).or_insert_with(add_mailbox);
-        let (body, values) = (gate::build(architecture, gate), gate::values(architecture, self.wishes.len(), mailbox));
+        let (body, values) =
+            (gate::build(architecture, gate), gate::values(architecture, self.triggers.len(), mailbox));
         add_own_call(procedure, at, ("regraft_gate", body), gate::clobbers(architecture), &values)
     }
 
@@ -131,7 +139,7 @@ impl Calls {
         bytes
     }
 
-    /// Puts the gates in, lets a waiting thread go on, and wants the next.
+    /// Puts the gates in, lets a waiting thread go on, and arms them.
     fn commit(&mut self, program: Program) -> Result<()> {
         let patch = self.process.commit(program)?;
         self.mailboxes.extend(patch.find_in_data(&SEAL)?.into_iter().map(|seal| seal.offset(-(mailbox::SEAL as i64))));
@@ -146,7 +154,7 @@ impl Calls {
     }
 
     /// Whether a thread waits. If none does, the next one will.
-    pub fn has_visitor(&self) -> Result<bool> {
+    pub fn has_waiter(&self) -> Result<bool> {
         for (place, bytes) in self.contents() {
             let is_set = |offset: u64| bytes[offset as usize..][..8] != [0; 8];
             if is_set(mailbox::WAITING) {
@@ -166,7 +174,7 @@ impl Calls {
             self.mailboxes.iter().filter_map(|&it| copy.word(it + mailbox::WAITING)).find(|&it| it != 0)?,
         );
         let saved = |index: usize| copy.word(place + 8 * index as u64);
-        let (wish, address) = self.wishes.get(saved(0)? as usize)?;
+        let (trigger, address) = self.triggers.get(saved(0)? as usize)?;
         let general = gate::registers(architecture)
             .map(|it| Some((architecture.register_name(it), saved(1 + usize::from(it.number()))?)));
         let mut registers: Vec<(String, u64)> = general.collect::<Option<_>>()?;
@@ -179,11 +187,11 @@ impl Calls {
         let is_waiter = |thread: &&Thread| thread.stack_pointer(architecture).is_some_and(|top| place - top < 4096);
         let tid = copy.state().threads.iter().find(is_waiter)?.id;
         copy.change_registers(tid, |words| set_registers(architecture, words, &registers));
-        Some(match &wish.results {
-            None => (Cause::Call, format!("thread {tid} called {}", wish.name)),
+        Some(match &trigger.results {
+            None => (Cause::Call, format!("thread {tid} called {}", trigger.name)),
             Some(results) => {
                 let result = if results.contains(&(result as i64)) { result as i64 } else { i64::from(result as i32) };
-                (Cause::Return, format!("{} returned {result} in thread {tid}", wish.name))
+                (Cause::Return, format!("{} returned {result} in thread {tid}", trigger.name))
             }
         })
     }

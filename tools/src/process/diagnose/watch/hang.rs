@@ -9,12 +9,13 @@ use regraft_injector::Pid;
 use regraft_injector::capture::{Awaited, Futex, Reach, Role, ThreadFacts};
 
 use super::trigger::usage;
-use crate::process::diagnose::chains::Follower;
+use crate::error::Result;
+use crate::process::diagnose::chains::ChainFinder;
 use crate::process::diagnose::examiner::{capture, evidence};
 use crate::process::diagnose::load::{has_stayed, is_in_same_wait};
 use crate::process::diagnose::stack::Library;
 use crate::process::diagnose::view::words;
-use crate::{Process, Result};
+use crate::process::live::Process;
 
 struct Waiter {
     facts: ThreadFacts,
@@ -22,7 +23,7 @@ struct Waiter {
     is_reported: bool,
 }
 
-pub struct HangSentry {
+pub struct HangDetector {
     time: Duration,
     waiters: HashMap<Pid, Waiter>,
     /// While this stays the same, no thread has run.
@@ -30,7 +31,7 @@ pub struct HangSentry {
     searched: Option<Instant>,
 }
 
-impl HangSentry {
+impl HangDetector {
     pub fn new(time: Duration) -> Self {
         Self { time, waiters: HashMap::new(), processor_time: None, searched: None }
     }
@@ -48,6 +49,7 @@ impl HangSentry {
         }
         self.searched = Some(Instant::now());
         let stuck = stuck_among(process, &overdue)?;
+        log::debug!("of the threads {overdue:?}, which have waited long enough, {stuck:?} are stuck");
         self.waiters.iter_mut().for_each(|(&tid, waiter)| waiter.is_reported = stuck.contains(&(tid as u32)));
         Ok((!stuck.is_empty())
             .then(|| format!("{} stayed stuck for {}", words::threads(&stuck), words::time(self.time))))
@@ -93,12 +95,12 @@ fn stuck_among(process: &Process, overdue: &HashSet<Pid>) -> Result<Vec<u32>> {
     let graph = evidence.graph();
     let is_steady = |tid: &Pid| {
         let node = &graph.nodes[tid];
-        let has_lasted = node.thread.idle_time.is_none_or(|time| time >= super::GLANCE);
+        let has_lasted = node.thread.idle_time.is_none_or(|time| time >= super::LEAD_TIME);
         node.thread.is_still && if node.process.id == process.id() { overdue.contains(tid) } else { has_lasted }
     };
     let steady = graph.nodes.keys().copied().filter(is_steady).collect();
     let deadlocked = graph.deadlocks().into_iter().flatten().collect();
-    let follower = Follower { graph: &graph, deadlocked, busy: HashSet::new(), steady };
-    let stuck = graph.nodes.iter().filter(|(tid, node)| overdue.contains(tid) && follower.is_stuck(node));
+    let finder = ChainFinder { graph: &graph, deadlocked, busy: HashSet::new(), steady };
+    let stuck = graph.nodes.iter().filter(|(tid, node)| overdue.contains(tid) && finder.is_stuck(node));
     Ok(stuck.map(|(&tid, _)| tid as u32).collect())
 }

@@ -13,14 +13,16 @@ use regraft_injector::watch::{Alarm, AwaitAlarm, Guard, Wanted};
 
 use calls::Calls;
 pub use trigger::{Cause, Trigger};
-use trigger::{Poll, Way};
+use trigger::{Method, Poll};
 
 use super::view::words;
 use super::{Diagnosis, Examiner, examiner};
-use crate::{Error, ErrorKind, Process, Result, Snapshot};
+use crate::error::{Error, ErrorKind, Result};
+use crate::process::live::Process;
+use crate::process::reflect::Snapshot;
 
 /// A process is looked at this long before it is copied for a lasting state, so that its report can tell busy threads.
-const GLANCE: Duration = Duration::from_millis(200);
+const LEAD_TIME: Duration = Duration::from_millis(200);
 /// A system does one thing at a time, and other threads may need it.
 const TURN: Duration = Duration::from_millis(100);
 
@@ -46,22 +48,22 @@ pub struct Watch {
     process: Process,
     wanted: Wanted,
     is_guarded: bool,
-    sentries: Vec<Sentry>,
+    pollers: Vec<Poller>,
     series: (u32, Duration),
     /// What is left of a series.
-    sequel: Option<Sequel>,
+    next_in_series: Option<NextInSeries>,
     first: Option<Catch>,
     has_ended: bool,
 }
 
-struct Sentry {
+struct Poller {
     cause: Cause,
     period: Duration,
     due: Instant,
     poll: Poll,
 }
 
-struct Sequel {
+struct NextInSeries {
     cause: Cause,
     /// Of the next one, from 1.
     number: u32,
@@ -89,30 +91,30 @@ impl Watch {
             process: process.clone(),
             wanted: Wanted::default(),
             is_guarded: false,
-            sentries: Vec::new(),
+            pollers: Vec::new(),
             series: (1, Duration::ZERO),
-            sequel: None,
+            next_in_series: None,
             first: None,
             has_ended: false,
         };
-        let mut wishes = Vec::new();
-        for Trigger { cause, way } in triggers {
-            match way {
-                Way::Start => {
+        let mut call_triggers = Vec::new();
+        for Trigger { cause, method } in triggers {
+            match method {
+                Method::Start => {
                     this.first = Some(this.catch_of(cause, "the watch began".to_owned(), process.snapshot()?))
                 }
-                Way::Call(wish) => wishes.push(wish),
-                Way::Crash => this.wanted.crashes = true,
-                Way::Exit(statuses) => this.wanted.statuses.extend(statuses),
-                Way::Polled(period, poll) => {
+                Method::Call(trigger) => call_triggers.push(trigger),
+                Method::Crash => this.wanted.crashes = true,
+                Method::Exit(statuses) => this.wanted.statuses.extend(statuses),
+                Method::Polled(period, poll) => {
                     let wait = if cause == Cause::Timer { period } else { Duration::ZERO };
-                    this.sentries.push(Sentry { cause, period, due: later(Instant::now(), wait), poll });
+                    this.pollers.push(Poller { cause, period, due: later(Instant::now(), wait), poll });
                 }
             }
         }
-        if !wishes.is_empty() {
-            let poll = Poll::Calls(Calls::install(process, wishes)?);
-            this.sentries.push(Sentry { cause: Cause::Call, period: calls::PERIOD, due: Instant::now(), poll });
+        if !call_triggers.is_empty() {
+            let poll = Poll::Calls(Calls::install(process, call_triggers)?);
+            this.pollers.push(Poller { cause: Cause::Call, period: calls::PERIOD, due: Instant::now(), poll });
         }
         this.guard()?;
         while !this.is_guarded && process.resume().is_ok_and(|left| left != 0) {}
@@ -130,7 +132,7 @@ impl Watch {
     /// Whether there can be no more catches, since the process has ended or is ending, or no trigger is left to fire.
     pub fn is_over(&self) -> bool {
         self.has_ended
-            || (!self.is_guarded && self.sentries.is_empty() && self.sequel.is_none() && self.first.is_none())
+            || (!self.is_guarded && self.pollers.is_empty() && self.next_in_series.is_none() && self.first.is_none())
     }
 
     /// Waits for the next catch, and gives `None` when the watch [is over](Self::is_over).
@@ -159,12 +161,12 @@ impl Watch {
             None => self.poll()?,
         };
         if let Some(catch) = catch {
-            let number = self.sequel.take().map_or(2, |sequel| sequel.number + 1);
+            let number = self.next_in_series.take().map_or(2, |next_in_series| next_in_series.number + 1);
             let due = later(Instant::now(), self.series.1);
-            self.sequel = (number <= self.series.0).then_some(Sequel { cause: catch.cause, number, due });
+            self.next_in_series = (number <= self.series.0).then_some(NextInSeries { cause: catch.cause, number, due });
             return Ok(Some(catch));
         }
-        let due = self.sequel.as_ref().map(|it| it.due).or_else(|| self.sentries.iter().map(|it| it.due).min());
+        let due = self.next_in_series.as_ref().map(|it| it.due).or_else(|| self.pollers.iter().map(|it| it.due).min());
         let until = due.unwrap_or(deadline).min(deadline).min(Instant::now() + TURN);
         let left = || until.saturating_duration_since(Instant::now());
         if let Some(last) = self.await_alarm(left())? {
@@ -176,17 +178,17 @@ impl Watch {
 
     fn poll(&mut self) -> Result<Option<Catch>> {
         let now = Instant::now();
-        if let Some(&Sequel { cause, number, due }) = self.sequel.as_ref() {
+        if let Some(&NextInSeries { cause, number, due }) = self.next_in_series.as_ref() {
             let reason = || format!("{number} of a series of {}", self.series.0);
             return if due <= now { self.catch_lasting(cause, reason()).map(Some) } else { Ok(None) };
         }
-        for index in 0..self.sentries.len() {
-            let sentry = &mut self.sentries[index];
-            if sentry.due > now {
+        for index in 0..self.pollers.len() {
+            let poller = &mut self.pollers[index];
+            if poller.due > now {
                 continue;
             }
             // A late turn is not made up for.
-            sentry.due = later(sentry.due, sentry.period).max(later(now, sentry.period / 2));
+            poller.due = later(poller.due, poller.period).max(later(now, poller.period / 2));
             if let Some(catch) = self.check(index)? {
                 return Ok(Some(catch));
             }
@@ -195,16 +197,16 @@ impl Watch {
     }
 
     fn check(&mut self, index: usize) -> Result<Option<Catch>> {
-        let Sentry { cause, ref mut poll, .. } = self.sentries[index];
+        let Poller { cause, ref mut poll, .. } = self.pollers[index];
         match poll {
             Poll::Process(check) => {
                 return check(&self.process)?.map(|reason| self.catch_lasting(cause, reason)).transpose();
             }
-            Poll::Calls(calls) if !calls.has_visitor()? => return Ok(None),
+            Poll::Calls(calls) if !calls.has_waiter()? => return Ok(None),
             Poll::Calls(_) | Poll::Copy(_) => {}
         }
         let mut catch = self.catch(cause, String::new())?;
-        let found = match &mut self.sentries[index].poll {
+        let found = match &mut self.pollers[index].poll {
             Poll::Copy(check) if catch.dying.is_none() => check(&catch.snapshot)?.map(|reason| (cause, reason)),
             Poll::Calls(calls) if catch.dying.is_none() => {
                 _ = calls.release();
@@ -220,7 +222,7 @@ impl Watch {
             return self.catch(cause, reason);
         }
         let earlier = examiner::capture(slice::from_ref(&self.process), Reach::Threads)?;
-        std::thread::sleep(GLANCE);
+        std::thread::sleep(LEAD_TIME);
         let mut catch = self.catch(cause, reason)?;
         catch.earlier = earlier;
         Ok(catch)
@@ -259,7 +261,7 @@ impl Watch {
         let mut snapshot = Snapshot::in_place(&self.process)?;
         let (cause, reason) = match alarm {
             Alarm::Crash { thread, signal, information } => {
-                snapshot.blame(thread, information);
+                snapshot.record_crash(thread, information);
                 (Cause::Crash, format!("thread {thread} took {}", words::signal(signal)))
             }
             Alarm::Exit { status } => (Cause::Exit, format!("it is exiting with status {status}")),

@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use regraft_injector::capture::{MeasureUsage, Usage};
 
-use super::calls::{Calls, Wish};
-use super::hang::HangSentry;
+use super::calls::{CallTrigger, Calls};
+use super::hang::HangDetector;
+use crate::error::{Error, ErrorKind, Result};
 use crate::process::diagnose::view::words;
-use crate::{Error, ErrorKind, Process, Result, Snapshot};
+use crate::process::live::Process;
+use crate::process::reflect::Snapshot;
 
 const SHORTEST_PERIOD: Duration = Duration::from_millis(100);
 const LONGEST_PERIOD: Duration = Duration::from_secs(1);
@@ -18,7 +20,7 @@ const LONGEST_PERIOD: Duration = Duration::from_secs(1);
 /// again until it has ended.
 pub struct Trigger {
     pub(super) cause: Cause,
-    pub(super) way: Way,
+    pub(super) method: Method,
 }
 
 /// The kind of trigger that fired.
@@ -52,11 +54,11 @@ pub enum Cause {
 /// Says what has happened, if anything has.
 type Check<T> = Box<dyn FnMut(&T) -> Result<Option<String>> + Send>;
 
-pub(super) enum Way {
+pub(super) enum Method {
     Start,
     Crash,
     Exit(Vec<u8>),
-    Call(Wish),
+    Call(CallTrigger),
     Polled(Duration, Poll),
 }
 
@@ -69,7 +71,7 @@ pub(super) enum Poll {
 impl Trigger {
     /// Once, at once. A command that was just launched has yet to run its first instruction.
     pub fn start() -> Self {
-        Self { cause: Cause::Start, way: Way::Start }
+        Self { cause: Cause::Start, method: Method::Start }
     }
 
     /// Each time that this much has passed.
@@ -79,18 +81,18 @@ impl Trigger {
 
     /// A signal is about to kill the process, other than `SIGKILL` or a terminal's Ctrl-C.
     pub fn crash() -> Self {
-        Self { cause: Cause::Crash, way: Way::Crash }
+        Self { cause: Cause::Crash, method: Method::Crash }
     }
 
     /// The process is exiting with one of these statuses.
     pub fn exit(statuses: impl IntoIterator<Item = u8>) -> Self {
-        Self { cause: Cause::Exit, way: Way::Exit(statuses.into_iter().collect()) }
+        Self { cause: Cause::Exit, method: Method::Exit(statuses.into_iter().collect()) }
     }
 
     /// A thread has been deadlocked, or held up by a [blocking chain](crate::process::diagnose::Chain::is_blocking), for a time.
     pub fn hang(time: Duration) -> Self {
-        let mut sentry = HangSentry::new(time);
-        Self::polled(Cause::Hang, (time / 2).max(SHORTEST_PERIOD), move |process| sentry.check(process))
+        let mut poller = HangDetector::new(time);
+        Self::polled(Cause::Hang, (time / 2).max(SHORTEST_PERIOD), move |process| poller.check(process))
     }
 
     /// The process has used more than a share of one processor for a time. Two whole processors are a share of 2.
@@ -144,19 +146,22 @@ impl Trigger {
                 format!("it has lost {} more", words::size(growth))
             }))
         };
-        Self { cause: Cause::Leaks, way: Way::Polled(period, Poll::Copy(Box::new(check))) }
+        Self { cause: Cause::Leaks, method: Method::Polled(period, Poll::Copy(Box::new(check))) }
     }
 
     /// A thread enters a procedure of a loaded component. It waits there until the process has been copied; calls that
     /// come before the next [`wait`](super::Watch::wait) pass.
     pub fn call(procedure: &str) -> Self {
-        Self { cause: Cause::Call, way: Way::Call(Wish { name: procedure.to_owned(), results: None }) }
+        Self { cause: Cause::Call, method: Method::Call(CallTrigger { name: procedure.to_owned(), results: None }) }
     }
 
     /// Like [`call`](Self::call), for a return with one of these results. Negative ones fit an `int` as well as a
     /// `long`. A result that comes from a jump through a pointer or into another component is not seen.
     pub fn returning(procedure: &str, results: RangeInclusive<i64>) -> Self {
-        Self { cause: Cause::Return, way: Way::Call(Wish { name: procedure.to_owned(), results: Some(results) }) }
+        Self {
+            cause: Cause::Return,
+            method: Method::Call(CallTrigger { name: procedure.to_owned(), results: Some(results) }),
+        }
     }
 
     /// A condition of your own has become true. It is asked once in each period, while the process runs. Beside a
@@ -178,7 +183,7 @@ impl Trigger {
         period: Duration,
         condition: impl FnMut(&Process) -> Result<bool> + Send + 'static,
     ) -> Self {
-        Self { cause: Cause::Condition, way: Way::Polled(period, Poll::Process(named(name, condition))) }
+        Self { cause: Cause::Condition, method: Method::Polled(period, Poll::Process(named(name, condition))) }
     }
 
     /// Like [`when`](Self::when), for a condition that needs memory to hold still. It is asked about a new copy each
@@ -188,7 +193,7 @@ impl Trigger {
         period: Duration,
         condition: impl FnMut(&Snapshot) -> Result<bool> + Send + 'static,
     ) -> Self {
-        Self { cause: Cause::Condition, way: Way::Polled(period, Poll::Copy(named(name, condition))) }
+        Self { cause: Cause::Condition, method: Method::Polled(period, Poll::Copy(named(name, condition))) }
     }
 
     fn polled(
@@ -196,7 +201,7 @@ impl Trigger {
         period: Duration,
         check: impl FnMut(&Process) -> Result<Option<String>> + Send + 'static,
     ) -> Self {
-        Self { cause, way: Way::Polled(period, Poll::Process(Box::new(check))) }
+        Self { cause, method: Method::Polled(period, Poll::Process(Box::new(check))) }
     }
 }
 

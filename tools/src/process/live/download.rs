@@ -14,8 +14,8 @@ use regraft_ir::stored::counter_file::{Header, SHARED_SLOT};
 use regraft_ir::stored::event_log::READINGS;
 use regraft_writer::CounterStore;
 
-use super::{Process, logging};
-use crate::{Error, ErrorKind, Result};
+use super::{Process, event_log};
+use crate::error::{Error, ErrorKind, Result};
 
 /// No live patch shares more.
 const LARGEST_SLOT: u64 = 2 << 30;
@@ -67,7 +67,7 @@ impl<'a> Download<'a> {
         fetched.map_err(|error| Error::of_injector(error).during(attempt))?;
         let log = this.header.log(process.opened().architecture());
         if !log.is_empty() && !this.is_zero() {
-            let readings = (log.start + READINGS, logging::readings(process)?);
+            let readings = (log.start + READINGS, event_log::readings(process)?);
             this.slots.iter_mut().for_each(|slot| slot.push(readings.clone()));
         }
         Ok(Some(this))
@@ -98,10 +98,12 @@ impl<'a> Download<'a> {
             self.append(&file, length)
                 .inspect_err(|_| _ = if length == 0 { fs::remove_file(&path) } else { file.set_len(length) })
         });
-        saved.map_err(|error| Error::new(ErrorKind::Write, format!("cannot write {}: {error}", path.display())))
+        saved.map_err(|error| {
+            Error::wrap(ErrorKind::Write, error).during(format_args!("cannot write {}", path.display()))
+        })
     }
 
-    /// A file with these alone.
+    /// A temporary file with only these results.
     pub fn to_file(&self) -> Result<File> {
         let file = tempfile::tempfile()?;
         self.append(&file, 0)?;

@@ -1,11 +1,12 @@
-//! A live patch's logger makes no system call, so it is told what it needs, and the clocks are read for it.
+//! The event log of a live patch. The code that writes it makes no system call, so we size the log, tell that code
+//! about its process, and read the clocks for it.
 
 use regraft_injector::requests::{DescribeSurroundings, ReadClocks, Reading, Surroundings};
 use regraft_ir::Component;
 use regraft_writer::{Abilities, CounterStore, Home, LivePatch};
 
 use super::Process;
-use crate::Result;
+use crate::error::Result;
 
 fn surroundings(process: &Process) -> Result<Surroundings> {
     process.ask("read", DescribeSurroundings { process: process.id() })
