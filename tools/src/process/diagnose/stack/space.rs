@@ -10,10 +10,10 @@ use regraft_ir::Address;
 use regraft_reader::stack::{CodeFile, Registers, StackMemory};
 use regraft_reader::{FileBytes, Lines, ReadOptions};
 
+use crate::error::{Error, Result};
 use crate::process::diagnose::ComponentIdentity;
 use crate::process::diagnose::subject::{Layout, Part, Subject};
 use crate::text::names::demangle;
-use crate::{Error, Result};
 
 const PAGE: u64 = 4096;
 
@@ -150,7 +150,7 @@ impl<'a> Space<'a> {
     pub fn components(&self) -> Vec<ComponentIdentity> {
         let identify = |part: &Part| ComponentIdentity {
             path: part.path.to_string_lossy().into_owned(),
-            address: crate::ProcessAddress(part.range.start),
+            address: regraft_injector::ProcessAddress(part.range.start),
             build_id: (!part.build_id.is_empty())
                 .then(|| part.build_id.iter().map(|byte| format!("{byte:02x}")).collect()),
         };
