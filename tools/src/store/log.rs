@@ -1,10 +1,12 @@
 //! Reading an event log. Only one chunk of each thread that is being read is in memory.
 
+use std::cmp::Ordering;
 use std::collections::HashMap;
 use std::fs::File;
-use std::io;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io};
 
 use regraft_ir::stored::event_log::{
     COUNT_BITS, DROPPED, DROPPED_STRIDE, GRAIN, LARGEST_CHUNK, LONGEST_PAUSE, MOST_WORDS, READINGS, STACK_BITS,
@@ -12,6 +14,8 @@ use regraft_ir::stored::event_log::{
 };
 
 use super::slots;
+use crate::error::{Error, ErrorKind, Result};
+use crate::in_target::{EMITTED, SiteId};
 
 /// The events of one counter file.
 #[derive(Default)]
@@ -31,23 +35,17 @@ pub struct ThreadLog {
     nanoseconds_per_tick: f64,
 }
 
+/// What [`add_event`](crate::Instrument::add_event) or [`emit`](crate::emit) recorded once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Event {
-    pub tag: u32,
-    /// Orders the events of all logs.
-    pub ticks: u64,
-    /// On the target's monotonic clock.
-    pub nanoseconds: u64,
-    pub stack: StackPosition,
+    tag: u32,
+    ticks: u64,
+    nanoseconds: u64,
+    stack: u64,
+    /// A log of version 1 has only the low bits of stack pointers, which compare if they are less than 128 MiB apart.
+    has_whole_stack: bool,
     words: [u64; MOST_WORDS],
     count: u8,
-}
-
-/// A stack pointer. A log of version 1 has only its low bits, which compare if they are less than 128 MiB apart.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct StackPosition {
-    pointer: u64,
-    is_whole: bool,
 }
 
 /// The processor's clock and the monotonic clock at one instant.
@@ -64,19 +62,42 @@ struct Chunk {
 }
 
 impl Event {
+    /// Where it was added. One that a probe emitted has no site.
     #[inline]
-    pub fn words(&self) -> &[u64] {
+    pub fn site_id(&self) -> Option<SiteId> {
+        (self.tag != EMITTED).then_some(SiteId(self.tag))
+    }
+
+    /// Its words.
+    #[inline]
+    pub fn values(&self) -> &[u64] {
         &self.words[..self.count.into()]
     }
-}
 
-impl StackPosition {
-    /// How many bytes nearer this is to the stack's base.
+    /// When it happened, on the target's monotonic clock.
     #[inline]
-    pub fn above(self, other: Self) -> i64 {
-        match self.is_whole && other.is_whole {
-            true => self.pointer.wrapping_sub(other.pointer) as i64,
-            false => nearest_distance(self.pointer, other.pointer),
+    pub fn time(&self) -> Duration {
+        Duration::from_nanos(self.nanoseconds)
+    }
+
+    /// The processor's clock, which orders one run's events across threads and components.
+    #[inline]
+    pub fn ticks(&self) -> u64 {
+        self.ticks
+    }
+
+    /// `Greater` if more of the stack was in use than at `other`.
+    #[inline]
+    pub fn compare_depth(&self, other: &Self) -> Ordering {
+        self.depth_below(other).cmp(&0)
+    }
+
+    /// How many more bytes of the stack were in use than at `other`. Between two stacks, it is their distance.
+    #[inline]
+    pub fn depth_below(&self, other: &Self) -> i64 {
+        match self.has_whole_stack && other.has_whole_stack {
+            true => other.stack.wrapping_sub(self.stack) as i64,
+            false => nearest_distance(other.stack, self.stack),
         }
     }
 }
@@ -189,7 +210,7 @@ impl ThreadLog {
     }
 }
 
-/// A clone is cheap, and looks ahead.
+/// One thread's events in order, read from the file piece by piece. A clone is cheap, and looks ahead.
 #[derive(Clone)]
 pub struct Events {
     log: ThreadLog,
@@ -211,14 +232,12 @@ impl Events {
     /// Completes an event's stack pointer from the nearer mark. If a signal handler interrupted the probe, the latest
     /// mark is the handler's, and the event belongs to the one before.
     #[inline]
-    fn stack(&self, low_bits: u64) -> StackPosition {
-        let Some(marks @ [latest, _]) = self.stacks else {
-            return StackPosition { pointer: low_bits, is_whole: false };
-        };
+    fn stack(&self, low_bits: u64) -> u64 {
+        let Some(marks @ [latest, _]) = self.stacks else { return low_bits };
         let reach = STACK_REACH + (1 << STACK_MARK_DROPS);
         let is_near = |&mark: &u64| nearest_distance(low_bits, mark).unsigned_abs() <= reach;
         let mark = marks.into_iter().find(is_near).unwrap_or(latest);
-        StackPosition { pointer: mark.wrapping_add_signed(nearest_distance(low_bits, mark)), is_whole: true }
+        mark.wrapping_add_signed(nearest_distance(low_bits, mark))
     }
 
     #[inline]
@@ -240,6 +259,7 @@ impl Events {
             ticks: self.now.ticks,
             nanoseconds: self.now.nanoseconds,
             stack: self.stack(bits(word, COUNT_BITS + TAG_BITS, STACK_BITS) << 3),
+            has_whole_stack: self.stacks.is_some(),
             words,
             count: count as u8,
         }
@@ -247,7 +267,7 @@ impl Events {
 }
 
 impl Iterator for Events {
-    type Item = io::Result<Event>;
+    type Item = Result<Event>;
 
     #[inline]
     fn next(&mut self) -> Option<Self::Item> {
@@ -257,7 +277,7 @@ impl Iterator for Events {
                 (self.chunks_read, self.anchor) = (self.chunks_read + 1, chunk.first);
                 match read_words(&self.log.file, chunk.events.clone()) {
                     Ok(words) => (self.words, self.position) = (Arc::new(words), 0),
-                    Err(error) => return Some(Err(error)),
+                    Err(error) => return Some(Err(Error::wrap(ErrorKind::Read, error).during("cannot read events"))),
                 }
                 continue;
             };
@@ -274,5 +294,11 @@ impl Iterator for Events {
                 count => return Some(Ok(self.decode(word, count as usize))),
             }
         }
+    }
+}
+
+impl fmt::Debug for Events {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Events").finish_non_exhaustive()
     }
 }

@@ -23,8 +23,9 @@ use crate::text::numbers::quantity;
 use description::Description;
 pub(crate) use description::SiteKind;
 
+pub use super::log::{Event, Events};
 pub use crate::in_target::SiteId;
-pub use events::{Event, Events, ThreadEvents};
+pub use events::ThreadEvents;
 pub use site::Site;
 use totals::Totals;
 
