@@ -2,11 +2,13 @@
 
 mod exclusive;
 pub mod exits;
+mod move_blocks;
 mod red_zone;
 mod splice;
 mod split;
 mod transplant;
 
+pub use move_blocks::move_blocks;
 pub use red_zone::{goes_below_stack, step_over_red_zone};
 pub use splice::{NewInstruction, check_arrival, check_stack, frame_size, hides_register, splice};
 pub use transplant::Encoding;

@@ -99,6 +99,6 @@ fn finish(
 fn add_traits_of_libraries(Input { component, bytes, .. }: &mut Input) {
     if let Some(tables) = DynamicTables::parse(bytes) {
         let importer = Importer { path: &component.path, tables };
-        importer.add_habits(&importer, &mut HashSet::new(), &mut component.process_traits);
+        importer.add_traits(&importer, &mut HashSet::new(), &mut component.process_traits);
     }
 }

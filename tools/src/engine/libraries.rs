@@ -47,20 +47,20 @@ impl Importer<'_> {
         paths.into_iter().filter_map(open).find(|(_, file)| suits(file))
     }
 
-    /// Adds the habits of the libraries that `user` needs, and that those need.
-    pub fn add_habits(&self, user: &Importer<'_>, seen: &mut HashSet<String>, habits: &mut ProcessTraits) {
+    /// Adds what the libraries of `user`, and theirs, may do to the process.
+    pub fn add_traits(&self, user: &Importer<'_>, seen: &mut HashSet<String>, traits: &mut ProcessTraits) {
         // A C library acts only for its callers.
         for name in user.tables.needed_libraries().filter(|name| !name.starts_with("libc.")) {
             if !seen.insert(name.to_owned()) {
                 continue;
             }
             let found = user.find(name).or_else(|| self.find(name));
-            habits.has_unseen_library |= found.is_none();
+            traits.has_unseen_library |= found.is_none();
             let Some((path, file)) = found else { continue };
             if let Some(tables) = DynamicTables::parse(&file) {
-                self.add_habits(&Importer { path: &path, tables }, seen, habits);
+                self.add_traits(&Importer { path: &path, tables }, seen, traits);
             }
-            habits.include(regraft_reader::process_traits_of_library(file));
+            traits.include(regraft_reader::process_traits_of_library(file));
         }
     }
 

@@ -21,6 +21,7 @@ pub(crate) mod selection;
 mod setup;
 pub(crate) mod signature;
 mod source_lines;
+mod stack;
 mod translation;
 
 pub(crate) use component::ComponentState;

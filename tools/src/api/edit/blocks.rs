@@ -1,8 +1,6 @@
 //! Changing blocks, and their order.
 
-use std::collections::HashMap;
-
-use regraft_ir::{BlockId, EdgeKind, Flow, Target as Lowered};
+use regraft_ir::{BlockId, EdgeKind, Target as Ir};
 
 use super::Code;
 use crate::api::{Block, Edge, Instruction, Procedure, Target};
@@ -99,7 +97,7 @@ impl<'p> Block<'p> {
         let body = self.procedure.body();
         let has_exceptions = body.unwind.as_ref().is_some_and(|unwind| unwind.personality.is_some());
         let stays = |&id: &regraft_ir::InstructionId| {
-            matches!(body.target(id), Some(Lowered::Table(_)))
+            matches!(body.target(id), Some(Ir::Table(_)))
                 || (has_exceptions && body.instruction(id).flow.is_call())
                 || body.has_address_dependency(id)
         };
@@ -192,70 +190,10 @@ impl<'p> Procedure<'p> {
         if self.component.own(to)? == self.id {
             return Ok(blocks.to_vec());
         }
-        let (own_entries, their_entries) = (self.ir().entries.len(), to.ir().entries.len());
+        let ids = Vec::from_iter(blocks.iter().map(|block| block.id));
         let mut state = self.component.state_mut();
         state.edit(to.id)?;
-        let indexes = [self.id, to.id].map(regraft_ir::Id::index);
-        let [source, destination] =
-            state.input.component.procedures.values_mut().get_disjoint_mut(indexes).expect("the procedures differ");
-        let new = destination.edit().expect("it was opened");
-        let mut moved = HashMap::new();
-        for block in blocks {
-            let frame = new.adopt_frame(source.body(), source.body().blocks[block.id].frame);
-            moved.entry(block.id).or_insert_with(|| new.push_block(regraft_ir::Block::added(frame)));
-        }
-
-        let mut frames = HashMap::new();
-        let mut done = HashMap::new();
-        for block in blocks.iter().map(|block| block.id).filter(|&id| done.insert(id, ()).is_none()) {
-            let translate = |source: &mut regraft_ir::Procedure, target: Option<Lowered>| match target? {
-                Lowered::Block(id) => Some(moved.get(&id).map(|&id| Lowered::Block(id)).unwrap_or_else(|| {
-                    Lowered::Procedure(self.id, source.edit().expect("it was opened").entry_to(id, own_entries))
-                })),
-                other => Some(other),
-            };
-            for id in source.body().instructions(block).to_vec() {
-                let (target, frame) = (source.body().target(id), source.body().instruction(id).frame);
-                let target = translate(source, target);
-                let frame = *frames.entry(frame).or_insert_with(|| new.adopt_frame(source.body(), frame));
-                let copy = new.adopt(source, id, target, frame);
-                new.append(moved[&block], copy);
-            }
-            let next = source.body().blocks[block].next;
-            new.blocks[moved[&block]].next = translate(source, next);
-        }
-        let old = source.edit().expect("it was opened");
-        let ways = blocks
-            .iter()
-            .map(|block| (block.id, Lowered::Procedure(to.id, new.entry_to(moved[&block.id], their_entries))));
-        forward(old, &ways.collect());
-        Ok(blocks.iter().map(|block| to.handle(moved[&block.id])).collect())
+        let moved = regraft_ir::edit::move_blocks(&mut state.input.component, &ids, self.id, to.id);
+        Ok(moved.into_iter().map(|id| to.handle(id)).collect())
     }
-}
-
-/// Empties blocks, and makes what led to each lead to its new place. One stays, as a jump, only where an entry or a
-/// table names it.
-fn forward(body: &mut regraft_ir::Body, ways: &HashMap<BlockId, Lowered>) {
-    let onward = |target: Option<Lowered>| ways.get(&target?.block()?).copied();
-    for block in body.layout.clone() {
-        if let Some(&way) = ways.get(&block) {
-            (body.first_position(block)..body.instructions(block).len())
-                .rev()
-                .for_each(|at| _ = body.remove(block, at));
-            body.blocks[block].next = Some(way);
-            continue;
-        }
-        // A call comes back to code of its own procedure, which has the mark that `longjmp` may need.
-        if let Some(way) = onward(body.blocks[block].next).filter(|_| !body.flow(block).is_call()) {
-            body.blocks[block].next = Some(way);
-        }
-        let last = body.terminator(block).filter(|_| matches!(body.flow(block), Flow::Jump | Flow::Branch));
-        if let Some((last, way)) = last.and_then(|last| Some((last, onward(body.target(last))?))) {
-            body.retarget(last, way);
-        }
-    }
-    let mut named: Vec<BlockId> = body.entries.clone();
-    body.code_blocks().for_each(|block| body.for_each_edge(block, |edge| named.extend(edge.to.block())));
-    named.sort_unstable();
-    body.layout.retain(|block| !ways.contains_key(block) || named.binary_search(block).is_ok());
 }

@@ -6,7 +6,6 @@ mod code;
 mod instructions;
 mod operands;
 mod procedures;
-mod red_zone;
 mod redirect;
 mod splice;
 

@@ -1,9 +1,8 @@
-//! Putting new code in place of some of a block's instructions, with the unwind rules that it needs.
+//! Turning a tool's [`Code`] into the IR's operations, and putting those into a block.
 
 use std::ops::Range;
 
-use regraft_ir::edit::{check_stack, hides_register, splice};
-use regraft_ir::{Flow, Memory, Operation};
+use regraft_ir::Flow;
 
 use super::Code;
 use crate::api::{Block, Procedure, Target, code};
@@ -26,32 +25,7 @@ impl<'p> Procedure<'p> {
             self.check_encodable((operation, target))
         };
         let steps = code.steps.into_iter().map(lower).collect::<Result<_>>()?;
-        Ok(self.with_home_areas(steps))
-    }
-
-    /// A Windows callee owns the four words above its return address. Compiled code has left room for them, but a
-    /// tool's own procedure has not, and neither has code that pushes.
-    fn with_home_areas(self, steps: Vec<Step>) -> Vec<Step> {
-        let home_area = i64::from(self.component.state().input.component.convention().home_area);
-        if home_area == 0 {
-            return steps;
-        }
-        let (body, stack) = (self.body(), self.component.stack_register().to_ir());
-        let mut instructions = body.code_blocks().flat_map(|block| body.instructions(block));
-        let mut lacks_room = self.is_added() && instructions.all(|&id| body.encoding(id).is_none());
-        let move_stack = |bytes| {
-            (Operation::AddressOf { width: regraft_ir::Width::W64, to: stack, of: Memory::at(stack, bytes) }, None)
-        };
-        let mut all = Vec::new();
-        for step in steps {
-            lacks_room |= matches!(step.0, Operation::Push(_));
-            if lacks_room && Flow::of(&step.0).is_call() {
-                all.extend([move_stack(-home_area), step, move_stack(home_area)]);
-            } else {
-                all.push(step);
-            }
-        }
-        all
+        Ok(self.component.state().with_home_areas(self.id, steps))
     }
 
     pub(super) fn check_encodable(self, (operation, target): Step) -> Result<Step> {
@@ -70,18 +44,12 @@ impl Block<'_> {
     }
 
     pub(super) fn splice(self, range: Range<usize>, steps: &[Step]) -> Result<()> {
-        let steps = &self.past_red_zone(&range, steps)?;
-        let checked = check_stack(&self.procedure.body(), self.id, &range, steps);
-        checked.map_err(|rule| self.breaks(rule))?;
+        let id = self.procedure.id;
+        let checked = self.procedure.component.state_mut().fit_to_stack(id, self.id, &range, steps);
+        let steps = checked.map_err(|rule| self.breaks(rule))?;
         let mut state = self.procedure.component.state_mut();
         let convention = state.input.component.convention();
-        if hides_register(state.body(self.procedure.id), convention, (self.id, range.start), steps) {
-            drop(state);
-            return Err(
-                self.breaks("in a frame with a frame pointer, a preserved register is popped again before a call")
-            );
-        }
-        splice(state.edit(self.procedure.id)?, convention, self.id, range, steps);
+        regraft_ir::edit::splice(state.edit(id)?, convention, self.id, range, &steps);
         Ok(())
     }
 }

@@ -1,10 +1,9 @@
-//! The `count` tool: exact block counts from as few counters as possible.
+//! Exact block counts from as few counters as possible.
 //!
-//! Control is conserved: as much leaves a block as enters it. So only the arcs off a spanning tree of a procedure's
-//! flow need a counter (`placement`), and a report derives the others (`network`) from what the rewritten file says
-//! about itself (`description`).
+//! As much control leaves a block as enters it. So only the arcs off a spanning tree of a procedure's flow need a
+//! counter, which the IR's `analysis::counting` places. A report derives the other counts from a description of the
+//! flow, which is stored with the counters.
 
-mod program;
 #[cfg(test)]
 mod tests;
 
@@ -13,9 +12,11 @@ use regraft_ir::analysis::CallGraph;
 pub use regraft_ir::analysis::counting::Start;
 use regraft_ir::analysis::counting::{Callees, Site, place};
 use regraft_ir::{Change, Component, Id, Obstacle, ProcedureId};
+use regraft_writer::{CounterStore, Home};
 
+use super::{ComponentState, Preferences, Setup};
 use crate::store::lines::BlockLines;
-pub use program::add_counters;
+use crate::store::{count_description, folder};
 
 pub struct Instrumented {
     pub counters: u64,
@@ -29,8 +30,29 @@ struct Plan {
     record: Vec<u8>,
 }
 
-/// Leaves alone, with an obstacle, the procedures that cannot be counted, and says whether there were any.
-/// That changes what the others need, so the writer must settle them again, and this be repeated.
+/// Puts in the counters from which block counts are derived, if the component is to have them.
+pub fn add_counters(state: &mut ComponentState, setup: &Setup, preferences: &Preferences) -> Option<CounterStore> {
+    let (lines, build) = (state.counted_lines.take()?, xxhash_rust::xxh3::xxh3_64(&state.input.bytes));
+    let start = if setup.is_running { Start::Anywhere } else { Start::AtEntries };
+    while leave_uncountable(&mut state.input.component, &state.chosen, start) {
+        (setup.skip_unpatchable)(&mut state.input);
+    }
+    let (component, force_atomic) = (&mut state.input.component, preferences.atomic_counters);
+    let Instrumented { counters, description } =
+        instrument(component, &state.chosen, (&setup.tool, build), start, &lines);
+    let file_name = folder::counter_file_name(&component.path, &description, force_atomic);
+    Some(CounterStore {
+        file_name,
+        home: Home::Folder(setup.folder.clone()),
+        counters,
+        description,
+        force_atomic,
+        log_size: 0,
+    })
+}
+
+/// Gives an obstacle to the procedures that cannot be counted, and says whether there were any.
+/// That changes what the others need, so their room must be checked again, and then this must be repeated.
 pub fn leave_uncountable(component: &mut Component, chosen: &[ProcedureId], start: Start) -> bool {
     let procedures = &component.procedures;
     let is_at_risk = |id: &ProcedureId| procedures[*id].change == Change::Moved && procedures[*id].body().uses_monitor;
@@ -47,6 +69,7 @@ pub fn leave_uncountable(component: &mut Component, chosen: &[ProcedureId], star
     }
     for &id in &uncountable {
         let procedure = &mut component.procedures[id];
+        log::debug!("skipping '{}': it needs a counter inside an exclusive pair", procedure.raw_name());
         (procedure.obstacle, procedure.change) = (Some(Obstacle::ExclusivePair), Change::None);
     }
     !uncountable.is_empty()
@@ -76,7 +99,7 @@ pub fn instrument(
     let records: Vec<&[u8]> = plans.iter().map(|plan| &plan.record[..]).collect();
     Instrumented {
         counters: counters as u64,
-        description: crate::store::count_description::encode(component, (tool, build), lines, &records),
+        description: count_description::encode(component, (tool, build), lines, &records),
     }
 }
 
@@ -85,10 +108,10 @@ fn plan(component: &Component, chosen: &[ProcedureId], start: Start) -> Vec<Plan
     let plan_one = |&id: &ProcedureId| {
         let procedure = &component.procedures[id];
         if procedure.change != Change::Moved {
-            return Plan { record: crate::store::count_description::skipped_record(procedure), ..Plan::default() };
+            return Plan { record: count_description::skipped_record(procedure), ..Plan::default() };
         }
         let (network, sites) = place(procedure.body(), &callees, start).expect("what cannot be counted was left alone");
-        Plan { sites, record: crate::store::count_description::counted_record(procedure, &network) }
+        Plan { sites, record: count_description::counted_record(procedure, &network) }
     };
     chosen.par_iter().map(plan_one).collect()
 }
