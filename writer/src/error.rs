@@ -2,6 +2,8 @@
 
 use regraft_ir::{Address, Obstacle, Operation, VerifyError};
 
+pub type Result<T, E = WriteError> = std::result::Result<T, E>;
+
 #[derive(Debug, thiserror::Error)]
 pub enum WriteError {
     #[error(transparent)]
@@ -38,6 +40,8 @@ pub enum WriteError {
     #[error("it is damaged: its {what} cannot be read")]
     Unreadable { what: &'static str, source: object::read::Error },
 }
+
+pub type Encoded = Result<(), Unencodable>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Unencodable {

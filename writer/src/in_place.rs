@@ -3,10 +3,13 @@
 use regraft_ir::{Address, Component, Form, InstructionId, Operation, Procedure, Target};
 
 use crate::assembler::Assembler;
-use crate::isa::Machine;
+use crate::isa;
+
+/// An operation, and what it refers to.
+type Step = (Operation, Option<Target>);
 
 /// The new bytes of every replaced instruction, or `None` if one of them does not fit.
-pub fn patches(component: &Component, procedure: &Procedure, machine: &dyn Machine) -> Option<Vec<(Address, Vec<u8>)>> {
+pub fn patches(component: &Component, procedure: &Procedure) -> Option<Vec<(Address, Vec<u8>)>> {
     let body = procedure.body();
     let instructions = body.code_blocks().flat_map(|block| body.instructions(block));
     let replaced = instructions.filter_map(|&id| match body.form(id) {
@@ -14,30 +17,20 @@ pub fn patches(component: &Component, procedure: &Procedure, machine: &dyn Machi
         Form::Made(Operation::Link) | Form::Lifted { .. } => None,
         Form::Made(_) | Form::Increment(_) => Some(id),
     });
-    replaced.map(|id| patch(component, procedure, id, (procedure.operation(id), body.target(id)), machine)).collect()
+    replaced.map(|id| patch(component, procedure, id, (procedure.operation(id), body.target(id)))).collect()
 }
 
-pub fn patch(
-    component: &Component,
-    procedure: &Procedure,
-    id: InstructionId,
-    new: (Operation, Option<Target>),
-    machine: &dyn Machine,
-) -> Option<(Address, Vec<u8>)> {
-    let (old, mut bytes) = (procedure.body().original_bytes(id)?, encode(component, procedure, id, new, machine)?);
+pub fn patch(component: &Component, procedure: &Procedure, id: InstructionId, new: Step) -> Option<(Address, Vec<u8>)> {
+    let (old, mut bytes) = (procedure.body().original_bytes(id)?, encode(component, procedure, id, new)?);
     let spare = (old.size() as usize).checked_sub(bytes.len())?;
-    machine.fill(&mut bytes, spare);
+    isa::machine(component.architecture).fill(&mut bytes, spare);
     Some((old.start, bytes))
 }
 
 /// Encodes an operation for the address that an instruction has in the input.
-pub fn encode(
-    component: &Component,
-    procedure: &Procedure,
-    id: InstructionId,
-    (operation, target): (Operation, Option<Target>),
-    machine: &dyn Machine,
-) -> Option<Vec<u8>> {
+pub fn encode(component: &Component, procedure: &Procedure, id: InstructionId, new: Step) -> Option<Vec<u8>> {
+    let (operation, target) = new;
+    let machine = isa::machine(component.architecture);
     let body = procedure.body();
     let old = body.original_bytes(id)?;
     let address_of = |target: Target| match target {

@@ -62,7 +62,7 @@ pub fn fits_in_place(
     instruction: InstructionId,
     new: (Operation, Option<Target>),
 ) -> bool {
-    in_place::patch(component, procedure, instruction, new, machine(component.architecture)).is_some()
+    in_place::patch(component, procedure, instruction, new).is_some()
 }
 
 /// Whether the instruction set can express an operation.

@@ -13,7 +13,7 @@ use regraft_ir::{Address, Change, Component, Exposure, Flow, ProcedureId, Span, 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Moved, Taken, no_room, skip};
-use crate::WriteError;
+use crate::error::Result;
 use crate::isa::{JumpSizes, Machine, Veneers};
 
 #[derive(Clone, Copy, Debug)]
@@ -51,7 +51,7 @@ pub fn skip_unpatchable(component: &mut Component, machine: &dyn Machine, start:
     }
 }
 
-pub fn plan(component: &Component, moved: &Moved, machine: &dyn Machine, start: Address) -> Result<Plan, WriteError> {
+pub fn plan(component: &Component, moved: &Moved, machine: &dyn Machine, start: Address) -> Result<Plan> {
     Planner::plan(component, moved, machine, start).map_err(|failures| {
         let (id, address) = failures[0];
         no_room(&component.procedures[id], address)

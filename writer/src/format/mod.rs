@@ -11,13 +11,14 @@ pub(crate) mod pe;
 
 use regraft_ir::{Address, Component, Format};
 
-use crate::{Output, WriteError};
+use crate::Output;
+use crate::error::Result;
 
 /// `input` is the file that the component was read from.
 pub trait FileFormat {
     /// Where new code starts at the latest, whatever a tool adds.
-    fn latest_start(&self, component: &Component, input: &[u8]) -> Result<Address, WriteError>;
-    fn write<'a>(&self, component: &Component, input: &'a [u8]) -> Result<Output<'a>, WriteError>;
+    fn latest_start(&self, component: &Component, input: &[u8]) -> Result<Address>;
+    fn write<'a>(&self, component: &Component, input: &'a [u8]) -> Result<Output<'a>>;
 }
 
 pub fn of(component: &Component) -> &'static dyn FileFormat {

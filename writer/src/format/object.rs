@@ -4,16 +4,17 @@ use object::write::{Object, Relocation, SectionId, StandardSection, Symbol, Symb
 use object::{BinaryFormat, Endianness, RelocationFlags, SectionKind, SymbolFlags, SymbolKind, SymbolScope, elf};
 use regraft_ir::{Address, Arena, Contents, DataId, ImportId, ProcedureId, Target};
 
+use crate::Translation;
 use crate::entries::Moved;
+use crate::error::{Result, WriteError};
 use crate::isa::{self, Machine};
 use crate::link::Layout;
 use crate::lower::{Lowering, Requirements};
 use crate::metadata::Table;
 use crate::metadata::eh_frame::EhFrame;
-use crate::{Translation, WriteError};
 
 /// `exports` gives the names under which other objects see procedures.
-pub fn write(translation: &Translation, exports: &[(ProcedureId, String)]) -> Result<Vec<u8>, WriteError> {
+pub fn write(translation: &Translation, exports: &[(ProcedureId, String)]) -> Result<Vec<u8>> {
     let component = &translation.component;
     let moved = Moved::filled(component.procedures.len(), true);
     let machine = isa::machine(component.architecture);
@@ -119,7 +120,7 @@ impl<'a> Writer<'a> {
         r_type: elf::RelocationType,
         target: Target,
         addend: i64,
-    ) -> Result<(), WriteError> {
+    ) -> Result<()> {
         let mut within = |(section, start): (SectionId, u64)| (self.object.section_symbol(section), start as i64);
         let (symbol, start) = match target {
             Target::Procedure(id, _) => within((self.text, self.layout.addresses.starts[id].0)),
@@ -133,7 +134,7 @@ impl<'a> Writer<'a> {
         Ok(self.object.add_relocation(section, relocation)?)
     }
 
-    fn relocate_code(&mut self) -> Result<(), WriteError> {
+    fn relocate_code(&mut self) -> Result<()> {
         for fragment in &self.layout.fragments {
             let (text, start) = self.place_of(fragment.procedure);
             for field in fragment.fields.iter() {
@@ -145,7 +146,7 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
-    fn relocate_data(&mut self) -> Result<(), WriteError> {
+    fn relocate_data(&mut self) -> Result<()> {
         let r_type = self.machine.constants().elf.absolute_64;
         for (id, data) in self.translation.component.data.iter() {
             let Contents::Variable { bytes, pointers } = &data.contents else { continue };
@@ -157,7 +158,7 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
-    fn add_unwind_table(&mut self, mut bytes: Vec<u8>) -> Result<(), WriteError> {
+    fn add_unwind_table(&mut self, mut bytes: Vec<u8>) -> Result<()> {
         const HEADER: usize = 8;
         // The linker ends the table, and works out where each FDE's code is.
         bytes.truncate(bytes.len() - 4);

@@ -13,7 +13,7 @@ use regraft_ir::{
 use smallvec::SmallVec;
 
 use crate::assembler::Assembler;
-use crate::error::Unencodable;
+use crate::error::Encoded;
 pub use find_object::Candidates;
 
 pub fn machine(architecture: Architecture) -> &'static dyn Machine {
@@ -76,6 +76,14 @@ pub struct Site {
 /// Says what is live after an instruction. It is costly, and most instructions do not ask.
 pub type LiveAfter<'a> = &'a dyn Fn() -> RegisterSet;
 
+/// An instruction of the input that refers to something.
+#[derive(Clone, Copy)]
+pub struct Lifted<'a> {
+    pub bytes: &'a [u8],
+    pub target: Target,
+    pub live: LiveAfter<'a>,
+}
+
 /// Jumps beyond a branch's reach. A veneer's *head* lies near the branch, and jumps to its *tail* near the destination.
 /// The two together change no register or flag.
 pub trait Veneers: Sync {
@@ -93,18 +101,10 @@ pub trait Veneers: Sync {
     fn tail(&self, at: Address, to: Address) -> Option<JumpBytes>;
 }
 
-pub trait Machine: Sync {
-    fn constants(&self) -> &'static Constants;
-
+/// Direct jumps, branches and calls.
+pub trait Branches {
     /// `None` if `to` is out of reach.
     fn jump(&self, from: Address, to: Address, size: u64) -> Option<JumpBytes>;
-    /// What must come before a jump that replaces the code `old`, so that indirect branches may still land there.
-    fn mark_before_jump(&self, old: &[u8]) -> &'static [u8];
-    /// `None` if branches reach as far as any other reference.
-    fn veneers(&self) -> Option<&dyn Veneers>;
-    /// Appends instructions that do nothing.
-    fn fill(&self, bytes: &mut Vec<u8>, size: usize);
-
     fn branch_form(&self, test: Test) -> Option<BranchForm>;
     fn lifted_branch_form(&self, bytes: &[u8]) -> Option<BranchForm>;
     /// The branch that is taken exactly when this one is not.
@@ -116,50 +116,25 @@ pub trait Machine: Sync {
     fn far_branch(&self, code: &mut Assembler, form: BranchForm, to: Target);
     /// Goes before a direct jump, so that an unwinder that reads the code does not take it for a tail call.
     fn mark_inner_jump(&self, code: &mut Assembler);
+}
 
+/// Calls whose old bytes a live patch has covered.
+pub trait CallEmulation {
     /// Whether a call can be emulated: replaced by code elsewhere that leaves the same return address, and jumps.
     fn can_emulate_call(&self, bytes: &[u8]) -> bool;
     /// Stores `back` where a call would store its return address.
     fn leave_return_address(&self, code: &mut Assembler, back: Target);
-    /// `operand` is what the call's memory operand refers to.
-    fn emulate_indirect_call(
-        &self,
-        code: &mut Assembler,
-        bytes: &[u8],
-        operand: Option<Target>,
-        back: Target,
-    ) -> Option<()>;
+    /// `slot` is what the call's memory operand refers to.
+    fn emulate_indirect(&self, code: &mut Assembler, call: &[u8], slot: Option<Target>, back: Target) -> Option<()>;
+}
 
-    /// Copies an instruction whose operand is at `target`.
-    fn relocate(
-        &self,
-        code: &mut Assembler,
-        bytes: &[u8],
-        target: Target,
-        live: LiveAfter<'_>,
-    ) -> Result<(), Unencodable>;
-    /// Copies an instruction that computes an address, or its last part, so that it computes that of `target`.
-    fn restate(&self, code: &mut Assembler, bytes: &[u8], target: Target) -> Option<()>;
-    /// The offsets of the instructions in some code that a processor may get wrong at the end of a page.
-    fn risky_at_page_end(&self, code: &[u8]) -> Vec<u32>;
-    /// Copies an instruction that loads from or jumps through a table, so that it uses the table's copy.
-    fn use_table(
-        &self,
-        code: &mut Assembler,
-        bytes: &[u8],
-        flow: Flow,
-        table: (Target, &JumpTable),
-        live: LiveAfter<'_>,
-    ) -> Result<(), Unencodable>;
-    /// Encodes any operation but a direct transfer or a probe.
-    fn operation(&self, code: &mut Assembler, operation: &Operation, target: Option<Target>)
-    -> Result<(), Unencodable>;
+/// Inline probes, and the parts of a probe's call that no neutral operation expresses.
+pub trait Probes {
     fn increment(&self, code: &mut Assembler, counters: &Counters, counter: Target, site: Site);
     /// Whether an increment or a flag needs a register.
     fn counts_with_registers(&self) -> bool;
     /// Stores 1 in a byte, and keeps the flags.
     fn flag(&self, code: &mut Assembler, byte: Target, live: LiveAfter<'_>);
-
     /// Copies the flags to the first of a probe's temporaries.
     fn read_flags(&self, code: &mut Assembler, to: Register);
     fn write_flags(&self, code: &mut Assembler, from: Register);
@@ -167,7 +142,6 @@ pub trait Machine: Sync {
     fn read_vector(&self, code: &mut Assembler, to: Register, from: Register);
     /// Turns the value of `shifted`'s register, in the second temporary, into a number of elements. It keeps the flags.
     fn count_elements(&self, code: &mut Assembler, shifted: Shifted, element_bytes: u8) -> Option<()>;
-
     /// Calls `counters.attach` unless the running thread is ready to count. It has no branch to relax.
     fn check_thread(&self, code: &mut Assembler, counters: &Counters, site: Site);
     /// The same after a call, where some thread is known to have been ready. A return cookie makes it needless.
@@ -176,6 +150,28 @@ pub trait Machine: Sync {
     fn set_cookie(&self, code: &mut Assembler, is_return: bool);
     /// The atomic form of an instruction, if that increments a counter of the thread's own.
     fn as_atomic_increment(&self, bytes: &[u8]) -> Option<Vec<u8>>;
+}
+
+pub trait Machine: Branches + CallEmulation + Probes + Sync {
+    fn constants(&self) -> &'static Constants;
+
+    /// What must come before a jump that replaces the code `old`, so that indirect branches may still land there.
+    fn mark_before_jump(&self, old: &[u8]) -> &'static [u8];
+    /// `None` if branches reach as far as any other reference.
+    fn veneers(&self) -> Option<&dyn Veneers>;
+    /// Appends instructions that do nothing.
+    fn fill(&self, bytes: &mut Vec<u8>, size: usize);
+
+    /// Encodes any operation but a direct transfer or a probe.
+    fn operation(&self, code: &mut Assembler, operation: &Operation, target: Option<Target>) -> Encoded;
+    /// Copies an instruction, so that its operand is still at its target.
+    fn relocate(&self, code: &mut Assembler, instruction: Lifted<'_>) -> Encoded;
+    /// Copies an instruction that loads from or jumps through a table, so that it uses the table's copy.
+    fn use_table(&self, code: &mut Assembler, instruction: Lifted<'_>, flow: Flow, table: &JumpTable) -> Option<()>;
+    /// Copies an instruction that computes an address, or its last part, so that it computes that of `target`.
+    fn restate(&self, code: &mut Assembler, bytes: &[u8], target: Target) -> Option<()>;
+    /// The offsets of the instructions in some code that a processor may get wrong at the end of a page.
+    fn risky_at_page_end(&self, code: &[u8]) -> Vec<u32>;
 
     /// Fills in the field at the start of `bytes`, which is at `place`. `None` if the value is out of reach.
     /// The value for a table is how far its copy is from it.

@@ -3,8 +3,8 @@
 use regraft_ir::{Address, Component, Span, Target};
 
 use super::{Addresses, Islands, Layout, Patches, Selection, Variables};
-use crate::WriteError;
 use crate::entries::file::{self, Plan};
+use crate::error::{Result, WriteError};
 use crate::isa::Machine;
 use crate::lower::{Lowering, Requirements};
 use crate::placed::Placed;
@@ -21,8 +21,8 @@ impl<'a> Image<'a> {
         machine: &'a dyn Machine,
         requirements: Requirements<'_>,
         start: Address,
-    ) -> Result<(Patches, Option<Self>), WriteError> {
-        let Selection { in_place: mut patches, moved, order } = Selection::new(component, machine)?;
+    ) -> Result<(Patches, Option<Self>)> {
+        let Selection { in_place: mut patches, moved, order } = Selection::new(component)?;
         patches.extend(component.changes.data_patches.iter().cloned());
         let adds_linkage =
             !component.changes.pe.added_exports.is_empty() || !component.changes.added_imports.is_empty();
@@ -36,7 +36,7 @@ impl<'a> Image<'a> {
     }
 
     /// Adds the patches that lead to the new code, and gives that code in address order, with no gaps.
-    pub fn finish(self, variables: &Variables, patches: &mut Patches) -> Result<Vec<Placed>, WriteError> {
+    pub fn finish(self, variables: &Variables, patches: &mut Patches) -> Result<Vec<Placed>> {
         let word = |place, value: Address| (place, value.0.to_le_bytes().to_vec());
         patches.extend(variables.patched.iter().map(|&(slot, value)| word(slot, value)));
         self.patch_entries(patches)?;
@@ -48,7 +48,7 @@ impl<'a> Image<'a> {
     }
 
     /// Writes the jumps from the old code to the new, and the tails of the veneers that come back.
-    fn patch_entries(&self, patches: &mut Patches) -> Result<(), WriteError> {
+    fn patch_entries(&self, patches: &mut Patches) -> Result<()> {
         let Self { layout: Layout { addresses, machine, islands, .. }, plan } = self;
         let jump_from = |from: Span, to| {
             machine

@@ -3,9 +3,9 @@
 use regraft_ir::{Address, Extension, JumpTable};
 
 use super::{Addresses, Fragment, Placed};
-use crate::WriteError;
+use crate::error::{Result, WriteError};
 
-pub fn copy(addresses: &mut Addresses<'_>, fragments: &[Fragment], constants: &mut Placed) -> Result<(), WriteError> {
+pub fn copy(addresses: &mut Addresses<'_>, fragments: &[Fragment], constants: &mut Placed) -> Result<()> {
     let component = addresses.component;
     for fragment in fragments {
         for table in component.procedures[fragment.procedure].body().tables.values() {

@@ -15,11 +15,12 @@ use regraft_ir::{Address, Change, Component, Contents, ProcedureId, Span};
 
 use crate::entries::Moved;
 use crate::entries::file::Plan;
+use crate::error::{Result, WriteError};
+use crate::in_place;
 use crate::isa::Machine;
 use crate::lower::Fragment;
 use crate::metadata::{CodeMap, NewProcedure};
 use crate::placed::Placed;
-use crate::{WriteError, in_place};
 use addresses::Addresses;
 pub use image::Image;
 pub use variables::Variables;
@@ -37,12 +38,12 @@ pub struct Selection {
 }
 
 impl Selection {
-    pub fn new(component: &Component, machine: &dyn Machine) -> Result<Self, WriteError> {
+    pub fn new(component: &Component) -> Result<Self> {
         let (mut moved, mut in_place) = (Moved::filled(component.procedures.len(), false), Vec::new());
         for (id, procedure) in component.procedures.iter().filter(|(_, procedure)| procedure.change != Change::None) {
             if procedure.change == Change::Replaced {
                 regraft_ir::verify(component, id)?;
-                if let Some(own) = in_place::patches(component, procedure, machine) {
+                if let Some(own) = in_place::patches(component, procedure) {
                     in_place.extend(own);
                     continue;
                 }
@@ -105,7 +106,7 @@ impl<'a> Layout<'a> {
     }
 
     /// Places the copies of jump tables, and then the constant data.
-    pub fn place_constants(&mut self, free: Address) -> Result<Placed, WriteError> {
+    pub fn place_constants(&mut self, free: Address) -> Result<Placed> {
         let mut constants = Placed::at(free.align_up(16));
         jump_tables::copy(&mut self.addresses, &self.fragments, &mut constants)?;
         for (id, data) in self.map.component.data.iter() {
@@ -119,12 +120,12 @@ impl<'a> Layout<'a> {
 
     /// Places the writable data, after the constants have their addresses. Each of its two parts, with contents and
     /// zeroed, starts at a multiple of `alignment`.
-    pub fn place_variables(&mut self, free: Address, alignment: u64) -> Result<Variables, WriteError> {
+    pub fn place_variables(&mut self, free: Address, alignment: u64) -> Result<Variables> {
         Variables::place(&mut self.addresses, free, alignment)
     }
 
     /// Fills in every reference, and gives the code and then `following`, with traps in the gaps.
-    pub fn finish(self, following: Vec<Placed>) -> Result<Vec<Placed>, WriteError> {
+    pub fn finish(self, following: Vec<Placed>) -> Result<Vec<Placed>> {
         let Self { addresses, mut fragments, machine, islands, .. } = self;
         fragments.par_iter_mut().try_for_each(|it| fill_fields(it, &addresses, islands.as_ref(), machine))?;
         let islands = islands.as_ref().map_or(Ok(vec![Placed::at(addresses.code.start)]), Islands::code)?;
@@ -150,7 +151,7 @@ fn fill_fields(
     addresses: &Addresses<'_>,
     islands: Option<&Islands<'_>>,
     machine: &dyn Machine,
-) -> Result<(), WriteError> {
+) -> Result<()> {
     for field in std::mem::take(&mut fragment.fields).iter() {
         let place = addresses.starts[fragment.procedure] + field.offset.into();
         let value = addresses.resolve(fragment, field.target);

@@ -3,7 +3,7 @@
 use regraft_ir::{Address, Contents, Span};
 
 use super::{Addresses, Placed};
-use crate::WriteError;
+use crate::error::{Result, WriteError};
 
 pub struct Variables {
     /// Each pointer has the value that is right for a load bias of zero.
@@ -55,7 +55,7 @@ fn place_zeroed(addresses: &mut Addresses<'_>, start: Address) -> Span {
 }
 
 impl Variables {
-    pub(super) fn place(addresses: &mut Addresses<'_>, free: Address, alignment: u64) -> Result<Self, WriteError> {
+    pub(super) fn place(addresses: &mut Addresses<'_>, free: Address, alignment: u64) -> Result<Self> {
         let mut data = place_contents(addresses, free.align_up(alignment));
         let zeroed = place_zeroed(addresses, data.end().align_up(alignment));
         let mut all = Vec::new();

@@ -13,9 +13,10 @@ use regraft_ir::{Address, Span};
 
 use super::{Addresses, Fragment};
 use crate::entries::file::Plan;
+use crate::error::{Result, WriteError};
 use crate::isa::{FieldKind, Veneers};
+use crate::parallel;
 use crate::placed::Placed;
-use crate::{WriteError, parallel};
 
 /// Islands are a multiple of this, so what follows them keeps its place in its page.
 const GRAIN: u64 = 4096;
@@ -143,7 +144,7 @@ impl<'a> Islands<'a> {
         if self.maker.is_branch(kind) { self.route(place, value) } else { value }
     }
 
-    pub fn head(&self, at: Address, to: Address) -> Result<Vec<u8>, WriteError> {
+    pub fn head(&self, at: Address, to: Address) -> Result<Vec<u8>> {
         let island = &self.islands[self.serving(to)];
         let own = island.tails.binary_search(&to).ok().map(|index| self.tail_on(island, index));
         let tail = own.or_else(|| Some(self.old_tails.get(&to)?.start));
@@ -151,7 +152,7 @@ impl<'a> Islands<'a> {
         Ok(bytes.ok_or(WriteError::OutOfReach("new code"))?.to_vec())
     }
 
-    pub fn tail(&self, at: Address, to: Address) -> Result<Vec<u8>, WriteError> {
+    pub fn tail(&self, at: Address, to: Address) -> Result<Vec<u8>> {
         Ok(self.maker.tail(at, to).ok_or(WriteError::OutOfReach("a veneer's destination"))?.to_vec())
     }
 
@@ -163,7 +164,7 @@ impl<'a> Islands<'a> {
         })
     }
 
-    pub fn code(&self) -> Result<Vec<Placed>, WriteError> {
+    pub fn code(&self) -> Result<Vec<Placed>> {
         let write = |island: &Island| {
             let mut placed = Placed::at(island.address);
             for &to in &island.heads {

@@ -3,8 +3,8 @@
 use regraft_ir::{BlockId, Counters, Flow, Form, Id, InstructionId, Operation, Row, Span, Target};
 
 use super::{Lowerer, label, probe};
-use crate::error::Unencodable;
-use crate::isa::{BranchForm, Site};
+use crate::error::{Encoded, Unencodable};
+use crate::isa::{BranchForm, Lifted, Site};
 
 impl<'a> Lowerer<'a> {
     /// Whether a block has a branch target mark, or leads to one through nothing but added blocks.
@@ -157,13 +157,7 @@ impl<'a> Lowerer<'a> {
 
     /// Lowers anything but a direct transfer.
     #[inline]
-    fn instruction(
-        &mut self,
-        block: BlockId,
-        position: usize,
-        id: InstructionId,
-        target: Option<Target>,
-    ) -> Result<(), Unencodable> {
+    fn instruction(&mut self, block: BlockId, position: usize, id: InstructionId, target: Option<Target>) -> Encoded {
         let (body, live) = (self.body, self.live);
         let live_after = || live(block, position + 1);
         let made = match body.form(id) {
@@ -174,13 +168,16 @@ impl<'a> Lowerer<'a> {
         match (made, target) {
             (None, None) => self.code.put(self.bytes(id)),
             (None, Some(target @ Target::Table(table))) => {
-                let (bytes, flow) = (self.bytes(id), body.instruction(id).flow);
-                self.machine.use_table(&mut self.code, bytes, flow, (target, &body.tables[table]), &live_after)?;
+                let lifted = Lifted { bytes: self.bytes(id), target, live: &live_after };
+                let copied =
+                    self.machine.use_table(&mut self.code, lifted, body.instruction(id).flow, &body.tables[table]);
+                copied.ok_or_else(|| Unencodable::Bytes(lifted.bytes.to_vec()))?;
             }
             (None, Some(target)) => {
                 let bytes = self.bytes(id);
                 let atomic = self.shared.has_earlier_slots.then(|| self.machine.as_atomic_increment(bytes)).flatten();
-                self.machine.relocate(&mut self.code, atomic.as_deref().unwrap_or(bytes), target, &live_after)?;
+                let bytes = atomic.as_deref().unwrap_or(bytes);
+                self.machine.relocate(&mut self.code, Lifted { bytes, target, live: &live_after })?;
             }
             (Some(&Operation::Probe(probe)), _) => {
                 self.may_touch_memory(block, position)?;

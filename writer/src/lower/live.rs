@@ -6,7 +6,7 @@ use regraft_ir::{Address, Arena, BlockId, Body, Flow, Form, InstructionId, Span,
 use super::{Lowerer, label};
 use crate::assembler::{Assembled, Label};
 use crate::entries::live::{Arrival, Jumps};
-use crate::error::Unencodable;
+use crate::error::{Encoded, Unencodable};
 use crate::in_place;
 
 /// Where threads cross between the old code and a fragment. Offsets are from the fragment's start.
@@ -112,12 +112,12 @@ impl Lowerer<'_> {
         }
     }
 
-    fn call_from_old_code(&mut self, id: InstructionId, old: Span, jumps: &Jumps) -> Result<(), Unencodable> {
+    fn call_from_old_code(&mut self, id: InstructionId, old: Span, jumps: &Jumps) -> Encoded {
         let (component, bytes, target) = (self.shared.component, self.old_bytes(old), self.body.target(id));
         let unsuitable = || Unencodable::Bytes(bytes.to_vec());
         let old_call = component.original_target(old.start).ok_or_else(unsuitable)?;
         let is_unchanged = target.is_none()
-            || in_place::encode(component, self.procedure, id, (self.procedure.operation(id), target), self.machine)
+            || in_place::encode(component, self.procedure, id, (self.procedure.operation(id), target))
                 .is_some_and(|new| bytes.starts_with(&new));
         if is_unchanged && !jumps.cover(old) {
             self.machine.far_branch(&mut self.code, self.machine.constants().jump, old_call);
@@ -131,7 +131,7 @@ impl Lowerer<'_> {
                 self.branch(self.machine.constants().jump, callee);
                 Ok(())
             }
-            None => self.machine.emulate_indirect_call(&mut self.code, bytes, target, back).ok_or_else(unsuitable),
+            None => self.machine.emulate_indirect(&mut self.code, bytes, target, back).ok_or_else(unsuitable),
         }
     }
 }

@@ -26,11 +26,11 @@ use crate::assembler::{Assembled, Assembler, Label, MappedInstruction};
 use crate::entries::Moved;
 use crate::entries::file::EntryJump;
 use crate::entries::live::Jumps;
-use crate::error::Unencodable;
+use crate::error::{Encoded, Result, Unencodable, WriteError};
 use crate::fields::Fields;
 use crate::isa::{Machine, Site};
 use crate::metadata::Lowered;
-use crate::{WriteError, parallel};
+use crate::parallel;
 use dependencies::Dependencies;
 use live::{Crossings, Recorder};
 use placement::Placement;
@@ -108,11 +108,11 @@ impl<'a> Lowering<'a> {
         &self,
         ids: &[ProcedureId],
         live: Option<&Arena<ProcedureId, Option<Jumps>>>,
-    ) -> Result<Vec<Fragment>, WriteError> {
+    ) -> Result<Vec<Fragment>> {
         parallel::map(ids, |&id| self.fragment(id, live.and_then(|live| live[id].as_ref()))).into_iter().collect()
     }
 
-    fn fragment(&self, id: ProcedureId, jumps: Option<&Jumps>) -> Result<Fragment, WriteError> {
+    fn fragment(&self, id: ProcedureId, jumps: Option<&Jumps>) -> Result<Fragment> {
         let procedure = &self.component.procedures[id];
         regraft_ir::verify(self.component, id)?;
         let body = procedure.body();
@@ -307,7 +307,7 @@ impl<'a> Lowerer<'a> {
         Ok(stub)
     }
 
-    fn check_thread(&mut self, block: BlockId, position: usize, has_free_stack: bool) -> Result<(), Unencodable> {
+    fn check_thread(&mut self, block: BlockId, position: usize, has_free_stack: bool) -> Encoded {
         if let Some(counters) = &self.shared.component.changes.counters {
             self.may_touch_memory(block, position)?;
             let site = Site { live: (self.live)(block, position), has_free_stack };
@@ -317,7 +317,7 @@ impl<'a> Lowerer<'a> {
     }
 
     #[inline]
-    fn may_touch_memory(&self, block: BlockId, position: usize) -> Result<(), Unencodable> {
+    fn may_touch_memory(&self, block: BlockId, position: usize) -> Encoded {
         let is_barred = self.body.uses_monitor && (self.live)(block, position).contains(Register::MONITOR);
         if is_barred { Err(Unencodable::InsideExclusivePair) } else { Ok(()) }
     }

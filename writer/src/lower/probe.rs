@@ -10,7 +10,7 @@ use regraft_ir::{
 use smallvec::SmallVec;
 
 use crate::assembler::Assembler;
-use crate::error::Unencodable;
+use crate::error::{Encoded, Unencodable};
 use crate::isa::Machine;
 
 pub struct Call<'a> {
@@ -34,7 +34,7 @@ struct SaveArea<'a> {
 }
 
 impl Call<'_> {
-    pub fn lower(&self, code: &mut Assembler) -> Result<(), Unencodable> {
+    pub fn lower(&self, code: &mut Assembler) -> Encoded {
         let (convention, temporaries) = (self.architecture.convention(), self.machine.constants().temporaries);
         let (stack, [first, _]) = (convention.stack_pointer, temporaries);
         let count = if self.callee.takes_list { 1 } else { self.values.len() };
@@ -103,7 +103,7 @@ impl Call<'_> {
 }
 
 impl SaveArea<'_> {
-    fn copy(&mut self, to: impl Into<Operand>, from: impl Into<Operand>) -> Result<(), Unencodable> {
+    fn copy(&mut self, to: impl Into<Operand>, from: impl Into<Operand>) -> Encoded {
         self.machine.operation(
             self.code,
             &Operation::Move { width: Width::W64, to: to.into(), from: from.into() },
@@ -111,11 +111,11 @@ impl SaveArea<'_> {
         )
     }
 
-    fn address(&mut self, to: Register, of: Memory, target: Option<Target>) -> Result<(), Unencodable> {
+    fn address(&mut self, to: Register, of: Memory, target: Option<Target>) -> Encoded {
         self.machine.operation(self.code, &Operation::AddressOf { width: Width::W64, to, of }, target)
     }
 
-    fn move_stack(&mut self, down: i64) -> Result<(), Unencodable> {
+    fn move_stack(&mut self, down: i64) -> Encoded {
         let stack = self.convention.stack_pointer;
         self.address(stack, Memory::at(stack, -down), None)?;
         self.code.shift_stack(down as i32);
@@ -136,7 +136,7 @@ impl SaveArea<'_> {
     }
 
     /// Computes a value without changing the flags.
-    fn load(&mut self, to: Register, value: &Value) -> Result<(), Unencodable> {
+    fn load(&mut self, to: Register, value: &Value) -> Encoded {
         let (stack, [_, spare]) = (self.convention.stack_pointer, self.temporaries);
         match *value {
             Value::Constant(constant) => self.copy(to, constant)?,
@@ -186,7 +186,7 @@ impl SaveArea<'_> {
         Ok(())
     }
 
-    fn load_address(&mut self, to: Register, mut memory: Memory, target: Option<Target>) -> Result<(), Unencodable> {
+    fn load_address(&mut self, to: Register, mut memory: Memory, target: Option<Target>) -> Encoded {
         let [_, spare] = self.temporaries;
         if let Some(index) = memory.index {
             // The base may need `to`, and be the register that the index is put in.

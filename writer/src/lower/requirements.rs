@@ -4,7 +4,7 @@ use regraft_ir::{BlockId, Component, FrameId, Id, Operation, ProcedureId, Row, T
 
 use super::Lowerer;
 use crate::entries::Moved;
-use crate::error::Unencodable;
+use crate::error::Encoded;
 use crate::metadata::Table;
 use crate::parallel;
 
@@ -46,11 +46,7 @@ impl Lowerer<'_> {
     /// An unwinder that reads code judges a call by the instruction that it returns to. So that instruction must have
     /// the call's frame, and must not be a jump.
     #[inline]
-    pub(super) fn guard_return_address(
-        &mut self,
-        block: BlockId,
-        following: Option<Target>,
-    ) -> Result<(), Unencodable> {
+    pub(super) fn guard_return_address(&mut self, block: BlockId, following: Option<Target>) -> Encoded {
         let body = self.body;
         if !self.shared.requirements.unwinder_reads_code || !body.flow(block).is_call() {
             return Ok(());

@@ -4,8 +4,7 @@ use regraft_ir::stored::block_map::{BlockMapEncoder, MappedBlock, MappedProcedur
 use regraft_ir::{Address, Component, Id};
 
 use super::{CodeMap, Lowered, Records, Table};
-use crate::WriteError;
-use crate::error::Unencodable;
+use crate::error::{Encoded, Result};
 use crate::placed::Placed;
 
 pub struct BlockMap<'a> {
@@ -22,10 +21,7 @@ impl<'a> BlockMap<'a> {
 impl Table for BlockMap<'_> {
     type Written = Placed;
 
-    fn describe(
-        &self,
-        &Lowered { id, procedure, body, code, body_start, .. }: &Lowered<'_>,
-    ) -> Result<(), Unencodable> {
+    fn describe(&self, &Lowered { id, procedure, body, code, body_start, .. }: &Lowered<'_>) -> Encoded {
         let mapped = body.code_blocks().filter_map(|block| {
             let (content, new_offset) = (&body.blocks[block], code.labels[block.index()] - body_start);
             Some(MappedBlock { new_offset, address: content.address()?, size: content.size() })
@@ -35,7 +31,7 @@ impl Table for BlockMap<'_> {
         Ok(())
     }
 
-    fn write(self, map: &CodeMap<'_>, at: Address) -> Result<Placed, WriteError> {
+    fn write(self, map: &CodeMap<'_>, at: Address) -> Result<Placed> {
         let mut encoder = BlockMapEncoder::new(self.input_build_id, &map.jumps, map.procedures.len());
         for (new, blocks) in self.encoded_blocks.placed(map) {
             let procedure = &map.component.procedures[new.id];

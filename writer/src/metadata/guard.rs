@@ -3,8 +3,7 @@
 use regraft_ir::{Address, Component, Id};
 
 use super::{CodeMap, Lowered, Records, Table};
-use crate::WriteError;
-use crate::error::Unencodable;
+use crate::error::{Encoded, Result};
 
 /// What may lead to a place. Each has a table of its own in the file.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,7 +25,7 @@ impl Guard {
 impl Table for Guard {
     type Written = Vec<(Transfer, Address)>;
 
-    fn describe(&self, &Lowered { id, body, code, is_pointed_at, .. }: &Lowered<'_>) -> Result<(), Unencodable> {
+    fn describe(&self, &Lowered { id, body, code, is_pointed_at, .. }: &Lowered<'_>) -> Encoded {
         let mut places = Vec::from_iter(code.noted_returns.iter().map(|&offset| (Transfer::LongJump, offset)));
         places.extend(is_pointed_at.then(|| (Transfer::Pointer, code.labels[body.entries[0].index()])));
         if let Some(handler) = body.unwind.as_ref().and_then(|unwind| unwind.handler.as_ref()) {
@@ -36,7 +35,7 @@ impl Table for Guard {
         Ok(())
     }
 
-    fn write(self, map: &CodeMap<'_>, _: Address) -> Result<Self::Written, WriteError> {
+    fn write(self, map: &CodeMap<'_>, _: Address) -> Result<Self::Written> {
         let mut all = Vec::new();
         for (new, places) in self.0.placed(map) {
             all.extend(places.iter().map(|&(transfer, offset)| (transfer, new.span.start + offset.into())));

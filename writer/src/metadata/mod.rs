@@ -16,9 +16,8 @@ use std::sync::OnceLock;
 
 use regraft_ir::{Address, Arena, Body, Component, Procedure, ProcedureId};
 
-use crate::WriteError;
 use crate::assembler::Assembled;
-use crate::error::Unencodable;
+use crate::error::{Encoded, Result};
 pub use block_map::BlockMap;
 pub use map::{CodeMap, NewProcedure, Overwritten};
 pub use symbols::{Symbol, Symbols};
@@ -36,12 +35,12 @@ pub trait Table: Sync {
     }
 
     /// Sees one procedure's code before it has an address. Several threads call it at once.
-    fn describe(&self, _lowered: &Lowered<'_>) -> Result<(), Unencodable> {
+    fn describe(&self, _lowered: &Lowered<'_>) -> Encoded {
         Ok(())
     }
 
     /// A table whose bytes depend on their own address puts them at `at`, or just after it.
-    fn write(self, map: &CodeMap<'_>, at: Address) -> Result<Self::Written, WriteError>
+    fn write(self, map: &CodeMap<'_>, at: Address) -> Result<Self::Written>
     where
         Self: Sized;
 }

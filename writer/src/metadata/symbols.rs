@@ -3,7 +3,8 @@
 use regraft_ir::{Address, Span};
 
 use super::{CodeMap, Table};
-use crate::{WriteError, parallel};
+use crate::error::Result;
+use crate::parallel;
 
 pub struct Symbol {
     pub name: String,
@@ -15,7 +16,7 @@ pub struct Symbols;
 impl Table for Symbols {
     type Written = Vec<Symbol>;
 
-    fn write(self, map: &CodeMap<'_>, _: Address) -> Result<Vec<Symbol>, WriteError> {
+    fn write(self, map: &CodeMap<'_>, _: Address) -> Result<Vec<Symbol>> {
         let symbols = parallel::map(&map.procedures, |new| {
             let name = map.component.procedures[new.id].raw_name().into_owned();
             let stub = Span::new(new.span.start, new.body.start);

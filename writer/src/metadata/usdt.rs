@@ -3,7 +3,7 @@
 use regraft_ir::{Address, AddressDependency, Body};
 
 use super::{CodeMap, Overwritten, Table};
-use crate::WriteError;
+use crate::error::Result;
 
 pub struct ProbeNote {
     /// Where in the file the note states `address`.
@@ -21,7 +21,7 @@ impl Table for Usdt {
         body.address_dependencies.iter().any(|it| matches!(it, AddressDependency::ProbePoint(_)))
     }
 
-    fn write(mut self, map: &CodeMap<'_>, _: Address) -> Result<Vec<ProbeNote>, WriteError> {
+    fn write(mut self, map: &CodeMap<'_>, _: Address) -> Result<Vec<ProbeNote>> {
         let overwritten = std::cell::LazyCell::new(|| Overwritten::new(map));
         self.0.retain_mut(|note| {
             let new = map.new_address(note.address).or_else(|| overwritten.new_place(note.address));

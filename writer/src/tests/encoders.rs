@@ -45,14 +45,8 @@ fn check(library: &Path) {
             let (span, operation) = (body.original_bytes(id).unwrap(), procedure.operation(id));
             if !matches!(operation, Operation::Native | Operation::Link) && !needs_bmi2(architecture, &operation) {
                 let old = &source.bytes(span.start)[..span.size() as usize];
-                let new = crate::in_place::encode(
-                    &component,
-                    procedure,
-                    id,
-                    (operation, procedure.body().target(id)),
-                    machine,
-                )
-                .unwrap_or_else(|| panic!("{operation:?}, at {}, has no encoding", span.start));
+                let new = crate::in_place::encode(&component, procedure, id, (operation, procedure.body().target(id)))
+                    .unwrap_or_else(|| panic!("{operation:?}, at {}, has no encoding", span.start));
                 compared += 1;
                 if new != old {
                     differing.insert((old.to_vec(), new), span.start.0);

@@ -4,7 +4,7 @@ use regraft_ir::{Address, Component, Span};
 
 use super::Placement;
 use super::input::Input;
-use crate::WriteError;
+use crate::error::Result;
 use crate::isa::Machine;
 use crate::link::{Image, Patches, Variables};
 use crate::lower::Requirements;
@@ -36,7 +36,7 @@ pub fn link(
     Placement { address, page, .. }: Placement,
     leading: u64,
     trailing: u64,
-) -> Result<(Patches, Option<Addition>), WriteError> {
+) -> Result<(Patches, Option<Addition>)> {
     let block_map = BlockMap::new(component, &input.file[input.build_id()]);
     let eh_frame = EhFrame::new(component, Some(input.table_at(component.elf.unwind_table.span, "its unwind table")?));
     let usdt = Usdt(input.probe_notes());

@@ -7,7 +7,7 @@ use object::elf::{self, Dyn64, FileHeader64, ProgramHeader64};
 use object::read::elf::{FileHeader, Note, ProgramHeader, SectionHeader, SectionTable};
 use regraft_ir::{Address, Span};
 
-use crate::WriteError;
+use crate::error::{Result, WriteError};
 use crate::metadata::ProbeNote;
 
 pub struct Input<'a> {
@@ -19,7 +19,7 @@ pub struct Input<'a> {
 }
 
 impl<'a> Input<'a> {
-    pub fn parse(file: &'a [u8]) -> Result<Self, WriteError> {
+    pub fn parse(file: &'a [u8]) -> Result<Self> {
         let unreadable = |source| WriteError::Unreadable { what: "headers", source };
         let header = FileHeader64::<LE>::parse(file).map_err(unreadable)?;
         let programs = header.program_headers(LE, file).map_err(unreadable)?;
@@ -75,7 +75,7 @@ impl<'a> Input<'a> {
     }
 
     /// As [`Self::bytes_at`], with an error that calls the bytes `what`.
-    pub fn table_at(&self, span: Span, what: &'static str) -> Result<&'a [u8], WriteError> {
+    pub fn table_at(&self, span: Span, what: &'static str) -> Result<&'a [u8]> {
         self.bytes_at(span).ok_or(WriteError::OutsideFile { what, address: span.start })
     }
 

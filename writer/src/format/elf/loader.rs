@@ -1,7 +1,7 @@
 //! Telling the dynamic loader about added pointers and imports.
 //!
-//! Its tables cannot grow where they stand, so longer copies end the new read-only segment. The dynamic section stays if
-//! it has spare entries. Otherwise its copy goes before the added variables, since the loader writes to it.
+//! Its tables cannot grow where they stand, so longer copies end the new read-only segment. The dynamic section stays
+//! if it has spare entries. Otherwise its copy goes before the added variables, since the loader writes to it.
 
 use object::elf::{self, Dyn64, DynamicTag, Rela64, SectionType, Sym64};
 use object::read::elf::{ProgramHeader, SectionHeader};
@@ -12,7 +12,7 @@ use super::Pieces;
 use super::input::Input;
 use super::program_headers::{Evicted, MOVABLE_TABLES, OTHER_TABLES};
 use super::versions::{self, Needs};
-use crate::WriteError;
+use crate::error::{Result, WriteError};
 use crate::isa::{self, ElfTypes};
 use crate::link::Variables;
 use crate::placed::Placed;
@@ -56,7 +56,7 @@ pub struct LoaderPlan {
 }
 
 impl LoaderPlan {
-    pub fn new(input: &Input<'_>, component: &Component) -> Result<Self, WriteError> {
+    pub fn new(input: &Input<'_>, component: &Component) -> Result<Self> {
         let pointers = component.data.values().iter().map(|data| match &data.contents {
             Contents::Variable { pointers, .. } if component.is_position_independent => pointers.len(),
             _ => 0,

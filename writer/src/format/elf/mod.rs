@@ -18,8 +18,9 @@ use regraft_ir::{Address, Component, Contents, Data, Span};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::FileFormat;
+use crate::Output;
+use crate::error::{Result, WriteError};
 use crate::isa::{self, Machine};
-use crate::{Output, WriteError};
 use addition::Addition;
 use input::Input;
 use program_headers::Growth;
@@ -44,19 +45,19 @@ impl Placement {
 pub struct Elf;
 
 impl FileFormat for Elf {
-    fn latest_start(&self, component: &Component, file: &[u8]) -> Result<Address, WriteError> {
+    fn latest_start(&self, component: &Component, file: &[u8]) -> Result<Address> {
         let prepared = prepared(component, file)?;
         let input = Input::parse(prepared.as_deref().unwrap_or(file))?;
         let growth = Growth::plan(&input, &component.elf.pinned_metadata, true);
         Ok(growth.place(&input, component.architecture.largest_page()).address)
     }
 
-    fn write<'a>(&self, component: &Component, file: &'a [u8]) -> Result<Output<'a>, WriteError> {
+    fn write<'a>(&self, component: &Component, file: &'a [u8]) -> Result<Output<'a>> {
         write(component, file, isa::machine(component.architecture))
     }
 }
 
-pub fn write<'a>(component: &Component, file: &'a [u8], machine: &dyn Machine) -> Result<Output<'a>, WriteError> {
+pub fn write<'a>(component: &Component, file: &'a [u8], machine: &dyn Machine) -> Result<Output<'a>> {
     let Some(prepared) = prepared(component, file)? else { return write_after(component, file, machine) };
     let mut bytes = write_after(component, &prepared, machine)?.into_bytes();
     bytes.extend(Input::parse(file)?.payload());
@@ -64,12 +65,12 @@ pub fn write<'a>(component: &Component, file: &'a [u8], machine: &dyn Machine) -
 }
 
 /// A file to extend in place of the input, if no segment can be added to the input as it is.
-fn prepared(component: &Component, file: &[u8]) -> Result<Option<Vec<u8>>, WriteError> {
+fn prepared(component: &Component, file: &[u8]) -> Result<Option<Vec<u8>>> {
     let input = Input::parse(file)?;
     Ok(interpreter::with_stored_zeros(&input, input.page().max(component.architecture.largest_page())))
 }
 
-fn write_after<'a>(component: &Component, file: &'a [u8], machine: &dyn Machine) -> Result<Output<'a>, WriteError> {
+fn write_after<'a>(component: &Component, file: &'a [u8], machine: &dyn Machine) -> Result<Output<'a>> {
     let input = Input::parse(file)?;
     let is_writable = |data: &Data| match &data.contents {
         Contents::Variable { bytes, .. } => !bytes.is_empty(),
@@ -115,7 +116,7 @@ fn add<'a>(
     placement: Placement,
     (addition, tables): (Addition, loader::LoaderTables),
     pieces: &mut Pieces<'a>,
-) -> Result<(), WriteError> {
+) -> Result<()> {
     let mut header = *input.header;
     header.e_entry.set(LE, addition.start.map_or(header.e_entry.get(LE), |start| start.0));
     let evicted = growth.evicted(&addition);

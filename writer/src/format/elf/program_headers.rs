@@ -21,7 +21,7 @@ use super::addition::Addition;
 use super::input::Input;
 use super::loader::LoaderTables;
 use super::{Pieces, Placement};
-use crate::WriteError;
+use crate::error::{Result, WriteError};
 
 const ENTRY_SIZE: u64 = size_of::<ProgramHeader64<LE>>() as u64;
 /// What Linux reads at most, on its smallest pages.
@@ -116,7 +116,7 @@ impl Growth {
         (addition, tables): (&Addition, &LoaderTables),
         header: &mut FileHeader64<LE>,
         pieces: &mut Pieces<'a>,
-    ) -> Result<(), WriteError> {
+    ) -> Result<()> {
         if self.table_size > LARGEST_TABLE {
             return Err(WriteError::Damaged("it has too many program headers to add more"));
         }

@@ -11,7 +11,7 @@ use super::input::Input;
 use super::loader::LoaderTables;
 use super::program_headers::Evicted;
 use super::{Pieces, Placement, debugging, symbols};
-use crate::WriteError;
+use crate::error::{Result, WriteError};
 
 /// The first reserved section number, less room for our own.
 const MOST_SECTIONS: usize = 0xff00 - 16;
@@ -62,7 +62,7 @@ pub fn write(
     evicted: &Evicted,
     header: &mut FileHeader64<LE>,
     pieces: &mut Pieces<'_>,
-) -> Result<u64, WriteError> {
+) -> Result<u64> {
     let names_index = input.header.shstrndx(LE, input.file).map_or(0, |index| index as usize);
     let names = input.sections.iter().nth(names_index).and_then(|names| names.data(LE, input.file).ok());
     let names = names.ok_or(WriteError::Damaged("its sections have no names"))?;
@@ -124,8 +124,7 @@ pub fn write(
         table.put(index, span, offset);
     }
 
-    let symbols =
-        symbols::extend(input, component, &addition.symbols, code_index as u16, evicted, &addition.overwritten);
+    let symbols = symbols::extend(input, component, addition, code_index as u16, evicted);
     let symbols_index = symbols.replaces.unwrap_or_else(|| table.add(".symtab", elf::SHT_SYMTAB, 0, 8));
     // Some linkers keep the names of symbols and of sections in one table.
     let old_strings = symbols.replaces.map(|index| table.headers[index].sh_link(LE) as usize);

@@ -5,9 +5,9 @@ use object::read::elf::{SectionHeader, Sym};
 use object::{LittleEndian as LE, U16, U32, U64};
 use regraft_ir::{Address, Change, Component, Span};
 
+use super::addition::Addition;
 use super::input::Input;
 use super::program_headers::Evicted;
-use crate::metadata::{Overwritten, Symbol};
 
 pub struct SymbolTable {
     pub table: Vec<u8>,
@@ -21,10 +21,9 @@ pub struct SymbolTable {
 pub fn extend(
     input: &Input<'_>,
     component: &Component,
-    new: &[Symbol],
+    addition: &Addition,
     code_section: u16,
     evicted: &Evicted,
-    overwritten: &Overwritten,
 ) -> SymbolTable {
     let old = input.sections.iter().enumerate().find(|(_, section)| section.sh_type(LE) == elf::SHT_SYMTAB).and_then(
         |(index, section)| {
@@ -46,7 +45,7 @@ pub fn extend(
         let value = Address(symbol.st_value(LE));
         symbol.st_value.set(LE, evicted.new_address(value).filter(|_| is_evicted).unwrap_or(value).0);
         let is_code = section.is_some_and(|section| section.sh_flags(LE).0 & elf::SHF_EXECINSTR.0 != 0);
-        if let Some(new) = overwritten.new_place(value).filter(|_| is_code) {
+        if let Some(new) = addition.overwritten.new_place(value).filter(|_| is_code) {
             symbol.st_value.set(LE, new.0);
             symbol.st_size.set(LE, 0);
             symbol.st_shndx.set(LE, SymbolSection(code_section));
@@ -71,7 +70,8 @@ pub fn extend(
             st_size: U64::new(LE, span.size()),
         }
     };
-    let mut added: Vec<_> = new.iter().map(|symbol| describe(&symbol.name, symbol.span, code_section)).collect();
+    let mut added: Vec<_> =
+        addition.symbols.iter().map(|symbol| describe(&symbol.name, symbol.span, code_section)).collect();
     // Tools that find a symbol table look no further, so a new one names the code that stayed too.
     let staying = component
         .procedures

@@ -9,12 +9,13 @@ use super::{Extent, LiveOptions, LivePatch};
 use crate::entries::file::EntryJump;
 use crate::entries::live::{self, Arrival, Jump, Jumps};
 use crate::entries::no_room;
+use crate::error::{Result, WriteError};
 use crate::isa::Machine;
 use crate::link::{Layout, Patches, Selection, Variables};
 use crate::lower::{Fragment, Lowering, Requirements};
 use crate::metadata::Table;
 use crate::metadata::eh_frame::EhFrame;
-use crate::{WriteError, parallel};
+use crate::parallel;
 
 /// Without veneers, a reference has 32 bits and a sign. This leaves an eighth of its reach to spare.
 const DISPLACEMENT_REACH: u64 = 7 << 28;
@@ -35,8 +36,8 @@ impl<'a> Unplaced<'a> {
         component: &'a Component,
         machine: &'a dyn Machine,
         options: &'a LiveOptions<'a>,
-    ) -> Result<Self, WriteError> {
-        let Selection { in_place, moved, order } = Selection::new(component, machine)?;
+    ) -> Result<Self> {
+        let Selection { in_place, moved, order } = Selection::new(component)?;
         let mut jumps: Arena<ProcedureId, Option<Jumps>> = moved.ids().map(|_| None).collect();
         for (&id, planned) in order.iter().zip(live::plan(component, &order, machine)) {
             jumps[id] = planned.map_err(|at| no_room(&component.procedures[id], at))?;
@@ -87,7 +88,7 @@ impl<'a> Unplaced<'a> {
     }
 
     /// `start` is where the room of the [extent](Self::extent) starts, as an address of the component's file.
-    pub fn link(mut self, start: Address) -> Result<LivePatch, WriteError> {
+    pub fn link(mut self, start: Address) -> Result<LivePatch> {
         let (component, machine, extent, bias) = (self.component, self.machine, self.extent(), self.options.bias);
         let data = Span::sized(start + extent.record, extent.data);
         let code = Span::sized(data.end, extent.code);
@@ -144,7 +145,7 @@ impl<'a> Unplaced<'a> {
         Ok(LivePatch { patch, code, contents, entries, pointers: biased, import_slots, logger_words })
     }
 
-    fn edits(&self, layout: &Layout<'_>, pointers: &[(Address, Address)]) -> Result<Vec<Edit>, WriteError> {
+    fn edits(&self, layout: &Layout<'_>, pointers: &[(Address, Address)]) -> Result<Vec<Edit>> {
         let source = self.component.procedures.values().iter().find_map(|procedure| procedure.source());
         let edit = |address: Address, new: &[u8], stage, stands_for| {
             let old = source.and_then(|source| source.bytes(address).get(..new.len()));

@@ -6,9 +6,9 @@ use regraft_ir::{Address, Change, Component, Span};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::file::{Draft, Shifts};
-use super::input::{Input, memory_span};
+use super::input::memory_span;
 use super::{checksum, pdb, word};
-use crate::WriteError;
+use crate::error::Result;
 use crate::metadata::Symbol;
 use crate::placed::Placed;
 
@@ -30,11 +30,11 @@ impl DebugFile {
     /// Other kinds of entry are kept: one of them turns the shadow stack on.
     pub(super) fn reserve(
         component: &Component,
-        input: &Input<'_>,
         new_symbols: Vec<Symbol>,
         tables: &mut Placed,
         draft: &mut Draft<'_>,
-    ) -> Result<Self, WriteError> {
+    ) -> Result<Self> {
+        let input = draft.input;
         let old = input.bytes_at(input.directory(pe::IMAGE_DIRECTORY_ENTRY_DEBUG)).unwrap_or_default();
         let old: &[ImageDebugDirectory] =
             object::slice_from_bytes(old, old.len() / size_of::<ImageDebugDirectory>()).map_or(&[], |(old, _)| old);

@@ -9,7 +9,7 @@ use regraft_ir::{Address, Component, Span};
 use super::file::Draft;
 use super::input::Input;
 use super::{ordinal, word};
-use crate::WriteError;
+use crate::error::{Result, WriteError};
 use crate::placed::Placed;
 
 const DAMAGED: WriteError = WriteError::Damaged("its export table cannot be read");
@@ -29,7 +29,7 @@ struct Exports<'a> {
 }
 
 impl<'a> Exports<'a> {
-    fn read(input: &Input<'a>) -> Result<Option<Self>, WriteError> {
+    fn read(input: &Input<'a>) -> Result<Option<Self>> {
         let directory = input.directory(pe::IMAGE_DIRECTORY_ENTRY_EXPORT);
         if directory.is_empty() {
             return Ok(None);
@@ -55,7 +55,7 @@ impl<'a> Exports<'a> {
     }
 
     /// Those with a name get the ordinals after all others.
-    fn add(&mut self, added: &[(&'a str, Address)]) -> Result<(), WriteError> {
+    fn add(&mut self, added: &[(&'a str, Address)]) -> Result<()> {
         let numbered = added.iter().filter(|(name, _)| ordinal(name).is_some());
         for &(name, address) in numbered.chain(added.iter().filter(|(name, _)| ordinal(name).is_none())) {
             let next = self.by_ordinal.last_key_value().map_or(1, |(&last, _)| last + 1);
@@ -97,13 +97,8 @@ impl<'a> Exports<'a> {
 }
 
 /// `addresses` are those of the component's added exports.
-pub fn write(
-    component: &Component,
-    input: &Input<'_>,
-    addresses: &[Address],
-    tables: &mut Placed,
-    draft: &mut Draft<'_>,
-) -> Result<(), WriteError> {
+pub fn write(component: &Component, addresses: &[Address], tables: &mut Placed, draft: &mut Draft<'_>) -> Result<()> {
+    let input = draft.input;
     if addresses.is_empty() {
         return Ok(());
     }

@@ -9,7 +9,7 @@ use regraft_ir::{Address, Span};
 
 use super::input::{Input, memory_span};
 use super::{DebugFile, checksum, word};
-use crate::WriteError;
+use crate::error::{Result, WriteError};
 use crate::link::Patches;
 use crate::placed::Placed;
 
@@ -22,7 +22,7 @@ pub struct Section {
 }
 
 pub struct Draft<'a> {
-    input: &'a Input<'a>,
+    pub input: &'a Input<'a>,
     /// The input up to the end of its sections.
     bytes: Vec<u8>,
     pub headers: ImageNtHeaders64,
@@ -56,17 +56,17 @@ impl<'a> Draft<'a> {
         Self { input, bytes, headers: *input.headers, directories, sections: Vec::new() }
     }
 
-    pub fn patch(&mut self, address: Address, bytes: &[u8]) -> Result<(), WriteError> {
+    pub fn patch(&mut self, address: Address, bytes: &[u8]) -> Result<()> {
         let place = self.input.range_from(address).and_then(|range| self.bytes[range].get_mut(..bytes.len()));
         place.ok_or(WriteError::OutsideFile { what: "some of its code", address })?.copy_from_slice(bytes);
         Ok(())
     }
 
-    pub fn patch_all(&mut self, patches: &Patches) -> Result<(), WriteError> {
+    pub fn patch_all(&mut self, patches: &Patches) -> Result<()> {
         patches.iter().try_for_each(|(address, bytes)| self.patch(*address, bytes))
     }
 
-    pub fn set_directory(&mut self, index: usize, span: Span) -> Result<(), WriteError> {
+    pub fn set_directory(&mut self, index: usize, span: Span) -> Result<()> {
         let directory =
             self.directories.get_mut(index).ok_or(WriteError::Damaged("it has too few data directories"))?;
         directory.virtual_address.set(LE, word(span.start));
@@ -74,7 +74,7 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
-    pub fn finish(mut self, mut debug_file: Option<DebugFile>) -> Result<(Vec<u8>, Option<DebugFile>), WriteError> {
+    pub fn finish(mut self, mut debug_file: Option<DebugFile>) -> Result<(Vec<u8>, Option<DebugFile>)> {
         let (input, rest_start) = (self.input, self.bytes.len());
         let mut table = input.sections.to_vec();
         let mut shifts = Shifts { sections: self.make_room_for_headers()?, rest_start: rest_start as u32, rest: 0 };
@@ -117,7 +117,7 @@ impl<'a> Draft<'a> {
     }
 
     /// Lets the section table grow, and returns how far that moved the sections in the file.
-    fn make_room_for_headers(&mut self) -> Result<u32, WriteError> {
+    fn make_room_for_headers(&mut self) -> Result<u32> {
         if self.sections.is_empty() {
             return Ok(0);
         }

@@ -8,21 +8,16 @@ use object::pe::{self, ImageLoadConfigDirectory64 as LoadConfig};
 use regraft_ir::{Address, Span};
 
 use super::file::Draft;
-use super::input::Input;
 use super::word;
-use crate::WriteError;
+use crate::error::Result;
 use crate::metadata::guard::Transfer;
 use crate::placed::Placed;
 
 /// The offset of the table of continuations, which is newer than the last field that `LoadConfig` has.
 const CONTINUATION_TABLE: usize = offset_of!(LoadConfig, volatile_metadata_pointer) + 8;
 
-pub fn write(
-    input: &Input<'_>,
-    places: &[(Transfer, Address)],
-    tables: &mut Placed,
-    draft: &mut Draft<'_>,
-) -> Result<(), WriteError> {
+pub fn write(places: &[(Transfer, Address)], tables: &mut Placed, draft: &mut Draft<'_>) -> Result<()> {
+    let input = draft.input;
     let place = input.directory(pe::IMAGE_DIRECTORY_ENTRY_LOAD_CONFIG).start;
     let config = input.bytes_from(place);
     let size = config.first_chunk().map_or(0, |&size| u32::from_le_bytes(size));

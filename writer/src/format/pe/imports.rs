@@ -4,19 +4,18 @@ use object::pe::{self, ImageImportDescriptor};
 use regraft_ir::{Address, Component, Span};
 
 use super::file::Draft;
-use super::input::Input;
 use super::{ordinal, word};
-use crate::WriteError;
+use crate::error::Result;
 use crate::link::Variables;
 use crate::placed::Placed;
 
 pub fn write(
     component: &Component,
-    input: &Input<'_>,
     variables: &mut Variables,
     tables: &mut Placed,
     draft: &mut Draft<'_>,
-) -> Result<(), WriteError> {
+) -> Result<()> {
+    let input = draft.input;
     if component.changes.added_imports.is_empty() {
         return Ok(());
     }

@@ -7,7 +7,7 @@ use object::pe::{self, ImageDataDirectory, ImageDosHeader, ImageNtHeaders64, Ima
 use object::read::pe::ImageNtHeaders;
 use regraft_ir::{Address, Span};
 
-use crate::WriteError;
+use crate::error::{Result, WriteError};
 
 pub struct Input<'a> {
     pub file: &'a [u8],
@@ -19,7 +19,7 @@ pub struct Input<'a> {
 }
 
 impl<'a> Input<'a> {
-    pub fn parse(file: &'a [u8]) -> Result<Self, WriteError> {
+    pub fn parse(file: &'a [u8]) -> Result<Self> {
         let unreadable = |source| WriteError::Unreadable { what: "headers", source };
         let headers_offset = ImageDosHeader::parse(file).map_err(unreadable)?.nt_headers_offset();
         let mut offset = headers_offset.into();
@@ -67,7 +67,7 @@ impl<'a> Input<'a> {
         self.range_from(address).map_or(&[], |range| &self.file[range])
     }
 
-    pub fn bytes_at(&self, span: Span) -> Result<&'a [u8], WriteError> {
+    pub fn bytes_at(&self, span: Span) -> Result<&'a [u8]> {
         let bytes = self.bytes_from(span.start).get(..span.size() as usize);
         bytes.ok_or(WriteError::OutsideFile { what: "one of the loader's tables", address: span.start })
     }

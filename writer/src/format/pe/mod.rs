@@ -17,6 +17,8 @@ pub use debug::DebugFile;
 pub use pdb::is_written_for;
 
 use super::FileFormat;
+use crate::Output;
+use crate::error::{Result, WriteError};
 use crate::isa::x86_64::X86;
 use crate::link::Image;
 use crate::lower::Requirements;
@@ -24,7 +26,6 @@ use crate::metadata::guard::Guard;
 use crate::metadata::pdata::{NewFunctions, Pdata};
 use crate::metadata::{BlockMap, Symbols, Table};
 use crate::placed::Placed;
-use crate::{Output, WriteError};
 use file::{Draft, Section};
 use input::Input;
 
@@ -59,11 +60,11 @@ fn ordinal(name: &str) -> Option<u16> {
 pub struct Pe;
 
 impl FileFormat for Pe {
-    fn latest_start(&self, _: &Component, file: &[u8]) -> Result<Address, WriteError> {
+    fn latest_start(&self, _: &Component, file: &[u8]) -> Result<Address> {
         Ok(Input::parse(file)?.image_end())
     }
 
-    fn write<'a>(&self, component: &Component, file: &'a [u8]) -> Result<Output<'a>, WriteError> {
+    fn write<'a>(&self, component: &Component, file: &'a [u8]) -> Result<Output<'a>> {
         let input = Input::parse(file)?;
         let mut draft = Draft::new(&input);
         let debug_file = change(component, &input, &mut draft)?;
@@ -74,7 +75,7 @@ impl FileFormat for Pe {
 }
 
 /// Patches the old sections, and adds the new ones. Only a file that gets new ones has a new PDB.
-fn change(component: &Component, input: &Input<'_>, draft: &mut Draft<'_>) -> Result<Option<DebugFile>, WriteError> {
+fn change(component: &Component, input: &Input<'_>, draft: &mut Draft<'_>) -> Result<Option<DebugFile>> {
     // The reader accepts PE files for x86-64 alone.
     let machine = X86 { mapped: crate::runtime::os::windows::mapped(component) };
     let (block_map, pdata, guard) = (BlockMap::new(component, &[]), Pdata::new(component), Guard::new(component));
@@ -101,12 +102,12 @@ fn change(component: &Component, input: &Input<'_>, draft: &mut Draft<'_>) -> Re
     draft.patch_all(&patches)?;
 
     let mut tables = write_functions(input, functions, draft)?;
-    imports::write(component, input, &mut variables, &mut tables, draft)?;
-    exports::write(component, input, &variables.exports, &mut tables, draft)?;
+    imports::write(component, &mut variables, &mut tables, draft)?;
+    exports::write(component, &variables.exports, &mut tables, draft)?;
     crate::runtime::os::windows::list_pointers(component, &mut variables, &mut tables);
-    relocations::write(input, &mut variables, &mut tables, draft)?;
-    guard::write(input, &guarded, &mut tables, draft)?;
-    let debug_file = DebugFile::reserve(component, input, symbols, &mut tables, draft)?;
+    relocations::write(&mut variables, &mut tables, draft)?;
+    guard::write(&guarded, &mut tables, draft)?;
+    let debug_file = DebugFile::reserve(component, symbols, &mut tables, draft)?;
     if tables.end() >= HIGHEST_ADDRESS {
         return Err(WriteError::OutOfReach("some of its code or data"));
     }
@@ -130,7 +131,7 @@ fn change(component: &Component, input: &Input<'_>, draft: &mut Draft<'_>) -> Re
 }
 
 /// Gives the unwind information, and then the new `.pdata`. That lists the old code too, which stays runnable.
-fn write_functions(input: &Input<'_>, new: NewFunctions, draft: &mut Draft<'_>) -> Result<Placed, WriteError> {
+fn write_functions(input: &Input<'_>, new: NewFunctions, draft: &mut Draft<'_>) -> Result<Placed> {
     let (old, _) = input.bytes_at(input.directory(pe::IMAGE_DIRECTORY_ENTRY_EXCEPTION))?.as_chunks::<12>();
     let mut tables = new.information;
     let start = tables.align(4);

@@ -4,21 +4,16 @@ use object::{LittleEndian as LE, pe};
 use regraft_ir::Span;
 
 use super::file::Draft;
-use super::input::Input;
 use super::word;
-use crate::WriteError;
+use crate::error::Result;
 use crate::link::Variables;
 use crate::placed::Placed;
 
 /// Each block of relocations is for this many bytes.
 const PAGE: u32 = 4096;
 
-pub fn write(
-    input: &Input<'_>,
-    variables: &mut Variables,
-    tables: &mut Placed,
-    draft: &mut Draft<'_>,
-) -> Result<(), WriteError> {
+pub fn write(variables: &mut Variables, tables: &mut Placed, draft: &mut Draft<'_>) -> Result<()> {
+    let input = draft.input;
     variables.add_bias(input.base());
     let is_fixed = input.headers.file_header.characteristics.get(LE).0 & pe::IMAGE_FILE_RELOCS_STRIPPED.0 != 0;
     if is_fixed || variables.pointers.is_empty() {

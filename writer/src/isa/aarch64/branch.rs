@@ -1,9 +1,10 @@
 //! Direct transfers. A form is the instruction with a distance of zero.
 
-use regraft_ir::Test;
+use regraft_ir::{Address, Target, Test};
 
-use super::words;
-use crate::isa::BranchForm;
+use super::{Aarch64, field, first_word, words};
+use crate::assembler::Assembler;
+use crate::isa::{BranchForm, Branches, JumpBytes};
 
 pub const JUMP: BranchForm = BranchForm(0x1400_0000);
 pub const CALL: BranchForm = BranchForm(0x9400_0000);
@@ -12,37 +13,6 @@ const ON_ZERO: u32 = 0x3400_0000;
 const ON_BIT: u32 = 0x3600_0000;
 /// Turns `cbz` into `cbnz`, and `tbz` into `tbnz`.
 const UNLESS: u32 = 1 << 24;
-
-pub fn of_test(test: Test) -> Option<BranchForm> {
-    Some(BranchForm(match test {
-        Test::Flags(condition) => ON_FLAGS | words::condition(condition)?,
-        Test::Zero { register, width, is_zero } => {
-            ON_ZERO | words::size(width)? | if is_zero { 0 } else { UNLESS } | words::or_zero(register)?
-        }
-        Test::Bit { register, bit: bit @ ..64, is_set } => {
-            let bit = u32::from(bit);
-            ON_BIT | bit >> 5 << 31 | if is_set { UNLESS } else { 0 } | (bit & 31) << 19 | words::or_zero(register)?
-        }
-        Test::Bit { .. } => return None,
-    }))
-}
-
-/// Only conditional branches have a form of their own.
-pub fn of_word(word: u32) -> Option<BranchForm> {
-    let is_conditional = match word >> 24 {
-        0x54 => word & 0xe != 0xe,
-        top => top & 0x7c == 0x34,
-    };
-    let (lowest, bits) = distance_field(BranchForm(word));
-    is_conditional.then_some(BranchForm(word & !(((1 << bits) - 1) << lowest)))
-}
-
-pub fn inverted(form: BranchForm) -> Option<BranchForm> {
-    match form {
-        JUMP | CALL => None,
-        BranchForm(word) => Some(BranchForm(word ^ if word >> 24 == ON_FLAGS >> 24 { 1 } else { UNLESS })),
-    }
-}
 
 /// Where the distance starts, and how many bits it has.
 #[inline]
@@ -62,21 +32,67 @@ pub fn word(form: BranchForm, distance: i64) -> Option<u32> {
     reaches.then_some(form.0 | ((distance >> 2) as u32 & ((1 << bits) - 1)) << lowest)
 }
 
-#[inline]
-pub fn size(form: BranchForm, distance: i64) -> u8 {
-    if matches!(form, JUMP | CALL) || word(form, distance).is_some() { 4 } else { 8 }
-}
-
-/// The long encoding skips a jump on the opposite condition. A distance that nothing reaches gives an undefined
-/// instruction; callers refuse code that is so large.
-#[inline]
-pub fn write(bytes: &mut Vec<u8>, form: BranchForm, size: u8, distance: i64) {
-    let mut put = |form, distance| bytes.extend(word(form, distance).unwrap_or(0).to_le_bytes());
-    match inverted(form).filter(|_| size == 8) {
-        Some(opposite) => {
-            put(opposite, 8);
-            put(JUMP, distance - 4);
-        }
-        None => put(form, distance),
+impl Branches for Aarch64 {
+    fn jump(&self, from: Address, to: Address, _: u64) -> Option<JumpBytes> {
+        Some(JumpBytes::from_slice(&word(JUMP, to.relative_to(from))?.to_le_bytes()))
     }
+
+    fn branch_form(&self, test: Test) -> Option<BranchForm> {
+        Some(BranchForm(match test {
+            Test::Flags(condition) => ON_FLAGS | words::condition(condition)?,
+            Test::Zero { register, width, is_zero } => {
+                ON_ZERO | words::size(width)? | if is_zero { 0 } else { UNLESS } | words::or_zero(register)?
+            }
+            Test::Bit { register, bit: bit @ ..64, is_set } => {
+                let bit = u32::from(bit);
+                ON_BIT | bit >> 5 << 31 | if is_set { UNLESS } else { 0 } | (bit & 31) << 19 | words::or_zero(register)?
+            }
+            Test::Bit { .. } => return None,
+        }))
+    }
+
+    /// Only conditional branches have a form of their own.
+    fn lifted_branch_form(&self, bytes: &[u8]) -> Option<BranchForm> {
+        let word = first_word(bytes)?;
+        let is_conditional = match word >> 24 {
+            0x54 => word & 0xe != 0xe,
+            top => top & 0x7c == 0x34,
+        };
+        let (lowest, bits) = distance_field(BranchForm(word));
+        is_conditional.then_some(BranchForm(word & !(((1 << bits) - 1) << lowest)))
+    }
+
+    fn inverted(&self, form: BranchForm) -> Option<BranchForm> {
+        match form {
+            JUMP | CALL => None,
+            BranchForm(word) => Some(BranchForm(word ^ if word >> 24 == ON_FLAGS >> 24 { 1 } else { UNLESS })),
+        }
+    }
+
+    fn branch_size(&self, form: BranchForm, distance: i64) -> u8 {
+        if matches!(form, JUMP | CALL) || word(form, distance).is_some() { 4 } else { 8 }
+    }
+
+    /// The long encoding skips a jump on the opposite condition. A distance that nothing reaches gives an undefined
+    /// instruction; callers refuse code that is so large.
+    fn write_branch(&self, bytes: &mut Vec<u8>, form: BranchForm, size: u8, distance: i64) {
+        let mut put = |form, distance| bytes.extend(word(form, distance).unwrap_or(0).to_le_bytes());
+        match self.inverted(form).filter(|_| size == 8) {
+            Some(opposite) => {
+                put(opposite, 8);
+                put(JUMP, distance - 4);
+            }
+            None => put(form, distance),
+        }
+    }
+
+    fn far_branch(&self, code: &mut Assembler, form: BranchForm, to: Target) {
+        // The last instruction gets a distance of zero.
+        let size = self.branch_size(form, i32::MAX.into());
+        self.write_branch(&mut code.bytes, form, size, i64::from(size) - 4);
+        code.field(4, field::BRANCH, to);
+    }
+
+    /// No unwinder reads AArch64 code.
+    fn mark_inner_jump(&self, _: &mut Assembler) {}
 }

@@ -15,13 +15,11 @@ mod veneer;
 mod words;
 
 use object::elf;
-use regraft_ir::{Address, Counters, Flow, JumpTable, Operation, Register, Shifted, Target, Test};
+use regraft_ir::{Address, Flow, JumpTable, Operation, Register, Target};
 
 use crate::assembler::Assembler;
-use crate::error::Unencodable;
-use crate::isa::{
-    BranchForm, Candidates, Constants, ElfTypes, FieldKind, JumpBytes, JumpSizes, LiveAfter, Machine, Site, Veneers,
-};
+use crate::error::{Encoded, Unencodable};
+use crate::isa::{Candidates, Constants, ElfTypes, FieldKind, JumpSizes, Lifted, Machine, Veneers};
 
 pub struct Aarch64 {
     /// How far a branch may go without a veneer. Tests shorten it.
@@ -59,10 +57,6 @@ impl Machine for Aarch64 {
         &CONSTANTS
     }
 
-    fn jump(&self, from: Address, to: Address, _: u64) -> Option<JumpBytes> {
-        Some(JumpBytes::from_slice(&branch::word(branch::JUMP, to.relative_to(from))?.to_le_bytes()))
-    }
-
     fn mark_before_jump(&self, old: &[u8]) -> &'static [u8] {
         const PACIASP: u32 = 0xd503_233f;
         const PACIBSP: u32 = 0xd503_237f;
@@ -78,61 +72,19 @@ impl Machine for Aarch64 {
         bytes.extend(words::NOP.to_le_bytes().into_iter().cycle().take(size));
     }
 
-    fn branch_form(&self, test: Test) -> Option<BranchForm> {
-        branch::of_test(test)
-    }
-
-    fn lifted_branch_form(&self, bytes: &[u8]) -> Option<BranchForm> {
-        branch::of_word(first_word(bytes)?)
-    }
-
-    fn inverted(&self, form: BranchForm) -> Option<BranchForm> {
-        branch::inverted(form)
-    }
-
-    fn branch_size(&self, form: BranchForm, distance: i64) -> u8 {
-        branch::size(form, distance)
-    }
-
-    fn write_branch(&self, bytes: &mut Vec<u8>, form: BranchForm, size: u8, distance: i64) {
-        branch::write(bytes, form, size, distance);
-    }
-
-    fn far_branch(&self, code: &mut Assembler, form: BranchForm, to: Target) {
-        // The last instruction gets a distance of zero.
-        let size = branch::size(form, i32::MAX.into());
-        branch::write(&mut code.bytes, form, size, i64::from(size) - 4);
-        code.field(4, field::BRANCH, to);
-    }
-
-    /// No unwinder reads AArch64 code.
-    fn mark_inner_jump(&self, _: &mut Assembler) {}
-
-    fn can_emulate_call(&self, bytes: &[u8]) -> bool {
-        first_word(bytes).is_some_and(emulate::is_possible)
-    }
-
-    fn leave_return_address(&self, code: &mut Assembler, back: Target) {
-        emulate::leave_return_address(code, back);
-    }
-
-    fn emulate_indirect_call(&self, code: &mut Assembler, bytes: &[u8], _: Option<Target>, back: Target) -> Option<()> {
-        emulate::indirect_call(code, first_word(bytes)?, back)
-    }
-
-    fn relocate(
-        &self,
-        code: &mut Assembler,
-        bytes: &[u8],
-        target: Target,
-        live: LiveAfter<'_>,
-    ) -> Result<(), Unencodable> {
+    fn relocate(&self, code: &mut Assembler, Lifted { bytes, target, live }: Lifted<'_>) -> Encoded {
         let word = first_word(bytes).ok_or_else(|| Unencodable::Bytes(bytes.to_vec()))?;
         relocate::operand(code, word, target, live)
     }
 
+    /// Tables are never copied. Going through a jump in the old code takes fewer instructions than reaching a copy
+    /// would, so the reader makes labels of a table's targets.
+    fn use_table(&self, _: &mut Assembler, _: Lifted<'_>, _: Flow, _: &JumpTable) -> Option<()> {
+        None
+    }
+
     fn restate(&self, code: &mut Assembler, bytes: &[u8], target: Target) -> Option<()> {
-        field::put_address(code, u32::from_le_bytes(*bytes.first_chunk()?) & 31, target);
+        field::put_address(code, first_word(bytes)? & 31, target);
         Some(())
     }
 
@@ -140,71 +92,8 @@ impl Machine for Aarch64 {
         erratum::sequences(code)
     }
 
-    /// Tables are never copied. Going through a jump in the old code takes fewer instructions than reaching a copy
-    /// would, so the reader makes labels of a table's targets.
-    fn use_table(
-        &self,
-        _: &mut Assembler,
-        bytes: &[u8],
-        _: Flow,
-        _: (Target, &JumpTable),
-        _: LiveAfter<'_>,
-    ) -> Result<(), Unencodable> {
-        Err(Unencodable::Bytes(bytes.to_vec()))
-    }
-
-    fn operation(
-        &self,
-        code: &mut Assembler,
-        operation: &Operation,
-        target: Option<Target>,
-    ) -> Result<(), Unencodable> {
+    fn operation(&self, code: &mut Assembler, operation: &Operation, target: Option<Target>) -> Encoded {
         encode::operation(code, operation, target).ok_or(Unencodable::Operation(*operation))
-    }
-
-    fn increment(&self, code: &mut Assembler, counters: &Counters, counter: Target, site: Site) {
-        (if counters.uses_lse { probe::increment_with_lse } else { probe::increment })(code, counter, site.live);
-    }
-
-    fn counts_with_registers(&self) -> bool {
-        true
-    }
-
-    fn flag(&self, code: &mut Assembler, byte: Target, live: LiveAfter<'_>) {
-        probe::flag(code, byte, live());
-    }
-
-    fn read_flags(&self, code: &mut Assembler, to: Register) {
-        probe::read_flags(code, to);
-    }
-
-    fn write_flags(&self, code: &mut Assembler, from: Register) {
-        probe::write_flags(code, from);
-    }
-
-    fn read_vector(&self, code: &mut Assembler, to: Register, from: Register) {
-        probe::read_vector(code, to, from);
-    }
-
-    /// No access lies away from its operand.
-    fn count_elements(&self, _: &mut Assembler, _: Shifted, _: u8) -> Option<()> {
-        None
-    }
-
-    fn check_thread(&self, code: &mut Assembler, counters: &Counters, site: Site) {
-        probe::check_thread(code, counters, site.live);
-    }
-
-    fn check_thread_again(&self, code: &mut Assembler, counters: &Counters, site: Site, _: bool) {
-        self.check_thread(code, counters, site);
-    }
-
-    /// Threads share their counters, so a check is a single load.
-    fn set_cookie(&self, _: &mut Assembler, _: bool) {}
-
-    /// Every increment is atomic already.
-    fn as_atomic_increment(&self, _: &[u8]) -> Option<Vec<u8>> {
-        None
     }
 
     fn fill_field(&self, bytes: &mut [u8], kind: FieldKind, place: Address, value: Address) -> Option<()> {

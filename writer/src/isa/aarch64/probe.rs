@@ -1,10 +1,11 @@
 //! The inline probes. They keep the flags, and run on ARMv8.0 unless their name says otherwise.
 
-use regraft_ir::{Counters, Register, RegisterSet, Target};
+use regraft_ir::{Counters, Register, RegisterSet, Shifted, Target};
 
 use super::words::{ADD_IMMEDIATE, ADRP, CBNZ, LINK, WIDE, copy, fields};
-use super::{branch, field, scratch};
+use super::{Aarch64, branch, field, scratch};
 use crate::assembler::Assembler;
+use crate::isa::{LiveAfter, Probes, Site};
 
 const LOAD: u32 = 0xf940_0000;
 const MOVE_ONE: u32 = 0x5280_0020;
@@ -22,7 +23,7 @@ pub const fn skip(instructions: i32) -> u32 {
     (instructions as u32 & 0x7_ffff) << 5
 }
 
-pub fn increment(code: &mut Assembler, counter: Target, live: RegisterSet) {
+fn increment(code: &mut Assembler, counter: Target, live: RegisterSet) {
     scratch::borrow(code, live, RegisterSet::NONE, |code, lent, _| {
         let [address, count, failed] = lent.map(number);
         field::put_address(code, address, counter);
@@ -33,7 +34,7 @@ pub fn increment(code: &mut Assembler, counter: Target, live: RegisterSet) {
     });
 }
 
-pub fn increment_with_lse(code: &mut Assembler, counter: Target, live: RegisterSet) {
+fn increment_with_lse(code: &mut Assembler, counter: Target, live: RegisterSet) {
     const STADD: u32 = 0xf820_001f;
     scratch::borrow(code, live, RegisterSet::NONE, |code, lent, _| {
         let [address, one] = lent.map(number);
@@ -41,39 +42,6 @@ pub fn increment_with_lse(code: &mut Assembler, counter: Target, live: RegisterS
         code.word(MOVE_ONE | one);
         code.word(STADD | fields(0, address, one));
     });
-}
-
-pub fn flag(code: &mut Assembler, byte: Target, live: RegisterSet) {
-    const STORE_BYTE: u32 = 0x3900_0000;
-    scratch::borrow(code, live, RegisterSet::NONE, |code, lent, _| {
-        let [page, one] = lent.map(number);
-        field::put(code, ADRP | page, field::PAGE, byte);
-        code.word(MOVE_ONE | one);
-        field::put(code, STORE_BYTE | fields(one, page, 0), field::OFFSET, byte);
-    });
-}
-
-pub fn read_flags(code: &mut Assembler, to: Register) {
-    code.word(READ_FLAGS | number(to));
-}
-
-pub fn write_flags(code: &mut Assembler, from: Register) {
-    code.word(WRITE_FLAGS | number(from));
-}
-
-pub fn read_vector(code: &mut Assembler, to: Register, from: Register) {
-    const FMOV: u32 = 0x9e66_0000;
-    code.word(FMOV | fields(number(to), number(from), 0));
-}
-
-pub fn check_thread(code: &mut Assembler, counters: &Counters, live: RegisterSet) {
-    if live.intersects(RegisterSet::FLAGS) {
-        scratch::borrow(code, live, RegisterSet::NONE, |code, [own, flags], _| {
-            attach_once(code, counters, own, Some(number(flags)));
-        });
-    } else {
-        scratch::borrow(code, live, RegisterSet::NONE, |code, [own], _| attach_once(code, counters, own, None));
-    }
 }
 
 /// The callee keeps every register, so the return address and the flags wait in registers.
@@ -92,5 +60,65 @@ fn attach_once(code: &mut Assembler, counters: &Counters, lent: Register, flags:
     code.keep_link_in(None);
     if let Some(flags) = flags {
         code.word(WRITE_FLAGS | flags);
+    }
+}
+
+impl Probes for Aarch64 {
+    fn increment(&self, code: &mut Assembler, counters: &Counters, counter: Target, site: Site) {
+        (if counters.uses_lse { increment_with_lse } else { increment })(code, counter, site.live);
+    }
+
+    fn counts_with_registers(&self) -> bool {
+        true
+    }
+
+    fn flag(&self, code: &mut Assembler, byte: Target, live: LiveAfter<'_>) {
+        const STORE_BYTE: u32 = 0x3900_0000;
+        scratch::borrow(code, live(), RegisterSet::NONE, |code, lent, _| {
+            let [page, one] = lent.map(number);
+            field::put(code, ADRP | page, field::PAGE, byte);
+            code.word(MOVE_ONE | one);
+            field::put(code, STORE_BYTE | fields(one, page, 0), field::OFFSET, byte);
+        });
+    }
+
+    fn read_flags(&self, code: &mut Assembler, to: Register) {
+        code.word(READ_FLAGS | number(to));
+    }
+
+    fn write_flags(&self, code: &mut Assembler, from: Register) {
+        code.word(WRITE_FLAGS | number(from));
+    }
+
+    fn read_vector(&self, code: &mut Assembler, to: Register, from: Register) {
+        const FMOV: u32 = 0x9e66_0000;
+        code.word(FMOV | fields(number(to), number(from), 0));
+    }
+
+    /// No access lies away from its operand.
+    fn count_elements(&self, _: &mut Assembler, _: Shifted, _: u8) -> Option<()> {
+        None
+    }
+
+    fn check_thread(&self, code: &mut Assembler, counters: &Counters, Site { live, .. }: Site) {
+        if live.intersects(RegisterSet::FLAGS) {
+            scratch::borrow(code, live, RegisterSet::NONE, |code, [own, flags], _| {
+                attach_once(code, counters, own, Some(number(flags)));
+            });
+        } else {
+            scratch::borrow(code, live, RegisterSet::NONE, |code, [own], _| attach_once(code, counters, own, None));
+        }
+    }
+
+    fn check_thread_again(&self, code: &mut Assembler, counters: &Counters, site: Site, _: bool) {
+        self.check_thread(code, counters, site);
+    }
+
+    /// Threads share their counters, so a check is a single load.
+    fn set_cookie(&self, _: &mut Assembler, _: bool) {}
+
+    /// Every increment is atomic already.
+    fn as_atomic_increment(&self, _: &[u8]) -> Option<Vec<u8>> {
+        None
     }
 }

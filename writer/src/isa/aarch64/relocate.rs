@@ -7,12 +7,12 @@ use regraft_ir::{Register, RegisterSet, Target};
 use super::words::{ADRP, NOP, ZERO, fields};
 use super::{field, scratch};
 use crate::assembler::Assembler;
-use crate::error::Unencodable;
+use crate::error::{Encoded, Unencodable};
 use crate::isa::LiveAfter;
 
 const PREFETCH: u32 = 0xf980_0000;
 
-pub fn operand(code: &mut Assembler, word: u32, target: Target, live: LiveAfter<'_>) -> Result<(), Unencodable> {
+pub fn operand(code: &mut Assembler, word: u32, target: Target, live: LiveAfter<'_>) -> Encoded {
     let to = word & 31;
     // The same load from the address in a register.
     let load = match word >> 24 {

@@ -12,14 +12,11 @@ mod scalar;
 mod shift;
 
 use object::elf;
-use regraft_ir::{Address, Counters, Flow, JumpTable, Operation, Register, RegisterSet, Shifted, Target, Test};
-use smallvec::SmallVec;
+use regraft_ir::{Address, Flow, JumpTable, Operation, Register, Target};
 
 use crate::assembler::Assembler;
-use crate::error::Unencodable;
-use crate::isa::{
-    BranchForm, Candidates, Constants, ElfTypes, FieldKind, JumpSizes, LiveAfter, Machine, Site, Veneers,
-};
+use crate::error::{Encoded, Unencodable};
+use crate::isa::{Candidates, Constants, ElfTypes, FieldKind, JumpSizes, Lifted, Machine, Veneers};
 
 pub use mapped::Mapped;
 pub use probe::{GS, LOCK, THREAD_INCREMENT};
@@ -82,14 +79,6 @@ impl Machine for X86 {
         &CONSTANTS
     }
 
-    fn jump(&self, from: Address, to: Address, size: u64) -> Option<SmallVec<[u8; 8]>> {
-        let distance = to.relative_to(from);
-        i32::try_from(distance - size as i64).ok()?;
-        let mut bytes = Vec::with_capacity(size as usize);
-        branch::write(&mut bytes, branch::JUMP, size as u8, distance);
-        Some(SmallVec::from_slice(&bytes))
-    }
-
     fn mark_before_jump(&self, _: &[u8]) -> &'static [u8] {
         &[]
     }
@@ -106,62 +95,7 @@ impl Machine for X86 {
         }
     }
 
-    fn branch_form(&self, test: Test) -> Option<BranchForm> {
-        branch::of_test(test)
-    }
-
-    fn lifted_branch_form(&self, bytes: &[u8]) -> Option<BranchForm> {
-        branch::of_bytes(bytes)
-    }
-
-    fn inverted(&self, form: BranchForm) -> Option<BranchForm> {
-        branch::inverted(form)
-    }
-
-    fn branch_size(&self, form: BranchForm, distance: i64) -> u8 {
-        branch::size(form, distance)
-    }
-
-    fn write_branch(&self, bytes: &mut Vec<u8>, form: BranchForm, size: u8, distance: i64) {
-        branch::write(bytes, form, size, distance);
-    }
-
-    fn far_branch(&self, code: &mut Assembler, form: BranchForm, to: Target) {
-        branch::write(&mut code.bytes, form, branch::size(form, i32::MAX.into()), 0);
-        code.field(4, relative(0), to);
-    }
-
-    fn mark_inner_jump(&self, code: &mut Assembler) {
-        /// A direct jump ignores it.
-        const SEGMENT_PREFIX: u8 = 0x3e;
-        code.put(&[SEGMENT_PREFIX]);
-    }
-
-    fn can_emulate_call(&self, bytes: &[u8]) -> bool {
-        emulate::is_possible(bytes)
-    }
-
-    fn leave_return_address(&self, code: &mut Assembler, back: Target) {
-        emulate::leave_return_address(code, back);
-    }
-
-    fn emulate_indirect_call(
-        &self,
-        code: &mut Assembler,
-        bytes: &[u8],
-        operand: Option<Target>,
-        back: Target,
-    ) -> Option<()> {
-        emulate::indirect_call(code, bytes, operand, back)
-    }
-
-    fn relocate(
-        &self,
-        code: &mut Assembler,
-        bytes: &[u8],
-        target: Target,
-        _: LiveAfter<'_>,
-    ) -> Result<(), Unencodable> {
+    fn relocate(&self, code: &mut Assembler, Lifted { bytes, target, .. }: Lifted<'_>) -> Encoded {
         let copied = match self.in_mapping(target) {
             Some((mapped, offset)) => mapped.relocate(code, bytes, offset),
             None => relocate::operand(code, bytes, target),
@@ -177,23 +111,11 @@ impl Machine for X86 {
         Vec::new()
     }
 
-    fn use_table(
-        &self,
-        code: &mut Assembler,
-        bytes: &[u8],
-        flow: Flow,
-        table: (Target, &JumpTable),
-        live: LiveAfter<'_>,
-    ) -> Result<(), Unencodable> {
-        relocate::table(code, bytes, flow, table, live).ok_or_else(|| Unencodable::Bytes(bytes.to_vec()))
+    fn use_table(&self, code: &mut Assembler, instruction: Lifted<'_>, flow: Flow, table: &JumpTable) -> Option<()> {
+        relocate::table(code, instruction, flow, table)
     }
 
-    fn operation(
-        &self,
-        code: &mut Assembler,
-        operation: &Operation,
-        target: Option<Target>,
-    ) -> Result<(), Unencodable> {
+    fn operation(&self, code: &mut Assembler, operation: &Operation, target: Option<Target>) -> Encoded {
         let encoded = match target.and_then(|target| self.in_mapping(target)) {
             Some((mapped, offset)) => {
                 let mut direct = Assembler::default();
@@ -203,67 +125,6 @@ impl Machine for X86 {
             None => encode::operation(code, operation, target),
         };
         encoded.ok_or(Unencodable::Operation(*operation))
-    }
-
-    fn increment(&self, code: &mut Assembler, counters: &Counters, counter: Target, site: Site) {
-        match self.in_mapping(counter) {
-            Some((mapped, offset)) => mapped.increment(code, counters.sharing, offset, site.live),
-            None => probe::increment(code, counters.sharing, counter, site),
-        }
-    }
-
-    fn counts_with_registers(&self) -> bool {
-        self.mapped.is_some()
-    }
-
-    fn flag(&self, code: &mut Assembler, byte: Target, live: LiveAfter<'_>) {
-        match self.in_mapping(byte) {
-            Some((mapped, offset)) => mapped.flag(code, offset, live()),
-            None => probe::flag(code, byte),
-        }
-    }
-
-    fn read_flags(&self, code: &mut Assembler, to: Register) {
-        probe::read_flags(code, to);
-    }
-
-    fn write_flags(&self, code: &mut Assembler, from: Register) {
-        probe::write_flags(code, from);
-    }
-
-    fn read_vector(&self, code: &mut Assembler, to: Register, from: Register) {
-        probe::read_vector(code, to, from);
-    }
-
-    fn count_elements(&self, code: &mut Assembler, shifted: Shifted, element_bytes: u8) -> Option<()> {
-        shift::count_elements(code, shifted, element_bytes)
-    }
-
-    fn check_thread(&self, code: &mut Assembler, counters: &Counters, site: Site) {
-        match &self.mapped {
-            Some(mapped) => mapped.check_thread(code, counters, site.live, false),
-            None => probe::check_thread(code, counters, counters.attach, site),
-        }
-    }
-
-    fn as_atomic_increment(&self, bytes: &[u8]) -> Option<Vec<u8>> {
-        bytes.starts_with(&THREAD_INCREMENT).then(|| [&[LOCK], &bytes[1..]].concat())
-    }
-
-    fn set_cookie(&self, code: &mut Assembler, is_return: bool) {
-        if self.mapped.is_none() {
-            probe::set_cookie(code, is_return);
-        }
-    }
-
-    fn check_thread_again(&self, code: &mut Assembler, counters: &Counters, site: Site, expects_cookie: bool) {
-        match &self.mapped {
-            Some(mapped) => mapped.check_thread(code, counters, site.live, true),
-            None if expects_cookie && !site.live.intersects(RegisterSet::FLAGS) => {
-                probe::check_without_cookie(code, counters.attach_again);
-            }
-            None => probe::check_thread(code, counters, counters.attach_again, site),
-        }
     }
 
     fn fill_field(&self, bytes: &mut [u8], kind: FieldKind, place: Address, value: Address) -> Option<()> {

@@ -1,10 +1,11 @@
 //! The inline probes: increments, flags, and the check that a thread is ready to count.
 
-use regraft_ir::{Counters, ProcedureId, Register, RegisterSet, Sharing, Target};
+use regraft_ir::{Counters, ProcedureId, Register, RegisterSet, Sharing, Shifted, Target};
 
 use super::emit::{SKIP_CALL_IF_EQUAL, SKIP_CALL_UNLESS_EQUAL, call, rip_relative, saving};
+use super::{X86, shift};
 use crate::assembler::Assembler;
-use crate::isa::Site;
+use crate::isa::{LiveAfter, Probes, Site};
 
 const RAX: Register = Register::general(0);
 pub const LOCK: u8 = 0xf0;
@@ -16,58 +17,11 @@ pub const THREAD_INCREMENT: [u8; 4] = [GS, 0x48, 0xff, 0x05];
 const READ_FLAGS: [u8; 4] = [0x9f, 0x0f, 0x90, 0xc0];
 const WRITE_FLAGS: [u8; 3] = [0x04, 0x7f, 0x9e];
 
-pub fn increment(code: &mut Assembler, sharing: Sharing, counter: Target, site: Site) {
-    let clobbered = RegisterSet::FLAGS - Register::CARRY;
-    keeping_flags(code, site.live & clobbered, site, |code| {
-        let prefix = if sharing == Sharing::Atomic { LOCK } else { GS };
-        let [_, rex, opcode, operand] = THREAD_INCREMENT;
-        rip_relative(code, &[prefix, rex, opcode, operand], counter, &[]);
-    });
-}
-
-pub fn flag(code: &mut Assembler, byte: Target) {
-    rip_relative(code, &[0xc6, 0x05], byte, &[1]); // mov byte [rip + byte], 1
-}
-
-pub fn read_flags(code: &mut Assembler, to: Register) {
-    debug_assert_eq!(to, RAX);
-    code.put(&READ_FLAGS);
-}
-
-pub fn write_flags(code: &mut Assembler, from: Register) {
-    debug_assert_eq!(from, RAX);
-    code.put(&WRITE_FLAGS);
-}
-
-pub fn read_vector(code: &mut Assembler, to: Register, from: Register) {
-    let (to, from) = (to.number(), from.number());
-    code.put(&[0x66, 0x48 | (from >> 3 & 1) << 2 | to >> 3, 0x0f, 0x7e, 0xc0 | (from & 7) << 3 | to & 7]); // movq
-}
-
 /// The return cookie. Storing `esp` clears it, since it is odd and the stack pointer never is.
 const COOKIE: [u8; 4] = 0x9d6c_e3b5_u32.to_le_bytes();
 
-/// The cookie goes at the far end of the caller's red zone, since unwind tables still find popped registers at the near
-/// end.
-pub fn set_cookie(code: &mut Assembler, is_return: bool) {
-    if is_return {
-        code.put(&[0xc7, 0x44, 0x24, 0x88]); // mov dword [rsp - 120], COOKIE
-        code.put(&COOKIE);
-    } else {
-        code.put(&[0x89, 0x64, 0x24, 0x80]); // mov [rsp - 128], esp
-    }
-}
-
-/// Calls `check` unless the cookie is there. It changes the flags.
-pub fn check_without_cookie(code: &mut Assembler, check: ProcedureId) {
-    code.put(&[0x81, 0x7c, 0x24, 0x80]); // cmp dword [rsp - 128], COOKIE
-    code.put(&COOKIE);
-    code.put(&SKIP_CALL_IF_EQUAL);
-    call(code, check);
-}
-
 /// With counters for each thread, `check` does the testing too: that is too long to repeat everywhere.
-pub fn check_thread(code: &mut Assembler, counters: &Counters, check: ProcedureId, site: Site) {
+fn check_thread(code: &mut Assembler, counters: &Counters, check: ProcedureId, site: Site) {
     below_red_zone(code, site, |code, site| {
         keeping_flags(code, site.live & RegisterSet::FLAGS, Site { live: RegisterSet::ALL, ..site }, |code| {
             if counters.sharing == Sharing::Atomic {
@@ -108,4 +62,85 @@ pub fn keeping_flags(code: &mut Assembler, flags: RegisterSet, site: Site, inner
         return in_accumulator(code);
     }
     below_red_zone(code, site, |code, _| saving(code, RAX.number(), in_accumulator));
+}
+
+impl Probes for X86 {
+    fn increment(&self, code: &mut Assembler, counters: &Counters, counter: Target, site: Site) {
+        if let Some((mapped, offset)) = self.in_mapping(counter) {
+            return mapped.increment(code, counters.sharing, offset, site.live);
+        }
+        let clobbered = RegisterSet::FLAGS - Register::CARRY;
+        keeping_flags(code, site.live & clobbered, site, |code| {
+            let prefix = if counters.sharing == Sharing::Atomic { LOCK } else { GS };
+            let [_, rex, opcode, operand] = THREAD_INCREMENT;
+            rip_relative(code, &[prefix, rex, opcode, operand], counter, &[]);
+        });
+    }
+
+    fn counts_with_registers(&self) -> bool {
+        self.mapped.is_some()
+    }
+
+    fn flag(&self, code: &mut Assembler, byte: Target, live: LiveAfter<'_>) {
+        match self.in_mapping(byte) {
+            Some((mapped, offset)) => mapped.flag(code, offset, live()),
+            None => rip_relative(code, &[0xc6, 0x05], byte, &[1]), // mov byte [rip + byte], 1
+        }
+    }
+
+    fn read_flags(&self, code: &mut Assembler, to: Register) {
+        debug_assert_eq!(to, RAX);
+        code.put(&READ_FLAGS);
+    }
+
+    fn write_flags(&self, code: &mut Assembler, from: Register) {
+        debug_assert_eq!(from, RAX);
+        code.put(&WRITE_FLAGS);
+    }
+
+    fn read_vector(&self, code: &mut Assembler, to: Register, from: Register) {
+        let (to, from) = (to.number(), from.number());
+        code.put(&[0x66, 0x48 | (from >> 3 & 1) << 2 | to >> 3, 0x0f, 0x7e, 0xc0 | (from & 7) << 3 | to & 7]); // movq
+    }
+
+    fn count_elements(&self, code: &mut Assembler, shifted: Shifted, element_bytes: u8) -> Option<()> {
+        shift::count_elements(code, shifted, element_bytes)
+    }
+
+    fn check_thread(&self, code: &mut Assembler, counters: &Counters, site: Site) {
+        match &self.mapped {
+            Some(mapped) => mapped.check_thread(code, counters, site.live, false),
+            None => check_thread(code, counters, counters.attach, site),
+        }
+    }
+
+    fn check_thread_again(&self, code: &mut Assembler, counters: &Counters, site: Site, expects_cookie: bool) {
+        match &self.mapped {
+            Some(mapped) => mapped.check_thread(code, counters, site.live, true),
+            None if expects_cookie && !site.live.intersects(RegisterSet::FLAGS) => {
+                code.put(&[0x81, 0x7c, 0x24, 0x80]); // cmp dword [rsp - 128], COOKIE
+                code.put(&COOKIE);
+                code.put(&SKIP_CALL_IF_EQUAL);
+                call(code, counters.attach_again);
+            }
+            None => check_thread(code, counters, counters.attach_again, site),
+        }
+    }
+
+    /// The cookie goes at the far end of the caller's red zone, since unwind tables still find popped registers at the near
+    /// end.
+    fn set_cookie(&self, code: &mut Assembler, is_return: bool) {
+        match self.mapped {
+            Some(_) => {}
+            None if is_return => {
+                code.put(&[0xc7, 0x44, 0x24, 0x88]); // mov dword [rsp - 120], COOKIE
+                code.put(&COOKIE);
+            }
+            None => code.put(&[0x89, 0x64, 0x24, 0x80]), // mov [rsp - 128], esp
+        }
+    }
+
+    fn as_atomic_increment(&self, bytes: &[u8]) -> Option<Vec<u8>> {
+        bytes.starts_with(&THREAD_INCREMENT).then(|| [&[LOCK], &bytes[1..]].concat())
+    }
 }

@@ -6,7 +6,7 @@ use regraft_ir::{Architecture, Flow, JumpTable, RegisterSet, Target, Width};
 use super::encode::{put, register};
 use super::{ADDED, relative};
 use crate::assembler::Assembler;
-use crate::isa::LiveAfter;
+use crate::isa::Lifted;
 
 fn decode(bytes: &[u8]) -> (Instruction, ConstantOffsets) {
     let mut decoder = Decoder::new(64, bytes, DecoderOptions::NONE);
@@ -40,13 +40,8 @@ pub fn immediate(code: &mut Assembler, bytes: &[u8], target: Target) -> Option<(
 
 /// The load keeps its registers, and only its displacement changes, by the distance between the two tables. So the
 /// copy's entries have the old base, and no register changes its value but the one that is jumped to.
-pub fn table(
-    code: &mut Assembler,
-    bytes: &[u8],
-    flow: Flow,
-    (target, table): (Target, &JumpTable),
-    live: LiveAfter<'_>,
-) -> Option<()> {
+pub fn table(code: &mut Assembler, lifted: Lifted<'_>, flow: Flow, table: &JumpTable) -> Option<()> {
+    let Lifted { bytes, target, live } = lifted;
     let (mut instruction, _) = decode(bytes);
     if !instruction.op_kinds().any(|kind| kind == OpKind::Memory) {
         code.put(bytes);

@@ -12,8 +12,7 @@ pub use exceptions::Exceptions;
 pub use table::Sections;
 
 use super::{CodeMap, Lowered, Records, Table};
-use crate::WriteError;
-use crate::error::Unencodable;
+use crate::error::{Encoded, Result};
 
 /// What distinguishes one common information entry from another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -52,7 +51,7 @@ impl<'a> EhFrame<'a> {
 impl Table for EhFrame<'_> {
     type Written = Sections;
 
-    fn describe(&self, &Lowered { id, body, code, .. }: &Lowered<'_>) -> Result<(), Unencodable> {
+    fn describe(&self, &Lowered { id, body, code, .. }: &Lowered<'_>) -> Encoded {
         let Some(unwind) = &body.unwind else { return Ok(()) };
         let exceptions = unwind.exceptions.as_ref().map(|table| Box::new(Exceptions::new(body, table, code, 0)));
         let cie = Cie {
@@ -65,7 +64,7 @@ impl Table for EhFrame<'_> {
         Ok(())
     }
 
-    fn write(self, map: &CodeMap<'_>, at: Address) -> Result<Sections, WriteError> {
+    fn write(self, map: &CodeMap<'_>, at: Address) -> Result<Sections> {
         let none = UnwindTable::default();
         let (old, old_bytes) = self.old.unwrap_or((&none, &[]));
         let new: Vec<_> = self.fdes.placed(map).map(|(new, fde)| (new.span, fde)).collect();

@@ -6,7 +6,7 @@ use regraft_ir::{Address, Architecture, Extension, Span, UnwindTable};
 use rustc_hash::FxHashMap;
 
 use super::{Cie, Fde, rules};
-use crate::WriteError;
+use crate::error::{Result, WriteError};
 use crate::placed::Placed;
 
 const OUT_OF_REACH: WriteError = WriteError::OutOfReach("an unwind table");
@@ -17,17 +17,17 @@ pub fn pointer_encoding(is_indirect: bool) -> u8 {
 }
 
 impl Placed {
-    fn put_distance(&mut self, origin: Address, to: Address) -> Result<(), WriteError> {
+    fn put_distance(&mut self, origin: Address, to: Address) -> Result<()> {
         self.bytes.extend(i32::try_from(to.relative_to(origin)).map_err(|_| OUT_OF_REACH)?.to_le_bytes());
         Ok(())
     }
 
-    fn put_pointer(&mut self, to: Address) -> Result<(), WriteError> {
+    fn put_pointer(&mut self, to: Address) -> Result<()> {
         self.put_distance(self.end(), to)
     }
 
     /// Writes a record's length before it and padding after it, and returns its address.
-    fn record(&mut self, write: impl FnOnce(&mut Self) -> Result<(), WriteError>) -> Result<Address, WriteError> {
+    fn record(&mut self, write: impl FnOnce(&mut Self) -> Result<()>) -> Result<Address> {
         let (address, start) = (self.end(), self.bytes.len());
         self.bytes.extend([0; 4]);
         write(self)?;
@@ -55,7 +55,7 @@ impl Sections {
         old: &UnwindTable,
         old_bytes: &[u8],
         new: &[(Span, &Fde)],
-    ) -> Result<Self, WriteError> {
+    ) -> Result<Self> {
         let mut exceptions = Placed::at(start.align_up(4));
         let mut exception_tables = Vec::with_capacity(new.len());
         for (_, fde) in new {
@@ -112,7 +112,7 @@ impl Sections {
     }
 }
 
-fn copy(old: &UnwindTable, old_bytes: &[u8], address: Address) -> Result<Placed, WriteError> {
+fn copy(old: &UnwindTable, old_bytes: &[u8], address: Address) -> Result<Placed> {
     let mut bytes = old_bytes.to_vec();
     for &(offset, width) in &old.relative_fields {
         let field = bytes
@@ -130,7 +130,7 @@ fn copy(old: &UnwindTable, old_bytes: &[u8], address: Address) -> Result<Placed,
     Ok(Placed { address, bytes })
 }
 
-fn write_cie(record: &mut Placed, architecture: Architecture, cie: Cie) -> Result<(), WriteError> {
+fn write_cie(record: &mut Placed, architecture: Architecture, cie: Cie) -> Result<()> {
     const ID_AND_VERSION: [u8; 5] = [0, 0, 0, 0, 1];
     let letters = [
         (b'z', true),

@@ -6,7 +6,7 @@ use regraft_ir::{Body, ExceptionTable, Id, Piece, Resumption, Scope, Unwind};
 
 use super::{Fixup, UnwindInfo, word};
 use crate::assembler::Assembled;
-use crate::error::Unencodable;
+use crate::error::{Encoded, Unencodable};
 use crate::metadata::eh_frame::Exceptions;
 
 /// Whether a handler's data has offsets from the start of the part that the handler is called for.
@@ -29,7 +29,7 @@ pub(super) struct HandlerData<'a> {
 
 impl HandlerData<'_> {
     /// Writes the data, and then each table that it names.
-    pub fn put(mut self, data: &[Piece]) -> Result<(), Unencodable> {
+    pub fn put(mut self, data: &[Piece]) -> Encoded {
         let mut waiting = VecDeque::new();
         self.pieces(data, &mut waiting)?;
         while let Some((field, table)) = waiting.pop_front() {
@@ -45,11 +45,7 @@ impl HandlerData<'_> {
         Ok(())
     }
 
-    fn pieces<'p>(
-        &mut self,
-        pieces: &'p [Piece],
-        waiting: &mut VecDeque<(usize, &'p Piece)>,
-    ) -> Result<(), Unencodable> {
+    fn pieces<'p>(&mut self, pieces: &'p [Piece], waiting: &mut VecDeque<(usize, &'p Piece)>) -> Encoded {
         for piece in pieces {
             match piece {
                 Piece::Bytes(bytes) => self.info.information.extend(bytes),
@@ -149,7 +145,7 @@ impl HandlerData<'_> {
         }
     }
 
-    fn call_sites(&mut self, table: &ExceptionTable) -> Result<(), Unencodable> {
+    fn call_sites(&mut self, table: &ExceptionTable) -> Encoded {
         if self.body.landing_pads().any(|pad| self.code.labels[pad.index()] <= self.start) {
             return Err(Unencodable::Prologue);
         }

@@ -12,9 +12,8 @@ use regraft_ir::{Address, Body, Component, Unwind};
 use rustc_hash::FxHashMap;
 
 use super::{CodeMap, Lowered, Records, Table};
-use crate::WriteError;
 use crate::assembler::Assembled;
-use crate::error::Unencodable;
+use crate::error::{Encoded, Result, Unencodable};
 use crate::placed::Placed;
 use handler::HandlerData;
 use parts::Part;
@@ -123,14 +122,14 @@ impl Pdata {
 impl Table for Pdata {
     type Written = NewFunctions;
 
-    fn describe(&self, &Lowered { id, body, code, .. }: &Lowered<'_>) -> Result<(), Unencodable> {
+    fn describe(&self, &Lowered { id, body, code, .. }: &Lowered<'_>) -> Encoded {
         if let Some(unwind) = &body.unwind {
             self.0.set(id, UnwindInfo::new(body, unwind, code)?);
         }
         Ok(())
     }
 
-    fn write(self, map: &CodeMap<'_>, at: Address) -> Result<NewFunctions, WriteError> {
+    fn write(self, map: &CodeMap<'_>, at: Address) -> Result<NewFunctions> {
         let (mut information, mut entries) = (Placed::at(at), Vec::new());
         let mut shared = FxHashMap::default();
         for (new, info) in self.0.placed(map) {
