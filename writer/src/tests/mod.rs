@@ -1,5 +1,6 @@
 //! The writer on real files, judged by objdump and by running what it writes.
 
+mod code_map;
 mod encoders;
 mod in_place;
 mod veneers;
