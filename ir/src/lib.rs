@@ -1,6 +1,6 @@
 //! The platform-neutral representation of programs. Internal to `regraft`: any release may change it.
 //!
-//! A [`System`] has [`Program`]s, made of [`Component`]s, which hold [`Procedure`]s. A procedure's [`Body`] of
+//! A [`Program`] is made of [`Component`]s, which hold [`Procedure`]s. A procedure's [`Body`] of
 //! [`Block`]s and [`Instruction`]s is lifted when it is first asked for. Things refer to each other by id, through
 //! [`Target`]s; only a linker turns those into addresses.
 
@@ -36,7 +36,7 @@ mod unwind;
 mod verify;
 
 pub use abi::{
-    Architecture, Convention, Format, OperatingSystem, Register, RegisterSet, SystemCallConvention, Unwinding,
+    Architecture, Convention, Format, Idioms, OperatingSystem, Register, RegisterSet, SystemCallConvention, Unwinding,
 };
 pub use address::{Address, Span};
 pub use address_dependency::AddressDependency;
@@ -63,7 +63,8 @@ pub use operation::{
 };
 pub use probe::{Access, Callee, ProbeCall, Shifted, Value};
 pub use procedure::{Change, Entry, Exposure, Link, Origin, Procedure, Source};
-pub use program::{Program, System};
+pub use program::{Program, Read};
+
 pub use shared_effects::SharedEffects;
 pub use target::Target;
 pub use unwind::{CallSite, Cfa, Column, ExceptionTable, FrameState, Pointer, Row, Rule, Unwind, UnwindTable};

@@ -30,19 +30,16 @@ mod error;
 mod in_target;
 mod output_file;
 mod process;
-mod ready;
 mod store;
 mod text;
 
 pub use api::code;
 pub use process::{diagnose, heap, live, reflect};
+pub use store::{note, profile};
 
-pub use api::code::architecture::Architecture;
-pub use api::edit::{Code, ProcedureCopy};
-pub use api::instrument::{At, Instrument, values};
 pub use api::{
-    Access, Block, Component, Data, Edge, Export, Import, Instruction, Loop, Procedure, Program, SourceFunction,
-    SourceLine, Target,
+    Access, Architecture, At, Block, Code, Component, Data, Edge, Export, Import, Instruction, Instrument, Loop,
+    Object, Procedure, ProcedureCopy, Program, SourceFunction, SourceLine, Target, Tool, values,
 };
 pub use error::{Error, ErrorKind, Result};
 pub use in_target::{Counter, Flag, Maximum, Parameter, Probe, Replacement, Setting, Shareable, Shared, Word, emit};
@@ -99,14 +96,14 @@ pub use regraft_macros::probe;
 /// ```
 pub use regraft_macros::replacement;
 
-pub use api::tool::Tool;
-pub use api::translate::Object;
 pub use regraft_injector::ProcessAddress;
 pub use regraft_ir::Address;
 pub use store::results::{ComponentResults, Event, Events, Results, Site, SiteId, ThreadEvents};
 
-pub(crate) use process::live::{LoadedComponent, Patch, Process, System};
-pub(crate) use process::reflect::Snapshot;
+/// Symbols as people read them.
+pub mod names {
+    pub use crate::text::names::{demangle, demangle_briefly, printable};
+}
 
 /// All that most tools need.
 pub mod prelude {
@@ -134,17 +131,20 @@ pub mod internal {
         pub use crate::cli::*;
     }
 
+    pub mod text {
+        pub use crate::text::{dot, json, numbers, skipped};
+    }
+
     pub use crate::engine::count::{Start, instrument, leave_uncountable};
     pub use crate::in_target::guard::guarded;
     pub use crate::in_target::library::{bind_early as bind_library, run as in_library};
     pub use crate::in_target::{Saved, descriptor};
     pub use crate::output_file::PrivateFile;
     pub use crate::process::queries;
-    pub use crate::process::reflect::core_file::check_core;
-    pub use crate::ready::report::json;
-    pub use crate::store::count_description::{Description, seal};
+    pub use crate::process::reflect::core_file::{check_core, is_core_file};
+    pub use crate::store::count_description::Description;
     pub use crate::store::counter_file::CounterFile;
     pub use crate::store::folder::default as default_folder;
-    pub use crate::text::names::{demangle, printable};
-    pub use crate::text::numbers::{grouped, milliseconds, quantity};
+    pub use crate::store::framing::seal;
+    pub use crate::store::reset::reset;
 }

@@ -13,6 +13,7 @@ mod liveness;
 mod loops;
 mod needs;
 mod page_uses;
+pub mod results;
 mod stack;
 mod stack_use;
 

@@ -4,8 +4,8 @@ use regraft_ir::{Address, Span};
 
 use super::outline::AddressUses;
 use super::{Outline, address_use};
-use crate::decode::{Class, Decoded, Decoder};
 use crate::image::Image;
+use crate::isa::decode::{Class, Decoded, Decoder};
 
 pub struct Mentions<'a> {
     image: &'a Image,
@@ -55,7 +55,13 @@ impl<'a> Mentions<'a> {
             if may_be_slot && decoded.reference == Some(address) {
                 address_use::note_slot(image, decoder, at, decoded, &mut outline.addresses);
             }
-            if address >= image.segments[0].span.start && image.is_constant(address) {
+            if decoded.class == Class::TakesPage {
+                // Which variables it leads to shows only in later instructions.
+                outline.variable_filter = u64::MAX;
+            }
+            if !image.is_constant(address) {
+                outline.variable_filter |= filter_of(Span::sized(address, 1));
+            } else if address >= image.segments[0].span.start {
                 outline.data_references.push(address);
                 if decoded.class == Class::Ordinary && decoded.reference == Some(address) {
                     outline.data_loads.push(address);
@@ -63,6 +69,17 @@ impl<'a> Mentions<'a> {
             }
         }
     }
+}
+
+/// The bits that stand for some writable memory in [`Outline::variable_filter`]: one for each 64 bytes.
+#[inline]
+pub fn filter_of(span: Span) -> u64 {
+    const MOST_PIECES: u64 = 256;
+    let pieces = span.start.0 / 64..span.end.0.div_ceil(64);
+    if span.size() / 64 > MOST_PIECES {
+        return u64::MAX;
+    }
+    pieces.fold(0, |filter, piece| filter | 1 << (piece.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58))
 }
 
 /// The addresses in `wanted` that a procedure mentions. It is decoded again, so this is for rare questions.

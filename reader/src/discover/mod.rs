@@ -9,6 +9,7 @@ mod backtrack;
 mod bound;
 mod candidates;
 mod compared;
+mod dependencies;
 mod entries;
 mod explore;
 mod focus;
@@ -20,8 +21,10 @@ mod origin;
 mod outline;
 mod parts;
 mod pointers;
+mod reached;
 mod return_address;
 mod room;
+pub(crate) mod runtimes;
 mod seeds;
 mod signal_handlers;
 mod site_tables;
@@ -29,8 +32,6 @@ mod skim;
 mod slice;
 mod stubs;
 mod sweep;
-mod ties;
-mod trail;
 mod v8;
 
 use rayon::prelude::*;
@@ -39,18 +40,18 @@ use regraft_ir::{Address, Id, Span};
 use rustc_hash::FxHashSet;
 
 pub use entries::{Found, FoundProcedure};
-pub use outline::{Outline, RawBlock, RawTie, Table};
+pub use outline::{Outline, RawBlock, RawDependency, Table};
 pub use seeds::{Seed, record_for};
 pub use stubs::find_stubs;
 pub use sweep::last_instruction;
 
 use crate::image::Image;
 use crate::limits::STEP;
-use crate::span_index::SpanIndex;
-use crate::{Cause, Focus};
+use crate::spans::SpanIndex;
+use crate::{Cause, Focus, parallel};
 use focus::Focusing;
 
-/// Real programs settle in a handful. Past this, what pointers might still add is left as it was.
+/// Real programs need a handful. Past this, what pointers might still add is left as it was.
 const MOST_PASSES: usize = 24;
 
 pub fn procedures(image: &Image, focus: Option<&Focus>) -> Result<Found, Cause> {
@@ -72,6 +73,7 @@ pub fn procedures(image: &Image, focus: Option<&Focus>) -> Result<Found, Cause> 
     discovery.follow_transfers()?;
     match discovery.focusing.as_ref().zip(focus) {
         Some((focusing, focus)) if !focusing.was_enough(&discovery, &pointers, focus) => {
+            log::debug!("skimming left doubts about the chosen procedures, so all code is explored");
             drop((discovery, pointers));
             procedures(image, None)
         }
@@ -137,10 +139,10 @@ struct Discovery<'a> {
 impl<'a> Discovery<'a> {
     fn new(image: &'a Image) -> Self {
         let (new_seeds, barriers) = seeds::initial(image);
-        let hopeless =
+        let endless =
             image.imports.iter().enumerate().filter(|(_, import)| Returns::of_import(&import.name) == Returns::Never);
         let (numbers, mut never_return): (FxHashSet<_>, FxHashSet<_>) =
-            hopeless.map(|(number, import)| (number, import.slot)).unzip();
+            endless.map(|(number, import)| (number, import.slot)).unzip();
         never_return
             .extend(image.stubs.iter().filter(|(_, import)| numbers.contains(&import.index())).map(|&(stub, _)| stub));
         let known = Knowledge {
@@ -165,6 +167,15 @@ impl<'a> Discovery<'a> {
 
     fn explored(&self) -> impl Iterator<Item = &Outline> {
         self.outlines.iter().flatten().map(Box::as_ref)
+    }
+
+    /// What `search` adds for each explored procedure, in their order. It runs in parallel.
+    fn gather<'s, T: Send>(&'s self, search: &(dyn Fn(&'s Outline, &mut Vec<T>) + Sync)) -> Vec<T> {
+        parallel::gather(self.outlines.len(), &|index, found| {
+            if let Some(outline) = &self.outlines[index] {
+                search(outline, found);
+            }
+        })
     }
 
     fn outline_at(&self, address: Address) -> Option<&Outline> {
@@ -290,7 +301,7 @@ impl<'a> Discovery<'a> {
 
     fn find_procedures_that_never_return(&mut self) {
         let known = &self.known;
-        let mut is_hopeless: Vec<bool> = self.outlines.iter().map(Option::is_some).collect();
+        let mut is_endless: Vec<bool> = self.outlines.iter().map(Option::is_some).collect();
         // As `(other, index)`: the procedure with this index returns if the other does.
         let (mut waiting, mut returning) = (Vec::new(), Vec::new());
         for (index, outline) in self.outlines.iter().enumerate() {
@@ -306,15 +317,15 @@ impl<'a> Discovery<'a> {
         }
         waiting.sort_unstable();
         while let Some(index) = returning.pop() {
-            if std::mem::take(&mut is_hopeless[index]) {
+            if std::mem::take(&mut is_endless[index]) {
                 let from_here = waiting[waiting.partition_point(|&(other, _)| other < index)..].iter();
                 returning.extend(from_here.take_while(|&&(other, _)| other == index).map(|&(_, waiter)| waiter));
             }
         }
         let Knowledge { image, seeds, never_return, .. } = &mut self.known;
-        for (seed, is_hopeless) in seeds.iter().zip(is_hopeless) {
+        for (seed, is_endless) in seeds.iter().zip(is_endless) {
             for address in seed.called_at(image) {
-                if is_hopeless {
+                if is_endless {
                     never_return.insert(address);
                 } else {
                     never_return.remove(&address);

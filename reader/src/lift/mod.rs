@@ -1,15 +1,12 @@
 //! From a procedure's outline to its body.
 
 mod body;
-mod frames;
 
 use regraft_ir::{Access, Address, Body, DataId, Id, Operation, ProcedureId, Source, Span, Target};
 use rustc_hash::FxHashMap;
 
 use crate::discover::Found;
 use crate::image::Image;
-
-pub use frames::{Frames, shared_row};
 
 pub struct Lifter {
     pub image: Image,
@@ -66,7 +63,7 @@ impl Source for Lifter {
     }
 
     fn linkage(&self) -> Option<regraft_ir::Linkage> {
-        crate::elf::linkage(&self.image)
+        (self.image.format().linkage)(&self.image)
     }
 
     fn accesses(&self, address: Address) -> Option<Vec<Access>> {
@@ -74,11 +71,11 @@ impl Source for Lifter {
     }
 
     fn takes_page_address(&self, address: Address) -> bool {
-        self.image.decoder(address).decode(address).is_some_and(|it| it.class == crate::decode::Class::TakesPage)
+        self.image.decoder(address).decode(address).is_some_and(|it| it.class == crate::isa::decode::Class::TakesPage)
     }
 
     fn is_stack_probe(&self, address: Address) -> bool {
-        crate::x86_64::is_stack_probe(self.bytes(address))
+        (self.image.isa().patterns.is_stack_probe)(self.bytes(address))
     }
 
     fn pointers(&self, slots: Span) -> Vec<(Address, Address)> {

@@ -10,7 +10,8 @@ use super::binaries::Binaries;
 use super::observer::Terminal;
 use super::place::ProcessChoice;
 use super::{Phases, UsageError, attach, inputs, launch, rewrite, status};
-use crate::api::{Setup, Tool};
+use crate::api::Tool;
+use crate::engine::Setup;
 use crate::process::session::Job;
 use crate::store::folder;
 
@@ -89,7 +90,7 @@ impl Arguments {
         } else {
             let system = self.processes.machines.one().and_then(|system| {
                 self.processes.override_seccomp.then(|| system.override_seccomp()).transpose()?;
-                self.binaries.lend_to(&system).map(|()| system)
+                self.binaries.register_with(&system).map(|()| system)
             });
             Ok(status::of_launch(system.and_then(|system| self.launch.run(job, &system, terminal))))
         }

@@ -9,7 +9,7 @@ use regraft_tests::architecture::Architecture as Rig;
 use regraft_tests::packages::{arm64, installed};
 
 use super::{in_scratch_folder, read};
-use crate::isa::machine::Machine;
+use crate::isa::Machine;
 
 /// Each encoding is disassembled at the start of this many bytes.
 const SLOT: usize = 48;
@@ -37,7 +37,7 @@ fn the_x86_64_cxx_library_is_encoded_as_it_was() {
 
 fn check(library: &Path) {
     let component = read(library).component;
-    let (architecture, machine) = (component.architecture, crate::machine(component.architecture));
+    let (architecture, machine) = (component.architecture, crate::isa::machine(component.architecture));
     let (mut compared, mut differing) = (0, BTreeMap::new());
     for procedure in component.procedures.values().iter().filter(|procedure| procedure.obstacle.is_none()) {
         let (body, source) = (procedure.body(), procedure.source().unwrap());
@@ -45,14 +45,8 @@ fn check(library: &Path) {
             let (span, operation) = (body.original_bytes(id).unwrap(), procedure.operation(id));
             if !matches!(operation, Operation::Native | Operation::Link) && !needs_bmi2(architecture, &operation) {
                 let old = &source.bytes(span.start)[..span.size() as usize];
-                let new = crate::in_place::encode(
-                    &component,
-                    procedure,
-                    id,
-                    (operation, procedure.body().target(id)),
-                    machine,
-                )
-                .unwrap_or_else(|| panic!("{operation:?}, at {}, has no encoding", span.start));
+                let new = crate::in_place::encode(&component, procedure, id, (operation, procedure.body().target(id)))
+                    .unwrap_or_else(|| panic!("{operation:?}, at {}, has no encoding", span.start));
                 compared += 1;
                 if new != old {
                     differing.insert((old.to_vec(), new), span.start.0);

@@ -6,13 +6,15 @@ use std::time::Duration;
 
 use regraft_reader::ReadOptions;
 
+use super::download::Download;
 use super::examination::Examination;
 use super::install::{Installed, Prepared, Storage, install};
-use super::store::Download;
 use super::{Family, Process, ProcessAddress};
-use crate::api::Setup;
+use crate::api::Program;
+use crate::engine::Setup;
 use crate::engine::selection::Selection;
-use crate::{Error, Program, Result, Results};
+use crate::error::{Error, Result};
+use crate::store::results::Results;
 
 /// Changes that are in a running process. Dropping it takes them out, of the process and of each
 /// descendant that has inherited them.
@@ -51,7 +53,7 @@ impl Process {
     /// # Ok::<(), regraft::Error>(())
     /// ```
     pub fn commit(&self, program: Program) -> Result<Patch> {
-        let examination = program.setup.process.clone().filter(|examination| examination.process.id() == self.id());
+        let examination = Examination::of_program(&program).filter(|examination| examination.process.id() == self.id());
         let examination = examination.ok_or_else(|| Error::invalid(format!("the program was not read from {self}")))?;
         let prepared = Prepared::all(program, Storage::Shared)?;
         let family = Family::new(self, false);
@@ -106,7 +108,7 @@ impl Patch {
         let mut results = Results::default();
         for Installed { process, id, patch, .. } in &self.installed {
             if let Some(download) = Download::fetch(process, *id, &patch.note, is_final)? {
-                results.add_download(&download)?;
+                results.add_file(download.name, download.to_file()?)?;
             }
         }
         Ok(results)

@@ -1,11 +1,11 @@
 //! What a launch needs to know of the dynamic loader, and of the hook that makes it stop for us.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use regraft_injector::ProcessAddress;
 use regraft_injector::requests::Hooks;
-use regraft_reader::habits_of_library;
+use regraft_reader::process_traits_of_library;
 
 use crate::error::{ErrorKind, Result};
 use crate::process::live::{Examination, LoadedComponent, Process};
@@ -14,7 +14,7 @@ use crate::process::live::{Examination, LoadedComponent, Process};
 #[derive(Default)]
 pub struct FilterGuard {
     /// The bytes that the hooks have overwritten.
-    displaced: BTreeMap<ProcessAddress, Vec<u8>>,
+    displaced: HashMap<ProcessAddress, Vec<u8>>,
     /// Whether a file, by its path and inode, may install a filter.
     may_filter: HashMap<(PathBuf, u64), bool>,
 }
@@ -28,13 +28,13 @@ impl FilterGuard {
     pub fn unhook_if_needed(&mut self, examination: &Examination) -> Result<Option<String>> {
         let Examination { process, components, .. } = examination;
         let Some(component) = components.iter().find(|it| {
-            let examine = || process.file_of(it).is_ok_and(|file| habits_of_library(file).filters_system_calls);
+            let examine = || process.file_of(it).is_ok_and(|file| process_traits_of_library(file).filters_system_calls);
             *self.may_filter.entry((it.path().into(), it.0.first.inode)).or_insert_with(examine)
         }) else {
             return Ok(None);
         };
         let hook = export(process, components, "_dl_debug_state")?;
-        if let Some((&place, bytes)) = self.displaced.range(hook..hook + 16).next() {
+        if let Some((&place, bytes)) = self.displaced.iter().find(|(place, _)| (hook..hook + 16).contains(place)) {
             process.write(place, bytes)?;
         }
         Ok(Some(component.name().into_owned()))

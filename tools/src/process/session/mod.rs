@@ -22,8 +22,9 @@ use std::rc::Rc;
 use regraft_reader::ReadOptions;
 
 use super::live::{Examination, LoadedComponent, Prepared, Storage};
-use crate::api::{Finished, Program, Setup, Tool};
+use crate::api::{Program, Tool};
 use crate::engine::selection::Selection;
+use crate::engine::{Finished, Setup};
 use crate::error::{Error, Result};
 
 /// Whoever runs a job.

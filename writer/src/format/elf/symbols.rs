@@ -5,12 +5,11 @@ use object::read::elf::{SectionHeader, Sym};
 use object::{LittleEndian as LE, U16, U32, U64};
 use regraft_ir::{Address, Change, Component, Span};
 
-use super::debugging::Overwritten;
+use super::addition::Addition;
 use super::input::Input;
 use super::program_headers::Evicted;
-use crate::link::Symbol;
 
-pub struct Symbols {
+pub struct SymbolTable {
     pub table: Vec<u8>,
     pub strings: Vec<u8>,
     /// How many of them are local. Those come first.
@@ -22,11 +21,10 @@ pub struct Symbols {
 pub fn extend(
     input: &Input<'_>,
     component: &Component,
-    new: &[Symbol],
+    addition: &Addition,
     code_section: u16,
     evicted: &Evicted,
-    overwritten: &Overwritten,
-) -> Symbols {
+) -> SymbolTable {
     let old = input.sections.iter().enumerate().find(|(_, section)| section.sh_type(LE) == elf::SHT_SYMTAB).and_then(
         |(index, section)| {
             let symbols: &[Sym64<LE>] = section.data_as_array(LE, input.file).ok()?;
@@ -47,7 +45,7 @@ pub fn extend(
         let value = Address(symbol.st_value(LE));
         symbol.st_value.set(LE, evicted.new_address(value).filter(|_| is_evicted).unwrap_or(value).0);
         let is_code = section.is_some_and(|section| section.sh_flags(LE).0 & elf::SHF_EXECINSTR.0 != 0);
-        if let Some(new) = overwritten.new_place(value).filter(|_| is_code) {
+        if let Some(new) = addition.overwritten.new_place(value).filter(|_| is_code) {
             symbol.st_value.set(LE, new.0);
             symbol.st_size.set(LE, 0);
             symbol.st_shndx.set(LE, SymbolSection(code_section));
@@ -72,7 +70,8 @@ pub fn extend(
             st_size: U64::new(LE, span.size()),
         }
     };
-    let mut added: Vec<_> = new.iter().map(|symbol| describe(&symbol.name, symbol.span, code_section)).collect();
+    let mut added: Vec<_> =
+        addition.symbols.iter().map(|symbol| describe(&symbol.name, symbol.span, code_section)).collect();
     // Tools that find a symbol table look no further, so a new one names the code that stayed too.
     let staying = component
         .procedures
@@ -91,5 +90,5 @@ pub fn extend(
 
     let (place, locals) = if is_numbered { (symbols.len(), locals) } else { (locals, locals + added.len()) };
     symbols.splice(place..place, added);
-    Symbols { table: object::bytes_of_slice(&symbols).to_vec(), strings, locals: locals as u32, replaces }
+    SymbolTable { table: object::bytes_of_slice(&symbols).to_vec(), strings, locals: locals as u32, replaces }
 }

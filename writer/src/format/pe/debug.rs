@@ -6,10 +6,10 @@ use regraft_ir::{Address, Change, Component, Span};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::file::{Draft, Shifts};
-use super::input::{Input, memory_span};
+use super::input::memory_span;
 use super::{checksum, pdb, word};
-use crate::WriteError;
-use crate::link::{Addition, Symbol};
+use crate::error::Result;
+use crate::metadata::Symbol;
 use crate::placed::Placed;
 
 /// `RSDS`, a GUID and an age. The PDB's name follows.
@@ -30,11 +30,11 @@ impl DebugFile {
     /// Other kinds of entry are kept: one of them turns the shadow stack on.
     pub(super) fn reserve(
         component: &Component,
-        input: &Input<'_>,
-        addition: &mut Addition,
+        new_symbols: Vec<Symbol>,
         tables: &mut Placed,
         draft: &mut Draft<'_>,
-    ) -> Result<Self, WriteError> {
+    ) -> Result<Self> {
+        let input = draft.input;
         let old = input.bytes_at(input.directory(pe::IMAGE_DIRECTORY_ENTRY_DEBUG)).unwrap_or_default();
         let old: &[ImageDebugDirectory] =
             object::slice_from_bytes(old, old.len() / size_of::<ImageDebugDirectory>()).map_or(&[], |(old, _)| old);
@@ -61,7 +61,7 @@ impl DebugFile {
         let staying = staying.filter_map(|procedure| {
             Some(Symbol { name: procedure.symbol.as_deref()?.to_owned(), span: procedure.span })
         });
-        let symbols = staying.chain(std::mem::take(&mut addition.symbols)).collect();
+        let symbols = staying.chain(new_symbols).collect();
         Ok(Self { symbols, directory, record, sections: Vec::new(), guid: [0; 16] })
     }
 
@@ -71,7 +71,7 @@ impl DebugFile {
     }
 
     /// Fills in what depends on the finished file.
-    pub(super) fn settle(&mut self, file: &mut [u8], sections: Vec<ImageSectionHeader>, shifts: Shifts) {
+    pub(super) fn fill_in(&mut self, file: &mut [u8], sections: Vec<ImageSectionHeader>, shifts: Shifts) {
         self.sections = sections;
         let directory = &mut file[self.offset_of(self.directory.start)..][..self.directory.size() as usize];
         if let Ok([own, others @ ..]) = object::slice_from_all_bytes_mut::<ImageDebugDirectory>(directory) {

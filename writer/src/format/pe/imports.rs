@@ -4,19 +4,18 @@ use object::pe::{self, ImageImportDescriptor};
 use regraft_ir::{Address, Component, Span};
 
 use super::file::Draft;
-use super::input::Input;
 use super::{ordinal, word};
-use crate::WriteError;
+use crate::error::Result;
 use crate::link::Variables;
 use crate::placed::Placed;
 
 pub fn write(
     component: &Component,
-    input: &Input<'_>,
     variables: &mut Variables,
     tables: &mut Placed,
     draft: &mut Draft<'_>,
-) -> Result<(), WriteError> {
+) -> Result<()> {
+    let input = draft.input;
     if component.changes.added_imports.is_empty() {
         return Ok(());
     }
@@ -31,8 +30,7 @@ pub fn write(
             );
             lookups.extend(lookup.to_le_bytes());
             // The loader skips a library whose first slot is zero.
-            let offset = (slot - variables.data.address) as usize;
-            variables.data.bytes[offset..][..8].copy_from_slice(&lookup.to_le_bytes());
+            variables.data.set_word(slot, lookup);
         }
         // Windows looks beside the program first in any case.
         let (library, list) =

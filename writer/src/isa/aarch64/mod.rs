@@ -1,10 +1,11 @@
-//! AArch64.
+//! AArch64. A branch reaches 128 MiB, so far ones need veneers, and added code needs scratch registers for addresses.
 
 mod branch;
+mod emulate;
 mod encode;
 mod erratum;
-pub mod field;
-mod imitate;
+mod field;
+mod find_object;
 mod memory;
 mod probe;
 mod relocate;
@@ -13,11 +14,12 @@ mod scratch;
 mod veneer;
 mod words;
 
-use regraft_ir::{Address, Counters, Flow, JumpTable, Operation, Register, Target, Test};
+use object::elf;
+use regraft_ir::{Address, Flow, JumpTable, Operation, Register, Target};
 
 use crate::assembler::Assembler;
-use crate::error::Unencodable;
-use crate::isa::machine::{BranchForm, FieldKind, JumpBytes, JumpSizes, LiveAfter, Machine, Site, Veneers};
+use crate::error::{Encoded, Unencodable};
+use crate::isa::{Candidates, Constants, ElfTypes, FieldKind, JumpSizes, Lifted, Machine, Veneers};
 
 pub struct Aarch64 {
     /// How far a branch may go without a veneer. Tests shorten it.
@@ -25,6 +27,21 @@ pub struct Aarch64 {
 }
 
 pub static AARCH64: Aarch64 = Aarch64 { reach: (128 << 20) - 4 };
+
+const CONSTANTS: Constants = Constants {
+    jump: branch::JUMP,
+    call: branch::CALL,
+    jump_sizes: JumpSizes { long: 4, short: None, prefixes: &[] },
+    trap_byte: 0,
+    temporaries: [Register::general(9), Register::general(10)],
+    elf: ElfTypes {
+        architecture: object::Architecture::Aarch64,
+        absolute_64: elf::R_AARCH64_ABS64,
+        pc_relative_32: elf::R_AARCH64_PREL32,
+        relative: elf::R_AARCH64_RELATIVE,
+        jump_slot: elf::R_AARCH64_JUMP_SLOT,
+    },
+};
 
 /// Whether a logical instruction can hold the constant.
 pub fn is_bit_mask(value: u64, width: regraft_ir::Width) -> bool {
@@ -36,12 +53,8 @@ fn first_word(bytes: &[u8]) -> Option<u32> {
 }
 
 impl Machine for Aarch64 {
-    fn jump_sizes(&self) -> JumpSizes {
-        JumpSizes { long: 4, short: None, prefixes: &[] }
-    }
-
-    fn jump(&self, from: Address, to: Address, _: u64) -> Option<JumpBytes> {
-        Some(JumpBytes::from_slice(&branch::word(branch::JUMP, to.relative_to(from))?.to_le_bytes()))
+    fn constants(&self) -> &'static Constants {
+        &CONSTANTS
     }
 
     fn mark_before_jump(&self, old: &[u8]) -> &'static [u8] {
@@ -59,70 +72,19 @@ impl Machine for Aarch64 {
         bytes.extend(words::NOP.to_le_bytes().into_iter().cycle().take(size));
     }
 
-    fn trap_byte(&self) -> u8 {
-        0
-    }
-
-    fn jump_form(&self) -> BranchForm {
-        branch::JUMP
-    }
-
-    fn call_form(&self) -> BranchForm {
-        branch::CALL
-    }
-
-    fn branch_form(&self, test: Test) -> Option<BranchForm> {
-        branch::of_test(test)
-    }
-
-    fn lifted_branch_form(&self, bytes: &[u8]) -> Option<BranchForm> {
-        branch::of_word(first_word(bytes)?)
-    }
-
-    fn inverted(&self, form: BranchForm) -> Option<BranchForm> {
-        branch::inverted(form)
-    }
-
-    fn branch_size(&self, form: BranchForm, distance: i64) -> u8 {
-        branch::size(form, distance)
-    }
-
-    fn write_branch(&self, bytes: &mut Vec<u8>, form: BranchForm, size: u8, distance: i64) {
-        branch::write(bytes, form, size, distance);
-    }
-
-    fn far_branch(&self, code: &mut Assembler, form: BranchForm, to: Target) {
-        // The last instruction gets a distance of zero.
-        let size = branch::size(form, i32::MAX.into());
-        branch::write(&mut code.bytes, form, size, i64::from(size) - 4);
-        code.field(4, field::BRANCH, to);
-    }
-
-    fn can_imitate_call(&self, bytes: &[u8]) -> bool {
-        first_word(bytes).is_some_and(imitate::is_possible)
-    }
-
-    fn leave_return_address(&self, code: &mut Assembler, back: Target) {
-        imitate::leave_return_address(code, back);
-    }
-
-    fn imitate_indirect_call(&self, code: &mut Assembler, bytes: &[u8], _: Option<Target>, back: Target) -> Option<()> {
-        imitate::indirect_call(code, first_word(bytes)?, back)
-    }
-
-    fn relocate(
-        &self,
-        code: &mut Assembler,
-        bytes: &[u8],
-        target: Target,
-        live: LiveAfter<'_>,
-    ) -> Result<(), Unencodable> {
+    fn relocate(&self, code: &mut Assembler, Lifted { bytes, target, live }: Lifted<'_>) -> Encoded {
         let word = first_word(bytes).ok_or_else(|| Unencodable::Bytes(bytes.to_vec()))?;
         relocate::operand(code, word, target, live)
     }
 
+    /// Tables are never copied. Going through a jump in the old code takes fewer instructions than reaching a copy
+    /// would, so the reader makes labels of a table's targets.
+    fn use_table(&self, _: &mut Assembler, _: Lifted<'_>, _: Flow, _: &JumpTable) -> Option<()> {
+        None
+    }
+
     fn restate(&self, code: &mut Assembler, bytes: &[u8], target: Target) -> Option<()> {
-        field::put_address(code, u32::from_le_bytes(*bytes.first_chunk()?) & 31, target);
+        field::put_address(code, first_word(bytes)? & 31, target);
         Some(())
     }
 
@@ -130,59 +92,28 @@ impl Machine for Aarch64 {
         erratum::sequences(code)
     }
 
-    /// Reaching a copy would take more instructions than landing on a jump in the old code, so the reader makes
-    /// labels of a table's targets instead.
-    fn use_table(
-        &self,
-        _: &mut Assembler,
-        bytes: &[u8],
-        _: Flow,
-        _: (Target, &JumpTable),
-        _: LiveAfter<'_>,
-    ) -> Result<(), Unencodable> {
-        Err(Unencodable::Bytes(bytes.to_vec()))
-    }
-
-    fn operation(
-        &self,
-        code: &mut Assembler,
-        operation: &Operation,
-        target: Option<Target>,
-    ) -> Result<(), Unencodable> {
+    fn operation(&self, code: &mut Assembler, operation: &Operation, target: Option<Target>) -> Encoded {
         encode::operation(code, operation, target).ok_or(Unencodable::Operation(*operation))
-    }
-
-    fn increment(&self, code: &mut Assembler, counters: &Counters, counter: Target, site: Site) {
-        (if counters.uses_lse { probe::increment_with_lse } else { probe::increment })(code, counter, site.live);
-    }
-
-    fn counts_with_registers(&self) -> bool {
-        true
-    }
-
-    fn flag(&self, code: &mut Assembler, byte: Target, live: LiveAfter<'_>) {
-        probe::flag(code, byte, live());
-    }
-
-    fn read_flags(&self, code: &mut Assembler, to: Register) {
-        probe::read_flags(code, to);
-    }
-
-    fn write_flags(&self, code: &mut Assembler, from: Register) {
-        probe::write_flags(code, from);
-    }
-
-    fn read_vector(&self, code: &mut Assembler, to: Register, from: Register) {
-        probe::read_vector(code, to, from);
-    }
-
-    fn check_thread(&self, code: &mut Assembler, counters: &Counters, site: Site) {
-        probe::check_thread(code, counters, site.live);
     }
 
     fn fill_field(&self, bytes: &mut [u8], kind: FieldKind, place: Address, value: Address) -> Option<()> {
         let word = bytes.first_chunk_mut()?;
         *word = field::filled(u32::from_le_bytes(*word), kind, place, value)?.to_le_bytes();
         Some(())
+    }
+
+    fn field_relocation(&self, bytes: &[u8], kind: FieldKind) -> (elf::RelocationType, i64) {
+        let relocation = match kind {
+            field::BRANCH if first_word(bytes) == Some(branch::CALL.0) => elf::R_AARCH64_CALL26,
+            field::BRANCH => elf::R_AARCH64_JUMP26,
+            field::PAGE => elf::R_AARCH64_ADR_PREL_PG_HI21,
+            field::OFFSET => elf::R_AARCH64_ADD_ABS_LO12_NC,
+            _ => elf::R_AARCH64_LDST64_ABS_LO12_NC,
+        };
+        (relocation, 0)
+    }
+
+    fn find_object_calls<'a>(&self, code: &'a [u8]) -> Candidates<'a> {
+        super::find_object::scan(code, 4, find_object::recognise)
     }
 }

@@ -1,0 +1,263 @@
+//! What the dynamic loader is told: relocations, imports, exports and initializers.
+
+use std::ops::Range;
+
+use object::LittleEndian as LE;
+use object::elf::{self, Dyn64, DynamicTag, Rela64, Sym64};
+use object::read::StringTable;
+use object::read::elf::{Rela, SectionHeader, Sym};
+use object::{Pod, U16, U32, U64};
+use regraft_ir::{Address, Architecture, Export, Import, Span, Width};
+
+use super::{Sections, sizes, symbols};
+use crate::Cause;
+use crate::image::{Image, Segment, StoredPointer};
+use crate::limits::Budget;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Relocation {
+    Relative,
+    /// The loader stores what the procedure at the addend returns.
+    Resolved,
+    /// A symbol's address, in the global offset table.
+    Slot,
+    /// A symbol's address, in ordinary data.
+    Absolute,
+    Other,
+}
+
+impl Relocation {
+    pub fn of(architecture: Architecture, kind: elf::RelocationType) -> Option<Self> {
+        let abi = &crate::isa::of(architecture).elf;
+        Some(match kind {
+            _ if kind == abi.relative => Self::Relative,
+            _ if kind == abi.resolved => Self::Resolved,
+            _ if abi.slots.contains(&kind) => Self::Slot,
+            _ if kind == abi.absolute => Self::Absolute,
+            _ if kind == abi.no_relocation => return None,
+            _ => Self::Other,
+        })
+    }
+}
+
+/// The loader's tables, borrowed from the file rather than from the image, which is being filled.
+struct Tables<'a> {
+    file: &'a [u8],
+    entries: &'a [Dyn64<LE>],
+}
+
+impl<'a> Tables<'a> {
+    /// As many items as the file holds from `address` on.
+    fn items<T: Pod>(&self, image: &Image, address: Address) -> &'a [T] {
+        let bytes = mapped_from(image, address).and_then(|range| self.file.get(range)).unwrap_or_default();
+        object::slice_from_bytes(bytes, bytes.len() / size_of::<T>()).map_or(&[], |(items, _)| items)
+    }
+
+    fn value(&self, tag: DynamicTag) -> Option<u64> {
+        self.entries.iter().find(|entry| entry.d_tag.get(LE) == tag).map(|entry| entry.d_val.get(LE))
+    }
+
+    fn unsized_table<T: Pod>(&self, image: &Image, tag: DynamicTag) -> &'a [T] {
+        self.value(tag).map_or(&[], |start| self.items(image, Address(start)))
+    }
+
+    fn span(&self, start: DynamicTag, size: DynamicTag) -> Span {
+        self.value(start)
+            .zip(self.value(size))
+            .map(|(start, size)| Span::sized(Address(start), size))
+            .unwrap_or_default()
+    }
+
+    fn table<T: Pod>(&self, image: &Image, span: Span) -> Result<&'a [T], Cause> {
+        let items = self.items(image, span.start).get(..span.size() as usize / size_of::<T>());
+        items.ok_or(Cause::damaged("a table of the dynamic loader lies outside the file", span.start))
+    }
+}
+
+/// Nothing states the size of the dynamic symbol table, but its hash tables imply it.
+pub fn symbol_count(hash: &[U32<LE>], gnu_hash: &[U32<LE>]) -> Option<usize> {
+    if let [_, chains, ..] = hash {
+        return Some(chains.get(LE) as usize);
+    }
+    let [buckets, first, filter, _, rest @ ..] = gnu_hash else { return None };
+    let [buckets, first, filter] = [buckets, first, filter].map(|word| word.get(LE) as usize);
+    let (buckets, chains) = rest.get(2 * filter..)?.split_at_checked(buckets)?;
+    let last_chain = buckets.iter().map(|bucket| bucket.get(LE) as usize).max()?;
+    let length = chains.get(last_chain.checked_sub(first)?..)?.iter().position(|hash| hash.get(LE) & 1 != 0)?;
+    Some(last_chain + length + 1)
+}
+
+/// The bytes of the file that are in memory from `address` on. The loader maps whole pages, and patchelf lets a table
+/// run on from one segment into the next.
+fn mapped_from(image: &Image, address: Address) -> Option<Range<usize>> {
+    const SMALLEST_PAGE: usize = 4096;
+    let first = image.segments.partition_point(|segment| segment.span.start <= address).checked_sub(1)?;
+    let bias = |segment: &Segment| segment.span.start.0.wrapping_sub(segment.file.start as u64);
+    let (own_bias, mut end) = (bias(&image.segments[first]), image.segments[first].file.start);
+    for segment in image.segments[first..].iter().take_while(|&segment| bias(segment) == own_bias) {
+        if segment.file.start / SMALLEST_PAGE * SMALLEST_PAGE > end {
+            break;
+        }
+        if segment.file.len() as u64 != segment.span.size() {
+            end = segment.file.end;
+            break;
+        }
+        end = segment.file.end.next_multiple_of(SMALLEST_PAGE).min(image.bytes.len());
+    }
+    Some(address.0.wrapping_sub(own_bias) as usize..end)
+}
+
+/// Fills in the image, and says whether it is marked as a position-independent program.
+pub fn read(image: &mut Image, dynamic: Option<Span>, sections: &Sections<'_>) -> Result<bool, Cause> {
+    let file = image.bytes.clone();
+    let mut tables = Tables { file: &file, entries: &[] };
+    let entries: &[Dyn64<LE>] = dynamic.map_or(&[], |span| tables.items(image, span.start));
+    tables.entries = entries.split(|entry| entry.d_tag.get(LE) == elf::DT_NULL).next().unwrap_or_default();
+
+    let text: &[u8] = tables.table(image, tables.span(elf::DT_STRTAB, elf::DT_STRSZ))?;
+    let (strings, names) = (StringTable::new(text), Budget::of_names(&file));
+    let all_symbols: &[Sym64<LE>] = tables.unsized_table(image, elf::DT_SYMTAB);
+    let versions: &[U16<LE>] = tables.unsized_table(image, elf::DT_VERSYM);
+    let count = symbol_count(tables.unsized_table(image, elf::DT_HASH), tables.unsized_table(image, elf::DT_GNU_HASH));
+    let listed = &all_symbols[..count.unwrap_or(0).min(all_symbols.len())];
+    sizes::check_symbols(listed, text, &names)?;
+    let mut listed: Vec<_> = listed.iter().enumerate().collect();
+    // A name's default version comes before its hidden ones.
+    listed.sort_by_key(|&(index, _)| versions.get(index).is_some_and(|version| version.get(LE) >> 15 != 0));
+    for (_, symbol) in listed {
+        symbols::add(image, symbol, strings);
+        if symbol.is_definition(LE, strings) || symbol.st_type() == elf::STT_GNU_IFUNC || is_untyped_definition(symbol)
+        {
+            image.exports.push(Export { name: symbols::name(symbol, strings), address: Address(symbol.st_value(LE)) });
+        }
+    }
+
+    let section_spans = |kinds: &'static [elf::SectionType]| {
+        let chosen =
+            sections.iter().filter(|s| kinds.contains(&s.sh_type(LE)) && s.sh_flags(LE).0 & elf::SHF_ALLOC.0 != 0);
+        chosen
+            .take(16)
+            .map(|section| Span::sized(Address(section.sh_addr(LE)), section.sh_size(LE)))
+            .collect::<Vec<_>>()
+    };
+    // A static program applies its own relocations, and only its sections say where they are.
+    let (relocations, arrays) = if dynamic.is_some() {
+        let arrays = [
+            tables.span(elf::DT_PREINIT_ARRAY, elf::DT_PREINIT_ARRAYSZ),
+            tables.span(elf::DT_INIT_ARRAY, elf::DT_INIT_ARRAYSZ),
+            tables.span(elf::DT_FINI_ARRAY, elf::DT_FINI_ARRAYSZ),
+        ];
+        (vec![tables.span(elf::DT_RELA, elf::DT_RELASZ), tables.span(elf::DT_JMPREL, elf::DT_PLTRELSZ)], arrays.into())
+    } else {
+        (
+            section_spans(&[elf::SHT_RELA]),
+            section_spans(&[elf::SHT_PREINIT_ARRAY, elf::SHT_INIT_ARRAY, elf::SHT_FINI_ARRAY]),
+        )
+    };
+    for span in relocations {
+        for (relocation, index) in tables.table::<Rela64<LE>>(image, span)?.iter().zip(0..) {
+            let symbol = all_symbols.get(relocation.r_sym(LE, false) as usize);
+            if let Some(name @ 1..) = symbol.map(|symbol| symbol.st_name(LE)) {
+                names.spend_on_name(text, name)?;
+            }
+            relocate(image, span.start + index * size_of::<Rela64<LE>>() as u64, relocation, symbol, strings);
+        }
+    }
+    relocate_packed(image, tables.table(image, tables.span(elf::DT_RELR, elf::DT_RELRSZ))?)?;
+    image.relocated.sort_unstable();
+    image.own_slots.sort_unstable();
+    image.text_relocations.sort_unstable();
+    image.imports.sort_by_key(|import| import.slot);
+    image.imports.dedup_by_key(|import| import.slot);
+
+    let mut called: Vec<_> =
+        [elf::DT_INIT, elf::DT_FINI].iter().filter_map(|&tag| tables.value(tag)).map(Address).collect();
+    for array in arrays {
+        let slots = tables.table::<U64<LE>>(image, array)?.len() as u64;
+        called.extend((0..slots).filter_map(|index| image.pointer_at(array.start + 8 * index)));
+    }
+    image.called_by_loader.extend(called);
+    image.called_by_loader.sort_unstable();
+
+    // Linkers older than the flag still give only programs a word for the debugger.
+    let flags = tables.value(elf::DT_FLAGS_1).unwrap_or(0);
+    let is_pie = flags & elf::DF_1_PIE.0 != 0 || tables.value(elf::DT_DEBUG).is_some();
+    // Destructors run from the end of their array, so its first is the last.
+    let outermost = |single, array: Option<u64>| {
+        let (single, first) =
+            (tables.value(single).map(Address), array.and_then(|array| image.pointer_at(Address(array))));
+        if image.isa().elf.always_runs_init { single.or(first) } else { first.or(single) }
+    };
+    let static_destructors = section_spans(&[elf::SHT_FINI_ARRAY]).first().map(|array| array.start.0);
+    (image.initializer, image.finalizer) = (
+        outermost(elf::DT_INIT, tables.value(elf::DT_INIT_ARRAY)).filter(|_| !is_pie),
+        outermost(elf::DT_FINI, tables.value(elf::DT_FINI_ARRAY).or(static_destructors)),
+    );
+    image.init_function = tables.value(elf::DT_INIT).map(Address);
+    Ok(is_pie)
+}
+
+fn is_untyped_definition(symbol: &Sym64<LE>) -> bool {
+    symbol.st_type() == elf::STT_NOTYPE && !symbol.st_shndx(LE).is_special()
+}
+
+fn relocate(
+    image: &mut Image,
+    place: Address,
+    relocation: &Rela64<LE>,
+    symbol: Option<&Sym64<LE>>,
+    strings: StringTable<'_>,
+) {
+    let Some(kind) = Relocation::of(image.architecture, relocation.r_type(LE, false)) else { return };
+    let (slot, addend) = (Address(relocation.r_offset(LE)), relocation.r_addend(LE));
+    if image.is_executable(slot) {
+        image.text_relocations.push(slot);
+    }
+    match (kind, symbol) {
+        (Relocation::Relative, _) => {
+            let stated_at = Some(place + std::mem::offset_of!(Rela64<LE>, r_addend) as u64);
+            image.relocated.push(StoredPointer { slot, value: Address(addend as u64), stated_at });
+        }
+        (Relocation::Resolved, _) => {
+            image.called_by_loader.push(Address(addend as u64));
+            image.imports.push(Import { name: format!("ifunc_{addend:x}").into(), slot, stub: None });
+        }
+        (Relocation::Slot, Some(symbol)) => {
+            if !symbol.st_shndx(LE).is_special() && matches!(symbol.st_type(), elf::STT_FUNC | elf::STT_NOTYPE) {
+                image.own_slots.push(StoredPointer { slot, value: Address(symbol.st_value(LE)), stated_at: None });
+            }
+            image.imports.push(Import { name: symbols::name(symbol, strings), slot, stub: None })
+        }
+        (Relocation::Absolute, Some(symbol)) if !symbol.st_shndx(LE).is_special() => {
+            image.relocated.push(StoredPointer {
+                slot,
+                value: Address(symbol.st_value(LE)).offset(addend),
+                stated_at: None,
+            });
+        }
+        _ => {}
+    }
+}
+
+/// RELR: an even word is a slot's address, and an odd one is a bitmap of the 63 slots that follow.
+fn relocate_packed(image: &mut Image, words: &[U64<LE>]) -> Result<(), Cause> {
+    let mut next = Address(0);
+    for word in words.iter().map(|word| word.get(LE)) {
+        let (first, bitmap, count) = if word & 1 == 0 { (Address(word), 1, 1) } else { (next, word >> 1, 63) };
+        for slot in (0..count).filter(|bit| bitmap >> bit & 1 != 0).map(|bit| first + 8 * bit) {
+            image.relocated.extend(image.read(slot, Width::W64).map(|value| StoredPointer {
+                slot,
+                value: Address(value),
+                stated_at: Some(slot),
+            }));
+            if image.is_executable(slot) {
+                image.text_relocations.push(slot);
+            }
+        }
+        next = first + 8 * count;
+        if image.relocated.len().max(image.text_relocations.len()) > image.bytes.len() / 8 {
+            return Err(Cause::Implausible("it has more relocations than words"));
+        }
+    }
+    Ok(())
+}
