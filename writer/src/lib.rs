@@ -4,6 +4,7 @@
 //! above it:
 //!
 //! - `isa` encodes instructions, behind one interface.
+//! - `codegen` generates added code: the `runtime`, and what `translate` makes of the other instruction set.
 //! - `metadata` has the tables that are keyed by code address, behind another.
 //! - `entries` finds room in the old code for the jumps to the new.
 //! - `lower` turns each moved procedure into a fragment, which lacks only addresses.

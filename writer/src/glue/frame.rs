@@ -63,8 +63,10 @@ impl Frame {
         let convention = self.architecture.convention();
         let size = 8 * (self.saved.len() as i64 + self.words) + self.vector_bytes() + self.outgoing;
         self.code.offset(convention.stack_pointer, convention.frame_pointer, -((size + 15) & !15));
-        if self.architecture == Architecture::X86_64 {
-            self.code.update(convention.stack_pointer, BinaryOperator::And, -64);
+        match self.architecture {
+            Architecture::X86_64 => self.code.update(convention.stack_pointer, BinaryOperator::And, -64),
+            // Its stack is always aligned.
+            Architecture::Aarch64 => {}
         }
     }
 

@@ -1,4 +1,6 @@
-//! Procedures that stand between the program and code that knows nothing of it, built as IR.
+//! Procedures that stand between the program and code that knows nothing of it.
+//!
+//! Their job is to save, restore or place named registers, so they are written as IR rather than on the code generator.
 
 mod carried;
 mod frame;

@@ -156,7 +156,10 @@ pub fn replacement(architecture: Architecture, entry: Target, original: Target, 
 impl Frame {
     /// The vector registers whose low halves a callee must keep.
     fn preserved_vectors(&self) -> RegisterSet {
-        let numbers = if self.architecture == Architecture::Aarch64 { 8..16 } else { 0..0 };
+        let numbers = match self.architecture {
+            Architecture::X86_64 => 0..0,
+            Architecture::Aarch64 => 8..16,
+        };
         RegisterSet::of(&Vec::from_iter(numbers.map(Register::vector)))
     }
 

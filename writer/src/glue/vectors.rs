@@ -30,7 +30,9 @@ impl VectorUse {
         match (self, architecture) {
             (Self::All, Architecture::X86_64) => RegisterSet::of(&[RAX, RDX, R11]),
             (Self::All | Self::LowAndStatus(_), Architecture::Aarch64) => Register::general(9).into(),
-            _ => RegisterSet::NONE,
+            (Self::Low(_), Architecture::Aarch64) | (Self::Low(_) | Self::LowAndStatus(_), Architecture::X86_64) => {
+                RegisterSet::NONE
+            }
         }
     }
 }
@@ -41,12 +43,18 @@ impl Frame {
             VectorUse::Low(registers) | VectorUse::LowAndStatus(registers) => registers,
             VectorUse::All => RegisterSet::VECTORS,
         };
-        let count = if self.architecture == Architecture::X86_64 { 16 } else { 32 };
+        let count = match self.architecture {
+            Architecture::X86_64 => 16,
+            Architecture::Aarch64 => 32,
+        };
         registers.iter().map(Register::number).filter(move |&number| number < count)
     }
 
     fn uses_xsave(&self) -> bool {
-        (self.vectors, self.architecture) == (VectorUse::All, Architecture::X86_64)
+        match self.architecture {
+            Architecture::X86_64 => self.vectors == VectorUse::All,
+            Architecture::Aarch64 => false,
+        }
     }
 
     pub(super) fn vector_bytes(&self) -> i64 {
@@ -105,7 +113,7 @@ impl Frame {
         }
         let (held, slot) = (Register::general(9), Memory::at(self.architecture.convention().stack_pointer, offset));
         match (self.vectors, self.architecture) {
-            (VectorUse::Low(_), _) => {}
+            (VectorUse::Low(_), Architecture::X86_64 | Architecture::Aarch64) => {}
             (_, Architecture::X86_64) => self.on_stack(&[0x0f, 0xae], if is_store { 3 } else { 2 }, offset), // mxcsr
             (_, Architecture::Aarch64) if is_store => {
                 self.code.encoded(&0xd53b_4429_u32.to_le_bytes()); // mrs x9, fpsr

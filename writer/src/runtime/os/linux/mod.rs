@@ -277,10 +277,7 @@ pub fn add_counters(component: &mut Component, store: CounterStore) -> Option<Lo
         wiped: add_data(component, WIPED_NAME, Contents::Zeroed(wiped_size), page),
         wiped_size: wiped_size as i64,
         slot: add_data(component, "regraft_counters", Contents::Zeroed(slot_size), page),
-        system_call_wrapper: match architecture {
-            Architecture::X86_64 => None,
-            Architecture::Aarch64 => Some(crate::glue::scalable_system_call(component)),
-        },
+        system_call_wrapper: crate::glue::system_call_maker(component),
     };
 
     let attach = Routine::add(component, &plan, Counters::ATTACH, (plan.keeping_all(), 0), attach::build);
