@@ -139,7 +139,7 @@ impl Builder {
         self.encoded_for(bytes, None);
     }
 
-    /// The same, for one whose relative operand must lead to `target`.
+    /// Like [`encoded`](Self::encoded), for an instruction whose relative operand must lead to `target`.
     pub fn encoded_for(&mut self, bytes: &[u8], target: Option<Target>) {
         let encoding = Encoding { bytes: bytes.into(), address: None, takes_page_address: false };
         let instruction =

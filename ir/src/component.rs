@@ -54,7 +54,7 @@ pub struct ProcessTraits {
     pub stops_clock: bool,
     /// It calls `clone` itself, and so may have tasks that share one thread pointer.
     pub clones: bool,
-    /// It loads a library that could not be looked at, and so may do any of these.
+    /// It loads a library that could not be looked at, and so may have any of the other traits.
     pub has_unseen_library: bool,
 }
 
@@ -95,7 +95,7 @@ pub struct Component {
     pub process_traits: ProcessTraits,
     /// Where a process starts, if this is its main program.
     pub entry: Option<Address>,
-    /// Those that were read are in the order of their spans. Added ones follow.
+    /// Original procedures are in address order. Added ones follow.
     pub procedures: Arena<ProcedureId, Procedure>,
     /// Original data is in address order. Added data follows.
     pub data: Arena<DataId, Data>,
@@ -105,7 +105,7 @@ pub struct Component {
     pub padding: Vec<Span>,
     /// The jumps that earlier rewrites wrote over old code, and where each leads.
     pub earlier_jumps: Vec<(Span, Address)>,
-    /// Words of the image that state a label's address, where no code can tell if they state its new one instead.
+    /// Words of the image that hold a label's address, and may safely be changed to hold its new one.
     pub label_pointers: Vec<(Address, Target)>,
     /// The first procedure that runs when it is loaded as a library, and the last that runs when it is unloaded.
     pub initializer: Option<Address>,

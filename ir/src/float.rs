@@ -64,7 +64,7 @@ impl Relations {
         Self(self.0 ^ 15)
     }
 
-    /// The same, seen from the other operand.
+    /// The relations that hold once the operands have changed places.
     pub const fn swapped(self) -> Self {
         Self(self.0 & 10 | (self.0 & 1) << 2 | (self.0 & 4) >> 2)
     }

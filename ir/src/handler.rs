@@ -25,13 +25,13 @@ pub enum Piece {
     Table(Vec<Piece>),
     /// The address where the procedure starts.
     Start,
-    /// A block's offset from there, compact.
+    /// A block's offset from the procedure's start, compact.
     Offset(BlockId),
     /// The `__try` statements, after their number.
     Scopes(Vec<Scope>),
     /// The number and the address of pairs: an address, and the state from there on. That is the action, less one.
     States,
-    /// The address of a compact list of the same, with distances and actions.
+    /// Like `States`, as the address of a compact list of distances and actions.
     CompactStates,
     /// The procedure's [`ExceptionTable`](crate::ExceptionTable).
     CallSites,
@@ -64,7 +64,8 @@ impl Body {
             return 0;
         };
         // Wine runs a `__finally` too early if its `__try` is in several pieces.
-        let has_finally = |piece: &Piece| matches!(piece, Piece::Scopes(scopes) if scopes.iter().any(|it| matches!(it.resumption, Resumption::Nowhere)));
+        let is_finally = |scope: &Scope| matches!(scope.resumption, Resumption::Nowhere);
+        let has_finally = |piece: &Piece| matches!(piece, Piece::Scopes(scopes) if scopes.iter().any(is_finally));
         if handler.data.iter().any(has_finally) {
             return self.layout.len();
         }

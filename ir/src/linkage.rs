@@ -10,7 +10,7 @@ pub enum Pointee {
         name: Box<str>,
         addend: i64,
     },
-    /// Something that only the loader can work out. This says what.
+    /// A description of something that only the loader can work out.
     Opaque(&'static str),
 }
 
@@ -62,7 +62,7 @@ pub enum Type {
         alignment: u64,
         fields: Vec<(u64, Scalar)>,
     },
-    /// One whose form differs between instruction sets, or is not known. This says which.
+    /// A description of a type whose form differs between instruction sets, or is not known.
     Unportable(&'static str),
 }
 

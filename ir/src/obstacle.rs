@@ -46,7 +46,7 @@ pub enum Obstacle {
     FaultsThrow,
     #[error("only a pointer suggests that this is code, and it may be data")]
     MayBeData,
-    /// The reader was told that only others matter, so it cannot be lifted, and its links are not all known.
+    /// The reader was told to read only other procedures, so it cannot be lifted, and its links are not all known.
     #[error("it was not read")]
     OutOfFocus,
     /// A tool's own reason.

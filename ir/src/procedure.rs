@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use crate::{Access, Address, Body, Flow, Form, InstructionId, Obstacle, Operation, ProcedureId, Span, Target};
 
-/// What a reader lends to the IR, which has no decoder of its own.
+/// What the IR asks of a reader, since it has no decoder of its own.
 pub trait Source: Send + Sync {
     fn lift(&self, procedure: ProcedureId) -> Body;
     /// The component's bytes from `address` to the end of their segment.
@@ -17,7 +17,7 @@ pub trait Source: Send + Sync {
     fn expansion(&self, _address: Address) -> Option<Vec<crate::Step>> {
         None
     }
-    /// `None` if the file does not tell.
+    /// Where the data holds addresses, unless the file does not tell.
     fn linkage(&self) -> Option<crate::Linkage> {
         None
     }
@@ -39,7 +39,7 @@ pub trait Source: Send + Sync {
         false
     }
 
-    /// The words that start in `slots` and in which the loader stores an address of the component, each with that.
+    /// Each word that starts in `slots` and that the loader points into the component, with the address that it gets.
     fn pointers(&self, _slots: Span) -> Vec<(Address, Address)> {
         Vec::new()
     }
@@ -102,7 +102,7 @@ pub struct Procedure {
     pub origin: Origin,
     /// The main entry is first; the others are in address order.
     pub entries: SmallVec<[Entry; 1]>,
-    /// Those of the original code, sorted. Edits do not update them.
+    /// The original code's calls and jumps to other procedures, sorted. Edits do not update them.
     pub links: Vec<Link>,
     pub obstacle: Option<Obstacle>,
     pub change: Change,

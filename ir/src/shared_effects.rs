@@ -15,7 +15,7 @@ pub struct SharedEffects(u32);
 
 type Numbers = FxHashMap<Effects, SharedEffects>;
 
-/// Numbered before all others. The last stands in for every one that finds no number left.
+/// The effects with the first numbers. The second stands in for any new ones once the numbers have run out.
 const RESERVED: [Effects; 2] =
     [Effects::NONE, Effects { reads: Effects::UNKNOWN.reads.with(Register::MONITOR), ..Effects::UNKNOWN }];
 

@@ -110,7 +110,7 @@ pub struct ExceptionTable {
 
 #[derive(Clone, Debug, Default)]
 pub struct Unwind {
-    /// Shared, since few are unlike all those of other procedures.
+    /// Procedures share rows, since most have the same few.
     pub rows: Vec<Arc<Row>>,
     /// DWARF expressions that rules refer to.
     pub expressions: Vec<Box<[u8]>>,
@@ -131,7 +131,7 @@ pub struct Unwind {
 /// The unwind records of the original code, which stays runnable, with what it takes to copy them elsewhere.
 #[derive(Clone, Debug, Default)]
 pub struct UnwindTable {
-    /// Without the terminator.
+    /// Where the records are, without their terminator.
     pub span: Span,
     /// The offsets of the fields that are relative to their own address.
     pub relative_fields: Vec<(u32, Width)>,

@@ -52,25 +52,27 @@ fn after_push_into_red_zone(component: &Component, procedure: &Procedure) -> Opt
     // Each with the bytes that new code has stepped over, and whether the red zone is overwritten.
     let mut pending = Vec::from_iter(body.entries.iter().map(|&block| (block, 0i64, false)));
     let mut seen = FxHashSet::default();
-    while let Some((block, mut skipped, mut is_spoiled)) = pending.pop() {
-        if !seen.insert((block, is_spoiled)) {
+    while let Some((block, mut skipped, mut is_overwritten)) = pending.pop() {
+        if !seen.insert((block, is_overwritten)) {
             continue;
         }
         for &id in body.instructions(block) {
             let flow = body.instruction(id).flow;
             match body.form(id) {
-                _ if flow.is_call() || flow == Flow::Return => is_spoiled = false,
-                Form::Made(Operation::Push(_)) if !was_push(id) => is_spoiled |= skipped < convention.red_zone.into(),
+                _ if flow.is_call() || flow == Flow::Return => is_overwritten = false,
+                Form::Made(Operation::Push(_)) if !was_push(id) => {
+                    is_overwritten |= skipped < convention.red_zone.into()
+                }
                 Form::Made(&Operation::AddressOf { to, of, .. })
                     if to == convention.stack_pointer && !body.is_compiled(id) =>
                 {
                     skipped = skipped.saturating_sub(of.displacement).max(0);
                 }
-                _ if is_spoiled && body.is_compiled(id) => return Some(block),
+                _ if is_overwritten && body.is_compiled(id) => return Some(block),
                 _ => {}
             }
         }
-        body.for_each_edge(block, |edge| pending.extend(edge.to.block().map(|to| (to, skipped, is_spoiled))));
+        body.for_each_edge(block, |edge| pending.extend(edge.to.block().map(|to| (to, skipped, is_overwritten))));
     }
     None
 }

@@ -12,7 +12,7 @@ const MOST_PROCEDURES: usize = 256;
 pub struct Clobbers {
     /// A compiler that looked at the callee must have taken these to change.
     pub certain: RegisterSet,
-    /// No other changes.
+    /// The call changes no register outside these.
     pub possible: RegisterSet,
 }
 

@@ -18,15 +18,15 @@ impl Frequencies {
     pub fn new(body: &Body, flow: &FlowGraph, loops: &Loops) -> Self {
         let count = flow.block_count();
         // Blocks from which control never gets out of the procedure in the ordinary way: error paths.
-        let mut is_doomed = Arena::<BlockId, bool>::filled(count, false);
+        let mut is_dead_end = Arena::<BlockId, bool>::filled(count, false);
         for &block in flow.reverse_postorder().iter().rev() {
             let mut has_way_on = matches!(body.flow(block), Flow::Return | Flow::IndirectJump);
             body.for_each_edge(block, |edge| {
                 has_way_on |= edge.kind != EdgeKind::Exception
                     && !body.is_unexpected(block, edge)
-                    && !edge.to.block().is_some_and(|to| is_doomed[to]);
+                    && !edge.to.block().is_some_and(|to| is_dead_end[to]);
             });
-            is_doomed[block] = !has_way_on;
+            is_dead_end[block] = !has_way_on;
         }
 
         let mut this = Self { blocks: Arena::filled(count, 0.0), taken: Arena::filled(count, 0.0) };
@@ -38,17 +38,17 @@ impl Frequencies {
                 this.blocks[block] = (this.blocks[block] * ROUNDS_OF_A_LOOP).min(CEILING);
             }
             if body.flow(block) == Flow::Branch {
-                let appeal = |to: Option<Target>| match to.and_then(Target::block) {
+                let weight = |to: Option<Target>| match to.and_then(Target::block) {
                     None => 0.05,
-                    Some(to) if is_doomed[to] => 0.01,
+                    Some(to) if is_dead_end[to] => 0.01,
                     Some(to) if loops.depth(to) < loops.depth(block) => 1.0 / (ROUNDS_OF_A_LOOP - 1.0),
                     Some(_) => 1.0,
                 };
                 // Compilers make the likelier way the one that runs on, unless the other closes a loop.
                 let to = body.terminator(block).and_then(|last| body.target(last));
                 let goes_back = to.and_then(Target::block).is_some_and(|to| loops.is_back_edge(block, to));
-                let taken = appeal(to) * if goes_back { 1.5 } else { 0.5 };
-                this.taken[block] = taken / (taken + appeal(body.blocks[block].next));
+                let taken = weight(to) * if goes_back { 1.5 } else { 0.5 };
+                this.taken[block] = taken / (taken + weight(body.blocks[block].next));
             }
             let ways = flow.successors(block).len() as f32;
             if body.flow(block) == Flow::IndirectJump {

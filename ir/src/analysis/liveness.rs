@@ -10,7 +10,7 @@
 use rayon::prelude::*;
 use smallvec::SmallVec;
 
-use super::{CallGraph, FlowGraph, Needs};
+use super::{CallGraph, FlowGraph, LocalLiveness};
 use crate::{Arena, BlockId, Body, Component, Exposure, Flow, Procedure, ProcedureId, Register, RegisterSet, Target};
 
 /// Compiled code converges in a few sweeps. Past this many everything is live, so that time stays linear.
@@ -41,9 +41,9 @@ pub struct BlockLiveness {
 }
 
 impl BlockLiveness {
-    /// All but the monitor, which must be exact: nothing can be added where it is live.
+    /// Takes everything to be live. Only the monitor stays exact, since nothing can be added where it is live.
     fn everything(body: &Body) -> Self {
-        let monitor = Needs::new(body, &FlowGraph::new(body), Register::MONITOR.into());
+        let monitor = LocalLiveness::new(body, &FlowGraph::new(body), Register::MONITOR.into());
         let all = |is_in_pair| if is_in_pair { RegisterSet::ALL | Register::MONITOR } else { RegisterSet::ALL };
         let at_end = |block| monitor.free_positions(body, block).next() != Some(body.instructions(block).len());
         Self {
@@ -236,7 +236,7 @@ impl Liveness {
         (RegisterSet::ALL - self.scratch) | scratch
     }
 
-    /// After such a call at its very end, a procedure may run on into the next.
+    /// Whether a block's callee may return. If that call ends the procedure, control then runs on into the next one.
     fn calls_what_may_return(&self, body: &Body, block: BlockId) -> bool {
         let callee = body.terminator(block).and_then(|call| body.target(call));
         matches!(callee, Some(Target::Procedure(id, _)) if self.boundaries.get(id).is_none_or(|it| it.may_return))

@@ -149,9 +149,9 @@ pub fn returns_floats_as_integer(component: &Component, id: ProcedureId, signatu
         Architecture::X86_64 => true,
         Architecture::Aarch64 => false,
     };
-    let rax = component.convention().results[0];
+    let integer_result = component.convention().results[0];
     has_other_convention
         && matches!(signature.result, Some(Type::Aggregate { size: 1..=16, .. }))
-        && of_type(component, signature.result.as_ref()).is_some_and(|usual| !usual.contains(rax))
-        && evident(component, id).contains(rax)
+        && of_type(component, signature.result.as_ref()).is_some_and(|usual| !usual.contains(integer_result))
+        && evident(component, id).contains(integer_result)
 }

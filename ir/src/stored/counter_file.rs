@@ -26,7 +26,7 @@ pub mod claim {
     /// How far the top of the holder's stack is below its thread pointer, and the stack's size.
     pub const STACK_TOP: u64 = 32;
     pub const STACK_SIZE: u64 = 24;
-    /// The same distance, for the last other stack that the holder was seen on.
+    /// Like [`STACK_TOP`], for the last other stack that the holder was seen on.
     pub const OTHER_STACK_TOP: u64 = 16;
 }
 

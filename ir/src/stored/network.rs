@@ -1,4 +1,4 @@
-//! A procedure's flow in the least form from which its counts follow, and how they follow.
+//! A procedure's flow network, which derives the count of every block from the few arcs that have a counter.
 
 use crate::Address;
 

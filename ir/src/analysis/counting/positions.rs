@@ -1,6 +1,6 @@
 //! Where an increment may stand, and what it costs there. The unit is one plain increment.
 
-use crate::analysis::{FlowGraph, Needs};
+use crate::analysis::{FlowGraph, LocalLiveness};
 use crate::{BlockId, Body, Register, Target};
 
 use super::placement::Site;
@@ -24,15 +24,15 @@ pub enum Passage {
 
 pub struct Positions<'a> {
     body: &'a Body,
-    flags: Needs,
+    flags: LocalLiveness,
     /// No increment may stand where it is live.
-    monitor: Option<Needs>,
+    monitor: Option<LocalLiveness>,
 }
 
 impl<'a> Positions<'a> {
     pub fn new(body: &'a Body, flow: &FlowGraph) -> Self {
-        let monitor = body.uses_monitor.then(|| Needs::new(body, flow, Register::MONITOR.into()));
-        Self { body, flags: Needs::new(body, flow, body.architecture.increment_clobbers()), monitor }
+        let monitor = body.uses_monitor.then(|| LocalLiveness::new(body, flow, Register::MONITOR.into()));
+        Self { body, flags: LocalLiveness::new(body, flow, body.architecture.increment_clobbers()), monitor }
     }
 
     pub fn starts_inside_exclusive_pair(&self, block: BlockId) -> bool {
@@ -59,9 +59,9 @@ impl<'a> Positions<'a> {
     /// The earliest position is best: a block that crashes has then been counted.
     fn in_block(&self, block: BlockId) -> (usize, f32) {
         let (body, first) = (self.body, self.body.first_position(block));
-        let earliest_free = |needs: &Needs| {
+        let earliest_free = |live: &LocalLiveness| {
             let allowed = first..=body.last_position(block);
-            needs.free_positions(body, block).filter(|position| allowed.contains(position)).last()
+            live.free_positions(body, block).filter(|position| allowed.contains(position)).last()
         };
         if let Some(monitor) = &self.monitor {
             return earliest_free(monitor).map_or((first, f32::INFINITY), |position| (position, increment_cost(false)));

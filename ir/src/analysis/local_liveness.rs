@@ -1,12 +1,12 @@
-//! Where a procedure's own code needs the flags, or the exclusive monitor.
+//! Liveness within one procedure, for the flags or the exclusive monitor.
 //!
-//! This only steers placement: the writer decides from whole-component liveness whether a probe must save the flags.
-//! They hardly ever cross a procedure's edges, and leaving that out makes the analysis many times cheaper.
+//! It only steers the placement of counters: the writer decides from whole-component liveness whether a probe must
+//! save the flags. Those hardly ever cross a call or a return, and ignoring that makes the analysis many times cheaper.
 
 use super::FlowGraph;
 use crate::{Arena, BlockId, Body, RegisterSet};
 
-pub struct Needs {
+pub struct LocalLiveness {
     registers: RegisterSet,
     live_in: Arena<BlockId, RegisterSet>,
 }
@@ -25,7 +25,7 @@ fn read_and_kept(body: &Body, block: BlockId, registers: RegisterSet) -> (Regist
     (read, kept)
 }
 
-impl Needs {
+impl LocalLiveness {
     pub fn new(body: &Body, flow: &FlowGraph, registers: RegisterSet) -> Self {
         let mut live_in: Arena<BlockId, _> =
             body.blocks.ids().map(|block| read_and_kept(body, block, registers).0).collect();
