@@ -3,7 +3,7 @@
 //! No probe may stand between an exclusive load and its store. Where paths part and meet again in there, nothing
 //! outside tells them apart, so each gets its own copy of the rest of the pair. A report adds the copies up.
 
-use crate::analysis::{FlowGraph, Needs};
+use crate::analysis::{FlowGraph, LocalLiveness};
 use crate::{BlockId, Body, EdgeKind, Register, Target};
 
 /// A loop inside a pair would be copied for ever.
@@ -23,7 +23,7 @@ impl Body {
 }
 
 fn second_way_into_a_pairs_block(body: &Body) -> Option<(BlockId, EdgeKind, BlockId)> {
-    let monitor = Needs::new(body, &FlowGraph::new(body), Register::MONITOR.into());
+    let monitor = LocalLiveness::new(body, &FlowGraph::new(body), Register::MONITOR.into());
     let mut ways = Vec::new();
     for from in body.code_blocks() {
         body.for_each_edge(from, |edge| {
