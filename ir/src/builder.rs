@@ -81,10 +81,6 @@ impl Builder {
         self.emit(Operation::Extend { width: Width::W32, to, from: from.into(), extension }, None);
     }
 
-    pub fn store_byte(&mut self, to: Memory, from: Register) {
-        self.emit(Operation::Move { width: Width::W8, to: to.into(), from: from.into() }, None);
-    }
-
     pub fn address_of(&mut self, to: Register, target: Target) {
         self.emit(Operation::AddressOf { width: Width::W64, to, of: Memory::TARGET }, Some(target));
     }
