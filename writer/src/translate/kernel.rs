@@ -24,7 +24,9 @@ pub fn name(architecture: Architecture, wanted: i64) -> Option<&'static str> {
 /// The procedure that an import stands for, if that is a system call. It leaves the call to `wrapper`, if there is one.
 pub fn system_call_stub(name: &str, architecture: Architecture, wrapper: Option<Target>) -> Option<Body> {
     let &(_, call) = CALLS.iter().find(|call| call.0 == name)?;
-    let code = Builder::new(Convention::system_v(architecture), 3);
+    // A probe's stub saves only what the probe's own code and a system call change.
+    let calls = linux::system_calls(architecture);
+    let code = Builder::new(Convention::clobbering(architecture, calls.clobbers | calls.number), 3);
     let [first, second, third] = [0, 1, 2].map(|index| code.parameter(index));
     code.mark_as_branch_target();
     match number(call, architecture) {
