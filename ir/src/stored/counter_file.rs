@@ -1,7 +1,7 @@
 //! The file that a rewritten component counts in: a header, its tool's description of the counters, and slots.
 //!
 //! A slot is one set of counters. Each running thread holds one, or all share one if increments are atomic, and a
-//! counter's value is the wrapping sum over all slots. `docs/data-folder.md` has the layout.
+//! counter's value is the wrapping sum over all slots. `docs/formats.md` has the layout.
 
 use std::ops::Range;
 

@@ -1,4 +1,4 @@
-//! The log that probes append events to. It is the tail of a counter file's slot; `docs/data-folder.md` has the layout.
+//! The log that probes append events to. It is the tail of a counter file's slot; `docs/formats.md` has the layout.
 //!
 //! Each thread fills a chunk of its own. An event holds only the low bits of the time and of the stack pointer, and no
 //! differences, so a signal handler may log between any two of a probe's instructions.

@@ -1,4 +1,4 @@
-//! What a counted file says about its counters, so that a report needs no binary. `docs/data-folder.md` has the layout.
+//! What a counted file says about its counters, so that a report needs no binary. `docs/formats.md` has the layout.
 
 use std::ops::Range;
 

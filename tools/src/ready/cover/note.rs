@@ -1,4 +1,4 @@
-//! What `cover` stores with its flags, and the coverage that follows from both. `docs/data-folder.md` has the layout.
+//! What `cover` stores with its flags, and the coverage that follows from both. `docs/formats.md` has the layout.
 
 use regraft::note::{Reader, Writer};
 use regraft::profile::{BlockLines, BlockProfile, BranchProfile, Count, ProcedureProfile, Profile};

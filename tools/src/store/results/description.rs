@@ -1,4 +1,4 @@
-//! What a `.results` file says about itself, so that a report needs no binary. `docs/data-folder.md` has the layout.
+//! What a `.results` file says about itself, so that a report needs no binary. `docs/formats.md` has the layout.
 
 use regraft_ir::stored::varint::{Cursor, Put};
 use regraft_ir::{Address, Architecture};
