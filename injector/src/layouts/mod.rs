@@ -10,6 +10,7 @@ pub(crate) use tracer::Layouts;
 
 use crate::capture::{Capture, NOTE_VERSION};
 use crate::reflect::State;
+use crate::reflect::attributes::Attributes;
 use crate::reflect::inheritance::{self, Inheritance};
 use crate::trace::parking::{self, Parked};
 use crate::{Error, dump, requests, wire};
@@ -38,6 +39,7 @@ fn a_dumps_notes_are_as_pinned() {
     assert_pinned(&format!("state-{}", dump::NOTE_VERSION), &of_one::<State>());
     assert_pinned(&format!("capture-{NOTE_VERSION}"), &of_one::<Capture>());
     assert_pinned(&format!("inheritance-{}", inheritance::NOTE_VERSION), &of_one::<Inheritance>());
+    assert_pinned(&format!("attributes-{}", inheritance::NOTE_VERSION), &of_one::<Attributes>());
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Following families through the kernel's process events, which miss no fork and no end.
+//! Following families through the kernel's process events, which miss no fork and no end until the socket overflows.
 //!
 //! The kernel sends them only to its first pid, user and network namespaces, and before Linux 6.6 only to root.
 
@@ -24,6 +24,8 @@ const EXIT: u32 = 1 << 31;
 
 pub struct Lineage {
     socket: OwnedFd,
+    /// The kernel has dropped events, so the rest cannot be relied on.
+    pub has_overflowed: bool,
     relatives: HashMap<Pid, Relative>,
     /// Those of which a thread has ended.
     leaving: Vec<Pid>,
@@ -60,17 +62,22 @@ impl Lineage {
         let tag = std::process::id();
         let order = [40, libc::NLMSG_DONE as u32, 0, 0, PROCESSES, PROCESSES, 0, tag, 4, LISTEN];
         send(socket.as_raw_fd(), order.map(u32::to_le_bytes).as_flattened(), MsgFlags::empty()).ok()?;
-        let (relatives, leaving, endings, deaths) = Default::default();
-        let this = Self { socket, relatives, leaving, endings, deaths };
+        let mut this = Self::new(socket);
         // In another pid namespace we get no answer, but may get events whose ids mean nothing here.
         let answer = std::iter::from_fn(|| this.next()).find(|it| (it.kind, it.answers) == (ACKNOWLEDGEMENT, tag + 1));
         (answer?.fields[0] == 0).then_some(this)
     }
 
-    fn next(&self) -> Option<Event> {
+    pub(super) fn new(socket: OwnedFd) -> Self {
+        let (relatives, leaving, endings, deaths) = Default::default();
+        Self { socket, has_overflowed: false, relatives, leaving, endings, deaths }
+    }
+
+    fn next(&mut self) -> Option<Event> {
         let mut bytes = [0; 128];
         while let Err(errno) = recv(self.socket.as_raw_fd(), &mut bytes, MsgFlags::MSG_DONTWAIT) {
             (errno == Errno::ENOBUFS).then_some(())?;
+            self.has_overflowed = true;
         }
         let word = |index: usize| u32::from_le_bytes(bytes.as_chunks().0[index]);
         Some(Event { answers: word(7), kind: word(9), fields: std::array::from_fn(|index| word(13 + index) as i32) })
@@ -92,7 +99,7 @@ impl Lineage {
     /// Says whether it has heard of every end. A parent is told a moment before we are.
     pub fn is_up_to_date(&mut self) -> bool {
         self.listen();
-        self.relatives.keys().all(|&pid| Process::open(pid).is_ok())
+        self.has_overflowed || self.relatives.keys().all(|&pid| Process::open(pid).is_ok())
     }
 
     pub fn listen(&mut self) {

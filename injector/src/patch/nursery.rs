@@ -2,7 +2,7 @@
 //!
 //! A crash that probes cause comes soon after the fork, and only a descriptor that was opened in time says how a reaped
 //! process ended. So a thread looks at each id that the kernel gives out, which costs far less than a survey.
-//! Where the kernel sends [events](Lineage), it reads those instead.
+//! Where the kernel sends [events](Lineage), it reads those instead, until some are lost.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -14,7 +14,7 @@ use super::members::is_idle_copy;
 use super::sharers::{MOST_NEW_IDS, latest_id};
 use super::{FamilyId, Region};
 use crate::ending::Watched;
-use crate::process::{Ending, Pid, Process, ProcessId, Stat};
+use crate::process::{self, Ending, Pid, Process, ProcessId, Stat};
 use crate::trace::patiently;
 
 /// A child may well end of any other signal.
@@ -44,6 +44,8 @@ struct Ward {
     members: HashMap<Pid, FamilyId>,
     children: HashMap<Pid, Child>,
     deaths: Vec<(FamilyId, Pid, i32)>,
+    /// What events had told of the members before some were lost.
+    endings: HashMap<Pid, Ending>,
 }
 
 struct Child {
@@ -74,7 +76,8 @@ impl Nursery {
 
     /// How a member ended, for a kernel that keeps no status.
     pub fn ending(&self, pid: Pid) -> Option<Ending> {
-        self.catch_up()?.lineage.as_ref()?.endings.get(&pid).copied()
+        let ward = self.catch_up()?;
+        ward.lineage.as_ref().map_or(&ward.endings, |lineage| &lineage.endings).get(&pid).copied()
     }
 
     fn catch_up(&self) -> Option<MutexGuard<'_, Ward>> {
@@ -122,7 +125,12 @@ impl Ward {
     fn look(&mut self) -> usize {
         if let Some(lineage) = &mut self.lineage {
             lineage.listen();
-            return 0;
+            let Some(lineage) = self.lineage.take_if(|lineage| lineage.has_overflowed) else { return 0 };
+            log::warn!("the kernel dropped process events, so a child that has just crashed may go unreported");
+            (self.deaths, self.endings) = (lineage.deaths, lineage.endings);
+            // Any process may be a child whose fork went unheard.
+            self.latest = self.load.as_ref().and_then(latest_id);
+            self.unseen = process::numbers_in("/proc").unwrap_or_default();
         }
         let now = self.load.as_ref().and_then(latest_id);
         let (before, now) = std::mem::replace(&mut self.latest, now).zip(now).unwrap_or_default();
@@ -176,4 +184,45 @@ fn runs_inherited_code(stat: &Stat) -> bool {
 fn has_patch(pid: Pid) -> Option<bool> {
     let mappings = Process::open(pid).and_then(|process| process.mappings()).ok().filter(|all| !all.is_empty())?;
     Some(mappings.iter().any(Region::starts_at))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::{AsRawFd, OwnedFd};
+
+    use nix::sys::signal::{Signal, kill};
+    use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType, sockopt};
+    use nix::unistd::{ForkResult, fork};
+
+    use super::*;
+
+    /// The connector is not to be had everywhere, but any netlink socket overflows in the same way.
+    fn overflowed_socket() -> OwnedFd {
+        let (family, protocol) = (AddressFamily::Netlink, SockProtocol::NetlinkRoute);
+        let socket = socket::socket(family, SockType::Datagram, SockFlag::SOCK_CLOEXEC, protocol).unwrap();
+        socket::setsockopt(&socket, sockopt::RcvBuf, &1).unwrap();
+        let nothing = [16, (libc::NLMSG_NOOP | (libc::NLM_F_REQUEST | libc::NLM_F_ACK) << 16) as u32, 0, 0];
+        for _ in 0..100 {
+            socket::send(socket.as_raw_fd(), nothing.map(u32::to_ne_bytes).as_flattened(), MsgFlags::empty()).unwrap();
+        }
+        socket
+    }
+
+    #[test]
+    fn a_child_whose_fork_event_was_lost_is_found_in_proc() {
+        let patch = nix::sys::memfd::memfd_create("regraft-patch", nix::sys::memfd::MFdFlags::MFD_CLOEXEC).unwrap();
+        // SAFETY: the mapping is new and never touched, and the child only sleeps.
+        let child = unsafe {
+            libc::mmap(std::ptr::null_mut(), 4096, libc::PROT_NONE, libc::MAP_PRIVATE, patch.as_raw_fd(), 0);
+            let ForkResult::Parent { child } = fork().unwrap() else { libc::_exit(libc::pause()) };
+            child
+        };
+        let mut ward = Ward { lineage: Some(Lineage::new(overflowed_socket())), ..Ward::default() };
+        let own = Process::open(std::process::id() as Pid).unwrap().id;
+        ward.add_members(FamilyId::new(own), &[own]);
+        ward.look();
+        kill(child, Signal::SIGKILL).unwrap();
+        nix::sys::wait::waitpid(child, None).unwrap();
+        assert!(ward.lineage.is_none() && ward.children.contains_key(&child.as_raw()));
+    }
 }

@@ -22,6 +22,11 @@ pub fn ask(thread: &mut Borrowed, memory: &Memory, number: i64, arguments: &[u64
     memory.write(place, &before).and(answer).ok()
 }
 
+pub fn is_subreaper(thread: &mut Borrowed, memory: &Memory) -> bool {
+    let answer = ask(thread, memory, libc::SYS_prctl, &[libc::PR_GET_CHILD_SUBREAPER as u64, ANSWER]);
+    answer.is_some_and(|answer| answer[0] as u32 != 0)
+}
+
 /// The copy is an orphan, unless it would then be adopted by the original, which `is_first` in its namespace. `as_child`
 /// then gets the id by which the original can reap it, even when this fails later.
 ///
@@ -29,8 +34,8 @@ pub fn ask(thread: &mut Borrowed, memory: &Memory, number: i64, arguments: &[u64
 /// a process that dies with us frees all its memory before it closes any file.
 pub fn fork<T>(
     thread: &mut Borrowed,
-    memory: &Memory,
     is_first: bool,
+    reaps_orphans: bool,
     as_child: &mut Option<u64>,
     mut close_files: impl FnMut(&Puppet) -> Result<T>,
 ) -> Result<(Puppet, T)> {
@@ -40,8 +45,6 @@ pub fn fork<T>(
         let copy = adopt(child, site)?;
         return close_files(&copy).map(|closed| (copy, closed));
     }
-    let reaps_orphans = ask(thread, memory, libc::SYS_prctl, &[libc::PR_GET_CHILD_SUBREAPER as u64, ANSWER]);
-    let reaps_orphans = reaps_orphans.is_some_and(|answer| answer[0] as u32 != 0);
     thread.check("clone", libc::SYS_clone, &[libc::CLONE_FILES as u64])?;
     // Before Linux 5.16, a filter that killed the go-between would kill all that share its memory.
     let may_close =

@@ -9,6 +9,7 @@ use std::os::unix::fs::FileExt;
 
 use serde::{Deserialize, Serialize};
 
+use super::attributes::Attributes;
 use super::descriptors::{Descriptor, Kind, Originals, Settings};
 use super::marks::{Mark, Marks};
 use super::private_files;
@@ -31,6 +32,9 @@ pub struct Inheritance {
     personality: u32,
     deleted_files: Vec<DeletedFile>,
     pub settings: Settings,
+    /// In a note they follow the rest as a value of their own, which the first dumps lack.
+    #[serde(skip)]
+    pub attributes: Attributes,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -67,6 +71,7 @@ impl Inheritance {
             personality: personality.unwrap_or(0),
             deleted_files,
             settings,
+            attributes: Attributes::default(),
         })
     }
 
@@ -84,16 +89,21 @@ impl Inheritance {
     }
 
     pub fn to_note(&self) -> Vec<u8> {
-        postcard::to_extend(self, vec![NOTE_VERSION]).expect("plain data can be encoded")
+        postcard::to_extend(&(self, &self.attributes), vec![NOTE_VERSION]).expect("plain data can be encoded")
     }
 
     pub fn from_note(note: &[u8]) -> Result<Self> {
+        let decode = |bytes| {
+            let (this, rest) = postcard::take_from_bytes::<Self>(bytes).ok()?;
+            let attributes = if rest.is_empty() { Attributes::default() } else { postcard::from_bytes(rest).ok()? };
+            Some(Self { attributes, ..this })
+        };
         let failure = |cause: &str| Error::new(ErrorKind::Other, format!("its note on what it inherits {cause}"));
         match note.split_first() {
             Some((&version, _)) if version != NOTE_VERSION => Err(failure(&format!(
                 "has version {version}, and this regraft knows only {NOTE_VERSION}: use a newer regraft"
             ))),
-            other => other.and_then(|(_, rest)| postcard::from_bytes(rest).ok()).ok_or_else(|| failure("is damaged")),
+            other => other.and_then(|(_, rest)| decode(rest)).ok_or_else(|| failure("is damaged")),
         }
     }
 
@@ -103,6 +113,7 @@ impl Inheritance {
             Some(DeletedFile { bytes, .. }) => {
                 let mut file = private_files::empty("deleted")?;
                 file.write_all(bytes)?;
+                private_files::seal(&file, self.attributes.seals.get(&descriptor.number).copied())?;
                 // Like any original, it is open only for reading, at its start.
                 Ok(Some(File::open(format!("/proc/self/fd/{}", file.as_raw_fd()))?))
             }

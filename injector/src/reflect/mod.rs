@@ -6,6 +6,7 @@
 
 pub mod requests;
 
+pub(crate) mod attributes;
 mod copies;
 mod descriptors;
 mod fork;

@@ -77,7 +77,7 @@ pub fn start(keeper: Puppet, plan: &Plan<'_>, files: Originals) -> Result<Runnin
         others.iter().map(|thread| Ok(copy.spawn(THREAD, thread.inner_id)?.0)).collect::<Result<Vec<_>>>()?;
 
     let room = Room::make(&copy, &state.descriptors, &options.shared)?;
-    let descriptors = make_independent(&copy, plan, &room, files)?;
+    let mut descriptors = make_independent(&copy, plan, &room, files)?;
     inheritance.settings.restore(&copy)?;
     gate::open_in_copy(copy.memory(), &Vec::from_iter(state.regions.iter().map(|region| region.mapping.clone())))?;
     inheritance.marks.restore(&copy, state)?;
@@ -88,7 +88,12 @@ pub fn start(keeper: Puppet, plan: &Plan<'_>, files: Originals) -> Result<Runnin
     room.give_back(&copy)?;
 
     timers::restore(&copy, &continuation.timers)?;
+    if inheritance.attributes.is_subreaper {
+        copy.call("prctl", libc::SYS_prctl, &[libc::PR_SET_CHILD_SUBREAPER as u64, 1])?;
+    }
     for (puppet, thread) in puppets.iter().zip(others).chain([&copy].into_iter().zip(main.first().copied())) {
+        let warning = inheritance.attributes.restore_scheduling(puppet, thread.id)?;
+        descriptors.warnings.extend(warning.filter(|it| !descriptors.warnings.contains(it)));
         threads::restore(puppet, thread, &continuation.processor, capabilities)?;
     }
 
@@ -131,7 +136,7 @@ fn make_independent(copy: &Puppet, plan: &Plan<'_>, room: &Room, files: Original
         .require(shared().map(|region| region.saved_bytes()).sum(), "a copy of its shared memory")?;
 
     let channel = Channel::open(copy, room.free_number())?;
-    let mut private = PrivateFiles::default();
+    let mut private = PrivateFiles::new(&state.descriptors, &plan.inheritance.attributes);
     let mut rebuilt = descriptors::rebuild(&channel, &room.descriptors, files, &mut private, plan)?;
     for (number, name) in room.given_up.iter().rev().map(|descriptor| (descriptor.number, descriptor.name())) {
         rebuilt.warnings.push(format!("it has no descriptor to spare, so the copy's {number} ({name}) is cut off"));
@@ -140,6 +145,7 @@ fn make_independent(copy: &Puppet, plan: &Plan<'_>, room: &Room, files: Original
     for region in shared() {
         rebuilt.warnings.extend(private.unshare(&channel, region)?);
     }
+    private.seal()?;
     let mark = channel.give(private_files::empty(MARK)?.as_fd())?;
     let place = copy.workspace() + WORKSPACE_SIZE;
     copy.map(place, page_size(), Protection::default(), libc::MAP_PRIVATE, Some((mark, 0)))?;

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use nix::time::{ClockId, clock_gettime};
 use regraft_ir::Architecture;
 
+use super::attributes::{self, Attributes};
 use super::descriptors::{self, Descriptor, Kind, Originals, Positions, Settings, Survey, Watched};
 use super::inheritance::Inheritance;
 use super::marks::Marks;
@@ -17,8 +18,9 @@ use super::resume::processor;
 use super::state::{Backing, Continuation, Region, State};
 use super::{fork, kernel, threads, timers};
 use crate::error::{Error, Result};
+use crate::memory::Memory;
 use crate::process::{Pid, Process, Stat, Status, page_size};
-use crate::trace::{Threads, cave};
+use crate::trace::{Threads, cave, imports};
 use crate::{Mapping, host};
 
 /// A clone of a process, cut off from the original's descriptors.
@@ -52,12 +54,21 @@ pub fn take(threads: &mut Threads, needs: Option<Needs<'_>>, as_child: &mut Opti
     let targets = descriptors::targets(&original);
     let mut positions = Positions::prepare(&original, &targets);
     let mut watched = Watched::prepare(&original, targets);
+    // The copy's threads start with the priority of the one that clones, and may be allowed only to lower theirs.
+    let nice = |&thread: &Pid| (attributes::nice(thread).unwrap_or(i32::MAX), thread);
+    let (best, worst) = (inner_ids.keys().map(nice).min(), inner_ids.keys().map(nice).max());
+    let preferred = best.zip(worst).filter(|(best, worst)| best.0 != worst.0).map(|(best, _)| best.1);
     let shared = needs.map_or(&[][..], |needs| needs.shared);
 
     let began = Instant::now();
     // A process that copies itself needs its own thread too, which does nothing but wait for our answer.
     threads.spared = None;
     threads.stop_all()?;
+    if let Some(index) =
+        threads.stopped.iter().position(|thread| Some(thread.tracee.0) == preferred && !threads.is_held)
+    {
+        threads.stopped.swap(0, index);
+    }
     let tracees: Vec<_> = threads.stopped.iter().map(|thread| thread.tracee).collect();
     let mut borrowed = threads.borrow(&memory, &mappings)?;
     state.threads = tracees.into_iter().map(threads::record).collect::<Result<_>>()?;
@@ -72,7 +83,9 @@ pub fn take(threads: &mut Threads, needs: Option<Needs<'_>>, as_child: &mut Opti
     timers::read(&mut continuation.timers, &mut borrowed, &memory);
     positions.read(&original);
     let give_up = |holder: &Puppet| watched.give_up(holder, &Process::open(holder.pid())?, &positions, shared);
-    let (copy, survey) = fork::fork(&mut borrowed, &memory, inner_pid == 1, as_child, give_up)?;
+    // The first process of a pid namespace adopts orphans in any case.
+    let is_subreaper = inner_pid != 1 && fork::is_subreaper(&mut borrowed, &memory);
+    let (copy, survey) = fork::fork(&mut borrowed, inner_pid == 1, is_subreaper, as_child, give_up)?;
     drop(borrowed);
     threads.keep_only(&[]);
     let pause = threads.pause().min(began.elapsed());
@@ -93,11 +106,13 @@ pub fn take(threads: &mut Threads, needs: Option<Needs<'_>>, as_child: &mut Opti
     vdso.map(|vdso| copy.memory().write(vdso.start, &continuation.vdso)).transpose()?;
     let marks;
     (state.regions, marks) = complete_memory(&copy, &clone, &original, &mappings, needs.is_some())?;
+    let attributes = Attributes::read(is_subreaper, &state.threads, &files);
     let deleted = if needs.is_none() { std::mem::take(&mut files) } else { Originals::new() };
     let settings = Settings::of(&original, &state.descriptors, shared);
-    let inheritance = Inheritance::of(&clone, &state, marks, settings, &deleted)?;
+    let mut inheritance = Inheritance::of(&clone, &state, marks, settings, &deleted)?;
+    inheritance.attributes = attributes;
     complete(&mut continuation, &copy, &clone)?;
-    if needs_alternate_stacks(&continuation) {
+    if state.threads.len() > 1 && may_have_alternate_stacks(&continuation, &mappings, copy.memory()) {
         threads::find_alternate_stacks(&mut state.threads, threads, &memory, &mappings);
     }
     threads::describe(&mut state.threads, state.pid);
@@ -234,10 +249,11 @@ fn complete(continuation: &mut Continuation, copy: &Puppet, clone: &Process) -> 
     Ok(())
 }
 
-/// Go cannot take a signal without one. A handler that only reports a stack overflow is not worth stopping each
-/// thread again for, nor are those of glibc's own signals.
-fn needs_alternate_stacks(continuation: &Continuation) -> bool {
-    continuation.signal_actions.iter().any(|&(signal, [handler, flags, ..])| {
-        handler > 1 && flags & libc::SA_ONSTACK as u64 != 0 && ![libc::SIGSEGV, libc::SIGBUS, 32, 33].contains(&signal)
-    })
+/// Only a thread itself can tell, so each must be stopped once more. A program is spared that if it cannot have set any.
+fn may_have_alternate_stacks(continuation: &Continuation, mappings: &[Mapping], memory: &Memory) -> bool {
+    // glibc asks for one for its own two signals, but sets none.
+    let asks_for_one = |&(signal, [handler, flags, ..]): &(i32, [u64; 4])| {
+        handler > 1 && flags & libc::SA_ONSTACK as u64 != 0 && ![32, 33].contains(&signal)
+    };
+    continuation.signal_actions.iter().any(asks_for_one) || imports::has("sigaltstack", mappings, memory) != Some(false)
 }

@@ -4,7 +4,7 @@ mod borrow;
 pub mod cave;
 mod fibers;
 mod holder;
-mod imports;
+pub mod imports;
 mod inherited_filters;
 mod overseer;
 pub mod parking;

@@ -21,6 +21,7 @@ claims![
     a_dump_without_the_second_note_still_resumes,
     a_running_copy_is_dumped_but_not_reflected,
     a_copy_has_the_state_of_sockets_and_pipes: ["read_nothing", "use_the_rest"],
+    a_copy_has_what_a_clone_would_lack: ["seals", "subreaper_flag", "nice_values", "affinities", "signal_stacks"],
     a_copy_can_grow_its_mapping_of_a_file,
     a_call_in_a_copy_reaches_the_clone_that_the_program_uses,
     memory_that_is_not_as_it_was_in_the_pause_is_named,
@@ -55,7 +56,7 @@ fn dump(folder: &Folder, original: &Started) {
     folder.run(&format!("regraft dump -p {} -o core", original.pid())).succeed();
 }
 
-/// Each procedure of `subjects/growing.c` gives this number if all is well.
+/// Each procedure of `subjects/growing.c` and `reflection/attributes.c` gives this number if all is well.
 #[track_caller]
 fn assert_works(folder: &Folder, command: &str, procedure: &str) {
     let result = folder.run(&format!("regraft {command} --call {procedure}()")).text();
@@ -78,6 +79,14 @@ fn a_copy_has_the_state_of_sockets_and_pipes(folder: &Folder, procedure: &str) {
     assert_works(folder, &format!("reflect -p {}", original.pid()), procedure);
     dump(folder, &original);
     assert_works(folder, "resume core", procedure);
+}
+
+fn a_copy_has_what_a_clone_would_lack(folder: &Folder, attribute: &str) {
+    folder.compile("gcc -O1", "reflection/attributes.c");
+    let (original, procedure) = (Started::until(folder.run("./program"), folder, "ready"), format!("has_{attribute}"));
+    assert_works(folder, &format!("reflect -p {}", original.pid()), &procedure);
+    dump(folder, &original);
+    assert_works(folder, "resume core", &procedure);
 }
 
 fn a_copy_can_grow_its_mapping_of_a_file(folder: &Folder) {
