@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 /// An address in a running process. Arithmetic on it wraps.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
 pub struct ProcessAddress(pub u64);
 
 impl ProcessAddress {

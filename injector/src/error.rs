@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -24,16 +25,28 @@ pub enum ErrorKind {
     Other,
 }
 
+/// Its message is whole: it ends with the text of its cause, which is all of that which crosses a link.
 #[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
     pub kind: ErrorKind,
     pub message: String,
+    #[serde(skip)]
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), source: None }
+    }
+
+    pub(crate) fn caused_by(self, cause: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Self { source: Some(Arc::new(cause)), ..self }
+    }
+
+    #[cold]
+    pub(crate) fn during(self, attempt: &dyn Display) -> Self {
+        Self::new(self.kind, format!("{attempt}: {}", self.message)).caused_by(self)
     }
 
     pub(crate) fn gone() -> Self {
@@ -44,12 +57,12 @@ impl Error {
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
         let kind = match error.raw_os_error() {
-            Some(libc::ESRCH) => return Self::gone(),
+            Some(libc::ESRCH) => return Self::gone().caused_by(error),
             Some(libc::EPERM | libc::EACCES) => ErrorKind::Denied,
             Some(libc::ENOENT) => ErrorKind::NotFound,
             _ => ErrorKind::Other,
         };
-        Self::new(kind, error.to_string())
+        Self::new(kind, error.to_string()).caused_by(error)
     }
 }
 
@@ -66,6 +79,22 @@ pub(crate) trait Context<T> {
 
 impl<T, E: Into<Error>> Context<T> for Result<T, E> {
     fn context(self, attempt: impl Display) -> Result<T> {
-        self.map_err(Into::into).map_err(|Error { kind, message }| Error::new(kind, format!("{attempt}: {message}")))
+        self.map_err(|error| error.into().during(&attempt))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::error::Error as _;
+
+    use super::*;
+
+    #[test]
+    fn an_error_keeps_its_cause_here_and_its_text_across_a_link() {
+        let error = Err::<(), _>(io::Error::from_raw_os_error(libc::ENOENT)).context("cannot open x").unwrap_err();
+        let root = std::iter::successors(error.source(), |&cause| cause.source()).last().unwrap();
+        assert!(root.to_string().starts_with("No such file") && error.message == format!("cannot open x: {root}"));
+        let far: Error = crate::wire::decode(&crate::wire::encode(&error)).unwrap();
+        assert_eq!((far.kind, far.message), (ErrorKind::NotFound, error.message));
     }
 }

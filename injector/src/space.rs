@@ -49,7 +49,7 @@ mod tests {
 
     fn place(code: Range<u64>, size: u64) -> Option<u64> {
         let code = ProcessAddress(code.start)..ProcessAddress(code.end);
-        near(&crate::maps::parse(MAPS), code, size, 1 << 30, 0).ok().map(|start| start.0)
+        near(&crate::linux::maps::parse(MAPS), code, size, 1 << 30, 0).ok().map(|start| start.0)
     }
 
     #[test]

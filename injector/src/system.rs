@@ -3,10 +3,12 @@
 use std::process::Command;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::agent::Agent;
+use crate::Request;
 use crate::error::Result;
-use crate::requests::{Listed, Sink, Streaming};
-use crate::wire::Link;
+use crate::linux::agent::Agent;
+use crate::linux::perform::Streaming;
+use crate::linux::transport::Link;
+use crate::requests::Sink;
 
 /// Requests are performed one at a time, so none may wait for long.
 pub struct System(Mutex<Place>);
@@ -36,39 +38,43 @@ impl System {
         matches!(*self.place(), Place::Here(_))
     }
 
-    pub fn ask<R: Streaming + Listed>(&self, request: R) -> Result<R::Reply> {
+    pub fn ask<R: Streaming>(&self, request: R) -> Result<R::Reply> {
         self.stream(request, &mut |_| Ok(()))
     }
 
     /// Gives `sink` the pieces that come before the reply. It must not use this system.
-    pub fn stream<R: Streaming + Listed>(&self, request: R, sink: Sink<'_>) -> Result<R::Reply> {
+    pub fn stream<R: Streaming>(&self, request: R, sink: Sink<'_>) -> Result<R::Reply> {
         match &mut *self.place() {
             Place::Here(agent) => request.stream(agent, sink),
-            Place::Far(link) => link.send(&request).and_then(|()| link.receive(sink)),
+            Place::Far(link) => link.send(R::NAME, &request.encode()).and_then(|()| receive::<R>(link, sink)),
         }
     }
 
     /// For the last request, if the far side may not know it. The system is of no use afterwards.
-    pub fn ask_last<R: Streaming + Listed>(&self, request: R) -> Result<R::Reply> {
+    pub fn ask_last<R: Streaming>(&self, request: R) -> Result<R::Reply> {
         if let Place::Far(link) = &mut *self.place() {
-            link.send(&request)?;
+            link.send(R::NAME, &request.encode())?;
             link.end_requests();
-            return link.receive(&mut |_| Ok(()));
+            return receive::<R>(link, &mut |_| Ok(()));
         }
         self.ask(request)
     }
 
     /// Asks for all in one round trip.
-    pub fn ask_all<R: Streaming + Listed>(&self, requests: impl IntoIterator<Item = R>) -> Vec<Result<R::Reply>> {
+    pub fn ask_all<R: Streaming>(&self, requests: impl IntoIterator<Item = R>) -> Vec<Result<R::Reply>> {
         let requests = requests.into_iter();
         match &mut *self.place() {
             Place::Here(agent) => requests.map(|request| request.stream(agent, &mut |_| Ok(()))).collect(),
             Place::Far(link) => {
                 let (mut requests, mut replies) = (requests.peekable(), Vec::new());
                 while requests.peek().is_some() {
-                    let sent: Vec<_> =
-                        requests.by_ref().take(Link::WINDOW).map(|request| link.send(&request)).collect();
-                    replies.extend(sent.into_iter().map(|sent| sent.and_then(|()| link.receive(&mut |_| Ok(())))));
+                    let sent: Vec<_> = requests
+                        .by_ref()
+                        .take(Link::WINDOW)
+                        .map(|request| link.send(R::NAME, &request.encode()))
+                        .collect();
+                    replies
+                        .extend(sent.into_iter().map(|sent| sent.and_then(|()| receive::<R>(link, &mut |_| Ok(())))));
                 }
                 replies
             }
@@ -78,4 +84,10 @@ impl System {
     fn place(&self) -> MutexGuard<'_, Place> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+fn receive<R: Request>(link: &mut Link, sink: Sink<'_>) -> Result<R::Reply> {
+    let mut reply = None;
+    link.receive(sink, &mut |bytes| R::decode_reply(bytes).map(|decoded| reply = Some(decoded)))?;
+    Ok(reply.expect("receiving succeeds only with a reply"))
 }

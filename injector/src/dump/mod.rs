@@ -2,9 +2,10 @@
 
 mod notes;
 
-use object::elf::{PF_R, PF_W, PF_X};
+use object::elf::{EM_AARCH64, EM_X86_64, PF_R, PF_W, PF_X};
+use regraft_ir::Architecture;
 
-use crate::reflect::State;
+use crate::requests::reflect::State;
 
 pub use notes::{INHERITANCE_NAME, NOTE_NAME, NOTE_VERSION, decode};
 
@@ -34,9 +35,8 @@ pub fn header(state: &State, inheritance: Option<&[u8]>) -> Vec<u8> {
 
     let mut out = file_header(state, count, section);
     let mut segment = |kind: u32, flags: u32, fields: [u64; 6]| {
-        out.extend(
-            [kind, flags].into_iter().flat_map(u32::to_le_bytes).chain(fields.into_iter().flat_map(u64::to_le_bytes)),
-        );
+        put(&mut out, 4, &[kind.into(), flags.into()]);
+        put(&mut out, 8, &fields);
     };
     segment(NOTE, 0, [notes_start, 0, 0, notes.len() as u64, 0, 4]);
     let mut offset = end;
@@ -46,7 +46,7 @@ pub fn header(state: &State, inheritance: Option<&[u8]>) -> Vec<u8> {
     }
     if section.is_some() {
         // Its size counts the sections, and its `sh_info` the segments.
-        out.extend([0, 0, 0, 0, 1, (count as u64) << 32, 0, 0].into_iter().flat_map(u64::to_le_bytes));
+        put(&mut out, 8, &[0, 0, 0, 0, 1, (count as u64) << 32, 0, 0]);
     }
     out.extend(notes);
     out.resize(end as usize, 0);
@@ -54,14 +54,16 @@ pub fn header(state: &State, inheritance: Option<&[u8]>) -> Vec<u8> {
 }
 
 fn file_header(state: &State, segments: usize, section: Option<u64>) -> Vec<u8> {
-    const CORE: u16 = 4;
-    let machine: u16 = if state.is_aarch64 { 183 } else { 62 };
+    const CORE: u64 = 4;
+    let machine = match state.architecture() {
+        Architecture::X86_64 => EM_X86_64.0,
+        Architecture::Aarch64 => EM_AARCH64.0,
+    };
     let mut out = b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0".to_vec();
-    out.extend([CORE, machine, 1, 0].into_iter().flat_map(u16::to_le_bytes));
-    out.extend([0, FILE_HEADER_SIZE, section.unwrap_or(0)].into_iter().flat_map(u64::to_le_bytes));
-    let sizes = [FILE_HEADER_SIZE, SEGMENT_HEADER_SIZE, segments.min(MOST_SEGMENTS) as u64, SECTION_HEADER_SIZE];
-    let rest = [0, 0].into_iter().chain(sizes).chain([section.is_some().into(), 0]);
-    out.extend(rest.flat_map(|field| (field as u16).to_le_bytes()));
+    put(&mut out, 2, &[CORE, machine.into(), 1, 0]);
+    put(&mut out, 8, &[0, FILE_HEADER_SIZE, section.unwrap_or(0)]);
+    put(&mut out, 2, &[0, 0, FILE_HEADER_SIZE, SEGMENT_HEADER_SIZE, segments.min(MOST_SEGMENTS) as u64]);
+    put(&mut out, 2, &[SECTION_HEADER_SIZE, section.is_some().into(), 0]);
     out
 }
 
@@ -83,4 +85,9 @@ fn segments(state: &State) -> Vec<Segment> {
         }));
     }
     segments
+}
+
+/// Appends little-endian numbers of `size` bytes each.
+fn put(out: &mut Vec<u8>, size: usize, numbers: &[u64]) {
+    numbers.iter().for_each(|number| out.extend_from_slice(&number.to_le_bytes()[..size]));
 }

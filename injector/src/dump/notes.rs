@@ -1,6 +1,8 @@
 //! The notes that the kernel would write, and two of our own: the state, and what a resumed process inherits.
 
-use crate::reflect::{State, Thread};
+use super::put;
+use crate::requests::reflect::{State, Thread};
+use crate::wire;
 
 pub const NOTE_NAME: &[u8] = b"REGRAFT";
 /// The type of our notes is "RGFT", which no reader mistakes for one of the kernel's.
@@ -20,7 +22,7 @@ const FILES: u32 = 0x4649_4c45;
 pub fn all(state: &State, inheritance: Option<&[u8]>) -> Vec<u8> {
     let mut out = Vec::new();
     let mut add = |name: &[u8], kind: u32, contents: &[u8]| {
-        out.extend([name.len() as u32 + 1, contents.len() as u32, kind].into_iter().flat_map(u32::to_le_bytes));
+        put(&mut out, 4, &[name.len() as u64 + 1, contents.len() as u64, kind.into()]);
         for part in [&[name, &[0]].concat()[..], contents] {
             out.extend(part);
             out.resize(out.len().next_multiple_of(4), 0);
@@ -38,7 +40,7 @@ pub fn all(state: &State, inheritance: Option<&[u8]>) -> Vec<u8> {
             add(if *kind == FLOATING_POINT { b"CORE" } else { b"LINUX" }, *kind, bytes);
         }
     }
-    let own = postcard::to_extend(state, NOTE_VERSION.to_le_bytes().to_vec()).expect("plain data can be encoded");
+    let own = [&NOTE_VERSION.to_le_bytes()[..], &wire::encode(state)].concat();
     add(NOTE_NAME, OWN, &own);
     inheritance.inspect(|note| add(INHERITANCE_NAME, OWN, note));
     out
@@ -46,12 +48,8 @@ pub fn all(state: &State, inheritance: Option<&[u8]>) -> Vec<u8> {
 
 /// The state in our note. The error says why it cannot be read.
 pub fn decode(note: &[u8]) -> Result<State, String> {
-    match note.split_first_chunk().map(|(version, rest)| (u32::from_le_bytes(*version), rest)) {
-        Some((version, _)) if version != NOTE_VERSION => {
-            Err(format!("it has version {version}, and this regraft knows only {NOTE_VERSION}: use a newer regraft"))
-        }
-        other => other.and_then(|(_, rest)| postcard::from_bytes(rest).ok()).ok_or_else(|| "it is damaged".to_owned()),
-    }
+    wire::decode_note(note, &NOTE_VERSION.to_le_bytes(), |bytes| wire::decode(bytes).ok())
+        .map_err(|fault| format!("it {fault}"))
 }
 
 /// An `elf_prstatus`.
@@ -72,9 +70,7 @@ fn status(state: &State, thread: &Thread, signal: Option<&[u8]>) -> Vec<u8> {
 fn process(state: &State) -> Vec<u8> {
     let mut out = vec![0; 16];
     out[1] = b'R';
-    out.extend(
-        [state.user, state.group, state.pid as u32, state.parent as u32, 0, 0].into_iter().flat_map(u32::to_le_bytes),
-    );
+    put(&mut out, 4, &[state.user.into(), state.group.into(), state.pid as u64, state.parent as u64, 0, 0]);
     let main = state.threads.iter().find(|thread| thread.id == state.pid).or(state.threads.first());
     let arguments = state.command_line.strip_suffix(&[0]).unwrap_or(&state.command_line);
     for (text, size) in [(main.map_or(&[][..], |main| &main.name), 16), (arguments, 80)] {
@@ -86,9 +82,9 @@ fn process(state: &State) -> Vec<u8> {
 
 fn files(state: &State) -> Vec<u8> {
     let files = || state.regions.iter().map(|region| &region.mapping).filter(|mapping| mapping.name.starts_with(b"/"));
-    let places = files().flat_map(|mapping| [mapping.start.0, mapping.end.0, mapping.offset / state.page_size]);
-    let mut out: Vec<u8> =
-        [files().count() as u64, state.page_size].into_iter().chain(places).flat_map(u64::to_le_bytes).collect();
+    let mut out = Vec::new();
+    put(&mut out, 8, &[files().count() as u64, state.page_size]);
+    files().for_each(|it| put(&mut out, 8, &[it.start.0, it.end.0, it.offset / state.page_size]));
     for mapping in files() {
         out.extend(mapping.name.iter().chain(if mapping.is_deleted { &b" (deleted)\0"[..] } else { b"\0" }));
     }

@@ -1,19 +1,8 @@
 //! Whether a process's seccomp filters allow the system calls that a patch's own code can make.
 
-use std::collections::HashSet;
-use std::time::Duration;
-
 use serde::{Deserialize, Serialize};
-use syscalls::Sysno;
 
-use super::Request;
-use crate::agent::Agent;
-use crate::error::{Error, ErrorKind, Result};
-use crate::host::SystemCall;
-use crate::process::{Pid, Process, ProcessId, Status};
-use crate::trace::{Filters, Threads, Tracee};
-
-const LONGEST_STOP: Duration = Duration::from_secs(5);
+use crate::ProcessId;
 
 /// A system call, with those of its arguments that are always the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -32,34 +21,6 @@ pub struct AddedCalls {
     pub has_library_probes: bool,
 }
 
-impl AddedCalls {
-    pub fn is_empty(&self) -> bool {
-        *self == Self::default()
-    }
-
-    fn all(&self) -> Vec<AddedCall> {
-        use libc::*;
-        let call = |number: c_long, known: &[(usize, i32)]| {
-            let argument = |index| known.iter().find(|(other, _)| *other == index).map(|&(_, value)| value as u64);
-            AddedCall { number: number as u32, arguments: std::array::from_fn(argument) }
-        };
-        let mut all = self.calls.clone();
-        if self.loads_library {
-            all.extend([SYS_read, SYS_pread64, SYS_newfstatat, SYS_close, SYS_munmap, SYS_brk].map(|it| call(it, &[])));
-            all.push(call(SYS_openat, &[(0, AT_FDCWD), (2, O_RDONLY | O_CLOEXEC)]));
-            all.push(call(SYS_mmap, &[(2, PROT_READ | PROT_EXEC), (3, MAP_PRIVATE | MAP_FIXED | MAP_DENYWRITE)]));
-            all.push(call(SYS_mprotect, &[(2, PROT_READ)]));
-        }
-        if self.has_library_probes {
-            all.extend([SYS_mremap, SYS_munmap, SYS_gettid, SYS_sigaltstack].map(|it| call(it, &[])));
-            all.push(call(SYS_write, &[(0, STDERR_FILENO)]));
-            #[cfg(target_arch = "x86_64")]
-            all.push(call(SYS_arch_prctl, &[(0, 0x1003)]));
-        }
-        all
-    }
-}
-
 /// Fails if a filter of any thread forbids one. Asking again stops a thread only if it has gained a filter.
 #[derive(Serialize, Deserialize)]
 pub struct CheckCalls {
@@ -67,51 +28,8 @@ pub struct CheckCalls {
     pub calls: AddedCalls,
 }
 
-/// The threads that have passed, each with its number of filters.
-#[derive(Default)]
-struct Passed(HashSet<(ProcessId, Pid, Option<i64>, AddedCalls)>);
-
-impl Request for CheckCalls {
-    type Reply = ();
-
-    fn perform(self, agent: &mut Agent) -> Result<()> {
-        for thread in Process::find(self.process)?.threads()? {
-            let Ok(status) = Status::of(thread) else { continue };
-            let key = (self.process, thread, status.number("Seccomp_filters"), self.calls.clone());
-            if status.number("Seccomp").unwrap_or(0) != 0 && !agent.state::<Passed>().0.contains(&key) {
-                let calls = self.calls.all();
-                agent.with_threads(self.process, move |threads| check(threads, Tracee(thread), &calls))?;
-                // Before Linux 5.9 nothing shows that it has gained another.
-                agent.state::<Passed>().0.extend(key.2.is_some().then_some(key));
-            }
-        }
-        Ok(())
+impl AddedCalls {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
     }
-}
-
-fn check(threads: &mut Threads, thread: Tracee, calls: &[AddedCall]) -> Result<()> {
-    let is_stopped = |threads: &Threads| threads.stopped.iter().any(|other| other.tracee == thread);
-    if !is_stopped(threads) && !threads.is_held && !threads.stop_some(&[thread.0], LONGEST_STOP)?.is_empty() {
-        return Err(Error::new(ErrorKind::Busy, format!("its thread {} cannot stop; try again", thread.0)));
-    } else if !is_stopped(threads) {
-        return Ok(());
-    }
-    let is_strict = Status::of(thread.0)?.number("Seccomp") == Some(libc::SECCOMP_MODE_STRICT.into());
-    // A filter can be suspended for our own calls, but not for those that the patch makes later.
-    let filters = match Filters::of(thread, false) {
-        Err(_) if threads.overrides_seccomp && !is_strict => return Ok(()),
-        filters => filters?,
-    };
-    let is_forbidden = |call: &&AddedCall| {
-        let with = |unknown| SystemCall {
-            number: call.number.into(),
-            arguments: call.arguments.map(|it| it.unwrap_or(unknown)),
-        };
-        [0, u64::MAX].into_iter().any(|unknown| filters.check("", &with(unknown), 0).is_err())
-    };
-    calls.iter().find(is_forbidden).map_or(Ok(()), |call| {
-        let name = Sysno::new(call.number as usize).map_or_else(|| call.number.to_string(), |it| it.name().to_owned());
-        let message = format!("its seccomp filter forbids {name}, which the probes may call; allow that in the filter");
-        Err(Error::new(ErrorKind::Denied, message))
-    })
 }

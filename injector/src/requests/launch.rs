@@ -1,22 +1,34 @@
 //! Launching a command, and following it.
 
-use std::collections::HashMap;
-use std::sync::mpsc::RecvTimeoutError;
+use std::ffi::OsString;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use super::{Endings, LONGEST_WAIT, Opened, Request};
-use crate::ProcessAddress;
-use crate::agent::Agent;
-use crate::error::{Error, Result};
-use crate::family::{self, Family};
-pub use crate::family::{Hooks, Moment, Reason, Relayed, Spawn, Streams};
-use crate::process::{Process, ProcessId};
+use super::Opened;
+use crate::{ProcessAddress, ProcessId};
 
-#[derive(Default)]
-struct Families(HashMap<ProcessId, Family>);
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Spawn {
+    /// The program, which is looked for in `PATH`, and its arguments.
+    pub words: Vec<OsString>,
+    /// Set on top of the agent's own environment.
+    pub variables: Vec<(OsString, OsString)>,
+    pub folder: Option<OsString>,
+    pub streams: Streams,
+}
+
+/// What a command's standard streams are.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Streams {
+    /// The agent's own.
+    #[default]
+    Inherited,
+    /// Pipes to the agent.
+    Relayed,
+    None,
+}
 
 /// The command is suspended before its first instruction.
 #[derive(Serialize, Deserialize)]
@@ -24,20 +36,6 @@ pub struct Launch {
     pub command: Spawn,
     /// It and its descendants stay traced, and are suspended for [`NextArrival`].
     pub follows: bool,
-}
-
-impl Request for Launch {
-    type Reply = Opened;
-
-    fn perform(self, agent: &mut Agent) -> Result<Opened> {
-        let (family, first) = Family::launch(self.command, self.follows)?;
-        agent.held.insert(first.process, first.holder);
-        agent.state::<Endings>().watch(first.process, true);
-        if self.follows || family.pipes.is_some() {
-            agent.state::<Families>().0.insert(first.process, family);
-        }
-        Ok(Opened::new(first.process))
-    }
 }
 
 /// Waits for a process of a launched command to start a program, or to call its loader's hook.
@@ -56,38 +54,10 @@ pub struct Arrived {
     pub names: Vec<String>,
 }
 
-impl Request for NextArrival {
-    type Reply = Option<Arrived>;
-
-    fn perform(self, agent: &mut Agent) -> Result<Option<Arrived>> {
-        let family = agent.state::<Families>().0.get(&self.root);
-        let arrival = match family.map(|family| family.arrivals.recv_timeout(self.limit.min(LONGEST_WAIT))) {
-            Some(Ok(arrival)) => arrival,
-            // The command has ended, or goes on with another tracer.
-            Some(Err(RecvTimeoutError::Disconnected)) => {
-                std::thread::sleep(self.limit.min(Duration::from_millis(1)));
-                return Ok(None);
-            }
-            _ => return Ok(None),
-        };
-        agent.held.insert(arrival.process, arrival.holder);
-        let names = family::program_names(arrival.process.pid).unwrap_or_default();
-        Ok(Some(Arrived { opened: Opened::new(arrival.process), moment: arrival.moment, names }))
-    }
-}
-
 /// The descendants of a launched command that could not be patched, by the names of their programs.
 #[derive(Serialize, Deserialize)]
 pub struct ListUnfollowed {
     pub root: ProcessId,
-}
-
-impl Request for ListUnfollowed {
-    type Reply = Vec<(Vec<String>, Reason)>;
-
-    fn perform(self, agent: &mut Agent) -> Result<Self::Reply> {
-        Ok(agent.state::<Families>().0.get(&self.root).map(|family| family.unfollowed.all()).unwrap_or_default())
-    }
 }
 
 /// Makes a followed process arrive whenever it has loaded a library. It must just have started its program.
@@ -98,27 +68,10 @@ pub struct WatchLoader {
     pub hook: ProcessAddress,
 }
 
-impl Request for WatchLoader {
-    type Reply = Hooks;
-
-    fn perform(self, agent: &mut Agent) -> Result<Self::Reply> {
-        agent.with_threads(self.process, move |threads| family::watch_loader(threads, self.hook))
-    }
-}
-
 /// Lets go of a followed command for good, when the process that is suspended is resumed.
 #[derive(Serialize, Deserialize)]
 pub struct Unfollow {
     pub root: ProcessId,
-}
-
-impl Request for Unfollow {
-    type Reply = ();
-
-    fn perform(self, agent: &mut Agent) -> Result<()> {
-        agent.state::<Families>().0.get(&self.root).inspect(|family| family.unfollow());
-        Ok(())
-    }
 }
 
 /// Passes input to a command whose streams are relayed, and fetches its output.
@@ -130,17 +83,6 @@ pub struct Relay {
     pub limit: Duration,
 }
 
-impl Request for Relay {
-    type Reply = Relayed;
-
-    fn perform(self, agent: &mut Agent) -> Result<Relayed> {
-        let streams = agent.state::<Families>().0.get_mut(&self.root).and_then(|family| family.pipes.as_mut());
-        Ok(streams
-            .ok_or_else(Error::gone)?
-            .relay(self.input.as_deref().map(|bytes| &bytes[..]), self.limit.min(LONGEST_WAIT)))
-    }
-}
-
 /// Sends a signal to a process that we launched.
 #[derive(Serialize, Deserialize)]
 pub struct Signal {
@@ -148,11 +90,52 @@ pub struct Signal {
     pub signal: i32,
 }
 
-impl Request for Signal {
-    type Reply = ();
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Moment {
+    /// It has yet to run the first instruction of a new program, or of its loader.
+    Exec,
+    /// Its loader is about to change the list of libraries, or has done so.
+    Loading,
+    /// Its loader has finished.
+    Entry,
+}
 
-    fn perform(self, _: &mut Agent) -> Result<()> {
-        let pid = nix::unistd::Pid::from_raw(Process::find(self.root)?.id.pid);
-        Ok(nix::sys::signal::kill(pid, nix::sys::signal::Signal::try_from(self.signal)?)?)
+/// Why a descendant could not be patched.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Reason {
+    Is32Bit,
+    /// Another descendant traces it, and whatever it starts.
+    Traced,
+    /// It is set-uid or the like, and was let go so that it gets its privileges.
+    Privileged,
+    /// The same, but it could not be started again, and ran without them.
+    DeprivedOfPrivileges,
+}
+
+/// Bytes to write, and where.
+pub type Write = (ProcessAddress, Vec<u8>);
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Hooks {
+    /// Hides the detour before the program's entry point, once the loader has called.
+    pub hide_detour: Write,
+    /// Makes the process arrive there too, when its libraries' constructors have run.
+    pub stop_at_entry: Write,
+    /// Makes the loader's procedure empty again.
+    pub stop_watching: Write,
+}
+
+impl Hooks {
+    /// Whether the loader is itself the command. The program is then not mapped at first, and has no detour.
+    pub fn is_loader_the_command(&self) -> bool {
+        self.stop_at_entry.1.is_empty()
     }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Relayed {
+    /// How much of the input it took, or will never take.
+    pub taken: u64,
+    /// What came on its standard output and its standard error.
+    pub outputs: [ByteBuf; 2],
 }

@@ -2,14 +2,9 @@
 
 use std::time::Duration;
 
-use nix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
-use super::Request;
-use crate::agent::Agent;
-use crate::error::Result;
-use crate::host;
-use crate::process::{Process, ProcessId, Status};
+use crate::ProcessId;
 
 #[derive(Serialize, Deserialize)]
 pub struct DescribeSurroundings {
@@ -32,29 +27,6 @@ pub struct Surroundings {
     pub has_locked_memory: bool,
 }
 
-impl Request for DescribeSurroundings {
-    type Reply = Surroundings;
-
-    fn perform(self, agent: &mut Agent) -> Result<Surroundings> {
-        // The further apart the two readings are, the better.
-        agent.state::<FirstReading>();
-        let process = Process::find(self.process)?;
-        let status = Status::of(process.thread)?;
-        let own_id = status.text("NStgid").and_then(|ids| ids.split_whitespace().last()?.parse().ok());
-        let bytes = |key| status.number(key).unwrap_or(0) as u64 * 1024;
-        Ok(Surroundings {
-            room_to_map: process.limit("Max address space").map(|limit| limit.saturating_sub(bytes("VmSize"))),
-            room_to_lock: process.limit("Max locked memory").map(|limit| limit.saturating_sub(bytes("VmLck"))),
-            // Keys are often locked, a few pages at a time.
-            has_locked_memory: bytes("VmLck") > bytes("VmSize") / 2,
-            own_id: own_id.unwrap_or(self.process.pid as u64),
-            stack_top: process.auxiliary(libc::AT_RANDOM)?.unwrap_or(0),
-            capabilities_2: process.auxiliary(libc::AT_HWCAP2)?.unwrap_or(0),
-            has_filter: status.number("Seccomp").unwrap_or(0) != 0,
-        })
-    }
-}
-
 /// Gives two readings, which tell how long a tick is.
 #[derive(Serialize, Deserialize)]
 pub struct ReadClocks;
@@ -64,36 +36,4 @@ pub struct Reading {
     /// The processor's clock.
     pub ticks: u64,
     pub monotonic: Duration,
-}
-
-impl Reading {
-    /// Of several tries, the one that was least disturbed.
-    fn now() -> Self {
-        let attempt = |_| {
-            let before = host::ticks();
-            let monotonic = clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(Duration::ZERO, Duration::from);
-            let span = host::ticks().wrapping_sub(before);
-            (span, Self { ticks: before.wrapping_add(span / 2), monotonic })
-        };
-        (0..8).map(attempt).min_by_key(|&(span, _)| span).expect("there are eight").1
-    }
-}
-
-struct FirstReading(Reading);
-
-impl Default for FirstReading {
-    fn default() -> Self {
-        Self(Reading::now())
-    }
-}
-
-impl Request for ReadClocks {
-    type Reply = [Reading; 2];
-
-    fn perform(self, agent: &mut Agent) -> Result<[Reading; 2]> {
-        const SHORTEST: Duration = Duration::from_millis(10);
-        let first = agent.state::<FirstReading>().0;
-        std::thread::sleep((first.monotonic + SHORTEST).saturating_sub(Reading::now().monotonic));
-        Ok([first, Reading::now()])
-    }
 }

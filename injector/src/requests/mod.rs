@@ -1,41 +1,55 @@
-//! All that an agent can be asked. A request and its reply are plain data, so the same code serves any system.
+//! All that an agent can be asked. Requests and replies are plain data, and nothing here makes a system call.
 //!
-//! Changing the fields of either changes the protocol: see `wire::VERSION`.
+//! A new request is a struct, a line in the table below, and an implementation in `linux/`. Changing the fields of a
+//! request or a reply changes the protocol: see `wire::VERSION`.
+
+pub mod capture;
+pub mod reflect;
+pub mod watch;
 
 mod families;
 mod files;
 mod filters;
 mod launch;
 mod logging;
+mod mappings;
 mod memory;
 mod patches;
 mod processes;
 mod threads;
 
+use std::ops::Range;
+use std::time::Duration;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_bytes::ByteBuf;
 
+pub use capture::{CaptureProcesses, CopyStacks, MeasureUsage};
 pub use families::*;
 pub use files::*;
 pub use filters::*;
 pub use launch::*;
 pub use logging::*;
+pub use mappings::*;
 pub use memory::*;
 pub use patches::*;
 pub use processes::*;
+pub use reflect::requests::*;
 pub use threads::*;
+pub use watch::*;
 
-use crate::agent::Agent;
-use crate::capture::{CaptureProcesses, CopyStacks, MeasureUsage};
-use crate::error::{Error, ErrorKind, Result};
-use crate::reflect::requests::*;
-use crate::watch::{AwaitAlarm, Guard};
-use crate::wire;
+use crate::error::Result;
+use crate::{ProcessAddress, wire};
 
+/// Its methods are not generic, so that each type's encoding is compiled once, and not again in every caller's crate.
 pub trait Request: Serialize + DeserializeOwned {
+    /// What the protocol calls it.
+    const NAME: &str;
     type Reply: Serialize + DeserializeOwned;
 
-    fn perform(self, agent: &mut Agent) -> Result<Self::Reply>;
+    fn encode(&self) -> Vec<u8>;
+    fn decode_reply(bytes: &[u8]) -> Result<Self::Reply>;
 }
 
 /// Takes the pieces of a long answer, each whole and of at most [`LARGEST_PIECE`] bytes.
@@ -43,138 +57,113 @@ pub type Sink<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
 
 pub const LARGEST_PIECE: usize = 4 << 20;
 
-/// A request whose answer is too long to hold at once.
-pub trait Streaming: Serialize + DeserializeOwned {
-    type Reply: Serialize + DeserializeOwned;
+/// Gives another macro the table of requests, each with the type of its reply.
+macro_rules! with_all_requests {
+    ($taker:ident) => {
+        $taker! {
+            // Processes.
+            ListProcesses -> Vec<Summary>,
+            OpenProcess -> Opened,
+            ListMappings -> Vec<Mapping>,
+            ListComponents -> Vec<Loaded>,
+            AwaitEnd -> Option<Ending>,
+            Terminate -> (),
+            OverrideSeccomp -> (),
+            FetchFile -> Source,
 
-    fn stream(self, agent: &mut Agent, sink: Sink<'_>) -> Result<Self::Reply>;
-}
+            // Launched commands.
+            Launch -> Opened,
+            NextArrival -> Option<Arrived>,
+            WatchLoader -> Hooks,
+            Unfollow -> (),
+            ListUnfollowed -> Vec<(Vec<String>, Reason)>,
+            Relay -> Relayed,
+            Signal -> (),
 
-impl<R: Request> Streaming for R {
-    type Reply = R::Reply;
+            // Patches.
+            Examine -> Examined,
+            Apply -> Duration,
+            TellUnwinder -> (),
+            Keep -> (),
+            Revert -> Reverted,
+            ReadShared -> (),
+            CloseStrays -> (),
+            CheckCalls -> (),
 
-    fn stream(self, agent: &mut Agent, _: Sink<'_>) -> Result<Self::Reply> {
-        self.perform(agent)
-    }
-}
+            // Families of patched processes.
+            ApplyInFamily -> Duration,
+            SurveyFamily -> Vec<Relative>,
+            KeepFamily -> (),
+            RestoreFamily -> Vec<Restored>,
+            Detach -> Detached,
+            ListDescendants -> Vec<Opened>,
+            ListPatched -> Vec<Pid>,
+            FindHolder -> Option<Pid>,
+            ListUnloaded -> Vec<(ProcessAddress, FamilyId)>,
+            Discard -> (),
+            GateLoader -> bool,
+            AwaitLoader -> Loading,
+            OpenGates -> bool,
+            Deposit -> (),
+            WatchChildren -> (),
+            TakeEarlyDeaths -> Vec<(Pid, i32)>,
 
-/// A request that a server knows.
-pub trait Listed {
-    const NAME: &str;
-}
+            // Patches that record events.
+            DescribeSurroundings -> Surroundings,
+            ReadClocks -> [Reading; 2],
 
-macro_rules! list {
-    ($($request:ident,)*) => {
-        $(impl Listed for $request {
-            const NAME: &str = stringify!($request);
-        })*
+            // Memory.
+            ReadMemory -> ByteBuf,
+            WriteMemory -> (),
+            Allocate -> Range<ProcessAddress>,
+            Free -> (),
 
-        /// A line for each: its name, its type and its reply's.
-        #[cfg(test)]
-        pub(crate) fn describe(layouts: &crate::layouts::Layouts) -> Vec<String> {
-            let line = |name, request, reply| format!("{name}: {request} -> {reply}");
-            vec![$(line($request::NAME, layouts.add::<$request>(), layouts.add::<<$request as Streaming>::Reply>())),*]
-        }
+            // Threads.
+            ListThreads -> Vec<Pid>,
+            Suspend -> u32,
+            Resume -> u32,
+            Call -> u64,
+            MoveThreads -> u32,
 
-        /// Performs an encoded request, and encodes its reply. With no agent, it only decodes, as either.
-        pub(crate) fn dispatch(name: &str, bytes: &[u8], agent: Option<&mut Agent>, sink: Sink<'_>) -> Result<Vec<u8>> {
-            match name {
-                $(stringify!($request) => {
-                    let request = wire::decode::<$request>(bytes);
-                    match agent {
-                        Some(agent) => wire::encode(&request?.stream(agent, sink)?),
-                        None => wire::decode::<<$request as Streaming>::Reply>(bytes).map(|_| Vec::new()),
-                    }
-                })*
-                _ => Err(Error::new(ErrorKind::Link, "the far regraft is too old for this; install this version there")),
-            }
+            // Diagnosis.
+            CaptureProcesses -> capture::Capture,
+            CopyStacks -> Vec<capture::StackCopy>,
+            MeasureUsage -> Vec<Option<capture::Usage>>,
+            Guard -> (),
+            AwaitAlarm -> Option<Alarm>,
+
+            // Copies.
+            HoldCopy -> Held,
+            DescribeHeld -> reflect::State,
+            ReadCopy -> (),
+            RunCopy -> Started,
+            PrepareCopy -> ProcessId,
+            FillCopy -> (),
+            StartCopy -> Started,
+            ReviewCopy -> Record,
+            EndCopy -> Record,
+            KeepCopy -> (),
+            ReadInheritance -> Option<Vec<u8>>,
+            PrepareHeir -> ProcessId,
         }
     };
 }
+pub(crate) use with_all_requests;
 
-list! {
-    // Processes.
-    ListProcesses,
-    OpenProcess,
-    ListMappings,
-    ListComponents,
-    AwaitEnd,
-    Terminate,
-    OverrideSeccomp,
-    FetchFile,
+macro_rules! implement {
+    ($($request:ident -> $reply:ty,)*) => {$(
+        impl Request for $request {
+            const NAME: &str = stringify!($request);
+            type Reply = $reply;
 
-    // Launched commands.
-    Launch,
-    NextArrival,
-    WatchLoader,
-    Unfollow,
-    ListUnfollowed,
-    Relay,
-    Signal,
+            fn encode(&self) -> Vec<u8> {
+                wire::encode(self)
+            }
 
-    // Patches.
-    Examine,
-    Apply,
-    TellUnwinder,
-    Keep,
-    Revert,
-    ReadShared,
-    CloseStrays,
-    CheckCalls,
-
-    // Families of patched processes.
-    ApplyInFamily,
-    SurveyFamily,
-    KeepFamily,
-    RestoreFamily,
-    Detach,
-    ListDescendants,
-    ListPatched,
-    FindHolder,
-    ListUnloaded,
-    Discard,
-    GateLoader,
-    AwaitLoader,
-    OpenGates,
-    Deposit,
-    WatchChildren,
-    TakeEarlyDeaths,
-
-    // Patches that record events.
-    DescribeSurroundings,
-    ReadClocks,
-
-    // Memory.
-    ReadMemory,
-    WriteMemory,
-    Allocate,
-    Free,
-
-    // Threads.
-    ListThreads,
-    Suspend,
-    Resume,
-    Call,
-    MoveThreads,
-
-    // Diagnosis.
-    CaptureProcesses,
-    CopyStacks,
-    MeasureUsage,
-    Guard,
-    AwaitAlarm,
-
-    // Copies.
-    HoldCopy,
-    DescribeHeld,
-    ReadCopy,
-    RunCopy,
-    PrepareCopy,
-    FillCopy,
-    StartCopy,
-    ReviewCopy,
-    EndCopy,
-    KeepCopy,
-    ReadInheritance,
-    PrepareHeir,
+            fn decode_reply(bytes: &[u8]) -> Result<$reply> {
+                wire::decode(bytes)
+            }
+        }
+    )*};
 }
+with_all_requests!(implement);

@@ -1,33 +1,14 @@
 //! The threads of a process.
 
-use std::fs::File;
 use std::ops::Range;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Request;
-use crate::agent::Agent;
-use crate::error::{Error, ErrorKind, Result};
-use crate::host::{self, SystemCall};
-use crate::memory::Memory;
-use crate::process::{Pid, Process, ProcessId, Stat};
-use crate::trace::{Holder, SavedPlace, Stopped, Threads, patiently, shown_call};
-use crate::{Mapping, ProcessAddress};
+use crate::{Pid, ProcessAddress, ProcessId};
 
 #[derive(Serialize, Deserialize)]
 pub struct ListThreads {
     pub process: ProcessId,
-}
-
-impl Request for ListThreads {
-    type Reply = Vec<Pid>;
-
-    fn perform(self, _: &mut Agent) -> Result<Vec<Pid>> {
-        let mut threads = Process::find(self.process)?.threads()?;
-        threads.retain(|&thread| Stat::of(thread).is_ok_and(|stat| !stat.has_ended()));
-        Ok(threads)
-    }
 }
 
 /// Gives the number of suspensions in force.
@@ -38,47 +19,15 @@ pub struct Suspend {
     pub spared: Option<Pid>,
 }
 
-impl Request for Suspend {
-    type Reply = u32;
-
-    fn perform(self, agent: &mut Agent) -> Result<u32> {
-        if let Some(holder) = agent.held.get_mut(&self.process) {
-            holder.depth = holder.depth.saturating_add(1);
-            return Ok(holder.depth);
-        }
-        let holder = Holder::spawn(move || {
-            let mut threads = Threads::none(Process::find(self.process)?);
-            threads.spared = self.spared;
-            threads.stop_all().map(|()| threads)
-        })?;
-        agent.held.insert(self.process, holder);
-        Ok(1)
-    }
-}
-
 /// Gives the number of suspensions still in force.
 #[derive(Serialize, Deserialize)]
 pub struct Resume {
     pub process: ProcessId,
 }
 
-impl Request for Resume {
-    type Reply = u32;
-
-    fn perform(self, agent: &mut Agent) -> Result<u32> {
-        let holder =
-            agent.held.get_mut(&self.process).ok_or_else(|| Error::new(ErrorKind::Other, "it is not suspended"))?;
-        holder.depth -= 1;
-        let depth = holder.depth;
-        if depth == 0 {
-            agent.held.remove(&self.process);
-        }
-        Ok(depth)
-    }
-}
-
 /// Calls a procedure on a thread that waits for work, and so holds none of the C library's locks.
 #[derive(Serialize, Deserialize)]
+#[serde(rename = "CallProcedure")]
 pub struct Call {
     pub process: ProcessId,
     pub procedure: ProcessAddress,
@@ -88,81 +37,6 @@ pub struct Call {
     pub is_self_contained: bool,
 }
 
-/// How long a process is given to have a thread that waits.
-const LONGEST_SEARCH: Duration = Duration::from_secs(2);
-
-impl Request for Call {
-    type Reply = u64;
-
-    fn perform(self, agent: &mut Agent) -> Result<u64> {
-        if self.arguments.len() > 6 {
-            return Err(Error::new(ErrorKind::Other, "a call may have at most six arguments"));
-        }
-        agent.with_threads(self.process, move |threads| {
-            let (memory, mappings) = (threads.process.memory()?, threads.process.mappings()?);
-            if !self.is_self_contained {
-                let limit = if threads.is_held { Duration::ZERO } else { LONGEST_SEARCH };
-                let message = "none of its threads waits for work, and a busy one may hold a lock that the call needs";
-                let chosen = patiently(limit, || stop_waiting_thread(threads, &memory, &mappings).transpose());
-                let chosen = chosen.ok_or_else(|| Error::new(ErrorKind::Busy, message))??;
-                threads.stopped.swap(0, chosen);
-            }
-            threads.borrow(&memory, &mappings)?.call(self.procedure, &self.arguments)
-        })
-    }
-}
-
-/// Gives its index among the stopped ones.
-fn stop_waiting_thread(threads: &mut Threads, memory: &Memory, mappings: &[Mapping]) -> Result<Option<usize>> {
-    if !threads.is_held {
-        threads.release();
-        let shows_wait = |thread: &Pid| {
-            let call = File::open(format!("/proc/{thread}/syscall")).ok().as_ref().and_then(shown_call);
-            call.is_some_and(|call| is_wait(&call))
-        };
-        let candidates: Vec<_> = threads.process.threads()?.into_iter().filter(shows_wait).take(4).collect();
-        threads.stop_some(&candidates, Duration::from_millis(500))?;
-    }
-    let is_safe = |thread: &Stopped| {
-        // A short wait may end before the thread gets a processor to stop on. It has taken no lock since.
-        (threads.is_at_rest
-            || thread.interrupted_call(memory).or(thread.finished_call).is_some_and(|call| is_wait(&call)))
-            && SavedPlace::all(thread, memory, mappings, &mut Vec::new()).is_empty()
-    };
-    let Some(chosen) = threads.stopped.iter().find(|thread| is_safe(thread)).map(|thread| thread.tracee) else {
-        return Ok(None);
-    };
-    threads.keep_only(&[chosen.0]);
-    Ok(threads.stopped.iter().position(|thread| thread.tracee == chosen))
-}
-
-/// A lock waits with the plain futex operation; a condition or a join does not.
-fn is_wait(call: &SystemCall) -> bool {
-    use libc::*;
-    const WAITS: &[i64] = &[
-        SYS_read,
-        SYS_readv,
-        SYS_recvfrom,
-        SYS_recvmsg,
-        SYS_accept,
-        SYS_accept4,
-        SYS_ppoll,
-        SYS_pselect6,
-        SYS_epoll_pwait,
-        SYS_epoll_pwait2,
-        SYS_io_uring_enter,
-        SYS_nanosleep,
-        SYS_clock_nanosleep,
-        SYS_restart_syscall,
-        SYS_rt_sigsuspend,
-        SYS_rt_sigtimedwait,
-        SYS_wait4,
-        SYS_waitid,
-    ];
-    let is_condition = call.number == SYS_futex && call.arguments[1] as i32 & FUTEX_CMD_MASK == FUTEX_WAIT_BITSET;
-    is_condition || WAITS.contains(&call.number) || host::OWN_WAITS.contains(&call.number)
-}
-
 /// Moves each thread that is in a range, or was interrupted there by a signal, to the same offset from `to`.
 /// Gives how many places changed.
 #[derive(Serialize, Deserialize)]
@@ -170,25 +44,4 @@ pub struct MoveThreads {
     pub process: ProcessId,
     pub from: Range<ProcessAddress>,
     pub to: ProcessAddress,
-}
-
-impl Request for MoveThreads {
-    type Reply = u32;
-
-    fn perform(self, agent: &mut Agent) -> Result<u32> {
-        agent.with_threads(self.process, move |threads| {
-            let (memory, mappings) = (threads.process.memory()?, threads.process.mappings()?);
-            let moved = |place: ProcessAddress| self.from.contains(&place).then(|| self.to + (place - self.from.start));
-            let (mut count, buffer) = (0, &mut Vec::new());
-            threads.stop_all()?;
-            for thread in &mut threads.stopped {
-                for saved in SavedPlace::all(thread, &memory, &mappings, buffer) {
-                    count += moved(saved.value).map(|place| saved.set(&memory, place)).transpose()?.map_or(0, |()| 1);
-                }
-                let place = moved(thread.registers.program_counter());
-                count += place.map(|place| thread.move_to(place)).transpose()?.map_or(0, |()| 1);
-            }
-            Ok(count)
-        })
-    }
 }

@@ -1,17 +1,8 @@
 //! Messages on a stream: a kind, a size, and bytes that may be compressed.
 
-use std::fs::File;
-use std::io::{self, BufRead, Read, Write};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::io::{self, BufRead, Read};
 
-use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-
-use super::{GREETING, HEARTBEAT, LONGEST_SILENCE, VERSION, broken};
+use super::{GREETING, LONGEST_SILENCE, VERSION, broken, damaged};
 use crate::error::Result;
 
 /// Room for a patch that moves all of a very large program.
@@ -80,11 +71,7 @@ pub fn read(input: &mut impl BufRead) -> Result<Option<(Kind, Vec<u8>)>> {
     }
 }
 
-fn damaged() -> crate::Error {
-    broken("it sent a damaged message")
-}
-
-fn failure(error: io::Error) -> crate::Error {
+pub fn failure(error: io::Error) -> crate::Error {
     broken(match error.kind() {
         io::ErrorKind::TimedOut => format!("it has been silent for {} seconds", LONGEST_SILENCE.as_secs()),
         io::ErrorKind::UnexpectedEof | io::ErrorKind::BrokenPipe => "the connection was lost".to_owned(),
@@ -92,102 +79,7 @@ fn failure(error: io::Error) -> crate::Error {
     })
 }
 
-/// One direction of a link. It gives up on a silence.
-pub struct Stream {
-    file: File,
-    pub patience: Duration,
-    /// The most that one write can take without blocking, once `poll` has said that there is room.
-    largest_write: usize,
-}
-
-impl Stream {
-    pub fn new(descriptor: OwnedFd) -> Self {
-        Self { file: descriptor.into(), patience: LONGEST_SILENCE, largest_write: libc::PIPE_BUF }
-    }
-
-    /// For a pipe that nobody else has open, and that may so be made not to block.
-    pub fn exclusive(descriptor: OwnedFd) -> Result<Self> {
-        fcntl(&descriptor, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-        Ok(Self { largest_write: usize::MAX, ..Self::new(descriptor) })
-    }
-
-    /// Ends both directions of a socket, whoever else has inherited it.
-    pub fn shut_down(&self) {
-        // SAFETY: the call takes plain numbers.
-        unsafe { libc::shutdown(self.file.as_raw_fd(), libc::SHUT_RDWR) };
-    }
-
-    fn when_ready<T>(&mut self, event: PollFlags, act: impl FnMut(&mut File) -> io::Result<T>) -> io::Result<T> {
-        let (limit, mut act) = (PollTimeout::try_from(self.patience).unwrap_or(PollTimeout::NONE), act);
-        loop {
-            match poll(&mut [PollFd::new(self.file.as_fd(), event)], limit) {
-                Ok(0) => return Err(io::ErrorKind::TimedOut.into()),
-                Ok(_) => match act(&mut self.file) {
-                    Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => {}
-                    outcome => return outcome,
-                },
-                Err(Errno::EINTR) => {}
-                Err(errno) => return Err(errno.into()),
-            }
-        }
-    }
-}
-
-impl Read for Stream {
-    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
-        self.when_ready(PollFlags::POLLIN, |file| file.read(bytes))
-    }
-}
-
-impl Write for Stream {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let bytes = &bytes[..bytes.len().min(self.largest_write)];
-        self.when_ready(PollFlags::POLLOUT, |file| file.write(bytes))
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-/// Sends messages. Dropping it closes the stream.
-pub struct Sender {
-    output: Arc<Mutex<Stream>>,
-    _is_wanted: Option<mpsc::Sender<()>>,
-}
-
-impl Sender {
-    /// A greeting that cannot be sent is no error yet: what the other side said before it left explains more.
-    pub fn greet(mut output: Stream) -> Self {
-        _ = output.write_all(super::greeting().as_bytes());
-        Self { output: Arc::new(Mutex::new(output)), _is_wanted: None }
-    }
-
-    /// Sends heartbeats whenever `is_due` says so, until this is dropped.
-    pub fn with_heartbeat(mut self, is_due: impl Fn() -> bool + Send + 'static) -> Result<Self> {
-        let ((is_wanted, dropped), output) = (mpsc::channel(), Arc::downgrade(&self.output));
-        std::thread::Builder::new().spawn(move || {
-            while dropped.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout) {
-                if let Some(output) = output.upgrade().filter(|_| is_due()) {
-                    _ = send(&output, Kind::Heartbeat, &[]);
-                }
-            }
-        })?;
-        self._is_wanted = Some(is_wanted);
-        Ok(self)
-    }
-
-    pub fn send(&self, kind: Kind, bytes: &[u8]) -> Result<()> {
-        send(&self.output, kind, bytes)
-    }
-}
-
-fn send(output: &Mutex<Stream>, kind: Kind, bytes: &[u8]) -> Result<()> {
-    let message = message(kind, bytes)?;
-    output.lock().unwrap_or_else(PoisonError::into_inner).write_all(&message).map_err(failure)
-}
-
-fn message(kind: Kind, bytes: &[u8]) -> Result<Vec<u8>> {
+pub fn message(kind: Kind, bytes: &[u8]) -> Result<Vec<u8>> {
     if bytes.len() > LARGEST {
         return Err(broken(format!("a message may have at most {} MiB", LARGEST >> 20)));
     }
@@ -219,15 +111,5 @@ mod tests {
         assert!((1..whole.len()).all(|length| read(&mut &whole[..length]).is_err()));
         assert!(read(&mut &[3, 0xff, 0xff, 0xff, 0xff][..]).is_err());
         assert!(read(&mut &[3 | COMPRESSED, 5, 0, 0, 0, 0, 0, 0, 0x10, 0][..]).is_err());
-    }
-
-    #[test]
-    fn a_stream_that_nobody_reads_or_writes_times_out() {
-        let (_reader, writer) = io::pipe().unwrap();
-        let mut unread = Stream { patience: Duration::from_millis(10), ..Stream::new(writer.into()) };
-        assert_eq!(unread.write_all(&vec![0; 2 << 20]).unwrap_err().kind(), io::ErrorKind::TimedOut);
-        let (reader, _writer) = io::pipe().unwrap();
-        let stream = Stream { patience: Duration::from_millis(10), ..Stream::new(reader.into()) };
-        assert!(read(&mut io::BufReader::new(stream)).unwrap_err().message.contains("silent"));
     }
 }

@@ -1,6 +1,7 @@
 //! Following pointers from the roots: registers, stacks, variables, and all other memory that is not the heap.
 
 use regraft_injector::reflect::Backing;
+use regraft_ir::Architecture;
 
 use super::arenas::Arena;
 use super::walk::{HEADER, Heap, Ranges};
@@ -66,7 +67,10 @@ pub fn mark(snapshot: &Snapshot, arenas: &[Arena], heap: &Heap, dead_stacks: &Ra
     let regions = state.regions.iter().filter(|region| matches!(region.backing, Backing::Zeros | Backing::ChangedFile));
     let parts: Vec<_> = regions.flat_map(|region| region.saved.iter().cloned()).collect();
     // The processor may ignore a pointer's top byte, and programs then keep a tag there.
-    let mask = if state.is_aarch64 { u64::MAX >> 8 } else { u64::MAX };
+    let mask = match state.architecture() {
+        Architecture::X86_64 => u64::MAX,
+        Architecture::Aarch64 => u64::MAX >> 8,
+    };
     snapshot.each_piece(&parts, &mut |address, bytes| {
         for (place, target) in
             words(address, bytes).filter_map(|(place, value)| Some((place, blocks.holding(value & mask)?)))

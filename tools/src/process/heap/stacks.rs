@@ -9,6 +9,7 @@ use std::ops::Range;
 
 use regraft_injector::capture::pthread;
 use regraft_injector::reflect::{State, Thread};
+use regraft_ir::Architecture;
 
 use super::walk::Ranges;
 use super::{read_words, words};
@@ -90,14 +91,20 @@ pub fn find(snapshot: &Snapshot, mut landmarks: Vec<u64>) -> Stacks {
 fn thread_pointer(state: &State, thread: &Thread) -> Option<u64> {
     const AARCH64_SET: u32 = 0x401;
     const FS_BASE: usize = 21;
-    let (set, index) = if state.is_aarch64 { (AARCH64_SET, 0) } else { (Thread::GENERAL_REGISTERS, FS_BASE) };
+    let (set, index) = match state.architecture() {
+        Architecture::X86_64 => (Thread::GENERAL_REGISTERS, FS_BASE),
+        Architecture::Aarch64 => (AARCH64_SET, 0),
+    };
     Some(u64::from_le_bytes(*thread.register_set(set)?.as_chunks().0.get(index)?))
 }
 
 /// With the thread pointer. The record starts there on x86-64, and ends there on AArch64.
 fn own_landmark(snapshot: &Snapshot, thread: &Thread) -> Option<(u64, u64)> {
     let pointer = thread_pointer(snapshot.state(), thread)?;
-    let start = ProcessAddress(pointer.checked_sub(if snapshot.state().is_aarch64 { RECORD_REACH } else { 0 })?);
+    let start = ProcessAddress(pointer.checked_sub(match snapshot.state().architecture() {
+        Architecture::X86_64 => 0,
+        Architecture::Aarch64 => RECORD_REACH,
+    })?);
     let bytes = snapshot.read(start, RECORD_REACH as usize).or_else(|_| snapshot.read(start, 1536)).ok()?;
     words(start, &bytes).find(|&(place, word)| pthread::is_landmark(place, word)).map(|(place, _)| (place, pointer))
 }
@@ -128,10 +135,11 @@ impl Record {
     /// pointer, and the result is live until the thread is joined.
     fn remains(&self, state: &State, to_thread_pointer: u64) -> Vec<Range<u64>> {
         let pointer = self.landmark.wrapping_add(to_thread_pointer);
-        let mut parts = if state.is_aarch64 {
-            vec![self.block.start..self.landmark - pthread::LINKS, pointer.saturating_add(16)..self.block.end]
-        } else {
-            Vec::from_iter(Some(self.block.start..pointer.min(self.landmark)))
+        let mut parts = match state.architecture() {
+            Architecture::Aarch64 => {
+                vec![self.block.start..self.landmark - pthread::LINKS, pointer.saturating_add(16)..self.block.end]
+            }
+            Architecture::X86_64 => Vec::from_iter(Some(self.block.start..pointer.min(self.landmark))),
         };
         if self.cancellation & RELEASED != 0 {
             parts.push(self.landmark..self.block_field);

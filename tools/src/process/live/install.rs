@@ -10,6 +10,7 @@ use regraft_injector::requests::{
     AddedCalls, Apply, ApplyInFamily, CheckCalls, Discard, Image, ListMappings, PatchId, State,
 };
 use regraft_injector::{Mapping, space};
+use regraft_ir::Architecture;
 use regraft_ir::stored::patch::{Patch, Stage};
 use regraft_ir::{Change, Component, Obstacle, ProcedureId};
 use regraft_writer::{Extent, LiveOptions, LivePatch, UnwinderHook};
@@ -367,7 +368,11 @@ fn place(
         near,
         size,
         extent.reach,
-        extent.record + if process.opened().is_aarch64 { extent.data } else { 0 },
+        extent.record
+            + match process.opened().architecture() {
+                Architecture::X86_64 => 0,
+                Architecture::Aarch64 => extent.data,
+            },
     );
     let start = start.map_err(|error| Error::of_injector(error).during(format_args!("cannot patch {process}")))?;
     take(mappings, loaded, start, size);

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use regraft_injector::requests::{AwaitEnd, Listed, Opened, Streaming, Terminate};
+use regraft_injector::requests::{AwaitEnd, Opened, Terminate};
 use regraft_injector::{Ending, ProcessId};
 
 use super::System;
@@ -104,7 +104,7 @@ impl Process {
     }
 
     /// An error starts with "cannot", the `verb` and this process.
-    pub(crate) fn ask<R: Streaming + Listed>(&self, verb: impl fmt::Display, request: R) -> Result<R::Reply> {
+    pub(crate) fn ask<R: regraft_injector::Streaming>(&self, verb: impl fmt::Display, request: R) -> Result<R::Reply> {
         self.system.ask(format_args!("cannot {verb} {self}"), request)
     }
 }

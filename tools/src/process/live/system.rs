@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use regraft_injector::requests::{ListProcesses, Listed, OpenProcess, OverrideSeccomp, Streaming, Summary};
+use regraft_injector::requests::{ListProcesses, OpenProcess, OverrideSeccomp, Summary};
 
 use super::files::Files;
 use super::{Process, Transport};
@@ -81,7 +81,11 @@ impl System {
         self.0.overrides_seccomp.load(Ordering::Relaxed)
     }
 
-    pub(crate) fn ask<R: Streaming + Listed>(&self, attempt: impl fmt::Display, request: R) -> Result<R::Reply> {
+    pub(crate) fn ask<R: regraft_injector::Streaming>(
+        &self,
+        attempt: impl fmt::Display,
+        request: R,
+    ) -> Result<R::Reply> {
         self.injector().ask(request).map_err(|error| Error::of_injector(error).during(attempt))
     }
 

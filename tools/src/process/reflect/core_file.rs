@@ -9,7 +9,6 @@ use std::path::Path;
 
 use regraft_injector::reflect::{Backing, Region, State, Thread};
 use regraft_injector::{Mapping, ProcessAddress, Protection, dump};
-use regraft_ir::Architecture;
 use regraft_reader::core_file::{CoreFile, MappedFile};
 
 use super::Snapshot;
@@ -192,7 +191,7 @@ fn standard_state(core: &CoreFile) -> State {
         ..Thread::default()
     };
     let mut state = State {
-        is_aarch64: core.architecture == Architecture::Aarch64,
+        isa: core.architecture.into(),
         pid: process.pid,
         parent: process.parent,
         command_line: process.arguments.clone(),

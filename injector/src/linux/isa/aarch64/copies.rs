@@ -1,0 +1,71 @@
+//! Recording the threads of an AArch64 process, and making them again in a copy, perhaps on another processor.
+
+use crate::ProcessAddress;
+use crate::linux::isa::{LOOK_BACK, Registers};
+use crate::linux::memory::Memory;
+use crate::linux::reflect::timed_wait;
+use crate::requests::reflect::Thread;
+use crate::requests::reflect::state::Processor;
+
+const TLS: u32 = 0x401;
+const SVE: u32 = 0x405;
+const AUTHENTICATION_MASKS: u32 = 0x406;
+const STREAMING_SVE: u32 = 0x40b;
+const ZA: u32 = 0x40c;
+const ZT: u32 = 0x40d;
+/// Beside the general registers. Those from 0x407 to 0x40a are pointer authentication's keys and memory tagging's
+/// mode, and the last is FPMR.
+pub const REGISTER_SETS: &[u32] =
+    &[2, TLS, SVE, AUTHENTICATION_MASKS, 0x407, 0x408, 0x409, 0x40a, STREAMING_SVE, ZA, ZT, 0x40e];
+
+const fn load_number(call: i64) -> u32 {
+    0xd280_0008 | (call as u32) << 5
+}
+
+pub fn thread_pointer(thread: &Thread) -> Option<ProcessAddress> {
+    thread.register_set(TLS)?.first_chunk().map(|word| ProcessAddress(u64::from_le_bytes(*word)))
+}
+
+/// Makes a new thread issue the system call that the old one was in. The kernel has already wound it back.
+pub fn reissue_system_call(registers: &mut Registers, memory: &Memory) {
+    let site = registers.program_counter();
+    let call = registers.interrupted_call(|at| memory.bytes(at, 4).ok()?.try_into().ok());
+    if let Some(call) = call.filter(|call| call.number == libc::SYS_restart_syscall) {
+        match timed_wait::number(call.arguments, memory, |number| loads(number, site, memory)) {
+            Some(number) => registers.0.regs[8] = number as u64,
+            None => (registers.0.pc, registers.0.regs[0]) = (site.0 + 4, -i64::from(libc::EINTR) as u64),
+        }
+    }
+}
+
+/// Whether the code just before a system call loads a number.
+fn loads(number: i64, site: ProcessAddress, memory: &Memory) -> bool {
+    let code = memory.bytes(site.offset(-(LOOK_BACK as i64)), LOOK_BACK).unwrap_or_default();
+    code.as_chunks().0.contains(&load_number(number).to_le_bytes())
+}
+
+/// The line of `/proc/cpuinfo` that lists features.
+pub const FEATURE_LIST: &str = "Features";
+
+pub fn is_for_programs(feature: &str) -> bool {
+    feature != "evtstrm"
+}
+
+pub fn register_layout() -> Vec<[u32; 3]> {
+    Vec::new()
+}
+
+/// What to give a thread, whose register set is `present`, to make it `saved`. Writing a set that was not in use
+/// would switch it on.
+pub fn adapt_register_set(kind: u32, saved: &[u8], _: &Processor, present: Vec<u8>) -> Option<Vec<u8>> {
+    const HEADER: u32 = 16;
+    let size = match kind {
+        AUTHENTICATION_MASKS => 0,
+        SVE | STREAMING_SVE | ZA => {
+            Some(u32::from_le_bytes(*saved.first_chunk()?)).filter(|&size| size > HEADER)? as usize
+        }
+        ZT if saved.iter().all(|&byte| byte == 0) => 0,
+        _ => saved.len().min(present.len()),
+    };
+    saved.get(..size).filter(|bytes| !bytes.is_empty()).map(<[u8]>::to_vec)
+}

@@ -1,0 +1,97 @@
+//! The stub of a borrowed thread on AArch64, and the kernel's signal frames.
+
+use super::registers::{SCALABLE_HEADER, scalable_registers};
+use crate::ProcessAddress;
+use crate::error::Result;
+use crate::linux::isa::assembly::assemble;
+use crate::linux::isa::{Job, Registers, SYSTEM_CALL, SignalFrame, Stub, SystemCall, VECTOR_SETS, word_at};
+use crate::linux::trace::Tracee;
+
+/// Where a stub's job starts.
+pub const STUB_ENTRY: u64 = 0;
+/// Offsets in a signal frame.
+const FRAME_LINK: usize = 136;
+const FRAME_STACK_FLAGS: usize = 152;
+const FRAME_MASK: usize = 168;
+const FRAME_REGISTERS: usize = 312;
+const FRAME_VECTORS: usize = 592;
+/// The room for the vector registers' records, and the one that ends them.
+const FRAME_RECORDS_SIZE: usize = 4096;
+/// The magic number and the size that start the vector registers' record.
+const VECTORS_HEADER: u64 = 0x4650_8001 | 528 << 32;
+
+assemble!(fn call_job = ["blr x16"]);
+assemble! {
+    /// Adds a count of bytes to the result in the frame.
+    fn transfer_job = [
+        "svc 0", "tbnz x0, 63, 99f", "ldr x9, [sp, {result}]", "add x9, x9, x0", "str x9, [sp, {result}]",
+    ], result = FRAME_REGISTERS,
+}
+assemble!(fn return_from_frame = ["mov x8, {sigreturn}", "svc 0"], sigreturn = libc::SYS_rt_sigreturn);
+
+/// No jump reaches everywhere without a register, so the stub returns from a signal frame that is made for it,
+/// below `top`.
+pub fn stub(thread: Tracee, original: &Registers, signal_mask: u64, job: Job, top: ProcessAddress) -> Result<Stub> {
+    const SCALABLE_MAGIC: u64 = 0x5356_4501;
+    let job = match job {
+        Job::SystemCall => SYSTEM_CALL,
+        Job::Transfer => transfer_job(),
+        Job::Call => call_job(),
+    };
+    let (code, after_job) = ([job, return_from_frame()].concat(), job.len() as u64);
+
+    let mut frame = vec![0; FRAME_VECTORS + 528];
+    let mut put = |offset: usize, bytes: &[u8]| frame[offset..][..bytes.len()].copy_from_slice(bytes);
+    // The kernel ignores an invalid alternate stack, and so keeps the thread's.
+    put(FRAME_STACK_FLAGS, &0x7fu32.to_ne_bytes());
+    put(FRAME_MASK, &signal_mask.to_ne_bytes());
+    let libc::user_regs_struct { regs, sp, pc, pstate } = original.0;
+    put(FRAME_REGISTERS, &regs.into_iter().chain([sp, pc, pstate]).flat_map(u64::to_ne_bytes).collect::<Vec<_>>());
+    let vectors = thread.register_set(libc::NT_PRFPREG)?;
+    put(FRAME_VECTORS, &VECTORS_HEADER.to_ne_bytes());
+    put(FRAME_VECTORS + 8, &vectors[512..520]);
+    put(FRAME_VECTORS + 16, &vectors[..512]);
+    if let Some((length, registers)) = scalable_registers(thread, VECTOR_SETS[0]) {
+        let size = (SCALABLE_HEADER + registers.len()).next_multiple_of(16);
+        frame.extend([SCALABLE_MAGIC | (size as u64) << 32, length.into()].into_iter().flat_map(u64::to_ne_bytes));
+        frame.extend(registers);
+    }
+    // An empty record ends them.
+    frame.resize(frame.len().next_multiple_of(16) + 16, 0);
+    Ok(Stub {
+        restoring: code.len() as u64,
+        code,
+        stack_pointer: top.offset(-(frame.len() as i64)).align_down(16),
+        stack: frame,
+        after_job,
+    })
+}
+
+/// The call with which a stub puts its thread back.
+pub const LAST_CALL_OF_STUB: SystemCall = SystemCall { number: libc::SYS_rt_sigreturn, arguments: [0; 6] };
+
+/// The word that says where a stub goes on.
+pub fn return_slot(stub: &Stub, _code: ProcessAddress) -> ProcessAddress {
+    stub.stack_pointer + (FRAME_REGISTERS as u64 + 8 * 32)
+}
+
+/// A frame starts this far past a multiple of 16.
+pub const SIGNAL_FRAME_PHASE: u64 = 0;
+
+/// The offset and the value of a word that every frame has.
+pub const FRAME_SIGNATURE: (usize, u64) = (FRAME_VECTORS, VECTORS_HEADER);
+
+/// Where a frame describes the alternate stack.
+pub const FRAME_STACK: usize = FRAME_STACK_FLAGS - 8;
+
+/// The frame that `bytes` start with. Above it is a frame record that repeats two of its registers, which a copy of it
+/// would lack.
+pub fn signal_frame(bytes: &[u8], _: ProcessAddress) -> Option<SignalFrame> {
+    let saved = |register: usize| FRAME_REGISTERS + 8 * register;
+    if word_at(bytes, FRAME_VECTORS)? != VECTORS_HEADER || word_at(bytes, FRAME_LINK)? != 0 {
+        return None;
+    }
+    let record = bytes.get(saved(29)..saved(31))?;
+    let has_record = bytes.get(FRAME_VECTORS + FRAME_RECORDS_SIZE..)?.chunks_exact(16).any(|pair| pair == record);
+    has_record.then(|| SignalFrame { program_counter: saved(32), stack_pointer: saved(31) })
+}

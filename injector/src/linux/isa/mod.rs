@@ -1,0 +1,145 @@
+//! The instruction set that the agent, and so its targets, run on.
+//!
+//! Each has a folder, of which only the host's is compiled. The lists of names below are the whole interface, with the
+//! public methods of [`Registers`]: a new folder compiles once it has them all, and no code outside asks which it is.
+
+#[cfg(target_arch = "aarch64")]
+mod aarch64;
+// Its test needs no such processor.
+#[cfg(all(test, not(target_arch = "aarch64")))]
+#[path = "aarch64/liveness.rs"]
+mod aarch64_liveness;
+mod assembly;
+#[cfg(target_arch = "x86_64")]
+mod x86_64;
+
+#[cfg(target_arch = "aarch64")]
+use aarch64 as host;
+#[cfg(target_arch = "x86_64")]
+use x86_64 as host;
+
+// Code that we write into a process, and code that we recognise there.
+pub use host::code::{
+    clone_and_reap, detour, execute, execute_32_bit, jump_over_empty_procedure, jump_through_table, jump_to,
+    loader_gate, raising_procedure, script_runner,
+};
+// Recording threads, and making them again in a copy.
+pub use host::copies::{
+    FEATURE_LIST, REGISTER_SETS, adapt_register_set, is_for_programs, register_layout, reissue_system_call,
+    thread_pointer,
+};
+// The state of a stopped thread.
+pub use host::registers::{
+    Registers, cancel_system_call, check_borrowing, end_wait_for_signal, separate_thread_pointer, thread_storage,
+};
+// The stub of a borrowed thread, and the kernel's signal frames.
+pub use host::stub::{
+    FRAME_SIGNATURE, FRAME_STACK, LAST_CALL_OF_STUB, SIGNAL_FRAME_PHASE, STUB_ENTRY, return_slot, signal_frame, stub,
+};
+// Numbers, and facts about the kernel's ABI.
+pub use host::{
+    ARCHITECTURE, AUDIT_ARCHITECTURE, EPOLL_WAIT, FORGETS_SYSTEM_CALLS, IO_PGETEVENTS, OWN_WAITS, POLL, REACH,
+    SCRIPT_CALL_WORDS, SCRIPT_SYSTEM_CALL, SENDFILE, SYSTEM_CALL, THREAD_POINTER_QUERY, VECTOR_SETS, has_shadow_stack,
+    ticks,
+};
+
+use nix::errno::Errno;
+use syscalls::Sysno;
+
+use crate::{ProcessAddress, Protection};
+
+/// How far before a system call the instruction that loads its number is looked for.
+const LOOK_BACK: u64 = 48;
+/// No stub is longer.
+pub const STUB_SIZE: u64 = 256;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Job {
+    SystemCall,
+    /// A system call whose count of bytes is added to the result that the thread is about to see.
+    Transfer,
+    Call,
+}
+
+/// Code that makes one system call or calls one procedure, and then puts a borrowed thread back as it was. While we
+/// live we stop the thread before that, and do it ourselves.
+pub struct Stub {
+    pub code: Vec<u8>,
+    /// What the code expects at the stack pointer.
+    pub stack: Vec<u8>,
+    pub stack_pointer: ProcessAddress,
+    /// The offset in the code where the job ends. It starts at [`STUB_ENTRY`].
+    pub after_job: u64,
+    /// The offset just after the first system call that follows the job.
+    pub restoring: u64,
+}
+
+/// The kernel's record of the code that a signal handler interrupted.
+pub struct SignalFrame {
+    /// Offsets in the frame.
+    pub program_counter: usize,
+    pub stack_pointer: usize,
+}
+
+/// A system call that a thread is in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct SystemCall {
+    pub number: i64,
+    pub arguments: [u64; 6],
+}
+
+impl SystemCall {
+    /// The arguments that are left out are 0.
+    pub fn new(number: i64, arguments: &[u64]) -> Self {
+        Self { number, arguments: padded(arguments) }
+    }
+
+    pub fn name(&self) -> &'static str {
+        Sysno::new(self.number as usize).map_or("an unknown system call", |call| call.name())
+    }
+
+    /// Whether the kernel continues it after a stop through `restart_syscall`, which knows its deadline.
+    pub fn goes_on_by_restart(&self) -> bool {
+        let [_, second, _, fourth, ..] = self.arguments;
+        match self.number {
+            libc::SYS_nanosleep => true,
+            libc::SYS_clock_nanosleep => second as i32 & libc::TIMER_ABSTIME == 0,
+            libc::SYS_futex => {
+                [libc::FUTEX_WAIT, libc::FUTEX_WAIT_BITSET].contains(&(second as i32 & libc::FUTEX_CMD_MASK))
+                    && fourth != 0
+            }
+            number => Some(number) == POLL,
+        }
+    }
+}
+
+pub fn padded(arguments: &[u64]) -> [u64; 6] {
+    std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0))
+}
+
+/// Without a descriptor and an offset, the memory is anonymous.
+pub fn mmap_arguments(
+    at: ProcessAddress,
+    size: u64,
+    protection: Protection,
+    flags: i32,
+    file: Option<(u64, u64)>,
+) -> [u64; 6] {
+    let (descriptor, offset) = file.unwrap_or((u64::MAX, 0));
+    let flags = flags | if file.is_none() { libc::MAP_ANONYMOUS } else { 0 };
+    [at.0, size, protection.bits(), flags as u64, descriptor, offset]
+}
+
+impl Registers {
+    /// What the system call that has just ended gave.
+    pub fn outcome(&self) -> Result<u64, Errno> {
+        match self.result() {
+            failure @ -4095..0 => Err(Errno::from_raw(-failure as i32)),
+            result => Ok(result as u64),
+        }
+    }
+}
+
+pub fn word_at(bytes: &[u8], offset: usize) -> Option<u64> {
+    bytes.get(offset..)?.first_chunk().copied().map(u64::from_ne_bytes)
+}

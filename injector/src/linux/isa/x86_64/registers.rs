@@ -1,0 +1,175 @@
+//! A stopped thread's registers on x86-64.
+//!
+//! The kernel keeps the number of a system call in `orig_rax`, and leaves a restart code in `rax` until the thread goes
+//! on. So a tracer can see and change how any interrupted call will continue.
+
+use std::sync::LazyLock;
+
+use crate::ProcessAddress;
+use crate::error::Result;
+use crate::linux::isa::SystemCall;
+use crate::linux::kernel;
+use crate::linux::memory::Memory;
+use crate::linux::trace::{Tracee, time_out};
+
+/// The results with which the kernel reminds itself to issue a call again.
+const RESTART: std::ops::RangeInclusive<i64> = -514..=-512;
+const RESTART_UNLESS_HANDLED: i64 = -514;
+pub(super) const RESTART_FROM_BLOCK: i64 = -516;
+const DIRECTION_FLAG: u64 = 1 << 10;
+
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Registers(pub libc::user_regs_struct);
+
+impl Registers {
+    pub fn program_counter(&self) -> ProcessAddress {
+        ProcessAddress(self.0.rip)
+    }
+
+    pub fn set_program_counter(&mut self, address: ProcessAddress) {
+        self.0.rip = address.0;
+    }
+
+    pub fn stack_pointer(&self) -> ProcessAddress {
+        ProcessAddress(self.0.rsp)
+    }
+
+    pub fn result(&self) -> i64 {
+        self.0.rax as i64
+    }
+
+    pub fn set_result(&mut self, result: i64) {
+        self.0.rax = result as u64;
+    }
+
+    /// That of the system call which the thread is in, or else negative.
+    fn call_number(&self) -> i64 {
+        (self.0.orig_rax as i32).into()
+    }
+
+    /// What a procedure returned, once the stub has begun to restore the thread.
+    pub fn call_result(&self) -> u64 {
+        self.0.r9
+    }
+
+    pub fn system_call_arguments(&self) -> [u64; 6] {
+        [self.0.rdi, self.0.rsi, self.0.rdx, self.0.r10, self.0.r8, self.0.r9]
+    }
+
+    /// The call that the thread will issue again when it goes on. `code` gives the bytes at an address.
+    pub fn interrupted_call(&self, _code: impl Fn(ProcessAddress) -> Option<[u8; 4]>) -> Option<SystemCall> {
+        let (number, result) = (self.call_number(), self.result());
+        (number >= 0 && (RESTART.contains(&result) || result == RESTART_FROM_BLOCK))
+            .then(|| SystemCall { number, arguments: self.system_call_arguments() })
+    }
+
+    /// The call that the thread is on its way back from.
+    pub fn finished_call(&self, _: Tracee, _before: Option<&SystemCall>) -> Option<SystemCall> {
+        let number = self.call_number();
+        (number >= 0).then(|| SystemCall { number, arguments: self.system_call_arguments() })
+    }
+
+    /// Makes an interrupted call return instead.
+    pub fn end_call(&mut self, result: i64) {
+        self.set_result(result);
+    }
+
+    /// The [mark](time_out) of an interrupted call. It is the upper half of the call's number, which the result
+    /// replaces.
+    pub fn mark(&self) -> Option<u32> {
+        Some((self.0.orig_rax >> 32) as u32).filter(|&bits| time_out::is_mark(bits))
+    }
+
+    pub fn set_mark(&mut self, _: Tracee, mark: u32, _has_filter: bool) {
+        /// Older kernels ignore that half only in some processes, and an emulated one may not at all.
+        static IS_IGNORED: LazyLock<bool> = LazyLock::new(|| {
+            // SAFETY: the call takes no arguments, and changes nothing.
+            kernel::is_at_least(5, 14) && unsafe { libc::syscall(1 << 32 | libc::SYS_getpid) } > 0
+        });
+        if *IS_IGNORED {
+            self.0.orig_rax = u64::from(mark) << 32 | self.call_number() as u64;
+        }
+    }
+
+    /// The registers already say so.
+    pub fn go_on_by_restart(&mut self) {}
+
+    /// Whether the kernel has yet to move the program counter back to a system call.
+    pub fn will_step_back(&self) -> bool {
+        self.interrupted_call(|_| None).is_some()
+    }
+
+    /// Makes a call that failed with `EINTR` start again, unless a signal handler runs first. Says whether there was one.
+    pub fn restart_failed_call(&mut self, _: Tracee, _before: Option<&SystemCall>) -> bool {
+        // A descriptor is gone even if closing it was interrupted.
+        let number = self.call_number();
+        let has_failed = number >= 0 && number != libc::SYS_close && self.result() == -i64::from(libc::EINTR);
+        if has_failed {
+            self.0.rax = RESTART_UNLESS_HANDLED as u64;
+        }
+        has_failed
+    }
+
+    /// Makes a call that would go on through `restart_syscall` start afresh instead. Says whether it did.
+    pub fn restart_afresh_if(&mut self, _: Tracee, is_wanted: impl FnOnce() -> bool) -> Result<bool> {
+        let changes = self.call_number() >= 0 && self.result() == RESTART_FROM_BLOCK && is_wanted();
+        if changes {
+            self.0.rax = RESTART_UNLESS_HANDLED as u64;
+        }
+        Ok(changes)
+    }
+
+    fn at(mut self, code: ProcessAddress, stack: ProcessAddress) -> Self {
+        (self.0.rip, self.0.rsp, self.0.orig_rax) = (code.0, stack.0, u64::MAX);
+        self
+    }
+
+    pub fn for_system_call(self, code: ProcessAddress, stack: ProcessAddress, call: SystemCall) -> Self {
+        let Self(mut new) = self.at(code, stack);
+        new.rax = call.number as u64;
+        [new.rdi, new.rsi, new.rdx, new.r10, new.r8, new.r9] = call.arguments;
+        Self(new)
+    }
+
+    pub fn for_call(
+        self,
+        code: ProcessAddress,
+        stack: ProcessAddress,
+        callee: ProcessAddress,
+        arguments: [u64; 6],
+    ) -> Self {
+        let Self(mut new) = self.at(code, stack);
+        (new.r11, new.rax, new.eflags) = (callee.0, 0, new.eflags & !DIRECTION_FLAG);
+        [new.rdi, new.rsi, new.rdx, new.rcx, new.r8, new.r9] = arguments;
+        Self(new)
+    }
+}
+
+/// The kernel itself ends a wait that is to start afresh, if a handler runs first.
+pub fn end_wait_for_signal(_: Tracee, _: Registers) -> Result<bool> {
+    Ok(false)
+}
+
+/// A system call destroys no state here.
+pub fn check_borrowing(_: Tracee) -> Result<()> {
+    Ok(())
+}
+
+/// Where a C library has the thread's own storage, which starts with its own address.
+pub fn thread_storage(_: Tracee, registers: &Registers, memory: &Memory) -> Option<ProcessAddress> {
+    Some(ProcessAddress(registers.0.fs_base)).filter(|&base| memory.word(base).is_ok_and(|word| word == base.0))
+}
+
+/// At a system call's entry, makes the call do nothing, and the thread go on elsewhere. A filter sees what takes its
+/// place, so that is a `munmap` of no bytes.
+pub fn cancel_system_call(thread: Tracee, onward: ProcessAddress) -> Result<()> {
+    let mut registers = thread.registers()?;
+    (registers.0.orig_rax, registers.0.rsi, registers.0.rip) = (libc::SYS_munmap as u64, 0, onward.0);
+    thread.set_registers(&registers)
+}
+
+/// The general registers include the thread pointer.
+pub fn separate_thread_pointer(_: Tracee) -> Option<u64> {
+    None
+}

@@ -1,0 +1,189 @@
+//! A launched command and its descendants.
+//!
+//! One thread of ours traces them all. It holds each that has just started a program, or loaded a library, until a
+//! client has patched that and resumed it.
+
+mod debuggers;
+pub mod loader;
+mod pipes;
+pub mod privileges;
+mod spawn;
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use self::debuggers::Debuggers;
+use crate::error::{Error, ErrorKind, Result};
+use crate::linux::process::{self, Process};
+use crate::linux::threading::{self, Receiver, Sender};
+use crate::linux::trace::{Holder, Stop, Stopped, Stopping, Threads, Tracee};
+use crate::requests::{Moment, Reason, Spawn};
+use crate::{Pid, ProcessId};
+
+pub use loader::watch_loader;
+pub use pipes::Pipes;
+
+/// A process that waits to be patched.
+pub struct Arrival {
+    pub process: ProcessId,
+    pub holder: Holder,
+    pub moment: Moment,
+}
+
+type Names = Vec<String>;
+
+/// The names of the programs that such descendants ran.
+#[derive(Clone, Default)]
+pub struct Unfollowed(Arc<Mutex<Vec<(Names, Reason)>>>);
+
+impl Unfollowed {
+    fn add(&self, thread: Pid, reason: Reason) {
+        let entry = (program_names(thread).unwrap_or_default(), reason);
+        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Err(index) = all.binary_search(&entry) {
+            all.insert(index, entry);
+        }
+    }
+
+    pub fn all(&self) -> Vec<(Vec<String>, Reason)> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+}
+
+/// Its file's, and the one that it was started by.
+pub fn program_names(thread: Pid) -> Result<Vec<String>> {
+    let line = std::fs::read(format!("/proc/{thread}/cmdline"))?;
+    let first = String::from_utf8_lossy(line.split(|&byte| byte == 0).next().unwrap_or_default());
+    let paths = [std::fs::read_link(format!("/proc/{thread}/exe")).unwrap_or_default(), PathBuf::from(&*first)];
+    Ok(paths.iter().filter_map(|path| Some(path.file_name()?.to_string_lossy().into_owned())).collect())
+}
+
+pub struct Launched {
+    pub unfollowed: Unfollowed,
+    pub arrivals: Receiver<Arrival>,
+    pub pipes: Option<Pipes>,
+    follows: Arc<AtomicBool>,
+}
+
+impl Launched {
+    /// With `follows`, there are arrivals after the first, until the command's own process ends.
+    pub fn launch(command: Spawn, follows: bool) -> Result<(Self, Arrival)> {
+        let ((sender, arrivals), (outcome, has_started)) = (threading::channel(), threading::channel());
+        let descendants = libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACEVFORK | libc::PTRACE_O_TRACECLONE;
+        let options = libc::PTRACE_O_TRACEEXEC | if follows { descendants } else { 0 };
+        let follows = Arc::new(AtomicBool::new(follows));
+        let goes_on = Arc::clone(&follows);
+        let unfollowed = Unfollowed::default();
+        let list = unfollowed.clone();
+        threading::spawn(move || match command.start(options) {
+            Ok((root, pipes)) => {
+                _ = outcome.send(Ok(pipes));
+                follow(root, &sender, &goes_on, &list);
+            }
+            Err(error) => _ = outcome.send(Err(error)),
+        })?;
+        let pipes = has_started.recv()??;
+        let first = arrivals.recv().map_err(|_| match unfollowed.all()[..] {
+            [(_, Reason::Is32Bit)] => Error::new(ErrorKind::Gone, "it is a 32-bit program, which cannot be patched"),
+            [(_, Reason::Privileged)] => Error::new(
+                ErrorKind::Gone,
+                "it cannot be read, or would lose its set-uid or other privileges; run regraft as root",
+            ),
+            _ => Error::gone(),
+        })?;
+        Ok((Self { unfollowed, arrivals, pipes, follows }, first))
+    }
+
+    /// It takes effect when the next arrival is resumed.
+    pub fn unfollow(&self) {
+        self.follows.store(false, Ordering::Relaxed);
+    }
+}
+
+impl Drop for Launched {
+    fn drop(&mut self) {
+        self.unfollow();
+    }
+}
+
+/// Whoever is still traced when this thread ends is let go by the kernel.
+fn follow(root: Tracee, arrivals: &Sender<Arrival>, goes_on: &AtomicBool, unfollowed: &Unfollowed) {
+    let (mut debuggers, mut has_begun) = (Debuggers::new(unfollowed.clone()), false);
+    while let Ok(found) = Tracee::any(true) {
+        let Some((thread, stop)) = found.filter(|&(thread, stop)| !debuggers.takes(thread, stop)) else { continue };
+        let moment = match stop {
+            Stop::Event(libc::PTRACE_EVENT_EXEC) => Some(Moment::Exec),
+            Stop::Signal(signal) => loader::moment(thread, signal),
+            _ => None,
+        };
+        let unfit = if moment == Some(Moment::Exec) { why_unpatchable(thread) } else { None };
+        if let Some(reason) = unfit.filter(|_| !has_begun) {
+            // The command is refused, so it must not run.
+            unfollowed.add(thread.0, reason);
+            _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(root.0), nix::sys::signal::SIGKILL);
+            root.wait();
+            return root.reap();
+        } else if unfit == Some(Reason::Is32Bit) {
+            unfollowed.add(thread.0, Reason::Is32Bit);
+        } else if let Some(reason) = unfit {
+            unfollowed.add(thread.0, privileges::start_again(thread).map_or(Reason::DeprivedOfPrivileges, |()| reason));
+            _ = thread.detach(0);
+            continue;
+        } else if let Some(moment) = moment {
+            has_begun = true;
+            _ = thread.interrupt().and_then(|()| thread.resume(0));
+            let Ok(held) = Stopping::in_call(thread, None).wait() else { continue };
+            if !hold(held, arrivals, moment, goes_on, &mut debuggers) {
+                return;
+            }
+            continue;
+        }
+        match stop {
+            Stop::Ended(_) if thread == root => return,
+            Stop::Ended(_) => {}
+            Stop::Signal(signal) => {
+                _ = Stopping::in_call(thread, None).hide_interruption();
+                debuggers.resume(thread, signal);
+            }
+            Stop::Group => _ = thread.listen(),
+            Stop::Interrupt | Stop::Event(_) | Stop::SystemCall => debuggers.resume(thread, 0),
+        }
+    }
+}
+
+/// For a thread that has just started a program.
+fn why_unpatchable(thread: Tracee) -> Option<Reason> {
+    if privileges::were_withheld(thread.0) {
+        return Some(Reason::Privileged);
+    }
+    thread.registers().is_err_and(|error| error.kind != ErrorKind::Gone).then_some(Reason::Is32Bit)
+}
+
+/// Says whether following goes on.
+fn hold(
+    thread: Stopped,
+    arrivals: &Sender<Arrival>,
+    moment: Moment,
+    goes_on: &AtomicBool,
+    debuggers: &mut Debuggers,
+) -> bool {
+    let Some(process) = process::owner_of(thread.tracee.0).and_then(|owner| Process::open(owner).ok()) else {
+        _ = thread.tracee.resume(0);
+        return true;
+    };
+    let ((holder, jobs), mut threads) = (Holder::new(), Threads::held(process, thread));
+    threads.is_at_rest = moment != Moment::Loading;
+    if let Err(unwanted) = arrivals.send(Arrival { process: process.id, holder, moment }) {
+        // Dropping the holder waits until the jobs are dropped.
+        drop((jobs, unwanted));
+        return false;
+    }
+    jobs.serve(&mut threads);
+    let goes_on = goes_on.load(Ordering::Relaxed);
+    if goes_on {
+        threads.stopped.drain(..).for_each(|thread| debuggers.resume(thread.tracee, 0));
+    }
+    threads.release();
+    goes_on
+}

@@ -1,0 +1,59 @@
+//! The standard streams of a command that a far client launched.
+
+use std::fs::File;
+use std::io::{ErrorKind, Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::process::Child;
+use std::time::Duration;
+
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
+use crate::error::Result;
+use crate::requests::Relayed;
+
+/// Each is `None` once it has ended.
+pub struct Pipes {
+    input: Option<File>,
+    outputs: [Option<File>; 2],
+}
+
+impl Pipes {
+    pub(super) fn of(child: &mut Child) -> Result<Self> {
+        let ours = |pipe: Option<OwnedFd>| {
+            pipe.map(|pipe| fcntl(&pipe, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).map(|_| File::from(pipe))).transpose()
+        };
+        let outputs = [ours(child.stdout.take().map(Into::into))?, ours(child.stderr.take().map(Into::into))?];
+        Ok(Self { input: ours(child.stdin.take().map(Into::into))?, outputs })
+    }
+
+    /// Waits for output until the time is up. `input` is `None` at its end.
+    pub fn relay(&mut self, input: Option<&[u8]>, limit: Duration) -> Relayed {
+        let mut relayed = Relayed::default();
+        match (input, &mut self.input) {
+            (None, pipe) => *pipe = None,
+            (Some(bytes), pipe) => {
+                relayed.taken = match pipe.as_mut().map(|pipe| pipe.write(bytes)) {
+                    Some(Ok(size)) => size,
+                    Some(Err(error)) if error.kind() == ErrorKind::WouldBlock => 0,
+                    _ => bytes.len(),
+                } as u64;
+            }
+        }
+        let mut waits: Vec<_> =
+            self.outputs.iter().flatten().map(|pipe| PollFd::new(pipe.as_fd(), PollFlags::POLLIN)).collect();
+        if relayed.taken == 0 {
+            _ = poll(&mut waits, PollTimeout::try_from(limit).unwrap_or(PollTimeout::ZERO));
+        }
+        for (pipe, bytes) in self.outputs.iter_mut().zip(&mut relayed.outputs) {
+            const MOST: u64 = 1 << 20;
+            if pipe
+                .as_ref()
+                .is_some_and(|pipe| pipe.take(MOST).read_to_end(bytes).is_ok_and(|size| (size as u64) < MOST))
+            {
+                *pipe = None;
+            }
+        }
+        relayed
+    }
+}

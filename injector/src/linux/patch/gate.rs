@@ -1,0 +1,131 @@
+//! Making the loader wait for us when it loads or unloads a library, so that one which comes back is patched before it
+//! runs.
+//!
+//! The gate is a patch of the empty procedure that the loader calls for debuggers. It needs no tracer, and it spins,
+//! since a filter may forbid any system call. It opens for good when we end, are stopped for about a second, or do
+//! not answer within several.
+
+use std::os::unix::fs::FileExt;
+
+use regraft_ir::stored::patch::{Bytes, Edit, Patch, Stage};
+use regraft_ir::{Address, Span};
+
+use super::members::View;
+use super::robust_futex::RobustFutex;
+use super::{Shared, apply};
+use crate::error::{Error, ErrorKind, Result};
+use crate::linux::isa;
+use crate::linux::memory::Memory;
+use crate::linux::process::page_size;
+use crate::linux::trace::Threads;
+use crate::requests::{FamilyId, Image, Region, State};
+use crate::{Mapping, ProcessAddress, space};
+
+/// The 32-bit words of the shared page: how many calls have come, how many may go on, and our [`RobustFutex`].
+pub const ARRIVED: u8 = 0;
+pub const SERVED: u8 = 4;
+const OWNER: u8 = 8;
+/// The last byte of that word, which is [`OPEN`] once all calls may go on.
+pub const IS_OPEN: u8 = OWNER + 3;
+pub const OPEN: u8 = 0x40;
+/// Each spin adds one to this word, which we clear for as long as we run. The gate opens when it reaches this bit.
+pub const SILENCE: u8 = 12;
+pub const SILENCE_BIT: u8 = 25;
+/// Set before we put probes back. That wipes out the traces of the unloading, and may leave results with us alone.
+const HAS_UNLOADED: u8 = 16;
+/// A spin takes between 3 and 40 ns, depending on the processor.
+pub const MOST_SPINS: u32 = 1 << 28;
+const MOST_LIBRARIES: usize = 4096;
+
+pub struct Gate {
+    shared: Shared,
+    noticed: u32,
+    _robust_futex: RobustFutex,
+}
+
+impl Gate {
+    /// `hook` is the loader's `_dl_debug_state`.
+    pub fn install(threads: &mut Threads, hook: ProcessAddress, family: FamilyId) -> Result<Self> {
+        let (View { memory, mappings, .. }, page) = (View::of(threads.process)?, page_size());
+        let start = space::near(&mappings, hook..hook, 3 * page, isa::REACH, 0)?;
+        let (shared, code) = (start + page, start + 2 * page);
+        let no_room = || Error::new(ErrorKind::Other, "its loader has no room for a hook");
+        let (place, jump) = isa::jump_over_empty_procedure(&memory.bytes(hook, 16)?, hook, code).ok_or_else(no_room)?;
+        let (old, new) = (memory.bytes(place, jump.len() as u64)?.into(), Bytes::from_vec(jump));
+        let span = |at: ProcessAddress| Span::sized(Address(at.0), page);
+        let patch = Patch {
+            start: Address(start.0),
+            zeroed: span(shared),
+            shared: span(shared),
+            code: span(code),
+            edits: vec![Edit { address: Address(place.0), old, new, stage: Stage::Code, stands_for: None }],
+            ..Patch::default()
+        };
+        let code = [isa::loader_gate(), &shared.0.to_ne_bytes()].concat();
+        let image = Image { record: patch.encode().into(), code: code.into(), contents: Vec::new() };
+        let shared = apply(threads, &image, family)?.shared.ok_or_else(no_room)?;
+        Ok(Self { _robust_futex: RobustFutex::start(shared.file(), OWNER, SILENCE)?, shared, noticed: 0 })
+    }
+
+    fn word(&self, offset: u8) -> u32 {
+        let mut bytes = [0; 4];
+        _ = self.shared.file().read_exact_at(&mut bytes, offset.into());
+        u32::from_ne_bytes(bytes)
+    }
+
+    fn set(&self, offset: u8, value: u32) {
+        _ = self.shared.file().write_all_at(&value.to_ne_bytes(), offset.into());
+    }
+
+    /// Whether a call has come since the last time. It waits until it is [served](Self::serve).
+    pub fn has_new_call(&mut self) -> bool {
+        let arrived = self.word(ARRIVED);
+        std::mem::replace(&mut self.noticed, arrived) != arrived
+    }
+
+    pub fn serve(&self) {
+        self.set(SERVED, self.noticed);
+    }
+
+    pub fn note_unloading(&self) {
+        self.set(HAS_UNLOADED, 1);
+    }
+
+    /// Whether a call has tired of waiting.
+    pub fn is_open(&self) -> bool {
+        self.word(OWNER) >> 24 != 0
+    }
+
+    pub fn open(&self) {
+        self.set(OWNER, u32::from(OPEN) << 24);
+    }
+}
+
+/// Nobody would serve the gates of a copy. It must have shared pages of its own by now.
+pub fn open_in_copy(memory: &Memory, mappings: &[Mapping]) -> Result<()> {
+    for region in Region::all(memory, mappings).unwrap_or_default().iter().filter(|region| is_gate(region)) {
+        memory.write(region.start + page_size() + u64::from(IS_OPEN), &[OPEN])?;
+    }
+    Ok(())
+}
+
+/// Whether a region is a gate, whose regraft saw a patched library go.
+pub fn has_seen_unloading(memory: &Memory, region: &Region) -> bool {
+    is_gate(region) && memory.word(region.start + page_size() + u64::from(HAS_UNLOADED)).is_ok_and(|word| word != 0)
+}
+
+/// Every other patch that has edits has a hook for the unwinder.
+pub fn is_gate(region: &Region) -> bool {
+    region.hook.0 == 0 && region.state == State::Applied
+}
+
+/// Whether the libraries with these biases all came with the program, and so are never unloaded. glibc lists itself
+/// among those, and appends what `dlopen` loads. `record` is its `_r_debug`.
+pub fn are_permanent(memory: &Memory, record: ProcessAddress, biases: &[u64]) -> bool {
+    let [first, loader_bias, next] = [8, 32, 24];
+    let follow = |word: ProcessAddress| memory.word(word).ok().filter(|&to| to != 0).map(ProcessAddress);
+    let entries = std::iter::successors(follow(record + first), |&entry| follow(entry + next));
+    let listed: Vec<_> = entries.take(MOST_LIBRARIES).filter_map(|entry| memory.word(entry).ok()).collect();
+    let loader = listed.iter().position(|&bias| memory.word(record + loader_bias).is_ok_and(|it| it == bias));
+    loader.is_some_and(|loader| biases.iter().all(|bias| listed[..=loader].contains(bias)))
+}

@@ -1,0 +1,211 @@
+//! The pages of one patch. They map a memfd, whose name lets any regraft find them, and start with the patch's record.
+
+use std::fs::{self, File};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use regraft_ir::Span;
+use regraft_ir::stored::patch::Patch;
+
+use super::Decoded;
+use super::label::Label;
+use crate::error::{Context, Error, ErrorKind, Result};
+use crate::linux::memory::{Memory, bytes_of};
+use crate::linux::process::{self, Process};
+use crate::linux::trace::{Borrowed, RemoteCalls, Threads};
+use crate::requests::{Region, State};
+use crate::{Mapping, ProcessAddress, Protection};
+
+const NAME: &str = "regraft-patch";
+const SHARED_NAME: &str = "regraft-data";
+const MAGIC: [u8; 16] = *b"regraft patch\0\0\0";
+const VERSION: u64 = 1;
+/// The magic, then words: the version, the state, the region's size, the record's, and the two addresses of its hook.
+const HEADER_SIZE: u64 = 64;
+const STATE_OFFSET: u64 = 24;
+/// For one, and for all of a process together.
+const LARGEST_RECORD: u64 = 400 << 20;
+
+/// Our own descriptors of a region's files.
+pub struct Files {
+    /// `None` if the region is not new.
+    pub region: Option<File>,
+    pub shared: Option<File>,
+}
+
+impl Region {
+    pub(crate) fn starts_at(mapping: &Mapping) -> bool {
+        mapping.offset == 0 && mapping.name.strip_prefix(b"/memfd:") == Some(NAME.as_bytes())
+    }
+
+    /// Where its [`Label`] is.
+    pub(super) fn label(&self) -> ProcessAddress {
+        self.start + HEADER_SIZE + self.record_size
+    }
+
+    pub(crate) fn all(memory: &Memory, mappings: &[Mapping]) -> Result<Vec<Self>> {
+        let firsts = mappings.iter().filter(|mapping| Self::starts_at(mapping));
+        let all = firsts.filter_map(|mapping| Self::read(memory, mapping.start).transpose());
+        let all = all.collect::<Result<Vec<_>>>()?;
+        if all.iter().map(|region| region.record_size).sum::<u64>() > LARGEST_RECORD { Err(damaged()) } else { Ok(all) }
+    }
+
+    fn read(memory: &Memory, start: ProcessAddress) -> Result<Option<Self>> {
+        let bytes = memory.bytes(start, HEADER_SIZE).unwrap_or_default();
+        let Some(&[version, state, size, record_size, hook, next_hook]) =
+            bytes.strip_prefix(&MAGIC).map(|rest| rest.as_chunks::<8>().0)
+        else {
+            return Ok(None);
+        };
+        let [version, state, size, record_size] = [version, state, size, record_size].map(u64::from_le_bytes);
+        if version != VERSION {
+            return Err(Error::new(
+                ErrorKind::Other,
+                format!("it holds a patch of version {version}: use a newer regraft"),
+            ));
+        }
+        let state = [State::Preparing, State::Applied, State::Retired].get(state as usize).copied();
+        let state = state.filter(|_| record_size <= size.min(LARGEST_RECORD)).ok_or_else(damaged)?;
+        let [hook, next_hook] = [hook, next_hook].map(|word| ProcessAddress(u64::from_le_bytes(word)));
+        Ok(Some(Self { start, size, state, record_size, hook, next_hook }))
+    }
+
+    pub(crate) fn record(&self, memory: &Memory) -> Result<Vec<u8>> {
+        memory.bytes(self.start + HEADER_SIZE, self.record_size)
+    }
+
+    pub(crate) fn patch(&self, memory: &Memory) -> Result<Decoded> {
+        let patch = Decoded::of(&self.record(memory)?).ok_or_else(damaged)?;
+        if (ProcessAddress::of(patch.start, patch.bias), patch.code.end - patch.start) != (self.start, self.size)
+            || !patch.is_in_order()
+        {
+            return Err(damaged());
+        }
+        Ok(patch)
+    }
+
+    /// The page is private, so a forked child has a state of its own.
+    pub(crate) fn set_state(&mut self, memory: &Memory, state: State) -> Result<()> {
+        self.state = state;
+        memory.write(self.start + STATE_OFFSET, &[state as u8])
+    }
+
+    /// Maps all the pages, with nothing in them but the header and the label.
+    pub(super) fn map(thread: &Borrowed<'_>, patch: &Patch, record_size: u64, label: &Label) -> Result<(Self, Files)> {
+        let (start, size) = (ProcessAddress::of(patch.start, patch.bias), patch.code.end - patch.start);
+        if HEADER_SIZE + record_size + Label::SIZE > (patch.zeroed.start - patch.start).min(LARGEST_RECORD) {
+            return Err(Error::new(ErrorKind::Other, "the patch's record is too large"));
+        }
+        let private = libc::MAP_PRIVATE as u64;
+        thread.check(libc::SYS_memfd_create, &[0, libc::MFD_CLOEXEC.into()])?;
+        thread.check(libc::SYS_mmap, &[start.0, size, Protection::CODE.bits(), private])?;
+        thread.check(libc::SYS_munmap, &[start.0, size])?;
+        thread.check(libc::SYS_close, &[])?;
+
+        let [hook, next_hook] = [patch.hook, patch.next_hook].map(|address| ProcessAddress::of(address, patch.bias));
+        let this = Self { start, size, state: State::Preparing, record_size, hook, next_hook };
+        let words = [VERSION, State::Preparing as u64, size, record_size, hook.0, next_hook.0];
+        let header = [MAGIC.to_vec(), bytes_of(&words)].concat();
+        let mut is_mapped = false;
+        let part = |thread: &Borrowed<'_>, span: Span, protection, flags, file| {
+            let at = ProcessAddress::of(span.start, patch.bias);
+            if span.is_empty() {
+                Ok(at)
+            } else {
+                thread.map(at, span.size(), protection, flags | libc::MAP_FIXED, file)
+            }
+        };
+        let region = with_memfd(thread, NAME, size, |thread, descriptor, file| {
+            file.write_all_at(&header, 0)?;
+            file.write_all_at(&label.encode(), this.label() - start)?;
+            let flags = libc::MAP_PRIVATE | libc::MAP_FIXED_NOREPLACE;
+            thread.map(start, size, Protection::READ, flags, Some((descriptor, 0)))?;
+            is_mapped = true;
+            part(
+                thread,
+                patch.code,
+                Protection::CODE,
+                libc::MAP_PRIVATE,
+                Some((descriptor, patch.code.start - patch.start)),
+            )?;
+            part(thread, patch.zeroed, Protection::DATA, libc::MAP_PRIVATE | libc::MAP_NORESERVE, None)
+        });
+        let files = region.and_then(|region| Ok(Files { region: Some(region), shared: Self::share(thread, patch)? }));
+        if files.is_err() && is_mapped {
+            _ = thread.unmap(start, size);
+        }
+        Ok((this, files?))
+    }
+
+    /// Maps a new memfd over the pages that a patch shares, if it has any.
+    pub(crate) fn share(thread: &Borrowed<'_>, patch: &Patch) -> Result<Option<File>> {
+        let (start, size) = (ProcessAddress::of(patch.shared.start, patch.bias), patch.shared.size());
+        let map = |thread: &Borrowed<'_>, descriptor, _: &File| {
+            thread.map(start, size, Protection::DATA, libc::MAP_SHARED | libc::MAP_FIXED, Some((descriptor, 0)))
+        };
+        (size != 0).then(|| with_memfd(thread, SHARED_NAME, size, map)).transpose()
+    }
+
+    /// Writes the record and the code. The process has not touched those pages, so it will see them.
+    pub(crate) fn fill(file: &File, patch: &Patch, record: &[u8], code: &[u8]) -> Result<()> {
+        file.write_all_at(record, HEADER_SIZE)?;
+        Ok(file.write_all_at(code, patch.code.start - patch.start)?)
+    }
+}
+
+fn damaged() -> Error {
+    Error::new(ErrorKind::Other, "the record of a patch in it is damaged")
+}
+
+/// Makes a memfd in the process for the length of `map`, and gives our own descriptor of it.
+fn with_memfd(
+    thread: &Borrowed<'_>,
+    name: &str,
+    size: u64,
+    map: impl FnOnce(&Borrowed<'_>, u64, &File) -> Result<ProcessAddress>,
+) -> Result<File> {
+    let descriptor =
+        thread.call(libc::SYS_memfd_create, &[thread.put_text(name.as_bytes())?, libc::MFD_CLOEXEC.into()])?;
+    let file = open_memfd(&format!("/proc/{}/fd/{descriptor}", thread.tracee().0), name).and_then(|file| {
+        file.set_len(size).context("cannot size its memfd")?;
+        map(thread, descriptor, &file).map(|_| file)
+    });
+    let closed = thread.close(descriptor);
+    file.and_then(|file| closed.map(|()| file))
+}
+
+/// Another thread of the target could put any file under that path, so we look before we open it for writing.
+fn open_memfd(path: &str, name: &str) -> Result<File> {
+    let handle = File::options().read(true).custom_flags(libc::O_PATH).open(path).context("cannot open its memfd")?;
+    let (own_path, metadata) = (format!("/proc/self/fd/{}", handle.as_raw_fd()), handle.metadata()?);
+    let any_memfd = File::from(memfd_create(NAME, MFdFlags::MFD_CLOEXEC)?).metadata()?;
+    if metadata.dev() != any_memfd.dev() || fs::read_link(&own_path)?.as_os_str() != &*link_text(name) {
+        return Err(Error::new(ErrorKind::Changed, "it has closed a descriptor that we were using"));
+    }
+    Ok(File::options().read(true).write(true).open(own_path)?)
+}
+
+fn link_text(name: &str) -> String {
+    format!("/memfd:{name} (deleted)")
+}
+
+/// The file behind a patch's shared pages. Only root can get it this way.
+pub fn open_shared(process: &Process, start: ProcessAddress, size: u64) -> Result<File> {
+    open_memfd(&format!("/proc/{}/map_files/{:x}-{:x}", process.thread, start.0, start.0 + size), SHARED_NAME)
+}
+
+/// Closes the descriptors of a regraft that was killed while it had them open.
+pub fn close_strays(threads: &mut Threads) -> Result<()> {
+    let process = threads.process;
+    let folder = format!("/proc/{}/fd", process.thread);
+    let is_stray = |descriptor: &i32| {
+        let link = fs::read_link(format!("{folder}/{descriptor}"));
+        link.is_ok_and(|link| [NAME, SHARED_NAME].iter().any(|name| link.as_os_str() == &*link_text(name)))
+    };
+    for descriptor in process::numbers_in(&folder)?.into_iter().filter(is_stray) {
+        let (memory, mappings) = (process.memory()?, process.mappings()?);
+        threads.borrow(&memory, &mappings)?.close(descriptor as u64)?;
+    }
+    Ok(())
+}

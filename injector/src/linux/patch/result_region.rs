@@ -1,0 +1,150 @@
+//! Keeping the results of descendants in the first process of their family.
+//!
+//! A descendant that was patched by itself has shared pages of its own, which would end with it once we are gone. So
+//! the first process maps them too, in a retired region that has no code and no edits, and never touches them.
+
+use std::fs::{self, File};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+
+use regraft_ir::stored::patch::Patch;
+use regraft_ir::{Address, Span};
+
+use super::label::Label;
+use super::members::View;
+use super::{Pages, Shared, revert};
+use crate::error::{Context, Error, ErrorKind, Result};
+use crate::linux::kernel;
+use crate::linux::memory::{Memory, bytes_of};
+use crate::linux::process::{Process, Status, page_size};
+use crate::linux::trace::{Borrowed, RemoteCalls, Threads};
+use crate::requests::{FamilyId, Region, State};
+use crate::{Mapping, ProcessAddress, Protection, space};
+
+/// Places in the region's writable page. It starts with the number and the inode of each of two sockets, which tell a
+/// later regraft what to close if we are killed.
+const PAIR: u64 = 32;
+const MESSAGE: u64 = 40;
+/// A process that locks its memory gets real pages for all that it maps.
+const MOST_LOCKED: u64 = 64 << 20;
+
+pub fn is_result_region(patch: &Patch) -> bool {
+    patch.code.is_empty() && patch.edits.is_empty()
+}
+
+/// The mappings of the shared pages that a result region holds.
+pub fn contents<'a>(patch: &Patch, mappings: &'a [Mapping]) -> impl Iterator<Item = &'a Mapping> {
+    let [start, end] = [patch.zeroed.end, patch.code.start].map(|address| ProcessAddress::of(address, patch.bias));
+    mappings.iter().filter(move |mapping| mapping.is_shared && start <= mapping.start && mapping.end <= end)
+}
+
+/// Maps all, or none. `note` describes each of them.
+pub fn make(threads: &mut Threads, family: FamilyId, note: Vec<u8>, all: &[Shared]) -> Result<()> {
+    let (View { process, memory, mappings }, page) = (View::of(threads.process)?, page_size());
+    let room = |shared: &Shared| shared.size().next_multiple_of(page);
+    let record_room = (note.len() as u64).next_multiple_of(page) + page;
+    let size = record_room + page + all.iter().map(room).sum::<u64>();
+    check_room(&process, size)?;
+    // Among the libraries it is out of the way of the heap.
+    let libraries = mappings.iter().rfind(|mapping| mapping.inode != 0).ok_or_else(Error::gone)?.start;
+    let start = space::near(&mappings, libraries..libraries, size, 1 << 46, 0)?;
+    let (scratch, at) = (start + record_room, |address: ProcessAddress| Address(address.0));
+    let patch = Patch {
+        start: at(start),
+        zeroed: Span::sized(at(scratch), page),
+        shared: Span::sized(at(scratch), 0),
+        code: Span::sized(at(start + size), 0),
+        note,
+        ..Patch::default()
+    };
+    let (record, label) = (patch.encode(), Label::new(family, &patch, &mappings));
+    let (mut region, files) = Region::map(&threads.borrow(&memory, &mappings)?, &patch, record.len() as u64, &label)?;
+    threads.keep_only(&[]);
+    let mut fill = || {
+        files.region.iter().try_for_each(|file| Region::fill(file, &patch, &record, &[]))?;
+        region.set_state(&memory, State::Retired)?;
+        let thread = threads.borrow(&memory, &mappings)?;
+        let (mut sender, mut place) = (DescriptorSender { process, scratch, sockets: None }, scratch + page);
+        for shared in all {
+            let descriptor = sender.give(&thread, shared.file())?;
+            let flags = libc::MAP_SHARED | libc::MAP_FIXED;
+            let mapped = thread.map(place, shared.size(), Protection::DATA, flags, Some((descriptor, 0)));
+            thread.close(descriptor).and(mapped)?;
+            place = place + room(shared);
+        }
+        for socket in open_sockets(&process, &memory, &patch)? {
+            thread.close(socket)?;
+        }
+        // Children would only get the results of strangers. If they do, they are restored like any member.
+        _ = thread.call(libc::SYS_madvise, &[start.0, size, libc::MADV_DONTFORK as u64]);
+        Ok(())
+    };
+    fill().inspect_err(|_: &Error| _ = revert(threads, region, &mut |_, _| Ok(Pages::MayGo)))
+}
+
+/// The program must not run out of memory for our sake.
+fn check_room(process: &Process, size: u64) -> Result<()> {
+    let status = Status::of(process.thread)?;
+    let [used, locked] = ["VmSize", "VmLck"].map(|key| (status.number(key).unwrap_or(0) as u64) << 10);
+    let is_tight = process.limit("Max address space").is_some_and(|limit| size > limit.saturating_sub(used) / 2);
+    if is_tight || (locked != 0 && size > MOST_LOCKED) {
+        let message = format!("its memory is limited or locked, and they would take {} KiB of it", size >> 10);
+        return Err(Error::new(ErrorKind::Denied, message));
+    }
+    Ok(())
+}
+
+/// The sockets of a result region that are still open in the process.
+pub fn open_sockets(process: &Process, memory: &Memory, patch: &Patch) -> Result<Vec<u64>> {
+    let (scratch, mut open) = (ProcessAddress::of(patch.zeroed.start, patch.bias), Vec::new());
+    for entry in [scratch, scratch + 16] {
+        let (number, inode) = (memory.word(entry)?, memory.word(entry + 8)?);
+        let link = fs::read_link(process.path(&format!("fd/{number}")));
+        open.extend(link.is_ok_and(|link| link.as_os_str() == &*format!("socket:[{inode}]")).then_some(number));
+    }
+    Ok(open)
+}
+
+/// Hands our descriptors to a running process.
+struct DescriptorSender {
+    process: Process,
+    scratch: ProcessAddress,
+    /// Our end of a pair, and the number of the process's.
+    sockets: Option<(OwnedFd, u64)>,
+}
+
+impl DescriptorSender {
+    /// Gives the number that the file gets in the process.
+    fn give(&mut self, thread: &Borrowed<'_>, file: &File) -> Result<u64> {
+        let (ours, theirs) = match self.sockets.take() {
+            Some(sockets) => sockets,
+            None => match self.open_by_path(thread, file) {
+                Some(descriptor) => return Ok(descriptor),
+                None => self.connect(thread)?,
+            },
+        };
+        let number = thread.pass_descriptor(file.as_fd(), &ours, theirs, self.scratch.0 + MESSAGE);
+        self.sockets = Some((ours, theirs));
+        number
+    }
+
+    /// This needs no `pidfd_getfd`, which containers often forbid, but the process must be our user's and see our /proc.
+    fn open_by_path(&self, thread: &Borrowed<'_>, file: &File) -> Option<u64> {
+        let path = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
+        let (ours, seen) = (fs::metadata("/proc/self").ok()?, fs::metadata(self.process.path("root/proc")).ok()?);
+        let is_alike = seen.dev() == ours.dev() && fs::metadata(self.process.path("fd")).ok()?.uid() == ours.uid();
+        let shown = is_alike.then(|| thread.put_text(path.as_bytes()))?.ok()?;
+        let flags = libc::O_RDWR | libc::O_CLOEXEC;
+        thread.call(libc::SYS_openat, &[libc::AT_FDCWD as u64, shown, flags as u64]).ok()
+    }
+
+    fn connect(&self, thread: &Borrowed<'_>) -> Result<(OwnedFd, u64)> {
+        let (kind, pair) = (libc::SOCK_DGRAM | libc::SOCK_CLOEXEC, self.scratch + PAIR);
+        thread.call(libc::SYS_socketpair, &[libc::AF_UNIX as u64, kind as u64, 0, pair.0])?;
+        let both = thread.memory().word(pair)?;
+        let (theirs, ours) = (both & u64::from(u32::MAX), both >> 32);
+        let inode = |number: u64| fs::metadata(self.process.path(&format!("fd/{number}"))).map(|it| it.ino());
+        thread.memory().write(self.scratch, &bytes_of(&[theirs, inode(theirs)?, ours, inode(ours)?]))?;
+        Ok((kernel::duplicate(self.process.id.pid, ours as i32).context("pidfd_getfd failed")?, theirs))
+    }
+}

@@ -1,0 +1,121 @@
+//! Finding processes, and seeing them end.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use super::Perform;
+use crate::error::{Context, Error, ErrorKind, Result};
+use crate::linux::agent::Agent;
+use crate::linux::ending::ExitWatch;
+use crate::linux::patch::child_monitor::ChildMonitor;
+use crate::linux::process::{self, Process, Stat, Status};
+use crate::linux::trace::permission;
+use crate::linux::{component, isa};
+use crate::requests::{
+    AwaitEnd, LONGEST_WAIT, ListComponents, ListMappings, ListProcesses, OpenProcess, Opened, OverrideSeccomp, Summary,
+    Terminate,
+};
+use crate::{Ending, Loaded, Mapping, Pid, ProcessId};
+
+impl Perform for ListProcesses {
+    fn perform(self, _: &mut Agent) -> Result<Vec<Summary>> {
+        let parent = |&pid: &Pid| Stat::of(pid).ok().map(|stat| stat.parent());
+        let ours: Vec<_> = std::iter::successors(Some(std::process::id() as Pid), parent).take(64).collect();
+        let mut pids = process::numbers_in("/proc").context("cannot read /proc")?;
+        pids.sort_unstable();
+        Ok(pids.into_iter().filter_map(|pid| summarise(pid, &ours)).collect())
+    }
+}
+
+fn summarise(pid: Pid, ours: &[Pid]) -> Option<Summary> {
+    let (stat, process) = (Stat::of(pid).ok().filter(|stat| !stat.is_kernel_thread())?, Process::open(pid).ok()?);
+    let (status, line) = (Status::of(process.thread).ok()?, process.read("cmdline").ok()?);
+    let line = String::from_utf8_lossy(&line[..line.len().min(4096)]);
+    Some(Summary {
+        id: process.id,
+        parent: stat.parent(),
+        user: status.number("Uid")? as u32,
+        arguments: line.trim_end_matches('\0').split_terminator('\0').map(str::to_owned).collect(),
+        age: stat.age(),
+        resident_bytes: status.number("VmRSS").unwrap_or(0) as u64 * 1024,
+        is_ours: ours.contains(&pid),
+        name: stat.name,
+    })
+}
+
+impl Opened {
+    pub(crate) fn new(id: ProcessId) -> Self {
+        // SAFETY: the call only reads our auxiliary vector.
+        let capabilities = unsafe { libc::getauxval(libc::AT_HWCAP) };
+        Self { id, isa: isa::ARCHITECTURE.into(), page_size: process::page_size(), capabilities }
+    }
+}
+
+impl Perform for OpenProcess {
+    fn perform(self, agent: &mut Agent) -> Result<Opened> {
+        let process = Process::open(self.pid)?;
+        if let Some(owner) = Status::of(self.pid)?.number("Tgid").filter(|&owner| owner != i64::from(self.pid)) {
+            return Err(Error::new(ErrorKind::Other, format!("that is a thread of the process {owner}")));
+        }
+        permission::check(&process)?;
+        agent.state::<Endings>().watch(process.id, false);
+        Ok(Opened::new(process.id))
+    }
+}
+
+/// The processes that were opened. One that has ended costs no descriptor.
+#[derive(Default)]
+pub(crate) struct Endings(HashMap<ProcessId, ExitWatch>);
+
+impl Endings {
+    /// `is_child` says that we started it, and so reap it.
+    pub fn watch(&mut self, id: ProcessId, is_child: bool) -> &mut ExitWatch {
+        if !self.0.contains_key(&id) {
+            self.0.values_mut().for_each(|watched| _ = watched.ending(Duration::ZERO));
+        }
+        self.0.entry(id).or_insert_with(|| ExitWatch::new(id, is_child))
+    }
+}
+
+impl Perform for ListMappings {
+    fn perform(self, _: &mut Agent) -> Result<Vec<Mapping>> {
+        Process::find(self.process)?.mappings()
+    }
+}
+
+impl Perform for ListComponents {
+    fn perform(self, _: &mut Agent) -> Result<Vec<Loaded>> {
+        let process = Process::find(self.process)?;
+        component::all(&process, &process.memory()?, &process.mappings()?)
+    }
+}
+
+impl Perform for AwaitEnd {
+    fn perform(self, agent: &mut Agent) -> Result<Option<Ending>> {
+        let id = self.process;
+        // The threads of a held process that was killed wait for us to let them go.
+        if agent.held.contains_key(&id) && Process::find(id).is_err() {
+            agent.held.remove(&id);
+        }
+        Ok(match agent.state::<Endings>().watch(id, false).ending(self.limit.min(LONGEST_WAIT)) {
+            Some(Ending::Unknown) => agent.state::<ChildMonitor>().ending(id.pid).or(Some(Ending::Unknown)),
+            other => other,
+        })
+    }
+}
+
+impl Perform for Terminate {
+    fn perform(self, agent: &mut Agent) -> Result<()> {
+        agent.with_threads(self.process, move |threads| threads.exit(self.status))?;
+        agent.held.remove(&self.process);
+        agent.state::<Endings>().watch(self.process, false).expect(Ending::Exited(self.status.into()));
+        Ok(())
+    }
+}
+
+impl Perform for OverrideSeccomp {
+    fn perform(self, agent: &mut Agent) -> Result<()> {
+        agent.overrides_seccomp = true;
+        Ok(())
+    }
+}

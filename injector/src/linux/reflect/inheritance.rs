@@ -1,0 +1,122 @@
+//! Reading what a clone inherits from the original, and giving the same to a process that is resumed from a dump.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
+
+use super::copy_thread::CopyThread;
+use super::descriptors::Originals;
+use super::private_files;
+use crate::Mapping;
+use crate::error::{Error, ErrorKind, Result};
+use crate::linux::process::{Process, Status};
+use crate::linux::trace::RemoteCalls;
+use crate::requests::reflect::inheritance::{Attributes, DeletedFile, Inheritance, Mark, Marks, Settings};
+use crate::requests::reflect::{Descriptor, DescriptorKind, Region, State};
+
+/// Of all the deleted files of one process.
+const MOST_FILE_BYTES: u64 = 8 << 20;
+
+impl Inheritance {
+    /// It takes the contents of those of `files` that are deleted.
+    pub fn of(clone: &Process, state: &State, marks: Marks, settings: Settings, files: &Originals) -> Result<Self> {
+        let text = |name| clone.read(name).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        let umask = Status::of(clone.thread)?.text("Umask").and_then(|text| u32::from_str_radix(text, 8).ok());
+        let personality = text("personality").ok().and_then(|text| u32::from_str_radix(text.trim(), 16).ok());
+        let (mut room, mut deleted_files) = (MOST_FILE_BYTES, Vec::new());
+        for descriptor in &state.descriptors {
+            let DescriptorKind::File { size, is_deleted: true, .. } = descriptor.kind else { continue };
+            let Some(file) = files.get(&descriptor.number) else { continue };
+            let is_confidential = mappings_of(state, descriptor).any(|region| region.is_confidential);
+            if size > room || is_confidential || is_in_memory(state, descriptor, size) {
+                continue;
+            }
+            let mut bytes = vec![0; size as usize];
+            if file.read_exact_at(&mut bytes, 0).is_ok() {
+                room -= size;
+                deleted_files.push(DeletedFile { descriptor: descriptor.number, bytes });
+            }
+        }
+        Ok(Self {
+            marks,
+            limits: text("limits")?.lines().skip(1).map_while(limits).collect(),
+            umask: umask.unwrap_or(0o022),
+            personality: personality.unwrap_or(0),
+            deleted_files,
+            settings,
+            attributes: Attributes::default(),
+        })
+    }
+
+    /// Tells of memory that a clone does not get as it was in the pause.
+    pub fn warning(&self, state: &State) -> Option<String> {
+        let is_late = |region: &&Region| {
+            let Mapping { start, protection, name, .. } = &region.mapping;
+            let is_unforked = self.marks.has(Mark::LeftOutOfForks, *start) || self.marks.is_wiped(*start);
+            protection.write && (region.reaches_outside || is_unforked) && !name.starts_with(b"/memfd:regraft-")
+        };
+        let mut late = state.regions.iter().filter(is_late).filter(|region| region.saved_bytes() != 0);
+        let (start, others) = (late.next()?.mapping.start, late.count());
+        let others = if others == 0 { String::new() } else { format!(" and {others} more") };
+        Some(format!("memory that is shared or left out of forks (at {start}{others}) may be newer than the rest"))
+    }
+
+    /// What stands for a deleted file of `size` bytes. `None` if its mappings will fill it.
+    pub fn deleted_file(&self, state: &State, descriptor: &Descriptor, size: u64) -> Result<Option<File>> {
+        match self.deleted_files.iter().find(|file| file.descriptor == descriptor.number) {
+            Some(DeletedFile { bytes, .. }) => {
+                let mut file = private_files::empty("deleted")?;
+                file.write_all(bytes)?;
+                private_files::seal(&file, self.attributes.seals_of(descriptor.number))?;
+                // Like any original, it is open only for reading, at its start.
+                Ok(Some(File::open(format!("/proc/self/fd/{}", file.as_raw_fd()))?))
+            }
+            None if is_in_memory(state, descriptor, size) => Ok(None),
+            None => {
+                let (name, most) = (descriptor.name(), MOST_FILE_BYTES >> 20);
+                let message = format!(
+                    "it had the deleted file {name} open, with {size} bytes that the dump lacks; a dump holds {most} MiB \
+                     of such files, and none that is marked MADV_DONTDUMP"
+                );
+                Err(Error::new(ErrorKind::NotFound, message))
+            }
+        }
+    }
+
+    /// Gives the settings to the process from which the copy will inherit them. No limit rises above our own.
+    pub fn restore_settings(&self, keeper: &CopyThread) -> Result<()> {
+        keeper.call(libc::SYS_umask, &[self.umask.into()])?;
+        if self.personality != 0 {
+            keeper.call(libc::SYS_personality, &[self.personality.into()])?;
+        }
+        for (resource, limits) in (0..).zip(&self.limits).filter(|&(it, _)| it != libc::RLIMIT_CORE as u64) {
+            let place = keeper.put_words(&[0; 2])?;
+            // This kernel may know fewer resources.
+            if keeper.try_call(libc::SYS_prlimit64, &[0, resource, 0, place])?.is_ok() {
+                let [_, most] = keeper.words(place)?;
+                let limits = keeper.put_words(&limits.map(|limit| limit.min(most)))?;
+                keeper.call(libc::SYS_prlimit64, &[0, resource, limits])?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A line of the `limits` file, whose first column has a fixed width.
+fn limits(line: &str) -> Option<[u64; 2]> {
+    let mut values = line.get(26..)?.split_whitespace().map(|word| word.parse().unwrap_or(u64::MAX));
+    Some([values.next()?, values.next()?])
+}
+
+fn mappings_of<'a>(state: &'a State, file: &'a Descriptor) -> impl Iterator<Item = &'a Region> {
+    state.regions.iter().filter(|region| region.mapping.inode == file.inode && region.mapping.name == file.target)
+}
+
+/// Whether all of a file is in shared mappings, and so is saved as memory.
+fn is_in_memory(state: &State, file: &Descriptor, size: u64) -> bool {
+    let shared = mappings_of(state, file).filter(|region| region.reaches_outside).map(|region| &region.mapping);
+    let mut parts: Vec<_> = shared.map(|it| (it.offset, it.offset.saturating_add(it.size()))).collect();
+    parts.sort_unstable();
+    parts.into_iter().fold(0, |covered, (start, end)| if start <= covered { covered.max(end) } else { covered }) >= size
+}

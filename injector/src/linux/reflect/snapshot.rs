@@ -1,0 +1,258 @@
+//! Taking a process's state, with a copy of its memory that never runs.
+
+use std::collections::HashMap;
+use std::fs;
+use std::os::unix::ffi::OsStringExt;
+use std::time::{Duration, Instant};
+
+use nix::time::{ClockId, clock_gettime};
+
+use super::copy_thread::{CopyThread, WORKSPACE_SIZE, middle_of_widest_gap};
+use super::descriptors::{self, EpollFiles, Originals, Positions, Survey};
+use super::regions::{self, Entry};
+use super::resume::processor;
+use super::{attributes, fork, threads, timers};
+use crate::error::{Error, Result};
+use crate::linux::memory::Memory;
+use crate::linux::process::{self, Process, Stat, Status, page_size};
+use crate::linux::trace::{RemoteCalls, Threads, imports, stub_area};
+use crate::linux::{isa, kernel};
+use crate::requests::reflect::inheritance::{Attributes, Inheritance, Marks, Settings};
+use crate::requests::reflect::{Backing, Continuation, Descriptor, DescriptorKind, Region, State};
+use crate::{Mapping, Pid};
+
+/// A clone of a process, cut off from the original's descriptors.
+pub struct Taken {
+    pub copy: CopyThread,
+    pub state: State,
+    pub inheritance: Inheritance,
+    pub pause: Duration,
+    /// Empty unless the copy is to run.
+    pub files: Originals,
+}
+
+/// What a copy that is to run needs of the original's descriptors.
+#[derive(Clone, Copy)]
+pub struct Needs<'a> {
+    pub shared: &'a [i32],
+}
+
+/// If the copy is the original's child, `as_child` gets its id, even when this fails later.
+pub fn take(threads: &mut Threads, needs: Option<Needs<'_>>, as_child: &mut Option<u64>) -> Result<Taken> {
+    let original = threads.process;
+    let (memory, mappings) = (original.memory()?, original.mappings()?);
+    threads.check_stopping()?;
+    stub_area::clear(threads, &memory, &mappings)?;
+    let mut state = outline(&original, needs.is_none())?;
+    let inner_pid = process::inner_id(original.id.pid).unwrap_or(original.id.pid);
+    let inner_ids = inner_ids(&original);
+    let mut continuation = Continuation { inner_pid, timers: timers::list(&original), ..Continuation::default() };
+    let vdso = mappings.iter().find(|mapping| mapping.name == b"[vdso]");
+    continuation.vdso = vdso.map_or(Ok(Vec::new()), |vdso| memory.bytes(vdso.start, vdso.size()))?;
+    let targets = descriptors::targets(&original);
+    let mut positions = Positions::prepare(&original, &targets);
+    let mut watched = EpollFiles::prepare(&original, targets);
+    // The copy's threads start with the priority of the one that clones, and may be allowed only to lower theirs.
+    let nice = |&thread: &Pid| (attributes::nice(thread).unwrap_or(i32::MAX), thread);
+    let (best, worst) = (inner_ids.keys().map(nice).min(), inner_ids.keys().map(nice).max());
+    let preferred = best.zip(worst).filter(|(best, worst)| best.0 != worst.0).map(|(best, _)| best.1);
+    let shared = needs.map_or(&[][..], |needs| needs.shared);
+
+    let began = Instant::now();
+    // A process that copies itself needs its own thread too, which does nothing but wait for our answer.
+    threads.spared = None;
+    threads.stop_all()?;
+    if let Some(index) =
+        threads.stopped.iter().position(|thread| Some(thread.tracee.0) == preferred && !threads.is_held)
+    {
+        threads.stopped.swap(0, index);
+    }
+    let tracees: Vec<_> = threads.stopped.iter().map(|thread| thread.tracee).collect();
+    let borrowed = threads.borrow(&memory, &mappings)?;
+    state.threads = tracees.into_iter().map(threads::record).collect::<Result<_>>()?;
+    for thread in &mut state.threads {
+        thread.inner_id =
+            inner_ids.get(&thread.id).copied().or_else(|| process::inner_id(thread.id)).unwrap_or(thread.id);
+    }
+    let own = state.threads.iter_mut().find(|thread| thread.id == borrowed.tracee().0).ok_or_else(Error::gone)?;
+    own.alternate_stack = threads::alternate_stack(&borrowed);
+    let own = own.inner_id;
+    threads::find_end_words(&mut state.threads, &borrowed, own);
+    timers::read(&mut continuation.timers, &borrowed);
+    positions.read(&original);
+    let give_up = |holder: &CopyThread| watched.give_up(holder, &Process::open(holder.pid())?, &positions, shared);
+    // The first process of a pid namespace adopts orphans in any case.
+    let is_subreaper = inner_pid != 1 && fork::is_subreaper(&borrowed);
+    let (copy, survey) = fork::fork(&borrowed, inner_pid == 1, is_subreaper, as_child, give_up)?;
+    drop(borrowed);
+    threads.keep_only(&[]);
+    let pause = threads.pause().min(began.elapsed());
+
+    let clone = Process::open(copy.pid())?;
+    copy.map_workspace(middle_of_widest_gap(&mappings))?;
+    // Signals to the original's process group must not reach it.
+    copy.call(libc::SYS_setsid, &[])?;
+    state.descriptors = survey.finish(&clone, &positions);
+    drop(positions);
+    let is_needed =
+        |it: &&Descriptor| needs.is_some() || matches!(it.kind, DescriptorKind::File { is_deleted: true, .. });
+    let mut files = descriptors::reopen(&clone, state.descriptors.iter().filter(is_needed));
+    copy.close_all_but(shared)?;
+    kernel::drop_priority();
+
+    allow_our_tracing(&copy, &original, inner_pid)?;
+    // The clone was made with our stub in its vDSO.
+    vdso.map(|vdso| copy.memory().write(vdso.start, &continuation.vdso)).transpose()?;
+    let marks;
+    (state.regions, marks) = complete_memory(&copy, &clone, &original, &mappings, needs.is_some())?;
+    let attributes = Attributes::read(is_subreaper, &state.threads, &files);
+    let deleted = if needs.is_none() { std::mem::take(&mut files) } else { Originals::new() };
+    let settings = Settings::of(&original, &state.descriptors, shared);
+    let mut inheritance = Inheritance::of(&clone, &state, marks, settings, &deleted)?;
+    inheritance.attributes = attributes;
+    complete(&mut continuation, &copy, &clone)?;
+    if state.threads.len() > 1 && may_have_alternate_stacks(&continuation, &mappings, copy.memory()) {
+        threads::find_alternate_stacks(&mut state.threads, threads, &memory, &mappings);
+    }
+    threads::describe(&mut state.threads, state.pid);
+    state.continuation = Some(continuation);
+    Ok(Taken { copy, state, inheritance, pause, files })
+}
+
+/// Describes a process that is held, without running anything in it.
+pub fn in_place(threads: &mut Threads) -> Result<State> {
+    let process = threads.process;
+    let mut state = outline(&process, true)?;
+    threads.stop_all()?;
+    state.threads = threads.stopped.iter().filter_map(|thread| threads::record(thread.tracee).ok()).collect();
+    state.threads.iter_mut().for_each(|thread| thread.inner_id = process::inner_id(thread.id).unwrap_or(thread.id));
+    threads::describe(&mut state.threads, state.pid);
+    state.descriptors = Survey::default().finish(&process, &Positions::default());
+    state.regions = regions::describe(&process, Entry::all(&process)?, None)?;
+    Ok(state)
+}
+
+fn outline(process: &Process, captures: bool) -> Result<State> {
+    let status = Status::of(process.thread)?;
+    Ok(State {
+        isa: isa::ARCHITECTURE.into(),
+        page_size: page_size(),
+        pid: process.id.pid,
+        parent: status.number("PPid").unwrap_or(0) as i32,
+        user: status.number("Uid").unwrap_or(0) as u32,
+        group: status.number("Gid").unwrap_or(0) as u32,
+        command_line: process.read("cmdline")?,
+        auxiliary_vector: process.read("auxv")?,
+        capture: captures.then(|| crate::linux::capture::note(process)),
+        ..State::default()
+    })
+}
+
+/// Yama may let us trace only our descendants, and the copy is an orphan. If we are a helper of the original, all of
+/// that one's descendants are admitted, so that it can still read a kept copy after it has restarted itself.
+fn allow_our_tracing(copy: &CopyThread, original: &Process, inner_pid: Pid) -> Result<()> {
+    let tracer = Some(nix::unistd::getppid().as_raw()).filter(|&parent| parent == original.id.pid);
+    let tracer = tracer.map_or(std::process::id().into(), |parent| parent as u64);
+    // In another pid namespace, our id means someone else.
+    if inner_pid == original.id.pid {
+        _ = copy.try_call(libc::SYS_prctl, &[libc::PR_SET_PTRACER as u64, tracer])?;
+    }
+    Ok(())
+}
+
+/// Read before the pause, to keep that short.
+fn inner_ids(process: &Process) -> HashMap<Pid, Pid> {
+    process.threads().unwrap_or_default().into_iter().filter_map(|id| Some((id, process::inner_id(id)?))).collect()
+}
+
+/// Adds the memory that a clone is made without, takes out the devices, and describes the result.
+///
+/// Memory that a fork wipes stays wiped in a copy that `will_run`. Generators of random numbers keep their state there,
+/// or learn from it that they must seed themselves again.
+fn complete_memory(
+    copy: &CopyThread,
+    clone: &Process,
+    original: &Process,
+    before: &[Mapping],
+    will_run: bool,
+) -> Result<(Vec<Region>, Marks)> {
+    let workspace = copy.workspace()..copy.workspace() + WORKSPACE_SIZE;
+    let mut entries = Entry::all(clone)?;
+    entries.retain(|entry| !workspace.contains(&entry.mapping.start));
+    let overlaps = |entries: &[Entry], mapping: &Mapping| {
+        let next = entries.get(entries.partition_point(|entry| entry.mapping.end <= mapping.start));
+        next.is_some_and(|entry| entry.mapping.start < mapping.end)
+    };
+    let blank = |mapping: &Mapping| {
+        let flags = libc::MAP_PRIVATE | libc::MAP_FIXED | libc::MAP_NORESERVE;
+        copy.map(mapping.start, mapping.size(), mapping.protection, flags, None).map(drop)
+    };
+    for entry in entries.iter().filter(|entry| entry.backing() == Backing::Device) {
+        blank(&entry.mapping)?;
+    }
+    let stays_wiped = |entry: &Entry| entry.has("dp") || will_run && entry.has("wf");
+    let is_lost = |entry: &Entry| entry.has("wf") && !stays_wiped(entry);
+    let (mut late, mut marks) = (Vec::new(), Marks::default());
+    if entries.iter().any(is_lost) || before.iter().any(|mapping| !overlaps(&entries, mapping)) {
+        // Reading this delays the original's own changes to its mappings, so it is done only if needed.
+        let mut theirs = Entry::all(original).unwrap_or_default();
+        theirs.retain(|entry| {
+            let is_wiped = || entries.iter().any(|ours| is_lost(ours) && ours.mapping.range() == entry.mapping.range());
+            entry.has("dc") && !overlaps(&entries, &entry.mapping) || entry.has("wf") && is_wiped()
+        });
+        entries.retain(|ours| !theirs.iter().any(|entry| entry.mapping.start == ours.mapping.start));
+        if !theirs.is_empty() {
+            marks.add(original, &theirs);
+            late = regions::describe(original, theirs, None)?;
+        }
+        for region in &mut late {
+            blank(&region.mapping)?;
+            if will_run && marks.is_wiped(region.mapping.start) {
+                region.saved.clear();
+            } else if region.backing != Backing::Device {
+                if region.backing != Backing::Zeros {
+                    (region.backing, region.saved) = (Backing::Zeros, vec![region.mapping.range()]);
+                }
+                region.reaches_outside = false;
+                regions::each_piece(&original.memory()?, &region.saved, |at, bytes| copy.memory().write(at, bytes))?;
+            }
+        }
+    }
+    marks.add(clone, &entries);
+    let mut all = regions::describe(clone, entries, Some(copy))?;
+    all.extend(late);
+    all.sort_by_key(|region| region.mapping.start);
+    Ok((all, marks))
+}
+
+fn complete(continuation: &mut Continuation, copy: &CopyThread, clone: &Process) -> Result<()> {
+    let (status, stat) = (Status::of(copy.pid())?, Stat::of(copy.pid())?);
+    let (changed, place) = (status.bits("SigCgt") | status.bits("SigIgn"), copy.put_words(&[0; 4])?);
+    for signal in (1..=64).filter(|signal| changed & 1 << (signal - 1) != 0) {
+        copy.call(libc::SYS_rt_sigaction, &[signal as u64, 0, place, 8])?;
+        continuation.signal_actions.push((signal, copy.words(place)?));
+    }
+    let link = |name| fs::read_link(clone.path(name)).map(|path| path.into_os_string().into_vec()).unwrap_or_default();
+    (continuation.executable, continuation.working_folder) = (link("exe"), link("cwd"));
+    continuation.layout = [26, 27, 45, 46, 47, 47, 28, 48, 49, 50, 51].map(|field| stat.number(field));
+    continuation.layout[5] = copy.call(libc::SYS_brk, &[0])?;
+    continuation.limits = ["Max stack size", "Max open files"].map(|name| clone.limit(name).unwrap_or(u64::MAX));
+    // The process may have a time namespace.
+    let clock = |clock: ClockId| match copy.try_call(libc::SYS_clock_gettime, &[clock.as_raw() as u64, place])? {
+        Ok(_) => copy.words(place).map(|[seconds, nanoseconds]| Duration::new(seconds, nanoseconds as u32)),
+        Err(_) => Ok(clock_gettime(clock)?.into()),
+    };
+    continuation.monotonic_clock = clock(ClockId::CLOCK_MONOTONIC)?;
+    continuation.boot_clock = clock(ClockId::CLOCK_BOOTTIME)?;
+    continuation.processor = processor::describe();
+    Ok(())
+}
+
+/// Only a thread itself can tell, so each must be stopped once more. A program is spared that if it cannot have set any.
+fn may_have_alternate_stacks(continuation: &Continuation, mappings: &[Mapping], memory: &Memory) -> bool {
+    // glibc asks for one for its own two signals, but sets none.
+    let asks_for_one = |&(signal, [handler, flags, ..]): &(i32, [u64; 4])| {
+        handler > 1 && flags & libc::SA_ONSTACK as u64 != 0 && ![32, 33].contains(&signal)
+    };
+    continuation.signal_actions.iter().any(asks_for_one) || imports::has("sigaltstack", mappings, memory) != Some(false)
+}

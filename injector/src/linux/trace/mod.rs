@@ -1,0 +1,38 @@
+//! Stopping threads with `ptrace`, working on them, and letting them go as if nothing had happened.
+//!
+//! Only the thread of ours that seized a thread may work on it. [`Threads`] is the set that one of ours has stopped. A
+//! stop disturbs a blocked system call: `stopping` restarts it, `time_out` keeps its deadline, `transfer` and `parking`
+//! finish a partial write, and `stoppable` puts the stop off where none of those would do.
+
+mod borrow;
+mod fibers;
+mod holder;
+pub mod imports;
+mod inherited_filters;
+mod outer_tracer;
+pub mod parking;
+pub mod permission;
+mod release;
+mod remote;
+pub mod seccomp;
+mod signal_frames;
+mod sleep;
+mod spare_stack;
+pub mod stoppable;
+mod stopping;
+pub mod stub_area;
+mod threads;
+pub mod time_out;
+mod tracee;
+pub mod transfer;
+mod transfer_call;
+
+pub use borrow::Borrowed;
+pub use holder::{Holder, Job};
+pub use outer_tracer::OuterTracer;
+pub use remote::{MESSAGE_WORDS, RemoteCalls, Returned};
+pub use seccomp::Filters;
+pub use signal_frames::SavedPlace;
+pub use stopping::{Stopped, Stopping, current_call, shown_call};
+pub use threads::{Threads, on_own_thread, raise_priority, reaping};
+pub use tracee::{Stop, Tracee, poll_until};

@@ -1,0 +1,76 @@
+//! Since when threads have been in calls with time-outs. It is found before the pause, as a stop erases it.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::time::Duration;
+
+use super::shown_call;
+use super::time_out::{self, Kind, Source};
+use crate::Pid;
+use crate::linux::capture::{clock, threads};
+use crate::linux::isa::SystemCall;
+use crate::linux::process::Stat;
+
+/// Each costs two descriptors. Further threads are taken to have begun their calls at the stop.
+const MOST_SLEEPS: usize = 200;
+
+pub struct Sleep {
+    pub call: SystemCall,
+    /// The call is a read of a terminal, which the kernel itself issues afresh.
+    pub is_on_terminal: bool,
+    /// By [`time_out::now`], and no earlier than the truth.
+    began: Option<Duration>,
+    /// How often the thread had gone to sleep.
+    count: Option<u64>,
+    /// Its `sched` file, which would take too long to open in the pause.
+    statistics: Option<File>,
+}
+
+impl Sleep {
+    /// Each comes with its thread's `syscall` file.
+    pub fn all(threads: &[Pid]) -> HashMap<Pid, (File, Self)> {
+        let mut clocks = HashMap::new();
+        threads.iter().filter_map(|&thread| Some((thread, Self::of(thread, &mut clocks)?))).take(MOST_SLEEPS).collect()
+    }
+
+    fn of(thread: Pid, clocks: &mut HashMap<usize, clock::Scheduler>) -> Option<(File, Self)> {
+        let view = File::open(format!("/proc/{thread}/syscall")).ok()?;
+        let call = shown_call(&view).filter(|call| !call.goes_on_by_restart() || super::seccomp::has_filter(thread))?;
+        let is_on_terminal = match Kind::of(&call)? {
+            Kind::Descriptors { input, output } => {
+                let source = input.into_iter().chain(output).find_map(|descriptor| Source::of(thread, descriptor))?;
+                source == Source::Terminal && input.is_some()
+            }
+            _ => false,
+        };
+        // The count comes with the time, so any later stir shows in it.
+        let statistics = File::open(format!("/proc/{thread}/sched")).ok();
+        let text = statistics.as_ref().and_then(read).unwrap_or_default();
+        let mut since = || {
+            let processor = Stat::of(thread).ok()?.number(39) as usize;
+            let clock = clocks.entry(processor).or_insert_with(|| clock::Scheduler::of(processor));
+            let asleep = clock.at_least_since_last_run(&text)?;
+            time_out::now().checked_sub(asleep)
+        };
+        let began = shown_call(&view).filter(|again| *again == call).and_then(|_| since());
+        Some((view, Self { call, is_on_terminal, began, count: count_in(&text), statistics }))
+    }
+
+    /// For a thread that was still asleep when it was asked to stop, and has now stopped, which counts as one sleep.
+    /// If it has slept more often, this may be a later call.
+    pub fn began(&self) -> Option<Duration> {
+        let count = || count_in(&read(self.statistics.as_ref()?)?);
+        self.began.filter(|_| self.count.is_some_and(|before| count() == Some(before + 1)))
+    }
+}
+
+fn read(file: &File) -> Option<String> {
+    let mut bytes = [0; 4096];
+    let size = file.read_at(&mut bytes, 0).ok()?;
+    Some(String::from_utf8_lossy(&bytes[..size]).into_owned())
+}
+
+fn count_in(sched_file: &str) -> Option<u64> {
+    threads::scheduler_field(sched_file, "nr_voluntary_switches")?.parse().ok()
+}

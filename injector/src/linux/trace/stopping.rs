@@ -1,0 +1,162 @@
+//! Stopping one thread, so that the system call that it is in goes on as if nothing had happened.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::time::Duration;
+
+use super::parking::{self, Parked, Position};
+use super::seccomp::{self, Filters};
+use super::sleep::Sleep;
+use super::{Stop, Tracee, time_out};
+use crate::error::{Error, Result};
+use crate::linux::isa::{self, Registers, SystemCall};
+use crate::linux::memory::Memory;
+use crate::{Pid, ProcessAddress};
+
+/// A thread in an interrupt stop or a group stop, where the kernel has yet to restart its system call.
+pub struct Stopped {
+    pub tracee: Tracee,
+    pub registers: Registers,
+    /// Its process is stopped by a signal, so it must not be let run.
+    pub is_in_group_stop: bool,
+    /// It was seen asleep in a call that `restart_syscall` may continue.
+    pub(super) may_use_restart: bool,
+    /// The call that it is on its way back from, which the stop may have cut short.
+    pub finished_call: Option<SystemCall>,
+    /// The stub that it was finishing that call in.
+    pub(super) parked: Option<Parked>,
+}
+
+impl Stopped {
+    /// One of whose system call nothing is known.
+    pub fn new(tracee: Tracee, registers: Registers) -> Self {
+        Self { tracee, registers, is_in_group_stop: false, may_use_restart: false, finished_call: None, parked: None }
+    }
+
+    pub fn go_on_traced(&self, options: i32) -> Result<()> {
+        self.tracee.set_options(options)?;
+        if self.is_in_group_stop { self.tracee.listen() } else { self.tracee.resume(0) }
+    }
+
+    pub fn move_to(&mut self, address: ProcessAddress) -> Result<()> {
+        self.registers.set_program_counter(address);
+        self.tracee.set_registers(&self.registers)
+    }
+
+    /// The call that it will issue again when it goes on.
+    pub fn interrupted_call(&self, memory: &Memory) -> Option<SystemCall> {
+        self.registers.interrupted_call(|at| memory.word(at).ok().map(|word| (word as u32).to_ne_bytes()))
+    }
+}
+
+/// A thread that has been asked to stop.
+pub struct Stopping {
+    pub(super) tracee: Tracee,
+    /// Its file that shows a system call, if that must be read, and the call that it last showed.
+    view: Option<File>,
+    call: Option<SystemCall>,
+    sleep: Option<Sleep>,
+    /// Unless it is known not to. Finding out takes too long for the pause.
+    may_have_filter: bool,
+}
+
+impl Stopping {
+    pub(super) fn new(tracee: Tracee, sleep: Option<(File, Sleep)>) -> Self {
+        let (view, sleep) = sleep.unzip();
+        let open = || File::open(format!("/proc/{}/syscall", tracee.0)).ok();
+        let view = view.or_else(|| isa::FORGETS_SYSTEM_CALLS.then(open).flatten());
+        Self { tracee, view, call: None, sleep, may_have_filter: seccomp::has_filter(tracee.0) }
+    }
+
+    pub fn in_call(tracee: Tracee, call: Option<SystemCall>) -> Self {
+        Self { tracee, view: None, call, sleep: None, may_have_filter: true }
+    }
+
+    pub(super) fn interrupt(&mut self) {
+        self.call = self.view.as_ref().and_then(shown_call).or(self.call);
+        // If it has ended, waiting says so.
+        _ = self.tracee.interrupt();
+    }
+
+    /// Deals with a stop. `None` means that the thread is on its way to another.
+    pub fn advance(&self, stop: Stop) -> Result<Option<Stopped>> {
+        let tracee = self.tracee;
+        let signal = match stop {
+            Stop::Ended(_) => return Err(Error::gone()),
+            Stop::Interrupt | Stop::Group => {
+                let stopped = match parking::unpark(tracee)? {
+                    Position::Outside => self.hide_interruption()?,
+                    Position::Unparked(stopped) => *stopped,
+                    Position::Leaving => {
+                        tracee.resume(0)?;
+                        std::thread::sleep(Duration::from_micros(200));
+                        return tracee.interrupt().map(|()| None);
+                    }
+                };
+                return Ok(Some(Stopped { is_in_group_stop: stop == Stop::Group, ..stopped }));
+            }
+            // A traced thread is woken even by a signal that it ignores.
+            Stop::Signal(signal) => self.hide_interruption().map(|_| signal)?,
+            Stop::SystemCall | Stop::Event(_) => 0,
+        };
+        tracee.interrupt()?;
+        tracee.resume(signal).map(|()| None)
+    }
+
+    /// Some calls fail with `EINTR` after a mere stop. Others go on through `restart_syscall`, which a filter may
+    /// forbid. Both kinds are made to start afresh.
+    pub fn hide_interruption(&self) -> Result<Stopped> {
+        let (tracee, mut registers) = (self.tracee, self.tracee.registers()?);
+        let (place, restart) = (registers.program_counter().0, SystemCall::new(libc::SYS_restart_syscall, &[]));
+        let is_forbidden =
+            || self.may_have_filter && Filters::of(tracee, false).and_then(|it| it.check(&restart, place)).is_err();
+        let is_mended = registers.restart_failed_call(tracee, self.call.as_ref())
+            || registers.restart_afresh_if(tracee, is_forbidden)?;
+
+        let call = registers.interrupted_call(|at| tracee.peek(at).ok().map(|word| (word as u32).to_ne_bytes()));
+        let sleep = self.sleep.as_ref().filter(|sleep| Some(sleep.call) == self.call && self.call == call);
+        let starts_afresh = |call: &SystemCall| {
+            is_mended || call.number == isa::IO_PGETEVENTS || sleep.is_some_and(|sleep| sleep.is_on_terminal)
+        };
+        if let Some(call) = call.filter(starts_afresh) {
+            let began = || sleep?.began();
+            let has_ended = time_out::keep_deadline(tracee, &mut registers, &call, self.may_have_filter, began);
+            tracee.set_registers(&registers)?;
+            // The call's own mask is still in force, and would let in a signal that no longer ends the call.
+            if has_ended || isa::FORGETS_SYSTEM_CALLS && is_mended {
+                tracee.set_signal_mask(tracee.signal_mask()?)?;
+            }
+        }
+        Ok(Stopped {
+            may_use_restart: !is_mended && call == self.call && call.is_some_and(|call| call.goes_on_by_restart()),
+            finished_call: registers.finished_call(tracee, self.call.as_ref()),
+            ..Stopped::new(tracee, registers)
+        })
+    }
+
+    /// For a thread that is sure to stop soon.
+    pub fn wait(&self) -> Result<Stopped> {
+        loop {
+            if let Some(stopped) = self.advance(self.tracee.wait())? {
+                return Ok(stopped);
+            }
+        }
+    }
+}
+
+/// The call that a thread sleeps in.
+pub fn current_call(thread: Pid) -> Option<SystemCall> {
+    shown_call(&File::open(format!("/proc/{thread}/syscall")).ok()?)
+}
+
+/// The call in a thread's `syscall` file, unless it is running or in none.
+pub fn shown_call(view: &File) -> Option<SystemCall> {
+    let mut bytes = [0; 256];
+    let size = view.read_at(&mut bytes, 0).ok()?;
+    let mut fields = str::from_utf8(&bytes[..size]).ok()?.split_whitespace();
+    let mut call = SystemCall { number: fields.next()?.parse().ok()?, arguments: [0; 6] };
+    for argument in &mut call.arguments {
+        *argument = u64::from_str_radix(fields.next()?.strip_prefix("0x")?, 16).ok()?;
+    }
+    Some(call)
+}

@@ -1,0 +1,426 @@
+//! Stopping threads, and letting them go as if nothing had happened.
+
+use std::cell::LazyCell;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::sync::mpsc::RecvTimeoutError;
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+
+use super::sleep::Sleep;
+use super::transfer::{self, Unfinished};
+use super::{
+    Borrowed, Filters, OuterTracer, SavedPlace, Stop, Stopped, Stopping, Tracee, fibers, parking, permission,
+    poll_until, release, seccomp, stoppable, stub_area,
+};
+use crate::error::{Error, ErrorKind, Result};
+use crate::linux::memory::Memory;
+use crate::linux::process::{Process, Stat, Status, is_alive};
+use crate::linux::signals::Deferral;
+use crate::linux::{isa, threading};
+use crate::{Mapping, Pid};
+
+/// How long the others are kept waiting for a thread that cannot stop yet.
+const LONGEST_PAUSE: Duration = Duration::from_millis(200);
+/// How long such a thread is waited for while the others run.
+const LONGEST_WAIT: Duration = Duration::from_secs(5);
+/// How often a thread that cannot be borrowed where it stands is let run for a moment.
+const RUNS_TO_BORROW: usize = 100;
+
+/// Stopped threads of one process. They are let go when this is dropped.
+pub struct Threads {
+    pub process: Process,
+    pub stopped: Vec<Stopped>,
+    /// A thread that is not held, since it is the one that asks.
+    pub spared: Option<Pid>,
+    /// Someone counts on the threads not running at all.
+    pub is_held: bool,
+    /// The program has yet to start, so its thread holds no lock.
+    pub is_at_rest: bool,
+    /// A borrowed thread need not pass its seccomp filters.
+    pub overrides_seccomp: bool,
+    pub outer_tracer: Option<Arc<dyn OuterTracer>>,
+    /// The threads that were seized here, which do not go back to an outer tracer.
+    pub(super) outsiders: HashSet<Pid>,
+    /// Whether all of the process's threads are meant.
+    is_whole: bool,
+    /// Where its fibers are, if its signal handlers switch stacks.
+    fibers: Option<fibers::StackAreas>,
+    first_stop: Option<Instant>,
+    generation: u64,
+    /// It lasts from a stop until the last thread is let go.
+    deferral: Option<Deferral>,
+}
+
+impl Threads {
+    pub fn none(process: Process) -> Self {
+        Self {
+            process,
+            stopped: Vec::new(),
+            spared: None,
+            is_held: false,
+            is_at_rest: false,
+            overrides_seccomp: false,
+            outer_tracer: None,
+            outsiders: HashSet::new(),
+            is_whole: false,
+            fibers: None,
+            first_stop: None,
+            generation: 0,
+            deferral: None,
+        }
+    }
+
+    /// A thread that is already stopped, and the only one that matters.
+    pub fn held(process: Process, thread: Stopped) -> Self {
+        let mut this = Self::none(process);
+        this.stopped.push(thread);
+        this.is_held = true;
+        this
+    }
+
+    /// How long ago the first thread was asked to stop.
+    pub fn pause(&self) -> Duration {
+        self.first_stop.map_or(Duration::ZERO, |began| began.elapsed())
+    }
+
+    /// Fails if a stop would keep us waiting for a stalled write, since its thread may not be [parked](parking).
+    pub fn check_stopping(&mut self) -> Result<()> {
+        if self.is_held {
+            return Ok(());
+        }
+        let (process, memory, overrides_seccomp) = (self.process, self.process.memory()?, self.overrides_seccomp);
+        let may_be_unwound = LazyCell::new(|| parking::may_be_unwound(&process, &memory));
+        let is_in_doubt = |thread| *may_be_unwound || !overrides_seccomp && seccomp::has_foreign_filter(thread);
+        for writer in transfer::stalled_writers(&process, is_in_doubt)? {
+            if *may_be_unwound {
+                let message = format!(
+                    "its thread {writer} is blocked in a write that a stop would cut short, and may be cancelled or \
+                    unwound meanwhile; try again when the other end reads"
+                );
+                return Err(Error::new(ErrorKind::Busy, message));
+            }
+            // Only a stopped thread shows its filters, so another that has as many answers for the writer.
+            let count = |thread| Status::of(thread).ok()?.number("Seccomp_filters");
+            let is_alike = |&other: &Pid| {
+                Some(other) != self.spared
+                    && count(other).is_some_and(|own| Some(own) == count(writer))
+                    && Stat::of(other).is_ok_and(|stat| stat.state() == 'S')
+                    && transfer::shown_transfer(other).is_none()
+            };
+            let witness = self.process.threads()?.into_iter().find(is_alike);
+            self.stop_some(witness.as_slice(), LONGEST_WAIT)?;
+            let filters = self.stopped.first().map(|thread| Filters::of(thread.tracee, false));
+            self.keep_only(&[]);
+            if filters.transpose()?.is_none_or(|filters| parking::check(&filters).is_err()) {
+                let message = format!(
+                    "its thread {writer} is blocked in a write that a stop would cut short, unless its seccomp filter \
+                    allows mmap of code; try again when the other end reads, or pass --override-seccomp as root"
+                );
+                return Err(Error::new(ErrorKind::Busy, message));
+            }
+        }
+        Ok(())
+    }
+
+    /// Comes before a pause in which threads will be moved, since it takes too long for that.
+    pub fn look_for_fibers(&mut self, memory: &Memory) -> Result<()> {
+        self.fibers = if self.is_at_rest { None } else { fibers::find_preempted(&self.process, memory)? };
+        Ok(())
+    }
+
+    /// Fails if new code might meet a fiber that cannot be moved.
+    pub fn check_fibers(&self) -> Result<()> {
+        self.fibers.as_ref().and_then(|areas| areas.obstacle).map_or(Ok(()), |it| Err(Error::new(ErrorKind::Other, it)))
+    }
+
+    /// The places where preempted fibers will go on. They stand still only while all the threads do.
+    pub fn places_of_fibers(&self, memory: &Memory) -> Result<Vec<SavedPlace>> {
+        let are_still = self.is_whole || self.is_held;
+        self.fibers
+            .as_ref()
+            .filter(|_| are_still)
+            .map_or(Ok(Vec::new()), |areas| fibers::saved_places(&self.process, memory, areas))
+    }
+
+    /// Stops every thread, unless some are held.
+    pub fn stop_all(&mut self) -> Result<()> {
+        if self.is_held {
+            return Ok(());
+        }
+        if !std::mem::replace(&mut self.is_whole, true) {
+            self.first_stop = None;
+        }
+        let began = Instant::now();
+        let mut seen: HashSet<Pid> = self.stopped.iter().map(|thread| thread.tracee.0).chain(self.spared).collect();
+        loop {
+            let mut new = self.process.threads()?;
+            new.retain(|&thread| seen.insert(thread));
+            if new.is_empty() {
+                return if self.stopped.is_empty() && self.spared.is_none() { Err(Error::gone()) } else { Ok(()) };
+            }
+            let mut late = self.seize(&new)?;
+            if !self.gather(&mut late, LONGEST_PAUSE)? {
+                // A thread in `vfork` or in an uninterruptible wait may even need the others to go on.
+                self.release();
+                log::debug!("thread {} is slow to stop, so the others run until it has", late[0].tracee.0);
+                if !self.gather(&mut late, LONGEST_WAIT.saturating_sub(began.elapsed()))?
+                    || began.elapsed() > LONGEST_WAIT
+                {
+                    return Err(stuck(&late));
+                }
+                seen = self.stopped.iter().map(|thread| thread.tracee.0).chain(self.spared).collect();
+            }
+        }
+    }
+
+    /// Stops these threads as well, and gives those that did not stop in time. They stay seized until the calling
+    /// thread ends, so it should be [one of its own](on_own_thread).
+    pub fn stop_some(&mut self, threads: &[Pid], limit: Duration) -> Result<Vec<Pid>> {
+        let mut late = self.seize(threads)?;
+        self.gather(&mut late, limit)?;
+        Ok(late.iter().map(|thread| thread.tracee.0).collect())
+    }
+
+    /// Makes sure that at least one thread is stopped.
+    pub fn stop_one(&mut self) -> Result<()> {
+        while self.stopped.is_empty() {
+            let (mut threads, memory) = (self.process.threads()?, self.process.memory()?);
+            if let Some(fit) = threads.iter().position(|&thread| !stoppable::forbids_stop(thread, &memory)) {
+                threads.rotate_left(fit);
+            }
+            let in_state = |states: &str| {
+                threads.iter().copied().find(|&thread| Stat::of(thread).is_ok_and(|stat| states.contains(stat.state())))
+            };
+            let chosen = in_state("RSTt").or_else(|| in_state("DI")).ok_or_else(Error::gone)?;
+            let mut late = self.seize(&[chosen])?;
+            if !self.gather(&mut late, LONGEST_WAIT)? {
+                return Err(stuck(&late));
+            }
+        }
+        Ok(())
+    }
+
+    /// The first stopped thread, after stopping one if none is.
+    pub fn borrow<'a>(&'a mut self, memory: &'a Memory, mappings: &[Mapping]) -> Result<Borrowed<'a>> {
+        stub_area::clear(self, memory, mappings)?;
+        self.stop_one()?;
+        for _ in 0..RUNS_TO_BORROW {
+            if let Some(fit) = self.stopped.iter().position(|thread| isa::check_borrowing(thread.tracee).is_ok()) {
+                self.stopped.swap(0, fit);
+                break;
+            } else if !self.may_run() {
+                break;
+            }
+            log::debug!("thread {} would lose vector state in a system call, so it runs on", self.stopped[0].tracee.0);
+            self.run_briefly(&[self.stopped[0].tracee.0])?;
+            self.stop_one()?;
+        }
+        log::debug!(
+            "borrowing thread {}, the first fit one of {} stopped",
+            self.stopped[0].tracee.0,
+            self.stopped.len()
+        );
+        Borrowed::new(&mut self.stopped[0], memory, mappings, self.overrides_seccomp)
+    }
+
+    /// Ends the process.
+    pub fn exit(&mut self, status: u8) -> Result<()> {
+        let (memory, mappings) = (self.process.memory()?, self.process.mappings()?);
+        self.borrow(&memory, &mappings)?.exit(status)?;
+        self.stopped.swap_remove(0);
+        self.stopped.sort_by_key(|thread| thread.tracee.0 == self.process.id.pid);
+        self.stopped.drain(..).for_each(|thread| {
+            _ = poll_until(LONGEST_WAIT, || thread.tracee.poll().filter(|stop| matches!(stop, Stop::Ended(_))))
+        });
+        Ok(())
+    }
+
+    /// All are seized before any is interrupted, which keeps the pause short.
+    fn seize(&mut self, threads: &[Pid]) -> Result<Vec<Stopping>> {
+        let mut seized = Vec::with_capacity(threads.len());
+        let known: Vec<_> = self.stopped.iter().map(|thread| thread.tracee.0).chain(threads.iter().copied()).collect();
+        let mut sleeps = HashMap::new();
+        if self.stopped.is_empty() {
+            sleeps = Sleep::all(threads);
+            stoppable::await_all(&self.process, threads)?;
+        }
+        self.deferral.get_or_insert_with(Deferral::begin);
+        let outcome = reaping(&known, || {
+            for &thread in threads {
+                match Tracee(thread).seize(0) {
+                    Ok(()) => {
+                        self.outsiders.extend(self.outer_tracer.is_some().then_some(thread));
+                        seized.push(Stopping::new(Tracee(thread), sleeps.remove(&thread)));
+                    }
+                    Err(Errno::ESRCH) => {}
+                    Err(_) if self.outer_tracer.is_some() && Tracee(thread).is_ours() => {
+                        seized.push(Stopping::new(Tracee(thread), sleeps.remove(&thread)));
+                    }
+                    Err(_) if !is_alive(thread) => {}
+                    Err(_) => return Err(permission::refusal(thread)),
+                }
+            }
+            Ok(())
+        });
+        self.first_stop.get_or_insert_with(Instant::now);
+        seized.iter_mut().for_each(Stopping::interrupt);
+        if outcome.is_err() {
+            self.gather(&mut seized, LONGEST_PAUSE)?;
+        }
+        outcome.map(|()| seized)
+    }
+
+    /// Says whether all of them have stopped or ended.
+    fn gather(&mut self, late: &mut Vec<Stopping>, limit: Duration) -> Result<bool> {
+        let (began, mut failure) = (Instant::now(), None);
+        let done = poll_until(limit, || {
+            let is_slow = began.elapsed() > Duration::from_millis(5);
+            let advance = |thread: &Stopping, stop| match &self.outer_tracer {
+                Some(outer_tracer) if outer_tracer.awaits(thread.tracee, stop) => None,
+                _ => Some(thread.advance(stop)),
+            };
+            late.retain(|thread| match thread.tracee.poll().map(|stop| advance(thread, stop)) {
+                Some(None) => {
+                    failure = Some(Error::gone());
+                    false
+                }
+                Some(Some(Ok(Some(stopped)))) => {
+                    self.stopped.push(stopped);
+                    false
+                }
+                Some(Some(Err(error))) if error.kind != ErrorKind::Gone => {
+                    _ = thread.tracee.detach(0);
+                    failure = Some(error);
+                    false
+                }
+                // The end of a main thread is not reported while others live.
+                None if is_slow => is_alive(thread.tracee.0),
+                Some(Some(Err(_))) => !matches!(thread.tracee.poll(), Some(Stop::Ended(_))),
+                Some(Some(Ok(None))) | None => true,
+            });
+            if is_slow {
+                // An `exec` waits until we have seen the threads that it killed.
+                self.stopped.retain(|thread| !matches!(thread.tracee.poll(), Some(Stop::Ended(_))));
+            }
+            late.is_empty().then_some(())
+        });
+        failure.map_or(Ok(done.is_some()), Err)
+    }
+
+    /// Changes whenever all the threads have been let run.
+    pub fn generation(&self) -> u64 {
+        self.generation
+    }
+
+    /// Whether [`run_briefly`](Self::run_briefly) is allowed.
+    pub fn may_run(&self) -> bool {
+        !self.is_held && !self.stopped.iter().any(|thread| thread.is_in_group_stop)
+    }
+
+    /// Lets some threads run for a moment, to get them out of an awkward place.
+    pub fn run_briefly(&mut self, threads: &[Pid]) -> Result<()> {
+        let mut chosen = self.take_out(|thread| threads.contains(&thread));
+        let would_return_short = |thread: &mut Stopped| {
+            Unfinished::of(thread, &self.process, self.overrides_seccomp).is_some_and(|rest| rest.park(thread).is_err())
+        };
+        self.stopped.extend(chosen.extract_if(.., would_return_short));
+        let mut late: Vec<_> = chosen.iter().map(|thread| Stopping::new(thread.tracee, None)).collect();
+        late.iter().for_each(|thread| _ = thread.tracee.resume(0));
+        std::thread::sleep(Duration::from_micros(30));
+        late.iter_mut().for_each(Stopping::interrupt);
+        if !self.gather(&mut late, if self.is_whole { LONGEST_PAUSE } else { LONGEST_WAIT })? {
+            return Err(stuck(&late));
+        }
+        if self.is_whole { self.stop_all() } else { Ok(()) }
+    }
+
+    /// Lets all but these go, unless they are held.
+    pub fn keep_only(&mut self, threads: &[Pid]) {
+        if !self.is_held {
+            self.is_whole = false;
+            self.let_go(|thread| !threads.contains(&thread));
+        }
+    }
+
+    /// Runs `work` with the spared thread stopped as well, which is harmless while it waits for our answer.
+    pub fn with_spared(&mut self, work: impl FnOnce(&mut Self)) {
+        let spared = self.spared;
+        _ = self.stop_some(spared.as_slice(), LONGEST_WAIT);
+        work(self);
+        self.let_go(|thread| Some(thread) == spared);
+    }
+
+    pub fn release(&mut self) {
+        self.generation += 1;
+        self.let_go(|_| true);
+    }
+
+    fn take_out(&mut self, is_chosen: impl Fn(Pid) -> bool) -> Vec<Stopped> {
+        self.stopped.extract_if(.., |thread| is_chosen(thread.tracee.0)).collect()
+    }
+
+    fn let_go(&mut self, is_chosen: impl Fn(Pid) -> bool) {
+        let chosen = self.take_out(is_chosen);
+        let for_transfers = release::let_go(self, chosen);
+        // They would have waited anyway.
+        self.first_stop = self.first_stop.map(|first| first + for_transfers);
+        self.deferral.take_if(|_| self.stopped.is_empty());
+    }
+
+    /// Gives all the threads to a caller that lets them run and goes on tracing them.
+    pub fn hand_over(&mut self) -> Vec<Stopped> {
+        self.deferral = None;
+        std::mem::take(&mut self.stopped)
+    }
+}
+
+impl Drop for Threads {
+    fn drop(&mut self) {
+        self.release();
+    }
+}
+
+fn stuck(late: &[Stopping]) -> Error {
+    let thread = late.first().map_or("a thread".to_owned(), |thread| format!("its thread {}", thread.tracee.0));
+    Error::new(
+        ErrorKind::Busy,
+        format!("{thread} is in a wait that cannot be interrupted; try again when that is over"),
+    )
+}
+
+/// Seizing waits for an `exec` in progress, which waits for us to see the ends of the threads that we already have.
+/// So another thread of ours looks at them meanwhile.
+pub fn reaping<T>(threads: &[Pid], seize: impl FnOnce() -> T) -> T {
+    if threads.len() < 2 {
+        return seize();
+    }
+    let (_done, is_done) = threading::channel::<()>();
+    let threads = threads.to_vec();
+    _ = threading::spawn(move || {
+        while is_done.recv_timeout(Duration::from_millis(50)) == Err(RecvTimeoutError::Timeout) {
+            threads.iter().for_each(|&thread| _ = Tracee(thread).poll());
+        }
+    });
+    seize()
+}
+
+/// Runs `work` on a new thread, whose end frees whatever it has seized but could not stop.
+pub fn on_own_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    threading::join(|| {
+        raise_priority();
+        work()
+    })?
+}
+
+/// Puts the calling thread before ordinary ones if it may, so that a pause does not last for someone else's time slice.
+pub fn raise_priority() {
+    // SAFETY: both calls change only how this thread is scheduled, and the kernel's parameters are one integer.
+    unsafe {
+        let priority: i32 = 1;
+        let policy = libc::SCHED_FIFO | libc::SCHED_RESET_ON_FORK;
+        libc::syscall(libc::SYS_sched_setscheduler, 0, policy, &raw const priority);
+        libc::prctl(libc::PR_SET_TIMERSLACK, 1000);
+    }
+}

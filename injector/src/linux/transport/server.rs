@@ -1,0 +1,67 @@
+//! The far end of a link.
+
+use std::io::{BufRead, BufReader};
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use super::stream::{Sender, Stream};
+use crate::error::Result;
+use crate::linux::agent::Agent;
+use crate::linux::perform::dispatch;
+use crate::linux::threading;
+use crate::wire::frame::{self, Kind};
+use crate::wire::{broken, encode};
+
+/// Requests that may wait for their turn. A client sends no more before it reads a reply.
+pub(crate) const LONGEST_QUEUE: usize = 4096;
+
+/// Answers requests until the input ends, then takes out what was not meant to stay.
+pub fn serve(input: OwnedFd, output: OwnedFd) -> Result<()> {
+    run(Stream::new(input), output)
+}
+
+/// For a client that sends no heartbeats, since its end is sure to close the stream.
+pub(crate) fn serve_parent(input: OwnedFd, output: OwnedFd) -> Result<()> {
+    let mut input = Stream::new(input);
+    input.time_limit = Duration::MAX;
+    run(input, output)
+}
+
+fn run(input: Stream, output: OwnedFd) -> Result<()> {
+    // An idle client reads nothing, so heartbeats for it would fill the stream.
+    let is_working = Arc::new(AtomicBool::new(false));
+    let is_due = Arc::clone(&is_working);
+    let sender = Sender::greet(Stream::new(output)).with_heartbeat(move || is_due.load(Ordering::Relaxed))?;
+    let (queue, requests) = mpsc::sync_channel(LONGEST_QUEUE);
+    // Reading goes on while we write, or two full streams would wait for each other.
+    threading::spawn(move || {
+        let outcome = each_request(&mut BufReader::new(input), |request| queue.send(Ok(request)).is_ok());
+        _ = outcome.map_err(|error| queue.send(Err(error)));
+    })?;
+    let mut agent = Agent::default();
+    for request in requests {
+        is_working.store(true, Ordering::Relaxed);
+        match dispatch(&request?, &mut agent, &mut |piece| sender.send(Kind::Piece, piece)) {
+            Ok(reply) => sender.send(Kind::Reply, &reply)?,
+            Err(error) => sender.send(Kind::Failure, &encode(&error))?,
+        }
+        is_working.store(false, Ordering::Relaxed);
+    }
+    Ok(())
+}
+
+/// Stops when `take` says no.
+fn each_request(input: &mut impl BufRead, mut take: impl FnMut(Vec<u8>) -> bool) -> Result<()> {
+    frame::read_greeting(input)?;
+    while let Some((kind, request)) = frame::read(input)? {
+        if kind != Kind::Request {
+            return Err(broken("it sent an answer where a request belongs"));
+        }
+        if !take(request) {
+            break;
+        }
+    }
+    Ok(())
+}
