@@ -53,7 +53,8 @@ pub fn find_end_words(threads: &mut [Thread], borrowed: &Borrowed, inner_id: Pid
 pub fn find_alternate_stacks(recorded: &mut [Thread], threads: &mut Threads, memory: &Memory, mappings: &[Mapping]) {
     for thread in recorded.iter_mut().filter(|thread| thread.alternate_stack.is_none()) {
         if !threads.is_held {
-            _ = threads.stop_some(&[thread.id], Duration::from_millis(200));
+            // A thread of low priority may wait long for a processor to stop on.
+            _ = threads.stop_some(&[thread.id], Duration::from_secs(5));
         }
         let stopped = threads.stopped.iter_mut().find(|stopped| stopped.tracee.0 == thread.id);
         let borrowed =
