@@ -1,4 +1,4 @@
-//! The protocol between a [`System`](crate::System) and a server. `docs/remote.md` describes it.
+//! The protocol between a [`System`](crate::System) and a server. `docs/formats.md` describes it.
 //!
 //! Neither side trusts the other's bytes. This is only their encoding: `linux/transport` moves them.
 
