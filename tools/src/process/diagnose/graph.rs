@@ -6,14 +6,13 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use petgraph::algo::tarjan_scc;
-use petgraph::graphmap::DiGraphMap;
 use regraft_injector::Pid;
 use regraft_injector::capture::{
     Awaited, Call, Capture, Futex, Interest, MOST_AWAITED, Object, ProcessFacts, Role, ThreadFacts, Through,
 };
 
 use super::WaitKind;
+use super::cycles::final_cycles;
 use super::purpose::Locker;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -121,10 +120,8 @@ impl<'a> Graph<'a> {
     /// which is not stuck could wake.
     pub fn stuck(&self) -> Vec<Waker> {
         let processes = self.capture.processes.iter().filter(|process| living(process).next().is_some());
-        let all = processes
-            .map(|process| Waker::Process(process.id.pid))
-            .chain(self.nodes.keys().copied().map(Waker::Thread));
-        let mut stuck: HashSet<Waker> = all.collect();
+        let mut stuck: HashSet<Waker> = processes.map(|process| Waker::Process(process.id.pid)).collect();
+        stuck.extend(self.nodes.keys().copied().map(Waker::Thread));
         loop {
             let before = stuck.len();
             for (&tid, node) in &self.nodes {
@@ -145,39 +142,21 @@ impl<'a> Graph<'a> {
     /// The cycles among stuck threads, without those that only wait behind another.
     pub fn deadlocks(&self) -> Vec<Vec<Pid>> {
         let stuck = self.stuck();
-        let mut waits = DiGraphMap::<Waker, ()>::new();
-        for &from in &stuck {
+        let awaited = |&from: &Waker| {
             let targets: Vec<Waker> = match from {
                 Waker::Thread(tid) => self.nodes[&tid].awaited().collect(),
                 Waker::Process(_) => self.threads_of(from).iter().map(|node| Waker::Thread(node.thread.tid)).collect(),
             };
-            targets
-                .into_iter()
-                .filter(|to| stuck.binary_search(to).is_ok())
-                .for_each(|to| _ = waits.add_edge(from, to, ()));
-        }
-        let (mut deadlocks, mut is_explained) = (Vec::new(), HashMap::new());
-        // Components come after those that they wait for.
-        for mut component in tarjan_scc(&waits) {
-            let mut targets = component.iter().flat_map(|&from| waits.neighbors(from));
-            let is_behind = targets.any(|to| is_explained.get(&to) == Some(&true));
-            let is_cycle = component.len() > 1 || waits.contains_edge(component[0], component[0]);
-            is_explained.extend(component.iter().map(|&member| (member, is_behind || is_cycle)));
-            if is_cycle && !is_behind {
-                component.sort_unstable();
-                deadlocks.push(in_waiting_order(&waits, &component));
-            }
-        }
+            let mut seen = HashSet::new();
+            targets.iter().filter_map(|to| stuck.binary_search(to).ok()).filter(|&to| seen.insert(to)).collect()
+        };
+        let thread = |index: usize| if let Waker::Thread(tid) = stuck[index] { Some(tid) } else { None };
+        let cycles = final_cycles(&Vec::from_iter(stuck.iter().map(awaited)));
+        let mut deadlocks: Vec<Vec<_>> =
+            cycles.into_iter().map(|it| it.into_iter().filter_map(thread).collect()).collect();
         deadlocks.sort_unstable();
         deadlocks
     }
-}
-
-/// `component` is sorted.
-fn in_waiting_order(waits: &DiGraphMap<Waker, ()>, component: &[Waker]) -> Vec<Pid> {
-    let mut search = petgraph::visit::Dfs::new(waits, component[0]);
-    let members = std::iter::from_fn(|| search.next(waits)).filter(|waker| component.binary_search(waker).is_ok());
-    members.filter_map(|waker| if let Waker::Thread(tid) = waker { Some(tid) } else { None }).collect()
 }
 
 fn living(process: &ProcessFacts) -> impl Iterator<Item = &ThreadFacts> {

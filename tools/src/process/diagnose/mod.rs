@@ -17,6 +17,7 @@
 mod chains;
 mod conclusion;
 mod coupling;
+mod cycles;
 mod diagnosis;
 mod dumped;
 mod dumps;
