@@ -67,6 +67,23 @@ pub enum ErrorKind {
     Ambiguous,
 }
 
+/// Returns an [`Error`] of the kind with this name, with a formatted message.
+macro_rules! bail {
+    ($kind:ident, $($message:tt)+) => {
+        return Err($crate::error::Error::new($crate::error::ErrorKind::$kind, format_args!($($message)+)))
+    };
+}
+
+/// Like [`bail`], unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $($error:tt)+) => {
+        if !$condition {
+            $crate::error::bail!($($error)+);
+        }
+    };
+}
+pub(crate) use {bail, ensure};
+
 impl Error {
     /// Makes an error, for a tool to return.
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {

@@ -11,7 +11,7 @@ use super::code::{Register, RegisterSet};
 use super::linkage::ImportKind;
 use super::{Architecture, Code, Data, Export, Import, Object, Procedure, Program, Target};
 use crate::engine::{ComponentState, selection, signature};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, bail};
 
 /// A program file or a library.
 ///
@@ -197,10 +197,8 @@ impl<'p> Component<'p> {
 
     /// Adds writable data, aligned to 16 bytes.
     pub fn add_data(self, name: &str, bytes: &[u8]) -> Data<'p> {
-        Data {
-            component: self,
-            id: self.state_mut().add_data(name, Contents::Variable { bytes: bytes.to_vec(), pointers: Vec::new() }),
-        }
+        let contents = Contents::Variable { bytes: bytes.to_vec(), pointers: Vec::new() };
+        Data { component: self, id: self.state_mut().add_data(name, contents) }
     }
 
     /// Adds read-only data, aligned to 16 bytes.
@@ -217,12 +215,9 @@ impl<'p> Component<'p> {
         let component = &state.input.component;
         let added = (0..component.changes.added_imports.len())
             .filter(|&index| !component.changes.added_imports[index].library.is_empty());
-        let kinds = component
-            .imports
-            .ids()
-            .map(ImportKind::Original)
-            .chain((0..state.stored_imports().len()).map(ImportKind::Stored));
-        let kinds = kinds.chain(added.map(ImportKind::Added));
+        let original = component.imports.ids().map(ImportKind::Original);
+        let stored = (0..state.stored_imports().len()).map(ImportKind::Stored);
+        let kinds = original.chain(stored).chain(added.map(ImportKind::Added));
         Vec::from_iter(kinds).into_iter().map(move |kind| Import { component: self, kind })
     }
 
@@ -274,7 +269,7 @@ impl<'p> Component<'p> {
         // A compiler's copy has other parameters.
         procedures.retain(|it| name.contains(['.', '*']) || selection::copied_function(&it.ir().raw_name()).is_none());
         if procedures.is_empty() && self.import(&name).is_err() {
-            return Err(Error::not_found(format!("no procedure or import is named '{name}'")));
+            bail!(NotFound, "no procedure or import is named '{name}'");
         }
         let stated = &mut self.state_mut().translation;
         stated.signatures.extend(procedures.iter().map(|procedure| (procedure.id, signature.clone())));
@@ -329,7 +324,7 @@ impl<'p> Component<'p> {
         match self.state().input.component.os {
             OperatingSystem::Linux => {}
             OperatingSystem::Windows => {
-                return Err(Error::invalid(format!("{self:?} cannot adopt code that was written for Linux")));
+                bail!(Invalid, "{self:?} cannot adopt code that was written for Linux");
             }
         }
         let (source, ids) = (first.component, first.component.ids_for(procedures, self.architecture())?);
@@ -365,10 +360,9 @@ impl<'p> Component<'p> {
     fn ids_for(self, procedures: &[Procedure<'p>], target: Architecture) -> Result<Vec<ProcedureId>> {
         let id = |&procedure: &Procedure<'p>| match procedure.architecture()? {
             own if own == target => self.own(procedure),
-            own => Err(Error::invalid(format!(
-                "'{}' is for {own}, and cannot run together with code for {target}",
-                procedure.name()
-            ))),
+            own => {
+                bail!(Invalid, "'{}' is for {own}, and cannot run together with code for {target}", procedure.name())
+            }
         };
         procedures.iter().map(id).collect()
     }

@@ -7,7 +7,7 @@ use regraft_ir::{Address, Contents, DataId, Span};
 
 use super::{Component, Target};
 use crate::engine::WORD;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, bail, ensure};
 
 /// A block of data: a section of the original file, or one that a tool added.
 ///
@@ -121,7 +121,7 @@ impl<'p> Data<'p> {
                 bytes[offset..][..new.len()].copy_from_slice(new);
                 pointers.retain(|&(at, _)| at as usize + WORD <= offset || offset + new.len() <= at as usize);
             }
-            Contents::Original(_) | Contents::Zeroed(_) => return Err(Error::invalid("regraft's own data stays zero")),
+            Contents::Original(_) | Contents::Zeroed(_) => bail!(Invalid, "regraft's own data stays zero"),
         }
         Ok(())
     }
@@ -139,21 +139,17 @@ impl<'p> Data<'p> {
             return Err(refused("that is not an aligned word of writable data"));
         }
         self.write(offset, &[0; WORD])?;
-        if let Contents::Variable { pointers, .. } =
-            &mut self.component.state_mut().input.component.data[self.id].contents
-        {
+        let mut state = self.component.state_mut();
+        if let Contents::Variable { pointers, .. } = &mut state.input.component.data[self.id].contents {
             pointers.push((offset as u32, target));
         }
         Ok(())
     }
 
     fn check_range(self, offset: usize, length: usize) -> Result<()> {
-        match offset.checked_add(length) {
-            Some(end) if end <= self.size() => Ok(()),
-            _ => {
-                Err(Error::invalid(format!("{self:?} has {} bytes, so none at {offset} and {length} on", self.size())))
-            }
-        }
+        let fits = offset.checked_add(length).is_some_and(|end| end <= self.size());
+        ensure!(fits, Invalid, "{self:?} has {} bytes, so none at {offset} and {length} on", self.size());
+        Ok(())
     }
 }
 

@@ -76,7 +76,7 @@ impl<'p> Instruction<'p> {
 
     /// What it does, in terms that fit every instruction set. An uncommon one is [`Operation::Native`].
     pub fn operation(self) -> Operation {
-        Operation::from_ir(self.ir_operation())
+        Operation::of(self.ir_operation())
     }
 
     /// Where control goes after it.

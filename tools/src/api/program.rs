@@ -48,7 +48,7 @@ impl Program {
     }
 
     pub(crate) fn preferences(&self) -> RefMut<'_, Preferences> {
-        self.state.preferences.borrow_mut()
+        self.setup().preferences.borrow_mut()
     }
 
     fn holding<'p>(&'p self, state: &'p RefCell<ComponentState>) -> Component<'p> {
@@ -220,14 +220,10 @@ impl Program {
     /// # Ok::<(), regraft::Error>(())
     /// ```
     pub fn write(self, path: impl AsRef<Path>) -> Result<()> {
-        let (Finished { input, libraries, .. }, path) =
-            (&self.finish(&mut rewritten_file::add_store)?[0], path.as_ref());
-        rewritten_file::link(input)
-            .and_then(|output| rewritten_file::save(output, input, path))
-            .and_then(|()| {
-                libraries.iter().try_for_each(|library| rewritten_file::copy_beside(library, path).map(drop))
-            })
-            .map_err(|error| Error::wrap(ErrorKind::Write, error))
+        let Finished { input, libraries, .. } = &self.finish(&mut rewritten_file::add_store)?[0];
+        let (path, failure) = (path.as_ref(), |error: anyhow::Error| Error::wrap(ErrorKind::Write, error));
+        rewritten_file::link(input).and_then(|output| rewritten_file::save(output, input, path)).map_err(failure)?;
+        libraries.iter().try_for_each(|library| rewritten_file::copy_beside(library, path).map(drop)).map_err(failure)
     }
 }
 

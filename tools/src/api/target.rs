@@ -4,7 +4,7 @@ use regraft_injector::ProcessAddress;
 use regraft_ir::{Id, ProcedureId, Target as Ir};
 
 use super::{Block, Component, Data, Import, Procedure};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, bail};
 
 /// What an instruction calls, jumps to or takes the address of. Each kind converts with `into`.
 ///
@@ -67,9 +67,9 @@ impl<'p> Target<'p> {
                 component.state_mut().stub_through(&name, slot)
             }),
             Self::Address(address) if component.program.setup().is_live() => component.state_mut().stub_to(address.0),
-            Self::Address(_) => return Err(Error::invalid("an address is a target only in a running process")),
+            Self::Address(_) => bail!(Invalid, "an address is a target only in a running process"),
             Self::Data(..) | Self::Import(_) => {
-                return Err(Error::invalid(format!("{self:?} is not in {component:?}")));
+                bail!(Invalid, "{self:?} is not in {component:?}");
             }
         })
     }

@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 
-use super::binaries::Binaries;
 use super::copies::Copies;
 use super::observer::Terminal;
-use super::place::ProcessChoice;
+use super::place::{Binaries, ProcessChoice};
 use super::view::View;
 use super::{UsageError, console, interrupt, tool, units};
 use crate::process::live::{Process, System};

@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 
 use super::console;
 use crate::error;
@@ -39,9 +39,7 @@ impl Copies {
 pub fn conclude(copy: Reflection) -> Result<()> {
     let report = copy.end()?;
     summarise(&report);
-    if report.ran_out_of_memory {
-        bail!("the copy was ended early, since the original would have run out of memory");
-    }
+    ensure!(!report.ran_out_of_memory, "the copy was ended early, since the original would have run out of memory");
     Ok(())
 }
 

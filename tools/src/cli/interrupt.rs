@@ -9,6 +9,8 @@ extern "C" fn note(signal: i32) {
     CAUGHT.store(signal, Ordering::Relaxed);
 }
 
+pub(super) extern "C" fn nothing(_: i32) {}
+
 /// Like [`catch`], but a signal that is ignored stays so, for a launched command to inherit.
 pub(super) fn catch_for_command() {
     [libc::SIGINT, libc::SIGTERM, libc::SIGHUP].into_iter().for_each(|signal| handle_unless_ignored(signal, note));
@@ -42,7 +44,6 @@ pub fn take() -> Option<i32> {
 
 /// Ignores a signal, in a way that launched commands do not inherit.
 pub(super) fn disregard(signal: i32) {
-    extern "C" fn nothing(_: i32) {}
     handle_unless_ignored(signal, nothing);
 }
 

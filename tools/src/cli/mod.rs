@@ -2,7 +2,6 @@
 
 mod allocator;
 mod attach;
-pub mod binaries;
 pub mod components {
     pub use crate::engine::component_name::{check_all_match, is_chosen};
 }

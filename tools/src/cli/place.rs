@@ -1,6 +1,8 @@
-//! The flags that say which machines and which of their processes are meant.
+//! The flags that say which machines and which of their processes are meant, and which local files stand in for theirs.
 
-use anyhow::{Result, bail};
+use std::path::PathBuf;
+
+use anyhow::{Result, bail, ensure};
 
 use super::{UsageError, console};
 use crate::process::live::{Process, System, Transport};
@@ -73,9 +75,7 @@ impl ProcessChoice {
 
     /// Those on one system.
     pub fn on(&self, system: &System) -> Result<Vec<Process>> {
-        if !self.is_given() {
-            bail!(UsageError("name a process, with -p PID or --process-name GLOB".into()));
-        }
+        ensure!(self.is_given(), UsageError("name a process, with -p PID or --process-name GLOB".into()));
         if self.override_seccomp {
             system.override_seccomp()?;
         }
@@ -94,6 +94,20 @@ impl ProcessChoice {
             bail!(UsageError(format!("this works on one process; choose among {} with -p", pids.join(", "))));
         }
         Ok(all.remove(0))
+    }
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Binaries {
+    /// Read a loaded program's or library's code and names from this local copy; may repeat
+    #[arg(long, value_name = "FILE", help_heading = "Running processes")]
+    binary: Vec<PathBuf>,
+}
+
+impl Binaries {
+    pub fn register_with(&self, system: &System) -> Result<()> {
+        Ok(self.binary.iter().try_for_each(|path| system.use_local_copy(path))?)
     }
 }
 

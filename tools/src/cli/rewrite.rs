@@ -8,10 +8,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use regraft_ir::Change;
 
-use super::hierarchy::ComponentEntry;
-use super::{Format, Phases, UsageError, console, inputs};
+use super::{Format, Phases, UsageError, console, hierarchy, inputs};
 use crate::api::Tool;
-use crate::engine::{Finished, Setup, rewritten_file};
+use crate::engine::{Finished, rewritten_file};
 use crate::text::json;
 use crate::text::numbers::{grouped, quantity};
 use crate::text::skipped::{self, Skipped};
@@ -30,10 +29,10 @@ pub struct Arguments {
 pub struct Files {
     /// Programs or libraries
     #[arg(value_name = "FILE", required = true, requires = "output")]
-    files: Vec<PathBuf>,
+    pub(super) files: Vec<PathBuf>,
     /// The file to write; with several inputs, the folder to write them into
     #[arg(short, long, value_name = "OUT", requires = "files")]
-    output: Option<PathBuf>,
+    pub(super) output: Option<PathBuf>,
     /// With json, also list the chosen procedures, and why any was skipped, on standard output
     #[arg(long, value_enum, default_value = "text")]
     format: Format,
@@ -48,29 +47,22 @@ pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<()> {
 }
 
 impl Files {
-    pub fn are_given(&self) -> bool {
-        !self.files.is_empty()
-    }
-
-    pub fn has_output(&self) -> bool {
-        self.output.is_some()
-    }
-
     pub fn rewrite(&self, inputs: &inputs::Arguments, tool: &Tool<'_>, phases: &mut Phases) -> Result<()> {
-        self.rewrite_with(inputs, tool, Setup::default(), phases)
+        self.rewrite_with(inputs, tool, None, phases)
     }
 
+    /// `folder` is the data folder that the rewritten files remember.
     pub(super) fn rewrite_with(
         &self,
         inputs: &inputs::Arguments,
         tool: &Tool<'_>,
-        setup: Setup,
+        folder: Option<PathBuf>,
         phases: &mut Phases,
     ) -> Result<()> {
         let (files, output) = (&self.files, self.output.as_ref().expect("files require an output"));
         let is_folder = files.len() > 1 || output.as_os_str().as_bytes().ends_with(b"/") || output.is_dir();
         let destinations = if is_folder { paths_in(output, files)? } else { vec![output.clone()] };
-        let program = inputs.program(files, inputs.read_options_for(tool), setup, phases)?;
+        let program = inputs.program(files, tool.setup(folder, inputs.read_options_for(tool)), phases)?;
         phases.time("change", || tool.apply(&program))?;
         let finished = phases.run("add probes", || program.finish(&mut rewritten_file::add_store))?;
         if is_folder {
@@ -82,10 +74,13 @@ impl Files {
             let destination = &destinations[finished.index];
             let output = phases.run("link", || rewritten_file::link(&finished.input))?;
             phases.time("write", || rewritten_file::save(output, &finished.input, destination))?;
-            finished.libraries.iter().try_for_each(|library| copy_beside(library, destination))?;
+            for library in &finished.libraries {
+                let copy = rewritten_file::copy_beside(library, destination)?;
+                console::note(&format!("{}: keep this beside {}", copy.display(), destination.display()));
+            }
             summarise(finished, &destination.to_string_lossy());
             if self.format == Format::Json {
-                entries.push(ComponentEntry::without_blocks(&finished.input.component, &finished.procedures));
+                entries.push(hierarchy::entry(&finished.input.component, &finished.procedures, false));
             }
         }
         match self.format {
@@ -105,12 +100,6 @@ fn paths_in(folder: &Path, files: &[PathBuf]) -> Result<Vec<PathBuf>> {
         }
     }
     Ok(paths)
-}
-
-fn copy_beside(library: &Path, destination: &Path) -> Result<()> {
-    let copy = rewritten_file::copy_beside(library, destination)?;
-    console::note(&format!("{}: keep this beside {}", copy.display(), destination.display()));
-    Ok(())
 }
 
 /// Says what became of a component's procedures, under the heading `name`.

@@ -14,15 +14,13 @@ pub fn run() -> Result<()> {
     }
     let (input, output) = (io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?);
     // Ctrl-C at the near side's terminal is for the near side, which then has us restore its targets.
-    interrupt::handle(libc::SIGINT, nothing);
+    interrupt::handle(libc::SIGINT, interrupt::nothing);
     INPUT.store(input.as_raw_fd(), Ordering::Relaxed);
     [libc::SIGTERM, libc::SIGHUP].into_iter().for_each(|signal| interrupt::handle(signal, end_input));
     regraft_injector::serve(input, output).context("the client failed")
 }
 
 static INPUT: AtomicI32 = AtomicI32::new(-1);
-
-extern "C" fn nothing(_: i32) {}
 
 /// The server then ends as it does when its link drops, and so restores its targets.
 extern "C" fn end_input(_: i32) {

@@ -6,12 +6,10 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail};
 use clap::builder::Resettable;
 
-use super::binaries::Binaries;
 use super::observer::Terminal;
-use super::place::ProcessChoice;
+use super::place::{Binaries, ProcessChoice};
 use super::{Phases, UsageError, attach, inputs, launch, rewrite, status};
 use crate::api::Tool;
-use crate::engine::Setup;
 use crate::process::session::Job;
 use crate::store::folder;
 
@@ -60,23 +58,19 @@ impl Arguments {
     /// A user's tool may look into any library, and shows its own results.
     pub(super) fn apply(&self, tool: &Tool<'_>, is_users: bool, phases: &mut Phases) -> Result<ExitCode> {
         let absolute = |folder| path::absolute(folder).context("cannot resolve the data folder");
-        if self.files.are_given() {
-            if !self.files.has_output() {
+        if !self.files.files.is_empty() {
+            if self.files.output.is_none() {
                 bail!(UsageError("name the file to write with -o OUT, or put -- before a command to run".into()));
             }
-            let folder = self
-                .data
-                .clone()
-                .map(|folder| if folder::is_for_windows(&folder) { Ok(folder) } else { absolute(folder) })
-                .transpose()?;
-            let setup = Setup { tool: tool.name.clone(), options: tool.options.clone(), folder, ..Setup::default() };
-            return self.files.rewrite_with(&self.inputs, tool, setup, phases).map(|()| ExitCode::SUCCESS);
+            let folder = self.data.clone().map(|it| if folder::is_for_windows(&it) { Ok(it) } else { absolute(it) });
+            self.files.rewrite_with(&self.inputs, tool, folder.transpose()?, phases)?;
+            return Ok(ExitCode::SUCCESS);
         }
         let terminal = &Terminal::new(phases);
         let job = &Job {
             tool,
             components: &self.inputs.component,
-            selection: &self.inputs.selection,
+            selection: &self.inputs.selection.get(),
             read_options: self.inputs.read_options_for(tool),
             folder: absolute(self.data.clone().unwrap_or_else(folder::default))?,
             sees_libraries: is_users,

@@ -29,8 +29,12 @@ enum Command {
 
 impl Tool<'_> {
     /// Reads the command line, does what it says, and gives the exit status.
-    pub fn main(self) -> ExitCode {
-        main(self)
+    pub fn main(mut self) -> ExitCode {
+        super::run(command(&self), &Vec::from_iter(std::env::args_os()), &mut |matches, phases| {
+            self.probes = matches.get_one::<PathBuf>("probes").cloned();
+            self.options = options(&self.declared, super::innermost(matches));
+            run(&self, matches, phases)
+        })
     }
 
     pub(crate) fn show(&self, mut results: Results) -> Result<()> {
@@ -46,14 +50,6 @@ impl Tool<'_> {
         }
         Ok(self.reports.iter().try_for_each(|report| report(&results))?)
     }
-}
-
-fn main(mut tool: Tool<'_>) -> ExitCode {
-    super::run(command(&tool), &Vec::from_iter(std::env::args_os()), &mut |matches, phases| {
-        tool.probes = matches.get_one::<PathBuf>("probes").cloned();
-        tool.options = options(&tool.declared, super::innermost(matches));
-        run(&tool, matches, phases)
-    })
 }
 
 fn run(tool: &Tool<'_>, matches: &ArgMatches, phases: &mut Phases) -> Result<ExitCode> {

@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
 
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::process::session::attach::Attached;
 use crate::store::results::Results;
@@ -22,7 +22,7 @@ impl View {
         let style = ProgressStyle::with_template("{msg}").expect("the template is valid");
         io::stderr().is_terminal().then(|| Self {
             render,
-            lines: ProgressBar::no_length().with_style(style),
+            lines: ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndLeave),
             next: Instant::now(),
         })
     }
@@ -35,11 +35,5 @@ impl View {
         self.lines.set_message((self.render)(attached.results_so_far()));
         // The counts of a large program take long to derive, and must not take a core from it.
         self.next = Instant::now() + PERIOD.max(10 * began.elapsed());
-    }
-}
-
-impl Drop for View {
-    fn drop(&mut self) {
-        self.lines.finish();
     }
 }

@@ -1,6 +1,5 @@
 //! The calls that `--call` takes, such as `getenv("HOME")`.
 
-use std::fmt;
 use std::str::FromStr;
 
 use regraft::internal::queries;
@@ -9,7 +8,8 @@ use regraft::{ErrorKind, ProcessAddress, Result};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Call {
-    text: String,
+    /// As it was written.
+    pub text: String,
     name: String,
     arguments: Vec<Argument>,
 }
@@ -33,11 +33,8 @@ impl FromStr for Call {
             let after = after.trim_start();
             rest = if after.is_empty() { after } else { after.strip_prefix(',').ok_or_else(usage)?.trim_start() };
         }
-        if name.trim().is_empty() {
-            Err(usage())
-        } else {
-            Ok(Self { text: text.to_owned(), name: name.trim().to_owned(), arguments })
-        }
+        let name = Some(name.trim()).filter(|name| !name.is_empty()).ok_or_else(usage)?;
+        Ok(Self { text: text.to_owned(), name: name.to_owned(), arguments })
     }
 }
 
@@ -93,12 +90,6 @@ fn text_at(copy: &Process, address: ProcessAddress) -> Option<String> {
     let text = str::from_utf8(bytes.split(|&byte| byte == 0).next()?).ok()?;
     (!text.is_empty() && text.chars().all(|letter| !letter.is_control() || letter.is_whitespace()))
         .then(|| text.to_owned())
-}
-
-impl fmt::Display for Call {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
-    }
 }
 
 #[cfg(test)]

@@ -21,6 +21,5 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<ExitCode> {
-    let options = count::Options { atomic_counters: arguments.atomic_counters, lse: arguments.lse };
-    arguments.target.record(count::tool(options), phases)
+    arguments.target.record(count::tool(arguments.atomic_counters, arguments.lse), phases)
 }

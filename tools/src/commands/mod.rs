@@ -3,7 +3,6 @@
 mod call;
 mod completions;
 mod count;
-mod cover;
 mod diagnose;
 mod dump;
 mod examples;
@@ -104,7 +103,7 @@ fn run(command: Command, phases: &mut Phases) -> anyhow::Result<ExitCode> {
         Command::Inspect(arguments) => inspect::run(&arguments, phases),
         Command::Rewrite(arguments) => rewrite::run(&arguments, phases),
         Command::Count(arguments) => return count::run(&arguments, phases),
-        Command::Cover(arguments) => return cover::run(&arguments, phases),
+        Command::Cover(arguments) => return arguments.record(crate::ready::cover::tool(), phases),
         Command::Trace(arguments) => return trace::run(&arguments, phases),
         Command::Optimize(arguments) => optimize::run(&arguments, phases),
         Command::Report(arguments) => return report::run(&arguments, phases),

@@ -27,7 +27,7 @@ pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<()> {
     let recorded = phases.time("read counts", || Recorded::read(folders))?;
     let tool = Tool::new(|program| {
         program.components().try_for_each(|component| {
-            let counts = recorded.counts_of(component.file_hash(), &component.path());
+            let counts = recorded.profile_of(component.file_hash(), &component.path(), false);
             optimize::lay_out(component, counts.map_err(|error| Error::new(ErrorKind::NotFound, error))?)
         })
     });

@@ -23,11 +23,6 @@ pub struct Arguments {
 }
 
 #[derive(Serialize)]
-struct Listing {
-    programs: Vec<Entry>,
-}
-
-#[derive(Serialize)]
 struct Entry {
     #[serde(skip_serializing_if = "Option::is_none")]
     host: Option<String>,
@@ -73,7 +68,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         _ if lists.is_empty() => {}
         Format::Text => console::results(|out| lists.iter().try_for_each(|list| table(out, list, lists.len() > 1)))?,
         Format::Json => {
-            let listing = Listing { programs: lists.into_iter().flatten().collect() };
+            let listing = json::object! { programs: json::List(lists.iter().flatten()) };
             console::results(|out| json::write_fields(out, "ps", &listing))?;
         }
     }
@@ -88,11 +83,8 @@ fn table(out: &mut impl Write, list: &[Entry], names_host: bool) -> io::Result<(
     for Entry { pid, parent, user, command, age_seconds, memory_bytes, patched, .. } in list {
         let (age, mebibytes) = (age(*age_seconds), *memory_bytes as f64 / f64::from(1 << 20));
         let mark = if *patched == Some(true) { "patched" } else { "" };
-        writeln!(
-            out,
-            "{pid:>8} {parent:>8} {user:>6} {age:>7} {mebibytes:>7.1} MiB  {mark:7}  {}",
-            printable(command)
-        )?;
+        let command = printable(command);
+        writeln!(out, "{pid:>8} {parent:>8} {user:>6} {age:>7} {mebibytes:>7.1} MiB  {mark:7}  {command}")?;
     }
     Ok(())
 }

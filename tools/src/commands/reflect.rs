@@ -67,8 +67,7 @@ pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<()> {
 }
 
 pub fn resume(arguments: &ResumeArguments, phases: &mut Phases) -> Result<()> {
-    let snapshot = Snapshot::open(&arguments.core)?;
-    snapshot.warnings().iter().for_each(|warning| console::warn(warning));
+    let snapshot = Snapshot::open(&arguments.core).inspect(super::dump::warn)?;
     let system = arguments.machines.one()?;
     let copy = phases.run("resume", || snapshot.resume(&system, &arguments.uses.options()))?;
     console::note(&format!("resumed {snapshot} as {}", *copy));
@@ -92,23 +91,19 @@ impl Uses {
         }
         console::results(|out| {
             writeln!(out, "{}", copy.pid())?;
-            copy.twins()
-                .iter()
-                .try_for_each(|twin| writeln!(out, "{} -> {}", printable(&twin.original), printable(&twin.address)))
+            let mut twins = copy.twins().iter();
+            twins.try_for_each(|twin| writeln!(out, "{} -> {}", printable(&twin.original), printable(&twin.address)))
         })?;
         for call in &self.call {
             let result = call.make(&copy)?;
-            console::results(|out| writeln!(out, "{} = {}", printable(&call.to_string()), printable(&result)))?;
+            console::results(|out| writeln!(out, "{} = {}", printable(&call.text), printable(&result)))?;
         }
         if self.keep {
             return Ok(copy.keep().map(drop)?);
         }
         interrupt::catch();
-        let (began, limit) = (
-            Instant::now(),
-            self.lifetime.unwrap_or(if self.call.is_empty() { Duration::MAX } else { Duration::ZERO }),
-        );
-        let mut status = None;
+        let limit = self.lifetime.unwrap_or(if self.call.is_empty() { Duration::MAX } else { Duration::ZERO });
+        let (began, mut status) = (Instant::now(), None);
         while status.is_none() && !interrupt::has_come() && began.elapsed() < limit {
             status = copy.wait_for(limit.saturating_sub(began.elapsed()).min(Duration::from_millis(50)))?;
         }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
-use regraft::internal::cli::inputs::Selection;
+use regraft::internal::cli::inputs::{Selection, SelectionFlags};
 use regraft::internal::cli::{components, pending};
 use regraft::internal::default_folder;
 
@@ -39,7 +39,7 @@ pub struct Arguments {
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     fail_under: Option<f64>,
     #[command(flatten)]
-    selection: Selection,
+    selection: SelectionFlags,
     /// Choose the components with a matching base name; may repeat [default: all]
     #[arg(long, value_name = "GLOB")]
     component: Vec<String>,
@@ -82,7 +82,7 @@ pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<ExitCode> {
 fn report(arguments: &Arguments, folders: &[PathBuf], phases: &mut Phases) -> Result<ExitCode> {
     let mut recorded = phases.time("read", || gather(arguments, folders))?;
     keep_components(&mut recorded, &arguments.component)?;
-    phases.run("choose", || keep_chosen(&mut recorded, &arguments.selection))?;
+    phases.run("choose", || keep_chosen(&mut recorded, &arguments.selection.get()))?;
     let share = arguments.fail_under.map(|least| Ok::<_, anyhow::Error>((share_that_ran(&recorded.profiles)?, least)));
     let share = share.transpose()?;
     let options = TextOptions { top: arguments.top, shows_blocks: arguments.blocks };

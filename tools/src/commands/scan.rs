@@ -4,15 +4,13 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use regraft::ProcessAddress;
 use regraft::internal::queries;
 use regraft::names::printable;
-use regraft::reflect::Snapshot;
-use serde::Serialize;
+use regraft::reflect::{Match, Snapshot};
 
 use super::dump::Subject;
 use super::{Format, Phases, console, status};
-use crate::text::json;
+use crate::text::json::{self, Displayed, List, object};
 use crate::text::numbers::grouped;
 
 /// The bytes that are shown after a match, beside its own.
@@ -50,20 +48,6 @@ fn hexadecimal(text: &str) -> Result<Box<[u8]>, String> {
     }
 }
 
-#[derive(Serialize)]
-struct Document {
-    matches: Vec<Entry>,
-    /// There are more than the limit.
-    #[serde(rename = "cut_short")]
-    is_cut_short: bool,
-}
-
-#[derive(Serialize)]
-struct Entry {
-    address: String,
-    mapping: String,
-}
-
 pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<ExitCode> {
     let needle = arguments.text.as_deref().map(str::as_bytes).or(arguments.bytes.as_deref()).unwrap_or_default();
     let (snapshot, limit) = (phases.run("copy", || arguments.subject.snapshot())?, arguments.limit as usize);
@@ -74,27 +58,23 @@ pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<ExitCode> {
     let count = format!("{} match{}", grouped(matches.len() as u64), if matches.len() == 1 { "" } else { "es" });
     match arguments.format {
         Format::Text => {
-            let previews =
-                previews(&snapshot, matches.iter().map(|it| it.address), needle.len().min(CONTEXT) + CONTEXT);
-            let mut lines = matches.iter().zip(previews);
-            console::results(|out| {
-                lines.try_for_each(|(it, preview)| {
-                    writeln!(out, "{}  {preview}  {}", it.address, printable(&it.mapping))
-                })
-            })?;
+            let previews = previews(&snapshot, &matches, needle.len().min(CONTEXT) + CONTEXT);
+            let line = |(it, preview): (&Match, _)| format!("{}  {preview}  {}", it.address, printable(&it.mapping));
+            console::results(|out| matches.iter().zip(previews).try_for_each(|it| writeln!(out, "{}", line(it))))?;
         }
         Format::Json => {
-            let matches =
-                matches.into_iter().map(|it| Entry { address: it.address.to_string(), mapping: it.mapping }).collect();
-            console::results(|out| json::write_fields(out, "scan", &Document { matches, is_cut_short }))?;
+            let entries = matches.iter().map(|it| object! { address: Displayed(it.address), mapping: &it.mapping });
+            let document = object! { matches: List(entries), cut_short: is_cut_short };
+            console::results(|out| json::write_fields(out, "scan", &document))?;
         }
     }
     console::note(&if is_cut_short { format!("the first {count}; --limit shows more") } else { count });
     Ok(status)
 }
 
-/// The bytes at each place as text, all read at once. None goes past its page.
-fn previews(snapshot: &Snapshot, places: impl Iterator<Item = ProcessAddress>, size: usize) -> Vec<String> {
+/// The bytes at each match as text, all read at once. None goes past its page.
+fn previews(snapshot: &Snapshot, matches: &[Match], size: usize) -> Vec<String> {
+    let places = matches.iter().map(|it| it.address);
     let parts: Vec<_> = places.map(|start| start..(start + size as u64).min((start + 1).align_up(4096))).collect();
     let letter = |byte: u8| if matches!(byte, b' '..=b'~') { char::from(byte) } else { '.' };
     let text = |bytes: Vec<u8>| format!("{:size$}", String::from_iter(bytes.into_iter().map(letter)));

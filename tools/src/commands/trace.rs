@@ -29,10 +29,7 @@ fn parse_limit(text: &str) -> Result<u64, String> {
 }
 
 pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<ExitCode> {
-    let options = Options {
-        arguments: arguments.arguments.into(),
-        records_results: arguments.results,
-        limit: arguments.size_limit,
-    };
+    let (records_results, limit) = (arguments.results, arguments.size_limit);
+    let options = Options { arguments: arguments.arguments.into(), records_results, limit };
     arguments.target.record(trace::tool(options), phases)
 }

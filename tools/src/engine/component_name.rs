@@ -35,13 +35,13 @@ pub fn is_chosen(patterns: &[String], path: &Path) -> bool {
 /// Fails if a pattern matches none of the paths.
 pub fn check_all_match<'a>(patterns: &[String], paths: impl IntoIterator<Item = &'a Path>) -> Result<()> {
     let paths = Vec::from_iter(paths);
-    let names = Vec::from_iter(paths.iter().map(|path| path.file_name().unwrap_or_default().to_string_lossy()));
-    match patterns.iter().find(|pattern| !paths.iter().any(|path| matches(pattern, path))) {
-        Some(pattern) => {
-            Err(Error::not_found(format!("'{pattern}' matches no component; there are {}", names.join(", "))))
-        }
-        None => Ok(()),
-    }
+    let unmatched = patterns.iter().find(|pattern| !paths.iter().any(|path| matches(pattern, path)));
+    unmatched.map_or(Ok(()), |pattern| Err(no_match(pattern, paths.into_iter())))
+}
+
+pub fn no_match<'a>(pattern: &str, paths: impl Iterator<Item = &'a Path>) -> Error {
+    let names = Vec::from_iter(paths.map(|path| path.file_name().unwrap_or_default().to_string_lossy()));
+    Error::not_found(format!("'{pattern}' matches no component; there are {}", names.join(", ")))
 }
 
 pub fn has_soname(file: &[u8], name: &str) -> bool {

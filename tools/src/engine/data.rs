@@ -28,11 +28,9 @@ impl ComponentState {
         let own = self.source().map_or(Vec::new(), |source| source.pointers(span)).into_iter();
         let own = own.filter_map(|(slot, value)| Some((slot, component.original_target(value)?)));
         let imported = self.loaded_words(span).iter().filter_map(|(slot, pointee)| match pointee {
-            Pointee::Import { name, addend: 0 } => component
-                .imports
-                .iter()
-                .find(|(_, import)| import.name == *name)
-                .map(|(id, _)| (*slot, Target::Import(id))),
+            Pointee::Import { name, addend: 0 } => {
+                Some((*slot, Target::Import(component.imports.iter().find(|(_, import)| import.name == *name)?.0)))
+            }
             _ => None,
         });
         let patched = component.changes.pointer_patches.iter().map(|patch| (patch.slot, patch.target));

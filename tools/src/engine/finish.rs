@@ -9,8 +9,8 @@ use regraft_writer::{CounterStore, Loggers};
 
 use super::carry::{Payload, ProbeFile};
 use super::libraries::Importer;
-use super::{ComponentState, Preferences, ProgramState, Setup, count, probes};
-use crate::error::{Error, ErrorKind, Result};
+use super::{ComponentState, ProgramState, Setup, count, probes};
+use crate::error::{Result, bail};
 use crate::text::numbers::quantity;
 
 /// A component that is ready to be written.
@@ -33,16 +33,16 @@ impl ProgramState {
     /// Every component that has been read, changed or not.
     pub fn finish(self, add_store: AddStore<'_>) -> Result<Vec<Finished>> {
         let states = Vec::from_iter(self.ir.into_read().map(|state| state.into_inner()));
-        let preferences = self.preferences.into_inner();
+        let copy = self.setup.preferences.borrow().probes.clone();
         let has_routines = states.iter().any(|state| !probes::routines(state).is_empty());
-        let file = has_routines.then(|| ProbeFile::read(preferences.probes.as_deref())).transpose()?;
+        let file = has_routines.then(|| ProbeFile::read(copy.as_deref())).transpose()?;
         let finish = |state| {
             let routines = probes::routines(&state);
             let payload = match file.as_ref().filter(|_| !routines.is_empty()) {
                 Some(file) => Some(Payload::new(file, routines)?.made_for(&state.input.component)?),
                 None => None,
             };
-            finish(state, payload.as_ref(), &self.setup, &preferences, add_store)
+            finish(state, payload.as_ref(), &self.setup, add_store)
         };
         states.into_iter().map(finish).collect()
     }
@@ -52,7 +52,6 @@ fn finish(
     mut state: ComponentState,
     payload: Option<&Payload<'_>>,
     setup: &Setup,
-    preferences: &Preferences,
     add_store: AddStore<'_>,
 ) -> Result<Finished> {
     state.check_architectures()?;
@@ -61,7 +60,7 @@ fn finish(
     while probes::skip_unprobeable(&mut state) {
         (setup.skip_unpatchable)(&mut state.input);
     }
-    let block_counts = count::add_counters(&mut state, setup, preferences);
+    let block_counts = count::add_counters(&mut state, setup);
     for &id in state.required.intersection(&state.touched) {
         let procedure = state.procedure(id);
         if let Some(obstacle) = procedure.obstacle.as_ref().filter(|_| procedure.change == Change::None) {
@@ -76,19 +75,17 @@ fn finish(
     // Under a seccomp filter, probes need what the store's start-up code finds, and only the report can name a panic.
     state.requests.needs_store =
         payload.is_some() && !setup.is_live() && state.input.component.process_traits.filters_system_calls;
-    let store = block_counts.or_else(|| probes::store(&state, setup, preferences, payload));
+    let store = block_counts.or_else(|| probes::store(&state, setup, payload));
     if let Some(store) = store.as_ref().filter(|store| store.log_size != 0 || !setup.is_running) {
         add_traits_of_libraries(&mut state.input);
         let component = &state.input.component;
         if store.log_size != 0 && component.process_traits.stops_clock {
             let cause = "it may forbid itself the processor's clock, as seccomp's strict mode does; `count` needs none";
-            let message = format!("cannot record events in {}: {cause}", component.path.display());
-            return Err(Error::new(ErrorKind::Unmovable, message));
+            bail!(Unmovable, "cannot record events in {}: {cause}", component.path.display());
         }
     }
     let loggers = store.and_then(|store| add_store(state.index, &mut state.input.component, store));
-    let statics = state.requests.statics(payload).unwrap_or_default();
-    let callees = probes::install_callees(&mut state, payload, (&statics, loggers), setup, preferences)?;
+    let callees = probes::install_callees(&mut state, payload, loggers, setup)?;
     probes::insert_all(&mut state, &callees);
     let procedures =
         state.touched.iter().copied().filter(|&id| state.procedure(id).origin == Origin::Original).collect();

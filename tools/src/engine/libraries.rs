@@ -30,12 +30,8 @@ impl Importer<'_> {
         let mut folders = Vec::from_iter(self.tables.search_path().map(expand));
         folders.extend(std::env::var_os("LD_LIBRARY_PATH").iter().flat_map(std::env::split_paths));
         for root in ["/usr/local", "/", "/usr"].map(Path::new) {
-            folders.extend([
-                root.join("lib").join(system),
-                root.join("lib64"),
-                root.join("lib"),
-                root.join(system).join("lib"),
-            ]);
+            let lib = root.join("lib");
+            folders.extend([lib.join(system), root.join("lib64"), lib, root.join(system).join("lib")]);
         }
         let paths = match library.contains('/') {
             true => vec![expand(library)],

@@ -7,13 +7,13 @@ use regraft_reader::DynamicTables;
 
 use super::libraries::Importer;
 use super::{ComponentState, Setup, WORD};
-use crate::error::{Error, Result};
+use crate::error::{Result, bail};
 
 impl ComponentState {
     /// Gives its index among the added imports. For a file, it gets the version that a linker would have chosen.
     pub fn add_import(&mut self, library: &str, symbol: &str, setup: &Setup) -> Result<usize> {
         if [library, symbol].iter().any(|name| name.is_empty() || name.contains('\0')) {
-            return Err(Error::invalid(format!("{symbol:?} from {library:?} cannot be imported")));
+            bail!(Invalid, "{symbol:?} from {library:?} cannot be imported");
         }
         let version = match DynamicTables::parse(&self.input.bytes).filter(|_| !setup.is_live()) {
             Some(tables) => Importer { path: &self.input.component.path, tables }.version(library, symbol)?,

@@ -144,11 +144,8 @@ impl ProgramState {
         }
         let (resolvers, mut named) = (spelled(state, name, RESOLVER), spelled(state, name, ""));
         if !resolvers.is_empty() {
-            return resolvers
-                .iter()
-                .filter_map(|it| it.address())
-                .map(|it| self.implementation(state, name, it))
-                .collect();
+            let addresses = resolvers.iter().filter_map(|it| it.address());
+            return addresses.map(|it| self.implementation(state, name, it)).collect();
         }
         let component = &state.borrow().input.component;
         let exports = match component.format {

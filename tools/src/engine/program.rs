@@ -7,7 +7,7 @@ use regraft_ir::{Id, Origin, ProcedureId, Read};
 use regraft_reader::{FileBytes, Input};
 
 use super::selection::Selection;
-use super::{ComponentState, Preferences, Setup, component_name};
+use super::{ComponentState, Setup, component_name};
 use crate::error::{Error, Result};
 
 /// How to read one of a program's components.
@@ -35,17 +35,18 @@ pub(crate) struct ProgramState {
     /// The indexes of the chosen components.
     pub chosen: Vec<usize>,
     pub setup: Setup,
-    pub preferences: RefCell<Preferences>,
 }
 
 impl ProgramState {
     /// `members` are in the order in which a name is looked up, and `patterns` are those of `--component`.
-    pub fn new(members: Vec<Member>, patterns: &[String], selection: &Selection, setup: Setup) -> Result<Self> {
+    pub fn new(members: Vec<Member>, patterns: &[String], selection: &Selection, mut setup: Setup) -> Result<Self> {
+        // The members were given the focus. Debug information is read without it.
+        setup.read_options.focus = None;
         let chosen = (0..members.len()).filter(|&index| patterns.is_empty() && members[index].is_default).collect();
         let ir = regraft_ir::Program::new(members.into_iter().enumerate().map(|(index, Member { path, read, .. })| {
             (path, Box::new(move || Ok(RefCell::new(ComponentState::new(index, read()?)))) as Read<_, _>)
         }));
-        let mut this = Self { ir, chosen, setup, preferences: RefCell::default() };
+        let mut this = Self { ir, chosen, setup };
         for pattern in patterns {
             let matching = this.matching(pattern)?;
             this.chosen.extend(matching);
@@ -60,7 +61,7 @@ impl ProgramState {
         let states = self.chosen.iter().map(|&index| Ok(self.component(index)?.borrow_mut()));
         let mut states = states.collect::<Result<Vec<_>>>()?;
         let procedures: Vec<_> = states.iter().map(|state| state.input.component.procedures.values()).collect();
-        let chosen = selection.choose(&procedures).map_err(Error::not_found)?;
+        let chosen = selection.choose(&procedures)?;
         for (state, indexes) in states.iter_mut().zip(chosen) {
             let ids = indexes.into_iter().map(ProcedureId::new);
             state.chosen = ids.filter(|&id| state.procedure(id).origin == Origin::Original).collect();
@@ -98,9 +99,7 @@ impl ProgramState {
             found.extend((0..self.ir.paths().len()).filter(|&index| self.file_of(index).is_some_and(is_named)));
         }
         if found.is_empty() {
-            let names =
-                Vec::from_iter(self.ir.paths().map(|path| path.file_name().unwrap_or_default().to_string_lossy()));
-            return Err(Error::not_found(format!("'{pattern}' matches no component; there are {}", names.join(", "))));
+            return Err(component_name::no_match(pattern, self.ir.paths()));
         }
         Ok(found)
     }

@@ -1,15 +1,14 @@
 //! Choosing procedures by name and address.
 
 use std::borrow::Cow;
-use std::num::ParseIntError;
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow, bail};
 use rayon::prelude::*;
 use regraft_ir::{Address, Procedure, Span};
 use regraft_reader::Focus;
 use wildmatch::WildMatch;
 
+use crate::error::{Result, bail, ensure};
 use crate::store::profile::ProcedureProfile;
 use crate::text::names::{demangle, demangle_briefly, spelled_words};
 
@@ -18,22 +17,12 @@ const COPIES: [&str; 6] = [".constprop.", ".isra.", ".part.", ".lto_priv.", ".ll
 const SUGGESTIONS: usize = 3;
 const LEAST_SIMILARITY: f64 = 0.5;
 
-#[derive(clap::Args, Default)]
-#[command(next_help_heading = "Choosing procedures")]
+/// What `--only`, `--at` and `--skip` ask for. By default, every procedure is chosen.
+#[derive(Default)]
 pub struct Selection {
-    /// Choose the procedures with a matching name, symbol or alias; `*` and `?` are wildcards; may repeat
-    #[arg(long, value_name = "GLOB")]
-    only: Vec<String>,
-    /// Choose the procedure that holds this hexadecimal address of the original file; may repeat
-    #[arg(long, value_name = "ADDRESS", value_parser = parse_address)]
-    at: Vec<Address>,
-    /// Leave out the matching procedures; may repeat
-    #[arg(long, value_name = "GLOB")]
-    skip: Vec<String>,
-}
-
-fn parse_address(text: &str) -> Result<Address, ParseIntError> {
-    u64::from_str_radix(text.strip_prefix("0x").unwrap_or(text), 16).map(Address)
+    pub only: Vec<String>,
+    pub at: Vec<Address>,
+    pub skip: Vec<String>,
 }
 
 /// The symbol of the function that a procedure is a compiler's copy of. A copy's cold part is none.
@@ -176,16 +165,14 @@ impl Selection {
         for &address in &self.at {
             let holders = positions(all, &|procedure| procedure.address() == address || procedure.holds(address));
             if holders.is_empty() {
-                bail!("--at {address}: no procedure holds this address; `regraft inspect` lists them");
+                bail!(NotFound, "--at {address}: no procedure holds this address; `regraft inspect` lists them");
             }
             holders.into_iter().for_each(|index| is_chosen[index] = true);
         }
         for pattern in &self.skip {
             matching(all, "--skip", pattern)?.into_iter().for_each(|index| is_chosen[index] = false);
         }
-        if !self.skip.is_empty() && !is_chosen.contains(&true) {
-            bail!("--skip leaves no procedure");
-        }
+        ensure!(self.skip.is_empty() || is_chosen.contains(&true), NotFound, "--skip leaves no procedure");
         Ok(is_chosen)
     }
 }
@@ -212,11 +199,8 @@ pub fn matches(all: &[&dyn Choosable], pattern: &str) -> Vec<usize> {
 
 fn matching(all: &[&dyn Choosable], flag: &str, pattern: &str) -> Result<Vec<usize>> {
     let found = matches(all, pattern);
-    if found.is_empty() {
-        Err(anyhow!("{flag} '{pattern}' matches no procedure{}", hint(all, pattern)))
-    } else {
-        Ok(found)
-    }
+    ensure!(!found.is_empty(), NotFound, "{flag} '{pattern}' matches no procedure{}", hint(all, pattern));
+    Ok(found)
 }
 
 /// What to add to the message that `pattern` matches nothing.
@@ -239,7 +223,8 @@ pub fn hint(all: &[&dyn Choosable], pattern: &str) -> String {
         };
         (similarity >= LEAST_SIMILARITY).then(|| (similarity, name.into_owned()))
     };
-    let mut near: Vec<_> = all.par_iter().flat_map_iter(|&procedure| raw_names(procedure).filter_map(rate)).collect();
+    let near = positions(all, &|procedure| raw_names(procedure).any(|symbol| rate(symbol).is_some()));
+    let mut near = Vec::from_iter(near.into_iter().flat_map(|index| raw_names(all[index]).filter_map(rate)));
     near.sort_by(|a, b| b.0.total_cmp(&a.0).then_with(|| a.1.cmp(&b.1)));
     near.dedup();
     let names: Vec<_> = near.iter().take(SUGGESTIONS).map(|(_, name)| format!("'{name}'")).collect();

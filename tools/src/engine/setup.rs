@@ -1,6 +1,7 @@
 //! What the engine is told about a whole program: by whoever read it, and by the tools.
 
 use std::any::Any;
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -40,6 +41,7 @@ pub(crate) struct Setup {
     pub process: Option<Rc<dyn LiveProcess>>,
     /// Threads may be anywhere in its code when the changes go in.
     pub is_running: bool,
+    pub preferences: RefCell<Preferences>,
 }
 
 impl Setup {
@@ -58,6 +60,7 @@ impl Default for Setup {
             skip_unpatchable: |input| regraft_writer::skip_unpatchable(&mut input.component, &input.bytes),
             process: None,
             is_running: false,
+            preferences: RefCell::default(),
         }
     }
 }

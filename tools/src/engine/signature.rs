@@ -68,11 +68,8 @@ impl Parser<'_> {
         let scalar = match word.split_at_checked(1) {
             _ if word == "ptr" => Some(Scalar::WORD),
             Some(("i" | "u", "128")) => {
-                return Ok(Type::Aggregate {
-                    size: 16,
-                    alignment: 16,
-                    fields: vec![(0, Scalar::WORD), (8, Scalar::WORD)],
-                });
+                let fields = vec![(0, Scalar::WORD), (8, Scalar::WORD)];
+                return Ok(Type::Aggregate { size: 16, alignment: 16, fields });
             }
             Some((sign @ ("i" | "u"), bits)) => {
                 width(bits).map(|from| Scalar::Integer(Extension { from, signed: sign == "i" }))
@@ -96,12 +93,8 @@ impl Parser<'_> {
             };
             let mut count = 1;
             if self.take("[") {
-                count = self
-                    .word()
-                    .parse()
-                    .ok()
-                    .filter(|count| (1..=LONGEST_ARRAY).contains(count))
-                    .ok_or("an array has 1 to 4096 members")?;
+                let stated = self.word().parse().ok().filter(|count| (1..=LONGEST_ARRAY).contains(count));
+                count = stated.ok_or("an array has 1 to 4096 members")?;
                 self.expect("]")?;
             }
             let start = end.next_multiple_of(alignment);
@@ -109,17 +102,12 @@ impl Parser<'_> {
             if end > LONGEST_ARRAY * 16 {
                 return Err("a structure is too large".to_owned());
             }
-            all.extend(
-                (0..count).flat_map(|index| {
-                    fields.iter().map(move |&(offset, field)| (start + index * size + offset, field))
-                }),
-            );
+            for member in (0..count).map(|index| start + index * size) {
+                all.extend(fields.iter().map(|&(offset, field)| (member + offset, field)));
+            }
             if self.take("}") {
-                return Ok(Type::Aggregate {
-                    size: end.next_multiple_of(strictest),
-                    alignment: strictest,
-                    fields: all,
-                });
+                let size = end.next_multiple_of(strictest);
+                return Ok(Type::Aggregate { size, alignment: strictest, fields: all });
             }
             self.expect(",")?;
         }

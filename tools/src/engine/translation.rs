@@ -7,7 +7,7 @@ use regraft_ir::{Architecture, BlockId, ProcedureId, Signature};
 use regraft_writer::{Request, TranslateError, Translation};
 
 use super::{ComponentState, Setup, signature};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, bail};
 
 /// What a tool has asked of a component's translations.
 #[derive(Default)]
@@ -28,9 +28,7 @@ impl ComponentState {
         };
         let component = &self.input.component;
         let (name, path, own) = (self.name(id), component.path.display(), component.architecture);
-        Err(Error::invalid(format!(
-            "'{name}' has blocks for {other}, which cannot run in {path} with its code for {own}"
-        )))
+        bail!(Invalid, "'{name}' has blocks for {other}, which cannot run in {path} with its code for {own}")
     }
 
     pub fn translate(&self, procedures: Vec<ProcedureId>, target: Architecture, setup: &Setup) -> Result<Translation> {

@@ -1,13 +1,16 @@
 //! What regraft's own commands ask of systems, processes and snapshots, beyond the public API.
 
 use std::ops::Range;
+use std::path::Path;
 
 use regraft_injector::ProcessAddress;
 use regraft_injector::requests::ListPatched;
+use regraft_reader::{Input, ReadOptions};
 
-use super::live::{LoadedComponent, Process, System};
+use super::live::{Examination, LoadedComponent, Process, System};
 use super::reflect::Snapshot;
-use crate::error::{Error, ErrorKind, Result};
+use crate::engine::component_name::check_all_match;
+use crate::error::{Error, Result, bail};
 
 /// `None` for this machine.
 pub fn host_name(system: &System) -> Option<&str> {
@@ -41,8 +44,7 @@ pub fn procedure_named(process: &Process, name: &str) -> Result<ProcessAddress> 
         [(only, false)] => Ok(only),
         _ => {
             let addresses = Vec::from_iter(found.iter().map(|(address, _)| format!("{:#x}", address.0))).join(", ");
-            let message = format!("the copy has several procedures named {name}; call one of {addresses}");
-            Err(Error::new(ErrorKind::Ambiguous, message))
+            bail!(Ambiguous, "the copy has several procedures named {name}; call one of {addresses}")
         }
     }
 }
@@ -65,4 +67,19 @@ pub fn read_parts(snapshot: &Snapshot, parts: &[Range<ProcessAddress>]) -> Vec<V
         Ok(())
     });
     all
+}
+
+/// Whether a file that the process had mapped can still be read.
+pub fn has_file(snapshot: &Snapshot, path: &Path) -> bool {
+    snapshot.state().regions.iter().any(|it| it.mapping.path() == path && snapshot.size_in_file(it).is_some())
+}
+
+/// The components that the patterns of `--component` choose, with their code as it is in memory.
+pub fn read_components(process: &Process, patterns: &[String], options: &ReadOptions) -> Result<Vec<Input>> {
+    let examination = Examination::of(process)?;
+    examination.check_main_is_known()?;
+    process.check_local_copies(&examination.components)?;
+    check_all_match(patterns, examination.components.iter().map(LoadedComponent::path))?;
+    let chosen = examination.components.iter().filter(|component| component.is_chosen_by(patterns));
+    chosen.map(|component| examination.read(component, options)).collect()
 }

@@ -64,31 +64,13 @@ impl Recorded {
         Ok(has_any)
     }
 
-    /// The counts of the build with this hash. `path` names it in the error.
-    pub fn counts_of(&self, file_hash: u64, path: &Path) -> Result<&Profile> {
-        self.find(self.of_kind(false), file_hash, path)
-    }
-
-    /// The counts of the build with this hash, or else its coverage.
-    pub fn counts_or_coverage_of(&self, file_hash: u64, path: &Path) -> Result<&Profile> {
-        self.find(self.of_kind(false).chain(self.of_kind(true)), file_hash, path)
-    }
-
-    fn of_kind(&self, is_coverage: bool) -> impl Iterator<Item = &Profile> + Clone {
-        self.profiles.components.iter().filter(move |profile| profile.is_coverage == is_coverage)
-    }
-
-    fn find<'a>(
-        &self,
-        among: impl Iterator<Item = &'a Profile> + Clone,
-        hash: u64,
-        path: &Path,
-    ) -> Result<&'a Profile> {
-        let (found, path) = (among.clone().find(|profile| profile.file_hash == hash), path.display());
-        found.with_context(|| match Vec::from_iter(among.map(|profile| self.profiles.title(profile))) {
-            others if others.is_empty() => {
-                format!("there is no profile of {path}: run what `regraft count` makes of it")
-            }
+    /// The counts of the build with this hash, or else its coverage if that will do. `path` names it in the error.
+    pub fn profile_of(&self, file_hash: u64, path: &Path, takes_coverage: bool) -> Result<&Profile> {
+        let all = self.profiles.components.iter();
+        let among = all.clone().filter(|it| !it.is_coverage).chain(all.filter(|it| it.is_coverage && takes_coverage));
+        let (found, path) = (among.clone().find(|profile| profile.file_hash == file_hash), path.display());
+        found.with_context(|| match &Vec::from_iter(among.map(|profile| self.profiles.title(profile)))[..] {
+            [] => format!("there is no profile of {path}: run what `regraft count` makes of it"),
             others => format!("the profile is of a different build than {path}: {}", others.join("; ")),
         })
     }

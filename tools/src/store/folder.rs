@@ -33,11 +33,9 @@ pub fn counter_file_name(input: &Path, description: &[u8], force_atomic: bool) -
 
 /// The files of a folder that have this extension, sorted.
 pub fn files(folder: &Path, wanted: &str) -> Result<Vec<PathBuf>> {
-    let mut paths = fs::read_dir(folder)
-        .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>, _>>())
-        .map_err(|cause| {
-            Error::wrap(ErrorKind::Read, cause).during(format!("cannot read the data folder {}", folder.display()))
-        })?;
+    let listed = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let attempt = format_args!("cannot read the data folder {}", folder.display());
+    let mut paths: Vec<PathBuf> = listed.map_err(|cause| Error::wrap(ErrorKind::Read, cause).during(attempt))?;
     paths.retain(|path| path.extension().is_some_and(|extension| extension == wanted) && path.is_file());
     paths.sort();
     Ok(paths)

@@ -117,12 +117,8 @@ impl Reading {
 }
 
 fn read_words(file: &File, bytes: Range<u64>) -> io::Result<Vec<u64>> {
-    Ok(slots::read(file, bytes.start, bytes.end - bytes.start)?
-        .as_chunks()
-        .0
-        .iter()
-        .map(|&word| u64::from_le_bytes(word))
-        .collect())
+    let bytes = slots::read(file, bytes.start, bytes.end - bytes.start)?;
+    Ok(bytes.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)).collect())
 }
 
 impl Log {
@@ -196,17 +192,9 @@ impl Index {
 
 impl ThreadLog {
     pub fn events(&self) -> Events {
-        let first = self.chunks[0].first;
-        let now = Reading { nanoseconds: 0, ..first };
-        Events {
-            log: self.clone(),
-            chunks_read: 0,
-            words: Arc::default(),
-            position: 0,
-            anchor: first,
-            now,
-            stacks: None,
-        }
+        let anchor = self.chunks[0].first;
+        let now = Reading { nanoseconds: 0, ..anchor };
+        Events { log: self.clone(), chunks_read: 0, words: Arc::default(), position: 0, anchor, now, stacks: None }
     }
 }
 

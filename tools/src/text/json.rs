@@ -18,14 +18,52 @@ struct Document<'a, T> {
     fields: &'a T,
 }
 
-#[derive(Serialize)]
-struct Components<'a, T> {
-    components: &'a [T],
+/// A value that serializes as an object with these fields, in this order. `key => option` is a field that is left
+/// out if the option is `None`.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __json_object {
+    ($($key:ident $(: $value:expr)? $(=> $optional:expr)?),* $(,)?) => {{
+        /// Each field holds one value or none, and has a type parameter of its own name.
+        #[allow(non_camel_case_types)]
+        struct Object<$($key),*> {
+            $($key: $key),*
+        }
+
+        #[allow(non_camel_case_types)]
+        impl<$($key),*> serde::Serialize for Object<$($key),*>
+        where
+            $(for<'a> &'a $key: IntoIterator<Item: serde::Serialize>),*
+        {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+                use serde::ser::SerializeMap;
+                let mut map = serializer.serialize_map(None)?;
+                $((&self.$key).into_iter().try_for_each(|value| map.serialize_entry(stringify!($key), &value))?;)*
+                map.end()
+            }
+        }
+
+        Object { $($key: $([$value])? $($optional)?),* }
+    }};
+}
+pub use __json_object as object;
+
+/// A value as the string that it displays as.
+pub struct Displayed<T>(pub T);
+
+impl<T: Display> Serialize for Displayed<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&self.0)
+    }
 }
 
-/// For `serialize_with`: a value as the string that it displays as.
-pub fn displayed<S: Serializer>(value: &impl Display, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_str(value)
+/// A list whose items are made as they are written, since there may be many millions.
+pub struct List<I>(pub I);
+
+impl<I: Iterator<Item: Serialize> + Clone> Serialize for List<I> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.clone())
+    }
 }
 
 /// Also escapes the control characters that JSON would let through to a terminal.
@@ -51,7 +89,7 @@ pub fn quoted(text: &str) -> String {
 
 /// A document that is a list of components.
 pub fn write_components(out: &mut impl Write, kind: &str, components: &[impl Serialize]) -> io::Result<()> {
-    write_fields(out, kind, &Components { components })
+    write_fields(out, kind, &object! { components: components })
 }
 
 /// A document with these fields after its version and kind.

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::mirror::mirror;
 use crate::store::profile::Profile;
 use crate::store::results::ComponentResults;
 

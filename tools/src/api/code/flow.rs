@@ -1,7 +1,6 @@
 //! Where control goes, and what decides that.
 
-use regraft_ir as ir;
-
+use super::mirror::{Plain, mirror};
 use super::{Register, Width};
 
 mirror! {
@@ -74,6 +73,32 @@ mirror! {
         /// It has an odd number.
         OddParity,
     }
+
+    /// What a branch asks.
+    pub enum Test = Test {
+        /// Whether a condition holds.
+        Flags(condition: Condition),
+        /// Whether a register is zero.
+        #[non_exhaustive]
+        Zero {
+            /// The register.
+            register: Register,
+            /// How much of it counts.
+            width: Width,
+            /// The answer for which the branch is taken.
+            is_zero: bool,
+        },
+        /// Whether one bit of a register is set.
+        #[non_exhaustive]
+        Bit {
+            /// The register.
+            register: Register,
+            /// The lowest is 0.
+            bit: u8,
+            /// The answer for which the branch is taken.
+            is_set: bool,
+        },
+    }
 }
 
 impl Flow {
@@ -88,55 +113,5 @@ impl Condition {
     #[must_use]
     pub fn negated(self) -> Self {
         Self::from_ir(self.to_ir().negated())
-    }
-}
-
-/// What a branch asks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Test {
-    /// Whether a condition holds.
-    Flags(Condition),
-    /// Whether a register is zero.
-    #[non_exhaustive]
-    Zero {
-        /// The register.
-        register: Register,
-        /// How much of it counts.
-        width: Width,
-        /// The answer for which the branch is taken.
-        is_zero: bool,
-    },
-    /// Whether one bit of a register is set.
-    #[non_exhaustive]
-    Bit {
-        /// The register.
-        register: Register,
-        /// The lowest is 0.
-        bit: u8,
-        /// The answer for which the branch is taken.
-        is_set: bool,
-    },
-}
-
-impl Test {
-    pub(crate) fn from_ir(test: ir::Test) -> Self {
-        match test {
-            ir::Test::Flags(condition) => Self::Flags(Condition::from_ir(condition)),
-            ir::Test::Zero { register, width, is_zero } => {
-                Self::Zero { register: Register::from_ir(register), width: Width::from_ir(width), is_zero }
-            }
-            ir::Test::Bit { register, bit, is_set } => Self::Bit { register: Register::from_ir(register), bit, is_set },
-        }
-    }
-
-    pub(crate) fn to_ir(self) -> ir::Test {
-        match self {
-            Self::Flags(condition) => ir::Test::Flags(condition.to_ir()),
-            Self::Zero { register, width, is_zero } => {
-                ir::Test::Zero { register: register.to_ir(), width: width.to_ir(), is_zero }
-            }
-            Self::Bit { register, bit, is_set } => ir::Test::Bit { register: register.to_ir(), bit, is_set },
-        }
     }
 }

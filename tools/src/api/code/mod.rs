@@ -18,38 +18,9 @@
 //! # Ok::<(), regraft::Error>(())
 //! ```
 
-// The IR has types like these, which the reader and the writer match exhaustively and which have variants that only
-// those two need. So the public ones are separate. No conversion has a wildcard: a new variant has to be given a meaning.
-
-/// Declares a public enum with the variants of one of the IR's.
-macro_rules! mirror {
-    ($($(#[$attribute:meta])* pub enum $name:ident = $ir:ident { $($(#[$doc:meta])* $variant:ident,)* })*) => {$(
-        $(#[$attribute])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-        #[non_exhaustive]
-        pub enum $name {
-            $($(#[$doc])* $variant,)*
-        }
-
-        #[allow(dead_code, reason = "some are converted one way only")]
-        impl $name {
-            pub(crate) const fn from_ir(ir: regraft_ir::$ir) -> Self {
-                match ir {
-                    $(regraft_ir::$ir::$variant => Self::$variant,)*
-                }
-            }
-
-            pub(crate) const fn to_ir(self) -> regraft_ir::$ir {
-                match self {
-                    $(Self::$variant => regraft_ir::$ir::$variant,)*
-                }
-            }
-        }
-    )*};
-}
-
 pub(crate) mod architecture;
 mod flow;
+mod mirror;
 mod operand;
 mod operation;
 mod register;

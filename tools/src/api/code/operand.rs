@@ -3,6 +3,7 @@
 use regraft_ir as ir;
 
 use super::Register;
+use super::mirror::{Plain, mirror};
 
 mirror! {
     /// How many bits an operation works on. A result of 32 bits clears the upper half of its register, and a narrower
@@ -30,12 +31,38 @@ mirror! {
         /// Downward, and round to the top.
         RotateRight,
     }
+
+    /// What an address starts from.
+    pub enum Base = Base {
+        /// Zero.
+        None,
+        /// A register's value.
+        Register(register: Register),
+        /// The address of the instruction's [target](crate::Instruction::target).
+        Target,
+        /// The running thread's own storage.
+        Thread,
+    }
+
+    /// A value or a place. A [`Register`], an `i64` and a [`Memory`] convert with `into`.
+    pub enum Operand = Operand {
+        /// A register.
+        Register(register: Register),
+        /// A constant, sign-extended from the operation's width.
+        Immediate(value: i64),
+        /// Memory.
+        Memory(memory: Memory),
+        /// A register, widened and then shifted left.
+        Extended(index: Index),
+        /// A register, shifted by so many bits.
+        Shifted(register: Register, shift: Shift, bits: u8),
+    }
 }
 
 impl Width {
     /// How many bytes that is.
     pub const fn bytes(self) -> u64 {
-        self.to_ir().bytes()
+        1 << (self as u64)
     }
 }
 
@@ -59,20 +86,6 @@ pub struct Index {
     pub extension: Extension,
     /// By how many bits it is shifted.
     pub shift: u8,
-}
-
-/// What an address starts from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Base {
-    /// Zero.
-    None,
-    /// A register's value.
-    Register(Register),
-    /// The address of the instruction's [target](crate::Instruction::target).
-    Target,
-    /// The running thread's own storage.
-    Thread,
 }
 
 /// The address `base + index + displacement`, or as an [`Operand`] the memory there.
@@ -106,22 +119,16 @@ impl Memory {
     pub const fn indexed(self, register: Register, shift: u8) -> Self {
         Self { index: Some(Index { register, extension: Extension::Zero(Width::W64), shift }), ..self }
     }
-}
 
-/// A value or a place. A [`Register`], an `i64` and a [`Memory`] convert with `into`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Operand {
-    /// A register.
-    Register(Register),
-    /// A constant, sign-extended from the operation's width.
-    Immediate(i64),
-    /// Memory.
-    Memory(Memory),
-    /// A register, widened and then shifted left.
-    Extended(Index),
-    /// A register, shifted by so many bits.
-    Shifted(Register, Shift, u8),
+    pub(crate) const TARGET: Self = Self { base: Base::Target, index: None, displacement: 0 };
+
+    pub(crate) fn from_ir(ir::Memory { base, index, displacement }: ir::Memory) -> Self {
+        Self { base: Base::from_ir(base), index: index.map(Index::from_ir), displacement }
+    }
+
+    pub(super) fn to_ir(self) -> ir::Memory {
+        ir::Memory { base: self.base.to_ir(), index: self.index.map(Index::to_ir), displacement: self.displacement }
+    }
 }
 
 impl From<Register> for Operand {
@@ -162,53 +169,5 @@ impl Index {
 
     fn to_ir(self) -> ir::Index {
         ir::Index { register: self.register.to_ir(), extension: self.extension.to_ir(), shift: self.shift }
-    }
-}
-
-impl Memory {
-    pub(crate) const TARGET: Self = Self { base: Base::Target, index: None, displacement: 0 };
-
-    pub(crate) fn from_ir(ir::Memory { base, index, displacement }: ir::Memory) -> Self {
-        let base = match base {
-            ir::Base::None => Base::None,
-            ir::Base::Register(register) => Base::Register(Register::from_ir(register)),
-            ir::Base::Target => Base::Target,
-            ir::Base::Thread => Base::Thread,
-        };
-        Self { base, index: index.map(Index::from_ir), displacement }
-    }
-
-    pub(super) fn to_ir(self) -> ir::Memory {
-        let base = match self.base {
-            Base::None => ir::Base::None,
-            Base::Register(register) => ir::Base::Register(register.to_ir()),
-            Base::Target => ir::Base::Target,
-            Base::Thread => ir::Base::Thread,
-        };
-        ir::Memory { base, index: self.index.map(Index::to_ir), displacement: self.displacement }
-    }
-}
-
-impl Operand {
-    pub(crate) fn from_ir(operand: ir::Operand) -> Self {
-        match operand {
-            ir::Operand::Register(register) => Self::Register(Register::from_ir(register)),
-            ir::Operand::Immediate(value) => Self::Immediate(value),
-            ir::Operand::Memory(memory) => Self::Memory(Memory::from_ir(memory)),
-            ir::Operand::Extended(index) => Self::Extended(Index::from_ir(index)),
-            ir::Operand::Shifted(register, shift, bits) => {
-                Self::Shifted(Register::from_ir(register), Shift::from_ir(shift), bits)
-            }
-        }
-    }
-
-    pub(crate) fn to_ir(self) -> ir::Operand {
-        match self {
-            Self::Register(register) => ir::Operand::Register(register.to_ir()),
-            Self::Immediate(value) => ir::Operand::Immediate(value),
-            Self::Memory(memory) => ir::Operand::Memory(memory.to_ir()),
-            Self::Extended(index) => ir::Operand::Extended(index.to_ir()),
-            Self::Shifted(register, shift, bits) => ir::Operand::Shifted(register.to_ir(), shift.to_ir(), bits),
-        }
     }
 }

@@ -4,7 +4,7 @@ use regraft_ir::{BlockId, EdgeKind, Target as Ir};
 
 use super::Code;
 use crate::api::{Block, Edge, Instruction, Procedure, Target};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, ensure};
 
 impl<'p> Block<'p> {
     fn edit<T>(self, change: impl FnOnce(&mut regraft_ir::Body) -> T) -> Result<T> {
@@ -25,12 +25,9 @@ impl<'p> Block<'p> {
 
     /// Makes an instruction the first of a new block, which this one runs on into.
     pub fn split_before(self, instruction: Instruction<'p>) -> Result<Self> {
-        match instruction.locate()? {
-            (block, position) if block == self => {
-                self.edit(|body| body.split_block(self.id, position)).map(|id| self.procedure.handle(id))
-            }
-            _ => Err(Error::invalid(format!("{instruction:?} is not in {self:?}"))),
-        }
+        let (block, position) = instruction.locate()?;
+        ensure!(block == self, Invalid, "{instruction:?} is not in {self:?}");
+        self.edit(|body| body.split_block(self.id, position)).map(|id| self.procedure.handle(id))
     }
 
     /// Adds an empty block after it in the order, with the stack as it is at this one's end. Nothing leads there yet.
@@ -65,10 +62,10 @@ impl<'p> Block<'p> {
         let checked = {
             let body = self.procedure.body();
             let now = regraft_ir::edit::frame_size(&body, body.frame_at(self.id, body.instructions(self.id).len()));
-            let goes_on = body.flow(self.id).may_continue().then_some(());
-            goes_on
-                .ok_or("a block that cannot run off its end has no next")
-                .and(regraft_ir::edit::check_arrival(&body, now, next))
+            match body.flow(self.id).may_continue() {
+                true => regraft_ir::edit::check_arrival(&body, now, next),
+                false => Err("a block that cannot run off its end has no next"),
+            }
         };
         checked.map_err(|rule| self.breaks(rule))?;
         self.edit(|body| body.blocks[self.id].next = next)
@@ -137,9 +134,8 @@ impl<'p> Procedure<'p> {
 
     fn own_blocks(self, blocks: impl IntoIterator<Item = Block<'p>>) -> Result<Vec<BlockId>> {
         let own = |block: Block<'p>| {
-            (block.procedure == self)
-                .then_some(block.id)
-                .ok_or_else(|| Error::invalid(format!("{block:?} is not in '{self:?}'")))
+            ensure!(block.procedure == self, Invalid, "{block:?} is not in '{self:?}'");
+            Ok(block.id)
         };
         blocks.into_iter().map(own).collect()
     }

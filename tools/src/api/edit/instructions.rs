@@ -7,7 +7,7 @@ use super::splice::Step;
 use super::{Code, operands, width_of};
 use crate::api::{Instruction, Target, code};
 use crate::engine::Redirected;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Result, bail, ensure};
 
 impl<'p> Instruction<'p> {
     /// The operands of its [`operation`](Self::operation), the destination first. A native one has none.
@@ -37,12 +37,7 @@ impl<'p> Instruction<'p> {
     /// ```
     pub fn set_operand_in_place(self, index: usize, operand: impl Into<code::Operand>) -> Result<()> {
         let step = self.with_operand(index, operand.into())?;
-        if !self.fits_in_place(step) {
-            return Err(Error::new(
-                ErrorKind::DoesNotFit,
-                format!("the new operand does not fit in place in {self:?}"),
-            ));
-        }
+        ensure!(self.fits_in_place(step), DoesNotFit, "the new operand does not fit in place in {self:?}");
         self.substitute(step)
     }
 
@@ -52,13 +47,8 @@ impl<'p> Instruction<'p> {
             (&mut operand, width_of(&operation))
         {
             let narrowed = Extension::sign(width).apply(*value as u64) as i64;
-            if narrowed != *value && *value as u64 > width.mask() {
-                let bits = width.bits();
-                return Err(Error::new(
-                    ErrorKind::DoesNotFit,
-                    format!("{value} does not fit the {bits} bits of {self:?}"),
-                ));
-            }
+            let fits = narrowed == *value || *value as u64 <= width.mask();
+            ensure!(fits, DoesNotFit, "{value} does not fit the {} bits of {self:?}", width.bits());
             *value = narrowed;
         }
         let mut count = 0;
@@ -66,9 +56,7 @@ impl<'p> Instruction<'p> {
             *old = if count == index { operand } else { *old };
             count += 1;
         });
-        if suits.is_none() || index >= count {
-            return Err(Error::invalid(format!("{new:?} cannot be operand {index} of {self:?}")));
-        }
+        ensure!(suits.is_some() && index < count, Invalid, "{new:?} cannot be operand {index} of {self:?}");
         Ok((operation, self.procedure.body().target(self.id)))
     }
 
@@ -134,9 +122,9 @@ impl<'p> Instruction<'p> {
             (Flow::Call | Flow::IndirectCall, _) => Operation::Call,
             (Flow::Jump | Flow::IndirectJump, _) => Operation::Jump,
             (_, branch @ Operation::Branch(_)) => branch,
-            _ => return Err(Error::invalid(format!("{self:?} cannot be pointed elsewhere"))),
+            _ => bail!(Invalid, "{self:?} cannot be pointed elsewhere"),
         };
-        let (_, target) = self.procedure.lower(Code::new().operation_on(code::Operation::from_ir(operation), to))?[0];
+        let (_, target) = self.procedure.lower(Code::new().operation_on(code::Operation::of(operation), to))?[0];
         let old = self.procedure.body().target(self.id);
         self.substitute((operation, target))?;
         if let Some(old @ regraft_ir::Target::Procedure(id, 0)) = old {

@@ -1,7 +1,7 @@
 //! Copying procedures.
 
 use crate::api::{Block, Procedure};
-use crate::error::{Error, Result};
+use crate::error::{Result, ensure};
 
 /// A procedure's copy, with the map between their blocks.
 ///
@@ -46,14 +46,10 @@ impl<'p> Procedure<'p> {
             None | Some(regraft_ir::Obstacle::NoRoom(_)) => self.ir().copy(name),
             Some(obstacle) => return Err(self.component.state().unmovable(self.id, obstacle)),
         };
-        if self.ir().entries.iter().any(|entry| entry.exposure == regraft_ir::Exposure::Label) {
-            return Err(Error::invalid(format!(
-                "cannot copy '{self:?}': its computed jumps would lead to the original"
-            )));
-        }
-        if self.ir().body().address_dependencies.iter().any(|tie| tie.bound().next().is_some()) {
-            return Err(Error::invalid(format!("cannot copy '{self:?}': it depends on the addresses of its own code")));
-        }
+        let has_labels = self.ir().entries.iter().any(|entry| entry.exposure == regraft_ir::Exposure::Label);
+        ensure!(!has_labels, Invalid, "cannot copy '{self:?}': its computed jumps would lead to the original");
+        let is_bound = self.body().address_dependencies.iter().any(|tie| tie.bound().next().is_some());
+        ensure!(!is_bound, Invalid, "cannot copy '{self:?}': it depends on the addresses of its own code");
         let blocks = copy.body().blocks.len();
         let id = self.component.state_mut().push_procedure(copy);
         Ok(ProcedureCopy { original: self, copy: self.component.handle(id), blocks })

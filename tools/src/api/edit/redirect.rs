@@ -4,7 +4,7 @@ use regraft_ir::Target as Ir;
 
 use super::Code;
 use crate::api::{Export, Import, Procedure, Target};
-use crate::error::{Error, Result};
+use crate::error::{Result, bail, ensure};
 use crate::in_target::Replacement;
 
 impl<'p> Procedure<'p> {
@@ -22,9 +22,7 @@ impl<'p> Procedure<'p> {
     /// ```
     pub fn redirect(self, to: impl Into<Target<'p>>) -> Result<Self> {
         let to = to.into().to_callee(self.component)?;
-        if to == Ir::Procedure(self.id, 0) {
-            return Err(Error::invalid(format!("'{self:?}' cannot be redirected to itself")));
-        }
+        ensure!(to != Ir::Procedure(self.id, 0), Invalid, "'{self:?}' cannot be redirected to itself");
         let mut state = self.component.state_mut();
         let original = state.way_to_original(self.id)?;
         state.redirect_procedure(self.id, to).map(|()| self.component.handle(original))
@@ -36,7 +34,7 @@ impl<'p> Procedure<'p> {
     pub fn replace_with(self, replacement: Replacement) -> Result<()> {
         if self.component.state().has_other_parameters(self.id, replacement, self.component.program.setup()) {
             let name = replacement.routine.name;
-            return Err(Error::invalid(format!("{name} does not have the parameters that DWARF gives '{self:?}'")));
+            bail!(Invalid, "{name} does not have the parameters that DWARF gives '{self:?}'");
         }
         let mut state = self.component.state_mut();
         let original = Ir::Procedure(state.way_to_original(self.id)?, 0);

@@ -6,7 +6,7 @@ use regraft_ir::Flow;
 
 use super::Code;
 use crate::api::{Block, Procedure, Target, code};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, bail, ensure};
 
 pub(super) type Step = regraft_ir::edit::NewInstruction;
 
@@ -17,7 +17,7 @@ impl<'p> Procedure<'p> {
             let operation = operation.to_ir();
             let is_transfer = matches!(Flow::of(&operation), Flow::Jump | Flow::Branch | Flow::Call);
             let target = match target {
-                Some(Target::Data(..)) if is_transfer => return Err(Error::invalid("data cannot be run")),
+                Some(Target::Data(..)) if is_transfer => bail!(Invalid, "data cannot be run"),
                 Some(target) if is_transfer => Some(target.to_ir(self.component, Some(self.id))?),
                 Some(target) => Some(target.to_pointer(self.component)?),
                 None => None,
@@ -30,11 +30,9 @@ impl<'p> Procedure<'p> {
 
     pub(super) fn check_encodable(self, (operation, target): Step) -> Result<Step> {
         let architecture = self.component.ir_architecture();
-        if regraft_writer::can_encode(architecture, &operation, target) {
-            return Ok((operation, target));
-        }
-        let operation = code::Operation::from_ir(operation);
-        Err(Error::invalid(format!("{architecture} cannot encode {operation:?} in '{self:?}'")))
+        let can_encode = regraft_writer::can_encode(architecture, &operation, target);
+        ensure!(can_encode, Invalid, "{architecture} cannot encode {:?} in '{self:?}'", code::Operation::of(operation));
+        Ok((operation, target))
     }
 }
 

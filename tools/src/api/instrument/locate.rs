@@ -54,7 +54,7 @@ impl<'p> Located<'p> {
         let callee = match home {
             Home::Tool(routine) => Callee::Carried(routine),
             Home::Library { file_name, symbol } => {
-                let (callee, table) = state.import_probe(&self.component.program.state, file_name, symbol)?;
+                let (callee, table) = state.import_probe(self.component.program.setup(), file_name, symbol)?;
                 sources.insert(0, table);
                 callee
             }
@@ -85,11 +85,8 @@ impl<'p> Locate<'p> for Component<'p> {
             _ => return Err(unsuitable(at, self, "At::Entry or At::Exit")),
         };
         if let Some([on_load, on_unload]) = self.state_mut().dll_hooks() {
-            return Ok(Located::new(
-                self.handle(if at == At::Entry { on_load } else { on_unload }),
-                None,
-                Place::Entry,
-            ));
+            let hook = if at == At::Entry { on_load } else { on_unload };
+            return Ok(Located::new(self.handle(hook), None, Place::Entry));
         }
         let procedure = address.and_then(|address| self.procedure_at(address));
         let procedure = procedure.ok_or_else(|| Error::not_found(format!("{self:?} has no {role} to probe")))?;

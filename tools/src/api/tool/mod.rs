@@ -1,9 +1,12 @@
 //! A whole tool: what it changes, how it reports, and its flags.
 
 use std::fmt;
+use std::path::PathBuf;
+
+use regraft_reader::ReadOptions;
 
 use crate::api::Program;
-use crate::engine::own_name;
+use crate::engine::{Setup, own_name};
 use crate::error::Result;
 use crate::store::options::Options;
 use crate::store::results::Results;
@@ -39,7 +42,7 @@ pub struct Tool<'a> {
     /// The values of the declared flags, once the command line has been read.
     pub(crate) options: Options,
     /// What `--probes` named.
-    pub(crate) probes: Option<std::path::PathBuf>,
+    pub(crate) probes: Option<PathBuf>,
     /// It looks into no procedure but the chosen ones, so the others need not be read.
     pub(crate) keeps_to_chosen: bool,
     pub(crate) live_report: Option<fn(Results) -> String>,
@@ -121,6 +124,11 @@ impl<'a> Tool<'a> {
         self.steps.extend(next.steps);
         self.reports.extend(next.reports);
         self
+    }
+
+    /// `folder` is where its results go.
+    pub(crate) fn setup(&self, folder: Option<PathBuf>, read_options: ReadOptions) -> Setup {
+        Setup { tool: self.name.clone(), options: self.options.clone(), folder, read_options, ..Setup::default() }
     }
 
     /// Makes its changes to a program.

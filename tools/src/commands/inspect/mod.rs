@@ -3,19 +3,18 @@
 mod dot;
 mod heat;
 mod listing;
+mod read;
 
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use regraft::internal::cli::binaries::Binaries;
-use regraft::internal::cli::hierarchy::ComponentEntry;
+use regraft::internal::cli::hierarchy;
 use regraft::internal::is_core_file;
 use regraft::reflect::Snapshot;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::inputs::{self, Chosen};
-use super::place::ProcessChoice;
-use super::{Phases, UsageError, console};
+use super::place::{Binaries, ProcessChoice};
+use super::{Phases, UsageError, console, inputs};
 use crate::ready::Recorded;
 use crate::text::json;
 
@@ -52,39 +51,33 @@ pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<()> {
     }
     let recorded = (!arguments.data.is_empty()).then(|| Recorded::read(&arguments.data)).transpose()?;
     let all = match &arguments.file {
-        Some(file) if is_core_file(file) => arguments.inputs.read_core(&Snapshot::open(file)?, phases)?,
-        Some(file) => inputs::read(std::slice::from_ref(file), &arguments.inputs, phases)?,
+        Some(file) if is_core_file(file) => read::core(&Snapshot::open(file)?, &arguments.inputs, phases)?,
+        Some(file) => read::files(std::slice::from_ref(file), &arguments.inputs, phases)?,
         None if !arguments.processes.is_given() => {
             bail!(UsageError("name a file, or a process with -p PID or --process-name GLOB".into()))
         }
         None => {
             let process = arguments.processes.one()?;
             arguments.binaries.register_with(process.system())?;
-            arguments.inputs.read_process(&process, phases)?
+            read::process(&process, &arguments.inputs, phases)?
         }
     };
     // The process is about to end, which frees the IR much faster.
-    let all = all.leak().iter().map(|Chosen { input, procedures }| {
-        let counts = recorded.as_ref().map(|it| it.counts_or_coverage_of(xxh3_64(&input.bytes), &input.component.path));
+    let all = all.leak().iter().map(|(input, procedures)| {
+        let counts = recorded.as_ref().map(|it| it.profile_of(xxh3_64(&input.bytes), &input.component.path, true));
         Ok((&input.component, procedures, counts.transpose()?))
     });
     let mut all = all.collect::<Result<Vec<_>>>()?.into_iter();
-    match arguments.format {
-        Format::Text => phases.time("print", || {
-            console::results(|out| {
-                all.try_for_each(|(component, chosen, counts)| listing::write(out, component, chosen, counts))
-            })
-        }),
-        Format::Dot => phases.time("print", || {
-            console::results(|out| {
-                all.try_for_each(|(component, chosen, counts)| dot::write(out, component, chosen, counts))
-            })
-        }),
+    let write = match arguments.format {
+        Format::Text => listing::write,
+        Format::Dot => dot::write,
         Format::Json => {
-            let entries: Vec<_> = phases.run("lift", || {
-                all.map(|(component, chosen, _)| ComponentEntry::with_blocks(component, chosen)).collect()
-            });
-            phases.time("print", || console::results(|out| json::write_components(out, "inspect", &entries)))
+            let entries = all.map(|(component, chosen, _)| hierarchy::entry(component, chosen, true));
+            let entries = phases.run("lift", || Vec::from_iter(entries));
+            return phases.time("print", || console::results(|out| json::write_components(out, "inspect", &entries)));
         }
-    }
+    };
+    phases.time("print", || {
+        console::results(|out| all.try_for_each(|(component, chosen, counts)| write(out, component, chosen, counts)))
+    })
 }

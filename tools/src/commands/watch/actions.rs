@@ -83,10 +83,8 @@ impl Actions<'_> {
             outcomes.push(self.dump(catch.snapshot(), &core));
             let diagnosis = catch.diagnose(&arguments.examiner());
             console::note(&diagnosis.summary);
-            outcomes.push(self.save(
-                &stem.with_extension("hang.txt"),
-                format!("Caught: {}.\n{diagnosis}", catch.reason()).as_bytes(),
-            ));
+            let report = format!("Caught: {}.\n{diagnosis}", catch.reason());
+            outcomes.push(self.save(&stem.with_extension("hang.txt"), report.as_bytes()));
         }
         if arguments.leaks {
             outcomes.push(self.leaks(catch.snapshot(), &stem.with_extension("leaks.txt")));

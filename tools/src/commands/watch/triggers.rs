@@ -95,12 +95,11 @@ fn growth(text: &str) -> Result<(u64, Duration), String> {
 fn result(text: &str) -> Result<(String, RangeInclusive<i64>), &'static str> {
     const FORM: &str = "expected a procedure and a number or `error`, such as open=-1";
     let (name, value) = text.rsplit_once('=').ok_or(FORM)?;
-    let number = || {
-        value
-            .strip_prefix("0x")
-            .map_or_else(|| value.parse().ok(), |digits| Some(u64::from_str_radix(digits, 16).ok()? as i64))
+    let number = match value.strip_prefix("0x") {
+        Some(digits) => u64::from_str_radix(digits, 16).ok().map(u64::cast_signed),
+        None => value.parse().ok(),
     };
-    Ok((name.to_owned(), if value == "error" { -4095..=-1 } else { number().map(|it| it..=it).ok_or(FORM)? }))
+    Ok((name.to_owned(), if value == "error" { -4095..=-1 } else { number.map(|it| it..=it).ok_or(FORM)? }))
 }
 
 pub fn series(text: &str) -> Result<(u32, Duration), String> {

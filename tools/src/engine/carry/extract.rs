@@ -131,6 +131,7 @@ fn thread_read(file: &ProbeFile, copy: &Procedure, id: InstructionId) -> Result<
     let effects = body.instruction(id).effects;
     let address = body.encoding(id).and_then(|encoding| encoding.address);
     let Some(address) = address.filter(|_| effects.reads_memory || effects.writes_memory) else { return Ok(None) };
+    let segment = body.architecture.idioms().thread_segment;
     let pointer = Memory { base: Base::Thread, index: None, displacement: 0 };
     match source.accesses(address).as_deref() {
         Some(&[Access { memory, bytes: 8, writes: false, .. }])
@@ -141,14 +142,7 @@ fn thread_read(file: &ProbeFile, copy: &Procedure, id: InstructionId) -> Result<
             effects.writes.iter().next().map(Some).ok_or_else(|| USES_THREAD_STORAGE.to_owned())
         }
         Some(accesses) if accesses.iter().all(|access| access.memory.base != Base::Thread) => Ok(None),
-        None if body
-            .architecture
-            .idioms()
-            .thread_segment
-            .is_none_or(|it| !source.disassemble(address).contains(it)) =>
-        {
-            Ok(None)
-        }
+        None if segment.is_none_or(|it| !source.disassemble(address).contains(it)) => Ok(None),
         _ => Err(USES_THREAD_STORAGE.to_owned()),
     }
 }
@@ -209,16 +203,15 @@ impl Extract {
             Target::Import(id) | Target::ImportSlot(id) => {
                 let name = &component.imports[id].name;
                 let stand_in = file.routines.get(&**name).filter(|_| matches!(target, Target::Import(_)));
-                return self.take_target(
-                    file,
-                    Target::Procedure(stand_in.ok_or_else(|| format!("uses the import `{name}`"))?.0, 0),
-                );
+                let &(stand_in, _) = stand_in.ok_or_else(|| format!("uses the import `{name}`"))?;
+                return self.take_target(file, Target::Procedure(stand_in, 0));
             }
             Target::Data(section, _) => {
                 let address = component.original_address(target).filter(|&address| file.owner(address).is_some());
-                self.addresses
-                    .push(address.ok_or_else(|| format!("refers to the section {}", component.data[section].name))?);
-                External::Data(self.addresses[self.addresses.len() - 1])
+                let address =
+                    address.ok_or_else(|| format!("refers to the section {}", component.data[section].name))?;
+                self.addresses.push(address);
+                External::Data(address)
             }
             Target::Procedure(..) | Target::Table(_) => return Err("jumps into the middle of other code".to_owned()),
         };

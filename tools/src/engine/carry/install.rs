@@ -16,8 +16,7 @@ use super::translated::Bound;
 use super::{External, PAGE, Payload};
 use crate::in_target::Routine;
 use crate::in_target::descriptor::{MARGIN, NOTICE, SETTING, SHARED};
-use crate::in_target::guard::ON_PANIC;
-use crate::in_target::guard::PANICKED;
+use crate::in_target::guard::{ON_PANIC, PANICKED};
 use crate::in_target::system::CAPABILITIES_2;
 use crate::store::results::description::StaticRecord;
 
@@ -25,12 +24,9 @@ use crate::store::results::description::StaticRecord;
 pub fn statics_in_store(payload: &Payload<'_>, mut used: u64) -> Vec<StaticRecord> {
     let mut records = Vec::new();
     for routine in payload.routines.iter().filter(|(_, (_, behaviour))| behaviour.panics).map(|(routine, _)| routine) {
-        records.push(StaticRecord {
-            name: format!("{PANICKED}{}", routine.name),
-            offset: used.next_multiple_of(8),
-            size: 8,
-        });
-        used = used.next_multiple_of(8) + 8;
+        let offset = used.next_multiple_of(8);
+        records.push(StaticRecord { name: format!("{PANICKED}{}", routine.name), offset, size: 8 });
+        used = offset + 8;
     }
     for owner in payload.data.keys() {
         let Owner::Static(index) = *owner else { continue };
@@ -49,10 +45,28 @@ pub fn place_in_store(used: u64) -> u64 {
     (FIRST_COUNTER_OFFSET + used).next_multiple_of(PAGE) - FIRST_COUNTER_OFFSET + MARGIN
 }
 
+/// Where a static's value is, if the component has a store.
+pub fn in_store(component: &Component, record: &StaticRecord) -> Option<Target> {
+    component.changes.counters.map(|it| Target::Data(it.first.0, it.first.1 + record.offset as i32))
+}
+
+/// What the code of probes is bound to in a component.
+pub struct Environment {
+    /// Those in the component's store, which it has by now if it needs one.
+    pub statics: Vec<StaticRecord>,
+    pub loggers: Option<Loggers>,
+    pub settings: BTreeMap<&'static str, u64>,
+}
+
+impl Environment {
+    pub fn setting(&self, name: &str) -> u64 {
+        self.settings.get(name).copied().unwrap_or(0)
+    }
+}
+
 pub struct Installer<'a> {
     payload: &'a Payload<'a>,
-    statics: &'a [StaticRecord],
-    loggers: Option<Loggers>,
+    environment: &'a Environment,
     procedures: BTreeMap<ProcedureId, Target>,
     /// Where each piece of data starts in the probe file, and where that address is in the component.
     data: BTreeMap<Owner, (Address, Target)>,
@@ -72,25 +86,18 @@ fn offset(target: Target, bytes: i64) -> Target {
 }
 
 impl<'a> Installer<'a> {
-    /// Adds the code and the data. `statics` are those in the component's store, which it has by now if it needs one.
-    pub fn new(
-        component: &mut Component,
-        payload: &'a Payload<'a>,
-        (statics, loggers): (&'a [StaticRecord], Option<Loggers>),
-        settings: &BTreeMap<&str, u64>,
-    ) -> Self {
+    /// Adds the code and the data.
+    pub fn new(component: &mut Component, payload: &'a Payload<'a>, environment: &'a Environment) -> Self {
         let panic =
             Target::Procedure(add_procedure(component, "regraft_panic", glue::panic(component.architecture)), 0);
-        let system_call = glue::system_call_maker(component);
+        let (system_call, loggers) = (glue::system_call_maker(component), environment.loggers);
         let bound = payload.translation.take().map(|it| Bound::new(it, component, (panic, system_call), loggers));
-        let places = (0..).map(|index| bound.as_ref().map_or(index, |bound| bound.place(index)));
-        let ids = places
-            .take(payload.procedures.len())
-            .map(|place| Target::Procedure(ProcedureId::new(component.procedures.len() + place), 0));
+        let place = |index| component.procedures.len() + bound.as_ref().map_or(index, |bound| bound.place(index));
+        let ids = (0..).map(|index| Target::Procedure(ProcedureId::new(place(index)), 0));
         let procedures = payload.procedures.keys().copied().zip(ids).collect();
-        let mut this = Self { payload, statics, loggers, procedures, data: BTreeMap::new(), panic };
+        let mut this = Self { payload, environment, procedures, data: BTreeMap::new(), panic };
         for (&owner, &is_filled) in &payload.data {
-            let home = this.add_owner(component, owner, is_filled, settings);
+            let home = this.add_owner(component, owner, is_filled);
             this.data.insert(owner, home);
         }
         for &(start, target) in this.data.values() {
@@ -118,18 +125,10 @@ impl<'a> Installer<'a> {
     }
 
     fn in_store(&self, component: &Component, name: &str) -> Option<Target> {
-        let (record, (data, first)) =
-            (self.statics.iter().find(|record| record.name == name)?, component.changes.counters?.first);
-        Some(Target::Data(data, first + record.offset as i32))
+        in_store(component, self.environment.statics.iter().find(|record| record.name == name)?)
     }
 
-    fn add_owner(
-        &self,
-        component: &mut Component,
-        owner: Owner,
-        is_filled: bool,
-        settings: &BTreeMap<&str, u64>,
-    ) -> (Address, Target) {
+    fn add_owner(&self, component: &mut Component, owner: Owner, is_filled: bool) -> (Address, Target) {
         let file = self.payload.file;
         let (name, start, contents) = match owner {
             Owner::Static(index) => {
@@ -138,26 +137,24 @@ impl<'a> Installer<'a> {
                     return (it.span.start + MARGIN, value);
                 }
                 if it.name == CAPABILITIES_2.name
-                    && !settings.contains_key(CAPABILITIES_2.name)
+                    && !self.environment.settings.contains_key(CAPABILITIES_2.name)
                     && let Some(word) = regraft_writer::capabilities_word(component)
                 {
                     return (it.span.start + MARGIN, word);
                 }
-                let value = settings.get(&*it.name).copied().unwrap_or(0);
-                let constant = || Contents::Constant([&[0; MARGIN as usize][..], &value.to_le_bytes()].concat());
-                (
-                    &*it.name,
-                    it.span.start,
-                    if it.kind == SETTING { constant() } else { Contents::Zeroed(it.span.size()) },
-                )
+                let value = self.environment.setting(&it.name).to_le_bytes();
+                let contents = match it.kind {
+                    SETTING => Contents::Constant([&[0; MARGIN as usize][..], &value].concat()),
+                    _ => Contents::Zeroed(it.span.size()),
+                };
+                (&*it.name, it.span.start, contents)
             }
             Owner::Region(index) => {
                 let region = &file.regions[index];
                 let start = Address(region.span.start.0 / PAGE * PAGE);
                 let mut bytes = vec![0; (region.span.start - start) as usize];
-                bytes.extend(
-                    file.source().bytes(region.span.start).iter().take((region.filled - region.span.start) as usize),
-                );
+                let filled = (region.filled - region.span.start) as usize;
+                bytes.extend(file.source().bytes(region.span.start).iter().take(filled));
                 bytes.resize((region.span.end - start) as usize, 0);
                 let contents = match region.name {
                     _ if !is_filled => Contents::Zeroed(bytes.len() as u64),
@@ -185,7 +182,8 @@ impl<'a> Installer<'a> {
             (_, Some(External::Data(address))) => self.pointer(address).expect("the payload has the data of its code"),
             (_, Some(External::Panic)) => self.panic,
             (_, Some(External::AppendEvent)) => {
-                Target::Procedure(self.loggers.expect("a payload that emits has a log").with_words.procedure, 0)
+                let loggers = self.environment.loggers.expect("a payload that emits has a log");
+                Target::Procedure(loggers.with_words.procedure, 0)
             }
             (_, None) => target,
         }
@@ -233,8 +231,8 @@ impl<'a> Installer<'a> {
     pub fn probe(&self, component: &mut Component, routine: Routine) -> Callee {
         let (architecture, stub) = (component.architecture, ProcedureId::new(component.procedures.len()));
         let (entry, behaviour, recovery) = self.prepare(component, routine, stub);
-        let logged =
-            self.loggers.filter(|_| behaviour.emits).map_or(RegisterSet::NONE, |loggers| loggers.with_words.clobbers);
+        let loggers = self.environment.loggers.filter(|_| behaviour.emits);
+        let logged = loggers.map_or(RegisterSet::NONE, |loggers| loggers.with_words.clobbers);
         let vectors = match behaviour.writes & RegisterSet::VECTORS {
             _ if behaviour.needs_all_state => VectorUse::All,
             RegisterSet::NONE => VectorUse::Low(RegisterSet::NONE),

@@ -14,7 +14,7 @@ mod translated;
 
 use regraft_ir::{Address, DataId, Id, ImportId, Target};
 
-pub(crate) use install::{Installer, place_in_store, statics_in_store};
+pub(crate) use install::{Environment, Installer, in_store, place_in_store, statics_in_store};
 pub(crate) use payload::Payload;
 pub(crate) use probe_file::ProbeFile;
 

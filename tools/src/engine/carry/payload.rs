@@ -72,10 +72,8 @@ impl<'d> Payload<'d> {
         // A pointer to code that was not carried leads to the panic.
         let panics = behaviour(&own).panics || behaviour(&own).calls_pointers;
         if panics {
-            self.follow(
-                self.file.routines.get(ON_PANIC).ok_or("its executable lacks regraft's own code")?.0,
-                &mut own,
-            )?;
+            let &(on_panic, _) = self.file.routines.get(ON_PANIC).ok_or("its executable lacks regraft's own code")?;
+            self.follow(on_panic, &mut own)?;
         }
         let behaviour = Behaviour { panics, ..behaviour(&own) };
         self.procedures.extend(own);

@@ -149,11 +149,8 @@ impl ProbeFile {
     pub fn owner(&self, address: Address) -> Option<Owner> {
         let region = |holds: &dyn Fn(Span) -> bool| self.regions.iter().position(|region| holds(region.span));
         let region = || region(&|span| span.contains(address)).or_else(|| region(&|span| span.end == address));
-        self.statics
-            .iter()
-            .position(|it| it.span.contains(address))
-            .map(Owner::Static)
-            .or_else(|| region().map(Owner::Region))
+        let own = self.statics.iter().position(|it| it.span.contains(address));
+        own.map(Owner::Static).or_else(|| region().map(Owner::Region))
     }
 
     /// An address of some data in a page.
@@ -171,9 +168,8 @@ impl ProbeFile {
             return Vec::new();
         }
         let boundaries = self.boundaries.get_or_init(|| references::all(self));
-        let end = boundaries
-            .get(boundaries.partition_point(|&other| other <= address))
-            .map_or(rest.end, |&end| end.min(rest.end));
+        let next = boundaries.get(boundaries.partition_point(|&other| other <= address));
+        let end = next.map_or(rest.end, |&end| end.min(rest.end));
         source.pointers(Span::new(address, end)).into_iter().map(|(_, value)| value).collect()
     }
 
@@ -199,11 +195,6 @@ impl ProbeFile {
     }
 
     pub fn extract(&self, id: ProcedureId) -> Result<Rc<Extract>, Refusal> {
-        let known = self.extracts.borrow().get(&id).cloned();
-        known.unwrap_or_else(|| {
-            let extracted = extract(self, id).map(Rc::new);
-            self.extracts.borrow_mut().insert(id, extracted.clone());
-            extracted
-        })
+        self.extracts.borrow_mut().entry(id).or_insert_with(|| extract(self, id).map(Rc::new)).clone()
     }
 }

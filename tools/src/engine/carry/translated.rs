@@ -29,11 +29,8 @@ impl Payload<'_> {
             other_cuts: PANIC,
             stand_ins: file.routines.iter().map(|(name, &(id, _))| (name.as_str().into(), id)).collect(),
         };
-        let request = Request {
-            procedures: self.procedures.keys().copied().collect(),
-            probes: Some(rules),
-            ..Request::default()
-        };
+        let procedures = self.procedures.keys().copied().collect();
+        let request = Request { procedures, probes: Some(rules), ..Request::default() };
         let translation = regraft_writer::translate(&file.component, architecture, &request);
         let translation = translation.map_err(|error| refused(error.to_string()))?;
         let (writes, needs_all_state) = effects(&translation.component);

@@ -14,7 +14,7 @@ use regraft_ir::analysis::counting::{Callees, Site, place};
 use regraft_ir::{Change, Component, Id, Obstacle, ProcedureId};
 use regraft_writer::{CounterStore, Home};
 
-use super::{ComponentState, Preferences, Setup};
+use super::{ComponentState, Setup};
 use crate::store::lines::BlockLines;
 use crate::store::{count_description, folder};
 
@@ -31,24 +31,18 @@ struct Plan {
 }
 
 /// Puts in the counters from which block counts are derived, if the component is to have them.
-pub fn add_counters(state: &mut ComponentState, setup: &Setup, preferences: &Preferences) -> Option<CounterStore> {
+pub fn add_counters(state: &mut ComponentState, setup: &Setup) -> Option<CounterStore> {
     let (lines, build) = (state.counted_lines.take()?, xxhash_rust::xxh3::xxh3_64(&state.input.bytes));
     let start = if setup.is_running { Start::Anywhere } else { Start::AtEntries };
     while leave_uncountable(&mut state.input.component, &state.chosen, start) {
         (setup.skip_unpatchable)(&mut state.input);
     }
-    let (component, force_atomic) = (&mut state.input.component, preferences.atomic_counters);
+    let (component, force_atomic) = (&mut state.input.component, setup.preferences.borrow().atomic_counters);
     let Instrumented { counters, description } =
         instrument(component, &state.chosen, (&setup.tool, build), start, &lines);
     let file_name = folder::counter_file_name(&component.path, &description, force_atomic);
-    Some(CounterStore {
-        file_name,
-        home: Home::Folder(setup.folder.clone()),
-        counters,
-        description,
-        force_atomic,
-        log_size: 0,
-    })
+    let home = Home::Folder(setup.folder.clone());
+    Some(CounterStore { file_name, home, counters, description, force_atomic, log_size: 0 })
 }
 
 /// Gives an obstacle to the procedures that cannot be counted, and says whether there were any.
@@ -97,10 +91,8 @@ pub fn instrument(
         }
     });
     let records: Vec<&[u8]> = plans.iter().map(|plan| &plan.record[..]).collect();
-    Instrumented {
-        counters: counters as u64,
-        description: count_description::encode(component, (tool, build), lines, &records),
-    }
+    let description = count_description::encode(component, (tool, build), lines, &records);
+    Instrumented { counters: counters as u64, description }
 }
 
 fn plan(component: &Component, chosen: &[ProcedureId], start: Start) -> Vec<Plan> {

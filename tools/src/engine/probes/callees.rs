@@ -6,29 +6,21 @@ use regraft_ir::{CalleeId, OperatingSystem, Procedure, Target};
 use regraft_writer::{Loggers, glue};
 
 use super::{Callee, ReplacementStub};
-use crate::engine::carry::{Installer, Payload};
-use crate::engine::{ComponentState, LiveProcess, Preferences, Setup};
-use crate::error::{Error, ErrorKind, Result};
+use crate::engine::carry::{Environment, Installer, Payload};
+use crate::engine::{ComponentState, LiveProcess, Setup};
+use crate::error::{Result, bail};
 use crate::in_target::Routine;
 use crate::in_target::system::{CAPABILITIES_2, HAS_THREAD_POINTER, IS_WINDOWS, MAY_FILTER_CALLS};
-use crate::store::results::description::StaticRecord;
 
 /// The probes and replacements that must be carried into a component.
 pub fn routines(state: &ComponentState) -> Vec<Routine> {
-    let probes = state
-        .requests
-        .callees
-        .iter()
-        .filter_map(|callee| if let Callee::Carried(it) = callee { Some(*it) } else { None });
+    let carried = |callee: &Callee| if let Callee::Carried(it) = callee { Some(*it) } else { None };
+    let probes = state.requests.callees.iter().filter_map(carried);
     probes.chain(state.requests.replacements.iter().map(|it| it.routine)).collect()
 }
 
 /// The tool's settings, with those by which the probes' own code avoids system calls.
-fn settings(
-    state: &ComponentState,
-    process: Option<&dyn LiveProcess>,
-    preferences: &Preferences,
-) -> Result<BTreeMap<&'static str, u64>> {
+fn settings(state: &ComponentState, setup: &Setup, is_carrying: bool) -> Result<BTreeMap<&'static str, u64>> {
     let component = &state.input.component;
     let tables = regraft_reader::DynamicTables::parse(&state.input.bytes);
     // A loader gives the first thread its pointer before it runs any code of a file that needs libraries.
@@ -44,28 +36,26 @@ fn settings(
     ];
     let own = own.map(|(setting, value)| (setting.name, u64::from(value)));
     // A rewritten file finds the capabilities when it starts.
-    let capabilities = process.filter(|_| !has_loader).map(LiveProcess::capabilities_2).transpose()?;
+    let process = setup.process.as_deref().filter(|_| is_carrying && !has_loader);
+    let capabilities = process.map(LiveProcess::capabilities_2).transpose()?;
     let own = own.into_iter().chain(capabilities.map(|value| (CAPABILITIES_2.name, value)));
-    Ok(preferences.settings.iter().map(|(&name, &value)| (name, value)).chain(own).collect())
+    Ok(setup.preferences.borrow().settings.clone().into_iter().chain(own).collect())
 }
 
 pub fn install_callees(
     state: &mut ComponentState,
     payload: Option<&Payload<'_>>,
-    (statics, loggers): (&[StaticRecord], Option<Loggers>),
+    loggers: Option<Loggers>,
     setup: &Setup,
-    preferences: &Preferences,
 ) -> Result<BTreeMap<Callee, CalleeId>> {
-    let settings = &settings(state, setup.process.as_deref().filter(|_| payload.is_some()), preferences)?;
+    let statics = state.requests.statics(payload).unwrap_or_default();
+    let environment = &Environment { statics, loggers, settings: settings(state, setup, payload.is_some())? };
     let (component, requests) = (&mut state.input.component, &state.requests);
     if loggers.is_none() && (requests.has_events() || payload.is_some_and(Payload::emits)) {
-        return Err(Error::new(
-            ErrorKind::Probe,
-            format!("{} cannot record events: Windows files have no event log", component.path.display()),
-        ));
+        bail!(Probe, "{} cannot record events: Windows files have no event log", component.path.display());
     }
-    requests.bindings.fill(component, (statics, loggers), settings);
-    let installer = payload.map(|payload| Installer::new(component, payload, (statics, loggers), settings));
+    requests.bindings.fill(component, environment);
+    let installer = payload.map(|payload| Installer::new(component, payload, environment));
     let installer = || installer.as_ref().expect("routines come with their payload");
     for &ReplacementStub { routine, stub, original } in &requests.replacements {
         installer().replacement(component, routine, stub, original);

@@ -6,12 +6,11 @@ use std::mem::offset_of;
 use std::path::Path;
 
 use regraft_ir::{Contents, DataId, Format, Target};
-use regraft_writer::Loggers;
 
 use super::{Callee, Place, Point, Source};
-use crate::engine::carry::{ProbeFile, place_in_store};
-use crate::engine::{ComponentState, ProgramState, redirect};
-use crate::error::{Error, ErrorKind, Result};
+use crate::engine::carry::{Environment, ProbeFile, in_store, place_in_store};
+use crate::engine::{ComponentState, Setup, redirect};
+use crate::error::{Result, bail};
 use crate::in_target::descriptor::{NOTICE, SETTING, SHARED};
 use crate::in_target::library::{Binding, BindingTable, key};
 use crate::store::results::description::StaticRecord;
@@ -41,15 +40,10 @@ impl Bindings {
         }
     }
 
-    pub fn fill(
-        &self,
-        component: &mut regraft_ir::Component,
-        (records, loggers): (&[StaticRecord], Option<Loggers>),
-        settings: &BTreeMap<&str, u64>,
-    ) {
+    pub fn fill(&self, component: &mut regraft_ir::Component, environment: &Environment) {
         let Some(table) = self.table else { return };
         let (mut bytes, mut pointers) = (vec![0; size_of::<BindingTable>()], Vec::new());
-        if let Some(loggers) = loggers.filter(|_| self.emits) {
+        if let Some(loggers) = environment.loggers.filter(|_| self.emits) {
             let logger =
                 redirect::jump(component, "regraft_library_event", Target::Procedure(loggers.with_words.procedure, 0));
             let logger = component.procedures.push(logger);
@@ -57,12 +51,11 @@ impl Bindings {
         }
         let mut count = 0u64;
         for (name, &(kind, size)) in &self.statics {
-            let record = records.iter().find(|record| record.name == *name && record.size == size);
-            let word = match record.zip(component.changes.counters.map(|counters| counters.first)) {
-                _ if kind == SETTING => settings.get(&**name).copied().unwrap_or(0),
-                Some((record, (store, first))) => {
-                    let place = bytes.len() + offset_of!(Binding, word);
-                    pointers.push((place as u32, Target::Data(store, first + record.offset as i32)));
+            let record = environment.statics.iter().find(|record| record.name == *name && record.size == size);
+            let word = match record.and_then(|record| in_store(component, record)) {
+                _ if kind == SETTING => environment.setting(name),
+                Some(value) => {
+                    pointers.push(((bytes.len() + offset_of!(Binding, word)) as u32, value));
                     0
                 }
                 None => continue,
@@ -77,17 +70,11 @@ impl Bindings {
 
 impl ComponentState {
     /// What to call for a probe in a library, and the value that goes before the probe's own.
-    pub(crate) fn import_probe(
-        &mut self,
-        program: &ProgramState,
-        file_name: &str,
-        symbol: &str,
-    ) -> Result<(Callee, Source)> {
-        let tool = program.preferences.borrow().probes.clone().map_or_else(env::current_exe, std::path::absolute)?;
+    pub fn import_probe(&mut self, setup: &Setup, file_name: &str, symbol: &str) -> Result<(Callee, Source)> {
+        let tool = setup.preferences.borrow().probes.clone().map_or_else(env::current_exe, std::path::absolute)?;
         let path = tool.with_file_name(file_name);
         // A process loads it from where it is. A file gets a copy beside it.
-        let library =
-            if program.setup.is_live() { path.to_string_lossy() } else { format!("$ORIGIN/{file_name}").into() };
+        let library = if setup.is_live() { path.to_string_lossy() } else { format!("$ORIGIN/{file_name}").into() };
         let callee = Callee::Library(self.import_slot(&library, symbol));
         let is_first = !self.requests.libraries.contains(&path);
         if !self.requests.callees.contains(&callee) {
@@ -102,7 +89,7 @@ impl ComponentState {
         self.requests.bindings.table = Some(table);
         let table = Source::Address(Target::Data(table, 0));
         if is_first
-            && !program.setup.is_running
+            && !setup.is_running
             && let Some(address) = self.first_code()
             && let Some(start) = self.procedure_at(address).filter(|&id| self.procedure(id).obstacle.is_none())
         {
@@ -113,9 +100,7 @@ impl ComponentState {
     }
 
     fn read_library(&self, path: &Path, symbol: &str) -> Result<ProbeFile> {
-        let refused = |why: &str| {
-            Err(Error::new(ErrorKind::Probe, format!("cannot use the probes in {}: {why}", path.display())))
-        };
+        let refused = |why: &str| bail!(Probe, "cannot use the probes in {}: {why}", path.display());
         let own = &self.input.component;
         match own.format {
             Format::Elf => {}
@@ -127,10 +112,8 @@ impl ComponentState {
         let file = ProbeFile::read(Some(path))?;
         let library = &file.component;
         if (library.architecture, library.os) != (own.architecture, own.os) {
-            let architecture = library.architecture;
-            return refused(&format!(
-                "it is for {architecture} Linux; name a cross-built copy of the tool with --probes"
-            ));
+            let cure = "name a cross-built copy of the tool with --probes";
+            return refused(&format!("it is for {} Linux; {cure}", library.architecture));
         }
         if library.exports.iter().all(|export| &*export.name != symbol) {
             return refused("it was built from other sources");

@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Place, Point};
 use crate::engine::carry::{Payload, statics_in_store};
-use crate::engine::{ComponentState, Preferences, Setup};
+use crate::engine::{ComponentState, Setup};
 use crate::in_target::{Routine, SiteId};
 use crate::store::folder;
 use crate::store::results::description::{Description, ProcedureRecord, SiteRecord, StaticRecord};
@@ -107,13 +107,8 @@ impl Requests {
 }
 
 /// The memory for a component's results, unless it has none.
-pub fn store(
-    state: &ComponentState,
-    setup: &Setup,
-    preferences: &Preferences,
-    payload: Option<&Payload<'_>>,
-) -> Option<CounterStore> {
-    let (requests, component) = (&state.requests, &state.input.component);
+pub fn store(state: &ComponentState, setup: &Setup, payload: Option<&Payload<'_>>) -> Option<CounterStore> {
+    let (requests, component, preferences) = (&state.requests, &state.input.component, setup.preferences.borrow());
     let statics = requests.statics(payload)?;
     let mut listed = state.touched.clone();
     listed.extend(requests.sites.iter().map(|site| ProcedureId::new(site.procedure as usize)));
@@ -142,21 +137,12 @@ pub fn store(
     let force_atomic = preferences.atomic_counters || requests.sites.len() != requests.counters as usize || has_rust;
     let has_events = requests.has_events() || payload.is_some_and(Payload::emits);
     let log_size = if has_events { preferences.event_capacity.unwrap_or(DEFAULT_EVENT_CAPACITY) } else { 0 };
-    log::debug!(
-        "{}: {} sites, atomic: {force_atomic}, bytes of log: {log_size}",
-        component.path.display(),
-        requests.sites.len()
-    );
+    let (path, sites) = (&description.path, requests.sites.len());
+    log::debug!("{path}: {sites} sites, atomic: {force_atomic}, bytes of log: {log_size}");
     let (counters, description) = (description.words(), description.encode());
     let file_name =
         folder::counter_file_name(&component.path, &[&description[..], &log_size.to_le_bytes()].concat(), force_atomic);
     let file_name = std::path::Path::new(&file_name).with_extension(EXTENSION).to_string_lossy().into_owned();
-    Some(CounterStore {
-        file_name,
-        home: Home::Folder(setup.folder.clone()),
-        counters,
-        description,
-        force_atomic,
-        log_size,
-    })
+    let home = Home::Folder(setup.folder.clone());
+    Some(CounterStore { file_name, home, counters, description, force_atomic, log_size })
 }

@@ -170,10 +170,8 @@ impl<'a> Context<'a> {
             (Flow::Jump | Flow::Branch | Flow::Call, _, Some(to)) => {
                 let address = to.block().map_or(self.component.original_address(to), |to| body.blocks[to].address());
                 let original = address.and_then(|address| self.component.original_target(address));
-                original
-                    .or(target.filter(|to| to.block().is_none()))
-                    .map(Value::address_of)
-                    .ok_or("its target was added")
+                let target = original.or(target.filter(|to| to.block().is_none()));
+                target.map(Value::address_of).ok_or("its target was added")
             }
             (_, Operation::IndirectJump(to) | Operation::IndirectCall(to), _) => match to {
                 Operand::Register(register) => Ok(Value::Register(register)),

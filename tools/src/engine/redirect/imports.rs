@@ -10,7 +10,7 @@ use regraft_reader::DynamicTables;
 use regraft_writer::glue;
 
 use crate::engine::{ComponentState, Setup, WORD};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, bail};
 
 /// An address that is formed in two steps starts from a page of this size.
 const PAGE: u64 = 4096;
@@ -18,11 +18,12 @@ const PAGE: u64 = 4096;
 impl ComponentState {
     pub fn redirect_import(&mut self, name: &str, to: Target, setup: &Setup) -> Result<()> {
         if let Some(user) = regraft_reader::hidden_user_of(&self.input.component, name) {
-            return Err(Error::invalid(format!(
+            bail!(
+                Invalid,
                 "cannot redirect import {name:?}: '{}' computes its address from numbers, as code of the large model \
                  does; redirect the procedure in its own library",
                 self.name(user)
-            )));
+            );
         }
         let fixed = DynamicTables::parse(&self.input.bytes).and_then(|it| it.fixed_address(name));
         let pointer = fixed.map_or(Ok(to), |stub| self.divert_stub(name, stub, to, setup))?;
@@ -100,10 +101,11 @@ impl ComponentState {
         let slots = self.pointers_to_import(name);
         let is_copied = |tables: DynamicTables<'_>| slots.iter().any(|&slot| tables.is_thread_local(slot));
         if setup.is_live() && DynamicTables::parse(&self.input.bytes).is_some_and(is_copied) {
-            return Err(Error::invalid(format!(
+            bail!(
+                Invalid,
                 "cannot redirect import {name:?} in a process: a thread-local variable starts as its address, and each thread \
                  has its own copy; rewrite the file, or redirect the procedure in its own library"
-            )));
+            );
         }
         let Some(process) = setup.process.as_ref().filter(|_| setup.is_running && !slots.is_empty()) else {
             return Ok(slots);

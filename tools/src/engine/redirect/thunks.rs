@@ -15,7 +15,7 @@ use regraft_ir::{
 use regraft_writer::glue::{self, VectorWidth};
 
 use crate::engine::{ComponentState, Setup};
-use crate::error::{Error, Result};
+use crate::error::{Result, bail};
 
 /// A thunk that serves several calls may read this far beyond the frame of one.
 const SPARE_BYTES: i64 = 128;
@@ -61,21 +61,16 @@ impl ComponentState {
 
     pub fn add_thunks(&mut self, setup: &Setup) -> Result<()> {
         for ((holder, _), redirection) in std::mem::take(&mut self.redirections.all) {
-            let signature = |state: &Self| state.signatures(&setup.read_options).get(&redirection.old).cloned();
             let name = self.name(redirection.old);
-            self.add_thunk(holder, &redirection, &signature, setup.is_running)
-                .map_err(|error| error.during(format!("cannot redirect '{name}'")))?;
+            let added = self.add_thunk(holder, &redirection, setup);
+            added.map_err(|error| error.during(format!("cannot redirect '{name}'")))?;
         }
         Ok(())
     }
 
-    fn add_thunk(
-        &mut self,
-        holder: ProcedureId,
-        &Redirection { old, changed, place }: &Redirection,
-        signature: &dyn Fn(&Self) -> Option<Signature>,
-        is_running: bool,
-    ) -> Result<()> {
+    fn add_thunk(&mut self, holder: ProcedureId, redirection: &Redirection, setup: &Setup) -> Result<()> {
+        let &Redirection { old, changed, place } = redirection;
+        let signature = &|state: &Self| state.signatures(&setup.read_options).get(&old).cloned();
         let body = self.body(holder);
         let (new, own_call) = match place {
             Redirected::Entry(block) => (body.blocks[block].next, None),
@@ -130,12 +125,13 @@ impl ComponentState {
             return Ok(());
         }
         // Each call gets a thunk of its own. A caller that is already running would not see that.
-        let Some(sizes) = sizes.filter(|_| !is_running) else {
+        let Some(sizes) = sizes.filter(|_| !setup.is_running) else {
             let advice = if signature(self).is_some() { "" } else { "build it with -g, or " };
-            return Err(Error::invalid(format!(
+            bail!(
+                Invalid,
                 "its callers may keep values in registers that the new callee changes, and the size of its arguments \
-                 is not known; {advice}use a replacement",
-            )));
+                 is not known; {advice}use a replacement"
+            );
         };
         for (call, bytes) in std::iter::zip(calls, sizes) {
             let body = self.body(call.caller);
@@ -196,9 +192,8 @@ impl ComponentState {
                     for block in body.code_blocks() {
                         found.extend(body.jumps_anywhere(block).then_some(None));
                         body.for_each_edge(block, |edge| {
-                            pending.extend(
-                                (edge.to.block().is_none() && !body.is_unexpected(block, edge)).then_some(edge.to),
-                            );
+                            let leaves = edge.to.block().is_none() && !body.is_unexpected(block, edge);
+                            pending.extend(leaves.then_some(edge.to));
                         });
                     }
                 }
@@ -268,12 +263,13 @@ impl ComponentState {
         for register in (doubtful - evident).iter().filter(may_be_result) {
             if let Some(call) = calls.iter().find(|it| results::is_used_after(component, it.caller, it.block, register))
             {
-                return Err(Error::invalid(format!(
+                bail!(
+                    Invalid,
                     "'{}' uses {} after the call, and nothing shows whether that is a result or a value that it kept \
                      there; {advice}",
                     self.name(call.caller),
-                    component.architecture.register_name(register),
-                )));
+                    component.architecture.register_name(register)
+                );
             }
         }
         Ok((evident & doubtful) | likely)
@@ -303,7 +299,7 @@ impl ComponentState {
                 let Some(needed) = VectorWidth::used_by(component.architecture, used, &|| source.disassemble(address))
                 else {
                     let why = "may keep SVE registers across the call, which the new callee changes";
-                    return Err(Error::invalid(format!("'{}' {why}", self.name(id))));
+                    bail!(Invalid, "'{}' {why}", self.name(id));
                 };
                 width = width.max(needed);
             }

@@ -72,13 +72,8 @@ impl ChainFinder<'_> {
         is_blocking |= path.len() > 1 && (self.deadlocked.contains(&end) || self.busy.contains(&end));
         let way_out = is_circular.then(|| self.way_out(&path)).flatten();
         let threads = path.into_iter().map(|tid| tid as u32).collect::<Vec<_>>();
-        (threads.len() > 1 || is_blocking).then_some(Chain {
-            threads,
-            others: Vec::new(),
-            is_blocking,
-            is_circular,
-            way_out,
-        })
+        let chain = Chain { threads, others: Vec::new(), is_blocking, is_circular, way_out };
+        (chain.threads.len() > 1 || is_blocking).then_some(chain)
     }
 
     /// Where a wait could be for any thread of its own process, none is blamed.
@@ -92,13 +87,8 @@ impl ChainFinder<'_> {
         let tid = node.thread.tid;
         let is_steady = self.steady.contains(&tid);
         let waits_for_another = is_steady && node.kind != Some(WaitKind::Join) && node.awaited().next().is_some();
-        (
-            !self.deadlocked.contains(&tid),
-            !(is_steady && node.is_held_up()),
-            !self.busy.contains(&tid),
-            !waits_for_another,
-            tid,
-        )
+        let is_held_up = is_steady && node.is_held_up();
+        (!self.deadlocked.contains(&tid), !is_held_up, !self.busy.contains(&tid), !waits_for_another, tid)
     }
 
     fn way_out(&self, path: &[Pid]) -> Option<u32> {

@@ -48,7 +48,7 @@ pub fn conclude(evidence: &Evidence<'_>, chosen: &[Pid], busy: &BTreeMap<Pid, f6
 
 fn recurring<'a>(walks: impl Iterator<Item = &'a Walk>, names: &Names) -> Vec<SampledStack> {
     let mut stacks: Vec<SampledStack> = Vec::new();
-    for stack in walks.map(|walk| names.frames(&walk.spots)).filter(|stack| !stack.is_empty()) {
+    for stack in walks.map(|walk| names.frames(&walk.frames)).filter(|stack| !stack.is_empty()) {
         let is_alike = |other: &&mut SampledStack| {
             other.stack.iter().map(|it| &it.procedure).eq(stack.iter().map(|it| &it.procedure))
         };

@@ -7,6 +7,7 @@ use regraft_injector::capture::{Through, Usage};
 
 use super::chains::ChainFinder;
 use super::graph::{Graph, Node, Waker};
+use super::load::share_between;
 use super::{Coupling, Member, Strength, WaitKind};
 
 /// A spike is at least this share of a processor, and this many times the process's mean.
@@ -112,13 +113,7 @@ pub fn shared_spikes(histories: &BTreeMap<Pid, Vec<Usage>>) -> Vec<Vec<u32>> {
 }
 
 fn spikes(history: &[Usage]) -> HashSet<usize> {
-    let share = |[before, after]: &[Usage; 2]| {
-        after
-            .processor_time
-            .saturating_sub(before.processor_time)
-            .div_duration_f64(after.taken.saturating_sub(before.taken))
-    };
-    let shares: Vec<f64> = history.array_windows().map(share).collect();
+    let shares: Vec<f64> = history.array_windows().map(|[before, after]| share_between(before, after)).collect();
     let least = (LEAST_RISE * shares.iter().sum::<f64>() / shares.len() as f64).max(LEAST_SPIKE);
     (0..shares.len()).filter(|&slice| shares[slice] >= least).collect()
 }

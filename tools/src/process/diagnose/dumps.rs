@@ -10,10 +10,10 @@ use super::conclusion::conclude;
 use super::dumped::{Dumped, capture_of};
 use super::evidence::Evidence;
 use super::load::Before;
-use super::stack::{Library, Space, Walk};
+use super::stack::{FileCache, Space, Walk};
 use super::subject::Live;
 use super::{Comparison, Diagnosis, Examiner, Survey};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, ensure};
 use crate::process::live::Process;
 use crate::process::reflect::Snapshot;
 
@@ -39,8 +39,8 @@ impl<'a> Dump<'a> {
 impl Examiner {
     /// What the threads of some dumps or held copies were doing. Of several of one process, the last is taken.
     pub fn survey_dumps(&self, snapshots: &[Snapshot]) -> Result<Survey> {
-        let (library, series) = (self.library(), series(snapshots)?);
-        let mut survey = self.survey_of(evidence(&last_of_each(&series), &library))?;
+        let (cache, series) = (self.cache(), series(snapshots)?);
+        let mut survey = self.survey_of(evidence(&last_of_each(&series), &cache))?;
         let is_dumped = |pid| snapshots.iter().any(|snapshot| snapshot.pid() == pid);
         survey.threads.retain(|thread| is_dumped(thread.pid));
         survey.processes.retain(|process| is_dumped(process.pid));
@@ -50,14 +50,14 @@ impl Examiner {
     /// Why the process of the first dump was stuck or busy. Dumps of other processes add their stacks to the group,
     /// and several of one process are compared.
     pub fn diagnose_dumps(&self, snapshots: &[Snapshot]) -> Result<Diagnosis> {
-        let (library, series) = (self.library(), series(snapshots)?);
-        let mut all = evidence(&last_of_each(&series), &library);
+        let (cache, series) = (self.cache(), series(snapshots)?);
+        let mut all = evidence(&last_of_each(&series), &cache);
         all.take_stacks(false, |_| true);
         let (mut before, mut earlier_walks, mut comparisons) = (Before::default(), Vec::new(), Vec::new());
         for dumps in &series {
             let [earlier @ .., last] = &dumps[..] else { continue };
             let Some(first) = earlier.first() else { continue };
-            let mut looks: Vec<Evidence<'_>> = earlier.iter().map(|dump| evidence(&[dump], &library)).collect();
+            let mut looks: Vec<Evidence<'_>> = earlier.iter().map(|dump| evidence(&[dump], &cache)).collect();
             looks.iter_mut().for_each(|look| look.take_stacks(false, |_| true));
             let walks = |tid| looks.iter().filter_map(move |look| look.walk(tid));
             let has_one_stack = |tid| all.walk(tid).is_some_and(|last| walks(tid).all(|walk| is_same(walk, last)));
@@ -75,8 +75,8 @@ impl Examiner {
 
     /// Diagnoses a copy that was just made. `earlier` is a capture of the original from shortly before.
     pub(crate) fn diagnose_copy(&self, copy: &Snapshot, original: &Process, earlier: &Capture) -> Diagnosis {
-        let library = self.library();
-        let mut all = evidence(&[&Dump::new(copy, Some(original))], &library);
+        let cache = self.cache();
+        let mut all = evidence(&[&Dump::new(copy, Some(original))], &cache);
         all.take_stacks(false, |_| true);
         let before = Before::of(earlier, &all.capture);
         conclude(&all, &[copy.pid() as Pid], &before.busy(&all.capture), before.steady(&all.capture))
@@ -89,17 +89,12 @@ fn series(snapshots: &[Snapshot]) -> Result<Vec<Vec<Dump<'_>>>> {
     for dump in snapshots.iter().map(|snapshot| Dump::new(snapshot, None)) {
         let id = dump.process().id;
         match series.iter_mut().find(|dumps| dumps[0].process().id.pid == id.pid) {
-            Some(dumps)
-                if [0, dumps[0].process().id.started].contains(&id.started) || dumps[0].process().id.started == 0 =>
-            {
-                dumps.push(dump);
-            }
             Some(dumps) => {
-                let (one, other) = (dumps[0].snapshot, dump.snapshot);
-                return Err(Error::invalid(format_args!(
-                    "{one} and {other} are of two processes that both had the id {}",
-                    id.pid
-                )));
+                let (one, other, started) = (dumps[0].snapshot, dump.snapshot, dumps[0].process().id.started);
+                // A core file without regraft's note has no time of starting.
+                let is_same = started == id.started || started == 0 || id.started == 0;
+                ensure!(is_same, Invalid, "{one} and {other} are of two processes that both had the id {}", id.pid);
+                dumps.push(dump);
             }
             None => series.push(vec![dump]),
         }
@@ -115,7 +110,7 @@ fn last_of_each<'s, 'a>(series: &'s [Vec<Dump<'a>>]) -> Vec<&'s Dump<'a>> {
 }
 
 /// The dumped processes, then the others that their notes know of. `dumps` is not empty.
-fn evidence<'a>(dumps: &[&Dump<'a>], library: &'a Library) -> Evidence<'a> {
+fn evidence<'a>(dumps: &[&Dump<'a>], cache: &'a FileCache) -> Evidence<'a> {
     let others = dumps.iter().flat_map(|dump| &dump.capture.processes[1..]);
     let mut seen = HashSet::new();
     let processes = dumps.iter().map(|dump| dump.process()).chain(others).filter(|process| seen.insert(process.id.pid));
@@ -130,7 +125,7 @@ fn evidence<'a>(dumps: &[&Dump<'a>], library: &'a Library) -> Evidence<'a> {
         let dump = dumps.iter().find(|dump| dump.process().id.pid == facts.id.pid);
         let dump = dump.ok_or_else(|| Error::not_found("no dump of it was given"))?;
         let original = dump.original.and_then(|process| Live::new(process.clone()).ok());
-        Space::new(Box::new(Dumped { snapshot: dump.snapshot, original }), library)
+        Space::new(Box::new(Dumped { snapshot: dump.snapshot, original }), cache)
     });
     for state in dumps.iter().map(|dump| dump.snapshot.state()) {
         let signal = state.signal.as_deref().and_then(<[u8]>::first_chunk).map(|&number| i32::from_le_bytes(number));
@@ -142,7 +137,7 @@ fn evidence<'a>(dumps: &[&Dump<'a>], library: &'a Library) -> Evidence<'a> {
 }
 
 fn is_same(one: &Walk, other: &Walk) -> bool {
-    one.spots.iter().map(|spot| spot.address).eq(other.spots.iter().map(|spot| spot.address))
+    one.frames.iter().map(|frame| frame.address).eq(other.frames.iter().map(|frame| frame.address))
 }
 
 fn compare(first: &Dump<'_>, last: &Dump<'_>, dumps: usize, has_one_stack: impl Fn(Pid) -> bool) -> Comparison {

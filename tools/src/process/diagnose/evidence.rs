@@ -32,14 +32,14 @@ pub struct Evidence<'a> {
     /// More stacks of some threads, from other moments.
     pub samples: HashMap<Pid, Vec<Walk>>,
     spaces: HashMap<Pid, Result<Space<'a>>>,
-    traces: HashMap<Pid, ThreadStack>,
+    stacks: HashMap<Pid, ThreadStack>,
 }
 
 impl<'a> Evidence<'a> {
     pub fn new(capture: Capture, mut open: impl FnMut(&ProcessFacts) -> Result<Space<'a>>) -> Self {
         let readable = capture.processes.iter().filter(|process| !process.is_memory_locked);
         let spaces = readable.map(|process| (process.id.pid, open(process))).collect();
-        Self { capture, spaces, crashes: HashMap::new(), samples: HashMap::new(), traces: HashMap::new() }
+        Self { capture, spaces, crashes: HashMap::new(), samples: HashMap::new(), stacks: HashMap::new() }
     }
 
     /// Gives the capture back, having begun to read the files that its threads sleep in.
@@ -59,9 +59,9 @@ impl<'a> Evidence<'a> {
             let wanted = process.threads.iter().filter(|thread| !thread.has_ended() && is_wanted(thread));
             let mut tids: Vec<Pid> = wanted.map(|thread| thread.tid).collect();
             for stops_sleepers in [stops_sleepers, true] {
-                self.traces.extend(tids.chunks(BATCH).flat_map(|tids| traces(space, tids, stops_sleepers)));
-                let may_do_better = |trace: &ThreadStack| trace.walk.wants_registers && trace.obstacle.is_none();
-                tids.retain(|tid| self.traces.get(tid).is_some_and(may_do_better));
+                self.stacks.extend(tids.chunks(BATCH).flat_map(|tids| copy_and_walk(space, tids, stops_sleepers)));
+                let may_do_better = |taken: &ThreadStack| taken.walk.wants_registers && taken.obstacle.is_none();
+                tids.retain(|tid| self.stacks.get(tid).is_some_and(may_do_better));
             }
         }
     }
@@ -70,19 +70,19 @@ impl<'a> Evidence<'a> {
         for process in &self.capture.processes {
             let own: Vec<Pid> = process.threads.iter().map(|it| it.tid).filter(|tid| tids.contains(tid)).collect();
             let Some(Ok(space)) = self.spaces.get(&process.id.pid) else { continue };
-            for (tid, trace) in own.chunks(BATCH).flat_map(|tids| traces(space, tids, false)) {
-                self.samples.entry(tid).or_default().extend(Some(trace.walk).filter(|walk| !walk.spots.is_empty()));
+            for (tid, taken) in own.chunks(BATCH).flat_map(|tids| copy_and_walk(space, tids, false)) {
+                self.samples.entry(tid).or_default().extend(Some(taken.walk).filter(|walk| !walk.frames.is_empty()));
             }
         }
     }
 
     pub fn walk(&self, tid: Pid) -> Option<&Walk> {
-        Some(&self.traces.get(&tid)?.walk)
+        Some(&self.stacks.get(&tid)?.walk)
     }
 
     pub fn names(&self) -> Names {
-        let walks = self.traces.values().map(|trace| &trace.walk).chain(self.samples.values().flatten());
-        Names::of(walks.flat_map(|walk| &walk.spots))
+        let walks = self.stacks.values().map(|taken| &taken.walk).chain(self.samples.values().flatten());
+        Names::of(walks.flat_map(|walk| &walk.frames))
     }
 
     pub fn graph(&self) -> Graph<'_> {
@@ -94,7 +94,7 @@ impl<'a> Evidence<'a> {
         let mut threads = Vec::new();
         for process in &self.capture.processes {
             for facts in &process.threads {
-                let stack = self.walk(facts.tid).map(|walk| names.frames(&walk.spots)).unwrap_or_default();
+                let stack = self.walk(facts.tid).map(|walk| names.frames(&walk.frames)).unwrap_or_default();
                 let wait = graph.nodes.get(&facts.tid).and_then(|node| waits::describe(graph, node, &symbols));
                 threads.push(Thread { wait, ..self.thread(process, facts, stack) });
             }
@@ -111,16 +111,16 @@ impl<'a> Evidence<'a> {
     }
 
     fn thread(&self, process: &ProcessFacts, facts: &ThreadFacts, stack: Vec<Frame>) -> Thread {
-        let trace = self.traces.get(&facts.tid);
+        let taken = self.stacks.get(&facts.tid);
         let mut gaps = facts.gaps.clone();
         let lacking = if stack.is_empty() { "stack" } else { "registers" };
-        match trace.map(|trace| &trace.obstacle) {
+        match taken.map(|taken| &taken.obstacle) {
             Some(Some(obstacle)) => gaps.push(format!("its {lacking}, since {obstacle}")),
             None if !facts.has_ended() => gaps.push("its stack, since its process could not be read".to_owned()),
             _ => {}
         }
         gaps.extend(
-            trace.filter(|it| it.walk.is_cut_short).map(|it| format!("all but {} of its frames", it.walk.spots.len())),
+            taken.filter(|it| it.walk.is_cut_short).map(|it| format!("all but {} of its frames", it.walk.frames.len())),
         );
         let state = match facts.state {
             'R' => ThreadState::Running,
@@ -144,8 +144,8 @@ impl<'a> Evidence<'a> {
             user_time: facts.user_time,
             kernel_time: facts.kernel_time,
             waiting_time: facts.idle_time,
-            registers: trace.map(|trace| trace.registers.clone()).unwrap_or_default(),
-            errno: trace.and_then(|trace| trace.errno),
+            registers: taken.map(|taken| taken.registers.clone()).unwrap_or_default(),
+            errno: taken.and_then(|taken| taken.errno),
             signal: self.crashes.get(&facts.tid).copied(),
             syscall: facts.call.as_ref().map(|call| call.name.clone()),
             arguments: facts.call.iter().flat_map(|call| &call.arguments[..call.argument_count()]).copied().collect(),
@@ -179,18 +179,16 @@ impl<'a> Evidence<'a> {
     }
 }
 
-fn traces(space: &Space<'_>, tids: &[Pid], stops_sleepers: bool) -> Vec<(Pid, ThreadStack)> {
+fn copy_and_walk(space: &Space<'_>, tids: &[Pid], stops_sleepers: bool) -> Vec<(Pid, ThreadStack)> {
     space.forget_memory();
     let failed = |error: Error| {
         tids.iter().map(|&tid| StackCopy { tid, obstacle: Some(error.to_string()), ..StackCopy::default() }).collect()
     };
     let names = Registers::names(space.subject.architecture());
-    let trace = |copy: StackCopy| {
+    let taken = |copy: StackCopy| {
         let registers = names.iter().cloned().zip(copy.registers.iter().copied()).collect();
-        (
-            copy.tid,
-            ThreadStack { walk: space.walk(&copy), registers, errno: space.errno(&copy), obstacle: copy.obstacle },
-        )
+        let (walk, errno) = (space.walk(&copy), space.errno(&copy));
+        (copy.tid, ThreadStack { walk, registers, errno, obstacle: copy.obstacle })
     };
-    space.subject.stacks(tids.to_vec(), stops_sleepers).unwrap_or_else(failed).into_iter().map(trace).collect()
+    space.subject.stacks(tids.to_vec(), stops_sleepers).unwrap_or_else(failed).into_iter().map(taken).collect()
 }

@@ -11,10 +11,10 @@ use regraft_reader::ReadOptions;
 use super::conclusion::conclude;
 use super::evidence::Evidence;
 use super::load::Before;
-use super::stack::{Library, Space};
+use super::stack::{FileCache, Space};
 use super::subject::Live;
 use super::{Diagnosis, Survey, coupling};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, bail};
 use crate::process::live::{Process, System};
 
 /// The interval is cut into so many slices, to see spikes.
@@ -103,20 +103,20 @@ impl Examiner {
     /// What the threads of some processes of one system are doing. Each thread is stopped alone, for as long as its
     /// registers and stack take to copy, unless [it sleeps and need not be](Self::without_registers).
     pub fn survey(&self, processes: &[Process]) -> Result<Survey> {
-        let library = self.library();
-        self.survey_of(evidence(processes, capture(processes, Reach::Own)?, &library))
+        let cache = self.cache();
+        self.survey_of(evidence(processes, capture(processes, Reach::Own)?, &cache))
     }
 
     /// Why the first of some processes of one system is stuck or busy. The others are taken to be coupled with it.
     /// Sleeping threads are not stopped, unless their stacks need all their registers.
     pub fn diagnose(&self, processes: &[Process]) -> Result<Diagnosis> {
-        let (library, mut earlier, mut histories) = (self.library(), Capture::default(), BTreeMap::new());
+        let (cache, mut earlier, mut histories) = (self.cache(), Capture::default(), BTreeMap::new());
         if !self.interval.is_zero() {
             let end = Instant::now() + self.interval;
-            earlier = evidence(processes, capture(processes, Reach::Outline)?, &library).prepare_files();
+            earlier = evidence(processes, capture(processes, Reach::Outline)?, &cache).prepare_files();
             histories = measure(processes[0].system(), &earlier, end)?;
         }
-        let mut evidence = evidence(processes, capture(processes, Reach::Group)?, &library);
+        let mut evidence = evidence(processes, capture(processes, Reach::Group)?, &cache);
         let before = Before::of(&earlier, &evidence.capture);
         let (busy, steady) = (before.busy(&evidence.capture), before.steady(&evidence.capture));
         log::debug!("{} threads have stayed in one wait, and these are busy: {busy:?}", steady.len());
@@ -134,8 +134,8 @@ impl Examiner {
         })
     }
 
-    pub(super) fn library(&self) -> Library {
-        Library::new(self.options.clone(), self.binaries.clone())
+    pub(super) fn cache(&self) -> FileCache {
+        FileCache::new(self.options.clone(), self.binaries.clone())
     }
 
     pub(super) fn survey_of(&self, mut evidence: Evidence<'_>) -> Result<Survey> {
@@ -143,7 +143,7 @@ impl Examiner {
         let is_there = |tid: u32| processes.iter().flat_map(|it| &it.threads).any(|thread| thread.tid as u32 == tid);
         if let Some(tid) = self.threads.iter().find(|&&tid| !is_there(tid)) {
             let pids: Vec<String> = processes.iter().map(|process| process.id.pid.to_string()).collect();
-            return Err(Error::new(ErrorKind::NotFound, format!("{tid} is not a thread of {}", pids.join(" or "))));
+            bail!(NotFound, "{tid} is not a thread of {}", pids.join(" or "));
         }
         let is_wanted = |tid: u32| self.threads.is_empty() || self.threads.contains(&tid);
         evidence.take_stacks(self.wants_registers, |thread| is_wanted(thread.tid as u32));
@@ -169,20 +169,20 @@ fn measure(system: &System, group: &Capture, end: Instant) -> Result<BTreeMap<Pi
 pub(super) fn capture(processes: &[Process], reach: Reach) -> Result<Capture> {
     let first = processes.first().ok_or_else(|| Error::new(ErrorKind::NotFound, "no process was given to examine"))?;
     if let Some(other) = processes.iter().find(|other| other.system().name() != first.system().name()) {
-        return Err(Error::new(ErrorKind::Other, format!("{first} and {other} are on different systems")));
+        bail!(Other, "{first} and {other} are on different systems");
     }
     first.ask("examine", CaptureProcesses { processes: processes.iter().map(Process::id).collect(), reach })
 }
 
 /// `chosen` is not empty. Taking stacks may stop threads, so only the processes of their wait chain are opened.
-pub(super) fn evidence<'a>(chosen: &[Process], capture: Capture, library: &'a Library) -> Evidence<'a> {
+pub(super) fn evidence<'a>(chosen: &[Process], capture: Capture, cache: &'a FileCache) -> Evidence<'a> {
     let chain = capture.wait_chain(chosen.iter().map(|process| process.id().pid));
     Evidence::new(capture, |facts| {
         if !chain.contains(&facts.id.pid) {
-            return Err(Error::not_found("its stacks, since it was not named with -p and nobody here waits for it"));
+            bail!(NotFound, "its stacks, since it was not named with -p and nobody here waits for it");
         }
         let known = chosen.iter().find(|process| process.id() == facts.id).cloned();
         let process = known.map_or_else(|| chosen[0].system().open(facts.id.pid as u32), Ok)?;
-        Space::new(Box::new(Live::new(process)?), library)
+        Space::new(Box::new(Live::new(process)?), cache)
     })
 }

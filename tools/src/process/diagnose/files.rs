@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use regraft_injector::Pid;
 use regraft_injector::capture::{
-    Capture, Descriptor, Device, FileLock, Interest, LISTENING, LockFamily, Object, ProcessFacts, Protocol, Socket,
+    Capture, Descriptor, Device, FileLock, LISTENING, LockFamily, Object, ProcessFacts, Protocol, Socket,
 };
 
 use super::view::words::list;
@@ -31,14 +31,15 @@ const RING_OPERATIONS: &str = "nop readv writev fsync read_fixed write_fixed pol
     statx read write fadvise madvise send recv openat2 epoll_ctl splice";
 
 pub fn open_file(capture: &Capture, process: &ProcessFacts, descriptor: &Descriptor) -> OpenFile {
-    let (file_system, device) = match &descriptor.object {
+    let object = &descriptor.object;
+    let (file_system, device) = match object {
         Object::File { file_system, device, .. } => (file_system.clone(), device.as_ref()),
         Object::Device(device) => (None, Some(device)),
         _ => (None, None),
     };
     OpenFile {
         descriptor: descriptor.number,
-        kind: match descriptor.object {
+        kind: match object {
             Object::File { is_folder: true, .. } => FileKind::Folder,
             Object::File { .. } => FileKind::File,
             Object::Device(_) => FileKind::Device,
@@ -57,23 +58,15 @@ pub fn open_file(capture: &Capture, process: &ProcessFacts, descriptor: &Descrip
         file_system,
         device: device.map(device_name),
         driver: device.and_then(|device| device.driver.clone()),
-        connection: if let Object::Socket(socket) = &descriptor.object {
-            socket.as_ref().map(connection)
-        } else {
-            None
-        },
-        peers: peers(process, descriptor.number, descriptor.access).into_iter().map(|pid| pid as u32).collect(),
-        watched: if let Object::Epoll(all) = &descriptor.object {
-            all.iter().map(|it| it.0).collect()
-        } else {
-            Vec::new()
-        },
-        pending: if let Object::Ring { pending, .. } = &descriptor.object { operations(pending) } else { Vec::new() },
+        connection: if let Object::Socket(Some(socket)) = object { Some(connection(socket)) } else { None },
+        peers: peers(process, descriptor).into_iter().map(|pid| pid as u32).collect(),
+        watched: if let Object::Epoll(all) = object { all.iter().map(|it| it.0).collect() } else { Vec::new() },
+        pending: if let Object::Ring { pending, .. } = object { operations(pending) } else { Vec::new() },
     }
 }
 
-fn peers(process: &ProcessFacts, number: i32, interest: Interest) -> Vec<Pid> {
-    let mut pids = Vec::from_iter(process.other_ends(number, interest));
+fn peers(process: &ProcessFacts, descriptor: &Descriptor) -> Vec<Pid> {
+    let mut pids = Vec::from_iter(process.other_ends(descriptor.number, descriptor.access));
     pids.sort_unstable();
     pids.dedup();
     pids
@@ -107,7 +100,7 @@ pub fn describe(capture: &Capture, process: &ProcessFacts, descriptor: &Descript
         }
         Object::Pipe { .. } | Object::Socket(None) | Object::Other => name.clone(),
     };
-    let peers = peers(process, descriptor.number, descriptor.access);
+    let peers = peers(process, descriptor);
     let peer =
         |&pid: &Pid| if pid == process.id.pid { "the same process".to_owned() } else { process_name(capture, pid) };
     if !peers.is_empty() {
@@ -149,12 +142,8 @@ fn socket_in_words(name: &str, connection: &Connection) -> String {
 }
 
 fn operations(numbers: &[u8]) -> Vec<String> {
-    let name = |&number: &u8| RING_OPERATIONS.split_whitespace().nth(number.into()).ok_or(number);
-    numbers
-        .iter()
-        .map(name)
-        .map(|name| name.map_or_else(|number| format!("operation {number}"), str::to_owned))
-        .collect()
+    let name = |number: u8| RING_OPERATIONS.split_whitespace().nth(number.into());
+    numbers.iter().map(|&number| name(number).map_or_else(|| format!("operation {number}"), str::to_owned)).collect()
 }
 
 pub fn lock_in_words(lock: &FileLock, file: &str) -> String {

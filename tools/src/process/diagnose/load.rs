@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use regraft_injector::Pid;
-use regraft_injector::capture::{Capture, Schedule, ThreadFacts};
+use regraft_injector::capture::{Capture, Schedule, ThreadFacts, Usage};
 
 /// A thread is busy if it wants a processor for this share of the time. On a loaded machine it may get far less.
 const BUSY_SHARE: f64 = 0.8;
@@ -69,4 +69,10 @@ pub fn is_in_same_wait(before: &ThreadFacts, now: &ThreadFacts) -> bool {
 /// It has not left its wait and come back either.
 pub fn has_stayed(before: &ThreadFacts, now: &ThreadFacts) -> bool {
     is_in_same_wait(before, now) && now.schedule.turns.saturating_sub(before.schedule.turns) <= FEW_TURNS
+}
+
+/// The share of one processor that a process used between two measurements.
+pub fn share_between(before: &Usage, after: &Usage) -> f64 {
+    let used = after.processor_time.saturating_sub(before.processor_time);
+    used.div_duration_f64(after.taken.saturating_sub(before.taken))
 }

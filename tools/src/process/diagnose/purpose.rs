@@ -1,6 +1,6 @@
 //! What a thread waits on a futex for, by the names on its stack.
 
-use super::stack::{Spot, Walk};
+use super::stack::{RawFrame, Walk};
 use crate::text::names::demangle_briefly;
 
 /// Procedures that wait for a lock, by the ends of their names. Those of the first list never record an owner.
@@ -55,13 +55,13 @@ pub enum Purpose {
     Unknown,
 }
 
-fn symbol(spot: &Spot) -> Option<String> {
-    let (file, address) = spot.code.as_ref()?;
+fn symbol(frame: &RawFrame) -> Option<String> {
+    let (file, address) = frame.code.as_ref()?;
     Some(file.code.as_ref()?.symbol_at(*address)?.symbol.to_string())
 }
 
 pub fn locker(walk: &Walk) -> Option<Locker> {
-    walk.spots.iter().take(NEAR_FOR_LOCKS).filter_map(symbol).find_map(|symbol| {
+    walk.frames.iter().take(NEAR_FOR_LOCKS).filter_map(symbol).find_map(|symbol| {
         let name = demangle_briefly(&symbol);
         let is_among = |ends: &[&str]| ends.iter().any(|end| name.ends_with(end));
         is_among(&OWNERLESS_LOCKERS).then_some(Locker::Ownerless).or(is_among(&LOCKERS).then_some(Locker::Other))
@@ -69,13 +69,13 @@ pub fn locker(walk: &Walk) -> Option<Locker> {
 }
 
 pub fn purpose(walk: &Walk) -> Purpose {
-    let near = &walk.spots[..walk.spots.len().min(2 * NEAR)];
+    let near = &walk.frames[..walk.frames.len().min(2 * NEAR)];
     let symbols = Vec::from_iter(near.iter().filter_map(symbol));
     let starts = |text: &str, starts: &[&str]| starts.iter().any(|start| text.starts_with(start));
-    let is_in_runtime = |spot: &Spot| match &spot.code {
+    let is_in_runtime = |frame: &RawFrame| match &frame.code {
         Some((file, _)) => starts(file.path.rsplit('/').next().unwrap_or_default(), &RUNTIME_FILES),
         // Code without a file was compiled by a runtime.
-        None => !spot.is_guessed,
+        None => !frame.is_guessed,
     };
     let has = |parts: &[&str]| symbols.iter().take(NEAR).any(|symbol| parts.iter().any(|part| symbol.contains(part)));
     if near.iter().any(is_in_runtime) || symbols.iter().any(|symbol| starts(symbol, &RUNTIME_SYMBOLS)) {

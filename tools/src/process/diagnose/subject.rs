@@ -4,7 +4,6 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use regraft_injector::capture::{CopyStacks, StackCopy};
-use regraft_injector::requests::ListMappings;
 use regraft_injector::{Pid, ProcessAddress};
 use regraft_ir::Architecture;
 use regraft_ir::stored::patch::Patch;
@@ -89,7 +88,7 @@ impl Subject for Live {
             bias: loaded.bias,
             build_id: loaded.build_id.clone(),
         };
-        let mappings = self.process.ask("read", ListMappings { process: self.process.id() })?;
+        let mappings = self.process.mappings()?;
         let code = mappings.iter().filter(|it| it.protection.execute).map(|it| it.start.0..it.end.0);
         let is_patched = mappings.iter().any(|mapping| mapping.path().to_string_lossy().contains("regraft-patch"));
         let patches = if is_patched { Examination::of(&self.process)?.patches } else { Vec::new() };

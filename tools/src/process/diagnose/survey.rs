@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use regraft_injector::ProcessAddress;
+use regraft_ir::Address;
 use serde::Serialize;
 
 use super::view::json::{hexadecimal, hexadecimals, optional_hexadecimal, optional_seconds, registers, seconds};
-use regraft_injector::ProcessAddress;
-use regraft_ir::Address;
 
 /// The threads of some processes at one moment. It displays as the text of `regraft threads`; the alternate form,
 /// `{:#}`, lists every thread with its registers.

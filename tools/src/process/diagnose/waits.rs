@@ -53,10 +53,8 @@ fn lock_name(wait: &Wait) -> String {
         WaitKind::Lock => "lock",
         _ => "condition or semaphore",
     };
-    format!(
-        "the {noun} {}",
-        wait.symbol.clone().unwrap_or_else(|| format!("at {:#x}", wait.address.unwrap_or_default()))
-    )
+    let name = wait.symbol.clone().unwrap_or_else(|| format!("at {:#x}", wait.address.unwrap_or_default()));
+    format!("the {noun} {name}")
 }
 
 fn words(graph: &Graph<'_>, node: &Node<'_>, call: &Call, wait: &Wait) -> String {

@@ -21,10 +21,8 @@ pub fn other_than_glibc(snapshot: &Snapshot, arenas: &[Arena]) -> Option<String>
     // One that only wraps `malloc`, as a profiler does, leaves the blocks to glibc.
     let is_busy = arenas.iter().map(|arena| arena.system_bytes).fold(0, u64::saturating_add) > 1 << 20;
     let is_allocator = |name: &str| !is_busy || ["alloc", "scudo", "san."].iter().any(|part| name.contains(part));
-    others
-        .filter(|it| !is_glibcs(&name(it)) && is_allocator(&name(it)) && exports_malloc(snapshot, it) == Some(true))
-        .map(name)
-        .next()
+    let mut suspects = others.filter(|it| !is_glibcs(&name(it)) && is_allocator(&name(it)));
+    suspects.find(|it| exports_malloc(snapshot, it) == Some(true)).map(name)
 }
 
 /// Go's linker puts its note right after the program headers.

@@ -6,8 +6,9 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
-use super::{read_words, words};
 use regraft_injector::ProcessAddress;
+
+use super::{read_words, words};
 
 use crate::error::Result;
 use crate::process::reflect::Snapshot;
@@ -42,11 +43,8 @@ pub struct Arena {
 
 /// The initialised variables of all components: their private, writable mappings of files.
 pub fn variables(snapshot: &Snapshot) -> Vec<Range<ProcessAddress>> {
-    let variables = snapshot
-        .state()
-        .regions
-        .iter()
-        .filter(|it| it.mapping.protection.write && !it.mapping.is_shared && it.mapping.inode != 0);
+    let regions = snapshot.state().regions.iter();
+    let variables = regions.filter(|it| it.mapping.protection.write && !it.mapping.is_shared && it.mapping.inode != 0);
     variables.flat_map(|region| region.saved.iter().cloned()).collect()
 }
 
@@ -68,10 +66,9 @@ pub fn find(snapshot: &Snapshot) -> Result<Vec<Arena>> {
         Ok(())
     })?;
     let tries = &mut (0..MOST_ARENAS);
-    let rings = tops
-        .into_iter()
-        .filter_map(|top| HEAD_SIZES.into_iter().find_map(|head| ring(snapshot, top.wrapping_sub(head), head, tries)));
-    Ok(rings.flatten().collect())
+    let ring_at =
+        |top: u64| HEAD_SIZES.into_iter().find_map(|head| ring(snapshot, top.wrapping_sub(head), head, tries));
+    Ok(tops.into_iter().filter_map(ring_at).flatten().collect())
 }
 
 fn ring(snapshot: &Snapshot, main: u64, head: u64, tries: &mut Range<usize>) -> Option<Vec<Arena>> {

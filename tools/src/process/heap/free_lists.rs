@@ -2,11 +2,12 @@
 
 use std::collections::HashSet;
 
+use regraft_injector::ProcessAddress;
+
 use super::arenas::Arena;
 use super::blocks::Block;
 use super::walk::{HEADER, Heap, SMALLEST_CHUNK};
 use super::{Damage, read_words, words};
-use regraft_injector::ProcessAddress;
 
 use crate::error::Result;
 use crate::process::reflect::Snapshot;
@@ -118,9 +119,7 @@ fn follow(
                 }
             }
             // An arena that was not walked at all has been reported.
-            None if heap.blocks.holding(holder).is_none() && !heap.walked.contains(address) => {
-                return;
-            }
+            None if heap.blocks.holding(holder).is_none() && !heap.walked.contains(address) => return,
             None => return heap.damage.push(Damage::new(holder, "it is free, and has been written to since")),
         };
         let is_link = |link: &u64| {

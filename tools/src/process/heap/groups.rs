@@ -2,7 +2,9 @@
 
 use std::fmt;
 
+use regraft_injector::ProcessAddress;
 use regraft_injector::reflect::Backing;
+use regraft_ir::Address;
 use regraft_reader::stack::CodeFile;
 use regraft_reader::{FileBytes, ReadOptions};
 use rustc_hash::FxHashMap;
@@ -10,8 +12,6 @@ use rustc_hash::FxHashMap;
 use super::blocks::Blocks;
 use super::marking::Fate;
 use super::{Leak, read_words};
-use regraft_injector::ProcessAddress;
-use regraft_ir::Address;
 
 use crate::process::reflect::Snapshot;
 use crate::text::names::demangle;
@@ -66,7 +66,8 @@ enum Kind {
 }
 
 pub fn group(snapshot: &Snapshot, blocks: &Blocks, fates: &[Fate]) -> (Vec<BlockGroup>, Vec<Leak>) {
-    let (mut classes, mut places) = (Classes::new(snapshot), FxHashMap::default());
+    let mut classes = Classes { snapshot, known: FxHashMap::default(), files: FxHashMap::default() };
+    let mut places = FxHashMap::default();
     let (mut groups, mut leaks): (Vec<BlockGroup>, Vec<Leak>) = Default::default();
     for (block, &fate) in blocks.list.iter().zip(fates).filter(|(block, _)| !block.is_free) {
         let (address, word) = (ProcessAddress(block.address), block.first_word);
@@ -138,11 +139,7 @@ struct Classes<'a> {
     files: FxHashMap<Vec<u8>, Option<(CodeFile, u64)>>,
 }
 
-impl<'a> Classes<'a> {
-    fn new(snapshot: &'a Snapshot) -> Self {
-        Self { snapshot, known: FxHashMap::default(), files: FxHashMap::default() }
-    }
-
+impl Classes<'_> {
     fn of(&mut self, table: u64) -> Option<&str> {
         let region = self.snapshot.state().region_at(ProcessAddress(table)).filter(|_| table.is_multiple_of(8))?;
         if region.mapping.inode == 0 || region.mapping.protection.write || region.backing == Backing::Device {
@@ -180,10 +177,8 @@ fn code_file(snapshot: &Snapshot, path: &[u8]) -> Option<(CodeFile, u64)> {
     let loaded = CodeFile::outline(&header).filter(|outline| !outline.build_id.is_empty())?;
     let bytes = FileBytes::open(first.path()).ok()?;
     CodeFile::outline(&bytes).filter(|outline| outline.build_id == loaded.build_id)?;
-    Some((
-        CodeFile::read(first.path(), bytes, &ReadOptions::default())?,
-        first.start.0.wrapping_sub(loaded.span.start.0),
-    ))
+    let bias = first.start.0.wrapping_sub(loaded.span.start.0);
+    Some((CodeFile::read(first.path(), bytes, &ReadOptions::default())?, bias))
 }
 
 fn class_of(symbol: &str) -> Option<String> {

@@ -33,11 +33,8 @@ impl HeapReport {
             earlier.groups.iter().map(|group| (key(group), (group.count, group.lost))).collect();
         let increase = |group: &BlockGroup| {
             let (count, lost) = before.get(&key(group)).copied().unwrap_or_default();
-            BlockGroup {
-                count: group.count.saturating_sub(count),
-                lost: group.lost.saturating_sub(lost),
-                ..group.clone()
-            }
+            let (count, lost) = (group.count.saturating_sub(count), group.lost.saturating_sub(lost));
+            BlockGroup { count, lost, ..group.clone() }
         };
         let mut groups: Vec<_> =
             self.groups.iter().map(increase).filter(|group| group.count + group.lost > 0).collect();
@@ -73,10 +70,8 @@ pub fn descriptors(snapshot: &Snapshot) -> BTreeMap<String, u64> {
         }
     };
     let mut counts = BTreeMap::new();
-    snapshot
-        .state()
-        .descriptors
-        .iter()
-        .for_each(|descriptor| *counts.entry(kind(&descriptor.target)).or_default() += 1);
+    for descriptor in &snapshot.state().descriptors {
+        *counts.entry(kind(&descriptor.target)).or_default() += 1;
+    }
     counts
 }

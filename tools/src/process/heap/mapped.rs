@@ -5,12 +5,12 @@
 
 use std::ops::Range;
 
+use regraft_injector::ProcessAddress;
 use regraft_injector::capture::pthread;
 
 use super::blocks::Block;
 use super::walk::{FLAGS, HEADER, MAPPED, Ranges, is_anonymous_region};
 use super::{arenas, read_words, words};
-use regraft_injector::ProcessAddress;
 
 use crate::error::Result;
 use crate::process::reflect::Snapshot;
@@ -30,17 +30,13 @@ pub struct Mapped {
 /// `heaps` are the arenas' own memory.
 pub fn find(snapshot: &Snapshot, heaps: &Ranges, anonymous: &Ranges) -> Result<Mapped> {
     let (state, mut found) = (snapshot.state(), Mapped::default());
-    let regions = state
-        .regions
-        .iter()
-        .filter(|it| is_anonymous_region(it) && it.mapping.protection.write && it.mapping.name != b"[stack]");
+    let regions = state.regions.iter().filter(|it| is_anonymous_region(it));
+    let regions = regions.filter(|it| it.mapping.protection.write && it.mapping.name != b"[stack]");
     let is_one_heap = |part: &Range<ProcessAddress>| {
         heaps.around(part.end.0 - 1).is_some_and(|heap| heap.start <= part.start.0.saturating_add(4095))
     };
-    let parts: Vec<_> = regions
-        .flat_map(|region| region.saved.iter().cloned())
-        .filter(|part| !part.is_empty() && !is_one_heap(part))
-        .collect();
+    let saved = regions.flat_map(|region| region.saved.iter().cloned());
+    let parts: Vec<_> = saved.filter(|part| !part.is_empty() && !is_one_heap(part)).collect();
     let (mut headers, mut resume_at) = (Vec::new(), 0);
     snapshot.each_piece(&parts, &mut |start, bytes| {
         for (index, page) in bytes.chunks(state.page_size as usize).enumerate() {

@@ -1,14 +1,14 @@
 //! Following pointers from the roots: registers, stacks, variables, and all other memory that is not the heap.
 
+use regraft_injector::ProcessAddress;
 use regraft_injector::reflect::Backing;
 use regraft_ir::Architecture;
 
 use super::arenas::Arena;
 use super::walk::{HEADER, Heap, Ranges};
 use super::words;
-use regraft_injector::ProcessAddress;
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Result, bail};
 use crate::process::reflect::Snapshot;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,11 +42,8 @@ impl Graph {
 pub fn mark(snapshot: &Snapshot, arenas: &[Arena], heap: &Heap, dead_stacks: &Ranges) -> Result<Vec<Fate>> {
     let (state, blocks) = (snapshot.state(), &heap.blocks);
     if let Some(region) = state.regions.iter().find(|region| region.backing == Backing::Omitted) {
-        let message = format!(
-            "{snapshot} lacks the memory at {}, which may point to any block; dump with --all",
-            region.mapping.start
-        );
-        return Err(Error::new(ErrorKind::Read, message));
+        let start = region.mapping.start;
+        bail!(Read, "{snapshot} lacks the memory at {start}, which may point to any block; dump with --all");
     }
     let main = arenas.iter().filter(|arena| arena.is_main).map(|arena| &arena.addresses);
     let dead: Ranges = main.chain(&heap.walked.0).chain(&heap.mapped.0).chain(&dead_stacks.0).cloned().collect();

@@ -22,7 +22,7 @@ pub use growth::Growth;
 
 use regraft_injector::ProcessAddress;
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Result, bail};
 use crate::process::live::Process;
 use crate::process::reflect::Snapshot;
 
@@ -94,21 +94,20 @@ impl Snapshot {
     ///
     /// A process that does not use glibc's allocator is an error.
     pub fn leaks(&self) -> Result<HeapReport> {
-        let unsupported = |cause: String| {
-            let message = format!("cannot search {self} for leaks: {cause}, and only glibc's allocator is supported");
-            Error::new(ErrorKind::Other, message)
+        let unsupported = |cause: &str| {
+            bail!(Other, "cannot search {self} for leaks: {cause}, and only glibc's allocator is supported")
         };
         let arenas = arenas::find(self)?;
         if let Some(other) = allocator::other_than_glibc(self, &arenas) {
-            return Err(unsupported(format!("its malloc is that of {other}")));
+            return unsupported(&format!("its malloc is that of {other}"));
         }
         if allocator::is_go(self) {
-            return Err(unsupported("it is a Go program, which has an allocator of its own".into()));
+            return unsupported("it is a Go program, which has an allocator of its own");
         }
         if arenas.is_empty() {
-            return Err(unsupported(
-                "it has no heap in a layout of glibc's that regraft knows, so it uses another allocator or none".into(),
-            ));
+            return unsupported(
+                "it has no heap in a layout of glibc's that regraft knows, so it uses another allocator or none",
+            );
         }
         log::debug!("{self} has {} arenas", arenas.len());
         let mut heap = walk::walk(self, &arenas)?;
@@ -117,7 +116,7 @@ impl Snapshot {
         let fates = marking::mark(self, &arenas, &heap, &stacks.dead)?;
         if free_lists::has_unknown_cache(self, &heap, |block| fates[block] != marking::Fate::Reached) {
             let cause = "its threads keep free blocks in a layout that regraft does not know";
-            return Err(Error::new(ErrorKind::Other, format!("cannot search {self} for leaks: {cause}")));
+            bail!(Other, "cannot search {self} for leaks: {cause}");
         }
         let (groups, leaks) = groups::group(self, &heap.blocks, &fates);
         let outside = outside::sizes(self.state(), &heap, &stacks.whole);

@@ -7,13 +7,13 @@
 
 use std::ops::Range;
 
+use regraft_injector::ProcessAddress;
 use regraft_injector::capture::pthread;
 use regraft_injector::reflect::{State, Thread};
 use regraft_ir::Architecture;
 
 use super::walk::Ranges;
 use super::{read_words, words};
-use regraft_injector::ProcessAddress;
 
 use crate::process::reflect::Snapshot;
 

@@ -6,12 +6,12 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
+use regraft_injector::ProcessAddress;
 use regraft_injector::reflect::{Backing, Region};
 
 use super::arenas::Arena;
 use super::blocks::{Block, Blocks};
 use super::{Damage, mapped, read_words};
-use regraft_injector::ProcessAddress;
 
 use crate::error::Result;
 use crate::process::reflect::Snapshot;
@@ -98,15 +98,8 @@ pub fn walk(snapshot: &Snapshot, arenas: &[Arena]) -> Result<Heap> {
     stretches.sort_by_cached_key(|stretch| stretch.first);
     stretches.dedup_by(|stretch, before| stretch.whole.start < before.whole.end);
     for stretch in &stretches {
-        let mut walker = Walker {
-            stretch,
-            list: &mut list,
-            next: stretch.first,
-            is_done: false,
-            previous: 0,
-            wants_word: false,
-            stop: None,
-        };
+        let (list, next) = (&mut list, stretch.first);
+        let mut walker = Walker { stretch, list, next, is_done: false, previous: 0, wants_word: false, stop: None };
         // A header is never all zeros, so none is in the pages that were not saved.
         let (start, end) = (ProcessAddress(stretch.first).align_down(4096), ProcessAddress(stretch.last + HEADER));
         let inside =
@@ -283,12 +276,8 @@ impl Walker<'_> {
                 self.is_done = true;
             } else if self.stop.is_none() {
                 let first_word = word(chunk + HEADER);
-                self.list.push(Block {
-                    address: chunk + HEADER,
-                    size: size - 8,
-                    first_word: first_word.unwrap_or(0),
-                    is_free: false,
-                });
+                let (address, known) = (chunk + HEADER, first_word.unwrap_or(0));
+                self.list.push(Block { address, size: size - 8, first_word: known, is_free: false });
                 (self.next, self.previous, self.wants_word) = (chunk + size, size, first_word.is_none());
             }
         }

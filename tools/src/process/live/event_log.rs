@@ -8,12 +8,8 @@ use regraft_writer::{Abilities, CounterStore, Home, LivePatch};
 use super::Process;
 use crate::error::Result;
 
-fn surroundings(process: &Process) -> Result<Surroundings> {
+pub fn surroundings(process: &Process) -> Result<Surroundings> {
     process.ask("read", DescribeSurroundings { process: process.id() })
-}
-
-pub fn capabilities_2(process: &Process) -> Result<u64> {
-    Ok(surroundings(process)?.capabilities_2)
 }
 
 /// Makes a store one that the injector maps, with a log that leaves the process room.

@@ -10,7 +10,7 @@ use regraft_reader::{FileBytes, Input, ReadOptions};
 
 use super::{LoadedComponent, Process, ProcessAddress};
 use crate::engine::Member;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, ensure};
 
 /// A process as it was at one moment.
 pub(crate) struct Examination {
@@ -58,27 +58,20 @@ impl Examination {
 
     /// The components as a program's members.
     pub fn members(self: &Rc<Self>, options: &ReadOptions) -> Result<Vec<Member>> {
-        let mut members = Vec::new();
-        for (index, component) in self.components.iter().enumerate() {
+        ensure!(!self.components.is_empty(), Read, "cannot read {}: it is not a 64-bit ELF program", self.process);
+        self.check_main_is_known()?;
+        let member = |(index, component): (usize, &LoadedComponent)| {
             let (this, options) = (Rc::clone(self), options.clone());
             let read = move || this.read(&this.components[index], &options);
-            members.push(Member::loaded(component.path().to_owned(), index == 0, read));
-        }
-        if members.is_empty() {
-            return Err(Error::new(
-                ErrorKind::Read,
-                format!("cannot read {}: it is not a 64-bit ELF program", self.process),
-            ));
-        }
-        self.check_main_is_known().map(|()| members)
+            Member::loaded(component.path().to_owned(), index == 0, read)
+        };
+        Ok(self.components.iter().enumerate().map(member).collect())
     }
 
     /// A library must never stand in for the program.
     pub fn check_main_is_known(&self) -> Result<()> {
-        if self.is_main_known {
-            return Ok(());
-        }
-        Err(Error::new(ErrorKind::Read, format!("cannot read {}: its program is not mapped from a file", self.process)))
+        ensure!(self.is_main_known, Read, "cannot read {}: its program is not mapped from a file", self.process);
+        Ok(())
     }
 
     /// The patches that are in a component now. One that was unloaded may have left a record behind.
@@ -165,11 +158,8 @@ impl Examination {
             for (&address, piece) in differing.iter().zip(self.process.system().injector().ask_all(requests)) {
                 let mut piece = piece
                     .map_err(|error| Error::of_injector(error).during(format_args!("cannot read {}", self.process)))?;
-                let found = lift_breakpoints(
-                    self.process.opened().architecture(),
-                    in_file(address).unwrap_or_default(),
-                    &mut piece,
-                );
+                let architecture = self.process.opened().architecture();
+                let found = lift_breakpoints(architecture, in_file(address).unwrap_or_default(), &mut piece);
                 breakpoints.extend(found.into_iter().map(|offset| (address + offset as u64).in_file(bias)));
                 put(address, &piece);
             }

@@ -4,14 +4,14 @@ use std::collections::HashMap;
 use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use regraft_injector::requests::{FetchFile, LARGEST_FILE, Source};
 use regraft_reader::FileBytes;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::{LoadedComponent, Process};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, bail};
 
 /// Its name holds the version of what is in it.
 const CACHE_FOLDER: &str = "components-1";
@@ -43,12 +43,11 @@ impl LocalCopy {
 impl Process {
     /// Fails if a local copy is of none of these components.
     pub(crate) fn check_local_copies(&self, components: &[LoadedComponent]) -> Result<()> {
-        let copies = self.system().files().copies.lock().unwrap_or_else(PoisonError::into_inner);
-        let unused = copies.iter().find(|copy| !components.iter().any(|component| copy.is_of(component)));
-        unused.map_or(Ok(()), |copy| {
-            let message = format!("{} is another build than any that {self} has loaded", copy.path.display());
-            Err(Error::new(ErrorKind::Read, message))
-        })
+        let copies = self.system().files().copies();
+        match copies.iter().find(|copy| !components.iter().any(|component| copy.is_of(component))) {
+            Some(unused) => bail!(Read, "{} is another build than any that {self} has loaded", unused.path.display()),
+            None => Ok(()),
+        }
     }
 }
 
@@ -62,21 +61,19 @@ impl Files {
         Self { fetched: Mutex::default(), copies: Mutex::default(), cache }
     }
 
+    fn copies(&self) -> MutexGuard<'_, Vec<LocalCopy>> {
+        self.copies.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub fn add_copy(&self, path: &Path) -> Result<()> {
         let (bytes, build_id) =
             regraft_reader::open_with_build_id(path).map_err(|error| Error::wrap(ErrorKind::Read, error))?;
-        self.copies.lock().unwrap_or_else(PoisonError::into_inner).push(LocalCopy {
-            path: path.into(),
-            build_id,
-            bytes,
-        });
+        self.copies().push(LocalCopy { path: path.into(), build_id, bytes });
         Ok(())
     }
 
     pub fn of(&self, process: &Process, component: &LoadedComponent) -> Result<FileBytes> {
-        if let Some(copy) =
-            self.copies.lock().unwrap_or_else(PoisonError::into_inner).iter().find(|copy| copy.is_of(component))
-        {
+        if let Some(copy) = self.copies().iter().find(|copy| copy.is_of(component)) {
             return Ok(copy.bytes.clone());
         }
         let loaded = &component.0;
@@ -111,16 +108,14 @@ fn digest(bytes: &[u8]) -> String {
 fn fetch(process: &Process, component: &LoadedComponent) -> Result<(Vec<u8>, Source)> {
     log::debug!("fetching {} of {process}, which is in no cache or local copy", component.path().display());
     let mut bytes = Vec::new();
-    let source = process.system().injector().stream(
-        FetchFile { process: process.id(), component: component.0.clone() },
-        &mut |piece| {
-            if (bytes.len() + piece.len()) as u64 > LARGEST_FILE {
-                return Err(regraft_injector::Error::new(regraft_injector::ErrorKind::Other, "it has more than 2 GiB"));
-            }
-            bytes.extend_from_slice(piece);
-            Ok(())
-        },
-    );
+    let request = FetchFile { process: process.id(), component: component.0.clone() };
+    let source = process.system().injector().stream(request, &mut |piece| {
+        if (bytes.len() + piece.len()) as u64 > LARGEST_FILE {
+            return Err(regraft_injector::Error::new(regraft_injector::ErrorKind::Other, "it has more than 2 GiB"));
+        }
+        bytes.extend_from_slice(piece);
+        Ok(())
+    });
     let attempt = || format!("cannot read {} of {process}", component.path().display());
     Ok((bytes, source.map_err(|error| Error::of_injector(error).during(attempt()))?))
 }

@@ -7,7 +7,7 @@ use regraft_ir::AddedImport;
 use regraft_reader::split_version;
 
 use super::{LoadedComponent, Process, ProcessAddress, Protection};
-use crate::error::{Error, Result};
+use crate::error::{Result, bail, ensure};
 
 pub(super) fn provides(component: &LoadedComponent, import: &AddedImport) -> bool {
     let path = Path::new(&*import.library);
@@ -36,8 +36,8 @@ pub(super) fn find_import(process: &Process, import: &AddedImport) -> Result<Pro
         }
         None => process.call(process.export("dlsym")?, &[handle, name.0]),
     })?;
-    let missing = || Error::not_found(format!("{} does not export {}", import.library, import.name));
-    Some(ProcessAddress(address)).filter(|address| address.0 != 0).ok_or_else(missing)
+    ensure!(address != 0, NotFound, "{} does not export {}", import.library, import.name);
+    Ok(ProcessAddress(address))
 }
 
 /// Another spelling of a path. Given one that it has seen before, `dlopen` would return the old library, even if the
@@ -55,8 +55,7 @@ impl Process {
         let open = |path: ProcessAddress| self.call(self.export("dlopen")?, &[path.0, libc::RTLD_NOW as u64]);
         let handle = self.with_text(&spelled_anew(path), open)?;
         if handle == 0 {
-            let message = format!("{self} cannot load {path}: it and what it needs must be readable by that process");
-            return Err(Error::not_found(message));
+            bail!(NotFound, "{self} cannot load {path}: it and what it needs must be readable by that process");
         }
         Ok(handle)
     }

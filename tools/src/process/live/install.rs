@@ -6,9 +6,7 @@
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use regraft_injector::requests::{
-    AddedCalls, Apply, ApplyInFamily, CheckCalls, Discard, Image, ListMappings, PatchId, State,
-};
+use regraft_injector::requests::{AddedCalls, Apply, ApplyInFamily, CheckCalls, Discard, Image, PatchId, State};
 use regraft_injector::{Mapping, space};
 use regraft_ir::Architecture;
 use regraft_ir::stored::patch::{Patch, Stage};
@@ -148,11 +146,8 @@ impl Prepared {
 
     /// Whether it imports from a library that is not among these.
     pub fn needs_library(&self, loaded: &[LoadedComponent]) -> bool {
-        self.component()
-            .changes
-            .added_imports
-            .iter()
-            .any(|import| !loaded.iter().any(|component| provides(component, import)))
+        let mut imports = self.component().changes.added_imports.iter();
+        imports.any(|import| !loaded.iter().any(|component| provides(component, import)))
     }
 
     pub fn shares_results(&self) -> bool {
@@ -171,23 +166,13 @@ impl Prepared {
         if !calls.is_empty() {
             process.ask("attach to", CheckCalls { process: process.id(), calls })?;
         }
-        let imports = self
-            .component()
-            .changes
-            .added_imports
-            .iter()
-            .map(|import| find_import(process, import).map(|address| address.0));
-        let imports = imports.collect::<Result<Vec<_>>>()?;
-        let options = LiveOptions {
-            hook,
-            bias: loaded.0.bias,
-            shares_counters: !self.note.is_empty(),
-            note: &self.note,
-            imports: &imports,
-        };
+        let imports = self.component().changes.added_imports.iter();
+        let imports = imports.map(|import| Ok(find_import(process, import)?.0)).collect::<Result<Vec<_>>>()?;
+        let shares_counters = self.shares_results();
+        let options = LiveOptions { hook, bias: loaded.0.bias, shares_counters, note: &self.note, imports: &imports };
         for attempt in 1.. {
             if attempt > 1 || !imports.is_empty() {
-                destination.mappings = process.ask("read", ListMappings { process: process.id() })?;
+                destination.mappings = process.mappings()?;
             }
             let mut link = self.link(&options, destination, loaded, attempt == 1)?;
             for edit in link.patch.patch.edits.iter_mut().filter(|edit| edit.stage == Stage::Data) {
@@ -321,7 +306,7 @@ impl Destination<'_> {
             for start in std::mem::take(&mut self.unloaded) {
                 process.ask("patch", Discard(PatchId { process: process.id(), start }))?;
             }
-            self.mappings = process.ask("read", ListMappings { process: process.id() })?;
+            self.mappings = process.mappings()?;
         }
         Ok(())
     }

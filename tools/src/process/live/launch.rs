@@ -52,11 +52,8 @@ impl System {
     }
 
     pub(crate) fn start(&self, command: Spawn, follows: bool) -> Result<Process> {
-        let attempt = format!(
-            "cannot run {}{}",
-            command.words.first().cloned().unwrap_or_default().display(),
-            self.whereabouts()
-        );
+        let program = command.words.first().cloned().unwrap_or_default();
+        let attempt = format!("cannot run {}{}", program.display(), self.whereabouts());
         Ok(Process::new(self.clone(), self.ask(attempt, requests::Launch { command, follows })?))
     }
 }

@@ -1,9 +1,10 @@
 //! The memory of a process.
 
-use regraft_injector::requests::{Allocate, Free, LARGEST_PIECE, ReadMemory, WriteMemory};
+use regraft_injector::Mapping;
+use regraft_injector::requests::{Allocate, Free, LARGEST_PIECE, ListMappings, ReadMemory, WriteMemory};
 
 use super::{Process, ProcessAddress};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Result, ensure};
 
 /// What a process may do with its memory. regraft itself can read and write any.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,18 +77,17 @@ impl Process {
         self.ask("free memory of", Free { process: self.id(), pages: pages.start..pages.start + pages.size })
     }
 
+    pub(crate) fn mappings(&self) -> Result<Vec<Mapping>> {
+        self.ask("read", ListMappings { process: self.id() })
+    }
+
     /// Reads while the process runs.
     pub fn read(&self, address: ProcessAddress, size: usize) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         while bytes.len() < size {
             let (address, size) = (address + bytes.len() as u64, (size - bytes.len()).min(LARGEST_PIECE));
             let piece = self.ask("read from", ReadMemory { process: self.id(), address, size: size as u64 })?;
-            if piece.len() != size {
-                return Err(Error::new(
-                    ErrorKind::Link,
-                    format!("cannot read from {self}: the answer has the wrong size"),
-                ));
-            }
+            ensure!(piece.len() == size, Link, "cannot read from {self}: the answer has the wrong size");
             bytes.extend_from_slice(&piece);
         }
         Ok(bytes)

@@ -33,7 +33,6 @@ mod transport;
 
 pub use component::LoadedComponent;
 pub(crate) use download::Download;
-pub(crate) use event_log::capabilities_2;
 pub(crate) use examination::Examination;
 pub(crate) use family::{Family, Restoration};
 pub(crate) use install::{Installed, Prepared, Storage, install};

@@ -37,7 +37,7 @@ impl LiveProcess for Examination {
     }
 
     fn capabilities_2(&self) -> Result<u64> {
-        super::capabilities_2(&self.process)
+        Ok(super::event_log::surroundings(&self.process)?.capabilities_2)
     }
 }
 

@@ -13,7 +13,8 @@ use regraft_reader::core_file::{CoreFile, MappedFile};
 
 use super::Snapshot;
 use super::dump::SparseFile;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, bail};
+use crate::process::diagnose::Examiner;
 
 const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
 const PIECE: usize = 256 << 10;
@@ -39,7 +40,7 @@ pub fn is_core_file(path: &Path) -> bool {
 pub fn open(path: &Path, warnings: &mut Vec<String>) -> Result<(Core, State)> {
     let unreadable = |error: std::io::Error| Error::wrap(ErrorKind::Read, error);
     if !fs::metadata(path).map_err(unreadable)?.is_file() {
-        return Err(Error::new(ErrorKind::Read, "it is a directory, device or pipe, not a core file"));
+        bail!(Read, "it is a directory, device or pipe, not a core file");
     }
     let file = File::open(path).and_then(decompressed).map_err(unreadable)?;
     Ok(Core::new(CoreFile::read(&file).map_err(|cause| Error::wrap(ErrorKind::Read, cause))?, warnings))
@@ -74,15 +75,9 @@ pub fn check_core(bytes: &[u8]) {
         return;
     };
     if let Ok(snapshot) = Snapshot::of_core(core, state, "the input".into(), Vec::new()) {
-        _ = (
-            snapshot.component_paths(),
-            snapshot.leaks(),
-            snapshot.scan(b"needle", 9),
-            dump::header(snapshot.state(), None),
-        );
-        _ = crate::process::diagnose::Examiner::new()
-            .diagnose_dumps(&[snapshot])
-            .map(|it| (it.to_string(), it.to_dot()));
+        _ = (snapshot.component_paths(), snapshot.leaks(), snapshot.scan(b"needle", 9));
+        _ = dump::header(snapshot.state(), None);
+        _ = Examiner::new().diagnose_dumps(&[snapshot]).map(|it| (it.to_string(), it.to_dot()));
     }
 }
 

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use super::{ReflectOptions, Reflection};
 use regraft_injector::ProcessAddress;
+
+use super::{ReflectOptions, Reflection};
 
 use crate::error::Result;
 use crate::process::live::Process;

@@ -101,14 +101,8 @@ impl Reflection {
         let Started { copy, pause, twins, cut_off, warnings } = started;
         let twins =
             twins.into_iter().map(|it| Twin { descriptor: it.descriptor, original: it.original, address: it.address });
-        Self {
-            process: Process::new(system.clone(), copy),
-            pause,
-            twins: twins.collect(),
-            cut_off,
-            warnings,
-            is_ours: true,
-        }
+        let process = Process::new(system.clone(), copy);
+        Self { process, pause, twins: twins.collect(), cut_off, warnings, is_ours: true }
     }
 
     /// How long the original was stopped.

@@ -33,11 +33,8 @@ impl Snapshot {
         /// How many pieces cross in one round trip.
         const BATCH: usize = 32;
         let send = |batch: &mut Vec<FillCopy>| {
-            system
-                .injector()
-                .ask_all(batch.drain(..))
-                .into_iter()
-                .try_for_each(|reply| reply.map_err(Error::of_injector))
+            let replies = system.injector().ask_all(batch.drain(..));
+            replies.into_iter().try_for_each(|reply| reply.map_err(Error::of_injector))
         };
         let parts: Vec<_> = self.state().regions.iter().flat_map(|region| region.saved.iter().cloned()).collect();
         let mut batch = Vec::new();

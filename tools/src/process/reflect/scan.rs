@@ -1,12 +1,12 @@
 //! Searching a snapshot's memory.
 
 use memchr::memmem::Finder;
+use regraft_injector::ProcessAddress;
 use regraft_injector::reflect::Backing;
 
 use super::Snapshot;
-use regraft_injector::ProcessAddress;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, ensure};
 
 /// A place where some bytes were found.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,9 +23,7 @@ impl Snapshot {
     ///
     /// Mapped files are searched too, but not pages that the process has never used.
     pub fn scan(&self, needle: &[u8], limit: usize) -> Result<Vec<Match>> {
-        if needle.is_empty() {
-            return Err(Error::invalid("there is nothing to search for"));
-        }
+        ensure!(!needle.is_empty(), Invalid, "there is nothing to search for");
         let mut parts = Vec::new();
         for region in &self.state().regions {
             let mapping = &region.mapping;
@@ -47,11 +45,8 @@ impl Snapshot {
             outcome?;
         }
         let name = |address| self.state().region_at(address).map(|it| it.mapping.path().display().to_string());
-        Ok(search
-            .found
-            .into_iter()
-            .map(|address| Match { address, mapping: name(address).unwrap_or_default() })
-            .collect())
+        let found = search.found.into_iter();
+        Ok(found.map(|address| Match { address, mapping: name(address).unwrap_or_default() }).collect())
     }
 }
 

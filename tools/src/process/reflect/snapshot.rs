@@ -12,7 +12,7 @@ use regraft_injector::{ProcessAddress, ProcessId};
 
 use super::core_file::{self, Core};
 use crate::api::Architecture;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result, bail, ensure};
 use crate::process::live::{Process, System};
 
 /// The memory and the threads of a process at one moment.
@@ -66,9 +66,7 @@ impl Snapshot {
 
     pub(super) fn of_core(core: Core, state: State, name: String, warnings: Vec<String>) -> Result<Self> {
         const MOST_THREADS: usize = 1 << 17;
-        if state.threads.len() > MOST_THREADS {
-            return Err(Error::new(ErrorKind::Read, format!("cannot read {name}: it has more than 131,072 threads")));
-        }
+        ensure!(state.threads.len() <= MOST_THREADS, Read, "cannot read {name}: it has more than 131,072 threads");
         Self::new(state, Source::Core(Box::new(core)), name, warnings)
     }
 
@@ -81,9 +79,7 @@ impl Snapshot {
 
     fn new(state: State, source: Source, name: String, warnings: Vec<String>) -> Result<Self> {
         let this = Self { state, source, name, pause: Duration::ZERO, warnings };
-        if !this.state.is_consistent() {
-            return Err(Error::new(ErrorKind::Read, format!("cannot read {this}: its list of mappings is damaged")));
-        }
+        ensure!(this.state.is_consistent(), Read, "cannot read {this}: its list of mappings is damaged");
         Ok(this)
     }
 
@@ -179,12 +175,11 @@ impl Snapshot {
     /// any process, and lasts until it is killed.
     pub fn keep(mut self) -> Result<u32> {
         let Source::Process { system, id, is_ours: is_ours @ true } = &mut self.source else {
-            return Err(Error::invalid(format_args!("cannot keep {}: it is no held copy", self.name)));
+            bail!(Invalid, "cannot keep {}: it is no held copy", self.name);
         };
         *is_ours = false;
-        system
-            .ask(format_args!("cannot keep the copy of {}", self.name), KeepCopy { copy: *id })
-            .map(|()| id.pid as u32)
+        system.ask(format_args!("cannot keep the copy of {}", self.name), KeepCopy { copy: *id })?;
+        Ok(id.pid as u32)
     }
 
     /// Reads its memory.
@@ -215,10 +210,6 @@ impl Snapshot {
             Source::Core(core) => core.size_of_file(region)?,
         };
         Some(size.saturating_sub(region.mapping.offset).min(region.mapping.size()))
-    }
-
-    pub(crate) fn has_file(&self, path: &Path) -> bool {
-        self.state.regions.iter().any(|region| region.mapping.path() == path && self.size_in_file(region).is_some())
     }
 
     /// Gives `take` some mapped memory in pieces, none of which spans two parts. It must not use this snapshot.

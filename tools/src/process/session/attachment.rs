@@ -4,9 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::time::Duration;
 
-use regraft_injector::requests::{
-    AddedCalls, CRASHES, CheckCalls, Deposit, ListMappings, TakeEarlyDeaths, WatchChildren,
-};
+use regraft_injector::requests::{AddedCalls, CRASHES, CheckCalls, Deposit, TakeEarlyDeaths, WatchChildren};
 use regraft_injector::{Mapping, ProcessAddress, ProcessId};
 
 use super::collector::Collector;
@@ -156,7 +154,7 @@ impl Attachment {
         for (id, process) in Vec::from_iter(self.members.extract_if(|id, _| !is_there(id))) {
             let is_first = id == self.family.first.id();
             // A process loses its memory some time before it has ended.
-            let has_memory = process.ask("read", ListMappings { process: id }).is_ok_and(|all| !all.is_empty());
+            let has_memory = process.mappings().is_ok_and(|all| !all.is_empty());
             match process.wait_for(if has_memory { Duration::ZERO } else { Duration::from_secs(1) }) {
                 Ok(Some(ExitStatus::Killed(signal)))
                     if CRASHES.contains(&signal) || (is_first && !REQUESTS_TO_END.contains(&signal)) =>
@@ -217,7 +215,7 @@ impl Attachment {
 
     fn has_same_program(&self) -> bool {
         let first = &self.family.first;
-        let now = first.components().ok().zip(first.ask("read", ListMappings { process: first.id() }).ok());
+        let now = first.components().ok().zip(first.mappings().ok());
         self.program.is_some()
             && self.program == now.and_then(|(components, mappings)| program_of(&components, &mappings))
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use regraft_ir::{Change, Obstacle};
 
 use super::{Job, Round};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, bail, ensure};
 use crate::process::live::{Examination, LoadedComponent, Prepared, Storage};
 
 /// The names and build ids of the components that a tool may look at.
@@ -80,14 +80,10 @@ fn check_changes(prepared: Vec<Prepared>, examination: &Examination) -> Result<A
         finished.procedures.iter().map(|&id| &finished.input.component.procedures[id])
     });
     let process = &examination.process;
-    match chosen.clone().any(|procedure| procedure.change != Change::None) {
-        false if chosen.clone().any(|procedure| procedure.obstacle == Some(Obstacle::AlreadyPatched)) => {
-            let cure = format!("`regraft detach -p {}` takes it out", process.pid());
-            Err(Error::new(ErrorKind::Busy, format!("{process} has a patch in that code already; {cure}")))
-        }
-        _ if !prepared.iter().any(Prepared::has_changes) => {
-            Err(Error::not_found(format!("nothing in {process} was changed")))
-        }
-        _ => Ok(prepared.into()),
+    let is_unchanged = chosen.clone().all(|procedure| procedure.change == Change::None);
+    if is_unchanged && chosen.clone().any(|procedure| procedure.obstacle == Some(Obstacle::AlreadyPatched)) {
+        bail!(Busy, "{process} has a patch in that code already; `regraft detach -p {}` takes it out", process.pid());
     }
+    ensure!(prepared.iter().any(Prepared::has_changes), NotFound, "nothing in {process} was changed");
+    Ok(prepared.into())
 }

@@ -20,7 +20,7 @@ use super::foreground::{Command, Foreground, LAUNCH_FAILED};
 use super::loader::{self, FilterGuard};
 use super::{Job, Round};
 use crate::engine::component_name::check_all_match;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, bail};
 use crate::process::live::{
     Examination, ExitStatus, Family, Installed, LoadedComponent, Prepared, Process, Storage, System, install,
 };
@@ -236,8 +236,7 @@ impl Launched<'_> {
         let cause = format!("{name} may install a seccomp filter, under which libraries cannot be watched for");
         let cure = "pass --override-seccomp if the filter allows rt_sigprocmask, gettid and tkill";
         if let Some(pattern) = awaited.filter(|_| self.is_failure_final) {
-            let message = format!("cannot wait for {pattern}: {cause}; rewrite that library's file, or {cure}");
-            return Err(Error::new(ErrorKind::Denied, message));
+            bail!(Denied, "cannot wait for {pattern}: {cause}; rewrite that library's file, or {cure}");
         }
         self.tell(awaited.is_some(), format!("{cause}, so those that are loaded from now on have no probes; {cure}"));
         Ok(())
@@ -289,11 +288,8 @@ impl Launched<'_> {
             return Ok(true);
         }
         self.matched.extend(present.iter().cloned());
-        let files: Files = examination
-            .components
-            .iter()
-            .map(|component| (component.path().into(), component.0.first.inode, component.0.build_id.clone()))
-            .collect();
+        let identity = |it: &LoadedComponent| (it.path().into(), it.0.first.inode, it.0.build_id.clone());
+        let files: Files = examination.components.iter().map(identity).collect();
         let examination = &Rc::new(examination);
         // A new build often gets the old one's inode, so only a build id tells them apart.
         if !self.prepared.contains_key(&files) || files.iter().any(|(.., build_id)| build_id.is_empty()) {
@@ -306,7 +302,7 @@ impl Launched<'_> {
             self.prepared[&files].iter().any(|prepared| prepared.needs_library(&examination.components));
         if let Some(Hooks { stop_at_entry: (place, bytes), .. }) = starting.filter(|_| needs_library) {
             if bytes.is_empty() {
-                return Err(Error::invalid("a library cannot be added to a program that its loader was told to run"));
+                bail!(Invalid, "a library cannot be added to a program that its loader was told to run");
             }
             log::debug!("the patch of {} needs a library, so it waits for the entry point", examination.process);
             return examination.process.write(*place, bytes).map(|()| false);

@@ -23,8 +23,8 @@ use regraft_reader::ReadOptions;
 
 use super::live::{Examination, LoadedComponent, Prepared, Storage};
 use crate::api::{Program, Tool};
+use crate::engine::Finished;
 use crate::engine::selection::Selection;
-use crate::engine::{Finished, Setup};
 use crate::error::{Error, Result};
 
 /// Whoever runs a job.
@@ -71,13 +71,7 @@ impl Job<'_> {
     fn prepare(&self, round: &Round<'_>) -> Result<Vec<Prepared>> {
         let Round { examination, components, is_running, storage } = *round;
         log::debug!("running {} on {}", self.tool.name, examination.process);
-        let setup = Setup {
-            tool: self.tool.name.clone(),
-            options: self.tool.options.clone(),
-            folder: Some(self.folder.clone()),
-            read_options: ReadOptions { focus: None, ..self.read_options.clone() },
-            ..Setup::default()
-        };
+        let setup = self.tool.setup(Some(self.folder.clone()), self.read_options.clone());
         let (members, setup) = (examination.members(&self.read_options)?, setup.for_process(examination, is_running));
         let program = self.phase("read", true, || Program::new(members, components, self.selection, setup))?;
         self.phase("change", false, || self.tool.apply(&program))?;

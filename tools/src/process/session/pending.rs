@@ -104,9 +104,7 @@ pub fn losses(folders: &[PathBuf]) -> Result<Vec<Error>> {
     for folder in folders {
         for (path, record) in records(folder)? {
             match record.holder()? {
-                Some(pid) => {
-                    log::warn!("{pid} still has results; `regraft detach -p {pid}` collects them")
-                }
+                Some(pid) => log::warn!("{pid} still has results; `regraft detach -p {pid}` collects them"),
                 None => losses.push(record.loss(&path)),
             }
         }

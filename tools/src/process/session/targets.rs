@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use wildmatch::WildMatch;
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{ErrorKind, Result, ensure};
 use crate::process::live::{Process, System};
 
 /// Those with these ids, and those whose names match these globs. Each glob must match.
@@ -16,11 +16,8 @@ pub fn open(system: &System, pids: &[u32], patterns: &[String]) -> Result<Vec<Pr
         let named = list.iter().flat_map(|list| list.iter()).filter(|it| it.is_named(|name| glob.matches(name)));
         pids.extend(named.map(|process| process.pid()));
         log::debug!("{pattern} matches the processes {:?}", &pids[before..]);
-        if pids.len() == before {
-            let place = system.whereabouts();
-            let message = format!("--process-name {pattern} matches no process{place}; `regraft ps` lists them");
-            return Err(Error::not_found(message));
-        }
+        let (is_found, place) = (pids.len() != before, system.whereabouts());
+        ensure!(is_found, NotFound, "--process-name {pattern} matches no process{place}; `regraft ps` lists them");
     }
     let mut seen = HashSet::new();
     without_ended(pids.into_iter().filter(|&pid| seen.insert(pid)).map(|pid| system.open(pid)))

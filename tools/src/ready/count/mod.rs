@@ -9,19 +9,13 @@ use super::{Profiles, TextOptions};
 
 pub const NAME: &str = "count";
 
-#[derive(Clone, Copy)]
-pub struct Options {
-    pub atomic_counters: bool,
-    pub lse: bool,
-}
-
-pub fn tool(options: Options) -> Tool<'static> {
+pub fn tool(atomic_counters: bool, lse: bool) -> Tool<'static> {
     let tool = Tool::new(move |program| {
         program.count_blocks();
-        if options.atomic_counters {
+        if atomic_counters {
             program.use_atomic_counters();
         }
-        if options.lse {
+        if lse {
             program.use_lse();
         }
         Ok(())

@@ -20,10 +20,8 @@ pub struct Share {
 impl Share {
     pub fn of<'a>(procedures: impl IntoIterator<Item = &'a ProcedureProfile>) -> Self {
         let blocks = procedures.into_iter().flat_map(|procedure| &procedure.blocks);
-        blocks.fold(Self::default(), |Self { ran, all }, block| Self {
-            ran: ran + usize::from(block.count.get() != 0),
-            all: all + 1,
-        })
+        let ran = blocks.map(|block| usize::from(block.count.get() != 0));
+        ran.fold(Self::default(), |sum, ran| Self { ran: sum.ran + ran, all: sum.all + 1 })
     }
 
     pub fn percent(self) -> f64 {

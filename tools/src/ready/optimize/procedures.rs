@@ -25,11 +25,8 @@ fn heat(instructions_run: f64, bytes: u64) -> f64 {
 }
 
 pub fn order(nodes: &[Node]) -> Vec<usize> {
-    let alone = |(index, node): (usize, &Node)| Group {
-        members: vec![index],
-        bytes: node.bytes,
-        instructions_run: node.instructions_run,
-    };
+    let alone =
+        |(index, &Node { bytes, instructions_run, .. })| Group { members: vec![index], bytes, instructions_run };
     let mut groups: Vec<_> = nodes.iter().enumerate().map(alone).collect();
     let mut group_of = Vec::from_iter(0..nodes.len());
     let mut hottest_first = group_of.clone();

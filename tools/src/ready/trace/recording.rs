@@ -142,11 +142,8 @@ impl Trace {
 
     /// Visits a thread's calls and their ends, in order.
     pub fn walk(&self, thread: &Thread, mut visit: impl FnMut(Step<'_>) -> io::Result<()>) -> io::Result<()> {
-        let sources = thread.parts.iter().map(|part| Source {
-            events: part.own.events.clone(),
-            numbers: &part.numbers,
-            next: None,
-        });
+        let sources =
+            thread.parts.iter().map(|it| Source { events: it.own.events.clone(), numbers: &it.numbers, next: None });
         nesting::nest(Merged(sources.collect()), self.has_skipped_landings, &self.budget, |step| {
             if step.is_guess {
                 if step.is_call { &self.guessed_callers } else { &self.guessed_ends }.update(|count| count + 1);

@@ -79,9 +79,8 @@ impl Description {
         let (mut procedure, mut address) = (0, Address(0));
         for site in &self.sites {
             let has = |address: Option<Address>, bit| address.map_or(0, |_| bit);
-            bytes.put_unsigned(
-                site.kind as u64 | has(site.address, HAS_ADDRESS) | has(site.destination, HAS_DESTINATION),
-            );
+            let flags = has(site.address, HAS_ADDRESS) | has(site.destination, HAS_DESTINATION);
+            bytes.put_unsigned(site.kind as u64 | flags);
             bytes.put_signed(i64::from(site.procedure) - std::mem::replace(&mut procedure, site.procedure.into()));
             for next in site.address.into_iter().chain(site.destination) {
                 bytes.put_signed(next.relative_to(std::mem::replace(&mut address, next)));
@@ -120,13 +119,8 @@ impl Description {
                 }
                 Some((head & bit != 0).then_some(last))
             };
-            Some(SiteRecord {
-                kind,
-                number,
-                procedure,
-                address: address(HAS_ADDRESS)?,
-                destination: address(HAS_DESTINATION)?,
-            })
+            let (address, destination) = (address(HAS_ADDRESS)?, address(HAS_DESTINATION)?);
+            Some(SiteRecord { kind, number, procedure, address, destination })
         })?;
         let statics = list(cursor, |cursor| {
             let (name, offset, size) = (cursor.text()?.to_owned(), cursor.unsigned()?, cursor.unsigned()?);

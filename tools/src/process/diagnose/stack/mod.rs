@@ -5,5 +5,5 @@ mod space;
 mod walk;
 
 pub use names::Names;
-pub use space::{Library, Space};
-pub use walk::{Spot, Walk};
+pub use space::{FileCache, Space};
+pub use walk::{RawFrame, Walk};

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use regraft_ir::{Address, Span};
 
-use super::Spot;
+use super::RawFrame;
 use super::space::File;
 use crate::process::diagnose::Frame;
 use crate::text::names::{demangle, procedure_name};
 
-/// Tells files apart, for as long as the spots keep them alive.
+/// Tells files apart, for as long as the raw frames keep them alive.
 type FileKey = usize;
 
 #[derive(Clone, Default)]
@@ -21,42 +21,43 @@ struct Scope {
 }
 
 /// For each address, what is inlined there and then the procedure itself.
-pub struct Names(HashMap<(FileKey, Address), Vec<Scope>>);
+pub struct Names(HashMap<FileKey, HashMap<Address, Vec<Scope>>>);
 
 fn key(file: &Arc<File>) -> FileKey {
     Arc::as_ptr(file).addr()
 }
 
 impl Names {
-    pub fn of<'a>(spots: impl IntoIterator<Item = &'a Spot>) -> Self {
+    pub fn of<'a>(stack: impl IntoIterator<Item = &'a RawFrame>) -> Self {
         let mut wanted = HashMap::<FileKey, (&File, BTreeSet<Address>)>::new();
-        for (file, address) in spots.into_iter().filter_map(|spot| spot.code.as_ref()) {
+        for (file, address) in stack.into_iter().filter_map(|raw| raw.code.as_ref()) {
             wanted.entry(key(file)).or_insert_with(|| (file, BTreeSet::new())).1.insert(*address);
         }
-        let keyed = |(key, (file, addresses)): (FileKey, (&File, BTreeSet<Address>))| {
-            name_all(file, &Vec::from_iter(addresses))
-                .into_iter()
-                .map(move |(address, scopes)| ((key, address), scopes))
-        };
-        Self(wanted.into_par_iter().flat_map_iter(keyed).collect())
+        let mut files = Vec::from_iter(wanted.into_iter().map(|(key, wanted)| (key, wanted, HashMap::new())));
+        rayon::scope(|scope| {
+            for (_, (file, addresses), named) in &mut files {
+                scope.spawn(move |_| *named = name_all(file, &Vec::from_iter(addresses.iter().copied())));
+            }
+        });
+        Self(files.into_iter().map(|(key, _, named)| (key, named)).collect())
     }
 
-    pub fn frames(&self, spots: &[Spot]) -> Vec<Frame> {
+    pub fn frames(&self, stack: &[RawFrame]) -> Vec<Frame> {
         let (mut frames, unknown) = (Vec::new(), vec![Scope::default()]);
-        for spot in spots {
-            let code = spot.code.as_ref();
-            let scopes = code.and_then(|(file, address)| self.0.get(&(key(file), *address))).unwrap_or(&unknown);
+        for raw in stack {
+            let code = raw.code.as_ref();
+            let scopes = code.and_then(|(file, address)| self.0.get(&key(file))?.get(address)).unwrap_or(&unknown);
             frames.extend(scopes.iter().cloned().enumerate().map(|(index, Scope { procedure, line })| {
                 let (file, line) = line.unzip();
                 Frame {
-                    address: regraft_injector::ProcessAddress(spot.address),
-                    procedure: if spot.ends_handler { Some("<signal>".to_owned()) } else { procedure },
+                    address: regraft_injector::ProcessAddress(raw.address),
+                    procedure: if raw.ends_handler { Some("<signal>".to_owned()) } else { procedure },
                     component: code.map(|(file, _)| file.path.clone()),
-                    file_address: code.map(|(_, address)| *address + spot.is_return.into()),
+                    file_address: code.map(|(_, address)| *address + raw.is_return.into()),
                     file,
                     line,
                     is_inlined: index + 1 < scopes.len(),
-                    is_guessed: spot.is_guessed,
+                    is_guessed: raw.is_guessed,
                 }
             }));
         }

@@ -39,14 +39,14 @@ impl File {
 
 /// The files of all subjects, each read once.
 #[derive(Default)]
-pub struct Library {
+pub struct FileCache {
     options: ReadOptions,
     /// Local copies, which are preferred to a subject's own files.
     binaries: Vec<PathBuf>,
     by_build: RefCell<HashMap<PathAndBuild, Arc<File>>>,
 }
 
-impl Library {
+impl FileCache {
     pub fn new(options: ReadOptions, binaries: Vec<PathBuf>) -> Self {
         Self { options, binaries, ..Self::default() }
     }
@@ -63,7 +63,7 @@ impl Library {
 
 pub struct Space<'a> {
     pub subject: Box<dyn Subject + 'a>,
-    library: &'a Library,
+    cache: &'a FileCache,
     pub(super) layout: Layout,
     /// One for each part.
     files: Vec<OnceCell<Arc<File>>>,
@@ -74,12 +74,12 @@ pub struct Space<'a> {
 }
 
 impl<'a> Space<'a> {
-    pub fn new(subject: Box<dyn Subject + 'a>, library: &'a Library) -> Result<Self> {
+    pub fn new(subject: Box<dyn Subject + 'a>, cache: &'a FileCache) -> Result<Self> {
         let layout = subject.layout()?;
         let files = layout.parts.iter().map(|_| OnceCell::new()).collect();
         Ok(Self {
             subject,
-            library,
+            cache,
             layout,
             files,
             pages: RefCell::default(),
@@ -98,15 +98,15 @@ impl<'a> Space<'a> {
 
     fn load(&self, part: &Part) -> Arc<File> {
         let key = (part.path.clone(), part.build_id.clone());
-        if let Some(file) = self.library.by_build.borrow().get(&key) {
+        if let Some(file) = self.cache.by_build.borrow().get(&key) {
             return file.clone();
         }
-        let found = self.library.local_copy(part).map_or_else(|| Ok((part.path.clone(), self.subject.file(part)?)), Ok);
+        let found = self.cache.local_copy(part).map_or_else(|| Ok((part.path.clone(), self.subject.file(part)?)), Ok);
         let found = found.inspect_err(|error: &Error| _ = self.gaps.borrow_mut().insert(error.to_string()));
-        let code = found.ok().and_then(|(path, bytes)| CodeFile::read(&path, bytes, &self.library.options));
+        let code = found.ok().and_then(|(path, bytes)| CodeFile::read(&path, bytes, &self.cache.options));
         let file = Arc::new(File { path: part.path.to_string_lossy().into_owned(), code, lines: OnceLock::new() });
         if file.code.is_some() && !part.build_id.is_empty() {
-            self.library.by_build.borrow_mut().insert(key, file.clone());
+            self.cache.by_build.borrow_mut().insert(key, file.clone());
         }
         file
     }

@@ -15,7 +15,7 @@ const FEW_FRAMES: usize = 8;
 
 /// A frame without a name yet.
 #[derive(Clone)]
-pub struct Spot {
+pub struct RawFrame {
     pub address: u64,
     /// Its file, and the address there of the instruction that it is running: the call, for a return address.
     pub code: Option<(Arc<File>, Address)>,
@@ -27,7 +27,7 @@ pub struct Spot {
 
 #[derive(Clone, Default)]
 pub struct Walk {
-    pub spots: Vec<Spot>,
+    pub frames: Vec<RawFrame>,
     /// It would have gone better with all of the thread's registers.
     pub wants_registers: bool,
     pub is_cut_short: bool,
@@ -44,21 +44,15 @@ impl Space<'_> {
         registers.program_counter = self.layout.original(registers.program_counter);
         let (mut is_return, mut is_guessed) = (false, false);
         let most = if self.frames_walked.get() < MOST_FRAMES_IN_ALL { MOST_FRAMES } else { FEW_FRAMES };
-        while walk.spots.len() < most {
+        while walk.frames.len() < most {
             self.frames_walked.update(|count| count + 1);
             let (address, before) = (registers.program_counter, registers.stack_pointer());
             // Nothing calls the code that a handler returns to, so the byte before it belongs to something else.
             let interrupted = interrupted_by_signal(&registers, &memory);
             is_return &= interrupted.is_none();
             let code = self.locate(address.wrapping_sub(is_return.into()));
-            let spot = Spot {
-                address,
-                code: code.map(|(file, address)| (file.clone(), address)),
-                is_return,
-                is_guessed,
-                ends_handler: interrupted.is_some(),
-            };
-            walk.spots.push(spot);
+            let (place, ends_handler) = (code.map(|(file, address)| (file.clone(), address)), interrupted.is_some());
+            walk.frames.push(RawFrame { address, code: place, is_return, is_guessed, ends_handler });
 
             let step = match (interrupted, code.and_then(|(file, address)| Some((file.code.as_ref()?, address)))) {
                 (Some(interrupted), _) => {

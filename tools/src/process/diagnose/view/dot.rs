@@ -26,14 +26,11 @@ impl Diagnosis {
         for process in &self.survey.processes {
             let (pid, own) = (process.pid, || threads.iter().filter(|thread| thread.pid == process.pid));
             lines.push(format!("  subgraph cluster_{pid} {{\n    label=\"\";"));
-            lines.push(format!(
-                "    p{pid} [shape=ellipse, label={}];",
-                label(&[&format!("process {pid} ({})", process.name)])
-            ));
+            let name = label(&[&format!("process {pid} ({})", process.name)]);
+            lines.push(format!("    p{pid} [shape=ellipse, label={name}];"));
             lines.extend(own().filter(|thread| matters.contains(&thread.tid)).map(|thread| self.node(&[thread])));
-            lines.extend(
-                grouped(own().filter(|thread| !matters.contains(&thread.tid))).iter().map(|group| self.node(group)),
-            );
+            let others = grouped(own().filter(|thread| !matters.contains(&thread.tid)));
+            lines.extend(others.iter().map(|group| self.node(group)));
             lines.push("  }".to_owned());
         }
         for (thread, wait) in waits() {

@@ -27,11 +27,8 @@ impl Display for Diagnosis {
         self.busy.iter().try_for_each(|busy| write_busy(out, self, busy))?;
         let spikes =
             self.shared_spikes.iter().map(|pids| format!("processes {} have CPU spikes at the same times", list(pids)));
-        write_section(
-            out,
-            "Coupled processes",
-            self.coupled.iter().flat_map(|member| member_lines(self, member)).chain(spikes),
-        )?;
+        let members = self.coupled.iter().flat_map(|member| member_lines(self, member));
+        write_section(out, "Coupled processes", members.chain(spikes))?;
         for comparison in &self.comparisons {
             let Comparison { pid, dumps, span, .. } = comparison;
             let span = if span.is_zero() { String::new() } else { format!(", over {}", words::time(*span)) };
@@ -106,9 +103,7 @@ fn comparison_lines(comparison: &Comparison) -> Vec<String> {
     let mut lines: Vec<String> = kinds.map(|(word, tids)| format!("{word}: {}", words::threads(tids))).collect();
     lines.extend((*descriptor_growth != 0).then(|| format!("open files: {descriptor_growth:+}")));
     let sign = if *resident_growth < 0 { '-' } else { '+' };
-    lines.extend(
-        (*resident_growth != 0)
-            .then(|| format!("resident memory: {sign}{}", words::size(resident_growth.unsigned_abs()))),
-    );
+    let size = words::size(resident_growth.unsigned_abs());
+    lines.extend((*resident_growth != 0).then(|| format!("resident memory: {sign}{size}")));
     lines
 }

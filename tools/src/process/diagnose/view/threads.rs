@@ -74,11 +74,8 @@ fn write_thread(out: &mut Formatter<'_>, survey: &Survey, thread: &Thread) -> fm
         (_, ThreadState::Ended) => "ended",
     };
     let since = thread.waiting_time.map(|time| format!(" for {}", words::time(time))).unwrap_or_default();
-    let errno = thread
-        .errno
-        .filter(|&errno| errno != 0)
-        .map(|errno| format!("; errno: {}", std::io::Error::from_raw_os_error(errno)))
-        .unwrap_or_default();
+    let errno = thread.errno.filter(|&errno| errno != 0).map(std::io::Error::from_raw_os_error);
+    let errno = errno.map(|errno| format!("; errno: {errno}")).unwrap_or_default();
     let [user, kernel] = [thread.user_time, thread.kernel_time].map(words::time);
     line!(out, "Thread {} ({}): {state}{since}; {user} user, {kernel} kernel{errno}", thread.tid, thread.name)?;
     if let Some(wait) = &thread.wait {

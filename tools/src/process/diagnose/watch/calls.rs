@@ -19,7 +19,7 @@ use super::Cause;
 use super::gate::{self, Gate, mailbox};
 use crate::api::instrument::own::{add_own_call, add_own_data, jumped_to};
 use crate::api::{At, Procedure, Program};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result, bail};
 use crate::process::diagnose::examiner::capture;
 use crate::process::live::{Patch, Process};
 use crate::process::reflect::Snapshot;
@@ -84,16 +84,13 @@ impl Calls {
         let program = self.process.program()?;
         let entry = self.process.components()?.first().and_then(|main| Some(main.entry()?.in_file(main.0.bias)));
         let start = entry.and_then(|entry| program.main_component().procedure_at(entry));
-        self.add_gate(
-            start.ok_or_else(|| Error::not_found("the program has no entry point"))?,
-            At::Entry,
-            &Gate::Always,
-        )?;
+        let start = start.ok_or_else(|| Error::not_found("the program has no entry point"))?;
+        self.add_gate(start, At::Entry, &Gate::Always)?;
         self.commit(program)?;
         while self.process.resume()? != 0 {}
         while !self.has_waiter()? {
             if self.process.wait_for(Duration::from_millis(1))?.is_some() {
-                return Err(Error::new(ErrorKind::Gone, format!("{} ended while it was being loaded", self.process)));
+                bail!(Gone, "{} ended while it was being loaded", self.process);
             }
         }
         self.process.suspend().map(drop)
@@ -119,7 +116,7 @@ impl Calls {
 
     fn add_gate(&mut self, procedure: Procedure<'_>, at: At, gate: &Gate) -> Result<()> {
         if let Some(obstacle) = procedure.obstacle() {
-            return Err(Error::invalid(format_args!("cannot watch '{}': {obstacle}", procedure.name())));
+            bail!(Invalid, "cannot watch '{}': {obstacle}", procedure.name());
         }
         let architecture = procedure.component().ir_architecture();
         let (component, bytes) = (procedure.component(), self.new_mailbox());
@@ -170,19 +167,16 @@ impl Calls {
     /// return the stack is as at the call, so it is shown at the procedure's first instruction then too.
     pub fn explain(&self, copy: &mut Snapshot) -> Option<(Cause, String)> {
         let architecture = copy.architecture().to_ir();
-        let place = ProcessAddress(
-            self.mailboxes.iter().filter_map(|&it| copy.word(it + mailbox::WAITING)).find(|&it| it != 0)?,
-        );
+        let mut waiting = self.mailboxes.iter().filter_map(|&it| copy.word(it + mailbox::WAITING));
+        let place = ProcessAddress(waiting.find(|&it| it != 0)?);
         let saved = |index: usize| copy.word(place + 8 * index as u64);
         let (trigger, address) = self.triggers.get(saved(0)? as usize)?;
         let general = gate::registers(architecture)
             .map(|it| Some((architecture.register_name(it), saved(1 + usize::from(it.number()))?)));
         let mut registers: Vec<(String, u64)> = general.collect::<Option<_>>()?;
         let result = registers[usize::from(architecture.convention().results[0].number())].1;
-        registers.extend(
-            [("rip", address.0), ("pc", address.0), ("orig_rax", u64::MAX)]
-                .map(|(name, value)| (name.to_owned(), value)),
-        );
+        let at_entry = [("rip", address.0), ("pc", address.0), ("orig_rax", u64::MAX)];
+        registers.extend(at_entry.map(|(name, value)| (name.to_owned(), value)));
 
         let is_waiter = |thread: &&Thread| thread.stack_pointer(architecture).is_some_and(|top| place - top < 4096);
         let tid = copy.state().threads.iter().find(is_waiter)?.id;

@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::process::diagnose::chains::ChainFinder;
 use crate::process::diagnose::examiner::{capture, evidence};
 use crate::process::diagnose::load::{has_stayed, is_in_same_wait};
-use crate::process::diagnose::stack::Library;
+use crate::process::diagnose::stack::FileCache;
 use crate::process::diagnose::view::words;
 use crate::process::live::Process;
 
@@ -86,8 +86,8 @@ fn could_hang(thread: &ThreadFacts) -> bool {
 }
 
 fn stuck_among(process: &Process, overdue: &HashSet<Pid>) -> Result<Vec<u32>> {
-    let (chosen, library) = (slice::from_ref(process), Library::default());
-    let mut evidence = evidence(chosen, capture(chosen, Reach::Group)?, &library);
+    let (chosen, cache) = (slice::from_ref(process), FileCache::default());
+    let mut evidence = evidence(chosen, capture(chosen, Reach::Group)?, &cache);
     evidence.take_stacks(false, |thread| {
         let awaited = thread.call.as_ref().map(|call| &call.awaited);
         overdue.contains(&thread.tid) && matches!(awaited, Some(Awaited::Futex(Futex { role: Role::PerhapsLock, .. })))

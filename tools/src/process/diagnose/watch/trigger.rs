@@ -8,7 +8,8 @@ use regraft_injector::capture::{MeasureUsage, Usage};
 
 use super::calls::{CallTrigger, Calls};
 use super::hang::HangDetector;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, bail};
+use crate::process::diagnose::load::share_between;
 use crate::process::diagnose::view::words;
 use crate::process::live::Process;
 use crate::process::reflect::Snapshot;
@@ -76,7 +77,7 @@ impl Trigger {
 
     /// Each time that this much has passed.
     pub fn every(period: Duration) -> Self {
-        Self::polled(Cause::Timer, period, move |_| Ok(Some(format!("{} passed", words::time(period)))))
+        Self::polled(Cause::Timer, period, Box::new(move |_| Ok(Some(format!("{} passed", words::time(period))))))
     }
 
     /// A signal is about to kill the process, other than `SIGKILL` or a terminal's Ctrl-C.
@@ -92,32 +93,32 @@ impl Trigger {
     /// A thread has been deadlocked, or held up by a [blocking chain](crate::process::diagnose::Chain::is_blocking), for a time.
     pub fn hang(time: Duration) -> Self {
         let mut poller = HangDetector::new(time);
-        Self::polled(Cause::Hang, (time / 2).max(SHORTEST_PERIOD), move |process| poller.check(process))
+        Self::polled(Cause::Hang, (time / 2).max(SHORTEST_PERIOD), Box::new(move |process| poller.check(process)))
     }
 
     /// The process has used more than a share of one processor for a time. Two whole processors are a share of 2.
     pub fn cpu(share: f64, time: Duration) -> Self {
         let (mut last, mut above_since, mut edge) = (None::<Usage>, None, Edge::default());
-        Self::polled(Cause::Cpu, (time / 4).clamp(SHORTEST_PERIOD, LONGEST_PERIOD), move |process| {
+        let check = move |process: &Process| {
             let now = usage(process)?;
             let Some(before) = last.replace(now) else { return Ok(None) };
-            let used = now.processor_time.saturating_sub(before.processor_time);
-            let used = used.div_duration_f64(now.taken.saturating_sub(before.taken));
-            above_since = above_since.or(Some(before.taken)).filter(|_| used > share);
+            above_since = above_since.or(Some(before.taken)).filter(|_| share_between(&before, &now) > share);
             let has_lasted = above_since.is_some_and(|since| now.taken.saturating_sub(since) >= time);
             let describe =
                 || format!("it has used over {:.0}% of a processor for {}", 100.0 * share, words::time(time));
             Ok(edge.rises(has_lasted).then(describe))
-        })
+        };
+        Self::polled(Cause::Cpu, (time / 4).clamp(SHORTEST_PERIOD, LONGEST_PERIOD), Box::new(check))
     }
 
     /// More than so many bytes of the process are resident.
     pub fn memory(bytes: u64) -> Self {
         let mut edge = Edge::default();
-        Self::polled(Cause::Memory, LONGEST_PERIOD / 4, move |process| {
+        let check = move |process: &Process| {
             let resident = usage(process)?.resident_bytes;
             Ok(edge.rises(resident > bytes).then(|| format!("{} of it is resident", words::size(resident))))
-        })
+        };
+        Self::polled(Cause::Memory, LONGEST_PERIOD / 4, Box::new(check))
     }
 
     /// The process has [lost](Snapshot::leaks) more than so many bytes since the first search, or since this last fired.
@@ -133,9 +134,10 @@ impl Trigger {
                 (Err(_), true) => 0,
                 (Ok(report), _) if !report.is_complete && report.leaks.is_empty() => {
                     blind_searches += 1;
-                    let message = format!("cannot tell whether anything is lost: {}", report.warnings.join("; "));
-                    let error = Error::new(ErrorKind::Other, message);
-                    return if blind_searches < MOST_BLIND_SEARCHES { Ok(None) } else { Err(error) };
+                    if blind_searches >= MOST_BLIND_SEARCHES {
+                        bail!(Other, "cannot tell whether anything is lost: {}", report.warnings.join("; "));
+                    }
+                    return Ok(None);
                 }
                 (report, _) => report?.leaks.iter().map(|leak| leak.size).sum(),
             };
@@ -158,10 +160,8 @@ impl Trigger {
     /// Like [`call`](Self::call), for a return with one of these results. Negative ones fit an `int` as well as a
     /// `long`. A result that comes from a jump through a pointer or into another component is not seen.
     pub fn returning(procedure: &str, results: RangeInclusive<i64>) -> Self {
-        Self {
-            cause: Cause::Return,
-            method: Method::Call(CallTrigger { name: procedure.to_owned(), results: Some(results) }),
-        }
+        let trigger = CallTrigger { name: procedure.to_owned(), results: Some(results) };
+        Self { cause: Cause::Return, method: Method::Call(trigger) }
     }
 
     /// A condition of your own has become true. It is asked once in each period, while the process runs. Beside a
@@ -183,7 +183,7 @@ impl Trigger {
         period: Duration,
         condition: impl FnMut(&Process) -> Result<bool> + Send + 'static,
     ) -> Self {
-        Self { cause: Cause::Condition, method: Method::Polled(period, Poll::Process(named(name, condition))) }
+        Self::polled(Cause::Condition, period, named(name, condition))
     }
 
     /// Like [`when`](Self::when), for a condition that needs memory to hold still. It is asked about a new copy each
@@ -196,12 +196,8 @@ impl Trigger {
         Self { cause: Cause::Condition, method: Method::Polled(period, Poll::Copy(named(name, condition))) }
     }
 
-    fn polled(
-        cause: Cause,
-        period: Duration,
-        check: impl FnMut(&Process) -> Result<Option<String>> + Send + 'static,
-    ) -> Self {
-        Self { cause, method: Method::Polled(period, Poll::Process(Box::new(check))) }
+    fn polled(cause: Cause, period: Duration, check: Check<Process>) -> Self {
+        Self { cause, method: Method::Polled(period, Poll::Process(check)) }
     }
 }
 

@@ -138,16 +138,13 @@ impl<'a> Files<'a> {
             let is_doubtful = !has_run && self.unseen_functions.contains(function);
             let file = self.file(&function.file);
             if is_doubtful {
-                names
-                    .into_iter()
-                    .for_each(|name| _ = file.functions.remove(&FunctionKey { line: function.line, name }));
+                let keys = names.into_iter().map(|name| FunctionKey { line: function.line, name });
+                keys.for_each(|key| _ = file.functions.remove(&key));
                 continue;
             }
-            names.extend(
-                names
-                    .is_empty()
-                    .then(|| base_variant(&function.name, '4').unwrap_or_else(|| function.name.to_string())),
-            );
+            if names.is_empty() {
+                names.push(base_variant(&function.name, '4').unwrap_or_else(|| function.name.to_string()));
+            }
             let keys = Vec::from_iter(names.into_iter().map(|name| FunctionKey { line: function.line, name }));
             keys.iter().for_each(|key| _ = file.functions.entry(key.clone()).or_default());
             // Inlined calls are not counted. Where functions share a plain name, the first stands for them.
