@@ -2,28 +2,28 @@
 
 use crate::{Body, InstructionId};
 
-/// A writer keeps each of these true for the moved code.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum AddressDependency {
+/// A writer keeps each of these true for the moved code. Until it lifts them, a reader knows instructions by address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum AddressDependency<Instruction = InstructionId> {
     /// `user` states the return address of `call`, to compare it with the one that was left below the stack pointer.
     /// Speculative load hardening does that.
-    ReturnAddress { user: InstructionId, call: InstructionId },
+    ReturnAddress { user: Instruction, call: Instruction },
     /// `user` states the address that `signer` mixes into the signature of the return address. On AArch64, `signer`
     /// is `pacm` and the instruction after it, whose address counts.
-    Signature { user: InstructionId, signer: InstructionId },
+    Signature { user: Instruction, signer: Instruction },
     /// The last byte of this call is a return. The callee, which extends a split stack, goes on after it, and comes
     /// back to it when the procedure is done.
-    StackExtension(InstructionId),
+    StackExtension(Instruction),
     /// The file tells tracers to put the breakpoint of a USDT probe on this instruction.
-    ProbePoint(InstructionId),
+    ProbePoint(Instruction),
 }
 
 impl AddressDependency {
     /// The instructions that would misbehave in another procedure.
     pub fn bound(self) -> impl Iterator<Item = InstructionId> {
         let pair = match self {
-            Self::ReturnAddress { user, call: place } | Self::Signature { user, signer: place } => {
-                [Some(user), Some(place)]
+            Self::ReturnAddress { user, call: other } | Self::Signature { user, signer: other } => {
+                [Some(user), Some(other)]
             }
             Self::StackExtension(call) => [Some(call), None],
             Self::ProbePoint(_) => [None, None],

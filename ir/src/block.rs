@@ -16,7 +16,7 @@ pub struct Block {
     pub kind: BlockKind,
     /// Where the block stood in the original file, and its size there. An added block has size 0.
     address: Address,
-    size: u32,
+    pub(crate) size: u32,
     /// Where control goes if it runs off the end. The linker adds a jump when that is not the next block in order.
     pub next: Option<Target>,
     /// The unwinder's view at the block's start.
@@ -49,9 +49,5 @@ impl Block {
 
     pub fn is_code(&self) -> bool {
         self.kind == BlockKind::Code
-    }
-
-    pub(crate) fn truncate(&mut self, size: u32) {
-        self.size = size;
     }
 }

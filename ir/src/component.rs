@@ -81,6 +81,7 @@ pub struct ElfFacts {
 }
 
 /// All but `changes`, and the procedures and data that were added, is as it was read.
+#[derive(Default)]
 pub struct Component {
     pub path: PathBuf,
     pub architecture: Architecture,
@@ -117,28 +118,7 @@ pub struct Component {
 impl Component {
     /// A component with nothing in it.
     pub fn new(path: PathBuf, architecture: Architecture) -> Self {
-        Self {
-            path,
-            architecture,
-            os: OperatingSystem::Linux,
-            format: Format::Elf,
-            is_position_independent: false,
-            is_dynamic_program: false,
-            manages_threads: false,
-            process_traits: ProcessTraits::default(),
-            entry: None,
-            procedures: Arena::default(),
-            data: Arena::default(),
-            imports: Arena::default(),
-            exports: Vec::new(),
-            padding: Vec::new(),
-            earlier_jumps: Vec::new(),
-            label_pointers: Vec::new(),
-            initializer: None,
-            finalizer: None,
-            elf: ElfFacts::default(),
-            changes: Changes::default(),
-        }
+        Self { path, architecture, ..Self::default() }
     }
 
     /// The calling convention of the component's own code.

@@ -21,7 +21,7 @@ pub enum Flow {
 impl Flow {
     /// The inverse of `as u32`.
     #[inline]
-    fn with_number(number: u32) -> Self {
+    pub fn with_number(number: u32) -> Self {
         match number {
             0 => Self::Next,
             1 => Self::Jump,

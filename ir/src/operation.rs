@@ -397,19 +397,28 @@ pub enum Operation {
 impl Operation {
     /// The memory operand that the operation reads or writes, apart from the stack's top.
     pub fn accessed_memory(&self) -> Option<Memory> {
-        let memory = |operand: &Operand| if let Operand::Memory(memory) = operand { Some(*memory) } else { None };
-        match self {
-            Self::Move { to, from, .. } | Self::Unary { to, from, .. } => memory(from).or(memory(to)),
-            Self::Binary { to, left, right, .. } | Self::Select { to, then: left, otherwise: right, .. } => {
-                memory(left).or(memory(right)).or(memory(to))
+        if let Self::Exchange { memory, .. } | Self::CompareExchange { memory, .. } = *self {
+            return Some(memory);
+        }
+        let (mut copy, mut first) = (*self, None);
+        copy.visit_memory(|operand| _ = first.get_or_insert(*operand));
+        if let Some(Operand::Memory(memory)) = first { Some(memory) } else { None }
+    }
+
+    /// The register and the constant that it adds up, if it is such a sum. Subtracting adds the opposite.
+    pub fn constant_sum(&self) -> Option<(Register, i64)> {
+        match *self {
+            Self::Binary { operator, left: Operand::Register(from), right: Operand::Immediate(right), .. } => {
+                let sign = match operator {
+                    BinaryOperator::Add => 1,
+                    BinaryOperator::Subtract => -1,
+                    _ => return None,
+                };
+                Some((from, right.wrapping_mul(sign)))
             }
-            Self::Compare { left, right, .. } => memory(left).or(memory(right)),
-            Self::Extend { from: operand, .. }
-            | Self::Push(operand)
-            | Self::Pop(operand)
-            | Self::IndirectJump(operand)
-            | Self::IndirectCall(operand) => memory(operand),
-            Self::Exchange { memory, .. } | Self::CompareExchange { memory, .. } => Some(*memory),
+            Self::AddressOf { of: Memory { base: Base::Register(from), index: None, displacement }, .. } => {
+                Some((from, displacement))
+            }
             _ => None,
         }
     }

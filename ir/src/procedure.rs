@@ -45,10 +45,11 @@ pub trait Source: Send + Sync {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Origin {
     Original,
     /// Made by regraft, in this run or in an earlier rewrite of the file.
+    #[default]
     Added,
 }
 
@@ -83,14 +84,16 @@ pub struct Link {
 }
 
 /// What a writer has to do for a procedure.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Change {
+    #[default]
     None,
     /// Instructions were replaced. They are patched where they stand if each keeps its size.
     Replaced,
     Moved,
 }
 
+#[derive(Default)]
 pub struct Procedure {
     /// The symbol as the file spells it.
     pub symbol: Option<Box<str>>,
@@ -114,34 +117,12 @@ pub struct Procedure {
 impl Procedure {
     /// A procedure that `source` lifts when its body is first wanted.
     pub fn unlifted(source: Arc<dyn Source>, id: ProcedureId, span: Span) -> Self {
-        Self { span, address: span.start, origin: Origin::Original, source: Some((source, id)), ..Self::blank() }
+        Self { span, address: span.start, origin: Origin::Original, source: Some((source, id)), ..Self::default() }
     }
 
     pub fn added(name: &str, body: Body) -> Self {
-        Self {
-            symbol: Some(name.into()),
-            change: Change::Moved,
-            body: Box::new(body).into(),
-            are_links_outdated: true,
-            ..Self::blank()
-        }
-    }
-
-    fn blank() -> Self {
-        Self {
-            symbol: None,
-            aliases: Vec::new(),
-            span: Span::default(),
-            address: Address(0),
-            origin: Origin::Added,
-            entries: SmallVec::new(),
-            links: Vec::new(),
-            obstacle: None,
-            change: Change::None,
-            source: None,
-            body: OnceLock::new(),
-            are_links_outdated: false,
-        }
+        let (symbol, body) = (Some(name.into()), Box::new(body).into());
+        Self { symbol, body, change: Change::Moved, are_links_outdated: true, ..Self::default() }
     }
 
     /// Its symbol, or else a name made from its address.

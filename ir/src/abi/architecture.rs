@@ -5,8 +5,9 @@ use std::fmt;
 use super::{Convention, Register, RegisterSet, aarch64, x86_64};
 use crate::{Column, Relations};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Architecture {
+    #[default]
     X86_64,
     Aarch64,
 }

@@ -1,7 +1,8 @@
 //! The file formats, and the way that each describes stack frames.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Format {
+    #[default]
     Elf,
     Pe,
 }

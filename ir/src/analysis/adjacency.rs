@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use crate::Id;
+use crate::{Arena, Id};
 
 pub struct Adjacency<Node, Edge> {
     /// Where each node's edges start, and then where the last node's end.
@@ -30,6 +30,28 @@ impl<Node: Id, Edge: Copy + Default> Adjacency<Node, Edge> {
 
     pub fn of(&self, node: Node) -> &[Edge] {
         &self.edges[self.starts[node.index()] as usize..self.starts[node.index() + 1] as usize]
+    }
+
+    /// Appends the nodes that `root` leads to and that are not yet `seen`, each after those that it leads to.
+    pub fn postorder(
+        &self,
+        root: Node,
+        head: impl Fn(Edge) -> Node,
+        seen: &mut Arena<Node, bool>,
+        order: &mut Vec<Node>,
+    ) {
+        let mut visit = |node| (!std::mem::replace(&mut seen[node], true)).then(|| (node, self.of(node)));
+        let mut path = smallvec::SmallVec::<[_; 32]>::from_iter(visit(root));
+        while let Some((_, rest)) = path.last_mut() {
+            match rest.split_off_last() {
+                Some(&edge) => {
+                    if let Some(next) = visit(head(edge)) {
+                        path.push(next)
+                    }
+                }
+                None => order.extend(path.pop().map(|(node, _)| node)),
+            }
+        }
     }
 
     /// `head` says where an edge leads, and `with_head` makes it lead elsewhere.

@@ -36,7 +36,8 @@ impl CallGraph {
     /// Which procedures can be active twice in one thread, through direct calls alone.
     pub fn recursive(&self) -> Arena<ProcedureId, bool> {
         // Kosaraju's algorithm: each search backwards finds one group, whose members all lead to each other.
-        let finished = self.postorder();
+        let (mut seen, mut finished) = (Arena::filled(self.callees.nodes().len(), false), Vec::new());
+        self.callees.nodes().for_each(|root| self.callees.postorder(root, |(to, _)| to, &mut seen, &mut finished));
         let mut leaders = Arena::<ProcedureId, Option<ProcedureId>>::filled(finished.len(), None);
         let mut has_call = Arena::<ProcedureId, bool>::filled(finished.len(), false);
         let mut pending = Vec::new();
@@ -50,22 +51,6 @@ impl CallGraph {
             }
         }
         leaders.into_values().map(|leader| leader.is_some_and(|leader| has_call[leader])).collect()
-    }
-
-    fn postorder(&self) -> Vec<ProcedureId> {
-        let mut is_seen: Arena<ProcedureId, bool> = self.callees.nodes().map(|_| false).collect();
-        let mut visit = |id| (!std::mem::replace(&mut is_seen[id], true)).then(|| (id, self.callees.of(id)));
-        let (mut order, mut path) = (Vec::new(), Vec::new());
-        for root in self.callees.nodes() {
-            path.extend(visit(root));
-            while let Some((_, rest)) = path.last_mut() {
-                match rest.split_off_last() {
-                    Some(&(callee, _)) => path.extend(visit(callee)),
-                    None => order.extend(path.pop().map(|(id, _)| id)),
-                }
-            }
-        }
-        order
     }
 
     /// Marks every procedure that leads to a marked one: through jumps, and through calls too if `through_calls`.

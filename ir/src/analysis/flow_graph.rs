@@ -26,22 +26,10 @@ impl FlowGraph {
 
         let (mut roots, mut order) = (Vec::new(), Vec::with_capacity(count));
         let mut seen = Arena::<BlockId, bool>::filled(count, false);
-        let mut path = Vec::new();
         for (position, root) in body.entries.iter().copied().chain(body.code_blocks()).enumerate() {
-            let is_new = !std::mem::replace(&mut seen[root], true);
-            if is_new || position < body.entries.len() {
+            if !seen[root] || position < body.entries.len() {
                 roots.push(root);
-            }
-            path.extend(is_new.then(|| (root, successors.of(root))));
-            while let Some((block, rest)) = path.last_mut() {
-                match rest.split_off_last() {
-                    Some(&next) if !std::mem::replace(&mut seen[next], true) => path.push((next, successors.of(next))),
-                    Some(_) => {}
-                    None => {
-                        order.push(*block);
-                        path.pop();
-                    }
-                }
+                successors.postorder(root, |to| to, &mut seen, &mut order);
             }
         }
         order.reverse();

@@ -1,9 +1,6 @@
 //! Whether a procedure's returns go back to where it was called from.
 
-use crate::{
-    Arena, Base, BinaryOperator, BlockId, Convention, Flow, InstructionId, Memory, Operand, Operation, Procedure,
-    RegisterSet,
-};
+use crate::{Arena, BlockId, Convention, Flow, InstructionId, Memory, Operand, Operation, Procedure, RegisterSet};
 
 /// How many bytes the stack pointer is below its value at the entry, unless a frame pointer keeps track of that.
 type Depth = Option<i64>;
@@ -12,7 +9,7 @@ type Depth = Option<i64>;
 pub fn returns_to_caller(procedure: &Procedure) -> bool {
     let body = procedure.body();
     let convention = body.architecture.convention();
-    let watched = convention.link.into_iter().fold(RegisterSet::from(convention.stack_pointer), |set, link| set | link);
+    let watched = RegisterSet::of(convention.link.as_slice()) | convention.stack_pointer;
     let mut depths = Arena::<BlockId, Option<Depth>>::filled(body.blocks.len(), None);
     // Other entries are those of a function's cold part, whose frame is made elsewhere.
     let mut pending: Vec<(BlockId, Depth)> = body.entries.iter().skip(1).map(|&block| (block, None)).collect();
@@ -62,16 +59,8 @@ fn step(procedure: &Procedure, id: InstructionId, convention: &Convention, depth
             None
         }
         _ if !effects.writes.contains(stack) => Some(depth),
-        Operation::Binary { operator, left, right, .. } if left == stack.into() => match (operator, right) {
-            (BinaryOperator::Add, Operand::Immediate(bytes)) => deeper(bytes.wrapping_neg()),
-            (BinaryOperator::Subtract, Operand::Immediate(bytes)) => deeper(bytes),
-            _ => Some(None),
-        },
-        Operation::AddressOf { of: Memory { base: Base::Register(base), index: None, displacement }, .. }
-            if base == stack =>
-        {
-            deeper(displacement.wrapping_neg())
-        }
+        sum if let Some((_, added)) = sum.constant_sum().filter(|it| it.0 == stack) => deeper(added.wrapping_neg()),
+        Operation::Binary { left, .. } if left == stack.into() => Some(None),
         Operation::Native => Some(None),
         _ => (effects.reads == convention.frame_pointer.into() && !effects.reads_memory).then_some(None),
     }

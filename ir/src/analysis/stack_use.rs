@@ -6,8 +6,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
-    Access, Base, BinaryOperator, BlockId, Cfa, Component, InstructionId, Memory, Operand, Operation, Procedure,
-    ProcedureId, Register,
+    Access, Base, BlockId, Cfa, Component, InstructionId, Memory, Operand, Operation, Procedure, ProcedureId, Register,
 };
 
 /// In a deeper frame, AArch64 compilers reach arguments through the address of something else.
@@ -76,17 +75,13 @@ impl StackUse {
 
 /// The register that an operation sets, the one that it starts from, and the constant that it adds.
 fn sum(operation: Operation) -> Option<(Register, Register, i64)> {
-    use Operand::{Immediate, Register as In};
+    use Operand::Register as In;
     match operation {
         Operation::Move { to: In(to), from: In(from), .. } => Some((to, from, 0)),
         Operation::AddressOf { to, of: Memory { base: Base::Register(from), displacement, .. }, .. } => {
             Some((to, from, displacement))
         }
-        Operation::Binary { operator, to: In(to), left: In(from), right: Immediate(added), .. } => match operator {
-            BinaryOperator::Add => Some((to, from, added)),
-            BinaryOperator::Subtract => Some((to, from, added.wrapping_neg())),
-            _ => None,
-        },
+        Operation::Binary { to: In(to), .. } => operation.constant_sum().map(|(from, added)| (to, from, added)),
         _ => None,
     }
 }

@@ -46,9 +46,9 @@ fn forward(body: &mut Body, ways: &HashMap<BlockId, Target>) {
     let onward = |target: Option<Target>| ways.get(&target?.block()?).copied();
     for block in body.layout.clone() {
         if let Some(&way) = ways.get(&block) {
-            (body.first_position(block)..body.instructions(block).len())
-                .rev()
-                .for_each(|at| _ = body.remove(block, at));
+            for position in (body.first_position(block)..body.instructions(block).len()).rev() {
+                body.remove(block, position);
+            }
             body.blocks[block].next = Some(way);
             continue;
         }

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use crate::{
-    Architecture, Base, BinaryOperator, BlockId, Body, Cfa, Convention, Effects, Flow, FrameId, Memory, Operand,
-    Operation, RegisterSet, Row, Rule, Target,
+    Architecture, BlockId, Body, Cfa, Convention, Effects, Flow, FrameId, Operand, Operation, RegisterSet, Row, Rule,
+    Target,
 };
 
 /// An instruction that is in no body yet.
@@ -42,19 +42,7 @@ pub fn growth(operation: &Operation, architecture: Architecture) -> Option<i32> 
         _ if Flow::of(operation).ends_block() || !Effects::of(operation, architecture).writes.contains(stack) => {
             Some(0)
         }
-        Operation::Binary { operator, left, right: Operand::Immediate(bytes), .. } if left == stack.into() => {
-            match operator {
-                BinaryOperator::Subtract => bytes.try_into().ok(),
-                BinaryOperator::Add => bytes.checked_neg()?.try_into().ok(),
-                _ => None,
-            }
-        }
-        Operation::AddressOf { of: Memory { base: Base::Register(base), index: None, displacement }, .. }
-            if base == stack =>
-        {
-            displacement.checked_neg()?.try_into().ok()
-        }
-        _ => None,
+        _ => operation.constant_sum().filter(|&(from, _)| from == stack)?.1.checked_neg()?.try_into().ok(),
     }
 }
 
@@ -99,9 +87,8 @@ pub fn check_stack(
             let grown = growth(operation, body.architecture).and_then(|bytes| depth.checked_add(bytes));
             *depth = grown.ok_or("the stack pointer moves by a constant")?;
         }
-        match Flow::of(operation) {
-            Flow::Jump | Flow::Branch | Flow::Return => arrive(now, *target)?,
-            _ => {}
+        if matches!(Flow::of(operation), Flow::Jump | Flow::Branch | Flow::Return) {
+            arrive(now, *target)?;
         }
         if !Flow::of(operation).may_continue() {
             return if index + 1 == steps.len() { Ok(()) } else { Err("nothing follows a jump or a return") };
@@ -170,13 +157,10 @@ pub fn splice(
 }
 
 fn frame_after(body: &mut Body, convention: &Convention, frame: FrameId, operation: &Operation) -> FrameId {
-    let (Some(before), Some(bytes)) =
-        (frame_size(body, frame), growth(operation, body.architecture).filter(|&bytes| bytes != 0))
-    else {
-        return frame;
-    };
+    let Some(before) = frame_size(body, frame) else { return frame };
+    let Some(bytes) = growth(operation, body.architecture).filter(|&bytes| bytes != 0) else { return frame };
     let (architecture, shifted) = (body.architecture, body.shifted_frame(frame, bytes));
-    let (&Operation::Push(Operand::Register(register)) | &Operation::Pop(Operand::Register(register))) = operation
+    let (Operation::Push(Operand::Register(register)) | Operation::Pop(Operand::Register(register))) = *operation
     else {
         return shifted;
     };

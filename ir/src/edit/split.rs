@@ -25,7 +25,7 @@ impl Body {
         let rest = old.size() - new.size();
         let new = self.blocks.push(new);
         let old = &mut self.blocks[block];
-        old.truncate(rest);
+        old.size = rest;
         (old.next, old.order.end) = (Some(Target::Block(new)), middle);
         let place = self.layout.iter().position(|&other| other == block).map_or(self.layout.len(), |place| place + 1);
         self.layout.insert(place, new);

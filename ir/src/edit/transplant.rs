@@ -128,14 +128,12 @@ impl Body {
     /// The number of an entry that leads straight to `block`, for other procedures to jump to. The first `known`
     /// entries are the reader's, and are not shared, since probes and redirections take their place.
     pub fn entry_to(&mut self, block: BlockId, known: usize) -> u32 {
-        let existing = self.entries.iter().skip(known.max(1)).position(|&entry| entry == block);
-        existing.map_or_else(
-            || {
-                self.entries.push(block);
-                self.entries.len() - 1
-            },
-            |index| index + known.max(1),
-        ) as u32
+        let first = known.max(1);
+        if let Some(existing) = (first..self.entries.len()).find(|&index| self.entries[index] == block) {
+            return existing as u32;
+        }
+        self.entries.push(block);
+        self.entries.len() as u32 - 1
     }
 }
 

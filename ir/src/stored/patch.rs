@@ -115,6 +115,11 @@ impl Move {
         Self { old, digest: digest(old_bytes), new, points: bytes }
     }
 
+    fn decode(cursor: &mut Cursor<'_>) -> Option<Self> {
+        let (old, digest) = (span(cursor)?, u64::from_le_bytes(cursor.array()?));
+        Some(Self { old, digest, new: span(cursor)?, points: cursor.bytes()?.to_vec() })
+    }
+
     pub fn points(&self) -> impl Iterator<Item = Point> + Clone {
         let (mut cursor, mut old, mut new) = (Cursor(&self.points), 0u32, 0u32);
         std::iter::from_fn(move || {
@@ -220,29 +225,9 @@ impl Patch {
             (is_sane && !edit.old.is_empty()).then_some(edit)
         };
         let edits = (0..count).map(edit).collect::<Option<_>>()?;
-        let moves = (0..cursor.count()?)
-            .map(|_| {
-                Some(Move {
-                    old: span(cursor)?,
-                    digest: u64::from_le_bytes(cursor.array()?),
-                    new: span(cursor)?,
-                    points: cursor.bytes()?.to_vec(),
-                })
-            })
-            .collect::<Option<_>>()?;
-        Some(Self {
-            bias,
-            start,
-            zeroed,
-            shared,
-            code,
-            hook,
-            next_hook,
-            is_lasting,
-            edits,
-            moves,
-            note: cursor.bytes()?.to_vec(),
-        })
+        let moves = (0..cursor.count()?).map(|_| Move::decode(cursor)).collect::<Option<_>>()?;
+        let note = cursor.bytes()?.to_vec();
+        Some(Self { bias, start, zeroed, shared, code, hook, next_hook, is_lasting, edits, moves, note })
     }
 }
 
