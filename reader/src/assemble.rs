@@ -34,10 +34,8 @@ pub fn component(path: &Path, mut image: Image, mut found: Found) -> Component {
     component.elf.unwind_table = std::mem::take(&mut image.unwind.table);
     let regions = regions(&image);
     let spans = regions.iter().map(|&(_, span)| span).collect();
-    component.data = regions
-        .into_iter()
-        .map(|(name, span)| Data { name, contents: Contents::Original(span), alignment: 1 })
-        .collect();
+    let data = |(name, span)| Data { name, contents: Contents::Original(span), alignment: 1 };
+    component.data = regions.into_iter().map(data).collect();
 
     let calls = Vec::from_iter(found.procedures.iter_mut().map(|found| std::mem::take(&mut found.outline.calls)));
     let lifter = Arc::new(Lifter::new(image, found, spans));
@@ -56,9 +54,7 @@ pub fn component(path: &Path, mut image: Image, mut found: Found) -> Component {
 fn log_obstacles(component: &Component) {
     for procedure in component.procedures.values() {
         if let Some(obstacle) = procedure.obstacle.as_ref().filter(|&it| *it != Obstacle::OutOfFocus) {
-            let (file, name) =
-                (component.path.display(), Procedure::name_from(procedure.symbol.as_deref(), procedure.address));
-            log::debug!("{file}: {name:?} stays in place: {obstacle}");
+            log::debug!("{}: {:?} stays in place: {obstacle}", component.path.display(), procedure.raw_name());
         }
     }
 }

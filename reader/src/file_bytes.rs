@@ -44,6 +44,12 @@ impl FileBytes {
     }
 }
 
+impl Default for FileBytes {
+    fn default() -> Self {
+        Vec::new().into()
+    }
+}
+
 impl From<Vec<u8>> for FileBytes {
     fn from(bytes: Vec<u8>) -> Self {
         Self(Arc::new(Storage::Owned(bytes)))

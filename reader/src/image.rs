@@ -10,7 +10,7 @@ use regraft_ir::{
 
 use crate::FileBytes;
 use crate::format::{self, FileFormat};
-use crate::isa::decode::Decoder;
+use crate::isa::decode::{Class, Decoder};
 use crate::isa::{self, InstructionSet};
 use crate::limits::Budget;
 use crate::metadata::unwind::UnwindInfo;
@@ -63,6 +63,7 @@ pub struct StoredPointer {
 }
 
 /// Every list is sorted by address, and lists of spans do not overlap.
+#[derive(Default)]
 pub struct Image {
     pub bytes: FileBytes,
     pub architecture: Architecture,
@@ -111,39 +112,6 @@ pub struct Image {
 }
 
 impl Image {
-    pub fn empty(bytes: FileBytes, architecture: Architecture, os: OperatingSystem, format: Format) -> Self {
-        Self {
-            bytes,
-            architecture,
-            os,
-            format,
-            is_position_independent: false,
-            is_dynamic_program: false,
-            entry: None,
-            segments: Vec::new(),
-            sections: Vec::new(),
-            code: Vec::new(),
-            stub_areas: Vec::new(),
-            metadata: Vec::new(),
-            protected: Span::default(),
-            relocated: Vec::new(),
-            own_slots: Vec::new(),
-            text_relocations: Vec::new(),
-            probe_points: Vec::new(),
-            called_by_loader: Vec::new(),
-            initializer: None,
-            finalizer: None,
-            init_function: None,
-            symbols: Vec::new(),
-            imports: Vec::new(),
-            stubs: Vec::new(),
-            exports: Vec::new(),
-            unwind: UnwindInfo::default(),
-            block_maps: Vec::new(),
-            work: Budget::of_work(0),
-        }
-    }
-
     pub fn isa(&self) -> &'static InstructionSet {
         isa::of(self.architecture)
     }
@@ -241,11 +209,8 @@ impl Image {
     }
 
     pub fn import_with_slot(&self, slot: Address) -> Option<ImportId> {
-        self.imports
-            .first()
-            .zip(self.imports.last())
-            .filter(|(first, last)| (first.slot..=last.slot).contains(&slot))?;
-        self.imports.binary_search_by_key(&slot, |import| import.slot).ok().map(ImportId::new)
+        let is_near = (self.imports.first()?.slot..=self.imports.last()?.slot).contains(&slot);
+        is_near.then(|| self.imports.binary_search_by_key(&slot, |import| import.slot).ok())?.map(ImportId::new)
     }
 
     pub fn import_with_stub(&self, stub: Address) -> Option<ImportId> {
@@ -271,6 +236,15 @@ impl Image {
     pub fn has_constant_text(&self, text: &str) -> bool {
         let mut segments = self.segments.iter().filter(|segment| !segment.is_writable);
         segments.any(|segment| memchr::memmem::find(&self.bytes[segment.file.clone()], text.as_bytes()).is_some())
+    }
+
+    pub fn has_class_at(&self, address: Address, class: Class) -> bool {
+        self.decoder(address).decode(address).is_some_and(|decoded| decoded.class == class)
+    }
+
+    /// Where each word from `table` on leads, taken as a 32-bit offset from there. That is the usual jump table.
+    pub fn offsets_from(&self, table: Address) -> impl Iterator<Item = Address> {
+        self.bytes_at(table).as_chunks().0.iter().map(move |&word| table.offset(i32::from_le_bytes(word).into()))
     }
 
     /// A decoder for the segment that holds `address`.

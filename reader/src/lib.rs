@@ -18,14 +18,15 @@ mod isa;
 mod lift;
 mod limits;
 mod metadata;
-mod options;
 mod os;
 mod parallel;
 mod spans;
 
-use std::path::Path;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use regraft_ir::{Component, ProcedureId};
+use regraft_ir::{Address, Component, ProcedureId};
 
 pub use error::{Cause, Fault, Place, ReadError};
 pub use file_bytes::FileBytes;
@@ -35,8 +36,28 @@ pub use format::elf::queries::{find_procedures, open_with_build_id, segments_in_
 pub use metadata::dwarf::signatures::{FOREIGN_TYPE, VECTOR_TYPE};
 pub use metadata::lines::{Lines, signatures};
 pub use metadata::source_table::{Function, Line, Scope, SourceTable};
-pub use options::{Focus, ReadOptions};
 pub use os::linux::process_traits_of_library;
+
+#[derive(Clone, Debug, Default)]
+pub struct ReadOptions {
+    /// Where to look for separate debug files, before `/usr/lib/debug`.
+    pub debug_dirs: Vec<PathBuf>,
+    pub focus: Option<Focus>,
+}
+
+/// The only procedures that will be lifted. All others may come with [`Obstacle::OutOfFocus`](regraft_ir::Obstacle).
+#[derive(Clone)]
+pub struct Focus {
+    /// Tests a name, a symbol or an alias.
+    pub names: Arc<dyn Fn(&str) -> bool + Send + Sync>,
+    pub addresses: Vec<Address>,
+}
+
+impl fmt::Debug for Focus {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Focus").field("addresses", &self.addresses).finish_non_exhaustive()
+    }
+}
 
 pub struct Input {
     /// All procedures are found, and none is lifted.

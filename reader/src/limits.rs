@@ -25,15 +25,13 @@ pub struct Limit {
 
 impl Limit {
     pub fn check(&self, amount: impl TryInto<u64>) -> Result<(), Cause> {
-        if amount.try_into().is_ok_and(|amount| amount <= self.most) {
-            Ok(())
-        } else {
-            Err(Cause::TooLarge(self.excess))
-        }
+        let fits = amount.try_into().is_ok_and(|amount| amount <= self.most);
+        fits.then_some(()).ok_or(Cause::TooLarge(self.excess))
     }
 }
 
 /// Once it has run out, the whole file is refused. So no result depends on the order in which threads spend it.
+#[derive(Default)]
 pub struct Budget {
     left: AtomicI64,
     excess: &'static str,

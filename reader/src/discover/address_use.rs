@@ -66,7 +66,7 @@ pub fn note(
         _ if decoded.reference == Some(address) => return uses.read.push(address),
         _ => uses.constants.push(address),
     }
-    Follower { image, decoder, uses }.follow(at, Holders::new());
+    Follower { image, decoder, uses }.follow(MOST_STEPS, at, Holders::new());
 }
 
 /// Notes an instruction that may load an address of code from a variable or the table of offsets, or start to.
@@ -79,7 +79,7 @@ pub fn note_slot(image: &Image, decoder: &mut dyn Decoder, at: Address, decoded:
         _ => decoded.class == Class::Ordinary && decoded.flow == Flow::Next && code_pointer_in(image, slot).is_some(),
     };
     if may_load {
-        Follower { image, decoder, uses }.follow(at, Holders::new());
+        Follower { image, decoder, uses }.follow(MOST_STEPS, at, Holders::new());
     }
 }
 
@@ -116,8 +116,8 @@ pub fn follow(
     (register, address): (Register, Address),
     uses: &mut AddressUses,
 ) {
-    Follower { image, decoder, uses }
-        .follow(at, Holders::from_elem((register.into(), Held::new(address, Kind::Pointer)), 1));
+    let holders = Holders::from_elem((register.into(), Held::new(address, Kind::Pointer)), 1);
+    Follower { image, decoder, uses }.follow(MOST_STEPS, at, holders);
 }
 
 /// What a procedure soon does with an argument, if that is `address`.
@@ -129,7 +129,7 @@ pub fn uses_of_argument(
 ) -> AddressUses {
     let mut uses = AddressUses::default();
     let holders = Holders::from_elem((register.into(), Held::new(address, Kind::Argument)), 1);
-    Follower { image, decoder, uses: &mut uses }.follow_for(MOST_STEPS_FOR_ARGUMENT, entry, holders);
+    Follower { image, decoder, uses: &mut uses }.follow(MOST_STEPS_FOR_ARGUMENT, entry, holders);
     uses
 }
 
@@ -168,15 +168,11 @@ fn arguments_read_by(import: &str) -> Range<usize> {
 }
 
 impl Follower<'_> {
-    fn follow(&mut self, start: Address, holders: Holders) {
-        self.follow_for(MOST_STEPS, start, holders);
-    }
-
-    fn follow_for(&mut self, steps: usize, start: Address, holders: Holders) {
+    fn follow(&mut self, steps: usize, start: Address, mut holders: Holders) {
         let convention = self.image.convention();
         let mut paths = VecDeque::new();
         // The path that goes straight on, which comes before those in `paths`.
-        let (mut straight_on, mut holders) = (Some(start), holders);
+        let mut straight_on = Some(start);
         let mut steps = 0..steps;
         while steps.next().is_some() {
             let at = match straight_on.take() {
@@ -328,6 +324,16 @@ impl Follower<'_> {
         }
     }
 
+    fn add(&mut self, held: Held, distance: i64) -> Held {
+        let address = held.address.offset(distance);
+        if held.kind == Kind::Page {
+            self.uses.taken.push(address);
+            return Held::new(address, if self.is_variable(held) { Kind::Page } else { Kind::Pointer });
+        }
+        self.uses.has_adjusted |= held.kind != Kind::Constant;
+        Held { address, ..held }
+    }
+
     fn step(&mut self, at: Address, decoded: &Decoded, effects: &Effects, holders: &mut Holders) {
         let operation = self.decoder.operation(at);
         match operation.accessed_memory() {
@@ -347,33 +353,17 @@ impl Follower<'_> {
             }
             Operation::Move { width: Width::W32 | Width::W64, to, from } => Some((to, self.value(from, holders))),
             Operation::AddressOf { to, of, .. } => Some((to.into(), self.locate(of, decoded, holders))),
-            Operation::Binary { operator: BinaryOperator::Add, to, left, right, .. } => Some((
-                to,
+            Operation::Binary { operator: BinaryOperator::Add, to, left, right, .. } => {
                 match (self.value(left, holders), right) {
-                    (Some(held), Operand::Immediate(distance)) => {
-                        let address = held.address.offset(distance);
-                        if held.kind == Kind::Constant {
-                            Some(Held { address, ..held })
-                        } else if held.kind == Kind::Page {
-                            self.uses.taken.push(address);
-                            Some(Held::new(address, if self.is_variable(held) { Kind::Page } else { Kind::Pointer }))
-                        } else {
-                            self.uses.has_adjusted = true;
-                            Some(Held { address, ..held })
-                        }
-                    }
-                    (held, _) => held.or(self.value(right, holders)),
-                },
-            )),
+                    (Some(held), Operand::Immediate(distance)) => Some((to, Some(self.add(held, distance)))),
+                    (held, _) => Some((to, held.or(self.value(right, holders)))),
+                }
+            }
             // Compilers add 128 this way, as it is shorter.
             Operation::Binary {
-                operator: BinaryOperator::Subtract,
-                to,
-                left,
-                right: Operand::Immediate(taken),
-                ..
+                operator: BinaryOperator::Subtract, to, left, right: Operand::Immediate(by), ..
             } if let Some(held @ Held { kind: Kind::Argument, .. }) = held_in(holders, left) => {
-                Some((to, Some(Held { address: held.address.offset(taken.wrapping_neg()), ..held })))
+                Some((to, Some(Held { address: held.address.offset(by.wrapping_neg()), ..held })))
             }
             Operation::Binary { operator: BinaryOperator::Subtract, width, left, right, .. } => {
                 if width == Width::W64 {

@@ -17,6 +17,12 @@ pub struct Bound {
     pub may_be_negative: bool,
 }
 
+impl Bound {
+    pub fn unchecked(highest: u64) -> Self {
+        Self { highest, is_checked: false, may_be_negative: false }
+    }
+}
+
 /// What is known on one path back from the table's load.
 #[derive(Clone, Copy)]
 struct Path {
@@ -41,22 +47,14 @@ impl Path {
 pub fn of(index: Opaque, reached: &Reached, decoder: &mut dyn Decoder) -> Bound {
     let width =
         if index.extension.signed && index.extension.from < Width::W32 { Width::W64 } else { index.extension.from };
-    let start = Path {
-        index: index.register.into(),
-        width,
-        highest: u64::MAX,
-        may_be_negative: index.extension.signed,
-        condition: None,
-        compared: None,
-    };
+    let (place, may_be_negative) = (index.register.into(), index.extension.signed);
+    let start = Path { index: place, width, highest: u64::MAX, may_be_negative, condition: None, compared: None };
     let mut pending: Vec<(Address, Path)> = vec![(index.at, start)];
     let mut bound = Bound { highest: 0, is_checked: true, may_be_negative: false };
     let mut include = |other: Bound| {
-        bound = Bound {
-            highest: bound.highest.max(other.highest),
-            is_checked: bound.is_checked && other.is_checked,
-            may_be_negative: bound.may_be_negative || other.may_be_negative,
-        }
+        bound.highest = bound.highest.max(other.highest);
+        bound.is_checked &= other.is_checked;
+        bound.may_be_negative |= other.may_be_negative;
     };
     let mut steps = 0;
     while let Some((at, path)) = pending.pop() {
@@ -136,14 +134,9 @@ fn step_back(mut path: Path, before: Predecessor, decoder: &mut dyn Decoder) -> 
     }
     // A 32-bit comparison bounds a whole register, as the compiler knew its upper half to be clear. Two operands
     // relative to their own instructions look alike without being the same.
-    match path.compared {
-        Some((operand, width, highest))
-            if operand == path.index
-                && width >= path.width.min(Width::W32)
-                && operand != regraft_ir::Memory::TARGET.into() =>
-        {
-            Err(Bound { highest, is_checked: true, may_be_negative: false })
-        }
-        _ => Ok(path),
-    }
+    let bounds_index = |&(operand, width, _): &(Operand, Width, u64)| {
+        operand == path.index && width >= path.width.min(Width::W32) && operand != regraft_ir::Memory::TARGET.into()
+    };
+    let Some((.., highest)) = path.compared.filter(bounds_index) else { return Ok(path) };
+    Err(Bound { highest, is_checked: true, may_be_negative: false })
 }

@@ -5,7 +5,7 @@
 
 use regraft_ir::{Address, Span};
 
-use super::sweep::{Place, Sweep, skip_filler};
+use super::sweep::{Place, Sweeps, skip_filler};
 use super::{Discovery, Outline, explore};
 
 /// How many unreferenced procedures may lie between a candidate and the next known thing.
@@ -52,8 +52,8 @@ fn is_zeros(discovery: &Discovery<'_>, start: Address, end: Address) -> bool {
 fn is_well_formed(discovery: &Discovery<'_>, outline: &Outline, room: Span) -> bool {
     let image = discovery.known.image;
     let blocks = || outline.blocks.iter().map(|block| outline.block_span(block));
-    let leads_to_instruction = |to: Address| match discovery.outline_at(to).and_then(|other| other.block_around(to)) {
-        Some(block) => Sweep::new(block.start).place(image.decoder(to).as_mut(), to) != Place::InsideInstruction,
+    let leads_to_instruction = |to: Address| match discovery.block_around(to) {
+        Some(block) => Sweeps::default().place(image, block.start, to) != Place::InsideInstruction,
         None => image.is_executable(to) || to.0 == 0,
     };
     !outline.may_be_junk

@@ -159,14 +159,8 @@ impl Judge<'_> {
         let are_addresses = bounds.iter().all(is_address);
         let is_one_value = origins[0] == origins[1] || bounds.iter().any(|&(_, kind)| kind != Kind::Function);
         // Programs ask that of pointers to functions and to constants.
-        let is_all_code = self
-            .discovery
-            .known
-            .image
-            .code
-            .iter()
-            .max_by_key(|code| code.size())
-            .is_some_and(|code| range.start <= code.start && code.end <= range.end);
+        let largest = self.discovery.known.image.code.iter().max_by_key(|code| code.size());
+        let is_all_code = largest.is_some_and(|code| range.start <= code.start && code.end <= range.end);
         let is_believed = match is_program_counter {
             true => are_addresses || range.size() <= LARGEST_DOUBTFUL_RANGE,
             false => are_addresses && is_one_value && !is_all_code,

@@ -104,11 +104,10 @@ fn stated_in_register(
             (Operation::AddressOf { .. }, Some((user, offset))) if decoded.class == Class::TakesPage => {
                 return Some((user, decoded.reference?.offset(offset)));
             }
-            (
-                Operation::Binary { operator: BinaryOperator::Add, left, right: Operand::Immediate(offset), .. },
-                None,
-            ) if left == register.into() => {
-                completion = Some((before, offset));
+            (Operation::Binary { operator: BinaryOperator::Add, left, right: Operand::Immediate(by), .. }, None)
+                if left == register.into() =>
+            {
+                completion = Some((before, by))
             }
             _ => return None,
         }

@@ -69,13 +69,8 @@ pub fn finish(mut discovery: Discovery<'_>, pointers: &Pointers) -> Found {
             [main].into_iter().chain(others).map(|(address, exposure)| finder.entry(address, exposure)).collect();
         Some(FoundProcedure { seed, outline, entries, obstacle })
     });
-    Found {
-        procedures: procedures.collect(),
-        padding,
-        label_pointers,
-        pinned_metadata,
-        never_return: known.never_return,
-    }
+    let procedures = procedures.collect();
+    Found { procedures, padding, label_pointers, pinned_metadata, never_return: known.never_return }
 }
 
 fn pinned_metadata(discovery: &Discovery<'_>) -> Vec<Address> {
@@ -101,7 +96,7 @@ fn exposures(discovery: &Discovery<'_>, pointers: &Pointers) -> Vec<(Address, Ex
     all.extend(pointers.exposed.iter().map(|(&address, &exposure)| (address, exposure)));
     let from_outside = image.called_by_loader.iter().chain(&image.entry).copied();
     let jumped_to = image.block_maps.iter().flat_map(|map| map.jumps.iter().map(|&(_, to)| to));
-    let personalities = image.unwind.format.personalities().into_iter().map(|pointer| pointer.address);
+    let personalities = image.unwind.personalities.iter().map(|pointer| pointer.address);
     all.extend(from_outside.chain(jumped_to).chain(personalities).map(|address| (address, Exposure::Pointer)));
     let named = image.symbols.iter().filter(|symbol| symbol.kind == SymbolKind::Code);
     all.extend(named.map(|symbol| (symbol.span.start, Exposure::Linked)));

@@ -172,7 +172,7 @@ impl<'a> Explorer<'a> {
                 }
                 open.into_iter().for_each(|resolution| *resolution = Resolution::Lands(unexplained.clone()));
             }
-            let findings = resolver.finish();
+            let findings = resolver.findings;
             let limit = self.reached.limit;
             for (&jump, resolution) in jumps.iter().zip(&resolutions) {
                 let mut last = None;
@@ -329,12 +329,8 @@ impl<'a> Explorer<'a> {
             }
             (Flow::Call, Some(to)) if to == next && self.takes_return_address(next) => {
                 self.outline.own_address_calls.push(at);
-                return_address::follow_own_address(
-                    self.known.image,
-                    self.decoder.as_mut(),
-                    next,
-                    &mut self.outline.addresses,
-                );
+                let (image, uses) = (self.known.image, &mut self.outline.addresses);
+                return_address::follow_own_address(image, self.decoder.as_mut(), next, uses);
                 return (false, true);
             }
             (Flow::Call, Some(to)) => {
@@ -370,15 +366,12 @@ impl<'a> Explorer<'a> {
 
     /// Whether the instructions just before a system call choose one that ends the thread.
     fn is_exit(&mut self, mut at: Address) -> bool {
-        let image = self.known.image;
+        let (image, register) = (self.known.image, self.known.image.system_calls().number);
+        let is_exit = |number| matches!(number, Operand::Immediate(it) if image.os.is_exit(image.architecture, it));
         while let Some(before) = self.reached.running_into(at).next().filter(|_| !self.reached.starts_block(at)) {
             at = before;
-            if self
-                .decoder
-                .decode_with_effects(at)
-                .is_none_or(|(_, effects)| effects.writes.contains(image.system_calls().number))
-            {
-                return matches!(self.decoder.operation(at), Operation::Move { from: Operand::Immediate(number), .. } if image.os.is_exit(image.architecture, number));
+            if self.decoder.decode_with_effects(at).is_none_or(|(_, it)| it.writes.contains(register)) {
+                return matches!(self.decoder.operation(at), Operation::Move { from, .. } if is_exit(from));
             }
         }
         false

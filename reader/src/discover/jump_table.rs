@@ -6,8 +6,7 @@
 use std::cell::Cell;
 
 use regraft_ir::{
-    Address, BinaryOperator, EntryFormat, Extension, Flow, Obstacle, Operand, Operation, Register, RegisterSet, Span,
-    Width,
+    Address, BinaryOperator, EntryFormat, Extension, Flow, Obstacle, Operand, Operation, RegisterSet, Span, Width,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -78,7 +77,7 @@ pub struct Resolver<'a> {
     used_after_jump: FxHashMap<(Address, RegisterSet), bool>,
     /// How many table entries were read since work was last charged.
     entries_read: Cell<usize>,
-    findings: Findings,
+    pub findings: Findings,
 }
 
 impl<'a> Resolver<'a> {
@@ -92,10 +91,6 @@ impl<'a> Resolver<'a> {
         let slicer = Slicer::new(known.image, reached, decoder);
         let (read, used_after_jump, entries_read) = Default::default();
         Self { known, slicer, outline, sweeps, read, used_after_jump, entries_read, findings: Findings::default() }
-    }
-
-    pub fn finish(self) -> Findings {
-        self.findings
     }
 
     /// `None` if the jumps have more targets than `most_edges` together, or the work for the file has run out.
@@ -116,11 +111,8 @@ impl<'a> Resolver<'a> {
     pub fn targets_of_unused_tables(&mut self) -> Vec<Address> {
         let (image, limit) = (self.known.image, self.slicer.reached.limit);
         let used = Vec::from_iter(self.read.values().flatten().map(Table::span));
-        let leads_here = |table: Address| {
-            let first = image.bytes_at(table).as_chunks().0.iter().take(4);
-            let targets = first.map(|&word| table.offset(i32::from_le_bytes(word).into()));
-            targets.take_while(|&target| image.is_code(target)).any(|target| limit.contains(target))
-        };
+        let leads_here =
+            |it| image.offsets_from(it).take(4).take_while(|&to| image.is_code(to)).any(|to| limit.contains(to));
         _ = image.work.spend(self.outline.data_references.len());
         let mut tables = self.outline.data_references.clone();
         tables.retain(|&table| table.0.is_multiple_of(4) && !image.is_code(table) && leads_here(table));
@@ -134,14 +126,13 @@ impl<'a> Resolver<'a> {
     /// Where a table leads, if it is the usual kind: 32-bit offsets from its own start.
     fn targets_of_offsets(&mut self, table: Address) -> Vec<Address> {
         let format = EntryFormat { extension: Extension::sign(Width::W32), shift: 0, base: Some(table) };
-        let bound = Bound { highest: MOST_ENTRIES, is_checked: false, may_be_negative: false };
-        self.read_table(table, format, bound).iter().flat_map(Table::used_targets).collect()
+        self.read_table(table, format, Bound::unchecked(MOST_ENTRIES)).iter().flat_map(Table::used_targets).collect()
     }
 
     fn resolve(&mut self, jump: Address) -> Resolution {
         let Operation::IndirectJump(operand) = self.slicer.decoder.operation(jump) else { return Resolution::Open };
         (self.slicer.has_guessed, self.slicer.has_left_block, self.slicer.has_read_entry) = (false, false, false);
-        let values = self.slicer.operand(operand, Width::W64, jump, 0);
+        let (image, values) = (self.known.image, self.slicer.operand(operand, Width::W64, jump, 0));
         // An earlier rewrite has judged the jumps that it moved. What they make of old addresses lands on its jumps.
         let was_moved = self.known.procedure_at(jump).is_some_and(|index| self.known.seeds[index].mapped.is_some());
         let (mut tables, mut labels, mut is_computed) = (Vec::new(), Vec::new(), false);
@@ -151,20 +142,19 @@ impl<'a> Resolver<'a> {
                     Some(table) => tables.push((entry, table)),
                     None if was_moved && entry.extension.from < Width::W32 => {}
                     None => {
-                        let is_offset = entry.base != Some(0) || self.known.image.format().counts_from_base;
+                        let is_offset = entry.base != Some(0) || image.format().counts_from_base;
                         is_computed |= entry.extension.from != Width::W64 && is_offset;
                     }
                 },
-                Value::Constant(label) if self.slicer.reached.limit.contains(Address(label)) => {
-                    labels.push(Address(label))
+                Value::Constant(label) => {
+                    let (label, slicer) = (Address(label), &self.slicer);
+                    let is_label =
+                        slicer.reached.limit.contains(label) || (slicer.has_read_entry && image.is_code(label));
+                    labels.extend(is_label.then_some(label));
                 }
-                Value::Constant(label) if self.slicer.has_read_entry && self.known.image.is_code(Address(label)) => {
-                    labels.push(Address(label))
-                }
-                Value::Constant(_) => {}
                 // Data never runs, so this is a table's own address, plus an entry whose load was not seen.
                 Value::Indexed { base: Some(table @ 1..), shift: 0, .. }
-                    if !self.known.image.is_code(Address(table)) && !self.known.image.format().counts_from_base =>
+                    if !image.is_code(Address(table)) && !image.format().counts_from_base =>
                 {
                     labels.extend(self.targets_of_offsets(Address(table)));
                 }
@@ -182,8 +172,7 @@ impl<'a> Resolver<'a> {
         let whole =
             tables.iter().filter(|(_, table)| table.format.base.is_none() && table.format.extension.from == Width::W64);
         self.findings.label_tables.extend(whole.map(|(_, table)| table.span()));
-        self.findings.wants_second_look |=
-            is_computed || (!tables.is_empty() && self.known.image.isa().copies_jump_tables);
+        self.findings.wants_second_look |= is_computed || (!tables.is_empty() && image.isa().copies_jump_tables);
         match () {
             () if is_computed && tables.is_empty() => Resolution::Unknown,
             () if !labels.is_empty() => Resolution::Lands(labels),
@@ -212,12 +201,8 @@ impl<'a> Resolver<'a> {
 
     fn copy(&mut self, entry: &TableEntry, table: &Table, jump: Address) -> Option<Resolution> {
         let image = self.known.image;
-        let is_too_narrow = table.format.extension.from < Width::W32;
-        if !image.isa().copies_jump_tables
-            || is_too_narrow
-            || !image.is_constant(table.address)
-            || !image.is_constant(table.span().end.offset(-1))
-        {
+        let is_constant = || image.is_constant(table.address) && image.is_constant(table.span().end.offset(-1));
+        if !image.isa().copies_jump_tables || table.format.extension.from < Width::W32 || !is_constant() {
             return None;
         }
         let holders = self.holders_at_jump(entry.load, jump)?;
@@ -254,11 +239,9 @@ impl<'a> Resolver<'a> {
                     Operation::Extend { to, .. }
                     | Operation::AddressOf { to, .. }
                     | Operation::Move { to: Operand::Register(to), .. }
-                    | Operation::Binary { operator: BinaryOperator::Add, to: Operand::Register(to), .. } => {
-                        Some::<Register>(to)
-                    }
-                    _ => None,
-                }?;
+                    | Operation::Binary { operator: BinaryOperator::Add, to: Operand::Register(to), .. } => to,
+                    _ => return None,
+                };
             } else {
                 holders -= effects.overwrites;
             }
@@ -291,12 +274,8 @@ impl<'a> Resolver<'a> {
                     return true;
                 }
                 let (next, holders) = (at + decoded.length.into(), holders - effects.writes);
-                paths.extend(
-                    decoded
-                        .reference
-                        .filter(|_| matches!(decoded.flow, Flow::Jump | Flow::Branch))
-                        .map(|to| (to, holders)),
-                );
+                let taken = decoded.reference.filter(|_| matches!(decoded.flow, Flow::Jump | Flow::Branch));
+                paths.extend(taken.map(|to| (to, holders)));
                 paths.extend(matches!(decoded.flow, Flow::Next | Flow::Branch).then_some((next, holders)));
             }
             false
@@ -315,11 +294,7 @@ impl<'a> Resolver<'a> {
         }
         // An index that starts above 0 may be folded into the load. A table relative to itself shows where it starts.
         if address < base && base - address <= 256 * size && (base - address) % size == 0 && !image.is_code(base) {
-            bound = Bound {
-                highest: bound.highest.saturating_sub((base - address) / size),
-                is_checked: false,
-                may_be_negative: false,
-            };
+            bound = Bound::unchecked(bound.highest.saturating_sub((base - address) / size));
             address = base;
         }
         self.read_table(address, format, bound)
@@ -337,10 +312,8 @@ impl<'a> Resolver<'a> {
         let is_inside = |target: Address| self.slicer.reached.limit.contains(target) || !self.known.is_entry(target);
         let table = table.filter(|table| format.base.is_some() || table.used_targets().any(is_inside));
         if table.is_none() {
-            log::debug!(
-                "what {} loads from {address} is no jump table: its entries lead to no label",
-                self.outline.entry
-            );
+            let entry = self.outline.entry;
+            log::debug!("what {entry} loads from {address} is no jump table: its entries lead to no label");
         }
         self.read.insert((address, format, bound), table.clone());
         table

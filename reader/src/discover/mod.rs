@@ -145,24 +145,10 @@ impl<'a> Discovery<'a> {
             endless.map(|(number, import)| (number, import.slot)).unzip();
         never_return
             .extend(image.stubs.iter().filter(|(_, import)| numbers.contains(&import.index())).map(|&(stub, _)| stub));
-        let known = Knowledge {
-            image,
-            seeds: Vec::new(),
-            limits: SpanIndex::default(),
-            entries: FxHashSet::default(),
-            roots: Vec::new(),
-            barriers,
-            boundaries: None,
-            never_return,
-        };
-        Self {
-            known,
-            outlines: Vec::new(),
-            new_seeds,
-            new_roots: seeds::roots(image),
-            looked_again_at: 0,
-            focusing: None,
-        }
+        let (seeds, limits, entries, roots) = Default::default();
+        let known = Knowledge { image, seeds, limits, entries, roots, barriers, boundaries: None, never_return };
+        let new_roots = seeds::roots(image);
+        Self { known, outlines: Vec::new(), new_seeds, new_roots, looked_again_at: 0, focusing: None }
     }
 
     fn explored(&self) -> impl Iterator<Item = &Outline> {
@@ -180,6 +166,10 @@ impl<'a> Discovery<'a> {
 
     fn outline_at(&self, address: Address) -> Option<&Outline> {
         self.outlines[self.known.procedure_at(address)?].as_deref()
+    }
+
+    fn block_around(&self, address: Address) -> Option<Span> {
+        self.outline_at(address)?.block_around(address)
     }
 
     /// Explores until every direct transfer leads to a block of a known procedure.

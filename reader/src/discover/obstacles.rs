@@ -19,16 +19,27 @@ pub fn find(discovery: &Discovery<'_>, pointers: &Pointers) -> Vec<Option<Obstac
     let mut finder = Finder { discovery, image: discovery.known.image, obstacles: own.collect() };
 
     finder.profiled_code();
-    finder.v8_builtins();
-    finder.text_relocations();
+    for blob in v8::blobs(discovery) {
+        finder.obstruct(blob, &Obstacle::V8Builtin);
+    }
+    for &slot in &finder.image.text_relocations {
+        finder.obstruct(Span::sized(slot, 4), &Obstacle::TextRelocation(slot));
+    }
     finder.code_read_as_data();
     finder.restartable_sequences(&pointers.outside_tables);
     finder.listed_return_addresses(&pointers.outside_tables);
-    finder.listed_places(&pointers.sites);
+    for &site in &pointers.sites {
+        finder.obstruct(Span::sized(site, 1), &Obstacle::PlaceListed(site));
+    }
     finder.compared_addresses(pointers);
     finder.signers_for_other_parts();
-    finder.unknown_landing_pads();
-    finder.return_addresses();
+    for index in parts::near_unknown_pads(discovery) {
+        finder.obstacles[index].get_or_insert(Obstacle::Unwind("a table that cannot be read may point into it"));
+    }
+    for (index, obstacle) in return_address::obstacles(discovery) {
+        // It is the cause of any data after the call that was taken for code.
+        finder.obstacles[index] = Some(obstacle);
+    }
     finder.local_unwinds();
     finder.other_parts_of_unknown_jumps();
     finder.obstacles
@@ -45,19 +56,13 @@ impl<'a> Finder<'a> {
         self.discovery.outlines.iter().enumerate().filter_map(|(index, outline)| Some((index, outline.as_deref()?)))
     }
 
-    fn is_in_block(&self, address: Address) -> bool {
-        self.discovery.outline_at(address).is_some_and(|outline| outline.block_around(address).is_some())
-    }
-
     /// Obstructs every procedure that has code in a span.
     fn obstruct(&mut self, span: Span, obstacle: &Obstacle) {
         let limits = &self.discovery.known.limits;
         let first = limits.partition_point(|limit| limit.end <= span.start);
         for index in (first..limits.len()).take_while(|&index| limits[index].start < span.end) {
             let outline = self.discovery.outlines[index].as_deref().filter(|_| self.obstacles[index].is_none());
-            if outline
-                .is_some_and(|outline| outline.blocks.iter().any(|block| outline.block_span(block).overlaps(span)))
-            {
+            if outline.is_some_and(|it| it.blocks.iter().any(|block| it.block_span(block).overlaps(span))) {
                 self.obstacles[index] = Some(obstacle.clone());
             }
         }
@@ -69,12 +74,6 @@ impl<'a> Finder<'a> {
             for (index, _) in self.outlines().filter(|(_, outline)| Some(outline.entry) != self.image.entry) {
                 self.obstacles[index].get_or_insert(Obstacle::Profiled);
             }
-        }
-    }
-
-    fn listed_places(&mut self, sites: &[Address]) {
-        for &site in sites {
-            self.obstruct(Span::sized(site, 1), &Obstacle::PlaceListed(site));
         }
     }
 
@@ -97,27 +96,9 @@ impl<'a> Finder<'a> {
         let unmovable = self.outlines().filter(|(_, outline)| outline.obstacle.is_some());
         let signers = unmovable.flat_map(|(_, outline)| &outline.addresses.taken);
         for signer in signers.map(|address| address.offset(-(SIGNING_OFFSET as i64))) {
-            if image.decoder(signer).decode(signer).is_some_and(|decoded| decoded.class == Class::SignsWithAddress) {
+            if image.has_class_at(signer, Class::SignsWithAddress) {
                 self.obstruct(Span::sized(signer, 1), &Obstacle::UnmovableInstruction(signer));
             }
-        }
-    }
-
-    fn unknown_landing_pads(&mut self) {
-        for index in parts::near_unknown_pads(self.discovery) {
-            self.obstacles[index].get_or_insert(Obstacle::Unwind("a table that cannot be read may point into it"));
-        }
-    }
-
-    fn v8_builtins(&mut self) {
-        for blob in v8::blobs(self.discovery) {
-            self.obstruct(blob, &Obstacle::V8Builtin);
-        }
-    }
-
-    fn text_relocations(&mut self) {
-        for &slot in &self.image.text_relocations {
-            self.obstruct(Span::sized(slot, 4), &Obstacle::TextRelocation(slot));
         }
     }
 
@@ -140,7 +121,8 @@ impl<'a> Finder<'a> {
             };
             let read = uses.read.iter().chain(uses.read_constants.iter().filter(is_landmark));
             let mentioned = || uses.taken.iter().chain(uses.constants.iter().filter(is_landmark));
-            for &address in read.filter(|&&address| self.is_in_block(address) || is_edge(address)) {
+            for &address in read.filter(|&&address| self.discovery.block_around(address).is_some() || is_edge(address))
+            {
                 // A loop from one address of code to another reads all that is between them.
                 let is_loop = |span: &&Span| span.contains(address) && image.is_executable(span.end.offset(-1));
                 spans.extend(uses.compared.iter().filter(is_loop));
@@ -212,13 +194,6 @@ impl<'a> Finder<'a> {
             if is_table || (self.image.is_position_independent && !outline.has_open_jump) {
                 self.obstruct(Span::sized(address.offset(-1), 1), &Obstacle::ReturnAddressListed(address));
             }
-        }
-    }
-
-    fn return_addresses(&mut self) {
-        for (index, obstacle) in return_address::obstacles(self.discovery) {
-            // It is the cause of any data after the call that was taken for code.
-            self.obstacles[index] = Some(obstacle);
         }
     }
 

@@ -1,6 +1,6 @@
 //! Where a compared value comes from, as far as the instructions just before the comparison show.
 
-use regraft_ir::{Address, Base, BinaryOperator, Cfa, Memory, Operand, Operation, Register, Width};
+use regraft_ir::{Address, Base, Cfa, Memory, Operand, Operation, Register, Span, Width};
 
 use super::Outline;
 use crate::image::Image;
@@ -41,11 +41,7 @@ pub fn of(image: &Image, decoder: &mut dyn Decoder, outline: &Outline, at: Addre
     let spans: Vec<_> = spans.take_while(|&(index, span)| is_near(index, span.start)).collect();
     let mut instructions = Vec::new();
     for (_, span) in spans.into_iter().rev() {
-        let mut next = span.start;
-        while let Some(decoded) = decoder.decode(next).filter(|_| next < span.end.min(at)) {
-            instructions.push(next);
-            next += decoded.length.into();
-        }
+        instructions.extend(decoder.straight_through(Span::new(span.start, span.end.min(at))).map(|(at, _)| at));
     }
     _ = image.work.spend(instructions.len());
     let starts_at_entry = instructions.first().is_none_or(|&first| first == outline.entry);
@@ -128,24 +124,8 @@ impl Tracer<'_> {
             let origin = self.trace(earlier, at, place);
             let Origin::Made(maker) = origin else { return (origin, sum) };
             let Some(index) = earlier.iter().rposition(|&before| before == maker) else { return (origin, sum) };
-            let (from, added) =
-                match self.decoder.operation(maker) {
-                    Operation::Binary {
-                        operator: BinaryOperator::Add, left, right: Operand::Immediate(added), ..
-                    } if matches!(left, Operand::Register(_)) => (left, added),
-                    Operation::Binary {
-                        operator: BinaryOperator::Subtract,
-                        left,
-                        right: Operand::Immediate(taken),
-                        ..
-                    } if matches!(left, Operand::Register(_)) => (left, taken.wrapping_neg()),
-                    Operation::AddressOf {
-                        of: Memory { base: Base::Register(base), index: None, displacement, .. },
-                        ..
-                    } => (base.into(), displacement),
-                    _ => return (origin, sum),
-                };
-            (earlier, at, place, sum) = (&earlier[..index], maker, from, sum.wrapping_add(added));
+            let Some((from, added)) = self.decoder.operation(maker).constant_sum() else { return (origin, sum) };
+            (earlier, at, place, sum) = (&earlier[..index], maker, from.into(), sum.wrapping_add(added));
         }
     }
 

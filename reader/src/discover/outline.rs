@@ -84,13 +84,7 @@ pub struct Dispatch {
     pub table: u32,
 }
 
-/// An [`AddressDependency`](regraft_ir::AddressDependency), by the addresses of its instructions.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum RawDependency {
-    ReturnAddress { user: Address, call: Address },
-    Signature { user: Address, signer: Address },
-    StackExtension(Address),
-}
+pub type RawDependency = regraft_ir::AddressDependency<Address>;
 
 /// An instruction that compares an address of code with an unknown value, or subtracts it from one.
 #[derive(Clone, Copy, Debug)]
@@ -193,15 +187,10 @@ impl Outline {
         self.blocks.binary_search_by_key(&offset, |block| block.offset).ok()
     }
 
-    /// The last block that starts at or before `address`.
-    pub fn block_before(&self, address: Address) -> Option<Span> {
-        let after = self.blocks.partition_point(|block| self.block_span(block).start <= address);
-        Some(self.block_span(&self.blocks[after.checked_sub(1)?]))
-    }
-
     /// The span of a block that holds `address`.
     pub fn block_around(&self, address: Address) -> Option<Span> {
-        self.block_before(address).filter(|block| block.contains(address))
+        let after = self.blocks.partition_point(|block| self.block_span(block).start <= address);
+        Some(self.block_span(&self.blocks[after.checked_sub(1)?])).filter(|block| block.contains(address))
     }
 
     /// Notes what follows from the blocks, while their code is still in the processor's cache.

@@ -77,10 +77,6 @@ pub fn entries_of_unknown_jumps(discovery: &Discovery<'_>) -> Vec<Address> {
     let earlier = closure(first, |index, pending| pending.extend(jumpers.get(&index).into_iter().flatten()));
     let outlines = earlier.into_iter().filter_map(|index| discovery.outlines[index].as_deref());
     let tables: FxHashSet<Address> = outlines.flat_map(|outline| &outline.data_references).copied().collect();
-    let entries = |table: Address| {
-        let words = image.bytes_at(table).as_chunks().0.iter();
-        let targets = words.map(move |&word| table.offset(i32::from_le_bytes(word).into()));
-        targets.take_while(|&target| known.is_entry(target) && image.work.spend(1).is_ok())
-    };
-    tables.into_iter().flat_map(entries).collect()
+    let is_entry = |&target: &Address| known.is_entry(target) && image.work.spend(1).is_ok();
+    tables.into_iter().flat_map(|table| image.offsets_from(table).take_while(is_entry)).collect()
 }

@@ -10,7 +10,7 @@ use super::outline::{AddressUses, RawDependency};
 use super::sweep::last_instruction;
 use super::{Discovery, Outline, address_use};
 use crate::image::Image;
-use crate::isa::decode::Decoder;
+use crate::isa::decode::{Decoded, Decoder};
 
 /// Stands for a return address, and is far from any real one.
 const STAND_IN: Address = Address(1 << 62);
@@ -47,7 +47,7 @@ pub fn obstacles(discovery: &Discovery<'_>) -> Vec<(usize, Obstacle)> {
         }
         let extender = outline.dependencies.iter().find_map(|dependency| match *dependency {
             RawDependency::StackExtension(call) => decoder.decode(call)?.reference,
-            RawDependency::ReturnAddress { .. } | RawDependency::Signature { .. } => None,
+            _ => None,
         });
         let mut callees = outline.calls.iter().map(|&(to, _)| to).filter(|&to| Some(to) != extender);
         let misled = callees.find(|&to| match users.get(&to) {
@@ -120,12 +120,8 @@ fn fetch(image: &Image, decoder: &mut dyn Decoder, entry: Address) -> Fetch {
     let convention = image.convention();
     let (mut at, mut depth) = (entry, 0);
     for _ in 0..FURTHEST {
-        let Some((decoded, effects)) =
-            decoder.decode_with_effects(at).filter(|(decoded, _)| decoded.flow == Flow::Next)
-        else {
-            break;
-        };
-        let next = at + decoded.length.into();
+        let Some((Decoded { flow: Flow::Next, length, .. }, effects)) = decoder.decode_with_effects(at) else { break };
+        let next = at + length.into();
         if let Some(link) = convention.link {
             match (effects.reads.contains(link) && !effects.writes_memory, effects.writes.contains(link)) {
                 (true, false) => return Fetch::Into(link, at),
@@ -160,7 +156,7 @@ fn returns_from_signal(image: &Image, decoder: &mut dyn Decoder, entry: Address)
         match decoder.operation(at) {
             Operation::SystemCall => return has_number,
             Operation::Move { to, from, .. } if to == image.system_calls().number.into() => {
-                has_number = matches!(from, regraft_ir::Operand::Immediate(number) if image.os.is_signal_return(image.architecture, number))
+                has_number = matches!(from, Operand::Immediate(it) if image.os.is_signal_return(image.architecture, it))
             }
             Operation::Nothing | Operation::BranchTarget => {}
             _ => break,

@@ -89,9 +89,9 @@ fn code_of(image: &Image, record: &Record) -> Span {
     let has_mark = !record.code.start.0.is_multiple_of(8)
         && image.is_code(mark)
         && image.unwind.covering(mark).is_none()
-        && image.decoder(mark).decode(mark).is_some_and(|decoded| decoded.class == Class::BranchTarget)
+        && image.has_class_at(mark, Class::BranchTarget)
         && record.exceptions.is_none()
-        && image.unwind.format.may_omit_branch_mark();
+        && image.unwind.may_omit_branch_mark;
     Span::new(if has_mark { mark } else { record.code.start }, record.code.end)
 }
 

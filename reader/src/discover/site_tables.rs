@@ -103,7 +103,7 @@ impl Finder<'_> {
         let stored = &stored[stored.partition_point(|pointer| pointer.slot < section.start)..];
         let stored = &stored[..stored.partition_point(|pointer| pointer.slot < section.end)];
         let mut is_place = |&address: &Address| {
-            let block = || self.discovery.outline_at(address)?.block_around(address);
+            let block = || self.discovery.block_around(address);
             image.is_code(address)
                 && address.0.is_multiple_of(image.architecture.instruction_alignment())
                 && block().is_none_or(|block| sweeps.place(image, block.start, address) != Place::InsideInstruction)
@@ -154,22 +154,18 @@ impl Finder<'_> {
                 || (!image.is_position_independent
                     && data.any(|segment| memchr::memmem::find(&image.bytes[segment.file.clone()], &start).is_some()))
         };
+        let add_first = |outline: &Outline, found: &mut Vec<()>| {
+            found.extend((found.is_empty() && is_walker(outline)).then_some(()))
+        };
         image.exports.iter().any(|export| export.address == section.start && export.name.starts_with("__start_"))
             || is_stored()
-            || !self
-                .discovery
-                .gather(&|outline, walkers| {
-                    walkers.extend((walkers.is_empty() && is_walker(outline)).then_some(outline.entry))
-                })
-                .is_empty()
+            || !self.discovery.gather(&add_first).is_empty()
     }
 
     /// Whether nops that run start here, with room for a jump, and align no branch target.
     fn has_deliberate_nops(&self, address: Address) -> bool {
-        let Some(outline) = self.discovery.outline_at(address) else { return self.leads_into_entry(address) };
-        if outline.block_around(address).is_none() {
-            return self.leads_into_entry(address);
-        }
+        let outline = self.discovery.outline_at(address).filter(|outline| outline.block_around(address).is_some());
+        let Some(outline) = outline else { return self.leads_into_entry(address) };
         let end = self.end_of_nops(address);
         let is_target = outline.block_at(end).is_some_and(|index| outline.blocks[index].is_target());
         let is_alignment = is_target && end.0.is_multiple_of(8) && address != outline.entry;
@@ -184,11 +180,10 @@ impl Finder<'_> {
     }
 
     fn end_of_nops(&self, start: Address) -> Address {
-        let (decoder, mut end) = (&mut *self.image.decoder(start), start);
-        while let Some(nop) = decoder.decode(end).filter(|it| it.class == Class::Filler && end - start < LONGEST_SLED) {
-            end += nop.length.into();
-        }
-        end
+        let decoder = &mut *self.image.decoder(start);
+        let nops =
+            decoder.straight_through(Span::sized(start, LONGEST_SLED)).take_while(|(_, it)| it.class == Class::Filler);
+        nops.last().map_or(start, |(at, nop)| at + nop.length.into())
     }
 
     /// The nops that ordinary data points to. With sections, a pointer to an entry is a function pointer.
@@ -211,8 +206,7 @@ impl Finder<'_> {
     }
 
     fn starts_instruction(&self, address: Address) -> bool {
-        let block = self.discovery.outline_at(address).and_then(|outline| outline.block_around(address));
-        block.is_none_or(|block| {
+        self.discovery.block_around(address).is_none_or(|block| {
             _ = self.image.work.spend((address - block.start) as usize);
             Sweeps::default().place(self.image, block.start, address) != Place::InsideInstruction
         })
@@ -286,7 +280,7 @@ impl Finder<'_> {
     fn without_sections(&self) -> Vec<Address> {
         let (known, image) = (&self.discovery.known, self.image);
         let is_site = |place: Address, next: Address| {
-            let is_reached = self.discovery.outline_at(place).is_some_and(|it| it.block_around(place).is_some());
+            let is_reached = self.discovery.block_around(place).is_some();
             let Some(decoded) = is_reached.then(|| image.decoder(place).decode(place)).flatten() else { return false };
             let is_sled = match (decoded.flow, decoded.reference) {
                 (Flow::Jump, Some(to)) => {

@@ -83,8 +83,7 @@ fn may_dispatch_to(image: &Image, outline: &mut Outline, chosen: &[Span]) -> boo
     outline.data_references.dedup();
     let ends = outline.data_references.iter().skip(1).copied().chain([Address(u64::MAX)]);
     outline.data_references.iter().zip(ends).any(|(&table, end)| {
-        let words = image.bytes_at(table).as_chunks().0.iter().take(((end - table) / 4) as usize);
-        let targets = words.map(|&word| table.offset(i32::from_le_bytes(word).into()));
+        let targets = image.offsets_from(table).take(((end - table) / 4) as usize);
         let (mut entries, mut strays, mut last) = (0, 0, table);
         let mut targets = targets.take_while(|&to| {
             strays = if outline.span.contains(to) { 0 } else { strays + usize::from(to != last) };

@@ -81,18 +81,15 @@ fn add_to(values: &mut Values, value: Value) {
     }
 }
 
+fn add_all(values: &mut Values, more: Values) {
+    more.into_iter().for_each(|value| add_to(values, value));
+}
+
 impl<'a> Slicer<'a> {
     pub fn new(image: &'a Image, reached: &'a Reached, decoder: &'a mut dyn Decoder) -> Self {
-        Self {
-            image,
-            reached,
-            decoder,
-            has_guessed: false,
-            has_left_block: false,
-            has_read_entry: false,
-            steps: STEPS_PER_INSTRUCTION * reached.instruction_count,
-            backtrack: Backtrack::default(),
-        }
+        let (steps, backtrack) = (STEPS_PER_INSTRUCTION * reached.instruction_count, Backtrack::default());
+        let (has_guessed, has_left_block, has_read_entry) = (false, false, false);
+        Self { image, reached, decoder, has_guessed, has_left_block, has_read_entry, steps, backtrack }
     }
 
     /// The values that an operand can have just before the instruction at `at`.
@@ -140,9 +137,7 @@ impl<'a> Slicer<'a> {
                         return smallvec![Value::Constant(0)];
                     }
                     Operand::Register(register) if effects.writes.contains(register) => {
-                        self.result(before, register, depth + 1)
-                            .into_iter()
-                            .for_each(|value| add_to(&mut values, value));
+                        add_all(&mut values, self.result(before, register, depth + 1));
                         continue;
                     }
                     // A compiler that knows the callee may keep the value there, so the search goes on.
@@ -156,9 +151,7 @@ impl<'a> Slicer<'a> {
                         if let Operation::Move { width, to, from } = self.decoder.operation(before)
                             && to == place
                         {
-                            self.operand(from, width, before, depth + 1)
-                                .into_iter()
-                                .for_each(|value| add_to(&mut values, value));
+                            add_all(&mut values, self.operand(from, width, before, depth + 1));
                             continue;
                         }
                     }
@@ -215,16 +208,13 @@ impl<'a> Slicer<'a> {
             }
             Operation::Select { width: Width::W64, then, otherwise, .. } => {
                 let mut values = self.operand(then, Width::W64, at, depth);
-                self.operand(otherwise, Width::W64, at, depth).into_iter().for_each(|value| add_to(&mut values, value));
+                add_all(&mut values, self.operand(otherwise, Width::W64, at, depth));
                 values
             }
-            Operation::Native => match self.source_of_vector_copy(at) {
-                Some(source) => {
-                    self.has_guessed = true;
-                    self.operand(source.into(), Width::W64, at, depth)
-                }
-                None => unknown(),
-            },
+            Operation::Native if let Some(source) = self.source_of_vector_copy(at) => {
+                self.has_guessed = true;
+                self.operand(source.into(), Width::W64, at, depth)
+            }
             _ => unknown(),
         }
     }
@@ -320,10 +310,8 @@ impl<'a> Slicer<'a> {
             }
             let sum = self.sum(left, right).or(self.sum(right, left)).unwrap_or(Value::Unknown);
             let is_lost = matches!(sum, Value::Unknown | Value::Indexed { base: None, .. });
-            add_to(
-                &mut values,
-                if is_lost && (self.is_near_code(left) || self.is_near_code(right)) { Value::NearCode } else { sum },
-            );
+            let is_near_code = is_lost && (self.is_near_code(left) || self.is_near_code(right));
+            add_to(&mut values, if is_near_code { Value::NearCode } else { sum });
         }
         values
     }
@@ -414,22 +402,20 @@ impl<'a> Slicer<'a> {
         };
         let mut values = Values::new();
         for address in addresses {
-            add_to(
-                &mut values,
-                match address {
-                    Value::Indexed { base: table, index, shift }
-                        if 1 << shift == extension.from.bytes() && table != Some(0) =>
-                    {
-                        Value::Entry(TableEntry { load: at, table, index, extension, shift: 0, base: Some(0), anchor })
-                    }
-                    // The large code model keeps the addresses of tables in a pool.
-                    Value::Constant(slot) if extension.from == Width::W64 && self.image.is_code(Address(slot)) => {
-                        self.image.pointer_at(Address(slot)).map_or(Value::Unknown, |to| Value::Constant(to.0))
-                    }
-                    Value::Constant(slot) => self.fixed_entry(Address(slot), extension).unwrap_or(Value::Unknown),
-                    _ => Value::Unknown,
-                },
-            );
+            let value = match address {
+                Value::Indexed { base: table, index, shift }
+                    if 1 << shift == extension.from.bytes() && table != Some(0) =>
+                {
+                    Value::Entry(TableEntry { load: at, table, index, extension, shift: 0, base: Some(0), anchor })
+                }
+                // The large code model keeps the addresses of tables in a pool.
+                Value::Constant(slot) if extension.from == Width::W64 && self.image.is_code(Address(slot)) => {
+                    self.image.pointer_at(Address(slot)).map_or(Value::Unknown, |to| Value::Constant(to.0))
+                }
+                Value::Constant(slot) => self.fixed_entry(Address(slot), extension).unwrap_or(Value::Unknown),
+                _ => Value::Unknown,
+            };
+            add_to(&mut values, value);
         }
         values
     }

@@ -15,50 +15,34 @@ pub enum Place {
     FreshStart,
 }
 
-/// Goes only as far as it has been asked about.
-pub struct Sweep {
-    start: Address,
-    places: Vec<Place>,
-}
+/// By where a sweep starts, what each byte from there on is. A sweep goes only as far as it has been asked about.
+#[derive(Default)]
+pub struct Sweeps(FxHashMap<Address, Vec<Place>>);
 
-impl Sweep {
-    pub fn new(start: Address) -> Self {
-        Self { start, places: vec![Place::FreshStart] }
-    }
-
-    pub fn place(&mut self, decoder: &mut dyn Decoder, address: Address) -> Place {
-        let offset = (address - self.start) as usize;
-        while self.places.len() <= offset {
-            let (mut lengths, mut end) = ([0; 32], self.places.len() - 1);
-            let count = decoder.plain_run(self.start + end as u64, Span::default(), &mut lengths);
-            self.places
-                .resize(end + 1 + lengths.iter().copied().map(usize::from).sum::<usize>(), Place::InsideInstruction);
+impl Sweeps {
+    pub fn place(&mut self, image: &Image, start: Address, address: Address) -> Place {
+        let (places, offset) =
+            (self.0.entry(start).or_insert_with(|| vec![Place::FreshStart]), (address - start) as usize);
+        let mut decoder = None;
+        while places.len() <= offset {
+            let decoder = decoder.get_or_insert_with(|| image.decoder(start));
+            let (mut lengths, mut end) = ([0; 32], places.len() - 1);
+            let count = decoder.plain_run(start + end as u64, Span::default(), &mut lengths);
+            places.resize(end + 1 + lengths.iter().copied().map(usize::from).sum::<usize>(), Place::InsideInstruction);
             for &length in &lengths[..count] {
                 end += usize::from(length);
-                self.places[end] = Place::Continuation;
+                places[end] = Place::Continuation;
             }
-            let (length, next) = match decoder.decode(self.start + (self.places.len() as u64 - 1)) {
+            let (length, next) = match decoder.decode(start + (places.len() as u64 - 1)) {
                 Some(decoded) if is_filler(decoded.class) || !matches!(decoded.flow, Flow::Next | Flow::Branch) => {
                     (decoded.length, Place::FreshStart)
                 }
                 Some(decoded) => (decoded.length, Place::Continuation),
                 None => (1, Place::InsideInstruction),
             };
-            self.places.extend(std::iter::repeat_n(Place::InsideInstruction, usize::from(length) - 1).chain([next]));
+            places.extend(std::iter::repeat_n(Place::InsideInstruction, usize::from(length) - 1).chain([next]));
         }
-        self.places[offset]
-    }
-}
-
-/// Sweeps by their start.
-#[derive(Default)]
-pub struct Sweeps(FxHashMap<Address, Sweep>);
-
-impl Sweeps {
-    pub fn place(&mut self, image: &Image, start: Address, address: Address) -> Place {
-        let sweep = self.0.entry(start).or_insert_with(|| Sweep::new(start));
-        let known = sweep.places.get((address - start) as usize).copied();
-        known.unwrap_or_else(|| sweep.place(image.decoder(start).as_mut(), address))
+        places[offset]
     }
 }
 
@@ -68,22 +52,10 @@ pub fn is_filler(class: Class) -> bool {
 
 /// The end of the whole filler instructions at the start of a span.
 pub fn skip_filler(decoder: &mut dyn Decoder, span: Span) -> Address {
-    let mut at = span.start;
-    while at < span.end {
-        match decoder.decode(at) {
-            Some(decoded) if is_filler(decoded.class) && at + decoded.length.into() <= span.end => {
-                at += decoded.length.into()
-            }
-            _ => break,
-        }
-    }
-    at
+    let ends = decoder.straight_through(span).map(|(at, decoded)| (decoded.class, at + decoded.length.into()));
+    ends.take_while(|&(class, end)| is_filler(class) && end <= span.end).last().map_or(span.start, |(_, end)| end)
 }
 
 pub fn last_instruction(decoder: &mut dyn Decoder, block: Span) -> Option<Decoded> {
-    let (mut at, mut last) = (block.start, None);
-    while let Some(decoded) = decoder.decode(at).filter(|_| at < block.end) {
-        (at, last) = (at + decoded.length.into(), Some(decoded));
-    }
-    last
+    decoder.straight_through(block).last().map(|(_, decoded)| decoded)
 }

@@ -21,6 +21,7 @@ const FILES: u32 = 0x4649_4c45;
 const STOP: i32 = 19;
 
 /// A process at one moment.
+#[derive(Default)]
 pub struct CoreFile {
     bytes: FileBytes,
     pub architecture: Architecture,
@@ -91,16 +92,7 @@ impl CoreFile {
             return Err(Cause::NotACore("a program or a library"));
         }
         let headers = identify::program_headers(header, &bytes)?;
-        let (segments, files, threads, others) = Default::default();
-        let mut core = Self {
-            bytes: bytes.clone(),
-            architecture,
-            segments,
-            files,
-            threads,
-            process: CoreProcess::default(),
-            others,
-        };
+        let mut core = Self { bytes: bytes.clone(), architecture, ..Self::default() };
         let place = |part: &[u8]| {
             part.as_ptr().addr() - bytes.as_ptr().addr()..part.as_ptr_range().end.addr() - bytes.as_ptr().addr()
         };
@@ -167,9 +159,8 @@ impl CoreFile {
             }
             SIGNAL => {}
             FILES => self.files = files(bytes)?,
-            _ => {
-                self.threads.last_mut().into_iter().for_each(|thread| thread.register_sets.push((kind, bytes.to_vec())))
-            }
+            _ if let Some(thread) = self.threads.last_mut() => thread.register_sets.push((kind, bytes.to_vec())),
+            _ => {}
         }
         Some(())
     }
@@ -195,11 +186,8 @@ fn files(note: &[u8]) -> Option<Vec<MappedFile>> {
     let places = words(places);
     let entries = places.as_chunks().0.iter().zip(paths.split(|&byte| byte == 0));
     let entry = |(&[start, end, offset], path): (&[u64; 3], &[u8])| {
-        (start < end).then_some(MappedFile {
-            addresses: start..end,
-            offset: offset.checked_mul(unit)?,
-            path: path.to_vec(),
-        })
+        let offset = offset.checked_mul(unit)?;
+        (start < end).then(|| MappedFile { addresses: start..end, offset, path: path.to_vec() })
     };
     entries.map(entry).collect()
 }

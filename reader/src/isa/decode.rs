@@ -60,3 +60,15 @@ pub trait Decoder {
 
     fn disassemble(&mut self, address: Address) -> String;
 }
+
+impl dyn Decoder + '_ {
+    /// The instructions that start in a span, each with its address, up to any bytes that are none.
+    pub fn straight_through(&mut self, span: Span) -> impl Iterator<Item = (Address, Decoded)> {
+        let mut next = span.start;
+        std::iter::from_fn(move || {
+            let (at, decoded) = (next, (next < span.end).then(|| self.decode(next))??);
+            next += decoded.length.into();
+            Some((at, decoded))
+        })
+    }
+}

@@ -22,10 +22,9 @@ pub fn lift(lifter: &Lifter, procedure: &FoundProcedure) -> Body {
     body.reserve(outline.blocks.len(), outline.instruction_count);
     body.reserve_order(outline.instruction_count);
     let frames = lifter.image.unwind.format.frames(&lifter.image, outline);
-    let table_users = outline
-        .dispatches
-        .iter()
-        .flat_map(|dispatch| [dispatch.load, dispatch.jump].map(|at| (at, TableId::new(dispatch.table as usize))));
+    let table_users =
+        outline.dispatches.iter().flat_map(|it| [it.load, it.jump].map(|at| (at, TableId::new(it.table as usize))));
+    let extension = |&dependency| if let RawDependency::StackExtension(call) = dependency { Some(call) } else { None };
     let points = &lifter.image.probe_points;
     let points = &points[points.partition_point(|&point| point < outline.span.start)..];
     let mut lifting = Lifting {
@@ -36,13 +35,7 @@ pub fn lift(lifter: &Lifter, procedure: &FoundProcedure) -> Body {
         decoder: lifter.image.decoder(outline.entry),
         frames,
         table_users: table_users.collect(),
-        extensions: outline
-            .dependencies
-            .iter()
-            .filter_map(
-                |&dependency| if let RawDependency::StackExtension(call) = dependency { Some(call) } else { None },
-            )
-            .collect(),
+        extensions: outline.dependencies.iter().filter_map(extension).collect(),
         body,
     };
 
@@ -163,9 +156,8 @@ impl Lifting<'_> {
     fn add_ways_to_distant_pads(&mut self) {
         for &(pad, call) in &self.outline.distant_pads {
             let frame = self.frames.at(call);
-            let block = self.body.push_block(Block::added(frame));
-            self.body.blocks[block].next = Some(self.lifter.destination(pad));
-            if self.lifter.image.decoder(pad).decode(pad).is_some_and(|first| first.class == Class::BranchTarget) {
+            let block = self.body.push_block_before(self.lifter.destination(pad), frame);
+            if self.lifter.image.has_class_at(pad, Class::BranchTarget) {
                 let mark = self.body.make(Operation::BranchTarget, None, frame);
                 self.body.append(block, mark);
             }
@@ -180,8 +172,8 @@ impl Lifting<'_> {
         let instructions = body.code_blocks().flat_map(|block| body.instructions(block));
         let ids: FxHashMap<_, _> = instructions.filter_map(|&id| Some((body.original_bytes(id)?.start, id))).collect();
         let id = |address: Address| ids.get(&address).copied();
-        let dependency = |dependency: &RawDependency| {
-            Some(match *dependency {
+        let dependency = |dependency| {
+            Some(match dependency {
                 RawDependency::ReturnAddress { user, call } => {
                     AddressDependency::ReturnAddress { user: id(user)?, call: id(call)? }
                 }
@@ -189,11 +181,12 @@ impl Lifting<'_> {
                     AddressDependency::Signature { user: id(user)?, signer: id(signer)? }
                 }
                 RawDependency::StackExtension(call) => AddressDependency::StackExtension(id(call)?),
+                RawDependency::ProbePoint(at) => AddressDependency::ProbePoint(id(at)?),
             })
         };
-        let points = self.probe_points.iter().filter_map(|&point| id(point).map(AddressDependency::ProbePoint));
-        self.body.address_dependencies =
-            self.outline.dependencies.iter().filter_map(dependency).chain(points).collect();
+        let points = self.probe_points.iter().copied().map(RawDependency::ProbePoint);
+        let all = self.outline.dependencies.iter().copied().chain(points);
+        self.body.address_dependencies = all.filter_map(dependency).collect();
     }
 
     fn add_data_blocks(&mut self) {

@@ -71,7 +71,7 @@ impl Source for Lifter {
     }
 
     fn takes_page_address(&self, address: Address) -> bool {
-        self.image.decoder(address).decode(address).is_some_and(|it| it.class == crate::isa::decode::Class::TakesPage)
+        self.image.has_class_at(address, crate::isa::decode::Class::TakesPage)
     }
 
     fn is_stack_probe(&self, address: Address) -> bool {

@@ -29,26 +29,25 @@ pub trait UnwindFormat: Send + Sync {
     /// Gives each instruction its row and its call site.
     fn frames(&self, image: &Image, outline: &Outline) -> Frames;
 
-    fn personalities(&self) -> Vec<Pointer>;
-
     /// Whether a record's rules show that its code is a linker's import stubs.
     fn describes_stubs(&self, image: &Image, record: &Record) -> bool;
-
-    /// Whether handwritten code may have the mark of a branch target before its record begins.
-    fn may_omit_branch_mark(&self) -> bool;
 }
 
+#[derive(Default)]
 pub struct UnwindInfo {
     /// Sorted by address.
     pub records: Vec<Record>,
     /// What a writer needs to copy the table.
     pub table: UnwindTable,
+    pub personalities: Vec<Pointer>,
+    /// Whether handwritten code may have the mark of a branch target before its record begins.
+    pub may_omit_branch_mark: bool,
     pub format: Box<dyn UnwindFormat>,
 }
 
-impl Default for UnwindInfo {
+impl Default for Box<dyn UnwindFormat> {
     fn default() -> Self {
-        Self { records: Vec::new(), table: UnwindTable::default(), format: Box::new(EhFrame::default()) }
+        Box::new(EhFrame::default())
     }
 }
 

@@ -59,11 +59,8 @@ pub fn guess_caller(registers: &Registers, is_innermost: bool, memory: &dyn Stac
         let address = returning(memory.word(slot))?;
         // A frame record has the caller's frame pointer just below the return address.
         let saved = memory.word(slot.wrapping_sub(8)).filter(|&saved| saved.wrapping_sub(slot) < FURTHEST_RECORD);
-        Some(caller(
-            address,
-            slot.wrapping_add(8),
-            frame_pointer.filter(|&record| record > slot).or(saved).or(frame_pointer),
-        ))
+        let frame_pointer = frame_pointer.filter(|&record| record > slot).or(saved).or(frame_pointer);
+        Some(caller(address, slot.wrapping_add(8), frame_pointer))
     })
 }
 

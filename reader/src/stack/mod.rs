@@ -19,7 +19,7 @@ pub use registers::Registers;
 pub use rules::Step;
 pub use symbols::Named;
 
-use crate::format::elf::{debug_file, debug_file_of, identify, mini_debug, sizes};
+use crate::format::elf::{bytes_at, debug_file, debug_file_of, identify, sizes};
 use crate::{FileBytes, Lines, ReadOptions};
 
 /// The memory of the process whose stack is walked.
@@ -59,7 +59,7 @@ impl CodeFile {
         sizes::check(&bytes).ok()?;
         let segments = header.program_headers(LE, &*bytes).ok()?.to_vec();
         let debug = debug_file_of(path, &bytes, options)
-            .or_else(|| mini_debug::unpack(&sections(&bytes), &bytes, &mut Vec::new()));
+            .or_else(|| debug_file::embedded(&sections(&bytes), &bytes, &mut Vec::new()));
         Some(Self { bytes, debug, architecture, segments, symbols: OnceLock::new(), indexes: Default::default() })
     }
 
@@ -76,19 +76,11 @@ impl CodeFile {
 
     /// From an address to the end of what its segment has in the file.
     pub fn bytes_at(&self, address: Address) -> &[u8] {
-        let within = |segment: &ProgramHeader64<LE>| {
-            let offset = address.0.checked_sub(segment.p_vaddr(LE))? as usize;
-            segment.data(LE, &*self.bytes).ok()?.get(offset..).filter(|rest| !rest.is_empty())
-        };
-        self.loaded().find_map(within).unwrap_or_default()
+        bytes_at(&self.segments, &self.bytes, address.0)
     }
 
     pub fn lines(&self) -> Option<Lines> {
         self.files().find_map(crate::metadata::dwarf::in_elf_file)
-    }
-
-    fn loaded(&self) -> impl Iterator<Item = &ProgramHeader64<LE>> {
-        self.segments.iter().filter(|segment| segment.p_type(LE) == elf::PT_LOAD)
     }
 
     fn segment(&self, kind: elf::ProgramType) -> Option<&ProgramHeader64<LE>> {

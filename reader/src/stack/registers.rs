@@ -22,9 +22,8 @@ impl Registers {
 
     /// Adds the arguments of the system call that the thread is in.
     pub fn in_call(mut self, arguments: [u64; 6]) -> Self {
-        for (register, value) in
-            regraft_ir::abi::linux::system_calls(self.architecture).arguments.into_iter().zip(arguments)
-        {
+        let registers = regraft_ir::abi::linux::system_calls(self.architecture).arguments;
+        for (register, value) in registers.into_iter().zip(arguments) {
             self.set(self.architecture.column(register).0, Some(value));
         }
         self
@@ -70,7 +69,7 @@ impl Registers {
     }
 
     pub(super) fn stack_column(&self) -> u16 {
-        self.architecture.column(self.architecture.convention().stack_pointer).0
+        self.architecture.stack_pointer_column().0
     }
 
     pub(super) fn frame_column(&self) -> u16 {

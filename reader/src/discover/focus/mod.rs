@@ -31,7 +31,7 @@ impl Focusing {
         let image = known.image;
         // A resolver's name stands for whatever it returns.
         let mut resolvers = image.symbols.iter().filter(|symbol| symbol.kind == SymbolKind::Resolver);
-        let is_resolved = resolvers.any(|resolver| focus.has_name(&resolver.name));
+        let is_resolved = resolvers.any(|resolver| (focus.names)(&resolver.name));
 
         let is_small = image.code.iter().map(|code| code.size()).sum::<u64>() < LEAST_CODE;
         // A skim would misread tables among instructions, and the jumps that earlier rewrites put there.
@@ -103,7 +103,7 @@ impl Focusing {
 
 /// Whether a procedure may have a name or an address in the focus.
 fn has(focus: &Focus, image: &Image, seed: &Seed, span: Span) -> bool {
-    let is_named = |name: &str| focus.has_name(name);
+    let is_named = &focus.names;
     let mut symbols = image.symbols_at(seed.entry).peekable();
     let is_anonymous = symbols.peek().is_none_or(|first| first.kind != SymbolKind::Code);
     focus.addresses.iter().any(|&address| span.contains(address))

@@ -1,4 +1,5 @@
-//! Separate debug files, found where gdb looks for them: by build id, then by debug link.
+//! Separate debug files, found where gdb looks for them: by build id, then by debug link. A stripped file may
+//! also embed a small one.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -79,4 +80,26 @@ fn debug_link<'a>(sections: &Sections<'a>, file: &'a [u8]) -> Option<(&'a OsStr,
     let link = names.iter().find_map(|name| sections.section_by_name(LE, name.as_bytes()))?.1.data(LE, file).ok()?;
     let name = Path::new(OsStr::from_bytes(&link[..memchr::memchr(0, link)?])).file_name()?;
     Some((name, u32::from_le_bytes(*link.last_chunk()?)))
+}
+
+/// `.gnu_debugdata`: a small ELF file of symbols, packed with xz, which Fedora and Android keep in stripped files.
+pub fn embedded(sections: &Sections<'_>, file: &[u8], warnings: &mut Vec<String>) -> Option<FileBytes> {
+    /// It may unpack to this, and this many times the size of the file that holds it.
+    const UNPACKED_BYTES: u64 = 64 << 20;
+    const TIMES_THE_FILE: u64 = 2;
+    let packed = sections.section_by_name(LE, b".gnu_debugdata")?.1.data(LE, file).ok().filter(|it| !it.is_empty())?;
+    let most = UNPACKED_BYTES + TIMES_THE_FILE * file.len() as u64;
+    let problem = match super::unpack::xz(packed, most) {
+        Ok(bytes) if bytes.len() as u64 == most => "it unpacks to far more than the file's size".to_owned(),
+        Ok(bytes) => match sizes::check(&bytes) {
+            Ok(()) => {
+                log::debug!("there is no debug file, so the symbols in .gnu_debugdata are used");
+                return Some(bytes.into());
+            }
+            Err(cause) => cause.to_string(),
+        },
+        Err(error) => error.to_string(),
+    };
+    warnings.push(format!("its packed symbols (.gnu_debugdata) were ignored: {problem}"));
+    None
 }

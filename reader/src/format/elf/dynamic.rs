@@ -62,10 +62,7 @@ impl<'a> Tables<'a> {
     }
 
     fn span(&self, start: DynamicTag, size: DynamicTag) -> Span {
-        self.value(start)
-            .zip(self.value(size))
-            .map(|(start, size)| Span::sized(Address(start), size))
-            .unwrap_or_default()
+        self.value(start).zip(self.value(size)).map_or(Span::default(), |(at, size)| Span::sized(Address(at), size))
     }
 
     fn table<T: Pod>(&self, image: &Image, span: Span) -> Result<&'a [T], Cause> {
@@ -126,19 +123,16 @@ pub fn read(image: &mut Image, dynamic: Option<Span>, sections: &Sections<'_>) -
     listed.sort_by_key(|&(index, _)| versions.get(index).is_some_and(|version| version.get(LE) >> 15 != 0));
     for (_, symbol) in listed {
         symbols::add(image, symbol, strings);
-        if symbol.is_definition(LE, strings) || symbol.st_type() == elf::STT_GNU_IFUNC || is_untyped_definition(symbol)
-        {
+        let is_untyped = symbol.st_type() == elf::STT_NOTYPE && !symbol.st_shndx(LE).is_special();
+        if symbol.is_definition(LE, strings) || symbol.st_type() == elf::STT_GNU_IFUNC || is_untyped {
             image.exports.push(Export { name: symbols::name(symbol, strings), address: Address(symbol.st_value(LE)) });
         }
     }
 
     let section_spans = |kinds: &'static [elf::SectionType]| {
-        let chosen =
-            sections.iter().filter(|s| kinds.contains(&s.sh_type(LE)) && s.sh_flags(LE).0 & elf::SHF_ALLOC.0 != 0);
-        chosen
-            .take(16)
-            .map(|section| Span::sized(Address(section.sh_addr(LE)), section.sh_size(LE)))
-            .collect::<Vec<_>>()
+        let loaded = sections.iter().filter(|it| it.sh_flags(LE).0 & elf::SHF_ALLOC.0 != 0);
+        let chosen = loaded.filter(|it| kinds.contains(&it.sh_type(LE))).take(16);
+        Vec::from_iter(chosen.map(|it| Span::sized(Address(it.sh_addr(LE)), it.sh_size(LE))))
     };
     // A static program applies its own relocations, and only its sections say where they are.
     let (relocations, arrays) = if dynamic.is_some() {
@@ -149,10 +143,8 @@ pub fn read(image: &mut Image, dynamic: Option<Span>, sections: &Sections<'_>) -
         ];
         (vec![tables.span(elf::DT_RELA, elf::DT_RELASZ), tables.span(elf::DT_JMPREL, elf::DT_PLTRELSZ)], arrays.into())
     } else {
-        (
-            section_spans(&[elf::SHT_RELA]),
-            section_spans(&[elf::SHT_PREINIT_ARRAY, elf::SHT_INIT_ARRAY, elf::SHT_FINI_ARRAY]),
-        )
+        let arrays = section_spans(&[elf::SHT_PREINIT_ARRAY, elf::SHT_INIT_ARRAY, elf::SHT_FINI_ARRAY]);
+        (section_spans(&[elf::SHT_RELA]), arrays)
     };
     for span in relocations {
         for (relocation, index) in tables.table::<Rela64<LE>>(image, span)?.iter().zip(0..) {
@@ -197,10 +189,6 @@ pub fn read(image: &mut Image, dynamic: Option<Span>, sections: &Sections<'_>) -
     Ok(is_pie)
 }
 
-fn is_untyped_definition(symbol: &Sym64<LE>) -> bool {
-    symbol.st_type() == elf::STT_NOTYPE && !symbol.st_shndx(LE).is_special()
-}
-
 fn relocate(
     image: &mut Image,
     place: Address,
@@ -229,11 +217,8 @@ fn relocate(
             image.imports.push(Import { name: symbols::name(symbol, strings), slot, stub: None })
         }
         (Relocation::Absolute, Some(symbol)) if !symbol.st_shndx(LE).is_special() => {
-            image.relocated.push(StoredPointer {
-                slot,
-                value: Address(symbol.st_value(LE)).offset(addend),
-                stated_at: None,
-            });
+            let value = Address(symbol.st_value(LE)).offset(addend);
+            image.relocated.push(StoredPointer { slot, value, stated_at: None });
         }
         _ => {}
     }
@@ -245,11 +230,8 @@ fn relocate_packed(image: &mut Image, words: &[U64<LE>]) -> Result<(), Cause> {
     for word in words.iter().map(|word| word.get(LE)) {
         let (first, bitmap, count) = if word & 1 == 0 { (Address(word), 1, 1) } else { (next, word >> 1, 63) };
         for slot in (0..count).filter(|bit| bitmap >> bit & 1 != 0).map(|bit| first + 8 * bit) {
-            image.relocated.extend(image.read(slot, Width::W64).map(|value| StoredPointer {
-                slot,
-                value: Address(value),
-                stated_at: Some(slot),
-            }));
+            let value = image.read(slot, Width::W64).map(Address);
+            image.relocated.extend(value.map(|value| StoredPointer { slot, value, stated_at: Some(slot) }));
             if image.is_executable(slot) {
                 image.text_relocations.push(slot);
             }

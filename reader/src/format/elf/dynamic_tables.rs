@@ -61,12 +61,7 @@ impl<'a> DynamicTables<'a> {
 
     /// As many items as the segment holds from `address` on.
     fn items<T: Pod>(&self, address: u64) -> &'a [T] {
-        let mut segments = self.programs.iter().filter(|program| program.p_type(LE) == elf::PT_LOAD);
-        let bytes = segments.find_map(|segment| {
-            let rest = segment.data(LE, self.file).ok()?.get(address.checked_sub(segment.p_vaddr(LE))? as usize..)?;
-            (!rest.is_empty()).then_some(rest)
-        });
-        let bytes = bytes.unwrap_or_default();
+        let bytes = super::bytes_at(self.programs, self.file, address);
         object::slice_from_bytes(bytes, bytes.len() / size_of::<T>()).map_or(&[], |(items, _)| items)
     }
 

@@ -6,7 +6,6 @@ mod dynamic;
 pub(crate) mod dynamic_tables;
 pub mod identify;
 mod linkage;
-pub mod mini_debug;
 pub(crate) mod queries;
 pub mod sizes;
 pub mod symbols;
@@ -59,6 +58,10 @@ fn load<'a>(bytes: &'a FileBytes, warnings: &mut Vec<String>) -> Result<Loaded<'
     let sections = sections(header, file, warnings)?;
 
     let mut image = Image {
+        bytes: bytes.clone(),
+        architecture,
+        os: OperatingSystem::Linux,
+        format: Format::Elf,
         is_position_independent: header.e_type(LE) == elf::ET_DYN,
         entry: Some(Address(header.e_entry(LE))).filter(|entry| entry.0 != 0),
         work: Budget::of_work(segments.iter().map(|segment| segment.file.len()).sum()),
@@ -66,7 +69,7 @@ fn load<'a>(bytes: &'a FileBytes, warnings: &mut Vec<String>) -> Result<Loaded<'
         metadata: metadata(programs),
         protected: find(elf::PT_GNU_RELRO).unwrap_or_default(),
         probe_points: probe_points(&sections, file),
-        ..Image::empty(bytes.clone(), architecture, OperatingSystem::Linux, Format::Elf)
+        ..Image::default()
     };
     divide(&mut image, &sections);
     if image.code.is_empty() && sections.iter().any(|section| section.sh_flags(LE).0 & elf::SHF_EXECINSTR.0 != 0) {
@@ -99,7 +102,7 @@ fn read(path: &Path, bytes: FileBytes, options: &ReadOptions, warnings: &mut Vec
     let original_build_id = image.block_maps.first().map(|map| map.input_build_id.clone());
     let build_id = original_build_id.or_else(|| debug_file::build_id(programs, file).map(<[u8]>::to_vec));
     let debug = debug_file::find(path, build_id.as_deref(), &sections, file, options, warnings);
-    if let Some(debug) = debug.or_else(|| mini_debug::unpack(&sections, file, warnings))
+    if let Some(debug) = debug.or_else(|| debug_file::embedded(&sections, file, warnings))
         && let Ok(sections) = FileHeader64::<LE>::parse(&*debug).and_then(|header| header.sections(LE, &*debug))
     {
         symbols::add_static(&mut image, &sections, &debug, warnings);
@@ -124,10 +127,12 @@ pub fn debug_file_of(path: &Path, file: &[u8], options: &ReadOptions) -> Option<
     debug_file::find(path, build_id, &header.sections(LE, file).unwrap_or_default(), file, options, &mut Vec::new())
 }
 
-pub fn build_id(file: &[u8]) -> Result<Vec<u8>, Cause> {
-    let (header, _) = identify::header(file)?;
-    let programs = identify::program_headers(header, file)?;
-    Ok(debug_file::build_id(programs, file).unwrap_or_default().to_vec())
+/// From an address to the end of what its segment has in the file.
+pub fn bytes_at<'a>(programs: &[ProgramHeader64<LE>], file: &'a [u8], address: u64) -> &'a [u8] {
+    let loaded = programs.iter().filter(|program| program.p_type(LE) == elf::PT_LOAD);
+    let mut rests =
+        loaded.filter_map(|it| it.data(LE, file).ok()?.get(address.checked_sub(it.p_vaddr(LE))? as usize..));
+    rests.find(|rest| !rest.is_empty()).unwrap_or_default()
 }
 
 fn memory_span(program: &ProgramHeader64<LE>) -> Span {
@@ -240,15 +245,13 @@ fn divide(image: &mut Image, sections: &Sections<'_>) {
 /// A block map starts its segment, unless program headers come before it.
 fn block_maps(image: &Image) -> Result<Vec<BlockMap>, Cause> {
     const FURTHEST: usize = 4096;
-    let maps =
-        image.segments.iter().filter(|segment| !segment.is_writable && segment.file.start != 0).filter_map(|segment| {
-            let bytes = &image.bytes[segment.file.clone()];
-            let mut places = (0..bytes.len().min(FURTHEST)).step_by(size_of::<ProgramHeader64<LE>>());
-            let place = places.find(|&place| bytes[place..].starts_with(&block_map::MAGIC))?;
-            (place == 0
-                || bytes.starts_with(&elf::PT_PHDR.0.to_le_bytes())
-                || bytes.starts_with(&elf::PT_LOAD.0.to_le_bytes()))
-            .then(|| BlockMap::decode(&bytes[place..]))
-        });
-    Ok(maps.collect::<Result<_, _>>()?)
+    let headers = [elf::PT_PHDR, elf::PT_LOAD].map(|kind| kind.0.to_le_bytes());
+    let map_in = |segment: &Segment| {
+        let bytes = &image.bytes[segment.file.clone()];
+        let mut places = (0..bytes.len().min(FURTHEST)).step_by(size_of::<ProgramHeader64<LE>>());
+        let place = places.find(|&place| bytes[place..].starts_with(&block_map::MAGIC))?;
+        (place == 0 || headers.iter().any(|it| bytes.starts_with(it))).then(|| BlockMap::decode(&bytes[place..]))
+    };
+    let constant = image.segments.iter().filter(|segment| !segment.is_writable && segment.file.start != 0);
+    Ok(constant.filter_map(map_in).collect::<Result<_, _>>()?)
 }

@@ -20,7 +20,10 @@ pub fn find_procedures(bytes: FileBytes, name: &str) -> Vec<(Address, bool)> {
 
 /// An ELF file's bytes, and its build id, which is empty if it has none.
 pub fn open_with_build_id(path: &Path) -> Result<(FileBytes, Vec<u8>), ReadError> {
-    let with_id = |bytes: FileBytes| elf::build_id(&bytes).map(|id| (bytes, id));
+    let with_id = |bytes: FileBytes| {
+        let programs = elf::identify::program_headers(elf::identify::header(&bytes)?.0, &bytes)?;
+        Ok((bytes.clone(), elf::debug_file::build_id(programs, &bytes).unwrap_or_default().to_vec()))
+    };
     FileBytes::open(path).and_then(with_id).map_err(|cause| cause.in_file(path))
 }
 

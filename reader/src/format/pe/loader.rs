@@ -64,7 +64,7 @@ pub fn add_exports(image: &mut Image, headers: &Headers<'_>, budget: &Budget) ->
         .map_err(|error| damaged().because(error))?;
     let addresses: Vec<_> = table.addresses().iter().map(|address| Address(address.get(LE).into())).collect();
     let mut is_named = vec![false; addresses.len()];
-    let mut exports = Vec::new();
+    let (mut exports, mut symbols) = (Vec::new(), Vec::new());
     for (name, index) in table.name_iter().take(1 << 16) {
         let index = usize::from(index.0);
         *is_named.get_mut(index).ok_or_else(damaged)? = true;
@@ -72,16 +72,13 @@ pub fn add_exports(image: &mut Image, headers: &Headers<'_>, budget: &Budget) ->
         budget.spend(name.len())?;
         exports.push(Export { name, address: addresses[index] });
     }
-    let named = exports.iter().filter(|export| image.is_executable(export.address));
-    // Nothing says whether an export is code or data.
-    let symbols: Vec<_> = named
-        .map(|Export { name, address }| Symbol {
-            name: name.clone(),
-            span: Span::sized(*address, 0),
-            kind: SymbolKind::Untyped,
-            is_local: false,
-        })
-        .collect();
+    for Export { name, address } in &exports {
+        // Nothing says whether an export is code or data.
+        let (span, kind) = (Span::sized(*address, 0), SymbolKind::Untyped);
+        if image.is_executable(*address) {
+            symbols.push(Symbol { name: name.clone(), span, kind, is_local: false });
+        }
+    }
     for index in (0..addresses.len()).filter(|&index| !is_named[index]) {
         let name = format!("#{}", usize::from(table.ordinal_base()) + index).into();
         exports.push(Export { name, address: addresses[index] });

@@ -65,11 +65,15 @@ fn read(path: &Path, bytes: FileBytes, options: &ReadOptions, warnings: &mut Vec
     let entry = entry.filter(|entry| entry.0 != 0);
     let is_library = headers.nt.file_header.characteristics.get(LE).0 & pe::IMAGE_FILE_DLL.0 != 0;
     let mut image = Image {
+        bytes: bytes.clone(),
+        architecture: Architecture::X86_64,
+        os: OperatingSystem::Windows,
+        format: Format::Pe,
         is_position_independent: true,
         is_dynamic_program: !is_library,
         entry,
         called_by_loader: entry.into_iter().collect(),
-        ..Image::empty(bytes.clone(), Architecture::X86_64, OperatingSystem::Windows, Format::Pe)
+        ..Image::default()
     };
     add_sections(&mut image, &headers)?;
     image.work = Budget::of_work(image.segments.iter().map(|segment| segment.file.len()).sum());

@@ -11,21 +11,16 @@ pub fn of(word: Word) -> Option<Vec<Access>> {
         return Some(Vec::new());
     }
     let (memory, bytes) = word.is(0x0a00_0000, 0x0800_0000).then(|| place(word))??;
-    Some(vec![Access {
-        memory,
-        bytes,
-        repeats: None,
-        shifted: None,
-        reads: effects.reads_memory,
-        writes: effects.writes_memory,
-    }])
+    let (reads, writes) = (effects.reads_memory, effects.writes_memory);
+    Some(vec![Access { memory, bytes, repeats: None, shifted: None, reads, writes }])
 }
 
 fn place(word: Word) -> Option<(Memory, u32)> {
     let at = |offset| Memory::at(Register::general(word.bits(9, 5) as u8), offset);
     let (size, is_vector) = (word.bits(31, 30), word.bit(26));
     Some(match word.bits(29, 28) {
-        0b00 if is_vector => (at(0), structure_bytes(word)?),
+        0b00 if is_vector && word.bit(24) => (at(0), word.structure_registers()? << word.lane_size()),
+        0b00 if is_vector => (at(0), (word.structure_registers()? * 8) << word.bits(30, 30)),
         0b00 if word.bit(21) && !word.bit(23) => (at(0), 8 << word.bits(30, 30)),
         0b00 => (at(0), 1 << size),
         0b01 if !word.bit(24) => (Memory::TARGET, if is_vector { 4 << size } else { 4 << (size & 1) }),
@@ -59,27 +54,6 @@ fn index(word: Word, scale: u32) -> Option<Index> {
     let extension = if word.bit(13) { Extension::NONE } else { Extension { from: Width::W32, signed: word.bit(15) } };
     let (number, shift) = (word.bits(20, 16) as u8, if word.bit(12) { scale as u8 } else { 0 });
     (number != 31).then(|| Index { register: Register::general(number), extension, shift })
-}
-
-/// For `ld1` to `ld4` and `st1` to `st4`.
-fn structure_bytes(word: Word) -> Option<u32> {
-    if word.bit(24) {
-        let count = (word.bits(13, 13) << 1 | word.bits(21, 21)) + 1;
-        let scale = match word.bits(15, 14) {
-            0b10 => 2 + word.bits(10, 10),
-            0b11 => word.bits(11, 10),
-            scale => scale,
-        };
-        return Some(count << scale);
-    }
-    let registers = match word.bits(15, 12) {
-        0b0111 => 1,
-        0b1000 | 0b1010 => 2,
-        0b0100 | 0b0110 => 3,
-        0b0000 | 0b0010 => 4,
-        _ => return None,
-    };
-    Some((registers * 8) << word.bits(30, 30))
 }
 
 #[cfg(test)]

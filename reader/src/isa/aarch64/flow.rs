@@ -5,7 +5,8 @@ use regraft_ir::{Address, Flow};
 use super::word::{Field, Group, SystemRegister, Word};
 use crate::isa::decode::{Class, Decoded};
 
-const PLAIN: Decoded = Decoded { length: 4, flow: Flow::Next, class: Class::Ordinary, reference: None, constant: None };
+pub const PLAIN: Decoded =
+    Decoded { length: 4, flow: Flow::Next, class: Class::Ordinary, reference: None, constant: None };
 const UNLIKELY: Decoded = Decoded { class: Class::Unlikely, ..PLAIN };
 /// For the forms of pointer authentication that mix the signing instruction's address into the signature.
 const UNMOVABLE: Decoded = Decoded { class: Class::Unmovable, ..PLAIN };

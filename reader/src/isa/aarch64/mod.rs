@@ -19,6 +19,7 @@ use regraft_ir::{Access, Address, Operation, Register, SharedEffects, Span};
 use yaxpeax_arch::{Decoder as _, U8Reader};
 use yaxpeax_arm::armv8::a64::{InstDecoder, Instruction, Opcode};
 
+use self::flow::PLAIN;
 use self::word::Word;
 use crate::isa::decode::{Class, Decoded, Decoder};
 
@@ -68,13 +69,6 @@ impl Decoder for Aarch64Decoder<'_> {
     }
 
     fn plain_run(&mut self, address: Address, _: Span, lengths: &mut [u8]) -> usize {
-        const PLAIN: Decoded = Decoded {
-            length: 4,
-            flow: regraft_ir::Flow::Next,
-            class: Class::Ordinary,
-            reference: None,
-            constant: None,
-        };
         let count =
             (0..lengths.len()).take_while(|&index| self.decode(address + 4 * index as u64) == Some(PLAIN)).count();
         lengths[..count].fill(PLAIN.length);

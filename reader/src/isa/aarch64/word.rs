@@ -78,6 +78,27 @@ impl Word {
         }
     }
 
+    /// How many registers `ld1` to `ld4` and `st1` to `st4` name.
+    pub const fn structure_registers(self) -> Option<u32> {
+        Some(match self.bits(15, 12) {
+            _ if self.bit(24) => (self.bits(13, 13) << 1 | self.bits(21, 21)) + 1,
+            0b0111 => 1,
+            0b1000 | 0b1010 => 2,
+            0b0100 | 0b0110 => 3,
+            0b0000 | 0b0010 => 4,
+            _ => return None,
+        })
+    }
+
+    /// If those move one lane of each register, it has `1 << size` bytes.
+    pub const fn lane_size(self) -> u32 {
+        match self.bits(15, 14) {
+            0b10 => 2 + self.bits(10, 10),
+            0b11 => self.bits(11, 10),
+            size => size,
+        }
+    }
+
     /// Whether this is an `mrs` or an `msr` of `register`.
     pub const fn names(self, register: SystemRegister) -> bool {
         self.is(0xffd0_0000, 0xd510_0000) && self.bits(20, 5) == register as u32

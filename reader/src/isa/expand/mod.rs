@@ -12,6 +12,10 @@ pub const LEFT: BinaryOperator = BinaryOperator::Shift(Shift::Left);
 pub const RIGHT: BinaryOperator = BinaryOperator::Shift(Shift::Right);
 pub const SIGNED_RIGHT: BinaryOperator = BinaryOperator::Shift(Shift::ArithmeticRight);
 
+/// A register, a constant or memory.
+pub trait Value: Into<Operand> {}
+impl<T: Into<Operand>> Value for T {}
+
 /// Operations keep the flags unless they say otherwise. A method that returns a register gives a new temporary.
 #[derive(Default)]
 pub struct Steps {
@@ -55,28 +59,22 @@ impl Steps {
         }
     }
 
-    pub fn copy(&mut self, width: Width, to: impl Into<Operand>, from: impl Into<Operand>) {
+    pub fn copy(&mut self, width: Width, to: impl Value, from: impl Value) {
         self.push(Operation::Move { width, to: to.into(), from: from.into() });
     }
 
-    pub fn extend(&mut self, extension: Extension, from: impl Into<Operand>) -> Register {
+    pub fn extend(&mut self, extension: Extension, from: impl Value) -> Register {
         let to = self.temporary();
         self.push(Operation::Extend { width: Width::W64, to, from: from.into(), extension });
         to
     }
 
     /// The low part of an operand, with zeros above.
-    pub fn value(&mut self, width: Width, from: impl Into<Operand>) -> Register {
+    pub fn value(&mut self, width: Width, from: impl Value) -> Register {
         self.extend(Extension::zero(width), from)
     }
 
-    pub fn compute(
-        &mut self,
-        operator: BinaryOperator,
-        width: Width,
-        left: impl Into<Operand>,
-        right: impl Into<Operand>,
-    ) -> Register {
+    pub fn compute(&mut self, operator: BinaryOperator, width: Width, left: impl Value, right: impl Value) -> Register {
         let (to, left, right) = (self.temporary(), left.into(), right.into());
         let width = width.max(Width::W32);
         self.push(Operation::Binary { operator, width, to: to.into(), left, right, flags: Flags::Keep });
@@ -84,59 +82,38 @@ impl Steps {
     }
 
     /// On all 64 bits.
-    pub fn wide(&mut self, operator: BinaryOperator, left: impl Into<Operand>, right: impl Into<Operand>) -> Register {
+    pub fn wide(&mut self, operator: BinaryOperator, left: impl Value, right: impl Value) -> Register {
         self.compute(operator, Width::W64, left, right)
     }
 
     /// `register = register OPERATOR right`.
-    pub fn update(&mut self, register: Register, operator: BinaryOperator, right: impl Into<Operand>) {
+    pub fn update(&mut self, register: Register, operator: BinaryOperator, right: impl Value) {
         let (to, right) = (register.into(), right.into());
         self.push(Operation::Binary { operator, width: Width::W64, to, left: to, right, flags: Flags::Keep });
     }
 
-    pub fn holds(
-        &mut self,
-        width: Width,
-        left: impl Into<Operand>,
-        condition: Condition,
-        right: impl Into<Operand>,
-    ) -> Register {
+    pub fn holds(&mut self, width: Width, left: impl Value, condition: Condition, right: impl Value) -> Register {
         self.compute(BinaryOperator::Holds(condition), width, left, right)
     }
 
-    pub fn compare(&mut self, width: Width, left: impl Into<Operand>, right: impl Into<Operand>) {
-        self.push(Operation::Compare {
-            comparison: Comparison::Subtract,
-            width,
-            left: left.into(),
-            right: right.into(),
-        });
+    pub fn compare(&mut self, width: Width, left: impl Value, right: impl Value) {
+        let (left, right) = (left.into(), right.into());
+        self.push(Operation::Compare { comparison: Comparison::Subtract, width, left, right });
     }
 
     /// One of two values, by the flags.
-    pub fn select(
-        &mut self,
-        condition: Condition,
-        width: Width,
-        then: impl Into<Operand>,
-        otherwise: impl Into<Operand>,
-    ) -> Register {
+    pub fn select(&mut self, condition: Condition, width: Width, then: impl Value, otherwise: impl Value) -> Register {
         let (to, then, otherwise) = (self.temporary(), then.into(), otherwise.into());
         self.push(Operation::Select { condition, width, to: to.into(), then, otherwise });
         to
     }
 
-    pub fn set_flag(&mut self, flag: Register, bit: impl Into<Operand>) {
+    pub fn set_flag(&mut self, flag: Register, bit: impl Value) {
         self.copy(Width::W32, flag, bit);
     }
 
     /// The bits of `then` where `mask` is set, and elsewhere those of `otherwise`.
-    pub fn blend(
-        &mut self,
-        mask: impl Into<Operand>,
-        then: impl Into<Operand>,
-        otherwise: impl Into<Operand>,
-    ) -> Register {
+    pub fn blend(&mut self, mask: impl Value, then: impl Value, otherwise: impl Value) -> Register {
         let otherwise = otherwise.into();
         let difference = self.wide(BinaryOperator::Xor, then, otherwise);
         self.update(difference, BinaryOperator::And, mask);
@@ -144,7 +121,7 @@ impl Steps {
     }
 
     /// One of two values, by a register that holds 1 or 0.
-    pub fn choose(&mut self, bit: Register, then: impl Into<Operand>, otherwise: impl Into<Operand>) -> Register {
+    pub fn choose(&mut self, bit: Register, then: impl Value, otherwise: impl Value) -> Register {
         let mask = self.wide(BinaryOperator::Subtract, 0, bit);
         self.blend(mask, then, otherwise)
     }

@@ -1,7 +1,7 @@
 //! The memory that an x86-64 instruction touches.
 
 use iced_x86::{CodeSize, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register as X86, UsedMemory};
-use regraft_ir::{Access, Base, Extension, Index, Memory, Shifted};
+use regraft_ir::{Access, Memory, Shifted};
 
 use super::effects::{neutral, reads, writes};
 
@@ -22,34 +22,19 @@ fn access(instruction: &Instruction, used: &UsedMemory) -> Option<Access> {
     let (memory, repeats) = (memory(instruction, used)?, is_repeated.then(|| neutral(X86::RCX)));
     let tests_bit = matches!(instruction.mnemonic(), Mnemonic::Bt | Mnemonic::Btc | Mnemonic::Btr | Mnemonic::Bts);
     let bit = (tests_bit && instruction.op1_kind() == OpKind::Register).then(|| neutral(instruction.op1_register()));
-    (bytes != 0).then_some(Access {
-        memory,
-        bytes,
-        repeats,
-        shifted: repeats.map(Shifted::IfBackward).or(bit.map(Shifted::ByBit)),
-        reads: reads(used.access()),
-        writes: writes(used.access()),
-    })
+    let shifted = repeats.map(Shifted::IfBackward).or(bit.map(Shifted::ByBit));
+    let (reads, writes) = (reads(used.access()), writes(used.access()));
+    (bytes != 0).then_some(Access { memory, bytes, repeats, shifted, reads, writes })
 }
 
 fn memory(instruction: &Instruction, used: &UsedMemory) -> Option<Memory> {
-    let whole = |register: X86| register.is_gpr64().then(|| neutral(register));
-    let mut index = match used.index() {
-        X86::None => None,
-        index => Some(Index { register: whole(index)?, extension: Extension::NONE, shift: used.scale().ilog2() as u8 }),
+    let (base, index) = match (used.segment(), used.base(), used.index()) {
+        // The thread's storage is the base, so an offset into it becomes the index.
+        (X86::FS, offset, X86::None) => (X86::None, (offset, 1)),
+        (_, X86::None, X86::None) if instruction.is_ip_rel_memory_operand() => (X86::RIP, (X86::None, 1)),
+        (_, base, index) => (base, (index, used.scale())),
     };
-    let base = match (used.segment(), used.base()) {
-        (X86::FS, X86::None) => Base::Thread,
-        (X86::FS, offset) if index.is_none() => {
-            index = Some(Index { register: whole(offset)?, extension: Extension::NONE, shift: 0 });
-            Base::Thread
-        }
-        (X86::FS | X86::GS, _) => return None,
-        (_, X86::None) if instruction.is_ip_rel_memory_operand() => return Some(Memory::TARGET),
-        (_, X86::None) => Base::None,
-        (_, base) => Base::Register(whole(base)?),
-    };
-    Some(Memory { base, index, displacement: used.displacement() as i64 })
+    super::operation::memory(used.segment(), base, index, used.displacement())
 }
 
 #[cfg(test)]

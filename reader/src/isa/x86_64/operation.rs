@@ -8,7 +8,7 @@ use regraft_ir::{
 
 use super::effects::neutral;
 
-const ACCUMULATOR: Register = Register::general(0);
+const RAX: Register = Register::general(0);
 
 pub fn of(instruction: &Instruction) -> Option<Operation> {
     use Mnemonic as M;
@@ -17,12 +17,8 @@ pub fn of(instruction: &Instruction) -> Option<Operation> {
     }
     let operands = Operands(instruction);
     let condition = condition(instruction.condition_code());
-    let sign_extend_accumulator = |width, from| Operation::Extend {
-        width,
-        to: ACCUMULATOR,
-        from: ACCUMULATOR.into(),
-        extension: Extension::sign(from),
-    };
+    let sign_extend_accumulator =
+        |width, from| Operation::Extend { width, to: RAX, from: RAX.into(), extension: Extension::sign(from) };
     Some(match instruction.mnemonic() {
         M::Nop => Operation::Nothing,
         M::Endbr64 => Operation::BranchTarget,
@@ -68,47 +64,40 @@ pub fn of(instruction: &Instruction) -> Option<Operation> {
         M::Ud2 => Operation::Trap,
         M::Jrcxz => Operation::Branch(Test::Zero { register: neutral(X86::RCX), width: Width::W64, is_zero: true }),
         _ if instruction.is_jcc_short_or_near() => Operation::Branch(Test::Flags(condition?)),
-        _ if (Code::Seto_rm8..=Code::Setg_rm8).contains(&instruction.code()) => Operation::Select {
-            condition: condition?,
-            width: Width::W8,
-            to: operands.get(0)?,
-            then: 1.into(),
-            otherwise: 0.into(),
-        },
+        _ if (Code::Seto_rm8..=Code::Setg_rm8).contains(&instruction.code()) => {
+            let (condition, to) = (condition?, operands.get(0)?);
+            Operation::Select { condition, width: Width::W8, to, then: 1.into(), otherwise: 0.into() }
+        }
         _ if (Code::Cmovo_r16_rm16..=Code::Cmovg_r64_rm64).contains(&instruction.code()) => {
-            let to = operands.get(0)?;
-            Operation::Select {
-                condition: condition?,
-                width: operands.width(0)?,
-                to,
-                then: operands.get(1)?,
-                otherwise: to,
-            }
+            let (to, then) = (operands.get(0)?, operands.get(1)?);
+            Operation::Select { condition: condition?, width: operands.width(0)?, to, then, otherwise: to }
         }
         _ => return None,
     })
 }
 
 fn condition(code: ConditionCode) -> Option<Condition> {
-    Some(match code {
-        ConditionCode::None => return None,
-        ConditionCode::o => Condition::Overflow,
-        ConditionCode::no => Condition::NoOverflow,
-        ConditionCode::b => Condition::Below,
-        ConditionCode::ae => Condition::AboveOrEqual,
-        ConditionCode::e => Condition::Equal,
-        ConditionCode::ne => Condition::NotEqual,
-        ConditionCode::be => Condition::BelowOrEqual,
-        ConditionCode::a => Condition::Above,
-        ConditionCode::s => Condition::Negative,
-        ConditionCode::ns => Condition::NotNegative,
-        ConditionCode::p => Condition::EvenParity,
-        ConditionCode::np => Condition::OddParity,
-        ConditionCode::l => Condition::Less,
-        ConditionCode::ge => Condition::GreaterOrEqual,
-        ConditionCode::le => Condition::LessOrEqual,
-        ConditionCode::g => Condition::Greater,
-    })
+    use Condition::*;
+    // In the order of their encodings, each followed by its opposite.
+    let even = [Overflow, Below, Equal, BelowOrEqual, Negative, EvenParity, Less, LessOrEqual];
+    let number = (code as usize).checked_sub(ConditionCode::o as usize)?;
+    Some(if number & 1 == 0 { even[number / 2] } else { even[number / 2].negated() })
+}
+
+pub fn memory(segment: X86, base: X86, (index, scale): (X86, u32), displacement: u64) -> Option<Memory> {
+    let whole = |register: X86| register.is_gpr64().then(|| neutral(register));
+    let base = match (segment, base) {
+        (X86::FS, X86::None) => Base::Thread,
+        (X86::FS | X86::GS, _) => return None,
+        (_, X86::RIP) => return Some(Memory::TARGET),
+        (_, X86::None) => Base::None,
+        (_, base) => Base::Register(whole(base)?),
+    };
+    let index = match index {
+        X86::None => None,
+        _ => Some(Index { register: whole(index)?, extension: Extension::NONE, shift: scale.ilog2() as u8 }),
+    };
+    Some(Memory { base, index, displacement: displacement as i64 })
 }
 
 #[derive(Clone, Copy)]
@@ -122,20 +111,9 @@ impl Operands<'_> {
     }
 
     pub fn memory(self) -> Option<Memory> {
-        let whole = |register: X86| register.is_gpr64().then(|| neutral(register));
-        let base = match (self.0.memory_segment(), self.0.memory_base()) {
-            (X86::FS, X86::None) => Base::Thread,
-            (X86::FS | X86::GS, _) => return None,
-            (_, X86::RIP) => return Some(Memory::TARGET),
-            (_, X86::None) => Base::None,
-            (_, base) => Base::Register(whole(base)?),
-        };
-        let shift = self.0.memory_index_scale().trailing_zeros() as u8;
-        let index = match self.0.memory_index() {
-            X86::None => None,
-            index => Some(Index { register: whole(index)?, extension: Extension::NONE, shift }),
-        };
-        Some(Memory { base, index, displacement: self.0.memory_displacement64() as i64 })
+        let it = self.0;
+        let index = (it.memory_index(), it.memory_index_scale());
+        memory(it.memory_segment(), it.memory_base(), index, it.memory_displacement64())
     }
 
     pub fn get(self, position: u32) -> Option<Operand> {
@@ -164,26 +142,13 @@ impl Operands<'_> {
     fn binary(self, operator: BinaryOperator) -> Option<Operation> {
         let last = self.0.op_count() - 1;
         let flags = if self.0.rflags_modified() == 0 { Flags::Keep } else { Flags::Set };
-        Some(Operation::Binary {
-            operator,
-            width: self.width(0)?,
-            to: self.get(0)?,
-            left: self.get(last - 1)?,
-            right: self.get(last)?,
-            flags,
-        })
+        let (left, right) = (self.get(last - 1)?, self.get(last)?);
+        Some(Operation::Binary { operator, width: self.width(0)?, to: self.get(0)?, left, right, flags })
     }
 
     fn step(self, operator: BinaryOperator) -> Option<Operation> {
-        let to = self.get(0)?;
-        Some(Operation::Binary {
-            operator,
-            width: self.width(0)?,
-            to,
-            left: to,
-            right: 1.into(),
-            flags: Flags::SetExceptCarry,
-        })
+        let (to, flags) = (self.get(0)?, Flags::SetExceptCarry);
+        Some(Operation::Binary { operator, width: self.width(0)?, to, left: to, right: 1.into(), flags })
     }
 
     fn unary(self, operator: UnaryOperator, flags: Flags) -> Option<Operation> {

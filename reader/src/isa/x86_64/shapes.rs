@@ -93,10 +93,6 @@ enum Number {
     Displacement,
 }
 
-const FLOWS: [Flow; 9] = {
-    use Flow::*;
-    [Next, Jump, Branch, Call, IndirectJump, IndirectCall, Return, SystemCall, Trap]
-};
 const CLASSES: [Class; 9] = {
     use Class::*;
     [Ordinary, Filler, TrapFiller, BranchTarget, TakesAddress, TakesPage, Unlikely, Unmovable, ManagesThreads]
@@ -144,7 +140,7 @@ impl Shape {
     pub fn decode(self, head: Head, window: &Window, address: Address) -> Decoded {
         let field = |shift: u32, bits: u32| (self.0 >> shift & ((1 << bits) - 1)) as usize;
         let length = if field(0, 4) == head.likely_whole { head.likely_whole } else { unexpected(field(0, 4)) };
-        let (flow, class) = (FLOWS[field(4, 4)], CLASSES[field(8, 4)]);
+        let (flow, class) = (Flow::with_number(field(4, 4) as u32), CLASSES[field(8, 4)]);
         let mut decoded = Decoded { length: length as u8, flow, class, reference: None, constant: None };
         if field(12, 6) == 0 {
             return decoded;

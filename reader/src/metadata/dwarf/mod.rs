@@ -6,8 +6,9 @@ mod units;
 use std::ops::Range;
 
 use gimli::{EndianSlice, LittleEndian, SectionId};
+use object::elf::SHF_EXECINSTR;
 use object::read::elf::ElfFile64;
-use object::{CompressedFileRange, CompressionFormat, Object, ObjectSection};
+use object::{CompressedFileRange, CompressionFormat, LittleEndian as LE, Object, ObjectSection};
 use regraft_ir::{Address, Signature, Span};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -55,18 +56,16 @@ pub fn in_sections(file: &FileBytes, base: u64, find: &dyn Fn(&str) -> Option<Ra
 }
 
 pub fn in_elf_file(bytes: &FileBytes) -> Option<Lines> {
-    let file = ElfFile64::<object::LittleEndian>::parse(bytes).ok()?;
+    let file = ElfFile64::<LE>::parse(bytes).ok()?;
     dwarf_section(&file, SectionId::DebugLine.name())?;
     let sections = load(&file, &SECTIONS)?;
-    let code = file
-        .sections()
-        .filter(|it| it.elf_section_header().sh_flags.get(object::LittleEndian).contains(object::elf::SHF_EXECINSTR));
+    let code = file.sections().filter(|it| it.elf_section_header().sh_flags.get(LE).contains(SHF_EXECINSTR));
     let first_code = Address(code.map(|section| section.address()).min().unwrap_or(0));
     Some(Lines(Box::new(Dwarf { file: bytes.clone(), sections, addresses: Addresses { base: 0, first_code } })))
 }
 
 /// Leaves out the sections that are missing or damaged.
-fn load(file: &ElfFile64<'_, object::LittleEndian>, ids: &[SectionId]) -> Option<Vec<(SectionId, Contents)>> {
+fn load(file: &ElfFile64<'_, LE>, ids: &[SectionId]) -> Option<Vec<(SectionId, Contents)>> {
     let find = |&id: &SectionId| Some((id, dwarf_section(file, id.name())?.compressed_file_range().ok()?));
     let (ranges, bytes) = (Vec::from_iter(ids.iter().filter_map(find)), file.data());
     let unpacked = ranges.iter().map(|(_, range)| range.uncompressed_size).fold(0, u64::saturating_add);

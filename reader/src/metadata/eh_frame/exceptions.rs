@@ -133,10 +133,8 @@ fn read_actions(image: &Image, actions: &[u8], types: Types, sites: &[Site]) -> 
         }
     }
     // The copies stay in memory.
-    image
-        .work
-        .spend(actions_size + specifications_size + size_of::<Pointer>() * type_count.min(MOST_TYPES) as usize)
-        .ok()?;
+    let types_size = size_of::<Pointer>() * type_count.min(MOST_TYPES) as usize;
+    image.work.spend(actions_size + specifications_size + types_size).ok()?;
     let read_type = |number: u64| {
         let (end, encoding) = types.filter(|_| type_count <= MOST_TYPES)?;
         let width = fixed_width(encoding)?;

@@ -12,7 +12,7 @@ mod frames;
 pub mod rules;
 mod table;
 
-use regraft_ir::{Address, Obstacle, Pointer, Row, Span};
+use regraft_ir::{Address, Obstacle, Row, Span};
 
 pub use exceptions::CallSites;
 pub use table::read;
@@ -100,16 +100,8 @@ impl UnwindFormat for EhFrame {
         frames::of(self, image, outline).unwrap_or_else(|| Frames::undescribed(outline.span.start))
     }
 
-    fn personalities(&self) -> Vec<Pointer> {
-        self.cies.iter().filter_map(|cie| cie.personality).collect()
-    }
-
     /// The GNU linkers give all stubs one rule, which tells them apart by their addresses.
     fn describes_stubs(&self, image: &Image, record: &Record) -> bool {
         self.for_each_row(image, record, &mut |_, _| {}) == Err(rules::DEPENDS_ON_ADDRESS)
-    }
-
-    fn may_omit_branch_mark(&self) -> bool {
-        true
     }
 }

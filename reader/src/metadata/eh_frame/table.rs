@@ -25,7 +25,10 @@ pub fn read(image: &Image, section: Option<Span>, index: Option<Span>) -> Result
         (None, None) => Ok(()),
     };
     outcome.map_err(|at| Cause::damaged("its unwind table (.eh_frame) has a record that cannot be read", at))?;
-    Ok(UnwindInfo { records: table.records, table: table.layout, format: Box::new(EhFrame { cies: table.cies }) })
+    let Table { cies, records, layout } = table;
+    let personalities = cies.iter().filter_map(|cie| cie.personality).collect();
+    let format = Box::new(EhFrame { cies });
+    Ok(UnwindInfo { records, table: layout, personalities, may_omit_branch_mark: true, format })
 }
 
 /// A static program registers its table by address, so without section headers nothing says where that is.
@@ -47,11 +50,8 @@ fn search(image: &Image) -> Table {
             }
         }
     }
-    log::debug!(
-        "no header locates .eh_frame; a search found {} FDEs at {}",
-        best.records.len(),
-        best.layout.span.start
-    );
+    let (count, start) = (best.records.len(), best.layout.span.start);
+    log::debug!("no header locates .eh_frame; a search found {count} FDEs at {start}");
     best
 }
 

@@ -163,11 +163,10 @@ impl<'a> Tables<'a> {
         let mut start = part.code.start;
         for _ in 0..count {
             start += number(&mut cursor)?.into();
-            self.change_action(
-                Some(start).filter(|&start| start <= part.code.end)?,
-                part.code.end + 1,
-                number(&mut cursor)?,
-            );
+            if start > part.code.end {
+                return None;
+            }
+            self.change_action(start, part.code.end + 1, number(&mut cursor)?);
         }
         Some(())
     }

@@ -44,8 +44,7 @@ impl Pdata {
                 note(block.start, FrameState { row: rows.at(block.start), call_site: None });
                 continue;
             }
-            let mut at = block.start;
-            while let Some(decoded) = (at < block.end).then(|| decoder.decode(at)).flatten() {
+            for (at, decoded) in decoder.straight_through(block) {
                 let (end, epilogue) = (at + decoded.length.into(), may_leave.then(|| epilogue_at(at)).flatten());
                 let call_site = handling.as_ref().zip(guarded.as_ref()).and_then(|(handling, guarded)| {
                     let is_call = decoded.flow.is_call();
@@ -62,7 +61,6 @@ impl Pdata {
                     None => rows.at(at),
                 };
                 note(at, FrameState { row, call_site });
-                at = end;
             }
         }
         // Blocks overlap where a branch skips a prefix.

@@ -10,7 +10,7 @@ mod frames;
 mod handlers;
 mod tables;
 
-use regraft_ir::{Address, BlockId, Id, Obstacle, Pointer, Row, Span};
+use regraft_ir::{Address, BlockId, Id, Obstacle, Row, Span};
 use rustc_hash::FxHashMap;
 
 use super::frames::Frames;
@@ -87,10 +87,8 @@ fn parts(image: &Image, directory: Span) -> Result<Vec<Part>, Cause> {
     let entries = table.as_chunks().0;
     let parts = parallel::gather(entries.len(), &|index, parts| parts.extend(part(&entries[index])));
     if let Some([_, part]) = parts.array_windows().find(|[before, after]| before.code.end > after.code.start) {
-        return Err(Cause::damaged(
-            "the entries of its unwind table (.pdata) overlap or are out of order",
-            part.code.start,
-        ));
+        let problem = "the entries of its unwind table (.pdata) overlap or are out of order";
+        return Err(Cause::damaged(problem, part.code.start));
     }
     Ok(parts)
 }
@@ -167,16 +165,7 @@ impl UnwindFormat for Pdata {
         self.frames_of(image, outline)
     }
 
-    /// Handlers take their place, and count as called by the loader.
-    fn personalities(&self) -> Vec<Pointer> {
-        Vec::new()
-    }
-
     fn describes_stubs(&self, _: &Image, _: &Record) -> bool {
-        false
-    }
-
-    fn may_omit_branch_mark(&self) -> bool {
         false
     }
 }

@@ -103,21 +103,10 @@ fn structures(word: Word, based: Builder) -> Option<Builder> {
         return None;
     }
     let addressed = based.when(word.bit(23), |it| write_back(it).read(X(M)));
-    let count = match word.bits(15, 12) {
-        _ if word.bit(24) => (word.bits(13, 13) << 1 | word.bits(21, 21)) + 1,
-        0b0111 => 1,
-        0b1000 | 0b1010 => 2,
-        0b0100 | 0b0110 => 3,
-        0b0000 | 0b0010 => 4,
-        _ => return None,
-    };
-    let (registers, is_load) = (Vectors(D, count), word.bit(22));
+    let (registers, is_load) = (Vectors(D, word.structure_registers()?), word.bit(22));
     let is_one_lane = word.bit(24) && word.bits(15, 14) != 0b11;
-    Some(if is_load && is_one_lane {
-        addressed.load().update(registers)
-    } else {
-        transfer(addressed, registers, is_load)
-    })
+    let merges = is_load && is_one_lane;
+    Some(if merges { addressed.load().update(registers) } else { transfer(addressed, registers, is_load) })
 }
 
 /// `cpy` and `set`. Each is a run of three instructions, whose first tells the others through the flags how it works.

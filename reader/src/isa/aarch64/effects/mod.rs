@@ -12,6 +12,7 @@ mod simd;
 
 use regraft_ir::{Architecture, Effects, Operation, Register, RegisterSet};
 
+use self::Named::{ConditionAt, Sp, V, Vectors, X};
 pub use self::cache::interned;
 use super::word::{Field, Group, STACK_POINTER, Word, condition};
 
@@ -36,65 +37,38 @@ trait Registers: Copy {
     fn of(self, word: Word) -> RegisterSet;
 }
 
-/// A general register, where 31 is the zero register.
 #[derive(Clone, Copy)]
-struct X(Field);
+enum Named {
+    /// A general register, where 31 is the zero register.
+    X(Field),
+    /// A general register, where 31 is the stack pointer.
+    Sp(Field),
+    V(Field),
+    /// A run of vector registers, which wraps after the last.
+    Vectors(Field, u32),
+    /// The flags that the condition code at this bit position asks about.
+    ConditionAt(u32),
+}
 
-/// A general register, where 31 is the stack pointer.
-#[derive(Clone, Copy)]
-struct Sp(Field);
-
-#[derive(Clone, Copy)]
-struct V(Field);
-
-/// A run of vector registers, which wraps after the last.
-#[derive(Clone, Copy)]
-struct Vectors(Field, u32);
-
-/// The flags that the condition code at this bit position asks about.
-#[derive(Clone, Copy)]
-struct ConditionAt(u32);
-
-impl Registers for X {
+impl Registers for Named {
+    #[inline]
     fn of(self, word: Word) -> RegisterSet {
-        Sp(self.0).of(word) - STACK_POINTER
+        match self {
+            X(field) => RegisterSet::from(Register::general(word.number(field))) - STACK_POINTER,
+            Sp(field) => Register::general(word.number(field)).into(),
+            V(field) => Register::vector(word.number(field)).into(),
+            Vectors(field, count) => {
+                let run = (0..count as u8).map(|index| Register::vector((word.number(field) + index) % 32));
+                run.fold(RegisterSet::NONE, |set, register| set | register)
+            }
+            ConditionAt(low) => condition(word.bits(low + 3, low)).map_or(RegisterSet::NONE, |it| it.flags()),
+        }
     }
 }
 
-impl Registers for Sp {
-    fn of(self, word: Word) -> RegisterSet {
-        Register::general(word.number(self.0)).into()
-    }
-}
-
-impl Registers for V {
-    fn of(self, word: Word) -> RegisterSet {
-        Register::vector(word.number(self.0)).into()
-    }
-}
-
-impl Registers for Vectors {
-    fn of(self, word: Word) -> RegisterSet {
-        let first = word.number(self.0);
-        (0..self.1 as u8).fold(RegisterSet::NONE, |run, index| run | Register::vector((first + index) % 32))
-    }
-}
-
-impl Registers for ConditionAt {
-    fn of(self, word: Word) -> RegisterSet {
-        condition(word.bits(self.0 + 3, self.0)).map_or(RegisterSet::NONE, |condition| condition.flags())
-    }
-}
-
-impl Registers for Register {
+impl<T: Copy + Into<RegisterSet>> Registers for T {
     fn of(self, _: Word) -> RegisterSet {
         self.into()
-    }
-}
-
-impl Registers for RegisterSet {
-    fn of(self, _: Word) -> RegisterSet {
-        self
     }
 }
 

@@ -139,12 +139,7 @@ impl Expander<'_> {
 
     /// `ld1` and `st1` of one lane, and `ld1r`.
     fn one_lane(&mut self) -> Option<()> {
-        let (word, memory) = (self.word, Memory::at(self.base(), 0));
-        let size = match word.bits(15, 14) {
-            3 => word.bits(11, 10),
-            2 => 2 + word.bits(10, 10),
-            size => size,
-        };
+        let (word, memory, size) = (self.word, Memory::at(self.base(), 0), self.word.lane_size());
         let (lane, place) = (width_of(size)?, (word.bits(30, 30) << 3 | word.bits(12, 10)) >> size);
         if word.bits(15, 14) == 3 {
             let part = self.steps.repeat(lane, memory);

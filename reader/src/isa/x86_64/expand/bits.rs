@@ -16,14 +16,8 @@ fn count_mask(width: Width) -> i64 {
 /// A shift by a register keeps the flags if its count is 0, so no compiler reads them afterwards.
 fn forget_flags(steps: &mut Steps) {
     let (to, zero) = (steps.temporary().into(), Operand::Immediate(0));
-    steps.push(Operation::Binary {
-        operator: Or,
-        width: Width::W32,
-        to,
-        left: zero,
-        right: zero,
-        flags: Flags::Clobber,
-    });
+    let flags = Flags::Clobber;
+    steps.push(Operation::Binary { operator: Or, width: Width::W32, to, left: zero, right: zero, flags });
 }
 
 fn rotate_right(steps: &mut Steps, width: Width, value: Register, count: Register) -> Register {

@@ -8,7 +8,7 @@ use regraft_ir::Width::{W8, W16, W32, W64};
 use regraft_ir::{BinaryOperator, Condition, Extension, Operand, Register, Width};
 
 use super::Expander;
-use crate::isa::expand::{LEFT, RIGHT, SIGNED_RIGHT, beyond};
+use crate::isa::expand::{LEFT, RIGHT, SIGNED_RIGHT, Steps, beyond};
 
 fn quarters(number: u8) -> [Register; 4] {
     let half = |number| [Register::vector(number), Register::upper_half(number)];
@@ -50,22 +50,16 @@ impl Expander<'_> {
             "pand" | "andps" | "andpd" => self.each_lane(And, W64)?,
             "por" | "orps" | "orpd" => self.each_lane(Or, W64)?,
             "pxor" | "xorps" | "xorpd" => self.each_lane(Xor, W64)?,
-            "pandn" | "andnps" | "andnpd" => {
-                let [mask, value] = self.sources()?;
-                self.steps.lanewise(W64, [&mask, &value], |steps, mask, value| steps.blend(mask, 0, value))
-            }
+            "pandn" | "andnps" | "andnpd" => self.lanewise(W64, |steps, mask, value| steps.blend(mask, 0, value))?,
             "paddb" | "paddw" | "paddd" | "paddq" => self.each_lane(Add, lane_of(name)?)?,
             "psubb" | "psubw" | "psubd" | "psubq" => self.each_lane(Subtract, lane_of(name)?)?,
             "pmullw" | "pmulld" => self.each_lane(Multiply, lane_of(name)?)?,
             "pminub" => self.extreme_bytes(Condition::Below)?,
             "pmaxub" => self.extreme_bytes(Condition::Above)?,
-            "pmuludq" => {
-                let [left, right] = self.sources()?;
-                self.steps.lanewise(W64, [&left, &right], |steps, left, right| {
-                    let (left, right) = (steps.value(W32, left), steps.value(W32, right));
-                    steps.wide(Multiply, left, right)
-                })
-            }
+            "pmuludq" => self.lanewise(W64, |steps, left, right| {
+                let (left, right) = (steps.value(W32, left), steps.value(W32, right));
+                steps.wide(Multiply, left, right)
+            })?,
             "pcmpeqb" | "pcmpeqw" | "pcmpeqd" | "pcmpeqq" => self.compare_lanes(Condition::Equal, lane_of(name)?)?,
             "pcmpgtb" | "pcmpgtw" | "pcmpgtd" | "pcmpgtq" => self.compare_lanes(Condition::Greater, lane_of(name)?)?,
             "psllw" | "pslld" | "psllq" => self.shift_lanes(LEFT, lane_of(name)?)?,
@@ -183,23 +177,27 @@ impl Expander<'_> {
         vec![self.steps.value(W64, value); self.instruction.op0_register().size() / 8]
     }
 
+    fn lanewise(
+        &mut self,
+        lane: Width,
+        combine: impl FnMut(&mut Steps, Register, Register) -> Register,
+    ) -> Option<Vec<Register>> {
+        let [left, right] = self.sources()?;
+        Some(self.steps.lanewise(lane, [&left, &right], combine))
+    }
+
     fn each_lane(&mut self, operator: BinaryOperator, lane: Width) -> Option<Vec<Register>> {
         if matches!(operator, Xor | Subtract) && self.has_equal_sources() {
             return Some(self.constant(0));
         }
-        let [left, right] = self.sources()?;
-        Some(self.steps.lanewise(lane, [&left, &right], |steps, left, right| steps.wide(operator, left, right)))
+        self.lanewise(lane, |steps, left, right| steps.wide(operator, left, right))
     }
 
     fn compare_lanes(&mut self, condition: Condition, lane: Width) -> Option<Vec<Register>> {
         if self.has_equal_sources() {
             return Some(self.constant(-i64::from(condition == Condition::Equal)));
         }
-        let [left, right] = self.sources()?;
-        Some(
-            self.steps
-                .lanewise(lane, [&left, &right], |steps, left, right| steps.mask_if(lane, left, condition, right)),
-        )
+        self.lanewise(lane, |steps, left, right| steps.mask_if(lane, left, condition, right))
     }
 
     fn shift_lanes(&mut self, shift: BinaryOperator, lane: Width) -> Option<Vec<Register>> {
@@ -223,15 +221,14 @@ impl Expander<'_> {
 
     /// The smaller or the larger of each pair of unsigned bytes.
     fn extreme_bytes(&mut self, keeps: Condition) -> Option<Vec<Register>> {
-        let [left, right] = self.sources()?;
-        Some(self.steps.lanewise(W8, [&left, &right], |steps, left, right| {
+        self.lanewise(W8, |steps, left, right| {
             steps.briefly(|steps| {
                 let mask = steps.mask_if(W8, left, keeps, right);
                 let chosen = steps.blend(mask, left, right);
                 steps.copy(W64, left, chosen);
             });
             left
-        }))
+        })
     }
 
     /// Only of 128 bits, since AVX shuffles each half on its own.
