@@ -73,10 +73,6 @@ pub struct Arena<I, T> {
 }
 
 impl<I: Id, T> Arena<I, T> {
-    pub fn with_capacity(capacity: usize) -> Self {
-        Vec::with_capacity(capacity).into()
-    }
-
     /// A side table with the same value for each of `length` ids.
     pub fn filled(length: usize, value: T) -> Self
     where

@@ -37,6 +37,7 @@ pub struct Liveness {
 /// What is live at the ends of one procedure's blocks.
 pub struct BlockLiveness {
     live_in: Arena<BlockId, RegisterSet>,
+    /// After the last instruction. If that is a call, this includes what the callee reads.
     live_out: Arena<BlockId, RegisterSet>,
 }
 
@@ -50,15 +51,6 @@ impl BlockLiveness {
             live_in: body.blocks.ids().map(|block| all(monitor.are_live_into(block))).collect(),
             live_out: body.blocks.ids().map(|block| all(at_end(block))).collect(),
         }
-    }
-
-    pub fn live_in(&self, block: BlockId) -> RegisterSet {
-        self.live_in[block]
-    }
-
-    /// After the last instruction. If that is a call, this includes what the callee reads.
-    pub fn live_out(&self, block: BlockId) -> RegisterSet {
-        self.live_out[block]
     }
 
     /// Each position of a block with what is live just before it, from its end back to its start.
