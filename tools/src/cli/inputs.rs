@@ -4,7 +4,7 @@ use std::num::ParseIntError;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use regraft_ir::{Address, Id};
+use regraft_ir::Address;
 use regraft_reader::{Input, ReadOptions};
 
 use super::{Phases, console};

@@ -14,7 +14,6 @@ pub mod interrupt;
 pub mod launch;
 mod logger;
 mod observer;
-pub mod pending;
 mod phases;
 pub mod place;
 pub mod rewrite;

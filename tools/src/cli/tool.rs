@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, Subcommand};
 
-use super::{Phases, console, detach, pending, serve, target};
+use super::{Phases, console, detach, serve, target};
 use crate::api::Tool;
 use crate::api::tool::Declared;
 use crate::store::folder;
@@ -68,7 +68,7 @@ fn report(tool: &Tool<'_>, mut folders: Vec<PathBuf>) -> Result<()> {
     if folders.is_empty() {
         folders.push(folder::default());
     }
-    let (mut results, is_whole) = (Results::default(), pending::check(&folders));
+    let (mut results, is_whole) = (Results::default(), detach::check_pending(&folders));
     folders.iter().try_for_each(|folder| results.add_folder(folder, Some(&tool.name)))?;
     if results.components().is_empty() {
         is_whole?;

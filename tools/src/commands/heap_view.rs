@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use regraft::heap::{BlockGroup, Contents, Growth, HeapReport, Leak};
 use regraft::names::printable;
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 
 use crate::text::json::{self, Displayed, List, object};
 use crate::text::numbers::{grouped, quantity};

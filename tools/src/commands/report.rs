@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use regraft::internal::cli::inputs::{Selection, SelectionFlags};
-use regraft::internal::cli::{components, pending};
+use regraft::internal::cli::{components, detach};
 use regraft::internal::default_folder;
 
 use super::place::Failures;
@@ -74,7 +74,7 @@ pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<ExitCode> {
     let default = [default_folder()];
     let folders = if arguments.folders.is_empty() { &default[..] } else { &arguments.folders };
     let mut failures = Failures::default();
-    failures.keep([pending::check(folders)]);
+    failures.keep([detach::check_pending(folders)]);
     let status = failures.keep([report(arguments, folders, phases)]).pop();
     failures.into_result().map(|()| status.unwrap_or(ExitCode::FAILURE))
 }

@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use regraft::internal::cli::pending;
-use regraft::internal::{default_folder, reset};
+use regraft::internal::{default_folder, forget_lost, reset};
 
 use super::{Phases, console};
 use crate::text::numbers::quantity;
@@ -20,7 +19,7 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<()> {
     let folder = arguments.folder.clone().unwrap_or_else(default_folder);
     let done = phases.time("reset", || reset(&folder))?;
-    pending::forget_lost(&folder)?;
+    forget_lost(&folder)?;
     console::note(&format!("{}: reset {}", folder.display(), quantity(done, "counter file")));
     Ok(())
 }

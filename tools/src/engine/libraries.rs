@@ -18,10 +18,6 @@ pub(crate) struct Importer<'a> {
 }
 
 impl Importer<'_> {
-    fn open(&self, library: &str) -> Option<FileBytes> {
-        self.find(library).map(|(_, file)| file)
-    }
-
     /// Looks where the loader would, and where cross compilers keep their libraries.
     fn find(&self, library: &str) -> Option<(PathBuf, FileBytes)> {
         let origin = std::path::absolute(self.path).ok()?.with_file_name("").display().to_string();
@@ -64,8 +60,8 @@ impl Importer<'_> {
     pub fn version(&self, library: &str, symbol: &str) -> Result<Option<NeededVersion>> {
         let (name, stated) = split_version(symbol);
         let refused = |why: String| Error::invalid(format!("cannot import '{symbol}' from {library}: {why}"));
-        let (provider, version) = match self.open(library) {
-            Some(file) => definition(library, &file, symbol)
+        let (provider, version) = match self.find(library) {
+            Some((_, file)) => definition(library, &file, symbol)
                 .or_else(|| self.definition_in_dependency(&file, symbol))
                 .ok_or_else(|| Error::not_found(format!("{library} does not export '{symbol}'")))?,
             None if stated.is_none()
@@ -99,7 +95,7 @@ impl Importer<'_> {
         }
         let is_provider = |needed: &str| [&*provider, library].iter().any(|it| Path::new(it).ends_with(needed));
         for earlier in self.tables.needed_libraries().take_while(|&needed| !is_provider(needed)) {
-            if let Some(tables) = self.open(earlier).as_deref().and_then(DynamicTables::parse) {
+            if let Some(tables) = self.find(earlier).as_ref().and_then(|(_, file)| DynamicTables::parse(file)) {
                 check(earlier, &tables)?;
             }
         }
@@ -108,7 +104,7 @@ impl Importer<'_> {
 
     /// Much of `libpthread.so.0` has moved to the C library, for one.
     fn definition_in_dependency(&self, file: &[u8], symbol: &str) -> Option<(String, Option<String>)> {
-        DynamicTables::parse(file)?.needed_libraries().find_map(|it| definition(it, &self.open(it)?, symbol))
+        DynamicTables::parse(file)?.needed_libraries().find_map(|it| definition(it, &self.find(it)?.1, symbol))
     }
 }
 

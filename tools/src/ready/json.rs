@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use rayon::prelude::*;
 use regraft::profile::{BlockProfile, ProcedureProfile, Profile};
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 
 use super::trace::{CallTree, Times};
 use super::{Recorded, count, cover, trace};

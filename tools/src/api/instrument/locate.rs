@@ -17,18 +17,6 @@ pub enum Supplied<'p> {
     Other(Source),
 }
 
-impl<'p> From<Data<'p>> for Supplied<'p> {
-    fn from(data: Data<'p>) -> Self {
-        Self::Data(data)
-    }
-}
-
-impl From<Source> for Supplied<'_> {
-    fn from(source: Source) -> Self {
-        Self::Other(source)
-    }
-}
-
 /// A point, with the component that it is in.
 pub struct Located<'p> {
     pub component: Component<'p>,

@@ -70,7 +70,7 @@ macro_rules! supplies {
         impl<'p, $($generics)*> Supplies<'p, $parameter> for $value {
             fn source(self) -> Supplied<'p> {
                 let $this = self;
-                $source.into()
+                Supplied::Other($source)
             }
         }
     )*};
@@ -112,8 +112,13 @@ supplies! {
     [P: Word] BranchTarget => P, |_| Source::BranchTarget;
     [P: Word] BranchTaken => P, |_| Source::BranchTaken;
     [P: Word] ThisSite => P, |_| Source::Site;
-    [P: Word] Data<'p> => P, |data| data;
     [P: Word] AccessValue<'p> => P, |access| Source::Before(access.instruction.id, access.value);
+}
+
+impl<'p, P: Word> Supplies<'p, P> for Data<'p> {
+    fn source(self) -> Supplied<'p> {
+        Supplied::Data(self)
+    }
 }
 
 /// A tuple with a value for each of the parameters `P`. The trait is sealed.

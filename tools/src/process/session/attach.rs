@@ -162,7 +162,7 @@ impl Attached<'_> {
         let (began, mut next_poll) = (Instant::now(), POLL);
         let left = || duration.map_or(Duration::MAX, |duration| duration.saturating_sub(began.elapsed()));
         while self.job.observer.take_signal().is_none() && !left().is_zero() {
-            let gated = Vec::from_iter(self.attachments.iter_mut().filter(|it| it.reloads.has_gates()));
+            let gated = Vec::from_iter(self.attachments.iter_mut().filter(|it| it.reloads.has_gates));
             let share = left().min(TURN) / gated.len().max(1) as u32;
             if gated.is_empty() {
                 std::thread::sleep(share);
@@ -175,7 +175,7 @@ impl Attached<'_> {
                     return;
                 }
                 let unwatched =
-                    self.attachments.iter_mut().filter(|it| it.reloads.has_seen_unloading && !it.reloads.has_gates());
+                    self.attachments.iter_mut().filter(|it| it.reloads.has_seen_unloading && !it.reloads.has_gates);
                 unwatched.for_each(|attachment| reloads::patch_again(attachment, &mut self.builds));
                 // Polling a large family must not take a whole core.
                 next_poll = now + POLL.max(10 * (began.elapsed() - now));

@@ -20,7 +20,7 @@ pub struct Reloads {
     /// The names of the patched libraries.
     libraries: BTreeSet<String>,
     pub has_seen_unloading: bool,
-    has_gates: bool,
+    pub has_gates: bool,
     /// Why a library that was loaded again could have run without its probes.
     gap: Option<String>,
     /// We cannot tell whether one was loaded again, so the gap counts as a failure.
@@ -30,10 +30,6 @@ pub struct Reloads {
 impl Reloads {
     pub fn note(&mut self, prepared: &Prepared) {
         self.libraries.extend((!prepared.is_main()).then(|| prepared.name().into_owned()));
-    }
-
-    pub fn has_gates(&self) -> bool {
-        self.has_gates
     }
 
     /// Gives a gate to each member that could unload a patched library.

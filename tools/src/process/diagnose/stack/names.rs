@@ -3,7 +3,6 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use rayon::prelude::*;
 use regraft_ir::{Address, Span};
 
 use super::RawFrame;

@@ -21,8 +21,9 @@ pub struct Listing {
 
 /// Which functions and branches the records of one source file list, so that their sum is consistent.
 pub struct FileRules {
-    listings: BTreeMap<FunctionKey, Listing>,
-    lines_with_branches: BTreeSet<u32>,
+    pub listings: BTreeMap<FunctionKey, Listing>,
+    /// A line's branches are left out if it ran and none of them was reached, as when they serve only exceptions.
+    pub lines_with_branches: BTreeSet<u32>,
 }
 
 impl FileRules {
@@ -70,15 +71,6 @@ impl FileRules {
             }
         }
         Self { listings, lines_with_branches: evaluated.into_keys().collect() }
-    }
-
-    pub fn listing(&self, function: &FunctionKey) -> Option<&Listing> {
-        self.listings.get(function)
-    }
-
-    /// A line's branches are left out if it ran and none of them was reached, as when they serve only exceptions.
-    pub fn lists_branches(&self, line: u32) -> bool {
-        self.lines_with_branches.contains(&line)
     }
 }
 

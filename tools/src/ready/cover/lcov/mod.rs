@@ -26,7 +26,7 @@ fn write_file(out: &mut impl Write, path: &str, file: &File, rules: &FileRules) 
         writeln!(out, "{prefix}F:{}\n{prefix}H:{}", counts.len(), counts.iter().filter(|&&count| count != 0).count())
     };
     writeln!(out, "TN:\nSF:{}", printable(path))?;
-    let listed = file.functions.iter().filter_map(|(key, &count)| Some((key.line, rules.listing(key)?, count)));
+    let listed = file.functions.iter().filter_map(|(key, &count)| Some((key.line, rules.listings.get(key)?, count)));
     let mut functions = Vec::from_iter(listed);
     functions.sort_by_key(|(_, listing, _)| &listing.name);
     for (line, listing, _) in &functions {
@@ -35,7 +35,7 @@ fn write_file(out: &mut impl Write, path: &str, file: &File, rules: &FileRules) 
     }
     functions.iter().try_for_each(|(_, listing, count)| writeln!(out, "FNDA:{count},{}", listing.name))?;
     found_and_hit(out, "FN", functions.iter().map(|&(.., count)| count).collect())?;
-    let branches = Vec::from_iter(file.branches.iter().filter(|&(&line, _)| rules.lists_branches(line)));
+    let branches = Vec::from_iter(file.branches.iter().filter(|(line, _)| rules.lines_with_branches.contains(line)));
     for (line, branches) in &branches {
         for (number, ways) in branches.iter().enumerate() {
             for way in 0..2 {
