@@ -54,6 +54,14 @@ impl Error {
     }
 }
 
+/// An [`Error`] of a kind, with a formatted message.
+macro_rules! failure {
+    ($kind:ident, $($message:tt)+) => {
+        $crate::Error::new($crate::ErrorKind::$kind, format!($($message)+))
+    };
+}
+pub(crate) use failure;
+
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
         let kind = match error.raw_os_error() {

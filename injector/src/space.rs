@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Result, failure};
 use crate::{Mapping, ProcessAddress};
 
 /// The usual `vm.mmap_min_addr`, and a multiple of every page size.
@@ -28,8 +28,7 @@ pub fn near(
         (start.0 >= bottom.max(lowest)).then_some(start)
     });
     candidates.min_by_key(|start| start.0.abs_diff(code.start.0)).ok_or_else(|| {
-        let message = format!("it has no {} KiB free within {} MiB of {}", size >> 10, reach >> 20, code.start);
-        Error::new(ErrorKind::Other, message)
+        failure!(Other, "it has no {} KiB free within {} MiB of {}", size >> 10, reach >> 20, code.start)
     })
 }
 

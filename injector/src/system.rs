@@ -64,17 +64,14 @@ impl System {
     pub fn ask_all<R: Streaming>(&self, requests: impl IntoIterator<Item = R>) -> Vec<Result<R::Reply>> {
         let requests = requests.into_iter();
         match &mut *self.place() {
-            Place::Here(agent) => requests.map(|request| request.stream(agent, &mut |_| Ok(()))).collect(),
+            Place::Here(agent) => requests.map(|request| request.perform(agent)).collect(),
             Place::Far(link) => {
                 let (mut requests, mut replies) = (requests.peekable(), Vec::new());
                 while requests.peek().is_some() {
-                    let sent: Vec<_> = requests
-                        .by_ref()
-                        .take(Link::WINDOW)
-                        .map(|request| link.send(R::NAME, &request.encode()))
-                        .collect();
-                    replies
-                        .extend(sent.into_iter().map(|sent| sent.and_then(|()| receive::<R>(link, &mut |_| Ok(())))));
+                    let window = requests.by_ref().take(Link::WINDOW);
+                    for sent in Vec::from_iter(window.map(|request| link.send(R::NAME, &request.encode()))) {
+                        replies.push(sent.and_then(|()| receive::<R>(link, &mut |_| Ok(()))));
+                    }
                 }
                 replies
             }

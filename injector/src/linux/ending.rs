@@ -23,7 +23,8 @@ pub struct ExitWatch {
     id: ProcessId,
     is_child: bool,
     handle: Option<OwnedFd>,
-    expected: Ending,
+    /// The ending to report if the kernel has kept no status.
+    pub expected: Ending,
     ending: Option<Ending>,
 }
 
@@ -33,18 +34,8 @@ impl ExitWatch {
         // However many processes there are, we need descriptors to restore them.
         let is_spare = |handle: &OwnedFd| (handle.as_raw_fd() as u64) < descriptor_limit() / 2;
         let is_same = Stat::of(id.pid).is_ok_and(|stat| stat.started() == id.started);
-        Self {
-            id,
-            is_child,
-            handle: handle.filter(|it| is_same && is_spare(it)),
-            expected: Ending::Unknown,
-            ending: None,
-        }
-    }
-
-    /// What to say if the kernel no longer does.
-    pub fn expect(&mut self, ending: Ending) {
-        self.expected = ending;
+        let handle = handle.filter(|it| is_same && is_spare(it));
+        Self { id, is_child, handle, expected: Ending::Unknown, ending: None }
     }
 
     pub fn ending(&mut self, limit: Duration) -> Option<Ending> {

@@ -53,6 +53,10 @@ pub fn time(clock: ClockId) -> Duration {
     clock_gettime(clock).map_or(Duration::ZERO, Duration::from)
 }
 
+pub fn since_boot() -> Duration {
+    time(ClockId::CLOCK_BOOTTIME)
+}
+
 /// Orders two descriptors of a process by their open files, which are equal if one was duplicated from the other.
 pub fn compare_files(pid: Pid, one: i32, other: i32) -> Option<Ordering> {
     const FILES: i32 = 0;
@@ -79,31 +83,16 @@ pub fn drop_priority() {
     }
 }
 
-/// A way to find guard pages in a `pagemap` file: the category that `PAGEMAP_SCAN` puts them in.
-#[derive(Clone, Copy, PartialEq)]
-pub struct GuardSearch(u64);
+/// The categories that `PAGEMAP_SCAN` puts guard pages in. The first kernels with them show them only as swapped out.
+pub const GUARD_PAGES: u64 = 1 << 8;
+const SWAPPED_PAGES: u64 = 1 << 4;
 
-impl GuardSearch {
-    const GUARDS: Self = Self(1 << 8);
-    /// The first kernels with guard pages show them only as swapped out.
-    const SWAPPED: Self = Self(1 << 4);
-
-    /// `None` if it has no guard pages.
-    pub fn of_this_kernel() -> Option<Self> {
-        // SAFETY: advice on no bytes changes nothing, and tells whether the kernel knows it.
-        Errno::result(unsafe { libc::madvise(std::ptr::null_mut(), 0, MADV_GUARD_INSTALL) }).ok()?;
-        let (pages, nothing) = (File::open("/proc/self/pagemap").ok()?, ProcessAddress(0)..ProcessAddress(0));
-        [Self::GUARDS, Self::SWAPPED].into_iter().find(|search| scan_pages(&pages, nothing.clone(), search.0).is_some())
-    }
-
-    /// Whether it finds nothing but guard pages.
-    pub fn is_exact(self) -> bool {
-        self == Self::GUARDS
-    }
-
-    pub fn run(self, pages: &File, range: Range<ProcessAddress>) -> Vec<Range<ProcessAddress>> {
-        scan_pages(pages, range, self.0).unwrap_or_default()
-    }
+/// The category in which [`scan_pages`] finds guard pages. `None` if this kernel has none.
+pub fn guard_category() -> Option<u64> {
+    // SAFETY: advice on no bytes changes nothing, and tells whether the kernel knows it.
+    Errno::result(unsafe { libc::madvise(std::ptr::null_mut(), 0, MADV_GUARD_INSTALL) }).ok()?;
+    let (pages, nothing) = (File::open("/proc/self/pagemap").ok()?, ProcessAddress(0)..ProcessAddress(0));
+    [GUARD_PAGES, SWAPPED_PAGES].into_iter().find(|&category| scan_pages(&pages, nothing.clone(), category).is_some())
 }
 
 pub fn is_at_least(major: u32, minor: u32) -> bool {

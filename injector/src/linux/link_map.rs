@@ -64,7 +64,7 @@ pub fn arrange(memory: &Memory, components: &mut [Loaded]) {
     });
 }
 
-/// Those of the loader's list. It may be changing, so this takes no more than `most`.
+/// The dynamic section of each entry in the loader's list. The list may be changing, so at most `most` are read.
 fn dynamic_sections(memory: &Memory, record: ProcessAddress, most: usize) -> Vec<ProcessAddress> {
     let pointer = |at: ProcessAddress| memory.word(at).ok().filter(|&word| word != 0).map(ProcessAddress);
     let links = std::iter::successors(pointer(record + FIRST_LINK), |&link| pointer(link + NEXT_LINK));

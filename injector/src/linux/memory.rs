@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result, failure};
 use crate::linux::process;
 use crate::{Pid, ProcessAddress};
 
@@ -23,7 +23,7 @@ impl Memory {
     }
 
     pub fn read(&self, address: ProcessAddress, bytes: &mut [u8]) -> Result<()> {
-        self.file.read_exact_at(bytes, address.0).map_err(|error| failure("read", address, error))
+        self.file.read_exact_at(bytes, address.0).map_err(|error| access_error("read", address, error))
     }
 
     pub fn bytes(&self, address: ProcessAddress, size: u64) -> Result<Vec<u8>> {
@@ -55,17 +55,14 @@ impl Memory {
 
     /// The kernel makes the caches coherent after a write to code.
     pub fn write(&self, address: ProcessAddress, bytes: &[u8]) -> Result<()> {
-        self.file.write_all_at(bytes, address.0).map_err(|error| failure("write", address, error))
+        self.file.write_all_at(bytes, address.0).map_err(|error| access_error("write", address, error))
     }
 }
 
-fn failure(verb: &str, address: ProcessAddress, error: std::io::Error) -> Error {
+fn access_error(verb: &str, address: ProcessAddress, error: std::io::Error) -> Error {
     let failure = match error.raw_os_error() {
-        None => Error::new(ErrorKind::Gone, "it has ended, or has started another program"),
-        Some(_) => Error::new(
-            ErrorKind::Other,
-            format!("cannot {verb} its memory at {address}: nothing usable is mapped there"),
-        ),
+        None => failure!(Gone, "it has ended, or has started another program"),
+        Some(_) => failure!(Other, "cannot {verb} its memory at {address}: nothing usable is mapped there"),
     };
     failure.caused_by(error)
 }

@@ -4,9 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 use std::{fs, io};
 
-use nix::time::ClockId;
-
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, failure};
 use crate::linux::memory::Memory;
 use crate::linux::trace::permission;
 use crate::linux::{kernel, maps};
@@ -27,6 +25,22 @@ pub fn read(thread: Pid, name: &str) -> Result<Vec<u8>> {
     fs::read(format!("/proc/{thread}/{name}")).map_err(|error| explain(thread, error))
 }
 
+/// The same, with invalid UTF-8 replaced.
+pub fn text(thread: Pid, name: &str) -> Result<String> {
+    Ok(String::from_utf8_lossy(&read(thread, name)?).into_owned())
+}
+
+/// The values of the `key: value` lines of a file such as `status` or `fdinfo`.
+pub fn fields<'a>(text: &'a str, key: &str) -> impl Iterator<Item = &'a str> {
+    text.lines().filter_map(move |line| line.strip_prefix(key)?.strip_prefix(':')).map(str::trim)
+}
+
+/// The children that one thread of a process has started.
+pub fn children(pid: Pid, thread: Pid) -> Vec<Pid> {
+    let list = text(pid, &format!("task/{thread}/children")).unwrap_or_default();
+    list.split_whitespace().filter_map(|child| child.parse().ok()).collect()
+}
+
 pub fn explain(thread: Pid, error: io::Error) -> Error {
     match error.raw_os_error() {
         Some(libc::ENOENT | libc::ESRCH) => Error::gone().caused_by(error),
@@ -43,7 +57,7 @@ pub struct Stat {
 
 impl Stat {
     pub fn of(thread: Pid) -> Result<Self> {
-        Self::parse(&String::from_utf8_lossy(&read(thread, "stat")?)).ok_or_else(Error::gone)
+        Self::parse(&text(thread, "stat")?).ok_or_else(Error::gone)
     }
 
     pub fn parse(text: &str) -> Option<Self> {
@@ -73,9 +87,8 @@ impl Stat {
     }
 
     pub fn age(&self) -> Duration {
-        let now = kernel::time(ClockId::CLOCK_BOOTTIME);
         // `/proc` counts a hundred ticks a second, whatever the kernel's own rate is.
-        now.saturating_sub(Duration::from_millis(self.started().saturating_mul(10)))
+        kernel::since_boot().saturating_sub(Duration::from_millis(self.started().saturating_mul(10)))
     }
 
     /// Whether it has started no program since its fork.
@@ -94,16 +107,21 @@ pub struct Status(pub(crate) String);
 
 impl Status {
     pub fn of(thread: Pid) -> Result<Self> {
-        Ok(Self(String::from_utf8_lossy(&read(thread, "status")?).into_owned()))
+        text(thread, "status").map(Self)
     }
 
     pub fn text(&self, key: &str) -> Option<&str> {
-        self.0.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':')).map(str::trim)
+        fields(&self.0, key).next()
     }
 
     /// The first number of a line.
     pub fn number(&self, key: &str) -> Option<i64> {
         self.text(key)?.split_whitespace().next()?.parse().ok()
+    }
+
+    /// A size such as `VmRSS`, which the file gives in KiB. It is 0 if the line is missing.
+    pub fn bytes(&self, key: &str) -> u64 {
+        self.number(key).unwrap_or(0) as u64 * 1024
     }
 
     /// The ids of a line such as `NSpid`, from the outermost pid namespace to the process's own.
@@ -147,7 +165,7 @@ pub struct Process {
 impl Process {
     pub fn open(pid: Pid) -> Result<Self> {
         let stat = Stat::of(pid).map_err(|error| match error.kind {
-            ErrorKind::Gone => Error::new(ErrorKind::Gone, "there is no such process; `regraft ps` lists them"),
+            ErrorKind::Gone => failure!(Gone, "there is no such process; `regraft ps` lists them"),
             _ => error,
         })?;
         let mut this = Self { id: ProcessId { pid, started: stat.started() }, thread: pid };
@@ -192,15 +210,14 @@ impl Process {
 
     /// The soft limit whose line in the `limits` file starts with `name`, unless there is none.
     pub fn limit(&self, name: &str) -> Option<u64> {
-        let text = String::from_utf8(self.read("limits").ok()?).ok()?;
+        let text = text(self.thread, "limits").ok()?;
         text.lines().find_map(|line| line.strip_prefix(name))?.split_whitespace().next()?.parse().ok()
     }
 }
 
 /// The time in the unit of [`Stat::started`].
 pub fn ticks_now() -> u64 {
-    let now = kernel::time(ClockId::CLOCK_BOOTTIME);
-    now.as_millis() as u64 / 10
+    kernel::since_boot().as_millis() as u64 / 10
 }
 
 pub fn page_size() -> u64 {

@@ -23,7 +23,9 @@ pub const fn signal_set(signals: &[i32]) -> u64 {
     }
 }
 
-/// In this thread, and in those that it starts.
+pub const IGNORED_BY_DEFAULT: u64 = signal_set(&[libc::SIGCHLD, libc::SIGCONT, libc::SIGURG, libc::SIGWINCH]);
+
+/// Blocks every signal in this thread, and in the threads that it starts.
 pub fn block_all() {
     _ = SigSet::all().thread_block();
 }

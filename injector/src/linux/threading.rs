@@ -7,6 +7,7 @@ use std::any::Any;
 use std::io;
 use std::marker::PhantomData;
 use std::sync::mpsc::{self, RecvTimeoutError, SendError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use crate::error::{Error, Result};
@@ -60,4 +61,9 @@ pub fn join<T: Send>(work: impl FnOnce() -> T + Send) -> io::Result<T> {
     let mut result = None;
     run(Box::new(|| result = Some(work())))?;
     Ok(result.expect("the thread has run"))
+}
+
+/// Locks a mutex even if its last holder panicked.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,13 +1,12 @@
 //! Launching a command, and following it.
 
 use std::ffi::OsString;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::Opened;
-use crate::{ProcessAddress, ProcessId};
+use crate::ProcessAddress;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Spawn {
@@ -30,21 +29,6 @@ pub enum Streams {
     None,
 }
 
-/// The command is suspended before its first instruction.
-#[derive(Serialize, Deserialize)]
-pub struct Launch {
-    pub command: Spawn,
-    /// It and its descendants stay traced, and are suspended for [`NextArrival`].
-    pub follows: bool,
-}
-
-/// Waits for a process of a launched command to start a program, or to call its loader's hook.
-#[derive(Serialize, Deserialize)]
-pub struct NextArrival {
-    pub root: ProcessId,
-    pub limit: Duration,
-}
-
 /// It is suspended.
 #[derive(Serialize, Deserialize)]
 pub struct Arrived {
@@ -52,42 +36,6 @@ pub struct Arrived {
     pub moment: Moment,
     /// The names of its program: its file's, and the one that it was started by.
     pub names: Vec<String>,
-}
-
-/// The descendants of a launched command that could not be patched, by the names of their programs.
-#[derive(Serialize, Deserialize)]
-pub struct ListUnfollowed {
-    pub root: ProcessId,
-}
-
-/// Makes a followed process arrive whenever it has loaded a library. It must just have started its program.
-#[derive(Serialize, Deserialize)]
-pub struct WatchLoader {
-    pub process: ProcessId,
-    /// The loader's `_dl_debug_state`.
-    pub hook: ProcessAddress,
-}
-
-/// Lets go of a followed command for good, when the process that is suspended is resumed.
-#[derive(Serialize, Deserialize)]
-pub struct Unfollow {
-    pub root: ProcessId,
-}
-
-/// Passes input to a command whose streams are relayed, and fetches its output.
-#[derive(Serialize, Deserialize)]
-pub struct Relay {
-    pub root: ProcessId,
-    /// `None` at its end.
-    pub input: Option<ByteBuf>,
-    pub limit: Duration,
-}
-
-/// Sends a signal to a process that we launched.
-#[derive(Serialize, Deserialize)]
-pub struct Signal {
-    pub root: ProcessId,
-    pub signal: i32,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

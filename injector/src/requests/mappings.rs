@@ -81,3 +81,14 @@ pub struct Loaded {
     /// It is the program, not a library.
     pub is_main: bool,
 }
+
+/// No larger file of a component is sent or taken.
+pub const LARGEST_FILE: u64 = 2 << 30;
+
+/// Where the bytes of a fetched component came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Source {
+    File,
+    /// It has no section headers, and so only the names that it exports.
+    Memory,
+}

@@ -1,4 +1,4 @@
-//! Patches. Each request is a whole transaction.
+//! Patches, as requests and replies describe them.
 
 use std::time::Duration;
 
@@ -40,12 +40,6 @@ pub enum State {
     Retired,
 }
 
-/// All that making a patch needs to know of a process, besides its files.
-#[derive(Serialize, Deserialize)]
-pub struct Examine {
-    pub process: ProcessId,
-}
-
 #[derive(Serialize, Deserialize)]
 pub struct Examined {
     pub mappings: Vec<Mapping>,
@@ -65,47 +59,32 @@ pub struct PatchId {
     pub start: ProcessAddress,
 }
 
-/// Gives how long the process was stopped. [`ApplyInFamily`](super::ApplyInFamily) also looks after its children.
-#[derive(Serialize, Deserialize)]
-pub struct Apply {
-    pub process: ProcessId,
-    pub image: Image,
-    /// It stays when the agent ends.
-    pub is_kept: bool,
-}
-
-/// Tells the unwinder of the patches that went in before the C library was loaded. The process must be suspended.
-#[derive(Serialize, Deserialize)]
-pub struct TellUnwinder {
-    pub process: ProcessId,
-}
-
-/// Leaves a patch in when the agent ends.
-#[derive(Serialize, Deserialize)]
-pub struct Keep(pub PatchId);
-
-/// It is no error if the patch is gone, with its process or without.
-#[derive(Serialize, Deserialize)]
-pub struct Revert(pub PatchId);
-
-/// Streams what a patch's shared pages hold, in pieces that start with their offset as a little-endian word. An empty
-/// piece ends each set of pages.
-#[derive(Serialize, Deserialize)]
-pub struct ReadShared {
-    pub patch: PatchId,
-    /// Zeroes and forgets them afterwards.
-    pub is_final: bool,
-}
-
-/// Closes the descriptors that a killed regraft left in a process.
-#[derive(Serialize, Deserialize)]
-pub struct CloseStrays {
-    pub process: ProcessId,
-}
-
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Reverted {
     /// Its pages stay, because a thread may still use them.
     pub remains: bool,
     pub pause: Duration,
+}
+
+/// A system call, with those of its arguments that are always the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct AddedCall {
+    pub number: u32,
+    pub arguments: [Option<u64>; 6],
+}
+
+/// All that a patch may ask of the kernel.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct AddedCalls {
+    pub calls: Vec<AddedCall>,
+    /// The process is to `dlopen` a library for it.
+    pub loads_library: bool,
+    /// It calls probes that are in a library.
+    pub has_library_probes: bool,
+}
+
+impl AddedCalls {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }

@@ -1,4 +1,4 @@
-//! Finding processes, and seeing them end.
+//! Processes, as requests and replies describe them.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 pub type Pid = i32;
 
 /// Tells a process from a later one with the same id.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ProcessId {
     pub pid: Pid,
     /// In clock ticks since the system started.
@@ -27,10 +27,6 @@ pub enum Ending {
 /// The longest that a request waits for something to happen.
 pub const LONGEST_WAIT: Duration = Duration::from_secs(1);
 
-/// All but the kernel's threads and the zombies, by id.
-#[derive(Serialize, Deserialize)]
-pub struct ListProcesses;
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Summary {
     pub id: ProcessId,
@@ -45,12 +41,6 @@ pub struct Summary {
     pub is_ours: bool,
 }
 
-/// Checks that a process is there and that we may look at it.
-#[derive(Serialize, Deserialize)]
-pub struct OpenProcess {
-    pub pid: Pid,
-}
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Opened {
     pub id: ProcessId,
@@ -59,34 +49,6 @@ pub struct Opened {
     /// `AT_HWCAP`, which an ifunc's resolver is given.
     pub capabilities: u64,
 }
-
-#[derive(Serialize, Deserialize)]
-pub struct ListMappings {
-    pub process: ProcessId,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct ListComponents {
-    pub process: ProcessId,
-}
-
-/// Gives `None` if it still runs after the time.
-#[derive(Serialize, Deserialize)]
-pub struct AwaitEnd {
-    pub process: ProcessId,
-    pub limit: Duration,
-}
-
-/// Makes it exit with a status, at once and without its exit handlers.
-#[derive(Serialize, Deserialize)]
-pub struct Terminate {
-    pub process: ProcessId,
-    pub status: u8,
-}
-
-/// From now on, a target's seccomp filters are suspended while it makes system calls for us.
-#[derive(Serialize, Deserialize)]
-pub struct OverrideSeccomp;
 
 impl Opened {
     pub fn architecture(&self) -> Architecture {
@@ -118,4 +80,28 @@ impl From<InstructionSet> for Architecture {
             InstructionSet::Aarch64 => Self::Aarch64,
         }
     }
+}
+
+/// What a patch that records events would otherwise have to ask the kernel.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Surroundings {
+    /// The process's id in its own namespace.
+    pub own_id: u64,
+    /// An address near the top of its initial stack.
+    pub stack_top: u64,
+    /// `AT_HWCAP2`.
+    pub capabilities_2: u64,
+    pub has_filter: bool,
+    /// How much more it may map, if there is a limit.
+    pub room_to_map: Option<u64>,
+    /// How much more it may lock, if there is a limit.
+    pub room_to_lock: Option<u64>,
+    pub has_locked_memory: bool,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Reading {
+    /// The processor's clock.
+    pub ticks: u64,
+    pub monotonic: Duration,
 }

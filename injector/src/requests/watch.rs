@@ -1,10 +1,8 @@
 //! Catching a process just before it crashes or exits.
 
-use std::time::Duration;
-
 use serde::{Deserialize, Serialize};
 
-use crate::{Pid, ProcessId};
+use crate::Pid;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Wanted {
@@ -24,20 +22,4 @@ pub enum Alarm {
     Exit {
         status: u8,
     },
-}
-
-/// Starts to watch a process. One that is held runs again, with no moment in which it is unwatched.
-#[derive(Serialize, Deserialize)]
-pub struct Guard {
-    pub process: ProcessId,
-    pub wanted: Wanted,
-}
-
-/// Gives `None` after the time, or at once if the process is not watched.
-#[derive(Serialize, Deserialize)]
-pub struct AwaitAlarm {
-    pub process: ProcessId,
-    pub limit: Duration,
-    /// End the watch, unless it has an alarm. The process can then be traced again.
-    pub dismisses: bool,
 }

@@ -128,7 +128,7 @@ fn a_parked_threads_record_is_as_pinned() {
 fn the_protocol_is_as_pinned() {
     let (mut tracer, mut lines) = (tracer(), Vec::new());
     macro_rules! trace_both {
-        ($($request:ident -> $reply:ty,)*) => {$(
+        ($($request:ident)*) => {$(
             let (request, reply) = (trace::<$request>(&mut tracer), trace::<<$request as Request>::Reply>(&mut tracer));
             lines.push(($request::NAME, vec![request, reply]));
         )*};

@@ -71,7 +71,7 @@ pub fn check_input(mut bytes: &[u8]) {
     while let Ok(Some((_, message))) = frame::read(&mut bytes) {
         let (name, fields) = split_request(&message);
         macro_rules! decode_as_either {
-            ($($request:ident -> $reply:ty,)*) => {$(
+            ($($request:ident)*) => {$(
                 if name == $request::NAME {
                     _ = (decode::<$request>(fields), $request::decode_reply(fields));
                 }

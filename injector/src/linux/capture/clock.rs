@@ -2,25 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use nix::time::{ClockId, clock_getcpuclockid, clock_gettime};
-
 use super::threads::scheduler_field;
-use crate::Pid;
-use crate::linux::{kernel, threading};
+use crate::linux::threading;
 
 pub fn ticks(count: u64) -> Duration {
     // SAFETY: `sysconf` only reads a constant.
     let per_second = unsafe { libc::sysconf(libc::_SC_CLK_TCK) }.max(1) as u32;
     Duration::from_secs(count) / per_second
-}
-
-pub fn since_boot() -> Duration {
-    kernel::time(ClockId::CLOCK_BOOTTIME)
-}
-
-/// The processor time of a whole process, to the nanosecond.
-pub fn used_by(pid: Pid) -> Option<Duration> {
-    clock_getcpuclockid(nix::unistd::Pid::from_raw(pid)).and_then(clock_gettime).ok().map(Duration::from)
 }
 
 /// Runs `work` on a thread that is abandoned if it takes too long, since some reads of `/proc` wait for a lock that a

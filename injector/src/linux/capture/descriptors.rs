@@ -6,7 +6,7 @@ use std::{fs, io};
 use super::devices::Devices;
 use super::sockets::Sockets;
 use crate::Pid;
-use crate::linux::process::numbers_in;
+use crate::linux::process::{fields, numbers_in};
 use crate::requests::capture::{Descriptor, FileLock, HeldLock, Interest, LockFamily, Object};
 
 /// The descriptors of the process that has this thread, by number. Those that close meanwhile are left out.
@@ -44,7 +44,7 @@ pub fn name(thread: Pid, number: i32) -> Option<String> {
     Some(fs::read_link(format!("/proc/{thread}/fd/{number}")).ok()?.to_string_lossy().into_owned())
 }
 
-/// It never asks a file's server, which may be the very thing that hangs.
+/// The cached type and inode of an open file. Its server is never asked, since that may be what hangs.
 pub fn status(thread: Pid, number: i32) -> Option<libc::statx> {
     let path = CString::new(format!("/proc/{thread}/fd/{number}")).ok()?;
     let wanted = libc::STATX_TYPE | libc::STATX_INO;
@@ -68,12 +68,8 @@ impl Info {
         Some(Self(String::from_utf8_lossy(&fs::read(format!("/proc/{thread}/fdinfo/{number}")).ok()?).into_owned()))
     }
 
-    fn all<'a>(&'a self, key: &str) -> impl Iterator<Item = &'a str> {
-        self.0.lines().filter_map(move |line| line.strip_prefix(key)?.strip_prefix(':')).map(str::trim)
-    }
-
     fn text(&self, key: &str) -> Option<&str> {
-        self.all(key).next()
+        fields(&self.0, key).next()
     }
 
     pub fn flags(&self) -> i32 {
@@ -107,7 +103,7 @@ impl Info {
                 taker: taker.parse().ok()?,
             })
         };
-        self.all("lock").filter_map(parse).collect()
+        fields(&self.0, "lock").filter_map(parse).collect()
     }
 
     fn anonymous(&self, kind: &str) -> Object {
@@ -122,7 +118,7 @@ impl Info {
                     let (number, events) = (words.next()?.parse().ok()?, u32::from_str_radix(words.nth(1)?, 16).ok()?);
                     Some((number, Interest::of_poll_events(events)))
                 };
-                let mut watched: Vec<(i32, Interest)> = self.all("tfd").filter_map(parse).collect();
+                let mut watched: Vec<(i32, Interest)> = fields(&self.0, "tfd").filter_map(parse).collect();
                 watched.sort_unstable_by_key(|&(number, _)| number);
                 Object::Epoll(watched)
             }

@@ -33,7 +33,7 @@ impl Devices {
     /// Its type, and its source if that says more: `nfs4 server:/export`.
     pub fn file_system(&mut self, thread: Pid, mount: &str) -> Option<String> {
         let find = || {
-            let table = String::from_utf8_lossy(&process::read(thread, "mountinfo").ok()?).into_owned();
+            let table = process::text(thread, "mountinfo").ok()?;
             let line = table.lines().find(|line| line.split(' ').next() == Some(mount))?;
             let mut words = line.split_once(" - ")?.1.split(' ');
             let (kind, source) = (words.next()?, words.next()?);
@@ -51,7 +51,7 @@ fn owner_of_major(class: &str, major: u32) -> Option<String> {
     entries.find(|(number, _)| number.parse() == Ok(major)).map(|(_, name)| name.to_owned())
 }
 
-/// A kernel without the file has none.
+/// The loaded kernel modules. A kernel without `/proc/modules` has none.
 pub fn modules() -> Vec<Module> {
     let parse = |line: &str| {
         let mut words = line.split_whitespace();

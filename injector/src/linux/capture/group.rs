@@ -16,7 +16,7 @@ use crate::requests::capture::{Awaited, Capture, Child, Object, ProcessFacts, Re
 use crate::{Mapping, Pid};
 
 const MOST_PROCESSES: usize = 256;
-/// For the lock on an address space.
+/// How long the lock on an address space is waited for.
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
@@ -28,22 +28,12 @@ struct Collector {
     is_thorough: bool,
 }
 
-pub fn capture(wanted: &[Process], reach: Reach) -> Capture {
-    collect(wanted, reach, true)
-}
-
-/// A process, and as much of those that it waits for as it takes to follow the waits.
-pub fn capture_wait_chain(process: &Process) -> Capture {
-    let mut capture = collect(&[*process], Reach::Group, false);
-    capture.keep_wait_chain();
-    capture
-}
-
-fn collect(wanted: &[Process], reach: Reach, wants_neighbours: bool) -> Capture {
+/// Without `wants_neighbours`, a group has only the processes that are waited for.
+pub fn collect(wanted: &[Process], reach: Reach, wants_neighbours: bool) -> Capture {
     let pids: Vec<Pid> = wanted.iter().map(|process| process.id.pid).collect();
     let directory = (reach != Reach::Threads).then(|| Directory::read(&pids));
     let mut collector = Collector { directory, is_thorough: reach >= Reach::Own, ..Collector::default() };
-    let mut capture = Capture { taken: clock::since_boot(), ..Capture::default() };
+    let mut capture = Capture { taken: kernel::since_boot(), ..Capture::default() };
     capture.processes = wanted.iter().map(|process| collector.process(process)).collect();
     if matches!(reach, Reach::Outline | Reach::Group) {
         collector.add_group(&mut capture, wants_neighbours);
@@ -75,9 +65,8 @@ impl Collector {
             let Some(pid) = queue.pop_front() else { return };
             let Some(Ok(process)) = seen.insert(pid).then(|| Process::open(pid)) else { continue };
             if capture.processes.len() == MOST_PROCESSES {
-                return capture
-                    .gaps
-                    .push(format!("only the nearest {MOST_PROCESSES} coupled processes were looked at"));
+                capture.gaps.push(format!("only the nearest {MOST_PROCESSES} coupled processes were looked at"));
+                return;
             }
             let process = self.process(&process);
             if !has_queued_neighbours {
@@ -92,7 +81,7 @@ impl Collector {
         let mut facts = ProcessFacts::new(process.id, Stat::of(pid).map(|stat| stat.name).unwrap_or_default());
         let mut depth = 0;
         if let Ok(status) = Status::of(process.thread) {
-            facts.resident_bytes = status.number("VmRSS").unwrap_or(0) as u64 * 1024;
+            facts.resident_bytes = status.bytes("VmRSS");
             facts.handles_signals = status.bits("SigCgt") & !INTERNAL_SIGNALS != 0;
             depth = status.ids("NSpid").skip(1).count();
         }
@@ -158,7 +147,7 @@ fn note_time_limits(process: &mut ProcessFacts) {
     }
 }
 
-/// They are listed only if some thread waits for one.
+/// A process's children, or none unless one of its threads waits for a child. `depth` counts its pid namespaces.
 fn children(process: &ProcessFacts, depth: usize) -> Vec<Child> {
     let mut calls = process.threads.iter().filter_map(|thread| thread.call.as_ref());
     if !calls.any(|call| matches!(call.awaited, Awaited::Child(_) | Awaited::Vfork)) {
@@ -166,8 +155,7 @@ fn children(process: &ProcessFacts, depth: usize) -> Vec<Child> {
     }
     let mut children = Vec::new();
     for parent_thread in process.threads.iter().map(|thread| thread.tid) {
-        let text = process::read(process.id.pid, &format!("task/{parent_thread}/children")).unwrap_or_default();
-        for pid in String::from_utf8_lossy(&text).split_whitespace().filter_map(|pid| pid.parse::<Pid>().ok()) {
+        for pid in process::children(process.id.pid, parent_thread) {
             // If the kernel will not say, any child may be the one.
             let shares_memory = kernel::have_same_memory(parent_thread, pid).unwrap_or(true);
             let inner_pid = Status::of(pid).ok().and_then(|status| status.ids("NSpid").nth(depth)).unwrap_or(pid);

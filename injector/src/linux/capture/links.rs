@@ -11,7 +11,7 @@ use crate::linux::process::{self, Process, numbers_in};
 use crate::requests::capture::{Awaited, Descriptor, HeldLock, Interest, Link, Object, ProcessFacts, Socket, Through};
 use crate::{Mapping, Pid};
 
-/// For reading the mappings of every process.
+/// How long reading the mappings of every process may take.
 const LONGEST_SEARCH: Duration = Duration::from_secs(3);
 
 /// A descriptor of some process.
@@ -22,7 +22,7 @@ struct Opener {
     number: i32,
 }
 
-/// A file that is mapped, by device and inode.
+/// The processes that share a mapping of each file, by its device and inode.
 type Sharers = HashMap<((u32, u32), u64), Vec<Pid>>;
 
 /// What all the processes of the system have open.

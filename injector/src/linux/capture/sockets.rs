@@ -28,7 +28,7 @@ impl Sockets {
         fs::metadata(format!("/proc/{thread}/ns/net")).map_or(0, |metadata| metadata.ino())
     }
 
-    /// `thread` is in the namespace.
+    /// The socket with an inode. `thread` is any thread in that network namespace.
     pub fn find(&mut self, namespace: u64, thread: Pid, inode: u64) -> Option<Socket> {
         let unix = self.unix.entry(namespace).or_insert_with(|| unix_sockets(namespace, thread).unwrap_or_default());
         unix.get(&inode)
@@ -171,7 +171,7 @@ fn unix_socket(body: &[u8], unaccepted: &mut Vec<(u64, u64)>) -> Option<(u64, So
     for attribute in records(body.get(16..)?, |header| Some(word(header, 0)? & 0xffff)) {
         let value = &attribute[4..];
         match word(attribute, 0)? >> 16 {
-            0 => socket.local = Some(unix_name(value)),
+            0 => socket.local = Some(String::from_utf8_lossy(value).trim_end_matches('\0').replace('\0', "@")),
             2 => socket.peer = word(value, 0).filter(|&peer| peer != 0).map(u64::from),
             3 => unaccepted.extend(value.as_chunks().0.iter().map(|&it| (u32::from_ne_bytes(it).into(), inode))),
             4 => (socket.unread, socket.unsent) = (word(value, 0)?.into(), word(value, 4)?.into()),
@@ -179,11 +179,6 @@ fn unix_socket(body: &[u8], unaccepted: &mut Vec<(u64, u64)>) -> Option<(u64, So
         }
     }
     Some((inode, socket))
-}
-
-fn unix_name(bytes: &[u8]) -> String {
-    let name = String::from_utf8_lossy(bytes);
-    name.trim_end_matches('\0').replace('\0', "@")
 }
 
 /// Netlink's messages and attributes both start with their size, and are padded to four bytes.

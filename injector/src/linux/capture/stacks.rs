@@ -3,14 +3,13 @@
 use std::time::Duration;
 
 use super::threads;
-use crate::error::Result;
-use crate::linux::agent::Agent;
 use crate::linux::isa::{self, ARCHITECTURE};
 use crate::linux::memory::Memory;
-use crate::linux::perform::Perform;
+use crate::linux::perform::perform;
 use crate::linux::process::{Process, Stat};
 use crate::linux::trace::{Threads, Tracee, stoppable};
-use crate::requests::capture::{Call, CopyStacks, Place, StackCopy};
+use crate::requests::CopyStacks;
+use crate::requests::capture::{Call, Place, StackCopy};
 use crate::{Mapping, Pid};
 
 /// How much is copied of a stack that will stay as it is, so that the rest can be read later, and of any other.
@@ -19,15 +18,13 @@ const OF_RUNNING_STACK: u64 = 1 << 20;
 /// A running thread needs a processor to stop.
 const LONGEST_STOP: Duration = Duration::from_millis(500);
 
-impl Perform for CopyStacks {
-    fn perform(self, agent: &mut Agent) -> Result<Vec<StackCopy>> {
-        agent.with_threads(self.process, move |held| {
-            let process = held.process;
-            let copier = Copier { process, memory: process.memory()?, mappings: process.mappings()? };
-            Ok(self.threads.iter().map(|&tid| copier.thread(tid, self.stops_sleepers, held)).collect())
-        })
-    }
-}
+perform!(CopyStacks, |request, agent| {
+    agent.with_threads(request.process, move |held| {
+        let process = held.process;
+        let copier = Copier { process, memory: process.memory()?, mappings: process.mappings()? };
+        Ok(request.threads.iter().map(|&tid| copier.thread(tid, request.stops_sleepers, held)).collect())
+    })
+});
 
 struct Copier {
     process: Process,

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::clock;
 use crate::linux::isa::ARCHITECTURE;
+use crate::linux::kernel;
 use crate::linux::memory::Memory;
 use crate::linux::process::{self, Stat};
 use crate::linux::trace::parking;
@@ -39,12 +40,12 @@ impl Reader<'_> {
     pub fn thread(&mut self, tid: Pid) -> ThreadFacts {
         let pid = self.pid;
         let mut thread = ThreadFacts { tid, inner_tid: tid, state: 'X', ..ThreadFacts::default() };
-        // Read first, so that any later stir shows in it.
+        // Read first, so that the count of turns differs later if the thread has run meanwhile.
         let schedule = schedule(pid, tid);
         let Some(stat) = read(pid, tid, "stat").ok().and_then(|text| Stat::parse(&text)) else { return thread };
         (thread.name, thread.state) = (stat.name.clone(), stat.state());
         (thread.user_time, thread.kernel_time) = (clock::ticks(stat.number(14)), clock::ticks(stat.number(15)));
-        thread.age = clock::since_boot().saturating_sub(clock::ticks(stat.started()));
+        thread.age = kernel::since_boot().saturating_sub(clock::ticks(stat.started()));
         let coarse = Schedule { running: thread.user_time + thread.kernel_time, ..Schedule::default() };
         thread.schedule = schedule.unwrap_or(coarse);
         if self.has_inner_ids {

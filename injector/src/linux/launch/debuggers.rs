@@ -29,6 +29,7 @@ struct Claim {
     thread: Option<Pid>,
 }
 
+#[derive(Default)]
 pub struct Debuggers {
     /// Whether each thread's program may trace, and the same by the program's device, inode and time of change.
     threads: HashMap<Pid, bool>,
@@ -41,8 +42,7 @@ pub struct Debuggers {
 
 impl Debuggers {
     pub fn new(unfollowed: Unfollowed) -> Self {
-        let (threads, programs) = Default::default();
-        Self { threads, programs, claims: Vec::new(), leaving: HashSet::new(), unfollowed }
+        Self { unfollowed, ..Self::default() }
     }
 
     pub fn resume(&mut self, thread: Tracee, signal: i32) {
@@ -79,9 +79,7 @@ impl Debuggers {
     }
 
     fn note_claim(&mut self, caller: Tracee) -> bool {
-        let Some(call) = current_call(caller.0) else {
-            return false;
-        };
+        let Some(call) = current_call(caller.0) else { return false };
         let [first, second, ..] = call.arguments;
         let thread = match call.number {
             // We would not see what such a child does.
@@ -98,7 +96,7 @@ impl Debuggers {
             }
             self.unfollowed.add(thread, Reason::Traced);
         }
-        // Or its stop would be reported again and again.
+        // Consume the stop, or it would be reported again and again while the caller waits.
         caller.reap();
         self.claims.push(Claim { caller, thread });
         true
@@ -110,10 +108,8 @@ impl Debuggers {
             let mut wanted = thread.map_or_else(|| siblings(caller.0), |thread| vec![thread]);
             wanted.retain(|&other| !callers.contains(&other) && is_ours(other));
             if !wanted.is_empty() {
-                wanted
-                    .into_iter()
-                    .filter(|&other| self.leaving.insert(other))
-                    .for_each(|it| _ = Tracee(it).interrupt());
+                wanted.retain(|&other| self.leaving.insert(other));
+                wanted.into_iter().for_each(|other| _ = Tracee(other).interrupt());
                 self.claims.push(Claim { caller, thread });
             } else if thread.is_none_or(|thread| thread == caller.0) {
                 self.threads.remove(&caller.0);

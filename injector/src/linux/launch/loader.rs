@@ -3,7 +3,7 @@
 //! The loader calls an empty procedure for debuggers, who put a breakpoint there. That would kill the process if we
 //! died, so we make it raise a signal that is ignored by default.
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Result, failure};
 use crate::linux::isa;
 use crate::linux::memory::Memory;
 use crate::linux::process::page_size;
@@ -20,7 +20,7 @@ pub fn watch_loader(threads: &mut Threads, empty_procedure: ProcessAddress) -> R
     let (memory, mappings) = (threads.process.memory()?, threads.process.mappings()?);
     let page = space::near(&mappings, empty_procedure..empty_procedure, page_size(), isa::REACH, 0)?;
     let jump = isa::jump_over_empty_procedure(&memory.bytes(empty_procedure, 16)?, empty_procedure, page);
-    let (place, jump) = jump.ok_or_else(|| Error::new(ErrorKind::Other, "its loader has no room for a hook"))?;
+    let (place, jump) = jump.ok_or_else(|| failure!(Other, "its loader has no room for a hook"))?;
     let flags = libc::MAP_PRIVATE | libc::MAP_FIXED_NOREPLACE;
     threads.borrow(&memory, &mappings)?.map(page, page_size(), Protection::CODE, flags, None)?;
 

@@ -11,10 +11,10 @@ mod spawn;
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use self::debuggers::Debuggers;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, failure};
 use crate::linux::process::{self, Process};
 use crate::linux::threading::{self, Receiver, Sender};
 use crate::linux::trace::{Holder, Stop, Stopped, Stopping, Threads, Tracee};
@@ -33,25 +33,25 @@ pub struct Arrival {
 
 type Names = Vec<String>;
 
-/// The names of the programs that such descendants ran.
+/// The descendants that could not be followed: the names of their programs, each with the reason.
 #[derive(Clone, Default)]
 pub struct Unfollowed(Arc<Mutex<Vec<(Names, Reason)>>>);
 
 impl Unfollowed {
     fn add(&self, thread: Pid, reason: Reason) {
         let entry = (program_names(thread).unwrap_or_default(), reason);
-        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = threading::lock(&self.0);
         if let Err(index) = all.binary_search(&entry) {
             all.insert(index, entry);
         }
     }
 
     pub fn all(&self) -> Vec<(Vec<String>, Reason)> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        threading::lock(&self.0).clone()
     }
 }
 
-/// Its file's, and the one that it was started by.
+/// The name of a thread's executable, and the name in its `argv[0]`.
 pub fn program_names(thread: Pid) -> Result<Vec<String>> {
     let line = std::fs::read(format!("/proc/{thread}/cmdline"))?;
     let first = String::from_utf8_lossy(line.split(|&byte| byte == 0).next().unwrap_or_default());
@@ -85,17 +85,16 @@ impl Launched {
         })?;
         let pipes = has_started.recv()??;
         let first = arrivals.recv().map_err(|_| match unfollowed.all()[..] {
-            [(_, Reason::Is32Bit)] => Error::new(ErrorKind::Gone, "it is a 32-bit program, which cannot be patched"),
-            [(_, Reason::Privileged)] => Error::new(
-                ErrorKind::Gone,
-                "it cannot be read, or would lose its set-uid or other privileges; run regraft as root",
-            ),
+            [(_, Reason::Is32Bit)] => failure!(Gone, "it is a 32-bit program, which cannot be patched"),
+            [(_, Reason::Privileged)] => {
+                failure!(Gone, "it cannot be read, or would lose its set-uid or other privileges; run regraft as root")
+            }
             _ => Error::gone(),
         })?;
         Ok((Self { unfollowed, arrivals, pipes, follows }, first))
     }
 
-    /// It takes effect when the next arrival is resumed.
+    /// Stops following, from the moment when the next arrival is resumed.
     pub fn unfollow(&self) {
         self.follows.store(false, Ordering::Relaxed);
     }

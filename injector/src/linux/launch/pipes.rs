@@ -30,10 +30,10 @@ impl Pipes {
     /// Waits for output until the time is up. `input` is `None` at its end.
     pub fn relay(&mut self, input: Option<&[u8]>, limit: Duration) -> Relayed {
         let mut relayed = Relayed::default();
-        match (input, &mut self.input) {
-            (None, pipe) => *pipe = None,
-            (Some(bytes), pipe) => {
-                relayed.taken = match pipe.as_mut().map(|pipe| pipe.write(bytes)) {
+        match input {
+            None => self.input = None,
+            Some(bytes) => {
+                relayed.taken = match self.input.as_mut().map(|pipe| pipe.write(bytes)) {
                     Some(Ok(size)) => size,
                     Some(Err(error)) if error.kind() == ErrorKind::WouldBlock => 0,
                     _ => bytes.len(),
@@ -47,12 +47,8 @@ impl Pipes {
         }
         for (pipe, bytes) in self.outputs.iter_mut().zip(&mut relayed.outputs) {
             const MOST: u64 = 1 << 20;
-            if pipe
-                .as_ref()
-                .is_some_and(|pipe| pipe.take(MOST).read_to_end(bytes).is_ok_and(|size| (size as u64) < MOST))
-            {
-                *pipe = None;
-            }
+            // Reading fails with `WouldBlock` until the pipe has been closed.
+            pipe.take_if(|pipe| Read::take(pipe, MOST).read_to_end(bytes).is_ok_and(|size| (size as u64) < MOST));
         }
         relayed
     }

@@ -8,10 +8,10 @@ use std::{fs, io};
 
 use nix::sys::statvfs::{FsFlags, statvfs};
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Result, failure};
 use crate::linux::isa;
 use crate::linux::memory::bytes_of;
-use crate::linux::process::{Process, Status};
+use crate::linux::process::{self, Process, Status};
 use crate::linux::trace::Tracee;
 use crate::{Pid, ProcessAddress};
 
@@ -46,9 +46,9 @@ fn file_capabilities(path: &str) -> u64 {
 
 /// Has a process that has stopped after its `execve` make that again when it goes on. Its stack has all the arguments.
 pub fn start_again(thread: Tracee) -> Result<()> {
-    let lost = || Error::new(ErrorKind::Changed, "no name leads to its program");
+    let lost = || failure!(Changed, "no name leads to its program");
     let (process, size) = (Process::open(thread.0)?, if thread.registers().is_ok() { 8 } else { 4 });
-    let (memory, call) = (process.memory()?, String::from_utf8_lossy(&process.read("syscall")?).into_owned());
+    let (memory, call) = (process.memory()?, process::text(process.thread, "syscall")?);
     let mut registers = call.split_whitespace().rev().map(|it| u64::from_str_radix(it.strip_prefix("0x")?, 16).ok());
     let (entry, stack) = registers.next().flatten().zip(registers.next().flatten()).ok_or_else(lost)?;
     let number = |bytes: &[u8]| bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
@@ -83,7 +83,7 @@ pub fn start_again(thread: Tracee) -> Result<()> {
     let arguments = [name, slot(first), slot(count + 2)];
     let code = match size {
         8 => [isa::execute(), &bytes_of(&arguments)].concat(),
-        _ => isa::execute_32_bit(arguments).ok_or_else(|| Error::new(ErrorKind::Other, "it is a 32-bit program"))?,
+        _ => isa::execute_32_bit(arguments).ok_or_else(|| failure!(Other, "it is a 32-bit program"))?,
     };
     memory.write(ProcessAddress(entry), &code)
 }

@@ -7,15 +7,14 @@ use std::process::{Command, Stdio};
 
 use super::Pipes;
 use crate::Pid;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Result, failure};
 use crate::linux::trace::{Stop, Tracee, permission, poll_until};
 use crate::requests::{Spawn, Streams};
 
 impl Spawn {
     /// The calling thread becomes its tracer. Its first stop is on its way.
     pub(super) fn start(self, options: i32) -> Result<(Tracee, Option<Pipes>)> {
-        let (program, arguments) =
-            self.words.split_first().ok_or_else(|| Error::new(ErrorKind::NotFound, "no command"))?;
+        let (program, arguments) = self.words.split_first().ok_or_else(|| failure!(NotFound, "no command"))?;
         let mut command = Command::new(program);
         command.args(arguments).envs(self.variables);
         self.folder.map(|folder| command.current_dir(folder));

@@ -14,7 +14,7 @@ use super::region::Files;
 use super::sharers::Sharers;
 use super::{Decoded, Pages, Shared, Unwinder, revert};
 use crate::ProcessAddress;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result, failure};
 use crate::linux::memory::Memory;
 use crate::linux::trace::Threads;
 use crate::requests::{FamilyId, Image, Region, State};
@@ -28,11 +28,11 @@ pub struct Applied {
 pub fn apply(threads: &mut Threads, image: &Image, family: FamilyId) -> Result<Applied> {
     let patch = Decoded::of(&image.record)
         .filter(|patch| patch.is_in_order())
-        .ok_or_else(|| Error::new(ErrorKind::Other, "the patch is damaged"))?;
+        .ok_or_else(|| failure!(Other, "the patch is damaged"))?;
     threads.check_stopping()?;
     let process = threads.process;
     if crate::linux::isa::has_shadow_stack(process.thread)? {
-        return Err(Error::new(ErrorKind::Denied, "it runs with a shadow stack, which a live patch would break"));
+        return Err(failure!(Denied, "it runs with a shadow stack, which a live patch would break"));
     }
     let view = View::of(process)?;
     let View { memory, mappings, .. } = &view;
@@ -60,7 +60,7 @@ pub fn apply(threads: &mut Threads, image: &Image, family: FamilyId) -> Result<A
         } else if !is_reloaded {
             renew_data(memory, &patch, image)?;
         }
-        // This has its page copied before the pause.
+        // Writing the label now has the kernel copy its page before the pause, not during it.
         label.write(memory, &region)?;
         writes.prepare(memory)?;
         let places = Places::new(&patch);
@@ -99,15 +99,15 @@ fn check_old_code(memory: &Memory, patch: &Patch) -> Result<()> {
     Ok(())
 }
 
-/// A region serves again if it holds this very patch, and is retired. So it does, with its data as that is, if its
-/// component has been unloaded and has come back to the same place.
+/// A region can be reused if it holds this very patch, and either is retired or belongs to a component that was
+/// unloaded and has come back to the same place. In the second case it keeps its data.
 fn check_reusable(region: Region, view: &View, patch: &Patch, image: &Image, family: FamilyId) -> Result<()> {
     let (memory, code) = (&view.memory, ProcessAddress::of(patch.code.start, patch.bias));
     let label = Label::read(memory, &region)?;
     let is_same = (region.state == State::Retired || (label.family == family && label.is_unloaded(view, &region)?))
         && region.record(memory)? == **image.record
         && memory.bytes(code, image.code.len() as u64)? == **image.code;
-    if is_same { Ok(()) } else { Err(Error::new(ErrorKind::Changed, format!("another patch is at {}", region.start))) }
+    if is_same { Ok(()) } else { Err(failure!(Changed, "another patch is at {}", region.start)) }
 }
 
 /// Gives a region that serves again the private data of a new one, but leaves it in the unwinder's list. Only words

@@ -6,7 +6,7 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use super::members::is_idle_copy;
@@ -14,13 +14,13 @@ use super::process_events::ProcessEvents;
 use super::sharers::{MOST_NEW_IDS, latest_id};
 use crate::linux::ending::ExitWatch;
 use crate::linux::process::{self, Process, Stat};
-use crate::linux::threading;
+use crate::linux::threading::{self, lock};
 use crate::linux::trace::poll_until;
 use crate::requests::{CRASHES, FamilyId, Region};
 use crate::{Ending, Pid, ProcessId};
 
 const SHORTEST_REST: Duration = Duration::from_millis(1);
-/// For each process that was looked at, so that a busy machine does not cost us a core.
+/// The extra sleep for each process that was looked at, so that a busy machine does not cost us a core.
 const REST: Duration = Duration::from_micros(200);
 /// How long the news of an end is waited for.
 const LONGEST_DELAY: Duration = Duration::from_millis(100);
@@ -58,10 +58,8 @@ impl ChildMonitor {
         let state = self.0.get_or_insert_with(|| {
             let load = File::open("/proc/loadavg").ok();
             let (latest, events) = (load.as_ref().and_then(latest_id), ProcessEvents::open());
-            log::debug!(
-                "new children are found by {}",
-                if events.is_some() { "process events" } else { "polling /proc" }
-            );
+            let method = if events.is_some() { "process events" } else { "polling /proc" };
+            log::debug!("new children are found by {method}");
             let state = Arc::new(Mutex::new(Children { events, latest, load, ..Children::default() }));
             let weak = Arc::downgrade(&state);
             _ = threading::spawn(move || {
@@ -89,7 +87,7 @@ impl ChildMonitor {
         Some(state)
     }
 
-    /// A survey that began at `began` has found these. Their ends are no longer our matter.
+    /// Records the members that a survey found. Their ends are reported through the survey from now on, not from here.
     pub fn hand_over(&self, family: FamilyId, began: Instant, members: &[ProcessId]) {
         let Some(mut state) = self.0.as_deref().map(lock) else { return };
         state.look();
@@ -106,10 +104,6 @@ impl ChildMonitor {
         state.children.retain(|_, child| child.family != family);
         state.deaths().extract_if(.., |death| death.0 == family).map(|(_, id, signal)| (id, signal)).collect()
     }
-}
-
-fn lock(state: &Mutex<Children>) -> MutexGuard<'_, Children> {
-    state.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Children {
@@ -147,11 +141,11 @@ impl Children {
             if stat.is_some_and(|stat| !runs_inherited_code(&stat)) {
                 return false;
             }
-            match ending {
-                Some(Ending::Killed(signal)) if CRASHES.contains(&signal) && self.deaths.len() < MOST_DEATHS => {
-                    self.deaths.push((child.family, pid, signal))
-                }
-                _ => {}
+            if let Some(Ending::Killed(signal)) = ending
+                && CRASHES.contains(&signal)
+                && self.deaths.len() < MOST_DEATHS
+            {
+                self.deaths.push((child.family, pid, signal));
             }
             ending.is_none()
         });

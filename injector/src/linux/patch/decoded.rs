@@ -2,11 +2,12 @@
 
 use std::cell::RefCell;
 use std::ops::Deref;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use regraft_ir::stored::patch::Patch;
 
 use super::pages::Rewrites;
+use crate::linux::threading;
 
 /// The latest record without its bias, what it says, and what it has made of pages.
 type Latest = Option<(Vec<u8>, Patch, Rewrites)>;
@@ -37,7 +38,7 @@ impl Decoded {
 
 fn latest() -> MutexGuard<'static, Latest> {
     static LATEST: Mutex<Latest> = Mutex::new(None);
-    LATEST.lock().unwrap_or_else(PoisonError::into_inner)
+    threading::lock(&LATEST)
 }
 
 impl Deref for Decoded {

@@ -13,7 +13,7 @@ use regraft_ir::{Address, Span};
 use super::members::View;
 use super::robust_futex::RobustFutex;
 use super::{Shared, apply};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Result, failure};
 use crate::linux::isa;
 use crate::linux::memory::Memory;
 use crate::linux::process::page_size;
@@ -49,7 +49,7 @@ impl Gate {
         let (View { memory, mappings, .. }, page) = (View::of(threads.process)?, page_size());
         let start = space::near(&mappings, hook..hook, 3 * page, isa::REACH, 0)?;
         let (shared, code) = (start + page, start + 2 * page);
-        let no_room = || Error::new(ErrorKind::Other, "its loader has no room for a hook");
+        let no_room = || failure!(Other, "its loader has no room for a hook");
         let (place, jump) = isa::jump_over_empty_procedure(&memory.bytes(hook, 16)?, hook, code).ok_or_else(no_room)?;
         let (old, new) = (memory.bytes(place, jump.len() as u64)?.into(), Bytes::from_vec(jump));
         let span = |at: ProcessAddress| Span::sized(Address(at.0), page);
@@ -64,17 +64,17 @@ impl Gate {
         let code = [isa::loader_gate(), &shared.0.to_ne_bytes()].concat();
         let image = Image { record: patch.encode().into(), code: code.into(), contents: Vec::new() };
         let shared = apply(threads, &image, family)?.shared.ok_or_else(no_room)?;
-        Ok(Self { _robust_futex: RobustFutex::start(shared.file(), OWNER, SILENCE)?, shared, noticed: 0 })
+        Ok(Self { _robust_futex: RobustFutex::start(&shared.file, OWNER, SILENCE)?, shared, noticed: 0 })
     }
 
     fn word(&self, offset: u8) -> u32 {
         let mut bytes = [0; 4];
-        _ = self.shared.file().read_exact_at(&mut bytes, offset.into());
+        _ = self.shared.file.read_exact_at(&mut bytes, offset.into());
         u32::from_ne_bytes(bytes)
     }
 
     fn set(&self, offset: u8, value: u32) {
-        _ = self.shared.file().write_all_at(&value.to_ne_bytes(), offset.into());
+        _ = self.shared.file.write_all_at(&value.to_ne_bytes(), offset.into());
     }
 
     /// Whether a call has come since the last time. It waits until it is [served](Self::serve).

@@ -44,11 +44,6 @@ impl Label {
         Self { family, place, value, file: file_at(mappings, place), is_whole: false }
     }
 
-    /// For a patch whose edits are being taken out.
-    pub fn in_part(self) -> Self {
-        Self { is_whole: false, ..self }
-    }
-
     pub fn encode(&self) -> Vec<u8> {
         let flags = u64::from(self.is_whole) << 8 | u64::from(self.value);
         let words = [self.family.number, self.family.started, self.file[0], self.file[1], self.place.0, flags];

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use regraft_ir::{Address, Span};
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Result, failure};
 use crate::linux::memory::Memory;
 use crate::linux::trace::{SavedPlace, Threads, Tracee};
 use crate::{Mapping, Pid, ProcessAddress};
@@ -19,7 +19,7 @@ pub enum Step {
     Go(Address),
     /// It must run on to a better place.
     Wait,
-    /// It had better.
+    /// It should run on to a better place, but may stay if it does not get there.
     WaitOrStay,
 }
 
@@ -30,7 +30,7 @@ pub struct Mover<'a> {
     /// The places of the threads that have not run since their stacks were searched.
     saved: Vec<(Tracee, Vec<SavedPlace>)>,
     searched: HashSet<Pid>,
-    /// Those on other stacks, if they have been looked for since any thread ran.
+    /// The places saved on fibers' stacks, if they have been looked for since any thread ran.
     of_fibers: Option<Vec<SavedPlace>>,
     buffer: Vec<u8>,
 }
@@ -115,8 +115,7 @@ impl<'a> Mover<'a> {
         }
         let last_step = |address| Some(step(address)).filter(|&step| step != Step::WaitOrStay).unwrap_or(Step::Stay);
         self.whole_round(threads, &last_step)?.first().map_or(Ok(()), |thread| {
-            let message = format!("its thread {thread} stands in code that must change; let it run, and try again");
-            Err(Error::new(ErrorKind::Busy, message))
+            Err(failure!(Busy, "its thread {thread} stands in code that must change; let it run, and try again"))
         })
     }
 
@@ -127,9 +126,9 @@ impl<'a> Mover<'a> {
         self.saved.retain(|(thread, _)| is_still(thread.0));
         chosen.iter().for_each(|thread| _ = self.searched.remove(thread));
         self.of_fibers = None;
-        let generation = threads.generation();
+        let generation = threads.generation;
         threads.run_briefly(chosen)?;
-        if threads.generation() != generation {
+        if threads.generation != generation {
             self.saved.clear();
             self.searched.clear();
         }

@@ -9,7 +9,7 @@ use regraft_ir::Address;
 use regraft_ir::stored::patch::{self, ATOMIC_SIZE, Edit, STAGES, Stage};
 
 use super::Decoded;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, failure};
 use crate::linux::memory::Memory;
 use crate::linux::process::{Process, page_size};
 use crate::{Mapping, ProcessAddress};
@@ -108,11 +108,9 @@ fn place(group: &[&Edit], edit: &Edit) -> std::ops::Range<usize> {
 }
 
 pub fn not_as_read(address: ProcessAddress) -> Error {
-    Error::new(
-        ErrorKind::Changed,
-        format!(
-            "its code at {address} is not what was read; another regraft or a debugger may be changing it, so try again"
-        ),
+    failure!(
+        Changed,
+        "its code at {address} is not what was read; another regraft or a debugger may be changing it, so try again"
     )
 }
 

@@ -29,11 +29,11 @@ pub struct ProcessEvents {
     /// The kernel has dropped events, so the rest cannot be relied on.
     pub has_overflowed: bool,
     relatives: HashMap<Pid, Relative>,
-    /// Those of which a thread has ended.
+    /// The relatives in which a thread has ended, and which may so be gone.
     leaving: Vec<Pid>,
-    /// Of those that a survey has found.
+    /// How the relatives that a survey has found ended.
     pub endings: HashMap<Pid, Ending>,
-    /// Those of the others that crashed, each with the signal.
+    /// The relatives that crashed before any survey found them, each with the signal.
     pub deaths: Vec<(FamilyId, Pid, i32)>,
 }
 

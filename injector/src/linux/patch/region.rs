@@ -10,7 +10,7 @@ use regraft_ir::stored::patch::Patch;
 
 use super::Decoded;
 use super::label::Label;
-use crate::error::{Context, Error, ErrorKind, Result};
+use crate::error::{Context, Error, Result, failure};
 use crate::linux::memory::{Memory, bytes_of};
 use crate::linux::process::{self, Process};
 use crate::linux::trace::{Borrowed, RemoteCalls, Threads};
@@ -24,7 +24,7 @@ const VERSION: u64 = 1;
 /// The magic, then words: the version, the state, the region's size, the record's, and the two addresses of its hook.
 const HEADER_SIZE: u64 = 64;
 const STATE_OFFSET: u64 = 24;
-/// For one, and for all of a process together.
+/// The limit on one record's size, and on the sum of all the records in a process.
 const LARGEST_RECORD: u64 = 400 << 20;
 
 /// Our own descriptors of a region's files.
@@ -52,22 +52,17 @@ impl Region {
     }
 
     fn read(memory: &Memory, start: ProcessAddress) -> Result<Option<Self>> {
-        let bytes = memory.bytes(start, HEADER_SIZE).unwrap_or_default();
-        let Some(&[version, state, size, record_size, hook, next_hook]) =
-            bytes.strip_prefix(&MAGIC).map(|rest| rest.as_chunks::<8>().0)
-        else {
+        let [magic @ .., version, state, size, record_size, hook, next_hook] =
+            memory.words::<8>(start).unwrap_or_default();
+        if bytes_of(&magic) != MAGIC {
             return Ok(None);
-        };
-        let [version, state, size, record_size] = [version, state, size, record_size].map(u64::from_le_bytes);
+        }
         if version != VERSION {
-            return Err(Error::new(
-                ErrorKind::Other,
-                format!("it holds a patch of version {version}: use a newer regraft"),
-            ));
+            return Err(failure!(Other, "it holds a patch of version {version}: use a newer regraft"));
         }
         let state = [State::Preparing, State::Applied, State::Retired].get(state as usize).copied();
         let state = state.filter(|_| record_size <= size.min(LARGEST_RECORD)).ok_or_else(damaged)?;
-        let [hook, next_hook] = [hook, next_hook].map(|word| ProcessAddress(u64::from_le_bytes(word)));
+        let [hook, next_hook] = [hook, next_hook].map(ProcessAddress);
         Ok(Some(Self { start, size, state, record_size, hook, next_hook }))
     }
 
@@ -95,7 +90,7 @@ impl Region {
     pub(super) fn map(thread: &Borrowed<'_>, patch: &Patch, record_size: u64, label: &Label) -> Result<(Self, Files)> {
         let (start, size) = (ProcessAddress::of(patch.start, patch.bias), patch.code.end - patch.start);
         if HEADER_SIZE + record_size + Label::SIZE > (patch.zeroed.start - patch.start).min(LARGEST_RECORD) {
-            return Err(Error::new(ErrorKind::Other, "the patch's record is too large"));
+            return Err(failure!(Other, "the patch's record is too large"));
         }
         let private = libc::MAP_PRIVATE as u64;
         thread.check(libc::SYS_memfd_create, &[0, libc::MFD_CLOEXEC.into()])?;
@@ -108,7 +103,7 @@ impl Region {
         let words = [VERSION, State::Preparing as u64, size, record_size, hook.0, next_hook.0];
         let header = [MAGIC.to_vec(), bytes_of(&words)].concat();
         let mut is_mapped = false;
-        let part = |thread: &Borrowed<'_>, span: Span, protection, flags, file| {
+        let part = |span: Span, protection, flags, file| {
             let at = ProcessAddress::of(span.start, patch.bias);
             if span.is_empty() {
                 Ok(at)
@@ -116,20 +111,14 @@ impl Region {
                 thread.map(at, span.size(), protection, flags | libc::MAP_FIXED, file)
             }
         };
-        let region = with_memfd(thread, NAME, size, |thread, descriptor, file| {
+        let region = with_memfd(thread, NAME, size, |descriptor, file| {
             file.write_all_at(&header, 0)?;
             file.write_all_at(&label.encode(), this.label() - start)?;
             let flags = libc::MAP_PRIVATE | libc::MAP_FIXED_NOREPLACE;
             thread.map(start, size, Protection::READ, flags, Some((descriptor, 0)))?;
             is_mapped = true;
-            part(
-                thread,
-                patch.code,
-                Protection::CODE,
-                libc::MAP_PRIVATE,
-                Some((descriptor, patch.code.start - patch.start)),
-            )?;
-            part(thread, patch.zeroed, Protection::DATA, libc::MAP_PRIVATE | libc::MAP_NORESERVE, None)
+            part(patch.code, Protection::CODE, libc::MAP_PRIVATE, Some((descriptor, patch.code.start - patch.start)))?;
+            part(patch.zeroed, Protection::DATA, libc::MAP_PRIVATE | libc::MAP_NORESERVE, None)
         });
         let files = region.and_then(|region| Ok(Files { region: Some(region), shared: Self::share(thread, patch)? }));
         if files.is_err() && is_mapped {
@@ -141,7 +130,7 @@ impl Region {
     /// Maps a new memfd over the pages that a patch shares, if it has any.
     pub(crate) fn share(thread: &Borrowed<'_>, patch: &Patch) -> Result<Option<File>> {
         let (start, size) = (ProcessAddress::of(patch.shared.start, patch.bias), patch.shared.size());
-        let map = |thread: &Borrowed<'_>, descriptor, _: &File| {
+        let map = |descriptor, _: &File| {
             thread.map(start, size, Protection::DATA, libc::MAP_SHARED | libc::MAP_FIXED, Some((descriptor, 0)))
         };
         (size != 0).then(|| with_memfd(thread, SHARED_NAME, size, map)).transpose()
@@ -155,7 +144,7 @@ impl Region {
 }
 
 fn damaged() -> Error {
-    Error::new(ErrorKind::Other, "the record of a patch in it is damaged")
+    failure!(Other, "the record of a patch in it is damaged")
 }
 
 /// Makes a memfd in the process for the length of `map`, and gives our own descriptor of it.
@@ -163,13 +152,13 @@ fn with_memfd(
     thread: &Borrowed<'_>,
     name: &str,
     size: u64,
-    map: impl FnOnce(&Borrowed<'_>, u64, &File) -> Result<ProcessAddress>,
+    map: impl FnOnce(u64, &File) -> Result<ProcessAddress>,
 ) -> Result<File> {
     let descriptor =
         thread.call(libc::SYS_memfd_create, &[thread.put_text(name.as_bytes())?, libc::MFD_CLOEXEC.into()])?;
     let file = open_memfd(&format!("/proc/{}/fd/{descriptor}", thread.tracee().0), name).and_then(|file| {
         file.set_len(size).context("cannot size its memfd")?;
-        map(thread, descriptor, &file).map(|_| file)
+        map(descriptor, &file).map(|_| file)
     });
     let closed = thread.close(descriptor);
     file.and_then(|file| closed.map(|()| file))
@@ -181,7 +170,7 @@ fn open_memfd(path: &str, name: &str) -> Result<File> {
     let (own_path, metadata) = (format!("/proc/self/fd/{}", handle.as_raw_fd()), handle.metadata()?);
     let any_memfd = File::from(memfd_create(NAME, MFdFlags::MFD_CLOEXEC)?).metadata()?;
     if metadata.dev() != any_memfd.dev() || fs::read_link(&own_path)?.as_os_str() != &*link_text(name) {
-        return Err(Error::new(ErrorKind::Changed, "it has closed a descriptor that we were using"));
+        return Err(failure!(Changed, "it has closed a descriptor that we were using"));
     }
     Ok(File::options().read(true).write(true).open(own_path)?)
 }

@@ -11,7 +11,7 @@ use regraft_ir::stored::patch::Patch;
 use super::members::{Scan, Scope, View};
 use super::revert::{Pages, revert};
 use super::{Shared, close_strays, gate, result_region};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{ErrorKind, Result, failure};
 use crate::linux::agent::Agent;
 use crate::linux::memory::Memory;
 use crate::linux::trace::Threads;
@@ -41,7 +41,7 @@ struct Rescue {
     is_wanted: bool,
     /// Only root can open them. Anyone else must empty them, which has to wait until no member counts.
     may_drain: bool,
-    /// The inodes of those that we have, and of those whose patches had edits in.
+    /// The inodes of the shared pages that we have rescued, and of those whose patches were applied.
     taken: HashSet<u64>,
     applied: HashSet<u64>,
 }
@@ -100,7 +100,7 @@ impl<'a> Restoration<'a> {
                 break;
             } else if quiet_rounds == 0 && began.elapsed() > LONGEST_RESTORATION {
                 let scan = Scan::take(self.scope, &mut passed_over)?;
-                let error = Error::new(ErrorKind::Busy, "its family forks faster than it can be restored");
+                let error = failure!(Busy, "its family forks faster than it can be restored");
                 scan.members.iter().for_each(|member| self.outcome_of(member.id).failure = Some(error.clone()));
                 break;
             }
@@ -110,9 +110,7 @@ impl<'a> Restoration<'a> {
 
     fn outcome_of(&mut self, process: ProcessId) -> &mut Restored {
         let index = self.outcomes.iter().position(|outcome| outcome.process == process).unwrap_or_else(|| {
-            let pause = Duration::ZERO;
-            let blank = Restored { process, patches: 0, pause, has_unloaded: false, keeps_pages: false, failure: None };
-            self.outcomes.push(blank);
+            self.outcomes.push(Restored { process, ..Restored::default() });
             self.outcomes.len() - 1
         });
         &mut self.outcomes[index]
@@ -127,12 +125,12 @@ impl<'a> Restoration<'a> {
         self.rescue = visit.rescue;
         self.rescued.extend(visit.rescued);
         self.is_unfinished |= visit.is_unfinished;
-        if visit.patches != 0 || visit.keeps_pages {
+        if visit.restored.patches != 0 || visit.restored.keeps_pages {
             let total = self.outcome_of(id);
-            total.patches += visit.patches;
-            total.pause += visit.pause;
-            total.has_unloaded |= visit.has_unloaded;
-            total.keeps_pages |= visit.keeps_pages;
+            total.patches += visit.restored.patches;
+            total.pause += visit.restored.pause;
+            total.has_unloaded |= visit.restored.has_unloaded;
+            total.keeps_pages |= visit.restored.keeps_pages;
         }
         outcome
     }
@@ -143,10 +141,7 @@ impl<'a> Restoration<'a> {
 struct Visit {
     rescue: Rescue,
     rescued: Vec<Rescued>,
-    patches: u32,
-    pause: Duration,
-    has_unloaded: bool,
-    keeps_pages: bool,
+    restored: Restored,
     is_unfinished: bool,
 }
 
@@ -162,15 +157,15 @@ impl Visit {
         let mut outcome = Ok(());
         for &(region, label) in patches.iter().rev() {
             let was_applied = region.state == State::Applied;
-            self.has_unloaded |= gate::has_seen_unloading(&view.memory, &region);
+            self.restored.has_unloaded |= gate::has_seen_unloading(&view.memory, &region);
             match revert(threads, region, &mut |_: &Memory, patch: &Patch| {
                 self.rescue(&view, patch, label.family, was_applied)
             }) {
                 Ok(undone) => {
-                    self.patches += u32::from(was_applied);
-                    self.pause += undone.pause;
-                    self.has_unloaded |= undone.was_unloaded;
-                    self.keeps_pages |= undone.is_unmapping_forbidden;
+                    self.restored.patches += u32::from(was_applied);
+                    self.restored.pause += undone.pause;
+                    self.restored.has_unloaded |= undone.was_unloaded;
+                    self.restored.keeps_pages |= undone.is_unmapping_forbidden;
                 }
                 Err(error) => outcome = outcome.and(Err(error)),
             }

@@ -13,7 +13,7 @@ use regraft_ir::{Address, Span};
 use super::label::Label;
 use super::members::View;
 use super::{Pages, Shared, revert};
-use crate::error::{Context, Error, ErrorKind, Result};
+use crate::error::{Context, Error, Result, failure};
 use crate::linux::kernel;
 use crate::linux::memory::{Memory, bytes_of};
 use crate::linux::process::{Process, Status, page_size};
@@ -41,7 +41,7 @@ pub fn contents<'a>(patch: &Patch, mappings: &'a [Mapping]) -> impl Iterator<Ite
 /// Maps all, or none. `note` describes each of them.
 pub fn make(threads: &mut Threads, family: FamilyId, note: Vec<u8>, all: &[Shared]) -> Result<()> {
     let (View { process, memory, mappings }, page) = (View::of(threads.process)?, page_size());
-    let room = |shared: &Shared| shared.size().next_multiple_of(page);
+    let room = |shared: &Shared| shared.size.next_multiple_of(page);
     let record_room = (note.len() as u64).next_multiple_of(page) + page;
     let size = record_room + page + all.iter().map(room).sum::<u64>();
     check_room(&process, size)?;
@@ -66,9 +66,9 @@ pub fn make(threads: &mut Threads, family: FamilyId, note: Vec<u8>, all: &[Share
         let thread = threads.borrow(&memory, &mappings)?;
         let (mut sender, mut place) = (DescriptorSender { process, scratch, sockets: None }, scratch + page);
         for shared in all {
-            let descriptor = sender.give(&thread, shared.file())?;
+            let descriptor = sender.give(&thread, &shared.file)?;
             let flags = libc::MAP_SHARED | libc::MAP_FIXED;
-            let mapped = thread.map(place, shared.size(), Protection::DATA, flags, Some((descriptor, 0)));
+            let mapped = thread.map(place, shared.size, Protection::DATA, flags, Some((descriptor, 0)));
             thread.close(descriptor).and(mapped)?;
             place = place + room(shared);
         }
@@ -85,11 +85,10 @@ pub fn make(threads: &mut Threads, family: FamilyId, note: Vec<u8>, all: &[Share
 /// The program must not run out of memory for our sake.
 fn check_room(process: &Process, size: u64) -> Result<()> {
     let status = Status::of(process.thread)?;
-    let [used, locked] = ["VmSize", "VmLck"].map(|key| (status.number(key).unwrap_or(0) as u64) << 10);
+    let [used, locked] = ["VmSize", "VmLck"].map(|key| status.bytes(key));
     let is_tight = process.limit("Max address space").is_some_and(|limit| size > limit.saturating_sub(used) / 2);
     if is_tight || (locked != 0 && size > MOST_LOCKED) {
-        let message = format!("its memory is limited or locked, and they would take {} KiB of it", size >> 10);
-        return Err(Error::new(ErrorKind::Denied, message));
+        return Err(failure!(Denied, "its memory is limited or locked, and they would take {} KiB of it", size >> 10));
     }
     Ok(())
 }

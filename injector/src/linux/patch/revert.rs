@@ -55,7 +55,7 @@ pub fn revert(
         threads.look_for_fibers(&memory)?;
         let (writes, places) = (Writes::new(&patch), Places::new(&patch));
         let unwinder = Unwinder::find(&memory, &mappings, Region::all(&memory, &mappings)?);
-        let label = Label::read(&memory, &region).unwrap_or_default();
+        let mut label = Label::read(&memory, &region).unwrap_or_default();
         Sharers::of(threads).stop_with(threads)?;
         let mut mover = Mover::new(&memory, &mappings, patch.bias);
         if region.state == State::Applied {
@@ -63,7 +63,8 @@ pub fn revert(
             if !outcome.was_unloaded {
                 mover.move_all(threads, &|address| out_of_edits(&places, &memory, address))?;
                 if label.is_whole {
-                    label.in_part().write(&memory, &region)?;
+                    label.is_whole = false;
+                    label.write(&memory, &region)?;
                 }
                 writes.undo(&memory)?;
             }

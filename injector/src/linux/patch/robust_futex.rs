@@ -50,7 +50,7 @@ impl RobustFutex {
                 libc::munmap(page, size);
             }
         })?;
-        // Without it, whoever waits for us only takes longer to give up.
+        // If the thread failed to register the futex, a waiter only takes longer to give up on us.
         _ = is_ready.recv();
         Ok(Self { _ends_thread })
     }

@@ -21,21 +21,13 @@ const PIECE: u64 = 1 << 20;
 
 #[derive(Clone)]
 pub struct Shared {
-    file: Arc<File>,
-    size: u64,
+    pub(super) file: Arc<File>,
+    pub(super) size: u64,
 }
 
 impl Shared {
     pub fn new(file: File, patch: &Patch) -> Self {
         Self { file: file.into(), size: patch.shared.size() }
-    }
-
-    pub(super) fn file(&self) -> &File {
-        &self.file
-    }
-
-    pub(super) fn size(&self) -> u64 {
-        self.size
     }
 
     /// For a patch that another regraft applied.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::members;
 use crate::Pid;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Result, failure};
 use crate::linux::kernel;
 use crate::linux::process::{self, Process, Stat};
 use crate::linux::trace::Threads;
@@ -58,7 +58,7 @@ impl Sharers {
         }
         log::debug!("{others:?} run in the memory of {}, so they are stopped too", process.id.pid);
         threads.stop_some(&others, LONGEST_STOP)?.first().map_or(Ok(()), |late| {
-            Err(Error::new(ErrorKind::Busy, format!("it shares its memory with {late}, which cannot stop; try again")))
+            Err(failure!(Busy, "it shares its memory with {late}, which cannot stop; try again"))
         })
     }
 }

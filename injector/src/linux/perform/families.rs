@@ -1,13 +1,14 @@
 //! Patches, in all the processes that have inherited them.
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
-use super::Perform;
 use super::patches::SharedPages;
+use super::perform;
 use super::processes::Endings;
 use crate::Pid;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result, failure};
 use crate::linux::agent::Agent;
 use crate::linux::ending::descriptor_limit;
 use crate::linux::patch::child_monitor::ChildMonitor;
@@ -19,10 +20,11 @@ use crate::linux::trace::permission;
 use crate::requests::{
     Apply, ApplyInFamily, AwaitLoader, Deposit, Detach, Detached, Discard, FamilyId, FindHolder, GateLoader,
     KeepFamily, LONGEST_WAIT, ListDescendants, ListPatched, ListUnloaded, Loading, OpenGates, Opened, PatchId, Region,
-    Relative, RestoreFamily, Restored, State, SurveyFamily, TakeEarlyDeaths, WatchChildren,
+    Relative, RestoreFamily, State, SurveyFamily, TakeEarlyDeaths, WatchChildren,
 };
 
 /// A family that this agent has begun.
+#[derive(Default)]
 struct OwnFamily {
     scope: Scope,
     /// The processes that earlier surveys found to be no members.
@@ -47,88 +49,68 @@ impl Drop for Families {
     }
 }
 
-impl Perform for ApplyInFamily {
-    fn perform(self, agent: &mut Agent) -> Result<Duration> {
-        let Self { apply: Apply { process, image, is_kept }, family } = self;
-        check_spare_descriptors()?;
-        let overrides_seccomp = agent.overrides_seccomp;
-        let begun = match agent.state::<Families>().0.entry(family) {
-            std::collections::hash_map::Entry::Occupied(entry) => entry.into_mut(),
-            std::collections::hash_map::Entry::Vacant(entry) => {
-                let (copy, since) = (View::of(Process::find(process)?)?.copy(), process::ticks_now().saturating_sub(1));
-                let scope = Scope { families: [family].into(), copy, known: HashSet::new(), since };
-                entry.insert(OwnFamily {
-                    scope,
-                    outsiders: HashSet::new(),
-                    gates: Vec::new(),
-                    is_owned: !is_kept,
-                    overrides_seccomp,
-                })
-            }
-        };
+perform!(ApplyInFamily, |request, agent| {
+    let ApplyInFamily { apply: Apply { process, image, is_kept }, family } = request;
+    check_spare_descriptors()?;
+    let overrides_seccomp = agent.overrides_seccomp;
+    let begun = match agent.state::<Families>().0.entry(family) {
+        Entry::Occupied(entry) => entry.into_mut(),
+        Entry::Vacant(entry) => {
+            let (copy, since) = (View::of(Process::find(process)?)?.copy(), process::ticks_now().saturating_sub(1));
+            let scope = Scope { families: [family].into(), copy, known: HashSet::new(), since };
+            entry.insert(OwnFamily { scope, is_owned: !is_kept, overrides_seccomp, ..OwnFamily::default() })
+        }
+    };
+    begun.scope.known.insert(process);
+    begun.outsiders.remove(&process.pid);
+    let applied = agent.with_threads(process, move |threads| patch::apply(threads, &image, family))?;
+    agent.state::<SharedPages>().add(PatchId { process, start: applied.start }, applied.shared);
+    Ok(applied.pause)
+});
+
+perform!(Deposit, |request, agent| {
+    let Deposit { process, family, patches, note } = request;
+    if let Some(begun) = agent.state::<Families>().0.get_mut(&family) {
         begun.scope.known.insert(process);
         begun.outsiders.remove(&process.pid);
-        let applied = agent.with_threads(process, move |threads| patch::apply(threads, &image, family))?;
-        agent.state::<SharedPages>().add(PatchId { process, start: applied.start }, applied.shared);
-        Ok(applied.pause)
     }
-}
+    let pages = &*agent.state::<SharedPages>();
+    let all = Vec::from_iter(patches.iter().flat_map(|patch| pages.of(patch)).cloned());
+    agent.with_threads(process, move |threads| result_region::make(threads, family, note.into_vec(), &all))
+});
 
-impl Perform for Deposit {
-    fn perform(self, agent: &mut Agent) -> Result<()> {
-        let Self { process, family, patches, note } = self;
-        if let Some(begun) = agent.state::<Families>().0.get_mut(&family) {
-            begun.scope.known.insert(process);
-            begun.outsiders.remove(&process.pid);
-        }
-        let pages = &*agent.state::<SharedPages>();
-        let all = Vec::from_iter(patches.iter().flat_map(|patch| pages.of(patch)).cloned());
-        agent.with_threads(process, move |threads| result_region::make(threads, family, note.into_vec(), &all))
-    }
-}
+perform!(KeepFamily, |request, agent| {
+    agent.state::<Families>().0.remove(&request.0);
+    patch::Decoded::forget();
+    Ok(())
+});
 
-impl Perform for KeepFamily {
-    fn perform(self, agent: &mut Agent) -> Result<()> {
-        agent.state::<Families>().0.remove(&self.0);
-        patch::Decoded::forget();
-        Ok(())
+perform!(SurveyFamily, |request, agent| {
+    let Some(begun) = agent.state::<Families>().0.get_mut(&request.0) else { return Ok(Vec::new()) };
+    let began = Instant::now();
+    let mut members = Scan::take(&begun.scope, &mut begun.outsiders)?.members;
+    if members.is_empty() {
+        // The last one may have forked and ended while we looked.
+        members = Scan::take(&begun.scope, &mut begun.outsiders)?.members;
     }
-}
+    members.retain(|member| member.is_patched);
+    if members.iter().any(|member| member.has_unloaded) {
+        begun.gates.iter().for_each(Gate::note_unloading);
+    }
+    make_room_for(members.len());
+    members.iter().for_each(|member| _ = agent.state::<Endings>().watch(member.id, false));
+    agent.state::<ChildMonitor>().hand_over(request.0, began, &Vec::from_iter(members.iter().map(|member| member.id)));
+    let relative =
+        |member: &members::Member| Relative { opened: Opened::new(member.id), has_unloaded: member.has_unloaded };
+    Ok(members.iter().map(relative).collect())
+});
 
-impl Perform for SurveyFamily {
-    fn perform(self, agent: &mut Agent) -> Result<Vec<Relative>> {
-        let Some(begun) = agent.state::<Families>().0.get_mut(&self.0) else { return Ok(Vec::new()) };
-        let began = Instant::now();
-        let mut members = Scan::take(&begun.scope, &mut begun.outsiders)?.members;
-        if members.is_empty() {
-            // The last one may have forked and ended while we looked.
-            members = Scan::take(&begun.scope, &mut begun.outsiders)?.members;
-        }
-        members.retain(|member| member.is_patched);
-        if members.iter().any(|member| member.has_unloaded) {
-            begun.gates.iter().for_each(Gate::note_unloading);
-        }
-        make_room_for(members.len());
-        members.iter().for_each(|member| _ = agent.state::<Endings>().watch(member.id, false));
-        agent.state::<ChildMonitor>().hand_over(self.0, began, &Vec::from_iter(members.iter().map(|member| member.id)));
-        let relative =
-            |member: &members::Member| Relative { opened: Opened::new(member.id), has_unloaded: member.has_unloaded };
-        Ok(members.iter().map(relative).collect())
-    }
-}
+perform!(WatchChildren, |request, agent| {
+    agent.state::<ChildMonitor>().watch(request.family, &request.members);
+    Ok(())
+});
 
-impl Perform for WatchChildren {
-    fn perform(self, agent: &mut Agent) -> Result<()> {
-        agent.state::<ChildMonitor>().watch(self.family, &self.members);
-        Ok(())
-    }
-}
-
-impl Perform for TakeEarlyDeaths {
-    fn perform(self, agent: &mut Agent) -> Result<Self::Reply> {
-        Ok(agent.state::<ChildMonitor>().take_deaths(self.0))
-    }
-}
+perform!(TakeEarlyDeaths, |request, agent| Ok(agent.state::<ChildMonitor>().take_deaths(request.0)));
 
 /// Each member of a family, and each set of shared pages, takes a descriptor of ours.
 pub(crate) fn make_room_for(descriptors: usize) {
@@ -146,146 +128,128 @@ fn check_spare_descriptors() -> Result<()> {
         crate::linux::reflect::allow_many_files();
     }
     if is_short() {
-        return Err(Error::new(ErrorKind::Other, "regraft has too few descriptors left; raise `ulimit -n`"));
+        return Err(failure!(Other, "regraft has too few descriptors left; raise `ulimit -n`"));
     }
     Ok(())
 }
 
-impl Perform for RestoreFamily {
-    fn perform(self, agent: &mut Agent) -> Result<Vec<Restored>> {
-        let Some(scope) = agent.state::<Families>().0.get(&self.0).map(|begun| begun.scope.clone()) else {
-            return Ok(Vec::new());
-        };
-        let outcomes = Restoration::run(agent, &scope, false)?.outcomes;
-        if outcomes.iter().all(|outcome| outcome.failure.is_none()) {
-            KeepFamily(self.0).perform(agent)?;
-        }
-        Ok(outcomes)
+perform!(RestoreFamily, |request, agent| {
+    let Some(scope) = agent.state::<Families>().0.get(&request.0).map(|begun| begun.scope.clone()) else {
+        return Ok(Vec::new());
+    };
+    let outcomes = Restoration::run(agent, &scope, false)?.outcomes;
+    if outcomes.iter().all(|outcome| outcome.failure.is_none()) {
+        KeepFamily(request.0).perform(agent)?;
     }
-}
+    Ok(outcomes)
+});
 
-impl Perform for Detach {
-    fn perform(self, agent: &mut Agent) -> Result<Detached> {
-        let view = View::of(Process::find(self.process)?)?;
-        let mut families: HashSet<_> = view.patches()?.into_iter().map(|(_, label)| label.family).collect();
-        let descendants = members::descendants(self.process)?;
-        for &id in &descendants {
-            let patches = Process::find(id).and_then(View::of).and_then(|view| view.patches()).unwrap_or_default();
-            let theirs = patches.into_iter().map(|(_, label)| label.family);
-            families.extend(theirs.filter(|family| self.includes_descendants || family.has_first(self.process)));
-        }
-        let since = families.iter().map(|family| family.started).min().unwrap_or(u64::MAX);
-        let scope = Scope { families, copy: view.copy(), known: [self.process].into(), since };
-        let Restoration { outcomes, rescued, .. } = Restoration::run(agent, &scope, true)?;
-        patch::Decoded::forget();
-        // A regraft may have been killed before it had mapped anything in one of them.
-        for id in descendants.into_iter().filter(|id| permission::other_tracer(id.pid).is_none()) {
-            _ = agent.with_threads(id, patch::close_strays);
-        }
-        crate::linux::reflect::reap_abandoned(agent, self.process);
-        let mut results = Vec::new();
-        for patch::Rescued { process, start, family, note, was_applied, shared, .. } in rescued {
-            agent.state::<SharedPages>().add(PatchId { process, start }, Some(shared));
-            results.push((PatchId { process, start }, family, note.into(), was_applied));
-        }
-        Ok(Detached { processes: outcomes, results })
+perform!(Detach, |request, agent| {
+    let view = View::of(Process::find(request.process)?)?;
+    let mut families: HashSet<_> = view.patches()?.into_iter().map(|(_, label)| label.family).collect();
+    let descendants = members::descendants(request.process)?;
+    for &id in &descendants {
+        let patches = Process::find(id).and_then(View::of).and_then(|view| view.patches()).unwrap_or_default();
+        let theirs = patches.into_iter().map(|(_, label)| label.family);
+        families.extend(theirs.filter(|family| request.includes_descendants || family.has_first(request.process)));
     }
-}
-
-impl Perform for ListDescendants {
-    fn perform(self, agent: &mut Agent) -> Result<Vec<Opened>> {
-        let all = members::descendants(self.process)?;
-        make_room_for(2 * all.len());
-        all.iter().for_each(|&id| _ = agent.state::<Endings>().watch(id, false));
-        Ok(all.into_iter().map(Opened::new).collect())
+    let since = families.iter().map(|family| family.started).min().unwrap_or(u64::MAX);
+    let scope = Scope { families, copy: view.copy(), known: [request.process].into(), since };
+    let Restoration { outcomes, rescued, .. } = Restoration::run(agent, &scope, true)?;
+    patch::Decoded::forget();
+    // A regraft may have been killed before it had mapped anything in one of them.
+    for id in descendants.into_iter().filter(|id| permission::other_tracer(id.pid).is_none()) {
+        _ = agent.with_threads(id, patch::close_strays);
     }
-}
-
-impl Perform for ListPatched {
-    fn perform(self, _: &mut Agent) -> Result<Vec<Pid>> {
-        let is_patched = |pid: Pid| {
-            let process = Process::open(pid).ok()?;
-            let mappings = process.mappings().ok().filter(|all| all.iter().any(Region::starts_at))?;
-            let regions = Region::all(&process.memory().ok()?, &mappings).ok()?;
-            regions.iter().any(|region| region.state == State::Applied).then_some(pid)
-        };
-        Ok(process::numbers_in("/proc")?.into_iter().filter_map(is_patched).collect())
+    crate::linux::reflect::reap_abandoned(agent, request.process);
+    let mut results = Vec::new();
+    for patch::Rescued { process, start, family, note, was_applied, shared, .. } in rescued {
+        agent.state::<SharedPages>().add(PatchId { process, start }, Some(shared));
+        results.push((PatchId { process, start }, family, note.into(), was_applied));
     }
-}
+    Ok(Detached { processes: outcomes, results })
+});
 
-impl Perform for FindHolder {
-    fn perform(self, _: &mut Agent) -> Result<Option<Pid>> {
-        let holds = |process| Ok::<_, Error>(View::of(process)?.patches()?.iter().any(|it| it.1.family == self.family));
-        if Process::find(self.first).is_ok_and(|first| holds(first).unwrap_or(true)) {
-            return Ok(Some(self.first.pid));
-        }
-        Ok(process::numbers_in("/proc")?.into_iter().find(|&pid| Process::open(pid).and_then(holds).unwrap_or(false)))
+perform!(ListDescendants, |request, agent| {
+    let all = members::descendants(request.process)?;
+    make_room_for(2 * all.len());
+    all.iter().for_each(|&id| _ = agent.state::<Endings>().watch(id, false));
+    Ok(all.into_iter().map(Opened::new).collect())
+});
+
+perform!(ListPatched, |_, _| {
+    let is_patched = |pid: Pid| {
+        let process = Process::open(pid).ok()?;
+        let mappings = process.mappings().ok().filter(|all| all.iter().any(Region::starts_at))?;
+        let regions = Region::all(&process.memory().ok()?, &mappings).ok()?;
+        regions.iter().any(|region| region.state == State::Applied).then_some(pid)
+    };
+    Ok(process::numbers_in("/proc")?.into_iter().filter_map(is_patched).collect())
+});
+
+perform!(FindHolder, |request, _| {
+    let holds = |process| Ok::<_, Error>(View::of(process)?.patches()?.iter().any(|it| it.1.family == request.family));
+    if Process::find(request.first).is_ok_and(|first| holds(first).unwrap_or(true)) {
+        return Ok(Some(request.first.pid));
     }
-}
+    Ok(process::numbers_in("/proc")?.into_iter().find(|&pid| Process::open(pid).and_then(holds).unwrap_or(false)))
+});
 
-impl Perform for ListUnloaded {
-    fn perform(self, _: &mut Agent) -> Result<Self::Reply> {
-        let view = View::of(Process::find(self.process)?)?;
-        let mut unloaded = Vec::new();
-        for (region, label) in view.patches()? {
-            unloaded.extend(label.is_unloaded(&view, &region)?.then_some((region.start, label.family)));
-        }
-        Ok(unloaded)
+perform!(ListUnloaded, |request, _| {
+    let view = View::of(Process::find(request.process)?)?;
+    let mut unloaded = Vec::new();
+    for (region, label) in view.patches()? {
+        unloaded.extend(label.is_unloaded(&view, &region)?.then_some((region.start, label.family)));
     }
-}
+    Ok(unloaded)
+});
 
-impl Perform for Discard {
-    fn perform(self, agent: &mut Agent) -> Result<()> {
-        let PatchId { process, start } = self.0;
-        agent.with_threads(process, move |threads| {
-            let patches = View::of(threads.process)?.patches()?;
-            let region = patches.into_iter().map(|(region, _)| region).find(|region| region.start == start);
-            region.map_or(Ok(()), |region| patch::revert(threads, region, &mut |_, _| Ok(Pages::MayGo)).map(drop))
-        })
+perform!(Discard, |request, agent| {
+    let PatchId { process, start } = request.0;
+    agent.with_threads(process, move |threads| {
+        let patches = View::of(threads.process)?.patches()?;
+        let region = patches.into_iter().map(|(region, _)| region).find(|region| region.start == start);
+        region.map_or(Ok(()), |region| patch::revert(threads, region, &mut |_, _| Ok(Pages::MayGo)).map(drop))
+    })
+});
+
+perform!(GateLoader, |request, agent| {
+    let GateLoader { process, family, hook, record, biases } = request;
+    let view = View::of(Process::find(process)?)?;
+    if view.patches()?.iter().any(|(region, label)| gate::is_gate(region) && label.family == family) {
+        return Ok(true);
+    } else if biases.is_some_and(|biases| gate::are_permanent(&view.memory, record, &biases)) {
+        return Ok(false);
     }
-}
-
-impl Perform for GateLoader {
-    fn perform(self, agent: &mut Agent) -> Result<bool> {
-        let Self { process, family, hook, record, biases } = self;
-        let view = View::of(Process::find(process)?)?;
-        if view.patches()?.iter().any(|(region, label)| gate::is_gate(region) && label.family == family) {
-            return Ok(true);
-        } else if biases.is_some_and(|biases| gate::are_permanent(&view.memory, record, &biases)) {
-            return Ok(false);
-        }
-        let gate = agent.with_threads(process, move |threads| Gate::install(threads, hook, family))?;
-        agent.state::<Families>().0.get_mut(&family).into_iter().zip([gate]).for_each(|(it, gate)| it.gates.push(gate));
-        Ok(true)
+    let gate = agent.with_threads(process, move |threads| Gate::install(threads, hook, family))?;
+    if let Some(begun) = agent.state::<Families>().0.get_mut(&family) {
+        begun.gates.push(gate);
     }
-}
+    Ok(true)
+});
 
-impl Perform for AwaitLoader {
-    fn perform(self, agent: &mut Agent) -> Result<Loading> {
-        let Some(OwnFamily { gates, .. }) = agent.state::<Families>().0.get_mut(&self.family) else {
+perform!(AwaitLoader, |request, agent| {
+    let Some(OwnFamily { gates, .. }) = agent.state::<Families>().0.get_mut(&request.family) else {
+        return Ok(Loading::Quiet);
+    };
+    gates.iter().for_each(Gate::serve);
+    let began = Instant::now();
+    loop {
+        if gates.iter().any(Gate::is_open) {
+            gates.iter().for_each(Gate::open);
+            return Ok(Loading::GaveUp);
+        } else if gates.iter_mut().map(Gate::has_new_call).filter(|&has_one| has_one).count() != 0 {
+            return Ok(Loading::Waiting);
+        } else if began.elapsed() >= request.limit.min(LONGEST_WAIT) {
             return Ok(Loading::Quiet);
-        };
-        gates.iter().for_each(Gate::serve);
-        let began = Instant::now();
-        loop {
-            if gates.iter().any(Gate::is_open) {
-                gates.iter().for_each(Gate::open);
-                return Ok(Loading::GaveUp);
-            } else if gates.iter_mut().map(Gate::has_new_call).filter(|&has_one| has_one).count() != 0 {
-                return Ok(Loading::Waiting);
-            } else if began.elapsed() >= self.limit.min(LONGEST_WAIT) {
-                return Ok(Loading::Quiet);
-            }
-            std::thread::sleep(Duration::from_millis(1));
         }
+        std::thread::sleep(Duration::from_millis(1));
     }
-}
+});
 
-impl Perform for OpenGates {
-    fn perform(self, agent: &mut Agent) -> Result<bool> {
-        let gates = agent.state::<Families>().0.get(&self.0).map_or(&[][..], |begun| &begun.gates);
-        let was_open = gates.iter().any(Gate::is_open);
-        gates.iter().for_each(Gate::open);
-        Ok(was_open)
-    }
-}
+perform!(OpenGates, |request, agent| {
+    let gates = agent.state::<Families>().0.get(&request.0).map_or(&[][..], |begun| &begun.gates);
+    let was_open = gates.iter().any(Gate::is_open);
+    gates.iter().for_each(Gate::open);
+    Ok(was_open)
+});

@@ -11,7 +11,7 @@ use object::elf::{self, Dyn64};
 use object::read::elf::{FileHeader, ProgramHeader};
 
 use super::Streaming;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Result, failure};
 use crate::linux::agent::Agent;
 use crate::linux::component::Headers;
 use crate::linux::memory::Memory;
@@ -23,8 +23,7 @@ impl Streaming for FetchFile {
     fn stream(self, _: &mut Agent, sink: Sink<'_>) -> Result<Source> {
         let (process, component) = (Process::find(self.process)?, &self.component);
         let memory = process.memory()?;
-        let unloaded =
-            || Error::new(ErrorKind::Changed, format!("it has unloaded {}", component.first.path().display()));
+        let unloaded = || failure!(Changed, "it has unloaded {}", component.first.path().display());
         let headers = Headers::read(&memory, component.first.start).ok_or_else(unloaded)?;
         let Some(mut file) = open(&process, component, &headers) else {
             let bytes = rebuild(&memory, component, &headers).ok_or_else(unloaded)?;

@@ -3,9 +3,8 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use super::Perform;
-use crate::error::{Error, ErrorKind, Result};
-use crate::linux::agent::Agent;
+use super::perform;
+use crate::error::{Result, failure};
 use crate::linux::isa::{self, SystemCall};
 use crate::linux::process::{Process, Status};
 use crate::linux::trace::{Filters, Threads, Tracee};
@@ -41,26 +40,24 @@ impl AddedCalls {
 #[derive(Default)]
 struct Passed(HashSet<(ProcessId, Pid, Option<i64>, AddedCalls)>);
 
-impl Perform for CheckCalls {
-    fn perform(self, agent: &mut Agent) -> Result<()> {
-        for thread in Process::find(self.process)?.threads()? {
-            let Ok(status) = Status::of(thread) else { continue };
-            let key = (self.process, thread, status.number("Seccomp_filters"), self.calls.clone());
-            if status.number("Seccomp").unwrap_or(0) != 0 && !agent.state::<Passed>().0.contains(&key) {
-                let calls = self.calls.all();
-                agent.with_threads(self.process, move |threads| check(threads, Tracee(thread), &calls))?;
-                // Before Linux 5.9 nothing shows that it has gained another.
-                agent.state::<Passed>().0.extend(key.2.is_some().then_some(key));
-            }
+perform!(CheckCalls, |request, agent| {
+    for thread in Process::find(request.process)?.threads()? {
+        let Ok(status) = Status::of(thread) else { continue };
+        let key = (request.process, thread, status.number("Seccomp_filters"), request.calls.clone());
+        if status.number("Seccomp").unwrap_or(0) != 0 && !agent.state::<Passed>().0.contains(&key) {
+            let calls = request.calls.all();
+            agent.with_threads(request.process, move |threads| check(threads, Tracee(thread), &calls))?;
+            // Before Linux 5.9 nothing shows that it has gained another.
+            agent.state::<Passed>().0.extend(key.2.is_some().then_some(key));
         }
-        Ok(())
     }
-}
+    Ok(())
+});
 
 fn check(threads: &mut Threads, thread: Tracee, calls: &[AddedCall]) -> Result<()> {
     let is_stopped = |threads: &Threads| threads.stopped.iter().any(|other| other.tracee == thread);
     if !is_stopped(threads) && !threads.is_held && !threads.stop_some(&[thread.0], LONGEST_STOP)?.is_empty() {
-        return Err(Error::new(ErrorKind::Busy, format!("its thread {} cannot stop; try again", thread.0)));
+        return Err(failure!(Busy, "its thread {} cannot stop; try again", thread.0));
     } else if !is_stopped(threads) {
         return Ok(());
     }
@@ -79,7 +76,6 @@ fn check(threads: &mut Threads, thread: Tracee, calls: &[AddedCall]) -> Result<(
     };
     calls.iter().find(is_forbidden).map_or(Ok(()), |call| {
         let name = SystemCall::new(call.number.into(), &[]).name();
-        let message = format!("its seccomp filter forbids {name}, which the probes may call; allow that in the filter");
-        Err(Error::new(ErrorKind::Denied, message))
+        Err(failure!(Denied, "its seccomp filter forbids {name}, which the probes may call; allow that in the filter"))
     })
 }

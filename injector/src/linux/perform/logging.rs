@@ -4,32 +4,28 @@ use std::time::Duration;
 
 use nix::time::ClockId;
 
-use super::Perform;
-use crate::error::Result;
-use crate::linux::agent::Agent;
+use super::perform;
 use crate::linux::process::{Process, Status};
 use crate::linux::{isa, kernel};
 use crate::requests::{DescribeSurroundings, ReadClocks, Reading, Surroundings};
 
-impl Perform for DescribeSurroundings {
-    fn perform(self, agent: &mut Agent) -> Result<Surroundings> {
-        // The further apart the two readings are, the better.
-        agent.state::<FirstReading>();
-        let process = Process::find(self.process)?;
-        let status = Status::of(process.thread)?;
-        let bytes = |key| status.number(key).unwrap_or(0) as u64 * 1024;
-        Ok(Surroundings {
-            room_to_map: process.limit("Max address space").map(|limit| limit.saturating_sub(bytes("VmSize"))),
-            room_to_lock: process.limit("Max locked memory").map(|limit| limit.saturating_sub(bytes("VmLck"))),
-            // Keys are often locked, a few pages at a time.
-            has_locked_memory: bytes("VmLck") > bytes("VmSize") / 2,
-            own_id: status.ids("NStgid").last().unwrap_or(self.process.pid) as u64,
-            stack_top: process.auxiliary(libc::AT_RANDOM)?.unwrap_or(0),
-            capabilities_2: process.auxiliary(libc::AT_HWCAP2)?.unwrap_or(0),
-            has_filter: status.number("Seccomp").unwrap_or(0) != 0,
-        })
-    }
-}
+perform!(DescribeSurroundings, |request, agent| {
+    // The further apart the two readings are, the better.
+    agent.state::<FirstReading>();
+    let process = Process::find(request.process)?;
+    let status = Status::of(process.thread)?;
+    let bytes = |key| status.bytes(key);
+    Ok(Surroundings {
+        room_to_map: process.limit("Max address space").map(|limit| limit.saturating_sub(bytes("VmSize"))),
+        room_to_lock: process.limit("Max locked memory").map(|limit| limit.saturating_sub(bytes("VmLck"))),
+        // Programs often lock a few pages of secrets, which does not count.
+        has_locked_memory: bytes("VmLck") > bytes("VmSize") / 2,
+        own_id: status.ids("NStgid").last().unwrap_or(request.process.pid) as u64,
+        stack_top: process.auxiliary(libc::AT_RANDOM)?.unwrap_or(0),
+        capabilities_2: process.auxiliary(libc::AT_HWCAP2)?.unwrap_or(0),
+        has_filter: status.number("Seccomp").unwrap_or(0) != 0,
+    })
+});
 
 impl Reading {
     /// Of several tries, the one that was least disturbed.
@@ -52,11 +48,9 @@ impl Default for FirstReading {
     }
 }
 
-impl Perform for ReadClocks {
-    fn perform(self, agent: &mut Agent) -> Result<[Reading; 2]> {
-        const SHORTEST: Duration = Duration::from_millis(10);
-        let first = agent.state::<FirstReading>().0;
-        std::thread::sleep((first.monotonic + SHORTEST).saturating_sub(Reading::now().monotonic));
-        Ok([first, Reading::now()])
-    }
-}
+perform!(ReadClocks, |_, agent| {
+    const SHORTEST: Duration = Duration::from_millis(10);
+    let first = agent.state::<FirstReading>().0;
+    std::thread::sleep((first.monotonic + SHORTEST).saturating_sub(Reading::now().monotonic));
+    Ok([first, Reading::now()])
+});

@@ -15,18 +15,26 @@ use crate::linux::agent::Agent;
 use crate::requests::*;
 use crate::wire;
 
-pub trait Perform: Request {
-    fn perform(self, agent: &mut Agent) -> Result<Self::Reply>;
+/// Implements [`Streaming`] for a request that sends no pieces. The closure gets the request and the agent.
+macro_rules! perform {
+    ($name:ident, |$request:pat_param, $agent:pat_param| $body:expr) => {
+        impl $crate::linux::perform::Streaming for $name {
+            fn stream(self, $agent: &mut $crate::Agent, _: $crate::requests::Sink<'_>) -> $crate::Result<Self::Reply> {
+                let $request = self;
+                $body
+            }
+        }
+    };
 }
+pub(super) use perform;
 
 /// A request that an agent can perform. One whose answer is too long to hold at once gives it to `sink` in pieces.
 pub trait Streaming: Request {
     fn stream(self, agent: &mut Agent, sink: Sink<'_>) -> Result<Self::Reply>;
-}
 
-impl<R: Perform> Streaming for R {
-    fn stream(self, agent: &mut Agent, _: Sink<'_>) -> Result<Self::Reply> {
-        self.perform(agent)
+    /// Drops the pieces, if there are any.
+    fn perform(self, agent: &mut Agent) -> Result<Self::Reply> {
+        self.stream(agent, &mut |_| Ok(()))
     }
 }
 
@@ -37,7 +45,7 @@ pub fn dispatch(message: &[u8], agent: &mut Agent, sink: Sink<'_>) -> Result<Vec
     }
     let (name, fields) = wire::split_request(message);
     macro_rules! choose {
-        ($($request:ident -> $reply:ty,)*) => {
+        ($($request:ident)*) => {
             match name {
                 $($request::NAME => answer::<$request>(fields, agent, sink),)*
                 _ => Err(wire::broken("the far regraft is too old for this; install this version there")),

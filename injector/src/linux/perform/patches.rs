@@ -1,12 +1,11 @@
 //! Patches. Each request is a whole transaction.
 
 use std::collections::HashMap;
-use std::time::Duration;
 
 use regraft_ir::stored::patch::Patch;
 use serde_bytes::ByteBuf;
 
-use super::{Perform, Streaming};
+use super::{Streaming, perform};
 use crate::ProcessAddress;
 use crate::error::{ErrorKind, Result};
 use crate::linux::agent::Agent;
@@ -20,23 +19,21 @@ use crate::requests::{
     TellUnwinder,
 };
 
-impl Perform for Examine {
-    fn perform(self, _: &mut Agent) -> Result<Examined> {
-        let process = Process::find(self.process)?;
-        let (memory, mappings) = (process.memory()?, process.mappings()?);
-        let with_record = |region: Region| {
-            let record = (region.state != State::Preparing).then(|| region.record(&memory)).transpose()?;
-            Ok((region, record.map(ByteBuf::from)))
-        };
-        Ok(Examined {
-            components: component::all(&process, &memory, &mappings)?,
-            patches: Region::all(&memory, &mappings)?.into_iter().map(with_record).collect::<Result<_>>()?,
-            changed_code: patch::changed_code(&process, &memory, &mappings),
-            other_tracer: permission::other_tracer(process.thread),
-            mappings,
-        })
-    }
-}
+perform!(Examine, |request, _| {
+    let process = Process::find(request.process)?;
+    let (memory, mappings) = (process.memory()?, process.mappings()?);
+    let with_record = |region: Region| {
+        let record = (region.state != State::Preparing).then(|| region.record(&memory)).transpose()?;
+        Ok((region, record.map(ByteBuf::from)))
+    };
+    Ok(Examined {
+        components: component::all(&process, &memory, &mappings)?,
+        patches: Region::all(&memory, &mappings)?.into_iter().map(with_record).collect::<Result<_>>()?,
+        changed_code: patch::changed_code(&process, &memory, &mappings),
+        other_tracer: permission::other_tracer(process.thread),
+        mappings,
+    })
+});
 
 /// The pages that patches share with this agent. They outlive their processes, and a process that runs the same
 /// program again may have the same place again.
@@ -55,14 +52,13 @@ impl SharedPages {
 }
 
 /// The patches that were applied outside any family, and are taken out if the client is lost. The oldest is first.
+/// Each has the value that `overrides_seccomp` had when it was applied.
 #[derive(Default)]
-struct Patches {
-    owned: Vec<(PatchId, bool)>,
-}
+struct Patches(Vec<(PatchId, bool)>);
 
 impl Drop for Patches {
     fn drop(&mut self) {
-        for &(id, overrides_seccomp) in self.owned.iter().rev() {
+        for &(id, overrides_seccomp) in self.0.iter().rev() {
             _ = on_own_thread(|| {
                 let mut threads = Threads::none(Process::find(id.process)?);
                 threads.overrides_seccomp = overrides_seccomp;
@@ -72,53 +68,42 @@ impl Drop for Patches {
     }
 }
 
-impl Perform for Apply {
-    fn perform(self, agent: &mut Agent) -> Result<Duration> {
-        let Self { process, image, is_kept } = self;
-        let family = FamilyId::new(process);
-        let applied = agent.with_threads(process, move |threads| patch::apply(threads, &image, family))?;
-        let (id, overrides_seccomp) = (PatchId { process, start: applied.start }, agent.overrides_seccomp);
-        agent.state::<Patches>().owned.extend((!is_kept).then_some((id, overrides_seccomp)));
-        agent.state::<SharedPages>().add(id, applied.shared);
-        Ok(applied.pause)
-    }
-}
+perform!(Apply, |request, agent| {
+    let Apply { process, image, is_kept } = request;
+    let family = FamilyId::new(process);
+    let applied = agent.with_threads(process, move |threads| patch::apply(threads, &image, family))?;
+    let (id, overrides_seccomp) = (PatchId { process, start: applied.start }, agent.overrides_seccomp);
+    agent.state::<Patches>().0.extend((!is_kept).then_some((id, overrides_seccomp)));
+    agent.state::<SharedPages>().add(id, applied.shared);
+    Ok(applied.pause)
+});
 
-impl Perform for TellUnwinder {
-    fn perform(self, _: &mut Agent) -> Result<()> {
-        let process = Process::find(self.process)?;
-        let (memory, mappings) = (process.memory()?, process.mappings()?);
-        let regions = Region::all(&memory, &mappings)?;
-        let Some(unwinder) = Unwinder::find(&memory, &mappings, regions.clone()) else { return Ok(()) };
-        regions
-            .iter()
-            .filter(|region| region.state == State::Applied)
-            .try_for_each(|region| unwinder.add(&memory, region))
-    }
-}
+perform!(TellUnwinder, |request, _| {
+    let process = Process::find(request.process)?;
+    let (memory, mappings) = (process.memory()?, process.mappings()?);
+    let regions = Region::all(&memory, &mappings)?;
+    let Some(unwinder) = Unwinder::find(&memory, &mappings, regions.clone()) else { return Ok(()) };
+    regions.iter().filter(|region| region.state == State::Applied).try_for_each(|region| unwinder.add(&memory, region))
+});
 
-impl Perform for Keep {
-    fn perform(self, agent: &mut Agent) -> Result<()> {
-        agent.state::<Patches>().owned.retain(|&(id, _)| id != self.0);
-        Ok(())
-    }
-}
+perform!(Keep, |request, agent| {
+    agent.state::<Patches>().0.retain(|&(id, _)| id != request.0);
+    Ok(())
+});
 
-impl Perform for Revert {
-    fn perform(self, agent: &mut Agent) -> Result<Reverted> {
-        let id = self.0;
-        let needs_shared = agent.state::<SharedPages>().0.get(&id).is_none_or(Vec::is_empty);
-        let work = move |threads: &mut Threads| {
-            let mut rescued = None;
-            Ok((take_out(threads, id.start, needs_shared.then_some(&mut rescued)), rescued))
-        };
-        let (outcome, rescued) = agent.with_threads(id.process, work).unwrap_or_else(|error| (Err(error), None));
-        agent.state::<SharedPages>().add(id, rescued);
-        let reverted = outcome
-            .or_else(|error| if error.kind == ErrorKind::Gone { Ok(Reverted::default()) } else { Err(error) })?;
-        Keep(id).perform(agent).map(|()| reverted)
-    }
-}
+perform!(Revert, |request, agent| {
+    let id = request.0;
+    let needs_shared = agent.state::<SharedPages>().0.get(&id).is_none_or(Vec::is_empty);
+    let work = move |threads: &mut Threads| {
+        let mut rescued = None;
+        Ok((take_out(threads, id.start, needs_shared.then_some(&mut rescued)), rescued))
+    };
+    let (outcome, rescued) = agent.with_threads(id.process, work).unwrap_or_else(|error| (Err(error), None));
+    agent.state::<SharedPages>().add(id, rescued);
+    let reverted =
+        outcome.or_else(|error| if error.kind == ErrorKind::Gone { Ok(Reverted::default()) } else { Err(error) })?;
+    Keep(id).perform(agent).map(|()| reverted)
+});
 
 /// `rescued` gets the shared pages, even if a later step fails.
 fn take_out(
@@ -151,8 +136,4 @@ impl Streaming for ReadShared {
     }
 }
 
-impl Perform for CloseStrays {
-    fn perform(self, agent: &mut Agent) -> Result<()> {
-        agent.with_threads(self.process, patch::close_strays)
-    }
-}
+perform!(CloseStrays, |request, agent| agent.with_threads(request.process, patch::close_strays));

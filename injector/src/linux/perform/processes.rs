@@ -3,9 +3,8 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use super::Perform;
-use crate::error::{Context, Error, ErrorKind, Result};
-use crate::linux::agent::Agent;
+use super::perform;
+use crate::error::{Context, failure};
 use crate::linux::ending::ExitWatch;
 use crate::linux::patch::child_monitor::ChildMonitor;
 use crate::linux::process::{self, Process, Stat, Status};
@@ -15,17 +14,15 @@ use crate::requests::{
     AwaitEnd, LONGEST_WAIT, ListComponents, ListMappings, ListProcesses, OpenProcess, Opened, OverrideSeccomp, Summary,
     Terminate,
 };
-use crate::{Ending, Loaded, Mapping, Pid, ProcessId};
+use crate::{Ending, Pid, ProcessId};
 
-impl Perform for ListProcesses {
-    fn perform(self, _: &mut Agent) -> Result<Vec<Summary>> {
-        let parent = |&pid: &Pid| Stat::of(pid).ok().map(|stat| stat.parent());
-        let ours: Vec<_> = std::iter::successors(Some(std::process::id() as Pid), parent).take(64).collect();
-        let mut pids = process::numbers_in("/proc").context("cannot read /proc")?;
-        pids.sort_unstable();
-        Ok(pids.into_iter().filter_map(|pid| summarise(pid, &ours)).collect())
-    }
-}
+perform!(ListProcesses, |_, _| {
+    let parent = |&pid: &Pid| Stat::of(pid).ok().map(|stat| stat.parent());
+    let ours: Vec<_> = std::iter::successors(Some(std::process::id() as Pid), parent).take(64).collect();
+    let mut pids = process::numbers_in("/proc").context("cannot read /proc")?;
+    pids.sort_unstable();
+    Ok(pids.into_iter().filter_map(|pid| summarise(pid, &ours)).collect())
+});
 
 fn summarise(pid: Pid, ours: &[Pid]) -> Option<Summary> {
     let (stat, process) = (Stat::of(pid).ok().filter(|stat| !stat.is_kernel_thread())?, Process::open(pid).ok()?);
@@ -37,7 +34,7 @@ fn summarise(pid: Pid, ours: &[Pid]) -> Option<Summary> {
         user: status.number("Uid")? as u32,
         arguments: line.trim_end_matches('\0').split_terminator('\0').map(str::to_owned).collect(),
         age: stat.age(),
-        resident_bytes: status.number("VmRSS").unwrap_or(0) as u64 * 1024,
+        resident_bytes: status.bytes("VmRSS"),
         is_ours: ours.contains(&pid),
         name: stat.name,
     })
@@ -51,17 +48,15 @@ impl Opened {
     }
 }
 
-impl Perform for OpenProcess {
-    fn perform(self, agent: &mut Agent) -> Result<Opened> {
-        let process = Process::open(self.pid)?;
-        if let Some(owner) = Status::of(self.pid)?.number("Tgid").filter(|&owner| owner != i64::from(self.pid)) {
-            return Err(Error::new(ErrorKind::Other, format!("that is a thread of the process {owner}")));
-        }
-        permission::check(&process)?;
-        agent.state::<Endings>().watch(process.id, false);
-        Ok(Opened::new(process.id))
+perform!(OpenProcess, |request, agent| {
+    let process = Process::open(request.pid)?;
+    if let Some(owner) = Status::of(request.pid)?.number("Tgid").filter(|&owner| owner != i64::from(request.pid)) {
+        return Err(failure!(Other, "that is a thread of the process {owner}"));
     }
-}
+    permission::check(&process)?;
+    agent.state::<Endings>().watch(process.id, false);
+    Ok(Opened::new(process.id))
+});
 
 /// The processes that were opened. One that has ended costs no descriptor.
 #[derive(Default)]
@@ -77,45 +72,33 @@ impl Endings {
     }
 }
 
-impl Perform for ListMappings {
-    fn perform(self, _: &mut Agent) -> Result<Vec<Mapping>> {
-        Process::find(self.process)?.mappings()
-    }
-}
+perform!(ListMappings, |request, _| Process::find(request.process)?.mappings());
 
-impl Perform for ListComponents {
-    fn perform(self, _: &mut Agent) -> Result<Vec<Loaded>> {
-        let process = Process::find(self.process)?;
-        component::all(&process, &process.memory()?, &process.mappings()?)
-    }
-}
+perform!(ListComponents, |request, _| {
+    let process = Process::find(request.process)?;
+    component::all(&process, &process.memory()?, &process.mappings()?)
+});
 
-impl Perform for AwaitEnd {
-    fn perform(self, agent: &mut Agent) -> Result<Option<Ending>> {
-        let id = self.process;
-        // The threads of a held process that was killed wait for us to let them go.
-        if agent.held.contains_key(&id) && Process::find(id).is_err() {
-            agent.held.remove(&id);
-        }
-        Ok(match agent.state::<Endings>().watch(id, false).ending(self.limit.min(LONGEST_WAIT)) {
-            Some(Ending::Unknown) => agent.state::<ChildMonitor>().ending(id.pid).or(Some(Ending::Unknown)),
-            other => other,
-        })
+perform!(AwaitEnd, |request, agent| {
+    let id = request.process;
+    // The threads of a held process that was killed wait for us to let them go.
+    if agent.held.contains_key(&id) && Process::find(id).is_err() {
+        agent.held.remove(&id);
     }
-}
+    Ok(match agent.state::<Endings>().watch(id, false).ending(request.limit.min(LONGEST_WAIT)) {
+        Some(Ending::Unknown) => agent.state::<ChildMonitor>().ending(id.pid).or(Some(Ending::Unknown)),
+        other => other,
+    })
+});
 
-impl Perform for Terminate {
-    fn perform(self, agent: &mut Agent) -> Result<()> {
-        agent.with_threads(self.process, move |threads| threads.exit(self.status))?;
-        agent.held.remove(&self.process);
-        agent.state::<Endings>().watch(self.process, false).expect(Ending::Exited(self.status.into()));
-        Ok(())
-    }
-}
+perform!(Terminate, |request, agent| {
+    agent.with_threads(request.process, move |threads| threads.exit(request.status))?;
+    agent.held.remove(&request.process);
+    agent.state::<Endings>().watch(request.process, false).expected = Ending::Exited(request.status.into());
+    Ok(())
+});
 
-impl Perform for OverrideSeccomp {
-    fn perform(self, agent: &mut Agent) -> Result<()> {
-        agent.overrides_seccomp = true;
-        Ok(())
-    }
-}
+perform!(OverrideSeccomp, |_, agent| {
+    agent.overrides_seccomp = true;
+    Ok(())
+});

@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use super::Perform;
-use crate::error::{Error, ErrorKind, Result};
-use crate::linux::agent::Agent;
+use super::perform;
+use crate::error::{Error, ErrorKind, Result, failure};
 use crate::linux::isa::{self, SystemCall};
 use crate::linux::memory::Memory;
 use crate::linux::process::{Process, is_alive};
@@ -12,70 +11,59 @@ use crate::linux::trace::{Holder, SavedPlace, Stopped, Threads, current_call, po
 use crate::requests::{Call, ListThreads, MoveThreads, Resume, Suspend};
 use crate::{Mapping, Pid, ProcessAddress};
 
-impl Perform for ListThreads {
-    fn perform(self, _: &mut Agent) -> Result<Vec<Pid>> {
-        let mut threads = Process::find(self.process)?.threads()?;
-        threads.retain(|&thread| is_alive(thread));
-        Ok(threads)
-    }
-}
+perform!(ListThreads, |request, _| {
+    let mut threads = Process::find(request.process)?.threads()?;
+    threads.retain(|&thread| is_alive(thread));
+    Ok(threads)
+});
 
-impl Perform for Suspend {
-    fn perform(self, agent: &mut Agent) -> Result<u32> {
-        if let Some(holder) = agent.held.get_mut(&self.process) {
-            holder.depth = holder.depth.saturating_add(1);
-            return Ok(holder.depth);
-        }
-        let holder = Holder::spawn(move || {
-            let mut threads = Threads::none(Process::find(self.process)?);
-            threads.spared = self.spared;
-            threads.stop_all().map(|()| threads)
-        })?;
-        agent.held.insert(self.process, holder);
-        Ok(1)
+perform!(Suspend, |request, agent| {
+    if let Some(holder) = agent.held.get_mut(&request.process) {
+        holder.depth = holder.depth.saturating_add(1);
+        return Ok(holder.depth);
     }
-}
+    let holder = Holder::spawn(move || {
+        let mut threads = Threads::none(Process::find(request.process)?);
+        threads.spared = request.spared;
+        threads.stop_all().map(|()| threads)
+    })?;
+    agent.held.insert(request.process, holder);
+    Ok(1)
+});
 
-impl Perform for Resume {
-    fn perform(self, agent: &mut Agent) -> Result<u32> {
-        let holder =
-            agent.held.get_mut(&self.process).ok_or_else(|| Error::new(ErrorKind::Other, "it is not suspended"))?;
-        holder.depth -= 1;
-        let depth = holder.depth;
-        if depth == 0 {
-            agent.held.remove(&self.process);
-        }
-        Ok(depth)
+perform!(Resume, |request, agent| {
+    let holder = agent.held.get_mut(&request.process).ok_or_else(|| failure!(Other, "it is not suspended"))?;
+    holder.depth -= 1;
+    let depth = holder.depth;
+    if depth == 0 {
+        agent.held.remove(&request.process);
     }
-}
+    Ok(depth)
+});
 
 /// How long a process is given to have a thread that waits.
 const LONGEST_SEARCH: Duration = Duration::from_secs(2);
 
-impl Perform for Call {
-    fn perform(self, agent: &mut Agent) -> Result<u64> {
-        if self.arguments.len() > 6 {
-            return Err(Error::new(ErrorKind::Other, "a call may have at most six arguments"));
-        }
-        agent.with_threads(self.process, move |threads| {
-            let (memory, mappings) = (threads.process.memory()?, threads.process.mappings()?);
-            if !self.is_self_contained {
-                let limit = if threads.is_held { Duration::ZERO } else { LONGEST_SEARCH };
-                let message = "none of its threads waits for work, and a busy one may hold a lock that the call needs";
-                let chosen = poll_until(limit, || stop_waiting_thread(threads, &memory, &mappings).transpose());
-                let chosen = chosen.ok_or_else(|| Error::new(ErrorKind::Busy, message))??;
-                threads.stopped.swap(0, chosen);
-                log::debug!(
-                    "thread {} makes the call: it waits for work, so it holds no lock",
-                    threads.stopped[0].tracee.0
-                );
-            }
-            threads.borrow(&memory, &mappings)?.call_procedure(self.procedure, &self.arguments)
-        })
+perform!(Call, |request, agent| {
+    if request.arguments.len() > 6 {
+        return Err(failure!(Other, "a call may have at most six arguments"));
     }
-}
+    agent.with_threads(request.process, move |threads| {
+        let (memory, mappings) = (threads.process.memory()?, threads.process.mappings()?);
+        if !request.is_self_contained {
+            let limit = if threads.is_held { Duration::ZERO } else { LONGEST_SEARCH };
+            let message = "none of its threads waits for work, and a busy one may hold a lock that the call needs";
+            let chosen = poll_until(limit, || stop_waiting_thread(threads, &memory, &mappings).transpose());
+            let chosen = chosen.ok_or_else(|| Error::new(ErrorKind::Busy, message))??;
+            threads.stopped.swap(0, chosen);
+            let caller = threads.stopped[0].tracee.0;
+            log::debug!("thread {caller} makes the call: it waits for work, so it holds no lock");
+        }
+        threads.borrow(&memory, &mappings)?.call_procedure(request.procedure, &request.arguments)
+    })
+});
 
-/// Gives its index among the stopped ones.
+/// Stops a thread that waits for work, and gives its index in `threads.stopped`.
 fn stop_waiting_thread(threads: &mut Threads, memory: &Memory, mappings: &[Mapping]) -> Result<Option<usize>> {
     if !threads.is_held {
         threads.release();
@@ -123,21 +111,20 @@ fn is_wait(call: &SystemCall) -> bool {
     is_condition || WAITS.contains(&call.number) || isa::OWN_WAITS.contains(&call.number)
 }
 
-impl Perform for MoveThreads {
-    fn perform(self, agent: &mut Agent) -> Result<u32> {
-        agent.with_threads(self.process, move |threads| {
-            let (memory, mappings) = (threads.process.memory()?, threads.process.mappings()?);
-            let moved = |place: ProcessAddress| self.from.contains(&place).then(|| self.to + (place - self.from.start));
-            let (mut count, buffer) = (0, &mut Vec::new());
-            threads.stop_all()?;
-            for thread in &mut threads.stopped {
-                for saved in SavedPlace::all(thread, &memory, &mappings, buffer) {
-                    count += moved(saved.value).map(|place| saved.set(&memory, place)).transpose()?.map_or(0, |()| 1);
-                }
-                let place = moved(thread.registers.program_counter());
-                count += place.map(|place| thread.move_to(place)).transpose()?.map_or(0, |()| 1);
+perform!(MoveThreads, |request, agent| {
+    agent.with_threads(request.process, move |threads| {
+        let (memory, mappings) = (threads.process.memory()?, threads.process.mappings()?);
+        let moved =
+            |place: ProcessAddress| request.from.contains(&place).then(|| request.to + (place - request.from.start));
+        let (mut count, buffer) = (0, &mut Vec::new());
+        threads.stop_all()?;
+        for thread in &mut threads.stopped {
+            for saved in SavedPlace::all(thread, &memory, &mappings, buffer) {
+                count += moved(saved.value).map(|place| saved.set(&memory, place)).transpose()?.map_or(0, |()| 1);
             }
-            Ok(count)
-        })
-    }
-}
+            let place = moved(thread.registers.program_counter());
+            count += place.map(|place| thread.move_to(place)).transpose()?.map_or(0, |()| 1);
+        }
+        Ok(count)
+    })
+});

@@ -65,10 +65,10 @@ fn scheduling(thread: Pid, online: u32) -> Option<Scheduling> {
     // SAFETY: the call writes no more than the size that it is given.
     let size = unsafe { libc::syscall(libc::SYS_sched_getaffinity, thread, size_of_val(&mask), mask.as_mut_ptr()) };
     let is_confined = mask.iter().map(|word| word.count_ones()).sum::<u32>() < online;
-    let slack = process::read(thread, "timerslack_ns").unwrap_or_default();
+    let slack = process::text(thread, "timerslack_ns").unwrap_or_default();
     Some(Scheduling {
         nice: nice(thread)?,
         affinity: mask[..if is_confined { size.max(0) as usize / 8 } else { 0 }].to_vec(),
-        timer_slack: String::from_utf8_lossy(&slack).trim().parse().ok(),
+        timer_slack: slack.trim().parse().ok(),
     })
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::fork;
 use super::resume::Loading;
 use super::supervisor::SupervisorThread;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result, failure};
 use crate::linux::agent::Agent;
 use crate::linux::ending::ExitWatch;
 use crate::linux::process::{self, Process, Stat};
@@ -60,9 +60,7 @@ pub fn reap_abandoned(agent: &Agent, original: ProcessId) {
             .is_ok_and(|it| it.has_ended() && it.name.starts_with("regraft-") && it.number(EXIT_SIGNAL) == 0)
     };
     for thread in Process::find(original).and_then(|process| process.threads()).unwrap_or_default() {
-        let list = process::read(original.pid, &format!("task/{thread}/children")).unwrap_or_default();
-        let list = String::from_utf8_lossy(&list);
-        let children = list.split_whitespace().filter_map(|child| child.parse().ok());
+        let children = process::children(original.pid, thread).into_iter();
         children.filter(is_abandoned).filter_map(process::inner_id).for_each(|id| reap_in(agent, original, id as u64));
     }
 }
@@ -72,7 +70,7 @@ pub struct Copy {
     pub supervisor: SupervisorThread,
     /// While it is being filled from a core file.
     pub loading: Option<Box<Loading>>,
-    /// Of a held clone.
+    /// What a dump needs beside the state. Only a held clone has it.
     pub inheritance: Option<Inheritance>,
 }
 
@@ -105,7 +103,7 @@ impl Copies {
 }
 
 fn unknown() -> Error {
-    Error::new(ErrorKind::Gone, "the copy has been ended")
+    failure!(Gone, "the copy has been ended")
 }
 
 impl Drop for Copies {

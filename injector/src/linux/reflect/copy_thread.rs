@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 
-use crate::error::{Context, Error, ErrorKind, Result};
+use crate::error::{Context, Error, Result, failure};
 use crate::linux::isa::{self, Registers, SystemCall};
 use crate::linux::memory::{Memory, bytes_of};
 use crate::linux::trace::{RemoteCalls, Returned, Stop, Tracee, poll_until};
@@ -92,7 +92,7 @@ impl CopyThread {
             .context(format_args!("cannot open {}", String::from_utf8_lossy(path)))
     }
 
-    /// Linux before 5.9 has no call for it.
+    /// Before Linux 5.9, which added `close_range`, the descriptors are closed one by one.
     pub fn close_range(&self, first: i32, last: i32) -> Result<()> {
         if self.try_call(libc::SYS_close_range, &[first as u64, last as u64, 0])?.is_ok() {
             return Ok(());
@@ -106,6 +106,17 @@ impl CopyThread {
         }
         let open = process::numbers_in(&format!("/proc/{}/fd", self.pid()))?;
         open.into_iter().filter(|number| !kept.contains(number)).try_for_each(|number| self.close(number as u64))
+    }
+
+    /// The soft and the hard limit of a resource.
+    pub fn limits(&self, resource: u64) -> Result<[u64; 2]> {
+        let place = self.put_words(&[0; 2])?;
+        self.call(libc::SYS_prlimit64, &[0, resource, 0, place])?;
+        self.words(place)
+    }
+
+    pub fn set_limits(&self, resource: u64, limits: [u64; 2]) -> Result<()> {
+        self.call(libc::SYS_prlimit64, &[0, resource, self.put_words(&limits)?]).map(drop)
     }
 
     /// Makes a call that gives two descriptors, whose address follows `before`.
@@ -135,10 +146,8 @@ impl CopyThread {
         self.set_up(SystemCall::new(libc::SYS_clone3, &[self.put_words(&arguments)?, size_of_val(&arguments) as u64]))?;
         let Returned { registers, child } = self.finish_call()?;
         let known_as = registers.outcome().context(format_args!("cannot make a thread with the id {id}"))?;
-        Ok((
-            Self { tracee: await_child(child)?, space: self.space.clone(), registers: self.registers, is_ours: true },
-            known_as,
-        ))
+        let (tracee, space) = (await_child(child)?, self.space.clone());
+        Ok((Self { tracee, space, registers: self.registers, is_ours: true }, known_as))
     }
 
     /// Gives its *lifeline*, a pipe. When that gets a byte or is closed, the thread makes `last_calls` and exits.
@@ -182,7 +191,7 @@ impl RemoteCalls for CopyThread {
         self.tracee
     }
 
-    /// It stays for the next few calls.
+    /// The room is used as a ring, so an argument lasts for the next few calls.
     fn put(&self, bytes: &[u8]) -> Result<u64> {
         if bytes.len() > LARGEST_ARGUMENT {
             return Err(Errno::E2BIG.into());
@@ -206,10 +215,10 @@ impl RemoteCalls for CopyThread {
         match stop {
             Stop::Ended(_) => Err(killed()),
             Stop::Signal(libc::SIGSYS) => {
-                Err(Error::new(ErrorKind::Denied, "its seccomp filter forbids a call that the copy must make"))
+                Err(failure!(Denied, "its seccomp filter forbids a call that the copy must make"))
             }
             Stop::Signal(fault @ (libc::SIGSEGV | libc::SIGILL | libc::SIGBUS)) => {
-                Err(Error::new(ErrorKind::Other, format!("the copy raised signal {fault} before it ran")))
+                Err(failure!(Other, "the copy raised signal {fault} before it ran"))
             }
             _ => Ok(0),
         }
@@ -259,10 +268,10 @@ pub fn wait(tracee: Tracee) -> Result<Stop> {
 }
 
 fn killed() -> Error {
-    Error::new(ErrorKind::Other, "the copy was killed while it was being made")
+    failure!(Other, "the copy was killed while it was being made")
 }
 
 fn await_child(child: Option<Tracee>) -> Result<Tracee> {
-    let child = child.ok_or_else(|| Error::new(ErrorKind::Other, "the kernel did not report the new thread"))?;
+    let child = child.ok_or_else(|| failure!(Other, "the kernel did not report the new thread"))?;
     wait(child).map(|_| child)
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::Pid;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Result, failure};
 use crate::linux::process::{self, Status};
 
 const MIB: u64 = 1 << 20;
@@ -66,14 +66,13 @@ impl Headroom {
             return Ok(());
         }
         let (needed, place) = (bytes.div_ceil(MIB), self.place());
-        let message = format!("{purpose} would take {needed} MiB, and {place} has {} MiB to spare", spare / MIB);
-        Err(Error::new(ErrorKind::Other, message))
+        Err(failure!(Other, "{purpose} would take {needed} MiB, and {place} has {} MiB to spare", spare / MIB))
     }
 
     /// Fails if a copy of the process cannot even be made, and warns if it may not last.
     pub fn check_copy(&self, pid: Pid) -> Result<Option<String>> {
         let status = Status::of(pid)?;
-        let [tables, private] = ["VmPTE", "RssAnon"].map(|key| (status.number(key).unwrap_or(0) as u64) << 10);
+        let [tables, private] = ["VmPTE", "RssAnon"].map(|key| status.bytes(key));
         self.require(tables, "a copy's page tables")?;
         let (spare, place) = (self.spare(), self.place());
         Ok((spare < private).then(|| {

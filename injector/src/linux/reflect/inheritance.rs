@@ -9,19 +9,19 @@ use super::copy_thread::CopyThread;
 use super::descriptors::Originals;
 use super::private_files;
 use crate::Mapping;
-use crate::error::{Error, ErrorKind, Result};
-use crate::linux::process::{Process, Status};
+use crate::error::{Result, failure};
+use crate::linux::process::{self, Process, Status};
 use crate::linux::trace::RemoteCalls;
 use crate::requests::reflect::inheritance::{Attributes, DeletedFile, Inheritance, Mark, Marks, Settings};
 use crate::requests::reflect::{Descriptor, DescriptorKind, Region, State};
 
-/// Of all the deleted files of one process.
+/// How many bytes of deleted files a dump of one process holds.
 const MOST_FILE_BYTES: u64 = 8 << 20;
 
 impl Inheritance {
     /// It takes the contents of those of `files` that are deleted.
     pub fn of(clone: &Process, state: &State, marks: Marks, settings: Settings, files: &Originals) -> Result<Self> {
-        let text = |name| clone.read(name).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        let text = |name| process::text(clone.thread, name);
         let umask = Status::of(clone.thread)?.text("Umask").and_then(|text| u32::from_str_radix(text, 8).ok());
         let personality = text("personality").ok().and_then(|text| u32::from_str_radix(text.trim(), 16).ok());
         let (mut room, mut deleted_files) = (MOST_FILE_BYTES, Vec::new());
@@ -75,11 +75,11 @@ impl Inheritance {
             None if is_in_memory(state, descriptor, size) => Ok(None),
             None => {
                 let (name, most) = (descriptor.name(), MOST_FILE_BYTES >> 20);
-                let message = format!(
+                Err(failure!(
+                    NotFound,
                     "it had the deleted file {name} open, with {size} bytes that the dump lacks; a dump holds {most} MiB \
                      of such files, and none that is marked MADV_DONTDUMP"
-                );
-                Err(Error::new(ErrorKind::NotFound, message))
+                ))
             }
         }
     }
@@ -95,8 +95,7 @@ impl Inheritance {
             // This kernel may know fewer resources.
             if keeper.try_call(libc::SYS_prlimit64, &[0, resource, 0, place])?.is_ok() {
                 let [_, most] = keeper.words(place)?;
-                let limits = keeper.put_words(&limits.map(|limit| limit.min(most)))?;
-                keeper.call(libc::SYS_prlimit64, &[0, resource, limits])?;
+                keeper.set_limits(resource, limits.map(|limit| limit.min(most)))?;
             }
         }
         Ok(())

@@ -8,7 +8,7 @@ use nix::errno::Errno;
 use super::copy_thread::CopyThread;
 use super::regions::Entry;
 use crate::ProcessAddress;
-use crate::error::{Context, Error, ErrorKind, Result};
+use crate::error::{Context, Result, failure};
 use crate::linux::kernel;
 use crate::linux::process::{Process, page_size};
 use crate::linux::trace::RemoteCalls;
@@ -33,7 +33,7 @@ impl Marks {
     /// Adds those of some mappings of a process, which are in the order of their addresses.
     pub fn add(&mut self, process: &Process, entries: &[Entry]) {
         let ordinary = entries.iter().filter(|entry| ![Backing::Kernel, Backing::Device].contains(&entry.backing()));
-        let (pages, finder) = (File::open(process.path("pagemap")).ok(), kernel::GuardSearch::of_this_kernel());
+        let (pages, category) = (File::open(process.path("pagemap")).ok(), kernel::guard_category());
         for entry in ordinary {
             let range = entry.mapping.range();
             let flags = FLAGS.iter().filter(|(flag, _)| entry.has(flag));
@@ -41,8 +41,8 @@ impl Marks {
             // The kernel chooses a key by itself for code that cannot be read.
             let is_only_code = entry.mapping.protection.execute && !entry.mapping.protection.read;
             self.0.extend((entry.key != 0 && !is_only_code).then(|| (Mark::ProtectionKey(entry.key), range.clone())));
-            if let Some((pages, finder)) = pages.as_ref().zip(finder) {
-                self.0.extend(guards(process, pages, finder, range).into_iter().map(|guard| (Mark::Guard, guard)));
+            if let Some((pages, category)) = pages.as_ref().zip(category) {
+                self.0.extend(guards(process, pages, category, range).into_iter().map(|guard| (Mark::Guard, guard)));
             }
         }
         self.0.sort_by_key(|(mark, range)| (*mark, range.start));
@@ -66,14 +66,9 @@ impl Marks {
     }
 }
 
-fn guards(
-    process: &Process,
-    pages: &File,
-    finder: kernel::GuardSearch,
-    range: Range<ProcessAddress>,
-) -> Vec<Range<ProcessAddress>> {
-    let found = finder.run(pages, range);
-    if finder.is_exact() || found.is_empty() {
+fn guards(process: &Process, pages: &File, category: u64, range: Range<ProcessAddress>) -> Vec<Range<ProcessAddress>> {
+    let found = kernel::scan_pages(pages, range, category).unwrap_or_default();
+    if category == kernel::GUARD_PAGES || found.is_empty() {
         return found;
     }
     let Ok(memory) = process.memory() else { return Vec::new() };
@@ -83,11 +78,11 @@ fn guards(
 
 fn restore(copy: &CopyThread, state: &State, mark: Mark, range: &Range<ProcessAddress>) -> Result<()> {
     let region = state.region_at(range.start).filter(|it| range.start < range.end && range.end <= it.mapping.end);
-    let region = region.ok_or_else(|| Error::new(ErrorKind::Other, "it has no such mapping"))?;
+    let region = region.ok_or_else(|| failure!(Other, "it has no such mapping"))?;
     let (start, size, protection) = (range.start.0, range.end - range.start, region.mapping.protection);
     let advise = |advice: i32| copy.try_call(libc::SYS_madvise, &[start, size, advice as u64]);
     let outcome = match mark {
-        Mark::ShadowStack => return Err(Error::new(ErrorKind::Other, "it is a shadow stack, which cannot be copied")),
+        Mark::ShadowStack => return Err(failure!(Other, "it is a shadow stack, which cannot be copied")),
         // An older kernel lacks it, and the marks that it implies follow.
         Mark::Droppable => {
             _ = copy.map(range.start, size, protection, MAP_DROPPABLE | libc::MAP_FIXED, None);
@@ -115,9 +110,7 @@ fn restore(copy: &CopyThread, state: &State, mark: Mark, range: &Range<ProcessAd
     match outcome {
         // A clone's mapping is sealed already, with all its marks.
         Ok(_) | Err(Errno::EPERM) => Ok(()),
-        Err(Errno::ENOSYS) if mark == Mark::Sealed => {
-            Err(Error::new(ErrorKind::Other, "it is sealed, which needs Linux 6.10"))
-        }
+        Err(Errno::ENOSYS) if mark == Mark::Sealed => Err(failure!(Other, "it is sealed, which needs Linux 6.10")),
         Err(errno) => Err(errno.into()),
     }
 }

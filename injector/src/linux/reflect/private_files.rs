@@ -37,7 +37,7 @@ pub fn seal(file: &File, seals: Option<i32>) -> Result<()> {
         file.set_permissions(Permissions::from_mode(0o666))?;
     }
     let add = |seals| fcntl(file, FcntlArg::F_ADD_SEALS(SealFlag::from_bits_retain(seals)));
-    // Linux before 6.3 lacks it.
+    // Linux before 6.3 lacks `F_SEAL_EXEC`.
     Ok(add(seals).or_else(|_| add(seals & !SEAL_EXEC)).map(drop)?)
 }
 

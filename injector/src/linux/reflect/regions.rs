@@ -134,12 +134,8 @@ fn touched(entry: &Entry, pagemap: &File) -> Option<Vec<Range<ProcessAddress>>> 
     for start in (mapping.start.0..mapping.end.0).step_by(buffer.len() / 8 * page as usize) {
         let size = buffer.len().min(((mapping.end.0 - start) / page * 8) as usize);
         pagemap.read_exact_at(&mut buffer[..size], start / page * 8).ok()?;
-        let words = buffer[..size].as_chunks().0.iter();
-        add_pages(
-            &mut parts,
-            ProcessAddress(start),
-            words.map(|word| u64::from_ne_bytes(*word) & PRESENT_OR_SWAPPED != 0),
-        );
+        let entries = buffer[..size].as_chunks().0.iter().copied().map(u64::from_ne_bytes);
+        add_pages(&mut parts, ProcessAddress(start), entries.map(|entry| entry & PRESENT_OR_SWAPPED != 0));
     }
     Some(parts)
 }

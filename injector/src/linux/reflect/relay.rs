@@ -36,7 +36,7 @@ impl Relay {
     pub fn new(proxies: Vec<Proxy>) -> Result<Self> {
         let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
         for (proxy, token) in proxies.iter().zip(0..) {
-            epoll.add(proxy.outer(), EpollEvent::new(CHANGES, token))?;
+            epoll.add(&proxy.outer, EpollEvent::new(CHANGES, token))?;
         }
         Ok(Self { epoll, next_token: proxies.len() as u64, proxies, connections: HashMap::new() })
     }
@@ -51,21 +51,17 @@ impl Relay {
         self.proxies.iter().flat_map(Proxy::descriptors).chain(ends).chain([self.readiness().as_raw_fd()])
     }
 
-    /// Does a bounded amount without waiting. `refused` is told of each client that may not enter.
-    pub fn work(&mut self, buffer: &mut [u8], refused: impl FnMut(String)) {
-        self.work_within(0, buffer, refused);
-    }
-
     /// Passes on the last answers of a copy that has ended.
     pub fn finish(mut self) {
         let (began, mut buffer) = (Instant::now(), vec![0; 64 << 10]);
-        self.proxies.drain(..).for_each(|proxy| _ = self.epoll.delete(proxy.outer()));
+        self.proxies.drain(..).for_each(|proxy| _ = self.epoll.delete(&proxy.outer));
         while self.connections.values().any(|it| it.is_open[1]) && began.elapsed() < LONGEST_SHUTDOWN {
-            self.work_within(50, &mut buffer, drop);
+            self.work(50, &mut buffer, drop);
         }
     }
 
-    fn work_within(&mut self, milliseconds: u16, buffer: &mut [u8], mut refused: impl FnMut(String)) {
+    /// Does a bounded amount, waiting at most this long for it. `refused` is told of each client that may not enter.
+    pub fn work(&mut self, milliseconds: u16, buffer: &mut [u8], mut refused: impl FnMut(String)) {
         let mut events = [EpollEvent::empty(); 64];
         let count = self.epoll.wait(&mut events, milliseconds).unwrap_or(0);
         for token in events[..count].iter().map(EpollEvent::data) {
@@ -74,7 +70,7 @@ impl Relay {
                 continue;
             };
             let Ok(arrival) = proxy.admit_next() else { continue };
-            look_again(&self.epoll, proxy.outer(), token);
+            look_again(&self.epoll, &proxy.outer, token);
             match arrival {
                 Arrival::Admitted(ends) => _ = self.add(ends),
                 Arrival::Refused(who) => refused(format!("{} from {who}", proxy.original)),
@@ -112,7 +108,7 @@ impl Relay {
             ends.iter().for_each(|end| _ = self.epoll.delete(end));
             self.connections.remove(&token);
             // A client may have been left waiting for a free descriptor.
-            self.proxies.iter().zip(0..).for_each(|(proxy, token)| look_again(&self.epoll, proxy.outer(), token));
+            self.proxies.iter().zip(0..).for_each(|(proxy, token)| look_again(&self.epoll, &proxy.outer, token));
         }
     }
 }

@@ -15,7 +15,7 @@ use super::isolation::{filter, proc_folder};
 use super::private_files::{self, PrivateFiles};
 use super::threads::{self, Capabilities};
 use super::timers;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Result, failure};
 use crate::linux::patch::gate;
 use crate::linux::process::{Process, page_size};
 use crate::linux::trace::RemoteCalls;
@@ -130,7 +130,7 @@ fn make_independent(copy: &CopyThread, plan: &Plan<'_>, room: &Room, files: Orig
     let Plan { state, options, .. } = plan;
     let is_open = |number: &i32| state.descriptors.binary_search_by_key(number, |descriptor| descriptor.number).is_ok();
     if let Some(number) = options.shared.iter().find(|number| !is_open(number)) {
-        return Err(Error::new(ErrorKind::NotFound, format!("it has no descriptor {number} to share")));
+        return Err(failure!(NotFound, "it has no descriptor {number} to share"));
     }
     let shared = || state.regions.iter().filter(|region| region.reaches_outside && region.backing != Backing::Device);
     Headroom::of(copy.pid())

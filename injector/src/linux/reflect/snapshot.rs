@@ -31,19 +31,14 @@ pub struct Taken {
     pub files: Originals,
 }
 
-/// What a copy that is to run needs of the original's descriptors.
-#[derive(Clone, Copy)]
-pub struct Needs<'a> {
-    pub shared: &'a [i32],
-}
-
+/// `run_with` lists the descriptors that a running copy shares with the original, and is `None` for a held copy.
 /// If the copy is the original's child, `as_child` gets its id, even when this fails later.
-pub fn take(threads: &mut Threads, needs: Option<Needs<'_>>, as_child: &mut Option<u64>) -> Result<Taken> {
-    let original = threads.process;
+pub fn take(threads: &mut Threads, run_with: Option<&[i32]>, as_child: &mut Option<u64>) -> Result<Taken> {
+    let (original, will_run) = (threads.process, run_with.is_some());
     let (memory, mappings) = (original.memory()?, original.mappings()?);
     threads.check_stopping()?;
     stub_area::clear(threads, &memory, &mappings)?;
-    let mut state = outline(&original, needs.is_none())?;
+    let mut state = outline(&original, !will_run)?;
     let inner_pid = process::inner_id(original.id.pid).unwrap_or(original.id.pid);
     let inner_ids = inner_ids(&original);
     let mut continuation = Continuation { inner_pid, timers: timers::list(&original), ..Continuation::default() };
@@ -56,7 +51,7 @@ pub fn take(threads: &mut Threads, needs: Option<Needs<'_>>, as_child: &mut Opti
     let nice = |&thread: &Pid| (attributes::nice(thread).unwrap_or(i32::MAX), thread);
     let (best, worst) = (inner_ids.keys().map(nice).min(), inner_ids.keys().map(nice).max());
     let preferred = best.zip(worst).filter(|(best, worst)| best.0 != worst.0).map(|(best, _)| best.1);
-    let shared = needs.map_or(&[][..], |needs| needs.shared);
+    let shared = run_with.unwrap_or_default();
 
     let began = Instant::now();
     // A process that copies itself needs its own thread too, which does nothing but wait for our answer.
@@ -94,8 +89,7 @@ pub fn take(threads: &mut Threads, needs: Option<Needs<'_>>, as_child: &mut Opti
     copy.call(libc::SYS_setsid, &[])?;
     state.descriptors = survey.finish(&clone, &positions);
     drop(positions);
-    let is_needed =
-        |it: &&Descriptor| needs.is_some() || matches!(it.kind, DescriptorKind::File { is_deleted: true, .. });
+    let is_needed = |it: &&Descriptor| will_run || matches!(it.kind, DescriptorKind::File { is_deleted: true, .. });
     let mut files = descriptors::reopen(&clone, state.descriptors.iter().filter(is_needed));
     copy.close_all_but(shared)?;
     kernel::drop_priority();
@@ -104,9 +98,9 @@ pub fn take(threads: &mut Threads, needs: Option<Needs<'_>>, as_child: &mut Opti
     // The clone was made with our stub in its vDSO.
     vdso.map(|vdso| copy.memory().write(vdso.start, &continuation.vdso)).transpose()?;
     let marks;
-    (state.regions, marks) = complete_memory(&copy, &clone, &original, &mappings, needs.is_some())?;
+    (state.regions, marks) = complete_memory(&copy, &clone, &original, &mappings, will_run)?;
     let attributes = Attributes::read(is_subreaper, &state.threads, &files);
-    let deleted = if needs.is_none() { std::mem::take(&mut files) } else { Originals::new() };
+    let deleted = if will_run { Originals::new() } else { std::mem::take(&mut files) };
     let settings = Settings::of(&original, &state.descriptors, shared);
     let mut inheritance = Inheritance::of(&clone, &state, marks, settings, &deleted)?;
     inheritance.attributes = attributes;

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -21,6 +21,7 @@ use super::running::Running;
 use crate::ProcessId;
 use crate::error::{Context, Error, Result};
 use crate::linux::process::{Process, numbers_in};
+use crate::linux::threading::lock;
 use crate::requests::reflect::Record;
 
 /// Denied calls are counted by path or address. Beyond this many, they are counted by name alone.
@@ -157,7 +158,7 @@ impl Supervisor {
 
     fn relay(&mut self, buffer: &mut [u8]) {
         let Some(relay) = &mut self.relay else { return };
-        relay.work(buffer, |client| lock(&self.record).deny("accept", client, 1));
+        relay.work(0, buffer, |client| lock(&self.record).deny("accept", client, 1));
     }
 
     fn swallow(&self, epoll: &Epoll, index: usize, buffer: &mut [u8]) {
@@ -231,8 +232,4 @@ impl SupervisorThread {
         _ = self.stop.1.write(&[0]);
         self.thread.join().map_err(|_| Error::gone())
     }
-}
-
-fn lock(record: &Mutex<Record>) -> MutexGuard<'_, Record> {
-    record.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::copy_thread::CopyThread;
 use super::fork::{ANSWER, query};
-use crate::error::{Context, Error, ErrorKind, Result};
+use crate::error::{Context, Result, failure};
 use crate::linux::memory::Memory;
-use crate::linux::trace::{Borrowed, RemoteCalls, Threads, Tracee};
+use crate::linux::trace::{BorrowContext, Borrowed, RemoteCalls, Threads, Tracee};
 use crate::linux::{isa, kernel, process};
 use crate::requests::reflect::Thread;
 use crate::requests::reflect::state::Processor;
@@ -51,14 +51,14 @@ pub fn find_end_words(threads: &mut [Thread], borrowed: &Borrowed, inner_id: Pid
 
 /// Stops each thread alone for a moment, unless all are held.
 pub fn find_alternate_stacks(recorded: &mut [Thread], threads: &mut Threads, memory: &Memory, mappings: &[Mapping]) {
+    let context = BorrowContext { memory, mappings, overrides_seccomp: threads.overrides_seccomp };
     for thread in recorded.iter_mut().filter(|thread| thread.alternate_stack.is_none()) {
         if !threads.is_held {
             // A thread of low priority may wait long for a processor to stop on.
             _ = threads.stop_some(&[thread.id], Duration::from_secs(5));
         }
         let stopped = threads.stopped.iter_mut().find(|stopped| stopped.tracee.0 == thread.id);
-        let borrowed =
-            stopped.and_then(|stopped| Borrowed::new(stopped, memory, mappings, threads.overrides_seccomp).ok());
+        let borrowed = stopped.and_then(|stopped| Borrowed::new(stopped, context, isa::Job::SystemCall).ok());
         thread.alternate_stack = borrowed.and_then(|borrowed| alternate_stack(&borrowed));
         threads.keep_only(&[]);
     }
@@ -84,7 +84,7 @@ pub type Capabilities = [u64; 3];
 pub fn restore(new: &CopyThread, thread: &Thread, processor: &Processor, capabilities: Capabilities) -> Result<()> {
     let general = thread.register_set(Thread::GENERAL_REGISTERS).unwrap_or_default();
     if general.len() != size_of::<crate::linux::isa::Registers>() {
-        return Err(Error::new(ErrorKind::Other, format!("the registers of thread {} are damaged", thread.id)));
+        return Err(failure!(Other, "the registers of thread {} are damaged", thread.id));
     }
     // Registering the area makes the kernel forget the sequence in progress.
     let sequence = thread.rseq.and_then(|(area, ..)| new.words::<4>(new.memory().word(area + 8).ok()?).ok());

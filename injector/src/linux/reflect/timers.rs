@@ -2,9 +2,8 @@
 
 use super::copy_thread::CopyThread;
 use super::fork::{ANSWER, query};
-use crate::error::{Error, ErrorKind, Result};
-use crate::linux::process::Process;
-use crate::linux::process::inner_id;
+use crate::error::{Result, failure};
+use crate::linux::process::{self, Process, inner_id};
 use crate::linux::trace::{Borrowed, RemoteCalls};
 use crate::requests::reflect::state::{Timer, TimerKind};
 
@@ -13,7 +12,7 @@ const HIGHEST_ID: u64 = 1 << 16;
 
 /// The timers that a process may have, not yet read.
 pub fn list(process: &Process) -> Vec<Timer> {
-    let text = String::from_utf8(process.read("timers").unwrap_or_default()).unwrap_or_default();
+    let text = process::text(process.thread, "timers").unwrap_or_default();
     let posix = text.split("ID: ").collect::<Vec<_>>();
     // Each has two fields whose names end in "ID".
     let posix = posix.get(1..).unwrap_or_default().chunks_exact(2).filter_map(|parts| parse(parts[0], parts[1]));
@@ -52,12 +51,8 @@ pub fn restore(copy: &CopyThread, timers: &[Timer]) -> Result<()> {
         match timer.kind {
             TimerKind::Interval(which) => copy.call(libc::SYS_setitimer, &[which, copy.put_words(&timer.setting)?]),
             TimerKind::Posix { id, clock, signal, value, notice, thread } => {
-                create(
-                    copy,
-                    id,
-                    clock,
-                    [value, u64::from(signal) | (notice as u64) << 32, thread as u64, 0, 0, 0, 0, 0],
-                )?;
+                let event = [value, u64::from(signal) | (notice as u64) << 32, thread as u64, 0, 0, 0, 0, 0];
+                create(copy, id, clock, event)?;
                 copy.call(libc::SYS_timer_settime, &[id, 0, copy.put_words(&timer.setting)?])
             }
         }
@@ -72,7 +67,7 @@ fn create(copy: &CopyThread, id: u64, clock: i32, event: [u64; 8]) -> Result<()>
         match copy.words(place)? {
             [new] if new == id => return Ok(()),
             [new] if new < id && id <= HIGHEST_ID => copy.call(libc::SYS_timer_delete, &[new])?,
-            _ => return Err(Error::new(ErrorKind::Other, format!("its timer {id} cannot be given the same id"))),
+            _ => return Err(failure!(Other, "its timer {id} cannot be given the same id")),
         };
     }
 }

@@ -11,7 +11,7 @@ use nix::errno::Errno;
 use super::seccomp::Filters;
 use super::stub_area::{self, SCRATCH_SIZE};
 use super::{RemoteCalls, Returned, Stop, Stopped, Stopping, Tracee, poll_until, spare_stack};
-use crate::error::{Context, Error, ErrorKind, Result};
+use crate::error::{Context, Error, ErrorKind, Result, failure};
 use crate::linux::isa::{self, Job, Registers, STUB_ENTRY, Stub, SystemCall, padded};
 use crate::linux::memory::Memory;
 use crate::linux::process::page_size;
@@ -20,6 +20,14 @@ use crate::{Mapping, ProcessAddress, Protection};
 
 /// Blocking these would make the kernel reset their handlers if one were raised.
 const FAULTS: [i32; 6] = [libc::SIGILL, libc::SIGTRAP, libc::SIGBUS, libc::SIGFPE, libc::SIGSEGV, libc::SIGSYS];
+
+/// What borrowing a thread needs to know of its process.
+#[derive(Clone, Copy)]
+pub struct BorrowContext<'a> {
+    pub memory: &'a Memory,
+    pub mappings: &'a [Mapping],
+    pub overrides_seccomp: bool,
+}
 
 /// The thread is put back when this is dropped.
 pub struct Borrowed<'a> {
@@ -38,22 +46,8 @@ pub struct Borrowed<'a> {
 }
 
 impl<'a> Borrowed<'a> {
-    pub fn new(
-        thread: &'a mut Stopped,
-        memory: &'a Memory,
-        mappings: &[Mapping],
-        overrides_seccomp: bool,
-    ) -> Result<Self> {
-        Self::for_job(thread, memory, mappings, overrides_seccomp, Job::SystemCall)
-    }
-
-    fn for_job(
-        thread: &'a mut Stopped,
-        memory: &'a Memory,
-        mappings: &[Mapping],
-        overrides_seccomp: bool,
-        job: Job,
-    ) -> Result<Self> {
+    pub fn new(thread: &'a mut Stopped, context: BorrowContext<'a>, job: Job) -> Result<Self> {
+        let BorrowContext { memory, mappings, overrides_seccomp } = context;
         isa::check_borrowing(thread.tracee)?;
         let (tracee, area) = (thread.tracee, stub_area::find(mappings)?);
         if area.contains(&thread.registers.program_counter()) {
@@ -90,14 +84,12 @@ impl<'a> Borrowed<'a> {
     /// registers. Gives that number, or `None` if the call failed or met the end.
     pub fn transfer(
         thread: &'a mut Stopped,
-        memory: &'a Memory,
-        mappings: &[Mapping],
-        overrides_seccomp: bool,
+        context: BorrowContext<'a>,
         call: SystemCall,
         limit: Duration,
     ) -> Result<Option<u64>> {
         const INTERRUPTED: [i64; 2] = [-512, -libc::EINTR as i64];
-        let this = Self::for_job(thread, memory, mappings, overrides_seccomp, Job::Transfer)?;
+        let this = Self::new(thread, context, Job::Transfer)?;
         let tracee = this.tracee();
         this.set_up(call)?;
         this.run_to_system_call()?;
@@ -168,12 +160,8 @@ impl<'a> Borrowed<'a> {
         self.thread.may_use_restart = false;
         self.memory.write(page, &stub.code)?;
         self.memory.write(stub.stack_pointer, &stub.stack)?;
-        self.start(&self.thread.registers.for_call(
-            page + STUB_ENTRY,
-            stub.stack_pointer,
-            procedure,
-            padded(arguments),
-        ))?;
+        let entry = page + STUB_ENTRY;
+        self.start(&self.thread.registers.for_call(entry, stub.stack_pointer, procedure, padded(arguments)))?;
         let result = self.run_to_return(page + stub.after_job, page + stub.restoring);
         self.unmap(page, page_size()).and(result)
     }
@@ -258,9 +246,7 @@ impl RemoteCalls for Borrowed<'_> {
             Stop::Ended(_) => Err(Error::gone()),
             Stop::Signal(fault) if FAULTS.contains(&fault) && self.tracee().signal_information()?.si_code > 0 => {
                 let place = self.tracee().registers()?.program_counter();
-                let message =
-                    format!("the code that it ran for us raised signal {fault} at {place}, and was abandoned");
-                Err(Error::new(ErrorKind::Other, message))
+                Err(failure!(Other, "the code that it ran for us raised signal {fault} at {place}, and was abandoned"))
             }
             Stop::Signal(other) => Ok(other),
             _ => Ok(0),

@@ -105,11 +105,8 @@ struct Search<'a> {
 
 impl<'a> Search<'a> {
     fn new(process: &Process, memory: &'a Memory) -> Self {
-        Self {
-            memory,
-            table: File::open(process.path("pagemap")).ok(),
-            buffer: vec![0; (PIECE + LARGEST_FRAME) as usize],
-        }
+        let table = File::open(process.path("pagemap")).ok();
+        Self { memory, table, buffer: vec![0; (PIECE + LARGEST_FRAME) as usize] }
     }
 
     /// `None` if finding them would take too long.

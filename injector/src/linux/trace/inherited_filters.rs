@@ -5,14 +5,14 @@
 
 use std::collections::HashMap;
 use std::ffi::c_void;
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex};
 
 use nix::errno::Errno;
 
 use crate::Pid;
 use crate::linux::isa::SystemCall;
-use crate::linux::kernel;
 use crate::linux::process::{self, Stat, Status};
+use crate::linux::{kernel, threading};
 
 /// How many filters a thread has. Before Linux 5.9 the kernel does not say, but one that may add none has only those
 /// that it was started with, which count as one.
@@ -57,13 +57,13 @@ pub fn are_ours(thread: Pid, status: Status) -> bool {
         let is_one_container = || Some(surroundings(thread)? == surroundings(std::process::id() as Pid)?);
         Some(one == other || is_one_outer && is_other_outer && is_one_container()?)
     };
-    *KNOWN.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_insert_with(|| compare() == Some(true))
+    *threading::lock(&KNOWN).entry(key).or_insert_with(|| compare() == Some(true))
 }
 
 /// Whether our own filters let a process live that makes this call.
 pub fn spare(call: &SystemCall) -> bool {
     static KNOWN: LazyLock<Mutex<HashMap<SystemCall, bool>>> = LazyLock::new(Mutex::default);
-    *KNOWN.lock().unwrap_or_else(PoisonError::into_inner).entry(*call).or_insert_with(|| survives_in_child(call))
+    *threading::lock(&KNOWN).entry(*call).or_insert_with(|| survives_in_child(call))
 }
 
 fn survives_in_child(call: &SystemCall) -> bool {

@@ -27,7 +27,7 @@ mod tracee;
 pub mod transfer;
 mod transfer_call;
 
-pub use borrow::Borrowed;
+pub use borrow::{BorrowContext, Borrowed};
 pub use holder::{Holder, Job};
 pub use outer_tracer::OuterTracer;
 pub use remote::{MESSAGE_WORDS, RemoteCalls, Returned};

@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Borrowed, Filters, RemoteCalls, SavedPlace, Stopped, Tracee, imports, spare_stack, time_out};
+use super::{
+    BorrowContext, Borrowed, Filters, RemoteCalls, SavedPlace, Stopped, Tracee, imports, spare_stack, time_out,
+};
 use crate::error::Result;
 use crate::linux::isa::{self, Job, STUB_ENTRY, STUB_SIZE, SystemCall, mmap_arguments};
 use crate::linux::memory::{Memory, bytes_of};
@@ -143,16 +145,15 @@ fn size() -> u64 {
 /// vector and of a message header that list them.
 pub fn park(
     thread: &mut Stopped,
-    memory: &Memory,
-    mappings: &[Mapping],
-    overrides_seccomp: bool,
+    context: BorrowContext<'_>,
     original: SystemCall,
     buffers: &[(u64, u64)],
     rest: impl FnOnce(ProcessAddress, ProcessAddress) -> SystemCall,
 ) -> Result<()> {
+    let memory = context.memory;
     let (start, spare_stack) = match &thread.parked {
         Some(earlier) => (earlier.start, earlier.spare_stack),
-        None => make_room(thread, memory, mappings, overrides_seccomp)?,
+        None => make_room(thread, context)?,
     };
     let (tracee, stack_pointer) = (thread.tracee, thread.registers.stack_pointer());
     // A read writes to its header, so that is on the stack.
@@ -191,18 +192,14 @@ pub fn park(
 }
 
 /// Gives the stub's mapping, and the top of a stack if the thread's own will not do.
-fn make_room(
-    thread: &mut Stopped,
-    memory: &Memory,
-    mappings: &[Mapping],
-    overrides_seccomp: bool,
-) -> Result<(ProcessAddress, Option<ProcessAddress>)> {
+fn make_room(thread: &mut Stopped, context: BorrowContext<'_>) -> Result<(ProcessAddress, Option<ProcessAddress>)> {
+    let BorrowContext { memory, mappings, overrides_seccomp } = context;
     check(&Filters::of(thread.tracee, overrides_seccomp)?)?;
     let needs_stack = spare_stack::find(thread, memory, mappings)?.is_some();
     if let Some(free) = find_free(thread, memory, mappings).filter(|_| !needs_stack) {
         return Ok((free, None));
     }
-    let borrowed = Borrowed::new(thread, memory, mappings, overrides_seccomp)?;
+    let borrowed = Borrowed::new(thread, context, Job::SystemCall)?;
     let map = |size, protection| borrowed.map(ProcessAddress(0), size, protection, libc::MAP_PRIVATE, None);
     let start = map(size(), Protection::CODE)?;
     let stack = needs_stack.then(|| map(STACK_SIZE, Protection::DATA)).transpose()?;

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use crate::Pid;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, failure};
 use crate::linux::process::{self, Process, Stat, Status};
 
 const CAP_SYS_PTRACE: u64 = 1 << 19;
@@ -12,7 +12,7 @@ const CAP_SYS_PTRACE: u64 = 1 << 19;
 /// Finds, without touching the process, what would surely keep us out.
 pub fn check(process: &Process) -> Result<()> {
     if Stat::of(process.thread)?.is_kernel_thread() {
-        return Err(Error::new(ErrorKind::Other, "it is a thread of the kernel"));
+        return Err(failure!(Other, "it is a thread of the kernel"));
     }
     process.memory().map(drop)
 }

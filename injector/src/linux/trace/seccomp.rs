@@ -4,7 +4,7 @@ use libc::sock_filter;
 
 use super::{Tracee, inherited_filters};
 use crate::Pid;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result, failure};
 use crate::linux::isa::{AUDIT_ARCHITECTURE, SystemCall};
 use crate::linux::process::Status;
 
@@ -48,18 +48,18 @@ impl Filters {
             } else if crate::linux::reflect::is_copy(thread.0) {
                 return Ok(Self::default());
             }
-            let message = "it has a seccomp filter that might kill it, and that only root (CAP_SYS_ADMIN) can read; \
-                run regraft as root, or pass --override-seccomp if the filter allows memfd_create, mmap, munmap and close";
-            Err(Error::new(ErrorKind::Denied, message))
+            Err(failure!(
+                Denied,
+                "it has a seccomp filter that might kill it, and that only root (CAP_SYS_ADMIN) can read; run regraft \
+                as root, or pass --override-seccomp if the filter allows memfd_create, mmap, munmap and close"
+            ))
         })
     }
 
     pub fn check(&self, call: &SystemCall, program_counter: u64) -> Result<()> {
         if self.are_ours && !inherited_filters::spare(call) {
-            return Err(refusal(&format!(
-                "its seccomp filter, which is also regraft's, would kill it at {}",
-                call.name()
-            )));
+            let name = call.name();
+            return Err(refusal(&format!("its seccomp filter, which is also regraft's, would kill it at {name}")));
         }
         let halves =
             [program_counter].into_iter().chain(call.arguments).flat_map(|word| [word as u32, (word >> 32) as u32]);
@@ -79,7 +79,7 @@ impl Filters {
 
 fn refusal(cause: &str) -> Error {
     let cure = "allow that in the filter, or run regraft as root with --override-seccomp";
-    Error::new(ErrorKind::Denied, format!("{cause}; {cure}"))
+    failure!(Denied, "{cause}; {cure}")
 }
 
 /// Runs a classic BPF program, whose jumps only go forward. `None` if it does what no filter may.

@@ -41,7 +41,7 @@ impl SavedPlace {
                 let word =
                     |at: usize| ProcessAddress(u64::from_ne_bytes(std::array::from_fn(|index| bytes[at + index])));
                 places.push(Self { slot: address + frame.program_counter as u64, value: word(frame.program_counter) });
-                // It may have left another stack for an alternate one.
+                // The handler may run on an alternate stack, and then the interrupted stack must be searched too.
                 let interrupted = word(frame.stack_pointer);
                 if interrupted - start >= size as u64 && !stacks.contains(&interrupted) {
                     stacks.push(interrupted);

@@ -44,7 +44,7 @@ impl Sleep {
             }
             _ => false,
         };
-        // The count comes with the time, so any later stir shows in it.
+        // One read gives both the count of sleeps and the time, so the count shows if the time is outdated.
         let statistics = File::open(format!("/proc/{thread}/sched")).ok();
         let text = statistics.as_ref().and_then(read).unwrap_or_default();
         let mut since = || {

@@ -7,7 +7,7 @@ use super::time_out::{self, Source};
 use super::transfer_call::Transfer;
 use super::{current_call, poll_until};
 use crate::Pid;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Result, failure};
 use crate::linux::isa::SystemCall;
 use crate::linux::memory::Memory;
 use crate::linux::process::{Process, Stat, Status};
@@ -17,9 +17,7 @@ pub const LONGEST_WAIT: Duration = Duration::from_secs(2);
 
 /// Whether a thread sleeps in a call that a stop would end early, and that no later call can finish.
 pub fn forbids_stop(thread: Pid, memory: &Memory) -> bool {
-    let Some(call) = current_call(thread) else {
-        return false;
-    };
+    let Some(call) = current_call(thread) else { return false };
     match Transfer::may_be(&call).then(|| Transfer::of(thread, &call, memory)).flatten() {
         Some(transfer) => !transfer.can_go_on && !transfer.is_atomic(thread),
         None => is_lingering(thread, &call) || awaits_several_bytes(thread, &call),
@@ -58,7 +56,7 @@ fn low_water_mark(socket: &OwnedFd) -> i32 {
 pub fn await_all(process: &Process, threads: &[Pid]) -> Result<()> {
     let tracer = Status::of(nix::unistd::gettid().as_raw()).ok().and_then(|status| status.number("TracerPid"));
     if threads.iter().any(|&thread| tracer == Some(thread.into())) {
-        return Err(Error::new(ErrorKind::Busy, "it is tracing regraft, so stopping it would stop both for good"));
+        return Err(failure!(Busy, "it is tracing regraft, so stopping it would stop both for good"));
     }
     let Ok(memory) = process.memory() else { return Ok(()) };
     let Some(first) = threads.iter().copied().find(|&thread| forbids_stop(thread, &memory)) else { return Ok(()) };
@@ -69,9 +67,9 @@ pub fn await_all(process: &Process, threads: &[Pid]) -> Result<()> {
         culprit.is_none().then_some(())
     });
     culprit.map_or(Ok(()), |thread| {
-        let message = format!(
+        Err(failure!(
+            Busy,
             "its thread {thread} is blocked in a call that a stop would cut short; try again when that is over"
-        );
-        Err(Error::new(ErrorKind::Busy, message))
+        ))
     })
 }

@@ -28,7 +28,7 @@ pub struct Stopped {
 }
 
 impl Stopped {
-    /// One of whose system call nothing is known.
+    /// A stopped thread about whose system call nothing is known.
     pub fn new(tracee: Tracee, registers: Registers) -> Self {
         Self { tracee, registers, is_in_group_stop: false, may_use_restart: false, finished_call: None, parked: None }
     }
@@ -56,7 +56,7 @@ pub struct Stopping {
     view: Option<File>,
     call: Option<SystemCall>,
     sleep: Option<Sleep>,
-    /// Unless it is known not to. Finding out takes too long for the pause.
+    /// False only if it is known to have no seccomp filter. Finding out takes too long for the pause.
     may_have_filter: bool,
 }
 

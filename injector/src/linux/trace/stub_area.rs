@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use super::{Threads, poll_until};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result, failure};
 use crate::linux::isa::STUB_SIZE;
 use crate::linux::memory::Memory;
 use crate::linux::process::Process;
@@ -25,12 +25,12 @@ static UNTOUCHED: LazyLock<Result<Vec<u8>>> = LazyLock::new(|| {
 
 pub fn find(mappings: &[Mapping]) -> Result<Range<ProcessAddress>> {
     let vdso = mappings.iter().find(|mapping| mapping.name == b"[vdso]");
-    let vdso = vdso.ok_or_else(|| Error::new(ErrorKind::Other, "it has no vDSO, where regraft would put a stub"))?;
+    let vdso = vdso.ok_or_else(|| failure!(Other, "it has no vDSO, where regraft would put a stub"))?;
     Ok(vdso.end.offset(-(SIZE as i64))..vdso.end)
 }
 
 pub fn still_in_use() -> Error {
-    Error::new(ErrorKind::Busy, "it is still recovering from a regraft that was killed; try again")
+    failure!(Busy, "it is still recovering from a regraft that was killed; try again")
 }
 
 /// Takes out the stub of a regraft that was killed, once its thread has had the time to put itself back. Until then

@@ -11,10 +11,10 @@ use nix::errno::Errno;
 use super::sleep::Sleep;
 use super::transfer::{self, Unfinished};
 use super::{
-    Borrowed, Filters, OuterTracer, SavedPlace, Stop, Stopped, Stopping, Tracee, fibers, parking, permission,
-    poll_until, release, seccomp, stoppable, stub_area,
+    BorrowContext, Borrowed, Filters, OuterTracer, SavedPlace, Stop, Stopped, Stopping, Tracee, fibers, parking,
+    permission, poll_until, release, seccomp, stoppable, stub_area,
 };
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, failure};
 use crate::linux::memory::Memory;
 use crate::linux::process::{Process, Stat, Status, is_alive};
 use crate::linux::signals::Deferral;
@@ -48,7 +48,8 @@ pub struct Threads {
     /// Where its fibers are, if its signal handlers switch stacks.
     fibers: Option<fibers::StackAreas>,
     first_stop: Option<Instant>,
-    generation: u64,
+    /// Changes whenever all the threads have been let run.
+    pub generation: u64,
     /// It lasts from a stop until the last thread is let go.
     deferral: Option<Deferral>,
 }
@@ -95,11 +96,11 @@ impl Threads {
         let is_in_doubt = |thread| *may_be_unwound || !overrides_seccomp && seccomp::has_foreign_filter(thread);
         for writer in transfer::stalled_writers(&process, is_in_doubt)? {
             if *may_be_unwound {
-                let message = format!(
+                return Err(failure!(
+                    Busy,
                     "its thread {writer} is blocked in a write that a stop would cut short, and may be cancelled or \
                     unwound meanwhile; try again when the other end reads"
-                );
-                return Err(Error::new(ErrorKind::Busy, message));
+                ));
             }
             // Only a stopped thread shows its filters, so another that has as many answers for the writer.
             let count = |thread| Status::of(thread).ok()?.number("Seccomp_filters");
@@ -114,11 +115,11 @@ impl Threads {
             let filters = self.stopped.first().map(|thread| Filters::of(thread.tracee, false));
             self.keep_only(&[]);
             if filters.transpose()?.is_none_or(|filters| parking::check(&filters).is_err()) {
-                let message = format!(
+                return Err(failure!(
+                    Busy,
                     "its thread {writer} is blocked in a write that a stop would cut short, unless its seccomp filter \
                     allows mmap of code; try again when the other end reads, or pass --override-seccomp as root"
-                );
-                return Err(Error::new(ErrorKind::Busy, message));
+                ));
             }
         }
         Ok(())
@@ -203,7 +204,7 @@ impl Threads {
     }
 
     /// The first stopped thread, after stopping one if none is.
-    pub fn borrow<'a>(&'a mut self, memory: &'a Memory, mappings: &[Mapping]) -> Result<Borrowed<'a>> {
+    pub fn borrow<'a>(&'a mut self, memory: &'a Memory, mappings: &'a [Mapping]) -> Result<Borrowed<'a>> {
         stub_area::clear(self, memory, mappings)?;
         self.stop_one()?;
         for _ in 0..RUNS_TO_BORROW {
@@ -217,12 +218,10 @@ impl Threads {
             self.run_briefly(&[self.stopped[0].tracee.0])?;
             self.stop_one()?;
         }
-        log::debug!(
-            "borrowing thread {}, the first fit one of {} stopped",
-            self.stopped[0].tracee.0,
-            self.stopped.len()
-        );
-        Borrowed::new(&mut self.stopped[0], memory, mappings, self.overrides_seccomp)
+        let (thread, count) = (self.stopped[0].tracee.0, self.stopped.len());
+        log::debug!("borrowing thread {thread}, the first fit one of {count} stopped");
+        let context = BorrowContext { memory, mappings, overrides_seccomp: self.overrides_seccomp };
+        Borrowed::new(&mut self.stopped[0], context, isa::Job::SystemCall)
     }
 
     /// Ends the process.
@@ -309,11 +308,6 @@ impl Threads {
         failure.map_or(Ok(done.is_some()), Err)
     }
 
-    /// Changes whenever all the threads have been let run.
-    pub fn generation(&self) -> u64 {
-        self.generation
-    }
-
     /// Whether [`run_briefly`](Self::run_briefly) is allowed.
     pub fn may_run(&self) -> bool {
         !self.is_held && !self.stopped.iter().any(|thread| thread.is_in_group_stop)
@@ -364,7 +358,7 @@ impl Threads {
     fn let_go(&mut self, is_chosen: impl Fn(Pid) -> bool) {
         let chosen = self.take_out(is_chosen);
         let for_transfers = release::let_go(self, chosen);
-        // They would have waited anyway.
+        // Time spent on transfers is no part of the pause, since those threads would have been blocked anyway.
         self.first_stop = self.first_stop.map(|first| first + for_transfers);
         self.deferral.take_if(|_| self.stopped.is_empty());
     }
@@ -384,10 +378,7 @@ impl Drop for Threads {
 
 fn stuck(late: &[Stopping]) -> Error {
     let thread = late.first().map_or("a thread".to_owned(), |thread| format!("its thread {}", thread.tracee.0));
-    Error::new(
-        ErrorKind::Busy,
-        format!("{thread} is in a wait that cannot be interrupted; try again when that is over"),
-    )
+    failure!(Busy, "{thread} is in a wait that cannot be interrupted; try again when that is over")
 }
 
 /// Seizing waits for an `exec` in progress, which waits for us to see the ends of the threads that we already have.

@@ -193,10 +193,8 @@ fn length(time: nix::sys::time::TimeVal) -> Duration {
 fn of_input(thread: Pid, descriptor: i32) -> Option<TimeOut> {
     let (source, file) = (Source::of(thread, descriptor)?, duplicate(thread, descriptor)?);
     if source == Source::Socket {
-        return Some(TimeOut {
-            length: length(getsockopt(&file, sockopt::ReceiveTimeout).ok()?),
-            result: -libc::EAGAIN,
-        });
+        let length = length(getsockopt(&file, sockopt::ReceiveTimeout).ok()?);
+        return Some(TimeOut { length, result: -libc::EAGAIN });
     }
     let settings = raw_settings(&file)?;
     let length = Duration::from_millis(100) * settings.c_cc[libc::VTIME].into();

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Result, failure};
 use crate::linux::isa::Registers;
 use crate::linux::process::{Stat, Status};
-use crate::linux::signals::signal_set;
+use crate::linux::signals::IGNORED_BY_DEFAULT;
 use crate::{Ending, Pid, ProcessAddress};
 
 /// Enough for AMX, and for the longest SVE vectors.
@@ -90,12 +90,10 @@ impl Tracee {
 
     pub fn registers(self) -> Result<Registers> {
         let (mut registers, size) = (MaybeUninit::<Registers>::zeroed(), size_of::<Registers>());
+        let place = registers.as_mut_ptr().cast();
         // SAFETY: the place has that size.
-        if unsafe {
-            self.transfer(libc::PTRACE_GETREGSET as _, libc::NT_PRSTATUS, registers.as_mut_ptr().cast(), size)
-        }? != size
-        {
-            return Err(Error::new(ErrorKind::Other, "it is a 32-bit program"));
+        if unsafe { self.transfer(libc::PTRACE_GETREGSET as _, libc::NT_PRSTATUS, place, size) }? != size {
+            return Err(failure!(Other, "it is a 32-bit program"));
         }
         // SAFETY: registers are plain integers.
         Ok(unsafe { registers.assume_init() })
@@ -163,10 +161,8 @@ impl Tracee {
 
     /// Whether it is about to take a signal that it does not ignore.
     pub fn has_signal_that_matters(self) -> bool {
-        use libc::{SIGCHLD, SIGCONT, SIGURG, SIGWINCH};
         let Ok(status) = Status::of(self.0) else { return true };
-        let by_default = signal_set(&[SIGCHLD, SIGCONT, SIGURG, SIGWINCH]);
-        self.next_signals(&status) & !(status.bits("SigIgn") | by_default & !status.bits("SigCgt")) != 0
+        self.next_signals(&status) & !(status.bits("SigIgn") | IGNORED_BY_DEFAULT & !status.bits("SigCgt")) != 0
     }
 
     pub fn next_signals(self, status: &Status) -> u64 {

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use super::stoppable::LONGEST_WAIT;
 use super::transfer_call::Transfer;
-use super::{Borrowed, Stopped, current_call, parking, poll_until, time_out};
-use crate::error::{Error, ErrorKind, Result};
+use super::{BorrowContext, Borrowed, Stopped, current_call, parking, poll_until, time_out};
+use crate::error::{Result, failure};
 use crate::linux::capture::threads::schedule;
 use crate::linux::isa::{self, SystemCall};
 use crate::linux::memory::Memory;
@@ -41,14 +41,12 @@ impl Unfinished {
         let limit = time_out::of_socket(id, transfer.descriptor, transfer.is_read());
         let began = thread.parked.as_ref().map_or_else(time_out::now, |parked| parked.since);
         let deadline = limit.map(|limit| began.saturating_add(limit));
-        Some(Self {
-            transfer,
-            process: *process,
-            memory,
-            mappings: process.mappings().ok()?,
-            overrides_seccomp,
-            deadline,
-        })
+        let mappings = process.mappings().ok()?;
+        Some(Self { transfer, process: *process, memory, mappings, overrides_seccomp, deadline })
+    }
+
+    fn context(&self) -> BorrowContext<'_> {
+        BorrowContext { memory: &self.memory, mappings: &self.mappings, overrides_seccomp: self.overrides_seccomp }
     }
 
     /// `None` if the program's own call would have returned by now.
@@ -65,7 +63,7 @@ impl Unfinished {
     /// Borrows the thread to move bytes for a moment. Gives their number, or `None` once the transfer has ended.
     pub fn advance(&self, thread: &mut Stopped) -> Result<Option<u64>> {
         let Some(call) = self.next_call(thread) else { return Ok(None) };
-        Borrowed::transfer(thread, &self.memory, &self.mappings, self.overrides_seccomp, call, SLICE)
+        Borrowed::transfer(thread, self.context(), call, SLICE)
     }
 
     /// Whether the transfer ends without a stall. A thread that was parked is not given the time.
@@ -86,7 +84,7 @@ impl Unfinished {
     /// The stub makes the same kind of call as the program did, so a filter allows it. The thread must be let go next.
     pub fn park(&self, thread: &mut Stopped) -> Result<()> {
         if thread.parked.is_none() && parking::may_be_unwound(&self.process, &self.memory) {
-            return Err(Error::new(ErrorKind::Busy, "a parked thread cannot be unwound"));
+            return Err(failure!(Busy, "a parked thread cannot be unwound"));
         }
         let Some(piece) = self.next_call(thread) else { return Ok(()) };
         let Transfer { call, flags, .. } = self.transfer;
@@ -101,7 +99,7 @@ impl Unfinished {
             }
             _ => piece,
         };
-        parking::park(thread, &self.memory, &self.mappings, self.overrides_seccomp, call, &left, rest)
+        parking::park(thread, self.context(), call, &left, rest)
     }
 }
 

@@ -12,7 +12,7 @@ const MESSAGE_SIZE: u64 = size_of::<libc::mmsghdr>() as u64;
 
 pub struct Transfer {
     pub call: SystemCall,
-    /// The one that it waits for.
+    /// The descriptor that the call blocks on.
     pub descriptor: i32,
     /// The call that moves one buffer in the same way, and its flags.
     number: i64,

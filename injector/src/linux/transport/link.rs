@@ -139,7 +139,9 @@ fn help(stream: UnixStream) -> ! {
     crate::linux::signals::block_all();
     // Another thread may have held the logger's lock at the fork.
     log::set_max_level(log::LevelFilter::Off);
-    _ = std::panic::catch_unwind(|| server::serve_parent(stream.try_clone()?.into(), stream.into()));
+    // The parent sends no heartbeats, since its end is sure to close the stream.
+    let serve = || server::serve_until_silent(stream.try_clone()?.into(), stream.into(), Duration::MAX);
+    _ = std::panic::catch_unwind(serve);
     // SAFETY: it ends the process without the program's exit handlers.
     unsafe { libc::_exit(0) }
 }

@@ -12,24 +12,20 @@ use crate::linux::agent::Agent;
 use crate::linux::perform::dispatch;
 use crate::linux::threading;
 use crate::wire::frame::{self, Kind};
-use crate::wire::{broken, encode};
+use crate::wire::{LONGEST_SILENCE, broken, encode};
 
 /// Requests that may wait for their turn. A client sends no more before it reads a reply.
 pub(crate) const LONGEST_QUEUE: usize = 4096;
 
 /// Answers requests until the input ends, then takes out what was not meant to stay.
 pub fn serve(input: OwnedFd, output: OwnedFd) -> Result<()> {
-    run(Stream::new(input), output)
+    serve_until_silent(input, output, LONGEST_SILENCE)
 }
 
-/// For a client that sends no heartbeats, since its end is sure to close the stream.
-pub(crate) fn serve_parent(input: OwnedFd, output: OwnedFd) -> Result<()> {
+/// The client counts as lost once it has sent nothing for `limit`.
+pub(crate) fn serve_until_silent(input: OwnedFd, output: OwnedFd, limit: Duration) -> Result<()> {
     let mut input = Stream::new(input);
-    input.time_limit = Duration::MAX;
-    run(input, output)
-}
-
-fn run(input: Stream, output: OwnedFd) -> Result<()> {
+    input.time_limit = limit;
     // An idle client reads nothing, so heartbeats for it would fill the stream.
     let is_working = Arc::new(AtomicBool::new(false));
     let is_due = Arc::clone(&is_working);

@@ -4,12 +4,13 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::mpsc::RecvTimeoutError;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::socket::{Shutdown, shutdown};
 
 use crate::error::Result;
 use crate::linux::threading;
@@ -37,8 +38,7 @@ impl Stream {
 
     /// Ends both directions of a socket, whoever else has inherited it.
     pub fn shut_down(&self) {
-        // SAFETY: the call takes plain numbers.
-        unsafe { libc::shutdown(self.file.as_raw_fd(), libc::SHUT_RDWR) };
+        _ = shutdown(self.file.as_raw_fd(), Shutdown::Both);
     }
 
     fn when_ready<T>(&mut self, event: PollFlags, act: impl FnMut(&mut File) -> io::Result<T>) -> io::Result<T> {
@@ -108,7 +108,7 @@ impl Sender {
 
 fn send(output: &Mutex<Stream>, kind: Kind, bytes: &[u8]) -> Result<()> {
     let message = frame::message(kind, bytes)?;
-    output.lock().unwrap_or_else(PoisonError::into_inner).write_all(&message).map_err(frame::failure)
+    threading::lock(output).write_all(&message).map_err(frame::failure)
 }
 
 #[cfg(test)]

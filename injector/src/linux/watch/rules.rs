@@ -6,6 +6,7 @@ use std::time::Duration;
 use crate::error::Result;
 use crate::linux::launch::privileges;
 use crate::linux::process::{Process, Status};
+use crate::linux::signals::{IGNORED_BY_DEFAULT, signal_set};
 use crate::linux::trace::transfer::{self, Unfinished};
 use crate::linux::trace::{OuterTracer, Stop, Stopped, Stopping, Tracee, current_call, poll_until};
 use crate::requests::watch::{Alarm, Wanted};
@@ -14,16 +15,7 @@ use crate::requests::watch::{Alarm, Wanted};
 pub const LONGEST_STOP: Duration = Duration::from_secs(2);
 
 /// The signals that do not end a process by default.
-const HARMLESS: [i32; 8] = [
-    libc::SIGCHLD,
-    libc::SIGCONT,
-    libc::SIGURG,
-    libc::SIGWINCH,
-    libc::SIGSTOP,
-    libc::SIGTSTP,
-    libc::SIGTTIN,
-    libc::SIGTTOU,
-];
+const HARMLESS: u64 = IGNORED_BY_DEFAULT | signal_set(&[libc::SIGSTOP, libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU]);
 
 pub struct Rules {
     pub process: Process,
@@ -92,7 +84,8 @@ impl Rules {
 
     /// By now the kernel has taken the handler away from a fault that cannot be handled.
     fn crash(&self, thread: Tracee, signal: i32) -> Option<Alarm> {
-        let status = (self.wanted.crashes && !HARMLESS.contains(&signal)).then(|| Status::of(thread.0).ok())??;
+        let may_kill = HARMLESS & signal_set(&[signal]) == 0;
+        let status = (self.wanted.crashes && may_kill).then(|| Status::of(thread.0).ok())??;
         if (status.bits("SigCgt") | status.bits("SigIgn")) >> (signal - 1) & 1 != 0 {
             return None;
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::rules::{LONGEST_STOP, Rules, call_of, lacks_privileges};
 use super::waker::{WakeHandle, Waker};
 use crate::Pid;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Result, failure};
 use crate::linux::launch::privileges;
 use crate::linux::process::{Process, is_alive};
 use crate::linux::signals;
@@ -77,7 +77,7 @@ impl Watcher {
                     Ok(()) => "it has started a program that needs privileges, and was let go to get them",
                     Err(_) => "its new program cannot be read or started again, and runs without any privileges",
                 };
-                _ = alarms.send(Err(Error::new(ErrorKind::Denied, format!("{cause}; run regraft as root"))));
+                _ = alarms.send(Err(failure!(Denied, "{cause}; run regraft as root")));
                 _ = thread.detach(0);
                 return;
             } else if let Some(stalled) = self.rules.pass(thread, stop) {

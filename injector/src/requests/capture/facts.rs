@@ -25,7 +25,7 @@ pub struct Module {
     pub size: u64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ProcessFacts {
     pub id: ProcessId,
     pub name: String,
@@ -243,19 +243,7 @@ impl ThreadFacts {
 impl ProcessFacts {
     /// A process of which nothing more is known yet.
     pub fn new(id: ProcessId, name: String) -> Self {
-        Self {
-            id,
-            name,
-            command: String::new(),
-            resident_bytes: 0,
-            handles_signals: false,
-            is_memory_locked: false,
-            threads: Vec::new(),
-            descriptors: Vec::new(),
-            children: Vec::new(),
-            links: Vec::new(),
-            gaps: Vec::new(),
-        }
+        Self { id, name, ..Self::default() }
     }
 
     pub fn descriptor(&self, number: i32) -> Option<&Descriptor> {

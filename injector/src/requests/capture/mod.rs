@@ -18,8 +18,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, ErrorKind, Result};
-use crate::{Pid, ProcessAddress, ProcessId, wire};
+use crate::error::{Result, failure};
+use crate::{Pid, ProcessAddress, wire};
 
 pub const NOTE_VERSION: u8 = 1;
 
@@ -40,32 +40,12 @@ pub enum Reach {
     Group,
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct CaptureProcesses {
-    pub processes: Vec<ProcessId>,
-    pub reach: Reach,
-}
-
-/// Gives `None` for a process that has ended. It costs a few system calls for each, however many threads that has.
-
-#[derive(Serialize, Deserialize)]
-pub struct MeasureUsage(pub Vec<Pid>);
-
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Usage {
     /// Since the system started.
     pub taken: Duration,
     pub processor_time: Duration,
     pub resident_bytes: u64,
-}
-
-/// Each thread is stopped alone, and only while it is copied.
-#[derive(Serialize, Deserialize)]
-pub struct CopyStacks {
-    pub process: ProcessId,
-    pub threads: Vec<Pid>,
-    /// Stop sleeping threads too, for their registers. One that a stop would harm is still left alone.
-    pub stops_sleepers: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -92,7 +72,6 @@ impl Capture {
 
     pub fn from_note(note: &[u8]) -> Result<Self> {
         let decode = |bytes| wire::decode(bytes).ok().filter(|capture: &Self| !capture.processes.is_empty());
-        wire::decode_note(note, &[NOTE_VERSION], decode)
-            .map_err(|fault| Error::new(ErrorKind::Other, format!("it {fault}")))
+        wire::decode_note(note, &[NOTE_VERSION], decode).map_err(|fault| failure!(Other, "it {fault}"))
     }
 }

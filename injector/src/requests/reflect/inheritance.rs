@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Result, failure};
 use crate::{Pid, ProcessAddress, wire};
 
 pub const NOTE_VERSION: u8 = 1;
@@ -96,7 +96,7 @@ impl Inheritance {
             Some(Self { attributes, ..this })
         };
         wire::decode_note(note, &[NOTE_VERSION], decode)
-            .map_err(|fault| Error::new(ErrorKind::Other, format!("its note on what it inherits {fault}")))
+            .map_err(|fault| failure!(Other, "its note on what it inherits {fault}"))
     }
 }
 

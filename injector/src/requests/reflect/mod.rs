@@ -1,13 +1,12 @@
-//! Copies of a process: what is known of one, what a dump stores, and the requests that make and end them.
+//! Copies of a process: what is known of one, what a dump stores, and the replies that describe a new one.
 
-pub mod requests;
-
+mod copies;
 pub(crate) mod descriptors;
 pub(crate) mod inheritance;
 pub(crate) mod state;
 
+pub use copies::{Held, Record, RunOptions, Started, Twin};
 pub use descriptors::{Descriptor, DescriptorKind};
-pub use requests::{Record, RunOptions, Twin};
 pub use state::{Backing, Continuation, Region, State, Thread};
 
 pub fn is_zero(bytes: &[u8]) -> bool {

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use regraft_injector::Pid;
-use regraft_injector::capture::{Capture, CaptureProcesses, MeasureUsage, Reach, Usage};
+use regraft_injector::capture::{Capture, Reach, Usage};
+use regraft_injector::requests::{CaptureProcesses, MeasureUsage};
 use regraft_reader::ReadOptions;
 
 use super::conclusion::conclude;

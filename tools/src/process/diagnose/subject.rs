@@ -3,7 +3,8 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use regraft_injector::capture::{CopyStacks, StackCopy};
+use regraft_injector::capture::StackCopy;
+use regraft_injector::requests::CopyStacks;
 use regraft_injector::{Pid, ProcessAddress};
 use regraft_ir::Architecture;
 use regraft_ir::stored::patch::Patch;

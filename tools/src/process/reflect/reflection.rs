@@ -3,8 +3,8 @@
 use std::ops::Deref;
 use std::time::Duration;
 
-use regraft_injector::reflect::requests::{EndCopy, KeepCopy, ReviewCopy, RunCopy, Started};
 use regraft_injector::reflect::{Record, RunOptions};
+use regraft_injector::requests::{EndCopy, KeepCopy, ReviewCopy, RunCopy, Started};
 
 use crate::error::Result;
 use crate::process::live::{Process, System};

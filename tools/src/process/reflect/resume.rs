@@ -1,7 +1,7 @@
 //! Making a running copy from a dump.
 
 use regraft_injector::ProcessId;
-use regraft_injector::reflect::requests::{EndCopy, FillCopy, PrepareCopy, PrepareHeir, StartCopy};
+use regraft_injector::requests::{EndCopy, FillCopy, PrepareCopy, PrepareHeir, StartCopy};
 
 use super::{ReflectOptions, Reflection, Snapshot};
 use crate::error::{Error, Result};

@@ -6,8 +6,8 @@ use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
 
-use regraft_injector::reflect::requests::{DescribeHeld, EndCopy, HoldCopy, KeepCopy, ReadCopy, ReadInheritance};
 use regraft_injector::reflect::{Backing, Region, State};
+use regraft_injector::requests::{DescribeHeld, EndCopy, HoldCopy, KeepCopy, ReadCopy, ReadInheritance};
 use regraft_injector::{ProcessAddress, ProcessId};
 
 use super::core_file::{self, Core};

@@ -15,7 +15,8 @@ use crate::linux::capture::owner_of_client;
 use crate::linux::reflect::copy_thread::CopyThread;
 
 pub struct Proxy {
-    outer: TcpListener,
+    /// The port that users connect to.
+    pub outer: TcpListener,
     dialer: Dialer,
     /// Where the original listens.
     pub original: String,
@@ -47,11 +48,6 @@ impl Proxy {
         outer.set_nonblocking(true)?;
         let dialer = Dialer::new(copy, inner.local_addr()?)?;
         Ok((Self { outer, dialer, original: original.to_owned() }, inner.into()))
-    }
-
-    /// For users.
-    pub fn outer(&self) -> &TcpListener {
-        &self.outer
     }
 
     pub fn descriptors(&self) -> impl Iterator<Item = RawFd> {

@@ -18,7 +18,7 @@ use nix::sys::socket::{AddressFamily, SockFlag, SockType, socketpair};
 use super::room::renumber;
 use super::twins::Twins;
 use super::{Channel, HARMLESS_DEVICES};
-use crate::error::{Context, Error, ErrorKind, Result};
+use crate::error::{Context, Result, failure};
 use crate::linux::process::Process;
 use crate::linux::reflect::copy_thread::CopyThread;
 use crate::linux::reflect::isolation::proc_folder;
@@ -71,7 +71,7 @@ pub fn reopen_by_path(
         let file = open_for_reading(Path::new(OsStr::from_bytes(&descriptor.target)), descriptor);
         let file = file.context(format_args!("it had {name} open"))?;
         let now = file.metadata()?;
-        let refusal = |cause| Err(Error::new(ErrorKind::Changed, format!("it had {name} open, which {cause}")));
+        let refusal = |cause| Err(failure!(Changed, "it had {name} open, which {cause}"));
         match descriptor.kind {
             DescriptorKind::Folder { .. } if now.is_dir() => {}
             DescriptorKind::File { offset, size, .. } if now.is_file() && now.len() < offset.min(size) => {
@@ -111,11 +111,8 @@ pub fn rebuild(
         Builder { channel, originals, private, plan, other_ends: HashMap::new(), rebuilt: Rebuilt::default() };
     let own = || descriptors.iter().filter(|descriptor| !options.shared.contains(&descriptor.number));
     for descriptor in own() {
-        builder.replace(descriptor).context(format_args!(
-            "cannot replace descriptor {} ({})",
-            descriptor.number,
-            descriptor.name()
-        ))?;
+        let (number, name) = (descriptor.number, descriptor.name());
+        builder.replace(descriptor).context(format_args!("cannot replace descriptor {number} ({name})"))?;
     }
     let numbers: HashSet<i32> = descriptors.iter().map(|descriptor| descriptor.number).collect();
     for descriptor in own() {
@@ -171,11 +168,8 @@ impl Builder<'_> {
                 return copy.call(libc::SYS_signalfd4, &[u64::MAX, copy.put_words(&[mask])?, 8, 0]);
             }
             DescriptorKind::Listener { family, is_stream, ref address } => {
-                let twin = self
-                    .plan
-                    .options
-                    .listens
-                    .then(|| self.rebuilt.twins.make(copy, descriptor.number, family, is_stream, address));
+                let (twins, listens) = (&mut self.rebuilt.twins, self.plan.options.listens);
+                let twin = listens.then(|| twins.make(copy, descriptor.number, family, is_stream, address));
                 let Some(twin) = twin.transpose()?.flatten() else {
                     self.cut_off(descriptor);
                     return unreachable_listener(copy);

@@ -11,7 +11,7 @@ const NEEDED: u64 = 2;
 pub struct Room {
     /// The soft and the hard limit.
     limits: [u64; 2],
-    /// Those that are to be rebuilt.
+    /// The descriptors that are to be rebuilt.
     pub descriptors: Vec<Descriptor>,
     /// The last ones, if even the hard limit leaves no room. They are cut off.
     pub given_up: Vec<Descriptor>,
@@ -19,10 +19,8 @@ pub struct Room {
 
 impl Room {
     pub fn make(copy: &CopyThread, descriptors: &[Descriptor], shared: &[i32]) -> Result<Self> {
-        let place = copy.put_words(&[0; 2])?;
-        copy.call(libc::SYS_prlimit64, &[0, libc::RLIMIT_NOFILE as u64, 0, place])?;
-        let limits @ [_, hard] = copy.words(place)?;
-        set_limits(copy, [hard, hard])?;
+        let limits @ [_, hard] = copy.limits(libc::RLIMIT_NOFILE as u64)?;
+        copy.set_limits(libc::RLIMIT_NOFILE as u64, [hard, hard])?;
         let (mut descriptors, mut given_up) = (descriptors.to_vec(), Vec::new());
         while descriptors.len() as u64 + NEEDED > hard
             && let Some(last) = descriptors.iter().rposition(|descriptor| !shared.contains(&descriptor.number))
@@ -42,12 +40,8 @@ impl Room {
         for descriptor in self.given_up.iter().rev() {
             renumber(copy, copy.call(libc::SYS_eventfd2, &[0, 0])?, descriptor.number)?;
         }
-        set_limits(copy, self.limits)
+        copy.set_limits(libc::RLIMIT_NOFILE as u64, self.limits)
     }
-}
-
-fn set_limits(copy: &CopyThread, limits: [u64; 2]) -> Result<()> {
-    copy.call(libc::SYS_prlimit64, &[0, libc::RLIMIT_NOFILE as u64, copy.put_words(&limits)?]).map(drop)
 }
 
 pub fn renumber(copy: &CopyThread, from: u64, to: i32) -> Result<()> {

@@ -17,7 +17,7 @@ use nix::sys::socket::{SockType, SockaddrLike, SockaddrStorage, getsockname, get
 use super::HARMLESS_DEVICES;
 use crate::linux::capture::Sockets;
 use crate::linux::kernel;
-use crate::linux::process::{Process, numbers_in};
+use crate::linux::process::{self, Process, numbers_in};
 use crate::requests::capture::{Protocol, Socket};
 use crate::requests::reflect::{Descriptor, DescriptorKind};
 
@@ -94,7 +94,7 @@ pub fn targets(process: &Process) -> Vec<Target> {
 }
 
 pub fn details(process: &Process, number: i32) -> String {
-    String::from_utf8_lossy(&process.read(&format!("fdinfo/{number}")).unwrap_or_default()).into_owned()
+    process::text(process.thread, &format!("fdinfo/{number}")).unwrap_or_default()
 }
 
 fn open_pipe(process: &Process, number: i32) -> Option<File> {
@@ -138,11 +138,8 @@ impl Survey {
     /// Adds the rest, and gives all in ascending order.
     pub fn finish(mut self, process: &Process, positions: &Positions) -> Vec<Descriptor> {
         let known: HashSet<_> = self.numbers().collect();
-        self.add(
-            process,
-            positions,
-            targets(process).into_iter().filter(|(number, _)| !known.contains(number)).collect(),
-        );
+        let rest = targets(process).into_iter().filter(|(number, _)| !known.contains(number)).collect();
+        self.add(process, positions, rest);
         self.all.sort_by_key(|descriptor| descriptor.number);
         find_inner_pipes(&mut self.all, positions);
         find_inner_sockets(&mut self.all, process, &self.unix_sockets);
@@ -186,7 +183,7 @@ pub fn flags(details: &str) -> i32 {
 }
 
 fn field<'a>(details: &'a str, key: &str) -> Option<&'a str> {
-    details.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':')).map(str::trim)
+    process::fields(details, key).next()
 }
 
 fn classify(target: &[u8], metadata: &Metadata, details: &str) -> Option<DescriptorKind> {
@@ -242,12 +239,9 @@ fn find_inner_pipes(all: &mut [Descriptor], positions: &Positions) {
     let unread: HashMap<_, _> =
         all.iter().filter_map(|it| Some((it.inode, positions.unread.get(&it.number)?))).collect();
     for descriptor in all.iter_mut().filter(|it| is_pipe(it) && it.kind == DescriptorKind::Outside) {
-        if read.contains(&descriptor.inode)
-            && (written.contains(&descriptor.inode) || unread.contains_key(&descriptor.inode))
-        {
-            descriptor.kind = DescriptorKind::InnerPipe {
-                unread: unread.get(&descriptor.inode).map(|it| it.to_vec()).unwrap_or_default(),
-            };
+        let (inode, bytes) = (descriptor.inode, unread.get(&descriptor.inode));
+        if read.contains(&inode) && (written.contains(&inode) || bytes.is_some()) {
+            descriptor.kind = DescriptorKind::InnerPipe { unread: bytes.map(|it| it.to_vec()).unwrap_or_default() };
         }
     }
 }
@@ -261,13 +255,11 @@ fn find_inner_sockets(all: &mut [Descriptor], process: &Process, candidates: &Ha
             _ => None,
         };
         HashSet::<u64>::from_iter(
-            String::from_utf8_lossy(&process.read("net/unix").unwrap_or_default()).lines().filter_map(inode),
+            process::text(process.thread, "net/unix").unwrap_or_default().lines().filter_map(inode),
         )
     });
-    for descriptor in all
-        .iter_mut()
-        .filter(|it| candidates.len() > 1 && it.kind == DescriptorKind::Outside && candidates.contains(&it.inode))
-    {
+    let is_candidate = |it: &Descriptor| it.kind == DescriptorKind::Outside && candidates.contains(&it.inode);
+    for descriptor in all.iter_mut().filter(|it| candidates.len() > 1 && is_candidate(it)) {
         let socket = sockets.find(namespace, process.thread, descriptor.inode);
         if let Some(Socket { peer: Some(peer), protocol, .. }) = socket
             && descriptor.target.starts_with(b"socket:")

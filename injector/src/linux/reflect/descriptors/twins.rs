@@ -43,7 +43,7 @@ impl Twins {
 
     fn tcp(&mut self, copy: &CopyThread, family: i32, original: &str) -> Result<(OwnedFd, String)> {
         let (proxy, listener) = Proxy::new(copy, family, original)?;
-        let address = proxy.outer().local_addr()?.to_string();
+        let address = proxy.outer.local_addr()?.to_string();
         self.proxies.push(proxy);
         Ok((listener, address))
     }

@@ -5,7 +5,7 @@ use std::fs;
 use nix::errno::Errno;
 
 use crate::Pid;
-use crate::error::{Context, Error, ErrorKind, Result};
+use crate::error::{Context, Error, ErrorKind, Result, failure};
 use crate::linux::process::Status;
 use crate::linux::reflect::copy_thread::CopyThread;
 use crate::linux::trace::RemoteCalls;
@@ -64,9 +64,7 @@ pub fn write_own(keeper: &CopyThread, name: &str, text: &str) -> Result<()> {
 fn refusal(namespace: &Namespace, errno: Errno) -> Error {
     let setting = |name: &str| fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok();
     let cure = cure(namespace, errno, setting);
-    let message =
-        format!("a running copy needs namespaces of its own, and {cure}. `dump`, `leaks` and `scan` need none");
-    Error::new(ErrorKind::Denied, message)
+    failure!(Denied, "a running copy needs namespaces of its own, and {cure}. `dump`, `leaks` and `scan` need none")
 }
 
 /// `setting` reads one of the kernel's sysctls.

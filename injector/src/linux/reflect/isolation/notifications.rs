@@ -67,9 +67,8 @@ fn send(listener: BorrowedFd<'_>, id: u64, answer: Answer) {
             let (srcfd, newfd_flags) = (file.as_raw_fd() as u32, (flags & libc::O_CLOEXEC) as u32);
             let gift = libc::seccomp_notif_addfd { id, flags: 0, srcfd, newfd: 0, newfd_flags };
             // SAFETY: the request reads that structure.
-            match Errno::result(unsafe {
-                libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &raw const gift)
-            }) {
+            let added = unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &raw const gift) };
+            match Errno::result(added) {
                 Ok(number) => response.val = number.into(),
                 Err(errno) => response.error = -(errno as i32),
             }
@@ -181,9 +180,7 @@ impl Call {
         let size = bytes.len().min(self.arguments[index + 1] as u32 as usize);
         // SAFETY: the bytes are at least that many, and are only copied.
         let address = unsafe { SockaddrStorage::from_raw(bytes.as_ptr().cast(), Some(size as u32)) };
-        address
-            .filter(|_| matches!(family, libc::AF_INET | libc::AF_INET6))
-            .map(|it| it.to_string())
-            .unwrap_or_default()
+        let is_internet = matches!(family, libc::AF_INET | libc::AF_INET6);
+        address.filter(|_| is_internet).map(|it| it.to_string()).unwrap_or_default()
     }
 }

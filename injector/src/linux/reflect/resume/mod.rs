@@ -19,7 +19,7 @@ use super::descriptors::{self, Originals};
 use super::headroom::Headroom;
 use super::isolation::namespaces;
 use super::running::{self, Plan, Running};
-use crate::error::{Context, Error, ErrorKind, Result};
+use crate::error::{Context, Error, ErrorKind, Result, failure};
 use crate::linux::memory::Memory;
 use crate::linux::process::{Process, page_size};
 use crate::linux::trace::{RemoteCalls, Tracee};
@@ -32,7 +32,7 @@ use crate::{Pid, ProcessAddress, ProcessId};
 pub struct Loading {
     state: State,
     continuation: Continuation,
-    /// The first dumps lack it.
+    /// `None` for a dump from before this note existed.
     inheritance: Option<Inheritance>,
     workspace: ProcessAddress,
     files: Originals,
@@ -52,11 +52,8 @@ pub fn prepare(mut state: State, inheritance: Option<Inheritance>) -> Result<(Pr
     let id = Process::open(placeholder.pid())?.id;
     lay_out(&placeholder, &state, &continuation)?;
     let workspace = placeholder.workspace();
-    Ok((
-        id,
-        placeholder.leave_on_lifeline(&[])?,
-        Loading { state, continuation, inheritance, workspace, files, warnings },
-    ))
+    let lifeline = placeholder.leave_on_lifeline(&[])?;
+    Ok((id, lifeline, Loading { state, continuation, inheritance, workspace, files, warnings }))
 }
 
 /// Such memory starts as zeros, as in any running copy.
@@ -137,13 +134,13 @@ fn map(placeholder: &CopyThread, region: &Region) -> Result<()> {
 
 fn replaced(region: &Region) -> Error {
     let path = region.mapping.path().display();
-    Error::new(ErrorKind::Changed, format!("{path} is not the file that it had mapped; put that version there"))
+    failure!(Changed, "{path} is not the file that it had mapped; put that version there")
 }
 
 impl Loading {
     pub fn fill(&self, memory: &Memory, address: ProcessAddress, bytes: &[u8]) -> Result<()> {
         let region = self.state.region_at(address).filter(|region| bytes.len() as u64 <= region.mapping.end - address);
-        let region = region.ok_or_else(|| Error::new(ErrorKind::Other, format!("it had no memory at {address}")))?;
+        let region = region.ok_or_else(|| failure!(Other, "it had no memory at {address}"))?;
         match region.backing {
             Backing::File if memory.bytes(address, bytes.len() as u64).ok().as_deref() != Some(bytes) => {
                 Err(replaced(region))
@@ -170,10 +167,7 @@ impl Loading {
     pub fn start(mut self, placeholder: Pid, options: &RunOptions) -> Result<(Running, Vec<String>)> {
         kernel::drop_priority();
         if let Some(number) = options.shared.first() {
-            return Err(Error::new(
-                ErrorKind::Other,
-                format!("descriptor {number} cannot be shared with a process that is gone"),
-            ));
+            return Err(failure!(Other, "descriptor {number} cannot be shared with a process that is gone"));
         }
         let keeper = CopyThread::reattach(placeholder, self.workspace)?;
         keeper.close_all_but(&[])?;
@@ -181,7 +175,7 @@ impl Loading {
         self.restore_layout(&keeper)?;
         self.restore_settings(&keeper)?;
         if let Err(error) = self.restore_clocks(&keeper) {
-            // To jump forward is what they do when a process is stopped for a while.
+            // Clocks that jump forward are harmless: a process that was stopped for a while sees the same.
             let now = |clock| clock_gettime(clock).map(Duration::from);
             if now(ClockId::CLOCK_MONOTONIC)? < self.continuation.monotonic_clock
                 || now(ClockId::CLOCK_BOOTTIME)? < self.continuation.boot_clock
@@ -223,10 +217,8 @@ impl Loading {
             keeper.call(libc::SYS_rt_sigaction, &[signal as u64, keeper.put_words(&action)?, 0, 8])?;
         }
         for (resource, &soft) in [libc::RLIMIT_STACK, libc::RLIMIT_NOFILE].into_iter().zip(limits) {
-            let place = keeper.put_words(&[0; 2])?;
-            keeper.call(libc::SYS_prlimit64, &[0, resource as u64, 0, place])?;
-            let [_, hard] = keeper.words(place)?;
-            keeper.call(libc::SYS_prlimit64, &[0, resource as u64, keeper.put_words(&[soft.min(hard), hard])?])?;
+            let [_, hard] = keeper.limits(resource as u64)?;
+            keeper.set_limits(resource as u64, [soft.min(hard), hard])?;
         }
         if keeper.try_call(libc::SYS_chdir, &[keeper.put_text(working_folder)?])?.is_err() {
             // It gets a removed folder, as it would have had, so that its relative paths do not lead to our files.
@@ -242,11 +234,8 @@ impl Loading {
         const NEW_TIME: u64 = 0x80;
         let offset = |name: &str, clock, then: Duration| {
             let distance = then.as_nanos() as i128 - Duration::from(clock_gettime(clock)?).as_nanos() as i128;
-            Ok::<_, Error>(format!(
-                "{name} {} {}\n",
-                distance.div_euclid(1_000_000_000),
-                distance.rem_euclid(1_000_000_000)
-            ))
+            let (seconds, nanoseconds) = (distance.div_euclid(1_000_000_000), distance.rem_euclid(1_000_000_000));
+            Ok::<_, Error>(format!("{name} {seconds} {nanoseconds}\n"))
         };
         keeper.call(libc::SYS_unshare, &[NEW_TIME])?;
         let offsets = offset("monotonic", ClockId::CLOCK_MONOTONIC, self.continuation.monotonic_clock)?

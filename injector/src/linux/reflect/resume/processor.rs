@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Result, failure};
 use crate::linux::isa;
 use crate::requests::reflect::state::Processor;
 
@@ -23,5 +23,5 @@ pub fn check(theirs: &Processor) -> Result<()> {
     if missing.is_empty() {
         return Ok(());
     }
-    Err(Error::new(ErrorKind::Other, format!("this processor lacks {}, which it may be using", missing.join(", "))))
+    Err(failure!(Other, "this processor lacks {}, which it may be using", missing.join(", ")))
 }

@@ -4,7 +4,7 @@ use object::LittleEndian as LE;
 use object::elf::{FileHeader64, SHT_DYNSYM, STT_FUNC};
 use object::read::elf::{FileHeader, Sym};
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Result, failure};
 use crate::linux::isa;
 use crate::linux::reflect::copy_thread::CopyThread;
 use crate::linux::trace::RemoteCalls;
@@ -31,7 +31,7 @@ pub fn move_to(placeholder: &CopyThread, parts: &mut [Mapping], place: ProcessAd
 pub fn restore(placeholder: &CopyThread, ours: &mut [Mapping], old: &[Mapping], image: &[u8]) -> Result<()> {
     let code = |parts: &[Mapping]| parts.iter().find(|part| part.name == b"[vdso]").cloned();
     let Some(old_code) = code(old) else { return Ok(()) };
-    let our_code = code(ours).ok_or_else(|| Error::new(ErrorKind::Other, "this kernel has no vDSO"))?;
+    let our_code = code(ours).ok_or_else(|| failure!(Other, "this kernel has no vDSO"))?;
     let our_image = placeholder.memory().bytes(our_code.start, our_code.size())?;
     let shape = |parts: &[Mapping]| parts.iter().map(|it| (it.start - parts[0].start, it.size())).collect::<Vec<_>>();
     if our_image == image && shape(ours) == shape(old) {
@@ -43,7 +43,7 @@ pub fn restore(placeholder: &CopyThread, ours: &mut [Mapping], old: &[Mapping], 
         placeholder.map(part.start, part.size(), protection, libc::MAP_PRIVATE | libc::MAP_FIXED_NOREPLACE, None)?;
     }
     let (mut image, our_entries) = (image.to_vec(), entries(&our_image).unwrap_or_default());
-    let damaged = || Error::new(ErrorKind::Other, "its vDSO is damaged");
+    let damaged = || failure!(Other, "its vDSO is damaged");
     for (name, offset) in entries(&image).filter(|_| image.len() as u64 == old_code.size()).ok_or_else(damaged)? {
         // The return from a signal handler is too short for a jump, and needs none.
         let new = our_entries.iter().find(|(other, _)| *other == name && !name.ends_with(b"sigreturn"));

@@ -10,8 +10,9 @@ use std::slice;
 use std::time::Duration;
 
 use regraft_injector::ProcessAddress;
-use regraft_injector::capture::{CopyStacks, Reach};
+use regraft_injector::capture::Reach;
 use regraft_injector::reflect::Thread;
+use regraft_injector::requests::CopyStacks;
 use regraft_ir::{Architecture, Value};
 use regraft_reader::stack::Registers;
 

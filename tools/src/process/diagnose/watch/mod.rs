@@ -9,7 +9,8 @@ use std::slice;
 use std::time::{Duration, Instant};
 
 use regraft_injector::capture::{Capture, Reach};
-use regraft_injector::watch::{Alarm, AwaitAlarm, Guard, Wanted};
+use regraft_injector::requests::{AwaitAlarm, Guard};
+use regraft_injector::watch::{Alarm, Wanted};
 
 use calls::Calls;
 pub use trigger::{Cause, Trigger};

@@ -4,7 +4,8 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use regraft_injector::capture::{MeasureUsage, Usage};
+use regraft_injector::capture::Usage;
+use regraft_injector::requests::MeasureUsage;
 
 use super::calls::{CallTrigger, Calls};
 use super::hang::HangDetector;
