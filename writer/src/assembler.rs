@@ -147,25 +147,17 @@ impl Assembler {
         }
     }
 
+    /// Notes what the instruction just put has changed for an unwinder.
+    pub fn change_state(&mut self, change: impl FnOnce(&mut UnwindState)) {
+        let Some(&(_, old)) = self.frames.last() else { return };
+        let mut new = old;
+        change(&mut new);
+        self.frames.extend((new != old).then_some((self.position(), new)));
+    }
+
     /// Notes that the instruction just put moved the stack pointer down by `bytes`.
     pub fn shift_stack(&mut self, bytes: i32) {
-        if let Some(&(_, state)) = self.frames.last() {
-            self.frames.push((self.position(), UnwindState { stack_shift: state.stack_shift + bytes, ..state }));
-        }
-    }
-
-    /// Notes that the instruction just put copied the link register, or with `None`, put it back.
-    pub fn keep_link_in(&mut self, link_copy: Option<Register>) {
-        if let Some(&(_, state)) = self.frames.last() {
-            self.frames.push((self.position(), UnwindState { link_copy, ..state }));
-        }
-    }
-
-    /// Notes that the link register has been stored at the top of the stack, or loaded again.
-    pub fn keep_link_on_stack(&mut self, is_link_on_stack: bool) {
-        if let Some(&(_, state)) = self.frames.last().filter(|(_, state)| state.is_link_on_stack != is_link_on_stack) {
-            self.frames.push((self.position(), UnwindState { is_link_on_stack, ..state }));
-        }
+        self.change_state(|state| state.stack_shift += bytes);
     }
 
     pub fn finish(mut self, machine: &dyn Machine) -> Assembled {

@@ -41,7 +41,7 @@ pub enum WriteError {
     Unreadable { what: &'static str, source: object::read::Error },
 }
 
-pub type Encoded = Result<(), Unencodable>;
+pub type Encoded<T = ()> = Result<T, Unencodable>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Unencodable {

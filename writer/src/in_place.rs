@@ -20,6 +20,11 @@ pub fn patches(component: &Component, procedure: &Procedure) -> Option<Vec<(Addr
     replaced.map(|id| patch(component, procedure, id, (procedure.operation(id), body.target(id)))).collect()
 }
 
+/// Whether an operation on a target would fit where an instruction stands.
+pub fn fits_in_place(component: &Component, procedure: &Procedure, instruction: InstructionId, new: Step) -> bool {
+    patch(component, procedure, instruction, new).is_some()
+}
+
 pub fn patch(component: &Component, procedure: &Procedure, id: InstructionId, new: Step) -> Option<(Address, Vec<u8>)> {
     let (old, mut bytes) = (procedure.body().original_bytes(id)?, encode(component, procedure, id, new)?);
     let spare = (old.size() as usize).checked_sub(bytes.len())?;
@@ -47,7 +52,7 @@ pub fn encode(component: &Component, procedure: &Procedure, id: InstructionId, n
     let mut bytes = Vec::new();
     if let Some(form) = form {
         let distance = address_of(target?)?.relative_to(old.start);
-        if machine.veneers().is_some_and(|veneers| distance.unsigned_abs() > veneers.reach()) {
+        if machine.veneers().is_some_and(|veneers| distance.unsigned_abs() > veneers.reach) {
             return None;
         }
         machine.write_branch(&mut bytes, form, machine.branch_size(form, distance), distance);
@@ -57,12 +62,8 @@ pub fn encode(component: &Component, procedure: &Procedure, id: InstructionId, n
         let assembled = code.finish(machine);
         bytes = assembled.bytes;
         for field in assembled.fields {
-            machine.fill_field(
-                &mut bytes[field.offset as usize..],
-                field.kind,
-                old.start + field.offset.into(),
-                address_of(field.target)?,
-            )?;
+            let place = old.start + field.offset.into();
+            machine.fill_field(&mut bytes[field.offset as usize..], field.kind, place, address_of(field.target)?)?;
         }
     }
     Some(bytes)

@@ -30,15 +30,17 @@ mod runtime;
 mod tests;
 mod translate;
 
-use regraft_ir::{Architecture, Component, InstructionId, Operation, Procedure, Target};
+use regraft_ir::{Architecture, Component, Operation, Target};
 
 pub use self::format::object::write as write_object;
+pub use entries::live::skip_unpatchable as skip_unpatchable_live;
 pub use error::WriteError;
 pub use format::output::Output;
 pub use format::patch::static_unwinder::{reserve_look_up, spare_throwing_faults};
 pub use format::patch::unwinder::{UnwinderHook, add_unwinder_hook};
 pub use format::patch::{Extent, LiveOptions, LivePatch, Unplaced};
 pub use format::pe::is_written_for as is_debug_file_for;
+pub use in_place::fits_in_place;
 pub use runtime::{Abilities, CounterStore, Home, Loggers, add_counters, capabilities_word};
 pub use translate::{
     Binding, ProbeRules, Reason, Request, TranslateError, Translation, is_mathematical, system_call_stub, translate,
@@ -54,16 +56,6 @@ pub fn skip_unpatchable(component: &mut Component, input: &[u8]) {
     if let Ok(start) = format::of(component).latest_start(component, input) {
         entries::file::skip_unpatchable(component, machine(component.architecture), start);
     }
-}
-
-/// Whether an operation on a target would fit where an instruction stands.
-pub fn fits_in_place(
-    component: &Component,
-    procedure: &Procedure,
-    instruction: InstructionId,
-    new: (Operation, Option<Target>),
-) -> bool {
-    in_place::patch(component, procedure, instruction, new).is_some()
 }
 
 /// Whether the instruction set can express an operation.
@@ -82,12 +74,7 @@ pub fn write<'a>(component: &Component, input: &'a [u8]) -> Result<Output<'a>, W
     format::of(component).write(component, input)
 }
 
-/// As [`skip_unpatchable`], for a component of a running process.
-pub fn skip_unpatchable_live(component: &mut Component) {
-    entries::live::skip_unpatchable(component, machine(component.architecture));
-}
-
 /// Lowers the changes to a component of a running process.
 pub fn patch<'a>(component: &'a Component, options: &'a LiveOptions<'a>) -> Result<Unplaced<'a>, WriteError> {
-    Unplaced::new(component, machine(component.architecture), options)
+    Unplaced::new(component, options)
 }

@@ -20,9 +20,12 @@ fn physical_set(registers: RegisterSet) -> PRegSet {
     registers.iter().map(physical).fold(PRegSet::empty(), PRegSet::with)
 }
 
-/// Registers that need no saving are tried first. `frame_pointer` is kept out.
-pub fn run(code: &Numbered<'_>, convention: Convention, frame_pointer: RegisterSet) -> Result<Output, Error> {
-    let general = (isa::of(convention.architecture).allocatable() & RegisterSet::GENERAL) - frame_pointer;
+/// Registers that need no saving are tried first.
+pub fn run(code: &Numbered<'_>, convention: Convention, has_frame_pointer: bool) -> Result<Output, Error> {
+    let mut general = isa::of(convention.architecture).allocatable() & RegisterSet::GENERAL;
+    if has_frame_pointer {
+        general -= convention.architecture.convention().frame_pointer;
+    }
     // If all need saving, keeping to some of them makes the frame smaller.
     let usual = Convention::system_v(convention.architecture).clobbers;
     let preferred = if convention.clobbers.is_empty() { usual } else { convention.clobbers };
@@ -51,15 +54,16 @@ impl<'a> Numbered<'a> {
         let mut places = vec![0; code.blocks.len()];
         code.layout.iter().enumerate().for_each(|(place, &block)| places[block] = place);
         let blocks: Vec<_> = code.layout.iter().map(|&block| &code.blocks[block]).collect();
-        let (mut instructions, mut ranges, mut successors) = (Vec::new(), Vec::new(), Vec::new());
-        let mut predecessors = vec![Vec::new(); blocks.len()];
-        for (place, block) in blocks.iter().enumerate() {
+        let (mut instructions, mut ranges) = (Vec::new(), Vec::new());
+        for block in &blocks {
             let first = Inst::new(instructions.len());
             instructions.extend(&block.instructions);
             ranges.push(InstRange::new(first, Inst::new(instructions.len())));
-            successors.push(block.successors.iter().map(|&next| Block::new(places[next])).collect());
-            block.successors.iter().for_each(|&next| predecessors[places[next]].push(Block::new(place)));
         }
+        let renumbered = |blocks: &[usize]| blocks.iter().map(|&block| Block::new(places[block])).collect();
+        let successors = blocks.iter().map(|block| renumbered(&block.successors)).collect();
+        let predecessors = code.predecessors();
+        let predecessors = code.layout.iter().map(|&block| renumbered(&predecessors[block])).collect();
         Self { blocks, instructions, ranges, successors, predecessors, values: code.registers }
     }
 }

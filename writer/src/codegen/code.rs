@@ -176,16 +176,9 @@ pub struct Code {
 impl Code {
     /// It has an empty entry block, which is not in the layout yet.
     pub fn new(convention: Convention) -> Self {
-        let (blocks, frame) = (vec![Block::default()], FrameNeeds::default());
-        Self {
-            convention,
-            blocks,
-            layout: Vec::new(),
-            registers: 0,
-            frame,
-            is_branch_target: false,
-            aligns_loops: false,
-        }
+        let (layout, frame) = Default::default();
+        let blocks = vec![Block::default()];
+        Self { convention, blocks, layout, registers: 0, frame, is_branch_target: false, aligns_loops: false }
     }
 
     pub fn add_block(&mut self) -> usize {
@@ -234,6 +227,14 @@ impl Code {
             block.instructions.reverse();
         }
         self.blocks.iter_mut().for_each(|block| block.parameters.retain(|value| is_needed[value.vreg()]));
+    }
+
+    pub(super) fn predecessors(&self) -> Vec<Vec<usize>> {
+        let mut predecessors = vec![Vec::new(); self.blocks.len()];
+        for &block in &self.layout {
+            self.blocks[block].successors.iter().for_each(|&next| predecessors[next].push(block));
+        }
+        predecessors
     }
 
     pub(super) fn next_parameters(&self, block: &Block) -> &[VirtualRegister] {

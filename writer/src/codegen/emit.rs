@@ -25,9 +25,7 @@ impl Code {
         let (numbered, architecture) = (Numbered::new(&self), self.convention.architecture);
         let is_chained = isa::of(architecture).chains_frames && self.frame.has_calls;
         let has_frame_pointer = self.frame.red_zone.is_some() || is_chained;
-        let pointer =
-            if has_frame_pointer { architecture.convention().frame_pointer.into() } else { RegisterSet::NONE };
-        let output = allocate::run(&numbered, self.convention, pointer)?;
+        let output = allocate::run(&numbered, self.convention, has_frame_pointer)?;
         let kept = (written(&numbered, &output) & RegisterSet::GENERAL) - self.convention.clobbers;
         let frame = Frame::new(architecture, &self.frame, kept, output.num_spillslots, has_frame_pointer);
         let mut builder = Builder::new(architecture);
@@ -74,11 +72,9 @@ impl Emitter<'_> {
             self.builder.bind(self.labels[block]);
             let next: Vec<_> =
                 self.code.block_succs(Block::new(block)).iter().map(|next| self.destination(next.index())).collect();
-            loops.extend(
-                next.iter()
-                    .filter(|&&next| aligns_loops && next <= block && !self.code.blocks[block].is_out_of_line)
-                    .map(|&next| self.labels[next]),
-            );
+            if aligns_loops && !self.code.blocks[block].is_out_of_line {
+                loops.extend(next.iter().filter(|&&next| next <= block).map(|&next| self.labels[next]));
+            }
             for part in self.output.block_insts_and_edits(self.code, Block::new(block)) {
                 match part {
                     InstOrEdit::Edit(&Edit::Move { from, to }) => self.builder.copy(self.place(to), self.place(from)),
@@ -115,20 +111,18 @@ impl Emitter<'_> {
     }
 
     fn operand(&self, argument: Argument, registers: &[Register]) -> Operand {
+        let register = |position: u8| registers[usize::from(position)];
         match argument {
-            Argument::Register(position) => registers[usize::from(position)].into(),
+            Argument::Register(position) => register(position).into(),
             Argument::Immediate(constant) => constant.into(),
             Argument::Memory { base, index, displacement } => {
                 let start = match base {
-                    code::Base::Register(position) => Memory::at(registers[usize::from(position)], 0),
+                    code::Base::Register(position) => Memory::at(register(position), 0),
                     code::Base::Area(area) => self.frame.start_of(area),
                     code::Base::Target => Memory::TARGET,
                 };
-                let index = index.map(|(position, shift)| Index {
-                    register: registers[usize::from(position)],
-                    extension: Extension::NONE,
-                    shift,
-                });
+                let index =
+                    index.map(|(at, shift)| Index { register: register(at), extension: Extension::NONE, shift });
                 Memory { index, displacement: start.displacement + displacement, ..start }.into()
             }
         }

@@ -24,11 +24,17 @@ mod tests;
 mod text;
 mod verify;
 
+use regraft_ir::{Component, Contents, Data, DataId};
+
 pub use builder::{Builder, Input, Label, Place, Predicate, Variable, Word};
 pub(crate) use code::{Area, Class, Code};
 pub use convention::Convention;
 pub(crate) use convention::Slot;
 pub(crate) use frame::stack_at_entry;
+
+pub(crate) fn add_data(component: &mut Component, name: &str, contents: Contents, alignment: u64) -> DataId {
+    component.data.push(Data { name: name.into(), contents, alignment })
+}
 
 /// Why some code got no registers.
 #[derive(Debug, thiserror::Error)]

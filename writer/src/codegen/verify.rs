@@ -8,13 +8,9 @@ use super::code::{Code, Opcode, VirtualRegister};
 
 impl Code {
     pub fn verify(&self) -> Result<(), Error> {
-        let mut predecessors = vec![Vec::new(); self.blocks.len()];
+        let predecessors = self.predecessors();
         for &block in &self.layout {
-            self.blocks[block].successors.iter().for_each(|&next| predecessors[next].push(block));
-        }
-        for &block in &self.layout {
-            self.check_shape(block, &predecessors)
-                .map_err(|fault| Error::Invalid { block, fault: fault.to_owned() })?;
+            self.check_shape(block, &predecessors).map_err(|fault| Error::Invalid { block, fault: fault.into() })?;
         }
         self.check_definitions(&predecessors)
     }
@@ -70,10 +66,8 @@ impl Code {
         let mut seen = FxHashSet::default();
         while let Some((block, register)) = wanted.pop() {
             if block == self.layout[0] {
-                return Err(Error::Invalid {
-                    block,
-                    fault: format!("leads to a use of {register} without writing it"),
-                });
+                let fault = format!("leads to a use of {register} without writing it");
+                return Err(Error::Invalid { block, fault });
             }
             let onward = predecessors[block].iter().filter(|&&before| homes[register.vreg()] != Some(before));
             wanted.extend(onward.map(|&before| (before, register)).filter(|&pair| seen.insert(pair)));

@@ -52,18 +52,15 @@ pub fn skip_unpatchable(component: &mut Component, machine: &dyn Machine, start:
 }
 
 pub fn plan(component: &Component, moved: &Moved, machine: &dyn Machine, start: Address) -> Result<Plan> {
-    Planner::plan(component, moved, machine, start).map_err(|failures| {
-        let (id, address) = failures[0];
-        no_room(&component.procedures[id], address)
-    })
+    let first = |failures: Failures| no_room(&component.procedures[failures[0].0], failures[0].1);
+    Planner::plan(component, moved, machine, start).map_err(first)
 }
 
 /// An entry that should get a jump.
 struct Wanted {
-    procedure: ProcedureId,
-    number: u32,
+    /// Its jump, which has no place yet.
+    jump: EntryJump,
     address: Address,
-    mark: &'static [u8],
     /// After the mark.
     room: Span,
     last_resort_end: Address,
@@ -87,16 +84,8 @@ impl Wanted {
                     let mark = source.map_or(&[][..], |source| machine.mark_before_jump(source.bytes(address)));
                     let start = entry.room.start + mark.len() as u64;
                     let room = Span::new(start, entry.room.end.max(start));
-                    all.push(Self {
-                        procedure,
-                        number,
-                        address,
-                        mark,
-                        room,
-                        last_resort_end,
-                        is_needed,
-                        ends_in_prefix: false,
-                    });
+                    let jump = EntryJump { procedure, entry: number, long: Span::default(), short: None, mark };
+                    all.push(Self { jump, address, room, last_resort_end, is_needed, ends_in_prefix: false });
                 }
             }
         }
@@ -120,10 +109,6 @@ impl Wanted {
                 all[index + 1].is_needed = true;
             }
         }
-    }
-
-    fn jump(&self, long: Span, short: Option<Span>) -> EntryJump {
-        EntryJump { procedure: self.procedure, entry: self.number, long, short, mark: self.mark }
     }
 }
 
@@ -180,7 +165,7 @@ impl Planner<'_> {
     fn plan(component: &Component, moved: &Moved, machine: &dyn Machine, start: Address) -> Result<Plan, Failures> {
         let veneers = machine.veneers().filter(|veneers| start - component.image().start > veneers.sure_reach());
         let sizes = veneers.map_or(machine.constants().jump_sizes, |veneers| JumpSizes {
-            long: veneers.head_size(),
+            long: veneers.head_size,
             short: Some((machine.constants().jump_sizes.long, veneers.sure_reach())),
             prefixes: &[],
         });
@@ -190,13 +175,13 @@ impl Planner<'_> {
         }
         let (roomy, tight): (Vec<_>, Vec<_>) = wanted.iter().partition(|wanted| wanted.room.size() >= sizes.long);
         let mut jumps: Vec<_> =
-            roomy.iter().map(|wanted| wanted.jump(Span::sized(wanted.room.start, sizes.long), None)).collect();
+            roomy.iter().map(|it| EntryJump { long: Span::sized(it.room.start, sizes.long), ..it.jump }).collect();
 
         let mut unreachable: Vec<_> =
             roomy.iter().map(|wanted| Span::new(wanted.room.start, wanted.last_resort_end)).collect();
         unreachable.sort_unstable();
-        let first_bytes = wanted.iter().map(|Wanted { room, mark, .. }| {
-            (room.start.offset(-(mark.len() as i64)), room.end.min(room.start + sizes.long))
+        let first_bytes = wanted.iter().map(|Wanted { room, jump, .. }| {
+            (room.start.offset(-(jump.mark.len() as i64)), room.end.min(room.start + sizes.long))
         });
         let alignment = component.architecture.instruction_alignment();
         let [padding, unreachable] =
@@ -207,7 +192,7 @@ impl Planner<'_> {
         for wanted in needed {
             match planner.fit_tight(wanted) {
                 Some(jump) => jumps.push(jump),
-                None => failures.push((wanted.procedure, wanted.address)),
+                None => failures.push((wanted.jump.procedure, wanted.address)),
             }
         }
         let tails = veneers.map(|veneers| planner.place_tails(component, moved, veneers, &mut failures));
@@ -239,14 +224,14 @@ impl Planner<'_> {
             .or_else(|| may_overrun(long).then_some((long, None)))
             .or_else(|| if is_needed { through(&mut self.unreachable) } else { None })?;
         short.into_iter().chain([long]).for_each(|span| self.taken.take(span));
-        Some(wanted.jump(long, short))
+        Some(EntryJump { long, short, ..wanted.jump })
     }
 
     fn place_tails(
         &mut self,
         component: &Component,
         moved: &Moved,
-        veneers: &dyn Veneers,
+        veneers: Veneers,
         failures: &mut Failures,
     ) -> BTreeMap<Address, Span> {
         let ids: Vec<_> = component.procedures.ids().filter(|&id| moved[id]).collect();
@@ -256,9 +241,9 @@ impl Planner<'_> {
         others.sort_unstable();
         others.dedup();
         let mut pools =
-            [&self.padding, &self.unreachable].map(|pool| Pool { size: veneers.tail_size(), full: 0..0, ..*pool });
+            [&self.padding, &self.unreachable].map(|pool| Pool { size: veneers.tail_size, full: 0..0, ..*pool });
         // An earlier rewrite has used the room, but its tails serve again. Nothing else has their size.
-        let earlier = component.earlier_jumps.iter().filter(|(span, _)| span.size() == veneers.tail_size());
+        let earlier = component.earlier_jumps.iter().filter(|(span, _)| span.size() == veneers.tail_size);
         let earlier: FxHashMap<_, _> = earlier.map(|&(span, to)| (to, span)).collect();
         let mut tails = BTreeMap::new();
         // Start-up code, which is added later, goes on to the component's entry.
@@ -279,9 +264,8 @@ fn exits(component: &Component, moved: &Moved, id: ProcedureId) -> Vec<(Procedur
     let (body, mut targets) = (component.procedures[id].body(), Vec::new());
     for block in body.code_blocks() {
         body.for_each_edge(block, |edge| targets.push(edge.to));
-        targets.extend(
-            body.terminator(block).filter(|_| body.flow(block) == Flow::Call).and_then(|call| body.target(call)),
-        );
+        let call = body.terminator(block).filter(|_| body.flow(block) == Flow::Call);
+        targets.extend(call.and_then(|call| body.target(call)));
     }
     let stays = |target: &Target| !matches!(*target, Target::Procedure(other, _) if moved[other]);
     targets.into_iter().filter(stays).filter_map(|target| Some((id, component.original_address(target)?))).collect()

@@ -5,7 +5,7 @@
 //! jumps cover more. They share one page, and are written once every other jump has made the old code unreachable.
 
 use regraft_ir::stored::patch::ATOMIC_SIZE;
-use regraft_ir::{Address, BlockId, Change, Component, Origin, ProcedureId, Span};
+use regraft_ir::{Address, Arena, BlockId, Change, Component, Origin, ProcedureId, Span};
 use rustc_hash::FxHashSet;
 
 use super::survey::{JumpSite, Survey};
@@ -41,6 +41,9 @@ pub struct Jumps {
     taken: Vec<Span>,
 }
 
+/// The jumps of each original procedure that moves.
+pub type LiveJumps = Arena<ProcedureId, Option<Jumps>>;
+
 /// The index in [`JumpSite::ends`] of the room that only a late jump may use.
 const LATE: usize = 2;
 
@@ -53,11 +56,8 @@ fn is_in_one_page(span: Span) -> bool {
 }
 
 /// The jumps of each original procedure among `moved`, or the address for which none fits.
-pub fn plan(
-    component: &Component,
-    moved: &[ProcedureId],
-    machine: &dyn Machine,
-) -> Vec<Result<Option<Jumps>, Address>> {
+pub fn plan(component: &Component, moved: &[ProcedureId]) -> Vec<Result<Option<Jumps>, Address>> {
+    let machine = crate::isa::machine(component.architecture);
     let is_moved: FxHashSet<_> = moved.iter().collect();
     let mut from_old_code = FxHashSet::default();
     for (id, procedure) in component.procedures.iter() {
@@ -74,11 +74,12 @@ pub fn plan(
     parallel::map(moved, plan_one)
 }
 
-pub fn skip_unpatchable(component: &mut Component, machine: &dyn Machine) {
+/// As [`crate::skip_unpatchable`], for a component of a running process.
+pub fn skip_unpatchable(component: &mut Component) {
     let is_original = |id: &ProcedureId| component.procedures[*id].origin == Origin::Original;
     let mut pending: Vec<_> = component.moved().filter(is_original).collect();
     while !pending.is_empty() {
-        let outcomes = plan(component, &pending, machine);
+        let outcomes = plan(component, &pending);
         let failures: Vec<_> =
             pending.iter().zip(outcomes).filter_map(|(&id, jumps)| Some((id, jumps.err()?))).collect();
         for &(id, address) in &failures {
@@ -111,12 +112,8 @@ impl Jumps {
             planner.taken.0.insert(site.address, site.ends[LATE].min(site.start + planner.sizes.long));
         }
         for is_needed in [true, false] {
-            let tight = survey
-                .sites
-                .iter()
-                .zip(&mut jumps)
-                .filter(|(site, jump)| site.is_needed == is_needed && jump.is_none());
-            for (site, jump) in tight {
+            let sites = survey.sites.iter().zip(&mut jumps);
+            for (site, jump) in sites.filter(|(site, jump)| site.is_needed == is_needed && jump.is_none()) {
                 // Late jumps count on all the others.
                 let must_fit = is_needed || (planner.late_page.is_some() && !site.is_dead_end);
                 *jump = planner.fit_tight(site, if must_fit { LATE } else { 0 });

@@ -125,19 +125,11 @@ impl Survey {
             let is_dead_end =
                 arrival == Arrival::Return && body.instructions(block).len() == 1 && body.flow(block) == Flow::Trap;
             let is_needed = is_needed && !is_dead_end;
-            sites.push(JumpSite {
-                address: first.start,
-                arrival,
-                is_needed,
-                is_dead_end,
-                mark,
-                start,
-                ends: [start; 3],
-            });
+            let address = first.start;
+            sites.push(JumpSite { address, arrival, is_needed, is_dead_end, mark, start, ends: [start; 3] });
         }
-        limits
-            .ends
-            .extend(sites.iter().map(|site| site.address).chain(procedure.entries.iter().map(|entry| entry.address)));
+        limits.ends.extend(sites.iter().map(|site| site.address));
+        limits.ends.extend(procedure.entries.iter().map(|entry| entry.address));
         let spare = |block: BlockId| {
             let address = start_of(block).filter(|_| body.first_position(block) == 0)?;
             let (arrival, start) = (Arrival::Block(block), address);

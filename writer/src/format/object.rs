@@ -37,18 +37,20 @@ pub fn write(translation: &Translation, exports: &[(ProcedureId, String)]) -> Re
     Ok(writer.object.write()?)
 }
 
+/// A section, and an offset in it.
+type Place = (SectionId, u64);
+
 struct Writer<'a> {
     translation: &'a Translation,
     machine: &'a dyn Machine,
     layout: &'a Layout<'a>,
     object: Object<'a>,
     text: SectionId,
-    /// The section and the offset of each.
-    data: Arena<DataId, (SectionId, u64)>,
+    data: Arena<DataId, Place>,
     imports: Arena<ImportId, SymbolId>,
 }
 
-fn symbol(name: &str, kind: SymbolKind, scope: SymbolScope, place: Option<(SectionId, u64)>, size: u64) -> Symbol {
+fn symbol(name: &str, kind: SymbolKind, scope: SymbolScope, place: Option<Place>, size: u64) -> Symbol {
     let (section, value) =
         place.map_or((SymbolSection::Undefined, 0), |(section, offset)| (SymbolSection::Section(section), offset));
     Symbol { name: name.as_bytes().to_vec(), value, size, kind, scope, weak: false, section, flags: SymbolFlags::None }
@@ -58,16 +60,15 @@ impl<'a> Writer<'a> {
     fn new(translation: &'a Translation, machine: &'a dyn Machine, layout: &'a Layout<'a>) -> Self {
         let mut object = Object::new(BinaryFormat::Elf, machine.constants().elf.architecture, Endianness::Little);
         let import = |import: &regraft_ir::Import| {
-            let weak = translation.weak_imports.contains(&import.name);
-            object
-                .add_symbol(Symbol { weak, ..symbol(&import.name, SymbolKind::Unknown, SymbolScope::Dynamic, None, 0) })
+            let undefined = symbol(&import.name, SymbolKind::Unknown, SymbolScope::Dynamic, None, 0);
+            object.add_symbol(Symbol { weak: translation.weak_imports.contains(&import.name), ..undefined })
         };
         let imports = translation.component.imports.values().iter().map(import).collect();
         let text = object.section_id(StandardSection::Text);
         Self { translation, machine, layout, object, text, data: Arena::default(), imports }
     }
 
-    fn place_of(&self, procedure: ProcedureId) -> (SectionId, u64) {
+    fn place_of(&self, procedure: ProcedureId) -> Place {
         (self.text, self.layout.addresses.starts[procedure].0)
     }
 
@@ -114,14 +115,9 @@ impl<'a> Writer<'a> {
         }
     }
 
-    fn relocate(
-        &mut self,
-        (section, offset): (SectionId, u64),
-        r_type: elf::RelocationType,
-        target: Target,
-        addend: i64,
-    ) -> Result<()> {
-        let mut within = |(section, start): (SectionId, u64)| (self.object.section_symbol(section), start as i64);
+    fn relocate(&mut self, place: Place, r_type: elf::RelocationType, target: Target, addend: i64) -> Result<()> {
+        let (section, offset) = place;
+        let mut within = |(section, start): Place| (self.object.section_symbol(section), start as i64);
         let (symbol, start) = match target {
             Target::Procedure(id, _) => within((self.text, self.layout.addresses.starts[id].0)),
             Target::Data(id, offset) => within((self.data[id].0, self.data[id].1.wrapping_add_signed(offset.into()))),

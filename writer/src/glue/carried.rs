@@ -7,15 +7,7 @@ use regraft_ir::{
 
 use super::VectorWidth;
 
-/// Adds a procedure that makes system calls for carried code, where a system call destroys registers of the program.
-pub fn system_call_maker(component: &mut Component) -> Option<Target> {
-    match component.architecture {
-        Architecture::X86_64 => None,
-        Architecture::Aarch64 => Some(super::scalable_system_call(component)),
-    }
-}
-
-/// Turns each system call into a call of the [`system_call_maker`].
+/// Turns each system call into a call of the [`system_call_maker`](super::system_call_maker).
 pub fn leave_system_calls_to(maker: Target, body: &mut Body) {
     let link = body.architecture.convention().link.expect("only AArch64 needs this");
     for block in Vec::from_iter(body.code_blocks().filter(|&block| body.flow(block) == Flow::SystemCall)) {

@@ -5,7 +5,7 @@
 //! and a file does not say what processor will run it, so the code asks the processor once.
 
 use regraft_ir::{
-    Architecture, BlockId, Body, Builder, Cfa, Component, Contents, Data, Memory, Operation, Procedure, ProcedureId,
+    Architecture, BlockId, Body, Builder, Cfa, Component, Contents, Memory, Operation, Procedure, ProcedureId,
     Register, Target, Test, Width,
 };
 
@@ -39,9 +39,7 @@ enum Mode {
 fn keeping_scalable_state(component: &mut Component, name: &str, callee: ProcedureId) -> ProcedureId {
     const ANSWER: &str = "regraft_has_sve";
     let known = component.data.iter().find(|(_, data)| &*data.name == ANSWER).map(|(id, _)| id);
-    let answer = known.unwrap_or_else(|| {
-        component.data.push(Data { name: ANSWER.into(), contents: Contents::Zeroed(8), alignment: 8 })
-    });
+    let answer = known.unwrap_or_else(|| crate::codegen::add_data(component, ANSWER, Contents::Zeroed(8), 8));
     component.procedures.push(Procedure::added(name, wrapper(Target::Data(answer, 0), Target::Procedure(callee, 0))))
 }
 
@@ -56,13 +54,16 @@ pub fn at_full_width(component: &mut Component, stub: ProcedureId) -> ProcedureI
     }
 }
 
-/// Adds a procedure that makes a system call and keeps that state.
-pub fn scalable_system_call(component: &mut Component) -> Target {
-    let mut code = Builder::new(AARCH64);
+/// Adds a procedure that makes system calls for added code, where a system call destroys registers of the program.
+pub fn system_call_maker(component: &mut Component) -> Option<Target> {
+    let mut code = match component.architecture {
+        Architecture::X86_64 => return None,
+        Architecture::Aarch64 => Builder::new(AARCH64),
+    };
     code.emit(Operation::SystemCall, None);
     code.emit(Operation::Return, None);
     let bare = component.procedures.push(Procedure::added("regraft_bare_system_call", code.finish()));
-    Target::Procedure(keeping_scalable_state(component, "regraft_system_call", bare), 0)
+    Some(Target::Procedure(keeping_scalable_state(component, "regraft_system_call", bare), 0))
 }
 
 fn word(code: &mut Builder, word: u32) {

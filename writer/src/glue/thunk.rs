@@ -4,7 +4,7 @@ use regraft_ir::BinaryOperator::{Add, And, Subtract};
 use regraft_ir::Condition::NotEqual;
 use regraft_ir::{Architecture, Body, Memory, Operation, Register, RegisterSet, Target};
 
-use super::{Frame, VectorUse};
+use super::{Frame, VectorUse, on_stack};
 
 /// The widest vector registers that x86-64 callers use, if the processor has them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -114,11 +114,11 @@ impl Frame {
                 VectorWidth::Ymm => &[0xc5, 0xfc ^ (bit_3 << 7), movups],
                 VectorWidth::Zmm => &[0x62, 0xf1 ^ (bit_3 << 7 | bit_4 << 4), 0x7c, 0x48, movups],
             };
-            self.on_stack(opcode, number & 7, VECTOR_SLOT * i64::from(number));
+            on_stack(&mut self.code, opcode, number, VECTOR_SLOT * i64::from(number));
         }
         for number in (kept & RegisterSet::MASKS).iter().map(Register::number).filter(|&it| it < 8 && is_zmm) {
             let kmovq = [0xc4, 0xe1, 0xf8, 0x90 | u8::from(is_store)];
-            self.on_stack(&kmovq, number, FIRST_MASK + 8 * i64::from(number));
+            on_stack(&mut self.code, &kmovq, number, FIRST_MASK + 8 * i64::from(number));
         }
     }
 }

@@ -5,6 +5,8 @@ use regraft_ir::{
     Target, Width,
 };
 
+use super::on_stack;
+
 const X86_64: Architecture = Architecture::X86_64;
 const STACK: Register = Register::general(4);
 /// Windows' callees keep these vector registers, and System V's do not.
@@ -13,11 +15,6 @@ const FIRST_VECTOR_COLUMN: u16 = 17;
 
 const STORE_FLOAT: &[u8] = &[0x66, 0x0f, 0xd6];
 const LOAD_FLOAT: &[u8] = &[0xf3, 0x0f, 0x7e];
-
-/// An instruction with the operands `xmm` and `[rsp + offset]`.
-fn on_stack(code: &mut Builder, opcode: &[u8], vector: u8, offset: i64) {
-    code.encoded(&[opcode, &[0x84 | (vector & 7) << 3, 0x24], &(offset as i32).to_le_bytes()].concat());
-}
 
 fn move_stack(code: &mut Builder, down: i64) {
     code.update(STACK, regraft_ir::BinaryOperator::Add, -down);
@@ -63,10 +60,8 @@ pub fn from_windows(floats: &[bool], callee: Target) -> Body {
     vectors().for_each(|(vector, offset)| on_stack(&mut code, &movaps(vector, 0x29), vector, offset));
     code.change_row(|row| {
         for (vector, offset) in vectors() {
-            row.set(
-                Column(FIRST_VECTOR_COLUMN + u16::from(vector)),
-                Some(Rule::SavedAt((offset - pushed - room) as i32)),
-            );
+            let column = Column(FIRST_VECTOR_COLUMN + u16::from(vector));
+            row.set(column, Some(Rule::SavedAt((offset - pushed - room) as i32)));
         }
     });
     transfer(&mut code, OperatingSystem::Linux, floats, pushed + room, false);

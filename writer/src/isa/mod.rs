@@ -3,18 +3,16 @@
 //! No method has a default, so a new instruction set does not compile until it has answered every question.
 
 pub(crate) mod aarch64;
-mod find_object;
+pub mod find_object;
 pub(crate) mod x86_64;
 
 use object::elf::RelocationType;
 use regraft_ir::{
     Address, Architecture, Counters, Flow, JumpTable, Operation, Register, RegisterSet, Shifted, Target, Test,
 };
-use smallvec::SmallVec;
 
 use crate::assembler::Assembler;
 use crate::error::Encoded;
-pub use find_object::Candidates;
 
 pub fn machine(architecture: Architecture) -> &'static dyn Machine {
     match architecture {
@@ -45,11 +43,15 @@ pub struct Constants {
     pub jump: BranchForm,
     pub call: BranchForm,
     pub jump_sizes: JumpSizes,
+    /// Goes before a direct jump, so that an unwinder that reads the code does not take it for a tail call.
+    pub inner_jump_mark: &'static [u8],
     /// The byte that fills gaps which never run.
     pub trap_byte: u8,
     /// Two registers that carry no argument, for a probe's own use. The flags are saved through the first.
     pub temporaries: [Register; 2],
     pub elf: ElfTypes,
+    /// Matches a call of `_dl_find_object`, given the bytes before it and those from its start on.
+    pub recognise_find_object: fn(&[u8], &[u8]) -> Option<find_object::Call>,
 }
 
 /// How ELF names the instruction set, and its relocations of data.
@@ -61,8 +63,6 @@ pub struct ElfTypes {
     pub relative: RelocationType,
     pub jump_slot: RelocationType,
 }
-
-pub type JumpBytes = SmallVec<[u8; 8]>;
 
 /// Where an instruction or a probe is put.
 #[derive(Clone, Copy)]
@@ -86,25 +86,31 @@ pub struct Lifted<'a> {
 
 /// Jumps beyond a branch's reach. A veneer's *head* lies near the branch, and jumps to its *tail* near the destination.
 /// The two together change no register or flag.
-pub trait Veneers: Sync {
+#[derive(Clone, Copy)]
+pub struct Veneers {
     /// How far the longest branch goes either way.
-    fn reach(&self) -> u64;
+    pub reach: u64,
+    /// The kind of field that may lead to a veneer instead.
+    pub branch: FieldKind,
+    pub head_size: u64,
+    /// Takes the head's own address and the tail's.
+    pub head: fn(Address, Address) -> Option<Vec<u8>>,
+    pub tail_size: u64,
+    /// Takes the tail's own address and the destination.
+    pub tail: fn(Address, Address) -> Option<Vec<u8>>,
+}
+
+impl Veneers {
     /// The reach to count on before veneers have taken their room.
-    fn sure_reach(&self) -> u64 {
-        self.reach() - self.reach() / 8
+    pub fn sure_reach(&self) -> u64 {
+        self.reach - self.reach / 8
     }
-    /// Whether such a field may lead to a veneer instead.
-    fn is_branch(&self, kind: FieldKind) -> bool;
-    fn head_size(&self) -> u64;
-    fn head(&self, at: Address, tail: Address) -> Option<JumpBytes>;
-    fn tail_size(&self) -> u64;
-    fn tail(&self, at: Address, to: Address) -> Option<JumpBytes>;
 }
 
 /// Direct jumps, branches and calls.
 pub trait Branches {
     /// `None` if `to` is out of reach.
-    fn jump(&self, from: Address, to: Address, size: u64) -> Option<JumpBytes>;
+    fn jump(&self, from: Address, to: Address, size: u64) -> Option<Vec<u8>>;
     fn branch_form(&self, test: Test) -> Option<BranchForm>;
     fn lifted_branch_form(&self, bytes: &[u8]) -> Option<BranchForm>;
     /// The branch that is taken exactly when this one is not.
@@ -114,8 +120,6 @@ pub trait Branches {
     fn write_branch(&self, bytes: &mut Vec<u8>, form: BranchForm, size: u8, distance: i64);
     /// A branch out of the procedure.
     fn far_branch(&self, code: &mut Assembler, form: BranchForm, to: Target);
-    /// Goes before a direct jump, so that an unwinder that reads the code does not take it for a tail call.
-    fn mark_inner_jump(&self, code: &mut Assembler);
 }
 
 /// Calls whose old bytes a live patch has covered.
@@ -138,8 +142,6 @@ pub trait Probes {
     /// Copies the flags to the first of a probe's temporaries.
     fn read_flags(&self, code: &mut Assembler, to: Register);
     fn write_flags(&self, code: &mut Assembler, from: Register);
-    /// Copies the low 64 bits of a vector register.
-    fn read_vector(&self, code: &mut Assembler, to: Register, from: Register);
     /// Turns the value of `shifted`'s register, in the second temporary, into a number of elements. It keeps the flags.
     fn count_elements(&self, code: &mut Assembler, shifted: Shifted, element_bytes: u8) -> Option<()>;
     /// Calls `counters.attach` unless the running thread is ready to count. It has no branch to relax.
@@ -158,7 +160,7 @@ pub trait Machine: Branches + CallEmulation + Probes + Sync {
     /// What must come before a jump that replaces the code `old`, so that indirect branches may still land there.
     fn mark_before_jump(&self, old: &[u8]) -> &'static [u8];
     /// `None` if branches reach as far as any other reference.
-    fn veneers(&self) -> Option<&dyn Veneers>;
+    fn veneers(&self) -> Option<Veneers>;
     /// Appends instructions that do nothing.
     fn fill(&self, bytes: &mut Vec<u8>, size: usize);
 
@@ -178,7 +180,4 @@ pub trait Machine: Branches + CallEmulation + Probes + Sync {
     fn fill_field(&self, bytes: &mut [u8], kind: FieldKind, place: Address, value: Address) -> Option<()>;
     /// The ELF relocation that fills in the field at the start of `bytes`, and its addend.
     fn field_relocation(&self, bytes: &[u8], kind: FieldKind) -> (RelocationType, i64);
-
-    /// The direct calls in some code that may be those of glibc's `_dl_find_object`.
-    fn find_object_calls<'a>(&self, code: &'a [u8]) -> Candidates<'a>;
 }

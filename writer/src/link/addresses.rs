@@ -3,6 +3,7 @@
 use regraft_ir::{Address, Arena, Component, Contents, Data, DataId, Id, ProcedureId, Span, Target};
 use smallvec::SmallVec;
 
+use crate::entries::file::EntryJump;
 use crate::lower::{Entry, Fragment};
 
 pub struct Addresses<'a> {
@@ -45,6 +46,11 @@ impl<'a> Addresses<'a> {
         self.entries[id][0].block
     }
 
+    /// Where the jump from an old entry leads.
+    pub(super) fn entry(&self, jump: &EntryJump) -> Entry<Address> {
+        self.entries[jump.procedure][jump.entry as usize]
+    }
+
     /// The address that a fragment means by a target. For a table, it is how far the copy is from the original.
     #[inline]
     pub(super) fn resolve(&self, fragment: &Fragment, target: Target) -> Option<Address> {
@@ -63,16 +69,13 @@ impl<'a> Addresses<'a> {
     /// The address of a target that means the same in every procedure.
     #[inline]
     pub(super) fn address(&self, target: Target) -> Option<Address> {
+        let diverted = &self.component.changes.diverted_imports;
         match target {
             Target::Procedure(id, entry) if !self.entries[id].is_empty() => {
                 Some(self.entries[id].get(entry as usize)?.block)
             }
             Target::Data(id, offset) => Some(self.data[id].offset(offset.into())),
-            Target::Import(id)
-                if let Some(it) = self.component.changes.diverted_imports.iter().find(|it| it.0 == id) =>
-            {
-                self.address(it.1)
-            }
+            Target::Import(id) if let Some(&(_, to)) = diverted.iter().find(|it| it.0 == id) => self.address(to),
             _ => self.component.original_address(target),
         }
     }

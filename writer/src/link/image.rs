@@ -50,14 +50,10 @@ impl<'a> Image<'a> {
     /// Writes the jumps from the old code to the new, and the tails of the veneers that come back.
     fn patch_entries(&self, patches: &mut Patches) -> Result<()> {
         let Self { layout: Layout { addresses, machine, islands, .. }, plan } = self;
-        let jump_from = |from: Span, to| {
-            machine
-                .jump(from.start, to, from.size())
-                .map(|bytes| bytes.to_vec())
-                .ok_or(WriteError::OutOfReach("new code"))
-        };
+        let jump_from =
+            |from: Span, to| machine.jump(from.start, to, from.size()).ok_or(WriteError::OutOfReach("new code"));
         for jump in &plan.jumps {
-            let (long, stub) = (jump.long, addresses.entries[jump.procedure][jump.entry as usize].stub);
+            let (long, stub) = (jump.long, addresses.entry(jump).stub);
             let bytes = match islands {
                 Some(islands) if plan.is_distant => islands.head(long.start, stub)?,
                 Some(islands) => jump_from(long, islands.route(long.start, stub))?,
@@ -81,9 +77,9 @@ impl<'a> Image<'a> {
 }
 
 /// The jumps that are written over old code or padding, and where each leads.
-pub(super) fn jumps(addresses: &Addresses<'_>, plan: &Plan, islands: Option<&Islands<'_>>) -> Vec<(Span, Address)> {
+pub(super) fn jumps(addresses: &Addresses<'_>, plan: &Plan, islands: Option<&Islands>) -> Vec<(Span, Address)> {
     let overwritten = plan.jumps.iter().flat_map(|jump| {
-        let block = addresses.entries[jump.procedure][jump.entry as usize].block;
+        let block = addresses.entry(jump).block;
         jump.short.into_iter().chain([jump.long]).map(move |span| (span, block))
     });
     // A later rewrite must keep the veneers' tails, and put a jump where each leads.

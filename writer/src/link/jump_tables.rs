@@ -13,9 +13,8 @@ pub fn copy(addresses: &mut Addresses<'_>, fragments: &[Fragment], constants: &m
             addresses.tables[fragment.procedure].push(constants.align(width.bytes()));
             for target in &table.targets {
                 let address = target.map_or(Some(Address(0)), |target| addresses.resolve(fragment, target));
-                let entry = address
-                    .and_then(|address| entry(table, address))
-                    .ok_or(WriteError::OutOfReach("a jump table's target"))?;
+                let entry = address.and_then(|address| entry(table, address));
+                let entry = entry.ok_or(WriteError::OutOfReach("a jump table's target"))?;
                 constants.bytes.extend(&entry.to_le_bytes()[..width.bytes() as usize]);
             }
             // A later rewrite knows where the copy ends by an entry that leads nowhere.

@@ -68,7 +68,7 @@ pub struct Layout<'a> {
     /// In the order of the map's procedures.
     pub fragments: Vec<Fragment>,
     machine: &'a dyn Machine,
-    islands: Option<Islands<'a>>,
+    islands: Option<Islands>,
 }
 
 impl<'a> Layout<'a> {
@@ -87,9 +87,8 @@ impl<'a> Layout<'a> {
         plan: Option<&Plan>,
     ) -> Self {
         let mut addresses = Addresses::of_code(component, &fragments, start);
-        let islands = plan
-            .zip(machine.veneers())
-            .and_then(|(plan, maker)| Islands::insert(&mut addresses, &fragments, plan, maker));
+        let veneers = plan.zip(machine.veneers());
+        let islands = veneers.and_then(|(plan, maker)| Islands::insert(&mut addresses, &fragments, plan, maker));
         let jumps = plan.map_or_else(Vec::new, |plan| image::jumps(&addresses, plan, islands.as_ref()));
         let (mut procedures, mut instructions) = (Vec::with_capacity(fragments.len()), Vec::new());
         for fragment in &fragments {
@@ -127,7 +126,17 @@ impl<'a> Layout<'a> {
     /// Fills in every reference, and gives the code and then `following`, with traps in the gaps.
     pub fn finish(self, following: Vec<Placed>) -> Result<Vec<Placed>> {
         let Self { addresses, mut fragments, machine, islands, .. } = self;
-        fragments.par_iter_mut().try_for_each(|it| fill_fields(it, &addresses, islands.as_ref(), machine))?;
+        fragments.par_iter_mut().try_for_each(|fragment| {
+            std::mem::take(&mut fragment.fields).iter().try_for_each(|field| {
+                let place = addresses.starts[fragment.procedure] + field.offset.into();
+                let value = addresses.resolve(fragment, field.target);
+                let filled = value.and_then(|value| {
+                    let value = islands.as_ref().map_or(value, |it| it.field_value(field.kind, place, value));
+                    machine.fill_field(&mut fragment.code[field.offset as usize..], field.kind, place, value)
+                });
+                filled.ok_or(WriteError::FieldOutOfReach { place, value })
+            })
+        })?;
         let islands = islands.as_ref().map_or(Ok(vec![Placed::at(addresses.code.start)]), Islands::code)?;
         let mut pieces = Vec::with_capacity(islands.len() + fragments.len() + following.len());
         let mut islands = islands.into_iter().peekable();
@@ -144,24 +153,4 @@ impl<'a> Layout<'a> {
         }
         Ok(pieces)
     }
-}
-
-fn fill_fields(
-    fragment: &mut Fragment,
-    addresses: &Addresses<'_>,
-    islands: Option<&Islands<'_>>,
-    machine: &dyn Machine,
-) -> Result<()> {
-    for field in std::mem::take(&mut fragment.fields).iter() {
-        let place = addresses.starts[fragment.procedure] + field.offset.into();
-        let value = addresses.resolve(fragment, field.target);
-        let filled = value.and_then(|value| {
-            let value = islands.map_or(value, |islands| islands.field_value(field.kind, place, value));
-            machine.fill_field(&mut fragment.code[field.offset as usize..], field.kind, place, value)
-        });
-        if filled.is_none() {
-            return Err(WriteError::FieldOutOfReach { place, value });
-        }
-    }
-    Ok(())
 }

@@ -68,12 +68,11 @@ impl Variables {
                 all.push((slot, value));
             }
         }
-        let patched =
-            addresses.component.changes.pointer_patches.iter().map(|it| Some((it.slot, addresses.address(it.target)?)));
+        let changes = &addresses.component.changes;
+        let patched = changes.pointer_patches.iter().map(|it| Some((it.slot, addresses.address(it.target)?)));
         let patched = patched.collect::<Option<_>>().ok_or(WriteError::OutOfReach("what its data points at"))?;
-        let import_slots =
-            addresses.component.changes.added_imports.iter().map(|import| addresses.data[import.slot]).collect();
-        let exports = addresses.component.changes.pe.added_exports.iter().map(|&(_, target)| addresses.address(target));
+        let import_slots = changes.added_imports.iter().map(|import| addresses.data[import.slot]).collect();
+        let exports = changes.pe.added_exports.iter().map(|&(_, target)| addresses.address(target));
         let exports = exports.collect::<Option<_>>().ok_or(WriteError::OutOfReach("what it exports"))?;
         Ok(Self { data, zeroed, pointers: all, patched, import_slots, exports })
     }

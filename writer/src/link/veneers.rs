@@ -14,6 +14,7 @@ use regraft_ir::{Address, Span};
 use super::{Addresses, Fragment};
 use crate::entries::file::Plan;
 use crate::error::{Result, WriteError};
+use crate::fields::Field;
 use crate::isa::{FieldKind, Veneers};
 use crate::parallel;
 use crate::placed::Placed;
@@ -29,28 +30,23 @@ struct Island {
     tails: Vec<Address>,
 }
 
-pub struct Islands<'a> {
-    maker: &'a dyn Veneers,
+pub struct Islands {
+    maker: Veneers,
     /// The tails in the old code, by destination.
     old_tails: BTreeMap<Address, Span>,
     islands: Vec<Island>,
 }
 
-impl<'a> Islands<'a> {
+impl Islands {
     /// Makes room for the veneers that are needed. `None` if everything is in reach.
-    pub fn insert(
-        addresses: &mut Addresses<'_>,
-        fragments: &[Fragment],
-        plan: &Plan,
-        maker: &'a dyn Veneers,
-    ) -> Option<Self> {
-        if !plan.is_distant && addresses.code.end - addresses.component.image().start <= maker.reach() {
+    pub fn insert(addresses: &mut Addresses<'_>, fragments: &[Fragment], plan: &Plan, maker: Veneers) -> Option<Self> {
+        if !plan.is_distant && addresses.code.end - addresses.component.image().start <= maker.reach {
             return None;
         }
         let islands = vec![Island { address: addresses.code.start, ..Island::default() }];
         let mut this = Self { maker, old_tails: plan.tails.clone(), islands };
         for address in fragments.iter().map(|fragment| addresses.starts[fragment.procedure]) {
-            if this.islands.last().is_some_and(|last| address - last.address > maker.reach() / 2) {
+            if this.islands.last().is_some_and(|last| address - last.address > maker.reach / 2) {
                 this.islands.push(Island { address, ..Island::default() });
             }
         }
@@ -73,19 +69,13 @@ impl<'a> Islands<'a> {
         let maker = self.maker;
         let is_far = |&(from, to): &(Address, Address)| to.relative_to(from).unsigned_abs() > maker.sure_reach();
         let far = parallel::map(fragments, |fragment| {
-            let branches = fragment.fields.iter().filter(|field| maker.is_branch(field.kind)).filter_map(|field| {
-                Some((
-                    addresses.starts[fragment.procedure] + field.offset.into(),
-                    addresses.resolve(fragment, field.target)?,
-                ))
-            });
-            Vec::from_iter(branches.filter(is_far))
+            let start = addresses.starts[fragment.procedure];
+            let fields = fragment.fields.iter().filter(|field| field.kind == maker.branch);
+            let ends = |field: Field| Some((start + field.offset.into(), addresses.resolve(fragment, field.target)?));
+            Vec::from_iter(fields.filter_map(ends).filter(is_far))
         });
         let mut far = far.concat();
-        let entries = plan
-            .jumps
-            .iter()
-            .map(|jump| (jump.long.start, addresses.entries[jump.procedure][jump.entry as usize].stub));
+        let entries = plan.jumps.iter().map(|jump| (jump.long.start, addresses.entry(jump).stub));
         let mut tails = Vec::new();
         if plan.is_distant {
             tails.extend(entries.map(|(_, stub)| stub));
@@ -125,41 +115,40 @@ impl<'a> Islands<'a> {
     }
 
     fn head_on(&self, island: &Island, index: usize) -> Address {
-        island.address + self.maker.head_size() * index as u64
+        island.address + self.maker.head_size * index as u64
     }
 
     fn tail_on(&self, island: &Island, index: usize) -> Address {
-        self.head_on(island, island.heads.len()) + self.maker.tail_size() * index as u64
+        self.head_on(island, island.heads.len()) + self.maker.tail_size * index as u64
     }
 
     /// Where a branch must go to get to `to`.
     pub fn route(&self, from: Address, to: Address) -> Address {
         let island = &self.islands[self.serving(from)];
         let index = island.heads.binary_search(&to).ok();
-        let is_far = to.relative_to(from).unsigned_abs() > self.maker.reach();
+        let is_far = to.relative_to(from).unsigned_abs() > self.maker.reach;
         index.filter(|_| is_far).map_or(to, |index| self.head_on(island, index))
     }
 
     pub fn field_value(&self, kind: FieldKind, place: Address, value: Address) -> Address {
-        if self.maker.is_branch(kind) { self.route(place, value) } else { value }
+        if kind == self.maker.branch { self.route(place, value) } else { value }
     }
 
     pub fn head(&self, at: Address, to: Address) -> Result<Vec<u8>> {
         let island = &self.islands[self.serving(to)];
         let own = island.tails.binary_search(&to).ok().map(|index| self.tail_on(island, index));
         let tail = own.or_else(|| Some(self.old_tails.get(&to)?.start));
-        let bytes = tail.and_then(|tail| self.maker.head(at, tail));
-        Ok(bytes.ok_or(WriteError::OutOfReach("new code"))?.to_vec())
+        tail.and_then(|tail| (self.maker.head)(at, tail)).ok_or(WriteError::OutOfReach("new code"))
     }
 
     pub fn tail(&self, at: Address, to: Address) -> Result<Vec<u8>> {
-        Ok(self.maker.tail(at, to).ok_or(WriteError::OutOfReach("a veneer's destination"))?.to_vec())
+        (self.maker.tail)(at, to).ok_or(WriteError::OutOfReach("a veneer's destination"))
     }
 
     /// The tails on islands, each with its destination.
     pub fn tails(&self) -> impl Iterator<Item = (Span, Address)> {
         self.islands.iter().flat_map(move |island| {
-            let span = move |index| Span::sized(self.tail_on(island, index), self.maker.tail_size());
+            let span = move |index| Span::sized(self.tail_on(island, index), self.maker.tail_size);
             island.tails.iter().enumerate().map(move |(index, &to)| (span(index), to))
         })
     }

@@ -1,8 +1,8 @@
 //! Lowering one block and its instructions.
 
-use regraft_ir::{BlockId, Counters, Flow, Form, Id, InstructionId, Operation, Row, Span, Target};
+use regraft_ir::{BlockId, Counters, Flow, Form, Id, InstructionId, Operation, Span, Target};
 
-use super::{Lowerer, label, probe};
+use super::{Lowerer, label};
 use crate::error::{Encoded, Unencodable};
 use crate::isa::{BranchForm, Lifted, Site};
 
@@ -15,12 +15,7 @@ impl<'a> Lowerer<'a> {
     }
 
     /// Lowers a block, and says whether it runs on into `following`.
-    pub(super) fn block(
-        &mut self,
-        block: BlockId,
-        following: Option<BlockId>,
-        is_landing_pad: bool,
-    ) -> Result<bool, Unencodable> {
+    pub(super) fn block(&mut self, block: BlockId, following: Option<BlockId>, is_landing_pad: bool) -> Encoded<bool> {
         let (body, content) = (self.body, &self.body.blocks[block]);
         let instructions = body.instructions(block);
         let following = following.map(Target::Block);
@@ -45,7 +40,7 @@ impl<'a> Lowerer<'a> {
                 if let Some(old) = old {
                     self.code.note_instruction(old.start);
                 }
-                if self.live_instruction(block, position, id, old)? {
+                if self.live_instruction(block, position, old)? {
                     continue;
                 }
             }
@@ -107,10 +102,9 @@ impl<'a> Lowerer<'a> {
         let Some(checks) = &self.shared.checks else { return };
         if checks.expects_cookie(body, block) {
             self.machine.set_cookie(&mut self.code, false);
-        } else if instruction.flow == Flow::Return && checks.sets_cookie(self.id) {
+        } else if instruction.flow == Flow::Return && checks.sets_cookie[self.id] {
             // A return that is used as a jump may have data below the stack pointer.
-            let row = body.unwind.as_ref().map(|unwind| &unwind.rows[body.frames[instruction.frame].row as usize]);
-            if row.is_some_and(|row| row.cfa == Row::at_entry(body.architecture).cfa) {
+            if self.has_frame(instruction.frame) == Some(false) {
                 self.machine.set_cookie(&mut self.code, true);
             }
         }
@@ -124,16 +118,11 @@ impl<'a> Lowerer<'a> {
         }
     }
 
-    fn branch_form(&self, id: InstructionId) -> Result<BranchForm, Unencodable> {
-        match self.body.form(id) {
-            Form::Made(&operation @ Operation::Branch(test)) => {
-                self.machine.branch_form(test).ok_or(Unencodable::Operation(operation))
-            }
-            _ => self
-                .machine
-                .lifted_branch_form(self.bytes(id))
-                .ok_or_else(|| Unencodable::Bytes(self.bytes(id).to_vec())),
+    fn branch_form(&self, id: InstructionId) -> Encoded<BranchForm> {
+        if let Form::Made(&operation @ Operation::Branch(test)) = self.body.form(id) {
+            return self.machine.branch_form(test).ok_or(Unencodable::Operation(operation));
         }
+        self.machine.lifted_branch_form(self.bytes(id)).ok_or_else(|| Unencodable::Bytes(self.bytes(id).to_vec()))
     }
 
     #[inline]
@@ -181,10 +170,8 @@ impl<'a> Lowerer<'a> {
             }
             (Some(&Operation::Probe(probe)), _) => {
                 self.may_touch_memory(block, position)?;
-                let (call, machine, architecture) = (&body.probes[probe], self.machine, body.architecture);
-                let callee = self.shared.component.changes.callees[call.callee];
-                probe::Call { machine, architecture, callee, values: &call.values, live: live_after() }
-                    .lower(&mut self.code)?;
+                let call = &body.probes[probe];
+                self.probe(self.shared.component.changes.callees[call.callee], &call.values, live_after())?;
             }
             (Some(&Operation::Increment(counter)), _) => {
                 self.may_touch_memory(block, position)?;

@@ -69,18 +69,13 @@ impl<'a> Recorder<'a> {
 impl Lowerer<'_> {
     /// Notes how a thread may cross at an instruction, which was at `old`. If it is a call or a system call of the old
     /// code, lowers it too, and says so.
-    pub(super) fn live_instruction(
-        &mut self,
-        block: BlockId,
-        position: usize,
-        id: InstructionId,
-        old: Option<Span>,
-    ) -> Result<bool, Unencodable> {
+    pub(super) fn live_instruction(&mut self, block: BlockId, position: usize, old: Option<Span>) -> Encoded<bool> {
         let (body, Some(recorder)) = (self.body, &mut self.recorder) else { return Ok(false) };
         if position == 0 {
             recorder.is_dispatching = recorder.enters_dispatching[block];
         }
         let Some(old) = old else { return Ok(false) };
+        let id = body.instructions(block)[position];
         let (flow, jumps) = (body.instruction(id).flow, recorder.jumps);
         let crossing = match flow {
             _ if recorder.is_dispatching => Crossing::Dispatching,

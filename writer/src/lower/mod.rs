@@ -17,7 +17,7 @@ use std::ops::Range;
 
 use regraft_ir::analysis::{CallGraph, Liveness};
 use regraft_ir::{
-    Arena, BlockId, Body, Component, Exposure, Id, Operation, Procedure, ProcedureId, Register, RegisterSet, Row,
+    BlockId, Body, Component, Exposure, FrameId, Id, Operation, Procedure, ProcedureId, Register, RegisterSet, Row,
     Sharing,
 };
 use smallvec::SmallVec;
@@ -25,7 +25,7 @@ use smallvec::SmallVec;
 use crate::assembler::{Assembled, Assembler, Label, MappedInstruction};
 use crate::entries::Moved;
 use crate::entries::file::EntryJump;
-use crate::entries::live::Jumps;
+use crate::entries::live::{Jumps, LiveJumps};
 use crate::error::{Encoded, Result, Unencodable, WriteError};
 use crate::fields::Fields;
 use crate::isa::{Machine, Site};
@@ -104,11 +104,7 @@ impl<'a> Lowering<'a> {
     }
 
     /// Lowers procedures in parallel. One that has `live` jumps makes its calls from its old code.
-    pub fn fragments(
-        &self,
-        ids: &[ProcedureId],
-        live: Option<&Arena<ProcedureId, Option<Jumps>>>,
-    ) -> Result<Vec<Fragment>> {
+    pub fn fragments(&self, ids: &[ProcedureId], live: Option<&LiveJumps>) -> Result<Vec<Fragment>> {
         parallel::map(ids, |&id| self.fragment(id, live.and_then(|live| live[id].as_ref()))).into_iter().collect()
     }
 
@@ -122,11 +118,8 @@ impl<'a> Lowering<'a> {
         let original = procedure.source().map_or(&[][..], |source| source.bytes(procedure.span.start));
         let needs_instructions = self.requirements.tables.iter().any(|table| table.needs_instructions(body));
         let is_pointed_at = self.pointed_at.binary_search(&id).is_ok();
-        let unencodable = |instruction, block| WriteError::Unencodable {
-            procedure: procedure.raw_name().into_owned(),
-            instruction,
-            block,
-        };
+        let name = || procedure.raw_name().into_owned();
+        let unencodable = |instruction, block| WriteError::Unencodable { procedure: name(), instruction, block };
         let lower = |avoids_risky_sequences| {
             let mut code = Assembler::new(body.blocks.len() + body.address_dependencies.len());
             code.avoids_risky_sequences = avoids_risky_sequences;
@@ -145,17 +138,16 @@ impl<'a> Lowering<'a> {
                 recorder: jumps.map(|jumps| Recorder::new(body, jumps)),
                 current_block: None,
             };
-            match lowerer.run() {
-                Ok(labels) => Ok(lowerer.finish(&labels)),
-                Err(fault) => Err(unencodable(fault, lowerer.current_block.and_then(|it| body.blocks[it].address()))),
-            }
+            lowerer
+                .run()
+                .map_err(|fault| unencodable(fault, lowerer.current_block.and_then(|it| body.blocks[it].address())))
         };
         let (mut code, mut outline) = lower(false)?;
         if !outline.placement.is_possible() {
             log::debug!("{:?} is padded: wherever it lay, a processor erratum would apply", procedure.raw_name());
             (code, outline) = lower(true)?;
         }
-        if self.machine.veneers().is_some_and(|veneers| code.bytes.len() as u64 > veneers.reach()) {
+        if self.machine.veneers().is_some_and(|veneers| code.bytes.len() as u64 > veneers.reach) {
             return Err(WriteError::OutOfReach("one end of a procedure"));
         }
         let lowered = Lowered { id, procedure, body, code: &code, body_start: outline.body.start, is_pointed_at };
@@ -200,18 +192,12 @@ struct Lowerer<'a> {
     current_block: Option<BlockId>,
 }
 
-struct Labels {
-    body: Range<Label>,
-    /// By entry.
-    stubs: SmallVec<[Label; 1]>,
-}
-
 fn label(block: BlockId) -> Label {
     Label(block.index() as u32)
 }
 
 impl<'a> Lowerer<'a> {
-    fn run(&mut self) -> Result<Labels, Unencodable> {
+    fn run(&mut self) -> Encoded<(Assembled, Outline)> {
         let body = self.body;
         let mut stubs: SmallVec<[Label; 1]> = body.entries.iter().map(|&block| label(block)).collect();
         let mut checked = self.entries_to_check();
@@ -249,62 +235,53 @@ impl<'a> Lowerer<'a> {
             stubs[entry] = self.entry_stub(entry)?;
             self.code.branch(self.machine.constants().jump, label(body.entries[entry]));
         }
-        Ok(Labels { body: start..end, stubs })
+        Ok(self.finish(start..end, &stubs))
     }
 
-    fn finish(self, labels: &Labels) -> (Assembled, Outline) {
+    /// `blocks` are the labels around the body, and `stubs` has that of each entry's stub.
+    fn finish(&mut self, blocks: Range<Label>, stubs: &[Label]) -> (Assembled, Outline) {
         let (body, procedure) = (self.body, self.procedure);
-        let code = self.code.finish(self.machine);
+        let code = std::mem::take(&mut self.code).finish(self.machine);
         let offset = |label: Label| code.labels[label.0 as usize];
         let entry = |(&block, &stub): (&BlockId, &Label)| Entry { block: offset(label(block)), stub: offset(stub) };
         let outline = Outline {
-            body: offset(labels.body.start)..offset(labels.body.end),
-            entries: body.entries.iter().zip(&labels.stubs).map(entry).collect(),
-            placement: Placement::new(
-                procedure,
-                offset(labels.body.start),
-                self.machine.risky_at_page_end(&code.bytes),
-            ),
-            crossings: self.recorder.map(|it| Box::new(it.finish(body, procedure.span.start, &code, &labels.stubs))),
+            body: offset(blocks.start)..offset(blocks.end),
+            entries: body.entries.iter().zip(stubs).map(entry).collect(),
+            placement: Placement::new(procedure, offset(blocks.start), self.machine.risky_at_page_end(&code.bytes)),
+            crossings: self.recorder.take().map(|it| Box::new(it.finish(body, procedure.span.start, &code, stubs))),
         };
         (code, outline)
     }
 
     /// The entries that need a stub. A label is reached only from code that has been through one.
     fn entries_to_check(&self) -> SmallVec<[usize; 2]> {
-        let jumps = self.shared.jumps;
-        let own = jumps[jumps.partition_point(|jump| jump.procedure < self.id)..]
-            .iter()
-            .take_while(|jump| jump.procedure == self.id);
-        let is_checked = |&entry: &usize| entry == 0 || self.procedure.entries[entry].exposure != Exposure::Label;
-        own.filter(|_| self.shared.component.changes.counters.is_some())
-            .map(|jump| jump.entry as usize)
-            .filter(is_checked)
-            .collect()
+        let jumps = if self.shared.component.changes.counters.is_some() { self.shared.jumps } else { &[] };
+        let own = jumps[jumps.partition_point(|jump| jump.procedure < self.id)..].iter();
+        let entries = own.take_while(|jump| jump.procedure == self.id).map(|jump| jump.entry as usize);
+        entries.filter(|&entry| entry == 0 || self.procedure.entries[entry].exposure != Exposure::Label).collect()
     }
 
     fn is_label(&self, block: BlockId) -> bool {
         let address =
             self.body.instructions(block).iter().find_map(|&id| self.body.original_bytes(id)).map(|bytes| bytes.start);
         let others = self.procedure.entries.get(1..).unwrap_or_default();
-        others
-            .binary_search_by_key(&address, |entry| Some(entry.address))
-            .is_ok_and(|index| others[index].exposure == Exposure::Label)
+        let found = others.binary_search_by_key(&address, |entry| Some(entry.address));
+        found.is_ok_and(|index| others[index].exposure == Exposure::Label)
     }
 
-    fn entry_stub(&mut self, entry: usize) -> Result<Label, Unencodable> {
+    fn entry_stub(&mut self, entry: usize) -> Encoded<Label> {
         let (body, block) = (self.body, self.body.entries[entry]);
         let frame = body.blocks[block].frame;
         let stub = self.code.here();
         self.code.set_frame(frame);
-        let row = body.unwind.as_ref().map(|unwind| &unwind.rows[body.frames[frame].row as usize]);
         let is_called = entry == 0 && self.procedure.entries[0].exposure == Exposure::Pointer;
-        self.check_thread(
-            block,
-            0,
-            is_called && row.is_some_and(|row| row.cfa == Row::at_entry(body.architecture).cfa),
-        )?;
+        self.check_thread(block, 0, is_called && self.has_frame(frame) == Some(false))?;
         Ok(stub)
+    }
+
+    /// Whether the stack differs from what a call leaves. `None` without unwind rules.
+    fn has_frame(&self, frame: FrameId) -> Option<bool> {
+        Some(self.body.row(frame)?.cfa != Row::at_entry(self.body.architecture).cfa)
     }
 
     fn check_thread(&mut self, block: BlockId, position: usize, has_free_stack: bool) -> Encoded {

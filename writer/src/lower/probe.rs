@@ -4,23 +4,14 @@
 //! and the flags. The red zone lies above it.
 
 use regraft_ir::{
-    Architecture, Base, Callee, Convention, Extension, Index, Memory, Operand, Operation, Register, RegisterSet,
-    Target, Value, Width,
+    Base, Callee, Convention, Extension, Index, Memory, Operand, Operation, Register, RegisterSet, Target, Value, Width,
 };
 use smallvec::SmallVec;
 
+use super::Lowerer;
 use crate::assembler::Assembler;
 use crate::error::{Encoded, Unencodable};
 use crate::isa::Machine;
-
-pub struct Call<'a> {
-    pub machine: &'a dyn Machine,
-    pub architecture: Architecture,
-    pub callee: Callee,
-    pub values: &'a [Value],
-    /// What is live after the probe.
-    pub live: RegisterSet,
-}
 
 struct SaveArea<'a> {
     machine: &'a dyn Machine,
@@ -33,49 +24,50 @@ struct SaveArea<'a> {
     size: i64,
 }
 
-impl Call<'_> {
-    pub fn lower(&self, code: &mut Assembler) -> Encoded {
-        let (convention, temporaries) = (self.architecture.convention(), self.machine.constants().temporaries);
+impl Lowerer<'_> {
+    /// `live` is what is live after the probe.
+    pub(super) fn probe(&mut self, callee: Callee, values: &[Value], live: RegisterSet) -> Encoded {
+        let (convention, temporaries) = (self.body.architecture.convention(), self.machine.constants().temporaries);
         let (stack, [first, _]) = (convention.stack_pointer, temporaries);
-        let count = if self.callee.takes_list { 1 } else { self.values.len() };
+        let count = if callee.takes_list { 1 } else { values.len() };
         let parameters = &convention.arguments[..count];
         let set_up = RegisterSet::of(parameters) | RegisterSet::of(&temporaries);
         let (mut read, mut variables) = (RegisterSet::NONE, RegisterSet::NONE);
-        for value in self.values {
+        for value in values {
             read |= value.reads();
             variables |= if let Value::Variable(register) = *value { register.into() } else { RegisterSet::NONE };
         }
         let link = convention.link.map_or(RegisterSet::NONE, RegisterSet::from);
-        let restored = (self.live & (self.callee.clobbers | set_up) & RegisterSet::GENERAL) | variables | link;
-        let keeps_flags = (self.live & self.callee.clobbers).intersects(RegisterSet::FLAGS);
+        let restored = (live & (callee.clobbers | set_up) & RegisterSet::GENERAL) | variables | link;
+        let keeps_flags = (live & callee.clobbers).intersects(RegisterSet::FLAGS);
 
-        let waits = |value: &Value| self.callee.takes_list || matches!(value, Value::Holds(_));
+        let waits = |value: &Value| callee.takes_list || matches!(value, Value::Holds(_));
         let mut slots = (0..).map(|index| Memory::at(stack, 8 * index));
         let mut slot = || slots.next().expect("there is no last slot");
         let mut saved: SmallVec<[_; 16]> = link.iter().map(|register| (register, slot())).collect();
-        let waiting: SmallVec<[_; 8]> = self.values.iter().map(|value| waits(value).then(&mut slot)).collect();
+        let waiting: SmallVec<[_; 8]> = values.iter().map(|value| waits(value).then(&mut slot)).collect();
         saved.extend(((restored | (read & set_up)) - link).iter().map(|register| (register, slot())));
         let flags = slot();
         let size = (flags.displacement as u64 + 8).next_multiple_of(16) as i64 + i64::from(convention.red_zone);
-        let (machine, destroyed) = (self.machine, RegisterSet::NONE);
+        let (machine, code, destroyed) = (self.machine, &mut self.code, RegisterSet::NONE);
         let mut area = SaveArea { machine, code, convention, temporaries, saved, destroyed, size };
 
         area.move_stack(size)?;
         for (register, slot) in area.saved.clone() {
             area.copy(slot, register)?;
         }
-        area.code.keep_link_on_stack(!link.is_empty());
-        for (value, slot) in std::iter::zip(self.values, &waiting) {
+        area.code.change_state(|state| state.is_link_on_stack = !link.is_empty());
+        for (value, slot) in std::iter::zip(values, &waiting) {
             if let &Some(slot) = slot {
                 area.load(first, value)?;
                 area.copy(slot, first)?;
             }
         }
-        if self.callee.takes_list {
+        if callee.takes_list {
             let list = waiting.first().copied().flatten().unwrap_or(flags);
             area.address(parameters[0], list, None)?;
         } else {
-            for ((value, slot), &to) in std::iter::zip(self.values, &waiting).zip(parameters) {
+            for ((value, slot), &to) in std::iter::zip(values, &waiting).zip(parameters) {
                 match *slot {
                     Some(slot) => area.copy(to, slot)?,
                     None => area.load(to, value)?,
@@ -88,7 +80,7 @@ impl Call<'_> {
             area.copy(flags, first)?;
         }
 
-        machine.far_branch(area.code, machine.constants().call, Target::Procedure(self.callee.procedure, 0));
+        machine.far_branch(area.code, machine.constants().call, Target::Procedure(callee.procedure, 0));
 
         if keeps_flags {
             area.copy(first, flags)?;
@@ -97,18 +89,15 @@ impl Call<'_> {
         for (register, slot) in area.saved.clone().into_iter().filter(|&(register, _)| restored.contains(register)) {
             area.copy(register, slot)?;
         }
-        area.code.keep_link_on_stack(false);
+        area.code.change_state(|state| state.is_link_on_stack = false);
         area.move_stack(-size)
     }
 }
 
 impl SaveArea<'_> {
     fn copy(&mut self, to: impl Into<Operand>, from: impl Into<Operand>) -> Encoded {
-        self.machine.operation(
-            self.code,
-            &Operation::Move { width: Width::W64, to: to.into(), from: from.into() },
-            None,
-        )
+        let (to, from) = (to.into(), from.into());
+        self.machine.operation(self.code, &Operation::Move { width: Width::W64, to, from }, None)
     }
 
     fn address(&mut self, to: Register, of: Memory, target: Option<Target>) -> Encoded {
@@ -127,7 +116,7 @@ impl SaveArea<'_> {
     }
 
     /// A register that holds the program's value of `register`: itself, or else `spare`.
-    fn recall(&mut self, register: Register, spare: Register) -> Result<Register, Unencodable> {
+    fn recall(&mut self, register: Register, spare: Register) -> Encoded<Register> {
         if !self.destroyed.contains(register) {
             return Ok(register);
         }
@@ -141,9 +130,6 @@ impl SaveArea<'_> {
         match *value {
             Value::Constant(constant) => self.copy(to, constant)?,
             Value::Register(register) if register == stack => self.address(to, Memory::at(stack, self.size), None)?,
-            Value::Register(register) if RegisterSet::VECTORS.contains(register) => {
-                self.machine.read_vector(self.code, to, register);
-            }
             Value::Register(register) => match self.recall(register, to)? {
                 held if held == to => {}
                 held => self.copy(to, held)?,

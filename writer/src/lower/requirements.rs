@@ -1,6 +1,6 @@
 //! What a format requires of the new code.
 
-use regraft_ir::{BlockId, Component, FrameId, Id, Operation, ProcedureId, Row, Target};
+use regraft_ir::{BlockId, Component, FrameId, Id, Operation, ProcedureId, Target};
 
 use super::Lowerer;
 use crate::entries::Moved;
@@ -68,10 +68,10 @@ impl Lowerer<'_> {
     #[inline]
     pub(super) fn jump(&mut self, to: Target, frame: FrameId) {
         let body = self.body;
-        let has_frame = |frame| body.row(frame).is_some_and(|row| row.cfa != Row::at_entry(body.architecture).cfa);
+        let has_frame = |frame| self.has_frame(frame) == Some(true);
         let is_cold = || body.code_blocks().next().is_some_and(|first| has_frame(body.blocks[first].frame));
         if self.shared.requirements.unwinder_reads_code && has_frame(frame) && (to.block().is_none() || is_cold()) {
-            self.machine.mark_inner_jump(&mut self.code);
+            self.code.put(self.machine.constants().inner_jump_mark);
         }
         self.branch(self.machine.constants().jump, to);
     }

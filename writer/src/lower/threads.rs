@@ -26,17 +26,13 @@ pub struct ThreadChecks {
     procedures: Arena<ProcedureId, bool>,
     imports: Arena<ImportId, bool>,
     /// Whether a procedure may return to a caller that looks for a cookie.
-    sets_cookie: Arena<ProcedureId, bool>,
+    pub sets_cookie: Arena<ProcedureId, bool>,
 }
 
 impl ThreadChecks {
     pub fn new(component: &Component, moved: &Moved, calls: &CallGraph) -> Self {
-        let imports = component
-            .imports
-            .values()
-            .iter()
-            .map(|import| Returns::of_import(&import.name) == Returns::Unknown)
-            .collect();
+        let imports = component.imports.values().iter();
+        let imports = imports.map(|import| Returns::of_import(&import.name) == Returns::Unknown).collect();
         let mut this = Self { procedures: Arena::default(), imports, sets_cookie: Arena::default() };
         let ids = Vec::from_iter(moved.ids());
         this.procedures =
@@ -74,10 +70,6 @@ impl ThreadChecks {
             Some(Target::Import(id) | Target::ImportSlot(id)) => self.imports[id],
             Some(Target::Data(..) | Target::Table(_)) | None => true,
         }
-    }
-
-    pub fn sets_cookie(&self, procedure: ProcedureId) -> bool {
-        self.sets_cookie[procedure]
     }
 
     /// An import sets no cookie, and may return again later, when the word is no longer clear.

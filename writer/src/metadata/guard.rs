@@ -1,6 +1,6 @@
 //! The places in the new code that Windows' Control Flow Guard must allow indirect transfers to.
 
-use regraft_ir::{Address, Component, Id};
+use regraft_ir::{Address, Id};
 
 use super::{CodeMap, Lowered, Records, Table};
 use crate::error::{Encoded, Result};
@@ -14,13 +14,7 @@ pub enum Transfer {
     Continuation,
 }
 
-pub struct Guard(Records<Vec<(Transfer, u32)>>);
-
-impl Guard {
-    pub fn new(component: &Component) -> Self {
-        Self(Records::new(component))
-    }
-}
+pub type Guard = Records<Vec<(Transfer, u32)>>;
 
 impl Table for Guard {
     type Written = Vec<(Transfer, Address)>;
@@ -31,13 +25,13 @@ impl Table for Guard {
         if let Some(handler) = body.unwind.as_ref().and_then(|unwind| unwind.handler.as_ref()) {
             places.extend(handler.landing_pads.iter().map(|pad| (Transfer::Continuation, code.labels[pad.index()])));
         }
-        self.0.set(id, places);
+        self.set(id, places);
         Ok(())
     }
 
     fn write(self, map: &CodeMap<'_>, _: Address) -> Result<Self::Written> {
         let mut all = Vec::new();
-        for (new, places) in self.0.placed(map) {
+        for (new, places) in self.placed(map) {
             all.extend(places.iter().map(|&(transfer, offset)| (transfer, new.span.start + offset.into())));
         }
         Ok(all)

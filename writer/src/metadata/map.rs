@@ -47,14 +47,10 @@ impl Overwritten {
         self.0.is_empty()
     }
 
-    fn around(&self, address: Address) -> Option<usize> {
-        Span::search(&self.0, address, |&(jump, _)| jump).filter(|&index| self.0[index].0.start != address)
-    }
-
     /// The new code for an address inside a jump. An entry that lends its first byte to the jump before has its own
     /// jump right after that.
     pub fn new_place(&self, address: Address) -> Option<Address> {
-        let index = self.around(address)?;
+        let index = Span::search(&self.0, address, |&(jump, _)| jump).filter(|&it| self.0[it].0.start != address)?;
         let own = self.0.get(index + 1).filter(|(next, _)| next.start == address + 1);
         Some(own.unwrap_or(&self.0[index]).1)
     }

@@ -59,10 +59,10 @@ pub struct Lowered<'a> {
 }
 
 /// What a table keeps for each procedure between [`Table::describe`] and [`Table::write`].
-struct Records<T>(Arena<ProcedureId, OnceLock<T>>);
+pub struct Records<T>(Arena<ProcedureId, OnceLock<T>>);
 
 impl<T> Records<T> {
-    fn new(component: &Component) -> Self {
+    pub fn new(component: &Component) -> Self {
         Self(component.procedures.ids().map(|_| OnceLock::new()).collect())
     }
 

@@ -5,15 +5,14 @@
 
 mod fallback;
 pub(crate) mod os;
-mod path;
 mod routine;
-mod warning;
 
 use std::path::PathBuf;
 
 use regraft_ir::stored::counter_file::Header;
-use regraft_ir::{Architecture, Component, Contents, Data, DataId, OperatingSystem};
+use regraft_ir::{Architecture, Component, Contents, DataId, OperatingSystem};
 
+use crate::codegen::add_data;
 pub use os::linux::{Loggers, capabilities_word, logger_words};
 
 /// Where a component keeps its counts, and what it says about them.
@@ -88,8 +87,4 @@ impl Storage {
         let preamble = add_data(component, "regraft_description", Contents::Constant(preamble), 8);
         Self { header, file_name: store.file_name, folder, state, preamble, code_bounds }
     }
-}
-
-fn add_data(component: &mut Component, name: &str, contents: Contents, alignment: u64) -> DataId {
-    component.data.push(Data { name: name.into(), contents, alignment })
 }

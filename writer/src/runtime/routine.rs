@@ -1,12 +1,14 @@
-//! A builder that knows the component's runtime: its variables, and the system that it runs on.
+//! A builder that knows the component's runtime, and the steps that are the same on every system.
 
 use std::ops::Deref;
+use std::os::unix::ffi::OsStrExt;
 
-use regraft_ir::{Component, ProcedureId, Target};
+use regraft_ir::Width::{W8, W32};
+use regraft_ir::{Component, ProcedureId, Target, Width};
 
 use super::Storage;
 use super::os::System;
-use crate::codegen::{Builder, Convention, Place, Predicate};
+use crate::codegen::{Builder, Convention, Input, Place, Predicate, Variable, Word};
 
 pub struct Routine<S> {
     builder: Builder,
@@ -53,5 +55,97 @@ impl<S: System> Routine<S> {
     pub fn preamble(&self) -> (Place<'_>, u64) {
         let Storage { preamble, header, .. } = *self.storage();
         (self.place(Target::Data(preamble, 0)), regraft_ir::stored::counter_file::HEADER_SIZE + header.description_size)
+    }
+}
+
+/// The variable that overrides the data folder.
+pub const VARIABLE: &str = "REGRAFT_DATA";
+/// In characters.
+pub const LONGEST_FOLDER: i64 = 4096;
+const LONGEST_NAME: usize = 256;
+
+/// The counter file's path, and the warning that names it.
+impl<S: System> Routine<S> {
+    /// Text in the characters of a path.
+    pub fn path_text(&self, text: impl AsRef<[u8]>) -> Place<'_> {
+        self.constant(&S::encode(text.as_ref()))
+    }
+
+    /// The folder that was chosen when the component was rewritten, or else one in the working folder.
+    pub fn default_folder(&self) -> Place<'_> {
+        let folder = self.storage().folder.as_ref().map_or(&b"regraft.data"[..], |it| it.as_os_str().as_bytes());
+        self.path_text(&folder[..folder.len().min(LONGEST_FOLDER as usize)])
+    }
+
+    /// Copies a string whose characters are `from` wide to `end`, and leaves that at the copy's terminator.
+    pub fn append_as(&self, end: Variable<'_>, text: impl Input, from: Width, to: Width) {
+        let text = self.variable(text);
+        self.repeat(|_, done| {
+            let character = text.at(0).load_low(from);
+            let narrowed = if to < from { self.choose(character.below(0x7f), character, b'?') } else { character };
+            end.at(0).store_low(to, narrowed);
+            self.jump_if(character.equals(0), done);
+            text.advance(from.bytes());
+            end.advance(to.bytes());
+        });
+    }
+
+    pub fn append_to_path(&self, end: Variable<'_>, text: impl Input) {
+        self.append_as(end, text, S::CHARACTER, S::CHARACTER);
+    }
+
+    pub fn append_file_name(&self, end: Variable<'_>) {
+        let name = self.storage().file_name.as_bytes();
+        self.append_to_path(end, self.path_text([&S::SEPARATORS[..1], &name[..name.len().min(LONGEST_NAME)]].concat()));
+    }
+
+    /// Creates every folder of the path. Opening the file tells whether that worked.
+    pub fn create_folders(&self) {
+        let place = self.variable(self.state(S::PATH));
+        self.repeat(|again, done| {
+            place.advance(S::CHARACTER.bytes());
+            let character = place.at(0).load_low(S::CHARACTER);
+            self.jump_if(character.equals(0), done);
+            self.block(|is_separator| {
+                S::SEPARATORS.iter().for_each(|&separator| self.jump_if(character.equals(separator), is_separator));
+                self.jump(again);
+            });
+            place.at(0).store_low(S::CHARACTER, 0);
+            S::make_folder(self, self.state(S::PATH));
+            place.at(0).store_low(S::CHARACTER, character);
+        });
+    }
+    /// Warns, unless the process has done so before. `error` is one of [`System::ERRORS`], or another number.
+    pub fn warn_of_lost_counts(&self, error: Word<'_>) {
+        self.when(!self.is_set(S::HAS_WARNED), || {
+            self.state(S::HAS_WARNED).store(1);
+            let (warning, path) = (self.state(S::WARNING), self.state(S::PATH));
+            let end = self.variable(warning);
+            self.append_as(end, self.string("regraft: cannot record counts"), W8, W8);
+            self.when(path.load_low(S::CHARACTER).differs_from(0), || {
+                self.append_as(end, self.string(" in "), W8, W8);
+                self.append_as(end, path, S::CHARACTER, W8);
+            });
+            self.append_as(end, self.describe(error), W8, W8);
+            S::write_to_standard_error(self, warning, end - warning);
+        });
+    }
+
+    /// Searches a table whose entries have a number, their own size and a text. The last is for all other numbers.
+    fn describe(&self, error: Word<'_>) -> Place<'_> {
+        let mut table = Vec::new();
+        for &(number, text) in S::ERRORS.iter().chain(&[(0, "it cannot be written and mapped")]) {
+            let mut text = format!(": {text}{}", S::NEWLINE).into_bytes();
+            text.resize((text.len() + 1).next_multiple_of(4), 0);
+            table.extend([number as u32, 8 + text.len() as u32].into_iter().flat_map(u32::to_le_bytes).chain(text));
+        }
+        let entry = self.variable(self.constant(&table));
+        self.repeat(|_, found| {
+            let number = entry.at(0).load_low(W32);
+            self.jump_if(number.equals(error), found);
+            self.jump_if(number.equals(0), found);
+            entry.advance(entry.at(4).load_low(W32));
+        });
+        entry.at(8)
     }
 }

@@ -53,7 +53,7 @@ pub fn is_as_on_entry(state: &State, architecture: Architecture) -> bool {
         && preserved(architecture).iter().all(|register| state.get(register) == Value::Saved(register))
 }
 
-/// A register that is free on entry. It carries AArch64's address of a result through calls that have no signature.
+/// See [`Isa::spare`](isa::Isa::spare).
 pub fn spare(architecture: Architecture) -> Register {
     isa::of(architecture).spare
 }

@@ -8,68 +8,44 @@ use std::collections::BTreeSet;
 use indexmap::IndexSet;
 use regraft_ir::{Address, Contents, Data, DataId, Id, Pointee, ProcedureId, Span, Target, Width};
 
-use super::error::Reason;
+use super::error::{LOADERS_TABLES, Reason};
 use super::image::{Image, Thing};
+use super::library::lists;
 
 /// Sections that only the loader and the unwinder read.
-const TABLES: [&str; 13] = [
-    ".eh_frame",
-    ".gcc_except_table",
-    ".dyn",
-    ".got",
-    ".plt",
-    ".rel",
-    ".note",
-    ".gnu",
-    ".hash",
-    ".interp",
-    ".init_array",
-    ".fini_array",
-    "segment",
-];
+const TABLES: &str = ".eh_frame* .gcc_except_table* .dyn* .got* .plt* .rel* .note* .gnu* .hash* .interp* .init_array* .fini_array* \
+     segment*";
 /// A compiler may fold an index into an address, and so name a place this far outside its section.
 const FURTHEST_OUTSIDE: u64 = 4096;
 /// Writable sections stay together, unless that writes out more zeros than this.
 const LARGEST_JOINED: u64 = 1 << 20;
 
+#[derive(Default)]
 pub struct Statics {
     /// The runs of the file that could be copied, with their names.
     regions: Vec<(Box<str>, Span)>,
-    /// The regions that are, in the order of their ids.
+    /// The indexes of the regions that are copied, in the order of their data ids.
     copied: IndexSet<usize>,
     /// The starts of the variables that are used.
     used: BTreeSet<Address>,
     /// The slots in them that hold addresses.
     followed: BTreeSet<Address>,
-    /// Nothing is copied, and the whole file is the only piece of data.
+    /// For probes: the data is left in the file, which is then the only piece of data.
     is_left: bool,
 }
 
 impl Statics {
     pub fn new(image: &Image<'_>) -> Self {
         let mut regions: Vec<(Box<str>, Span)> = Vec::new();
-        for data in
-            image.component.data.values().iter().filter(|data| !TABLES.iter().any(|start| data.name.starts_with(start)))
-        {
+        for data in image.component.data.values().iter().filter(|data| !lists(TABLES, &data.name)) {
             let Contents::Original(span) = data.contents else { continue };
+            let are_writable = |last: Span| !image.is_constant(last.start) && !image.is_constant(span.start);
             match regions.last_mut() {
-                Some((_, last))
-                    if !image.is_constant(last.start)
-                        && !image.is_constant(span.start)
-                        && span.end - last.end <= LARGEST_JOINED =>
-                {
-                    last.end = span.end;
-                }
+                Some((_, last)) if are_writable(*last) && span.end - last.end <= LARGEST_JOINED => last.end = span.end,
                 _ => regions.push((data.name.clone(), span)),
             }
         }
-        Self {
-            regions,
-            copied: IndexSet::new(),
-            used: BTreeSet::new(),
-            followed: BTreeSet::new(),
-            is_left: image.probes.is_some(),
-        }
+        Self { regions, is_left: image.probes.is_some(), ..Self::default() }
     }
 
     fn region(&self, address: Address) -> Option<usize> {
@@ -103,7 +79,7 @@ impl Statics {
                 Thing::Label | Thing::Import(..) => {}
                 Thing::Data if self.is_left => {}
                 Thing::Data => {
-                    let region = self.region(address).ok_or(Reason::Uses("the loader's own tables"))?;
+                    let region = self.region(address).ok_or(LOADERS_TABLES)?;
                     self.copy(region, image);
                     let extent = extent(address, self.regions[region].1, image);
                     if self.used.insert(extent.start) {
@@ -151,17 +127,12 @@ impl Statics {
 
     /// The named variables that are used, with their copies.
     pub fn variables<'a>(&'a self, image: &'a Image<'_>) -> impl Iterator<Item = (Box<str>, Target, u64)> {
-        let used = image
-            .linkage
-            .variables
-            .iter()
-            .filter(|variable| !variable.is_import && self.used.contains(&variable.span.start));
-        used.filter_map(|variable| {
-            Some((variable.name.clone(), self.target(variable.span.start)?, variable.span.size()))
-        })
+        let own = image.linkage.variables.iter().filter(|variable| !variable.is_import);
+        let used = own.filter(|variable| self.used.contains(&variable.span.start));
+        used.filter_map(|it| Some((it.name.clone(), self.target(it.span.start)?, it.span.size())))
     }
 
-    /// The copies. `code` gives what stands for a procedure or an import, or with `None`, for something left behind.
+    /// Makes the copies. `code` gives the new target of a procedure or an import, or with `None`, that of the trap.
     pub fn finish(&self, image: &mut Image<'_>, code: impl Fn(Option<Thing>) -> Target) -> Vec<Data> {
         let copy = |&region: &usize| {
             let (name, span) = self.regions[region].clone();

@@ -1,19 +1,15 @@
 //! Which registers and flags hold a value that is needed, and how many of its bits.
 
-use regraft_ir::{BinaryOperator, Extension, Flags, Operand, Operation, Register, RegisterSet, Role, Width};
+use regraft_ir::BinaryOperator::{AddWithCarry, SubtractWithBorrow};
+use regraft_ir::{Extension, Flags, Operand, Operation, Register, RegisterSet, Role, Width};
 
 use super::convention;
-use super::graph::{Action, Call, Callee, DESTINATION, Exit, Graph, Place};
+use super::graph::{Action, Callee, DESTINATION, Exit, Graph, Item, Place};
+use super::interfaces::View;
 
+/// By each register's index, how much of it is needed.
 #[derive(Clone, PartialEq)]
 pub struct Demand([Option<Width>; 256]);
-
-/// What crosses a procedure's edges.
-pub trait Boundary {
-    fn read_by(&self, call: &Call) -> RegisterSet;
-    fn returned(&self) -> RegisterSet;
-    fn stack_pointer(&self) -> Register;
-}
 
 /// The flags that an operation reads, and those that it replaces.
 fn flags(operation: Operation) -> (RegisterSet, RegisterSet) {
@@ -23,11 +19,9 @@ fn flags(operation: Operation) -> (RegisterSet, RegisterSet) {
         Flags::SetExceptCarry => RegisterSet::FLAGS - Register::CARRY,
     };
     match operation {
-        Operation::Binary {
-            operator: BinaryOperator::AddWithCarry | BinaryOperator::SubtractWithBorrow,
-            flags,
-            ..
-        } => (Register::CARRY.into(), written(flags)),
+        Operation::Binary { operator: AddWithCarry | SubtractWithBorrow, flags, .. } => {
+            (Register::CARRY.into(), written(flags))
+        }
         Operation::Binary { flags, .. } | Operation::Unary { flags, .. } => (RegisterSet::NONE, written(flags)),
         Operation::Compare { .. } | Operation::FloatCompare { .. } => (RegisterSet::NONE, RegisterSet::FLAGS),
         Operation::Select { condition, .. } | Operation::Branch(regraft_ir::Test::Flags(condition)) => {
@@ -49,16 +43,12 @@ impl Demand {
     }
 
     pub fn real_registers(&self) -> RegisterSet {
-        self.iter()
-            .filter(|&(register, _)| convention::is_real(register))
-            .fold(RegisterSet::NONE, |set, (real, _)| set | real)
+        let registers = self.iter().map(|(register, _)| register);
+        registers.filter(|&register| convention::is_real(register)).fold(RegisterSet::NONE, RegisterSet::with)
     }
 
     pub fn flags(&self) -> RegisterSet {
-        RegisterSet::FLAGS
-            .iter()
-            .filter(|&flag| self.of(flag).is_some())
-            .fold(RegisterSet::NONE, |set, flag| set | flag)
+        RegisterSet::FLAGS.iter().filter(|&flag| self.of(flag).is_some()).fold(RegisterSet::NONE, RegisterSet::with)
     }
 
     fn need(&mut self, register: Register, width: Width) {
@@ -75,20 +65,20 @@ impl Demand {
     }
 
     /// Goes back over an action, and says whether it has to be done.
-    pub fn step_back(&mut self, action: Action, boundary: &impl Boundary) -> bool {
+    fn step_back(&mut self, action: Action, view: &View<'_>) -> bool {
         match action {
             Action::Do(operation, place) => return self.operation(operation, place),
             Action::Call(call) => {
                 self.forget(call.clobbers.iter());
-                self.need_all(boundary.read_by(&call));
+                self.need_all(view.read_by(&call));
                 if call.callee == Callee::Pointer {
                     self.need(DESTINATION, Width::W64);
                 }
                 if call.arguments.is_none() {
-                    self.need(boundary.stack_pointer(), Width::W64);
+                    self.need(view.stack_pointer(), Width::W64);
                 }
             }
-            Action::MoveStack => self.need(boundary.stack_pointer(), Width::W64),
+            Action::MoveStack => self.need(view.stack_pointer(), Width::W64),
         }
         true
     }
@@ -132,22 +122,29 @@ impl Demand {
     }
 
     /// What is needed after a node's last item.
-    pub fn at_end(graph: &Graph, node: usize, at_starts: &[Self], boundary: &impl Boundary) -> Self {
+    fn at_end(graph: &Graph, node: usize, at_starts: &[Self], view: &View<'_>) -> Self {
         let mut demand = Self::NONE;
         for next in graph.nodes[node].successors() {
             std::iter::zip(&mut demand.0, &at_starts[next].0).for_each(|(own, &other)| *own = other.max(*own));
         }
         match graph.nodes[node].exit {
             Exit::Branch(test, _) => _ = demand.operation(Operation::Branch(test), None),
-            Exit::Return => demand.need_all(boundary.returned()),
+            Exit::Return => demand.need_all(view.own.outputs),
             Exit::Go(_) | Exit::Dispatch { .. } | Exit::Trap => {}
         }
         demand
     }
 }
 
+/// The items of a node that have to be done, last first, each with what is needed after it.
+pub fn needed<'g>(graph: &'g Graph, node: usize, at_starts: &[Demand], view: &View<'_>) -> Vec<(&'g Item, Demand)> {
+    let mut demand = Demand::at_end(graph, node, at_starts, view);
+    let step = |item: &'g Item| Some((item, demand.clone())).filter(|_| demand.step_back(item.action, view));
+    graph.nodes[node].items.iter().rev().filter_map(step).collect()
+}
+
 /// What is needed at the start of each node.
-pub fn solve(graph: &Graph, boundary: &impl Boundary) -> Vec<Demand> {
+pub fn solve(graph: &Graph, view: &View<'_>) -> Vec<Demand> {
     let order = graph.reverse_postorder();
     let mut predecessors = vec![Vec::new(); graph.nodes.len()];
     for &node in &order {
@@ -161,8 +158,8 @@ pub fn solve(graph: &Graph, boundary: &impl Boundary) -> Vec<Demand> {
             if !std::mem::take(&mut is_stale[node]) {
                 continue;
             }
-            let mut demand = Demand::at_end(graph, node, &at_starts, boundary);
-            graph.nodes[node].items.iter().rev().for_each(|item| _ = demand.step_back(item.action, boundary));
+            let mut demand = Demand::at_end(graph, node, &at_starts, view);
+            graph.nodes[node].items.iter().rev().for_each(|item| _ = demand.step_back(item.action, view));
             if demand != at_starts[node] {
                 at_starts[node] = demand;
                 predecessors[node].iter().for_each(|&before| is_stale[before] = true);

@@ -7,16 +7,16 @@ use regraft_ir::{Address, BinaryOperator, Condition, Flags, Memory, Operand, Ope
 
 use super::convention;
 use super::error::Reason;
-use super::graph::{Action, DESTINATION, Exit, Graph, Item, Place, SCRATCH};
+use super::graph::{Action, DESTINATION, Exit, Graph, Item, Node, Place, SCRATCH};
 use super::image::{Image, Thing};
 use super::values::{State, Value};
 
 const OFFSET: Register = SCRATCH[0];
 const ANSWER: Register = SCRATCH[1];
 
-/// Where a jump may lead, given what is known just before it.
-pub fn successors(exit: &Exit, state: &State, image: &mut Image<'_>) -> Vec<usize> {
-    let Exit::Dispatch { cases, otherwise, .. } = exit else { return Vec::new() };
+/// Where a node may lead, given what is known at its end.
+pub fn successors(node: &Node, state: &State, image: &mut Image<'_>) -> Vec<usize> {
+    let Exit::Dispatch { cases, otherwise, .. } = &node.exit else { return node.successors() };
     let (may_stay, may_leave) = possibilities(state, image);
     let cases = cases.iter().map(|&(_, node)| node).filter(|_| may_stay);
     cases.chain(otherwise.filter(|_| may_leave)).collect()
@@ -24,13 +24,11 @@ pub fn successors(exit: &Exit, state: &State, image: &mut Image<'_>) -> Vec<usiz
 
 /// Whether the jump may lead to a label, and whether it may be a tail call.
 fn possibilities(state: &State, image: &mut Image<'_>) -> (bool, bool) {
-    let architecture = image.component.architecture;
-    let has_no_frame = convention::is_as_on_entry(state, architecture);
     match state.get(DESTINATION) {
         Value::Past(_) => (true, false),
         Value::At(Place::Image(address)) if image.thing(address) == Ok(Thing::Label) => (true, false),
         Value::At(_) => (false, true),
-        _ => (true, has_no_frame),
+        _ => (true, convention::is_as_on_entry(state, image.component.architecture)),
     }
 }
 

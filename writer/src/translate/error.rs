@@ -38,12 +38,14 @@ pub enum Reason {
     Allocation(String),
 }
 
+pub const LOADERS_TABLES: Reason = Reason::Uses("the loader's own tables");
+
 /// A reason, and the address of the instruction that it is about.
 pub type Refusal = (Address, Reason);
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum TranslateError {
-    #[error("{procedure}{}: `{instruction}` at {address}: {reason}", needed_by(.root))]
+    #[error("{procedure}{}: `{instruction}` at {address}: {reason}", .root.as_ref().map_or_else(String::new, |root| format!(" (needed by {root})")))]
     Instruction {
         procedure: String,
         /// The chosen procedure that needs it, if that is another.
@@ -58,8 +60,4 @@ pub enum TranslateError {
     NoLinkage,
     #[error("its data points at {0}, whose address only the loader knows")]
     PointerToImport(String),
-}
-
-fn needed_by(root: &Option<String>) -> String {
-    root.as_ref().map_or_else(String::new, |root| format!(" (needed by {root})"))
 }

@@ -15,16 +15,8 @@ const THREAD: Memory = Memory { base: Base::Thread, index: None, displacement: 0
 pub fn graph(image: &mut Image<'_>, id: ProcedureId) -> Result<Graph, Refusal> {
     let procedure = &image.component.procedures[id];
     let at = procedure.span.start;
-    let mut this = Gatherer {
-        image,
-        id,
-        graph: Graph::default(),
-        nodes: FxHashMap::default(),
-        pending: Vec::new(),
-        current: 0,
-        at,
-        is_vector: false,
-    };
+    let (graph, nodes, pending) = Default::default();
+    let mut this = Gatherer { image, id, graph, nodes, pending, current: 0, at, is_vector: false };
     this.graph.add(at, Rank::default());
     let entry = this.block_node(id, *procedure.body().entries.first().ok_or((at, Reason::UnknownCode))?);
     this.graph.nodes[0].exit = Exit::Go(entry);
@@ -114,10 +106,8 @@ impl Gatherer<'_, '_> {
                 Operation::Return => Exit::Return,
                 Operation::Trap => Exit::Trap,
                 _ => {
-                    let has_pad = body.frames[body.instruction(id).frame]
-                        .call_site
-                        .is_some_and(|site| site.landing_pad.is_some());
-                    if has_pad && self.image.probes.is_none() {
+                    let site = body.frames[body.instruction(id).frame].call_site;
+                    if site.is_some_and(|site| site.landing_pad.is_some()) && self.image.probes.is_none() {
                         return Err(Reason::Handler);
                     }
                     if transfer != Operation::Call {
@@ -126,7 +116,11 @@ impl Gatherer<'_, '_> {
                         let (callee, clobbers) = self.image.callee(target?)?;
                         self.call(callee, clobbers, false);
                     }
-                    if self.image.comes_back(owner, block) { continue } else { Exit::Trap }
+                    if self.image.returns.after_call(self.image.component, owner, block) {
+                        continue;
+                    } else {
+                        Exit::Trap
+                    }
                 }
             };
             self.end(exit);
@@ -143,7 +137,7 @@ impl Gatherer<'_, '_> {
         Ok(())
     }
 
-    /// Copies in what a compiler has outlined: a straight run of code that keeps to no calling convention.
+    /// Inlines a callee that a compiler has outlined: straight code that keeps to no convention. Says whether it did.
     fn splice(&mut self, target: Target) -> Result<bool, Reason> {
         const LONGEST: usize = 64;
         let Target::Procedure(id, 0) = target else { return Ok(false) };
@@ -158,12 +152,8 @@ impl Gatherer<'_, '_> {
             flow => flow == Flow::Jump && leaves(last),
         };
         let is_outlined = super::isa::of(body.architecture).has_outlined_code && !procedure.has_unknown_callers();
-        if !is_outlined
-            || before.len() > LONGEST
-            || !ends_well
-            || !before.iter().all(is_straight)
-            || self.image.is_cut(id)
-        {
+        let is_short_run = before.len() <= LONGEST && ends_well && before.iter().all(is_straight);
+        if !is_outlined || !is_short_run || self.image.is_cut(id) {
             return Ok(false);
         }
         for instruction in instructions {
@@ -232,8 +222,9 @@ impl Gatherer<'_, '_> {
             (Form::Made(_) | Form::Increment(_), None) => vec![Step::Do(procedure.operation(id))],
         };
         let place = body.target(id).and_then(|target| self.image.component.original_address(target));
-        let place = place
-            .map(|address| if self.image.takes_page(self.at) { Place::Page(address) } else { Place::Image(address) });
+        let place = place.map(|address| {
+            if self.image.source.takes_page_address(self.at) { Place::Page(address) } else { Place::Image(address) }
+        });
 
         let mut labels = FxHashMap::default();
         for step in &steps {
@@ -289,13 +280,8 @@ impl Gatherer<'_, '_> {
                 return Err(Reason::Uses("thread-local storage"));
             }
             Operation::Link => return Err(Reason::Uses("its own address")),
-            Operation::Exchange { .. }
-            | Operation::Increment(_)
-            | Operation::Flag(_)
-            | Operation::Probe(_)
-            | Operation::Native => {
-                return Err(Reason::NoExpansion);
-            }
+            Operation::Exchange { .. } | Operation::Native => return Err(Reason::NoExpansion),
+            Operation::Increment(_) | Operation::Flag(_) | Operation::Probe(_) => return Err(Reason::NoExpansion),
             _ if Flow::of(&operation).ends_block() => (Vec::new(), Some(operation)),
             Operation::Extend { .. } | Operation::Move { to: Operand::Memory(_), .. } => {
                 self.push(Action::Do(operation, place));
@@ -312,6 +298,7 @@ impl Gatherer<'_, '_> {
         Ok(transfer)
     }
 
+    /// Adds an operation, with its loads before it and its store after it.
     fn with_memory_in_registers(&mut self, operation: &mut Operation, place: Option<Place>) {
         let (width, result) = match *operation {
             Operation::Move { width, to, .. }

@@ -4,7 +4,7 @@
 
 use regraft_ir::{Address, Operation, ProcedureId, Register, RegisterSet, Test};
 
-/// Registers that hold a value between the operations that one step is split into.
+/// Temporaries for the operations that one step is split into. Their indexes are unused by real registers and flags.
 pub const SCRATCH: [Register; 3] = [Register::from_index(88), Register::from_index(89), Register::from_index(90)];
 /// Holds where an indirect call or jump leads.
 pub const DESTINATION: Register = Register::from_index(91);
@@ -39,8 +39,9 @@ pub struct Call {
     pub callee: Callee,
     /// What the code around the call must expect it to change.
     pub clobbers: RegisterSet,
-    /// What may have been written since anything clobbered it, and what may still be as it was on entry.
+    /// The registers that may have been written since a call last clobbered them.
     pub fresh: RegisterSet,
+    /// The registers that may still be as they were on entry.
     pub inherited: RegisterSet,
     /// Where in the frame its arguments start, unless only the stack pointer knows.
     pub arguments: Option<i64>,
@@ -86,7 +87,7 @@ pub enum Exit {
     Trap,
 }
 
-/// Nodes are laid out in the order of this.
+/// A node's place in the layout: lower ranks come first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
     pub is_cold: bool,
@@ -141,20 +142,19 @@ impl Graph {
     pub fn reverse_postorder(&self) -> Vec<usize> {
         let (mut order, mut is_seen) = (Vec::new(), vec![false; self.nodes.len()]);
         let mut path = vec![(0, self.nodes[0].successors())];
-        while let Some((node, rest)) = path.last_mut() {
+        while let Some((_, rest)) = path.last_mut() {
             match rest.pop() {
-                Some(next) if !std::mem::replace(&mut is_seen[next], true) => {
-                    path.push((next, self.nodes[next].successors()));
-                }
-                Some(_) => {}
-                None => {
-                    order.push(*node);
-                    path.pop();
-                }
+                Some(next) if std::mem::replace(&mut is_seen[next], true) => {}
+                Some(next) => path.push((next, self.nodes[next].successors())),
+                None => order.extend(path.pop().map(|(node, _)| node)),
             }
         }
         order.reverse();
         order
+    }
+
+    pub fn own_callees(&self) -> impl Iterator<Item = ProcedureId> {
+        self.calls().filter_map(|(_, call)| if let Callee::Own(id) = call.callee { Some(id) } else { None })
     }
 
     pub fn calls(&self) -> impl Iterator<Item = (Address, &Call)> {

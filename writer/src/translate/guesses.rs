@@ -8,16 +8,14 @@
 
 use std::collections::BTreeSet;
 
-use indexmap::IndexMap;
 use regraft_ir::{ProcedureId, Register, RegisterSet};
 
 use super::convention::FLOAT_ARGUMENTS;
-use super::demand::{self, Demand};
-use super::error::{Reason, Refusal};
-use super::graph::{Action, Callee, Graph};
-use super::image::Image;
+use super::demand;
+use super::error::Reason;
+use super::graph::{Action, Call, Callee};
 use super::interfaces::Interfaces;
-use super::{Request, library};
+use super::{Failure, Translator, library};
 
 #[derive(Default)]
 pub struct Guesses {
@@ -29,42 +27,34 @@ pub struct Guesses {
 }
 
 impl Guesses {
-    pub(super) fn find(
-        graphs: &IndexMap<ProcedureId, Graph>,
-        interfaces: &Interfaces,
-        image: &Image<'_>,
-        request: &Request,
-    ) -> Result<Self, (ProcedureId, Refusal)> {
+    pub(super) fn find(translator: &Translator<'_>, interfaces: &Interfaces) -> Result<Self, Failure> {
+        let Translator { graphs, image, request, .. } = translator;
         let mut this = Self::default();
         for &id in interfaces.glue.keys().filter(|id| !request.signatures.contains_key(id)) {
             if takes_vectors(interfaces.own[&id].inputs) {
-                return Err((id, (image.component.procedures[id].span.start, Reason::Wide("it takes"))));
+                return Err(translator.refuse(id, Reason::Wide("it takes")));
             }
             this.entered.insert(id);
         }
-        let is_unknown =
-            |name: &str| !request.import_signatures.contains_key(name) && library::signature(name).is_none();
         for (&id, graph) in graphs {
             let view = interfaces.view(id);
             let demands = demand::solve(graph, &view);
             for node in graph.reverse_postorder() {
-                let mut demand = Demand::at_end(graph, node, &demands, &view);
-                for item in graph.nodes[node].items.iter().rev() {
-                    match item.action {
-                        Action::Call(call) if call.callee == Callee::Pointer => _ = this.pointer_callers.insert(id),
-                        Action::Call(call)
-                            if let Callee::Import(import) = call.callee
-                                && is_unknown(&image.imports[import]) =>
-                        {
-                            if demand.of(Register::upper_half(0)).is_some() {
-                                return Err((id, (item.at, Reason::Wide("the import that it calls gives"))));
-                            }
-                            let name = &image.imports[import];
-                            this.imports.extend((!library::passes_only_scalars(name)).then(|| name.clone()));
+                for (item, after) in demand::needed(graph, node, &demands, &view) {
+                    let name = match item.action {
+                        Action::Call(Call { callee: Callee::Import(import), .. }) => &image.imports[import],
+                        Action::Call(Call { callee: Callee::Pointer, .. }) => {
+                            this.pointer_callers.insert(id);
+                            continue;
                         }
-                        _ => {}
+                        _ => continue,
+                    };
+                    if !request.import_signatures.contains_key(name) && library::signature(name).is_none() {
+                        if after.of(Register::upper_half(0)).is_some() {
+                            return Err((id, (item.at, Reason::Wide("the import that it calls gives"))));
+                        }
+                        this.imports.extend((!library::passes_only_scalars(name)).then(|| name.clone()));
                     }
-                    demand.step_back(item.action, &view);
                 }
             }
         }

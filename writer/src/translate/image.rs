@@ -2,8 +2,7 @@
 
 use indexmap::IndexSet;
 use regraft_ir::{
-    Address, BlockId, Component, Flow, Id, Linkage, Pointee, ProcedureId, Register, RegisterSet, Source, Span, Target,
-    Width,
+    Address, Component, Flow, Id, Linkage, Pointee, ProcedureId, Register, RegisterSet, Source, Span, Target, Width,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -34,7 +33,7 @@ pub struct Image<'a> {
     called: FxHashSet<ProcedureId>,
     stubs: FxHashMap<Address, Address>,
     clobbers: FxHashMap<ProcedureId, RegisterSet>,
-    returns: Returns,
+    pub returns: Returns,
 }
 
 impl<'a> Image<'a> {
@@ -61,11 +60,7 @@ impl<'a> Image<'a> {
         self.is_cut(id) || self.called.contains(&id) || (procedure.has_unknown_callers() && !is_cold)
     }
 
-    /// Whether control may come back from the call that ends a block.
-    pub fn comes_back(&mut self, owner: ProcedureId, block: BlockId) -> bool {
-        self.returns.after_call(self.component, owner, block)
-    }
-
+    /// Whether it becomes an import instead of being translated. See [`ProbeRules::cuts`].
     pub fn is_cut(&self, id: ProcedureId) -> bool {
         self.probes.is_some() && !self.requested.contains(&id)
     }
@@ -77,6 +72,7 @@ impl<'a> Image<'a> {
         }
     }
 
+    /// What an imported name stands for: a procedure that takes its place, or else an import of the translation.
     pub fn imported(&mut self, name: &str, offset: i64) -> Thing {
         match self.probes.and_then(|rules| rules.stand_ins.get(name)) {
             Some(&id) => self.procedure(id),
@@ -86,11 +82,6 @@ impl<'a> Image<'a> {
 
     pub fn import(&mut self, name: &str) -> usize {
         self.imports.get_index_of(name).unwrap_or_else(|| self.imports.insert_full(name.into()).0)
-    }
-
-    /// Whether the instruction is `adrp`.
-    pub fn takes_page(&self, at: Address) -> bool {
-        self.source.takes_page_address(at)
     }
 
     pub fn pointee(&self, slot: Address) -> Option<&Pointee> {
@@ -117,7 +108,7 @@ impl<'a> Image<'a> {
         !self.component.is_position_independent && self.component.original_target(Address(number)).is_some()
     }
 
-    /// What stands for a label in translated code, where only jumps look at it. No real address is like it.
+    /// The number that translated code uses as a label's address. Only jumps read it, and no real address equals it.
     pub fn label_value(&self, label: Address) -> i64 {
         label.0 as i64 | i64::from(self.component.is_position_independent) << 62
     }
@@ -135,10 +126,9 @@ impl<'a> Image<'a> {
             if procedure.entries.first().is_some_and(|entry| entry.address == address) {
                 return Ok(self.procedure(id));
             }
-            let mut code = procedure.body().blocks.values().iter().filter(|block| block.is_code());
-            if code
-                .any(|block| block.address().is_some_and(|at| Span::sized(at, block.size().into()).contains(address)))
-            {
+            let code = procedure.body().blocks.values().iter().filter(|block| block.is_code());
+            let mut spans = code.filter_map(|block| Some(Span::sized(block.address()?, block.size().into())));
+            if spans.any(|span| span.contains(address)) {
                 return Ok(Thing::Label);
             }
         }
@@ -180,7 +170,7 @@ impl<'a> Image<'a> {
         convention::clobbered(self.component.architecture)
     }
 
-    /// Compilers keep values in the scratch registers that their own procedures leave alone.
+    /// What a procedure really changes. Its callers may keep values in the other scratch registers.
     fn clobbers(&mut self, id: ProcedureId) -> RegisterSet {
         let all = self.all_clobbers();
         *self.clobbers.entry(id).or_insert_with(|| {
@@ -190,12 +180,9 @@ impl<'a> Image<'a> {
                 let body = procedure.body();
                 for block in body.code_blocks() {
                     body.instructions(block).iter().for_each(|&id| written |= body.instruction(id).effects.writes);
-                    let is_import =
-                        matches!(body.terminator(block).and_then(|last| body.target(last)), Some(Target::Import(_)));
-                    let has_labels = procedure.entries.len() > 1;
-                    if is_import
-                        || body.flow(block) == Flow::IndirectCall
-                        || (body.jumps_anywhere(block) && !has_labels)
+                    let target = body.terminator(block).and_then(|last| body.target(last));
+                    let jumps_out = body.jumps_anywhere(block) && procedure.entries.len() <= 1;
+                    if matches!(target, Some(Target::Import(_))) || body.flow(block) == Flow::IndirectCall || jumps_out
                     {
                         return all;
                     }
@@ -208,12 +195,9 @@ impl<'a> Image<'a> {
             }
             let wide_halves = super::isa::of(self.component.architecture).wide_halves;
             for vector in (written & RegisterSet::VECTORS).iter() {
-                let (own, extension) = (vector.number(), vector.number() | wide_halves);
-                written |= RegisterSet::of(&[
-                    Register::upper_half(own),
-                    Register::vector(extension),
-                    Register::upper_half(extension),
-                ]);
+                for number in [vector.number(), vector.number() | wide_halves] {
+                    written |= RegisterSet::of(&[Register::vector(number), Register::upper_half(number)]);
+                }
             }
             written & all
         })

@@ -4,14 +4,14 @@
 //! need no signatures. Other code meets them through *glue*, and they meet it through a [`Prototype`].
 
 use indexmap::{IndexMap, IndexSet};
-use regraft_ir::{Architecture, Operand, Operation, ProcedureId, Register, RegisterSet, Signature};
+use regraft_ir::{Architecture, Extension, Operand, Operation, ProcedureId, Register, RegisterSet, Signature, Width};
 
 use super::convention::{self, FLOAT_ARGUMENTS, OPEN_BYTES, Prototype, Slot, VECTOR_COUNT};
-use super::demand::{self, Boundary, Demand};
+use super::demand;
 use super::error::{Reason, Refusal};
 use super::graph::{Action, Call, Callee, Graph, Place};
 use super::image::Image;
-use super::{Request, library};
+use super::{Failure, Translator, library};
 
 const MOST_STACK_BYTES: i64 = 4096;
 
@@ -31,7 +31,7 @@ pub struct Interface {
 }
 
 impl Interface {
-    /// Each slot of the source with the slot of the target that carries it.
+    /// Each input's slot in the source, with the target's slot that passes it.
     pub fn parameters(&self, source: Architecture, target: Architecture) -> Vec<(Slot, Slot)> {
         let usual = source.convention().arguments.iter().copied().filter(|&register| self.inputs.contains(register));
         let others = (self.inputs - RegisterSet::of(source.convention().arguments)).iter();
@@ -70,7 +70,7 @@ pub struct Interfaces {
     pub own: IndexMap<ProcedureId, Interface>,
     /// For each procedure that has glue, what that glue expects.
     pub glue: IndexMap<ProcedureId, Prototype>,
-    /// For each import, its prototype, and whether that may leave arguments out.
+    /// The [`open_prototype`] of each import.
     imports: Vec<Result<(Prototype, bool), Reason>>,
 }
 
@@ -80,8 +80,8 @@ pub struct View<'a> {
     pub own: Interface,
 }
 
-impl Boundary for View<'_> {
-    fn read_by(&self, call: &Call) -> RegisterSet {
+impl View<'_> {
+    pub fn read_by(&self, call: &Call) -> RegisterSet {
         match call.callee {
             Callee::Own(id) => self.all.own[&id].inputs,
             _ => self.prototype(call).map_or(RegisterSet::NONE, |prototype| {
@@ -92,16 +92,10 @@ impl Boundary for View<'_> {
         }
     }
 
-    fn returned(&self) -> RegisterSet {
-        self.own.outputs
-    }
-
-    fn stack_pointer(&self) -> Register {
+    pub fn stack_pointer(&self) -> Register {
         self.all.source.convention().stack_pointer
     }
-}
-
-impl View<'_> {
+    /// The registers, and the bytes of the stack, in which a call may pass something.
     fn offered(&self, call: &Call) -> (RegisterSet, i64) {
         let passed_on = if call.is_tail { self.own.offered_bytes } else { 0 };
         (call.fresh | (call.inherited & self.own.offered), call.stored.max(passed_on))
@@ -121,14 +115,8 @@ impl View<'_> {
 }
 
 impl Interfaces {
-    /// `glued` says for each procedure that needs glue whether its address is taken.
-    pub fn solve(
-        graphs: &IndexMap<ProcedureId, Graph>,
-        glued: &IndexMap<ProcedureId, bool>,
-        image: &Image<'_>,
-        request: &Request,
-    ) -> Result<Self, (ProcedureId, Refusal)> {
-        let source = image.component.architecture;
+    pub fn solve(translator: &Translator<'_>) -> Result<Self, Failure> {
+        let &Translator { ref graphs, ref glued, ref image, request, source, .. } = translator;
         let import = |name: &str| match (request.import_signatures.get(name), library::problem(name)) {
             (None, Some(problem)) => Err(Reason::Import { name: name.into(), problem }),
             (stated, _) => open_prototype(stated.cloned().or_else(|| library::signature(name)).as_ref(), source),
@@ -139,10 +127,9 @@ impl Interfaces {
             glue: IndexMap::new(),
             imports: image.imports.iter().map(|name| import(name)).collect(),
         };
-        let refuse = |id: ProcedureId, reason| (id, (image.component.procedures[id].span.start, reason));
         for (&id, &is_taken) in glued {
             let (prototype, is_open) =
-                open_prototype(request.signatures.get(&id), source).map_err(|reason| refuse(id, reason))?;
+                open_prototype(request.signatures.get(&id), source).map_err(|reason| translator.refuse(id, reason))?;
             let prototype = if is_open { prototype.extended(source, RegisterSet::ALL, OPEN_BYTES) } else { prototype };
             let (layout, interface) = (prototype.layout(source), &mut this.own[&id]);
             interface.offered = convention::registers(layout.arguments());
@@ -156,11 +143,7 @@ impl Interfaces {
 
         let mut callers: IndexMap<_, Vec<_>> = graphs.keys().map(|&id| (id, Vec::new())).collect();
         for (index, graph) in graphs.values().enumerate() {
-            graph.calls().for_each(|(_, call)| {
-                if let Callee::Own(id) = call.callee {
-                    callers[&id].push(index)
-                }
-            });
+            graph.own_callees().for_each(|id| callers[&id].push(index));
         }
         let mut is_stale = vec![true; graphs.len()];
         while let Some(index) = is_stale.iter().rposition(|&is_stale| is_stale) {
@@ -181,14 +164,14 @@ impl Interfaces {
             let is_taken = glued[&id];
             let signature = request.signatures.get(&id).filter(|_| super::isa::of(source).has_microsoft_convention);
             if signature.is_some_and(|signature| follows_microsoft(signature, prototype, &this.own[&id])) {
-                return Err(refuse(id, Reason::Signature("a structure by Microsoft's calling convention")));
+                return Err(translator.refuse(id, Reason::Signature("a structure by Microsoft's calling convention")));
             }
             if prototype.carries_spare && !is_taken && fills_result(graphs, id) {
                 let large = regraft_ir::Type::Aggregate { size: 64, alignment: 8, fields: Vec::new() };
                 (prototype.results, prototype.carries_spare) = (vec![large], false);
             }
             if is_taken && has_pointer_calls && !prototype.is_positional() {
-                return Err(refuse(id, Reason::CalledThroughPointer));
+                return Err(translator.refuse(id, Reason::CalledThroughPointer));
             }
         }
         for (&id, graph) in graphs {
@@ -201,22 +184,21 @@ impl Interfaces {
         View { all: self, own: self.own[&id] }
     }
 
-    /// The interfaces of a procedure and of its callees, grown by what it needs and offers.
+    /// One step of the analysis: adds what a procedure needs to its interface, and what it passes to its callees'.
     fn examine(&self, id: ProcedureId, graph: &Graph) -> IndexMap<ProcedureId, Interface> {
         let view = self.view(id);
         let demands = demand::solve(graph, &view);
         let mut grown = IndexMap::from([(id, view.own)]);
         let (mut bytes, mut shares_frame) = (0, graph.has_dynamic_frame);
         for node in graph.reverse_postorder() {
-            let mut demand = Demand::at_end(graph, node, &demands, &view);
-            for item in graph.nodes[node].items.iter().rev() {
+            for (item, after) in demand::needed(graph, node, &demands, &view) {
                 if let Action::Call(call) = item.action {
                     let taken = match call.callee {
                         Callee::Own(callee) => {
                             let (registers, offered) = view.offered(&call);
                             let callee = grown.entry(callee).or_insert(self.own[&callee]);
                             let is_variadic = callee.inputs.contains(VECTOR_COUNT);
-                            callee.outputs |= demand.real_registers() & call.clobbers;
+                            callee.outputs |= after.real_registers() & call.clobbers;
                             callee.offered |= registers;
                             callee.offered_bytes = callee.offered_bytes.max(offered);
                             callee.copied_bytes = callee.copied_bytes.max(if is_variadic { 0 } else { call.copied });
@@ -226,24 +208,13 @@ impl Interfaces {
                     };
                     bytes = bytes.max(if call.is_tail { taken } else { 0 });
                 }
-                if let (true, Action::Do(operation, Some(Place::Frame(offset)))) =
-                    (demand.step_back(item.action, &view), item.action)
-                {
-                    let is_exact = matches!(
-                        operation,
-                        Operation::Extend { from: Operand::Memory(memory), .. } | Operation::Move { to: Operand::Memory(memory), .. }
-                            if memory.index.is_none()
-                    );
+                if let Action::Do(operation, Some(Place::Frame(offset))) = item.action {
+                    let sets_stack = matches!(operation, Operation::AddressOf { to, .. } if to == view.stack_pointer());
                     shares_frame |= matches!(operation, Operation::AddressOf { .. });
-                    bytes = bytes.max(match offset {
-                        0.. if is_exact => offset.saturating_add(7 + accessed_bytes(operation)) & !7,
-                        0.. if matches!(operation, Operation::AddressOf { to, .. } if to == view.stack_pointer())
-                            && graph.has_dynamic_frame =>
-                        {
-                            0
-                        }
-                        0.. => view.own.offered_bytes.max(view.own.copied_bytes),
-                        _ => 0,
+                    bytes = bytes.max(match exact_access(operation) {
+                        _ if offset < 0 || (sets_stack && graph.has_dynamic_frame) => 0,
+                        Some(width) => offset.saturating_add(7 + width.bytes() as i64) & !7,
+                        None => view.own.offered_bytes.max(view.own.copied_bytes),
                     });
                 }
             }
@@ -298,14 +269,16 @@ fn fills_result(graphs: &IndexMap<ProcedureId, Graph>, id: ProcedureId) -> bool 
     false
 }
 
-fn accessed_bytes(operation: Operation) -> i64 {
+/// The width of a load or a store that has no index.
+fn exact_access(operation: Operation) -> Option<Width> {
     match operation {
-        Operation::Extend { extension, .. } => extension.from.bytes() as i64,
-        Operation::Move { width, .. } => width.bytes() as i64,
-        _ => 8,
+        Operation::Extend { from: Operand::Memory(at), extension: Extension { from: width, .. }, .. }
+        | Operation::Move { to: Operand::Memory(at), width, .. } => at.index.is_none().then_some(width),
+        _ => None,
     }
 }
 
+/// A prototype, and whether it is *open*: calls may pass more arguments than it has.
 fn open_prototype(signature: Option<&Signature>, source: Architecture) -> Result<(Prototype, bool), Reason> {
     signature.map_or(Ok((Prototype::unknown(source), true)), |known| Ok((Prototype::of(known)?, known.is_variadic)))
 }

@@ -29,7 +29,7 @@ const SCALAR_FUNCTIONS: &str = "\
     fdopen fgets fgetc fputc getc putc getchar ungetc feof ferror fseek ftell rewind perror lseek lseek64 getpid time \
     rand srand abs labs ldexp frexp modf sinh cosh tanh fabs copysign lround lrint";
 
-/// A name that ends in `*` stands for all that start so.
+/// Why some functions cannot be called from translated code, and their names.
 const PROBLEMS: [(&str, &str); 8] = [
     ("finds thread-local storage", "__tls_get_addr"),
     (
@@ -65,7 +65,8 @@ const PROBLEMS: [(&str, &str); 8] = [
     ),
 ];
 
-fn lists(names: &str, name: &str) -> bool {
+/// Whether a list has a name. An entry that ends in `*` stands for all names that start so.
+pub fn lists(names: &str, name: &str) -> bool {
     names.split_whitespace().any(|known| known.strip_suffix('*').map_or(known == name, |start| name.starts_with(start)))
 }
 

@@ -21,36 +21,35 @@ mod interfaces;
 mod isa;
 mod kernel;
 mod library;
-mod names;
 mod resolve;
 mod returns;
 mod select;
 mod values;
 
 use indexmap::IndexMap;
-use rayon::prelude::*;
 use regraft_ir::{
-    Address, Architecture, Builder, Component, Contents, Data, Id, Import, ImportId, Operation, Procedure, ProcedureId,
+    Address, Architecture, Builder, Component, Contents, Id, Import, ImportId, Operation, Procedure, ProcedureId,
     Signature, Target,
 };
 use rustc_hash::FxHashMap;
 
+use crate::codegen::add_data;
+use crate::parallel;
 pub use adopt::Binding;
 use data::Statics;
 use error::Refusal;
 pub use error::{Reason, TranslateError};
-use graph::{Action, Callee, Graph, Place};
+use graph::{Action, Graph, Place};
 pub use guesses::Guesses;
-use image::Image;
+use image::{Image, Thing};
 use interfaces::Interfaces;
 pub use kernel::system_call_stub;
 pub use library::is_mathematical;
-use names::{Named, Names};
 
 #[derive(Default)]
 pub struct Request {
     pub procedures: Vec<ProcedureId>,
-    /// Those that are known, for any of the component's procedures.
+    /// The signatures that are known, for any of the component's procedures.
     pub signatures: FxHashMap<ProcedureId, Signature>,
     pub import_signatures: FxHashMap<Box<str>, Signature>,
     pub probes: Option<ProbeRules>,
@@ -58,13 +57,13 @@ pub struct Request {
     pub relaxes_order: bool,
 }
 
-/// How probes differ. Their data is carried by other means, nothing unwinds through them, and their own machinery
-/// asks for the thread pointer and makes a few system calls.
+/// The rules for translating a tool's probes. Their data is copied by other means, nothing unwinds through them, and
+/// their support code may read the thread pointer and make a few system calls.
 #[derive(Default)]
 pub struct ProbeRules {
-    /// The name to import each procedure under that is not requested.
+    /// A procedure that is not requested is *cut*: it becomes an import, under the name that this gives.
     pub cuts: FxHashMap<ProcedureId, &'static str>,
-    /// The name for all others that are not requested.
+    /// The name of the import for every other cut procedure.
     pub other_cuts: &'static str,
     /// The procedures that take the place of imports.
     pub stand_ins: FxHashMap<Box<str>, ProcedureId>,
@@ -94,20 +93,32 @@ pub fn translate(
     }
     let source = component.procedures.values().first().and_then(Procedure::source);
     let image = source.and_then(|source| Image::new(component, source, request)).ok_or(TranslateError::NoLinkage)?;
-    let mut closure = Closure {
+    let mut translator = Translator {
+        request,
+        source: component.architecture,
+        target,
         statics: Statics::new(&image),
         image,
         graphs: IndexMap::new(),
         glued: request.procedures.iter().map(|&id| (id, false)).collect(),
         roots: request.procedures.iter().map(|&id| (id, id)).collect(),
-        addresses: FxHashMap::default(),
+        referents: FxHashMap::default(),
+        guard: None,
     };
-    let result = closure.gather().and_then(|()| closure.build(target, request));
-    result.map_err(|(id, refusal)| closure.explain(id, refusal))
+    translator.run().map_err(|(id, refusal)| translator.explain(id, refusal))
 }
 
+/// A refusal, and the procedure that it is about.
+type Failure = (ProcedureId, Refusal);
+
 /// All that the requested procedures need.
-struct Closure<'a> {
+///
+/// The result's procedures are the translated ones, then their glue, then a trap. Its data is the copied sections, then
+/// a word for each import.
+struct Translator<'a> {
+    request: &'a Request,
+    source: Architecture,
+    target: Architecture,
     image: Image<'a>,
     statics: Statics,
     graphs: IndexMap<ProcedureId, Graph>,
@@ -115,101 +126,92 @@ struct Closure<'a> {
     glued: IndexMap<ProcedureId, bool>,
     /// Each procedure that is needed, and a requested one that needs it.
     roots: IndexMap<ProcedureId, ProcedureId>,
-    addresses: FxHashMap<Address, Named>,
+    /// What is at each address that the code names.
+    referents: FxHashMap<Address, Thing>,
+    /// The import that holds the stack protector's word, if the target has one and the code uses it.
+    guard: Option<usize>,
 }
 
-impl Closure<'_> {
-    fn gather(&mut self) -> Result<(), (ProcedureId, Refusal)> {
-        while let Some((&id, &root)) = self.roots.get_index(self.graphs.len()) {
-            let graph = self.graph(id, root).map_err(|refusal| (id, refusal))?;
-            self.graphs.insert(id, graph);
-        }
-        Ok(())
-    }
-
+impl Translator<'_> {
     fn graph(&mut self, id: ProcedureId, root: ProcedureId) -> Result<Graph, Refusal> {
         let image = &mut self.image;
         let mut graph = gather::graph(image, id)?;
         for (address, at) in resolve::resolve(&mut graph, image)? {
-            let thing = image.thing(address).map_err(|reason| (at, reason))?;
-            let named =
-                Named { thing, is_constant: image.is_constant(address), label_value: image.label_value(address) };
-            self.addresses.insert(address, named);
+            self.referents.insert(address, image.thing(address).map_err(|reason| (at, reason))?);
             for taken in self.statics.note_use(address, image).map_err(|reason| (at, reason))? {
                 self.glued.insert(taken, true);
                 self.roots.entry(taken).or_insert(root);
             }
         }
-        for (_, call) in graph.calls() {
-            if let Callee::Own(callee) = call.callee {
-                self.roots.entry(callee).or_insert(root);
-            }
-        }
+        graph.own_callees().for_each(|callee| _ = self.roots.entry(callee).or_insert(root));
         Ok(graph)
     }
 
-    fn build(&mut self, target: Architecture, request: &Request) -> Result<Translation, (ProcedureId, Refusal)> {
-        let (original, source) = (self.image.component, self.image.component.architecture);
+    fn run(&mut self) -> Result<Translation, Failure> {
+        while let Some((&id, &root)) = self.roots.get_index(self.graphs.len()) {
+            let graph = self.graph(id, root).map_err(|refusal| (id, refusal))?;
+            self.graphs.insert(id, graph);
+        }
         let mut items = self.graphs.values().flat_map(|graph| &graph.nodes).flat_map(|node| &node.items);
         let has_guard = items.any(|item| matches!(item.action, Action::Do(_, Some(Place::Guard))));
-        let guard = (has_guard && isa::of(target).has_global_guard).then(|| self.image.import(convention::GUARD));
-        let interfaces = Interfaces::solve(&self.graphs, &self.glued, &self.image, request)?;
+        self.guard = (has_guard && isa::of(self.target).has_global_guard).then(|| self.image.import(convention::GUARD));
+        let interfaces = Interfaces::solve(self)?;
         // Probes meet other code only through regraft's own stubs, which pass words.
-        let guesses = match request.probes {
-            Some(_) => Guesses::default(),
-            None => Guesses::find(&self.graphs, &interfaces, &self.image, request)?,
-        };
-        let names = Names {
-            source,
-            target,
-            keeps_order: crate::codegen::isa::of(source).orders_memory && !request.relaxes_order,
-            graphs: &self.graphs,
-            glued: &self.glued,
-            statics: &self.statics,
-            addresses: &self.addresses,
-            guard,
-        };
+        let guesses =
+            if self.request.probes.is_some() { Guesses::default() } else { Guesses::find(self, &interfaces)? };
 
         let bodies = self.graphs.keys().map(|&id| (id, false));
         let jobs: Vec<_> = bodies.chain(self.glued.keys().map(|&id| (id, true))).collect();
-        let make = |&(id, is_glue): &(ProcedureId, bool)| {
-            let (name, at_start) =
-                (original.procedures[id].raw_name(), |reason| (original.procedures[id].span.start, reason));
-            let code = match is_glue {
-                true => select::glue([source, target], &interfaces.glue[&id], names.body(id), &interfaces.own[&id])
-                    .map_err(at_start),
-                false => select::procedure(&self.graphs[&id], &interfaces.view(id), &names),
-            };
-            let body = code
-                .and_then(|code| code.into_body().map_err(|error| at_start(Reason::Allocation(error.to_string()))))
-                .map_err(|refusal| (id, refusal))?;
-            Ok(Procedure::added(&if is_glue { name.into_owned() } else { format!("{name}.body") }, body))
-        };
-        // Collected in order first, so that the error does not depend on which thread was quickest.
-        let procedures: Vec<_> = jobs.par_iter().map(make).collect();
+        let procedures = parallel::map(&jobs, |&(id, is_glue)| self.generate(&interfaces, id, is_glue));
 
-        let mut component = Component::new(original.path.clone(), target);
+        let mut component = Component::new(self.image.component.path.clone(), self.target);
         component.is_position_independent = true;
         component.procedures = procedures.into_iter().collect::<Result<_, _>>()?;
-        component.procedures.push(left_behind(target));
-        component.data = self.statics.finish(&mut self.image, |thing| names.pointee(thing)).into();
+        let trap = component.procedures.push(left_behind(self.target));
+        let glue: FxHashMap<_, _> = self.glued.keys().map(|&id| (id, self.glue(id))).collect();
+        let pointee = |referent| match referent {
+            Some(Thing::Procedure(id)) => Target::Procedure(glue[&id], 0),
+            Some(Thing::Import(import, _)) => Target::Import(ImportId::new(import)),
+            _ => Target::Procedure(trap, 0),
+        };
+        component.data = self.statics.finish(&mut self.image, pointee).into();
         for name in &self.image.imports {
             let import = component.imports.push(Import { name: name.clone(), slot: Address(0), stub: None });
-            component.data.push(slot(name, import));
+            let contents = Contents::Variable { bytes: vec![0; 8], pointers: vec![(0, Target::Import(import))] };
+            add_data(&mut component, name, contents, 8);
         }
         Ok(Translation {
             component,
-            entries: request
-                .procedures
-                .iter()
-                .filter_map(|id| self.glued.get_index_of(id))
-                .map(|index| ProcedureId::new(self.graphs.len() + index))
-                .collect(),
+            entries: self.request.procedures.iter().map(|id| glue[id]).collect(),
             variables: self.statics.variables(&self.image).collect(),
             weak_imports: self.image.linkage.weak_imports.clone(),
             translated: self.graphs.len(),
             guesses,
         })
+    }
+
+    /// The translation of a procedure, or its glue.
+    fn generate(&self, interfaces: &Interfaces, id: ProcedureId, is_glue: bool) -> Result<Procedure, Failure> {
+        let code = match is_glue {
+            true => select::glue(self, interfaces, id).map_err(|reason| self.refuse(id, reason))?,
+            false => select::procedure(&self.graphs[&id], &interfaces.view(id), self).map_err(|it| (id, it))?,
+        };
+        let body = code.into_body().map_err(|error| self.refuse(id, Reason::Allocation(error.to_string())))?;
+        let name = self.image.component.procedures[id].raw_name();
+        Ok(Procedure::added(&if is_glue { name.into_owned() } else { format!("{name}.body") }, body))
+    }
+
+    fn body(&self, id: ProcedureId) -> Target {
+        Target::Procedure(ProcedureId::new(self.graphs.get_index_of(&id).expect("every callee has a graph")), 0)
+    }
+
+    fn glue(&self, id: ProcedureId) -> ProcedureId {
+        ProcedureId::new(self.graphs.len() + self.glued.get_index_of(&id).expect("it is requested or pointed at"))
+    }
+
+    /// For a reason that is about a whole procedure.
+    fn refuse(&self, id: ProcedureId, reason: Reason) -> Failure {
+        (id, (self.image.component.procedures[id].span.start, reason))
     }
 
     fn explain(&self, id: ProcedureId, (address, reason): Refusal) -> TranslateError {
@@ -220,12 +222,7 @@ impl Closure<'_> {
     }
 }
 
-fn slot(name: &str, import: ImportId) -> Data {
-    let contents = Contents::Variable { bytes: vec![0; 8], pointers: vec![(0, Target::Import(import))] };
-    Data { name: name.into(), contents, alignment: 8 }
-}
-
-/// Where the pointers lead that no translated code is seen to use.
+/// A trap, for the pointers in copied data that no translated code is seen to use.
 fn left_behind(architecture: Architecture) -> Procedure {
     let mut builder = Builder::new(architecture);
     let again = builder.here();

@@ -23,7 +23,7 @@ pub fn resolve(graph: &mut Graph, image: &mut Image<'_>) -> Result<Vec<(Address,
 
     let states = values::solve(graph, image);
     let (used, stored, loaded, taken) = Default::default();
-    let mut this = Resolver { image, used, stored, loaded, taken, pushes_blindly: false, fills_result: false };
+    let mut this = Resolver { image, used, stored, loaded, taken, has_unknown_pushes: false, fills_result: false };
     for (index, state) in states.into_iter().enumerate() {
         let items = std::mem::take(&mut graph.nodes[index].items);
         let Some(mut state) = state else {
@@ -32,7 +32,12 @@ pub fn resolve(graph: &mut Graph, image: &mut Image<'_>) -> Result<Vec<(Address,
         };
         for item in items {
             let before = state.get(stack);
-            let actions = this.action(item, &state).map_err(|reason| (item.at, reason))?;
+            let actions = match item.action {
+                Action::Do(operation, place) => this.operation(operation, place, &state, item.at),
+                Action::Call(call) => this.call(call, &state).map(|call| vec![Action::Call(call)]),
+                Action::MoveStack => Ok(Vec::new()),
+            };
+            let actions = actions.map_err(|reason| (item.at, reason))?;
             graph.nodes[index].items.extend(actions.into_iter().map(|action| Item { action, ..item }));
             state.step(item.action, this.image);
             match state.get(stack) {
@@ -84,19 +89,11 @@ struct Resolver<'a, 'b> {
     loaded: BTreeSet<i64>,
     taken: BTreeSet<i64>,
     /// Whether anything is stored relative to a stack pointer whose value is not known.
-    pushes_blindly: bool,
+    has_unknown_pushes: bool,
     fills_result: bool,
 }
 
 impl Resolver<'_, '_> {
-    fn action(&mut self, item: Item, state: &State) -> Result<Vec<Action>, Reason> {
-        match item.action {
-            Action::Do(operation, place) => self.operation(operation, place, state, item.at),
-            Action::Call(call) => Ok(vec![Action::Call(self.call(call, state)?)]),
-            Action::MoveStack => Ok(Vec::new()),
-        }
-    }
-
     fn call(&mut self, call: Call, state: &State) -> Result<Call, Reason> {
         let architecture = self.image.component.architecture;
         let callee = match (call.callee, state.get(DESTINATION)) {
@@ -121,9 +118,10 @@ impl Resolver<'_, '_> {
         Ok(Call { callee, arguments, forwards_result, fresh: state.fresh, inherited: state.inherited, ..call })
     }
 
+    /// Works out how much of the stack a call may pass, from the frame's stores.
     fn measure_arguments(&self, call: &mut Call) {
         let Some(start) = call.arguments else {
-            call.stored = if self.pushes_blindly { convention::OPEN_BYTES } else { 0 };
+            call.stored = if self.has_unknown_pushes { convention::OPEN_BYTES } else { 0 };
             return;
         };
         // One word may be padding.
@@ -149,11 +147,11 @@ impl Resolver<'_, '_> {
     ) -> Result<Vec<Action>, Reason> {
         let stack = self.image.component.architecture.convention().stack_pointer;
         let (value, to) = (state.result(operation, place, self.image), result_register(operation));
-        let constant = |to: Register, value: i64| {
-            Action::Do(Operation::Move { width: Width::W64, to: to.into(), from: value.into() }, None)
+        let constant = |width, to: Register, value: i64| {
+            Ok(vec![Action::Do(Operation::Move { width, to: to.into(), from: value.into() }, None)])
         };
         match (value, to) {
-            (Value::At(Place::Page(_)) | Value::Saved(_), Some(to)) => return Ok(vec![constant(to, 0)]),
+            (Value::At(Place::Page(_)) | Value::Saved(_), Some(to)) => return constant(Width::W64, to, 0),
             (Value::At(known), Some(to)) => {
                 if let (Place::Frame(offset), false) = (known, to == stack) {
                     self.taken.insert(offset);
@@ -208,16 +206,15 @@ impl Resolver<'_, '_> {
         let is_pop = matches!(self.image.source.operation(at), Operation::Pop(_));
         match (operation, place) {
             (Operation::Move { from, .. }, Some(Place::Frame(offset))) if is_exact => {
-                if !matches!(state.operand(from), Value::Saved(_)) {
-                    self.stored.insert(offset & !7);
-                } else {
+                if matches!(state.operand(from), Value::Saved(_)) {
                     return Ok(Vec::new());
                 }
+                self.stored.insert(offset & !7);
                 if state.operand(from).is_partial() {
                     return Ok(vec![Action::Do(operation, place)]);
                 }
             }
-            (Operation::Move { .. }, None) => self.pushes_blindly |= original.base == Base::Register(stack),
+            (Operation::Move { .. }, None) => self.has_unknown_pushes |= original.base == Base::Register(stack),
             (Operation::Extend { .. }, Some(Place::Frame(offset)))
                 if (convention::stack_at_entry(self.image.component.architecture)..0).contains(&offset) && is_exact =>
             {
@@ -227,7 +224,7 @@ impl Resolver<'_, '_> {
             (Operation::Extend { .. }, Some(Place::Frame(offset))) if !is_pop => _ = self.loaded.insert(offset & !7),
             (Operation::Extend { width, to, extension, .. }, Some(Place::Image(address))) if is_exact => {
                 if let Some(value) = self.literal(address, extension)? {
-                    return Ok(vec![Action::Do(Operation::Move { width, to: to.into(), from: value.into() }, None)]);
+                    return constant(width, to, value);
                 }
             }
             _ => {}
@@ -243,10 +240,8 @@ impl Resolver<'_, '_> {
         if let Some(&Pointee::Opaque(what)) = pointee {
             return Err(Reason::Uses(what));
         }
-        if pointee.is_some()
-            || !self.image.is_constant(address)
-            || matches!(self.image.thing(address)?, Thing::Import(..))
-        {
+        let is_plain_constant = pointee.is_none() && self.image.is_constant(address);
+        if !is_plain_constant || matches!(self.image.thing(address)?, Thing::Import(..)) {
             return Ok(None);
         }
         match self.image.read(address, extension.from) {

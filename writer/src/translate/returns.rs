@@ -16,6 +16,7 @@ pub struct Returns {
 }
 
 impl Returns {
+    /// Whether control may come back from the call that ends a block.
     pub fn after_call(&mut self, component: &Component, owner: ProcedureId, block: BlockId) -> bool {
         let procedure = &component.procedures[owner];
         let body = procedure.body();

@@ -8,7 +8,7 @@ use regraft_ir::{
 };
 
 use super::convention;
-use super::graph::{Action, Exit, Graph, Node, Place};
+use super::graph::{Action, DESTINATION, Exit, Graph, Node, Place};
 use super::image::{Image, Thing};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,10 +68,11 @@ impl Value {
 
 #[derive(Clone, PartialEq)]
 pub struct State {
-    /// Those that are missing are unknown.
+    /// A register that is missing has an unknown value.
     registers: BTreeMap<Register, Value>,
     /// Words of the frame that no pointer reaches: saved registers, and spills of values that are tracked.
     slots: BTreeMap<i64, Value>,
+    /// As in a [`Call`](super::graph::Call).
     pub fresh: RegisterSet,
     pub inherited: RegisterSet,
 }
@@ -201,10 +202,8 @@ impl State {
     /// A loop that probes a large frame ends when the stack pointer equals a register, and then its value is known.
     fn on_edge(&self, node: &Node, next: usize) -> Self {
         let mut state = self.clone();
-        if let Some(Action::Do(
-            Operation::Compare { comparison: Comparison::Subtract, width: Width::W64, left, right },
-            _,
-        )) = node.items.last().map(|item| item.action)
+        if let Some(Action::Do(last, _)) = node.items.last().map(|item| item.action)
+            && let Operation::Compare { comparison: Comparison::Subtract, width: Width::W64, left, right } = last
             && let Exit::Branch(Test::Flags(Condition::Equal), [equal, other])
             | Exit::Branch(Test::Flags(Condition::NotEqual), [other, equal]) = node.exit
             && next == equal
@@ -245,8 +244,7 @@ impl State {
             }
             Action::Call(call) => {
                 let architecture = image.component.architecture;
-                self.registers
-                    .retain(|&register, _| convention::is_real(register) && !call.clobbers.contains(register));
+                self.registers.retain(|&it, _| convention::is_real(it) && !call.clobbers.contains(it));
                 if let Some(link) = architecture.convention().link.filter(|_| !call.is_tail) {
                     self.registers.remove(&link);
                 }
@@ -271,13 +269,8 @@ pub fn solve(graph: &Graph, image: &mut Image<'_>) -> Vec<Option<State>> {
             }
             let (node, Some(mut state)) = (&graph.nodes[index], states[index].clone()) else { continue };
             node.items.iter().for_each(|item| state.step(item.action, image));
-            let successors = match &node.exit {
-                Exit::Dispatch { .. } => super::dispatch::successors(&node.exit, &state, image),
-                _ => node.successors(),
-            };
-            state
-                .registers
-                .retain(|&register, _| convention::is_real(register) || register == super::graph::DESTINATION);
+            let successors = super::dispatch::successors(node, &state, image);
+            state.registers.retain(|&register, _| convention::is_real(register) || register == DESTINATION);
             for next in successors {
                 let state = state.on_edge(node, next);
                 is_stale[next] |= match &mut states[next] {

@@ -14,12 +14,12 @@ mod words;
 
 use std::cell::{Cell, RefCell, RefMut};
 
-use regraft_ir::{Architecture, Body, Component, Contents, Data, DataId, Id, Procedure, ProcedureId, Target, Width};
+use regraft_ir::{Architecture, Body, Component, Contents, DataId, Id, Procedure, ProcedureId, Target, Width};
 
 use super::code::{Area, Code};
 use super::isa::{self, Isa, Native};
 use super::select::{Destination, Filled, Location, Selector, Start, Value};
-use super::{Convention, frame};
+use super::{Convention, add_data, frame};
 use variables::Variables;
 pub use words::{Input, Place, Predicate, Variable, Word};
 
@@ -83,12 +83,8 @@ impl Builder {
     pub fn add_to(self, component: &mut Component, name: &str) -> ProcedureId {
         let constants = self.constants.take();
         if !constants.is_empty() {
-            let data = Data {
-                name: format!("{name}.constants").into(),
-                contents: Contents::Constant(constants),
-                alignment: 8,
-            };
-            assert_eq!(Some(component.data.push(data)), self.constants_id, "data was added while it was built");
+            let data = add_data(component, &format!("{name}.constants"), Contents::Constant(constants), 8);
+            assert_eq!(Some(data), self.constants_id, "data was added while it was built");
         }
         component.procedures.push(Procedure::added(name, self.finish()))
     }

@@ -47,10 +47,7 @@ impl Variables {
 
     /// The layout must have only the blocks that can be reached.
     pub fn connect(mut self, selector: &mut Selector) {
-        let mut predecessors = vec![Vec::new(); selector.code.blocks.len()];
-        for &block in &selector.code.layout {
-            selector.code.blocks[block].successors.iter().for_each(|&next| predecessors[next].push(block));
-        }
+        let predecessors = selector.code.predecessors();
         let mut done = 0;
         while let Some(&(block, variable)) = self.parameters.get(done) {
             for &before in &predecessors[block] {

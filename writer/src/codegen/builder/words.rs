@@ -43,18 +43,12 @@ macro_rules! constants {
     ($($kind:ty)*) => {$(
         impl Input for $kind {
             fn value(&self) -> Value {
-                Constant(*self as i64)
+                Constant(i128::from(*self) as i64)
             }
         }
     )*};
 }
-constants!(u8 i32 u32 u64);
-
-impl Input for i64 {
-    fn value(&self) -> Value {
-        Constant(*self)
-    }
-}
+constants!(u8 i32 u32 i64 u64);
 
 impl Input for Word<'_> {
     fn value(&self) -> Value {

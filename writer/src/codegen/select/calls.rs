@@ -107,11 +107,8 @@ impl Selector {
             _ => Opcode::Call,
         };
         let mut call = Instruction { clobbers: convention.clobbers, ..self.transfer(opcode, destination, arguments) };
-        let mut filled = Filled::new();
-        for slot in results {
-            let Slot::Register(register) = slot else { continue };
-            filled.push((slot, self.receive(&mut call, register)));
-        }
+        let registers = results.filter_map(|slot| if let Slot::Register(it) = slot { Some(it) } else { None });
+        let filled = registers.map(|register| (Slot::Register(register), self.receive(&mut call, register))).collect();
         self.code.frame.has_calls |= !matches!(opcode, Opcode::LeafCall);
         self.code.frame.outgoing = self.code.frame.outgoing.max(convention.home_area);
         self.push(call);

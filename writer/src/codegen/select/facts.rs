@@ -9,23 +9,8 @@ use super::integer::LEFT;
 use super::{Constant, Held, Selector, Value};
 use crate::codegen::code::{Argument, Class, Instruction, Opcode};
 
-/// Those that every instruction set has.
-const CONDITIONS: [Condition; 14] = [
-    Equal,
-    NotEqual,
-    Below,
-    AboveOrEqual,
-    BelowOrEqual,
-    Above,
-    Less,
-    GreaterOrEqual,
-    LessOrEqual,
-    Greater,
-    Negative,
-    NotNegative,
-    Overflow,
-    NoOverflow,
-];
+/// The conditions that every instruction set has, apart from their negations.
+const CONDITIONS: [Condition; 7] = [Equal, Below, BelowOrEqual, Less, LessOrEqual, Negative, Overflow];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Pair {
@@ -68,13 +53,11 @@ impl Selector {
 
     /// A way to ask with one comparison: the condition, and whether the operands change places.
     fn float_condition(&self, relations: Relations) -> Option<(Condition, bool)> {
-        let parity = [EvenParity, OddParity].into_iter().filter(|_| self.isa.has_parity);
-        let asks = |condition| {
-            [(relations, false), (relations.swapped(), true)]
-                .into_iter()
-                .find(|&(wanted, _)| Relations::of(condition, self.code.convention.architecture) == wanted)
-        };
-        CONDITIONS.into_iter().chain(parity).find_map(|condition| Some((condition, asks(condition)?.1)))
+        let conditions = CONDITIONS.into_iter().chain(self.isa.has_parity.then_some(EvenParity));
+        conditions.flat_map(|condition| [condition, condition.negated()]).find_map(|condition| {
+            let asked = Relations::of(condition, self.code.convention.architecture);
+            (asked == relations || asked == relations.swapped()).then_some((condition, asked != relations))
+        })
     }
 
     /// Adds a comparison, and gives the condition that then tells the fact. The next instruction must be its user.
@@ -85,7 +68,7 @@ impl Selector {
             }
             Fact::Integers(Pair { width, left, right }, condition) if width < Width::W32 => {
                 let [left, right] =
-                    [left, right].map(|value| self.binary(LEFT, width, value, i64::from(32 - width.bits()).into()));
+                    [left, right].map(|value| self.binary(LEFT, width, value, Constant((32 - width.bits()).into())));
                 return self.establish(Fact::compares(Width::W32, left, condition, right));
             }
             Fact::Integers(Pair { width, left, right }, condition) => {

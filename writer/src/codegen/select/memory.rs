@@ -59,7 +59,7 @@ impl Selector {
             Start::Target(target) => (self.address_of(Base::Target, 0, Some(target)), location.displacement),
         };
         let indexed = location.index.map_or(start, |(index, shift)| self.scaled_sum(width, start, index, shift));
-        self.binary(Add, width, indexed, displacement.into())
+        self.binary(Add, width, indexed, Constant(displacement))
     }
 
     fn address_of(&mut self, base: Base, displacement: i64, target: Option<Target>) -> Value {
@@ -159,8 +159,7 @@ impl Selector {
     /// Keeps the stack pointer below a translated procedure's own.
     pub fn move_stack(&mut self, source_pointer: Value) {
         let (pointer, temporary) = (self.general(Width::W64, source_pointer), self.fresh(Class::Int));
-        self.push(
-            Instruction::new(Opcode::MoveStack, Width::W64).read(pointer).with_operand(Operand::reg_def(temporary)),
-        );
+        let instruction = Instruction::new(Opcode::MoveStack, Width::W64).read(pointer);
+        self.push(instruction.with_operand(Operand::reg_def(temporary)));
     }
 }

@@ -28,12 +28,6 @@ pub enum Value {
     Held(VirtualRegister),
 }
 
-impl From<i64> for Value {
-    fn from(constant: i64) -> Self {
-        Constant(constant)
-    }
-}
-
 pub struct Selector {
     pub(super) isa: &'static Isa,
     pub code: Code,

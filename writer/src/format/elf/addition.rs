@@ -45,35 +45,29 @@ pub fn link(
     let Some(mut image) = image else { return Ok((patches, None)) };
 
     let layout = &mut image.layout;
-    let mut code_span = layout.map.bounds;
-    let read_only_start = code_span.end.align_up(page);
+    let read_only_start = layout.map.bounds.end.align_up(page);
     let block_map = block_map.write(&layout.map, read_only_start + leading)?;
     let constants = layout.place_constants(block_map.end())?;
     let unwind = eh_frame.write(&layout.map, constants.end())?;
     let variables = layout.place_variables(unwind.index.end() + trailing, page)?;
-    let symbols = Symbols.write(&layout.map, Address(0))?;
-    let probe_notes = usdt.write(&layout.map, Address(0))?;
-    let overwritten = Overwritten::new(&layout.map);
-    let [start, init_function] =
-        [component.changes.on_start, component.changes.elf.on_load].map(|id| Some(layout.addresses.procedure(id?)));
-    let mut code = image.finish(&variables, &mut patches)?;
-    if let Some(last) = code.last_mut() {
-        // GNU `strip` puts program headers that start a segment right after the segment before, aligned or not.
-        code_span.end = if leading == 0 { last.end() } else { last.align(page) };
-    }
-    let addition = Addition {
-        code,
-        code_span,
+    let mut addition = Addition {
+        code: Vec::new(),
+        code_span: layout.map.bounds,
         read_only_start,
         block_map,
         constants,
         unwind,
         variables,
-        symbols,
-        probe_notes,
-        overwritten,
-        start,
-        init_function,
+        symbols: Symbols.write(&layout.map, Address(0))?,
+        probe_notes: usdt.write(&layout.map, Address(0))?,
+        overwritten: Overwritten::new(&layout.map),
+        start: component.changes.on_start.map(|id| layout.addresses.procedure(id)),
+        init_function: component.changes.elf.on_load.map(|id| layout.addresses.procedure(id)),
     };
+    addition.code = image.finish(&addition.variables, &mut patches)?;
+    if let Some(last) = addition.code.last_mut() {
+        // GNU `strip` puts program headers that start a segment right after the segment before, aligned or not.
+        addition.code_span.end = if leading == 0 { last.end() } else { last.align(page) };
+    }
     Ok((patches, Some(addition)))
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use object::LittleEndian as LE;
-use object::elf::{self, Dyn64, FileHeader64, ProgramHeader64};
+use object::elf::{self, Dyn64, DynamicTag, FileHeader64, ProgramHeader64, SectionHeader64};
 use object::read::elf::{FileHeader, Note, ProgramHeader, SectionHeader, SectionTable};
 use regraft_ir::{Address, Span};
 
@@ -16,6 +16,10 @@ pub struct Input<'a> {
     pub programs: &'a [ProgramHeader64<LE>],
     /// Empty if there are none, or they are damaged.
     pub sections: SectionTable<'a, FileHeader64<LE>>,
+}
+
+pub fn has(section: &SectionHeader64<LE>, flag: elf::SectionFlags) -> bool {
+    section.sh_flags(LE).0 & flag.0 != 0
 }
 
 impl<'a> Input<'a> {
@@ -68,10 +72,9 @@ impl<'a> Input<'a> {
 
     pub fn bytes_at(&self, span: Span) -> Option<&'a [u8]> {
         if span.is_empty() {
-            Some(&[])
-        } else {
-            self.file.get(self.offset_of(span)? as usize..)?.get(..span.size() as usize)
+            return Some(&[]);
         }
+        self.file.get(self.offset_of(span)? as usize..)?.get(..span.size() as usize)
     }
 
     /// As [`Self::bytes_at`], with an error that calls the bytes `what`.
@@ -79,17 +82,12 @@ impl<'a> Input<'a> {
         self.bytes_at(span).ok_or(WriteError::OutsideFile { what, address: span.start })
     }
 
-    /// The entries before the terminator, each with its file offset.
-    pub fn dynamic(&self) -> impl Iterator<Item = (u64, &'a Dyn64<LE>)> + use<'a> {
-        let table = self
-            .programs
-            .iter()
-            .find_map(|program| Some((program.p_offset(LE), program.dynamic(LE, self.file).ok()??)));
-        let (offset, entries) = table.unwrap_or_default();
-        (offset..)
-            .step_by(size_of::<Dyn64<LE>>())
-            .zip(entries)
-            .take_while(|(_, entry)| entry.d_tag.get(LE) != elf::DT_NULL)
+    /// The dynamic section's entries before the terminator: the file offset, the tag and the value of each.
+    pub fn dynamic(&self) -> impl Iterator<Item = (u64, DynamicTag, u64)> + use<'a> {
+        let table = self.programs.iter().find_map(|it| Some((it.p_offset(LE), it.dynamic(LE, self.file).ok()??)));
+        let (start, entries) = table.unwrap_or_default();
+        let entries = (start..).step_by(size_of::<Dyn64<LE>>()).zip(entries);
+        entries.map(|(offset, it)| (offset, it.d_tag.get(LE), it.d_val.get(LE))).take_while(|it| it.1 != elf::DT_NULL)
     }
 
     pub fn notes(&self, program: &ProgramHeader64<LE>) -> impl Iterator<Item = Note<'a, FileHeader64<LE>>> + use<'a> {

@@ -3,22 +3,20 @@
 //! Before 6.7, Linux zeroes the end of only the last segment of a program's interpreter. So in the output, the
 //! loader's own `.bss` must come from the file: each such segment is copied to the file's end, with its zeros.
 
-use object::elf::{self, ProgramHeader64, SectionHeader64};
+use object::elf::{self, ProgramHeader64};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 use object::{LittleEndian as LE, bytes_of_slice};
 use regraft_ir::{Address, Span};
 
-use super::input::Input;
+use super::input::{Input, has};
 
 /// No real loader has nearly as many zeros.
 const MOST_ZEROS: u64 = 64 << 20;
 
 /// An interpreter has an entry, needs nothing, and is not marked as a program.
 fn is_interpreter(input: &Input<'_>) -> bool {
-    let is_foreign = |(_, entry): (u64, &elf::Dyn64<LE>)| match entry.d_tag.get(LE) {
-        elf::DT_NEEDED => true,
-        elf::DT_FLAGS_1 => entry.d_val.get(LE) & elf::DF_1_PIE.0 != 0,
-        _ => false,
+    let is_foreign = |(_, tag, value): (_, _, u64)| {
+        tag == elf::DT_NEEDED || (tag == elf::DT_FLAGS_1 && value & elf::DF_1_PIE.0 != 0)
     };
     input.header.e_type(LE) == elf::ET_DYN
         && input.header.e_entry(LE) != 0
@@ -51,7 +49,6 @@ pub fn with_stored_zeros(input: &Input<'_>, page: u64) -> Option<Vec<u8>> {
             program.p_offset.set(LE, new_offset(program.p_vaddr(LE)).unwrap_or(program.p_offset(LE)));
         }
         programs[index].p_filesz.set(LE, span.size());
-        let has = |section: &SectionHeader64<LE>, flag: elf::SectionFlags| section.sh_flags(LE).0 & flag.0 != 0;
         for section in sections.iter_mut().filter(|section| has(section, elf::SHF_ALLOC)) {
             let Some(offset) = new_offset(section.sh_addr(LE)) else { continue };
             section.sh_offset.set(LE, offset);

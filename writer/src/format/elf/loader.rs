@@ -57,17 +57,18 @@ pub struct LoaderPlan {
 
 impl LoaderPlan {
     pub fn new(input: &Input<'_>, component: &Component) -> Result<Self> {
+        let changes = &component.changes;
         let pointers = component.data.values().iter().map(|data| match &data.contents {
             Contents::Variable { pointers, .. } if component.is_position_independent => pointers.len(),
             _ => 0,
         });
-        let patched = component.changes.pointer_patches.iter().filter(|patch| patch.is_relocated).count();
-        let relocations = (pointers.sum::<usize>() + patched + component.changes.added_imports.len()) as u64;
+        let patched = changes.pointer_patches.iter().filter(|patch| patch.is_relocated).count();
+        let relocations = (pointers.sum::<usize>() + patched + changes.added_imports.len()) as u64;
         let mut this = Self::default();
         if relocations == 0 {
             return Ok(this);
         }
-        this.entries = input.dynamic().map(|(_, entry)| (entry.d_tag.get(LE), entry.d_val.get(LE))).collect();
+        this.entries = input.dynamic().map(|(_, tag, value)| (tag, value)).collect();
         let before = this.entries.len();
 
         let span =
@@ -80,9 +81,9 @@ impl LoaderPlan {
         }
         let mut bytes = input.table_at(old, TABLE)?.to_vec();
         bytes.resize((old.size() + relocations * RELOCATION_SIZE) as usize, 0);
-        [(elf::DT_RELA, old.start.0), (elf::DT_RELASZ, bytes.len() as u64), (elf::DT_RELAENT, RELOCATION_SIZE)]
-            .into_iter()
-            .for_each(|(tag, value)| this.set(tag, value));
+        this.set(elf::DT_RELA, old.start.0);
+        this.set(elf::DT_RELASZ, bytes.len() as u64);
+        this.set(elf::DT_RELAENT, RELOCATION_SIZE);
         let has_loader = before != 0 && (input.of_kind(elf::PT_INTERP).next().is_some() || component.entry.is_none());
         // Before glibc 2.35, a static program takes its lazy relocations to follow the others.
         if let Some(lazy) = lazy.filter(|_| !has_loader) {
@@ -92,12 +93,12 @@ impl LoaderPlan {
         this.copies.push((elf::DT_RELA, elf::SHT_RELA, bytes));
         this.old_relocations = old;
 
-        if has_loader && !component.changes.added_imports.is_empty() {
+        if has_loader && !changes.added_imports.is_empty() {
             let address = Address(this.get(elf::DT_SYMTAB).unwrap_or(0));
             this.add_imports(input, component).ok_or(WriteError::OutsideFile { what: TABLE, address })?;
         }
         this.moves_entries = this.entries.len() > before + spare_entries(input);
-        if !has_loader && (this.entries.len() > before || !component.changes.added_imports.is_empty()) {
+        if !has_loader && (this.entries.len() > before || !changes.added_imports.is_empty()) {
             return Err(WriteError::NoLoader);
         }
         let old = input.of_kind(elf::PT_DYNAMIC).map(|it| Span::sized(Address(it.p_vaddr(LE)), it.p_memsz(LE))).next();
@@ -130,7 +131,7 @@ impl LoaderPlan {
 
     /// The loader does not look for what a file only imports, so no hash chain leads to the new symbols.
     fn add_imports(&mut self, input: &Input<'_>, component: &Component) -> Option<()> {
-        let count = self.symbol_count(input)?;
+        let (changes, count) = (&component.changes, self.symbol_count(input)?);
         let copy = |tag, size| Some(input.bytes_at(Span::sized(Address(self.get(tag)?), size))?.to_vec());
         let old_strings = &copy(elf::DT_STRTAB, self.get(elf::DT_STRSZ)?)?;
         let mut strings = old_strings.clone();
@@ -140,9 +141,8 @@ impl LoaderPlan {
             copy(elf::DT_HASH, 4 * (2 + u64::from(u32::from_le_bytes(*buckets.first_chunk()?)) + count))
         });
         if let Some(hashes) = &mut hashes {
-            hashes[4..8]
-                .copy_from_slice(&((count as usize + component.changes.added_imports.len()) as u32).to_le_bytes());
-            hashes.resize(hashes.len() + 4 * component.changes.added_imports.len(), 0);
+            hashes[4..8].copy_from_slice(&((count as usize + changes.added_imports.len()) as u32).to_le_bytes());
+            hashes.resize(hashes.len() + 4 * changes.added_imports.len(), 0);
         }
         let mut add_string = |text: &str| {
             strings.extend(text.bytes().chain([0]));
@@ -150,22 +150,21 @@ impl LoaderPlan {
         };
         let needed = self.get(elf::DT_VERNEED).zip(self.get(elf::DT_VERNEEDNUM));
         let mut needs = Needs::read(input, needed, self.get(elf::DT_VERDEFNUM).unwrap_or(0))?;
-        if versions.is_none() && !component.changes.elf.needed_versions.is_empty() {
+        if versions.is_none() && !changes.elf.needed_versions.is_empty() {
             versions = Some(versions::ANY.to_le_bytes().repeat(count as usize));
         }
-        for (index, import) in component.changes.added_imports.iter().enumerate() {
+        for (index, import) in changes.added_imports.iter().enumerate() {
             let name = import.name.split('@').next()?;
             let own = import.library.is_empty().then(|| own_import(&symbols, old_strings, name)).flatten();
             let info = own.map_or(IMPORT_INFO, |own| symbols[own * SYMBOL_SIZE as usize + 4]);
             // A symbol's value would make the stub the import's address in other files too.
-            let is_diverted =
-                component.changes.diverted_imports.iter().any(|it| &*component.imports[it.0].name == name);
+            let is_diverted = changes.diverted_imports.iter().any(|it| &*component.imports[it.0].name == name);
             if let Some(own) = own.filter(|_| is_diverted) {
                 symbols[own * SYMBOL_SIZE as usize + 8..][..8].fill(0);
             }
             symbols.extend(add_string(name).to_le_bytes().into_iter().chain([info]));
             symbols.resize(symbols.len().next_multiple_of(SYMBOL_SIZE as usize), 0);
-            let number = match component.changes.elf.needed_versions.iter().find(|(slot, _)| *slot == import.slot) {
+            let number = match changes.elf.needed_versions.iter().find(|(slot, _)| *slot == import.slot) {
                 Some((_, it)) => {
                     needs.add(add_string(&it.library), (&it.name, add_string(&it.name)), it.is_only_choice)?
                 }
@@ -175,13 +174,12 @@ impl LoaderPlan {
                 let same = own.and_then(|own| versions.get(2 * own..)?.first_chunk().copied());
                 versions.extend(same.unwrap_or(number.to_le_bytes()));
             }
-            let is_new =
-                component.changes.added_imports[..index].iter().all(|earlier| earlier.library != import.library);
+            let is_new = changes.added_imports[..index].iter().all(|earlier| earlier.library != import.library);
             if is_new && !import.library.is_empty() {
                 self.entries.push((elf::DT_NEEDED, add_string(&import.library).into()));
             }
         }
-        if !component.changes.elf.needed_versions.is_empty() {
+        if !changes.elf.needed_versions.is_empty() {
             // Their entries must be counted before the copies have addresses.
             [elf::DT_VERSYM, elf::DT_VERNEED].into_iter().for_each(|tag| self.set(tag, self.get(tag).unwrap_or(0)));
             self.set(elf::DT_VERNEEDNUM, needs.library_count());
@@ -208,7 +206,7 @@ impl LoaderPlan {
 
     /// Makes `DT_INIT` name another procedure. It is left out if it has no entry and there is no spare one.
     pub fn set_init_function(&mut self, input: &Input<'_>, address: Address, pieces: &mut Pieces<'_>) {
-        let old = input.dynamic().find(|(_, entry)| entry.d_tag.get(LE) == elf::DT_INIT).map(|(offset, _)| offset);
+        let old = input.dynamic().find(|&(_, tag, _)| tag == elf::DT_INIT).map(|(offset, ..)| offset);
         if !self.copies.is_empty() {
             let is_spare = !self.moves_entries && self.entries.len() < input.dynamic().count() + spare_entries(input);
             if old.is_some() || is_spare {
@@ -216,7 +214,7 @@ impl LoaderPlan {
             }
             return;
         }
-        let spare = input.dynamic().last().filter(|_| spare_entries(input) > 0).map(|(last, _)| last + ENTRY_SIZE);
+        let spare = input.dynamic().last().filter(|_| spare_entries(input) > 0).map(|(last, ..)| last + ENTRY_SIZE);
         let entry = Dyn64 { d_tag: object::I64::new(LE, elf::DT_INIT), d_val: object::U64::new(LE, address.0) };
         pieces.extend(old.or(spare).map(|offset| (offset, object::bytes_of(&entry).to_vec().into())));
     }
@@ -269,14 +267,11 @@ impl LoaderPlan {
             self.set(elf::DT_JMPREL, start + size);
         }
         let entry = |(tag, value): (DynamicTag, u64)| {
-            let value = evicted
-                .new_address(Address(value))
-                .filter(|_| MOVABLE_TABLES.contains(&tag))
-                .map_or(value, |new| new.0);
-            Dyn64 { d_tag: object::I64::new(LE, tag), d_val: object::U64::new(LE, value) }
+            let new = evicted.new_address(Address(value)).filter(|_| MOVABLE_TABLES.contains(&tag));
+            Dyn64 { d_tag: object::I64::new(LE, tag), d_val: object::U64::new(LE, new.map_or(value, |new| new.0)) }
         };
         let entries: Vec<_> = self.entries.into_iter().chain([(elf::DT_NULL, 0)]).map(entry).collect();
-        if let Some((offset, _)) = input.dynamic().next().filter(|_| !self.moves_entries) {
+        if let Some((offset, ..)) = input.dynamic().next().filter(|_| !self.moves_entries) {
             pieces.push((offset, bytes_of_slice(&entries).to_vec().into()));
             return tables;
         }
@@ -301,11 +296,6 @@ fn spare_entries(input: &Input<'_>) -> usize {
 }
 
 impl LoaderTables {
-    /// Whether the dynamic section has been written anew, where it was or elsewhere.
-    pub fn has_entries(&self) -> bool {
-        !self.moved.is_empty()
-    }
-
     fn add(&mut self, kind: SectionType, old: Address, bytes: &[u8]) -> Address {
         let placed = if kind == elf::SHT_DYNAMIC { &mut self.writable } else { &mut self.read_only };
         let new = Span::sized(placed.align(ALIGNMENT), bytes.len() as u64);

@@ -23,10 +23,22 @@ use crate::error::{Result, WriteError};
 use crate::isa::{self, Machine};
 use addition::Addition;
 use input::Input;
-use program_headers::Growth;
+use program_headers::{Evicted, Growth};
 
 /// Pieces of the output, by file offset.
 type Pieces<'a> = Vec<(u64, Cow<'a, [u8]>)>;
+
+type Header = elf::FileHeader64<LE>;
+
+/// What the new headers and sections describe.
+struct Draft<'a, 'file> {
+    input: &'a Input<'file>,
+    component: &'a Component,
+    placement: Placement,
+    addition: Addition,
+    evicted: Evicted,
+    tables: loader::LoaderTables,
+}
 
 /// Where the new segments go. They have one distance between address and file offset.
 #[derive(Clone, Copy)]
@@ -77,11 +89,8 @@ fn write_after<'a>(component: &Component, file: &'a [u8], machine: &dyn Machine)
         other => matches!(other, Contents::Zeroed(1..)),
     };
     let mut loader = loader::LoaderPlan::new(&input, component)?;
-    let growth = Growth::plan(
-        &input,
-        &component.elf.pinned_metadata,
-        loader.moves_entries || component.data.values().iter().any(is_writable),
-    );
+    let has_writable = loader.moves_entries || component.data.values().iter().any(is_writable);
+    let growth = Growth::plan(&input, &component.elf.pinned_metadata, has_writable);
     let placement = growth.place(&input, input.page().max(component.architecture.largest_page()));
     let build_id = input.build_id();
     let trailing = growth.trailing() + loader.room(placement.page);
@@ -101,7 +110,7 @@ fn write_after<'a>(component: &Component, file: &'a [u8], machine: &dyn Machine)
             loader.set_init_function(&input, init_function, &mut pieces);
         }
         let tables = loader.write((&input, component), &addition.variables, &evicted, &mut pieces);
-        add(&input, component, &growth, placement, (addition, tables), &mut pieces)?;
+        Draft { input: &input, component, placement, addition, evicted, tables }.write(&growth, &mut pieces)?;
     }
     if !build_id.is_empty() && !pieces.is_empty() {
         replace_build_id(&file[build_id], build_id_offset, &mut pieces);
@@ -109,40 +118,36 @@ fn write_after<'a>(component: &Component, file: &'a [u8], machine: &dyn Machine)
     Output::new(file, pieces).ok_or(WriteError::Damaged("its code overlaps its headers"))
 }
 
-fn add<'a>(
-    input: &Input<'a>,
-    component: &Component,
-    growth: &Growth,
-    placement: Placement,
-    (addition, tables): (Addition, loader::LoaderTables),
-    pieces: &mut Pieces<'a>,
-) -> Result<()> {
-    let mut header = *input.header;
-    header.e_entry.set(LE, addition.start.map_or(header.e_entry.get(LE), |start| start.0));
-    let evicted = growth.evicted(&addition);
-    growth.write(input, placement, (&addition, &tables), &mut header, pieces)?;
-    let mut end = placement.offset_of(loaded_end(&addition, &tables));
-    if !input.sections.is_empty() {
-        end = sections::write(input, component, placement, (&addition, &tables), &evicted, &mut header, pieces)?;
-    } else {
-        header.e_shoff.set(LE, 0);
-        header.e_shnum.set(LE, 0);
-        header.e_shstrndx.set(LE, elf::SHN_UNDEF);
+impl<'a> Draft<'_, 'a> {
+    fn write(self, growth: &Growth, pieces: &mut Pieces<'a>) -> Result<()> {
+        let Self { input, placement, .. } = self;
+        let mut header = *input.header;
+        header.e_entry.set(LE, self.addition.start.map_or(header.e_entry.get(LE), |start| start.0));
+        growth.write(&self, &mut header, pieces)?;
+        let mut end = self.loaded_end();
+        if !input.sections.is_empty() {
+            end = sections::write(&self, &mut header, pieces)?;
+        } else {
+            header.e_shoff.set(LE, 0);
+            header.e_shnum.set(LE, 0);
+            header.e_shstrndx.set(LE, elf::SHN_UNDEF);
+        }
+        // Programs find what was appended to them from the file's end, or at a fixed offset, so it is in both places.
+        pieces.push((end, input.payload().into()));
+        pieces.push((0, object::bytes_of(&header).to_vec().into()));
+        let Addition { code, block_map, constants, unwind, variables, .. } = self.addition;
+        let placed = code.into_iter().chain([block_map, constants, unwind.exceptions, unwind.records, unwind.index]);
+        let placed = placed.chain([self.tables.read_only, self.tables.writable, variables.data]);
+        pieces.extend(placed.map(|placed| (placement.offset_of(placed.address), placed.bytes.into())));
+        Ok(())
     }
-    // Programs find what was appended to them from the file's end, or at a fixed offset, so it is in both places.
-    pieces.push((end, input.payload().into()));
-    pieces.push((0, object::bytes_of(&header).to_vec().into()));
-    let Addition { code, block_map, constants, unwind, variables, .. } = addition;
-    let placed = code.into_iter().chain([block_map, constants, unwind.exceptions, unwind.records, unwind.index]);
-    let placed = placed.chain([tables.read_only, tables.writable, variables.data]);
-    pieces.extend(placed.map(|placed| (placement.offset_of(placed.address), placed.bytes.into())));
-    Ok(())
-}
 
-/// Where the new bytes that are loaded end.
-fn loaded_end(addition: &Addition, tables: &loader::LoaderTables) -> Address {
-    let variables = addition.variables.data.span();
-    if variables.is_empty() && tables.writable.bytes.is_empty() { tables.read_only.end() } else { variables.end }
+    /// The file offset where the new bytes that are loaded end.
+    fn loaded_end(&self) -> u64 {
+        let variables = self.addition.variables.data.span();
+        let is_read_only = variables.is_empty() && self.tables.writable.bytes.is_empty();
+        self.placement.offset_of(if is_read_only { self.tables.read_only.end() } else { variables.end })
+    }
 }
 
 /// Debuggers and profilers take two files with one id for the same, and would use the wrong symbols.

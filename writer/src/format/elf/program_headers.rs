@@ -12,15 +12,14 @@
 
 use std::ops::Range;
 
-use object::elf::{self, DynamicTag, FileHeader64, ProgramHeader64};
+use object::elf::{self, DynamicTag, ProgramHeader64};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 use object::{LittleEndian as LE, U32, U64};
 use regraft_ir::{Address, Span};
 
 use super::addition::Addition;
 use super::input::Input;
-use super::loader::LoaderTables;
-use super::{Pieces, Placement};
+use super::{Draft, Header, Pieces, Placement};
 use crate::error::{Result, WriteError};
 
 const ENTRY_SIZE: u64 = size_of::<ProgramHeader64<LE>>() as u64;
@@ -109,18 +108,11 @@ impl Growth {
         Evicted { old, new: Span::sized(end + padding, old.size()), vacated, bias: self.bias }
     }
 
-    pub fn write<'a>(
-        &self,
-        input: &Input<'a>,
-        placement: Placement,
-        (addition, tables): (&Addition, &LoaderTables),
-        header: &mut FileHeader64<LE>,
-        pieces: &mut Pieces<'a>,
-    ) -> Result<()> {
+    pub fn write<'a>(&self, draft: &Draft<'_, 'a>, header: &mut Header, pieces: &mut Pieces<'a>) -> Result<()> {
+        let Draft { input, placement, addition, tables, evicted, .. } = draft;
         if self.table_size > LARGEST_TABLE {
             return Err(WriteError::Damaged("it has too many program headers to add more"));
         }
-        let evicted = self.evicted(addition);
         let segment = |kind, flags: &[elf::ProgramFlags], span: Span, alignment| ProgramHeader64 {
             p_type: U32::new(LE, kind),
             p_flags: U32::new(LE, elf::ProgramFlags(flags.iter().fold(elf::PF_R.0, |all, flag| all | flag.0))),
@@ -137,22 +129,19 @@ impl Growth {
             header.e_phoff.set(LE, placement.offset_of(addition.read_only_start));
         }
 
+        let dynamic = tables.moved.iter().find(|it| it.kind == elf::SHT_DYNAMIC);
         let mut programs = input.programs.to_vec();
         for program in &mut programs {
             let old = Span::sized(Address(program.p_vaddr(LE)), program.p_filesz(LE));
             match (program.p_type(LE), evicted.new_address(old.start)) {
                 (elf::PT_GNU_EH_FRAME, _) => *program = index,
-                (elf::PT_DYNAMIC, _)
-                    if let Some(moved) = tables.moved.iter().find(|it| it.kind == elf::SHT_DYNAMIC) =>
-                {
+                (elf::PT_DYNAMIC, _) if let Some(moved) = dynamic => {
                     *program = segment(elf::PT_DYNAMIC, &[elf::PF_W], moved.new, 8);
                 }
                 (elf::PT_PHDR, _) if self.evicted.is_none() => {
                     *program = segment(elf::PT_PHDR, &[], Span::sized(addition.read_only_start, self.table_size), 8);
                 }
-                (elf::PT_PHDR, _) => [&mut program.p_filesz, &mut program.p_memsz]
-                    .into_iter()
-                    .for_each(|size| size.set(LE, self.table_size)),
+                (elf::PT_PHDR, _) => [program.p_filesz, program.p_memsz] = [U64::new(LE, self.table_size); 2],
                 (kind @ (elf::PT_INTERP | elf::PT_NOTE | elf::PT_GNU_PROPERTY), Some(new)) => {
                     *program = segment(kind, &[], Span::sized(new, old.size()), program.p_align(LE));
                 }
@@ -171,11 +160,8 @@ impl Growth {
             loads.push(ProgramHeader64 { p_memsz: U64::new(LE, end - filled.start), ..writable });
         } else if !addition.variables.zeroed.is_empty() {
             let zeroed = segment(elf::PT_LOAD, &[elf::PF_W], addition.variables.zeroed, placement.page);
-            loads.push(ProgramHeader64 {
-                p_filesz: U64::new(LE, 0),
-                p_offset: U64::new(LE, placement.offset_of(read_only.start)),
-                ..zeroed
-            });
+            let p_offset = U64::new(LE, placement.offset_of(read_only.start));
+            loads.push(ProgramHeader64 { p_filesz: U64::new(LE, 0), p_offset, ..zeroed });
         }
         let after_loads =
             programs.iter().rposition(|program| program.p_type(LE) == elf::PT_LOAD).map_or(0, |last| last + 1);
@@ -185,9 +171,9 @@ impl Growth {
         pieces.push((header.e_phoff(LE), object::bytes_of_slice(&programs).to_vec().into()));
 
         pieces.push((placement.offset_of(evicted.new.start), input.bytes_at(evicted.old).unwrap_or_default().into()));
-        let entries = input.dynamic().filter(|_| !tables.has_entries());
-        for (offset, entry) in entries.filter(|(_, entry)| MOVABLE_TABLES.contains(&entry.d_tag.get(LE))) {
-            let new = evicted.new_address(Address(entry.d_val.get(LE)));
+        // If a table has moved, the whole dynamic section has been written anew.
+        for (offset, tag, value) in input.dynamic().filter(|_| tables.moved.is_empty()) {
+            let new = evicted.new_address(Address(value)).filter(|_| MOVABLE_TABLES.contains(&tag));
             pieces.extend(new.map(|new| (offset + 8, new.0.to_le_bytes().to_vec().into())));
         }
         Ok(())
@@ -206,10 +192,8 @@ fn eviction(input: &Input<'_>, wanted: Range<u64>, bias: u64, limit: u64) -> Opt
         if thing.start >= wanted.end.max(end) {
             break;
         }
-        if thing.start < wanted.start
-            || (thing.start > end && thing.start - end >= ALIGNMENT)
-            || !is_padding(end.min(thing.start), thing.start)
-        {
+        let gap = thing.start.saturating_sub(end);
+        if thing.start < wanted.start || gap >= ALIGNMENT || !is_padding(thing.start - gap, thing.start) {
             return None;
         }
         end = end.max(thing.end);
@@ -218,12 +202,9 @@ fn eviction(input: &Input<'_>, wanted: Range<u64>, bias: u64, limit: u64) -> Opt
     let is_accounted_for = |section: &elf::SectionHeader64<LE>| {
         let (start, size) = section.file_range(LE).unwrap_or_default();
         let is_outside = size == 0 || start >= end.max(wanted.end) || start.saturating_add(size) <= wanted.start;
+        let covers = |thing: &Range<u64>| thing.start <= start && start.saturating_add(size) <= thing.end;
         is_outside
-            || things.iter().any(|thing| {
-                thing.start <= start
-                    && start.saturating_add(size) <= thing.end
-                    && section.sh_type(LE) != elf::SHT_PROGBITS
-            })
+            || (section.sh_type(LE) != elf::SHT_PROGBITS && things.iter().any(covers))
             || input.of_kind(elf::PT_INTERP).any(|interpreter| interpreter.p_offset(LE) == start)
     };
     (is_covered && end.max(wanted.end) <= limit && input.sections.iter().all(is_accounted_for))
@@ -243,22 +224,14 @@ fn movable(input: &Input<'_>, bias: u64) -> Vec<Range<u64>> {
         headers.map(|program| program.file_range(LE)).map(|(start, size)| start..start.saturating_add(size)).collect();
 
     let starts_of = |tags: &'static [DynamicTag]| {
-        input
-            .dynamic()
-            .filter(|(_, entry)| tags.contains(&entry.d_tag.get(LE)))
-            .map(move |(_, entry)| entry.d_val.get(LE).wrapping_sub(bias))
+        input.dynamic().filter(|(_, tag, _)| tags.contains(tag)).map(move |(.., value)| value.wrapping_sub(bias))
     };
-    let all_starts: Vec<u64> = starts_of(&MOVABLE_TABLES)
-        .chain(starts_of(&OTHER_TABLES))
-        .chain(things.iter().map(|thing| thing.start))
-        .collect();
+    let tables = starts_of(&MOVABLE_TABLES).chain(starts_of(&OTHER_TABLES));
+    let all_starts: Vec<u64> = tables.chain(things.iter().map(|thing| thing.start)).collect();
     // Few of the loader's tables have a stated size, but linkers put them side by side.
     things.extend(starts_of(&MOVABLE_TABLES).take(MOVABLE_TABLES.len()).filter_map(|start| {
-        let section = input
-            .sections
-            .iter()
-            .filter_map(|section| section.file_range(LE))
-            .find(|&(offset, size)| offset == start && size != 0);
+        let mut sections = input.sections.iter().filter_map(|section| section.file_range(LE));
+        let section = sections.find(|&(offset, size)| offset == start && size != 0);
         let next = || all_starts.iter().copied().filter(|&other| other > start).min();
         Some(start..section.map(|(_, size)| start.saturating_add(size)).or_else(next)?)
     }));

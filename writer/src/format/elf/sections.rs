@@ -1,17 +1,15 @@
 //! The new section header table. Old sections keep their numbers, since symbols and other sections refer to them.
 
-use object::elf::{self, FileHeader64, SectionFlags, SectionHeader64, SectionType};
+use object::elf::{self, SectionFlags, SectionHeader64, SectionType};
 use object::read::elf::{FileHeader, SectionHeader};
 use object::{LittleEndian as LE, U32, U64};
 use regraft_ir::stored::block_map::RETIRED_PREFIX;
-use regraft_ir::{Address, Component, Span};
+use regraft_ir::{Address, Span};
 
-use super::addition::Addition;
-use super::input::Input;
-use super::loader::LoaderTables;
-use super::program_headers::Evicted;
-use super::{Pieces, Placement, debugging, symbols};
+use super::input::has;
+use super::{Draft, Header, Pieces, debugging, symbols};
 use crate::error::{Result, WriteError};
+use crate::link::Variables;
 
 /// The first reserved section number, less room for our own.
 const MOST_SECTIONS: usize = 0xff00 - 16;
@@ -54,15 +52,8 @@ impl SectionTable {
 }
 
 /// Writes the sections that are not loaded, and the table. Returns the file offset after them.
-pub fn write(
-    input: &Input<'_>,
-    component: &Component,
-    placement: Placement,
-    (addition, tables): (&Addition, &LoaderTables),
-    evicted: &Evicted,
-    header: &mut FileHeader64<LE>,
-    pieces: &mut Pieces<'_>,
-) -> Result<u64> {
+pub fn write(draft: &Draft<'_, '_>, header: &mut Header, pieces: &mut Pieces<'_>) -> Result<u64> {
+    let Draft { input, placement, addition, tables, evicted, .. } = draft;
     let names_index = input.header.shstrndx(LE, input.file).map_or(0, |index| index as usize);
     let names = input.sections.iter().nth(names_index).and_then(|names| names.data(LE, input.file).ok());
     let names = names.ok_or(WriteError::Damaged("its sections have no names"))?;
@@ -78,7 +69,7 @@ pub fn write(
             table.headers[index].sh_name = table.name(&[b".regraft.old", name].concat());
             table.headers[index].sh_type.set(LE, elf::SHT_PROGBITS);
         }
-        let is_loaded = section.sh_flags(LE).0 & elf::SHF_ALLOC.0 != 0;
+        let is_loaded = has(section, elf::SHF_ALLOC);
         if !is_loaded && is_stale(name) {
             table.headers[index].sh_name = table.name(&[RETIRED_PREFIX.as_bytes(), name].concat());
         }
@@ -94,7 +85,7 @@ pub fn write(
         }
     }
 
-    let mut end = placement.offset_of(super::loaded_end(addition, tables));
+    let mut end = draft.loaded_end();
     let code_index = table.headers.len();
     let unwind = &addition.unwind;
     let loaded = [
@@ -112,19 +103,16 @@ pub fn write(
     }
     if !addition.variables.zeroed.is_empty() {
         let index = table.add(".regraft.bss", elf::SHT_NOBITS, elf::SHF_ALLOC.0 | elf::SHF_WRITE.0, placement.page);
-        let place = if addition.variables.data.bytes.is_empty() {
-            addition.read_only_start
-        } else {
-            addition.variables.zeroed.start
-        };
-        table.put(index, addition.variables.zeroed, placement.offset_of(place));
+        let Variables { data, zeroed, .. } = &addition.variables;
+        let place = if data.bytes.is_empty() { addition.read_only_start } else { zeroed.start };
+        table.put(index, *zeroed, placement.offset_of(place));
     }
     if let Some((span, offset)) = evicted.vacated {
         let index = table.add(".regraft.vacated", elf::SHT_PROGBITS, elf::SHF_ALLOC.0, 1);
         table.put(index, span, offset);
     }
 
-    let symbols = symbols::extend(input, component, addition, code_index as u16, evicted);
+    let symbols = symbols::extend(draft, code_index as u16);
     let symbols_index = symbols.replaces.unwrap_or_else(|| table.add(".symtab", elf::SHT_SYMTAB, 0, 8));
     // Some linkers keep the names of symbols and of sections in one table.
     let old_strings = symbols.replaces.map(|index| table.headers[index].sh_link(LE) as usize);
@@ -136,11 +124,8 @@ pub fn write(
     symbols_header.sh_info.set(LE, symbols.locals);
     symbols_header.sh_entsize.set(LE, size_of::<elf::Sym64<LE>>() as u64);
 
-    for (index, bytes) in [
-        (symbols_index, symbols.table),
-        (strings_index, symbols.strings),
-        (names_index, std::mem::take(&mut table.names)),
-    ] {
+    let names = std::mem::take(&mut table.names);
+    for (index, bytes) in [(symbols_index, symbols.table), (strings_index, symbols.strings), (names_index, names)] {
         let offset = end.next_multiple_of(8);
         table.put(index, Span::sized(Address(0), bytes.len() as u64), offset);
         end = offset + bytes.len() as u64;

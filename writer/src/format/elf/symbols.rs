@@ -3,11 +3,10 @@
 use object::elf::{self, Sym64, SymbolBind, SymbolInfo, SymbolOther, SymbolSection};
 use object::read::elf::{SectionHeader, Sym};
 use object::{LittleEndian as LE, U16, U32, U64};
-use regraft_ir::{Address, Change, Component, Span};
+use regraft_ir::{Address, Change, Span};
 
-use super::addition::Addition;
-use super::input::Input;
-use super::program_headers::Evicted;
+use super::Draft;
+use super::input::has;
 
 pub struct SymbolTable {
     pub table: Vec<u8>,
@@ -18,33 +17,24 @@ pub struct SymbolTable {
     pub replaces: Option<usize>,
 }
 
-pub fn extend(
-    input: &Input<'_>,
-    component: &Component,
-    addition: &Addition,
-    code_section: u16,
-    evicted: &Evicted,
-) -> SymbolTable {
-    let old = input.sections.iter().enumerate().find(|(_, section)| section.sh_type(LE) == elf::SHT_SYMTAB).and_then(
-        |(index, section)| {
-            let symbols: &[Sym64<LE>] = section.data_as_array(LE, input.file).ok()?;
-            let strings = input.sections.iter().nth(section.sh_link(LE) as usize)?.data(LE, input.file).ok()?;
-            Some((index, symbols, strings, (section.sh_info(LE) as usize).min(symbols.len())))
-        },
-    );
+pub fn extend(Draft { input, component, addition, evicted, .. }: &Draft<'_, '_>, code_section: u16) -> SymbolTable {
+    let old = input.sections.iter().enumerate().find(|(_, section)| section.sh_type(LE) == elf::SHT_SYMTAB);
+    let old = old.and_then(|(index, section)| {
+        let symbols: &[Sym64<LE>] = section.data_as_array(LE, input.file).ok()?;
+        let strings = input.sections.iter().nth(section.sh_link(LE) as usize)?.data(LE, input.file).ok()?;
+        Some((index, symbols, strings, (section.sh_info(LE) as usize).min(symbols.len())))
+    });
     let replaces = old.map(|(index, ..)| index);
     let (mut symbols, mut strings, locals) = match old {
         Some((_, symbols, strings, locals)) => (symbols.to_vec(), strings.to_vec(), locals),
         None => (vec![Sym64::default()], vec![0], 1),
     };
-    for symbol in
-        symbols.iter_mut().filter(|symbol| !symbol.st_shndx(LE).is_special() && symbol.st_type() != elf::STT_TLS)
-    {
+    for symbol in symbols.iter_mut().filter(|it| !it.st_shndx(LE).is_special() && it.st_type() != elf::STT_TLS) {
         let section = input.sections.iter().as_slice().get(usize::from(symbol.st_shndx(LE).0));
         let is_evicted = section.is_some_and(|section| evicted.old.contains(Address(section.sh_addr(LE))));
         let value = Address(symbol.st_value(LE));
         symbol.st_value.set(LE, evicted.new_address(value).filter(|_| is_evicted).unwrap_or(value).0);
-        let is_code = section.is_some_and(|section| section.sh_flags(LE).0 & elf::SHF_EXECINSTR.0 != 0);
+        let is_code = section.is_some_and(|section| has(section, elf::SHF_EXECINSTR));
         if let Some(new) = addition.overwritten.new_place(value).filter(|_| is_code) {
             symbol.st_value.set(LE, new.0);
             symbol.st_size.set(LE, 0);
@@ -53,10 +43,8 @@ pub fn extend(
     }
 
     // Relocations that a linker was told to keep refer to symbols by number, so then none may be inserted.
-    let is_numbered = input.sections.iter().any(|section| {
-        let is_loaded = section.sh_flags(LE).0 & elf::SHF_ALLOC.0 != 0;
-        Some(section.sh_link(LE) as usize) == replaces && !is_loaded
-    });
+    let is_numbered =
+        input.sections.iter().any(|it| Some(it.sh_link(LE) as usize) == replaces && !has(it, elf::SHF_ALLOC));
     let bind: SymbolBind = if is_numbered { elf::STB_WEAK } else { elf::STB_LOCAL };
     let mut describe = |name: &str, span: Span, section: u16| {
         let st_name = U32::new(LE, strings.len() as u32);
@@ -73,14 +61,10 @@ pub fn extend(
     let mut added: Vec<_> =
         addition.symbols.iter().map(|symbol| describe(&symbol.name, symbol.span, code_section)).collect();
     // Tools that find a symbol table look no further, so a new one names the code that stayed too.
-    let staying = component
-        .procedures
-        .values()
-        .iter()
-        .filter(|procedure| replaces.is_none() && procedure.change != Change::Moved);
+    let staying = component.procedures.values().iter().filter(|it| replaces.is_none() && it.change != Change::Moved);
     let code_sections: Vec<(u16, Span)> = (0..)
         .zip(input.sections.iter())
-        .filter(|(_, section)| section.sh_flags(LE).0 & elf::SHF_EXECINSTR.0 != 0)
+        .filter(|(_, section)| has(section, elf::SHF_EXECINSTR))
         .map(|(index, section)| (index, Span::sized(Address(section.sh_addr(LE)), section.sh_size(LE))))
         .collect();
     added.extend(staying.filter_map(|procedure| {

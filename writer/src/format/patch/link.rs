@@ -2,12 +2,12 @@
 
 use regraft_ir::stored::counter_file::FIRST_COUNTER_OFFSET;
 use regraft_ir::stored::patch::{self, Bytes, Edit, Move, Patch, Stage};
-use regraft_ir::{Address, Arena, Component, Contents, Flow, ProcedureId, Span, Target};
+use regraft_ir::{Address, Component, Contents, Flow, ProcedureId, Span, Target};
 
 use super::unwinder::{CODE_END, CODE_START, INDEX, NEXT};
 use super::{Extent, LiveOptions, LivePatch};
 use crate::entries::file::EntryJump;
-use crate::entries::live::{self, Arrival, Jump, Jumps};
+use crate::entries::live::{self, Arrival, Jump, Jumps, LiveJumps};
 use crate::entries::no_room;
 use crate::error::{Result, WriteError};
 use crate::isa::Machine;
@@ -25,21 +25,18 @@ pub struct Unplaced<'a> {
     component: &'a Component,
     machine: &'a dyn Machine,
     options: &'a LiveOptions<'a>,
-    jumps: Arena<ProcedureId, Option<Jumps>>,
+    jumps: LiveJumps,
     fragments: Vec<Fragment>,
     in_place: Patches,
     eh_frame: EhFrame<'a>,
 }
 
 impl<'a> Unplaced<'a> {
-    pub(crate) fn new(
-        component: &'a Component,
-        machine: &'a dyn Machine,
-        options: &'a LiveOptions<'a>,
-    ) -> Result<Self> {
+    pub(crate) fn new(component: &'a Component, options: &'a LiveOptions<'a>) -> Result<Self> {
+        let machine = crate::isa::machine(component.architecture);
         let Selection { in_place, moved, order } = Selection::new(component)?;
-        let mut jumps: Arena<ProcedureId, Option<Jumps>> = moved.ids().map(|_| None).collect();
-        for (&id, planned) in order.iter().zip(live::plan(component, &order, machine)) {
+        let mut jumps: LiveJumps = moved.ids().map(|_| None).collect();
+        for (&id, planned) in order.iter().zip(live::plan(component, &order)) {
             jumps[id] = planned.map_err(|at| no_room(&component.procedures[id], at))?;
         }
         let checked = if options.shares_counters { Vec::new() } else { entry_jumps(&jumps) };
@@ -161,19 +158,15 @@ impl<'a> Unplaced<'a> {
             edits.push(edit(look_up.call, &call, Stage::Code, None));
         }
         for fragment in &layout.fragments {
-            let (Some(Jumps { all: jumps, .. }), Some(crossings)) =
-                (&self.jumps[fragment.procedure], &fragment.outline.crossings)
-            else {
-                continue;
-            };
+            let Some(Jumps { all: jumps, .. }) = &self.jumps[fragment.procedure] else { continue };
+            let Some(crossings) = &fragment.outline.crossings else { continue };
             // The old code stays where a tool removed the new, so no other jump may count on its being cut off.
             let removed = jumps.iter().zip(&crossings.destinations).find(|(_, destination)| destination.is_none());
             if let Some((jump, _)) = removed.filter(|_| jumps.iter().any(|jump| jump.is_late || jump.short.is_some())) {
                 return Err(no_room(&self.component.procedures[fragment.procedure], jump.address));
             }
-            for (&Jump { address, mark, long, short, is_late, .. }, &destination) in
-                jumps.iter().zip(&crossings.destinations)
-            {
+            for (jump, &destination) in jumps.iter().zip(&crossings.destinations) {
+                let Jump { address, mark, long, short, is_late, .. } = *jump;
                 let Some(destination) = destination else { continue };
                 let stage = if is_late { Stage::Late } else { Stage::Code };
                 let jump = |from: Span, to| {
@@ -186,7 +179,7 @@ impl<'a> Unplaced<'a> {
                         edit(long.start, &onward, stage, Some(short.start)),
                     ]),
                     None if mark.is_empty() => edits.push(edit(long.start, &onward, stage, None)),
-                    None => edits.push(edit(address, &[mark, &onward].concat(), stage, Some(address))),
+                    None => edits.push(edit(address, &[mark, &onward[..]].concat(), stage, Some(address))),
                 }
             }
         }
@@ -243,7 +236,7 @@ impl<'a> Unplaced<'a> {
 }
 
 /// The jumps at entries, which lowering gives an entry stub.
-fn entry_jumps(jumps: &Arena<ProcedureId, Option<Jumps>>) -> Vec<EntryJump> {
+fn entry_jumps(jumps: &LiveJumps) -> Vec<EntryJump> {
     let all =
         jumps.iter().flat_map(|(id, jumps)| jumps.iter().flat_map(|jumps| &jumps.all).map(move |jump| (id, jump)));
     let at_entry = |(procedure, &Jump { arrival, long, short, mark, .. }): (ProcedureId, &Jump)| match arrival {

@@ -5,7 +5,7 @@
 
 use regraft_ir::{Address, Body, Change, Component, Flow, Obstacle, Origin, ProcedureId, Span};
 
-use crate::isa::{self, Machine};
+use crate::isa::{Machine, find_object};
 
 /// A static program's call of `_dl_find_object`.
 #[derive(Clone, Copy, Debug)]
@@ -27,7 +27,7 @@ impl LookUp {
         let named = procedures.iter().find(|procedure| {
             procedure.symbol.iter().chain(&procedure.aliases).any(|name| &**name == "_dl_find_object")
         });
-        isa::machine(component.architecture).find_object_calls(code).find_map(|(offset, found)| {
+        find_object::calls(component.architecture, code).find_map(|(offset, found)| {
             let call = start + offset as u64;
             let callee = call.offset(found.distance);
             let is_known = match named {

@@ -2,10 +2,10 @@
 //!
 //! It is needed where a signal interrupts the new code, and below the calls that a tool added.
 
-use regraft_ir::{Architecture, Change, Component, Contents, Data, DataId, Procedure, ProcedureId, Target};
+use regraft_ir::{Architecture, Change, Component, Contents, DataId, Procedure, ProcedureId, Target};
 
 use super::static_unwinder::LookUp;
-use crate::codegen::{Builder, Convention};
+use crate::codegen::{Builder, Convention, add_data};
 
 /// The words of its data. The injector fills in the first, which is where all other questions go.
 pub const NEXT: i64 = 0;
@@ -23,8 +23,7 @@ pub struct UnwinderHook {
 
 /// `may_redirect` says that no earlier patch has taken a static program's [`LookUp`].
 pub fn add_unwinder_hook(component: &mut Component, may_redirect: bool) -> UnwinderHook {
-    let data =
-        component.data.push(Data { name: "regraft_unwind".into(), contents: Contents::Zeroed(32), alignment: 8 });
+    let data = add_data(component, "regraft_unwind", Contents::Zeroed(32), 8);
     let stays = |look_up: &LookUp| {
         look_up.caller(component).is_none_or(|caller| component.procedures[caller].change == Change::None)
     };

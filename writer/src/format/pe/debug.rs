@@ -5,9 +5,9 @@ use object::{LittleEndian as LE, U16, U32};
 use regraft_ir::{Address, Change, Component, Span};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::file::{Draft, Shifts};
+use super::file::{Draft, Shifts, update_checksum};
 use super::input::memory_span;
-use super::{checksum, pdb, word};
+use super::{pdb, word};
 use crate::error::Result;
 use crate::metadata::Symbol;
 use crate::placed::Placed;
@@ -81,14 +81,14 @@ impl DebugFile {
         self.guid = xxh3_128(file).to_le_bytes();
         let head = [b"RSDS", &self.guid[..], &pdb::AGE.to_le_bytes()].concat();
         file[self.offset_of(self.record)..][..RECORD_HEAD].copy_from_slice(&head);
-        checksum::update(file);
+        update_checksum(file);
     }
 
     /// Makes `file`, which is called `owner`, refer to a PDB called `name`, and returns that PDB.
     pub fn finish(self, file: &mut [u8], owner: &[u8], name: &[u8]) -> Vec<u8> {
         let name = &name[..name.len().min(NAME_ROOM - 1)];
         file[self.offset_of(self.record) + RECORD_HEAD..][..name.len()].copy_from_slice(name);
-        checksum::update(file);
+        update_checksum(file);
         pdb::write(owner, self.guid, &self.sections, self.symbols)
     }
 }

@@ -3,12 +3,14 @@
 //! That last part holds MinGW's symbols and any payload. Programs find a payload after their last section or from the
 //! file's end, and both still work.
 
-use object::pe::{self, ImageDataDirectory, ImageNtHeaders64, ImageSectionHeader};
+use std::mem::offset_of;
+
+use object::pe::{self, ImageDataDirectory, ImageDosHeader, ImageNtHeaders64, ImageSectionHeader};
 use object::{LittleEndian as LE, U32};
 use regraft_ir::{Address, Span};
 
 use super::input::{Input, memory_span};
-use super::{DebugFile, checksum, word};
+use super::{DebugFile, word};
 use crate::error::{Result, WriteError};
 use crate::link::Patches;
 use crate::placed::Placed;
@@ -103,7 +105,7 @@ impl<'a> Draft<'a> {
         self.put(input.sections_offset, object::bytes_of_slice(&table));
         match &mut debug_file {
             Some(debug_file) => debug_file.fill_in(&mut self.bytes, table, shifts),
-            None => checksum::update(&mut self.bytes),
+            None => update_checksum(&mut self.bytes),
         }
         Ok((self.bytes, debug_file))
     }
@@ -175,4 +177,21 @@ impl<'a> Draft<'a> {
             ..ImageSectionHeader::default()
         }
     }
+}
+
+/// Sets the checksum: the file's 16-bit words, added with carries folded in, plus its length. The headers must be whole.
+pub fn update_checksum(file: &mut [u8]) {
+    let Ok(headers) = ImageDosHeader::parse(&*file).map(ImageDosHeader::nt_headers_offset) else { return };
+    let field = headers as usize + offset_of!(ImageNtHeaders64, optional_header.check_sum);
+    file[field..][..4].fill(0);
+    // Folding gives the same for wider words.
+    let (words, rest) = file.as_chunks();
+    let mut last = [0; 4];
+    last[..rest.len()].copy_from_slice(rest);
+    let mut sum: u64 = words.iter().chain([&last]).map(|&word| u64::from(u32::from_le_bytes(word))).sum();
+    while sum > 0xffff {
+        sum = (sum & 0xffff) + (sum >> 16);
+    }
+    let checksum = (sum as u32).wrapping_add(file.len() as u32);
+    file[field..][..4].copy_from_slice(&checksum.to_le_bytes());
 }

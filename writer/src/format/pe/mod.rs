@@ -1,6 +1,5 @@
 //! Windows files. The input's sections keep their addresses, and up to four follow them.
 
-mod checksum;
 mod debug;
 mod exports;
 mod file;
@@ -23,7 +22,7 @@ use crate::isa::x86_64::X86;
 use crate::link::Image;
 use crate::lower::Requirements;
 use crate::metadata::guard::Guard;
-use crate::metadata::pdata::{NewFunctions, Pdata};
+use crate::metadata::pdata::{NewFunctions, Pdata, word};
 use crate::metadata::{BlockMap, Symbols, Table};
 use crate::placed::Placed;
 use file::{Draft, Section};
@@ -45,11 +44,6 @@ impl Placed {
         self.bytes.extend(text.iter().chain(&[0]));
         start
     }
-}
-
-/// An address as the file's tables state it. Writing refuses an image where that could lose bits.
-fn word(address: Address) -> u32 {
-    address.0 as u32
 }
 
 /// The name `#12` stands for an ordinal.
@@ -79,11 +73,8 @@ fn change(component: &Component, input: &Input<'_>, draft: &mut Draft<'_>) -> Re
     // The reader accepts PE files for x86-64 alone.
     let machine = X86 { mapped: crate::runtime::os::windows::mapped(component) };
     let (block_map, pdata, guard) = (BlockMap::new(component, &[]), Pdata::new(component), Guard::new(component));
-    let requirements = Requirements {
-        tables: &[&block_map, &pdata, &guard, &Symbols],
-        unwinder_reads_code: true,
-        guards_pointers: true,
-    };
+    let tables: &[&dyn Table] = &[&block_map, &pdata, &guard, &Symbols];
+    let requirements = Requirements { tables, unwinder_reads_code: true, guards_pointers: true };
     let (mut patches, image) = Image::new(component, &machine, requirements, input.image_end())?;
     let Some(mut image) = image else { return draft.patch_all(&patches).map(|()| None) };
 
@@ -114,19 +105,14 @@ fn change(component: &Component, input: &Input<'_>, draft: &mut Draft<'_>) -> Re
 
     let data = pe::IMAGE_SCN_CNT_INITIALIZED_DATA.0 | pe::IMAGE_SCN_MEM_READ.0;
     let executable = pe::IMAGE_SCN_CNT_CODE.0 | pe::IMAGE_SCN_MEM_READ.0 | pe::IMAGE_SCN_MEM_EXECUTE.0;
-    let sections = [
-        (*b".rgtext\0", executable, code_span, code),
-        (*b".rgconst", data, Span::new(block_map.address, variables.data.address), vec![block_map, constants]),
-        (
-            *b".rgdata\0",
-            data | pe::IMAGE_SCN_MEM_WRITE.0,
-            Span::new(variables.data.address, tables.address),
-            vec![variables.data],
-        ),
-        (*b".rgmeta\0", data, tables.span(), vec![tables]),
-    ];
-    let sections = sections.into_iter().map(|(name, flags, span, contents)| Section { name, flags, span, contents });
-    draft.sections.extend(sections.filter(|section| !section.span.is_empty()));
+    let (writable, variables) = (data | pe::IMAGE_SCN_MEM_WRITE.0, variables.data);
+    let mut add = |name: &[u8; 8], flags, span: Span, contents| {
+        draft.sections.extend((!span.is_empty()).then_some(Section { name: *name, flags, span, contents }));
+    };
+    add(b".rgtext\0", executable, code_span, code);
+    add(b".rgconst", data, Span::new(block_map.address, variables.address), vec![block_map, constants]);
+    add(b".rgdata\0", writable, Span::new(variables.address, tables.address), vec![variables]);
+    add(b".rgmeta\0", data, tables.span(), vec![tables]);
     Ok(Some(debug_file))
 }
 

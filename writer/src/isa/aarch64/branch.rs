@@ -1,10 +1,10 @@
-//! Direct transfers. A form is the instruction with a distance of zero.
+//! Direct transfers, and emulated calls. A form is the instruction with a distance of zero.
 
 use regraft_ir::{Address, Target, Test};
 
 use super::{Aarch64, field, first_word, words};
 use crate::assembler::Assembler;
-use crate::isa::{BranchForm, Branches, JumpBytes};
+use crate::isa::{BranchForm, Branches, CallEmulation};
 
 pub const JUMP: BranchForm = BranchForm(0x1400_0000);
 pub const CALL: BranchForm = BranchForm(0x9400_0000);
@@ -33,8 +33,8 @@ pub fn word(form: BranchForm, distance: i64) -> Option<u32> {
 }
 
 impl Branches for Aarch64 {
-    fn jump(&self, from: Address, to: Address, _: u64) -> Option<JumpBytes> {
-        Some(JumpBytes::from_slice(&word(JUMP, to.relative_to(from))?.to_le_bytes()))
+    fn jump(&self, from: Address, to: Address, _: u64) -> Option<Vec<u8>> {
+        Some(words::bytes(&[word(JUMP, to.relative_to(from))?]))
     }
 
     fn branch_form(&self, test: Test) -> Option<BranchForm> {
@@ -92,7 +92,31 @@ impl Branches for Aarch64 {
         self.write_branch(&mut code.bytes, form, size, i64::from(size) - 4);
         code.field(4, field::BRANCH, to);
     }
+}
 
-    /// No unwinder reads AArch64 code.
-    fn mark_inner_jump(&self, _: &mut Assembler) {}
+const LINK: u32 = 30;
+const REGISTER: u32 = 31 << 5;
+/// `ret` with any register. Unlike `br`, it may land wherever a call may.
+const RETURN: u32 = 0xd65f_0000;
+
+/// `blr x30` is left out, since the return address would replace its callee.
+fn is_indirect(word: u32) -> bool {
+    word & !REGISTER == words::BLR && word & REGISTER != LINK << 5
+}
+
+impl CallEmulation for Aarch64 {
+    fn can_emulate_call(&self, bytes: &[u8]) -> bool {
+        first_word(bytes).is_some_and(|word| word >> 26 == 0b10_0101 || is_indirect(word))
+    }
+
+    fn leave_return_address(&self, code: &mut Assembler, back: Target) {
+        field::put_address(code, LINK, back);
+    }
+
+    fn emulate_indirect(&self, code: &mut Assembler, call: &[u8], _: Option<Target>, back: Target) -> Option<()> {
+        let word = first_word(call).filter(|&word| is_indirect(word))?;
+        self.leave_return_address(code, back);
+        code.word(RETURN | word & REGISTER);
+        Some(())
+    }
 }

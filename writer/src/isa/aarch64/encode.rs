@@ -20,7 +20,6 @@ const OR: u32 = 1 << 29;
 const XOR: u32 = 2 << 29;
 const AND_SETTING_FLAGS: u32 = 3 << 29;
 
-const BLR: u32 = 0xd63f_0000;
 const RET: u32 = 0xd65f_03c0;
 const SVC: u32 = 0xd400_0001;
 const BRK: u32 = 0xd420_0000;
@@ -43,7 +42,6 @@ pub fn operation(code: &mut Assembler, operation: &Operation, target: Option<Tar
             code.word(CLZ | words::size(width)? | fields(or_zero(to)?, or_zero(from)?, 0));
             return logic(code, XOR, width, register(to), to, i64::from(width.bits() - 1).into());
         }
-        Operation::Deposit { .. } => return None,
         Operation::Move { width, to: Operand::Memory(to), from } => {
             return memory::store(code, width, to, from, target);
         }
@@ -82,19 +80,12 @@ pub fn operation(code: &mut Assembler, operation: &Operation, target: Option<Tar
             return Some(());
         }
         Operation::IndirectJump(to) => BR | or_zero(to)? << 5,
-        Operation::IndirectCall(to) => BLR | memory::callee(code, to, target)? << 5,
+        Operation::IndirectCall(to) => words::BLR | memory::callee(code, to, target)? << 5,
         Operation::Return => RET,
         Operation::SystemCall => SVC,
         Operation::Trap => BRK,
-        Operation::Jump
-        | Operation::Branch(_)
-        | Operation::Call
-        | Operation::Increment(_)
-        | Operation::Flag(_)
-        | Operation::Probe(_)
-        | Operation::Native => {
-            return None;
-        }
+        Operation::Jump | Operation::Branch(_) | Operation::Call | Operation::Deposit { .. } => return None,
+        Operation::Increment(_) | Operation::Flag(_) | Operation::Probe(_) | Operation::Native => return None,
     };
     code.word(word);
     Some(())

@@ -1,10 +1,10 @@
 //! Constants, addresses, loads and stores.
 
-use regraft_ir::{Base, Extension, Index, Memory, Operand, Register, RegisterSet, Target, Width};
+use regraft_ir::{Base, Extension, Fence, Index, Memory, Operand, Register, RegisterSet, Target, Width};
 
 use super::encode::{ADD, sum};
 use super::words::{self, CBNZ, LINK, STACK_POINTER, ZERO, fields, or_stack, or_zero};
-use super::{field, probe, scratch};
+use super::{field, scratch};
 use crate::assembler::Assembler;
 
 const MOVN: u32 = 0x1280_0000;
@@ -13,7 +13,6 @@ const MOVK: u32 = 0x7280_0000;
 const ORR_IMMEDIATE: u32 = 0x3200_0000;
 const LDAXR: u32 = 0xc85f_fc00;
 const STLXR: u32 = 0xc800_fc00;
-const DMB_ISH: u32 = 0xd503_3bbf;
 pub const READ_THREAD: u32 = 0xd53b_d040;
 
 pub fn constant(code: &mut Assembler, width: Width, to: Register, value: i64) -> Option<()> {
@@ -57,14 +56,27 @@ pub fn address(code: &mut Assembler, width: Width, to: Register, of: Memory, tar
 
 /// A load or a store, without its address.
 #[derive(Clone, Copy)]
-struct Transfer {
+pub struct Transfer {
     word: u32,
     size: Width,
 }
 
 impl Transfer {
-    fn new(size: Width, opcode: u32, register: u32) -> Self {
+    pub fn new(size: Width, opcode: u32, register: u32) -> Self {
         Self { word: 0x3800_0000 | (size as u32) << 30 | opcode << 22 | register, size }
+    }
+
+    /// Appends it. If no single instruction has this address, that is computed in a register other than `value`'s.
+    pub fn put(self, code: &mut Assembler, memory: Memory, value: Operand, target: Option<Target>) -> Option<()> {
+        if let Some(word) = self.at(memory) {
+            code.word(word);
+            return Some(());
+        }
+        scratch::borrow(code, RegisterSet::ALL, memory.registers() | value.registers(), |code, [base], shift| {
+            address(code, Width::W64, base, after_pushing(memory, shift)?, target)?;
+            code.word(self.at(Memory::at(base, 0))?);
+            Some(())
+        })
     }
 
     /// The single instruction, if there is one for this address.
@@ -115,39 +127,7 @@ pub fn store(code: &mut Assembler, width: Width, to: Memory, from: Operand, targ
             store(code, width, after_pushing(to, shift)?, held.into(), target)
         });
     }
-    let transfer = Transfer::new(width, 0, or_zero(from)?);
-    transfer_through_scratch(code, transfer, to, from, target)
-}
-
-/// Loads or stores the low part of a vector register.
-pub fn transfer_float(
-    code: &mut Assembler,
-    (width, is_load): (Width, bool),
-    register: Register,
-    memory: Memory,
-    target: Option<Target>,
-) -> Option<()> {
-    const VECTOR: u32 = 1 << 26;
-    let transfer = Transfer::new(width, is_load.into(), VECTOR | u32::from(register.number()));
-    transfer_through_scratch(code, transfer, memory, register.into(), target)
-}
-
-fn transfer_through_scratch(
-    code: &mut Assembler,
-    transfer: Transfer,
-    to: Memory,
-    from: Operand,
-    target: Option<Target>,
-) -> Option<()> {
-    if let Some(word) = transfer.at(to) {
-        code.word(word);
-        return Some(());
-    }
-    scratch::borrow(code, RegisterSet::ALL, to.registers() | from.registers(), |code, [base], shift| {
-        address(code, Width::W64, base, after_pushing(to, shift)?, target)?;
-        code.word(transfer.at(Memory::at(base, 0))?);
-        Some(())
-    })
+    Transfer::new(width, 0, or_zero(from)?).put(code, to, from, target)
 }
 
 /// ARMv8.0 has no `swp`.
@@ -157,8 +137,8 @@ pub fn exchange(code: &mut Assembler, register: Register, memory: Memory, target
         let (register, base, old, failed) = (or_zero(register)?, or_zero(base)?, or_zero(old)?, or_zero(failed)?);
         code.word(LDAXR | fields(old, base, 0));
         code.word(STLXR | fields(register, base, failed));
-        code.word(CBNZ | probe::skip(-2) | failed);
-        code.word(DMB_ISH);
+        code.word(CBNZ | words::skip(-2) | failed);
+        code.word(super::scalar::fence(Fence::All));
         code.word(words::copy(register, old));
         Some(())
     })

@@ -1,7 +1,6 @@
 //! AArch64. A branch reaches 128 MiB, so far ones need veneers, and added code needs scratch registers for addresses.
 
 mod branch;
-mod emulate;
 mod encode;
 mod erratum;
 mod field;
@@ -12,27 +11,29 @@ mod relocate;
 mod scalar;
 mod scratch;
 mod veneer;
-mod words;
+pub(crate) mod words;
 
 use object::elf;
 use regraft_ir::{Address, Flow, JumpTable, Operation, Register, Target};
 
 use crate::assembler::Assembler;
 use crate::error::{Encoded, Unencodable};
-use crate::isa::{Candidates, Constants, ElfTypes, FieldKind, JumpSizes, Lifted, Machine, Veneers};
+use crate::isa::{Constants, ElfTypes, FieldKind, JumpSizes, Lifted, Machine, Veneers};
 
 pub struct Aarch64 {
     /// How far a branch may go without a veneer. Tests shorten it.
     pub(crate) reach: u64,
 }
 
-pub static AARCH64: Aarch64 = Aarch64 { reach: (128 << 20) - 4 };
+pub static AARCH64: Aarch64 = Aarch64 { reach: veneer::VENEERS.reach };
 
 const CONSTANTS: Constants = Constants {
     jump: branch::JUMP,
     call: branch::CALL,
     jump_sizes: JumpSizes { long: 4, short: None, prefixes: &[] },
+    inner_jump_mark: &[],
     trap_byte: 0,
+    recognise_find_object: find_object::recognise,
     temporaries: [Register::general(9), Register::general(10)],
     elf: ElfTypes {
         architecture: object::Architecture::Aarch64,
@@ -42,11 +43,6 @@ const CONSTANTS: Constants = Constants {
         jump_slot: elf::R_AARCH64_JUMP_SLOT,
     },
 };
-
-/// Whether a logical instruction can hold the constant.
-pub fn is_bit_mask(value: u64, width: regraft_ir::Width) -> bool {
-    words::bit_mask(value, width).is_some()
-}
 
 fn first_word(bytes: &[u8]) -> Option<u32> {
     bytes.first_chunk().copied().map(u32::from_le_bytes)
@@ -64,8 +60,8 @@ impl Machine for Aarch64 {
         if matches!(first_word(old), Some(PACIASP | PACIBSP)) { &MARK } else { &[] }
     }
 
-    fn veneers(&self) -> Option<&dyn Veneers> {
-        Some(self)
+    fn veneers(&self) -> Option<Veneers> {
+        Some(Veneers { reach: self.reach, ..veneer::VENEERS })
     }
 
     fn fill(&self, bytes: &mut Vec<u8>, size: usize) {
@@ -73,8 +69,7 @@ impl Machine for Aarch64 {
     }
 
     fn relocate(&self, code: &mut Assembler, Lifted { bytes, target, live }: Lifted<'_>) -> Encoded {
-        let word = first_word(bytes).ok_or_else(|| Unencodable::Bytes(bytes.to_vec()))?;
-        relocate::operand(code, word, target, live)
+        relocate::operand(code, first_word(bytes).ok_or_else(|| Unencodable::Bytes(bytes.to_vec()))?, target, live)
     }
 
     /// Tables are never copied. Going through a jump in the old code takes fewer instructions than reaching a copy
@@ -111,9 +106,5 @@ impl Machine for Aarch64 {
             _ => elf::R_AARCH64_LDST64_ABS_LO12_NC,
         };
         (relocation, 0)
-    }
-
-    fn find_object_calls<'a>(&self, code: &'a [u8]) -> Candidates<'a> {
-        super::find_object::scan(code, 4, find_object::recognise)
     }
 }

@@ -2,26 +2,15 @@
 
 use regraft_ir::{Counters, Register, RegisterSet, Shifted, Target};
 
-use super::words::{ADD_IMMEDIATE, ADRP, CBNZ, LINK, WIDE, copy, fields};
+use super::words::{ADD_IMMEDIATE, ADRP, CBNZ, LDXR, LINK, STXR, WIDE, copy, fields, number, skip};
 use super::{Aarch64, branch, field, scratch};
 use crate::assembler::Assembler;
 use crate::isa::{LiveAfter, Probes, Site};
 
 const LOAD: u32 = 0xf940_0000;
 const MOVE_ONE: u32 = 0x5280_0020;
-const LDXR: u32 = 0xc85f_7c00;
-const STXR: u32 = 0xc800_7c00;
 const READ_FLAGS: u32 = 0xd53b_4200;
 const WRITE_FLAGS: u32 = 0xd51b_4200;
-
-fn number(register: Register) -> u32 {
-    register.number().into()
-}
-
-/// The distance field of a `cbnz`.
-pub const fn skip(instructions: i32) -> u32 {
-    (instructions as u32 & 0x7_ffff) << 5
-}
 
 fn increment(code: &mut Assembler, counter: Target, live: RegisterSet) {
     scratch::borrow(code, live, RegisterSet::NONE, |code, lent, _| {
@@ -54,10 +43,10 @@ fn attach_once(code: &mut Assembler, counters: &Counters, lent: Register, flags:
         code.word(READ_FLAGS | flags);
     }
     code.word(copy(own, number(LINK)));
-    code.keep_link_in(Some(lent));
+    code.change_state(|state| state.link_copy = Some(lent));
     field::put(code, branch::CALL.0, field::BRANCH, Target::Procedure(counters.attach, 0));
     code.word(copy(number(LINK), own));
-    code.keep_link_in(None);
+    code.change_state(|state| state.link_copy = None);
     if let Some(flags) = flags {
         code.word(WRITE_FLAGS | flags);
     }
@@ -88,11 +77,6 @@ impl Probes for Aarch64 {
 
     fn write_flags(&self, code: &mut Assembler, from: Register) {
         code.word(WRITE_FLAGS | number(from));
-    }
-
-    fn read_vector(&self, code: &mut Assembler, to: Register, from: Register) {
-        const FMOV: u32 = 0x9e66_0000;
-        code.word(FMOV | fields(number(to), number(from), 0));
     }
 
     /// No access lies away from its operand.

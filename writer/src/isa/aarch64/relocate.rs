@@ -22,9 +22,9 @@ pub fn operand(code: &mut Assembler, word: u32, target: Target, live: LiveAfter<
         }
         0x10 | 0x30 | 0x50 | 0x70 => {
             if to == ZERO {
-                code.word(NOP);
+                code.word(NOP)
             } else {
-                field::put_address(code, to, target);
+                field::put_address(code, to, target)
             }
             return Ok(());
         }

@@ -2,8 +2,9 @@
 
 use regraft_ir::{Fence, FloatOperator, Memory, Operand, Register, RegisterSet, Rounding, Target, Width};
 
+use super::memory::Transfer;
+use super::scratch;
 use super::words::{self, CBNZ, fields, or_stack, or_zero};
-use super::{memory, probe, scratch};
 use crate::assembler::Assembler;
 
 fn vector(operand: impl Into<Operand>) -> Option<u32> {
@@ -27,18 +28,16 @@ pub fn move_float(
     const FMOV: u32 = 0x1e20_4000;
     const FMOV_TO_GENERAL: u32 = 0x1e26_0000;
     const FMOV_FROM_GENERAL: u32 = 0x1e27_0000;
-    let word = match (to, from) {
-        (Operand::Register(to), Operand::Memory(from)) => {
-            return memory::transfer_float(code, (width, true), to, from, target);
-        }
-        (Operand::Memory(to), Operand::Register(from)) => {
-            return memory::transfer_float(code, (width, false), from, to, target);
-        }
-        _ => match (vector(to), vector(from)) {
-            (Some(to), Some(from)) => FMOV | fields(to, from, 0),
-            (Some(to), None) => FMOV_FROM_GENERAL | words::size(width)? | fields(to, or_zero(from)?, 0),
-            (None, from) => FMOV_TO_GENERAL | words::size(width)? | fields(or_zero(to)?, from?, 0),
-        },
+    const VECTOR: u32 = 1 << 26;
+    use Operand::{Memory as At, Register as In};
+    if let (In(register), At(memory)) | (At(memory), In(register)) = (to, from) {
+        let transfer = Transfer::new(width, (to == In(register)).into(), VECTOR | words::number(register));
+        return transfer.put(code, memory, In(register), target);
+    }
+    let word = match (vector(to), vector(from)) {
+        (Some(to), Some(from)) => FMOV | fields(to, from, 0),
+        (Some(to), None) => FMOV_FROM_GENERAL | words::size(width)? | fields(to, or_zero(from)?, 0),
+        (None, from) => FMOV_TO_GENERAL | words::size(width)? | fields(or_zero(to)?, from?, 0),
     };
     code.word(word | precision(width)?);
     Some(())
@@ -104,9 +103,9 @@ pub fn compare_exchange(code: &mut Assembler, width: Width, memory: Memory, regi
         code.word(fence(Fence::All));
         code.word(LDXR | size | fields(old, base, 0));
         code.word(CMP_EXTENDED | (width as u32) << 13 | fields(0, old, or_zero(expected)?));
-        code.word(B_NE | probe::skip(3));
+        code.word(B_NE | words::skip(3));
         code.word(STXR | size | fields(or_zero(new)?, base, failed));
-        code.word(CBNZ | probe::skip(-4) | failed);
+        code.word(CBNZ | words::skip(-4) | failed);
         code.word(fence(Fence::All));
         Some(())
     })

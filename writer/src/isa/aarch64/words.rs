@@ -17,6 +17,9 @@ pub const BTI_JC: u32 = 0xd503_24df;
 pub const ADRP: u32 = 0x9000_0000;
 pub const ADD_IMMEDIATE: u32 = 0x1100_0000;
 pub const BR: u32 = 0xd61f_0000;
+pub const BLR: u32 = 0xd63f_0000;
+pub const LDXR: u32 = 0xc85f_7c00;
+pub const STXR: u32 = 0xc800_7c00;
 pub const CBNZ: u32 = 0x3500_0000;
 pub const ORR: u32 = 0x2a00_0000;
 /// `str x, [sp, #-16]!` and `ldr x, [sp], #16`.
@@ -28,6 +31,19 @@ impl Assembler {
     pub(super) fn word(&mut self, word: u32) {
         self.put(&word.to_le_bytes());
     }
+}
+
+pub fn bytes(words: &[u32]) -> Vec<u8> {
+    words.iter().flat_map(|word| word.to_le_bytes()).collect()
+}
+
+pub fn number(register: Register) -> u32 {
+    register.number().into()
+}
+
+/// The distance field of a conditional branch.
+pub const fn skip(instructions: i32) -> u32 {
+    (instructions as u32 & 0x7_ffff) << 5
 }
 
 /// The three commonest register fields: the destination and two sources.
@@ -66,23 +82,9 @@ pub const fn copy(to: u32, from: u32) -> u32 {
 
 pub fn condition(condition: Condition) -> Option<u32> {
     use Condition::*;
-    Some(match condition {
-        Equal => 0,
-        NotEqual => 1,
-        AboveOrEqual => 2,
-        Below => 3,
-        Negative => 4,
-        NotNegative => 5,
-        Overflow => 6,
-        NoOverflow => 7,
-        Above => 8,
-        BelowOrEqual => 9,
-        GreaterOrEqual => 10,
-        Less => 11,
-        Greater => 12,
-        LessOrEqual => 13,
-        EvenParity | OddParity => return None,
-    })
+    // Each is followed by its negation.
+    let even = [Equal, AboveOrEqual, Negative, Overflow, Above, GreaterOrEqual, Greater];
+    Some(even.into_iter().flat_map(|it| [it, it.negated()]).position(|it| it == condition)? as u32)
 }
 
 pub fn shift_kind(shift: Shift) -> u32 {

@@ -4,7 +4,7 @@ use regraft_ir::{Address, Condition, Register, Target, Test, Width};
 
 use super::{X86, relative};
 use crate::assembler::Assembler;
-use crate::isa::{BranchForm, Branches, JumpBytes};
+use crate::isa::{BranchForm, Branches};
 
 pub const JUMP: BranchForm = BranchForm(0xeb);
 pub const CALL: BranchForm = BranchForm(0xe8);
@@ -17,33 +17,18 @@ const ADDRESS_SIZE_PREFIX: u8 = 0x67;
 /// A condition's number in `jcc`, `setcc` and `cmovcc`.
 pub fn condition_number(condition: Condition) -> u8 {
     use Condition::*;
-    match condition {
-        Overflow => 0,
-        NoOverflow => 1,
-        Below => 2,
-        AboveOrEqual => 3,
-        Equal => 4,
-        NotEqual => 5,
-        BelowOrEqual => 6,
-        Above => 7,
-        Negative => 8,
-        NotNegative => 9,
-        EvenParity => 10,
-        OddParity => 11,
-        Less => 12,
-        GreaterOrEqual => 13,
-        LessOrEqual => 14,
-        Greater => 15,
-    }
+    // Each is followed by its negation.
+    let even = [Overflow, Below, Equal, BelowOrEqual, Negative, EvenParity, Less, LessOrEqual];
+    even.into_iter().flat_map(|it| [it, it.negated()]).take_while(|&it| it != condition).count() as u8
 }
 
 impl Branches for X86 {
-    fn jump(&self, from: Address, to: Address, size: u64) -> Option<JumpBytes> {
+    fn jump(&self, from: Address, to: Address, size: u64) -> Option<Vec<u8>> {
         let distance = to.relative_to(from);
         i32::try_from(distance - size as i64).ok()?;
         let mut bytes = Vec::with_capacity(size as usize);
         self.write_branch(&mut bytes, JUMP, size as u8, distance);
-        Some(JumpBytes::from_slice(&bytes))
+        Some(bytes)
     }
 
     fn branch_form(&self, test: Test) -> Option<BranchForm> {
@@ -109,11 +94,5 @@ impl Branches for X86 {
     fn far_branch(&self, code: &mut Assembler, form: BranchForm, to: Target) {
         self.write_branch(&mut code.bytes, form, self.branch_size(form, i32::MAX.into()), 0);
         code.field(4, relative(0), to);
-    }
-
-    fn mark_inner_jump(&self, code: &mut Assembler) {
-        /// A direct jump ignores it.
-        const SEGMENT_PREFIX: u8 = 0x3e;
-        code.put(&[SEGMENT_PREFIX]);
     }
 }

@@ -100,6 +100,7 @@ pub(super) struct Writer<'a> {
 
 impl Writer<'_> {
     fn operation(&mut self, operation: &Operation) -> Option<()> {
+        use Operand::Immediate;
         use Width::{W8, W64};
         match *operation {
             Operation::Nothing => self.emit(Code::Nopd, &[]),
@@ -111,21 +112,19 @@ impl Writer<'_> {
             Operation::CompareExchange { width, old: RAX, memory, expected: RAX, new } => {
                 self.code.put(&[super::LOCK]);
                 let codes = codes![Cmpxchg_rm8_r8 Cmpxchg_rm16_r16 Cmpxchg_rm32_r32 Cmpxchg_rm64_r64];
-                self.emit(codes[width as usize], &[Sized(memory.into(), width), Sized(new.into(), width)])?;
+                self.sized(codes, width, &[memory.into(), new.into()])?;
                 self.extend(width.max(Width::W32), RAX, RAX.into(), Extension::zero(width))
             }
             Operation::Unary { operator: UnaryOperator::HighestBit, width, to, from, flags: Flags::Clobber } => {
-                let codes = codes![INVALID INVALID Bsr_r32_rm32 Bsr_r64_rm64];
-                self.emit(codes[width as usize], &[Sized(to, width), Sized(from, width)])
+                self.sized(codes![INVALID INVALID Bsr_r32_rm32 Bsr_r64_rm64], width, &[to, from])
             }
             Operation::Move { width, to, from } => self.copy(width, to, from),
             Operation::Extend { width, to, from, extension } => self.extend(width, to, from, extension),
-            Operation::AddressOf { width, to, of } if of.base != Base::Thread => self.emit(
-                codes![INVALID Lea_r16_m Lea_r32_m Lea_r64_m][width as usize],
-                &[Sized(to.into(), width), Sized(of.into(), W64)],
-            ),
+            Operation::AddressOf { width, to, of } if of.base != Base::Thread => {
+                self.sized(codes![INVALID Lea_r16_m Lea_r32_m Lea_r64_m], width, &[to.into(), of.into()])
+            }
             Operation::Binary { operator, width, to, left, right, flags } => {
-                self.binary(operator, width, to, left, right, flags)
+                self.binary(operator, width, [to, left, right], flags)
             }
             Operation::Unary { operator, width, to, from, flags } => {
                 let codes = match (operator, flags) {
@@ -137,7 +136,7 @@ impl Writer<'_> {
                     _ => return None,
                 };
                 self.start_from(width, to, from)?;
-                self.emit(codes[width as usize], &[Sized(to, width)])
+                self.sized(codes, width, &[to])
             }
             Operation::Compare { comparison: Comparison::Subtract, width, left, right } => {
                 self.family(&CMP, width, left, right)
@@ -145,13 +144,9 @@ impl Writer<'_> {
             Operation::Compare { comparison: Comparison::And, width, left, right } => {
                 self.family(&TEST, width, left, right)
             }
-            Operation::Select {
-                condition,
-                width: W8,
-                to,
-                then: Operand::Immediate(1),
-                otherwise: Operand::Immediate(0),
-            } => self.emit(nth(Code::Seto_rm8, condition_number(condition).into())?, &[Sized(to, W8)]),
+            Operation::Select { condition, width: W8, to, then: Immediate(1), otherwise: Immediate(0) } => {
+                self.emit(nth(Code::Seto_rm8, condition_number(condition).into())?, &[Sized(to, W8)])
+            }
             Operation::Select { condition, width, to, then, otherwise } if width != W8 => {
                 let (condition, then, otherwise) =
                     if to == then { (condition.negated(), otherwise, then) } else { (condition, then, otherwise) };
@@ -160,10 +155,10 @@ impl Writer<'_> {
                     nth(Code::Cmovo_r16_rm16, 3 * usize::from(condition_number(condition)) + width as usize - 1)?;
                 self.emit(code, &[Sized(to, width), Sized(then, width)])
             }
-            Operation::Push(Operand::Immediate(value)) => self.emit(
-                Code::Pushq_imm32,
-                &[Part::Immediate(OpKind::Immediate32to64, i32::try_from(value).ok()?.into())],
-            ),
+            Operation::Push(Immediate(value)) => {
+                let value = i32::try_from(value).ok()?;
+                self.emit(Code::Pushq_imm32, &[Part::Immediate(OpKind::Immediate32to64, value.into())])
+            }
             Operation::Push(from @ Operand::Register(_)) => self.emit(Code::Push_r64, &[Sized(from, W64)]),
             Operation::Push(from) => self.emit(Code::Push_rm64, &[Sized(from, W64)]),
             Operation::Pop(to @ Operand::Register(_)) => self.emit(Code::Pop_r64, &[Sized(to, W64)]),
@@ -229,16 +224,9 @@ impl Writer<'_> {
         self.emit(codes[width as usize], &[Sized(to.into(), width), Sized(from, extension.from)])
     }
 
-    fn binary(
-        &mut self,
-        operator: BinaryOperator,
-        width: Width,
-        to: Operand,
-        left: Operand,
-        right: Operand,
-        flags: Flags,
-    ) -> Option<()> {
+    fn binary(&mut self, operator: BinaryOperator, width: Width, operands: [Operand; 3], flags: Flags) -> Option<()> {
         use BinaryOperator::*;
+        let [to, left, right] = operands;
         let commutes = matches!(operator, Add | AddWithCarry | Multiply | And | Or | Xor);
         let (left, right) = if commutes && to == right { (right, left) } else { (left, right) };
         match (flags, operator, to, left, right) {
@@ -254,17 +242,16 @@ impl Writer<'_> {
                 return self.operation(&Operation::AddressOf { width, to, of });
             }
             (Flags::SetExceptCarry, Add | Subtract, .., Operand::Immediate(1)) => {
-                let codes = if operator == Add {
-                    codes![Inc_rm8 Inc_rm16 Inc_rm32 Inc_rm64]
-                } else {
-                    codes![Dec_rm8 Dec_rm16 Dec_rm32 Dec_rm64]
+                let codes = match operator {
+                    Add => codes![Inc_rm8 Inc_rm16 Inc_rm32 Inc_rm64],
+                    _ => codes![Dec_rm8 Dec_rm16 Dec_rm32 Dec_rm64],
                 };
                 self.start_from(width, to, left)?;
-                return self.emit(codes[width as usize], &[Sized(to, width)]);
+                return self.sized(codes, width, &[to]);
             }
             (Flags::Keep | Flags::SetExceptCarry, ..) => return None,
             (Flags::Clobber, MultiplyHigh { .. } | Divide { .. }, ..) => {
-                return self.widening(operator, width, to, left, right);
+                return self.widening(operator, width, [to, left, right]);
             }
             (_, Multiply, .., Operand::Immediate(value)) => {
                 let codes = codes![INVALID Imul_r16_rm16_imm16 Imul_r32_rm32_imm32 Imul_r64_rm64_imm32];
@@ -284,10 +271,7 @@ impl Writer<'_> {
             Or => &OR,
             Xor => &XOR,
             Multiply => {
-                return self.emit(
-                    codes![INVALID Imul_r16_rm16 Imul_r32_rm32 Imul_r64_rm64][width as usize],
-                    &[Sized(to, width), Sized(right, width)],
-                );
+                return self.sized(codes![INVALID Imul_r16_rm16 Imul_r32_rm32 Imul_r64_rm64], width, &[to, right]);
             }
             Shift(shift) => return self.shift(shift, width, to, right),
             MultiplyHigh { .. } | Divide { .. } | Holds(_) => return None,
@@ -296,31 +280,22 @@ impl Writer<'_> {
     }
 
     fn shift(&mut self, shift: Shift, width: Width, to: Operand, amount: Operand) -> Option<()> {
-        let (by_constant, by_cl) = match shift {
-            Shift::Left => (
-                codes![Shl_rm8_imm8 Shl_rm16_imm8 Shl_rm32_imm8 Shl_rm64_imm8],
-                codes![Shl_rm8_CL Shl_rm16_CL Shl_rm32_CL Shl_rm64_CL],
-            ),
-            Shift::Right => (
-                codes![Shr_rm8_imm8 Shr_rm16_imm8 Shr_rm32_imm8 Shr_rm64_imm8],
-                codes![Shr_rm8_CL Shr_rm16_CL Shr_rm32_CL Shr_rm64_CL],
-            ),
-            Shift::ArithmeticRight => (
-                codes![Sar_rm8_imm8 Sar_rm16_imm8 Sar_rm32_imm8 Sar_rm64_imm8],
-                codes![Sar_rm8_CL Sar_rm16_CL Sar_rm32_CL Sar_rm64_CL],
-            ),
-            Shift::RotateRight => (
-                codes![Ror_rm8_imm8 Ror_rm16_imm8 Ror_rm32_imm8 Ror_rm64_imm8],
-                codes![Ror_rm8_CL Ror_rm16_CL Ror_rm32_CL Ror_rm64_CL],
-            ),
+        let (amount, is_constant) = match amount {
+            Operand::Immediate(count) => (Part::Immediate(OpKind::Immediate8, count), true),
+            Operand::Register(RCX) => (Sized(amount, Width::W8), false),
+            _ => return None,
         };
-        match amount {
-            Operand::Immediate(count) => {
-                self.emit(by_constant[width as usize], &[Sized(to, width), Part::Immediate(OpKind::Immediate8, count)])
-            }
-            Operand::Register(RCX) => self.emit(by_cl[width as usize], &[Sized(to, width), Sized(amount, Width::W8)]),
-            _ => None,
-        }
+        let codes = match (shift, is_constant) {
+            (Shift::Left, true) => codes![Shl_rm8_imm8 Shl_rm16_imm8 Shl_rm32_imm8 Shl_rm64_imm8],
+            (Shift::Left, false) => codes![Shl_rm8_CL Shl_rm16_CL Shl_rm32_CL Shl_rm64_CL],
+            (Shift::Right, true) => codes![Shr_rm8_imm8 Shr_rm16_imm8 Shr_rm32_imm8 Shr_rm64_imm8],
+            (Shift::Right, false) => codes![Shr_rm8_CL Shr_rm16_CL Shr_rm32_CL Shr_rm64_CL],
+            (Shift::ArithmeticRight, true) => codes![Sar_rm8_imm8 Sar_rm16_imm8 Sar_rm32_imm8 Sar_rm64_imm8],
+            (Shift::ArithmeticRight, false) => codes![Sar_rm8_CL Sar_rm16_CL Sar_rm32_CL Sar_rm64_CL],
+            (Shift::RotateRight, true) => codes![Ror_rm8_imm8 Ror_rm16_imm8 Ror_rm32_imm8 Ror_rm64_imm8],
+            (Shift::RotateRight, false) => codes![Ror_rm8_CL Ror_rm16_CL Ror_rm32_CL Ror_rm64_CL],
+        };
+        self.emit(codes[width as usize], &[Sized(to, width), amount])
     }
 
     fn family(&mut self, family: &Family, width: Width, first: Operand, second: Operand) -> Option<()> {
@@ -330,6 +305,11 @@ impl Writer<'_> {
             _ => (family.store[width as usize], Sized(second, width)),
         };
         self.emit(code, &[Sized(first, width), second])
+    }
+
+    /// An instruction whose operands all have one width.
+    fn sized<const N: usize>(&mut self, codes: Codes, width: Width, operands: &[Operand; N]) -> Option<()> {
+        self.emit(codes[width as usize], &operands.map(|operand| Sized(operand, width)))
     }
 
     pub(super) fn emit(&mut self, code: Code, parts: &[Part]) -> Option<()> {
@@ -375,10 +355,8 @@ impl Writer<'_> {
             Base::None => {}
         }
         if let Some(index) = memory.index {
-            instruction.set_memory_index(
-                register(index.register, Width::W64)
-                    .filter(|_| index.extension == Extension::NONE && index.shift <= 3)?,
-            );
+            let is_plain = index.extension == Extension::NONE && index.shift <= 3;
+            instruction.set_memory_index(register(index.register, Width::W64).filter(|_| is_plain)?);
             instruction.set_memory_index_scale(1 << index.shift);
         }
         let has_base = matches!(memory.base, Base::Register(_));

@@ -3,9 +3,8 @@
 use iced_x86::{Code, Decoder, DecoderOptions, Instruction, InstructionInfoFactory, Register as X86};
 use regraft_ir::{Counters, DataId, Register, RegisterSet, Sharing, Target, Width};
 
-use super::emit::{SKIP_CALL_UNLESS_EQUAL, call, rip_relative, saving};
 use super::encode::{put, register};
-use super::probe::{GS, LOCK, below_red_zone, keeping_flags};
+use super::probe::{GS, LOCK, SKIP_CALL_UNLESS_EQUAL, below_red_zone, call, keeping_flags, rip_relative, saving};
 use crate::assembler::Assembler;
 use crate::isa::Site;
 
@@ -63,19 +62,15 @@ impl Mapped {
         }
     }
 
-    fn word(&self, offset: i32) -> Target {
-        Target::Data(self.data, offset)
-    }
-
     /// The runtime recognises the per-thread form, and may rewrite its load through GS into a plain load and a lock.
     pub fn increment(&self, code: &mut Assembler, sharing: Sharing, offset: i32, live: RegisterSet) {
         keeping_flags(code, live & (RegisterSet::FLAGS - Register::CARRY), in_program(live), |code| {
             with_spare(code, in_program(live), RegisterSet::NONE, |code, base| {
                 if sharing == Sharing::Atomic {
-                    load(code, base, self.word(self.pointer));
+                    load(code, base, Target::Data(self.data, self.pointer));
                     code.put(&[LOCK]);
                 } else {
-                    load(code, base, self.word(self.locator));
+                    load(code, base, Target::Data(self.data, self.locator));
                     code.put(&[GS]);
                     code.put(&head(0x8b, 0, base, base)); // mov base, gs:[base]
                 }
@@ -87,7 +82,7 @@ impl Mapped {
 
     pub fn flag(&self, code: &mut Assembler, offset: i32, live: RegisterSet) {
         with_spare(code, in_program(live), RegisterSet::NONE, |code, base| {
-            load(code, base, self.word(self.pointer));
+            load(code, base, Target::Data(self.data, self.pointer));
             code.put(&head(0xc6, 2, 0, base)); // mov byte [base + offset], 1
             code.put(&offset.to_le_bytes());
             code.put(&[1]);
@@ -128,7 +123,7 @@ impl Mapped {
             return None;
         }
         let through = |code: &mut Assembler, base: u8, instruction: &mut Instruction| {
-            load(code, base, self.word(self.pointer));
+            load(code, base, Target::Data(self.data, self.pointer));
             instruction.set_memory_base(register(Register::general(base), Width::W64)?);
             instruction.set_memory_displacement64(offset as u64);
             instruction.set_memory_displ_size(8);

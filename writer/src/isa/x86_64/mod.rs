@@ -1,22 +1,19 @@
 //! x86-64. Every reference reaches 2 GiB, but instructions may be shorter than the jump that must replace them.
 
 mod branch;
-mod emit;
-mod emulate;
 mod encode;
 mod find_object;
 mod mapped;
 mod probe;
 mod relocate;
 mod scalar;
-mod shift;
 
 use object::elf;
 use regraft_ir::{Address, Flow, JumpTable, Operation, Register, Target};
 
 use crate::assembler::Assembler;
 use crate::error::{Encoded, Unencodable};
-use crate::isa::{Candidates, Constants, ElfTypes, FieldKind, JumpSizes, Lifted, Machine, Veneers};
+use crate::isa::{Constants, ElfTypes, FieldKind, JumpSizes, Lifted, Machine, Veneers};
 
 pub use mapped::Mapped;
 pub use probe::{GS, LOCK, THREAD_INCREMENT};
@@ -63,7 +60,10 @@ const CONSTANTS: Constants = Constants {
         // `nop`, REX, `bnd`, and two segments.
         prefixes: b"\x90\x48\x40\x41\x42\x43\x44\x45\x46\x47\x49\x4a\x4b\x4c\x4d\x4e\x4f\xf2\x2e\x3e",
     },
+    // A direct jump ignores a segment prefix.
+    inner_jump_mark: &[0x3e],
     trap_byte: 0xcc,
+    recognise_find_object: find_object::recognise,
     temporaries: [Register::general(0), Register::general(11)],
     elf: ElfTypes {
         architecture: object::Architecture::X86_64,
@@ -83,7 +83,7 @@ impl Machine for X86 {
         &[]
     }
 
-    fn veneers(&self) -> Option<&dyn Veneers> {
+    fn veneers(&self) -> Option<Veneers> {
         None
     }
 
@@ -139,9 +139,5 @@ impl Machine for X86 {
 
     fn field_relocation(&self, _: &[u8], FieldKind(trailing_bytes): FieldKind) -> (elf::RelocationType, i64) {
         (elf::R_X86_64_PC32, -4 - i64::from(trailing_bytes))
-    }
-
-    fn find_object_calls<'a>(&self, code: &'a [u8]) -> Candidates<'a> {
-        super::find_object::scan(code, 1, find_object::recognise)
     }
 }

@@ -1,9 +1,12 @@
 //! The inline probes: increments, flags, and the check that a thread is ready to count.
+//!
+//! A large program has a million of them, too many for the general encoder, so their bytes are written directly.
 
+use iced_x86::Register::{R11, R11D, R11W, RSP};
+use iced_x86::{Code, IcedError, Instruction, MemoryOperand};
 use regraft_ir::{Counters, ProcedureId, Register, RegisterSet, Sharing, Shifted, Target};
 
-use super::emit::{SKIP_CALL_IF_EQUAL, SKIP_CALL_UNLESS_EQUAL, call, rip_relative, saving};
-use super::{X86, shift};
+use super::{X86, encode, relative};
 use crate::assembler::Assembler;
 use crate::isa::{LiveAfter, Probes, Site};
 
@@ -98,13 +101,32 @@ impl Probes for X86 {
         code.put(&WRITE_FLAGS);
     }
 
-    fn read_vector(&self, code: &mut Assembler, to: Register, from: Register) {
-        let (to, from) = (to.number(), from.number());
-        code.put(&[0x66, 0x48 | (from >> 3 & 1) << 2 | to >> 3, 0x0f, 0x7e, 0xc0 | (from & 7) << 3 | to & 7]); // movq
-    }
-
+    /// The second temporary is r11.
     fn count_elements(&self, code: &mut Assembler, shifted: Shifted, element_bytes: u8) -> Option<()> {
-        shift::count_elements(code, shifted, element_bytes)
+        let put = |code: &mut Assembler, it: Result<Instruction, IcedError>| encode::put(code, &it.ok()?).map(drop);
+        put(code, Ok(Instruction::with(Code::Pushfq)))?;
+        code.shift_stack(8);
+        match shifted {
+            Shifted::ByBit(_) => {
+                match element_bytes {
+                    2 => put(code, Instruction::with2(Code::Movsx_r64_rm16, R11, R11W))?,
+                    4 => put(code, Instruction::with2(Code::Movsxd_r64_rm32, R11, R11D))?,
+                    _ => {}
+                }
+                put(code, Instruction::with2(Code::Sar_rm64_imm8, R11, 3 + element_bytes.ilog2()))?;
+            }
+            Shifted::IfBackward(_) => {
+                // The direction flag is bit 10 of the pushed flags. Unless it is set, the count is taken to be 1.
+                put(code, Instruction::with2(Code::Test_rm8_imm8, MemoryOperand::with_base_displ(RSP, 1), 4))?;
+                put(code, Instruction::with_branch(Code::Jne_rel8_64, 8))?;
+                put(code, Instruction::with2(Code::Mov_r32_imm32, R11D, 1))?;
+                put(code, Instruction::with1(Code::Neg_rm64, R11))?;
+                put(code, Instruction::with1(Code::Inc_rm64, R11))?;
+            }
+        }
+        put(code, Ok(Instruction::with(Code::Popfq)))?;
+        code.shift_stack(-8);
+        Some(())
     }
 
     fn check_thread(&self, code: &mut Assembler, counters: &Counters, site: Site) {
@@ -143,4 +165,35 @@ impl Probes for X86 {
     fn as_atomic_increment(&self, bytes: &[u8]) -> Option<Vec<u8>> {
         bytes.starts_with(&THREAD_INCREMENT).then(|| [&[LOCK], &bytes[1..]].concat())
     }
+}
+
+/// Appends an instruction whose memory operand is `[rip + target]`. `head` is all that precedes the displacement.
+#[inline]
+pub fn rip_relative(code: &mut Assembler, head: &[u8], target: Target, immediate: &[u8]) {
+    code.put(head);
+    code.put(&[0; 4]);
+    code.field(4, relative(immediate.len()), target);
+    code.put(immediate);
+}
+
+#[inline]
+pub fn call(code: &mut Assembler, callee: ProcedureId) {
+    rip_relative(code, &[0xe8], Target::Procedure(callee, 0), &[]);
+}
+
+/// `je` and `jne` over the [`call`] that follows.
+pub const SKIP_CALL_IF_EQUAL: [u8; 2] = [0x74, 5];
+pub const SKIP_CALL_UNLESS_EQUAL: [u8; 2] = [0x75, 5];
+
+/// Puts `push` and `pop` of a register around `inner`.
+#[inline]
+pub fn saving<T>(code: &mut Assembler, register: u8, inner: impl FnOnce(&mut Assembler) -> T) -> T {
+    let transfer = |code: &mut Assembler, opcode: u8, shift| {
+        code.put(&[0x41, opcode | register & 7][usize::from(register < 8)..]);
+        code.shift_stack(shift);
+    };
+    transfer(code, 0x50, 8);
+    let result = inner(code);
+    transfer(code, 0x58, -8);
+    result
 }

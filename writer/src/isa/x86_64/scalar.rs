@@ -22,7 +22,7 @@ fn by_width<T>(width: Width, narrow: T, wide: T) -> Option<T> {
 }
 
 impl Writer<'_> {
-    pub(super) fn move_float(&mut self, width: Width, to: Operand, from: Operand) -> Option<()> {
+    pub fn move_float(&mut self, width: Width, to: Operand, from: Operand) -> Option<()> {
         let code = match (to, from) {
             (_, Operand::Immediate(0)) => return self.emit(Code::Xorps_xmm_xmmm128, &[Sized(to, width); 2]),
             (Operand::Memory(_), _) => by_width(width, Code::Movss_xmmm32_xmm, Code::Movsd_xmmm64_xmm)?,
@@ -35,14 +35,9 @@ impl Writer<'_> {
     }
 
     /// The result replaces the first operand of two, and the last of three.
-    pub(super) fn float(
-        &mut self,
-        operator: FloatOperator,
-        width: Width,
-        to: Register,
-        [a, b, c]: [Register; 3],
-    ) -> Option<()> {
+    pub fn float(&mut self, operator: FloatOperator, width: Width, to: Register, from: [Register; 3]) -> Option<()> {
         use Code::*;
+        let [a, b, c] = from;
         let part = |register: Register| Sized(register.into(), width);
         let (narrow, wide, source) = match operator {
             FloatOperator::Add if to == a => (Addss_xmm_xmmm32, Addsd_xmm_xmmm64, b),
@@ -84,33 +79,21 @@ impl Writer<'_> {
         self.emit(by_width(width, narrow, wide)?, &[part(to), part(source)])
     }
 
-    pub(super) fn compare_floats(&mut self, width: Width, left: Register, right: Register) -> Option<()> {
+    pub fn compare_floats(&mut self, width: Width, left: Register, right: Register) -> Option<()> {
         let code = by_width(width, Code::Ucomiss_xmm_xmmm32, Code::Ucomisd_xmm_xmmm64)?;
         self.emit(code, &[Sized(left.into(), width), Sized(right.into(), width)])
     }
 
     /// Only a load may pass an earlier store.
-    pub(super) fn fence(&mut self, fence: Fence) -> Option<()> {
+    pub fn fence(&mut self, fence: Fence) -> Option<()> {
         self.emit(if fence == Fence::All { Code::Mfence } else { Code::Nopd }, &[])
     }
 
     /// Takes its first operand from `rax`, and changes both that and `rdx`.
-    pub(super) fn widening(
-        &mut self,
-        operator: BinaryOperator,
-        width: Width,
-        to: Operand,
-        left: Operand,
-        right: Operand,
-    ) -> Option<()> {
+    pub fn widening(&mut self, operator: BinaryOperator, width: Width, [to, left, right]: [Operand; 3]) -> Option<()> {
         let code = match (operator, to, left) {
-            (BinaryOperator::MultiplyHigh { signed }, RDX, RAX) if width == Width::W64 => {
-                if signed {
-                    Code::Imul_rm64
-                } else {
-                    Code::Mul_rm64
-                }
-            }
+            (BinaryOperator::MultiplyHigh { signed: true }, RDX, RAX) if width == Width::W64 => Code::Imul_rm64,
+            (BinaryOperator::MultiplyHigh { signed: false }, RDX, RAX) if width == Width::W64 => Code::Mul_rm64,
             (BinaryOperator::Divide { signed: true }, RAX, RAX) if right != RDX => {
                 self.emit(by_width(width, Code::Cdq, Code::Cqo)?, &[])?;
                 by_width(width, Code::Idiv_rm32, Code::Idiv_rm64)?

@@ -25,9 +25,8 @@ impl Exceptions {
             let (start, end) = (start.saturating_sub(origin), end.saturating_sub(origin));
             let Some(site) = site.filter(|_| start < end) else { continue };
             let landing_pad = site.landing_pad.map_or(0, |block| code.labels[block.index()] - origin);
-            [start, end - start, landing_pad, site.action]
-                .into_iter()
-                .for_each(|number| listed.put_unsigned(number.into()));
+            let numbers = [start, end - start, landing_pad, site.action];
+            numbers.into_iter().for_each(|number| listed.put_unsigned(number.into()));
         }
         let mut tables = vec![dw::DW_EH_PE_uleb128.0];
         tables.put_bytes(&listed);

@@ -65,9 +65,6 @@ impl Table for EhFrame<'_> {
     }
 
     fn write(self, map: &CodeMap<'_>, at: Address) -> Result<Sections> {
-        let none = UnwindTable::default();
-        let (old, old_bytes) = self.old.unwrap_or((&none, &[]));
-        let new: Vec<_> = self.fdes.placed(map).map(|(new, fde)| (new.span, fde)).collect();
-        Sections::new(at, map.component.architecture, old, old_bytes, &new)
+        self.sections(map, at)
     }
 }

@@ -2,11 +2,12 @@
 
 use gimli::constants as dw;
 use regraft_ir::stored::varint::Put;
-use regraft_ir::{Address, Architecture, Extension, Span, UnwindTable};
+use regraft_ir::{Address, Architecture, Extension, UnwindTable};
 use rustc_hash::FxHashMap;
 
-use super::{Cie, Fde, rules};
+use super::{Cie, EhFrame, rules};
 use crate::error::{Result, WriteError};
+use crate::metadata::{CodeMap, NewProcedure};
 use crate::placed::Placed;
 
 const OUT_OF_REACH: WriteError = WriteError::OutOfReach("an unwind table");
@@ -47,18 +48,13 @@ pub struct Sections {
     pub index: Placed,
 }
 
-impl Sections {
-    /// `old_bytes` are those of `old.span`.
-    pub(super) fn new(
-        start: Address,
-        architecture: Architecture,
-        old: &UnwindTable,
-        old_bytes: &[u8],
-        new: &[(Span, &Fde)],
-    ) -> Result<Self> {
+impl EhFrame<'_> {
+    pub(super) fn sections(&self, map: &CodeMap<'_>, start: Address) -> Result<Sections> {
+        let none = UnwindTable::default();
+        let (old, old_bytes) = self.old.unwrap_or((&none, &[]));
         let mut exceptions = Placed::at(start.align_up(4));
-        let mut exception_tables = Vec::with_capacity(new.len());
-        for (_, fde) in new {
+        let mut exception_tables = Vec::with_capacity(map.procedures.len());
+        for (_, fde) in self.fdes.placed(map) {
             exception_tables.push(exceptions.end());
             let Some(table) = &fde.exceptions else { continue };
             let mut copied = 0;
@@ -74,10 +70,10 @@ impl Sections {
         let mut listed: Vec<_> =
             old.records.iter().map(|&(code, offset)| (code, records.address + offset.into())).collect();
         let mut cies = FxHashMap::default();
-        for (&(code, fde), exception_table) in new.iter().zip(exception_tables) {
+        for ((&NewProcedure { span: code, .. }, fde), exception_table) in self.fdes.placed(map).zip(exception_tables) {
             let cie = match cies.get(&fde.cie) {
                 Some(&address) => address,
-                None => records.record(|record| write_cie(record, architecture, fde.cie))?,
+                None => records.record(|record| write_cie(record, map.component.architecture, fde.cie))?,
             };
             cies.insert(fde.cie, cie);
             let address = records.record(|record| {
@@ -97,28 +93,21 @@ impl Sections {
 
         listed.sort();
         let mut index = Placed::at(records.end().align_up(4));
-        index.bytes.extend([
-            1,
-            pointer_encoding(false),
-            dw::DW_EH_PE_udata4.0,
-            (dw::DW_EH_PE_datarel | dw::DW_EH_PE_sdata4).0,
-        ]);
+        let entry_encoding = (dw::DW_EH_PE_datarel | dw::DW_EH_PE_sdata4).0;
+        index.bytes.extend([1, pointer_encoding(false), dw::DW_EH_PE_udata4.0, entry_encoding]);
         index.put_pointer(records.address)?;
         index.bytes.extend((listed.len() as u32).to_le_bytes());
         for address in listed.into_iter().flat_map(<[Address; 2]>::from) {
             index.put_distance(index.address, address)?;
         }
-        Ok(Self { exceptions, records, index })
+        Ok(Sections { exceptions, records, index })
     }
 }
 
 fn copy(old: &UnwindTable, old_bytes: &[u8], address: Address) -> Result<Placed> {
     let mut bytes = old_bytes.to_vec();
     for &(offset, width) in &old.relative_fields {
-        let field = bytes
-            .get_mut(offset as usize..)
-            .and_then(|rest| rest.get_mut(..width.bytes() as usize))
-            .ok_or(OUT_OF_REACH)?;
+        let field = bytes.get_mut(offset as usize..offset as usize + width.bytes() as usize).ok_or(OUT_OF_REACH)?;
         let mut word = [0; 8];
         word[..field.len()].copy_from_slice(field);
         let distance = Extension::sign(width).apply(u64::from_le_bytes(word)).wrapping_sub(address - old.span.start);

@@ -8,7 +8,7 @@ mod handler;
 mod parts;
 mod shape;
 
-use regraft_ir::{Address, Body, Component, Unwind};
+use regraft_ir::{Address, Body, Unwind};
 use rustc_hash::FxHashMap;
 
 use super::{CodeMap, Lowered, Records, Table};
@@ -34,7 +34,7 @@ enum Fixup {
 
 /// A fragment's unwind information, apart from addresses.
 #[derive(Default)]
-struct UnwindInfo {
+pub struct UnwindInfo {
     /// For each part: the offsets of its start and end, and of its information.
     entries: Vec<[u32; 3]>,
     information: Vec<u8>,
@@ -52,11 +52,8 @@ impl UnwindInfo {
             let flags = if part.parent.is_some() { CHAINED } else { handler.map_or(0, |handler| handler.phases) };
             this.put_codes(part, flags);
             if let Some(parent) = part.parent {
-                for (offset, fixup) in
-                    this.entries[parent].into_iter().zip([Fixup::Code, Fixup::Code, Fixup::Information])
-                {
-                    this.put_offset(offset, fixup);
-                }
+                let fixups = this.entries[parent].into_iter().zip([Fixup::Code, Fixup::Code, Fixup::Information]);
+                fixups.for_each(|(offset, fixup)| this.put_offset(offset, fixup));
             } else if let Some(handler) = handler {
                 this.information.extend(word(handler.address).to_le_bytes());
                 HandlerData { body, unwind, code, start: part.start, info: &mut this }.put(&handler.data)?;
@@ -101,11 +98,11 @@ impl UnwindInfo {
 }
 
 /// An address as the file states it. The format refuses an image where that could lose bits.
-fn word(address: Address) -> u32 {
+pub fn word(address: Address) -> u32 {
     address.0 as u32
 }
 
-pub struct Pdata(Records<UnwindInfo>);
+pub type Pdata = Records<UnwindInfo>;
 
 pub struct NewFunctions {
     pub information: Placed,
@@ -113,18 +110,12 @@ pub struct NewFunctions {
     pub entries: Vec<[u32; 3]>,
 }
 
-impl Pdata {
-    pub fn new(component: &Component) -> Self {
-        Self(Records::new(component))
-    }
-}
-
 impl Table for Pdata {
     type Written = NewFunctions;
 
     fn describe(&self, &Lowered { id, body, code, .. }: &Lowered<'_>) -> Encoded {
         if let Some(unwind) = &body.unwind {
-            self.0.set(id, UnwindInfo::new(body, unwind, code)?);
+            self.set(id, UnwindInfo::new(body, unwind, code)?);
         }
         Ok(())
     }
@@ -132,7 +123,7 @@ impl Table for Pdata {
     fn write(self, map: &CodeMap<'_>, at: Address) -> Result<NewFunctions> {
         let (mut information, mut entries) = (Placed::at(at), Vec::new());
         let mut shared = FxHashMap::default();
-        for (new, info) in self.0.placed(map) {
+        for (new, info) in self.placed(map) {
             let mut place = || info.place(new.span.start, &mut information);
             let address = match info.fixups[..] {
                 [] => *shared.entry(&info.information).or_insert_with(place),

@@ -72,7 +72,7 @@ pub fn cut(body: &Body, unwind: &Unwind, code: &Assembled) -> Option<Vec<Part>> 
             _ => cutter.take_in(run),
         }
     }
-    cutter.drop_last_if_needless();
+    cutter.parts.pop_if(|last| last.is_needless());
     Some(cutter.parts)
 }
 
@@ -134,7 +134,7 @@ impl Cutter<'_> {
     }
 
     fn open(&mut self, run: &Run<'_>, shape: &Shape) -> Option<()> {
-        self.drop_last_if_needless();
+        self.parts.pop_if(|last| last.is_needless());
         let parent = self.parent_for(run, shape);
         let steps = parent.map_or(Shape::leaf(), |parent| self.parts[parent].shape.clone()).steps_to(shape)?;
         self.parts.push(Part {
@@ -163,10 +163,6 @@ impl Cutter<'_> {
             // Microsoft's prologues go on until the cookie that the handler checks is in place.
             last.prologue_size = u8::try_from(run.start - last.start).unwrap_or(last.prologue_size);
         }
-    }
-
-    fn drop_last_if_needless(&mut self) {
-        self.parts.pop_if(|last| last.is_needless());
     }
 }
 

@@ -1,12 +1,10 @@
-//! The source's flags, as the comparisons that decide them. The target's own never have to mean what they did.
+//! The source's flags, kept as the comparisons that decide them, so the target's flags never have to imitate them.
 
 use regraft_ir::BinaryOperator::{self, And, Or, Subtract, Xor};
 use regraft_ir::Condition::{self, *};
 use regraft_ir::{Register, RegisterSet, UnaryOperator, Width};
 
-use super::Translator;
-use crate::codegen::select::{Constant, Fact, Pair, RIGHT, Value};
-use crate::translate::isa;
+use crate::codegen::select::{Constant, Fact, Pair, RIGHT, Selector, Value};
 
 /// Each flag, with the condition that says it is set.
 pub const FLAGS: [(Register, Condition); 5] = [
@@ -27,9 +25,11 @@ pub struct Arithmetic {
     pub result: Value,
     /// Whether the result is needed for itself.
     pub is_kept: bool,
+    /// Whether the source's carry is set when a subtraction does not borrow.
+    pub is_inverted: bool,
 }
 
-impl Translator {
+impl Selector {
     pub(super) fn condition(&mut self, facts: &Facts, condition: Condition) -> Option<Fact> {
         Some(match condition {
             Below | Equal | Negative | Overflow | EvenParity => {
@@ -69,9 +69,9 @@ impl Translator {
     /// The flags of a result. Those that are not `wanted` are left unknown.
     pub(super) fn flags_of(&mut self, arithmetic: &Arithmetic, wanted: RegisterSet) -> Facts {
         use BinaryOperator::{Add, AddWithCarry, SubtractWithBorrow};
-        let &Arithmetic { operator, pair: pair @ Pair { width, left, right }, result, is_kept } = arithmetic;
+        let &Arithmetic { operator, pair: pair @ Pair { width, left, right }, result, is_kept, is_inverted } =
+            arithmetic;
         let of_result = |condition| Fact::compares(width, result, condition, Constant(0));
-        let is_inverted = isa::of(self.source).inverts_borrow;
         let carries = |fact: Fact| if is_inverted { fact.negated() } else { fact };
         let subtraction = match (operator, self.narrowed(right, width)) {
             _ if is_kept && !wanted.intersects(RegisterSet::of(&[Register::CARRY, Register::OVERFLOW])) => None,
@@ -83,11 +83,10 @@ impl Translator {
             Some(match (condition, operator) {
                 _ if !wanted.contains(flag) => return None,
                 (EvenParity, _) => {
-                    let fold = |this: &mut Self, value, count: i64| {
-                        let shifted = this.binary(RIGHT, Width::W32, value, count.into());
-                        this.binary(Xor, Width::W32, value, shifted)
-                    };
-                    let folded = [4, 2, 1].into_iter().fold(result, |value, count| fold(self, value, count));
+                    let folded = [4, 2, 1].into_iter().fold(result, |value, count| {
+                        let shifted = self.binary(RIGHT, Width::W32, value, Constant(count));
+                        self.binary(Xor, Width::W32, value, shifted)
+                    });
                     Fact::compares(Width::W32, self.binary(And, Width::W32, folded, Constant(1)), Equal, Constant(0))
                 }
                 _ if let Some(pair) = subtraction => Fact::Integers(pair, condition),

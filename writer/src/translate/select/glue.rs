@@ -1,15 +1,17 @@
 //! Carrying a call from one C convention to the other, in either direction.
 
-use regraft_ir::{Architecture, Extension, Register, Scalar, Target, Type, Width};
+use regraft_ir::{Architecture, Extension, ProcedureId, Register, Scalar, Target, Type, Width};
 
-use super::Translator;
-use crate::codegen::select::{Constant, Destination, Filled, Location, Start, Value, find, fits_in_registers};
-use crate::codegen::{Area, Class, Code, Convention, Slot};
+use crate::codegen::select::{
+    Constant, Destination, Filled, Location, Selector, Start, Value, find, fits_in_registers,
+};
+use crate::codegen::{Area, Class, Code, Slot};
+use crate::translate::Translator;
 use crate::translate::convention::{self, FLOAT_ARGUMENTS, Layout, Passing, Piece, Prototype};
 use crate::translate::error::Reason;
-use crate::translate::interfaces::Interface;
+use crate::translate::interfaces::Interfaces;
 
-/// One call's way across, from the caller's convention to the callee's.
+/// Where one call's values are in the caller's convention (`outer`) and in the callee's (`inner`).
 pub struct Bridge<'a> {
     prototype: &'a Prototype,
     architectures: [Architecture; 2],
@@ -19,12 +21,9 @@ pub struct Bridge<'a> {
 
 impl<'a> Bridge<'a> {
     pub fn new(prototype: &'a Prototype, caller: Architecture, callee: Architecture) -> Self {
-        Self {
-            prototype,
-            architectures: [caller, callee],
-            outer: prototype.layout(caller),
-            inner: prototype.layout(callee),
-        }
+        let architectures = [caller, callee];
+        let [outer, inner] = architectures.map(|architecture| prototype.layout(architecture));
+        Self { prototype, architectures, outer, inner }
     }
 
     /// The slots that the caller fills.
@@ -41,7 +40,7 @@ impl<'a> Bridge<'a> {
     }
 }
 
-impl Translator {
+impl Selector {
     fn buffer(&mut self, kind: &Type) -> Value {
         let offset = self.code.frame.buffers;
         self.code.frame.buffers += convention::size(kind).max(1).next_multiple_of(16) as i64;
@@ -50,11 +49,8 @@ impl Translator {
 
     fn store_pieces(&mut self, address: Value, pieces: &[Piece], filled: &Filled) {
         for piece in pieces {
-            self.store(
-                piece.scalar.width(),
-                Location::at(Start::Value(address), piece.offset as i64),
-                find(filled, piece.slot),
-            );
+            let location = Location::at(Start::Value(address), piece.offset as i64);
+            self.store(piece.scalar.width(), location, find(filled, piece.slot));
         }
     }
 
@@ -131,40 +127,20 @@ impl Translator {
         results
     }
 
-    /// From the source's slots to the arguments of a translated procedure.
-    pub(super) fn own_arguments(
-        &mut self,
-        interface: &Interface,
-        mut get: impl FnMut(&mut Self, Slot) -> Value,
-    ) -> Filled {
-        interface.parameters(self.source, self.target).into_iter().map(|(from, to)| (to, get(self, from))).collect()
-    }
-
-    /// Calls a translated procedure, and gives its results in the source's registers.
-    pub(super) fn call_own(
-        &mut self,
-        callee: Target,
-        interface: &Interface,
-        arguments: &Filled,
-    ) -> Result<Filled, Reason> {
-        let results = interface.results(self.source)?;
-        let (convention, carriers) =
-            (Convention::system_v(self.target), results.iter().map(|&(_, it)| Slot::Register(it)));
-        let returned = self.call(convention, Destination::Direct(callee), arguments, carriers);
-        Ok(std::iter::zip(results, returned)
-            .map(|((register, _), (_, value))| (Slot::Register(register), value))
-            .collect())
+    /// Calls a translated procedure with these [`results`](crate::translate::interfaces::Interface::results), and gives
+    /// them in the source's registers.
+    pub(super) fn call_own(&mut self, callee: Target, arguments: &Filled, results: &[(Register, Register)]) -> Filled {
+        let carriers = results.iter().map(|&(_, carrier)| Slot::Register(carrier));
+        let returned = self.call(self.code.convention, Destination::Direct(callee), arguments, carriers);
+        results.iter().zip(returned).map(|(&(register, _), (_, value))| (Slot::Register(register), value)).collect()
     }
 }
 
 /// The code through which the target's own code calls a translated procedure.
-pub fn glue(
-    [source, target]: [Architecture; 2],
-    prototype: &Prototype,
-    callee: Target,
-    interface: &Interface,
-) -> Result<Code, Reason> {
-    let (mut selector, bridge) = (Translator::new(source, target), Bridge::new(prototype, target, source));
+pub fn glue(translator: &Translator<'_>, interfaces: &Interfaces, id: ProcedureId) -> Result<Code, Reason> {
+    let Translator { source, target, .. } = *translator;
+    let (callee, interface) = (translator.body(id), &interfaces.own[&id]);
+    let (mut selector, bridge) = (super::selector(target), Bridge::new(&interfaces.glue[&id], target, source));
     selector.code.layout.push(0);
     selector.code.is_branch_target = true;
     let passed = selector.enter(bridge.inputs());
@@ -172,13 +148,14 @@ pub fn glue(
     if let Some(count) = crate::codegen::isa::of(source).vector_count {
         inputs.push((Slot::Register(count), Constant(FLOAT_ARGUMENTS.into())));
     }
-    let arguments = selector.own_arguments(interface, |_, slot| find(&inputs, slot));
+    let arguments =
+        interface.parameters(source, target).into_iter().map(|(from, to)| (to, find(&inputs, from))).collect();
     if bridge.allows_jump(&arguments) {
         selector.tail_call(Destination::Direct(callee), &arguments);
     } else {
-        let returned = selector.call_own(callee, interface, &arguments)?;
+        let returned = selector.call_own(callee, &arguments, &interface.results(source)?);
         let results = selector.carry_out(&bridge, [&passed, &inputs, &returned]);
         selector.leave(&results);
     }
-    Ok(selector.selector.code)
+    Ok(selector.code)
 }

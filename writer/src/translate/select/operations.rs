@@ -38,11 +38,11 @@ impl Walker<'_> {
                 BinaryOperator::Shift(shift),
                 width,
                 self.state.get(register),
-                i64::from(count).into(),
+                Constant(count.into()),
             ),
             Operand::Extended(index) => {
                 let (value, shift) = self.index(index, width);
-                self.selector.binary(LEFT, width, value, i64::from(shift).into())
+                self.selector.binary(LEFT, width, value, Constant(shift.into()))
             }
             Operand::Memory(_) => unreachable!("a graph's loads stand alone"),
         }
@@ -64,13 +64,13 @@ impl Walker<'_> {
     /// x86-64 keeps every order but that of a store with a later load. Other threads cannot see the difference in
     /// constants, or in a frame whose address they never get.
     fn needs_fence(&self, place: Option<Place>) -> bool {
-        self.names.keeps_order
-            && match place {
-                Some(Place::Frame(_)) => self.view.own.shares_frame,
-                Some(Place::Image(address)) => !self.names.is_constant(address),
-                Some(Place::Guard) => false,
-                _ => true,
-            }
+        let may_be_shared = || match place {
+            Some(Place::Frame(_)) => self.view.own.shares_frame,
+            Some(Place::Image(address)) => !self.translator.image.is_constant(address),
+            place => place != Some(Place::Guard),
+        };
+        let is_ordered = crate::codegen::isa::of(self.translator.source).orders_memory;
+        is_ordered && !self.translator.request.relaxes_order && may_be_shared()
     }
 
     pub(super) fn operation(
@@ -89,8 +89,8 @@ impl Walker<'_> {
                 self.selector.store(width, location, value);
             }
             Operation::Extend { width, to, from: Operand::Memory(from), extension } => {
-                let (location, class) =
-                    (self.location(from, place, Width::W64)?, if is_vector { Class::Float } else { Class::Int });
+                let location = self.location(from, place, Width::W64)?;
+                let class = if is_vector { Class::Float } else { Class::Int };
                 let value = self.selector.load(extension, class, location, matches!(place, Some(Place::Frame(_))));
                 if self.needs_fence(place) {
                     self.selector.fence(Fence::Loads);
@@ -149,7 +149,7 @@ impl Walker<'_> {
             Operation::FloatCompare { width, left, right } => {
                 let pair = Pair { width, left: self.state.get(left), right: self.state.get(right) };
                 self.state.facts = FLAGS
-                    .map(|(_, condition)| Some(Fact::Floats(pair, Relations::of(condition, self.selector.source))));
+                    .map(|(_, condition)| Some(Fact::Floats(pair, Relations::of(condition, self.translator.source))));
             }
             Operation::CompareExchange { width, old, memory, expected, new } => {
                 let location = self.location(memory, place, Width::W64)?;
@@ -177,11 +177,12 @@ impl Walker<'_> {
         (wanted, is_kept): (RegisterSet, bool),
     ) -> Result<Value, Reason> {
         let [left, right] = operands.map(|operand| self.operand(operand, width));
+        let is_inverted = isa::of(self.translator.source).inverts_borrow;
         let result = match (operator, operands[1]) {
             (BinaryOperator::Holds(condition), _) => self.selector.bit(Fact::compares(width, left, condition, right)),
             (AddWithCarry | SubtractWithBorrow, _) => {
-                let is_inverted = operator == AddWithCarry && isa::of(self.selector.source).inverts_borrow;
-                let carry = self.condition(if is_inverted { Condition::AboveOrEqual } else { Condition::Below })?;
+                let is_negated = operator == AddWithCarry && is_inverted;
+                let carry = self.condition(if is_negated { Condition::AboveOrEqual } else { Condition::Below })?;
                 let (plain, carry) = (if operator == AddWithCarry { Add } else { Subtract }, self.selector.bit(carry));
                 let partial = self.selector.binary(plain, width, left, right);
                 self.selector.binary(plain, width, partial, carry)
@@ -200,7 +201,8 @@ impl Walker<'_> {
             Flags::Keep => {}
             Flags::Clobber => self.state.facts = Facts::default(),
             Flags::Set | Flags::SetExceptCarry => {
-                let arithmetic = Arithmetic { operator, pair: Pair { width, left, right }, result, is_kept };
+                let arithmetic =
+                    Arithmetic { operator, pair: Pair { width, left, right }, result, is_kept, is_inverted };
                 self.state.facts = self.selector.flags_of(&arithmetic, wanted);
             }
         }

@@ -1,21 +1,20 @@
 //! Walking a graph, with what each of the source's registers and flags holds.
 
 use regraft_ir::BinaryOperator::And;
-use regraft_ir::{Condition, Register, Test, Width};
+use regraft_ir::{Condition, DataId, Id, Register, Target, Test, Width};
 
-use super::Translator;
 use super::flags::{FLAGS, Facts};
 use super::glue::Bridge;
 use crate::codegen::select::{
-    Constant, Destination, Fact, Filled, Held, Location, Start, Value, find, fits_in_registers,
+    Constant, Destination, Fact, Filled, Held, Location, Selector, Start, Value, find, fits_in_registers,
 };
 use crate::codegen::{Area, Class, Code, Convention, Slot};
-use crate::translate::convention;
 use crate::translate::demand::{self, Demand};
-use crate::translate::error::{Reason, Refusal};
+use crate::translate::error::{LOADERS_TABLES, Reason, Refusal};
 use crate::translate::graph::{Action, Call, Callee, DESTINATION, Exit, Graph, Item, Place};
+use crate::translate::image::Thing;
 use crate::translate::interfaces::View;
-use crate::translate::names::{Names, Resolved};
+use crate::translate::{Translator, convention};
 
 #[derive(Clone)]
 pub(super) struct State {
@@ -42,20 +41,20 @@ pub(super) fn flag_place(register: Register) -> Option<usize> {
     FLAGS.iter().position(|&(flag, _)| flag == register)
 }
 
-pub fn procedure(graph: &Graph, view: &View<'_>, names: &Names<'_>) -> Result<Code, Refusal> {
-    let mut selector = Translator::new(names.source, names.target);
+pub fn procedure(graph: &Graph, view: &View<'_>, translator: &Translator<'_>) -> Result<Code, Refusal> {
+    let mut selector = super::selector(translator.target);
     selector.code.blocks.resize(graph.nodes.len(), Default::default());
     let mut order = graph.reverse_postorder();
     let mut predecessors = vec![0; graph.nodes.len()];
     order.iter().flat_map(|&node| graph.nodes[node].successors()).for_each(|next| predecessors[next] += 1);
     let (demands, starts) = (demand::solve(graph, view), vec![None; graph.nodes.len()]);
-    let mut walker = Walker { selector, graph, view, names, demands, predecessors, starts, state: State::new() };
+    let mut walker = Walker { selector, graph, view, translator, demands, predecessors, starts, state: State::new() };
 
     walker.enter();
     for &node in &order {
         walker.node(node)?;
     }
-    let mut code = walker.selector.selector.code;
+    let mut code = walker.selector.code;
     order.sort_by_key(|&node| (graph.nodes[node].rank, std::cmp::Reverse(node)));
     for node in order {
         let edges = code.blocks[node].successors.iter().filter(|&&next| next >= graph.nodes.len());
@@ -66,10 +65,10 @@ pub fn procedure(graph: &Graph, view: &View<'_>, names: &Names<'_>) -> Result<Co
 }
 
 pub(super) struct Walker<'a> {
-    pub(super) selector: Translator,
+    pub(super) selector: Selector,
     graph: &'a Graph,
     pub(super) view: &'a View<'a>,
-    pub(super) names: &'a Names<'a>,
+    pub(super) translator: &'a Translator<'a>,
     demands: Vec<Demand>,
     predecessors: Vec<usize>,
     /// The state at the start of each node that something has led to.
@@ -79,7 +78,7 @@ pub(super) struct Walker<'a> {
 
 impl Walker<'_> {
     fn enter(&mut self) {
-        let (source, target) = (self.selector.source, self.selector.target);
+        let Translator { source, target, .. } = *self.translator;
         let parameters = self.view.own.parameters(source, target);
         let passed = self.selector.enter(parameters.iter().map(|&(_, carrier)| carrier));
         for (slot, carrier) in parameters {
@@ -95,9 +94,9 @@ impl Walker<'_> {
         self.starts[0] = Some(self.state.clone());
     }
 
-    /// A place in the source's frame, which is then known to be needed.
+    /// A place in the source's frame. The new frame grows to hold it.
     fn in_frame(&mut self, offset: i64) -> Location {
-        let (lowest, red_zone) = (self.graph.lowest_stack, i64::from(self.selector.source.convention().red_zone));
+        let (lowest, red_zone) = (self.graph.lowest_stack, i64::from(self.translator.source.convention().red_zone));
         let needs = &mut self.selector.code.frame.source;
         *needs = needs.start.min(if offset < lowest { lowest - red_zone } else { lowest })..self.view.own.stack_bytes;
         Location::at(Start::Area(Area::Source), offset)
@@ -108,15 +107,7 @@ impl Walker<'_> {
         self.selector.block = index;
         let start = if self.predecessors[index] > 1 { self.starts[index].clone() } else { self.starts[index].take() };
         self.state = start.expect("a node comes after one that leads to it");
-        let mut demand = Demand::at_end(self.graph, index, &self.demands, self.view);
-        let mut needed = Vec::new();
-        for item in node.items.iter().rev() {
-            let after = demand.clone();
-            if demand.step_back(item.action, self.view) {
-                needed.push((item, after));
-            }
-        }
-        for (item, after) in needed.into_iter().rev() {
+        for (item, after) in demand::needed(self.graph, index, &self.demands, self.view).into_iter().rev() {
             if self.item(item, &after).map_err(|reason| (item.at, reason))? {
                 return Ok(());
             }
@@ -136,7 +127,7 @@ impl Walker<'_> {
                 }
             }
             Exit::Return => {
-                let results = self.view.own.results(self.selector.source)?;
+                let results = self.view.own.results(self.translator.source)?;
                 let results =
                     results.into_iter().map(|(register, carrier)| (Slot::Register(carrier), self.state.get(register)));
                 self.selector.leave(&results.collect());
@@ -190,15 +181,12 @@ impl Walker<'_> {
         Ok(if is_set { fact } else { fact.negated() })
     }
 
-    /// Says whether it has left the procedure.
+    /// Generates an item's code, and says whether that leaves the procedure by a tail call.
     fn item(&mut self, item: &Item, after: &Demand) -> Result<bool, Reason> {
         match item.action {
             Action::Do(operation, place) => self.operation(operation, place, item.is_vector, after)?,
             Action::Call(call) => return self.call(&call),
-            Action::MoveStack => {
-                let pointer = self.state.get(self.selector.source.convention().stack_pointer);
-                self.selector.move_stack(pointer);
-            }
+            Action::MoveStack => self.selector.move_stack(self.state.get(self.view.stack_pointer())),
         }
         Ok(false)
     }
@@ -208,27 +196,27 @@ impl Walker<'_> {
             (Slot::Register(register), _) => return self.state.get(register),
             (Slot::Stack(offset), Some(start)) => self.in_frame(start + offset),
             (Slot::Stack(offset), None) => {
-                Location::at(Start::Value(self.state.get(self.selector.source.convention().stack_pointer)), offset)
+                Location::at(Start::Value(self.state.get(self.view.stack_pointer())), offset)
             }
         };
         self.selector.load_word(location)
     }
 
     fn call(&mut self, call: &Call) -> Result<bool, Reason> {
+        let Translator { source, target, .. } = *self.translator;
         let may_jump = call.is_tail && (self.view.own.outputs - call.clobbers).is_empty();
         let results = if let Callee::Own(id) = call.callee {
-            let (interface, callee) = (&self.view.all.own[&id], self.names.body(id));
-            let parameters = interface.parameters(self.selector.source, self.selector.target);
-            let arguments =
-                parameters.into_iter().map(|(slot, carrier)| (carrier, self.argument(call, slot))).collect();
+            let (interface, callee) = (&self.view.all.own[&id], self.translator.body(id));
+            let parameters = interface.parameters(source, target).into_iter();
+            let arguments = parameters.map(|(slot, carrier)| (carrier, self.argument(call, slot))).collect();
             if may_jump && fits_in_registers(&arguments) {
                 self.selector.tail_call(Destination::Direct(callee), &arguments);
                 return Ok(true);
             }
-            self.selector.call_own(callee, interface, &arguments)?
+            self.selector.call_own(callee, &arguments, &interface.results(source)?)
         } else {
             let prototype = self.view.prototype(call)?;
-            let bridge = Bridge::new(&prototype, self.selector.source, self.selector.target);
+            let bridge = Bridge::new(&prototype, source, target);
             let passed: Filled = bridge.inputs().map(|slot| (slot, self.argument(call, slot))).collect();
             let arguments = self.selector.carry_in(&bridge, &passed);
             let destination = Destination::Foreign(match call.callee {
@@ -241,8 +229,8 @@ impl Walker<'_> {
                 self.selector.tail_call(destination, &arguments);
                 return Ok(true);
             }
-            let convention = Convention::system_v(self.selector.target);
-            let returned = self.selector.call(convention, destination, &arguments, bridge.inner.returned());
+            let returned =
+                self.selector.call(Convention::system_v(target), destination, &arguments, bridge.inner.returned());
             self.selector.carry_out(&bridge, [&passed, &arguments, &returned])
         };
         call.clobbers.iter().for_each(|register| self.state.set(register, find(&results, Slot::Register(register))));
@@ -250,15 +238,24 @@ impl Walker<'_> {
         Ok(false)
     }
 
+    /// Where a place of the source is in the translated component.
     pub(super) fn start(&mut self, place: Place) -> Result<Location, Reason> {
-        let (start, displacement) = match self.names.resolve(place)? {
-            Resolved::Frame(offset) => return Ok(self.in_frame(offset)),
-            Resolved::Target(target) => (Start::Target(target), 0),
-            Resolved::Number(number) => (Start::Value(Constant(number)), 0),
-            Resolved::Slot(slot, offset) => {
-                (Start::Value(self.selector.load_word(Location::at(Start::Target(slot), 0))), offset)
-            }
-            Resolved::ThreadGuard => (Start::Value(self.selector.thread()), convention::THREAD_GUARD),
+        let Translator { image, statics, referents, guard, .. } = self.translator;
+        let mut imported = |import: usize| {
+            let slot = Target::Data(DataId::new(statics.count() + import), 0);
+            Start::Value(self.selector.load_word(Location::at(Start::Target(slot), 0)))
+        };
+        let (start, displacement) = match (place, *guard) {
+            (Place::Frame(offset), _) => return Ok(self.in_frame(offset)),
+            (Place::Import(import), _) | (Place::Guard, Some(import)) => (imported(import), 0),
+            (Place::Guard, None) => (Start::Value(self.selector.thread()), convention::THREAD_GUARD),
+            (Place::Page(_), _) => return Err(Reason::Uses("the page of an address that is not known")),
+            (Place::Image(address), _) => match referents[&address] {
+                Thing::Procedure(id) => (Start::Target(Target::Procedure(self.translator.glue(id), 0)), 0),
+                Thing::Label => (Start::Value(Constant(image.label_value(address))), 0),
+                Thing::Import(import, offset) => (imported(import), offset),
+                Thing::Data => (Start::Target(statics.target(address).ok_or(LOADERS_TABLES)?), 0),
+            },
         };
         Ok(Location::at(start, displacement))
     }

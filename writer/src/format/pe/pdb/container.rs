@@ -1,6 +1,6 @@
 //! The multi-stream file: blocks, and a directory that says which make up each stream.
 
-use super::Fields;
+use super::words;
 
 const MAGIC: &[u8] = b"Microsoft C/C++ MSF 7.00\r\n\x1aDS\0\0\0";
 const BLOCK: usize = 4096;
@@ -31,18 +31,16 @@ pub fn write(streams: &[Vec<u8>], first: usize) -> Vec<u8> {
         blocks[index] = append(&mut file, &streams[index]);
     }
     let sizes: Vec<u32> = streams.iter().map(|stream| stream.len() as u32).collect();
-    let mut directory = Vec::new();
-    directory.words(&[streams.len() as u32]).words(&sizes).words(&blocks.concat());
+    let directory = words(&[streams.len() as u32]).words(&sizes).words(&blocks.concat()).0;
     let list = append(&mut file, &directory);
-    let list = append(&mut file, Vec::new().words(&list))[0];
+    let list = append(&mut file, &words(&list).0)[0];
 
     let count = file.len() / BLOCK;
     for used in 0..count {
         let (map_block, byte) = (used / 8 / BLOCK * BLOCK + 1, used / 8 % BLOCK);
         file[map_block * BLOCK + byte] &= !(1 << (used % 8));
     }
-    let mut header = Vec::new();
-    header.words(&[BLOCK as u32, 1, count as u32, directory.len() as u32, 0, list]);
+    let header = words(&[BLOCK as u32, 1, count as u32, directory.len() as u32, 0, list]).0;
     file[MAGIC.len()..][..header.len()].copy_from_slice(&header);
     file
 }

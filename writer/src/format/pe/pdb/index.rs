@@ -3,7 +3,6 @@
 use std::cmp::Ordering;
 
 use super::symbols::Listed;
-use super::{Fields, built};
 
 const BUCKETS: usize = 4096;
 
@@ -21,9 +20,8 @@ pub fn hash(name: &[u8]) -> u32 {
 
 /// A search of a bucket stops early, so it must have this order.
 fn compare(left: &[u8], right: &[u8]) -> Ordering {
-    left.len()
-        .cmp(&right.len())
-        .then_with(|| left.iter().map(u8::to_ascii_lowercase).cmp(right.iter().map(u8::to_ascii_lowercase)))
+    let by_letters = || left.iter().map(u8::to_ascii_lowercase).cmp(right.iter().map(u8::to_ascii_lowercase));
+    left.len().cmp(&right.len()).then_with(by_letters)
 }
 
 pub fn by_name(records: &[Listed<'_>]) -> Vec<u8> {
@@ -41,13 +39,11 @@ pub fn by_name(records: &[Listed<'_>]) -> Vec<u8> {
         *word |= bit;
     }
     let sizes = [entries.len(), is_used.len() + starts.len()].map(|words| 4 * words as u32);
-    built(|bytes| bytes.words(&[u32::MAX, VERSION]).words(&sizes).words(&entries).words(&is_used).words(&starts))
+    super::words(&[u32::MAX, VERSION]).words(&sizes).words(&entries).words(&is_used).words(&starts).0
 }
 
 /// Public symbols are also listed by address, which is the order of `records`.
 pub fn of_publics(records: &[Listed<'_>]) -> Vec<u8> {
     let (table, offsets) = (by_name(records), records.iter().map(|record| record.offset).collect::<Vec<_>>());
-    built(|bytes| {
-        bytes.words(&[table.len() as u32, 4 * offsets.len() as u32, 0, 0, 0, 0, 0]).bytes(&table).words(&offsets)
-    })
+    super::words(&[table.len() as u32, 4 * offsets.len() as u32, 0, 0, 0, 0, 0]).bytes(&table).words(&offsets).0
 }

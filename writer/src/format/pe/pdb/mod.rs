@@ -27,41 +27,35 @@ enum Stream {
     Module,
 }
 
-/// Little-endian fields.
-trait Fields {
-    fn words(&mut self, words: &[u32]) -> &mut Self;
-    fn halves(&mut self, halves: &[u16]) -> &mut Self;
-    fn bytes(&mut self, bytes: &[u8]) -> &mut Self;
+/// A stream or a record, made of little-endian fields.
+#[derive(Default)]
+struct Fields(Vec<u8>);
+
+impl Fields {
+    fn words(mut self, words: &[u32]) -> Self {
+        self.0.extend(words.iter().flat_map(|word| word.to_le_bytes()));
+        self
+    }
+
+    fn halves(mut self, halves: &[u16]) -> Self {
+        self.0.extend(halves.iter().flat_map(|half| half.to_le_bytes()));
+        self
+    }
+
+    fn bytes(mut self, bytes: &[u8]) -> Self {
+        self.0.extend(bytes);
+        self
+    }
+
     /// Pads with zeros to a multiple of four bytes.
-    fn pad(&mut self) -> &mut Self;
-}
-
-impl Fields for Vec<u8> {
-    fn words(&mut self, words: &[u32]) -> &mut Self {
-        words.iter().for_each(|word| self.extend(word.to_le_bytes()));
-        self
-    }
-
-    fn halves(&mut self, halves: &[u16]) -> &mut Self {
-        halves.iter().for_each(|half| self.extend(half.to_le_bytes()));
-        self
-    }
-
-    fn bytes(&mut self, bytes: &[u8]) -> &mut Self {
-        self.extend(bytes);
-        self
-    }
-
-    fn pad(&mut self) -> &mut Self {
-        self.resize(self.len().next_multiple_of(4), 0);
-        self
+    fn padded(mut self) -> Vec<u8> {
+        self.0.resize(self.0.len().next_multiple_of(4), 0);
+        self.0
     }
 }
 
-fn built(build: impl FnOnce(&mut Vec<u8>) -> &mut Vec<u8>) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    build(&mut bytes);
-    bytes
+fn words(words: &[u32]) -> Fields {
+    Fields::default().words(words)
 }
 
 /// Whether a PDB is one that regraft wrote for a file called `owner`.
@@ -95,30 +89,22 @@ fn information(guid: [u8; 16]) -> Vec<u8> {
     const NAME: &[u8] = b"/names\0";
     const BUCKETS: u32 = 4;
     let bucket = index::hash(b"/names") as u16 as u32 % BUCKETS;
-    built(|bytes| {
-        bytes.words(&[VERSION, 0, AGE]).bytes(&guid).words(&[NAME.len() as u32]).bytes(NAME);
-        // A hash table with one name: its size, its buckets, those in use, those deleted, and the pair.
-        bytes.words(&[1, BUCKETS, 1, 1 << bucket, 0, 0, Stream::Names as u32]).words(&[0, HAS_ID_STREAM])
-    })
+    let head = words(&[VERSION, 0, AGE]).bytes(&guid).words(&[NAME.len() as u32]).bytes(NAME);
+    // A hash table with one name: its size, its buckets, those in use, those deleted, and the pair.
+    head.words(&[1, BUCKETS, 1, 1 << bucket, 0, 0, Stream::Names as u32]).words(&[0, HAS_ID_STREAM]).0
 }
 
 fn no_types() -> Vec<u8> {
     const VERSION: u32 = 20_040_203;
     const FIRST_TYPE: u32 = 0x1000;
     const BUCKETS: u32 = 0x3ffff;
-    built(|bytes| {
-        bytes
-            .words(&[VERSION, 56, FIRST_TYPE, FIRST_TYPE, 0])
-            .halves(&[NO_STREAM; 2])
-            .words(&[4, BUCKETS])
-            .words(&[0; 6])
-    })
+    words(&[VERSION, 56, FIRST_TYPE, FIRST_TYPE, 0]).halves(&[NO_STREAM; 2]).words(&[4, BUCKETS]).words(&[0; 6]).0
 }
 
 /// A table of strings that has only the empty one.
 fn no_names() -> Vec<u8> {
     const SIGNATURE: u32 = 0xeffe_effe;
-    built(|bytes| bytes.words(&[SIGNATURE, 1, 1]).bytes(&[0]).words(&[1, 0, 0]))
+    words(&[SIGNATURE, 1, 1]).bytes(&[0]).words(&[1, 0, 0]).0
 }
 
 fn debug_information(sections: &[ImageSectionHeader], module_size: u32) -> Vec<u8> {
@@ -131,37 +117,29 @@ fn debug_information(sections: &[ImageSectionHeader], module_size: u32) -> Vec<u
     let numbered = || sections.iter().zip(1u16..);
     let contribution = |(section, number): (&ImageSectionHeader, u16)| {
         let (size, flags) = (section.virtual_size.get(LE), section.characteristics.get(LE).0);
-        built(|bytes| bytes.halves(&[number, 0]).words(&[0, size, flags]).halves(&[0, 0]).words(&[0, 0]))
+        Fields::default().halves(&[number, 0]).words(&[0, size, flags]).halves(&[0, 0]).words(&[0, 0]).0
     };
     let is_code = |(section, _): &(&ImageSectionHeader, u16)| has(section, pe::IMAGE_SCN_MEM_EXECUTE);
     let code: Vec<Vec<u8>> = numbered().filter(is_code).map(contribution).collect();
 
-    let module = built(|bytes| {
-        bytes.words(&[0]).bytes(code.first().map_or(&[0; 28], |first| first)).halves(&[0, Stream::Module as u16]);
-        bytes.words(&[module_size, 0, 0]).halves(&[0, 0]).words(&[0, 0, 0]).bytes(b"regraft\0regraft\0").pad()
-    });
-    let contributions = built(|bytes| bytes.words(&[CONTRIBUTIONS_VERSION]).bytes(&code.concat()));
-    let map = built(|bytes| {
-        bytes.halves(&[sections.len() as u16; 2]);
-        numbered().fold(bytes, |bytes, (section, number)| {
-            bytes.halves(&[access(section), 0, 0, number, u16::MAX, u16::MAX]).words(&[0, section.virtual_size.get(LE)])
-        })
+    let module = words(&[0]).bytes(code.first().map_or(&[0; 28], |first| first)).halves(&[0, Stream::Module as u16]);
+    let module = module.words(&[module_size, 0, 0]).halves(&[0, 0]).words(&[0, 0, 0]).bytes(b"regraft\0regraft\0");
+    let map = numbered().fold(Fields::default().halves(&[sections.len() as u16; 2]), |map, (section, number)| {
+        map.halves(&[access(section), 0, 0, number, u16::MAX, u16::MAX]).words(&[0, section.virtual_size.get(LE)])
     });
     // One module, with no source file.
-    let files = built(|bytes| bytes.halves(&[1, 0, 0, 0]));
+    let files = Fields::default().halves(&[1, 0, 0, 0]);
+    let parts = [module.padded(), words(&[CONTRIBUTIONS_VERSION]).bytes(&code.concat()).0, map.0, files.0];
     let names = no_names();
     let mut more_streams = [NO_STREAM; 11];
     more_streams[SECTION_HEADERS] = Stream::Sections as u16;
 
-    built(|bytes| {
-        let [globals, publics, records] =
-            [Stream::Globals, Stream::Publics, Stream::Records].map(|stream| stream as u16);
-        bytes.words(&[u32::MAX, VERSION, AGE]).halves(&[globals, BUILD, publics, 0, records, 0]);
-        bytes.words(&[&module, &contributions, &map, &files].map(|part| part.len() as u32));
-        bytes.words(&[0, 0, size_of_val(&more_streams) as u32, names.len() as u32]);
-        bytes.halves(&[0, pe::IMAGE_FILE_MACHINE_AMD64.0]).words(&[0]);
-        bytes.bytes(&module).bytes(&contributions).bytes(&map).bytes(&files).bytes(&names).halves(&more_streams)
-    })
+    let [globals, publics, records] = [Stream::Globals, Stream::Publics, Stream::Records].map(|stream| stream as u16);
+    let header = words(&[u32::MAX, VERSION, AGE]).halves(&[globals, BUILD, publics, 0, records, 0]);
+    let header = header.words(&parts.each_ref().map(|part| part.len() as u32));
+    let header = header.words(&[0, 0, size_of_val(&more_streams) as u32, names.len() as u32]);
+    let header = header.halves(&[0, pe::IMAGE_FILE_MACHINE_AMD64.0]).words(&[0]);
+    header.bytes(&parts.concat()).bytes(&names).halves(&more_streams).0
 }
 
 fn has(section: &ImageSectionHeader, flag: pe::SectionFlags) -> bool {

@@ -30,9 +30,9 @@ pub struct Records<'a> {
 }
 
 /// Appends a record, and returns its offset.
-fn record(stream: &mut Vec<u8>, kind: u16, fields: impl FnOnce(&mut Vec<u8>) -> &mut Vec<u8>) -> u32 {
+fn record(stream: &mut Vec<u8>, kind: u16, fields: impl FnOnce(Fields) -> Fields) -> u32 {
     let start = stream.len();
-    fields(stream.halves(&[0, kind])).pad();
+    *stream = fields(Fields(std::mem::take(stream)).halves(&[0, kind])).padded();
     let length = (stream.len() - start - 2) as u16;
     stream[start..start + 2].copy_from_slice(&length.to_le_bytes());
     start as u32
@@ -42,8 +42,7 @@ impl<'a> Records<'a> {
     pub fn new(sections: &[ImageSectionHeader], symbols: &'a [Symbol]) -> Self {
         const SIGNATURE: u32 = 4;
         const IS_FUNCTION: u32 = 2;
-        let mut this = Self::default();
-        this.module.words(&[SIGNATURE]);
+        let mut this = Self { module: super::words(&[SIGNATURE]).0, ..Self::default() };
         record(&mut this.module, OBJECT_NAME, |fields| fields.words(&[0]).bytes(b"regraft\0"));
 
         let mut symbols: Vec<_> = symbols.iter().collect();

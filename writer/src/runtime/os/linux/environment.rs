@@ -4,7 +4,7 @@ use regraft_ir::Width::W8;
 
 use super::{Routine, kernel, state};
 use crate::codegen::{Input, Variable, Word};
-use crate::runtime::path::{LONGEST_FOLDER, VARIABLE};
+use crate::runtime::routine::{LONGEST_FOLDER, VARIABLE};
 
 const READ_SIZE: i64 = 2048;
 

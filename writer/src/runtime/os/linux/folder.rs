@@ -4,7 +4,7 @@ use regraft_ir::Width::W8;
 
 use super::{Failure, Routine, kernel, state};
 use crate::codegen::{Variable, Word};
-use crate::runtime::path::LONGEST_FOLDER;
+use crate::runtime::routine::LONGEST_FOLDER;
 
 /// Fills in the counter file's path. It is made absolute, since the program may change its folder later.
 ///

@@ -42,7 +42,7 @@ use crate::runtime::{Abilities, CounterStore, Home, Storage, add_data};
 
 /// The layout of the process's own variables.
 mod state {
-    use crate::runtime::path::LONGEST_FOLDER;
+    use crate::runtime::routine::LONGEST_FOLDER;
 
     pub const IS_ATTACHED: i64 = 0;
     /// Whether increments that were for one thread have been made atomic.

@@ -4,7 +4,7 @@ use regraft_ir::Width::{W8, W32, W64};
 use regraft_ir::{Extension, Sharing, Target};
 
 use super::kernel::thread;
-use super::{Routine, file, slot, state};
+use super::{Routine, file, state};
 use crate::codegen::{Place, Word};
 use crate::isa::x86_64::{GS, LOCK};
 use crate::runtime::fallback::follow_displacement;
@@ -27,7 +27,7 @@ fn locator(code: &Routine) -> Place<'_> {
 }
 
 fn share_one_slot(code: &Routine) {
-    set_first_slot(code, slot::map(code, false));
+    set_first_slot(code, file::map_slot(code, false));
     locator(code).store(code.state(state::FIRST_SLOT));
     // Every thread is ready now, since none has 0 for the pointer to its own environment block.
     code.state(state::OWNER).store(thread::SELF);
@@ -79,7 +79,7 @@ fn find_own_slot(code: &Routine) -> Word<'_> {
             code.jump_if(pair.at_least(code.state(state::THREADS + 16 * (state::MOST_THREADS - 1))), is_new);
             pair.advance(16);
         });
-        let slot = slot::map(code, true);
+        let slot = file::map_slot(code, true);
         pair.at(0).store(block);
         pair.at(8).store(slot);
     });

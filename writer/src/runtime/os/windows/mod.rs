@@ -13,7 +13,6 @@ macro_rules! call {
 mod attach;
 mod file;
 mod kernel;
-mod slot;
 mod thunk;
 
 use regraft_ir::stored::counter_file::{FIRST_COUNTER_OFFSET, Header};
@@ -49,7 +48,7 @@ mod state {
     /// For what functions store.
     pub const RESULT: i64 = 168;
     /// In UTF-16 units.
-    const LONGEST_PATH: i64 = crate::runtime::path::LONGEST_FOLDER + 512;
+    const LONGEST_PATH: i64 = crate::runtime::routine::LONGEST_FOLDER + 512;
     pub const PATH: i64 = 176;
     pub const WARNING: i64 = PATH + 2 * LONGEST_PATH;
     /// Pairs of an environment block and its slot. Threads past these get a new slot each.
@@ -155,13 +154,10 @@ pub fn add_counters(component: &mut Component, store: CounterStore) {
         anchor: add_data(component, "regraft_anchor", Contents::Variable { bytes: vec![0; 16], pointers }, 8),
         imports: Function::ALL.iter().map(|it| add_data(component, it.name(), Contents::Zeroed(8), 8)).collect(),
     };
-    component.changes.added_imports.extend(
-        std::iter::zip(Function::ALL, &plan.imports).map(|(function, &slot)| AddedImport {
-            library: kernel::LIBRARY.into(),
-            name: function.name().into(),
-            slot,
-        }),
-    );
+    for (function, &slot) in std::iter::zip(Function::ALL, &plan.imports) {
+        let (library, name) = (kernel::LIBRARY.into(), function.name().into());
+        component.changes.added_imports.push(AddedImport { library, name, slot });
+    }
 
     let convention = Convention::system_v(component.architecture);
     let inner = Routine::add(component, &plan, Counters::ATTACH, (convention, 0), attach::build);

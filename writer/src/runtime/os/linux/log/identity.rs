@@ -38,13 +38,8 @@ fn asking(plan: &Plan) -> Asking {
         _ if plan.traits.clones && !has_filter => Asking::Always,
         (Architecture::Aarch64, _) => Asking::Never,
         (Architecture::X86_64, None) => Asking::WithoutInstruction,
-        (Architecture::X86_64, Some(abilities)) => {
-            if abilities.capabilities_2 & kernel::HWCAP2_FSGSBASE as u64 == 0 {
-                Asking::Always
-            } else {
-                Asking::Never
-            }
-        }
+        (Architecture::X86_64, Some(it)) if it.capabilities_2 & kernel::HWCAP2_FSGSBASE as u64 == 0 => Asking::Always,
+        (Architecture::X86_64, Some(_)) => Asking::Never,
     }
 }
 
