@@ -159,6 +159,7 @@ struct Planner<'a> {
     /// Old code that the jump before it has made unreachable.
     unreachable: Pool<'a>,
     taken: Taken,
+    failures: Failures,
 }
 
 impl Planner<'_> {
@@ -186,20 +187,20 @@ impl Planner<'_> {
         let alignment = component.architecture.instruction_alignment();
         let [padding, unreachable] =
             [&component.padding, &unreachable].map(|areas| Pool { areas, size: sizes.long, alignment, full: 0..0 });
-        let mut planner = Planner { sizes, padding, unreachable, taken: Taken(first_bytes.collect()) };
-        let mut failures = Vec::new();
+        let taken = Taken(first_bytes.collect());
+        let mut planner = Planner { sizes, padding, unreachable, taken, failures: Vec::new() };
         let (needed, spare): (Vec<&Wanted>, Vec<_>) = tight.into_iter().partition(|wanted| wanted.is_needed);
         for wanted in needed {
             match planner.fit_tight(wanted) {
                 Some(jump) => jumps.push(jump),
-                None => failures.push((wanted.jump.procedure, wanted.address)),
+                None => planner.failures.push((wanted.jump.procedure, wanted.address)),
             }
         }
-        let tails = veneers.map(|veneers| planner.place_tails(component, moved, veneers, &mut failures));
+        let tails = veneers.map(|veneers| planner.place_tails(component, moved, veneers));
         jumps.extend(spare.iter().filter_map(|wanted| planner.fit_tight(wanted)));
         jumps.sort_by_key(|jump| (jump.procedure, jump.entry));
         let plan = Plan { jumps, is_distant: veneers.is_some(), tails: tails.unwrap_or_default() };
-        if failures.is_empty() { Ok(plan) } else { Err(failures) }
+        if planner.failures.is_empty() { Ok(plan) } else { Err(planner.failures) }
     }
 
     /// Prefers what keeps the old code runnable: a short jump to a long one in padding.
@@ -227,13 +228,8 @@ impl Planner<'_> {
         Some(EntryJump { long, short, ..wanted.jump })
     }
 
-    fn place_tails(
-        &mut self,
-        component: &Component,
-        moved: &Moved,
-        veneers: Veneers,
-        failures: &mut Failures,
-    ) -> BTreeMap<Address, Span> {
+    /// Gives the tails of veneers, by destination. An exit that gets none is a failure.
+    fn place_tails(&mut self, component: &Component, moved: &Moved, veneers: Veneers) -> BTreeMap<Address, Span> {
         let ids: Vec<_> = component.procedures.ids().filter(|&id| moved[id]).collect();
         component.lift(&ids);
         let exits: Vec<_> = ids.iter().flat_map(|&id| exits(component, moved, id)).collect();
@@ -254,7 +250,7 @@ impl Planner<'_> {
                 tails.insert(to, slot);
             }
         }
-        failures.extend(exits.into_iter().filter(|(_, to)| !tails.contains_key(to)));
+        self.failures.extend(exits.into_iter().filter(|(_, to)| !tails.contains_key(to)));
         tails
     }
 }

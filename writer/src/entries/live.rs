@@ -68,7 +68,7 @@ pub fn plan(component: &Component, moved: &[ProcedureId]) -> Vec<Result<Option<J
         let procedure = &component.procedures[id];
         let Some(source) = procedure.source().filter(|_| !procedure.span.is_empty()) else { return Ok(None) };
         let is_linked = |entry| from_old_code.contains(&(id, entry));
-        let survey = Survey::new(procedure, &source.lift(id), &component.padding, machine, &is_linked);
+        let survey = Survey::new(procedure, &source.lift(id), &component.padding, &is_linked);
         Jumps::plan(&survey, machine).map(Some)
     };
     parallel::map(moved, plan_one)

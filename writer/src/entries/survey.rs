@@ -3,7 +3,6 @@
 use regraft_ir::{Address, BlockId, Body, EdgeKind, Exposure, Flow, Procedure, Span, Target};
 
 use super::live::Arrival;
-use crate::isa::Machine;
 
 /// A place that needs a jump to the new code.
 pub struct JumpSite {
@@ -49,14 +48,8 @@ fn next(list: &[Address], from: Address) -> Address {
 
 impl Survey {
     /// `body` is as it was lifted. `is_linked` says whether old code that still runs goes to an entry.
-    pub fn new(
-        procedure: &Procedure,
-        body: &Body,
-        padding: &[Span],
-        machine: &dyn Machine,
-        is_linked: &dyn Fn(u32) -> bool,
-    ) -> Self {
-        let span = procedure.span;
+    pub fn new(procedure: &Procedure, body: &Body, padding: &[Span], is_linked: &dyn Fn(u32) -> bool) -> Self {
+        let (span, machine) = (procedure.span, crate::isa::machine(body.architecture));
         let padding = padding[padding.partition_point(|gap| gap.start < span.start)..].iter();
         let padding: Vec<_> = padding.take_while(|gap| gap.start <= span.end).copied().collect();
         let bytes = |at: Address| procedure.source().map_or(&[][..], |source| source.bytes(at));

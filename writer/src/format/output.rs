@@ -23,12 +23,8 @@ impl<'a> Output<'a> {
     pub(crate) fn new(input: &'a [u8], mut pieces: Vec<(u64, Cow<'a, [u8]>)>) -> Option<Self> {
         pieces.retain(|(_, bytes)| !bytes.is_empty());
         pieces.sort_by_key(|&(offset, _)| offset);
-        pieces.windows(2).all(|pair| pair[0].0 + pair[0].1.len() as u64 <= pair[1].0).then_some(Self {
-            input,
-            pieces,
-            debug_file: None,
-            warnings: Vec::new(),
-        })
+        let are_apart = pieces.windows(2).all(|pair| pair[0].0 + pair[0].1.len() as u64 <= pair[1].0);
+        are_apart.then_some(Self { input, pieces, debug_file: None, warnings: Vec::new() })
     }
 
     pub(crate) fn whole(bytes: Vec<u8>, debug_file: Option<DebugFile>, warnings: Vec<String>) -> Self {
@@ -66,11 +62,8 @@ impl<'a> Output<'a> {
             let kept = input_between(written, *offset);
             // The input has holes too, if it was rewritten before.
             for part in kept.chunks(SMALLEST_HOLE as usize) {
-                if part.iter().all(|&byte| byte == 0) {
-                    write_zeros(out, part.len() as u64)?
-                } else {
-                    out.write_all(part)?
-                }
+                let is_hole = part.iter().all(|&byte| byte == 0);
+                if is_hole { write_zeros(out, part.len() as u64)? } else { out.write_all(part)? }
             }
             write_zeros(out, offset - written - kept.len() as u64)?;
             out.write_all(bytes)?;

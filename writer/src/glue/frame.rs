@@ -30,9 +30,8 @@ impl Frame {
 
     /// Makes the frame, and saves the general registers.
     pub fn open(&mut self, saved: RegisterSet, words: i64, vectors: VectorUse, outgoing: i64) {
-        let (architecture, convention, link_size) =
-            (self.architecture, self.architecture.convention(), self.link_size());
-        let pointer = convention.frame_pointer;
+        let (architecture, convention) = (self.architecture, self.architecture.convention());
+        let (pointer, link_size) = (convention.frame_pointer, self.link_size());
         (self.saved, self.words, self.vectors, self.outgoing) =
             ((saved - pointer).iter().collect(), words, vectors, outgoing);
         convention.link.into_iter().chain([pointer]).for_each(|register| self.code.save(register));
@@ -139,10 +138,7 @@ impl Frame {
             VectorUse::Low(registers) | VectorUse::LowAndStatus(registers) => registers,
             VectorUse::All => RegisterSet::VECTORS,
         };
-        let count = match self.architecture {
-            Architecture::X86_64 => 16,
-            Architecture::Aarch64 => 32,
-        };
+        let count = crate::codegen::isa::of(self.architecture).vector_registers;
         registers.iter().map(Register::number).filter(move |&number| number < count)
     }
 
@@ -205,7 +201,8 @@ impl Frame {
         let (held, slot) = (Register::general(9), Memory::at(self.architecture.convention().stack_pointer, offset));
         match (self.vectors, self.architecture) {
             (VectorUse::Low(_), Architecture::X86_64 | Architecture::Aarch64) => {}
-            (_, Architecture::X86_64) => on_stack(&mut self.code, &[0x0f, 0xae], if is_store { 3 } else { 2 }, offset), // mxcsr
+            // stmxcsr, ldmxcsr
+            (_, Architecture::X86_64) => on_stack(&mut self.code, &[0x0f, 0xae], if is_store { 3 } else { 2 }, offset),
             (_, Architecture::Aarch64) if is_store => {
                 self.code.encoded(&0xd53b_4429_u32.to_le_bytes()); // mrs x9, fpsr
                 self.code.copy(slot, held);

@@ -8,6 +8,7 @@ use regraft_ir::Condition::{Equal, NotEqual};
 use regraft_ir::{Architecture, BlockId, Body, Builder, Memory, Operation, ProcedureId, Register, RegisterSet, Target};
 
 use super::{Frame, VectorUse};
+use crate::codegen::isa;
 
 /// A replacement's stub saves this many integer arguments, and after them as many floats.
 pub const SAVED_ARGUMENTS: usize = 6;
@@ -118,12 +119,12 @@ pub fn library_probe(architecture: Architecture, slot: Target) -> (Body, Registe
 pub fn replacement(architecture: Architecture, entry: Target, original: Target, recovery: Option<Recovery>) -> Body {
     let (convention, count) = (architecture.convention(), SAVED_ARGUMENTS as i64);
     let (arguments, [spare, _]) = (&convention.arguments[..SAVED_ARGUMENTS], spares(architecture));
-    let floats = RegisterSet::of(&Vec::from_iter((0..SAVED_ARGUMENTS as u8).map(Register::vector)));
+    let floats = (0..SAVED_ARGUMENTS as u8).map(Register::vector).fold(RegisterSet::NONE, RegisterSet::with);
     let kept = recovery.map_or(RegisterSet::NONE, |_| RegisterSet::of(convention.preserved));
     let mut frame = Frame::new(architecture);
     let (off, outside) = (frame.code.label(), frame.code.frame());
     recovery.inspect(|recovery| frame.skip_if_off(recovery, off));
-    frame.open(kept, MARK_WORDS + 2 * count, VectorUse::Low(floats | frame.preserved_vectors()), 0);
+    frame.open(kept, MARK_WORDS + 2 * count, VectorUse::Low(floats | isa::of(architecture).preserved_vectors()), 0);
     frame.save_vectors();
     for (index, &argument) in (0..).zip(arguments) {
         let (word, float) = (frame.word(MARK_WORDS + index), frame.word(MARK_WORDS + count + index));
@@ -154,15 +155,6 @@ pub fn replacement(architecture: Architecture, entry: Target, original: Target, 
 }
 
 impl Frame {
-    /// The vector registers whose low halves a callee must keep.
-    fn preserved_vectors(&self) -> RegisterSet {
-        let numbers = match self.architecture {
-            Architecture::X86_64 => 0..0,
-            Architecture::Aarch64 => 8..16,
-        };
-        RegisterSet::of(&Vec::from_iter(numbers.map(Register::vector)))
-    }
-
     fn skip_if_off(&mut self, recovery: &Recovery, off: BlockId) {
         let [spare, _] = spares(self.architecture);
         self.code.address_of(spare, recovery.is_off);

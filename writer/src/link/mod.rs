@@ -6,7 +6,6 @@
 
 mod addresses;
 mod image;
-mod jump_tables;
 mod variables;
 mod veneers;
 
@@ -107,7 +106,7 @@ impl<'a> Layout<'a> {
     /// Places the copies of jump tables, and then the constant data.
     pub fn place_constants(&mut self, free: Address) -> Result<Placed> {
         let mut constants = Placed::at(free.align_up(16));
-        jump_tables::copy(&mut self.addresses, &self.fragments, &mut constants)?;
+        addresses::copy_tables(&mut self.addresses, &self.fragments, &mut constants)?;
         for (id, data) in self.map.component.data.iter() {
             if let Contents::Constant(bytes) = &data.contents {
                 self.addresses.data[id] = constants.align(data.alignment);

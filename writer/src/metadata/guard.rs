@@ -30,10 +30,8 @@ impl Table for Guard {
     }
 
     fn write(self, map: &CodeMap<'_>, _: Address) -> Result<Self::Written> {
-        let mut all = Vec::new();
-        for (new, places) in self.placed(map) {
-            all.extend(places.iter().map(|&(transfer, offset)| (transfer, new.span.start + offset.into())));
-        }
-        Ok(all)
+        let all =
+            self.placed(map).flat_map(|(new, places)| places.iter().map(|&(it, at)| (it, new.span.start + at.into())));
+        Ok(all.collect())
     }
 }

@@ -31,13 +31,11 @@ impl<S: System> Routine<S> {
     pub fn search_code<'b>(&'b self, visit: impl FnOnce(Place<'b>, Label)) {
         let [start, end] = self.code_bounds();
         let (place, last) = (self.variable(start), end - 8);
-        self.repeat_while(
-            || place.below(last),
-            || {
-                self.block(|next| visit(place.at(0), next));
-                place.advance(1);
-            },
-        );
+        self.repeat(|_, done| {
+            self.jump_if(!place.below(last), done);
+            self.block(|next| visit(place.at(0), next));
+            place.advance(1);
+        });
     }
 }
 

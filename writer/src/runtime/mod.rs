@@ -53,12 +53,10 @@ impl CounterStore {
 /// Adds the code and data that the component's increments and events need. There is no event log on Windows.
 pub fn add_counters(component: &mut Component, store: CounterStore) -> Option<Loggers> {
     match component.os {
-        OperatingSystem::Linux => os::linux::add_counters(component, store),
-        OperatingSystem::Windows => {
-            os::windows::add_counters(component, store);
-            None
-        }
+        OperatingSystem::Linux => return os::linux::add_counters(component, store),
+        OperatingSystem::Windows => os::windows::add_counters(component, store),
     }
+    None
 }
 
 /// What the runtime has on every system.

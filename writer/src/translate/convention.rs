@@ -28,15 +28,11 @@ pub fn is_vector(register: Register) -> bool {
     is_real(register) && !RegisterSet::GENERAL.contains(register)
 }
 
-fn vectors(numbers: std::ops::Range<u8>) -> RegisterSet {
-    numbers.fold(RegisterSet::NONE, |set, number| set | Register::vector(number))
-}
-
 /// What a procedure gives back unchanged, apart from the stack pointer.
 pub fn preserved(architecture: Architecture) -> RegisterSet {
     let convention = architecture.convention();
     let general = RegisterSet::of(convention.preserved);
-    convention.link.map_or(general, |link| general | link | vectors(8..16))
+    convention.link.map_or(general, |link| general | link) | crate::codegen::isa::of(architecture).preserved_vectors()
 }
 
 pub fn clobbered(architecture: Architecture) -> RegisterSet {
@@ -45,17 +41,12 @@ pub fn clobbered(architecture: Architecture) -> RegisterSet {
 }
 
 pub fn results(architecture: Architecture) -> RegisterSet {
-    RegisterSet::of(architecture.convention().results) | vectors(0..4)
+    (0..4).map(Register::vector).fold(RegisterSet::of(architecture.convention().results), RegisterSet::with)
 }
 
 pub fn is_as_on_entry(state: &State, architecture: Architecture) -> bool {
     state.get(architecture.convention().stack_pointer) == Value::At(Place::Frame(stack_at_entry(architecture)))
         && preserved(architecture).iter().all(|register| state.get(register) == Value::Saved(register))
-}
-
-/// See [`Isa::spare`](isa::Isa::spare).
-pub fn spare(architecture: Architecture) -> Register {
-    isa::of(architecture).spare
 }
 
 #[derive(Clone, Copy, Debug)]

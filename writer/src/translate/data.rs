@@ -9,12 +9,12 @@ use indexmap::IndexSet;
 use regraft_ir::{Address, Contents, Data, DataId, Id, Pointee, ProcedureId, Span, Target, Width};
 
 use super::error::{LOADERS_TABLES, Reason};
-use super::image::{Image, Thing};
+use super::image::{Image, Referent};
 use super::library::lists;
 
 /// Sections that only the loader and the unwinder read.
-const TABLES: &str = ".eh_frame* .gcc_except_table* .dyn* .got* .plt* .rel* .note* .gnu* .hash* .interp* .init_array* .fini_array* \
-     segment*";
+const TABLES: &str = ".eh_frame* .gcc_except_table* .dyn* .got* .plt* .rel* .note* .gnu* .hash* .interp* \
+    .init_array* .fini_array* segment*";
 /// A compiler may fold an index into an address, and so name a place this far outside its section.
 const FURTHEST_OUTSIDE: u64 = 4096;
 /// Writable sections stay together, unless that writes out more zeros than this.
@@ -74,11 +74,11 @@ impl Statics {
     pub fn note_use(&mut self, address: Address, image: &mut Image<'_>) -> Result<Vec<ProcedureId>, Reason> {
         let (mut pending, mut procedures) = (vec![address], Vec::new());
         while let Some(address) = pending.pop() {
-            match image.thing(address)? {
-                Thing::Procedure(id) => procedures.push(id),
-                Thing::Label | Thing::Import(..) => {}
-                Thing::Data if self.is_left => {}
-                Thing::Data => {
+            match image.referent(address)? {
+                Referent::Procedure(id) => procedures.push(id),
+                Referent::Label | Referent::Import(..) => {}
+                Referent::Data if self.is_left => {}
+                Referent::Data => {
                     let region = self.region(address).ok_or(LOADERS_TABLES)?;
                     self.copy(region, image);
                     let extent = extent(address, self.regions[region].1, image);
@@ -117,7 +117,7 @@ impl Statics {
         if !image.component.is_position_independent {
             for slot in (extent.start.align_up(8).0..extent.end.0).step_by(8) {
                 let Some(word) = image.read(Address(slot), Width::W64) else { break };
-                if image.is_ambiguous(word) && image.thing(Address(word)) != Ok(Thing::Label) {
+                if image.is_ambiguous(word) && image.referent(Address(word)) != Ok(Referent::Label) {
                     return Err(Reason::Ambiguous(Address(word)));
                 }
             }
@@ -133,7 +133,7 @@ impl Statics {
     }
 
     /// Makes the copies. `code` gives the new target of a procedure or an import, or with `None`, that of the trap.
-    pub fn finish(&self, image: &mut Image<'_>, code: impl Fn(Option<Thing>) -> Target) -> Vec<Data> {
+    pub fn finish(&self, image: &mut Image<'_>, code: impl Fn(Option<Referent>) -> Target) -> Vec<Data> {
         let copy = |&region: &usize| {
             let (name, span) = self.regions[region].clone();
             let (stored, size) = (image.source.bytes(span.start), span.size() as usize);
@@ -150,22 +150,22 @@ impl Statics {
                 word.fill(0);
                 let target = match pointee {
                     Pointee::Own(address) if is_followed || image.procedure_around(address).is_none() => {
-                        match image.thing(address) {
-                            Ok(Thing::Data) => self.target(address).unwrap_or_else(|| code(None)),
-                            Ok(Thing::Label) => {
+                        match image.referent(address) {
+                            Ok(Referent::Data) => self.target(address).unwrap_or_else(|| code(None)),
+                            Ok(Referent::Label) => {
                                 word.copy_from_slice(&image.label_value(address).to_le_bytes());
                                 continue;
                             }
-                            Ok(import @ Thing::Import(_, addend)) if is_followed => {
+                            Ok(import @ Referent::Import(_, addend)) if is_followed => {
                                 word.copy_from_slice(&addend.to_le_bytes());
                                 code(Some(import))
                             }
-                            thing => code(thing.ok().filter(|_| is_followed)),
+                            referent => code(referent.ok().filter(|_| is_followed)),
                         }
                     }
                     Pointee::Import { name, addend } if is_followed => {
                         word.copy_from_slice(&addend.to_le_bytes());
-                        code(Some(Thing::Import(image.import(&name), addend)))
+                        code(Some(Referent::Import(image.import(&name), addend)))
                     }
                     _ => code(None),
                 };

@@ -8,7 +8,7 @@ use regraft_ir::{Address, BinaryOperator, Condition, Flags, Memory, Operand, Ope
 use super::convention;
 use super::error::Reason;
 use super::graph::{Action, DESTINATION, Exit, Graph, Item, Node, Place, SCRATCH};
-use super::image::{Image, Thing};
+use super::image::{Image, Referent};
 use super::values::{State, Value};
 
 const OFFSET: Register = SCRATCH[0];
@@ -26,7 +26,7 @@ pub fn successors(node: &Node, state: &State, image: &mut Image<'_>) -> Vec<usiz
 fn possibilities(state: &State, image: &mut Image<'_>) -> (bool, bool) {
     match state.get(DESTINATION) {
         Value::Past(_) => (true, false),
-        Value::At(Place::Image(address)) if image.thing(address) == Ok(Thing::Label) => (true, false),
+        Value::At(Place::Image(address)) if image.referent(address) == Ok(Referent::Label) => (true, false),
         Value::At(_) => (false, true),
         _ => (true, convention::is_as_on_entry(state, image.component.architecture)),
     }

@@ -45,7 +45,7 @@ pub type Refusal = (Address, Reason);
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum TranslateError {
-    #[error("{procedure}{}: `{instruction}` at {address}: {reason}", .root.as_ref().map_or_else(String::new, |root| format!(" (needed by {root})")))]
+    #[error("{procedure}{}: `{instruction}` at {address}: {reason}", needed_by(.root))]
     Instruction {
         procedure: String,
         /// The chosen procedure that needs it, if that is another.
@@ -60,4 +60,8 @@ pub enum TranslateError {
     NoLinkage,
     #[error("its data points at {0}, whose address only the loader knows")]
     PointerToImport(String),
+}
+
+fn needed_by(root: &Option<String>) -> String {
+    root.as_ref().map_or_else(String::new, |root| format!(" (needed by {root})"))
 }

@@ -50,7 +50,12 @@ impl Gatherer<'_, '_> {
     }
 
     fn new_node(&mut self) -> usize {
-        self.graph.add(self.at, self.graph.nodes[self.current].rank.next())
+        self.graph.add(self.at, self.next_rank())
+    }
+
+    fn next_rank(&self) -> Rank {
+        let rank = self.graph.nodes[self.current].rank;
+        Rank { step: rank.step + 1, ..rank }
     }
 
     fn end(&mut self, exit: Exit) {
@@ -247,7 +252,7 @@ impl Gatherer<'_, '_> {
                 }
             };
             self.end(exit);
-            self.graph.nodes[onward].rank = self.graph.nodes[self.current].rank.next();
+            self.graph.nodes[onward].rank = self.next_rank();
             self.current = onward;
         }
         Ok(transfer)
@@ -283,10 +288,6 @@ impl Gatherer<'_, '_> {
             Operation::Exchange { .. } | Operation::Native => return Err(Reason::NoExpansion),
             Operation::Increment(_) | Operation::Flag(_) | Operation::Probe(_) => return Err(Reason::NoExpansion),
             _ if Flow::of(&operation).ends_block() => (Vec::new(), Some(operation)),
-            Operation::Extend { .. } | Operation::Move { to: Operand::Memory(_), .. } => {
-                self.push(Action::Do(operation, place));
-                return Ok(None);
-            }
             _ => {
                 self.with_memory_in_registers(&mut operation, place);
                 return Ok(None);
@@ -301,6 +302,9 @@ impl Gatherer<'_, '_> {
     /// Adds an operation, with its loads before it and its store after it.
     fn with_memory_in_registers(&mut self, operation: &mut Operation, place: Option<Place>) {
         let (width, result) = match *operation {
+            Operation::Extend { .. } | Operation::Move { to: Operand::Memory(_), .. } => {
+                return self.push(Action::Do(*operation, place));
+            }
             Operation::Move { width, to, .. }
             | Operation::Binary { width, to, .. }
             | Operation::Unary { width, to, .. }

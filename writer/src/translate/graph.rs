@@ -95,12 +95,6 @@ pub struct Rank {
     pub step: u32,
 }
 
-impl Rank {
-    pub fn next(self) -> Self {
-        Self { step: self.step + 1, ..self }
-    }
-}
-
 #[derive(Clone, Debug)]
 pub struct Node {
     pub items: Vec<Item>,

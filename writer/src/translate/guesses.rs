@@ -1,10 +1,10 @@
 //! The places where translated code meets other code without a signature.
 //!
-//! Registers are carried across in order there, which is right for scalars. No code shows that its values are scalars:
-//! a structure of three floats arrives just as two doubles do. Integers are no safer: x86-64 passes a 128-bit one in any
-//! two registers and AArch64 in an even pair, and only AArch64 passes a large structure by its address. So each such
-//! place is listed, for the caller to refuse unless its user vouches for scalars. One that is seen to use more of a
-//! vector register than a scalar has is refused here.
+//! There, argument registers are passed on in order, which is right only for scalars. Machine code does not show that
+//! its values are scalars: a structure of three floats arrives just as two doubles do. Integers are no safer: x86-64
+//! passes a 128-bit one in any two registers and AArch64 in an even pair, and only AArch64 passes a large structure by
+//! its address. So each such place is listed, and the caller refuses it unless the user vouches for scalars. A place
+//! that is seen to use more than 64 bits of a vector register is refused at once.
 
 use std::collections::BTreeSet;
 

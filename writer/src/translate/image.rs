@@ -11,9 +11,9 @@ use super::graph::Callee;
 use super::returns::Returns;
 use super::{ProbeRules, convention};
 
-/// What an address of the file stands for.
+/// What an address of the file refers to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Thing {
+pub enum Referent {
     Procedure(ProcedureId),
     /// A place within a procedure.
     Label,
@@ -65,18 +65,18 @@ impl<'a> Image<'a> {
         self.probes.is_some() && !self.requested.contains(&id)
     }
 
-    fn procedure(&mut self, id: ProcedureId) -> Thing {
+    fn procedure(&mut self, id: ProcedureId) -> Referent {
         match self.probes.filter(|_| self.is_cut(id)) {
-            Some(rules) => Thing::Import(self.import(rules.cuts.get(&id).unwrap_or(&rules.other_cuts)), 0),
-            None => Thing::Procedure(id),
+            Some(rules) => Referent::Import(self.import(rules.cuts.get(&id).unwrap_or(&rules.other_cuts)), 0),
+            None => Referent::Procedure(id),
         }
     }
 
     /// What an imported name stands for: a procedure that takes its place, or else an import of the translation.
-    pub fn imported(&mut self, name: &str, offset: i64) -> Thing {
+    pub fn imported(&mut self, name: &str, offset: i64) -> Referent {
         match self.probes.and_then(|rules| rules.stand_ins.get(name)) {
             Some(&id) => self.procedure(id),
-            None => Thing::Import(self.import(name), offset),
+            None => Referent::Import(self.import(name), offset),
         }
     }
 
@@ -120,7 +120,7 @@ impl<'a> Image<'a> {
         after.checked_sub(1).filter(|&index| procedures[index].span.contains(address)).map(ProcedureId::new)
     }
 
-    pub fn thing(&mut self, address: Address) -> Result<Thing, Reason> {
+    pub fn referent(&mut self, address: Address) -> Result<Referent, Reason> {
         if let Some(id) = self.procedure_around(address) {
             let procedure = &self.component.procedures[id];
             if procedure.entries.first().is_some_and(|entry| entry.address == address) {
@@ -129,12 +129,12 @@ impl<'a> Image<'a> {
             let code = procedure.body().blocks.values().iter().filter(|block| block.is_code());
             let mut spans = code.filter_map(|block| Some(Span::sized(block.address()?, block.size().into())));
             if spans.any(|span| span.contains(address)) {
-                return Ok(Thing::Label);
+                return Ok(Referent::Label);
             }
         }
         if let Some(&slot) = self.stubs.get(&address) {
             return match self.pointee(slot).cloned() {
-                Some(Pointee::Own(address)) if !self.stubs.contains_key(&address) => self.thing(address),
+                Some(Pointee::Own(address)) if !self.stubs.contains_key(&address) => self.referent(address),
                 Some(Pointee::Import { name, addend }) => Ok(self.imported(&name, addend)),
                 Some(Pointee::Opaque(what)) => Err(Reason::Uses(what)),
                 _ => Err(Reason::Uses("a procedure that is chosen when the program starts")),
@@ -143,17 +143,17 @@ impl<'a> Image<'a> {
         let variable = Span::search(&self.linkage.variables, address, |variable| variable.span);
         Ok(match variable.map(|index| self.linkage.variables[index].clone()) {
             Some(copy) if copy.is_import => {
-                Thing::Import(self.import(&copy.name), address.relative_to(copy.span.start))
+                Referent::Import(self.import(&copy.name), address.relative_to(copy.span.start))
             }
-            _ => Thing::Data,
+            _ => Referent::Data,
         })
     }
 
     pub fn callee_at(&mut self, address: Address) -> Result<Callee, Reason> {
-        match self.thing(address)? {
-            Thing::Procedure(id) => Ok(Callee::Own(id)),
-            Thing::Import(import, 0) => Ok(Callee::Import(import)),
-            Thing::Import(..) | Thing::Label | Thing::Data => Err(Reason::UnknownCode),
+        match self.referent(address)? {
+            Referent::Procedure(id) => Ok(Callee::Own(id)),
+            Referent::Import(import, 0) => Ok(Callee::Import(import)),
+            Referent::Import(..) | Referent::Label | Referent::Data => Err(Reason::UnknownCode),
         }
     }
 

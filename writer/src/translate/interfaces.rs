@@ -7,11 +7,11 @@ use indexmap::{IndexMap, IndexSet};
 use regraft_ir::{Architecture, Extension, Operand, Operation, ProcedureId, Register, RegisterSet, Signature, Width};
 
 use super::convention::{self, FLOAT_ARGUMENTS, OPEN_BYTES, Prototype, Slot, VECTOR_COUNT};
-use super::demand;
 use super::error::{Reason, Refusal};
 use super::graph::{Action, Call, Callee, Graph, Place};
 use super::image::Image;
 use super::{Failure, Translator, library};
+use super::{demand, isa};
 
 const MOST_STACK_BYTES: i64 = 4096;
 
@@ -36,7 +36,7 @@ impl Interface {
         let usual = source.convention().arguments.iter().copied().filter(|&register| self.inputs.contains(register));
         let others = (self.inputs - RegisterSet::of(source.convention().arguments)).iter();
         let words = (0..self.stack_bytes).step_by(8).map(Slot::Stack);
-        let mut general = target.convention().arguments.iter().copied().chain([convention::spare(target)]);
+        let mut general = target.convention().arguments.iter().copied().chain([isa::of(target).spare]);
         let mut vectors = (0..FLOAT_ARGUMENTS).map(Register::vector);
         let mut stack = (0..).step_by(8).map(Slot::Stack);
         let carried = |slot| {
@@ -50,7 +50,7 @@ impl Interface {
     /// Each output with the register that carries it. That is the same for all procedures, and agrees with the C
     /// conventions, so a tail call can stay a jump.
     pub fn results(&self, source: Architecture) -> Result<Vec<(Register, Register)>, Reason> {
-        let (isa, mut results) = (super::isa::of(source), Vec::new());
+        let (isa, mut results) = (isa::of(source), Vec::new());
         for register in (self.outputs & RegisterSet::GENERAL).iter() {
             let carrier =
                 (isa.general_carrier)(register.number()).ok_or(Reason::Uses("a calling convention of its own"))?;
@@ -86,7 +86,7 @@ impl View<'_> {
             Callee::Own(id) => self.all.own[&id].inputs,
             _ => self.prototype(call).map_or(RegisterSet::NONE, |prototype| {
                 let spare =
-                    if prototype.carries_spare { convention::spare(self.all.source).into() } else { RegisterSet::NONE };
+                    if prototype.carries_spare { isa::of(self.all.source).spare.into() } else { RegisterSet::NONE };
                 convention::registers(prototype.layout(self.all.source).arguments()) | spare
             }),
         }
@@ -108,8 +108,7 @@ impl View<'_> {
             Callee::Own(_) | Callee::Pointer | Callee::Kernel => (Prototype::unknown(self.all.source), true),
         };
         let (registers, bytes) = self.offered(call);
-        prototype.carries_spare &=
-            call.callee == Callee::Pointer && registers.contains(convention::spare(self.all.source));
+        prototype.carries_spare &= call.callee == Callee::Pointer && registers.contains(isa::of(self.all.source).spare);
         Ok(if is_open { prototype.extended(self.all.source, registers, bytes) } else { prototype })
     }
 }
@@ -134,7 +133,7 @@ impl Interfaces {
             let (layout, interface) = (prototype.layout(source), &mut this.own[&id]);
             interface.offered = convention::registers(layout.arguments());
             if is_taken && prototype.carries_spare {
-                interface.offered |= convention::spare(source);
+                interface.offered |= isa::of(source).spare;
             }
             interface.offered_bytes = layout.stack_bytes;
             interface.outputs = convention::registers(layout.returned());
@@ -162,7 +161,7 @@ impl Interfaces {
         let has_pointer_calls = graphs.values().flat_map(Graph::calls).any(|(_, call)| call.callee == Callee::Pointer);
         for (&id, prototype) in &mut this.glue {
             let is_taken = glued[&id];
-            let signature = request.signatures.get(&id).filter(|_| super::isa::of(source).has_microsoft_convention);
+            let signature = request.signatures.get(&id).filter(|_| isa::of(source).has_microsoft_convention);
             if signature.is_some_and(|signature| follows_microsoft(signature, prototype, &this.own[&id])) {
                 return Err(translator.refuse(id, Reason::Signature("a structure by Microsoft's calling convention")));
             }

@@ -41,7 +41,7 @@ use error::Refusal;
 pub use error::{Reason, TranslateError};
 use graph::{Action, Graph, Place};
 pub use guesses::Guesses;
-use image::{Image, Thing};
+use image::{Image, Referent};
 use interfaces::Interfaces;
 pub use kernel::system_call_stub;
 pub use library::is_mathematical;
@@ -127,7 +127,7 @@ struct Translator<'a> {
     /// Each procedure that is needed, and a requested one that needs it.
     roots: IndexMap<ProcedureId, ProcedureId>,
     /// What is at each address that the code names.
-    referents: FxHashMap<Address, Thing>,
+    referents: FxHashMap<Address, Referent>,
     /// The import that holds the stack protector's word, if the target has one and the code uses it.
     guard: Option<usize>,
 }
@@ -137,7 +137,7 @@ impl Translator<'_> {
         let image = &mut self.image;
         let mut graph = gather::graph(image, id)?;
         for (address, at) in resolve::resolve(&mut graph, image)? {
-            self.referents.insert(address, image.thing(address).map_err(|reason| (at, reason))?);
+            self.referents.insert(address, image.referent(address).map_err(|reason| (at, reason))?);
             for taken in self.statics.note_use(address, image).map_err(|reason| (at, reason))? {
                 self.glued.insert(taken, true);
                 self.roots.entry(taken).or_insert(root);
@@ -170,8 +170,8 @@ impl Translator<'_> {
         let trap = component.procedures.push(left_behind(self.target));
         let glue: FxHashMap<_, _> = self.glued.keys().map(|&id| (id, self.glue(id))).collect();
         let pointee = |referent| match referent {
-            Some(Thing::Procedure(id)) => Target::Procedure(glue[&id], 0),
-            Some(Thing::Import(import, _)) => Target::Import(ImportId::new(import)),
+            Some(Referent::Procedure(id)) => Target::Procedure(glue[&id], 0),
+            Some(Referent::Import(import, _)) => Target::Import(ImportId::new(import)),
             _ => Target::Procedure(trap, 0),
         };
         component.data = self.statics.finish(&mut self.image, pointee).into();

@@ -8,7 +8,7 @@ use regraft_ir::{Address, Base, Extension, Flags, Memory, Operand, Operation, Po
 
 use super::error::{Reason, Refusal};
 use super::graph::{Action, Call, Callee, DESTINATION, Exit, Graph, Item, Place, SCRATCH};
-use super::image::{Image, Thing};
+use super::image::{Image, Referent};
 use super::values::{self, State, Value};
 use super::{convention, dispatch, kernel};
 
@@ -32,12 +32,7 @@ pub fn resolve(graph: &mut Graph, image: &mut Image<'_>) -> Result<Vec<(Address,
         };
         for item in items {
             let before = state.get(stack);
-            let actions = match item.action {
-                Action::Do(operation, place) => this.operation(operation, place, &state, item.at),
-                Action::Call(call) => this.call(call, &state).map(|call| vec![Action::Call(call)]),
-                Action::MoveStack => Ok(Vec::new()),
-            };
-            let actions = actions.map_err(|reason| (item.at, reason))?;
+            let actions = this.action(item, &state).map_err(|reason| (item.at, reason))?;
             graph.nodes[index].items.extend(actions.into_iter().map(|action| Item { action, ..item }));
             state.step(item.action, this.image);
             match state.get(stack) {
@@ -138,13 +133,12 @@ impl Resolver<'_, '_> {
         }
     }
 
-    fn operation(
-        &mut self,
-        mut operation: Operation,
-        place: Option<Place>,
-        state: &State,
-        at: Address,
-    ) -> Result<Vec<Action>, Reason> {
+    fn action(&mut self, Item { action, at, .. }: Item, state: &State) -> Result<Vec<Action>, Reason> {
+        let (mut operation, place) = match action {
+            Action::Do(operation, place) => (operation, place),
+            Action::Call(call) => return Ok(vec![Action::Call(self.call(call, state)?)]),
+            Action::MoveStack => return Ok(Vec::new()),
+        };
         let stack = self.image.component.architecture.convention().stack_pointer;
         let (value, to) = (state.result(operation, place, self.image), result_register(operation));
         let constant = |width, to: Register, value: i64| {
@@ -241,7 +235,7 @@ impl Resolver<'_, '_> {
             return Err(Reason::Uses(what));
         }
         let is_plain_constant = pointee.is_none() && self.image.is_constant(address);
-        if !is_plain_constant || matches!(self.image.thing(address)?, Thing::Import(..)) {
+        if !is_plain_constant || matches!(self.image.referent(address)?, Referent::Import(..)) {
             return Ok(None);
         }
         match self.image.read(address, extension.from) {

@@ -9,7 +9,7 @@ use regraft_ir::{
 
 use super::convention;
 use super::graph::{Action, DESTINATION, Exit, Graph, Node, Place};
-use super::image::{Image, Thing};
+use super::image::{Image, Referent};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Value {
@@ -148,9 +148,9 @@ impl State {
                     Some(Pointee::Own(address)) => Value::At(Place::Image(address)),
                     Some(Pointee::Import { name, .. }) if &*name == convention::GUARD => Value::At(Place::Guard),
                     Some(Pointee::Import { name, addend: 0 }) => Value::At(match image.imported(&name, 0) {
-                        Thing::Procedure(id) => Place::Image(image.component.procedures[id].span.start),
-                        Thing::Import(import, _) => Place::Import(import),
-                        Thing::Label | Thing::Data => return Value::Unknown,
+                        Referent::Procedure(id) => Place::Image(image.component.procedures[id].span.start),
+                        Referent::Import(import, _) => Place::Import(import),
+                        Referent::Label | Referent::Data => return Value::Unknown,
                     }),
                     None if is_table => match image.read(slot, Width::W64) {
                         Some(address) if image.is_ambiguous(address) => Value::At(Place::Image(Address(address))),

@@ -14,7 +14,8 @@ const fn x(number: u8) -> Register {
 
 pub(super) static ISA: Isa = Isa {
     general_registers: 30,
-    vector_registers: &[0..8, 16..32],
+    vector_registers: 32,
+    preserved_vectors: 8..16,
     // It belongs to the platform.
     reserved: RegisterSet::of(&[x(18)]),
     call_destination: x(16),

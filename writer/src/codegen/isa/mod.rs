@@ -10,9 +10,11 @@ use super::select::Location;
 pub struct Isa {
     /// The general registers that may be allocated have numbers below this.
     pub general_registers: u8,
-    /// The numbers of the vector registers that may be allocated. Calls keep none of them.
-    pub vector_registers: &'static [std::ops::Range<u8>],
-    /// Those of [`Self::general_registers`] that have another job.
+    /// The same for the vector registers.
+    pub vector_registers: u8,
+    /// The numbers of those whose low halves a callee must keep. They are never allocated.
+    pub preserved_vectors: std::ops::Range<u8>,
+    /// The general registers that have another job.
     pub reserved: RegisterSet,
     /// Holds where an indirect call leads. It carries no argument, and a jump through it may land on any entry.
     pub call_destination: Register,
@@ -95,7 +97,11 @@ pub fn of(architecture: Architecture) -> &'static Isa {
 impl Isa {
     pub(super) fn allocatable(&self) -> RegisterSet {
         let general = (0..self.general_registers).map(Register::general);
-        let vectors = self.vector_registers.iter().cloned().flatten().map(Register::vector);
-        general.chain(vectors).fold(RegisterSet::NONE, RegisterSet::with) - self.reserved
+        let all = general.chain((0..self.vector_registers).map(Register::vector));
+        all.fold(RegisterSet::NONE, RegisterSet::with) - self.reserved - self.preserved_vectors()
+    }
+
+    pub fn preserved_vectors(&self) -> RegisterSet {
+        self.preserved_vectors.clone().map(Register::vector).fold(RegisterSet::NONE, RegisterSet::with)
     }
 }

@@ -15,7 +15,8 @@ const R11: Register = Register::general(11);
 
 pub(super) static ISA: Isa = Isa {
     general_registers: 16,
-    vector_registers: &[0..8, 8..16],
+    vector_registers: 16,
+    preserved_vectors: 0..0,
     reserved: RegisterSet::of(&[RSP]),
     call_destination: R11,
     vector_count: Some(RAX),

@@ -182,7 +182,7 @@ impl LoaderPlan {
         if !changes.elf.needed_versions.is_empty() {
             // Their entries must be counted before the copies have addresses.
             [elf::DT_VERSYM, elf::DT_VERNEED].into_iter().for_each(|tag| self.set(tag, self.get(tag).unwrap_or(0)));
-            self.set(elf::DT_VERNEEDNUM, needs.library_count());
+            self.set(elf::DT_VERNEEDNUM, needs.libraries.len() as u64);
             self.copies.push((elf::DT_VERNEED, elf::SHT_GNU_VERNEED, needs.bytes()));
         }
         self.set(elf::DT_STRSZ, strings.len() as u64);

@@ -93,8 +93,9 @@ fn write_after<'a>(component: &Component, file: &'a [u8], machine: &dyn Machine)
     let growth = Growth::plan(&input, &component.elf.pinned_metadata, has_writable);
     let placement = growth.place(&input, input.page().max(component.architecture.largest_page()));
     let build_id = input.build_id();
-    let trailing = growth.trailing() + loader.room(placement.page);
-    let (patches, addition) = addition::link(component, machine, &input, placement, growth.leading(), trailing)?;
+    let (leading, trailing) = growth.room();
+    let trailing = trailing + loader.room(placement.page);
+    let (patches, addition) = addition::link(component, machine, &input, placement, leading, trailing)?;
 
     let mut pieces = Pieces::new();
     for (address, bytes) in patches {

@@ -89,12 +89,9 @@ impl Growth {
         Placement { address: Address(self.bias) + offset, offset, page }
     }
 
-    pub fn leading(&self) -> u64 {
-        if self.evicted.is_some() { 0 } else { self.table_size }
-    }
-
-    pub fn trailing(&self) -> u64 {
-        self.evicted.as_ref().map_or(0, |evicted| evicted.end - evicted.start + ALIGNMENT)
+    /// The room that it needs at the start of the new read-only segment, and at its end.
+    pub fn room(&self) -> (u64, u64) {
+        self.evicted.as_ref().map_or((self.table_size, 0), |evicted| (0, evicted.end - evicted.start + ALIGNMENT))
     }
 
     /// Evicted bytes come last in the read-only segment, but for the loader's new tables.

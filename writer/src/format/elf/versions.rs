@@ -15,7 +15,7 @@ type Record = [u32; 4];
 
 pub struct Needs {
     /// The place of each library's name, with its versions.
-    libraries: Vec<(u32, Vec<Record>)>,
+    pub libraries: Vec<(u32, Vec<Record>)>,
     /// Needed and defined versions are numbered together.
     last_number: u16,
 }
@@ -52,10 +52,6 @@ impl Needs {
         let record = [object::elf::hash(version.as_bytes()), u32::from(number) << 16, name, 0];
         self.libraries.push((library, vec![record]));
         Some(self.last_number)
-    }
-
-    pub fn library_count(&self) -> u64 {
-        self.libraries.len() as u64
     }
 
     pub fn bytes(&self) -> Vec<u8> {

@@ -179,7 +179,7 @@ impl<'a> Draft<'a> {
     }
 }
 
-/// Sets the checksum: the file's 16-bit words, added with carries folded in, plus its length. The headers must be whole.
+/// The checksum is the file's 16-bit words, added with carries folded in, plus its length. The headers must be whole.
 pub fn update_checksum(file: &mut [u8]) {
     let Ok(headers) = ImageDosHeader::parse(&*file).map(ImageDosHeader::nt_headers_offset) else { return };
     let field = headers as usize + offset_of!(ImageNtHeaders64, optional_header.check_sum);

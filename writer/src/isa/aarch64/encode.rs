@@ -40,7 +40,7 @@ pub fn operation(code: &mut Assembler, operation: &Operation, target: Option<Tar
         Operation::Unary { operator: UnaryOperator::HighestBit, width, to, from, flags: Flags::Clobber } => {
             const CLZ: u32 = 0x5ac0_1000;
             code.word(CLZ | words::size(width)? | fields(or_zero(to)?, or_zero(from)?, 0));
-            return logic(code, XOR, width, register(to), to, i64::from(width.bits() - 1).into());
+            return logic(code, XOR, width, register(to), [to, i64::from(width.bits() - 1).into()]);
         }
         Operation::Move { width, to: Operand::Memory(to), from } => {
             return memory::store(code, width, to, from, target);
@@ -62,9 +62,9 @@ pub fn operation(code: &mut Assembler, operation: &Operation, target: Option<Tar
         Operation::Unary { operator, width, to, from, flags } => unary(operator, width, to, from, sets_flags(flags)?)?,
         Operation::Compare { comparison, width, left, right } => {
             return match comparison {
-                Comparison::Subtract => sum(code, SUBTRACT | SETS_FLAGS, width, None, left, right),
-                Comparison::Add => sum(code, ADD | SETS_FLAGS, width, None, left, right),
-                Comparison::And => logic(code, AND_SETTING_FLAGS, width, None, left, right),
+                Comparison::Subtract => sum(code, SUBTRACT | SETS_FLAGS, width, None, [left, right]),
+                Comparison::Add => sum(code, ADD | SETS_FLAGS, width, None, [left, right]),
+                Comparison::And => logic(code, AND_SETTING_FLAGS, width, None, [left, right]),
             };
         }
         Operation::Select { condition, width, to, then, otherwise } => {
@@ -106,7 +106,9 @@ fn copy(code: &mut Assembler, width: Width, to: Register, from: Operand, target:
         Operand::Memory(from) => return memory::load(code, (width, Extension::zero(width)), to, from, target),
         Operand::Immediate(value) => return memory::constant(code, width, to, value),
         Operand::Extended(index) => words::widen(width, or_zero(to)?, index)?,
-        _ if (from.registers() | to).contains(STACK_POINTER) => return sum(code, ADD, width, Some(to), from, 0.into()),
+        _ if (from.registers() | to).contains(STACK_POINTER) => {
+            return sum(code, ADD, width, Some(to), [from, 0.into()]);
+        }
         _ => ORR | words::size(width)? | words::shifted(from, width)? | fields(or_zero(to)?, ZERO, 0),
     };
     code.word(word);
@@ -134,14 +136,8 @@ fn with_constant(
 }
 
 /// Without `to`, the result is dropped.
-pub fn sum(
-    code: &mut Assembler,
-    kind: u32,
-    width: Width,
-    to: Option<Register>,
-    left: Operand,
-    right: Operand,
-) -> Option<()> {
+pub fn sum(code: &mut Assembler, kind: u32, width: Width, to: Option<Register>, from: [Operand; 2]) -> Option<()> {
+    let [left, right] = from;
     let (size, sets_flags) = (words::size(width)?, kind & SETS_FLAGS != 0);
     let d = to.map_or(Some(ZERO), |to| if sets_flags { or_zero(to) } else { or_stack(to) })?;
     if let Operand::Immediate(value) = right
@@ -158,7 +154,7 @@ pub fn sum(
                 code.word(step(d, amount & 0xfff)?);
             }
             _ => {
-                let finish = |code: &mut Assembler, right| sum(code, kind, width, to, left, right);
+                let finish = |code: &mut Assembler, right| sum(code, kind, width, to, [left, right]);
                 return with_constant(code, (width, value), to, left, finish);
             }
         }
@@ -182,19 +178,13 @@ pub fn sum(
     Some(())
 }
 
-fn logic(
-    code: &mut Assembler,
-    kind: u32,
-    width: Width,
-    to: Option<Register>,
-    left: Operand,
-    right: Operand,
-) -> Option<()> {
+fn logic(code: &mut Assembler, kind: u32, width: Width, to: Option<Register>, from: [Operand; 2]) -> Option<()> {
+    let [left, right] = from;
     let start = kind | words::size(width)? | or_zero(left)? << 5;
     let word = match right {
         Operand::Immediate(value) if value != 0 => {
             let Some(mask) = words::bit_mask(value as u64, width) else {
-                let finish = |code: &mut Assembler, right| logic(code, kind, width, to, left, right);
+                let finish = |code: &mut Assembler, right| logic(code, kind, width, to, [left, right]);
                 return with_constant(code, (width, value), to, left, finish);
             };
             let d = to.map_or(Some(ZERO), |to| if kind == AND_SETTING_FLAGS { or_zero(to) } else { or_stack(to) })?;
@@ -216,15 +206,17 @@ fn binary(
 ) -> Option<()> {
     let flags = if sets_flags { SETS_FLAGS } else { 0 };
     let opcode = match (operator, right) {
-        (BinaryOperator::Add, _) => return sum(code, ADD | flags, width, Some(to), left, right),
-        (BinaryOperator::Subtract, _) => return sum(code, SUBTRACT | flags, width, Some(to), left, right),
+        (BinaryOperator::Add, _) => return sum(code, ADD | flags, width, Some(to), [left, right]),
+        (BinaryOperator::Subtract, _) => return sum(code, SUBTRACT | flags, width, Some(to), [left, right]),
         (BinaryOperator::AddWithCarry, _) => 0x1a00_0000 | flags,
         (BinaryOperator::SubtractWithBorrow, _) => 0x5a00_0000 | flags,
-        (BinaryOperator::And, _) if sets_flags => return logic(code, AND_SETTING_FLAGS, width, Some(to), left, right),
+        (BinaryOperator::And, _) if sets_flags => {
+            return logic(code, AND_SETTING_FLAGS, width, Some(to), [left, right]);
+        }
         _ if sets_flags => return None,
-        (BinaryOperator::And, _) => return logic(code, AND, width, Some(to), left, right),
-        (BinaryOperator::Or, _) => return logic(code, OR, width, Some(to), left, right),
-        (BinaryOperator::Xor, _) => return logic(code, XOR, width, Some(to), left, right),
+        (BinaryOperator::And, _) => return logic(code, AND, width, Some(to), [left, right]),
+        (BinaryOperator::Or, _) => return logic(code, OR, width, Some(to), [left, right]),
+        (BinaryOperator::Xor, _) => return logic(code, XOR, width, Some(to), [left, right]),
         (BinaryOperator::Multiply, _) => 0x1b00_7c00,
         (BinaryOperator::MultiplyHigh { signed }, _) if width == Width::W64 => 0x9b40_7c00 | u32::from(!signed) << 23,
         (BinaryOperator::Divide { signed }, _) => 0x1ac0_0800 | u32::from(signed) << 10,

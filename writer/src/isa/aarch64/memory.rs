@@ -44,12 +44,12 @@ pub fn address(code: &mut Assembler, width: Width, to: Register, of: Memory, tar
         Base::Target | Base::Thread => return None,
     }
     if let Some(index) = index {
-        sum(code, ADD, width, Some(to), base.into(), Operand::Extended(index))?;
+        sum(code, ADD, width, Some(to), [base.into(), Operand::Extended(index)])?;
         base = to;
     }
     let is_too_wide = width != Width::W64 && of.base != Base::None && index.is_none();
     if of.displacement != 0 || base != to || is_too_wide {
-        sum(code, ADD, width, Some(to), base.into(), of.displacement.into())?;
+        sum(code, ADD, width, Some(to), [base.into(), of.displacement.into()])?;
     }
     Some(())
 }

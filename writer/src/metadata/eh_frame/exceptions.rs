@@ -4,7 +4,7 @@ use gimli::constants as dw;
 use regraft_ir::stored::varint::Put;
 use regraft_ir::{Address, Body, ExceptionTable, Id};
 
-use super::table::pointer_encoding;
+use super::pointer_encoding;
 use crate::assembler::Assembled;
 
 pub struct Exceptions {

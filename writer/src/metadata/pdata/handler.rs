@@ -75,16 +75,12 @@ impl HandlerData<'_> {
 
     /// The first byte has a low 1 for each byte that follows it, and four for a whole word.
     fn compact(&mut self, number: u32) {
-        match (1..=4).find(|size| number >> (7 * size) == 0) {
-            Some(size) => {
-                let encoded = number << size | ((1 << (size - 1)) - 1);
-                self.info.information.extend(&encoded.to_le_bytes()[..size]);
-            }
-            None => {
-                self.info.information.push(0x0f);
-                self.word(number);
-            }
-        }
+        let Some(size) = (1..=4).find(|size| number >> (7 * size) == 0) else {
+            self.info.information.push(0x0f);
+            return self.word(number);
+        };
+        let encoded = number << size | ((1 << (size - 1)) - 1);
+        self.info.information.extend(&encoded.to_le_bytes()[..size]);
     }
 
     /// Each offset where the action changes, with the action from there on. The first is at 0.

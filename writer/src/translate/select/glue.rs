@@ -6,10 +6,10 @@ use crate::codegen::select::{
     Constant, Destination, Filled, Location, Selector, Start, Value, find, fits_in_registers,
 };
 use crate::codegen::{Area, Class, Code, Slot};
-use crate::translate::Translator;
 use crate::translate::convention::{self, FLOAT_ARGUMENTS, Layout, Passing, Piece, Prototype};
 use crate::translate::error::Reason;
 use crate::translate::interfaces::Interfaces;
+use crate::translate::{Translator, isa};
 
 /// Where one call's values are in the caller's convention (`outer`) and in the callee's (`inner`).
 pub struct Bridge<'a> {
@@ -28,7 +28,7 @@ impl<'a> Bridge<'a> {
 
     /// The slots that the caller fills.
     pub fn inputs(&self) -> impl Iterator<Item = Slot> {
-        let spare = self.prototype.carries_spare.then(|| Slot::Register(convention::spare(self.architectures[0])));
+        let spare = self.prototype.carries_spare.then(|| Slot::Register(isa::of(self.architectures[0]).spare));
         self.outer.arguments().chain(spare)
     }
 
@@ -102,7 +102,7 @@ impl Selector {
             }
         }
         if prototype.carries_spare {
-            let [from, to] = architectures.map(|architecture| Slot::Register(convention::spare(architecture)));
+            let [from, to] = architectures.map(|architecture| Slot::Register(isa::of(architecture).spare));
             arguments.push((to, find(passed, from)));
         }
         arguments

@@ -11,8 +11,8 @@ use crate::codegen::select::{
 use crate::codegen::{Area, Class, Code, Convention, Slot};
 use crate::translate::demand::{self, Demand};
 use crate::translate::error::{LOADERS_TABLES, Reason, Refusal};
-use crate::translate::graph::{Action, Call, Callee, DESTINATION, Exit, Graph, Item, Place};
-use crate::translate::image::Thing;
+use crate::translate::graph::{Action, Call, Callee, DESTINATION, Exit, Graph, Place};
+use crate::translate::image::Referent;
 use crate::translate::interfaces::View;
 use crate::translate::{Translator, convention};
 
@@ -108,8 +108,14 @@ impl Walker<'_> {
         let start = if self.predecessors[index] > 1 { self.starts[index].clone() } else { self.starts[index].take() };
         self.state = start.expect("a node comes after one that leads to it");
         for (item, after) in demand::needed(self.graph, index, &self.demands, self.view).into_iter().rev() {
-            if self.item(item, &after).map_err(|reason| (item.at, reason))? {
-                return Ok(());
+            let refusal = |reason| (item.at, reason);
+            match item.action {
+                Action::Do(operation, place) => {
+                    self.operation(operation, place, item.is_vector, &after).map_err(refusal)?
+                }
+                Action::Call(call) if self.call(&call).map_err(refusal)? => return Ok(()),
+                Action::Call(_) => {}
+                Action::MoveStack => self.selector.move_stack(self.state.get(self.view.stack_pointer())),
             }
         }
         self.exit(index).map_err(|reason| (node.at, reason))
@@ -181,16 +187,6 @@ impl Walker<'_> {
         Ok(if is_set { fact } else { fact.negated() })
     }
 
-    /// Generates an item's code, and says whether that leaves the procedure by a tail call.
-    fn item(&mut self, item: &Item, after: &Demand) -> Result<bool, Reason> {
-        match item.action {
-            Action::Do(operation, place) => self.operation(operation, place, item.is_vector, after)?,
-            Action::Call(call) => return self.call(&call),
-            Action::MoveStack => self.selector.move_stack(self.state.get(self.view.stack_pointer())),
-        }
-        Ok(false)
-    }
-
     fn argument(&mut self, call: &Call, slot: Slot) -> Value {
         let location = match (slot, call.arguments) {
             (Slot::Register(register), _) => return self.state.get(register),
@@ -202,6 +198,7 @@ impl Walker<'_> {
         self.selector.load_word(location)
     }
 
+    /// Says whether it has left the procedure, by a tail call.
     fn call(&mut self, call: &Call) -> Result<bool, Reason> {
         let Translator { source, target, .. } = *self.translator;
         let may_jump = call.is_tail && (self.view.own.outputs - call.clobbers).is_empty();
@@ -251,10 +248,10 @@ impl Walker<'_> {
             (Place::Guard, None) => (Start::Value(self.selector.thread()), convention::THREAD_GUARD),
             (Place::Page(_), _) => return Err(Reason::Uses("the page of an address that is not known")),
             (Place::Image(address), _) => match referents[&address] {
-                Thing::Procedure(id) => (Start::Target(Target::Procedure(self.translator.glue(id), 0)), 0),
-                Thing::Label => (Start::Value(Constant(image.label_value(address))), 0),
-                Thing::Import(import, offset) => (imported(import), offset),
-                Thing::Data => (Start::Target(statics.target(address).ok_or(LOADERS_TABLES)?), 0),
+                Referent::Procedure(id) => (Start::Target(Target::Procedure(self.translator.glue(id), 0)), 0),
+                Referent::Label => (Start::Value(Constant(image.label_value(address))), 0),
+                Referent::Import(import, offset) => (imported(import), offset),
+                Referent::Data => (Start::Target(statics.target(address).ok_or(LOADERS_TABLES)?), 0),
             },
         };
         Ok(Location::at(start, displacement))

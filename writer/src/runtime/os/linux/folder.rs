@@ -30,7 +30,8 @@ pub fn find_path(code: &Routine, failed: Failure<'_>) {
 
 /// Gives the descriptor. A process that has changed its root since must not create anything there.
 pub fn open_file<'b>(code: &'b Routine, creates: bool, failed: Failure<'b>) -> Word<'b> {
-    let flags = kernel::O_RDWR | kernel::O_CLOEXEC | kernel::O_NONBLOCK | kernel::o_nofollow(code.architecture());
+    let [_, no_follow] = kernel::open_flags(code.architecture());
+    let flags = kernel::O_RDWR | kernel::O_CLOEXEC | kernel::O_NONBLOCK | no_follow;
     let flags = if creates { flags | kernel::O_CREAT } else { flags };
     let file = code.variable(0);
     let open = || file.set(system_call!(code, OPENAT, kernel::AT_FDCWD, code.state(state::PATH), flags, 0o666));
@@ -50,9 +51,8 @@ pub fn open_file<'b>(code: &'b Routine, creates: bool, failed: Failure<'b>) -> W
 /// Goes down the path a folder at a time and follows no link, since the caller may have put one anywhere on the way.
 /// What it creates is its owner's alone, whatever the caller's umask.
 fn open_privately(code: &Routine, file: Variable<'_>, flags: i64) {
-    let architecture = code.architecture();
-    let as_folder =
-        kernel::O_PATH | kernel::O_CLOEXEC | kernel::o_directory(architecture) | kernel::o_nofollow(architecture);
+    let [directory, no_follow] = kernel::open_flags(code.architecture());
+    let as_folder = kernel::O_PATH | kernel::O_CLOEXEC | directory | no_follow;
     let end = code.variable(code.state(state::PATH));
     file.set(system_call!(code, OPENAT, kernel::AT_FDCWD, code.string("/"), as_folder));
     code.repeat(|next_name, done| {

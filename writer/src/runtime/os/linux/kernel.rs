@@ -37,17 +37,11 @@ pub const RLIMIT_AS: i64 = 9;
 pub const SEEK_END: i64 = 2;
 pub const SIG_SETMASK: i64 = 2;
 
-pub fn o_nofollow(architecture: Architecture) -> i64 {
+/// `O_DIRECTORY` and `O_NOFOLLOW`.
+pub fn open_flags(architecture: Architecture) -> [i64; 2] {
     match architecture {
-        Architecture::X86_64 => 0o400000,
-        Architecture::Aarch64 => 0o100000,
-    }
-}
-
-pub fn o_directory(architecture: Architecture) -> i64 {
-    match architecture {
-        Architecture::X86_64 => 0o200000,
-        Architecture::Aarch64 => 0o40000,
+        Architecture::X86_64 => [0o200000, 0o400000],
+        Architecture::Aarch64 => [0o40000, 0o100000],
     }
 }
 

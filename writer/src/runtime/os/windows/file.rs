@@ -46,7 +46,7 @@ fn find_path(code: &Routine) {
     code.append_file_name(end);
 }
 
-/// The address of a slot: one that it claims, or else the shared one. If that fails, it is of memory to count in, in vain.
+/// Maps a slot that it claims, or else the shared one, and gives its address. If that fails, it gives spare memory.
 pub fn map_slot(code: &Routine, must_claim: bool) -> Word<'_> {
     let (header, file) = (code.storage().header, code.state(state::FILE).load());
     let (slot, error) = (code.variable(0), code.variable(code.state(state::ERROR).load()));

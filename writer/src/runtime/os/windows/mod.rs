@@ -174,9 +174,8 @@ pub fn add_counters(component: &mut Component, store: CounterStore) {
     });
 
     // The linker checks the thread here. So a program finds its data folder before it can change its working folder.
-    if let Some(entry) =
-        component.entry.filter(|_| component.is_dynamic_program).and_then(|entry| component.original_target(entry))
-    {
+    let entry = component.entry.filter(|_| component.is_dynamic_program);
+    if let Some(entry) = entry.and_then(|entry| component.original_target(entry)) {
         let signature = (Convention::keeping_all(component.architecture), 0);
         component.changes.on_start =
             Some(Routine::add(component, &plan, "regraft_start", signature, |code| code.tail_call(entry)));

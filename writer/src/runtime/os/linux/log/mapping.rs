@@ -21,14 +21,12 @@ struct FirstMapping {
 
 fn first_mapping(plan: &Plan) -> FirstMapping {
     let (traits, whole) = (plan.traits, FirstMapping { size: LARGEST_LOG as i64, may_grow: false });
-    if plan.injected.is_some() {
-        whole
-    } else if traits.filters_system_calls {
-        if traits.locks_memory { FirstMapping { size: 2 * SMALL, ..whole } } else { whole }
-    } else if traits.locks_memory || (traits.limits_memory && !plan.is_library) {
-        FirstMapping { size: SMALL, may_grow: true }
-    } else {
-        whole
+    let may_lack_memory = traits.locks_memory || (traits.limits_memory && !plan.is_library);
+    match traits.filters_system_calls {
+        _ if plan.injected.is_some() => whole,
+        true if traits.locks_memory => FirstMapping { size: 2 * SMALL, ..whole },
+        false if may_lack_memory => FirstMapping { size: SMALL, may_grow: true },
+        _ => whole,
     }
 }
 

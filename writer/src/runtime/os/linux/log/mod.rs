@@ -78,10 +78,8 @@ pub(super) fn start<'b>(code: &'b Routine, file: Word<'b>, failed: Failure<'b>) 
 pub(super) fn add(component: &mut Component, plan: &Plan) -> Loggers {
     let architecture = plan.architecture;
     // A thread that was in the vDSO would not be seen to be in a live patch. So the injector reads the clocks for those.
-    let read_clocks = plan
-        .injected
-        .is_none()
-        .then(|| Routine::add(component, plan, "regraft_read_clocks", (clock_convention(plan), 1), clock::build));
+    let add_clocks = || Routine::add(component, plan, "regraft_read_clocks", (clock_convention(plan), 1), clock::build);
+    let read_clocks = plan.injected.is_none().then(add_clocks);
     let renew = Routine::add(component, plan, "regraft_new_chunk", (renew_convention(plan), 1), |code| {
         chunk::build(code, read_clocks)
     });

@@ -209,10 +209,9 @@ fn record_stack(code: &Routine, slot: Word<'_>) {
     top.set(code.state(state::STACK_TOP).load());
     size.set(kernel::INITIAL_STACK);
     code.bind(found);
-    let distance = thread - top;
-    for (word, value) in
-        [(claim::STACK_TOP, distance), (claim::STACK_SIZE, size.get()), (claim::OTHER_STACK_TOP, distance)]
-    {
-        slot.at(field(&code.plan, word)).store(value);
-    }
+    let (distance, stack_size) = (thread - top, size.get());
+    let word = |word| slot.at(field(&code.plan, word));
+    word(claim::STACK_TOP).store(distance);
+    word(claim::STACK_SIZE).store(stack_size);
+    word(claim::OTHER_STACK_TOP).store(distance);
 }
