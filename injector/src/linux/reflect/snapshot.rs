@@ -88,7 +88,6 @@ pub fn take(threads: &mut Threads, run_with: Option<&[i32]>, as_child: &mut Opti
     // Signals to the original's process group must not reach it.
     copy.call(libc::SYS_setsid, &[])?;
     state.descriptors = survey.finish(&clone, &positions);
-    drop(positions);
     let is_needed = |it: &&Descriptor| will_run || matches!(it.kind, DescriptorKind::File { is_deleted: true, .. });
     let mut files = descriptors::reopen(&clone, state.descriptors.iter().filter(is_needed));
     copy.close_all_but(shared)?;
@@ -101,7 +100,8 @@ pub fn take(threads: &mut Threads, run_with: Option<&[i32]>, as_child: &mut Opti
     (state.regions, marks) = complete_memory(&copy, &clone, &original, &mappings, will_run)?;
     let attributes = Attributes::read(is_subreaper, &state.threads, &files);
     let deleted = if will_run { Originals::new() } else { std::mem::take(&mut files) };
-    let settings = Settings::of(&original, &state.descriptors, shared);
+    let settings = Settings::of(&original, &state.descriptors, &positions, shared);
+    drop(positions);
     let mut inheritance = Inheritance::of(&clone, &state, marks, settings, &deleted)?;
     inheritance.attributes = attributes;
     complete(&mut continuation, &copy, &clone)?;

@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 use std::os::fd::{AsFd, OwnedFd};
 
-use nix::fcntl::{FcntlArg, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{getsockopt, sockopt};
 use nix::sys::stat::fstat;
 
+use super::Positions;
 use crate::error::Result;
 use crate::linux::kernel;
 use crate::linux::process::Process;
@@ -18,8 +18,11 @@ use crate::requests::reflect::{Descriptor, DescriptorKind};
 
 impl Settings {
     /// They are read from the original, since its clone has given up the files of epoll sets.
-    pub fn of(original: &Process, descriptors: &[Descriptor], shared: &[i32]) -> Self {
-        let Ok(handle) = kernel::process_handle(original.id.pid) else { return Self::default() };
+    pub fn of(original: &Process, descriptors: &[Descriptor], positions: &Positions, shared: &[i32]) -> Self {
+        let capacity = |it: &Descriptor| Some((it.number, Setting::PipeSize(positions.pipe_capacity(it.number)?)));
+        let mut all: Vec<_> =
+            descriptors.iter().filter(|it| !shared.contains(&it.number)).filter_map(capacity).collect();
+        let Ok(handle) = kernel::process_handle(original.id.pid) else { return Self(all) };
         let sets = descriptors
             .iter()
             .filter_map(|it| if let DescriptorKind::Epoll(set) = &it.kind { Some(set) } else { None });
@@ -29,10 +32,8 @@ impl Settings {
             DescriptorKind::Duplicate(_) => false,
             // Our duplicate would keep it in its set for a moment, and an event loop's files never wait.
             _ if it.flags & libc::O_NONBLOCK != 0 && watched.contains(&it.number) => false,
-            DescriptorKind::InnerPipe { .. } => true,
             _ => it.target.starts_with(b"socket:"),
         };
-        let mut all = Vec::new();
         for descriptor in descriptors.iter().filter(may_have_any) {
             let file = kernel::duplicate_from(handle.as_fd(), descriptor.number).ok();
             let file = file.filter(|it| fstat(it).is_ok_and(|it| it.st_ino == descriptor.inode));
@@ -57,9 +58,6 @@ impl Settings {
 }
 
 fn read(file: &OwnedFd, kind: &DescriptorKind) -> Vec<Setting> {
-    if let DescriptorKind::InnerPipe { .. } = kind {
-        return Vec::from_iter(fcntl(file, FcntlArg::F_GETPIPE_SZ).map(|size| Setting::PipeSize(size as u64)));
-    }
     let mut all = Vec::new();
     for (option, time) in [
         (libc::SO_RCVTIMEO, getsockopt(file, sockopt::ReceiveTimeout)),

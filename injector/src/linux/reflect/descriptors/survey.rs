@@ -33,8 +33,15 @@ pub struct Positions {
     details: HashMap<i32, String>,
     /// The same files, opened before the pause to keep that short.
     views: HashMap<i32, File>,
-    /// What is in each pipe of which it holds both ends, or the only one that is left.
-    unread: HashMap<i32, Vec<u8>>,
+    /// Each pipe of which it holds both ends, or the only one that is left, by the number of its reading end.
+    /// A stalled `splice` keeps its pipe locked, so outside the pause even opening one could block for ever.
+    pipes: HashMap<i32, Pipe>,
+}
+
+#[derive(Default)]
+struct Pipe {
+    capacity: Option<u64>,
+    unread: Vec<u8>,
 }
 
 impl Positions {
@@ -56,7 +63,7 @@ impl Positions {
         }
         let inner =
             |[reader, writer]: [Option<i32>; 2]| reader.filter(|&it| writer.is_some() || has_no_writer(process, it));
-        this.unread = pipes.into_values().filter_map(inner).map(|reader| (reader, Vec::new())).collect();
+        this.pipes = pipes.into_values().filter_map(inner).map(|reader| (reader, Pipe::default())).collect();
         this
     }
 
@@ -68,7 +75,11 @@ impl Positions {
                 _ => details(process, number),
             };
         }
-        self.unread.iter_mut().for_each(|(&number, bytes)| *bytes = peek(process, number).unwrap_or_default());
+        self.pipes.iter_mut().for_each(|(&number, pipe)| *pipe = peek(process, number).unwrap_or_default());
+    }
+
+    pub(super) fn pipe_capacity(&self, number: i32) -> Option<u64> {
+        self.pipes.get(&number)?.capacity
     }
 
     /// The inode of each descriptor that is in an epoll set.
@@ -97,25 +108,24 @@ pub fn details(process: &Process, number: i32) -> String {
     process::text(process.thread, &format!("fdinfo/{number}")).unwrap_or_default()
 }
 
-fn open_pipe(process: &Process, number: i32) -> Option<File> {
-    target(process, number).filter(|(_, target)| target.starts_with(b"pipe:"))?;
-    File::options().read(true).custom_flags(libc::O_NONBLOCK).open(process.path(&format!("fd/{number}"))).ok()
-}
-
 fn has_no_writer(process: &Process, number: i32) -> bool {
-    let has_hung_up =
-        |pipe: File| poll(&mut [PollFd::new(pipe.as_fd(), PollFlags::empty())], PollTimeout::ZERO) == Ok(1);
-    open_pipe(process, number).is_some_and(has_hung_up)
+    kernel::duplicate(process.id.pid, number)
+        .is_ok_and(|pipe| poll(&mut [PollFd::new(pipe.as_fd(), PollFlags::empty())], PollTimeout::ZERO) == Ok(1))
 }
 
 /// Copies a pipe's contents without taking them.
-fn peek(process: &Process, number: i32) -> Option<Vec<u8>> {
-    let pipe = open_pipe(process, number)?;
-    let ((mut reader, writer), mut bytes) = (io::pipe().ok()?, Vec::new());
-    _ = fcntl(&writer, FcntlArg::F_SETPIPE_SZ(fcntl(&pipe, FcntlArg::F_GETPIPE_SZ).ok()?));
-    tee(&pipe, &writer, usize::MAX >> 1, SpliceFFlags::SPLICE_F_NONBLOCK).ok()?;
+fn peek(process: &Process, number: i32) -> Option<Pipe> {
+    target(process, number).filter(|(_, target)| target.starts_with(b"pipe:"))?;
+    let path = process.path(&format!("fd/{number}"));
+    let pipe = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?;
+    let capacity = fcntl(&pipe, FcntlArg::F_GETPIPE_SZ).ok()?;
+    let ((mut reader, writer), mut unread) = (io::pipe().ok()?, Vec::new());
+    _ = fcntl(&writer, FcntlArg::F_SETPIPE_SZ(capacity));
+    // It fails if the pipe is empty.
+    _ = tee(&pipe, &writer, usize::MAX >> 1, SpliceFFlags::SPLICE_F_NONBLOCK);
     drop(writer);
-    reader.read_to_end(&mut bytes).ok().map(|_| bytes)
+    reader.read_to_end(&mut unread).ok()?;
+    Some(Pipe { capacity: Some(capacity as u64), unread })
 }
 
 /// Describes the descriptors of a process that does not run.
@@ -237,7 +247,7 @@ fn find_inner_pipes(all: &mut [Descriptor], positions: &Positions) {
     let ends = |writes| all.iter().filter(|it| is_pipe(it) && it.can_write() == writes).map(|it| it.inode).collect();
     let (read, written): (HashSet<u64>, HashSet<u64>) = (ends(false), ends(true));
     let unread: HashMap<_, _> =
-        all.iter().filter_map(|it| Some((it.inode, positions.unread.get(&it.number)?))).collect();
+        all.iter().filter_map(|it| Some((it.inode, &positions.pipes.get(&it.number)?.unread))).collect();
     for descriptor in all.iter_mut().filter(|it| is_pipe(it) && it.kind == DescriptorKind::Outside) {
         let (inode, bytes) = (descriptor.inode, unread.get(&descriptor.inode));
         if read.contains(&inode) && (written.contains(&inode) || bytes.is_some()) {
