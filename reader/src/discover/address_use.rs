@@ -192,14 +192,14 @@ impl Follower<'_> {
             }
             let next = at + decoded.length.into();
             let (mut own_definition, mut returns) = (None, false);
-            if decoded.flow.is_call() || matches!(decoded.flow, Flow::Jump | Flow::IndirectJump) {
-                if let Some(import) = decoded.reference.and_then(|to| self.image.import_called_at(to)) {
-                    let (read, own) = (arguments_read_by(&import.name), &self.image.own_slots);
-                    // Code that patches other code calls these first.
-                    returns = matches!(&*import.name, "mprotect" | "pkey_mprotect" | "sysconf" | "getpagesize");
-                    own_definition = own.binary_search_by_key(&import.slot, |it| it.slot).ok().map(|at| own[at].value);
-                    held_among(&holders, RegisterSet::of(&convention.arguments[read])).for_each(|held| self.read(held));
-                }
+            if (decoded.flow.is_call() || matches!(decoded.flow, Flow::Jump | Flow::IndirectJump))
+                && let Some(import) = decoded.reference.and_then(|to| self.image.import_called_at(to))
+            {
+                let (read, own) = (arguments_read_by(&import.name), &self.image.own_slots);
+                // Code that patches other code calls these first.
+                returns = matches!(&*import.name, "mprotect" | "pkey_mprotect" | "sysconf" | "getpagesize");
+                own_definition = own.binary_search_by_key(&import.slot, |it| it.slot).ok().map(|at| own[at].value);
+                held_among(&holders, RegisterSet::of(&convention.arguments[read])).for_each(|held| self.read(held));
             }
             match (decoded.flow, decoded.reference) {
                 (Flow::Next, _) => straight_on = Some(next),

@@ -74,7 +74,7 @@ impl Transfer {
         let can_go_on = match call.number {
             // Of a stream, part of a message may have been moved, and counted as a whole one.
             SYS_sendmmsg => !is_stream(),
-            SYS_recvmmsg => !has(MSG_PEEK) && !(has(MSG_WAITALL) && is_stream()),
+            SYS_recvmmsg => !(has(MSG_PEEK) || has(MSG_WAITALL) && is_stream()),
             // The call's end overwrites the size of the room for control data.
             SYS_recvmsg if word(second, 32)? != 0 => false,
             SYS_pwritev2 => sixth as u32 == 0,

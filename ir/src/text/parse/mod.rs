@@ -50,8 +50,13 @@ pub fn parse(text: &str) -> Result<Component> {
     let lines = text.lines().zip(1..).map(|(line, number)| Cursor::new(number, line));
     let mut lines = Vec::from_iter(lines.filter(|line| !line.is_at_end() && !{ *line }.eat("//")));
     let mut procedures = FxHashMap::default();
-    let names = lines.iter().copied().filter_map(|mut line| line.eat("procedure").then(|| line.symbol()));
-    names.enumerate().for_each(|(index, name)| _ = procedures.entry(name).or_insert(ProcedureId::new(index)));
+    let mut count = 0;
+    for mut line in lines.iter().copied() {
+        if line.eat("procedure") {
+            procedures.entry(line.symbol()).or_insert(ProcedureId::new(count));
+            count += 1;
+        }
+    }
     lines.reverse();
 
     let mut line = lines.pop().unwrap_or(Cursor::new(1, ""));

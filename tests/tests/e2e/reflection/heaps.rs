@@ -49,7 +49,10 @@ fn exactly_the_lost_blocks_are_found(folder: &Folder, compiler: &str) {
     let planted =
         PLANTED.map(|(size, count)| (size - 8 * u64::from(size > 1 << 20 && compiler.starts_with("sid")), count));
     assert_eq!(lost(&report), planted.into());
-    assert!(list(&report, "damage").is_empty() && list(&report, "warnings").is_empty(), "{report}");
+    assert!(list(&report, "damage").is_empty() && report["complete"] == true, "{report}");
+    // The program keeps one pointer in shared memory, which is read after the pause.
+    let warnings = list(&report, "warnings");
+    assert!(warnings.len() == 1 && warnings[0].to_string().contains("memory that is shared"), "{report}");
     assert_eq!(list(&report, "leaks").iter().filter(|leak| leak["indirect"] == true).count(), 9);
     assert!(
         list(&report, "groups").iter().any(|group| group["class"] == "shop::Order" && group["lost"] == 40),

@@ -122,7 +122,7 @@ impl Calls {
         let architecture = procedure.component().ir_architecture();
         let (component, bytes) = (procedure.component(), self.new_mailbox());
         let add_mailbox = || add_own_data(component, "regraft_mailbox", bytes);
-        let mailbox = *self.planned.entry(component.path().into()).or_insert_with(add_mailbox);
+        let mailbox = *self.planned.entry(component.path()).or_insert_with(add_mailbox);
         let (body, values) =
             (gate::build(architecture, gate), gate::values(architecture, self.triggers.len(), mailbox));
         add_own_call(procedure, at, ("regraft_gate", body), gate::clobbers(architecture), &values)
