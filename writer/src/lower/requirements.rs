@@ -1,6 +1,6 @@
 //! What a format requires of the new code.
 
-use regraft_ir::{BlockId, Component, FrameId, Id, Operation, ProcedureId, Target};
+use regraft_ir::{BlockId, Component, FrameId, Operation, ProcedureId, Target};
 
 use super::Lowerer;
 use crate::entries::Moved;
@@ -25,13 +25,9 @@ impl Requirements<'_> {
         if !self.guards_pointers {
             return Vec::new();
         }
-        let mut taken = parallel::map(component.procedures.values(), |procedure| {
+        let taken = parallel::map(component.procedures.values(), |procedure| {
             procedure.lifted_body().map_or_else(Vec::new, |body| body.addresses_taken().collect())
         });
-        if let Some(counters) = component.changes.counters {
-            // It takes addresses, its own among them, only to find the new code.
-            taken[counters.attach.index()].clear();
-        }
         let mut is_taken = Moved::filled(moved.len(), false);
         for target in taken.into_iter().flatten().chain(component.stored_targets()) {
             if let Target::Procedure(id, 0) = target {

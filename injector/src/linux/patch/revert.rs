@@ -83,7 +83,7 @@ pub fn revert(
         for round in 0..RUNS_ALONE {
             inside = mover.round(threads, &step)?;
             // Nothing leads to the new code any more, so only the threads that are in it need wait.
-            threads.keep_only(&inside);
+            threads.keep_briefly(&inside);
             outcome.pause = if round == 0 { threads.pause() } else { outcome.pause };
             if inside.is_empty() || !threads.may_run() {
                 break;

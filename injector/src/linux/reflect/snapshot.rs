@@ -74,7 +74,7 @@ pub fn take(threads: &mut Threads, run_with: Option<&[i32]>, as_child: &mut Opti
     let own = own.inner_id;
     threads::find_end_words(&mut state.threads, &borrowed, own);
     timers::read(&mut continuation.timers, &borrowed);
-    positions.read(&original);
+    positions.read(&original)?;
     let give_up = |holder: &CopyThread| watched.give_up(holder, &Process::open(holder.pid())?, &positions, shared);
     // The first process of a pid namespace adopts orphans in any case.
     let is_subreaper = inner_pid != 1 && fork::is_subreaper(&borrowed);

@@ -27,6 +27,8 @@ const LARGEST_FRAME: u64 = 16 << 10;
 pub struct StackAreas {
     /// Anywhere but in threads' stacks.
     data: bool,
+    /// In shared memory too, which can be very large.
+    shared: bool,
     /// The ends of the threads' stacks that may hold them as local arrays.
     stacks: Vec<ProcessAddress>,
     /// Why not all fibers can be led into new code.
@@ -44,7 +46,9 @@ pub fn find_preempted(process: &Process, memory: &Memory) -> Result<Option<Stack
         return Ok(None);
     }
     let (mut search, mappings, mut areas) = (Search::new(process, memory), process.mappings()?, StackAreas::default());
-    let makes_fibers = imports::has("makecontext", &mappings, memory) == Some(true);
+    // Most servers link OpenSSL, whose fibers always yield by a call.
+    let makes_fibers = imports::any_component(&mappings, memory, &|has| has("makecontext") && !has("ASYNC_start_job"));
+    let makes_fibers = makes_fibers == Some(true);
     for mapping in mappings.iter().filter(|mapping| may_hold_fibers(mapping)) {
         let Some(used) = search.used_ranges(mapping) else {
             areas.obstacle = Some(
@@ -57,6 +61,7 @@ pub fn find_preempted(process: &Process, memory: &Memory) -> Result<Option<Stack
         if !is_stack(mapping, memory) {
             areas.data |= !places.is_empty();
             if mapping.is_shared && !places.is_empty() {
+                areas.shared = true;
                 areas.obstacle = Some(
                     "it has preempted fibers in shared memory, where a process without the patch may run them; \
                     rewrite the file instead",
@@ -76,8 +81,10 @@ pub fn find_preempted(process: &Process, memory: &Memory) -> Result<Option<Stack
 /// Some of the frames may have been returned through already.
 pub fn saved_places(process: &Process, memory: &Memory, areas: &StackAreas) -> Result<Vec<SavedPlace>> {
     let (mut search, mut places) = (Search::new(process, memory), Vec::new());
-    let is_in_area =
-        |mapping: &Mapping| areas.stacks.contains(&mapping.end) || areas.data && !is_stack(mapping, memory);
+    let is_in_area = |mapping: &Mapping| match mapping.is_shared {
+        true => areas.shared,
+        false => areas.stacks.contains(&mapping.end) || areas.data && !is_stack(mapping, memory),
+    };
     for mapping in process.mappings()?.iter().filter(|mapping| may_hold_fibers(mapping) && is_in_area(mapping)) {
         let used = search.used_ranges(mapping).unwrap_or_default();
         places.extend(search.places(&used));

@@ -338,6 +338,14 @@ impl Threads {
         }
     }
 
+    /// As [`keep_only`](Self::keep_only), for threads that must go on soon. Letting a thread with a stalled transfer go
+    /// can take any time, so such a thread stays stopped for as long as they do.
+    pub fn keep_briefly(&mut self, threads: &[Pid]) {
+        let unfinished = self.stopped.iter().filter(|it| !threads.is_empty() && transfer::may_be_unfinished(it));
+        let kept: Vec<_> = unfinished.map(|it| it.tracee.0).chain(threads.iter().copied()).collect();
+        self.keep_only(&kept);
+    }
+
     /// Runs `work` with the spared thread stopped as well, which is harmless while it waits for our answer.
     pub fn with_spared(&mut self, work: impl FnOnce(&mut Self)) {
         let spared = self.spared;

@@ -23,6 +23,7 @@ claims![
     a_copy_has_the_state_of_sockets_and_pipes: ["read_nothing", "use_the_rest"],
     a_copy_has_what_a_clone_would_lack: ["seals", "subreaper_flag", "nice_values", "affinities", "signal_stacks"],
     a_copy_can_grow_its_mapping_of_a_file,
+    a_locked_pipe_does_not_keep_the_original_stopped,
     a_call_in_a_copy_reaches_the_clone_that_the_program_uses,
     memory_that_is_not_as_it_was_in_the_pause_is_named,
     apparmors_limit_on_namespaces_is_named,
@@ -96,6 +97,18 @@ fn a_copy_can_grow_its_mapping_of_a_file(folder: &Folder) {
     dump(folder, &original);
     assert_works(folder, "resume core", "grow_mapping");
     assert!(folder.read("mapped").iter().all(|&byte| byte <= 1));
+}
+
+/// Only the original can end the `splice`, and regraft cannot exit before that.
+fn a_locked_pipe_does_not_keep_the_original_stopped(folder: &Folder) {
+    folder.compile("gcc -O1", "subjects/locked_pipe.c");
+    let original = Started::until(folder.run("./program"), folder, "ready");
+    let script = "$2 dump -o core -p $1 2>log & until [ -s log ]; do sleep 0.1; done; touch release; wait $!; echo $?";
+    folder.write("dump.sh", script);
+    let outcome = folder.run(&format!("bash dump.sh {}", original.pid())).arg(product::binary()).succeed();
+    assert_eq!(outcome.stdout, b"1\n");
+    assert!(String::from_utf8(folder.read("log")).unwrap().contains("pipes locked"));
+    dump(folder, &original);
 }
 
 fn memory_that_is_not_as_it_was_in_the_pause_is_named(folder: &Folder) {

@@ -15,11 +15,14 @@ use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::socket::{SockType, SockaddrLike, SockaddrStorage, getsockname, getsockopt, sockopt};
 
 use super::HARMLESS_DEVICES;
-use crate::linux::capture::Sockets;
+use crate::error::{Result, failure};
+use crate::linux::capture::{Sockets, clock};
 use crate::linux::kernel;
 use crate::linux::process::{self, Process, numbers_in};
 use crate::requests::capture::{Protocol, Socket};
 use crate::requests::reflect::{Descriptor, DescriptorKind};
+
+const LONGEST_PEEK: Duration = Duration::from_secs(1);
 
 pub const EPOLL: &[u8] = b"anon_inode:[eventpoll]";
 
@@ -67,7 +70,7 @@ impl Positions {
         this
     }
 
-    pub fn read(&mut self, process: &Process) {
+    pub fn read(&mut self, process: &Process) -> Result<()> {
         let mut buffer = [0; 1024];
         for (&number, text) in &mut self.details {
             *text = match self.views.get(&number).map(|view| view.read_at(&mut buffer, 0)) {
@@ -75,7 +78,14 @@ impl Positions {
                 _ => details(process, number),
             };
         }
-        self.pipes.iter_mut().for_each(|(&number, pipe)| *pipe = peek(process, number).unwrap_or_default());
+        if !self.pipes.is_empty() {
+            // Another process's `splice` is not stopped, and may hold a pipe's lock.
+            let (process, numbers) = (*process, Vec::from_iter(self.pipes.keys().copied()));
+            let peek_all = move || numbers.iter().map(|&it| (it, peek(&process, it).unwrap_or_default())).collect();
+            self.pipes = clock::within(LONGEST_PEEK, peek_all)
+                .ok_or_else(|| failure!(Busy, "another process's `splice` has one of its pipes locked; try again"))?;
+        }
+        Ok(())
     }
 
     pub(super) fn pipe_capacity(&self, number: i32) -> Option<u64> {
