@@ -132,8 +132,9 @@ static void *consume(void *argument) {
         if (kind == WHOLE_READ) EXPECT(recv(end, received, BLOCK, MSG_WAITALL) == BLOCK);
         if (kind == MESSAGES_IN) EXPECT(move_messages(end, received, 1) == MESSAGES);
         for (int at = 0; kind != WHOLE_READ && kind != MESSAGES_IN && at < BLOCK;) {
+            // Near a block's ends, the writer could be stalled before its first byte, where a stop cuts nothing short.
             do usleep(2000);
-            while ((is_idle = is_frozen));
+            while ((is_idle = is_frozen && at > 0 && at < BLOCK / 2));
             at += read(end, received + at, BLOCK - at < 65536 ? BLOCK - at : 65536);
         }
         EXPECT(!memcmp(received, block, BLOCK));
