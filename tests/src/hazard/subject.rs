@@ -90,7 +90,8 @@ impl<'a> Subject<'a> {
                     assert!(listed(name).is_some_and(|it| it.skipped.is_none()), "{name} ran, but was not moved");
                     let report = report.get_or_insert_with(|| self.treat(output, "count").0.report());
                     // The new layout may put the labels of a computed `goto` too close for a second set of jumps.
-                    if !self.lacks_room(report, name) {
+                    // Its table of differences also leads to the old labels, which are no part of the moved procedure.
+                    if !["no room", "computed jump"].iter().any(|reason| self.is_skipped_for(report, name, reason)) {
                         self.judge_counts(fact, report);
                     }
                 }
@@ -125,15 +126,15 @@ impl<'a> Subject<'a> {
         assert!(report.executed_blocks() != 0, "no moved code ran in the process: {outcome}");
         for expected in &self.hazard.directives.expectations {
             match &expected.fact {
-                Fact::Entered(name, _) | Fact::Moved(name) if self.lacks_room(&report, name) => {}
+                Fact::Entered(name, _) | Fact::Moved(name) if self.is_skipped_for(&report, name, "no room") => {}
                 fact @ (Fact::Entered(..) | Fact::Moved(_) | Fact::Skipped(_)) => self.judge_counts(fact, &report),
                 Fact::ExactCounts | Fact::CompleteCounts => self.judge_counts(&Fact::ExactCounts, &report),
             }
         }
     }
 
-    fn lacks_room(&self, report: &Document, name: &str) -> bool {
-        self.procedure(report, name).skipped.as_ref().is_some_and(|reason| reason.contains("no room"))
+    fn is_skipped_for(&self, report: &Document, name: &str, words: &str) -> bool {
+        self.procedure(report, name).skipped.as_ref().is_some_and(|reason| reason.contains(words))
     }
 
     fn in_form(&self, form: Form) -> Folder {
