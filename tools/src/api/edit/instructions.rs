@@ -23,7 +23,7 @@ impl<'p> Instruction<'p> {
         self.substitute(self.procedure.check_encodable(step)?)
     }
 
-    /// The same, but fails with [`ErrorKind::DoesNotFit`] rather than move anything.
+    /// The same, but fails with [`DoesNotFit`](crate::ErrorKind::DoesNotFit) rather than move anything.
     ///
     /// ```
     /// use regraft::{ErrorKind, Program, code::Operand};
