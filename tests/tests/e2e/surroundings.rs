@@ -20,6 +20,7 @@ claims![
     a_program_may_change_its_root_and_its_user: TOOLS,
     a_library_may_take_the_gs_base: TOOLS,
     a_library_may_make_bare_clones: TOOLS,
+    a_library_may_fork_and_jump_to_a_callback: ["gcc -O2", "gcc -O2 -no-pie"],
     procedures_that_were_put_first_fall_back_too,
     a_counted_program_that_was_moved_again_falls_back_too,
     newer_c_libraries_get_a_slot_for_each_thread: Release::ALL,
@@ -162,6 +163,27 @@ fn a_library_may_take_the_gs_base(folder: &Folder, tool: &str) {
 fn a_library_may_make_bare_clones(folder: &Folder, tool: &str) {
     prepare(folder, tool);
     assert_exact(folder, || folder.run("./changed"), "none", &["clones"], TICKS);
+}
+
+/// The callback then has the return address and the stack pointer of a call from moved code, but needs its check.
+fn a_library_may_fork_and_jump_to_a_callback(folder: &Folder, compiler: &str) {
+    let library = "#include <unistd.h>
+        long base() { long it; asm volatile(\"rdgsbase %0\" : \"=r\"(it)); return it; }
+        int split(int (*next)(int)) { return next(fork()); }";
+    folder.run("gcc -O2 -shared -fPIC -xc - -o split.so").input(library).succeed();
+    let source = "#include <stdlib.h>\n#include <sys/wait.h>\nlong base(), parents; int split(), failed;
+        int compare(int pid) { if (!pid) exit(base() == parents); if (pid > 0) wait(&pid), failed |= pid; return 0; }
+        int (*volatile pointers[])() = {compare, split};
+        __attribute__((noipa)) int jump(int (*next)(int)) { return pointers[1](next); }
+        int main() {
+            parents = base();
+            pointers[0](-1), split(compare), pointers[0](-1), pointers[1](compare), pointers[0](-1), jump(compare);
+            return failed || !parents;
+        }";
+    folder.run(&format!("{compiler} -xc - -xnone -o program")).arg(folder.path("split.so")).input(source).succeed();
+    folder.run("regraft count program -o changed").succeed();
+    folder.run("./changed").succeed();
+    assert_eq!(folder.report().entries("compare"), 9);
 }
 
 fn procedures_that_were_put_first_fall_back_too(folder: &Folder) {

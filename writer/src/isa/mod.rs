@@ -144,12 +144,13 @@ pub trait Probes {
     fn write_flags(&self, code: &mut Assembler, from: Register);
     /// Turns the value of `shifted`'s register, in the second temporary, into a number of elements. It keeps the flags.
     fn count_elements(&self, code: &mut Assembler, shifted: Shifted, element_bytes: u8) -> Option<()>;
-    /// Calls `counters.attach` unless the running thread is ready to count. It has no branch to relax.
-    fn check_thread(&self, code: &mut Assembler, counters: &Counters, site: Site);
-    /// The same after a call, where some thread is known to have been ready. A return cookie makes it needless.
+    /// Calls `counters.attach` unless the running thread is ready to count. It has no branch to relax. A cookie that
+    /// names `old_entry` makes it needless.
+    fn check_thread(&self, code: &mut Assembler, counters: &Counters, site: Site, old_entry: Option<Target>);
+    /// The same after a call, where some thread is known to have been ready. A return's cookie makes it needless.
     fn check_thread_again(&self, code: &mut Assembler, counters: &Counters, site: Site, expects_cookie: bool);
-    /// Writes the return cookie before a return, or clears it before a call. Where checks are cheap, it does nothing.
-    fn set_cookie(&self, code: &mut Assembler, is_return: bool);
+    /// Writes the cookie before a call, a tail call or a return. Where checks are cheap, it does nothing.
+    fn set_cookie(&self, code: &mut Assembler, transfer: Operation, target: Option<Target>);
     /// The atomic form of an instruction, if that increments a counter of the thread's own.
     fn as_atomic_increment(&self, bytes: &[u8]) -> Option<Vec<u8>>;
 }

@@ -1,6 +1,6 @@
 //! Lowering one block and its instructions.
 
-use regraft_ir::{BlockId, Counters, Flow, Form, Id, InstructionId, Operation, Span, Target};
+use regraft_ir::{BlockId, Counters, Flow, Form, Id, InstructionId, Operation, Origin, Span, Target};
 
 use super::{Lowerer, label};
 use crate::error::{Encoded, Unencodable};
@@ -96,18 +96,26 @@ impl<'a> Lowerer<'a> {
         Ok(next.is_some() && next == following)
     }
 
-    /// Clears the return cookie before a call, or sets it before a return, if threads have counters of their own.
+    /// Writes the cookie before a call, a tail call or a return, if threads have counters of their own.
     fn update_cookie(&mut self, block: BlockId, id: InstructionId) {
         let (body, instruction) = (self.body, self.body.instruction(id));
         let Some(checks) = &self.shared.checks else { return };
-        if checks.expects_cookie(body, block) {
-            self.machine.set_cookie(&mut self.code, false);
-        } else if instruction.flow == Flow::Return && checks.sets_cookie[self.id] {
-            // A return that is used as a jump may have data below the stack pointer.
-            if self.has_frame(instruction.frame) == Some(false) {
-                self.machine.set_cookie(&mut self.code, true);
+        // A return that is used as a jump may have data below the stack pointer.
+        let is_leaving = || self.has_frame(instruction.frame) == Some(false);
+        // Added code may run before its thread has been checked.
+        let is_checked = self.procedure.origin == Origin::Original;
+        let is_by_pointer = || matches!(body.target(id), None | Some(Target::Data(..)));
+        let transfer = match instruction.flow {
+            Flow::Return if checks.sets_cookie[self.id] && is_leaving() => Operation::Return,
+            Flow::IndirectJump if self.names_tail_calls && is_by_pointer() && is_leaving() => {
+                let jump @ Operation::IndirectJump(_) = self.procedure.operation(id) else { return };
+                jump
             }
-        }
+            _ if !checks.expects_cookie(body, block) => return,
+            Flow::IndirectCall if is_checked => self.procedure.operation(id),
+            _ => Operation::Call,
+        };
+        self.machine.set_cookie(&mut self.code, transfer, body.target(id));
     }
 
     #[inline]

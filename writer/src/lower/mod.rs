@@ -134,6 +134,7 @@ impl<'a> Lowering<'a> {
                 code,
                 dependencies: Dependencies::new(body),
                 is_pointed_at,
+                names_tail_calls: self.checks.is_some() && threads::may_name_tail_calls(procedure),
                 maps_instructions: needs_instructions || jumps.is_some(),
                 recorder: jumps.map(|jumps| Recorder::new(body, jumps)),
                 current_block: None,
@@ -186,6 +187,7 @@ struct Lowerer<'a> {
     code: Assembler,
     dependencies: Dependencies,
     is_pointed_at: bool,
+    names_tail_calls: bool,
     maps_instructions: bool,
     recorder: Option<Recorder<'a>>,
     /// For errors.
@@ -284,11 +286,16 @@ impl<'a> Lowerer<'a> {
         Some(self.body.row(frame)?.cfa != Row::at_entry(self.body.architecture).cfa)
     }
 
-    fn check_thread(&mut self, block: BlockId, position: usize, has_free_stack: bool) -> Encoded {
-        if let Some(counters) = &self.shared.component.changes.counters {
+    /// `is_called` says that this is the main entry, just after a call through a pointer.
+    fn check_thread(&mut self, block: BlockId, position: usize, is_called: bool) -> Encoded {
+        let Lowering { component, checks, has_earlier_slots, .. } = self.shared;
+        if let Some(counters) = &component.changes.counters {
             self.may_touch_memory(block, position)?;
-            let site = Site { live: (self.live)(block, position), has_free_stack };
-            self.machine.check_thread(&mut self.code, counters, site);
+            let site = Site { live: (self.live)(block, position), has_free_stack: is_called };
+            // The cookie of an earlier rewrite's code says nothing of our counters.
+            let trusts_cookie = is_called && checks.is_some() && !has_earlier_slots;
+            let old_entry = trusts_cookie.then(|| component.original_target(self.procedure.entries[0].address));
+            self.machine.check_thread(&mut self.code, counters, site, old_entry.flatten());
         }
         Ok(())
     }

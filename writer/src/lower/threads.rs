@@ -4,11 +4,14 @@
 //! the GS base, or resumed a coroutine that another thread left. Moved code checks for itself, so calling it needs no
 //! check, unless it may jump to unchanged code, which then returns in its place.
 //!
-//! Most calls through pointers reach moved code too. So a moved procedure writes a *return cookie* below the stack
-//! as it returns. The caller clears that word before the call, and needs no check if it then finds the cookie.
+//! Most calls through pointers lead from moved code to moved code, which a *cookie* below the stack pointer shows. The
+//! caller writes the pointer there, and an entry that finds its own address needs no check. A moved procedure writes a
+//! mark there as it returns, and a caller that finds the mark needs none either.
 
 use regraft_ir::analysis::{CallGraph, Returns};
-use regraft_ir::{Arena, BlockId, Body, Component, Counters, ImportId, Origin, Procedure, ProcedureId, Target};
+use regraft_ir::{
+    Arena, BlockId, Body, Component, Counters, Exposure, Flow, ImportId, Origin, Procedure, ProcedureId, Target,
+};
 
 use crate::entries::Moved;
 use crate::parallel;
@@ -19,6 +22,20 @@ pub fn has_earlier_slots(component: &Component) -> bool {
     let is_earlier = |procedure: &&Procedure| procedure.origin == Origin::Added && !procedure.span.is_empty();
     let mut earlier = component.procedures.values().iter().filter(is_earlier);
     earlier.any(|procedure| procedure.symbol.as_deref() == Some(Counters::ENTRY_CHECK))
+}
+
+/// Whether the cookie may be written before a jump through a pointer. That may be a computed `goto` to another part of a
+/// leaf function, which has data below the stack pointer. So the procedure must make a call, or be a whole function that
+/// never uses the stack.
+pub fn may_name_tail_calls(procedure: &Procedure) -> bool {
+    let body = procedure.body();
+    let stack = body.architecture.convention().stack_pointer;
+    let mut instructions =
+        body.code_blocks().flat_map(|block| body.instructions(block)).map(|&id| body.instruction(id));
+    let ([entry], Origin::Original) = (&procedure.entries[..], procedure.origin) else { return false };
+    body.code_blocks().any(|block| body.flow(block).is_call())
+        || (entry.exposure == Exposure::Pointer
+            && instructions.all(|it| it.flow == Flow::Return || !it.effects.reads.contains(stack)))
 }
 
 pub struct ThreadChecks {

@@ -1,6 +1,6 @@
 //! The inline probes. They keep the flags, and run on ARMv8.0 unless their name says otherwise.
 
-use regraft_ir::{Counters, Register, RegisterSet, Shifted, Target};
+use regraft_ir::{Counters, Operation, Register, RegisterSet, Shifted, Target};
 
 use super::words::{ADD_IMMEDIATE, ADRP, CBNZ, LDXR, LINK, STXR, WIDE, copy, fields, number, skip};
 use super::{Aarch64, branch, field, scratch};
@@ -84,7 +84,7 @@ impl Probes for Aarch64 {
         None
     }
 
-    fn check_thread(&self, code: &mut Assembler, counters: &Counters, Site { live, .. }: Site) {
+    fn check_thread(&self, code: &mut Assembler, counters: &Counters, Site { live, .. }: Site, _: Option<Target>) {
         if live.intersects(RegisterSet::FLAGS) {
             scratch::borrow(code, live, RegisterSet::NONE, |code, [own, flags], _| {
                 attach_once(code, counters, own, Some(number(flags)));
@@ -95,11 +95,11 @@ impl Probes for Aarch64 {
     }
 
     fn check_thread_again(&self, code: &mut Assembler, counters: &Counters, site: Site, _: bool) {
-        self.check_thread(code, counters, site);
+        self.check_thread(code, counters, site, None);
     }
 
     /// Threads share their counters, so a check is a single load.
-    fn set_cookie(&self, _: &mut Assembler, _: bool) {}
+    fn set_cookie(&self, _: &mut Assembler, _: Operation, _: Option<Target>) {}
 
     /// Every increment is atomic already.
     fn as_atomic_increment(&self, _: &[u8]) -> Option<Vec<u8>> {

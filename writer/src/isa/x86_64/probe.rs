@@ -4,13 +4,16 @@
 
 use iced_x86::Register::{R11, R11D, R11W, RSP};
 use iced_x86::{Code, IcedError, Instruction, MemoryOperand};
-use regraft_ir::{Counters, ProcedureId, Register, RegisterSet, Sharing, Shifted, Target};
+use regraft_ir::{
+    Counters, Memory, Operand, Operation, ProcedureId, Register, RegisterSet, Sharing, Shifted, Target, Width,
+};
 
 use super::{X86, encode, relative};
 use crate::assembler::Assembler;
 use crate::isa::{LiveAfter, Probes, Site};
 
 const RAX: Register = Register::general(0);
+const STACK_POINTER: Register = Register::general(4);
 pub const LOCK: u8 = 0xf0;
 /// Each thread's GS base is the distance from the image's own counters to the thread's.
 pub const GS: u8 = 0x65;
@@ -19,9 +22,16 @@ pub const THREAD_INCREMENT: [u8; 4] = [GS, 0x48, 0xff, 0x05];
 /// `lahf; seto al`, and `add al, 127; sahf`, which undoes that.
 const READ_FLAGS: [u8; 4] = [0x9f, 0x0f, 0x90, 0xc0];
 const WRITE_FLAGS: [u8; 3] = [0x04, 0x7f, 0x9e];
+/// `mov [rsp - 8], rax`, and the reverse. Unlike `push`, they need no unwind rules.
+const SPILL_RAX: [u8; 5] = [0x48, 0x89, 0x44, 0x24, 0xf8];
+const RELOAD_RAX: [u8; 5] = [0x48, 0x8b, 0x44, 0x24, 0xf8];
 
-/// The return cookie. Storing `esp` clears it, since it is odd and the stack pointer never is.
-const COOKIE: [u8; 4] = 0x9d6c_e3b5_u32.to_le_bytes();
+/// The cookie's distance from the stack pointer of a caller, and of its callee. It is at the far end of the red zone,
+/// since unwind tables still find popped registers at the near end. It is odd, so that no stale pointer lies there.
+const CALLERS_COOKIE: i8 = -127;
+const CALLEES_COOKIE: i8 = CALLERS_COOKIE + 8;
+/// What a return leaves in the cookie. Storing `esp` clears it, since it is odd and the stack pointer never is.
+const RETURNED: [u8; 4] = 0x9d6c_e3b5_u32.to_le_bytes();
 
 /// With counters for each thread, `check` does the testing too: that is too long to repeat everywhere.
 fn check_thread(code: &mut Assembler, counters: &Counters, check: ProcedureId, site: Site) {
@@ -129,10 +139,19 @@ impl Probes for X86 {
         Some(())
     }
 
-    fn check_thread(&self, code: &mut Assembler, counters: &Counters, site: Site) {
-        match &self.mapped {
-            Some(mapped) => mapped.check_thread(code, counters, site.live, false),
-            None => check_thread(code, counters, counters.attach, site),
+    fn check_thread(&self, code: &mut Assembler, counters: &Counters, site: Site, old_entry: Option<Target>) {
+        match (&self.mapped, old_entry) {
+            (Some(mapped), _) => mapped.check_thread(code, counters, site.live, false),
+            // Subtracting also clears the cookie, so that it serves only once.
+            (None, Some(old_entry)) if !site.live.intersects(RegisterSet::FLAGS) => {
+                code.put(&SPILL_RAX);
+                rip_relative(code, &[0x8d, 0x05], old_entry, &[]); // lea eax, [rip + old_entry]
+                code.put(&[0x29, 0x44, 0x24, CALLEES_COOKIE as u8]); // sub [cookie], eax
+                code.put(&RELOAD_RAX);
+                code.put(&SKIP_CALL_IF_EQUAL);
+                call(code, counters.attach);
+            }
+            (None, _) => check_thread(code, counters, counters.attach, site),
         }
     }
 
@@ -140,8 +159,8 @@ impl Probes for X86 {
         match &self.mapped {
             Some(mapped) => mapped.check_thread(code, counters, site.live, true),
             None if expects_cookie && !site.live.intersects(RegisterSet::FLAGS) => {
-                code.put(&[0x81, 0x7c, 0x24, 0x80]); // cmp dword [rsp - 128], COOKIE
-                code.put(&COOKIE);
+                code.put(&[0x81, 0x7c, 0x24, CALLERS_COOKIE as u8]); // cmp dword [cookie], RETURNED
+                code.put(&RETURNED);
                 code.put(&SKIP_CALL_IF_EQUAL);
                 call(code, counters.attach_again);
             }
@@ -149,21 +168,37 @@ impl Probes for X86 {
         }
     }
 
-    /// The cookie goes at the far end of the caller's red zone, since unwind tables still find popped registers at the near
-    /// end.
-    fn set_cookie(&self, code: &mut Assembler, is_return: bool) {
-        match self.mapped {
-            Some(_) => {}
-            None if is_return => {
-                code.put(&[0xc7, 0x44, 0x24, 0x88]); // mov dword [rsp - 120], COOKIE
-                code.put(&COOKIE);
+    fn set_cookie(&self, code: &mut Assembler, transfer: Operation, target: Option<Target>) {
+        match transfer {
+            _ if self.mapped.is_some() => {}
+            Operation::Return => {
+                code.put(&[0xc7, 0x44, 0x24, CALLEES_COOKIE as u8]); // mov dword [cookie], RETURNED
+                code.put(&RETURNED);
             }
-            None => code.put(&[0x89, 0x64, 0x24, 0x80]), // mov [rsp - 128], esp
+            Operation::IndirectJump(callee) => _ = name_callee(code, CALLEES_COOKIE, callee, target),
+            Operation::IndirectCall(callee) if name_callee(code, CALLERS_COOKIE, callee, target).is_some() => {}
+            _ => code.put(&[0x89, 0x64, 0x24, CALLERS_COOKIE as u8]), // mov [cookie], esp
         }
     }
 
     fn as_atomic_increment(&self, bytes: &[u8]) -> Option<Vec<u8>> {
         bytes.starts_with(&THREAD_INCREMENT).then(|| [&[LOCK], &bytes[1..]].concat())
+    }
+}
+
+/// Writes the low half of the pointer `callee` to the cookie, unless spilling a register could overwrite that pointer.
+fn name_callee(code: &mut Assembler, cookie: i8, callee: Operand, target: Option<Target>) -> Option<()> {
+    let cookie = Memory::at(STACK_POINTER, cookie.into()).into();
+    let copy =
+        |code: &mut _, to, from| encode::operation(code, &Operation::Move { width: Width::W32, to, from }, target);
+    match callee {
+        Operand::Memory(pointer) if pointer.registers().contains(STACK_POINTER) && pointer.displacement < 0 => None,
+        Operand::Memory(_) => {
+            code.put(&SPILL_RAX);
+            copy(code, RAX.into(), callee)?;
+            copy(code, cookie, RAX.into()).map(|()| code.put(&RELOAD_RAX))
+        }
+        _ => copy(code, cookie, callee),
     }
 }
 
