@@ -148,7 +148,7 @@ fn add_up(trace: &mut Trace) -> Result<CallTree> {
             "the call tree has too many stacks, so the latest count as their callers; --skip makes it smaller",
         );
     }
-    trace.doubts().iter().for_each(|doubt| console::warn(doubt));
+    trace.warn_of_unseen_ends();
     Ok(tree)
 }
 
@@ -188,11 +188,7 @@ fn print(Recorded { mut profiles, mut trace }: Recorded, format: Format, options
             console::results(|out| callgrind::write(out, &profiles))
         }
         _ if trace.profiles.components.is_empty() => bail!(lacks("`regraft trace`")),
-        Format::Chrome => {
-            console::results(|out| chrome::write(out, &trace))?;
-            trace.doubts().iter().for_each(|doubt| console::warn(doubt));
-            Ok(())
-        }
+        Format::Chrome => console::results(|out| chrome::write(out, &trace)).inspect(|()| trace.warn_of_unseen_ends()),
         Format::Folded => add_up(&mut trace).and_then(|tree| console::results(|out| folded::write(out, &trace, &tree))),
         Format::Flamegraph => {
             add_up(&mut trace).and_then(|tree| console::results(|out| flamegraph::write(out, &trace, &tree)))

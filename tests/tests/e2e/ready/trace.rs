@@ -12,7 +12,8 @@ claims![
     calls_nest_however_they_end: Architecture::ALL,
     calls_nest_when_the_catcher_is_not_traced,
     calls_nest_after_a_jump_that_has_no_landing,
-    calls_nest_after_an_unseen_jump_off_a_signal_stack_and_the_report_has_doubts,
+    a_handler_that_leaves_by_an_unseen_jump_has_an_unknown_caller,
+    a_handler_has_an_unknown_caller_if_nothing_shows_that_the_interrupted_call_goes_on,
     a_report_has_doubts_if_a_jump_may_land_in_a_skipped_procedure,
     signals_may_interrupt_any_probe: Architecture::ALL,
     no_call_is_lost_by_threads_and_forks: ["gcc -O2", "gcc -O2 -static"],
@@ -45,7 +46,7 @@ const STACKS: [(&str, &[&str]); 17] = [
     ("escape-from-own-frame", ESCAPED),
     ("escape-in-thread", &["main", "signals;after", "signals;raiser;escaping_handler"]),
     ("escape-late", &["main;signals;after", "main;signals;raiser;long_handler;leaf"]),
-    ("end-in-handler", &["main;signals;raiser;ending_handler"]),
+    ("end-in-handler", &["[unknown caller];ending_handler", "main;signals;raiser"]),
     ("thread-exit", &["main", "worker;outer;inner"]),
     ("fork", &["leaf", "main;spawner;after"]),
     ("vfork", &["main;spawner;after", "main;spawner;leaf"]),
@@ -66,7 +67,6 @@ fn calls_nest_however_they_end(folder: &Folder, architecture: Architecture) {
         run("changed").assert_same_as(&run("program"));
         assert_eq!(longest_stacks(folder, &format!("{way} {NAMED}")), expected, "{way}");
         let warnings = folder.run("regraft report").arg(way).succeed().stderr;
-        assert_eq!(warnings.contains("guess"), way == "end-in-handler", "{way}: {warnings}");
         assert!(!warnings.contains(UNSEEN), "{way}: {warnings}");
     }
 }
@@ -110,7 +110,7 @@ fn calls_nest_after_a_jump_that_has_no_landing(folder: &Folder) {
 }
 
 /// The signal stack is in the frame that the jump lands in, so the handler seems to be called from there.
-fn calls_nest_after_an_unseen_jump_off_a_signal_stack_and_the_report_has_doubts(folder: &Folder) {
+fn a_handler_that_leaves_by_an_unseen_jump_has_an_unknown_caller(folder: &Folder) {
     let source = "#include <signal.h>\n#define APART __attribute__((noipa))
         void *place[5]; volatile int sink;
         APART void leaf(void) { sink++; }
@@ -132,13 +132,33 @@ fn calls_nest_after_an_unseen_jump_off_a_signal_stack_and_the_report_has_doubts(
     for (data, main, root) in [("with-main", "--only main", "main;"), ("without-main", "", "")] {
         folder.run(&format!("regraft trace program -o changed {callees} {main}")).succeed();
         folder.run("./changed").env("REGRAFT_DATA", data).succeed();
-        let expected = ["after;leaf", "outer;inner;handler;leaf"].map(|stack| format!("{root}{stack}"));
+        let known = ["after;leaf", "outer;inner"].map(|stack| format!("{root}{stack}"));
+        let expected = [&["[unknown caller];handler;leaf".to_owned()][..], &known].concat();
         assert_eq!(longest_stacks(folder, data), expected);
         for format in ["text", "chrome"] {
-            let warnings = folder.run("regraft report --format").arg(format).arg(data).succeed().stderr;
-            assert!(warnings.contains("3 calls is a guess") && warnings.contains(UNSEEN), "{warnings}");
+            let report = folder.run("regraft report --top 0 --format").arg(format).arg(data).succeed();
+            assert!(report.text().contains("[unknown caller]") && report.stderr.contains(UNSEEN), "{report}");
         }
     }
+}
+
+/// The events are the same as if `waiter` had jumped out to `main`, and that had called `handler`.
+fn a_handler_has_an_unknown_caller_if_nothing_shows_that_the_interrupted_call_goes_on(folder: &Folder) {
+    let source = "#include <signal.h>\n#include <unistd.h>\n#define APART __attribute__((noipa))
+        volatile int sink;
+        APART void handler(int signal) { sink++; }
+        APART void waiter(void) { raise(SIGUSR1), _exit(0); }
+        int main(void) {
+            char room[30000];
+            sigaltstack(&(stack_t){.ss_sp = room, .ss_size = sizeof room}, 0);
+            sigaction(SIGUSR1, &(struct sigaction){.sa_handler = handler, .sa_flags = SA_ONSTACK}, 0);
+            waiter(), sink++;
+        }";
+    folder.run("gcc -O2 -xc - -o program").input(source).succeed();
+    folder.run("regraft trace program -o changed --only main --only waiter --only handler").succeed();
+    folder.run("./changed").succeed();
+    assert_eq!(longest_stacks(folder, ""), ["[unknown caller];handler", "main;waiter"]);
+    assert_eq!(folder.report().entries("handler"), 1);
 }
 
 /// `after` is deeper in the stack than `jumper`, and no event follows it, so nothing shows that there was a jump.

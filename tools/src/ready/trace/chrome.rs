@@ -6,7 +6,7 @@ use super::{Step, Trace};
 use crate::text::json;
 
 pub fn write(out: &mut impl Write, trace: &Trace) -> io::Result<()> {
-    let names: Vec<_> = trace.procedures().map(|procedure| json::quoted(&trace.name(procedure))).collect();
+    let names: Vec<_> = trace.names().iter().map(|name| json::quoted(name)).collect();
     write!(out, r#"{{"displayTimeUnit":"ns","traceEvents":["#)?;
     let mut separator = "";
     for thread in &trace.threads {

@@ -29,7 +29,7 @@ struct Bar<'a> {
 }
 
 pub fn write(out: &mut impl Write, trace: &Trace, tree: &CallTree) -> io::Result<()> {
-    let names: Vec<_> = trace.procedures().map(|procedure| trace.name(procedure)).collect();
+    let names = trace.names();
     let frames = frames(&names, tree);
     let total = tree.total().max(1) as f64;
     let height = HEADING + ROW * frames.iter().map(|frame| frame.row + 1).max().unwrap_or(0);

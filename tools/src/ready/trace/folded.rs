@@ -10,8 +10,7 @@ use super::{CallTree, Trace};
 const LARGEST: usize = 1 << 30;
 
 pub fn write(out: &mut impl Write, trace: &Trace, tree: &CallTree) -> io::Result<()> {
-    let names: Vec<_> =
-        trace.procedures().map(|procedure| printable(&trace.name(procedure)).replace(';', ":")).collect();
+    let names: Vec<_> = trace.names().iter().map(|name| printable(name).replace(';', ":")).collect();
     let (mut lengths, mut size) = (vec![0], 0);
     for (depth, node) in tree.walk(0, |_| ()) {
         lengths.truncate(depth + 1);

@@ -3,7 +3,7 @@
 //! Return addresses are left alone, so an exception or a `longjmp` passes no probe. But every event has the stack
 //! pointer, and a call is over once that has been seen above its frame. A signal handler or a coroutine on another
 //! stack can look the same, and is told by what comes after it: the call that it interrupted goes on, or a `longjmp`
-//! lands where a `setjmp` has returned before. Where no event settles the question, the step is marked as a guess.
+//! lands where a `setjmp` has returned before. Where no event settles the question, the caller is unknown.
 
 use std::cell::Cell;
 use std::cmp::Ordering::{Equal, Greater, Less};
@@ -20,6 +20,9 @@ const SIGNAL_ROOM: i64 = 4 << 10;
 /// A call that never ends, and starts this far above an open one, is taken to be on another stack.
 const OTHER_STACK: i64 = 32 << 10;
 const DEEPEST: usize = 1 << 22;
+
+/// In place of a procedure: its steps enclose each call whose caller the events do not show.
+pub const UNKNOWN_CALLER: u32 = u32::MAX - 1;
 
 /// Keeps the time linear in the number of events, whatever their order: searches get shorter once it has run low.
 pub struct Budget(Cell<usize>);
@@ -72,12 +75,11 @@ pub struct Observation {
 }
 
 /// The start or the end of a call. Each start gets an end, and time never goes back.
-#[derive(Debug)]
+#[derive(Clone, Copy)]
 pub struct Step<'a> {
     pub is_call: bool,
-    /// For a start: the call may be a handler on another stack, or follow a jump that no probe saw, and no later event
-    /// tells which. For an end: no probe saw it, so it may have come earlier.
-    pub is_guess: bool,
+    /// No probe saw this end, so it may have come earlier.
+    pub is_unseen: bool,
     pub procedure: u32,
     pub nanoseconds: u64,
     /// The arguments or the result, if they were recorded.
@@ -86,6 +88,8 @@ pub struct Step<'a> {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Evidence {
+    /// The thread went on without the call.
+    Refuted,
     None,
     Likely,
     Seen,
@@ -106,6 +110,7 @@ struct OpenCall {
     call: Event,
     /// Whether it or an outer call is higher in memory than its caller, as a handler on another stack can be.
     is_disordered: bool,
+    has_unknown_caller: bool,
 }
 
 /// An earlier landing, in a frame that still exists. A `longjmp` comes back to the very same depth.
@@ -157,7 +162,8 @@ fn returns(call: &Event, mut later: impl Iterator<Item = Observation>) -> bool {
 }
 
 impl<F: FnMut(Step<'_>) -> io::Result<()>> Nesting<'_, F> {
-    /// Whether a new call shows that the latest open one is over, and whether that answer is a guess.
+    /// Whether a new call shows that the latest open one is over, and whether that is a guess: the call may be a handler
+    /// on another stack, or follow a jump that no probe saw.
     fn is_latest_over<I: Iterator<Item = Observation>>(&self, call: &Event, later: impl Fn() -> I) -> (bool, bool) {
         let Some(top) = self.frames.last().map(|frame| &frame.call) else { return (false, false) };
         if call.compare_depth(top) != Less {
@@ -172,8 +178,9 @@ impl<F: FnMut(Step<'_>) -> io::Result<()>> Nesting<'_, F> {
         if evidence == Evidence::Seen || returns(outermost, later()) {
             return (false, false);
         }
-        let is_guess = top.depth_below(call) >= SIGNAL_ROOM && !returns(call, later());
-        (evidence == Evidence::None && !(is_guess && self.jumps_back(call, deeper, later())), is_guess)
+        let is_far = top.depth_below(call) >= SIGNAL_ROOM;
+        let is_guess = is_far && !(evidence == Evidence::Refuted && returns(call, later()));
+        (evidence != Evidence::Likely && !(is_guess && self.jumps_back(call, deeper, later())), is_guess)
     }
 
     /// Whether the thread goes straight from inside the call `higher`, across the unused part of a signal stack, to a
@@ -207,11 +214,11 @@ impl<F: FnMut(Step<'_>) -> io::Result<()>> Nesting<'_, F> {
                 _ if kind == Kind::Landing && may_leave_a_handler && self.calls_at_mark(&event).is_some() => {
                     return Evidence::Seen;
                 }
-                (Equal, _) => return if kind == Kind::Exit { Evidence::Seen } else { Evidence::None },
+                (Equal, _) => return if kind == Kind::Exit { Evidence::Seen } else { Evidence::Refuted },
                 (_, Equal) => is_higher_open = kind == Kind::Call,
                 (_, depth) if is_higher_open => has_gone_higher |= depth == Less,
                 (Greater, _) => has_gone_deeper = true,
-                (Less, _) => return Evidence::None,
+                (Less, _) => return Evidence::Refuted,
             }
         }
         let is_likely = has_gone_deeper || is_higher_open && !has_gone_higher && distance >= OTHER_STACK;
@@ -250,15 +257,19 @@ impl<F: FnMut(Step<'_>) -> io::Result<()>> Nesting<'_, F> {
         while self.marks.pop_if(|mark| mark.open_calls == self.frames.len() && is_gone(&mark.landing)).is_some() {}
     }
 
-    fn open(&mut self, procedure: u32, call: Event, is_guess: bool) -> io::Result<()> {
+    fn open(&mut self, procedure: u32, call: Event, has_unknown_caller: bool) -> io::Result<()> {
         self.forget_marks(|mark| (1..SIGNAL_ROOM).contains(&mark.depth_below(&call)));
         if self.frames.len() == DEEPEST {
             return Err(io::Error::other("its calls nest more than 4,194,304 deep"));
         }
         let is_disordered =
             self.frames.last().is_some_and(|top| top.is_disordered || call.compare_depth(&top.call) == Less);
-        self.frames.push(OpenCall { procedure, call, is_disordered });
-        (self.visit)(Step { is_call: true, is_guess, procedure, nanoseconds: self.now, words: call.values() })
+        self.frames.push(OpenCall { procedure, call, is_disordered, has_unknown_caller });
+        let step = Step { is_call: true, is_unseen: false, procedure, nanoseconds: self.now, words: call.values() };
+        if has_unknown_caller {
+            (self.visit)(Step { procedure: UNKNOWN_CALLER, words: &[], ..step })?;
+        }
+        (self.visit)(step)
     }
 
     /// The open calls with their indexes, from the latest out to the first one that is surely above an event.
@@ -285,13 +296,17 @@ impl<F: FnMut(Step<'_>) -> io::Result<()>> Nesting<'_, F> {
     /// Ends the call at `index` and all inside it.
     fn close_from(&mut self, index: usize, end: End<'_>) -> io::Result<()> {
         while self.marks.pop_if(|mark| mark.open_calls > index).is_some() {}
-        for (offset, OpenCall { procedure, .. }) in self.frames.drain(index..).enumerate().rev() {
-            let (words, is_guess) = match end {
+        for (offset, OpenCall { procedure, has_unknown_caller, .. }) in self.frames.drain(index..).enumerate().rev() {
+            let (words, is_unseen) = match end {
                 End::Exit(words) if offset == 0 => (words, false),
                 End::Seen => (&[][..], false),
                 End::Exit(_) | End::Unseen => (&[][..], true),
             };
-            (self.visit)(Step { is_call: false, is_guess, procedure, nanoseconds: self.now, words })?;
+            let step = Step { is_call: false, is_unseen, procedure, nanoseconds: self.now, words };
+            (self.visit)(step)?;
+            if has_unknown_caller {
+                (self.visit)(Step { procedure: UNKNOWN_CALLER, is_unseen: false, words: &[], ..step })?;
+            }
         }
         Ok(())
     }

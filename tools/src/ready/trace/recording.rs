@@ -10,12 +10,12 @@ use regraft::note::Reader;
 use regraft::profile::{Count, ProcedureProfile, Profile};
 use regraft::{Address, ComponentResults, Events, SiteId};
 
-use super::nesting::{self, Budget, Observation, Step};
+use super::nesting::{self, Budget, Observation, Step, UNKNOWN_CALLER};
 use super::{CallTree, SITES};
 use crate::ready::{Profiles, heads};
 use crate::text::numbers::quantity;
 
-/// Procedures are numbered through all the components of its profiles.
+/// Procedures are numbered through all the components of its profiles. The next number stands for an unknown caller.
 #[derive(Default)]
 pub struct Trace {
     pub profiles: Profiles,
@@ -27,9 +27,8 @@ pub struct Trace {
     budget: Budget,
     /// Whether an exception or a `longjmp` may land in a procedure that was skipped.
     has_skipped_landings: bool,
-    /// How many of the starts, and of the ends, that have been visited were [guesses](Step::is_guess).
-    guessed_callers: Cell<usize>,
-    guessed_ends: Cell<usize>,
+    /// How many of the ends that have been visited [no probe saw](Step::is_unseen).
+    unseen_ends: Cell<usize>,
 }
 
 struct Log {
@@ -63,6 +62,7 @@ struct Part {
 
 /// The number of a procedure that the report leaves out.
 const HIDDEN: u32 = u32::MAX;
+const UNKNOWN_NAME: &str = "[unknown caller]";
 
 impl Trace {
     /// Reads what follows the version in the note. `None` if that is damaged.
@@ -122,22 +122,22 @@ impl Trace {
         Ok(tree)
     }
 
-    pub fn procedures(&self) -> impl ExactSizeIterator<Item = u32> + use<> {
-        0..self.places.len() as u32
+    pub fn unknown_caller(&self) -> u32 {
+        self.places.len() as u32
     }
 
-    fn procedure(&self, number: u32) -> (&Profile, &ProcedureProfile) {
-        let (component, index) = self.places[number as usize];
-        (&self.profiles.components[component], &self.profiles.components[component].procedures[index])
+    fn procedure(&self, number: u32) -> Option<(&Profile, &ProcedureProfile)> {
+        let &(component, index) = self.places.get(number as usize)?;
+        Some((&self.profiles.components[component], &self.profiles.components[component].procedures[index]))
     }
 
-    pub fn name(&self, number: u32) -> Cow<'_, str> {
-        self.procedure(number).1.name()
+    /// By number.
+    pub fn names(&self) -> Vec<Cow<'_, str>> {
+        self.profiles.procedures().map(|(_, procedure)| procedure.name()).chain([UNKNOWN_NAME.into()]).collect()
     }
 
     pub fn label(&self, number: u32) -> String {
-        let (component, procedure) = self.procedure(number);
-        self.profiles.label(component, procedure)
+        self.procedure(number).map_or_else(|| UNKNOWN_NAME.into(), |(component, it)| self.profiles.label(component, it))
     }
 
     /// Visits a thread's calls and their ends, in order.
@@ -145,31 +145,24 @@ impl Trace {
         let sources =
             thread.parts.iter().map(|it| Source { events: it.own.events.clone(), numbers: &it.numbers, next: None });
         nesting::nest(Merged(sources.collect()), self.has_skipped_landings, &self.budget, |step| {
-            if step.is_guess {
-                if step.is_call { &self.guessed_callers } else { &self.guessed_ends }.update(|count| count + 1);
+            self.unseen_ends.update(|count| count + usize::from(step.is_unseen));
+            match step.procedure {
+                HIDDEN => Ok(()),
+                UNKNOWN_CALLER => visit(Step { procedure: self.unknown_caller(), ..step }),
+                _ => visit(step),
             }
-            if step.procedure == HIDDEN { Ok(()) } else { visit(step) }
         })
     }
 
-    /// What may be wrong in the calls that have been visited, in sentences.
-    pub fn doubts(&self) -> Vec<String> {
-        let mut doubts = Vec::new();
-        if let calls @ 1.. = self.guessed_callers.get() {
-            doubts.push(format!(
-                "the caller of {} is a guess: a signal handler on a higher stack that never returns looks like a call \
-                 after a jump to code that is not traced",
-                quantity(calls, "call")
-            ));
-        }
-        if let calls @ 1.. = self.guessed_ends.get() {
-            doubts.push(format!(
+    /// Warns if any of the calls that have been visited may have ended earlier.
+    pub fn warn_of_unseen_ends(&self) {
+        if let calls @ 1.. = self.unseen_ends.get() {
+            log::warn!(
                 "no probe saw the end of {}, so what ran next may be shown inside: a jump or an exception is seen \
                  only where it lands in code that is traced, and not skipped",
                 quantity(calls, "call")
-            ));
+            );
         }
-        doubts
     }
 }
 

@@ -11,7 +11,7 @@ const MOST_NODES: usize = 1 << 19;
 const ROOT: u32 = 0;
 
 /// Times are in nanoseconds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Default)]
 pub struct Times {
     pub calls: u64,
     pub total: u64,
@@ -36,10 +36,13 @@ pub struct CallTree {
 }
 
 /// A call that has not returned.
+#[derive(Default)]
 struct Open {
     node: Option<u32>,
     start: u64,
     in_callees: u64,
+    /// The time meanwhile in calls with an unknown caller. Their nodes hang from the root, so this one's leaves it out.
+    elsewhere: u64,
 }
 
 impl Times {
@@ -52,33 +55,40 @@ impl Times {
 impl CallTree {
     pub fn of(trace: &Trace) -> io::Result<Self> {
         let root = Node { procedure: 0, times: Times::default(), first_child: None, next_sibling: None };
-        let procedures = vec![Times::default(); trace.procedures().len()];
+        let unknown_caller = trace.unknown_caller();
+        let procedures = vec![Times::default(); unknown_caller as usize + 1];
         let mut depths = vec![0u32; procedures.len()];
         let mut this = Self { procedures, is_cut_short: false, nodes: vec![root], children: FxHashMap::default() };
-        let mut stack = vec![Open { node: Some(ROOT), start: 0, in_callees: 0 }];
+        let mut stack = vec![Open { node: Some(ROOT), ..Open::default() }];
         for thread in &trace.threads {
             trace.walk(thread, |Step { is_call, procedure, nanoseconds, .. }| {
                 let depth = &mut depths[procedure as usize];
                 if is_call {
                     *depth += 1;
-                    let node = stack.last().and_then(|caller| this.child(caller.node?, procedure));
-                    stack.push(Open { node, start: nanoseconds, in_callees: 0 });
+                    let caller = if procedure == unknown_caller { stack.first() } else { stack.last() };
+                    let node = caller.and_then(|caller| this.child(caller.node?, procedure));
+                    stack.push(Open { node, start: nanoseconds, ..Open::default() });
                 } else if let [.., caller, call] = &mut stack[..] {
                     *depth -= 1;
-                    this.close(caller, call, procedure, nanoseconds - call.start, *depth == 0);
+                    let elapsed = nanoseconds - call.start;
+                    let own = this.close(caller, call, elapsed, procedure == unknown_caller);
+                    this.procedures[procedure as usize].add(if *depth == 0 { elapsed } else { 0 }, own);
                     stack.pop();
                 }
                 Ok(())
             })?;
         }
-        this.nodes[ROOT as usize].times.total = stack[0].in_callees;
+        this.procedures.pop();
+        this.nodes[ROOT as usize].times.total = stack[0].in_callees.saturating_add(stack[0].elsewhere);
         Ok(this)
     }
 
-    fn close(&mut self, caller: &mut Open, call: &Open, procedure: u32, total: u64, is_outermost: bool) {
-        let own = total - call.in_callees;
-        caller.in_callees = caller.in_callees.saturating_add(total);
-        self.procedures[procedure as usize].add(if is_outermost { total } else { 0 }, own);
+    /// Adds a call's times to its node and its caller, and gives its own time.
+    fn close(&mut self, caller: &mut Open, call: &Open, elapsed: u64, hangs_from_root: bool) -> u64 {
+        let total = elapsed - call.elsewhere;
+        let (own, inside) = (total - call.in_callees, if hangs_from_root { 0 } else { total });
+        caller.in_callees = caller.in_callees.saturating_add(inside);
+        caller.elsewhere = caller.elsewhere.saturating_add(elapsed - inside);
         match (call.node, caller.node) {
             (Some(node), _) => self.nodes[node as usize].times.add(total, own),
             (None, Some(caller)) => {
@@ -87,6 +97,7 @@ impl CallTree {
             }
             (None, None) => {}
         }
+        own
     }
 
     fn child(&mut self, parent: u32, procedure: u32) -> Option<u32> {
