@@ -86,6 +86,7 @@ fn main() -> ExitCode {
             let values = (FloatArgument(3), FloatArgument(4), FloatArgument(5));
             program.procedure("floats")?.add_call(At::Entry, on_floats, values).map(drop)
         }
+        "panic" => program.procedure("mix")?.add_call(At::Return, on_return, (ReturnValue,)),
         "pushes" => pushes(program),
         "replacements" => replacements(program),
         "linkage" => linkage(program),

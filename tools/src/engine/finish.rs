@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::path::PathBuf;
 
-use regraft_ir::{Change, Component, Origin, ProcedureId};
+use regraft_ir::{Change, Component, OperatingSystem, Origin, ProcedureId};
 use regraft_reader::{DynamicTables, Input};
 use regraft_writer::{CounterStore, Loggers};
 
@@ -72,9 +72,13 @@ fn finish(
         Some(store) => Some(format!("with {}", quantity(store.counters as usize, "counter"))),
         None => state.requests.remark(),
     };
-    // Under a seccomp filter, probes need what the store's start-up code finds, and only the report can name a panic.
-    state.requests.needs_store =
-        payload.is_some() && !setup.is_live() && state.input.component.process_traits.filters_system_calls;
+    let component = &state.input.component;
+    // Under a seccomp filter, probes need what the store's start-up code finds. There and on Windows, only the report
+    // can name a panic.
+    state.requests.needs_store = payload.is_some_and(|payload| match component.os {
+        OperatingSystem::Linux => !setup.is_live() && component.process_traits.filters_system_calls,
+        OperatingSystem::Windows => payload.may_panic(),
+    });
     let store = block_counts.or_else(|| probes::store(&state, setup, payload));
     if let Some(store) = store.as_ref().filter(|store| store.log_size != 0 || !setup.is_running) {
         add_traits_of_libraries(&mut state.input);

@@ -8,6 +8,7 @@ use super::{STRUCTURED, compile};
 
 claims![
     probes_see_and_change_windows_arguments_and_results,
+    a_panic_is_reported_even_if_the_tool_has_no_results,
     probes_see_floats_on_the_stack,
     pushed_registers_unwind_from_every_instruction,
     replacements_take_and_make_windows_calls,
@@ -43,6 +44,14 @@ fn probes_see_and_change_windows_arguments_and_results(folder: &Folder) {
     assert_eq!(lines(folder, "probed.exe"), ["-754321 1754321", "10", "caught 6 with 3"]);
     let report = tool(folder, "report regraft.data").succeed();
     assert!(report.text() == "22 0 0\n" && report.stderr.contains("on_return"), "{report}");
+}
+
+fn a_panic_is_reported_even_if_the_tool_has_no_results(folder: &Folder) {
+    compile_calls(folder);
+    tool(folder, "--case panic program.exe -o probed.exe").succeed();
+    assert_eq!(lines(folder, "probed.exe")[0], "-654321 1654321");
+    let report = tool(folder, "report regraft.data").succeed();
+    assert!(report.stderr.contains("on_return panicked"), "{report}");
 }
 
 fn probes_see_floats_on_the_stack(folder: &Folder) {

@@ -129,6 +129,10 @@ impl<'d> Payload<'d> {
         self.routines.values().any(|(_, behaviour)| behaviour.emits)
     }
 
+    pub fn may_panic(&self) -> bool {
+        self.routines.values().any(|(_, behaviour)| behaviour.panics)
+    }
+
     pub fn needs_store(&self) -> bool {
         let is_shared =
             |owner: &Owner| matches!(*owner, Owner::Static(index) if self.file.statics[index].kind == SHARED);
