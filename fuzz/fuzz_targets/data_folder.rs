@@ -12,7 +12,7 @@ use std::fs::File;
 use std::path::Path;
 
 use commands::main_with;
-use regraft::internal::{CounterFile, Description, seal, text};
+use regraft::internal::{CounterFile, Description, seal};
 use regraft_fuzz::{focus, folder_with};
 use regraft_ir::stored::counter_file::{HEADER_SIZE, Header};
 

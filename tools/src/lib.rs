@@ -36,6 +36,7 @@ mod text;
 pub use api::code;
 pub use process::{diagnose, heap, live, reflect};
 pub use store::{note, profile};
+pub use text::numbers;
 
 pub use api::{
     Access, Architecture, At, Block, Code, Component, Data, Edge, Export, Import, Instruction, Instrument, Loop,
@@ -102,6 +103,7 @@ pub use store::results::{ComponentResults, Event, Events, Results, Site, SiteId,
 
 /// Symbols as people read them.
 pub mod names {
+    pub use crate::text::json::json_string;
     pub use crate::text::names::{demangle, demangle_briefly, printable};
 }
 
@@ -131,10 +133,6 @@ pub mod internal {
         pub use crate::cli::*;
     }
 
-    pub mod text {
-        pub use crate::text::{dot, json, numbers, skipped};
-    }
-
     pub use crate::engine::count::{Start, instrument, leave_uncountable};
     pub use crate::in_target::guard::guarded;
     pub use crate::in_target::library::{bind_early as bind_library, run as in_library};
@@ -148,4 +146,5 @@ pub mod internal {
     pub use crate::store::folder::default as default_folder;
     pub use crate::store::framing::seal;
     pub use crate::store::reset::reset;
+    pub use crate::text::{dot, json};
 }

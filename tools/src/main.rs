@@ -4,9 +4,6 @@
 mod commands;
 mod ready;
 
-// All that the ready tools have beyond the public API: ways to write numbers, lists and JSON.
-use regraft::internal::text;
-
 fn main() -> std::process::ExitCode {
     commands::main_with(std::env::args_os())
 }

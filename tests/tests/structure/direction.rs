@@ -6,8 +6,7 @@ use crate::source::{self, File, inside, is, starts_with};
 
 const LIBRARY: [&str; 9] = ["text", "error", "output_file", "in_target", "store", "engine", "api", "process", "cli"];
 /// The `regraft` program is a crate of its own, so the compiler keeps it from the library's private items.
-/// It borrows `text`, which only formats names and numbers.
-const PROGRAM: [&str; 3] = ["text", "ready", "commands"];
+const PROGRAM: [&str; 2] = ["ready", "commands"];
 
 /// The first name of each path that continues with these tokens: `a` and `c` for `{a::b, c}`.
 fn first_names(rest: &[TokenTree]) -> Vec<TokenTree> {
@@ -77,6 +76,7 @@ fn every_way_to_reach_a_later_part_is_found() {
         ("engine/mod", "mod inner { use super::super::api::Program; }"),
         ("ready/count", "use regraft::internal::Saved;"),
         ("ready/count", "use crate::commands::Format;"),
+        ("ready/count", "use crate::text::json;"),
         ("helpers", ""),
     ] {
         assert_eq!(count(path, text), 1, "{path}: {text}");

@@ -8,12 +8,12 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use clap::ValueEnum;
 use regraft::diagnose::Examiner;
+use regraft::internal::json;
 use regraft::live::Process;
 use regraft::reflect::Snapshot;
 
 use super::place::ProcessChoice;
 use super::{Format, Phases, UsageError, console, status, units};
-use crate::text::json;
 
 #[derive(clap::Args)]
 #[group(skip)]

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use regraft::internal::queries;
 use regraft::live::Process;
+use regraft::numbers::{milliseconds, quantity};
 use regraft::reflect::{DumpOptions, Snapshot};
 
 use super::place::ProcessChoice;
 use super::{Phases, UsageError, console};
-use crate::text::numbers::{milliseconds, quantity};
 
 #[derive(clap::Args)]
 #[group(skip)]

@@ -3,11 +3,10 @@
 use std::io::{self, Write};
 
 use regraft::heap::{BlockGroup, Contents, Growth, HeapReport, Leak};
+use regraft::internal::json::{self, Displayed, List, object};
 use regraft::names::printable;
+use regraft::numbers::{grouped, quantity};
 use serde::Serialize;
-
-use crate::text::json::{self, Displayed, List, object};
-use crate::text::numbers::{grouped, quantity};
 
 const MOST_ROWS: usize = 30;
 

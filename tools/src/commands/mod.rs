@@ -13,6 +13,7 @@ mod optimize;
 mod ps;
 mod reflect;
 mod report;
+mod report_json;
 mod reset;
 mod scan;
 mod trace;

@@ -3,14 +3,13 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
-use regraft::internal::queries;
+use regraft::internal::{json, queries};
 use regraft::live::{ProcessInfo, System};
 use regraft::names::printable;
 use serde::Serialize;
 
 use super::place::{self, Failures, Machines};
 use super::{Format, console};
-use crate::text::json;
 
 #[derive(clap::Args)]
 #[group(skip)]

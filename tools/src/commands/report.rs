@@ -10,12 +10,12 @@ use regraft::internal::cli::{components, detach};
 use regraft::internal::default_folder;
 
 use super::place::Failures;
-use super::{Phases, UsageError, console, status};
+use super::{Phases, UsageError, console, report_json, status};
 use crate::ready::count::{callgrind, hottest};
 use crate::ready::cover::summary::{self, Share};
 use crate::ready::cover::{drcov, lcov};
 use crate::ready::trace::{CallTree, Trace, calls, chrome, flamegraph, folded};
-use crate::ready::{Profiles, Recorded, TextOptions, json};
+use crate::ready::{Profiles, Recorded, TextOptions};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -174,7 +174,7 @@ fn print(Recorded { mut profiles, mut trace }: Recorded, format: Format, options
         }
         Format::Json => {
             let tree = add_up(&mut trace)?;
-            console::results(|out| json::write(out, &Recorded { profiles, trace }, &tree))
+            console::results(|out| report_json::write(out, &Recorded { profiles, trace }, &tree))
         }
         Format::Lcov | Format::Drcov if profiles.components.is_empty() => bail!(lacks("`regraft cover` or `count`")),
         Format::Lcov if profiles.components.iter().all(|component| component.lines.runs().is_empty()) => {

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use regraft::internal::{default_folder, forget_lost, reset};
+use regraft::numbers::quantity;
 
 use super::{Phases, console};
-use crate::text::numbers::quantity;
 
 #[derive(clap::Args)]
 #[group(skip)]

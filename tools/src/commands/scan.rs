@@ -4,14 +4,14 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use regraft::internal::json::{self, Displayed, List, object};
 use regraft::internal::queries;
 use regraft::names::printable;
+use regraft::numbers::grouped;
 use regraft::reflect::{Match, Snapshot};
 
 use super::dump::Subject;
 use super::{Format, Phases, console, status};
-use crate::text::json::{self, Displayed, List, object};
-use crate::text::numbers::grouped;
 
 /// The bytes that are shown after a match, beside its own.
 const CONTEXT: usize = 32;

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use regraft::Architecture;
+use regraft::numbers::quantity;
 
 use super::{Phases, UsageError, console, inputs};
-use crate::text::numbers::quantity;
 
 #[derive(clap::Args)]
 #[group(skip)]

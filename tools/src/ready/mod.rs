@@ -3,7 +3,6 @@
 pub mod count;
 pub mod cover;
 mod heads;
-pub mod json;
 pub mod optimize;
 mod profiles;
 mod recorded;

@@ -5,8 +5,6 @@ use std::io::{self, Write};
 use regraft::names::printable;
 use regraft::profile::{ProcedureProfile, Profile};
 
-use crate::text::skipped::{self, Skipped};
-
 /// How much a text report lists.
 pub struct TextOptions {
     /// How many procedures; 0 for all.
@@ -66,9 +64,5 @@ pub fn measured_procedures(profile: &Profile) -> usize {
 
 /// Says how many procedures were skipped, and why.
 pub fn write_skipped(out: &mut impl Write, profile: &Profile) -> io::Result<()> {
-    let skipped = profile.procedures.iter().filter_map(|procedure| {
-        let (symbol, address) = (procedure.symbol.as_deref(), procedure.address);
-        Some(Skipped { symbol, address, reason: procedure.skipped.clone()? })
-    });
-    skipped::lines(&Vec::from_iter(skipped)).iter().try_for_each(|line| writeln!(out, "{line}"))
+    profile.skipped_summary().iter().try_for_each(|line| writeln!(out, "{line}"))
 }

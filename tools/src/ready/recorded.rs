@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use regraft::note::Reader;
+use regraft::numbers::quantity;
 use regraft::profile::Profile;
 use regraft::{ComponentResults, Results};
 
 use super::trace::{self, Trace};
 use super::{Profiles, cover};
-use crate::text::numbers::quantity;
 
 const DAMAGED: &str = "their note is damaged";
 

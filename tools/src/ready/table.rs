@@ -2,6 +2,8 @@
 
 use std::io::{self, Write};
 
+use regraft::numbers::quantity;
+
 /// Every column but the last is aligned to the right.
 pub fn write<const N: usize>(out: &mut impl Write, rows: &[[String; N]]) -> io::Result<()> {
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
@@ -20,5 +22,5 @@ pub fn split_top<T>(items: &[T], top: usize) -> (&[T], &[T]) {
 
 /// Stands for the items that were not listed.
 pub fn others(count: usize) -> String {
-    format!("({}; --top 0 lists all)", crate::text::numbers::quantity(count, "other"))
+    format!("({}; --top 0 lists all)", quantity(count, "other"))
 }

@@ -11,15 +11,16 @@
 //! # Ok::<(), regraft::Error>(())
 //! ```
 
+pub use super::lines::{BlockFunction, BlockLines, Function, LineRun};
 use std::borrow::Cow;
 use std::iter::zip;
 use std::ops::Range;
 
 use regraft_ir::{Address, Architecture};
 
-pub use super::lines::{BlockFunction, BlockLines, Function, LineRun};
 use super::results::ComponentResults;
 use crate::text::names::procedure_name;
+use crate::text::skipped::{self, Skipped};
 
 /// How often something ran. An unfinished run can leave a derived count just below zero, so a count keeps its sign
 /// through sums, and loses it only when it is [read](Self::get).
@@ -193,6 +194,14 @@ impl Profile {
     pub fn procedure_at(&self, address: Address) -> Option<&ProcedureProfile> {
         let first = self.procedures.partition_point(|procedure| procedure.address < address);
         self.procedures.get(first).filter(|procedure| procedure.address == address && procedure.skipped.is_none())
+    }
+
+    /// Says how many procedures were skipped and why: an indented line for each kind of reason, fit for a terminal.
+    pub fn skipped_summary(&self) -> Vec<String> {
+        let skipped = self.procedures.iter().filter_map(|it| {
+            Some(Skipped { symbol: it.symbol.as_deref(), address: it.address, reason: it.skipped.clone()? })
+        });
+        skipped::lines(&Vec::from_iter(skipped))
     }
 
     fn procedures_at(&mut self, address: Address) -> impl Iterator<Item = &mut ProcedureProfile> {

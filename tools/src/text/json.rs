@@ -79,8 +79,8 @@ impl Formatter for Printable {
     }
 }
 
-/// A string, with its quotes.
-pub fn quoted(text: &str) -> String {
+/// The text as a JSON string, with its quotes. Characters that could drive a terminal are escaped too.
+pub fn json_string(text: &str) -> String {
     let mut bytes = Vec::new();
     let written = text.serialize(&mut serde_json::Serializer::with_formatter(&mut bytes, Printable));
     written.expect("writing to memory does not fail");

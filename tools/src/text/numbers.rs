@@ -1,4 +1,4 @@
-//! Numbers in running text.
+//! Numbers as regraft's reports write them.
 
 /// With commas between thousands.
 pub fn grouped(number: impl Into<u128>) -> String {
@@ -14,11 +14,12 @@ pub fn quantity(number: usize, noun: &str) -> String {
     format!("{} {noun}{}", grouped(number as u64), if number == 1 { "" } else { "s" })
 }
 
+/// In milliseconds, such as "0.7 ms".
 pub fn milliseconds(time: std::time::Duration) -> String {
     format!("{:.1} ms", time.as_secs_f64() * 1e3)
 }
 
-/// With three or four digits, in the unit that suits.
+/// A time with three or four digits, in the unit that suits, such as "25.4 ms".
 pub fn duration(nanoseconds: u64) -> String {
     let units = [(1e9, "s"), (1e6, "ms"), (1e3, "µs")];
     let Some((size, unit)) = units.into_iter().find(|&(size, _)| nanoseconds as f64 >= size) else {

@@ -3,13 +3,13 @@
 use std::collections::{HashMap, HashSet};
 use std::io::{self, Write};
 
+use regraft::internal::dot::label;
 use regraft::profile::Profile;
 use regraft_ir::text::Printer;
 use regraft_ir::{Component, Edge, EdgeKind, ProcedureId};
 
 use super::heat::Heat;
 use super::listing::{shown_name, write_each};
-use crate::text::dot::label;
 
 pub fn write(
     out: &mut impl Write,

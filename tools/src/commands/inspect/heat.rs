@@ -1,9 +1,8 @@
 //! A procedure's counts, for showing beside its IR.
 
+use regraft::numbers::quantity;
 use regraft::profile::Profile;
 use regraft_ir::{Arena, Block, BlockId, Procedure};
-
-use crate::text::numbers::quantity;
 
 pub struct Heat {
     is_coverage: bool,

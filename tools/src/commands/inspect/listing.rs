@@ -4,12 +4,12 @@ use std::io::{self, Write};
 
 use rayon::prelude::*;
 use regraft::names::{demangle, printable};
+use regraft::numbers::quantity;
 use regraft::profile::Profile;
 use regraft_ir::text::Printer;
 use regraft_ir::{Component, ProcedureId};
 
 use super::heat::Heat;
-use crate::text::numbers::quantity;
 
 /// Enough to keep every core busy, and few enough that output starts at once.
 const PROCEDURES_PER_BATCH: usize = 256;

@@ -9,14 +9,13 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use regraft::internal::cli::hierarchy;
-use regraft::internal::is_core_file;
+use regraft::internal::{is_core_file, json};
 use regraft::reflect::Snapshot;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::place::{Binaries, ProcessChoice};
 use super::{Phases, UsageError, console, inputs};
 use crate::ready::Recorded;
-use crate::text::json;
 
 #[derive(clap::Args)]
 #[group(skip)]

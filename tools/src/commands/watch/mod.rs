@@ -4,6 +4,7 @@ mod actions;
 mod launch;
 mod triggers;
 
+use self::actions::Actions;
 use std::ffi::OsString;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -12,11 +13,10 @@ use anyhow::{Result, bail, ensure};
 use regraft::ErrorKind;
 use regraft::diagnose::Watch;
 use regraft::live::Process;
+use regraft::numbers::quantity;
 
-use self::actions::Actions;
 use super::place::ProcessChoice;
 use super::{UsageError, console, interrupt, status, units};
-use crate::text::numbers::quantity;
 
 /// How soon Ctrl-C is noticed.
 const TURN: Duration = Duration::from_millis(100);

@@ -3,11 +3,11 @@
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
+use regraft::numbers::{grouped, quantity};
 use regraft::profile::{ProcedureProfile, Profile};
 
 use crate::ready::profiles::{Profiles, TextOptions, measured_procedures, write_skipped};
 use crate::ready::table;
-use crate::text::numbers::{grouped, quantity};
 
 /// Share, instructions, entries, and a name.
 type Row = [String; 4];

@@ -4,11 +4,11 @@ use std::cmp::Reverse;
 use std::io::{self, Write};
 
 use regraft::names::printable;
+use regraft::numbers::{grouped, quantity};
 use regraft::profile::{ProcedureProfile, Profile};
 
 use crate::ready::profiles::{Profiles, TextOptions, measured_procedures, write_skipped};
 use crate::ready::table;
-use crate::text::numbers::{grouped, quantity};
 
 /// How many blocks ran, of how many.
 #[derive(Clone, Copy, Default)]

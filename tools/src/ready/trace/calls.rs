@@ -3,10 +3,11 @@
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
+use regraft::numbers::{duration, grouped, quantity};
+
 use super::{CallTree, Times, Trace};
 use crate::ready::profiles::{TextOptions, write_skipped};
 use crate::ready::table;
-use crate::text::numbers::{duration, grouped, quantity};
 
 /// Unless all is wanted, the tree leaves out what took less than this part of the time.
 const SMALLEST_SHARE: f64 = 0.01;

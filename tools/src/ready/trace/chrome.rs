@@ -2,11 +2,12 @@
 
 use std::io::{self, Write};
 
+use regraft::names::json_string;
+
 use super::{Step, Trace};
-use crate::text::json;
 
 pub fn write(out: &mut impl Write, trace: &Trace) -> io::Result<()> {
-    let names: Vec<_> = trace.names().iter().map(|name| json::quoted(name)).collect();
+    let names: Vec<_> = trace.names().iter().map(|name| json_string(name)).collect();
     write!(out, r#"{{"displayTimeUnit":"ns","traceEvents":["#)?;
     let mut separator = "";
     for thread in &trace.threads {

@@ -4,10 +4,10 @@ use std::borrow::Cow;
 use std::io::{self, Write};
 
 use regraft::names::printable;
+use regraft::numbers::{duration, quantity};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{CallTree, Times, Trace};
-use crate::text::numbers::{duration, quantity};
 
 const WIDTH: usize = 1200;
 const ROW: usize = 17;

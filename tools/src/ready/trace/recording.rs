@@ -7,13 +7,13 @@ use std::io;
 use std::sync::Arc;
 
 use regraft::note::Reader;
+use regraft::numbers::quantity;
 use regraft::profile::{Count, ProcedureProfile, Profile};
 use regraft::{Address, ComponentResults, Events, SiteId};
 
 use super::nesting::{self, Budget, Observation, Step, UNKNOWN_CALLER};
 use super::{CallTree, SITES};
 use crate::ready::{Profiles, heads};
-use crate::text::numbers::quantity;
 
 /// Procedures are numbered through all the components of its profiles. The next number stands for an unknown caller.
 #[derive(Default)]

@@ -3,12 +3,12 @@
 use std::io::{self, Write};
 
 use rayon::prelude::*;
+use regraft::internal::json::{self, Displayed, List, object};
 use regraft::profile::{BlockProfile, ProcedureProfile, Profile};
 use serde::Serialize;
 
-use super::trace::{CallTree, Times};
-use super::{Recorded, count, cover, trace};
-use crate::text::json::{self, Displayed, List, object};
+use crate::ready::trace::{self, CallTree, Times};
+use crate::ready::{Recorded, count, cover};
 
 fn block(block: &BlockProfile) -> impl Serialize + use<> {
     object! { address: Displayed(block.address), size: block.size, kind: "code", count: block.count.get() }
