@@ -103,7 +103,7 @@ impl<'p> Data<'p> {
         };
         let raise = |(offset, to)| Some((offset, Target::from_pointer(to, self.component)?));
         let mut pointers = Vec::from_iter(stored.into_iter().filter_map(raise));
-        pointers.sort_by_key(|&(offset, _)| offset);
+        pointers.sort_by_cached_key(|&(offset, _)| offset as u64);
         pointers
     }
 

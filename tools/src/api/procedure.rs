@@ -4,7 +4,7 @@ use std::cell::Ref;
 use std::fmt;
 
 use regraft_ir::text::Printer;
-use regraft_ir::{Address, BlockId, Body, Origin, ProcedureId, Span};
+use regraft_ir::{Address, BlockId, Body, Id, Origin, ProcedureId, Span};
 
 use super::{Block, Component, Instruction};
 use crate::text::names::{demangle, printable};
@@ -36,12 +36,6 @@ impl<'p> Procedure<'p> {
 
     pub(crate) fn handle(self, id: BlockId) -> Block<'p> {
         Block { procedure: self, id }
-    }
-
-    pub(crate) fn handles(self, mut ids: Vec<BlockId>) -> Vec<Block<'p>> {
-        ids.sort_unstable();
-        ids.dedup();
-        ids.into_iter().map(|id| self.handle(id)).collect()
     }
 
     pub(super) fn print<T>(self, print: impl FnOnce(&Printer<'_>) -> T) -> T {
@@ -114,7 +108,7 @@ impl<'p> Procedure<'p> {
 
     /// The blocks where exceptions land.
     pub fn landing_pads(self) -> Vec<Block<'p>> {
-        self.handles(self.body().landing_pads().collect())
+        sorted_once(self.body().landing_pads().collect()).map(|id| self.handle(id)).collect()
     }
 
     /// Its blocks of code, in the order in which they are written.
@@ -141,20 +135,20 @@ impl<'p> Procedure<'p> {
     /// The procedures of its component that call it or jump to it directly.
     pub fn callers(self) -> Vec<Self> {
         let calls = self.component.state_mut().call_graph();
-        self.neighbours(calls.callers(self.id).collect())
+        sorted_once(calls.callers(self.id).collect()).map(|id| self.component.handle(id)).collect()
     }
 
     /// The procedures of its component that it calls or jumps to directly.
     pub fn callees(self) -> Vec<Self> {
         let calls = self.component.state_mut().call_graph();
-        self.neighbours(calls.callees(self.id).collect())
+        sorted_once(calls.callees(self.id).collect()).map(|id| self.component.handle(id)).collect()
     }
+}
 
-    fn neighbours(self, mut ids: Vec<ProcedureId>) -> Vec<Self> {
-        ids.sort_unstable();
-        ids.dedup();
-        ids.into_iter().map(|id| self.component.handle(id)).collect()
-    }
+fn sorted_once<I: Id + PartialEq>(mut ids: Vec<I>) -> impl Iterator<Item = I> {
+    ids.sort_by_cached_key(|id| id.index() as u64);
+    ids.dedup();
+    ids.into_iter()
 }
 
 impl fmt::Debug for Procedure<'_> {

@@ -175,7 +175,7 @@ impl Program {
 
     /// Gives a [`setting!`](crate::setting) the value that probes will see.
     pub fn set<T: Word>(&self, setting: Setting<T>, value: T) {
-        self.preferences().settings.insert(setting.name, value.to_word());
+        self.preferences().settings.push((setting.name, value.to_word()));
     }
 
     /// Takes probes from a copy of this tool that was built for the target's instruction set, as `--probes` does.

@@ -5,12 +5,12 @@ use regraft_ir::{Component, Origin, Procedure, ProcedureId};
 use serde::Serialize;
 
 use crate::text::json::{Displayed, object};
-use crate::text::names::procedure_name;
+use crate::text::names::name_of;
 
 pub fn entry<'a>(component: &'a Component, chosen: &[ProcedureId], lists_blocks: bool) -> impl Serialize + use<'a> {
     let entry = |procedure: &'a Procedure| {
         object! {
-            name: procedure_name(procedure.symbol.as_deref(), procedure.address),
+            name: name_of(procedure),
             symbol: &procedure.symbol,
             address: Displayed(procedure.address),
             origin: if procedure.origin == Origin::Original { "original" } else { "added" },
@@ -29,7 +29,7 @@ fn blocks_of(procedure: &Procedure) -> Vec<impl Serialize + Send + use<>> {
     let body = procedure.body();
     let blocks = body.layout.iter().map(|&id| &body.blocks[id]);
     let mut blocks = Vec::from_iter(blocks.filter_map(|block| Some((block.address()?, block))));
-    blocks.sort_by_key(|&(address, _)| address);
+    blocks.sort_by_cached_key(|(address, _)| address.0);
     Vec::from_iter(blocks.into_iter().map(|(address, block)| {
         let kind = if block.is_code() { "code" } else { "data" };
         object! { address: Displayed(address), size: block.size(), kind: kind }

@@ -1,6 +1,5 @@
 //! `regraft rewrite`, and applying any tool to files.
 
-use std::collections::HashMap;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -92,10 +91,9 @@ impl Files {
 
 fn paths_in(folder: &Path, files: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let paths: Vec<_> = files.iter().map(|file| folder.join(file.file_name().unwrap_or_default())).collect();
-    let mut sources = HashMap::new();
-    for (file, path) in files.iter().zip(&paths) {
-        if let Some(other) = sources.insert(path, file) {
-            let [other, file, path] = [other, file, path].map(|path| path.display());
+    for (index, (file, path)) in files.iter().zip(&paths).enumerate() {
+        if let Some(other) = paths[..index].iter().position(|other| other == path) {
+            let [other, file, path] = [&files[other], file, path].map(|path| path.display());
             bail!(UsageError(format!("{other} and {file} would both be written to {path}")));
         }
     }

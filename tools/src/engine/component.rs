@@ -1,7 +1,7 @@
 //! One component while tools work on it: its IR, and what they have asked for so far.
 
 use std::cell::OnceCell;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use regraft_ir::analysis::CallGraph;
@@ -10,6 +10,7 @@ use regraft_ir::{
     Source, Target,
 };
 use regraft_reader::{DynamicTables, Input, ReadOptions};
+use rustc_hash::FxHashMap;
 
 use super::probes::Requests;
 use super::redirect::Redirections;
@@ -19,7 +20,7 @@ use super::translation::TranslationRequests;
 use super::{Graphs, Setup, signature};
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::lines::BlockLines;
-use crate::text::names::procedure_name;
+use crate::text::names::name_of;
 
 pub struct ComponentState {
     /// Its place in the program.
@@ -38,16 +39,16 @@ pub struct ComponentState {
     pub requests: Requests,
     pub redirections: Redirections,
     /// Whether each procedure that has been asked about keeps data below the stack pointer.
-    pub red_zones: HashMap<ProcedureId, bool>,
+    pub red_zones: FxHashMap<ProcedureId, bool>,
     pub translation: TranslationRequests,
     /// If the counts of its blocks are to be derived: their source lines.
     pub counted_lines: Option<BlockLines>,
     /// The added procedures that jump to imports and addresses, by name and slot.
-    pub stubs: HashMap<(String, Option<Target>), ProcedureId>,
-    pub graphs: BTreeMap<ProcedureId, Rc<Graphs>>,
+    pub stubs: Vec<((String, Option<Target>), ProcedureId)>,
+    pub graphs: FxHashMap<ProcedureId, Rc<Graphs>>,
     pub calls: Option<Rc<CallGraph>>,
     pub source: SourceCache,
-    signatures: OnceCell<HashMap<ProcedureId, Signature>>,
+    signatures: OnceCell<FxHashMap<ProcedureId, Signature>>,
     linkage: OnceCell<Option<Linkage>>,
     stored_imports: OnceCell<Vec<String>>,
 }
@@ -64,11 +65,11 @@ impl ComponentState {
             is_room_checked: true,
             requests: Requests::default(),
             redirections: Default::default(),
-            red_zones: HashMap::new(),
+            red_zones: FxHashMap::default(),
             translation: Default::default(),
             counted_lines: None,
-            stubs: HashMap::new(),
-            graphs: BTreeMap::new(),
+            stubs: Vec::new(),
+            graphs: FxHashMap::default(),
             calls: None,
             source: SourceCache::default(),
             signatures: OnceCell::new(),
@@ -96,10 +97,10 @@ impl ComponentState {
     }
 
     /// The signatures that DWARF gives its procedures.
-    pub fn signatures(&self, options: &ReadOptions) -> &HashMap<ProcedureId, Signature> {
+    pub fn signatures(&self, options: &ReadOptions) -> &FxHashMap<ProcedureId, Signature> {
         self.signatures.get_or_init(|| match self.input.component.format {
             Format::Elf => signature::from_debug_information(&self.input, options),
-            Format::Pe => HashMap::new(),
+            Format::Pe => FxHashMap::default(),
         })
     }
 
@@ -107,9 +108,11 @@ impl ComponentState {
     pub fn stored_imports(&self) -> &[String] {
         self.stored_imports.get_or_init(|| {
             let tables = DynamicTables::parse(&self.input.bytes);
-            let mut names = BTreeSet::from_iter(tables.iter().flat_map(DynamicTables::stored_imports).map(|it| it.1));
-            self.input.component.imports.values().iter().for_each(|import| _ = names.remove(&*import.name));
-            names.into_iter().map(str::to_owned).collect()
+            let mut names = tables.as_ref().map_or(Vec::new(), |it| it.stored_imports().map(|it| it.1).collect());
+            names.sort_unstable();
+            names.dedup();
+            let has_slot = |name: &str| self.input.component.imports.values().iter().any(|it| &*it.name == name);
+            names.into_iter().filter(|name| !has_slot(name)).map(str::to_owned).collect()
         })
     }
 
@@ -133,8 +136,7 @@ impl ComponentState {
     }
 
     pub fn name(&self, id: ProcedureId) -> String {
-        let procedure = self.procedure(id);
-        procedure_name(procedure.symbol.as_deref(), procedure.address).into_owned()
+        name_of(self.procedure(id)).into_owned()
     }
 
     pub fn unmovable(&self, id: ProcedureId, obstacle: &Obstacle) -> Error {

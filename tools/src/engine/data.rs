@@ -1,6 +1,6 @@
 //! Changing the original data, with regard to what the loader stores there.
 
-use regraft_ir::{Address, Format, Pointee, PointerPatch, Span, Target};
+use regraft_ir::{Address, Pointee, PointerPatch, Span, Target};
 use regraft_reader::DynamicTables;
 
 use super::ComponentState;
@@ -26,16 +26,20 @@ impl ComponentState {
     pub fn pointers_in(&self, span: Span) -> Vec<(usize, Target)> {
         let component = &self.input.component;
         let own = self.source().map_or(Vec::new(), |source| source.pointers(span)).into_iter();
-        let own = own.filter_map(|(slot, value)| Some((slot, component.original_target(value)?)));
-        let imported = self.loaded_words(span).iter().filter_map(|(slot, pointee)| match pointee {
+        let mut all = Vec::from_iter(own.filter_map(|(slot, value)| Some((slot, component.original_target(value)?))));
+        all.extend(self.loaded_words(span).iter().filter_map(|(slot, pointee)| match pointee {
             Pointee::Import { name, addend: 0 } => {
                 Some((*slot, Target::Import(component.imports.iter().find(|(_, import)| import.name == *name)?.0)))
             }
             _ => None,
-        });
-        let patched = component.changes.pointer_patches.iter().map(|patch| (patch.slot, patch.target));
-        let latest: std::collections::BTreeMap<_, _> = own.chain(imported).chain(patched).collect();
-        latest.range(span.start..span.end).map(|(&slot, &target)| ((slot - span.start) as usize, target)).collect()
+        }));
+        all.extend(component.changes.pointer_patches.iter().map(|patch| (patch.slot, patch.target)));
+        all.retain(|&(slot, _)| span.contains(slot));
+        // The last pointer for a slot wins.
+        all.reverse();
+        all.sort_by_cached_key(|(slot, _)| slot.0);
+        all.dedup_by_key(|(slot, _)| *slot);
+        all.into_iter().map(|(slot, target)| ((slot - span.start) as usize, target)).collect()
     }
 
     /// The variables and table entries that the loader points at an import, apart from the linker's own.
@@ -78,11 +82,7 @@ impl ComponentState {
 
     pub fn patch_pointer(&mut self, slot: Address, target: Target) -> Result<(), Refusal> {
         let (component, word) = (&self.input.component, Span::sized(slot, WORD as u64));
-        let linkage = match component.format {
-            Format::Elf => self.linkage(),
-            Format::Pe => None,
-        };
-        let linkage = linkage.ok_or("original data takes pointers only in an ELF file with section headers")?;
+        let linkage = self.linkage().ok_or("original data takes pointers only in an ELF file with section headers")?;
         self.check_is_data(word)?;
         if !slot.0.is_multiple_of(WORD as u64) {
             return Err("that is not an aligned word");

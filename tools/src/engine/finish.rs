@@ -1,11 +1,11 @@
 //! Turning what tools asked for into IR that a writer can take.
 
-use std::collections::{BTreeSet, HashSet};
 use std::path::PathBuf;
 
 use regraft_ir::{Change, Component, OperatingSystem, Origin, ProcedureId};
 use regraft_reader::{DynamicTables, Input};
 use regraft_writer::{CounterStore, Loggers};
+use rustc_hash::FxHashSet;
 
 use super::carry::{Payload, ProbeFile};
 use super::libraries::Importer;
@@ -23,7 +23,7 @@ pub(crate) struct Finished {
     /// A few words for the summary.
     pub remark: Option<String>,
     /// The libraries of probes, which a rewritten file needs beside it.
-    pub libraries: BTreeSet<PathBuf>,
+    pub libraries: Vec<PathBuf>,
 }
 
 /// Gives the component with this index the memory for its results: it sets `component.changes.counters`, and adds the log.
@@ -34,10 +34,10 @@ impl ProgramState {
     pub fn finish(self, add_store: AddStore<'_>) -> Result<Vec<Finished>> {
         let states = Vec::from_iter(self.ir.into_read().map(|state| state.into_inner()));
         let copy = self.setup.preferences.borrow().probes.clone();
-        let has_routines = states.iter().any(|state| !probes::routines(state).is_empty());
+        let has_routines = states.iter().any(|state| !state.requests.routines().is_empty());
         let file = has_routines.then(|| ProbeFile::read(copy.as_deref())).transpose()?;
-        let finish = |state| {
-            let routines = probes::routines(&state);
+        let finish = |state: ComponentState| {
+            let routines = state.requests.routines();
             let payload = match file.as_ref().filter(|_| !routines.is_empty()) {
                 Some(file) => Some(Payload::new(file, routines)?.made_for(&state.input.component)?),
                 None => None,
@@ -89,8 +89,8 @@ fn finish(
         }
     }
     let loggers = store.and_then(|store| add_store(state.index, &mut state.input.component, store));
-    let callees = probes::install_callees(&mut state, payload, loggers, setup)?;
-    probes::insert_all(&mut state, &callees);
+    probes::install_callees(&mut state, payload, loggers, setup)?;
+    probes::insert_all(&mut state);
     let procedures =
         state.touched.iter().copied().filter(|&id| state.procedure(id).origin == Origin::Original).collect();
     Ok(Finished { index: state.index, input: state.input, procedures, remark, libraries: state.requests.libraries })
@@ -100,6 +100,6 @@ fn finish(
 fn add_traits_of_libraries(Input { component, bytes, .. }: &mut Input) {
     if let Some(tables) = DynamicTables::parse(bytes) {
         let importer = Importer { path: &component.path, tables };
-        importer.add_traits(&importer, &mut HashSet::new(), &mut component.process_traits);
+        importer.add_traits(&importer, &mut FxHashSet::default(), &mut component.process_traits);
     }
 }

@@ -3,11 +3,11 @@
 //! An added import is bound as a linker would bind it: to the default version in the library that was named.
 //! A reference without a version gets a library's oldest one, and the loader takes the first file that has the name.
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use regraft_ir::{NeededVersion, ProcessTraits};
 use regraft_reader::{DynamicTables, FileBytes, split_version};
+use rustc_hash::FxHashSet;
 
 use crate::error::{Error, Result};
 
@@ -40,7 +40,7 @@ impl Importer<'_> {
     }
 
     /// Adds what the libraries of `user`, and theirs, may do to the process.
-    pub fn add_traits(&self, user: &Importer<'_>, seen: &mut HashSet<String>, traits: &mut ProcessTraits) {
+    pub fn add_traits(&self, user: &Importer<'_>, seen: &mut FxHashSet<String>, traits: &mut ProcessTraits) {
         // A C library acts only for its callers.
         for name in user.tables.needed_libraries().filter(|name| !name.starts_with("libc.")) {
             if !seen.insert(name.to_owned()) {

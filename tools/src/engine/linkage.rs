@@ -1,20 +1,17 @@
 //! Adding imports and exports, and the stubs through which added code reaches other components.
 
-use regraft_ir::{
-    AddedImport, Builder, Contents, DataId, Format, Memory, Operand, Operation, ProcedureId, Target, Width,
-};
+use regraft_ir::{AddedImport, Builder, Contents, DataId, Format, Memory, Operand, Operation, Target, Width};
 use regraft_reader::DynamicTables;
 
 use super::libraries::Importer;
 use super::{ComponentState, Setup, WORD};
-use crate::error::{Result, bail};
+use crate::error::{Result, ensure};
 
 impl ComponentState {
     /// Gives its index among the added imports. For a file, it gets the version that a linker would have chosen.
     pub fn add_import(&mut self, library: &str, symbol: &str, setup: &Setup) -> Result<usize> {
-        if [library, symbol].iter().any(|name| name.is_empty() || name.contains('\0')) {
-            bail!(Invalid, "{symbol:?} from {library:?} cannot be imported");
-        }
+        let is_name = |name: &str| !name.is_empty() && !name.contains('\0');
+        ensure!(is_name(library) && is_name(symbol), Invalid, "{symbol:?} from {library:?} cannot be imported");
         let version = match DynamicTables::parse(&self.input.bytes).filter(|_| !setup.is_live()) {
             Some(tables) => Importer { path: &self.input.component.path, tables }.version(library, symbol)?,
             None => None,
@@ -62,24 +59,25 @@ impl ComponentState {
 
     /// A procedure that jumps to the address in an import's slot.
     pub fn stub_through(&mut self, name: &str, slot: Target) -> Target {
-        Target::Procedure(self.stub(name, Memory::TARGET.into(), Some(slot)), 0)
+        self.stub(name, Memory::TARGET.into(), Some(slot))
     }
 
     /// A procedure that jumps to an address of the process.
     pub fn stub_to(&mut self, address: u64) -> Target {
-        Target::Procedure(self.stub(&format!("{address:#x}"), (address as i64).into(), None), 0)
+        self.stub(&format!("{address:#x}"), (address as i64).into(), None)
     }
 
-    fn stub(&mut self, name: &str, from: Operand, slot: Option<Target>) -> ProcedureId {
+    fn stub(&mut self, name: &str, from: Operand, slot: Option<Target>) -> Target {
         let (architecture, key) = (self.input.component.architecture, (format!("{name}@regraft"), slot));
-        let id = self.stubs.get(&key).copied().unwrap_or_else(|| {
-            let (mut code, to) = (Builder::new(architecture), architecture.idioms().stub_register.into());
-            code.emit(Operation::BranchTarget, None);
-            code.emit(Operation::Move { width: Width::W64, to, from }, slot);
-            code.emit(Operation::IndirectJump(to), None);
-            self.add_procedure(&key.0, code.finish())
-        });
-        self.stubs.insert(key, id);
-        id
+        if let Some(&(_, id)) = self.stubs.iter().find(|(known, _)| *known == key) {
+            return Target::Procedure(id, 0);
+        }
+        let (mut code, to) = (Builder::new(architecture), architecture.idioms().stub_register.into());
+        code.emit(Operation::BranchTarget, None);
+        code.emit(Operation::Move { width: Width::W64, to, from }, slot);
+        code.emit(Operation::IndirectJump(to), None);
+        let id = self.add_procedure(&key.0, code.finish());
+        self.stubs.push((key, id));
+        Target::Procedure(id, 0)
     }
 }

@@ -21,7 +21,7 @@ const COPIES: [&str; 2] = [".constprop.", ".isra."];
 const MOST_LISTED: usize = 12;
 
 /// What an export stands for.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(PartialEq)]
 struct Exported {
     address: Address,
     is_resolver: bool,
@@ -35,7 +35,7 @@ fn exports_named(file: &[u8], text: &str) -> Vec<Exported> {
     let versions = tables.definitions().filter(|it| it.has_version(version));
     let named = versions.filter(|it| name.spelling_of(it.name).is_some_and(|spelling| spelling < Spelling::Brief));
     let mut found = Vec::from_iter(named.map(|it| Exported { address: it.address, is_resolver: it.is_resolver }));
-    found.sort_unstable();
+    found.sort_by_cached_key(|it| it.address.0);
     found.dedup();
     found
 }

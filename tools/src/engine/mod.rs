@@ -32,3 +32,11 @@ pub(crate) use lookup::Found;
 pub(crate) use program::{Member, ProgramState};
 pub(crate) use redirect::Redirected;
 pub(crate) use setup::{LiveProcess, Preferences, Setup, own_name};
+
+/// The value of a key in a list that is sorted by keys, or `new` if it had none. For a short list that is as good as a
+/// `BTreeMap`, each type of which takes long to compile.
+fn sorted_entry<K: Ord, V>(list: &mut Vec<(K, V)>, key: K, new: V) -> &mut V {
+    let index =
+        list.binary_search_by(|(other, _)| other.cmp(&key)).inspect_err(|&index| list.insert(index, (key, new)));
+    &mut list[index.unwrap_or_else(|inserted| inserted)].1
+}

@@ -51,7 +51,7 @@ impl ProgramState {
             let matching = this.matching(pattern)?;
             this.chosen.extend(matching);
         }
-        this.chosen.sort_unstable();
+        this.chosen.sort_by_cached_key(|&index| index as u64);
         this.chosen.dedup();
         this.component(0)?;
         this.choose_procedures(selection).map(|()| this)

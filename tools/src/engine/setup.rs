@@ -2,7 +2,6 @@
 
 use std::any::Any;
 use std::cell::RefCell;
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::rc::Rc;
 
@@ -77,7 +76,8 @@ pub(crate) struct Preferences {
     pub counts_blocks: bool,
     pub atomic_counters: bool,
     pub event_capacity: Option<u64>,
-    pub settings: BTreeMap<&'static str, u64>,
+    /// The last value of a name counts.
+    pub settings: Vec<(&'static str, u64)>,
     /// A cross-built copy of the tool.
     pub probes: Option<PathBuf>,
 }

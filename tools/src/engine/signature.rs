@@ -2,14 +2,12 @@
 
 use regraft_ir::{Extension, ProcedureId, Scalar, Signature, Type, Width};
 use regraft_reader::{Input, Lines, ReadOptions};
+use rustc_hash::FxHashMap;
 
 const DEEPEST: usize = 16;
 const LONGEST_ARRAY: u64 = 4096;
 
-pub fn from_debug_information<Map: FromIterator<(ProcedureId, Signature)>>(
-    input: &Input,
-    options: &ReadOptions,
-) -> Map {
+pub fn from_debug_information(input: &Input, options: &ReadOptions) -> FxHashMap<ProcedureId, Signature> {
     let debug = Lines::of(&input.component.path, &input.bytes, options);
     let mut known = debug.as_ref().map(regraft_reader::signatures).unwrap_or_default();
     // A name such as `scale.isra.0` is that of a copy whose parameters the compiler has changed.

@@ -1,10 +1,11 @@
 //! Translating procedures to the other instruction set, with the signatures that are known or were stated.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
 
 use regraft_ir::analysis::results;
 use regraft_ir::{Architecture, BlockId, ProcedureId, Signature};
 use regraft_writer::{Request, TranslateError, Translation};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{ComponentState, Setup, signature};
 use crate::error::{Error, ErrorKind, Result, bail};
@@ -13,9 +14,9 @@ use crate::error::{Error, ErrorKind, Result, bail};
 #[derive(Default)]
 pub struct TranslationRequests {
     /// The blocks that are no longer for the component's own instruction set.
-    pub architectures: HashMap<(ProcedureId, BlockId), Architecture>,
-    pub signatures: HashMap<ProcedureId, Signature>,
-    pub import_signatures: HashMap<Box<str>, Signature>,
+    pub architectures: FxHashMap<(ProcedureId, BlockId), Architecture>,
+    pub signatures: FxHashMap<ProcedureId, Signature>,
+    pub import_signatures: FxHashMap<Box<str>, Signature>,
     pub relaxes_order: bool,
     pub assumes_scalars: bool,
 }
@@ -36,7 +37,7 @@ impl ComponentState {
         let mut request = Request {
             procedures,
             signatures: signature::from_debug_information(&self.input, &setup.read_options),
-            import_signatures: stated.import_signatures.clone().into_iter().collect(),
+            import_signatures: stated.import_signatures.clone(),
             probes: None,
             relaxes_order: stated.relaxes_order,
         };
@@ -57,17 +58,17 @@ impl ComponentState {
             (false, _) => format!("no signature is known for {}; state each with --signature, or", unknown.join(", ")),
             (true, false) => format!("calls through pointers have no signature in {};", pointer_callers.join(", ")),
         };
-        let message = format!(
+        bail!(
+            Untranslatable,
             "cannot translate {}: code does not show whether it passes structures, and {lack} give --assume-scalars if \
              only integers, pointers and floats are passed",
             self.input.component.path.display()
-        );
-        Err(Error::new(ErrorKind::Untranslatable, message))
+        )
     }
 
     /// A relocatable file that exports the translations of `procedures` under their names.
     pub fn write_object(&self, procedures: &[ProcedureId], translation: &Translation) -> Result<Vec<u8>> {
-        let (mut exports, mut taken) = (Vec::new(), HashSet::new());
+        let (mut exports, mut taken) = (Vec::new(), FxHashSet::default());
         for (&id, &entry) in procedures.iter().zip(&translation.entries) {
             let procedure = self.procedure(id);
             for name in procedure.aliases.iter().map(ToString::to_string).chain([procedure.raw_name().into_owned()]) {

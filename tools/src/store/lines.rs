@@ -60,13 +60,13 @@ impl BlockLines {
 
     /// Sorts both by block, and joins the runs that continue a line.
     pub(crate) fn new(mut runs: Vec<LineRun>, mut functions: Vec<BlockFunction>) -> Self {
-        runs.sort_by_key(|run| run.block);
+        runs.sort_by_cached_key(|run| run.block.0);
         runs.dedup_by(|next, run| {
             let goes_on = (next.block, next.line, &next.file) == (run.block, run.line, &run.file);
             run.instructions = run.instructions.saturating_add(if goes_on { next.instructions } else { 0 });
             goes_on
         });
-        functions.sort_by_key(|function| function.block);
+        functions.sort_by_cached_key(|function| function.block.0);
         Self { runs, functions }
     }
 
@@ -93,13 +93,12 @@ impl BlockLines {
     }
 
     /// Takes in the blocks that it lacks.
-    pub(super) fn merge(&mut self, mut other: Self) {
-        other.runs.retain(|run| self.runs_in(run.block).is_empty());
-        self.runs.append(&mut other.runs);
-        self.runs.sort_by_key(|run| run.block);
-        other.functions.retain(|used| self.functions_in(used.block).is_empty());
-        self.functions.append(&mut other.functions);
-        self.functions.sort_by_key(|used| used.block);
+    pub(super) fn merge(&mut self, Self { mut runs, mut functions }: Self) {
+        runs.retain(|run| self.runs_in(run.block).is_empty());
+        functions.retain(|used| self.functions_in(used.block).is_empty());
+        runs.append(&mut self.runs);
+        functions.append(&mut self.functions);
+        *self = Self::new(runs, functions);
     }
 
     pub(super) fn encode(&self, bytes: &mut Vec<u8>) {

@@ -178,7 +178,7 @@ impl Profile {
         file_hash: u64,
         mut procedures: Vec<ProcedureProfile>,
     ) -> Option<Self> {
-        procedures.sort_by_key(|procedure| procedure.address);
+        procedures.sort_by_cached_key(|procedure| procedure.address.0);
         let (span, is_coverage, lines, lost_threads, dropped_events) = Default::default();
         let this =
             Self { path, architecture, file_hash, span, is_coverage, lines, lost_threads, dropped_events, procedures };
@@ -236,7 +236,7 @@ impl Profile {
             }
         }
         self.procedures.extend(new);
-        self.procedures.sort_by_key(|procedure| procedure.address);
+        self.procedures.sort_by_cached_key(|procedure| procedure.address.0);
     }
 
     /// Takes away the counts of another profile of the same build.

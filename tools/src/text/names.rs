@@ -73,6 +73,10 @@ pub fn procedure_name(symbol: Option<&str>, address: Address) -> Cow<'_, str> {
     symbol.map_or_else(|| Procedure::name_from(None, address), demangle)
 }
 
+pub fn name_of(procedure: &Procedure) -> Cow<'_, str> {
+    procedure_name(procedure.symbol.as_deref(), procedure.address)
+}
+
 /// The parts of `text` that a symbol must spell out if its name holds them. Looking for them is much faster than
 /// demangling.
 pub fn spelled_words(text: &str) -> impl Iterator<Item = &str> {

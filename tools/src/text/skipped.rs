@@ -1,7 +1,5 @@
 //! A short account of the procedures that were left alone.
 
-use std::collections::BTreeMap;
-
 use regraft_ir::Address;
 
 use super::names::{demangle_briefly, printable};
@@ -34,10 +32,14 @@ impl Skipped<'_> {
 
 /// One line for each kind of reason, the commonest first.
 pub fn lines(skipped: &[Skipped<'_>]) -> Vec<String> {
-    let mut kinds: BTreeMap<&str, Vec<&Skipped<'_>>> = BTreeMap::new();
-    skipped.iter().for_each(|procedure| kinds.entry(procedure.kind()).or_default().push(procedure));
-    let mut kinds = Vec::from_iter(kinds);
-    kinds.sort_by_key(|(_, procedures)| std::cmp::Reverse(procedures.len()));
+    let mut kinds: Vec<(&str, Vec<&Skipped<'_>>)> = Vec::new();
+    for procedure in skipped {
+        match kinds.binary_search_by_key(&procedure.kind(), |&(kind, _)| kind) {
+            Ok(index) => kinds[index].1.push(procedure),
+            Err(index) => kinds.insert(index, (procedure.kind(), vec![procedure])),
+        }
+    }
+    kinds.sort_by_cached_key(|(_, procedures)| u64::MAX - procedures.len() as u64);
     let line = |(kind, procedures): (&str, Vec<&Skipped<'_>>)| {
         let examples: Vec<_> = procedures.iter().take(EXAMPLES).map(|procedure| procedure.short_name()).collect();
         let more = if procedures.len() > EXAMPLES { ", ..." } else { "" };

@@ -150,13 +150,13 @@ impl<'p> Procedure<'p> {
     /// Writes these blocks first, in this order. The others follow in their old order. Jumps are added and dropped, and
     /// branches turned round, to suit.
     pub fn order_blocks(self, order: impl IntoIterator<Item = Block<'p>>) -> Result<()> {
-        let mut ranks = vec![usize::MAX; self.body().blocks.len()];
+        let mut ranks = vec![u64::MAX; self.body().blocks.len()];
         for (rank, id) in self.own_blocks(order)?.into_iter().enumerate().rev() {
-            ranks[self.handle(id).index()] = rank;
+            ranks[self.handle(id).index()] = rank as u64;
         }
         self.rearrange(|body| {
             let fixed = body.fixed_blocks();
-            body.layout[fixed..].sort_by_key(|&id| ranks[regraft_ir::Id::index(id)]);
+            body.layout[fixed..].sort_by_cached_key(|&id| ranks[regraft_ir::Id::index(id)]);
         })
     }
 

@@ -4,7 +4,6 @@ mod actions;
 mod launch;
 mod triggers;
 
-use self::actions::Actions;
 use std::ffi::OsString;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -15,6 +14,7 @@ use regraft::diagnose::Watch;
 use regraft::live::Process;
 use regraft::numbers::quantity;
 
+use self::actions::Actions;
 use super::place::ProcessChoice;
 use super::{UsageError, console, interrupt, status, units};
 

@@ -1,9 +1,7 @@
 //! Lifting one procedure of a probe file into code that stands on its own.
 
-use std::collections::BTreeSet;
-
 use regraft_ir::{
-    Access, Address, Base, BlockId, Body, Flow, InstructionId, Memory, Obstacle, Operand, Operation, Procedure,
+    Access, Address, Base, BlockId, Body, Flow, Id, InstructionId, Memory, Obstacle, Operand, Operation, Procedure,
     ProcedureId, Register, RegisterSet, Target, UnaryOperator, Width,
 };
 
@@ -31,17 +29,7 @@ pub struct Behaviour {
     pub calls_pointers: bool,
 }
 
-impl std::ops::BitOrAssign for Behaviour {
-    fn bitor_assign(&mut self, other: Self) {
-        self.writes |= other.writes;
-        self.needs_all_state |= other.needs_all_state;
-        self.panics |= other.panics;
-        self.emits |= other.emits;
-        self.calls_pointers |= other.calls_pointers;
-    }
-}
-
-fn open(procedure: &mut Procedure) -> &mut Body {
+pub fn open(procedure: &mut Procedure) -> &mut Body {
     procedure.edit().expect("a copy has no obstacle")
 }
 
@@ -58,18 +46,18 @@ pub fn extract(file: &ProbeFile, id: ProcedureId) -> Result<Extract, Refusal> {
     body.frames.values_mut().iter_mut().for_each(|frame| frame.call_site = None);
     body.unwind.iter_mut().for_each(|unwind| (unwind.personality, unwind.exceptions) = (None, None));
 
-    let (mut reached, mut pending) = (BTreeSet::new(), body.entries.clone());
+    let (mut reached, mut pending) = (vec![false; body.blocks.len()], body.entries.clone());
     while let Some(block) = pending.pop() {
-        if reached.insert(block) {
+        if !std::mem::replace(&mut reached[block.index()], true) {
             simplify_ending(file, &mut copy, block);
             copy.body().for_each_edge(block, |edge| pending.extend(edge.to.block()));
         }
     }
-    open(&mut copy).layout.retain(|block| reached.contains(block));
+    open(&mut copy).layout.retain(|block| reached[block.index()]);
 
     let (procedures, addresses, thread_reads, behaviour) = Default::default();
     let mut extract = Extract { body: copy.body().clone(), procedures, addresses, thread_reads, behaviour };
-    for &block in &reached {
+    for block in copy.body().blocks.ids().filter(|block| reached[block.index()]) {
         if let Some(next) = extract.body.blocks[block].next {
             extract.body.blocks[block].next = Some(extract.take_target(file, next)?);
         }
@@ -171,12 +159,9 @@ impl Extract {
         let has_wide_vectors = self.body.architecture.idioms().has_wide_vectors;
         let uses_wide_state = effects.overwrites.intersects(RegisterSet::VECTORS)
             || (effects.reads | effects.writes).intersects(RegisterSet::MASKS | Register::OTHER);
-        self.behaviour |= Behaviour {
-            writes: effects.writes,
-            needs_all_state: has_wide_vectors && uses_wide_state && instruction.flow == Flow::Next,
-            calls_pointers: matches!(instruction.flow, Flow::IndirectCall | Flow::IndirectJump),
-            ..Behaviour::default()
-        };
+        self.behaviour.writes |= effects.writes;
+        self.behaviour.needs_all_state |= has_wide_vectors && uses_wide_state && instruction.flow == Flow::Next;
+        self.behaviour.calls_pointers |= matches!(instruction.flow, Flow::IndirectCall | Flow::IndirectJump);
         if let Some(target) = self.body.target(id) {
             let target = self.take_target(file, target)?;
             self.body.retarget(id, target);

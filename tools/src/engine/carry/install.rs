@@ -1,7 +1,5 @@
 //! Adding a payload to a component.
 
-use std::collections::BTreeMap;
-
 use regraft_ir::stored::counter_file::FIRST_COUNTER_OFFSET;
 use regraft_ir::{
     Address, Body, Callee, Component, Contents, Data, Id, OperatingSystem, Procedure, ProcedureId, RegisterSet, Span,
@@ -9,11 +7,11 @@ use regraft_ir::{
 };
 use regraft_writer::Loggers;
 use regraft_writer::glue::{self, Recovery, VectorUse};
+use rustc_hash::FxHashMap;
 
 use super::extract::{Behaviour, Extract};
 use super::probe_file::Owner;
-use super::translated::Bound;
-use super::{External, PAGE, Payload};
+use super::{External, PAGE, Payload, translated};
 use crate::in_target::Routine;
 use crate::in_target::descriptor::{MARGIN, NOTICE, SETTING, SHARED};
 use crate::in_target::guard::{ON_PANIC, PANICKED};
@@ -23,12 +21,12 @@ use crate::store::results::description::StaticRecord;
 /// Lays the payload's statics out in a store whose first `used` bytes are taken. Each keeps its place in a page.
 pub fn statics_in_store(payload: &Payload<'_>, mut used: u64) -> Vec<StaticRecord> {
     let mut records = Vec::new();
-    for routine in payload.routines.iter().filter(|(_, (_, behaviour))| behaviour.panics).map(|(routine, _)| routine) {
+    for (routine, _) in payload.routines.iter().filter(|(_, (_, behaviour))| behaviour.panics) {
         let offset = used.next_multiple_of(8);
         records.push(StaticRecord { name: format!("{PANICKED}{}", routine.name), offset, size: 8 });
         used = offset + 8;
     }
-    for owner in payload.data.keys() {
+    for (owner, _) in &payload.data {
         let Owner::Static(index) = *owner else { continue };
         let it = &payload.file.statics[index];
         if it.kind == SHARED || it.kind == NOTICE {
@@ -55,21 +53,21 @@ pub struct Environment {
     /// Those in the component's store, which it has by now if it needs one.
     pub statics: Vec<StaticRecord>,
     pub loggers: Option<Loggers>,
-    pub settings: BTreeMap<&'static str, u64>,
+    pub settings: Vec<(&'static str, u64)>,
 }
 
 impl Environment {
-    pub fn setting(&self, name: &str) -> u64 {
-        self.settings.get(name).copied().unwrap_or(0)
+    pub fn setting(&self, name: &str) -> Option<u64> {
+        self.settings.iter().rfind(|it| it.0 == name).map(|&(_, value)| value)
     }
 }
 
 pub struct Installer<'a> {
     payload: &'a Payload<'a>,
     environment: &'a Environment,
-    procedures: BTreeMap<ProcedureId, Target>,
+    procedures: FxHashMap<ProcedureId, Target>,
     /// Where each piece of data starts in the probe file, and where that address is in the component.
-    data: BTreeMap<Owner, (Address, Target)>,
+    data: Vec<(Owner, (Address, Target))>,
     panic: Target,
 }
 
@@ -91,16 +89,16 @@ impl<'a> Installer<'a> {
         let panic =
             Target::Procedure(add_procedure(component, "regraft_panic", glue::panic(component.architecture)), 0);
         let (system_call, loggers) = (glue::system_call_maker(component), environment.loggers);
-        let bound = payload.translation.take().map(|it| Bound::new(it, component, (panic, system_call), loggers));
-        let place = |index| component.procedures.len() + bound.as_ref().map_or(index, |bound| bound.place(index));
-        let ids = (0..).map(|index| Target::Procedure(ProcedureId::new(place(index)), 0));
-        let procedures = payload.procedures.keys().copied().zip(ids).collect();
-        let mut this = Self { payload, environment, procedures, data: BTreeMap::new(), panic };
-        for (&owner, &is_filled) in &payload.data {
-            let home = this.add_owner(component, owner, is_filled);
-            this.data.insert(owner, home);
-        }
-        for &(start, target) in this.data.values() {
+        let translation = payload.translation.take();
+        let bindings = translation.as_ref().map(|it| translated::bind(it, component, (panic, system_call), loggers));
+        // The payload's procedures must be the next that are added.
+        let place = |index: usize| translation.as_ref().map_or(index, |it| it.entries[index].index());
+        let ids = (0..).map(|index| Target::Procedure(ProcedureId::new(component.procedures.len() + place(index)), 0));
+        let procedures = payload.procedures.iter().copied().zip(ids).collect();
+        let mut this = Self { payload, environment, procedures, data: Vec::new(), panic };
+        this.data =
+            payload.data.iter().map(|&(owner, filled)| (owner, this.add_owner(component, owner, filled))).collect();
+        for &(_, (start, target)) in &this.data {
             let Target::Data(id, _) = target else { continue };
             if let Contents::Variable { bytes, pointers } = &mut component.data[id].contents {
                 let stored = payload.file.source().pointers(Span::sized(start, bytes.len() as u64)).into_iter();
@@ -108,16 +106,17 @@ impl<'a> Installer<'a> {
                     stored.filter_map(|(slot, value)| Some(((slot - start) as u32, this.pointer(value)?))).collect();
             }
         }
-        if let Some(bound) = bound {
+        if let Some((translation, bindings)) = translation.zip(bindings) {
             // Only a panic's message is made of data that the payload lacks.
-            bound.add_to(component, &|address| this.pointer(address).unwrap_or(panic));
+            let data = |address| this.pointer(address).unwrap_or(panic);
+            translation.add_to(component, &bindings, Some(&data)).expect("it has no data of its own");
             return this;
         }
-        for (&id, extract) in &payload.procedures {
+        for &id in &payload.procedures {
             let original = &payload.file.component.procedures[id];
             let name =
                 original.symbol.clone().unwrap_or_else(|| format!("regraft_probe_{:x}", original.address.0).into());
-            let mut body = this.body(extract, component.os);
+            let mut body = this.body(&payload.extract(id), component.os);
             system_call.inspect(|&maker| glue::leave_system_calls_to(maker, &mut body));
             add_procedure(component, &name, body);
         }
@@ -137,12 +136,12 @@ impl<'a> Installer<'a> {
                     return (it.span.start + MARGIN, value);
                 }
                 if it.name == CAPABILITIES_2.name
-                    && !self.environment.settings.contains_key(CAPABILITIES_2.name)
+                    && self.environment.setting(&it.name).is_none()
                     && let Some(word) = regraft_writer::capabilities_word(component)
                 {
                     return (it.span.start + MARGIN, word);
                 }
-                let value = self.environment.setting(&it.name).to_le_bytes();
+                let value = self.environment.setting(&it.name).unwrap_or(0).to_le_bytes();
                 let contents = match it.kind {
                     SETTING => Contents::Constant([&[0; MARGIN as usize][..], &value].concat()),
                     _ => Contents::Zeroed(it.span.size()),
@@ -170,10 +169,12 @@ impl<'a> Installer<'a> {
     /// What one of the probe file's addresses has become.
     fn pointer(&self, address: Address) -> Option<Target> {
         let file = self.payload.file;
-        match file.procedure_at(address) {
-            Some(id) => Some(self.procedures.get(&id).copied().unwrap_or(self.panic)),
-            None => self.data.get(&file.owner(address)?).map(|&(start, home)| offset(home, address.relative_to(start))),
+        if let Some(id) = file.procedure_at(address) {
+            return Some(self.procedures.get(&id).copied().unwrap_or(self.panic));
         }
+        let owner = file.owner(address)?;
+        let &(_, (start, home)) = self.data.iter().find(|it| it.0 == owner)?;
+        Some(offset(home, address.relative_to(start)))
     }
 
     fn target(&self, target: Target) -> Target {
@@ -212,7 +213,7 @@ impl<'a> Installer<'a> {
         routine: Routine,
         stub: ProcedureId,
     ) -> (Target, Behaviour, Option<Recovery>) {
-        let (entry, behaviour) = self.payload.routines[&routine];
+        let &(_, (entry, behaviour)) = self.payload.routines.iter().find(|it| it.0 == routine).expect("it is carried");
         let recovery = behaviour.panics.then(|| {
             let text = format!("regraft: the probe {} panicked, and is switched off\n", routine.name);
             let message = Contents::Constant([&text.len().to_le_bytes(), text.as_bytes()].concat());

@@ -24,7 +24,7 @@ const PAGE: u64 = 4096;
 type Refusal = String;
 
 /// Besides the probe file's procedures, extracted code has only these targets.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 enum External {
     Data(Address),
     Panic,

@@ -1,41 +1,42 @@
 //! All that a component's probes need from the probe file.
 
 use std::cell::Cell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use regraft_ir::{Address, ProcedureId, Span};
 use regraft_writer::Translation;
+use rustc_hash::FxHashSet;
 
 use super::extract::{Behaviour, Extract};
 use super::probe_file::Owner;
 use super::{ProbeFile, Refusal};
+use crate::engine::sorted_entry;
 use crate::error::{Error, ErrorKind, Result};
 use crate::in_target::Routine;
 use crate::in_target::descriptor::SHARED;
 use crate::in_target::guard::ON_PANIC;
-
-type Extracts = BTreeMap<ProcedureId, Rc<Extract>>;
+use crate::text::names::name_of;
 
 pub struct Payload<'d> {
     pub(super) file: &'d ProbeFile,
-    /// The entry of each routine, and what it and all its callees may do.
-    pub(super) routines: BTreeMap<Routine, (ProcedureId, Behaviour)>,
-    pub(super) procedures: Extracts,
-    /// The data that is needed, and whether any of that is in the part which the file fills.
-    pub(super) data: BTreeMap<Owner, bool>,
+    /// The entry of each routine, and what it and all its callees may do. Sorted.
+    pub(super) routines: Vec<(Routine, (ProcedureId, Behaviour))>,
+    pub(super) procedures: BTreeSet<ProcedureId>,
+    /// The data that is needed, and whether any of that is in the part which the file fills. Sorted.
+    pub(super) data: Vec<(Owner, bool)>,
     /// The procedures for a target of the other instruction set, until they are installed.
     pub(super) translation: Cell<Option<Translation>>,
 }
 
 impl<'d> Payload<'d> {
-    pub fn new(file: &'d ProbeFile, routines: impl IntoIterator<Item = Routine>) -> Result<Self> {
+    pub fn new(file: &'d ProbeFile, routines: Vec<Routine>) -> Result<Self> {
         let mut this = Self {
             file,
-            routines: BTreeMap::new(),
-            procedures: Extracts::new(),
-            data: BTreeMap::new(),
-            translation: Cell::new(None),
+            routines: Vec::new(),
+            procedures: BTreeSet::new(),
+            data: Vec::new(),
+            translation: None.into(),
         };
         for routine in routines {
             let refused = |why| Error::new(ErrorKind::Probe, format!("cannot carry the probe {}: {why}", routine.name));
@@ -46,16 +47,16 @@ impl<'d> Payload<'d> {
             let hint = "; a probe that needs std or a C library goes in a library of its own";
             let behaviour = this.add(entry).map_err(|why| refused(why + hint))?;
             log::debug!("carrying {}; can panic: {}, emits: {}", routine.name, behaviour.panics, behaviour.emits);
-            this.routines.insert(routine, (entry, behaviour));
+            sorted_entry(&mut this.routines, routine, (entry, behaviour));
         }
-        let mut pending: Vec<_> = this.procedures.values().flat_map(|extract| extract.addresses.clone()).collect();
+        let mut pending = this.addresses(&this.procedures);
         while let Some(address) = pending.pop() {
             let Some(owner) = file.owner(address) else { continue };
             let filled = match owner {
                 Owner::Region(index) => Span::new(file.regions[index].span.start, file.regions[index].filled),
                 Owner::Static(_) => Span::default(),
             };
-            let is_filled = this.data.entry(owner).or_default();
+            let is_filled = sorted_entry(&mut this.data, owner, false);
             if address <= filled.end && !std::mem::replace(is_filled, true) {
                 pending.extend(file.source().pointers(filled).into_iter().map(|(_, value)| value));
             }
@@ -63,47 +64,65 @@ impl<'d> Payload<'d> {
         Ok(this)
     }
 
+    /// The code of a procedure that has been followed.
+    pub(super) fn extract(&self, id: ProcedureId) -> Rc<Extract> {
+        self.file.extract(id).expect("it has been extracted before")
+    }
+
+    fn addresses(&self, procedures: &BTreeSet<ProcedureId>) -> Vec<Address> {
+        Vec::from_iter(procedures.iter().map(|&id| self.extract(id).addresses.clone())).concat()
+    }
+
+    fn behaviour(&self, procedures: &BTreeSet<ProcedureId>) -> Behaviour {
+        let mut all = Behaviour::default();
+        for own in procedures.iter().map(|&id| self.extract(id).behaviour) {
+            all.writes |= own.writes;
+            all.needs_all_state |= own.needs_all_state;
+            // A pointer to code that was not carried leads to the panic.
+            all.panics |= own.panics || own.calls_pointers;
+            all.emits |= own.emits;
+            all.calls_pointers |= own.calls_pointers;
+        }
+        all
+    }
+
     fn add(&mut self, entry: ProcedureId) -> Result<Behaviour, Refusal> {
-        let mut own = Extracts::new();
+        let mut own = BTreeSet::new();
         self.follow(entry, &mut own)?;
-        if behaviour(&own).calls_pointers {
+        if self.behaviour(&own).calls_pointers {
             self.follow_stored_pointers(&mut own)?;
         }
-        // A pointer to code that was not carried leads to the panic.
-        let panics = behaviour(&own).panics || behaviour(&own).calls_pointers;
-        if panics {
+        if self.behaviour(&own).panics {
             let &(on_panic, _) = self.file.routines.get(ON_PANIC).ok_or("its executable lacks regraft's own code")?;
             self.follow(on_panic, &mut own)?;
         }
-        let behaviour = Behaviour { panics, ..behaviour(&own) };
-        self.procedures.extend(own);
-        Ok(behaviour)
+        self.procedures.extend(&own);
+        Ok(self.behaviour(&own))
     }
 
     /// Adds a procedure and all that it calls, or nothing.
-    fn follow(&self, root: ProcedureId, known: &mut Extracts) -> Result<(), Refusal> {
-        let (mut new, mut pending) = (Extracts::new(), std::collections::VecDeque::from([root]));
+    fn follow(&self, root: ProcedureId, known: &mut BTreeSet<ProcedureId>) -> Result<(), Refusal> {
+        let (mut new, mut pending) = (BTreeSet::new(), std::collections::VecDeque::from([root]));
         while let Some(id) = pending.pop_front() {
-            if !known.contains_key(&id) && !new.contains_key(&id) {
-                let who = || {
-                    if id == root { "it".to_owned() } else { format!("it reaches '{}', which", self.file.name(id)) }
+            if !known.contains(&id) && new.insert(id) {
+                let refused = |why| match id == root {
+                    true => format!("it {why}"),
+                    false => format!("it reaches '{}', which {why}", name_of(&self.file.component.procedures[id])),
                 };
-                let extract = self.file.extract(id).map_err(|why| format!("{} {why}", who()))?;
-                pending.extend(&extract.procedures);
-                new.insert(id, extract);
+                pending.extend(&self.file.extract(id).map_err(refused)?.procedures);
             }
         }
-        known.extend(new);
+        known.extend(&new);
         Ok(())
     }
 
     /// Adds the procedures in the tables that the code can reach, such as those of trait objects. Not all are called,
     /// so one that cannot be carried is no error, unless it stands alone, as a thread-local's accessor does.
-    fn follow_stored_pointers(&self, known: &mut Extracts) -> Result<(), Refusal> {
-        let mut seen = BTreeSet::<Address>::new();
+    fn follow_stored_pointers(&self, known: &mut BTreeSet<ProcedureId>) -> Result<(), Refusal> {
+        let mut seen = FxHashSet::default();
         loop {
-            let addresses = known.values().flat_map(|extract| &extract.addresses).copied();
-            let mut pending: Vec<_> = addresses.filter(|&address| seen.insert(address)).collect();
+            let mut pending = self.addresses(known);
+            pending.retain(|&address| seen.insert(address));
             if pending.is_empty() {
                 return Ok(());
             }
@@ -126,22 +145,15 @@ impl<'d> Payload<'d> {
     }
 
     pub fn emits(&self) -> bool {
-        self.routines.values().any(|(_, behaviour)| behaviour.emits)
+        self.routines.iter().any(|(_, (_, behaviour))| behaviour.emits)
     }
 
     pub fn may_panic(&self) -> bool {
-        self.routines.values().any(|(_, behaviour)| behaviour.panics)
+        self.routines.iter().any(|(_, (_, behaviour))| behaviour.panics)
     }
 
     pub fn needs_store(&self) -> bool {
-        let is_shared =
-            |owner: &Owner| matches!(*owner, Owner::Static(index) if self.file.statics[index].kind == SHARED);
-        self.emits() || self.data.keys().any(is_shared)
+        let is_shared = |owner| matches!(owner, Owner::Static(index) if self.file.statics[index].kind == SHARED);
+        self.emits() || self.data.iter().any(|&(owner, _)| is_shared(owner))
     }
-}
-
-fn behaviour(extracts: &Extracts) -> Behaviour {
-    let mut all = Behaviour::default();
-    extracts.values().for_each(|extract| all |= extract.behaviour);
-    all
 }

@@ -1,13 +1,13 @@
 //! A tool's executable, read as the source of its probes.
 
 use std::cell::{OnceCell, RefCell};
-use std::collections::HashMap;
 use std::mem::offset_of;
 use std::path::Path;
 use std::rc::Rc;
 
 use regraft_ir::{Address, Component, Contents, Flow, Id, ProcedureId, Source, Span, Target};
 use regraft_reader::ReadOptions;
+use rustc_hash::FxHashMap;
 
 use super::extract::{Extract, extract};
 use super::{PAGE, Refusal, references};
@@ -34,7 +34,7 @@ pub struct Region {
     pub filled: Address,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Owner {
     Static(usize),
     Region(usize),
@@ -43,10 +43,10 @@ pub enum Owner {
 pub struct ProbeFile {
     pub component: Component,
     /// The entry and the fingerprint of each routine, by name.
-    pub routines: HashMap<String, (ProcedureId, u64)>,
+    pub routines: FxHashMap<String, (ProcedureId, u64)>,
     pub statics: Vec<Static>,
     pub regions: Vec<Region>,
-    extracts: RefCell<HashMap<ProcedureId, Result<Rc<Extract>, Refusal>>>,
+    extracts: RefCell<FxHashMap<ProcedureId, Result<Rc<Extract>, Refusal>>>,
     boundaries: OnceCell<Vec<Address>>,
 }
 
@@ -57,7 +57,7 @@ impl ProbeFile {
         let input = regraft_reader::read_file(path, &ReadOptions::default());
         let mut this = Self {
             component: input.map_err(|error| Error::wrap(ErrorKind::Read, error))?.component,
-            routines: HashMap::new(),
+            routines: FxHashMap::default(),
             statics: Vec::new(),
             regions: Vec::new(),
             extracts: RefCell::default(),
@@ -128,11 +128,6 @@ impl ProbeFile {
     pub fn procedure_at(&self, entry: Address) -> Option<ProcedureId> {
         let procedures = self.component.procedures.values();
         procedures.binary_search_by_key(&entry, |procedure| procedure.span.start).ok().map(ProcedureId::new)
-    }
-
-    pub fn name(&self, id: ProcedureId) -> String {
-        let procedure = &self.component.procedures[id];
-        crate::text::names::procedure_name(procedure.symbol.as_deref(), procedure.address).into_owned()
     }
 
     /// Whether any of its code can record an event.

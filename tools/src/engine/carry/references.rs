@@ -5,6 +5,7 @@ use regraft_ir::analysis::paired_uses;
 use regraft_ir::{Address, Component, InstructionId, Memory, Operand, Operation, Procedure, Span, Target, Width};
 
 use super::ProbeFile;
+use super::extract::open;
 
 /// An instruction that names an address or its page, with the instructions that complete that.
 struct Reference {
@@ -38,7 +39,7 @@ pub fn all(file: &ProbeFile) -> Vec<Address> {
     });
     let mut all: Vec<_> = of_code.collect();
     all.extend(file.source().pointers(Span::new(Address(0), Address(u64::MAX))).into_iter().map(|(_, value)| value));
-    all.sort_unstable();
+    all.sort_by_cached_key(|address| address.0);
     all.dedup();
     all
 }
@@ -61,11 +62,11 @@ pub fn make_direct(file: &ProbeFile, procedure: &mut Procedure) {
         let data = remaining.iter().flatten().next().copied().or_else(|| file.data_in_page(address));
         match data.and_then(|data| file.component.original_target(data)) {
             _ if remaining.is_empty() && !uses.is_empty() => changes.push((instruction, (Operation::Nothing, None))),
-            Some(data) => procedure.edit().expect("a copy has no obstacle").retarget(instruction, data),
+            Some(data) => open(procedure).retarget(instruction, data),
             None => {}
         }
     }
-    let body = procedure.edit().expect("a copy has no obstacle");
+    let body = open(procedure);
     changes.into_iter().for_each(|(id, (operation, target))| body.replace(id, operation, target));
 }
 

@@ -5,6 +5,7 @@ use regraft_ir::{
     Procedure, Register, Target, Test, Width,
 };
 
+use super::extract::open;
 use super::{ProbeFile, Refusal};
 
 /// `original` is what `copy` was made from.
@@ -17,7 +18,7 @@ pub fn to_comparisons(file: &ProbeFile, original: &Procedure, copy: &mut Procedu
         for id in copy.body().instructions(block).to_vec() {
             let (operation, target) = (copy.operation(id), copy.body().target(id));
             let address = target.and_then(|target| file.component.original_address(target));
-            let body = copy.edit().expect("a copy has no obstacle");
+            let body = open(copy);
             match (operation, target) {
                 (Operation::IndirectJump(Operand::Register(register)), Some(Target::Table(table))) => {
                     let base = old.tables[table].format.base.ok_or_else(unusual)?;
@@ -34,14 +35,14 @@ pub fn to_comparisons(file: &ProbeFile, original: &Procedure, copy: &mut Procedu
                     body.replace(id, Operation::Move { width: Width::W64, to: to.into(), from: offset.into() }, None);
                 }
                 (Operation::IndirectJump(Operand::Register(register)), None) if is_computed(copy, block, register) => {
-                    compare(copy.edit().expect("a copy has no obstacle"), block, register, None, labels.clone());
+                    compare(open(copy), block, register, None, labels.clone());
                 }
                 _ => {}
             }
         }
     }
     // Their entries name the probe file's data and procedures, which the target lacks.
-    copy.edit().expect("a copy has no obstacle").tables = Default::default();
+    open(copy).tables = Default::default();
     Ok(())
 }
 

@@ -1,6 +1,6 @@
 //! Carrying probes into a target of the other instruction set. Their data is carried as usual, and only the code differs.
 
-use regraft_ir::{Address, Component, FloatOperator, Id, Operation, Procedure, ProcedureId, RegisterSet, Target};
+use regraft_ir::{Component, FloatOperator, Operation, Procedure, RegisterSet, Target};
 use regraft_writer::{Binding, Loggers, ProbeRules, Request, Translation};
 
 use super::Payload;
@@ -29,12 +29,12 @@ impl Payload<'_> {
             other_cuts: PANIC,
             stand_ins: file.routines.iter().map(|(name, &(id, _))| (name.as_str().into(), id)).collect(),
         };
-        let procedures = self.procedures.keys().copied().collect();
+        let procedures = self.procedures.iter().copied().collect();
         let request = Request { procedures, probes: Some(rules), ..Request::default() };
         let translation = regraft_writer::translate(&file.component, architecture, &request);
         let translation = translation.map_err(|error| refused(error.to_string()))?;
         let (writes, needs_all_state) = effects(&translation.component);
-        for (_, behaviour) in self.routines.values_mut() {
+        for (_, (_, behaviour)) in &mut self.routines {
             (behaviour.writes, behaviour.needs_all_state) = (writes, needs_all_state);
         }
         self.translation.set(Some(translation));
@@ -56,36 +56,19 @@ fn effects(translated: &Component) -> (RegisterSet, bool) {
     (writes, is_wide && translated.architecture.idioms().has_wide_vectors)
 }
 
-/// A translation whose imports are in the target, and whose own procedures must be the next that are added.
-pub struct Bound {
-    translation: Translation,
-    bindings: Vec<Binding>,
-}
-
-impl Bound {
-    pub fn new(
-        translation: Translation,
-        component: &mut Component,
-        (panic, system_call): (Target, Option<Target>),
-        loggers: Option<Loggers>,
-    ) -> Self {
-        let bind =
-            |name: &str| match (regraft_writer::system_call_stub(name, component.architecture, system_call), loggers) {
-                (Some(stub), _) => Target::Procedure(component.procedures.push(Procedure::added(name, stub)), 0),
-                (None, Some(loggers)) if name == APPEND_EVENT => Target::Procedure(loggers.with_words.procedure, 0),
-                // The payload has all that is used on the way to anything but a panic.
-                (None, _) => panic,
-            };
-        let names = translation.component.imports.values().iter().map(|import| &*import.name);
-        Self { bindings: names.map(bind).map(Binding::At).collect(), translation }
-    }
-
-    /// Where the payload's procedure at this place in its list will be, among those that are added.
-    pub fn place(&self, index: usize) -> usize {
-        ProcedureId::index(self.translation.entries[index])
-    }
-
-    pub fn add_to(self, component: &mut Component, data: &dyn Fn(Address) -> Target) {
-        self.translation.add_to(component, &self.bindings, Some(data)).expect("it has no data of its own");
-    }
+/// What the imports of translated probes stand for in the target. It adds the stubs that they need.
+pub fn bind(
+    translation: &Translation,
+    component: &mut Component,
+    (panic, system_call): (Target, Option<Target>),
+    loggers: Option<Loggers>,
+) -> Vec<Binding> {
+    let bind = |name: &str| match (regraft_writer::system_call_stub(name, component.architecture, system_call), loggers)
+    {
+        (Some(stub), _) => Target::Procedure(component.procedures.push(Procedure::added(name, stub)), 0),
+        (None, Some(loggers)) if name == APPEND_EVENT => Target::Procedure(loggers.with_words.procedure, 0),
+        // The payload has all that is used on the way to anything but a panic.
+        (None, _) => panic,
+    };
+    translation.component.imports.values().iter().map(|import| &*import.name).map(bind).map(Binding::At).collect()
 }

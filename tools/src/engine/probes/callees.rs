@@ -1,26 +1,16 @@
 //! Giving a component the procedures that its probes call.
 
-use std::collections::BTreeMap;
-
-use regraft_ir::{CalleeId, OperatingSystem, Procedure, Target};
+use regraft_ir::{OperatingSystem, Procedure, Target};
 use regraft_writer::{Loggers, glue};
 
 use super::{Callee, ReplacementStub};
 use crate::engine::carry::{Environment, Installer, Payload};
 use crate::engine::{ComponentState, LiveProcess, Setup};
 use crate::error::{Result, bail};
-use crate::in_target::Routine;
 use crate::in_target::system::{CAPABILITIES_2, HAS_THREAD_POINTER, IS_WINDOWS, MAY_FILTER_CALLS};
 
-/// The probes and replacements that must be carried into a component.
-pub fn routines(state: &ComponentState) -> Vec<Routine> {
-    let carried = |callee: &Callee| if let Callee::Carried(it) = callee { Some(*it) } else { None };
-    let probes = state.requests.callees.iter().filter_map(carried);
-    probes.chain(state.requests.replacements.iter().map(|it| it.routine)).collect()
-}
-
 /// The tool's settings, with those by which the probes' own code avoids system calls.
-fn settings(state: &ComponentState, setup: &Setup, is_carrying: bool) -> Result<BTreeMap<&'static str, u64>> {
+fn settings(state: &ComponentState, setup: &Setup, is_carrying: bool) -> Result<Vec<(&'static str, u64)>> {
     let component = &state.input.component;
     let tables = regraft_reader::DynamicTables::parse(&state.input.bytes);
     // A loader gives the first thread its pointer before it runs any code of a file that needs libraries.
@@ -47,10 +37,10 @@ pub fn install_callees(
     payload: Option<&Payload<'_>>,
     loggers: Option<Loggers>,
     setup: &Setup,
-) -> Result<BTreeMap<Callee, CalleeId>> {
+) -> Result<()> {
     let statics = state.requests.statics(payload).unwrap_or_default();
     let environment = &Environment { statics, loggers, settings: settings(state, setup, payload.is_some())? };
-    let (component, requests) = (&mut state.input.component, &state.requests);
+    let (component, requests) = (&mut state.input.component, &mut state.requests);
     if loggers.is_none() && (requests.has_events() || payload.is_some_and(Payload::emits)) {
         bail!(Probe, "{} cannot record events: Windows files have no event log", component.path.display());
     }
@@ -60,9 +50,9 @@ pub fn install_callees(
     for &ReplacementStub { routine, stub, original } in &requests.replacements {
         installer().replacement(component, routine, stub, original);
     }
-    let install = |&callee: &Callee| {
+    for (callee, id) in &mut requests.callees {
         let loggers = || loggers.expect("that was checked");
-        let installed = match callee {
+        let installed = match *callee {
             Callee::Event => loggers().without_words,
             Callee::EventWithWords => loggers().with_words,
             Callee::Carried(routine) => installer().probe(component, routine),
@@ -72,7 +62,7 @@ pub fn install_callees(
                 regraft_ir::Callee { procedure: glue::at_full_width(component, procedure), clobbers, takes_list: true }
             }
         };
-        (callee, component.changes.callees.push(installed))
-    };
-    Ok(requests.callees.iter().map(install).collect())
+        *id = Some(component.changes.callees.push(installed));
+    }
+    Ok(())
 }

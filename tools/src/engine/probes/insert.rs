@@ -1,13 +1,12 @@
 //! Putting the waiting probes into their procedures, in parallel.
 
-use std::collections::{BTreeMap, HashMap};
-
 use rayon::prelude::*;
 use regraft_ir::analysis::Liveness;
 use regraft_ir::{
     BlockId, Body, CalleeId, Change, CounterId, Edge, EdgeKind, Flow, Id, Obstacle, Operation, ProbeCall, Register,
     Target,
 };
+use rustc_hash::FxHashMap;
 
 use super::{Action, Callee, Place};
 use crate::engine::ComponentState;
@@ -39,9 +38,9 @@ pub fn skip_unprobeable(state: &mut ComponentState) -> bool {
     found
 }
 
-pub fn insert_all(state: &mut ComponentState, callees: &BTreeMap<Callee, CalleeId>) {
+pub fn insert_all(state: &mut ComponentState) {
     let mut probes = std::mem::take(&mut state.requests.probes);
-    let first_flag = 8 * state.requests.counters;
+    let (first_flag, callees) = (8 * state.requests.counters, &state.requests.callees);
     let procedures = &mut state.input.component.procedures;
     let work = procedures.ids().zip(procedures.values_mut()).filter(|(_, procedure)| procedure.change == Change::Moved);
     let work: Vec<_> = work.filter_map(|(id, procedure)| Some((procedure, probes.remove(&id)?))).collect();
@@ -50,7 +49,8 @@ pub fn insert_all(state: &mut ComponentState, callees: &BTreeMap<Callee, CalleeI
     });
 }
 
-fn insert(body: &mut Body, probes: Vec<(Place, Action)>, first_flag: u32, callees: &BTreeMap<Callee, CalleeId>) {
+fn insert(body: &mut Body, probes: Vec<(Place, Action)>, first_flag: u32, callees: &[(Callee, Option<CalleeId>)]) {
+    let id_of = |callee| callees.iter().find(|it| it.0 == callee).and_then(|it| it.1).expect("it is installed");
     let first_added = body.layout.len();
     let mut splitter = Splitter::default();
     let located = probes.into_iter().filter_map(|(place, action)| {
@@ -76,7 +76,7 @@ fn insert(body: &mut Body, probes: Vec<(Place, Action)>, first_flag: u32, callee
             Action::Count(counter) => body.make(Operation::Increment(CounterId::new(counter as usize)), None, frame),
             Action::OwnCall(callee, values) => body.make_probe(ProbeCall { callee, values }, frame),
             Action::Flag(flag) => body.make(Operation::Flag(first_flag + flag), None, frame),
-            Action::Call(callee, values) => body.make_probe(ProbeCall { callee: callees[&callee], values }, frame),
+            Action::Call(callee, values) => body.make_probe(ProbeCall { callee: id_of(callee), values }, frame),
         };
         (block, position, probe)
     });
@@ -105,8 +105,8 @@ fn position(body: &Body, place: Place) -> Option<(BlockId, usize)> {
 /// The blocks that were made to hold probes, so that all the probes of one place share one.
 #[derive(Default)]
 struct Splitter {
-    entries: HashMap<usize, BlockId>,
-    edges: HashMap<(BlockId, u8, Target), Option<BlockId>>,
+    entries: FxHashMap<usize, BlockId>,
+    edges: FxHashMap<(BlockId, u8, Target), Option<BlockId>>,
 }
 
 impl Splitter {

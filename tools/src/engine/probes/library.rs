@@ -1,6 +1,5 @@
 //! Importing probes from a library, and the binding table through which they reach a component's store.
 
-use std::collections::BTreeMap;
 use std::env;
 use std::mem::offset_of;
 use std::path::Path;
@@ -9,7 +8,7 @@ use regraft_ir::{Contents, DataId, Format, Target};
 
 use super::{Callee, Place, Point, Source};
 use crate::engine::carry::{Environment, ProbeFile, in_store, place_in_store};
-use crate::engine::{ComponentState, Setup, redirect};
+use crate::engine::{ComponentState, Setup, redirect, sorted_entry};
 use crate::error::{Result, bail};
 use crate::in_target::descriptor::{NOTICE, SETTING, SHARED};
 use crate::in_target::library::{Binding, BindingTable, key};
@@ -20,19 +19,19 @@ use crate::store::results::description::StaticRecord;
 pub struct Bindings {
     /// It gets its contents once the store has been laid out.
     table: Option<DataId>,
-    /// The kind and the size of each of their statics, by name.
-    statics: BTreeMap<String, (u64, u64)>,
+    /// The kind and the size of each of their statics, sorted by name.
+    statics: Vec<(String, (u64, u64))>,
     pub emits: bool,
 }
 
 impl Bindings {
     pub fn needs_store(&self) -> bool {
-        self.emits || self.statics.values().any(|&(kind, _)| kind == SHARED)
+        self.emits || self.statics.iter().any(|&(_, (kind, _))| kind == SHARED)
     }
 
     /// Adds the statics that no carried probe has, to a store whose first `used` bytes are taken.
     pub fn add_statics(&self, records: &mut Vec<StaticRecord>, used: u64) {
-        for (name, &(kind, size)) in &self.statics {
+        for &(ref name, (kind, size)) in &self.statics {
             if [SHARED, NOTICE].contains(&kind) && records.iter().all(|record| record.name != *name) {
                 let used = records.last().map_or(used, |last| last.offset + last.size);
                 records.push(StaticRecord { name: name.clone(), offset: place_in_store(used), size });
@@ -50,10 +49,10 @@ impl Bindings {
             pointers.push((offset_of!(BindingTable, logger) as u32, Target::Procedure(logger, 0)));
         }
         let mut count = 0u64;
-        for (name, &(kind, size)) in &self.statics {
+        for &(ref name, (kind, size)) in &self.statics {
             let record = environment.statics.iter().find(|record| record.name == *name && record.size == size);
             let word = match record.and_then(|record| in_store(component, record)) {
-                _ if kind == SETTING => environment.setting(name),
+                _ if kind == SETTING => environment.setting(name).unwrap_or(0),
                 Some(value) => {
                     pointers.push(((bytes.len() + offset_of!(Binding, word)) as u32, value));
                     0
@@ -77,11 +76,13 @@ impl ComponentState {
         let library = if setup.is_live() { path.to_string_lossy() } else { format!("$ORIGIN/{file_name}").into() };
         let callee = Callee::Library(self.import_slot(&library, symbol));
         let is_first = !self.requests.libraries.contains(&path);
-        if !self.requests.callees.contains(&callee) {
+        if !self.requests.has_callee(callee) {
             let (file, bindings) = (self.read_library(&path, symbol)?, &mut self.requests.bindings);
-            bindings.statics.extend(file.statics.iter().map(|it| (it.name.clone(), (it.kind, it.size))));
+            for it in &file.statics {
+                *sorted_entry(&mut bindings.statics, it.name.clone(), (0, 0)) = (it.kind, it.size);
+            }
             bindings.emits |= file.may_emit();
-            self.requests.libraries.insert(path.clone());
+            self.requests.libraries.extend(is_first.then_some(path.clone()));
         }
         let table = self.requests.bindings.table.unwrap_or_else(|| {
             self.add_data("regraft_link", Contents::Variable { bytes: Vec::new(), pointers: Vec::new() })

@@ -11,7 +11,7 @@ mod point;
 mod requests;
 mod values;
 
-pub use callees::{install_callees, routines};
+pub use callees::install_callees;
 pub use insert::{insert_all, skip_unprobeable};
 pub use point::{Place, Point};
 pub use requests::{Action, Callee, ReplacementStub, Requests, store};

@@ -7,13 +7,13 @@ use regraft_ir::{
 
 use super::values::Context;
 use super::{Action, Callee, Source};
-use crate::engine::ComponentState;
-use crate::error::{Error, Result};
+use crate::engine::{ComponentState, sorted_entry};
+use crate::error::{Error, Result, ensure};
 use crate::in_target::{EMITTED, SiteId};
 use crate::store::results::SiteKind;
 
 /// A place in a procedure. It stays the same place through edits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Place {
     Entry,
     /// Where control comes in from another part of the same source function, by the entry's number. It is no call.
@@ -56,10 +56,8 @@ impl ComponentState {
 
     pub fn add_event(&mut self, point: &Point, words: Vec<Source>) -> Result<SiteId> {
         let (site, _) = self.requests.add_site(SiteKind::Call, point);
-        if words.len() > MOST_WORDS || site.0 >= EMITTED {
-            let limits = format!("an event has {MOST_WORDS} values at most, and a component {EMITTED} sites");
-            return Err(Error::invalid(limits));
-        }
+        let fits = words.len() <= MOST_WORDS && site.0 < EMITTED;
+        ensure!(fits, Invalid, "an event has {MOST_WORDS} values at most, and a component {EMITTED} sites");
         let callee = if words.is_empty() { Callee::Event } else { Callee::EventWithWords };
         let head = [Source::Constant(event_log::head(site.0, words.len()) as u64), Source::StackPointer];
         self.add_call(point, callee, head.into_iter().chain(words).collect(), Some(site)).map(|()| site)
@@ -89,7 +87,7 @@ impl ComponentState {
             let lacking = |why| Error::invalid(format!("a probe in '{}' cannot get its values: {why}", state.name(id)));
             Ok(Action::Call(callee, values.map_err(lacking)?))
         })?;
-        self.requests.callees.insert(callee);
+        sorted_entry(&mut self.requests.callees, callee, None);
         Ok(())
     }
 
@@ -125,12 +123,9 @@ impl ComponentState {
     /// entry point for each thread too, so that cannot be probed. A new entry point calls these, which come just before it.
     pub fn dll_hooks(&mut self) -> Option<[ProcedureId; 2]> {
         let component = &self.input.component;
-        let is_dll = match component.format {
-            Format::Elf => false,
-            Format::Pe => !component.is_dynamic_program,
-        };
-        if !is_dll {
-            return None;
+        match component.format {
+            Format::Pe if !component.is_dynamic_program => {}
+            Format::Pe | Format::Elf => return None,
         }
         let (architecture, old) =
             (component.architecture, component.entry.and_then(|it| component.original_target(it)));

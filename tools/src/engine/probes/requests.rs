@@ -1,10 +1,10 @@
 //! The probes that wait to be put into one component, and the store that they need.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 
-use regraft_ir::{DataId, Id, ProcedureId, Target, Value};
+use regraft_ir::{CalleeId, DataId, Id, ProcedureId, Target, Value};
 use regraft_writer::{CounterStore, Home};
+use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Place, Point};
@@ -16,16 +16,15 @@ use crate::store::results::description::{Description, ProcedureRecord, SiteRecor
 use crate::store::results::{EXTENSION, SiteKind};
 use crate::text::numbers::quantity;
 
-#[derive(Clone, Debug)]
 pub enum Action {
     Count(u32),
     Flag(u32),
     Call(Callee, Box<[Value]>),
     /// A call of a procedure that is in the component already.
-    OwnCall(regraft_ir::CalleeId, Box<[Value]>),
+    OwnCall(CalleeId, Box<[Value]>),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Callee {
     Event,
     EventWithWords,
@@ -46,21 +45,22 @@ pub struct ReplacementStub {
 #[derive(Default)]
 pub struct Requests {
     /// In the order in which they were added.
-    pub(super) probes: BTreeMap<ProcedureId, Vec<(Place, Action)>>,
+    pub(super) probes: FxHashMap<ProcedureId, Vec<(Place, Action)>>,
     /// Until the store is described, each names its procedure by id.
     sites: Vec<SiteRecord>,
     pub(super) counters: u32,
     flags: u32,
     pub note: Vec<u8>,
-    pub(super) callees: BTreeSet<Callee>,
+    /// Sorted. Each gets an id when it is installed.
+    pub(super) callees: Vec<(Callee, Option<CalleeId>)>,
     pub replacements: Vec<ReplacementStub>,
     /// The files that hold probes.
-    pub libraries: BTreeSet<PathBuf>,
+    pub libraries: Vec<PathBuf>,
     /// Whether it gets a store even if it has no results.
     pub needs_store: bool,
     pub(super) bindings: super::library::Bindings,
     /// The strings that are passed to probes.
-    pub(super) texts: HashMap<String, DataId>,
+    pub(super) texts: FxHashMap<String, DataId>,
 }
 
 impl Requests {
@@ -77,14 +77,23 @@ impl Requests {
         (SiteId(self.sites.len() as u32 - 1), number)
     }
 
+    pub(super) fn has_callee(&self, callee: Callee) -> bool {
+        self.callees.iter().any(|&(known, _)| known == callee)
+    }
+
+    /// The probes and replacements that must be carried into the component.
+    pub fn routines(&self) -> Vec<Routine> {
+        let probes = self.callees.iter().filter_map(|it| if let Callee::Carried(it) = it.0 { Some(it) } else { None });
+        probes.chain(self.replacements.iter().map(|it| it.routine)).collect()
+    }
+
     /// Whether nothing that was asked for could need a store.
     pub fn is_empty(&self) -> bool {
         self.probes.is_empty() && self.sites.is_empty() && self.replacements.is_empty() && self.note.is_empty()
     }
 
     pub(super) fn has_events(&self) -> bool {
-        self.bindings.emits
-            || self.callees.iter().any(|callee| matches!(callee, Callee::Event | Callee::EventWithWords))
+        self.bindings.emits || self.has_callee(Callee::Event) || self.has_callee(Callee::EventWithWords)
     }
 
     /// Where the statics go, if there is a store.

@@ -1,14 +1,14 @@
 //! Finding a probe's values at its place.
 
 use regraft_ir::{
-    Component, EdgeKind, Flow, InstructionId, Memory, Operand, OperatingSystem, Operation, Procedure, Register,
-    RegisterSet, Target, Value,
+    Component, EdgeKind, Flow, InstructionId, Memory, Operand, Operation, Procedure, Register, RegisterSet, Target,
+    Value,
 };
 
 use super::Place;
 
 /// Where a probe's value comes from, apart from the type that it is passed as.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub enum Source {
     Constant(u64),
     Text(String),
@@ -111,10 +111,7 @@ impl<'a> Context<'a> {
 
     /// Whether the stack has room for the arguments in registers too, and floats are numbered with the integers.
     fn has_slot_for_each_argument(&self) -> bool {
-        match self.component.os {
-            OperatingSystem::Linux => false,
-            OperatingSystem::Windows => true,
-        }
+        self.component.convention().home_area != 0
     }
 
     fn argument(&self, number: usize) -> Result<Value, Lack> {

@@ -5,16 +5,15 @@
 //! that the new callee touches, or failing that the size of the caller's frame. Thunks are made last, since a tool may
 //! write the new callee after it has redirected to it.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
-
 use regraft_ir::analysis::{Clobbers, Returns, StackUse, results};
 use regraft_ir::{
     BlockId, Flow, InstructionId, OperatingSystem, Operation, ProcedureId, Register, RegisterSet, Signature, Target,
     Type,
 };
 use regraft_writer::glue::{self, VectorWidth};
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::engine::{ComponentState, Setup};
+use crate::engine::{ComponentState, Setup, sorted_entry};
 use crate::error::{Result, bail};
 
 /// A thunk that serves several calls may read this far beyond the frame of one.
@@ -40,9 +39,9 @@ struct Redirection {
 #[derive(Default)]
 pub struct Redirections {
     /// By the procedure that was changed, and the instruction unless it was the entry.
-    all: BTreeMap<(ProcedureId, Option<InstructionId>), Redirection>,
+    all: Vec<((ProcedureId, Option<InstructionId>), Redirection)>,
     /// The size of each replacement's result.
-    pub replacements: HashMap<ProcedureId, usize>,
+    pub replacements: FxHashMap<ProcedureId, usize>,
 }
 
 struct Call {
@@ -55,8 +54,8 @@ impl ComponentState {
     /// Notes that a place in `holder` no longer leads to `old`, which changes the registers in `changed`.
     pub fn note_redirection(&mut self, holder: ProcedureId, place: Redirected, old: ProcedureId, changed: RegisterSet) {
         let instruction = if let Redirected::Instruction(id) = place { Some(id) } else { None };
-        let first = self.redirections.all.entry((holder, instruction)).or_insert(Redirection { old, changed, place });
-        first.place = place;
+        sorted_entry(&mut self.redirections.all, (holder, instruction), Redirection { old, changed, place }).place =
+            place;
     }
 
     pub fn add_thunks(&mut self, setup: &Setup) -> Result<()> {
@@ -162,7 +161,7 @@ impl ComponentState {
     fn calls_of(&mut self, root: ProcedureId) -> (Vec<Call>, bool) {
         let graph = self.call_graph();
         let (mut calls, mut has_other_callers) = (Vec::new(), false);
-        let (mut seen, mut pending) = (HashSet::from([root]), vec![root]);
+        let (mut seen, mut pending) = (FxHashSet::from_iter([root]), vec![root]);
         while let Some(callee) = pending.pop() {
             has_other_callers |= self.procedure(callee).has_unknown_callers();
             let is_callee =
@@ -183,7 +182,7 @@ impl ComponentState {
 
     /// A procedure with those that it jumps to, and all else that they jump to. `None` is anywhere.
     fn jumped_to(&self, start: Target) -> Vec<Option<Target>> {
-        let (mut found, mut seen, mut pending) = (Vec::new(), HashSet::new(), vec![start]);
+        let (mut found, mut seen, mut pending) = (Vec::new(), FxHashSet::default(), vec![start]);
         while let Some(target) = pending.pop() {
             match target {
                 Target::Procedure(id, _) if !seen.insert(id) => continue,
@@ -280,7 +279,7 @@ impl ComponentState {
         let (graph, kept) = (self.call_graph(), kept & (RegisterSet::VECTORS | RegisterSet::MASKS));
         let (component, mut width) = (&self.input.component, VectorWidth::Xmm);
         let mut pending = Vec::from_iter(calls.iter().map(|call| call.caller).filter(|_| !kept.is_empty()));
-        let mut seen = HashSet::new();
+        let mut seen = FxHashSet::default();
         while let Some(id) = pending.pop() {
             if !seen.insert(id) {
                 continue;
