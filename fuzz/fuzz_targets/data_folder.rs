@@ -32,7 +32,7 @@ fn mended(bytes: &[u8]) -> Option<Vec<u8>> {
     let (description, rest) = bytes.get(HEADER_SIZE as usize..)?.split_at_checked(header.description_size as usize)?;
     let description = seal(description.split_last_chunk::<8>()?.0.to_vec());
     if let Ok(decoded) = Description::decode(&description) {
-        header = Header::new(decoded.architecture, decoded.counters() as u64, header.description_size);
+        header = Header::new(decoded.heading.architecture, decoded.counters() as u64, header.description_size);
     }
     Some([&header.encode(), &description, rest].concat())
 }

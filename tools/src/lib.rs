@@ -133,6 +133,7 @@ pub mod internal {
         pub use crate::cli::*;
     }
 
+    pub use crate::engine::component_name;
     pub use crate::engine::count::{Start, instrument, leave_uncountable};
     pub use crate::in_target::guard::guarded;
     pub use crate::in_target::library::{bind_early as bind_library, run as in_library};
@@ -143,7 +144,7 @@ pub mod internal {
     pub use crate::process::session::pending::forget_lost;
     pub use crate::store::count_description::Description;
     pub use crate::store::counter_file::CounterFile;
-    pub use crate::store::folder::default as default_folder;
+    pub use crate::store::folder::{default as default_folder, or_default as folders_or_default};
     pub use crate::store::framing::seal;
     pub use crate::store::reset::reset;
     pub use crate::text::{dot, json};

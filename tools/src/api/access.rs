@@ -24,10 +24,8 @@ impl<'p> Instruction<'p> {
     ///
     /// `None` means that it touches memory in a way that one address and width cannot describe, as a gather does.
     pub fn accesses(self) -> Option<Vec<Access<'p>>> {
-        let is_made = {
-            let body = self.procedure.body();
-            matches!(body.form(self.id), regraft_ir::Form::Made(_)) && body.encoding(self.id).is_none()
-        };
+        let body = self.procedure.body();
+        let is_made = matches!(body.form(self.id), regraft_ir::Form::Made(_)) && body.encoding(self.id).is_none();
         let accesses = match self.address() {
             _ if !self.reads_memory() && !self.writes_memory() => Vec::new(),
             Some(address) if !is_made => self.procedure.component.state().source()?.accesses(address)?,

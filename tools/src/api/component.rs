@@ -11,7 +11,7 @@ use super::code::{Register, RegisterSet};
 use super::linkage::ImportKind;
 use super::{Architecture, Code, Data, Export, Import, Object, Procedure, Program, Target};
 use crate::engine::{ComponentState, selection, signature};
-use crate::error::{Error, Result, bail};
+use crate::error::{Error, Result, bail, ensure};
 
 /// A program file or a library.
 ///
@@ -323,9 +323,7 @@ impl<'p> Component<'p> {
         let Some(first) = procedures.first() else { return Ok(Vec::new()) };
         match self.state().input.component.os {
             OperatingSystem::Linux => {}
-            OperatingSystem::Windows => {
-                bail!(Invalid, "{self:?} cannot adopt code that was written for Linux");
-            }
+            OperatingSystem::Windows => bail!(Invalid, "{self:?} cannot adopt code that was written for Linux"),
         }
         let (source, ids) = (first.component, first.component.ids_for(procedures, self.architecture())?);
         let translation = source.state().translate(ids, self.ir_architecture(), source.program.setup())?;
@@ -358,11 +356,10 @@ impl<'p> Component<'p> {
 
     /// The ids of some of its procedures, which must all have been given this instruction set.
     fn ids_for(self, procedures: &[Procedure<'p>], target: Architecture) -> Result<Vec<ProcedureId>> {
-        let id = |&procedure: &Procedure<'p>| match procedure.architecture()? {
-            own if own == target => self.own(procedure),
-            own => {
-                bail!(Invalid, "'{}' is for {own}, and cannot run together with code for {target}", procedure.name())
-            }
+        let id = |&procedure: &Procedure<'p>| {
+            let (own, name) = (procedure.architecture()?, procedure.name());
+            ensure!(own == target, Invalid, "'{name}' is for {own}, and cannot run together with code for {target}");
+            self.own(procedure)
         };
         procedures.iter().map(id).collect()
     }

@@ -4,7 +4,7 @@ use regraft_injector::ProcessAddress;
 use regraft_ir::{Id, ProcedureId, Target as Ir};
 
 use super::{Block, Component, Data, Import, Procedure};
-use crate::error::{Error, Result, bail};
+use crate::error::{Error, Result, bail, ensure};
 
 /// What an instruction calls, jumps to or takes the address of. Each kind converts with `into`.
 ///
@@ -68,9 +68,7 @@ impl<'p> Target<'p> {
             }),
             Self::Address(address) if component.program.setup().is_live() => component.state_mut().stub_to(address.0),
             Self::Address(_) => bail!(Invalid, "an address is a target only in a running process"),
-            Self::Data(..) | Self::Import(_) => {
-                bail!(Invalid, "{self:?} is not in {component:?}");
-            }
+            Self::Data(..) | Self::Import(_) => bail!(Invalid, "{self:?} is not in {component:?}"),
         })
     }
 
@@ -89,10 +87,8 @@ impl<'p> Target<'p> {
 
     /// The target as the new destination of calls.
     pub(super) fn to_callee(self, component: Component<'p>) -> Result<Ir> {
-        match self {
-            Self::Data(..) | Self::Block(_) => Err(Error::invalid(format!("{self:?} cannot be called"))),
-            _ => self.to_ir(component, None),
-        }
+        ensure!(!matches!(self, Self::Data(..) | Self::Block(_)), Invalid, "{self:?} cannot be called");
+        self.to_ir(component, None)
     }
 
     /// `None` for a block or a table, which only its own procedure can name.

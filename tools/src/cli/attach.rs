@@ -1,18 +1,20 @@
 //! The target `-p PID`.
 
-use std::time::Duration;
+use std::io::{self, IsTerminal};
+use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::copies::Copies;
-use super::observer::Terminal;
+use super::phases::Terminal;
 use super::place::{Binaries, ProcessChoice};
-use super::view::View;
 use super::{UsageError, console, interrupt, tool, units};
 use crate::process::live::{Process, System};
 use crate::process::session::Job;
-use crate::process::session::attach::{Options, Plan};
+use crate::process::session::attach::{Attached, Options, Plan};
 use crate::process::session::targets::{in_parallel, without_ended};
+use crate::store::results::Results;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -40,9 +42,8 @@ impl Arguments {
         binaries: &Binaries,
         terminal: &Terminal<'_>,
     ) -> Result<()> {
-        if self.children && self.reflect {
-            bail!(UsageError("--reflect copies one process, so it does not take --children".into()));
-        }
+        let refusal = "--reflect copies one process, so it does not take --children";
+        ensure!(!(self.children && self.reflect), UsageError(refusal.into()));
         let (systems, copies) = (choice.machines.all()?, Copies::default());
         let open = |system: &System| -> Result<Vec<Process>> {
             binaries.register_with(system)?;
@@ -74,5 +75,36 @@ impl Arguments {
         attached.wait(self.duration, &mut |attached| view.iter_mut().for_each(|it| it.refresh(attached)));
         drop(view);
         tool::show_own(job.tool, attached.finish())
+    }
+}
+
+const PERIOD: Duration = Duration::from_millis(500);
+
+/// A tool's live report, kept up to date on a terminal.
+struct View {
+    render: fn(Results) -> String,
+    lines: ProgressBar,
+    next: Instant,
+}
+
+impl View {
+    /// `None` unless standard error is a terminal.
+    fn on_terminal(render: fn(Results) -> String) -> Option<Self> {
+        let style = ProgressStyle::with_template("{msg}").expect("the template is valid");
+        io::stderr().is_terminal().then(|| Self {
+            render,
+            lines: ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndLeave),
+            next: Instant::now(),
+        })
+    }
+
+    fn refresh(&mut self, attached: &Attached<'_>) {
+        let began = Instant::now();
+        if began < self.next {
+            return;
+        }
+        self.lines.set_message((self.render)(attached.results_so_far()));
+        // The counts of a large program take long to derive, and must not take a core from it.
+        self.next = Instant::now() + PERIOD.max(10 * began.elapsed());
     }
 }

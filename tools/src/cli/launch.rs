@@ -1,16 +1,16 @@
 //! The target `-- COMMAND`.
 
+pub use crate::process::session::foreground::{Foreground, LAUNCH_FAILED};
 use std::ffi::OsString;
 use std::io;
 
 use anyhow::Result;
 
-use super::observer::Terminal;
+use super::phases::Terminal;
 use super::status::NotStarted;
 use super::{interrupt, tool};
 use crate::process::live::{ExitStatus, System};
 use crate::process::session::foreground::Command;
-pub use crate::process::session::foreground::{Foreground, LAUNCH_FAILED};
 use crate::process::session::{Job, launch};
 
 #[derive(clap::Args)]

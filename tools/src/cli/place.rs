@@ -9,7 +9,7 @@ use crate::process::live::{Process, System, Transport};
 use crate::process::session::targets;
 pub use crate::process::session::targets::in_parallel;
 
-#[derive(clap::Args, Clone, Default)]
+#[derive(clap::Args)]
 #[command(next_help_heading = "Other machines")]
 #[command(group = clap::ArgGroup::new("machine").args(["host", "via"]).multiple(true))]
 pub struct Machines {
@@ -45,14 +45,13 @@ impl Machines {
     }
 
     pub fn one(&self) -> Result<System> {
-        if self.host.len() + self.via.len() > 1 {
-            bail!(UsageError("this works on one machine at a time; give one --host or --via".into()));
-        }
+        let advice = "this works on one machine at a time; give one --host or --via";
+        ensure!(self.host.len() + self.via.len() <= 1, UsageError(advice.into()));
         Ok(self.all()?.remove(0)?)
     }
 }
 
-#[derive(clap::Args, Clone, Default)]
+#[derive(clap::Args)]
 #[command(next_help_heading = "Running processes")]
 pub struct ProcessChoice {
     /// The process with this id

@@ -1,4 +1,4 @@
-//! `regraft rewrite`, and applying any tool to files.
+//! The target `FILE... -o OUT`.
 
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
@@ -16,15 +16,6 @@ use crate::text::skipped::{self, Skipped};
 
 #[derive(clap::Args)]
 #[group(skip)]
-pub struct Arguments {
-    #[command(flatten)]
-    files: Files,
-    #[command(flatten)]
-    inputs: inputs::Arguments,
-}
-
-#[derive(clap::Args)]
-#[group(skip)]
 pub struct Files {
     /// Programs or libraries
     #[arg(value_name = "FILE", required = true, requires = "output")]
@@ -37,21 +28,9 @@ pub struct Files {
     format: Format,
 }
 
-pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<()> {
-    let tool = Tool::new(|program| {
-        program.move_procedures();
-        Ok(())
-    });
-    arguments.files.rewrite(&arguments.inputs, &tool.read_only_chosen(), phases)
-}
-
 impl Files {
-    pub fn rewrite(&self, inputs: &inputs::Arguments, tool: &Tool<'_>, phases: &mut Phases) -> Result<()> {
-        self.rewrite_with(inputs, tool, None, phases)
-    }
-
     /// `folder` is the data folder that the rewritten files remember.
-    pub(super) fn rewrite_with(
+    pub fn rewrite(
         &self,
         inputs: &inputs::Arguments,
         tool: &Tool<'_>,

@@ -3,10 +3,10 @@
 use std::path::{self, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::builder::Resettable;
 
-use super::observer::Terminal;
+use super::phases::Terminal;
 use super::place::{Binaries, ProcessChoice};
 use super::{Phases, UsageError, attach, inputs, launch, rewrite, status};
 use crate::api::Tool;
@@ -59,11 +59,10 @@ impl Arguments {
     pub(super) fn apply(&self, tool: &Tool<'_>, is_users: bool, phases: &mut Phases) -> Result<ExitCode> {
         let absolute = |folder| path::absolute(folder).context("cannot resolve the data folder");
         if !self.files.files.is_empty() {
-            if self.files.output.is_none() {
-                bail!(UsageError("name the file to write with -o OUT, or put -- before a command to run".into()));
-            }
+            let advice = "name the file to write with -o OUT, or put -- before a command to run";
+            ensure!(self.files.output.is_some(), UsageError(advice.into()));
             let folder = self.data.clone().map(|it| if folder::is_for_windows(&it) { Ok(it) } else { absolute(it) });
-            self.files.rewrite_with(&self.inputs, tool, folder.transpose()?, phases)?;
+            self.files.rewrite(&self.inputs, tool, folder.transpose()?, phases)?;
             return Ok(ExitCode::SUCCESS);
         }
         let terminal = &Terminal::new(phases);

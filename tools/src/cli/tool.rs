@@ -1,5 +1,6 @@
 //! The command line of a user's own tool.
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -37,8 +38,7 @@ impl Tool<'_> {
         })
     }
 
-    pub(crate) fn show(&self, mut results: Results) -> Result<()> {
-        use std::io::Write;
+    fn show(&self, mut results: Results) -> Result<()> {
         results.options = self.options.clone();
         for component in results.components() {
             let warn = |warning: &String| console::warn(&format!("{}: {warning}", component.path().display()));
@@ -48,7 +48,7 @@ impl Tool<'_> {
             let mut counted = results.sites().filter(|site| site.count() != 0);
             return console::results(|out| counted.try_for_each(|site| writeln!(out, "{:>12}  {site}", site.count())));
         }
-        Ok(self.reports.iter().try_for_each(|report| report(&results))?)
+        console::foreign_results(|| Ok(self.reports.iter().try_for_each(|report| report(&results))?))
     }
 }
 
@@ -57,31 +57,28 @@ fn run(tool: &Tool<'_>, matches: &ArgMatches, phases: &mut Phases) -> Result<Exi
         return target::Arguments::from_arg_matches(matches)?.apply(tool, true, phases);
     }
     match Command::from_arg_matches(matches)? {
-        Command::Report { folders } => report(tool, folders)?,
+        Command::Report { folders } => report(tool, &folder::or_default(&folders))?,
         Command::Detach(arguments) => detach::run(&arguments, Some(tool))?,
         Command::Serve => serve::run()?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn report(tool: &Tool<'_>, mut folders: Vec<PathBuf>) -> Result<()> {
-    if folders.is_empty() {
-        folders.push(folder::default());
-    }
-    let (mut results, is_whole) = (Results::default(), detach::check_pending(&folders));
+fn report(tool: &Tool<'_>, folders: &[PathBuf]) -> Result<()> {
+    let (mut results, is_whole) = (Results::default(), detach::check_pending(folders));
     folders.iter().try_for_each(|folder| results.add_folder(folder, Some(&tool.name)))?;
     if results.components().is_empty() {
         is_whole?;
         let names: Vec<_> = folders.iter().map(|folder| folder.to_string_lossy()).collect();
         bail!("no results of {} in {}: run a program that it wrote", tool.name, names.join(" or "));
     }
-    console::foreign_results(|| tool.show(results)).and(is_whole)
+    tool.show(results).and(is_whole)
 }
 
 /// Shows the results of a live run, if any are the tool's own.
 pub(super) fn show_own(tool: &Tool<'_>, results: Results) -> Result<()> {
     let has_own = results.components().iter().any(|component| component.tool() == tool.name);
-    if has_own { console::foreign_results(|| tool.show(results)) } else { Ok(()) }
+    if has_own { tool.show(results) } else { Ok(()) }
 }
 
 /// An id that none of our flags has.

@@ -6,14 +6,13 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use clap::ValueEnum;
 use regraft::diagnose::Examiner;
 use regraft::internal::json;
 use regraft::live::Process;
 use regraft::reflect::Snapshot;
 
 use super::place::ProcessChoice;
-use super::{Format, Phases, UsageError, console, status, units};
+use super::{Format, FormatOrGraph, Phases, UsageError, console, status, units};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -55,19 +54,12 @@ pub struct HangArguments {
     interval: Duration,
     /// Text, JSON, or the graph of waits for Graphviz
     #[arg(long, value_enum, default_value = "text")]
-    format: HangFormat,
+    format: FormatOrGraph,
     /// Exit with 3 if something is wrong
     #[arg(long)]
     fail_on_finding: bool,
     #[command(flatten)]
     subjects: Subjects,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum HangFormat {
-    Text,
-    Json,
-    Dot,
 }
 
 impl Subjects {
@@ -115,9 +107,9 @@ pub fn hang(arguments: &HangArguments, phases: &mut Phases) -> Result<ExitCode> 
     let examine = || arguments.subjects.examine(|live| examiner.diagnose(live), |dumps| examiner.diagnose_dumps(dumps));
     let diagnosis = phases.run("examine", examine)?;
     console::results(|out| match arguments.format {
-        HangFormat::Text => write!(out, "{diagnosis}"),
-        HangFormat::Json => json::write_fields(out, "hang", &diagnosis),
-        HangFormat::Dot => out.write_all(diagnosis.to_dot().as_bytes()),
+        FormatOrGraph::Text => write!(out, "{diagnosis}"),
+        FormatOrGraph::Json => json::write_fields(out, "hang", &diagnosis),
+        FormatOrGraph::Dot => out.write_all(diagnosis.to_dot().as_bytes()),
     })?;
     Ok(status::of_search(arguments.fail_on_finding && diagnosis.verdict.is_finding()))
 }

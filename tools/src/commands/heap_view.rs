@@ -19,13 +19,12 @@ pub fn write_text(out: &mut impl Write, report: &HeapReport, growth: Option<&Gro
             report.groups.iter().fold((0, 0), |(blocks, bytes), it| (blocks + count(it), bytes + count(it) * it.size));
         format!("{} in {}", quantity(bytes as usize, "byte"), quantity(blocks as usize, "block"))
     };
-    let searched = if report.damage.is_empty() && report.is_complete { "in use" } else { "that could be searched" };
-    let lost = if report.leaks.is_empty() && !(report.is_complete && report.damage.is_empty()) {
-        "Part of the heap could not be searched. None is lost".to_owned()
-    } else if report.leaks.is_empty() {
-        "No block of glibc's malloc is lost".to_owned()
-    } else {
-        format!("Lost: {}", total(|it| it.lost))
+    let is_whole = report.damage.is_empty() && report.is_complete;
+    let searched = if is_whole { "in use" } else { "that could be searched" };
+    let lost = match report.leaks[..] {
+        [] if is_whole => "No block of glibc's malloc is lost".to_owned(),
+        [] => "Part of the heap could not be searched. None is lost".to_owned(),
+        _ => format!("Lost: {}", total(|it| it.lost)),
     };
     writeln!(out, "{lost}, of {} {searched}.", total(|it| it.count))?;
     writeln!(out, "Other memory, where no leak can be seen: {}.", quantity(report.other_bytes as usize, "byte"))?;

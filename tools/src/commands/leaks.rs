@@ -5,7 +5,6 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use regraft::heap::HeapReport;
 use regraft::reflect::Snapshot;
 
 use super::dump::{Source, Subject, warn};
@@ -37,12 +36,10 @@ pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<ExitCode> {
         (_, Some(time), Source::Process(process)) => {
             Some(phases.run("search", || process.leaks()).inspect(|_| std::thread::sleep(time))?)
         }
-        (_, Some(_), Source::Core(_)) => {
-            bail!(UsageError("--over needs a process; compare two dumps with --since".into()))
-        }
+        (_, Some(_), _) => bail!(UsageError("--over needs a process; compare two dumps with --since".into())),
         (None, None, _) => None,
     };
-    let report: HeapReport = phases.run("search", || match &source {
+    let report = phases.run("search", || match &source {
         Source::Process(process) => process.leaks(),
         Source::Core(snapshot) => snapshot.leaks(),
     })?;

@@ -1,26 +1,24 @@
 //! The commands of `regraft`. `docs/commands.md` is their reference.
 
 mod call;
-mod completions;
-mod count;
 mod diagnose;
 mod dump;
 mod examples;
 mod heap_view;
 mod inspect;
 mod leaks;
-mod optimize;
 mod ps;
 mod reflect;
 mod report;
 mod report_json;
-mod reset;
 mod scan;
-mod trace;
+mod tools;
 mod translate;
 mod watch;
 
 use std::ffi::OsString;
+use std::io::Write;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
@@ -28,6 +26,7 @@ use regraft::internal::cli::{
     self, Format, Phases, UsageError, console, copies, detach, inputs, interrupt, place, rewrite, serve, status,
     target, units,
 };
+use regraft::internal::default_folder;
 
 /// Measures, changes and diagnoses compiled programs, on disk or running, without their source
 #[derive(Parser)]
@@ -44,23 +43,16 @@ struct Arguments {
 enum Command {
     /// Show the procedures, blocks and instructions of a file or a process
     Inspect(inspect::Arguments),
-    /// Lift and move all code, with no probes
-    Rewrite(rewrite::Arguments),
-    /// Count how often each block runs, in a file, a command or a process
-    #[command(override_usage = target::usage("regraft count"))]
-    Count(count::Arguments),
-    /// Record which blocks run
-    #[command(override_usage = target::usage("regraft cover"))]
-    Cover(target::Arguments),
-    /// Record calls and returns, with their times
-    #[command(override_usage = target::usage("regraft trace"))]
-    Trace(trace::Arguments),
-    /// Lay a file's code out by its counts, so that it runs faster
-    Optimize(optimize::Arguments),
+    #[command(flatten)]
+    Tool(Box<tools::Command>),
     /// Show the counts, coverage and traces in data folders
     Report(report::Arguments),
     /// Zero the counts in a data folder, even while programs run
-    Reset(reset::Arguments),
+    Reset {
+        /// The data folder [default: $REGRAFT_DATA, else ./regraft.data]
+        #[arg(value_name = "DIR")]
+        folder: Option<PathBuf>,
+    },
     /// Take out whatever regraft left in a process, and collect its results
     Detach(detach::Arguments),
     /// Write procedures for the other instruction set, as an object
@@ -86,7 +78,17 @@ enum Command {
     /// Be the far end of --host and --via
     Serve,
     /// Print a script that completes commands and flags in a shell
-    Completions(completions::Arguments),
+    Completions {
+        /// The shell that will read the script
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum FormatOrGraph {
+    Text,
+    Json,
+    Dot,
 }
 
 fn command() -> clap::Command {
@@ -102,13 +104,9 @@ pub fn main_with(words: impl IntoIterator<Item = OsString>) -> ExitCode {
 fn run(command: Command, phases: &mut Phases) -> anyhow::Result<ExitCode> {
     match command {
         Command::Inspect(arguments) => inspect::run(&arguments, phases),
-        Command::Rewrite(arguments) => rewrite::run(&arguments, phases),
-        Command::Count(arguments) => return count::run(&arguments, phases),
-        Command::Cover(arguments) => return arguments.record(crate::ready::cover::tool(), phases),
-        Command::Trace(arguments) => return trace::run(&arguments, phases),
-        Command::Optimize(arguments) => optimize::run(&arguments, phases),
+        Command::Tool(command) => return tools::run(*command, phases),
         Command::Report(arguments) => return report::run(&arguments, phases),
-        Command::Reset(arguments) => reset::run(&arguments, phases),
+        Command::Reset { folder } => report::reset(&folder.unwrap_or_else(default_folder), phases),
         Command::Detach(arguments) => detach::run(&arguments, None),
         Command::Translate(arguments) => translate::run(&arguments, phases),
         Command::Ps(arguments) => ps::run(&arguments),
@@ -121,7 +119,12 @@ fn run(command: Command, phases: &mut Phases) -> anyhow::Result<ExitCode> {
         Command::Hang(arguments) => return diagnose::hang(&arguments, phases),
         Command::Watch(arguments) => return watch::run(&arguments),
         Command::Serve => serve::run(),
-        Command::Completions(arguments) => completions::run(&arguments),
+        Command::Completions { shell } => {
+            // The generator panics if a write fails.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut self::command(), "regraft", &mut script);
+            console::results(|out| out.write_all(&script))
+        }
     }
     .map(|()| ExitCode::SUCCESS)
 }

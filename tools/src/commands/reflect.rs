@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 use regraft::live::ExitStatus;
 use regraft::names::printable;
 use regraft::reflect::{ReflectOptions, Reflection, Snapshot};
@@ -12,7 +12,7 @@ use regraft::reflect::{ReflectOptions, Reflection, Snapshot};
 use super::call::Call;
 use super::copies::{conclude, reflect};
 use super::place::{Machines, ProcessChoice};
-use super::{Phases, console, interrupt, units};
+use super::{Phases, UsageError, console, interrupt, units};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -58,9 +58,7 @@ struct Uses {
 }
 
 pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<()> {
-    if arguments.children {
-        bail!(super::UsageError("reflect copies one process, so it does not take --children".into()));
-    }
+    ensure!(!arguments.children, UsageError("reflect copies one process, so it does not take --children".into()));
     let original = arguments.process.one()?;
     let options = arguments.share_fd.iter().copied().fold(arguments.uses.options(), ReflectOptions::share_descriptor);
     arguments.uses.apply(phases.run("reflect", || reflect(&original, &options))?)

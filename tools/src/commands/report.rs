@@ -1,13 +1,14 @@
-//! `regraft report`.
+//! `regraft report` and `regraft reset`, which work on data folders.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
+use regraft::internal::cli::detach;
 use regraft::internal::cli::inputs::{Selection, SelectionFlags};
-use regraft::internal::cli::{components, detach};
-use regraft::internal::default_folder;
+use regraft::internal::{component_name, folders_or_default, forget_lost};
+use regraft::numbers::quantity;
 
 use super::place::Failures;
 use super::{Phases, UsageError, console, report_json, status};
@@ -71,8 +72,7 @@ fn parse_percent(text: &str) -> Result<f64, &'static str> {
 }
 
 pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<ExitCode> {
-    let default = [default_folder()];
-    let folders = if arguments.folders.is_empty() { &default[..] } else { &arguments.folders };
+    let folders = &folders_or_default(&arguments.folders);
     let mut failures = Failures::default();
     failures.keep([detach::check_pending(folders)]);
     let status = failures.keep([report(arguments, folders, phases)]).pop();
@@ -83,11 +83,10 @@ fn report(arguments: &Arguments, folders: &[PathBuf], phases: &mut Phases) -> Re
     let mut recorded = phases.time("read", || gather(arguments, folders))?;
     keep_components(&mut recorded, &arguments.component)?;
     phases.run("choose", || keep_chosen(&mut recorded, &arguments.selection.get()))?;
-    let share = arguments.fail_under.map(|least| Ok::<_, anyhow::Error>((share_that_ran(&recorded.profiles)?, least)));
-    let share = share.transpose()?;
+    let share = arguments.fail_under.map(|_| share_that_ran(&recorded.profiles)).transpose()?;
     let options = TextOptions { top: arguments.top, shows_blocks: arguments.blocks };
     phases.time("print", || print(recorded, arguments.format, &options))?;
-    let shortfall = share.filter(|(share, least)| share.percent() < *least);
+    let shortfall = share.zip(arguments.fail_under).filter(|(share, least)| share.percent() < *least);
     if let Some((share, least)) = &shortfall {
         console::note(&format!("regraft: {} of the blocks ran, which is under {least}%", share.shown()));
     }
@@ -116,9 +115,9 @@ fn gather(arguments: &Arguments, folders: &[PathBuf]) -> Result<Recorded> {
 
 fn keep_components(Recorded { profiles, trace }: &mut Recorded, patterns: &[String]) -> Result<()> {
     let all = profiles.components.iter().chain(&trace.profiles.components);
-    components::check_all_match(patterns, all.map(|component| Path::new(&component.path)))?;
+    component_name::check_all_match(patterns, all.map(|component| Path::new(&component.path)))?;
     for profiles in [profiles, &mut trace.profiles] {
-        profiles.components.retain(|component| components::is_chosen(patterns, Path::new(&component.path)));
+        profiles.components.retain(|component| component_name::is_chosen(patterns, Path::new(&component.path)));
     }
     Ok(())
 }
@@ -198,4 +197,11 @@ fn print(Recorded { mut profiles, mut trace }: Recorded, format: Format, options
 
 fn lacks(tools: &str) -> String {
     format!("that format shows what {tools} records, and there is none of that")
+}
+
+pub fn reset(folder: &Path, phases: &mut Phases) -> Result<()> {
+    let done = phases.time("reset", || regraft::internal::reset(folder))?;
+    forget_lost(folder)?;
+    console::note(&format!("{}: reset {}", folder.display(), quantity(done, "counter file")));
+    Ok(())
 }

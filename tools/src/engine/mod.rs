@@ -5,7 +5,7 @@
 
 pub(crate) mod carry;
 mod component;
-pub(crate) mod component_name;
+pub mod component_name;
 pub(crate) mod count;
 mod data;
 mod finish;

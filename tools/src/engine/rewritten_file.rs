@@ -8,7 +8,7 @@ use regraft_ir::Component;
 use regraft_reader::Input;
 use regraft_writer::{CounterStore, Loggers, Output};
 
-use crate::output_file::{self, Mode};
+use crate::output_file;
 
 /// A rewritten file maps its store from the data folder when it runs.
 pub fn add_store(_: usize, component: &mut Component, store: CounterStore) -> Option<Loggers> {
@@ -24,8 +24,7 @@ pub fn save(output: Output<'_>, input: &Input, destination: &Path) -> Result<()>
     let (metadata, name) = (fs::metadata(&input.component.path), destination.display());
     let metadata = metadata.with_context(|| cannot_rewrite(input))?;
     output.warnings.iter().for_each(|warning| log::warn!("{name}: {warning}"));
-    let mode = output_file::write(output, destination, &metadata).with_context(|| format!("cannot write {name}"))?;
-    if mode == Mode::SetIdDropped {
+    if !output_file::write(output, destination, &metadata).with_context(|| format!("cannot write {name}"))? {
         log::warn!("{name} lost the input's set-uid or set-gid bit: its owner or group differs");
     }
     Ok(())

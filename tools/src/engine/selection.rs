@@ -8,7 +8,7 @@ use regraft_ir::{Address, Procedure, Span};
 use regraft_reader::Focus;
 use wildmatch::WildMatch;
 
-use crate::error::{Result, bail, ensure};
+use crate::error::{Result, ensure};
 use crate::store::profile::ProcedureProfile;
 use crate::text::names::{demangle, demangle_briefly, spelled_words};
 
@@ -32,18 +32,16 @@ pub fn copied_function(symbol: &str) -> Option<&str> {
 }
 
 pub trait Choosable: Sync {
-    /// The symbol and its aliases.
-    fn symbols(&self) -> (Option<&str>, &[Box<str>]);
-    fn address(&self) -> Address;
+    /// Its symbol, its aliases and its address.
+    fn names(&self) -> (Option<&str>, &[Box<str>], Address);
     /// Whether an address of the original file is in this procedure.
     fn holds(&self, address: Address) -> bool;
 }
 
 /// The symbol, or the name that stands in for one, and then the aliases.
 pub fn raw_names(procedure: &dyn Choosable) -> impl Iterator<Item = Cow<'_, str>> {
-    let (symbol, aliases) = procedure.symbols();
-    std::iter::once(Procedure::name_from(symbol, procedure.address()))
-        .chain(aliases.iter().map(|name| (&**name).into()))
+    let (symbol, aliases, address) = procedure.names();
+    std::iter::once(Procedure::name_from(symbol, address)).chain(aliases.iter().map(|name| (&**name).into()))
 }
 
 /// One list of one type, so that the parallel searches are compiled once.
@@ -52,12 +50,8 @@ pub fn candidates<'a, P: Choosable + 'a>(procedures: impl IntoIterator<Item = &'
 }
 
 impl Choosable for Procedure {
-    fn symbols(&self) -> (Option<&str>, &[Box<str>]) {
-        (self.symbol.as_deref(), &self.aliases)
-    }
-
-    fn address(&self) -> Address {
-        self.address
+    fn names(&self) -> (Option<&str>, &[Box<str>], Address) {
+        (self.symbol.as_deref(), &self.aliases, self.address)
     }
 
     fn holds(&self, address: Address) -> bool {
@@ -71,12 +65,8 @@ impl Choosable for Procedure {
 }
 
 impl Choosable for ProcedureProfile {
-    fn symbols(&self) -> (Option<&str>, &[Box<str>]) {
-        (self.symbol.as_deref(), &self.aliases)
-    }
-
-    fn address(&self) -> Address {
-        self.address
+    fn names(&self) -> (Option<&str>, &[Box<str>], Address) {
+        (self.symbol.as_deref(), &self.aliases, self.address)
     }
 
     fn holds(&self, address: Address) -> bool {
@@ -163,10 +153,9 @@ impl Selection {
             matching(all, "--only", pattern)?.into_iter().for_each(|index| is_chosen[index] = true);
         }
         for &address in &self.at {
-            let holders = positions(all, &|procedure| procedure.address() == address || procedure.holds(address));
-            if holders.is_empty() {
-                bail!(NotFound, "--at {address}: no procedure holds this address; `regraft inspect` lists them");
-            }
+            let holders = positions(all, &|procedure| procedure.names().2 == address || procedure.holds(address));
+            let is_held = !holders.is_empty();
+            ensure!(is_held, NotFound, "--at {address}: no procedure holds this address; `regraft inspect` lists them");
             holders.into_iter().for_each(|index| is_chosen[index] = true);
         }
         for pattern in &self.skip {
@@ -228,7 +217,7 @@ pub fn hint(all: &[&dyn Choosable], pattern: &str) -> String {
     near.sort_by(|a, b| b.0.total_cmp(&a.0).then_with(|| a.1.cmp(&b.1)));
     near.dedup();
     let names: Vec<_> = near.iter().take(SUGGESTIONS).map(|(_, name)| format!("'{name}'")).collect();
-    let unnamed = all.iter().filter(|procedure| procedure.symbols().0.is_none()).count();
+    let unnamed = all.iter().filter(|procedure| procedure.names().0.is_none()).count();
     match names.is_empty() {
         false => format!("; did you mean {}?", names.join(" or ")),
         true if 2 * unnamed > all.len() => "; most have no symbol, so try --debug-dir or --at".to_owned(),
@@ -243,16 +232,12 @@ mod tests {
     struct Sample(Option<&'static str>, Vec<Box<str>>, u64);
 
     impl Choosable for Sample {
-        fn symbols(&self) -> (Option<&str>, &[Box<str>]) {
-            (self.0, &self.1)
-        }
-
-        fn address(&self) -> Address {
-            Address(self.2)
+        fn names(&self) -> (Option<&str>, &[Box<str>], Address) {
+            (self.0, &self.1, Address(self.2))
         }
 
         fn holds(&self, address: Address) -> bool {
-            Span::sized(self.address(), 16).contains(address)
+            Span::sized(Address(self.2), 16).contains(address)
         }
     }
 

@@ -17,53 +17,46 @@ const SET_UID: u32 = 0o4000;
 const SET_GID: u32 = 0o2000;
 const MOST_LINKS: usize = 40;
 
-/// Whether the input's permission bits could all be kept.
-#[derive(Debug, PartialEq, Eq)]
-pub enum Mode {
-    Kept,
-    /// The output has another owner or group, whose rights the input never had.
-    SetIdDropped,
+/// A device or a pipe is there to be written to, and perhaps cannot seek.
+fn open_stream(path: &Path) -> io::Result<Option<File>> {
+    fs::metadata(path).is_ok_and(|it| !it.is_file()).then(|| File::options().write(true).open(path)).transpose()
 }
 
-/// Writes `output` to `path`, with the permissions of the input.
-pub fn write(mut output: Output, path: &Path, input: &Metadata) -> io::Result<Mode> {
-    match fs::metadata(path) {
-        // A device or a pipe is there to be written to, and perhaps cannot seek.
-        Ok(existing) if !existing.is_file() => {
-            File::options().write(true).open(path)?.write_all(&output.into_bytes()).map(|()| Mode::Kept)
-        }
-        _ => {
-            let debug_path = output.has_debug_file().then(|| debug_file_path(path));
-            let debug_file =
-                debug_path.and_then(|debug| Some((output.take_debug_file(name_of(path), name_of(&debug))?, debug)));
-            // The debug file is whole before the output appears, and appears only if that does.
-            let debug_file = debug_file.map(|(bytes, path)| prepare(&bytes, path)).transpose()?;
-            let mode = replace(path, input, |file| output.write_to(file))?;
-            debug_file.map(|(temporary, path)| temporary.persist(path)).transpose()?;
-            Ok(mode)
-        }
+/// Writes `output` to `path`, and says whether it has all the permission bits of the input. Set-uid and set-gid do not
+/// pass to another owner or group.
+pub fn write(mut output: Output, path: &Path, input: &Metadata) -> io::Result<bool> {
+    if let Some(mut stream) = open_stream(path)? {
+        return stream.write_all(&output.into_bytes()).map(|()| true);
     }
+    let debug_path = output.has_debug_file().then(|| debug_file_path(path));
+    let debug_file = debug_path.and_then(|it| Some((output.take_debug_file(name_of(path), name_of(&it))?, it)));
+    // The debug file is whole before the output appears, and appears only if that does.
+    let debug_file = debug_file.map(|(bytes, path)| prepare(&bytes, path)).transpose()?;
+    let has_all_bits = replace(path, input, |file| output.write_to(file))?;
+    debug_file.map(|(temporary, path)| temporary.persist(path)).transpose()?;
+    Ok(has_all_bits)
 }
 
 /// Writes a file that is no program, with the usual permissions.
 pub fn write_data(bytes: &[u8], path: &Path) -> io::Result<()> {
-    match fs::metadata(path) {
-        Ok(existing) if !existing.is_file() => File::options().write(true).open(path)?.write_all(bytes),
-        _ => {
-            let (temporary, path) = prepare(bytes, follow_links(path)?)?;
-            Ok(temporary.persist(path).map(drop)?)
-        }
+    if let Some(mut stream) = open_stream(path)? {
+        return stream.write_all(bytes);
     }
+    let (temporary, path) = prepare(bytes, follow_links(path)?)?;
+    Ok(temporary.persist(path).map(drop)?)
 }
 
 fn name_of(path: &Path) -> &[u8] {
     path.file_name().unwrap_or_default().as_bytes()
 }
 
-fn temporary_names() -> tempfile::Builder<'static, 'static> {
-    let mut names = tempfile::Builder::new();
-    names.prefix(".regraft-");
-    names
+/// Makes a file with a free name beside `path`.
+fn temporary<T>(path: &Path, make: &dyn Fn(&Path) -> io::Result<T>) -> io::Result<NamedTempFile<T>> {
+    tempfile::Builder::new().prefix(".regraft-").make_in(folder_of(path), make)
+}
+
+fn temporary_file(path: &Path, mode: u32) -> io::Result<NamedTempFile> {
+    temporary(path, &|name| File::options().read(true).write(true).create_new(true).mode(mode).open(name))
 }
 
 fn folder_of(path: &Path) -> &Path {
@@ -83,7 +76,7 @@ fn debug_file_path(output: &Path) -> PathBuf {
 }
 
 fn prepare(bytes: &[u8], path: PathBuf) -> io::Result<(NamedTempFile, PathBuf)> {
-    let mut temporary = temporary_names().permissions(Permissions::from_mode(0o666)).tempfile_in(folder_of(&path))?;
+    let mut temporary = temporary_file(&path, 0o666)?;
     temporary.write_all(bytes)?;
     Ok((temporary, path))
 }
@@ -94,11 +87,9 @@ pub fn copy(from: &Path, to: &Path) -> io::Result<()> {
 }
 
 /// Renaming a new file into place also spares a program that is running from the old one, and our own mapping of it.
-fn replace(path: &Path, input: &Metadata, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<Mode> {
+fn replace(path: &Path, input: &Metadata, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<bool> {
     let path = follow_links(path)?;
-    let folder = folder_of(&path);
-    let mut temporary = temporary_names()
-        .make_in(folder, |path| File::options().read(true).write(true).create_new(true).mode(0o600).open(path))?;
+    let mut temporary = temporary_file(&path, 0o600)?;
     let file = temporary.as_file_mut();
     fill(file)?;
     if fs::metadata(&path).is_ok_and(|old| (old.dev(), old.ino()) == (input.dev(), input.ino())) {
@@ -109,7 +100,7 @@ fn replace(path: &Path, input: &Metadata, fill: impl FnOnce(&mut File) -> io::Re
     let mode = safe_mode(input.mode(), new.uid() == input.uid(), new.gid() == input.gid());
     file.set_permissions(Permissions::from_mode(mode))?;
     temporary.persist(&path)?;
-    Ok(if mode == safe_mode(input.mode(), true, true) { Mode::Kept } else { Mode::SetIdDropped })
+    Ok(mode == safe_mode(input.mode(), true, true))
 }
 
 fn safe_mode(mode: u32, has_same_owner: bool, has_same_group: bool) -> u32 {
@@ -162,7 +153,7 @@ mod tests {
         let (folder, _, metadata) = folder_with_input();
         let (link, target) = (folder.path().join("link"), folder.path().join("target"));
         symlink("target", &link).unwrap();
-        assert_eq!(replace(&link, &metadata, |file| file.write_all(b"new")).unwrap(), Mode::Kept);
+        assert!(replace(&link, &metadata, |file| file.write_all(b"new")).unwrap());
         assert!(link.is_symlink());
         assert_eq!(fs::read(&target).unwrap(), b"new");
         assert_eq!(fs::metadata(&target).unwrap().mode() & 0o7777, 0o4751);

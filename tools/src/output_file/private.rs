@@ -1,14 +1,14 @@
 //! An output that only its owner can read, since it holds what was in a process.
 
 use std::ffi::CString;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use super::{folder_of, follow_links, temporary_names};
+use super::{folder_of, follow_links, open_stream, temporary, temporary_file};
 
 /// A dump takes long enough to be interrupted, so the file has no name until it is whole.
 pub struct PrivateFile {
@@ -26,15 +26,14 @@ enum Place {
 
 impl PrivateFile {
     pub fn create(path: &Path) -> io::Result<Self> {
-        if fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {
-            return Ok(Self { file: File::options().write(true).open(path)?, place: Place::Stream });
+        if let Some(file) = open_stream(path)? {
+            return Ok(Self { file, place: Place::Stream });
         }
         let path = follow_links(path)?;
         if let Ok(file) = File::options().write(true).custom_flags(libc::O_TMPFILE).mode(0o600).open(folder_of(&path)) {
             return Ok(Self { file, place: Place::Unnamed(path) });
         }
-        let create = |name: &Path| File::options().write(true).create_new(true).mode(0o600).open(name);
-        let (file, temporary) = temporary_names().make_in(folder_of(&path), create)?.into_parts();
+        let (file, temporary) = temporary_file(&path, 0o600)?.into_parts();
         Ok(Self { file, place: Place::Temporary(temporary, path) })
     }
 
@@ -44,14 +43,13 @@ impl PrivateFile {
     }
 
     pub fn publish(self) -> io::Result<()> {
-        let (temporary, path) = match self.place {
-            Place::Stream => return Ok(()),
+        match self.place {
+            Place::Stream => Ok(()),
             Place::Unnamed(path) => {
-                (temporary_names().make_in(folder_of(&path), |name| link(&self.file, name))?.into_temp_path(), path)
+                Ok(temporary(&path, &|name| link(&self.file, name))?.into_temp_path().persist(path)?)
             }
-            Place::Temporary(temporary, path) => (temporary, path),
-        };
-        Ok(temporary.persist(path)?)
+            Place::Temporary(temporary, path) => Ok(temporary.persist(path)?),
+        }
     }
 }
 

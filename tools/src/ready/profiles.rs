@@ -3,7 +3,8 @@
 use std::io::{self, Write};
 
 use regraft::names::printable;
-use regraft::profile::{ProcedureProfile, Profile};
+use regraft::numbers::{grouped, quantity};
+use regraft::profile::{BlockProfile, ProcedureProfile, Profile};
 
 /// How much a text report lists.
 pub struct TextOptions {
@@ -13,7 +14,7 @@ pub struct TextOptions {
 }
 
 /// One profile for each build, or two if it has both counts and coverage.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Profiles {
     pub components: Vec<Profile>,
 }
@@ -38,6 +39,14 @@ impl Profiles {
         if self.components.len() > 1 { format!("{name}  [{}]", self.title(component)) } else { name }
     }
 
+    /// Ends a text report: each component's title and totals, and the procedures that were skipped.
+    pub fn write_totals(&self, out: &mut impl Write, totals: fn(&Profile) -> String) -> io::Result<()> {
+        self.components.iter().try_for_each(|component| {
+            writeln!(out, "{}: {}", self.title(component), totals(component))?;
+            component.skipped_summary().iter().try_for_each(|line| writeln!(out, "{line}"))
+        })
+    }
+
     /// Takes out the coverage, and leaves the counts.
     pub fn take_coverage(&mut self) -> Self {
         Self { components: self.components.extract_if(.., |component| component.is_coverage).collect() }
@@ -57,12 +66,14 @@ impl Profiles {
     }
 }
 
-/// How many procedures were not skipped.
-pub fn measured_procedures(profile: &Profile) -> usize {
-    profile.procedures.iter().filter(|procedure| procedure.skipped.is_none()).count()
-}
-
-/// Says how many procedures were skipped, and why.
-pub fn write_skipped(out: &mut impl Write, profile: &Profile) -> io::Result<()> {
-    profile.skipped_summary().iter().try_for_each(|line| writeln!(out, "{line}"))
+/// How many of the measured procedures and blocks ran.
+pub fn what_ran(profile: &Profile) -> String {
+    let has_run = |block: &BlockProfile| block.count.get() != 0;
+    format!(
+        "{} of {} and {} of {} ran",
+        grouped(profile.procedures.iter().filter(|procedure| procedure.blocks.iter().any(has_run)).count() as u64),
+        quantity(profile.procedures.iter().filter(|procedure| procedure.skipped.is_none()).count(), "procedure"),
+        grouped(profile.blocks().filter(|block| has_run(block)).count() as u64),
+        quantity(profile.blocks().count(), "block"),
+    )
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use regraft_ir::stored::network::{Arc, BlockArc, Network, Node, OUTSIDE};
 use regraft_ir::stored::varint::{Cursor, Put};
-use regraft_ir::{Address, Architecture, Component, Procedure};
+use regraft_ir::{Address, Component, Procedure};
 
 use super::framing::{self, DescriptionError, Heading, list, seal};
 use super::lines::BlockLines;
@@ -15,31 +15,17 @@ const IS_COUNTED: u64 = 1;
 const FOLLOWS_A_GAP: u64 = 2;
 const FLAG_BITS: u32 = 2;
 
-#[derive(Debug, PartialEq, Eq)]
 pub struct Description {
-    pub tool: String,
-    pub path: String,
-    pub architecture: Architecture,
-    /// A hash of the file that was read.
-    pub build: u64,
-    pub image: Range<Address>,
-    pub lines: BlockLines,
-    pub procedures: Vec<Record>,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub struct Record {
-    pub symbol: Option<Box<str>>,
-    pub aliases: Vec<Box<str>>,
-    pub address: Address,
-    /// The error says why the procedure was skipped.
-    pub network: Result<Network, String>,
+    pub heading: Heading,
+    image: Range<Address>,
+    lines: BlockLines,
+    /// Those that were skipped have no network.
+    pub procedures: Vec<(ProcedureProfile, Option<Network>)>,
 }
 
 /// Joins records that were encoded apart. Their counters are numbered in this order.
 pub fn encode(component: &Component, (tool, build): (&str, u64), lines: &BlockLines, records: &[&[u8]]) -> Vec<u8> {
-    let (path, image) = (&component.path.to_string_lossy(), component.image());
-    let mut bytes = Heading { tool, version: VERSION, path, architecture: component.architecture, build }.encode();
+    let (mut bytes, image) = (Heading::of(component, tool, build).encode(VERSION), component.image());
     bytes.put_unsigned(image.start.0);
     bytes.put_unsigned(image.size());
     lines.encode(&mut bytes);
@@ -118,59 +104,51 @@ impl Nodes {
 
 impl Description {
     pub fn decode(bytes: &[u8]) -> Result<Self, DescriptionError> {
-        framing::decode(bytes, VERSION, |Heading { tool, version, path, architecture, build }, cursor| {
+        framing::decode(bytes, VERSION, |heading, version, cursor| {
             let start = Address(cursor.unsigned()?);
             let image = start..start + cursor.unsigned()?;
             let (lines, procedures) = (BlockLines::decode(cursor, version)?, list(cursor, record)?);
-            let this = Self { tool: tool.into(), path: path.into(), architecture, build, image, lines, procedures };
-            cursor.0.is_empty().then_some(this)
+            cursor.0.is_empty().then_some(Self { heading, image, lines, procedures })
         })
     }
 
     /// The counts that follow from the values of the counters. `None` if the description does not determine them.
     pub fn derive(self, counters: &[i64]) -> Option<Profile> {
         let counters = &mut counters.iter().copied();
-        let procedures = self.procedures.into_iter().map(|record| record.derive(counters)).collect::<Option<_>>()?;
-        let profile = Profile::of(self.path, self.architecture, self.build, procedures)?;
-        Some(Profile { span: self.image, lines: self.lines, ..profile })
+        let mut procedures = Vec::with_capacity(self.procedures.len());
+        for (mut procedure, network) in self.procedures {
+            network.map_or(Some(()), |network| derive(&mut procedure, &network, counters))?;
+            procedures.push(procedure);
+        }
+        Some(Profile { span: self.image, lines: self.lines, ..Profile::of(&self.heading, procedures)? })
     }
 
     pub fn counters(&self) -> usize {
-        self.procedures.iter().flat_map(|record| &record.network).map(Network::counters).sum()
+        self.procedures.iter().flat_map(|(_, network)| network).map(Network::counters).sum()
     }
 }
 
-impl Record {
-    fn derive(self, counters: &mut impl Iterator<Item = i64>) -> Option<ProcedureProfile> {
-        let Self { symbol, aliases, address, network } = self;
-        let mut procedure = ProcedureProfile { symbol, aliases, address, ..ProcedureProfile::default() };
-        let network = match network {
-            Ok(network) => network,
-            Err(reason) => return Some(ProcedureProfile { skipped: Some(reason), ..procedure }),
-        };
-        let mut flows = network.solve(counters)?.into_iter().map(Count);
-        procedure.entries = flows.next()?;
-        procedure.blocks.reserve_exact(network.blocks.len());
-        for (&BlockArc { address, size, instructions, .. }, count) in network.blocks.iter().zip(flows) {
-            match procedure.blocks.last_mut() {
-                // Copies of a block, which keep the paths through an exclusive pair apart, add up.
-                Some(original) if original.address == address => original.count.add(count),
-                _ => procedure.blocks.push(BlockProfile { address, size, instructions, count }),
-            }
+fn derive(procedure: &mut ProcedureProfile, network: &Network, counters: &mut impl Iterator<Item = i64>) -> Option<()> {
+    let mut flows = network.solve(counters)?.into_iter().map(Count);
+    procedure.entries = flows.next()?;
+    procedure.blocks.reserve_exact(network.blocks.len());
+    for (&BlockArc { address, size, instructions, .. }, count) in network.blocks.iter().zip(flows) {
+        match procedure.blocks.last_mut() {
+            // Copies of a block, which keep the paths through an exclusive pair apart, add up.
+            Some(original) if original.address == address => original.count.add(count),
+            _ => procedure.blocks.push(BlockProfile { address, size, instructions, count }),
         }
-        Some(procedure)
     }
+    Some(())
 }
 
-fn record(cursor: &mut Cursor<'_>) -> Option<Record> {
+fn record(cursor: &mut Cursor<'_>) -> Option<(ProcedureProfile, Option<Network>)> {
     let symbol = Some(cursor.text()?).filter(|symbol| !symbol.is_empty()).map(Box::from);
     let aliases = list(cursor, |cursor| cursor.text().map(Box::from))?;
     let address = Address(cursor.unsigned()?);
-    let network = match cursor.text()? {
-        "" => Ok(network(cursor, address)?),
-        reason => Err(reason.to_owned()),
-    };
-    Some(Record { symbol, aliases, address, network })
+    let skipped = Some(cursor.text()?).filter(|reason| !reason.is_empty()).map(str::to_owned);
+    let network = if skipped.is_none() { Some(network(cursor, address)?) } else { None };
+    Some((ProcedureProfile { symbol, aliases, address, skipped, ..ProcedureProfile::default() }, network))
 }
 
 fn network(cursor: &mut Cursor<'_>, mut expected: Address) -> Option<Network> {

@@ -12,22 +12,17 @@ use super::slots::{CounterFileError, Slots};
 
 pub struct CounterFile {
     slots: Slots,
-    description: Description,
+    pub(super) description: Description,
 }
 
 impl CounterFile {
     pub fn open(file: File) -> Result<Self, CounterFileError> {
         let (slots, description) = Slots::open(file)?;
         let (header, description) = (slots.header, Description::decode(&description)?);
-        if header != header.expected(description.architecture, description.counters() as u64) {
+        if header != header.expected(description.heading.architecture, description.counters() as u64) {
             return Err(HeaderError::Damaged.into());
         }
         Ok(Self { slots, description })
-    }
-
-    /// The name of the tool that made it.
-    pub fn tool(&self) -> &str {
-        &self.description.tool
     }
 
     pub fn counts(self) -> Result<Profile, CounterFileError> {

@@ -17,6 +17,10 @@ pub fn default() -> PathBuf {
     env::var_os("REGRAFT_DATA").filter(|folder| !folder.is_empty()).unwrap_or_else(|| "regraft.data".into()).into()
 }
 
+pub fn or_default(named: &[PathBuf]) -> Vec<PathBuf> {
+    if named.is_empty() { vec![default()] } else { named.to_vec() }
+}
+
 /// A name that two rewritten files share only if they can count in the same file. It covers the description, which has
 /// a hash of the input, and the release, since releases may share counters among threads in different ways.
 pub fn counter_file_name(input: &Path, description: &[u8], force_atomic: bool) -> String {

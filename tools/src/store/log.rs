@@ -1,23 +1,24 @@
 //! Reading an event log. Only one chunk of each thread that is being read is in memory.
 
 use std::cmp::Ordering;
-use std::collections::HashMap;
 use std::fs::File;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
+use regraft_ir::Architecture;
 use regraft_ir::stored::event_log::{
     COUNT_BITS, DROPPED, DROPPED_STRIDE, GRAIN, LARGEST_CHUNK, LONGEST_PAUSE, MOST_WORDS, READINGS, STACK_BITS,
     STACK_MARK, STACK_MARK_DROPS, STACK_REACH, TAG_BITS, TICK_BITS, TIME_MARK, USED, chunk,
 };
+use rustc_hash::FxHashMap;
 
-use super::slots;
+use super::slots::{self, Slots};
 use crate::error::{Error, ErrorKind, Result};
 use crate::in_target::{EMITTED, SiteId};
 
-/// The events of one counter file.
+/// The events of one component.
 #[derive(Default)]
 pub struct Log {
     /// In the order in which they started.
@@ -121,25 +122,7 @@ fn read_words(file: &File, bytes: Range<u64>) -> io::Result<Vec<u64>> {
     Ok(bytes.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)).collect())
 }
 
-impl Log {
-    /// Finds the chunks of the logs at `places` in a file.
-    pub fn read(file: File, version: u32, places: Vec<Range<u64>>) -> io::Result<Self> {
-        let (file, mut index) = (Arc::new(file), Index::default());
-        for place in places {
-            index.add(&file, version, place)?;
-        }
-        let nanoseconds_per_tick = index.nanoseconds / index.ticks.max(1.0);
-        let threads = index.threads.into_iter().map(|((process, thread), chunks)| ThreadLog {
-            process,
-            thread,
-            file: Arc::clone(&file),
-            chunks: chunks.into(),
-            nanoseconds_per_tick,
-        });
-        Ok(Self { threads: threads.collect(), dropped: index.dropped })
-    }
-}
-
+/// What has been found so far in the logs of a file.
 #[derive(Default)]
 struct Index {
     threads: Vec<((u64, u64), Vec<Chunk>)>,
@@ -149,6 +132,24 @@ struct Index {
     nanoseconds: f64,
 }
 
+impl Log {
+    /// Adds the threads of the logs in a file's slots.
+    pub fn add(&mut self, slots: Slots, architecture: Architecture) -> io::Result<()> {
+        let (header, log, mut index) = (slots.header, slots.header.log(architecture), Index::default());
+        let first = slots.next_used(0).filter(|_| !log.is_empty());
+        for start in std::iter::successors(first, |slot| slots.next_used(slot + 1)).map(|it| header.slot_offset(it)) {
+            index.add(&slots.file, header.version, start + log.start..start + log.end)?;
+        }
+        let (file, nanoseconds_per_tick) = (Arc::new(slots.file), index.nanoseconds / index.ticks.max(1.0));
+        for ((process, thread), chunks) in index.threads {
+            let (file, chunks) = (Arc::clone(&file), chunks.into());
+            self.threads.push(ThreadLog { process, thread, file, chunks, nanoseconds_per_tick });
+        }
+        self.dropped = self.dropped.saturating_add(index.dropped);
+        Ok(())
+    }
+}
+
 impl Index {
     fn add(&mut self, file: &File, version: u32, place: Range<u64>) -> io::Result<()> {
         let own = read_words(file, place.start..place.start + GRAIN)?;
@@ -156,7 +157,7 @@ impl Index {
         self.dropped = dropped.fold(self.dropped, |sum, &count| sum.saturating_add(count));
         let mut offset = place.start + GRAIN;
         let end = offset.saturating_add(own[USED as usize / 8]).min(place.end).min(file.metadata()?.len());
-        let mut running = HashMap::new();
+        let mut running = FxHashMap::default();
         while offset < end {
             let header = read_words(file, offset..offset + chunk::EVENTS)?;
             let word = |offset: u64| header[offset as usize / 8];

@@ -12,12 +12,14 @@
 //! ```
 
 pub use super::lines::{BlockFunction, BlockLines, Function, LineRun};
+
 use std::borrow::Cow;
 use std::iter::zip;
 use std::ops::Range;
 
 use regraft_ir::{Address, Architecture};
 
+use super::framing::Heading;
 use super::results::ComponentResults;
 use crate::text::names::procedure_name;
 use crate::text::skipped::{self, Skipped};
@@ -51,7 +53,7 @@ pub struct Profile {
 }
 
 /// A procedure's part of a [`Profile`].
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ProcedureProfile {
     /// Its symbol as the file spells it, if it has one.
@@ -71,7 +73,7 @@ pub struct ProcedureProfile {
 }
 
 /// A block's part of a [`Profile`].
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct BlockProfile {
     /// Its address in the original file.
@@ -85,7 +87,7 @@ pub struct BlockProfile {
 }
 
 /// Which ways a conditional branch went.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BranchProfile {
     /// The address of the block that it ends.
     pub block: Address,
@@ -167,17 +169,12 @@ impl Profile {
     /// A profile of the component that some results are of, with no span or lines yet. `None` if the blocks add up to
     /// 4 GiB, as only damaged data can.
     pub fn new(results: &ComponentResults, procedures: Vec<ProcedureProfile>) -> Option<Self> {
-        let path = results.path().to_string_lossy().into_owned();
-        let profile = Self::of(path, results.ir_architecture(), results.file_hash(), procedures)?;
+        let profile = Self::of(results.heading(), procedures)?;
         Some(Self { dropped_events: results.dropped_events(), ..profile })
     }
 
-    pub(super) fn of(
-        path: String,
-        architecture: Architecture,
-        file_hash: u64,
-        mut procedures: Vec<ProcedureProfile>,
-    ) -> Option<Self> {
+    pub(super) fn of(heading: &Heading, mut procedures: Vec<ProcedureProfile>) -> Option<Self> {
+        let (path, architecture, file_hash) = (heading.path.clone(), heading.architecture, heading.build);
         procedures.sort_by_cached_key(|procedure| procedure.address.0);
         let (span, is_coverage, lines, lost_threads, dropped_events) = Default::default();
         let this =
@@ -269,7 +266,8 @@ mod tests {
             }
         };
         let procedures = procedures.iter().map(procedure).collect();
-        Profile::of("program".into(), Architecture::X86_64, 1, procedures).unwrap()
+        let component = regraft_ir::Component::new("program".into(), Architecture::X86_64);
+        Profile::of(&Heading::of(&component, "count", 1), procedures).unwrap()
     }
 
     fn block_counts(profile: &Profile) -> Vec<u64> {

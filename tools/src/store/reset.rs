@@ -27,7 +27,7 @@ fn reset_file(path: &Path) -> Result<(), CounterFileError> {
         return Ok(CounterFile::open(file)?.reset()?);
     }
     let (slots, description) = totals::open(file)?;
-    if !slots.header.log(description.architecture).is_empty() {
+    if !slots.header.log(description.heading.architecture).is_empty() {
         return Ok(cut(path, &slots.file, slots.header.slots_offset)?);
     }
     let has_only_counters = description.sites_of(SiteKind::Counter) as u64 == description.words();

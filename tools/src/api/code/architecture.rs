@@ -25,7 +25,7 @@ impl fmt::Display for Architecture {
 impl ComponentResults {
     /// Its instruction set.
     pub fn architecture(&self) -> Architecture {
-        Architecture::from_ir(self.ir_architecture())
+        Architecture::from_ir(self.heading().architecture)
     }
 }
 

@@ -46,28 +46,25 @@ impl<'p> Block<'p> {
     /// # Ok::<(), regraft::Error>(())
     /// ```
     pub fn add_block(self) -> Result<Self> {
-        let id = self.edit(|body| {
+        self.edit(|body| {
             let frame = body.frame_at(self.id, body.instructions(self.id).len());
             let id = body.blocks.push(regraft_ir::Block::added(frame));
             let place = body.layout.iter().position(|&other| other == self.id).map_or(body.layout.len(), |at| at + 1);
             body.layout.insert(place, id);
-            id
-        })?;
-        Ok(self.procedure.handle(id))
+            self.procedure.handle(id)
+        })
     }
 
     /// Says where control goes when it runs off its end.
     pub fn set_next(self, next: impl Into<Target<'p>>) -> Result<()> {
         let (_, next) = self.procedure.lower(Code::new().jump(next))?[0];
-        let checked = {
-            let body = self.procedure.body();
-            let now = regraft_ir::edit::frame_size(&body, body.frame_at(self.id, body.instructions(self.id).len()));
-            match body.flow(self.id).may_continue() {
-                true => regraft_ir::edit::check_arrival(&body, now, next),
-                false => Err("a block that cannot run off its end has no next"),
-            }
-        };
-        checked.map_err(|rule| self.breaks(rule))?;
+        let body = self.procedure.body();
+        if !body.flow(self.id).may_continue() {
+            return Err(self.breaks("a block that cannot run off its end has no next"));
+        }
+        let now = regraft_ir::edit::frame_size(&body, body.frame_at(self.id, body.instructions(self.id).len()));
+        regraft_ir::edit::check_arrival(&body, now, next).map_err(|rule| self.breaks(rule))?;
+        drop(body);
         self.edit(|body| body.blocks[self.id].next = next)
     }
 

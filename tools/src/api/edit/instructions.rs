@@ -3,8 +3,8 @@
 use regraft_ir::analysis::Clobbers;
 use regraft_ir::{Extension, Flow, Operand, Operation, Width};
 
+use super::Code;
 use super::splice::Step;
-use super::{Code, operands, width_of};
 use crate::api::{Instruction, Target, code};
 use crate::engine::Redirected;
 use crate::error::{Result, bail, ensure};
@@ -13,7 +13,7 @@ impl<'p> Instruction<'p> {
     /// The operands of its [`operation`](Self::operation), the destination first. A native one has none.
     pub fn operands(self) -> Vec<code::Operand> {
         let mut all = Vec::new();
-        operands::visit(&mut self.operation().to_ir(), |operand| all.push(code::Operand::from_ir(*operand)));
+        visit_operands(&mut self.operation().to_ir(), |operand| all.push(code::Operand::from_ir(*operand)));
         all
     }
 
@@ -52,7 +52,7 @@ impl<'p> Instruction<'p> {
             *value = narrowed;
         }
         let mut count = 0;
-        let suits = operands::visit(&mut operation, |old| {
+        let suits = visit_operands(&mut operation, |old| {
             *old = if count == index { operand } else { *old };
             count += 1;
         });
@@ -134,4 +134,45 @@ impl<'p> Instruction<'p> {
         }
         Ok(())
     }
+}
+
+pub fn width_of(operation: &Operation) -> Option<Width> {
+    use Operation::{AddressOf, Binary, Compare, Extend, Move, Select, Unary};
+    match *operation {
+        Move { width, .. } | Extend { width, .. } | AddressOf { width, .. } | Binary { width, .. } => Some(width),
+        Unary { width, .. } | Compare { width, .. } | Select { width, .. } => Some(width),
+        _ => None,
+    }
+}
+
+/// Shows `visit` each operand, the destination first. `None` if it makes one of a kind that cannot stand there.
+fn visit_operands(operation: &mut Operation, mut visit: impl FnMut(&mut Operand)) -> Option<()> {
+    macro_rules! only {
+        ($kind:ident $field:ident) => {{
+            let mut operand = Operand::$kind(*$field);
+            visit(&mut operand);
+            let Operand::$kind(new) = operand else { return None };
+            *$field = new;
+        }};
+    }
+    use Operation::{AddressOf, Binary, Compare, Extend, IndirectCall, IndirectJump, Move, Pop, Push, Select, Unary};
+    match operation {
+        Push(only) | Pop(only) | IndirectJump(only) | IndirectCall(only) => visit(only),
+        Move { to, from, .. } | Unary { to, from, .. } | Compare { left: to, right: from, .. } => {
+            [to, from].into_iter().for_each(visit);
+        }
+        Binary { to, left, right, .. } | Select { to, then: left, otherwise: right, .. } => {
+            [to, left, right].into_iter().for_each(visit);
+        }
+        Extend { to, from, .. } => {
+            only!(Register to);
+            visit(from);
+        }
+        AddressOf { to: register, of: memory, .. } | Operation::Exchange { register, memory } => {
+            only!(Register register);
+            only!(Memory memory);
+        }
+        _ => {}
+    }
+    Some(())
 }

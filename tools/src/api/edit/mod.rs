@@ -4,11 +4,10 @@
 mod blocks;
 mod code;
 mod instructions;
-mod operands;
 mod procedures;
 mod redirect;
 mod splice;
 
 pub use code::Code;
-pub(crate) use operands::width_of;
+pub(crate) use instructions::width_of;
 pub use procedures::ProcedureCopy;

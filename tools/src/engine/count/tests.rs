@@ -309,7 +309,7 @@ fn a_skipped_procedure_is_described_with_its_reason() {
     let counted = instrument_all(&mut component);
     let description = Description::decode(&counted.description).unwrap();
     assert_eq!(counted.counters, 0);
-    assert_eq!(description.procedures[0].network, Err("no room for a jump (at 0x10)".to_owned()));
+    assert_eq!(description.procedures[0].0.skipped.as_deref(), Some("no room for a jump (at 0x10)"));
 }
 
 #[test]

@@ -12,7 +12,9 @@ use crate::engine::carry::{Payload, statics_in_store};
 use crate::engine::{ComponentState, Setup};
 use crate::in_target::{Routine, SiteId};
 use crate::store::folder;
-use crate::store::results::description::{Description, ProcedureRecord, SiteRecord, StaticRecord};
+use crate::store::framing::Heading;
+use crate::store::profile::ProcedureProfile;
+use crate::store::results::description::{Description, SiteRecord, StaticRecord};
 use crate::store::results::{EXTENSION, SiteKind};
 use crate::text::numbers::quantity;
 
@@ -125,17 +127,14 @@ pub fn store(state: &ComponentState, setup: &Setup, payload: Option<&Payload<'_>
     let record = |&id: &ProcedureId| {
         let procedure = state.procedure(id);
         let skipped = procedure.obstacle.as_ref().map(ToString::to_string);
-        ProcedureRecord { symbol: procedure.symbol.clone(), address: procedure.address, skipped }
+        ProcedureProfile { symbol: procedure.symbol.clone(), address: procedure.address, skipped, ..Default::default() }
     };
     let renumbered = |site: &SiteRecord| {
         let procedure = listed.partition_point(|id| id.index() < site.procedure as usize) as u32;
         SiteRecord { procedure, ..*site }
     };
     let description = Description {
-        tool: setup.tool.clone(),
-        path: component.path.to_string_lossy().into_owned(),
-        architecture: component.architecture,
-        build: xxh3_64(&state.input.bytes),
+        heading: Heading::of(component, &setup.tool, xxh3_64(&state.input.bytes)),
         procedures: listed.iter().map(record).collect(),
         sites: requests.sites.iter().map(renumbered).collect(),
         statics,
@@ -146,7 +145,7 @@ pub fn store(state: &ComponentState, setup: &Setup, payload: Option<&Payload<'_>
     let force_atomic = preferences.atomic_counters || requests.sites.len() != requests.counters as usize || has_rust;
     let has_events = requests.has_events() || payload.is_some_and(Payload::emits);
     let log_size = if has_events { preferences.event_capacity.unwrap_or(DEFAULT_EVENT_CAPACITY) } else { 0 };
-    let (path, sites) = (&description.path, requests.sites.len());
+    let (path, sites) = (&description.heading.path, requests.sites.len());
     log::debug!("{path}: {sites} sites, atomic: {force_atomic}, bytes of log: {log_size}");
     let (counters, description) = (description.words(), description.encode());
     let file_name =

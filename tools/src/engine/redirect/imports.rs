@@ -49,9 +49,7 @@ impl ComponentState {
             let Ok(body) = self.input.component.procedures[id].edit() else { continue };
             for (instruction, direct) in uses {
                 match direct {
-                    Some(operation @ Operation::AddressOf { .. }) => {
-                        body.replace(instruction, operation, Some(pointer))
-                    }
+                    Some(taking @ Operation::AddressOf { .. }) => body.replace(instruction, taking, Some(pointer)),
                     Some(operation) => body.replace(instruction, operation, Some(to)),
                     None => body.retarget(instruction, new_slot.expect("one was made")),
                 }

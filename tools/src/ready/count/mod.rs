@@ -26,7 +26,7 @@ pub fn tool(atomic_counters: bool, lse: bool) -> Tool<'static> {
 fn hottest_so_far(results: Results) -> String {
     let (mut profiles, mut text) = (Profiles::default(), Vec::new());
     results.into_profiles().for_each(|profile| profiles.add(profile));
-    hottest::write(&mut text, &profiles, &TextOptions { top: 10, shows_blocks: false })
-        .expect("writing to memory does not fail");
+    let options = TextOptions { top: 10, shows_blocks: false };
+    hottest::write(&mut text, &profiles, &options).expect("writing to memory does not fail");
     String::from_utf8_lossy(&text).trim_end().to_owned()
 }

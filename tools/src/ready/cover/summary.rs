@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 use std::io::{self, Write};
 
 use regraft::names::printable;
-use regraft::numbers::{grouped, quantity};
-use regraft::profile::{ProcedureProfile, Profile};
+use regraft::numbers::grouped;
+use regraft::profile::ProcedureProfile;
 
-use crate::ready::profiles::{Profiles, TextOptions, measured_procedures, write_skipped};
+use crate::ready::profiles::{Profiles, TextOptions, what_ran};
 use crate::ready::table;
 
 /// How many blocks ran, of how many.
@@ -35,8 +35,7 @@ impl Share {
 }
 
 pub fn write(out: &mut impl Write, profiles: &Profiles, options: &TextOptions) -> io::Result<()> {
-    let mut all: Vec<(Share, &Profile, &ProcedureProfile)> =
-        profiles.procedures().map(|(component, procedure)| (Share::of([procedure]), component, procedure)).collect();
+    let mut all = Vec::from_iter(profiles.procedures().map(|(component, it)| (Share::of([it]), component, it)));
     all.retain(|(share, ..)| share.all != 0);
     all.sort_by_key(|(share, ..)| Reverse(share.all - share.ran));
     let (ran, never_ran): (Vec<_>, Vec<_>) = all.into_iter().partition(|(share, ..)| share.ran != 0);
@@ -61,24 +60,9 @@ pub fn write(out: &mut impl Write, profiles: &Profiles, options: &TextOptions) -
             writeln!(out)?;
         }
     }
-    profiles.components.iter().try_for_each(|component| write_totals(out, &profiles.title(component), component))
+    profiles.write_totals(out, |it| format!("{} covered; {}", Share::of(&it.procedures).shown(), what_ran(it)))
 }
 
 fn row(share: Share, name: String) -> [String; 4] {
     [share.shown(), grouped(share.ran as u64), grouped(share.all as u64), name]
-}
-
-fn write_totals(out: &mut impl Write, title: &str, component: &Profile) -> io::Result<()> {
-    let share = Share::of(&component.procedures);
-    let ran = component.procedures.iter().filter(|&procedure| Share::of([procedure]).ran != 0);
-    writeln!(
-        out,
-        "{title}: {} covered; {} of {} and {} of {} ran",
-        share.shown(),
-        grouped(ran.count() as u64),
-        quantity(measured_procedures(component), "procedure"),
-        grouped(share.ran as u64),
-        quantity(share.all, "block"),
-    )?;
-    write_skipped(out, component)
 }

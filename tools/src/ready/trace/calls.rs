@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use regraft::numbers::{duration, grouped, quantity};
 
 use super::{CallTree, Times, Trace};
-use crate::ready::profiles::{TextOptions, write_skipped};
+use crate::ready::profiles::TextOptions;
 use crate::ready::table;
 
 /// Unless all is wanted, the tree leaves out what took less than this part of the time.
@@ -49,15 +49,9 @@ pub fn write(out: &mut impl Write, trace: &Trace, tree: &CallTree, options: &Tex
         table::write(out, &rows)?;
         writeln!(out)?;
     }
-    for component in &trace.profiles.components {
-        writeln!(
-            out,
-            "{}: {} of {}",
-            trace.profiles.title(component),
-            quantity(component.procedures.iter().map(|procedure| procedure.entries.get() as usize).sum(), "call"),
-            quantity(component.procedures.iter().filter(|procedure| procedure.entries.get() != 0).count(), "procedure"),
-        )?;
-        write_skipped(out, component)?;
-    }
-    Ok(())
+    trace.profiles.write_totals(out, |component| {
+        let calls = component.procedures.iter().map(|procedure| procedure.entries.get() as usize);
+        let called = calls.clone().filter(|&calls| calls != 0).count();
+        format!("{} of {}", quantity(calls.sum(), "call"), quantity(called, "procedure"))
+    })
 }

@@ -4,11 +4,10 @@ use std::borrow::Cow;
 use std::cell::Cell;
 use std::collections::HashMap;
 use std::io;
-use std::sync::Arc;
 
 use regraft::note::Reader;
 use regraft::numbers::quantity;
-use regraft::profile::{Count, ProcedureProfile, Profile};
+use regraft::profile::{Count, Profile};
 use regraft::{Address, ComponentResults, Events, SiteId};
 
 use super::nesting::{self, Budget, Observation, Step, UNKNOWN_CALLER};
@@ -19,7 +18,7 @@ use crate::ready::{Profiles, heads};
 #[derive(Default)]
 pub struct Trace {
     pub profiles: Profiles,
-    /// In the order in which they started.
+    /// Once it is indexed, each has all its parts, and they are in the order in which they started.
     pub threads: Vec<Thread>,
     logs: Vec<Log>,
     /// By number: the component, and the procedure in it.
@@ -33,31 +32,16 @@ pub struct Trace {
 
 struct Log {
     build: u64,
-    /// The procedures in the order of their sites.
+    /// The procedures in the order of their sites, and their numbers.
     addresses: Vec<Address>,
-    threads: Vec<ThreadLog>,
-}
-
-#[derive(Clone)]
-struct ThreadLog {
-    /// The ids of the process and the thread.
-    ids: (u32, u32),
-    /// The ticks of its first event.
-    start: u64,
-    events: Events,
+    numbers: Vec<u32>,
 }
 
 pub struct Thread {
     pub process: u32,
     pub thread: u32,
-    parts: Vec<Part>,
-}
-
-/// A thread's events in one log.
-struct Part {
-    log: usize,
-    own: ThreadLog,
-    numbers: Arc<[u32]>,
+    /// Its events in each log that has any, with that log's index.
+    parts: Vec<(usize, Events)>,
 }
 
 /// The number of a procedure that the report leaves out.
@@ -73,41 +57,37 @@ impl Trace {
         }
         let mut landings = results.sites().skip(SITES.len() * procedures.len());
         self.has_skipped_landings |= landings.any(|landing| landing.skipped().is_some());
-        let threads = results.threads().map(|thread| ThreadLog {
-            ids: (thread.pid(), thread.tid()),
-            start: thread.events().flatten().next().map_or(0, |first| first.ticks()),
-            events: thread.events(),
-        });
+        for thread in results.threads() {
+            let parts = vec![(self.logs.len(), thread.events())];
+            self.threads.push(Thread { process: thread.pid(), thread: thread.tid(), parts });
+        }
         let addresses = procedures.iter().map(|procedure| procedure.address).collect();
-        self.logs.push(Log { build: results.file_hash(), addresses, threads: threads.collect() });
+        self.logs.push(Log { build: results.file_hash(), addresses, numbers: Vec::new() });
         self.profiles.add(Profile::new(results, procedures)?);
         Some(())
     }
 
-    /// Numbers the procedures that are left in the profile, and finds the threads.
+    /// Numbers the procedures that are left in the profile, and joins the parts of each thread.
     pub fn index(&mut self) {
         let components = self.profiles.components.iter().enumerate();
         self.places = components.flat_map(|(at, it)| (0..it.procedures.len()).map(move |index| (at, index))).collect();
         let keys = self.profiles.procedures().map(|(component, procedure)| (component.file_hash, procedure.address));
         let numbers: HashMap<_, u32> = keys.zip(0..).collect();
 
-        let mut parts = Vec::new();
-        for (log, Log { build, addresses, threads }) in self.logs.iter().enumerate() {
-            let number = |&address: &Address| numbers.get(&(*build, address)).copied().unwrap_or(HIDDEN);
-            let numbers: Arc<[u32]> = addresses.iter().map(number).collect();
-            parts.extend(threads.iter().map(|own| Part { log, own: own.clone(), numbers: Arc::clone(&numbers) }));
+        for Log { build, addresses, numbers: own } in &mut self.logs {
+            own.extend(addresses.iter().map(|&address| numbers.get(&(*build, address)).copied().unwrap_or(HIDDEN)));
         }
-        parts.sort_by_key(|part| part.own.start);
+
+        self.threads.sort_by_cached_key(|it| it.parts[0].1.clone().flatten().next().map_or(0, |first| first.ticks()));
         let mut latest: HashMap<_, usize> = HashMap::new();
-        for part in parts {
-            let (process, thread) = part.own.ids;
+        for new in std::mem::take(&mut self.threads) {
             // A thread has one part in each log, so a second part there is of a later thread with the same ids.
-            let is_same = |&&index: &&usize| self.threads[index].parts.iter().all(|other| other.log != part.log);
-            match latest.get(&(process, thread)).filter(is_same) {
-                Some(&index) => self.threads[index].parts.push(part),
+            let is_same = |&&index: &&usize| self.threads[index].parts.iter().all(|(log, _)| *log != new.parts[0].0);
+            match latest.get(&(new.process, new.thread)).filter(is_same) {
+                Some(&index) => self.threads[index].parts.extend(new.parts),
                 None => {
-                    latest.insert((process, thread), self.threads.len());
-                    self.threads.push(Thread { process, thread, parts: vec![part] });
+                    latest.insert((new.process, new.thread), self.threads.len());
+                    self.threads.push(new);
                 }
             }
         }
@@ -126,24 +106,25 @@ impl Trace {
         self.places.len() as u32
     }
 
-    fn procedure(&self, number: u32) -> Option<(&Profile, &ProcedureProfile)> {
-        let &(component, index) = self.places.get(number as usize)?;
-        Some((&self.profiles.components[component], &self.profiles.components[component].procedures[index]))
-    }
-
     /// By number.
     pub fn names(&self) -> Vec<Cow<'_, str>> {
         self.profiles.procedures().map(|(_, procedure)| procedure.name()).chain([UNKNOWN_NAME.into()]).collect()
     }
 
     pub fn label(&self, number: u32) -> String {
-        self.procedure(number).map_or_else(|| UNKNOWN_NAME.into(), |(component, it)| self.profiles.label(component, it))
+        let Some(&(component, index)) = self.places.get(number as usize) else { return UNKNOWN_NAME.into() };
+        let component = &self.profiles.components[component];
+        self.profiles.label(component, &component.procedures[index])
     }
 
     /// Visits a thread's calls and their ends, in order.
     pub fn walk(&self, thread: &Thread, mut visit: impl FnMut(Step<'_>) -> io::Result<()>) -> io::Result<()> {
-        let sources =
-            thread.parts.iter().map(|it| Source { events: it.own.events.clone(), numbers: &it.numbers, next: None });
+        let source = |(log, events): &(usize, Events)| Source {
+            events: events.clone(),
+            numbers: &self.logs[*log].numbers,
+            next: None,
+        };
+        let sources = thread.parts.iter().map(source);
         nesting::nest(Merged(sources.collect()), self.has_skipped_landings, &self.budget, |step| {
             self.unseen_ends.update(|count| count + usize::from(step.is_unseen));
             match step.procedure {

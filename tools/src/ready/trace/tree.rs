@@ -19,6 +19,7 @@ pub struct Times {
     pub own: u64,
 }
 
+#[derive(Default)]
 pub struct Node {
     pub procedure: u32,
     pub times: Times,
@@ -54,11 +55,11 @@ impl Times {
 
 impl CallTree {
     pub fn of(trace: &Trace) -> io::Result<Self> {
-        let root = Node { procedure: 0, times: Times::default(), first_child: None, next_sibling: None };
         let unknown_caller = trace.unknown_caller();
         let procedures = vec![Times::default(); unknown_caller as usize + 1];
         let mut depths = vec![0u32; procedures.len()];
-        let mut this = Self { procedures, is_cut_short: false, nodes: vec![root], children: FxHashMap::default() };
+        let mut this =
+            Self { procedures, is_cut_short: false, nodes: vec![Node::default()], children: FxHashMap::default() };
         let mut stack = vec![Open { node: Some(ROOT), ..Open::default() }];
         for thread in &trace.threads {
             trace.walk(thread, |Step { is_call, procedure, nanoseconds, .. }| {

@@ -1,9 +1,10 @@
 //! What a `.results` file says about itself, so that a report needs no binary. `docs/formats.md` has the layout.
 
+use regraft_ir::Address;
 use regraft_ir::stored::varint::{Cursor, Put};
-use regraft_ir::{Address, Architecture};
 
 use crate::store::framing::{self, DescriptionError, Heading, list, seal};
+use crate::store::profile::ProcedureProfile;
 
 const VERSION: u64 = 1;
 const HAS_ADDRESS: u64 = 4;
@@ -29,13 +30,6 @@ pub struct SiteRecord {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct ProcedureRecord {
-    pub symbol: Option<Box<str>>,
-    pub address: Address,
-    pub skipped: Option<String>,
-}
-
-#[derive(Debug, PartialEq, Eq)]
 pub struct StaticRecord {
     pub name: String,
     /// In bytes from the first counter.
@@ -45,11 +39,9 @@ pub struct StaticRecord {
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Description {
-    pub tool: String,
-    pub path: String,
-    pub architecture: Architecture,
-    pub build: u64,
-    pub procedures: Vec<ProcedureRecord>,
+    pub heading: Heading,
+    /// They have no counts.
+    pub procedures: Vec<ProcedureProfile>,
     pub sites: Vec<SiteRecord>,
     pub statics: Vec<StaticRecord>,
     pub note: Vec<u8>,
@@ -67,8 +59,7 @@ impl Description {
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        let Self { ref tool, ref path, architecture, build, .. } = *self;
-        let mut bytes = Heading { tool, version: VERSION, path, architecture, build }.encode();
+        let mut bytes = self.heading.encode(VERSION);
         bytes.put_unsigned(self.procedures.len() as u64);
         for procedure in &self.procedures {
             bytes.put_bytes(procedure.symbol.as_deref().unwrap_or_default().as_bytes());
@@ -100,11 +91,12 @@ impl Description {
         framing::decode(bytes, VERSION, Self::decode_rest)
     }
 
-    fn decode_rest<'a>(heading: Heading<'a>, cursor: &mut Cursor<'a>) -> Option<Self> {
+    fn decode_rest<'a>(heading: Heading, _version: u64, cursor: &mut Cursor<'a>) -> Option<Self> {
         let optional = |text: &'a str| Some(text).filter(|text| !text.is_empty());
         let procedures = list(cursor, |cursor| {
             let (symbol, address) = (optional(cursor.text()?).map(Box::from), Address(cursor.unsigned()?));
-            Some(ProcedureRecord { symbol, address, skipped: optional(cursor.text()?).map(str::to_owned) })
+            let skipped = optional(cursor.text()?).map(str::to_owned);
+            Some(ProcedureProfile { symbol, address, skipped, ..ProcedureProfile::default() })
         })?;
         let (mut procedure, mut last, mut totals) = (0u32, Address(0), [0; 2]);
         let sites = list(cursor, |cursor| {
@@ -126,9 +118,7 @@ impl Description {
             let (name, offset, size) = (cursor.text()?.to_owned(), cursor.unsigned()?, cursor.unsigned()?);
             (offset.max(size) < LARGEST).then_some(StaticRecord { name, offset, size })
         })?;
-        let note = cursor.bytes()?.to_vec();
-        let Heading { tool, path, architecture, build, .. } = heading;
-        Some(Self { tool: tool.into(), path: path.into(), architecture, build, procedures, sites, statics, note })
+        Some(Self { heading, procedures, sites, statics, note: cursor.bytes()?.to_vec() })
     }
 }
 
@@ -145,11 +135,17 @@ mod tests {
             destination: (kind == SiteKind::Flag).then_some(Address(8)),
         };
         Description {
-            tool: "tool".into(),
-            path: "/bin/sh".into(),
-            architecture: Architecture::Aarch64,
-            build: 7,
-            procedures: vec![ProcedureRecord { symbol: None, address: Address(64), skipped: Some("why".into()) }],
+            heading: Heading {
+                tool: "tool".into(),
+                path: "/bin/sh".into(),
+                architecture: regraft_ir::Architecture::Aarch64,
+                build: 7,
+            },
+            procedures: vec![ProcedureProfile {
+                address: Address(64),
+                skipped: Some("why".into()),
+                ..Default::default()
+            }],
             sites: vec![site(SiteKind::Counter, 0, 64), site(SiteKind::Flag, 0, 0), site(SiteKind::Counter, 1, 32)],
             statics: vec![StaticRecord { name: "TOTAL".into(), offset: 64, size: 8 }],
             note: vec![1, 2],

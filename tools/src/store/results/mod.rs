@@ -1,8 +1,7 @@
 //! What probes bring back.
 
 pub mod description;
-mod events;
-mod site;
+mod handles;
 pub(super) mod totals;
 
 use std::fmt;
@@ -12,6 +11,7 @@ use std::str::FromStr;
 
 use super::counter_file::CounterFile;
 use super::folder;
+use super::framing::Heading;
 use super::log::Log;
 use super::options::Options;
 use super::profile::{ProcedureProfile, Profile};
@@ -25,8 +25,7 @@ pub(crate) use description::SiteKind;
 
 pub use super::log::{Event, Events};
 pub use crate::in_target::SiteId;
-pub use events::ThreadEvents;
-pub use site::Site;
+pub use handles::{Site, ThreadEvents};
 use totals::Totals;
 
 pub(crate) const EXTENSION: &str = "results";
@@ -87,27 +86,24 @@ impl Results {
         let is_wanted = |tool: &str| only_tool.is_none_or(|wanted| wanted == tool);
         if folder::holds_block_counts(name) {
             let file = CounterFile::open(file)?;
-            if is_wanted(file.tool()) {
-                self.add_profile(file.tool().to_owned(), file.counts()?);
+            if is_wanted(&file.description.heading.tool) {
+                self.add_profile(file.description.heading.clone(), file.counts()?);
             }
             return Ok(());
         }
         let (slots, description) = totals::open(file)?;
-        if is_wanted(&description.tool) {
+        if is_wanted(&description.heading.tool) {
             let is_same = |known: &ComponentResults| known.profile.is_none() && known.description == description;
             let component = self.known_or_new(self.components.iter().position(is_same), description);
             component.totals.add(&slots)?;
-            let log = totals::log(slots, component.description.architecture)?;
-            component.log.threads.extend(log.threads);
-            component.log.dropped = component.log.dropped.saturating_add(log.dropped);
+            component.log.add(slots, component.description.heading.architecture)?;
         }
         Ok(())
     }
 
-    fn add_profile(&mut self, tool: String, mut profile: Profile) {
-        let (path, architecture, build) = (profile.path.clone(), profile.architecture, profile.file_hash);
+    fn add_profile(&mut self, heading: Heading, mut profile: Profile) {
         let (procedures, sites, statics, note) = Default::default();
-        let description = Description { tool, path, architecture, build, procedures, sites, statics, note };
+        let description = Description { heading, procedures, sites, statics, note };
         let is_same = |known: &ComponentResults| {
             known.description == description && known.profile.as_ref().is_some_and(|it| it.has_code_of(&profile))
         };
@@ -200,21 +196,21 @@ impl ComponentResults {
 
     /// The name of the tool that made them.
     pub fn tool(&self) -> &str {
-        &self.description.tool
+        &self.heading().tool
     }
 
     /// The file that the component was read from.
     pub fn path(&self) -> &Path {
-        Path::new(&self.description.path)
+        Path::new(&self.heading().path)
     }
 
-    pub(crate) fn ir_architecture(&self) -> regraft_ir::Architecture {
-        self.description.architecture
+    pub(crate) fn heading(&self) -> &Heading {
+        &self.description.heading
     }
 
     /// Its [`file_hash`](crate::Component::file_hash).
     pub fn file_hash(&self) -> u64 {
-        self.description.build
+        self.heading().build
     }
 
     /// What the tool gave to [`Component::set_note`](crate::Component::set_note).

@@ -1,9 +1,7 @@
 //! Opening a `.results` file, and adding up its slots.
 
 use std::fs::File;
-use std::io;
 
-use regraft_ir::Architecture;
 use regraft_ir::stored::counter_file::{FIRST_COUNTER_OFFSET, HeaderError};
 use regraft_ir::stored::event_log::LARGEST_LOG;
 
@@ -17,20 +15,13 @@ const MOST_STATIC_BYTES: usize = 1 << 30;
 pub fn open(file: File) -> Result<(Slots, Description), CounterFileError> {
     let (slots, description) = Slots::open(file)?;
     let (header, description) = (slots.header, Description::decode(&description)?);
-    let without_log = header.expected(description.architecture, description.words());
+    let architecture = description.heading.architecture;
+    let without_log = header.expected(architecture, description.words());
     let log_size = header.slot_size.saturating_sub(without_log.slot_size).min(LARGEST_LOG);
-    if header != without_log.with_log(description.architecture, log_size) {
+    if header != without_log.with_log(architecture, log_size) {
         return Err(HeaderError::Damaged.into());
     }
     Ok((slots, description))
-}
-
-pub fn log(slots: Slots, architecture: Architecture) -> io::Result<Log> {
-    let (header, log) = (slots.header, slots.header.log(architecture));
-    let first = slots.next_used(0).filter(|_| !log.is_empty());
-    let starts = std::iter::successors(first, |slot| slots.next_used(slot + 1)).map(|slot| header.slot_offset(slot));
-    let places: Vec<_> = starts.map(|start| start + log.start..start + log.end).collect();
-    Log::read(slots.file, header.version, places)
 }
 
 /// The sum of the slots of all files that have one description. In a slot, the counters come first, and then the flags.
