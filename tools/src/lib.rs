@@ -141,11 +141,10 @@ pub mod internal {
     pub use crate::output_file::PrivateFile;
     pub use crate::process::queries;
     pub use crate::process::reflect::core_file::{check_core, is_core_file};
-    pub use crate::process::session::pending::forget_lost;
+    pub use crate::process::session::pending::reset;
     pub use crate::store::count_description::Description;
     pub use crate::store::counter_file::CounterFile;
     pub use crate::store::folder::{default as default_folder, or_default as folders_or_default};
     pub use crate::store::framing::seal;
-    pub use crate::store::reset::reset;
     pub use crate::text::{dot, json};
 }

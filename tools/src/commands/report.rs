@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail, ensure};
 use regraft::internal::cli::detach;
 use regraft::internal::cli::inputs::{Selection, SelectionFlags};
-use regraft::internal::{component_name, folders_or_default, forget_lost};
+use regraft::internal::{component_name, folders_or_default};
 use regraft::numbers::quantity;
 
 use super::place::Failures;
@@ -201,7 +201,6 @@ fn lacks(tools: &str) -> String {
 
 pub fn reset(folder: &Path, phases: &mut Phases) -> Result<()> {
     let done = phases.time("reset", || regraft::internal::reset(folder))?;
-    forget_lost(folder)?;
     console::note(&format!("{}: reset {}", folder.display(), quantity(done, "counter file")));
     Ok(())
 }

@@ -17,6 +17,7 @@ claims![
     a_crash_is_a_failure_where_the_kernel_keeps_no_status: ["", "unshare --net"],
     results_that_end_with_their_process_are_missed_aloud: ["kept exec", "kept exit", "killed exec"],
     results_that_a_descendant_still_has_are_not_lost,
+    a_reset_is_refused_while_results_are_in_a_process,
     a_later_filter_is_found_where_the_kernel_counts_none,
 ];
 
@@ -108,6 +109,19 @@ fn results_that_a_descendant_still_has_are_not_lost(folder: &Folder) {
     assert!(folder.run("regraft report").attempt().stderr.contains(&format!("regraft detach -p {orphan}")));
     folder.run(&format!("regraft detach -p {orphan}")).succeed();
     assert_eq!(folder.report().entries("tick"), 10);
+}
+
+fn a_reset_is_refused_while_results_are_in_a_process(folder: &Folder) {
+    let parent = start(folder);
+    let holder = format!("{} still has results", parent.pid);
+    let tool = attach(folder, &parent, "");
+    folder.run("regraft reset").attempt().assert_refused(1, &[&holder]);
+    assert!(folder.run("regraft report").attempt().stderr.contains(&holder));
+    tool.stop();
+    folder.run(&format!("regraft count -p {} --keep", parent.pid)).succeed();
+    folder.run("regraft reset").attempt().assert_refused(1, &[&holder]);
+    folder.run(&format!("regraft detach -p {}", parent.pid)).succeed();
+    folder.run("regraft reset").succeed();
 }
 
 /// regraft sees the status that Linux before 5.9 would show.

@@ -11,7 +11,7 @@ use regraft_injector::{ProcessAddress, ProcessId};
 use serde::{Deserialize, Serialize};
 
 use super::attachment::stack_of;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, bail};
 use crate::process::live::{Family, Process, System};
 use crate::store::folder;
 
@@ -29,6 +29,9 @@ struct Record {
     stack: Option<ProcessAddress>,
     /// How many sets of pages hold the results.
     sets: usize,
+    /// Its regraft still runs, and will save the results itself.
+    #[serde(skip)]
+    is_attended: bool,
 }
 
 /// The file is locked while its regraft runs, which then has the results itself.
@@ -41,7 +44,7 @@ pub(super) struct Pending {
 impl Pending {
     pub fn create(folder: &Path, family: &Family, stack: Option<ProcessAddress>, sets: usize) -> Result<Self> {
         let (first, whereabouts) = (family.first.id(), family.first.system().whereabouts());
-        let record = Record { version: VERSION, family: family.id, first, whereabouts, stack, sets };
+        let record = Record { version: VERSION, family: family.id, first, whereabouts, stack, sets, is_attended: true };
         let (text, is_folder_new) = (serde_json::to_vec(&record).map_err(io::Error::from)?, !folder.exists());
         let path = folder.join(format!("{}-{:016x}.{EXTENSION}", first.pid, xxhash_rust::xxh3::xxh3_64(&text)));
         let file = fs::create_dir_all(folder).and_then(|()| File::create_new(&path));
@@ -59,12 +62,11 @@ fn cannot(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> Error {
     move |error| Error::from(error).during(format_args!("cannot {verb} {}", path.display()))
 }
 
-/// The records whose regraft has ended.
 fn records(folder: &Path) -> Result<Vec<(PathBuf, Record)>> {
     let mut records = Vec::new();
     for path in folder::files(folder, EXTENSION).unwrap_or_default() {
-        let is_free = File::open(&path).is_ok_and(|file| file.try_lock_shared().is_ok());
-        let Some(text) = fs::read(&path).ok().filter(|text| is_free && !text.is_empty()) else { continue };
+        let is_attended = File::open(&path).is_ok_and(|file| file.try_lock_shared().is_err());
+        let Some(text) = fs::read(&path).ok().filter(|text| !text.is_empty()) else { continue };
         let read = || {
             let value: serde_json::Value = serde_json::from_slice(&text)?;
             let version = value["version"].as_u64().unwrap_or(0);
@@ -74,7 +76,7 @@ fn records(folder: &Path) -> Result<Vec<(PathBuf, Record)>> {
             Ok(serde_json::from_value(value)?)
         };
         let record = read().map_err(cannot("read", &path))?;
-        records.push((path, record));
+        records.push((path, Record { is_attended, ..record }));
     }
     Ok(records)
 }
@@ -103,6 +105,10 @@ pub fn losses(folders: &[PathBuf]) -> Result<Vec<Error>> {
     let mut losses = Vec::new();
     for folder in folders {
         for (path, record) in records(folder)? {
+            if record.is_attended {
+                log::warn!("{} still has results, which regraft saves when it lets go of it", record.first.pid);
+                continue;
+            }
             match record.holder()? {
                 Some(pid) => log::warn!("{pid} still has results; `regraft detach -p {pid}` collects them"),
                 None => losses.push(record.loss(&path)),
@@ -116,7 +122,7 @@ pub fn losses(folders: &[PathBuf]) -> Result<Vec<Error>> {
 /// results it collected of each family.
 pub(super) fn conclude(folder: &Path, process: &Process, sets: &HashMap<FamilyId, usize>) -> Result<Vec<Error>> {
     let mut losses = Vec::new();
-    for (path, record) in records(folder)? {
+    for (path, record) in records(folder)?.into_iter().filter(|(_, record)| !record.is_attended) {
         let (collected, is_first) = (sets.get(&record.family).copied(), record.first == process.id());
         if collected.is_none() && !(is_first && record.whereabouts == process.system().whereabouts()) {
             continue;
@@ -133,12 +139,16 @@ pub(super) fn conclude(folder: &Path, process: &Process, sets: &HashMap<FamilyId
     Ok(losses)
 }
 
-/// For a folder that starts afresh.
-pub fn forget_lost(folder: &Path) -> Result<()> {
-    for (path, record) in records(folder)? {
-        if record.holder()?.is_none() {
-            fs::remove_file(&path).map_err(cannot("remove", &path))?;
+/// Resets a folder, and forgets the results that were lost. Those that are still in a process would come in later, so
+/// they are a reason to refuse. Gives the number of files that it reset.
+pub fn reset(folder: &Path) -> Result<usize> {
+    let records = records(folder)?;
+    for (_, record) in &records {
+        if let Some(pid) = if record.is_attended { Some(record.first.pid) } else { record.holder()? } {
+            let cure = format!("first end the regraft that is attached to it, or run `regraft detach -p {pid}`");
+            bail!(Busy, "cannot reset {}: {pid} still has results for it; {cure}", folder.display());
         }
     }
-    Ok(())
+    let files = crate::store::reset::reset(folder)?;
+    records.iter().try_for_each(|(path, _)| fs::remove_file(path).map_err(cannot("remove", path))).map(|()| files)
 }
