@@ -8,11 +8,10 @@ mod commands;
 mod ready;
 
 use std::ffi::OsString;
-use std::fs::File;
 use std::path::Path;
 
 use commands::main_with;
-use regraft::internal::{CounterFile, Description, seal};
+use regraft::internal::{Description, seal};
 use regraft_fuzz::{focus, folder_with};
 use regraft_ir::stored::counter_file::{HEADER_SIZE, Header};
 
@@ -44,14 +43,11 @@ fn regraft(arguments: &[&str], folder: &Path) {
 fn check(bytes: &[u8]) {
     let bytes = mended(bytes).unwrap_or_else(|| bytes.to_vec());
     let is_counts = bytes.get(HEADER_SIZE as usize..).is_some_and(|description| description.starts_with(b"\x05count"));
-    let (folder, path) = folder_with(if is_counts { "input.counts" } else { "input.results" }, &bytes);
+    let (folder, _) = folder_with(if is_counts { "input.counts" } else { "input.results" }, &bytes);
     let choice = bytes.iter().fold(0usize, |sum, &byte| sum + usize::from(byte));
     regraft(&["report", "--blocks", "--format", FORMATS[choice % FORMATS.len()]], folder.path());
     regraft(&["reset"], folder.path());
-    if is_counts
-        && let Ok(counts) =
-            CounterFile::open(File::open(path).expect("the file is there")).and_then(CounterFile::counts)
-    {
+    for counts in regraft::Results::open(folder.path()).into_iter().flat_map(regraft::Results::into_profiles) {
         assert!(counts.procedures.iter().all(|it| it.entries.get() == 0 && it.instructions_run() == 0));
     }
 }

@@ -143,7 +143,6 @@ pub mod internal {
     pub use crate::process::reflect::core_file::{check_core, is_core_file};
     pub use crate::process::session::pending::reset;
     pub use crate::store::count_description::Description;
-    pub use crate::store::counter_file::CounterFile;
     pub use crate::store::folder::{default as default_folder, or_default as folders_or_default};
     pub use crate::store::framing::seal;
     pub use crate::text::{dot, json};

@@ -1,12 +1,12 @@
 //! Looking at blocks and the edges between them.
 
 use std::fmt;
-use std::hash::{Hash, Hasher};
 
 use regraft_ir::{Address, BlockId, Id, Target};
 
 use super::{Instruction, Procedure};
 use crate::api::code::{EdgeKind, Flow};
+use crate::text::formats;
 
 /// A run of instructions that is entered only at its start and left only at its end. A call ends its block.
 ///
@@ -33,7 +33,7 @@ pub struct Block<'p> {
 /// assert!(backward.all(|edge| edge.from().innermost_loop().is_some()));
 /// # Ok::<(), regraft::Error>(())
 /// ```
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub struct Edge<'p> {
     pub(crate) from: Block<'p>,
     pub(crate) edge: regraft_ir::Edge,
@@ -119,11 +119,7 @@ impl<'p> Edge<'p> {
     }
 }
 
-impl Hash for Edge<'_> {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        (self.from, self.kind(), self.edge.to).hash(state);
-    }
-}
+identified_by!(Edge<'_>, |it| (it.from, it.kind(), it.edge.to));
 
 impl fmt::Debug for Edge<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -131,14 +127,5 @@ impl fmt::Debug for Edge<'_> {
     }
 }
 
-impl fmt::Debug for Block<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} of '{:?}'", self.id, self.procedure)
-    }
-}
-
-impl fmt::Display for Block<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.procedure.print(|printer| printer.block(self.id)))
-    }
-}
+formats!(Debug for Block<'_>, |it, f| write!(f, "{} of '{:?}'", it.id, it.procedure));
+formats!(Display for Block<'_>, |it, f| f.write_str(&it.procedure.print(|printer| printer.block(it.id))));

@@ -41,9 +41,7 @@ impl<'p> Component<'p> {
             let address = if folded.procedures.contains(&block.procedure().id) { NOWHERE } else { address };
             let start = uses.len();
             for (source, is_inlined) in read_block(block, address, &mut runs) {
-                let Some(function) = (is_inlined || is_first).then(|| function_of(&source)).flatten() else {
-                    continue;
-                };
+                let Some(function) = (is_inlined || is_first).then(|| function_of(&source)).flatten() else { continue };
                 let function = functions.get(&function).cloned().unwrap_or_else(|| {
                     let new = Arc::new(function);
                     functions.insert(Arc::clone(&new));

@@ -1,7 +1,6 @@
 //! A program file or a library, with all that a tool can ask of it.
 
 use std::cell::{Ref, RefCell, RefMut};
-use std::fmt;
 use std::path::PathBuf;
 
 use regraft_ir::{Address, Builder, Change, Contents, Id, OperatingSystem, Operation, ProcedureId};
@@ -12,6 +11,7 @@ use super::linkage::ImportKind;
 use super::{Architecture, Code, Data, Export, Import, Object, Procedure, Program, Target};
 use crate::engine::{ComponentState, selection, signature};
 use crate::error::{Error, Result, bail, ensure};
+use crate::text::formats;
 
 /// A program file or a library.
 ///
@@ -331,7 +331,7 @@ impl<'p> Component<'p> {
         let imports = translation.component.imports.values().iter();
         let bindings = imports.map(|import| self.binding(&import.name)).collect::<Result<Vec<_>>>()?;
         let mut state = self.state_mut();
-        (state.calls, state.is_room_checked) = (None, false);
+        (state.cache.calls, state.is_room_checked) = (None, false);
         let entries = translation.add_to(&mut state.input.component, &bindings, None);
         drop(state);
         let entries = entries.map_err(|error| source.state().untranslatable(error))?;
@@ -365,22 +365,6 @@ impl<'p> Component<'p> {
     }
 }
 
-impl PartialEq for Component<'_> {
-    fn eq(&self, other: &Self) -> bool {
-        std::ptr::eq(self.state, other.state)
-    }
-}
+identified_by!(Component<'_>, |it| std::ptr::from_ref(it.state));
 
-impl Eq for Component<'_> {}
-
-impl std::hash::Hash for Component<'_> {
-    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        std::ptr::hash(self.state, state);
-    }
-}
-
-impl fmt::Debug for Component<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.path().fmt(f)
-    }
-}
+formats!(Debug for Component<'_>, |it, f| write!(f, "{:?}", it.path()));

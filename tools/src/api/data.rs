@@ -1,13 +1,13 @@
 //! Data blocks: the sections of the original file, and what tools add.
 
 use std::cell::Ref;
-use std::fmt;
 
 use regraft_ir::{Address, Contents, DataId, Span};
 
 use super::{Component, Target};
 use crate::engine::WORD;
 use crate::error::{Error, Result, bail, ensure};
+use crate::text::formats;
 
 /// A block of data: a section of the original file, or one that a tool added.
 ///
@@ -153,8 +153,4 @@ impl<'p> Data<'p> {
     }
 }
 
-impl fmt::Debug for Data<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "data {:?}", self.name())
-    }
-}
+formats!(Debug for Data<'_>, |it, f| write!(f, "data {:?}", it.name()));

@@ -1,13 +1,13 @@
 //! Looking at an instruction.
 
 use std::fmt;
-use std::hash::{Hash, Hasher};
 
 use regraft_ir::{Address, BlockId, InstructionId, SharedEffects};
 
 use super::{Block, Procedure, Target};
 use crate::api::code::{Flow, Operation, RegisterSet};
 use crate::error::{Error, Result};
+use crate::text::formats;
 
 /// One machine instruction.
 ///
@@ -113,19 +113,7 @@ impl<'p> Instruction<'p> {
     }
 }
 
-impl PartialEq for Instruction<'_> {
-    fn eq(&self, other: &Self) -> bool {
-        (self.procedure, self.id) == (other.procedure, other.id)
-    }
-}
-
-impl Eq for Instruction<'_> {}
-
-impl Hash for Instruction<'_> {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        (self.procedure, self.id).hash(state);
-    }
-}
+identified_by!(Instruction<'_>, |it| (it.procedure, it.id));
 
 impl fmt::Debug for Instruction<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -135,8 +123,4 @@ impl fmt::Debug for Instruction<'_> {
     }
 }
 
-impl fmt::Display for Instruction<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.procedure.print(|printer| printer.instruction(self.id)))
-    }
-}
+formats!(Display for Instruction<'_>, |it, f| f.write_str(&it.procedure.print(|printer| printer.instruction(it.id))));

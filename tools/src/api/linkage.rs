@@ -1,11 +1,10 @@
 //! Imports and exports.
 
-use std::fmt;
-
 use regraft_ir::{Address, ImportId};
 
 use super::{Component, Procedure};
 use crate::error::{Error, Result};
+use crate::text::formats;
 
 /// A name that the loader looks up in other components.
 ///
@@ -44,10 +43,6 @@ pub struct Export<'p> {
 }
 
 impl<'p> Import<'p> {
-    pub(super) fn original(component: Component<'p>, id: ImportId) -> Self {
-        Self { component, kind: ImportKind::Original(id) }
-    }
-
     /// The word that the loader fills in.
     pub(crate) fn slot(self) -> regraft_ir::Target {
         match self.kind {
@@ -117,14 +112,5 @@ impl<'p> Export<'p> {
     }
 }
 
-impl fmt::Debug for Import<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "import {:?}", self.name())
-    }
-}
-
-impl fmt::Debug for Export<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "export {:?}", self.name())
-    }
-}
+formats!(Debug for Import<'_>, |it, f| write!(f, "import {:?}", it.name()));
+formats!(Debug for Export<'_>, |it, f| write!(f, "export {:?}", it.name()));

@@ -4,6 +4,27 @@
 //! iterating over. Each handle has a file of its name. The methods that change code are in `edit`, and those that add
 //! probes in `instrument`.
 
+/// Makes a handle equal to another, and hash alike, if this expression gives the same for both.
+macro_rules! identified_by {
+    ($type:ty, |$handle:ident| $key:expr) => {
+        impl PartialEq for $type {
+            fn eq(&self, other: &Self) -> bool {
+                let key = |$handle: &Self| $key;
+                key(self) == key(other)
+            }
+        }
+
+        impl Eq for $type {}
+
+        impl std::hash::Hash for $type {
+            fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+                let $handle = self;
+                std::hash::Hash::hash(&$key, state);
+            }
+        }
+    };
+}
+
 mod access;
 mod block;
 mod block_lines;

@@ -1,12 +1,12 @@
 //! Looking at a procedure.
 
 use std::cell::Ref;
-use std::fmt;
 
 use regraft_ir::text::Printer;
 use regraft_ir::{Address, BlockId, Body, Id, Origin, ProcedureId, Span};
 
 use super::{Block, Component, Instruction};
+use crate::text::formats;
 use crate::text::names::{demangle, printable};
 
 /// A function of a component. Its text form, from `Display`, is the one that `regraft inspect` prints.
@@ -151,14 +151,5 @@ fn sorted_once<I: Id + PartialEq>(mut ids: Vec<I>) -> impl Iterator<Item = I> {
     ids.into_iter()
 }
 
-impl fmt::Debug for Procedure<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&printable(&self.name()))
-    }
-}
-
-impl fmt::Display for Procedure<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.print(|printer| printer.fmt(f))
-    }
-}
+formats!(Debug for Procedure<'_>, |it, f| f.write_str(&printable(&it.name())));
+formats!(Display for Procedure<'_>, |it, f| it.print(|printer| write!(f, "{printer}")));

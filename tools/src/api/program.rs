@@ -15,6 +15,7 @@ use crate::engine::{
 };
 use crate::error::{Error, ErrorKind, Result};
 use crate::in_target::{Setting, Word};
+use crate::text::formats;
 
 /// What a tool works on: the files that were named, or a process's main program and libraries.
 ///
@@ -227,8 +228,4 @@ impl Program {
     }
 }
 
-impl fmt::Debug for Program {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.state.ir.paths()).finish()
-    }
-}
+formats!(Debug for Program, |it, f| f.debug_list().entries(it.state.ir.paths()).finish());

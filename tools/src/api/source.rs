@@ -57,13 +57,7 @@ impl SourceFunction {
     }
 }
 
-impl PartialEq for SourceFunction {
-    fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.table, &other.table) && self.index == other.index
-    }
-}
-
-impl Eq for SourceFunction {}
+identified_by!(SourceFunction, |it| (Arc::as_ptr(&it.table), it.index));
 
 impl fmt::Debug for SourceFunction {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -3,6 +3,7 @@
 use regraft_injector::ProcessAddress;
 use regraft_ir::{Id, ProcedureId, Target as Ir};
 
+use super::linkage::ImportKind;
 use super::{Block, Component, Data, Import, Procedure};
 use crate::error::{Error, Result, bail, ensure};
 
@@ -96,7 +97,7 @@ impl<'p> Target<'p> {
         Some(match target {
             Ir::Procedure(id, 0) => component.handle(id).into(),
             Ir::Procedure(id, entry) => (*component.handle(id).entries().get(entry as usize)?).into(),
-            Ir::Import(id) | Ir::ImportSlot(id) => Import::original(component, id).into(),
+            Ir::Import(id) | Ir::ImportSlot(id) => Self::Import(Import { component, kind: ImportKind::Original(id) }),
             Ir::Data(id, offset) => Self::Data(Data { component, id }, offset.into()),
             Ir::Block(_) | Ir::Table(_) => return None,
         })

@@ -1,6 +1,5 @@
 //! A whole tool: what it changes, how it reports, and its flags.
 
-use std::fmt;
 use std::path::PathBuf;
 
 use regraft_reader::ReadOptions;
@@ -8,8 +7,8 @@ use regraft_reader::ReadOptions;
 use crate::api::Program;
 use crate::engine::{Setup, own_name};
 use crate::error::Result;
-use crate::store::options::Options;
-use crate::store::results::Results;
+use crate::store::results::{Options, Results};
+use crate::text::formats;
 
 /// One of a tool's own flags.
 pub(crate) struct Declared {
@@ -138,8 +137,4 @@ impl<'a> Tool<'a> {
     }
 }
 
-impl fmt::Debug for Tool<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Tool").field("name", &self.name).finish_non_exhaustive()
-    }
-}
+formats!(Debug for Tool<'_>, |it, f| f.debug_struct("Tool").field("name", &it.name).finish_non_exhaustive());

@@ -1,6 +1,5 @@
 //! The target `-- COMMAND`.
 
-pub use crate::process::session::foreground::{Foreground, LAUNCH_FAILED};
 use std::ffi::OsString;
 use std::io;
 
@@ -11,6 +10,7 @@ use super::status::NotStarted;
 use super::{interrupt, tool};
 use crate::process::live::{ExitStatus, System};
 use crate::process::session::foreground::Command;
+pub use crate::process::session::foreground::{Foreground, LAUNCH_FAILED};
 use crate::process::session::{Job, launch};
 
 #[derive(clap::Args)]

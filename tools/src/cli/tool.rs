@@ -11,8 +11,7 @@ use super::{Phases, console, detach, serve, target};
 use crate::api::Tool;
 use crate::api::tool::Declared;
 use crate::store::folder;
-use crate::store::options::Options;
-use crate::store::results::Results;
+use crate::store::results::{Options, Results};
 
 #[derive(Subcommand)]
 enum Command {

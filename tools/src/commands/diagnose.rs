@@ -15,7 +15,6 @@ use super::place::ProcessChoice;
 use super::{Format, FormatOrGraph, Phases, UsageError, console, status, units};
 
 #[derive(clap::Args)]
-#[group(skip)]
 struct Subjects {
     /// Core files, in place of running processes
     #[arg(value_name = "CORE", conflicts_with_all = ["pid", "process_name", "host", "via"])]
@@ -31,7 +30,6 @@ struct Subjects {
 }
 
 #[derive(clap::Args)]
-#[group(skip)]
 pub struct ThreadsArguments {
     /// Only this thread; may repeat
     #[arg(long, value_name = "TID")]
@@ -47,7 +45,6 @@ pub struct ThreadsArguments {
 }
 
 #[derive(clap::Args)]
-#[group(skip)]
 pub struct HangArguments {
     /// How long to watch running processes for lasting waits and busy threads
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = units::duration)]

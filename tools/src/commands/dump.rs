@@ -12,7 +12,6 @@ use super::place::ProcessChoice;
 use super::{Phases, UsageError, console};
 
 #[derive(clap::Args)]
-#[group(skip)]
 pub struct Arguments {
     /// Where to write it; a name that ends in .zst means --compress [default: NAME-PID.core]
     #[arg(short, long, value_name = "CORE")]
@@ -53,7 +52,6 @@ pub fn warn(snapshot: &Snapshot) {
 }
 
 #[derive(clap::Args)]
-#[group(skip)]
 pub struct Subject {
     /// A core file, instead of a process
     core: Option<PathBuf>,

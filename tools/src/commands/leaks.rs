@@ -11,7 +11,6 @@ use super::dump::{Source, Subject, warn};
 use super::{Format, Phases, UsageError, console, heap_view, status, units};
 
 #[derive(clap::Args)]
-#[group(skip)]
 pub struct Arguments {
     /// Also show what has grown since this earlier dump of the process
     #[arg(long, value_name = "CORE")]

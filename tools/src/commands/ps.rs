@@ -12,7 +12,6 @@ use super::place::{self, Failures, Machines};
 use super::{Format, console};
 
 #[derive(clap::Args)]
-#[group(skip)]
 pub struct Arguments {
     /// A table, or JSON
     #[arg(long, value_enum, default_value = "text")]

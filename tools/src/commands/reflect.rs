@@ -15,7 +15,6 @@ use super::place::{Machines, ProcessChoice};
 use super::{Phases, UsageError, console, interrupt, units};
 
 #[derive(clap::Args)]
-#[group(skip)]
 pub struct Arguments {
     /// Leave this descriptor shared with the original, so that what the copy does with it is real; may repeat
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(0..))]
@@ -30,7 +29,6 @@ pub struct Arguments {
 }
 
 #[derive(clap::Args)]
-#[group(skip)]
 pub struct ResumeArguments {
     /// A file that `regraft dump` wrote
     core: PathBuf,
@@ -41,7 +39,6 @@ pub struct ResumeArguments {
 }
 
 #[derive(clap::Args)]
-#[group(skip)]
 struct Uses {
     /// Give each listening socket a private twin, and print it as OLD -> NEW
     #[arg(long)]

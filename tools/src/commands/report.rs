@@ -19,7 +19,6 @@ use crate::ready::trace::{CallTree, Trace, calls, chrome, flamegraph, folded};
 use crate::ready::{Profiles, Recorded, TextOptions};
 
 #[derive(clap::Args)]
-#[group(skip)]
 pub struct Arguments {
     /// Data folders to add up [default: $REGRAFT_DATA, else ./regraft.data]
     #[arg(value_name = "DIR")]
@@ -104,9 +103,7 @@ fn gather(arguments: &Arguments, folders: &[PathBuf]) -> Result<Recorded> {
         for theirs in &others.components {
             match recorded.profiles.counterpart(theirs) {
                 Some(ours) => ours.subtract(theirs),
-                None => {
-                    console::warn(&format!("--minus has counts of a build of {} that the report lacks", theirs.path))
-                }
+                None => log::warn!("--minus has counts of a build of {} that the report lacks", theirs.path),
             }
         }
     }
@@ -143,9 +140,7 @@ fn share_that_ran(profiles: &Profiles) -> Result<Share> {
 fn add_up(trace: &mut Trace) -> Result<CallTree> {
     let tree = trace.add_up().context("cannot read the trace")?;
     if tree.is_cut_short {
-        console::warn(
-            "the call tree has too many stacks, so the latest count as their callers; --skip makes it smaller",
-        );
+        log::warn!("the call tree has too many stacks, so the latest count as their callers; --skip makes it smaller");
     }
     trace.warn_of_unseen_ends();
     Ok(tree)

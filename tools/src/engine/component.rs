@@ -3,19 +3,20 @@
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use regraft_ir::analysis::CallGraph;
 use regraft_ir::{
     Address, Body, Change, Contents, Data, DataId, Format, Linkage, Obstacle, Procedure, ProcedureId, Signature,
     Source, Target,
 };
-use regraft_reader::{DynamicTables, Input, ReadOptions};
+use regraft_reader::{DynamicTables, Input, Lines, ReadOptions, SourceTable};
 use rustc_hash::FxHashMap;
 
 use super::probes::Requests;
 use super::redirect::Redirections;
 use super::selection::Choosable;
-use super::source_lines::SourceCache;
+use super::source_lines::Folded;
 use super::translation::TranslationRequests;
 use super::{Graphs, Setup, signature};
 use crate::error::{Error, ErrorKind, Result};
@@ -38,16 +39,24 @@ pub struct ComponentState {
     pub is_room_checked: bool,
     pub requests: Requests,
     pub redirections: Redirections,
-    /// Whether each procedure that has been asked about keeps data below the stack pointer.
-    pub red_zones: FxHashMap<ProcedureId, bool>,
     pub translation: TranslationRequests,
     /// If the counts of its blocks are to be derived: their source lines.
     pub counted_lines: Option<BlockLines>,
     /// The added procedures that jump to imports and addresses, by name and slot.
     pub stubs: Vec<((String, Option<Target>), ProcedureId)>,
+    pub cache: Cache,
+}
+
+/// What is worked out when it is first asked for.
+#[derive(Default)]
+pub struct Cache {
     pub graphs: FxHashMap<ProcedureId, Rc<Graphs>>,
     pub calls: Option<Rc<CallGraph>>,
-    pub source: SourceCache,
+    /// Whether each procedure keeps data below the stack pointer.
+    pub red_zones: FxHashMap<ProcedureId, bool>,
+    pub lines: OnceCell<Option<Lines>>,
+    pub source_tables: FxHashMap<ProcedureId, Arc<SourceTable>>,
+    pub folded: Option<Rc<Folded>>,
     signatures: OnceCell<FxHashMap<ProcedureId, Signature>>,
     linkage: OnceCell<Option<Linkage>>,
     stored_imports: OnceCell<Vec<String>>,
@@ -65,16 +74,10 @@ impl ComponentState {
             is_room_checked: true,
             requests: Requests::default(),
             redirections: Default::default(),
-            red_zones: FxHashMap::default(),
             translation: Default::default(),
             counted_lines: None,
             stubs: Vec::new(),
-            graphs: FxHashMap::default(),
-            calls: None,
-            source: SourceCache::default(),
-            signatures: OnceCell::new(),
-            linkage: OnceCell::new(),
-            stored_imports: OnceCell::new(),
+            cache: Cache::default(),
         }
     }
 
@@ -93,12 +96,12 @@ impl ComponentState {
 
     /// What the loader stores in the data, if this is an ELF file with section headers.
     pub fn linkage(&self) -> Option<&Linkage> {
-        self.linkage.get_or_init(|| self.source()?.linkage()).as_ref()
+        self.cache.linkage.get_or_init(|| self.source()?.linkage()).as_ref()
     }
 
     /// The signatures that DWARF gives its procedures.
     pub fn signatures(&self, options: &ReadOptions) -> &FxHashMap<ProcedureId, Signature> {
-        self.signatures.get_or_init(|| match self.input.component.format {
+        self.cache.signatures.get_or_init(|| match self.input.component.format {
             Format::Elf => signature::from_debug_information(&self.input, options),
             Format::Pe => FxHashMap::default(),
         })
@@ -106,13 +109,15 @@ impl ComponentState {
 
     /// The imports that only data points at. They have no slot.
     pub fn stored_imports(&self) -> &[String] {
-        self.stored_imports.get_or_init(|| {
+        self.cache.stored_imports.get_or_init(|| {
             let tables = DynamicTables::parse(&self.input.bytes);
             let mut names = tables.as_ref().map_or(Vec::new(), |it| it.stored_imports().map(|it| it.1).collect());
             names.sort_unstable();
             names.dedup();
-            let has_slot = |name: &str| self.input.component.imports.values().iter().any(|it| &*it.name == name);
-            names.into_iter().filter(|name| !has_slot(name)).map(str::to_owned).collect()
+            for import in self.input.component.imports.values() {
+                _ = names.binary_search(&&*import.name).map(|index| names.remove(index));
+            }
+            names.into_iter().map(str::to_owned).collect()
         })
     }
 
@@ -131,7 +136,7 @@ impl ComponentState {
     }
 
     pub fn push_procedure(&mut self, procedure: Procedure) -> ProcedureId {
-        (self.calls, self.is_room_checked) = (None, false);
+        (self.cache.calls, self.is_room_checked) = (None, false);
         self.input.component.procedures.push(procedure)
     }
 
@@ -187,8 +192,8 @@ impl ComponentState {
     pub fn note_edit(&mut self, id: ProcedureId) {
         self.touched.insert(id);
         self.required.insert(id);
-        self.graphs.remove(&id);
-        (self.calls, self.is_room_checked) = (None, false);
+        self.cache.graphs.remove(&id);
+        (self.cache.calls, self.is_room_checked) = (None, false);
     }
 
     /// Skips the procedures that have no room for their jumps, if anything has changed since the last check.
@@ -199,6 +204,6 @@ impl ComponentState {
     }
 
     pub fn call_graph(&mut self) -> Rc<CallGraph> {
-        Rc::clone(self.calls.get_or_insert_with(|| Rc::new(CallGraph::new(&self.input.component))))
+        Rc::clone(self.cache.calls.get_or_insert_with(|| Rc::new(CallGraph::new(&self.input.component))))
     }
 }

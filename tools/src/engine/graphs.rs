@@ -30,15 +30,15 @@ impl Graphs {
 
 impl ComponentState {
     pub fn graphs_of(&mut self, id: ProcedureId) -> Rc<Graphs> {
-        if let Some(graphs) = self.graphs.get(&id) {
+        if let Some(graphs) = self.cache.graphs.get(&id) {
             return Rc::clone(graphs);
         }
-        if self.graphs.len() == MOST_KEPT {
-            self.graphs.clear();
+        if self.cache.graphs.len() == MOST_KEPT {
+            self.cache.graphs.clear();
         }
         let flow = FlowGraph::new(self.body(id));
         let graphs = Graphs { flow, dominators: OnceCell::new(), loops: OnceCell::new(), liveness: OnceCell::new() };
-        Rc::clone(self.graphs.entry(id).or_insert(Rc::new(graphs)))
+        Rc::clone(self.cache.graphs.entry(id).or_insert(Rc::new(graphs)))
     }
 
     pub fn live_at(&mut self, id: ProcedureId, block: BlockId, position: usize) -> RegisterSet {

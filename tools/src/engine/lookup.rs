@@ -20,22 +20,16 @@ const RESOLVER: &str = ".resolver";
 const COPIES: [&str; 2] = [".constprop.", ".isra."];
 const MOST_LISTED: usize = 12;
 
-/// What an export stands for.
-#[derive(PartialEq)]
-struct Exported {
-    address: Address,
-    is_resolver: bool,
-}
-
-/// The exports of an ELF file that a name means. A name without its parameters could mean others that are not exported.
-fn exports_named(file: &[u8], text: &str) -> Vec<Exported> {
+/// The exports of an ELF file that a name means: the address of each, and whether that is of an ifunc's resolver.
+/// A name without its parameters could mean others that are not exported.
+fn exports_named(file: &[u8], text: &str) -> Vec<(Address, bool)> {
     let Some(tables) = DynamicTables::parse(file) else { return Vec::new() };
     let (name, version) = split_version(text);
     let name = Name::new(name);
     let versions = tables.definitions().filter(|it| it.has_version(version));
     let named = versions.filter(|it| name.spelling_of(it.name).is_some_and(|spelling| spelling < Spelling::Brief));
-    let mut found = Vec::from_iter(named.map(|it| Exported { address: it.address, is_resolver: it.is_resolver }));
-    found.sort_by_cached_key(|it| it.address.0);
+    let mut found = Vec::from_iter(named.map(|it| (it.address, it.is_resolver)));
+    found.sort_by_cached_key(|(address, _)| address.0);
     found.dedup();
     found
 }
@@ -162,7 +156,7 @@ impl ProgramState {
 
     fn exported<'p>(&'p self, state: &'p RefCell<ComponentState>, name: &str) -> Result<Vec<Found<'p>>> {
         let exports = exports_named(&state.borrow().input.bytes, name);
-        let procedure = |Exported { address, is_resolver }| match is_resolver {
+        let procedure = |(address, is_resolver)| match is_resolver {
             true => Some(self.implementation(state, name, address)),
             false => starting_at(state, address).map(Ok),
         };

@@ -18,7 +18,6 @@ mod program;
 mod redirect;
 pub(crate) mod rewritten_file;
 pub(crate) mod selection;
-mod setup;
 pub(crate) mod signature;
 mod source_lines;
 mod stack;
@@ -29,9 +28,8 @@ pub(crate) use data::WORD;
 pub(crate) use finish::{AddStore, Finished};
 pub(crate) use graphs::Graphs;
 pub(crate) use lookup::Found;
-pub(crate) use program::{Member, ProgramState};
+pub(crate) use program::{LiveProcess, Member, Preferences, ProgramState, Setup, own_name};
 pub(crate) use redirect::Redirected;
-pub(crate) use setup::{LiveProcess, Preferences, Setup, own_name};
 
 /// The value of a key in a list that is sorted by keys, or `new` if it had none. For a short list that is as good as a
 /// `BTreeMap`, each type of which takes long to compile.

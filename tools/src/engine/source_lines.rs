@@ -1,6 +1,5 @@
 //! A component's source lines, which are read when they are first asked for.
 
-use std::cell::OnceCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -11,13 +10,6 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::ComponentState;
 use crate::text::names::demangle;
 
-#[derive(Default)]
-pub struct SourceCache {
-    lines: OnceCell<Option<Lines>>,
-    tables: FxHashMap<ProcedureId, Arc<SourceTable>>,
-    folded: Option<Rc<Folded>>,
-}
-
 /// The chosen procedures into which a linker or a compiler folded several functions, and those functions.
 pub struct Folded {
     pub procedures: FxHashSet<ProcedureId>,
@@ -26,23 +18,23 @@ pub struct Folded {
 
 impl ComponentState {
     pub fn lines(&self, options: &ReadOptions) -> Option<&Lines> {
-        self.source.lines.get_or_init(|| Lines::of(&self.input.component.path, &self.input.bytes, options)).as_ref()
+        self.cache.lines.get_or_init(|| Lines::of(&self.input.component.path, &self.input.bytes, options)).as_ref()
     }
 
     /// Opening the tables costs much, so it is done for all the chosen procedures at once, or else for all.
     pub fn source_table(&mut self, wanted: ProcedureId, options: &ReadOptions) -> &Arc<SourceTable> {
-        if !self.source.tables.contains_key(&wanted) {
+        if !self.cache.source_tables.contains_key(&wanted) {
             let all = self.input.component.procedures.ids();
             let ids: Vec<_> = if self.chosen.contains(&wanted) { self.chosen.clone() } else { all.collect() };
             let spans = ids.iter().map(|&id| self.procedure(id)).map(|it| Span::sized(it.address, it.span.size()));
             let table = Arc::new(self.lines(options).map(|lines| lines.table(spans)).unwrap_or_default());
-            self.source.tables.extend(ids.into_iter().chain([wanted]).map(|id| (id, Arc::clone(&table))));
+            self.cache.source_tables.extend(ids.into_iter().chain([wanted]).map(|id| (id, Arc::clone(&table))));
         }
-        &self.source.tables[&wanted]
+        &self.cache.source_tables[&wanted]
     }
 
     pub fn folded(&mut self, options: &ReadOptions) -> Rc<Folded> {
-        if let Some(known) = &self.source.folded {
+        if let Some(known) = &self.cache.folded {
             return Rc::clone(known);
         }
         let mut folded = FxHashSet::default();
@@ -63,7 +55,7 @@ impl ComponentState {
             }
         }
         functions.retain(|function| function.name.as_deref().is_some_and(|name| names.contains(name)));
-        Rc::clone(self.source.folded.insert(Rc::new(Folded { procedures: folded, functions })))
+        Rc::clone(self.cache.folded.insert(Rc::new(Folded { procedures: folded, functions })))
     }
 }
 

@@ -43,7 +43,7 @@ impl ComponentState {
         let uses = || exits::is_part(&component.procedures[id]) || StackUse::of(component, id).uses_red_zone;
         body.code_blocks().flat_map(|block| body.instructions(block)).any(|&it| body.is_compiled(it))
             && !next.is_some_and(|flow| flow.is_call() || flow == Flow::Return)
-            && *self.red_zones.entry(id).or_insert_with(uses)
+            && *self.cache.red_zones.entry(id).or_insert_with(uses)
     }
 
     /// Makes room for the home area, which a callee owns above its return address. Compiled code has left room for it,

@@ -1,7 +1,6 @@
-//! Reading and resetting a file of derived block counts, while programs may be counting in it.
+//! Reading a file of derived block counts, while programs may be counting in it.
 
 use std::fs::File;
-use std::io;
 
 use regraft_ir::stored::counter_file::{FIRST_COUNTER_OFFSET, HeaderError};
 
@@ -10,30 +9,17 @@ use super::framing::DescriptionError;
 use super::profile::{Count, Profile};
 use super::slots::{CounterFileError, Slots};
 
-pub struct CounterFile {
-    slots: Slots,
-    pub(super) description: Description,
+pub fn open(file: File) -> Result<(Slots, Description), CounterFileError> {
+    let (slots, description) = Slots::open(file)?;
+    let (header, description) = (slots.header, Description::decode(&description)?);
+    let is_expected = header == header.expected(description.heading.architecture, description.counters() as u64);
+    if is_expected { Ok((slots, description)) } else { Err(HeaderError::Damaged.into()) }
 }
 
-impl CounterFile {
-    pub fn open(file: File) -> Result<Self, CounterFileError> {
-        let (slots, description) = Slots::open(file)?;
-        let (header, description) = (slots.header, Description::decode(&description)?);
-        if header != header.expected(description.heading.architecture, description.counters() as u64) {
-            return Err(HeaderError::Damaged.into());
-        }
-        Ok(Self { slots, description })
-    }
-
-    pub fn counts(self) -> Result<Profile, CounterFileError> {
-        let sums = self.slots.sums(|_| true)?;
-        let profile = self.description.derive(&sums[FIRST_COUNTER_OFFSET as usize / 8..]);
-        Ok(Profile { lost_threads: Count(sums[0]), ..profile.ok_or(DescriptionError::Damaged { offset: None })? })
-    }
-
-    pub fn reset(self) -> io::Result<()> {
-        self.slots.cancel_sums()
-    }
+pub fn counts(slots: &Slots, description: Description) -> Result<Profile, CounterFileError> {
+    let sums = slots.sums(|_| true)?;
+    let profile = description.derive(&sums[FIRST_COUNTER_OFFSET as usize / 8..]);
+    Ok(Profile { lost_threads: Count(sums[0]), ..profile.ok_or(DescriptionError::Damaged { offset: None })? })
 }
 
 #[cfg(test)]
@@ -70,7 +56,8 @@ mod tests {
     }
 
     fn lost_and_calls(bytes: &[u8]) -> Result<(u64, u64), CounterFileError> {
-        let counts = CounterFile::open(stored(bytes))?.counts()?;
+        let (slots, description) = open(stored(bytes))?;
+        let counts = counts(&slots, description)?;
         Ok((counts.lost_threads.get(), counts.procedures[0].entries.get()))
     }
 
@@ -87,7 +74,7 @@ mod tests {
         let slots = bytes[first_slot..].to_vec();
         for _ in 0..2 {
             let file = stored(&bytes);
-            CounterFile::open(file.try_clone().unwrap()).unwrap().reset().unwrap();
+            open(file.try_clone().unwrap()).unwrap().0.cancel_sums().unwrap();
             file.read_exact_at(&mut bytes, 0).unwrap();
             assert_eq!(lost_and_calls(&bytes).unwrap(), (0, 0));
         }

@@ -2,10 +2,10 @@
 
 use std::cmp::Ordering;
 use std::fs::File;
+use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fmt, io};
 
 use regraft_ir::Architecture;
 use regraft_ir::stored::event_log::{
@@ -17,6 +17,7 @@ use rustc_hash::FxHashMap;
 use super::slots::{self, Slots};
 use crate::error::{Error, ErrorKind, Result};
 use crate::in_target::{EMITTED, SiteId};
+use crate::text::formats;
 
 /// The events of one component.
 #[derive(Default)]
@@ -286,8 +287,4 @@ impl Iterator for Events {
     }
 }
 
-impl fmt::Debug for Events {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Events").finish_non_exhaustive()
-    }
-}
+formats!(Debug for Events, |_, f| f.debug_struct("Events").finish_non_exhaustive());

@@ -11,7 +11,6 @@ pub mod framing;
 pub mod lines;
 pub mod log;
 pub mod note;
-pub mod options;
 pub mod profile;
 pub mod reset;
 pub mod results;

@@ -10,10 +10,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::Path;
 
-use super::counter_file::CounterFile;
-use super::folder;
 use super::results::{SiteKind, totals};
 use super::slots::CounterFileError;
+use super::{counter_file, folder};
 use crate::error::Result;
 
 /// Gives the number of files that it reset.
@@ -24,7 +23,7 @@ pub fn reset(folder: &Path) -> Result<usize> {
 fn reset_file(path: &Path) -> Result<(), CounterFileError> {
     let file = File::options().read(true).write(true).open(path)?;
     if folder::holds_block_counts(path) {
-        return Ok(CounterFile::open(file)?.reset()?);
+        return Ok(counter_file::open(file)?.0.cancel_sums()?);
     }
     let (slots, description) = totals::open(file)?;
     if !slots.header.log(description.heading.architecture).is_empty() {

@@ -5,3 +5,16 @@ pub mod json;
 pub mod names;
 pub mod numbers;
 pub mod skipped;
+
+/// Implements `Debug` or `Display` with one expression, which gets the value and the formatter.
+macro_rules! formats {
+    ($trait:ident for $type:ty, |$value:pat_param, $out:ident| $body:expr) => {
+        impl std::fmt::$trait for $type {
+            fn fmt(&self, $out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                let $value = self;
+                $body
+            }
+        }
+    };
+}
+pub(crate) use formats;

@@ -5,6 +5,7 @@ use std::fmt;
 use super::mirror::mirror;
 use crate::store::profile::Profile;
 use crate::store::results::ComponentResults;
+use crate::text::formats;
 
 mirror! {
     /// An instruction set. It displays as `x86-64` or `aarch64`.
@@ -16,11 +17,7 @@ mirror! {
     }
 }
 
-impl fmt::Display for Architecture {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.to_ir().fmt(f)
-    }
-}
+formats!(Display for Architecture, |it, f| fmt::Display::fmt(&it.to_ir(), f));
 
 impl ComponentResults {
     /// Its instruction set.

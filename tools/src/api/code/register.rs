@@ -1,11 +1,12 @@
 //! Registers and flags.
 
+use regraft_ir as ir;
+
 use std::fmt;
 use std::ops::{BitAnd, BitOr, Sub};
 
-use regraft_ir as ir;
-
 use crate::api::Architecture;
+use crate::text::formats;
 
 /// A whole register, or one flag. A [`Component`](crate::Component::argument_registers) knows which have what role.
 ///
@@ -150,8 +151,4 @@ macro_rules! operators {
 
 operators!(BitOr bitor, BitAnd bitand, Sub sub);
 
-impl fmt::Debug for RegisterSet {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_set().entries(self.iter()).finish()
-    }
-}
+formats!(Debug for RegisterSet, |it, f| f.debug_set().entries(it.iter()).finish());

@@ -140,7 +140,7 @@ impl<'p> Procedure<'p> {
     /// Gives each path through an [exclusive pair](Self::has_exclusive_pairs) its own copy of the pair's blocks, with
     /// the same addresses, so that probes after the pair can tell the paths apart.
     pub fn separate_exclusive_paths(self) -> Result<()> {
-        self.component.state_mut().graphs.remove(&self.id);
+        self.component.state_mut().cache.graphs.remove(&self.id);
         self.rearrange(regraft_ir::Body::separate_exclusive_paths)
     }
 

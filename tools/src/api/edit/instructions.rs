@@ -4,7 +4,7 @@ use regraft_ir::analysis::Clobbers;
 use regraft_ir::{Extension, Flow, Operand, Operation, Width};
 
 use super::Code;
-use super::splice::Step;
+use super::code::Step;
 use crate::api::{Instruction, Target, code};
 use crate::engine::Redirected;
 use crate::error::{Result, bail, ensure};

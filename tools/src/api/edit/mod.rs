@@ -5,8 +5,6 @@ mod blocks;
 mod code;
 mod instructions;
 mod procedures;
-mod redirect;
-mod splice;
 
 pub use code::Code;
 pub(crate) use instructions::width_of;

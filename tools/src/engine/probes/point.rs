@@ -101,7 +101,11 @@ impl ComponentState {
     }
 
     /// Queues an action at each of a point's places, or at none.
-    pub fn add_probe(&mut self, point: &Point, action: ActionAt<'_>) -> Result<()> {
+    pub fn add_probe(
+        &mut self,
+        point: &Point,
+        action: &dyn Fn(&Self, ProcedureId, Place) -> Result<Action>,
+    ) -> Result<()> {
         let actions = point.places.iter().map(|&(id, place)| action(self, id, place)).collect::<Result<Vec<_>>>()?;
         if point.places.iter().any(|&(id, _)| id != point.procedure) {
             self.touch(point.procedure)?;
@@ -141,5 +145,3 @@ impl ComponentState {
         Some([2, 1].map(|distance| ProcedureId::new(start.index() - distance)))
     }
 }
-
-type ActionAt<'a> = &'a dyn Fn(&ComponentState, ProcedureId, Place) -> Result<Action>;

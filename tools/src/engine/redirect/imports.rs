@@ -54,9 +54,9 @@ impl ComponentState {
                     None => body.retarget(instruction, new_slot.expect("one was made")),
                 }
             }
-            self.graphs.remove(&id);
+            self.cache.graphs.remove(&id);
         }
-        self.calls = None;
+        self.cache.calls = None;
         Ok(())
     }
 

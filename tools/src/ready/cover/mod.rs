@@ -6,7 +6,6 @@
 
 pub mod drcov;
 pub mod lcov;
-mod merges;
 mod note;
 mod plan;
 pub mod summary;
@@ -57,7 +56,7 @@ fn cover<'p>(procedure: Procedure<'p>, lines: &BlockLines) -> Result<Plan<'p>> {
         plan.nodes[own].has_flag = !is_shown_by_its_ways(plan.blocks[own], &mut plan, lines);
     }
     if !is_running && !procedure.has_exclusive_pairs() {
-        merges::unflag(&mut plan, &[procedure.entries(), pads].concat());
+        plan::unflag_merges(&mut plan, &[procedure.entries(), pads].concat());
     }
 
     for (&block, _) in plan.blocks.iter().zip(&plan.nodes).filter(|(_, node)| node.has_flag) {

@@ -23,8 +23,7 @@ pub struct Times {
 pub struct Node {
     pub procedure: u32,
     pub times: Times,
-    first_child: Option<u32>,
-    next_sibling: Option<u32>,
+    callees: Vec<u32>,
 }
 
 pub struct CallTree {
@@ -110,8 +109,8 @@ impl CallTree {
             return None;
         }
         let child = self.nodes.len() as u32;
-        let next_sibling = self.nodes[parent as usize].first_child.replace(child);
-        self.nodes.push(Node { procedure, times: Times::default(), first_child: None, next_sibling });
+        self.nodes[parent as usize].callees.push(child);
+        self.nodes.push(Node { procedure, ..Node::default() });
         self.children.insert((parent, procedure), child);
         Some(child)
     }
@@ -123,9 +122,8 @@ impl CallTree {
 
     /// Each node that took at least `least`, with its depth, before its callees. Those are in the order of `key`.
     pub fn walk<K: Ord>(&self, least: u64, key: impl Fn(&Node) -> K) -> impl Iterator<Item = (usize, &Node)> {
-        let node = |index: Option<u32>| index.map(|index| &self.nodes[index as usize]);
         let callees = move |of: &Node, depth: usize| {
-            let all = std::iter::successors(node(of.first_child), |child| node(child.next_sibling));
+            let all = of.callees.iter().rev().map(|&index| &self.nodes[index as usize]);
             let mut wanted: Vec<_> = all.filter(|child| child.times.total >= least).collect();
             wanted.sort_by_key(|child| key(child));
             wanted.into_iter().rev().map(move |child| (depth, child))

@@ -8,7 +8,8 @@ use super::description::SiteRecord;
 use super::{ComponentResults, SiteId, SiteKind};
 use crate::store::log::{Events, ThreadLog};
 use crate::store::profile::ProcedureProfile;
-use crate::text::names::{printable, procedure_name};
+use crate::text::formats;
+use crate::text::names::printable;
 
 /// A place where a probe was put. `Display` gives its procedure and address, fit for a terminal.
 #[derive(Clone, Copy, Debug)]
@@ -133,8 +134,4 @@ impl<'r> ThreadEvents<'r> {
     }
 }
 
-impl fmt::Debug for ThreadEvents<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "events of thread {} of {}", self.tid(), self.pid())
-    }
-}
+formats!(Debug for ThreadEvents<'_>, |it, f| write!(f, "events of thread {} of {}", it.tid(), it.pid()));

@@ -9,16 +9,15 @@ use std::fs::File;
 use std::path::Path;
 use std::str::FromStr;
 
-use super::counter_file::CounterFile;
-use super::folder;
 use super::framing::Heading;
 use super::log::Log;
-use super::options::Options;
 use super::profile::{ProcedureProfile, Profile};
 use super::slots::CounterFileError;
-use crate::error::{Error, ErrorKind, Result};
+use super::{counter_file, folder};
+use crate::error::{Error, ErrorKind, Result, bail};
 use crate::in_target::guard::{PANICKED, SKIPPED_CALLS};
 use crate::in_target::{Counter, Shareable, Shared};
+use crate::text::formats;
 use crate::text::numbers::quantity;
 use description::Description;
 pub(crate) use description::SiteKind;
@@ -85,9 +84,9 @@ impl Results {
     fn add(&mut self, name: &Path, file: File, only_tool: Option<&str>) -> Result<(), CounterFileError> {
         let is_wanted = |tool: &str| only_tool.is_none_or(|wanted| wanted == tool);
         if folder::holds_block_counts(name) {
-            let file = CounterFile::open(file)?;
-            if is_wanted(&file.description.heading.tool) {
-                self.add_profile(file.description.heading.clone(), file.counts()?);
+            let (slots, description) = counter_file::open(file)?;
+            if is_wanted(&description.heading.tool) {
+                self.add_profile(description.heading.clone(), counter_file::counts(&slots, description)?);
             }
             return Ok(());
         }
@@ -248,8 +247,21 @@ impl ComponentResults {
     }
 }
 
-impl fmt::Debug for ComponentResults {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}'s results for {:?}", self.tool(), self.path())
+formats!(Debug for ComponentResults, |it, f| write!(f, "{}'s results for {:?}", it.tool(), it.path()));
+
+/// The values of a tool's own flags that were given, by name. Both its change and its report can read them.
+#[derive(Clone, Debug, Default)]
+pub struct Options(pub Vec<(String, String)>);
+
+impl Options {
+    pub fn has(&self, name: &str) -> bool {
+        self.0.iter().any(|(given, _)| given == name)
+    }
+
+    pub fn get<T: FromStr<Err: fmt::Display>>(&self, name: &str) -> Result<T> {
+        let Some((_, text)) = self.0.iter().find(|(given, _)| given == name) else {
+            bail!(Usage, "--{name} is required")
+        };
+        text.parse().map_err(|error| Error::new(ErrorKind::Usage, format!("--{name} {text}: {error}")))
     }
 }

@@ -6,7 +6,6 @@ use regraft_ir::stored::counter_file::{FIRST_COUNTER_OFFSET, HeaderError};
 use regraft_ir::stored::event_log::LARGEST_LOG;
 
 use super::description::{Description, SiteKind};
-use crate::store::log::Log;
 use crate::store::slots::{CounterFileError, Piece, Slots};
 
 /// The limit for the statics of all slots together.
