@@ -19,6 +19,13 @@ pub fn descriptor_limit() -> u64 {
     getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft)
 }
 
+/// Raises that limit if we are about to need many descriptors.
+pub fn make_room_for(descriptors: usize) {
+    if descriptors > 256 {
+        crate::linux::reflect::allow_many_files();
+    }
+}
+
 pub struct ExitWatch {
     id: ProcessId,
     is_child: bool,

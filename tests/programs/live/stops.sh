@@ -40,6 +40,15 @@ threads_wakes_no_sleeper() {
 }
 
 count_starves_no_wait() { start waits $WAIT; until_advanced count; }
+# regraft is told that the kernel is too old for marks in a call's number.
+count_starves_no_wait_on_linux_5_4() {
+  echo 5.4.0 >release
+  count_there() {
+    unshare -m sh -c 'mount -B release /proc/sys/kernel/osrelease && regraft count --for 1ms -p $0' $pid >log 2>&1 3>&- 4<&- || fail "regraft count failed"
+  }
+  start waits $WAIT
+  for _ in 1 2; do until_advanced count_there; done
+}
 dump_starves_no_wait() { start waits $WAIT; until_advanced look dump -o core; rm core; }
 waits_survive_a_filter_that_kills_at_restarts() { start forbid restarts waits $WAIT; until_advanced count; }
 
@@ -100,6 +109,17 @@ a_read_with_control_data_is_left_alone() { is_left_alone pairs control; }
 a_read_up_to_a_low_water_mark_is_left_alone() { is_left_alone pairs mark; }
 a_read_of_several_keys_is_left_alone() { is_left_alone pairs terminal; }
 a_lingering_close_is_left_alone() { is_left_alone linger; }
+
+an_undo_passes_over_a_thread_that_is_left_alone() {
+  start linger
+  look count --keep --component stopped --component 'libc.so*'
+  advance
+  ask freeze
+  look detach
+  ! grep memfd:regraft- /proc/$pid/maps || fail "the patch is still there"
+  ask thaw
+  advance
+}
 
 our_own_tracer_is_not_stopped() {
   ./stopped trace regraft threads --full -p </dev/null >log 2>&1 && grep -q 'tracing regraft' log || fail "it was stopped"

@@ -14,7 +14,7 @@ claims![
     a_distant_or_missing_library_may_enter_a_sandbox,
     a_library_may_clone_on_its_callers_stack,
     writable_code_may_be_forbidden_before_a_change_of_root: ["filter", "inherited", "own"],
-    libraries_are_not_watched_for_under_a_filter,
+    libraries_are_awaited_without_system_calls_under_a_filter,
 ];
 
 const ENTERS_ON_LOAD: &str = "gcc -O2 -shared -fPIC -Wl,-init=enter_sandbox";
@@ -130,7 +130,7 @@ fn writable_code_may_be_forbidden_before_a_change_of_root(folder: &Folder, way: 
     assert_ticks(folder, format!("{launcher} ./changed").trim(), "", 601);
 }
 
-fn libraries_are_not_watched_for_under_a_filter(folder: &Folder) {
+fn libraries_are_awaited_without_system_calls_under_a_filter(folder: &Folder) {
     let source = "#include <dlfcn.h>\n#include <linux/filter.h>\n#include <linux/seccomp.h>\n#include <sys/prctl.h>
         #include <sys/syscall.h>
         struct sock_filter rules[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0), BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_tkill, 0, 1),
@@ -141,8 +141,10 @@ fn libraries_are_not_watched_for_under_a_filter(folder: &Folder) {
         }";
     folder.run("gcc -O2 -xc - -o program").input(source).succeed();
     folder.compiler("gcc -O2 -shared -fPIC", "live/helper.c", "libhelper.so").succeed();
-    let refused = folder.run("regraft count --component libhelper.so -- ./program").attempt();
-    refused.assert_refused(125, &["libhelper.so", "seccomp"]);
+    folder.run("regraft count --component libhelper.so -- ./program").succeed();
+    assert_eq!(folder.report().entries("prepare"), 1);
+    let refused = folder.run("regraft count --child program --component libhelper.so -- ./program").attempt();
+    refused.assert_refused(125, &["seccomp"]);
     folder.run("regraft count --component program -- ./program").succeed();
     assert_eq!(folder.report().entries("main"), 1);
 }

@@ -30,7 +30,8 @@ pub use host::copies::{
 };
 // The state of a stopped thread.
 pub use host::registers::{
-    Registers, cancel_system_call, check_borrowing, end_wait_for_signal, separate_thread_pointer, thread_storage,
+    Registers, cancel_system_call, check_borrowing, end_wait_for_signal, has_room_for_mark, mark_count,
+    separate_thread_pointer, thread_storage,
 };
 // The stub of a borrowed thread, and the kernel's signal frames.
 pub use host::stub::{
@@ -138,6 +139,18 @@ impl Registers {
             result => Ok(result as u64),
         }
     }
+}
+
+/// How many [marks](super::trace::time_out) fit in the upper half of a register, below a tag.
+const WIDE_MARKS: u32 = 1 << 26;
+const MARK_TAG: u64 = 0b01_0110;
+
+fn mark_in(register: u64) -> Option<u32> {
+    (register >> 58 == MARK_TAG).then_some((register >> 32) as u32 % WIDE_MARKS)
+}
+
+fn with_mark(register: u64, mark: u32) -> u64 {
+    MARK_TAG << 58 | u64::from(mark) << 32 | u64::from(register as u32)
 }
 
 pub fn word_at(bytes: &[u8], offset: usize) -> Option<u64> {

@@ -11,8 +11,8 @@ use nix::sys::statvfs::{FsFlags, statvfs};
 use crate::error::{Result, failure};
 use crate::linux::isa;
 use crate::linux::memory::bytes_of;
-use crate::linux::process::{self, Process, Status};
-use crate::linux::trace::Tracee;
+use crate::linux::process::{Process, Status};
+use crate::linux::trace::{CallView, Tracee};
 use crate::{Pid, ProcessAddress};
 
 /// Whether a process that has just started a program lacks an id or the capabilities that its file grants. If we may
@@ -48,9 +48,8 @@ fn file_capabilities(path: &str) -> u64 {
 pub fn start_again(thread: Tracee) -> Result<()> {
     let lost = || failure!(Changed, "no name leads to its program");
     let (process, size) = (Process::open(thread.0)?, if thread.registers().is_ok() { 8 } else { 4 });
-    let (memory, call) = (process.memory()?, process::text(process.thread, "syscall")?);
-    let mut registers = call.split_whitespace().rev().map(|it| u64::from_str_radix(it.strip_prefix("0x")?, 16).ok());
-    let (entry, stack) = registers.next().flatten().zip(registers.next().flatten()).ok_or_else(lost)?;
+    let (memory, (place, _)) = (process.memory()?, CallView::of(thread.0).and_then(|it| it.read()).ok_or_else(lost)?);
+    let stack = place.stack_pointer.0;
     let number = |bytes: &[u8]| bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
     let slot = |index: u64| stack + size * index;
     let word = |index| memory.bytes(ProcessAddress(slot(index)), size).map(|bytes| number(&bytes));
@@ -85,5 +84,5 @@ pub fn start_again(thread: Tracee) -> Result<()> {
         8 => [isa::execute(), &bytes_of(&arguments)].concat(),
         _ => isa::execute_32_bit(arguments).ok_or_else(|| failure!(Other, "it is a 32-bit program"))?,
     };
-    memory.write(ProcessAddress(entry), &code)
+    memory.write(place.program_counter, &code)
 }

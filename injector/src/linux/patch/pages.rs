@@ -12,6 +12,7 @@ use super::Decoded;
 use crate::error::{Error, ErrorKind, Result, failure};
 use crate::linux::memory::Memory;
 use crate::linux::process::{Process, page_size};
+use crate::linux::trace::Sleepers;
 use crate::{Mapping, ProcessAddress};
 
 /// The bytes before and after each write, by where it starts. The next process, and the undoing, mostly find the same
@@ -64,12 +65,13 @@ impl<'a> Writes<'a> {
     }
 
     /// Passes over what is not ours: it was never written, was changed since, or was unmapped.
-    pub fn undo(&self, memory: &Memory) -> Result<()> {
+    pub fn undo(&self, memory: &Memory, sleepers: &Sleepers) -> Result<()> {
         for group in self.groups.iter().rev() {
             let (start, found) = match self.read(memory, group) {
                 Err(error) if error.kind != ErrorKind::Gone => continue,
                 other => other?,
             };
+            sleepers.check()?;
             let rewrites = self.rewrites.borrow();
             let known = rewrites.get(&group[0].address).filter(|_| group[0].stage != Stage::Data);
             if let Some([old, _]) = known.filter(|[_, new]| *new == found) {

@@ -14,7 +14,7 @@ use super::{Unwinder, result_region};
 use crate::ProcessAddress;
 use crate::error::{ErrorKind, Result};
 use crate::linux::memory::Memory;
-use crate::linux::trace::{RemoteCalls, Threads, stub_area};
+use crate::linux::trace::{RemoteCalls, Sleepers, Threads, stub_area};
 use crate::requests::{Region, State};
 
 /// How often a thread in the new code is let run for a moment, to reach a place where it can cross.
@@ -56,6 +56,8 @@ pub fn revert(
         let (writes, places) = (Writes::new(&patch), Places::new(&patch));
         let unwinder = Unwinder::find(&memory, &mappings, Region::all(&memory, &mappings)?);
         let mut label = Label::read(&memory, &region).unwrap_or_default();
+        let must_move = |at: ProcessAddress| out_of_edits(&places, &memory, at.in_file(patch.bias)) != Step::Stay;
+        let sleepers = Sleepers::pass_over(threads, &memory, &mappings, &must_move)?;
         Sharers::of(threads).stop_with(threads)?;
         let mut mover = Mover::new(&memory, &mappings, patch.bias);
         if region.state == State::Applied {
@@ -66,14 +68,17 @@ pub fn revert(
                     label.is_whole = false;
                     label.write(&memory, &region)?;
                 }
-                writes.undo(&memory)?;
+                writes.undo(&memory, &sleepers)?;
             }
             region.set_state(&memory, State::Retired)?;
         }
         // A handler that has interrupted the new code may be reading its unwind tables.
         outcome.remains = (patch.is_lasting && !outcome.was_unloaded) || mover.has_interrupted(threads, patch.code);
+        outcome.remains |= sleepers.places.iter().any(|place| patch.code.contains(place.in_file(patch.bias)));
         let unwinder = unwinder.filter(|_| !outcome.remains);
         unwinder.iter().try_for_each(|unwinder| unwinder.remove(&memory, &region))?;
+        // One that has woken may be anywhere, and unmapping needs a thread that can be stopped.
+        outcome.remains |= sleepers.check().is_err() || !sleepers.places.is_empty() && threads.stopped.is_empty();
         let in_old_code = |address| ProcessAddress::of(places.back(address).unwrap_or(address), patch.bias);
         let step = |address| match &unwinder {
             Some(unwinder) if unwinder.is_being_read_at(in_old_code(address)) => Step::Wait,

@@ -7,10 +7,9 @@ use std::time::{Duration, Instant};
 use super::patches::SharedPages;
 use super::perform;
 use super::processes::Endings;
-use crate::Pid;
 use crate::error::{Error, Result, failure};
 use crate::linux::agent::Agent;
-use crate::linux::ending::descriptor_limit;
+use crate::linux::ending::{descriptor_limit, make_room_for};
 use crate::linux::patch::child_monitor::ChildMonitor;
 use crate::linux::patch::gate::{self, Gate};
 use crate::linux::patch::members::{self, Scan, Scope, View};
@@ -22,6 +21,7 @@ use crate::requests::{
     KeepFamily, LONGEST_WAIT, ListDescendants, ListPatched, ListUnloaded, Loading, OpenGates, Opened, PatchId, Region,
     Relative, RestoreFamily, State, SurveyFamily, TakeEarlyDeaths, WatchChildren,
 };
+use crate::{Pid, ProcessId};
 
 /// A family that this agent has begun.
 #[derive(Default)]
@@ -49,20 +49,28 @@ impl Drop for Families {
     }
 }
 
+impl OwnFamily {
+    /// Begins the family if this is its first member.
+    fn join(agent: &mut Agent, family: FamilyId, process: ProcessId, is_kept: bool) -> Result<&mut Self> {
+        let overrides_seccomp = agent.overrides_seccomp;
+        let begun = match agent.state::<Families>().0.entry(family) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                let (copy, since) = (View::of(Process::find(process)?)?.copy(), process::ticks_now().saturating_sub(1));
+                let scope = Scope { families: [family].into(), copy, known: HashSet::new(), since };
+                entry.insert(Self { scope, is_owned: !is_kept, overrides_seccomp, ..Self::default() })
+            }
+        };
+        begun.scope.known.insert(process);
+        begun.outsiders.remove(&process.pid);
+        Ok(begun)
+    }
+}
+
 perform!(ApplyInFamily, |request, agent| {
     let ApplyInFamily { apply: Apply { process, image, is_kept }, family } = request;
     check_spare_descriptors()?;
-    let overrides_seccomp = agent.overrides_seccomp;
-    let begun = match agent.state::<Families>().0.entry(family) {
-        Entry::Occupied(entry) => entry.into_mut(),
-        Entry::Vacant(entry) => {
-            let (copy, since) = (View::of(Process::find(process)?)?.copy(), process::ticks_now().saturating_sub(1));
-            let scope = Scope { families: [family].into(), copy, known: HashSet::new(), since };
-            entry.insert(OwnFamily { scope, is_owned: !is_kept, overrides_seccomp, ..OwnFamily::default() })
-        }
-    };
-    begun.scope.known.insert(process);
-    begun.outsiders.remove(&process.pid);
+    OwnFamily::join(agent, family, process, is_kept)?;
     let applied = agent.with_threads(process, move |threads| patch::apply(threads, &image, family))?;
     agent.state::<SharedPages>().add(PatchId { process, start: applied.start }, applied.shared);
     Ok(applied.pause)
@@ -70,10 +78,7 @@ perform!(ApplyInFamily, |request, agent| {
 
 perform!(Deposit, |request, agent| {
     let Deposit { process, family, patches, note } = request;
-    if let Some(begun) = agent.state::<Families>().0.get_mut(&family) {
-        begun.scope.known.insert(process);
-        begun.outsiders.remove(&process.pid);
-    }
+    OwnFamily::join(agent, family, process, true)?;
     let pages = &*agent.state::<SharedPages>();
     let all = Vec::from_iter(patches.iter().flat_map(|patch| pages.of(patch)).cloned());
     agent.with_threads(process, move |threads| result_region::make(threads, family, note.into_vec(), &all))
@@ -111,13 +116,6 @@ perform!(WatchChildren, |request, agent| {
 });
 
 perform!(TakeEarlyDeaths, |request, agent| Ok(agent.state::<ChildMonitor>().take_deaths(request.0)));
-
-/// Each member of a family, and each set of shared pages, takes a descriptor of ours.
-pub(crate) fn make_room_for(descriptors: usize) {
-    if descriptors > 256 {
-        crate::linux::reflect::allow_many_files();
-    }
-}
 
 /// A patch must not take the descriptors that undoing it needs.
 fn check_spare_descriptors() -> Result<()> {
@@ -222,9 +220,7 @@ perform!(GateLoader, |request, agent| {
         return Ok(false);
     }
     let gate = agent.with_threads(process, move |threads| Gate::install(threads, hook, family))?;
-    if let Some(begun) = agent.state::<Families>().0.get_mut(&family) {
-        begun.gates.push(gate);
-    }
+    OwnFamily::join(agent, family, process, true)?.gates.push(gate);
     Ok(true)
 });
 

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use super::perform;
-use crate::error::{Result, failure};
+use crate::error::{ErrorKind, Result, failure};
 use crate::linux::isa::{self, SystemCall};
 use crate::linux::process::{Process, Status};
 use crate::linux::trace::{Filters, Threads, Tracee};
@@ -41,17 +41,21 @@ impl AddedCalls {
 struct Passed(HashSet<(ProcessId, Pid, Option<i64>, AddedCalls)>);
 
 perform!(CheckCalls, |request, agent| {
+    let mut outcome = Ok(());
     for thread in Process::find(request.process)?.threads()? {
         let Ok(status) = Status::of(thread) else { continue };
         let key = (request.process, thread, status.number("Seccomp_filters"), request.calls.clone());
         if status.number("Seccomp").unwrap_or(0) != 0 && !agent.state::<Passed>().0.contains(&key) {
             let calls = request.calls.all();
-            agent.with_threads(request.process, move |threads| check(threads, Tracee(thread), &calls))?;
-            // Before Linux 5.9 nothing shows that it has gained another.
-            agent.state::<Passed>().0.extend(key.2.is_some().then_some(key));
+            match agent.with_threads(request.process, move |threads| check(threads, Tracee(thread), &calls)) {
+                // Another thread may still show a filter that forbids them.
+                Err(error) if error.kind == ErrorKind::Busy => outcome = Err(error),
+                // Before Linux 5.9 nothing shows that it has gained another.
+                other => other.map(|()| agent.state::<Passed>().0.extend(key.2.is_some().then_some(key)))?,
+            }
         }
     }
-    Ok(())
+    outcome
 });
 
 fn check(threads: &mut Threads, thread: Tracee, calls: &[AddedCall]) -> Result<()> {

@@ -10,6 +10,7 @@ use crate::ProcessAddress;
 use crate::error::{ErrorKind, Result};
 use crate::linux::agent::Agent;
 use crate::linux::component;
+use crate::linux::ending::make_room_for;
 use crate::linux::memory::Memory;
 use crate::linux::patch::{self, Pages, Shared, Unwinder};
 use crate::linux::process::Process;
@@ -43,7 +44,7 @@ pub(crate) struct SharedPages(HashMap<PatchId, Vec<Shared>>);
 impl SharedPages {
     pub fn add(&mut self, patch: PatchId, shared: Option<Shared>) {
         shared.into_iter().for_each(|shared| self.0.entry(patch).or_default().push(shared));
-        super::families::make_room_for(self.0.values().map(Vec::len).sum());
+        make_room_for(self.0.values().map(Vec::len).sum());
     }
 
     pub fn of(&self, patch: &PatchId) -> impl Iterator<Item = &Shared> + use<'_> {

@@ -5,6 +5,7 @@
 //! finish a partial write, and `stoppable` puts the stop off where none of those would do.
 
 mod borrow;
+pub mod channel;
 mod fibers;
 mod holder;
 pub mod imports;
@@ -17,6 +18,7 @@ mod remote;
 pub mod seccomp;
 mod signal_frames;
 mod sleep;
+mod sleepers;
 mod spare_stack;
 pub mod stoppable;
 mod stopping;
@@ -33,6 +35,7 @@ pub use outer_tracer::OuterTracer;
 pub use remote::{MESSAGE_WORDS, RemoteCalls, Returned};
 pub use seccomp::Filters;
 pub use signal_frames::SavedPlace;
-pub use stopping::{Stopped, Stopping, current_call, shown_call};
+pub use sleepers::Sleepers;
+pub use stopping::{CallView, Stopped, Stopping, current_call};
 pub use threads::{Threads, on_own_thread, raise_priority, reaping};
 pub use tracee::{Stop, Tracee, poll_until};

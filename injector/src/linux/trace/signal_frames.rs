@@ -27,8 +27,13 @@ impl SavedPlace {
 
     /// `mappings` may be out of date: they only say where reading can stop. `buffer` is scratch space.
     pub fn all(thread: &Stopped, memory: &Memory, mappings: &[Mapping], buffer: &mut Vec<u8>) -> Vec<Self> {
+        Self::above(thread.registers.stack_pointer(), memory, mappings, buffer)
+    }
+
+    /// Those of a thread with this stack pointer.
+    pub fn above(top: ProcessAddress, memory: &Memory, mappings: &[Mapping], buffer: &mut Vec<u8>) -> Vec<Self> {
         buffer.resize(DEEPEST_HANDLER as usize, 0);
-        let (mut places, mut stacks, mut done) = (Vec::new(), vec![thread.registers.stack_pointer()], 0);
+        let (mut places, mut stacks, mut done) = (Vec::new(), vec![top], 0);
         while let Some(&top) = stacks.get(done).filter(|_| done < MOST_STACKS) {
             done += 1;
             // A handler that has just returned has popped the frame's first word.
@@ -38,8 +43,7 @@ impl SavedPlace {
             for offset in (0..size).step_by(16) {
                 let (bytes, address) = (&buffer[offset..size], start + offset as u64);
                 let Some(frame) = isa::signal_frame(bytes, address) else { continue };
-                let word =
-                    |at: usize| ProcessAddress(u64::from_ne_bytes(std::array::from_fn(|index| bytes[at + index])));
+                let word = |at: usize| ProcessAddress(isa::word_at(bytes, at).unwrap_or(0));
                 places.push(Self { slot: address + frame.program_counter as u64, value: word(frame.program_counter) });
                 // The handler may run on an alternate stack, and then the interrupted stack must be searched too.
                 let interrupted = word(frame.stack_pointer);

@@ -5,19 +5,17 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
-use super::shown_call;
-use super::time_out::{self, Kind, Source};
+use super::time_out::{self, TimeOut};
+use super::{CallView, seccomp};
 use crate::Pid;
 use crate::linux::capture::{clock, threads};
+use crate::linux::ending::{descriptor_limit, make_room_for};
 use crate::linux::isa::SystemCall;
+use crate::linux::memory::Memory;
 use crate::linux::process::Stat;
-
-/// Each costs two descriptors. Further threads are taken to have begun their calls at the stop.
-const MOST_SLEEPS: usize = 200;
 
 pub struct Sleep {
     pub call: SystemCall,
-    /// The call is a read of a terminal, which the kernel itself issues afresh.
     pub is_on_terminal: bool,
     /// By [`time_out::now`], and no earlier than the truth.
     began: Option<Duration>,
@@ -28,22 +26,17 @@ pub struct Sleep {
 }
 
 impl Sleep {
-    /// Each comes with its thread's `syscall` file.
-    pub fn all(threads: &[Pid]) -> HashMap<Pid, (File, Self)> {
-        let mut clocks = HashMap::new();
-        threads.iter().filter_map(|&thread| Some((thread, Self::of(thread, &mut clocks)?))).take(MOST_SLEEPS).collect()
+    /// One for each thread. Each costs two descriptors, so they are `None` once half of ours are used.
+    pub fn all(threads: &[Pid], memory: &Memory) -> Vec<Option<(CallView, Self)>> {
+        make_room_for(2 * threads.len());
+        let (mut clocks, mut room) = (HashMap::new(), 0..descriptor_limit() / 4);
+        threads.iter().map(|&it| Self::of(it, memory, &mut clocks).filter(|_| room.next().is_some())).collect()
     }
 
-    fn of(thread: Pid, clocks: &mut HashMap<usize, clock::Scheduler>) -> Option<(File, Self)> {
-        let view = File::open(format!("/proc/{thread}/syscall")).ok()?;
-        let call = shown_call(&view).filter(|call| !call.goes_on_by_restart() || super::seccomp::has_filter(thread))?;
-        let is_on_terminal = match Kind::of(&call)? {
-            Kind::Descriptors { input, output } => {
-                let source = input.into_iter().chain(output).find_map(|descriptor| Source::of(thread, descriptor))?;
-                source == Source::Terminal && input.is_some()
-            }
-            _ => false,
-        };
+    fn of(thread: Pid, memory: &Memory, clocks: &mut HashMap<usize, clock::Scheduler>) -> Option<(CallView, Self)> {
+        let view = CallView::of(thread)?;
+        let call = view.call().filter(|call| !call.goes_on_by_restart() || seccomp::has_filter(thread))?;
+        let TimeOut { is_on_terminal, .. } = TimeOut::of(thread, &call, &|at| memory.word(at).ok())?;
         // One read gives both the count of sleeps and the time, so the count shows if the time is outdated.
         let statistics = File::open(format!("/proc/{thread}/sched")).ok();
         let text = statistics.as_ref().and_then(read).unwrap_or_default();
@@ -53,7 +46,7 @@ impl Sleep {
             let asleep = clock.at_least_since_last_run(&text)?;
             time_out::now().checked_sub(asleep)
         };
-        let began = shown_call(&view).filter(|again| *again == call).and_then(|_| since());
+        let began = view.call().filter(|again| *again == call).and_then(|_| since());
         Some((view, Self { call, is_on_terminal, began, count: count_in(&text), statistics }))
     }
 

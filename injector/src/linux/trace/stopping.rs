@@ -7,10 +7,13 @@ use std::time::Duration;
 use super::parking::{self, Parked, Position};
 use super::seccomp::{self, Filters};
 use super::sleep::Sleep;
-use super::{Stop, Tracee, time_out};
+use super::time_out::{self, Dial, TimeOut};
+use super::{Stop, Tracee};
 use crate::error::{Error, Result};
+use crate::linux::capture::threads::parse_call;
 use crate::linux::isa::{self, Registers, SystemCall};
 use crate::linux::memory::Memory;
+use crate::requests::capture::Place;
 use crate::{Pid, ProcessAddress};
 
 /// A thread in an interrupt stop or a group stop, where the kernel has yet to restart its system call.
@@ -53,7 +56,7 @@ impl Stopped {
 pub struct Stopping {
     pub(super) tracee: Tracee,
     /// Its file that shows a system call, if that must be read, and the call that it last showed.
-    view: Option<File>,
+    view: Option<CallView>,
     call: Option<SystemCall>,
     sleep: Option<Sleep>,
     /// False only if it is known to have no seccomp filter. Finding out takes too long for the pause.
@@ -61,10 +64,9 @@ pub struct Stopping {
 }
 
 impl Stopping {
-    pub(super) fn new(tracee: Tracee, sleep: Option<(File, Sleep)>) -> Self {
+    pub(super) fn new(tracee: Tracee, sleep: Option<(CallView, Sleep)>) -> Self {
         let (view, sleep) = sleep.unzip();
-        let open = || File::open(format!("/proc/{}/syscall", tracee.0)).ok();
-        let view = view.or_else(|| isa::FORGETS_SYSTEM_CALLS.then(open).flatten());
+        let view = view.or_else(|| isa::FORGETS_SYSTEM_CALLS.then(|| CallView::of(tracee.0))?);
         Self { tracee, view, call: None, sleep, may_have_filter: seccomp::has_filter(tracee.0) }
     }
 
@@ -73,7 +75,7 @@ impl Stopping {
     }
 
     pub(super) fn interrupt(&mut self) {
-        self.call = self.view.as_ref().and_then(shown_call).or(self.call);
+        self.call = self.view.as_ref().and_then(CallView::call).or(self.call);
         // If it has ended, waiting says so.
         _ = self.tracee.interrupt();
     }
@@ -119,8 +121,7 @@ impl Stopping {
             is_mended || call.number == isa::IO_PGETEVENTS || sleep.is_some_and(|sleep| sleep.is_on_terminal)
         };
         if let Some(call) = call.filter(starts_afresh) {
-            let began = || sleep?.began();
-            let has_ended = time_out::keep_deadline(tracee, &mut registers, &call, self.may_have_filter, began);
+            let has_ended = self.keep_deadline(&mut registers, &call, sleep);
             tracee.set_registers(&registers)?;
             // The call's own mask is still in force, and would let in a signal that no longer ends the call.
             if has_ended || isa::FORGETS_SYSTEM_CALLS && is_mended {
@@ -132,6 +133,19 @@ impl Stopping {
             finished_call: registers.finished_call(tracee, self.call.as_ref()),
             ..Stopped::new(tracee, registers)
         })
+    }
+
+    /// [Marks](time_out) a call that is about to be issued afresh, or says that its time is up and ends it.
+    fn keep_deadline(&self, registers: &mut Registers, call: &SystemCall, sleep: Option<&Sleep>) -> bool {
+        let Some(limit) = TimeOut::of(self.tracee.0, call, &|at| self.tracee.peek(at).ok()) else { return false };
+        let (dial, now) = (Dial::new(limit.length, isa::mark_count()), time_out::now());
+        let mark = registers.mark().unwrap_or_else(|| dial.mark(sleep.and_then(Sleep::began).unwrap_or(now)));
+        let is_over = dial.waited(mark, now) >= limit.length;
+        match is_over {
+            true => registers.end_call(limit.result.into()),
+            false => registers.set_mark(self.tracee, mark),
+        }
+        is_over
     }
 
     /// For a thread that is sure to stop soon.
@@ -146,17 +160,26 @@ impl Stopping {
 
 /// The call that a thread sleeps in.
 pub fn current_call(thread: Pid) -> Option<SystemCall> {
-    shown_call(&File::open(format!("/proc/{thread}/syscall")).ok()?)
+    CallView::of(thread)?.call()
 }
 
-/// The call in a thread's `syscall` file, unless it is running or in none.
-pub fn shown_call(view: &File) -> Option<SystemCall> {
-    let mut bytes = [0; 256];
-    let size = view.read_at(&mut bytes, 0).ok()?;
-    let mut fields = str::from_utf8(&bytes[..size]).ok()?.split_whitespace();
-    let mut call = SystemCall { number: fields.next()?.parse().ok()?, arguments: [0; 6] };
-    for argument in &mut call.arguments {
-        *argument = u64::from_str_radix(fields.next()?.strip_prefix("0x")?, 16).ok()?;
+/// A thread's `syscall` file.
+pub struct CallView(File);
+
+impl CallView {
+    pub fn of(thread: Pid) -> Option<Self> {
+        File::open(format!("/proc/{thread}/syscall")).ok().map(Self)
     }
-    Some(call)
+
+    /// Where the thread is, and in which call if any. `None` if it is running.
+    pub fn read(&self) -> Option<(Place, Option<SystemCall>)> {
+        let mut bytes = [0; 256];
+        let size = self.0.read_at(&mut bytes, 0).ok()?;
+        let (place, call) = parse_call(str::from_utf8(&bytes[..size]).ok()?, None)?;
+        Some((place, call.map(|(number, arguments)| SystemCall { number, arguments })))
+    }
+
+    pub fn call(&self) -> Option<SystemCall> {
+        self.read()?.1
+    }
 }

@@ -1,7 +1,7 @@
 //! Stopping threads, and letting them go as if nothing had happened.
 
 use std::cell::LazyCell;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::mpsc::RecvTimeoutError;
 use std::time::{Duration, Instant};
@@ -11,7 +11,7 @@ use nix::errno::Errno;
 use super::sleep::Sleep;
 use super::transfer::{self, Unfinished};
 use super::{
-    BorrowContext, Borrowed, Filters, OuterTracer, SavedPlace, Stop, Stopped, Stopping, Tracee, fibers, parking,
+    BorrowContext, Borrowed, CallView, Filters, OuterTracer, SavedPlace, Stopped, Stopping, Tracee, fibers, parking,
     permission, poll_until, release, seccomp, stoppable, stub_area,
 };
 use crate::error::{Error, ErrorKind, Result, failure};
@@ -34,6 +34,8 @@ pub struct Threads {
     pub stopped: Vec<Stopped>,
     /// A thread that is not held, since it is the one that asks.
     pub spared: Option<Pid>,
+    /// [Sleepers](super::Sleepers), which are left out until the pause ends.
+    pub(super) passed_over: Vec<Pid>,
     /// Someone counts on the threads not running at all.
     pub is_held: bool,
     /// The program has yet to start, so its thread holds no lock.
@@ -60,6 +62,7 @@ impl Threads {
             process,
             stopped: Vec::new(),
             spared: None,
+            passed_over: Vec::new(),
             is_held: false,
             is_at_rest: false,
             overrides_seccomp: false,
@@ -79,6 +82,10 @@ impl Threads {
         this.stopped.push(thread);
         this.is_held = true;
         this
+    }
+
+    fn ids(&self) -> impl Iterator<Item = Pid> {
+        self.stopped.iter().map(|thread| thread.tracee.0)
     }
 
     /// How long ago the first thread was asked to stop.
@@ -154,12 +161,14 @@ impl Threads {
             self.first_stop = None;
         }
         let began = Instant::now();
-        let mut seen: HashSet<Pid> = self.stopped.iter().map(|thread| thread.tracee.0).chain(self.spared).collect();
+        let dealt_with = |this: &Self| -> HashSet<Pid> { this.ids().chain(this.spared).collect() };
+        let mut seen = dealt_with(self);
         loop {
             let mut new = self.process.threads()?;
-            new.retain(|&thread| seen.insert(thread));
+            new.retain(|thread| !self.passed_over.contains(thread) && seen.insert(*thread));
             if new.is_empty() {
-                return if self.stopped.is_empty() && self.spared.is_none() { Err(Error::gone()) } else { Ok(()) };
+                let is_gone = self.stopped.is_empty() && self.spared.is_none() && self.passed_over.is_empty();
+                return if is_gone { Err(Error::gone()) } else { Ok(()) };
             }
             let mut late = self.seize(&new)?;
             if !self.gather(&mut late, LONGEST_PAUSE)? {
@@ -171,7 +180,7 @@ impl Threads {
                 {
                     return Err(stuck(&late));
                 }
-                seen = self.stopped.iter().map(|thread| thread.tracee.0).chain(self.spared).collect();
+                seen = dealt_with(self);
             }
         }
     }
@@ -226,40 +235,32 @@ impl Threads {
 
     /// Ends the process.
     pub fn exit(&mut self, status: u8) -> Result<()> {
-        let (memory, mappings) = (self.process.memory()?, self.process.mappings()?);
+        let (pid, memory, mappings) = (self.process.id.pid, self.process.memory()?, self.process.mappings()?);
         self.borrow(&memory, &mappings)?.exit(status)?;
         self.stopped.swap_remove(0);
-        self.stopped.sort_by_key(|thread| thread.tracee.0 == self.process.id.pid);
-        self.stopped.drain(..).for_each(|thread| {
-            _ = poll_until(LONGEST_WAIT, || thread.tracee.poll().filter(|stop| matches!(stop, Stop::Ended(_))))
-        });
+        // The main thread's end is reported last.
+        let main = self.take_out(|thread| thread == pid);
+        self.stopped.extend(main);
+        self.stopped.drain(..).for_each(|it| _ = poll_until(LONGEST_WAIT, || it.tracee.has_ended().then_some(())));
         Ok(())
     }
 
     /// All are seized before any is interrupted, which keeps the pause short.
     fn seize(&mut self, threads: &[Pid]) -> Result<Vec<Stopping>> {
         let mut seized = Vec::with_capacity(threads.len());
-        let known: Vec<_> = self.stopped.iter().map(|thread| thread.tracee.0).chain(threads.iter().copied()).collect();
-        let mut sleeps = HashMap::new();
-        if self.stopped.is_empty() {
-            sleeps = Sleep::all(threads);
-            stoppable::await_all(&self.process, threads)?;
-        }
+        let known: Vec<_> = self.ids().chain(threads.iter().copied()).collect();
+        let mut sleeps = if self.stopped.is_empty() { self.prepare_stop(threads)? } else { Vec::new() }.into_iter();
         self.deferral.get_or_insert_with(Deferral::begin);
         let outcome = reaping(&known, || {
             for &thread in threads {
+                let sleep = sleeps.next().flatten();
                 match Tracee(thread).seize(0) {
-                    Ok(()) => {
-                        self.outsiders.extend(self.outer_tracer.is_some().then_some(thread));
-                        seized.push(Stopping::new(Tracee(thread), sleeps.remove(&thread)));
-                    }
-                    Err(Errno::ESRCH) => {}
-                    Err(_) if self.outer_tracer.is_some() && Tracee(thread).is_ours() => {
-                        seized.push(Stopping::new(Tracee(thread), sleeps.remove(&thread)));
-                    }
-                    Err(_) if !is_alive(thread) => {}
+                    Ok(()) => self.outsiders.extend(self.outer_tracer.is_some().then_some(thread)),
+                    Err(_) if self.outer_tracer.is_some() && Tracee(thread).is_ours() => {}
+                    Err(errno) if errno == Errno::ESRCH || !is_alive(thread) => continue,
                     Err(_) => return Err(permission::refusal(thread)),
                 }
+                seized.push(Stopping::new(Tracee(thread), sleep));
             }
             Ok(())
         });
@@ -271,37 +272,43 @@ impl Threads {
         outcome.map(|()| seized)
     }
 
+    /// Waits until a stop would harm none of these threads, and gives the calls with time-outs that they sleep in.
+    fn prepare_stop(&self, threads: &[Pid]) -> Result<Vec<Option<(CallView, Sleep)>>> {
+        let tracer = Status::of(nix::unistd::gettid().as_raw()).ok().and_then(|status| status.number("TracerPid"));
+        if threads.iter().any(|&thread| tracer == Some(thread.into())) {
+            return Err(failure!(Busy, "it is tracing regraft, so stopping it would stop both for good"));
+        }
+        let Ok(memory) = self.process.memory() else { return Ok(Vec::new()) };
+        let sleeps = Sleep::all(threads, &memory);
+        let Some(thread) = stoppable::await_all(threads, &memory, stoppable::LONGEST_WAIT) else { return Ok(sleeps) };
+        let cause = "is blocked in a call that a stop would cut short or prolong";
+        Err(failure!(Busy, "its thread {thread} {cause}; try again when that is over"))
+    }
+
     /// Says whether all of them have stopped or ended.
     fn gather(&mut self, late: &mut Vec<Stopping>, limit: Duration) -> Result<bool> {
         let (began, mut failure) = (Instant::now(), None);
         let done = poll_until(limit, || {
             let is_slow = began.elapsed() > Duration::from_millis(5);
-            let advance = |thread: &Stopping, stop| match &self.outer_tracer {
-                Some(outer_tracer) if outer_tracer.awaits(thread.tracee, stop) => None,
-                _ => Some(thread.advance(stop)),
-            };
-            late.retain(|thread| match thread.tracee.poll().map(|stop| advance(thread, stop)) {
-                Some(None) => {
-                    failure = Some(Error::gone());
-                    false
-                }
-                Some(Some(Ok(Some(stopped)))) => {
-                    self.stopped.push(stopped);
-                    false
-                }
-                Some(Some(Err(error))) if error.kind != ErrorKind::Gone => {
-                    _ = thread.tracee.detach(0);
-                    failure = Some(error);
-                    false
-                }
+            late.retain(|thread| {
                 // The end of a main thread is not reported while others live.
-                None if is_slow => is_alive(thread.tracee.0),
-                Some(Some(Err(_))) => !matches!(thread.tracee.poll(), Some(Stop::Ended(_))),
-                Some(Some(Ok(None))) | None => true,
+                let Some(stop) = thread.tracee.poll() else { return !is_slow || is_alive(thread.tracee.0) };
+                let is_awaited = self.outer_tracer.as_ref().is_some_and(|outer| outer.awaits(thread.tracee, stop));
+                match (!is_awaited).then(|| thread.advance(stop)) {
+                    None => failure = Some(Error::gone()),
+                    Some(Ok(None)) => return true,
+                    Some(Ok(Some(stopped))) => self.stopped.push(stopped),
+                    Some(Err(error)) if error.kind == ErrorKind::Gone => return !thread.tracee.has_ended(),
+                    Some(Err(error)) => {
+                        _ = thread.tracee.detach(0);
+                        failure = Some(error);
+                    }
+                }
+                false
             });
             if is_slow {
                 // An `exec` waits until we have seen the threads that it killed.
-                self.stopped.retain(|thread| !matches!(thread.tracee.poll(), Some(Stop::Ended(_))));
+                self.stopped.retain(|thread| !thread.tracee.has_ended());
             }
             late.is_empty().then_some(())
         });
@@ -333,7 +340,7 @@ impl Threads {
     /// Lets all but these go, unless they are held.
     pub fn keep_only(&mut self, threads: &[Pid]) {
         if !self.is_held {
-            self.is_whole = false;
+            (self.is_whole, self.passed_over) = (false, Vec::new());
             self.let_go(|thread| !threads.contains(&thread));
         }
     }

@@ -194,6 +194,10 @@ impl Tracee {
         self.look(libc::WNOHANG)
     }
 
+    pub fn has_ended(self) -> bool {
+        matches!(self.poll(), Some(Stop::Ended(_)))
+    }
+
     pub fn wait(self) -> Stop {
         loop {
             if let Some(stop) = self.look(0) {

@@ -38,7 +38,7 @@ impl Unfinished {
         let (id, memory) = (thread.tracee.0, process.memory().ok()?);
         let transfer = Transfer::of(id, &call, &memory).filter(|transfer| transfer.can_go_on)?;
         transfer.rest(thread.registers.result() as u64)?;
-        let limit = time_out::of_socket(id, transfer.descriptor, transfer.is_read());
+        let limit = transfer.channel.as_ref().and_then(|channel| channel.time_out(transfer.is_read()));
         let began = thread.parked.as_ref().map_or_else(time_out::now, |parked| parked.since);
         let deadline = limit.map(|limit| began.saturating_add(limit));
         let mappings = process.mappings().ok()?;
@@ -52,7 +52,7 @@ impl Unfinished {
     /// `None` if the program's own call would have returned by now.
     fn next_call(&self, thread: &Stopped) -> Option<SystemCall> {
         let call = self.transfer.rest(thread.registers.result() as u64)?;
-        self.transfer.clear_interruption(thread.tracee.0);
+        self.transfer.clear_interruption();
         let goes_on = self.deadline.is_none_or(|deadline| time_out::now() < deadline)
             && !self.transfer.has_timed_out(&self.memory)
             && !thread.is_in_group_stop
@@ -127,7 +127,7 @@ pub fn stalled_writers(process: &Process, is_chosen: impl Fn(Pid) -> bool) -> Re
     let turns = |thread| Some(schedule(thread, thread)?.turns);
     let in_transfer = |thread: Pid| {
         Transfer::of(thread, &shown_transfer(thread)?, &memory)
-            .filter(|transfer| !transfer.is_read() && !transfer.is_atomic(thread) && is_chosen(thread))?;
+            .filter(|transfer| !transfer.is_read() && !transfer.is_atomic() && is_chosen(thread))?;
         Some((thread, turns(thread)?))
     };
     let mut waiting: Vec<_> = process.threads()?.into_iter().filter_map(in_transfer).collect();

@@ -2,7 +2,7 @@
 
 use nix::sys::socket::{getsockopt, sockopt};
 
-use super::time_out;
+use super::channel::{self, Channel, WRITES};
 use crate::linux::capture::descriptors::{self, Info};
 use crate::linux::isa::{self, SystemCall};
 use crate::linux::memory::Memory;
@@ -12,8 +12,8 @@ const MESSAGE_SIZE: u64 = size_of::<libc::mmsghdr>() as u64;
 
 pub struct Transfer {
     pub call: SystemCall,
-    /// The descriptor that the call blocks on.
-    pub descriptor: i32,
+    /// What the call blocks on, unless that is a pipe.
+    pub channel: Option<Channel>,
     /// The call that moves one buffer in the same way, and its flags.
     number: i64,
     pub flags: u64,
@@ -26,10 +26,7 @@ pub struct Transfer {
 
 impl Transfer {
     pub fn may_be(call: &SystemCall) -> bool {
-        use libc::*;
-        [SYS_write, SYS_writev, SYS_pwritev2, SYS_sendto, SYS_sendmsg, SYS_sendmmsg, SYS_splice, isa::SENDFILE]
-            .contains(&call.number)
-            || is_read(call.number)
+        WRITES.contains(&call.number) || call.number == libc::SYS_splice || is_read(call.number)
     }
 
     #[expect(non_upper_case_globals, reason = "they are the kernel's names")]
@@ -58,15 +55,16 @@ impl Transfer {
         };
         let descriptor = if number == SYS_splice { third } else { first } as i32;
         let has = |flag: i32| flags as i32 & flag != 0;
-        let is_stream = || time_out::is_stream_socket(thread, descriptor);
-        let kind = u32::from(descriptors::status(thread, descriptor)?.stx_mode) & S_IFMT;
+        let (status, channel) = (descriptors::status(thread, descriptor)?, Channel::of(thread, descriptor));
+        let is_stream = || channel.as_ref().is_some_and(Channel::is_stream_socket);
+        let kind = u32::from(status.stx_mode) & S_IFMT;
         let waits_for_all = match kind {
             _ if number == SYS_recvfrom => has(MSG_WAITALL) && is_stream(),
             _ if number == SYS_recvmmsg => !has(MSG_WAITFORONE) || has(MSG_WAITALL) && is_stream(),
             // These never wait for more room in a pipe once they have moved something.
             S_IFIFO => ![isa::SENDFILE, SYS_splice].contains(&number),
             S_IFSOCK => true,
-            _ => time_out::Source::of(thread, descriptor).is_some(),
+            _ => channel::is_terminal(&status),
         };
         if !waits_for_all || has(MSG_DONTWAIT) || Info::of(thread, descriptor)?.flags() & O_NONBLOCK != 0 {
             return None;
@@ -80,7 +78,7 @@ impl Transfer {
             SYS_pwritev2 => sixth as u32 == 0,
             _ => !has(!(MSG_NOSIGNAL | MSG_MORE | MSG_WAITALL | MSG_CMSG_CLOEXEC)),
         };
-        Some(Self { call: *call, descriptor, number, flags, buffers, is_pipe: kind == S_IFIFO, can_go_on })
+        Some(Self { call: *call, channel, number, flags, buffers, is_pipe: kind == S_IFIFO, can_go_on })
     }
 
     pub fn is_read(&self) -> bool {
@@ -128,14 +126,14 @@ impl Transfer {
     }
 
     /// An interrupted `recvmmsg` that has some messages leaves the interruption as the socket's next error.
-    pub fn clear_interruption(&self, thread: Pid) {
-        if self.number == libc::SYS_recvmmsg {
-            _ = time_out::duplicate(thread, self.descriptor).map(|socket| getsockopt(&socket, sockopt::SocketError));
+    pub fn clear_interruption(&self) {
+        if let Some(socket) = self.channel.as_ref().filter(|_| self.number == libc::SYS_recvmmsg) {
+            _ = getsockopt(&socket.file, sockopt::SocketError);
         }
     }
 
     /// Whether the kernel moves all of it or nothing.
-    pub fn is_atomic(&self, thread: Pid) -> bool {
+    pub fn is_atomic(&self) -> bool {
         let most = if self.counts_messages() {
             self.can_go_on.into()
         } else if self.is_read() {
@@ -143,7 +141,7 @@ impl Transfer {
         } else if self.is_pipe {
             libc::PIPE_BUF as u64
         } else {
-            time_out::atomic_write(thread, self.descriptor)
+            self.channel.as_ref().and_then(Channel::atomic_write).unwrap_or(1)
         };
         self.rest(most).is_none()
     }

@@ -24,10 +24,12 @@ claims![
         "fibers_in_a_huge_mapping_go_on_or_are_refused",
         "fibers_in_shared_memory_are_refused",
         "threads_wakes_no_sleeper",
+        "count_starves_no_wait_on_linux_5_4",
         "a_read_with_control_data_is_left_alone",
         "a_read_up_to_a_low_water_mark_is_left_alone",
         "a_read_of_several_keys_is_left_alone",
         "a_lingering_close_is_left_alone",
+        "an_undo_passes_over_a_thread_that_is_left_alone",
         "our_own_tracer_is_not_stopped",
         "stalled_writes_leave_one_stub",
         "a_handler_returns_through_a_stub",
@@ -82,7 +84,7 @@ fn play(folder: &Folder, shell: &str, scenes: &[&str]) {
 }
 
 fn play_here(folder: &Folder, compiler: &str, scenes: &[&str]) {
-    if scenes.iter().any(|scene| scene.contains("filter")) {
+    if scenes.iter().any(|scene| scene.contains("filter") || scene.contains("on_linux")) {
         require_root();
     }
     prepare(folder, compiler);

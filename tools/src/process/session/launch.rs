@@ -11,7 +11,8 @@ use std::time::Duration;
 
 use regraft_injector::ProcessAddress;
 use regraft_injector::requests::{
-    Arrived, Hooks, ListUnfollowed, Moment, NextArrival, Reason, TellUnwinder, Unfollow, WatchLoader,
+    Arrived, AwaitLoader, GateLoader, Hooks, ListUnfollowed, Loading, Moment, NextArrival, Reason, TellUnwinder,
+    Unfollow, WatchLoader,
 };
 use wildmatch::WildMatch;
 
@@ -49,6 +50,7 @@ pub(crate) fn follow(job: &Job<'_>, mut command: Foreground, children: &[String]
         is_failure_final: children.is_empty(),
         starting: HashMap::new(),
         guard: FilterGuard::default(),
+        is_gated: false,
         prepared: HashMap::new(),
         installed: Vec::new(),
         unattached: Vec::new(),
@@ -82,6 +84,8 @@ struct Launched<'a> {
     /// The processes whose loaders have yet to load what the programs start with.
     starting: HashMap<u32, Hooks>,
     guard: FilterGuard,
+    /// The loader waits for us at a gate, which needs no system call and no tracer.
+    is_gated: bool,
     /// A program that runs many times is read and changed once.
     prepared: HashMap<Files, Vec<Prepared>>,
     installed: Vec<Installed>,
@@ -113,11 +117,34 @@ impl Launched<'_> {
                 self.handle(&process, is_chosen.then_some(moment))?;
                 continue;
             }
-            let limit = if self.follows { Duration::ZERO } else { command.turn() };
-            if let Some(status) = command.attend(self.job.observer.take_signal(), limit)? {
+            let limit = if self.follows || self.is_gated { Duration::ZERO } else { command.turn() };
+            let status = command.attend(self.job.observer.take_signal(), limit)?;
+            self.serve_gate(if status.is_some() { Duration::ZERO } else { command.turn() })?;
+            if let Some(status) = status {
                 return Ok(status);
             }
         }
+    }
+
+    /// Patches what has been loaded, if a loader comes to the gate in time. It goes on at the next turn.
+    fn serve_gate(&mut self, limit: Duration) -> Result<()> {
+        let request = AwaitLoader { family: self.family.id, limit };
+        match if self.is_gated { self.root.ask("follow the loader of", request)? } else { Loading::Quiet } {
+            Loading::Quiet => {}
+            Loading::Waiting => {
+                // The call that maps a file in the data folder might be forbidden by now.
+                self.storage = Storage::Shared;
+                self.family.members()?.iter().try_for_each(|(it, _)| self.attend(it, Some(Moment::Loading)))?;
+            }
+            Loading::GaveUp => {
+                self.is_gated = false;
+                self.tell(
+                    true,
+                    "its loader would wait for regraft no longer, so later libraries have no probes".into(),
+                );
+            }
+        }
+        Ok(())
     }
 
     fn is_child(&self, names: &[String]) -> bool {
@@ -133,6 +160,11 @@ impl Launched<'_> {
 
     /// Does what a suspended process needs at this moment, if anything, and resumes it.
     fn handle(&mut self, process: &Process, moment: Option<Moment>) -> Result<()> {
+        self.attend(process, moment)?;
+        process.resume().map(drop)
+    }
+
+    fn attend(&mut self, process: &Process, moment: Option<Moment>) -> Result<()> {
         let outcome = match moment {
             None => Ok(()),
             Some(Moment::Exec) => self.program_starts(process),
@@ -151,7 +183,7 @@ impl Launched<'_> {
             Err(error) => self.note_loss(error),
             Ok(()) => {}
         }
-        process.resume().map(drop)
+        Ok(())
     }
 
     /// Maps the counter files now: by the time the first probe would, a sandbox may forbid it. That needs the C
@@ -206,9 +238,13 @@ impl Launched<'_> {
             self.check_components(&examination, true)?;
         }
         let is_present = |pattern: &String| examination.components.iter().any(|component| component.matches(pattern));
-        if !patterns.is_empty() && !process.system().overrides_seccomp() {
+        if !patterns.is_empty() && !self.is_gated && !process.system().overrides_seccomp() {
             hook.iter().for_each(|hooks| self.guard.remember(hooks));
-            self.guard_against_filter(&examination, patterns.iter().find(|pattern| !is_present(pattern)))?;
+            self.guard_against_filter(
+                &examination,
+                hook.is_some(),
+                patterns.iter().find(|pattern| !is_present(pattern)),
+            )?;
         }
         self.is_failure_final &= !self.has_patched && patterns.iter().all(is_present);
         if let Some(Hooks { stop_watching: (place, displaced), .. }) = hook.as_ref().filter(|_| patterns.is_empty()) {
@@ -230,9 +266,22 @@ impl Launched<'_> {
         if self.patch(examination, starting)? { self.begin() } else { Ok(()) }
     }
 
-    /// Stops watching the loader if a filter could kill the process for that. `awaited` has yet to be loaded.
-    fn guard_against_filter(&mut self, examination: &Examination, awaited: Option<&String>) -> Result<()> {
+    /// Takes out the loader's hook if a filter could kill the process for it. A gate takes its place, if nothing else
+    /// needs tracing. `awaited` has yet to be loaded.
+    fn guard_against_filter(
+        &mut self,
+        examination: &Examination,
+        is_starting: bool,
+        awaited: Option<&String>,
+    ) -> Result<()> {
         let Some(name) = self.guard.unhook_if_needed(examination)? else { return Ok(()) };
+        if is_starting && self.children.is_empty() {
+            let Examination { process, components, .. } = examination;
+            let hook = loader::export(process, components, "_dl_debug_state")?;
+            let (family, record) = (self.family.id, ProcessAddress(0));
+            let request = GateLoader { process: process.id(), family, hook, record, biases: None };
+            return process.ask("follow the loader of", request).map(|is_gated| self.is_gated = is_gated);
+        }
         let cause = format!("{name} may install a seccomp filter, under which libraries cannot be watched for");
         let cure = "pass --override-seccomp if the filter allows rt_sigprocmask, gettid and tkill";
         if let Some(pattern) = awaited.filter(|_| self.is_failure_final) {
@@ -271,7 +320,8 @@ impl Launched<'_> {
     /// The command is about to run its own code, so we follow it only if there may be more to patch.
     fn begin(&mut self) -> Result<()> {
         self.is_failure_final = false;
-        if self.children.is_empty() && self.job.components.is_empty() && std::mem::take(&mut self.follows) {
+        let needs_hook = !self.job.components.is_empty() && !self.is_gated;
+        if self.children.is_empty() && !needs_hook && std::mem::take(&mut self.follows) {
             log::debug!("letting go of {}, since nothing that it loads or starts later is chosen", self.root);
             self.root.ask("let go of", Unfollow { root: self.root.id() })?;
         }

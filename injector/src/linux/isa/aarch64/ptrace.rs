@@ -1,9 +1,9 @@
 //! What only AArch64 must ask of a traced thread, to learn what became of its system call.
 
 use crate::error::Result;
-use crate::linux::process::Status;
+use crate::linux::process::{Process, Status};
 use crate::linux::signals::signal_set;
-use crate::linux::trace::Tracee;
+use crate::linux::trace::{Tracee, imports};
 
 impl Tracee {
     /// It stops at the entry of its next system call, which is then not made, nor seen by a filter.
@@ -41,11 +41,13 @@ impl Tracee {
         self.next_signals(&status) & status.bits("SigCgt") != 0
     }
 
-    /// Whether the program has a handler for a signal that may come to it while it waits.
-    pub(super) fn takes_signals(self) -> bool {
+    /// Whether a signal that comes while it waits may be handled on an alternate stack, where we would miss the frame.
+    pub(super) fn may_hide_frame(self) -> bool {
         use libc::{SIGBUS, SIGFPE, SIGILL, SIGSEGV};
         // The last two are the C library's own.
         let others = signal_set(&[SIGBUS, SIGFPE, SIGILL, SIGSEGV, 32, 33]);
+        let has_such_stacks = |it: Process| imports::has("sigaltstack", &it.mappings().ok()?, &it.memory().ok()?);
         Status::of(self.0).ok().is_none_or(|status| status.bits("SigCgt") & !status.bits("SigBlk") & !others != 0)
+            && Process::open(self.0).ok().and_then(has_such_stacks) != Some(false)
     }
 }

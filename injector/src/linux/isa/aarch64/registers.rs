@@ -5,11 +5,12 @@
 
 use super::SVC;
 use super::liveness::is_call_number_dead;
-use crate::ProcessAddress;
 use crate::error::{Error, ErrorKind, Result};
-use crate::linux::isa::{IO_PGETEVENTS, SYSTEM_CALL, SystemCall, VECTOR_SETS, word_at};
+use crate::linux::isa::{IO_PGETEVENTS, SYSTEM_CALL, SystemCall, VECTOR_SETS, WIDE_MARKS, mark_in, with_mark, word_at};
 use crate::linux::memory::Memory;
-use crate::linux::trace::{Stop, Tracee, seccomp, time_out, transfer};
+use crate::linux::trace::channel::{ACCEPTS, READS, WRITES};
+use crate::linux::trace::{Stop, Tracee, seccomp, transfer};
+use crate::{Pid, ProcessAddress};
 
 const SYSTEM_CALL_SET: i32 = 0x404;
 const THREAD_POINTER_SET: i32 = 0x401;
@@ -88,25 +89,18 @@ impl Registers {
         self.set_result(result);
     }
 
-    /// The [mark](time_out) of an interrupted call. It is the upper half of the call's number if the program is done
-    /// with that, or else of a first argument that has 32 bits, which the result replaces.
+    /// The mark of an interrupted call.
     pub fn mark(&self) -> Option<u32> {
-        [8, 0].map(|register| (self.0.regs[register] >> 32) as u32).into_iter().find(|&bits| time_out::is_mark(bits))
+        mark_in(self.0.regs[8]).or(mark_in(self.0.regs[0]))
     }
 
-    /// A filter sees all of an argument.
-    pub fn set_mark(&mut self, thread: Tracee, mark: u32, has_filter: bool) {
-        use libc::{SYS_futex, SYS_io_getevents, SYS_nanosleep, SYS_rt_sigtimedwait};
-        const WITH_ADDRESS_FIRST: [i64; 5] =
-            [SYS_futex, SYS_io_getevents, IO_PGETEVENTS, SYS_nanosleep, SYS_rt_sigtimedwait];
-        let register = match self.mark() {
-            Some(_) => return,
-            None if is_call_number_dead(self.program_counter() + 4, |at| instruction(thread, at)) => 8,
-            None if WITH_ADDRESS_FIRST.contains(&self.call_number()) => return,
-            None if has_filter && seccomp::has_filter(thread.0) => return,
-            None => 0,
-        };
-        self.0.regs[register] = u64::from(mark) << 32 | u64::from(self.0.regs[register] as u32);
+    pub fn set_mark(&mut self, thread: Tracee, mark: u32) {
+        let (number, after) = (self.call_number(), self.program_counter() + 4);
+        if self.mark().is_none()
+            && let Some(register) = register_for_mark(thread.0, number, after, |at| instruction(thread, at))
+        {
+            self.0.regs[register] = with_mark(self.0.regs[register], mark);
+        }
     }
 
     /// Does for an interrupted sleep what the kernel would have done, if the thread had not run since.
@@ -218,6 +212,33 @@ impl Registers {
     }
 }
 
+/// A mark is the upper half of the call's number if the program is done with that, or else of a first argument that has
+/// 32 bits, which the result replaces. But a filter sees all of an argument.
+fn register_for_mark(
+    thread: Pid,
+    number: i64,
+    after: ProcessAddress,
+    code: impl Fn(ProcessAddress) -> Option<u32>,
+) -> Option<usize> {
+    use libc::{SYS_futex, SYS_io_getevents, SYS_nanosleep, SYS_rt_sigtimedwait};
+    const WITH_ADDRESS_FIRST: [i64; 5] =
+        [SYS_futex, SYS_io_getevents, IO_PGETEVENTS, SYS_nanosleep, SYS_rt_sigtimedwait];
+    if is_call_number_dead(after, code) {
+        return Some(8);
+    }
+    (!WITH_ADDRESS_FIRST.contains(&number) && !seccomp::has_filter(thread)).then_some(0)
+}
+
+/// For a thread that sleeps in a call, and will go on at `after`.
+pub fn has_room_for_mark(thread: Pid, number: i64, after: ProcessAddress, memory: &Memory) -> bool {
+    register_for_mark(thread, number, after, |at| Some(memory.word(at).ok()? as u32)).is_some()
+}
+
+/// How many different marks a call can have.
+pub fn mark_count() -> u32 {
+    WIDE_MARKS
+}
+
 fn instruction(thread: Tracee, at: ProcessAddress) -> Option<u32> {
     // A whole word from there might reach into a page that is not mapped.
     thread.peek(at.align_down(8)).ok().map(|word| (word >> (at.0 % 8 * 8)) as u32)
@@ -227,6 +248,7 @@ fn instruction(thread: Tracee, at: ProcessAddress) -> Option<u32> {
 #[expect(non_upper_case_globals, reason = "they are the kernel's names")]
 fn suits_as_first_argument(thread: Tracee, number: i64, first: u64) -> bool {
     use libc::*;
+    const AIO_RING_MAGIC: u32 = 0xa10a_10a1;
     let leads_to = |name: &str| {
         let link = std::fs::read_link(format!("/proc/{}/fd/{}", thread.0, first as i32));
         link.is_ok_and(|link| link.as_os_str().as_encoded_bytes().starts_with(name.as_bytes()))
@@ -234,10 +256,11 @@ fn suits_as_first_argument(thread: Tracee, number: i64, first: u64) -> bool {
     match number {
         SYS_epoll_pwait | SYS_epoll_pwait2 => leads_to("anon_inode:[eventpoll]"),
         SYS_io_uring_enter => leads_to("anon_inode:[io_uring]"),
-        SYS_rt_sigtimedwait | SYS_io_getevents => thread.peek(ProcessAddress(first)).is_ok() && !thread.takes_signals(),
-        SYS_semop | SYS_semtimedop => !thread.takes_signals(),
+        SYS_rt_sigtimedwait => thread.peek(ProcessAddress(first)).is_ok() && !thread.may_hide_frame(),
+        SYS_io_getevents => thread.peek(ProcessAddress(first) + 16).is_ok_and(|word| word as u32 == AIO_RING_MAGIC),
+        SYS_semop | SYS_semtimedop => !thread.may_hide_frame(),
         _ => {
-            matches!(time_out::Kind::of(&SystemCall::new(number, &[])), Some(time_out::Kind::Descriptors { .. }))
+            [&READS[..], &WRITES, &ACCEPTS, &[SYS_connect, SYS_splice]].concat().contains(&number)
                 && leads_to("socket:")
         }
     }

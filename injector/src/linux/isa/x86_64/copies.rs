@@ -2,6 +2,7 @@
 
 use std::arch::x86_64::__cpuid_count;
 
+use super::registers::MARKED;
 use crate::ProcessAddress;
 use crate::linux::isa::{LOOK_BACK, Registers, SYSTEM_CALL};
 use crate::linux::memory::Memory;
@@ -29,6 +30,8 @@ pub fn reissue_system_call(registers: &mut Registers, memory: &Memory) {
             Some(call.number)
         };
         registers.0.rax = number.unwrap_or(-i64::from(libc::EINTR)) as u64;
+        // A mark would be by another machine's clock.
+        registers.0.eflags &= if registers.0.eflags & MARKED == MARKED { !MARKED } else { !0 };
         if number.is_some() {
             registers.set_program_counter(site);
         }

@@ -5,18 +5,21 @@
 
 use std::sync::LazyLock;
 
-use crate::ProcessAddress;
 use crate::error::Result;
-use crate::linux::isa::SystemCall;
+use crate::linux::isa::{SystemCall, WIDE_MARKS, mark_in, with_mark};
 use crate::linux::kernel;
 use crate::linux::memory::Memory;
-use crate::linux::trace::{Tracee, time_out};
+use crate::linux::trace::Tracee;
+use crate::{Pid, ProcessAddress};
 
 /// The results with which the kernel reminds itself to issue a call again.
 const RESTART: std::ops::RangeInclusive<i64> = -514..=-512;
 const RESTART_UNLESS_HANDLED: i64 = -514;
 pub(super) const RESTART_FROM_BLOCK: i64 = -516;
 const DIRECTION_FLAG: u64 = 1 << 10;
+/// The zero and the sign flag, which no arithmetic sets together. They say that the next four flags hold a mark.
+pub(super) const MARKED: u64 = 3 << 6;
+const FLAGS_OF_MARK: [u32; 4] = [0, 2, 4, 11];
 
 #[derive(Clone, Copy)]
 #[repr(transparent)]
@@ -75,20 +78,23 @@ impl Registers {
         self.set_result(result);
     }
 
-    /// The [mark](time_out) of an interrupted call. It is the upper half of the call's number, which the result
-    /// replaces.
+    /// The mark of an interrupted call. It is the upper half of the call's number, which the result replaces. Where the
+    /// kernel would mind that, it is in the flags, which the program's test of the result replaces.
     pub fn mark(&self) -> Option<u32> {
-        Some((self.0.orig_rax >> 32) as u32).filter(|&bits| time_out::is_mark(bits))
+        if mark_count() == WIDE_MARKS {
+            return mark_in(self.0.orig_rax);
+        }
+        let mark = FLAGS_OF_MARK.iter().rfold(0, |mark, flag| mark << 1 | (self.0.eflags >> flag) as u32 & 1);
+        (self.0.eflags & MARKED == MARKED).then_some(mark)
     }
 
-    pub fn set_mark(&mut self, _: Tracee, mark: u32, _has_filter: bool) {
-        /// Older kernels ignore that half only in some processes, and an emulated one may not at all.
-        static IS_IGNORED: LazyLock<bool> = LazyLock::new(|| {
-            // SAFETY: the call takes no arguments, and changes nothing.
-            kernel::is_at_least(5, 14) && unsafe { libc::syscall(1 << 32 | libc::SYS_getpid) } > 0
-        });
-        if *IS_IGNORED {
-            self.0.orig_rax = u64::from(mark) << 32 | self.call_number() as u64;
+    pub fn set_mark(&mut self, _: Tracee, mark: u32) {
+        if mark_count() == WIDE_MARKS {
+            self.0.orig_rax = with_mark(self.0.orig_rax, mark);
+            return;
+        }
+        for (bit, flag) in FLAGS_OF_MARK.into_iter().enumerate() {
+            self.0.eflags = self.0.eflags & !(1 << flag) | u64::from(mark >> bit & 1) << flag | MARKED;
         }
     }
 
@@ -144,6 +150,21 @@ impl Registers {
         [new.rdi, new.rsi, new.rdx, new.rcx, new.r8, new.r9] = arguments;
         Self(new)
     }
+}
+
+/// How many different marks a call can have.
+pub fn mark_count() -> u32 {
+    /// Older kernels ignore a number's upper half only in some processes, and an emulated one may not at all.
+    static IS_IGNORED: LazyLock<bool> = LazyLock::new(|| {
+        // SAFETY: the call takes no arguments, and changes nothing.
+        kernel::is_at_least(5, 14) && unsafe { libc::syscall(1 << 32 | libc::SYS_getpid) } > 0
+    });
+    if *IS_IGNORED { WIDE_MARKS } else { 1 << FLAGS_OF_MARK.len() }
+}
+
+/// Compilers keep nothing in the flags across a system call.
+pub fn has_room_for_mark(_: Pid, _number: i64, _after: ProcessAddress, _: &Memory) -> bool {
+    true
 }
 
 /// The kernel itself ends a wait that is to start afresh, if a handler runs first.
