@@ -1,12 +1,13 @@
 //! A machine whose processes we work on.
 
 use std::process::Command;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use crate::Request;
 use crate::error::Result;
 use crate::linux::agent::Agent;
 use crate::linux::perform::Streaming;
+use crate::linux::threading::lock;
 use crate::linux::transport::Link;
 use crate::requests::Sink;
 
@@ -33,18 +34,13 @@ impl System {
         Link::to_helper().map(|link| Self(Mutex::new(Place::Far(link))))
     }
 
-    /// Whether the agent is in this process, and so shares its files.
-    pub fn is_local(&self) -> bool {
-        matches!(*self.place(), Place::Here(_))
-    }
-
     pub fn ask<R: Streaming>(&self, request: R) -> Result<R::Reply> {
         self.stream(request, &mut |_| Ok(()))
     }
 
     /// Gives `sink` the pieces that come before the reply. It must not use this system.
     pub fn stream<R: Streaming>(&self, request: R, sink: Sink<'_>) -> Result<R::Reply> {
-        match &mut *self.place() {
+        match &mut *lock(&self.0) {
             Place::Here(agent) => request.stream(agent, sink),
             Place::Far(link) => link.send(R::NAME, &request.encode()).and_then(|()| receive::<R>(link, sink)),
         }
@@ -52,7 +48,7 @@ impl System {
 
     /// For the last request, if the far side may not know it. The system is of no use afterwards.
     pub fn ask_last<R: Streaming>(&self, request: R) -> Result<R::Reply> {
-        if let Place::Far(link) = &mut *self.place() {
+        if let Place::Far(link) = &mut *lock(&self.0) {
             link.send(R::NAME, &request.encode())?;
             link.end_requests();
             return receive::<R>(link, &mut |_| Ok(()));
@@ -63,7 +59,7 @@ impl System {
     /// Asks for all in one round trip.
     pub fn ask_all<R: Streaming>(&self, requests: impl IntoIterator<Item = R>) -> Vec<Result<R::Reply>> {
         let requests = requests.into_iter();
-        match &mut *self.place() {
+        match &mut *lock(&self.0) {
             Place::Here(agent) => requests.map(|request| request.perform(agent)).collect(),
             Place::Far(link) => {
                 let (mut requests, mut replies) = (requests.peekable(), Vec::new());
@@ -76,10 +72,6 @@ impl System {
                 replies
             }
         }
-    }
-
-    fn place(&self) -> MutexGuard<'_, Place> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

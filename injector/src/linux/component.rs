@@ -50,9 +50,8 @@ impl Headers {
 /// among them.
 pub fn all(process: &Process, memory: &Memory, mappings: &[Mapping]) -> Result<Vec<Loaded>> {
     // A program need not map its headers, and then its entry point tells which it is.
-    let headers = process.auxiliary(libc::AT_PHDR)?.filter(|&address| address != 0);
-    let headers =
-        ProcessAddress(if headers.is_some() { headers } else { process.auxiliary(libc::AT_ENTRY)? }.unwrap_or(0));
+    let entry = process.auxiliary(libc::AT_ENTRY)?;
+    let headers = ProcessAddress(process.auxiliary(libc::AT_PHDR)?.filter(|&it| it != 0).or(entry).unwrap_or(0));
     let of_main = Mapping::at(mappings, headers);
     let mut found: Vec<Loaded> = Vec::new();
     for (index, first) in mappings.iter().enumerate() {

@@ -73,14 +73,19 @@ pub fn robust_list(thread: Pid) -> [u64; 2] {
     [head, size]
 }
 
-/// Ends the calling thread's precedence over ordinary ones.
+/// Puts the calling thread before ordinary ones if it may, so that a pause does not last for someone else's time slice.
+pub fn raise_priority() {
+    set_policy(libc::SCHED_FIFO, 1);
+    _ = nix::sys::prctl::set_timerslack(1000);
+}
+
 pub fn drop_priority() {
-    let parameters = [0i32; 16];
-    // SAFETY: this changes only how this thread is scheduled, and the parameters are longer than the kernel's.
-    unsafe {
-        let policy = libc::SCHED_OTHER | libc::SCHED_RESET_ON_FORK;
-        libc::syscall(libc::SYS_sched_setscheduler, 0, policy, parameters.as_ptr());
-    }
+    set_policy(libc::SCHED_OTHER, 0);
+}
+
+fn set_policy(policy: i32, priority: i32) {
+    // SAFETY: this changes only how this thread is scheduled, and the kernel's parameters are one integer.
+    unsafe { libc::syscall(libc::SYS_sched_setscheduler, 0, policy | libc::SCHED_RESET_ON_FORK, &raw const priority) };
 }
 
 /// The categories that `PAGEMAP_SCAN` puts guard pages in. The first kernels with them show them only as swapped out.

@@ -4,6 +4,7 @@ pub mod agent;
 pub mod maps;
 pub mod perform;
 pub mod signals;
+pub mod threading;
 pub mod trace;
 pub mod transport;
 
@@ -18,5 +19,4 @@ mod memory;
 mod patch;
 mod process;
 mod reflect;
-mod threading;
 mod watch;

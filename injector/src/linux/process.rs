@@ -145,6 +145,11 @@ pub fn owner_of(thread: Pid) -> Option<Pid> {
     Status::of(thread).ok()?.ids("Tgid").next()
 }
 
+/// The thread that traces one.
+pub fn tracer_of(thread: Pid) -> Option<Pid> {
+    Status::of(thread).ok()?.ids("TracerPid").find(|&tracer| tracer != 0)
+}
+
 pub fn is_alive(thread: Pid) -> bool {
     Stat::of(thread).is_ok_and(|stat| !stat.has_ended())
 }
@@ -155,7 +160,7 @@ pub fn numbers_in(folder: &str) -> io::Result<Vec<i32>> {
 }
 
 /// A process that was alive a moment ago.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Process {
     pub id: ProcessId,
     /// A thread that has not ended. The main one may have, and then has no memory and no files.

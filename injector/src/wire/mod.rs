@@ -8,6 +8,7 @@ mod layouts;
 
 use std::time::Duration;
 
+use postcard::ser_flavors::{Flavor, StdVec};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -35,12 +36,15 @@ pub fn damaged() -> Error {
     broken("it sent a damaged message")
 }
 
+// These two are compiled for each message, so they avoid postcard's larger wrappers.
 pub fn encode(value: &impl Serialize) -> Vec<u8> {
-    postcard::to_stdvec(value).expect("plain data can be encoded")
+    let mut encoder = postcard::Serializer { output: StdVec::new() };
+    value.serialize(&mut encoder).expect("plain data can be encoded");
+    encoder.output.finalize().expect("a vector takes any bytes")
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    postcard::from_bytes(bytes).ok().ok_or_else(damaged)
+    T::deserialize(&mut postcard::Deserializer::from_bytes(bytes)).map_err(|_| damaged())
 }
 
 /// Reads a note of a dump, which starts with its `version` as a little-endian number. The error lacks only its subject.
@@ -61,11 +65,12 @@ pub fn decode_note<'a, T>(
 
 /// A request's name, and its encoded fields.
 pub fn split_request(message: &[u8]) -> (&str, &[u8]) {
-    let mut parts = message.splitn(2, |&byte| byte == 0).chain([&[][..]]);
-    (parts.next().and_then(|name| str::from_utf8(name).ok()).unwrap_or_default(), parts.next().unwrap_or_default())
+    let (name, rest) = message.split_at(memchr::memchr(0, message).unwrap_or(message.len()));
+    (str::from_utf8(name).unwrap_or_default(), rest.get(1..).unwrap_or_default())
 }
 
-/// Decodes messages as both sides would, and performs nothing. For fuzzing.
+/// Decodes messages as both sides would, and performs nothing. For fuzzing, and inline so that no tool compiles it.
+#[inline]
 pub fn check_input(mut bytes: &[u8]) {
     _ = frame::read_greeting(&mut { bytes });
     while let Ok(Some((_, message))) = frame::read(&mut bytes) {

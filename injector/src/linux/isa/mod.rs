@@ -30,27 +30,24 @@ pub use host::copies::{
 };
 // The state of a stopped thread.
 pub use host::registers::{
-    Registers, cancel_system_call, check_borrowing, end_wait_for_signal, has_room_for_mark, mark_count,
-    separate_thread_pointer, thread_storage,
+    Registers, check_borrowing, end_wait_for_signal, has_room_for_mark, mark_count, separate_thread_pointer,
+    thread_storage,
 };
 // The stub of a borrowed thread, and the kernel's signal frames.
-pub use host::stub::{
-    FRAME_SIGNATURE, FRAME_STACK, LAST_CALL_OF_STUB, SIGNAL_FRAME_PHASE, STUB_ENTRY, return_slot, signal_frame, stub,
-};
+pub use host::stub::{LAST_CALL_OF_STUB, SIGNAL_FRAME, STUB_ENTRY, is_signal_frame, return_slot, stub};
 // Numbers, and facts about the kernel's ABI.
 pub use host::{
-    ARCHITECTURE, AUDIT_ARCHITECTURE, EPOLL_WAIT, FORGETS_SYSTEM_CALLS, IO_PGETEVENTS, OWN_WAITS, POLL, REACH,
-    SCRIPT_CALL_WORDS, SCRIPT_SYSTEM_CALL, SENDFILE, SYSTEM_CALL, THREAD_POINTER_QUERY, VECTOR_SETS, has_shadow_stack,
-    ticks,
+    ARCHITECTURE, AUDIT_ARCHITECTURE, FORGETS_SYSTEM_CALLS, IO_PGETEVENTS, POLL, REACH, SCRIPT_CALL_WORDS,
+    SCRIPT_SYSTEM_CALL, SENDFILE, SYSTEM_CALL, THREAD_POINTER_QUERY, VECTOR_SETS, has_shadow_stack, ticks,
 };
 
 use nix::errno::Errno;
 use syscalls::Sysno;
 
+use crate::linux::memory::Memory;
+use crate::linux::reflect::timed_wait;
 use crate::{ProcessAddress, Protection};
 
-/// How far before a system call the instruction that loads its number is looked for.
-const LOOK_BACK: u64 = 48;
 /// No stub is longer.
 pub const STUB_SIZE: u64 = 256;
 
@@ -59,6 +56,7 @@ pub enum Job {
     SystemCall,
     /// A system call whose count of bytes is added to the result that the thread is about to see.
     Transfer,
+    /// A procedure's call. To stop the thread for us, a `munmap` of no bytes follows, with the result as argument 6.
     Call,
 }
 
@@ -69,21 +67,21 @@ pub struct Stub {
     /// What the code expects at the stack pointer.
     pub stack: Vec<u8>,
     pub stack_pointer: ProcessAddress,
-    /// The offset in the code where the job ends. It starts at [`STUB_ENTRY`].
-    pub after_job: u64,
-    /// The offset just after the first system call that follows the job.
-    pub restoring: u64,
 }
 
-/// The kernel's record of the code that a signal handler interrupted.
+/// The kernel's record of the code that a signal handler interrupted. All but the first field are offsets in it.
 pub struct SignalFrame {
-    /// Offsets in the frame.
+    /// It starts this far past a multiple of 16.
+    pub phase: u64,
+    /// With the value of that word, which every frame has.
+    pub signature: (usize, u64),
+    pub alternate_stack: usize,
     pub program_counter: usize,
     pub stack_pointer: usize,
 }
 
 /// A system call that a thread is in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SystemCall {
     pub number: i64,
     pub arguments: [u64; 6],
@@ -114,6 +112,16 @@ impl SystemCall {
     }
 }
 
+/// The call that a copy must issue for one that a thread was in at `site`. `load` gives the code that loads a number.
+fn number_to_reissue(call: SystemCall, site: ProcessAddress, memory: &Memory, load: fn(i64) -> Vec<u8>) -> Option<i64> {
+    const LOOK_BACK: i64 = 48;
+    if call.number != libc::SYS_restart_syscall {
+        return Some(call.number);
+    }
+    let code = memory.bytes(site.offset(-LOOK_BACK), LOOK_BACK as u64).unwrap_or_default();
+    timed_wait::number(call.arguments, memory, |number| memchr::memmem::find(&code, &load(number)).is_some())
+}
+
 pub fn padded(arguments: &[u64]) -> [u64; 6] {
     std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0))
 }
@@ -132,6 +140,11 @@ pub fn mmap_arguments(
 }
 
 impl Registers {
+    /// The call that the registers describe, whether or not the thread is in it.
+    fn call(&self) -> SystemCall {
+        SystemCall { number: self.call_number(), arguments: self.system_call_arguments() }
+    }
+
     /// What the system call that has just ended gave.
     pub fn outcome(&self) -> Result<u64, Errno> {
         match self.result() {

@@ -12,9 +12,9 @@ use object::elf::{DT_NEEDED, FileHeader64, SHT_DYNSYM, SHT_SYMTAB};
 use object::read::ReadCache;
 use object::read::elf::{Dyn, FileHeader, SectionHeader};
 
-use super::{Unfollowed, loader};
+use super::{Following, loader};
 use crate::Pid;
-use crate::linux::process::{self, Process, is_alive};
+use crate::linux::process::{self, is_alive};
 use crate::linux::trace::{Stop, Stopping, Tracee, current_call};
 use crate::requests::Reason;
 
@@ -29,20 +29,25 @@ struct Claim {
     thread: Option<Pid>,
 }
 
-#[derive(Default)]
-pub struct Debuggers {
+pub struct Debuggers<'a> {
     /// Whether each thread's program may trace, and the same by the program's device, inode and time of change.
     threads: HashMap<Pid, bool>,
     programs: HashMap<[i64; 4], bool>,
     claims: Vec<Claim>,
     /// Each is let go at its next stop.
     leaving: HashSet<Pid>,
-    unfollowed: Unfollowed,
+    pub following: &'a Following,
 }
 
-impl Debuggers {
-    pub fn new(unfollowed: Unfollowed) -> Self {
-        Self { unfollowed, ..Self::default() }
+impl<'a> Debuggers<'a> {
+    pub fn new(following: &'a Following) -> Self {
+        Self {
+            threads: HashMap::new(),
+            programs: HashMap::new(),
+            claims: Vec::new(),
+            leaving: HashSet::new(),
+            following,
+        }
     }
 
     pub fn resume(&mut self, thread: Tracee, signal: i32) {
@@ -94,7 +99,7 @@ impl Debuggers {
             if !is_ours(thread) {
                 return false;
             }
-            self.unfollowed.add(thread, Reason::Traced);
+            self.following.give_up_on(thread, Reason::Traced);
         }
         // Consume the stop, or it would be reported again and again while the caller waits.
         caller.reap();
@@ -105,7 +110,8 @@ impl Debuggers {
     fn grant_claims(&mut self) {
         let callers: Vec<_> = self.claims.iter().map(|claim| claim.caller.0).collect();
         for Claim { caller, thread } in std::mem::take(&mut self.claims) {
-            let mut wanted = thread.map_or_else(|| siblings(caller.0), |thread| vec![thread]);
+            let siblings = || process::numbers_in(&format!("/proc/{}/task", caller.0)).unwrap_or_default();
+            let mut wanted = thread.map_or_else(siblings, |thread| vec![thread]);
             wanted.retain(|&other| !callers.contains(&other) && is_ours(other));
             if !wanted.is_empty() {
                 wanted.retain(|&other| self.leaving.insert(other));
@@ -124,12 +130,6 @@ impl Debuggers {
 /// Whether the calling thread traces it, and it can still stop.
 fn is_ours(thread: Pid) -> bool {
     Tracee(thread).is_ours() && is_alive(thread)
-}
-
-fn siblings(thread: Pid) -> Vec<Pid> {
-    process::owner_of(thread)
-        .and_then(|owner| Process::open(owner).and_then(|it| it.threads()).ok())
-        .unwrap_or_default()
 }
 
 fn may_trace(thread: Pid, programs: &mut HashMap<[i64; 4], bool>) -> bool {

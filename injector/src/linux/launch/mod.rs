@@ -14,15 +14,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use self::debuggers::Debuggers;
+use self::pipes::Pipes;
 use crate::error::{Error, ErrorKind, Result, failure};
 use crate::linux::process::{self, Process};
 use crate::linux::threading::{self, Receiver, Sender};
 use crate::linux::trace::{Holder, Stop, Stopped, Stopping, Threads, Tracee};
 use crate::requests::{Moment, Reason, Spawn};
 use crate::{Pid, ProcessId};
-
-pub use loader::watch_loader;
-pub use pipes::Pipes;
 
 /// A process that waits to be patched.
 pub struct Arrival {
@@ -31,23 +29,22 @@ pub struct Arrival {
     pub moment: Moment,
 }
 
-type Names = Vec<String>;
+/// What the following thread shares with the agent.
+#[derive(Default)]
+pub struct Following {
+    /// The descendants that could not be followed: the names of their programs, each with the reason.
+    pub unfollowed: Mutex<Vec<(Vec<String>, Reason)>>,
+    /// Following stops once the next arrival is resumed.
+    pub is_over: AtomicBool,
+}
 
-/// The descendants that could not be followed: the names of their programs, each with the reason.
-#[derive(Clone, Default)]
-pub struct Unfollowed(Arc<Mutex<Vec<(Names, Reason)>>>);
-
-impl Unfollowed {
-    fn add(&self, thread: Pid, reason: Reason) {
+impl Following {
+    fn give_up_on(&self, thread: Pid, reason: Reason) {
         let entry = (program_names(thread).unwrap_or_default(), reason);
-        let mut all = threading::lock(&self.0);
+        let mut all = threading::lock(&self.unfollowed);
         if let Err(index) = all.binary_search(&entry) {
             all.insert(index, entry);
         }
-    }
-
-    pub fn all(&self) -> Vec<(Vec<String>, Reason)> {
-        threading::lock(&self.0).clone()
     }
 }
 
@@ -60,10 +57,9 @@ pub fn program_names(thread: Pid) -> Result<Vec<String>> {
 }
 
 pub struct Launched {
-    pub unfollowed: Unfollowed,
+    pub following: Arc<Following>,
     pub arrivals: Receiver<Arrival>,
     pub pipes: Option<Pipes>,
-    follows: Arc<AtomicBool>,
 }
 
 impl Launched {
@@ -72,43 +68,36 @@ impl Launched {
         let ((sender, arrivals), (outcome, has_started)) = (threading::channel(), threading::channel());
         let descendants = libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACEVFORK | libc::PTRACE_O_TRACECLONE;
         let options = libc::PTRACE_O_TRACEEXEC | if follows { descendants } else { 0 };
-        let follows = Arc::new(AtomicBool::new(follows));
-        let goes_on = Arc::clone(&follows);
-        let unfollowed = Unfollowed::default();
-        let list = unfollowed.clone();
+        let following = Arc::new(Following { is_over: (!follows).into(), ..Following::default() });
+        let shared = Arc::clone(&following);
         threading::spawn(move || match command.start(options) {
             Ok((root, pipes)) => {
                 _ = outcome.send(Ok(pipes));
-                follow(root, &sender, &goes_on, &list);
+                follow(root, &sender, &shared);
             }
             Err(error) => _ = outcome.send(Err(error)),
         })?;
         let pipes = has_started.recv()??;
-        let first = arrivals.recv().map_err(|_| match unfollowed.all()[..] {
+        let first = arrivals.recv().map_err(|_| match threading::lock(&following.unfollowed)[..] {
             [(_, Reason::Is32Bit)] => failure!(Gone, "it is a 32-bit program, which cannot be patched"),
             [(_, Reason::Privileged)] => {
                 failure!(Gone, "it cannot be read, or would lose its set-uid or other privileges; run regraft as root")
             }
             _ => Error::gone(),
         })?;
-        Ok((Self { unfollowed, arrivals, pipes, follows }, first))
-    }
-
-    /// Stops following, from the moment when the next arrival is resumed.
-    pub fn unfollow(&self) {
-        self.follows.store(false, Ordering::Relaxed);
+        Ok((Self { following, arrivals, pipes }, first))
     }
 }
 
 impl Drop for Launched {
     fn drop(&mut self) {
-        self.unfollow();
+        self.following.is_over.store(true, Ordering::Relaxed);
     }
 }
 
 /// Whoever is still traced when this thread ends is let go by the kernel.
-fn follow(root: Tracee, arrivals: &Sender<Arrival>, goes_on: &AtomicBool, unfollowed: &Unfollowed) {
-    let (mut debuggers, mut has_begun) = (Debuggers::new(unfollowed.clone()), false);
+fn follow(root: Tracee, arrivals: &Sender<Arrival>, following: &Following) {
+    let (mut debuggers, mut has_begun) = (Debuggers::new(following), false);
     while let Ok(found) = Tracee::any(true) {
         let Some((thread, stop)) = found.filter(|&(thread, stop)| !debuggers.takes(thread, stop)) else { continue };
         let moment = match stop {
@@ -119,21 +108,24 @@ fn follow(root: Tracee, arrivals: &Sender<Arrival>, goes_on: &AtomicBool, unfoll
         let unfit = if moment == Some(Moment::Exec) { why_unpatchable(thread) } else { None };
         if let Some(reason) = unfit.filter(|_| !has_begun) {
             // The command is refused, so it must not run.
-            unfollowed.add(thread.0, reason);
+            following.give_up_on(thread.0, reason);
             _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(root.0), nix::sys::signal::SIGKILL);
             root.wait();
             return root.reap();
         } else if unfit == Some(Reason::Is32Bit) {
-            unfollowed.add(thread.0, Reason::Is32Bit);
+            following.give_up_on(thread.0, Reason::Is32Bit);
         } else if let Some(reason) = unfit {
-            unfollowed.add(thread.0, privileges::start_again(thread).map_or(Reason::DeprivedOfPrivileges, |()| reason));
+            following.give_up_on(
+                thread.0,
+                privileges::start_again(thread).map_or(Reason::DeprivedOfPrivileges, |()| reason),
+            );
             _ = thread.detach(0);
             continue;
         } else if let Some(moment) = moment {
             has_begun = true;
             _ = thread.interrupt().and_then(|()| thread.resume(0));
             let Ok(held) = Stopping::in_call(thread, None).wait() else { continue };
-            if !hold(held, arrivals, moment, goes_on, &mut debuggers) {
+            if !hold(held, arrivals, moment, &mut debuggers) {
                 return;
             }
             continue;
@@ -160,13 +152,7 @@ fn why_unpatchable(thread: Tracee) -> Option<Reason> {
 }
 
 /// Says whether following goes on.
-fn hold(
-    thread: Stopped,
-    arrivals: &Sender<Arrival>,
-    moment: Moment,
-    goes_on: &AtomicBool,
-    debuggers: &mut Debuggers,
-) -> bool {
+fn hold(thread: Stopped, arrivals: &Sender<Arrival>, moment: Moment, debuggers: &mut Debuggers<'_>) -> bool {
     let Some(process) = process::owner_of(thread.tracee.0).and_then(|owner| Process::open(owner).ok()) else {
         _ = thread.tracee.resume(0);
         return true;
@@ -179,7 +165,7 @@ fn hold(
         return false;
     }
     jobs.serve(&mut threads);
-    let goes_on = goes_on.load(Ordering::Relaxed);
+    let goes_on = !debuggers.following.is_over.load(Ordering::Relaxed);
     if goes_on {
         threads.stopped.drain(..).for_each(|thread| debuggers.resume(thread.tracee, 0));
     }

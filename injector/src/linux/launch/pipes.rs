@@ -30,16 +30,12 @@ impl Pipes {
     /// Waits for output until the time is up. `input` is `None` at its end.
     pub fn relay(&mut self, input: Option<&[u8]>, limit: Duration) -> Relayed {
         let mut relayed = Relayed::default();
-        match input {
-            None => self.input = None,
-            Some(bytes) => {
-                relayed.taken = match self.input.as_mut().map(|pipe| pipe.write(bytes)) {
-                    Some(Ok(size)) => size,
-                    Some(Err(error)) if error.kind() == ErrorKind::WouldBlock => 0,
-                    _ => bytes.len(),
-                } as u64;
-            }
-        }
+        self.input.take_if(|_| input.is_none());
+        relayed.taken = match self.input.as_mut().zip(input).map(|(pipe, bytes)| pipe.write(bytes)) {
+            Some(Ok(size)) => size,
+            Some(Err(error)) if error.kind() == ErrorKind::WouldBlock => 0,
+            _ => input.map_or(0, <[u8]>::len),
+        } as u64;
         let mut waits: Vec<_> =
             self.outputs.iter().flatten().map(|pipe| PollFd::new(pipe.as_fd(), PollFlags::POLLIN)).collect();
         if relayed.taken == 0 {

@@ -1,7 +1,6 @@
 //! Whether a process's seccomp filters allow the system calls that a patch's own code can make.
 
 use std::collections::HashSet;
-use std::time::Duration;
 
 use super::perform;
 use crate::error::{ErrorKind, Result, failure};
@@ -10,8 +9,6 @@ use crate::linux::process::{Process, Status};
 use crate::linux::trace::{Filters, Threads, Tracee};
 use crate::requests::{AddedCall, AddedCalls, CheckCalls};
 use crate::{Pid, ProcessId};
-
-const LONGEST_STOP: Duration = Duration::from_secs(5);
 
 impl AddedCalls {
     fn all(&self) -> Vec<AddedCall> {
@@ -59,10 +56,10 @@ perform!(CheckCalls, |request, agent| {
 });
 
 fn check(threads: &mut Threads, thread: Tracee, calls: &[AddedCall]) -> Result<()> {
-    let is_stopped = |threads: &Threads| threads.stopped.iter().any(|other| other.tracee == thread);
-    if !is_stopped(threads) && !threads.is_held && !threads.stop_some(&[thread.0], LONGEST_STOP)?.is_empty() {
-        return Err(failure!(Busy, "its thread {} cannot stop; try again", thread.0));
-    } else if !is_stopped(threads) {
+    if !threads.is_held {
+        threads.stop(thread.0)?;
+    }
+    if !threads.stopped.iter().any(|other| other.tracee == thread) {
         return Ok(());
     }
     let is_strict = Status::of(thread.0)?.number("Seccomp") == Some(libc::SECCOMP_MODE_STRICT.into());

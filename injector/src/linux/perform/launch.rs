@@ -1,6 +1,7 @@
 //! Launching a command, and following it.
 
 use std::collections::HashMap;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::RecvTimeoutError;
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use crate::ProcessId;
 use crate::error::Error;
 use crate::linux::launch::{self, Launched};
 use crate::linux::process::Process;
+use crate::linux::threading;
 use crate::requests::{
     Arrived, LONGEST_WAIT, Launch, ListUnfollowed, NextArrival, Opened, Relay, Signal, Unfollow, WatchLoader,
 };
@@ -44,15 +46,16 @@ perform!(NextArrival, |request, agent| {
 });
 
 perform!(ListUnfollowed, |request, agent| {
-    Ok(agent.state::<Commands>().0.get(&request.root).map(|family| family.unfollowed.all()).unwrap_or_default())
+    let family = agent.state::<Commands>().0.get(&request.root);
+    Ok(family.map(|family| threading::lock(&family.following.unfollowed).clone()).unwrap_or_default())
 });
 
 perform!(WatchLoader, |request, agent| {
-    agent.with_threads(request.process, move |threads| launch::watch_loader(threads, request.hook))
+    agent.with_threads(request.process, move |threads| launch::loader::watch_loader(threads, request.hook))
 });
 
 perform!(Unfollow, |request, agent| {
-    agent.state::<Commands>().0.get(&request.root).inspect(|family| family.unfollow());
+    agent.state::<Commands>().0.get(&request.root).inspect(|family| family.following.is_over.store(true, Relaxed));
     Ok(())
 });
 

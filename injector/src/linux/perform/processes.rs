@@ -8,7 +8,6 @@ use crate::error::{Context, failure};
 use crate::linux::ending::ExitWatch;
 use crate::linux::patch::child_monitor::ChildMonitor;
 use crate::linux::process::{self, Process, Stat, Status};
-use crate::linux::trace::permission;
 use crate::linux::{component, isa};
 use crate::requests::{
     AwaitEnd, LONGEST_WAIT, ListComponents, ListMappings, ListProcesses, OpenProcess, Opened, OverrideSeccomp, Summary,
@@ -50,10 +49,13 @@ impl Opened {
 
 perform!(OpenProcess, |request, agent| {
     let process = Process::open(request.pid)?;
-    if let Some(owner) = Status::of(request.pid)?.number("Tgid").filter(|&owner| owner != i64::from(request.pid)) {
+    if let Some(owner) = process::owner_of(request.pid).filter(|&owner| owner != request.pid) {
         return Err(failure!(Other, "that is a thread of the process {owner}"));
+    } else if Stat::of(process.thread)?.is_kernel_thread() {
+        return Err(failure!(Other, "it is a thread of the kernel"));
     }
-    permission::check(&process)?;
+    // This needs the right to trace it, but does not touch it.
+    process.memory()?;
     agent.state::<Endings>().watch(process.id, false);
     Ok(Opened::new(process.id))
 });

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::perform;
 use crate::error::{Error, ErrorKind, Result, failure};
-use crate::linux::isa::{self, SystemCall};
+use crate::linux::isa::SystemCall;
 use crate::linux::memory::Memory;
 use crate::linux::process::{Process, is_alive};
 use crate::linux::trace::{Holder, SavedPlace, Stopped, Threads, current_call, poll_until};
@@ -54,17 +54,15 @@ perform!(Call, |request, agent| {
             let limit = if threads.is_held { Duration::ZERO } else { LONGEST_SEARCH };
             let message = "none of its threads waits for work, and a busy one may hold a lock that the call needs";
             let chosen = poll_until(limit, || stop_waiting_thread(threads, &memory, &mappings).transpose());
-            let chosen = chosen.ok_or_else(|| Error::new(ErrorKind::Busy, message))??;
-            threads.stopped.swap(0, chosen);
-            let caller = threads.stopped[0].tracee.0;
+            let caller = chosen.ok_or_else(|| Error::new(ErrorKind::Busy, message))??;
             log::debug!("thread {caller} makes the call: it waits for work, so it holds no lock");
         }
         threads.borrow(&memory, &mappings)?.call_procedure(request.procedure, &request.arguments)
     })
 });
 
-/// Stops a thread that waits for work, and gives its index in `threads.stopped`.
-fn stop_waiting_thread(threads: &mut Threads, memory: &Memory, mappings: &[Mapping]) -> Result<Option<usize>> {
+/// Stops a thread that waits for work, and makes it the first stopped one.
+fn stop_waiting_thread(threads: &mut Threads, memory: &Memory, mappings: &[Mapping]) -> Result<Option<Pid>> {
     if !threads.is_held {
         threads.release();
         let shows_wait = |&thread: &Pid| current_call(thread).is_some_and(|call| is_wait(&call));
@@ -77,38 +75,22 @@ fn stop_waiting_thread(threads: &mut Threads, memory: &Memory, mappings: &[Mappi
             || thread.interrupted_call(memory).or(thread.finished_call).is_some_and(|call| is_wait(&call)))
             && SavedPlace::all(thread, memory, mappings, &mut Vec::new()).is_empty()
     };
-    let Some(chosen) = threads.stopped.iter().find(|thread| is_safe(thread)).map(|thread| thread.tracee) else {
-        return Ok(None);
-    };
-    threads.keep_only(&[chosen.0]);
-    Ok(threads.stopped.iter().position(|thread| thread.tracee == chosen))
+    let Some(chosen) = threads.stopped.iter().position(is_safe) else { return Ok(None) };
+    threads.stopped.swap(0, chosen);
+    let caller = threads.stopped[0].tracee.0;
+    threads.keep_only(&[caller]);
+    Ok(Some(caller))
 }
 
 /// A lock waits with the plain futex operation; a condition or a join does not.
 fn is_wait(call: &SystemCall) -> bool {
-    use libc::*;
-    const WAITS: &[i64] = &[
-        SYS_read,
-        SYS_readv,
-        SYS_recvfrom,
-        SYS_recvmsg,
-        SYS_accept,
-        SYS_accept4,
-        SYS_ppoll,
-        SYS_pselect6,
-        SYS_epoll_pwait,
-        SYS_epoll_pwait2,
-        SYS_io_uring_enter,
-        SYS_nanosleep,
-        SYS_clock_nanosleep,
-        SYS_restart_syscall,
-        SYS_rt_sigsuspend,
-        SYS_rt_sigtimedwait,
-        SYS_wait4,
-        SYS_waitid,
-    ];
-    let is_condition = call.number == SYS_futex && call.arguments[1] as i32 & FUTEX_CMD_MASK == FUTEX_WAIT_BITSET;
-    is_condition || WAITS.contains(&call.number) || isa::OWN_WAITS.contains(&call.number)
+    /// By name, since not every instruction set has them all.
+    const WAITS: &str = "read readv recvfrom recvmsg accept accept4 poll ppoll select pselect6 epoll_wait epoll_pwait \
+        epoll_pwait2 io_uring_enter nanosleep clock_nanosleep restart_syscall pause rt_sigsuspend rt_sigtimedwait wait4 \
+        waitid";
+    let operation = call.arguments[1] as i32 & libc::FUTEX_CMD_MASK;
+    call.number == libc::SYS_futex && operation == libc::FUTEX_WAIT_BITSET
+        || WAITS.split(' ').any(|it| it == call.name())
 }
 
 perform!(MoveThreads, |request, agent| {

@@ -4,6 +4,7 @@
 //! its registers and signal mask by itself. While we live we stop it before that, and restore them when the guard drops.
 
 use std::cell::Cell;
+use std::ops::Range;
 use std::time::Duration;
 
 use nix::errno::Errno;
@@ -12,7 +13,7 @@ use super::seccomp::Filters;
 use super::stub_area::{self, SCRATCH_SIZE};
 use super::{RemoteCalls, Returned, Stop, Stopped, Stopping, Tracee, poll_until, spare_stack};
 use crate::error::{Context, Error, ErrorKind, Result, failure};
-use crate::linux::isa::{self, Job, Registers, STUB_ENTRY, Stub, SystemCall, padded};
+use crate::linux::isa::{self, Job, Registers, STUB_ENTRY, STUB_SIZE, Stub, SystemCall, padded};
 use crate::linux::memory::Memory;
 use crate::linux::process::page_size;
 use crate::linux::signals::signal_set;
@@ -49,11 +50,10 @@ impl<'a> Borrowed<'a> {
     pub fn new(thread: &'a mut Stopped, context: BorrowContext<'a>, job: Job) -> Result<Self> {
         let BorrowContext { memory, mappings, overrides_seccomp } = context;
         isa::check_borrowing(thread.tracee)?;
-        let (tracee, area) = (thread.tracee, stub_area::find(mappings)?);
-        if area.contains(&thread.registers.program_counter()) {
+        let (tracee, Range { start: area, end }) = (thread.tracee, stub_area::find(mappings)?);
+        if (area..end).contains(&thread.registers.program_counter()) {
             return Err(stub_area::still_in_use());
         }
-        let area = area.start;
         let filters = Filters::of(tracee, overrides_seccomp)?;
         leave_restartable_sequence(thread, memory)?;
         let signal_mask = tracee.signal_mask()?;
@@ -162,20 +162,15 @@ impl<'a> Borrowed<'a> {
         self.memory.write(stub.stack_pointer, &stub.stack)?;
         let entry = page + STUB_ENTRY;
         self.start(&self.thread.registers.for_call(entry, stub.stack_pointer, procedure, padded(arguments)))?;
-        let result = self.run_to_return(page + stub.after_job, page + stub.restoring);
+        let result = self.run_to_return(page);
         self.unmap(page, page_size()).and(result)
     }
 
-    fn run_to_return(&self, after_job: ProcessAddress, restoring: ProcessAddress) -> Result<u64> {
-        loop {
-            self.run_to_system_call()?;
-            let registers = self.tracee().registers()?;
-            if registers.program_counter() == restoring {
-                // If we die now, the stub must still restore all of the thread.
-                isa::cancel_system_call(self.tracee(), after_job)?;
-                return self.run_to_system_call().map(|_| registers.call_result());
-            }
-        }
+    /// Runs through the first system call of the stub at `page`, which [shows](Job::Call) the result.
+    fn run_to_return(&self, page: ProcessAddress) -> Result<u64> {
+        while self.run_to_system_call().and_then(|_| self.tracee().registers())?.program_counter() - page > STUB_SIZE {}
+        self.run_to_system_call()?;
+        Ok(self.tracee().registers()?.system_call_arguments()[5])
     }
 
     /// The registers come first, since only the stub would restore the mask.
@@ -201,23 +196,17 @@ impl<'a> Borrowed<'a> {
             self.thread.registers = original;
         }
         let call = self.thread.interrupted_call(self.memory);
-        if call.is_none() || !isa::FORGETS_SYSTEM_CALLS || self.thread.is_in_group_stop {
-            tracee.set_signal_mask(self.signal_mask)?;
-            return tracee.set_registers(&original);
-        }
-        // The call is entered and interrupted anew, so that a signal which is waiting by now ends it as it should.
         tracee.set_signal_mask(self.signal_mask)?;
         tracee.set_registers(&original)?;
+        if call.is_none() || !isa::FORGETS_SYSTEM_CALLS || self.thread.is_in_group_stop {
+            return Ok(());
+        }
+        // The call is entered and interrupted anew, so that a signal which is waiting by now ends it as it should.
         if isa::end_wait_for_signal(tracee, original)? {
             return tracee.registers().map(|registers| self.thread.registers = registers);
         }
         tracee.resume_until_system_call(0)?;
-        let stopping = Stopping::in_call(tracee, call);
-        *self.thread = match stopping.advance(tracee.wait())? {
-            Some(stopped) => stopped,
-            None => stopping.wait()?,
-        };
-        Ok(())
+        Stopping::in_call(tracee, call).wait().map(|stopped| *self.thread = stopped)
     }
 }
 

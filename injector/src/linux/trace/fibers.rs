@@ -10,7 +10,7 @@ use std::os::unix::fs::FileExt;
 
 use super::{SavedPlace, imports, spare_stack};
 use crate::error::Result;
-use crate::linux::isa::{self, FRAME_SIGNATURE, FRAME_STACK, SIGNAL_FRAME_PHASE, word_at};
+use crate::linux::isa::{SIGNAL_FRAME, word_at};
 use crate::linux::kernel;
 use crate::linux::memory::Memory;
 use crate::linux::process::{Process, Status, page_size};
@@ -45,19 +45,20 @@ pub fn find_preempted(process: &Process, memory: &Memory) -> Result<Option<Stack
     if Status::of(process.thread)?.bits("SigCgt") & !signal_set(&NEVER_PREEMPT) == 0 {
         return Ok(None);
     }
-    let (mut search, mappings, mut areas) = (Search::new(process, memory), process.mappings()?, StackAreas::default());
+    let (mappings, mut areas) = (process.mappings()?, StackAreas::default());
+    let (table, buffer) = (File::open(process.path("pagemap")).ok(), &mut Vec::new());
     // Most servers link OpenSSL, whose fibers always yield by a call.
     let makes_fibers = imports::any_component(&mappings, memory, &|has| has("makecontext") && !has("ASYNC_start_job"));
     let makes_fibers = makes_fibers == Some(true);
     for mapping in mappings.iter().filter(|mapping| may_hold_fibers(mapping)) {
-        let Some(used) = search.used_ranges(mapping) else {
+        let Some(used) = used_ranges(mapping, table.as_ref()) else {
             areas.obstacle = Some(
                 "it handles a signal that may preempt fibers, and has a mapping of more than 64 GiB, which cannot be \
                 searched for them before Linux 6.7; rewrite the file instead",
             );
             continue;
         };
-        let places = search.places(&used);
+        let places = search(&used, memory, buffer);
         if !is_stack(mapping, memory) {
             areas.data |= !places.is_empty();
             if mapping.is_shared && !places.is_empty() {
@@ -80,14 +81,13 @@ pub fn find_preempted(process: &Process, memory: &Memory) -> Result<Option<Stack
 
 /// Some of the frames may have been returned through already.
 pub fn saved_places(process: &Process, memory: &Memory, areas: &StackAreas) -> Result<Vec<SavedPlace>> {
-    let (mut search, mut places) = (Search::new(process, memory), Vec::new());
+    let (table, buffer, mut places) = (File::open(process.path("pagemap")).ok(), &mut Vec::new(), Vec::new());
     let is_in_area = |mapping: &Mapping| match mapping.is_shared {
         true => areas.shared,
         false => areas.stacks.contains(&mapping.end) || areas.data && !is_stack(mapping, memory),
     };
     for mapping in process.mappings()?.iter().filter(|mapping| may_hold_fibers(mapping) && is_in_area(mapping)) {
-        let used = search.used_ranges(mapping).unwrap_or_default();
-        places.extend(search.places(&used));
+        places.extend(search(&used_ranges(mapping, table.as_ref()).unwrap_or_default(), memory, buffer));
     }
     Ok(SavedPlace::with_those_of_stubs(places, memory))
 }
@@ -100,81 +100,62 @@ fn may_hold_fibers(mapping: &Mapping) -> bool {
     mapping.protection.write && !(mapping.is_shared && (is_device || is_in("/memfd:regraft-")))
 }
 
-fn is_stack(mapping: &Mapping, memory: &Memory) -> bool {
-    spare_stack::is_main(mapping) || is_thread_stack(mapping, memory)
-}
-
-struct Search<'a> {
-    memory: &'a Memory,
-    table: Option<File>,
-    buffer: Vec<u8>,
-}
-
-impl<'a> Search<'a> {
-    fn new(process: &Process, memory: &'a Memory) -> Self {
-        let table = File::open(process.path("pagemap")).ok();
-        Self { memory, table, buffer: vec![0; (PIECE + LARGEST_FRAME) as usize] }
-    }
-
-    /// `None` if finding them would take too long.
-    fn used_ranges(&self, mapping: &Mapping) -> Option<Vec<Range<ProcessAddress>>> {
-        if mapping.size() <= LARGEST_MAPPING {
-            return Some(used_ranges(mapping, self.table.as_ref()));
-        }
-        const PRESENT_OR_SWAPPED: u64 = 3 << 3;
-        kernel::scan_pages(self.table.as_ref()?, mapping.range(), PRESENT_OR_SWAPPED)
-    }
-
-    /// In the order of their addresses.
-    fn places(&mut self, ranges: &[Range<ProcessAddress>]) -> Vec<SavedPlace> {
-        let (signature_offset, signature) = (FRAME_SIGNATURE.0, FRAME_SIGNATURE.1.to_ne_bytes());
-        let (finder, buffer, mut places) = (memchr::memmem::Finder::new(&signature), &mut self.buffer, Vec::new());
-        for range in ranges {
-            for start in (range.start.0..range.end.0).step_by(PIECE as usize).map(ProcessAddress) {
-                let wanted = (range.end - start).min(PIECE) + LARGEST_FRAME;
-                let size = self.memory.read_some(start, &mut buffer[..wanted as usize]);
-                let offsets = finder.find_iter(&buffer[..size]).filter_map(|found| found.checked_sub(signature_offset));
-                let own = offsets.filter(|&offset| (offset as u64) < wanted - LARGEST_FRAME);
-                places.extend(own.filter_map(|offset| saved_place(&buffer[offset..size], start + offset as u64)));
+/// The frames in some ranges, in the order of their addresses. `buffer` is scratch space.
+fn search(ranges: &[Range<ProcessAddress>], memory: &Memory, buffer: &mut Vec<u8>) -> Vec<SavedPlace> {
+    let (signature_offset, signature) = (SIGNAL_FRAME.signature.0, SIGNAL_FRAME.signature.1.to_ne_bytes());
+    let (finder, mut places) = (memchr::memmem::Finder::new(&signature), Vec::new());
+    for range in ranges {
+        for start in (range.start.0..range.end.0).step_by(PIECE as usize).map(ProcessAddress) {
+            let own = (range.end - start).min(PIECE) as usize;
+            buffer.resize(buffer.len().max(own + LARGEST_FRAME as usize), 0);
+            let size = memory.read_some(start, &mut buffer[..own + LARGEST_FRAME as usize]);
+            let offsets = finder.find_iter(&buffer[..size]).filter_map(|found| found.checked_sub(signature_offset));
+            for offset in offsets.filter(|&offset| offset < own) {
+                places.extend(saved_place(&buffer[offset..size], start + offset as u64));
             }
         }
-        places
     }
+    places
 }
 
 /// A frame on an alternate stack cannot be left behind, since the next signal would overwrite it.
 fn saved_place(bytes: &[u8], address: ProcessAddress) -> Option<SavedPlace> {
     const DISARMS: u64 = 1 << 31;
-    let frame = isa::signal_frame(bytes, address).filter(|_| address.0 % 16 == SIGNAL_FRAME_PHASE)?;
-    let [base, flags, size] = [0, 8, 16].map(|field| word_at(bytes, FRAME_STACK + field));
+    let place = SavedPlace::in_frame(bytes, address).filter(|_| address.0 % 16 == SIGNAL_FRAME.phase)?;
+    let [base, flags, size] = [0, 8, 16].map(|field| word_at(bytes, SIGNAL_FRAME.alternate_stack + field));
     let is_on_alternate_stack = address.0.wrapping_sub(base?) < size? && flags? & DISARMS == 0;
-    let value = ProcessAddress(word_at(bytes, frame.program_counter)?);
-    (!is_on_alternate_stack).then_some(SavedPlace { slot: address + frame.program_counter as u64, value })
+    (!is_on_alternate_stack).then_some(place)
 }
 
 /// glibc keeps a thread's list of robust mutexes at the top of its stack, also after the thread has ended. Missing a
 /// stack here costs only time.
-fn is_thread_stack(mapping: &Mapping, memory: &Memory) -> bool {
+fn is_stack(mapping: &Mapping, memory: &Memory) -> bool {
     const LOCK_OFFSET: u64 = -32i64 as u64;
     let (mut top, start) = ([0; 4096], mapping.end.offset(-4096));
     let is_empty_list = |top: &[u8], offset: usize| {
         word_at(top, offset) == Some(start.0 + offset as u64) && word_at(top, offset + 8) == Some(LOCK_OFFSET)
     };
     // A static program's first thread has its list on the heap.
-    mapping.name.is_empty()
-        && memory.read_some(start, &mut top) == top.len()
-        && (0..top.len()).step_by(8).any(|offset| is_empty_list(&top, offset))
+    spare_stack::is_main(mapping)
+        || mapping.name.is_empty()
+            && memory.read_some(start, &mut top) == top.len()
+            && (0..top.len()).step_by(8).any(|offset| is_empty_list(&top, offset))
 }
 
 /// The runs of pages that the process has written. Reading any other would give it page tables, or read a file.
-fn used_ranges(mapping: &Mapping, table: Option<&File>) -> Vec<Range<ProcessAddress>> {
+/// `None` if finding them would take too long.
+fn used_ranges(mapping: &Mapping, table: Option<&File>) -> Option<Vec<Range<ProcessAddress>>> {
     const PRESENT_OR_SWAPPED: u64 = 3 << 62;
     const FILE_PAGE: u64 = 1 << 61;
+    const SCANNED_AS_PRESENT_OR_SWAPPED: u64 = 3 << 3;
+    if mapping.size() > LARGEST_MAPPING {
+        return kernel::scan_pages(table?, mapping.range(), SCANNED_AS_PRESENT_OR_SWAPPED);
+    }
     let (page, mut ranges) = (page_size(), Vec::<Range<ProcessAddress>>::new());
     for first in (mapping.start.0..mapping.end.0).step_by(4096 * page as usize) {
         let mut entries = vec![0; ((mapping.end.0 - first) / page).min(4096) as usize * 8];
         if table.is_none_or(|table| table.read_exact_at(&mut entries, first / page * 8).is_err()) {
-            return vec![mapping.range()];
+            return Some(vec![mapping.range()]);
         }
         for (&entry, index) in entries.as_chunks().0.iter().zip(0..) {
             let (entry, start) = (u64::from_ne_bytes(entry), ProcessAddress(first + index * page));
@@ -185,5 +166,5 @@ fn used_ranges(mapping: &Mapping, table: Option<&File>) -> Vec<Range<ProcessAddr
             }
         }
     }
-    ranges
+    Some(ranges)
 }

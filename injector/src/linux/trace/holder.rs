@@ -1,6 +1,6 @@
 //! Keeping threads stopped between requests.
 
-use super::Threads;
+use super::threads::{LONGEST_WAIT, Threads};
 use crate::error::Result;
 use crate::linux::threading::{self, Receiver, Sender};
 
@@ -60,7 +60,11 @@ impl Jobs {
     pub fn serve(&self, threads: &mut Threads) {
         threads.is_held = true;
         while let Ok(job) = self.jobs.recv() {
-            threads.with_spared(job);
+            // Stopping the spared thread as well is harmless while it waits for our answer.
+            let spared = threads.spared;
+            _ = threads.stop_some(spared.as_slice(), LONGEST_WAIT);
+            job(threads);
+            threads.let_go(|thread| Some(thread) == spared);
         }
         threads.is_held = false;
     }

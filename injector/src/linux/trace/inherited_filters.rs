@@ -3,9 +3,8 @@
 //! An equal number of filters proves nothing by itself. Both processes must have got them from one source. What they
 //! allow is then found by trying each call in a child of ours.
 
-use std::collections::HashMap;
 use std::ffi::c_void;
-use std::sync::{LazyLock, Mutex};
+use std::sync::Mutex;
 
 use nix::errno::Errno;
 
@@ -39,16 +38,12 @@ fn source(mut status: Status) -> Option<(Pid, bool)> {
 
 /// Whether a thread's filters are ours.
 pub fn are_ours(thread: Pid, status: Status) -> bool {
-    /// A process, its start, and the number of its thread's filters.
-    type Key = (i64, u64, i64);
-    static KNOWN: LazyLock<Mutex<HashMap<Key, bool>>> = LazyLock::new(Mutex::default);
-    let key = || {
-        let pid = status.number("Tgid")?;
-        Some((pid, Stat::of(pid as Pid).ok()?.started(), count(&status)?))
-    };
-    let Some(key) = key() else { return false };
+    /// By a process, its start, and the number of its thread's filters.
+    static KNOWN: Mutex<Vec<([i64; 3], bool)>> = Mutex::new(Vec::new());
+    let (Some(pid), Some(filters)) = (status.number("Tgid"), count(&status)) else { return false };
+    let Ok(stat) = Stat::of(pid as Pid) else { return false };
     let compare = || {
-        let ours = Status::of(nix::unistd::gettid().as_raw()).ok().filter(|ours| count(ours) == Some(key.2))?;
+        let ours = Status::of(nix::unistd::gettid().as_raw()).ok().filter(|ours| count(ours) == Some(filters))?;
         let ((one, is_one_outer), (other, is_other_outer)) = (source(ours)?, source(status)?);
         // A container's runtime gives one filter to each process that it starts there.
         let surroundings = |pid: Pid| {
@@ -57,13 +52,21 @@ pub fn are_ours(thread: Pid, status: Status) -> bool {
         let is_one_container = || Some(surroundings(thread)? == surroundings(std::process::id() as Pid)?);
         Some(one == other || is_one_outer && is_other_outer && is_one_container()?)
     };
-    *threading::lock(&KNOWN).entry(key).or_insert_with(|| compare() == Some(true))
+    remembered(&KNOWN, [pid, stat.started() as i64, filters], || compare() == Some(true))
 }
 
 /// Whether our own filters let a process live that makes this call.
 pub fn spare(call: &SystemCall) -> bool {
-    static KNOWN: LazyLock<Mutex<HashMap<SystemCall, bool>>> = LazyLock::new(Mutex::default);
-    *threading::lock(&KNOWN).entry(*call).or_insert_with(|| survives_in_child(call))
+    static KNOWN: Mutex<Vec<(SystemCall, bool)>> = Mutex::new(Vec::new());
+    remembered(&KNOWN, *call, || survives_in_child(call))
+}
+
+fn remembered<K: PartialEq>(known: &Mutex<Vec<(K, bool)>>, key: K, find_out: impl FnOnce() -> bool) -> bool {
+    let mut known = threading::lock(known);
+    let earlier = known.iter().find(|(other, _)| *other == key).map(|&(_, answer)| answer);
+    let answer = earlier.unwrap_or_else(find_out);
+    known.extend(earlier.is_none().then_some((key, answer)));
+    answer
 }
 
 fn survives_in_child(call: &SystemCall) -> bool {

@@ -29,7 +29,7 @@ const STACK_SIZE: u64 = 256 << 10;
 /// Neighbouring stubs show as one mapping. A larger one is a compiler's.
 const LARGEST_MAPPING: u64 = 16 << 20;
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Parked {
     start: ProcessAddress,
     thread: Pid,
@@ -63,10 +63,6 @@ impl Parked {
         let record: Self = wire::decode(&memory.bytes(start + 8, CODE - 8).ok()?).ok()?;
         (record.start == start).then_some(record)
     }
-
-    fn return_place(&self, memory: &Memory) -> Option<SavedPlace> {
-        Some(SavedPlace { slot: self.return_slot, value: ProcessAddress(memory.word(self.return_slot).ok()?) })
-    }
 }
 
 fn possible_start(address: ProcessAddress) -> Option<ProcessAddress> {
@@ -75,14 +71,15 @@ fn possible_start(address: ProcessAddress) -> Option<ProcessAddress> {
 }
 
 /// Where a stub will go on, if a signal handler returns into one at this place.
-pub fn place_after(place: &SavedPlace, memory: &Memory) -> Option<SavedPlace> {
-    Parked::around(place.value, memory)?.return_place(memory)
+pub fn place_after(place: ProcessAddress, memory: &Memory) -> Option<SavedPlace> {
+    let slot = Parked::around(place, memory)?.return_slot;
+    Some(SavedPlace { slot, value: ProcessAddress(memory.word(slot).ok()?) })
 }
 
 /// The place and the call that the program has, if a thread sleeps in a stub.
 pub fn hidden_by(shown: Place, memory: &Memory) -> Option<(Place, (i64, [u64; 6]))> {
     let parked = Parked::around(shown.program_counter, memory)?;
-    let program_counter = parked.return_place(memory)?.value;
+    let program_counter = ProcessAddress(memory.word(parked.return_slot).ok()?);
     Some((Place { stack_pointer: parked.stack_pointer, program_counter }, parked.call))
 }
 
@@ -210,15 +207,14 @@ fn make_room(thread: &mut Stopped, context: BorrowContext<'_>) -> Result<(Proces
 /// a fiber used may still be returned to.
 fn find_free(thread: &Stopped, memory: &Memory, mappings: &[Mapping]) -> Option<ProcessAddress> {
     let interrupted = SavedPlace::all(thread, memory, mappings, &mut Vec::new());
-    let is_free = |earlier: &Parked| {
+    let is_free = |earlier: Parked| {
         earlier.spare_stack.is_none()
             && (earlier.thread == thread.tracee.0 || Stat::of(earlier.thread).is_err())
             && !interrupted.iter().any(|place| possible_start(place.value) == Some(earlier.start))
     };
-    mappings
-        .iter()
-        .filter(|it| it.name.is_empty() && it.protection == Protection::CODE && it.size() <= LARGEST_MAPPING)
-        .flat_map(|mapping| (mapping.start.0..mapping.end.0).step_by(page_size() as usize))
-        .find_map(|page| Parked::around(ProcessAddress(page + CODE), memory).filter(is_free))
-        .map(|earlier| earlier.start)
+    let is_anonymous_code = |it: &&Mapping| it.name.is_empty() && it.protection == Protection::CODE;
+    mappings.iter().filter(|it| is_anonymous_code(it) && it.size() <= LARGEST_MAPPING).find_map(|mapping| {
+        let mut pages = (mapping.start.0..mapping.end.0).step_by(page_size() as usize).map(ProcessAddress);
+        pages.find(|&page| Parked::around(page + CODE, memory).is_some_and(is_free))
+    })
 }

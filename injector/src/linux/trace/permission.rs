@@ -4,22 +4,14 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use crate::Pid;
-use crate::error::{Error, ErrorKind, Result, failure};
-use crate::linux::process::{self, Process, Stat, Status};
+use crate::error::{Error, ErrorKind};
+use crate::linux::process::{self, Stat, Status};
 
 const CAP_SYS_PTRACE: u64 = 1 << 19;
 
-/// Finds, without touching the process, what would surely keep us out.
-pub fn check(process: &Process) -> Result<()> {
-    if Stat::of(process.thread)?.is_kernel_thread() {
-        return Err(failure!(Other, "it is a thread of the kernel"));
-    }
-    process.memory().map(drop)
-}
-
 /// The process that traces a thread, unless that is none or this one.
 pub fn other_tracer(thread: Pid) -> Option<Error> {
-    let tracer = Status::of(thread).ok()?.number("TracerPid").filter(|&tracer| tracer != 0)? as Pid;
+    let tracer = process::tracer_of(thread)?;
     let owner = process::owner_of(tracer).unwrap_or(tracer);
     let name = Stat::of(owner).map_or_else(|_| "another process".to_owned(), |stat| stat.name);
     let message = format!("{name} ({owner}) is tracing it; end or detach that first");

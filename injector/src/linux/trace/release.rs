@@ -3,11 +3,23 @@
 use std::time::{Duration, Instant};
 
 use super::transfer::{self, Unfinished};
-use super::{Stopped, Threads, Tracee, poll_until};
+use super::{Stop, Stopped, Threads, Tracee, poll_until};
 use crate::linux::isa;
 
 /// How long the end of a thread that was killed is waited for.
 const LONGEST_END: Duration = Duration::from_millis(200);
+
+/// A tracer that stays attached between pauses, as a watcher does.
+pub trait OuterTracer: Send + Sync {
+    /// The tracing options of its threads.
+    fn options(&self) -> i32;
+
+    /// Whether the thread must be left in this stop, as when the process is about to end.
+    fn awaits(&self, thread: Tracee, stop: Stop) -> bool;
+
+    /// Lets a thread go on from any other stop. Gives it back instead if it has a transfer that we must stay with.
+    fn pass(&self, thread: Tracee, stop: Stop) -> Option<Stopped>;
+}
 
 /// A thread with a transfer to finish goes last, since another may be at the other end. Gives the time that those took.
 pub fn let_go(threads: &Threads, chosen: Vec<Stopped>) -> Duration {

@@ -5,7 +5,7 @@
 
 use super::{Stopped, parking};
 use crate::error::Result;
-use crate::linux::isa::{self, SIGNAL_FRAME_PHASE};
+use crate::linux::isa::{self, SIGNAL_FRAME};
 use crate::linux::memory::Memory;
 use crate::{Mapping, ProcessAddress};
 
@@ -37,16 +37,15 @@ impl SavedPlace {
         while let Some(&top) = stacks.get(done).filter(|_| done < MOST_STACKS) {
             done += 1;
             // A handler that has just returned has popped the frame's first word.
-            let start = top.offset(-(SIGNAL_FRAME_PHASE as i64)).align_down(16) + SIGNAL_FRAME_PHASE;
+            let start = top.offset(-(SIGNAL_FRAME.phase as i64)).align_down(16) + SIGNAL_FRAME.phase;
             let size = Mapping::at(mappings, top).map_or(u64::MAX, |mapping| mapping.end - start).min(DEEPEST_HANDLER);
             let size = memory.read_some(start, &mut buffer[..size as usize]);
             for offset in (0..size).step_by(16) {
-                let (bytes, address) = (&buffer[offset..size], start + offset as u64);
-                let Some(frame) = isa::signal_frame(bytes, address) else { continue };
-                let word = |at: usize| ProcessAddress(isa::word_at(bytes, at).unwrap_or(0));
-                places.push(Self { slot: address + frame.program_counter as u64, value: word(frame.program_counter) });
+                let bytes = &buffer[offset..size];
+                let Some(place) = Self::in_frame(bytes, start + offset as u64) else { continue };
+                places.push(place);
                 // The handler may run on an alternate stack, and then the interrupted stack must be searched too.
-                let interrupted = word(frame.stack_pointer);
+                let interrupted = ProcessAddress(isa::word_at(bytes, SIGNAL_FRAME.stack_pointer).unwrap_or(0));
                 if interrupted - start >= size as u64 && !stacks.contains(&interrupted) {
                     stacks.push(interrupted);
                 }
@@ -55,10 +54,18 @@ impl SavedPlace {
         Self::with_those_of_stubs(places, memory)
     }
 
+    /// That of the frame which `bytes`, at `address`, start with.
+    pub(super) fn in_frame(bytes: &[u8], address: ProcessAddress) -> Option<Self> {
+        let value =
+            isa::is_signal_frame(bytes, address).then(|| isa::word_at(bytes, SIGNAL_FRAME.program_counter))??;
+        Some(Self { slot: address + SIGNAL_FRAME.program_counter as u64, value: ProcessAddress(value) })
+    }
+
     /// Adds the places that [parked](parking) threads go on from, after handlers have returned into their stubs.
     pub(super) fn with_those_of_stubs(mut places: Vec<Self>, memory: &Memory) -> Vec<Self> {
-        let onward: Vec<_> = places.iter().filter_map(|place| parking::place_after(place, memory)).collect();
-        places.extend(onward);
+        for index in 0..places.len() {
+            places.extend(parking::place_after(places[index].value, memory));
+        }
         places
     }
 }

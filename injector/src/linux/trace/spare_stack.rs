@@ -16,17 +16,6 @@ pub fn is_main(mapping: &Mapping) -> bool {
     mapping.name == b"[stack]"
 }
 
-/// The mapping that a thread's stack pointer is in, if all of it is one stack. A C library puts the thread's own
-/// storage at the top.
-fn own_mapping<'a>(thread: &Stopped, memory: &Memory, mappings: &'a [Mapping]) -> Option<&'a Mapping> {
-    const LARGEST_STORAGE: u64 = 1 << 20;
-    let pointer = thread.registers.stack_pointer();
-    Mapping::at(mappings, pointer).filter(|mapping| {
-        let is_at_top = |storage| (pointer..mapping.end).contains(&storage) && mapping.end - storage < LARGEST_STORAGE;
-        is_main(mapping) || isa::thread_storage(thread.tracee, &thread.registers, memory).is_some_and(is_at_top)
-    })
-}
-
 /// The main stack may have grown since the mappings were read, and a pointer moves before the new part is touched.
 fn is_in_room_to_grow(pointer: ProcessAddress, main: &Mapping, mappings: &[Mapping]) -> bool {
     /// The kernel leaves at least this much free below the top.
@@ -37,11 +26,16 @@ fn is_in_room_to_grow(pointer: ProcessAddress, main: &Mapping, mappings: &[Mappi
 
 /// The top of the spare room, which holds zeros. `None` if the thread's own stack will do.
 pub fn find(thread: &Stopped, memory: &Memory, mappings: &[Mapping]) -> Result<Option<ProcessAddress>> {
-    let has_room = |mapping: &Mapping| is_main(mapping) || thread.registers.stack_pointer() - mapping.start >= SIZE;
+    const LARGEST_STORAGE: u64 = 1 << 20;
+    let pointer = thread.registers.stack_pointer();
     let Some(main) = mappings.iter().find(|mapping| is_main(mapping)) else { return Ok(None) };
-    if is_in_room_to_grow(thread.registers.stack_pointer(), main, mappings)
-        || own_mapping(thread, memory, mappings).is_some_and(has_room)
-    {
+    // A mapping is all one stack if a C library has put the thread's own storage at its top.
+    let has_room = |mapping: &Mapping| {
+        let is_at_top = |storage| (pointer..mapping.end).contains(&storage) && mapping.end - storage < LARGEST_STORAGE;
+        let is_whole = || isa::thread_storage(thread.tracee, &thread.registers, memory).is_some_and(is_at_top);
+        is_main(mapping) || pointer - mapping.start >= SIZE && is_whole()
+    };
+    if is_in_room_to_grow(pointer, main, mappings) || Mapping::at(mappings, pointer).is_some_and(has_room) {
         return Ok(None);
     }
     // Reading below the main stack makes it grow.
@@ -49,11 +43,8 @@ pub fn find(thread: &Stopped, memory: &Memory, mappings: &[Mapping]) -> Result<O
         memory.bytes(top.offset(-(SIZE as i64)), SIZE).is_ok_and(|bytes| bytes.iter().all(|&byte| byte == 0))
     };
     let message = "its thread is on a stack of the program's own making, and the main stack has no room to lend";
-    [main.start + SIZE, main.start]
-        .into_iter()
-        .find(is_unused)
-        .map(Some)
-        .ok_or_else(|| Error::new(ErrorKind::Busy, message))
+    let top = [main.start + SIZE, main.start].into_iter().find(is_unused);
+    top.map(Some).ok_or_else(|| Error::new(ErrorKind::Busy, message))
 }
 
 #[cfg(test)]

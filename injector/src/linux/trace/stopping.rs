@@ -112,8 +112,7 @@ impl Stopping {
         let (place, restart) = (registers.program_counter().0, SystemCall::new(libc::SYS_restart_syscall, &[]));
         let is_forbidden =
             || self.may_have_filter && Filters::of(tracee, false).and_then(|it| it.check(&restart, place)).is_err();
-        let is_mended = registers.restart_failed_call(tracee, self.call.as_ref())
-            || registers.restart_afresh_if(tracee, is_forbidden)?;
+        let is_mended = registers.start_afresh(tracee, self.call.as_ref(), is_forbidden)?;
 
         let call = registers.interrupted_call(|at| tracee.peek(at).ok().map(|word| (word as u32).to_ne_bytes()));
         let sleep = self.sleep.as_ref().filter(|sleep| Some(sleep.call) == self.call && self.call == call);

@@ -15,8 +15,9 @@ use super::{
     permission, poll_until, release, seccomp, stoppable, stub_area,
 };
 use crate::error::{Error, ErrorKind, Result, failure};
+use crate::linux::kernel::raise_priority;
 use crate::linux::memory::Memory;
-use crate::linux::process::{Process, Stat, Status, is_alive};
+use crate::linux::process::{Process, Stat, Status, is_alive, tracer_of};
 use crate::linux::signals::Deferral;
 use crate::linux::{isa, threading};
 use crate::{Mapping, Pid};
@@ -24,11 +25,12 @@ use crate::{Mapping, Pid};
 /// How long the others are kept waiting for a thread that cannot stop yet.
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 /// How long such a thread is waited for while the others run.
-const LONGEST_WAIT: Duration = Duration::from_secs(5);
+pub const LONGEST_WAIT: Duration = Duration::from_secs(5);
 /// How often a thread that cannot be borrowed where it stands is let run for a moment.
 const RUNS_TO_BORROW: usize = 100;
 
 /// Stopped threads of one process. They are let go when this is dropped.
+#[derive(Default)]
 pub struct Threads {
     pub process: Process,
     pub stopped: Vec<Stopped>,
@@ -58,22 +60,9 @@ pub struct Threads {
 
 impl Threads {
     pub fn none(process: Process) -> Self {
-        Self {
-            process,
-            stopped: Vec::new(),
-            spared: None,
-            passed_over: Vec::new(),
-            is_held: false,
-            is_at_rest: false,
-            overrides_seccomp: false,
-            outer_tracer: None,
-            outsiders: HashSet::new(),
-            is_whole: false,
-            fibers: None,
-            first_stop: None,
-            generation: 0,
-            deferral: None,
-        }
+        let mut this = Self::default();
+        this.process = process;
+        this
     }
 
     /// A thread that is already stopped, and the only one that matters.
@@ -174,11 +163,11 @@ impl Threads {
             if !self.gather(&mut late, LONGEST_PAUSE)? {
                 // A thread in `vfork` or in an uninterruptible wait may even need the others to go on.
                 self.release();
-                log::debug!("thread {} is slow to stop, so the others run until it has", late[0].tracee.0);
-                if !self.gather(&mut late, LONGEST_WAIT.saturating_sub(began.elapsed()))?
-                    || began.elapsed() > LONGEST_WAIT
-                {
-                    return Err(stuck(&late));
+                let slow = late[0].tracee;
+                log::debug!("thread {} is slow to stop, so the others run until it has", slow.0);
+                self.gather_all(&mut late, LONGEST_WAIT.saturating_sub(began.elapsed()))?;
+                if began.elapsed() > LONGEST_WAIT {
+                    return Err(stuck(slow));
                 }
                 seen = dealt_with(self);
             }
@@ -193,6 +182,12 @@ impl Threads {
         Ok(late.iter().map(|thread| thread.tracee.0).collect())
     }
 
+    /// Stops this thread as well, unless it has ended.
+    pub fn stop(&mut self, thread: Pid) -> Result<()> {
+        let mut late = self.seize(&[thread])?;
+        self.gather_all(&mut late, LONGEST_WAIT)
+    }
+
     /// Makes sure that at least one thread is stopped.
     pub fn stop_one(&mut self) -> Result<()> {
         while self.stopped.is_empty() {
@@ -203,11 +198,7 @@ impl Threads {
             let in_state = |states: &str| {
                 threads.iter().copied().find(|&thread| Stat::of(thread).is_ok_and(|stat| states.contains(stat.state())))
             };
-            let chosen = in_state("RSTt").or_else(|| in_state("DI")).ok_or_else(Error::gone)?;
-            let mut late = self.seize(&[chosen])?;
-            if !self.gather(&mut late, LONGEST_WAIT)? {
-                return Err(stuck(&late));
-            }
+            self.stop(in_state("RSTt").or_else(|| in_state("DI")).ok_or_else(Error::gone)?)?;
         }
         Ok(())
     }
@@ -274,8 +265,7 @@ impl Threads {
 
     /// Waits until a stop would harm none of these threads, and gives the calls with time-outs that they sleep in.
     fn prepare_stop(&self, threads: &[Pid]) -> Result<Vec<Option<(CallView, Sleep)>>> {
-        let tracer = Status::of(nix::unistd::gettid().as_raw()).ok().and_then(|status| status.number("TracerPid"));
-        if threads.iter().any(|&thread| tracer == Some(thread.into())) {
+        if tracer_of(nix::unistd::gettid().as_raw()).is_some_and(|tracer| threads.contains(&tracer)) {
             return Err(failure!(Busy, "it is tracing regraft, so stopping it would stop both for good"));
         }
         let Ok(memory) = self.process.memory() else { return Ok(Vec::new()) };
@@ -315,6 +305,10 @@ impl Threads {
         failure.map_or(Ok(done.is_some()), Err)
     }
 
+    fn gather_all(&mut self, late: &mut Vec<Stopping>, limit: Duration) -> Result<()> {
+        if self.gather(late, limit)? { Ok(()) } else { Err(stuck(late[0].tracee)) }
+    }
+
     /// Whether [`run_briefly`](Self::run_briefly) is allowed.
     pub fn may_run(&self) -> bool {
         !self.is_held && !self.stopped.iter().any(|thread| thread.is_in_group_stop)
@@ -331,9 +325,7 @@ impl Threads {
         late.iter().for_each(|thread| _ = thread.tracee.resume(0));
         std::thread::sleep(Duration::from_micros(30));
         late.iter_mut().for_each(Stopping::interrupt);
-        if !self.gather(&mut late, if self.is_whole { LONGEST_PAUSE } else { LONGEST_WAIT })? {
-            return Err(stuck(&late));
-        }
+        self.gather_all(&mut late, if self.is_whole { LONGEST_PAUSE } else { LONGEST_WAIT })?;
         if self.is_whole { self.stop_all() } else { Ok(()) }
     }
 
@@ -353,14 +345,6 @@ impl Threads {
         self.keep_only(&kept);
     }
 
-    /// Runs `work` with the spared thread stopped as well, which is harmless while it waits for our answer.
-    pub fn with_spared(&mut self, work: impl FnOnce(&mut Self)) {
-        let spared = self.spared;
-        _ = self.stop_some(spared.as_slice(), LONGEST_WAIT);
-        work(self);
-        self.let_go(|thread| Some(thread) == spared);
-    }
-
     pub fn release(&mut self) {
         self.generation += 1;
         self.let_go(|_| true);
@@ -370,7 +354,7 @@ impl Threads {
         self.stopped.extract_if(.., |thread| is_chosen(thread.tracee.0)).collect()
     }
 
-    fn let_go(&mut self, is_chosen: impl Fn(Pid) -> bool) {
+    pub(super) fn let_go(&mut self, is_chosen: impl Fn(Pid) -> bool) {
         let chosen = self.take_out(is_chosen);
         let for_transfers = release::let_go(self, chosen);
         // Time spent on transfers is no part of the pause, since those threads would have been blocked anyway.
@@ -391,9 +375,8 @@ impl Drop for Threads {
     }
 }
 
-fn stuck(late: &[Stopping]) -> Error {
-    let thread = late.first().map_or("a thread".to_owned(), |thread| format!("its thread {}", thread.tracee.0));
-    failure!(Busy, "{thread} is in a wait that cannot be interrupted; try again when that is over")
+fn stuck(thread: Tracee) -> Error {
+    failure!(Busy, "its thread {} is in a wait that cannot be interrupted; try again when that is over", thread.0)
 }
 
 /// Seizing waits for an `exec` in progress, which waits for us to see the ends of the threads that we already have.
@@ -418,15 +401,4 @@ pub fn on_own_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result
         raise_priority();
         work()
     })?
-}
-
-/// Puts the calling thread before ordinary ones if it may, so that a pause does not last for someone else's time slice.
-pub fn raise_priority() {
-    // SAFETY: both calls change only how this thread is scheduled, and the kernel's parameters are one integer.
-    unsafe {
-        let priority: i32 = 1;
-        let policy = libc::SCHED_FIFO | libc::SCHED_RESET_ON_FORK;
-        libc::syscall(libc::SYS_sched_setscheduler, 0, policy, &raw const priority);
-        libc::prctl(libc::PR_SET_TIMERSLACK, 1000);
-    }
 }

@@ -86,7 +86,7 @@ impl TimeOut {
         let is_real_time = [CLOCK_REALTIME, CLOCK_MONOTONIC, CLOCK_BOOTTIME, CLOCK_TAI].contains(&(first as i32));
         match call.number {
             SYS_epoll_pwait => milliseconds(fourth),
-            number if Some(number) == isa::EPOLL_WAIT => milliseconds(fourth),
+            _ if call.name() == "epoll_wait" => milliseconds(fourth),
             number if Some(number) == isa::POLL => milliseconds(third),
             SYS_epoll_pwait2 => at(fourth, 0),
             SYS_rt_sigtimedwait => at(third, -EAGAIN),

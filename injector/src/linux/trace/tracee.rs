@@ -7,7 +7,7 @@ use nix::errno::Errno;
 
 use crate::error::{Result, failure};
 use crate::linux::isa::Registers;
-use crate::linux::process::{Stat, Status};
+use crate::linux::process::{self, Stat, Status};
 use crate::linux::signals::IGNORED_BY_DEFAULT;
 use crate::{Ending, Pid, ProcessAddress};
 
@@ -226,12 +226,12 @@ impl Tracee {
 
     /// Whether the calling thread traces it.
     pub fn is_ours(self) -> bool {
-        Status::of(self.0).ok().and_then(|it| it.number("TracerPid")) == Some(nix::unistd::gettid().as_raw().into())
+        process::tracer_of(self.0) == Some(nix::unistd::gettid().as_raw())
     }
 
     fn is_own_child(self) -> bool {
         Stat::of(self.0).is_ok_and(|stat| stat.parent() == std::process::id() as Pid)
-            && Status::of(self.0).is_ok_and(|status| status.number("Tgid") == Some(self.0.into()))
+            && process::owner_of(self.0) == Some(self.0)
     }
 }
 

@@ -1,6 +1,6 @@
 //! The far end of a link.
 
-use std::io::{BufRead, BufReader};
+use std::io::BufReader;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
@@ -32,10 +32,7 @@ pub(crate) fn serve_until_silent(input: OwnedFd, output: OwnedFd, limit: Duratio
     let sender = Sender::greet(Stream::new(output)).with_heartbeat(move || is_due.load(Ordering::Relaxed))?;
     let (queue, requests) = mpsc::sync_channel(LONGEST_QUEUE);
     // Reading goes on while we write, or two full streams would wait for each other.
-    threading::spawn(move || {
-        let outcome = each_request(&mut BufReader::new(input), |request| queue.send(Ok(request)).is_ok());
-        _ = outcome.map_err(|error| queue.send(Err(error)));
-    })?;
+    threading::spawn(move || _ = read_requests(&mut BufReader::new(input), &queue).map_err(|it| queue.send(Err(it))))?;
     let mut agent = Agent::default();
     for request in requests {
         is_working.store(true, Ordering::Relaxed);
@@ -48,16 +45,13 @@ pub(crate) fn serve_until_silent(input: OwnedFd, output: OwnedFd, limit: Duratio
     Ok(())
 }
 
-/// Stops when `take` says no.
-fn each_request(input: &mut impl BufRead, mut take: impl FnMut(Vec<u8>) -> bool) -> Result<()> {
+fn read_requests(input: &mut BufReader<Stream>, queue: &mpsc::SyncSender<Result<Vec<u8>>>) -> Result<()> {
     frame::read_greeting(input)?;
     while let Some((kind, request)) = frame::read(input)? {
         if kind != Kind::Request {
             return Err(broken("it sent an answer where a request belongs"));
         }
-        if !take(request) {
-            break;
-        }
+        queue.send(Ok(request)).map_err(|_| broken("the server has ended"))?;
     }
     Ok(())
 }

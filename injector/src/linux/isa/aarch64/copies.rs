@@ -1,9 +1,8 @@
 //! Recording the threads of an AArch64 process, and making them again in a copy, perhaps on another processor.
 
 use crate::ProcessAddress;
-use crate::linux::isa::{LOOK_BACK, Registers};
+use crate::linux::isa::{Registers, number_to_reissue};
 use crate::linux::memory::Memory;
-use crate::linux::reflect::timed_wait;
 use crate::requests::reflect::Thread;
 use crate::requests::reflect::state::Processor;
 
@@ -18,10 +17,6 @@ const ZT: u32 = 0x40d;
 pub const REGISTER_SETS: &[u32] =
     &[2, TLS, SVE, AUTHENTICATION_MASKS, 0x407, 0x408, 0x409, 0x40a, STREAMING_SVE, ZA, ZT, 0x40e];
 
-const fn load_number(call: i64) -> u32 {
-    0xd280_0008 | (call as u32) << 5
-}
-
 pub fn thread_pointer(thread: &Thread) -> Option<ProcessAddress> {
     thread.register_set(TLS)?.first_chunk().map(|word| ProcessAddress(u64::from_le_bytes(*word)))
 }
@@ -30,18 +25,13 @@ pub fn thread_pointer(thread: &Thread) -> Option<ProcessAddress> {
 pub fn reissue_system_call(registers: &mut Registers, memory: &Memory) {
     let site = registers.program_counter();
     let call = registers.interrupted_call(|at| memory.bytes(at, 4).ok()?.try_into().ok());
-    if let Some(call) = call.filter(|call| call.number == libc::SYS_restart_syscall) {
-        match timed_wait::number(call.arguments, memory, |number| loads(number, site, memory)) {
-            Some(number) => registers.0.regs[8] = number as u64,
-            None => (registers.0.pc, registers.0.regs[0]) = (site.0 + 4, -i64::from(libc::EINTR) as u64),
-        }
+    let load = |number| (0xd280_0008 | (number as u32) << 5).to_le_bytes().to_vec();
+    let call = call.filter(|call| call.number == libc::SYS_restart_syscall);
+    match call.map(|call| number_to_reissue(call, site, memory, load)) {
+        Some(Some(number)) => registers.0.regs[8] = number as u64,
+        Some(None) => registers.end_call((-libc::EINTR).into()),
+        None => {}
     }
-}
-
-/// Whether the code just before a system call loads a number.
-fn loads(number: i64, site: ProcessAddress, memory: &Memory) -> bool {
-    let code = memory.bytes(site.offset(-(LOOK_BACK as i64)), LOOK_BACK).unwrap_or_default();
-    code.as_chunks().0.contains(&load_number(number).to_le_bytes())
 }
 
 /// The line of `/proc/cpuinfo` that lists features.

@@ -23,15 +23,12 @@ pub const REACH: u64 = (128 << 20) - (1 << 16);
 pub const VECTOR_SETS: [i32; 2] = [0x405, libc::NT_PRFPREG];
 /// Whether the kernel forgets a system call's first argument and its way of restarting before a thread stops.
 pub const FORGETS_SYSTEM_CALLS: bool = true;
-/// The calls of this instruction set alone in which a program waits for something to do.
-pub const OWN_WAITS: &[i64] = &[];
 /// The script runner pops this many words for each call, and has its system call at this offset.
 pub const SCRIPT_CALL_WORDS: usize = 8;
 pub const SCRIPT_SYSTEM_CALL: u64 = 16;
 /// The system call, with its first argument, that probes make to read the thread pointer, if they need one.
 pub const THREAD_POINTER_QUERY: Option<(i64, i32)> = None;
 /// Calls that not every instruction set has, or that the `libc` crate does not name for each.
-pub const EPOLL_WAIT: Option<i64> = None;
 pub const POLL: Option<i64> = None;
 pub const IO_PGETEVENTS: i64 = 292;
 pub const SENDFILE: i64 = 71;

@@ -12,7 +12,6 @@ use crate::linux::trace::channel::{ACCEPTS, READS, WRITES};
 use crate::linux::trace::{Stop, Tracee, seccomp, transfer};
 use crate::{Pid, ProcessAddress};
 
-const SYSTEM_CALL_SET: i32 = 0x404;
 const THREAD_POINTER_SET: i32 = 0x401;
 const STREAMING_SET: i32 = 0x40b;
 /// The size of the header of SVE's register set, and of its record in a signal frame.
@@ -43,13 +42,8 @@ impl Registers {
         self.0.regs[0] = result as u64;
     }
 
-    fn call_number(&self) -> i64 {
+    pub(in crate::linux::isa) fn call_number(&self) -> i64 {
         (self.0.regs[8] as i32).into()
-    }
-
-    /// What a procedure returned, once the stub has begun to restore the thread.
-    pub fn call_result(&self) -> u64 {
-        self.0.regs[0]
     }
 
     pub fn system_call_arguments(&self) -> [u64; 6] {
@@ -58,15 +52,14 @@ impl Registers {
 
     /// The call that the thread will issue again when it goes on. `code` gives the bytes at an address.
     pub fn interrupted_call(&self, code: impl Fn(ProcessAddress) -> Option<[u8; 4]>) -> Option<SystemCall> {
-        (code(self.program_counter())? == SYSTEM_CALL)
-            .then(|| SystemCall { number: self.call_number(), arguments: self.system_call_arguments() })
+        (code(self.program_counter())? == SYSTEM_CALL).then(|| self.call())
     }
 
     /// The call that the thread is on its way back from. One that was not seen `before` the stop, since the thread was
     /// awake in it, is given only if it is a transfer that may be short, and no handler has just returned there.
     pub fn finished_call(&self, thread: Tracee, before: Option<&SystemCall>) -> Option<SystemCall> {
         self.seen_call(thread, before).or_else(|| {
-            let mut call = SystemCall { number: self.call_number(), arguments: self.system_call_arguments() };
+            let mut call = self.call();
             let is_after_call = || instruction(thread, self.program_counter().offset(-4)) == Some(SVC);
             if !transfer::may_be_short(&call, self.result()) || !is_after_call() {
                 return None;
@@ -121,7 +114,7 @@ impl Registers {
     ///
     /// A thread that has just come back from a handler looks the same, but has lost the call's first argument. So the
     /// call must have been seen `before` the stop, or else nothing may suggest a handler.
-    pub fn restart_failed_call(&mut self, thread: Tracee, before: Option<&SystemCall>) -> bool {
+    fn restart_failed_call(&mut self, thread: Tracee, before: Option<&SystemCall>) -> bool {
         let (place, number) = (self.program_counter().offset(-4), self.call_number());
         let has_failed = self.result() == -i64::from(libc::EINTR)
             && number != libc::SYS_close
@@ -144,22 +137,29 @@ impl Registers {
         const LARGEST_FRAME: u64 = 80 << 10;
         let Ok(memory) = Memory::open(thread.0) else { return true };
         let words = self.0.regs.into_iter().chain([self.0.sp, self.0.pc]);
-        let (saved, mut below) = (words.flat_map(u64::to_ne_bytes).collect::<Vec<_>>(), Vec::new());
-        for size in (4096..=LARGEST_FRAME).step_by(4096) {
-            let mut piece = vec![0; 4096];
-            memory.read_some(self.stack_pointer().offset(-(size as i64)), &mut piece);
-            below.splice(..0, piece);
+        let (saved, mut below) = (Vec::from_iter(words.flat_map(u64::to_ne_bytes)), vec![0; LARGEST_FRAME as usize]);
+        for (piece, offset) in below.chunks_mut(4096).zip((-(LARGEST_FRAME as i64)..).step_by(4096)) {
+            memory.read_some(self.stack_pointer().offset(offset), piece);
         }
         memchr::memmem::find(&below, &saved).is_some()
     }
 
-    /// Makes a call that would go on through `restart_syscall` start afresh instead. Says whether it did.
+    /// Makes a call start afresh: one that failed with `EINTR`, or one that would go on through `restart_syscall` if
+    /// that `is_forbidden`. Says whether there was one.
     ///
-    /// The kernel keeps that choice to itself until the thread goes on. So the thread is let enter the call, which is
+    /// The kernel keeps the latter to itself until the thread goes on. So the thread is let enter the call, which is
     /// skipped, and is stopped anew. That drops a signal that it was about to take, so it must be one that is ignored.
-    pub fn restart_afresh_if(&mut self, thread: Tracee, is_wanted: impl FnOnce() -> bool) -> Result<bool> {
+    pub fn start_afresh(
+        &mut self,
+        thread: Tracee,
+        before: Option<&SystemCall>,
+        is_forbidden: impl Fn() -> bool,
+    ) -> Result<bool> {
+        if self.restart_failed_call(thread, before) {
+            return Ok(true);
+        }
         let is_sleep = self.call_at(thread).is_some_and(|call| call.goes_on_by_restart());
-        if !is_sleep || !is_wanted() || thread.poll() == Some(Stop::Group) {
+        if !is_sleep || !is_forbidden() || thread.poll() == Some(Stop::Group) {
             return Ok(false);
         } else if matches!(thread.poll(), Some(Stop::Signal(_))) && thread.has_signal_that_matters() {
             return Ok(false);
@@ -314,15 +314,6 @@ pub fn check_borrowing(thread: Tracee) -> Result<()> {
 /// Where a C library has the thread's own storage.
 pub fn thread_storage(thread: Tracee, _: &Registers, _: &Memory) -> Option<ProcessAddress> {
     separate_thread_pointer(thread).map(ProcessAddress)
-}
-
-/// At a system call's entry, makes the call do nothing, and the thread go on elsewhere. A filter sees what takes its
-/// place, so that is a `munmap` of no bytes.
-pub fn cancel_system_call(thread: Tracee, onward: ProcessAddress) -> Result<()> {
-    let mut registers = thread.registers()?;
-    (registers.0.regs[1], registers.0.pc) = (0, onward.0);
-    thread.set_registers(&registers)?;
-    thread.set_register_set(SYSTEM_CALL_SET, &(libc::SYS_munmap as i32).to_ne_bytes())
 }
 
 /// The general registers lack the thread pointer.

@@ -20,7 +20,7 @@ const FRAME_RECORDS_SIZE: usize = 4096;
 /// The magic number and the size that start the vector registers' record.
 const VECTORS_HEADER: u64 = 0x4650_8001 | 528 << 32;
 
-assemble!(fn call_job = ["blr x16"]);
+assemble!(fn call_job = ["blr x16", "mov x5, x0", "mov x1, 0", "mov x8, {munmap}", "svc 0"], munmap = libc::SYS_munmap);
 assemble! {
     /// Adds a count of bytes to the result in the frame.
     fn transfer_job = [
@@ -38,8 +38,6 @@ pub fn stub(thread: Tracee, original: &Registers, signal_mask: u64, job: Job, to
         Job::Transfer => transfer_job(),
         Job::Call => call_job(),
     };
-    let (code, after_job) = ([job, return_from_frame()].concat(), job.len() as u64);
-
     let mut frame = vec![0; FRAME_VECTORS + 528];
     let mut put = |offset: usize, bytes: &[u8]| frame[offset..][..bytes.len()].copy_from_slice(bytes);
     // The kernel ignores an invalid alternate stack, and so keeps the thread's.
@@ -58,13 +56,8 @@ pub fn stub(thread: Tracee, original: &Registers, signal_mask: u64, job: Job, to
     }
     // An empty record ends them.
     frame.resize(frame.len().next_multiple_of(16) + 16, 0);
-    Ok(Stub {
-        restoring: code.len() as u64,
-        code,
-        stack_pointer: top.offset(-(frame.len() as i64)).align_down(16),
-        stack: frame,
-        after_job,
-    })
+    let stack_pointer = top.offset(-(frame.len() as i64)).align_down(16);
+    Ok(Stub { code: [job, return_from_frame()].concat(), stack: frame, stack_pointer })
 }
 
 /// The call with which a stub puts its thread back.
@@ -72,26 +65,21 @@ pub const LAST_CALL_OF_STUB: SystemCall = SystemCall { number: libc::SYS_rt_sigr
 
 /// The word that says where a stub goes on.
 pub fn return_slot(stub: &Stub, _code: ProcessAddress) -> ProcessAddress {
-    stub.stack_pointer + (FRAME_REGISTERS as u64 + 8 * 32)
+    stub.stack_pointer + SIGNAL_FRAME.program_counter as u64
 }
 
-/// A frame starts this far past a multiple of 16.
-pub const SIGNAL_FRAME_PHASE: u64 = 0;
+pub const SIGNAL_FRAME: SignalFrame = SignalFrame {
+    phase: 0,
+    signature: (FRAME_VECTORS, VECTORS_HEADER),
+    alternate_stack: FRAME_STACK_FLAGS - 8,
+    program_counter: FRAME_REGISTERS + 8 * 32,
+    stack_pointer: FRAME_REGISTERS + 8 * 31,
+};
 
-/// The offset and the value of a word that every frame has.
-pub const FRAME_SIGNATURE: (usize, u64) = (FRAME_VECTORS, VECTORS_HEADER);
-
-/// Where a frame describes the alternate stack.
-pub const FRAME_STACK: usize = FRAME_STACK_FLAGS - 8;
-
-/// The frame that `bytes` start with. Above it is a frame record that repeats two of its registers, which a copy of it
-/// would lack.
-pub fn signal_frame(bytes: &[u8], _: ProcessAddress) -> Option<SignalFrame> {
-    let saved = |register: usize| FRAME_REGISTERS + 8 * register;
-    if word_at(bytes, FRAME_VECTORS)? != VECTORS_HEADER || word_at(bytes, FRAME_LINK)? != 0 {
-        return None;
-    }
-    let record = bytes.get(saved(29)..saved(31))?;
-    let has_record = bytes.get(FRAME_VECTORS + FRAME_RECORDS_SIZE..)?.chunks_exact(16).any(|pair| pair == record);
-    has_record.then(|| SignalFrame { program_counter: saved(32), stack_pointer: saved(31) })
+/// Whether `bytes` start with a frame. Above it is a frame record that repeats x29 and x30, which a copy would lack.
+pub fn is_signal_frame(bytes: &[u8], _: ProcessAddress) -> bool {
+    let has_record = |rest: &[u8]| rest.chunks_exact(16).any(|pair| pair == &bytes[FRAME_REGISTERS + 8 * 29..][..16]);
+    word_at(bytes, FRAME_VECTORS) == Some(VECTORS_HEADER)
+        && word_at(bytes, FRAME_LINK) == Some(0)
+        && bytes.get(FRAME_VECTORS + FRAME_RECORDS_SIZE..).is_some_and(has_record)
 }

@@ -4,9 +4,8 @@ use std::arch::x86_64::__cpuid_count;
 
 use super::registers::MARKED;
 use crate::ProcessAddress;
-use crate::linux::isa::{LOOK_BACK, Registers, SYSTEM_CALL};
+use crate::linux::isa::{Registers, SYSTEM_CALL, number_to_reissue};
 use crate::linux::memory::Memory;
-use crate::linux::reflect::timed_wait;
 use crate::requests::reflect::Thread;
 use crate::requests::reflect::state::Processor;
 
@@ -24,11 +23,7 @@ pub fn thread_pointer(thread: &Thread) -> Option<ProcessAddress> {
 pub fn reissue_system_call(registers: &mut Registers, memory: &Memory) {
     if let Some(call) = registers.interrupted_call(|_| None) {
         let site = registers.program_counter().offset(-(SYSTEM_CALL.len() as i64));
-        let number = if call.number == libc::SYS_restart_syscall {
-            timed_wait::number(call.arguments, memory, |number| loads(number, site, memory))
-        } else {
-            Some(call.number)
-        };
+        let number = number_to_reissue(call, site, memory, |number| vec![0xb8, number as u8, 0, 0, 0]);
         registers.0.rax = number.unwrap_or(-i64::from(libc::EINTR)) as u64;
         // A mark would be by another machine's clock.
         registers.0.eflags &= if registers.0.eflags & MARKED == MARKED { !MARKED } else { !0 };
@@ -37,12 +32,6 @@ pub fn reissue_system_call(registers: &mut Registers, memory: &Memory) {
         }
     }
     registers.0.orig_rax = u64::MAX;
-}
-
-/// Whether the code just before a system call loads a number.
-fn loads(number: i64, site: ProcessAddress, memory: &Memory) -> bool {
-    let code = memory.bytes(site.offset(-(LOOK_BACK as i64)), LOOK_BACK).unwrap_or_default();
-    code.windows(5).any(|bytes| bytes == [0xb8, number as u8, 0, 0, 0])
 }
 
 /// The line of `/proc/cpuinfo` that lists features.

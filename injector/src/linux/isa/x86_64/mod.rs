@@ -20,15 +20,12 @@ pub const REACH: u64 = (2 << 30) - (1 << 16);
 pub const VECTOR_SETS: [i32; 2] = [0x202, libc::NT_PRFPREG];
 /// Whether the kernel forgets a system call's first argument and its way of restarting before a thread stops.
 pub const FORGETS_SYSTEM_CALLS: bool = false;
-/// The calls of this instruction set alone in which a program waits for something to do.
-pub const OWN_WAITS: &[i64] = &[libc::SYS_epoll_wait, libc::SYS_poll, libc::SYS_select, libc::SYS_pause];
 /// The script runner pops this many words for each call, and has its system call at this offset.
 pub const SCRIPT_CALL_WORDS: usize = 7;
 pub const SCRIPT_SYSTEM_CALL: u64 = 10;
 /// The system call, with its first argument, that probes make to read the thread pointer, if they need one.
 pub const THREAD_POINTER_QUERY: Option<(i64, i32)> = Some((libc::SYS_arch_prctl, 0x1003));
 /// Calls that not every instruction set has, or that the `libc` crate does not name for each.
-pub const EPOLL_WAIT: Option<i64> = Some(libc::SYS_epoll_wait);
 pub const POLL: Option<i64> = Some(libc::SYS_poll);
 pub const IO_PGETEVENTS: i64 = 333;
 pub const SENDFILE: i64 = libc::SYS_sendfile;

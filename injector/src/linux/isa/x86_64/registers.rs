@@ -47,13 +47,8 @@ impl Registers {
     }
 
     /// That of the system call which the thread is in, or else negative.
-    fn call_number(&self) -> i64 {
+    pub(in crate::linux::isa) fn call_number(&self) -> i64 {
         (self.0.orig_rax as i32).into()
-    }
-
-    /// What a procedure returned, once the stub has begun to restore the thread.
-    pub fn call_result(&self) -> u64 {
-        self.0.r9
     }
 
     pub fn system_call_arguments(&self) -> [u64; 6] {
@@ -62,15 +57,13 @@ impl Registers {
 
     /// The call that the thread will issue again when it goes on. `code` gives the bytes at an address.
     pub fn interrupted_call(&self, _code: impl Fn(ProcessAddress) -> Option<[u8; 4]>) -> Option<SystemCall> {
-        let (number, result) = (self.call_number(), self.result());
-        (number >= 0 && (RESTART.contains(&result) || result == RESTART_FROM_BLOCK))
-            .then(|| SystemCall { number, arguments: self.system_call_arguments() })
+        let is_interrupted = RESTART.contains(&self.result()) || self.result() == RESTART_FROM_BLOCK;
+        (self.call_number() >= 0 && is_interrupted).then(|| self.call())
     }
 
     /// The call that the thread is on its way back from.
     pub fn finished_call(&self, _: Tracee, _before: Option<&SystemCall>) -> Option<SystemCall> {
-        let number = self.call_number();
-        (number >= 0).then(|| SystemCall { number, arguments: self.system_call_arguments() })
+        (self.call_number() >= 0).then(|| self.call())
     }
 
     /// Makes an interrupted call return instead.
@@ -106,22 +99,14 @@ impl Registers {
         self.interrupted_call(|_| None).is_some()
     }
 
-    /// Makes a call that failed with `EINTR` start again, unless a signal handler runs first. Says whether there was one.
-    pub fn restart_failed_call(&mut self, _: Tracee, _before: Option<&SystemCall>) -> bool {
+    /// Makes a call start afresh, unless a signal handler runs first: one that failed with `EINTR`, or one that would go
+    /// on through `restart_syscall` if that `is_forbidden`. Says whether there was one.
+    pub fn start_afresh(&mut self, _: Tracee, _: Option<&SystemCall>, is_forbidden: impl Fn() -> bool) -> Result<bool> {
         // A descriptor is gone even if closing it was interrupted.
-        let number = self.call_number();
-        let has_failed = number >= 0 && number != libc::SYS_close && self.result() == -i64::from(libc::EINTR);
-        if has_failed {
-            self.0.rax = RESTART_UNLESS_HANDLED as u64;
-        }
-        has_failed
-    }
-
-    /// Makes a call that would go on through `restart_syscall` start afresh instead. Says whether it did.
-    pub fn restart_afresh_if(&mut self, _: Tracee, is_wanted: impl FnOnce() -> bool) -> Result<bool> {
-        let changes = self.call_number() >= 0 && self.result() == RESTART_FROM_BLOCK && is_wanted();
+        let has_failed = self.result() == -i64::from(libc::EINTR) && self.call_number() != libc::SYS_close;
+        let changes = self.call_number() >= 0 && (has_failed || self.result() == RESTART_FROM_BLOCK && is_forbidden());
         if changes {
-            self.0.rax = RESTART_UNLESS_HANDLED as u64;
+            self.set_result(RESTART_UNLESS_HANDLED);
         }
         Ok(changes)
     }
@@ -180,14 +165,6 @@ pub fn check_borrowing(_: Tracee) -> Result<()> {
 /// Where a C library has the thread's own storage, which starts with its own address.
 pub fn thread_storage(_: Tracee, registers: &Registers, memory: &Memory) -> Option<ProcessAddress> {
     Some(ProcessAddress(registers.0.fs_base)).filter(|&base| memory.word(base).is_ok_and(|word| word == base.0))
-}
-
-/// At a system call's entry, makes the call do nothing, and the thread go on elsewhere. A filter sees what takes its
-/// place, so that is a `munmap` of no bytes.
-pub fn cancel_system_call(thread: Tracee, onward: ProcessAddress) -> Result<()> {
-    let mut registers = thread.registers()?;
-    (registers.0.orig_rax, registers.0.rsi, registers.0.rip) = (libc::SYS_munmap as u64, 0, onward.0);
-    thread.set_registers(&registers)
 }
 
 /// The general registers include the thread pointer.

@@ -27,13 +27,25 @@ macro_rules! job {
         ], how = libc::SIG_SETMASK, set_mask = libc::SYS_rt_sigprocmask $($constants)*);
     };
 }
-job!(no_job = []);
 job!(system_call_job = ["syscall"]);
 job!(transfer_job = ["syscall", "test rax, rax", "js 2f", "add [rsp], rax", "2:"]);
-job!(call_with_fxsave = ["call r11", "mov r9, rax", "fxrstor64 [rsp]"]);
 job!(
-    call_with_xsave = ["call r11", "mov r9, rax", "mov eax, {parts}", "xor edx, edx", "xrstor64 [rsp]"],
-    parts = RESTORED_STATE
+    call_with_fxsave = ["call r11", "mov r9, rax", "fxrstor64 [rsp]", "xor esi, esi", "mov eax, {munmap}", "syscall"],
+    munmap = libc::SYS_munmap
+);
+job!(
+    call_with_xsave = [
+        "call r11",
+        "mov r9, rax",
+        "mov eax, {parts}",
+        "xor edx, edx",
+        "xrstor64 [rsp]",
+        "xor esi, esi",
+        "mov eax, {munmap}",
+        "syscall"
+    ],
+    parts = RESTORED_STATE,
+    munmap = libc::SYS_munmap
 );
 assemble!(fn pop_flags = ["popfq"]);
 assemble!(fn pop_result = ["pop rax"]);
@@ -53,9 +65,6 @@ pub fn stub(thread: Tracee, original: &Registers, signal_mask: u64, job: Job, to
             Err(_) => (call_with_fxsave(), thread.register_set(VECTOR_SETS[1])?),
         },
     };
-    let restoring = start.len() as u64;
-    let after_job = STUB_ENTRY + restoring - no_job().len() as u64;
-
     let mut code =
         [&signal_mask.to_le_bytes(), &start[STUB_ENTRY as usize..], &push(old.eflags as u32), pop_flags()].concat();
     let low = [old.rax, old.rcx, old.rdx, old.rbx, old.rsp, old.rbp, old.rsi, old.rdi];
@@ -66,7 +75,7 @@ pub fn stub(thread: Tracee, original: &Registers, signal_mask: u64, job: Job, to
     }
     code.extend(jump_through_next_word().iter().chain(&old.rip.to_le_bytes()));
     let stack_pointer = top.offset(-RED_ZONE - stack.len() as i64).align_down(64);
-    Ok(Stub { code, stack, stack_pointer, after_job, restoring })
+    Ok(Stub { code, stack, stack_pointer })
 }
 
 /// The call with which a stub puts its thread back.
@@ -78,22 +87,22 @@ pub fn return_slot(stub: &Stub, code: ProcessAddress) -> ProcessAddress {
     code + (stub.code.len() as u64 - 8)
 }
 
-/// A frame starts this far past a multiple of 16.
-pub const SIGNAL_FRAME_PHASE: u64 = 8;
+const fn saved(register: i32) -> usize {
+    48 + 8 * register as usize
+}
 
-/// The offset and the value of a word that every frame has: the segment registers.
-pub const FRAME_SIGNATURE: (usize, u64) = (48 + 8 * libc::REG_CSGSFS as usize, 0x2b << 48 | USER_CODE_SEGMENT);
+pub const SIGNAL_FRAME: SignalFrame = SignalFrame {
+    phase: 8,
+    signature: (saved(libc::REG_CSGSFS), 0x2b << 48 | USER_CODE_SEGMENT),
+    alternate_stack: 24,
+    program_counter: saved(libc::REG_RIP),
+    stack_pointer: saved(libc::REG_RSP),
+};
 
-/// Where a frame describes the alternate stack.
-pub const FRAME_STACK: usize = 24;
-
-/// The frame that `bytes`, which are at `address`, start with. It points at the vector registers just above itself,
+/// Whether `bytes`, which are at `address`, start with a frame. It points at the vector registers just above itself,
 /// which a copy of it would not.
-pub fn signal_frame(bytes: &[u8], address: ProcessAddress) -> Option<SignalFrame> {
-    let saved = |register: i32| 48 + 8 * register as usize;
-    let vectors = word_at(bytes, saved(libc::REG_CR2 + 1))?.wrapping_sub(address.0);
-    let is_frame = (440..=520).contains(&vectors)
-        && word_at(bytes, saved(libc::REG_CSGSFS))? & 0xffff == USER_CODE_SEGMENT
-        && word_at(bytes, 16)? == 0;
-    is_frame.then(|| SignalFrame { program_counter: saved(libc::REG_RIP), stack_pointer: saved(libc::REG_RSP) })
+pub fn is_signal_frame(bytes: &[u8], address: ProcessAddress) -> bool {
+    word_at(bytes, saved(libc::REG_CR2 + 1)).is_some_and(|it| (440..=520).contains(&it.wrapping_sub(address.0)))
+        && word_at(bytes, saved(libc::REG_CSGSFS)).is_some_and(|segments| segments & 0xffff == USER_CODE_SEGMENT)
+        && word_at(bytes, 16) == Some(0)
 }
