@@ -133,16 +133,21 @@ fn writable_code_may_be_forbidden_before_a_change_of_root(folder: &Folder, way: 
 fn libraries_are_awaited_without_system_calls_under_a_filter(folder: &Folder) {
     let source = "#include <dlfcn.h>\n#include <linux/filter.h>\n#include <linux/seccomp.h>\n#include <sys/prctl.h>
         #include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
         struct sock_filter rules[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0), BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_tkill, 0, 1),
             BPF_STMT(BPF_RET, SECCOMP_RET_KILL_PROCESS), BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW)};
         int main() {
             prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
-            return prctl(PR_SET_SECCOMP, 2, &(struct sock_fprog){4, rules}) || !dlopen(\"./libhelper.so\", RTLD_NOW);
+            if (prctl(PR_SET_SECCOMP, 2, &(struct sock_fprog){4, rules})) return 1;
+            fork(), fork();
+            for (int round = 0; round < 5; round++) dlclose(dlopen(\"./libhelper.so\", RTLD_NOW));
+            while (wait(0) > 0) {}
         }";
     folder.run("gcc -O2 -xc - -o program").input(source).succeed();
     folder.compiler("gcc -O2 -shared -fPIC", "live/helper.c", "libhelper.so").succeed();
     folder.run("regraft count --component libhelper.so -- ./program").succeed();
-    assert_eq!(folder.report().entries("prepare"), 1);
+    assert_eq!(folder.report().entries("prepare"), 20);
     let refused = folder.run("regraft count --child program --component libhelper.so -- ./program").attempt();
     refused.assert_refused(125, &["seccomp"]);
     folder.run("regraft count --component program -- ./program").succeed();

@@ -134,7 +134,7 @@ impl Launched<'_> {
             Loading::Waiting => {
                 // The call that maps a file in the data folder might be forbidden by now.
                 self.storage = Storage::Shared;
-                self.family.members()?.iter().try_for_each(|(it, _)| self.attend(it, Some(Moment::Loading)))?;
+                self.family.members()?.iter().try_for_each(|(member, _)| self.serve_member(member))?;
             }
             Loading::GaveUp => {
                 self.is_gated = false;
@@ -145,6 +145,19 @@ impl Launched<'_> {
             }
         }
         Ok(())
+    }
+
+    /// One that is not at the gate may be in the middle of mapping a library, so only an error that lasts counts.
+    fn serve_member(&mut self, member: &Process) -> Result<()> {
+        for milliseconds in [1, 20, 200] {
+            match self.loader_calls(member) {
+                Ok(()) => return Ok(()),
+                Err(_) if !member.is_alive().unwrap_or(true) => return Ok(()),
+                Err(_) => self.prepared.retain(|_, prepared| !prepared.is_empty()),
+            }
+            std::thread::sleep(Duration::from_millis(milliseconds));
+        }
+        self.attend(member, Some(Moment::Loading))
     }
 
     fn is_child(&self, names: &[String]) -> bool {
