@@ -3,7 +3,10 @@
 
 use std::collections::BTreeSet;
 
-use crate::{BlockId, Body, Component, Edge, Exposure, Flow, FrameId, Procedure, ProcedureId, Row, Target};
+use crate::{
+    BlockId, Body, Component, Edge, Exposure, Flow, FrameId, Memory, Operand, Operation, Procedure, ProcedureId, Row,
+    Target,
+};
 
 pub struct Exit {
     pub procedure: ProcedureId,
@@ -25,6 +28,24 @@ pub fn is_part(procedure: &Procedure) -> bool {
     is_named_so || body.entries.first().is_some_and(|&entry| !has_no_frame(body, body.blocks[entry].frame))
 }
 
+/// Whether a block returns to an address that it has just stored, and so is really a jump through a pointer.
+fn replaces_return_address(procedure: &Procedure, block: BlockId) -> bool {
+    let body = procedure.body();
+    let top = Operand::Memory(Memory::at(body.architecture.convention().stack_pointer, 0));
+    let &[store, _] = body.instructions(block) else { return false };
+    matches!(procedure.operation(store), Operation::Move { to, .. } if to == top)
+}
+
+/// What a jump to a retpoline stands for: a return, or a jump through a pointer. It starts with a call of its own end.
+pub fn retpoline(component: &Component, id: ProcedureId) -> Option<Flow> {
+    let procedure = &component.procedures[id];
+    let body = procedure.body();
+    let &[start, end] = &body.entries[..] else { return None };
+    let calls_end = body.flow(start) == Flow::Call && body.target(body.terminator(start)?)? == Target::Procedure(id, 1);
+    (calls_end && body.flow(end) == Flow::Return && body.instructions(end).len() == 2)
+        .then(|| if replaces_return_address(procedure, end) { Flow::IndirectJump } else { Flow::Return })
+}
+
 /// The exits of a procedure, and of the parts that it jumps to.
 pub fn of(component: &Component, id: ProcedureId) -> Vec<Exit> {
     let mut pending: Vec<(ProcedureId, BlockId)> =
@@ -40,12 +61,15 @@ pub fn of(component: &Component, id: ProcedureId) -> Vec<Exit> {
         let (flow, last) = (body.flow(block), body.terminator(block));
         let is_frameless =
             has_no_frame(body, body.frame_at(block, body.instructions(block).len() - usize::from(last.is_some())));
+        let is_tail_call = || is_frameless && procedure.entries.iter().all(|entry| entry.exposure != Exposure::Label);
         if flow == Flow::Return {
-            exit(None, true);
+            let is_jump = replaces_return_address(procedure, block);
+            if !is_jump || is_tail_call() || retpoline(component, current).is_some() {
+                exit(None, !is_jump);
+            }
         } else if body.jumps_anywhere(block) {
-            let has_labels = procedure.entries.iter().any(|entry| entry.exposure == Exposure::Label);
             let is_to_import = matches!(last.and_then(|jump| body.target(jump)), Some(Target::ImportSlot(_)));
-            if is_to_import || (is_frameless && !has_labels) {
+            if is_to_import || is_tail_call() {
                 exit(None, false);
             }
         }
@@ -54,6 +78,11 @@ pub fn of(component: &Component, id: ProcedureId) -> Vec<Exit> {
             Target::Block(to) => visit(current, to),
             // Only the end of the procedure follows such a call, so it does not return.
             _ if flow.is_call() || flow == Flow::Trap => {}
+            Target::Procedure(other, 0) if let Some(meant) = retpoline(component, other) => {
+                if meant == Flow::Return || is_tail_call() {
+                    exit(Some(edge), meant == Flow::Return);
+                }
+            }
             Target::Procedure(other, entry) if entry != 0 || !is_frameless || is_part(&component.procedures[other]) => {
                 if let Some(&to) = component.procedures[other].body().entries.get(entry as usize) {
                     visit(other, to);

@@ -34,4 +34,5 @@ fn folders_are_merged(folder: &Folder) {
     folder.run("./counted 30").env("REGRAFT_DATA", "monday").succeed();
     folder.run("./counted 12").env("REGRAFT_DATA", "tuesday").succeed();
     assert_eq!(folder.run("regraft report monday tuesday").json().entries("tick"), 42);
+    assert_eq!(folder.run("regraft report monday tuesday ./monday/").json().entries("tick"), 42);
 }

@@ -17,8 +17,11 @@ pub fn default() -> PathBuf {
     env::var_os("REGRAFT_DATA").filter(|folder| !folder.is_empty()).unwrap_or_else(|| "regraft.data".into()).into()
 }
 
+/// A folder that is named twice is given once, since its results would count twice.
 pub fn or_default(named: &[PathBuf]) -> Vec<PathBuf> {
-    if named.is_empty() { vec![default()] } else { named.to_vec() }
+    let real = Vec::from_iter(named.iter().map(|folder| folder.canonicalize().unwrap_or_else(|_| folder.clone())));
+    let distinct = named.iter().enumerate().filter(|&(index, _)| !real[..index].contains(&real[index]));
+    if named.is_empty() { vec![default()] } else { distinct.map(|(_, folder)| folder.clone()).collect() }
 }
 
 /// A name that two rewritten files share only if they can count in the same file. It covers the description, which has

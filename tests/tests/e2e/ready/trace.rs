@@ -18,6 +18,11 @@ claims![
     signals_may_interrupt_any_probe: Architecture::ALL,
     no_call_is_lost_by_threads_and_forks: ["gcc -O2", "gcc -O2 -static"],
     calls_nest_across_components,
+    calls_nest_through_retpolines: [
+        "gcc -O2 -fcf-protection=none -mindirect-branch=thunk -mfunction-return=thunk",
+        "gcc -O2 -fcf-protection=none -mindirect-branch=thunk-inline -mfunction-return=thunk-inline",
+        "clang-19 -O2 -mretpoline",
+    ],
     times_are_those_of_the_clock: Architecture::ALL,
     past_its_limit_a_trace_says_how_much_it_dropped,
     a_program_that_cannot_record_runs_on,
@@ -203,6 +208,24 @@ fn no_call_is_lost_by_threads_and_forks(folder: &Folder, compiler: &str) {
         run("./changed").assert_same_as(&run("./program"));
         assert_eq!(folder.run("regraft report").arg(lifestyle).json().entries("tick"), 600_000, "{lifestyle}");
     }
+}
+
+fn calls_nest_through_retpolines(folder: &Folder, compiler: &str) {
+    let source = "#define KEPT __attribute__((noinline))\nvolatile int step;
+        KEPT int leaf() { return ++step; }
+        KEPT int last() { return 4242 + step; }
+        int (*volatile pointer)() = leaf;
+        KEPT int dispatcher() {
+            static void *volatile labels[] = {&&again, &&again, &&done};
+            again: pointer();
+            goto *labels[step];
+            done: return last() + 1;
+        }
+        int main() { return dispatcher() != 4245; }";
+    folder.run(&format!("{compiler} -xc - -o program")).input(source).succeed();
+    folder.run("regraft trace --results --only main --only dispatcher --only l* -- ./program").succeed();
+    assert_eq!(longest_stacks(folder, ""), ["main;dispatcher;last", "main;dispatcher;leaf"]);
+    assert!(report(folder, "--format chrome").contains("0x1095"), "the dispatcher's result is missing");
 }
 
 fn calls_nest_across_components(folder: &Folder) {

@@ -1,8 +1,9 @@
 //! Finding a probe's values at its place.
 
+use regraft_ir::edit::exits;
 use regraft_ir::{
-    Component, EdgeKind, Flow, InstructionId, Memory, Operand, Operation, Procedure, Register, RegisterSet, Target,
-    Value,
+    Component, Edge, EdgeKind, Flow, InstructionId, Memory, Operand, Operation, Procedure, Register, RegisterSet,
+    Target, Value,
 };
 
 use super::Place;
@@ -141,8 +142,10 @@ impl<'a> Context<'a> {
     fn result(&self, register: Register) -> Result<Value, Lack> {
         let follows_call = matches!(self.place, Place::Edge(from, edge) if edge.kind == EdgeKind::Next
             && matches!(self.procedure.body().flow(from), Flow::Call | Flow::IndirectCall | Flow::SystemCall));
+        let returns_by_thunk = matches!(self.place, Place::Edge(_, Edge { to: Target::Procedure(thunk, 0), .. })
+            if exits::retpoline(self.component, thunk) == Some(Flow::Return));
         match self.flow() {
-            _ if follows_call => Ok(Value::Register(register)),
+            _ if follows_call || returns_by_thunk => Ok(Value::Register(register)),
             Flow::Return => Ok(Value::Register(register)),
             _ if self.leaves() => {
                 Err("it has a tail call, where there is no result yet; use At::Return, or a replacement")
