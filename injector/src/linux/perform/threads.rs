@@ -86,8 +86,8 @@ fn stop_waiting_thread(threads: &mut Threads, memory: &Memory, mappings: &[Mappi
 fn is_wait(call: &SystemCall) -> bool {
     /// By name, since not every instruction set has them all.
     const WAITS: &str = "read readv recvfrom recvmsg accept accept4 poll ppoll select pselect6 epoll_wait epoll_pwait \
-        epoll_pwait2 io_uring_enter nanosleep clock_nanosleep restart_syscall pause rt_sigsuspend rt_sigtimedwait wait4 \
-        waitid";
+        epoll_pwait2 io_uring_enter nanosleep clock_nanosleep restart_syscall pause rt_sigsuspend rt_sigtimedwait \
+        wait4 waitid";
     let operation = call.arguments[1] as i32 & libc::FUTEX_CMD_MASK;
     call.number == libc::SYS_futex && operation == libc::FUTEX_WAIT_BITSET
         || WAITS.split(' ').any(|it| it == call.name())

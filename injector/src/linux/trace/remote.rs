@@ -65,7 +65,18 @@ pub trait RemoteCalls {
     }
 
     fn call(&self, number: i64, arguments: &[u64]) -> Result<u64> {
-        self.try_call(number, arguments)?.map_err(|errno| Self::failure(&SystemCall::new(number, arguments), errno))
+        self.try_call(number, arguments)?.map_err(|errno| {
+            let mut error = Self::failure(&SystemCall::new(number, arguments), errno);
+            error.message += match (number, errno) {
+                (_, Errno::EMFILE) => "; raise the process's limit on descriptors (`ulimit -n`) with `prlimit`",
+                (libc::SYS_mmap, Errno::EAGAIN) => "; raise its limit on locked memory (`ulimit -l`) with `prlimit`",
+                (libc::SYS_mmap, Errno::ENOMEM) => {
+                    "; if it has a limit (`ulimit -v` or `-d`), raise that with `prlimit`"
+                }
+                _ => "",
+            };
+            error
+        })
     }
 
     fn put_words(&self, words: &[u64]) -> Result<u64> {

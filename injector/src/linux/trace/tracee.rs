@@ -41,7 +41,15 @@ impl Tracee {
     /// If the request takes `address` or `data` as a pointer into this process, it must be valid for that request.
     pub unsafe fn request(self, request: u32, address: usize, data: usize) -> Result<i64, Errno> {
         // SAFETY: the caller vouches for the pointers.
-        Errno::result(unsafe { libc::syscall(libc::SYS_ptrace, request as usize, self.0 as usize, address, data) })
+        let ask = || unsafe { libc::syscall(libc::SYS_ptrace, request as usize, self.0 as usize, address, data) };
+        match Errno::result(ask()) {
+            // An `exec` gives its thread the main one's id. The kernel obeys that id only once we take the news.
+            Err(Errno::ESRCH) if self.is_at_exec() => {
+                self.reap();
+                Errno::result(ask())
+            }
+            other => other,
+        }
     }
 
     pub fn command(self, request: impl TryInto<u32>, data: i32) -> Result<(), Errno> {
@@ -218,7 +226,7 @@ impl Tracee {
         observe(libc::P_ALL, 0, libc::__WNOTHREAD | if blocks { 0 } else { libc::WNOHANG })
     }
 
-    /// Takes the news of its end, and so passes it on to its parent.
+    /// Takes the news of its stop, or that of its end, which then passes on to its parent.
     pub fn reap(self) {
         // SAFETY: the status may be null.
         unsafe { libc::waitpid(self.0, std::ptr::null_mut(), libc::__WALL | libc::WNOHANG) };
@@ -229,15 +237,29 @@ impl Tracee {
         process::tracer_of(self.0) == Some(nix::unistd::gettid().as_raw())
     }
 
+    fn is_at_exec(self) -> bool {
+        matches!(peek_at_news(libc::P_PID, self.0, libc::WNOHANG), Ok(Some((_, Stop::Event(libc::PTRACE_EVENT_EXEC)))))
+    }
+
     fn is_own_child(self) -> bool {
         Stat::of(self.0).is_ok_and(|stat| stat.parent() == std::process::id() as Pid)
             && process::owner_of(self.0) == Some(self.0)
     }
 }
 
-/// Looks without taking: a signal whose stop has been taken is lost if we die before we pass it on. The end of our own
-/// child is left for whoever waits for it.
+/// Takes only the news of an end, and leaves that of our own child for whoever waits for it.
 fn observe(kind: libc::idtype_t, id: Pid, flags: i32) -> Result<Option<(Tracee, Stop)>, Errno> {
+    let news = peek_at_news(kind, id, flags)?;
+    if let Some((thread, Stop::Ended(_))) = news
+        && !thread.is_own_child()
+    {
+        thread.reap();
+    }
+    Ok(news)
+}
+
+/// Looks without taking: a signal whose stop has been taken is lost if we die before we pass it on.
+fn peek_at_news(kind: libc::idtype_t, id: Pid, flags: i32) -> Result<Option<(Tracee, Stop)>, Errno> {
     let mut information = MaybeUninit::<libc::siginfo_t>::zeroed();
     let flags = flags | libc::WEXITED | libc::WNOWAIT | libc::__WALL;
     // SAFETY: the structure is zeroed, and the kernel fills in the fields of a child's signal, or none.
@@ -259,9 +281,6 @@ fn observe(kind: libc::idtype_t, id: Pid, flags: i32) -> Result<Option<(Tracee, 
         (_, 0, signal) => Stop::Signal(signal),
         (_, event, _) => Stop::Event(event),
     };
-    if matches!(stop, Stop::Ended(_)) && !thread.is_own_child() {
-        thread.reap();
-    }
     Ok(Some((thread, stop)))
 }
 

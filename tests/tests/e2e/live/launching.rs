@@ -25,6 +25,7 @@ claims![
     a_descendant_that_may_have_lost_privileges_is_a_failure,
     a_watched_command_gets_its_privileges,
     a_followed_command_may_trace_its_children,
+    any_thread_may_start_a_program,
     a_static_program_throws_from_a_handler: ["g++ -static", "g++ -static-pie -s"],
     faults_that_throw_are_spared_where_the_unwinder_cannot_be_told,
 ];
@@ -104,6 +105,18 @@ fn a_followed_command_may_trace_its_children(folder: &Folder) {
     let outcome = folder.run("regraft count --child program -- ./tracer ./program 12").succeed();
     assert!(outcome.text().starts_with("0 0\n") && outcome.stderr.contains("got another tracer"), "{outcome}");
     assert_eq!(folder.report().entries("tick"), 12);
+}
+
+fn any_thread_may_start_a_program(folder: &Folder) {
+    folder.compile("gcc -O2", "subjects/ticks.c");
+    let source = "#include <pthread.h>\n#include <unistd.h>
+        void *start(void *words) { execv(*(char **)words, words), _exit(1); }
+        int main(int count, char **words) { pthread_create(&(pthread_t){0}, 0, start, words + 1), pause(); }";
+    folder.run("gcc -O2 -pthread -xc - -o starter").input(source).succeed();
+    folder.run("regraft count --child program -- ./starter ./program 12").succeed();
+    assert_eq!(folder.report().entries("tick"), 12);
+    let watched = folder.run("regraft watch --on-crash -- ./starter /bin/echo started").succeed();
+    assert_eq!(watched.text(), "started\n");
 }
 
 const THROWING_FAULTS: &str = "portable/faulting_instructions_can_throw.cpp";

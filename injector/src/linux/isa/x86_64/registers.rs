@@ -99,8 +99,8 @@ impl Registers {
         self.interrupted_call(|_| None).is_some()
     }
 
-    /// Makes a call start afresh, unless a signal handler runs first: one that failed with `EINTR`, or one that would go
-    /// on through `restart_syscall` if that `is_forbidden`. Says whether there was one.
+    /// Makes a call start afresh, unless a signal handler runs first: one that failed with `EINTR`, or one that would
+    /// go on through `restart_syscall` if that `is_forbidden`. Says whether there was one.
     pub fn start_afresh(&mut self, _: Tracee, _: Option<&SystemCall>, is_forbidden: impl Fn() -> bool) -> Result<bool> {
         // A descriptor is gone even if closing it was interrupted.
         let has_failed = self.result() == -i64::from(libc::EINTR) && self.call_number() != libc::SYS_close;
