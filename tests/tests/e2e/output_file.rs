@@ -17,7 +17,7 @@ claims![
     several_files_go_into_a_folder,
     two_inputs_with_one_name_are_refused,
     permissions_are_kept: ["755", "700", "555", "644", "775"],
-    an_appended_payload_stays_at_the_end,
+    an_appended_payload_is_found_in_every_way,
     code_that_cannot_reach_its_data_works_or_is_refused,
     output_needs_no_further_library,
 ];
@@ -110,18 +110,20 @@ fn permissions_are_kept(folder: &Folder, octal: &str) {
     assert_eq!(folder.mode("counted"), mode);
 }
 
-fn an_appended_payload_stays_at_the_end(folder: &Folder) {
+fn an_appended_payload_is_found_in_every_way(folder: &Folder) {
     folder.compile("gcc -O2", "subjects/payload.c");
-    let mut random = fastrand::Rng::with_seed(1);
-    let size = 10_001_u32;
-    let payload: Vec<_> = (0..size).map(|_| random.u8(..)).chain(size.to_le_bytes()).collect();
-    folder.write_program("archive", &[folder.read("program"), payload.clone()].concat());
+    let (program, payload) = (folder.read("program"), payload());
+    folder.write_program("archive", &[&program[..], &payload].concat());
     folder.run("regraft rewrite archive -o once").succeed();
     folder.run("regraft count once -o twice").succeed();
-    for output in ["./once", "./twice"] {
-        assert!(folder.read(output).ends_with(&payload));
-        folder.assert_same_behaviour("./archive", output);
-    }
+    let run = |name| folder.run(&format!("./{name} {}", program.len())).text();
+    assert_eq!([run("once"), run("twice")], [run("archive"), run("archive")]);
+}
+
+/// What `subjects/payload.c` looks for.
+pub fn payload() -> Vec<u8> {
+    let (mut random, size) = (fastrand::Rng::with_seed(1), 10_001_u32);
+    (0..size).map(|_| random.u8(..)).chain(size.to_le_bytes()).collect()
 }
 
 fn code_that_cannot_reach_its_data_works_or_is_refused(folder: &Folder) {

@@ -9,6 +9,7 @@ use super::{STRUCTURED, assert_same_behaviour, compile};
 
 claims![
     a_payload_is_kept_and_a_signature_removed,
+    an_appended_payload_is_found_in_every_way: ["gcc -O2", "gcc -O2 -s"],
     headers_grow_when_a_file_is_rewritten_again_and_again: ["msvc -O2", "clang -O2 -fms-extensions"],
     mingws_symbols_are_still_found,
     guard_tables_list_the_new_code,
@@ -28,6 +29,21 @@ fn a_payload_is_kept_and_a_signature_removed(folder: &Folder) {
     assert_eq!(&output.bytes[output.sections_end()..], PAYLOAD);
     assert!(output.has_right_checksum() && output.directory(pe::IMAGE_DIRECTORY_ENTRY_SECURITY).is_none());
     assert_same_behaviour(folder, "counted.exe");
+}
+
+/// The headers outgrow their room on the way, which moves the sections.
+fn an_appended_payload_is_found_in_every_way(folder: &Folder, build: &str) {
+    compile(folder, build, "subjects/payload.c");
+    let program = folder.read("program.exe");
+    folder.write("archive.exe", [program.clone(), crate::output_file::payload()].concat());
+    let run = || wine::run(folder, &format!("archive.exe {}", program.len())).text();
+    let size_of_headers = |name| Pe::parse(folder.read(name)).headers().optional_header.size_of_headers.get(LE);
+    let expected = run();
+    for tool in ["rewrite", "rewrite", "rewrite", "rewrite", "count"] {
+        folder.run(&format!("regraft {tool} archive.exe -o archive.exe")).succeed();
+        assert_eq!(run(), expected);
+    }
+    assert!(size_of_headers("archive.exe") > size_of_headers("program.exe"));
 }
 
 fn headers_grow_when_a_file_is_rewritten_again_and_again(folder: &Folder, build: &str) {
@@ -51,6 +67,9 @@ fn mingws_symbols_are_still_found(folder: &Folder) {
     let symbols = |file| folder.run("llvm-readobj-19 --symbols").arg(file).text().replace(file, "");
     assert!(symbols("program.exe").contains("Name: dispatch"));
     assert!(symbols("counted.exe") == symbols("program.exe"));
+    let [input, output] = ["program.exe", "counted.exe"].map(|name| Pe::parse(folder.read(name)));
+    let symbols = &input.bytes[input.sections_end()..];
+    assert_eq!(output.bytes.windows(symbols.len()).filter(|&it| it == symbols).count(), 1, "they are no payload");
 }
 
 /// Wine does not enforce them, so they are read.

@@ -35,9 +35,6 @@ impl DebugFile {
         draft: &mut Draft<'_>,
     ) -> Result<Self> {
         let input = draft.input;
-        let old = input.bytes_at(input.directory(pe::IMAGE_DIRECTORY_ENTRY_DEBUG)).unwrap_or_default();
-        let old: &[ImageDebugDirectory] =
-            object::slice_from_bytes(old, old.len() / size_of::<ImageDebugDirectory>()).map_or(&[], |(old, _)| old);
         let record = tables.align(4);
         tables.bytes.extend([0; RECORD_HEAD + NAME_ROOM]);
         let own = ImageDebugDirectory {
@@ -51,7 +48,7 @@ impl DebugFile {
             pointer_to_raw_data: U32::default(),
         };
         let start = tables.end();
-        for entry in [&own].into_iter().chain(old.iter().filter(|entry| entry.typ != own.typ)) {
+        for entry in [&own].into_iter().chain(input.debug_entries().iter().filter(|entry| entry.typ != own.typ)) {
             tables.bytes.extend(object::bytes_of(entry));
         }
         let directory = Span::new(start, tables.end());

@@ -1,9 +1,10 @@
 //! Laying the output out: the headers, the input's sections, the new ones, and what followed the input's.
 //!
-//! That last part holds MinGW's symbols and any payload. Programs find a payload after their last section or from the
-//! file's end, and both still work.
+//! A program may look for an appended payload at a fixed offset, after its last section, or from the file's end. So
+//! the payload stays where it is, before the new sections, and is repeated after them.
 
 use std::mem::offset_of;
+use std::ops::Range;
 
 use object::pe::{self, ImageDataDirectory, ImageDosHeader, ImageNtHeaders64, ImageSectionHeader};
 use object::{LittleEndian as LE, U32};
@@ -78,19 +79,24 @@ impl<'a> Draft<'a> {
 
     pub fn finish(mut self, mut debug_file: Option<DebugFile>) -> Result<(Vec<u8>, Option<DebugFile>)> {
         let (input, rest_start) = (self.input, self.bytes.len());
+        let is_last =
+            |it: &Range<usize>| (rest_start..input.file.len()).contains(&it.start) && it.end >= input.file.len();
+        let rest = rest_start..input.signature().filter(is_last).map_or(input.file.len(), |signature| signature.start);
+        let mut shifts = Shifts { sections: 0, rest_start: rest_start as u32, rest: 0 };
+        if !self.sections.is_empty() {
+            if input.has_payload(rest.clone()) {
+                self.bytes.extend(&input.file[rest.clone()]);
+            }
+            shifts.sections = self.make_room_for_headers(rest_start)?;
+        }
         let mut table = input.sections.to_vec();
-        let mut shifts = Shifts { sections: self.make_room_for_headers()?, rest_start: rest_start as u32, rest: 0 };
         table.iter_mut().for_each(|section| shifts.apply(&mut section.pointer_to_raw_data));
         for section in std::mem::take(&mut self.sections) {
             table.push(self.append(section));
         }
         shifts.rest = (self.bytes.len() - rest_start) as u32;
         shifts.apply(&mut self.headers.file_header.pointer_to_symbol_table);
-
-        let signature = input.signature().filter(|range| rest_start <= range.start && range.end <= input.file.len());
-        let signature = signature.unwrap_or(rest_start..rest_start);
-        self.bytes.extend(&input.file[rest_start..signature.start]);
-        self.bytes.extend(&input.file[signature.end..]);
+        self.bytes.extend(&input.file[rest]);
         u32::try_from(self.bytes.len()).map_err(|_| WriteError::OutOfReach("the end of the file"))?;
         if input.signature().is_some() {
             self.set_directory(pe::IMAGE_DIRECTORY_ENTRY_SECURITY, Span::default())?;
@@ -118,11 +124,8 @@ impl<'a> Draft<'a> {
         self.headers.optional_header.file_alignment.get(LE) as usize
     }
 
-    /// Lets the section table grow, and returns how far that moved the sections in the file.
-    fn make_room_for_headers(&mut self) -> Result<u32> {
-        if self.sections.is_empty() {
-            return Ok(0);
-        }
+    /// Lets the section table grow, and returns how far that moved the sections in the file. They end at `sections_end`.
+    fn make_room_for_headers(&mut self, sections_end: usize) -> Result<u32> {
         let input = self.input;
         let old_end = input.sections_offset + size_of_val(input.sections);
         let end = old_end + self.sections.len() * size_of::<ImageSectionHeader>();
@@ -137,8 +140,10 @@ impl<'a> Draft<'a> {
         let is_in_the_way =
             |index| index != pe::IMAGE_DIRECTORY_ENTRY_BOUND_IMPORT && input.directory(index).overlaps(wanted);
         let stored = input.sections.iter().map(|section| input.stored(section)).filter(|range| !range.is_empty());
-        let first = stored.map(|range| range.start).min().unwrap_or(self.bytes.len());
+        let first = stored.map(|range| range.start).min().unwrap_or(sections_end);
+        let has_payload = self.bytes.len() > sections_end;
         if first < old_end
+            || (has_payload && size > sections_end)
             || (0..input.directories.len()).any(is_in_the_way)
             || input.sections.iter().map(memory_span).any(|span| !span.is_empty() && span.start.0 < size as u64)
             || input.sections.len() + self.sections.len() > u16::MAX.into()
@@ -146,8 +151,15 @@ impl<'a> Draft<'a> {
             return Err(WriteError::NoRoomForSections);
         }
         self.headers.optional_header.size_of_headers.set(LE, size as u32);
-        let shift = size.saturating_sub(first).next_multiple_of(self.alignment());
-        self.bytes.splice(first..first, std::iter::repeat_n(0, shift));
+        if size <= first {
+            return Ok(0);
+        }
+        // A payload must not move, so then the sections go past it.
+        let sections = self.bytes[first..sections_end].to_vec();
+        self.bytes.truncate(if has_payload { self.bytes.len() } else { first });
+        let shift = (self.bytes.len().max(size) - first).next_multiple_of(self.alignment());
+        self.bytes.resize(first + shift, 0);
+        self.bytes.extend(sections);
         Ok(shift as u32)
     }
 

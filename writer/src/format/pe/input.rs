@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use object::LittleEndian as LE;
-use object::pe::{self, ImageDataDirectory, ImageDosHeader, ImageNtHeaders64, ImageSectionHeader};
+use object::pe::{self, ImageDataDirectory, ImageDebugDirectory, ImageDosHeader, ImageNtHeaders64, ImageSectionHeader};
 use object::read::pe::ImageNtHeaders;
 use regraft_ir::{Address, Span};
 
@@ -82,6 +82,28 @@ impl<'a> Input<'a> {
     pub fn signature(&self) -> Option<Range<usize>> {
         let span = self.directory(pe::IMAGE_DIRECTORY_ENTRY_SECURITY);
         (!span.is_empty()).then_some(span.start.0 as usize..span.end.0 as usize)
+    }
+
+    pub fn debug_entries(&self) -> &'a [ImageDebugDirectory] {
+        let bytes = self.bytes_at(self.directory(pe::IMAGE_DIRECTORY_ENTRY_DEBUG)).unwrap_or_default();
+        object::slice_from_bytes(bytes, bytes.len() / size_of::<ImageDebugDirectory>()).map_or(&[], |(all, _)| all)
+    }
+
+    /// Whether a part of the file holds more than COFF symbols, debug data and padding.
+    pub fn has_payload(&self, part: Range<usize>) -> bool {
+        let (header, sized) = (&self.headers.file_header, |start: usize, size: usize| start..start + size);
+        let symbols = header.pointer_to_symbol_table.get(LE) as usize;
+        let size = header.number_of_symbols.get(LE) as usize * size_of::<pe::ImageSymbol>();
+        // The symbols' names follow them, and start with their own size.
+        let names =
+            self.file.get(symbols + size..).and_then(<[u8]>::first_chunk).map_or(0, |&it| u32::from_le_bytes(it));
+        let mut known = Vec::from_iter((symbols != 0).then(|| sized(symbols, size + names as usize)));
+        for entry in self.debug_entries() {
+            known.push(sized(entry.pointer_to_raw_data.get(LE) as usize, entry.size_of_data.get(LE) as usize));
+        }
+        let most_padding = self.headers.optional_header.file_alignment.get(LE) as usize;
+        let mut unknown = part.filter(|offset| !known.iter().any(|range| range.contains(offset))).enumerate();
+        unknown.any(|(count, offset)| self.file[offset] != 0 || count >= most_padding)
     }
 }
 
