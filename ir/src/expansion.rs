@@ -12,6 +12,17 @@ pub enum Step {
     Label(u8),
     /// Goes on at a label: always, or if the test holds.
     Skip(Option<Test>, u8),
+    /// The processor stops here, and Linux sends the thread this signal.
+    Fault(Signal),
+}
+
+/// The numbers are the same on every instruction set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Signal {
+    Illegal = 4,
+    Trap = 5,
+    Arithmetic = 8,
+    Segmentation = 11,
 }
 
 /// What an operation does with a register, and with how many of its low bits.

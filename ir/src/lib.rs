@@ -47,7 +47,7 @@ pub use changes::{AddedImport, Changes, Counters, ElfChanges, NeededVersion, PeC
 pub use component::{Component, Contents, Data, ElfFacts, Export, Import, ProcessTraits};
 pub use edit::Encoding;
 pub use effects::Effects;
-pub use expansion::{Role, Step};
+pub use expansion::{Role, Signal, Step};
 pub use float::{FloatOperator, Relations, Rounding};
 pub use handler::{Handler, Piece, Resumption, Scope};
 pub use id::{

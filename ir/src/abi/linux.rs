@@ -60,6 +60,7 @@ pub const PRCTL: Call = Call(157, 167);
 pub const FUTEX: Call = Call(202, 98);
 pub const GET_ROBUST_LIST: Call = Call(274, 100);
 pub const GETTID: Call = Call(186, 178);
+pub const TKILL: Call = Call(200, 130);
 pub const CLOCK_GETTIME: Call = Call(228, 113);
 /// Only on x86-64.
 pub const ARCH_PRCTL: Call = Call(158, -1);

@@ -40,6 +40,7 @@ impl ComponentState {
             import_signatures: stated.import_signatures.clone(),
             probes: None,
             relaxes_order: stated.relaxes_order,
+            assumes_scalars: stated.assumes_scalars,
         };
         for id in &request.procedures {
             if let Some(signature) = request.signatures.get_mut(id)

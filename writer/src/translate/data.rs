@@ -1,7 +1,9 @@
 //! The data that translated code takes along.
 //!
-//! Code may reach any part of a section from an address in it, so sections are copied whole. Their pointers to code
-//! and to imports are followed only in the variables that are seen to be used; the others lead to a trap.
+//! Code may reach any part of a section from an address in it, so sections are copied whole. A compiler may also fold
+//! an index into an address, which then lies before or after its section, and perhaps in another. So sections that lie
+//! close together are copied together, and keep their distances. Pointers to code and to imports are followed only in
+//! the variables that are seen to be used; the others lead to a trap.
 
 use std::collections::BTreeSet;
 
@@ -15,15 +17,40 @@ use super::library::lists;
 /// Sections that only the loader and the unwinder read.
 const TABLES: &str = ".eh_frame* .gcc_except_table* .dyn* .got* .plt* .rel* .note* .gnu* .hash* .interp* \
     .init_array* .fini_array* segment*";
-/// A compiler may fold an index into an address, and so name a place this far outside its section.
+/// How far outside its section a folded address may lie.
 const FURTHEST_OUTSIDE: u64 = 4096;
-/// Writable sections stay together, unless that writes out more zeros than this.
-const LARGEST_JOINED: u64 = 1 << 20;
+/// Joining sections writes out their zeros, so it stops at this size.
+const LARGEST_JOINED: u64 = 256 << 20;
+
+/// Sections that are copied together.
+struct Region {
+    name: Box<str>,
+    span: Span,
+    /// Each constant section, and each run of writable ones.
+    parts: Vec<Span>,
+    alignment: u64,
+    is_code: bool,
+}
+
+impl Region {
+    /// Where its copy starts, so that every section stays aligned.
+    fn origin(&self) -> Address {
+        Address(self.span.start.0 & !(self.alignment - 1))
+    }
+
+    fn pointers<'a>(&'a self, image: &'a Image<'_>) -> impl Iterator<Item = &'a (Address, Pointee)> {
+        self.parts.iter().flat_map(|&part| pointers(part, image))
+    }
+}
+
+fn distance(span: Span, address: Address) -> u64 {
+    span.start.0.saturating_sub(address.0).max(address.0.saturating_add(1).saturating_sub(span.end.0))
+}
 
 #[derive(Default)]
 pub struct Statics {
-    /// The runs of the file that could be copied, with their names.
-    regions: Vec<(Box<str>, Span)>,
+    /// All that could be copied.
+    regions: Vec<Region>,
     /// The indexes of the regions that are copied, in the order of their data ids.
     copied: IndexSet<usize>,
     /// The starts of the variables that are used.
@@ -36,24 +63,40 @@ pub struct Statics {
 
 impl Statics {
     pub fn new(image: &Image<'_>) -> Self {
-        let mut regions: Vec<(Box<str>, Span)> = Vec::new();
+        let mut regions: Vec<Region> = Vec::new();
         for data in image.component.data.values().iter().filter(|data| !lists(TABLES, &data.name)) {
             let Contents::Original(span) = data.contents else { continue };
-            let are_writable = |last: Span| !image.is_constant(last.start) && !image.is_constant(span.start);
-            match regions.last_mut() {
-                Some((_, last)) if are_writable(*last) && span.end - last.end <= LARGEST_JOINED => last.end = span.end,
-                _ => regions.push((data.name.clone(), span)),
+            let is_code = image.component.procedures.values().iter().any(|it| span.overlaps(it.span));
+            let (name, alignment) = (data.name.clone(), 1 << span.start.0.trailing_zeros().min(12));
+            let is_close = |last: Span| {
+                distance(last, span.start) <= FURTHEST_OUTSIDE + 1 && span.end - last.start <= LARGEST_JOINED
+            };
+            let Some(last) = regions.last_mut().filter(|last| !is_code && !last.is_code && is_close(last.span)) else {
+                regions.push(Region { name, span, parts: vec![span], alignment, is_code });
+                continue;
+            };
+            (last.span.end, last.alignment) = (span.end.max(last.span.end), alignment.max(last.alignment));
+            match last.parts.last_mut() {
+                _ if image.is_constant(span.start) => last.parts.push(span),
+                Some(part) if !image.is_constant(part.start) => part.end = last.span.end,
+                _ => {
+                    last.parts.push(span);
+                    last.name = name;
+                }
             }
         }
         Self { regions, is_left: image.probes.is_some(), ..Self::default() }
     }
 
-    fn region(&self, address: Address) -> Option<usize> {
-        let distance = |span: Span| {
-            span.start.0.saturating_sub(address.0).max((address.0.saturating_add(1)).saturating_sub(span.end.0))
-        };
-        let nearest = (0..self.regions.len()).min_by_key(|&index| distance(self.regions[index].1))?;
-        (distance(self.regions[nearest].1) <= FURTHEST_OUTSIDE).then_some(nearest)
+    fn region(&self, address: Address) -> Result<usize, Reason> {
+        let among_code = self.regions.iter().position(|it| it.is_code && it.span.contains(address));
+        let is_near = |region: &Region| !region.is_code && distance(region.span, address) <= FURTHEST_OUTSIDE;
+        match (among_code, self.regions.iter().position(is_near)) {
+            (Some(index), _) => Ok(index),
+            (None, Some(index)) if !self.regions[index + 1..].iter().any(is_near) => Ok(index),
+            (None, Some(_)) => Err(Reason::Uses("an address that may belong to either of two sections")),
+            (None, None) => Err(LOADERS_TABLES),
+        }
     }
 
     /// The copy of some data that was [used](Self::note_use).
@@ -61,8 +104,8 @@ impl Statics {
         if self.is_left {
             return Some(Target::Data(DataId::new(0), address.0 as i32));
         }
-        let region = self.region(address)?;
-        let offset = address.relative_to(self.regions[region].1.start) as i32;
+        let region = self.region(address).ok()?;
+        let offset = address.relative_to(self.regions[region].origin()) as i32;
         Some(Target::Data(DataId::new(self.copied.get_index_of(&region)?), offset))
     }
 
@@ -79,9 +122,10 @@ impl Statics {
                 Referent::Label | Referent::Import(..) => {}
                 Referent::Data if self.is_left => {}
                 Referent::Data => {
-                    let region = self.region(address).ok_or(LOADERS_TABLES)?;
+                    let region = self.region(address)?;
                     self.copy(region, image);
-                    let extent = extent(address, self.regions[region].1, image);
+                    let nearest = self.regions[region].parts.iter().min_by_key(|&&part| distance(part, address));
+                    let extent = extent(address, *nearest.expect("a region has a section"), image);
                     if self.used.insert(extent.start) {
                         self.follow(extent, image, &mut pending)?;
                     }
@@ -94,10 +138,10 @@ impl Statics {
     /// Copies a region, and those that it points into.
     fn copy(&mut self, region: usize, image: &Image<'_>) {
         if self.copied.insert(region) {
-            for (_, pointee) in pointers(self.regions[region].1, image) {
-                if let &Pointee::Own(address) = pointee
+            for (_, pointee) in Vec::from_iter(self.regions[region].pointers(image).cloned()) {
+                if let Pointee::Own(address) = pointee
                     && image.procedure_around(address).is_none()
-                    && let Some(other) = self.region(address)
+                    && let Ok(other) = self.region(address)
                 {
                     self.copy(other, image);
                 }
@@ -135,17 +179,19 @@ impl Statics {
     /// Makes the copies. `code` gives the new target of a procedure or an import, or with `None`, that of the trap.
     pub fn finish(&self, image: &mut Image<'_>, code: impl Fn(Option<Referent>) -> Target) -> Vec<Data> {
         let copy = |&region: &usize| {
-            let (name, span) = self.regions[region].clone();
-            let (stored, size) = (image.source.bytes(span.start), span.size() as usize);
-            let alignment = 1 << span.start.0.trailing_zeros().min(12);
-            if stored.is_empty() {
-                return Data { name, contents: Contents::Zeroed(span.size()), alignment };
+            let region = &self.regions[region];
+            let (name, alignment, origin) = (region.name.clone(), region.alignment, region.origin());
+            if region.parts.iter().all(|part| image.source.bytes(part.start).is_empty()) {
+                return Data { name, contents: Contents::Zeroed(region.span.end - origin), alignment };
             }
-            let mut bytes = stored[..size.min(stored.len())].to_vec();
-            bytes.resize(size, 0);
-            let mut targets = Vec::new();
-            for (slot, pointee) in pointers(span, image).to_vec() {
-                let (offset, is_followed) = ((slot - span.start) as usize, self.followed.contains(&slot));
+            let (mut bytes, mut targets) = (vec![0; (region.span.end - origin) as usize], Vec::new());
+            for part in &region.parts {
+                let stored = image.source.bytes(part.start);
+                let size = stored.len().min(part.size() as usize);
+                bytes[(part.start - origin) as usize..][..size].copy_from_slice(&stored[..size]);
+            }
+            for (slot, pointee) in Vec::from_iter(region.pointers(image).cloned()) {
+                let (offset, is_followed) = ((slot - origin) as usize, self.followed.contains(&slot));
                 let Some(word) = bytes.get_mut(offset..offset + 8) else { continue };
                 word.fill(0);
                 let target = match pointee {
@@ -171,7 +217,7 @@ impl Statics {
                 };
                 targets.push((offset as u32, target));
             }
-            let is_constant = targets.is_empty() && image.is_constant(span.start);
+            let is_constant = targets.is_empty() && region.parts.iter().all(|part| image.is_constant(part.start));
             let contents =
                 if is_constant { Contents::Constant(bytes) } else { Contents::Variable { bytes, pointers: targets } };
             Data { name, contents, alignment }

@@ -130,7 +130,7 @@ impl Demand {
         match graph.nodes[node].exit {
             Exit::Branch(test, _) => _ = demand.operation(Operation::Branch(test), None),
             Exit::Return => demand.need_all(view.own.outputs),
-            Exit::Go(_) | Exit::Dispatch { .. } | Exit::Trap => {}
+            Exit::Go(_) | Exit::Dispatch { .. } | Exit::Trap(_) => {}
         }
         demand
     }

@@ -60,6 +60,10 @@ pub enum TranslateError {
     NoLinkage,
     #[error("its data points at {0}, whose address only the loader knows")]
     PointerToImport(String),
+    #[error(
+        "it uses {0} of another library, whose layout may differ between the ABIs; give --assume-scalars if it does not"
+    )]
+    ImportedVariable(String),
 }
 
 fn needed_by(root: &Option<String>) -> String {

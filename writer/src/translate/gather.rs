@@ -109,7 +109,7 @@ impl Gatherer<'_, '_> {
                 }
                 Operation::IndirectJump(_) => self.dispatch(owner, id)?,
                 Operation::Return => Exit::Return,
-                Operation::Trap => Exit::Trap,
+                Operation::Trap => Exit::Trap(None),
                 _ => {
                     let site = body.frames[body.instruction(id).frame].call_site;
                     if site.is_some_and(|site| site.landing_pad.is_some()) && self.image.probes.is_none() {
@@ -123,9 +123,8 @@ impl Gatherer<'_, '_> {
                     }
                     if self.image.returns.after_call(self.image.component, owner, block) {
                         continue;
-                    } else {
-                        Exit::Trap
                     }
+                    Exit::Trap(None)
                 }
             };
             self.end(exit);
@@ -240,7 +239,8 @@ impl Gatherer<'_, '_> {
         let mut transfer = None;
         for step in steps {
             let (exit, onward) = match step {
-                Step::Do(Operation::Trap) if instruction.flow != Flow::Trap => (Exit::Trap, self.new_node()),
+                // A probe makes no system call that its tool did not declare.
+                Step::Fault(signal) => (Exit::Trap(self.image.probes.is_none().then_some(signal)), self.new_node()),
                 Step::Do(operation) => {
                     transfer = self.operation(operation, place)?;
                     continue;
@@ -255,7 +255,7 @@ impl Gatherer<'_, '_> {
             self.graph.nodes[onward].rank = self.next_rank();
             self.current = onward;
         }
-        Ok(transfer)
+        Ok(if instruction.flow == Flow::Trap { Some(Operation::Trap) } else { transfer })
     }
 
     fn operation(&mut self, mut operation: Operation, place: Option<Place>) -> Result<Option<Operation>, Reason> {

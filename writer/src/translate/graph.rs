@@ -2,7 +2,7 @@
 //!
 //! Only an `Extend` loads, and only a `Move` stores. Pushes and pops are spelled out.
 
-use regraft_ir::{Address, Operation, ProcedureId, Register, RegisterSet, Test};
+use regraft_ir::{Address, Operation, ProcedureId, Register, RegisterSet, Signal, Test};
 
 /// Temporaries for the operations that one step is split into. Their indexes are unused by real registers and flags.
 pub const SCRATCH: [Register; 3] = [Register::from_index(88), Register::from_index(89), Register::from_index(90)];
@@ -84,7 +84,8 @@ pub enum Exit {
         otherwise: Option<usize>,
     },
     Return,
-    Trap,
+    /// With the signal that the source would get, unless the source never gets here.
+    Trap(Option<Signal>),
 }
 
 /// A node's place in the layout: lower ranks come first.
@@ -110,7 +111,7 @@ impl Node {
             Exit::Go(to) => vec![*to],
             Exit::Branch(_, both) => both.to_vec(),
             Exit::Dispatch { cases, otherwise, .. } => cases.iter().map(|&(_, to)| to).chain(*otherwise).collect(),
-            Exit::Return | Exit::Trap => Vec::new(),
+            Exit::Return | Exit::Trap(_) => Vec::new(),
         }
     }
 }
@@ -128,7 +129,7 @@ pub struct Graph {
 
 impl Graph {
     pub fn add(&mut self, at: Address, rank: Rank) -> usize {
-        self.nodes.push(Node { items: Vec::new(), exit: Exit::Trap, at, rank });
+        self.nodes.push(Node { items: Vec::new(), exit: Exit::Trap(None), at, rank });
         self.nodes.len() - 1
     }
 

@@ -13,7 +13,7 @@ use regraft_ir::{ProcedureId, Register, RegisterSet};
 use super::convention::FLOAT_ARGUMENTS;
 use super::demand;
 use super::error::Reason;
-use super::graph::{Action, Call, Callee};
+use super::graph::{Action, Call, Callee, Graph};
 use super::interfaces::Interfaces;
 use super::{Failure, Translator, library};
 
@@ -60,6 +60,18 @@ impl Guesses {
         }
         Ok(this)
     }
+}
+
+/// An import that is not known to be a function, or to be the same on both instruction sets.
+pub(super) fn imported_variable<'a>(Translator { graphs, image, request, .. }: &'a Translator<'_>) -> Option<&'a str> {
+    let is_called = |import| graphs.values().flat_map(Graph::calls).any(|it| it.1.callee == Callee::Import(import));
+    let is_known = |name: &str| {
+        request.import_signatures.contains_key(name)
+            || library::signature(name).is_some()
+            || library::passes_only_scalars(name)
+            || library::lists(library::VARIABLES, name)
+    };
+    image.imports.iter().zip(0..).find(|&(name, import)| !is_known(name) && !is_called(import)).map(|it| &**it.0)
 }
 
 /// A variadic procedure saves the registers whole, up to the last, whatever is in them.

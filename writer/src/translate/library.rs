@@ -29,6 +29,9 @@ const SCALAR_FUNCTIONS: &str = "\
     fdopen fgets fgetc fputc getc putc getchar ungetc feof ferror fseek ftell rewind perror lseek lseek64 getpid time \
     rand srand abs labs ldexp frexp modf sinh cosh tanh fabs copysign lround lrint";
 
+/// Variables that are the same on both instruction sets.
+pub const VARIABLES: &str = "stdin stdout stderr environ __environ optarg optind opterr optopt __stack_chk_guard";
+
 /// Why some functions cannot be called from translated code, and their names.
 const PROBLEMS: [(&str, &str); 8] = [
     ("finds thread-local storage", "__tls_get_addr"),

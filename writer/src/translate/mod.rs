@@ -55,6 +55,8 @@ pub struct Request {
     pub probes: Option<ProbeRules>,
     /// Plain loads and stores need not keep the source's order between threads.
     pub relaxes_order: bool,
+    /// The user vouches that imported variables have one layout on both instruction sets.
+    pub assumes_scalars: bool,
 }
 
 /// The rules for translating a tool's probes. Their data is copied by other means, nothing unwinds through them, and
@@ -105,7 +107,11 @@ pub fn translate(
         referents: FxHashMap::default(),
         guard: None,
     };
-    translator.run().map_err(|(id, refusal)| translator.explain(id, refusal))
+    let translation = translator.run().map_err(|(id, refusal)| translator.explain(id, refusal))?;
+    match guesses::imported_variable(&translator).filter(|_| !request.assumes_scalars && request.probes.is_none()) {
+        Some(name) => Err(TranslateError::ImportedVariable(name.into())),
+        None => Ok(translation),
+    }
 }
 
 /// A refusal, and the procedure that it is about.

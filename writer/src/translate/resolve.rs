@@ -27,7 +27,7 @@ pub fn resolve(graph: &mut Graph, image: &mut Image<'_>) -> Result<Vec<(Address,
     for (index, state) in states.into_iter().enumerate() {
         let items = std::mem::take(&mut graph.nodes[index].items);
         let Some(mut state) = state else {
-            graph.nodes[index].exit = Exit::Trap;
+            graph.nodes[index].exit = Exit::Trap(None);
             continue;
         };
         for item in items {

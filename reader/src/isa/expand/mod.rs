@@ -137,6 +137,10 @@ impl Steps {
         self.float(FloatOperator::Holds(relations), width, &[left, right])
     }
 
+    pub fn fault(&mut self, signal: regraft_ir::Signal) {
+        self.steps.push(Step::Fault(signal));
+    }
+
     pub fn label(&mut self) -> u8 {
         self.labels += 1;
         self.labels - 1

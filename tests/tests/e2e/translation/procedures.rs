@@ -22,6 +22,7 @@ claims![
     scalar_procedures_need_no_debug_information: builds(&["gcc -O1", "clang-19 -O2 -fno-vectorize"]),
     signatures_are_read_across_units_and_from_old_definitions: builds(&["gcc -O2", "gcc -O2 -flto"]),
     debians_zlib_computes_the_same: DIRECTIONS,
+    faults_keep_their_signals_and_sections_their_distances: DIRECTIONS,
     a_stated_signature_carries_structures: DIRECTIONS,
     the_object_suits_other_linkers_and_does_not_depend_on_threads: DIRECTIONS,
 ];
@@ -71,6 +72,12 @@ fn signatures_are_read_across_units_and_from_old_definitions(folder: &Folder, bu
     build.library(folder, "declarations.c", "-g");
     direction.translate(folder, "liboriginal.so").args(only(&["scale", "old_style"])).succeed();
     direction.assert_same_results(folder, "declarations.c", "", "liboriginal.so");
+}
+
+fn faults_keep_their_signals_and_sections_their_distances(folder: &Folder, direction: Direction) {
+    Build(direction, "gcc -O2").library(folder, "edges.c", "-g");
+    direction.translate(folder, "liboriginal.so").args(only(&["t_*"])).succeed();
+    direction.assert_same_results(folder, "edges.c", "", "liboriginal.so");
 }
 
 fn debians_zlib_computes_the_same(folder: &Folder, direction: Direction) {

@@ -47,6 +47,8 @@ fn what_differs_between_the_machines_is_refused(folder: &Folder, direction: Dire
             "layout differs",
         ),
         ("#include <stdarg.h>\nint odd(va_list list) { return va_arg(list, int); }", "va_list"),
+        ("extern struct { long size; } last; long odd(void) { return last.size; }", "last of another library"),
+        ("int n = 1; char pool[1 << 29]; long odd(long i) { return n + pool[i]; }", "either of two sections"),
     ];
     for (source, reason) in cases {
         assert_refused(folder, direction, (LIBRARY, source), &["odd", reason]);

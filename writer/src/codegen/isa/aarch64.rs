@@ -1,7 +1,7 @@
 //! What the generator knows of AArch64. It uses nothing newer than ARMv8.0.
 
 use regraft_ir::BinaryOperator::{Add, And, Or, Subtract, Xor};
-use regraft_ir::{Register, RegisterSet, Width};
+use regraft_ir::{Register, RegisterSet, Signal, Width};
 
 use super::Role::{Input, LateInput, Output};
 use super::{Isa, Native};
@@ -23,6 +23,7 @@ pub(super) static ISA: Isa = Isa {
     temporaries: RegisterSet::of(&[x(9), x(10), x(11), x(12), x(13)]),
     pushes_registers: false,
     chains_frames: true,
+    trap_signal: Signal::Trap,
 
     overwrites_operand: false,
     has_memory_operands: false,

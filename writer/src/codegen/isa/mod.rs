@@ -3,7 +3,7 @@
 mod aarch64;
 pub mod x86_64;
 
-use regraft_ir::{Architecture, BinaryOperator, Register, RegisterSet, Width};
+use regraft_ir::{Architecture, BinaryOperator, Register, RegisterSet, Signal, Width};
 
 use super::select::Location;
 
@@ -26,6 +26,7 @@ pub struct Isa {
     pub pushes_registers: bool,
     /// Whether profilers expect each procedure that calls to link its frame to its caller's.
     pub chains_frames: bool,
+    pub trap_signal: Signal,
 
     /// Whether most instructions put their result in their first operand.
     pub overwrites_operand: bool,

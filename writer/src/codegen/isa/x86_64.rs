@@ -1,7 +1,7 @@
 //! What the generator knows of x86-64, and the instructions for the GS segment, which only it has.
 
 use iced_x86::{Code, Encoder, IcedError, Instruction, MemoryOperand, Register as X86};
-use regraft_ir::{Register, RegisterSet, Width};
+use regraft_ir::{Register, RegisterSet, Signal, Width};
 
 use super::Role::{Input, Output, OutputIn, Overwrite};
 use super::{Isa, Native};
@@ -23,6 +23,7 @@ pub(super) static ISA: Isa = Isa {
     temporaries: RegisterSet::of(&[RAX, R11]),
     pushes_registers: true,
     chains_frames: false,
+    trap_signal: Signal::Illegal,
 
     overwrites_operand: true,
     has_memory_operands: true,

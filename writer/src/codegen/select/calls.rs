@@ -1,7 +1,8 @@
 //! Entering, calling and leaving, in the target's own slots.
 
 use regalloc2::Operand;
-use regraft_ir::{Register, Target, Width};
+use regraft_ir::abi::linux;
+use regraft_ir::{Register, Signal, Target, Width};
 
 use super::memory::{Location, Start};
 use super::{Constant, Held, Selector, Value};
@@ -118,7 +119,7 @@ impl Selector {
     /// A system call of Linux. A `wrapper` takes the instruction's place, and changes no more than it would.
     pub fn system_call(&mut self, number: i64, arguments: &[Value], wrapper: Option<Target>) -> Value {
         let architecture = self.code.convention.architecture;
-        let roles = regraft_ir::abi::linux::system_calls(architecture);
+        let roles = linux::system_calls(architecture);
         let opcode = if wrapper.is_some() { Opcode::LeafCall } else { Opcode::SystemCall };
         let mut call = Instruction::new(opcode, Width::W64);
         (call.target, call.clobbers) = (wrapper, roles.clobbers);
@@ -128,6 +129,16 @@ impl Selector {
         let result = self.receive(&mut call, architecture.convention().results[0]);
         self.push(call);
         result
+    }
+
+    /// Ends the block with a signal. If that is ignored, or its handler returns, a trap follows.
+    pub fn raise(&mut self, signal: Signal) {
+        if signal != self.isa.trap_signal {
+            let architecture = self.code.convention.architecture;
+            let thread = self.system_call(linux::GETTID.number(architecture), &[], None);
+            self.system_call(linux::TKILL.number(architecture), &[thread, Constant(signal as i64)], None);
+        }
+        self.trap();
     }
 
     /// Every argument must be in a register.

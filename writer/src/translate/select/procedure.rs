@@ -138,7 +138,8 @@ impl Walker<'_> {
                     results.into_iter().map(|(register, carrier)| (Slot::Register(carrier), self.state.get(register)));
                 self.selector.leave(&results.collect());
             }
-            Exit::Trap | Exit::Dispatch { .. } => self.selector.trap(),
+            Exit::Trap(Some(signal)) => self.selector.raise(signal),
+            Exit::Trap(None) | Exit::Dispatch { .. } => self.selector.trap(),
         }
         Ok(())
     }

@@ -5,14 +5,15 @@ mod integer;
 mod memory;
 mod vector;
 
-use regraft_ir::{Condition, Effects, Fence, Operand, Operation, Register, Step, Width};
+use regraft_ir::{Condition, Effects, Fence, Operand, Operation, Register, Signal, Step, Width};
 
 use super::word::{Field, Group, Word, condition};
 use crate::isa::expand::Steps;
 
 pub fn of(word: Word) -> Option<Vec<Step>> {
     if let Some(operation) = super::lift::operation(word).filter(|_| !word.is(0x3f20_0c00, 0x3820_0000)) {
-        return Some(vec![Step::Do(operation)]);
+        let signal = if word.is(0xffe0_001f, 0xd420_0000) { Signal::Trap } else { Signal::Illegal };
+        return Some(vec![if operation == Operation::Trap { Step::Fault(signal) } else { Step::Do(operation) }]);
     }
     // The patterns below do not rule out every unallocated word.
     super::parse(word).filter(|_| super::effects::of(word) != Effects::UNKNOWN)?;

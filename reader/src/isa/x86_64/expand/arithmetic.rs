@@ -3,7 +3,7 @@
 use iced_x86::Mnemonic;
 use regraft_ir::BinaryOperator::{Add, And, Divide, Multiply, MultiplyHigh, Or, Subtract, Xor};
 use regraft_ir::Condition::{AboveOrEqual, Equal, NotEqual};
-use regraft_ir::{Extension, Operation, Register, Width};
+use regraft_ir::{Extension, Register, Signal, Width};
 
 use super::{Expander, RAX, RDX};
 use crate::isa::expand::{LEFT, RIGHT, SIGNED_RIGHT, Steps, sign_bit};
@@ -102,7 +102,7 @@ impl Expander<'_> {
             steps.skip_unless_zero(fits, done);
         }
         steps.bind(fault);
-        steps.push(Operation::Trap);
+        steps.fault(Signal::Arithmetic);
         steps.bind(done);
         let product = steps.wide(Multiply, quotient, divisor);
         let remainder = steps.wide(Subtract, low, product);

@@ -7,7 +7,7 @@ mod strings;
 mod vector;
 
 use iced_x86::{Instruction, MemorySize, Mnemonic, OpKind, Register as X86};
-use regraft_ir::{BinaryOperator, Condition, Fence, Operand, Operation, Register, Step, Width};
+use regraft_ir::{BinaryOperator, Condition, Fence, Operand, Operation, Register, Signal, Step, Width};
 
 use super::operation::{self, Operands};
 use crate::isa::expand::{LEFT, RIGHT, Steps};
@@ -93,7 +93,9 @@ impl Expander<'_> {
                 self.steps.set_flag(Register::CARRY, opposite);
             }
             M::Mfence | M::Lfence | M::Sfence => self.steps.push(Operation::Fence(Fence::All)),
-            M::Int3 | M::Hlt | M::Ud1 => self.steps.push(Operation::Trap),
+            M::Int3 => self.steps.fault(Signal::Trap),
+            M::Hlt => self.steps.fault(Signal::Segmentation),
+            M::Ud1 | M::Ud2 => self.steps.fault(Signal::Illegal),
             M::Rdfsbase if instruction.code() == iced_x86::Code::Rdfsbase_r64 => {
                 self.steps.push(Operation::ThreadIdentity(self.operands.register(0)?));
             }
