@@ -8,6 +8,7 @@ mod analyses;
 mod disassemble;
 mod link;
 mod steps;
+mod windows;
 
 use std::fs;
 use std::path::{Path, PathBuf};

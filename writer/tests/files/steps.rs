@@ -8,7 +8,7 @@ use regraft_ir::text::Printer;
 use regraft_ir::{Architecture, BlockId, Component, EdgeKind, Id, ProcedureId, verify};
 use regraft_writer::Request;
 
-use crate::{analyses, link};
+use crate::{analyses, link, windows};
 
 /// Returns what the step prints.
 pub fn run(component: &mut Component, step: &[&str]) -> Result<String, Failed> {
@@ -26,6 +26,7 @@ pub fn run(component: &mut Component, step: &[&str]) -> Result<String, Failed> {
         ["counters", ref options @ ..] => link::add_counters(component, options).map(|()| String::new())?,
         ["splice", block, from, to, new] => splice(component, block_named(block)?, from.parse()?..to.parse()?, new)?,
         ["translate"] => translate(component)?,
+        ["link", "windows"] => windows::listing(component)?,
         ["link"] => link::listing(component, 0)?,
         ["link", "after", megabytes, "MiB"] => link::listing(component, megabytes.parse::<u64>()? << 20)?,
         _ => edit_body(component, step)?,
