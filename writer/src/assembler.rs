@@ -46,13 +46,6 @@ pub struct UnwindState {
     pub is_link_on_stack: bool,
 }
 
-/// Where the code for an instruction of the input starts.
-#[derive(Clone, Copy)]
-pub struct MappedInstruction {
-    pub old: Address,
-    pub offset: u32,
-}
-
 #[derive(Default)]
 pub struct Assembler {
     pub bytes: Vec<u8>,
@@ -74,8 +67,8 @@ pub struct Assembled {
     pub fields: Vec<Field>,
     pub frames: Vec<(u32, UnwindState)>,
     pub noted_returns: Vec<u32>,
-    /// By rising offset.
-    pub instructions: Vec<MappedInstruction>,
+    /// Where the code for each instruction of the input starts, by rising offset.
+    pub instructions: Vec<(Address, u32)>,
 }
 
 impl Assembler {
@@ -187,8 +180,8 @@ impl Assembler {
         }
         let frames = self.frames.iter().map(|&(position, state)| (offset(position), state)).collect();
         let noted_returns = self.noted_returns.iter().map(|&position| offset(position)).collect();
-        let instructions = self.instructions.iter().map(|&(old, at)| MappedInstruction { old, offset: offset(at) });
-        Assembled { instructions: instructions.collect(), bytes, labels, fields: self.fields, frames, noted_returns }
+        let instructions = self.instructions.iter().map(|&(old, at)| (old, offset(at))).collect();
+        Assembled { instructions, bytes, labels, fields: self.fields, frames, noted_returns }
     }
 
     /// Sizes every stretch, and returns the total size of the first 0, 1, 2… of them.

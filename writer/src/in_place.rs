@@ -2,7 +2,7 @@
 
 use regraft_ir::{Address, Component, Form, InstructionId, Operation, Procedure, Target};
 
-use crate::assembler::Assembler;
+use crate::assembler::{Assembled, Assembler};
 use crate::isa;
 
 /// An operation, and what it refers to.
@@ -25,7 +25,7 @@ pub fn fits_in_place(component: &Component, procedure: &Procedure, instruction: 
     patch(component, procedure, instruction, new).is_some()
 }
 
-pub fn patch(component: &Component, procedure: &Procedure, id: InstructionId, new: Step) -> Option<(Address, Vec<u8>)> {
+fn patch(component: &Component, procedure: &Procedure, id: InstructionId, new: Step) -> Option<(Address, Vec<u8>)> {
     let (old, mut bytes) = (procedure.body().original_bytes(id)?, encode(component, procedure, id, new)?);
     let spare = (old.size() as usize).checked_sub(bytes.len())?;
     isa::machine(component.architecture).fill(&mut bytes, spare);
@@ -49,22 +49,17 @@ pub fn encode(component: &Component, procedure: &Procedure, id: InstructionId, n
         Operation::Increment(_) => return None,
         _ => None,
     };
-    let mut bytes = Vec::new();
     if let Some(form) = form {
-        let distance = address_of(target?)?.relative_to(old.start);
-        if machine.veneers().is_some_and(|veneers| distance.unsigned_abs() > veneers.reach) {
-            return None;
-        }
-        machine.write_branch(&mut bytes, form, machine.branch_size(form, distance), distance);
-    } else {
-        let mut code = Assembler::default();
-        machine.operation(&mut code, &operation, target).ok()?;
-        let assembled = code.finish(machine);
-        bytes = assembled.bytes;
-        for field in assembled.fields {
-            let place = old.start + field.offset.into();
-            machine.fill_field(&mut bytes[field.offset as usize..], field.kind, place, address_of(field.target)?)?;
-        }
+        let to = address_of(target?)?;
+        let is_far = machine.veneers().is_some_and(|veneers| to.0.abs_diff(old.start.0) > veneers.reach);
+        return (!is_far).then(|| machine.shortest_branch(form, old.start, to));
+    }
+    let mut code = Assembler::default();
+    machine.operation(&mut code, &operation, target).ok()?;
+    let Assembled { mut bytes, fields, .. } = code.finish(machine);
+    for field in fields {
+        let place = old.start + field.offset.into();
+        machine.fill_field(&mut bytes[field.offset as usize..], field.kind, place, address_of(field.target)?)?;
     }
     Some(bytes)
 }

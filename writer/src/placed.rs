@@ -2,6 +2,7 @@
 
 use regraft_ir::{Address, Span};
 
+#[derive(Default)]
 pub struct Placed {
     pub address: Address,
     pub bytes: Vec<u8>,

@@ -26,6 +26,8 @@ impl Register {
     /// there, or the store may fail for ever. It is not in [`RegisterSet::ALL`].
     pub const MONITOR: Self = Self(FLAGS + 7);
 
+    pub const FIRST_TEMPORARY: Self = Self(TEMPORARIES);
+
     pub const fn general(number: u8) -> Self {
         assert!(number < 32);
         Self(number)

@@ -4,7 +4,7 @@ use regalloc2::{Block, Inst, InstRange, MachineEnv, Output, PReg, PRegSet, RegCl
 use regraft_ir::{Register, RegisterSet};
 
 use super::code::{self, Code, Instruction};
-use super::{Convention, Error, isa};
+use super::{Convention, isa};
 
 pub fn physical(register: Register) -> PReg {
     let class = if RegisterSet::VECTORS.contains(register) { RegClass::Float } else { RegClass::Int };
@@ -21,8 +21,8 @@ fn physical_set(registers: RegisterSet) -> PRegSet {
 }
 
 /// Registers that need no saving are tried first.
-pub fn run(code: &Numbered<'_>, convention: Convention, has_frame_pointer: bool) -> Result<Output, Error> {
-    let mut general = isa::of(convention.architecture).allocatable() & RegisterSet::GENERAL;
+pub fn run(code: &Numbered<'_>, convention: Convention, has_frame_pointer: bool) -> Result<Output, String> {
+    let mut general = isa::allocatable(convention.architecture) & RegisterSet::GENERAL;
     if has_frame_pointer {
         general -= convention.architecture.convention().frame_pointer;
     }
@@ -36,7 +36,8 @@ pub fn run(code: &Numbered<'_>, convention: Convention, has_frame_pointer: bool)
         scratch_by_class: [None; 3],
         fixed_stack_slots: Vec::new(),
     };
-    Ok(regalloc2::run(code, &environment, &RegallocOptions::default())?)
+    let options = RegallocOptions { validate_ssa: cfg!(debug_assertions), ..RegallocOptions::default() };
+    regalloc2::run(code, &environment, &options).map_err(|error| error.to_string())
 }
 
 /// The code as the register allocator reads it, with blocks numbered by their place in the layout.

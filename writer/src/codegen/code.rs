@@ -186,6 +186,28 @@ impl Code {
         self.blocks.len() - 1
     }
 
+    /// Checks what the emitter counts on. regalloc2 checks the rest: the graph's shape, and that each register is
+    /// written once, on every path to each use.
+    pub fn verify(&self) -> Result<(), String> {
+        for &index in &self.layout {
+            let (block, class) = (&self.blocks[index], VirtualRegister::class);
+            if block.instructions.last().and_then(|last| last.opcode.successors()) != Some(block.successors.len()) {
+                return Err(format!("block{index} does not end in a transfer that leads to its successors"));
+            }
+            let mut has_flags = false;
+            for instruction in &block.instructions {
+                if matches!(instruction.opcode, Opcode::Branch(_) | Opcode::Select(_)) && !has_flags {
+                    return Err(format!("block{index} reads flags that the instruction before did not set"));
+                }
+                has_flags = matches!(instruction.opcode, Opcode::Compare | Opcode::FloatCompare);
+            }
+            if !block.arguments.iter().copied().map(class).eq(self.next_parameters(block).iter().copied().map(class)) {
+                return Err(format!("block{index} passes arguments that do not match the parameters"));
+            }
+        }
+        Ok(())
+    }
+
     /// Drops the instructions and the parameters that nothing needs.
     pub(super) fn sweep(&mut self) {
         let mut is_needed = vec![false; self.registers];

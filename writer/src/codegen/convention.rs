@@ -28,8 +28,8 @@ pub struct Convention {
 impl Convention {
     /// The one that the system's own code follows.
     pub fn of(os: OperatingSystem, architecture: Architecture) -> Self {
-        let (roles, isa) = (os.convention(architecture), isa::of(architecture));
-        let clobbers = isa.allocatable() - RegisterSet::of(roles.preserved);
+        let roles = os.convention(architecture);
+        let clobbers = isa::allocatable(architecture) - RegisterSet::of(roles.preserved);
         let home_area = roles.home_area.into();
         Self { architecture, arguments: roles.arguments, clobbers, home_area, aligns_stack: true }
     }

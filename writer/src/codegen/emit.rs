@@ -9,14 +9,14 @@ use regraft_ir::{
 use super::allocate::{self, Numbered, neutral};
 use super::code::{self, Argument, Code, Instruction, Opcode, VirtualRegister};
 use super::frame::Frame;
-use super::{Error, isa};
+use super::isa;
 
 const LOOP_ALIGNMENT: u8 = 16;
 
 impl Code {
-    pub fn into_body(mut self) -> Result<Body, Error> {
+    pub fn into_body(mut self) -> Result<Body, String> {
         if self.registers >= VirtualRegister::MAX {
-            return Err(Error::TooLarge);
+            return Err("it is too large".into());
         }
         self.sweep();
         if cfg!(debug_assertions) {
@@ -64,8 +64,9 @@ impl Emitter<'_> {
         self.frame.enter(&mut self.builder);
         let inside = self.builder.frame();
         let is_kept = |&block: &usize| self.destination(block) == block;
-        let mut order: Vec<_> = (0..self.labels.len()).filter(is_kept).collect();
-        order.sort_by_key(|&block| self.code.blocks[block].is_out_of_line);
+        let is_late = |&block: &usize| self.code.blocks[block].is_out_of_line;
+        let (late, mut order): (Vec<_>, Vec<_>) = (0..self.labels.len()).filter(is_kept).partition(is_late);
+        order.extend(late);
         let mut loops = Vec::new();
         for &block in &order {
             self.builder.set_frame(inside);
@@ -153,9 +154,9 @@ impl Emitter<'_> {
                 code.jump(self.labels[next[1]]);
             }
             Opcode::Trap => {
-                code.emit(Operation::Trap, None);
                 // A debugger may step over it.
                 let again = code.here();
+                code.emit(Operation::Trap, None);
                 code.jump(again);
             }
             _ => code.emit(operation(instruction, &arguments), target),

@@ -6,7 +6,7 @@
 //! 1. A front end computes with values. The [`Builder`] is for code that we write, and `translate` is for code of
 //!    the other instruction set.
 //! 2. The `Selector` turns each step into instructions that the target can encode, on virtual registers. That is
-//!    `Code`, which can be printed and verified.
+//!    `Code`, which is verified, and which tests print.
 //! 3. `allocate` has regalloc2 choose registers, and `emit` makes an ordinary body, with a frame and unwind rules.
 //!
 //! All that differs between instruction sets is in `isa`.
@@ -21,8 +21,6 @@ pub(crate) mod isa;
 pub(crate) mod select;
 #[cfg(test)]
 mod tests;
-mod text;
-mod verify;
 
 use regraft_ir::{Component, Contents, Data, DataId};
 
@@ -34,15 +32,4 @@ pub(crate) use frame::stack_at_entry;
 
 pub(crate) fn add_data(component: &mut Component, name: &str, contents: Contents, alignment: u64) -> DataId {
     component.data.push(Data { name: name.into(), contents, alignment })
-}
-
-/// Why some code got no registers.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("it is too large")]
-    TooLarge,
-    #[error("block{block} {fault}")]
-    Invalid { block: usize, fault: String },
-    #[error(transparent)]
-    Allocation(#[from] regalloc2::RegAllocError),
 }

@@ -28,6 +28,12 @@ pub struct EntryJump {
     pub mark: &'static [u8],
 }
 
+impl EntryJump {
+    pub fn order(&self) -> (ProcedureId, u32) {
+        (self.procedure, self.entry)
+    }
+}
+
 pub struct Plan {
     /// By procedure and entry.
     pub jumps: Vec<EntryJump>,
@@ -81,7 +87,8 @@ impl Wanted {
                 if is_needed || number == 0 {
                     let (address, last_resort_end) = (entry.address, entry.last_resort_end);
                     let source = content.source().filter(|_| entry.room.start == address);
-                    let mark = source.map_or(&[][..], |source| machine.mark_before_jump(source.bytes(address)));
+                    let mark =
+                        source.map_or(&[][..], |source| (machine.constants().mark_before_jump)(source.bytes(address)));
                     let start = entry.room.start + mark.len() as u64;
                     let room = Span::new(start, entry.room.end.max(start));
                     let jump = EntryJump { procedure, entry: number, long: Span::default(), short: None, mark };
@@ -198,7 +205,7 @@ impl Planner<'_> {
         }
         let tails = veneers.map(|veneers| planner.place_tails(component, moved, veneers));
         jumps.extend(spare.iter().filter_map(|wanted| planner.fit_tight(wanted)));
-        jumps.sort_by_key(|jump| (jump.procedure, jump.entry));
+        jumps.sort_by_key(EntryJump::order);
         let plan = Plan { jumps, is_distant: veneers.is_some(), tails: tails.unwrap_or_default() };
         if planner.failures.is_empty() { Ok(plan) } else { Err(planner.failures) }
     }

@@ -123,7 +123,7 @@ impl Jumps {
             }
         }
         let mut all: Vec<Jump> = jumps.into_iter().flatten().chain(planner.extra).collect();
-        all.sort_by_key(|jump| jump.address);
+        all.sort_by_cached_key(|jump| jump.address);
         let mut taken: Vec<_> = all.iter().flat_map(|jump| jump.short.into_iter().chain([jump.long])).collect();
         taken.sort_unstable();
         Ok(Self { all, taken })

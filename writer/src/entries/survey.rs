@@ -102,7 +102,7 @@ impl Survey {
         }
 
         let mut sites: Vec<JumpSite> = Vec::with_capacity(arrivals.len());
-        arrivals.sort_by_key(|&(block, ..)| start_of(block));
+        arrivals.sort_by_cached_key(|&(block, ..)| start_of(block).unwrap_or_default());
         for (block, arrival, is_needed) in arrivals {
             let Some(first) = instruction(block, 0) else { continue };
             if let Some(site) = sites.last_mut().filter(|site| site.address == first.start) {
@@ -112,8 +112,11 @@ impl Survey {
                 continue;
             }
             let has_mark = body.first_position(block) != 0;
-            let mark =
-                if has_mark || arrival == Arrival::Return { &[] } else { machine.mark_before_jump(bytes(first.start)) };
+            let mark = if has_mark || arrival == Arrival::Return {
+                &[]
+            } else {
+                (machine.constants().mark_before_jump)(bytes(first.start))
+            };
             let start = if has_mark { first.end } else { first.start + mark.len() as u64 };
             let is_dead_end =
                 arrival == Arrival::Return && body.instructions(block).len() == 1 && body.flow(block) == Flow::Trap;
@@ -130,7 +133,7 @@ impl Survey {
                 JumpSite { address, arrival, is_needed: false, is_dead_end: false, mark: &[], start, ends: [start; 3] };
             sites.binary_search_by_key(&address, |site| site.address).is_err().then_some(site)
         };
-        targets.sort_by_key(|&block| start_of(block));
+        targets.sort_by_cached_key(|&block| start_of(block).unwrap_or_default());
         targets.dedup();
         let mut spares: Vec<_> = targets.into_iter().filter_map(spare).collect();
         limits.measure(sites.iter_mut().chain(&mut spares), is_closed);

@@ -2,12 +2,12 @@
 
 use object::write::{Object, Relocation, SectionId, StandardSection, Symbol, SymbolId, SymbolSection};
 use object::{BinaryFormat, Endianness, RelocationFlags, SectionKind, SymbolFlags, SymbolKind, SymbolScope, elf};
-use regraft_ir::{Address, Arena, Contents, DataId, ImportId, ProcedureId, Target};
+use regraft_ir::{Address, Arena, Contents, DataId, Import, ImportId, ProcedureId, Target};
 
 use crate::Translation;
 use crate::entries::Moved;
 use crate::error::{Result, WriteError};
-use crate::isa::{self, Machine};
+use crate::isa::{self, ElfTypes};
 use crate::link::Layout;
 use crate::lower::{Lowering, Requirements};
 use crate::metadata::Table;
@@ -26,11 +26,17 @@ pub fn write(translation: &Translation, exports: &[(ProcedureId, String)]) -> Re
     fragments.iter_mut().for_each(|fragment| fragment.outline.placement.risky_offsets = Box::default());
     let layout = Layout::new(component, machine, fragments, Address(0), None);
 
-    let mut writer = Writer::new(translation, machine, &layout);
+    let mut object = Object::new(BinaryFormat::Elf, machine.constants().elf.architecture, Endianness::Little);
+    let import = |import: &Import| {
+        let undefined = symbol(&import.name, SymbolKind::Unknown, SymbolScope::Dynamic, None, 0);
+        object.add_symbol(Symbol { weak: translation.weak_imports.contains(&import.name), ..undefined })
+    };
+    let imports = component.imports.values().iter().map(import).collect();
+    let (text, types) = (object.section_id(StandardSection::Text), &machine.constants().elf);
+    let mut writer = Writer { translation, types, layout: &layout, object, text, data: Arena::default(), imports };
     writer.add_code(exports);
     writer.add_data();
-    writer.relocate_code()?;
-    writer.relocate_data()?;
+    writer.add_relocations()?;
     writer.add_unwind_table(eh_frame.write(&layout.map, Address(0))?.records.bytes)?;
     // Without this, a linker makes the stack executable.
     writer.object.add_section(Vec::new(), b".note.GNU-stack".to_vec(), SectionKind::Other);
@@ -42,7 +48,7 @@ type Place = (SectionId, u64);
 
 struct Writer<'a> {
     translation: &'a Translation,
-    machine: &'a dyn Machine,
+    types: &'a ElfTypes,
     layout: &'a Layout<'a>,
     object: Object<'a>,
     text: SectionId,
@@ -56,26 +62,19 @@ fn symbol(name: &str, kind: SymbolKind, scope: SymbolScope, place: Option<Place>
     Symbol { name: name.as_bytes().to_vec(), value, size, kind, scope, weak: false, section, flags: SymbolFlags::None }
 }
 
-impl<'a> Writer<'a> {
-    fn new(translation: &'a Translation, machine: &'a dyn Machine, layout: &'a Layout<'a>) -> Self {
-        let mut object = Object::new(BinaryFormat::Elf, machine.constants().elf.architecture, Endianness::Little);
-        let import = |import: &regraft_ir::Import| {
-            let undefined = symbol(&import.name, SymbolKind::Unknown, SymbolScope::Dynamic, None, 0);
-            object.add_symbol(Symbol { weak: translation.weak_imports.contains(&import.name), ..undefined })
-        };
-        let imports = translation.component.imports.values().iter().map(import).collect();
-        let text = object.section_id(StandardSection::Text);
-        Self { translation, machine, layout, object, text, data: Arena::default(), imports }
-    }
-
-    fn place_of(&self, procedure: ProcedureId) -> Place {
-        (self.text, self.layout.addresses.starts[procedure].0)
+impl Writer<'_> {
+    fn place_of(&self, target: Target) -> Option<Place> {
+        match target {
+            Target::Procedure(id, _) => Some((self.text, self.layout.addresses.starts[id].0)),
+            Target::Data(id, offset) => Some((self.data[id].0, self.data[id].1.wrapping_add_signed(offset.into()))),
+            Target::Import(_) | Target::Block(_) | Target::ImportSlot(_) | Target::Table(_) => None,
+        }
     }
 
     fn add_code(&mut self, exports: &[(ProcedureId, String)]) {
         let (mut code, mut alignment) = (Vec::new(), 1);
         for fragment in &self.layout.fragments {
-            let place = self.place_of(fragment.procedure);
+            let place = (self.text, self.layout.addresses.starts[fragment.procedure].0);
             code.resize(place.1 as usize, 0);
             code.extend(&fragment.code);
             alignment = fragment.outline.placement.alignment.max(alignment);
@@ -109,41 +108,36 @@ impl<'a> Writer<'a> {
             });
         }
         for &(ref name, target, size) in &self.translation.variables {
-            let Target::Data(id, offset) = target else { continue };
-            let place = (self.data[id].0, self.data[id].1.wrapping_add_signed(offset.into()));
-            self.object.add_symbol(symbol(name, SymbolKind::Data, SymbolScope::Compilation, Some(place), size));
+            self.object.add_symbol(symbol(
+                name,
+                SymbolKind::Data,
+                SymbolScope::Compilation,
+                self.place_of(target),
+                size,
+            ));
         }
     }
 
     fn relocate(&mut self, place: Place, r_type: elf::RelocationType, target: Target, addend: i64) -> Result<()> {
-        let (section, offset) = place;
-        let mut within = |(section, start): Place| (self.object.section_symbol(section), start as i64);
-        let (symbol, start) = match target {
-            Target::Procedure(id, _) => within((self.text, self.layout.addresses.starts[id].0)),
-            Target::Data(id, offset) => within((self.data[id].0, self.data[id].1.wrapping_add_signed(offset.into()))),
-            Target::Import(id) => (self.imports[id], 0),
-            Target::Block(_) | Target::ImportSlot(_) | Target::Table(_) => {
-                return Err(WriteError::OutOfReach("a part of the original file"));
-            }
+        let (symbol, start) = match (target, self.place_of(target)) {
+            (_, Some((section, start))) => (self.object.section_symbol(section), start as i64),
+            (Target::Import(id), _) => (self.imports[id], 0),
+            _ => return Err(WriteError::OutOfReach("a part of the original file")),
         };
+        let (section, offset) = place;
         let relocation = Relocation { offset, symbol, addend: start + addend, flags: RelocationFlags::Elf { r_type } };
         Ok(self.object.add_relocation(section, relocation)?)
     }
 
-    fn relocate_code(&mut self) -> Result<()> {
+    fn add_relocations(&mut self) -> Result<()> {
         for fragment in &self.layout.fragments {
-            let (text, start) = self.place_of(fragment.procedure);
+            let start = self.layout.addresses.starts[fragment.procedure].0;
             for field in fragment.fields.iter() {
-                let (r_type, addend) =
-                    self.machine.field_relocation(&fragment.code[field.offset as usize..], field.kind);
-                self.relocate((text, start + u64::from(field.offset)), r_type, field.target, addend)?;
+                let (r_type, addend) = (self.types.of_field)(&fragment.code[field.offset as usize..], field.kind);
+                self.relocate((self.text, start + u64::from(field.offset)), r_type, field.target, addend)?;
             }
         }
-        Ok(())
-    }
-
-    fn relocate_data(&mut self) -> Result<()> {
-        let r_type = self.machine.constants().elf.absolute_64;
+        let r_type = self.types.absolute_64;
         for (id, data) in self.translation.component.data.iter() {
             let Contents::Variable { bytes, pointers } = &data.contents else { continue };
             for &(offset, target) in pointers {
@@ -159,7 +153,7 @@ impl<'a> Writer<'a> {
         // The linker ends the table, and works out where each FDE's code is.
         bytes.truncate(bytes.len() - 4);
         let section = self.object.add_section(Vec::new(), b".eh_frame".to_vec(), SectionKind::ReadOnlyData);
-        let r_type = self.machine.constants().elf.pc_relative_32;
+        let r_type = self.types.pc_relative_32;
         let procedures = self.translation.component.procedures.iter();
         let (mut owners, mut start) = (procedures.filter(|(_, it)| it.body().unwind.is_some()), 0);
         while let Some(&[a, b, c, d, ref cie @ ..]) = bytes[start..].first_chunk::<HEADER>() {

@@ -4,6 +4,8 @@ use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
 
+use regraft_ir::Address;
+
 use crate::format::pe::DebugFile;
 
 /// A gap this long is left as a hole.
@@ -22,7 +24,7 @@ impl<'a> Output<'a> {
     /// `None` if two pieces overlap.
     pub(crate) fn new(input: &'a [u8], mut pieces: Vec<(u64, Cow<'a, [u8]>)>) -> Option<Self> {
         pieces.retain(|(_, bytes)| !bytes.is_empty());
-        pieces.sort_by_key(|&(offset, _)| offset);
+        pieces.sort_by_cached_key(|&(offset, _)| Address(offset));
         let are_apart = pieces.windows(2).all(|pair| pair[0].0 + pair[0].1.len() as u64 <= pair[1].0);
         are_apart.then_some(Self { input, pieces, debug_file: None, warnings: Vec::new() })
     }

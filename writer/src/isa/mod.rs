@@ -3,16 +3,15 @@
 //! No method has a default, so a new instruction set does not compile until it has answered every question.
 
 pub(crate) mod aarch64;
-pub mod find_object;
 pub(crate) mod x86_64;
 
 use object::elf::RelocationType;
 use regraft_ir::{
-    Address, Architecture, Counters, Flow, JumpTable, Operation, Register, RegisterSet, Shifted, Target, Test,
+    Address, Architecture, Counters, Flow, JumpTable, Operation, Register, RegisterSet, Shifted, Span, Target, Test,
 };
 
 use crate::assembler::Assembler;
-use crate::error::Encoded;
+use crate::error::{Encoded, Result, WriteError};
 
 pub fn machine(architecture: Architecture) -> &'static dyn Machine {
     match architecture {
@@ -49,12 +48,30 @@ pub struct Constants {
     pub trap_byte: u8,
     /// Two registers that carry no argument, for a probe's own use. The flags are saved through the first.
     pub temporaries: [Register; 2],
+    /// What must come before a jump that replaces some code, so that indirect branches may still land there.
+    pub mark_before_jump: fn(&[u8]) -> &'static [u8],
+    /// The offsets of the instructions in some code that a processor may get wrong at the end of a page.
+    pub risky_at_page_end: fn(&[u8]) -> Vec<u32>,
     pub elf: ElfTypes,
-    /// Matches a call of `_dl_find_object`, given the bytes before it and those from its start on.
-    pub recognise_find_object: fn(&[u8], &[u8]) -> Option<find_object::Call>,
+    /// Matches a direct call, given the [`NEAR`] bytes before it and twice as many from its start on.
+    pub recognise_find_object: fn(&[u8], &[u8]) -> Option<Call>,
 }
 
-/// How ELF names the instruction set, and its relocations of data.
+/// Where `struct dl_find_object` has the address of `.eh_frame_hdr`.
+const INDEX_FIELD: u32 = 32;
+/// How far from a call of `_dl_find_object` the instructions that belong to it are looked for, in bytes.
+pub const NEAR: usize = 32;
+
+/// A call that may be that of `_dl_find_object`.
+pub struct Call {
+    /// From the call to its callee.
+    pub distance: i64,
+    /// Whether the code around it does as the unwinder does: it passes a structure on the stack, reads the address of
+    /// `.eh_frame_hdr` from that, and compares the header's version with 1.
+    pub is_typical: bool,
+}
+
+/// How ELF names the instruction set, and its relocations.
 pub struct ElfTypes {
     pub architecture: object::Architecture,
     pub absolute_64: RelocationType,
@@ -62,6 +79,8 @@ pub struct ElfTypes {
     /// The loader adds the load bias.
     pub relative: RelocationType,
     pub jump_slot: RelocationType,
+    /// The relocation that fills in the field at the start of some bytes, and its addend.
+    pub of_field: fn(&[u8], FieldKind) -> (RelocationType, i64),
 }
 
 /// Where an instruction or a probe is put.
@@ -109,8 +128,6 @@ impl Veneers {
 
 /// Direct jumps, branches and calls.
 pub trait Branches {
-    /// `None` if `to` is out of reach.
-    fn jump(&self, from: Address, to: Address, size: u64) -> Option<Vec<u8>>;
     fn branch_form(&self, test: Test) -> Option<BranchForm>;
     fn lifted_branch_form(&self, bytes: &[u8]) -> Option<BranchForm>;
     /// The branch that is taken exactly when this one is not.
@@ -158,8 +175,6 @@ pub trait Probes {
 pub trait Machine: Branches + CallEmulation + Probes + Sync {
     fn constants(&self) -> &'static Constants;
 
-    /// What must come before a jump that replaces the code `old`, so that indirect branches may still land there.
-    fn mark_before_jump(&self, old: &[u8]) -> &'static [u8];
     /// `None` if branches reach as far as any other reference.
     fn veneers(&self) -> Option<Veneers>;
     /// Appends instructions that do nothing.
@@ -173,12 +188,25 @@ pub trait Machine: Branches + CallEmulation + Probes + Sync {
     fn use_table(&self, code: &mut Assembler, instruction: Lifted<'_>, flow: Flow, table: &JumpTable) -> Option<()>;
     /// Copies an instruction that computes an address, or its last part, so that it computes that of `target`.
     fn restate(&self, code: &mut Assembler, bytes: &[u8], target: Target) -> Option<()>;
-    /// The offsets of the instructions in some code that a processor may get wrong at the end of a page.
-    fn risky_at_page_end(&self, code: &[u8]) -> Vec<u32>;
 
     /// Fills in the field at the start of `bytes`, which is at `place`. `None` if the value is out of reach.
     /// The value for a table is how far its copy is from it.
     fn fill_field(&self, bytes: &mut [u8], kind: FieldKind, place: Address, value: Address) -> Option<()>;
-    /// The ELF relocation that fills in the field at the start of `bytes`, and its addend.
-    fn field_relocation(&self, bytes: &[u8], kind: FieldKind) -> (RelocationType, i64);
+}
+
+impl dyn Machine + '_ {
+    /// The shortest encoding of a direct transfer.
+    pub fn shortest_branch(&self, form: BranchForm, from: Address, to: Address) -> Vec<u8> {
+        let (mut bytes, distance) = (Vec::new(), to.relative_to(from));
+        self.write_branch(&mut bytes, form, self.branch_size(form, distance), distance);
+        bytes
+    }
+
+    /// A jump that fills `place`.
+    pub fn entry_jump(&self, place: Span, to: Address) -> Result<Vec<u8>> {
+        let (mut bytes, form, distance) = (Vec::new(), self.constants().jump, to.relative_to(place.start));
+        self.write_branch(&mut bytes, form, place.size() as u8, distance);
+        let reach = self.veneers().map_or(i32::MAX as u64 - place.size(), |veneers| veneers.reach);
+        if distance.unsigned_abs() <= reach { Ok(bytes) } else { Err(WriteError::OutOfReach("new code")) }
+    }
 }

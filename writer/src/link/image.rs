@@ -4,7 +4,7 @@ use regraft_ir::{Address, Component, Span, Target};
 
 use super::{Addresses, Islands, Layout, Patches, Selection, Variables};
 use crate::entries::file::{self, Plan};
-use crate::error::{Result, WriteError};
+use crate::error::Result;
 use crate::isa::Machine;
 use crate::lower::{Lowering, Requirements};
 use crate::placed::Placed;
@@ -50,18 +50,16 @@ impl<'a> Image<'a> {
     /// Writes the jumps from the old code to the new, and the tails of the veneers that come back.
     fn patch_entries(&self, patches: &mut Patches) -> Result<()> {
         let Self { layout: Layout { addresses, machine, islands, .. }, plan } = self;
-        let jump_from =
-            |from: Span, to| machine.jump(from.start, to, from.size()).ok_or(WriteError::OutOfReach("new code"));
         for jump in &plan.jumps {
             let (long, stub) = (jump.long, addresses.entry(jump).stub);
             let bytes = match islands {
                 Some(islands) if plan.is_distant => islands.head(long.start, stub)?,
-                Some(islands) => jump_from(long, islands.route(long.start, stub))?,
-                None => jump_from(long, stub)?,
+                Some(islands) => machine.entry_jump(long, islands.route(long.start, stub))?,
+                None => machine.entry_jump(long, stub)?,
             };
             patches.push((long.start, bytes));
             if let Some(short) = jump.short {
-                patches.push((short.start, jump_from(short, long.start)?));
+                patches.push((short.start, machine.entry_jump(short, long.start)?));
             }
             if !jump.mark.is_empty() {
                 patches.push((jump.short.unwrap_or(long).start.offset(-(jump.mark.len() as i64)), jump.mark.to_vec()));

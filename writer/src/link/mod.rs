@@ -5,12 +5,12 @@
 //! Procedures keep the order that they had, since a compiler or a profile chose it, unless a tool gave another.
 
 mod addresses;
+mod data;
 mod image;
-mod variables;
 mod veneers;
 
 use rayon::prelude::*;
-use regraft_ir::{Address, Change, Component, Contents, ProcedureId, Span};
+use regraft_ir::{Address, Change, Component, ProcedureId, Span};
 
 use crate::entries::Moved;
 use crate::entries::file::Plan;
@@ -21,8 +21,8 @@ use crate::lower::Fragment;
 use crate::metadata::{CodeMap, NewProcedure};
 use crate::placed::Placed;
 use addresses::Addresses;
+pub use data::Variables;
 pub use image::Image;
-pub use variables::Variables;
 use veneers::Islands;
 
 /// New bytes for the old image.
@@ -96,30 +96,11 @@ impl<'a> Layout<'a> {
             let span = Span::sized(at(0), fragment.code.len() as u64);
             let entry = addresses.procedure(id);
             procedures.push(NewProcedure { id, span, body: Span::new(at(body.start), at(body.end)), entry });
-            instructions.extend(fragment.instructions.iter().map(|it| (it.old, at(it.offset))));
+            instructions.extend(fragment.instructions.iter().map(|&(old, offset)| (old, at(offset))));
         }
         instructions.sort();
         let map = CodeMap { component, bounds: addresses.code, procedures, jumps, instructions };
         Self { map, addresses, fragments, machine, islands }
-    }
-
-    /// Places the copies of jump tables, and then the constant data.
-    pub fn place_constants(&mut self, free: Address) -> Result<Placed> {
-        let mut constants = Placed::at(free.align_up(16));
-        addresses::copy_tables(&mut self.addresses, &self.fragments, &mut constants)?;
-        for (id, data) in self.map.component.data.iter() {
-            if let Contents::Constant(bytes) = &data.contents {
-                self.addresses.data[id] = constants.align(data.alignment);
-                constants.bytes.extend(bytes);
-            }
-        }
-        Ok(constants)
-    }
-
-    /// Places the writable data, after the constants have their addresses. Each of its two parts, with contents and
-    /// zeroed, starts at a multiple of `alignment`.
-    pub fn place_variables(&mut self, free: Address, alignment: u64) -> Result<Variables> {
-        Variables::place(&mut self.addresses, free, alignment)
     }
 
     /// Fills in every reference, and gives the code and then `following`, with traps in the gaps.
@@ -130,7 +111,8 @@ impl<'a> Layout<'a> {
                 let place = addresses.starts[fragment.procedure] + field.offset.into();
                 let value = addresses.resolve(fragment, field.target);
                 let filled = value.and_then(|value| {
-                    let value = islands.as_ref().map_or(value, |it| it.field_value(field.kind, place, value));
+                    let islands = islands.as_ref().filter(|it| it.maker.branch == field.kind);
+                    let value = islands.map_or(value, |it| it.route(place, value));
                     machine.fill_field(&mut fragment.code[field.offset as usize..], field.kind, place, value)
                 });
                 filled.ok_or(WriteError::FieldOutOfReach { place, value })

@@ -15,7 +15,7 @@ use super::{Addresses, Fragment};
 use crate::entries::file::Plan;
 use crate::error::{Result, WriteError};
 use crate::fields::Field;
-use crate::isa::{FieldKind, Veneers};
+use crate::isa::Veneers;
 use crate::parallel;
 use crate::placed::Placed;
 
@@ -31,7 +31,7 @@ struct Island {
 }
 
 pub struct Islands {
-    maker: Veneers,
+    pub maker: Veneers,
     /// The tails in the old code, by destination.
     old_tails: BTreeMap<Address, Span>,
     islands: Vec<Island>,
@@ -128,10 +128,6 @@ impl Islands {
         let index = island.heads.binary_search(&to).ok();
         let is_far = to.relative_to(from).unsigned_abs() > self.maker.reach;
         index.filter(|_| is_far).map_or(to, |index| self.head_on(island, index))
-    }
-
-    pub fn field_value(&self, kind: FieldKind, place: Address, value: Address) -> Address {
-        if kind == self.maker.branch { self.route(place, value) } else { value }
     }
 
     pub fn head(&self, at: Address, to: Address) -> Result<Vec<u8>> {

@@ -50,15 +50,15 @@ impl<'a> Recorder<'a> {
     /// `start` is that of the old code, and `stubs` has the stub of each entry.
     pub fn finish(mut self, body: &Body, start: Address, code: &Assembled, stubs: &[Label]) -> Crossings {
         let mapped = code.instructions.iter().zip(self.kinds);
-        let points = mapped.map(|(it, crossing)| Point { old: (it.old - start) as u32, new: it.offset, crossing });
-        self.returns.sort_by_key(|&(address, _)| address);
+        let points = mapped.map(|(&(old, new), crossing)| Point { old: (old - start) as u32, new, crossing });
+        self.returns.sort_by_cached_key(|&(address, _)| address);
         let offset = |label: Label| code.labels[label.0 as usize];
         let destination = |arrival, address| match arrival {
             Arrival::Entry(entry) => stubs.get(entry as usize).copied().map(offset),
             Arrival::Block(block) => body.layout.contains(&block).then(|| offset(label(block))),
             Arrival::Return => match self.returns.binary_search_by_key(&address, |&(address, _)| address) {
                 Ok(index) => Some(offset(self.returns[index].1)),
-                Err(_) => code.instructions.iter().find(|it| it.old == address).map(|it| it.offset),
+                Err(_) => code.instructions.iter().find(|&&(old, _)| old == address).map(|&(_, offset)| offset),
             },
         };
         let destinations = self.jumps.all.iter().map(|jump| destination(jump.arrival, jump.address)).collect();

@@ -17,12 +17,12 @@ use std::ops::Range;
 
 use regraft_ir::analysis::{CallGraph, Liveness};
 use regraft_ir::{
-    BlockId, Body, Component, Exposure, FrameId, Id, Operation, Procedure, ProcedureId, Register, RegisterSet, Row,
-    Sharing,
+    Address, BlockId, Body, Component, Exposure, FrameId, Id, Operation, Procedure, ProcedureId, Register, RegisterSet,
+    Row, Sharing,
 };
 use smallvec::SmallVec;
 
-use crate::assembler::{Assembled, Assembler, Label, MappedInstruction};
+use crate::assembler::{Assembled, Assembler, Label};
 use crate::entries::Moved;
 use crate::entries::file::EntryJump;
 use crate::entries::live::{Jumps, LiveJumps};
@@ -56,7 +56,7 @@ pub struct Fragment {
     /// The offsets of blocks by id, and then those of the dependencies' labels. Kept only for jump tables and dependencies.
     pub labels: Vec<u32>,
     /// Empty unless a table asked for them.
-    pub instructions: Box<[MappedInstruction]>,
+    pub instructions: Box<[(Address, u32)]>,
 }
 
 pub struct Outline {
@@ -246,10 +246,11 @@ impl<'a> Lowerer<'a> {
         let code = std::mem::take(&mut self.code).finish(self.machine);
         let offset = |label: Label| code.labels[label.0 as usize];
         let entry = |(&block, &stub): (&BlockId, &Label)| Entry { block: offset(label(block)), stub: offset(stub) };
+        let risky_offsets = (self.machine.constants().risky_at_page_end)(&code.bytes);
         let outline = Outline {
             body: offset(blocks.start)..offset(blocks.end),
             entries: body.entries.iter().zip(stubs).map(entry).collect(),
-            placement: Placement::new(procedure, offset(blocks.start), self.machine.risky_at_page_end(&code.bytes)),
+            placement: Placement::new(procedure, offset(blocks.start), risky_offsets),
             crossings: self.recorder.take().map(|it| Box::new(it.finish(body, procedure.span.start, &code, stubs))),
         };
         (code, outline)

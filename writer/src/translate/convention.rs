@@ -3,10 +3,8 @@
 use regraft_ir::{Architecture, Register, RegisterSet, Scalar, Signature, Type, Width};
 
 use super::error::Reason;
-use super::graph::Place;
 use super::isa;
-use super::values::{State, Value};
-pub(crate) use crate::codegen::{Slot, stack_at_entry};
+pub(crate) use crate::codegen::{Slot, select::FLOAT_ARGUMENTS, stack_at_entry};
 
 /// Where AArch64 keeps the stack protector's word.
 pub const GUARD: &str = "__stack_chk_guard";
@@ -14,14 +12,12 @@ pub const GUARD: &str = "__stack_chk_guard";
 pub const THREAD_GUARD: i64 = 0x28;
 /// How many bytes of the stack are taken to be arguments where nothing says how many are.
 pub const OPEN_BYTES: i64 = 256;
-pub const FLOAT_ARGUMENTS: u8 = 8;
-/// On x86-64, this tells a variadic callee how many vector registers may hold arguments.
-pub const VECTOR_COUNT: Register = Register::general(0);
 
-/// Whether it is a general or vector register, or half of one.
+/// The general and the vector registers, with the halves of those.
+pub const REAL: RegisterSet = RegisterSet::GENERAL.union(RegisterSet::VECTORS).union(RegisterSet::UPPER_HALVES);
+
 pub fn is_real(register: Register) -> bool {
-    Register::temporary(0).is_some_and(|first| register < first)
-        && (RegisterSet::GENERAL | RegisterSet::VECTORS | RegisterSet::UPPER_HALVES).contains(register)
+    register < Register::FIRST_TEMPORARY && REAL.contains(register)
 }
 
 pub fn is_vector(register: Register) -> bool {
@@ -32,7 +28,7 @@ pub fn is_vector(register: Register) -> bool {
 pub fn preserved(architecture: Architecture) -> RegisterSet {
     let convention = architecture.convention();
     let general = RegisterSet::of(convention.preserved);
-    convention.link.map_or(general, |link| general | link) | crate::codegen::isa::of(architecture).preserved_vectors()
+    convention.link.map_or(general, |link| general | link) | isa::of(architecture).preserved_vectors()
 }
 
 pub fn clobbered(architecture: Architecture) -> RegisterSet {
@@ -42,11 +38,6 @@ pub fn clobbered(architecture: Architecture) -> RegisterSet {
 
 pub fn results(architecture: Architecture) -> RegisterSet {
     (0..4).map(Register::vector).fold(RegisterSet::of(architecture.convention().results), RegisterSet::with)
-}
-
-pub fn is_as_on_entry(state: &State, architecture: Architecture) -> bool {
-    state.get(architecture.convention().stack_pointer) == Value::At(Place::Frame(stack_at_entry(architecture)))
-        && preserved(architecture).iter().all(|register| state.get(register) == Value::Saved(register))
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -151,6 +142,12 @@ impl Prototype {
             && !self.parameters.iter().any(is_aligned)
     }
 
+    /// The slots that a caller fills.
+    pub fn inputs(&self, architecture: Architecture) -> impl Iterator<Item = Slot> + use<> {
+        let spare = self.carries_spare.then(|| Slot::Register(isa::of(architecture).spare));
+        Vec::from_iter(self.layout(architecture).arguments()).into_iter().chain(spare)
+    }
+
     pub fn layout(&self, architecture: Architecture) -> Layout {
         let convention = architecture.convention();
         let mut returned = Allocator { architecture, general: convention.results, words: 0, floats: 0, stack: 0 };
@@ -172,7 +169,6 @@ impl Prototype {
 }
 
 impl Layout {
-    /// The slots that a caller fills.
     pub fn arguments(&self) -> impl Iterator<Item = Slot> {
         let hidden = self.results.iter().filter(|result| matches!(result, Passing::Reference(_)));
         self.parameters.iter().chain(hidden).flat_map(Passing::slots)

@@ -5,10 +5,9 @@
 //! close together are copied together, and keep their distances. Pointers to code and to imports are followed only in
 //! the variables that are seen to be used; the others lead to a trap.
 
-use std::collections::BTreeSet;
-
 use indexmap::IndexSet;
 use regraft_ir::{Address, Contents, Data, DataId, Id, Pointee, ProcedureId, Span, Target, Width};
+use rustc_hash::FxHashSet;
 
 use super::error::{LOADERS_TABLES, Reason};
 use super::image::{Image, Referent};
@@ -54,9 +53,9 @@ pub struct Statics {
     /// The indexes of the regions that are copied, in the order of their data ids.
     copied: IndexSet<usize>,
     /// The starts of the variables that are used.
-    used: BTreeSet<Address>,
+    used: FxHashSet<Address>,
     /// The slots in them that hold addresses.
-    followed: BTreeSet<Address>,
+    followed: FxHashSet<Address>,
     /// For probes: the data is left in the file, which is then the only piece of data.
     is_left: bool,
 }

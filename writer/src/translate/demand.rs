@@ -3,8 +3,7 @@
 use regraft_ir::BinaryOperator::{AddWithCarry, SubtractWithBorrow};
 use regraft_ir::{Extension, Flags, Operand, Operation, Register, RegisterSet, Role, Width};
 
-use super::convention;
-use super::graph::{Action, Callee, DESTINATION, Exit, Graph, Item, Place};
+use super::graph::{Action, Callee, DESTINATION, Exit, Graph, Item, Place, result};
 use super::interfaces::View;
 
 /// By each register's index, how much of it is needed.
@@ -42,13 +41,8 @@ impl Demand {
         (0..=u8::MAX).zip(&self.0).filter_map(|(index, &width)| Some((Register::from_index(index), width?)))
     }
 
-    pub fn real_registers(&self) -> RegisterSet {
-        let registers = self.iter().map(|(register, _)| register);
-        registers.filter(|&register| convention::is_real(register)).fold(RegisterSet::NONE, RegisterSet::with)
-    }
-
-    pub fn flags(&self) -> RegisterSet {
-        RegisterSet::FLAGS.iter().filter(|&flag| self.of(flag).is_some()).fold(RegisterSet::NONE, RegisterSet::with)
+    pub fn among(&self, registers: RegisterSet) -> RegisterSet {
+        registers.iter().filter(|&register| self.of(register).is_some()).fold(RegisterSet::NONE, RegisterSet::with)
     }
 
     fn need(&mut self, register: Register, width: Width) {
@@ -85,10 +79,7 @@ impl Demand {
 
     fn operation(&mut self, mut operation: Operation, place: Option<Place>) -> bool {
         let (reads, writes) = flags(operation);
-        let mut result = None;
-        operation.visit_registers(|&mut register, role| {
-            result = Some((register, role)).filter(|_| !matches!(role, Role::Read(_)))
-        });
+        let result = result(operation);
         let wanted = result.and_then(|(register, _)| self.of(register));
         let has_effect = match operation {
             // A load that nothing uses may be of a volatile variable.
@@ -97,7 +88,7 @@ impl Demand {
             Operation::CompareExchange { .. } | Operation::Fence(_) | Operation::Branch(_) => true,
             _ => false,
         };
-        if !has_effect && wanted.is_none() && !self.flags().intersects(writes) {
+        if !has_effect && wanted.is_none() && self.among(writes).is_empty() {
             return false;
         }
         match result {
@@ -120,51 +111,53 @@ impl Demand {
         });
         true
     }
+}
 
-    /// What is needed after a node's last item.
-    fn at_end(graph: &Graph, node: usize, at_starts: &[Self], view: &View<'_>) -> Self {
-        let mut demand = Self::NONE;
-        for next in graph.nodes[node].successors() {
-            std::iter::zip(&mut demand.0, &at_starts[next].0).for_each(|(own, &other)| *own = other.max(*own));
+pub struct Demands<'a> {
+    graph: &'a Graph,
+    view: &'a View<'a>,
+    /// What is needed at the start of each node.
+    pub at_starts: Vec<Demand>,
+}
+
+impl<'a> Demands<'a> {
+    pub fn solve(graph: &'a Graph, view: &'a View<'a>) -> Self {
+        let mut this = Self { graph, view, at_starts: vec![Demand::NONE; graph.nodes.len()] };
+        let (mut order, predecessors) = (graph.reverse_postorder(), graph.predecessors());
+        order.reverse();
+        graph.visit_until_stable(&order, &mut |node, is_stale| {
+            let mut demand = this.at_end(node);
+            graph.nodes[node].items.iter().rev().for_each(|item| _ = demand.step_back(item.action, view));
+            if demand != this.at_starts[node] {
+                this.at_starts[node] = demand;
+                predecessors[node].iter().for_each(|&before| is_stale[before] = true);
+            }
+        });
+        this
+    }
+
+    fn at_end(&self, node: usize) -> Demand {
+        let (mut demand, node) = (Demand::NONE, &self.graph.nodes[node]);
+        for next in node.exit.successors() {
+            std::iter::zip(&mut demand.0, &self.at_starts[next].0).for_each(|(own, &other)| *own = other.max(*own));
         }
-        match graph.nodes[node].exit {
+        match node.exit {
             Exit::Branch(test, _) => _ = demand.operation(Operation::Branch(test), None),
-            Exit::Return => demand.need_all(view.own.outputs),
-            Exit::Go(_) | Exit::Dispatch { .. } | Exit::Trap(_) => {}
+            Exit::Return => demand.need_all(self.view.own.outputs),
+            Exit::Dispatch { .. } => demand.need(DESTINATION, Width::W64),
+            Exit::Go(_) | Exit::Trap(_) => {}
         }
         demand
     }
-}
 
-/// The items of a node that have to be done, last first, each with what is needed after it.
-pub fn needed<'g>(graph: &'g Graph, node: usize, at_starts: &[Demand], view: &View<'_>) -> Vec<(&'g Item, Demand)> {
-    let mut demand = Demand::at_end(graph, node, at_starts, view);
-    let step = |item: &'g Item| Some((item, demand.clone())).filter(|_| demand.step_back(item.action, view));
-    graph.nodes[node].items.iter().rev().filter_map(step).collect()
-}
+    /// The items of a node that have to be done, last first, each with what is needed after it.
+    pub fn needed(&self, node: usize) -> Vec<(&'a Item, Demand)> {
+        let mut demand = self.at_end(node);
+        let step = |item: &'a Item| Some((item, demand.clone())).filter(|_| demand.step_back(item.action, self.view));
+        self.graph.nodes[node].items.iter().rev().filter_map(step).collect()
+    }
 
-/// What is needed at the start of each node.
-pub fn solve(graph: &Graph, view: &View<'_>) -> Vec<Demand> {
-    let order = graph.reverse_postorder();
-    let mut predecessors = vec![Vec::new(); graph.nodes.len()];
-    for &node in &order {
-        graph.nodes[node].successors().into_iter().for_each(|next| predecessors[next].push(node));
+    pub fn all_needed(&self) -> impl Iterator<Item = (&'a Item, Demand)> {
+        self.graph.reverse_postorder().into_iter().flat_map(|node| self.needed(node))
     }
-    let mut at_starts = vec![Demand::NONE; graph.nodes.len()];
-    let mut is_stale = vec![false; graph.nodes.len()];
-    order.iter().for_each(|&node| is_stale[node] = true);
-    while is_stale.contains(&true) {
-        for &node in order.iter().rev() {
-            if !std::mem::take(&mut is_stale[node]) {
-                continue;
-            }
-            let mut demand = Demand::at_end(graph, node, &at_starts, view);
-            graph.nodes[node].items.iter().rev().for_each(|item| _ = demand.step_back(item.action, view));
-            if demand != at_starts[node] {
-                at_starts[node] = demand;
-                predecessors[node].iter().for_each(|&before| is_stale[before] = true);
-            }
-        }
-    }
-    at_starts
 }

@@ -2,12 +2,12 @@
 
 use regraft_ir::{
     Address, Base, BinaryOperator, BlockId, Exposure, Extension, Flags, Flow, Form, InstructionId, Memory, Obstacle,
-    Operand, Operation, ProcedureId, RegisterSet, Step, Target, Width,
+    Operand, Operation, ProcedureId, Register, RegisterSet, Step, Target, Width,
 };
 use rustc_hash::FxHashMap;
 
 use super::error::{Reason, Refusal};
-use super::graph::{Action, Call, Callee, DESTINATION, Exit, Graph, Item, Place, Rank, SCRATCH};
+use super::graph::{Action, Call, Callee, DESTINATION, Exit, Graph, Item, Place, Rank, result};
 use super::image::Image;
 
 const THREAD: Memory = Memory { base: Base::Thread, index: None, displacement: 0 };
@@ -16,7 +16,8 @@ pub fn graph(image: &mut Image<'_>, id: ProcedureId) -> Result<Graph, Refusal> {
     let procedure = &image.component.procedures[id];
     let at = procedure.span.start;
     let (graph, nodes, pending) = Default::default();
-    let mut this = Gatherer { image, id, graph, nodes, pending, current: 0, at, is_vector: false };
+    let mut this =
+        Gatherer { image, id, graph, nodes, pending, current: 0, at, is_vector: false, spares: [DESTINATION; 4] };
     this.graph.add(at, Rank::default());
     let entry = this.block_node(id, *procedure.body().entries.first().ok_or((at, Reason::UnknownCode))?);
     this.graph.nodes[0].exit = Exit::Go(entry);
@@ -37,6 +38,8 @@ struct Gatherer<'a, 'b> {
     current: usize,
     at: Address,
     is_vector: bool,
+    /// Temporaries that its expansion leaves free: one for a push or a pop, and three for operands in memory.
+    spares: [Register; 4],
 }
 
 impl Gatherer<'_, '_> {
@@ -75,24 +78,20 @@ impl Gatherer<'_, '_> {
                 let entries = &self.image.component.procedures[id].body().entries;
                 Ok(self.block_node(id, *entries.get(entry as usize).ok_or(Reason::UnknownCode)?))
             }
-            _ => {
-                let (callee, clobbers) = self.image.callee(target)?;
-                Ok(self.tail_call(callee, clobbers))
-            }
+            _ => self.tail_call(Some(target)),
         }
     }
 
-    fn tail_call(&mut self, callee: Callee, clobbers: RegisterSet) -> usize {
+    fn tail_call(&mut self, target: Option<Target>) -> Result<usize, Reason> {
         let node = self.new_node();
         let outer = std::mem::replace(&mut self.current, node);
-        self.call(callee, clobbers, true);
+        self.call(target, true)?;
         self.end(Exit::Return);
-        self.current = outer;
-        node
+        Ok(std::mem::replace(&mut self.current, outer))
     }
 
-    fn call(&mut self, callee: Callee, clobbers: RegisterSet, is_tail: bool) {
-        self.push(Action::Call(Call { callee, clobbers, is_tail, ..Call::default() }));
+    fn call(&mut self, target: Option<Target>, is_tail: bool) -> Result<(), Reason> {
+        self.image.call(target, is_tail).map(|call| self.push(Action::Call(call)))
     }
 
     fn block(&mut self, owner: ProcedureId, block: BlockId) -> Result<(), Reason> {
@@ -115,11 +114,9 @@ impl Gatherer<'_, '_> {
                     if site.is_some_and(|site| site.landing_pad.is_some()) && self.image.probes.is_none() {
                         return Err(Reason::Handler);
                     }
-                    if transfer != Operation::Call {
-                        self.call(Callee::Pointer, self.image.all_clobbers(), false);
-                    } else if !self.splice(target.clone()?)? {
-                        let (callee, clobbers) = self.image.callee(target?)?;
-                        self.call(callee, clobbers, false);
+                    let callee = (transfer == Operation::Call).then_some(target).transpose()?;
+                    if !self.splice(callee)? {
+                        self.call(callee, false)?;
                     }
                     if self.image.returns.after_call(self.image.component, owner, block) {
                         continue;
@@ -142,9 +139,9 @@ impl Gatherer<'_, '_> {
     }
 
     /// Inlines a callee that a compiler has outlined: straight code that keeps to no convention. Says whether it did.
-    fn splice(&mut self, target: Target) -> Result<bool, Reason> {
+    fn splice(&mut self, target: Option<Target>) -> Result<bool, Reason> {
         const LONGEST: usize = 64;
-        let Target::Procedure(id, 0) = target else { return Ok(false) };
+        let Some(Target::Procedure(id, 0)) = target else { return Ok(false) };
         let procedure = &self.image.component.procedures[id];
         let body = procedure.body();
         let instructions: Vec<_> = body.code_blocks().flat_map(|block| body.instructions(block)).copied().collect();
@@ -155,18 +152,15 @@ impl Gatherer<'_, '_> {
             Flow::Return | Flow::IndirectJump => true,
             flow => flow == Flow::Jump && leaves(last),
         };
-        let is_outlined = super::isa::of(body.architecture).has_outlined_code && !procedure.has_unknown_callers();
+        let is_outlined = self.image.isa.has_outlined_code && !procedure.has_unknown_callers();
         let is_short_run = before.len() <= LONGEST && ends_well && before.iter().all(is_straight);
         if !is_outlined || !is_short_run || self.image.is_cut(id) {
             return Ok(false);
         }
         for instruction in instructions {
             match (self.instruction(id, instruction)?, body.target(instruction)) {
-                (Some(Operation::IndirectJump(_)), _) => self.call(Callee::Pointer, self.image.all_clobbers(), false),
-                (Some(Operation::Call | Operation::Jump), Some(target)) => {
-                    let (callee, clobbers) = self.image.callee(target)?;
-                    self.call(callee, clobbers, false);
-                }
+                (Some(Operation::IndirectJump(_)), _) => self.call(None, false)?,
+                (Some(Operation::Call | Operation::Jump), target @ Some(_)) => self.call(target, false)?,
                 _ => {}
             }
         }
@@ -197,7 +191,7 @@ impl Gatherer<'_, '_> {
                     targets.push(if id == owner { Target::Block(block) } else { Target::Procedure(id, entry) });
                 }
             }
-            otherwise = Some(self.tail_call(Callee::Pointer, self.image.all_clobbers()));
+            otherwise = Some(self.tail_call(None)?);
         }
         let mut cases = Vec::new();
         for target in targets {
@@ -230,13 +224,22 @@ impl Gatherer<'_, '_> {
             if self.image.source.takes_page_address(self.at) { Place::Page(address) } else { Place::Image(address) }
         });
 
-        let mut labels = FxHashMap::default();
-        for step in &steps {
-            if let Step::Label(label) = step {
-                labels.insert(*label, self.new_node());
+        let (mut labels, mut transfer, mut free) = (FxHashMap::default(), None, 0);
+        for &step in &steps {
+            match step {
+                Step::Label(label) => _ = labels.insert(label, self.new_node()),
+                Step::Do(operation)
+                    if let Some((to, _)) = result(operation)
+                        && to >= Register::FIRST_TEMPORARY =>
+                {
+                    free = free.max(to.number() + 1);
+                }
+                _ => {}
             }
         }
-        let mut transfer = None;
+        for (spare, number) in self.spares.iter_mut().zip(free..) {
+            *spare = Register::temporary(number).ok_or(Reason::NoExpansion)?;
+        }
         for step in steps {
             let (exit, onward) = match step {
                 // A probe makes no system call that its tool did not declare.
@@ -258,22 +261,25 @@ impl Gatherer<'_, '_> {
         Ok(if instruction.flow == Flow::Trap { Some(Operation::Trap) } else { transfer })
     }
 
-    fn operation(&mut self, mut operation: Operation, place: Option<Place>) -> Result<Option<Operation>, Reason> {
-        let convention = self.image.component.architecture.convention();
+    fn operation(&mut self, operation: Operation, place: Option<Place>) -> Result<Option<Operation>, Reason> {
+        let convention = self.image.convention;
         let (stack, slot) = (convention.stack_pointer, i64::from(convention.stack_slot));
         let copy = |to, from| Operation::Move { width: Width::W64, to, from };
         let step = |bytes: i64| {
             let (operator, to) = (BinaryOperator::Add, stack.into());
             Operation::Binary { operator, width: Width::W64, to, left: to, right: bytes.into(), flags: Flags::Keep }
         };
-        let (top, held) = (Operand::from(Memory::at(stack, 0)), Operand::from(DESTINATION));
+        let (top, held) = (Operand::from(Memory::at(stack, 0)), Operand::from(self.spares[0]));
         let (parts, transfer) = match operation {
             Operation::Nothing | Operation::BranchTarget => (Vec::new(), None),
             Operation::Push(from) => (vec![copy(held, from), step(-slot), copy(top, held)], None),
             Operation::Pop(to) => (vec![copy(held, top), step(slot), copy(to, held)], None),
-            Operation::IndirectJump(to) | Operation::IndirectCall(to) => (vec![copy(held, to)], Some(operation)),
+            Operation::IndirectJump(to) | Operation::IndirectCall(to) => {
+                (vec![copy(DESTINATION.into(), to)], Some(operation))
+            }
             Operation::SystemCall if self.image.probes.is_some() => {
-                self.call(Callee::Kernel, self.image.component.system_calls().clobbers, false);
+                let clobbers = self.image.component.system_calls().clobbers;
+                self.push(Action::Call(Call { callee: Callee::Kernel, clobbers, ..Call::default() }));
                 return Ok(None);
             }
             Operation::SystemCall => return Err(Reason::SystemCall),
@@ -289,7 +295,7 @@ impl Gatherer<'_, '_> {
             Operation::Increment(_) | Operation::Flag(_) | Operation::Probe(_) => return Err(Reason::NoExpansion),
             _ if Flow::of(&operation).ends_block() => (Vec::new(), Some(operation)),
             _ => {
-                self.with_memory_in_registers(&mut operation, place);
+                self.with_memory_in_registers(operation, place);
                 return Ok(None);
             }
         };
@@ -300,10 +306,10 @@ impl Gatherer<'_, '_> {
     }
 
     /// Adds an operation, with its loads before it and its store after it.
-    fn with_memory_in_registers(&mut self, operation: &mut Operation, place: Option<Place>) {
-        let (width, result) = match *operation {
+    fn with_memory_in_registers(&mut self, mut operation: Operation, place: Option<Place>) {
+        let (width, to) = match operation {
             Operation::Extend { .. } | Operation::Move { to: Operand::Memory(_), .. } => {
-                return self.push(Action::Do(*operation, place));
+                return self.push(Action::Do(operation, place));
             }
             Operation::Move { width, to, .. }
             | Operation::Binary { width, to, .. }
@@ -312,18 +318,17 @@ impl Gatherer<'_, '_> {
             Operation::Compare { width, .. } => (width, None),
             _ => (Width::W64, None),
         };
-        let result = result.filter(|to| matches!(to, Operand::Memory(_)));
         let mut accesses = Vec::new();
         operation.visit_memory(|operand| {
-            let held = SCRATCH[accesses.len()];
+            let held = self.spares[1 + accesses.len()];
             accesses.push((held, std::mem::replace(operand, held.into())));
         });
-        let store = result.and_then(|_| accesses.pop());
+        let store = accesses.pop_if(|_| matches!(to, Some(Operand::Memory(_))));
         for (to, from) in accesses {
             let extension = Extension::zero(width);
             self.push(Action::Do(Operation::Extend { width: Width::W64, to, from, extension }, place));
         }
-        self.push(Action::Do(*operation, place));
+        self.push(Action::Do(operation, place));
         if let Some((from, to)) = store {
             self.push(Action::Do(Operation::Move { width, to, from: from.into() }, place));
         }

@@ -2,12 +2,17 @@
 //!
 //! Only an `Extend` loads, and only a `Move` stores. Pushes and pops are spelled out.
 
-use regraft_ir::{Address, Operation, ProcedureId, Register, RegisterSet, Signal, Test};
+use regraft_ir::{Address, Operation, ProcedureId, Register, RegisterSet, Role, Signal, Test};
 
-/// Temporaries for the operations that one step is split into. Their indexes are unused by real registers and flags.
-pub const SCRATCH: [Register; 3] = [Register::from_index(88), Register::from_index(89), Register::from_index(90)];
-/// Holds where an indirect call or jump leads.
-pub const DESTINATION: Register = Register::from_index(91);
+/// Holds where an indirect call or jump leads. That is the last step of its instruction, so any temporary will do.
+pub const DESTINATION: Register = Register::FIRST_TEMPORARY;
+
+/// The register that an operation writes, and how.
+pub fn result(mut operation: Operation) -> Option<(Register, Role)> {
+    let mut result = None;
+    operation.visit_registers(|&mut register, role| result = Some((register, role)));
+    result.filter(|(_, role)| !matches!(role, Role::Read(_)))
+}
 
 /// What [`Base::Target`](regraft_ir::Base) stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,7 +82,8 @@ pub enum Exit {
     Go(usize),
     /// To the first node if the test holds.
     Branch(Test, [usize; 2]),
-    /// To the case whose address [`DESTINATION`] holds, or else to a node that makes a tail call.
+    /// To the case whose address [`DESTINATION`] holds, or else to a node that makes a tail call. Tables and labels keep
+    /// their meaning: the code works out what would have been the original address, from any `base`.
     Dispatch {
         cases: Vec<(Address, usize)>,
         base: Option<Address>,
@@ -86,6 +92,17 @@ pub enum Exit {
     Return,
     /// With the signal that the source would get, unless the source never gets here.
     Trap(Option<Signal>),
+}
+
+impl Exit {
+    pub fn successors(&self) -> Vec<usize> {
+        match self {
+            Self::Go(to) => vec![*to],
+            Self::Branch(_, both) => both.to_vec(),
+            Self::Dispatch { cases, otherwise, .. } => cases.iter().map(|&(_, to)| to).chain(*otherwise).collect(),
+            Self::Return | Self::Trap(_) => Vec::new(),
+        }
+    }
 }
 
 /// A node's place in the layout: lower ranks come first.
@@ -103,17 +120,6 @@ pub struct Node {
     /// The instruction that the exit came from.
     pub at: Address,
     pub rank: Rank,
-}
-
-impl Node {
-    pub fn successors(&self) -> Vec<usize> {
-        match &self.exit {
-            Exit::Go(to) => vec![*to],
-            Exit::Branch(_, both) => both.to_vec(),
-            Exit::Dispatch { cases, otherwise, .. } => cases.iter().map(|&(_, to)| to).chain(*otherwise).collect(),
-            Exit::Return | Exit::Trap(_) => Vec::new(),
-        }
-    }
 }
 
 /// Node 0 is the entry, and nothing leads back to it.
@@ -136,16 +142,37 @@ impl Graph {
     /// The reachable nodes, each after some node that leads to it.
     pub fn reverse_postorder(&self) -> Vec<usize> {
         let (mut order, mut is_seen) = (Vec::new(), vec![false; self.nodes.len()]);
-        let mut path = vec![(0, self.nodes[0].successors())];
+        let mut path = vec![(0, self.nodes[0].exit.successors())];
         while let Some((_, rest)) = path.last_mut() {
             match rest.pop() {
                 Some(next) if std::mem::replace(&mut is_seen[next], true) => {}
-                Some(next) => path.push((next, self.nodes[next].successors())),
+                Some(next) => path.push((next, self.nodes[next].exit.successors())),
                 None => order.extend(path.pop().map(|(node, _)| node)),
             }
         }
         order.reverse();
         order
+    }
+
+    /// For each node, the reachable nodes that lead to it.
+    pub fn predecessors(&self) -> Vec<Vec<usize>> {
+        let mut predecessors = vec![Vec::new(); self.nodes.len()];
+        for node in self.reverse_postorder() {
+            self.nodes[node].exit.successors().into_iter().for_each(|next| predecessors[next].push(node));
+        }
+        predecessors
+    }
+
+    /// Visits each node of `order`, and then again those that a visit marks as stale.
+    pub fn visit_until_stable(&self, order: &[usize], visit: &mut dyn FnMut(usize, &mut [bool])) {
+        let mut is_stale = vec![true; self.nodes.len()];
+        while order.iter().any(|&node| is_stale[node]) {
+            for &node in order {
+                if std::mem::take(&mut is_stale[node]) {
+                    visit(node, &mut is_stale);
+                }
+            }
+        }
     }
 
     pub fn own_callees(&self) -> impl Iterator<Item = ProcedureId> {

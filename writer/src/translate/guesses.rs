@@ -11,11 +11,12 @@ use std::collections::BTreeSet;
 use regraft_ir::{ProcedureId, Register, RegisterSet};
 
 use super::convention::FLOAT_ARGUMENTS;
-use super::demand;
+use super::demand::Demands;
 use super::error::Reason;
 use super::graph::{Action, Call, Callee, Graph};
 use super::interfaces::Interfaces;
-use super::{Failure, Translator, library};
+use super::library::{self, SCALAR_FUNCTIONS, VARIABLES, lists};
+use super::{Failure, Translator};
 
 #[derive(Default)]
 pub struct Guesses {
@@ -38,23 +39,20 @@ impl Guesses {
         }
         for (&id, graph) in graphs {
             let view = interfaces.view(id);
-            let demands = demand::solve(graph, &view);
-            for node in graph.reverse_postorder() {
-                for (item, after) in demand::needed(graph, node, &demands, &view) {
-                    let name = match item.action {
-                        Action::Call(Call { callee: Callee::Import(import), .. }) => &image.imports[import],
-                        Action::Call(Call { callee: Callee::Pointer, .. }) => {
-                            this.pointer_callers.insert(id);
-                            continue;
-                        }
-                        _ => continue,
-                    };
-                    if !request.import_signatures.contains_key(name) && library::signature(name).is_none() {
-                        if after.of(Register::upper_half(0)).is_some() {
-                            return Err((id, (item.at, Reason::Wide("the import that it calls gives"))));
-                        }
-                        this.imports.extend((!library::passes_only_scalars(name)).then(|| name.clone()));
+            for (item, after) in Demands::solve(graph, &view).all_needed() {
+                let name = match item.action {
+                    Action::Call(Call { callee: Callee::Import(import), .. }) => &image.imports[import],
+                    Action::Call(Call { callee: Callee::Pointer, .. }) => {
+                        this.pointer_callers.insert(id);
+                        continue;
                     }
+                    _ => continue,
+                };
+                if !request.import_signatures.contains_key(name) && library::signature(name).is_none() {
+                    if after.of(Register::upper_half(0)).is_some() {
+                        return Err((id, (item.at, Reason::Wide("the import that it calls gives"))));
+                    }
+                    this.imports.extend((!lists(SCALAR_FUNCTIONS, name)).then(|| name.clone()));
                 }
             }
         }
@@ -68,8 +66,8 @@ pub(super) fn imported_variable<'a>(Translator { graphs, image, request, .. }: &
     let is_known = |name: &str| {
         request.import_signatures.contains_key(name)
             || library::signature(name).is_some()
-            || library::passes_only_scalars(name)
-            || library::lists(library::VARIABLES, name)
+            || lists(SCALAR_FUNCTIONS, name)
+            || lists(VARIABLES, name)
     };
     image.imports.iter().zip(0..).find(|&(name, import)| !is_known(name) && !is_called(import)).map(|it| &**it.0)
 }

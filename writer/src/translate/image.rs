@@ -2,14 +2,16 @@
 
 use indexmap::IndexSet;
 use regraft_ir::{
-    Address, Component, Flow, Id, Linkage, Pointee, ProcedureId, Register, RegisterSet, Source, Span, Target, Width,
+    Address, Component, Convention, Flow, Id, Linkage, Pointee, ProcedureId, Register, RegisterSet, Source, Span,
+    Target, Width,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::error::Reason;
-use super::graph::Callee;
+use super::graph::{Call, Callee};
 use super::returns::Returns;
 use super::{ProbeRules, convention};
+use crate::codegen::isa::{self, Isa};
 
 /// What an address of the file refers to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +27,8 @@ pub enum Referent {
 pub struct Image<'a> {
     pub component: &'a Component,
     pub source: &'a dyn Source,
+    pub isa: &'static Isa,
+    pub convention: &'static Convention,
     pub linkage: Linkage,
     /// The names that the translated code leaves to the linker.
     pub imports: IndexSet<Box<str>>,
@@ -42,6 +46,8 @@ impl<'a> Image<'a> {
         Some(Self {
             component,
             source,
+            isa: isa::of(component.architecture),
+            convention: component.architecture.convention(),
             linkage: source.linkage()?,
             imports: IndexSet::new(),
             probes: request.probes.as_ref(),
@@ -157,22 +163,22 @@ impl<'a> Image<'a> {
         }
     }
 
-    /// What a direct call leads to, and what its caller must expect to change.
-    pub fn callee(&mut self, target: Target) -> Result<(Callee, RegisterSet), Reason> {
-        let callee = self.callee_at(self.component.original_address(target).ok_or(Reason::UnknownCode)?)?;
-        Ok(match (target, callee) {
-            (Target::Procedure(..), Callee::Own(id)) => (callee, self.clobbers(id)),
-            _ => (callee, self.all_clobbers()),
-        })
-    }
-
-    pub fn all_clobbers(&self) -> RegisterSet {
-        convention::clobbered(self.component.architecture)
+    /// A direct call, or one through a pointer.
+    pub fn call(&mut self, target: Option<Target>, is_tail: bool) -> Result<Call, Reason> {
+        let callee = match target {
+            Some(target) => self.callee_at(self.component.original_address(target).ok_or(Reason::UnknownCode)?)?,
+            None => Callee::Pointer,
+        };
+        let clobbers = match (target, callee) {
+            (Some(Target::Procedure(..)), Callee::Own(id)) => self.clobbers(id),
+            _ => convention::clobbered(self.component.architecture),
+        };
+        Ok(Call { callee, clobbers, is_tail, ..Call::default() })
     }
 
     /// What a procedure really changes. Its callers may keep values in the other scratch registers.
     fn clobbers(&mut self, id: ProcedureId) -> RegisterSet {
-        let all = self.all_clobbers();
+        let all = convention::clobbered(self.component.architecture);
         *self.clobbers.entry(id).or_insert_with(|| {
             let (mut written, mut seen, mut next) = (RegisterSet::FLAGS, IndexSet::from([id]), 0);
             while let Some(&id) = seen.get_index(next) {
@@ -193,9 +199,8 @@ impl<'a> Image<'a> {
                 seen.extend(procedure.links.iter().map(|link| link.procedure));
                 next += 1;
             }
-            let wide_halves = super::isa::of(self.component.architecture).wide_halves;
             for vector in (written & RegisterSet::VECTORS).iter() {
-                for number in [vector.number(), vector.number() | wide_halves] {
+                for number in [vector.number(), vector.number() | self.isa.wide_halves] {
                     written |= RegisterSet::of(&[Register::vector(number), Register::upper_half(number)]);
                 }
             }

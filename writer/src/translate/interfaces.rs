@@ -6,12 +6,12 @@
 use indexmap::{IndexMap, IndexSet};
 use regraft_ir::{Architecture, Extension, Operand, Operation, ProcedureId, Register, RegisterSet, Signature, Width};
 
-use super::convention::{self, FLOAT_ARGUMENTS, OPEN_BYTES, Prototype, Slot, VECTOR_COUNT};
+use super::convention::{self, FLOAT_ARGUMENTS, OPEN_BYTES, Prototype, Slot};
+use super::demand::Demands;
 use super::error::{Reason, Refusal};
 use super::graph::{Action, Call, Callee, Graph, Place};
 use super::image::Image;
-use super::{Failure, Translator, library};
-use super::{demand, isa};
+use super::{Failure, Translator, isa, library};
 
 const MOST_STACK_BYTES: i64 = 4096;
 
@@ -84,17 +84,14 @@ impl View<'_> {
     pub fn read_by(&self, call: &Call) -> RegisterSet {
         match call.callee {
             Callee::Own(id) => self.all.own[&id].inputs,
-            _ => self.prototype(call).map_or(RegisterSet::NONE, |prototype| {
-                let spare =
-                    if prototype.carries_spare { isa::of(self.all.source).spare.into() } else { RegisterSet::NONE };
-                convention::registers(prototype.layout(self.all.source).arguments()) | spare
-            }),
+            _ => self.prototype(call).map_or(RegisterSet::NONE, |it| convention::registers(it.inputs(self.all.source))),
         }
     }
 
     pub fn stack_pointer(&self) -> Register {
         self.all.source.convention().stack_pointer
     }
+
     /// The registers, and the bytes of the stack, in which a call may pass something.
     fn offered(&self, call: &Call) -> (RegisterSet, i64) {
         let passed_on = if call.is_tail { self.own.offered_bytes } else { 0 };
@@ -186,40 +183,38 @@ impl Interfaces {
     /// One step of the analysis: adds what a procedure needs to its interface, and what it passes to its callees'.
     fn examine(&self, id: ProcedureId, graph: &Graph) -> IndexMap<ProcedureId, Interface> {
         let view = self.view(id);
-        let demands = demand::solve(graph, &view);
+        let (demands, count) = (Demands::solve(graph, &view), isa::of(self.source).vector_count);
         let mut grown = IndexMap::from([(id, view.own)]);
         let (mut bytes, mut shares_frame) = (0, graph.has_dynamic_frame);
-        for node in graph.reverse_postorder() {
-            for (item, after) in demand::needed(graph, node, &demands, &view) {
-                if let Action::Call(call) = item.action {
-                    let taken = match call.callee {
-                        Callee::Own(callee) => {
-                            let (registers, offered) = view.offered(&call);
-                            let callee = grown.entry(callee).or_insert(self.own[&callee]);
-                            let is_variadic = callee.inputs.contains(VECTOR_COUNT);
-                            callee.outputs |= after.real_registers() & call.clobbers;
-                            callee.offered |= registers;
-                            callee.offered_bytes = callee.offered_bytes.max(offered);
-                            callee.copied_bytes = callee.copied_bytes.max(if is_variadic { 0 } else { call.copied });
-                            callee.stack_bytes
-                        }
-                        _ => view.prototype(&call).map_or(0, |prototype| prototype.layout(self.source).stack_bytes),
-                    };
-                    bytes = bytes.max(if call.is_tail { taken } else { 0 });
-                }
-                if let Action::Do(operation, Some(Place::Frame(offset))) = item.action {
-                    let sets_stack = matches!(operation, Operation::AddressOf { to, .. } if to == view.stack_pointer());
-                    shares_frame |= matches!(operation, Operation::AddressOf { .. });
-                    bytes = bytes.max(match exact_access(operation) {
-                        _ if offset < 0 || (sets_stack && graph.has_dynamic_frame) => 0,
-                        Some(width) => offset.saturating_add(7 + width.bytes() as i64) & !7,
-                        None => view.own.offered_bytes.max(view.own.copied_bytes),
-                    });
-                }
+        for (item, after) in demands.all_needed() {
+            if let Action::Call(call) = item.action {
+                let taken = match call.callee {
+                    Callee::Own(callee) => {
+                        let (registers, offered) = view.offered(&call);
+                        let callee = grown.entry(callee).or_insert(self.own[&callee]);
+                        let is_variadic = count.is_some_and(|count| callee.inputs.contains(count));
+                        callee.outputs |= after.among(convention::REAL & call.clobbers);
+                        callee.offered |= registers;
+                        callee.offered_bytes = callee.offered_bytes.max(offered);
+                        callee.copied_bytes = callee.copied_bytes.max(if is_variadic { 0 } else { call.copied });
+                        callee.stack_bytes
+                    }
+                    _ => view.prototype(&call).map_or(0, |prototype| prototype.layout(self.source).stack_bytes),
+                };
+                bytes = bytes.max(if call.is_tail { taken } else { 0 });
+            }
+            if let Action::Do(operation, Some(Place::Frame(offset))) = item.action {
+                let sets_stack = matches!(operation, Operation::AddressOf { to, .. } if to == view.stack_pointer());
+                shares_frame |= matches!(operation, Operation::AddressOf { .. });
+                bytes = bytes.max(match exact_access(operation) {
+                    _ if offset < 0 || (sets_stack && graph.has_dynamic_frame) => 0,
+                    Some(width) => offset.saturating_add(7 + width.bytes() as i64) & !7,
+                    None => view.own.offered_bytes.max(view.own.copied_bytes),
+                });
             }
         }
         let own = &mut grown[&id];
-        own.inputs |= demands[0].real_registers();
+        own.inputs |= demands.at_starts[0].among(convention::REAL);
         (own.stack_bytes, own.shares_frame) = (own.stack_bytes.max(bytes.min(MOST_STACK_BYTES + 8)), shares_frame);
         grown
     }

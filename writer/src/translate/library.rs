@@ -20,7 +20,7 @@ const SIGNATURES: [(&str, &str); 12] = [
 ];
 
 /// More functions whose parameters and results are integers, pointers and doubles. Liveness finds how many there are.
-const SCALAR_FUNCTIONS: &str = "\
+pub const SCALAR_FUNCTIONS: &str = "\
     printf fprintf sprintf snprintf asprintf dprintf __printf_chk __fprintf_chk __sprintf_chk __snprintf_chk \
     __asprintf_chk __dprintf_chk scanf fscanf sscanf __isoc99_scanf __isoc99_fscanf __isoc99_sscanf __isoc23_scanf \
     __isoc23_fscanf __isoc23_sscanf __isoc23_strtol __isoc23_strtoul __isoc23_strtoll __isoc23_strtoull __assert_fail \
@@ -71,10 +71,6 @@ const PROBLEMS: [(&str, &str); 8] = [
 /// Whether a list has a name. An entry that ends in `*` stands for all names that start so.
 pub fn lists(names: &str, name: &str) -> bool {
     names.split_whitespace().any(|known| known.strip_suffix('*').map_or(known == name, |start| name.starts_with(start)))
-}
-
-pub fn passes_only_scalars(name: &str) -> bool {
-    lists(SCALAR_FUNCTIONS, name)
 }
 
 pub fn problem(name: &str) -> Option<&'static str> {

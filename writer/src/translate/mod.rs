@@ -11,14 +11,12 @@ mod adopt;
 mod convention;
 mod data;
 mod demand;
-mod dispatch;
 mod error;
 mod gather;
 mod graph;
 mod guesses;
 mod image;
 mod interfaces;
-mod isa;
 mod kernel;
 mod library;
 mod resolve;
@@ -28,12 +26,11 @@ mod values;
 
 use indexmap::IndexMap;
 use regraft_ir::{
-    Address, Architecture, Builder, Component, Contents, Id, Import, ImportId, Operation, Procedure, ProcedureId,
-    Signature, Target,
+    Address, Architecture, Component, Contents, Id, Import, ImportId, Procedure, ProcedureId, Signature, Target,
 };
 use rustc_hash::FxHashMap;
 
-use crate::codegen::add_data;
+use crate::codegen::{Builder, Convention, add_data, isa};
 use crate::parallel;
 pub use adopt::Binding;
 use data::Statics;
@@ -139,7 +136,7 @@ struct Translator<'a> {
 }
 
 impl Translator<'_> {
-    fn graph(&mut self, id: ProcedureId, root: ProcedureId) -> Result<Graph, Refusal> {
+    fn add_graph(&mut self, id: ProcedureId, root: ProcedureId) -> Result<(), Refusal> {
         let image = &mut self.image;
         let mut graph = gather::graph(image, id)?;
         for (address, at) in resolve::resolve(&mut graph, image)? {
@@ -150,13 +147,13 @@ impl Translator<'_> {
             }
         }
         graph.own_callees().for_each(|callee| _ = self.roots.entry(callee).or_insert(root));
-        Ok(graph)
+        self.graphs.insert(id, graph);
+        Ok(())
     }
 
     fn run(&mut self) -> Result<Translation, Failure> {
         while let Some((&id, &root)) = self.roots.get_index(self.graphs.len()) {
-            let graph = self.graph(id, root).map_err(|refusal| (id, refusal))?;
-            self.graphs.insert(id, graph);
+            self.add_graph(id, root).map_err(|refusal| (id, refusal))?;
         }
         let mut items = self.graphs.values().flat_map(|graph| &graph.nodes).flat_map(|node| &node.items);
         let has_guard = items.any(|item| matches!(item.action, Action::Do(_, Some(Place::Guard))));
@@ -173,7 +170,10 @@ impl Translator<'_> {
         let mut component = Component::new(self.image.component.path.clone(), self.target);
         component.is_position_independent = true;
         component.procedures = procedures.into_iter().collect::<Result<_, _>>()?;
-        let trap = component.procedures.push(left_behind(self.target));
+        // The pointers in copied data that no translated code is seen to use lead here.
+        let trap = Builder::new(Convention::system_v(self.target), 0);
+        trap.trap();
+        let trap = trap.add_to(&mut component, "regraft.not_translated");
         let glue: FxHashMap<_, _> = self.glued.keys().map(|&id| (id, self.glue(id))).collect();
         let pointee = |referent| match referent {
             Some(Referent::Procedure(id)) => Target::Procedure(glue[&id], 0),
@@ -202,7 +202,7 @@ impl Translator<'_> {
             true => select::glue(self, interfaces, id).map_err(|reason| self.refuse(id, reason))?,
             false => select::procedure(&self.graphs[&id], &interfaces.view(id), self).map_err(|it| (id, it))?,
         };
-        let body = code.into_body().map_err(|error| self.refuse(id, Reason::Allocation(error.to_string())))?;
+        let body = code.into_body().map_err(|error| self.refuse(id, Reason::Allocation(error)))?;
         let name = self.image.component.procedures[id].raw_name();
         Ok(Procedure::added(&if is_glue { name.into_owned() } else { format!("{name}.body") }, body))
     }
@@ -226,13 +226,4 @@ impl Translator<'_> {
         let instruction = self.image.source.disassemble(address);
         TranslateError::Instruction { procedure: name(id), root, address, instruction, reason }
     }
-}
-
-/// A trap, for the pointers in copied data that no translated code is seen to use.
-fn left_behind(architecture: Architecture) -> Procedure {
-    let mut builder = Builder::new(architecture);
-    let again = builder.here();
-    builder.emit(Operation::Trap, None);
-    builder.jump(again);
-    Procedure::added("regraft.not_translated", builder.finish())
 }

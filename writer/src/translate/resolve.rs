@@ -7,10 +7,10 @@ use std::collections::BTreeSet;
 use regraft_ir::{Address, Base, Extension, Flags, Memory, Operand, Operation, Pointee, Register, Role, Width};
 
 use super::error::{Reason, Refusal};
-use super::graph::{Action, Call, Callee, DESTINATION, Exit, Graph, Item, Place, SCRATCH};
+use super::graph::{Action, Call, Callee, DESTINATION, Exit, Graph, Item, Place, result};
 use super::image::{Image, Referent};
 use super::values::{self, State, Value};
-use super::{convention, dispatch, kernel};
+use super::{convention, kernel};
 
 /// Gives the addresses of the file that the procedure is seen to use, each with the instruction that does.
 pub fn resolve(graph: &mut Graph, image: &mut Image<'_>) -> Result<Vec<(Address, Address)>, Refusal> {
@@ -39,16 +39,13 @@ pub fn resolve(graph: &mut Graph, image: &mut Image<'_>) -> Result<Vec<(Address,
                 Value::At(Place::Frame(offset)) => graph.lowest_stack = graph.lowest_stack.min(offset),
                 _ => graph.has_dynamic_frame = true,
             }
-            if writes(item.action, stack) || before != state.get(stack) {
+            let writes = |operation| result(operation).is_some_and(|(register, _)| register == stack);
+            if matches!(item.action, Action::Do(operation, _) if writes(operation)) || before != state.get(stack) {
                 graph.nodes[index].items.push(Item { action: Action::MoveStack, ..item });
             }
         }
         let at = graph.nodes[index].at;
-        match graph.nodes[index].exit {
-            Exit::Return if !convention::is_as_on_entry(&state, architecture) => return Err((at, Reason::Unbalanced)),
-            Exit::Branch(test, _) => this.check(Operation::Branch(test), &state).map_err(|reason| (at, reason))?,
-            _ => dispatch::expand(graph, index, &state, this.image).map_err(|reason| (at, reason))?,
-        }
+        graph.nodes[index].exit = this.exit(&graph.nodes[index].exit, at, &state).map_err(|reason| (at, reason))?;
     }
     for node in &mut graph.nodes {
         node.items.retain(|item| graph.has_dynamic_frame || !matches!(item.action, Action::MoveStack));
@@ -64,18 +61,6 @@ pub fn resolve(graph: &mut Graph, image: &mut Image<'_>) -> Result<Vec<(Address,
     Ok(this.used)
 }
 
-fn writes(action: Action, register: Register) -> bool {
-    let (Action::Do(mut operation, _), mut is_written) = (action, false) else { return false };
-    operation.visit_registers(|named, role| is_written |= *named == register && !matches!(role, Role::Read(_)));
-    is_written
-}
-
-fn result_register(mut operation: Operation) -> Option<Register> {
-    let mut result = None;
-    operation.visit_registers(|&mut register, role| result = (role == Role::Write).then_some(register));
-    result
-}
-
 struct Resolver<'a, 'b> {
     image: &'a mut Image<'b>,
     used: Vec<(Address, Address)>,
@@ -89,27 +74,50 @@ struct Resolver<'a, 'b> {
 }
 
 impl Resolver<'_, '_> {
+    fn exit(&mut self, exit: &Exit, at: Address, state: &State) -> Result<Exit, Reason> {
+        let mut exit = state.narrowed(exit, self.image);
+        match &mut exit {
+            Exit::Return if !state.is_as_on_entry(self.image) => return Err(Reason::Unbalanced),
+            Exit::Branch(test, _) => self.check(Operation::Branch(*test), state)?,
+            Exit::Dispatch { cases, otherwise, .. } if cases.is_empty() => {
+                return otherwise.map(Exit::Go).ok_or(Reason::UnknownTargets);
+            }
+            Exit::Dispatch { base, .. } => {
+                match (*base, state.get(DESTINATION)) {
+                    (None, Value::Past(start)) => *base = Some(start),
+                    // Its tables are relative to data, which has moved by an unknown distance.
+                    (None, Value::Sum) if self.image.isa.has_tables_relative_to_data => {
+                        return Err(Reason::UnknownTargets);
+                    }
+                    _ => {}
+                }
+                self.used.extend(base.map(|base| (base, at)));
+            }
+            Exit::Go(_) | Exit::Return | Exit::Trap(_) => {}
+        }
+        Ok(exit)
+    }
+
     fn call(&mut self, call: Call, state: &State) -> Result<Call, Reason> {
-        let architecture = self.image.component.architecture;
+        let (architecture, convention) = (self.image.component.architecture, self.image.convention);
         let callee = match (call.callee, state.get(DESTINATION)) {
             (Callee::Pointer, Value::At(Place::Import(import))) => Callee::Import(import),
             (Callee::Pointer, Value::At(Place::Image(address))) => self.image.callee_at(address)?,
             (Callee::Kernel, _) => {
-                let Value::Number(number) = state.get(regraft_ir::abi::linux::system_calls(architecture).number) else {
+                let Value::Number(number) = state.get(self.image.component.system_calls().number) else {
                     return Err(Reason::SystemCall);
                 };
                 Callee::Import(self.image.import(kernel::name(architecture, number).ok_or(Reason::SystemCall)?))
             }
             (callee, _) => callee,
         };
-        let arguments = match state.get(architecture.convention().stack_pointer) {
+        let arguments = match state.get(convention.stack_pointer) {
             _ if call.is_tail => Some(0),
             Value::At(Place::Frame(offset)) => Some(offset),
             _ => None,
         };
-        self.fills_result |= state.get(architecture.convention().arguments[0]) == Value::InResult;
-        let forwards_result =
-            super::isa::of(architecture).result_address.is_some_and(|it| state.get(it) == Value::InResult);
+        self.fills_result |= state.get(convention.arguments[0]) == Value::InResult;
+        let forwards_result = self.image.isa.result_address.is_some_and(|it| state.get(it) == Value::InResult);
         Ok(Call { callee, arguments, forwards_result, fresh: state.fresh, inherited: state.inherited, ..call })
     }
 
@@ -128,7 +136,7 @@ impl Resolver<'_, '_> {
         }
         call.fills_stack =
             self.stored.contains(&start) && !self.loaded.contains(&start) && !self.taken.contains(&start);
-        if super::isa::of(self.image.component.architecture).copies_structures && self.taken.contains(&start) {
+        if self.image.isa.copies_structures && self.taken.contains(&start) {
             call.copied = -start;
         }
     }
@@ -139,8 +147,9 @@ impl Resolver<'_, '_> {
             Action::Call(call) => return Ok(vec![Action::Call(self.call(call, state)?)]),
             Action::MoveStack => return Ok(Vec::new()),
         };
-        let stack = self.image.component.architecture.convention().stack_pointer;
-        let (value, to) = (state.result(operation, place, self.image), result_register(operation));
+        let stack = self.image.convention.stack_pointer;
+        let value = state.result(operation, place, self.image);
+        let to = result(operation).filter(|&(_, role)| role == Role::Write).map(|(register, _)| register);
         let constant = |width, to: Register, value: i64| {
             Ok(vec![Action::Do(Operation::Move { width, to: to.into(), from: value.into() }, None)])
         };
@@ -152,13 +161,9 @@ impl Resolver<'_, '_> {
                 }
                 let address =
                     Action::Do(Operation::AddressOf { width: Width::W64, to, of: Memory::TARGET }, Some(known));
-                return Ok(match &mut operation {
-                    Operation::Binary { to, flags: Flags::Set | Flags::SetExceptCarry, .. } => {
-                        *to = SCRATCH[2].into();
-                        vec![Action::Do(operation, None), address]
-                    }
-                    _ => vec![address],
-                });
+                let sets_flags =
+                    matches!(operation, Operation::Binary { flags: Flags::Set | Flags::SetExceptCarry, .. });
+                return Ok(if sets_flags { vec![Action::Do(operation, None), address] } else { vec![address] });
             }
             _ => {}
         }
@@ -248,7 +253,7 @@ impl Resolver<'_, '_> {
 
     /// Refuses an operation that computes with something whose translated value differs.
     fn check(&self, mut operation: Operation, state: &State) -> Result<(), Reason> {
-        let link = self.image.component.architecture.convention().link;
+        let link = self.image.convention.link;
         let mut problem = None;
         operation.visit_registers(|&mut register, role| match state.get(register) {
             _ if !matches!(role, Role::Read(_)) => {}

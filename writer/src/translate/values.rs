@@ -1,14 +1,13 @@
 //! What registers are known to hold: places in the frame, addresses of the file, and the caller's own values.
 
-use std::collections::BTreeMap;
-
 use regraft_ir::{
     Address, Base, BinaryOperator, Comparison, Condition, Extension, Memory, Operand, Operation, Pointee, Register,
-    RegisterSet, Role, Test, Width,
+    RegisterSet, Test, Width,
 };
+use rustc_hash::FxHashMap;
 
-use super::convention;
-use super::graph::{Action, DESTINATION, Exit, Graph, Node, Place};
+use super::convention::{self, Slot};
+use super::graph::{Action, DESTINATION, Exit, Graph, Node, Place, result};
 use super::image::{Image, Referent};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,49 +67,46 @@ impl Value {
 
 #[derive(Clone, PartialEq)]
 pub struct State {
-    /// A register that is missing has an unknown value.
-    registers: BTreeMap<Register, Value>,
-    /// Words of the frame that no pointer reaches: saved registers, and spills of values that are tracked.
-    slots: BTreeMap<i64, Value>,
+    /// The registers, and the words of the frame that no pointer reaches: saved registers, and spills of values that are
+    /// tracked. What is missing has an unknown value.
+    known: FxHashMap<Slot, Value>,
     /// As in a [`Call`](super::graph::Call).
     pub fresh: RegisterSet,
     pub inherited: RegisterSet,
 }
 
-/// Says whether `own` changed.
-fn join_maps<K: Ord + Copy>(own: &mut BTreeMap<K, Value>, other: &BTreeMap<K, Value>) -> bool {
-    let value = |map: &BTreeMap<K, Value>, key| map.get(key).copied().unwrap_or(Value::Unknown);
-    let joined = own.keys().chain(other.keys()).map(|key| (*key, value(own, key).join(value(other, key))));
-    let joined: BTreeMap<K, Value> = joined.filter(|&(_, value)| value != Value::Unknown).collect();
-    std::mem::replace(own, joined) != *own
-}
-
 impl State {
     fn at_entry(image: &Image<'_>) -> Self {
         let saved = convention::preserved(image.component.architecture).iter();
-        let result = super::isa::of(image.component.architecture).result_address.map(|it| (it, Value::InResult));
-        let registers = saved.map(|register| (register, Value::Saved(register))).chain(result).collect();
-        Self { registers, slots: BTreeMap::new(), fresh: RegisterSet::NONE, inherited: RegisterSet::ALL }
+        let result = image.isa.result_address.map(|it| (Slot::Register(it), Value::InResult));
+        let known = saved.map(|register| (Slot::Register(register), Value::Saved(register))).chain(result).collect();
+        Self { known, fresh: RegisterSet::NONE, inherited: RegisterSet::ALL }
     }
 
+    /// Says whether it changed.
     fn join(&mut self, other: &Self) -> bool {
-        let before = (self.fresh, self.inherited);
-        self.fresh |= other.fresh;
-        self.inherited |= other.inherited;
-        join_maps(&mut self.registers, &other.registers)
-            | join_maps(&mut self.slots, &other.slots)
-            | (before != (self.fresh, self.inherited))
+        let (fresh, inherited) = (self.fresh | other.fresh, self.inherited | other.inherited);
+        let mut joined = Self { known: FxHashMap::default(), fresh, inherited };
+        for &slot in self.known.keys().chain(other.known.keys()) {
+            joined.set(slot, self.at(slot).join(other.at(slot)));
+        }
+        std::mem::replace(self, joined) != *self
+    }
+
+    fn at(&self, slot: Slot) -> Value {
+        self.known.get(&slot).copied().unwrap_or(Value::Unknown)
     }
 
     pub fn get(&self, register: Register) -> Value {
-        self.registers.get(&register).copied().unwrap_or(Value::Unknown)
+        self.at(Slot::Register(register))
     }
 
-    fn set(&mut self, register: Register, value: Value) {
-        _ = match value {
-            Value::Unknown => self.registers.remove(&register),
-            _ => self.registers.insert(register, value),
-        };
+    fn set(&mut self, slot: Slot, value: Value) {
+        _ = if value == Value::Unknown { self.known.remove(&slot) } else { self.known.insert(slot, value) };
+    }
+
+    fn forget(&mut self, is_lost: &dyn Fn(Register) -> bool) {
+        self.known.retain(|slot, _| !matches!(*slot, Slot::Register(register) if is_lost(register)));
     }
 
     pub fn operand(&self, operand: Operand) -> Value {
@@ -140,7 +136,7 @@ impl State {
     fn load(&self, memory: Memory, place: Option<Place>, image: &mut Image<'_>) -> Value {
         match self.base(memory, place, image) {
             _ if memory.index.is_some() => Value::Unknown,
-            Value::At(Place::Frame(offset)) => self.slots.get(&offset).copied().unwrap_or(Value::Unknown),
+            Value::At(Place::Frame(offset)) => self.at(Slot::Stack(offset)),
             Value::At(Place::Image(slot)) => {
                 let is_table = image.section_name(slot).is_some_and(|name| name.starts_with(".got"));
                 match image.pointee(slot).cloned() {
@@ -199,6 +195,25 @@ impl State {
         }
     }
 
+    /// An exit without the ways that this state rules out: an indirect jump may be known to stay, or to be a tail call.
+    pub fn narrowed(&self, exit: &Exit, image: &mut Image<'_>) -> Exit {
+        let Exit::Dispatch { cases, base, otherwise } = exit else { return exit.clone() };
+        let (may_stay, may_leave) = match self.get(DESTINATION) {
+            Value::Past(_) => (true, false),
+            Value::At(Place::Image(address)) if image.referent(address) == Ok(Referent::Label) => (true, false),
+            Value::At(_) => (false, true),
+            _ => (true, self.is_as_on_entry(image)),
+        };
+        let cases = if may_stay { cases.clone() } else { Vec::new() };
+        Exit::Dispatch { cases, base: *base, otherwise: otherwise.filter(|_| may_leave) }
+    }
+
+    pub fn is_as_on_entry(&self, image: &Image<'_>) -> bool {
+        let architecture = image.component.architecture;
+        self.get(image.convention.stack_pointer) == Value::At(Place::Frame(convention::stack_at_entry(architecture)))
+            && convention::preserved(architecture).iter().all(|register| self.get(register) == Value::Saved(register))
+    }
+
     /// A loop that probes a large frame ends when the stack pointer equals a register, and then its value is known.
     fn on_edge(&self, node: &Node, next: usize) -> Self {
         let mut state = self.clone();
@@ -211,7 +226,7 @@ impl State {
         {
             for (one, known) in [(left, self.operand(right)), (right, self.operand(left))] {
                 if let (Operand::Register(register), Value::At(Place::Frame(_))) = (one, known) {
-                    state.set(register, known);
+                    state.set(Slot::Register(register), known);
                 }
             }
         }
@@ -222,33 +237,27 @@ impl State {
         match action {
             Action::Do(Operation::Move { width, to: Operand::Memory(to), from }, place) => {
                 let (Value::At(Place::Frame(offset)), None) = (self.base(to, place, image), to.index) else { return };
-                self.slots.retain(|&slot, _| {
-                    slot.saturating_add(8) <= offset || offset.saturating_add(width.bytes() as i64) <= slot
-                });
+                let touched = offset.saturating_sub(7)..offset.saturating_add(width.bytes() as i64);
+                self.known.retain(|slot, _| !matches!(slot, Slot::Stack(start) if touched.contains(start)));
                 let value = self.operand(from);
                 if width == Width::W64 && (value.is_partial() || matches!(value, Value::Saved(_) | Value::InResult)) {
-                    self.slots.insert(offset, value);
+                    self.set(Slot::Stack(offset), value);
                 }
             }
-            Action::Do(mut operation, place) => {
+            Action::Do(operation, place) => {
                 let value = self.result(operation, place, image);
-                operation.visit_registers(|&mut register, role| {
-                    if matches!(role, Role::Write | Role::WritePart(_)) {
-                        self.set(register, value);
-                        if convention::is_real(register) {
-                            self.fresh |= register;
-                            self.inherited -= register;
-                        }
-                    }
-                });
+                let Some((register, _)) = result(operation) else { return };
+                self.set(Slot::Register(register), value);
+                if convention::is_real(register) {
+                    self.fresh |= register;
+                    self.inherited -= register;
+                }
             }
             Action::Call(call) => {
-                let architecture = image.component.architecture;
-                self.registers.retain(|&it, _| convention::is_real(it) && !call.clobbers.contains(it));
-                if let Some(link) = architecture.convention().link.filter(|_| !call.is_tail) {
-                    self.registers.remove(&link);
-                }
-                self.fresh = (self.fresh - call.clobbers) | (convention::results(architecture) & call.clobbers);
+                let link = image.convention.link.filter(|_| !call.is_tail);
+                self.forget(&|it| !convention::is_real(it) || call.clobbers.contains(it) || Some(it) == link);
+                self.fresh =
+                    (self.fresh - call.clobbers) | (convention::results(image.component.architecture) & call.clobbers);
                 self.inherited -= call.clobbers;
             }
             Action::MoveStack => {}
@@ -258,27 +267,20 @@ impl State {
 
 /// The state at the start of each node that can be reached.
 pub fn solve(graph: &Graph, image: &mut Image<'_>) -> Vec<Option<State>> {
-    let order = graph.reverse_postorder();
     let mut states = vec![None; graph.nodes.len()];
-    let mut is_stale = vec![false; graph.nodes.len()];
-    (states[0], is_stale[0]) = (Some(State::at_entry(image)), true);
-    while is_stale.contains(&true) {
-        for &index in &order {
-            if !std::mem::take(&mut is_stale[index]) {
-                continue;
-            }
-            let (node, Some(mut state)) = (&graph.nodes[index], states[index].clone()) else { continue };
-            node.items.iter().for_each(|item| state.step(item.action, image));
-            let successors = super::dispatch::successors(node, &state, image);
-            state.registers.retain(|&register, _| convention::is_real(register) || register == DESTINATION);
-            for next in successors {
-                let state = state.on_edge(node, next);
-                is_stale[next] |= match &mut states[next] {
-                    Some(known) => known.join(&state),
-                    unknown => unknown.replace(state).is_none(),
-                };
-            }
+    states[0] = Some(State::at_entry(image));
+    graph.visit_until_stable(&graph.reverse_postorder(), &mut |index, is_stale| {
+        let (node, Some(mut state)) = (&graph.nodes[index], states[index].clone()) else { return };
+        node.items.iter().for_each(|item| state.step(item.action, image));
+        let successors = state.narrowed(&node.exit, image).successors();
+        state.forget(&|register| !convention::is_real(register) && register != DESTINATION);
+        for next in successors {
+            let state = state.on_edge(node, next);
+            is_stale[next] |= match &mut states[next] {
+                Some(known) => known.join(&state),
+                unknown => unknown.replace(state).is_none(),
+            };
         }
-    }
+    });
     states
 }

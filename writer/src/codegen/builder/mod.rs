@@ -210,19 +210,14 @@ impl Builder {
     /// Continues at a label, which the code so far runs on into.
     pub fn bind(&self, label: Label) {
         self.selector().jump(label.0, Vec::new());
-        self.continue_in(label.0);
-    }
-
-    fn continue_in(&self, block: usize) {
-        let mut selector = self.selector();
-        selector.block = block;
-        selector.code.layout.push(block);
+        self.selector().continue_in(label.0);
     }
 
     /// What follows cannot be reached until a label is bound.
     fn end_block(&self, end: impl FnOnce(&mut Selector)) {
         end(&mut self.selector());
-        self.continue_in(self.label().0);
+        let next = self.label();
+        self.selector().continue_in(next.0);
     }
 
     pub fn jump(&self, to: Label) {
@@ -233,9 +228,9 @@ impl Builder {
         let block = self.selector().block;
         let [taken, onward] = self.selector().branch(predicate.0, true);
         self.variables.borrow_mut().branches.extend([(taken, block), (onward, block)]);
-        self.continue_in(taken);
+        self.selector().continue_in(taken);
         self.selector().jump(to.0, Vec::new());
-        self.continue_in(onward);
+        self.selector().continue_in(onward);
     }
 
     /// Gives `inner` a label for its own end.

@@ -169,7 +169,7 @@ impl<'b> Variable<'b> {
 
 impl<'b> Place<'b> {
     pub fn at(self, offset: i64) -> Self {
-        Self { location: Location { displacement: self.location.displacement + offset, ..self.location }, ..self }
+        Self { location: self.location.offset(offset), ..self }
     }
 
     pub fn address(self) -> Word<'b> {

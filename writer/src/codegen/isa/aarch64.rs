@@ -1,10 +1,10 @@
 //! What the generator knows of AArch64. It uses nothing newer than ARMv8.0.
 
+use regalloc2::Operand;
 use regraft_ir::BinaryOperator::{Add, And, Or, Subtract, Xor};
 use regraft_ir::{Register, RegisterSet, Signal, Width};
 
-use super::Role::{Input, LateInput, Output};
-use super::{Isa, Native};
+use super::{Isa, Native, PAIRED};
 use crate::codegen::select::{Location, NEAR, Start};
 use crate::isa::aarch64::words::{BLR, CBNZ, LDXR, STXR, bit_mask, bytes, fields, number, skip};
 
@@ -13,11 +13,10 @@ const fn x(number: u8) -> Register {
 }
 
 pub(super) static ISA: Isa = Isa {
-    general_registers: 30,
     vector_registers: 32,
     preserved_vectors: 8..16,
-    // It belongs to the platform.
-    reserved: RegisterSet::of(&[x(18)]),
+    // The platform's register, and the link register.
+    reserved: RegisterSet::of(&[x(18), x(30)]),
     call_destination: x(16),
     vector_count: None,
     temporaries: RegisterSet::of(&[x(9), x(10), x(11), x(12), x(13)]),
@@ -44,15 +43,39 @@ pub(super) static ISA: Isa = Isa {
     saturates: true,
     converts_unsigned: true,
 
-    ticks: Native { name: "ticks", operands: &[Output], encode: read::<CNTVCT_EL0> },
-    tick_frequency: Some(Native { name: "tick_frequency", operands: &[Output], encode: read::<CNTFRQ_EL0> }),
-    thread_pointer: Native { name: "thread_pointer", operands: &[Output], encode: read::<TPIDR_EL0> },
+    result_address: Some(Register::general(8)),
+    spare: Register::general(8),
+    copies_structures: false,
+    passes_float_members: true,
+    fills_registers_in_order: true,
+    has_microsoft_convention: false,
+    has_global_guard: true,
+    inverts_borrow: true,
+    has_outlined_code: true,
+    has_tables_relative_to_data: false,
+    wide_halves: 0,
+    general_carrier: |number| PAIRED.get(usize::from(number)).copied(),
+    vector_carrier: |number, is_lower| (number < 8).then(|| number + if is_lower { 0 } else { 8 }),
+
+    ticks: Native { name: "ticks", operands: &[Operand::reg_def], encode: read::<CNTVCT_EL0> },
+    tick_frequency: Some(Native { name: "tick_frequency", operands: &[Operand::reg_def], encode: read::<CNTFRQ_EL0> }),
+    thread_pointer: Native { name: "thread_pointer", operands: &[Operand::reg_def], encode: read::<TPIDR_EL0> },
     fetch_add: Native {
         name: "fetch_add",
-        operands: &[LateInput, LateInput, Output, Output, Output],
+        operands: &[
+            Operand::reg_use_at_end,
+            Operand::reg_use_at_end,
+            Operand::reg_def,
+            Operand::reg_def,
+            Operand::reg_def,
+        ],
         encode: fetch_add,
     },
-    opaque_call: Native { name: "opaque_call", operands: &[Input], encode: |it| bytes(&[BLR | number(it[0]) << 5]) },
+    opaque_call: Native {
+        name: "opaque_call",
+        operands: &[Operand::reg_use],
+        encode: |it| bytes(&[BLR | number(it[0]) << 5]),
+    },
 };
 
 const CNTFRQ_EL0: u32 = 0x5f00;

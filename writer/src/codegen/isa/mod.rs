@@ -1,20 +1,23 @@
-//! All that the generator asks of an instruction set. Each one is a file here that fills in an [`Isa`].
+//! All that the generator and the translator ask of an instruction set. Each one is a file here that fills in an [`Isa`].
 
 mod aarch64;
 pub mod x86_64;
 
+use regalloc2::{Operand, VReg};
 use regraft_ir::{Architecture, BinaryOperator, Register, RegisterSet, Signal, Width};
 
 use super::select::Location;
 
+/// The registers of x86-64 that pair with AArch64's first ones.
+const PAIRED: [u8; 9] = [0, 2, 1, 6, 7, 8, 9, 10, 11];
+
+/// Its groups are registers, instructions, what C compilers do, and native instructions.
 pub struct Isa {
-    /// The general registers that may be allocated have numbers below this.
-    pub general_registers: u8,
-    /// The same for the vector registers.
+    /// How many vector registers there are.
     pub vector_registers: u8,
     /// The numbers of those whose low halves a callee must keep. They are never allocated.
     pub preserved_vectors: std::ops::Range<u8>,
-    /// The general registers that have another job.
+    /// The general registers that have another job, apart from the stack pointer.
     pub reserved: RegisterSet,
     /// Holds where an indirect call leads. It carries no argument, and a jump through it may land on any entry.
     pub call_destination: Register,
@@ -56,6 +59,31 @@ pub struct Isa {
     /// Whether an unsigned integer converts to a float.
     pub converts_unsigned: bool,
 
+    /// Where a caller passes the address of a result that is too large for registers, unless as the first argument.
+    pub result_address: Option<Register>,
+    /// A register that is free on entry. It carries such an address through calls that have no signature.
+    pub spare: Register,
+    /// Whether a large structure is passed as a copy on the stack, rather than by its address.
+    pub copies_structures: bool,
+    /// Whether a structure of a few floats takes a vector register for each, rather than one for each word.
+    pub passes_float_members: bool,
+    /// Whether a register that an argument has skipped stays unused.
+    pub fills_registers_in_order: bool,
+    pub has_microsoft_convention: bool,
+    /// Whether the stack protector's word is a variable, rather than part of each thread's control block.
+    pub has_global_guard: bool,
+    /// Whether a subtraction sets the carry when it does not borrow.
+    pub inverts_borrow: bool,
+    /// Whether compilers share the tails of procedures, as callees that follow no convention.
+    pub has_outlined_code: bool,
+    pub has_tables_relative_to_data: bool,
+    /// What expansions add to a vector register's number to name its bits above the first 128.
+    pub wide_halves: u8,
+    /// The register of the other instruction set that returns a general one.
+    pub general_carrier: fn(u8) -> Option<u8>,
+    /// The same for the lower or the upper half of a vector register.
+    pub vector_carrier: fn(u8, bool) -> Option<u8>,
+
     /// Reads the clock that all cores share: whole, or as its low and its high 32 bits.
     pub ticks: Native,
     /// Reads how many ticks make a second.
@@ -72,20 +100,10 @@ pub struct Isa {
 #[derive(Debug)]
 pub struct Native {
     pub name: &'static str,
-    pub operands: &'static [Role],
+    /// The constraint of each input, and then of each output.
+    pub operands: &'static [fn(VReg) -> Operand],
     /// Takes a register for each operand.
     pub encode: fn(&[Register]) -> Vec<u8>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub enum Role {
-    Input,
-    /// An input that is read after an output has been written.
-    LateInput,
-    Output,
-    OutputIn(Register),
-    /// An output in the register of the first operand.
-    Overwrite,
 }
 
 pub fn of(architecture: Architecture) -> &'static Isa {
@@ -95,13 +113,13 @@ pub fn of(architecture: Architecture) -> &'static Isa {
     }
 }
 
-impl Isa {
-    pub(super) fn allocatable(&self) -> RegisterSet {
-        let general = (0..self.general_registers).map(Register::general);
-        let all = general.chain((0..self.vector_registers).map(Register::vector));
-        all.fold(RegisterSet::NONE, RegisterSet::with) - self.reserved - self.preserved_vectors()
-    }
+pub(super) fn allocatable(architecture: Architecture) -> RegisterSet {
+    let isa = of(architecture);
+    let all = architecture.general_registers().chain((0..isa.vector_registers).map(Register::vector));
+    all.fold(RegisterSet::NONE, RegisterSet::with) - isa.reserved - isa.preserved_vectors()
+}
 
+impl Isa {
     pub fn preserved_vectors(&self) -> RegisterSet {
         self.preserved_vectors.clone().map(Register::vector).fold(RegisterSet::NONE, RegisterSet::with)
     }

@@ -1,23 +1,22 @@
 //! What the generator knows of x86-64, and the instructions for the GS segment, which only it has.
 
 use iced_x86::{Code, Encoder, IcedError, Instruction, MemoryOperand, Register as X86};
+use regalloc2::Operand;
 use regraft_ir::{Register, RegisterSet, Signal, Width};
 
-use super::Role::{Input, Output, OutputIn, Overwrite};
-use super::{Isa, Native};
+use super::{Isa, Native, PAIRED};
+use crate::codegen::allocate::physical;
 use crate::codegen::select::NEAR;
 
 const RAX: Register = Register::general(0);
 const RCX: Register = Register::general(1);
 const RDX: Register = Register::general(2);
-const RSP: Register = Register::general(4);
 const R11: Register = Register::general(11);
 
 pub(super) static ISA: Isa = Isa {
-    general_registers: 16,
     vector_registers: 16,
     preserved_vectors: 0..0,
-    reserved: RegisterSet::of(&[RSP]),
+    reserved: RegisterSet::NONE,
     call_destination: R11,
     vector_count: Some(RAX),
     temporaries: RegisterSet::of(&[RAX, R11]),
@@ -42,16 +41,42 @@ pub(super) static ISA: Isa = Isa {
     saturates: false,
     converts_unsigned: false,
 
+    result_address: None,
+    spare: Register::general(10),
+    copies_structures: true,
+    passes_float_members: false,
+    fills_registers_in_order: false,
+    has_microsoft_convention: true,
+    has_global_guard: false,
+    inverts_borrow: false,
+    has_outlined_code: false,
+    has_tables_relative_to_data: true,
+    wide_halves: 16,
+    general_carrier: |number| PAIRED.iter().position(|&other| other == number).map(|place| place as u8),
+    vector_carrier: |number, is_lower| match number {
+        0..8 => Some(number + if is_lower { 0 } else { 16 }),
+        // The upper half of `ymm0` or `ymm1`.
+        16..18 => Some(number + if is_lower { 8 } else { 10 }),
+        _ => None,
+    },
+
     ticks: Native {
         name: "ticks",
-        operands: &[OutputIn(RAX), OutputIn(RDX)],
+        operands: &[
+            |low| Operand::reg_fixed_def(low, physical(RAX)),
+            |high| Operand::reg_fixed_def(high, physical(RDX)),
+        ],
         encode: |_| assemble(Ok(Instruction::with(Code::Rdtsc)), |_| {}),
     },
     tick_frequency: None,
-    thread_pointer: Native { name: "thread_pointer", operands: &[Output], encode: |it| unary(Code::Rdfsbase_r64, it) },
+    thread_pointer: Native {
+        name: "thread_pointer",
+        operands: &[Operand::reg_def],
+        encode: |it| unary(Code::Rdfsbase_r64, it),
+    },
     fetch_add: Native {
         name: "fetch_add",
-        operands: &[Input, Input, Overwrite],
+        operands: &[Operand::reg_use, Operand::reg_use, |old| Operand::reg_reuse_def(old, 0)],
         encode: |it| {
             let sum = Instruction::with2(Code::Xadd_rm64_r64, MemoryOperand::with_base(wide(it[1])), wide(it[0]));
             assemble(sum, |sum| sum.set_has_lock_prefix(true))
@@ -60,7 +85,7 @@ pub(super) static ISA: Isa = Isa {
     // The prefix is `notrack`. Windows' unwinder would take a jump after the call for an epilogue, so a `nop` follows.
     opaque_call: Native {
         name: "opaque_call",
-        operands: &[Input],
+        operands: &[Operand::reg_use],
         encode: |it| {
             let call = assemble(Instruction::with1(Code::Call_rm64, wide(it[0])), |it| it.set_segment_prefix(X86::DS));
             [call, assemble(Ok(Instruction::with(Code::Nopd)), |_| {})].concat()
@@ -69,13 +94,13 @@ pub(super) static ISA: Isa = Isa {
 };
 
 pub static READ_GS_BASE: Native =
-    Native { name: "read_gs_base", operands: &[Output], encode: |it| unary(Code::Rdgsbase_r64, it) };
+    Native { name: "read_gs_base", operands: &[Operand::reg_def], encode: |it| unary(Code::Rdgsbase_r64, it) };
 pub static WRITE_GS_BASE: Native =
-    Native { name: "write_gs_base", operands: &[Input], encode: |it| unary(Code::Wrgsbase_r64, it) };
+    Native { name: "write_gs_base", operands: &[Operand::reg_use], encode: |it| unary(Code::Wrgsbase_r64, it) };
 /// Loads the word at an offset from the GS base.
 pub static LOAD_GS: Native = Native {
     name: "load_gs",
-    operands: &[Input, Output],
+    operands: &[Operand::reg_use, Operand::reg_def],
     encode: |it| {
         let load = Instruction::with2(Code::Mov_r64_rm64, wide(it[1]), MemoryOperand::with_base(wide(it[0])));
         assemble(load, |load| load.set_segment_prefix(X86::GS))

@@ -10,8 +10,8 @@ use crate::codegen::allocate::physical;
 use crate::codegen::code::{Area, Argument, Base, Instruction, Opcode};
 use crate::codegen::{Convention, Slot};
 
-/// How many vector registers a variadic callee is told of.
-const VECTOR_ARGUMENTS: i64 = 8;
+/// How many vector registers may hold arguments.
+pub const FLOAT_ARGUMENTS: u8 = 8;
 
 #[derive(Clone, Copy)]
 pub enum Destination {
@@ -90,7 +90,7 @@ impl Selector {
         };
         self.pass(&mut instruction, arguments);
         if let (Destination::Foreign(_), Some(count)) = (destination, self.isa.vector_count) {
-            self.pass(&mut instruction, &[(Slot::Register(count), Constant(VECTOR_ARGUMENTS))]);
+            self.pass(&mut instruction, &[(Slot::Register(count), Constant(FLOAT_ARGUMENTS.into()))]);
         }
         instruction
     }

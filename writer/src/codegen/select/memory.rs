@@ -30,6 +30,10 @@ impl Location {
     pub fn at(start: Start, displacement: i64) -> Self {
         Self { start, index: None, displacement }
     }
+
+    pub fn offset(self, bytes: i64) -> Self {
+        Self { displacement: self.displacement + bytes, ..self }
+    }
 }
 
 /// A location that one instruction can name.

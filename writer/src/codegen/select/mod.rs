@@ -15,9 +15,9 @@ use rustc_hash::FxHashMap;
 
 use super::Convention;
 use super::code::{Argument, Class, Code, Instruction, Opcode, VirtualRegister};
-use super::isa::{self, Isa, Native, Role};
+use super::isa::{self, Isa, Native};
 pub use Value::{Constant, Held};
-pub use calls::{Destination, Filled, find, fits_in_registers};
+pub use calls::{Destination, FLOAT_ARGUMENTS, Filled, find, fits_in_registers};
 pub use facts::{Fact, Pair};
 pub use integer::{LEFT, RIGHT};
 pub use memory::{Location, NEAR, Start};
@@ -73,6 +73,12 @@ impl Selector {
         result
     }
 
+    /// Goes on in a block, which comes next in the layout.
+    pub fn continue_in(&mut self, block: usize) {
+        self.block = block;
+        self.code.layout.push(block);
+    }
+
     pub fn add_parameter(&mut self, block: usize, class: Class) -> VirtualRegister {
         let parameter = self.fresh(class);
         self.code.blocks[block].parameters.push(parameter);
@@ -103,19 +109,13 @@ impl Selector {
     pub fn native(&mut self, native: &'static Native, inputs: &[Value]) -> Vec<Value> {
         let mut instruction = Instruction::new(Opcode::Native(native), Width::W64);
         let mut outputs = Vec::new();
-        for (position, &role) in native.operands.iter().enumerate() {
+        for (position, constrained) in native.operands.iter().enumerate() {
             let register = match inputs.get(position) {
                 Some(&input) => self.general(Width::W64, input),
                 None => self.fresh(Class::Int),
             };
             outputs.extend((position >= inputs.len()).then_some(Held(register)));
-            instruction = instruction.with_operand(match role {
-                Role::Input => Operand::reg_use(register),
-                Role::LateInput => Operand::reg_use_at_end(register),
-                Role::Output => Operand::reg_def(register),
-                Role::OutputIn(fixed) => Operand::reg_fixed_def(register, super::allocate::physical(fixed)),
-                Role::Overwrite => Operand::reg_reuse_def(register, 0),
-            });
+            instruction = instruction.with_operand(constrained(register));
         }
         self.push(instruction);
         outputs

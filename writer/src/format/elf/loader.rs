@@ -10,7 +10,7 @@ use regraft_ir::{Address, Component, Contents, Span};
 
 use super::Pieces;
 use super::input::Input;
-use super::program_headers::{Evicted, MOVABLE_TABLES, OTHER_TABLES};
+use super::program_headers::{Growth, MOVABLE_TABLES, OTHER_TABLES};
 use super::versions::{self, Needs};
 use crate::error::{Result, WriteError};
 use crate::isa::{self, ElfTypes};
@@ -32,18 +32,8 @@ pub struct MovedTable {
     pub new: Span,
 }
 
-pub struct LoaderTables {
-    pub read_only: Placed,
-    /// The dynamic section, if it has moved.
-    pub writable: Placed,
-    pub moved: Vec<MovedTable>,
-    /// How many records the table of needed versions has for libraries.
-    pub versioned_libraries: u32,
-}
-
-/// The copies before anything has an address.
 #[derive(Default)]
-pub struct LoaderPlan {
+pub struct LoaderTables {
     /// The entries of the dynamic section, without its terminator.
     entries: Vec<(DynamicTag, u64)>,
     /// Each with the tag that points at it, and room for what is appended later.
@@ -53,9 +43,14 @@ pub struct LoaderPlan {
     first_import: u64,
     /// Whether the entries no longer fit where they were.
     pub moves_entries: bool,
+    /// The rest is filled in when they are written.
+    pub read_only: Placed,
+    /// The dynamic section, if it has moved.
+    pub writable: Placed,
+    pub moved: Vec<MovedTable>,
 }
 
-impl LoaderPlan {
+impl LoaderTables {
     pub fn new(input: &Input<'_>, component: &Component) -> Result<Self> {
         let changes = &component.changes;
         let pointers = component.data.values().iter().map(|data| match &data.contents {
@@ -64,11 +59,11 @@ impl LoaderPlan {
         });
         let patched = changes.pointer_patches.iter().filter(|patch| patch.is_relocated).count();
         let relocations = (pointers.sum::<usize>() + patched + changes.added_imports.len()) as u64;
-        let mut this = Self::default();
+        let mut this =
+            Self { entries: input.dynamic().map(|(_, tag, value)| (tag, value)).collect(), ..Self::default() };
         if relocations == 0 {
             return Ok(this);
         }
-        this.entries = input.dynamic().map(|(_, tag, value)| (tag, value)).collect();
         let before = this.entries.len();
 
         let span =
@@ -109,7 +104,7 @@ impl LoaderPlan {
         Ok(this)
     }
 
-    fn get(&self, tag: DynamicTag) -> Option<u64> {
+    pub fn get(&self, tag: DynamicTag) -> Option<u64> {
         self.entries.iter().find(|entry| entry.0 == tag).map(|entry| entry.1)
     }
 
@@ -205,18 +200,11 @@ impl LoaderPlan {
     }
 
     /// Makes `DT_INIT` name another procedure. It is left out if it has no entry and there is no spare one.
-    pub fn set_init_function(&mut self, input: &Input<'_>, address: Address, pieces: &mut Pieces<'_>) {
-        let old = input.dynamic().find(|&(_, tag, _)| tag == elf::DT_INIT).map(|(offset, ..)| offset);
-        if !self.copies.is_empty() {
-            let is_spare = !self.moves_entries && self.entries.len() < input.dynamic().count() + spare_entries(input);
-            if old.is_some() || is_spare {
-                self.set(elf::DT_INIT, address.0);
-            }
-            return;
+    pub fn set_init_function(&mut self, input: &Input<'_>, address: Address) {
+        let is_spare = (1..input.dynamic().count() + spare_entries(input)).contains(&self.entries.len());
+        if self.get(elf::DT_INIT).is_some() || (is_spare && !self.moves_entries) {
+            self.set(elf::DT_INIT, address.0);
         }
-        let spare = input.dynamic().last().filter(|_| spare_entries(input) > 0).map(|(last, ..)| last + ENTRY_SIZE);
-        let entry = Dyn64 { d_tag: object::I64::new(LE, elf::DT_INIT), d_val: object::U64::new(LE, address.0) };
-        pieces.extend(old.or(spare).map(|offset| (offset, object::bytes_of(&entry).to_vec().into())));
     }
 
     /// Changes to the old relocations must be in their copy too.
@@ -241,24 +229,23 @@ impl LoaderPlan {
         pointers.chain(imports).flatten().flat_map(u64::to_le_bytes).collect()
     }
 
+    /// Places the copies, and writes the dynamic section, which also follows the tables that were evicted.
     pub fn write(
-        mut self,
-        (input, component): (&Input<'_>, &Component),
+        &mut self,
+        input: &Input<'_>,
+        component: &Component,
         variables: &Variables,
-        evicted: &Evicted,
+        growth: &Growth,
         pieces: &mut Pieces<'_>,
-    ) -> LoaderTables {
-        let writable = Placed::at(Address(variables.data.address.0 - self.writable_size()));
-        let versioned_libraries = self.get(elf::DT_VERNEEDNUM).unwrap_or(0) as u32;
-        let mut tables =
-            LoaderTables { read_only: Placed::at(evicted.new.end), writable, moved: Vec::new(), versioned_libraries };
-        if self.copies.is_empty() {
-            return tables;
-        }
+    ) {
+        self.read_only = Placed::at(growth.evicted_to + growth.evicted.size());
+        self.writable = Placed::at(Address(variables.data.address.0 - self.writable_size()));
         let added = self.relocations(component, variables);
-        self.copies[0].2[self.old_relocations.size() as usize..][..added.len()].copy_from_slice(&added);
+        if let Some((.., relocations)) = self.copies.first_mut() {
+            relocations[self.old_relocations.size() as usize..][..added.len()].copy_from_slice(&added);
+        }
         for (tag, kind, bytes) in std::mem::take(&mut self.copies) {
-            let new = tables.add(kind, Address(self.get(tag).unwrap_or(0)), &bytes);
+            let new = self.place(kind, self.get(tag), &bytes);
             self.set(tag, new.0);
         }
         if let Some((start, size)) = self.get(elf::DT_RELA).zip(self.get(elf::DT_RELASZ))
@@ -266,18 +253,25 @@ impl LoaderPlan {
         {
             self.set(elf::DT_JMPREL, start + size);
         }
-        let entry = |(tag, value): (DynamicTag, u64)| {
-            let new = evicted.new_address(Address(value)).filter(|_| MOVABLE_TABLES.contains(&tag));
+        let entry = |&(tag, value): &(DynamicTag, u64)| {
+            let new = growth.new_address(Address(value)).filter(|_| MOVABLE_TABLES.contains(&tag));
             Dyn64 { d_tag: object::I64::new(LE, tag), d_val: object::U64::new(LE, new.map_or(value, |new| new.0)) }
         };
-        let entries: Vec<_> = self.entries.into_iter().chain([(elf::DT_NULL, 0)]).map(entry).collect();
-        if let Some((offset, ..)) = input.dynamic().next().filter(|_| !self.moves_entries) {
+        let entries = Vec::from_iter(self.entries.iter().chain(&[(elf::DT_NULL, 0)]).map(entry));
+        if self.moves_entries {
+            let old = input.of_kind(elf::PT_DYNAMIC).next().map(|program| program.p_vaddr(LE));
+            self.place(elf::SHT_DYNAMIC, old, bytes_of_slice(&entries));
+        } else if let Some((offset, ..)) = input.dynamic().next() {
             pieces.push((offset, bytes_of_slice(&entries).to_vec().into()));
-            return tables;
         }
-        let old = input.of_kind(elf::PT_DYNAMIC).next().map_or(0, |program| program.p_vaddr.get(LE));
-        tables.add(elf::SHT_DYNAMIC, Address(old), bytes_of_slice(&entries));
-        tables
+    }
+
+    fn place(&mut self, kind: SectionType, old: Option<u64>, bytes: &[u8]) -> Address {
+        let placed = if kind == elf::SHT_DYNAMIC { &mut self.writable } else { &mut self.read_only };
+        let new = Span::sized(placed.align(ALIGNMENT), bytes.len() as u64);
+        placed.bytes.extend(bytes);
+        self.moved.push(MovedTable { kind, old: Address(old.unwrap_or(0)), new });
+        new.start
     }
 }
 
@@ -293,14 +287,4 @@ fn own_import(symbols: &[u8], strings: &[u8], name: &str) -> Option<usize> {
 fn spare_entries(input: &Input<'_>) -> usize {
     let all = input.programs.iter().find_map(|program| program.dynamic(LE, input.file).ok()?).unwrap_or_default();
     all.iter().skip(input.dynamic().count() + 1).take_while(|entry| entry.d_tag.get(LE) == elf::DT_NULL).count()
-}
-
-impl LoaderTables {
-    fn add(&mut self, kind: SectionType, old: Address, bytes: &[u8]) -> Address {
-        let placed = if kind == elf::SHT_DYNAMIC { &mut self.writable } else { &mut self.read_only };
-        let new = Span::sized(placed.align(ALIGNMENT), bytes.len() as u64);
-        placed.bytes.extend(bytes);
-        self.moved.push(MovedTable { kind, old, new });
-        new.start
-    }
 }

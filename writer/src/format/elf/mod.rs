@@ -23,7 +23,8 @@ use crate::error::{Result, WriteError};
 use crate::isa::{self, Machine};
 use addition::Addition;
 use input::Input;
-use program_headers::{Evicted, Growth};
+use loader::LoaderTables;
+use program_headers::Growth;
 
 /// Pieces of the output, by file offset.
 type Pieces<'a> = Vec<(u64, Cow<'a, [u8]>)>;
@@ -36,8 +37,8 @@ struct Draft<'a, 'file> {
     component: &'a Component,
     placement: Placement,
     addition: Addition,
-    evicted: Evicted,
-    tables: loader::LoaderTables,
+    growth: Growth,
+    tables: LoaderTables,
 }
 
 /// Where the new segments go. They have one distance between address and file offset.
@@ -88,30 +89,28 @@ fn write_after<'a>(component: &Component, file: &'a [u8], machine: &dyn Machine)
         Contents::Variable { bytes, .. } => !bytes.is_empty(),
         other => matches!(other, Contents::Zeroed(1..)),
     };
-    let mut loader = loader::LoaderPlan::new(&input, component)?;
-    let has_writable = loader.moves_entries || component.data.values().iter().any(is_writable);
-    let growth = Growth::plan(&input, &component.elf.pinned_metadata, has_writable);
+    let mut tables = LoaderTables::new(&input, component)?;
+    let has_writable = tables.moves_entries || component.data.values().iter().any(is_writable);
+    let mut growth = Growth::plan(&input, &component.elf.pinned_metadata, has_writable);
     let placement = growth.place(&input, input.page().max(component.architecture.largest_page()));
     let build_id = input.build_id();
     let (leading, trailing) = growth.room();
-    let trailing = trailing + loader.room(placement.page);
+    let trailing = trailing + tables.room(placement.page);
     let (patches, addition) = addition::link(component, machine, &input, placement, leading, trailing)?;
 
     let mut pieces = Pieces::new();
     for (address, bytes) in patches {
-        loader.patch(address, &bytes);
+        tables.patch(address, &bytes);
         let offset = input.offset_of(Span::sized(address, bytes.len() as u64));
         pieces.push((offset.ok_or(WriteError::OutsideFile { what: "some of its code", address })?, bytes.into()));
     }
     let mut build_id_offset = build_id.start as u64;
     if let Some(addition) = addition {
-        let evicted = growth.evicted(&addition);
-        build_id_offset = evicted.new_offset(build_id_offset, placement).unwrap_or(build_id_offset);
-        if let Some(init_function) = addition.init_function {
-            loader.set_init_function(&input, init_function, &mut pieces);
-        }
-        let tables = loader.write((&input, component), &addition.variables, &evicted, &mut pieces);
-        Draft { input: &input, component, placement, addition, evicted, tables }.write(&growth, &mut pieces)?;
+        growth.evict_after(addition.unwind.index.end());
+        build_id_offset = growth.new_offset(build_id_offset, placement);
+        addition.init_function.inspect(|&address| tables.set_init_function(&input, address));
+        tables.write(&input, component, &addition.variables, &growth, &mut pieces);
+        Draft { input: &input, component, placement, addition, growth, tables }.write(&mut pieces)?;
     }
     if !build_id.is_empty() && !pieces.is_empty() {
         replace_build_id(&file[build_id], build_id_offset, &mut pieces);
@@ -120,11 +119,11 @@ fn write_after<'a>(component: &Component, file: &'a [u8], machine: &dyn Machine)
 }
 
 impl<'a> Draft<'_, 'a> {
-    fn write(self, growth: &Growth, pieces: &mut Pieces<'a>) -> Result<()> {
+    fn write(self, pieces: &mut Pieces<'a>) -> Result<()> {
         let Self { input, placement, .. } = self;
         let mut header = *input.header;
         header.e_entry.set(LE, self.addition.start.map_or(header.e_entry.get(LE), |start| start.0));
-        growth.write(&self, &mut header, pieces)?;
+        self.growth.write(&self, &mut header, pieces)?;
         let mut end = self.loaded_end();
         if !input.sections.is_empty() {
             end = sections::write(&self, &mut header, pieces)?;

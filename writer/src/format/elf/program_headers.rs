@@ -17,7 +17,6 @@ use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 use object::{LittleEndian as LE, U32, U64};
 use regraft_ir::{Address, Span};
 
-use super::addition::Addition;
 use super::input::Input;
 use super::{Draft, Header, Pieces, Placement};
 use crate::error::{Result, WriteError};
@@ -33,30 +32,15 @@ pub const OTHER_TABLES: [DynamicTag; 4] = [elf::DT_RELA, elf::DT_JMPREL, elf::DT
 
 pub struct Growth {
     table_size: u64,
-    /// The file offsets of what must make way, or `None` if the table moves.
-    evicted: Option<Range<u64>>,
-    /// The file offsets of the vacated bytes, if they need a section.
-    vacated: Option<Range<u64>>,
-    /// The first segment's address less its file offset.
-    bias: u64,
-}
-
-pub struct Evicted {
-    pub old: Span,
-    pub new: Span,
+    /// Whether the table goes to the new read-only segment, as what follows it cannot make way.
+    moves_table: bool,
+    pub evicted: Span,
+    /// Known once the addition is linked.
+    pub evicted_to: Address,
     /// The vacated bytes that need a section, and their file offset.
     pub vacated: Option<(Span, u64)>,
+    /// The first segment's address less its file offset.
     bias: u64,
-}
-
-impl Evicted {
-    pub fn new_address(&self, address: Address) -> Option<Address> {
-        self.old.contains(address).then(|| self.new.start + (address - self.old.start))
-    }
-
-    pub fn new_offset(&self, offset: u64, placement: Placement) -> Option<u64> {
-        Some(placement.offset_of(self.new_address(Address(self.bias) + offset)?))
-    }
 }
 
 impl Growth {
@@ -77,12 +61,21 @@ impl Growth {
         let needs_section = is_editable
             && input.header.e_type(LE) == elf::ET_EXEC
             && with_header.is_some_and(|load| vacated.end <= load.p_filesz(LE));
-        Self { table_size, evicted, vacated: needs_section.then_some(vacated), bias }
+        let span = |offsets: Range<u64>| Span::sized(Address(bias) + offsets.start, offsets.end - offsets.start);
+        let (moves_table, vacated) = (evicted.is_none(), needs_section.then(|| (span(vacated.clone()), vacated.start)));
+        Self {
+            table_size,
+            moves_table,
+            evicted: span(evicted.unwrap_or_default()),
+            evicted_to: Address(0),
+            vacated,
+            bias,
+        }
     }
 
     pub fn place(&self, input: &Input<'_>, page: u64) -> Placement {
         let (address, offset) = (input.image_end().align_up(page), (input.file.len() as u64).next_multiple_of(page));
-        if self.evicted.is_some() || !self.bias.is_multiple_of(page) {
+        if !self.moves_table || !self.bias.is_multiple_of(page) {
             return Placement { address, offset, page };
         }
         let offset = offset.max(address.0.saturating_sub(self.bias));
@@ -91,22 +84,24 @@ impl Growth {
 
     /// The room that it needs at the start of the new read-only segment, and at its end.
     pub fn room(&self) -> (u64, u64) {
-        self.evicted.as_ref().map_or((self.table_size, 0), |evicted| (0, evicted.end - evicted.start + ALIGNMENT))
+        if self.moves_table { (self.table_size, 0) } else { (0, self.evicted.size() + ALIGNMENT) }
     }
 
     /// Evicted bytes come last in the read-only segment, but for the loader's new tables.
-    pub fn evicted(&self, addition: &Addition) -> Evicted {
-        let offsets = self.evicted.clone().unwrap_or_default();
-        let old = Span::sized(Address(self.bias) + offsets.start, offsets.end - offsets.start);
-        let end = addition.unwind.index.end();
-        let padding = if old.is_empty() { 0 } else { (old.start - end) % ALIGNMENT };
-        let vacated =
-            self.vacated.as_ref().map(|it| (Span::sized(Address(self.bias) + it.start, it.end - it.start), it.start));
-        Evicted { old, new: Span::sized(end + padding, old.size()), vacated, bias: self.bias }
+    pub fn evict_after(&mut self, end: Address) {
+        self.evicted_to = end + if self.evicted.is_empty() { 0 } else { (self.evicted.start - end) % ALIGNMENT };
+    }
+
+    pub fn new_address(&self, address: Address) -> Option<Address> {
+        self.evicted.contains(address).then(|| self.evicted_to + (address - self.evicted.start))
+    }
+
+    pub fn new_offset(&self, offset: u64, placement: Placement) -> u64 {
+        self.new_address(Address(self.bias) + offset).map_or(offset, |new| placement.offset_of(new))
     }
 
     pub fn write<'a>(&self, draft: &Draft<'_, 'a>, header: &mut Header, pieces: &mut Pieces<'a>) -> Result<()> {
-        let Draft { input, placement, addition, tables, evicted, .. } = draft;
+        let Draft { input, placement, addition, tables, .. } = draft;
         if self.table_size > LARGEST_TABLE {
             return Err(WriteError::Damaged("it has too many program headers to add more"));
         }
@@ -121,7 +116,7 @@ impl Growth {
             p_align: U64::new(LE, alignment),
         };
         let index = segment(elf::PT_GNU_EH_FRAME, &[], addition.unwind.index.span(), 4);
-        if self.evicted.is_none() {
+        if self.moves_table {
             log::debug!("the program headers move to the new segments: what follows them cannot make way");
             header.e_phoff.set(LE, placement.offset_of(addition.read_only_start));
         }
@@ -130,12 +125,12 @@ impl Growth {
         let mut programs = input.programs.to_vec();
         for program in &mut programs {
             let old = Span::sized(Address(program.p_vaddr(LE)), program.p_filesz(LE));
-            match (program.p_type(LE), evicted.new_address(old.start)) {
+            match (program.p_type(LE), self.new_address(old.start)) {
                 (elf::PT_GNU_EH_FRAME, _) => *program = index,
                 (elf::PT_DYNAMIC, _) if let Some(moved) = dynamic => {
                     *program = segment(elf::PT_DYNAMIC, &[elf::PF_W], moved.new, 8);
                 }
-                (elf::PT_PHDR, _) if self.evicted.is_none() => {
+                (elf::PT_PHDR, _) if self.moves_table => {
                     *program = segment(elf::PT_PHDR, &[], Span::sized(addition.read_only_start, self.table_size), 8);
                 }
                 (elf::PT_PHDR, _) => [program.p_filesz, program.p_memsz] = [U64::new(LE, self.table_size); 2],
@@ -167,12 +162,7 @@ impl Growth {
         header.e_phnum.set(LE, programs.len() as u16);
         pieces.push((header.e_phoff(LE), object::bytes_of_slice(&programs).to_vec().into()));
 
-        pieces.push((placement.offset_of(evicted.new.start), input.bytes_at(evicted.old).unwrap_or_default().into()));
-        // If a table has moved, the whole dynamic section has been written anew.
-        for (offset, tag, value) in input.dynamic().filter(|_| tables.moved.is_empty()) {
-            let new = evicted.new_address(Address(value)).filter(|_| MOVABLE_TABLES.contains(&tag));
-            pieces.extend(new.map(|new| (offset + 8, new.0.to_le_bytes().to_vec().into())));
-        }
+        pieces.push((placement.offset_of(self.evicted_to), input.bytes_at(self.evicted).unwrap_or_default().into()));
         Ok(())
     }
 }

@@ -14,8 +14,9 @@ use crate::link::Variables;
 /// The first reserved section number, less room for our own.
 const MOST_SECTIONS: usize = 0xff00 - 16;
 
-struct SectionTable {
-    headers: Vec<SectionHeader64<LE>>,
+pub struct SectionTable {
+    pub headers: Vec<SectionHeader64<LE>>,
+    pub names_index: usize,
     names: Vec<u8>,
 }
 
@@ -26,20 +27,12 @@ impl SectionTable {
         U32::new(LE, offset)
     }
 
-    fn add(&mut self, name: &str, kind: SectionType, flags: u64, alignment: u64) -> usize {
-        let sh_name = self.name(name.as_bytes());
-        self.headers.push(SectionHeader64 {
-            sh_name,
-            sh_type: U32::new(LE, kind),
-            sh_flags: U64::new(LE, SectionFlags(flags)),
-            sh_addr: U64::new(LE, 0),
-            sh_offset: U64::new(LE, 0),
-            sh_size: U64::new(LE, 0),
-            sh_link: U32::new(LE, 0),
-            sh_info: U32::new(LE, 0),
-            sh_addralign: U64::new(LE, alignment),
-            sh_entsize: U64::new(LE, 0),
-        });
+    pub fn add(&mut self, name: &str, kind: SectionType, flags: u64, alignment: u64) -> usize {
+        let zeros = [0u64; 8];
+        let (&empty, _) = object::from_bytes(object::bytes_of_slice(&zeros)).expect("a header has eight words");
+        let (sh_name, sh_type) = (self.name(name.as_bytes()), U32::new(LE, kind));
+        let (sh_flags, sh_addralign) = (U64::new(LE, SectionFlags(flags)), U64::new(LE, alignment));
+        self.headers.push(SectionHeader64 { sh_name, sh_type, sh_flags, sh_addralign, ..empty });
         self.headers.len() - 1
     }
 
@@ -53,14 +46,15 @@ impl SectionTable {
 
 /// Writes the sections that are not loaded, and the table. Returns the file offset after them.
 pub fn write(draft: &Draft<'_, '_>, header: &mut Header, pieces: &mut Pieces<'_>) -> Result<u64> {
-    let Draft { input, placement, addition, tables, evicted, .. } = draft;
+    let Draft { input, placement, addition, tables, growth, .. } = draft;
     let names_index = input.header.shstrndx(LE, input.file).map_or(0, |index| index as usize);
     let names = input.sections.iter().nth(names_index).and_then(|names| names.data(LE, input.file).ok());
     let names = names.ok_or(WriteError::Damaged("its sections have no names"))?;
     if input.sections.len() > MOST_SECTIONS {
         return Err(WriteError::TooManySections(MOST_SECTIONS));
     }
-    let mut table = SectionTable { headers: input.sections.iter().copied().collect(), names: names.to_vec() };
+    let mut table =
+        SectionTable { headers: input.sections.iter().copied().collect(), names_index, names: names.to_vec() };
     pieces.extend(addition.probe_notes.iter().map(|note| (note.offset, note.address.0.to_le_bytes().to_vec().into())));
     let is_stale = debugging::stale_sections(&addition.overwritten, input);
     for (index, section) in input.sections.iter().enumerate() {
@@ -73,14 +67,14 @@ pub fn write(draft: &Draft<'_, '_>, header: &mut Header, pieces: &mut Pieces<'_>
         if !is_loaded && is_stale(name) {
             table.headers[index].sh_name = table.name(&[RETIRED_PREFIX.as_bytes(), name].concat());
         }
-        if let Some(new) = evicted.new_address(Address(section.sh_addr(LE))).filter(|_| is_loaded) {
+        if let Some(new) = growth.new_address(Address(section.sh_addr(LE))).filter(|_| is_loaded) {
             table.put(index, Span::sized(new, section.sh_size(LE)), placement.offset_of(new));
         }
         let old = (section.sh_type(LE), Address(section.sh_addr(LE)));
         if let Some(moved) = tables.moved.iter().find(|moved| is_loaded && (moved.kind, moved.old) == old) {
             table.put(index, moved.new, placement.offset_of(moved.new.start));
             if moved.kind == elf::SHT_GNU_VERNEED {
-                table.headers[index].sh_info.set(LE, tables.versioned_libraries);
+                table.headers[index].sh_info.set(LE, tables.get(elf::DT_VERNEEDNUM).unwrap_or(0) as u32);
             }
         }
     }
@@ -107,25 +101,13 @@ pub fn write(draft: &Draft<'_, '_>, header: &mut Header, pieces: &mut Pieces<'_>
         let place = if data.bytes.is_empty() { addition.read_only_start } else { zeroed.start };
         table.put(index, *zeroed, placement.offset_of(place));
     }
-    if let Some((span, offset)) = evicted.vacated {
+    if let Some((span, offset)) = growth.vacated {
         let index = table.add(".regraft.vacated", elf::SHT_PROGBITS, elf::SHF_ALLOC.0, 1);
         table.put(index, span, offset);
     }
 
-    let symbols = symbols::extend(draft, code_index as u16);
-    let symbols_index = symbols.replaces.unwrap_or_else(|| table.add(".symtab", elf::SHT_SYMTAB, 0, 8));
-    // Some linkers keep the names of symbols and of sections in one table.
-    let old_strings = symbols.replaces.map(|index| table.headers[index].sh_link(LE) as usize);
-    let strings_index = old_strings
-        .filter(|&index| index != 0 && index != names_index)
-        .unwrap_or_else(|| table.add(".strtab", elf::SHT_STRTAB, 0, 1));
-    let symbols_header = &mut table.headers[symbols_index];
-    symbols_header.sh_link.set(LE, strings_index as u32);
-    symbols_header.sh_info.set(LE, symbols.locals);
-    symbols_header.sh_entsize.set(LE, size_of::<elf::Sym64<LE>>() as u64);
-
-    let names = std::mem::take(&mut table.names);
-    for (index, bytes) in [(symbols_index, symbols.table), (strings_index, symbols.strings), (names_index, names)] {
+    let [symbols, strings] = symbols::extend(draft, &mut table, code_index as u16);
+    for (index, bytes) in [symbols, strings, (names_index, std::mem::take(&mut table.names))] {
         let offset = end.next_multiple_of(8);
         table.put(index, Span::sized(Address(0), bytes.len() as u64), offset);
         end = offset + bytes.len() as u64;

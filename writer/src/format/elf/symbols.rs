@@ -7,33 +7,23 @@ use regraft_ir::{Address, Change, Span};
 
 use super::Draft;
 use super::input::has;
+use super::sections::SectionTable;
 
-pub struct SymbolTable {
-    pub table: Vec<u8>,
-    pub strings: Vec<u8>,
-    /// How many of them are local. Those come first.
-    pub locals: u32,
-    /// The section of the old table.
-    pub replaces: Option<usize>,
-}
-
-pub fn extend(Draft { input, component, addition, evicted, .. }: &Draft<'_, '_>, code_section: u16) -> SymbolTable {
+/// Gives the sections of the symbols and of their names, each with its contents.
+pub fn extend(draft: &Draft<'_, '_>, table: &mut SectionTable, code_section: u16) -> [(usize, Vec<u8>); 2] {
+    let Draft { input, component, addition, growth, .. } = draft;
     let old = input.sections.iter().enumerate().find(|(_, section)| section.sh_type(LE) == elf::SHT_SYMTAB);
     let old = old.and_then(|(index, section)| {
         let symbols: &[Sym64<LE>] = section.data_as_array(LE, input.file).ok()?;
         let strings = input.sections.iter().nth(section.sh_link(LE) as usize)?.data(LE, input.file).ok()?;
-        Some((index, symbols, strings, (section.sh_info(LE) as usize).min(symbols.len())))
+        Some((Some(index), symbols.to_vec(), strings.to_vec(), (section.sh_info(LE) as usize).min(symbols.len())))
     });
-    let replaces = old.map(|(index, ..)| index);
-    let (mut symbols, mut strings, locals) = match old {
-        Some((_, symbols, strings, locals)) => (symbols.to_vec(), strings.to_vec(), locals),
-        None => (vec![Sym64::default()], vec![0], 1),
-    };
+    let (replaces, mut symbols, mut strings, locals) = old.unwrap_or((None, vec![Sym64::default()], vec![0], 1));
     for symbol in symbols.iter_mut().filter(|it| !it.st_shndx(LE).is_special() && it.st_type() != elf::STT_TLS) {
         let section = input.sections.iter().as_slice().get(usize::from(symbol.st_shndx(LE).0));
-        let is_evicted = section.is_some_and(|section| evicted.old.contains(Address(section.sh_addr(LE))));
+        let is_evicted = section.is_some_and(|section| growth.evicted.contains(Address(section.sh_addr(LE))));
         let value = Address(symbol.st_value(LE));
-        symbol.st_value.set(LE, evicted.new_address(value).filter(|_| is_evicted).unwrap_or(value).0);
+        symbol.st_value.set(LE, growth.new_address(value).filter(|_| is_evicted).unwrap_or(value).0);
         let is_code = section.is_some_and(|section| has(section, elf::SHF_EXECINSTR));
         if let Some(new) = addition.overwritten.new_place(value).filter(|_| is_code) {
             symbol.st_value.set(LE, new.0);
@@ -62,17 +52,22 @@ pub fn extend(Draft { input, component, addition, evicted, .. }: &Draft<'_, '_>,
         addition.symbols.iter().map(|symbol| describe(&symbol.name, symbol.span, code_section)).collect();
     // Tools that find a symbol table look no further, so a new one names the code that stayed too.
     let staying = component.procedures.values().iter().filter(|it| replaces.is_none() && it.change != Change::Moved);
-    let code_sections: Vec<(u16, Span)> = (0..)
-        .zip(input.sections.iter())
-        .filter(|(_, section)| has(section, elf::SHF_EXECINSTR))
-        .map(|(index, section)| (index, Span::sized(Address(section.sh_addr(LE)), section.sh_size(LE))))
-        .collect();
+    let code_sections = Vec::from_iter((0..).zip(input.sections.iter()).filter(|&(_, it)| has(it, elf::SHF_EXECINSTR)));
     added.extend(staying.filter_map(|procedure| {
-        let &(section, _) = code_sections.iter().find(|(_, span)| span.contains(procedure.span.start))?;
+        let span = |section: &elf::SectionHeader64<LE>| Span::sized(Address(section.sh_addr(LE)), section.sh_size(LE));
+        let &(section, _) = code_sections.iter().find(|(_, it)| span(it).contains(procedure.span.start))?;
         Some(describe(procedure.symbol.as_deref()?, procedure.span, section))
     }));
 
     let (place, locals) = if is_numbered { (symbols.len(), locals) } else { (locals, locals + added.len()) };
     symbols.splice(place..place, added);
-    SymbolTable { table: object::bytes_of_slice(&symbols).to_vec(), strings, locals: locals as u32, replaces }
+    let index = replaces.unwrap_or_else(|| table.add(".symtab", elf::SHT_SYMTAB, 0, 8));
+    // Some linkers keep the names of symbols and of sections in one table.
+    let old_strings = Some(table.headers[index].sh_link(LE) as usize).filter(|&it| it != 0 && it != table.names_index);
+    let strings_index = old_strings.unwrap_or_else(|| table.add(".strtab", elf::SHT_STRTAB, 0, 1));
+    table.headers[index].sh_link.set(LE, strings_index as u32);
+    // The local symbols come first.
+    table.headers[index].sh_info.set(LE, locals as u32);
+    table.headers[index].sh_entsize.set(LE, size_of::<Sym64<LE>>() as u64);
+    [(index, object::bytes_of_slice(&symbols).to_vec()), (strings_index, strings)]
 }

@@ -9,7 +9,7 @@ use super::{Extent, LiveOptions, LivePatch};
 use crate::entries::file::EntryJump;
 use crate::entries::live::{self, Arrival, Jump, Jumps, LiveJumps};
 use crate::entries::no_room;
-use crate::error::{Result, WriteError};
+use crate::error::Result;
 use crate::isa::Machine;
 use crate::link::{Layout, Patches, Selection, Variables};
 use crate::lower::{Fragment, Lowering, Requirements};
@@ -154,7 +154,8 @@ impl<'a> Unplaced<'a> {
         let loaded = |address: Address| (address + self.options.bias).0.to_le_bytes();
         edits.extend(pointers.iter().map(|&(slot, value)| edit(slot, &loaded(value), Stage::Data, None)));
         if let Some((look_up, answerer)) = self.options.hook.look_up {
-            let call = look_up.redirected(self.machine, layout.addresses.procedure(answerer));
+            let answerer = layout.addresses.procedure(answerer);
+            let call = self.machine.shortest_branch(self.machine.constants().call, look_up.call, answerer);
             edits.push(edit(look_up.call, &call, Stage::Code, None));
         }
         for fragment in &layout.fragments {
@@ -169,13 +170,11 @@ impl<'a> Unplaced<'a> {
                 let Jump { address, mark, long, short, is_late, .. } = *jump;
                 let Some(destination) = destination else { continue };
                 let stage = if is_late { Stage::Late } else { Stage::Code };
-                let jump = |from: Span, to| {
-                    self.machine.jump(from.start, to, from.size()).ok_or(WriteError::OutOfReach("new code"))
-                };
-                let onward = jump(long, layout.addresses.starts[fragment.procedure] + destination.into())?;
+                let onward =
+                    self.machine.entry_jump(long, layout.addresses.starts[fragment.procedure] + destination.into())?;
                 match short {
                     Some(short) => edits.extend([
-                        edit(short.start, &jump(short, long.start)?, stage, None),
+                        edit(short.start, &self.machine.entry_jump(short, long.start)?, stage, None),
                         edit(long.start, &onward, stage, Some(short.start)),
                     ]),
                     None if mark.is_empty() => edits.push(edit(long.start, &onward, stage, None)),
@@ -183,7 +182,7 @@ impl<'a> Unplaced<'a> {
                 }
             }
         }
-        edits.sort_by_key(|edit| edit.address);
+        edits.sort_by_cached_key(|edit| edit.address);
         Ok(edits)
     }
 
@@ -237,13 +236,14 @@ impl<'a> Unplaced<'a> {
 
 /// The jumps at entries, which lowering gives an entry stub.
 fn entry_jumps(jumps: &LiveJumps) -> Vec<EntryJump> {
-    let all =
-        jumps.iter().flat_map(|(id, jumps)| jumps.iter().flat_map(|jumps| &jumps.all).map(move |jump| (id, jump)));
-    let at_entry = |(procedure, &Jump { arrival, long, short, mark, .. }): (ProcedureId, &Jump)| match arrival {
-        Arrival::Entry(entry) => Some(EntryJump { procedure, entry, long, short, mark }),
-        Arrival::Return | Arrival::Block(_) => None,
-    };
-    let mut entries: Vec<_> = all.filter_map(at_entry).collect();
-    entries.sort_by_key(|jump| (jump.procedure, jump.entry));
+    let mut entries = Vec::new();
+    for (procedure, jumps) in jumps.iter() {
+        for &Jump { arrival, long, short, mark, .. } in jumps.iter().flat_map(|jumps| &jumps.all) {
+            if let Arrival::Entry(entry) = arrival {
+                entries.push(EntryJump { procedure, entry, long, short, mark });
+            }
+        }
+    }
+    entries.sort_by_key(EntryJump::order);
     entries
 }

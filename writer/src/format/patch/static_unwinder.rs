@@ -5,7 +5,7 @@
 
 use regraft_ir::{Address, Body, Change, Component, Flow, Obstacle, Origin, ProcedureId, Span};
 
-use crate::isa::{Machine, find_object};
+use crate::isa::{self, NEAR};
 
 /// A static program's call of `_dl_find_object`.
 #[derive(Clone, Copy, Debug)]
@@ -27,7 +27,10 @@ impl LookUp {
         let named = procedures.iter().find(|procedure| {
             procedure.symbol.iter().chain(&procedure.aliases).any(|name| &**name == "_dl_find_object")
         });
-        find_object::calls(component.architecture, code).find_map(|(offset, found)| {
+        let recognise = isa::machine(component.architecture).constants().recognise_find_object;
+        let alignment = component.architecture.instruction_alignment() as usize;
+        (NEAR..code.len().saturating_sub(2 * NEAR)).step_by(alignment).find_map(|offset| {
+            let found = recognise(&code[offset - NEAR..offset], &code[offset..offset + 2 * NEAR])?;
             let call = start + offset as u64;
             let callee = call.offset(found.distance);
             let is_known = match named {
@@ -41,14 +44,6 @@ impl LookUp {
     /// The procedure that makes the call.
     pub(super) fn caller(self, component: &Component) -> Option<ProcedureId> {
         component.procedures.iter().find(|(_, procedure)| procedure.span.contains(self.call)).map(|(id, _)| id)
-    }
-
-    /// The call, with another callee.
-    pub fn redirected(self, machine: &dyn Machine, to: Address) -> Vec<u8> {
-        let (form, distance) = (machine.constants().call, to.relative_to(self.call));
-        let mut bytes = Vec::new();
-        machine.write_branch(&mut bytes, form, machine.branch_size(form, distance), distance);
-        bytes
     }
 }
 

@@ -1,11 +1,11 @@
 //! The debug directory, which names a new PDB in place of the old one.
 
 use object::pe::{self, ImageDebugDirectory, ImageSectionHeader};
-use object::{LittleEndian as LE, U16, U32};
+use object::{LittleEndian as LE, U32};
 use regraft_ir::{Address, Change, Component, Span};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::file::{Draft, Shifts, update_checksum};
+use super::file::{Draft, update_checksum};
 use super::input::memory_span;
 use super::{pdb, word};
 use crate::error::Result;
@@ -37,18 +37,11 @@ impl DebugFile {
         let input = draft.input;
         let record = tables.align(4);
         tables.bytes.extend([0; RECORD_HEAD + NAME_ROOM]);
-        let own = ImageDebugDirectory {
-            characteristics: U32::default(),
-            time_date_stamp: input.headers.file_header.time_date_stamp,
-            major_version: U16::default(),
-            minor_version: U16::default(),
-            typ: U32::new(LE, pe::IMAGE_DEBUG_TYPE_CODEVIEW),
-            size_of_data: U32::new(LE, (RECORD_HEAD + NAME_ROOM) as u32),
-            address_of_raw_data: U32::new(LE, word(record)),
-            pointer_to_raw_data: U32::default(),
-        };
-        let start = tables.end();
-        for entry in [&own].into_iter().chain(input.debug_entries().iter().filter(|entry| entry.typ != own.typ)) {
+        let (start, kind, made) =
+            (tables.end(), pe::IMAGE_DEBUG_TYPE_CODEVIEW, input.headers.file_header.time_date_stamp);
+        // Its flags, time, version, kind, size, address, and file offset.
+        tables.put_words([0, made.get(LE), 0, kind.0, (RECORD_HEAD + NAME_ROOM) as u32, word(record), 0]);
+        for entry in input.debug_entries().iter().filter(|entry| entry.typ.get(LE) != kind) {
             tables.bytes.extend(object::bytes_of(entry));
         }
         let directory = Span::new(start, tables.end());
@@ -67,13 +60,13 @@ impl DebugFile {
         section.pointer_to_raw_data.get(LE) as usize + (address - memory_span(section).start) as usize
     }
 
-    /// Fills in what depends on the finished file.
-    pub(super) fn fill_in(&mut self, file: &mut [u8], sections: Vec<ImageSectionHeader>, shifts: Shifts) {
+    /// Fills in what depends on the finished file. `shift` corrects an offset of the input.
+    pub(super) fn fill_in(&mut self, file: &mut [u8], sections: Vec<ImageSectionHeader>, shift: &dyn Fn(&mut U32<LE>)) {
         self.sections = sections;
         let directory = &mut file[self.offset_of(self.directory.start)..][..self.directory.size() as usize];
         if let Ok([own, others @ ..]) = object::slice_from_all_bytes_mut::<ImageDebugDirectory>(directory) {
             own.pointer_to_raw_data.set(LE, self.offset_of(self.record) as u32);
-            others.iter_mut().for_each(|entry| shifts.apply(&mut entry.pointer_to_raw_data));
+            others.iter_mut().for_each(|entry| shift(&mut entry.pointer_to_raw_data));
         }
         self.guid = xxh3_128(file).to_le_bytes();
         let head = [b"RSDS", &self.guid[..], &pdb::AGE.to_le_bytes()].concat();

@@ -33,24 +33,6 @@ pub struct Draft<'a> {
     pub sections: Vec<Section>,
 }
 
-/// How far the parts of the input have moved in the file.
-#[derive(Clone, Copy)]
-pub struct Shifts {
-    sections: u32,
-    /// Where what follows the sections started.
-    rest_start: u32,
-    rest: u32,
-}
-
-impl Shifts {
-    pub fn apply(self, offset: &mut U32<LE>) {
-        let old = offset.get(LE);
-        if old != 0 {
-            offset.set(LE, old.wrapping_add(if old < self.rest_start { self.sections } else { self.rest }));
-        }
-    }
-}
-
 impl<'a> Draft<'a> {
     pub fn new(input: &'a Input<'a>) -> Self {
         let table_end = input.sections_offset + size_of_val(input.sections);
@@ -59,14 +41,12 @@ impl<'a> Draft<'a> {
         Self { input, bytes, headers: *input.headers, directories, sections: Vec::new() }
     }
 
-    pub fn patch(&mut self, address: Address, bytes: &[u8]) -> Result<()> {
-        let place = self.input.range_from(address).and_then(|range| self.bytes[range].get_mut(..bytes.len()));
-        place.ok_or(WriteError::OutsideFile { what: "some of its code", address })?.copy_from_slice(bytes);
+    pub fn patch(&mut self, patches: Patches) -> Result<()> {
+        for (address, bytes) in patches {
+            let place = self.input.range_from(address).and_then(|range| self.bytes[range].get_mut(..bytes.len()));
+            place.ok_or(WriteError::OutsideFile { what: "some of its code", address })?.copy_from_slice(&bytes);
+        }
         Ok(())
-    }
-
-    pub fn patch_all(&mut self, patches: &Patches) -> Result<()> {
-        patches.iter().try_for_each(|(address, bytes)| self.patch(*address, bytes))
     }
 
     pub fn set_directory(&mut self, index: usize, span: Span) -> Result<()> {
@@ -82,20 +62,20 @@ impl<'a> Draft<'a> {
         let is_last =
             |it: &Range<usize>| (rest_start..input.file.len()).contains(&it.start) && it.end >= input.file.len();
         let rest = rest_start..input.signature().filter(is_last).map_or(input.file.len(), |signature| signature.start);
-        let mut shifts = Shifts { sections: 0, rest_start: rest_start as u32, rest: 0 };
-        if !self.sections.is_empty() {
-            if input.has_payload(rest.clone()) {
-                self.bytes.extend(&input.file[rest.clone()]);
-            }
-            shifts.sections = self.make_room_for_headers(rest_start)?;
+        if !self.sections.is_empty() && input.has_payload(rest.clone()) {
+            self.bytes.extend(&input.file[rest.clone()]);
         }
+        let sections_shift = if self.sections.is_empty() { 0 } else { self.make_room_for_headers(rest_start)? };
+        let added = Vec::from_iter(std::mem::take(&mut self.sections).into_iter().map(|section| self.append(section)));
+        let rest_shift = (self.bytes.len() - rest_start) as u32;
+        let shift = |offset: &mut U32<LE>| match offset.get(LE) {
+            0 => {}
+            old => offset.set(LE, old.wrapping_add(if old < rest_start as u32 { sections_shift } else { rest_shift })),
+        };
         let mut table = input.sections.to_vec();
-        table.iter_mut().for_each(|section| shifts.apply(&mut section.pointer_to_raw_data));
-        for section in std::mem::take(&mut self.sections) {
-            table.push(self.append(section));
-        }
-        shifts.rest = (self.bytes.len() - rest_start) as u32;
-        shifts.apply(&mut self.headers.file_header.pointer_to_symbol_table);
+        table.iter_mut().for_each(|section| shift(&mut section.pointer_to_raw_data));
+        table.extend(added);
+        shift(&mut self.headers.file_header.pointer_to_symbol_table);
         self.bytes.extend(&input.file[rest]);
         u32::try_from(self.bytes.len()).map_err(|_| WriteError::OutOfReach("the end of the file"))?;
         if input.signature().is_some() {
@@ -107,17 +87,16 @@ impl<'a> Draft<'a> {
 
         self.headers.file_header.number_of_sections.set(LE, table.len() as u16);
         let headers = [object::bytes_of(&self.headers), object::bytes_of_slice(&self.directories)].concat();
-        self.put(input.headers_offset, &headers);
-        self.put(input.sections_offset, object::bytes_of_slice(&table));
+        for (offset, bytes) in
+            [(input.headers_offset, &headers[..]), (input.sections_offset, object::bytes_of_slice(&table))]
+        {
+            self.bytes[offset..][..bytes.len()].copy_from_slice(bytes);
+        }
         match &mut debug_file {
-            Some(debug_file) => debug_file.fill_in(&mut self.bytes, table, shifts),
+            Some(debug_file) => debug_file.fill_in(&mut self.bytes, table, &shift),
             None => update_checksum(&mut self.bytes),
         }
         Ok((self.bytes, debug_file))
-    }
-
-    fn put(&mut self, offset: usize, bytes: &[u8]) {
-        self.bytes[offset..][..bytes.len()].copy_from_slice(bytes);
     }
 
     fn alignment(&self) -> usize {

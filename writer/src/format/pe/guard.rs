@@ -50,7 +50,7 @@ pub fn write(places: &[(Transfer, Address)], tables: &mut Placed, draft: &mut Dr
         }
         // The old pointer's relocation serves the new one.
         let fields = [(start + input.base()).0, count + added.len() as u64];
-        draft.patch(place + offset as u64, fields.map(u64::to_le_bytes).as_flattened())?;
+        draft.patch(vec![(place + offset as u64, fields.map(u64::to_le_bytes).concat())])?;
     }
     Ok(())
 }

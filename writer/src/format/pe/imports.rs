@@ -24,10 +24,8 @@ pub fn write(
     for run in imports.chunk_by(|(first, _), (second, _)| first.library == second.library) {
         let mut lookups = Vec::new();
         for &(import, slot) in run {
-            let lookup = ordinal(&import.name).map_or_else(
-                || put_name(tables, &import.name).0,
-                |ordinal| pe::IMAGE_ORDINAL_FLAG64 | u64::from(ordinal),
-            );
+            let by_ordinal = ordinal(&import.name).map(|ordinal| pe::IMAGE_ORDINAL_FLAG64 | u64::from(ordinal));
+            let lookup = by_ordinal.unwrap_or_else(|| put_name(tables, &import.name).0);
             lookups.extend(lookup.to_le_bytes());
             // The loader skips a library whose first slot is zero.
             variables.data.set_word(slot, lookup);

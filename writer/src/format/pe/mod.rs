@@ -22,7 +22,7 @@ use crate::isa::x86_64::X86;
 use crate::link::Image;
 use crate::lower::Requirements;
 use crate::metadata::guard::Guard;
-use crate::metadata::pdata::{NewFunctions, Pdata, word};
+use crate::metadata::pdata::{Pdata, word};
 use crate::metadata::{BlockMap, Symbols, Table};
 use crate::placed::Placed;
 use file::{Draft, Section};
@@ -76,23 +76,23 @@ fn change(component: &Component, input: &Input<'_>, draft: &mut Draft<'_>) -> Re
     let tables: &[&dyn Table] = &[&block_map, &pdata, &guard, &Symbols];
     let requirements = Requirements { tables, unwinder_reads_code: true, guards_pointers: true };
     let (mut patches, image) = Image::new(component, &machine, requirements, input.image_end())?;
-    let Some(mut image) = image else { return draft.patch_all(&patches).map(|()| None) };
+    let Some(mut image) = image else { return draft.patch(patches).map(|()| None) };
 
     let layout = &mut image.layout;
     let code_span = layout.map.bounds;
     let block_map = block_map.write(&layout.map, code_span.end.align_up(input.page()))?;
     let constants = layout.place_constants(block_map.end())?;
     let mut variables = layout.place_variables(constants.end() + CONSTANTS_PADDING, input.page())?;
-    let functions = pdata.write(&layout.map, variables.zeroed.end.align_up(input.page()))?;
+    let (mut tables, functions) = pdata.write(&layout.map, variables.zeroed.end.align_up(input.page()))?;
     let guarded = guard.write(&layout.map, Address(0))?;
     let symbols = Symbols.write(&layout.map, Address(0))?;
     if let Some(start) = component.changes.on_start {
         draft.headers.optional_header.address_of_entry_point.set(LE, word(layout.addresses.procedure(start)));
     }
     let code = image.finish(&variables, &mut patches)?;
-    draft.patch_all(&patches)?;
+    draft.patch(patches)?;
 
-    let mut tables = write_functions(input, functions, draft)?;
+    write_functions(functions, &mut tables, draft)?;
     imports::write(component, &mut variables, &mut tables, draft)?;
     exports::write(component, &variables.exports, &mut tables, draft)?;
     crate::runtime::os::windows::list_pointers(component, &mut variables, &mut tables);
@@ -116,15 +116,13 @@ fn change(component: &Component, input: &Input<'_>, draft: &mut Draft<'_>) -> Re
     Ok(Some(debug_file))
 }
 
-/// Gives the unwind information, and then the new `.pdata`. That lists the old code too, which stays runnable.
-fn write_functions(input: &Input<'_>, new: NewFunctions, draft: &mut Draft<'_>) -> Result<Placed> {
+/// The new `.pdata` lists the old code too, which stays runnable.
+fn write_functions(new: Vec<[u32; 3]>, tables: &mut Placed, draft: &mut Draft<'_>) -> Result<()> {
+    let (input, start) = (draft.input, tables.align(4));
     let (old, _) = input.bytes_at(input.directory(pe::IMAGE_DIRECTORY_ENTRY_EXCEPTION))?.as_chunks::<12>();
-    let mut tables = new.information;
-    let start = tables.align(4);
     // An incremental linker leaves empty entries.
     tables.bytes.extend(old.iter().filter(|&&entry| entry != [0; 12]).flatten());
-    tables.put_words(new.entries.into_flattened());
+    tables.put_words(new.into_flattened());
     let table = if start == tables.end() { Span::default() } else { Span::new(start, tables.end()) };
-    draft.set_directory(pe::IMAGE_DIRECTORY_ENTRY_EXCEPTION, table)?;
-    Ok(tables)
+    draft.set_directory(pe::IMAGE_DIRECTORY_ENTRY_EXCEPTION, table)
 }

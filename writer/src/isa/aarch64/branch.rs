@@ -1,10 +1,11 @@
-//! Direct transfers, and emulated calls. A form is the instruction with a distance of zero.
+//! Direct transfers, emulated calls and veneers. A form is the instruction with a distance of zero.
 
 use regraft_ir::{Address, Target, Test};
 
+use super::words::{ADD_IMMEDIATE, ADRP, BR, BTI_C, POP, PUSH, WIDE, bytes, fields};
 use super::{Aarch64, field, first_word, words};
 use crate::assembler::Assembler;
-use crate::isa::{BranchForm, Branches, CallEmulation};
+use crate::isa::{BranchForm, Branches, CallEmulation, Veneers};
 
 pub const JUMP: BranchForm = BranchForm(0x1400_0000);
 pub const CALL: BranchForm = BranchForm(0x9400_0000);
@@ -33,10 +34,6 @@ pub fn word(form: BranchForm, distance: i64) -> Option<u32> {
 }
 
 impl Branches for Aarch64 {
-    fn jump(&self, from: Address, to: Address, _: u64) -> Option<Vec<u8>> {
-        Some(words::bytes(&[word(JUMP, to.relative_to(from))?]))
-    }
-
     fn branch_form(&self, test: Test) -> Option<BranchForm> {
         Some(BranchForm(match test {
             Test::Flags(condition) => ON_FLAGS | words::condition(condition)?,
@@ -116,7 +113,22 @@ impl CallEmulation for Aarch64 {
     fn emulate_indirect(&self, code: &mut Assembler, call: &[u8], _: Option<Target>, back: Target) -> Option<()> {
         let word = first_word(call).filter(|&word| is_indirect(word))?;
         self.leave_return_address(code, back);
-        code.word(RETURN | word & REGISTER);
-        Some(())
+        code.end_with(RETURN | word & REGISTER)
     }
+}
+
+/// A veneer's head saves x16 on the stack and jumps through it, since `bti c` accepts that. Its tail restores it.
+const CARRIER: u32 = 16;
+
+pub const VENEERS: Veneers =
+    Veneers { reach: (128 << 20) - 4, branch: field::BRANCH, head_size: 16, head, tail_size: 12, tail };
+
+fn head(at: Address, tail: Address) -> Option<Vec<u8>> {
+    let page = field::filled(ADRP | CARRIER, field::PAGE, at + 4, tail)?;
+    let rest = field::filled(WIDE | ADD_IMMEDIATE | fields(CARRIER, CARRIER, 0), field::OFFSET, at + 8, tail)?;
+    Some(bytes(&[PUSH | CARRIER, page, rest, BR | CARRIER << 5]))
+}
+
+fn tail(at: Address, to: Address) -> Option<Vec<u8>> {
+    Some(bytes(&[BTI_C, POP | CARRIER, word(JUMP, to.relative_to(at + 8))?]))
 }

@@ -1,12 +1,12 @@
 //! Encoding neutral operations. `None` means that one has no exact encoding.
 
 use regraft_ir::{
-    BinaryOperator, Comparison, Condition, Extension, Flags, Index, Operand, Operation, Register, RegisterSet, Shift,
-    Target, UnaryOperator, Width,
+    BinaryOperator, Comparison, Condition, Extension, Flags, Index, Memory, Operand, Operation, Register, RegisterSet,
+    Shift, Target, UnaryOperator, Width,
 };
 
 use super::words::{self, ADD_IMMEDIATE, BR, LINK, ORR, POP, PUSH, STACK_POINTER, ZERO, fields, or_stack, or_zero};
-use super::{field, memory, scalar, scratch};
+use super::{memory, scalar, scratch};
 use crate::assembler::Assembler;
 
 /// Kinds of sum.
@@ -20,75 +20,76 @@ const OR: u32 = 1 << 29;
 const XOR: u32 = 2 << 29;
 const AND_SETTING_FLAGS: u32 = 3 << 29;
 
+const CLZ: u32 = 0x5ac0_1000;
 const RET: u32 = 0xd65f_03c0;
 const SVC: u32 = 0xd400_0001;
 const BRK: u32 = 0xd420_0000;
 
 pub fn operation(code: &mut Assembler, operation: &Operation, target: Option<Target>) -> Option<()> {
-    let word = match *operation {
-        Operation::Nothing => words::NOP,
-        Operation::BranchTarget => words::BTI_JC,
+    use Operand::{Immediate, Memory as At};
+    match *operation {
+        Operation::Nothing => code.end_with(words::NOP),
+        Operation::BranchTarget => code.end_with(words::BTI_JC),
         Operation::Move { width, to, from } if (to.registers() | from.registers()).intersects(RegisterSet::VECTORS) => {
-            return scalar::move_float(code, width, to, from, target);
+            scalar::move_float(code, width, to, from, target)
         }
-        Operation::Float { operator, width, to, operands } => scalar::float(operator, width, to, operands)?,
-        Operation::FloatCompare { width, left, right } => scalar::compare_floats(width, left, right)?,
-        Operation::Fence(fence) => scalar::fence(fence),
+        Operation::Float { operator, width, to, operands } => {
+            code.end_with(scalar::float(operator, width, to, operands)?)
+        }
+        Operation::FloatCompare { width, left, right } => code.end_with(scalar::compare_floats(width, left, right)?),
+        Operation::Fence(fence) => code.end_with(scalar::fence(fence)),
         Operation::CompareExchange { width, old, memory, expected, new } => {
-            return scalar::compare_exchange(code, width, memory, [old, expected, new]);
+            scalar::compare_exchange(code, width, memory, [old, expected, new])
         }
         Operation::Unary { operator: UnaryOperator::HighestBit, width, to, from, flags: Flags::Clobber } => {
-            const CLZ: u32 = 0x5ac0_1000;
             code.word(CLZ | words::size(width)? | fields(or_zero(to)?, or_zero(from)?, 0));
-            return logic(code, XOR, width, register(to), [to, i64::from(width.bits() - 1).into()]);
+            logic(code, XOR, width, register(to), [to, i64::from(width.bits() - 1).into()])
         }
-        Operation::Move { width, to: Operand::Memory(to), from } => {
-            return memory::store(code, width, to, from, target);
-        }
-        Operation::Move { width, to, from } => return copy(code, width, register(to)?, from, target),
-        Operation::Extend { width, to, from: Operand::Memory(from), extension } => {
-            return memory::load(code, (width, extension), to, from, target);
-        }
-        Operation::Extend { width, to, from: Operand::Immediate(value), extension } => {
-            return memory::constant(code, width, to, extension.apply(value as u64) as i64);
-        }
-        Operation::Extend { width, to, from, extension } => {
-            words::widen(width, or_zero(to)?, Index { register: register(from)?, extension, shift: 0 })?
-        }
-        Operation::AddressOf { width, to, of } => return memory::address(code, width, to, of, target),
+        Operation::Move { width, to: At(to), from } => memory::store(code, width, to, from, target),
+        Operation::Move { width, to, from } => copy(code, width, register(to)?, from, target),
+        Operation::Extend { width, to, from, extension } => match from {
+            At(from) => memory::load(code, (width, extension), to, from, target),
+            Immediate(value) => memory::constant(code, width, to, extension.apply(value as u64) as i64),
+            _ => code.end_with(words::widen(
+                width,
+                or_zero(to)?,
+                Index { register: register(from)?, extension, shift: 0 },
+            )?),
+        },
+        Operation::AddressOf { width, to, of } => memory::address(code, width, to, of, target),
         Operation::Binary { operator, width, to, left, right, flags } => {
-            return binary(code, operator, width, register(to)?, [left, right], sets_flags(flags)?);
+            binary(code, operator, width, register(to)?, [left, right], sets_flags(flags)?)
         }
-        Operation::Unary { operator, width, to, from, flags } => unary(operator, width, to, from, sets_flags(flags)?)?,
-        Operation::Compare { comparison, width, left, right } => {
-            return match comparison {
-                Comparison::Subtract => sum(code, SUBTRACT | SETS_FLAGS, width, None, [left, right]),
-                Comparison::Add => sum(code, ADD | SETS_FLAGS, width, None, [left, right]),
-                Comparison::And => logic(code, AND_SETTING_FLAGS, width, None, [left, right]),
-            };
+        Operation::Unary { operator, width, to, from, flags } => {
+            code.end_with(unary(operator, width, to, from, sets_flags(flags)?)?)
         }
+        Operation::Compare { comparison, width, left, right } => match comparison {
+            Comparison::Subtract => sum(code, SUBTRACT | SETS_FLAGS, width, None, [left, right]),
+            Comparison::Add => sum(code, ADD | SETS_FLAGS, width, None, [left, right]),
+            Comparison::And => logic(code, AND_SETTING_FLAGS, width, None, [left, right]),
+        },
         Operation::Select { condition, width, to, then, otherwise } => {
             let either = select(condition, then, otherwise).or_else(|| select(condition.negated(), otherwise, then));
-            either? | words::size(width)? | or_zero(register(to)?)?
+            code.end_with(either? | words::size(width)? | or_zero(register(to)?)?)
         }
-        Operation::Push(from) => PUSH | or_zero(from)?,
-        Operation::Pop(to) => POP | or_zero(register(to)?)?,
-        Operation::Exchange { register, memory } => return memory::exchange(code, register, memory, target),
-        Operation::ThreadIdentity(to) => memory::READ_THREAD | or_zero(to)?,
-        Operation::Link => {
-            field::put_address(code, or_zero(LINK)?, target?);
-            return Some(());
+        Operation::Push(from) => code.end_with(PUSH | or_zero(from)?),
+        Operation::Pop(to) => code.end_with(POP | or_zero(register(to)?)?),
+        Operation::Exchange { register, memory } => memory::exchange(code, register, memory, target),
+        Operation::ThreadIdentity(to) => code.end_with(memory::READ_THREAD | or_zero(to)?),
+        Operation::Link => memory::address(code, Width::W64, LINK, Memory::TARGET, target),
+        Operation::IndirectJump(to) => code.end_with(BR | or_zero(to)? << 5),
+        // The link register is about to be lost anyway.
+        Operation::IndirectCall(At(slot)) => {
+            memory::load(code, (Width::W64, Extension::NONE), LINK, slot, target)?;
+            code.end_with(words::BLR | or_zero(LINK)? << 5)
         }
-        Operation::IndirectJump(to) => BR | or_zero(to)? << 5,
-        Operation::IndirectCall(to) => words::BLR | memory::callee(code, to, target)? << 5,
-        Operation::Return => RET,
-        Operation::SystemCall => SVC,
-        Operation::Trap => BRK,
-        Operation::Jump | Operation::Branch(_) | Operation::Call | Operation::Deposit { .. } => return None,
-        Operation::Increment(_) | Operation::Flag(_) | Operation::Probe(_) | Operation::Native => return None,
-    };
-    code.word(word);
-    Some(())
+        Operation::IndirectCall(to) => code.end_with(words::BLR | or_zero(to)? << 5),
+        Operation::Return => code.end_with(RET),
+        Operation::SystemCall => code.end_with(SVC),
+        Operation::Trap => code.end_with(BRK),
+        Operation::Jump | Operation::Branch(_) | Operation::Call | Operation::Deposit { .. } => None,
+        Operation::Increment(_) | Operation::Flag(_) | Operation::Probe(_) | Operation::Native => None,
+    }
 }
 
 fn register(operand: Operand) -> Option<Register> {
@@ -111,8 +112,7 @@ fn copy(code: &mut Assembler, width: Width, to: Register, from: Operand, target:
         }
         _ => ORR | words::size(width)? | words::shifted(from, width)? | fields(or_zero(to)?, ZERO, 0),
     };
-    code.word(word);
-    Some(())
+    code.end_with(word)
 }
 
 /// Lets `finish` have a constant in a register: in `to` if that is free, and else in a saved one.
@@ -147,18 +147,14 @@ pub fn sum(code: &mut Assembler, kind: u32, width: Width, to: Option<Register>, 
         let (opposite, amount) = (if value < 0 { SUBTRACT } else { 0 }, value.unsigned_abs());
         let step =
             |n, amount| Some(ADD_IMMEDIATE | size | (kind ^ opposite) | words::addend(amount)? | fields(d, n, 0));
-        match or_stack(left).map(|n| (step(n, amount), step(n, amount & !0xfff))) {
-            Some((Some(whole), _)) => code.word(whole),
+        return match or_stack(left).map(|n| (step(n, amount), step(n, amount & !0xfff))) {
+            Some((Some(whole), _)) => code.end_with(whole),
             Some((None, Some(upper))) if !sets_flags => {
                 code.word(upper);
-                code.word(step(d, amount & 0xfff)?);
+                code.end_with(step(d, amount & 0xfff)?)
             }
-            _ => {
-                let finish = |code: &mut Assembler, right| sum(code, kind, width, to, [left, right]);
-                return with_constant(code, (width, value), to, left, finish);
-            }
-        }
-        return Some(());
+            _ => with_constant(code, (width, value), to, left, |code, right| sum(code, kind, width, to, [left, right])),
+        };
     }
     let has_stack = to == Some(STACK_POINTER) || left == STACK_POINTER.into();
     let is_rotated = matches!(right, Operand::Shifted(_, Shift::RotateRight, _));
@@ -174,8 +170,7 @@ pub fn sum(code: &mut Assembler, kind: u32, width: Width, to: Option<Register>, 
             1 << 21 | words::extended(register, extension)? | u32::from(shift) << 10 | or_stack(left)? << 5
         }
     };
-    code.word(0x0b00_0000 | size | kind | operands | d);
-    Some(())
+    code.end_with(0x0b00_0000 | size | kind | operands | d)
 }
 
 fn logic(code: &mut Assembler, kind: u32, width: Width, to: Option<Register>, from: [Operand; 2]) -> Option<()> {
@@ -192,8 +187,7 @@ fn logic(code: &mut Assembler, kind: u32, width: Width, to: Option<Register>, fr
         }
         _ => 0x0a00_0000 | start | words::shifted(right, width)? | to.map_or(Some(ZERO), or_zero)?,
     };
-    code.word(word);
-    Some(())
+    code.end_with(word)
 }
 
 fn binary(
@@ -204,32 +198,29 @@ fn binary(
     [left, right]: [Operand; 2],
     sets_flags: bool,
 ) -> Option<()> {
+    use BinaryOperator::*;
     let flags = if sets_flags { SETS_FLAGS } else { 0 };
     let opcode = match (operator, right) {
-        (BinaryOperator::Add, _) => return sum(code, ADD | flags, width, Some(to), [left, right]),
-        (BinaryOperator::Subtract, _) => return sum(code, SUBTRACT | flags, width, Some(to), [left, right]),
-        (BinaryOperator::AddWithCarry, _) => 0x1a00_0000 | flags,
-        (BinaryOperator::SubtractWithBorrow, _) => 0x5a00_0000 | flags,
-        (BinaryOperator::And, _) if sets_flags => {
-            return logic(code, AND_SETTING_FLAGS, width, Some(to), [left, right]);
-        }
+        (Add, _) => return sum(code, ADD | flags, width, Some(to), [left, right]),
+        (Subtract, _) => return sum(code, SUBTRACT | flags, width, Some(to), [left, right]),
+        (AddWithCarry, _) => 0x1a00_0000 | flags,
+        (SubtractWithBorrow, _) => 0x5a00_0000 | flags,
+        (And, _) if sets_flags => return logic(code, AND_SETTING_FLAGS, width, Some(to), [left, right]),
         _ if sets_flags => return None,
-        (BinaryOperator::And, _) => return logic(code, AND, width, Some(to), [left, right]),
-        (BinaryOperator::Or, _) => return logic(code, OR, width, Some(to), [left, right]),
-        (BinaryOperator::Xor, _) => return logic(code, XOR, width, Some(to), [left, right]),
-        (BinaryOperator::Multiply, _) => 0x1b00_7c00,
-        (BinaryOperator::MultiplyHigh { signed }, _) if width == Width::W64 => 0x9b40_7c00 | u32::from(!signed) << 23,
-        (BinaryOperator::Divide { signed }, _) => 0x1ac0_0800 | u32::from(signed) << 10,
-        (BinaryOperator::MultiplyHigh { .. } | BinaryOperator::Holds(_), _) => return None,
-        (BinaryOperator::Shift(shift), Operand::Immediate(amount)) => {
-            code.word(shift_by(shift, width, or_zero(left)?, amount as u32 % width.bits())? | or_zero(to)?);
-            return Some(());
+        (And, _) => return logic(code, AND, width, Some(to), [left, right]),
+        (Or, _) => return logic(code, OR, width, Some(to), [left, right]),
+        (Xor, _) => return logic(code, XOR, width, Some(to), [left, right]),
+        (Multiply, _) => 0x1b00_7c00,
+        (MultiplyHigh { signed }, _) if width == Width::W64 => 0x9b40_7c00 | u32::from(!signed) << 23,
+        (Divide { signed }, _) => 0x1ac0_0800 | u32::from(signed) << 10,
+        (MultiplyHigh { .. } | Holds(_), _) => return None,
+        (Shift(shift), Operand::Immediate(amount)) => {
+            return code.end_with(shift_by(shift, width, or_zero(left)?, amount as u32 % width.bits())? | or_zero(to)?);
         }
-        (BinaryOperator::Shift(shift), _) => 0x1ac0_2000 | words::shift_kind(shift) << 10,
+        (Shift(shift), _) => 0x1ac0_2000 | words::shift_kind(shift) << 10,
     };
     let finish = |code: &mut Assembler, right: Operand| {
-        code.word(opcode | words::size(width)? | fields(or_zero(to)?, or_zero(left)?, or_zero(right)?));
-        Some(())
+        code.end_with(opcode | words::size(width)? | fields(or_zero(to)?, or_zero(left)?, or_zero(right)?))
     };
     match right {
         Operand::Immediate(value) if value != 0 => with_constant(code, (width, value), Some(to), left, finish),

@@ -1,6 +1,6 @@
 //! The instructions around a call of `_dl_find_object`.
 
-use crate::isa::find_object::{Call, INDEX_FIELD, NEAR};
+use crate::isa::{Call, INDEX_FIELD, NEAR};
 
 pub fn recognise(before: &[u8], from_call: &[u8]) -> Option<Call> {
     let words = |bytes: &[u8]| Vec::from_iter(bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes));

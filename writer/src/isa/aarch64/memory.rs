@@ -3,7 +3,7 @@
 use regraft_ir::{Base, Extension, Fence, Index, Memory, Operand, Register, RegisterSet, Target, Width};
 
 use super::encode::{ADD, sum};
-use super::words::{self, CBNZ, LINK, STACK_POINTER, ZERO, fields, or_stack, or_zero};
+use super::words::{self, CBNZ, STACK_POINTER, ZERO, fields, or_stack, or_zero};
 use super::{field, scratch};
 use crate::assembler::Assembler;
 
@@ -21,8 +21,7 @@ pub fn constant(code: &mut Assembler, width: Width, to: Register, value: i64) ->
     let others = |background| halves().filter(move |&(_, half)| half != background);
     let background = if others(0xffff).count() < others(0).count() { 0xffff } else { 0 };
     if let Some(mask) = words::bit_mask(value as u64, width).filter(|_| others(background).count() > 1) {
-        code.word(ORR_IMMEDIATE | size | mask | fields(to, ZERO, 0));
-        return Some(());
+        return code.end_with(ORR_IMMEDIATE | size | mask | fields(to, ZERO, 0));
     }
     let (place, half) = others(background).next().unwrap_or((0, background));
     code.word(if background == 0 { MOVZ } else { MOVN } | size | place << 21 | (half ^ background) << 5 | to);
@@ -69,13 +68,11 @@ impl Transfer {
     /// Appends it. If no single instruction has this address, that is computed in a register other than `value`'s.
     pub fn put(self, code: &mut Assembler, memory: Memory, value: Operand, target: Option<Target>) -> Option<()> {
         if let Some(word) = self.at(memory) {
-            code.word(word);
-            return Some(());
+            return code.end_with(word);
         }
         scratch::borrow(code, RegisterSet::ALL, memory.registers() | value.registers(), |code, [base], shift| {
             address(code, Width::W64, base, after_pushing(memory, shift)?, target)?;
-            code.word(self.at(Memory::at(base, 0))?);
-            Some(())
+            code.end_with(self.at(Memory::at(base, 0))?)
         })
     }
 
@@ -114,8 +111,7 @@ pub fn load(
         address(code, Width::W64, to, from, target)?;
         transfer.at(Memory::at(to, 0))
     })?;
-    code.word(word);
-    Some(())
+    code.end_with(word)
 }
 
 pub fn store(code: &mut Assembler, width: Width, to: Memory, from: Operand, target: Option<Target>) -> Option<()> {
@@ -139,16 +135,8 @@ pub fn exchange(code: &mut Assembler, register: Register, memory: Memory, target
         code.word(STLXR | fields(register, base, failed));
         code.word(CBNZ | words::skip(-2) | failed);
         code.word(super::scalar::fence(Fence::All));
-        code.word(words::copy(register, old));
-        Some(())
+        code.end_with(words::copy(register, old))
     })
-}
-
-/// The register to call through. The link register is about to be lost anyway.
-pub fn callee(code: &mut Assembler, operand: Operand, target: Option<Target>) -> Option<u32> {
-    let Operand::Memory(slot) = operand else { return or_zero(operand) };
-    load(code, (Width::W64, Extension::NONE), LINK, slot, target)?;
-    or_zero(LINK)
 }
 
 /// The same place, once the stack pointer has moved down.

@@ -10,7 +10,6 @@ mod probe;
 mod relocate;
 mod scalar;
 mod scratch;
-mod veneer;
 pub(crate) mod words;
 
 use object::elf;
@@ -25,7 +24,11 @@ pub struct Aarch64 {
     pub(crate) reach: u64,
 }
 
-pub static AARCH64: Aarch64 = Aarch64 { reach: veneer::VENEERS.reach };
+pub static AARCH64: Aarch64 = Aarch64 { reach: branch::VENEERS.reach };
+
+const PACIASP: u32 = 0xd503_233f;
+const PACIBSP: u32 = 0xd503_237f;
+const CALL_MARK: [u8; 4] = words::BTI_C.to_le_bytes();
 
 const CONSTANTS: Constants = Constants {
     jump: branch::JUMP,
@@ -35,12 +38,21 @@ const CONSTANTS: Constants = Constants {
     trap_byte: 0,
     recognise_find_object: find_object::recognise,
     temporaries: [Register::general(9), Register::general(10)],
+    mark_before_jump: |old| if matches!(first_word(old), Some(PACIASP | PACIBSP)) { &CALL_MARK } else { &[] },
+    risky_at_page_end: erratum::sequences,
     elf: ElfTypes {
         architecture: object::Architecture::Aarch64,
         absolute_64: elf::R_AARCH64_ABS64,
         pc_relative_32: elf::R_AARCH64_PREL32,
         relative: elf::R_AARCH64_RELATIVE,
         jump_slot: elf::R_AARCH64_JUMP_SLOT,
+        of_field: |bytes, kind| match kind {
+            field::BRANCH if first_word(bytes) == Some(branch::CALL.0) => (elf::R_AARCH64_CALL26, 0),
+            field::BRANCH => (elf::R_AARCH64_JUMP26, 0),
+            field::PAGE => (elf::R_AARCH64_ADR_PREL_PG_HI21, 0),
+            field::OFFSET => (elf::R_AARCH64_ADD_ABS_LO12_NC, 0),
+            _ => (elf::R_AARCH64_LDST64_ABS_LO12_NC, 0),
+        },
     },
 };
 
@@ -53,15 +65,8 @@ impl Machine for Aarch64 {
         &CONSTANTS
     }
 
-    fn mark_before_jump(&self, old: &[u8]) -> &'static [u8] {
-        const PACIASP: u32 = 0xd503_233f;
-        const PACIBSP: u32 = 0xd503_237f;
-        const MARK: [u8; 4] = words::BTI_C.to_le_bytes();
-        if matches!(first_word(old), Some(PACIASP | PACIBSP)) { &MARK } else { &[] }
-    }
-
     fn veneers(&self) -> Option<Veneers> {
-        Some(Veneers { reach: self.reach, ..veneer::VENEERS })
+        Some(Veneers { reach: self.reach, ..branch::VENEERS })
     }
 
     fn fill(&self, bytes: &mut Vec<u8>, size: usize) {
@@ -83,10 +88,6 @@ impl Machine for Aarch64 {
         Some(())
     }
 
-    fn risky_at_page_end(&self, code: &[u8]) -> Vec<u32> {
-        erratum::sequences(code)
-    }
-
     fn operation(&self, code: &mut Assembler, operation: &Operation, target: Option<Target>) -> Encoded {
         encode::operation(code, operation, target).ok_or(Unencodable::Operation(*operation))
     }
@@ -95,16 +96,5 @@ impl Machine for Aarch64 {
         let word = bytes.first_chunk_mut()?;
         *word = field::filled(u32::from_le_bytes(*word), kind, place, value)?.to_le_bytes();
         Some(())
-    }
-
-    fn field_relocation(&self, bytes: &[u8], kind: FieldKind) -> (elf::RelocationType, i64) {
-        let relocation = match kind {
-            field::BRANCH if first_word(bytes) == Some(branch::CALL.0) => elf::R_AARCH64_CALL26,
-            field::BRANCH => elf::R_AARCH64_JUMP26,
-            field::PAGE => elf::R_AARCH64_ADR_PREL_PG_HI21,
-            field::OFFSET => elf::R_AARCH64_ADD_ABS_LO12_NC,
-            _ => elf::R_AARCH64_LDST64_ABS_LO12_NC,
-        };
-        (relocation, 0)
     }
 }

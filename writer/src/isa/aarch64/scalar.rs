@@ -39,8 +39,7 @@ pub fn move_float(
         (Some(to), None) => FMOV_FROM_GENERAL | words::size(width)? | fields(to, or_zero(from)?, 0),
         (None, from) => FMOV_TO_GENERAL | words::size(width)? | fields(or_zero(to)?, from?, 0),
     };
-    code.word(word | precision(width)?);
-    Some(())
+    code.end_with(word | precision(width)?)
 }
 
 pub fn float(operator: FloatOperator, width: Width, to: Register, [a, b, c]: [Register; 3]) -> Option<u32> {
@@ -106,7 +105,6 @@ pub fn compare_exchange(code: &mut Assembler, width: Width, memory: Memory, regi
         code.word(B_NE | words::skip(3));
         code.word(STXR | size | fields(or_zero(new)?, base, failed));
         code.word(CBNZ | words::skip(-4) | failed);
-        code.word(fence(Fence::All));
-        Some(())
+        code.end_with(fence(Fence::All))
     })
 }

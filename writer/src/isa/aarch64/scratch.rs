@@ -3,7 +3,7 @@
 use regraft_ir::{Register, RegisterSet};
 use smallvec::SmallVec;
 
-use super::words::{POP, PUSH};
+use super::words::{POP, PUSH, number};
 use crate::assembler::Assembler;
 
 /// `stp x, x, [sp, #-16]!` and `ldp x, x, [sp], #16`.
@@ -31,20 +31,23 @@ pub fn borrow<const N: usize, T>(
     operands: RegisterSet,
     inner: impl FnOnce(&mut Assembler, [Register; N], i64) -> T,
 ) -> T {
-    let occupied = candidates().filter(|&register| (live - operands).contains(register));
-    let mut choices = dead(live | operands).chain(occupied);
-    let lent: [Register; N] = std::array::from_fn(|_| choices.next().expect("an instruction has few operands"));
-    let saved: SmallVec<[u32; 4]> =
-        lent.iter().filter(|&&register| live.contains(register)).map(|register| register.number().into()).collect();
-    let transfer = |slot: &[u32], one, pair| slot[0] | slot.get(1).map_or(one, |second| pair | second << 10);
-    for slot in saved.chunks(2) {
-        code.word(transfer(slot, PUSH, PUSH_PAIR));
-        code.shift_stack(16);
-    }
+    let mut lent = [Register::general(0); N];
+    let saved = lend(code, live, operands, &mut lent);
     let result = inner(code, lent, 16 * saved.len().div_ceil(2) as i64);
-    for slot in saved.chunks(2).rev() {
-        code.word(transfer(slot, POP, POP_PAIR));
-        code.shift_stack(-16);
-    }
+    saved.chunks(2).rev().for_each(|slot| transfer(code, slot, [POP, POP_PAIR], -16));
     result
+}
+
+/// Fills `lent`, and gives the numbers of those that it saved.
+fn lend(code: &mut Assembler, live: RegisterSet, operands: RegisterSet, lent: &mut [Register]) -> SmallVec<[u32; 4]> {
+    let occupied = candidates().filter(|&register| (live - operands).contains(register));
+    lent.iter_mut().zip(dead(live | operands).chain(occupied)).for_each(|(place, choice)| *place = choice);
+    let saved = SmallVec::from_iter(lent.iter().copied().filter(|&register| live.contains(register)).map(number));
+    saved.chunks(2).for_each(|slot| transfer(code, slot, [PUSH, PUSH_PAIR], 16));
+    saved
+}
+
+fn transfer(code: &mut Assembler, slot: &[u32], [one, pair]: [u32; 2], shift: i32) {
+    code.word(slot[0] | slot.get(1).map_or(one, |second| pair | second << 10));
+    code.shift_stack(shift);
 }

@@ -31,6 +31,13 @@ impl Assembler {
     pub(super) fn word(&mut self, word: u32) {
         self.put(&word.to_le_bytes());
     }
+
+    /// Puts the last word of an operation, which has then been encoded.
+    #[inline]
+    pub(super) fn end_with(&mut self, word: u32) -> Option<()> {
+        self.word(word);
+        Some(())
+    }
 }
 
 pub fn bytes(words: &[u32]) -> Vec<u8> {

@@ -1,6 +1,6 @@
 //! Direct transfers. A form is the opcode of the short encoding, or of the only one.
 
-use regraft_ir::{Address, Condition, Register, Target, Test, Width};
+use regraft_ir::{Condition, Register, Target, Test, Width};
 
 use super::{X86, relative};
 use crate::assembler::Assembler;
@@ -23,14 +23,6 @@ pub fn condition_number(condition: Condition) -> u8 {
 }
 
 impl Branches for X86 {
-    fn jump(&self, from: Address, to: Address, size: u64) -> Option<Vec<u8>> {
-        let distance = to.relative_to(from);
-        i32::try_from(distance - size as i64).ok()?;
-        let mut bytes = Vec::with_capacity(size as usize);
-        self.write_branch(&mut bytes, JUMP, size as u8, distance);
-        Some(bytes)
-    }
-
     fn branch_form(&self, test: Test) -> Option<BranchForm> {
         match test {
             Test::Flags(condition) => Some(BranchForm(0x70 | u32::from(condition_number(condition)))),

@@ -2,8 +2,8 @@
 
 use iced_x86::{Code, Encoder, Instruction, OpKind, Register as X86};
 use regraft_ir::{
-    Base, BinaryOperator, Comparison, Extension, Flags, Index, Memory, Operand, Operation, Register, RegisterSet,
-    Shift, Target, UnaryOperator, Width,
+    Base, BinaryOperator, Comparison, Extension, Fence, Flags, Index, Memory, Operand, Operation, Register,
+    RegisterSet, Shift, Target, UnaryOperator, Width,
 };
 
 use super::branch::condition_number;
@@ -16,48 +16,26 @@ const RCX: Register = Register::general(1);
 const RSP: Register = Register::general(4);
 
 /// An instruction's codes, by width.
-pub(super) type Codes = [Code; 4];
-
-/// The codes of a two-operand instruction: to memory or a register, from memory, with a full and a short immediate.
-struct Family {
-    store: Codes,
-    load: Codes,
-    immediate: Codes,
-    short_immediate: Codes,
-}
+type Codes = [Code; 4];
 
 macro_rules! codes {
     ($($code:ident)*) => { [$(Code::$code),*] };
 }
 
-macro_rules! families {
-    ($($name:ident: $store:tt $load:tt $immediate:tt $short:tt;)*) => {$(
-        const $name: Family = Family { store: codes!$store, load: codes!$load, immediate: codes!$immediate, short_immediate: codes!$short };
-    )*};
-}
+/// The codes of a two-operand instruction: with 8 bits from a register, from memory and from an immediate, and with 16
+/// from a full and a short immediate. iced lists the wider forms of each but the third right after it.
+type Family = [Code; 5];
 
-families! {
-    MOV: [Mov_rm8_r8 Mov_rm16_r16 Mov_rm32_r32 Mov_rm64_r64] [Mov_r8_rm8 Mov_r16_rm16 Mov_r32_rm32 Mov_r64_rm64]
-        [Mov_rm8_imm8 Mov_rm16_imm16 Mov_rm32_imm32 Mov_rm64_imm32] [INVALID INVALID INVALID INVALID];
-    TEST: [Test_rm8_r8 Test_rm16_r16 Test_rm32_r32 Test_rm64_r64] [INVALID INVALID INVALID INVALID]
-        [Test_rm8_imm8 Test_rm16_imm16 Test_rm32_imm32 Test_rm64_imm32] [INVALID INVALID INVALID INVALID];
-    ADD: [Add_rm8_r8 Add_rm16_r16 Add_rm32_r32 Add_rm64_r64] [Add_r8_rm8 Add_r16_rm16 Add_r32_rm32 Add_r64_rm64]
-        [Add_rm8_imm8 Add_rm16_imm16 Add_rm32_imm32 Add_rm64_imm32] [INVALID Add_rm16_imm8 Add_rm32_imm8 Add_rm64_imm8];
-    ADC: [Adc_rm8_r8 Adc_rm16_r16 Adc_rm32_r32 Adc_rm64_r64] [Adc_r8_rm8 Adc_r16_rm16 Adc_r32_rm32 Adc_r64_rm64]
-        [Adc_rm8_imm8 Adc_rm16_imm16 Adc_rm32_imm32 Adc_rm64_imm32] [INVALID Adc_rm16_imm8 Adc_rm32_imm8 Adc_rm64_imm8];
-    SUB: [Sub_rm8_r8 Sub_rm16_r16 Sub_rm32_r32 Sub_rm64_r64] [Sub_r8_rm8 Sub_r16_rm16 Sub_r32_rm32 Sub_r64_rm64]
-        [Sub_rm8_imm8 Sub_rm16_imm16 Sub_rm32_imm32 Sub_rm64_imm32] [INVALID Sub_rm16_imm8 Sub_rm32_imm8 Sub_rm64_imm8];
-    SBB: [Sbb_rm8_r8 Sbb_rm16_r16 Sbb_rm32_r32 Sbb_rm64_r64] [Sbb_r8_rm8 Sbb_r16_rm16 Sbb_r32_rm32 Sbb_r64_rm64]
-        [Sbb_rm8_imm8 Sbb_rm16_imm16 Sbb_rm32_imm32 Sbb_rm64_imm32] [INVALID Sbb_rm16_imm8 Sbb_rm32_imm8 Sbb_rm64_imm8];
-    AND: [And_rm8_r8 And_rm16_r16 And_rm32_r32 And_rm64_r64] [And_r8_rm8 And_r16_rm16 And_r32_rm32 And_r64_rm64]
-        [And_rm8_imm8 And_rm16_imm16 And_rm32_imm32 And_rm64_imm32] [INVALID And_rm16_imm8 And_rm32_imm8 And_rm64_imm8];
-    OR: [Or_rm8_r8 Or_rm16_r16 Or_rm32_r32 Or_rm64_r64] [Or_r8_rm8 Or_r16_rm16 Or_r32_rm32 Or_r64_rm64]
-        [Or_rm8_imm8 Or_rm16_imm16 Or_rm32_imm32 Or_rm64_imm32] [INVALID Or_rm16_imm8 Or_rm32_imm8 Or_rm64_imm8];
-    XOR: [Xor_rm8_r8 Xor_rm16_r16 Xor_rm32_r32 Xor_rm64_r64] [Xor_r8_rm8 Xor_r16_rm16 Xor_r32_rm32 Xor_r64_rm64]
-        [Xor_rm8_imm8 Xor_rm16_imm16 Xor_rm32_imm32 Xor_rm64_imm32] [INVALID Xor_rm16_imm8 Xor_rm32_imm8 Xor_rm64_imm8];
-    CMP: [Cmp_rm8_r8 Cmp_rm16_r16 Cmp_rm32_r32 Cmp_rm64_r64] [Cmp_r8_rm8 Cmp_r16_rm16 Cmp_r32_rm32 Cmp_r64_rm64]
-        [Cmp_rm8_imm8 Cmp_rm16_imm16 Cmp_rm32_imm32 Cmp_rm64_imm32] [INVALID Cmp_rm16_imm8 Cmp_rm32_imm8 Cmp_rm64_imm8];
-}
+const MOV: Family = codes![Mov_rm8_r8 Mov_r8_rm8 Mov_rm8_imm8 Mov_rm16_imm16 INVALID];
+const TEST: Family = codes![Test_rm8_r8 INVALID Test_rm8_imm8 Test_rm16_imm16 INVALID];
+const ADD: Family = codes![Add_rm8_r8 Add_r8_rm8 Add_rm8_imm8 Add_rm16_imm16 Add_rm16_imm8];
+const ADC: Family = codes![Adc_rm8_r8 Adc_r8_rm8 Adc_rm8_imm8 Adc_rm16_imm16 Adc_rm16_imm8];
+const SUB: Family = codes![Sub_rm8_r8 Sub_r8_rm8 Sub_rm8_imm8 Sub_rm16_imm16 Sub_rm16_imm8];
+const SBB: Family = codes![Sbb_rm8_r8 Sbb_r8_rm8 Sbb_rm8_imm8 Sbb_rm16_imm16 Sbb_rm16_imm8];
+const AND: Family = codes![And_rm8_r8 And_r8_rm8 And_rm8_imm8 And_rm16_imm16 And_rm16_imm8];
+const OR: Family = codes![Or_rm8_r8 Or_r8_rm8 Or_rm8_imm8 Or_rm16_imm16 Or_rm16_imm8];
+const XOR: Family = codes![Xor_rm8_r8 Xor_r8_rm8 Xor_rm8_imm8 Xor_rm16_imm16 Xor_rm16_imm8];
+const CMP: Family = codes![Cmp_rm8_r8 Cmp_r8_rm8 Cmp_rm8_imm8 Cmp_rm16_imm16 Cmp_rm16_imm8];
 
 pub fn register(register: Register, width: Width) -> Option<X86> {
     let number =
@@ -80,10 +58,6 @@ pub fn put(code: &mut Assembler, instruction: &Instruction) -> Option<Option<usi
     Some(offsets.has_displacement().then(|| length - offsets.displacement_offset()))
 }
 
-pub fn operation(code: &mut Assembler, operation: &Operation, target: Option<Target>) -> Option<()> {
-    Writer { code, target }.operation(operation)
-}
-
 /// An operand as an instruction takes it.
 #[derive(Clone, Copy)]
 pub(super) enum Part {
@@ -95,11 +69,11 @@ use Part::Sized;
 
 pub(super) struct Writer<'a> {
     pub code: &'a mut Assembler,
-    target: Option<Target>,
+    pub target: Option<Target>,
 }
 
 impl Writer<'_> {
-    fn operation(&mut self, operation: &Operation) -> Option<()> {
+    pub fn operation(&mut self, operation: &Operation) -> Option<()> {
         use Operand::Immediate;
         use Width::{W8, W64};
         match *operation {
@@ -108,7 +82,8 @@ impl Writer<'_> {
             Operation::Move { width, to, from } if is_vector(to) || is_vector(from) => self.move_float(width, to, from),
             Operation::Float { operator, width, to, operands } => self.float(operator, width, to, operands),
             Operation::FloatCompare { width, left, right } => self.compare_floats(width, left, right),
-            Operation::Fence(fence) => self.fence(fence),
+            // Only a load may pass an earlier store.
+            Operation::Fence(fence) => self.emit(if fence == Fence::All { Code::Mfence } else { Code::Nopd }, &[]),
             Operation::CompareExchange { width, old: RAX, memory, expected: RAX, new } => {
                 self.code.put(&[super::LOCK]);
                 let codes = codes![Cmpxchg_rm8_r8 Cmpxchg_rm16_r16 Cmpxchg_rm32_r32 Cmpxchg_rm64_r64];
@@ -254,9 +229,8 @@ impl Writer<'_> {
                 return self.widening(operator, width, [to, left, right]);
             }
             (_, Multiply, .., Operand::Immediate(value)) => {
-                let codes = codes![INVALID Imul_r16_rm16_imm16 Imul_r32_rm32_imm32 Imul_r64_rm64_imm32];
-                let short_codes = codes![INVALID Imul_r16_rm16_imm8 Imul_r32_rm32_imm8 Imul_r64_rm64_imm8];
-                let (code, immediate) = immediate_form(&codes, &short_codes, width, value)?;
+                let (code, immediate) =
+                    immediate_form(codes![INVALID Imul_r16_rm16_imm16 Imul_r16_rm16_imm8], width, value)?;
                 return self.emit(code, &[Sized(to, width), Sized(left, width), immediate]);
             }
             _ => {}
@@ -299,10 +273,11 @@ impl Writer<'_> {
     }
 
     fn family(&mut self, family: &Family, width: Width, first: Operand, second: Operand) -> Option<()> {
+        let [store, load, immediates @ ..] = *family;
         let (code, second) = match second {
-            Operand::Immediate(value) => immediate_form(&family.immediate, &family.short_immediate, width, value)?,
-            Operand::Memory(_) => (family.load[width as usize], Sized(second, width)),
-            _ => (family.store[width as usize], Sized(second, width)),
+            Operand::Immediate(value) => immediate_form(immediates, width, value)?,
+            Operand::Memory(_) => (nth(load, width as usize)?, Sized(second, width)),
+            _ => (nth(store, width as usize)?, Sized(second, width)),
         };
         self.emit(code, &[Sized(first, width), second])
     }
@@ -368,19 +343,21 @@ impl Writer<'_> {
 
 /// The code that is `steps` after another. iced lists the conditional instructions in the order of their conditions.
 fn nth(first: Code, steps: usize) -> Option<Code> {
-    Code::try_from(first as usize + steps).ok()
+    Code::try_from(first as usize + steps).ok().filter(|_| first != Code::INVALID)
 }
 
-fn immediate_form(full: &Codes, short: &Codes, width: Width, value: i64) -> Option<(Code, Part)> {
+fn immediate_form([byte, full, short]: [Code; 3], width: Width, value: i64) -> Option<(Code, Part)> {
     use OpKind::*;
     // A value may be given as signed or as unsigned.
     let fits = Extension::sign(width).apply(value as u64) as i64 == value || value as u64 <= width.mask();
     let value = Some(Extension::sign(width).apply(value as u64) as i64)
         .filter(|&value| fits && i32::try_from(value).is_ok())?;
-    let (code, kinds) = if i8::try_from(value).is_ok() && short[width as usize] != Code::INVALID {
-        (short[width as usize], [Immediate8, Immediate8to16, Immediate8to32, Immediate8to64])
-    } else {
-        (full[width as usize], [Immediate8, Immediate16, Immediate32, Immediate32to64])
+    let (code, kind) = match (width as usize).checked_sub(1) {
+        None => (byte, Immediate8),
+        Some(wider) if i8::try_from(value).is_ok() && short != Code::INVALID => {
+            (nth(short, wider)?, [Immediate8to16, Immediate8to32, Immediate8to64][wider])
+        }
+        Some(wider) => (nth(full, wider)?, [Immediate16, Immediate32, Immediate32to64][wider]),
     };
-    Some((code, Part::Immediate(kinds[width as usize], value)))
+    Some((code, Part::Immediate(kind, value)))
 }

@@ -1,6 +1,6 @@
 //! The instructions around a call of `_dl_find_object`.
 
-use crate::isa::find_object::{Call, INDEX_FIELD};
+use crate::isa::{Call, INDEX_FIELD};
 
 /// Matches only a call whose result is tested next.
 pub fn recognise(before: &[u8], from_call: &[u8]) -> Option<Call> {

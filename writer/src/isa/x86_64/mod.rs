@@ -15,6 +15,7 @@ use crate::assembler::Assembler;
 use crate::error::{Encoded, Unencodable};
 use crate::isa::{Constants, ElfTypes, FieldKind, JumpSizes, Lifted, Machine, Veneers};
 
+use encode::Writer;
 pub use mapped::Mapped;
 pub use probe::{GS, LOCK, THREAD_INCREMENT};
 
@@ -65,22 +66,21 @@ const CONSTANTS: Constants = Constants {
     trap_byte: 0xcc,
     recognise_find_object: find_object::recognise,
     temporaries: [Register::general(0), Register::general(11)],
+    mark_before_jump: |_| &[],
+    risky_at_page_end: |_| Vec::new(),
     elf: ElfTypes {
         architecture: object::Architecture::X86_64,
         absolute_64: elf::R_X86_64_64,
         pc_relative_32: elf::R_X86_64_PC32,
         relative: elf::R_X86_64_RELATIVE,
         jump_slot: elf::R_X86_64_JUMP_SLOT,
+        of_field: |_, FieldKind(trailing_bytes)| (elf::R_X86_64_PC32, -4 - i64::from(trailing_bytes)),
     },
 };
 
 impl Machine for X86 {
     fn constants(&self) -> &'static Constants {
         &CONSTANTS
-    }
-
-    fn mark_before_jump(&self, _: &[u8]) -> &'static [u8] {
-        &[]
     }
 
     fn veneers(&self) -> Option<Veneers> {
@@ -107,10 +107,6 @@ impl Machine for X86 {
         relocate::operand(code, bytes, target).or_else(|| relocate::immediate(code, bytes, target))
     }
 
-    fn risky_at_page_end(&self, _: &[u8]) -> Vec<u32> {
-        Vec::new()
-    }
-
     fn use_table(&self, code: &mut Assembler, instruction: Lifted<'_>, flow: Flow, table: &JumpTable) -> Option<()> {
         relocate::table(code, instruction, flow, table)
     }
@@ -119,10 +115,10 @@ impl Machine for X86 {
         let encoded = match target.and_then(|target| self.in_mapping(target)) {
             Some((mapped, offset)) => {
                 let mut direct = Assembler::default();
-                encode::operation(&mut direct, operation, target)
-                    .and_then(|()| mapped.relocate_among(code, &direct.bytes, offset))
+                let encoded = Writer { code: &mut direct, target }.operation(operation);
+                encoded.and_then(|()| mapped.relocate_among(code, &direct.bytes, offset))
             }
-            None => encode::operation(code, operation, target),
+            None => Writer { code, target }.operation(operation),
         };
         encoded.ok_or(Unencodable::Operation(*operation))
     }
@@ -135,9 +131,5 @@ impl Machine for X86 {
         };
         *field = i32::try_from(number).ok()?.to_le_bytes();
         Some(())
-    }
-
-    fn field_relocation(&self, _: &[u8], FieldKind(trailing_bytes): FieldKind) -> (elf::RelocationType, i64) {
-        (elf::R_X86_64_PC32, -4 - i64::from(trailing_bytes))
     }
 }

@@ -189,8 +189,9 @@ impl Probes for X86 {
 /// Writes the low half of the pointer `callee` to the cookie, unless spilling a register could overwrite that pointer.
 fn name_callee(code: &mut Assembler, cookie: i8, callee: Operand, target: Option<Target>) -> Option<()> {
     let cookie = Memory::at(STACK_POINTER, cookie.into()).into();
-    let copy =
-        |code: &mut _, to, from| encode::operation(code, &Operation::Move { width: Width::W32, to, from }, target);
+    let copy = |code: &mut _, to, from| {
+        encode::Writer { code, target }.operation(&Operation::Move { width: Width::W32, to, from })
+    };
     match callee {
         Operand::Memory(pointer) if pointer.registers().contains(STACK_POINTER) && pointer.displacement < 0 => None,
         Operand::Memory(_) => {

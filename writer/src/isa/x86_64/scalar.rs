@@ -1,7 +1,7 @@
-//! Floating point, fences, and the arithmetic that works in `rdx` and `rax`. `None` means no exact encoding.
+//! Floating point, and the arithmetic that works in `rdx` and `rax`. `None` means no exact encoding.
 
 use iced_x86::{Code, OpKind};
-use regraft_ir::{BinaryOperator, Extension, Fence, FloatOperator, Operand, Register, RegisterSet, Rounding, Width};
+use regraft_ir::{BinaryOperator, Extension, FloatOperator, Operand, Register, RegisterSet, Rounding, Width};
 
 use super::encode::Part::{self, Sized};
 use super::encode::Writer;
@@ -82,11 +82,6 @@ impl Writer<'_> {
     pub fn compare_floats(&mut self, width: Width, left: Register, right: Register) -> Option<()> {
         let code = by_width(width, Code::Ucomiss_xmm_xmmm32, Code::Ucomisd_xmm_xmmm64)?;
         self.emit(code, &[Sized(left.into(), width), Sized(right.into(), width)])
-    }
-
-    /// Only a load may pass an earlier store.
-    pub fn fence(&mut self, fence: Fence) -> Option<()> {
-        self.emit(if fence == Fence::All { Code::Mfence } else { Code::Nopd }, &[])
     }
 
     /// Takes its first operand from `rax`, and changes both that and `rdx`.

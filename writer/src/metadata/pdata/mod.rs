@@ -104,14 +104,9 @@ pub fn word(address: Address) -> u32 {
 
 pub type Pdata = Records<UnwindInfo>;
 
-pub struct NewFunctions {
-    pub information: Placed,
-    /// The entries to add to `.pdata`, sorted: the start and the end of some code, and its information.
-    pub entries: Vec<[u32; 3]>,
-}
-
 impl Table for Pdata {
-    type Written = NewFunctions;
+    /// The information, and the entries to add to `.pdata`, sorted: the start and the end of some code, and its own.
+    type Written = (Placed, Vec<[u32; 3]>);
 
     fn describe(&self, &Lowered { id, body, code, .. }: &Lowered<'_>) -> Encoded {
         if let Some(unwind) = &body.unwind {
@@ -120,7 +115,7 @@ impl Table for Pdata {
         Ok(())
     }
 
-    fn write(self, map: &CodeMap<'_>, at: Address) -> Result<NewFunctions> {
+    fn write(self, map: &CodeMap<'_>, at: Address) -> Result<Self::Written> {
         let (mut information, mut entries) = (Placed::at(at), Vec::new());
         let mut shared = FxHashMap::default();
         for (new, info) in self.placed(map) {
@@ -135,6 +130,6 @@ impl Table for Pdata {
             }));
         }
         entries.sort_unstable();
-        Ok(NewFunctions { information, entries })
+        Ok((information, entries))
     }
 }

@@ -1,6 +1,6 @@
 //! The source's flags, kept as the comparisons that decide them, so the target's flags never have to imitate them.
 
-use regraft_ir::BinaryOperator::{self, And, Or, Subtract, Xor};
+use regraft_ir::BinaryOperator::{self, Add, AddWithCarry, And, Or, Subtract, SubtractWithBorrow, Xor};
 use regraft_ir::Condition::{self, *};
 use regraft_ir::{Register, RegisterSet, UnaryOperator, Width};
 
@@ -17,17 +17,6 @@ pub const FLAGS: [(Register, Condition); 5] = [
 
 /// By the place of each flag in [`FLAGS`]. `None` is a flag that nothing may read.
 pub type Facts = [Option<Fact>; 5];
-
-/// An operation whose flags are wanted.
-pub struct Arithmetic {
-    pub operator: BinaryOperator,
-    pub pair: Pair,
-    pub result: Value,
-    /// Whether the result is needed for itself.
-    pub is_kept: bool,
-    /// Whether the source's carry is set when a subtraction does not borrow.
-    pub is_inverted: bool,
-}
 
 impl Selector {
     pub(super) fn condition(&mut self, facts: &Facts, condition: Condition) -> Option<Fact> {
@@ -66,11 +55,16 @@ impl Selector {
         self.is_set(Width::W32, both)
     }
 
-    /// The flags of a result. Those that are not `wanted` are left unknown.
-    pub(super) fn flags_of(&mut self, arithmetic: &Arithmetic, wanted: RegisterSet) -> Facts {
-        use BinaryOperator::{Add, AddWithCarry, SubtractWithBorrow};
-        let &Arithmetic { operator, pair: pair @ Pair { width, left, right }, result, is_kept, is_inverted } =
-            arithmetic;
+    /// The flags of a result, which `is_kept` if it is needed for itself. Those that are not `wanted` are left unknown.
+    pub(super) fn flags_of(
+        &mut self,
+        operator: BinaryOperator,
+        pair: Pair,
+        result: Value,
+        (wanted, is_kept): (RegisterSet, bool),
+        is_inverted: bool,
+    ) -> Facts {
+        let Pair { width, left, right } = pair;
         let of_result = |condition| Fact::compares(width, result, condition, Constant(0));
         let carries = |fact: Fact| if is_inverted { fact.negated() } else { fact };
         let subtraction = match (operator, self.narrowed(right, width)) {

@@ -5,7 +5,7 @@ use regraft_ir::{Architecture, Extension, ProcedureId, Register, Scalar, Target,
 use crate::codegen::select::{
     Constant, Destination, Filled, Location, Selector, Start, Value, find, fits_in_registers,
 };
-use crate::codegen::{Area, Class, Code, Slot};
+use crate::codegen::{Area, Class, Code, Convention, Slot};
 use crate::translate::convention::{self, FLOAT_ARGUMENTS, Layout, Passing, Piece, Prototype};
 use crate::translate::error::Reason;
 use crate::translate::interfaces::Interfaces;
@@ -15,7 +15,7 @@ use crate::translate::{Translator, isa};
 pub struct Bridge<'a> {
     prototype: &'a Prototype,
     architectures: [Architecture; 2],
-    pub outer: Layout,
+    outer: Layout,
     pub inner: Layout,
 }
 
@@ -24,12 +24,6 @@ impl<'a> Bridge<'a> {
         let architectures = [caller, callee];
         let [outer, inner] = architectures.map(|architecture| prototype.layout(architecture));
         Self { prototype, architectures, outer, inner }
-    }
-
-    /// The slots that the caller fills.
-    pub fn inputs(&self) -> impl Iterator<Item = Slot> {
-        let spare = self.prototype.carries_spare.then(|| Slot::Register(isa::of(self.architectures[0]).spare));
-        self.outer.arguments().chain(spare)
     }
 
     /// Whether the callee's results can go straight to the caller, and its arguments need no frame of ours.
@@ -140,12 +134,13 @@ impl Selector {
 pub fn glue(translator: &Translator<'_>, interfaces: &Interfaces, id: ProcedureId) -> Result<Code, Reason> {
     let Translator { source, target, .. } = *translator;
     let (callee, interface) = (translator.body(id), &interfaces.own[&id]);
-    let (mut selector, bridge) = (super::selector(target), Bridge::new(&interfaces.glue[&id], target, source));
-    selector.code.layout.push(0);
+    let bridge = Bridge::new(&interfaces.glue[&id], target, source);
+    let mut selector = Selector::new(Convention::system_v(target));
+    selector.continue_in(0);
     selector.code.is_branch_target = true;
-    let passed = selector.enter(bridge.inputs());
+    let passed = selector.enter(bridge.prototype.inputs(target));
     let mut inputs = selector.carry_in(&bridge, &passed);
-    if let Some(count) = crate::codegen::isa::of(source).vector_count {
+    if let Some(count) = isa::of(source).vector_count {
         inputs.push((Slot::Register(count), Constant(FLOAT_ARGUMENTS.into())));
     }
     let arguments =

@@ -6,14 +6,13 @@ use regraft_ir::{
     UnaryOperator, Width,
 };
 
-use super::flags::{Arithmetic, FLAGS, Facts};
-use super::procedure::{Walker, flag_place};
+use super::flags::{FLAGS, Facts};
+use super::{Walker, flag_place};
 use crate::codegen::Class;
 use crate::codegen::select::{Constant, Fact, LEFT, Location, Pair, Start, Value};
 use crate::translate::demand::Demand;
 use crate::translate::error::Reason;
 use crate::translate::graph::Place;
-use crate::translate::isa;
 
 impl Walker<'_> {
     fn index(&mut self, index: Index, width: Width) -> (Value, u8) {
@@ -34,12 +33,10 @@ impl Walker<'_> {
         match operand {
             Operand::Register(register) => self.state.get(register),
             Operand::Immediate(constant) => Constant(constant),
-            Operand::Shifted(register, shift, count) => self.selector.binary(
-                BinaryOperator::Shift(shift),
-                width,
-                self.state.get(register),
-                Constant(count.into()),
-            ),
+            Operand::Shifted(register, shift, count) => {
+                let value = self.state.get(register);
+                self.selector.binary(BinaryOperator::Shift(shift), width, value, Constant(count.into()))
+            }
             Operand::Extended(index) => {
                 let (value, shift) = self.index(index, width);
                 self.selector.binary(LEFT, width, value, Constant(shift.into()))
@@ -48,29 +45,17 @@ impl Walker<'_> {
         }
     }
 
-    fn write(&mut self, to: impl Into<Operand>, width: Width, value: Value) {
-        let Operand::Register(to) = to.into() else { unreachable!("a graph's stores stand alone") };
-        if let Some(place) = flag_place(to) {
-            self.state.facts[place] = Some(self.selector.is_set(width, value));
-        } else if width < Width::W32 {
-            let merged = self.selector.deposit(width, self.state.get(to), value);
-            self.state.set(to, merged);
-        } else {
-            let widened = self.selector.zero_extend(width, value);
-            self.state.set(to, widened);
-        }
-    }
-
     /// x86-64 keeps every order but that of a store with a later load. Other threads cannot see the difference in
     /// constants, or in a frame whose address they never get.
-    fn needs_fence(&self, place: Option<Place>) -> bool {
-        let may_be_shared = || match place {
+    fn keep_order(&mut self, fence: Fence, place: Option<Place>) {
+        let may_be_shared = match place {
             Some(Place::Frame(_)) => self.view.own.shares_frame,
             Some(Place::Image(address)) => !self.translator.image.is_constant(address),
             place => place != Some(Place::Guard),
         };
-        let is_ordered = crate::codegen::isa::of(self.translator.source).orders_memory;
-        is_ordered && !self.translator.request.relaxes_order && may_be_shared()
+        if may_be_shared && self.translator.image.isa.orders_memory && !self.translator.request.relaxes_order {
+            self.selector.fence(fence);
+        }
     }
 
     pub(super) fn operation(
@@ -80,41 +65,33 @@ impl Walker<'_> {
         is_vector: bool,
         after: &Demand,
     ) -> Result<(), Reason> {
-        match operation {
+        let (is_pure, wanted) = (matches!(place, Some(Place::Frame(_))), after.among(RegisterSet::FLAGS));
+        let (to, width, value) = match operation {
             Operation::Move { width, to: Operand::Memory(to), from } => {
                 let (value, location) = (self.operand(from, width), self.location(to, place, Width::W64)?);
-                if self.needs_fence(place) {
-                    self.selector.fence(Fence::Stores);
-                }
+                self.keep_order(Fence::Stores, place);
                 self.selector.store(width, location, value);
+                return Ok(());
             }
             Operation::Extend { width, to, from: Operand::Memory(from), extension } => {
                 let location = self.location(from, place, Width::W64)?;
                 let class = if is_vector { Class::Float } else { Class::Int };
-                let value = self.selector.load(extension, class, location, matches!(place, Some(Place::Frame(_))));
-                if self.needs_fence(place) {
-                    self.selector.fence(Fence::Loads);
-                }
-                self.write(to, width, value);
+                let value = self.selector.load(extension, class, location, is_pure);
+                self.keep_order(Fence::Loads, place);
+                (to.into(), width, value)
             }
-            Operation::Move { width, to, from } => {
-                let value = self.operand(from, width);
-                self.write(to, width, value);
-            }
+            Operation::Move { width, to, from } => (to, width, self.operand(from, width)),
             Operation::Extend { width, to, from, extension } => {
                 let value = self.operand(from, extension.from);
-                let value = self.selector.extend(extension, value);
-                self.write(to, width, value);
+                (to.into(), width, self.selector.extend(extension, value))
             }
             Operation::AddressOf { width, to, of } => {
                 let location = self.location(of, place, width)?;
-                let value = self.selector.address(width, location);
-                self.write(to, width, value);
+                (to.into(), width, self.selector.address(width, location))
             }
             Operation::Binary { operator, width, to, left, right, flags } => {
                 let is_kept = matches!(to, Operand::Register(to) if after.of(to).is_some());
-                let result = self.arithmetic(operator, width, [left, right], flags, (after.flags(), is_kept))?;
-                self.write(to, width, result);
+                (to, width, self.arithmetic(operator, width, [left, right], flags, (wanted, is_kept))?)
             }
             Operation::Compare { comparison, width, left, right } => {
                 let operator = match comparison {
@@ -122,47 +99,50 @@ impl Walker<'_> {
                     Comparison::Add => Add,
                     Comparison::And => And,
                 };
-                self.arithmetic(operator, width, [left, right], Flags::Set, (after.flags(), false))?;
+                return self.arithmetic(operator, width, [left, right], Flags::Set, (wanted, false)).map(drop);
             }
             Operation::Unary { operator, width, to, from, flags } => {
                 if operator == UnaryOperator::Negate {
-                    self.arithmetic(Subtract, width, [0.into(), from], flags, (after.flags(), false))?;
+                    self.arithmetic(Subtract, width, [0.into(), from], flags, (wanted, false))?;
                 }
                 let from = self.operand(from, width);
-                let result = self.selector.unary(operator, width, from);
-                self.write(to, width, result);
+                (to, width, self.selector.unary(operator, width, from))
             }
             Operation::Select { condition, width, to, then, otherwise } => {
-                let (fact, then, otherwise) =
-                    (self.condition(condition)?, self.operand(then, width), self.operand(otherwise, width));
-                let result = self.selector.choose(fact, width, then, otherwise);
-                self.write(to, width, result);
+                let fact = self.condition(condition)?;
+                let [then, otherwise] = [then, otherwise].map(|operand| self.operand(operand, width));
+                (to, width, self.selector.choose(fact, width, then, otherwise))
             }
             Operation::Deposit { width, to, from } => {
-                let merged = self.selector.deposit(width, self.state.get(to), self.state.get(from));
-                self.state.set(to, merged);
+                (to.into(), Width::W64, self.selector.deposit(width, self.state.get(to), self.state.get(from)))
             }
             Operation::Float { operator, width, to, operands } => {
-                let result = self.selector.float(operator, width, operands.map(|operand| self.state.get(operand)));
-                self.state.set(to, result);
+                (to.into(), Width::W64, self.selector.float(operator, width, operands.map(|it| self.state.get(it))))
             }
             Operation::FloatCompare { width, left, right } => {
                 let pair = Pair { width, left: self.state.get(left), right: self.state.get(right) };
-                self.state.facts = FLAGS
-                    .map(|(_, condition)| Some(Fact::Floats(pair, Relations::of(condition, self.translator.source))));
+                let fact = |(_, condition)| Some(Fact::Floats(pair, Relations::of(condition, self.translator.source)));
+                self.state.facts = FLAGS.map(fact);
+                return Ok(());
             }
             Operation::CompareExchange { width, old, memory, expected, new } => {
                 let location = self.location(memory, place, Width::W64)?;
-                let result =
-                    self.selector.compare_exchange(width, location, self.state.get(expected), self.state.get(new));
-                self.state.set(old, result);
+                let [expected, new] = [expected, new].map(|register| self.state.get(register));
+                (old.into(), Width::W64, self.selector.compare_exchange(width, location, expected, new))
             }
-            Operation::ThreadIdentity(to) => {
-                let thread = self.selector.thread();
-                self.state.set(to, thread);
+            Operation::ThreadIdentity(to) => (to.into(), Width::W64, self.selector.thread()),
+            Operation::Fence(fence) => {
+                self.selector.fence(fence);
+                return Ok(());
             }
-            Operation::Fence(fence) => self.selector.fence(fence),
             _ => return Err(Reason::NoExpansion),
+        };
+        let Operand::Register(to) = to else { unreachable!("a graph's stores stand alone") };
+        match flag_place(to) {
+            Some(place) => self.state.facts[place] = Some(self.selector.is_set(width, value)),
+            None if width == Width::W64 => self.state.set(to, value),
+            None if width == Width::W32 => self.state.set(to, self.selector.zero_extend(width, value)),
+            None => self.state.set(to, self.selector.deposit(width, self.state.get(to), value)),
         }
         Ok(())
     }
@@ -177,7 +157,7 @@ impl Walker<'_> {
         (wanted, is_kept): (RegisterSet, bool),
     ) -> Result<Value, Reason> {
         let [left, right] = operands.map(|operand| self.operand(operand, width));
-        let is_inverted = isa::of(self.translator.source).inverts_borrow;
+        let is_inverted = self.translator.image.isa.inverts_borrow;
         let result = match (operator, operands[1]) {
             (BinaryOperator::Holds(condition), _) => self.selector.bit(Fact::compares(width, left, condition, right)),
             (AddWithCarry | SubtractWithBorrow, _) => {
@@ -196,16 +176,12 @@ impl Walker<'_> {
             }
             _ => self.selector.binary(operator, width, left, right),
         };
-        let carry = self.state.facts[0];
-        match flags {
-            Flags::Keep => {}
-            Flags::Clobber => self.state.facts = Facts::default(),
-            Flags::Set | Flags::SetExceptCarry => {
-                let arithmetic =
-                    Arithmetic { operator, pair: Pair { width, left, right }, result, is_kept, is_inverted };
-                self.state.facts = self.selector.flags_of(&arithmetic, wanted);
-            }
-        }
+        let (pair, carry) = (Pair { width, left, right }, self.state.facts[0]);
+        self.state.facts = match flags {
+            Flags::Keep => self.state.facts,
+            Flags::Clobber => Facts::default(),
+            _ => self.selector.flags_of(operator, pair, result, (wanted, is_kept), is_inverted),
+        };
         if flags == Flags::SetExceptCarry {
             self.state.facts[0] = carry;
         }

@@ -1,7 +1,5 @@
 //! The hash tables through which a debugger finds a global record.
 
-use std::cmp::Ordering;
-
 use super::symbols::Listed;
 
 const BUCKETS: usize = 4096;
@@ -18,18 +16,13 @@ pub fn hash(name: &[u8]) -> u32 {
     hash ^ hash >> 16
 }
 
-/// A search of a bucket stops early, so it must have this order.
-fn compare(left: &[u8], right: &[u8]) -> Ordering {
-    let by_letters = || left.iter().map(u8::to_ascii_lowercase).cmp(right.iter().map(u8::to_ascii_lowercase));
-    left.len().cmp(&right.len()).then_with(by_letters)
-}
-
 pub fn by_name(records: &[Listed<'_>]) -> Vec<u8> {
     const VERSION: u32 = 0xeffe_0000 + 19_990_810;
     /// Buckets state where they start as if entries had this size.
     const ENTRY_IN_MEMORY: u32 = 12;
     let mut hashed: Vec<_> = records.iter().map(|record| (hash(record.name) as usize % BUCKETS, record)).collect();
-    hashed.sort_by(|left, right| left.0.cmp(&right.0).then_with(|| compare(left.1.name, right.1.name)));
+    // A search of a bucket stops early, so it must have this order.
+    hashed.sort_by_cached_key(|&(bucket, record)| (bucket, record.name.len(), record.name.to_ascii_lowercase()));
 
     let (mut entries, mut is_used, mut starts) = (Vec::new(), [0u32; BUCKETS / 32 + 1], Vec::new());
     for ((bucket, record), position) in hashed.into_iter().zip(0..) {

@@ -2,7 +2,7 @@
 
 use object::pe::ImageSectionHeader;
 
-use super::Fields;
+use super::{Fields, words};
 use crate::format::pe::input::memory_span;
 use crate::metadata::Symbol;
 
@@ -30,11 +30,9 @@ pub struct Records<'a> {
 }
 
 /// Appends a record, and returns its offset.
-fn record(stream: &mut Vec<u8>, kind: u16, fields: impl FnOnce(Fields) -> Fields) -> u32 {
-    let start = stream.len();
-    *stream = fields(Fields(std::mem::take(stream)).halves(&[0, kind])).padded();
-    let length = (stream.len() - start - 2) as u16;
-    stream[start..start + 2].copy_from_slice(&length.to_le_bytes());
+fn record(stream: &mut Vec<u8>, kind: u16, fields: Fields) -> u32 {
+    let (start, fields) = (stream.len(), fields.padded());
+    stream.extend(Fields::default().halves(&[fields.len() as u16 + 2, kind]).bytes(&fields).0);
     start as u32
 }
 
@@ -42,30 +40,26 @@ impl<'a> Records<'a> {
     pub fn new(sections: &[ImageSectionHeader], symbols: &'a [Symbol]) -> Self {
         const SIGNATURE: u32 = 4;
         const IS_FUNCTION: u32 = 2;
-        let mut this = Self { module: super::words(&[SIGNATURE]).0, ..Self::default() };
-        record(&mut this.module, OBJECT_NAME, |fields| fields.words(&[0]).bytes(b"regraft\0"));
+        let mut this = Self { module: words(&[SIGNATURE]).0, ..Self::default() };
+        record(&mut this.module, OBJECT_NAME, words(&[0]).bytes(b"regraft\0"));
 
         let mut symbols: Vec<_> = symbols.iter().collect();
-        symbols.sort_by_key(|symbol| symbol.span.start);
+        symbols.sort_by_cached_key(|symbol| symbol.span.start);
         let mut sections = sections.iter().map(memory_span).zip(1u16..).peekable();
         for Symbol { name, span } in symbols {
             while sections.next_if(|(section, _)| section.end <= span.start).is_some() {}
             let Some(&(section, number)) = sections.peek() else { break };
             let (offset, size) = ((span.start - section.start) as u32, span.size() as u32);
             let name = &name.as_bytes()[..name.floor_char_boundary(LONGEST_NAME)];
+            let named = |fields: Fields| fields.bytes(name).bytes(&[0]);
 
-            let start = record(&mut this.module, PROCEDURE, |fields| {
-                fields.words(&[0, 0, 0, size, 0, 0, 0, offset]).halves(&[number]).bytes(&[0]).bytes(name).bytes(&[0])
-            });
-            let end = record(&mut this.module, END, |fields| fields);
+            let procedure = words(&[0, 0, 0, size, 0, 0, 0, offset]).halves(&[number]).bytes(&[0]);
+            let start = record(&mut this.module, PROCEDURE, named(procedure));
+            let end = record(&mut this.module, END, Fields::default());
             this.module[start as usize + 8..][..4].copy_from_slice(&end.to_le_bytes());
 
-            let public = record(&mut this.global, PUBLIC, |fields| {
-                fields.words(&[IS_FUNCTION, offset]).halves(&[number]).bytes(name).bytes(&[0])
-            });
-            let reference = record(&mut this.global, PROCEDURE_REFERENCE, |fields| {
-                fields.words(&[0, start]).halves(&[1]).bytes(name).bytes(&[0])
-            });
+            let public = record(&mut this.global, PUBLIC, named(words(&[IS_FUNCTION, offset]).halves(&[number])));
+            let reference = record(&mut this.global, PROCEDURE_REFERENCE, named(words(&[0, start]).halves(&[1])));
             this.publics.push(Listed { name, offset: public });
             this.references.push(Listed { name, offset: reference });
         }

@@ -4,8 +4,8 @@ use std::fmt;
 
 use regalloc2::{Operand, OperandConstraint, OperandKind};
 
-use super::allocate::neutral;
-use super::code::{Argument, Base, Code, Instruction, Opcode, Position, VirtualRegister};
+use crate::codegen::allocate::neutral;
+use crate::codegen::code::{Argument, Base, Code, Instruction, Opcode, Position, VirtualRegister};
 
 impl fmt::Display for Code {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,5 +1,7 @@
 //! The builder's output, as printed code, and what the verifier refuses.
 
+mod text;
+
 use regraft_ir::{Architecture, Body, Operation, Register, RegisterSet, Width};
 
 use super::{Builder, Code, Convention};
@@ -101,12 +103,12 @@ fn the_verifier_refuses_a_word_that_some_path_does_not_compute() {
         code.when(code.parameter(0).equals(0), || sum = code.parameter(0) + 1);
         code.return_value(sum);
     });
-    assert_eq!(faulty.verify().unwrap_err().to_string(), "block0 leads to a use of v1 without writing it");
+    assert!(faulty.into_body().is_err_and(|error| error.starts_with("SSA(VReg(vreg = 1,")));
 }
 
 #[test]
 fn the_verifier_refuses_a_branch_without_its_comparison() {
     let mut faulty = code(X86_64, 1, |code| code.when(code.parameter(0).equals(0), || code.trap()));
     faulty.blocks[0].instructions.remove(1);
-    assert_eq!(faulty.verify().unwrap_err().to_string(), "block0 reads flags that the instruction before did not set");
+    assert_eq!(faulty.verify().unwrap_err(), "block0 reads flags that the instruction before did not set");
 }
