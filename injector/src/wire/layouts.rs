@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_reflection::{ContainerFormat, Format, Named, Registry, Tracer, TracerConfig, VariantFormat};
 
 use crate::linux::trace::parking::{self, Parked};
-use crate::requests::reflect::inheritance::{self, Attributes, Inheritance, Mark, Setting};
+use crate::requests::reflect::inheritance::{self, Attributes, Inheritance, Mark, Setting, Supplement};
 use crate::requests::*;
 use crate::{Error, ErrorKind, dump};
 
@@ -117,6 +117,7 @@ fn a_dumps_notes_are_as_pinned() {
     assert_note_pinned::<capture::Capture>("capture", capture::NOTE_VERSION.into());
     assert_note_pinned::<Inheritance>("inheritance", inheritance::NOTE_VERSION.into());
     assert_note_pinned::<Attributes>("attributes", inheritance::NOTE_VERSION.into());
+    assert_note_pinned::<Supplement>("supplement", inheritance::NOTE_VERSION.into());
 }
 
 #[test]

@@ -19,12 +19,13 @@
 #define REQUIRE(holds) ((holds) ? (void)0 : abort())
 
 static struct worker {
-    int nice, has_nice, has_affinity, has_stack;
+    int nice, policy, has_nice, has_policy, has_signal, has_affinity, has_stack;
     cpu_set_t processors;
     stack_t stack;
     atomic_int is_asked;
 } workers[WORKERS];
 static sem_t answered;
+static sigset_t blocked;
 static int frozen, growing, unsealed;
 static const int ALL_SEALS = F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL;
 static char *frozen_bytes;
@@ -33,7 +34,12 @@ static void *work(void *argument) {
     struct worker *own = argument;
     REQUIRE(!setpriority(PRIO_PROCESS, 0, own->nice) && !sigaltstack(&own->stack, NULL));
     REQUIRE(!sched_setaffinity(0, sizeof own->processors, &own->processors));
+    REQUIRE(!sched_setscheduler(0, own->policy, &(struct sched_param){0}));
+    if (own == workers) raise(SIGUSR2);
     for (;;) {
+        sigset_t pending;
+        own->has_signal = !sigpending(&pending) && sigismember(&pending, SIGUSR2);
+        own->has_policy = sched_getscheduler(0) == own->policy;
         cpu_set_t processors;
         stack_t stack;
         REQUIRE(!sched_getaffinity(0, sizeof processors, &processors) && !sigaltstack(NULL, &stack));
@@ -60,6 +66,17 @@ int has_nice_values(void) { return ask_workers(), verdict(workers[0].has_nice &&
 int has_affinities(void) { return ask_workers(), verdict(workers[0].has_affinity && workers[1].has_affinity); }
 int has_signal_stacks(void) { return ask_workers(), verdict(workers[0].has_stack && workers[1].has_stack); }
 
+int has_policies(void) { return ask_workers(), verdict(workers[0].has_policy && workers[1].has_policy); }
+
+int has_pending_signals(void) {
+    siginfo_t first, second;
+    struct timespec now = {0};
+    ask_workers();
+    return verdict(workers[0].has_signal && !workers[1].has_signal && sigtimedwait(&blocked, &first, &now) == SIGRTMIN &&
+                   sigtimedwait(&blocked, &second, &now) == SIGRTMIN && sigtimedwait(&blocked, NULL, &now) < 0 &&
+                   first.si_value.sival_int == 7 && second.si_code == SI_USER && second.si_pid == getpid());
+}
+
 int has_subreaper_flag(void) {
     int flag = 0;
     return verdict(!prctl(PR_GET_CHILD_SUBREAPER, &flag) && flag);
@@ -79,6 +96,9 @@ int main(void) {
     if (frozen_bytes == MAP_FAILED) frozen_bytes = mmap(NULL, 4, PROT_READ, MAP_PRIVATE, frozen, 0);
     REQUIRE(!fcntl(growing, F_ADD_SEALS, F_SEAL_SHRINK) && !prctl(PR_SET_CHILD_SUBREAPER, 1));
 
+    sigaddset(&blocked, SIGUSR2), sigaddset(&blocked, SIGRTMIN), sigprocmask(SIG_BLOCK, &blocked, NULL);
+    REQUIRE(!sigqueue(getpid(), SIGRTMIN, (union sigval){7}) && !kill(getpid(), SIGRTMIN));
+
     cpu_set_t allowed;
     REQUIRE(!sched_getaffinity(0, sizeof allowed, &allowed) && !sem_init(&answered, 0, 0));
     for (int i = 0, processor = -1; i < WORKERS; i++) {
@@ -86,6 +106,7 @@ int main(void) {
         while (!CPU_ISSET(processor, &allowed));
         CPU_SET(processor, &workers[i].processors);
         workers[i].nice = 18 + i;
+        workers[i].policy = i ? SCHED_BATCH : SCHED_OTHER;
         workers[i].stack = (stack_t){.ss_sp = malloc(100000), .ss_size = 100000};
         pthread_t thread;
         REQUIRE(!pthread_create(&thread, NULL, work, &workers[i]));

@@ -2,6 +2,8 @@
 #include <errno.h>
 #include <semaphore.h>
 #include <signal.h>
+#include <sys/eventfd.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <time.h>
 
@@ -244,13 +246,41 @@ static void odd_stacks(void) {
     pthread_exit(NULL);
 }
 
+// A write that would take the count past its largest value waits.
+static void full_event(void) {
+    int event = eventfd(0, 0);
+    eventfd_write(event, -2);
+    take("main");
+    eventfd_write(event, 1);
+}
+
+static void full_terminal(void) {
+    int terminal = posix_openpt(O_RDWR | O_NOCTTY);
+    MUST(!unlockpt(terminal));
+    int other_side = open(ptsname(terminal), O_WRONLY | O_NOCTTY);
+    static char bytes[1 << 20];
+    take("main");
+    sink = write(other_side, bytes, sizeof bytes);
+}
+
+static void open_fifo(int access) {
+    MUST(!mkfifo("fifo", 0600));
+    take("main");
+    open("fifo", access);
+}
+
+static void no_reader(void) { open_fifo(O_WRONLY); }
+static void no_writer(void) { open_fifo(O_RDONLY); }
+
 int main(int count, char **arguments) {
     static const struct scene scenes[] = {
         {"mutexes", mutexes, 5}, {"locks", locks, 8},           {"relock", relock, 1}, {"upgrade", upgrade, 1},
         {"chain", chain, 4},     {"abandoned", abandoned, 1},   {"timed", timed, 2},   {"pool", pool, 8},
         {"crowd", crowd, 500},   {"odd_stacks", odd_stacks, 3}, {"runaway", runaway, 3},
         {"semaphores", semaphores, 3}, {"forgotten", forgotten, 2}, {"timed_words", timed_words, 3},
-        {"conditions", conditions, 3}, {"barrier", barrier, 3},     {"lone_semaphore", lone_semaphore, 3}, {0},
+        {"conditions", conditions, 3}, {"barrier", barrier, 3},     {"lone_semaphore", lone_semaphore, 3},
+        {"full_event", full_event, 1}, {"full_terminal", full_terminal, 1},
+        {"no_reader", no_reader, 1},   {"no_writer", no_writer, 1}, {0},
     };
     return stage(scenes, arguments[count - 1]);
 }

@@ -5,12 +5,6 @@ use std::time::{Duration, Instant};
 use super::threads::scheduler_field;
 use crate::linux::threading;
 
-pub fn ticks(count: u64) -> Duration {
-    // SAFETY: `sysconf` only reads a constant.
-    let per_second = unsafe { libc::sysconf(libc::_SC_CLK_TCK) }.max(1) as u32;
-    Duration::from_secs(count) / per_second
-}
-
 /// Runs `work` on a thread that is abandoned if it takes too long, since some reads of `/proc` wait for a lock that a
 /// stuck thread may hold.
 pub fn within<T: Send + 'static>(limit: Duration, work: impl FnOnce() -> T + Send + 'static) -> Option<T> {

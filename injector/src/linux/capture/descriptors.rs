@@ -1,19 +1,18 @@
-//! What a process has open.
+//! What a process has open, with the device, driver and file system behind each file.
 
+use std::collections::HashMap;
 use std::ffi::CString;
 use std::{fs, io};
 
-use super::devices::Devices;
 use super::sockets::Sockets;
 use crate::Pid;
-use crate::linux::process::{fields, numbers_in};
-use crate::requests::capture::{Descriptor, FileLock, HeldLock, Interest, LockFamily, Object};
+use crate::linux::process::{self, fields, numbers_in};
+use crate::requests::capture::{Descriptor, Device, FileLock, HeldLock, Interest, LockFamily, Object};
 
 /// The descriptors of the process that has this thread, by number. Those that close meanwhile are left out.
 pub fn all(thread: Pid, devices: &mut Devices, sockets: &mut Sockets) -> io::Result<Vec<Descriptor>> {
     let mut numbers = numbers_in(&format!("/proc/{thread}/fd"))?;
     numbers.sort_unstable();
-    let mut table = None;
     let describe = |number| {
         let (name, status, info) = (name(thread, number)?, status(thread, number), Info::of(thread, number)?);
         let identity = status.as_ref().map(identity).unwrap_or_default();
@@ -22,10 +21,7 @@ pub fn all(thread: Pid, devices: &mut Devices, sockets: &mut Sockets) -> io::Res
             match (name.strip_prefix("anon_inode:"), status.map_or(0, |it| u32::from(it.stx_mode) & libc::S_IFMT)) {
                 (Some(kind), _) => info.anonymous(kind),
                 (_, libc::S_IFIFO) => Object::Pipe { is_named: name.starts_with('/') },
-                (_, libc::S_IFSOCK) => {
-                    let network = *table.get_or_insert_with(|| Sockets::namespace_of(thread));
-                    Object::Socket(sockets.find(network, thread, identity.1))
-                }
+                (_, libc::S_IFSOCK) => Object::Socket(sockets.find(thread, identity.1).cloned()),
                 (_, libc::S_IFCHR) => Object::Device(devices.describe("char", special)),
                 (_, libc::S_IFBLK) => Object::Device(devices.describe("block", special)),
                 (_, kind) => Object::File {
@@ -34,7 +30,7 @@ pub fn all(thread: Pid, devices: &mut Devices, sockets: &mut Sockets) -> io::Res
                     device: (identity.0.0 != 0).then(|| devices.describe("block", identity.0)),
                 },
             };
-        let position = info.text("pos").and_then(|text| text.parse().ok()).unwrap_or(0);
+        let position = info.number("pos", 10).unwrap_or(0);
         Some(Descriptor { number, name, access: info.access(), position, identity, object, locks: info.locks() })
     };
     Ok(numbers.into_iter().filter_map(describe).collect())
@@ -61,29 +57,40 @@ pub fn identity(status: &libc::statx) -> ((u32, u32), u64) {
 }
 
 /// A descriptor's `fdinfo` file.
-pub struct Info(String);
+#[derive(Clone, Default)]
+pub struct Info(pub String);
 
 impl Info {
     pub fn of(thread: Pid, number: i32) -> Option<Self> {
         Some(Self(String::from_utf8_lossy(&fs::read(format!("/proc/{thread}/fdinfo/{number}")).ok()?).into_owned()))
     }
 
-    fn text(&self, key: &str) -> Option<&str> {
+    pub fn text(&self, key: &str) -> Option<&str> {
         fields(&self.0, key).next()
     }
 
+    pub fn number(&self, key: &str, radix: u32) -> Option<u64> {
+        u64::from_str_radix(self.text(key)?, radix).ok()
+    }
+
     pub fn flags(&self) -> i32 {
-        self.text("flags").and_then(|text| i32::from_str_radix(text, 8).ok()).unwrap_or(libc::O_PATH)
+        self.number("flags", 8).map_or(libc::O_PATH, |flags| flags as i32)
+    }
+
+    /// The descriptor, events and data of each entry of an epoll set, and its file's inode if the kernel shows that.
+    pub fn epoll_entries(&self) -> impl Iterator<Item = ((i32, u32, u64), Option<u64>)> {
+        let hexadecimal = |text: &str| u64::from_str_radix(text, 16).ok();
+        fields(&self.0, "tfd").filter_map(move |line| {
+            let mut words = line.split_whitespace();
+            let entry = (words.next()?.parse().ok()?, hexadecimal(words.nth(1)?)? as u32, hexadecimal(words.nth(1)?)?);
+            Some((entry, words.find_map(|word| hexadecimal(word.strip_prefix("ino:")?))))
+        })
     }
 
     pub fn access(&self) -> Interest {
         let flags = self.flags();
         let (mode, is_open) = (flags & 3, flags & libc::O_PATH == 0);
         Interest { read: is_open && mode != libc::O_WRONLY, write: is_open && mode != libc::O_RDONLY }
-    }
-
-    pub fn event_id(&self) -> Option<u64> {
-        self.text("eventfd-id")?.parse().ok()
     }
 
     pub fn locks(&self) -> Vec<HeldLock> {
@@ -109,17 +116,13 @@ impl Info {
     fn anonymous(&self, kind: &str) -> Object {
         match kind {
             "[eventfd]" => {
-                let count = self.text("eventfd-count").and_then(|text| u64::from_str_radix(text, 16).ok());
-                Object::Event { id: self.event_id(), count: count.unwrap_or(0) }
+                let count = self.number("eventfd-count", 16).unwrap_or(0);
+                Object::Event { id: self.number("eventfd-id", 10), count }
             }
             "[eventpoll]" => {
-                let parse = |line: &str| {
-                    let mut words = line.split_whitespace();
-                    let (number, events) = (words.next()?.parse().ok()?, u32::from_str_radix(words.nth(1)?, 16).ok()?);
-                    Some((number, Interest::of_poll_events(events)))
-                };
-                let mut watched: Vec<(i32, Interest)> = fields(&self.0, "tfd").filter_map(parse).collect();
-                watched.sort_unstable_by_key(|&(number, _)| number);
+                let entries = self.epoll_entries().map(|((it, events, _), _)| (it, Interest::of_poll_events(events)));
+                let mut watched = Vec::from_iter(entries);
+                watched.sort_by_cached_key(|&(number, _)| number as u64);
                 Object::Epoll(watched)
             }
             "[io_uring]" => {
@@ -138,4 +141,48 @@ impl Info {
         let below = self.0.lines().skip_while(move |line| !line.starts_with(heading)).skip(1);
         below.take_while(|line| line.starts_with(' ')).map(str::trim)
     }
+}
+
+/// It remembers its answers, since most files are on one device.
+#[derive(Default)]
+pub struct Devices {
+    described: HashMap<(&'static str, (u32, u32)), Device>,
+    /// By the id of a mount, which is the same for every process.
+    file_systems: HashMap<String, Option<String>>,
+}
+
+impl Devices {
+    /// `class` is `char` or `block`.
+    fn describe(&mut self, class: &'static str, number: (u32, u32)) -> Device {
+        let describe = || {
+            let folder = format!("/sys/dev/{class}/{}:{}", number.0, number.1);
+            let target = |link: &str| {
+                Some(fs::read_link(format!("{folder}{link}")).ok()?.file_name()?.to_string_lossy().into_owned())
+            };
+            // A partition has its disk's driver.
+            let driver = target("/device/driver").or_else(|| target("/../device/driver").filter(|_| class == "block"));
+            Device { number, name: target(""), driver: driver.or_else(|| owner_of_major(class, number.0)) }
+        };
+        self.described.entry((class, number)).or_insert_with(describe).clone()
+    }
+
+    /// Its type, and its source if that says more: `nfs4 server:/export`.
+    fn file_system(&mut self, thread: Pid, mount: &str) -> Option<String> {
+        let find = || {
+            let table = process::text(thread, "mountinfo").ok()?;
+            let line = table.lines().find(|line| line.split(' ').next() == Some(mount))?;
+            let mut words = line.split_once(" - ")?.1.split(' ');
+            let (kind, source) = (words.next()?, words.next()?);
+            Some(if source.contains(':') { format!("{kind} {source}") } else { kind.to_owned() })
+        };
+        self.file_systems.entry(mount.to_owned()).or_insert_with(find).clone()
+    }
+}
+
+fn owner_of_major(class: &str, major: u32) -> Option<String> {
+    let text = fs::read_to_string("/proc/devices").ok()?;
+    let (characters, blocks) = text.split_once("Block devices:")?;
+    let mut entries =
+        if class == "char" { characters } else { blocks }.lines().filter_map(|it| it.trim().split_once(' '));
+    entries.find(|(number, _)| number.parse() == Ok(major)).map(|(_, name)| name.to_owned())
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use std::{fs, io};
 
 use super::clock;
-use super::descriptors::{self, Info};
+use super::descriptors::{self, Info, identity, status};
 use crate::linux::maps;
 use crate::linux::process::{self, Process, numbers_in};
 use crate::requests::capture::{Awaited, Descriptor, HeldLock, Interest, Link, Object, ProcessFacts, Socket, Through};
@@ -62,9 +62,7 @@ impl Directory {
     }
 
     pub fn links(&mut self, process: &ProcessFacts, mappings: &[Mapping]) -> Vec<Link> {
-        let pid = process.id.pid;
-        let mut links = Vec::new();
-        let mut known = Known::new();
+        let (pid, mut links, mut known) = (process.id.pid, Vec::new(), Known::new());
         for descriptor in &process.descriptors {
             let mut found = self.through(pid, descriptor, &mut known);
             found.dedup();
@@ -76,7 +74,7 @@ impl Directory {
             let through = Through::Memory { range: mapping.range(), name };
             links.extend(others.filter(|&&other| other != pid).map(|&pid| Link { pid, through: through.clone() }));
         }
-        links.extend(semaphore_links(process));
+        add_semaphore_links(process, &mut links);
         links
     }
 
@@ -109,21 +107,20 @@ impl Directory {
     }
 
     fn sharers(&mut self) -> &Sharers {
-        let search = |processes: Vec<(Pid, Pid)>| {
-            let mut sharers = Sharers::new();
-            for (pid, thread) in processes {
-                let mappings = maps::parse(&process::read(thread, "maps").unwrap_or_default());
-                // Anonymous inodes, such as the rings of io_uring, may all have one number.
-                for mapping in mappings.iter().filter(|mapping| mapping.is_shared && mapping.name.starts_with(b"/")) {
-                    let list = sharers.entry((mapping.device, mapping.inode)).or_default();
-                    list.extend((list.last() != Some(&pid)).then_some(pid));
-                }
-            }
-            sharers
-        };
         self.sharers.get_or_insert_with(|| {
-            let processes = self.processes.clone();
-            clock::within(LONGEST_SEARCH, move || search(processes)).unwrap_or_default()
+            let (processes, mut sharers) = (self.processes.clone(), Sharers::new());
+            let search = move || {
+                for (pid, thread) in processes {
+                    let mappings = maps::parse(&process::read(thread, "maps").unwrap_or_default());
+                    // Anonymous inodes, such as the rings of io_uring, may all have one number.
+                    for mapping in mappings.iter().filter(|it| it.is_shared && it.name.starts_with(b"/")) {
+                        let list = sharers.entry((mapping.device, mapping.inode)).or_default();
+                        list.extend((list.last() != Some(&pid)).then_some(pid));
+                    }
+                }
+                sharers
+            };
+            clock::within(LONGEST_SEARCH, search).unwrap_or_default()
         })
     }
 }
@@ -142,16 +139,13 @@ enum Use {
 
 /// The uses that these descriptors make of the file of `own`. A process's repeated ones count once.
 fn uses(own: &Descriptor, openers: impl Iterator<Item = Opener>) -> Vec<(Opener, Use)> {
-    let is_same = |it: &Opener| {
-        descriptors::status(it.thread, it.number).is_some_and(|status| descriptors::identity(&status) == own.identity)
-    };
+    let is_same = |it: &Opener| status(it.thread, it.number).as_ref().map(identity) == Some(own.identity);
     let mut uses: Vec<(Opener, Use)> = Vec::new();
-    for (opener, info) in
-        openers.filter(is_same).filter_map(|opener| Some((opener, Info::of(opener.thread, opener.number)?)))
-    {
+    for opener in openers.filter(is_same) {
+        let Some(info) = Info::of(opener.thread, opener.number) else { continue };
         let kinds = match own.object {
             Object::Pipe { .. } => vec![Use::End(info.access())],
-            Object::Event { .. } => info.event_id().map(Use::Event).into_iter().collect(),
+            Object::Event { .. } => info.number("eventfd-id", 10).map(Use::Event).into_iter().collect(),
             _ => info.locks().into_iter().map(Use::Lock).collect(),
         };
         for kind in kinds {
@@ -173,15 +167,14 @@ fn open_numbers(pid: Pid) -> io::Result<(Pid, Vec<i32>)> {
 }
 
 /// Nothing lists the users of System V semaphores, but each one remembers its last.
-fn semaphore_links(process: &ProcessFacts) -> Vec<Link> {
+fn add_semaphore_links(process: &ProcessFacts, links: &mut Vec<Link>) {
     const MOST_IN_A_SET: i32 = 256;
     let namespace = |pid: &dyn std::fmt::Display| fs::read_link(format!("/proc/{pid}/ns/ipc")).ok();
-    let awaited = process.threads.iter().filter_map(|thread| match thread.call.as_ref()?.awaited {
-        Awaited::Semaphores { id } => Some(id),
-        _ => None,
-    });
-    let mut links = Vec::new();
-    for id in awaited.filter(|_| namespace(&process.id.pid) == namespace(&"self")) {
+    for thread in &process.threads {
+        let Awaited::Semaphores { id } = *thread.awaited() else { continue };
+        if namespace(&process.id.pid) != namespace(&"self") {
+            return;
+        }
         // SAFETY: this command takes no fourth argument, and changes nothing.
         let users = (0..MOST_IN_A_SET).map(|index| unsafe { libc::semctl(id, index, libc::GETPID) });
         for pid in users.take_while(|&pid| pid >= 0).filter(|&pid| pid != 0 && pid != process.id.pid) {
@@ -189,5 +182,4 @@ fn semaphore_links(process: &ProcessFacts) -> Vec<Link> {
             links.extend((!links.contains(&link)).then_some(link));
         }
     }
-    links
 }

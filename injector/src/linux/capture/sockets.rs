@@ -19,35 +19,31 @@ type Table = HashMap<u64, Socket>;
 /// Each table of a network namespace is read when it is first needed.
 #[derive(Default)]
 pub struct Sockets {
+    namespaces: HashMap<Pid, u64>,
     unix: HashMap<u64, Table>,
     internet: HashMap<u64, Table>,
 }
 
 impl Sockets {
-    pub fn namespace_of(thread: Pid) -> u64 {
-        fs::metadata(format!("/proc/{thread}/ns/net")).map_or(0, |metadata| metadata.ino())
+    /// The socket with an inode, in the network namespace of `thread`.
+    pub fn find(&mut self, thread: Pid, inode: u64) -> Option<&Socket> {
+        let namespace = *self.namespaces.entry(thread).or_insert_with(|| namespace_of(thread));
+        let unix = self.unix.entry(namespace).or_insert_with(|| unix_sockets(thread).unwrap_or_default());
+        let others = self.internet.entry(namespace);
+        unix.get(&inode).or_else(move || others.or_insert_with(|| internet(thread)).get(&inode))
     }
+}
 
-    /// The socket with an inode. `thread` is any thread in that network namespace.
-    pub fn find(&mut self, namespace: u64, thread: Pid, inode: u64) -> Option<Socket> {
-        let unix = self.unix.entry(namespace).or_insert_with(|| unix_sockets(namespace, thread).unwrap_or_default());
-        unix.get(&inode)
-            .or_else(|| self.internet.entry(namespace).or_insert_with(|| internet(thread)).get(&inode))
-            .cloned()
-    }
+fn namespace_of(thread: Pid) -> u64 {
+    fs::metadata(format!("/proc/{thread}/ns/net")).map_or(0, |metadata| metadata.ino())
 }
 
 /// The user who made the client's end of a TCP connection within our network namespace. `None` if no process has that
 /// end any more, as the kernel then shows it as root's.
 pub fn owner_of_client(client: SocketAddr, server: SocketAddr) -> Option<u32> {
-    let listed = || {
-        let lists = ["tcp", "tcp6"].into_iter();
-        let mut lists = lists.filter_map(|name| fs::read_to_string(format!("/proc/thread-self/net/{name}")).ok());
-        let is_it = |row: &Row| row.ends == (client, server) && row.inode != 0;
-        lists.find_map(|text| Some(text.lines().filter_map(|line| row(line, Protocol::Tcp)).find(is_it)?.user))
-    };
+    let is_it = |row: &Row| row.ends == (client, server) && row.inode != 0;
     // Asking is much faster than listing, but a kernel may lack the module for it.
-    ask_for_owner(client, server).or_else(listed)
+    ask_for_owner(client, server).or_else(|| Some(rows("thread-self", Protocol::Tcp).into_iter().find(is_it)?.user))
 }
 
 fn ask_for_owner(client: SocketAddr, server: SocketAddr) -> Option<u32> {
@@ -68,8 +64,7 @@ fn ask_for_owner(client: SocketAddr, server: SocketAddr) -> Option<u32> {
         &[0; 4],
         &[0xff; 8],
     ];
-    let us = std::process::id() as Pid;
-    let (mut kernel, mut buffer) = (diagnostic_socket(Sockets::namespace_of(us), us)?, [0; 1024]);
+    let (mut kernel, mut buffer) = (diagnostic_socket(std::process::id() as Pid)?, [0; 1024]);
     kernel.write_all(&request.concat()).ok()?;
     let size = kernel.read(&mut buffer).ok()?;
     let answer = buffer.get(16..size).filter(|_| word(&buffer, 4).is_some_and(|kind| kind & 0xffff == BY_FAMILY))?;
@@ -85,17 +80,17 @@ struct Row {
     socket: Socket,
 }
 
+/// The TCP or UDP sockets of both families, in the namespace of one of `/proc`'s folders.
+fn rows(folder: &str, protocol: Protocol) -> Vec<Row> {
+    let name = if protocol == Protocol::Tcp { "tcp" } else { "udp" };
+    let list = |family| fs::read_to_string(format!("/proc/{folder}/net/{name}{family}")).unwrap_or_default();
+    (list("") + &list("6")).lines().filter_map(|line| row(line, protocol)).collect()
+}
+
 fn internet(thread: Pid) -> Table {
-    let mut rows = Vec::new();
-    for (name, protocol) in
-        [("tcp", Protocol::Tcp), ("tcp6", Protocol::Tcp), ("udp", Protocol::Udp), ("udp6", Protocol::Udp)]
-    {
-        let text = fs::read_to_string(format!("/proc/{thread}/net/{name}")).unwrap_or_default();
-        rows.extend(text.lines().filter_map(|line| row(line, protocol)));
-    }
-    let streams = || rows.iter().filter(|row| row.socket.protocol == Protocol::Tcp);
-    let by_ends: HashMap<_, _> = streams().map(|row| (row.ends, row.inode)).collect();
-    let listeners: Vec<_> = streams().filter(|row| row.socket.state == LISTENING).collect();
+    let [streams, datagrams] = [Protocol::Tcp, Protocol::Udp].map(|protocol| rows(&thread.to_string(), protocol));
+    let by_ends: HashMap<_, _> = streams.iter().map(|row| (row.ends, row.inode)).collect();
+    let listeners: Vec<_> = streams.iter().filter(|row| row.socket.state == LISTENING).collect();
     let peer = |row: &Row| match *by_ends.get(&(row.ends.1, row.ends.0))? {
         0 => {
             let serves =
@@ -104,9 +99,8 @@ fn internet(thread: Pid) -> Table {
         }
         inode => Some(inode),
     };
-    let with_peer =
-        |row: &Row| Socket { peer: peer(row).filter(|_| row.socket.protocol == Protocol::Tcp), ..row.socket.clone() };
-    rows.iter().map(|row| (row.inode, with_peer(row))).collect()
+    let streams = streams.iter().map(|row| (row.inode, Socket { peer: peer(row), ..row.socket.clone() }));
+    streams.chain(datagrams.into_iter().map(|row| (row.inode, row.socket))).collect()
 }
 
 fn row(line: &str, protocol: Protocol) -> Option<Row> {
@@ -138,11 +132,11 @@ fn address(text: &str) -> Option<SocketAddr> {
 }
 
 /// Only sock_diag(7) names a Unix socket's peer.
-fn unix_sockets(namespace: u64, thread: Pid) -> Option<Table> {
+fn unix_sockets(thread: Pid) -> Option<Table> {
     const NAME_PEER_PENDING_QUEUES: u32 = 0x1 | 0x4 | 0x8 | 0x10;
     let kind_and_flags = BY_FAMILY | ((libc::NLM_F_REQUEST | libc::NLM_F_DUMP) as u32) << 16;
     let request = [40, kind_and_flags, 0, 0, libc::AF_UNIX as u32, u32::MAX, 0, NAME_PEER_PENDING_QUEUES, 0, 0];
-    let mut kernel = diagnostic_socket(namespace, thread)?;
+    let mut kernel = diagnostic_socket(thread)?;
     kernel.write_all(&request.map(u32::to_ne_bytes).concat()).ok()?;
 
     let (mut table, mut unaccepted, mut buffer) = (Table::new(), Vec::new(), vec![0; 64 << 10]);
@@ -158,9 +152,8 @@ fn unix_sockets(namespace: u64, thread: Pid) -> Option<Table> {
     for (client, listener) in unaccepted {
         table.entry(client).and_modify(|socket| socket.peer = Some(listener));
     }
-    let names: HashMap<u64, String> =
-        table.iter().filter_map(|(&inode, it)| Some((inode, it.local.clone()?))).collect();
-    table.values_mut().for_each(|socket| socket.remote = socket.peer.and_then(|peer| names.get(&peer).cloned()));
+    let named = table.clone();
+    table.values_mut().for_each(|socket| socket.remote = socket.peer.and_then(|peer| named.get(&peer)?.local.clone()));
     Some(table)
 }
 
@@ -195,9 +188,9 @@ fn word(bytes: &[u8], offset: usize) -> Option<u32> {
 }
 
 /// A socket stays in the namespace that it was made in, so a short-lived thread goes there to make it.
-fn diagnostic_socket(namespace: u64, thread: Pid) -> Option<File> {
+fn diagnostic_socket(thread: Pid) -> Option<File> {
     let open = || kernel::netlink_socket(libc::SOCK_RAW, libc::NETLINK_SOCK_DIAG).ok().map(File::from);
-    if namespace == Sockets::namespace_of(std::process::id() as Pid) {
+    if namespace_of(thread) == namespace_of(std::process::id() as Pid) {
         return open();
     }
     let theirs = File::open(format!("/proc/{thread}/ns/net")).ok()?;

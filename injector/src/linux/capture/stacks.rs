@@ -80,29 +80,24 @@ impl Copier {
     }
 
     fn stopped(&self, tracee: Tracee, size: u64) -> StackCopy {
-        let words = |set| -> Vec<u64> {
-            tracee.register_set(set).unwrap_or_default().as_chunks().0.iter().copied().map(u64::from_ne_bytes).collect()
-        };
-        let place = tracee
-            .registers()
-            .map(|all| Place { stack_pointer: all.stack_pointer(), program_counter: all.program_counter() });
-        let copy = StackCopy {
-            tid: tracee.0,
-            registers: if place.is_ok() { words(libc::NT_PRSTATUS) } else { Vec::new() },
-            thread_pointer: isa::separate_thread_pointer(tracee),
-            obstacle: place.as_ref().err().map(ToString::to_string),
-            place: place.ok(),
-            ..StackCopy::default()
-        };
+        let thread_pointer = isa::separate_thread_pointer(tracee);
+        let mut copy = StackCopy { tid: tracee.0, thread_pointer, ..StackCopy::default() };
+        match tracee.registers() {
+            Ok(all) => {
+                copy.place = Some(Place { stack_pointer: all.stack_pointer(), program_counter: all.program_counter() });
+                let bytes = tracee.register_set(libc::NT_PRSTATUS).unwrap_or_default();
+                copy.registers = bytes.as_chunks().0.iter().copied().map(u64::from_ne_bytes).collect();
+            }
+            Err(error) => copy.obstacle = Some(error.to_string()),
+        }
         self.with_stack(copy, size)
     }
 
     fn with_stack(&self, mut copy: StackCopy, size: u64) -> StackCopy {
         let Some(Place { stack_pointer, .. }) = copy.place else { return copy };
         // A stack may have grown since the mappings were read, or have overflowed.
-        let Some(mapping) = self.mappings.iter().find(|it| it.end > stack_pointer && it.protection.read) else {
-            return copy;
-        };
+        let mapping = self.mappings.iter().find(|it| it.end > stack_pointer && it.protection.read);
+        let Some(mapping) = mapping else { return copy };
         copy.start =
             stack_pointer.offset(-i64::from(ARCHITECTURE.convention().red_zone)).max(mapping.start.min(stack_pointer));
         copy.bytes = vec![0; (mapping.end - copy.start).min(size) as usize];

@@ -5,24 +5,13 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::time::Duration;
 
-use super::clock;
+use super::clock::Scheduler;
 use crate::linux::isa::ARCHITECTURE;
-use crate::linux::kernel;
 use crate::linux::memory::Memory;
-use crate::linux::process::{self, Stat};
+use crate::linux::process::Stat;
 use crate::linux::trace::parking;
 use crate::requests::capture::{Awaited, Call, Place, Schedule, ThreadFacts};
 use crate::{Pid, ProcessAddress};
-
-/// The threads of one process.
-pub struct Reader<'a> {
-    pub pid: Pid,
-    pub memory: Option<&'a Memory>,
-    pub has_inner_ids: bool,
-    pub reads_kernel_stacks: bool,
-    /// The scheduler's time on each processor that has been asked about.
-    pub clocks: &'a mut HashMap<usize, clock::Scheduler>,
-}
 
 /// One of a thread's short files. Each is made anew for a read, so one read is both quick and consistent.
 pub fn read(pid: Pid, tid: Pid, name: &str) -> io::Result<String> {
@@ -36,44 +25,34 @@ pub fn scheduler_field<'a>(text: &'a str, key: &str) -> Option<&'a str> {
     Some(text.lines().skip(1).find_map(|line| line.strip_prefix(key))?.rsplit_once(':')?.1.trim())
 }
 
-impl Reader<'_> {
-    pub fn thread(&mut self, tid: Pid) -> ThreadFacts {
-        let pid = self.pid;
-        let mut thread = ThreadFacts { tid, inner_tid: tid, state: 'X', ..ThreadFacts::default() };
-        // Read first, so that the count of turns differs later if the thread has run meanwhile.
-        let schedule = schedule(pid, tid);
-        let Some(stat) = read(pid, tid, "stat").ok().and_then(|text| Stat::parse(&text)) else { return thread };
-        (thread.name, thread.state) = (stat.name.clone(), stat.state());
-        (thread.user_time, thread.kernel_time) = (clock::ticks(stat.number(14)), clock::ticks(stat.number(15)));
-        thread.age = kernel::since_boot().saturating_sub(clock::ticks(stat.started()));
-        let coarse = Schedule { running: thread.user_time + thread.kernel_time, ..Schedule::default() };
-        thread.schedule = schedule.unwrap_or(coarse);
-        if self.has_inner_ids {
-            thread.inner_tid = process::inner_id(tid).unwrap_or(tid);
-        }
-        if thread.has_ended() {
-            return thread;
-        }
-        if let Ok(text) = read(pid, tid, "sched") {
-            thread.schedule.sleeps = scheduler_field(&text, "nr_voluntary_switches").and_then(|it| it.parse().ok());
-            if thread.state != 'R' {
-                let processor = stat.number(39) as usize;
-                let clock = self.clocks.entry(processor).or_insert_with(|| clock::Scheduler::of(processor));
-                thread.idle_time = clock.since_last_run(&text).map(|time| time.min(thread.age));
-            }
-        }
-        match read(pid, tid, "syscall") {
-            Ok(text) => {
-                let (place, call) = parse_call(&text, self.memory).unzip();
-                (thread.place, thread.call) = (place, call.flatten().map(|call| decode(tid, call, self.memory)));
-            }
-            Err(error) => thread.gaps.push(format!("its system call could not be read: {}", cause(&error))),
-        }
-        if self.reads_kernel_stacks && thread.state != 'R' {
-            note_kernel_stack(pid, &mut thread);
-        }
-        thread
+/// `clocks` has the scheduler's time on each processor that has been asked about.
+pub fn describe(pid: Pid, tid: Pid, memory: Option<&Memory>, clocks: &mut HashMap<usize, Scheduler>) -> ThreadFacts {
+    let mut thread = ThreadFacts { tid, inner_tid: tid, state: 'X', ..ThreadFacts::default() };
+    // Read first, so that the count of turns differs later if the thread has run meanwhile.
+    let schedule = schedule(pid, tid);
+    let Some(stat) = read(pid, tid, "stat").ok().and_then(|text| Stat::parse(&text)) else { return thread };
+    (thread.name, thread.state, thread.age) = (stat.name.clone(), stat.state(), stat.age());
+    [thread.user_time, thread.kernel_time] = [14, 15].map(|ticks| Duration::from_millis(10 * stat.number(ticks)));
+    let coarse = Schedule { running: thread.user_time + thread.kernel_time, ..Schedule::default() };
+    thread.schedule = schedule.unwrap_or(coarse);
+    if thread.has_ended() {
+        return thread;
     }
+    if let Ok(text) = read(pid, tid, "sched") {
+        thread.schedule.sleeps = scheduler_field(&text, "nr_voluntary_switches").and_then(|it| it.parse().ok());
+        if thread.state != 'R' {
+            let clock = clocks.entry(stat.number(39) as usize).or_insert_with_key(|&it| Scheduler::of(it));
+            thread.idle_time = clock.since_last_run(&text).map(|time| time.min(thread.age));
+        }
+    }
+    match read(pid, tid, "syscall") {
+        Ok(text) => {
+            let (place, call) = parse_call(&text, memory).unzip();
+            (thread.place, thread.call) = (place, call.flatten().map(|call| decode(tid, call, memory)));
+        }
+        Err(error) => thread.gaps.push(format!("its system call could not be read: {}", cause(&error))),
+    }
+    thread
 }
 
 pub fn cause(error: &io::Error) -> String {
@@ -106,7 +85,7 @@ pub fn parse_call(text: &str, memory: Option<&Memory>) -> Option<(Place, Option<
     Some(hidden.map_or((place, call), |(place, call)| (place, Some(call))))
 }
 
-fn note_kernel_stack(pid: Pid, thread: &mut ThreadFacts) {
+pub fn note_kernel_stack(pid: Pid, thread: &mut ThreadFacts) {
     match read(pid, thread.tid, "stack") {
         Ok(text) => {
             // A line is `[<0>] name+0x1c/0x80`, and then the module if there is one.
@@ -145,16 +124,10 @@ fn restarted_call(tid: Pid) -> Option<&'static str> {
 /// Looks at a waiting thread again. Once it is woken it shows as running, and once it has run its turns differ.
 /// Its lock may also have changed hands while it slept.
 pub fn has_stayed_still(pid: Pid, thread: &ThreadFacts, memory: Option<&Memory>) -> bool {
-    let Some((place, call)) = read(pid, thread.tid, "syscall").ok().and_then(|text| parse_call(&text, memory)) else {
-        return false;
-    };
-    let has_same_lock = match (&thread.call, call) {
-        (Some(Call { awaited: before @ Awaited::Futex(_), .. }), Some(call)) => {
-            decode(thread.tid, call, memory).awaited == *before
-        }
-        _ => true,
-    };
-    Some(place) == thread.place
-        && has_same_lock
-        && schedule(pid, thread.tid).is_none_or(|it| it.turns == thread.schedule.turns)
+    let text = read(pid, thread.tid, "syscall").unwrap_or_default();
+    let Some((place, call)) = parse_call(&text, memory) else { return false };
+    let is_changed = |call| decode(thread.tid, call, memory).awaited != *thread.awaited();
+    let has_same_lock = !(matches!(thread.awaited(), Awaited::Futex(_)) && call.is_some_and(is_changed));
+    let has_not_run = || schedule(pid, thread.tid).is_none_or(|it| it.turns == thread.schedule.turns);
+    Some(place) == thread.place && has_same_lock && has_not_run()
 }

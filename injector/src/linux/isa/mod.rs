@@ -26,7 +26,6 @@ pub use host::code::{
 // Recording threads, and making them again in a copy.
 pub use host::copies::{
     FEATURE_LIST, REGISTER_SETS, adapt_register_set, is_for_programs, register_layout, reissue_system_call,
-    thread_pointer,
 };
 // The state of a stopped thread.
 pub use host::registers::{

@@ -162,10 +162,9 @@ impl CopyThread {
 
     /// Lets it make these calls, each a number and its arguments, and then exit.
     pub fn leave(mut self, calls: &[&[u64]]) -> Result<()> {
-        let calls = calls.iter().copied().chain([&[libc::SYS_exit as u64][..]]);
-        let words: Vec<u64> = calls
-            .flat_map(|call| call.iter().copied().chain(std::iter::repeat(0)).take(isa::SCRIPT_CALL_WORDS))
-            .collect();
+        let pad =
+            |call: &&[u64]| Vec::from_iter((0..isa::SCRIPT_CALL_WORDS).map(|at| call.get(at).map_or(0, |it| *it)));
+        let words = Vec::from_iter([calls, &[&[libc::SYS_exit as u64]]].concat().iter().map(pad)).concat();
         let script = self.workspace() + PART + self.space.scripts_used.get();
         self.space.scripts_used.update(|used| used + 8 * words.len() as u64);
         self.memory().write(script, &bytes_of(&words))?;

@@ -1,10 +1,12 @@
 //! The pause: making a stopped process clone itself, unseen by it and by its parent.
 
+use std::fs;
+
 use nix::errno::Errno;
 
 use super::copy_thread::{self, CopyThread};
 use crate::ProcessAddress;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, failure};
 use crate::linux::isa;
 use crate::linux::trace::{Borrowed, RemoteCalls, Tracee};
 
@@ -31,18 +33,23 @@ pub fn is_subreaper(thread: &Borrowed) -> bool {
 ///
 /// `close_files` gets a process with the copy's descriptors. Where it can, it runs before the memory is copied, since
 /// a process that dies with us frees all its memory before it closes any file.
-pub fn fork<T>(
+pub fn fork(
     thread: &Borrowed,
     is_first: bool,
     reaps_orphans: bool,
     as_child: &mut Option<u64>,
-    mut close_files: impl FnMut(&CopyThread) -> Result<T>,
-) -> Result<(CopyThread, T)> {
+    close_files: &mut dyn FnMut(&CopyThread) -> Result<()>,
+) -> Result<CopyThread> {
+    // A clone there would be the namespace's first process, or keep that from ending. Old kernels lack the link.
+    let [own, new] = ["pid", "pid_for_children"].map(|name| format!("/proc/{}/ns/{name}", thread.tracee().0));
+    if fs::symlink_metadata(&new).is_ok() && fs::read_link(new).ok() != fs::read_link(own).ok() {
+        return Err(failure!(Other, "its children start in another pid namespace, which a copy could break"));
+    }
     if is_first {
         let (child, id, site) = clone(thread, 0)?;
         *as_child = Some(id);
         let copy = adopt(child, site)?;
-        return close_files(&copy).map(|closed| (copy, closed));
+        return close_files(&copy).map(|()| copy);
     }
     thread.check(libc::SYS_clone, &[libc::CLONE_FILES as u64])?;
     // Before Linux 5.16, a filter that killed the intermediate process would kill all that share its memory.
@@ -53,7 +60,7 @@ pub fn fork<T>(
     let forked = intermediate.as_ref().map_err(Clone::clone).and_then(|parent| {
         let closed = may_close.then(|| close_files(parent)).transpose()?;
         let copy = adopt(parent.fork(libc::CLONE_FILES)?.map_err(explain)?, site)?;
-        closed.map_or_else(|| close_files(&copy), Ok).map(|closed| (copy, closed))
+        closed.map_or_else(|| close_files(&copy), Ok).map(|()| copy)
     });
     let set_reaping = |thread: &Borrowed, is_on: bool| {
         if reaps_orphans {

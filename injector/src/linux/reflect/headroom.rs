@@ -9,37 +9,30 @@ use crate::linux::process::{self, Status};
 
 const MIB: u64 = 1 << 20;
 
-/// The files of a memory cgroup, and the lines of its `memory.stat` that count memory which can be taken back.
-struct Names {
-    limit: &'static str,
-    usage: &'static str,
-    cache: [&'static str; 2],
-}
+/// A memory cgroup's files with its limit and its usage, and the lines of its `memory.stat` that count memory which can
+/// be taken back.
+type Names = [&'static str; 4];
+const FIRST_VERSION: Names =
+    ["memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file ", "total_active_file "];
+const SECOND_VERSION: Names = ["memory.max", "memory.current", "inactive_file ", "active_file "];
 
-const FIRST_VERSION: Names = Names {
-    limit: "memory.limit_in_bytes",
-    usage: "memory.usage_in_bytes",
-    cache: ["total_inactive_file ", "total_active_file "],
-};
-const SECOND_VERSION: Names =
-    Names { limit: "memory.max", usage: "memory.current", cache: ["inactive_file ", "active_file "] };
-
+#[derive(Default)]
 pub struct Headroom {
-    names: &'static Names,
+    names: Names,
     /// The cgroups with a limit that the process is in.
     groups: Vec<PathBuf>,
 }
 
 impl Headroom {
     pub fn of(pid: Pid) -> Self {
-        let text = String::from_utf8(process::read(pid, "cgroup").unwrap_or_default()).unwrap_or_default();
+        let text = process::text(pid, "cgroup").unwrap_or_default();
         let path_after = |mark| text.lines().find_map(|line| line.split_once(mark)).map(|(_, path)| path);
         let (names, root, path) = match path_after(":memory:/") {
-            Some(path) => (&FIRST_VERSION, "/sys/fs/cgroup/memory", path),
-            None => (&SECOND_VERSION, "/sys/fs/cgroup", path_after("0::/").unwrap_or_default()),
+            Some(path) => (FIRST_VERSION, "/sys/fs/cgroup/memory", path),
+            None => (SECOND_VERSION, "/sys/fs/cgroup", path_after("0::/").unwrap_or_default()),
         };
         let folders = Path::new(path).ancestors().map(|group| Path::new(root).join(group));
-        let is_limited = |folder: &PathBuf| number(&folder.join(names.limit)).is_some_and(|limit| limit < 1 << 62);
+        let is_limited = |folder: &PathBuf| number(&folder.join(names[0])).is_some_and(|limit| limit < 1 << 62);
         Self { names, groups: folders.filter(is_limited).collect() }
     }
 
@@ -50,9 +43,10 @@ impl Headroom {
         let [total, available, swap] =
             ["MemTotal:", "MemAvailable:", "SwapFree:"].map(|key| field(&machine, key) << 10);
         let in_groups = self.groups.iter().filter_map(|group| {
-            let (limit, usage) = (number(&group.join(self.names.limit))?, number(&group.join(self.names.usage))?);
+            let [limit, usage, inactive, active] = self.names;
+            let (limit, usage) = (number(&group.join(limit))?, number(&group.join(usage))?);
             let stat = fs::read_to_string(group.join("memory.stat")).unwrap_or_default();
-            let cache: u64 = self.names.cache.iter().map(|key| field(&stat, key)).sum();
+            let cache = field(&stat, inactive) + field(&stat, active);
             Some((limit + cache.min(usage)).saturating_sub(usage + reserve(limit)))
         });
         let in_machine = (total != 0).then(|| (available + swap).saturating_sub(reserve(total)));

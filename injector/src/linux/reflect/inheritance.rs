@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 
 use super::copy_thread::CopyThread;
@@ -12,19 +11,20 @@ use crate::Mapping;
 use crate::error::{Result, failure};
 use crate::linux::process::{self, Process, Status};
 use crate::linux::trace::RemoteCalls;
-use crate::requests::reflect::inheritance::{Attributes, DeletedFile, Inheritance, Mark, Marks, Settings};
-use crate::requests::reflect::{Descriptor, DescriptorKind, Region, State};
+use crate::requests::reflect::{DeletedFile, Descriptor, DescriptorKind, Inheritance, Mark, Region, State};
 
 /// How many bytes of deleted files a dump of one process holds.
 const MOST_FILE_BYTES: u64 = 8 << 20;
 
 impl Inheritance {
-    /// It takes the contents of those of `files` that are deleted.
-    pub fn of(clone: &Process, state: &State, marks: Marks, settings: Settings, files: &Originals) -> Result<Self> {
+    /// Adds the settings that a clone has got from the original, and the contents of those of `files` that are deleted.
+    pub fn read_clone(&mut self, clone: &Process, state: &State, files: &Originals) -> Result<()> {
         let text = |name| process::text(clone.thread, name);
         let umask = Status::of(clone.thread)?.text("Umask").and_then(|text| u32::from_str_radix(text, 8).ok());
         let personality = text("personality").ok().and_then(|text| u32::from_str_radix(text.trim(), 16).ok());
-        let (mut room, mut deleted_files) = (MOST_FILE_BYTES, Vec::new());
+        (self.umask, self.personality) = (umask.unwrap_or(0o022), personality.unwrap_or(0));
+        self.limits = text("limits")?.lines().skip(1).map_while(limits).collect();
+        let mut room = MOST_FILE_BYTES;
         for descriptor in &state.descriptors {
             let DescriptorKind::File { size, is_deleted: true, .. } = descriptor.kind else { continue };
             let Some(file) = files.get(&descriptor.number) else { continue };
@@ -35,25 +35,17 @@ impl Inheritance {
             let mut bytes = vec![0; size as usize];
             if file.read_exact_at(&mut bytes, 0).is_ok() {
                 room -= size;
-                deleted_files.push(DeletedFile { descriptor: descriptor.number, bytes });
+                self.deleted_files.push(DeletedFile { descriptor: descriptor.number, bytes });
             }
         }
-        Ok(Self {
-            marks,
-            limits: text("limits")?.lines().skip(1).map_while(limits).collect(),
-            umask: umask.unwrap_or(0o022),
-            personality: personality.unwrap_or(0),
-            deleted_files,
-            settings,
-            attributes: Attributes::default(),
-        })
+        Ok(())
     }
 
     /// Tells of memory that a clone does not get as it was in the pause.
     pub fn warning(&self, state: &State) -> Option<String> {
         let is_late = |region: &&Region| {
             let Mapping { start, protection, name, .. } = &region.mapping;
-            let is_unforked = self.marks.has(Mark::LeftOutOfForks, *start) || self.marks.is_wiped(*start);
+            let is_unforked = self.has_mark(Mark::LeftOutOfForks, *start) || self.is_wiped(*start);
             protection.write && (region.reaches_outside || is_unforked) && !name.starts_with(b"/memfd:regraft-")
         };
         let mut late = state.regions.iter().filter(is_late).filter(|region| region.saved_bytes() != 0);
@@ -68,9 +60,9 @@ impl Inheritance {
             Some(DeletedFile { bytes, .. }) => {
                 let mut file = private_files::empty("deleted")?;
                 file.write_all(bytes)?;
-                private_files::seal(&file, self.attributes.seals_of(descriptor.number))?;
+                private_files::seal(&file, self.seals_of(descriptor.number))?;
                 // Like any original, it is open only for reading, at its start.
-                Ok(Some(File::open(format!("/proc/self/fd/{}", file.as_raw_fd()))?))
+                private_files::reopen(&file, true, false).map(Some)
             }
             None if is_in_memory(state, descriptor, size) => Ok(None),
             None => {
@@ -91,12 +83,9 @@ impl Inheritance {
             keeper.call(libc::SYS_personality, &[self.personality.into()])?;
         }
         for (resource, limits) in (0..).zip(&self.limits).filter(|&(it, _)| it != libc::RLIMIT_CORE as u64) {
-            let place = keeper.put_words(&[0; 2])?;
             // This kernel may know fewer resources.
-            if keeper.try_call(libc::SYS_prlimit64, &[0, resource, 0, place])?.is_ok() {
-                let [_, most] = keeper.words(place)?;
-                keeper.set_limits(resource, limits.map(|limit| limit.min(most)))?;
-            }
+            let Ok([_, most]) = keeper.limits(resource) else { break };
+            keeper.set_limits(resource, limits.map(|limit| limit.min(most)))?;
         }
         Ok(())
     }

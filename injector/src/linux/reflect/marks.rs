@@ -12,8 +12,7 @@ use crate::error::{Context, Result, failure};
 use crate::linux::kernel;
 use crate::linux::process::{Process, page_size};
 use crate::linux::trace::RemoteCalls;
-use crate::requests::reflect::inheritance::{Mark, Marks};
-use crate::requests::reflect::{Backing, State};
+use crate::requests::reflect::{Backing, Inheritance, Mark, State};
 
 const MAP_DROPPABLE: i32 = 0x08;
 
@@ -29,38 +28,38 @@ const FLAGS: [(&str, Mark); 8] = [
     ("sl", Mark::Sealed),
 ];
 
-impl Marks {
-    /// Adds those of some mappings of a process, which are in the order of their addresses.
-    pub fn add(&mut self, process: &Process, entries: &[Entry]) {
+impl Inheritance {
+    /// Adds the marks of some mappings of a process, which are in the order of their addresses.
+    pub fn add_marks(&mut self, process: &Process, entries: &[Entry]) {
         let ordinary = entries.iter().filter(|entry| ![Backing::Kernel, Backing::Device].contains(&entry.backing()));
         let (pages, category) = (File::open(process.path("pagemap")).ok(), kernel::guard_category());
         for entry in ordinary {
             let range = entry.mapping.range();
             let flags = FLAGS.iter().filter(|(flag, _)| entry.has(flag));
-            self.0.extend(flags.map(|&(_, mark)| (mark, range.clone())));
+            self.marks.extend(flags.map(|&(_, mark)| (mark, range.clone())));
             // The kernel chooses a key by itself for code that cannot be read.
             let is_only_code = entry.mapping.protection.execute && !entry.mapping.protection.read;
-            self.0.extend((entry.key != 0 && !is_only_code).then(|| (Mark::ProtectionKey(entry.key), range.clone())));
-            if let Some((pages, category)) = pages.as_ref().zip(category) {
-                self.0.extend(guards(process, pages, category, range).into_iter().map(|guard| (Mark::Guard, guard)));
-            }
+            let key = (entry.key != 0 && !is_only_code).then_some(Mark::ProtectionKey(entry.key));
+            self.marks.extend(key.map(|key| (key, range.clone())));
+            let guards = pages.as_ref().zip(category).map(|(pages, category)| guards(process, pages, category, range));
+            self.marks.extend(guards.unwrap_or_default().into_iter().map(|guard| (Mark::Guard, guard)));
         }
-        self.0.sort_by_key(|(mark, range)| (*mark, range.start));
+        self.marks.sort_by_key(|(mark, range)| (*mark, range.start));
     }
 
     /// Whether a copy that runs must find zeros at an address, as the child of a fork would.
     pub fn is_wiped(&self, address: ProcessAddress) -> bool {
-        self.has(Mark::WipedOnFork, address)
+        self.has_mark(Mark::WipedOnFork, address)
     }
 
-    pub fn has(&self, wanted: Mark, address: ProcessAddress) -> bool {
-        let next = self.0.partition_point(|(mark, range)| (*mark, range.start) <= (wanted, address));
-        self.0[..next].last().is_some_and(|(mark, range)| *mark == wanted && range.contains(&address))
+    pub fn has_mark(&self, wanted: Mark, address: ProcessAddress) -> bool {
+        let next = self.marks.partition_point(|(mark, range)| (*mark, range.start) <= (wanted, address));
+        self.marks[..next].last().is_some_and(|(mark, range)| *mark == wanted && range.contains(&address))
     }
 
-    /// Puts them on a copy, which may have some already.
-    pub fn restore(&self, copy: &CopyThread, state: &State) -> Result<()> {
-        self.0.iter().try_for_each(|(mark, range)| {
+    /// Puts the marks on a copy, which may have some already.
+    pub fn restore_marks(&self, copy: &CopyThread, state: &State) -> Result<()> {
+        self.marks.iter().try_for_each(|(mark, range)| {
             restore(copy, state, *mark, range).context(format_args!("cannot restore its memory at {}", range.start))
         })
     }

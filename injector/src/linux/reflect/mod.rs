@@ -13,7 +13,6 @@ mod headroom;
 mod inheritance;
 mod isolation;
 mod marks;
-mod perform;
 mod private_files;
 mod regions;
 mod relay;
@@ -23,7 +22,6 @@ mod snapshot;
 mod supervisor;
 mod threads;
 pub mod timed_wait;
-mod timers;
 
 pub(crate) use copies::reap_abandoned;
 pub(crate) use running::{allow_many_files, is_copy};

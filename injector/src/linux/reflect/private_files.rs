@@ -1,6 +1,6 @@
 //! Files in memory that stand for the files and the shared memory that a copy must not write.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::{File, Permissions};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
@@ -11,9 +11,9 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use super::descriptors::Channel;
 use super::regions::{LARGEST_COPIED_FILE, each_piece};
+use super::running::Plan;
 use crate::error::Result;
 use crate::linux::trace::RemoteCalls;
-use crate::requests::reflect::inheritance::Attributes;
 use crate::requests::reflect::{Backing, Descriptor, Region};
 
 /// A file's name and inode, on which all its descriptors and mappings agree.
@@ -22,10 +22,17 @@ type Key = (Vec<u8>, u64);
 pub struct PrivateFiles {
     files: HashMap<Key, File>,
     seals: HashMap<Key, i32>,
+    /// The files that the copy can both read and write. Its other descriptors of them must see what it writes.
+    pub written: HashSet<Key>,
 }
 
 pub fn empty(name: &str) -> io::Result<File> {
     Ok(memfd_create(name, MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?.into())
+}
+
+/// Opens a file of ours again, with an offset and access of its own.
+pub fn reopen(file: &dyn AsRawFd, reads: bool, writes: bool) -> Result<File> {
+    Ok(File::options().read(reads).write(writes).open(format!("/proc/self/fd/{}", file.as_raw_fd()))?)
 }
 
 /// Without `seals` it becomes like a file that allows none.
@@ -42,9 +49,20 @@ pub fn seal(file: &File, seals: Option<i32>) -> Result<()> {
 }
 
 impl PrivateFiles {
-    pub fn new(descriptors: &[Descriptor], attributes: &Attributes) -> Self {
-        let seals = |it: &Descriptor| Some(((it.target.clone(), it.inode), attributes.seals_of(it.number)?));
-        Self { files: HashMap::new(), seals: descriptors.iter().filter_map(seals).collect() }
+    pub fn new(plan: &Plan<'_>) -> Self {
+        let key = |it: &Descriptor| (it.target.clone(), it.inode);
+        let own = || plan.state.descriptors.iter().filter(|it| !plan.options.shared.contains(&it.number));
+        let is_written = |it: &&Descriptor| it.can_read() && it.can_write() && it.target.starts_with(b"/");
+        let mapped = plan.state.regions.iter().filter(|it| it.reaches_outside).map(|it| &it.mapping);
+        let written = own().filter(is_written).map(key).chain(mapped.map(|it| (it.name.clone(), it.inode))).collect();
+        let seals = own().filter_map(|it| Some((key(it), plan.inheritance.seals_of(it.number)?))).collect();
+        Self { files: HashMap::new(), seals, written }
+    }
+
+    /// Whether the whole of the file that a region maps has been copied.
+    pub fn has_file_of(&self, region: &Region) -> bool {
+        region.file_size.is_some_and(|size| size <= LARGEST_COPIED_FILE)
+            && self.files.contains_key(&(region.mapping.name.clone(), region.mapping.inode))
     }
 
     /// Comes last, since a seal may forbid what filling and mapping the files needs.
@@ -53,29 +71,29 @@ impl PrivateFiles {
     }
 
     /// Opens it anew, with an offset of its own.
-    pub fn open(&mut self, name: &[u8], inode: u64, original: Option<&File>) -> Result<File> {
-        let key = (name.to_vec(), inode);
-        if !self.files.contains_key(&key) {
-            let base = name.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+    pub fn open(&mut self, key: &Key, original: Option<&File>, writes: bool) -> Result<File> {
+        if !self.files.contains_key(key) {
+            let base = key.0.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
             let base = base.strip_prefix(b"memfd:").unwrap_or(base);
             let mut file = empty(&String::from_utf8_lossy(&base[..base.len().min(64)]).replace('\0', ""))?;
             original.map(|mut original| io::copy(&mut original, &mut file)).transpose()?;
             self.files.insert(key.clone(), file);
         }
-        Ok(File::options().read(true).write(true).open(format!("/proc/self/fd/{}", self.files[&key].as_raw_fd()))?)
+        reopen(&self.files[key], true, writes)
     }
 
     /// Replaces a shared mapping by one with the same contents, which only the copy and its children see. It may give a
     /// warning.
     pub fn unshare(&mut self, channel: &Channel<'_>, region: &Region) -> Result<Option<String>> {
         let (copy, mapping, mut warning) = (channel.copy, &region.mapping, None);
-        let (descriptor, sharing) = if region.backing == Backing::File {
+        let key = (mapping.name.clone(), mapping.inode);
+        let (descriptor, sharing) = if region.backing == Backing::File && !self.has_file_of(region) {
             (copy.open(&mapping.name)?, libc::MAP_PRIVATE | libc::MAP_NORESERVE)
         } else {
             let end = mapping.offset.saturating_add(mapping.size());
             // The program may grow its mapping to the end of the file, as the event log does.
-            let lacks_rest = region.file_size.is_some_and(|size| size > end)
-                && !self.files.contains_key(&(mapping.name.clone(), mapping.inode));
+            let is_part = region.file_size.is_some_and(|size| size > end || mapping.offset != 0);
+            let lacks_rest = is_part && !self.files.contains_key(&key);
             let original = (lacks_rest && region.file_size <= Some(LARGEST_COPIED_FILE))
                 .then(|| copy.open(&mapping.name).and_then(|it| copy.take(it)).map(File::from).ok())
                 .flatten()
@@ -84,17 +102,16 @@ impl PrivateFiles {
                 let path = mapping.path().display();
                 format!("{path} is too large to copy or cannot be read, so the copy has zeros beyond what is mapped")
             });
-            let file = self.open(&mapping.name, mapping.inode, original.as_ref())?;
+            let file = self.open(&key, original.as_ref(), true)?;
             let end = region.file_size.unwrap_or(end);
             file.set_len(end.max(file.metadata()?.len()))?;
-            each_piece(copy.memory(), &region.saved, |address, bytes| {
+            each_piece(copy.memory(), &region.saved, &mut |address, bytes| {
                 let offset = mapping.offset.saturating_add(address - mapping.start);
                 Ok(file.write_all_at(&bytes[..bytes.len().min(end.saturating_sub(offset) as usize)], offset)?)
             })?;
             // A file cannot be sealed against writing while a mapping of it could be made writable.
-            let seals = self.seals.get(&(mapping.name.clone(), mapping.inode)).copied().unwrap_or(0);
-            let is_read_only = !mapping.protection.write && seals & libc::F_SEAL_WRITE != 0;
-            let file = if is_read_only { File::open(format!("/proc/self/fd/{}", file.as_raw_fd()))? } else { file };
+            let is_sealed = self.seals.get(&key).is_some_and(|seals| seals & libc::F_SEAL_WRITE != 0);
+            let file = reopen(&file, true, mapping.protection.write || !is_sealed)?;
             (channel.give(file.as_fd())?, libc::MAP_SHARED)
         };
         let file = Some((descriptor, mapping.offset));

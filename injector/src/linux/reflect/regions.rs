@@ -17,6 +17,8 @@ const SMALLEST_GAP: u64 = 1 << 20;
 /// A larger file that is mapped for writing is not copied: its pages are made private as they are written.
 pub const LARGEST_COPIED_FILE: u64 = 64 << 20;
 
+type Taker<'a> = &'a mut dyn FnMut(ProcessAddress, &[u8]) -> Result<()>;
+
 /// An entry of `smaps`.
 pub struct Entry {
     pub mapping: Mapping,
@@ -191,11 +193,7 @@ pub fn read_leniently(memory: &Memory, address: ProcessAddress, bytes: &mut [u8]
 }
 
 /// Gives `take` the contents of some memory, in pieces.
-pub fn each_piece(
-    memory: &Memory,
-    parts: &[Range<ProcessAddress>],
-    mut take: impl FnMut(ProcessAddress, &[u8]) -> Result<()>,
-) -> Result<()> {
+pub fn each_piece(memory: &Memory, parts: &[Range<ProcessAddress>], take: Taker<'_>) -> Result<()> {
     const PIECE: u64 = 256 << 10;
     let mut buffer = Vec::new();
     for part in parts {

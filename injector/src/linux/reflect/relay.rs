@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 
-use super::descriptors::{Arrival, Proxy};
+use super::descriptors::Proxy;
 use crate::error::Result;
 
 /// How long clients get to take what an ended copy has sent.
@@ -46,9 +46,11 @@ impl Relay {
         self.epoll.0.as_fd()
     }
 
-    pub fn descriptors(&self) -> impl Iterator<Item = RawFd> {
-        let ends = self.connections.values().flat_map(|connection| &connection.ends).map(AsRawFd::as_raw_fd);
-        self.proxies.iter().flat_map(Proxy::descriptors).chain(ends).chain([self.readiness().as_raw_fd()])
+    pub fn descriptors(&self) -> Vec<RawFd> {
+        let mut all = vec![self.readiness().as_raw_fd()];
+        self.proxies.iter().for_each(|proxy| all.extend(proxy.descriptors()));
+        self.connections.values().for_each(|it| all.extend(it.ends.each_ref().map(AsRawFd::as_raw_fd)));
+        all
     }
 
     /// Passes on the last answers of a copy that has ended.
@@ -56,12 +58,12 @@ impl Relay {
         let (began, mut buffer) = (Instant::now(), vec![0; 64 << 10]);
         self.proxies.drain(..).for_each(|proxy| _ = self.epoll.delete(&proxy.outer));
         while self.connections.values().any(|it| it.is_open[1]) && began.elapsed() < LONGEST_SHUTDOWN {
-            self.work(50, &mut buffer, drop);
+            self.work(50, &mut buffer, &drop);
         }
     }
 
     /// Does a bounded amount, waiting at most this long for it. `refused` is told of each client that may not enter.
-    pub fn work(&mut self, milliseconds: u16, buffer: &mut [u8], mut refused: impl FnMut(String)) {
+    pub fn work(&mut self, milliseconds: u16, buffer: &mut [u8], refused: &dyn Fn(String)) {
         let mut events = [EpollEvent::empty(); 64];
         let count = self.epoll.wait(&mut events, milliseconds).unwrap_or(0);
         for token in events[..count].iter().map(EpollEvent::data) {
@@ -69,13 +71,9 @@ impl Relay {
                 self.carry(token, buffer);
                 continue;
             };
-            let Ok(arrival) = proxy.admit_next() else { continue };
+            let Ok(ends) = proxy.admit_next(refused) else { continue };
             look_again(&self.epoll, &proxy.outer, token);
-            match arrival {
-                Arrival::Admitted(ends) => _ = self.add(ends),
-                Arrival::Refused(who) => refused(format!("{} from {who}", proxy.original)),
-                Arrival::Lost => {}
-            }
+            _ = ends.map(|ends| self.add(ends));
         }
     }
 

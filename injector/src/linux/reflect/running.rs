@@ -4,37 +4,33 @@
 //! unless the copy must itself be the first. All three share one address space. The keeper waits on its lifeline, and
 //! then kills its child, whose end takes the whole namespace with it.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::collections::HashSet;
+use std::mem::take;
+use std::os::fd::AsFd;
+use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
+use super::attributes::restore_timer;
 use super::copy_thread::{CopyThread, WORKSPACE_SIZE};
-use super::descriptors::{self, Channel, Originals, Rebuilt, Room};
+use super::descriptors::{self, Channel, Originals, Rebuilt};
 use super::headroom::Headroom;
 use super::isolation::{filter, proc_folder};
 use super::private_files::{self, PrivateFiles};
+use super::supervisor::Supervisor;
 use super::threads::{self, Capabilities};
-use super::timers;
 use crate::error::{Result, failure};
 use crate::linux::patch::gate;
 use crate::linux::process::{Process, page_size};
 use crate::linux::trace::RemoteCalls;
-use crate::requests::reflect::inheritance::Inheritance;
-use crate::requests::reflect::{Backing, Continuation, RunOptions, State};
-use crate::{Pid, ProcessId, Protection};
+use crate::requests::reflect::{Backing, Continuation, Inheritance, RunOptions, State};
+use crate::requests::{Opened, Started};
+use crate::{Pid, Protection};
 
 /// The name of a mapping that only a running copy has.
 const MARK: &str = "regraft-copy";
 
 const THREAD: i32 = libc::CLONE_THREAD | libc::CLONE_SIGHAND | libc::CLONE_FS | libc::CLONE_FILES | libc::CLONE_SYSVSEM;
-
-pub struct Running {
-    pub copy: ProcessId,
-    pub lifeline: OwnedFd,
-    /// Where the calls arrive that the filter does not allow.
-    pub listener: OwnedFd,
-    pub descriptors: Rebuilt,
-}
 
 pub struct Plan<'a> {
     pub state: &'a State,
@@ -56,7 +52,7 @@ pub fn allow_many_files() {
 }
 
 /// The keeper has [entered its namespaces](super::isolation::namespaces::enter), and has only the shared descriptors open.
-pub fn start(keeper: CopyThread, plan: &Plan<'_>, files: Originals) -> Result<Running> {
+pub fn start(keeper: CopyThread, plan: &Plan<'_>, files: Originals) -> Result<(Supervisor, Started)> {
     let Plan { state, continuation, inheritance, options, capabilities } = *plan;
     restrict(&keeper)?;
     let (child, known_as) = keeper.spawn(0, 1)?;
@@ -74,27 +70,30 @@ pub fn start(keeper: CopyThread, plan: &Plan<'_>, files: Originals) -> Result<Ru
     // The threads come before the descriptors, some of which may be their files in `/proc`.
     let (main, others): (Vec<_>, Vec<_>) =
         state.threads.iter().partition(|thread| thread.inner_id == continuation.inner_pid);
-    let mut new_threads =
-        others.iter().map(|thread| Ok(copy.spawn(THREAD, thread.inner_id)?.0)).collect::<Result<Vec<_>>>()?;
+    let mut new_threads = Vec::new();
+    others.iter().try_for_each(|thread| copy.spawn(THREAD, thread.inner_id).map(|(new, _)| new_threads.push(new)))?;
 
-    let room = Room::make(&copy, &state.descriptors, &options.shared)?;
-    let mut descriptors = make_independent(&copy, plan, &room, files)?;
-    inheritance.settings.restore(&copy)?;
+    let channel = Channel::open(&copy, &state.descriptors, &options.shared)?;
+    let mut rebuilt = make_independent(&channel, plan, files)?;
+    inheritance.restore_descriptor_settings(&copy)?;
     gate::open_in_copy(copy.memory(), &Vec::from_iter(state.regions.iter().map(|region| region.mapping.clone())))?;
-    inheritance.marks.restore(&copy, state)?;
+    inheritance.restore_marks(&copy, state)?;
     if let Some(word) = options.sign {
         copy.memory().write(word, &1u32.to_ne_bytes())?;
     }
     let listener = filter::install(&copy)?;
-    room.give_back(&copy)?;
+    channel.close()?;
 
-    timers::restore(&copy, &continuation.timers)?;
+    continuation.timers.iter().try_for_each(|timer| restore_timer(&copy, timer).map(drop))?;
     if inheritance.attributes.is_subreaper {
         copy.call(libc::SYS_prctl, &[libc::PR_SET_CHILD_SUBREAPER as u64, 1])?;
     }
+    let (pid, mut warnings) = (continuation.inner_pid as u64, take(&mut rebuilt.warnings));
+    warnings.extend(inheritance.supplement.lacks.iter().map(|what| format!("the copy lacks the original's {what}")));
+    inheritance.restore_signals(&copy, 0, &[pid], &mut warnings)?;
     for (new, thread) in new_threads.iter().zip(others).chain([&copy].into_iter().zip(main.first().copied())) {
-        let warning = inheritance.attributes.restore_scheduling(new, thread.id)?;
-        descriptors.warnings.extend(warning.filter(|it| !descriptors.warnings.contains(it)));
+        inheritance.restore_signals(new, thread.id, &[pid, thread.inner_id as u64], &mut warnings)?;
+        inheritance.restore_scheduling(new, thread.id, &mut warnings)?;
         threads::restore(new, thread, &continuation.processor, capabilities)?;
     }
 
@@ -110,7 +109,11 @@ pub fn start(keeper: CopyThread, plan: &Plan<'_>, files: Originals) -> Result<Ru
     // The original's main thread may have ended.
     if main.is_empty() { copy.leave(&[]) } else { copy.release() }?;
     new_threads.iter_mut().for_each(|new| _ = new.release());
-    Ok(Running { copy: id, lifeline, listener, descriptors })
+    let mut seen = HashSet::new();
+    warnings.retain(|warning| seen.insert(warning.clone()));
+    let (twins, cut_off) = (take(&mut rebuilt.twins), take(&mut rebuilt.cut_off));
+    let started = Started { copy: Opened::new(id), pause: Duration::ZERO, twins, cut_off, warnings };
+    Ok((Supervisor::of_running(id, lifeline, listener, rebuilt)?, started))
 }
 
 /// It must not leave a core file, or take the processor from the original.
@@ -126,30 +129,30 @@ fn restrict(keeper: &CopyThread) -> Result<()> {
     keeper.try_call(libc::SYS_sched_setscheduler, &ordinary).map(drop)
 }
 
-fn make_independent(copy: &CopyThread, plan: &Plan<'_>, room: &Room, files: Originals) -> Result<Rebuilt> {
-    let Plan { state, options, .. } = plan;
+fn make_independent(channel: &Channel<'_>, plan: &Plan<'_>, files: Originals) -> Result<Rebuilt> {
+    let (copy, Plan { state, options, .. }) = (channel.copy, plan);
     let is_open = |number: &i32| state.descriptors.binary_search_by_key(number, |descriptor| descriptor.number).is_ok();
     if let Some(number) = options.shared.iter().find(|number| !is_open(number)) {
         return Err(failure!(NotFound, "it has no descriptor {number} to share"));
     }
     let shared = || state.regions.iter().filter(|region| region.reaches_outside && region.backing != Backing::Device);
-    Headroom::of(copy.pid())
-        .require(shared().map(|region| region.saved_bytes()).sum(), "a copy of its shared memory")?;
+    let size = shared().map(|region| region.saved_bytes()).sum();
+    Headroom::of(copy.pid()).require(size, "a copy of its shared memory")?;
 
-    let channel = Channel::open(copy, room.free_number())?;
-    let mut private = PrivateFiles::new(&state.descriptors, &plan.inheritance.attributes);
-    let mut rebuilt = descriptors::rebuild(&channel, &room.descriptors, files, &mut private, plan)?;
-    for (number, name) in room.given_up.iter().rev().map(|descriptor| (descriptor.number, descriptor.name())) {
-        rebuilt.warnings.push(format!("it has no descriptor to spare, so the copy's {number} ({name}) is cut off"));
-        rebuilt.cut_off.push((number, name));
-    }
+    let mut private = PrivateFiles::new(plan);
+    let mut rebuilt = descriptors::rebuild(channel, files, &mut private, plan)?;
     for region in shared() {
-        rebuilt.warnings.extend(private.unshare(&channel, region)?);
+        rebuilt.warnings.extend(private.unshare(channel, region)?);
+    }
+    // A mapping that can only be read must show what the copy writes to its file.
+    for region in state.regions.iter().filter(|it| it.mapping.is_shared && !it.reaches_outside) {
+        if region.backing == Backing::File && private.has_file_of(region) {
+            private.unshare(channel, region)?;
+        }
     }
     private.seal()?;
     let mark = channel.give(private_files::empty(MARK)?.as_fd())?;
     let place = copy.workspace() + WORKSPACE_SIZE;
     copy.map(place, page_size(), Protection::default(), libc::MAP_PRIVATE, Some((mark, 0)))?;
-    copy.close(mark)?;
-    channel.close().map(|()| rebuilt)
+    copy.close(mark).map(|()| rebuilt)
 }

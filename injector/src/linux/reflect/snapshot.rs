@@ -8,17 +8,15 @@ use std::time::{Duration, Instant};
 use nix::time::{ClockId, clock_gettime};
 
 use super::copy_thread::{CopyThread, WORKSPACE_SIZE, middle_of_widest_gap};
-use super::descriptors::{self, EpollFiles, Originals, Positions, Survey};
-use super::regions::{self, Entry};
-use super::resume::processor;
-use super::{attributes, fork, threads, timers};
+use super::descriptors::{self, Originals, Survey};
+use super::regions::{self, Entry, each_piece};
+use super::{attributes, fork, resume, threads};
 use crate::error::{Error, Result};
 use crate::linux::memory::Memory;
 use crate::linux::process::{self, Process, Stat, Status, page_size};
 use crate::linux::trace::{RemoteCalls, Threads, imports, stub_area};
 use crate::linux::{isa, kernel};
-use crate::requests::reflect::inheritance::{Attributes, Inheritance, Marks, Settings};
-use crate::requests::reflect::{Backing, Continuation, Descriptor, DescriptorKind, Region, State};
+use crate::requests::reflect::{Backing, Continuation, Descriptor, DescriptorKind, Inheritance, Region, State};
 use crate::{Mapping, Pid};
 
 /// A clone of a process, cut off from the original's descriptors.
@@ -41,44 +39,44 @@ pub fn take(threads: &mut Threads, run_with: Option<&[i32]>, as_child: &mut Opti
     let mut state = outline(&original, !will_run)?;
     let inner_pid = process::inner_id(original.id.pid).unwrap_or(original.id.pid);
     let inner_ids = inner_ids(&original);
-    let mut continuation = Continuation { inner_pid, timers: timers::list(&original), ..Continuation::default() };
+    let mut continuation =
+        Continuation { inner_pid, timers: attributes::list_timers(&original), ..Continuation::default() };
     let vdso = mappings.iter().find(|mapping| mapping.name == b"[vdso]");
     continuation.vdso = vdso.map_or(Ok(Vec::new()), |vdso| memory.bytes(vdso.start, vdso.size()))?;
-    let targets = descriptors::targets(&original);
-    let mut positions = Positions::prepare(&original, &targets);
-    let mut watched = EpollFiles::prepare(&original, targets);
+    let (mut survey, mut inheritance) = (Survey::prepare(&original), Inheritance::default());
+    let is_child = |&child: &Pid| child != std::process::id() as Pid;
+    if inner_ids.keys().any(|&thread| process::children(original.id.pid, thread).iter().any(is_child)) {
+        inheritance.add_lack("child processes");
+    }
     // The copy's threads start with the priority of the one that clones, and may be allowed only to lower theirs.
-    let nice = |&thread: &Pid| (attributes::nice(thread).unwrap_or(i32::MAX), thread);
-    let (best, worst) = (inner_ids.keys().map(nice).min(), inner_ids.keys().map(nice).max());
-    let preferred = best.zip(worst).filter(|(best, worst)| best.0 != worst.0).map(|(best, _)| best.1);
+    let rank = |id| (attributes::policy(id) == libc::SCHED_IDLE, attributes::nice(id).unwrap_or(i32::MAX));
+    let ranked = Vec::from_iter(inner_ids.keys().map(|&id| (rank(id), id)));
+    let preferred = ranked.iter().min().filter(|best| ranked.iter().any(|it| it.0 != best.0)).map(|best| best.1);
     let shared = run_with.unwrap_or_default();
 
     let began = Instant::now();
     // A process that copies itself needs its own thread too, which does nothing but wait for our answer.
     threads.spared = None;
     threads.stop_all()?;
-    if let Some(index) =
-        threads.stopped.iter().position(|thread| Some(thread.tracee.0) == preferred && !threads.is_held)
-    {
+    if let Some(index) = threads.stopped.iter().position(|it| Some(it.tracee.0) == preferred && !threads.is_held) {
         threads.stopped.swap(0, index);
     }
     let tracees: Vec<_> = threads.stopped.iter().map(|thread| thread.tracee).collect();
     let borrowed = threads.borrow(&memory, &mappings)?;
-    state.threads = tracees.into_iter().map(threads::record).collect::<Result<_>>()?;
-    for thread in &mut state.threads {
-        thread.inner_id =
-            inner_ids.get(&thread.id).copied().or_else(|| process::inner_id(thread.id)).unwrap_or(thread.id);
+    for &tracee in &tracees {
+        state.threads.push(threads::record(tracee, inner_ids.get(&tracee.0).copied())?);
     }
+    inheritance.read_signals(&tracees);
     let own = state.threads.iter_mut().find(|thread| thread.id == borrowed.tracee().0).ok_or_else(Error::gone)?;
     own.alternate_stack = threads::alternate_stack(&borrowed);
     let own = own.inner_id;
     threads::find_end_words(&mut state.threads, &borrowed, own);
-    timers::read(&mut continuation.timers, &borrowed);
-    positions.read(&original)?;
-    let give_up = |holder: &CopyThread| watched.give_up(holder, &Process::open(holder.pid())?, &positions, shared);
+    attributes::read_timers(&mut continuation.timers, &borrowed);
+    survey.read_in_pause(&original)?;
     // The first process of a pid namespace adopts orphans in any case.
     let is_subreaper = inner_pid != 1 && fork::is_subreaper(&borrowed);
-    let (copy, survey) = fork::fork(&borrowed, inner_pid == 1, is_subreaper, as_child, give_up)?;
+    inheritance.attributes.is_subreaper = is_subreaper;
+    let copy = fork::fork(&borrowed, inner_pid == 1, is_subreaper, as_child, &mut |it| survey.give_up(it, shared))?;
     drop(borrowed);
     threads.keep_only(&[]);
     let pause = threads.pause().min(began.elapsed());
@@ -87,23 +85,22 @@ pub fn take(threads: &mut Threads, run_with: Option<&[i32]>, as_child: &mut Opti
     copy.map_workspace(middle_of_widest_gap(&mappings))?;
     // Signals to the original's process group must not reach it.
     copy.call(libc::SYS_setsid, &[])?;
-    state.descriptors = survey.finish(&clone, &positions);
+    state.descriptors = survey.finish(&clone, &mut inheritance);
     let is_needed = |it: &&Descriptor| will_run || matches!(it.kind, DescriptorKind::File { is_deleted: true, .. });
     let mut files = descriptors::reopen(&clone, state.descriptors.iter().filter(is_needed));
+    files.extend(survey.reopened.drain());
     copy.close_all_but(shared)?;
     kernel::drop_priority();
 
     allow_our_tracing(&copy, &original, inner_pid)?;
     // The clone was made with our stub in its vDSO.
     vdso.map(|vdso| copy.memory().write(vdso.start, &continuation.vdso)).transpose()?;
-    let marks;
-    (state.regions, marks) = complete_memory(&copy, &clone, &original, &mappings, will_run)?;
-    let attributes = Attributes::read(is_subreaper, &state.threads, &files);
+    state.regions = complete_memory(&copy, &original, &mappings, will_run, &mut inheritance)?;
+    inheritance.read_attributes(&state, &files);
+    inheritance.read_descriptor_settings(&original, &state, &survey, shared);
+    drop(survey);
     let deleted = if will_run { Originals::new() } else { std::mem::take(&mut files) };
-    let settings = Settings::of(&original, &state.descriptors, &positions, shared);
-    drop(positions);
-    let mut inheritance = Inheritance::of(&clone, &state, marks, settings, &deleted)?;
-    inheritance.attributes = attributes;
+    inheritance.read_clone(&clone, &state, &deleted)?;
     complete(&mut continuation, &copy, &clone)?;
     if state.threads.len() > 1 && may_have_alternate_stacks(&continuation, &mappings, copy.memory()) {
         threads::find_alternate_stacks(&mut state.threads, threads, &memory, &mappings);
@@ -118,10 +115,9 @@ pub fn in_place(threads: &mut Threads) -> Result<State> {
     let process = threads.process;
     let mut state = outline(&process, true)?;
     threads.stop_all()?;
-    state.threads = threads.stopped.iter().filter_map(|thread| threads::record(thread.tracee).ok()).collect();
-    state.threads.iter_mut().for_each(|thread| thread.inner_id = process::inner_id(thread.id).unwrap_or(thread.id));
+    state.threads = threads.stopped.iter().filter_map(|thread| threads::record(thread.tracee, None).ok()).collect();
     threads::describe(&mut state.threads, state.pid);
-    state.descriptors = Survey::default().finish(&process, &Positions::default());
+    state.descriptors = Survey::default().finish(&process, &mut Inheritance::default());
     state.regions = regions::describe(&process, Entry::all(&process)?, None)?;
     Ok(state)
 }
@@ -165,11 +161,12 @@ fn inner_ids(process: &Process) -> HashMap<Pid, Pid> {
 /// or learn from it that they must seed themselves again.
 fn complete_memory(
     copy: &CopyThread,
-    clone: &Process,
     original: &Process,
     before: &[Mapping],
     will_run: bool,
-) -> Result<(Vec<Region>, Marks)> {
+    inheritance: &mut Inheritance,
+) -> Result<Vec<Region>> {
+    let clone = &Process::open(copy.pid())?;
     let workspace = copy.workspace()..copy.workspace() + WORKSPACE_SIZE;
     let mut entries = Entry::all(clone)?;
     entries.retain(|entry| !workspace.contains(&entry.mapping.start));
@@ -183,10 +180,11 @@ fn complete_memory(
     };
     for entry in entries.iter().filter(|entry| entry.backing() == Backing::Device) {
         blank(&entry.mapping)?;
+        inheritance.add_lack("mappings of devices and rings, and has zeros there");
     }
     let stays_wiped = |entry: &Entry| entry.has("dp") || will_run && entry.has("wf");
     let is_lost = |entry: &Entry| entry.has("wf") && !stays_wiped(entry);
-    let (mut late, mut marks) = (Vec::new(), Marks::default());
+    let mut late = Vec::new();
     if entries.iter().any(is_lost) || before.iter().any(|mapping| !overlaps(&entries, mapping)) {
         // Reading this delays the original's own changes to its mappings, so it is done only if needed.
         let mut theirs = Entry::all(original).unwrap_or_default();
@@ -196,27 +194,27 @@ fn complete_memory(
         });
         entries.retain(|ours| !theirs.iter().any(|entry| entry.mapping.start == ours.mapping.start));
         if !theirs.is_empty() {
-            marks.add(original, &theirs);
+            inheritance.add_marks(original, &theirs);
             late = regions::describe(original, theirs, None)?;
         }
         for region in &mut late {
             blank(&region.mapping)?;
-            if will_run && marks.is_wiped(region.mapping.start) {
+            if will_run && inheritance.is_wiped(region.mapping.start) {
                 region.saved.clear();
             } else if region.backing != Backing::Device {
                 if region.backing != Backing::Zeros {
                     (region.backing, region.saved) = (Backing::Zeros, vec![region.mapping.range()]);
                 }
                 region.reaches_outside = false;
-                regions::each_piece(&original.memory()?, &region.saved, |at, bytes| copy.memory().write(at, bytes))?;
+                each_piece(&original.memory()?, &region.saved, &mut |at, bytes| copy.memory().write(at, bytes))?;
             }
         }
     }
-    marks.add(clone, &entries);
+    inheritance.add_marks(clone, &entries);
     let mut all = regions::describe(clone, entries, Some(copy))?;
     all.extend(late);
-    all.sort_by_key(|region| region.mapping.start);
-    Ok((all, marks))
+    all.sort_by_cached_key(|region| region.mapping.start.0);
+    Ok(all)
 }
 
 fn complete(continuation: &mut Continuation, copy: &CopyThread, clone: &Process) -> Result<()> {
@@ -238,7 +236,7 @@ fn complete(continuation: &mut Continuation, copy: &CopyThread, clone: &Process)
     };
     continuation.monotonic_clock = clock(ClockId::CLOCK_MONOTONIC)?;
     continuation.boot_clock = clock(ClockId::CLOCK_BOOTTIME)?;
-    continuation.processor = processor::describe();
+    continuation.processor = resume::describe_processor();
     Ok(())
 }
 

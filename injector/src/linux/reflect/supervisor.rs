@@ -11,13 +11,14 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
+use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, fork};
 use tempfile::TempDir;
 
+use super::descriptors::Rebuilt;
 use super::headroom::Headroom;
 use super::isolation::notifications;
 use super::relay::Relay;
-use super::running::Running;
 use crate::ProcessId;
 use crate::error::{Context, Error, Result};
 use crate::linux::process::{Process, numbers_in};
@@ -42,6 +43,7 @@ impl Record {
 }
 
 /// Dropping it ends the copy.
+#[derive(Default)]
 pub struct Supervisor {
     copy: ProcessId,
     lifeline: Option<OwnedFd>,
@@ -57,24 +59,14 @@ impl Supervisor {
     pub fn of_held(copy: ProcessId, lifeline: OwnedFd) -> Self {
         // If memory runs out all the same, the kernel should choose the copy.
         _ = std::fs::write(format!("/proc/{}/oom_score_adj", copy.pid), "1000");
-        let (lifeline, headroom) = (Some(lifeline), Headroom::of(copy.pid));
-        Self {
-            copy,
-            lifeline,
-            headroom,
-            listener: None,
-            sinks: Vec::new(),
-            twins: None,
-            relay: None,
-            record: Arc::default(),
-        }
+        Self { copy, lifeline: Some(lifeline), headroom: Headroom::of(copy.pid), ..Self::default() }
     }
 
-    pub fn of_running(running: Running) -> Result<Self> {
-        let (sinks, twins) = (running.descriptors.sinks, running.descriptors.twins);
-        let relay = (!twins.proxies.is_empty()).then(|| Relay::new(twins.proxies)).transpose()?;
-        let held = Self::of_held(running.copy, running.lifeline);
-        Ok(Self { listener: Some(running.listener), sinks, twins: twins.folder, relay, ..held })
+    /// `listener` is where the calls arrive that the filter does not allow.
+    pub fn of_running(copy: ProcessId, lifeline: OwnedFd, listener: OwnedFd, rebuilt: Rebuilt) -> Result<Self> {
+        let Rebuilt { sinks, folder, proxies, .. } = rebuilt;
+        let relay = (!proxies.is_empty()).then(|| Relay::new(proxies)).transpose()?;
+        Ok(Self { listener: Some(listener), sinks, twins: folder, relay, ..Self::of_held(copy, lifeline) })
     }
 
     pub fn start(mut self) -> Result<SupervisorThread> {
@@ -93,8 +85,8 @@ impl Supervisor {
         let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
         let sinks = self.sinks.iter().map(|(socket, _)| socket.as_fd()).zip(0..);
         let listener = self.listener.as_ref().map(|listener| (listener.as_fd(), SYSTEM_CALL));
-        for (source, token) in sinks.chain(listener).chain(self.relay.as_ref().map(|relay| (relay.readiness(), RELAY)))
-        {
+        let relay = self.relay.as_ref().map(|relay| (relay.readiness(), RELAY));
+        for (source, token) in sinks.chain(listener).chain(relay) {
             epoll.add(source, EpollEvent::new(EpollFlags::EPOLLIN, token))?;
         }
         Ok(epoll)
@@ -117,11 +109,12 @@ impl Supervisor {
             }
             let limit = next_look.saturating_duration_since(Instant::now()).as_millis() as u16 + 1;
             let count = epoll.wait(&mut events, limit).unwrap_or(0);
+            let refused = |client| lock(&self.record).deny("accept", client, 1);
             for event in &events[..count] {
                 match event.data() {
                     STOP => return,
                     SYSTEM_CALL => self.answer(epoll, event.events()),
-                    RELAY => self.relay(&mut buffer),
+                    RELAY => self.relay.iter_mut().for_each(|relay| relay.work(0, &mut buffer, &refused)),
                     index => self.swallow(epoll, index as usize, &mut buffer),
                 }
             }
@@ -156,11 +149,6 @@ impl Supervisor {
         }
     }
 
-    fn relay(&mut self, buffer: &mut [u8]) {
-        let Some(relay) = &mut self.relay else { return };
-        relay.work(0, buffer, |client| lock(&self.record).deny("accept", client, 1));
-    }
-
     fn swallow(&self, epoll: &Epoll, index: usize, buffer: &mut [u8]) {
         let (socket, name) = &self.sinks[index];
         match (&*socket).read(buffer) {
@@ -172,35 +160,30 @@ impl Supervisor {
 
     /// Moves to a process of its own, which outlives us. That runs `afterwards` when the copy has ended.
     pub fn leave_behind(mut self, afterwards: impl FnOnce()) -> Result<()> {
+        const REFUSAL: &str = "cannot start a process to look after the copy";
         // SAFETY: the children only allocate and start threads, which glibc and musl allow after a fork. They take no
         // lock that another thread may have held, and never return.
-        unsafe {
-            match fork().context("cannot start a process to look after the copy")? {
-                ForkResult::Child => {
-                    let status = match fork() {
-                        Ok(ForkResult::Child) => self.live_alone(afterwards),
-                        other => i32::from(other.is_err()),
-                    };
-                    libc::_exit(status)
-                }
-                ForkResult::Parent { child } => {
-                    if let Ok(nix::sys::wait::WaitStatus::Exited(_, 1)) = nix::sys::wait::waitpid(child, None) {
-                        return Err(Errno::EAGAIN).context("cannot start a process to look after the copy");
-                    }
-                }
-            }
+        let child = unsafe {
+            let ForkResult::Parent { child } = fork().context(REFUSAL)? else {
+                libc::_exit(match fork() {
+                    Ok(ForkResult::Child) => self.live_alone(afterwards),
+                    other => i32::from(other.is_err()),
+                })
+            };
+            child
+        };
+        if let Ok(WaitStatus::Exited(_, 1)) = waitpid(child, None) {
+            return Err(Errno::EAGAIN).context(REFUSAL);
         }
         _ = self.twins.take().map(TempDir::keep);
         Ok(())
     }
 
     fn live_alone(mut self, afterwards: impl FnOnce()) -> i32 {
-        let sinks = self.sinks.iter().map(|(socket, _)| socket.as_raw_fd());
-        let mut own: HashSet<_> =
-            sinks.chain(self.lifeline.iter().chain(&self.listener).map(AsRawFd::as_raw_fd)).collect();
-        own.extend(self.relay.iter().flat_map(Relay::descriptors));
-        for number in numbers_in("/proc/self/fd").unwrap_or_default().into_iter().filter(|number| !own.contains(number))
-        {
+        let mut own = HashSet::<i32>::from_iter(self.relay.as_ref().map(Relay::descriptors).unwrap_or_default());
+        own.extend(self.sinks.iter().map(|(socket, _)| socket.as_raw_fd()));
+        own.extend(self.lifeline.iter().chain(&self.listener).map(AsRawFd::as_raw_fd));
+        for number in numbers_in("/proc/self/fd").unwrap_or_default().into_iter().filter(|it| !own.contains(it)) {
             // SAFETY: this process never returns to the code that owns the other descriptors.
             unsafe { libc::close(number) };
         }

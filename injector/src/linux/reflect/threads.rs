@@ -8,20 +8,19 @@ use crate::error::{Context, Result, failure};
 use crate::linux::memory::Memory;
 use crate::linux::trace::{BorrowContext, Borrowed, RemoteCalls, Threads, Tracee};
 use crate::linux::{isa, kernel, process};
-use crate::requests::reflect::Thread;
-use crate::requests::reflect::state::Processor;
+use crate::requests::reflect::{Processor, Thread};
 use crate::{Mapping, Pid, ProcessAddress};
 
 /// Those of glibc's threads that have not ended: exiting, joinable and detached.
 const THREAD_STATES: std::ops::RangeInclusive<Pid> = 1..=3;
 
-/// Reads what is only to be had while the thread is stopped.
-pub fn record(tracee: Tracee) -> Result<Thread> {
+/// Reads what is only to be had while the thread is stopped, and its `inner_id` unless that is known.
+pub fn record(tracee: Tracee, inner_id: Option<Pid>) -> Result<Thread> {
     let general = (Thread::GENERAL_REGISTERS, tracee.register_set(libc::NT_PRSTATUS)?);
     let others = isa::REGISTER_SETS.iter().filter_map(|&kind| Some((kind, tracee.register_set(kind as i32).ok()?)));
     Ok(Thread {
         id: tracee.0,
-        inner_id: tracee.0,
+        inner_id: inner_id.or_else(|| process::inner_id(tracee.0)).unwrap_or(tracee.0),
         register_sets: [general].into_iter().chain(others).collect(),
         signal_mask: tracee.signal_mask()?,
         robust_list: kernel::robust_list(tracee.0),
@@ -38,14 +37,14 @@ pub fn find_end_words(threads: &mut [Thread], borrowed: &Borrowed, inner_id: Pid
         return;
     };
     let word = ProcessAddress(word);
-    let base = threads.iter().find(|thread| thread.id == borrowed.tracee().0).and_then(isa::thread_pointer);
-    let value =
-        borrowed.memory().bytes(word, 4).ok().and_then(|bytes| Some(Pid::from_ne_bytes(bytes.try_into().ok()?)));
+    let pointer = |thread: &Thread| thread.thread_pointer(isa::ARCHITECTURE).map(ProcessAddress);
+    let base = threads.iter().find(|thread| thread.id == borrowed.tracee().0).and_then(pointer);
+    let value = borrowed.memory().bytes(word, 4).ok().and_then(|it| it.try_into().ok()).map(Pid::from_ne_bytes);
     let is_in_use = value.is_some_and(|value| value == inner_id || THREAD_STATES.contains(&value));
     let is_own = |base: &ProcessAddress| base.0.abs_diff(word.0) < 8192 && is_in_use;
     let distance = base.filter(is_own).map(|base| word - base);
     for thread in threads {
-        thread.end_word = distance.zip(isa::thread_pointer(thread)).map_or(word, |(distance, base)| base + distance);
+        thread.end_word = distance.zip(pointer(thread)).map_or(word, |(distance, base)| base + distance);
     }
 }
 
@@ -71,7 +70,7 @@ pub fn alternate_stack(thread: &Borrowed) -> Option<[u64; 3]> {
 
 /// Adds what can be read while the threads run.
 pub fn describe(threads: &mut [Thread], pid: Pid) {
-    threads.sort_by_key(|thread| (thread.id != pid, thread.id));
+    threads.sort_by_cached_key(|thread| if thread.id == pid { 0 } else { thread.id as u64 });
     for thread in threads {
         thread.name = process::read(thread.id, "comm").unwrap_or_default().trim_ascii_end().to_vec();
     }
@@ -96,9 +95,8 @@ pub fn restore(new: &CopyThread, thread: &Thread, processor: &Processor, capabil
     for (kind, saved) in thread.register_sets.iter().filter(|(kind, _)| isa::REGISTER_SETS.contains(kind)) {
         let present = tracee.register_set(*kind as i32).ok();
         if let Some(bytes) = present.and_then(|present| isa::adapt_register_set(*kind, saved, processor, present)) {
-            tracee
-                .set_register_set(*kind as i32, &bytes)
-                .context(format_args!("cannot restore register set {kind:#x}"))?;
+            let outcome = tracee.set_register_set(*kind as i32, &bytes);
+            outcome.context(format_args!("cannot restore register set {kind:#x}"))?;
         }
     }
     tracee.set_register_set(libc::NT_PRSTATUS, general)?;

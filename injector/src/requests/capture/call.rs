@@ -21,21 +21,15 @@ pub struct Call {
     pub is_timed: bool,
 }
 
+/// Any one of its descriptors ends a wait. A child is named by the id that its parent knows, and `None` means any.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Awaited {
-    /// Any one of these.
     Descriptors(Vec<(i32, Interest)>),
     Futex(Futex),
-    FileLock {
-        descriptor: i32,
-        wanted: FileLock,
-    },
-    /// One child by the id that its parent knows, or any.
+    FileLock { descriptor: i32, wanted: FileLock },
     Child(Option<Pid>),
     Vfork,
-    Semaphores {
-        id: i32,
-    },
+    Semaphores { id: i32 },
     Path(String),
     Signal,
     Time,
@@ -75,6 +69,10 @@ impl Call {
     pub(crate) fn named(name: &str, architecture: Architecture, arguments: [u64; 6], memory: ReadMemory<'_>) -> Self {
         let awaited = awaited(name, arguments, architecture, memory).unwrap_or(Awaited::Other);
         Self { name: name.to_owned(), arguments, awaited, is_timed: is_timed(name, arguments) }
+    }
+
+    pub fn is_poll(&self) -> bool {
+        self.name.contains("poll") || self.name.contains("select")
     }
 
     /// Whether an interruption could make it return with part of its work done, which the program would notice.

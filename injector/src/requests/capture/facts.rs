@@ -14,14 +14,19 @@ pub struct Capture {
     pub taken: Duration,
     /// Those that were asked for come first.
     pub processes: Vec<ProcessFacts>,
-    pub modules: Vec<Module>,
+    pub modules: Vec<KernelModule>,
     /// What could not be looked at.
     pub gaps: Vec<String>,
 }
 
+/// A module of the kernel.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Module {
+#[serde(rename = "Module")]
+#[non_exhaustive]
+pub struct KernelModule {
+    /// Its name.
     pub name: String,
+    /// Its size in bytes.
     pub size: u64,
 }
 
@@ -109,27 +114,21 @@ pub struct Descriptor {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Object {
-    File {
-        is_folder: bool,
-        file_system: Option<String>,
-        device: Option<Device>,
-    },
+    /// A regular file or a folder, and what it is stored on.
+    File { is_folder: bool, file_system: Option<String>, device: Option<Device> },
+    /// A character or block device.
     Device(Device),
-    Pipe {
-        is_named: bool,
-    },
+    /// A pipe, or a FIFO.
+    Pipe { is_named: bool },
     /// `None` for a family that is not described.
     Socket(Option<Socket>),
-    Event {
-        id: Option<u64>,
-        count: u64,
-    },
+    /// An eventfd. Old kernels give it no id.
+    Event { id: Option<u64>, count: u64 },
+    /// The descriptors in an epoll set.
     Epoll(Vec<(i32, Interest)>),
-    /// The numbers of the operations that wait for readiness, and the files that are registered.
-    Ring {
-        pending: Vec<u8>,
-        files: Vec<String>,
-    },
+    /// An io_uring: the numbers of the operations that wait for readiness, and the files that are registered.
+    Ring { pending: Vec<u8>, files: Vec<String> },
+    /// Anything else, such as a timerfd.
     Other,
 }
 
@@ -195,28 +194,17 @@ pub struct Link {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Through {
     /// `access` is what the other may do with the pipe.
-    Pipe {
-        descriptor: i32,
-        access: Interest,
-    },
-    Socket {
-        descriptor: i32,
-    },
+    Pipe { descriptor: i32, access: Interest },
+    /// The other has the socket's peer.
+    Socket { descriptor: i32 },
     /// The other has locked a file that this one has open.
-    Lock {
-        descriptor: i32,
-        held: HeldLock,
-    },
-    Event {
-        descriptor: i32,
-    },
-    Memory {
-        range: Range<ProcessAddress>,
-        name: String,
-    },
-    Semaphores {
-        id: i32,
-    },
+    Lock { descriptor: i32, held: HeldLock },
+    /// Both have one eventfd.
+    Event { descriptor: i32 },
+    /// The other maps the same shared memory.
+    Memory { range: Range<ProcessAddress>, name: String },
+    /// The other was the last to use a System V semaphore that this one waits for.
+    Semaphores { id: i32 },
 }
 
 impl Capture {
@@ -238,12 +226,15 @@ impl ThreadFacts {
     pub fn has_ended(&self) -> bool {
         matches!(self.state, 'Z' | 'X')
     }
+
+    pub fn awaited(&self) -> &Awaited {
+        self.call.as_ref().map_or(&Awaited::Other, |call| &call.awaited)
+    }
 }
 
 impl ProcessFacts {
-    /// A process of which nothing more is known yet.
-    pub fn new(id: ProcessId, name: String) -> Self {
-        Self { id, name, ..Self::default() }
+    pub fn living(&self) -> impl Iterator<Item = &ThreadFacts> {
+        self.threads.iter().filter(|thread| !thread.has_ended())
     }
 
     pub fn descriptor(&self, number: i32) -> Option<&Descriptor> {
@@ -251,14 +242,19 @@ impl ProcessFacts {
         Some(&self.descriptors[index])
     }
 
-    /// The descriptors that a call waits for, with an epoll set's in place of the set itself.
-    pub fn awaited_descriptors(&self, call: &Call) -> Vec<(i32, Interest)> {
-        let Awaited::Descriptors(given) = &call.awaited else { return Vec::new() };
-        let expand = |&(number, interest)| match self.descriptor(number).map(|descriptor| &descriptor.object) {
-            Some(Object::Epoll(watched)) if !watched.is_empty() => watched.clone(),
-            _ => vec![(number, interest)],
+    /// The descriptors that a thread waits for, with an epoll set's in place of the set itself.
+    pub fn awaited_descriptors(&self, thread: &ThreadFacts) -> Vec<(i32, Interest)> {
+        let Awaited::Descriptors(given) = thread.awaited() else { return Vec::new() };
+        let expand = |entry: &(i32, Interest)| match self.object(entry.0) {
+            Object::Epoll(watched) if !watched.is_empty() => watched.clone(),
+            _ => vec![*entry],
         };
-        given.iter().flat_map(expand).collect()
+        Vec::from_iter(given.iter().map(expand)).concat()
+    }
+
+    /// What is behind a descriptor.
+    pub fn object(&self, number: i32) -> &Object {
+        self.descriptor(number).map_or(&Object::Other, |descriptor| &descriptor.object)
     }
 
     /// The processes that could make a pipe or a socket ready.
@@ -284,9 +280,9 @@ impl ProcessFacts {
 
     /// The children that a thread waits for.
     pub fn awaited_children(&self, thread: &ThreadFacts) -> Vec<Pid> {
-        let is_awaited = |child: &&Child| match thread.call.as_ref().map(|call| &call.awaited) {
-            Some(Awaited::Child(chosen)) => chosen.is_none_or(|pid| pid == child.inner_pid),
-            Some(Awaited::Vfork) => child.shares_memory && child.parent_thread == thread.tid,
+        let is_awaited = |child: &&Child| match thread.awaited() {
+            Awaited::Child(chosen) => chosen.is_none_or(|pid| pid == child.inner_pid),
+            Awaited::Vfork => child.shares_memory && child.parent_thread == thread.tid,
             _ => false,
         };
         self.children.iter().filter(is_awaited).map(|child| child.pid).collect()

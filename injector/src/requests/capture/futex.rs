@@ -25,23 +25,16 @@ pub struct Futex {
 /// Threads have the ids that their own process knows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
-    Mutex {
-        owner: Pid,
-    },
+    /// A mutex that records its owner.
+    Mutex { owner: Pid },
     /// A mutex if there is such a thread, and otherwise a word that merely looks like one.
-    PerhapsMutex {
-        owner: Pid,
-    },
-    WriteLocked {
-        owner: Pid,
-    },
-    ReadLocked {
-        readers: u32,
-    },
+    PerhapsMutex { owner: Pid },
+    /// A read-write lock that a writer holds.
+    WriteLocked { owner: Pid },
+    /// A read-write lock that readers hold. They are only counted.
+    ReadLocked { readers: u32 },
     /// A join, if there is such a thread.
-    PerhapsJoin {
-        thread: Pid,
-    },
+    PerhapsJoin { thread: Pid },
     /// A lock that does not name its owner, or a word that merely looks like one.
     PerhapsLock,
     /// A condition variable, a semaphore, a barrier or the like.

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Awaited, Capture, MOST_AWAITED, ProcessFacts, Role, ThreadFacts, Through};
+use super::{Awaited, Capture, Futex, MOST_AWAITED, ProcessFacts, Role, ThreadFacts, Through};
 use crate::Pid;
 
 impl Capture {
@@ -11,7 +11,7 @@ impl Capture {
         let (mut queue, mut chain) = (Vec::from_iter(named), HashSet::new());
         while let Some(pid) = queue.pop() {
             if let Some(process) = chain.insert(pid).then(|| self.process(pid)).flatten() {
-                queue.extend(process.threads.iter().flat_map(|thread| self.awaited_by(process, thread)));
+                process.threads.iter().for_each(|thread| queue.extend(self.awaited_by(process, thread)));
             }
         }
         chain
@@ -19,13 +19,10 @@ impl Capture {
 
     /// Of those that share a lock's memory, only its owner is waited for, if that is known.
     fn awaited_by(&self, process: &ProcessFacts, thread: &ThreadFacts) -> Vec<Pid> {
-        let candidates = awaited_by(process, thread);
-        let owner = match thread.call.as_ref().map(|call| &call.awaited) {
-            Some(Awaited::Futex(futex)) => match futex.role {
-                Role::Mutex { owner } | Role::PerhapsMutex { owner } | Role::WriteLocked { owner } => owner,
-                _ => return candidates,
-            },
-            _ => return candidates,
+        let candidates = awaited_processes(process, thread);
+        let Awaited::Futex(Futex { role, .. }) = *thread.awaited() else { return candidates };
+        let (Role::Mutex { owner } | Role::PerhapsMutex { owner } | Role::WriteLocked { owner }) = role else {
+            return candidates;
         };
         let has_owner =
             |pid: &Pid| self.process(*pid).is_some_and(|it| it.threads.iter().any(|thread| thread.inner_tid == owner));
@@ -43,10 +40,10 @@ impl Capture {
 
 fn keep_waits(process: &mut ProcessFacts) {
     let (mut numbers, mut addresses) = (HashSet::new(), Vec::new());
-    for call in process.threads.iter().filter_map(|thread| thread.call.as_ref()) {
-        match &call.awaited {
+    for thread in &process.threads {
+        match thread.awaited() {
             Awaited::Descriptors(given) => {
-                let awaited = process.awaited_descriptors(call);
+                let awaited = process.awaited_descriptors(thread);
                 for list in [given, &awaited].into_iter().filter(|list| list.len() <= MOST_AWAITED) {
                     numbers.extend(list.iter().map(|(number, _)| *number));
                 }
@@ -72,26 +69,19 @@ fn keep_waits(process: &mut ProcessFacts) {
     process.gaps.push("its command line and the files that it does not wait for, which only its own dump has".into());
 }
 
-/// Those that some thread of a process may wait for.
-pub fn awaited_processes(process: &ProcessFacts) -> Vec<Pid> {
-    process.threads.iter().flat_map(|thread| awaited_by(process, thread)).collect()
-}
-
-/// A thread that polls many descriptors serves them more than it waits for them, and following it would lead to every
-/// program of the system.
-fn awaited_by(process: &ProcessFacts, thread: &ThreadFacts) -> Vec<Pid> {
-    let Some(call) = &thread.call else { return Vec::new() };
-    match &call.awaited {
-        Awaited::Descriptors(_) => {
-            let awaited = Some(process.awaited_descriptors(call)).filter(|awaited| awaited.len() <= MOST_AWAITED);
-            awaited.into_iter().flatten().flat_map(|(number, interest)| process.other_ends(number, interest)).collect()
+/// The processes that a thread may wait for. One that polls many descriptors is serving them, and following those would
+/// lead to every program of the system.
+pub fn awaited_processes(process: &ProcessFacts, thread: &ThreadFacts) -> Vec<Pid> {
+    let (mut pids, descriptors) = (process.awaited_children(thread), process.awaited_descriptors(thread));
+    match thread.awaited() {
+        Awaited::Descriptors(_) if descriptors.len() <= MOST_AWAITED => {
+            descriptors.iter().for_each(|&(number, interest)| pids.extend(process.other_ends(number, interest)));
         }
         Awaited::FileLock { descriptor, wanted } => {
-            process.blocking_locks(*descriptor, wanted).map(|(pid, _)| pid).collect()
+            pids.extend(process.blocking_locks(*descriptor, wanted).map(|(pid, _)| pid));
         }
-        Awaited::Futex(futex) if futex.is_shared && futex.role != Role::Other => {
-            process.sharers(futex.address).collect()
-        }
-        _ => process.awaited_children(thread),
+        Awaited::Futex(it) if it.is_shared && it.role != Role::Other => pids.extend(process.sharers(it.address)),
+        _ => {}
     }
+    pids
 }

@@ -8,7 +8,6 @@ use std::time::Duration;
 use regraft_ir::Architecture;
 use serde::{Deserialize, Serialize};
 
-use super::Descriptor;
 use crate::requests::InstructionSet;
 use crate::{Mapping, Pid, ProcessAddress};
 
@@ -42,11 +41,31 @@ impl State {
 
     /// Whether its regions and their saved parts are in order, as they may not be in a file or from a far system.
     pub fn is_consistent(&self) -> bool {
-        let bounds = self.regions.iter().flat_map(|region| {
-            let saved = region.saved.iter().flat_map(|part| [part.start, part.end]);
-            [region.mapping.start].into_iter().chain(saved).chain([region.mapping.end])
-        });
+        let mut bounds = Vec::new();
+        for Region { mapping, saved, .. } in &self.regions {
+            bounds.push(mapping.start);
+            saved.iter().for_each(|part| bounds.extend([part.start, part.end]));
+            bounds.push(mapping.end);
+        }
         bounds.is_sorted() && self.page_size.is_power_of_two() && (4096..=65536).contains(&self.page_size)
+    }
+
+    /// The saved parts of the regions that pass a test, in order.
+    pub fn saved(&self, is_wanted: &dyn Fn(&Region) -> bool) -> Vec<Range<ProcessAddress>> {
+        Vec::from_iter(self.regions.iter().filter(|it| is_wanted(it)).map(|it| &it.saved[..])).concat()
+    }
+
+    /// The words that the kernel keeps for the process and gives back later, each of which may be a pointer.
+    pub fn words_in_kernel(&self) -> Vec<u64> {
+        let mut words = Vec::from_iter(self.threads.iter().filter_map(|thread| Some(thread.alternate_stack?[0])));
+        for descriptor in &self.descriptors {
+            if let DescriptorKind::Epoll(entries) = &descriptor.kind {
+                words.extend(entries.iter().map(|&(.., data)| data));
+            }
+        }
+        let value = |timer: &Timer| if let TimerKind::Posix { value, .. } = timer.kind { Some(value) } else { None };
+        self.continuation.iter().for_each(|it| words.extend(it.timers.iter().filter_map(value)));
+        words
     }
 
     /// An entry of the auxiliary vector.
@@ -86,13 +105,24 @@ impl Thread {
         self.register_sets.iter().find(|(other, _)| *other == kind).map(|(_, bytes)| &bytes[..])
     }
 
-    pub fn stack_pointer(&self, architecture: Architecture) -> Option<ProcessAddress> {
+    /// The words of a register set, or none.
+    pub fn words(&self, kind: u32) -> Vec<u64> {
+        self.register_set(kind).unwrap_or_default().as_chunks().0.iter().copied().map(u64::from_le_bytes).collect()
+    }
+
+    pub fn stack_pointer(&self, architecture: Architecture) -> Option<u64> {
         let index = match architecture {
             Architecture::X86_64 => 19,
             Architecture::Aarch64 => 31,
         };
-        let word = self.register_set(Self::GENERAL_REGISTERS)?.as_chunks().0.get(index)?;
-        Some(ProcessAddress(u64::from_le_bytes(*word)))
+        self.words(Self::GENERAL_REGISTERS).get(index).copied()
+    }
+
+    pub fn thread_pointer(&self, architecture: Architecture) -> Option<u64> {
+        match architecture {
+            Architecture::X86_64 => self.words(Self::GENERAL_REGISTERS).get(21).copied(),
+            Architecture::Aarch64 => self.words(object::elf::NT_ARM_TLS.0).first().copied(),
+        }
     }
 }
 
@@ -177,18 +207,68 @@ pub struct Timer {
 pub enum TimerKind {
     /// One of the three of `setitimer`.
     Interval(u64),
-    Posix {
-        id: u64,
-        clock: i32,
-        signal: u32,
-        value: u64,
-        notice: i32,
-        thread: Pid,
-    },
+    /// One of `timer_create`, with its `sigevent`.
+    Posix { id: u64, clock: i32, signal: u32, value: u64, notice: i32, thread: Pid },
 }
 
 /// An entry of an auxiliary vector.
 pub(crate) fn auxiliary(vector: &[u8], key: u64) -> Option<u64> {
     let mut entries = vector.as_chunks::<16>().0.iter().copied().map(u128::from_le_bytes);
     entries.find(|&entry| entry as u64 == key).map(|entry| (entry >> 64) as u64)
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Descriptor {
+    pub number: i32,
+    /// As `open` takes them.
+    pub flags: i32,
+    /// A path, or a word such as `pipe:[4242]`.
+    pub target: Vec<u8>,
+    pub inode: u64,
+    pub kind: DescriptorKind,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DescriptorKind {
+    /// Of this lower descriptor.
+    Duplicate(i32),
+    /// A regular file.
+    File { offset: u64, size: u64, is_deleted: bool },
+    /// A folder, and how far it has been listed.
+    Folder { offset: u64 },
+    /// One that keeps no state, such as `/dev/null`.
+    HarmlessDevice,
+    /// The process holds both ends, or the only one that is left.
+    InnerPipe { unread: Vec<u8> },
+    /// One of a pair of sockets that the process holds both of.
+    InnerSocket { peer: u64, is_stream: bool },
+    /// A socket that accepts connections.
+    Listener { family: i32, is_stream: bool, address: String },
+    /// The descriptor, events and data of each entry.
+    Epoll(Vec<(i32, u32, u64)>),
+    /// An eventfd.
+    Event { count: u64, is_semaphore: bool },
+    /// A timerfd.
+    Timer { clock: i32, left: Duration, interval: Duration },
+    /// A signalfd.
+    Signals { mask: u64 },
+    /// It leads out of the process, as a connection or a terminal does.
+    Outside,
+}
+
+impl Descriptor {
+    pub fn can_read(&self) -> bool {
+        self.flags & libc::O_ACCMODE != libc::O_WRONLY
+    }
+
+    pub fn can_write(&self) -> bool {
+        self.flags & libc::O_ACCMODE != libc::O_RDONLY
+    }
+
+    pub fn name(&self) -> String {
+        match &self.kind {
+            DescriptorKind::Listener { address, .. } => address.clone(),
+            _ => String::from_utf8_lossy(&self.target).into_owned(),
+        }
+    }
 }

@@ -15,6 +15,8 @@ claims![
     a_thread_can_wait_for_itself: ["relock", "upgrade"],
     a_chain_ends_at_the_thread_to_blame,
     a_lock_whose_owner_has_ended_is_a_finding,
+    a_wait_to_write_is_a_finding: ["full_event", "full_terminal", "no_reader"],
+    a_call_that_may_wait_for_more_than_input_is_not_healthy,
     a_circle_with_a_time_limit_is_no_deadlock,
     an_idle_pool_is_no_alarm_and_is_not_woken,
     a_runaway_shows_the_stack_that_it_keeps_returning_to,
@@ -69,6 +71,14 @@ fn a_chain_ends_at_the_thread_to_blame(folder: &Folder) {
 fn a_lock_whose_owner_has_ended_is_a_finding(folder: &Folder) {
     let text = Scene::of_threads(folder, "abandoned").regraft(HANG).text();
     assert!(text.starts_with("Blocked: ") && text.contains("no longer in the process"), "{text}");
+}
+
+fn a_wait_to_write_is_a_finding(folder: &Folder, name: &str) {
+    assert_eq!(report(Scene::of_threads(folder, name).regraft(HANG))["verdict"], "blocked");
+}
+
+fn a_call_that_may_wait_for_more_than_input_is_not_healthy(folder: &Folder) {
+    assert_eq!(report(Scene::of_threads(folder, "no_writer").regraft(HANG))["verdict"], "unknown");
 }
 
 fn a_circle_with_a_time_limit_is_no_deadlock(folder: &Folder) {

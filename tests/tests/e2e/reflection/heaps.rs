@@ -29,6 +29,7 @@ claims![
     an_ended_main_thread_keeps_nothing: ["gcc", "sid:gcc"],
     an_unknown_layout_is_neither_sound_nor_damaged: ["large", "first", "arena", "cache"],
     growth_outside_the_heap_is_shown,
+    a_block_that_only_the_kernel_points_to_is_not_lost,
 ];
 
 /// How many blocks of each size.
@@ -59,6 +60,29 @@ fn exactly_the_lost_blocks_are_found(folder: &Folder, compiler: &str) {
         "{}",
         report["groups"]
     );
+}
+
+fn a_block_that_only_the_kernel_points_to_is_not_lost(folder: &Folder) {
+    let source = r#"#include <fcntl.h>
+        #include <signal.h>
+        #include <stdlib.h>
+        #include <sys/epoll.h>
+        #include <sys/eventfd.h>
+        #include <time.h>
+        #include <unistd.h>
+        void give_away(void) {
+            epoll_ctl(epoll_create1(0), EPOLL_CTL_ADD, eventfd(0, 0), &(struct epoll_event){EPOLLIN, malloc(104)});
+            struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGUSR1};
+            event.sigev_value.sival_ptr = malloc(200);
+            timer_create(CLOCK_MONOTONIC, &event, &(timer_t){0});
+            sigaltstack(&(stack_t){malloc(65544), 0, 65544}, NULL);
+            malloc(408), free(malloc(24));
+        }
+        void wipe_stack(void) { explicit_bzero(__builtin_alloca(1 << 16), 1 << 16); }
+        int main(void) { give_away(), wipe_stack(), close(creat("ready", 0600)); for (;;) pause(); }"#;
+    folder.run("gcc -w -include string.h -Wl,-z,now -xc - -o program").input(source).succeed();
+    let target = Started::until(folder.run("./program"), folder, "ready");
+    assert_eq!(lost(&query(folder, &format!("regraft leaks -p {}", target.pid()))), [(408, 1)].into());
 }
 
 fn a_core_of_gdbs_gives_the_same_leaks(folder: &Folder) {

@@ -21,7 +21,14 @@ claims![
     a_dump_without_the_second_note_still_resumes,
     a_running_copy_is_dumped_but_not_reflected,
     a_copy_has_the_state_of_sockets_and_pipes: ["read_nothing", "use_the_rest"],
-    a_copy_has_what_a_clone_would_lack: ["seals", "subreaper_flag", "nice_values", "affinities", "signal_stacks"],
+    a_copy_has_what_a_clone_would_lack: ["seals", "subreaper_flag", "nice_values", "affinities", "signal_stacks", "policies", "pending_signals"],
+    what_a_copy_lacks_is_named,
+    a_locked_file_is_closed_in_the_pause_and_still_copied,
+    a_copy_can_remove_its_scratch_file,
+    a_process_that_is_told_of_its_forks_is_refused,
+    a_hung_up_pipe_is_dumped_where_it_cannot_be_duplicated,
+    all_views_of_a_file_show_what_the_copy_writes,
+    a_process_whose_children_start_in_a_new_namespace_is_refused,
     a_copy_can_grow_its_mapping_of_a_file,
     a_locked_pipe_does_not_keep_the_original_stopped,
     a_call_in_a_copy_reaches_the_clone_that_the_program_uses,
@@ -88,6 +95,91 @@ fn a_copy_has_what_a_clone_would_lack(folder: &Folder, attribute: &str) {
     assert_works(folder, &format!("reflect -p {}", original.pid()), &procedure);
     dump(folder, &original);
     assert_works(folder, "resume core", &procedure);
+}
+
+/// Starts a program that makes the file `ready` after `setup`, and has a procedure `check`.
+fn start_source(folder: &Folder, setup: &str, check: &str) -> Started {
+    let headers =
+        "fcntl linux/userfaultfd sched string sys/file sys/inotify sys/ioctl sys/mman sys/socket sys/syscall unistd";
+    let headers = String::from_iter(headers.split(' ').map(|name| format!("#include <{name}.h>\n")));
+    let source = format!(
+        r#"{headers} int ends[2]; char bytes[9], *map;
+        long check(void) {{ return ({check}) ? 424242 : 0; }}
+        int main(void) {{ {setup}; close(creat("ready", 0600)); for (;;) pause(); }}"#
+    );
+    folder.run("gcc -w -D_GNU_SOURCE -xc - -o program").input(&*source).succeed();
+    Started::until(folder.run("./program"), folder, "ready")
+}
+
+/// The original locks the file anew as soon as it learns that regraft has opened it.
+fn a_locked_file_is_closed_in_the_pause_and_still_copied(folder: &Folder) {
+    folder.write("locked", "abc");
+    let setup = r#"dup2(ends[0] = open("locked", O_RDONLY), 77); close(ends[0]); flock(77, LOCK_EX); lseek(77, 1, 0);
+        inotify_add_watch(ends[0] = inotify_init(), "locked", IN_OPEN); close(creat("ready", 0600));
+        read(ends[0], (char[99]){}, 99); close(77);
+        if (flock(open("locked", O_RDONLY), LOCK_EX | LOCK_NB)) creat("refused", 0600);
+        creat("done", 0600)"#;
+    let original = start_source(folder, setup, r#"read(77, bytes, 9) == 2 && !strcmp(bytes, "bc")"#);
+    assert_works(folder, &format!("reflect -p {}", original.pid()), "check");
+    super::await_file(folder, "done");
+    assert!(!folder.path("refused").exists());
+}
+
+fn a_copy_can_remove_its_scratch_file(folder: &Folder) {
+    let check = r#"open("journal", O_RDWR | O_CREAT, 0600) >= 0 && !unlink("journal") && unlink("ready") < 0"#;
+    let original = start_source(folder, "", check);
+    assert_works(folder, &format!("reflect -p {}", original.pid()), "check");
+}
+
+fn a_process_that_is_told_of_its_forks_is_refused(folder: &Folder) {
+    regraft_tests::claim::require_root();
+    let setup =
+        "ioctl(syscall(SYS_userfaultfd, 0), UFFDIO_API, &(struct uffdio_api){UFFD_API, UFFD_FEATURE_EVENT_FORK})";
+    let original = start_source(folder, setup, "1");
+    folder.run(&format!("regraft dump -o core -p {}", original.pid())).attempt().assert_refused(1, &["userfaultfd"]);
+}
+
+fn what_a_copy_lacks_is_named(folder: &Folder) {
+    let setup = r#"inotify_init(); socketpair(AF_UNIX, SOCK_STREAM, 0, ends); write(ends[0], "x", 1);
+        if (!fork()) _exit(0)"#;
+    let original = start_source(folder, setup, "1");
+    dump(folder, &original);
+    for command in [&format!("reflect -p {}", original.pid()), "resume core"] {
+        let log = folder.run(&format!("regraft {command} --for 0")).succeed().stderr;
+        let lacks = Vec::from_iter(log.lines().filter_map(|line| Some(line.split_once("lacks the original's ")?.1)));
+        assert_eq!(lacks, ["child processes", "unread data in pairs of sockets", "watches on files"], "{log}");
+    }
+}
+
+fn a_hung_up_pipe_is_dumped_where_it_cannot_be_duplicated(folder: &Folder) {
+    folder.compile("gcc -O1", "reflection/confine.c");
+    fs::rename(folder.path("program"), folder.path("confine")).unwrap();
+    let setup = r#"pipe2(ends, O_NONBLOCK); write(ends[1], "abc", 3); close(ends[1])"#;
+    let original = start_source(folder, setup, "read(ends[0], bytes, 9) == 3 && read(ends[0], bytes, 9) == 0");
+    let pid = original.pid().to_string();
+    folder.run("./confine container").arg(product::binary()).args(["dump", "-o", "core", "-p", &pid]).succeed();
+    assert_works(folder, "resume core", "check");
+}
+
+fn all_views_of_a_file_show_what_the_copy_writes(folder: &Folder) {
+    folder.write("database", "old");
+    let setup = r#"ends[0] = open("database", O_RDONLY), ends[1] = open("database", O_RDWR);
+        map = mmap(0, 1 << 30, PROT_READ, MAP_SHARED, ends[0], 0)"#;
+    let check = r#"write(ends[1], "g", 1) == 1 && !strcmp(map, "gld") && read(ends[0], bytes, 9) == 3
+        && !strcmp(bytes, "gld") && write(ends[0], "x", 1) < 0"#;
+    let original = start_source(folder, setup, check);
+    assert_works(folder, &format!("reflect -p {}", original.pid()), "check");
+    dump(folder, &original);
+    assert_works(folder, "resume core", "check");
+    assert_eq!(folder.read("database"), b"old");
+}
+
+/// The clone would be that namespace's first process, after whose end no other can start there.
+fn a_process_whose_children_start_in_a_new_namespace_is_refused(folder: &Folder) {
+    let original = start_source(folder, "unshare(CLONE_NEWUSER | CLONE_NEWPID)", "1");
+    let refusal = folder.run(&format!("regraft dump -o core -p {}", original.pid())).attempt();
+    refusal.assert_refused(1, &["another pid namespace"]);
+    assert!(fs::read_link(format!("/proc/{}/ns/pid_for_children", original.pid())).is_err());
 }
 
 fn a_copy_can_grow_its_mapping_of_a_file(folder: &Folder) {

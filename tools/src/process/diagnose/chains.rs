@@ -1,6 +1,6 @@
 //! Following waits to the thread at their end.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
 use regraft_injector::Pid;
 
@@ -9,16 +9,22 @@ use super::{Chain, WaitKind};
 
 pub struct ChainFinder<'a> {
     pub graph: &'a Graph<'a>,
-    pub deadlocked: HashSet<Pid>,
+    deadlocked: HashSet<Pid>,
     pub busy: HashSet<Pid>,
     /// The threads whose waits have lasted, and are not just a moment of contention.
     pub steady: HashSet<Pid>,
 }
 
-impl ChainFinder<'_> {
+impl<'a> ChainFinder<'a> {
+    /// Also gives the deadlocks.
+    pub fn new(graph: &'a Graph<'a>, busy: HashSet<Pid>, steady: HashSet<Pid>) -> (Self, Vec<Vec<Pid>>) {
+        let deadlocks = graph.deadlocks();
+        (Self { graph, deadlocked: HashSet::from_iter(deadlocks.concat()), busy, steady }, deadlocks)
+    }
+
     /// One for each end that the threads of these processes wait for, the gravest and then the longest first.
     pub fn chains(&self, processes: &[Pid]) -> Vec<Chain> {
-        let mut by_end = BTreeMap::<_, Vec<Chain>>::new();
+        let mut by_end = Vec::new();
         for node in processes.iter().flat_map(|&pid| self.graph.threads_of(Waker::Process(pid))) {
             let Some(chain) = self.from(node).filter(|_| !self.deadlocked.contains(&node.thread.tid)) else { continue };
             let end = match chain.threads[..] {
@@ -32,18 +38,16 @@ impl ChainFinder<'_> {
                 _ => node.process.id.pid as u32,
             };
             let alone = (chain.threads.len() == 1).then(|| (node.kind.map(|kind| kind as u8), node.lock()));
-            by_end.entry((end, alone)).or_default().push(chain);
+            by_end.push(((end, alone), chain));
         }
-        let merge = |mut chains: Vec<Chain>| {
-            chains.sort_by_cached_key(|chain| urgency(chain, chain.threads.len()));
-            let mut chains = chains.into_iter();
-            let mut first = chains.next()?;
-            first.others = chains.map(|chain| chain.threads[0]).filter(|tid| !first.threads.contains(tid)).collect();
-            Some(first)
-        };
-        let mut chains: Vec<Chain> = by_end.into_values().filter_map(merge).collect();
+        by_end.sort_by_cached_key(|(end, chain)| (*end, urgency(chain, chain.threads.len())));
+        let mut chains = Vec::new();
+        for alike in by_end.chunk_by(|one, next| one.0 == next.0) {
+            let (first, heads) = (&alike[0].1, alike.iter().map(|(_, chain)| chain.threads[0]));
+            chains.push(Chain { others: heads.filter(|tid| !first.threads.contains(tid)).collect(), ..first.clone() });
+        }
         // The end of a longer chain is no chain of its own.
-        let ends: HashSet<u32> = chains.iter().flat_map(|chain| chain.threads[1..].last().copied()).collect();
+        let ends: HashSet<u32> = chains.iter().filter_map(|chain| chain.threads[1..].last().copied()).collect();
         chains.retain(|chain| chain.threads.len() > 1 || !chain.others.is_empty() || !ends.contains(&chain.threads[0]));
         chains.sort_by_cached_key(|chain| urgency(chain, chain.threads.len() + chain.others.len()));
         chains
@@ -79,14 +83,14 @@ impl ChainFinder<'_> {
     /// Where a wait could be for any thread of its own process, none is blamed.
     fn candidates(&self, node: &Node<'_>) -> Vec<&Node<'_>> {
         let own = Waker::Process(node.process.id.pid);
-        node.awaited().filter(|&waker| waker != own).flat_map(|waker| self.graph.threads_of(waker)).collect()
+        Vec::from_iter(node.awaited().into_iter().filter(|&it| it != own).map(|it| self.graph.threads_of(it))).concat()
     }
 
     /// Of the threads that could end a wait, the one that is most likely meant to comes first.
     fn rank(&self, node: &Node<'_>) -> impl Ord {
         let tid = node.thread.tid;
         let is_steady = self.steady.contains(&tid);
-        let waits_for_another = is_steady && node.kind != Some(WaitKind::Join) && node.awaited().next().is_some();
+        let waits_for_another = is_steady && node.kind != Some(WaitKind::Join) && !node.awaited().is_empty();
         let is_held_up = is_steady && node.is_held_up();
         (!self.deadlocked.contains(&tid), !is_held_up, !self.busy.contains(&tid), !waits_for_another, tid)
     }

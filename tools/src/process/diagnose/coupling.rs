@@ -1,6 +1,6 @@
 //! How each member of a group is coupled, and whose use of the processor goes together.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
 use regraft_injector::Pid;
 use regraft_injector::capture::{Through, Usage};
@@ -38,10 +38,8 @@ pub fn members(finder: &ChainFinder<'_>, chosen: &[Pid]) -> Vec<Member> {
         let others = graph.capture.processes.iter().filter(|other| other.id.pid != pid);
         let links =
             others.flat_map(|other| other.links.iter().filter(|link| link.pid == pid).map(|link| (other.id.pid, link)));
-        let ranked = links.map(|(with, link)| (!is_in_chain(&with), strength_and_kind(&link.through), with));
-        ranked
-            .min()
-            .map_or((Strength::Meaning, Coupling::Named, chosen[0]), |(_, (strength, by), with)| (strength, by, with))
+        let best = links.map(|(with, link)| (!is_in_chain(&with), strength_and_kind(&link.through), with)).min();
+        best.map_or((Strength::Meaning, Coupling::Named, chosen[0]), |(_, (strength, by), with)| (strength, by, with))
     };
     let member = |pid: Pid| {
         let (strength, by, with) = coupling(pid);
@@ -49,27 +47,20 @@ pub fn members(finder: &ChainFinder<'_>, chosen: &[Pid]) -> Vec<Member> {
             let nodes = graph.threads_of(Waker::Process(pid)).into_iter().filter(|node| is_wanted(node));
             nodes.map(|node| node.thread.tid as u32).collect()
         };
-        Member {
-            pid: pid as u32,
-            strength,
-            by,
-            with: with as u32,
-            is_awaited: awaited.contains_key(&pid),
-            busy: threads(&|node| finder.busy.contains(&node.thread.tid)),
-            stuck: threads(&|node| finder.is_stuck(node)),
-        }
+        let (busy, stuck) = (threads(&|it| finder.busy.contains(&it.thread.tid)), threads(&|it| finder.is_stuck(it)));
+        Member { pid: pid as u32, strength, by, with: with as u32, is_awaited: awaited.contains_key(&pid), busy, stuck }
     };
     let pids = graph.capture.processes.iter().map(|process| process.id.pid);
     let mut members: Vec<Member> = pids.filter(|&pid| pid != chosen[0]).map(member).collect();
-    members.sort_by_cached_key(|member| (member.strength, member.pid));
+    members.sort_by_cached_key(|member| (member.strength as u64) << 32 | u64::from(member.pid));
     members
 }
 
-fn waits_between_processes(graph: &Graph<'_>) -> BTreeSet<(Pid, Pid, Coupling)> {
-    let mut waits = BTreeSet::new();
+fn waits_between_processes(graph: &Graph<'_>) -> Vec<(Pid, Pid, Coupling)> {
+    let mut waits = Vec::new();
     for node in graph.nodes.values() {
         let from = node.process.id.pid;
-        for to in node.awaited().filter_map(|waker| graph.process_of(waker)).filter(|&to| to != from) {
+        for to in node.awaited().into_iter().filter_map(|waker| graph.process_of(waker)).filter(|&to| to != from) {
             let is_piped =
                 || node.process.links.iter().any(|it| it.pid == to && matches!(it.through, Through::Pipe { .. }));
             let by = match node.kind {
@@ -80,9 +71,11 @@ fn waits_between_processes(graph: &Graph<'_>) -> BTreeSet<(Pid, Pid, Coupling)> 
                 Some(WaitKind::Child | WaitKind::Vfork) => Coupling::Child,
                 _ => Coupling::SharedMemory,
             };
-            waits.insert((from, to, by));
+            waits.push((from, to, by));
         }
     }
+    waits.sort_by_cached_key(|&(_, to, by)| (to as u64) << 8 | by as u64);
+    waits.dedup();
     waits
 }
 
@@ -99,9 +92,9 @@ fn strength_and_kind(through: &Through) -> (Strength, Coupling) {
 }
 
 /// The sets of processes that have most of their spikes in the same slices of time. All were measured together.
-pub fn shared_spikes(histories: &BTreeMap<Pid, Vec<Usage>>) -> Vec<Vec<u32>> {
+pub fn shared_spikes(histories: &[(Pid, Vec<Usage>)]) -> Vec<Vec<u32>> {
     let mut sets: Vec<(HashSet<usize>, Vec<u32>)> = Vec::new();
-    for (&pid, history) in histories {
+    for &(pid, ref history) in histories {
         let own = spikes(history);
         let is_alike = |other: &HashSet<usize>| 2 * own.intersection(other).count() > own.union(other).count();
         match sets.iter_mut().find(|(slices, _)| is_alike(slices)) {
@@ -138,7 +131,7 @@ mod tests {
     #[test]
     fn only_processes_that_rise_together_share_spikes() {
         let uses = ["0099000990", "1178111861", "9900099000", "9999999999", "9999999999", "0000000000", "0000000000"];
-        let histories = (1..).zip(uses.map(history)).collect();
+        let histories = Vec::from_iter((1..).zip(uses.map(history)));
         assert_eq!(shared_spikes(&histories), [[1, 2]]);
     }
 }

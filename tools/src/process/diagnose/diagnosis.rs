@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::view::json::{optional_seconds, seconds};
+use super::survey::{optional_seconds, seconds};
 use super::{Frame, Survey};
 
 /// Who waits for whom in a process and its coupled group. It displays as the text of `regraft hang`.
@@ -75,7 +75,7 @@ pub struct Chain {
     pub threads: Vec<u32>,
     /// The other threads of the chosen processes whose waits lead to the same end.
     pub others: Vec<u32>,
-    /// It is more than a wait for input, a child or a thread: it has a lock, a full pipe or socket, or a `vfork` in
+    /// It is more than a wait for input, a child or a thread: it has a lock, a wait to write, or a `vfork` in
     /// it, or its end is deadlocked, runaway, stopped or in an uninterruptible wait.
     #[serde(rename = "blocking")]
     pub is_blocking: bool,

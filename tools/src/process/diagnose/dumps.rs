@@ -1,17 +1,19 @@
 //! Looking at dumps, and comparing those of one process.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use regraft_injector::Pid;
-use regraft_injector::capture::{Capture, ProcessFacts};
+use regraft_injector::capture::{Awaited, Call, Capture, Place, ProcessFacts, ThreadFacts};
+use regraft_injector::reflect::Thread;
+use regraft_injector::{Pid, ProcessAddress, ProcessId};
+use regraft_ir::Architecture;
+use regraft_reader::stack::Registers;
 
 use super::conclusion::conclude;
-use super::dumped::{Dumped, capture_of};
 use super::evidence::Evidence;
 use super::load::Before;
-use super::stack::{FileCache, Space, Walk};
-use super::subject::Live;
+use super::stack::{FileCache, Walk};
+use super::subject::Subject;
 use super::{Comparison, Diagnosis, Examiner, Survey};
 use crate::error::{Error, Result, ensure};
 use crate::process::live::Process;
@@ -51,35 +53,33 @@ impl Examiner {
     /// and several of one process are compared.
     pub fn diagnose_dumps(&self, snapshots: &[Snapshot]) -> Result<Diagnosis> {
         let (cache, series) = (self.cache(), series(snapshots)?);
-        let mut all = evidence(&last_of_each(&series), &cache);
-        all.take_stacks(false, |_| true);
+        let mut all = evidence(&last_of_each(&series), &cache).with_stacks();
         let (mut before, mut earlier_walks, mut comparisons) = (Before::default(), Vec::new(), Vec::new());
         for dumps in &series {
             let [earlier @ .., last] = &dumps[..] else { continue };
             let Some(first) = earlier.first() else { continue };
-            let mut looks: Vec<Evidence<'_>> = earlier.iter().map(|dump| evidence(&[dump], &cache)).collect();
-            looks.iter_mut().for_each(|look| look.take_stacks(false, |_| true));
+            let looks = Vec::from_iter(earlier.iter().map(|dump| evidence(&[dump], &cache).with_stacks()));
             let walks = |tid| looks.iter().filter_map(move |look| look.walk(tid));
-            let has_one_stack = |tid| all.walk(tid).is_some_and(|last| walks(tid).all(|walk| is_same(walk, last)));
+            let addresses = |walk: &Walk| Vec::from_iter(walk.frames.iter().map(|frame| frame.address));
+            let has_one_stack =
+                |tid| all.walk(tid).map(addresses).is_some_and(|last| walks(tid).all(|it| addresses(it) == last));
             let comparison = compare(first, last, dumps.len(), has_one_stack);
             before.add(&first.process().threads, comparison.span);
             comparisons.push(comparison);
             earlier_walks.extend(last.process().threads.iter().map(|it| (it.tid, walks(it.tid).cloned().collect())));
         }
-        let (busy, steady) = (before.busy(&all.capture), before.steady(&all.capture));
-        all.samples.extend(earlier_walks.into_iter().filter(|(tid, _)| busy.contains_key(tid)));
+        let busy = HashSet::<Pid>::from_iter(before.busy(&all.capture).iter().map(|it| it.0));
+        all.samples.extend(earlier_walks.into_iter().filter(|(tid, _)| busy.contains(tid)));
         let chosen: Vec<Pid> = series.iter().map(|dumps| dumps[0].process().id.pid).collect();
         let interval = comparisons.first().map(|comparison| comparison.span).filter(|span| !span.is_zero());
-        Ok(Diagnosis { comparisons, interval, ..conclude(&all, &chosen, &busy, steady) })
+        Ok(Diagnosis { comparisons, interval, ..conclude(&all, &chosen, &before) })
     }
 
     /// Diagnoses a copy that was just made. `earlier` is a capture of the original from shortly before.
     pub(crate) fn diagnose_copy(&self, copy: &Snapshot, original: &Process, earlier: &Capture) -> Diagnosis {
         let cache = self.cache();
-        let mut all = evidence(&[&Dump::new(copy, Some(original))], &cache);
-        all.take_stacks(false, |_| true);
-        let before = Before::of(earlier, &all.capture);
-        conclude(&all, &[copy.pid() as Pid], &before.busy(&all.capture), before.steady(&all.capture))
+        let all = evidence(&[&Dump::new(copy, Some(original))], &cache).with_stacks();
+        conclude(&all, &[copy.pid() as Pid], &Before::of(earlier, &all.capture))
     }
 }
 
@@ -111,21 +111,14 @@ fn last_of_each<'s, 'a>(series: &'s [Vec<Dump<'a>>]) -> Vec<&'s Dump<'a>> {
 
 /// The dumped processes, then the others that their notes know of. `dumps` is not empty.
 fn evidence<'a>(dumps: &[&Dump<'a>], cache: &'a FileCache) -> Evidence<'a> {
-    let others = dumps.iter().flat_map(|dump| &dump.capture.processes[1..]);
-    let mut seen = HashSet::new();
-    let processes = dumps.iter().map(|dump| dump.process()).chain(others).filter(|process| seen.insert(process.id.pid));
-    let first = &dumps[0].capture;
-    let capture = Capture {
-        taken: first.taken,
-        processes: processes.cloned().collect(),
-        modules: first.modules.clone(),
-        gaps: first.gaps.clone(),
-    };
-    let mut evidence = Evidence::new(capture, |facts| {
+    let (mut capture, mut seen) = (dumps[0].capture.clone(), HashSet::new());
+    capture.processes = dumps.iter().map(|dump| dump.process().clone()).collect();
+    dumps.iter().for_each(|dump| capture.processes.extend_from_slice(&dump.capture.processes[1..]));
+    capture.processes.retain(|process| seen.insert(process.id.pid));
+    let mut evidence = Evidence::new(capture, cache, &|facts| {
         let dump = dumps.iter().find(|dump| dump.process().id.pid == facts.id.pid);
         let dump = dump.ok_or_else(|| Error::not_found("no dump of it was given"))?;
-        let original = dump.original.and_then(|process| Live::new(process.clone()).ok());
-        Space::new(Box::new(Dumped { snapshot: dump.snapshot, original }), cache)
+        Ok(Subject::dump(dump.snapshot, dump.original))
     });
     for state in dumps.iter().map(|dump| dump.snapshot.state()) {
         let signal = state.signal.as_deref().and_then(<[u8]>::first_chunk).map(|&number| i32::from_le_bytes(number));
@@ -136,36 +129,97 @@ fn evidence<'a>(dumps: &[&Dump<'a>], cache: &'a FileCache) -> Evidence<'a> {
     evidence
 }
 
-fn is_same(one: &Walk, other: &Walk) -> bool {
-    one.frames.iter().map(|frame| frame.address).eq(other.frames.iter().map(|frame| frame.address))
-}
-
 fn compare(first: &Dump<'_>, last: &Dump<'_>, dumps: usize, has_one_stack: impl Fn(Pid) -> bool) -> Comparison {
     let (old, new) = (first.process(), last.process());
     let has_notes = !first.capture.taken.is_zero() && !last.capture.taken.is_zero();
     let growth = |old: u64, new: u64| if has_notes { new.wrapping_sub(old) as i64 } else { 0 };
     let is_gone = |tid| new.threads.iter().all(|thread| thread.tid != tid);
-    let mut comparison = Comparison {
-        pid: new.id.pid as u32,
-        dumps,
-        span: if has_notes { last.capture.taken.saturating_sub(first.capture.taken) } else { Duration::ZERO },
-        unchanged: Vec::new(),
-        moved: Vec::new(),
-        started: Vec::new(),
-        ended: old.threads.iter().filter(|thread| is_gone(thread.tid)).map(|thread| thread.tid as u32).collect(),
-        descriptor_growth: growth(old.descriptors.len() as u64, new.descriptors.len() as u64),
-        resident_growth: growth(old.resident_bytes, new.resident_bytes),
-    };
-    for thread in new.threads.iter().filter(|thread| !thread.has_ended()) {
+    let (mut unchanged, mut moved, mut started) = (Vec::new(), Vec::new(), Vec::new());
+    for thread in new.living() {
         let has_worked = |before: Duration| has_notes && thread.schedule.running.saturating_sub(before) >= LEAST_WORK;
         let list = match old.threads.iter().find(|before| before.tid == thread.tid) {
-            None => &mut comparison.started,
-            Some(before) if has_one_stack(thread.tid) && !has_worked(before.schedule.running) => {
-                &mut comparison.unchanged
-            }
-            Some(_) => &mut comparison.moved,
+            None => &mut started,
+            Some(before) if has_one_stack(thread.tid) && !has_worked(before.schedule.running) => &mut unchanged,
+            Some(_) => &mut moved,
         };
         list.push(thread.tid as u32);
     }
-    comparison
+    let ended = old.threads.iter().filter(|thread| is_gone(thread.tid)).map(|thread| thread.tid as u32).collect();
+    let span = if has_notes { last.capture.taken.saturating_sub(first.capture.taken) } else { Duration::ZERO };
+    let descriptor_growth = growth(old.descriptors.len() as u64, new.descriptors.len() as u64);
+    let (pid, resident_growth) = (new.id.pid as u32, growth(old.resident_bytes, new.resident_bytes));
+    Comparison { pid, dumps, span, unchanged, moved, started, ended, descriptor_growth, resident_growth }
+}
+
+/// What the kernel showed just before a snapshot, brought into line with the snapshot's own threads. Its process comes
+/// first. A core file that regraft did not write has only what registers and memory tell.
+fn capture_of(snapshot: &Snapshot) -> Capture {
+    let state = snapshot.state();
+    let noted = match state.capture.as_deref().map(Capture::from_note) {
+        Some(Ok(capture)) if capture.processes[0].id.pid == state.pid => Ok(capture),
+        Some(Err(cause)) => Err(format!("regraft's note on them cannot be read, since {cause}")),
+        _ => Err("the core file has no note of regraft's".to_owned()),
+    };
+    let mut capture = noted.unwrap_or_else(|cause| {
+        let name = state.threads.first().map(|thread| String::from_utf8_lossy(&thread.name).into_owned());
+        let command = String::from_utf8_lossy(&state.command_line).replace('\0', " ").trim_end().to_owned();
+        let gaps = vec![format!("open files, times and kernel stacks: {cause}")];
+        let id = ProcessId { pid: state.pid, started: 0 };
+        let process = ProcessFacts { id, name: name.unwrap_or_default(), command, gaps, ..ProcessFacts::default() };
+        Capture { processes: vec![process], ..Capture::default() }
+    });
+    let process = &mut capture.processes[0];
+    let mut noted: HashMap<_, _> = process.threads.drain(..).map(|facts| (facts.tid, facts)).collect();
+    process.is_memory_locked = false;
+    process.threads.extend(state.threads.iter().map(|thread| reconcile(snapshot, thread, noted.remove(&thread.id))));
+    process.threads.extend(noted.into_values().filter(ThreadFacts::has_ended));
+    process.threads[state.threads.len()..].sort_by_cached_key(|ended| ended.tid as u64);
+    capture
+}
+
+fn reconcile(snapshot: &Snapshot, thread: &Thread, noted: Option<ThreadFacts>) -> ThreadFacts {
+    let general = thread.words(Thread::GENERAL_REGISTERS);
+    let place = Registers::all(snapshot.state().architecture(), &general).map(|registers| Place {
+        stack_pointer: ProcessAddress(registers.stack_pointer()),
+        program_counter: ProcessAddress(registers.program_counter),
+    });
+    let mut facts = noted.unwrap_or_else(|| ThreadFacts {
+        tid: thread.id,
+        inner_tid: thread.inner_id,
+        name: String::from_utf8_lossy(&thread.name).into_owned(),
+        ..ThreadFacts::default()
+    });
+    // The note has nothing useful on a thread that we were holding, which is in the state `t`.
+    let has_stayed = facts.place.zip(place).is_some_and(|(noted, dumped)| noted.stack_pointer == dumped.stack_pointer);
+    if facts.state == 'R' || (has_stayed && facts.state != 't') {
+        return facts;
+    }
+    facts.call = interrupted_call(snapshot, &general);
+    // Memory shows at the same instant whether a lock is still held, but nothing shows whether a pipe is still empty.
+    facts.is_still = matches!(facts.awaited(), Awaited::Futex(_));
+    (facts.state, facts.place) = if facts.call.is_some() { ('S', place) } else { ('R', None) };
+    (facts.idle_time, facts.kernel_stack) = (None, Vec::new());
+    facts
+}
+
+/// The call that a stopped thread would issue again.
+fn interrupted_call(snapshot: &Snapshot, general: &[u64]) -> Option<Call> {
+    const SVC: [u8; 4] = 0xd400_0001u32.to_le_bytes();
+    const RESTARTS: [i64; 5] = [-4, -512, -513, -514, -516];
+    let memory = |address, bytes: &mut [u8]| {
+        snapshot.read(address, bytes.len()).map(|read| bytes.copy_from_slice(&read)).is_ok()
+    };
+    let (number, arguments) = match snapshot.state().architecture() {
+        Architecture::X86_64 => {
+            let words: &[u64; 16] = general.first_chunk()?;
+            let (number, result) = (words[15] as i64, words[10] as i64);
+            (number >= 0 && RESTARTS.contains(&result))
+                .then(|| (number, [14, 13, 12, 7, 9, 8].map(|index| words[index])))?
+        }
+        Architecture::Aarch64 => {
+            let is_at_call = snapshot.read(ProcessAddress(*general.get(32)?), 4).is_ok_and(|code| code == SVC);
+            is_at_call.then_some((general[8] as i64, *general.first_chunk()?))?
+        }
+    };
+    Some(Call::decode(snapshot.state().architecture(), number, arguments, &memory))
 }

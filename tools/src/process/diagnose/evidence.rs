@@ -2,28 +2,18 @@
 
 use std::collections::HashMap;
 
-use regraft_injector::capture::{Capture, ProcessFacts, StackCopy, ThreadFacts};
+use regraft_injector::capture::{Capture, Descriptor, ProcessFacts, ThreadFacts};
 use regraft_injector::{Pid, ProcessAddress};
-use regraft_reader::stack::Registers;
 
 use super::graph::Graph;
-use super::stack::{Names, Space, Walk};
+use super::stack::{FileCache, Names, Space, Walk};
+use super::subject::Subject;
 use super::{
-    CaptureStatus, Frame, HeldLock, KernelModule, ProcessState, Survey, Thread, ThreadState, WaitKind, files, purpose,
-    waits,
+    CaptureStatus, Frame, HeldLock, ProcessState, Survey, Thread, ThreadState, WaitKind, files, purpose, waits,
 };
-use crate::error::{Error, Result};
+use crate::error::Result;
 
-/// So many threads are asked for at once, which bounds the size of a reply.
-const BATCH: usize = 64;
-
-#[derive(Default)]
-struct ThreadStack {
-    walk: Walk,
-    registers: Vec<(String, u64)>,
-    errno: Option<i32>,
-    obstacle: Option<String>,
-}
+type Spaces<'a> = HashMap<Pid, Result<Space<'a>>>;
 
 pub struct Evidence<'a> {
     pub capture: Capture,
@@ -31,58 +21,58 @@ pub struct Evidence<'a> {
     pub crashes: HashMap<Pid, i32>,
     /// More stacks of some threads, from other moments.
     pub samples: HashMap<Pid, Vec<Walk>>,
-    spaces: HashMap<Pid, Result<Space<'a>>>,
-    stacks: HashMap<Pid, ThreadStack>,
+    spaces: Spaces<'a>,
+    stacks: HashMap<Pid, Walk>,
 }
 
 impl<'a> Evidence<'a> {
-    pub fn new(capture: Capture, mut open: impl FnMut(&ProcessFacts) -> Result<Space<'a>>) -> Self {
+    pub fn new(capture: Capture, cache: &'a FileCache, open: &dyn Fn(&ProcessFacts) -> Result<Subject<'a>>) -> Self {
         let readable = capture.processes.iter().filter(|process| !process.is_memory_locked);
-        let spaces = readable.map(|process| (process.id.pid, open(process))).collect();
+        let spaces = readable.map(|process| (process.id.pid, open(process).map(|it| Space::new(it, cache)))).collect();
         Self { capture, spaces, crashes: HashMap::new(), samples: HashMap::new(), stacks: HashMap::new() }
     }
 
     /// Gives the capture back, having begun to read the files that its threads sleep in.
     pub fn prepare_files(self) -> Capture {
-        for process in &self.capture.processes {
-            if let Some(Ok(space)) = self.spaces.get(&process.id.pid) {
-                space.prepare(process.threads.iter().filter_map(|thread| Some(thread.place?.program_counter.0)));
-            }
+        for (process, space) in opened(&self.capture, &self.spaces) {
+            space.prepare(process.threads.iter().filter_map(|thread| Some(thread.place?.program_counter.0)));
         }
         self.capture
     }
 
+    pub fn with_stacks(mut self) -> Self {
+        self.take_stacks(false, &|_| true);
+        self
+    }
+
     /// Unless `stops_sleepers`, a sleeping thread is stopped only if its stack cannot be walked otherwise.
-    pub fn take_stacks(&mut self, stops_sleepers: bool, is_wanted: impl Fn(&ThreadFacts) -> bool) {
-        for process in &self.capture.processes {
-            let Some(Ok(space)) = self.spaces.get(&process.id.pid) else { continue };
-            let wanted = process.threads.iter().filter(|thread| !thread.has_ended() && is_wanted(thread));
+    pub fn take_stacks(&mut self, stops_sleepers: bool, is_wanted: &dyn Fn(&ThreadFacts) -> bool) {
+        for (process, space) in opened(&self.capture, &self.spaces) {
+            let wanted = process.living().filter(|thread| is_wanted(thread));
             let mut tids: Vec<Pid> = wanted.map(|thread| thread.tid).collect();
             for stops_sleepers in [stops_sleepers, true] {
-                self.stacks.extend(tids.chunks(BATCH).flat_map(|tids| copy_and_walk(space, tids, stops_sleepers)));
-                let may_do_better = |taken: &ThreadStack| taken.walk.wants_registers && taken.obstacle.is_none();
-                tids.retain(|tid| self.stacks.get(tid).is_some_and(may_do_better));
+                self.stacks.extend(space.walks(&tids, stops_sleepers));
+                tids.retain(|tid| self.stacks.get(tid).is_some_and(|it| it.wants_registers && it.obstacle.is_none()));
             }
         }
     }
 
     pub fn take_samples(&mut self, tids: &[Pid]) {
-        for process in &self.capture.processes {
+        for (process, space) in opened(&self.capture, &self.spaces) {
             let own: Vec<Pid> = process.threads.iter().map(|it| it.tid).filter(|tid| tids.contains(tid)).collect();
-            let Some(Ok(space)) = self.spaces.get(&process.id.pid) else { continue };
-            for (tid, taken) in own.chunks(BATCH).flat_map(|tids| copy_and_walk(space, tids, false)) {
-                self.samples.entry(tid).or_default().extend(Some(taken.walk).filter(|walk| !walk.frames.is_empty()));
-            }
+            space
+                .walks(&own, false)
+                .into_iter()
+                .for_each(|(tid, walk)| self.samples.entry(tid).or_default().push(walk));
         }
     }
 
     pub fn walk(&self, tid: Pid) -> Option<&Walk> {
-        Some(&self.stacks.get(&tid)?.walk)
+        self.stacks.get(&tid)
     }
 
     pub fn names(&self) -> Names {
-        let walks = self.stacks.values().map(|taken| &taken.walk).chain(self.samples.values().flatten());
-        Names::of(walks.flat_map(|walk| &walk.frames))
+        Names::of(self.stacks.values().chain(self.samples.values().flatten()))
     }
 
     pub fn graph(&self) -> Graph<'_> {
@@ -101,13 +91,11 @@ impl<'a> Evidence<'a> {
         }
         let mut processes: Vec<ProcessState> = self.capture.processes.iter().map(|it| self.process(it)).collect();
         for (pid, lock) in threads.iter().filter_map(|thread| waits::held_lock(graph, thread.wait.as_ref()?)) {
-            let holder =
-                processes.iter_mut().find(|process| process.pid == pid as u32 && !process.locks.contains(&lock));
-            holder.into_iter().for_each(|process| process.locks.push(lock.clone()));
+            if let Some(holder) = processes.iter_mut().find(|it| it.pid == pid as u32 && !it.locks.contains(&lock)) {
+                holder.locks.push(lock);
+            }
         }
-        let modules =
-            self.capture.modules.iter().map(|module| KernelModule { name: module.name.clone(), size: module.size });
-        Survey { threads, processes, kernel_modules: modules.collect(), gaps: self.capture.gaps.clone() }
+        Survey { threads, processes, kernel_modules: self.capture.modules.clone(), gaps: self.capture.gaps.clone() }
     }
 
     fn thread(&self, process: &ProcessFacts, facts: &ThreadFacts, stack: Vec<Frame>) -> Thread {
@@ -119,9 +107,7 @@ impl<'a> Evidence<'a> {
             None if !facts.has_ended() => gaps.push("its stack, since its process could not be read".to_owned()),
             _ => {}
         }
-        gaps.extend(
-            taken.filter(|it| it.walk.is_cut_short).map(|it| format!("all but {} of its frames", it.walk.frames.len())),
-        );
+        gaps.extend(taken.filter(|it| it.is_cut_short).map(|it| format!("all but {} of its frames", it.frames.len())));
         let state = match facts.state {
             'R' => ThreadState::Running,
             'D' => ThreadState::Uninterruptible,
@@ -148,7 +134,7 @@ impl<'a> Evidence<'a> {
             errno: taken.and_then(|taken| taken.errno),
             signal: self.crashes.get(&facts.tid).copied(),
             syscall: facts.call.as_ref().map(|call| call.name.clone()),
-            arguments: facts.call.iter().flat_map(|call| &call.arguments[..call.argument_count()]).copied().collect(),
+            arguments: facts.call.as_ref().map_or(Vec::new(), |call| call.arguments[..call.argument_count()].to_vec()),
             wait: None,
             stack,
             kernel_stack: facts.kernel_stack.clone(),
@@ -157,38 +143,29 @@ impl<'a> Evidence<'a> {
 
     fn process(&self, facts: &ProcessFacts) -> ProcessState {
         let space = self.spaces.get(&facts.id.pid).map(Result::as_ref);
-        let locks = facts.descriptors.iter().flat_map(|descriptor| {
-            descriptor.locks.iter().map(|held| HeldLock {
-                kind: WaitKind::FileLock,
-                description: files::lock_in_words(&held.lock, &descriptor.name),
-                tid: None,
-                descriptor: Some(descriptor.number),
-            })
-        });
-        let gaps = space.map(|space| space.map_or_else(|error: &Error| vec![error.to_string()], Space::gaps));
+        let mut locks = Vec::new();
+        for Descriptor { number, name, locks: held, .. } in &facts.descriptors {
+            let lock =
+                |description| HeldLock { kind: WaitKind::FileLock, description, tid: None, descriptor: Some(*number) };
+            locks.extend(held.iter().map(|held| lock(files::lock_in_words(&held.lock, name))));
+        }
+        let gaps = space.map(|space| space.map_or_else(|error| vec![error.to_string()], |it| it.gaps.borrow().clone()));
+        let mut gaps = gaps.unwrap_or_default();
+        gaps.sort_unstable();
+        gaps.dedup();
         ProcessState {
             pid: facts.id.pid as u32,
             name: facts.name.clone(),
             command: facts.command.clone(),
             resident_bytes: facts.resident_bytes,
             files: facts.descriptors.iter().map(|it| files::open_file(&self.capture, facts, it)).collect(),
-            locks: locks.collect(),
+            locks,
             components: space.and_then(Result::ok).map(Space::components).unwrap_or_default(),
-            gaps: [facts.gaps.clone(), gaps.unwrap_or_default()].concat(),
+            gaps: [facts.gaps.clone(), gaps].concat(),
         }
     }
 }
 
-fn copy_and_walk(space: &Space<'_>, tids: &[Pid], stops_sleepers: bool) -> Vec<(Pid, ThreadStack)> {
-    space.forget_memory();
-    let failed = |error: Error| {
-        tids.iter().map(|&tid| StackCopy { tid, obstacle: Some(error.to_string()), ..StackCopy::default() }).collect()
-    };
-    let names = Registers::names(space.subject.architecture());
-    let taken = |copy: StackCopy| {
-        let registers = names.iter().cloned().zip(copy.registers.iter().copied()).collect();
-        let (walk, errno) = (space.walk(&copy), space.errno(&copy));
-        (copy.tid, ThreadStack { walk, registers, errno, obstacle: copy.obstacle })
-    };
-    space.subject.stacks(tids.to_vec(), stops_sleepers).unwrap_or_else(failed).into_iter().map(taken).collect()
+fn opened<'s, 'a>(capture: &'s Capture, spaces: &'s Spaces<'a>) -> Vec<(&'s ProcessFacts, &'s Space<'a>)> {
+    capture.processes.iter().filter_map(|it| Some((it, spaces.get(&it.id.pid)?.as_ref().ok()?))).collect()
 }

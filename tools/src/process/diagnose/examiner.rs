@@ -1,6 +1,5 @@
 //! Looking at running processes.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -12,10 +11,10 @@ use regraft_reader::ReadOptions;
 use super::conclusion::conclude;
 use super::evidence::Evidence;
 use super::load::Before;
-use super::stack::{FileCache, Space};
-use super::subject::Live;
+use super::stack::FileCache;
+use super::subject::Subject;
 use super::{Diagnosis, Survey, coupling};
-use crate::error::{Error, ErrorKind, Result, bail};
+use crate::error::{Error, ErrorKind, Result, bail, ensure};
 use crate::process::live::{Process, System};
 
 /// The interval is cut into so many slices, to see spikes.
@@ -48,13 +47,8 @@ pub struct Examiner {
 
 impl Default for Examiner {
     fn default() -> Self {
-        Self {
-            options: ReadOptions::default(),
-            binaries: Vec::new(),
-            interval: Duration::from_secs(1),
-            threads: Vec::new(),
-            wants_registers: true,
-        }
+        let (options, binaries, threads) = Default::default();
+        Self { options, binaries, interval: Duration::from_secs(1), threads, wants_registers: true }
     }
 }
 
@@ -111,18 +105,15 @@ impl Examiner {
     /// Why the first of some processes of one system is stuck or busy. The others are taken to be coupled with it.
     /// Sleeping threads are not stopped, unless their stacks need all their registers.
     pub fn diagnose(&self, processes: &[Process]) -> Result<Diagnosis> {
-        let (cache, mut earlier, mut histories) = (self.cache(), Capture::default(), BTreeMap::new());
+        let (cache, mut earlier, mut histories) = (self.cache(), Capture::default(), Vec::new());
         if !self.interval.is_zero() {
             let end = Instant::now() + self.interval;
             earlier = evidence(processes, capture(processes, Reach::Outline)?, &cache).prepare_files();
             histories = measure(processes[0].system(), &earlier, end)?;
         }
-        let mut evidence = evidence(processes, capture(processes, Reach::Group)?, &cache);
+        let mut evidence = evidence(processes, capture(processes, Reach::Group)?, &cache).with_stacks();
         let before = Before::of(&earlier, &evidence.capture);
-        let (busy, steady) = (before.busy(&evidence.capture), before.steady(&evidence.capture));
-        log::debug!("{} threads have stayed in one wait, and these are busy: {busy:?}", steady.len());
-        evidence.take_stacks(false, |_| true);
-        let sampled: Vec<Pid> = busy.keys().copied().take(MOST_SAMPLED).collect();
+        let sampled: Vec<Pid> = before.busy(&evidence.capture).iter().map(|it| it.0).take(MOST_SAMPLED).collect();
         for _ in (0..SAMPLES).take_while(|_| !sampled.is_empty()) {
             std::thread::sleep(self.interval / 5 / SAMPLES);
             evidence.take_samples(&sampled);
@@ -131,12 +122,12 @@ impl Examiner {
         Ok(Diagnosis {
             shared_spikes: coupling::shared_spikes(&histories),
             interval: Some(self.interval).filter(|interval| !interval.is_zero()),
-            ..conclude(&evidence, &chosen, &busy, steady)
+            ..conclude(&evidence, &chosen, &before)
         })
     }
 
     pub(super) fn cache(&self) -> FileCache {
-        FileCache::new(self.options.clone(), self.binaries.clone())
+        FileCache { options: self.options.clone(), binaries: self.binaries.clone(), ..FileCache::default() }
     }
 
     pub(super) fn survey_of(&self, mut evidence: Evidence<'_>) -> Result<Survey> {
@@ -147,7 +138,7 @@ impl Examiner {
             bail!(NotFound, "{tid} is not a thread of {}", pids.join(" or "));
         }
         let is_wanted = |tid: u32| self.threads.is_empty() || self.threads.contains(&tid);
-        evidence.take_stacks(self.wants_registers, |thread| is_wanted(thread.tid as u32));
+        evidence.take_stacks(self.wants_registers, &|thread| is_wanted(thread.tid as u32));
         let mut survey = evidence.survey(&evidence.graph(), &evidence.names());
         survey.threads.retain(|thread| is_wanted(thread.tid));
         Ok(survey)
@@ -155,14 +146,15 @@ impl Examiner {
 }
 
 /// Samples each process's use of the processor until `end`.
-fn measure(system: &System, group: &Capture, end: Instant) -> Result<BTreeMap<Pid, Vec<Usage>>> {
-    let pids: Vec<Pid> = group.processes.iter().map(|process| process.id.pid).collect();
-    let (began, mut histories) = (Instant::now(), BTreeMap::<_, Vec<_>>::new());
+fn measure(system: &System, group: &Capture, end: Instant) -> Result<Vec<(Pid, Vec<Usage>)>> {
+    let mut pids: Vec<Pid> = group.processes.iter().map(|process| process.id.pid).collect();
+    pids.sort_unstable();
+    let (began, mut histories) = (Instant::now(), Vec::from_iter(pids.iter().map(|&pid| (pid, Vec::new()))));
     let slice = end.saturating_duration_since(began) / SLICES;
     for index in (0..=SLICES).take_while(|_| !slice.is_zero()) {
         std::thread::sleep((slice * index).saturating_sub(began.elapsed()));
         let usages = system.ask("cannot measure the processor's use", MeasureUsage(pids.clone()))?;
-        pids.iter().zip(usages).for_each(|(&pid, usage)| histories.entry(pid).or_default().extend(usage));
+        histories.iter_mut().zip(usages).for_each(|((_, history), usage)| history.extend(usage));
     }
     Ok(histories)
 }
@@ -178,12 +170,10 @@ pub(super) fn capture(processes: &[Process], reach: Reach) -> Result<Capture> {
 /// `chosen` is not empty. Taking stacks may stop threads, so only the processes of their wait chain are opened.
 pub(super) fn evidence<'a>(chosen: &[Process], capture: Capture, cache: &'a FileCache) -> Evidence<'a> {
     let chain = capture.wait_chain(chosen.iter().map(|process| process.id().pid));
-    Evidence::new(capture, |facts| {
-        if !chain.contains(&facts.id.pid) {
-            bail!(NotFound, "its stacks, since it was not named with -p and nobody here waits for it");
-        }
+    Evidence::new(capture, cache, &|facts| {
+        let is_in_chain = chain.contains(&facts.id.pid);
+        ensure!(is_in_chain, NotFound, "its stacks, since it was not named with -p and nobody here waits for it");
         let known = chosen.iter().find(|process| process.id() == facts.id).cloned();
-        let process = known.map_or_else(|| chosen[0].system().open(facts.id.pid as u32), Ok)?;
-        Space::new(Box::new(Live::new(process)?), cache)
+        Subject::live(known.map_or_else(|| chosen[0].system().open(facts.id.pid as u32), Ok)?)
     })
 }

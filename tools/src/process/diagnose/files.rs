@@ -1,7 +1,5 @@
 //! Descriptors and their locks, in words.
 
-use std::fmt::Write;
-
 use regraft_injector::Pid;
 use regraft_injector::capture::{
     Capture, Descriptor, Device, FileLock, LISTENING, LockFamily, Object, ProcessFacts, Protocol, Socket,
@@ -9,21 +7,6 @@ use regraft_injector::capture::{
 
 use super::view::words::list;
 use super::{Connection, FileKind, OpenFile};
-
-const TCP_STATES: [&str; 12] = [
-    "unknown",
-    "established",
-    "connecting",
-    "accepting",
-    "closing",
-    "closing",
-    "closed",
-    "unconnected",
-    "closed by its peer",
-    "closing",
-    "listening",
-    "closing",
-];
 
 /// By number, as far as they are likely to wait.
 const RING_OPERATIONS: &str = "nop readv writev fsync read_fixed write_fixed poll_add poll_remove sync_file_range \
@@ -89,14 +72,9 @@ pub fn describe(capture: &Capture, process: &ProcessFacts, descriptor: &Descript
         Object::Epoll(watched) if watched.is_empty() => "an empty epoll set".to_owned(),
         Object::Epoll(watched) => format!("an epoll set of {}", list(watched.iter().map(|it| it.0))),
         Object::Ring { pending, files } => {
-            let mut text = "an io_uring".to_owned();
-            if !pending.is_empty() {
-                _ = write!(text, " with {} pending", list(operations(pending)));
-            }
-            if !files.is_empty() {
-                _ = write!(text, ", for {}", list(files));
-            }
-            text
+            let pending = (!pending.is_empty()).then(|| format!(" with {} pending", list(operations(pending))));
+            let files = (!files.is_empty()).then(|| format!(", for {}", list(files)));
+            format!("an io_uring{}{}", pending.unwrap_or_default(), files.unwrap_or_default())
         }
         Object::Pipe { .. } | Object::Socket(None) | Object::Other => name.clone(),
     };
@@ -104,7 +82,7 @@ pub fn describe(capture: &Capture, process: &ProcessFacts, descriptor: &Descript
     let peer =
         |&pid: &Pid| if pid == process.id.pid { "the same process".to_owned() } else { process_name(capture, pid) };
     if !peers.is_empty() {
-        _ = write!(text, ", whose other end is in {}", list(peers.iter().map(peer)));
+        text += &format!(", whose other end is in {}", list(peers.iter().map(peer)));
     }
     text
 }
@@ -124,7 +102,17 @@ fn connection(socket: &Socket) -> Connection {
             Protocol::Udp => "udp",
             Protocol::UnixStream | Protocol::UnixDatagram => "unix",
         },
-        state: TCP_STATES.get(usize::from(socket.state)).unwrap_or(&TCP_STATES[0]),
+        state: match socket.state {
+            1 => "established",
+            2 => "connecting",
+            3 => "accepting",
+            4 | 5 | 9 | 11 => "closing",
+            6 => "closed",
+            7 => "unconnected",
+            8 => "closed by its peer",
+            LISTENING => "listening",
+            _ => "unknown",
+        },
         local: socket.local.clone(),
         remote: socket.remote.clone(),
         unread: socket.unread,
@@ -134,11 +122,11 @@ fn connection(socket: &Socket) -> Connection {
 }
 
 fn socket_in_words(name: &str, connection: &Connection) -> String {
-    let mut text = format!("{} {}", connection.protocol, connection.local.as_deref().unwrap_or(name));
-    connection.remote.iter().for_each(|remote| _ = write!(text, " to {remote}"));
+    let Connection { protocol, state, local, remote, .. } = connection;
+    let remote = remote.as_ref().map(|remote| format!(" to {remote}")).unwrap_or_default();
     let queues = [(connection.unread, "unread"), (connection.unsent, "unsent")];
     let queues: String = queues.iter().filter(|it| it.0 != 0).map(|(size, word)| format!(", {size} {word}")).collect();
-    format!("{text} ({}{queues})", connection.state)
+    format!("{protocol} {}{remote} ({state}{queues})", local.as_deref().unwrap_or(name))
 }
 
 fn operations(numbers: &[u8]) -> Vec<String> {

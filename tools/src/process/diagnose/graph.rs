@@ -50,7 +50,7 @@ pub struct Graph<'a> {
 
 impl<'a> Node<'a> {
     pub fn futex(&self) -> Option<&'a Futex> {
-        if let Awaited::Futex(futex) = &self.thread.call.as_ref()?.awaited { Some(futex) } else { None }
+        if let Awaited::Futex(futex) = self.thread.awaited() { Some(futex) } else { None }
     }
 
     /// What tells apart the things that threads of one process wait for.
@@ -60,19 +60,32 @@ impl<'a> Node<'a> {
     }
 
     /// The wakers that it is held up by. Those who might notify an idle thread hold nobody up.
-    pub fn awaited(&self) -> impl Iterator<Item = Waker> {
-        let needs = if self.kind == Some(WaitKind::Condition) { &[][..] } else { &self.needs };
-        needs.iter().flat_map(|need| need.wakers.iter().copied())
+    pub fn awaited(&self) -> Vec<Waker> {
+        let needs = self.needs.iter().filter(|_| self.kind != Some(WaitKind::Condition));
+        Vec::from_iter(needs.map(|need| &need.wakers[..])).concat()
     }
 
     /// Whether a healthy thread would not stay in this wait for long.
     pub fn is_held_up(&self) -> bool {
         use WaitKind::*;
-        let wants_room = |call| self.process.awaited_descriptors(call).iter().any(|(_, interest)| interest.write);
+        let (thread, call) = (self.thread, self.thread.call.as_ref());
+        let opens_to_write = |call: &Call| match &*call.name {
+            "open" => call.arguments[1] & libc::O_ACCMODE as u64 != 0,
+            "openat" => call.arguments[2] & libc::O_ACCMODE as u64 != 0,
+            _ => false,
+        };
+        let wants_room = || match self.process.awaited_descriptors(thread)[..] {
+            [(_, interest)] => interest.write,
+            // Only the kernel knows which side of a `splice` is not ready.
+            _ => {
+                thread.kernel_stack.iter().any(|name| name == "pipe_wait_writable") || call.is_some_and(opens_to_write)
+            }
+        };
         match self.kind {
             Some(Mutex | ReadWriteLock | Lock | FileLock | Vfork) => true,
-            Some(Pipe | Socket) => self.thread.call.as_ref().is_some_and(wants_room),
-            _ => matches!(self.thread.state, 'D' | 'T' | 't'),
+            Some(Pipe | Socket) => wants_room(),
+            Some(Io | Other) if wants_room() => true,
+            _ => matches!(thread.state, 'D' | 'T' | 't'),
         }
     }
 }
@@ -82,9 +95,9 @@ impl<'a> Graph<'a> {
     pub fn new(capture: &'a Capture, locker: &dyn Fn(Pid) -> Option<Locker>) -> Self {
         let mut nodes = BTreeMap::new();
         for process in &capture.processes {
-            let own = living(process).map(|thread| (thread.inner_tid, thread.tid)).collect();
+            let own = process.living().map(|thread| (thread.inner_tid, thread.tid)).collect();
             let resolver = Resolver { capture, process, own };
-            for thread in living(process) {
+            for thread in process.living() {
                 let mut node =
                     Node { process, thread, kind: None, needs: Vec::new(), lost_owner: None, awaits_latch: false };
                 match &thread.call {
@@ -102,10 +115,9 @@ impl<'a> Graph<'a> {
     pub fn threads_of(&self, waker: Waker) -> Vec<&Node<'a>> {
         match waker {
             Waker::Thread(tid) => self.nodes.get(&tid).into_iter().collect(),
-            Waker::Process(pid) => {
-                let threads = self.capture.process(pid).into_iter().flat_map(living);
-                threads.filter_map(|thread| self.nodes.get(&thread.tid)).collect()
-            }
+            Waker::Process(pid) => self.capture.process(pid).map_or(Vec::new(), |process| {
+                process.living().filter_map(|thread| self.nodes.get(&thread.tid)).collect()
+            }),
         }
     }
 
@@ -119,7 +131,7 @@ impl<'a> Graph<'a> {
     /// The threads and processes that can never go on, sorted. It starts from all of them, and removes each that one
     /// which is not stuck could wake.
     pub fn stuck(&self) -> Vec<Waker> {
-        let processes = self.capture.processes.iter().filter(|process| living(process).next().is_some());
+        let processes = self.capture.processes.iter().filter(|process| process.living().next().is_some());
         let mut stuck: HashSet<Waker> = processes.map(|process| Waker::Process(process.id.pid)).collect();
         stuck.extend(self.nodes.keys().copied().map(Waker::Thread));
         loop {
@@ -144,7 +156,7 @@ impl<'a> Graph<'a> {
         let stuck = self.stuck();
         let awaited = |&from: &Waker| {
             let targets: Vec<Waker> = match from {
-                Waker::Thread(tid) => self.nodes[&tid].awaited().collect(),
+                Waker::Thread(tid) => self.nodes[&tid].awaited(),
                 Waker::Process(_) => self.threads_of(from).iter().map(|node| Waker::Thread(node.thread.tid)).collect(),
             };
             let mut seen = HashSet::new();
@@ -154,13 +166,9 @@ impl<'a> Graph<'a> {
         let cycles = final_cycles(&Vec::from_iter(stuck.iter().map(awaited)));
         let mut deadlocks: Vec<Vec<_>> =
             cycles.into_iter().map(|it| it.into_iter().filter_map(thread).collect()).collect();
-        deadlocks.sort_unstable();
+        deadlocks.sort_by_cached_key(|cycle| cycle.first().map_or(0, |&tid| tid as u64));
         deadlocks
     }
-}
-
-fn living(process: &ProcessFacts) -> impl Iterator<Item = &ThreadFacts> {
-    process.threads.iter().filter(|thread| !thread.has_ended())
 }
 
 struct Resolver<'a> {
@@ -170,11 +178,10 @@ struct Resolver<'a> {
     own: HashMap<Pid, Pid>,
 }
 
-fn any_of(pids: impl IntoIterator<Item = Pid>) -> Need {
-    let mut wakers: Vec<Waker> = pids.into_iter().map(Waker::Process).collect();
-    wakers.sort_unstable();
-    wakers.dedup();
-    Need { is_open: wakers.is_empty(), wakers }
+fn any_of(mut pids: Vec<Pid>) -> Need {
+    pids.sort_unstable();
+    pids.dedup();
+    Need { is_open: pids.is_empty(), wakers: pids.into_iter().map(Waker::Process).collect() }
 }
 
 impl Resolver<'_> {
@@ -182,13 +189,14 @@ impl Resolver<'_> {
         let process = self.process;
         let (kind, needs) = match &call.awaited {
             Awaited::Futex(futex) => self.futex(futex, locker, &mut node.lost_owner),
-            Awaited::Descriptors(_) => self.descriptors(call, &mut node.awaits_latch),
+            Awaited::Descriptors(_) => self.descriptors(node, call),
             Awaited::FileLock { descriptor, wanted } => {
-                let mut holders = BTreeMap::<_, Vec<Pid>>::new();
-                for (pid, held) in process.blocking_locks(*descriptor, wanted) {
-                    holders.entry((held.taker, held.lock.bytes.start)).or_default().push(pid);
-                }
-                (WaitKind::FileLock, holders.into_values().map(any_of).collect())
+                let mut holders = Vec::from_iter(process.blocking_locks(*descriptor, wanted));
+                holders.sort_by_cached_key(|(_, held)| held.lock.bytes.start);
+                holders.sort_by_cached_key(|(_, held)| held.taker as u64);
+                let locks =
+                    holders.chunk_by(|(_, a), (_, b)| (a.taker, a.lock.bytes.start) == (b.taker, b.lock.bytes.start));
+                (WaitKind::FileLock, locks.map(|holders| any_of(holders.iter().map(|it| it.0).collect())).collect())
             }
             Awaited::Child(_) => (WaitKind::Child, vec![any_of(process.awaited_children(node.thread))]),
             Awaited::Vfork => (WaitKind::Vfork, vec![any_of(process.awaited_children(node.thread))]),
@@ -197,7 +205,6 @@ impl Resolver<'_> {
             Awaited::Signal => (WaitKind::Signal, Vec::new()),
             Awaited::Time if call.is_timed => (WaitKind::Sleep, Vec::new()),
             Awaited::Time => (WaitKind::Signal, Vec::new()),
-
             Awaited::Other => (WaitKind::Other, Vec::new()),
         };
         (node.kind, node.needs) = (Some(kind), needs);
@@ -207,11 +214,11 @@ impl Resolver<'_> {
     fn futex(&self, futex: &Futex, locker: Option<Locker>, lost_owner: &mut Option<Pid>) -> (WaitKind, Vec<Need>) {
         let sharers = || self.process.sharers(futex.address).filter(|_| futex.is_shared);
         let find = |inner: Pid| {
-            let mut others = sharers().filter_map(|pid| self.capture.process(pid)).flat_map(living);
+            let mut others = sharers().filter_map(|pid| self.capture.process(pid)).flat_map(ProcessFacts::living);
             self.own.get(&inner).copied().or_else(|| Some(others.find(|thread| thread.inner_tid == inner)?.tid))
         };
         let thread = |tid| Need { wakers: vec![Waker::Thread(tid)], is_open: false };
-        let anyone = || any_of(sharers().chain([self.process.id.pid]));
+        let anyone = || any_of(sharers().chain([self.process.id.pid]).collect());
         let mut owned_by = |owner| match find(owner) {
             Some(tid) => thread(tid),
             None if sharers().any(|pid| self.capture.process(pid).is_none()) => Need { is_open: true, ..anyone() },
@@ -225,9 +232,7 @@ impl Resolver<'_> {
             Role::Mutex { owner } => (WaitKind::Mutex, owned_by(owner)),
             Role::WriteLocked { owner } => (WaitKind::ReadWriteLock, owned_by(owner)),
             Role::PerhapsMutex { owner } if let Some(tid) = find(owner) => (WaitKind::Mutex, thread(tid)),
-            Role::PerhapsJoin { thread: inner } if let Some(&tid) = self.own.get(&inner) => {
-                (WaitKind::Join, thread(tid))
-            }
+            Role::PerhapsJoin { thread: id } if let Some(&tid) = self.own.get(&id) => (WaitKind::Join, thread(tid)),
             Role::ReadLocked { .. } => (WaitKind::ReadWriteLock, anyone()),
             _ if locker.is_some() => (WaitKind::Lock, anyone()),
             // A handler may post a semaphore, and a process may come to map a shared one.
@@ -236,14 +241,13 @@ impl Resolver<'_> {
         (kind, vec![need])
     }
 
-    fn descriptors(&self, call: &Call, awaits_latch: &mut bool) -> (WaitKind, Vec<Need>) {
-        let awaited = self.process.awaited_descriptors(call);
-        let object = |number| self.process.descriptor(number).map(|descriptor| &descriptor.object);
-        let is_poll = call.name.contains("poll") || call.name.contains("select");
-        let kind = match awaited.iter().map(|&(number, _)| object(number)).collect::<Vec<_>>()[..] {
-            [Some(Object::Pipe { .. })] => WaitKind::Pipe,
-            [Some(Object::Socket(_))] => WaitKind::Socket,
-            _ if is_poll => WaitKind::Poll,
+    fn descriptors(&self, node: &mut Node<'_>, call: &Call) -> (WaitKind, Vec<Need>) {
+        let awaited = self.process.awaited_descriptors(node.thread);
+        let object = |it: &(i32, Interest)| self.process.object(it.0);
+        let kind = match Vec::from_iter(awaited.iter().map(object))[..] {
+            [Object::Pipe { .. }] => WaitKind::Pipe,
+            [Object::Socket(_)] => WaitKind::Socket,
+            _ if call.is_poll() => WaitKind::Poll,
             _ => WaitKind::Io,
         };
         if awaited.len() > MOST_AWAITED {
@@ -251,9 +255,7 @@ impl Resolver<'_> {
         }
         let ends = |&(number, interest): &(i32, Interest)| self.process.other_ends(number, interest);
         // Anyone may open a named pipe.
-        let is_open = |it: &(i32, Interest)| {
-            ends(it).next().is_none() || matches!(object(it.0), Some(Object::Pipe { is_named: true }))
-        };
+        let is_open = |it: &_| ends(it).next().is_none() || matches!(object(it), Object::Pipe { is_named: true });
         // A pipe that only its own process has is the usual way for a signal handler to wake a thread.
         let is_for_handler = |it: &(i32, Interest)| {
             self.process.handles_signals && ends(it).all(|pid| pid == self.process.id.pid) && it.1.read
@@ -263,13 +265,15 @@ impl Resolver<'_> {
         let is_latch = |it: &(i32, Interest)| {
             shares_memory && (name(it.0).ends_with("[signalfd]") || !is_open(it) && is_for_handler(it))
         };
-        let is_socket = |it: &(i32, Interest)| matches!(object(it.0), Some(Object::Socket(_)));
-        *awaits_latch = awaited.iter().any(is_latch) && !awaited.iter().any(is_socket);
+        let is_socket = |it: &(i32, Interest)| matches!(object(it), Object::Socket(_));
+        node.awaits_latch = awaited.iter().any(is_latch) && !awaited.iter().any(is_socket);
         // If something unseen could be what a poll is meant for, nobody is blamed for having sent nothing. Such a poll
         // often includes a pipe that only tells of a parent's death.
         let is_own = |number| ["[eventfd]", "[timerfd]"].iter().any(|kind| name(number).ends_with(kind));
         let has_unseen_source = awaited.iter().any(|it| is_latch(it) || ends(it).next().is_none() && !is_own(it.0));
-        let mut need = any_of(awaited.iter().filter(|it| !has_unseen_source || it.1.write).flat_map(ends));
+        let mut pids = Vec::new();
+        awaited.iter().filter(|it| !has_unseen_source || it.1.write).for_each(|it| pids.extend(ends(it)));
+        let mut need = any_of(pids);
         need.is_open |= awaited.iter().any(|it| is_open(it) || is_for_handler(it));
         (kind, vec![need])
     }

@@ -1,6 +1,6 @@
 //! What threads did between two captures.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use regraft_injector::Pid;
@@ -13,8 +13,8 @@ const SHORTEST_LIFE: Duration = Duration::from_secs(1);
 /// A thread that stays in one wait may still be woken by a few signals, or by a dump.
 const FEW_TURNS: u64 = 8;
 
-fn threads(capture: &Capture) -> impl Iterator<Item = &ThreadFacts> {
-    capture.processes.iter().flat_map(|process| &process.threads).filter(|thread| !thread.has_ended())
+fn threads(capture: &Capture) -> Vec<&ThreadFacts> {
+    Vec::from_iter(capture.processes.iter().map(|process| Vec::from_iter(process.living()))).concat()
 }
 
 /// An earlier look at some threads, each with the time since.
@@ -32,8 +32,8 @@ impl<'a> Before<'a> {
         this
     }
 
-    /// The threads that hardly slept, each with the share of a processor that it got.
-    pub fn busy(&self, later: &Capture) -> BTreeMap<Pid, f64> {
+    /// The threads that hardly slept, by id, each with the share of a processor that it got.
+    pub fn busy(&self, later: &Capture) -> Vec<(Pid, f64)> {
         let share = |thread: &ThreadFacts| {
             let (before, span) = match self.0.get(&thread.tid) {
                 Some(&(before, span)) => (before.schedule, span),
@@ -50,14 +50,16 @@ impl<'a> Before<'a> {
             let is_eager = running + queued >= BUSY_SHARE && running >= 0.1;
             (!span.is_zero() && (has_not_slept || is_eager)).then_some((thread.tid, running.min(1.0)))
         };
-        threads(later).filter_map(share).collect()
+        let mut busy = Vec::from_iter(threads(later).into_iter().filter_map(share));
+        busy.sort_by_cached_key(|&(tid, _)| tid as u64);
+        busy
     }
 
     /// The threads that are in the wait that they were in before, if they were seen before.
     pub fn steady(&self, later: &Capture) -> HashSet<Pid> {
         let is_steady =
             |thread: &&ThreadFacts| self.0.get(&thread.tid).is_none_or(|(before, _)| has_stayed(before, thread));
-        threads(later).filter(|thread| thread.is_still).filter(is_steady).map(|thread| thread.tid).collect()
+        threads(later).into_iter().filter(|thread| thread.is_still).filter(is_steady).map(|thread| thread.tid).collect()
     }
 }
 

@@ -19,7 +19,6 @@ mod conclusion;
 mod coupling;
 mod cycles;
 mod diagnosis;
-mod dumped;
 mod dumps;
 mod evidence;
 mod examiner;
@@ -30,16 +29,17 @@ mod purpose;
 mod stack;
 mod subject;
 mod survey;
-mod unclear;
 mod view;
 mod waits;
 mod watch;
 
 pub use diagnosis::{BusyThread, Chain, Comparison, Coupling, Diagnosis, Member, SampledStack, Strength, Verdict};
 pub use examiner::Examiner;
+#[doc(inline)]
+pub use regraft_injector::capture::KernelModule;
 pub use survey::{
-    CaptureStatus, ComponentIdentity, Connection, FileKind, Frame, HeldLock, KernelModule, OpenFile, ProcessState,
-    Survey, Thread, ThreadState, Wait, WaitKind,
+    CaptureStatus, ComponentIdentity, Connection, FileKind, Frame, HeldLock, OpenFile, ProcessState, Survey, Thread,
+    ThreadState, Wait, WaitKind,
 };
 pub(crate) use view::words::signal as signal_name;
 pub use watch::{Catch, Cause, Trigger, Watch};

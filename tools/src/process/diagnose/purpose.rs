@@ -13,25 +13,10 @@ const BARRIERS: [&str; 2] = ["pthread_barrier_wait", "7Barrier4wait"];
 const SEMAPHORES: [&str; 3] = ["sem_wait", "sem_timedwait", "sem_clockwait"];
 
 /// Runtimes that build their own locks from conditions and semaphores, by the starts of their files' names.
-const RUNTIME_FILES: [&str; 14] = [
-    "libjvm",
-    "libj9",
-    "python",
-    "libpython",
-    "libpypy",
-    "ruby",
-    "libruby",
-    "perl",
-    "libperl",
-    "libcoreclr",
-    "mono-",
-    "libmono",
-    "libHSrts",
-    "beam.smp",
-];
+const RUNTIME_FILES: &str =
+    "libjvm libj9 python libpython libpypy ruby libruby perl libperl libcoreclr mono- libmono libHSrts beam.smp";
 /// The same where they are linked into a program, by the starts of symbols.
-const RUNTIME_SYMBOLS: [&str; 7] =
-    ["PyThread_", "_PyMutex", "rb_", "caml_", "_ZN5tokio", "_ZN4absl", "_ZN11QBasicMutex"];
+const RUNTIME_SYMBOLS: &str = "PyThread_ _PyMutex rb_ caml_ _ZN5tokio _ZN4absl _ZN11QBasicMutex";
 
 /// How many frames may lie between the system call and the procedure that tells its purpose.
 const NEAR_FOR_LOCKS: usize = 3;
@@ -71,22 +56,17 @@ pub fn locker(walk: &Walk) -> Option<Locker> {
 pub fn purpose(walk: &Walk) -> Purpose {
     let near = &walk.frames[..walk.frames.len().min(2 * NEAR)];
     let symbols = Vec::from_iter(near.iter().filter_map(symbol));
-    let starts = |text: &str, starts: &[&str]| starts.iter().any(|start| text.starts_with(start));
+    let starts = |text: &str, starts: &str| starts.split(' ').any(|start| text.starts_with(start));
     let is_in_runtime = |frame: &RawFrame| match &frame.code {
-        Some((file, _)) => starts(file.path.rsplit('/').next().unwrap_or_default(), &RUNTIME_FILES),
+        Some((file, _)) => starts(file.path.rsplit('/').next().unwrap_or_default(), RUNTIME_FILES),
         // Code without a file was compiled by a runtime.
         None => !frame.is_guessed,
     };
     let has = |parts: &[&str]| symbols.iter().take(NEAR).any(|symbol| parts.iter().any(|part| symbol.contains(part)));
-    if near.iter().any(is_in_runtime) || symbols.iter().any(|symbol| starts(symbol, &RUNTIME_SYMBOLS)) {
-        Purpose::Runtime
-    } else if has(&BARRIERS) {
-        Purpose::Barrier
-    } else if has(&CONDITIONS) {
-        Purpose::Condition
-    } else if has(&SEMAPHORES) {
-        Purpose::Semaphore
-    } else {
-        Purpose::Unknown
+    if near.iter().any(is_in_runtime) || symbols.iter().any(|symbol| starts(symbol, RUNTIME_SYMBOLS)) {
+        return Purpose::Runtime;
     }
+    let known =
+        [(&BARRIERS[..], Purpose::Barrier), (&CONDITIONS, Purpose::Condition), (&SEMAPHORES, Purpose::Semaphore)];
+    known.into_iter().find(|(parts, _)| has(parts)).map_or(Purpose::Unknown, |(_, purpose)| purpose)
 }

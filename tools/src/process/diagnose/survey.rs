@@ -1,12 +1,12 @@
 //! What threads are doing, as data. The JSON of `regraft threads` is made from these types.
 
+use std::fmt::LowerHex;
 use std::time::Duration;
 
 use regraft_injector::ProcessAddress;
+use regraft_injector::capture::KernelModule;
 use regraft_ir::Address;
-use serde::Serialize;
-
-use super::view::json::{hexadecimal, hexadecimals, optional_hexadecimal, optional_seconds, registers, seconds};
+use serde::{Serialize, Serializer};
 
 /// The threads of some processes at one moment. It displays as the text of `regraft threads`; the alternate form,
 /// `{:#}`, lists every thread with its registers.
@@ -320,16 +320,6 @@ pub struct ComponentIdentity {
     pub build_id: Option<String>,
 }
 
-/// A module of the kernel.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct KernelModule {
-    /// Its name.
-    pub name: String,
-    /// Its size in bytes.
-    pub size: u64,
-}
-
 impl Survey {
     /// The thread with this id.
     pub fn thread(&self, tid: u32) -> Option<&Thread> {
@@ -343,20 +333,48 @@ impl Survey {
 
     /// The threads in groups that have one process, one stack and one kind of wait, in the order of their first ones.
     pub fn groups(&self) -> Vec<Vec<&Thread>> {
-        grouped(&self.threads)
+        grouped(&Vec::from_iter(&self.threads))
+    }
+
+    /// The threads of one process, or of the first.
+    pub(super) fn threads_of(&self, pid: Option<u32>) -> Vec<&Thread> {
+        let pid = pid.or(self.processes.first().map(|first| first.pid));
+        self.threads.iter().filter(|thread| Some(thread.pid) == pid).collect()
     }
 }
 
-pub(super) fn grouped<'a>(threads: impl IntoIterator<Item = &'a Thread>) -> Vec<Vec<&'a Thread>> {
-    let (mut groups, mut places) = (Vec::<Vec<&Thread>>::new(), std::collections::HashMap::new());
-    for thread in threads {
+pub(super) fn grouped<'a>(threads: &[&'a Thread]) -> Vec<Vec<&'a Thread>> {
+    let (mut groups, mut places) = (Vec::new(), std::collections::HashMap::new());
+    for &thread in threads {
         let addresses: Vec<_> = thread.stack.iter().map(|frame| frame.address).collect();
-        let place =
-            *places.entry((thread.pid, addresses, &thread.syscall, &thread.kernel_stack)).or_insert(groups.len());
-        if place == groups.len() {
-            groups.push(Vec::new());
-        }
+        let key = (thread.pid, addresses, &thread.syscall, &thread.kernel_stack);
+        let place = *places.entry(key).or_insert(groups.len());
+        groups.resize(places.len(), Vec::new());
         groups[place].push(thread);
     }
     groups
+}
+
+fn hexadecimal<S: Serializer>(address: &impl LowerHex, serializer: S) -> Result<S::Ok, S::Error> {
+    format!("{address:#x}").serialize(serializer)
+}
+
+fn optional_hexadecimal<S: Serializer>(address: &Option<impl LowerHex>, serializer: S) -> Result<S::Ok, S::Error> {
+    address.as_ref().map(|it| format!("{it:#x}")).serialize(serializer)
+}
+
+fn hexadecimals<S: Serializer>(numbers: &[u64], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(numbers.iter().map(|it| format!("{it:#x}")))
+}
+
+fn registers<S: Serializer>(registers: &[(String, u64)], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(registers.iter().map(|(name, value)| (name, format!("{value:#x}"))))
+}
+
+pub(super) fn seconds<S: Serializer>(time: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
+    time.as_secs_f64().serialize(serializer)
+}
+
+pub(super) fn optional_seconds<S: Serializer>(time: &Option<Duration>, serializer: S) -> Result<S::Ok, S::Error> {
+    time.map(|time| time.as_secs_f64()).serialize(serializer)
 }

@@ -1,6 +1,6 @@
 //! Waits, in words.
 
-use regraft_injector::capture::{Awaited, Call, Futex, Interest, Role};
+use regraft_injector::capture::{Awaited, Call, Futex, Role};
 use regraft_injector::{Pid, ProcessAddress};
 
 use super::files::{self, process_name};
@@ -15,16 +15,15 @@ pub type Symbols<'a> = &'a dyn Fn(Pid, ProcessAddress) -> Option<String>;
 pub fn describe(graph: &Graph<'_>, node: &Node<'_>, symbols: Symbols<'_>) -> Option<Wait> {
     let (kind, call) = (node.kind?, node.thread.call.as_ref());
     let futex = node.futex();
-    let symbol = futex.and_then(|futex| symbols(node.process.id.pid, futex.address));
     let mut wait = Wait {
         kind,
         description: "waits in the kernel outside any system call, as for a page".to_owned(),
         is_timed: call.is_some_and(|call| call.is_timed),
         address: futex.map(|futex| futex.address),
-        symbol,
+        symbol: futex.and_then(|futex| symbols(node.process.id.pid, futex.address)),
         threads: Vec::new(),
         processes: Vec::new(),
-        descriptors: call.iter().flat_map(|call| node.process.awaited_descriptors(call)).map(|it| it.0).collect(),
+        descriptors: node.process.awaited_descriptors(node.thread).iter().map(|it| it.0).collect(),
     };
     for waker in node.awaited() {
         match waker {
@@ -101,20 +100,17 @@ fn futex_in_words(graph: &Graph<'_>, node: &Node<'_>, futex: &Futex, wait: &Wait
 }
 
 fn descriptors_in_words(graph: &Graph<'_>, node: &Node<'_>, call: &Call) -> String {
-    let one = |&(number, _): &(i32, Interest)| match node.process.descriptor(number) {
-        Some(descriptor) => {
-            format!("descriptor {number}, {}", files::describe(graph.capture, node.process, descriptor))
-        }
-        None => format!("descriptor {number}"),
-    };
-    let awaited = node.process.awaited_descriptors(call);
-    let [only @ (_, interest)] = &awaited[..] else {
+    let awaited = node.process.awaited_descriptors(node.thread);
+    let [(number, interest)] = awaited[..] else {
         return format!("waits for any of the descriptors {}", list(awaited.iter().map(|it| it.0)));
     };
+    let file =
+        node.process.descriptor(number).map(|it| format!(", {}", files::describe(graph.capture, node.process, it)));
     let is_transfer = ["read", "write", "recv", "send", "poll", "select"].iter().any(|word| call.name.contains(word));
-    match (is_transfer, interest.write) {
-        (false, _) => format!("waits in {} on {}", call.name, one(only)),
-        (true, true) => format!("waits to write {}", one(only)),
-        (true, false) => format!("waits to read {}", one(only)),
-    }
+    let purpose = match (is_transfer, interest.write) {
+        (false, _) => &format!("in {} on", call.name),
+        (true, true) => "to write",
+        (true, false) => "to read",
+    };
+    format!("waits {purpose} descriptor {number}{}", file.unwrap_or_default())
 }

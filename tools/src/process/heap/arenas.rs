@@ -9,7 +9,6 @@ use std::ops::Range;
 use regraft_injector::ProcessAddress;
 
 use super::{read_words, words};
-
 use crate::error::Result;
 use crate::process::reflect::Snapshot;
 
@@ -27,6 +26,7 @@ const FAST_BINS: u64 = 10;
 const HEAD_SIZES: [u64; 3] = [96, 88, 8];
 const NOT_CONTIGUOUS: u64 = 2 << 32;
 
+#[derive(Clone)]
 pub struct Arena {
     /// Where its own structure is.
     pub addresses: Range<u64>,
@@ -41,34 +41,33 @@ pub struct Arena {
     next: u64,
 }
 
-/// The initialised variables of all components: their private, writable mappings of files.
-pub fn variables(snapshot: &Snapshot) -> Vec<Range<ProcessAddress>> {
-    let regions = snapshot.state().regions.iter();
-    let variables = regions.filter(|it| it.mapping.protection.write && !it.mapping.is_shared && it.mapping.inode != 0);
-    variables.flat_map(|region| region.saved.iter().cloned()).collect()
+/// Gives `take` each word of the components' initialised variables, after its address. Those are in their private,
+/// writable mappings of files.
+pub fn each_variable(snapshot: &Snapshot, mut take: impl FnMut(u64, u64)) -> Result<()> {
+    let parts =
+        snapshot.state().saved(&|it| it.mapping.protection.write && !it.mapping.is_shared && it.mapping.inode != 0);
+    snapshot.each_piece(&parts, &mut |address, bytes| {
+        words(address, bytes).for_each(|(place, word)| take(place, word));
+        Ok(())
+    })
 }
 
 /// The main arena is among a component's variables, and the others follow it in a ring.
 pub fn find(snapshot: &Snapshot) -> Result<Vec<Arena>> {
     let (mut tops, mut empty_bin) = (Vec::new(), None);
-    snapshot.each_piece(&variables(snapshot), &mut |address, bytes| {
-        for (place, word) in words(address, bytes) {
-            match empty_bin {
-                _ if word == place.wrapping_sub(16) => empty_bin = Some(word),
-                // The last bin is never used, and the map of bins follows it.
-                Some(last) if word != last => {
-                    tops.extend((place == last.wrapping_add(32)).then(|| last.wrapping_sub(16 * (BINS as u64 - 1))));
-                    empty_bin = None;
-                }
-                _ => {}
-            }
+    each_variable(snapshot, |place, word| match empty_bin {
+        _ if word == place.wrapping_sub(16) => empty_bin = Some(word),
+        // The last bin is never used, and the map of bins follows it.
+        Some(last) if word != last => {
+            tops.extend((place == last.wrapping_add(32)).then(|| last.wrapping_sub(16 * (BINS as u64 - 1))));
+            empty_bin = None;
         }
-        Ok(())
+        _ => {}
     })?;
     let tries = &mut (0..MOST_ARENAS);
     let ring_at =
         |top: u64| HEAD_SIZES.into_iter().find_map(|head| ring(snapshot, top.wrapping_sub(head), head, tries));
-    Ok(tops.into_iter().filter_map(ring_at).flatten().collect())
+    Ok(Vec::from_iter(tops.into_iter().filter_map(ring_at)).concat())
 }
 
 fn ring(snapshot: &Snapshot, main: u64, head: u64, tries: &mut Range<usize>) -> Option<Vec<Arena>> {

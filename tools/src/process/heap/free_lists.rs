@@ -8,7 +8,6 @@ use super::arenas::Arena;
 use super::blocks::Block;
 use super::walk::{HEADER, Heap, SMALLEST_CHUNK};
 use super::{Damage, read_words, words};
-
 use crate::error::Result;
 use crate::process::reflect::Snapshot;
 
@@ -35,7 +34,7 @@ pub fn mark_free(snapshot: &Snapshot, arenas: &[Arena], heap: &mut Heap) -> Resu
     let unwalked = &mut HashSet::new();
     for arena in arenas {
         for &chunk in arena.fast_bins.iter().filter(|&&chunk| chunk != 0) {
-            follow(snapshot, heap, arena.addresses.start, chunk, HEADER, unwalked);
+            follow(snapshot, heap, (arena.addresses.start, chunk), HEADER, unwalked);
         }
     }
     let is_candidate = |size| LAYOUTS.iter().any(|layout| layout.block_size == size);
@@ -43,11 +42,11 @@ pub fn mark_free(snapshot: &Snapshot, arenas: &[Arena], heap: &mut Heap) -> Resu
     let parts: Vec<_> = candidates.map(|it| ProcessAddress(it.address)..ProcessAddress(it.address + it.size)).collect();
     let mut lists = Vec::new();
     snapshot.each_piece(&parts, &mut |address, bytes| {
-        lists.extend(cached_lists(heap, address, bytes).into_iter().flatten().map(|first| (address.0, first)));
+        lists.extend(cached_lists(heap, address, bytes).unwrap_or_default());
         Ok(())
     })?;
     heap.has_cache = !lists.is_empty();
-    lists.into_iter().for_each(|(cache, first)| follow(snapshot, heap, cache, first, 0, unwalked));
+    lists.into_iter().for_each(|start| follow(snapshot, heap, start, 0, unwalked));
     Ok(())
 }
 
@@ -69,8 +68,9 @@ pub fn has_unknown_cache(snapshot: &Snapshot, heap: &Heap, is_lost: impl Fn(usiz
     keys.filter(|key| (16..=48).contains(&key.count_ones()) && key >> 48 != 0).any(|key| !seen.insert(key))
 }
 
-/// The first block of each list, if this block is a cache: each of its pointers must lead to the size for its place.
-fn cached_lists(heap: &Heap, address: ProcessAddress, bytes: &[u8]) -> Option<Vec<u64>> {
+/// Its address with the first block of each list, if this block is a cache. Each of its pointers must lead to the size
+/// for its place.
+fn cached_lists(heap: &Heap, address: ProcessAddress, bytes: &[u8]) -> Option<Vec<(u64, u64)>> {
     let layout = LAYOUTS.iter().find(|layout| layout.block_size == bytes.len() as u64)?;
     let (numbers, entries) = bytes.split_at(layout.bins * layout.number_size);
     let (mut firsts, mut disagreements) = (Vec::new(), 0);
@@ -86,22 +86,17 @@ fn cached_lists(heap: &Heap, address: ProcessAddress, bytes: &[u8]) -> Option<Ve
             Some(size) if bin >= EXACT_BINS && size + 8 >= SMALLEST_CHUNK + HEADER * EXACT_BINS as u64 => {}
             _ => return None,
         }
-        firsts.extend((first != 0).then_some(first));
+        firsts.extend((first != 0).then_some((address.0, first)));
     }
     // A thread may have been stopped between changing a list and its number.
     (disagreements <= 1 && disagreements < firsts.len()).then_some(firsts)
 }
 
 /// Marks a list whose links point `lead` bytes before each block. Since 2.32 a link is mixed with its own address.
-/// Where there are no blocks to mark, `unwalked` notes what has been seen.
-fn follow(
-    snapshot: &Snapshot,
-    heap: &mut Heap,
-    mut holder: u64,
-    mut link: u64,
-    lead: u64,
-    unwalked: &mut HashSet<u64>,
-) {
+/// `start` is what holds the list, and its first link. Where there are no blocks to mark, `unwalked` notes what
+/// has been seen.
+fn follow(snapshot: &Snapshot, heap: &mut Heap, start: (u64, u64), lead: u64, unwalked: &mut HashSet<u64>) {
+    let (mut holder, mut link) = start;
     while link != 0 {
         let address = link.wrapping_add(lead);
         let word = match heap.blocks.starting_at(address) {
@@ -112,12 +107,10 @@ fn follow(
                 heap.blocks.list[index].is_free = true;
                 heap.blocks.list[index].first_word
             }
-            None if heap.unwalked.contains(address) => {
-                match unwalked.insert(address).then(|| snapshot.word(ProcessAddress(address))).flatten() {
-                    Some(word) => word,
-                    None => return,
-                }
-            }
+            None if heap.unwalked.contains(address) => match snapshot.word(ProcessAddress(address)) {
+                Some(word) if unwalked.insert(address) => word,
+                _ => return,
+            },
             // An arena that was not walked at all has been reported.
             None if heap.blocks.holding(holder).is_none() && !heap.walked.contains(address) => return,
             None => return heap.damage.push(Damage::new(holder, "it is free, and has been written to since")),

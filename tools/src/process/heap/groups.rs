@@ -12,7 +12,6 @@ use rustc_hash::FxHashMap;
 use super::blocks::Blocks;
 use super::marking::Fate;
 use super::{Leak, read_words};
-
 use crate::process::reflect::Snapshot;
 use crate::text::names::demangle;
 
@@ -58,27 +57,16 @@ impl fmt::Display for Contents {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Kind {
-    Object { table: u64 },
-    Text,
-    Data,
-}
-
 pub fn group(snapshot: &Snapshot, blocks: &Blocks, fates: &[Fate]) -> (Vec<BlockGroup>, Vec<Leak>) {
     let mut classes = Classes { snapshot, known: FxHashMap::default(), files: FxHashMap::default() };
     let mut places = FxHashMap::default();
     let (mut groups, mut leaks): (Vec<BlockGroup>, Vec<Leak>) = Default::default();
     for (block, &fate) in blocks.list.iter().zip(fates).filter(|(block, _)| !block.is_free) {
         let (address, word) = (ProcessAddress(block.address), block.first_word);
-        let class = classes.of(word);
-        let kind = match class {
-            Some(_) => Kind::Object { table: word },
-            None if starts_text(word) => Kind::Text,
-            None => Kind::Data,
-        };
-        let place = *places.entry((block.size, kind)).or_insert_with(|| {
-            let other = if kind == Kind::Text { Contents::Text(String::new()) } else { Contents::Data };
+        let (class, is_text) = (classes.of(word), starts_text(word));
+        // Objects are told apart by their vtables.
+        let place = *places.entry((block.size, class.map(|_| word), is_text)).or_insert_with(|| {
+            let other = if is_text { Contents::Text(String::new()) } else { Contents::Data };
             let contents = class.map_or(other, |class| Contents::Object(class.to_owned()));
             groups.push(BlockGroup { size: block.size, contents, count: 0, lost: 0, example: address });
             groups.len() as u32 - 1
@@ -97,7 +85,8 @@ pub fn group(snapshot: &Snapshot, blocks: &Blocks, fates: &[Fate]) -> (Vec<Block
 
 fn sorted(groups: Vec<BlockGroup>, leaks: &mut [Leak]) -> Vec<BlockGroup> {
     let mut numbered: Vec<_> = groups.into_iter().enumerate().collect();
-    numbered.sort_by_cached_key(|(_, it)| std::cmp::Reverse((it.lost * it.size, it.count * it.size)));
+    numbered.sort_by_cached_key(|(_, it)| u64::MAX - it.count * it.size);
+    numbered.sort_by_cached_key(|(_, it)| u64::MAX - it.lost * it.size);
     let mut new_places = vec![0; numbered.len()];
     (0..).zip(&numbered).for_each(|(new, (old, _))| new_places[*old] = new);
     leaks.iter_mut().for_each(|leak| leak.group = new_places[leak.group as usize]);
@@ -116,19 +105,16 @@ fn starts_text(word: u64) -> bool {
 }
 
 fn add_previews(snapshot: &Snapshot, groups: &mut [BlockGroup]) {
-    let is_wanted = |group: &&BlockGroup| matches!(group.contents, Contents::Text(_));
-    let parts: Vec<_> =
-        groups.iter().filter(is_wanted).map(|it| it.example..it.example + it.size.min(PREVIEW_SIZE)).collect();
-    let mut starts = FxHashMap::default();
+    let mut texts = Vec::from_iter(groups.iter_mut().filter(|group| matches!(group.contents, Contents::Text(_))));
+    let parts = Vec::from_iter(texts.iter().map(|it| it.example..it.example + it.size.min(PREVIEW_SIZE)));
+    let mut texts = texts.iter_mut().peekable();
     _ = snapshot.each_piece(&parts, &mut |address, bytes| {
-        starts.insert(address, bytes.iter().copied().take_while(|&byte| is_text(byte)).map(char::from).collect());
+        if let Some(group) = texts.next_if(|group| group.example == address) {
+            group.contents =
+                Contents::Text(bytes.iter().copied().take_while(|&it| is_text(it)).map(char::from).collect());
+        }
         Ok(())
     });
-    for group in groups {
-        if let Contents::Text(start) = &mut group.contents {
-            *start = starts.remove(&group.example).unwrap_or_default();
-        }
-    }
 }
 
 /// The names of classes, by the addresses of their vtables.

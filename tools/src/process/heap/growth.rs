@@ -1,7 +1,10 @@
-//! What has changed between two reports on one process.
+//! What a process uses beside its heap, and what has grown between two reports on it.
 
 use std::collections::{BTreeMap, HashMap};
 
+use regraft_injector::reflect::{Backing, State};
+
+use super::walk::{Heap, Ranges, is_anonymous_region};
 use super::{BlockGroup, Contents, HeapReport};
 use crate::process::reflect::Snapshot;
 
@@ -41,11 +44,8 @@ impl HeapReport {
         groups.sort_by_cached_key(|group| u64::MAX - group.count.max(group.lost) * group.size);
 
         // The kernel's core files list no descriptors, which must not make all of them look new.
-        let descriptors = if earlier.descriptors.is_empty() {
-            Vec::new()
-        } else {
-            increases(&self.descriptors, &earlier.descriptors)
-        };
+        let mut descriptors = increases(&self.descriptors, &earlier.descriptors);
+        descriptors.retain(|_| !earlier.descriptors.is_empty());
         let memory = increases(&self.outside, &earlier.outside);
         Growth { groups, descriptors, memory, other_bytes: self.other_bytes.saturating_sub(earlier.other_bytes) }
     }
@@ -61,17 +61,40 @@ fn increases(now: &BTreeMap<String, u64>, before: &BTreeMap<String, u64>) -> Vec
 }
 
 pub fn descriptors(snapshot: &Snapshot) -> BTreeMap<String, u64> {
-    let kind = |target: &[u8]| {
-        let target = String::from_utf8_lossy(target);
-        match target.split_once(':') {
-            Some((kind @ ("pipe" | "socket"), _)) => kind.to_owned(),
-            Some(("anon_inode", kind)) => kind.trim_matches(['[', ']']).to_owned(),
-            _ => target.into_owned(),
-        }
-    };
     let mut counts = BTreeMap::new();
     for descriptor in &snapshot.state().descriptors {
-        *counts.entry(kind(&descriptor.target)).or_default() += 1;
+        let target = String::from_utf8_lossy(&descriptor.target);
+        let kind = match target.split_once(':') {
+            Some((kind @ ("pipe" | "socket"), _)) => kind,
+            Some(("anon_inode", kind)) => kind.trim_matches(['[', ']']),
+            _ => &target,
+        };
+        *counts.entry(kind.to_owned()).or_default() += 1;
     }
     counts
+}
+
+pub const ANONYMOUS: &str = "anonymous memory";
+const STACKS: &str = "stacks";
+
+/// The memory that is in use outside the heap, in bytes. It is named by what it is: anonymous memory, stacks, or a
+/// mapping that the process can write to.
+pub fn outside_heap(state: &State, heap: &Heap, stacks: &Ranges) -> BTreeMap<String, u64> {
+    let heap = Ranges::new([&heap.walked.0[..], &heap.unwalked.0, &heap.mapped.0].concat());
+    let mut sizes = BTreeMap::new();
+    for region in state.regions.iter().filter(|it| matches!(it.backing, Backing::Zeros | Backing::ChangedFile)) {
+        let name = match &region.mapping.name[..] {
+            b"[stack]" => STACKS.into(),
+            _ if is_anonymous_region(region) => ANONYMOUS.into(),
+            name => String::from_utf8_lossy(name),
+        };
+        for part in &region.saved {
+            let addresses = part.start.0..part.end.0;
+            let outside = (part.end - part.start) - heap.overlap(addresses.clone());
+            let in_stacks = stacks.overlap(addresses).min(outside);
+            *sizes.entry(STACKS.to_owned()).or_default() += in_stacks;
+            *sizes.entry(name.to_string()).or_default() += outside - in_stacks;
+        }
+    }
+    sizes
 }

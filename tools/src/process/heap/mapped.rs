@@ -9,34 +9,24 @@ use regraft_injector::ProcessAddress;
 use regraft_injector::capture::pthread;
 
 use super::blocks::Block;
-use super::walk::{FLAGS, HEADER, MAPPED, Ranges, is_anonymous_region};
+use super::walk::{FLAGS, HEADER, Heap, MAPPED, Ranges, is_anonymous_region};
 use super::{arenas, read_words, words};
-
 use crate::error::Result;
 use crate::process::reflect::Snapshot;
 
 /// Since glibc 2.43, this bit of a mapped chunk's first word stands for huge pages.
 const HUGE: u64 = 1;
 
-#[derive(Default)]
-pub struct Mapped {
-    pub blocks: Vec<Block>,
-    /// The mapping of each block, in order.
-    pub mappings: Vec<Range<u64>>,
-    /// What looks like a thread's record. It is noted here since the same pages hold the stacks.
-    pub landmarks: Vec<u64>,
-}
-
-/// `heaps` are the arenas' own memory.
-pub fn find(snapshot: &Snapshot, heaps: &Ranges, anonymous: &Ranges) -> Result<Mapped> {
-    let (state, mut found) = (snapshot.state(), Mapped::default());
-    let regions = state.regions.iter().filter(|it| is_anonymous_region(it));
-    let regions = regions.filter(|it| it.mapping.protection.write && it.mapping.name != b"[stack]");
+/// Gives the blocks, and adds their mappings to `heap`. It adds what looks like threads' records too, since the same
+/// pages hold the stacks. `heaps` are the arenas' own memory.
+pub fn find(snapshot: &Snapshot, heaps: &Ranges, heap: &mut Heap) -> Result<Vec<Block>> {
+    let (state, anonymous) = (snapshot.state(), &heap.anonymous);
+    let mut parts =
+        state.saved(&|it| is_anonymous_region(it) && it.mapping.protection.write && it.mapping.name != b"[stack]");
     let is_one_heap = |part: &Range<ProcessAddress>| {
         heaps.around(part.end.0 - 1).is_some_and(|heap| heap.start <= part.start.0.saturating_add(4095))
     };
-    let saved = regions.flat_map(|region| region.saved.iter().cloned());
-    let parts: Vec<_> = saved.filter(|part| !part.is_empty() && !is_one_heap(part)).collect();
+    parts.retain(|part| !part.is_empty() && !is_one_heap(part));
     let (mut headers, mut resume_at) = (Vec::new(), 0);
     snapshot.each_piece(&parts, &mut |start, bytes| {
         for (index, page) in bytes.chunks(state.page_size as usize).enumerate() {
@@ -45,30 +35,28 @@ pub fn find(snapshot: &Snapshot, heaps: &Ranges, anonymous: &Ranges) -> Result<M
             if address < resume_at || heaps.contains(address) {
                 continue;
             }
+            // Once an aligned block has been resized, only its own header is right.
             let chunk = Chunk::read(address, address, head.map(u64::from_le_bytes), state.page_size);
-            if let Some(chunk) = chunk {
-                let inner = aligned_within(address, page, state.page_size);
-                // Once an aligned block has been resized, only its own header is right.
-                if anonymous.covers(address..inner.as_ref().unwrap_or(&chunk).end) {
-                    resume_at = inner.as_ref().unwrap_or(&chunk).end;
-                    headers.push((address, inner.unwrap_or(chunk)));
-                    continue;
-                }
+            let chunk = chunk.map(|outer| aligned_within(address, page, state.page_size).unwrap_or(outer));
+            if let Some(chunk) = chunk.filter(|chunk| anonymous.covers(address..chunk.end)) {
+                resume_at = chunk.end;
+                headers.push((address, chunk));
+                continue;
             }
             let landmarks = words(ProcessAddress(address), page).filter(|&(at, word)| pthread::is_landmark(at, word));
-            found.landmarks.extend(landmarks.map(|(place, _)| place));
+            heap.landmarks.extend(landmarks.map(|(place, _)| place));
         }
         Ok(())
     })?;
-    for (start, chunk) in headers {
+    let block = |(start, chunk): (u64, Chunk)| {
         // A block that is aligned to more than a page leaves the first one empty.
         let may_be_further = chunk.block.address == start + HEADER && chunk.block.first_word == 0;
         let further = may_be_further.then(|| aligned_further(snapshot, start..chunk.end, anonymous)).flatten();
         let Chunk { block, end } = further.unwrap_or(chunk);
-        found.blocks.push(block);
-        found.mappings.push(start..end);
-    }
-    Ok(found)
+        heap.mapped.0.push(start..end);
+        block
+    };
+    Ok(headers.into_iter().map(block).collect())
 }
 
 struct Chunk {
@@ -119,18 +107,15 @@ fn aligned_further(snapshot: &Snapshot, mapping: Range<u64>, anonymous: &Ranges)
     anonymous.covers(mapping.start..chunk.end).then_some(chunk)
 }
 
-/// The bytes that glibc has counted in such mappings, for each place that may be its count. The count and its highest
-/// value come just before the address at which the main arena began.
-pub fn counted_bytes(snapshot: &Snapshot, heap_start: u64) -> Result<Vec<u64>> {
+/// The bytes that glibc has counted in such mappings, or the least of the words that may be its count. The count and
+/// its highest value come just before the address at which the main arena began.
+pub fn counted_bytes(snapshot: &Snapshot, heap_start: u64) -> Result<u64> {
     let (mut counts, mut before) = (Vec::new(), [1u64; 4]);
-    snapshot.each_piece(&arenas::variables(snapshot), &mut |address, bytes| {
-        for (_, word) in words(address, bytes) {
-            let [limits, _, now, highest] = before;
-            let are_sizes = (now | highest).is_multiple_of(4096) && now <= highest && highest < 1 << 48;
-            counts.extend((word == heap_start && are_sizes && limits != 0).then_some(now));
-            before = [before[1], now, highest, word];
-        }
-        Ok(())
+    arenas::each_variable(snapshot, |_, word| {
+        let [limits, _, now, highest] = before;
+        let are_sizes = (now | highest).is_multiple_of(4096) && now <= highest && highest < 1 << 48;
+        counts.extend((word == heap_start && are_sizes && limits != 0).then_some(now));
+        before = [before[1], now, highest, word];
     })?;
-    Ok(counts)
+    Ok(counts.into_iter().min().unwrap_or(0))
 }

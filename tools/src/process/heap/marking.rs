@@ -1,4 +1,4 @@
-//! Following pointers from the roots: registers, stacks, variables, and all other memory that is not the heap.
+//! Following pointers from the roots: registers, what the kernel keeps, and all memory that is not the heap.
 
 use regraft_injector::ProcessAddress;
 use regraft_injector::reflect::Backing;
@@ -7,7 +7,6 @@ use regraft_ir::Architecture;
 use super::arenas::Arena;
 use super::walk::{HEADER, Heap, Ranges};
 use super::words;
-
 use crate::error::{Result, bail};
 use crate::process::reflect::Snapshot;
 
@@ -45,8 +44,8 @@ pub fn mark(snapshot: &Snapshot, arenas: &[Arena], heap: &Heap, dead_stacks: &Ra
         let start = region.mapping.start;
         bail!(Read, "{snapshot} lacks the memory at {start}, which may point to any block; dump with --all");
     }
-    let main = arenas.iter().filter(|arena| arena.is_main).map(|arena| &arena.addresses);
-    let dead: Ranges = main.chain(&heap.walked.0).chain(&heap.mapped.0).chain(&dead_stacks.0).cloned().collect();
+    let main = arenas.iter().filter(|arena| arena.is_main).map(|arena| arena.addresses.clone());
+    let dead = Ranges::new([&Vec::from_iter(main)[..], &heap.walked.0, &heap.mapped.0, &dead_stacks.0].concat());
     let has_stack_in_heap = dead_stacks.0.iter().any(|stack| blocks.holding(stack.start).is_some());
 
     let (mut fates, mut graph, mut pending) = (vec![Fate::Lost; blocks.list.len()], Graph::default(), Vec::new());
@@ -55,23 +54,23 @@ pub fn mark(snapshot: &Snapshot, arenas: &[Arena], heap: &Heap, dead_stacks: &Ra
             pending.push(block as u32);
         }
     };
-    let registers = state.threads.iter().flat_map(|thread| &thread.register_sets);
-    for (_, value) in registers.flat_map(|(_, bytes)| words(ProcessAddress(0), bytes)) {
-        // The allocator itself knows a block by its header.
-        let held = blocks.holding(value).into_iter().chain(blocks.starting_at(value.wrapping_add(HEADER)));
-        held.for_each(|block| reach(block, &mut pending));
+    state.words_in_kernel().into_iter().filter_map(|it| blocks.holding(it)).for_each(|it| reach(it, &mut pending));
+    for (_, bytes) in state.threads.iter().flat_map(|thread| &thread.register_sets) {
+        for (_, value) in words(ProcessAddress(0), bytes) {
+            // The allocator itself knows a block by its header.
+            let by_header = blocks.starting_at(value.wrapping_add(HEADER));
+            blocks.holding(value).into_iter().chain(by_header).for_each(|block| reach(block, &mut pending));
+        }
     }
-    let regions = state.regions.iter().filter(|region| matches!(region.backing, Backing::Zeros | Backing::ChangedFile));
-    let parts: Vec<_> = regions.flat_map(|region| region.saved.iter().cloned()).collect();
+    let parts = state.saved(&|region| matches!(region.backing, Backing::Zeros | Backing::ChangedFile));
     // The processor may ignore a pointer's top byte, and programs then keep a tag there.
     let mask = match state.architecture() {
         Architecture::X86_64 => u64::MAX,
         Architecture::Aarch64 => u64::MAX >> 8,
     };
     snapshot.each_piece(&parts, &mut |address, bytes| {
-        for (place, target) in
-            words(address, bytes).filter_map(|(place, value)| Some((place, blocks.holding(value & mask)?)))
-        {
+        for (place, value) in words(address, bytes) {
+            let Some(target) = blocks.holding(value & mask) else { continue };
             match blocks.holding(place) {
                 Some(_) if has_stack_in_heap && dead_stacks.contains(place) => {}
                 Some(source) if source != target && !blocks.list[source].is_free => graph.add(source, target),

@@ -11,20 +11,19 @@ mod groups;
 mod growth;
 mod mapped;
 mod marking;
-mod outside;
 mod stacks;
 mod walk;
 
 use std::collections::BTreeMap;
-
-pub use groups::{BlockGroup, Contents};
-pub use growth::Growth;
 
 use regraft_injector::ProcessAddress;
 
 use crate::error::{Result, bail};
 use crate::process::live::Process;
 use crate::process::reflect::Snapshot;
+
+pub use groups::{BlockGroup, Contents};
+pub use growth::Growth;
 
 /// What is in the heap of glibc's `malloc`, and which of it is lost.
 ///
@@ -94,33 +93,22 @@ impl Snapshot {
     ///
     /// A process that does not use glibc's allocator is an error.
     pub fn leaks(&self) -> Result<HeapReport> {
-        let unsupported = |cause: &str| {
-            bail!(Other, "cannot search {self} for leaks: {cause}, and only glibc's allocator is supported")
-        };
         let arenas = arenas::find(self)?;
-        if let Some(other) = allocator::other_than_glibc(self, &arenas) {
-            return unsupported(&format!("its malloc is that of {other}"));
-        }
-        if allocator::is_go(self) {
-            return unsupported("it is a Go program, which has an allocator of its own");
-        }
-        if arenas.is_empty() {
-            return unsupported(
-                "it has no heap in a layout of glibc's that regraft knows, so it uses another allocator or none",
-            );
+        if let Some(cause) = allocator::why_not_glibc(self, &arenas) {
+            bail!(Other, "cannot search {self} for leaks: {cause}, and only glibc's allocator is supported");
         }
         log::debug!("{self} has {} arenas", arenas.len());
         let mut heap = walk::walk(self, &arenas)?;
         free_lists::mark_free(self, &arenas, &mut heap)?;
-        let stacks = stacks::find(self, std::mem::take(&mut heap.landmarks));
-        let fates = marking::mark(self, &arenas, &heap, &stacks.dead)?;
+        let (stacks, dead_stacks) = stacks::find(self, std::mem::take(&mut heap.landmarks));
+        let fates = marking::mark(self, &arenas, &heap, &dead_stacks)?;
         if free_lists::has_unknown_cache(self, &heap, |block| fates[block] != marking::Fate::Reached) {
             let cause = "its threads keep free blocks in a layout that regraft does not know";
             bail!(Other, "cannot search {self} for leaks: {cause}");
         }
         let (groups, leaks) = groups::group(self, &heap.blocks, &fates);
-        let outside = outside::sizes(self.state(), &heap, &stacks.whole);
-        let other_bytes = outside.get(outside::ANONYMOUS).copied().unwrap_or(0);
+        let outside = growth::outside_heap(self.state(), &heap, &stacks);
+        let other_bytes = outside.get(growth::ANONYMOUS).copied().unwrap_or(0);
         let (is_complete, mut warnings) = (heap.gaps.is_empty(), heap.gaps);
         let in_use: u64 = groups.iter().map(|group| group.count * group.size).sum();
         if is_complete && other_bytes > (8 * in_use).max(4 << 20) {
@@ -136,8 +124,8 @@ impl Process {
     /// heap look damaged or incomplete, so that is only believed if further snapshots show it too.
     pub fn leaks(&self) -> Result<HeapReport> {
         const MOST_ATTEMPTS: usize = 6;
-        let mut earlier = Vec::new();
-        for attempt in 1.. {
+        let (mut earlier, mut attempt) = (Vec::new(), 1);
+        loop {
             let snapshot = self.snapshot()?;
             let mut report = snapshot.leaks()?;
             let is_lasting = attempt > 2 && report.damage == earlier;
@@ -146,9 +134,8 @@ impl Process {
                 return Ok(report);
             }
             log::debug!("copying {self} again, since its heap looked damaged or incomplete");
-            earlier = report.damage;
+            (earlier, attempt) = (report.damage, attempt + 1);
         }
-        unreachable!("the last attempt is believed")
     }
 }
 

@@ -14,7 +14,6 @@ use regraft_ir::Architecture;
 
 use super::walk::Ranges;
 use super::{read_words, words};
-
 use crate::process::reflect::Snapshot;
 
 /// No record reaches further from its landmark, in either direction.
@@ -33,13 +32,8 @@ struct Record {
     cancellation: u64,
 }
 
-pub struct Stacks {
-    pub whole: Ranges,
-    pub dead: Ranges,
-}
-
-/// `landmarks` are the places outside the heap that look like those of records.
-pub fn find(snapshot: &Snapshot, mut landmarks: Vec<u64>) -> Stacks {
+/// Gives the stacks, and their dead parts. `landmarks` are the places outside the heap that look like those of records.
+pub fn find(snapshot: &Snapshot, mut landmarks: Vec<u64>) -> (Ranges, Ranges) {
     let state = snapshot.state();
     // A program may give a thread a stack from the heap.
     let own = Vec::from_iter(state.threads.iter().filter_map(|thread| own_landmark(snapshot, thread)));
@@ -49,7 +43,7 @@ pub fn find(snapshot: &Snapshot, mut landmarks: Vec<u64>) -> Stacks {
     let mut records = Vec::from_iter(landmarks.into_iter().filter_map(|landmark| Record::at(snapshot, landmark)));
     records.sort_by_cached_key(|record| record.block.start);
 
-    let stack_pointer = |thread: &Thread| Some(thread.stack_pointer(state.architecture())?.0);
+    let stack_pointer = |thread: &Thread| thread.stack_pointer(state.architecture());
     let mut pointers = Vec::from_iter(state.threads.iter().filter_map(stack_pointer));
     pointers.sort_unstable();
     let users = |stack: &Range<u64>| {
@@ -72,7 +66,8 @@ pub fn find(snapshot: &Snapshot, mut landmarks: Vec<u64>) -> Stacks {
     };
     let mut dead = Vec::from_iter(state.threads.iter().filter_map(below_pointer));
 
-    let mut thread_pointers = Vec::from_iter(state.threads.iter().filter_map(|it| thread_pointer(state, it)));
+    let mut thread_pointers =
+        Vec::from_iter(state.threads.iter().filter_map(|it| it.thread_pointer(state.architecture())));
     thread_pointers.sort_unstable();
     let has_ended = |record: &&Record| {
         let next = thread_pointers.get(thread_pointers.partition_point(|&it| it < record.block.start));
@@ -81,26 +76,16 @@ pub fn find(snapshot: &Snapshot, mut landmarks: Vec<u64>) -> Stacks {
     };
     let to_thread_pointer = own.first().map(|&(landmark, pointer)| pointer.wrapping_sub(landmark));
     for record in records.iter().filter(has_ended) {
-        dead.extend(to_thread_pointer.into_iter().flat_map(|distance| record.remains(state, distance)));
+        dead.extend(to_thread_pointer.map(|distance| record.remains(state, distance)).unwrap_or_default());
     }
     dead.extend(ended_main_stack(snapshot).filter(|stack| users(stack) == 0));
     let whole = records.iter().map(|record| record.block.clone()).chain(pointers.iter().filter_map(|&it| stack_at(it)));
-    Stacks { whole: whole.collect(), dead: dead.into_iter().collect() }
-}
-
-fn thread_pointer(state: &State, thread: &Thread) -> Option<u64> {
-    const AARCH64_SET: u32 = 0x401;
-    const FS_BASE: usize = 21;
-    let (set, index) = match state.architecture() {
-        Architecture::X86_64 => (Thread::GENERAL_REGISTERS, FS_BASE),
-        Architecture::Aarch64 => (AARCH64_SET, 0),
-    };
-    Some(u64::from_le_bytes(*thread.register_set(set)?.as_chunks().0.get(index)?))
+    (Ranges::new(whole.collect()), Ranges::new(dead))
 }
 
 /// With the thread pointer. The record starts there on x86-64, and ends there on AArch64.
 fn own_landmark(snapshot: &Snapshot, thread: &Thread) -> Option<(u64, u64)> {
-    let pointer = thread_pointer(snapshot.state(), thread)?;
+    let pointer = thread.thread_pointer(snapshot.state().architecture())?;
     let start = ProcessAddress(pointer.checked_sub(match snapshot.state().architecture() {
         Architecture::X86_64 => 0,
         Architecture::Aarch64 => RECORD_REACH,
@@ -158,14 +143,13 @@ fn plain_stack(state: &State, pointer: u64) -> Option<Range<u64>> {
 
 /// The frames of a main thread that has ended. The arguments and the environment above them stay in use.
 fn ended_main_stack(snapshot: &Snapshot) -> Option<Range<u64>> {
-    const RANDOM: u64 = 25;
     const MOST_ARGUMENTS: u64 = 1 << 20;
     let state = snapshot.state();
     if state.threads.iter().any(|thread| thread.id == state.pid) {
         return None;
     }
     // The kernel puts the count of arguments, their addresses and the environment's, its vector, and then these bytes.
-    let random = state.auxiliary(RANDOM)? & !7;
+    let random = state.auxiliary(libc::AT_RANDOM)? & !7;
     let stack = state.region_at(ProcessAddress(random))?.mapping.start.0;
     let start = ProcessAddress(stack.max(random.saturating_sub(8 * MOST_ARGUMENTS)));
     let bytes = snapshot.read(start, (random - start.0) as usize).ok()?;

@@ -12,7 +12,6 @@ use regraft_injector::reflect::{Backing, Region};
 use super::arenas::Arena;
 use super::blocks::{Block, Blocks};
 use super::{Damage, mapped, read_words};
-
 use crate::error::Result;
 use crate::process::reflect::Snapshot;
 
@@ -33,6 +32,10 @@ pub struct Heap {
     pub unwalked: Ranges,
     /// The mappings of large blocks.
     pub mapped: Ranges,
+    /// The process's private anonymous memory, in which all of it must lie.
+    pub anonymous: Ranges,
+    /// The starts of the heaps that any arena has named.
+    starts: HashSet<u64>,
     /// What looks like the records of threads.
     pub landmarks: Vec<u64>,
     /// A thread's cache of free blocks was found, and was not empty.
@@ -46,11 +49,11 @@ pub struct Heap {
 #[derive(Default)]
 pub struct Ranges(pub Vec<Range<u64>>);
 
-impl FromIterator<Range<u64>> for Ranges {
+impl Ranges {
     /// Joins those that overlap.
-    fn from_iter<I: IntoIterator<Item = Range<u64>>>(ranges: I) -> Self {
-        let mut ranges = Vec::from_iter(ranges.into_iter().filter(|range| !range.is_empty()));
-        ranges.sort_unstable_by_key(|range| range.start);
+    pub fn new(mut ranges: Vec<Range<u64>>) -> Self {
+        ranges.retain(|range| !range.is_empty());
+        ranges.sort_by_cached_key(|range| range.start);
         ranges.dedup_by(|next, kept| {
             let is_joined = next.start < kept.end;
             kept.end = if is_joined { kept.end.max(next.end) } else { kept.end };
@@ -58,9 +61,7 @@ impl FromIterator<Range<u64>> for Ranges {
         });
         Self(ranges)
     }
-}
 
-impl Ranges {
     /// How many bytes of `addresses` they hold.
     pub fn overlap(&self, addresses: Range<u64>) -> u64 {
         let rest = self.0[self.0.partition_point(|range| range.end <= addresses.start)..].iter();
@@ -90,11 +91,9 @@ struct Stretch {
 }
 
 pub fn walk(snapshot: &Snapshot, arenas: &[Arena]) -> Result<Heap> {
-    let (mut heap, mut list) = (Heap::default(), Vec::new());
-    let (anonymous, mut seen) = (anonymous_memory(snapshot), HashSet::new());
-    let mut stretches: Vec<_> =
-        arenas.iter().flat_map(|arena| stretches(snapshot, arena, &anonymous, &mut seen, &mut heap)).collect();
-    let saved: Vec<_> = snapshot.state().regions.iter().flat_map(|region| &region.saved).collect();
+    let (mut heap, mut list) = (Heap { anonymous: anonymous_memory(snapshot), ..Heap::default() }, Vec::new());
+    let (mut stretches, saved) = (Vec::new(), snapshot.state().saved(&|_| true));
+    arenas.iter().for_each(|arena| stretches.extend(stretches_of(snapshot, arena, &mut heap)));
     stretches.sort_by_cached_key(|stretch| stretch.first);
     stretches.dedup_by(|stretch, before| stretch.whole.start < before.whole.end);
     for stretch in &stretches {
@@ -111,43 +110,33 @@ pub fn walk(snapshot: &Snapshot, arenas: &[Arena]) -> Result<Heap> {
         })?;
         walker.conclude(&mut heap);
     }
-    let large = mapped::find(snapshot, &stretches.iter().map(|stretch| stretch.whole.clone()).collect(), &anonymous)?;
-    let main = arenas.iter().filter(|arena| arena.is_main && arena.is_contiguous).collect::<Vec<_>>();
-    if let ([main], true) = (&main[..], heap.gaps.is_empty()) {
-        let start = main.top.map_or(Some(0), |top| Some(main_stretch(snapshot, main, top)?.whole.start));
-        let counted =
-            start.filter(|&start| start != 0).map(|start| mapped::counted_bytes(snapshot, start)).transpose()?;
-        let found: u64 = large.mappings.iter().map(|mapping| mapping.end - mapping.start).sum();
-        if let Some(counted) = counted.into_iter().flatten().min().filter(|&counted| counted > found) {
-            heap.gaps.push(format!(
-                "glibc counts {counted} bytes in large blocks, but {} of them have no header in a layout that regraft knows",
-                counted - found
-            ));
+    let heaps = Ranges::new(stretches.iter().map(|stretch| stretch.whole.clone()).collect());
+    list.extend(mapped::find(snapshot, &heaps, &mut heap)?);
+    if let [main] = Vec::from_iter(arenas.iter().filter(|arena| arena.is_main && arena.is_contiguous))[..]
+        && let Some(stretch) = main.top.and_then(|top| main_stretch(snapshot, main, top))
+        && heap.gaps.is_empty()
+    {
+        let counted = mapped::counted_bytes(snapshot, stretch.whole.start)?;
+        if let missing @ 1.. = counted.saturating_sub(heap.mapped.0.iter().map(|it| it.end - it.start).sum()) {
+            let cause = "have no header in a layout that regraft knows";
+            heap.gaps.push(format!("glibc counts {counted} bytes in large blocks, but {missing} of them {cause}"));
         }
     }
-    list.extend(large.blocks);
-    (heap.mapped, heap.landmarks) = (large.mappings.into_iter().collect(), large.landmarks);
+    heap.mapped = Ranges::new(heap.mapped.0);
     heap.blocks = Blocks::new(list);
     Ok(heap)
 }
 
-/// `seen` has the starts of the heaps that any arena has named.
-fn stretches(
-    snapshot: &Snapshot,
-    arena: &Arena,
-    anonymous: &Ranges,
-    seen: &mut HashSet<u64>,
-    heap: &mut Heap,
-) -> Vec<Stretch> {
+fn stretches_of(snapshot: &Snapshot, arena: &Arena, heap: &mut Heap) -> Vec<Stretch> {
+    let anonymous = &heap.anonymous;
     let Some(top) = arena.top else { return Vec::new() };
     if arena.is_main && !arena.is_contiguous {
         heap.gaps.push("its main arena could not grow by sbrk and lies in pieces, which were not searched".into());
         return Vec::new();
     }
-    let found = if arena.is_main {
-        main_stretch(snapshot, arena, top).map(|it| vec![it])
-    } else {
-        HEAP_SIZES.into_iter().find_map(|size| heaps(snapshot, arena, top, size, seen))
+    let found = match arena.is_main {
+        true => main_stretch(snapshot, arena, top).map(|it| vec![it]),
+        false => HEAP_SIZES.into_iter().find_map(|size| heaps(snapshot, arena, size, &mut heap.starts)),
     };
     let is_sound = |stretch: &Stretch| {
         (stretch.whole.start..=stretch.last).contains(&stretch.first)
@@ -182,23 +171,14 @@ fn main_stretch(snapshot: &Snapshot, arena: &Arena, top: u64) -> Option<Stretch>
 }
 
 /// Each heap starts with its arena, the heap before it, and its size. The first one then holds the arena.
-fn heaps(
-    snapshot: &Snapshot,
-    arena: &Arena,
-    top: u64,
-    heap_size: u64,
-    seen: &mut HashSet<u64>,
-) -> Option<Vec<Stretch>> {
+fn heaps(snapshot: &Snapshot, arena: &Arena, heap_size: u64, seen: &mut HashSet<u64>) -> Option<Vec<Stretch>> {
+    let top = arena.top?;
     let (mut stretches, mut start, mut own) = (Vec::new(), top & !(heap_size - 1), HashSet::new());
     while start != 0 {
         let [owner, before, size, usable] = read_words(snapshot, start)?;
-        let is_new = !seen.contains(&start) && own.insert(start);
-        if owner != arena.addresses.start
-            || size > heap_size
-            || stretches.is_empty() && top - start >= size
-            || !start.is_multiple_of(heap_size)
-            || !is_new
-        {
+        let is_new = !seen.contains(&start) && own.insert(start) && start.is_multiple_of(heap_size);
+        let lacks_top = stretches.is_empty() && top - start >= size;
+        if owner != arena.addresses.start || size > heap_size || lacks_top || !is_new {
             return None;
         }
         // A heap that has shrunk keeps its pages.
@@ -284,18 +264,16 @@ impl Walker<'_> {
     }
 
     fn conclude(self, heap: &mut Heap) {
-        if self.is_done {
-            return heap.walked.0.push(self.stretch.whole.clone());
-        }
+        let (next, Range { start, end }) = (self.next, self.stretch.whole.clone());
+        let foreign = || format!("something else called sbrk, so the heap after {next:#x} was not searched");
         match self.stop.unwrap_or(Stop::Damage(OVERWRITTEN)) {
+            _ if self.is_done => return heap.walked.0.push(start..end),
             // No block comes before the first, from which it could have been overwritten.
-            Stop::Damage(_) if self.next == self.stretch.first => heap.gaps.push(unknown_layout(self.next)),
-            Stop::Damage(description) => heap.damage.push(Damage::new(self.next + HEADER, description)),
-            Stop::ForeignBreak => heap
-                .gaps
-                .push(format!("something else called sbrk, so the heap after {:#x} was not searched", self.next)),
+            Stop::Damage(_) if next == self.stretch.first => heap.gaps.push(unknown_layout(next)),
+            Stop::Damage(description) => heap.damage.push(Damage::new(next + HEADER, description)),
+            Stop::ForeignBreak => heap.gaps.push(foreign()),
         }
-        heap.walked.0.push(self.stretch.whole.start..self.next);
-        heap.unwalked.0.push(self.next..self.stretch.whole.end);
+        heap.walked.0.push(start..next);
+        heap.unwalked.0.push(next..end);
     }
 }

@@ -13,7 +13,8 @@ use regraft_reader::core_file::{CoreFile, MappedFile};
 
 use super::Snapshot;
 use super::dump::SparseFile;
-use crate::error::{Error, ErrorKind, Result, bail};
+use super::snapshot::{Source, Taker};
+use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::process::diagnose::Examiner;
 
 const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
@@ -23,6 +24,7 @@ const UNPACKED_BYTES: u64 = 4 << 30;
 const BEST_COMPRESSION: u64 = 1000;
 /// In memory it takes up to twenty times as much.
 const LARGEST_NOTE: usize = 64 << 20;
+const MOST_THREADS: usize = 1 << 17;
 
 pub struct Core {
     file: CoreFile,
@@ -37,13 +39,22 @@ pub fn is_core_file(path: &Path) -> bool {
     is_read && (CoreFile::is_one(&start) || start.starts_with(&ZSTD_MAGIC))
 }
 
-pub fn open(path: &Path, warnings: &mut Vec<String>) -> Result<(Core, State)> {
-    let unreadable = |error: std::io::Error| Error::wrap(ErrorKind::Read, error);
-    if !fs::metadata(path).map_err(unreadable)?.is_file() {
-        bail!(Read, "it is a directory, device or pipe, not a core file");
+impl Snapshot {
+    /// Opens a core file of regraft's, the kernel's or gdb's, which may be compressed with zstd.
+    ///
+    /// What it leaves out of programs and libraries is read from their paths, if the same files are still there.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let name = path.as_ref().display().to_string();
+        snapshot(read(path.as_ref()).map_err(|error| error.during(format_args!("cannot read {name}")))?, name)
     }
+}
+
+fn read(path: &Path) -> Result<CoreFile> {
+    let unreadable = |error: std::io::Error| Error::wrap(ErrorKind::Read, error);
+    let is_file = fs::metadata(path).map_err(unreadable)?.is_file();
+    ensure!(is_file, Read, "it is a directory, device or pipe, not a core file");
     let file = File::open(path).and_then(decompressed).map_err(unreadable)?;
-    Ok(Core::new(CoreFile::read(&file).map_err(|cause| Error::wrap(ErrorKind::Read, cause))?, warnings))
+    CoreFile::read(&file).map_err(|cause| Error::wrap(ErrorKind::Read, cause))
 }
 
 /// A compressed file is unpacked into a temporary one that has no name.
@@ -55,7 +66,7 @@ fn decompressed(mut file: File) -> std::io::Result<File> {
     file.rewind()?;
     let mut room = UNPACKED_BYTES + BEST_COMPRESSION * file.metadata()?.len();
     let (mut packed, plain) = (zstd::Decoder::new(file)?, tempfile::tempfile()?);
-    let (mut sparse, mut piece, mut is_first) = (SparseFile::new(&plain), Vec::new(), true);
+    let (mut sparse, mut piece, mut is_first) = (SparseFile { file: &plain, size: 0 }, Vec::new(), true);
     while (&mut packed).take(PIECE as u64).read_to_end(&mut piece)? != 0 {
         const EXCESS: &str =
             "it unpacks to more than 4 GiB and 1,000 times its size; if it should, run `zstd -d` on it";
@@ -71,56 +82,46 @@ fn decompressed(mut file: File) -> std::io::Result<File> {
 
 /// For fuzzing: reads any bytes as a core file, and runs every analysis on it.
 pub fn check_core(bytes: &[u8]) {
-    let Ok((core, state)) = CoreFile::parse(bytes.to_vec().into()).map(|file| Core::new(file, &mut Vec::new())) else {
-        return;
-    };
-    if let Ok(snapshot) = Snapshot::of_core(core, state, "the input".into(), Vec::new()) {
+    if let Ok(Ok(snapshot)) = CoreFile::parse(bytes.to_vec().into()).map(|file| snapshot(file, "the input".into())) {
         _ = (snapshot.component_paths(), snapshot.leaks(), snapshot.scan(b"needle", 9));
         _ = dump::header(snapshot.state(), None);
         _ = Examiner::new().diagnose_dumps(&[snapshot]).map(|it| (it.to_string(), it.to_dot()));
     }
 }
 
-impl Core {
-    fn new(file: CoreFile, warnings: &mut Vec<String>) -> (Self, State) {
-        let decode = |note: &[u8]| match note.len() {
-            0..=LARGEST_NOTE => dump::decode(note),
-            _ => Err("it has more than 64 MiB".to_owned()),
-        };
-        let own = file.note(dump::NOTE_NAME).map(decode).transpose().unwrap_or_else(|cause| {
-            warnings.push(format!("regraft's note is passed over, since {cause}"));
-            None
-        });
-        let mut state = own.unwrap_or_else(|| standard_state(&file));
-        // Only what is really there counts as saved. Regions that overlap get the file refused, and need nothing.
-        let are_apart = state.regions.iter().flat_map(|it| [it.mapping.start, it.mapping.end]).is_sorted();
-        for region in state.regions.iter_mut().filter(|_| are_apart) {
-            let (start, end) = (region.mapping.start.0, region.mapping.end.0);
-            let inside = file.segments[file.segments.partition_point(|it| it.addresses.start < start)..].iter();
-            let saved = inside.take_while(|it| it.addresses.end <= end).filter(|it| it.saved_size() != 0);
-            region.saved = saved
-                .map(|it| ProcessAddress(it.addresses.start)..ProcessAddress(it.addresses.start + it.saved_size()))
-                .collect();
+fn snapshot(file: CoreFile, name: String) -> Result<Snapshot> {
+    let decode = |note: &[u8]| match note.len() {
+        0..=LARGEST_NOTE => dump::decode(note),
+        _ => Err("it has more than 64 MiB".to_owned()),
+    };
+    let (mut state, warnings) = match file.note(dump::NOTE_NAME).map(decode) {
+        Some(Ok(state)) => (state, Vec::new()),
+        Some(Err(cause)) => (standard_state(&file), vec![format!("regraft's note is passed over, since {cause}")]),
+        None => (standard_state(&file), Vec::new()),
+    };
+    ensure!(state.threads.len() <= MOST_THREADS, Read, "cannot read {name}: it has more than 131,072 threads");
+    // Only what is really there counts as saved. Regions that overlap get the file refused, and need nothing.
+    let are_apart = state.regions.iter().flat_map(|it| [it.mapping.start, it.mapping.end]).is_sorted();
+    let mut headers = HashMap::new();
+    for Region { mapping, backing, saved, .. } in state.regions.iter_mut().filter(|_| are_apart) {
+        let inside = file.segments[file.segments.partition_point(|it| it.addresses.start < mapping.start.0)..].iter();
+        let filled = inside.take_while(|it| it.addresses.end <= mapping.end.0).filter(|it| it.saved_size() != 0);
+        let part = |start, size| ProcessAddress(start)..ProcessAddress(start + size);
+        *saved = filled.map(|it| part(it.addresses.start, it.saved_size())).collect();
+        if *backing == Backing::File && mapping.offset == 0 && !saved.is_empty() {
+            headers.insert(mapping.name.clone(), mapping.start);
         }
-        let is_header = |region: &&Region| {
-            region.backing == Backing::File && region.mapping.offset == 0 && !region.saved.is_empty()
-        };
-        let headers =
-            state.regions.iter().filter(is_header).map(|it| (it.mapping.name.clone(), it.mapping.start)).collect();
-        (Self { file, headers }, state)
     }
+    Snapshot::new(state, Source::Core(Box::new(Core { file, headers })), name, warnings)
+}
 
+impl Core {
     pub fn inheritance(&self) -> Option<&[u8]> {
         self.file.note(dump::INHERITANCE_NAME)
     }
 
-    /// `None` if the file that the region maps cannot be used.
-    pub fn size_of_file(&self, region: &Region) -> Option<u64> {
-        Some(self.file_of(region)?.metadata().ok()?.len())
-    }
-
     /// The file that a region maps, unless it is gone or is known to be another one by now.
-    fn file_of(&self, region: &Region) -> Option<File> {
+    pub fn file_of(&self, region: &Region) -> Option<File> {
         let (mapping, path) = (&region.mapping, region.mapping.path());
         if region.backing != Backing::File || mapping.is_deleted || !path.is_absolute() || !path.is_file() {
             return None;
@@ -131,12 +132,7 @@ impl Core {
         (file.read_exact_at(&mut start, 0).is_ok() && header.starts_with(&start)).then_some(file)
     }
 
-    pub fn each_piece(
-        &self,
-        state: &State,
-        mut part: Range<ProcessAddress>,
-        take: &mut dyn FnMut(ProcessAddress, &[u8]) -> Result<()>,
-    ) -> Result<()> {
+    pub fn each_piece(&self, state: &State, mut part: Range<ProcessAddress>, take: Taker<'_>) -> Result<()> {
         let mut buffer = Vec::new();
         while !part.is_empty() {
             let (address, most) = (part.start, (part.end - part.start).min(PIECE as u64) as usize);
@@ -163,7 +159,7 @@ impl Core {
         if region.backing == Backing::File {
             let path = region.mapping.path().display();
             let gone =
-                || Error::not_found(format_args!("the memory at {address} is in {path}, which is gone or has changed"));
+                || Error::not_found(format!("the memory at {address} is in {path}, which is gone or has changed"));
             let offset = region.mapping.offset.saturating_add(address - region.mapping.start);
             // A mapping may reach past the end of its file.
             _ = self.file_of(region).ok_or_else(gone)?.read_exact_at(buffer, offset);
@@ -174,9 +170,6 @@ impl Core {
 
 /// What the kernel's own notes say.
 fn standard_state(core: &CoreFile) -> State {
-    const PAGE_SIZE: u64 = 6;
-    const RANDOM_BYTES: u64 = 25;
-    const VDSO: u64 = 33;
     let process = &core.process;
     let thread = |thread: &regraft_reader::core_file::CoreThread| Thread {
         id: thread.id,
@@ -196,12 +189,12 @@ fn standard_state(core: &CoreFile) -> State {
         regions: standard_regions(core),
         ..State::default()
     };
-    state.page_size = state.auxiliary(PAGE_SIZE).unwrap_or(4096);
-    for (key, name, backing) in [(RANDOM_BYTES, "[stack]", Backing::Zeros), (VDSO, "[vdso]", Backing::Kernel)] {
-        let address = state.auxiliary(key).map(ProcessAddress);
-        if let Some(region) =
-            state.regions.iter_mut().find(|it| address.is_some_and(|at| it.mapping.range().contains(&at)))
-        {
+    state.page_size = state.auxiliary(libc::AT_PAGESZ).unwrap_or(4096);
+    for (key, name, backing) in
+        [(libc::AT_RANDOM, "[stack]", Backing::Zeros), (libc::AT_SYSINFO_EHDR, "[vdso]", Backing::Kernel)]
+    {
+        let Some(address) = state.auxiliary(key).map(ProcessAddress) else { continue };
+        if let Some(region) = state.regions.iter_mut().find(|it| it.mapping.range().contains(&address)) {
             (region.mapping.name, region.backing) = (name.into(), backing);
         }
     }
@@ -239,8 +232,7 @@ fn standard_regions(core: &CoreFile) -> Vec<Region> {
         regions.push(region(&segment.addresses, protection, file, backing));
     }
     // gdb writes no segment for what it leaves out, which is mostly code.
-    regions
-        .extend(files.into_values().map(|file| region(&file.addresses, Protection::CODE, Some(file), Backing::File)));
+    regions.extend(files.into_values().map(|it| region(&it.addresses, Protection::CODE, Some(it), Backing::File)));
     regions.sort_by_cached_key(|region| region.mapping.start.0);
     regions
 }

@@ -48,7 +48,7 @@ impl Snapshot {
         } else if output.is_stream() {
             self.write_core(options, &mut |bytes| file.write_all(bytes).map_err(failure))?;
         } else {
-            let mut sparse = SparseFile::new(file);
+            let mut sparse = SparseFile { file, size: 0 };
             self.write_core(options, &mut |bytes| sparse.append(bytes).map_err(failure))?;
             sparse.finish().map_err(failure)?;
         }
@@ -63,22 +63,17 @@ impl Snapshot {
             }
         }
         write(&dump::header(&state, self.inheritance()?.as_deref()))?;
-        let parts: Vec<_> = state.regions.into_iter().flat_map(|region| region.saved).collect();
-        self.each_piece(&parts, &mut |_, bytes| write(bytes))
+        self.each_piece(&state.saved(&|_| true), &mut |_, bytes| write(bytes))
     }
 }
 
 /// Leaves holes for the blocks that are zero.
 pub struct SparseFile<'a> {
-    file: &'a File,
-    size: u64,
+    pub file: &'a File,
+    pub size: u64,
 }
 
-impl<'a> SparseFile<'a> {
-    pub fn new(file: &'a File) -> Self {
-        Self { file, size: 0 }
-    }
-
+impl SparseFile<'_> {
     pub fn append(&mut self, mut bytes: &[u8]) -> io::Result<()> {
         const BLOCK: usize = 4096;
         while let Some(is_hole) = bytes.chunks(BLOCK).next().map(is_zero) {

@@ -17,12 +17,13 @@ pub(crate) mod core_file;
 mod dump;
 mod own;
 mod reflection;
-mod resume;
 mod scan;
 mod snapshot;
 
 pub use dump::DumpOptions;
 pub use own::{Reflected, reflect_self};
-pub use reflection::{CopyReport, Denial, ReflectOptions, Reflection, Twin};
+pub use reflection::{CopyReport, Denial, ReflectOptions, Reflection};
+#[doc(inline)]
+pub use regraft_injector::reflect::Twin;
 pub use scan::Match;
 pub use snapshot::Snapshot;

@@ -1,12 +1,16 @@
-//! A copy that runs.
+//! A copy that runs, made from a process or from a dump.
 
 use std::ops::Deref;
 use std::time::Duration;
 
-use regraft_injector::reflect::{Record, RunOptions};
-use regraft_injector::requests::{EndCopy, KeepCopy, ReviewCopy, RunCopy, Started};
+use regraft_injector::ProcessId;
+use regraft_injector::reflect::{Record, RunOptions, Twin};
+use regraft_injector::requests::{
+    EndCopy, FillCopy, KeepCopy, PrepareCopy, PrepareHeir, ReviewCopy, RunCopy, StartCopy, Started,
+};
 
-use crate::error::Result;
+use super::Snapshot;
+use crate::error::{Error, Result};
 use crate::process::live::{Process, System};
 
 /// How a running copy is connected to the world. By default it is not.
@@ -50,18 +54,6 @@ pub struct Reflection {
     is_ours: bool,
 }
 
-/// A listening socket that only the copy has.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Twin {
-    /// The socket's number, in both processes.
-    pub descriptor: i32,
-    /// Where the original listens.
-    pub original: String,
-    /// Where the copy listens: a port on loopback, or a path. Only our user and root can connect.
-    pub address: String,
-}
-
 /// What a copy has been kept from.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -97,12 +89,9 @@ impl Process {
 }
 
 impl Reflection {
-    pub(super) fn new(system: &System, started: Started) -> Self {
+    fn new(system: &System, started: Started) -> Self {
         let Started { copy, pause, twins, cut_off, warnings } = started;
-        let twins =
-            twins.into_iter().map(|it| Twin { descriptor: it.descriptor, original: it.original, address: it.address });
-        let process = Process::new(system.clone(), copy);
-        Self { process, pause, twins: twins.collect(), cut_off, warnings, is_ours: true }
+        Self { process: Process::new(system.clone(), copy), pause, twins, cut_off, warnings, is_ours: true }
     }
 
     /// How long the original was stopped.
@@ -138,8 +127,8 @@ impl Reflection {
     }
 
     fn report_of(&self, record: Record) -> CopyReport {
-        let denials =
-            record.denied.into_iter().map(|((call, subject), count)| Denial { call, subject, count }).collect();
+        let denial = |((call, subject), count)| Denial { call, subject, count };
+        let denials = record.denied.into_iter().map(denial).collect();
         CopyReport { cut_off: self.cut_off.clone(), denials, ran_out_of_memory: record.ran_out_of_memory }
     }
 }
@@ -157,5 +146,43 @@ impl Drop for Reflection {
         if self.is_ours {
             _ = self.ask("end", EndCopy { copy: self.id() });
         }
+    }
+}
+
+impl Snapshot {
+    /// Makes a running copy from one of regraft's core files, on a system of the same architecture.
+    ///
+    /// The programs, libraries and files that the process had open must be at their old paths there. The copy runs as
+    /// our user, with no capabilities, and is isolated as any copy is.
+    pub fn resume(&self, system: &System, options: &ReflectOptions) -> Result<Reflection> {
+        let attempt = format!("cannot resume {self}{}", system.whereabouts());
+        if !self.is_core_file() {
+            return Err(Error::invalid("a held copy must be dumped first").during(attempt));
+        }
+        let state = self.state().clone();
+        let copy = match self.inheritance()? {
+            Some(inheritance) => system.ask(&attempt, PrepareHeir { state, inheritance })?,
+            None => system.ask(&attempt, PrepareCopy { state })?,
+        };
+        if let Err(error) = self.fill(system, copy) {
+            _ = system.ask(&attempt, EndCopy { copy });
+            return Err(error.during(attempt));
+        }
+        Ok(Reflection::new(system, system.ask(&attempt, StartCopy { copy, options: options.0.clone() })?))
+    }
+
+    fn fill(&self, system: &System, copy: ProcessId) -> Result<()> {
+        /// How many pieces cross in one round trip.
+        const BATCH: usize = 32;
+        let send = |batch: &mut Vec<FillCopy>| {
+            let replies = system.injector().ask_all(batch.drain(..));
+            replies.into_iter().try_for_each(|reply| reply.map_err(Error::of_injector))
+        };
+        let mut batch = Vec::new();
+        self.each_piece(&self.state().saved(&|_| true), &mut |address, bytes| {
+            batch.push(FillCopy { copy, address, bytes: bytes.to_vec() });
+            if batch.len() == BATCH { send(&mut batch) } else { Ok(()) }
+        })?;
+        send(&mut batch)
     }
 }

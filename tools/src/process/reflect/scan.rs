@@ -5,7 +5,6 @@ use regraft_injector::ProcessAddress;
 use regraft_injector::reflect::Backing;
 
 use super::Snapshot;
-
 use crate::error::{Error, Result, ensure};
 
 /// A place where some bytes were found.
@@ -26,14 +25,11 @@ impl Snapshot {
         ensure!(!needle.is_empty(), Invalid, "there is nothing to search for");
         let mut parts = Vec::new();
         for region in &self.state().regions {
-            let mapping = &region.mapping;
-            if region.backing == Backing::File
-                && mapping.protection.read
-                && let Some(size) = self.size_in_file(region)
-            {
-                parts.push(mapping.start..mapping.start + size);
-            } else {
-                parts.extend(region.saved.iter().cloned());
+            let (start, is_file) =
+                (region.mapping.start, region.backing == Backing::File && region.mapping.protection.read);
+            match is_file.then(|| self.size_in_file(region)).flatten() {
+                Some(size) => parts.push(start..start + size),
+                None => parts.extend_from_slice(&region.saved),
             }
         }
         let mut search = Search::new(needle, limit);
@@ -45,8 +41,7 @@ impl Snapshot {
             outcome?;
         }
         let name = |address| self.state().region_at(address).map(|it| it.mapping.path().display().to_string());
-        let found = search.found.into_iter();
-        Ok(found.map(|address| Match { address, mapping: name(address).unwrap_or_default() }).collect())
+        Ok(search.found.iter().map(|&address| Match { address, mapping: name(address).unwrap_or_default() }).collect())
     }
 }
 

@@ -6,11 +6,12 @@ use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
 
+use regraft_injector::ErrorKind::Link;
 use regraft_injector::reflect::{Backing, Region, State};
 use regraft_injector::requests::{DescribeHeld, EndCopy, HoldCopy, KeepCopy, ReadCopy, ReadInheritance};
-use regraft_injector::{ProcessAddress, ProcessId};
+use regraft_injector::{Mapping, ProcessAddress, ProcessId};
 
-use super::core_file::{self, Core};
+use super::core_file::Core;
 use crate::api::Architecture;
 use crate::error::{Error, Result, bail, ensure};
 use crate::process::live::{Process, System};
@@ -37,7 +38,9 @@ pub struct Snapshot {
     warnings: Vec<String>,
 }
 
-enum Source {
+pub(super) type Taker<'a> = &'a mut dyn FnMut(ProcessAddress, &[u8]) -> Result<()>;
+
+pub(super) enum Source {
     Process { system: System, id: ProcessId, is_ours: bool },
     Core(Box<Core>),
 }
@@ -54,22 +57,6 @@ impl Process {
 }
 
 impl Snapshot {
-    /// Opens a core file of regraft's, the kernel's or gdb's, which may be compressed with zstd.
-    ///
-    /// What it leaves out of programs and libraries is read from their paths, if the same files are still there.
-    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let (name, mut warnings) = (path.as_ref().display().to_string(), Vec::new());
-        let opened = core_file::open(path.as_ref(), &mut warnings);
-        let (core, state) = opened.map_err(|error| error.during(format_args!("cannot read {name}")))?;
-        Self::of_core(core, state, name, warnings)
-    }
-
-    pub(super) fn of_core(core: Core, state: State, name: String, warnings: Vec<String>) -> Result<Self> {
-        const MOST_THREADS: usize = 1 << 17;
-        ensure!(state.threads.len() <= MOST_THREADS, Read, "cannot read {name}: it has more than 131,072 threads");
-        Self::new(state, Source::Core(Box::new(core)), name, warnings)
-    }
-
     /// The process itself, which must stay suspended.
     pub(crate) fn in_place(process: &Process) -> Result<Self> {
         let state = process.ask("read", DescribeHeld { process: process.id() })?;
@@ -77,7 +64,7 @@ impl Snapshot {
         Self::new(state, source, process.to_string(), Vec::new())
     }
 
-    fn new(state: State, source: Source, name: String, warnings: Vec<String>) -> Result<Self> {
+    pub(super) fn new(state: State, source: Source, name: String, warnings: Vec<String>) -> Result<Self> {
         let this = Self { state, source, name, pause: Duration::ZERO, warnings };
         ensure!(this.state.is_consistent(), Read, "cannot read {this}: its list of mappings is damaged");
         Ok(this)
@@ -85,21 +72,17 @@ impl Snapshot {
 
     /// Records that a thread took a fatal signal, whose `siginfo_t` this is.
     pub(crate) fn record_crash(&mut self, thread: i32, signal: Vec<u8>) {
-        self.put_first(thread);
+        self.change_registers(thread, |_| {});
         self.state.signal = Some(signal);
     }
 
     /// Puts a thread first, and changes the words of its general registers.
     pub(crate) fn change_registers(&mut self, thread: i32, change: impl FnOnce(&mut [[u8; 8]])) {
-        self.put_first(thread);
-        if let Some((_, general)) = self.state.threads.first_mut().and_then(|first| first.register_sets.first_mut()) {
-            change(general.as_chunks_mut().0);
-        }
-    }
-
-    fn put_first(&mut self, thread: i32) {
         let threads = &mut self.state.threads;
         threads.iter().position(|other| other.id == thread).inspect(|&index| threads[..=index].rotate_right(1));
+        if let Some((_, general)) = threads.first_mut().and_then(|first| first.register_sets.first_mut()) {
+            change(general.as_chunks_mut().0);
+        }
     }
 
     pub(crate) fn state(&self) -> &State {
@@ -113,7 +96,7 @@ impl Snapshot {
             Source::Process { is_ours: false, .. } => Ok(None),
             Source::Process { system, id, .. } => match system.injector().ask(ReadInheritance { copy: *id }) {
                 // The far regraft lacks the request. If the link is lost instead, the next request says so.
-                Err(error) if error.kind == regraft_injector::ErrorKind::Link => Ok(None),
+                Err(error) if error.kind == Link => Ok(None),
                 other => other.map_err(|error| Error::of_injector(error).during(format_args!("cannot dump {self}"))),
             },
         }
@@ -145,20 +128,13 @@ impl Snapshot {
 
     /// The paths of the programs and libraries that it had loaded, the main program first.
     pub fn component_paths(&self) -> Vec<&Path> {
-        const PROGRAM_HEADERS: u64 = 3;
-        let main = self.state.auxiliary(PROGRAM_HEADERS).and_then(|at| self.state.region_at(ProcessAddress(at)));
+        let main = self.state.auxiliary(libc::AT_PHDR).and_then(|at| self.state.region_at(ProcessAddress(at)));
         let code = self.state.regions.iter().rev().filter(|region| region.mapping.protection.execute);
-        let (mut paths, mut seen) = (Vec::new(), HashSet::new());
-        for path in main.into_iter().chain(code).map(|region| region.mapping.path()) {
-            if path.is_absolute()
-                && !path.starts_with("/dev")
-                && !path.to_string_lossy().starts_with("/memfd:")
-                && seen.insert(path)
-            {
-                paths.push(path);
-            }
-        }
-        paths
+        let is_file = |it: &&Mapping| {
+            it.name.starts_with(b"/") && !it.path().starts_with("/dev") && !it.name.starts_with(b"/memfd:")
+        };
+        let (mappings, mut seen) = (main.into_iter().chain(code).map(|region| &region.mapping), HashSet::new());
+        mappings.filter(is_file).map(Mapping::path).filter(|&path| seen.insert(path)).collect()
     }
 
     /// How long the original was stopped. For a core file it is zero.
@@ -207,27 +183,22 @@ impl Snapshot {
     pub(crate) fn size_in_file(&self, region: &Region) -> Option<u64> {
         let size = match &self.source {
             Source::Process { .. } => region.file_size.unwrap_or(u64::MAX),
-            Source::Core(core) => core.size_of_file(region)?,
+            Source::Core(core) => core.file_of(region)?.metadata().ok()?.len(),
         };
         Some(size.saturating_sub(region.mapping.offset).min(region.mapping.size()))
     }
 
     /// Gives `take` some mapped memory in pieces, none of which spans two parts. It must not use this snapshot.
-    pub(crate) fn each_piece(
-        &self,
-        parts: &[Range<ProcessAddress>],
-        take: &mut dyn FnMut(ProcessAddress, &[u8]) -> Result<()>,
-    ) -> Result<()> {
+    pub(crate) fn each_piece(&self, parts: &[Range<ProcessAddress>], take: Taker<'_>) -> Result<()> {
         let (system, copy) = match &self.source {
             Source::Core(core) => {
-                return parts.iter().try_for_each(|part| core.each_piece(&self.state, part.clone(), take));
+                return parts.iter().try_for_each(|it| core.each_piece(&self.state, it.clone(), take));
             }
             Source::Process { system, id, .. } => (system, *id),
         };
         let mut left = parts.iter().filter(|part| !part.is_empty()).cloned();
         let (mut part, mut failure) = (left.next(), None);
-        let wrong_size =
-            || regraft_injector::Error::new(regraft_injector::ErrorKind::Link, "the answer has the wrong size");
+        let wrong_size = || regraft_injector::Error::new(Link, "the answer has the wrong size");
         let outcome = system.injector().stream(ReadCopy { copy, parts: parts.to_vec() }, &mut |piece| {
             let rest =
                 part.as_mut().filter(|rest| piece.len() as u64 <= rest.end - rest.start).ok_or_else(wrong_size)?;

@@ -1,9 +1,7 @@
 //! Recording the threads of an AArch64 process, and making them again in a copy, perhaps on another processor.
 
-use crate::ProcessAddress;
 use crate::linux::isa::{Registers, number_to_reissue};
 use crate::linux::memory::Memory;
-use crate::requests::reflect::Thread;
 use crate::requests::reflect::state::Processor;
 
 const TLS: u32 = 0x401;
@@ -16,10 +14,6 @@ const ZT: u32 = 0x40d;
 /// mode, and the last is FPMR.
 pub const REGISTER_SETS: &[u32] =
     &[2, TLS, SVE, AUTHENTICATION_MASKS, 0x407, 0x408, 0x409, 0x40a, STREAMING_SVE, ZA, ZT, 0x40e];
-
-pub fn thread_pointer(thread: &Thread) -> Option<ProcessAddress> {
-    thread.register_set(TLS)?.first_chunk().map(|word| ProcessAddress(u64::from_le_bytes(*word)))
-}
 
 /// Makes a new thread issue the system call that the old one was in. The kernel has already wound it back.
 pub fn reissue_system_call(registers: &mut Registers, memory: &Memory) {

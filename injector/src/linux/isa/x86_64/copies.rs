@@ -3,21 +3,13 @@
 use std::arch::x86_64::__cpuid_count;
 
 use super::registers::MARKED;
-use crate::ProcessAddress;
 use crate::linux::isa::{Registers, SYSTEM_CALL, number_to_reissue};
 use crate::linux::memory::Memory;
-use crate::requests::reflect::Thread;
 use crate::requests::reflect::state::Processor;
 
 const XSTATE: u32 = 0x202;
 /// Beside the general registers: FXSAVE and XSAVE.
 pub const REGISTER_SETS: &[u32] = &[2, XSTATE];
-
-pub fn thread_pointer(thread: &Thread) -> Option<ProcessAddress> {
-    const FS_BASE: usize = 21;
-    let word = thread.register_set(Thread::GENERAL_REGISTERS)?.as_chunks().0.get(FS_BASE)?;
-    Some(ProcessAddress(u64::from_le_bytes(*word)))
-}
 
 /// Makes a new thread issue the system call that the old one was in.
 pub fn reissue_system_call(registers: &mut Registers, memory: &Memory) {

@@ -1,21 +1,16 @@
 //! The descriptors of a process, and what takes their place in a copy.
 
 mod channel;
-mod epoll_files;
-mod private_network;
+mod closed_early;
 mod proxy;
 mod rebuild;
-mod room;
 mod settings;
 mod survey;
-mod twins;
 
 pub use channel::Channel;
-pub use epoll_files::EpollFiles;
-pub use proxy::{Arrival, Proxy};
+pub use proxy::Proxy;
 pub use rebuild::{Originals, Rebuilt, rebuild, reopen, reopen_by_path};
-pub use room::Room;
-pub use survey::{Positions, Survey, targets};
+pub use survey::Survey;
 
 /// Devices that keep no state.
 pub const HARMLESS_DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];

@@ -3,31 +3,30 @@
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io::{self, Seek, SeekFrom, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use nix::sys::socket::{AddressFamily, SockFlag, SockType, socketpair};
+use nix::sys::socket::{AddressFamily, Backlog, SockFlag, SockType, UnixAddr, bind, listen, socket, socketpair};
+use tempfile::TempDir;
 
-use super::room::renumber;
-use super::twins::Twins;
-use super::{Channel, HARMLESS_DEVICES};
+use super::channel::renumber;
+use super::{Channel, HARMLESS_DEVICES, Proxy};
 use crate::error::{Context, Result, failure};
 use crate::linux::process::Process;
 use crate::linux::reflect::copy_thread::CopyThread;
 use crate::linux::reflect::isolation::proc_folder;
-use crate::linux::reflect::private_files::PrivateFiles;
+use crate::linux::reflect::private_files::{self, PrivateFiles};
 use crate::linux::reflect::regions::LARGEST_COPIED_FILE;
 use crate::linux::reflect::running::Plan;
 use crate::linux::trace::RemoteCalls;
-use crate::requests::reflect::inheritance::Inheritance;
-use crate::requests::reflect::{Descriptor, DescriptorKind, State};
+use crate::requests::reflect::{Descriptor, DescriptorKind, Inheritance, State, Twin};
 
 /// The files and folders that a process reads, each opened again by us, so without its locks.
 pub type Originals = HashMap<i32, File>;
@@ -57,13 +56,10 @@ pub fn reopen_by_path(
 ) -> Result<Originals> {
     let mut originals = Originals::new();
     for descriptor in state.descriptors.iter().filter(is_read).filter(|it| !is_in_proc(it)) {
-        let name = descriptor.name();
+        let (number, name) = (descriptor.number, descriptor.name());
         if let DescriptorKind::File { is_deleted: true, size, .. } = descriptor.kind {
             match inheritance {
-                Some(inheritance) => {
-                    let file = inheritance.deleted_file(state, descriptor, size)?;
-                    originals.extend(file.map(|file| (descriptor.number, file)));
-                }
+                Some(it) => originals.extend(it.deleted_file(state, descriptor, size)?.map(|file| (number, file))),
                 None => warnings.push(format!("{name} was open but deleted, and a dump this old lacks its contents")),
             }
             continue;
@@ -77,13 +73,13 @@ pub fn reopen_by_path(
             DescriptorKind::File { offset, size, .. } if now.is_file() && now.len() < offset.min(size) => {
                 return refusal("has been cut short");
             }
+            DescriptorKind::File { size, .. } if now.is_file() && now.len() == size => {}
             DescriptorKind::File { size, .. } if now.is_file() => {
-                warnings
-                    .extend((now.len() != size).then(|| format!("{name} had {size} bytes, and now has {}", now.len())));
+                warnings.push(format!("{name} had {size} bytes, and now has {}", now.len()));
             }
             _ => return refusal("is now another kind of file"),
         }
-        originals.insert(descriptor.number, file);
+        originals.insert(number, file);
     }
     Ok(originals)
 }
@@ -92,7 +88,10 @@ pub fn reopen_by_path(
 pub struct Rebuilt {
     /// Our end of each socket that stands for something outside, with the name of that.
     pub sinks: Vec<(UnixStream, String)>,
-    pub twins: Twins,
+    pub twins: Vec<Twin>,
+    /// It holds the twins of Unix sockets, for their owner alone. Each TCP twin has a proxy.
+    pub folder: Option<TempDir>,
+    pub proxies: Vec<Proxy>,
     /// Those that no longer lead where they did.
     pub cut_off: Vec<(i32, String)>,
     pub warnings: Vec<String>,
@@ -101,14 +100,13 @@ pub struct Rebuilt {
 /// The copy has closed all but its shared descriptors, and is in its own network namespace.
 pub fn rebuild(
     channel: &Channel<'_>,
-    descriptors: &[Descriptor],
     originals: Originals,
     private: &mut PrivateFiles,
-    plan: &Plan<'_>,
+    plan: &Plan,
 ) -> Result<Rebuilt> {
-    let options = plan.options;
-    let mut builder =
-        Builder { channel, originals, private, plan, other_ends: HashMap::new(), rebuilt: Rebuilt::default() };
+    let (options, descriptors) = (plan.options, &channel.descriptors);
+    let (other_ends, rebuilt) = Default::default();
+    let mut builder = Builder { channel, originals, private, plan, other_ends, rebuilt };
     let own = || descriptors.iter().filter(|descriptor| !options.shared.contains(&descriptor.number));
     for descriptor in own() {
         let (number, name) = (descriptor.number, descriptor.name());
@@ -120,6 +118,12 @@ pub fn rebuild(
             let mut open = entries.iter().filter(|(number, ..)| numbers.contains(number));
             open.try_for_each(|&entry| watch(channel.copy, descriptor.number, entry))?;
         }
+    }
+    for descriptor in &channel.given_up {
+        let (number, name) = (descriptor.number, descriptor.name());
+        let warning = format!("it has no descriptor to spare, so the copy's {number} ({name}) is cut off");
+        builder.rebuilt.warnings.push(warning);
+        builder.cut_off(descriptor);
     }
     Ok(builder.rebuilt)
 }
@@ -167,14 +171,18 @@ impl Builder<'_> {
             DescriptorKind::Signals { mask } => {
                 return copy.call(libc::SYS_signalfd4, &[u64::MAX, copy.put_words(&[mask])?, 8, 0]);
             }
-            DescriptorKind::Listener { family, is_stream, ref address } => {
-                let (twins, listens) = (&mut self.rebuilt.twins, self.plan.options.listens);
-                let twin = listens.then(|| twins.make(copy, descriptor.number, family, is_stream, address));
-                let Some(twin) = twin.transpose()?.flatten() else {
-                    self.cut_off(descriptor);
-                    return unreachable_listener(copy);
-                };
-                twin
+            DescriptorKind::Listener { family, is_stream, ref address }
+                if self.plan.options.listens
+                    && (family == libc::AF_UNIX || is_stream && [libc::AF_INET, libc::AF_INET6].contains(&family)) =>
+            {
+                let made = self.twin(descriptor.number, family, is_stream, address);
+                made.context(format_args!("cannot make a twin of {address}"))?
+            }
+            // Nobody can reach it, as it is in the copy's own network.
+            DescriptorKind::Listener { .. } => {
+                self.cut_off(descriptor);
+                let socket = copy.call(libc::SYS_socket, &[libc::AF_INET as u64, libc::SOCK_STREAM as u64, 0])?;
+                return copy.call(libc::SYS_listen, &[socket, 1]).map(|_| socket);
             }
             DescriptorKind::File { offset, .. } | DescriptorKind::Folder { offset } => {
                 match self.proc_file(descriptor, offset)? {
@@ -197,6 +205,26 @@ impl Builder<'_> {
             }
         };
         self.channel.give(ours.as_fd())
+    }
+
+    /// Makes a private listening socket, through which a user reaches the copy.
+    fn twin(&mut self, number: i32, family: i32, is_stream: bool, original: &str) -> Result<OwnedFd> {
+        let twin = |address| Twin { descriptor: number, original: original.to_owned(), address };
+        if family != libc::AF_UNIX {
+            let (proxy, listener) = Proxy::new(self.channel.copy, family, original)?;
+            self.rebuilt.twins.push(twin(proxy.outer.local_addr()?.to_string()));
+            self.rebuilt.proxies.push(proxy);
+            return Ok(listener);
+        }
+        let create =
+            || tempfile::Builder::new().prefix("regraft-").permissions(Permissions::from_mode(0o700)).tempdir();
+        let folder = self.rebuilt.folder.take().map_or_else(create, Ok)?;
+        let path = self.rebuilt.folder.insert(folder).path().join(format!("{number}.sock"));
+        let socket = socket(AddressFamily::Unix, socket_type(is_stream), SockFlag::SOCK_CLOEXEC, None)?;
+        bind(socket.as_raw_fd(), &UnixAddr::new(&path)?)?;
+        listen(&socket, Backlog::MAXCONN)?;
+        self.rebuilt.twins.push(twin(path.display().to_string()));
+        Ok(socket)
     }
 
     fn cut_off(&mut self, descriptor: &Descriptor) {
@@ -228,11 +256,13 @@ impl Builder<'_> {
         if descriptor.can_write() || original.is_none() {
             self.cut_off(descriptor);
         }
+        let key = (descriptor.target.clone(), descriptor.inode);
+        let is_written = self.private.written.contains(&key) && descriptor.flags & libc::O_PATH == 0;
         let mut file = match original {
             // Writes to it fail.
-            Some(original) if !descriptor.can_write() || original.metadata()?.len() > LARGEST_COPIED_FILE => original,
+            Some(it) if !is_written || it.metadata()?.len() > LARGEST_COPIED_FILE => it,
             _ if !descriptor.can_read() => return Ok(File::options().write(true).open("/dev/null")?),
-            original => self.private.open(&descriptor.target, descriptor.inode, original.as_ref())?,
+            original => self.private.open(&key, original.as_ref(), descriptor.can_write())?,
         };
         _ = file.seek(SeekFrom::Start(offset));
         Ok(file)
@@ -246,17 +276,15 @@ impl Builder<'_> {
             writer.write_all(unread)?;
             place.insert(reader.into());
         }
-        let path = format!("/proc/self/fd/{}", self.other_ends[&descriptor.inode].as_raw_fd());
-        Ok(File::options().read(descriptor.can_read()).write(descriptor.can_write()).open(path)?.into())
+        let pipe = &self.other_ends[&descriptor.inode];
+        private_files::reopen(pipe, descriptor.can_read(), descriptor.can_write()).map(OwnedFd::from)
     }
 
     fn socket(&mut self, descriptor: &Descriptor, peer: u64, is_stream: bool) -> Result<OwnedFd> {
         if let Some(socket) = self.other_ends.remove(&descriptor.inode) {
             return Ok(socket);
         }
-        // A datagram socket could send to any path.
-        let kind = if is_stream { SockType::Stream } else { SockType::SeqPacket };
-        let (socket, other) = socketpair(AddressFamily::Unix, kind, None, SockFlag::SOCK_CLOEXEC)?;
+        let (socket, other) = socketpair(AddressFamily::Unix, socket_type(is_stream), None, SockFlag::SOCK_CLOEXEC)?;
         self.other_ends.insert(peer, other);
         Ok(socket)
     }
@@ -274,8 +302,7 @@ fn timer(copy: &CopyThread, clock: i32, left: Duration, interval: Duration) -> R
     copy.call(libc::SYS_timerfd_settime, &[timer, 0, copy.put_words(&setting)?]).map(|_| timer)
 }
 
-/// Nobody can reach it, as it is in the copy's own network.
-fn unreachable_listener(copy: &CopyThread) -> Result<u64> {
-    let socket = copy.call(libc::SYS_socket, &[libc::AF_INET as u64, libc::SOCK_STREAM as u64, 0])?;
-    copy.call(libc::SYS_listen, &[socket, 1]).map(|_| socket)
+/// Never a datagram socket, which could send to any path.
+fn socket_type(is_stream: bool) -> SockType {
+    if is_stream { SockType::Stream } else { SockType::SeqPacket }
 }

@@ -7,44 +7,49 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{getsockopt, sockopt};
 use nix::sys::stat::fstat;
 
-use super::Positions;
+use super::Survey;
 use crate::error::Result;
 use crate::linux::kernel;
 use crate::linux::process::Process;
 use crate::linux::reflect::copy_thread::CopyThread;
 use crate::linux::trace::RemoteCalls;
-use crate::requests::reflect::inheritance::{Setting, Settings};
-use crate::requests::reflect::{Descriptor, DescriptorKind};
+use crate::requests::reflect::{Descriptor, DescriptorKind, Inheritance, Setting, State};
 
-impl Settings {
+impl Inheritance {
     /// They are read from the original, since its clone has given up the files of epoll sets.
-    pub fn of(original: &Process, descriptors: &[Descriptor], positions: &Positions, shared: &[i32]) -> Self {
-        let capacity = |it: &Descriptor| Some((it.number, Setting::PipeSize(positions.pipe_capacity(it.number)?)));
-        let mut all: Vec<_> =
-            descriptors.iter().filter(|it| !shared.contains(&it.number)).filter_map(capacity).collect();
-        let Ok(handle) = kernel::process_handle(original.id.pid) else { return Self(all) };
-        let sets = descriptors
-            .iter()
-            .filter_map(|it| if let DescriptorKind::Epoll(set) = &it.kind { Some(set) } else { None });
-        let watched: HashSet<_> = sets.flatten().map(|&(number, ..)| number).collect();
-        let may_have_any = |it: &&Descriptor| match it.kind {
-            _ if shared.contains(&it.number) => false,
-            DescriptorKind::Duplicate(_) => false,
-            // Our duplicate would keep it in its set for a moment, and an event loop's files never wait.
-            _ if it.flags & libc::O_NONBLOCK != 0 && watched.contains(&it.number) => false,
-            _ => it.target.starts_with(b"socket:"),
-        };
-        for descriptor in descriptors.iter().filter(may_have_any) {
-            let file = kernel::duplicate_from(handle.as_fd(), descriptor.number).ok();
-            let file = file.filter(|it| fstat(it).is_ok_and(|it| it.st_ino == descriptor.inode));
-            all.extend(file.iter().flat_map(|file| read(file, &descriptor.kind)).map(|it| (descriptor.number, it)));
+    pub fn read_descriptor_settings(&mut self, original: &Process, state: &State, survey: &Survey, shared: &[i32]) {
+        let (handle, mut watched) = (kernel::process_handle(original.id.pid).ok(), HashSet::new());
+        for descriptor in &state.descriptors {
+            if let DescriptorKind::Epoll(entries) = &descriptor.kind {
+                watched.extend(entries.iter().map(|entry| entry.0));
+            }
         }
-        Self(all)
+        for Descriptor { number, flags, target, inode, kind } in &state.descriptors {
+            if shared.contains(number) {
+                continue;
+            }
+            let capacity = survey.pipes.get(number).and_then(|pipe| pipe.capacity);
+            self.settings.extend(capacity.map(|size| (*number, Setting::PipeSize(size))));
+            // Our duplicate would keep it in its set for a moment, and an event loop's files never wait.
+            let is_in_loop = flags & libc::O_NONBLOCK != 0 && watched.contains(number);
+            if !target.starts_with(b"socket:") || is_in_loop || matches!(kind, DescriptorKind::Duplicate(_)) {
+                continue;
+            }
+            match handle.as_ref().map(|handle| kernel::duplicate_from(handle.as_fd(), *number)) {
+                Some(Ok(file)) if fstat(&file).is_ok_and(|it| it.st_ino == *inode) => {
+                    self.settings.extend(read(&file, kind).into_iter().map(|setting| (*number, setting)));
+                }
+                // It has been closed since the pause.
+                Some(Ok(_)) => {}
+                Some(Err(error)) if error.raw_os_error() == Some(libc::EBADF) => {}
+                _ => self.add_lack("listeners, socket pairs and sockets' time-outs, if any, as `pidfd_getfd` failed"),
+            }
+        }
     }
 
     /// A descriptor for which the copy had no room is no error.
-    pub fn restore(&self, copy: &CopyThread) -> Result<()> {
-        self.0.iter().try_for_each(|&(number, setting)| {
+    pub fn restore_descriptor_settings(&self, copy: &CopyThread) -> Result<()> {
+        self.settings.iter().try_for_each(|&(number, setting)| {
             let (call, arguments) = match setting {
                 Setting::SocketOption(option, value) => {
                     (libc::SYS_setsockopt, vec![libc::SOL_SOCKET as u64, option as u64, copy.put_words(&value)?, 16])

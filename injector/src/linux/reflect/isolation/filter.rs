@@ -60,26 +60,17 @@ fn program() -> Vec<u64> {
     const NUMBER: u32 = 0;
     const ARCHITECTURE: u32 = 4;
     let argument = |index: u32| load(16 + 8 * index);
-    let named = |names: &str, verdict| {
-        let calls = names.split_whitespace().filter_map(|name| name.parse::<Sysno>().ok());
-        calls.flat_map(|call| when(call.id() as u32, vec![give(verdict)])).collect::<Vec<_>>()
+    let any_of = |values: &[i32], verdict| {
+        Vec::from_iter(values.iter().map(|&value| when(value as u32, vec![give(verdict)]))).concat()
     };
-    let any_of = |values: &[i32], verdict| -> Vec<u64> {
-        values.iter().flat_map(|&value| when(value as u32, vec![give(verdict)])).collect()
-    };
+    let id = |name: &str| name.parse::<Sysno>().ok().map(|call| call.id());
+    let named = |names: &str, verdict| any_of(&Vec::from_iter(names.split_whitespace().filter_map(id)), verdict);
     let call = |number: i64, parts: &[Vec<u64>]| when(number as u32, parts.concat());
 
     let locks = [libc::F_SETLK, libc::F_SETLKW, libc::F_OFD_SETLK, libc::F_OFD_SETLKW, libc::F_SETLEASE];
-    let requests = [
-        libc::FIONREAD,
-        libc::FIONBIO,
-        libc::FIOASYNC,
-        libc::FIOCLEX,
-        libc::FIONCLEX,
-        libc::TCGETS,
-        libc::TIOCGWINSZ,
-        libc::TIOCOUTQ,
-    ];
+    let on_descriptors = [libc::FIONREAD, libc::FIONBIO, libc::FIOASYNC, libc::FIOCLEX, libc::FIONCLEX];
+    let on_terminals = [libc::TCGETS, libc::TIOCGWINSZ, libc::TIOCOUTQ];
+    let requests = Vec::from_iter(on_descriptors.iter().chain(&on_terminals).map(|&it| it as i32));
     // A Unix datagram socket could send to any path, and some other families ignore the network namespace.
     let connected = [argument(1), instruction(BPF_ALU | BPF_AND, 0, 0xf)].into_iter();
     let connected = connected.chain(any_of(&[libc::SOCK_STREAM, libc::SOCK_SEQPACKET], ALLOW)).collect();
@@ -92,7 +83,7 @@ fn program() -> Vec<u64> {
         any_of(&[-1], ALLOW),
         named(SKIPPED, libc::SECCOMP_RET_ERRNO),
         call(libc::SYS_fcntl, &[vec![argument(1)], any_of(&locks, ASK), vec![give(ALLOW)]]),
-        call(libc::SYS_ioctl, &[vec![argument(1)], any_of(&requests.map(|it| it as i32), ALLOW), vec![give(ASK)]]),
+        call(libc::SYS_ioctl, &[vec![argument(1)], any_of(&requests, ALLOW), vec![give(ASK)]]),
         // By the length of its address.
         call(libc::SYS_sendto, &[vec![argument(5)], any_of(&[0], ALLOW), vec![give(ASK)]]),
         call(libc::SYS_socket, &socket),

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use libc::{CLONE_NEWIPC, CLONE_NEWNET, CLONE_NEWPID, CLONE_NEWUTS};
 use nix::errno::Errno;
 
 use crate::Pid;
@@ -10,25 +11,17 @@ use crate::linux::process::Status;
 use crate::linux::reflect::copy_thread::CopyThread;
 use crate::linux::trace::RemoteCalls;
 
-/// A kind of namespace.
-pub struct Namespace {
-    flag: i32,
-    /// As the sysctl that limits their number has it.
-    name: &'static str,
-}
+/// A kind of namespace: its flag, and its name in the sysctl that limits their number.
+type Namespace = (i32, &'static str);
 
-const USERS: Namespace = Namespace { flag: libc::CLONE_NEWUSER, name: "user" };
-pub const MOUNTS: Namespace = Namespace { flag: libc::CLONE_NEWNS, name: "mnt" };
-const ISOLATING: [Namespace; 4] = [
-    Namespace { flag: libc::CLONE_NEWUTS, name: "uts" },
-    Namespace { flag: libc::CLONE_NEWIPC, name: "ipc" },
-    Namespace { flag: libc::CLONE_NEWNET, name: "net" },
-    Namespace { flag: libc::CLONE_NEWPID, name: "pid" },
-];
+const USERS: Namespace = (libc::CLONE_NEWUSER, "user");
+pub const MOUNTS: Namespace = (libc::CLONE_NEWNS, "mnt");
+const ISOLATING: [Namespace; 4] =
+    [(CLONE_NEWUTS, "uts"), (CLONE_NEWIPC, "ipc"), (CLONE_NEWNET, "net"), (CLONE_NEWPID, "pid")];
 
 /// Gives the keeper's future children new namespaces, and gives it the right to choose their ids.
 pub fn enter(keeper: &CopyThread) -> Result<()> {
-    let all = ISOLATING.iter().fold(0, |all, namespace| all | namespace.flag);
+    let all = ISOLATING.iter().fold(0, |all, namespace| all | namespace.0);
     if keeper.try_call(libc::SYS_unshare, &[all as u64])?.is_ok() {
         return Ok(());
     }
@@ -48,7 +41,7 @@ pub fn enter(keeper: &CopyThread) -> Result<()> {
 }
 
 pub fn unshare(process: &CopyThread, namespace: &Namespace) -> Result<()> {
-    process.try_call(libc::SYS_unshare, &[namespace.flag as u64])?.map(drop).map_err(|errno| refusal(namespace, errno))
+    process.try_call(libc::SYS_unshare, &[namespace.0 as u64])?.map(drop).map_err(|errno| refusal(namespace, errno))
 }
 
 /// Only a process of the old user namespace or of the new one may write these files, and their owner may be root.
@@ -68,15 +61,12 @@ fn refusal(namespace: &Namespace, errno: Errno) -> Error {
 }
 
 /// `setting` reads one of the kernel's sysctls.
-fn cure(namespace: &Namespace, errno: Errno, setting: impl Fn(&str) -> Option<u32>) -> String {
+fn cure((_, name): &Namespace, errno: Errno, setting: impl Fn(&str) -> Option<u32>) -> String {
     const OTHER_WAY: &str = "or dump it and resume the dump as root";
-    let name = namespace.name;
     match errno {
-        Errno::ENOSPC | Errno::EUSERS => {
-            format!(
-                "the limit on {name} namespaces allows no more; raise it with `sysctl user.max_{name}_namespaces=N`"
-            )
-        }
+        Errno::ENOSPC | Errno::EUSERS => format!(
+            "the limit on {name} namespaces allows no more; raise it with `sysctl user.max_{name}_namespaces=N`"
+        ),
         Errno::EINVAL => format!("this kernel was built without {name} namespaces"),
         _ if setting("unprivileged_userns_clone") == Some(0) => format!(
             "only root may make a user namespace here; run `sysctl kernel.unprivileged_userns_clone=1`, {OTHER_WAY}"

@@ -95,6 +95,9 @@ impl Call {
             "connect" => (Answer::Fail(Errno::ECONNREFUSED), self.address(1)),
             "sendto" => (Answer::Fail(Errno::ENETUNREACH), self.address(4)),
             "bind" => (Answer::Fail(Errno::EACCES), self.address(1)),
+            // It may be a scratch file, which is in no folder.
+            "unlink" if self.look_up(libc::AT_FDCWD, &self.path(first)).is_empty() => return (Answer::Pretend, None),
+            "unlinkat" if self.look_up(first as i32, &self.path(second)).is_empty() => return (Answer::Pretend, None),
             _ if is_among(CHANGES_BY_DESCRIPTOR) => (Answer::Fail(Errno::EROFS), descriptor()),
             "symlinkat" => (Answer::Fail(Errno::EROFS), shown(self.path(third))),
             _ => match CHANGES.into_iter().position(is_among) {

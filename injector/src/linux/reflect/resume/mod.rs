@@ -3,9 +3,10 @@
 //! A placeholder process is emptied, and given the old one's mappings and memory. From there on it is like a clone,
 //! and becomes the keeper of a running copy in the same way.
 
-pub mod processor;
 mod vdso;
 
+use std::fs::File;
+use std::io::{BufRead, BufReader};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
@@ -18,14 +19,15 @@ use super::copy_thread::{self, CopyThread, WORKSPACE_SIZE, middle_of_widest_gap}
 use super::descriptors::{self, Originals};
 use super::headroom::Headroom;
 use super::isolation::namespaces;
-use super::running::{self, Plan, Running};
+use super::running::{self, Plan};
+use super::supervisor::Supervisor;
 use crate::error::{Context, Error, ErrorKind, Result, failure};
 use crate::linux::memory::Memory;
 use crate::linux::process::{Process, page_size};
 use crate::linux::trace::{RemoteCalls, Tracee};
 use crate::linux::{isa, kernel};
-use crate::requests::reflect::inheritance::Inheritance;
-use crate::requests::reflect::{Backing, Continuation, Region, RunOptions, State, is_zero};
+use crate::requests::Started;
+use crate::requests::reflect::{Backing, Continuation, Inheritance, Processor, Region, RunOptions, State, is_zero};
 use crate::{Pid, ProcessAddress, ProcessId};
 
 /// A placeholder that has the mappings, and waits for their contents.
@@ -47,7 +49,7 @@ pub fn prepare(mut state: State, inheritance: Option<Inheritance>) -> Result<(Pr
         copy has none of the original's";
     let mut warnings = Vec::from_iter(inheritance.is_none().then(|| lack.to_owned()));
     let files = descriptors::reopen_by_path(&state, inheritance.as_ref(), &mut warnings)?;
-    processor::check(&continuation.processor)?;
+    check_processor(&continuation.processor)?;
     let placeholder = spawn()?;
     let id = Process::open(placeholder.pid())?.id;
     lay_out(&placeholder, &state, &continuation)?;
@@ -58,7 +60,7 @@ pub fn prepare(mut state: State, inheritance: Option<Inheritance>) -> Result<(Pr
 
 /// Such memory starts as zeros, as in any running copy.
 fn is_wiped(region: &Region, inheritance: Option<&Inheritance>) -> bool {
-    inheritance.is_some_and(|inheritance| inheritance.marks.is_wiped(region.mapping.start))
+    inheritance.is_some_and(|inheritance| inheritance.is_wiped(region.mapping.start))
 }
 
 fn check(state: &mut State, inheritance: Option<&Inheritance>) -> Result<Continuation> {
@@ -164,7 +166,7 @@ impl Loading {
     }
 
     /// The copy has our user's rights, but no capabilities.
-    pub fn start(mut self, placeholder: Pid, options: &RunOptions) -> Result<(Running, Vec<String>)> {
+    pub fn start(mut self, placeholder: Pid, options: &RunOptions) -> Result<(Supervisor, Started)> {
         kernel::drop_priority();
         if let Some(number) = options.shared.first() {
             return Err(failure!(Other, "descriptor {number} cannot be shared with a process that is gone"));
@@ -183,16 +185,12 @@ impl Loading {
                 return Err(error).context("without a time namespace, its monotonic clock would go back");
             }
         }
-        let none = Inheritance::default();
-        let plan = Plan {
-            state: &self.state,
-            continuation: &self.continuation,
-            inheritance: self.inheritance.as_ref().unwrap_or(&none),
-            options,
-            capabilities: [0; 3],
-        };
         self.inheritance.iter().try_for_each(|inheritance| inheritance.restore_settings(&keeper))?;
-        Ok((running::start(keeper, &plan, self.files)?, self.warnings))
+        let (state, continuation, inheritance) =
+            (&self.state, &self.continuation, &self.inheritance.unwrap_or_default());
+        let plan = Plan { state, continuation, inheritance, options, capabilities: [0; 3] };
+        let (supervisor, started) = running::start(keeper, &plan, self.files)?;
+        Ok((supervisor, Started { warnings: [self.warnings, started.warnings].concat(), ..started }))
     }
 
     /// Tells the kernel where the break, the stack and the arguments are, and which program it is.
@@ -244,4 +242,23 @@ impl Loading {
             .and_then(|()| keeper.call(libc::SYS_setns, &[keeper.open(b"/proc/self/ns/time_for_children")?, NEW_TIME]));
         keeper.close_all_but(&[]).and(entered.map(drop))
     }
+}
+
+pub fn describe_processor() -> Processor {
+    // Only the first core's entry is read, as each one takes a while.
+    let lines = File::open("/proc/cpuinfo").map(|file| BufReader::new(file).lines().map_while(Result::ok));
+    let line = lines.into_iter().flatten().find(|line| line.starts_with(isa::FEATURE_LIST)).unwrap_or_default();
+    let features = line.split_once(':').map_or("", |(_, features)| features).split_whitespace();
+    let features = features.filter(|feature| isa::is_for_programs(feature)).map(str::to_owned).collect();
+    Processor { features, register_layout: isa::register_layout() }
+}
+
+/// A program chooses its code once, when it starts, so it may use any feature that it saw.
+fn check_processor(theirs: &Processor) -> Result<()> {
+    let ours = describe_processor().features;
+    let missing: Vec<&str> = theirs.features.iter().filter(|it| !ours.contains(it)).map(String::as_str).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    Err(failure!(Other, "this processor lacks {}, which it may be using", missing.join(", ")))
 }

@@ -1,8 +1,8 @@
 //! The address space of a subject, with the files that it maps.
 
 use std::cell::{Cell, OnceCell, RefCell};
-use std::collections::{BTreeSet, HashMap};
-use std::path::{Path, PathBuf};
+use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use regraft_injector::capture::StackCopy;
@@ -10,9 +10,9 @@ use regraft_ir::Address;
 use regraft_reader::stack::{CodeFile, Registers, StackMemory};
 use regraft_reader::{FileBytes, Lines, ReadOptions};
 
-use crate::error::{Error, Result};
+use crate::error::Error;
 use crate::process::diagnose::ComponentIdentity;
-use crate::process::diagnose::subject::{Layout, Part, Subject};
+use crate::process::diagnose::subject::{Part, Subject};
 use crate::text::names::demangle;
 
 const PAGE: u64 = 4096;
@@ -40,17 +40,13 @@ impl File {
 /// The files of all subjects, each read once.
 #[derive(Default)]
 pub struct FileCache {
-    options: ReadOptions,
+    pub options: ReadOptions,
     /// Local copies, which are preferred to a subject's own files.
-    binaries: Vec<PathBuf>,
-    by_build: RefCell<HashMap<PathAndBuild, Arc<File>>>,
+    pub binaries: Vec<PathBuf>,
+    pub by_build: RefCell<HashMap<PathAndBuild, Arc<File>>>,
 }
 
 impl FileCache {
-    pub fn new(options: ReadOptions, binaries: Vec<PathBuf>) -> Self {
-        Self { options, binaries, ..Self::default() }
-    }
-
     /// One with the same build id, or with the same name if there is none.
     fn local_copy(&self, part: &Part) -> Option<(PathBuf, FileBytes)> {
         let name = part.path.file_name()?;
@@ -62,37 +58,28 @@ impl FileCache {
 }
 
 pub struct Space<'a> {
-    pub subject: Box<dyn Subject + 'a>,
+    pub subject: Subject<'a>,
     cache: &'a FileCache,
-    pub(super) layout: Layout,
     /// One for each part.
     files: Vec<OnceCell<Arc<File>>>,
-    pages: RefCell<HashMap<u64, Option<Vec<u8>>>>,
+    pub(super) pages: RefCell<HashMap<u64, Option<Vec<u8>>>>,
     errno_offset: OnceCell<Option<i64>>,
-    gaps: RefCell<BTreeSet<String>>,
+    /// The files that were needed and could not be read.
+    pub gaps: RefCell<Vec<String>>,
     pub(super) frames_walked: Cell<usize>,
 }
 
 impl<'a> Space<'a> {
-    pub fn new(subject: Box<dyn Subject + 'a>, cache: &'a FileCache) -> Result<Self> {
-        let layout = subject.layout()?;
-        let files = layout.parts.iter().map(|_| OnceCell::new()).collect();
-        Ok(Self {
-            subject,
-            cache,
-            layout,
-            files,
-            pages: RefCell::default(),
-            errno_offset: OnceCell::new(),
-            gaps: RefCell::default(),
-            frames_walked: Cell::new(0),
-        })
+    pub fn new(subject: Subject<'a>, cache: &'a FileCache) -> Self {
+        let files = subject.parts.iter().map(|_| OnceCell::new()).collect();
+        let (pages, errno_offset, gaps, frames_walked) = Default::default();
+        Self { subject, cache, files, pages, errno_offset, gaps, frames_walked }
     }
 
     /// The file that is mapped at an address, and the address in it.
     pub fn locate(&self, address: u64) -> Option<(&Arc<File>, Address)> {
-        let index = self.layout.parts.partition_point(|part| part.range.end <= address);
-        let part = self.layout.parts.get(index).filter(|part| part.range.contains(&address))?;
+        let index = self.subject.parts.partition_point(|part| part.range.end <= address);
+        let part = self.subject.parts.get(index).filter(|part| part.range.contains(&address))?;
         Some((self.files[index].get_or_init(|| self.load(part)), Address(address.wrapping_sub(part.bias))))
     }
 
@@ -102,7 +89,7 @@ impl<'a> Space<'a> {
             return file.clone();
         }
         let found = self.cache.local_copy(part).map_or_else(|| Ok((part.path.clone(), self.subject.file(part)?)), Ok);
-        let found = found.inspect_err(|error: &Error| _ = self.gaps.borrow_mut().insert(error.to_string()));
+        let found = found.inspect_err(|error: &Error| self.gaps.borrow_mut().push(error.to_string()));
         let code = found.ok().and_then(|(path, bytes)| CodeFile::read(&path, bytes, &self.cache.options));
         let file = Arc::new(File { path: part.path.to_string_lossy().into_owned(), code, lines: OnceLock::new() });
         if file.code.is_some() && !part.build_id.is_empty() {
@@ -114,7 +101,7 @@ impl<'a> Space<'a> {
     /// Starts to read the names and lines of the files at some addresses, so that they are ready when they are wanted.
     pub fn prepare(&self, addresses: impl Iterator<Item = u64>) {
         let mut files: Vec<Arc<File>> = addresses.filter_map(|address| Some(self.locate(address)?.0.clone())).collect();
-        files.sort_by_key(Arc::as_ptr);
+        files.sort_by_cached_key(|file| Arc::as_ptr(file).addr() as u64);
         files.dedup_by_key(|file| Arc::as_ptr(file));
         for file in files {
             rayon::spawn(move || _ = (file.lines(), file.code.as_ref().map(|code| code.symbol_at(Address(0)))));
@@ -130,7 +117,7 @@ impl<'a> Space<'a> {
     }
 
     pub fn errno(&self, copy: &StackCopy) -> Option<i32> {
-        let pointer = Registers::thread_pointer(self.subject.architecture(), &copy.registers).or(copy.thread_pointer)?;
+        let pointer = Registers::thread_pointer(self.subject.architecture, &copy.registers).or(copy.thread_pointer)?;
         let address = pointer.wrapping_add_signed((*self.errno_offset.get_or_init(|| self.find_errno()))?);
         let mut bytes = [0; 4];
         self.with(copy).read(address, &mut bytes).then(|| i32::from_le_bytes(bytes))
@@ -138,10 +125,9 @@ impl<'a> Space<'a> {
 
     /// It is in the C library, or else in a static program.
     fn find_errno(&self) -> Option<i64> {
-        let name =
-            |part: &Part| part.path.file_name().map(Path::new).unwrap_or(&part.path).to_string_lossy().into_owned();
+        let name = |part: &Part| part.path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let is_libc = |part: &&Part| ["libc.", "libc-", "ld-musl"].iter().any(|start| name(part).starts_with(start));
-        let parts = &self.layout.parts;
+        let parts = &self.subject.parts;
         parts.iter().filter(is_libc).chain(parts.iter().take(2)).find_map(|part| {
             self.locate(part.range.start)?.0.code.as_ref()?.errno_offset(part.bias, &self.with(&StackCopy::default()))
         })
@@ -154,16 +140,7 @@ impl<'a> Space<'a> {
             build_id: (!part.build_id.is_empty())
                 .then(|| part.build_id.iter().map(|byte| format!("{byte:02x}")).collect()),
         };
-        self.layout.parts.iter().map(identify).collect()
-    }
-
-    /// The files that were needed and could not be read.
-    pub fn gaps(&self) -> Vec<String> {
-        self.gaps.borrow().iter().cloned().collect()
-    }
-
-    pub fn forget_memory(&self) {
-        self.pages.borrow_mut().clear();
+        self.subject.parts.iter().map(identify).collect()
     }
 
     pub(super) fn with<'s>(&'s self, copy: &'s StackCopy) -> impl StackMemory + 's {
@@ -194,17 +171,12 @@ impl StackMemory for Memory<'_, '_> {
             let (file, address) = self.is_code(address).then(|| self.space.locate(address))??;
             file.code.as_ref()?.bytes_at(address).get(..bytes.len())
         };
-        match in_copy.and_then(|rest| rest.get(..bytes.len())).or_else(in_file) {
-            Some(found) => {
-                bytes.copy_from_slice(found);
-                true
-            }
-            None => self.space.read(address, bytes).is_some(),
-        }
+        let found = in_copy.and_then(|rest| rest.get(..bytes.len())).or_else(in_file);
+        found.map(|found| bytes.copy_from_slice(found)).or_else(|| self.space.read(address, bytes)).is_some()
     }
 
     fn is_code(&self, address: u64) -> bool {
-        let code = &self.space.layout.code;
+        let code = &self.space.subject.code;
         code.get(code.partition_point(|range| range.end <= address)).is_some_and(|range| range.contains(&address))
     }
 }

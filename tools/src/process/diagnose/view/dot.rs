@@ -20,17 +20,18 @@ impl Diagnosis {
         ];
         let threads = &self.survey.threads;
         let waits = || threads.iter().filter_map(|thread| Some((thread, thread.wait.as_ref()?)));
-        let waiting = waits().filter(|(_, wait)| !wait.threads.is_empty() || !wait.processes.is_empty());
-        let linked = waiting.flat_map(|(thread, wait)| wait.threads.iter().copied().chain([thread.tid]));
-        let matters: HashSet<u32> = linked.chain(self.busy.iter().map(|busy| busy.tid)).collect();
+        let mut matters: HashSet<u32> = self.busy.iter().map(|busy| busy.tid).collect();
+        for (thread, wait) in waits().filter(|(_, wait)| !wait.threads.is_empty() || !wait.processes.is_empty()) {
+            matters.extend([&wait.threads[..], &[thread.tid]].concat());
+        }
         for process in &self.survey.processes {
-            let (pid, own) = (process.pid, || threads.iter().filter(|thread| thread.pid == process.pid));
+            let (pid, own) = (process.pid, self.survey.threads_of(Some(process.pid)));
+            let (named, others): (Vec<_>, Vec<_>) = own.into_iter().partition(|thread| matters.contains(&thread.tid));
             lines.push(format!("  subgraph cluster_{pid} {{\n    label=\"\";"));
             let name = label(&[&format!("process {pid} ({})", process.name)]);
             lines.push(format!("    p{pid} [shape=ellipse, label={name}];"));
-            lines.extend(own().filter(|thread| matters.contains(&thread.tid)).map(|thread| self.node(&[thread])));
-            let others = grouped(own().filter(|thread| !matters.contains(&thread.tid)));
-            lines.extend(others.iter().map(|group| self.node(group)));
+            lines.extend(named.chunks(1).map(|thread| self.node(thread)));
+            lines.extend(grouped(&others).iter().map(|group| self.node(group)));
             lines.push("  }".to_owned());
         }
         for (thread, wait) in waits() {
@@ -38,8 +39,7 @@ impl Diagnosis {
             let threads = wait.threads.iter().map(|tid| format!("t{tid}"));
             let targets = threads.chain(wait.processes.iter().map(|pid| format!("p{pid}")));
             let text = label(&[wait.symbol.as_ref().or(thread.syscall.as_ref()).map_or("", String::as_str)]);
-            lines
-                .extend(targets.map(|target| format!("  t{} -> {target} [color={colour}, label={text}];", thread.tid)));
+            lines.extend(targets.map(|to| format!("  t{} -> {to} [color={colour}, label={text}];", thread.tid)));
         }
         for member in self.coupled.iter().filter(|member| member.strength != Strength::Strong) {
             let style = if member.strength == Strength::Weak { "dashed" } else { "dotted" };
@@ -55,10 +55,9 @@ impl Diagnosis {
 
     fn node(&self, group: &[&Thread]) -> String {
         let first = group[0];
-        let name = if group.len() == 1 {
-            format!("thread {} ({})", first.tid, first.name)
-        } else {
-            quantity(group.len(), "thread")
+        let name = match group.len() {
+            1 => format!("thread {} ({})", first.tid, first.name),
+            count => quantity(count, "thread"),
         };
         let colour = match first.tid {
             tid if self.is_deadlocked(tid) => "mistyrose",

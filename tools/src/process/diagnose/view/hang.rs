@@ -6,7 +6,7 @@ use std::fmt::{self, Display, Formatter};
 use super::threads::{write_gaps, write_groups, write_section, write_stack};
 use super::verdict::{sentence, way_out};
 use super::words::{self, line, list};
-use crate::process::diagnose::{BusyThread, Chain, Comparison, Coupling, Diagnosis, Member, Strength, Verdict};
+use crate::process::diagnose::{BusyThread, Comparison, Coupling, Diagnosis, Member, Strength, Verdict};
 use crate::text::numbers::quantity;
 
 const MOST_CHAINS: usize = 8;
@@ -16,19 +16,24 @@ const MOST_STACKS: usize = 3;
 impl Display for Diagnosis {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         line!(out, "{}", self.summary)?;
-        for circle in &self.deadlocks {
-            write_section(out, "Deadlock", circle.iter().map(|&tid| sentence(self, tid)))?;
-        }
+        let sentences = |tids: &[u32]| Vec::from_iter(tids.iter().map(|&tid| sentence(self, tid)));
+        self.deadlocks.iter().try_for_each(|circle| write_section(out, "Deadlock", sentences(circle)))?;
         for chain in self.chains.iter().take(MOST_CHAINS) {
-            write_section(out, "Wait chain", chain_lines(self, chain))?;
+            let mut lines = sentences(&chain.threads);
+            lines.extend(chain.is_circular.then(|| format!("this circle is no deadlock, since {}", way_out(chain))));
+            lines
+                .extend((!chain.others.is_empty()).then(|| format!("also waiting: {}", words::threads(&chain.others))));
+            write_section(out, "Wait chain", lines)?;
         }
-        let unclear = self.unclear.iter().filter(|_| self.verdict == Verdict::Unknown).take(MOST_UNCLEAR);
-        write_section(out, "Idle or stuck", unclear.map(|&tid| sentence(self, tid)))?;
+        if self.verdict == Verdict::Unknown {
+            write_section(out, "Idle or stuck", sentences(&self.unclear[..self.unclear.len().min(MOST_UNCLEAR)]))?;
+        }
         self.busy.iter().try_for_each(|busy| write_busy(out, self, busy))?;
-        let spikes =
-            self.shared_spikes.iter().map(|pids| format!("processes {} have CPU spikes at the same times", list(pids)));
-        let members = self.coupled.iter().flat_map(|member| member_lines(self, member));
-        write_section(out, "Coupled processes", members.chain(spikes))?;
+        let mut lines = Vec::from_iter(self.coupled.iter().map(|member| member_lines(self, member))).concat();
+        lines.extend(
+            self.shared_spikes.iter().map(|it| format!("processes {} have CPU spikes at the same times", list(it))),
+        );
+        write_section(out, "Coupled processes", lines)?;
         for comparison in &self.comparisons {
             let Comparison { pid, dumps, span, .. } = comparison;
             let span = if span.is_zero() { String::new() } else { format!(", over {}", words::time(*span)) };
@@ -37,27 +42,20 @@ impl Display for Diagnosis {
 
         // The threads that the findings name come first. The rest of the first process follows.
         let (survey, mut seen) = (&self.survey, HashSet::new());
-        let crashed = survey.threads.iter().filter(|thread| thread.signal.is_some()).map(|thread| &thread.tid);
-        let named =
-            crashed.chain(self.deadlocks.iter().flatten()).chain(self.chains.iter().flat_map(|chain| &chain.threads));
-        let named =
-            named.chain(self.coupled.iter().flat_map(|member| &member.stuck)).filter_map(|&tid| survey.thread(tid));
-        let own = survey.threads.iter().filter(|thread| Some(thread.pid) == survey.processes.first().map(|it| it.pid));
-        write_groups(out, survey, named.chain(own).filter(|thread| seen.insert(thread.tid)))?;
-        write_gaps(out, survey.processes.iter().take(1).flat_map(|process| &process.gaps).chain(&survey.gaps))
+        let mut named = Vec::from_iter(survey.threads.iter().filter(|it| it.signal.is_some()).map(|it| it.tid));
+        named.extend(self.deadlocks.concat());
+        self.chains.iter().for_each(|chain| named.extend(&chain.threads));
+        self.coupled.iter().for_each(|member| named.extend(&member.stuck));
+        let threads = named.into_iter().filter_map(|tid| survey.thread(tid)).chain(survey.threads_of(None));
+        write_groups(out, survey, &Vec::from_iter(threads.filter(|thread| seen.insert(thread.tid))))?;
+        survey.processes.iter().take(1).try_for_each(|process| write_gaps(out, &process.gaps))?;
+        write_gaps(out, &survey.gaps)
     }
-}
-
-fn chain_lines(diagnosis: &Diagnosis, chain: &Chain) -> Vec<String> {
-    let mut lines: Vec<String> = chain.threads.iter().map(|&tid| sentence(diagnosis, tid)).collect();
-    lines.extend(chain.is_circular.then(|| format!("this circle is no deadlock, since {}", way_out(chain))));
-    lines.extend((!chain.others.is_empty()).then(|| format!("also waiting: {}", words::threads(&chain.others))));
-    lines
 }
 
 fn write_busy(out: &mut Formatter<'_>, diagnosis: &Diagnosis, busy: &BusyThread) -> fmt::Result {
     let heading = if diagnosis.runaway.contains(&busy.tid) { "Runaway" } else { "Busy elsewhere in the group" };
-    write_section(out, heading, [sentence(diagnosis, busy.tid)])?;
+    write_section(out, heading, vec![sentence(diagnosis, busy.tid)])?;
     let total: usize = busy.stacks.iter().map(|sampled| sampled.count).sum();
     for sampled in busy.stacks.iter().take(MOST_STACKS) {
         line!(out, "  {} of {}:", sampled.count, quantity(total, "sample"))?;

@@ -1,8 +1,7 @@
-//! Surveys and diagnoses as text, as JSON and as graphs.
+//! Surveys and diagnoses as text and as graphs.
 
 mod dot;
 mod hang;
-pub mod json;
 mod threads;
 pub mod verdict;
 pub mod words;

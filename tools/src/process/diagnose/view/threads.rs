@@ -1,6 +1,5 @@
 //! The text of `regraft threads`.
 
-use std::collections::BTreeSet;
 use std::fmt::{self, Display, Formatter};
 
 use super::words::{self, line, list};
@@ -21,28 +20,21 @@ impl Display for Survey {
                 writeln!(out)?;
             }
             line!(out, "Process {} ({}): {}", process.pid, process.name, process.command)?;
-            write_groups(out, self, self.threads.iter().filter(|thread| thread.pid == process.pid))?;
+            write_groups(out, self, &self.threads_of(Some(process.pid)))?;
             write_process(out, process)?;
         }
-        if !self.kernel_modules.is_empty() {
-            let names: Vec<&str> = self.kernel_modules.iter().map(|module| &*module.name).collect();
-            writeln!(out, "\nKernel modules")?;
-            names.chunks(8).try_for_each(|names| line!(out, "  {}", names.join(" ")))?;
-        }
+        let names: Vec<&str> = self.kernel_modules.iter().map(|module| &*module.name).collect();
+        write_section(out, "Kernel modules", names.chunks(8).map(|names| names.join(" ")).collect())?;
         write_gaps(out, &self.gaps)
     }
 }
 
-pub fn write_gaps<'a>(out: &mut Formatter<'_>, gaps: impl IntoIterator<Item = &'a String>) -> fmt::Result {
-    gaps.into_iter().try_for_each(|gap| writeln!(out).and_then(|()| line!(out, "Missing: {gap}")))
+pub fn write_gaps(out: &mut Formatter<'_>, gaps: &[String]) -> fmt::Result {
+    gaps.iter().try_for_each(|gap| writeln!(out).and_then(|()| line!(out, "Missing: {gap}")))
 }
 
 /// Each group follows an empty line.
-pub fn write_groups<'a>(
-    out: &mut Formatter<'_>,
-    survey: &Survey,
-    threads: impl IntoIterator<Item = &'a Thread>,
-) -> fmt::Result {
+pub fn write_groups(out: &mut Formatter<'_>, survey: &Survey, threads: &[&Thread]) -> fmt::Result {
     for group in grouped(threads) {
         writeln!(out)?;
         if group.len() > 1 {
@@ -58,7 +50,9 @@ pub fn write_groups<'a>(
         if !group[0].kernel_stack.is_empty() {
             line!(out, "    kernel: {}", group[0].kernel_stack.join(" < "))?;
         }
-        let gaps: BTreeSet<&String> = group.iter().flat_map(|thread| &thread.gaps).collect();
+        let mut gaps = Vec::from_iter(group.iter().map(|thread| &thread.gaps[..])).concat();
+        gaps.sort_unstable();
+        gaps.dedup();
         gaps.into_iter().try_for_each(|gap| line!(out, "    missing: {gap}"))?;
     }
     Ok(())
@@ -80,11 +74,9 @@ fn write_thread(out: &mut Formatter<'_>, survey: &Survey, thread: &Thread) -> fm
     line!(out, "Thread {} ({}): {state}{since}; {user} user, {kernel} kernel{errno}", thread.tid, thread.name)?;
     if let Some(wait) = &thread.wait {
         line!(out, "  {}", wait.description)?;
-        let files = survey.process(thread.pid).into_iter().flat_map(|process| &process.files);
+        let files = survey.process(thread.pid).map_or(&[][..], |process| &process.files).iter();
         let awaited = files.filter(|file| wait.descriptors.len() > 1 && wait.descriptors.contains(&file.descriptor));
-        awaited
-            .take(MOST_DESCRIPTORS)
-            .try_for_each(|file| line!(out, "  {:>4}  {}", file.descriptor, file.description))?;
+        awaited.take(MOST_DESCRIPTORS).try_for_each(|it| line!(out, "  {:>4}  {}", it.descriptor, it.description))?;
     }
     if let Some(name) = &thread.syscall {
         let arguments: Vec<String> = thread.arguments.iter().map(|argument| format!("{argument:#x}")).collect();
@@ -125,32 +117,27 @@ fn place(frame: &Frame) -> String {
 
 fn write_process(out: &mut Formatter<'_>, process: &ProcessState) -> fmt::Result {
     let files = process.files.iter().map(|file| {
-        let access =
-            [(file.is_readable, 'r'), (file.is_writable, 'w')].map(|(has, letter)| if has { letter } else { '-' });
-        format!("{:>3} {}{} {}", file.descriptor, access[0], access[1], file.description)
+        let (read, write) = (if file.is_readable { 'r' } else { '-' }, if file.is_writable { 'w' } else { '-' });
+        format!("{:>3} {read}{write} {}", file.descriptor, file.description)
     });
-    write_section(out, "Open files", files)?;
+    write_section(out, "Open files", files.collect())?;
     let locks = process.locks.iter().map(|lock| {
         let holders = lock.tid.map(|tid| format!("thread {tid}")).into_iter();
         let holder = list(holders.chain(lock.descriptor.map(|number| format!("descriptor {number}"))));
         format!("{}, by {holder}", lock.description)
     });
-    write_section(out, "Locks held", locks)?;
+    write_section(out, "Locks held", locks.collect())?;
     let components = process.components.iter().map(|component| {
         format!("{:#014x} {:<40} {}", component.address, component.build_id.as_deref().unwrap_or("-"), component.path)
     });
-    write_section(out, "Components", components)?;
+    write_section(out, "Components", components.collect())?;
     write_gaps(out, &process.gaps)
 }
 
 /// Nothing, if there are no lines.
-pub fn write_section(out: &mut Formatter<'_>, heading: &str, lines: impl IntoIterator<Item = String>) -> fmt::Result {
-    for (index, text) in lines.into_iter().enumerate() {
-        if index == 0 {
-            writeln!(out)?;
-            line!(out, "{heading}")?;
-        }
-        line!(out, "  {text}")?;
+pub fn write_section(out: &mut Formatter<'_>, heading: &str, lines: Vec<String>) -> fmt::Result {
+    if !lines.is_empty() {
+        writeln!(out, "\n{heading}")?;
     }
-    Ok(())
+    lines.iter().try_for_each(|text| line!(out, "  {text}"))
 }

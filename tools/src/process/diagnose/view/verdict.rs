@@ -94,14 +94,12 @@ pub fn of(diagnosis: &Diagnosis) -> (Verdict, String) {
     } else if !diagnosis.unclear.is_empty() {
         let verb = if diagnosis.unclear.len() == 1 { "waits" } else { "wait" };
         let threads = words::threads(&diagnosis.unclear);
-        (
-            Verdict::Unknown,
-            format!("Unknown: {threads} {verb} where a lock and idleness look alike, so a deadlock is not ruled out."),
-        )
+        let place = "where a lock and idleness look alike, so a deadlock is not ruled out";
+        (Verdict::Unknown, format!("Unknown: {threads} {verb} {place}."))
     } else if let Some(chain) = diagnosis.chains.iter().find(crosses) {
         (Verdict::Waiting, format!("No deadlock and no runaway: {}.", chain_in_words(diagnosis, chain)))
     } else {
-        let own = survey.threads.iter().filter(|thread| Some(thread.pid) == survey.processes.first().map(|it| it.pid));
+        let own = survey.threads_of(None).into_iter();
         let threads = quantity(own.filter(|thread| thread.state != ThreadState::Ended).count(), "thread");
         (Verdict::Healthy, format!("Healthy: no deadlock, blocked wait or runaway in {threads}."))
     }

@@ -24,8 +24,11 @@ pub fn write_line(out: &mut fmt::Formatter<'_>, text: fmt::Arguments<'_>) -> fmt
 
 /// "1, 2 and 3". A long one ends with how many more there are.
 pub fn list(items: impl IntoIterator<Item: Display>) -> String {
-    let mut items = items.into_iter();
-    let mut shown: Vec<String> = items.by_ref().take(LONGEST_LIST + 1).map(|item| item.to_string()).collect();
+    joined(&mut items.into_iter().map(|item| item.to_string()))
+}
+
+fn joined(items: &mut dyn Iterator<Item = String>) -> String {
+    let mut shown = Vec::from_iter(items.take(LONGEST_LIST + 1));
     if let rest @ 1.. = items.count() {
         shown[LONGEST_LIST] = format!("{} more", rest + 1);
     }

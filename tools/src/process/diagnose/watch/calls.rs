@@ -53,10 +53,8 @@ pub struct Calls {
 impl Calls {
     /// A program that was just launched is first run until its libraries are loaded, and left suspended there.
     pub fn install(process: &Process, triggers: Vec<CallTrigger>) -> Result<Self> {
-        let threads =
-            capture(slice::from_ref(process), Reach::Threads)?.processes.into_iter().flat_map(|it| it.threads);
-        let inner_pid =
-            threads.into_iter().find(|thread| thread.tid == process.id().pid).map_or(0, |main| main.inner_tid);
+        let threads = capture(slice::from_ref(process), Reach::Threads)?.processes.pop().unwrap_or_default().threads;
+        let inner_pid = threads.iter().find(|thread| thread.tid == process.id().pid).map_or(0, |main| main.inner_tid);
         let mut this = Self {
             process: process.clone(),
             inner_pid: inner_pid as u64,
@@ -179,7 +177,8 @@ impl Calls {
         let at_entry = [("rip", address.0), ("pc", address.0), ("orig_rax", u64::MAX)];
         registers.extend(at_entry.map(|(name, value)| (name.to_owned(), value)));
 
-        let is_waiter = |thread: &&Thread| thread.stack_pointer(architecture).is_some_and(|top| place - top < 4096);
+        let is_waiter =
+            |thread: &&Thread| thread.stack_pointer(architecture).is_some_and(|top| place.0.wrapping_sub(top) < 4096);
         let tid = copy.state().threads.iter().find(is_waiter)?.id;
         copy.change_registers(tid, |words| set_registers(architecture, words, &registers));
         Some(match &trigger.results {

@@ -51,15 +51,14 @@ impl HangDetector {
         let stuck = stuck_among(process, &overdue)?;
         log::debug!("of the threads {overdue:?}, which have waited long enough, {stuck:?} are stuck");
         self.waiters.iter_mut().for_each(|(&tid, waiter)| waiter.is_reported = stuck.contains(&(tid as u32)));
-        Ok((!stuck.is_empty())
-            .then(|| format!("{} stayed stuck for {}", words::threads(&stuck), words::time(self.time))))
+        let reason = format!("{} stayed stuck for {}", words::threads(&stuck), words::time(self.time));
+        Ok((!stuck.is_empty()).then_some(reason))
     }
 
     fn look(&mut self, process: &Process) -> Result<()> {
-        let threads =
-            capture(slice::from_ref(process), Reach::Threads)?.processes.into_iter().flat_map(|it| it.threads);
+        let threads = capture(slice::from_ref(process), Reach::Threads)?.processes.pop().unwrap_or_default().threads;
         let mut earlier = std::mem::take(&mut self.waiters);
-        for facts in threads.filter(could_hang) {
+        for facts in threads.into_iter().filter(could_hang) {
             // The copies that follow a report wake every thread.
             let is_same = |it: &Waiter| {
                 if it.is_reported { is_in_same_wait(&it.facts, &facts) } else { has_stayed(&it.facts, &facts) }
@@ -78,7 +77,7 @@ fn could_hang(thread: &ThreadFacts) -> bool {
         ('S', Some(call)) => match &call.awaited {
             Awaited::Futex(futex) => futex.role != Role::Other,
             Awaited::Descriptors(all) => !call.is_timed || all.iter().any(|(_, interest)| interest.write),
-            Awaited::FileLock { .. } | Awaited::Child(_) => true,
+            Awaited::FileLock { .. } | Awaited::Child(_) | Awaited::Path(_) => true,
             _ => false,
         },
         _ => false,
@@ -88,9 +87,9 @@ fn could_hang(thread: &ThreadFacts) -> bool {
 fn stuck_among(process: &Process, overdue: &HashSet<Pid>) -> Result<Vec<u32>> {
     let (chosen, cache) = (slice::from_ref(process), FileCache::default());
     let mut evidence = evidence(chosen, capture(chosen, Reach::Group)?, &cache);
-    evidence.take_stacks(false, |thread| {
-        let awaited = thread.call.as_ref().map(|call| &call.awaited);
-        overdue.contains(&thread.tid) && matches!(awaited, Some(Awaited::Futex(Futex { role: Role::PerhapsLock, .. })))
+    evidence.take_stacks(false, &|thread| {
+        overdue.contains(&thread.tid)
+            && matches!(thread.awaited(), Awaited::Futex(Futex { role: Role::PerhapsLock, .. }))
     });
     let graph = evidence.graph();
     let is_steady = |tid: &Pid| {
@@ -99,8 +98,7 @@ fn stuck_among(process: &Process, overdue: &HashSet<Pid>) -> Result<Vec<u32>> {
         node.thread.is_still && if node.process.id == process.id() { overdue.contains(tid) } else { has_lasted }
     };
     let steady = graph.nodes.keys().copied().filter(is_steady).collect();
-    let deadlocked = graph.deadlocks().into_iter().flatten().collect();
-    let finder = ChainFinder { graph: &graph, deadlocked, busy: HashSet::new(), steady };
+    let (finder, _) = ChainFinder::new(&graph, HashSet::new(), steady);
     let stuck = graph.nodes.iter().filter(|(tid, node)| overdue.contains(tid) && finder.is_stuck(node));
     Ok(stuck.map(|(&tid, _)| tid as u32).collect())
 }

@@ -12,15 +12,15 @@ use regraft_injector::capture::{Capture, Reach};
 use regraft_injector::requests::{AwaitAlarm, Guard};
 use regraft_injector::watch::{Alarm, Wanted};
 
-use calls::Calls;
-pub use trigger::{Cause, Trigger};
-use trigger::{Method, Poll};
-
 use super::view::words;
 use super::{Diagnosis, Examiner, examiner};
 use crate::error::{Error, ErrorKind, Result};
 use crate::process::live::Process;
 use crate::process::reflect::Snapshot;
+use calls::Calls;
+use trigger::{Method, Poll};
+
+pub use trigger::{Cause, Trigger};
 
 /// A process is looked at this long before it is copied for a lasting state, so that its report can tell busy threads.
 const LEAD_TIME: Duration = Duration::from_millis(200);
@@ -47,12 +47,11 @@ const TURN: Duration = Duration::from_millis(100);
 /// ```
 pub struct Watch {
     process: Process,
-    wanted: Wanted,
     is_guarded: bool,
     pollers: Vec<Poller>,
     series: (u32, Duration),
-    /// What is left of a series.
-    next_in_series: Option<NextInSeries>,
+    /// The cause of the next catch of a series, its number from 1, and when it is due.
+    next_in_series: Option<(Cause, u32, Instant)>,
     first: Option<Catch>,
     has_ended: bool,
 }
@@ -62,13 +61,6 @@ struct Poller {
     period: Duration,
     due: Instant,
     poll: Poll,
-}
-
-struct NextInSeries {
-    cause: Cause,
-    /// Of the next one, from 1.
-    number: u32,
-    due: Instant,
 }
 
 /// A process as it was when a trigger fired. One that is dying waits until this is dropped.
@@ -88,38 +80,30 @@ impl Watch {
     /// The triggers are in place when this returns. A process that is suspended, as when it was just launched, runs
     /// from then on.
     pub fn start(process: &Process, triggers: impl IntoIterator<Item = Trigger>) -> Result<Self> {
-        let mut this = Self {
-            process: process.clone(),
-            wanted: Wanted::default(),
-            is_guarded: false,
-            pollers: Vec::new(),
-            series: (1, Duration::ZERO),
-            next_in_series: None,
-            first: None,
-            has_ended: false,
-        };
-        let mut call_triggers = Vec::new();
+        let (mut wanted, mut pollers, mut first, mut call_triggers) = (Wanted::default(), Vec::new(), None, Vec::new());
         for Trigger { cause, method } in triggers {
             match method {
                 Method::Start => {
-                    this.first = Some(this.catch_of(cause, "the watch began".to_owned(), process.snapshot()?))
+                    first = Some(Catch::new(process, cause, "the watch began".into(), process.snapshot()?))
                 }
                 Method::Call(trigger) => call_triggers.push(trigger),
-                Method::Crash => this.wanted.crashes = true,
-                Method::Exit(statuses) => this.wanted.statuses.extend(statuses),
+                Method::Crash => wanted.crashes = true,
+                Method::Exit(statuses) => wanted.statuses.extend(statuses),
                 Method::Polled(period, poll) => {
                     let wait = if cause == Cause::Timer { period } else { Duration::ZERO };
-                    this.pollers.push(Poller { cause, period, due: later(Instant::now(), wait), poll });
+                    pollers.push(Poller { cause, period, due: later(Instant::now(), wait), poll });
                 }
             }
         }
         if !call_triggers.is_empty() {
             let poll = Poll::Calls(Calls::install(process, call_triggers)?);
-            this.pollers.push(Poller { cause: Cause::Call, period: calls::PERIOD, due: Instant::now(), poll });
+            pollers.push(Poller { cause: Cause::Call, period: calls::PERIOD, due: Instant::now(), poll });
         }
-        this.guard()?;
-        while !this.is_guarded && process.resume().is_ok_and(|left| left != 0) {}
-        Ok(this)
+        let is_guarded = wanted.crashes || !wanted.statuses.is_empty();
+        is_guarded.then(|| process.ask("watch", Guard { process: process.id(), wanted })).transpose()?;
+        while !is_guarded && process.resume().is_ok_and(|left| left != 0) {}
+        let (process, series) = (process.clone(), (1, Duration::ZERO));
+        Ok(Self { process, is_guarded, pollers, series, next_in_series: None, first, has_ended: false })
     }
 
     /// Makes each firing give `count` catches, this far apart, unless the process is dying. Only a crash or an exit is
@@ -157,17 +141,13 @@ impl Watch {
     }
 
     fn step(&mut self, deadline: Instant) -> Result<Option<Catch>> {
-        let catch = match self.first.take() {
-            Some(first) => Some(first),
-            None => self.poll()?,
-        };
-        if let Some(catch) = catch {
-            let number = self.next_in_series.take().map_or(2, |next_in_series| next_in_series.number + 1);
+        if let Some(catch) = self.first.take().map_or_else(|| self.poll(), |first| Ok(Some(first)))? {
+            let number = self.next_in_series.take().map_or(2, |(_, number, _)| number + 1);
             let due = later(Instant::now(), self.series.1);
-            self.next_in_series = (number <= self.series.0).then_some(NextInSeries { cause: catch.cause, number, due });
+            self.next_in_series = (number <= self.series.0).then_some((catch.cause, number, due));
             return Ok(Some(catch));
         }
-        let due = self.next_in_series.as_ref().map(|it| it.due).or_else(|| self.pollers.iter().map(|it| it.due).min());
+        let due = self.next_in_series.map(|(.., due)| due).or_else(|| self.pollers.iter().map(|it| it.due).min());
         let until = due.unwrap_or(deadline).min(deadline).min(Instant::now() + TURN);
         let left = || until.saturating_duration_since(Instant::now());
         if let Some(last) = self.await_alarm(left())? {
@@ -179,7 +159,7 @@ impl Watch {
 
     fn poll(&mut self) -> Result<Option<Catch>> {
         let now = Instant::now();
-        if let Some(&NextInSeries { cause, number, due }) = self.next_in_series.as_ref() {
+        if let Some((cause, number, due)) = self.next_in_series {
             let reason = || format!("{number} of a series of {}", self.series.0);
             return if due <= now { self.catch_lasting(cause, reason()).map(Some) } else { Ok(None) };
         }
@@ -224,29 +204,15 @@ impl Watch {
         }
         let earlier = examiner::capture(slice::from_ref(&self.process), Reach::Threads)?;
         std::thread::sleep(LEAD_TIME);
-        let mut catch = self.catch(cause, reason)?;
-        catch.earlier = earlier;
-        Ok(catch)
+        Ok(Catch { earlier, ..self.catch(cause, reason)? })
     }
 
     /// Copies the process. If that finds it dying, this is that catch.
     fn catch(&mut self, cause: Cause, reason: String) -> Result<Catch> {
         match self.process.snapshot() {
-            Ok(snapshot) => Ok(self.catch_of(cause, reason, snapshot)),
+            Ok(snapshot) => Ok(Catch::new(&self.process, cause, reason, snapshot)),
             Err(error) => self.await_alarm(TURN)?.ok_or(error),
         }
-    }
-
-    fn catch_of(&self, cause: Cause, reason: String, snapshot: Snapshot) -> Catch {
-        Catch { cause, reason, snapshot, earlier: Capture::default(), process: self.process.clone(), dying: None }
-    }
-
-    fn guard(&mut self) -> Result<()> {
-        if self.wanted.crashes || !self.wanted.statuses.is_empty() {
-            self.process.ask("watch", Guard { process: self.process.id(), wanted: self.wanted.clone() })?;
-            self.is_guarded = true;
-        }
-        Ok(())
     }
 
     fn await_alarm(&mut self, limit: Duration) -> Result<Option<Catch>> {
@@ -267,7 +233,7 @@ impl Watch {
             }
             Alarm::Exit { status } => (Cause::Exit, format!("it is exiting with status {status}")),
         };
-        Ok(Some(Catch { dying: Some(dying), ..self.catch_of(cause, reason, snapshot) }))
+        Ok(Some(Catch { dying: Some(dying), ..Catch::new(&self.process, cause, reason, snapshot) }))
     }
 }
 
@@ -299,6 +265,10 @@ impl Drop for Dying {
 }
 
 impl Catch {
+    fn new(process: &Process, cause: Cause, reason: String, snapshot: Snapshot) -> Self {
+        Self { cause, reason, snapshot, earlier: Capture::default(), process: process.clone(), dying: None }
+    }
+
     /// The kind of trigger that fired.
     pub fn cause(&self) -> Cause {
         self.cause

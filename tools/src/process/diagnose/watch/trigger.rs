@@ -9,7 +9,7 @@ use regraft_injector::requests::MeasureUsage;
 
 use super::calls::{CallTrigger, Calls};
 use super::hang::HangDetector;
-use crate::error::{Error, ErrorKind, Result, bail};
+use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::process::diagnose::load::share_between;
 use crate::process::diagnose::view::words;
 use crate::process::live::Process;
@@ -99,7 +99,7 @@ impl Trigger {
 
     /// The process has used more than a share of one processor for a time. Two whole processors are a share of 2.
     pub fn cpu(share: f64, time: Duration) -> Self {
-        let (mut last, mut above_since, mut edge) = (None::<Usage>, None, Edge::default());
+        let (mut last, mut above_since, mut was_so) = (None::<Usage>, None, false);
         let check = move |process: &Process| {
             let now = usage(process)?;
             let Some(before) = last.replace(now) else { return Ok(None) };
@@ -107,17 +107,17 @@ impl Trigger {
             let has_lasted = above_since.is_some_and(|since| now.taken.saturating_sub(since) >= time);
             let describe =
                 || format!("it has used over {:.0}% of a processor for {}", 100.0 * share, words::time(time));
-            Ok(edge.rises(has_lasted).then(describe))
+            Ok(begins(&mut was_so, has_lasted).then(describe))
         };
         Self::polled(Cause::Cpu, (time / 4).clamp(SHORTEST_PERIOD, LONGEST_PERIOD), Box::new(check))
     }
 
     /// More than so many bytes of the process are resident.
     pub fn memory(bytes: u64) -> Self {
-        let mut edge = Edge::default();
+        let mut was_so = false;
         let check = move |process: &Process| {
             let resident = usage(process)?.resident_bytes;
-            Ok(edge.rises(resident > bytes).then(|| format!("{} of it is resident", words::size(resident))))
+            Ok(begins(&mut was_so, resident > bytes).then(|| format!("{} of it is resident", words::size(resident))))
         };
         Self::polled(Cause::Memory, LONGEST_PERIOD / 4, Box::new(check))
     }
@@ -127,17 +127,15 @@ impl Trigger {
     pub fn leaks(bytes: u64, period: Duration) -> Self {
         // A thread that is caught inside `malloc` can make one search incomplete.
         const MOST_BLIND_SEARCHES: u32 = 3;
-        let (mut least, mut is_first) = (None::<u64>, true);
-        let mut blind_searches = 0;
+        let (mut least, mut is_first, mut blind_searches) = (None::<u64>, true, 0);
         let check = move |copy: &Snapshot| {
             let lost: u64 = match (copy.leaks(), std::mem::take(&mut is_first)) {
                 // A command that has just started has no heap yet.
                 (Err(_), true) => 0,
                 (Ok(report), _) if !report.is_complete && report.leaks.is_empty() => {
                     blind_searches += 1;
-                    if blind_searches >= MOST_BLIND_SEARCHES {
-                        bail!(Other, "cannot tell whether anything is lost: {}", report.warnings.join("; "));
-                    }
+                    let why = report.warnings.join("; ");
+                    ensure!(blind_searches < MOST_BLIND_SEARCHES, Other, "cannot tell whether anything is lost: {why}");
                     return Ok(None);
                 }
                 (report, _) => report?.leaks.iter().map(|leak| leak.size).sum(),
@@ -209,8 +207,8 @@ impl fmt::Debug for Trigger {
 }
 
 fn named<T>(name: &str, mut condition: impl FnMut(&T) -> Result<bool> + Send + 'static) -> Check<T> {
-    let (name, mut edge) = (name.to_owned(), Edge::default());
-    Box::new(move |subject| Ok(edge.rises(condition(subject)?).then(|| name.clone())))
+    let (name, mut was_so) = (name.to_owned(), false);
+    Box::new(move |subject| Ok(begins(&mut was_so, condition(subject)?).then(|| name.clone())))
 }
 
 pub(super) fn usage(process: &Process) -> Result<Usage> {
@@ -218,11 +216,7 @@ pub(super) fn usage(process: &Process) -> Result<Usage> {
     measured.ok_or_else(|| Error::new(ErrorKind::Gone, format!("{process} has ended")))
 }
 
-#[derive(Default)]
-struct Edge(bool);
-
-impl Edge {
-    fn rises(&mut self, is_high: bool) -> bool {
-        !std::mem::replace(&mut self.0, is_high) && is_high
-    }
+/// Whether a state has just begun.
+fn begins(was_so: &mut bool, is_so: bool) -> bool {
+    !std::mem::replace(was_so, is_so) && is_so
 }
