@@ -20,6 +20,7 @@ fn component<'a>(profile: &'a Profile, tool: &'a str, times: &'a [Times]) -> imp
         object! {
             name: procedure.name(),
             symbol: &procedure.symbol,
+            aliases => (!procedure.aliases.is_empty()).then_some(&procedure.aliases),
             address: Displayed(procedure.address),
             origin: "original",
             skipped: &procedure.skipped,

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use regraft::names::printable;
+use regraft::names::{demangle, printable};
 use regraft::numbers::{grouped, quantity};
 use regraft::profile::{BlockProfile, ProcedureProfile, Profile};
 
@@ -33,9 +33,18 @@ impl Profiles {
         }
     }
 
-    /// A procedure's name, and its component's title if there are several.
+    /// A procedure's name, and its component's title if there are several. A linker may have folded several functions
+    /// into the procedure, and any of those may be the one that ran, so its other names are shown too.
     pub fn label(&self, component: &Profile, procedure: &ProcedureProfile) -> String {
-        let name = printable(&procedure.name());
+        const MOST_NAMES: usize = 4;
+        let mut names = vec![procedure.name()];
+        // A PDB has a decorated symbol beside each plain name.
+        for alias in procedure.aliases.iter().filter(|alias| !alias.starts_with('?')).map(|alias| demangle(alias)) {
+            if names.len() <= MOST_NAMES && !names.contains(&alias) {
+                names.push(if names.len() == MOST_NAMES { "others".into() } else { alias });
+            }
+        }
+        let name = printable(&names.join(" or "));
         if self.components.len() > 1 { format!("{name}  [{}]", self.title(component)) } else { name }
     }
 

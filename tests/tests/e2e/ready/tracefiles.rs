@@ -29,6 +29,7 @@ claims![
     ],
     a_line_that_may_have_run_in_folded_code_is_not_listed_as_missed,
     an_alias_in_assembly_is_not_taken_for_folding,
+without_lines_folded_code_is_reported_with_all_its_names,
     the_current_genhtml_finds_it_consistent: ["cover g++ -O0", "cover g++ -O2", "count clang++-19 -O2"],
 ];
 
@@ -150,6 +151,17 @@ fn a_line_that_may_have_run_in_folded_code_is_not_listed_as_missed(folder: &Fold
     let ours = Coverage::of_run(folder, "cover");
     assert_eq!(ours.lines, [((folder.path("source.cpp"), 3), true)].into());
     assert_eq!(Vec::from_iter(ours.functions.keys()), ["_Z5twiceIdET_S0_", "main"]);
+}
+
+/// Only `two` runs.
+fn without_lines_folded_code_is_reported_with_all_its_names(folder: &Folder) {
+    folder.compile("gcc -O1 -ffunction-sections -fuse-ld=gold -Wl,--icf=all", "subjects/folded.c");
+    folder.run("regraft cover program -o covered").succeed();
+    folder.run("./covered").succeed();
+    let text = report(folder, "");
+    assert!(text.contains(" one or two\n"), "{text}");
+    let json = report(folder, "--format json");
+    assert!(json.contains(r#""symbol":"one","aliases":["two"]"#), "{json}");
 }
 
 fn an_alias_in_assembly_is_not_taken_for_folding(folder: &Folder) {

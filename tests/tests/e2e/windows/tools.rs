@@ -15,6 +15,7 @@ claims![
     imports_and_exports_are_added_by_name_and_by_ordinal,
     an_elf_file_takes_no_export,
     lines_come_from_a_pdb_or_from_dwarf: ["msvc -O0", "gcc -O0 -g"],
+    a_pdb_shows_which_functions_were_folded,
     tracing_is_refused,
 ];
 
@@ -96,6 +97,13 @@ fn lines_come_from_a_pdb_or_from_dwarf(folder: &Folder, build: &str) {
     let lcov = folder.run("regraft report regraft.data --format lcov").text();
     let record = lcov.split("end_of_record").find(|record| record.contains("killed.c"));
     assert!(record.is_some_and(|record| record.contains("\nDA:9,123\n")), "{lcov}");
+}
+
+fn a_pdb_shows_which_functions_were_folded(folder: &Folder) {
+    compile(folder, "msvc -O1 -ffunction-sections -Wl,/opt:icf", "subjects/folded.c");
+    let summary = folder.run("regraft cover program.exe -o covered.exe").json();
+    assert!(summary.procedure("one").skipped.as_ref().is_some_and(|reason| reason.contains("folded")));
+    assert_eq!(summary.procedure("main").skipped, None);
 }
 
 fn tracing_is_refused(folder: &Folder) {
