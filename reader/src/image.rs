@@ -184,6 +184,12 @@ impl Image {
         self.code_region(address).is_some()
     }
 
+    /// From the first segment to the end of the last, inclusive.
+    pub fn hull(&self) -> Span {
+        let ends = self.segments.first().zip(self.segments.last());
+        ends.map(|(first, last)| Span::new(first.span.start, last.span.end + 1)).unwrap_or_default()
+    }
+
     /// Whether a segment or a region of code starts or ends here.
     pub fn is_edge(&self, address: Address) -> bool {
         let mut spans = self.code.iter().chain(self.segments.iter().map(|segment| &segment.span));

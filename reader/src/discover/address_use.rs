@@ -1,18 +1,18 @@
 //! What code does with an address of code soon after it gets one. Code that is read must not be changed.
 //!
 //! This looks a short way ahead, through copies, stack slots, initialised variables and direct calls.
-//! `docs/limits.md` says which uses it misses.
+//! `docs/limits.md` says what regraft assumes of the rest.
 
 use std::collections::VecDeque;
 use std::mem;
 use std::ops::Range;
 
 use regraft_ir::{
-    Address, Base, BinaryOperator, Effects, Flow, Memory, Operand, Operation, Register, RegisterSet, Span, Width,
+    Address, Base, BinaryOperator, Effects, Flow, Memory, Operand, Operation, Register, RegisterSet, Span, Step, Width,
 };
 use smallvec::SmallVec;
 
-use super::outline::{AddressUses, Comparison};
+use super::outline::{AddressUses, Comparison, Escape};
 use crate::image::Image;
 use crate::isa::decode::{Class, Decoded, Decoder};
 
@@ -63,10 +63,13 @@ pub fn note(
 ) {
     match decoded.class {
         Class::TakesAddress | Class::TakesPage => {}
-        _ if decoded.reference == Some(address) => return uses.read.push(address),
+        _ if decoded.reference == Some(address) => {
+            uses.loads.push((at, address));
+            return uses.read.push(address);
+        }
         _ => uses.constants.push(address),
     }
-    Follower { image, decoder, uses }.follow(MOST_STEPS, at, Holders::new());
+    Follower { image, decoder, uses, assigned: &|_| None }.follow(MOST_STEPS, at, Holders::new());
 }
 
 /// Notes an instruction that may load an address of code from a variable or the table of offsets, or start to.
@@ -75,28 +78,31 @@ pub fn note_slot(image: &Image, decoder: &mut dyn Decoder, at: Address, decoded:
     let Some(slot) = decoded.reference else { return };
     let may_load = match decoded.class {
         Class::TakesPage if image.protected.overlaps(Span::sized(slot, 4096)) => true,
-        Class::TakesPage => !image.is_constant(slot) && leads_to_code_pointer(image, decoder, at, slot),
+        // AArch64 code names the pages of its variables too often for each to be followed.
+        Class::TakesPage if image.is_constant(slot) || image.bytes_at(slot).is_empty() => false,
+        Class::TakesPage => first_words_in_page(decoder, at, slot).any(|it| code_pointer_in(image, it).is_some()),
         _ => decoded.class == Class::Ordinary && decoded.flow == Flow::Next && code_pointer_in(image, slot).is_some(),
     };
     if may_load {
-        Follower { image, decoder, uses }.follow(MOST_STEPS, at, Holders::new());
+        Follower { image, decoder, uses, assigned: &|_| None }.follow(MOST_STEPS, at, Holders::new());
     }
 }
 
-/// Whether the first use of a page is for a variable with an address of code, or one of the few before it. AArch64 code
-/// names the pages of its variables too often for each to be followed.
-fn leads_to_code_pointer(image: &Image, decoder: &mut dyn Decoder, at: Address, page: Address) -> bool {
-    if image.bytes_at(page).is_empty() {
-        return false;
-    }
-    let Operation::AddressOf { to, .. } = decoder.operation(at) else { return false };
-    let first_use = (1..8).find_map(|step| match decoder.operation(at + 4 * step) {
-        Operation::Binary { left, right: Operand::Immediate(offset), .. } if left == to.into() => Some((offset, 4)),
-        other => other.accessed_memory().filter(|it| it.base == Base::Register(to)).map(|it| (it.displacement, 1)),
-    });
-    first_use.is_some_and(|(offset, words)| {
-        (0..words).any(|it| code_pointer_in(image, page.offset(offset) + 8 * it).is_some())
-    })
+/// The variable that a page is first used for. If the code only takes its address, the next few words too.
+pub fn first_words_in_page(
+    decoder: &mut dyn Decoder,
+    at: Address,
+    page: Address,
+) -> impl Iterator<Item = Address> + use<> {
+    let register = if let Operation::AddressOf { to, .. } = decoder.operation(at) { Some(to) } else { None };
+    let first_use = |to: Register| {
+        (1..8).find_map(|step| match decoder.operation(at + 4 * step) {
+            Operation::Binary { left, right: Operand::Immediate(offset), .. } if left == to.into() => Some((offset, 4)),
+            other => other.accessed_memory().filter(|it| it.base == Base::Register(to)).map(|it| (it.displacement, 1)),
+        })
+    };
+    let (offset, words) = register.and_then(first_use).unwrap_or_default();
+    (0..words).map(move |index| page.offset(offset) + 8 * index)
 }
 
 /// The address of code, of its end or of the image's start that a slot holds at first.
@@ -117,19 +123,23 @@ pub fn follow(
     uses: &mut AddressUses,
 ) {
     let holders = Holders::from_elem((register.into(), Held::new(address, Kind::Pointer)), 1);
-    Follower { image, decoder, uses }.follow(MOST_STEPS, at, holders);
+    Follower { image, decoder, uses, assigned: &|_| None }.follow(MOST_STEPS, at, holders);
 }
 
-/// What a procedure soon does with an argument, if that is `address`.
-pub fn uses_of_argument(
-    image: &Image,
-    decoder: &mut dyn Decoder,
-    entry: Address,
-    (register, address): (Register, Address),
-) -> AddressUses {
-    let mut uses = AddressUses::default();
-    let holders = Holders::from_elem((register.into(), Held::new(address, Kind::Argument)), 1);
-    Follower { image, decoder, uses: &mut uses }.follow(MOST_STEPS_FOR_ARGUMENT, entry, holders);
+/// What a procedure soon does with a signal's context, if it is a handler.
+pub fn uses_of_context(image: &Image, entry: Address) -> AddressUses {
+    let (decoder, mut uses) = (&mut *image.decoder(entry), AddressUses::default());
+    let holders = Holders::from_elem((image.convention().arguments[2].into(), Held::new(CONTEXT, Kind::Argument)), 1);
+    Follower { image, decoder, uses: &mut uses, assigned: &|_| None }.follow(MOST_STEPS_FOR_ARGUMENT, entry, holders);
+    uses
+}
+
+/// What the code from `at` on does with the addresses that are `assigned` to variables at run time.
+pub fn uses_of_variables(image: &Image, at: Address, assigned: &dyn Fn(Address) -> Option<Address>) -> AddressUses {
+    let (decoder, mut uses) = (&mut *image.decoder(at), AddressUses::default());
+    if image.work.spend(MOST_STEPS).is_ok() {
+        Follower { image, decoder, uses: &mut uses, assigned }.follow(MOST_STEPS, at, Holders::new());
+    }
     uses
 }
 
@@ -137,6 +147,8 @@ struct Follower<'a> {
     image: &'a Image,
     decoder: &'a mut dyn Decoder,
     uses: &'a mut AddressUses,
+    /// The address of code that a variable gets at run time.
+    assigned: &'a dyn Fn(Address) -> Option<Address>,
 }
 
 fn held_in(holders: &Holders, operand: Operand) -> Option<Held> {
@@ -191,6 +203,10 @@ impl Follower<'_> {
                 continue;
             }
             let next = at + decoded.length.into();
+            if !matches!(decoded.flow, Flow::Next | Flow::Branch) {
+                let leaving = if decoded.flow == Flow::Return { convention.results } else { convention.arguments };
+                held_among(&holders, RegisterSet::of(leaving)).for_each(|held| self.escape(at, held, None));
+            }
             let (mut own_definition, mut returns) = (None, false);
             if (decoded.flow.is_call() || matches!(decoded.flow, Flow::Jump | Flow::IndirectJump))
                 && let Some(import) = decoded.reference.and_then(|to| self.image.import_called_at(to))
@@ -269,6 +285,17 @@ impl Follower<'_> {
         }
     }
 
+    fn load(&mut self, at: Address, held: Held) {
+        self.uses.loads.extend(self.image.is_code(held.address).then_some((at, held.address)));
+        self.read(held);
+    }
+
+    fn escape(&mut self, at: Address, Held { address, kind, .. }: Held, stored_in: Option<Memory>) {
+        if kind != Kind::Page && (self.image.is_code(address) || self.image.is_code(address.offset(-1))) {
+            self.uses.escapes.push(Escape { at, address, stored_in });
+        }
+    }
+
     /// The address that a memory operand is based on.
     fn locate(&self, memory: Memory, decoded: &Decoded, holders: &Holders) -> Option<Held> {
         if memory.base == Base::Target {
@@ -305,6 +332,9 @@ impl Follower<'_> {
         if place == CONTEXT.offset(image.isa().linux.context_program_counter) {
             return Some(Held::new(PROGRAM_COUNTER, Kind::Argument));
         }
+        if let Some(pointer) = (self.assigned)(place) {
+            return Some(Held::new(pointer, Kind::Pointer));
+        }
         let is_certain = image.is_position_independent || image.protected.contains(place);
         let pointer =
             code_pointer_in(image, place).filter(|_| slot.index.is_none() || image.protected.contains(place))?;
@@ -338,10 +368,22 @@ impl Follower<'_> {
         let operation = self.decoder.operation(at);
         match operation.accessed_memory() {
             Some(memory) if memory.base == Base::Target => {}
-            Some(memory) => self.locate(memory, decoded, holders).into_iter().for_each(|held| self.read(held)),
+            Some(memory) => self.locate(memory, decoded, holders).into_iter().for_each(|held| self.load(at, held)),
             None if operation == Operation::Native && effects.reads_memory => {
                 let bases = if effects.writes_memory { effects.reads & effects.writes } else { effects.reads };
-                held_among(holders, bases).filter(|held| held.kind != Kind::Page).for_each(|held| self.read(held));
+                held_among(holders, bases).filter(|held| held.kind != Kind::Page).for_each(|held| self.load(at, held));
+            }
+            // Such as a store of two registers.
+            None if effects.writes_memory
+                && held_among(holders, effects.reads).any(|held| held.kind == Kind::Pointer) =>
+            {
+                for step in self.decoder.expansion(at).unwrap_or_default() {
+                    if let Step::Do(Operation::Move { to: Operand::Memory(memory), from, .. }) = step
+                        && let Some(held) = held_in(holders, from)
+                    {
+                        self.escape(at, held, Some(memory));
+                    }
+                }
             }
             None => {}
         }
@@ -387,7 +429,8 @@ impl Follower<'_> {
                 }
                 let value = |operand| self.value(operand, holders).or_else(|| self.in_slot(operand, decoded, holders));
                 if let (Some(left), Some(right)) = (value(left), value(right)) {
-                    self.uses.compared.push(Span::new(left.first.min(right.first), left.first.max(right.first)));
+                    let end = left.first.max(right.first).max(left.address).max(right.address);
+                    self.uses.compared.push(Span::new(left.first.min(right.first), end));
                 }
                 None
             }
@@ -404,11 +447,23 @@ impl Follower<'_> {
         if decoded.class == Class::TakesAddress {
             self.uses.taken.extend(decoded.reference);
         }
+        if let Some((Operand::Memory(memory), Some(held))) = result {
+            self.escape(at, held, Some(memory));
+        }
         let is_lost = |holder: &Operand| match holder {
             Operand::Memory(_) if decoded.flow.is_call() => false,
             _ => holder.registers().intersects(effects.writes) || result.is_some_and(|(to, _)| to == *holder),
         };
-        holders.retain(|(holder, _)| !is_lost(holder));
+        // A load that advances its base leaves that pointing into the same code.
+        let advanced = if operation == Operation::Native && effects.reads_memory {
+            effects.reads & effects.writes
+        } else {
+            RegisterSet::NONE
+        };
+        let is_advanced = |holder: &Operand, held: &Held| {
+            held.kind == Kind::Pointer && holder.registers().intersects(advanced) && self.image.is_code(held.address)
+        };
+        holders.retain(|(holder, held)| !is_lost(holder) || is_advanced(holder, held));
         if let Some((to, Some(held))) = result
             && !matches!(to, Operand::Memory(memory) if memory.base == Base::Target)
         {

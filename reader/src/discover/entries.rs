@@ -47,7 +47,7 @@ pub fn finish(mut discovery: Discovery<'_>, pointers: &Pointers) -> Found {
     let Discovery { known, outlines, focusing, .. } = discovery;
     let procedures = (known.seeds, outlines, obstacles).into_par_iter().filter_map(|(seed, outline, obstacle)| {
         let mut outline = outline?;
-        (outline.data_references, outline.strays) = Default::default();
+        (outline.data_references, outline.variables, outline.strays) = Default::default();
         let is_out_of_focus = focusing.as_ref().is_some_and(|focusing| !focusing.is_chosen(seed.entry));
         let obstacle = if is_out_of_focus { Some(Obstacle::OutOfFocus) } else { obstacle };
         if outline.is_skimmed {

@@ -2,7 +2,7 @@
 
 use regraft_ir::{Address, Span};
 
-use super::outline::AddressUses;
+use super::outline::{AddressUses, Mention};
 use super::{Outline, address_use};
 use crate::image::Image;
 use crate::isa::decode::{Class, Decoded, Decoder};
@@ -18,9 +18,7 @@ pub struct Mentions<'a> {
 impl<'a> Mentions<'a> {
     pub fn new(image: &'a Image) -> Self {
         let code = image.code.first().zip(image.code.last()).map(|(first, last)| Span::new(first.start, last.end + 1));
-        let hull = image.segments.first().zip(image.segments.last());
-        let hull = hull.map(|(first, last)| Span::new(first.span.start, last.span.end + 1));
-        let addresses = hull.filter(|_| !image.is_position_independent).unwrap_or_default();
+        let addresses = if image.is_position_independent { Span::default() } else { image.hull() };
         Self { image, code: code.unwrap_or_default(), addresses }
     }
 
@@ -55,13 +53,11 @@ impl<'a> Mentions<'a> {
             if may_be_slot && decoded.reference == Some(address) {
                 address_use::note_slot(image, decoder, at, decoded, &mut outline.addresses);
             }
-            if decoded.class == Class::TakesPage {
-                // Which variables it leads to shows only in later instructions.
-                outline.variable_filter = u64::MAX;
+            let (is_page, is_constant) = (decoded.class == Class::TakesPage, image.is_constant(address));
+            if is_page || !is_constant {
+                outline.variables.push(Mention { address, offset: (at - outline.span.start) as u32, is_page });
             }
-            if !image.is_constant(address) {
-                outline.variable_filter |= filter_of(Span::sized(address, 1));
-            } else if address >= image.segments[0].span.start {
+            if is_constant && address >= image.segments[0].span.start {
                 outline.data_references.push(address);
                 if decoded.class == Class::Ordinary && decoded.reference == Some(address) {
                     outline.data_loads.push(address);
@@ -71,15 +67,19 @@ impl<'a> Mentions<'a> {
     }
 }
 
-/// The bits that stand for some writable memory in [`Outline::variable_filter`]: one for each 64 bytes.
-#[inline]
-pub fn filter_of(span: Span) -> u64 {
-    const MOST_PIECES: u64 = 256;
-    let pieces = span.start.0 / 64..span.end.0.div_ceil(64);
-    if span.size() / 64 > MOST_PIECES {
-        return u64::MAX;
+/// The instructions of a procedure that name one of some words, or its page, each with the word. `words` is sorted.
+pub fn of_words(image: &Image, outline: &Outline, words: &[Address]) -> Vec<(Address, Address)> {
+    let mut found = Vec::new();
+    for &Mention { address, offset, is_page } in &outline.variables {
+        let (at, next) = (outline.span.start + offset.into(), words.get(words.partition_point(|&it| it < address)));
+        if is_page && next.is_some_and(|&next| next - address < 4096) {
+            let used = address_use::first_words_in_page(image.decoder(at).as_mut(), at, address);
+            found.extend(used.filter(|word| words.binary_search(word).is_ok()).map(|word| (at, word)));
+        } else if next == Some(&address) {
+            found.push((at, address));
+        }
     }
-    pieces.fold(0, |filter, piece| filter | 1 << (piece.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58))
+    found
 }
 
 /// The addresses in `wanted` that a procedure mentions. It is decoded again, so this is for rare questions.

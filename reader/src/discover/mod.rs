@@ -22,6 +22,7 @@ mod outline;
 mod parts;
 mod pointers;
 mod reached;
+mod reads;
 mod return_address;
 mod room;
 pub(crate) mod runtimes;

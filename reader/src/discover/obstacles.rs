@@ -1,13 +1,12 @@
 //! Reasons to leave a procedure alone that show only when the whole component is known.
 
-use regraft_ir::{Address, Counters, Obstacle, Origin, Span, Width};
+use regraft_ir::{Address, Obstacle, Span, Width};
 
 use super::dependencies::SIGNING_OFFSET;
 use super::mentions::mentioned_in;
 use super::pointers::Pointers;
 use super::sweep::{Sweeps, last_instruction};
-use super::{Discovery, Outline, compared, parts, return_address, signal_handlers, v8};
-use crate::discover::runtimes;
+use super::{Discovery, Outline, compared, parts, reads, return_address, runtimes, signal_handlers, v8};
 use crate::image::{Image, StoredPointer};
 use crate::isa::decode::Class;
 
@@ -25,7 +24,9 @@ pub fn find(discovery: &Discovery<'_>, pointers: &Pointers) -> Vec<Option<Obstac
     for &slot in &finder.image.text_relocations {
         finder.obstruct(Span::sized(slot, 4), &Obstacle::TextRelocation(slot));
     }
-    finder.code_read_as_data();
+    for span in reads::spans(discovery) {
+        finder.obstruct(span, &Obstacle::ReadAsData(span.start));
+    }
     finder.restartable_sequences(&pointers.outside_tables);
     finder.listed_return_addresses(&pointers.outside_tables);
     for &site in &pointers.sites {
@@ -99,50 +100,6 @@ impl<'a> Finder<'a> {
             if image.has_class_at(signer, Class::SignsWithAddress) {
                 self.obstruct(Span::sized(signer, 1), &Obstacle::UnmovableInstruction(signer));
             }
-        }
-    }
-
-    fn code_read_as_data(&mut self) {
-        let (known, image) = (&self.discovery.known, self.image);
-        let is_edge = |address: Address| image.is_edge(address);
-        let mut spans = Vec::new();
-        // It searches an earlier rewrite's code for increments to make atomic. Their new copies will be so already.
-        let mapped = image.block_maps.iter().flat_map(|map| &map.procedures);
-        let searchers =
-            mapped.filter(|it| it.origin == Origin::Added && it.symbol.as_deref() == Some(Counters::ATTACH));
-        let searchers: Vec<_> = searchers.map(|it| it.new).collect();
-        let is_searcher = |outline: &Outline| searchers.iter().any(|span| span.contains(outline.entry));
-        for (_, outline) in self.outlines().filter(|(_, outline)| !outline.may_be_junk && !is_searcher(outline)) {
-            let uses = &outline.addresses;
-            let is_landmark = |&&address: &&Address| {
-                known.is_entry(address)
-                    || is_edge(address)
-                    || self.discovery.outline_at(address.offset(-1)).is_some_and(|outline| outline.span.end == address)
-            };
-            let read = uses.read.iter().chain(uses.read_constants.iter().filter(is_landmark));
-            let mentioned = || uses.taken.iter().chain(uses.constants.iter().filter(is_landmark));
-            for &address in read.filter(|&&address| self.discovery.block_around(address).is_some() || is_edge(address))
-            {
-                // A loop from one address of code to another reads all that is between them.
-                let is_loop = |span: &&Span| span.contains(address) && image.is_executable(span.end.offset(-1));
-                spans.extend(uses.compared.iter().filter(is_loop));
-                spans.push(Span::sized(address, 1));
-            }
-            let is_pair = |span: &&Span| {
-                let ends = [span.start, span.end];
-                ends.iter().all(|&end| is_edge(end)) || ends.iter().all(|end| mentioned().any(|address| address == end))
-            };
-            let is_code = |span: &&Span| image.is_executable(span.end.offset(-1)) && !outline.span.contains(span.start);
-            let is_offset = |span: &&Span| span.start.0 == 0 && image.format().counts_from_base;
-            spans.extend(uses.measured.iter().filter(is_pair).filter(is_code).filter(|span| !is_offset(span)));
-        }
-        let symbol =
-            |name: &str| image.symbols.iter().find(|symbol| &*symbol.name == name).map(|symbol| symbol.span.start);
-        spans.extend(
-            runtimes::HASHED_RANGES.iter().filter_map(|(start, end)| Some(Span::new(symbol(start)?, symbol(end)?))),
-        );
-        for span in crate::spans::merged(spans) {
-            self.obstruct(span, &Obstacle::ReadAsData(span.start));
         }
     }
 

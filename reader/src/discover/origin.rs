@@ -1,4 +1,4 @@
-//! Where a compared value comes from, as far as the instructions just before the comparison show.
+//! Where a value comes from, as far as the instructions just before its use show.
 
 use regraft_ir::{Address, Base, Cfa, Memory, Operand, Operation, Register, Span, Width};
 
@@ -6,7 +6,7 @@ use super::Outline;
 use crate::image::Image;
 use crate::isa::decode::Decoder;
 
-/// How many bytes of earlier blocks are looked through, and of the comparison's own.
+/// How many bytes of earlier blocks are looked through, and of the use's own.
 const FURTHEST: u64 = 256;
 const LONGEST_BLOCK: u64 = 1 << 14;
 
@@ -27,6 +27,13 @@ pub enum Origin {
     Given(Operand),
 }
 
+#[derive(Clone, Copy, Default)]
+pub struct Fixed {
+    pub value: i64,
+    /// It is an address that an instruction states relative to its own.
+    pub is_relative: bool,
+}
+
 impl Origin {
     pub fn may_be_program_counter(self) -> bool {
         matches!(self, Self::Context { .. } | Self::ReturnAddress | Self::BelowStack)
@@ -35,6 +42,25 @@ impl Origin {
 
 /// The origin of an operand of the instruction at `at`. Branches are ignored, so this is a guess.
 pub fn of(image: &Image, decoder: &mut dyn Decoder, outline: &Outline, at: Address, operand: Operand) -> Origin {
+    let (mut tracer, earlier) = tracer(image, decoder, outline, at);
+    tracer.trace(&earlier, at, operand)
+}
+
+/// The same guess at an operand's value, if that is fixed.
+pub fn value(image: &Image, outline: &Outline, at: Address, operand: Operand) -> Option<Fixed> {
+    let decoder = &mut *image.decoder(at);
+    let (mut tracer, earlier) = tracer(image, decoder, outline, at);
+    let (origin, sum) = tracer.without_additions(&earlier, at, operand);
+    (origin == Origin::Fixed).then(|| Fixed { value: tracer.fixed.value.wrapping_add(sum), ..tracer.fixed })
+}
+
+/// Also gives the instructions before `at`.
+fn tracer<'a>(
+    image: &'a Image,
+    decoder: &'a mut dyn Decoder,
+    outline: &Outline,
+    at: Address,
+) -> (Tracer<'a>, Vec<Address>) {
     let before = &outline.blocks[..outline.blocks.partition_point(|block| outline.block_span(block).start <= at)];
     let is_near = |index: usize, start: Address| at - start <= if index == 0 { LONGEST_BLOCK } else { FURTHEST };
     let spans = before.iter().rev().map(|block| outline.block_span(block)).enumerate();
@@ -45,13 +71,15 @@ pub fn of(image: &Image, decoder: &mut dyn Decoder, outline: &Outline, at: Addre
     }
     _ = image.work.spend(instructions.len());
     let starts_at_entry = instructions.first().is_none_or(|&first| first == outline.entry);
-    Tracer { image, decoder, starts_at_entry }.trace(&instructions, at, operand)
+    (Tracer { image, decoder, starts_at_entry, fixed: Fixed::default() }, instructions)
 }
 
 struct Tracer<'a> {
     image: &'a Image,
     decoder: &'a mut dyn Decoder,
     starts_at_entry: bool,
+    /// The value behind the last [`Origin::Fixed`].
+    fixed: Fixed,
 }
 
 impl Tracer<'_> {
@@ -60,7 +88,10 @@ impl Tracer<'_> {
         let convention = self.image.convention();
         loop {
             match place {
-                Operand::Immediate(_) => return Origin::Fixed,
+                Operand::Immediate(value) => {
+                    self.fixed = Fixed { value, is_relative: false };
+                    return Origin::Fixed;
+                }
                 Operand::Memory(memory) if let Some(origin) = self.loaded(earlier, at, memory) => return origin,
                 _ => {}
             }
@@ -72,7 +103,11 @@ impl Tracer<'_> {
             match self.decoder.operation(at) {
                 Operation::Move { width: Width::W64, from, .. }
                 | Operation::Move { from: from @ Operand::Immediate(_), .. } => place = from,
-                Operation::AddressOf { of: Memory { base: Base::Target, .. }, .. } => return Origin::Fixed,
+                Operation::AddressOf { of: Memory { base: Base::Target, .. }, .. } => {
+                    let address = self.decoder.decode(at).and_then(|decoded| decoded.reference).unwrap_or_default();
+                    self.fixed = Fixed { value: address.0 as i64, is_relative: true };
+                    return Origin::Fixed;
+                }
                 // It signs the return address, or strips the signature.
                 Operation::Native if convention.link.is_some_and(|link| place == link.into()) => {}
                 _ => return Origin::Made(at),

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use regraft_ir::{Address, EntryFormat, Obstacle, Operand, Register, Span};
+use regraft_ir::{Address, EntryFormat, Memory, Obstacle, Operand, Register, Span};
 use smallvec::SmallVec;
 
 use super::sweep::skip_filler;
@@ -98,6 +98,23 @@ pub struct Comparison {
     pub other: Operand,
 }
 
+/// An instruction that stores, passes or returns an address of code.
+#[derive(Clone, Copy, Debug)]
+pub struct Escape {
+    pub at: Address,
+    pub address: Address,
+    pub stored_in: Option<Memory>,
+}
+
+/// An instruction that names a variable, or only its page.
+#[derive(Clone, Copy, Debug)]
+pub struct Mention {
+    pub address: Address,
+    /// The instruction's distance from the start of the procedure's span.
+    pub offset: u32,
+    pub is_page: bool,
+}
+
 /// What a procedure does with addresses in executable memory.
 #[derive(Clone, Debug, Default)]
 pub struct AddressUses {
@@ -109,6 +126,9 @@ pub struct AddressUses {
     pub read: Vec<Address>,
     /// Integers that it reads from, perhaps after adding something.
     pub read_constants: Vec<Address>,
+    /// The instructions that read code, each with the address that it starts from.
+    pub loads: Vec<(Address, Address)>,
+    pub escapes: Vec<Escape>,
     /// Pairs whose distance it takes, as it would to hash or copy what is between them.
     pub measured: Vec<Span>,
     /// Pairs that it compares, as a loop from one to the other would.
@@ -153,8 +173,8 @@ pub struct Outline {
     pub data_references: Vec<Address>,
     /// Those of them that it loads a word from, which may be one entry of a table. Dropped once it is explored.
     pub data_loads: Vec<Address>,
-    /// A Bloom filter of the writable addresses that it mentions: see [`filter_of`](super::mentions::filter_of).
-    pub variable_filter: u64,
+    /// The writable addresses and the pages that it names.
+    pub variables: Vec<Mention>,
     /// Addresses in the image's [`metadata`](crate::image::Image::metadata).
     pub mentioned_metadata: Vec<Address>,
     pub obstacle: Option<Obstacle>,
@@ -223,6 +243,11 @@ impl Outline {
     pub fn destinations(&self) -> impl Iterator<Item = (Address, bool)> {
         let jumps = self.jumps.iter().chain(&self.labels).map(|&to| (to, false));
         self.calls.iter().map(|&(to, _)| (to, true)).chain(jumps)
+    }
+
+    /// A quick test of whether it may mention some variables. Offsets from a page may reach into the next.
+    pub fn may_mention(&self, span: Span) -> bool {
+        self.variables.iter().any(|it| Span::sized(it.address, if it.is_page { 2 * 4096 } else { 1 }).overlaps(span))
     }
 
     /// Other code whose return would be this procedure's.

@@ -1,8 +1,8 @@
 //! Places in code that a signal handler may compare with the interrupted address, by way of variables or helpers.
 //!
 //! No [comparison](super::compared) shows these. But compilers make pointers into a procedure only for its own jumps,
-//! so any other such pointer is suspect, wherever the handler may be. Integers that only look like one, and the ends of
-//! procedures, count only if a handler is seen to read the program counter.
+//! so any other such pointer is suspect, wherever the handler may be. The ends of procedures count only if a handler is
+//! seen to read the program counter. So do integers that look like pointers, unless they are [handed on](handed_on).
 
 use std::collections::BTreeSet;
 
@@ -11,7 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::address_use::{CONTEXT, PROGRAM_COUNTER};
 use super::compared::{Kind, is_ordered, kind};
-use super::mentions::{filter_of, mentioned_in};
+use super::mentions::{self, mentioned_in};
 use super::pointers::Pointers;
 use super::sweep::Sweeps;
 use super::{Discovery, Outline, address_use};
@@ -64,6 +64,9 @@ pub fn known_code(discovery: &Discovery<'_>, pointers: &Pointers) -> Vec<Span> {
         let constants = discovery.explored().flat_map(|outline| &outline.addresses.constants).copied();
         suspects.extend(constants.chain(in_variables(discovery, &handlers)).map(|address| (address, false)));
     }
+    if !image.is_position_independent {
+        suspects.extend(handed_on(discovery, pointers).into_iter().map(|address| (address, false)));
+    }
     suspects.retain(|&(address, _)| !discovery.known.is_entry(address));
     suspects.sort_unstable();
     suspects.dedup();
@@ -103,9 +106,8 @@ fn stored_bounds(discovery: &Discovery<'_>, handlers: &[Address], comparisons: &
         BTreeSet::from_iter(taken.filter(|it| known.is_entry(*it) && !handlers.contains(it)))
     };
     // Decoding every procedure again would be slow, and few pass the filter.
-    let filter = variables.iter().fold(0, |filter, &variable| filter | filter_of(Span::sized(variable, 1)));
     let is_writer = |it: &Outline| {
-        it.variable_filter & filter != 0
+        (it.variables.iter().any(|mention| mention.is_page || variables.contains(&mention.address)))
             && (it.instruction_count <= LONGEST_WRAPPER || !entries(it).is_empty())
             && mentions(it).iter().any(|it| variables.contains(it))
     };
@@ -161,8 +163,7 @@ fn installed(discovery: &Discovery<'_>, pointers: &Pointers, mut installers: Vec
 
 /// Where a handler compares the program counter with an unknown bound. `None` if it does not read that.
 fn comparisons_of_program_counter(image: &Image, entry: Address) -> Option<Vec<Address>> {
-    let context = (image.convention().arguments[2], CONTEXT);
-    let uses = address_use::uses_of_argument(image, image.decoder(entry).as_mut(), entry, context);
+    let uses = address_use::uses_of_context(image, entry);
     let is_bound = |at: &Address| {
         let decoder = &mut *image.decoder(*at);
         is_ordered(decoder, *at) || !matches!(decoder.operation(*at), Operation::Compare { .. })
@@ -172,11 +173,15 @@ fn comparisons_of_program_counter(image: &Image, entry: Address) -> Option<Vec<A
     uses.read.contains(&CONTEXT.offset(image.isa().linux.context_program_counter)).then(|| comparisons.collect())
 }
 
-/// A procedure's pointers into itself have other uses, such as `__builtin_setjmp`, so they count only `with_own`.
+/// A procedure's pointers into itself count only `with_own`, or if they escape from it.
 fn certain_pointers(discovery: &Discovery<'_>, pointers: &Pointers, with_own: bool) -> Vec<(Address, bool)> {
     let image = discovery.known.image;
     let taken = discovery.explored().filter(|outline| !outline.may_be_junk).flat_map(|outline| {
-        outline.addresses.taken.iter().copied().filter(move |&address| with_own || !outline.span.contains(address))
+        let is_wanted = move |&address: &Address| with_own || !outline.span.contains(address);
+        let escaped = outline.addresses.escapes.iter().map(|escape| escape.address);
+        let own = escaped
+            .filter(|&it| it != outline.entry && outline.span.contains(it) && outline.addresses.taken.contains(&it));
+        outline.addresses.taken.iter().copied().filter(is_wanted).chain(own)
     });
     let is_in_data = |slot: Address| {
         let section = image.sections.iter().find(|(_, span)| span.contains(slot));
@@ -187,6 +192,30 @@ fn certain_pointers(discovery: &Discovery<'_>, pointers: &Pointers, with_own: bo
     });
     let pointers = stored.chain(&image.own_slots).map(|pointer| pointer.value);
     taken.chain(pointers).map(|address| (address, true)).collect()
+}
+
+/// The integers that are the address of a load or a store, and that another component may get: those that escape from
+/// a procedure, and those in arrays that code names or the file exports.
+fn handed_on(discovery: &Discovery<'_>, pointers: &Pointers) -> Vec<Address> {
+    let (known, image) = (&discovery.known, discovery.known.image);
+    let mut inner = pointers.outside_tables.clone();
+    // The last three letters of a string, and its padding, often look like an address.
+    let follows_text =
+        |slot: Address| image.bytes_at(slot.offset(-1)).first().is_some_and(|it| (b' '..=b'~').contains(it));
+    inner.retain(|pointer| !known.is_entry(pointer.value) && !follows_text(pointer.slot));
+    let mut slots = Vec::from_iter(inner.iter().map(|pointer| pointer.slot));
+    slots.sort_unstable();
+    let named = discovery.gather(&|outline, named| named.extend(mentions::of_words(image, outline, &slots)));
+    let named = named.iter().map(|&(_, slot)| slot).chain(image.exports.iter().map(|export| export.address));
+    let named = FxHashSet::from_iter(named);
+    let is_named =
+        |slot| named.contains(&slot) || known.boundaries.as_ref().is_some_and(|it| it.binary_search(&slot).is_ok());
+    let arrays = inner.chunk_by(|pointer, next| next.slot - pointer.slot == 8);
+    let arrays = arrays.filter(|array| array.iter().any(|pointer| is_named(pointer.slot)));
+    let mut found = Vec::from_iter(arrays.flatten().map(|pointer| pointer.value));
+    found.extend(discovery.explored().flat_map(|outline| &outline.addresses.escapes).map(|escape| escape.address));
+    found.retain(|&address| !known.is_entry(address) && follows_pointer(image, address));
+    found
 }
 
 /// The first values of the variables that handlers, and what they call, mention.

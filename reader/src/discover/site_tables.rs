@@ -7,7 +7,7 @@
 
 use regraft_ir::{Address, Flow, Span};
 
-use super::mentions::{filter_of, mentioned_in};
+use super::mentions::mentioned_in;
 use super::pointers::Pointers;
 use super::sweep::{Place, Sweeps, skip_filler};
 use super::{Discovery, Outline};
@@ -136,11 +136,9 @@ impl Finder<'_> {
         let image = self.image;
         // Either bound alone may be that of a neighbour.
         let may_use_one_bound = self.can_write || self.has_handlers;
-        let filter = filter_of(section);
         let is_walker = |outline: &Outline| {
             // Decoding every procedure again would be slow, and few pass this test.
-            if outline.variable_filter & filter == 0 && !outline.data_references.iter().any(|&it| section.contains(it))
-            {
+            if !outline.may_mention(section) && !outline.data_references.iter().any(|&it| section.contains(it)) {
                 return false;
             }
             let mentioned = mentioned_in(image, outline, Span::new(section.start, section.end + 1));
