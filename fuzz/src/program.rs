@@ -32,7 +32,7 @@ pub fn check_at(path: &Path, bytes: &[u8]) {
 }
 
 fn read_debug_information(lines: &Lines, entries: &[Address]) {
-    black_box(regraft_reader::signatures(lines));
+    black_box(lines.signatures());
     let table = lines.table([Span::new(Address(0), Address(u32::MAX.into()))]);
     entries.iter().for_each(|&entry| _ = black_box(table.frames_at(entry)));
 }

@@ -34,7 +34,7 @@ pub(crate) struct Made {
     pub encoding: Option<Box<Encoding>>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Body {
     pub architecture: Architecture,
     pub blocks: Arena<BlockId, Block>,
@@ -61,23 +61,7 @@ pub struct Body {
 
 impl Body {
     pub fn new(architecture: Architecture, base: Address) -> Self {
-        Self {
-            architecture,
-            blocks: Arena::default(),
-            layout: Vec::new(),
-            entries: Vec::new(),
-            tables: Arena::default(),
-            probes: Arena::default(),
-            frames: vec![FrameState::default()].into(),
-            unwind: None,
-            address_dependencies: Vec::new(),
-            uses_monitor: false,
-            base,
-            instructions: Arena::default(),
-            order: Vec::new(),
-            targets: Vec::new(),
-            made: Vec::new(),
-        }
+        Self { architecture, base, frames: vec![FrameState::default()].into(), ..Self::default() }
     }
 
     pub fn reserve(&mut self, blocks: usize, instructions: usize) {

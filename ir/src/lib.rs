@@ -23,14 +23,12 @@ mod float;
 mod handler;
 mod id;
 mod instruction;
-mod jump_table;
 mod linkage;
 mod obstacle;
 mod operation;
 mod probe;
 mod procedure;
 mod program;
-mod shared_effects;
 mod target;
 mod unwind;
 mod verify;
@@ -46,7 +44,7 @@ pub use builder::Builder;
 pub use changes::{AddedImport, Changes, Counters, ElfChanges, NeededVersion, PeChanges, PointerPatch, Sharing};
 pub use component::{Component, Contents, Data, ElfFacts, Export, Import, ProcessTraits};
 pub use edit::Encoding;
-pub use effects::Effects;
+pub use effects::{Effects, SharedEffects};
 pub use expansion::{Role, Signal, Step};
 pub use float::{FloatOperator, Relations, Rounding};
 pub use handler::{Handler, Piece, Resumption, Scope};
@@ -54,7 +52,6 @@ pub use id::{
     Arena, BlockId, CalleeId, CounterId, DataId, FrameId, Id, ImportId, InstructionId, ProbeId, ProcedureId, TableId,
 };
 pub use instruction::{Flow, Form, Instruction};
-pub use jump_table::{EntryFormat, JumpTable};
 pub use linkage::{Linkage, Pointee, Scalar, Signature, Type, Variable};
 pub use obstacle::Obstacle;
 pub use operation::{
@@ -64,8 +61,6 @@ pub use operation::{
 pub use probe::{Access, Callee, ProbeCall, Shifted, Value};
 pub use procedure::{Change, Entry, Exposure, Link, Origin, Procedure, Source};
 pub use program::{Program, Read};
-
-pub use shared_effects::SharedEffects;
-pub use target::Target;
+pub use target::{EntryFormat, JumpTable, Target};
 pub use unwind::{CallSite, Cfa, Column, ExceptionTable, FrameState, Pointer, Row, Rule, Unwind, UnwindTable};
 pub use verify::{VerifyError, verify};

@@ -238,24 +238,11 @@ pub enum Condition {
 impl Condition {
     pub fn negated(self) -> Self {
         use Condition::*;
-        match self {
-            Equal => NotEqual,
-            NotEqual => Equal,
-            Below => AboveOrEqual,
-            AboveOrEqual => Below,
-            BelowOrEqual => Above,
-            Above => BelowOrEqual,
-            Less => GreaterOrEqual,
-            GreaterOrEqual => Less,
-            LessOrEqual => Greater,
-            Greater => LessOrEqual,
-            Negative => NotNegative,
-            NotNegative => Negative,
-            Overflow => NoOverflow,
-            NoOverflow => Overflow,
-            EvenParity => OddParity,
-            OddParity => EvenParity,
-        }
+        // Each is declared next to its opposite.
+        const FIRST: [Condition; 8] = [Equal, Below, BelowOrEqual, Less, LessOrEqual, Negative, Overflow, EvenParity];
+        const SECOND: [Condition; 8] =
+            [NotEqual, AboveOrEqual, Above, GreaterOrEqual, Greater, NotNegative, NoOverflow, OddParity];
+        [SECOND, FIRST][self as usize % 2][self as usize / 2]
     }
 
     /// The flags that decide the answer.

@@ -14,35 +14,19 @@ pub trait Source: Send + Sync {
     fn bytes(&self, address: Address) -> &[u8];
     fn operation(&self, address: Address) -> Operation;
     /// All that the instruction at `address` does, if neutral operations can say it exactly.
-    fn expansion(&self, _address: Address) -> Option<Vec<crate::Step>> {
-        None
-    }
+    fn expansion(&self, address: Address) -> Option<Vec<crate::Step>>;
     /// Where the data holds addresses, unless the file does not tell.
-    fn linkage(&self) -> Option<crate::Linkage> {
-        None
-    }
+    fn linkage(&self) -> Option<crate::Linkage>;
     /// The instruction at `address` in its own assembly language.
     fn disassemble(&self, address: Address) -> String;
-
     /// The memory that the instruction at `address` touches. `None` if that cannot be told.
-    fn accesses(&self, _address: Address) -> Option<Vec<Access>> {
-        None
-    }
-
+    fn accesses(&self, address: Address) -> Option<Vec<Access>>;
     /// Whether the instruction at `address` takes the address of a page, to which later ones add an offset.
-    fn takes_page_address(&self, _address: Address) -> bool {
-        false
-    }
-
+    fn takes_page_address(&self, address: Address) -> bool;
     /// Whether the procedure at `address` is a stack probe that reads scratch registers only to keep them.
-    fn is_stack_probe(&self, _address: Address) -> bool {
-        false
-    }
-
+    fn is_stack_probe(&self, address: Address) -> bool;
     /// Each word that starts in `slots` and that the loader points into the component, with the address that it gets.
-    fn pointers(&self, _slots: Span) -> Vec<(Address, Address)> {
-        Vec::new()
-    }
+    fn pointers(&self, slots: Span) -> Vec<(Address, Address)>;
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

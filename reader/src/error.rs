@@ -1,7 +1,7 @@
 //! Why a file cannot be read.
 
+use std::io;
 use std::path::{Path, PathBuf};
-use std::{fmt, io};
 
 use regraft_ir::Address;
 use regraft_ir::stored::block_map::BlockMapError;
@@ -51,24 +51,17 @@ pub struct Fault {
     parser: Option<object::read::Error>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Place {
+    #[error("offset {0:#x}")]
     Offset(u64),
+    #[error("address {0}")]
     Address(Address),
 }
 
 impl From<Address> for Place {
     fn from(address: Address) -> Self {
         Self::Address(address)
-    }
-}
-
-impl fmt::Display for Place {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Offset(offset) => write!(formatter, "offset {offset:#x}"),
-            Self::Address(address) => write!(formatter, "address {address}"),
-        }
     }
 }
 

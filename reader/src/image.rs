@@ -10,8 +10,7 @@ use regraft_ir::{
 
 use crate::FileBytes;
 use crate::format::{self, FileFormat};
-use crate::isa::decode::{Class, Decoder};
-use crate::isa::{self, InstructionSet};
+use crate::isa::{self, Class, Decoder, InstructionSet};
 use crate::limits::Budget;
 use crate::metadata::unwind::UnwindInfo;
 use crate::os::{self, System};

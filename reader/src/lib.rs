@@ -32,10 +32,9 @@ pub use error::{Cause, Fault, Place, ReadError};
 pub use file_bytes::FileBytes;
 pub use format::core as core_file;
 pub use format::elf::dynamic_tables::{Definition, DynamicTables, split_version};
-pub use format::elf::queries::{find_procedures, open_with_build_id, segments_in_file};
+pub use format::elf::{find_procedures, open_with_build_id, segments_in_file};
 pub use metadata::dwarf::signatures::{FOREIGN_TYPE, VECTOR_TYPE};
-pub use metadata::lines::{Lines, signatures};
-pub use metadata::source_table::{Function, Line, Scope, SourceTable};
+pub use metadata::lines::{Function, Line, Lines, Scope, SourceTable};
 pub use os::linux::process_traits_of_library;
 
 #[derive(Clone, Debug, Default)]

@@ -14,7 +14,6 @@ mod local_liveness;
 mod loops;
 mod page_uses;
 pub mod results;
-mod stack;
 mod stack_use;
 
 pub use call_graph::CallGraph;
@@ -27,5 +26,4 @@ pub use liveness::{BlockLiveness, Liveness};
 pub use local_liveness::LocalLiveness;
 pub use loops::{Loop, Loops};
 pub use page_uses::paired_uses;
-pub use stack::returns_to_caller;
-pub use stack_use::StackUse;
+pub use stack_use::{StackUse, returns_to_caller};

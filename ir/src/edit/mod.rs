@@ -1,16 +1,16 @@
 //! Changing a body. Ids stay valid through every edit, and new instructions take the unwind rules of their place.
 
-mod exclusive;
 pub mod exits;
 mod move_blocks;
-mod red_zone;
 mod splice;
 mod split;
 mod transplant;
 
 pub use move_blocks::move_blocks;
-pub use red_zone::{goes_below_stack, step_over_red_zone};
-pub use splice::{NewInstruction, check_arrival, check_stack, frame_size, hides_register, splice};
+pub use splice::{
+    NewInstruction, check_arrival, check_stack, frame_size, goes_below_stack, hides_register, splice,
+    step_over_red_zone,
+};
 pub use transplant::Encoding;
 
 use crate::{BlockId, Body, FrameId, InstructionId, Operation, Target};

@@ -14,7 +14,7 @@ use smallvec::SmallVec;
 
 use super::outline::{AddressUses, Comparison, Escape};
 use crate::image::Image;
-use crate::isa::decode::{Class, Decoded, Decoder};
+use crate::isa::{Class, Decoded, Decoder};
 
 const MOST_STEPS: usize = 64;
 const MOST_STEPS_FOR_ARGUMENT: usize = 256;

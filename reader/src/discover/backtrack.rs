@@ -7,7 +7,7 @@ use regraft_ir::{Address, Effects};
 use rustc_hash::FxHashMap;
 
 use super::reached::Reached;
-use crate::isa::decode::{Decoded, Decoder};
+use crate::isa::{Decoded, Decoder};
 
 pub struct Node {
     pub address: Address,

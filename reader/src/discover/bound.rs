@@ -4,7 +4,7 @@ use regraft_ir::{Address, BinaryOperator, Comparison, Condition, Operand, Operat
 
 use super::reached::{Predecessor, Reached};
 use super::slice::Opaque;
-use crate::isa::decode::Decoder;
+use crate::isa::Decoder;
 
 const MOST_STEPS: usize = 256;
 

@@ -11,7 +11,7 @@ use super::origin::{self, Origin};
 use super::outline::Comparison;
 use super::sweep::{Place, Sweeps};
 use super::{Discovery, Outline};
-use crate::isa::decode::Decoder;
+use crate::isa::Decoder;
 
 /// How far apart the comparisons with the two bounds of a range may be.
 const FURTHEST_APART: u64 = 128;
@@ -24,7 +24,7 @@ const NEAREST_CONTINUATION: u64 = 32;
 pub fn spans(discovery: &Discovery<'_>, outline: &Outline, sweeps: &mut Sweeps) -> Vec<Span> {
     let image = discovery.known.image;
     let mut comparisons = outline.addresses.comparisons.clone();
-    comparisons.sort_by_key(|comparison| comparison.at);
+    comparisons.sort_by_cached_key(|comparison| comparison.at);
     comparisons.dedup_by_key(|comparison| comparison.at);
     let mut judge = Judge { discovery, outline, decoder: image.decoder(outline.entry) };
     let (mut spans, mut last_bound) = (Vec::new(), None);

@@ -8,7 +8,7 @@ use super::origin::{self, Origin};
 use super::outline::RawDependency;
 use super::reached::Reached;
 use crate::image::Image;
-use crate::isa::decode::{Class, Decoder};
+use crate::isa::{Class, Decoder};
 
 /// How many instructions back a value may be set. An earlier rewrite may have put probes in between.
 const FURTHEST: usize = 24;

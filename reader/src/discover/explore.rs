@@ -8,7 +8,7 @@ use super::outline::RawDependency;
 use super::reached::Reached;
 use super::sweep::Sweeps;
 use super::{Knowledge, Outline, Seed, dependencies, return_address};
-use crate::isa::decode::{Class, Decoded, Decoder};
+use crate::isa::{Class, Decoded, Decoder};
 use crate::limits::STEP;
 
 /// Each round finds the tables that are reached through those of the round before.
@@ -101,7 +101,8 @@ impl<'a> Explorer<'a> {
         let (image, limit) = (self.known.image, self.reached.limit);
         let pads = image.unwind.format.landing_pads(image, limit);
         self.outline.obstacle = self.outline.obstacle.take().or(pads.obstacle);
-        self.outline.has_unknown_pads = pads.are_unknown;
+        self.outline.unknown_pads = pads.are_unknown.then(|| pads.base.unwrap_or(limit.start));
+        self.outline.has_finally = pads.has_finally;
         pads.entries.into_iter().for_each(|pad| self.add_root(pad));
         for (code, pad) in pads.sites.iter().filter_map(|site| Some((site.code, site.landing_pad?))) {
             if limit.contains(pad) {

@@ -16,7 +16,7 @@ use super::reached::Reached;
 use super::slice::{Opaque, Slicer, TableEntry, Value};
 use super::sweep::{Place, Sweeps};
 use super::{Knowledge, Outline, Table};
-use crate::isa::decode::Decoder;
+use crate::isa::Decoder;
 use crate::limits::STEP;
 
 const MOST_ENTRIES: u64 = 1 << 16;

@@ -5,7 +5,7 @@ use regraft_ir::{Address, Span};
 use super::outline::{AddressUses, Mention};
 use super::{Outline, address_use};
 use crate::image::Image;
-use crate::isa::decode::{Class, Decoded, Decoder};
+use crate::isa::{Class, Decoded, Decoder};
 
 pub struct Mentions<'a> {
     image: &'a Image,

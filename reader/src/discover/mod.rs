@@ -7,7 +7,6 @@
 mod address_use;
 mod backtrack;
 mod bound;
-mod candidates;
 mod compared;
 mod dependencies;
 mod entries;
@@ -33,7 +32,6 @@ mod skim;
 mod slice;
 mod stubs;
 mod sweep;
-mod v8;
 
 use rayon::prelude::*;
 use regraft_ir::analysis::Returns;

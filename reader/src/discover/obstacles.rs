@@ -6,9 +6,9 @@ use super::dependencies::SIGNING_OFFSET;
 use super::mentions::mentioned_in;
 use super::pointers::Pointers;
 use super::sweep::{Sweeps, last_instruction};
-use super::{Discovery, Outline, compared, parts, reads, return_address, runtimes, signal_handlers, v8};
+use super::{Discovery, Outline, compared, parts, reads, return_address, runtimes, signal_handlers};
 use crate::image::{Image, StoredPointer};
-use crate::isa::decode::Class;
+use crate::isa::Class;
 
 /// For each procedure, why it cannot be moved.
 pub fn find(discovery: &Discovery<'_>, pointers: &Pointers) -> Vec<Option<Obstacle>> {
@@ -18,7 +18,7 @@ pub fn find(discovery: &Discovery<'_>, pointers: &Pointers) -> Vec<Option<Obstac
     let mut finder = Finder { discovery, image: discovery.known.image, obstacles: own.collect() };
 
     finder.profiled_code();
-    for blob in v8::blobs(discovery) {
+    for blob in runtimes::v8_blobs(discovery) {
         finder.obstruct(blob, &Obstacle::V8Builtin);
     }
     for &slot in &finder.image.text_relocations {
@@ -158,9 +158,7 @@ impl<'a> Finder<'a> {
     fn local_unwinds(&mut self) {
         for (index, outline) in self.outlines() {
             let is_label = |&address: &Address| address != outline.entry && outline.block_around(address).is_some();
-            if outline.addresses.taken.iter().any(is_label)
-                && self.image.unwind.format.has_finally(self.image, outline.span)
-            {
+            if outline.has_finally && outline.addresses.taken.iter().any(is_label) {
                 self.obstacles[index].get_or_insert(Obstacle::Unwind("it unwinds to a label of its own"));
             }
         }
@@ -174,7 +172,7 @@ impl<'a> Finder<'a> {
             return;
         }
         let has_unexplored_code = |index: usize| {
-            let mut gaps = self.discovery.outlines[index].iter().flat_map(|outline| outline.gaps());
+            let mut gaps = self.discovery.outlines[index].iter().flat_map(|outline| outline.gaps.iter().copied());
             gaps.any(|(gap, filler_end)| filler_end != gap.end)
         };
         let before = self.obstacles.clone();

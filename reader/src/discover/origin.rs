@@ -4,7 +4,7 @@ use regraft_ir::{Address, Base, Cfa, Memory, Operand, Operation, Register, Span,
 
 use super::Outline;
 use crate::image::Image;
-use crate::isa::decode::Decoder;
+use crate::isa::Decoder;
 
 /// How many bytes of earlier blocks are looked through, and of the use's own.
 const FURTHEST: u64 = 256;

@@ -6,7 +6,7 @@ use regraft_ir::{Address, EntryFormat, Memory, Obstacle, Operand, Register, Span
 use smallvec::SmallVec;
 
 use super::sweep::skip_filler;
-use crate::isa::decode::Decoder;
+use crate::isa::Decoder;
 
 #[derive(Clone, Copy, Debug)]
 pub struct RawBlock {
@@ -38,15 +38,6 @@ impl RawBlock {
     pub fn is_target(self) -> bool {
         self.traits & 1 != 0
     }
-}
-
-/// A part of a procedure's span that no block covers.
-#[derive(Clone, Copy, Debug)]
-pub struct RawGap {
-    offset: u32,
-    size: u32,
-    /// How many of its first bytes are filler.
-    filler: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -145,7 +136,8 @@ pub struct Outline {
     pub entry: Address,
     /// By offset. Two blocks overlap where a branch skips a prefix.
     pub blocks: Vec<RawBlock>,
-    pub gaps: Box<[RawGap]>,
+    /// Each part of the span that no block covers, and the end of the filler that it starts with.
+    pub gaps: Box<[(Span, Address)]>,
     /// Where the last of its code ends. That may be past the span.
     pub code_end: Address,
     /// Whether control can go on past the span's end.
@@ -184,8 +176,9 @@ pub struct Outline {
     pub has_open_jump: bool,
     /// It has bytes that are no instruction, so some of the rest may be data as well.
     pub may_be_junk: bool,
-    /// Its exception table does not even show where exceptions land.
-    pub has_unknown_pads: bool,
+    /// If its exception table does not even show where exceptions land, the address that they count from.
+    pub unknown_pads: Option<Address>,
+    pub has_finally: bool,
     pub has_unlikely_instruction: bool,
     pub manages_threads: bool,
     /// A table's address was proved by following a register back through other blocks.
@@ -216,27 +209,18 @@ impl Outline {
     /// Notes what follows from the blocks, while their code is still in the processor's cache.
     pub fn note_gaps(&mut self, decoder: &mut dyn Decoder) {
         let (start, size) = (self.span.start, self.span.size() as u32);
-        let (mut gaps, mut covered) = (SmallVec::<[RawGap; 32]>::new(), 0);
+        let (mut gaps, mut covered) = (SmallVec::<[_; 32]>::new(), 0);
         let end = RawBlock::new(size, 0, false, false);
         for block in self.blocks.iter().chain([&end]) {
             if covered < block.offset {
                 let gap = Span::new(start + covered.into(), start + block.offset.into());
-                let filler = (skip_filler(decoder, gap) - gap.start) as u32;
-                gaps.push(RawGap { offset: covered, size: gap.size() as u32, filler });
+                gaps.push((gap, skip_filler(decoder, gap)));
             }
             self.code_end = start + covered.into();
             covered = covered.max(block.end());
             self.runs_off_end |= block.continues() & (block.end() >= size);
         }
         self.gaps = gaps[..].into();
-    }
-
-    /// Each part of the span that no block covers, and the end of the filler that it starts with.
-    pub fn gaps(&self) -> impl Iterator<Item = (Span, Address)> {
-        self.gaps.iter().map(|gap| {
-            let start = self.span.start + gap.offset.into();
-            (Span::sized(start, gap.size.into()), start + gap.filler.into())
-        })
     }
 
     /// Every address that control goes to by a call or from outside the procedure's blocks, and whether by a call.

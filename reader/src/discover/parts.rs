@@ -44,17 +44,13 @@ fn starts_in_frame(image: &Image, start: Address) -> bool {
 /// A part that only exceptions lead to could be any function's.
 pub fn near_unknown_pads(discovery: &Discovery<'_>) -> FxHashSet<usize> {
     let (known, image) = (&discovery.known, discovery.known.image);
-    let mut first = matching(discovery, |outline| outline.has_unknown_pads);
+    let mut first = matching(discovery, |outline| outline.unknown_pads.is_some());
     if first.is_empty() {
         return FxHashSet::default();
     }
     let jumpers = jumpers(discovery);
     let is_part = |index: usize| starts_in_frame(image, known.limits[index].start);
-    let bases = first.iter().filter_map(|&index| {
-        let record = record_for(image, known.limits[index].start)?;
-        known.procedure_at(image.unwind.format.landing_pad_base(image, record)?)
-    });
-    first.extend(bases.collect::<Vec<_>>());
+    first.extend(discovery.explored().filter_map(|outline| known.procedure_at(outline.unknown_pads?)));
     let mut all = closure(first, |index, pending| {
         let onward = discovery.outlines[index].iter().flat_map(|outline| &outline.jumps);
         let onward = onward.filter_map(|&to| known.procedure_at(to).filter(|&it| !known.is_entry(to) || is_part(it)));

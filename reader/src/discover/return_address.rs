@@ -2,7 +2,6 @@
 //!
 //! Merely having a return address, to log it or to ask which library it is in, works with the new one as well.
 
-use crate::parallel;
 use regraft_ir::{Address, BinaryOperator, Flow, Memory, Obstacle, Operand, Operation, Register};
 use rustc_hash::FxHashMap;
 
@@ -10,7 +9,8 @@ use super::outline::{AddressUses, RawDependency};
 use super::sweep::last_instruction;
 use super::{Discovery, Outline, address_use};
 use crate::image::Image;
-use crate::isa::decode::{Decoded, Decoder};
+use crate::isa::{Decoded, Decoder};
+use crate::parallel;
 
 /// Stands for a return address, and is far from any real one.
 const STAND_IN: Address = Address(1 << 62);

@@ -5,7 +5,7 @@ use regraft_ir::{Address, Entry, Exposure, Span};
 use super::sweep::skip_filler;
 use super::{Discovery, Outline};
 use crate::image::Image;
-use crate::isa::decode::Class;
+use crate::isa::Class;
 
 /// Enough for any jump.
 const MOST_ROOM: u64 = 64;
@@ -21,7 +21,12 @@ pub fn padding(discovery: &Discovery<'_>, mentioned: &[Address]) -> Vec<Span> {
         let end = known.limits.get(index + 1).map_or(end, |next| end.min(next.start)).max(outline.span.end);
         let mentioned = &mentioned[mentioned.partition_point(|&address| address < outline.span.start)..];
         let mentioned = &mentioned[..mentioned.iter().take_while(|&&address| address < end).count()];
-        let inner = outline.gaps().filter(|(gap, _)| gap.end != outline.span.end).map(|(gap, end)| (gap, Some(end)));
+        let inner = outline
+            .gaps
+            .iter()
+            .copied()
+            .filter(|(gap, _)| gap.end != outline.span.end)
+            .map(|(gap, end)| (gap, Some(end)));
         let last = Span::new(outline.code_end.min(outline.span.end), end);
         let filler_in = |(gap, filler_end): (Span, Option<Address>)| {
             let first_mentioned = mentioned.get(mentioned.partition_point(|&address| address < gap.start));
@@ -66,7 +71,7 @@ impl<'a> RoomFinder<'a> {
             outline.tables.iter().any(|table| table.spare_targets().any(|target| outline.block_at(target).is_some()));
         let is_closed = !has_spare_entries
             && outline.code_end <= outline.span.end
-            && outline.gaps().all(|(gap, _)| is_padding(gap));
+            && outline.gaps.iter().copied().all(|(gap, _)| is_padding(gap));
         Self { image, outline, padding, entries, is_closed }
     }
 

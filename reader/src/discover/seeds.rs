@@ -5,7 +5,7 @@ use regraft_ir::{Address, Span};
 use rustc_hash::FxHashSet;
 
 use crate::image::{Image, SymbolKind};
-use crate::isa::decode::Class;
+use crate::isa::Class;
 use crate::metadata::unwind::Record;
 use crate::spans::merged;
 

@@ -12,7 +12,7 @@ use super::pointers::Pointers;
 use super::sweep::{Place, Sweeps, skip_filler};
 use super::{Discovery, Outline};
 use crate::image::{Image, StoredPointer};
-use crate::isa::decode::Class;
+use crate::isa::Class;
 use crate::parallel;
 
 /// No table has larger entries.
@@ -163,18 +163,14 @@ impl Finder<'_> {
     /// Whether nops that run start here, with room for a jump, and align no branch target.
     fn has_deliberate_nops(&self, address: Address) -> bool {
         let outline = self.discovery.outline_at(address).filter(|outline| outline.block_around(address).is_some());
-        let Some(outline) = outline else { return self.leads_into_entry(address) };
-        let end = self.end_of_nops(address);
+        let (end, limits) = (self.end_of_nops(address), &self.discovery.known.limits);
+        // Nops between procedures count if they lead into one that starts with more.
+        let Some(outline) = outline else {
+            return limits.get(limits.count_up_to(address)).is_some_and(|next| next.start < end);
+        };
         let is_target = outline.block_at(end).is_some_and(|index| outline.blocks[index].is_target());
         let is_alignment = is_target && end.0.is_multiple_of(8) && address != outline.entry;
         end - address >= 4 && !is_alignment
-    }
-
-    /// Whether nops lead from here into a procedure that starts with more.
-    fn leads_into_entry(&self, address: Address) -> bool {
-        let end = self.end_of_nops(address);
-        let limits = &self.discovery.known.limits;
-        limits.get(limits.count_up_to(address)).is_some_and(|next| next.start < end)
     }
 
     fn end_of_nops(&self, start: Address) -> Address {

@@ -5,7 +5,7 @@ use regraft_ir::{Address, Flow, Span};
 use super::mentions::Mentions;
 use super::{Knowledge, Outline, RawBlock};
 use crate::image::Image;
-use crate::isa::decode::Class;
+use crate::isa::Class;
 use crate::limits::STEP;
 
 /// An outline of one block, with the ways into `chosen` code and into the middle of other procedures.

@@ -8,7 +8,7 @@ use smallvec::{SmallVec, smallvec};
 use super::backtrack::{Backtrack, Node, Seen};
 use super::reached::Reached;
 use crate::image::Image;
-use crate::isa::decode::{Class, Decoded, Decoder};
+use crate::isa::{Class, Decoded, Decoder};
 
 const DEEPEST: u32 = 10;
 /// Paths through calls that only seem to return bring many values that never reach the jump.

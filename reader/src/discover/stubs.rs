@@ -4,8 +4,7 @@ use regraft_ir::{Address, Base, Flow, Id, Operand, Operation, Register};
 
 use super::sweep::is_filler;
 use crate::image::Image;
-
-use crate::isa::decode::Class;
+use crate::isa::Class;
 
 /// A stub is a straight run of instructions that ends by jumping through an import's slot.
 pub fn find_stubs(image: &mut Image) {

@@ -4,7 +4,7 @@ use regraft_ir::{Address, Flow, Span};
 use rustc_hash::FxHashMap;
 
 use crate::image::Image;
-use crate::isa::decode::{Class, Decoded, Decoder};
+use crate::isa::{Class, Decoded, Decoder};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Place {

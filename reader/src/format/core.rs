@@ -125,7 +125,7 @@ impl CoreFile {
                 core.segments.push(Segment { addresses, is_readable, is_writable, is_executable, saved });
             }
         }
-        core.segments.sort_by_key(|segment| segment.addresses.start);
+        core.segments.sort_by_cached_key(|segment| Address(segment.addresses.start));
         if let Some([_, next]) =
             core.segments.array_windows().find(|[one, next]| one.addresses.end > next.addresses.start)
         {
@@ -143,7 +143,7 @@ impl CoreFile {
             |place: Range<usize>| Some(bytes.get(place)?.split(|&byte| byte == 0).next()?.trim_ascii_end().to_vec());
         match kind {
             STATUS => {
-                let words = isa::of(self.architecture).linux.register_set_words;
+                let words = isa::of(self.architecture).linux.register_names.split(' ').count();
                 let general = bytes.get(112..112 + 8 * words)?.to_vec();
                 self.threads.push(CoreThread { id: number(32)?, register_sets: vec![(STATUS, general)] });
             }

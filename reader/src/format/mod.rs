@@ -42,3 +42,8 @@ pub fn of(format: Format) -> &'static FileFormat {
 pub fn detect(file: &[u8]) -> &'static FileFormat {
     of(if file.starts_with(b"MZ") { Format::Pe } else { Format::Elf })
 }
+
+/// As many whole items as some bytes hold.
+fn items<T: object::Pod>(bytes: &[u8]) -> &[T] {
+    object::slice_from_bytes(bytes, bytes.len() / size_of::<T>()).map_or(&[], |(items, _)| items)
+}

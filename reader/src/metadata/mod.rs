@@ -5,9 +5,7 @@
 
 pub mod dwarf;
 pub mod eh_frame;
-pub mod frames;
 pub mod lines;
 pub mod pdata;
 pub mod pdb;
-pub mod source_table;
 pub mod unwind;

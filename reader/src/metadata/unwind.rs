@@ -1,9 +1,12 @@
-//! All that the reader asks of an unwind table.
+//! All that the reader asks of an unwind table, and the answers.
 
-use regraft_ir::{Address, Obstacle, Pointer, Row, Span, UnwindTable};
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use regraft_ir::{Address, FrameId, FrameState, Id, Obstacle, Pointer, Row, Span, Unwind, UnwindTable};
+use rustc_hash::FxHashSet;
 
 use super::eh_frame::EhFrame;
-use super::frames::Frames;
 use crate::discover::Outline;
 use crate::image::Image;
 
@@ -16,12 +19,6 @@ pub trait UnwindFormat: Send + Sync {
 
     /// A quick test of whether an exception in `span` may land in another procedure.
     fn may_land_outside(&self, image: &Image, span: Span) -> bool;
-
-    /// Where a record's landing pads count from, even if the rest of its exception table cannot be read.
-    fn landing_pad_base(&self, image: &Image, record: &Record) -> Option<Address>;
-
-    /// Whether a procedure has a `__finally`, which runs or not by the address that an unwind leads to.
-    fn has_finally(&self, image: &Image, span: Span) -> bool;
 
     /// The rules at an address, if the table alone states them.
     fn row_at(&self, image: &Image, record: &Record, address: Address) -> Option<Row>;
@@ -85,4 +82,56 @@ pub struct LandingPads {
     pub obstacle: Option<Obstacle>,
     /// The exception table does not even show where exceptions land.
     pub are_unknown: bool,
+    /// Where the unknown ones count from, if that much can be read.
+    pub base: Option<Address>,
+    /// The procedure has a `__finally`, which runs or not by the address that an unwind leads to.
+    pub has_finally: bool,
+}
+
+/// A row that equal ones share, among those that this thread has seen lately.
+pub fn shared_row(row: &Row) -> Arc<Row> {
+    const MOST_KEPT: usize = 1 << 14;
+    thread_local!(static SEEN: RefCell<FxHashSet<Arc<Row>>> = RefCell::default());
+    SEEN.with_borrow_mut(|seen| {
+        seen.get(row).cloned().unwrap_or_else(|| {
+            if seen.len() == MOST_KEPT {
+                seen.clear();
+            }
+            let new = Arc::new(row.clone());
+            seen.insert(Arc::clone(&new));
+            new
+        })
+    })
+}
+
+/// The frames of one procedure, by address.
+pub struct Frames {
+    pub unwind: Option<Unwind>,
+    pub frames: Vec<FrameState>,
+    /// From where on each frame holds. Sorted.
+    changes: Vec<(Address, FrameId)>,
+    position: usize,
+}
+
+impl Frames {
+    pub fn listed(unwind: Unwind, frames: Vec<FrameState>, changes: Vec<(Address, FrameId)>) -> Self {
+        Self { unwind: Some(unwind), frames, changes, position: 0 }
+    }
+
+    /// For code that no table describes.
+    pub fn undescribed(start: Address) -> Self {
+        Self { unwind: None, frames: vec![FrameState::default()], changes: vec![(start, FrameId::new(0))], position: 0 }
+    }
+
+    /// Quickest for addresses that mostly rise.
+    #[inline]
+    pub fn at(&mut self, address: Address) -> FrameId {
+        while self.position > 0 && self.changes[self.position].0 > address {
+            self.position -= 1;
+        }
+        while self.changes.get(self.position + 1).is_some_and(|&(start, _)| start <= address) {
+            self.position += 1;
+        }
+        self.changes[self.position].1
+    }
 }

@@ -1,6 +1,5 @@
 //! What walking a stack needs from a file: unwind rules and names. No code is discovered, so opening one is quick.
 
-mod errno;
 mod guess;
 mod registers;
 mod rules;
@@ -14,13 +13,13 @@ use object::elf::{self, FileHeader64, ProgramHeader64};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, SectionTable};
 use regraft_ir::{Address, Architecture, Span};
 
+use crate::format::elf::{bytes_at, debug_file, debug_file_of, identify};
+use crate::{FileBytes, Lines, ReadOptions};
+
 pub use guess::{guess_caller, interrupted_by_signal};
 pub use registers::Registers;
 pub use rules::Step;
 pub use symbols::Named;
-
-use crate::format::elf::{bytes_at, debug_file, debug_file_of, identify, sizes};
-use crate::{FileBytes, Lines, ReadOptions};
 
 /// The memory of the process whose stack is walked.
 pub trait StackMemory {
@@ -56,7 +55,7 @@ impl CodeFile {
     /// `bytes` are those of the file at `path`. `None` means that it is no program.
     pub fn read(path: &Path, bytes: FileBytes, options: &ReadOptions) -> Option<Self> {
         let (header, architecture) = identify::header(&bytes).ok()?;
-        sizes::check(&bytes).ok()?;
+        identify::check_sizes(&bytes).ok()?;
         let segments = header.program_headers(LE, &*bytes).ok()?.to_vec();
         let debug = debug_file_of(path, &bytes, options)
             .or_else(|| debug_file::embedded(&sections(&bytes), &bytes, &mut Vec::new()));

@@ -9,7 +9,7 @@ const LONGEST_ARRAY: u64 = 4096;
 
 pub fn from_debug_information(input: &Input, options: &ReadOptions) -> FxHashMap<ProcedureId, Signature> {
     let debug = Lines::of(&input.component.path, &input.bytes, options);
-    let mut known = debug.as_ref().map(regraft_reader::signatures).unwrap_or_default();
+    let mut known = debug.as_ref().map(regraft_reader::Lines::signatures).unwrap_or_default();
     // A name such as `scale.isra.0` is that of a copy whose parameters the compiler has changed.
     let plain = input.component.procedures.iter().filter(|(_, procedure)| !procedure.raw_name().contains('.'));
     plain.filter_map(|(id, procedure)| Some((id, known.remove(&procedure.address)?))).collect()

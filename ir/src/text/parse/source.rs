@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::{Address, Arena, Body, Linkage, Operation, ProcedureId, Source, Step};
+use crate::{Access, Address, Arena, Body, Linkage, Operation, ProcedureId, Source, Span, Step};
 
 #[derive(Default)]
 pub struct TextSource {
@@ -32,6 +32,22 @@ impl Source for TextSource {
 
     fn linkage(&self) -> Option<Linkage> {
         Some(Linkage::default())
+    }
+
+    fn accesses(&self, _: Address) -> Option<Vec<Access>> {
+        None
+    }
+
+    fn takes_page_address(&self, _: Address) -> bool {
+        false
+    }
+
+    fn is_stack_probe(&self, _: Address) -> bool {
+        false
+    }
+
+    fn pointers(&self, _: Span) -> Vec<(Address, Address)> {
+        Vec::new()
     }
 
     fn disassemble(&self, address: Address) -> String {

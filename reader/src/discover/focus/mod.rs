@@ -94,7 +94,7 @@ impl Focusing {
         // Only explored procedures show where V8's blob ends.
         let is_near_v8 = |blob: &Span| self.chosen.iter().any(|span| span.overlaps(*blob));
         reached.len() == self.chosen.len()
-            && !super::v8::blobs(discovery).iter().any(is_near_v8)
+            && !super::runtimes::v8_blobs(discovery).iter().any(is_near_v8)
             && !stored.any(|address| self.is_chosen(address) && is_unexplained(address))
             && !unbounded
                 .any(|(seed, outline)| outline.as_ref().is_some_and(|it| has(focus, known.image, seed, it.span)))

@@ -5,13 +5,12 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use object::LittleEndian as LE;
-use object::Object;
 use object::elf::{self, ProgramHeader64};
 use object::read::elf::{ElfFile64, ElfSection64, ProgramHeader, SectionHeader};
+use object::{LittleEndian as LE, Object};
 use regraft_ir::stored::block_map::RETIRED_PREFIX;
 
-use super::{Sections, sizes};
+use super::{Sections, identify};
 use crate::{FileBytes, ReadOptions};
 
 const SYSTEM_FOLDER: &str = "/usr/lib/debug";
@@ -38,7 +37,7 @@ pub fn find(
         let bytes = FileBytes::open(&candidate)
             .inspect_err(|why| log::debug!("no debug file at {}: {why}", candidate.display()));
         let bytes = bytes.ok().filter(|bytes| **bytes != *file)?;
-        if let Err(cause) = sizes::check(&bytes) {
+        if let Err(cause) = identify::check_sizes(&bytes) {
             warnings.push(format!("{} was ignored: {cause}", candidate.display()));
             return None;
         }
@@ -91,7 +90,7 @@ pub fn embedded(sections: &Sections<'_>, file: &[u8], warnings: &mut Vec<String>
     let most = UNPACKED_BYTES + TIMES_THE_FILE * file.len() as u64;
     let problem = match super::unpack::xz(packed, most) {
         Ok(bytes) if bytes.len() as u64 == most => "it unpacks to far more than the file's size".to_owned(),
-        Ok(bytes) => match sizes::check(&bytes) {
+        Ok(bytes) => match identify::check_sizes(&bytes) {
             Ok(()) => {
                 log::debug!("there is no debug file, so the symbols in .gnu_debugdata are used");
                 return Some(bytes.into());

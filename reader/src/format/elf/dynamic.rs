@@ -1,17 +1,15 @@
 //! What the dynamic loader is told: relocations, imports, exports and initializers.
 
-use std::ops::Range;
-
-use object::LittleEndian as LE;
-use object::elf::{self, Dyn64, DynamicTag, Rela64, Sym64};
+use object::elf::{self, Rela64, Sym64};
 use object::read::StringTable;
 use object::read::elf::{Rela, SectionHeader, Sym};
-use object::{Pod, U16, U32, U64};
+use object::{LittleEndian as LE, U16, U64};
 use regraft_ir::{Address, Architecture, Export, Import, Span, Width};
 
-use super::{Sections, sizes, symbols};
+use super::dynamic_tables::DynamicTables;
+use super::{Sections, identify, symbols};
 use crate::Cause;
-use crate::image::{Image, Segment, StoredPointer};
+use crate::image::{Image, StoredPointer};
 use crate::limits::Budget;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,88 +38,23 @@ impl Relocation {
     }
 }
 
-/// The loader's tables, borrowed from the file rather than from the image, which is being filled.
-struct Tables<'a> {
-    file: &'a [u8],
-    entries: &'a [Dyn64<LE>],
-}
-
-impl<'a> Tables<'a> {
-    /// As many items as the file holds from `address` on.
-    fn items<T: Pod>(&self, image: &Image, address: Address) -> &'a [T] {
-        let bytes = mapped_from(image, address).and_then(|range| self.file.get(range)).unwrap_or_default();
-        object::slice_from_bytes(bytes, bytes.len() / size_of::<T>()).map_or(&[], |(items, _)| items)
-    }
-
-    fn value(&self, tag: DynamicTag) -> Option<u64> {
-        self.entries.iter().find(|entry| entry.d_tag.get(LE) == tag).map(|entry| entry.d_val.get(LE))
-    }
-
-    fn unsized_table<T: Pod>(&self, image: &Image, tag: DynamicTag) -> &'a [T] {
-        self.value(tag).map_or(&[], |start| self.items(image, Address(start)))
-    }
-
-    fn span(&self, start: DynamicTag, size: DynamicTag) -> Span {
-        self.value(start).zip(self.value(size)).map_or(Span::default(), |(at, size)| Span::sized(Address(at), size))
-    }
-
-    fn table<T: Pod>(&self, image: &Image, span: Span) -> Result<&'a [T], Cause> {
-        let items = self.items(image, span.start).get(..span.size() as usize / size_of::<T>());
-        items.ok_or(Cause::damaged("a table of the dynamic loader lies outside the file", span.start))
-    }
-}
-
-/// Nothing states the size of the dynamic symbol table, but its hash tables imply it.
-pub fn symbol_count(hash: &[U32<LE>], gnu_hash: &[U32<LE>]) -> Option<usize> {
-    if let [_, chains, ..] = hash {
-        return Some(chains.get(LE) as usize);
-    }
-    let [buckets, first, filter, _, rest @ ..] = gnu_hash else { return None };
-    let [buckets, first, filter] = [buckets, first, filter].map(|word| word.get(LE) as usize);
-    let (buckets, chains) = rest.get(2 * filter..)?.split_at_checked(buckets)?;
-    let last_chain = buckets.iter().map(|bucket| bucket.get(LE) as usize).max()?;
-    let length = chains.get(last_chain.checked_sub(first)?..)?.iter().position(|hash| hash.get(LE) & 1 != 0)?;
-    Some(last_chain + length + 1)
-}
-
-/// The bytes of the file that are in memory from `address` on. The loader maps whole pages, and patchelf lets a table
-/// run on from one segment into the next.
-fn mapped_from(image: &Image, address: Address) -> Option<Range<usize>> {
-    const SMALLEST_PAGE: usize = 4096;
-    let first = image.segments.partition_point(|segment| segment.span.start <= address).checked_sub(1)?;
-    let bias = |segment: &Segment| segment.span.start.0.wrapping_sub(segment.file.start as u64);
-    let (own_bias, mut end) = (bias(&image.segments[first]), image.segments[first].file.start);
-    for segment in image.segments[first..].iter().take_while(|&segment| bias(segment) == own_bias) {
-        if segment.file.start / SMALLEST_PAGE * SMALLEST_PAGE > end {
-            break;
-        }
-        if segment.file.len() as u64 != segment.span.size() {
-            end = segment.file.end;
-            break;
-        }
-        end = segment.file.end.next_multiple_of(SMALLEST_PAGE).min(image.bytes.len());
-    }
-    Some(address.0.wrapping_sub(own_bias) as usize..end)
-}
-
 /// Fills in the image, and says whether it is marked as a position-independent program.
-pub fn read(image: &mut Image, dynamic: Option<Span>, sections: &Sections<'_>) -> Result<bool, Cause> {
-    let file = image.bytes.clone();
-    let mut tables = Tables { file: &file, entries: &[] };
-    let entries: &[Dyn64<LE>] = dynamic.map_or(&[], |span| tables.items(image, span.start));
-    tables.entries = entries.split(|entry| entry.d_tag.get(LE) == elf::DT_NULL).next().unwrap_or_default();
-
-    let text: &[u8] = tables.table(image, tables.span(elf::DT_STRTAB, elf::DT_STRSZ))?;
-    let (strings, names) = (StringTable::new(text), Budget::of_names(&file));
-    let all_symbols: &[Sym64<LE>] = tables.unsized_table(image, elf::DT_SYMTAB);
-    let versions: &[U16<LE>] = tables.unsized_table(image, elf::DT_VERSYM);
-    let count = symbol_count(tables.unsized_table(image, elf::DT_HASH), tables.unsized_table(image, elf::DT_GNU_HASH));
-    let listed = &all_symbols[..count.unwrap_or(0).min(all_symbols.len())];
-    sizes::check_symbols(listed, text, &names)?;
-    let mut listed: Vec<_> = listed.iter().enumerate().collect();
+pub fn read(
+    image: &mut Image,
+    tables: &DynamicTables<'_>,
+    is_dynamic: bool,
+    sections: &Sections<'_>,
+) -> Result<bool, Cause> {
+    let text: &[u8] = tables.sized(tables.span(elf::DT_STRTAB, elf::DT_STRSZ))?;
+    let (strings, names) = (StringTable::new(text), Budget::of_names(&image.bytes));
+    let all_symbols: &[Sym64<LE>] = tables.table(elf::DT_SYMTAB);
+    let versions: &[U16<LE>] = tables.table(elf::DT_VERSYM);
+    let listed = tables.symbols();
+    identify::check_symbols(listed, text, &names)?;
     // A name's default version comes before its hidden ones.
-    listed.sort_by_key(|&(index, _)| versions.get(index).is_some_and(|version| version.get(LE) >> 15 != 0));
-    for (_, symbol) in listed {
+    let is_hidden = |index: usize| versions.get(index).is_some_and(|version| version.get(LE) >> 15 != 0);
+    let (hidden, default): (Vec<_>, Vec<_>) = (0..listed.len()).partition(|&index| is_hidden(index));
+    for symbol in default.into_iter().chain(hidden).map(|index| &listed[index]) {
         symbols::add(image, symbol, strings);
         let is_untyped = symbol.st_type() == elf::STT_NOTYPE && !symbol.st_shndx(LE).is_special();
         if symbol.is_definition(LE, strings) || symbol.st_type() == elf::STT_GNU_IFUNC || is_untyped {
@@ -135,7 +68,7 @@ pub fn read(image: &mut Image, dynamic: Option<Span>, sections: &Sections<'_>) -
         Vec::from_iter(chosen.map(|it| Span::sized(Address(it.sh_addr(LE)), it.sh_size(LE))))
     };
     // A static program applies its own relocations, and only its sections say where they are.
-    let (relocations, arrays) = if dynamic.is_some() {
+    let (relocations, arrays) = if is_dynamic {
         let arrays = [
             tables.span(elf::DT_PREINIT_ARRAY, elf::DT_PREINIT_ARRAYSZ),
             tables.span(elf::DT_INIT_ARRAY, elf::DT_INIT_ARRAYSZ),
@@ -147,7 +80,7 @@ pub fn read(image: &mut Image, dynamic: Option<Span>, sections: &Sections<'_>) -
         (section_spans(&[elf::SHT_RELA]), arrays)
     };
     for span in relocations {
-        for (relocation, index) in tables.table::<Rela64<LE>>(image, span)?.iter().zip(0..) {
+        for (relocation, index) in tables.sized::<Rela64<LE>>(span)?.iter().zip(0..) {
             let symbol = all_symbols.get(relocation.r_sym(LE, false) as usize);
             if let Some(name @ 1..) = symbol.map(|symbol| symbol.st_name(LE)) {
                 names.spend_on_name(text, name)?;
@@ -155,17 +88,17 @@ pub fn read(image: &mut Image, dynamic: Option<Span>, sections: &Sections<'_>) -
             relocate(image, span.start + index * size_of::<Rela64<LE>>() as u64, relocation, symbol, strings);
         }
     }
-    relocate_packed(image, tables.table(image, tables.span(elf::DT_RELR, elf::DT_RELRSZ))?)?;
+    relocate_packed(image, tables.sized(tables.span(elf::DT_RELR, elf::DT_RELRSZ))?)?;
     image.relocated.sort_unstable();
     image.own_slots.sort_unstable();
     image.text_relocations.sort_unstable();
-    image.imports.sort_by_key(|import| import.slot);
+    image.imports.sort_by_cached_key(|import| import.slot);
     image.imports.dedup_by_key(|import| import.slot);
 
     let mut called: Vec<_> =
         [elf::DT_INIT, elf::DT_FINI].iter().filter_map(|&tag| tables.value(tag)).map(Address).collect();
     for array in arrays {
-        let slots = tables.table::<U64<LE>>(image, array)?.len() as u64;
+        let slots = tables.sized::<U64<LE>>(array)?.len() as u64;
         called.extend((0..slots).filter_map(|index| image.pointer_at(array.start + 8 * index)));
     }
     image.called_by_loader.extend(called);

@@ -5,7 +5,10 @@ use object::LittleEndian as LE;
 use object::elf::{self, Dyn64, DynamicTag, ProgramHeader64, Rela64, Sym64};
 use object::read::elf::{FileHeader, ProgramHeader, Rela, Sym};
 use object::{Pod, U16, U32};
-use regraft_ir::{Address, Architecture};
+use regraft_ir::{Address, Architecture, Span};
+
+use crate::Cause;
+use crate::format::items;
 
 const LONGEST_NAME: usize = 16 << 10;
 /// No more versions can be numbered.
@@ -51,25 +54,62 @@ impl<'a> DynamicTables<'a> {
     pub fn parse(file: &'a [u8]) -> Option<Self> {
         let (header, architecture) = super::identify::header(file).ok()?;
         let programs = header.program_headers(LE, file).ok()?;
-        let mut this = Self { architecture, file, programs, entries: &[], strings: &[] };
-        let dynamic = programs.iter().find(|program| program.p_type(LE) == elf::PT_DYNAMIC)?;
-        let entries: &[Dyn64<LE>] = this.items(dynamic.p_vaddr(LE));
-        this.entries = entries.split(|entry| entry.d_tag.get(LE) == elf::DT_NULL).next()?;
-        this.strings = this.table(elf::DT_STRTAB);
-        Some(this)
+        programs
+            .iter()
+            .any(|program| program.p_type(LE) == elf::PT_DYNAMIC)
+            .then(|| Self::new(architecture, file, programs))
     }
 
-    /// As many items as the segment holds from `address` on.
+    /// A static program's are empty.
+    pub(super) fn new(architecture: Architecture, file: &'a [u8], programs: &'a [ProgramHeader64<LE>]) -> Self {
+        let mut this = Self { architecture, file, programs, entries: &[], strings: &[] };
+        let dynamic = programs.iter().find(|program| program.p_type(LE) == elf::PT_DYNAMIC);
+        let entries: &[Dyn64<LE>] = dynamic.map_or(&[], |dynamic| this.items(dynamic.p_vaddr(LE)));
+        this.entries = entries.split(|entry| entry.d_tag.get(LE) == elf::DT_NULL).next().unwrap_or_default();
+        this.strings = this.table(elf::DT_STRTAB);
+        this
+    }
+
+    /// As many items as are in memory from `address` on. The loader maps whole pages, and patchelf lets a table run on
+    /// from one segment into the next.
     fn items<T: Pod>(&self, address: u64) -> &'a [T] {
-        let bytes = super::bytes_at(self.programs, self.file, address);
-        object::slice_from_bytes(bytes, bytes.len() / size_of::<T>()).map_or(&[], |(items, _)| items)
+        const SMALLEST_PAGE: u64 = 4096;
+        let bias = |segment: &ProgramHeader64<LE>| segment.p_vaddr(LE).wrapping_sub(segment.p_offset(LE));
+        let loaded = || self.programs.iter().filter(|it| it.p_type(LE) == elf::PT_LOAD && it.p_memsz(LE) != 0);
+        let Some(first) = loaded().rfind(|segment| segment.p_vaddr(LE) <= address) else { return &[] };
+        let mut end = first.p_offset(LE);
+        for segment in loaded().filter(|it| it.p_vaddr(LE) >= first.p_vaddr(LE)) {
+            let (offset, size) = segment.file_range(LE);
+            if bias(segment) != bias(first) || offset / SMALLEST_PAGE * SMALLEST_PAGE > end {
+                break;
+            }
+            end = offset.saturating_add(size).min(self.file.len() as u64);
+            if size != segment.p_memsz(LE) {
+                break;
+            }
+            end = end.next_multiple_of(SMALLEST_PAGE).min(self.file.len() as u64);
+        }
+        items(self.file.get(address.wrapping_sub(bias(first)) as usize..end as usize).unwrap_or_default())
+    }
+
+    pub(super) fn value(&self, tag: DynamicTag) -> Option<u64> {
+        self.values(tag).next()
+    }
+
+    pub(super) fn span(&self, start: DynamicTag, size: DynamicTag) -> Span {
+        self.value(start).zip(self.value(size)).map_or(Span::default(), |(at, size)| Span::sized(Address(at), size))
+    }
+
+    pub(super) fn sized<T: Pod>(&self, span: Span) -> Result<&'a [T], Cause> {
+        let items = self.items(span.start.0).get(..span.size() as usize / size_of::<T>());
+        items.ok_or(Cause::damaged("a table of the dynamic loader lies outside the file", span.start))
     }
 
     fn values(&self, tag: DynamicTag) -> impl Iterator<Item = u64> + use<'a> {
         self.entries.iter().filter(move |entry| entry.d_tag.get(LE) == tag).map(|entry| entry.d_val.get(LE))
     }
 
-    fn table<T: Pod>(&self, tag: DynamicTag) -> &'a [T] {
+    pub(super) fn table<T: Pod>(&self, tag: DynamicTag) -> &'a [T] {
         self.values(tag).next().map_or(&[], |address| self.items(address))
     }
 
@@ -123,8 +163,8 @@ impl<'a> DynamicTables<'a> {
     }
 
     /// The dynamic symbols, up to the last that a hash table leads to.
-    fn symbols(&self) -> &'a [Sym64<LE>] {
-        let count = super::dynamic::symbol_count(self.table(elf::DT_HASH), self.table(elf::DT_GNU_HASH));
+    pub(super) fn symbols(&self) -> &'a [Sym64<LE>] {
+        let count = symbol_count(self.table(elf::DT_HASH), self.table(elf::DT_GNU_HASH));
         let all = self.table(elf::DT_SYMTAB);
         &all[..count.unwrap_or(0).min(all.len())]
     }
@@ -177,4 +217,17 @@ impl<'a> DynamicTables<'a> {
             (symbol.st_shndx(LE) == elf::SHN_UNDEF).then_some((Address(relocation.r_offset(LE)), name))
         })
     }
+}
+
+/// Nothing states the size of the dynamic symbol table, but its hash tables imply it.
+fn symbol_count(hash: &[U32<LE>], gnu_hash: &[U32<LE>]) -> Option<usize> {
+    if let [_, chains, ..] = hash {
+        return Some(chains.get(LE) as usize);
+    }
+    let [buckets, first, filter, _, rest @ ..] = gnu_hash else { return None };
+    let [buckets, first, filter] = [buckets, first, filter].map(|word| word.get(LE) as usize);
+    let (buckets, chains) = rest.get(2 * filter..)?.split_at_checked(buckets)?;
+    let last_chain = buckets.iter().map(|bucket| bucket.get(LE) as usize).max()?;
+    let length = chains.get(last_chain.checked_sub(first)?..)?.iter().position(|hash| hash.get(LE) & 1 != 0)?;
+    Some(last_chain + length + 1)
 }

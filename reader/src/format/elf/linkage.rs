@@ -45,7 +45,7 @@ pub fn linkage(image: &Image) -> Option<Linkage> {
         linkage.pointers.push((Address(slot), pointee));
     }
     linkage.pointers.reverse();
-    linkage.pointers.sort_by_key(|&(slot, _)| slot);
+    linkage.pointers.sort_by_cached_key(|&(slot, _)| slot);
     linkage.pointers.dedup_by_key(|&mut (slot, _)| slot);
 
     let is_variable = |symbol: &_| ObjectSymbol::kind(symbol) == object::SymbolKind::Data;
@@ -55,7 +55,7 @@ pub fn linkage(image: &Image) -> Option<Linkage> {
             linkage.variables.push(Variable { name: name(&symbol), span, is_import: copied.contains(&span.start) });
         }
     }
-    linkage.variables.sort_by_key(|variable| variable.span.start);
+    linkage.variables.sort_by_cached_key(|variable| variable.span.start);
     linkage.variables.dedup_by(|later, earlier| later.span.start < earlier.span.end);
     let sections = image.sections.iter().map(|&(_, span)| span);
     linkage.writable =

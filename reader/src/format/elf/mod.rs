@@ -6,8 +6,6 @@ mod dynamic;
 pub(crate) mod dynamic_tables;
 pub mod identify;
 mod linkage;
-pub(crate) mod queries;
-pub mod sizes;
 pub mod symbols;
 pub mod unpack;
 
@@ -20,10 +18,10 @@ use regraft_ir::stored::block_map::{self, BlockMap};
 use regraft_ir::{Address, Format, OperatingSystem, Span};
 
 use super::FileFormat;
-use crate::image::{Image, Segment, sort_symbols};
+use crate::image::{Image, Segment, SymbolKind, sort_symbols};
 use crate::limits::{self, Budget};
 use crate::metadata::{dwarf, eh_frame};
-use crate::{Cause, FileBytes, ReadOptions};
+use crate::{Cause, FileBytes, ReadError, ReadOptions};
 
 type Sections<'a> = SectionTable<'a, FileHeader64<LE>>;
 
@@ -51,7 +49,7 @@ struct Loaded<'a> {
 fn load<'a>(bytes: &'a FileBytes, warnings: &mut Vec<String>) -> Result<Loaded<'a>, Cause> {
     let file: &[u8] = bytes;
     let (header, architecture) = identify::header(file)?;
-    sizes::check(file)?;
+    identify::check_sizes(file)?;
     let programs = identify::program_headers(header, file)?;
     let find = |kind| programs.iter().find(|program| program.p_type(LE) == kind).map(memory_span);
     let segments = segments(programs, file.len())?;
@@ -77,7 +75,8 @@ fn load<'a>(bytes: &'a FileBytes, warnings: &mut Vec<String>) -> Result<Loaded<'
     }
     image.block_maps = block_maps(&image)?;
 
-    let is_pie = dynamic::read(&mut image, find(elf::PT_DYNAMIC), &sections)?;
+    let tables = dynamic_tables::DynamicTables::new(architecture, file, programs);
+    let is_pie = dynamic::read(&mut image, &tables, find(elf::PT_DYNAMIC).is_some(), &sections)?;
     image.is_dynamic_program = find(elf::PT_INTERP).is_some() && (is_pie || !image.is_position_independent);
     // A library's entry point is often a linker's default, and means nothing.
     if image.is_position_independent && !is_pie && find(elf::PT_INTERP).is_none() {
@@ -254,4 +253,28 @@ fn block_maps(image: &Image) -> Result<Vec<BlockMap>, Cause> {
     };
     let constant = image.segments.iter().filter(|segment| !segment.is_writable && segment.file.start != 0);
     Ok(constant.filter_map(map_in).collect::<Result<_, _>>()?)
+}
+
+/// The procedures with this symbol, exported or not, each with whether it is an ifunc's resolver.
+pub fn find_procedures(bytes: FileBytes, name: &str) -> Vec<(Address, bool)> {
+    let image = read(Path::new(""), bytes, &ReadOptions::default(), &mut Vec::new());
+    let symbols = image.iter().flat_map(|image| &image.symbols);
+    let named = symbols.filter(|it| matches!(it.kind, SymbolKind::Code | SymbolKind::Resolver) && &*it.name == name);
+    named.map(|it| (it.span.start, it.kind == SymbolKind::Resolver)).collect()
+}
+
+/// An ELF file's bytes, and its build id, which is empty if it has none.
+pub fn open_with_build_id(path: &Path) -> Result<(FileBytes, Vec<u8>), ReadError> {
+    let with_id = |bytes: FileBytes| {
+        let programs = identify::program_headers(identify::header(&bytes)?.0, &bytes)?;
+        Ok((bytes.clone(), debug_file::build_id(programs, &bytes).unwrap_or_default().to_vec()))
+    };
+    FileBytes::open(path).and_then(with_id).map_err(|cause| cause.in_file(path))
+}
+
+/// The addresses that each segment of an ELF file fills, with its offset.
+pub fn segments_in_file(file: &[u8]) -> Vec<(Span, u64)> {
+    let programs = identify::header(file).ok().and_then(|(header, _)| header.program_headers(LE, file).ok());
+    let loaded = programs.into_iter().flatten().filter(|program| program.p_type(LE) == elf::PT_LOAD);
+    loaded.map(|it| (Span::sized(Address(it.p_vaddr(LE)), it.p_filesz(LE)), it.p_offset(LE))).collect()
 }

@@ -1,20 +1,19 @@
 //! Windows programs and DLLs. Every address is relative to the image base, so the image counts as position-independent.
 
-mod identify;
 mod loader;
-mod relocations;
 pub mod symbols;
 
 use std::path::Path;
 
 use object::LittleEndian as LE;
-use object::pe::{self, ImageNtHeaders64, ImageSectionHeader};
+use object::pe::{self, ImageDosHeader, ImageFileHeader, ImageNtHeaders64, ImageSectionHeader};
 use object::read::coff::CoffHeader;
-use object::read::pe::{DataDirectories, SectionTable};
+use object::read::pe::{DataDirectories, ImageNtHeaders, SectionTable};
 use regraft_ir::stored::block_map::{self, BlockMap};
 use regraft_ir::{Address, Architecture, Format, OperatingSystem, Span, Width};
 
 use super::FileFormat;
+use crate::error::Place;
 use crate::image::{Image, Segment, sort_symbols};
 use crate::limits::{self, Budget};
 use crate::metadata::{dwarf, pdata, pdb};
@@ -59,7 +58,7 @@ fn address_at(image: &Image, place: Address) -> Option<Address> {
 
 fn read(path: &Path, bytes: FileBytes, options: &ReadOptions, warnings: &mut Vec<String>) -> Result<Image, Cause> {
     limits::FILE_SIZE.check(bytes.len())?;
-    let (headers, names) = (identify::headers(&bytes)?, Budget::of_names(&bytes));
+    let (headers, names) = (identify(&bytes)?, Budget::of_names(&bytes));
     limits::SEGMENTS.check(headers.sections.len())?;
     let entry = Some(Address(headers.nt.optional_header.address_of_entry_point.get(LE).into()));
     let entry = entry.filter(|entry| entry.0 != 0);
@@ -80,7 +79,7 @@ fn read(path: &Path, bytes: FileBytes, options: &ReadOptions, warnings: &mut Vec
     image.block_maps = block_maps(&image)?;
     loader::add_imports(&mut image, &headers, &names)?;
     loader::add_exports(&mut image, &headers, &names)?;
-    relocations::add(&mut image, &headers)?;
+    loader::add_relocations(&mut image, &headers)?;
     loader::add_tls_callbacks(&mut image, &headers);
     let long_jump_returns = loader::add_guarded_procedures(&mut image, &headers)?;
 
@@ -95,8 +94,8 @@ fn read(path: &Path, bytes: FileBytes, options: &ReadOptions, warnings: &mut Vec
 
 /// From the file's PDB, or else from the DWARF that MinGW leaves in it.
 fn lines(path: &Path, file: &FileBytes, options: &ReadOptions) -> Option<Lines> {
-    let headers = identify::headers(file).ok()?;
-    pdb::lines::read(&headers, path, options).or_else(|| {
+    let headers = identify(file).ok()?;
+    pdb::lines(&headers, path, options).or_else(|| {
         let strings = headers.nt.file_header.symbols(&**file).ok()?.strings();
         dwarf::in_sections(file, headers.nt.optional_header.image_base.get(LE), &|name| {
             Some(segment(headers.sections.section_by_name(strings, name.as_bytes())?.1, file.len()).ok()?.file)
@@ -156,4 +155,54 @@ fn block_maps(image: &Image) -> Result<Vec<BlockMap>, Cause> {
     let contents = image.segments.iter().map(|segment| &image.bytes[segment.file.clone()]);
     let maps = contents.filter(|bytes| bytes.starts_with(&block_map::MAGIC)).map(BlockMap::decode);
     Ok(maps.collect::<Result<_, _>>()?)
+}
+
+const SIGNATURE: &[u8] = b"PE\0\0";
+const PAGE: u32 = 4096;
+
+/// A kind of Windows file that we cannot use is refused by name.
+fn identify(file: &[u8]) -> Result<Headers<'_>, Cause> {
+    let cut_short = |offset| Cause::cut_short("its headers reach", offset);
+    let mut offset =
+        u64::from(ImageDosHeader::parse(file).map_err(|error| cut_short(0).because(error))?.nt_headers_offset());
+    let rest = file.get(offset as usize..).filter(|rest| rest.len() >= size_of::<ImageNtHeaders64>());
+    let rest = rest.ok_or(cut_short(offset))?.strip_prefix(SIGNATURE);
+    let rest = rest.ok_or(Cause::Unsupported("an MS-DOS or 16-bit Windows program"))?;
+    let (header, _) = object::from_bytes::<ImageFileHeader>(rest).map_err(|()| cut_short(offset))?;
+
+    let is_managed = |directories: Option<object::read::pe::DataDirectories<'_>>| {
+        directories.is_some_and(|directories| directories.get(pe::IMAGE_DIRECTORY_ENTRY_COM_DESCRIPTOR).is_some())
+    };
+    // Most assemblies say that they are 32-bit files, whatever they run on.
+    let narrow = pe::ImageNtHeaders32::parse(file, &mut offset.clone()).ok();
+    let place = Place::Offset(offset);
+    let wide = ImageNtHeaders64::parse(file, &mut offset);
+    if is_managed(narrow.map(|(_, directories)| directories).or(wide.ok().map(|(_, directories)| directories))) {
+        return Err(Cause::Unsupported("a .NET assembly"));
+    }
+    match header.machine.get(LE) {
+        pe::IMAGE_FILE_MACHINE_AMD64 => {}
+        pe::IMAGE_FILE_MACHINE_ARM64 => return Err(Cause::Unsupported("an ARM64 Windows file")),
+        _ if narrow.is_some() => return Err(Cause::Unsupported("a 32-bit Windows file")),
+        other => return Err(Cause::OtherMachine(format!("PE machine {:#x}", other.0))),
+    }
+
+    let (nt, directories) =
+        wide.map_err(|error| Cause::damaged("its optional header cannot be read", place).because(error))?;
+    let sections = nt
+        .sections(file, offset)
+        .map_err(|error| Cause::cut_short("its section headers reach", offset).because(error))?;
+    let optional = &nt.optional_header;
+    let subsystem = optional.subsystem.get(LE);
+    if subsystem != pe::IMAGE_SUBSYSTEM_WINDOWS_CUI && subsystem != pe::IMAGE_SUBSYSTEM_WINDOWS_GUI {
+        return Err(Cause::Unsupported("a driver, firmware or another file that runs outside the Windows subsystem"));
+    }
+    let (in_memory, in_file) = (optional.section_alignment.get(LE), optional.file_alignment.get(LE));
+    if !in_memory.is_power_of_two() || !in_file.is_power_of_two() || in_file > in_memory.min(64 << 10) {
+        return Err(Cause::damaged("its sections have an impossible alignment", place));
+    }
+    if in_memory < PAGE {
+        return Err(Cause::Unsupported("a Windows file whose sections share pages"));
+    }
+    Ok(Headers { file, nt, directories, sections })
 }

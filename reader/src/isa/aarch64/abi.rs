@@ -38,7 +38,6 @@ pub static INSTRUCTION_SET: InstructionSet = InstructionSet {
     linux: LinuxAbi {
         register_names: "x0 x1 x2 x3 x4 x5 x6 x7 x8 x9 x10 x11 x12 x13 x14 x15 x16 x17 x18 x19 x20 x21 x22 x23 x24 x25 \
                          x26 x27 x28 x29 x30 sp pc pstate",
-        register_set_words: 34,
         register_set: IN_ORDER,
         thread_pointer_word: None,
         // `mov x8, 139; svc 0`

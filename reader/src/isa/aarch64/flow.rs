@@ -3,7 +3,7 @@
 use regraft_ir::{Address, Flow};
 
 use super::word::{Field, Group, SystemRegister, Word};
-use crate::isa::decode::{Class, Decoded};
+use crate::isa::{Class, Decoded};
 
 pub const PLAIN: Decoded =
     Decoded { length: 4, flow: Flow::Next, class: Class::Ordinary, reference: None, constant: None };

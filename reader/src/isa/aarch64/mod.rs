@@ -21,7 +21,7 @@ use yaxpeax_arm::armv8::a64::{InstDecoder, Instruction, Opcode};
 
 use self::flow::PLAIN;
 use self::word::Word;
-use crate::isa::decode::{Class, Decoded, Decoder};
+use super::{Class, Decoded, Decoder};
 
 const PACM: u32 = 0xd503_24ff;
 

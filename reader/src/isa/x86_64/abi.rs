@@ -27,7 +27,6 @@ pub static INSTRUCTION_SET: InstructionSet = InstructionSet {
     linux: LinuxAbi {
         register_names: "r15 r14 r13 r12 rbp rbx r11 r10 r9 r8 rax rcx rdx rsi rdi orig_rax rip cs eflags rsp ss \
                          fs_base gs_base",
-        register_set_words: 27,
         register_set: SavedRegisters {
             general: &[10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0],
             program_counter: 16,

@@ -6,7 +6,7 @@ use std::hint::select_unpredictable;
 
 use regraft_ir::{Address, Flow, Span};
 
-use crate::isa::decode::{Class, Decoded};
+use crate::isa::{Class, Decoded};
 
 /// The bytes from an instruction's start on, with room to read a number at any place in it.
 pub type Window = [u8; 24];
@@ -98,7 +98,7 @@ impl Parts {
     }
 }
 
-/// The length of an instruction, if it is known to be plain: see [`Decoder::plain_run`](crate::isa::decode::Decoder).
+/// The length of an instruction, if it is known to be plain: see [`Decoder::plain_run`](crate::isa::Decoder).
 #[inline(always)]
 pub fn plain_length(window: &Window, addresses: Span) -> Option<u8> {
     let parts = Parts::of(u64::from_le_bytes(bytes_at(window, 0)));

@@ -4,7 +4,6 @@ mod abi;
 mod accesses;
 mod effects;
 mod expand;
-mod large_model;
 mod lengths;
 mod operation;
 mod patterns;
@@ -15,9 +14,9 @@ pub use abi::INSTRUCTION_SET;
 use iced_x86::{Code, DecoderOptions, FlowControl, Formatter, Instruction, IntelFormatter, Mnemonic, OpKind, Register};
 use regraft_ir::{Access, Address, Flow, Operation, SharedEffects, Span};
 
-use crate::isa::decode::{Class, Decoded, Decoder};
-use lengths::Window;
-use shapes::{Head, Shape};
+use self::lengths::Window;
+use self::shapes::{Head, Shape};
+use super::{Class, Decoded, Decoder};
 
 pub struct X86Decoder<'a> {
     start: Address,

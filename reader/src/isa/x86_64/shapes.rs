@@ -11,7 +11,7 @@ use iced_x86::{ConstantOffsets, EncodingKind, Instruction, Mnemonic, OpKind};
 use regraft_ir::{Address, Flow, SharedEffects};
 
 use super::lengths::{Parts, Window, bytes_at};
-use crate::isa::decode::{Class, Decoded};
+use crate::isa::{Class, Decoded};
 
 /// A head has at most 48 bits. Scrambled, 16 choose its slot, and the slot keeps the other 32 above its [`Shape`].
 static SLOTS: [AtomicU64; 1 << 16] = [const { AtomicU64::new(0) }; 1 << 16];
@@ -179,7 +179,7 @@ fn is_short(branch: &Instruction) -> bool {
 #[cfg(test)]
 mod tests {
     use super::super::X86Decoder;
-    use crate::isa::decode::Decoder;
+    use crate::isa::Decoder;
     use regraft_ir::Address;
 
     /// Decodes at every `step`, and says how often that needed no help from iced.

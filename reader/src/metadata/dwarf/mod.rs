@@ -12,12 +12,11 @@ use object::{CompressedFileRange, CompressionFormat, LittleEndian as LE, Object,
 use regraft_ir::{Address, Signature, Span};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::lines::{DebugFormat, Lines};
-use super::source_table::{Function, SourceTable};
+use self::units::Addresses;
+use super::lines::{DebugFormat, Function, Lines, SourceTable};
 use crate::format::elf::debug_file::dwarf_section;
 use crate::format::elf::unpack;
 use crate::{FileBytes, parallel};
-use units::Addresses;
 
 /// The sections that lines and functions need.
 const SECTIONS: [SectionId; 10] = [

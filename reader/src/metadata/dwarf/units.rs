@@ -6,13 +6,13 @@
 
 use std::sync::{Arc, OnceLock};
 
-use gimli::constants as dw;
-use gimli::{AttributeValue, DebugInfoOffset, DwAt, Dwarf, EndianSlice, LittleEndian, UnitHeader, UnitOffset};
-
+use gimli::{
+    AttributeValue, DebugInfoOffset, DwAt, Dwarf, EndianSlice, LittleEndian, UnitHeader, UnitOffset, constants as dw,
+};
 use regraft_ir::{Address, Span};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::metadata::source_table::{Function, Line, Scope, SourceTable, keep_apart};
+use crate::metadata::lines::{Function, Line, Scope, SourceTable, keep_apart};
 use crate::parallel;
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;

@@ -22,7 +22,8 @@ type Types = Option<(Address, DwEhPe)>;
 pub struct CallSites<'a> {
     /// Sorted and apart.
     pub sites: Vec<Site>,
-    header: Header<'a>,
+    actions: &'a [u8],
+    types: Types,
 }
 
 struct Header<'a> {
@@ -94,62 +95,59 @@ impl<'a> CallSites<'a> {
             }
             sites.push(Site { code, landing_pad, action: listed.number()? });
         }
-        Some(Self { sites, header })
+        Some(Self { sites, actions: header.actions.0, types: header.types })
     }
 
-    /// The rest of the table.
+    /// The rest of the table. Nothing states the sizes of its parts, so they are found by following every action.
     pub fn actions(&self, image: &Image) -> Option<ExceptionTable> {
-        read_actions(image, self.header.actions.0, self.header.types, &self.sites)
-    }
-}
-
-/// Nothing states the sizes of the remaining tables, so they are found by following every action that is used.
-fn read_actions(image: &Image, actions: &[u8], types: Types, sites: &[Site]) -> Option<ExceptionTable> {
-    let specifications = types.map_or(&[][..], |(end, _)| image.bytes_at(end));
-    let (mut actions_size, mut specifications_size, mut type_count) = (0, 0, 0);
-    let mut seen = FxHashSet::default();
-    for site in sites {
-        let mut next = (site.action as usize).checked_sub(1);
-        while let Some(offset) = next.filter(|&offset| seen.insert(offset)) {
-            image.work.spend(STEP).ok()?;
-            let mut cursor = Cursor(actions.get(offset..)?);
-            let filter = cursor.signed()?;
-            let link = actions.len() - cursor.0.len();
-            next = match cursor.signed()? {
-                0 => None,
-                distance => Some(link.checked_add_signed(distance as isize)?),
-            };
-            actions_size = actions_size.max(actions.len() - cursor.0.len());
-            if filter >= 0 {
-                type_count = type_count.max(filter as u64);
-            } else if types.is_some() {
-                let mut list = Cursor(specifications.get(!filter as usize..)?);
-                while let number @ 1.. = list.unsigned()? {
-                    image.work.spend(1).ok()?;
-                    type_count = type_count.max(number);
+        let (actions, types) = (self.actions, self.types);
+        let specifications = types.map_or(&[][..], |(end, _)| image.bytes_at(end));
+        let (mut actions_size, mut specifications_size, mut type_count) = (0, 0, 0);
+        let mut seen = FxHashSet::default();
+        for site in &self.sites {
+            let mut next = (site.action as usize).checked_sub(1);
+            while let Some(offset) = next.filter(|&offset| seen.insert(offset)) {
+                image.work.spend(STEP).ok()?;
+                let mut cursor = Cursor(actions.get(offset..)?);
+                let filter = cursor.signed()?;
+                let link = actions.len() - cursor.0.len();
+                next = match cursor.signed()? {
+                    0 => None,
+                    distance => Some(link.checked_add_signed(distance as isize)?),
+                };
+                actions_size = actions_size.max(actions.len() - cursor.0.len());
+                if filter >= 0 {
+                    type_count = type_count.max(filter as u64);
+                } else if types.is_some() {
+                    let mut list = Cursor(specifications.get(!filter as usize..)?);
+                    while let number @ 1.. = list.unsigned()? {
+                        image.work.spend(1).ok()?;
+                        type_count = type_count.max(number);
+                    }
+                    specifications_size = specifications_size.max(specifications.len() - list.0.len());
                 }
-                specifications_size = specifications_size.max(specifications.len() - list.0.len());
             }
         }
+        // The copies stay in memory.
+        let types_size = size_of::<Pointer>() * type_count.min(MOST_TYPES) as usize;
+        image.work.spend(actions_size + specifications_size + types_size).ok()?;
+        let read_type = |number: u64| {
+            let (end, encoding) = types.filter(|_| type_count <= MOST_TYPES)?;
+            let width = fixed_width(encoding)?;
+            let address = end.offset(-((number * width.bytes()) as i64));
+            if encoding.application() == dw::DW_EH_PE_absptr && image.is_position_independent {
+                // Only the old entry is relocated, so a copy must go through it.
+                let is_usable =
+                    image.format().has_relocated_type_tables && width == Width::W64 && !encoding.is_indirect();
+                let is_null = image.read(address, width).filter(|_| is_usable)? == 0;
+                return Some((!is_null).then_some(Pointer { address, is_indirect: true }));
+            }
+            Fields::new(address, image.bytes_at(address)).pointer(encoding)
+        };
+        Some(ExceptionTable {
+            actions: actions[..actions_size].to_vec(),
+            types: (1..=type_count).map(read_type).collect::<Option<_>>()?,
+            specifications: specifications[..specifications_size].to_vec(),
+        })
     }
-    // The copies stay in memory.
-    let types_size = size_of::<Pointer>() * type_count.min(MOST_TYPES) as usize;
-    image.work.spend(actions_size + specifications_size + types_size).ok()?;
-    let read_type = |number: u64| {
-        let (end, encoding) = types.filter(|_| type_count <= MOST_TYPES)?;
-        let width = fixed_width(encoding)?;
-        let address = end.offset(-((number * width.bytes()) as i64));
-        if encoding.application() == dw::DW_EH_PE_absptr && image.is_position_independent {
-            // Only the old entry is relocated, so a copy must go through it.
-            let is_usable = image.format().has_relocated_type_tables && width == Width::W64 && !encoding.is_indirect();
-            let is_null = image.read(address, width).filter(|_| is_usable)? == 0;
-            return Some((!is_null).then_some(Pointer { address, is_indirect: true }));
-        }
-        Fields::new(address, image.bytes_at(address)).pointer(encoding)
-    };
-    Some(ExceptionTable {
-        actions: actions[..actions_size].to_vec(),
-        types: (1..=type_count).map(read_type).collect::<Option<_>>()?,
-        specifications: specifications[..specifications_size].to_vec(),
-    })
 }

@@ -8,22 +8,24 @@
 pub mod entries;
 mod exceptions;
 pub mod fields;
-mod frames;
 pub mod rules;
 mod table;
 
-use regraft_ir::{Address, Obstacle, Row, Span};
+use std::sync::Arc;
+
+use indexmap::IndexSet;
+use regraft_ir::{Address, BlockId, CallSite, FrameId, FrameState, Id, Obstacle, Row, Span, Unwind};
+use rustc_hash::FxBuildHasher;
+
+use self::entries::Cie;
+use self::fields::Fields;
+use self::rules::{Expressions, Program};
+use super::unwind::{Frames, LandingPads, Problem, Record, Site, UnwindFormat, shared_row};
+use crate::discover::{Outline, record_for};
+use crate::image::Image;
 
 pub use exceptions::CallSites;
 pub use table::read;
-
-use super::frames::Frames;
-use super::unwind::{LandingPads, Problem, Record, UnwindFormat};
-use crate::discover::{Outline, record_for};
-use crate::image::Image;
-use entries::Cie;
-use fields::Fields;
-use rules::{Expressions, Program};
 
 #[derive(Default)]
 pub struct EhFrame {
@@ -67,7 +69,13 @@ impl UnwindFormat for EhFrame {
         if table.as_ref().is_none_or(|table| table.actions(image).is_none()) {
             pads.obstacle.get_or_insert(Obstacle::Unwind("its exception table cannot be read"));
         }
-        LandingPads { are_unknown: table.is_none(), sites: table.map(|table| table.sites).unwrap_or_default(), ..pads }
+        match table {
+            Some(table) => LandingPads { sites: table.sites, ..pads },
+            None => {
+                let base = exceptions::read_pad_base(image, record, &mut Fields::new(address, image.bytes_at(address)));
+                LandingPads { are_unknown: true, base, ..pads }
+            }
+        }
     }
 
     fn may_land_outside(&self, image: &Image, span: Span) -> bool {
@@ -75,15 +83,6 @@ impl UnwindFormat for EhFrame {
         table.is_some_and(|table| {
             table.is_none_or(|it| it.sites.iter().filter_map(|site| site.landing_pad).any(|pad| !span.contains(pad)))
         })
-    }
-
-    fn landing_pad_base(&self, image: &Image, record: &Record) -> Option<Address> {
-        let address = record.exceptions?;
-        exceptions::read_pad_base(image, record, &mut Fields::new(address, image.bytes_at(address)))
-    }
-
-    fn has_finally(&self, _: &Image, _: Span) -> bool {
-        false
     }
 
     fn row_at(&self, image: &Image, record: &Record, address: Address) -> Option<Row> {
@@ -97,11 +96,59 @@ impl UnwindFormat for EhFrame {
     }
 
     fn frames(&self, image: &Image, outline: &Outline) -> Frames {
-        frames::of(self, image, outline).unwrap_or_else(|| Frames::undescribed(outline.span.start))
+        frames_of(self, image, outline).unwrap_or_else(|| Frames::undescribed(outline.span.start))
     }
 
     /// The GNU linkers give all stubs one rule, which tells them apart by their addresses.
     fn describes_stubs(&self, image: &Image, record: &Record) -> bool {
         self.for_each_row(image, record, &mut |_, _| {}) == Err(rules::DEPENDS_ON_ADDRESS)
     }
+}
+
+/// Gives each instruction its unwind row and its entry in the exception table.
+fn frames_of(table: &EhFrame, image: &Image, outline: &Outline) -> Option<Frames> {
+    let (span, record) = (outline.span, record_for(image, outline.span.start)?);
+    // The blocks that lead to landing pads in other procedures follow the outline's own.
+    let block_at = |pad| {
+        let distant = || outline.distant_pads.binary_search_by_key(&pad, |&(pad, _)| pad).ok();
+        outline.block_at(pad).or_else(|| Some(outline.blocks.len() + distant()?)).map(BlockId::new)
+    };
+    let mut rows = IndexSet::<Arc<Row>, FxBuildHasher>::default();
+    let mut row_changes: Vec<(Address, u32)> = Vec::new();
+    let expressions = table.for_each_row(image, record, &mut |address, row| {
+        if address < span.end {
+            let index = rows.get_index_of(row).unwrap_or_else(|| rows.insert_full(shared_row(row)).0);
+            row_changes.push((address, index as u32));
+        }
+    });
+    let expressions = expressions.ok()?;
+    let exceptions = record.exceptions.and_then(|address| CallSites::read(image, record, address));
+    let (exceptions, sites) = exceptions.and_then(|read| Some((read.actions(image)?, read.sites))).unzip();
+    let sites: Vec<Site> = sites.unwrap_or_default();
+
+    let mut boundaries: Vec<Address> = row_changes.iter().map(|&(address, _)| address).collect();
+    if !sites.is_empty() {
+        boundaries.extend(sites.iter().flat_map(|site| [site.code.start, site.code.end]));
+        boundaries.sort_unstable();
+    }
+    let mut frames = IndexSet::<FrameState, FxBuildHasher>::default();
+    let frame_at = |address: Address| {
+        let (_, row) = row_changes[row_changes.partition_point(|&(start, _)| start <= address).saturating_sub(1)];
+        let site = Span::search(&sites, address, |site| site.code).map(|index| &sites[index]);
+        let call_site =
+            site.map(|site| CallSite { landing_pad: site.landing_pad.and_then(block_at), action: site.action });
+        (address, FrameId::new(frames.insert_full(FrameState { row, call_site }).0))
+    };
+    let changes = boundaries.into_iter().map(frame_at).collect();
+    let cie = table.cie(record);
+    let unwind = Unwind {
+        rows: rows.into_iter().collect::<Box<[_]>>().into(),
+        expressions,
+        personality: cie.personality,
+        exceptions,
+        uses_b_key: cie.uses_b_key,
+        has_tagged_stack: cie.has_tagged_stack,
+        ..Unwind::default()
+    };
+    Some(Frames::listed(unwind, frames.into_iter().collect::<Box<[_]>>().into(), changes))
 }

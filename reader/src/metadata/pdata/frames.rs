@@ -9,7 +9,7 @@ use super::epilogue::Epilogue;
 use super::{Part, Pdata};
 use crate::discover::Outline;
 use crate::image::Image;
-use crate::metadata::frames::{Frames, shared_row};
+use crate::metadata::unwind::{Frames, shared_row};
 
 impl Pdata {
     pub(super) fn frames_of(&self, image: &Image, outline: &Outline) -> Frames {

@@ -13,15 +13,14 @@ mod tables;
 use regraft_ir::{Address, BlockId, Id, Obstacle, Row, Span};
 use rustc_hash::FxHashMap;
 
-use super::frames::Frames;
-use super::unwind::{LandingPads, Problem, Record, UnwindFormat};
+use self::codes::Information;
+use self::handlers::Kind;
+use self::tables::{Handling, Tables};
+use super::unwind::{Frames, LandingPads, Problem, Record, UnwindFormat};
 use crate::discover::Outline;
 use crate::image::{Image, Symbol, SymbolKind, sort_symbols};
 use crate::limits::Budget;
 use crate::{Cause, parallel};
-use codes::Information;
-use handlers::Kind;
-use tables::{Handling, Tables};
 
 struct Part {
     code: Span,
@@ -106,7 +105,7 @@ impl Pdata {
     }
 
     /// The places in a procedure where its handler may resume it.
-    fn resumptions(&self, image: &Image, span: Span) -> Result<Vec<Address>, Problem> {
+    fn resumptions(&self, image: &Image, span: Span) -> Result<LandingPads, Problem> {
         for part in self.parts_in(span) {
             codes::for_each_row(image, part, |_, _| {})?;
         }
@@ -116,7 +115,11 @@ impl Pdata {
             BlockId::new(0)
         })?;
         pads.extend(handling.iter().flat_map(|handling| &handling.sites).filter_map(|site| site.landing_pad));
-        if pads.iter().all(|&pad| span.contains(pad)) { Ok(pads) } else { Err("a landing pad is in another procedure") }
+        let is_inside = pads.iter().all(|&pad| span.contains(pad));
+        let has_finally = handling.is_some_and(|handling| handling.has_finally);
+        is_inside
+            .then_some(LandingPads { entries: pads, has_finally, ..LandingPads::default() })
+            .ok_or("a landing pad is in another procedure")
     }
 
     /// `block_at` is asked for each landing pad that the handler's data names.
@@ -137,23 +140,12 @@ impl Pdata {
 
 impl UnwindFormat for Pdata {
     fn landing_pads(&self, image: &Image, span: Span) -> LandingPads {
-        match self.resumptions(image, span) {
-            Ok(entries) => LandingPads { entries, ..LandingPads::default() },
-            Err(problem) => LandingPads { obstacle: Some(Obstacle::Unwind(problem)), ..LandingPads::default() },
-        }
+        let refused = |problem| LandingPads { obstacle: Some(Obstacle::Unwind(problem)), ..LandingPads::default() };
+        self.resumptions(image, span).unwrap_or_else(refused)
     }
 
     fn may_land_outside(&self, image: &Image, span: Span) -> bool {
         self.resumptions(image, span).is_err()
-    }
-
-    fn landing_pad_base(&self, _: &Image, record: &Record) -> Option<Address> {
-        Some(record.code.start)
-    }
-
-    fn has_finally(&self, image: &Image, span: Span) -> bool {
-        let handling = self.handling(image, span, &mut |_| BlockId::new(0));
-        handling.is_ok_and(|handling| handling.is_some_and(|handling| handling.has_finally))
     }
 
     /// The rules of an epilogue are in its instructions, and not in the table.

@@ -8,7 +8,7 @@ use regraft_ir::{Address, Architecture, Effects, Flow, Operand, Operation, Regis
 use super::model::{Line, number, value};
 use super::{START, binutils};
 use crate::isa::aarch64::{Aarch64Decoder, Word, effects};
-use crate::isa::decode::{Class, Decoder};
+use crate::isa::{Class, Decoder};
 
 /// Instructions whose text does not tell their effects. `classes` has a table of them.
 const OPAQUE: &str = "hint sys sysl svc brk hlt udf dmb dsb isb sb clrex cfinv xaflag axflag smstart smstop";

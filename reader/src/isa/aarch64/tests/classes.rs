@@ -5,7 +5,7 @@ use regraft_ir::{Address, Architecture, Effects, Flow, Operation, RegisterSet};
 use super::START;
 use super::binutils::assemble;
 use crate::isa::aarch64::Aarch64Decoder;
-use crate::isa::decode::{Class, Decoder};
+use crate::isa::{Class, Decoder};
 
 #[test]
 fn instructions_have_their_flow_and_class() {

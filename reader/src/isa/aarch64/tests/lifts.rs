@@ -1,17 +1,17 @@
 //! The operations that instructions lift to.
 
-use regraft_ir::BinaryOperator::{self, Add, AddWithCarry, And, Multiply, Or, Subtract, SubtractWithBorrow, Xor};
+use regraft_ir::BinaryOperator::{Add, AddWithCarry, And, Multiply, Or, Subtract, SubtractWithBorrow, Xor};
 use regraft_ir::Operand::Immediate;
-use regraft_ir::Width::{self, W8, W16, W32, W64};
+use regraft_ir::Width::{W8, W16, W32, W64};
 use regraft_ir::{
-    Base, Comparison, Condition, Extension, Flags, Index, Memory, Operand, Operation, Register, Shift, Test,
-    UnaryOperator,
+    Base, BinaryOperator, Comparison, Condition, Extension, Flags, Index, Memory, Operand, Operation, Register, Shift,
+    Test, UnaryOperator, Width,
 };
 
 use super::START;
 use super::binutils::assemble;
+use crate::isa::Decoder;
 use crate::isa::aarch64::Aarch64Decoder;
-use crate::isa::decode::Decoder;
 
 const X0: Register = Register::general(0);
 const X1: Register = Register::general(1);

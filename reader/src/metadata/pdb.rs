@@ -1,30 +1,31 @@
-//! The program database: finding the one that belongs to a file, and its procedures and data.
-
-pub mod lines;
+//! The program database: finding the one that belongs to a file, and its procedures, data and source lines.
 
 use std::cell::Cell;
+use std::collections::hash_map::Entry;
 use std::ffi::OsStr;
 use std::io::{self, Cursor};
 use std::os::unix::ffi::OsStrExt;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
-use std::sync::Once;
+use std::sync::{Arc, Once};
 
 use object::{LittleEndian as LE, pe};
 use pdb2::{
     AddressMap, FallibleIterator, JumpTableEntrySize, PDB, Source, SourceSlice, SourceView, SymbolData, SymbolIter,
 };
-use regraft_ir::{Address, Span};
+use regraft_ir::{Address, Signature, Span};
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::lines::{DebugFormat, keep_apart};
 use crate::format::pe::{Headers, symbols};
 use crate::image::{Image, Symbol, SymbolKind};
-use crate::{FileBytes, ReadOptions};
+use crate::{FileBytes, Function, Line, Lines, ReadOptions, SourceTable};
 
-pub type Database<'a> = PDB<'a, Bounded<'a>>;
+type Database<'a> = PDB<'a, Bounded<'a>>;
 
 /// A file of which no more is read than twice its size, however its streams and modules overlap.
 #[derive(Debug)]
-pub struct Bounded<'a> {
+struct Bounded<'a> {
     file: Cursor<&'a [u8]>,
     left: usize,
 }
@@ -81,7 +82,7 @@ impl<'a> Identity<'a> {
 }
 
 /// What `read` makes of the file's PDB, if there is one that matches.
-pub(crate) fn read_matching<T>(
+fn read_matching<T>(
     headers: &Headers<'_>,
     path: &Path,
     options: &ReadOptions,
@@ -183,4 +184,69 @@ fn collect(
         }
     }
     Ok(())
+}
+
+/// Compilers give these numbers to code that a debugger should step over or into.
+const HIDDEN: [u32; 3] = [0, 0xfe_efee, 0xf0_0f00];
+
+/// Inlined code has the line of its call.
+struct LineTable {
+    /// Sorted and apart.
+    rows: Vec<(Span, Line)>,
+}
+
+pub fn lines(headers: &Headers<'_>, path: &Path, options: &ReadOptions) -> Option<Lines> {
+    let table = read_matching(headers, path, options, &mut Vec::new(), LineTable::read)?;
+    (!table.rows.is_empty()).then(|| Lines(Box::new(table)))
+}
+
+impl LineTable {
+    fn read(database: &mut Database<'_>) -> pdb2::Result<Self> {
+        let mut rows = Vec::new();
+        let (map, strings, information) =
+            (database.address_map()?, database.string_table()?, database.debug_information()?);
+        let mut modules = information.modules()?;
+        while let Some(module) = modules.next()? {
+            let Some(contents) = database.module_info(&module)? else { continue };
+            let Ok(program) = contents.line_program() else { continue };
+            let (mut lines, mut files) = (program.lines(), FxHashMap::default());
+            while let Some(line) = lines.next()? {
+                let Some(start) = line.offset.to_rva(&map).filter(|_| !HIDDEN.contains(&line.line_start)) else {
+                    continue;
+                };
+                let file: &Arc<str> = match files.entry(line.file_index.0) {
+                    Entry::Occupied(known) => known.into_mut(),
+                    Entry::Vacant(new) => {
+                        new.insert(program.get_file_info(line.file_index)?.name.to_string_lossy(&strings)?.into())
+                    }
+                };
+                let code = Span::sized(Address(start.0.into()), line.length.unwrap_or(0).into());
+                rows.extend(
+                    (!code.is_empty()).then(|| (code, Line { file: Arc::clone(file), number: line.line_start })),
+                );
+            }
+        }
+        // Procedures that the linker folded into one have a set of lines each.
+        keep_apart(&mut rows);
+        Ok(Self { rows })
+    }
+}
+
+impl DebugFormat for LineTable {
+    fn table(&self, wanted: &[Span]) -> SourceTable {
+        let is_wanted = |code: Span| {
+            wanted.get(wanted.partition_point(|it| it.end <= code.start)).is_some_and(|it| it.start < code.end)
+        };
+        let rows = self.rows.iter().filter(|&&(code, _)| is_wanted(code)).cloned().collect();
+        SourceTable { rows, ..SourceTable::default() }
+    }
+
+    /// A PDB does not tell aliases from functions, so all count.
+    fn definitions(&self, symbols: &FxHashSet<&str>) -> Vec<Function> {
+        symbols.iter().map(|&name| Function { name: Some(name.into()), ..Function::default() }).collect()
+    }
+
+    fn signatures(&self) -> FxHashMap<Address, Signature> {
+        FxHashMap::default()
+    }
 }
