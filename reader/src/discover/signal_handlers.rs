@@ -13,7 +13,7 @@ use super::address_use::{CONTEXT, PROGRAM_COUNTER};
 use super::compared::{Kind, is_ordered, kind};
 use super::mentions::{self, mentioned_in};
 use super::pointers::Pointers;
-use super::sweep::Sweeps;
+use super::sweep::{Sweeps, last_instruction};
 use super::{Discovery, Outline, address_use};
 use crate::image::Image;
 use crate::parallel;
@@ -87,7 +87,21 @@ pub fn known_code(discovery: &Discovery<'_>, pointers: &Pointers) -> Vec<Span> {
         let ended = image.sections.iter().find(|(name, span)| span.end == address && !name.starts_with('.'));
         is_known.then(|| ended.map_or(Span::sized(address.offset(-1), 1), |&(_, section)| section))
     };
-    suspects.into_iter().filter_map(known).chain(stored_bounds(discovery, &handlers, &comparisons.concat())).collect()
+    let mut spans = stored_bounds(discovery, &handlers, &comparisons.concat());
+    spans.extend(suspects.into_iter().filter_map(known));
+    if !handlers.is_empty() {
+        spans.extend(discovery.gather(&|outline, traps| add_resumable_traps(image, outline, traps)));
+    }
+    spans
+}
+
+/// Finds the traps before bytes that nothing else leads to. A handler may read those, or resume the code among them.
+fn add_resumable_traps(image: &Image, outline: &Outline, traps: &mut Vec<Span>) {
+    for (gap, _) in outline.gaps.iter().filter(|(gap, filler_end)| *filler_end != gap.end) {
+        let Some(block) = outline.block_around(gap.start.offset(-1)) else { continue };
+        let last = last_instruction(image.decoder(block.start).as_mut(), block);
+        traps.extend(last.is_some_and(|last| last.flow == Flow::Trap).then_some(block));
+    }
 }
 
 /// If handlers compare the program counter with a variable, the entries that its writers may store there.
