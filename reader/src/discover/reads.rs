@@ -3,6 +3,7 @@
 use regraft_ir::{
     Address, Base, Condition, Counters, Flow, Operand, Operation, Origin, Register, RegisterSet, Span, Test, Width,
 };
+use rustc_hash::FxHashSet;
 
 use super::origin::Fixed;
 use super::outline::{AddressUses, Escape};
@@ -11,6 +12,8 @@ use crate::image::Image;
 
 /// How many bytes after a load the loop around it may end.
 const LONGEST_LOOP: u64 = 1024;
+/// How many bytes at an entry a jump may replace.
+const NEAR_ENTRY: u64 = 16;
 
 /// Sorted and apart.
 pub fn spans(discovery: &Discovery<'_>) -> Vec<Span> {
@@ -20,6 +23,7 @@ pub fn spans(discovery: &Discovery<'_>) -> Vec<Span> {
     let searchers = mapped.filter(|it| it.origin == Origin::Added && it.symbol.as_deref() == Some(Counters::ATTACH));
     let searchers = Vec::from_iter(searchers.map(|it| it.new));
     let (variables, values): (Vec<_>, Vec<_>) = assignments(discovery).into_iter().unzip();
+    let shared = shared_variables(discovery, &variables);
     let values_of = |variable| {
         &values[variables.partition_point(|&it| it < variable)..variables.partition_point(|&it| it <= variable)]
     };
@@ -32,6 +36,12 @@ pub fn spans(discovery: &Discovery<'_>) -> Vec<Span> {
             for &value in values_of(variable) {
                 let assigned = |it| if it == variable { Some(value) } else { values_of(it).first().copied() };
                 let (mut uses, before) = (address_use::uses_of_variables(image, at, &assigned), spans.len());
+                uses.read.retain(|&read| read >= value);
+                // Most reads through a shared variable are of the other things that it holds, and so are their lengths.
+                if shared.contains(&variable) {
+                    uses.read.retain(|&read| read - value < NEAR_ENTRY);
+                    (uses.loads, uses.escapes, uses.compared) = Default::default();
+                }
                 uses.taken.extend(uses.measured.iter().flat_map(|span| [span.start, span.end]));
                 add_reads(discovery, outline, &uses, spans);
                 // The code treats all the variable's values alike.
@@ -74,6 +84,22 @@ fn assignments(discovery: &Discovery<'_>) -> Vec<(Address, Address)> {
     all.sort_unstable();
     all.dedup();
     all
+}
+
+/// Those of some variables that also get values other than addresses of code, as the members of a union do.
+fn shared_variables(discovery: &Discovery<'_>, variables: &[Address]) -> FxHashSet<Address> {
+    let image = discovery.known.image;
+    let escapes = discovery.explored().flat_map(|outline| &outline.addresses.escapes);
+    let assigning = FxHashSet::from_iter(escapes.map(|escape| escape.at));
+    FxHashSet::from_iter(discovery.gather(&|outline, shared| {
+        for (at, variable) in mentions::of_words(image, outline, variables) {
+            if let Operation::Move { to: Operand::Memory(_), from: Operand::Register(_), .. } =
+                image.decoder(at).operation(at)
+            {
+                shared.extend((!assigning.contains(&at)).then_some(variable));
+            }
+        }
+    }))
 }
 
 fn add_reads(discovery: &Discovery<'_>, outline: &Outline, uses: &AddressUses, spans: &mut Vec<Span>) {

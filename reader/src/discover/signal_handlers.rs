@@ -13,7 +13,7 @@ use super::address_use::{CONTEXT, PROGRAM_COUNTER};
 use super::compared::{Kind, is_ordered, kind};
 use super::mentions::{self, mentioned_in};
 use super::pointers::Pointers;
-use super::sweep::{Sweeps, last_instruction};
+use super::sweep::Sweeps;
 use super::{Discovery, Outline, address_use};
 use crate::image::Image;
 use crate::parallel;
@@ -99,8 +99,9 @@ pub fn known_code(discovery: &Discovery<'_>, pointers: &Pointers) -> Vec<Span> {
 fn add_resumable_traps(image: &Image, outline: &Outline, traps: &mut Vec<Span>) {
     for (gap, _) in outline.gaps.iter().filter(|(gap, filler_end)| *filler_end != gap.end) {
         let Some(block) = outline.block_around(gap.start.offset(-1)) else { continue };
-        let last = last_instruction(image.decoder(block.start).as_mut(), block);
-        traps.extend(last.is_some_and(|last| last.flow == Flow::Trap).then_some(block));
+        let decoder = &mut *image.decoder(block.start);
+        let last = decoder.straight_through(block).last();
+        traps.extend(last.is_some_and(|(at, _)| decoder.operation(at) == Operation::Trap).then_some(block));
     }
 }
 
