@@ -1,7 +1,6 @@
 //! `regraft watch`.
 
 mod actions;
-mod launch;
 mod triggers;
 
 use std::ffi::OsString;
@@ -9,10 +8,11 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use regraft::ErrorKind;
 use regraft::diagnose::Watch;
-use regraft::live::Process;
+use regraft::internal::cli::launch::{Foreground, LAUNCH_FAILED, in_our_place};
+use regraft::live::{ExitStatus, Process};
 use regraft::numbers::quantity;
+use regraft::{Error, ErrorKind};
 
 use self::actions::Actions;
 use super::place::ProcessChoice;
@@ -46,7 +46,7 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     if !arguments.command.is_empty() {
-        return Ok(status::of_launch(launch::run(arguments)));
+        return Ok(status::of_launch(launch(arguments)));
     }
     if !arguments.processes.is_given() {
         bail!(UsageError("name a process with -p PID or --process-name GLOB, or a command after --".into()));
@@ -54,51 +54,66 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let process = arguments.processes.one()?;
     let actions = arguments.actions.prepare()?;
     interrupt::catch();
-    Watcher::start(arguments, actions, &process)?.run(|| Ok(!interrupt::has_come()))?;
+    follow(start(arguments, &process)?, arguments, actions, &process, &mut || Ok(!interrupt::has_come()))?;
     Ok(ExitCode::SUCCESS)
 }
 
-/// A watch, and what is to be done about its catches.
-struct Watcher<'a> {
-    arguments: &'a Arguments,
-    actions: Actions<'a>,
-    process: &'a Process,
-    watch: Watch,
+/// Watches a command, whose streams and exit status pass through.
+fn launch(arguments: &Arguments) -> Result<ExitStatus> {
+    let (system, actions) = (arguments.processes.machines.one()?, arguments.actions.prepare()?);
+    let command = Foreground::start(&system, in_our_place(&arguments.command), Vec::new(), false);
+    let mut command = command.map_err(status::NotStarted::from)?;
+    let process = command.process.clone();
+    let watch = start(arguments, &process).inspect_err(|_| _ = process.terminate(LAUNCH_FAILED))?;
+    // The command goes on whatever becomes of the watch.
+    let goes_on = &mut || Ok(command.pass_on(interrupt::take()).map(|_| true)?);
+    let outcome = follow(watch, arguments, actions, &process, goes_on).inspect_err(console::error);
+    let was_let_go = outcome.is_err_and(|error| error.downcast_ref().map(Error::kind) == Some(ErrorKind::Denied));
+    loop {
+        if let Some(status) = command.attend(interrupt::take(), command.turn())? {
+            ensure!(!was_let_go, "the command was not watched to its end");
+            return Ok(status);
+        }
+    }
 }
 
-impl<'a> Watcher<'a> {
-    fn start(arguments: &'a Arguments, actions: Actions<'a>, process: &'a Process) -> Result<Self> {
-        let (count, gap) = arguments.series.unwrap_or((1, Duration::ZERO));
-        let watch = Watch::start(process, arguments.triggers.all(arguments.series.is_some()))?.series(count, gap);
-        console::note(&format!("attached to {process}"));
-        Ok(Self { arguments, actions, process, watch })
-    }
+fn start(arguments: &Arguments, process: &Process) -> Result<Watch> {
+    let (count, gap) = arguments.series.unwrap_or((1, Duration::ZERO));
+    let watch = Watch::start(process, arguments.triggers.all(arguments.series.is_some()))?.series(count, gap);
+    console::note(&format!("attached to {process}"));
+    Ok(watch)
+}
 
-    /// `goes_on` is asked several times a second.
-    fn run(mut self, mut goes_on: impl FnMut() -> Result<bool>) -> Result<()> {
-        let (began, mut catches, mut failures) = (Instant::now(), 0, 0);
-        let is_in_time = || self.arguments.length.is_none_or(|time| began.elapsed() < time);
-        while !self.watch.is_over() && is_in_time() && goes_on()? {
-            let errors = match self.watch.wait_for(TURN) {
-                Ok(None) => continue,
-                Ok(Some(catch)) => {
-                    console::note(&format!("caught {}: {}", self.process, catch.reason()));
-                    self.actions.perform(catch)
-                }
-                Err(error) if error.kind() == ErrorKind::Busy => self.actions.perform_without_copy(self.process, error),
-                Err(error) => return Err(error.into()),
-            };
-            for error in errors {
-                console::error(&error);
-                failures += 1;
+/// Acts on each catch. `goes_on` is asked several times a second.
+fn follow(
+    mut watch: Watch,
+    arguments: &Arguments,
+    mut actions: Actions<'_>,
+    process: &Process,
+    goes_on: &mut dyn FnMut() -> Result<bool>,
+) -> Result<()> {
+    let (began, mut catches, mut failures) = (Instant::now(), 0, 0);
+    let is_in_time = || arguments.length.is_none_or(|time| began.elapsed() < time);
+    while !watch.is_over() && is_in_time() && goes_on()? {
+        let errors = match watch.wait_for(TURN) {
+            Ok(None) => continue,
+            Ok(Some(catch)) => {
+                console::note(&format!("caught {process}: {}", catch.reason()));
+                actions.perform(catch)
             }
-            catches += 1;
-            if catches == self.arguments.limit {
-                console::note(&format!("that is the --limit of {catches}, so it is no longer watched"));
-                break;
-            }
+            Err(error) if error.kind() == ErrorKind::Busy => actions.perform_without_copy(process, error),
+            Err(error) => return Err(error.into()),
+        };
+        for error in errors {
+            console::error(&error);
+            failures += 1;
         }
-        ensure!(failures == 0, "{} failed", quantity(failures, "action"));
-        Ok(())
+        catches += 1;
+        if catches == arguments.limit {
+            console::note(&format!("that is the --limit of {catches}, so it is no longer watched"));
+            break;
+        }
     }
+    ensure!(failures == 0, "{} failed", quantity(failures, "action"));
+    Ok(())
 }

@@ -14,29 +14,21 @@ use crate::error::{Error, ErrorKind, Result};
 /// ```
 #[derive(Clone, Debug)]
 pub struct Transport {
-    way: Way,
+    /// For `ssh`, only the host.
+    words: Vec<String>,
+    is_ssh: bool,
     remote_command: String,
-}
-
-#[derive(Clone, Debug)]
-enum Way {
-    Ssh(String),
-    Command(Vec<String>),
 }
 
 impl Transport {
     /// The user's own `ssh`, with their configuration, to `HOST` or `USER@HOST`.
     pub fn ssh(host: impl Into<String>) -> Self {
-        Self::new(Way::Ssh(host.into()))
+        Self { is_ssh: true, ..Self::command([host]) }
     }
 
     /// Any program and arguments that run the words appended to them, and pass their standard streams through.
     pub fn command(words: impl IntoIterator<Item: Into<String>>) -> Self {
-        Self::new(Way::Command(words.into_iter().map(Into::into).collect()))
-    }
-
-    fn new(way: Way) -> Self {
-        Self { way, remote_command: "regraft".to_owned() }
+        Self { words: words.into_iter().map(Into::into).collect(), is_ssh: false, remote_command: "regraft".into() }
     }
 
     /// Names the far binary, in place of the `regraft` in the far `PATH`. Any tool's binary will do.
@@ -46,31 +38,24 @@ impl Transport {
     }
 
     pub(crate) fn name(&self) -> String {
-        match &self.way {
-            Way::Ssh(host) => host.clone(),
-            Way::Command(words) => words.join(" "),
-        }
+        self.words.join(" ")
     }
 
     pub(crate) fn to_command(&self) -> Result<Command> {
         let refusal = |cause: String| Error::new(ErrorKind::Link, cause);
-        let mut command;
-        match &self.way {
-            Way::Ssh(host) => {
-                // A `ProxyCommand` in the user's configuration hands the name to a shell.
-                let is_plain = |letter: char| letter.is_alphanumeric() || "._-@:/[]%+".contains(letter);
-                if host.is_empty() || !host.chars().all(is_plain) || host.split('@').any(|part| part.starts_with('-')) {
-                    return Err(refusal(format!("{host:?} is not a host name")));
-                }
-                // The far side's shell reads the command.
-                let path = shlex::try_quote(&self.remote_command).map_err(|error| refusal(error.to_string()))?;
-                command = Command::new("ssh");
-                command.args(["-T", "--", host, &path]);
+        let (first, rest) = self.words.split_first().ok_or_else(|| refusal("the transport has no command".into()))?;
+        let mut command = Command::new(if self.is_ssh { "ssh" } else { first });
+        if self.is_ssh {
+            // A `ProxyCommand` in the user's configuration hands the name to a shell.
+            let is_plain = |letter: char| letter.is_alphanumeric() || "._-@:/[]%+".contains(letter);
+            if first.is_empty() || !first.chars().all(is_plain) || first.split('@').any(|part| part.starts_with('-')) {
+                return Err(refusal(format!("{first:?} is not a host name")));
             }
-            Way::Command(words) => {
-                command = Command::new(words.first().ok_or_else(|| refusal("the transport has no command".into()))?);
-                command.args(&words[1..]).arg(&self.remote_command);
-            }
+            // The far side's shell reads the command.
+            let path = shlex::try_quote(&self.remote_command).map_err(|error| refusal(error.to_string()))?;
+            command.args(["-T", "--", first, &path]);
+        } else {
+            command.args(rest).arg(&self.remote_command);
         }
         command.arg("serve");
         Ok(command)
