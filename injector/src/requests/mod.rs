@@ -7,7 +7,6 @@ pub mod capture;
 pub mod reflect;
 pub mod watch;
 
-mod families;
 mod launch;
 mod mappings;
 mod patches;
@@ -17,7 +16,6 @@ mod table;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use families::*;
 pub use launch::*;
 pub use mappings::*;
 pub use patches::*;

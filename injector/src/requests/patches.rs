@@ -1,11 +1,12 @@
-//! Patches, as requests and replies describe them.
+//! Patches and the families of processes that have them, as requests and replies describe them.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use crate::{Loaded, Mapping, ProcessAddress, ProcessId};
+use super::Opened;
+use crate::{Error, Loaded, Mapping, ProcessAddress, ProcessId};
 
 /// A patch, and what its pages hold.
 #[derive(Serialize, Deserialize)]
@@ -29,6 +30,11 @@ pub struct Region {
     pub(crate) next_hook: ProcessAddress,
 }
 
+impl Region {
+    /// Where its [`State`] is in the process, as a word.
+    pub const STATE_OFFSET: u64 = 24;
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename = "PatchState")]
 pub enum State {
@@ -49,7 +55,7 @@ pub struct Examined {
     /// The digests of the pieces of code that may differ from their files.
     pub changed_code: Vec<(ProcessAddress, u64)>,
     /// Why a patch could not be applied now.
-    pub other_tracer: Option<crate::Error>,
+    pub other_tracer: Option<Error>,
 }
 
 /// A patch in a process, by where its region starts.
@@ -67,7 +73,7 @@ pub struct Reverted {
 }
 
 /// A system call, with those of its arguments that are always the same.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct AddedCall {
     pub number: u32,
     pub arguments: [Option<u64>; 6],
@@ -87,4 +93,57 @@ impl AddedCalls {
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }
+}
+
+/// Patches that go in and come out together, in a process and in its descendants.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct FamilyId {
+    /// Random, and 0 in a patch that has no label.
+    pub(crate) number: u64,
+    /// When the first process started. No member is older.
+    pub(crate) started: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Relative {
+    pub opened: Opened,
+    /// It has unloaded a component that had a patch.
+    pub has_unloaded: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Detached {
+    pub processes: Vec<Restored>,
+    /// What [`ReadShared`](super::ReadShared) can now give: each patch with its family, its note, and whether its edits
+    /// were in.
+    pub results: Vec<(PatchId, FamilyId, ByteBuf, bool)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Loading {
+    Quiet,
+    Waiting,
+    /// One has waited too long, and none waits any more.
+    GaveUp,
+}
+
+/// The signals that count as a crash. A child may end of any other in the ordinary way.
+pub const CRASHES: [i32; 7] =
+    [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP, libc::SIGSYS, libc::SIGABRT];
+
+/// What became of one process.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Restored {
+    pub process: ProcessId,
+    /// How many patches had edits in it.
+    pub patches: u32,
+    pub pause: Duration,
+    /// The component of one had been unloaded, or had lost edits in another way.
+    pub has_unloaded: bool,
+    /// Its code is as it was, but its seccomp filter would not let it unmap our pages.
+    pub keeps_pages: bool,
+    /// The same, because a thread or a signal handler is still in them.
+    pub is_using_pages: bool,
+    /// Why it still has a patch.
+    pub failure: Option<Error>,
 }

@@ -44,42 +44,19 @@ pub struct Summary {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Opened {
     pub id: ProcessId,
-    pub isa: InstructionSet,
+    #[serde(with = "InstructionSet")]
+    pub isa: Architecture,
     pub page_size: u64,
     /// `AT_HWCAP`, which an ifunc's resolver is given.
     pub capabilities: u64,
 }
 
-impl Opened {
-    pub fn architecture(&self) -> Architecture {
-        self.isa.into()
-    }
-}
-
 /// An [`Architecture`], as the protocol and dumps number it.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Architecture")]
 pub enum InstructionSet {
-    #[default]
     X86_64,
     Aarch64,
-}
-
-impl From<Architecture> for InstructionSet {
-    fn from(architecture: Architecture) -> Self {
-        match architecture {
-            Architecture::X86_64 => Self::X86_64,
-            Architecture::Aarch64 => Self::Aarch64,
-        }
-    }
-}
-
-impl From<InstructionSet> for Architecture {
-    fn from(isa: InstructionSet) -> Self {
-        match isa {
-            InstructionSet::X86_64 => Self::X86_64,
-            InstructionSet::Aarch64 => Self::Aarch64,
-        }
-    }
 }
 
 /// What a patch that records events would otherwise have to ask the kernel.

@@ -103,7 +103,7 @@ requests! {
     // Patches.
     /// All that making a patch needs to know of a process, besides its files.
     Examine { process: ProcessId } -> Examined;
-    /// Gives how long the process was stopped. [`ApplyInFamily`] also looks after its children.
+    /// Like [`ApplyInFamily`], for a patch that is a family of its own.
     Apply {
         process: ProcessId,
         image: Image,

@@ -21,11 +21,18 @@ fn trace<T: DeserializeOwned>(tracer: &mut Tracer) -> Format {
 fn tracer() -> Tracer {
     use capture::{Awaited, LockFamily, Object, Protocol, Reach, Role, Through};
     use reflect::state::{Backing, TimerKind};
+    #[derive(serde::Deserialize)]
+    #[serde(transparent)]
+    struct Isa(
+        #[serde(with = "InstructionSet")]
+        #[allow(dead_code)]
+        regraft_ir::Architecture,
+    );
     let mut tracer = Tracer::new(TracerConfig::default());
     macro_rules! trace_all {
         ($($name:ty)*) => { $(trace::<$name>(&mut tracer);)* };
     }
-    trace_all!(ErrorKind InstructionSet Ending Moment Reason Streams State Alarm Mark Setting Backing TimerKind);
+    trace_all!(ErrorKind Isa Ending Moment Reason Streams State Alarm Mark Setting Backing TimerKind);
     trace_all!(reflect::DescriptorKind LockFamily Protocol Reach Role Awaited Object Through);
     tracer
 }

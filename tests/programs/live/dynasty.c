@@ -20,6 +20,9 @@
 #include <unistd.h>
 
 #define APART __attribute__((noinline, noipa))
+#ifdef HIDES_DLMOPEN
+#define dlmopen ((typeof(dlmopen) *)dlsym(RTLD_DEFAULT, "dlmopen"))
+#endif
 
 static struct {
     atomic_int order, calls, loads, answers, workers, pids[64], wrong, generations, latest, is_in_vfork;
@@ -163,6 +166,10 @@ int main(int count, char **arguments) {
         } else if (IS("drift") || IS("alternate")) {
             while (number--) visit(IS("alternate") && number % 2 ? "./other.so" : "./plugin.so", IS("drift"));
             printf("%d\n", count_mappings());
+        } else if (IS("trim")) {
+            // Gives back a page of its own code or, with a number, of the C library's.
+            void *code = number ? dlsym(RTLD_DEFAULT, "strverscmp") : tick;
+            printf("%d\n", madvise((void *)((long)code & -4096), 4096, MADV_DONTNEED));
         } else if (IS("forbid")) {
             forbid(number), puts("done");
         } else if (IS("exec")) {

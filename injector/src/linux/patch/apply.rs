@@ -8,11 +8,8 @@ use regraft_ir::{Address, Span};
 use super::label::Label;
 use super::members::View;
 use super::mover::{Mover, Step};
-use super::pages::{Writes, not_as_read};
-use super::places::Places;
-use super::region::Files;
-use super::sharers::Sharers;
-use super::{Decoded, Pages, Shared, Unwinder, revert};
+use super::pages::not_as_read;
+use super::{Decoded, Shared, Unwinder, discard, sharers};
 use crate::ProcessAddress;
 use crate::error::{Error, Result, failure};
 use crate::linux::memory::Memory;
@@ -26,9 +23,7 @@ pub struct Applied {
 }
 
 pub fn apply(threads: &mut Threads, image: &Image, family: FamilyId) -> Result<Applied> {
-    let patch = Decoded::of(&image.record)
-        .filter(|patch| patch.is_in_order())
-        .ok_or_else(|| failure!(Other, "the patch is damaged"))?;
+    let patch = Decoded::of(&image.record).ok_or_else(|| failure!(Other, "the patch is damaged"))?;
     threads.check_stopping()?;
     let process = threads.process;
     if crate::linux::isa::has_shadow_stack(process.thread)? {
@@ -42,19 +37,22 @@ pub fn apply(threads: &mut Threads, image: &Image, family: FamilyId) -> Result<A
     let (regions, mut label) = (Region::all(memory, mappings)?, Label::new(family, &patch, mappings));
     let earlier = regions.iter().copied().find(|region| region.start == start);
     let is_reloaded = earlier.is_some_and(|region| region.state == State::Applied);
-    let (mut region, files) = match earlier {
+    let (mut region, file, shared) = match earlier {
         Some(region) => {
             check_reusable(region, &view, &patch, image, family)?;
             label.write(memory, &region)?;
-            let shared = if is_reloaded { None } else { Region::share(&threads.borrow(memory, mappings)?, &patch)? };
-            (region, Files { region: None, shared })
+            (region, None, if is_reloaded { None } else { Region::share(&threads.borrow(memory, mappings)?, &patch)? })
         }
-        None => Region::map(&threads.borrow(memory, mappings)?, &patch, image.record.len() as u64, &label)?,
+        None => {
+            let (region, file, shared) =
+                Region::map(&threads.borrow(memory, mappings)?, &patch, &image.record, &label)?;
+            (region, Some(file), shared)
+        }
     };
     threads.keep_only(&[]);
-    let (writes, unwinder) = (Writes::new(&patch), Unwinder::find(memory, mappings, regions));
+    let unwinder = Unwinder::find(memory, mappings, regions);
     let mut finish = || {
-        if let Some(file) = &files.region {
+        if let Some(file) = &file {
             Region::fill(file, &patch, &image.record, &image.code)?;
             image.contents.iter().try_for_each(|(address, bytes)| memory.write(*address, bytes))?;
         } else if !is_reloaded {
@@ -62,22 +60,20 @@ pub fn apply(threads: &mut Threads, image: &Image, family: FamilyId) -> Result<A
         }
         // Writing the label now has the kernel copy its page before the pause, not during it.
         label.write(memory, &region)?;
-        writes.prepare(memory)?;
-        let places = Places::new(&patch);
+        patch.prepare_edits(memory)?;
         threads.look_for_fibers(memory)?;
         threads.check_fibers()?;
-        Sharers::of(threads).stop_with(threads)?;
+        sharers::stop_with(threads)?;
         region.set_state(memory, State::Applied)?;
         unwinder.iter().try_for_each(|unwinder| unwinder.add(memory, &region))?;
-        Mover::new(memory, mappings, patch.bias).move_all(threads, &|address| into_new_code(&places, address))?;
-        writes.apply(memory)?;
+        Mover::new(memory, mappings, patch.bias).move_all(threads, &|address| into_new_code(&patch, address))?;
+        patch.write_edits(memory)?;
         label.is_whole = true;
         label.write(memory, &region)?;
         threads.keep_only(&[]);
         Ok(threads.pause())
     };
-    let pause = finish().inspect_err(|_: &Error| _ = revert(threads, region, &mut |_, _| Ok(Pages::MayGo)))?;
-    let shared = files.shared.map(|file| Shared::new(file, &patch));
+    let pause = finish().inspect_err(|_: &Error| _ = discard(threads, region))?;
     Ok(Applied { start, shared, pause })
 }
 
@@ -130,14 +126,14 @@ fn renew_data(memory: &Memory, patch: &Patch, image: &Image) -> Result<()> {
     Ok(())
 }
 
-fn into_new_code(places: &Places<'_>, address: Address) -> Step {
-    let is_covered = places.edit_at(address).is_some_and(|edit| edit.address != address || edit.stands_for.is_some());
-    match places.patch.onward(address) {
+fn into_new_code(patch: &Decoded, address: Address) -> Step {
+    let is_covered = patch.edit_at(address).is_some_and(|edit| edit.address != address || edit.stands_for.is_some());
+    match patch.onward(address) {
         Some((new, Crossing::Free)) => Step::Go(new),
         Some((_, Crossing::Back)) => Step::Stay,
         _ if is_covered => Step::Wait,
-        _ => match places.patch.move_at(address) {
-            Some(moved) if places.has_late_edits(moved) => Step::Wait,
+        _ => match patch.move_at(address) {
+            Some(moved) if patch.has_late_edits(moved) => Step::Wait,
             // It would run old code until its next call.
             Some(_) => Step::WaitOrStay,
             None => Step::Stay,

@@ -5,13 +5,12 @@
 //! Where the kernel sends [events](ProcessEvents), it reads those instead, until some are lost.
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use super::members::is_idle_copy;
 use super::process_events::ProcessEvents;
-use super::sharers::{MOST_NEW_IDS, latest_id};
+use super::sharers::{MOST_NEW_IDS, NewIds};
 use crate::linux::ending::ExitWatch;
 use crate::linux::process::{self, Process, Stat};
 use crate::linux::threading::{self, lock};
@@ -26,7 +25,7 @@ const REST: Duration = Duration::from_micros(200);
 const LONGEST_DELAY: Duration = Duration::from_millis(100);
 /// Watching a child takes a descriptor.
 const MOST_CHILDREN: usize = 128;
-pub(super) const MOST_DEATHS: usize = 128;
+const MOST_DEATHS: usize = 128;
 
 /// Its polling thread ends when it is dropped.
 #[derive(Default)]
@@ -35,15 +34,32 @@ pub struct ChildMonitor(Option<Arc<Mutex<Children>>>);
 #[derive(Default)]
 struct Children {
     events: Option<ProcessEvents>,
-    load: Option<File>,
-    latest: Option<Pid>,
+    ids: NewIds,
     /// An id is given out a moment before its process can be seen, so these get a second look.
     unseen: Vec<Pid>,
     members: HashMap<Pid, FamilyId>,
     children: HashMap<Pid, Child>,
-    deaths: Vec<(FamilyId, Pid, i32)>,
-    /// What events had told of the members before some were lost.
-    endings: HashMap<Pid, Ending>,
+    ends: Ends,
+}
+
+#[derive(Default)]
+pub(super) struct Ends {
+    /// The children that crashed before any survey found them, each with the signal.
+    pub deaths: Vec<(FamilyId, Pid, i32)>,
+    /// What events have told of those that a survey did find.
+    pub endings: HashMap<Pid, Ending>,
+}
+
+impl Ends {
+    pub fn note_if_crash(&mut self, family: FamilyId, pid: Pid, ending: Ending) {
+        if let Ending::Killed(signal) = ending
+            && CRASHES.contains(&signal)
+            && self.deaths.len() < MOST_DEATHS
+        {
+            self.deaths.retain(|death| death.1 != pid);
+            self.deaths.push((family, pid, signal));
+        }
+    }
 }
 
 struct Child {
@@ -56,11 +72,10 @@ struct Child {
 impl ChildMonitor {
     pub fn watch(&mut self, family: FamilyId, members: &[ProcessId]) {
         let state = self.0.get_or_insert_with(|| {
-            let load = File::open("/proc/loadavg").ok();
-            let (latest, events) = (load.as_ref().and_then(latest_id), ProcessEvents::open());
+            let (ids, events) = (NewIds::from_now(), ProcessEvents::open());
             let method = if events.is_some() { "process events" } else { "polling /proc" };
             log::debug!("new children are found by {method}");
-            let state = Arc::new(Mutex::new(Children { events, latest, load, ..Children::default() }));
+            let state = Arc::new(Mutex::new(Children { events, ids, ..Children::default() }));
             let weak = Arc::downgrade(&state);
             _ = threading::spawn(move || {
                 while let Some(looks) = weak.upgrade().map(|state| lock(&state).look()) {
@@ -76,14 +91,15 @@ impl ChildMonitor {
 
     /// How a member ended, for a kernel that keeps no status.
     pub fn ending(&self, pid: Pid) -> Option<Ending> {
-        let state = self.catch_up()?;
-        state.events.as_ref().map_or(&state.endings, |events| &events.endings).get(&pid).copied()
+        self.catch_up()?.ends.endings.get(&pid).copied()
     }
 
     fn catch_up(&self) -> Option<MutexGuard<'_, Children>> {
         let mut state = self.0.as_deref().map(lock)?;
-        state.look();
-        poll_until(LONGEST_DELAY, || state.events.as_mut().is_none_or(ProcessEvents::is_up_to_date).then_some(()));
+        poll_until(LONGEST_DELAY, || {
+            state.look();
+            state.events.as_ref().is_none_or(ProcessEvents::is_up_to_date).then_some(())
+        });
         Some(state)
     }
 
@@ -94,7 +110,7 @@ impl ChildMonitor {
         state.members.retain(|_, other| *other != family);
         state.add_members(family, members);
         state.children.retain(|_, it| it.family != family || (it.found > began && !members.contains(&it.id)));
-        state.deaths().retain(|death| members.iter().all(|member| member.pid != death.1));
+        state.ends.deaths.retain(|death| members.iter().all(|member| member.pid != death.1));
     }
 
     /// Ends the watch over a family. Gives each child that a fault or an abort ended, with the signal.
@@ -102,34 +118,30 @@ impl ChildMonitor {
         let Some(mut state) = self.catch_up() else { return Vec::new() };
         state.members.retain(|_, other| *other != family);
         state.children.retain(|_, child| child.family != family);
-        state.deaths().extract_if(.., |death| death.0 == family).map(|(_, id, signal)| (id, signal)).collect()
+        state.ends.deaths.extract_if(.., |death| death.0 == family).map(|(_, id, signal)| (id, signal)).collect()
     }
 }
 
 impl Children {
     fn add_members(&mut self, family: FamilyId, members: &[ProcessId]) {
-        let pids = || members.iter().map(|member| member.pid);
-        self.members.extend(pids().map(|pid| (pid, family)));
-        self.events.iter_mut().for_each(|events| events.add_members(family, pids()));
-    }
-
-    fn deaths(&mut self) -> &mut Vec<(FamilyId, Pid, i32)> {
-        self.events.as_mut().map_or(&mut self.deaths, |events| &mut events.deaths)
+        for member in members {
+            self.members.insert(member.pid, family);
+            self.events.iter_mut().for_each(|events| events.add_member(family, member.pid, &mut self.ends));
+        }
     }
 
     /// Gives the number of processes that it has looked at.
     fn look(&mut self) -> usize {
         if let Some(events) = &mut self.events {
-            events.listen();
-            let Some(events) = self.events.take_if(|events| events.has_overflowed) else { return 0 };
+            if events.listen(&mut self.ends) {
+                return 0;
+            }
             log::warn!("the kernel dropped process events, so a child that has just crashed may go unreported");
-            (self.deaths, self.endings) = (events.deaths, events.endings);
             // Any process may be a child whose fork went unheard.
-            self.latest = self.load.as_ref().and_then(latest_id);
+            (self.events, self.ids) = (None, NewIds::from_now());
             self.unseen = process::numbers_in("/proc").unwrap_or_default();
         }
-        let now = self.load.as_ref().and_then(latest_id);
-        let (before, now) = std::mem::replace(&mut self.latest, now).zip(now).unwrap_or_default();
+        let (before, now) = self.ids.advance().unwrap_or_default();
         // The ids may have wrapped.
         let new = (if before <= now { before } else { 0 }).max(now - MOST_NEW_IDS) + 1..=now;
         let looks = self.unseen.len() + new.clone().count() + self.children.len();
@@ -141,12 +153,7 @@ impl Children {
             if stat.is_some_and(|stat| !runs_inherited_code(&stat)) {
                 return false;
             }
-            if let Some(Ending::Killed(signal)) = ending
-                && CRASHES.contains(&signal)
-                && self.deaths.len() < MOST_DEATHS
-            {
-                self.deaths.push((child.family, pid, signal));
-            }
+            ending.into_iter().for_each(|ending| self.ends.note_if_crash(child.family, pid, ending));
             ending.is_none()
         });
         looks

@@ -1,44 +1,68 @@
-//! Decoding a record once for all the processes that have it. Theirs differ only in the bias.
+//! What a patch has at each address. A record is decoded once for all the processes that have it, since theirs differ
+//! only in the bias.
 
-use std::cell::RefCell;
 use std::ops::Deref;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 
-use regraft_ir::stored::patch::Patch;
+use regraft_ir::stored::patch::{Crossing, Edit, Move, Patch, Point, Stage};
+use regraft_ir::{Address, Span};
 
-use super::pages::Rewrites;
-use crate::linux::threading;
+use super::pages::Write;
+use crate::linux::threading::lock;
 
-/// The latest record without its bias, what it says, and what it has made of pages.
-type Latest = Option<(Vec<u8>, Patch, Rewrites)>;
+static LATEST: Mutex<Option<Arc<Decoded>>> = Mutex::new(None);
 
-/// When dropped it replaces the cached record, unless that is larger: a small patch must not evict a program's.
 pub struct Decoded {
+    /// The record without its bias.
     rest: Vec<u8>,
     patch: Patch,
-    pub(super) rewrites: RefCell<Rewrites>,
+    /// The indices of its moves.
+    by_new_address: Vec<usize>,
+    pub(super) writes: Vec<Write>,
 }
 
 impl Decoded {
     /// `None` if the record is damaged.
-    pub fn of(record: &[u8]) -> Option<Self> {
-        let (bias, rest) = Patch::split_bias(record)?;
-        let known = latest().take_if(|(other, ..)| other == rest);
-        Some(match known {
-            Some((rest, patch, rewrites)) => Self { rest, patch: Patch { bias, ..patch }, rewrites: rewrites.into() },
-            None => Self { rest: rest.to_vec(), patch: Patch::decode(record)?, rewrites: RefCell::default() },
-        })
+    pub fn of(record: &[u8]) -> Option<Arc<Self>> {
+        let ((bias, rest), mut latest) = (Patch::split_bias(record)?, lock(&LATEST));
+        if let Some(known) = latest.as_mut().filter(|known| known.rest == rest).and_then(Arc::get_mut) {
+            known.patch.bias = bias;
+            return latest.clone();
+        }
+        log::debug!("decoding a patch's record of {} bytes", record.len());
+        let patch = Patch::decode(record).filter(Patch::is_in_order)?;
+        let mut by_new_address = Vec::from_iter(0..patch.moves.len());
+        by_new_address.sort_by_key(|&index| patch.moves[index].new.start);
+        let this = Arc::new(Self { rest: rest.to_vec(), by_new_address, writes: Write::all(&patch), patch });
+        // A small patch must not evict a program's.
+        if latest.as_ref().is_none_or(|other| other.rest.len() <= rest.len()) {
+            *latest = Some(Arc::clone(&this));
+        }
+        Some(this)
     }
 
     /// Frees the latest, which may take tens of megabytes.
     pub fn forget() {
-        *latest() = None;
+        *lock(&LATEST) = None;
     }
-}
 
-fn latest() -> MutexGuard<'static, Latest> {
-    static LATEST: Mutex<Latest> = Mutex::new(None);
-    threading::lock(&LATEST)
+    pub fn edit_at(&self, address: Address) -> Option<&Edit> {
+        Span::search(&self.edits, address, Edit::span).map(|index| &self.edits[index])
+    }
+
+    pub fn has_late_edits(&self, moved: &Move) -> bool {
+        let edits = &self.edits[self.edits.partition_point(|edit| edit.address < moved.old.start)..];
+        edits.iter().take_while(|edit| edit.address < moved.old.end).any(|edit| edit.stage == Stage::Late)
+    }
+
+    /// Where a thread in the new code can go on in the old.
+    pub fn back(&self, address: Address) -> Option<Address> {
+        let found = Span::search(&self.by_new_address, address, |&index| self.moves[index].new)?;
+        let moved = &self.moves[self.by_new_address[found]];
+        let is_here = |point: &Point| u64::from(point.new) == address - moved.new.start;
+        let point = moved.points().find(is_here).filter(|point| point.crossing != Crossing::Dispatching)?;
+        Some(moved.old.start + point.old.into())
+    }
 }
 
 impl Deref for Decoded {
@@ -46,14 +70,5 @@ impl Deref for Decoded {
 
     fn deref(&self) -> &Patch {
         &self.patch
-    }
-}
-
-impl Drop for Decoded {
-    fn drop(&mut self) {
-        let mut latest = latest();
-        if latest.as_ref().is_none_or(|(other, ..)| other.len() <= self.rest.len()) {
-            *latest = Some((std::mem::take(&mut self.rest), std::mem::take(&mut self.patch), self.rewrites.take()));
-        }
     }
 }

@@ -11,17 +11,17 @@ use regraft_ir::stored::patch::{Bytes, Edit, Patch, Stage};
 use regraft_ir::{Address, Span};
 
 use super::members::View;
-use super::robust_futex::RobustFutex;
-use super::{Shared, apply};
+use super::{Shared, apply, robust_futex};
 use crate::error::{Result, failure};
 use crate::linux::isa;
 use crate::linux::memory::Memory;
 use crate::linux::process::page_size;
+use crate::linux::threading::Sender;
 use crate::linux::trace::Threads;
 use crate::requests::{FamilyId, Image, Region, State};
 use crate::{Mapping, ProcessAddress, space};
 
-/// The 32-bit words of the shared page: how many calls have come, how many may go on, and our [`RobustFutex`].
+/// The 32-bit words of the shared page: how many calls have come, how many may go on, and our [`robust_futex`].
 pub const ARRIVED: u8 = 0;
 pub const SERVED: u8 = 4;
 const OWNER: u8 = 8;
@@ -40,7 +40,7 @@ const MOST_LIBRARIES: usize = 4096;
 pub struct Gate {
     shared: Shared,
     noticed: u32,
-    _robust_futex: RobustFutex,
+    _robust_futex: Sender<()>,
 }
 
 impl Gate {
@@ -64,7 +64,7 @@ impl Gate {
         let code = [isa::loader_gate(), &shared.0.to_ne_bytes()].concat();
         let image = Image { record: patch.encode().into(), code: code.into(), contents: Vec::new() };
         let shared = apply(threads, &image, family)?.shared.ok_or_else(no_room)?;
-        Ok(Self { _robust_futex: RobustFutex::start(&shared.file, OWNER, SILENCE)?, shared, noticed: 0 })
+        Ok(Self { _robust_futex: robust_futex::own(&shared.file, OWNER, SILENCE)?, shared, noticed: 0 })
     }
 
     fn word(&self, offset: u8) -> u32 {

@@ -14,11 +14,6 @@ impl FamilyId {
         let random = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), std::process::id());
         Self { number: random | 1, started: first.started }
     }
-
-    /// Only for a process that is known to be related: unrelated ones may start in the same clock tick.
-    pub(crate) fn has_first(self, process: ProcessId) -> bool {
-        self.started != 0 && self.started == process.started
-    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -46,8 +41,7 @@ impl Label {
 
     pub fn encode(&self) -> Vec<u8> {
         let flags = u64::from(self.is_whole) << 8 | u64::from(self.value);
-        let words = [self.family.number, self.family.started, self.file[0], self.file[1], self.place.0, flags];
-        bytes_of(&words)
+        bytes_of(&[self.family.number, self.family.started, self.file[0], self.file[1], self.place.0, flags])
     }
 
     pub fn read(memory: &Memory, region: &Region) -> Result<Self> {
@@ -84,7 +78,9 @@ impl Label {
                 && memory.bytes(self.place, 1).is_ok_and(|found| found == [self.value])
         };
         let is_in = self.is_whole && region.state == State::Applied;
-        Ok(is_in && !looks_patched() && !self.is_loaded(process, memory, &*region.patch(memory)?)?)
+        let is_gone = is_in && !looks_patched() && !self.is_loaded(process, memory, region.patch(memory)?.as_ref())?;
+        // Another regraft may have begun to undo it since this label was read.
+        Ok(is_gone && Self::read(memory, region)?.is_whole)
     }
 }
 

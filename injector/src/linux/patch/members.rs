@@ -31,6 +31,13 @@ impl View {
         Ok(Self { process, memory: process.memory()?, mappings: process.mappings()? })
     }
 
+    /// `None` if it has no patch, which takes no access to its memory.
+    pub fn if_patched(process: Process) -> Result<Option<Self>> {
+        let mappings = process.mappings()?;
+        let is_patched = mappings.iter().any(Region::starts_at);
+        is_patched.then(|| Ok(Self { process, memory: process.memory()?, mappings })).transpose()
+    }
+
     /// Its patches. One without a label is known by its memfd, which a child inherits too.
     pub fn patches(&self) -> Result<Vec<(Region, Label)>> {
         let with_label = |region: Region| {
@@ -130,12 +137,7 @@ impl Scan {
 }
 
 fn member(scope: &Scope, id: ProcessId, stat: &Stat) -> Result<Option<Member>> {
-    let process = Process::find(id)?;
-    let mappings = process.mappings()?;
-    if !mappings.iter().any(Region::starts_at) {
-        return Ok(None);
-    }
-    let view = View { process, memory: process.memory()?, mappings };
+    let Some(view) = View::if_patched(Process::find(id)?)? else { return Ok(None) };
     let patches = scope.patches_in(&view)?;
     let mut applied = patches.iter().filter(|(region, _)| region.state == State::Applied).peekable();
     Ok((!patches.is_empty()).then(|| Member {
@@ -148,18 +150,17 @@ fn member(scope: &Scope, id: ProcessId, stat: &Stat) -> Result<Option<Member>> {
 
 /// Those that run the program's code in memory of their own, parents first. We and what we started are left out.
 pub fn descendants(root: ProcessId) -> Result<Vec<ProcessId>> {
-    let mut children: HashMap<Pid, Vec<ProcessId>> = HashMap::new();
-    let mut parents = HashMap::new();
+    let mut all = Vec::new();
     for pid in process::numbers_in("/proc").context("cannot read /proc")? {
         let Some(stat) = Stat::of(pid).ok().filter(|stat| !is_idle_copy(stat)) else { continue };
-        children.entry(stat.parent()).or_default().push(ProcessId { pid, started: stat.started() });
-        parents.insert(pid, stat.parent());
+        all.push((stat.parent(), ProcessId { pid, started: stat.started() }));
     }
+    let parent_of = |&pid: &Pid| all.iter().find(|(_, id)| id.pid == pid).map(|&(parent, _)| parent);
     let own = std::process::id() as Pid;
-    let ours: Vec<_> = std::iter::successors(Some(own), |pid| parents.get(pid).copied()).take(64).collect();
+    let ours: Vec<_> = std::iter::successors(Some(own), parent_of).take(64).collect();
     let (mut found, mut pending) = (Vec::new(), std::collections::VecDeque::from([Process::find(root)?.id]));
     while let Some(parent) = pending.pop_front() {
-        for child in children.remove(&parent.pid).into_iter().flatten().filter(|child| child.pid != own) {
+        for (_, child) in all.extract_if(.., |(other, child)| *other == parent.pid && child.pid != own) {
             pending.push_back(child);
             let is_apart = !ours.contains(&child.pid) && !super::sharers::share_memory(parent.pid, child.pid);
             found.extend(is_apart.then_some(child));

@@ -1,12 +1,12 @@
 //! Moving stopped threads, and the places that their signal handlers will return to.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use regraft_ir::{Address, Span};
 
 use crate::error::{Result, failure};
 use crate::linux::memory::Memory;
-use crate::linux::trace::{SavedPlace, Threads, Tracee};
+use crate::linux::trace::{SavedPlace, Threads};
 use crate::{Mapping, Pid, ProcessAddress};
 
 /// How often a thread is let run for a moment while all the others wait.
@@ -28,37 +28,31 @@ pub struct Mover<'a> {
     mappings: &'a [Mapping],
     bias: u64,
     /// The places of the threads that have not run since their stacks were searched.
-    saved: Vec<(Tracee, Vec<SavedPlace>)>,
-    searched: HashSet<Pid>,
+    saved: HashMap<Pid, Vec<SavedPlace>>,
     /// The places saved on fibers' stacks, if they have been looked for since any thread ran.
     of_fibers: Option<Vec<SavedPlace>>,
     buffer: Vec<u8>,
+    /// Only the threads themselves are moved.
+    pub leaves_handlers: bool,
 }
 
 impl<'a> Mover<'a> {
     pub fn new(memory: &'a Memory, mappings: &'a [Mapping], bias: u64) -> Self {
-        Self {
-            memory,
-            mappings,
-            bias,
-            saved: Vec::new(),
-            searched: HashSet::new(),
-            of_fibers: None,
-            buffer: Vec::new(),
-        }
+        let (saved, of_fibers, buffer) = Default::default();
+        Self { memory, mappings, bias, saved, of_fibers, buffer, leaves_handlers: false }
     }
 
     fn search(&mut self, threads: &Threads) {
-        for thread in threads.stopped.iter().filter(|thread| self.searched.insert(thread.tracee.0)) {
-            let places = SavedPlace::all(thread, self.memory, self.mappings, &mut self.buffer);
-            self.saved.extend((!places.is_empty()).then_some((thread.tracee, places)));
+        for thread in &threads.stopped {
+            let search = || SavedPlace::all(thread, self.memory, self.mappings, &mut self.buffer);
+            self.saved.entry(thread.tracee.0).or_insert_with(search);
         }
     }
 
     fn search_fibers(&mut self, threads: &Threads) -> Result<&mut [SavedPlace]> {
         if self.of_fibers.is_none() {
             let mut places = threads.places_of_fibers(self.memory)?;
-            places.retain(|place| !self.saved.iter().flat_map(|(_, own)| own).any(|own| own.slot == place.slot));
+            places.retain(|place| !self.saved.values().flatten().any(|own| own.slot == place.slot));
             self.of_fibers = Some(places);
         }
         Ok(self.of_fibers.get_or_insert_default())
@@ -69,7 +63,7 @@ impl<'a> Mover<'a> {
         let bias = self.bias;
         let is_inside = |place: &SavedPlace| code.contains(place.value.in_file(bias));
         self.search(threads);
-        self.saved.iter().flat_map(|(_, places)| places).any(is_inside)
+        self.saved.values().flatten().any(is_inside)
             || self.search_fibers(threads).map_or(true, |places| places.iter().any(is_inside))
     }
 
@@ -93,9 +87,9 @@ impl<'a> Mover<'a> {
                 _ => waiting.push(thread.tracee.0),
             }
         }
-        for (thread, places) in &mut self.saved {
+        for (&thread, places) in self.saved.iter_mut().filter(|_| !self.leaves_handlers) {
             if move_places(places, self.memory, bias, step)? {
-                waiting.push(thread.0);
+                waiting.push(thread);
             }
         }
         Ok(waiting)
@@ -121,16 +115,13 @@ impl<'a> Mover<'a> {
 
     /// Lets some threads run for a moment. The places of threads that were let go for good are forgotten too.
     pub fn run_briefly(&mut self, threads: &mut Threads, chosen: &[Pid]) -> Result<()> {
-        let is_still =
-            |thread: Pid| !chosen.contains(&thread) && threads.stopped.iter().any(|other| other.tracee.0 == thread);
-        self.saved.retain(|(thread, _)| is_still(thread.0));
-        chosen.iter().for_each(|thread| _ = self.searched.remove(thread));
+        let is_stopped = |thread: &Pid| threads.stopped.iter().any(|other| other.tracee.0 == *thread);
+        self.saved.retain(|thread, places| !chosen.contains(thread) && (places.is_empty() || is_stopped(thread)));
         self.of_fibers = None;
         let generation = threads.generation;
         threads.run_briefly(chosen)?;
         if threads.generation != generation {
             self.saved.clear();
-            self.searched.clear();
         }
         Ok(())
     }

@@ -1,112 +1,118 @@
 //! Writing edits a page at a time, and finding the pages that someone has written.
 
-use std::cell::RefCell;
-use std::collections::HashMap;
 use std::fs::File;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::sync::Mutex;
 
-use regraft_ir::Address;
-use regraft_ir::stored::patch::{self, ATOMIC_SIZE, Edit, STAGES, Stage};
+use regraft_ir::Span;
+use regraft_ir::stored::patch::{self, ATOMIC_SIZE, Edit, Patch, STAGES, Stage};
 
 use super::Decoded;
 use crate::error::{Error, ErrorKind, Result, failure};
 use crate::linux::memory::Memory;
 use crate::linux::process::{Process, page_size};
+use crate::linux::threading::lock;
 use crate::linux::trace::Sleepers;
 use crate::{Mapping, ProcessAddress};
 
-/// The bytes before and after each write, by where it starts. The next process, and the undoing, mostly find the same
-/// bytes, and then need not look at each edit.
-pub type Rewrites = HashMap<Address, [Vec<u8>; 2]>;
-
-/// A patch's edits, grouped into the writes that make them, in order.
-pub struct Writes<'a> {
-    bias: u64,
-    groups: Vec<Vec<&'a Edit>>,
-    rewrites: &'a RefCell<Rewrites>,
+/// The edits of one stage in one page.
+pub struct Write {
+    stage: Stage,
+    span: Span,
+    /// Those of other stages may lie between them.
+    edits: Range<usize>,
+    /// The bytes before and after it. The next process, and the undoing, mostly find the same bytes, and then need not
+    /// look at each edit.
+    bytes: Mutex<[Vec<u8>; 2]>,
 }
 
-impl<'a> Writes<'a> {
-    pub fn new(patch: &'a Decoded) -> Self {
-        let mut groups = Vec::new();
+impl Write {
+    /// In the order of writing.
+    pub fn all(patch: &Patch) -> Vec<Self> {
+        let mut all: Vec<Self> = Vec::new();
         for stage in STAGES {
-            let edits: Vec<_> = patch.edits.iter().filter(|edit| edit.stage == stage).collect();
-            let is_together = |one: &&Edit, other: &&Edit| one.address.0 / ATOMIC_SIZE == other.address.0 / ATOMIC_SIZE;
-            groups.extend(edits.chunk_by(is_together).map(<[_]>::to_vec));
+            for (index, edit) in patch.edits.iter().enumerate().filter(|(_, edit)| edit.stage == stage) {
+                match all.last_mut() {
+                    Some(last)
+                        if last.stage == stage && last.span.start.0 / ATOMIC_SIZE == edit.address.0 / ATOMIC_SIZE =>
+                    {
+                        (last.span.end, last.edits.end) = (edit.span().end, index + 1);
+                    }
+                    _ => all.push(Self { stage, span: edit.span(), edits: index..index + 1, bytes: Mutex::default() }),
+                }
+            }
         }
-        Self { bias: patch.bias, groups, rewrites: &patch.rewrites }
+        all
     }
 
+    /// Each with its place among the bytes that are written.
+    fn edits<'a>(&'a self, patch: &'a Patch) -> impl Iterator<Item = (&'a Edit, Range<usize>)> {
+        let offset = |address| (address - self.span.start) as usize;
+        let own = patch.edits[self.edits.clone()].iter().filter(|edit| edit.stage == self.stage);
+        own.map(move |edit| (edit, offset(edit.address)..offset(edit.span().end)))
+    }
+}
+
+impl Decoded {
     /// Checks the old bytes, and has the kernel copy the pages now and not during the pause.
-    pub fn prepare(&self, memory: &Memory) -> Result<()> {
-        self.groups.iter().filter(|group| group[0].stage != Stage::Data).try_for_each(|group| {
-            let (start, bytes) = self.read(memory, group)?;
-            let first = bytes[0];
-            self.rewrite(group, bytes, |_| memory.write(start, &[first]))
-        })
+    pub fn prepare_edits(&self, memory: &Memory) -> Result<()> {
+        let mut in_code = self.writes.iter().filter(|write| write.stage != Stage::Data);
+        in_code.try_for_each(|write| self.rewrite(write, memory, |[old, _]| &old[..1]))
     }
 
-    pub fn apply(&self, memory: &Memory) -> Result<()> {
-        self.groups.iter().try_for_each(|group| {
-            let (start, bytes) = self.read(memory, group)?;
-            self.rewrite(group, bytes, |new| memory.write(start, new))
-        })
+    pub fn write_edits(&self, memory: &Memory) -> Result<()> {
+        self.writes.iter().try_for_each(|write| self.rewrite(write, memory, |[_, new]| new))
     }
 
-    fn rewrite(&self, group: &[&Edit], found: Vec<u8>, take: impl FnOnce(&[u8]) -> Result<()>) -> Result<()> {
-        let mut rewrites = self.rewrites.borrow_mut();
-        let [old, new] = rewrites.entry(group[0].address).or_default();
-        if *old != found {
-            self.check(group, &found)?;
-            (*new, *old) = (found.clone(), found);
-            group.iter().for_each(|edit| new[place(group, edit)].copy_from_slice(&edit.new));
+    /// `choose` says what to write, given the bytes before and after the edits.
+    fn rewrite(&self, write: &Write, memory: &Memory, choose: fn(&[Vec<u8>; 2]) -> &[u8]) -> Result<()> {
+        let start = ProcessAddress::of(write.span.start, self.bias);
+        let (found, mut bytes) = (memory.bytes(start, write.span.size())?, lock(&write.bytes));
+        if bytes[0] != found {
+            let mut new = found.clone();
+            for (edit, place) in write.edits(self) {
+                if write.stage != Stage::Data && found[place.clone()] != *edit.old {
+                    return Err(not_as_read(ProcessAddress::of(edit.address, self.bias)));
+                }
+                new[place].copy_from_slice(&edit.new);
+            }
+            *bytes = [found, new];
         }
-        take(new)
+        memory.write(start, choose(&bytes))
     }
 
-    /// Passes over what is not ours: it was never written, was changed since, or was unmapped.
-    pub fn undo(&self, memory: &Memory, sleepers: &Sleepers) -> Result<()> {
-        for group in self.groups.iter().rev() {
-            let (start, found) = match self.read(memory, group) {
+    /// Passes over what is not ours: it was never written, was changed since, or was unmapped. Gives `false` if a page
+    /// of code had none of its edits.
+    pub fn undo_edits(&self, memory: &Memory, sleepers: &Sleepers) -> Result<bool> {
+        let mut was_whole = true;
+        for write in self.writes.iter().rev() {
+            let start = ProcessAddress::of(write.span.start, self.bias);
+            let found = match memory.bytes(start, write.span.size()) {
                 Err(error) if error.kind != ErrorKind::Gone => continue,
                 other => other?,
             };
             sleepers.check()?;
-            let rewrites = self.rewrites.borrow();
-            let known = rewrites.get(&group[0].address).filter(|_| group[0].stage != Stage::Data);
-            if let Some([old, _]) = known.filter(|[_, new]| *new == found) {
+            let [old, new] = &*lock(&write.bytes);
+            if write.stage != Stage::Data && *new == found {
                 memory.write(start, old)?;
                 continue;
             }
             let mut bytes = found.clone();
-            for edit in group {
-                let own = &mut bytes[place(group, edit)];
+            for (edit, place) in write.edits(self) {
+                let own = &mut bytes[place];
                 if own.iter().zip(edit.old.iter().zip(&edit.new)).all(|(now, (old, new))| now == old || now == new) {
                     own.copy_from_slice(&edit.old);
                 }
             }
             if bytes != found {
                 memory.write(start, &bytes)?;
+            } else if write.stage != Stage::Data {
+                was_whole &= write.edits(self).all(|(edit, _)| edit.old == edit.new);
             }
         }
-        Ok(())
+        Ok(was_whole)
     }
-
-    fn read(&self, memory: &Memory, group: &[&Edit]) -> Result<(ProcessAddress, Vec<u8>)> {
-        let (start, end) = (group[0].address, group[group.len() - 1].span().end);
-        let address = ProcessAddress::of(start, self.bias);
-        Ok((address, memory.bytes(address, end - start)?))
-    }
-
-    fn check(&self, group: &[&Edit], bytes: &[u8]) -> Result<()> {
-        let differs = |edit: &&&Edit| edit.stage != Stage::Data && bytes[place(group, edit)] != *edit.old;
-        group.iter().find(differs).map_or(Ok(()), |edit| Err(not_as_read(ProcessAddress::of(edit.address, self.bias))))
-    }
-}
-
-fn place(group: &[&Edit], edit: &Edit) -> std::ops::Range<usize> {
-    let offset = (edit.address - group[0].address) as usize;
-    offset..offset + edit.old.len()
 }
 
 pub fn not_as_read(address: ProcessAddress) -> Error {

@@ -8,11 +8,11 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use nix::errno::Errno;
 use nix::sys::socket::{MsgFlags, NetlinkAddr, bind, recv, send, setsockopt, sockopt};
 
-use super::child_monitor::MOST_DEATHS;
+use super::child_monitor::Ends;
 use super::members::IDLE_COPIES;
 use crate::linux::kernel;
 use crate::linux::process::Process;
-use crate::requests::{CRASHES, FamilyId};
+use crate::requests::FamilyId;
 use crate::{Ending, Pid};
 
 /// From `linux/connector.h` and `linux/cn_proc.h`.
@@ -26,15 +26,10 @@ const EXIT: u32 = 1 << 31;
 
 pub struct ProcessEvents {
     socket: OwnedFd,
-    /// The kernel has dropped events, so the rest cannot be relied on.
-    pub has_overflowed: bool,
+    has_overflowed: bool,
     relatives: HashMap<Pid, Relative>,
     /// The relatives in which a thread has ended, and which may so be gone.
     leaving: Vec<Pid>,
-    /// How the relatives that a survey has found ended.
-    pub endings: HashMap<Pid, Ending>,
-    /// The relatives that crashed before any survey found them, each with the signal.
-    pub deaths: Vec<(FamilyId, Pid, i32)>,
 }
 
 struct Relative {
@@ -67,8 +62,7 @@ impl ProcessEvents {
     }
 
     pub(super) fn new(socket: OwnedFd) -> Self {
-        let (relatives, leaving, endings, deaths) = Default::default();
-        Self { socket, has_overflowed: false, relatives, leaving, endings, deaths }
+        Self { socket, has_overflowed: false, relatives: HashMap::new(), leaving: Vec::new() }
     }
 
     fn next(&mut self) -> Option<Event> {
@@ -81,26 +75,24 @@ impl ProcessEvents {
         Some(Event { answers: word(7), kind: word(9), fields: std::array::from_fn(|index| word(13 + index) as i32) })
     }
 
-    /// A survey has found them, and they may have ended since.
-    pub fn add_members(&mut self, family: FamilyId, members: impl Iterator<Item = Pid>) {
-        for pid in members {
-            let family = self.relatives.get(&pid).map_or(Some(family), |it| it.family.and(Some(family)));
-            self.relatives.insert(pid, Relative { family, parent: None });
-            if let Some(&(.., signal)) = self.deaths.iter().find(|death| death.1 == pid) {
-                self.note_end_of_thread(pid, Ending::Killed(signal));
-            } else if Process::open(pid).is_err() {
-                self.leaving.push(pid);
-            }
+    /// A survey has found it, and it may have ended since.
+    pub fn add_member(&mut self, family: FamilyId, pid: Pid, ends: &mut Ends) {
+        let family = self.relatives.get(&pid).map_or(Some(family), |it| it.family.and(Some(family)));
+        self.relatives.insert(pid, Relative { family, parent: None });
+        if let Some(&(.., signal)) = ends.deaths.iter().find(|death| death.1 == pid) {
+            self.note_end_of_thread(pid, Ending::Killed(signal), ends);
+        } else if Process::open(pid).is_err() {
+            self.leaving.push(pid);
         }
     }
 
-    /// Says whether it has heard of every end. A parent is told a moment before we are.
-    pub fn is_up_to_date(&mut self) -> bool {
-        self.listen();
-        self.has_overflowed || self.relatives.keys().all(|&pid| Process::open(pid).is_ok())
+    /// Whether it has heard of every end. A parent is told a moment before we are.
+    pub fn is_up_to_date(&self) -> bool {
+        self.relatives.keys().all(|&pid| Process::open(pid).is_ok())
     }
 
-    pub fn listen(&mut self) {
+    /// Gives `false` once the kernel has dropped events, since the rest cannot be relied on.
+    pub fn listen(&mut self, ends: &mut Ends) -> bool {
         let gone = Vec::from_iter(self.leaving.drain(..).filter(|&pid| Process::open(pid).is_err()));
         while let Some(Event { kind, fields, .. }) = self.next() {
             match (kind, fields) {
@@ -112,7 +104,7 @@ impl ProcessEvents {
                         }
                         None => self.relatives.remove(&child),
                     };
-                    self.endings.remove(&child);
+                    ends.endings.remove(&child);
                 }
                 (EXEC, [_, pid, ..]) => _ = self.relatives.entry(pid).and_modify(|it| it.family = None),
                 // A copy is no part of the family. Its keeper gets that name before it runs.
@@ -122,23 +114,20 @@ impl ProcessEvents {
                         self.relatives.retain(|&other, it| other != pid && it.parent != Some(pid));
                     }
                 }
-                (EXIT, [_, pid, status, ..]) => self.note_end_of_thread(pid, Ending::of_wait_status(status)),
+                (EXIT, [_, pid, status, ..]) => self.note_end_of_thread(pid, Ending::of_wait_status(status), ends),
                 _ => {}
             }
         }
         // Only now have we read the events of all their threads.
         gone.iter().for_each(|pid| _ = self.relatives.remove(pid));
+        !self.has_overflowed
     }
 
-    fn note_end_of_thread(&mut self, pid: Pid, ending: Ending) {
-        let Some(&Relative { family, parent }) = self.relatives.get(&pid) else { return };
-        match ending {
-            _ if parent.is_none() => _ = self.endings.insert(pid, ending),
-            Ending::Killed(signal) if CRASHES.contains(&signal) && self.deaths.len() < MOST_DEATHS => {
-                self.deaths.retain(|death| death.1 != pid);
-                self.deaths.extend(family.map(|family| (family, pid, signal)));
-            }
-            _ => {}
+    fn note_end_of_thread(&mut self, pid: Pid, ending: Ending, ends: &mut Ends) {
+        match self.relatives.get(&pid) {
+            None => return,
+            Some(Relative { parent: None, .. }) => _ = ends.endings.insert(pid, ending),
+            Some(it) => it.family.into_iter().for_each(|family| ends.note_if_crash(family, pid, ending)),
         }
         self.leaving.push(pid);
     }

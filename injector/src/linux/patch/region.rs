@@ -3,13 +3,14 @@
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::sync::Arc;
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use regraft_ir::Span;
 use regraft_ir::stored::patch::Patch;
 
-use super::Decoded;
 use super::label::Label;
+use super::{Decoded, Shared};
 use crate::error::{Context, Error, Result, failure};
 use crate::linux::memory::{Memory, bytes_of};
 use crate::linux::process::{self, Process};
@@ -23,16 +24,8 @@ const MAGIC: [u8; 16] = *b"regraft patch\0\0\0";
 const VERSION: u64 = 1;
 /// The magic, then words: the version, the state, the region's size, the record's, and the two addresses of its hook.
 const HEADER_SIZE: u64 = 64;
-const STATE_OFFSET: u64 = 24;
 /// The limit on one record's size, and on the sum of all the records in a process.
 const LARGEST_RECORD: u64 = 400 << 20;
-
-/// Our own descriptors of a region's files.
-pub struct Files {
-    /// `None` if the region is not new.
-    pub region: Option<File>,
-    pub shared: Option<File>,
-}
 
 impl Region {
     pub(crate) fn starts_at(mapping: &Mapping) -> bool {
@@ -70,24 +63,26 @@ impl Region {
         memory.bytes(self.start + HEADER_SIZE, self.record_size)
     }
 
-    pub(crate) fn patch(&self, memory: &Memory) -> Result<Decoded> {
-        let patch = Decoded::of(&self.record(memory)?).ok_or_else(damaged)?;
-        if (ProcessAddress::of(patch.start, patch.bias), patch.code.end - patch.start) != (self.start, self.size)
-            || !patch.is_in_order()
-        {
-            return Err(damaged());
-        }
-        Ok(patch)
+    pub(crate) fn patch(&self, memory: &Memory) -> Result<Arc<Decoded>> {
+        let fits =
+            |it: &Patch| (ProcessAddress::of(it.start, it.bias), it.code.end - it.start) == (self.start, self.size);
+        Decoded::of(&self.record(memory)?).filter(|patch| fits(patch)).ok_or_else(damaged)
     }
 
     /// The page is private, so a forked child has a state of its own.
     pub(crate) fn set_state(&mut self, memory: &Memory, state: State) -> Result<()> {
         self.state = state;
-        memory.write(self.start + STATE_OFFSET, &[state as u8])
+        memory.write(self.start + Self::STATE_OFFSET, &[state as u8])
     }
 
-    /// Maps all the pages, with nothing in them but the header and the label.
-    pub(super) fn map(thread: &Borrowed<'_>, patch: &Patch, record_size: u64, label: &Label) -> Result<(Self, Files)> {
+    /// Maps all the pages, with nothing in them but the header and the label. Gives the file to [fill](Self::fill).
+    pub(super) fn map(
+        thread: &Borrowed<'_>,
+        patch: &Patch,
+        record: &[u8],
+        label: &Label,
+    ) -> Result<(Self, File, Option<Shared>)> {
+        let record_size = record.len() as u64;
         let (start, size) = (ProcessAddress::of(patch.start, patch.bias), patch.code.end - patch.start);
         if HEADER_SIZE + record_size + Label::SIZE > (patch.zeroed.start - patch.start).min(LARGEST_RECORD) {
             return Err(failure!(Other, "the patch's record is too large"));
@@ -104,12 +99,8 @@ impl Region {
         let header = [MAGIC.to_vec(), bytes_of(&words)].concat();
         let mut is_mapped = false;
         let part = |span: Span, protection, flags, file| {
-            let at = ProcessAddress::of(span.start, patch.bias);
-            if span.is_empty() {
-                Ok(at)
-            } else {
-                thread.map(at, span.size(), protection, flags | libc::MAP_FIXED, file)
-            }
+            let (at, flags) = (ProcessAddress::of(span.start, patch.bias), flags | libc::MAP_PRIVATE | libc::MAP_FIXED);
+            if span.is_empty() { Ok(at) } else { thread.map(at, span.size(), protection, flags, file) }
         };
         let region = with_memfd(thread, NAME, size, |descriptor, file| {
             file.write_all_at(&header, 0)?;
@@ -117,23 +108,20 @@ impl Region {
             let flags = libc::MAP_PRIVATE | libc::MAP_FIXED_NOREPLACE;
             thread.map(start, size, Protection::READ, flags, Some((descriptor, 0)))?;
             is_mapped = true;
-            part(patch.code, Protection::CODE, libc::MAP_PRIVATE, Some((descriptor, patch.code.start - patch.start)))?;
-            part(patch.zeroed, Protection::DATA, libc::MAP_PRIVATE | libc::MAP_NORESERVE, None)
+            part(patch.code, Protection::CODE, 0, Some((descriptor, patch.code.start - patch.start)))?;
+            part(patch.zeroed, Protection::DATA, libc::MAP_NORESERVE, None)
         });
-        let files = region.and_then(|region| Ok(Files { region: Some(region), shared: Self::share(thread, patch)? }));
-        if files.is_err() && is_mapped {
-            _ = thread.unmap(start, size);
-        }
-        Ok((this, files?))
+        let mapped = region.and_then(|file| Ok((this, file, Self::share(thread, patch)?)));
+        mapped.inspect_err(|_| _ = is_mapped.then(|| thread.unmap(start, size)))
     }
 
     /// Maps a new memfd over the pages that a patch shares, if it has any.
-    pub(crate) fn share(thread: &Borrowed<'_>, patch: &Patch) -> Result<Option<File>> {
+    pub(crate) fn share(thread: &Borrowed<'_>, patch: &Patch) -> Result<Option<Shared>> {
         let (start, size) = (ProcessAddress::of(patch.shared.start, patch.bias), patch.shared.size());
         let map = |descriptor, _: &File| {
             thread.map(start, size, Protection::DATA, libc::MAP_SHARED | libc::MAP_FIXED, Some((descriptor, 0)))
         };
-        (size != 0).then(|| with_memfd(thread, SHARED_NAME, size, map)).transpose()
+        (size != 0).then(|| Ok(Shared { file: with_memfd(thread, SHARED_NAME, size, map)?.into(), size })).transpose()
     }
 
     /// Writes the record and the code. The process has not touched those pages, so it will see them.
@@ -179,22 +167,27 @@ fn link_text(name: &str) -> String {
     format!("/memfd:{name} (deleted)")
 }
 
-/// The file behind a patch's shared pages. Only root can get it this way.
-pub fn open_shared(process: &Process, start: ProcessAddress, size: u64) -> Result<File> {
-    open_memfd(&format!("/proc/{}/map_files/{:x}-{:x}", process.thread, start.0, start.0 + size), SHARED_NAME)
+impl Shared {
+    /// For a patch that another regraft applied. Only root can do this.
+    pub fn open(process: &Process, start: ProcessAddress, size: u64) -> Option<Self> {
+        let path = format!("/proc/{}/map_files/{:x}-{:x}", process.thread, start.0, start.0 + size);
+        Some(Self { file: open_memfd(&path, SHARED_NAME).ok()?.into(), size })
+    }
 }
 
-/// Closes the descriptors of a regraft that was killed while it had them open.
-pub fn close_strays(threads: &mut Threads) -> Result<()> {
+/// Closes the descriptors of a regraft that was killed while it had them open. Says whether there were any.
+pub fn close_strays(threads: &mut Threads) -> Result<bool> {
     let process = threads.process;
     let folder = format!("/proc/{}/fd", process.thread);
     let is_stray = |descriptor: &i32| {
         let link = fs::read_link(format!("{folder}/{descriptor}"));
         link.is_ok_and(|link| [NAME, SHARED_NAME].iter().any(|name| link.as_os_str() == &*link_text(name)))
     };
-    for descriptor in process::numbers_in(&folder)?.into_iter().filter(is_stray) {
-        let (memory, mappings) = (process.memory()?, process.mappings()?);
-        threads.borrow(&memory, &mappings)?.close(descriptor as u64)?;
+    let mut strays = process::numbers_in(&folder)?;
+    strays.retain(is_stray);
+    for &descriptor in &strays {
+        threads.borrow(&process.memory()?, &process.mappings()?)?.close(descriptor as u64)?;
     }
-    Ok(())
+    threads.keep_only(&[]);
+    Ok(!strays.is_empty())
 }

@@ -12,7 +12,7 @@ use regraft_ir::{Address, Span};
 
 use super::label::Label;
 use super::members::View;
-use super::{Pages, Shared, revert};
+use super::{Shared, discard};
 use crate::error::{Context, Error, Result, failure};
 use crate::linux::kernel;
 use crate::linux::memory::{Memory, bytes_of};
@@ -58,15 +58,22 @@ pub fn make(threads: &mut Threads, family: FamilyId, note: Vec<u8>, all: &[Share
         ..Patch::default()
     };
     let (record, label) = (patch.encode(), Label::new(family, &patch, &mappings));
-    let (mut region, files) = Region::map(&threads.borrow(&memory, &mappings)?, &patch, record.len() as u64, &label)?;
+    let (mut region, file, _) = Region::map(&threads.borrow(&memory, &mappings)?, &patch, &record, &label)?;
     threads.keep_only(&[]);
     let mut fill = || {
-        files.region.iter().try_for_each(|file| Region::fill(file, &patch, &record, &[]))?;
+        Region::fill(&file, &patch, &record, &[])?;
         region.set_state(&memory, State::Retired)?;
         let thread = threads.borrow(&memory, &mappings)?;
-        let (mut sender, mut place) = (DescriptorSender { process, scratch, sockets: None }, scratch + page);
+        let (mut sockets, mut place) = (None, scratch + page);
         for shared in all {
-            let descriptor = sender.give(&thread, &shared.file)?;
+            let descriptor = match sockets.is_none().then(|| open_by_path(&process, &thread, &shared.file)).flatten() {
+                Some(descriptor) => descriptor,
+                None => {
+                    let pair = sockets.take().map_or_else(|| connect(&process, &thread, scratch), Ok)?;
+                    let (ours, theirs) = sockets.insert(pair);
+                    thread.pass_descriptor(shared.file.as_fd(), ours, *theirs, scratch.0 + MESSAGE)?
+                }
+            };
             let flags = libc::MAP_SHARED | libc::MAP_FIXED;
             let mapped = thread.map(place, shared.size, Protection::DATA, flags, Some((descriptor, 0)));
             thread.close(descriptor).and(mapped)?;
@@ -79,7 +86,7 @@ pub fn make(threads: &mut Threads, family: FamilyId, note: Vec<u8>, all: &[Share
         _ = thread.call(libc::SYS_madvise, &[start.0, size, libc::MADV_DONTFORK as u64]);
         Ok(())
     };
-    fill().inspect_err(|_: &Error| _ = revert(threads, region, &mut |_, _| Ok(Pages::MayGo)))
+    fill().inspect_err(|_: &Error| _ = discard(threads, region))
 }
 
 /// The program must not run out of memory for our sake.
@@ -104,46 +111,24 @@ pub fn open_sockets(process: &Process, memory: &Memory, patch: &Patch) -> Result
     Ok(open)
 }
 
-/// Hands our descriptors to a running process.
-struct DescriptorSender {
-    process: Process,
-    scratch: ProcessAddress,
-    /// Our end of a pair, and the number of the process's.
-    sockets: Option<(OwnedFd, u64)>,
+/// Has the process open a file of ours. This needs no `pidfd_getfd`, which containers often forbid, but the process
+/// must be our user's and see our /proc.
+fn open_by_path(process: &Process, thread: &Borrowed<'_>, file: &File) -> Option<u64> {
+    let path = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
+    let (ours, seen) = (fs::metadata("/proc/self").ok()?, fs::metadata(process.path("root/proc")).ok()?);
+    let is_alike = seen.dev() == ours.dev() && fs::metadata(process.path("fd")).ok()?.uid() == ours.uid();
+    let shown = is_alike.then(|| thread.put_text(path.as_bytes()))?.ok()?;
+    let flags = libc::O_RDWR | libc::O_CLOEXEC;
+    thread.call(libc::SYS_openat, &[libc::AT_FDCWD as u64, shown, flags as u64]).ok()
 }
 
-impl DescriptorSender {
-    /// Gives the number that the file gets in the process.
-    fn give(&mut self, thread: &Borrowed<'_>, file: &File) -> Result<u64> {
-        let (ours, theirs) = match self.sockets.take() {
-            Some(sockets) => sockets,
-            None => match self.open_by_path(thread, file) {
-                Some(descriptor) => return Ok(descriptor),
-                None => self.connect(thread)?,
-            },
-        };
-        let number = thread.pass_descriptor(file.as_fd(), &ours, theirs, self.scratch.0 + MESSAGE);
-        self.sockets = Some((ours, theirs));
-        number
-    }
-
-    /// This needs no `pidfd_getfd`, which containers often forbid, but the process must be our user's and see our /proc.
-    fn open_by_path(&self, thread: &Borrowed<'_>, file: &File) -> Option<u64> {
-        let path = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
-        let (ours, seen) = (fs::metadata("/proc/self").ok()?, fs::metadata(self.process.path("root/proc")).ok()?);
-        let is_alike = seen.dev() == ours.dev() && fs::metadata(self.process.path("fd")).ok()?.uid() == ours.uid();
-        let shown = is_alike.then(|| thread.put_text(path.as_bytes()))?.ok()?;
-        let flags = libc::O_RDWR | libc::O_CLOEXEC;
-        thread.call(libc::SYS_openat, &[libc::AT_FDCWD as u64, shown, flags as u64]).ok()
-    }
-
-    fn connect(&self, thread: &Borrowed<'_>) -> Result<(OwnedFd, u64)> {
-        let (kind, pair) = (libc::SOCK_DGRAM | libc::SOCK_CLOEXEC, self.scratch + PAIR);
-        thread.call(libc::SYS_socketpair, &[libc::AF_UNIX as u64, kind as u64, 0, pair.0])?;
-        let both = thread.memory().word(pair)?;
-        let (theirs, ours) = (both & u64::from(u32::MAX), both >> 32);
-        let inode = |number: u64| fs::metadata(self.process.path(&format!("fd/{number}"))).map(|it| it.ino());
-        thread.memory().write(self.scratch, &bytes_of(&[theirs, inode(theirs)?, ours, inode(ours)?]))?;
-        Ok((kernel::duplicate(self.process.id.pid, ours as i32).context("pidfd_getfd failed")?, theirs))
-    }
+/// Makes a pair of sockets in the process. Gives our end, and the number of the process's.
+fn connect(process: &Process, thread: &Borrowed<'_>, scratch: ProcessAddress) -> Result<(OwnedFd, u64)> {
+    let (kind, pair) = (libc::SOCK_DGRAM | libc::SOCK_CLOEXEC, scratch + PAIR);
+    thread.call(libc::SYS_socketpair, &[libc::AF_UNIX as u64, kind as u64, 0, pair.0])?;
+    let both = thread.memory().word(pair)?;
+    let (theirs, ours) = (both & u64::from(u32::MAX), both >> 32);
+    let inode = |number: u64| fs::metadata(process.path(&format!("fd/{number}"))).map(|it| it.ino());
+    thread.memory().write(scratch, &bytes_of(&[theirs, inode(theirs)?, ours, inode(ours)?]))?;
+    Ok((kernel::duplicate(process.id.pid, ours as i32).context("pidfd_getfd failed")?, theirs))
 }

@@ -8,13 +8,10 @@ use std::sync::Arc;
 use nix::fcntl::{FallocateFlags, fallocate};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::unistd::{Whence, lseek};
-use regraft_ir::stored::patch::Patch;
 
-use super::region;
 use crate::ProcessAddress;
 use crate::error::Result;
 use crate::linux::memory::Memory;
-use crate::linux::process::Process;
 use crate::requests::Sink;
 
 const PIECE: u64 = 1 << 20;
@@ -26,16 +23,7 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(file: File, patch: &Patch) -> Self {
-        Self { file: file.into(), size: patch.shared.size() }
-    }
-
-    /// For a patch that another regraft applied.
-    pub fn open(process: &Process, start: ProcessAddress, size: u64) -> Option<Self> {
-        region::open_shared(process, start, size).ok().map(|file| Self { file: file.into(), size })
-    }
-
-    /// Where the file cannot be had: moves what the pages hold into a file of our own.
+    /// Where the file cannot be [opened](Self::open): moves what the pages hold into a file of our own.
     pub fn drain(memory: &Memory, start: ProcessAddress, size: u64) -> Result<Self> {
         let this = Self { file: File::from(memfd_create("regraft-results", MFdFlags::MFD_CLOEXEC)?).into(), size };
         for offset in (0..this.size).step_by(PIECE as usize) {

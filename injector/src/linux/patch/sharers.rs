@@ -22,45 +22,32 @@ pub fn share_memory(one: Pid, other: Pid) -> bool {
         && Stat::of(other).is_ok_and(|stat| stat.number(23) != 0 && !members::is_idle_copy(&stat))
 }
 
-/// The search is made before the pause, which then only looks at the ids that were given out since.
-pub struct Sharers {
-    found: Vec<Pid>,
-    load: Option<File>,
-    latest: Option<Pid>,
-}
-
-impl Sharers {
-    pub fn of(threads: &Threads) -> Self {
-        if threads.is_held {
-            return Self { found: Vec::new(), load: None, latest: None };
-        }
-        let load = File::open("/proc/loadavg").ok();
-        let latest = load.as_ref().and_then(latest_id);
-        Self { found: search(&threads.process), load, latest }
+/// Stops all the threads, and then the sharers. By then the child of any `vfork` has left.
+pub fn stop_with(threads: &mut Threads) -> Result<()> {
+    if threads.is_held {
+        return Ok(());
     }
-
-    /// Stops all the threads, and then the sharers. By then the child of any `vfork` has left.
-    pub fn stop_with(&self, threads: &mut Threads) -> Result<()> {
-        threads.stop_all()?;
-        let process = threads.process;
-        let mut others = match self.latest.zip(self.load.as_ref().and_then(latest_id)) {
-            Some((before, now)) if (before..before + MOST_NEW_IDS).contains(&now) => (before + 1..=now).collect(),
-            Some(_) => threads_of(&search(&process)),
-            None => Vec::new(),
-        };
-        others.extend(threads_of(&self.found));
-        others.sort_unstable();
-        others.dedup();
-        let is_ours = |id: Pid| threads.spared == Some(id) || threads.stopped.iter().any(|it| it.tracee.0 == id);
-        others.retain(|&other| !is_ours(other) && share_memory(process.thread, other));
-        if others.is_empty() {
-            return Ok(());
-        }
-        log::debug!("{others:?} run in the memory of {}, so they are stopped too", process.id.pid);
-        threads.stop_some(&others, LONGEST_STOP)?.first().map_or(Ok(()), |late| {
-            Err(failure!(Busy, "it shares its memory with {late}, which cannot stop; try again"))
-        })
+    // The search is made before the pause, which then only looks at the ids that were given out since.
+    let (process, mut ids) = (threads.process, NewIds::from_now());
+    let found = search(&process);
+    threads.stop_all()?;
+    let mut others = match ids.advance() {
+        Some((before, now)) if (before..before + MOST_NEW_IDS).contains(&now) => (before + 1..=now).collect(),
+        Some(_) => threads_of(&search(&process)),
+        None => Vec::new(),
+    };
+    others.extend(threads_of(&found));
+    others.sort_unstable();
+    others.dedup();
+    let is_ours = |id: Pid| threads.spared == Some(id) || threads.stopped.iter().any(|it| it.tracee.0 == id);
+    others.retain(|&other| !is_ours(other) && share_memory(process.thread, other));
+    if others.is_empty() {
+        return Ok(());
     }
+    log::debug!("{others:?} run in the memory of {}, so they are stopped too", process.id.pid);
+    let late = threads.stop_some(&others, LONGEST_STOP)?;
+    late.first()
+        .map_or(Ok(()), |it| Err(failure!(Busy, "it shares its memory with {it}, which cannot stop; try again")))
 }
 
 fn search(process: &Process) -> Vec<Pid> {
@@ -73,9 +60,25 @@ fn threads_of(processes: &[Pid]) -> Vec<Pid> {
     processes.iter().flat_map(|&pid| Process::open(pid).and_then(|it| it.threads()).unwrap_or_default()).collect()
 }
 
-/// The id that the kernel last gave to a process or a thread.
-pub fn latest_id(load: &File) -> Option<Pid> {
-    let mut bytes = [0; 128];
-    let size = load.read_at(&mut bytes, 0).ok()?;
-    str::from_utf8(&bytes[..size]).ok()?.split_whitespace().nth(4)?.parse().ok()
+/// Follows the ids that the kernel gives to processes and threads.
+#[derive(Default)]
+pub struct NewIds {
+    load: Option<File>,
+    latest: Option<Pid>,
+}
+
+impl NewIds {
+    pub fn from_now() -> Self {
+        let mut this = Self { load: File::open("/proc/loadavg").ok(), latest: None };
+        this.advance();
+        this
+    }
+
+    /// Gives the latest id as of the previous call, and as of now.
+    pub fn advance(&mut self) -> Option<(Pid, Pid)> {
+        let mut bytes = [0; 128];
+        let size = self.load.as_ref()?.read_at(&mut bytes, 0).ok()?;
+        let now = str::from_utf8(&bytes[..size]).ok()?.split_whitespace().nth(4)?.parse().ok()?;
+        Some((self.latest.replace(now)?, now))
+    }
 }

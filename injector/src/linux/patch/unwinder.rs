@@ -32,13 +32,16 @@ impl Unwinder {
         let is_libc = |mapping: &&Mapping| {
             mapping.offset == 0 && mapping.path().file_name().is_some_and(|name| name == "libc.so.6")
         };
-        let entry =
-            mappings.iter().filter(is_libc).find_map(|libc| export(memory, libc.start, b"\0_dl_find_object\0"))?;
-        let code = memory.bytes(entry, 32).ok()?;
-        let (table, offset) = isa::jump_through_table(&code, entry)
-            .or_else(|| isa::jump_through_table(&without_edits(code, entry, memory, &regions), entry))?;
-        let first = ProcessAddress(memory.word(table).ok()?) + offset;
-        Mapping::at(mappings, ProcessAddress(memory.word(first).ok()?)).filter(|code| code.protection.execute)?;
+        // `dlmopen` loads further instances, which lead nowhere until they are relocated.
+        let (entry, first) = mappings.iter().filter(is_libc).find_map(|libc| {
+            let entry = export(memory, libc.start, b"\0_dl_find_object\0")?;
+            let code = memory.bytes(entry, 32).ok()?;
+            let (table, offset) = isa::jump_through_table(&code, entry)
+                .or_else(|| isa::jump_through_table(&without_edits(code, entry, memory, &regions), entry))?;
+            let first = ProcessAddress(memory.word(table).ok()?) + offset;
+            let procedure = Mapping::at(mappings, ProcessAddress(memory.word(first).ok()?))?;
+            procedure.protection.execute.then_some((entry, first))
+        })?;
         let hooks = regions.iter().map(|region| region.hook..region.hook + 256);
         Some(Self { first, readers: hooks.chain([entry..entry + 32]).collect(), regions })
     }
@@ -76,10 +79,9 @@ impl Unwinder {
 fn without_edits(mut code: Vec<u8>, start: ProcessAddress, memory: &Memory, regions: &[Region]) -> Vec<u8> {
     for patch in regions.iter().filter(|it| it.state == State::Applied).filter_map(|it| it.patch(memory).ok()) {
         for edit in &patch.edits {
-            let offsets =
-                (0..).map(|index| (ProcessAddress::of(edit.address, patch.bias) + index).0.wrapping_sub(start.0));
-            for (&old, offset) in edit.old.iter().zip(offsets) {
-                code.get_mut(offset as usize).into_iter().for_each(|byte| *byte = old);
+            let offset = ProcessAddress::of(edit.address, patch.bias).0.wrapping_sub(start.0) as usize;
+            for (index, &old) in edit.old.iter().enumerate() {
+                code.get_mut(offset.wrapping_add(index)).into_iter().for_each(|byte| *byte = old);
             }
         }
     }

@@ -13,13 +13,13 @@ use crate::linux::ending::{descriptor_limit, make_room_for};
 use crate::linux::patch::child_monitor::ChildMonitor;
 use crate::linux::patch::gate::{self, Gate};
 use crate::linux::patch::members::{self, Scan, Scope, View};
-use crate::linux::patch::{self, Pages, Restoration, result_region};
+use crate::linux::patch::{self, Rescued, Restoration, result_region};
 use crate::linux::process::{self, Process};
-use crate::linux::trace::permission;
+use crate::linux::trace::{imports, permission};
 use crate::requests::{
-    Apply, ApplyInFamily, AwaitLoader, Deposit, Detach, Detached, Discard, FamilyId, FindHolder, GateLoader,
-    KeepFamily, LONGEST_WAIT, ListDescendants, ListPatched, ListUnloaded, Loading, OpenGates, Opened, PatchId, Region,
-    Relative, RestoreFamily, State, SurveyFamily, TakeEarlyDeaths, WatchChildren,
+    Apply, ApplyInFamily, AwaitLoader, Deposit, Detach, Detached, FamilyId, FindHolder, GateLoader, KeepFamily,
+    LONGEST_WAIT, ListDescendants, ListPatched, ListUnloaded, Loading, OpenGates, Opened, PatchId, Relative,
+    RestoreFamily, State, SurveyFamily, TakeEarlyDeaths, WatchChildren,
 };
 use crate::{Pid, ProcessId};
 
@@ -41,10 +41,10 @@ struct Families(HashMap<FamilyId, OwnFamily>);
 impl Drop for Families {
     fn drop(&mut self) {
         for family in self.0.values().filter(|family| family.is_owned) {
-            family.gates.iter().for_each(Gate::open);
+            family.open_gates();
             let mut agent = Agent::default();
             agent.overrides_seccomp = family.overrides_seccomp;
-            _ = Restoration::run(&agent, &family.scope, false);
+            _ = Restoration::run(&agent, family.scope.clone(), false);
         }
     }
 }
@@ -65,6 +65,17 @@ impl OwnFamily {
         begun.outsiders.remove(&process.pid);
         Ok(begun)
     }
+
+    /// Says whether a loader had given up waiting already.
+    fn open_gates(&self) -> bool {
+        let was_open = self.gates.iter().any(Gate::is_open);
+        self.gates.iter().for_each(Gate::open);
+        was_open
+    }
+}
+
+fn own_family(agent: &mut Agent, family: FamilyId) -> Option<&mut OwnFamily> {
+    agent.state::<Families>().0.get_mut(&family)
 }
 
 perform!(ApplyInFamily, |request, agent| {
@@ -85,13 +96,17 @@ perform!(Deposit, |request, agent| {
 });
 
 perform!(KeepFamily, |request, agent| {
-    agent.state::<Families>().0.remove(&request.0);
-    patch::Decoded::forget();
+    let families = &mut agent.state::<Families>().0;
+    families.remove(&request.0);
+    // Another family may have the same patch.
+    if families.is_empty() {
+        patch::Decoded::forget();
+    }
     Ok(())
 });
 
 perform!(SurveyFamily, |request, agent| {
-    let Some(begun) = agent.state::<Families>().0.get_mut(&request.0) else { return Ok(Vec::new()) };
+    let Some(begun) = own_family(agent, request.0) else { return Ok(Vec::new()) };
     let began = Instant::now();
     let mut members = Scan::take(&begun.scope, &mut begun.outsiders)?.members;
     if members.is_empty() {
@@ -132,10 +147,10 @@ fn check_spare_descriptors() -> Result<()> {
 }
 
 perform!(RestoreFamily, |request, agent| {
-    let Some(scope) = agent.state::<Families>().0.get(&request.0).map(|begun| begun.scope.clone()) else {
+    let Some(scope) = own_family(agent, request.0).map(|begun| begun.scope.clone()) else {
         return Ok(Vec::new());
     };
-    let outcomes = Restoration::run(agent, &scope, false)?.outcomes;
+    let outcomes = Restoration::run(agent, scope, false)?.outcomes;
     if outcomes.iter().all(|outcome| outcome.failure.is_none()) {
         KeepFamily(request.0).perform(agent)?;
     }
@@ -145,28 +160,41 @@ perform!(RestoreFamily, |request, agent| {
 perform!(Detach, |request, agent| {
     let view = View::of(Process::find(request.process)?)?;
     let mut families: HashSet<_> = view.patches()?.into_iter().map(|(_, label)| label.family).collect();
-    let descendants = members::descendants(request.process)?;
-    for &id in &descendants {
+    close_all_strays(agent, request.process);
+    // Unrelated processes may start in the same clock tick, but only descendants are asked.
+    let is_named_after = |family: &FamilyId| family.started != 0 && family.started == request.process.started;
+    for id in members::descendants(request.process)? {
         let patches = Process::find(id).and_then(View::of).and_then(|view| view.patches()).unwrap_or_default();
         let theirs = patches.into_iter().map(|(_, label)| label.family);
-        families.extend(theirs.filter(|family| request.includes_descendants || family.has_first(request.process)));
+        families.extend(theirs.filter(|family| request.includes_descendants || is_named_after(family)));
     }
     let since = families.iter().map(|family| family.started).min().unwrap_or(u64::MAX);
     let scope = Scope { families, copy: view.copy(), known: [request.process].into(), since };
-    let Restoration { outcomes, rescued, .. } = Restoration::run(agent, &scope, true)?;
+    let Restoration { outcomes, rescued, applied, .. } = Restoration::run(agent, scope, true)?;
     patch::Decoded::forget();
-    // A regraft may have been killed before it had mapped anything in one of them.
-    for id in descendants.into_iter().filter(|id| permission::other_tracer(id.pid).is_none()) {
-        _ = agent.with_threads(id, patch::close_strays);
-    }
     crate::linux::reflect::reap_abandoned(agent, request.process);
     let mut results = Vec::new();
-    for patch::Rescued { process, start, family, note, was_applied, shared, .. } in rescued {
-        agent.state::<SharedPages>().add(PatchId { process, start }, Some(shared));
-        results.push((PatchId { process, start }, family, note.into(), was_applied));
+    for Rescued { id, family, note, shared, inode } in rescued {
+        agent.state::<SharedPages>().add(id, Some(shared));
+        results.push((id, family, note.into(), applied.contains(&inode)));
     }
     Ok(Detached { processes: outcomes, results })
 });
+
+/// A regraft may have been killed with a descriptor open in a process and nothing mapped yet. Children go on
+/// inheriting that until it is closed, so we go round until none is found.
+fn close_all_strays(agent: &Agent, first: ProcessId) {
+    const MOST_ROUNDS: usize = 8;
+    let close = |id: &ProcessId| {
+        permission::other_tracer(id.pid).is_none() && agent.with_threads(*id, patch::close_strays).unwrap_or(false)
+    };
+    for _ in 0..MOST_ROUNDS {
+        let all = [first].into_iter().chain(members::descendants(first).unwrap_or_default());
+        if all.filter(close).count() == 0 {
+            break;
+        }
+    }
+}
 
 perform!(ListDescendants, |request, agent| {
     let all = members::descendants(request.process)?;
@@ -177,10 +205,8 @@ perform!(ListDescendants, |request, agent| {
 
 perform!(ListPatched, |_, _| {
     let is_patched = |pid: Pid| {
-        let process = Process::open(pid).ok()?;
-        let mappings = process.mappings().ok().filter(|all| all.iter().any(Region::starts_at))?;
-        let regions = Region::all(&process.memory().ok()?, &mappings).ok()?;
-        regions.iter().any(|region| region.state == State::Applied).then_some(pid)
+        let patches = Process::open(pid).and_then(View::if_patched).ok()??.patches().ok()?;
+        patches.iter().any(|(region, _)| region.state == State::Applied).then_some(pid)
     };
     Ok(process::numbers_in("/proc")?.into_iter().filter_map(is_patched).collect())
 });
@@ -202,21 +228,15 @@ perform!(ListUnloaded, |request, _| {
     Ok(unloaded)
 });
 
-perform!(Discard, |request, agent| {
-    let PatchId { process, start } = request.0;
-    agent.with_threads(process, move |threads| {
-        let patches = View::of(threads.process)?.patches()?;
-        let region = patches.into_iter().map(|(region, _)| region).find(|region| region.start == start);
-        region.map_or(Ok(()), |region| patch::revert(threads, region, &mut |_, _| Ok(Pages::MayGo)).map(drop))
-    })
-});
-
 perform!(GateLoader, |request, agent| {
     let GateLoader { process, family, hook, record, biases } = request;
     let view = View::of(Process::find(process)?)?;
     if view.patches()?.iter().any(|(region, label)| gate::is_gate(region) && label.family == family) {
         return Ok(true);
-    } else if biases.is_some_and(|biases| gate::are_permanent(&view.memory, record, &biases)) {
+    }
+    // Even a library that is never unloaded can get a second instance.
+    let may_load_again = || imports::has("dlmopen", &view.mappings, &view.memory) == Some(true);
+    if biases.is_some_and(|biases| gate::are_permanent(&view.memory, record, &biases)) && !may_load_again() {
         return Ok(false);
     }
     let gate = agent.with_threads(process, move |threads| Gate::install(threads, hook, family))?;
@@ -225,7 +245,7 @@ perform!(GateLoader, |request, agent| {
 });
 
 perform!(AwaitLoader, |request, agent| {
-    let Some(OwnFamily { gates, .. }) = agent.state::<Families>().0.get_mut(&request.family) else {
+    let Some(OwnFamily { gates, .. }) = own_family(agent, request.family) else {
         return Ok(Loading::Quiet);
     };
     gates.iter().for_each(Gate::serve);
@@ -243,9 +263,4 @@ perform!(AwaitLoader, |request, agent| {
     }
 });
 
-perform!(OpenGates, |request, agent| {
-    let gates = agent.state::<Families>().0.get(&request.0).map_or(&[][..], |begun| &begun.gates);
-    let was_open = gates.iter().any(Gate::is_open);
-    gates.iter().for_each(Gate::open);
-    Ok(was_open)
-});
+perform!(OpenGates, |request, agent| Ok(own_family(agent, request.0).is_some_and(|begun| begun.open_gates())));

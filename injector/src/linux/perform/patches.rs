@@ -2,27 +2,25 @@
 
 use std::collections::HashMap;
 
-use regraft_ir::stored::patch::Patch;
 use serde_bytes::ByteBuf;
 
 use super::{Streaming, perform};
 use crate::ProcessAddress;
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::linux::agent::Agent;
 use crate::linux::component;
 use crate::linux::ending::make_room_for;
-use crate::linux::memory::Memory;
+use crate::linux::patch::members::View;
 use crate::linux::patch::{self, Pages, Shared, Unwinder};
 use crate::linux::process::Process;
-use crate::linux::trace::{Threads, on_own_thread, permission};
+use crate::linux::trace::{Threads, permission};
 use crate::requests::{
-    Apply, CloseStrays, Examine, Examined, FamilyId, Keep, PatchId, ReadShared, Region, Revert, Reverted, Sink, State,
-    TellUnwinder,
+    Apply, ApplyInFamily, CloseStrays, Discard, Examine, Examined, FamilyId, Keep, KeepFamily, PatchId, ReadShared,
+    Region, Revert, Reverted, Sink, State, TellUnwinder,
 };
 
 perform!(Examine, |request, _| {
-    let process = Process::find(request.process)?;
-    let (memory, mappings) = (process.memory()?, process.mappings()?);
+    let View { process, memory, mappings } = View::of(Process::find(request.process)?)?;
     let with_record = |region: Region| {
         let record = (region.state != State::Preparing).then(|| region.record(&memory)).transpose()?;
         Ok((region, record.map(ByteBuf::from)))
@@ -52,78 +50,48 @@ impl SharedPages {
     }
 }
 
-/// The patches that were applied outside any family, and are taken out if the client is lost. The oldest is first.
-/// Each has the value that `overrides_seccomp` had when it was applied.
-#[derive(Default)]
-struct Patches(Vec<(PatchId, bool)>);
-
-impl Drop for Patches {
-    fn drop(&mut self) {
-        for &(id, overrides_seccomp) in self.0.iter().rev() {
-            _ = on_own_thread(|| {
-                let mut threads = Threads::none(Process::find(id.process)?);
-                threads.overrides_seccomp = overrides_seccomp;
-                take_out(&mut threads, id.start, None)
-            });
-        }
-    }
-}
-
-perform!(Apply, |request, agent| {
-    let Apply { process, image, is_kept } = request;
-    let family = FamilyId::new(process);
-    let applied = agent.with_threads(process, move |threads| patch::apply(threads, &image, family))?;
-    let (id, overrides_seccomp) = (PatchId { process, start: applied.start }, agent.overrides_seccomp);
-    agent.state::<Patches>().0.extend((!is_kept).then_some((id, overrides_seccomp)));
-    agent.state::<SharedPages>().add(id, applied.shared);
-    Ok(applied.pause)
-});
+perform!(Apply, |apply, agent| ApplyInFamily { family: FamilyId::new(apply.process), apply }.perform(agent));
 
 perform!(TellUnwinder, |request, _| {
-    let process = Process::find(request.process)?;
-    let (memory, mappings) = (process.memory()?, process.mappings()?);
+    let View { memory, mappings, .. } = View::of(Process::find(request.process)?)?;
     let regions = Region::all(&memory, &mappings)?;
     let Some(unwinder) = Unwinder::find(&memory, &mappings, regions.clone()) else { return Ok(()) };
     regions.iter().filter(|region| region.state == State::Applied).try_for_each(|region| unwinder.add(&memory, region))
 });
 
-perform!(Keep, |request, agent| {
-    agent.state::<Patches>().0.retain(|&(id, _)| id != request.0);
-    Ok(())
+perform!(Keep, |Keep(id), agent| {
+    let found = Process::find(id.process).and_then(|process| patch_at(process, id.start)).unwrap_or_default();
+    found.map_or(Ok(()), |(_, family)| KeepFamily(family).perform(agent))
 });
 
-perform!(Revert, |request, agent| {
-    let id = request.0;
-    let needs_shared = agent.state::<SharedPages>().0.get(&id).is_none_or(Vec::is_empty);
+perform!(Discard, |Discard(id), agent| agent.with_threads(id.process, move |threads| {
+    patch_at(threads.process, id.start)?.map_or(Ok(()), |(region, _)| patch::discard(threads, region))
+}));
+
+perform!(Revert, |Revert(id), agent| {
+    let needs_shared = agent.state::<SharedPages>().of(&id).next().is_none();
     let work = move |threads: &mut Threads| {
-        let mut rescued = None;
-        Ok((take_out(threads, id.start, needs_shared.then_some(&mut rescued)), rescued))
+        let (process, mut rescued) = (threads.process, None);
+        let (region, _) = patch_at(process, id.start)?.ok_or_else(Error::gone)?;
+        let undone = patch::revert(threads, region, true, &mut |memory, patch| {
+            let (start, size) = (ProcessAddress::of(patch.shared.start, patch.bias), patch.shared.size());
+            let rescue = || Shared::open(&process, start, size).map_or_else(|| Shared::drain(memory, start, size), Ok);
+            rescued = (needs_shared && size != 0).then(rescue).transpose()?;
+            Ok(Pages::MayGo)
+        });
+        Ok((undone, rescued))
     };
-    let (outcome, rescued) = agent.with_threads(id.process, work).unwrap_or_else(|error| (Err(error), None));
+    let (undone, rescued) = agent.with_threads(id.process, work).unwrap_or_else(|error| (Err(error), None));
     agent.state::<SharedPages>().add(id, rescued);
-    let reverted =
-        outcome.or_else(|error| if error.kind == ErrorKind::Gone { Ok(Reverted::default()) } else { Err(error) })?;
-    Keep(id).perform(agent).map(|()| reverted)
+    match undone {
+        Err(error) if error.kind == ErrorKind::Gone => Ok(Reverted::default()),
+        other => other.map(|undone| Reverted { remains: undone.remains, pause: undone.pause }),
+    }
 });
 
-/// `rescued` gets the shared pages, even if a later step fails.
-fn take_out(
-    threads: &mut Threads,
-    start: ProcessAddress,
-    mut rescued: Option<&mut Option<Shared>>,
-) -> Result<Reverted> {
-    let process = threads.process;
-    let regions = Region::all(&process.memory()?, &process.mappings()?)?;
-    let Some(region) = regions.into_iter().find(|region| region.start == start) else { return Ok(Reverted::default()) };
-    let rescue = &mut |memory: &Memory, patch: &Patch| {
-        if let Some(rescued) = rescued.take().filter(|_| !patch.shared.is_empty()) {
-            let (start, size) = (ProcessAddress::of(patch.shared.start, patch.bias), patch.shared.size());
-            *rescued =
-                Some(Shared::open(&process, start, size).map_or_else(|| Shared::drain(memory, start, size), Ok)?);
-        }
-        Ok(Pages::MayGo)
-    };
-    patch::revert(threads, region, rescue).map(|undone| Reverted { remains: undone.remains, pause: undone.pause })
+fn patch_at(process: Process, start: ProcessAddress) -> Result<Option<(Region, FamilyId)>> {
+    let found = View::of(process)?.patches()?.into_iter().find(|(region, _)| region.start == start);
+    Ok(found.map(|(region, label)| (region, label.family)))
 }
 
 impl Streaming for ReadShared {
@@ -137,4 +105,4 @@ impl Streaming for ReadShared {
     }
 }
 
-perform!(CloseStrays, |request, agent| agent.with_threads(request.process, patch::close_strays));
+perform!(CloseStrays, |request, agent| agent.with_threads(request.process, patch::close_strays).map(drop));

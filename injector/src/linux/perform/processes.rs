@@ -43,7 +43,7 @@ impl Opened {
     pub(crate) fn new(id: ProcessId) -> Self {
         // SAFETY: the call only reads our auxiliary vector.
         let capabilities = unsafe { libc::getauxval(libc::AT_HWCAP) };
-        Self { id, isa: isa::ARCHITECTURE.into(), page_size: process::page_size(), capabilities }
+        Self { id, isa: isa::ARCHITECTURE, page_size: process::page_size(), capabilities }
     }
 }
 

@@ -125,7 +125,7 @@ pub fn in_place(threads: &mut Threads) -> Result<State> {
 fn outline(process: &Process, captures: bool) -> Result<State> {
     let status = Status::of(process.thread)?;
     Ok(State {
-        isa: isa::ARCHITECTURE.into(),
+        isa: isa::ARCHITECTURE,
         page_size: page_size(),
         pid: process.id.pid,
         parent: status.number("PPid").unwrap_or(0) as i32,

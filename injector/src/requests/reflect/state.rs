@@ -13,7 +13,8 @@ use crate::{Mapping, Pid, ProcessAddress};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct State {
-    pub isa: InstructionSet,
+    #[serde(with = "InstructionSet")]
+    pub isa: Architecture,
     pub page_size: u64,
     pub pid: Pid,
     pub parent: Pid,
@@ -36,7 +37,7 @@ pub struct State {
 
 impl State {
     pub fn architecture(&self) -> Architecture {
-        self.isa.into()
+        self.isa
     }
 
     /// Whether its regions and their saved parts are in order, as they may not be in a file or from a far system.

@@ -26,6 +26,8 @@ claims![
     a_family_larger_than_the_limit_on_descriptors_is_restored: ["later", "existing"],
     a_running_tool_says_that_detach_has_its_results,
     watching_calls_leaves_no_page,
+    detach_frees_a_thread_that_waits_for_a_killed_watch,
+    a_record_is_decoded_once_for_all_that_have_it,
     unwinding_works_after_its_own_look_up_was_probed,
     a_call_of_the_patch_that_a_filter_forbids_is_refused,
     a_filter_that_forbids_unmapping_does_not_keep_the_probes_in,
@@ -330,6 +332,31 @@ fn watching_calls_leaves_no_page(folder: &Folder) {
     folder.run(&format!("regraft watch -p {} --on-call tick --for 1ms", parent.pid)).succeed();
     assert_eq!(parent.proc_file("maps"), before);
     parent.assert_unharmed();
+}
+
+fn detach_frees_a_thread_that_waits_for_a_killed_watch(folder: &Folder) {
+    let mut parent = start(folder);
+    let (pid, before) = (parent.pid, parent.proc_file("maps"));
+    let watch = Attached::start(folder.run(&format!("regraft watch -p {pid} --on-call tick")));
+    let [child] = beget(&mut parent, ["child"]);
+    drop(watch);
+    std::thread::scope(|scope| {
+        scope.spawn(|| parent.ask("tick 1"));
+        let futex = format!("{} ", libc::SYS_futex);
+        wait_until("it waits", || fs::read_to_string(format!("/proc/{pid}/syscall")).unwrap().starts_with(&futex));
+        folder.run(&format!("regraft detach -p {pid}")).succeed();
+    });
+    assert_eq!(parent.proc_file("maps"), before);
+    assert_clean(&[child]);
+    parent.assert_unharmed();
+}
+
+fn a_record_is_decoded_once_for_all_that_have_it(folder: &Folder) {
+    let mut parent = start(folder);
+    let [one, other] = beget(&mut parent, ["child", "child"]);
+    let command = format!("regraft count --for 1ms -p {} -p {one} -p {other}", parent.pid);
+    let log = folder.run(&command).env("REGRAFT_LOG", "debug").succeed().stderr;
+    assert_eq!(log.matches("decoding a patch's record").count(), 1, "{log}");
 }
 
 fn a_call_of_the_patch_that_a_filter_forbids_is_refused(folder: &Folder) {

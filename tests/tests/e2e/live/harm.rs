@@ -1,5 +1,7 @@
 //! Whatever a target is doing, and whenever regraft dies, the target goes on as before.
 
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::process::Stdio;
 use std::time::Instant;
 
@@ -12,6 +14,7 @@ claims![
     no_signal_is_lost_or_repeated,
     a_loop_without_calls_is_counted,
     a_handler_may_return_into_code_that_has_changed,
+    the_pages_go_once_a_handler_has_left_them: ["soon", "late"],
     exceptions_and_backtraces_pass_through: ["g++ -O0", "g++ -O2", "g++ -O2 -static"],
     the_unwinder_knows_each_patch_whichever_goes_first,
     the_target_survives_our_death_at_any_instant,
@@ -72,6 +75,31 @@ fn a_handler_may_return_into_code_that_has_changed(folder: &Folder) {
     // The pages had to stay, and each attachment used them again.
     assert_eq!(service.proc_file("maps").matches("regraft-data").count(), 1);
     assert!(folder.report().procedure("spin").blocks.iter().any(|block| block.count >= Some(5 * 99)));
+}
+
+fn the_pages_go_once_a_handler_has_left_them(folder: &Folder, when: &str) {
+    let mut service = Service::with(folder, "spin");
+    let tool = Attached::start(folder.run(&format!("regraft count -p {}", service.pid)));
+    service.ask("park");
+    if when == "soon" {
+        let maps = service.proc_file("maps");
+        let start = maps.lines().find(|line| line.contains("regraft-patch")).unwrap().split_once('-').unwrap().0;
+        let (memory, mut state) = (File::open(format!("/proc/{}/mem", service.pid)).unwrap(), [0]);
+        signal(tool.pid(), libc::SIGINT);
+        wait_until("the edits are out", || {
+            memory.read_exact_at(&mut state, u64::from_str_radix(start, 16).unwrap() + 24).unwrap();
+            state == [2]
+        });
+        service.ask("leave");
+        assert_eq!(tool.wait().0, Some(0));
+    } else {
+        let (status, log) = tool.interrupt();
+        assert!(status == Some(0) && log.contains("still using regraft's pages"), "{log}");
+        service.ask("leave");
+        folder.run(&format!("regraft detach -p {}", service.pid)).succeed();
+    }
+    assert!(!service.proc_file("maps").contains("regraft-patch"));
+    service.assert_unharmed();
 }
 
 fn exceptions_and_backtraces_pass_through(folder: &Folder, compiler: &str) {

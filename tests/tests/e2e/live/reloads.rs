@@ -14,7 +14,10 @@ claims![
     a_launched_commands_plugin_leaks_nothing: ["count reload", "trace reload", "count drift", "trace drift", "count alternate"],
     an_attached_familys_plugin_is_counted_each_time: AGENTS,
     a_plugin_that_is_built_anew_is_read_anew,
-    a_second_instance_is_counted_or_is_a_failure: ["", "LD_PRELOAD=./plugin.so"],
+    a_second_instance_is_counted: ["", "LD_PRELOAD=./plugin.so"],
+    a_second_c_library_is_patched_and_restored,
+    a_second_instance_that_was_not_foreseen_is_a_failure,
+    discarding_patched_pages_is_a_failure: ["all", "some"],
     the_loader_does_not_wait_for_a_killed_regraft,
     the_loader_tires_of_a_stopped_regraft,
     the_loader_of_a_copy_does_not_wait,
@@ -151,17 +154,53 @@ fn a_plugin_that_is_built_anew_is_read_anew(folder: &Folder) {
     assert_eq!(counts, [1, 3]);
 }
 
-fn a_second_instance_is_counted_or_is_a_failure(folder: &Folder, preload: &str) {
-    build_plugins(folder);
-    folder.compile("gcc -O2", "live/dynasty.c");
+/// Has a second instance of the plug-in loaded and called twice, and `component` counted meanwhile.
+fn load_apart(folder: &Folder, compiler: &str, preload: &str, component: &str) -> (Service, Attached) {
+    folder.compiler("gcc -O2 -shared -fPIC -Wl,--no-as-needed", "live/plugin.c", "plugin.so").succeed();
+    folder.compile(compiler, "live/dynasty.c");
     let mut host = Service::start(folder.run(&format!("env {preload} ./program")));
     host.ask("load");
-    let tool = Attached::start(folder.run(&format!("regraft count -p {} --component plugin.so", host.pid)));
+    let tool = Attached::start(folder.run(&format!("regraft count -p {} --component {component}", host.pid)));
     for line in ["call", "apart", "call", "call"] {
         host.ask(line);
     }
+    (host, tool)
+}
+
+fn a_second_instance_is_counted(folder: &Folder, preload: &str) {
+    let (mut host, tool) = load_apart(folder, "gcc -O2", preload, "plugin.so");
+    host.ask("unload");
+    tool.stop();
+    assert_eq!((calls(folder), has_patch(host.pid)), (3, false));
+}
+
+fn a_second_c_library_is_patched_and_restored(folder: &Folder) {
+    let (mut host, tool) = load_apart(folder, "gcc -O2", "", "libc.so.6 --only __cxa_finalize");
+    let frames = host.ask("unwind");
+    host.ask("unload");
+    tool.stop();
+    assert_eq!((host.ask("unwind"), has_patch(host.pid)), (frames, false));
+    assert_eq!(folder.report().entries("__cxa_finalize"), 1);
+}
+
+fn a_second_instance_that_was_not_foreseen_is_a_failure(folder: &Folder) {
+    let (_host, tool) = load_apart(folder, "gcc -O2 -DHIDES_DLMOPEN", "LD_PRELOAD=./plugin.so", "plugin.so");
     let (status, log) = tool.interrupt();
-    assert_eq!((status, calls(folder)), if preload.is_empty() { (Some(0), 3) } else { (Some(1), 1) }, "{log}");
+    assert!(status == Some(1) && log.contains("second instance"), "{log}");
+}
+
+fn discarding_patched_pages_is_a_failure(folder: &Folder, which: &str) {
+    let (flags, order) = match which {
+        "all" => ("--only tick", "trim"),
+        _ => ("--component libc.so.6 --only getenv --only strverscmp", "trim 1"),
+    };
+    folder.compile("gcc -O2 -DHIDES_DLMOPEN", "live/dynasty.c");
+    let mut host = Service::start(folder.run("./program"));
+    let tool = Attached::start(folder.run(&format!("regraft count -p {} {flags}", host.pid)));
+    assert_eq!(host.ask(order), "0");
+    let (status, log) = tool.interrupt();
+    assert!(status == Some(1) && log.contains("discarded patched pages") && !has_patch(host.pid), "{log}");
+    host.assert_unharmed();
 }
 
 fn a_kept_patch_that_has_lost_its_library_fails_and_writes_nothing(folder: &Folder) {

@@ -62,7 +62,7 @@ impl<'a> Subject<'a> {
         let is_patched = mappings.iter().any(|mapping| mapping.path().to_string_lossy().contains("regraft-patch"));
         let patches = if is_patched { Examination::of(&process)?.patches } else { Vec::new() };
         let patches = patches.into_iter().filter_map(|(_, patch)| patch).collect();
-        let (architecture, parts) = (process.opened().architecture(), components.iter().map(part).collect());
+        let (architecture, parts) = (process.opened().isa, components.iter().map(part).collect());
         Ok(Self {
             architecture,
             parts,

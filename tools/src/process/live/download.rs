@@ -65,7 +65,7 @@ impl<'a> Download<'a> {
         };
         let fetched = process.system().injector().stream(ReadShared { patch, is_final }, &mut take);
         fetched.map_err(|error| Error::of_injector(error).during(attempt))?;
-        let log = this.header.log(process.opened().architecture());
+        let log = this.header.log(process.opened().isa);
         if !log.is_empty() && !this.is_zero() {
             let readings = (log.start + READINGS, event_log::readings(process)?);
             this.slots.iter_mut().for_each(|slot| slot.push(readings.clone()));

@@ -3,7 +3,7 @@
 
 use regraft_injector::requests::{DescribeSurroundings, ReadClocks, Reading, Surroundings};
 use regraft_ir::Component;
-use regraft_writer::{Abilities, CounterStore, Home, LivePatch};
+use regraft_writer::{Abilities, CounterStore, Home};
 
 use super::Process;
 use crate::error::Result;
@@ -32,14 +32,6 @@ pub fn fit(store: &mut CounterStore, component: &Component, process: &Process) -
     let size = room.map(|room| 1 << room.max(SMALLEST).ilog2()).filter(|&size| size < store.log_size);
     if let (Some(size), Some((stem, extension))) = (size, store.file_name.rsplit_once('.')) {
         (store.file_name, store.log_size) = (format!("{stem}-{size:x}.{extension}"), size);
-    }
-    Ok(())
-}
-
-pub fn introduce(process: &Process, patch: &mut LivePatch) -> Result<()> {
-    if patch.has_logger() {
-        let Surroundings { own_id, stack_top, .. } = surroundings(process)?;
-        patch.introduce(own_id, stack_top);
     }
     Ok(())
 }

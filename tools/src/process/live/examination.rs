@@ -13,6 +13,7 @@ use crate::engine::Member;
 use crate::error::{Error, ErrorKind, Result, ensure};
 
 /// A process as it was at one moment.
+#[derive(Clone)]
 pub(crate) struct Examination {
     pub process: Process,
     pub mappings: Vec<Mapping>,
@@ -24,7 +25,8 @@ pub(crate) struct Examination {
     pub unloaded: Vec<(ProcessAddress, FamilyId)>,
     is_main_known: bool,
     changed_code: Vec<(ProcessAddress, u64)>,
-    other_tracer: Option<regraft_injector::Error>,
+    /// Why no patch could be applied now.
+    pub other_tracer: Option<regraft_injector::Error>,
 }
 
 impl Examination {
@@ -50,12 +52,6 @@ impl Examination {
         })
     }
 
-    /// Fails if no patch could be applied now.
-    pub fn check_attachable(&self) -> Result<()> {
-        let refusal = |cause| Error::of_injector(cause).during(format_args!("cannot attach to {}", self.process));
-        self.other_tracer.clone().map(refusal).map_or(Ok(()), Err)
-    }
-
     /// The components as a program's members.
     pub fn members(self: &Rc<Self>, options: &ReadOptions) -> Result<Vec<Member>> {
         ensure!(!self.components.is_empty(), Read, "cannot read {}: it is not a 64-bit ELF program", self.process);
@@ -72,6 +68,11 @@ impl Examination {
     pub fn check_main_is_known(&self) -> Result<()> {
         ensure!(self.is_main_known, Read, "cannot read {}: its program is not mapped from a file", self.process);
         Ok(())
+    }
+
+    /// The patterns of `--component` that match one of its components, and those that do not.
+    pub fn sort_patterns(&self, patterns: &[String]) -> (Vec<String>, Vec<String>) {
+        patterns.iter().cloned().partition(|pattern| self.components.iter().any(|it| it.matches(pattern)))
     }
 
     /// The patches that are in a component now. One that was unloaded may have left a record behind.
@@ -146,29 +147,28 @@ impl Examination {
         let differing: Vec<_> = self.changes_in(component).filter(differs).map(|(address, _)| address).collect();
         let ours: Vec<_> = self.patches_in(component).collect();
 
-        let (mut bytes, mut breakpoints) = (file.clone(), Vec::new());
-        if !differing.is_empty() || !ours.is_empty() {
-            let mut new = file.to_vec();
-            let mut put = |address, piece: &[u8]| {
-                let place = file_offset(address).and_then(|offset| new.get_mut(offset..));
-                place.into_iter().flatten().zip(piece).for_each(|(byte, value)| *byte = *value);
-            };
-            let process = self.process.id();
-            let requests = differing.iter().map(|&address| ReadMemory { process, address, size: ATOMIC_SIZE });
-            for (&address, piece) in differing.iter().zip(self.process.system().injector().ask_all(requests)) {
-                let mut piece = piece
-                    .map_err(|error| Error::of_injector(error).during(format_args!("cannot read {}", self.process)))?;
-                let architecture = self.process.opened().architecture();
-                let found = lift_breakpoints(architecture, in_file(address).unwrap_or_default(), &mut piece);
-                breakpoints.extend(found.into_iter().map(|offset| (address + offset as u64).in_file(bias)));
-                put(address, &piece);
-            }
-            for edit in ours.iter().flat_map(|patch| &patch.edits).filter(|edit| edit.stage != Stage::Data) {
-                put(ProcessAddress::of(edit.address, bias), &edit.old);
-            }
-            bytes = new.into();
+        if differing.is_empty() && ours.is_empty() {
+            return Ok((file.clone(), Vec::new()));
         }
-        Ok((bytes, breakpoints))
+        let (mut new, mut breakpoints) = (file.to_vec(), Vec::new());
+        let mut put = |address, piece: &[u8]| {
+            let place = file_offset(address).and_then(|offset| new.get_mut(offset..));
+            place.into_iter().flatten().zip(piece).for_each(|(byte, value)| *byte = *value);
+        };
+        let process = &self.process;
+        let requests =
+            differing.iter().map(|&address| ReadMemory { process: process.id(), address, size: ATOMIC_SIZE });
+        for (&address, piece) in differing.iter().zip(process.system().injector().ask_all(requests)) {
+            let mut piece = piece.map_err(|it| Error::of_injector(it).during(format_args!("cannot read {process}")))?;
+            let original = in_file(address).unwrap_or_default();
+            let found = lift_breakpoints(process.opened().isa, original, &mut piece);
+            breakpoints.extend(found.into_iter().map(|offset| (address + offset as u64).in_file(bias)));
+            put(address, &piece);
+        }
+        for edit in ours.iter().flat_map(|patch| &patch.edits).filter(|edit| edit.stage != Stage::Data) {
+            put(ProcessAddress::of(edit.address, bias), &edit.old);
+        }
+        Ok((new.into(), breakpoints))
     }
 
     pub fn read(&self, component: &LoadedComponent, options: &ReadOptions) -> Result<Input> {
@@ -176,12 +176,9 @@ impl Examination {
         let mut input = regraft_reader::read_bytes(component.path(), bytes, options)
             .map_err(|error| Error::wrap(ErrorKind::Read, error))?;
         input.warnings.iter().for_each(|warning| log::warn!("{}: {warning}", component.path().display()));
-        breakpoints
-            .into_iter()
-            .for_each(|address| obstruct(&mut input.component, address, Obstacle::Breakpoint(address)));
+        breakpoints.into_iter().for_each(|at| obstruct(&mut input.component, at, Obstacle::Breakpoint(at)));
         for patch in self.patches_in(component) {
-            let places =
-                patch.moves.iter().map(|moved| moved.old.start).chain(patch.edits.iter().map(|edit| edit.address));
+            let places = patch.moves.iter().map(|it| it.old.start).chain(patch.edits.iter().map(|it| it.address));
             places.for_each(|address| obstruct(&mut input.component, address, Obstacle::AlreadyPatched));
         }
         regraft_writer::reserve_look_up(&mut input.component);

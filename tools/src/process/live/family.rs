@@ -2,9 +2,8 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
 
-use regraft_injector::requests::{FamilyId, KeepFamily, PatchId, Relative, RestoreFamily, Restored, SurveyFamily};
+use regraft_injector::requests::{FamilyId, PatchId, Relative, RestoreFamily, Restored, SurveyFamily};
 
 use super::Process;
 use crate::error::{Error, Result};
@@ -44,10 +43,6 @@ impl Family {
         let processes = self.first.ask("restore", RestoreFamily(self.id))?;
         Ok(Restoration { first: self.first.clone(), processes })
     }
-
-    pub fn keep(&self) -> Result<()> {
-        self.first.ask("leave a patch in", KeepFamily(self.id))
-    }
 }
 
 /// What became of a family's members.
@@ -62,12 +57,20 @@ impl Restoration {
         self.processes.iter().filter(|it| it.patches != 0 && it.failure.is_none())
     }
 
-    pub fn longest_pause(&self) -> Duration {
-        self.restored().map(|it| it.pause).max().unwrap_or_default()
+    fn name(&self, member: &Restored) -> String {
+        format!("{}{}", member.process.pid, self.first.system().whereabouts())
     }
 
-    pub fn name(&self, member: &Restored) -> String {
-        format!("{}{}", member.process.pid, self.first.system().whereabouts())
+    pub fn warn_of_kept_pages(&self) {
+        for member in self.processes.iter().filter(|member| member.keeps_pages || member.is_using_pages) {
+            let why = match member.keeps_pages {
+                true => {
+                    "its seccomp filter keeps it from unmapping regraft's pages; `regraft detach --override-seccomp`"
+                }
+                false => "a thread or a signal handler is still using regraft's pages; a later `regraft detach`",
+            };
+            log::warn!("{} runs its own code again, but {why} takes them out", self.name(member));
+        }
     }
 
     /// One for each that still has a patch.

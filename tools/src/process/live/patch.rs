@@ -4,9 +4,9 @@ use std::fmt;
 use std::rc::Rc;
 use std::time::Duration;
 
+use regraft_injector::requests::{KeepFamily, Region};
 use regraft_reader::ReadOptions;
 
-use super::download::Download;
 use super::examination::Examination;
 use super::install::{Installed, Prepared, Storage, install};
 use super::{Family, Process, ProcessAddress};
@@ -82,14 +82,14 @@ impl Patch {
         patches.find_map(|patch| Some(ProcessAddress::of(patch.onward(old.in_file(patch.bias))?.0, patch.bias)))
     }
 
-    /// The aligned places in its added data that hold a word.
-    pub(crate) fn find_in_data(&self, word: &[u8; 8]) -> Result<Vec<ProcessAddress>> {
+    /// The aligned places in its added data that hold a word, each with the address of its patch's state.
+    pub(crate) fn find_in_data(&self, word: &[u8; 8]) -> Result<Vec<(ProcessAddress, ProcessAddress)>> {
         let mut places = Vec::new();
-        for Installed { process, patch, .. } in &self.installed {
+        for Installed { process, id, patch, .. } in &self.installed {
             let start = ProcessAddress::of(patch.zeroed.start, patch.bias);
             let bytes = process.read(start, patch.zeroed.size() as usize)?;
             let found = bytes.as_chunks().0.iter().zip(0u64..).filter(|(other, _)| *other == word);
-            places.extend(found.map(|(_, index)| start + 8 * index));
+            places.extend(found.map(|(_, index)| (start + 8 * index, id.start + Region::STATE_OFFSET)));
         }
         Ok(places)
     }
@@ -106,12 +106,7 @@ impl Patch {
 
     fn fetch(&self, is_final: bool) -> Result<Results> {
         let mut results = Results::default();
-        for Installed { process, id, patch, .. } in &self.installed {
-            if let Some(download) = Download::fetch(process, *id, &patch.note, is_final)? {
-                results.add_file(download.name, download.to_file()?)?;
-            }
-        }
-        Ok(results)
+        self.installed.iter().try_for_each(|patch| patch.add_results(&mut results, is_final)).map(|()| results)
     }
 
     /// Restores the original code and moves the threads back, in each descendant that has inherited the patch too.
@@ -125,7 +120,7 @@ impl Patch {
     /// Leaves it in for good, or until `regraft detach`.
     pub fn keep(mut self) -> Result<()> {
         self.is_in = false;
-        self.family.keep()
+        self.family.first.ask("leave a patch in", KeepFamily(self.family.id))
     }
 }
 

@@ -25,11 +25,10 @@ pub fn added_to(component: &Component) -> Vec<AddedCall> {
         for block in body.code_blocks().filter(makes_call) {
             let value = |register| constant_at_end(procedure, block, register);
             let arguments = registers.arguments.map(value);
-            calls.extend(value(registers.number).map(|number| AddedCall { number: number as u32, arguments }));
+            let call = value(registers.number).map(|number| AddedCall { number: number as u32, arguments });
+            calls.extend(call.filter(|call| !calls.contains(call)));
         }
     }
-    calls.sort_unstable();
-    calls.dedup();
     calls
 }
 

@@ -179,7 +179,7 @@ fn standard_state(core: &CoreFile) -> State {
         ..Thread::default()
     };
     let mut state = State {
-        isa: core.architecture.into(),
+        isa: core.architecture,
         pid: process.pid,
         parent: process.parent,
         command_line: process.arguments.clone(),

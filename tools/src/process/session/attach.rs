@@ -4,7 +4,6 @@
 //! [`Attached`], which looks after them until it is finished. A failure with one process spares the others.
 
 use std::collections::HashSet;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -15,8 +14,8 @@ use super::builds::Builds;
 use super::collector::Collector;
 use super::targets::{in_parallel, without_ended};
 use super::{Job, reloads};
-use crate::error::{ErrorKind, Result};
-use crate::process::live::{Download, Examination, Prepared, Process};
+use crate::error::{Error, ErrorKind, Result};
+use crate::process::live::{Examination, Prepared, Process};
 use crate::store::results::Results;
 
 /// How often the targets are asked whether they still run.
@@ -40,7 +39,7 @@ struct Tree<T> {
     members: Vec<T>,
 }
 
-type Work = (Rc<Examination>, Arc<[Prepared]>);
+type Work = (Examination, Arc<[Prepared]>);
 
 pub(crate) struct Plan<'a> {
     job: &'a Job<'a>,
@@ -76,7 +75,7 @@ impl<'a> Plan<'a> {
         let components: Vec<_> = examinations.iter().flat_map(|it| it.components.iter().cloned()).collect();
         self.job.or_report(first.check_local_copies(&components))?;
         let (mut members, mut unmatched) = (Vec::new(), None);
-        for examination in examinations.into_iter().map(Rc::new) {
+        for examination in examinations {
             match self.builds.of(&examination, self.options.includes_descendants) {
                 Ok(prepared) => members.push((examination, prepared)),
                 Err(error) if error.kind() == ErrorKind::NotFound => {
@@ -117,25 +116,15 @@ impl<'a> Plan<'a> {
     fn patch_all(&self) -> Vec<Attachment> {
         let Options { is_kept, includes_descendants } = self.options;
         let may_recur = includes_descendants || self.work.iter().flatten().count() > 1;
-        // Other threads cannot be given an `Rc`.
-        let borrowed = self.work.iter().map(|trees| {
-            Vec::from_iter(trees.iter().map(|tree| Tree {
-                first: tree.first.clone(),
-                members: tree.members.iter().map(|(examination, prepared)| (&**examination, &**prepared)).collect(),
-            }))
-        });
-        let patch = |tree: Tree<(&Examination, &[Prepared])>| {
-            let (mut attachment, mut errors) = (Attachment::new(&tree.first, is_kept), Vec::new());
-            for (examination, prepared) in tree.members {
-                match attachment.add(examination, prepared, may_recur) {
-                    Err(_) if examination.process.id() != tree.first.id() && has_left(examination) => {}
-                    Err(error) => errors.push(error),
-                    Ok(()) => {}
-                }
+        let patch = |Tree { first, members }: &Tree<Work>| {
+            let (mut attachment, mut errors) = (Attachment::new(first, is_kept), Vec::new());
+            for (examination, prepared) in members {
+                let error = attachment.add(examination, prepared, may_recur).err();
+                errors.extend(error.filter(|_| examination.process.id() == first.id() || !has_left(examination)));
             }
             (attachment, errors)
         };
-        let outcomes = in_parallel(borrowed.collect(), |trees| Vec::from_iter(trees.into_iter().map(patch)));
+        let outcomes = in_parallel(self.work.iter().collect(), |trees| Vec::from_iter(trees.iter().map(patch)));
         let (attachments, errors): (Vec<_>, Vec<_>) = outcomes.into_iter().flatten().unzip();
         let has_any = attachments.iter().any(|attachment| !attachment.patches.is_empty());
         for error in errors.into_iter().flatten() {
@@ -188,8 +177,7 @@ impl Attached<'_> {
     pub fn results_so_far(&self) -> Results {
         let mut results = Results::default();
         for patch in self.attachments.iter().flat_map(|attachment| &attachment.patches) {
-            let download = Download::fetch(&patch.process, patch.id, &patch.patch.note, false).ok().flatten();
-            _ = download.and_then(|download| results.add_file(download.name, download.to_file().ok()?).ok());
+            _ = patch.add_results(&mut results, false);
         }
         results
     }
@@ -224,7 +212,8 @@ fn descendants(process: &Process) -> Result<Vec<Process>> {
 
 fn examine(process: &Process) -> Result<Examination> {
     let examination = Examination::of(process)?;
-    examination.check_attachable()?;
+    let refusal = |cause| Err(Error::of_injector(cause).during(format_args!("cannot attach to {process}")));
+    examination.other_tracer.clone().map_or(Ok(()), refusal)?;
     examination.components.first().map(|main| process.file_of(main)).transpose()?;
     Ok(examination)
 }

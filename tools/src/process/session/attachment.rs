@@ -65,17 +65,16 @@ impl Attachment {
         }
         for prepared in prepared.iter().filter(|prepared| prepared.has_changes()) {
             self.reloads.note(prepared);
-            self.calls.calls.extend(&prepared.calls.calls);
+            let new = Vec::from_iter(prepared.calls.calls.iter().filter(|call| !self.calls.calls.contains(call)));
+            self.calls.calls.extend(new);
             self.calls.has_library_probes |= prepared.calls.has_library_probes;
         }
-        self.calls.calls.sort_unstable();
-        self.calls.calls.dedup();
         let process = &examination.process;
         if self.program.is_none() && process.id() == self.family.first.id() {
             self.program = program_of(&examination.components, &examination.mappings);
         }
         if self.members.insert(process.id(), process.clone()).is_none() && !self.family.is_kept {
-            // An older agent lacks this request. Polling then finds the children.
+            // If this fails, the polls still find the children that last.
             _ = process.ask("attach to", WatchChildren { family: self.family.id, members: vec![process.id()] });
         }
         Ok(())
@@ -159,34 +158,27 @@ impl Attachment {
                 Ok(Some(ExitStatus::Killed(signal)))
                     if CRASHES.contains(&signal) || (is_first && !REQUESTS_TO_END.contains(&signal)) =>
                 {
-                    self.note_death(format!("{process} died of {} while it was patched", signal_name(signal)));
+                    self.faults.push(death(format_args!("{process}"), signal));
                 }
-                Ok(Some(ExitStatus::Unknown)) if is_first => self.note_death(format!(
-                    "{process} ended while it was patched, and may have crashed: only its parent was told. Before \
-                     Linux 6.15, regraft must be root and outside a container to learn that"
-                )),
+                Ok(Some(ExitStatus::Unknown)) if is_first => {
+                    let message = format!(
+                        "{process} ended while it was patched, and may have crashed: only its parent was told. Before \
+                         Linux 6.15, regraft must be root and outside a container to learn that"
+                    );
+                    self.faults.push(Error::new(ErrorKind::Gone, message));
+                }
                 _ => {}
             }
-        }
-    }
-
-    fn note_death(&mut self, message: String) {
-        self.faults.push(Error::new(ErrorKind::Gone, message));
-    }
-
-    /// Of the descendants that were forked and died between two polls.
-    fn note_early_deaths(&mut self) {
-        let first = self.family.first.clone();
-        for (pid, signal) in first.ask("find the children of", TakeEarlyDeaths(self.family.id)).unwrap_or_default() {
-            let signal = signal_name(signal);
-            self.note_death(format!("{pid}, a descendant of {first}, died of {signal} while it was patched"));
         }
     }
 
     /// The results are saved even if some code cannot be restored. Gives all that went wrong.
     pub fn finish(mut self, collector: &Collector) -> Vec<Error> {
         self.reloads.open_gates(&self.family);
-        self.note_early_deaths();
+        let first = &self.family.first;
+        for (pid, signal) in first.ask("find the children of", TakeEarlyDeaths(self.family.id)).unwrap_or_default() {
+            self.faults.push(death(format_args!("{pid}, a descendant of {first},"), signal));
+        }
         let restoration = self.family.restore();
         // The zeros that `detach` leaves are no results.
         let saves_zeros = !restoration.as_ref().is_ok_and(|it| it.processes.is_empty() && self.has_same_program());
@@ -204,7 +196,7 @@ impl Attachment {
                 if !parts.is_empty() {
                     log::info!("{}", parts.join("; "));
                 }
-                warn_of_kept_pages(&restoration);
+                restoration.warn_of_kept_pages();
                 self.faults.extend(collected.err());
             }
             Err(error) => self.faults.push(error),
@@ -239,10 +231,15 @@ impl Attachment {
         }
         if count != 0 && restoration.failures().next().is_none() {
             let has_first = restoration.restored().any(|member| member.process == first.id());
-            parts.push(format!("restored {}", with_pause(first, has_first, count, restoration.longest_pause())));
+            let longest = restoration.restored().map(|member| member.pause).max().unwrap_or_default();
+            parts.push(format!("restored {}", with_pause(first, has_first, count, longest)));
         }
         parts
     }
+}
+
+fn death(who: std::fmt::Arguments<'_>, signal: i32) -> Error {
+    Error::new(ErrorKind::Gone, format!("{who} died of {} while it was patched", signal_name(signal)))
 }
 
 /// Its main component and the place of its stack, which moves even if it starts the same file again.
@@ -255,16 +252,6 @@ fn program_of(
 
 pub fn stack_of(mappings: &[Mapping]) -> Option<ProcessAddress> {
     mappings.iter().find(|mapping| mapping.name == b"[stack]").map(|stack| stack.end)
-}
-
-pub(super) fn warn_of_kept_pages(restoration: &Restoration) {
-    for member in restoration.processes.iter().filter(|member| member.keeps_pages) {
-        log::warn!(
-            "{} runs its own code again, but its seccomp filter keeps it from unmapping regraft's pages; \
-             `regraft detach --override-seccomp` takes them out",
-            restoration.name(member)
-        );
-    }
 }
 
 /// Names `count` processes of a family, which may include the first.

@@ -1,11 +1,10 @@
 //! Running a tool once for each build, however many processes have it.
 
-use std::rc::Rc;
 use std::sync::Arc;
 
 use regraft_ir::{Change, Obstacle};
 
-use super::{Job, Round};
+use super::Job;
 use crate::error::{Error, ErrorKind, Result, bail, ensure};
 use crate::process::live::{Examination, LoadedComponent, Prepared, Storage};
 
@@ -43,7 +42,7 @@ impl<'a> Builds<'a> {
 
     /// The changes for a process. With `is_lenient`, the patterns of `--component` need not all match. An error of the
     /// kind `NotFound` only says that the process has nothing of what was chosen.
-    pub fn of(&mut self, examination: &Rc<Examination>, is_lenient: bool) -> Result<Arc<[Prepared]>> {
+    pub fn of(&mut self, examination: &Examination, is_lenient: bool) -> Result<Arc<[Prepared]>> {
         if let Some(prepared) = self.known(examination) {
             log::debug!("{} runs code that the tool has changed already", examination.process);
             return Ok(prepared);
@@ -55,12 +54,10 @@ impl<'a> Builds<'a> {
         {
             return Err(Error::not_found(reason));
         }
-        let (all, loaded) = (self.job.components, &examination.components);
-        let mut patterns = all.to_vec();
-        patterns.retain(|pattern| loaded.iter().any(|component| component.matches(pattern)));
-        let components = if is_lenient && !patterns.is_empty() { &patterns } else { all };
-        let round = Round { examination, components, is_running: true, storage: Storage::Shared };
-        let prepared = self.job.prepare(&round).and_then(|prepared| check_changes(prepared, examination));
+        let (present, _) = examination.sort_patterns(self.job.components);
+        let patterns = if is_lenient && !present.is_empty() { &present } else { self.job.components };
+        let prepared = self.job.prepare(examination, patterns, true, Storage::Shared);
+        let prepared = prepared.and_then(|prepared| check_changes(prepared, examination));
         match &prepared {
             Ok(prepared) => self.prepared.push((names, Arc::clone(prepared))),
             Err(error) if error.kind() == ErrorKind::NotFound => self.unchanged.push((names, error.to_string())),
@@ -71,7 +68,7 @@ impl<'a> Builds<'a> {
 
     /// Frees those that only a new process could need.
     pub fn keep_only_libraries(&mut self) {
-        self.prepared.retain(|(_, all)| all.iter().any(|prepared| !prepared.is_main()));
+        self.prepared.retain(|(_, all)| all.iter().any(|prepared| !prepared.loaded.is_main()));
     }
 }
 

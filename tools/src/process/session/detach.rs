@@ -6,7 +6,6 @@ use std::path::Path;
 use regraft_injector::requests::{CloseStrays, Detach, Detached, State};
 use regraft_ir::stored::patch::Patch;
 
-use super::attachment::warn_of_kept_pages;
 use super::collector::{Collector, check_writable};
 use super::pending;
 use super::targets::in_parallel;
@@ -53,10 +52,8 @@ fn detach(process: &Process, includes_descendants: bool, collector: &Collector) 
         }
     }
     faults.extend(pending::conclude(&collector.folder, process, &sets).unwrap_or_else(|error| vec![error]));
-    match process.ask("clean up", CloseStrays { process: process.id() }) {
-        Err(error) if error.kind() != ErrorKind::Gone => faults.push(error),
-        _ => {}
-    }
+    let strays = process.ask("clean up", CloseStrays { process: process.id() });
+    faults.extend(strays.err().filter(|error| error.kind() != ErrorKind::Gone));
 
     let own = restoration.restored().find(|member| member.process == process.id()).map_or(0, |member| member.patches);
     let others = restoration.restored().filter(|member| member.process != process.id()).count();
@@ -73,11 +70,12 @@ fn detach(process: &Process, includes_descendants: bool, collector: &Collector) 
     if !parts.is_empty() {
         log::info!("{}", parts.join("; "));
     }
-    warn_of_kept_pages(&restoration);
+    restoration.warn_of_kept_pages();
     // Only a gate shares pages and has no note. Its regraft may have been killed with all the results.
     let had_gate = results.iter().any(|(_, _, note, _)| note.is_empty());
     if (has_results || had_gate) && restoration.processes.iter().any(|member| member.has_unloaded) {
-        let loss = "or a relative has unloaded a patched library, so the results may lack calls of it";
+        let loss =
+            "or a relative has unloaded a patched library or discarded patched pages, so the results may lack calls";
         faults.push(Error::new(ErrorKind::Changed, format!("{process} {loss}")));
     }
     Ok(faults)

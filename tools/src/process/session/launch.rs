@@ -6,7 +6,6 @@
 
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
-use std::rc::Rc;
 use std::time::Duration;
 
 use regraft_injector::ProcessAddress;
@@ -16,10 +15,10 @@ use regraft_injector::requests::{
 };
 use wildmatch::WildMatch;
 
+use super::Job;
 use super::collector::Collector;
 use super::foreground::{Command, Foreground, LAUNCH_FAILED};
 use super::loader::{self, FilterGuard};
-use super::{Job, Round};
 use crate::engine::component_name::check_all_match;
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::process::live::{
@@ -250,16 +249,12 @@ impl Launched<'_> {
         if hook.is_some() {
             self.check_components(&examination, true)?;
         }
-        let is_present = |pattern: &String| examination.components.iter().any(|component| component.matches(pattern));
+        let (_, awaited) = examination.sort_patterns(patterns);
         if !patterns.is_empty() && !self.is_gated && !process.system().overrides_seccomp() {
             hook.iter().for_each(|hooks| self.guard.remember(hooks));
-            self.guard_against_filter(
-                &examination,
-                hook.is_some(),
-                patterns.iter().find(|pattern| !is_present(pattern)),
-            )?;
+            self.guard_against_filter(&examination, hook.is_some(), awaited.first())?;
         }
-        self.is_failure_final &= !self.has_patched && patterns.iter().all(is_present);
+        self.is_failure_final &= !self.has_patched && awaited.is_empty();
         if let Some(Hooks { stop_watching: (place, displaced), .. }) = hook.as_ref().filter(|_| patterns.is_empty()) {
             // No later library can be chosen.
             process.write(*place, displaced)?;
@@ -321,12 +316,11 @@ impl Launched<'_> {
 
     /// Fails if a pattern of `--component` matches nothing now, and nothing that the command could load later.
     fn check_components(&self, examination: &Examination, has_loader: bool) -> Result<()> {
-        let mut patterns = self.job.components.to_vec();
-        patterns.retain(|pattern| !examination.components.iter().any(|component| component.matches(pattern)));
+        let (_, mut patterns) = examination.sort_patterns(self.job.components);
         if !self.is_failure_final || patterns.is_empty() {
             return Ok(());
         }
-        patterns.retain(|pattern| !(has_loader && examination.may_load(pattern)));
+        patterns.retain(|pattern| !(has_loader && loader::may_load(examination, pattern)));
         check_all_match(&patterns, examination.components.iter().map(LoadedComponent::path))
     }
 
@@ -345,20 +339,17 @@ impl Launched<'_> {
     /// which needs one is put off until the program's entry point, and the result is then false.
     fn patch(&mut self, examination: Examination, starting: Option<&Hooks>) -> Result<bool> {
         let patterns = self.job.components;
-        let matches = |pattern: &&String| examination.components.iter().any(|component| component.matches(pattern));
-        let present: Vec<_> = patterns.iter().filter(matches).cloned().collect();
+        let (present, _) = examination.sort_patterns(patterns);
         if examination.components.is_empty() || (present.is_empty() && !patterns.is_empty()) {
             return Ok(true);
         }
         self.matched.extend(present.iter().cloned());
         let identity = |it: &LoadedComponent| (it.path().into(), it.0.first.inode, it.0.build_id.clone());
         let files: Files = examination.components.iter().map(identity).collect();
-        let examination = &Rc::new(examination);
         // A new build often gets the old one's inode, so only a build id tells them apart.
         if !self.prepared.contains_key(&files) || files.iter().any(|(.., build_id)| build_id.is_empty()) {
-            let round = Round { examination, components: &present, is_running: false, storage: self.storage };
-            let prepared =
-                self.job.prepare(&round).inspect_err(|_| _ = self.prepared.insert(files.clone(), Vec::new()))?;
+            let prepared = self.job.prepare(&examination, &present, false, self.storage);
+            let prepared = prepared.inspect_err(|_| _ = self.prepared.insert(files.clone(), Vec::new()))?;
             self.prepared.insert(files.clone(), prepared);
         }
         let needs_library =
@@ -371,8 +362,9 @@ impl Launched<'_> {
             return examination.process.write(*place, bytes).map(|()| false);
         }
         let may_recur = !self.children.is_empty() || !patterns.is_empty();
-        let installed =
-            self.job.phase("patch", false, || install(examination, &self.prepared[&files], &self.family, may_recur))?;
+        let installed = self
+            .job
+            .phase("patch", false, || install(&examination, &self.prepared[&files], &self.family, may_recur))?;
         self.has_patched |= !installed.is_empty();
         self.unattached.extend(installed.iter().filter_map(|patch| Some((patch.process.pid(), patch.attach?))));
         for patch in installed.into_iter().filter(|installed| !installed.patch.note.is_empty()) {

@@ -56,20 +56,17 @@ pub(crate) struct Job<'a> {
     pub observer: &'a dyn Observer,
 }
 
-/// One use of a tool on a process.
-struct Round<'a> {
-    examination: &'a Rc<Examination>,
-    /// The patterns that choose components.
-    components: &'a [String],
-    /// Threads may be anywhere in the chosen code.
-    is_running: bool,
-    storage: Storage,
-}
-
 impl Job<'_> {
-    /// Runs the tool.
-    fn prepare(&self, round: &Round<'_>) -> Result<Vec<Prepared>> {
-        let Round { examination, components, is_running, storage } = *round;
+    /// Runs the tool on the components that these patterns choose. If the process `is_running`, threads may be
+    /// anywhere in their code.
+    fn prepare(
+        &self,
+        examination: &Examination,
+        components: &[String],
+        is_running: bool,
+        storage: Storage,
+    ) -> Result<Vec<Prepared>> {
+        let examination = &Rc::new(examination.clone());
         log::debug!("running {} on {}", self.tool.name, examination.process);
         let setup = self.tool.setup(Some(self.folder.clone()), self.read_options.clone());
         let (members, setup) = (examination.members(&self.read_options)?, setup.for_process(examination, is_running));

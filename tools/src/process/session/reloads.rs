@@ -3,8 +3,7 @@
 //! A gate is a patch in the loader that makes it wait until we have patched what it has loaded. Where there is none,
 //! or the wait has timed out, calls may have been missed, and the run fails.
 
-use std::collections::{BTreeSet, HashSet};
-use std::rc::Rc;
+use std::collections::HashSet;
 use std::time::Duration;
 
 use regraft_injector::requests::{AwaitLoader, GateLoader, Loading, OpenGates};
@@ -18,7 +17,7 @@ use crate::process::live::{Examination, Family, LoadedComponent, Prepared, Proce
 #[derive(Default)]
 pub struct Reloads {
     /// The names of the patched libraries.
-    libraries: BTreeSet<String>,
+    libraries: Vec<String>,
     pub has_seen_unloading: bool,
     pub has_gates: bool,
     /// Why a library that was loaded again could have run without its probes.
@@ -29,10 +28,15 @@ pub struct Reloads {
 
 impl Reloads {
     pub fn note(&mut self, prepared: &Prepared) {
-        self.libraries.extend((!prepared.is_main()).then(|| prepared.name().into_owned()));
+        let name = prepared.loaded.name().into_owned();
+        self.libraries.extend((!prepared.loaded.is_main() && !self.libraries.contains(&name)).then_some(name));
     }
 
-    /// Gives a gate to each member that could unload a patched library.
+    fn is_patched(&self, component: &LoadedComponent) -> bool {
+        self.libraries.iter().any(|name| *name == component.name())
+    }
+
+    /// Gives a gate to each member that could load a patched library again.
     pub fn close_gates(&mut self, family: &Family) {
         let mut seen = HashSet::new();
         // The second round is for those that were forked during the first.
@@ -53,13 +57,10 @@ impl Reloads {
         if components.iter().any(|it| it.name().starts_with("ld-musl")) {
             return Ok(false);
         }
-        let is_patched = |it: &&LoadedComponent| self.libraries.contains(&*it.name()) && it.name() != "libc.so.6";
-        let biases = components.iter().filter(|it| !it.is_loader()).filter(is_patched).map(|it| it.0.bias).collect();
+        let may_go = |it: &&LoadedComponent| self.is_patched(it) && !it.is_loader() && it.name() != "libc.so.6";
+        let biases = components.iter().filter(may_go).map(|it| it.0.bias).collect();
         let is_missing = |name: &String| !components.iter().any(|it| it.name() == **name);
         let biases = (!self.libraries.iter().any(is_missing)).then_some(biases);
-        if biases.as_ref().is_some_and(Vec::is_empty) {
-            return Ok(false);
-        }
         let [hook, record] = ["_dl_debug_state", "_r_debug"].map(|name| loader::export(process, &components, name));
         let request = GateLoader { process: process.id(), family: family.id, hook: hook?, record: record?, biases };
         process.ask("follow the loader of", request)
@@ -72,11 +73,10 @@ impl Reloads {
     }
 
     pub fn open_gates(&mut self, family: &Family) {
-        // A library that came with the program needs no gate, but can still be loaded into another namespace.
+        // A process that did not import `dlmopen` may have found it in another way.
         if !self.has_gates && !self.libraries.is_empty() && self.has_second_load(&family.first) {
-            let has_unpatched = |all: Examination| {
-                all.components.iter().any(|it| self.libraries.contains(&*it.name()) && !all.has_patch_in(it))
-            };
+            let has_unpatched =
+                |all: Examination| all.components.iter().any(|it| self.is_patched(it) && !all.has_patch_in(it));
             if Examination::of(&family.first).is_ok_and(has_unpatched) {
                 (self.gap, self.is_blind) = (Some("it has a second instance, which has no probes".into()), true);
             }
@@ -92,8 +92,12 @@ impl Reloads {
     }
 
     pub fn fault(&self, first: &Process) -> Option<Error> {
+        if self.has_seen_unloading && !self.has_gates && self.gap.is_none() {
+            let cause = "it has discarded patched pages of its code, as `MADV_DONTNEED` does";
+            return Some(Error::new(ErrorKind::Changed, format!("the results of {first} may lack calls: {cause}")));
+        }
         let gap = self.gap.as_ref().filter(|_| self.has_seen_unloading || self.is_blind)?;
-        let names = Vec::from_iter(self.libraries.iter().cloned()).join(" or ");
+        let names = self.libraries.join(" or ");
         let loss = format!("the results of {first} lack the calls of {names} after it was loaded again, if it was");
         Some(Error::new(ErrorKind::Changed, format!("{loss}: {gap}")))
     }
@@ -139,7 +143,6 @@ fn patch_in(attachment: &mut Attachment, process: &Process, builds: &mut Builds<
         let Some(library) = examination.components.iter().find(is_unpatched).cloned() else { continue };
         log::debug!("{process} has loaded {name} again, so it is patched again");
         examination.components = vec![library];
-        let examination = Rc::new(examination);
         match builds.part_for(&examination) {
             Some(prepared) => attachment.add(&examination, std::slice::from_ref(prepared), true)?,
             None => attachment.add(&examination, &builds.of(&examination, true)?, true)?,

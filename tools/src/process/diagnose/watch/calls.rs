@@ -138,7 +138,11 @@ impl Calls {
     /// Puts the gates in, lets a waiting thread go on, and arms them.
     fn commit(&mut self, program: Program) -> Result<()> {
         let patch = self.process.commit(program)?;
-        self.mailboxes.extend(patch.find_in_data(&SEAL)?.into_iter().map(|seal| seal.offset(-(mailbox::SEAL as i64))));
+        for (seal, state) in patch.find_in_data(&SEAL)? {
+            let place = seal.offset(-(mailbox::SEAL as i64));
+            self.process.write(place + mailbox::STATE, &state.0.to_le_bytes())?;
+            self.mailboxes.push(place);
+        }
         self.patches.push(patch);
         self.planned.clear();
         self.release().and_then(|()| self.set_all(mailbox::ARMED, 1))

@@ -1,10 +1,12 @@
 //! The code that makes a thread wait at a call or a return until it has been copied.
 //!
 //! It talks to the watcher through data of its patch, the mailbox. Only one thread waits each time that the
-//! mailbox is armed, and not for long, so a process whose watcher has died loses a few seconds once.
+//! mailbox is armed, and not for long, so a process whose watcher has died loses a few seconds once. It also
+//! leaves when the patch is undone, so that the pages can be unmapped.
 
 use std::ops::RangeInclusive;
 
+use regraft_injector::requests::State;
 use regraft_ir::abi::linux;
 use regraft_ir::{Architecture, Body, Register, RegisterSet, Value};
 use regraft_writer::codegen::{Builder, Convention, Label, Place, Word};
@@ -22,6 +24,8 @@ pub mod mailbox {
     pub const NAP: u64 = 32;
     /// A word by which the watcher knows where the mailbox is, and that it is still there.
     pub const SEAL: u64 = 56;
+    /// The address of the word that holds the patch's state. It is 0 for a moment if the patch is applied again.
+    pub const STATE: u64 = 64;
     /// The stack pointers of the calls that have left by a jump, by a hash.
     pub(super) const MARKS: u64 = 2048;
     pub const SIZE: u64 = 4096;
@@ -135,6 +139,9 @@ impl<'b> Routine<'b> {
             code.system_call(futex, &[&nap.at(16), &FUTEX_WAIT_PRIVATE, &0, &nap], None);
             // The watcher arms the mailbox again only after clearing this, and by then another thread may have set it.
             code.jump_if(waiting.load().differs_from(values), done);
+            let state = self.field(mailbox::STATE).load();
+            code.jump_if(state.equals(0), has_waited);
+            code.jump_if(state.at(0).load().differs_from(State::Applied as i64), has_waited);
             let left = naps_left.load() - 1;
             naps_left.store(left);
             code.jump_if(left.equals(0), has_waited);
