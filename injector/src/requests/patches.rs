@@ -1,21 +1,32 @@
 //! Patches and the families of processes that have them, as requests and replies describe them.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_bytes::ByteBuf;
 
 use super::Opened;
 use crate::{Error, Loaded, Mapping, ProcessAddress, ProcessId};
 
-/// A patch, and what its pages hold.
+/// A patch, and what its pages hold. Those of several processes share their large parts.
 #[derive(Serialize, Deserialize)]
 pub struct Image {
     /// An encoded [`Patch`].
-    pub record: ByteBuf,
-    pub code: ByteBuf,
+    #[serde(serialize_with = "put_shared", deserialize_with = "get_shared")]
+    pub record: Arc<Vec<u8>>,
+    #[serde(serialize_with = "put_shared", deserialize_with = "get_shared")]
+    pub code: Arc<Vec<u8>>,
     /// What the writable pages start with, where that is not zero.
     pub contents: Vec<(ProcessAddress, ByteBuf)>,
+}
+
+fn put_shared<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_bytes(bytes)
+}
+
+fn get_shared<'a, D: Deserializer<'a>>(deserializer: D) -> Result<Arc<Vec<u8>>, D::Error> {
+    serde_bytes::deserialize(deserializer).map(Arc::new)
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

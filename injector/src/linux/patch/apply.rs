@@ -101,8 +101,8 @@ fn check_reusable(region: Region, view: &View, patch: &Patch, image: &Image, fam
     let (memory, code) = (&view.memory, ProcessAddress::of(patch.code.start, patch.bias));
     let label = Label::read(memory, &region)?;
     let is_same = (region.state == State::Retired || (label.family == family && label.is_unloaded(view, &region)?))
-        && region.record(memory)? == **image.record
-        && memory.bytes(code, image.code.len() as u64)? == **image.code;
+        && region.record(memory)? == *image.record
+        && memory.bytes(code, image.code.len() as u64)? == *image.code;
     if is_same { Ok(()) } else { Err(failure!(Changed, "another patch is at {}", region.start)) }
 }
 

@@ -5,23 +5,27 @@
 //! since a filter may forbid any system call. It opens for good when we end, are stopped for about a second, or do
 //! not answer within several.
 
+use std::fs::File;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
+use std::sync::mpsc::RecvTimeoutError;
+use std::time::Duration;
 
 use regraft_ir::stored::patch::{Bytes, Edit, Patch, Stage};
 use regraft_ir::{Address, Span};
 
 use super::members::View;
-use super::{Shared, apply, robust_futex};
+use super::{Shared, apply};
 use crate::error::{Result, failure};
 use crate::linux::isa;
 use crate::linux::memory::Memory;
 use crate::linux::process::page_size;
-use crate::linux::threading::Sender;
+use crate::linux::threading::{self, Sender};
 use crate::linux::trace::Threads;
 use crate::requests::{FamilyId, Image, Region, State};
 use crate::{Mapping, ProcessAddress, space};
 
-/// The 32-bit words of the shared page: how many calls have come, how many may go on, and our [`robust_futex`].
+/// The 32-bit words of the shared page: how many calls have come, how many may go on, and our [robust futex](own_futex).
 pub const ARRIVED: u8 = 0;
 pub const SERVED: u8 = 4;
 const OWNER: u8 = 8;
@@ -64,7 +68,7 @@ impl Gate {
         let code = [isa::loader_gate(), &shared.0.to_ne_bytes()].concat();
         let image = Image { record: patch.encode().into(), code: code.into(), contents: Vec::new() };
         let shared = apply(threads, &image, family)?.shared.ok_or_else(no_room)?;
-        Ok(Self { _robust_futex: robust_futex::own(&shared.file, OWNER, SILENCE)?, shared, noticed: 0 })
+        Ok(Self { _robust_futex: own_futex(&shared.file)?, shared, noticed: 0 })
     }
 
     fn word(&self, offset: u8) -> u32 {
@@ -99,6 +103,43 @@ impl Gate {
     pub fn open(&self) {
         self.set(OWNER, u32::from(OPEN) << 24);
     }
+}
+
+/// Starts a thread that clears [`SILENCE`], and owns [`OWNER`] as a robust futex. So the kernel opens the gate when we
+/// end, however that happens. Only the kernel touches our mapping, so a target that shortens the file cannot end us.
+/// Dropping the result ends the thread.
+fn own_futex(file: &File) -> Result<Sender<()>> {
+    const HEARTBEAT: Duration = Duration::from_millis(25);
+    let (file, (ends_thread, end), (ready, is_ready)) = (file.try_clone()?, threading::channel(), threading::channel());
+    threading::spawn(move || {
+        let (size, access) = (page_size() as usize, libc::PROT_READ | libc::PROT_WRITE);
+        // SAFETY: this makes a new mapping, to which no reference is ever made.
+        let page = unsafe { libc::mmap(std::ptr::null_mut(), size, access, libc::MAP_SHARED, file.as_raw_fd(), 0) };
+        if page == libc::MAP_FAILED {
+            return;
+        }
+        _ = file.write_all_at(&nix::unistd::gettid().as_raw().to_ne_bytes(), OWNER.into());
+        // The head is the first entry, the distance from an entry to its futex, and a pending entry. The one entry
+        // follows, and leads back.
+        let mut list = [0usize; 4];
+        let head = (&raw mut list).expose_provenance();
+        let entry = head + 3 * size_of::<usize>();
+        list = [entry, (page.expose_provenance() + usize::from(OWNER)).wrapping_sub(entry), 0, head];
+        // SAFETY: the list outlives its registration, and this thread takes no robust mutex of the C library.
+        unsafe { libc::syscall(libc::SYS_set_robust_list, &raw const list, entry - head) };
+        _ = ready.send(());
+        while end.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout) {
+            _ = file.write_all_at(&[0; 4], SILENCE.into());
+        }
+        // SAFETY: a null list is an empty one, and nothing else uses the page.
+        unsafe {
+            libc::syscall(libc::SYS_set_robust_list, 0usize, entry - head);
+            libc::munmap(page, size);
+        }
+    })?;
+    // If the thread failed to register the futex, a waiter only takes longer to give up on us.
+    _ = is_ready.recv();
+    Ok(ends_thread)
 }
 
 /// Nobody would serve the gates of a copy. It must have shared pages of its own by now.

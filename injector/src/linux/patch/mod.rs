@@ -16,7 +16,6 @@ mod region;
 mod restore;
 pub mod result_region;
 mod revert;
-mod robust_futex;
 mod shared;
 mod sharers;
 mod unwinder;

@@ -97,13 +97,11 @@ impl ProcessEvents {
         while let Some(Event { kind, fields, .. }) = self.next() {
             match (kind, fields) {
                 (FORK, [_, parent, thread, child, ..]) if thread == child => {
-                    match self.relatives.get(&parent).filter(|it| it.family.is_some()) {
-                        Some(it) => {
-                            log::debug!("{child} joins the family: it is a fork of {parent}");
-                            self.relatives.insert(child, Relative { parent: Some(parent), ..*it })
-                        }
-                        None => self.relatives.remove(&child),
-                    };
+                    self.relatives.remove(&child);
+                    if let Some(family) = self.relatives.get(&parent).and_then(|it| it.family) {
+                        log::debug!("{child} joins the family: it is a fork of {parent}");
+                        self.relatives.insert(child, Relative { family: Some(family), parent: Some(parent) });
+                    }
                     ends.endings.remove(&child);
                 }
                 (EXEC, [_, pid, ..]) => _ = self.relatives.entry(pid).and_modify(|it| it.family = None),

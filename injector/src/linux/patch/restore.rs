@@ -107,10 +107,9 @@ impl Restoration {
     }
 
     fn outcome_of(&mut self, process: ProcessId) -> &mut Restored {
-        if !self.outcomes.iter().any(|outcome| outcome.process == process) {
-            self.outcomes.push(Restored { process, ..Restored::default() });
-        }
-        self.outcomes.iter_mut().rfind(|outcome| outcome.process == process).expect("it is there by now")
+        let index = self.outcomes.iter().rposition(|it| it.process == process).unwrap_or(self.outcomes.len());
+        self.outcomes.extend((index == self.outcomes.len()).then(|| Restored { process, ..Restored::default() }));
+        &mut self.outcomes[index]
     }
 
     /// Lends all of this to the thread of ours that may trace the process.

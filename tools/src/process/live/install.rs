@@ -51,8 +51,9 @@ pub(crate) struct Prepared {
 
 #[derive(Clone)]
 struct Link {
-    /// If the record is `encoded`, its edits and moves are left out here, to make this cheap to clone.
+    /// To make this cheap to clone, it lacks its code, and its edits and moves if the record is `encoded`.
     patch: LivePatch,
+    code: Arc<Vec<u8>>,
     /// `None` if the record depends on the process, as edits of data do.
     encoded: Option<Arc<Vec<u8>>>,
     extent: Extent,
@@ -185,11 +186,13 @@ impl Prepared {
     }
 
     fn apply(&self, process: &Process, link: Link, family: &Family) -> Result<Installed> {
-        let Link { patch: LivePatch { patch, code, contents, entries, .. }, encoded, record, .. } = link;
+        let Link { patch: LivePatch { patch, contents, entries, .. }, code, encoded, record, .. } = link;
         let in_process = |address| ProcessAddress::of(address, patch.bias);
         let contents = contents.into_iter().map(|(address, bytes)| (in_process(address), bytes.into())).collect();
-        let encoded = encoded.and_then(|encoded| Patch::with_bias(&encoded, patch.bias));
-        let image = Image { record: encoded.unwrap_or_else(|| patch.encode()).into(), code: code.into(), contents };
+        let encoded = encoded.and_then(|it| {
+            if patch.bias == record.bias { Some(it) } else { Patch::with_bias(&it, patch.bias).map(Arc::new) }
+        });
+        let image = Image { record: encoded.unwrap_or_else(|| patch.encode().into()), code, contents };
         let apply = Apply { process: process.id(), image, is_kept: family.is_kept };
         let pause = process.ask("attach to", ApplyInFamily { apply, family: family.id })?;
 
@@ -258,12 +261,13 @@ impl Prepared {
 
 impl Link {
     fn new(mut patch: LivePatch, extent: Extent) -> Self {
+        let code = Arc::new(std::mem::take(&mut patch.code));
         if patch.patch.edits.iter().any(|edit| edit.stage == Stage::Data) {
-            return Self { record: Arc::new(patch.patch.clone()), encoded: None, patch, extent };
+            return Self { record: Arc::new(patch.patch.clone()), encoded: None, patch, code, extent };
         }
         let (edits, moves) = (std::mem::take(&mut patch.patch.edits), std::mem::take(&mut patch.patch.moves));
         let record = Arc::new(Patch { edits, moves, ..patch.patch.clone() });
-        Self { encoded: Some(record.encode().into()), record, patch, extent }
+        Self { encoded: Some(record.encode().into()), record, patch, code, extent }
     }
 }
 

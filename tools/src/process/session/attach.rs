@@ -33,11 +33,8 @@ pub(crate) struct Options {
     pub includes_descendants: bool,
 }
 
-/// A named process, and those of its descendants that are to be patched, parents first.
-struct Tree<T> {
-    first: Process,
-    members: Vec<T>,
-}
+/// A named process, and it and those of its descendants that are to be patched, parents first.
+type Tree<T> = (Process, Vec<T>);
 
 type Work = (Examination, Arc<[Prepared]>);
 
@@ -50,7 +47,6 @@ pub(crate) struct Plan<'a> {
 }
 
 pub(crate) struct Attached<'a> {
-    job: &'a Job<'a>,
     builds: Builds<'a>,
     attachments: Vec<Attachment>,
 }
@@ -69,7 +65,7 @@ impl<'a> Plan<'a> {
     }
 
     /// With descendants, what was chosen need be in only one of the processes.
-    fn prepare(&mut self, Tree { first, members }: Tree<Result<Examination>>) -> Option<Tree<Work>> {
+    fn prepare(&mut self, (first, members): Tree<Result<Examination>>) -> Option<Tree<Work>> {
         let present = members.into_iter().filter(|it| !it.as_ref().is_err_and(|it| it.kind() == ErrorKind::Gone));
         let examinations = Vec::from_iter(present.filter_map(|examination| self.job.or_report(examination)));
         let components: Vec<_> = examinations.iter().flat_map(|it| it.components.iter().cloned()).collect();
@@ -90,7 +86,7 @@ impl<'a> Plan<'a> {
             unmatched.into_iter().for_each(|error| self.job.observer.failed(error));
             return None;
         }
-        Some(Tree { first, members })
+        Some((first, members))
     }
 
     pub fn install(self) -> Attached<'a> {
@@ -109,14 +105,14 @@ impl<'a> Plan<'a> {
             }
         }
         job.observer.end_phase();
-        Attached { job, builds: self.builds, attachments }
+        Attached { builds: self.builds, attachments }
     }
 
     /// The machines are worked on at once. A process that has ended is a failure only if nothing else is patched.
     fn patch_all(&self) -> Vec<Attachment> {
         let Options { is_kept, includes_descendants } = self.options;
         let may_recur = includes_descendants || self.work.iter().flatten().count() > 1;
-        let patch = |Tree { first, members }: &Tree<Work>| {
+        let patch = |(first, members): &Tree<Work>| {
             let (mut attachment, mut errors) = (Attachment::new(first, is_kept), Vec::new());
             for (examination, prepared) in members {
                 let error = attachment.add(examination, prepared, may_recur).err();
@@ -150,7 +146,7 @@ impl Attached<'_> {
         self.builds.keep_only_libraries();
         let (began, mut next_poll) = (Instant::now(), POLL);
         let left = || duration.map_or(Duration::MAX, |duration| duration.saturating_sub(began.elapsed()));
-        while self.job.observer.take_signal().is_none() && !left().is_zero() {
+        while self.builds.job.observer.take_signal().is_none() && !left().is_zero() {
             let gated = Vec::from_iter(self.attachments.iter_mut().filter(|it| it.reloads.has_gates));
             let share = left().min(TURN) / gated.len().max(1) as u32;
             if gated.is_empty() {
@@ -176,15 +172,13 @@ impl Attached<'_> {
     /// What can be fetched now. A failure to fetch is reported by [`finish`](Self::finish).
     pub fn results_so_far(&self) -> Results {
         let mut results = Results::default();
-        for patch in self.attachments.iter().flat_map(|attachment| &attachment.patches) {
-            _ = patch.add_results(&mut results, false);
-        }
+        self.attachments.iter().flat_map(|it| &it.patches).for_each(|patch| _ = patch.add_results(&mut results, false));
         results
     }
 
     /// Restores the processes, and saves their results.
     pub fn finish(self) -> Results {
-        let Self { job, attachments, .. } = self;
+        let (job, attachments) = (self.builds.job, self.attachments);
         let collector = Collector::new(job.folder.clone(), job.returns_results);
         let faults = job.phase("restore", false, || in_parallel(attachments, |it| it.finish(&collector)));
         faults.into_iter().flatten().for_each(|fault| job.observer.failed(fault));
@@ -200,7 +194,7 @@ fn examine_all(named: &[Process], includes_descendants: bool) -> Result<Vec<Tree
         let first = examination.process.clone();
         let mut others = if includes_descendants { descendants(&first)? } else { Vec::new() };
         others.retain(|process| seen.insert(process.id()));
-        trees.push(Tree { first, members: [Ok(examination)].into_iter().chain(others.iter().map(examine)).collect() });
+        trees.push((first, [Ok(examination)].into_iter().chain(others.iter().map(examine)).collect()));
     }
     Ok(trees)
 }

@@ -12,7 +12,7 @@ use crate::process::live::{Examination, LoadedComponent, Prepared, Storage};
 type Names = Vec<(String, Vec<u8>)>;
 
 pub(super) struct Builds<'a> {
-    job: &'a Job<'a>,
+    pub job: &'a Job<'a>,
     prepared: Vec<(Names, Arc<[Prepared]>)>,
     /// Those that have nothing to change, each with the reason.
     unchanged: Vec<(Names, String)>,

@@ -57,16 +57,14 @@ fn detach(process: &Process, includes_descendants: bool, collector: &Collector) 
 
     let own = restoration.restored().find(|member| member.process == process.id()).map_or(0, |member| member.patches);
     let others = restoration.restored().filter(|member| member.process != process.id()).count();
-    let mut parts = Vec::new();
-    match own {
-        0 => parts.extend(is_clean.then(|| format!("{process} has no patch in it"))),
-        1 => parts.push(format!("took a patch out of {process}")),
-        _ => parts.push(format!("took {} patches out of {process}", grouped(own))),
-    }
-    parts.extend(
+    let parts = [
+        (own == 0 && is_clean).then(|| format!("{process} has no patch in it")),
+        (own == 1).then(|| format!("took a patch out of {process}")),
+        (own > 1).then(|| format!("took {} patches out of {process}", grouped(own))),
         (others != 0).then(|| format!("took the patches out of {} more of its family", grouped(others as u64))),
-    );
-    parts.extend(has_results.then(|| format!("the results are in {}", collector.folder.display())));
+        has_results.then(|| format!("the results are in {}", collector.folder.display())),
+    ];
+    let parts = Vec::from_iter(parts.into_iter().flatten());
     if !parts.is_empty() {
         log::info!("{}", parts.join("; "));
     }
