@@ -3,9 +3,10 @@
 use std::path::Path;
 use std::time::Duration;
 
+use crate::Pid;
 use crate::error::Result;
 use crate::linux::launch::privileges;
-use crate::linux::process::{Process, Status};
+use crate::linux::process::{Process, Status, is_alive};
 use crate::linux::signals::{IGNORED_BY_DEFAULT, signal_set};
 use crate::linux::trace::transfer::{self, Unfinished};
 use crate::linux::trace::{OuterTracer, Stop, Stopped, Stopping, Tracee, current_call, poll_until};
@@ -104,8 +105,11 @@ impl Rules {
     fn exit(&self, thread: Tracee) -> Option<Alarm> {
         let status = thread.event_message().ok().map(|word| word as i32).filter(|&word| libc::WIFEXITED(word))?;
         let status = libc::WEXITSTATUS(status) as u8;
-        (self.wanted.statuses.contains(&status) && call_of(thread) != Some(libc::SYS_exit))
-            .then_some(Alarm::Exit { status })
+        // This call ends the process only in its last thread.
+        let ends_alone = |thread: Tracee| call_of(thread) == Some(libc::SYS_exit);
+        let is_leaving = |&other: &Pid| !is_alive(other) || ends_alone(Tracee(other));
+        let is_last = || self.process.threads().is_ok_and(|all| all.iter().all(is_leaving));
+        (self.wanted.statuses.contains(&status) && (!ends_alone(thread) || is_last())).then_some(Alarm::Exit { status })
     }
 }
 

@@ -102,7 +102,8 @@ impl Watcher {
         }
         // When one thread exits the whole process, all come to this stop in any order.
         let all = self.await_stops();
-        let caller = all.iter().copied().find(|&thread| call_of(thread) == Some(libc::SYS_exit_group))?;
+        let caller = all.iter().copied().find(|&thread| call_of(thread) == Some(libc::SYS_exit_group));
+        let caller = caller.or_else(|| (call_of(thread) == Some(libc::SYS_exit)).then_some(thread))?;
         Some((alarm, caller, all))
     }
 

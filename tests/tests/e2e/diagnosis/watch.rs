@@ -16,6 +16,7 @@ claims![
     a_crash_is_caught_and_then_takes_its_course: ["fault", "abort", "overflow", "terminate"],
     signals_threads_and_children_pass_unnoticed,
     only_the_chosen_exit_status_is_caught,
+    the_last_threads_own_exit_is_caught,
     a_killed_watcher_leaves_the_process_as_it_was,
     ctrl_z_does_not_hold_up_the_process,
     a_crash_is_still_caught_after_other_catches,
@@ -183,6 +184,13 @@ fn only_the_chosen_exit_status_is_caught(folder: &Folder) {
     assert_eq!(caught(folder, ""), ["001-exit.core", "001-exit.hang.txt", "001-exit.leaks.txt"]);
     let report = text_of(folder, "hang.txt");
     assert!(["status 7", " leave ", " obey ", " await_nothing "].iter().all(|word| report.contains(word)), "{report}");
+}
+
+fn the_last_threads_own_exit_is_caught(folder: &Folder) {
+    folder.compile("gcc -O2", "subjects/last_thread.c");
+    let outcome = folder.run("regraft watch --data caught --on-exit nonzero -- ./program").attempt();
+    assert!(outcome.status.code() == Some(4) && outcome.stderr.contains("exiting with status 4"), "{outcome}");
+    assert_eq!(caught(folder, ".core"), ["001-exit.core"]);
 }
 
 fn ctrl_z_does_not_hold_up_the_process(folder: &Folder) {
