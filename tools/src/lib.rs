@@ -22,6 +22,8 @@
 //!
 //! [`live`] controls processes without a command line, [`reflect`] copies them, and [`heap`] and [`diagnose`] find
 //! what is wrong with them.
+// Diagnosis uses parts of the other modules that nothing else does.
+#![cfg_attr(not(feature = "diagnosis"), allow(dead_code, unused_imports))]
 
 mod api;
 mod cli;
@@ -34,7 +36,9 @@ mod store;
 mod text;
 
 pub use api::code;
-pub use process::{diagnose, heap, live, reflect};
+#[cfg(feature = "diagnosis")]
+pub use process::{diagnose, heap};
+pub use process::{live, reflect};
 pub use store::{note, profile};
 pub use text::numbers;
 
@@ -139,11 +143,11 @@ pub mod internal {
     pub use crate::in_target::library::{bind_early as bind_library, run as in_library};
     pub use crate::in_target::{Saved, descriptor};
     pub use crate::output_file::PrivateFile;
-    pub use crate::process::queries;
-    pub use crate::process::reflect::core_file::{check_core, is_core_file};
     pub use crate::process::session::pending::reset;
+    #[cfg(feature = "diagnosis")]
+    pub use crate::process::{queries, reflect::core_file::check_core, reflect::core_file::is_core_file};
     pub use crate::store::count_description::Description;
     pub use crate::store::folder::{default as default_folder, or_default as folders_or_default};
     pub use crate::store::framing::seal;
-    pub use crate::text::{dot, json};
+    pub use crate::text::{dot, json, names::signal_name};
 }

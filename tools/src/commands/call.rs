@@ -2,8 +2,9 @@
 
 use std::str::FromStr;
 
-use regraft::internal::queries;
-use regraft::live::{Process, Protection};
+use anyhow::anyhow;
+use regraft::internal::{queries, signal_name};
+use regraft::live::{ExitStatus, Process, Protection};
 use regraft::{ErrorKind, ProcessAddress, Result};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -58,7 +59,7 @@ fn number(text: &str) -> Option<u64> {
 
 impl Call {
     /// Makes it in a copy, and describes the result.
-    pub fn make(&self, copy: &Process) -> Result<String> {
+    pub fn make(&self, copy: &Process) -> anyhow::Result<String> {
         let procedure = self.procedure(copy)?;
         let value = |argument: &Argument| match argument {
             Argument::Number(number) => Ok(*number),
@@ -72,7 +73,14 @@ impl Call {
             // At worst, only the copy deadlocks.
             Err(error) if error.kind() == ErrorKind::Busy => copy.call_lock_free(procedure, &arguments),
             other => other,
-        }?;
+        };
+        let result = result.map_err(|error| match copy.exit_status() {
+            Ok(Some(ExitStatus::Exited(status))) => anyhow!("the copy exited with {status} in {}", self.text),
+            Ok(Some(ExitStatus::Killed(signal))) => {
+                anyhow!("the copy died of {} in {}", signal_name(signal), self.text)
+            }
+            _ => anyhow!(error).context(format!("{} failed", self.text)),
+        })?;
         let text = text_at(copy, ProcessAddress(result)).map(|text| format!(" {text:?}")).unwrap_or_default();
         Ok(format!("{} ({result:#x}){text}", result.cast_signed()))
     }

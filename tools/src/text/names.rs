@@ -99,6 +99,13 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
+pub fn signal_name(number: i32) -> String {
+    const SIGNALS: &str = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT STOP TSTP \
+    TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS";
+    let name = usize::try_from(number).ok().and_then(|number| SIGNALS.split_whitespace().nth(number.checked_sub(1)?));
+    name.map_or_else(|| format!("signal {number}"), |name| format!("SIG{name}"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -148,5 +155,11 @@ mod tests {
     #[test]
     fn control_characters_become_escapes() {
         assert_eq!(printable("a\x1b[31m\n\u{9b}\u{202e}ü\""), "a\\u{1b}[31m\\n\\u{9b}\\u{202e}ü\"");
+    }
+
+    #[test]
+    fn signals_have_the_systems_numbers() {
+        let numbers = [libc::SIGHUP, libc::SIGSEGV, libc::SIGSYS, 40, 0];
+        assert_eq!(numbers.map(signal_name), ["SIGHUP", "SIGSEGV", "SIGSYS", "signal 40", "signal 0"]);
     }
 }

@@ -55,12 +55,9 @@ fn reap_in(agent: &Agent, original: ProcessId, child: u64) {
     });
 }
 
-/// The copies of a namespace's first process are its children. Those whose owner was killed are still zombies.
+/// A copy in a container may be its original's child. Those whose owner was killed are still zombies.
 pub fn reap_abandoned(agent: &Agent, original: ProcessId) {
     const EXIT_SIGNAL: usize = 38;
-    if process::inner_id(original.pid) != Some(1) {
-        return;
-    }
     let is_ours = |it: Stat| it.has_ended() && it.name.starts_with("regraft-") && it.number(EXIT_SIGNAL) == 0;
     let is_abandoned = |child: &Pid| Stat::of(*child).is_ok_and(is_ours);
     for thread in Process::find(original).and_then(|process| process.threads()).unwrap_or_default() {

@@ -1,14 +1,15 @@
 //! The pause: making a stopped process clone itself, unseen by it and by its parent.
 
-use std::fs;
+use std::{fs, iter};
 
 use nix::errno::Errno;
 
 use super::copy_thread::{self, CopyThread};
-use crate::ProcessAddress;
 use crate::error::{Error, ErrorKind, Result, failure};
 use crate::linux::isa;
+use crate::linux::process::Stat;
 use crate::linux::trace::{Borrowed, RemoteCalls, Tracee};
+use crate::{Pid, ProcessAddress};
 
 /// Stands for the place of a call's answer among its arguments.
 pub const ANSWER: u64 = u64::MAX;
@@ -28,14 +29,22 @@ pub fn is_subreaper(thread: &Borrowed) -> bool {
     answer.is_some_and(|answer| answer[0] as u32 != 0)
 }
 
-/// The copy is an orphan, unless it would then be adopted by the original, which `is_first` in its namespace. `as_child`
-/// then gets the id by which the original can reap it, even when this fails later.
+/// Whether a process's orphans go to a process 1 that we descend from too. Any other is a container's own program,
+/// which may take a strange child's end for that of its own.
+pub fn shares_our_init(pid: Pid) -> bool {
+    let ancestors = iter::successors(Some(std::process::id() as Pid), |&it| Some(Stat::of(it).ok()?.parent()));
+    fs::read_link(format!("/proc/{pid}/ns/pid")).ok() == fs::read_link("/proc/self/ns/pid").ok()
+        && ancestors.take_while(|&it| it != 1).all(|it| it != 0)
+}
+
+/// The copy is an orphan, unless it `must_be_child` of the original. `as_child` then gets the id by which the original
+/// can reap it, even when this fails later.
 ///
 /// `close_files` gets a process with the copy's descriptors. Where it can, it runs before the memory is copied, since
 /// a process that dies with us frees all its memory before it closes any file.
 pub fn fork(
     thread: &Borrowed,
-    is_first: bool,
+    must_be_child: bool,
     reaps_orphans: bool,
     as_child: &mut Option<u64>,
     close_files: &mut dyn FnMut(&CopyThread) -> Result<()>,
@@ -45,7 +54,7 @@ pub fn fork(
     if fs::symlink_metadata(&new).is_ok() && fs::read_link(new).ok() != fs::read_link(own).ok() {
         return Err(failure!(Other, "its children start in another pid namespace, which a copy could break"));
     }
-    if is_first {
+    if must_be_child {
         let (child, id, site) = clone(thread, 0)?;
         *as_child = Some(id);
         let copy = adopt(child, site)?;

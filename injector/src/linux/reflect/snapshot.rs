@@ -53,6 +53,7 @@ pub fn take(threads: &mut Threads, run_with: Option<&[i32]>, as_child: &mut Opti
     let ranked = Vec::from_iter(inner_ids.keys().map(|&id| (rank(id), id)));
     let preferred = ranked.iter().min().filter(|best| ranked.iter().any(|it| it.0 != best.0)).map(|best| best.1);
     let shared = run_with.unwrap_or_default();
+    let must_be_child = inner_pid == 1 || !fork::shares_our_init(original.id.pid);
 
     let began = Instant::now();
     // A process that copies itself needs its own thread too, which does nothing but wait for our answer.
@@ -76,7 +77,7 @@ pub fn take(threads: &mut Threads, run_with: Option<&[i32]>, as_child: &mut Opti
     // The first process of a pid namespace adopts orphans in any case.
     let is_subreaper = inner_pid != 1 && fork::is_subreaper(&borrowed);
     inheritance.attributes.is_subreaper = is_subreaper;
-    let copy = fork::fork(&borrowed, inner_pid == 1, is_subreaper, as_child, &mut |it| survey.give_up(it, shared))?;
+    let copy = fork::fork(&borrowed, must_be_child, is_subreaper, as_child, &mut |it| survey.give_up(it, shared))?;
     drop(borrowed);
     threads.keep_only(&[]);
     let pause = threads.pause().min(began.elapsed());

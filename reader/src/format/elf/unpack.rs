@@ -14,7 +14,9 @@ pub fn zlib(packed: &[u8], size: usize) -> Option<Vec<u8>> {
 
 /// `None` unless it unpacks to exactly `size` bytes.
 pub fn zstd(packed: &[u8], size: usize) -> Option<Vec<u8>> {
-    zstd::bulk::decompress(packed, size).ok().filter(|bytes| bytes.len() == size)
+    let mut bytes = vec![0; size];
+    let written = ruzstd::decoding::FrameDecoder::new().decode_all(packed, &mut bytes).ok()?;
+    (written == size).then_some(bytes)
 }
 
 /// Stops after `most` bytes.

@@ -29,6 +29,7 @@ claims![
     a_hung_up_pipe_is_dumped_where_it_cannot_be_duplicated,
     all_views_of_a_file_show_what_the_copy_writes,
     a_process_whose_children_start_in_a_new_namespace_is_refused,
+    a_containers_process_1_gets_no_strange_child: ["dump -o core", "reflect --for 10ms"],
     a_copy_can_grow_its_mapping_of_a_file,
     a_locked_pipe_does_not_keep_the_original_stopped,
     a_call_in_a_copy_reaches_the_clone_that_the_program_uses,
@@ -172,6 +173,20 @@ fn all_views_of_a_file_show_what_the_copy_writes(folder: &Folder) {
     dump(folder, &original);
     assert_works(folder, "resume core", "check");
     assert_eq!(folder.read("database"), b"old");
+}
+
+/// Process 1 ends the container as soon as any child has ended, as a minimal entry point does.
+fn a_containers_process_1_gets_no_strange_child(folder: &Folder, command: &str) {
+    regraft_tests::claim::require_root();
+    let setup = "unshare(CLONE_NEWPID); if (fork()) _exit(!wait(0)); prctl(1, 9); if (fork()) _exit(!wait(0))";
+    let outer = start_source(folder, setup, "1");
+    let children =
+        |pid: &str| fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap().trim().to_owned();
+    let first = children(&outer.pid().to_string());
+    let original = children(&first);
+    folder.run(&format!("regraft {command} -p {original}")).succeed();
+    folder.run(&format!("regraft dump -o again -p {original}")).succeed();
+    assert_eq!([children(&first), children(&original)], [original, String::new()]);
 }
 
 /// The clone would be that namespace's first process, after whose end no other can start there.

@@ -41,5 +41,4 @@ pub use survey::{
     CaptureStatus, ComponentIdentity, Connection, FileKind, Frame, HeldLock, OpenFile, ProcessState, Survey, Thread,
     ThreadState, Wait, WaitKind,
 };
-pub(crate) use view::words::signal as signal_name;
 pub use watch::{Catch, Cause, Trigger, Watch};

@@ -13,17 +13,20 @@
 //! # Ok::<(), regraft::Error>(())
 //! ```
 
+#[cfg(feature = "diagnosis")]
 pub(crate) mod core_file;
+#[cfg(feature = "diagnosis")]
 mod dump;
 mod own;
 mod reflection;
+#[cfg(feature = "diagnosis")]
 mod scan;
+#[cfg(feature = "diagnosis")]
 mod snapshot;
 
-pub use dump::DumpOptions;
 pub use own::{Reflected, reflect_self};
 pub use reflection::{CopyReport, Denial, ReflectOptions, Reflection};
 #[doc(inline)]
 pub use regraft_injector::reflect::Twin;
-pub use scan::Match;
-pub use snapshot::Snapshot;
+#[cfg(feature = "diagnosis")]
+pub use {dump::DumpOptions, scan::Match, snapshot::Snapshot};

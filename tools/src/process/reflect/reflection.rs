@@ -9,7 +9,6 @@ use regraft_injector::requests::{
     EndCopy, FillCopy, KeepCopy, PrepareCopy, PrepareHeir, ReviewCopy, RunCopy, StartCopy, Started,
 };
 
-use super::Snapshot;
 use crate::error::{Error, Result};
 use crate::process::live::{Process, System};
 
@@ -149,7 +148,8 @@ impl Drop for Reflection {
     }
 }
 
-impl Snapshot {
+#[cfg(feature = "diagnosis")]
+impl super::Snapshot {
     /// Makes a running copy from one of regraft's core files, on a system of the same architecture.
     ///
     /// The programs, libraries and files that the process had open must be at their old paths there. The copy runs as

@@ -11,10 +11,10 @@ use super::collector::Collector;
 use super::pending::Pending;
 use super::reloads::Reloads;
 use crate::error::{Error, ErrorKind, Result};
-use crate::process::diagnose::signal_name;
 use crate::process::live::{
     Examination, ExitStatus, Family, Installed, LoadedComponent, Prepared, Process, Restoration, install,
 };
+use crate::text::names::signal_name;
 use crate::text::numbers::{milliseconds, quantity};
 
 /// The signals with which a process is told to end.

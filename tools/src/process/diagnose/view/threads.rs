@@ -5,6 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use super::words::{self, line, list};
 use crate::process::diagnose::survey::grouped;
 use crate::process::diagnose::{Frame, ProcessState, Survey, Thread, ThreadState};
+use crate::text::names::signal_name;
 use crate::text::numbers::quantity;
 
 /// So many threads of a group are described one by one, and so many descriptors of a wait.
@@ -60,7 +61,7 @@ pub fn write_groups(out: &mut Formatter<'_>, survey: &Survey, threads: &[&Thread
 
 fn write_thread(out: &mut Formatter<'_>, survey: &Survey, thread: &Thread) -> fmt::Result {
     let state = match (thread.signal, thread.state) {
-        (Some(signal), _) => &format!("killed by {}", words::signal(signal)),
+        (Some(signal), _) => &format!("killed by {}", signal_name(signal)),
         (_, ThreadState::Running) => "running",
         (_, ThreadState::Sleeping) => "sleeping",
         (_, ThreadState::Uninterruptible) => "in an uninterruptible wait",

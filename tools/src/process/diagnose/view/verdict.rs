@@ -3,6 +3,7 @@
 use super::threads::base_name;
 use super::words::{self, list};
 use crate::process::diagnose::{Chain, Diagnosis, Frame, Thread, ThreadState, Verdict, WaitKind};
+use crate::text::names::signal_name;
 use crate::text::numbers::quantity;
 
 /// Files whose procedures say how a thread waits, not why.
@@ -48,7 +49,7 @@ pub fn sentence(diagnosis: &Diagnosis, tid: u32) -> String {
 
 pub fn activity(thread: &Thread) -> String {
     match (thread.signal, thread.state, &thread.wait) {
-        (Some(signal), ..) => format!("was killed by {}", words::signal(signal)),
+        (Some(signal), ..) => format!("was killed by {}", signal_name(signal)),
         (_, ThreadState::Stopped, _) => "is stopped by a signal or a debugger".to_owned(),
         (_, ThreadState::Ended, _) => "has ended".to_owned(),
         (_, ThreadState::Uninterruptible, Some(wait)) => format!("{}, and cannot be interrupted", wait.description),

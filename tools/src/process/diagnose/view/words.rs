@@ -7,9 +7,6 @@ use crate::text::names::printable;
 
 const LONGEST_LIST: usize = 8;
 
-const SIGNALS: &str = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT STOP TSTP \
-    TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS";
-
 /// Writes one line, which no name from a target can break out of.
 macro_rules! line {
     ($out:expr, $($format:tt)*) => {
@@ -60,11 +57,6 @@ pub fn size(bytes: u64) -> String {
     }
 }
 
-pub fn signal(number: i32) -> String {
-    let name = usize::try_from(number).ok().and_then(|number| SIGNALS.split_whitespace().nth(number.checked_sub(1)?));
-    name.map_or_else(|| format!("signal {number}"), |name| format!("SIG{name}"))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -73,11 +65,5 @@ mod tests {
     fn lists_read_as_english() {
         let lists = [0, 1, 2, 3, 10].map(|count| list(1..=count));
         assert_eq!(lists, ["", "1", "1 and 2", "1, 2 and 3", "1, 2, 3, 4, 5, 6, 7, 8 and 2 more"]);
-    }
-
-    #[test]
-    fn signals_have_the_systems_numbers() {
-        let numbers = [libc::SIGHUP, libc::SIGSEGV, libc::SIGSYS, 40, 0];
-        assert_eq!(numbers.map(signal), ["SIGHUP", "SIGSEGV", "SIGSYS", "signal 40", "signal 0"]);
     }
 }

@@ -12,11 +12,11 @@ use regraft_injector::capture::{Capture, Reach};
 use regraft_injector::requests::{AwaitAlarm, Guard};
 use regraft_injector::watch::{Alarm, Wanted};
 
-use super::view::words;
 use super::{Diagnosis, Examiner, examiner};
 use crate::error::{Error, ErrorKind, Result};
 use crate::process::live::Process;
 use crate::process::reflect::Snapshot;
+use crate::text::names::signal_name;
 use calls::Calls;
 use trigger::{Method, Poll};
 
@@ -229,7 +229,7 @@ impl Watch {
         let (cause, reason) = match alarm {
             Alarm::Crash { thread, signal, information } => {
                 snapshot.record_crash(thread, information);
-                (Cause::Crash, format!("thread {thread} took {}", words::signal(signal)))
+                (Cause::Crash, format!("thread {thread} took {}", signal_name(signal)))
             }
             Alarm::Exit { status } => (Cause::Exit, format!("it is exiting with status {status}")),
         };
