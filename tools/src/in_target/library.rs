@@ -47,8 +47,8 @@ pub(super) fn append_event(list: *const u64) {
 /// # Safety
 /// `table` is the address of a binding table and its bindings.
 pub unsafe fn run(table: u64, is_off: &AtomicBool, is_reentrant: bool, probe: impl FnOnce()) {
-    // SAFETY: the caller vouches for the table, and the C library gives each thread a valid `errno`.
-    let (table, errno) = unsafe { (&*(table as *const BindingTable), libc::__errno_location()) };
+    // SAFETY: the caller vouches for the table.
+    let table = unsafe { &*(table as *const BindingTable) };
     let bound = || {
         if table.is_bound.load(Acquire) == 0 {
             // SAFETY: as above.
@@ -61,16 +61,19 @@ pub unsafe fn run(table: u64, is_off: &AtomicBool, is_reentrant: bool, probe: im
         }
         LOGGER.set(outer);
     };
-    // SAFETY: as above.
-    let before = unsafe { *errno };
     guard::assume_thread_pointers();
-    match is_off.load(Relaxed) {
-        true => {}
-        false if is_reentrant => bound(),
-        false => guard::guarded(bound),
+    if !is_off.load(Relaxed) {
+        keeping_errno(|| if is_reentrant { bound() } else { guard::guarded(bound) });
     }
-    // SAFETY: as above.
-    unsafe { *errno = before };
+}
+
+#[inline(always)]
+fn keeping_errno(inner: impl FnOnce()) {
+    // SAFETY: the C library gives each thread a valid `errno`, and a cell has the layout of its value.
+    let errno = unsafe { &*libc::__errno_location().cast::<Cell<i32>>() };
+    let before = errno.get();
+    inner();
+    errno.set(before);
 }
 
 /// Binds when the component starts, before it can have forbidden the system calls that this takes.
@@ -78,13 +81,8 @@ pub unsafe fn run(table: u64, is_off: &AtomicBool, is_reentrant: bool, probe: im
 /// # Safety
 /// `table` is the address of a binding table and its bindings.
 pub unsafe fn bind_early(table: u64) {
-    // SAFETY: the caller vouches for the table, and the C library gives each thread a valid `errno`.
-    unsafe {
-        let (errno, table) = (libc::__errno_location(), &*(table as *const BindingTable));
-        let before = *errno;
-        bind(table);
-        *errno = before;
-    }
+    // SAFETY: the caller vouches for the table.
+    keeping_errno(|| unsafe { bind(&*(table as *const BindingTable)) });
 }
 
 /// Any number of threads may do this at once.

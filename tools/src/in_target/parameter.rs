@@ -27,11 +27,14 @@ mod sealed {
     pub trait Sealed {}
 }
 
+/// A type with a way back to a word is a [`Word`] too.
 macro_rules! parameter {
-    ($([$($generics:tt)*] $type:ty, |$word:ident| $from:expr $(, |$value:ident| $to:expr)?;)*) => {$(
+    ($([$($generics:tt)*] $type:ty, $(is_float = $float:literal,)? |$word:ident| $from:expr $(, |$value:ident| $to:expr)?;)*) => {$(
         impl<$($generics)*> sealed::Sealed for $type {}
 
         impl<$($generics)*> Parameter for $type {
+            $(const IS_FLOAT: bool = $float;)?
+
             #[inline(always)]
             unsafe fn from_word($word: u64) -> Self {
                 $from
@@ -60,6 +63,8 @@ integers!(u8, u16, u32, u64, usize, i8, i16, i32, i64, isize);
 parameter! {
     [] bool, |word| word as u8 != 0, |value| value.into();
     [] super::SiteId, |word| Self(word as u32), |value| value.0.into();
+    [] f32, is_float = true, |word| Self::from_bits(word as u32);
+    [] f64, is_float = true, |word| Self::from_bits(word);
     [T: 'static] *const T, |word| word as Self, |value| value as u64;
     [T: 'static] *mut T, |word| word as Self, |value| value as u64;
     // SAFETY: the word is the address of a whole register's copy or stack slot, which is little-endian.
@@ -70,23 +75,6 @@ parameter! {
         &*(std::ptr::slice_from_raw_parts(length.add(1).cast::<u8>(), *length) as *const str)
     };
 }
-
-macro_rules! floats {
-    ($($type:ty),*) => {$(
-        impl sealed::Sealed for $type {}
-
-        impl Parameter for $type {
-            const IS_FLOAT: bool = true;
-
-            #[inline(always)]
-            unsafe fn from_word(word: u64) -> Self {
-                Self::from_bits(word as _)
-            }
-        }
-    )*};
-}
-
-floats!(f32, f64);
 
 /// The argument registers of a call that a replacement takes over, as its stub saved them.
 #[doc(hidden)]

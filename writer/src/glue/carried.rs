@@ -2,10 +2,8 @@
 
 use regraft_ir::{
     Architecture, Body, Component, EdgeKind, Effects, Encoding, Flow, InstructionId, OperatingSystem, Operation,
-    Register, RegisterSet, Span, Target,
+    Register, Span, Target,
 };
-
-use super::VectorWidth;
 
 /// Turns each system call into a call of the [`system_call_maker`](super::system_call_maker).
 pub fn leave_system_calls_to(maker: Target, body: &mut Body) {
@@ -46,19 +44,4 @@ pub fn room_in_stub(component: &mut Component, stub: Span) -> Span {
     let room = Span::sized(stub.start, jump_size);
     component.changes.data_patches.push((room.end, vec![trap; (stub.end - room.end) as usize]));
     room
-}
-
-impl VectorWidth {
-    /// What a thunk must keep for an instruction with these vector and mask registers. `None` if no thunk can.
-    pub fn used_by(architecture: Architecture, used: RegisterSet, disassemble: &dyn Fn() -> String) -> Option<Self> {
-        let has_masks = used.intersects(RegisterSet::MASKS);
-        match architecture {
-            Architecture::X86_64 => Some(match disassemble() {
-                text if text.contains("zmm") || has_masks || used.iter().any(|it| it.number() >= 16) => Self::Zmm,
-                text if text.contains("ymm") => Self::Ymm,
-                _ => Self::Xmm,
-            }),
-            Architecture::Aarch64 => (!has_masks).then_some(Self::Xmm),
-        }
-    }
 }

@@ -7,11 +7,12 @@ mod frame;
 mod scalable;
 mod stubs;
 mod thunk;
+mod vectors;
 pub mod windows;
 
 pub use carried::{adapt_thread_read, leave_system_calls_to, room_in_stub};
-pub use frame::VectorUse;
-use frame::{Frame, on_stack};
+use frame::Frame;
 pub use scalable::{at_full_width, system_call_maker};
 pub use stubs::{Recovery, SAVED_ARGUMENTS, library_probe, panic, probe, replacement};
-pub use thunk::{VectorWidth, preserving};
+pub use thunk::preserving;
+pub use vectors::{VectorUse, VectorWidth};

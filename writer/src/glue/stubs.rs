@@ -72,16 +72,14 @@ pub fn probe(
         return (None, scratch(architecture, written));
     }
     let convention = architecture.convention();
-    let mut frame = Frame::new(architecture);
-    let (mut written, off) = (written | vectors.clobbers(architecture), frame.code.label());
+    let mut written = written | vectors.clobbers(architecture);
     let kept = recovery.map_or(RegisterSet::NONE, |_| written & RegisterSet::of(convention.preserved));
-    recovery.inspect(|recovery| frame.skip_if_off(recovery, off));
-    frame.open(kept, MARK_WORDS, vectors, 0);
-    frame.save_vectors();
+    let mut frame = Frame::new(architecture, kept, vectors, MARK_WORDS);
+    let off = frame.open_unless_off(recovery);
     let (returned, inside) = (frame.code.label(), frame.code.frame());
     frame.call(entry, recovery);
     frame.code.bind(returned);
-    frame.restore_vectors();
+    frame.transfer_vectors(false);
     frame.close();
     frame.code.bind(off);
     frame.code.emit(Operation::Return, None);
@@ -100,15 +98,14 @@ pub fn probe(
 /// A stub for a probe in a library, which may change anything. Until the loader has filled the slot, it does nothing.
 pub fn library_probe(architecture: Architecture, slot: Target) -> (Body, RegisterSet) {
     let [_, callee] = spares(architecture);
-    let mut frame = Frame::new(architecture);
+    let mut frame = Frame::new(architecture, RegisterSet::NONE, VectorUse::All, 0);
     let unloaded = frame.code.label();
     frame.code.address_of(callee, slot);
     frame.code.copy(callee, Memory::at(callee, 0));
     frame.code.jump_if(callee, Equal, 0, unloaded);
-    frame.open(RegisterSet::NONE, 0, VectorUse::All, 0);
-    frame.save_vectors();
+    frame.open();
     frame.code.emit(Operation::IndirectCall(callee.into()), None);
-    frame.restore_vectors();
+    frame.transfer_vectors(false);
     frame.close();
     frame.code.bind(unloaded);
     frame.code.emit(Operation::Return, None);
@@ -121,11 +118,9 @@ pub fn replacement(architecture: Architecture, entry: Target, original: Target, 
     let (arguments, [spare, _]) = (&convention.arguments[..SAVED_ARGUMENTS], spares(architecture));
     let floats = (0..SAVED_ARGUMENTS as u8).map(Register::vector).fold(RegisterSet::NONE, RegisterSet::with);
     let kept = recovery.map_or(RegisterSet::NONE, |_| RegisterSet::of(convention.preserved));
-    let mut frame = Frame::new(architecture);
-    let (off, outside) = (frame.code.label(), frame.code.frame());
-    recovery.inspect(|recovery| frame.skip_if_off(recovery, off));
-    frame.open(kept, MARK_WORDS + 2 * count, VectorUse::Low(floats | isa::of(architecture).preserved_vectors()), 0);
-    frame.save_vectors();
+    let vectors = VectorUse::Low(floats | isa::of(architecture).preserved_vectors());
+    let mut frame = Frame::new(architecture, kept, vectors, MARK_WORDS + 2 * count);
+    let (outside, off) = (frame.code.frame(), frame.open_unless_off(recovery));
     for (index, &argument) in (0..).zip(arguments) {
         let (word, float) = (frame.word(MARK_WORDS + index), frame.word(MARK_WORDS + count + index));
         frame.code.copy(word, argument);
@@ -142,7 +137,7 @@ pub fn replacement(architecture: Architecture, entry: Target, original: Target, 
 
     frame.code.set_frame(inside);
     let resume = frame.recover(recovery);
-    frame.restore_vectors();
+    frame.transfer_vectors(false);
     frame.restore_registers();
     for (index, &argument) in (0..).zip(arguments) {
         frame.code.copy(argument, frame.word(MARK_WORDS + index));
@@ -155,17 +150,22 @@ pub fn replacement(architecture: Architecture, entry: Target, original: Target, 
 }
 
 impl Frame {
-    fn skip_if_off(&mut self, recovery: &Recovery, off: BlockId) {
-        let [spare, _] = spares(self.architecture);
-        self.code.address_of(spare, recovery.is_off);
-        self.code.copy(spare, Memory::at(spare, 0));
-        self.code.jump_if(spare, NotEqual, 0, off);
+    /// Gives the label that it jumps to instead, once the callee has been switched off.
+    fn open_unless_off(&mut self, recovery: Option<Recovery>) -> BlockId {
+        let ([spare, _], off) = (spares(self.architecture), self.code.label());
+        if let Some(recovery) = recovery {
+            self.code.address_of(spare, recovery.is_off);
+            self.code.copy(spare, Memory::at(spare, 0));
+            self.code.jump_if(spare, NotEqual, 0, off);
+        }
+        self.open();
+        off
     }
 
     fn call(&mut self, entry: Target, recovery: Option<Recovery>) {
         let Some(recovery) = recovery else { return self.code.emit(Operation::Call, Some(entry)) };
         let ([place, word], mark) = (spares(self.architecture), self.word(0));
-        self.code.offset(place, self.architecture.convention().frame_pointer, mark.displacement);
+        self.code.offset(place, self.convention.frame_pointer, mark.displacement);
         self.code.copy(word, MARK);
         self.code.update(word, Xor, place);
         self.code.copy(mark, word);
@@ -177,8 +177,7 @@ impl Frame {
 
     /// Starts the code that a panic resumes at.
     fn recover(&mut self, recovery: Recovery) -> BlockId {
-        let (convention, [place, word], mark) =
-            (self.architecture.convention(), spares(self.architecture), self.word(0));
+        let (convention, [place, word], mark) = (self.convention, spares(self.architecture), self.word(0));
         let resume = self.code.here();
         self.code.emit(Operation::BranchTarget, None);
         self.code.offset(convention.frame_pointer, place, -mark.displacement);
@@ -195,9 +194,8 @@ impl Frame {
 
     /// Drops the calls that a panic has left from the shadow stack, if there is one, up to the stub's own.
     fn pop_shadow_stack(&mut self, top: Register) {
-        let (convention, [own, _]) =
-            (self.architecture.convention(), crate::isa::machine(self.architecture).constants().temporaries);
-        let (code, number) = (&mut self.code, top.number());
+        let [own, _] = crate::isa::machine(self.architecture).constants().temporaries;
+        let (convention, code, number) = (self.convention, &mut self.code, top.number());
         let (again, done) = (code.here(), code.label());
         match self.architecture {
             Architecture::X86_64 => {

@@ -1,11 +1,13 @@
 //! Between Windows' calling convention and System V's, which all carried code follows.
 
 use regraft_ir::{
-    Architecture, Body, Builder, Cfa, Column, Condition, Extension, Memory, OperatingSystem, Operation, Register, Rule,
-    Target, Width,
+    Architecture, Body, Builder, Cfa, Column, Extension, Memory, OperatingSystem, Operation, ProcedureId, Register,
+    Rule, Target, Width,
 };
 
-use super::on_stack;
+use super::VectorWidth::Xmm;
+use super::vectors::{move_vector, on_stack};
+use crate::codegen::{self, Convention};
 
 const X86_64: Architecture = Architecture::X86_64;
 const STACK: Register = Register::general(4);
@@ -50,14 +52,13 @@ pub fn from_windows(floats: &[bool], callee: Target) -> Body {
     let saved = OperatingSystem::Windows.convention(X86_64).preserved;
     let (pushed, room) = (8 + 8 * saved.len() as i64, 8 + 16 * KEPT_VECTORS.len() as i64);
     let vectors = || KEPT_VECTORS.zip((0..).step_by(16));
-    let movaps = |vector: u8, opcode: u8| [0x40 | vector >> 3 << 2, 0x0f, opcode];
     let mut code = Builder::new(X86_64);
     code.emit(Operation::BranchTarget, None);
     transfer(&mut code, OperatingSystem::Windows, floats, 8, true);
     saved.iter().for_each(|&register| code.save(register));
     let before_vectors = code.frame();
     move_stack(&mut code, room);
-    vectors().for_each(|(vector, offset)| on_stack(&mut code, &movaps(vector, 0x29), vector, offset));
+    vectors().for_each(|(vector, offset)| move_vector(&mut code, Xmm, vector, offset, true));
     code.change_row(|row| {
         for (vector, offset) in vectors() {
             let column = Column(FIRST_VECTOR_COLUMN + u16::from(vector));
@@ -66,7 +67,7 @@ pub fn from_windows(floats: &[bool], callee: Target) -> Body {
     });
     transfer(&mut code, OperatingSystem::Linux, floats, pushed + room, false);
     code.emit(Operation::Call, Some(callee));
-    vectors().for_each(|(vector, offset)| on_stack(&mut code, &movaps(vector, 0x28), vector, offset));
+    vectors().for_each(|(vector, offset)| move_vector(&mut code, Xmm, vector, offset, false));
     code.update(STACK, regraft_ir::BinaryOperator::Add, room);
     code.set_frame(before_vectors);
     saved.iter().rev().for_each(|&register| code.restore(register));
@@ -89,27 +90,17 @@ pub fn to_windows(floats: &[bool], callee: Target) -> Body {
 }
 
 /// A DLL's entry point, which calls `on_load` before the old one, or `on_unload` after it. Those two change nothing.
-pub fn library_entry(old: Option<Target>, on_load: Target, on_unload: Target) -> Body {
+pub fn library_entry(old: Option<Target>, [on_load, on_unload]: [ProcedureId; 2]) -> Body {
     const UNLOADING: i64 = 0;
     const LOADING: i64 = 1;
-    const HOME_AREA: i64 = 32;
-    let (reason, convention) = (Register::general(3), OperatingSystem::Windows.convention(X86_64));
-    let mut code = Builder::new(X86_64);
-    let (loaded, done) = (code.label(), code.label());
-    code.save(reason);
-    move_stack(&mut code, HOME_AREA);
-    let (from, extension) = (convention.arguments[1].into(), Extension::sign(Width::W32));
-    code.emit(Operation::Extend { width: Width::W64, to: reason, from, extension }, None);
-    code.jump_if(reason, Condition::NotEqual, LOADING, loaded);
-    code.emit(Operation::Call, Some(on_load));
-    code.bind(loaded);
-    code.copy(convention.results[0], 1);
-    old.inspect(|&old| code.emit(Operation::Call, Some(old)));
-    code.jump_if(reason, Condition::NotEqual, UNLOADING, done);
-    code.emit(Operation::Call, Some(on_unload));
-    code.bind(done);
-    move_stack(&mut code, -HOME_AREA);
-    code.restore(reason);
-    code.emit(Operation::Return, None);
+    let windows = Convention::of(OperatingSystem::Windows, X86_64);
+    let code = codegen::Builder::new(windows, 3);
+    let [module, reason, reserved] = [0, 1, 2].map(|index| code.parameter(index));
+    let reason = reason.extend(Extension::zero(Width::W32));
+    code.when(reason.equals(LOADING), || code.call(Convention::keeping_all(X86_64), on_load, &[]));
+    let call_old = |old| code.call_system(windows, code.place(old).address(), &[&module, &reason, &reserved]);
+    let result = old.map_or(code.word(1), call_old);
+    code.when(reason.equals(UNLOADING), || code.call(Convention::keeping_all(X86_64), on_unload, &[]));
+    code.return_value(result);
     code.finish()
 }

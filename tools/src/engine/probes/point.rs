@@ -134,12 +134,12 @@ impl ComponentState {
         let (architecture, old) =
             (component.architecture, component.entry.and_then(|it| component.original_target(it)));
         let start = component.changes.on_start.unwrap_or_else(|| {
-            let [on_load, on_unload] = ["regraft_on_load", "regraft_on_unload"].map(|name| {
+            let hooks = ["regraft_on_load", "regraft_on_unload"].map(|name| {
                 let mut code = Builder::new(architecture);
                 code.emit(Operation::Return, None);
-                Target::Procedure(self.add_procedure(name, code.finish()), 0)
+                self.add_procedure(name, code.finish())
             });
-            self.add_procedure("regraft_start", regraft_writer::glue::windows::library_entry(old, on_load, on_unload))
+            self.add_procedure("regraft_start", regraft_writer::glue::windows::library_entry(old, hooks))
         });
         self.input.component.changes.on_start = Some(start);
         Some([2, 1].map(|distance| ProcedureId::new(start.index() - distance)))
