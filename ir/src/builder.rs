@@ -1,9 +1,8 @@
 //! Writing a new body from neutral operations, one after another.
 
 use crate::{
-    Address, Architecture, BinaryOperator, Block, BlockId, Body, Cfa, Comparison, Condition, Effects, Encoding,
-    Extension, Flags, Flow, FrameId, FrameState, Memory, Operand, Operation, Register, Row, Rule, Target, Test, Unwind,
-    Width,
+    Address, Architecture, BinaryOperator, Block, BlockId, Body, Cfa, Comparison, Condition, Effects, Encoding, Flags,
+    Flow, FrameId, FrameState, Memory, Operand, Operation, Register, Row, Rule, Target, Test, Unwind, Width,
 };
 
 /// Operations are 64 bits wide unless they say otherwise. Pushes and pops keep the unwind rules right, provided that
@@ -74,11 +73,6 @@ impl Builder {
 
     pub fn copy(&mut self, to: impl Into<Operand>, from: impl Into<Operand>) {
         self.emit(Operation::Move { width: Width::W64, to: to.into(), from: from.into() }, None);
-    }
-
-    pub fn load_byte(&mut self, to: Register, from: Memory) {
-        let extension = Extension::zero(Width::W8);
-        self.emit(Operation::Extend { width: Width::W32, to, from: from.into(), extension }, None);
     }
 
     pub fn address_of(&mut self, to: Register, target: Target) {

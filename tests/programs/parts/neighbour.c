@@ -36,6 +36,17 @@ void bare_clone(int (*task)(void *)) {
     CHECK(start(task, (char *)malloc(65536) + 65536, CLONE_VM | SIGCHLD, 0) > 0);
 }
 #else
+#ifdef RAW
+// No import gives these away.
+static inline long raw_prctl(long option, long second, void *third, ...) {
+    long result = SYS_prctl;
+    __asm__ volatile("xor %%r10d, %%r10d; xor %%r8d, %%r8d; syscall"
+                     : "+a"(result) : "D"(option), "S"(second), "d"(third) : "rcx", "r8", "r10", "r11", "memory");
+    return result;
+}
+#define prctl raw_prctl
+#endif
+
 // From now on, any call is fatal but those that the C library needs for threads and children.
 void enter_sandbox(void) {
     struct sock_filter rules[] = {

@@ -1,4 +1,5 @@
 // In a library's sandbox, calls tick() on a signal stack, and in more threads at once than a first pool has slots for.
+// With an argument, it leaves out the signal stack.
 #include <pthread.h>
 #include <signal.h>
 #include <unistd.h>
@@ -20,7 +21,7 @@ static void *work(void *unused) {
     return NULL;
 }
 
-int main(void) {
+int main(int argc, char **argv) {
     pthread_t threads[THREADS];
     pthread_attr_t small;
     pthread_attr_init(&small);
@@ -29,7 +30,7 @@ int main(void) {
     sigaltstack(&(stack_t){.ss_sp = signal_stack, .ss_size = sizeof signal_stack}, NULL);
     sigaction(SIGTRAP, &(struct sigaction){.sa_handler = on_trap, .sa_flags = SA_ONSTACK}, NULL);
     enter_sandbox();
-    __asm__ volatile("int3");
+    if (argc == 1) __asm__ volatile("int3");
     for (int i = 0; i < THREADS; i++) CHECK(pthread_create(&threads[i], &small, work, NULL) == 0);
     for (int i = 0; i < THREADS; i++) pthread_join(threads[i], NULL);
     return write(1, "done\n", 5) != 5;

@@ -38,7 +38,7 @@ impl Recorded {
         for component in &this.profiles.components {
             if let lost @ 1.. = component.lost_threads.get() {
                 let threads = quantity(lost as usize, "thread");
-                log::warn!("{}: {threads} could not get counters, so the counts are too low", component.path);
+                log::warn!("{}: {threads} could not get counters, so the counts may be too low", component.path);
             }
         }
         for component in this.trace.profiles.components.iter().filter(|component| component.dropped_events != 0) {

@@ -3,7 +3,7 @@
 use std::ops::Deref;
 use std::os::unix::ffi::OsStrExt;
 
-use regraft_ir::Width::{W8, W32};
+use regraft_ir::Width::W8;
 use regraft_ir::{Component, ProcedureId, Target, Width};
 
 use super::Storage;
@@ -51,6 +51,11 @@ impl<S: System> Routine<S> {
         self.state(offset).load().differs_from(0)
     }
 
+    /// A slot's first word counts the threads whose counts are lost.
+    pub fn note_loss(&self, slot: Place<'_>) {
+        slot.store(slot.load() + 1);
+    }
+
     /// The counter file's header and description, and their size.
     pub fn preamble(&self) -> (Place<'_>, u64) {
         let Storage { preamble, header, .. } = *self.storage();
@@ -63,6 +68,14 @@ pub const VARIABLE: &str = "REGRAFT_DATA";
 /// In characters.
 pub const LONGEST_FOLDER: i64 = 4096;
 const LONGEST_NAME: usize = 256;
+
+/// The variables that every system has. Its own lie before these, and from [`BUFFER_END`] on.
+const HAS_WARNED: i64 = 1024;
+/// The counter file's path: two folders and a name in bytes, or one folder and a name in wide characters.
+pub const PATH: i64 = HAS_WARNED + 8;
+/// For reading files, and for the warning.
+pub const BUFFER: i64 = PATH + 2 * LONGEST_FOLDER + 1024;
+pub const BUFFER_END: i64 = BUFFER + 2 * LONGEST_FOLDER + 1024;
 
 /// The counter file's path, and the warning that names it.
 impl<S: System> Routine<S> {
@@ -101,7 +114,7 @@ impl<S: System> Routine<S> {
 
     /// Creates every folder of the path. Opening the file tells whether that worked.
     pub fn create_folders(&self) {
-        let place = self.variable(self.state(S::PATH));
+        let place = self.variable(self.state(PATH));
         self.repeat(|again, done| {
             place.advance(S::CHARACTER.bytes());
             let character = place.at(0).load_low(S::CHARACTER);
@@ -111,15 +124,16 @@ impl<S: System> Routine<S> {
                 self.jump(again);
             });
             place.at(0).store_low(S::CHARACTER, 0);
-            S::make_folder(self, self.state(S::PATH));
+            S::make_folder(self, self.state(PATH));
             place.at(0).store_low(S::CHARACTER, character);
         });
     }
+
     /// Warns, unless the process has done so before. `error` is one of [`System::ERRORS`], or another number.
     pub fn warn_of_lost_counts(&self, error: Word<'_>) {
-        self.when(!self.is_set(S::HAS_WARNED), || {
-            self.state(S::HAS_WARNED).store(1);
-            let (warning, path) = (self.state(S::WARNING), self.state(S::PATH));
+        self.when(!self.is_set(HAS_WARNED), || {
+            self.state(HAS_WARNED).store(1);
+            let (warning, path) = (self.state(BUFFER), self.state(PATH));
             let end = self.variable(warning);
             self.append_as(end, self.string("regraft: cannot record counts"), W8, W8);
             self.when(path.load_low(S::CHARACTER).differs_from(0), || {
@@ -131,21 +145,9 @@ impl<S: System> Routine<S> {
         });
     }
 
-    /// Searches a table whose entries have a number, their own size and a text. The last is for all other numbers.
-    fn describe(&self, error: Word<'_>) -> Place<'_> {
-        let mut table = Vec::new();
-        for &(number, text) in S::ERRORS.iter().chain(&[(0, "it cannot be written and mapped")]) {
-            let mut text = format!(": {text}{}", S::NEWLINE).into_bytes();
-            text.resize((text.len() + 1).next_multiple_of(4), 0);
-            table.extend([number as u32, 8 + text.len() as u32].into_iter().flat_map(u32::to_le_bytes).chain(text));
-        }
-        let entry = self.variable(self.constant(&table));
-        self.repeat(|_, found| {
-            let number = entry.at(0).load_low(W32);
-            self.jump_if(number.equals(error), found);
-            self.jump_if(number.equals(0), found);
-            entry.advance(entry.at(4).load_low(W32));
-        });
-        entry.at(8)
+    fn describe(&self, error: Word<'_>) -> Word<'_> {
+        let line = |text| self.string(format!(": {text}{}", S::NEWLINE));
+        let unknown = line("it cannot be written and mapped").address();
+        S::ERRORS.iter().fold(unknown, |other, &(number, text)| self.choose(error.equals(number), line(text), other))
     }
 }

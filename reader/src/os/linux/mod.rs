@@ -73,7 +73,14 @@ fn search(image: &Image, is_static_program: bool) -> (ProcessTraits, Vec<Address
     let through_syscall = |wanted| syscall.iter().filter(move |[number, ..]| *number == Some(wanted));
     let mut prctl = arguments("prctl", &prctl);
     prctl.extend(through_syscall(abi.prctl).map(|&[_, option, value]| [option, value, None]));
-    let makes = |number| is_static_program && !calls::system_calls(image, &(abi.load_number)(number)).is_empty();
+    let is_program = is_static_program || image.is_dynamic_program;
+    // A `syscall` instruction's number may come from another register, so `prctl` is known by its arguments.
+    if is_program {
+        let inlined = arguments("prctl", &calls::system_calls(image, abi.system_call));
+        prctl.extend(inlined.into_iter().filter(|call| matches!(call, [Some(PR_SET_SECCOMP), Some(1 | 2), _])));
+    }
+    let sets_number = |number| !calls::system_calls(image, &(abi.load_number)(number)).is_empty();
+    let makes = |number| (is_static_program || (is_program && number == abi.seccomp)) && sets_number(number);
     let traits = ProcessTraits {
         filters_system_calls: image.imports_any(&["seccomp_load"])
             || prctl.iter().any(|call| matches!(call[0], Some(PR_SET_SECCOMP | PR_SET_NO_NEW_PRIVS | PR_SET_MDWE)))

@@ -8,6 +8,7 @@ use super::compile;
 claims![
     runs_add_up_in_the_chosen_folder_however_they_end,
     a_program_that_cannot_write_runs_on_with_a_warning: ["", "--atomic-counters"],
+    a_library_without_tls_slots_or_code_changes_reports_its_loss,
     a_windows_path_is_kept_as_the_folder,
     processes_that_run_together_lose_no_count,
 ];
@@ -39,6 +40,16 @@ fn a_program_that_cannot_write_runs_on_with_a_warning(folder: &Folder, flags: &s
     let outcome = wine::run(folder, "counted.exe").attempt();
     assert_eq!((outcome.status.code(), outcome.text().trim(), outcome.stderr.lines().count()), (Some(7), "ticked", 1));
     assert!(outcome.stderr.starts_with("regraft: cannot record counts in regraft.data\\program.exe-"), "{outcome}");
+}
+
+fn a_library_without_tls_slots_or_code_changes_reports_its_loss(folder: &Folder) {
+    compile(folder, "gcc -O2", "subjects/windows/no_tls_slots.c");
+    wine::compile(folder, "gcc -O2", &[wine::part("plugin.c")], "original.dll");
+    folder.run("regraft count original.dll -o plugin.dll").succeed();
+    let outcome = wine::run(folder, "program.exe").succeed();
+    assert!(outcome.text().trim() == "done" && outcome.stderr.contains("cannot record counts"), "{outcome}");
+    let report = folder.run("regraft report").succeed();
+    assert!(report.stderr.contains("2 threads could not get counters"), "{report}");
 }
 
 /// Wine's drive `Z:` is the root folder.

@@ -185,7 +185,7 @@ impl ComponentResults {
         let mut all: Vec<_> = panicked.map(|name| format!("the probe {name} panicked, and was switched off")).collect();
         let losses = [
             (count(SKIPPED_CALLS), "call", "skipped, since the thread was in a probe already"),
-            (self.totals.lost_threads.max(0) as u64, "thread", "could not get counters, so the counts are too low"),
+            (self.totals.lost_threads.max(0) as u64, "thread", "could not get counters, so the counts may be too low"),
             (self.dropped_events(), "event", "dropped for lack of room"),
         ];
         let losses = losses.into_iter().filter(|&(number, ..)| number != 0);

@@ -20,7 +20,8 @@ pub struct Mapped {
     pub start: i32,
     /// A word with the mapping's address.
     pub pointer: i32,
-    /// A word with the offset, in each thread's environment block, of the address of that thread's own mapping.
+    /// A word whose low half is an offset in each thread's environment block. What is there, plus the word, is the
+    /// address of that thread's own mapping.
     pub locator: i32,
 }
 
@@ -71,8 +72,8 @@ impl Mapped {
                     code.put(&[LOCK]);
                 } else {
                     load(code, base, Target::Data(self.data, self.locator));
-                    code.put(&[GS]);
-                    code.put(&head(0x8b, 0, base, base)); // mov base, gs:[base]
+                    code.put(&[GS, 0x67]);
+                    code.put(&head(0x03, 0, base, base)); // add base, gs:[low half of base]
                 }
                 code.put(&head(0xff, 2, 0, base)); // inc qword [base + offset]
                 code.put(&offset.to_le_bytes());

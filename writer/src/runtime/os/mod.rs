@@ -18,11 +18,6 @@ pub trait System: Clone {
     const NEWLINE: &str;
     /// What the system's error numbers mean for a counter file.
     const ERRORS: &[(i64, &str)];
-    /// The process's variable for the counter file's path.
-    const PATH: i64;
-    /// Its variable with room for a warning that has that path in it.
-    const WARNING: i64;
-    const HAS_WARNED: i64;
 
     fn storage(&self) -> &Storage;
     /// Text in the characters of a path, with its terminator.

@@ -37,7 +37,7 @@ fn read_proc(code: &Routine) {
     code.block(|unreadable| {
         let open = |path| {
             let file = system_call!(code, OPENAT, kernel::AT_FDCWD, code.string(path), kernel::O_CLOEXEC);
-            code.failure(unreadable).check(file)
+            code.check(file, unreadable)
         };
         let file = open("/proc/self/auxv");
         system_call!(code, READ, file, buffer, READ_SIZE);
@@ -93,6 +93,8 @@ fn read_auxiliary_vector(code: &Routine, start: impl Input) {
             (kernel::AT_RANDOM, state::STACK_TOP),
             (kernel::AT_SYSINFO_EHDR, state::VDSO),
             (kernel::AT_HWCAP2, state::CAPABILITIES_2),
+            (kernel::AT_PHDR, state::HEADERS),
+            (kernel::AT_PHNUM, state::HEADER_COUNT),
         ] {
             code.when(key.equals(wanted), || code.state(variable).store(value));
         }

@@ -7,47 +7,44 @@ use regraft_ir::Width::{W8, W32};
 use regraft_ir::stored::counter_file::FIRST_COUNTER_OFFSET;
 
 use super::{Routine, kernel, state, wiped};
-use crate::codegen::{Label, Place};
+use crate::codegen::{Label, Place, Predicate};
 use crate::isa::x86_64::{LOCK, THREAD_INCREMENT};
 use crate::runtime::fallback::follow_displacement;
 
-/// What happens if the code cannot be changed.
-#[derive(Clone, Copy)]
-pub enum Otherwise {
-    KeepPool,
-    LoseCounts,
+/// Says whether the increments are atomic now, or never will be.
+pub fn make_increments_atomic(code: &Routine) -> Predicate {
+    let [through_proc, changed, done] = code.labels();
+    code.jump_if(code.is_set(state::ENDED_CHECKS), done);
+    code.with_writable_code(through_proc, || for_each_increment(code, |prefix| prefix.store_low(W8, LOCK)));
+    code.jump(changed);
+    code.bind(through_proc);
+    write_as_debugger(code, done);
+    code.bind(changed);
+    end_checks(code);
+    code.bind(done);
+    code.is_set(state::ENDED_CHECKS)
 }
 
-pub fn make_increments_atomic(code: &Routine, otherwise: Otherwise) {
-    let [changed, done] = code.labels();
-    code.jump_if(code.is_set(state::IS_ATOMIC), done);
-    code.block(|refused| {
-        code.with_writable_code(refused, || for_each_increment(code, |prefix| prefix.store_low(W8, LOCK)));
-        code.jump(changed);
+/// The same, for a thread that has no slot. If it fails, the thread uses the shared slot all the same.
+pub fn fall_back(code: &Routine) {
+    code.when(!make_increments_atomic(code), || {
+        system_call!(code, ARCH_PRCTL, kernel::ARCH_SET_GS, 0);
+        code.note_loss(code.shared_slot());
+        code.warn_of_lost_counts(code.word(kernel::NOT_ATOMIC));
+        end_checks(code);
     });
-    code.block(|refused| {
-        write_as_debugger(code, refused);
-        code.jump(changed);
-    });
-    match otherwise {
-        Otherwise::KeepPool => code.jump(done),
-        Otherwise::LoseCounts => {
-            system_call!(code, ARCH_PRCTL, kernel::ARCH_SET_GS, 0);
-            code.lose_counts(-kernel::NOT_ATOMIC);
-        }
-    }
+}
 
-    // From now on every check ends at once.
-    code.bind(changed);
-    code.state(state::IS_ATOMIC).store(1);
+/// From now on every check ends at once.
+pub fn end_checks(code: &Routine) {
+    code.state(state::ENDED_CHECKS).store(1);
     code.wiped(wiped::BASE_LESS_ENTRY).store(0);
-    code.bind(done);
 }
 
 /// A process that may not have writable code can still write to it through `/proc`.
 fn write_as_debugger(code: &Routine, refused: Label) {
     let (memory, flags) = (code.string("/proc/self/mem"), kernel::O_RDWR | kernel::O_CLOEXEC);
-    let file = code.failure(refused).check(system_call!(code, OPENAT, kernel::AT_FDCWD, memory, flags));
+    let file = code.check(system_call!(code, OPENAT, kernel::AT_FDCWD, memory, flags), refused);
     let result = code.variable(0);
     code.block(|failed| {
         for_each_increment(code, |prefix| {

@@ -5,8 +5,8 @@
 
 use regraft_ir::stored::counter_file::SHARED_SLOT;
 
-use super::{Failure, Routine, kernel, state};
-use crate::codegen::Word;
+use super::{Routine, kernel, state};
+use crate::codegen::{Label, Word};
 
 /// Where the shared slot is in the file.
 pub fn first_slot(code: &Routine) -> i64 {
@@ -23,7 +23,7 @@ pub fn announce_use(code: &Routine, file: Word<'_>) {
 }
 
 /// Maps the shared slot, without its log, over the counters in the image.
-pub fn map_shared_slot<'b>(code: &'b Routine, file: Word<'b>, failed: Failure<'b>) {
+pub fn map_shared_slot(code: &Routine, file: Word<'_>, failed: Label) {
     let (place, size, offset) = (code.shared_slot(), code.plan.log().start, first_slot(code));
     extend(code, file, code.word(offset + size), failed);
     let (protection, fixed) = (kernel::PROT_READ_WRITE, kernel::MAP_FIXED);
@@ -32,7 +32,7 @@ pub fn map_shared_slot<'b>(code: &'b Routine, file: Word<'b>, failed: Failure<'b
     code.when(result.less_than(0), || {
         system_call!(code, MMAP, place, size, protection, kernel::MAP_PRIVATE_ANONYMOUS | fixed, -1, 0);
     });
-    failed.check(result);
+    code.check(result, failed);
 }
 
 /// As much of a length as the file may have. The program needs the disk too, so it gets an eighth of what is free.
@@ -55,11 +55,11 @@ pub fn fit_to_disk<'b>(code: &'b Routine, file: Word<'b>, wanted: Word<'b>) -> W
 }
 
 /// Makes sure that the file has its description, and disk space up to `end`. The word before `end` must be spare.
-pub fn extend<'b>(code: &'b Routine, file: Word<'b>, end: Word<'b>, failed: Failure<'b>) {
-    let length = code.variable(failed.check(system_call!(code, LSEEK, file, 0, kernel::SEEK_END)));
+pub fn extend(code: &Routine, file: Word<'_>, end: Word<'_>, failed: Label) {
+    let length = code.variable(code.check(system_call!(code, LSEEK, file, 0, kernel::SEEK_END), failed));
     code.when(length.below(end), || {
         // Growing a file past the process's limit raises a signal.
-        failed.raise_if(code.limit(kernel::RLIMIT_FSIZE).below(end), -kernel::EFBIG);
+        code.fail_if(code.limit(kernel::RLIMIT_FSIZE).below(end), -kernel::EFBIG, failed);
         code.when(length.below(first_slot(code)), || {
             write_preamble(code, file, failed);
             length.set(first_slot(code));
@@ -68,8 +68,8 @@ pub fn extend<'b>(code: &'b Routine, file: Word<'b>, end: Word<'b>, failed: Fail
             let result = system_call!(code, FALLOCATE, file, 0, length, end - length);
             code.jump_if(result.equals(0), done);
             code.jump_if(result.equals(-kernel::EINTR), again);
-            failed.raise_if(result.differs_from(-kernel::EOPNOTSUPP), result);
-            failed.check(system_call!(code, PWRITE, file, code.constant(&[0; 8]), 8, end - 8));
+            code.fail_if(result.differs_from(-kernel::EOPNOTSUPP), result, failed);
+            code.check(system_call!(code, PWRITE, file, code.constant(&[0; 8]), 8, end - 8), failed);
             code.jump(done);
         });
     });
@@ -77,8 +77,8 @@ pub fn extend<'b>(code: &'b Routine, file: Word<'b>, end: Word<'b>, failed: Fail
 
 /// Processes that start together all write the same bytes, and none extends the file until it has. So a file that
 /// reaches its shared slot is complete.
-fn write_preamble<'b>(code: &'b Routine, file: Word<'b>, failed: Failure<'b>) {
+fn write_preamble(code: &Routine, file: Word<'_>, failed: Label) {
     let ((preamble, size), written) = (code.preamble(), code.variable(0));
     let write_rest = || system_call!(code, PWRITE, file, written + preamble, code.word(size) - written, written);
-    code.repeat_while(|| written.below(size), || written.advance(failed.check(write_rest())));
+    code.repeat_while(|| written.below(size), || written.advance(code.check(write_rest(), failed)));
 }

@@ -1,35 +1,39 @@
 //! Finding the counter file's path, and opening it.
 
+use regraft_ir::Sharing;
 use regraft_ir::Width::W8;
 
-use super::{Failure, Routine, kernel, state};
-use crate::codegen::{Variable, Word};
+use super::{Routine, kernel, state};
+use crate::codegen::{Label, Variable, Word};
 use crate::runtime::routine::LONGEST_FOLDER;
 
-/// Fills in the counter file's path. It is made absolute, since the program may change its folder later.
+/// Fills in the counter file's path. A pool grows by opening it again, perhaps from another working folder, so there
+/// it is made absolute.
 ///
 /// The caller of a set-uid program chooses its variables and its working folder, so neither is used.
-pub fn find_path(code: &Routine, failed: Failure<'_>) {
+pub fn find_path(code: &Routine, failed: Label) {
     let (folder, chosen) = (code.variable(code.default_folder()), code.state(state::FOLDER));
     let trusts_caller = code.is_set(state::TRUSTS_CALLER);
     if !code.storage().folder.as_ref().is_some_and(|folder| folder.is_absolute()) {
-        failed.raise_if(!trusts_caller, -kernel::NO_FIXED_FOLDER);
+        code.fail_if(!trusts_caller, -kernel::NO_FIXED_FOLDER, failed);
     }
     code.when(trusts_caller, || code.when(chosen.load_low(W8).differs_from(0), || folder.set(chosen)));
     let end = code.variable(code.state(state::PATH));
-    code.when(folder.at(0).load_low(W8).differs_from(b'/'), || {
-        let size = system_call!(code, GETCWD, end, LONGEST_FOLDER);
-        code.when(size.greater_than(0), || {
-            end.advance(size);
-            end.at(-1).store_low(W8, b'/');
+    if code.plan.sharing == Sharing::PerThread {
+        code.when(folder.at(0).load_low(W8).differs_from(b'/'), || {
+            let size = system_call!(code, GETCWD, end, LONGEST_FOLDER);
+            code.when(size.greater_than(0), || {
+                end.advance(size);
+                end.at(-1).store_low(W8, b'/');
+            });
         });
-    });
+    }
     code.append_to_path(end, folder);
     code.append_file_name(end);
 }
 
 /// Gives the descriptor. A process that has changed its root since must not create anything there.
-pub fn open_file<'b>(code: &'b Routine, creates: bool, failed: Failure<'b>) -> Word<'b> {
+pub fn open_file(code: &Routine, creates: bool, failed: Label) -> Word<'_> {
     let [_, no_follow] = kernel::open_flags(code.architecture());
     let flags = kernel::O_RDWR | kernel::O_CLOEXEC | kernel::O_NONBLOCK | no_follow;
     let flags = if creates { flags | kernel::O_CREAT } else { flags };
@@ -45,7 +49,7 @@ pub fn open_file<'b>(code: &'b Routine, creates: bool, failed: Failure<'b>) -> W
         }
     };
     code.either(code.is_set(state::TRUSTS_CALLER), open_as_asked, || open_privately(code, file, flags));
-    failed.check(file.get())
+    code.check(file.get(), failed)
 }
 
 /// Goes down the path a folder at a time and follows no link, since the caller may have put one anywhere on the way.

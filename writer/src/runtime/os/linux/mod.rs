@@ -6,7 +6,8 @@
 //!
 //! The counters in the image are the file's shared slot, where atomic increments are always right. An x86-64 program
 //! instead gives each thread a slot from a [pool], for as long as every test of its surroundings passes. When one
-//! fails, it [falls back](fallback) on atomic increments for good.
+//! fails, it [falls back](fallback) on atomic increments for good. That and the growth of a pool or a log take late
+//! system calls, which it makes only while there is no sign of a [sandbox].
 
 /// Makes a system call with arguments of mixed kinds, and gives its result.
 macro_rules! system_call {
@@ -28,6 +29,7 @@ mod kernel;
 mod log;
 mod plugins;
 mod pool;
+mod sandbox;
 
 use regraft_ir::stored::counter_file::FIRST_COUNTER_OFFSET;
 use regraft_ir::{
@@ -37,16 +39,17 @@ use regraft_ir::{
 
 pub use self::log::Loggers;
 use super::System;
-use crate::codegen::{Convention, Input, Label, Place, Predicate, Variable, Word};
+use crate::codegen::{Convention, Input, Label, Place, Predicate, Word};
 use crate::runtime::{Abilities, CounterStore, Home, Storage, add_data};
 
 /// The layout of the process's own variables.
 mod state {
-    use crate::runtime::routine::LONGEST_FOLDER;
+    pub use crate::runtime::routine::{BUFFER, PATH};
+    use crate::runtime::routine::{BUFFER_END, LONGEST_FOLDER};
 
     pub const IS_ATTACHED: i64 = 0;
-    /// Whether increments that were for one thread have been made atomic.
-    pub const IS_ATOMIC: i64 = 8;
+    /// Whether increments that were for one thread have been made atomic, or the process has given up on that.
+    pub const ENDED_CHECKS: i64 = 8;
     /// Whether a library that may install a seccomp filter has been opened.
     pub const EXPECTS_FILTER: i64 = 16;
     /// The size of the pool's latest mapping.
@@ -57,7 +60,8 @@ mod state {
     pub const LOG_LIMIT: i64 = 40;
     /// Where a thread's id is, from its thread pointer. It is 0 while that is not known.
     pub const ID_OFFSET: i64 = 48;
-    pub const ASKS_KERNEL: i64 = 56;
+    /// Whether code that may have installed a seccomp filter has been found.
+    pub const MAY_BE_CONFINED: i64 = 56;
     /// The vDSO's `clock_gettime`, or 0.
     pub const CLOCK: i64 = 64;
     /// From the auxiliary vector. Each is 0 if that could not be read.
@@ -71,23 +75,24 @@ mod state {
     /// The initial stack pointer, if the process came through our entry point before it first counted.
     pub const STACK: i64 = 112;
     pub const START_LOCK: i64 = 120;
-    pub const HAS_WARNED: i64 = 128;
+    /// The program's table of segments, and the loader's `r_debug` once that has been found there.
+    pub const HEADERS: i64 = 128;
+    pub const HEADER_COUNT: i64 = 136;
+    pub const LOADER: i64 = 144;
+    /// Why the latest step failed.
+    pub const ERROR: i64 = 152;
     /// The address of the latest of the [`MAPPINGS`].
-    pub const LATEST: i64 = 136;
+    pub const LATEST: i64 = 160;
     /// The start and the size of each mapping of the pool, and then zeros.
-    pub const MAPPINGS: i64 = 144;
+    pub const MAPPINGS: i64 = 168;
     pub const MOST_MAPPINGS: i64 = 16;
     /// For the structures of system calls.
     pub const ARGUMENT: i64 = MAPPINGS + 16 * (MOST_MAPPINGS + 1);
-    /// The counter file's path.
-    pub const PATH: i64 = ARGUMENT + 128;
-    /// The working folder, the data folder and the file's name.
-    const LONGEST_PATH: i64 = 2 * LONGEST_FOLDER + 512;
     /// The value of `REGRAFT_DATA`.
-    pub const FOLDER: i64 = PATH + LONGEST_PATH;
-    /// For reading files, and for the warning.
-    pub const BUFFER: i64 = FOLDER + LONGEST_FOLDER + 64;
-    pub const SIZE: i64 = BUFFER + LONGEST_PATH + 512;
+    pub const FOLDER: i64 = BUFFER_END;
+    /// For each place in the loader's list, the key of the library that was searched there.
+    pub const SEARCHED: i64 = FOLDER + LONGEST_FOLDER + 64;
+    pub const SIZE: i64 = SEARCHED + 8 * 4096;
 }
 
 /// The layout of the variables that `fork` wipes.
@@ -99,7 +104,9 @@ mod wiped {
     pub const PROCESS: i64 = 72;
     /// The latest chunk of the process's first thread.
     pub const LEADERS_CHUNK: i64 = 80;
-    /// The logger's table of threads.
+    /// With a pool: a lock, and the registers of the check that holds it.
+    pub const WAITING: i64 = 128;
+    /// With a log: the table of threads.
     pub const TABLE: i64 = 128;
 }
 
@@ -124,6 +131,8 @@ struct Plan {
     slot: DataId,
     /// What to call in place of a system call, where that would destroy vector registers.
     system_call_wrapper: Option<Target>,
+    /// Present if it may want to make a system call after it has attached.
+    sandbox_search: Option<ProcedureId>,
 }
 
 type Routine = crate::runtime::routine::Routine<Plan>;
@@ -146,9 +155,6 @@ impl System for Plan {
     const SEPARATORS: &[u8] = b"/";
     const NEWLINE: &str = "\n";
     const ERRORS: &[(i64, &str)] = kernel::ERRORS;
-    const PATH: i64 = state::PATH;
-    const WARNING: i64 = state::BUFFER;
-    const HAS_WARNED: i64 = state::HAS_WARNED;
 
     fn storage(&self) -> &Storage {
         &self.storage
@@ -191,35 +197,35 @@ impl Routine {
         })
     }
 
-    /// Notes the loss in the shared slot, and warns once. `error` is negated, as the kernel returns it.
-    fn lose_counts(&self, error: impl Input) {
-        self.shared_slot().store(self.shared_slot().load() + 1);
-        self.warn_of_lost_counts(self.word(0) - error);
+    /// The address of the first of `count` entries of `size` bytes that `is_wanted`.
+    fn find_entry<'b>(
+        &'b self,
+        table: Word<'b>,
+        count: Word<'b>,
+        size: i64,
+        none: Label,
+        is_wanted: impl FnOnce(Place<'b>) -> Predicate,
+    ) -> Word<'b> {
+        let (entry, end) = (self.variable(table), table + count * size);
+        self.repeat(|_, found| {
+            self.jump_if(entry.at_least(end), none);
+            self.jump_if(is_wanted(entry.at(0)), found);
+            entry.advance(size);
+        });
+        entry.get()
     }
 
-    /// A way out that leads to `label`.
-    fn failure(&self, label: Label) -> Failure<'_> {
-        Failure { code: self, label, error: self.variable(0) }
-    }
-}
-
-/// Where the code goes when something fails, and the negated error number that it takes there.
-#[derive(Clone, Copy)]
-struct Failure<'b> {
-    code: &'b Routine,
-    label: Label,
-    error: Variable<'b>,
-}
-
-impl<'b> Failure<'b> {
-    fn raise_if(self, predicate: Predicate, error: impl Input) {
-        self.error.set(error);
-        self.code.jump_if(predicate, self.label);
+    /// `error` is negated, as the kernel returns it.
+    fn fail_if(&self, predicate: Predicate, error: impl Input, failed: Label) {
+        self.when(predicate, || {
+            self.state(state::ERROR).store(error);
+            self.jump(failed);
+        });
     }
 
     /// Passes on the result of a system call, unless that has failed.
-    fn check(self, result: Word<'b>) -> Word<'b> {
-        self.raise_if(result.less_than(0), result);
+    fn check<'b>(&self, result: Word<'b>, failed: Label) -> Word<'b> {
+        self.fail_if(result.less_than(0), result, failed);
         result
     }
 }
@@ -264,7 +270,7 @@ pub fn add_counters(component: &mut Component, store: CounterStore) -> Option<Lo
     };
     let slot_size = if injected.is_some() { header.slot_size } else { log.start };
     let state = add_data(component, STATE_NAME, Contents::Zeroed(state::SIZE as u64), 64);
-    let plan = Plan {
+    let mut plan = Plan {
         storage: Storage::add(component, store, header, state),
         architecture,
         sharing,
@@ -278,8 +284,12 @@ pub fn add_counters(component: &mut Component, store: CounterStore) -> Option<Lo
         wiped_size: wiped_size as i64,
         slot: add_data(component, "regraft_counters", Contents::Zeroed(slot_size), page),
         system_call_wrapper: crate::glue::system_call_maker(component),
+        sandbox_search: None,
     };
-
+    if sharing == Sharing::PerThread || log::may_grow(&plan) {
+        let signature = (sandbox::convention(architecture), 0);
+        plan.sandbox_search = Some(Routine::add(component, &plan, "regraft_search", signature, sandbox::build_search));
+    }
     let attach = Routine::add(component, &plan, Counters::ATTACH, (plan.keeping_all(), 0), attach::build);
     let checks = [(Counters::ENTRY_CHECK, true), ("regraft_check_return", false)];
     let [at_entry, after_call] = checks.map(|(name, is_entry)| match sharing {

@@ -1,8 +1,8 @@
 //! Looking at a library just before the program opens it, since it may put the process in a sandbox.
 //!
-//! No instruction tells whether a filter has been installed, and the library's constructors may install one. So the
-//! names in its file are read beforehand, by system calls that the loader is about to make too. If one is a sign, or
-//! the file cannot be read, the process does at once all that could later take a system call.
+//! Once its constructors have installed a filter or locked the memory, it is too late to stay exact. So the names in its
+//! file are read beforehand, by system calls that the loader is about to make too. If one is a sign, or the file cannot
+//! be read, the process does at once all that could later take a system call.
 
 use regraft_ir::Width::{W8, W16, W32};
 use regraft_ir::{Change, Component, InstructionId, Operation, ProcedureId, Sharing, Target};
@@ -116,15 +116,12 @@ fn find_names<'b>(code: &'b Routine, file: Word<'b>, header: Place<'b>, failed: 
         code.jump_if(length.differs_from(elf::SECTION_SIZE), failed);
     };
     read_header(code.word(0));
-    let sections = header.at(elf::SECTIONS).load();
-    let (section, end) = (code.variable(sections), elf::section(sections, header.at(elf::SECTION_COUNT).load_low(W16)));
-    code.repeat(|_, found| {
-        section.advance(elf::SECTION_SIZE);
-        code.jump_if(section.at_least(end), failed);
-        read_header(section.get());
-        code.jump_if(header.at(elf::KIND).load_low(W32).equals(elf::DYNAMIC_SYMBOLS), found);
+    let (sections, count) = (header.at(elf::SECTIONS).load(), header.at(elf::SECTION_COUNT).load_low(W16));
+    code.find_entry(sections, count, elf::SECTION_SIZE, failed, |section| {
+        read_header(section.address());
+        header.at(elf::KIND).load_low(W32).equals(elf::DYNAMIC_SYMBOLS)
     });
-    read_header(elf::section(sections, header.at(elf::LINK).load_low(W32)));
+    read_header(sections + header.at(elf::LINK).load_low(W32) * elf::SECTION_SIZE);
     let start = header.at(elf::OFFSET).load();
     [start, start + header.at(elf::SIZE).load()]
 }

@@ -1,9 +1,9 @@
 //! Making the running thread ready to count.
 
-use regraft_ir::Width::{W8, W32, W64};
+use regraft_ir::Width::{W8, W32};
 use regraft_ir::{Extension, Sharing, Target};
 
-use super::kernel::thread;
+use super::kernel::{self, thread};
 use super::{Routine, file, state};
 use crate::codegen::{Place, Word};
 use crate::isa::x86_64::{GS, LOCK};
@@ -28,7 +28,15 @@ fn locator(code: &Routine) -> Place<'_> {
 
 fn share_one_slot(code: &Routine) {
     set_first_slot(code, file::map_slot(code, false));
-    locator(code).store(code.state(state::FIRST_SLOT));
+    if code.plan.sharing == Sharing::PerThread {
+        let [refused, done] = code.labels();
+        code.with_writable_code(refused, || lock_increments(code));
+        locator(code).store(code.state(state::FIRST_SLOT));
+        code.jump(done);
+        code.bind(refused);
+        discard_increments(code);
+        code.bind(done);
+    }
     // Every thread is ready now, since none has 0 for the pointer to its own environment block.
     code.state(state::OWNER).store(thread::SELF);
 }
@@ -51,20 +59,16 @@ fn attach_thread(code: &Routine) {
     code.jump_if(owner.load().equals(thread::SELF), done);
     code.when(owner.load().equals(0), || {
         let index = call!(code, TlsAlloc).extend(Extension::sign(W32));
-        let offset = code.variable((index << 3) + thread::TLS_SLOTS);
         code.when(index.at_least(thread::DIRECT_TLS_SLOTS), || {
-            code.block(|refused| {
-                code.with_writable_code(refused, || lock_increments(code));
-                share_one_slot(code);
-                code.jump(done);
-            });
-            offset.set(claim_spare_word(code));
+            share_one_slot(code);
+            code.jump(done);
         });
+        let offset = (index << 3) + thread::TLS_SLOTS;
         locator(code).store(offset);
         owner.store(offset);
     });
-    let slot = find_own_slot(code);
-    (code.thread_block() + locator(code).load()).at(0).store(slot);
+    let (slot, offset) = (find_own_slot(code), locator(code).load());
+    (code.thread_block() + offset).at(0).store(slot - offset);
     code.when(!code.is_set(state::FIRST_SLOT), || set_first_slot(code, slot));
     code.bind(done);
 }
@@ -86,35 +90,34 @@ fn find_own_slot(code: &Routine) -> Word<'_> {
     pair.at(8).load()
 }
 
-/// Without a TLS slot that GS reaches, all threads share the counters. Each increment's `mov r, gs:[r]` becomes
+/// Without a TLS slot that GS reaches, all threads share the counters. Each increment's `add r, gs:[r32]` becomes
 /// `mov r, [r]` and a `lock` prefix, before any has run.
 fn lock_increments(code: &Routine) {
     code.search_code(|displacement, next| {
         let load = displacement.at(4);
         code.jump_if(follow_displacement(displacement).differs_from(locator(code)), next);
         code.jump_if(load.load_low(W8).differs_from(GS), next);
-        load.store_low(W32, load.load_low(W32) >> 8);
-        load.at(3).store_low(W8, LOCK);
+        // A `ds` prefix fills the spare byte.
+        load.store_low(W32, load.at(1).load_low(W32) & 0xff00_ff00u32 | 0x008b_003e);
+        load.at(4).store_low(W8, LOCK);
     });
 }
 
-/// Where code may not be changed either, a word past the end of each thread's environment block serves as a TLS slot.
-/// A file claims it by putting its key in the same place past the process's block. It gives the word's offset.
-fn claim_spare_word(code: &Routine) -> Word<'_> {
-    // A file that is loaded again at the same address finds its key, and its threads their slots.
-    let key = code.state(0).address() + xxhash_rust::xxh3::xxh3_64(code.storage().file_name.as_bytes());
-    let (process, offset) = (code.thread_block().at(thread::PROCESS).load(), code.variable(thread::SPARE.start));
-    code.repeat(|_, claimed| {
-        // With no word, the first increment would write through whatever it found.
-        code.when(offset.at_least(thread::SPARE.end), || {
-            code.warn_of_lost_counts(code.last_error());
-            code.trap();
-        });
-        // The process's block has one page, and a thread's has two.
-        let holder = (process + offset).at(-4096).compare_exchange(W64, 0, key);
-        code.jump_if(holder.equals(0), claimed);
-        code.jump_if(holder.equals(key), claimed);
-        offset.advance(8);
+/// Where code may not be changed either, increments go to spare memory, and the file says that counts were lost.
+///
+/// They add the address of the process's environment block, which is the same in each thread. The locator's high half is
+/// free to choose, so it is raised until the sum is a place that can be allocated.
+fn discard_increments(code: &Routine) {
+    code.warn_of_lost_counts(code.last_error());
+    code.note_loss(code.state(state::FIRST_SLOT).load().at(0));
+    let (process, distance) = (code.thread_block().at(thread::PROCESS).load(), code.variable(thread::PROCESS));
+    code.repeat(|_, is_allocated| {
+        distance.advance(1i64 << 32);
+        // Addresses wrap at the top of the user's half.
+        let place = (process + distance) & ((1i64 << 47) - 1);
+        locator(code).store(place - process);
+        let size = code.storage().header.slot_size;
+        let memory = call!(code, VirtualAlloc, place, size, kernel::MEM_RESERVE_COMMIT, kernel::PAGE_READWRITE);
+        code.jump_if(memory.differs_from(0), is_allocated);
     });
-    offset.get()
 }

@@ -5,13 +5,13 @@ use regraft_ir::{Extension, Width};
 
 use super::{Routine, is_true, kernel, state};
 use crate::codegen::{Label, Word};
-use crate::runtime::routine::{LONGEST_FOLDER, VARIABLE};
+use crate::runtime::routine::{LONGEST_FOLDER, PATH, VARIABLE};
 
 /// Opens the file. It stays open, since closing it would give up the slots that the process holds.
 pub fn open(code: &Routine) {
     let (file, result, [opened, failed, done]) = (code.variable(0), code.state(state::RESULT), code.labels());
     let try_opening = || {
-        let (path, access, sharing) = (code.state(state::PATH), kernel::GENERIC_READ_WRITE, kernel::FILE_SHARE_ALL);
+        let (path, access, sharing) = (code.state(PATH), kernel::GENERIC_READ_WRITE, kernel::FILE_SHARE_ALL);
         let (creation, attributes) = (kernel::OPEN_ALWAYS, kernel::FILE_ATTRIBUTE_NORMAL);
         file.set(call!(code, CreateFileW, path, access, sharing, 0, creation, attributes, 0));
         code.jump_if(file.differs_from(kernel::INVALID_HANDLE), opened);
@@ -38,7 +38,7 @@ pub fn open(code: &Routine) {
 }
 
 fn find_path(code: &Routine) {
-    let end = code.variable(code.state(state::PATH));
+    let end = code.variable(code.state(PATH));
     let length = call!(code, GetEnvironmentVariableW, code.path_text(VARIABLE), end, LONGEST_FOLDER);
     let length = length.extend(Extension::zero(Width::W32));
     let is_given = (length - 1).below(LONGEST_FOLDER - 1);
@@ -69,9 +69,8 @@ pub fn map_slot(code: &Routine, must_claim: bool) -> Word<'_> {
     code.bind(failed);
     error.set(code.last_error());
     code.bind(has_error);
-    // A slot's first word counts the threads whose counts are lost.
     let first = code.state(state::FIRST_SLOT).load();
-    code.when(first.differs_from(0), || first.at(0).store(first.at(0).load() + 1));
+    code.when(first.differs_from(0), || code.note_loss(first.at(0)));
     code.warn_of_lost_counts(error.get());
     // Lowering would lead a direct reference to this place into the mapping.
     slot.set(code.state(0).at(state::SIZE));

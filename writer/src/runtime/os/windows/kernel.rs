@@ -1,28 +1,8 @@
 //! The names and numbers of Windows' interface.
 
 pub const LIBRARY: &str = "KERNEL32.dll";
-
-macro_rules! functions {
-    ($($name:ident)*) => {
-        #[derive(Clone, Copy)]
-        pub enum Function {
-            $($name),*
-        }
-
-        impl Function {
-            pub const ALL: &[Self] = &[$(Self::$name),*];
-
-            pub fn name(self) -> &'static str {
-                [$(stringify!($name)),*][self as usize]
-            }
-        }
-    };
-}
-
-functions! {
-    CloseHandle CreateDirectoryW CreateFileMappingW CreateFileW GetEnvironmentVariableW GetFileSizeEx GetStdHandle
-    LockFile MapViewOfFile SwitchToThread TlsAlloc VirtualProtect WriteFile
-}
+pub const FUNCTIONS: &str = "CloseHandle CreateDirectoryW CreateFileMappingW CreateFileW GetEnvironmentVariableW \
+    GetFileSizeEx GetStdHandle LockFile MapViewOfFile SwitchToThread TlsAlloc VirtualAlloc VirtualProtect WriteFile";
 
 /// Fields of the thread environment block, which GS points at.
 pub mod thread {
@@ -32,8 +12,6 @@ pub mod thread {
     pub const TLS_SLOTS: i64 = 0x1480;
     /// Further slots are reached through a pointer.
     pub const DIRECT_TLS_SLOTS: i64 = 64;
-    /// The end of the block's last page, well past its fields.
-    pub const SPARE: std::ops::Range<i64> = 0x1c00..0x2000;
 }
 
 /// A byte of the page that the kernel shares with every process. It says whether `xsave` may be used.
@@ -46,6 +24,7 @@ pub const FILE_MAP_WRITE: i64 = 2;
 pub const FILE_SHARE_ALL: i64 = 7;
 pub const GENERIC_READ_WRITE: i64 = 0xc000_0000;
 pub const INVALID_HANDLE: i64 = -1;
+pub const MEM_RESERVE_COMMIT: i64 = 0x3000;
 pub const OPEN_ALWAYS: i64 = 4;
 pub const PAGE_EXECUTE_READ: i64 = 0x20;
 pub const PAGE_EXECUTE_READWRITE: i64 = 0x40;

@@ -1,33 +1,34 @@
 //! The code that maps the counter file in a Windows process. It calls `kernel32.dll`, on first use.
 //!
-//! With counters for each thread, a TLS slot holds the address of the thread's own slot of the file. The slot outlives
+//! With counters for each thread, a TLS slot leads to the thread's own slot of the file. The slot outlives
 //! its thread, and serves the next one whose environment block has the same address.
 
 /// Calls a function of `kernel32.dll` with arguments of mixed kinds, and gives its result.
 macro_rules! call {
     ($code:expr, $function:ident $(, $argument:expr)*) => {
-        $code.call_kernel($crate::runtime::os::windows::kernel::Function::$function, &[$(&$argument),*])
+        $code.call_kernel(stringify!($function), &[$(&$argument),*])
     };
 }
 
 mod attach;
 mod file;
 mod kernel;
-mod thunk;
 
 use regraft_ir::stored::counter_file::{FIRST_COUNTER_OFFSET, Header};
 use regraft_ir::{
-    AddedImport, Component, Contents, Counters, DataId, Extension, OperatingSystem, Procedure, Sharing, Target, Width,
+    AddedImport, Component, Contents, Counters, DataId, Extension, OperatingSystem, Procedure, RegisterSet, Sharing,
+    Target, Width,
 };
 
 use super::System;
 use crate::codegen::isa::x86_64::LOAD_GS;
 use crate::codegen::{Convention, Input, Place, Predicate, Word};
+use crate::glue::{self, VectorUse};
 use crate::isa::x86_64::Mapped;
 use crate::link::Variables;
 use crate::placed::Placed;
 use crate::runtime::{CounterStore, Storage, add_data};
-use kernel::{Function, thread};
+use kernel::thread;
 
 /// The layout of the process's own variables. Memory to count in, should the file fail, follows them.
 mod state {
@@ -35,11 +36,10 @@ mod state {
     pub const OWNER: i64 = 0;
     /// The address of the first slot that was mapped.
     pub const FIRST_SLOT: i64 = 8;
-    /// The offset from GS of the word with the address of a thread's slot. Increments read it.
+    /// Its low half is the offset from GS of a word. Increments add that word to it, to get the thread's slot.
     pub const LOCATOR: i64 = 16;
     /// Far from the words that every increment reads.
     pub const LOCK: i64 = 128;
-    pub const HAS_WARNED: i64 = 136;
     /// The counter file's handle, or -1 and why.
     pub const FILE: i64 = 144;
     pub const ERROR: i64 = 152;
@@ -47,12 +47,8 @@ mod state {
     pub const TRIED: i64 = 160;
     /// For what functions store.
     pub const RESULT: i64 = 168;
-    /// In UTF-16 units.
-    const LONGEST_PATH: i64 = crate::runtime::routine::LONGEST_FOLDER + 512;
-    pub const PATH: i64 = 176;
-    pub const WARNING: i64 = PATH + 2 * LONGEST_PATH;
     /// Pairs of an environment block and its slot. Threads past these get a new slot each.
-    pub const THREADS: i64 = WARNING + LONGEST_PATH + 128;
+    pub const THREADS: i64 = crate::runtime::routine::BUFFER_END;
     pub const MOST_THREADS: i64 = 4096;
     pub const SIZE: i64 = ((THREADS + 16 * MOST_THREADS) as u64).next_multiple_of(4096) as i64;
 }
@@ -64,8 +60,8 @@ struct Plan {
     sharing: Sharing,
     /// A pointer to the mapping, and the distance from there to the list that [`list_pointers`] makes.
     anchor: DataId,
-    /// In the order of [`Function::ALL`].
-    imports: Vec<DataId>,
+    /// The slot of each of the kernel's functions.
+    imports: Vec<(&'static str, DataId)>,
 }
 
 type Routine = crate::runtime::routine::Routine<Plan>;
@@ -75,9 +71,6 @@ impl System for Plan {
     const SEPARATORS: &[u8] = b"\\/";
     const NEWLINE: &str = "\r\n";
     const ERRORS: &[(i64, &str)] = kernel::ERRORS;
-    const PATH: i64 = state::PATH;
-    const WARNING: i64 = state::WARNING;
-    const HAS_WARNED: i64 = state::HAS_WARNED;
 
     fn storage(&self) -> &Storage {
         &self.storage
@@ -104,8 +97,9 @@ impl System for Plan {
 
 impl Routine {
     /// Lowering would check the thread after a call that it could see, and so come back here.
-    fn call_kernel(&self, function: Function, arguments: &[&dyn Input]) -> Word<'_> {
-        let address = self.place(Target::Data(self.plan.imports[function as usize], 0)).load();
+    fn call_kernel(&self, function: &str, arguments: &[&dyn Input]) -> Word<'_> {
+        let (_, slot) = self.plan.imports.iter().find(|(name, _)| *name == function).expect("it is listed");
+        let address = self.place(Target::Data(*slot, 0)).load();
         self.call_system(Convention::of(OperatingSystem::Windows, self.architecture()), address, arguments)
     }
 
@@ -152,16 +146,26 @@ pub fn add_counters(component: &mut Component, store: CounterStore) {
         storage: Storage::add(component, store, header, state),
         sharing,
         anchor: add_data(component, "regraft_anchor", Contents::Variable { bytes: vec![0; 16], pointers }, 8),
-        imports: Function::ALL.iter().map(|it| add_data(component, it.name(), Contents::Zeroed(8), 8)).collect(),
+        imports: kernel::FUNCTIONS.split(' ').map(|it| (it, add_data(component, it, Contents::Zeroed(8), 8))).collect(),
     };
-    for (function, &slot) in std::iter::zip(Function::ALL, &plan.imports) {
-        let (library, name) = (kernel::LIBRARY.into(), function.name().into());
-        component.changes.added_imports.push(AddedImport { library, name, slot });
+    for &(name, slot) in &plan.imports {
+        component.changes.added_imports.push(AddedImport { library: kernel::LIBRARY.into(), name: name.into(), slot });
     }
 
-    let convention = Convention::system_v(component.architecture);
-    let inner = Routine::add(component, &plan, Counters::ATTACH, (convention, 0), attach::build);
-    let attach = component.procedures.push(Procedure::added("regraft_save_and_attach", thunk::keeping_all(inner)));
+    let (architecture, keeping_all) = (component.architecture, (Convention::keeping_all(component.architecture), 0));
+    let inner =
+        Routine::add(component, &plan, Counters::ATTACH, (Convention::system_v(architecture), 0), attach::build);
+    let general = RegisterSet::of(&Vec::from_iter(architecture.general_registers()));
+    // Windows' own code may change any part of a vector register.
+    let [with_xsave, without_xsave] = [VectorUse::All, VectorUse::LowAndStatus(RegisterSet::VECTORS)].map(|vectors| {
+        let (stub, clobbers) = glue::probe(architecture, Target::Procedure(inner, 0), general, vectors, None);
+        let stub = component.procedures.push(Procedure::added("regraft_save_vectors", stub.expect("it has vectors")));
+        move |code: &Routine| code.call(Convention::clobbering(architecture, clobbers), stub, &[])
+    });
+    let attach = Routine::add(component, &plan, "regraft_save_and_attach", keeping_all, |code| {
+        let has_xsave = code.word(kernel::HAS_XSAVE).at(0).load_low(Width::W8).differs_from(0);
+        code.either(has_xsave, || with_xsave(code), || without_xsave(code));
+    });
     let first = (state, state::SIZE as i32 + FIRST_COUNTER_OFFSET as i32);
     component.changes.counters = Some(Counters {
         sharing,
@@ -176,8 +180,7 @@ pub fn add_counters(component: &mut Component, store: CounterStore) {
     // The linker checks the thread here. So a program finds its data folder before it can change its working folder.
     let entry = component.entry.filter(|_| component.is_dynamic_program);
     if let Some(entry) = entry.and_then(|entry| component.original_target(entry)) {
-        let signature = (Convention::keeping_all(component.architecture), 0);
         component.changes.on_start =
-            Some(Routine::add(component, &plan, "regraft_start", signature, |code| code.tail_call(entry)));
+            Some(Routine::add(component, &plan, "regraft_start", keeping_all, |code| code.tail_call(entry)));
     }
 }

@@ -1,12 +1,13 @@
 //! Appending one event.
 
+use regraft_ir::ProcedureId;
 use regraft_ir::stored::event_log::{
     COUNT_BITS, DROPPED, DROPPED_STRIDE, GRAIN, LONGEST_PAUSE, STACK_BITS, STACK_MARK, STACK_MARK_DROPS, STACK_REACH,
     TAG_BITS, TICK_BITS, TIME_MARK, chunk,
 };
 
 use super::super::{Routine, state, wiped};
-use super::{HASH_BITS, Helpers, TABLE_SIZE, clock_convention, entry, identity, mapping, renew_convention};
+use super::{HASH_BITS, TABLE_SIZE, clock_convention, entry, identity, mapping, renew_convention};
 use crate::codegen::{Label, Place, Predicate, Variable, Word};
 
 const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
@@ -15,25 +16,21 @@ const MARGIN: i64 = 192;
 
 struct Logger<'b> {
     code: &'b Routine,
-    helpers: Helpers,
+    /// Gives an entry a new chunk, or marks it as full.
+    renew: ProcedureId,
+    /// Stores a reading of both clocks at an address. A live patch has none.
+    read_clocks: Option<ProcedureId>,
     /// The address of the head, the stack pointer and the event's values, if it has any.
     list: Option<Word<'b>>,
     entry: Variable<'b>,
 }
 
-/// Room that has been taken in a chunk.
-struct Room<'b> {
-    start: Place<'b>,
-    /// The address of the chunk's [`chunk::USED`].
-    used: Word<'b>,
-}
-
-pub fn build(code: &Routine, helpers: Helpers, takes_list: bool) {
+pub fn build(code: &Routine, renew: ProcedureId, read_clocks: Option<ProcedureId>, takes_list: bool) {
     let list = takes_list.then(|| code.parameter(0));
     let identity = identity::of_running_thread(code);
     let offset = (identity * GOLDEN_RATIO) >> (64 - HASH_BITS) << entry::SIZE.ilog2();
     let entry = code.variable(offset + code.wiped(wiped::TABLE));
-    let logger = Logger { code, helpers, list, entry };
+    let logger = Logger { code, renew, read_clocks, list, entry };
     let [compare, is_another, paused, dropped] = code.labels();
 
     code.bind(compare);
@@ -44,7 +41,7 @@ pub fn build(code: &Routine, helpers: Helpers, takes_list: bool) {
     code.jump_if(now.minus_word_at(entry.at(entry::LAST_TICKS)).above(longest_pause), paused);
     code.jump_if(logger.is_stack_far(), paused);
     entry.at(entry::LAST_TICKS).store(now);
-    logger.store_and_return(logger.reserve(1, paused).start, now);
+    logger.store_and_return(logger.reserve(1, paused).0, now);
 
     // It takes the entry if that is free, and else goes on to the next.
     code.bind(is_another);
@@ -83,15 +80,15 @@ impl<'b> Logger<'b> {
         self.list.map_or(self.code.word(0), |_| self.head() & ((1 << COUNT_BITS) - 1))
     }
 
-    /// Takes room for the event's values and `more` words.
-    fn reserve(&self, more: i64, full: Label) -> Room<'b> {
+    /// Takes room for the event's values and `more` words. It gives that, and the address of [`chunk::USED`].
+    fn reserve(&self, more: i64, full: Label) -> (Place<'b>, Word<'b>) {
         let chunk = self.entry.at(entry::CHUNK).load();
         let grains = chunk & (GRAIN - 1);
         self.code.jump_if(grains.equals(0), full);
         let (used, most) = (chunk - grains + chunk::USED, (grains << GRAIN.ilog2()) - MARGIN);
         let offset = used.at(0).fetch_add((self.value_count() + more) << 3);
         self.code.jump_if(offset.at_least(most), full);
-        Room { start: (offset + used).at((chunk::EVENTS - chunk::USED) as i64), used }
+        ((offset + used).at((chunk::EVENTS - chunk::USED) as i64), used)
     }
 
     /// The event's first word is written first, so that a value is never taken for one.
@@ -122,9 +119,9 @@ impl<'b> Logger<'b> {
                 });
                 let (place, used) = (code.variable(0), code.variable(0));
                 let reserve = |words| {
-                    let room = self.reserve(words, renew);
-                    place.set(room.start);
-                    used.set(room.used);
+                    let (start, counter) = self.reserve(words, renew);
+                    place.set(start);
+                    used.set(counter);
                 };
                 let mark_stack = || {
                     reserve(3);
@@ -137,14 +134,14 @@ impl<'b> Logger<'b> {
                 place.at(0).store(now << COUNT_BITS | TIME_MARK);
                 self.store_and_return(place.at(8), now);
             });
-            code.call(renew_convention(&code.plan), self.helpers.renew, &[&entry]);
+            code.call(renew_convention(&code.plan), self.renew, &[&entry]);
         });
     }
 
     /// Notes the time in the entry, and gives it.
     fn start_timing(&self, chunk: Place<'b>) -> Word<'b> {
         let Self { code, entry, .. } = *self;
-        if let Some(read_clocks) = self.helpers.read_clocks {
+        if let Some(read_clocks) = self.read_clocks {
             // The clocks are read again each time that the chunk's age has doubled.
             let [first, last] = [chunk::FIRST_READING, chunk::LAST_READING].map(|offset| chunk.at(offset as i64));
             let (now, then) = (code.ticks(), last.load());

@@ -6,7 +6,7 @@ use regraft_ir::Width::{W16, W32};
 
 use super::super::kernel::{CLOCK_MONOTONIC, elf};
 use super::super::{Routine, state};
-use crate::codegen::Convention;
+use crate::codegen::{Convention, Place};
 
 pub fn build(code: &Routine) {
     let (reading, convention) = (code.parameter(0), Convention::system_v(code.architecture()));
@@ -27,14 +27,10 @@ pub fn find(code: &Routine) {
     };
     let (base, done) = (code.state(state::VDSO).load(), code.label());
     code.jump_if(base.equals(0), done);
-    let sections = base + base.at(elf::SECTIONS).load();
-    let (table, end) = (code.variable(sections), elf::section(sections, base.at(elf::SECTION_COUNT).load_low(W16)));
-    code.repeat(|_, found| {
-        table.advance(elf::SECTION_SIZE);
-        code.jump_if(table.at_least(end), done);
-        code.jump_if(table.at(elf::KIND).load_low(W32).equals(elf::DYNAMIC_SYMBOLS), found);
-    });
-    let names = base + elf::section(sections, table.at(elf::LINK).load_low(W32)).at(elf::OFFSET).load();
+    let (sections, count) = (base + base.at(elf::SECTIONS).load(), base.at(elf::SECTION_COUNT).load_low(W16));
+    let has_symbols = |section: Place<'_>| section.at(elf::KIND).load_low(W32).equals(elf::DYNAMIC_SYMBOLS);
+    let table = code.find_entry(sections, count, elf::SECTION_SIZE, done, has_symbols);
+    let names = base + (sections + table.at(elf::LINK).load_low(W32) * elf::SECTION_SIZE).at(elf::OFFSET).load();
     let symbols = base + table.at(elf::OFFSET).load();
     let (symbol, end) = (code.variable(symbols), symbols + table.at(elf::SIZE).load());
     code.repeat(|next, found| {

@@ -10,7 +10,7 @@
 use regraft_ir::Architecture;
 use regraft_ir::Width::W32;
 
-use super::super::{Plan, Routine, kernel, state, wiped};
+use super::super::{Routine, kernel, state, wiped};
 use super::entry;
 use crate::codegen::{Label, Word};
 
@@ -22,42 +22,20 @@ const GLIBC_FUTEX_OFFSET: i64 = -32;
 const GLIBC_ID: i64 = 16;
 const MUSL_ID: i64 = 88;
 
-/// Whether the kernel is asked.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Asking {
-    Never,
-    Always,
-    /// The process decides when it attaches.
-    WithoutInstruction,
-}
-
-fn asking(plan: &Plan) -> Asking {
-    let has_filter = plan.traits.filters_system_calls || plan.injected.is_some_and(|it| it.has_filter);
-    match (plan.architecture, plan.injected) {
-        _ if !plan.manages_threads => Asking::Never,
-        _ if plan.traits.clones && !has_filter => Asking::Always,
-        (Architecture::Aarch64, _) => Asking::Never,
-        (Architecture::X86_64, None) => Asking::WithoutInstruction,
-        (Architecture::X86_64, Some(it)) if it.capabilities_2 & kernel::HWCAP2_FSGSBASE as u64 == 0 => Asking::Always,
-        (Architecture::X86_64, Some(_)) => Asking::Never,
-    }
-}
-
-pub fn choose(code: &Routine) {
-    if asking(&code.plan) == Asking::WithoutInstruction {
-        let has_instruction = code.state(state::CAPABILITIES_2).load() & kernel::HWCAP2_FSGSBASE;
-        code.state(state::ASKS_KERNEL).store(has_instruction ^ kernel::HWCAP2_FSGSBASE);
-    }
-}
-
 /// Builds whichever of the two ways can be taken.
 fn read_or_ask<'b>(code: &'b Routine, read: impl FnOnce() -> Word<'b>, ask: impl FnOnce() -> Word<'b>) -> Word<'b> {
-    match asking(&code.plan) {
-        Asking::Never => read(),
-        Asking::Always => ask(),
-        Asking::WithoutInstruction => {
+    let plan = &code.plan;
+    let has_filter = plan.traits.filters_system_calls || plan.injected.is_some_and(|it| it.has_filter);
+    match (plan.architecture, plan.injected) {
+        _ if !plan.manages_threads => read(),
+        _ if plan.traits.clones && !has_filter => ask(),
+        (Architecture::Aarch64, _) => read(),
+        (Architecture::X86_64, Some(it)) if it.capabilities_2 & kernel::HWCAP2_FSGSBASE as u64 == 0 => ask(),
+        (Architecture::X86_64, Some(_)) => read(),
+        (Architecture::X86_64, None) => {
             let answer = code.variable(0);
-            code.either(code.is_set(state::ASKS_KERNEL), || answer.set(ask()), || answer.set(read()));
+            let lacks_instruction = (code.state(state::CAPABILITIES_2).load() & kernel::HWCAP2_FSGSBASE).equals(0);
+            code.either(lacks_instruction, || answer.set(ask()), || answer.set(read()));
             answer.get()
         }
     }

@@ -7,43 +7,34 @@
 use regraft_ir::stored::event_log::{GRAIN, LARGEST_LOG, USED};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::super::{Failure, Plan, Routine, file, kernel, state, wiped};
+use super::super::{Plan, Routine, file, kernel, sandbox, state, wiped};
 use crate::codegen::{Label, Predicate, Word};
 
 /// The bits of [`state::LOG`] that hold the logarithm.
 const LOGARITHM: i64 = 63;
 const SMALL: i64 = 1 << 20;
 
-struct FirstMapping {
-    size: i64,
-    may_grow: bool,
+pub fn may_grow(plan: &Plan) -> bool {
+    let may_lack_memory = plan.traits.locks_memory || (plan.traits.limits_memory && !plan.is_library);
+    may_lack_memory && !plan.traits.filters_system_calls && plan.injected.is_none() && !plan.log().is_empty()
 }
 
-fn first_mapping(plan: &Plan) -> FirstMapping {
-    let (traits, whole) = (plan.traits, FirstMapping { size: LARGEST_LOG as i64, may_grow: false });
-    let may_lack_memory = traits.locks_memory || (traits.limits_memory && !plan.is_library);
-    match traits.filters_system_calls {
-        _ if plan.injected.is_some() => whole,
-        true if traits.locks_memory => FirstMapping { size: 2 * SMALL, ..whole },
-        false if may_lack_memory => FirstMapping { size: SMALL, may_grow: true },
-        _ => whole,
-    }
-}
-
-pub fn map<'b>(code: &'b Routine, file: Word<'b>, failed: Failure<'b>) {
-    let (plan, first) = (&code.plan, first_mapping(&code.plan));
+pub fn map(code: &Routine, file: Word<'_>, failed: Label) {
+    let (plan, may_grow) = (&code.plan, may_grow(&code.plan));
+    let fixed_size = if plan.traits.locks_memory { 2 * SMALL } else { LARGEST_LOG as i64 };
+    let first_size = if may_grow { SMALL } else { fixed_size };
     let (offset, whole) = (file::first_slot(code) + plan.log().start, plan.log().end - plan.log().start);
     // A process may have many libraries, so each gets less of its memory.
     let share = code.limit(kernel::RLIMIT_AS) >> if plan.is_library { 5 } else { 3 };
-    let wanted = share.min(if first.may_grow { whole } else { whole.min(first.size) });
+    let wanted = share.min(if may_grow { whole } else { whole.min(first_size) });
     // The grain after the log is spare.
     let end = file::fit_to_disk(code, file, wanted + offset + GRAIN) & !(GRAIN - 1);
     let size = end - offset - GRAIN;
-    failed.raise_if(!size.greater_than(GRAIN), -kernel::ENOSPC);
+    code.fail_if(!size.greater_than(GRAIN), -kernel::ENOSPC, failed);
     file::extend(code, file, end, failed);
 
-    let (mapped, logarithm) = (code.variable(size.min(first.size)), code.variable(first.size.ilog2()));
-    if first.may_grow {
+    let (mapped, logarithm) = (code.variable(size.min(first_size)), code.variable(first_size.ilog2()));
+    if may_grow {
         // Emulators make no second view of a mapping, so there it cannot grow.
         let view = system_call!(code, MREMAP, code.shared_slot(), 0, plan.page, kernel::MREMAP_MAYMOVE);
         let map_whole = || {
@@ -56,7 +47,7 @@ pub fn map<'b>(code: &'b Routine, file: Word<'b>, failed: Failure<'b>) {
         true => (reuse_place(code, mapped.get(), failed), kernel::MAP_SHARED | kernel::MAP_FIXED),
         false => (code.word(0), kernel::MAP_SHARED),
     };
-    let log = failed.check(system_call!(code, MMAP, place, mapped, kernel::PROT_READ_WRITE, flags, file, offset));
+    let log = code.check(system_call!(code, MMAP, place, mapped, kernel::PROT_READ_WRITE, flags, file, offset), failed);
     code.state(state::LOG_LIMIT).store(size);
     code.state(state::LOG).store(log | logarithm);
     code.wiped(wiped::PROCESS).store(system_call!(code, GETPID));
@@ -67,7 +58,7 @@ pub fn map<'b>(code: &'b Routine, file: Word<'b>, failed: Failure<'b>) {
 /// Nothing unmaps the log when a library is unloaded: its destructors also run at exit, while other threads go on
 /// logging. So it asks for an address that depends only on the process and the file, and leaves a signature on the page
 /// before the log. When it is loaded again, it finds that and takes the same place.
-fn reuse_place<'b>(code: &'b Routine, size: Word<'b>, failed: Failure<'b>) -> Word<'b> {
+fn reuse_place<'b>(code: &'b Routine, size: Word<'b>, failed: Label) -> Word<'b> {
     let (page, hash) = (code.plan.page, xxh3_64(code.storage().file_name.as_bytes()));
     let hint = (code.state(state::STACK_TOP).load() - (((hash >> 56) + 8) << 31)) & -page;
     let (place, signature) = (code.variable(code.choose(hint.less_than(0), 0, hint)), size + ((hash as u32 >> 2) + 1));
@@ -75,8 +66,10 @@ fn reuse_place<'b>(code: &'b Routine, size: Word<'b>, failed: Failure<'b>) -> Wo
         // A wait of no length compares a word, and fails safely if there is none.
         let result = system_call!(code, FUTEX, place, kernel::FUTEX_WAIT_PRIVATE, signature, code.constant(&[0; 16]));
         code.when(result.equals(-kernel::ETIMEDOUT), || code.jump_if(place.at(8).load().equals(size), is_ours));
-        place.set(failed.check(system_call!(code, MMAP, place, size + page, 0, kernel::MAP_PRIVATE_ANONYMOUS, -1, 0)));
-        failed.check(system_call!(code, MPROTECT, place, page, kernel::PROT_READ_WRITE));
+        place.set(
+            code.check(system_call!(code, MMAP, place, size + page, 0, kernel::MAP_PRIVATE_ANONYMOUS, -1, 0), failed),
+        );
+        code.check(system_call!(code, MPROTECT, place, page, kernel::PROT_READ_WRITE), failed);
         place.at(0).store(signature);
         place.at(8).store(size);
     });
@@ -133,13 +126,14 @@ pub fn fix_size(code: &Routine, may_lock: Predicate) {
 
 /// From `end`, an offset within the limit, to its address in a mapping.
 pub fn locate<'b>(code: &'b Routine, end: Word<'b>, failed: Label) -> Word<'b> {
-    if !first_mapping(&code.plan).may_grow {
+    if !may_grow(&code.plan) {
         return address(code, failed) + end;
     }
     let (log, locks_memory) = (code.variable(0), code.plan.traits.locks_memory);
     code.repeat(|_, fits| {
         log.set(code.state(state::LOG).load());
         code.jump_if(end.at_most(mapped_size(code, log.get())), fits);
+        code.jump_if(sandbox::is_possible(code), failed);
         // Other threads have chunks in the old mapping, so it stays, and the new one is a second view of the same file.
         log.advance(1);
         if !locks_memory {
@@ -151,7 +145,7 @@ pub fn locate<'b>(code: &'b Routine, end: Word<'b>, failed: Label) -> Word<'b> {
         if locks_memory {
             system_call!(code, MUNLOCK, old, (size >> 1).min(limit(code)));
         }
-        let view = code.failure(failed).check(system_call!(code, MREMAP, old, 0, size, kernel::MREMAP_MAYMOVE));
+        let view = code.check(system_call!(code, MREMAP, old, 0, size, kernel::MREMAP_MAYMOVE), failed);
         code.state(state::LOG).store(view | (log & LOGARITHM));
     });
     (log & !LOGARITHM) + end

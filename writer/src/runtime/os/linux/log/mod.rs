@@ -13,12 +13,13 @@ mod clock;
 mod identity;
 mod mapping;
 
-use regraft_ir::{Callee, Component, ProcedureId, RegisterSet};
+use regraft_ir::{Callee, Component, RegisterSet};
 
-pub(super) use mapping::fix_size;
+pub(super) use clock::find as find_clock;
+pub(super) use mapping::{fix_size, map, may_grow};
 
-use super::{Failure, Plan, Routine};
-use crate::codegen::{Convention, Word, isa};
+use super::{Plan, Routine};
+use crate::codegen::{Convention, isa};
 
 const HASH_BITS: i64 = 14;
 /// The search for an entry does not wrap, so the last hashes have some to spare.
@@ -49,15 +50,6 @@ pub struct Loggers {
     pub with_words: Callee,
 }
 
-/// The logger's rare work.
-#[derive(Clone, Copy)]
-struct Helpers {
-    /// Gives an entry a new chunk, or marks it as full.
-    renew: ProcedureId,
-    /// Stores a reading of both clocks at an address. A live patch has none.
-    read_clocks: Option<ProcedureId>,
-}
-
 /// Each helper has its argument in a register of its own, and clear of the logger's two. Otherwise the common path would
 /// have to move those out of the way.
 fn renew_convention(plan: &Plan) -> Convention {
@@ -66,13 +58,6 @@ fn renew_convention(plan: &Plan) -> Convention {
 
 fn clock_convention(plan: &Plan) -> Convention {
     plan.keeping_all().with_arguments_from(2)
-}
-
-/// What the process does for its log when it attaches, while the counter file is open.
-pub(super) fn start<'b>(code: &'b Routine, file: Word<'b>, failed: Failure<'b>) {
-    clock::find(code);
-    identity::choose(code);
-    mapping::map(code, file, failed);
 }
 
 pub(super) fn add(component: &mut Component, plan: &Plan) -> Loggers {
@@ -88,7 +73,7 @@ pub(super) fn add(component: &mut Component, plan: &Plan) -> Loggers {
         let arguments = &architecture.convention().arguments[..if takes_list { 6 } else { 5 }];
         let clobbers = RegisterSet::of(arguments) | isa::of(architecture).temporaries;
         let signature = (Convention::clobbering(architecture, clobbers), if takes_list { 1 } else { 2 });
-        let build = |code: &Routine| append::build(code, Helpers { renew, read_clocks }, takes_list);
+        let build = |code: &Routine| append::build(code, renew, read_clocks, takes_list);
         let procedure = Routine::add(component, plan, name, signature, build);
         Callee { procedure, clobbers: clobbers | RegisterSet::FLAGS, takes_list }
     };

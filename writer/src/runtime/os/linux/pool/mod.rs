@@ -20,7 +20,7 @@ mod check;
 use regraft_ir::Width::W32;
 use regraft_ir::stored::counter_file::{SHARED_SLOT, claim};
 
-use super::{Plan, Routine, file, kernel, state, wiped};
+use super::{Plan, Routine, file, kernel, sandbox, state, wiped};
 use crate::codegen::isa::x86_64::{READ_GS_BASE, WRITE_GS_BASE};
 use crate::codegen::{Label, Word};
 pub use check::check;
@@ -52,7 +52,7 @@ fn field(plan: &Plan, word: u64) -> i64 {
 }
 
 /// Tests all that the pool relies on, and maps it.
-pub fn start<'b>(code: &'b Routine, file: Word<'b>, unsuitable: Label) {
+pub fn start(code: &Routine, file: Word<'_>, unsuitable: Label) {
     code.jump_if((code.state(state::CAPABILITIES_2).load() & kernel::HWCAP2_FSGSBASE).equals(0), unsuitable);
     code.jump_if(code.native(&READ_GS_BASE, &[])[0].differs_from(0), unsuitable);
     let list = code.state(state::ARGUMENT);
@@ -78,7 +78,7 @@ fn thread_id(code: &Routine) -> Word<'_> {
 }
 
 /// Maps a larger part of the open file. Threads go on counting in the old mapping, so that stays.
-pub fn grow<'b>(code: &'b Routine, file: Word<'b>, failed: Label) {
+pub fn grow(code: &Routine, file: Word<'_>, failed: Label) {
     let (first_size, offset) = (first_size(&code.plan), code.storage().header.slot_offset(SHARED_SLOT + 1));
     let old_size = code.state(state::POOL_SIZE).load();
     let size = code.choose(old_size.equals(0), first_size, old_size << 1);
@@ -86,7 +86,7 @@ pub fn grow<'b>(code: &'b Routine, file: Word<'b>, failed: Label) {
     code.jump_if(size.above(code.limit(kernel::RLIMIT_AS) >> 4), failed);
     let end = size + offset;
     code.jump_if(file::fit_to_disk(code, file, end).below(end), failed);
-    file::extend(code, file, end, code.failure(failed));
+    file::extend(code, file, end, failed);
     let start = map_above_image(code, file, offset, size, failed);
 
     let latest = code.state(state::LATEST).load();
@@ -113,16 +113,9 @@ fn map_above_image<'b>(code: &'b Routine, file: Word<'b>, offset: u64, size: Wor
     start.get()
 }
 
-pub struct Outcomes {
-    pub placed: Label,
-    /// No slot is free in the latest mapping.
-    pub is_full: Label,
-    /// Only atomic increments can be exact.
-    pub is_unsafe: Label,
-}
-
-/// Gives the running thread the GS base of its own slot in the `latest` mapping. It always jumps to an outcome.
-pub fn place_thread<'b>(code: &'b Routine, latest: Word<'b>, Outcomes { placed, is_full, is_unsafe }: Outcomes) {
+/// Gives the running thread the GS base of its own slot in the `latest` mapping. It always jumps: to `placed`, to `is_full`
+/// if no slot is free there, or to `is_unsafe` if only atomic increments can be exact.
+pub fn place_thread<'b>(code: &'b Routine, latest: Word<'b>, [placed, is_full, is_unsafe]: [Label; 3]) {
     let (holder, base_less_entry) = (field(&code.plan, claim::HOLDER), code.wiped(wiped::BASE_LESS_ENTRY));
     let (thread, id, slot) = (code.thread(), thread_id(code), code.variable(0));
     let (pending, futex_offset) = (thread.at(glibc::PENDING), thread.at(glibc::FUTEX_OFFSET));
@@ -135,10 +128,11 @@ pub fn place_thread<'b>(code: &'b Routine, latest: Word<'b>, Outcomes { placed, 
     code.when(inherited.differs_from(0), || {
         inherited.set(in_latest_mapping(code, inherited + code.shared_slot(), latest, is_unsafe));
     });
+    let glibcs_entry = code.variable(pending.load());
     // The entry may be that of the parent process, or one that the child of a `vfork` made for this thread.
     code.block(|unlisted| {
-        let listed = in_latest_mapping(code, pending.load() + futex_offset.load() - holder, latest, unlisted);
-        pending.store(0);
+        let listed = in_latest_mapping(code, glibcs_entry + futex_offset.load() - holder, latest, unlisted);
+        glibcs_entry.set(0);
         jump_if_held(listed);
     });
     // Each use of a robust mutex clears the entry.
@@ -151,12 +145,13 @@ pub fn place_thread<'b>(code: &'b Routine, latest: Word<'b>, Outcomes { placed, 
     code.bind(has_slot);
     let (entry, base) = (slot + holder - futex_offset.load(), slot - code.shared_slot());
     // A handler may have interrupted glibc's own use of the entry.
-    code.when(pending.load().equals(0), || pending.store(entry));
+    code.when(glibcs_entry.equals(0), || pending.store(entry));
     code.native(&WRITE_GS_BASE, &[&base]);
     base_less_entry.store(base - entry);
 
-    let [top, size] = [claim::STACK_TOP, claim::STACK_SIZE].map(|word| slot.at(field(&code.plan, word)).load());
-    code.jump_if((thread - code.stack_at_entry() - top).below(size), placed);
+    let (word, depth) = (|word| slot.at(field(&code.plan, word)), thread - code.stack_at_entry());
+    code.jump_if((depth - word(claim::STACK_TOP).load()).below(word(claim::STACK_SIZE).load()), placed);
+    code.jump_if(sandbox::is_possible(code), is_unsafe);
     code.jump_if(system_call!(code, GETTID).equals(id), placed);
     code.jump(is_unsafe);
 }

@@ -1,7 +1,4 @@
 // Wine cannot forbid changes to code, so VirtualProtect is made to fail.
-//@ build: gcc -O2
-//@ plugin: plugin.c
-//@ entered: plugin_helper=400000
 #include "api.h"
 
 static int (*work)(int);
