@@ -98,7 +98,7 @@ pub fn take(threads: &mut Threads, run_with: Option<&[i32]>, as_child: &mut Opti
     vdso.map(|vdso| copy.memory().write(vdso.start, &continuation.vdso)).transpose()?;
     state.regions = complete_memory(&copy, &original, &mappings, will_run, &mut inheritance)?;
     inheritance.read_attributes(&state, &files);
-    inheritance.read_descriptor_settings(&original, &state, &survey, shared);
+    inheritance.read_descriptor_settings(&state, &survey, shared);
     drop(survey);
     let deleted = if will_run { Originals::new() } else { std::mem::take(&mut files) };
     inheritance.read_clone(&clone, &state, &deleted)?;

@@ -24,6 +24,7 @@ claims![
     a_copy_has_what_a_clone_would_lack: ["seals", "subreaper_flag", "nice_values", "affinities", "signal_stacks", "policies", "pending_signals"],
     what_a_copy_lacks_is_named,
     a_locked_file_is_closed_in_the_pause_and_still_copied,
+    a_socket_that_is_added_to_an_epoll_set_after_the_pause_leaves_it_when_closed,
     a_copy_can_remove_its_scratch_file,
     a_process_that_is_told_of_its_forks_is_refused,
     a_hung_up_pipe_is_dumped_where_it_cannot_be_duplicated,
@@ -124,6 +125,20 @@ fn a_locked_file_is_closed_in_the_pause_and_still_copied(folder: &Folder) {
     assert_works(folder, &format!("reflect -p {}", original.pid()), "check");
     super::await_file(folder, "done");
     assert!(!folder.path("refused").exists());
+}
+
+/// regraft opens the original's many files after the pause, and the original adds its socket at the first of them.
+fn a_socket_that_is_added_to_an_epoll_set_after_the_pause_leaves_it_when_closed(folder: &Folder) {
+    folder.write("read", "abc");
+    let setup = r#"int set = epoll_create1(0), events[3] = {4}, notices = inotify_init(); socketpair(AF_UNIX, 1, 0, ends);
+        for (int count = 0; count < 500; count++) open("read", O_RDONLY);
+        inotify_add_watch(notices, "read", IN_OPEN); close(creat("ready", 0600)); read(notices, (char[99]){}, 99);
+        epoll_ctl(set, 1, ends[0], events); close(ends[0]);
+        creat(epoll_wait(set, events, 1, 0) ? "stale" : "closed", 0600); creat("done", 0600)"#;
+    let original = start_source(folder, setup, "write(ends[0], bytes, 1) == read(ends[1], bytes, 9)");
+    assert_works(folder, &format!("reflect -p {}", original.pid()), "check");
+    super::await_file(folder, "done");
+    assert!(folder.path("closed").exists());
 }
 
 fn a_copy_can_remove_its_scratch_file(folder: &Folder) {

@@ -1,4 +1,4 @@
-//! Taking from a clone the files that the original has locked or has in epoll sets, before the original goes on.
+//! Taking from a clone the files that the original has locked or may have in epoll sets, before the original goes on.
 //!
 //! Closing a descriptor unlocks its file, or takes it out of a set, only if no process has the file any more. So while
 //! a clone has one, a lock stays held, and the original can get events for what it has closed and freed.
@@ -6,11 +6,12 @@
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
-use super::survey::{self, Survey};
+use super::survey::{self, Survey, Target};
 use crate::error::Result;
 use crate::linux::capture::Sockets;
 use crate::linux::capture::descriptors::Info;
-use crate::linux::process::Process;
+use crate::linux::kernel;
+use crate::linux::process::{Process, numbers_in};
 use crate::linux::reflect::copy_thread::CopyThread;
 use crate::requests::capture::{LISTENING, LockFamily, Protocol};
 use crate::requests::reflect::{Descriptor, DescriptorKind};
@@ -44,17 +45,32 @@ impl Survey {
 
     /// Describes those files and closes them, except for the descriptors in `kept`.
     pub fn give_up(&mut self, copy: &CopyThread, kept: &[i32]) -> Result<()> {
-        let (clone, mut others, mut seen) = (&Process::open(copy.pid())?, Vec::new(), HashSet::new());
-        for (info, _) in self.details.values() {
-            for ((number, ..), inode) in info.epoll_entries().filter(|(entry, _)| seen.insert(entry.0)) {
-                match self.connections.remove(&number).filter(|(known, _)| Some(known.inode) == inode) {
-                    Some((known, is_unix)) => {
-                        self.unix_sockets.extend(is_unix.then_some(known.inode));
-                        self.all.push(known);
-                    }
-                    None => others.extend(survey::target(clone, number)),
-                }
+        let (clone, mut others) = (&Process::open(copy.pid())?, Vec::new());
+        let entries = self.details.values().flat_map(|(info, _)| info.epoll_entries());
+        let watched: HashMap<_, _> = entries.map(|((number, ..), inode)| (number, inode)).collect();
+        let has_set = self.targets.iter().any(|(_, target)| target == survey::EPOLL);
+        let handle = kernel::process_handle(clone.id.pid).ok();
+        let open =
+            if has_set { numbers_in(&format!("/proc/{}/fd", clone.thread)).unwrap_or_default() } else { Vec::new() };
+        for number in open {
+            // A socket or a pipe that is in no set yet may be about to be added, as after `accept`.
+            let may_be_watched = |(_, target): &Target| {
+                watched.contains_key(&number) || target.starts_with(b"socket:") || target.starts_with(b"pipe:")
+            };
+            let is_same = |(known, _): &(Descriptor, bool)| match watched.get(&number) {
+                Some(&inode) => inode == Some(known.inode),
+                None => survey::target(clone, number).is_some_and(|(_, target)| target == known.target),
+            };
+            let Some((known, is_unix)) = self.connections.remove(&number).filter(is_same) else {
+                others.extend(survey::target(clone, number).filter(may_be_watched));
+                continue;
+            };
+            // An event loop's sockets never wait, so their time-outs are not worth a longer pause.
+            if known.flags & libc::O_NONBLOCK == 0 {
+                self.read_socket(handle.as_ref(), number);
             }
+            self.unix_sockets.extend(is_unix.then_some(known.inode));
+            self.all.push(known);
         }
         // A duplicate would hold the file as well.
         let names: HashSet<_> = others.iter().map(|(_, target)| target.clone()).collect();

@@ -1,49 +1,42 @@
 //! What has been set on sockets and pipes. Without it, a copy would wait for ever where the original goes on.
 
-use std::collections::HashSet;
 use std::os::fd::{AsFd, OwnedFd};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{getsockopt, sockopt};
-use nix::sys::stat::fstat;
 
 use super::Survey;
 use crate::error::Result;
 use crate::linux::kernel;
-use crate::linux::process::Process;
 use crate::linux::reflect::copy_thread::CopyThread;
 use crate::linux::trace::RemoteCalls;
 use crate::requests::reflect::{Descriptor, DescriptorKind, Inheritance, Setting, State};
 
+impl Survey {
+    /// Records a socket's settings, and gives a duplicate of it. That would keep it in its epoll set for a moment, so
+    /// `process` is the handle of one that does not run.
+    pub(super) fn read_socket(&mut self, process: Option<&OwnedFd>, number: i32) -> Option<OwnedFd> {
+        let socket = process.and_then(|process| kernel::duplicate_from(process.as_fd(), number).ok());
+        self.lacks_sockets |= socket.is_none();
+        self.settings.extend(read(socket.as_ref()?).into_iter().map(|setting| (number, setting)));
+        socket
+    }
+}
+
 impl Inheritance {
-    /// They are read from the original, since its clone has given up the files of epoll sets.
-    pub fn read_descriptor_settings(&mut self, original: &Process, state: &State, survey: &Survey, shared: &[i32]) {
-        let (handle, mut watched) = (kernel::process_handle(original.id.pid).ok(), HashSet::new());
-        for descriptor in &state.descriptors {
-            if let DescriptorKind::Epoll(entries) = &descriptor.kind {
-                watched.extend(entries.iter().map(|entry| entry.0));
-            }
-        }
-        for Descriptor { number, flags, target, inode, kind } in &state.descriptors {
-            if shared.contains(number) {
-                continue;
-            }
-            let capacity = survey.pipes.get(number).and_then(|pipe| pipe.capacity);
-            self.settings.extend(capacity.map(|size| (*number, Setting::PipeSize(size))));
-            // Our duplicate would keep it in its set for a moment, and an event loop's files never wait.
-            let is_in_loop = flags & libc::O_NONBLOCK != 0 && watched.contains(number);
-            if !target.starts_with(b"socket:") || is_in_loop || matches!(kind, DescriptorKind::Duplicate(_)) {
-                continue;
-            }
-            match handle.as_ref().map(|handle| kernel::duplicate_from(handle.as_fd(), *number)) {
-                Some(Ok(file)) if fstat(&file).is_ok_and(|it| it.st_ino == *inode) => {
-                    self.settings.extend(read(&file, kind).into_iter().map(|setting| (*number, setting)));
-                }
-                // It has been closed since the pause.
-                Some(Ok(_)) => {}
-                Some(Err(error)) if error.raw_os_error() == Some(libc::EBADF) => {}
-                _ => self.add_lack("listeners, socket pairs and sockets' time-outs, if any, as `pidfd_getfd` failed"),
-            }
+    pub fn read_descriptor_settings(&mut self, state: &State, survey: &Survey, shared: &[i32]) {
+        let is_inner = |number| {
+            let found = state.descriptors.binary_search_by_key(&number, |it| it.number);
+            found.is_ok_and(|index| matches!(state.descriptors[index].kind, DescriptorKind::InnerSocket { .. }))
+        };
+        let applies = |&(number, setting): &(i32, Setting)| {
+            matches!(setting, Setting::SocketOption(libc::SO_RCVTIMEO | libc::SO_SNDTIMEO, _)) || is_inner(number)
+        };
+        let size = |it: &Descriptor| Some((it.number, Setting::PipeSize(survey.pipes.get(&it.number)?.capacity?)));
+        let all = state.descriptors.iter().filter_map(size).chain(survey.settings.iter().copied().filter(applies));
+        self.settings.extend(all.filter(|(number, _)| !shared.contains(number)));
+        if survey.lacks_sockets {
+            self.add_lack("listeners, socket pairs and sockets' time-outs, if any, as `pidfd_getfd` failed");
         }
     }
 
@@ -62,7 +55,7 @@ impl Inheritance {
     }
 }
 
-fn read(file: &OwnedFd, kind: &DescriptorKind) -> Vec<Setting> {
+fn read(file: &OwnedFd) -> Vec<Setting> {
     let mut all = Vec::new();
     for (option, time) in [
         (libc::SO_RCVTIMEO, getsockopt(file, sockopt::ReceiveTimeout)),
@@ -71,12 +64,10 @@ fn read(file: &OwnedFd, kind: &DescriptorKind) -> Vec<Setting> {
         let time = time.map_or([0; 2], |time| [time.tv_sec() as u64, time.tv_usec() as u64]);
         all.extend((time != [0; 2]).then_some(Setting::SocketOption(option, time)));
     }
-    if let DescriptorKind::InnerSocket { .. } = kind {
-        let has_ended = PollFlags::from_bits_retain(libc::POLLRDHUP);
-        let is_shut = poll(&mut [PollFd::new(file.as_fd(), has_ended)], PollTimeout::ZERO) == Ok(1);
-        let tells_sender = getsockopt(file, sockopt::PassCred) == Ok(true);
-        all.extend(is_shut.then_some(Setting::ShutForReading));
-        all.extend(tells_sender.then_some(Setting::SocketOption(libc::SO_PASSCRED, [1, 0])));
-    }
+    let has_ended = PollFlags::from_bits_retain(libc::POLLRDHUP);
+    let is_shut = poll(&mut [PollFd::new(file.as_fd(), has_ended)], PollTimeout::ZERO) == Ok(1);
+    let tells_sender = getsockopt(file, sockopt::PassCred) == Ok(true);
+    all.extend(is_shut.then_some(Setting::ShutForReading));
+    all.extend(tells_sender.then_some(Setting::SocketOption(libc::SO_PASSCRED, [1, 0])));
     all
 }

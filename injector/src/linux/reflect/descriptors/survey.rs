@@ -7,7 +7,7 @@ use std::cell::LazyCell;
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
@@ -26,7 +26,7 @@ use crate::linux::capture::{Sockets, clock};
 use crate::linux::kernel;
 use crate::linux::process::{self, Process, numbers_in};
 use crate::requests::capture::{Protocol, Socket};
-use crate::requests::reflect::{Descriptor, DescriptorKind, Inheritance};
+use crate::requests::reflect::{Descriptor, DescriptorKind, Inheritance, Setting};
 
 const LONGEST_PEEK: Duration = Duration::from_secs(1);
 const QUEUES: FsType = FsType(0x1980_0202);
@@ -50,6 +50,10 @@ pub struct Survey {
     pub reopened: Originals,
     /// By the numbers of their reading ends.
     pub(super) pipes: HashMap<i32, Pipe>,
+    /// Those of sockets, some of which count only if both ends are in the process.
+    pub(super) settings: Vec<(i32, Setting)>,
+    /// Some socket could not be asked.
+    pub(super) lacks_sockets: bool,
 }
 
 /// A pipe of which the process holds both ends, or the only one that is left. A stalled `splice` keeps its pipe
@@ -139,8 +143,8 @@ impl Survey {
                 Ok(index) => DescriptorKind::Duplicate(alike[index]),
                 Err(index) => {
                     alike.insert(index, number);
-                    let socket = handle.as_ref().filter(|_| metadata.file_type().is_socket());
-                    let (family, kind) = socket.and_then(|handle| socket_kind(handle.as_fd(), number)).unzip();
+                    let socket = metadata.file_type().is_socket().then(|| self.read_socket(handle.as_ref(), number));
+                    let (family, kind) = socket.flatten().and_then(socket_kind).unzip();
                     let kind =
                         kind.or_else(|| classify(&path, &target, &metadata, &info)).unwrap_or(DescriptorKind::Outside);
                     let is_unix = family == Some(libc::AF_UNIX) && kind == DescriptorKind::Outside;
@@ -268,8 +272,7 @@ fn classify(path: &Path, target: &[u8], metadata: &Metadata, info: &Info) -> Opt
 }
 
 /// Also gives its family.
-fn socket_kind(process: BorrowedFd<'_>, number: i32) -> Option<(i32, DescriptorKind)> {
-    let socket = kernel::duplicate_from(process, number).ok()?;
+fn socket_kind(socket: OwnedFd) -> Option<(i32, DescriptorKind)> {
     let address: SockaddrStorage = getsockname(socket.as_raw_fd()).ok()?;
     let family = address.family()? as i32;
     if getsockopt(&socket, sockopt::AcceptConn) != Ok(true) {
