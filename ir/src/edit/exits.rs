@@ -79,8 +79,9 @@ pub fn of(component: &Component, id: ProcedureId) -> Vec<Exit> {
             // Only the end of the procedure follows such a call, so it does not return.
             _ if flow.is_call() || flow == Flow::Trap => {}
             Target::Procedure(other, 0) if let Some(meant) = retpoline(component, other) => {
-                if meant == Flow::Return || is_tail_call() {
-                    exit(Some(edge), meant == Flow::Return);
+                let is_return = meant == Flow::Return;
+                if is_return || is_tail_call() {
+                    exit(Some(edge), is_return);
                 }
             }
             Target::Procedure(other, entry) if entry != 0 || !is_frameless || is_part(&component.procedures[other]) => {

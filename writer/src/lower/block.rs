@@ -108,8 +108,8 @@ impl<'a> Lowerer<'a> {
         let transfer = match instruction.flow {
             Flow::Return if checks.sets_cookie[self.id] && is_leaving() => Operation::Return,
             Flow::IndirectJump if self.names_tail_calls && is_by_pointer() && is_leaving() => {
-                let jump @ Operation::IndirectJump(_) = self.procedure.operation(id) else { return };
-                jump
+                let Operation::IndirectJump(callee) = self.procedure.operation(id) else { return };
+                Operation::IndirectJump(callee)
             }
             _ if !checks.expects_cookie(body, block) => return,
             Flow::IndirectCall if is_checked => self.procedure.operation(id),
