@@ -1,6 +1,6 @@
 //! Why something failed.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
@@ -133,11 +133,7 @@ impl Error {
     }
 }
 
-impl Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
+crate::text::formats!(Display for Error, |it, f| f.write_str(&it.message));
 
 impl std::error::Error for Error {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {

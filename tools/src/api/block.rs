@@ -1,7 +1,5 @@
 //! Looking at blocks and the edges between them.
 
-use std::fmt;
-
 use regraft_ir::{Address, BlockId, Id, Target};
 
 use super::{Instruction, Procedure};
@@ -121,11 +119,8 @@ impl<'p> Edge<'p> {
 
 identified_by!(Edge<'_>, |it| (it.from, it.kind(), it.edge.to));
 
-impl fmt::Debug for Edge<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Edge").field("kind", &self.kind()).field("from", &self.from).field("to", &self.to()).finish()
-    }
-}
-
+formats!(Debug for Edge<'_>, |it, f| {
+    f.debug_struct("Edge").field("kind", &it.kind()).field("from", &it.from).field("to", &it.to()).finish()
+});
 formats!(Debug for Block<'_>, |it, f| write!(f, "{} of '{:?}'", it.id, it.procedure));
 formats!(Display for Block<'_>, |it, f| f.write_str(&it.procedure.print(|printer| printer.block(it.id))));

@@ -25,6 +25,17 @@ macro_rules! identified_by {
     };
 }
 
+/// Implements `From` with one expression.
+macro_rules! converts {
+    ($(<$life:lifetime>)? From<$from:ty> for $to:ty, |$value:ident| $body:expr) => {
+        impl$(<$life>)? From<$from> for $to {
+            fn from($value: $from) -> Self {
+                $body
+            }
+        }
+    };
+}
+
 mod access;
 mod block;
 mod block_lines;
@@ -40,7 +51,7 @@ mod procedure;
 mod program;
 mod source;
 mod target;
-pub(crate) mod tool;
+mod tool;
 mod translate;
 
 pub use access::Access;

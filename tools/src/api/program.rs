@@ -1,6 +1,6 @@
 //! The top of a tool's view.
 
-use std::cell::{RefCell, RefMut};
+use std::cell::RefMut;
 use std::fmt;
 use std::path::Path;
 use std::str::FromStr;
@@ -10,9 +10,7 @@ use regraft_reader::ReadOptions;
 
 use super::{At, Block, Component, Instrument, Procedure};
 use crate::engine::selection::Selection;
-use crate::engine::{
-    AddStore, ComponentState, Finished, Found, Member, Preferences, ProgramState, Setup, rewritten_file,
-};
+use crate::engine::{AddStore, Finished, Found, Member, Preferences, ProgramState, Setup, rewritten_file};
 use crate::error::{Error, ErrorKind, Result};
 use crate::in_target::{Setting, Word};
 use crate::text::formats;
@@ -52,16 +50,12 @@ impl Program {
         self.setup().preferences.borrow_mut()
     }
 
-    fn holding<'p>(&'p self, state: &'p RefCell<ComponentState>) -> Component<'p> {
-        Component { program: self, state }
-    }
-
     fn read(&self, index: usize) -> Result<Component<'_>> {
-        self.state.component(index).map(|state| self.holding(state))
+        self.state.component(index).map(|state| Component { program: self, state })
     }
 
     pub(super) fn handle<'p>(&'p self, found: Found<'p>) -> Procedure<'p> {
-        self.holding(found.state).handle(found.id)
+        Component { program: self, state: found.state }.handle(found.id)
     }
 
     /// The chosen components.
@@ -112,7 +106,10 @@ impl Program {
 
     /// The procedures of every component whose name, symbol or alias matches a glob.
     pub fn procedures_matching(&self, pattern: &str) -> Vec<Procedure<'_>> {
-        self.state.readable().flat_map(|state| self.holding(state).procedures_matching(pattern)).collect()
+        Vec::from_iter(
+            self.state.readable().map(|state| Component { program: self, state }.procedures_matching(pattern)),
+        )
+        .concat()
     }
 
     /// Moves every chosen procedure to new code, changed or not, and lifts them in parallel.

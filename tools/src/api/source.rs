@@ -1,12 +1,12 @@
 //! Where in the source an instruction came from.
 
-use std::fmt;
 use std::sync::Arc;
 
 use regraft_ir::Address;
 use regraft_reader::{Line, Scope, SourceTable};
 
 use super::Instruction;
+use crate::text::formats;
 
 /// A line of a source file, as the debug information names it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -59,11 +59,9 @@ impl SourceFunction {
 
 identified_by!(SourceFunction, |it| (Arc::as_ptr(&it.table), it.index));
 
-impl fmt::Debug for SourceFunction {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_struct("SourceFunction").field("name", &self.name()).field("line", &self.line()).finish()
-    }
-}
+formats!(Debug for SourceFunction, |it, f| {
+    f.debug_struct("SourceFunction").field("name", &it.name()).field("line", &it.line()).finish()
+});
 
 impl Instruction<'_> {
     /// The line that it was compiled from. For inlined code, that is a line of the inlined function.

@@ -32,23 +32,11 @@ pub enum Target<'p> {
     Address(ProcessAddress),
 }
 
-macro_rules! conversions {
-    ($($type:ty, |$value:ident| $target:expr;)*) => {$(
-        impl<'p> From<$type> for Target<'p> {
-            fn from($value: $type) -> Self {
-                $target
-            }
-        }
-    )*};
-}
-
-conversions! {
-    Block<'p>, |block| Self::Block(block);
-    Procedure<'p>, |procedure| Self::Procedure(procedure);
-    Import<'p>, |import| Self::Import(import);
-    Data<'p>, |data| Self::Data(data, 0);
-    ProcessAddress, |address| Self::Address(address);
-}
+converts!(<'p> From<Block<'p>> for Target<'p>, |block| Self::Block(block));
+converts!(<'p> From<Procedure<'p>> for Target<'p>, |procedure| Self::Procedure(procedure));
+converts!(<'p> From<Import<'p>> for Target<'p>, |import| Self::Import(import));
+converts!(<'p> From<Data<'p>> for Target<'p>, |data| Self::Data(data, 0));
+converts!(<'p> From<ProcessAddress> for Target<'p>, |address| Self::Address(address));
 
 impl<'p> Target<'p> {
     /// The target as a component's procedure `from` must name it.

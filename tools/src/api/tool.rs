@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use clap::{Arg, ArgAction};
 use regraft_reader::ReadOptions;
 
 use crate::api::Program;
@@ -9,14 +10,6 @@ use crate::engine::{Setup, own_name};
 use crate::error::Result;
 use crate::store::results::{Options, Results};
 use crate::text::formats;
-
-/// One of a tool's own flags.
-pub(crate) struct Declared {
-    pub name: String,
-    /// What the help calls the value. A switch has none.
-    pub value_name: Option<String>,
-    pub help: String,
-}
 
 type Step<'a> = Box<dyn Fn(&Program) -> Result<()> + 'a>;
 type Report<'a> = Box<dyn Fn(&Results) -> Result<()> + 'a>;
@@ -37,7 +30,7 @@ type Report<'a> = Box<dyn Fn(&Results) -> Result<()> + 'a>;
 pub struct Tool<'a> {
     pub(crate) name: String,
     pub(crate) about: Option<String>,
-    pub(crate) declared: Vec<Declared>,
+    pub(crate) declared: Vec<Arg>,
     /// The values of the declared flags, once the command line has been read.
     pub(crate) options: Options,
     /// What `--probes` named.
@@ -85,13 +78,13 @@ impl<'a> Tool<'a> {
 
     /// Adds the flag `--NAME VALUE`, for [`Program::option`] to read. It wins over one of regraft's with that name.
     pub fn option(mut self, name: &str, value_name: &str, help: &str) -> Self {
-        self.declared.push(Declared { name: name.into(), value_name: Some(value_name.into()), help: help.into() });
+        self.declared.push(flag(name, help).value_name(value_name.to_owned()).allow_negative_numbers(true));
         self
     }
 
     /// Adds the flag `--NAME`, for [`Program::has_option`] to read.
     pub fn switch(mut self, name: &str, help: &str) -> Self {
-        self.declared.push(Declared { name: name.into(), value_name: None, help: help.into() });
+        self.declared.push(flag(name, help).action(ArgAction::SetTrue));
         self
     }
 
@@ -115,9 +108,9 @@ impl<'a> Tool<'a> {
     }
 
     /// Chains another tool, which gets the IR as this one leaves it. Both keep their flags and reports.
-    pub fn then(mut self, next: Self) -> Self {
-        let new_flags = next.declared.into_iter().filter(|flag| self.declared.iter().all(|own| own.name != flag.name));
-        self.declared.extend(Vec::from_iter(new_flags));
+    pub fn then(mut self, mut next: Self) -> Self {
+        next.declared.retain(|flag| self.declared.iter().all(|own| own.get_id() != flag.get_id()));
+        self.declared.extend(next.declared);
         self.keeps_to_chosen &= next.keeps_to_chosen;
         self.live_report = self.live_report.or(next.live_report);
         self.steps.extend(next.steps);
@@ -135,6 +128,12 @@ impl<'a> Tool<'a> {
         self.probes.iter().for_each(|copy| program.take_probes_from(copy));
         self.steps.iter().try_for_each(|step| step(program))
     }
+}
+
+/// One of a tool's own flags, with an id that none of ours has.
+fn flag(name: &str, help: &str) -> Arg {
+    let flag = Arg::new(format!("tool {name}")).long(name.to_owned()).help(help.to_owned());
+    flag.help_heading("Its own options").global(true)
 }
 
 formats!(Debug for Tool<'_>, |it, f| f.debug_struct("Tool").field("name", &it.name).finish_non_exhaustive());

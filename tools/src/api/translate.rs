@@ -46,7 +46,7 @@ impl Block<'_> {
     /// The instruction set that it will be written for: its component's, unless it was given another.
     pub fn architecture(self) -> Architecture {
         let component = self.procedure.component;
-        let given = component.state().translation.architectures.get(&(self.procedure.id, self.id)).copied();
+        let given = component.state().architectures.get(&(self.procedure.id, self.id)).copied();
         given.map_or_else(|| component.architecture(), Architecture::from_ir)
     }
 
@@ -56,7 +56,7 @@ impl Block<'_> {
     pub fn set_architecture(self, architecture: Architecture) {
         let (component, place) = (self.procedure.component, (self.procedure.id, self.id));
         let is_own = architecture == component.architecture();
-        let given = &mut component.state_mut().translation.architectures;
+        let given = &mut component.state_mut().architectures;
         _ = if is_own { given.remove(&place) } else { given.insert(place, architecture.to_ir()) };
     }
 }

@@ -19,7 +19,7 @@ pub fn results(write: impl FnOnce(&mut BufWriter<StdoutLock<'static>>) -> io::Re
     }
 }
 
-/// The same for a user's report, whose `println!` panics then.
+/// Like [`results`], for a user's report, whose `println!` panics if the pipe is closed.
 pub fn foreign_results(write: impl FnOnce() -> Result<()>) -> Result<()> {
     fn is_closed_pipe(payload: &dyn Any) -> bool {
         let cause = payload.downcast_ref::<String>().and_then(|it| it.strip_prefix("failed printing to stdout: "));
@@ -59,7 +59,7 @@ pub fn error(error: &anyhow::Error) {
     note(&line);
 }
 
-/// Shows the library's warnings and progress always, and its reasons if `REGRAFT_LOG` asks for them.
+/// Always shows the library's warnings and progress. `REGRAFT_LOG` turns on its debug messages.
 struct Logger(env_logger::Logger);
 
 /// A tool that has installed a logger of its own keeps that.

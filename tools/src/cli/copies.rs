@@ -35,7 +35,7 @@ impl Copies {
     }
 }
 
-/// Ends a copy, and says what it was kept from.
+/// Ends a copy, and lists the descriptors and calls that it was denied.
 pub fn conclude(copy: Reflection) -> Result<()> {
     let report = copy.end()?;
     summarise(&report);

@@ -1,10 +1,8 @@
 //! The flags that choose components and procedures, and reading the files that a command names.
 
-use std::num::ParseIntError;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use regraft_ir::Address;
 use regraft_reader::{Input, ReadOptions};
 
 use super::{Phases, console};
@@ -19,34 +17,10 @@ pub struct Arguments {
     #[arg(long, value_name = "DIR")]
     debug_dir: Vec<PathBuf>,
     #[command(flatten)]
-    pub selection: SelectionFlags,
+    pub selection: Selection,
     /// Choose the components with a matching base name; may repeat [default: the files given, or the main program]
     #[arg(long, value_name = "GLOB")]
     pub component: Vec<String>,
-}
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "Choosing procedures")]
-pub struct SelectionFlags {
-    /// Choose the procedures with a matching name, symbol or alias; `*` and `?` are wildcards; may repeat
-    #[arg(long, value_name = "GLOB")]
-    only: Vec<String>,
-    /// Choose the procedure that holds this hexadecimal address of the original file; may repeat
-    #[arg(long, value_name = "ADDRESS", value_parser = parse_address)]
-    at: Vec<Address>,
-    /// Leave out the matching procedures; may repeat
-    #[arg(long, value_name = "GLOB")]
-    skip: Vec<String>,
-}
-
-fn parse_address(text: &str) -> Result<Address, ParseIntError> {
-    u64::from_str_radix(text.strip_prefix("0x").unwrap_or(text), 16).map(Address)
-}
-
-impl SelectionFlags {
-    pub fn get(&self) -> Selection {
-        Selection { only: self.only.clone(), at: self.at.clone(), skip: self.skip.clone() }
-    }
 }
 
 impl Arguments {
@@ -59,13 +33,13 @@ impl Arguments {
 
     /// The same, with no more work than a tool needs.
     pub fn read_options_for(&self, tool: &Tool<'_>) -> ReadOptions {
-        ReadOptions { focus: self.selection.get().focus().filter(|_| tool.keeps_to_chosen), ..self.read_options() }
+        ReadOptions { focus: self.selection.focus().filter(|_| tool.keeps_to_chosen), ..self.read_options() }
     }
 
     /// Reads the files, and chooses among them and their procedures.
     pub(super) fn program(&self, files: &[PathBuf], setup: Setup, phases: &mut Phases) -> Result<Program> {
         let members = read_files(files, &setup.read_options, phases)?.into_iter().map(Member::main).collect();
-        Ok(phases.run("choose", || Program::new(members, &self.component, &self.selection.get(), setup))?)
+        Ok(phases.run("choose", || Program::new(members, &self.component, &self.selection, setup))?)
     }
 
     /// One file as a program.
@@ -75,7 +49,7 @@ impl Arguments {
 
     /// Whether a procedure is chosen only as a compiler's copy of one that was named.
     pub fn implies(&self, procedure: &Procedure<'_>) -> bool {
-        self.selection.get().implies(&procedure.ir().raw_name())
+        self.selection.implies(&procedure.ir().raw_name())
     }
 }
 

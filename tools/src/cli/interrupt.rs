@@ -1,4 +1,4 @@
-//! Ctrl-C and its kin, for commands that have something to finish.
+//! Catching Ctrl-C and other requests to end, for commands that must clean up first.
 
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicI32, Ordering};

@@ -82,11 +82,7 @@ pub struct Terminal<'a> {
     pub failures: RefCell<Failures>,
 }
 
-impl<'a> Terminal<'a> {
-    pub fn new(phases: &'a mut Phases) -> Self {
-        Self { phases: phases.into(), failures: RefCell::default() }
-    }
-
+impl Terminal<'_> {
     /// Fails if anything has.
     pub fn outcome(&self) -> Result<()> {
         self.failures.take().into_result()

@@ -10,9 +10,10 @@ use regraft_ir::Change;
 use super::{Format, Phases, UsageError, console, hierarchy, inputs};
 use crate::api::Tool;
 use crate::engine::{Finished, rewritten_file};
+use crate::store::profile::ProcedureProfile;
+use crate::store::skipped;
 use crate::text::json;
 use crate::text::numbers::{grouped, quantity};
-use crate::text::skipped::{self, Skipped};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -47,7 +48,7 @@ impl Files {
             fs::create_dir_all(output).with_context(|| format!("cannot make the folder {}", output.display()))?;
         }
         let mut entries = Vec::new();
-        // The process is about to end, which frees the IR much faster.
+        // Leaked, since exiting frees the IR much faster than dropping it.
         for finished in &*finished.leak() {
             let destination = &destinations[finished.index];
             let output = phases.run("link", || rewritten_file::link(&finished.input))?;
@@ -83,10 +84,8 @@ fn paths_in(folder: &Path, files: &[PathBuf]) -> Result<Vec<PathBuf>> {
 pub(super) fn summarise(finished: &Finished, name: &str) {
     let procedures = finished.procedures.iter().map(|&id| &finished.input.component.procedures[id]);
     let with_change = |change| procedures.clone().filter(move |procedure| procedure.change == change);
-    let skipped = with_change(Change::None).filter_map(|procedure| {
-        let (symbol, address) = (procedure.symbol.as_deref(), procedure.address);
-        Some(Skipped { symbol, address, reason: procedure.obstacle.as_ref()?.to_string() })
-    });
+    let skipped =
+        Vec::from_iter(with_change(Change::None).filter(|it| it.obstacle.is_some()).map(ProcedureProfile::of));
     let (moved, patched) = (with_change(Change::Moved).count(), with_change(Change::Replaced).count());
     let mut remarks = Vec::new();
     if patched == 0 || patched != procedures.len() {
@@ -95,5 +94,5 @@ pub(super) fn summarise(finished: &Finished, name: &str) {
     remarks.extend((patched != 0).then(|| format!("patched {} in place", quantity(patched, "procedure"))));
     remarks.extend(finished.remark.clone());
     console::note(&format!("{name}: {}", remarks.join(", ")));
-    skipped::lines(&skipped.collect::<Vec<_>>()).iter().for_each(|line| console::note(line));
+    skipped::lines(&skipped).iter().for_each(|line| console::note(line));
 }

@@ -34,7 +34,7 @@ pub struct Arguments {
     launch: launch::Arguments,
 }
 
-/// The parser would run the three kinds of target together. `name` is all that comes before the flags.
+/// One line for each kind of target, which the parser's own usage would mix. `name` is the command.
 pub fn usage(name: &str) -> String {
     let targets = ["<FILE>... -o <OUT>", "-p <PID>", "-- <COMMAND>..."];
     targets.map(|target| format!("{name} [OPTIONS] {target}")).join("\n       ")
@@ -65,11 +65,11 @@ impl Arguments {
             self.files.rewrite(&self.inputs, tool, folder.transpose()?, phases)?;
             return Ok(ExitCode::SUCCESS);
         }
-        let terminal = &Terminal::new(phases);
+        let terminal = &Terminal { phases: phases.into(), failures: Default::default() };
         let job = &Job {
             tool,
             components: &self.inputs.component,
-            selection: &self.inputs.selection.get(),
+            selection: &self.inputs.selection,
             read_options: self.inputs.read_options_for(tool),
             folder: absolute(self.data.clone().unwrap_or_else(folder::default))?,
             sees_libraries: is_users,

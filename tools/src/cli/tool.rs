@@ -9,7 +9,6 @@ use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, Subcommand};
 
 use super::{Phases, console, detach, serve, target};
 use crate::api::Tool;
-use crate::api::tool::Declared;
 use crate::store::folder;
 use crate::store::results::{Options, Results};
 
@@ -80,11 +79,6 @@ pub(super) fn show_own(tool: &Tool<'_>, results: Results) -> Result<()> {
     if has_own { tool.show(results) } else { Ok(()) }
 }
 
-/// An id that none of our flags has.
-fn id(flag: &Declared) -> String {
-    format!("tool {}", flag.name)
-}
-
 fn command(tool: &Tool<'_>) -> clap::Command {
     let time = Arg::new("time").long("time").action(ArgAction::SetTrue).help("Show how long each phase took");
     let command = clap::Command::new(tool.name.clone()).arg(time.global(true).display_order(100));
@@ -97,12 +91,8 @@ fn command(tool: &Tool<'_>) -> clap::Command {
         .subcommand_negates_reqs(true)
         .disable_help_subcommand(true);
     tool.declared.iter().fold(command, |command, flag| {
-        let own = Arg::new(id(flag)).long(flag.name.clone()).help(flag.help.clone()).help_heading("Its own options");
-        let own = match &flag.value_name {
-            Some(name) => own.value_name(name.clone()).allow_negative_numbers(true),
-            None => own.action(ArgAction::SetTrue),
-        };
-        yield_name(command, &flag.name).mut_subcommands(|command| yield_name(command, &flag.name)).arg(own.global(true))
+        let name = flag.get_long().unwrap_or_default();
+        yield_name(command, name).mut_subcommands(|command| yield_name(command, name)).arg(flag)
     })
 }
 
@@ -111,12 +101,12 @@ fn yield_name(command: clap::Command, name: &str) -> clap::Command {
     command.mut_args(|ours| if ours.get_long() == Some(name) { ours.long(format!("regraft-{name}")) } else { ours })
 }
 
-fn options(declared: &[Declared], matches: &ArgMatches) -> Options {
-    let value = |flag: &Declared| match flag.value_name {
-        Some(_) => matches.get_one::<String>(&id(flag)).cloned(),
-        None => matches.get_flag(&id(flag)).then(|| "true".to_owned()),
+fn options(declared: &[Arg], matches: &ArgMatches) -> Options {
+    let value = |flag: &Arg| match flag.get_action() {
+        ArgAction::SetTrue => matches.get_flag(flag.get_id().as_str()).then(|| "true".to_owned()),
+        _ => matches.get_one::<String>(flag.get_id().as_str()).cloned(),
     };
-    let given = |flag: &Declared| Some((flag.name.clone(), value(flag)?));
+    let given = |flag: &Arg| Some((flag.get_long()?.to_owned(), value(flag)?));
     Options(declared.iter().filter_map(given).collect())
 }
 

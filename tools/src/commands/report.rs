@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use regraft::internal::cli::detach;
-use regraft::internal::cli::inputs::{Selection, SelectionFlags};
+use regraft::internal::cli::inputs::Selection;
 use regraft::internal::{component_name, folders_or_default};
 use regraft::numbers::quantity;
 
@@ -39,7 +39,7 @@ pub struct Arguments {
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     fail_under: Option<f64>,
     #[command(flatten)]
-    selection: SelectionFlags,
+    selection: Selection,
     /// Choose the components with a matching base name; may repeat [default: all]
     #[arg(long, value_name = "GLOB")]
     component: Vec<String>,
@@ -81,7 +81,7 @@ pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<ExitCode> {
 fn report(arguments: &Arguments, folders: &[PathBuf], phases: &mut Phases) -> Result<ExitCode> {
     let mut recorded = phases.time("read", || gather(arguments, folders))?;
     keep_components(&mut recorded, &arguments.component)?;
-    phases.run("choose", || keep_chosen(&mut recorded, &arguments.selection.get()))?;
+    phases.run("choose", || keep_chosen(&mut recorded, &arguments.selection))?;
     let share = arguments.fail_under.map(|_| share_that_ran(&recorded.profiles)).transpose()?;
     let options = TextOptions { top: arguments.top, shows_blocks: arguments.blocks };
     phases.time("print", || print(recorded, arguments.format, &options))?;

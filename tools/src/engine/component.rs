@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use regraft_ir::analysis::CallGraph;
 use regraft_ir::{
-    Address, Body, Change, Contents, Data, DataId, Format, Linkage, Obstacle, Procedure, ProcedureId, Signature,
-    Source, Target,
+    Address, Architecture, BlockId, Body, Change, Contents, Data, DataId, Format, Linkage, Obstacle, Procedure,
+    ProcedureId, Signature, Source, Target,
 };
 use regraft_reader::{DynamicTables, Input, Lines, ReadOptions, SourceTable};
 use rustc_hash::FxHashMap;
@@ -17,7 +17,6 @@ use super::probes::Requests;
 use super::redirect::Redirections;
 use super::selection::Choosable;
 use super::source_lines::Folded;
-use super::translation::TranslationRequests;
 use super::{Graphs, Setup, signature};
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::lines::BlockLines;
@@ -39,8 +38,11 @@ pub struct ComponentState {
     pub is_room_checked: bool,
     pub requests: Requests,
     pub redirections: Redirections,
-    pub translation: TranslationRequests,
-    /// If the counts of its blocks are to be derived: their source lines.
+    /// What tools have stated for its translations.
+    pub translation: regraft_writer::Request,
+    /// The blocks that are no longer for its own instruction set.
+    pub architectures: FxHashMap<(ProcedureId, BlockId), Architecture>,
+    /// The source lines of its blocks, if their counts are to be derived from a few counters.
     pub counted_lines: Option<BlockLines>,
     /// The added procedures that jump to imports and addresses, by name and slot.
     pub stubs: Vec<((String, Option<Target>), ProcedureId)>,
@@ -75,6 +77,7 @@ impl ComponentState {
             requests: Requests::default(),
             redirections: Default::default(),
             translation: Default::default(),
+            architectures: FxHashMap::default(),
             counted_lines: None,
             stubs: Vec::new(),
             cache: Cache::default(),

@@ -44,8 +44,8 @@ impl ComponentState {
 
     /// The variables and table entries that the loader points at an import, apart from the linker's own.
     pub fn pointers_to_import(&self, import: &str) -> Vec<Address> {
-        let tables = DynamicTables::parse(&self.input.bytes);
-        let stored = tables.iter().flat_map(DynamicTables::stored_imports).filter(|&(_, name)| name == import);
+        let Some(tables) = DynamicTables::parse(&self.input.bytes) else { return Vec::new() };
+        let stored = tables.stored_imports().filter(|&(_, name)| name == import);
         stored.map(|(slot, _)| slot).filter(|&slot| !self.is_import_slot(slot)).collect()
     }
 

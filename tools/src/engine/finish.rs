@@ -73,8 +73,8 @@ fn finish(
         None => state.requests.remark(),
     };
     let component = &state.input.component;
-    // Under a seccomp filter, probes need what the store's start-up code finds. There and on Windows, only the report
-    // can name a panic.
+    // Probes need a store even without results in two cases. Under a seccomp filter they rely on its start-up code.
+    // And under a filter or on Windows, a panic cannot be printed, so it is recorded for the report.
     state.requests.needs_store = payload.is_some_and(|payload| match component.os {
         OperatingSystem::Linux => !setup.is_live() && component.process_traits.filters_system_calls,
         OperatingSystem::Windows => payload.may_panic(),

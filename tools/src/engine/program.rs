@@ -44,7 +44,7 @@ pub(crate) struct ProgramState {
 impl ProgramState {
     /// `members` are in the order in which a name is looked up, and `patterns` are those of `--component`.
     pub fn new(members: Vec<Member>, patterns: &[String], selection: &Selection, mut setup: Setup) -> Result<Self> {
-        // The members were given the focus. Debug information is read without it.
+        // The focus only limits which code the members read. It must not limit the debug information.
         setup.read_options.focus = None;
         let chosen = (0..members.len()).filter(|&index| patterns.is_empty() && members[index].is_default).collect();
         let ir = regraft_ir::Program::new(members.into_iter().enumerate().map(|(index, Member { path, read, .. })| {

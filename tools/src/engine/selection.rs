@@ -17,12 +17,23 @@ const COPIES: [&str; 6] = [".constprop.", ".isra.", ".part.", ".lto_priv.", ".ll
 const SUGGESTIONS: usize = 3;
 const LEAST_SIMILARITY: f64 = 0.5;
 
-/// What `--only`, `--at` and `--skip` ask for. By default, every procedure is chosen.
-#[derive(Default)]
+// By default, every procedure is chosen. A doc comment here would show in the help.
+#[derive(Default, clap::Args)]
+#[command(next_help_heading = "Choosing procedures")]
 pub struct Selection {
-    pub only: Vec<String>,
-    pub at: Vec<Address>,
-    pub skip: Vec<String>,
+    /// Choose the procedures with a matching name, symbol or alias; `*` and `?` are wildcards; may repeat
+    #[arg(long, value_name = "GLOB")]
+    only: Vec<String>,
+    /// Choose the procedure that holds this hexadecimal address of the original file; may repeat
+    #[arg(long, value_name = "ADDRESS", value_parser = parse_address)]
+    at: Vec<Address>,
+    /// Leave out the matching procedures; may repeat
+    #[arg(long, value_name = "GLOB")]
+    skip: Vec<String>,
+}
+
+fn parse_address(text: &str) -> Result<Address, std::num::ParseIntError> {
+    u64::from_str_radix(text.strip_prefix("0x").unwrap_or(text), 16).map(Address)
 }
 
 /// The symbol of the function that a procedure is a compiler's copy of. A copy's cold part is none.
@@ -212,11 +223,16 @@ pub fn hint(all: &[&dyn Choosable], pattern: &str) -> String {
         };
         (similarity >= LEAST_SIMILARITY).then(|| (similarity, name.into_owned()))
     };
-    let near = positions(all, &|procedure| raw_names(procedure).any(|symbol| rate(symbol).is_some()));
-    let mut near = Vec::from_iter(near.into_iter().flat_map(|index| raw_names(all[index]).filter_map(rate)));
-    near.sort_by(|a, b| b.0.total_cmp(&a.0).then_with(|| a.1.cmp(&b.1)));
-    near.dedup();
-    let names: Vec<_> = near.iter().take(SUGGESTIONS).map(|(_, name)| format!("'{name}'")).collect();
+    // The most similar first, each once.
+    let mut near: Vec<(f64, String)> = Vec::new();
+    for index in positions(all, &|procedure| raw_names(procedure).any(|symbol| rate(symbol).is_some())) {
+        for new in raw_names(all[index]).filter_map(rate) {
+            let place = near.binary_search_by(|old| new.0.total_cmp(&old.0).then_with(|| old.1.cmp(&new.1)));
+            _ = place.map_err(|place| near.insert(place, new));
+            near.truncate(SUGGESTIONS);
+        }
+    }
+    let names: Vec<_> = near.iter().map(|(_, name)| format!("'{name}'")).collect();
     let unnamed = all.iter().filter(|procedure| procedure.names().0.is_none()).count();
     match names.is_empty() {
         false => format!("; did you mean {}?", names.join(" or ")),

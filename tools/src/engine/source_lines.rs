@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use regraft_ir::{ProcedureId, Span};
 use regraft_reader::{Function, Lines, ReadOptions, SourceTable};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 use super::ComponentState;
 use crate::text::names::demangle;
@@ -68,9 +68,10 @@ fn function_names(procedure: &regraft_ir::Procedure) -> Vec<&str> {
 /// Whether the symbols are those of several functions.
 /// A constructor has several symbols that demangle alike, and a PDB gives a function a plain name beside its symbol.
 fn are_several<'a>(symbols: impl Iterator<Item = &'a str>) -> bool {
-    let mut first = FxHashMap::default();
+    // The first plain symbol, and the first mangled one.
+    let mut first = [None; 2];
     symbols.into_iter().any(|symbol| {
-        let other = *first.entry(symbol.starts_with('?') || symbol.starts_with("_Z")).or_insert(symbol);
+        let other = *first[usize::from(symbol.starts_with('?') || symbol.starts_with("_Z"))].get_or_insert(symbol);
         other != symbol && demangle(other) != demangle(symbol)
     })
 }

@@ -3,28 +3,17 @@
 use std::collections::BTreeSet;
 
 use regraft_ir::analysis::results;
-use regraft_ir::{Architecture, BlockId, ProcedureId, Signature};
+use regraft_ir::{Architecture, ProcedureId};
 use regraft_writer::{Request, TranslateError, Translation};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 use super::{ComponentState, Setup, signature};
 use crate::error::{Error, ErrorKind, Result, bail};
 
-/// What a tool has asked of a component's translations.
-#[derive(Default)]
-pub struct TranslationRequests {
-    /// The blocks that are no longer for the component's own instruction set.
-    pub architectures: FxHashMap<(ProcedureId, BlockId), Architecture>,
-    pub signatures: FxHashMap<ProcedureId, Signature>,
-    pub import_signatures: FxHashMap<Box<str>, Signature>,
-    pub relaxes_order: bool,
-    pub assumes_scalars: bool,
-}
-
 impl ComponentState {
     /// A component is written for one processor.
     pub fn check_architectures(&self) -> Result<()> {
-        let Some((&(id, _), other)) = self.translation.architectures.iter().min_by_key(|&(&place, _)| place) else {
+        let Some((&(id, _), other)) = self.architectures.iter().min_by_key(|&(&place, _)| place) else {
             return Ok(());
         };
         let component = &self.input.component;
@@ -39,8 +28,7 @@ impl ComponentState {
             signatures: signature::from_debug_information(&self.input, &setup.read_options),
             import_signatures: stated.import_signatures.clone(),
             probes: None,
-            relaxes_order: stated.relaxes_order,
-            assumes_scalars: stated.assumes_scalars,
+            ..*stated
         };
         for id in &request.procedures {
             if let Some(signature) = request.signatures.get_mut(id)

@@ -14,4 +14,5 @@ pub mod note;
 pub mod profile;
 pub mod reset;
 pub mod results;
+pub mod skipped;
 pub mod slots;

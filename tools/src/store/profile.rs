@@ -22,7 +22,6 @@ use regraft_ir::{Address, Architecture};
 use super::framing::Heading;
 use super::results::ComponentResults;
 use crate::text::names::procedure_name;
-use crate::text::skipped::{self, Skipped};
 
 /// How often something ran. An unfinished run can leave a derived count just below zero, so a count keeps its sign
 /// through sums, and loses it only when it is [read](Self::get).
@@ -130,6 +129,12 @@ impl BlockProfile {
 }
 
 impl ProcedureProfile {
+    /// It has no aliases or counts.
+    pub(crate) fn of(procedure: &regraft_ir::Procedure) -> Self {
+        let skipped = procedure.obstacle.as_ref().map(ToString::to_string);
+        Self { symbol: procedure.symbol.clone(), address: procedure.address, skipped, ..Self::default() }
+    }
+
     /// Its demangled name, or `sub_` and its address if it has no symbol.
     pub fn name(&self) -> Cow<'_, str> {
         procedure_name(self.symbol.as_deref(), self.address)
@@ -195,10 +200,7 @@ impl Profile {
 
     /// Says how many procedures were skipped and why: an indented line for each kind of reason, fit for a terminal.
     pub fn skipped_summary(&self) -> Vec<String> {
-        let skipped = self.procedures.iter().filter_map(|it| {
-            Some(Skipped { symbol: it.symbol.as_deref(), address: it.address, reason: it.skipped.clone()? })
-        });
-        skipped::lines(&Vec::from_iter(skipped))
+        super::skipped::lines(&self.procedures)
     }
 
     fn procedures_at(&mut self, address: Address) -> impl Iterator<Item = &mut ProcedureProfile> {

@@ -99,7 +99,7 @@ impl Slots {
     /// Makes every sum zero. Only the baseline slot is written, so no increment is lost.
     pub fn cancel_sums(&self) -> io::Result<()> {
         let sums = self.sums(|slot| slot != BASELINE_SLOT)?;
-        let new: Vec<u8> = sums.into_iter().flat_map(|sum| sum.wrapping_neg().to_le_bytes()).collect();
+        let new = Vec::from_iter(sums.iter().map(|sum| sum.wrapping_neg().to_le_bytes())).into_flattened();
         let start = self.header.slot_offset(BASELINE_SLOT);
         self.overwrite(start, &read(&self.file, start, new.len() as u64)?, &new)
     }

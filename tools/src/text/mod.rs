@@ -4,7 +4,6 @@ pub mod dot;
 pub mod json;
 pub mod names;
 pub mod numbers;
-pub mod skipped;
 
 /// Implements `Debug` or `Display` with one expression, which gets the value and the formatter.
 macro_rules! formats {

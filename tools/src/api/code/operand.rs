@@ -131,23 +131,9 @@ impl Memory {
     }
 }
 
-impl From<Register> for Operand {
-    fn from(register: Register) -> Self {
-        Self::Register(register)
-    }
-}
-
-impl From<i64> for Operand {
-    fn from(value: i64) -> Self {
-        Self::Immediate(value)
-    }
-}
-
-impl From<Memory> for Operand {
-    fn from(memory: Memory) -> Self {
-        Self::Memory(memory)
-    }
-}
+converts!(From<Register> for Operand, |register| Self::Register(register));
+converts!(From<i64> for Operand, |value| Self::Immediate(value));
+converts!(From<Memory> for Operand, |memory| Self::Memory(memory));
 
 impl Extension {
     pub(super) fn from_ir(ir::Extension { from, signed }: ir::Extension) -> Self {

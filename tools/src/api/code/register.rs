@@ -125,11 +125,7 @@ impl RegisterSet {
     }
 }
 
-impl From<Register> for RegisterSet {
-    fn from(register: Register) -> Self {
-        Self(register.0.into())
-    }
-}
+converts!(From<Register> for RegisterSet, |register| Self(register.0.into()));
 
 impl FromIterator<Register> for RegisterSet {
     fn from_iter<I: IntoIterator<Item = Register>>(registers: I) -> Self {

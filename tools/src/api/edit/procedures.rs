@@ -129,10 +129,12 @@ impl<'p> Export<'p> {
     /// still reach the original, which is returned.
     pub fn redirect(self, to: impl Into<Target<'p>>) -> Result<Procedure<'p>> {
         let procedure = self.try_procedure()?;
-        let calls =
-            procedure.callers().into_iter().filter(|caller| !caller.is_added()).flat_map(Procedure::instructions);
-        let calls: Vec<_> =
-            calls.filter(|it| it.ir_flow().ends_block() && it.target() == Some(procedure.into())).collect();
+        let mut calls = Vec::new();
+        for caller in procedure.callers().into_iter().filter(|caller| !caller.is_added()) {
+            calls.extend(
+                caller.blocks().filter_map(Block::terminator).filter(|it| it.target() == Some(procedure.into())),
+            );
+        }
         let to = to.into().to_callee(self.component)?;
         let original = procedure.component.handle(procedure.component.state_mut().way_to_original(procedure.id)?);
         for call in calls {

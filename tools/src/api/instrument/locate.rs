@@ -6,16 +6,10 @@ use regraft_ir::edit::exits;
 use regraft_ir::{Address, EdgeKind, Flow, ProcedureId};
 
 use super::At;
-use crate::api::{Block, Component, Data, Edge, Instruction, Procedure, Target};
+use crate::api::{Block, Component, Edge, Instruction, Procedure};
 use crate::engine::probes::{Callee, Place, Point, Source};
 use crate::error::{Error, Result};
-use crate::in_target::{Home, SiteId};
-
-/// A value for a probe. A data block has yet to be checked against the probe's component.
-pub enum Supplied<'p> {
-    Data(Data<'p>),
-    Other(Source),
-}
+use crate::in_target::Home;
 
 /// A point, with the component that it is in.
 pub struct Located<'p> {
@@ -28,16 +22,7 @@ impl<'p> Located<'p> {
         Self { component: procedure.component, point: Point::new(procedure.id, address, place) }
     }
 
-    fn sources(&self, values: Vec<Supplied<'p>>) -> Result<Vec<Source>> {
-        let source = |value| match value {
-            Supplied::Data(data) => Target::from(data).to_ir(self.component, None).map(Source::Address),
-            Supplied::Other(source) => Ok(source),
-        };
-        values.into_iter().map(source).collect()
-    }
-
-    pub(super) fn add_call(&self, home: Home, values: Vec<Supplied<'p>>) -> Result<()> {
-        let mut sources = self.sources(values)?;
+    pub(super) fn add_call(&self, home: Home, mut sources: Vec<Source>) -> Result<()> {
         let mut state = self.component.state_mut();
         let callee = match home {
             Home::Tool(routine) => Callee::Carried(routine),
@@ -48,11 +33,6 @@ impl<'p> Located<'p> {
             }
         };
         state.add_call(&self.point, callee, sources, None)
-    }
-
-    pub(super) fn add_event(&self, values: Vec<Supplied<'p>>) -> Result<SiteId> {
-        let words = self.sources(values)?;
-        self.component.state_mut().add_event(&self.point, words)
     }
 }
 

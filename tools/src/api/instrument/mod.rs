@@ -5,8 +5,10 @@ pub(crate) mod own;
 pub mod values;
 
 use super::{Block, Component, Edge, Instruction, Procedure};
+use crate::engine::probes::Action;
 use crate::error::Result;
 use crate::in_target::{Probe, SiteId};
+use crate::store::results::SiteKind;
 use locate::Locate;
 use values::{EventValues, Values};
 
@@ -58,24 +60,27 @@ pub enum At {
 pub trait Instrument<'p>: Locate<'p> {
     /// Calls a [probe](macro@crate::probe) whenever control passes, with a tuple of [`values`].
     fn add_call<P>(self, at: At, probe: Probe<P>, values: impl Values<'p, P>) -> Result<()> {
-        self.locate_point(at)?.add_call(probe.home, values.sources())
+        let located = self.locate_point(at)?;
+        located.add_call(probe.home, values.sources(located.component)?)
     }
 
     /// Counts how often control passes. The increment is inline, and exact with any number of threads.
     fn add_counter(self, at: At) -> Result<SiteId> {
         let located = self.locate_point(at)?;
-        located.component.state_mut().add_counter(&located.point)
+        located.component.state_mut().add_inline(&located.point, SiteKind::Counter, Action::Count)
     }
 
     /// Notes whether control ever passes, with one inline store.
     fn add_flag(self, at: At) -> Result<SiteId> {
         let located = self.locate_point(at)?;
-        located.component.state_mut().add_flag(&located.point)
+        located.component.state_mut().add_inline(&located.point, SiteKind::Flag, Action::Flag)
     }
 
     /// Records an [`Event`](crate::Event) whenever control passes: the time, the thread, and up to six [`values`].
     fn add_event(self, at: At, values: impl EventValues<'p>) -> Result<SiteId> {
-        self.locate_point(at)?.add_event(values.sources())
+        let located = self.locate_point(at)?;
+        let words = values.sources(located.component)?;
+        located.component.state_mut().add_event(&located.point, words)
     }
 }
 

@@ -13,10 +13,10 @@
 
 use regraft_ir::Value;
 
-use super::locate::Supplied;
 use crate::api::code::Register;
-use crate::api::{Data, Instruction};
+use crate::api::{Component, Data, Instruction, Target};
 use crate::engine::probes::Source;
+use crate::error::Result;
 use crate::in_target::{SiteId, Word};
 
 /// The integer or pointer argument with this number, from 0. Floats are not counted, except on Windows.
@@ -62,15 +62,15 @@ pub struct AccessValue<'p> {
 #[diagnostic::on_unimplemented(message = "`{Self}` cannot be passed for a parameter of type `{P}`")]
 pub trait Supplies<'p, P> {
     #[doc(hidden)]
-    fn source(self) -> Supplied<'p>;
+    fn source(self, component: Component<'p>) -> Result<Source>;
 }
 
 macro_rules! supplies {
     ($([$($generics:tt)*] $value:ty => $parameter:ty, |$this:pat_param| $source:expr;)*) => {$(
         impl<'p, $($generics)*> Supplies<'p, $parameter> for $value {
-            fn source(self) -> Supplied<'p> {
+            fn source(self, _: Component<'p>) -> Result<Source> {
                 let $this = self;
-                Supplied::Other($source)
+                Ok($source)
             }
         }
     )*};
@@ -116,8 +116,8 @@ supplies! {
 }
 
 impl<'p, P: Word> Supplies<'p, P> for Data<'p> {
-    fn source(self) -> Supplied<'p> {
-        Supplied::Data(self)
+    fn source(self, component: Component<'p>) -> Result<Source> {
+        Target::from(self).to_ir(component, None).map(Source::Address)
     }
 }
 
@@ -125,18 +125,18 @@ impl<'p, P: Word> Supplies<'p, P> for Data<'p> {
 #[diagnostic::on_unimplemented(message = "the values `{Self}` do not suit a probe that takes `{P}`")]
 pub trait Values<'p, P> {
     #[doc(hidden)]
-    fn sources(self) -> Vec<Supplied<'p>>;
+    fn sources(self, component: Component<'p>) -> Result<Vec<Source>>;
 }
 
 /// The words of an event: a tuple of values, or a `Vec` of values of one kind. The trait is sealed.
 pub trait EventValues<'p> {
     #[doc(hidden)]
-    fn sources(self) -> Vec<Supplied<'p>>;
+    fn sources(self, component: Component<'p>) -> Result<Vec<Source>>;
 }
 
 impl<'p, V: Supplies<'p, u64>> EventValues<'p> for Vec<V> {
-    fn sources(self) -> Vec<Supplied<'p>> {
-        self.into_iter().map(V::source).collect()
+    fn sources(self, component: Component<'p>) -> Result<Vec<Source>> {
+        self.into_iter().map(|value| value.source(component)).collect()
     }
 }
 
@@ -147,19 +147,19 @@ macro_rules! tuples {
         tuples!($($rest)*);
     };
     (@one $($value:ident $parameter:ident)*) => {
-        #[allow(non_snake_case)]
+        #[allow(non_snake_case, unused_variables)]
         impl<'p, $($parameter, $value: Supplies<'p, $parameter>),*> Values<'p, ($($parameter,)*)> for ($($value,)*) {
-            fn sources(self) -> Vec<Supplied<'p>> {
+            fn sources(self, component: Component<'p>) -> Result<Vec<Source>> {
                 let ($($value,)*) = self;
-                vec![$($value.source()),*]
+                Ok(vec![$($value.source(component)?),*])
             }
         }
 
-        #[allow(non_snake_case)]
+        #[allow(non_snake_case, unused_variables)]
         impl<'p, $($value: Supplies<'p, u64>),*> EventValues<'p> for ($($value,)*) {
-            fn sources(self) -> Vec<Supplied<'p>> {
+            fn sources(self, component: Component<'p>) -> Result<Vec<Source>> {
                 let ($($value,)*) = self;
-                vec![$($value.source()),*]
+                Ok(vec![$($value.source(component)?),*])
             }
         }
     };

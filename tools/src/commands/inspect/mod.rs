@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use regraft::internal::cli::hierarchy;
 use regraft::internal::{component_name, is_core_file, json, queries};
-use regraft::live::Process;
 use regraft::reflect::Snapshot;
 use regraft_ir::{Change, Id, Origin, ProcedureId};
 use regraft_reader::Input;
@@ -42,8 +41,11 @@ pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<()> {
         bail!(UsageError("--data suits the text and the graph: `report --format json` has the counts".to_owned()));
     }
     let recorded = (!arguments.data.is_empty()).then(|| Recorded::read(&arguments.data)).transpose()?;
-    let all = match &arguments.file {
-        Some(file) if is_core_file(file) => read_core(&Snapshot::open(file)?, &arguments.inputs, phases)?,
+    let patterns = &arguments.inputs.component;
+    let inputs = match &arguments.file {
+        Some(file) if is_core_file(file) => {
+            read_files(&files_of_core(&Snapshot::open(file)?, patterns)?, &arguments.inputs, phases)?
+        }
         Some(file) => read_files(std::slice::from_ref(file), &arguments.inputs, phases)?,
         None if !arguments.processes.is_given() => {
             bail!(UsageError("name a file, or a process with -p PID or --process-name GLOB".into()))
@@ -51,11 +53,13 @@ pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<()> {
         None => {
             let process = arguments.processes.one()?;
             arguments.binaries.register_with(process.system())?;
-            read_process(&process, &arguments.inputs, phases)?
+            let options = arguments.inputs.read_options();
+            phases.run("read", || queries::read_components(&process, patterns, &options))?
         }
     };
-    // The process is about to end, which frees the IR much faster.
+    let all = phases.run("choose", || choose(inputs, arguments))?;
     let mut views = Vec::new();
+    // Leaked, since exiting frees the IR much faster than dropping it.
     for (Input { component, bytes, .. }, chosen) in &*all.leak() {
         let recorded = recorded.as_ref().map(|it| it.profile_of(xxh3_64(bytes), &component.path, true)).transpose()?;
         views.push(view::View { component, chosen, recorded });
@@ -72,39 +76,29 @@ pub fn run(arguments: &Arguments, phases: &mut Phases) -> Result<()> {
     phases.time("print", || console::results(|out| views.iter().try_for_each(|view| write(view, out))))
 }
 
-/// The chosen components, each with its chosen procedures.
-type Chosen = Vec<(Input, Vec<ProcedureId>)>;
-
-fn read_files(files: &[PathBuf], arguments: &inputs::Arguments, phases: &mut Phases) -> Result<Chosen> {
+fn read_files(files: &[PathBuf], arguments: &inputs::Arguments, phases: &mut Phases) -> Result<Vec<Input>> {
     component_name::check_all_match(&arguments.component, files.iter().map(PathBuf::as_path))?;
-    let inputs = inputs::read_files(files, &arguments.read_options(), phases)?;
-    let skip_unpatchable = |input: &mut Input| regraft_writer::skip_unpatchable(&mut input.component, &input.bytes);
-    phases.run("choose", || choose(inputs, arguments, skip_unpatchable))
+    inputs::read_files(files, &arguments.read_options(), phases)
 }
 
-fn read_process(process: &Process, arguments: &inputs::Arguments, phases: &mut Phases) -> Result<Chosen> {
-    let options = arguments.read_options();
-    let inputs = phases.run("read", || queries::read_components(process, &arguments.component, &options))?;
-    phases.run("choose", || choose(inputs, arguments, |it| regraft_writer::skip_unpatchable_live(&mut it.component)))
-}
-
-fn read_core(core: &Snapshot, arguments: &inputs::Arguments, phases: &mut Phases) -> Result<Chosen> {
+/// The files of a core's chosen components.
+fn files_of_core(core: &Snapshot, patterns: &[String]) -> Result<Vec<PathBuf>> {
     let mut paths = core.component_paths();
-    component_name::check_all_match(&arguments.component, paths.iter().copied())?;
-    paths.retain(|path| component_name::is_chosen(&arguments.component, path));
-    if arguments.component.is_empty() {
+    component_name::check_all_match(patterns, paths.iter().copied())?;
+    paths.retain(|path| component_name::is_chosen(patterns, path));
+    if patterns.is_empty() {
         paths.truncate(1);
     }
     if let Some(path) = paths.iter().find(|path| !queries::has_file(core, path)) {
         bail!("{} is gone, or is no longer the file that {core} had loaded", path.display());
     }
-    read_files(&Vec::from_iter(paths.into_iter().map(Path::to_owned)), arguments, phases)
+    Ok(paths.into_iter().map(Path::to_owned).collect())
 }
 
-/// Also finds the obstacles that a change of the chosen procedures would meet.
-fn choose(inputs: Vec<Input>, arguments: &inputs::Arguments, skip_unpatchable: fn(&mut Input)) -> Result<Chosen> {
+/// Gives each component its chosen procedures, and finds the obstacles that a change of those would meet.
+fn choose(inputs: Vec<Input>, arguments: &Arguments) -> Result<Vec<(Input, Vec<ProcedureId>)>> {
     let procedures = Vec::from_iter(inputs.iter().map(|input| input.component.procedures.values()));
-    let chosen = arguments.selection.get().choose(&procedures)?;
+    let chosen = arguments.inputs.selection.choose(&procedures)?;
     let mark_moved = |(mut input, indexes): (Input, Vec<usize>)| {
         for &index in &indexes {
             let procedure = &mut input.component.procedures.values_mut()[index];
@@ -112,7 +106,10 @@ fn choose(inputs: Vec<Input>, arguments: &inputs::Arguments, skip_unpatchable: f
                 procedure.change = Change::Moved;
             }
         }
-        skip_unpatchable(&mut input);
+        match arguments.file {
+            Some(_) => regraft_writer::skip_unpatchable(&mut input.component, &input.bytes),
+            None => regraft_writer::skip_unpatchable_live(&mut input.component),
+        }
         (input, indexes.into_iter().map(ProcedureId::new).collect())
     };
     Ok(inputs.into_iter().zip(chosen).map(mark_moved).collect())

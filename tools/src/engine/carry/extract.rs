@@ -1,15 +1,19 @@
 //! Lifting one procedure of a probe file into code that stands on its own.
 
 use regraft_ir::{
-    Access, Address, Base, BlockId, Body, Flow, Id, InstructionId, Memory, Obstacle, Operand, Operation, Procedure,
-    ProcedureId, Register, RegisterSet, Target, UnaryOperator, Width,
+    Access, Address, Base, BlockId, Body, DataId, Flow, Id, ImportId, InstructionId, Memory, Obstacle, Operand,
+    Operation, Procedure, ProcedureId, Register, RegisterSet, Target, UnaryOperator, Width,
 };
 
-use super::{External, ProbeFile, Refusal, references, switch};
+use super::{ProbeFile, Refusal, references, switch};
 use crate::in_target::builtins::APPEND_EVENT;
 
+/// The numbers of the two imports of extracted code.
+pub const PANIC_IMPORT: usize = 0;
+const LOGGER_IMPORT: usize = 1;
+
 pub struct Extract {
-    /// Its targets are the probe file's procedures, and [`External`]s.
+    /// Its targets are the probe file's procedures, the two imports, and data whose offset is its address in that file.
     pub body: Body,
     pub procedures: Vec<ProcedureId>,
     pub addresses: Vec<Address>,
@@ -171,35 +175,34 @@ impl Extract {
 
     fn take_target(&mut self, file: &ProbeFile, target: Target) -> Result<Target, Refusal> {
         let component = &file.component;
-        let outside = match target {
-            Target::Block(_) => return Ok(target),
+        Ok(match target {
+            Target::Block(_) => target,
             Target::Procedure(id, 0) if file.routines.get(APPEND_EVENT).is_some_and(|known| known.0 == id) => {
                 self.behaviour.emits = true;
-                External::AppendEvent
+                Target::Import(ImportId::new(LOGGER_IMPORT))
             }
             Target::Procedure(id, 0) if file.never_returns(id) => {
                 self.behaviour.panics = true;
-                External::Panic
+                Target::Import(ImportId::new(PANIC_IMPORT))
             }
             Target::Procedure(id, 0) => {
                 self.procedures.push(id);
-                return Ok(target);
+                target
             }
             Target::Import(id) | Target::ImportSlot(id) => {
                 let name = &component.imports[id].name;
                 let stand_in = file.routines.get(&**name).filter(|_| matches!(target, Target::Import(_)));
                 let &(stand_in, _) = stand_in.ok_or_else(|| format!("uses the import `{name}`"))?;
-                return self.take_target(file, Target::Procedure(stand_in, 0));
+                self.take_target(file, Target::Procedure(stand_in, 0))?
             }
             Target::Data(section, _) => {
                 let address = component.original_address(target).filter(|&address| file.owner(address).is_some());
                 let address =
                     address.ok_or_else(|| format!("refers to the section {}", component.data[section].name))?;
                 self.addresses.push(address);
-                External::Data(address)
+                Target::Data(DataId::new(0), address.0 as i32)
             }
             Target::Procedure(..) | Target::Table(_) => return Err("jumps into the middle of other code".to_owned()),
-        };
-        Ok(outside.target())
+        })
     }
 }

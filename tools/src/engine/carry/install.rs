@@ -9,9 +9,9 @@ use regraft_writer::Loggers;
 use regraft_writer::glue::{self, Recovery, VectorUse};
 use rustc_hash::FxHashMap;
 
-use super::extract::{Behaviour, Extract};
+use super::extract::{Behaviour, Extract, PANIC_IMPORT};
 use super::probe_file::Owner;
-use super::{External, PAGE, Payload, translated};
+use super::{PAGE, Payload, translated};
 use crate::in_target::Routine;
 use crate::in_target::descriptor::{MARGIN, NOTICE, SETTING, SHARED};
 use crate::in_target::guard::{ON_PANIC, PANICKED};
@@ -29,18 +29,18 @@ pub fn statics_in_store(payload: &Payload<'_>, mut used: u64) -> Vec<StaticRecor
     for (owner, _) in &payload.data {
         let Owner::Static(index) = *owner else { continue };
         let it = &payload.file.statics[index];
-        if it.kind == SHARED || it.kind == NOTICE {
-            let offset = place_in_store(used);
-            records.push(StaticRecord { name: it.name.clone(), offset, size: it.size });
-            used = offset + it.size;
-        }
+        place_in_store(&mut records, used, &it.name, (it.kind, it.size));
     }
     records
 }
 
-/// The offset for the value of a static that needs pages of its own, in a store whose first `used` bytes are taken.
-pub fn place_in_store(used: u64) -> u64 {
-    (FIRST_COUNTER_OFFSET + used).next_multiple_of(PAGE) - FIRST_COUNTER_OFFSET + MARGIN
+/// Gives a static pages of its own after the other `records`, or after the first `used` bytes, unless it needs none.
+pub fn place_in_store(records: &mut Vec<StaticRecord>, used: u64, name: &str, (kind, size): (u64, u64)) {
+    if [SHARED, NOTICE].contains(&kind) && records.iter().all(|record| record.name != name) {
+        let used = records.last().map_or(used, |last| last.offset + last.size);
+        let offset = (FIRST_COUNTER_OFFSET + used).next_multiple_of(PAGE) - FIRST_COUNTER_OFFSET + MARGIN;
+        records.push(StaticRecord { name: name.to_owned(), offset, size });
+    }
 }
 
 /// Where a static's value is, if the component has a store.
@@ -68,6 +68,7 @@ pub struct Installer<'a> {
     procedures: FxHashMap<ProcedureId, Target>,
     /// Where each piece of data starts in the probe file, and where that address is in the component.
     data: Vec<(Owner, (Address, Target))>,
+    /// Where a panic goes, and any pointer to code that was not carried.
     panic: Target,
 }
 
@@ -178,15 +179,15 @@ impl<'a> Installer<'a> {
     }
 
     fn target(&self, target: Target) -> Target {
-        match (target, External::of(target)) {
-            (Target::Procedure(id, _), _) => self.procedures[&id],
-            (_, Some(External::Data(address))) => self.pointer(address).expect("the payload has the data of its code"),
-            (_, Some(External::Panic)) => self.panic,
-            (_, Some(External::AppendEvent)) => {
+        match target {
+            Target::Procedure(id, _) => self.procedures[&id],
+            Target::Data(_, at) => self.pointer(Address(at as u64)).expect("the payload has the data of its code"),
+            Target::Import(id) if id.index() == PANIC_IMPORT => self.panic,
+            Target::Import(_) => {
                 let loggers = self.environment.loggers.expect("a payload that emits has a log");
                 Target::Procedure(loggers.with_words.procedure, 0)
             }
-            (_, None) => target,
+            _ => target,
         }
     }
 

@@ -12,8 +12,6 @@ mod references;
 mod switch;
 mod translated;
 
-use regraft_ir::{Address, DataId, Id, ImportId, Target};
-
 pub(crate) use install::{Environment, Installer, in_store, place_in_store, statics_in_store};
 pub(crate) use payload::Payload;
 pub(crate) use probe_file::ProbeFile;
@@ -22,29 +20,3 @@ const PAGE: u64 = 4096;
 
 /// Why some code cannot be carried, as the rest of a sentence that starts with "it".
 type Refusal = String;
-
-/// Besides the probe file's procedures, extracted code has only these targets.
-#[derive(Clone, Copy)]
-enum External {
-    Data(Address),
-    Panic,
-    AppendEvent,
-}
-
-impl External {
-    fn target(self) -> Target {
-        match self {
-            Self::Data(address) => Target::Data(DataId::new(0), address.0 as i32),
-            Self::Panic => Target::Import(ImportId::new(0)),
-            Self::AppendEvent => Target::Import(ImportId::new(1)),
-        }
-    }
-
-    fn of(target: Target) -> Option<Self> {
-        match target {
-            Target::Data(_, address) => Some(Self::Data(Address(address as u64))),
-            Target::Import(id) => Some(if id.index() == 0 { Self::Panic } else { Self::AppendEvent }),
-            _ => None,
-        }
-    }
-}

@@ -23,7 +23,7 @@ pub struct Payload<'d> {
     /// The entry of each routine, and what it and all its callees may do. Sorted.
     pub(super) routines: Vec<(Routine, (ProcedureId, Behaviour))>,
     pub(super) procedures: BTreeSet<ProcedureId>,
-    /// The data that is needed, and whether any of that is in the part which the file fills. Sorted.
+    /// The data that is needed, and whether it needs the file's bytes rather than only zeros. Sorted.
     pub(super) data: Vec<(Owner, bool)>,
     /// The procedures for a target of the other instruction set, until they are installed.
     pub(super) translation: Cell<Option<Translation>>,

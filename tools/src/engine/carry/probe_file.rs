@@ -30,7 +30,7 @@ pub struct Static {
 pub struct Region {
     pub name: &'static str,
     pub span: Span,
-    /// Where the part ends that has bytes in the file.
+    /// The end of the bytes that the file holds. Zeros follow.
     pub filled: Address,
 }
 
@@ -44,6 +44,7 @@ pub struct ProbeFile {
     pub component: Component,
     /// The entry and the fingerprint of each routine, by name.
     pub routines: FxHashMap<String, (ProcedureId, u64)>,
+    /// Sorted by name.
     pub statics: Vec<Static>,
     pub regions: Vec<Region>,
     extracts: RefCell<FxHashMap<ProcedureId, Result<Rc<Extract>, Refusal>>>,
@@ -93,12 +94,12 @@ impl ProbeFile {
                 self.routines.insert(name, (procedure, size));
             } else if size < 1 << 30 {
                 let span = Span::sized(address, (size + 2 * MARGIN).next_multiple_of(PAGE));
-                self.statics.push(Static { name, kind, span, size });
+                self.statics
+                    .insert(self.statics.partition_point(|it| it.name < name), Static { name, kind, span, size });
             } else {
                 return Err(format!("{name} takes 1 GiB or more"));
             }
         }
-        self.statics.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(())
     }
 

@@ -31,13 +31,14 @@ fn references(component: &Component, procedure: &Procedure) -> Vec<Reference> {
 /// Every address that any of the probe file's code or data refers to, sorted.
 pub fn all(file: &ProbeFile) -> Vec<Address> {
     let component = &file.component;
-    let of_code = component.procedures.values().par_iter().flat_map_iter(|procedure| {
-        references(component, procedure).into_iter().flat_map(|reference| match reference.uses {
-            Some(uses) => uses.into_iter().filter_map(|(_, address)| address).collect(),
-            None => vec![reference.address],
-        })
-    });
-    let mut all: Vec<_> = of_code.collect();
+    let of_procedure = |procedure: &Procedure| {
+        let mut found = Vec::new();
+        for Reference { instruction, address, uses } in references(component, procedure) {
+            found.extend(uses.unwrap_or_else(|| vec![(instruction, Some(address))]).iter().filter_map(|it| it.1));
+        }
+        found
+    };
+    let mut all = component.procedures.values().par_iter().map(of_procedure).collect::<Vec<_>>().concat();
     all.extend(file.source().pointers(Span::new(Address(0), Address(u64::MAX))).into_iter().map(|(_, value)| value));
     all.sort_by_cached_key(|address| address.0);
     all.dedup();

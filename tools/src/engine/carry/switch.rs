@@ -94,7 +94,7 @@ fn compare(
         put(body, block, Operation::Pop(spare.into()), None, deepest);
         put(body, block, move_stack(red_zone), None, red_zone);
     }
-    cases.sort_unstable();
+    cases.sort_by_cached_key(|&(value, _)| value.abs_diff(i64::MIN));
     cases.dedup();
     for (value, to) in cases {
         let (comparison, left) = (Comparison::Subtract, register.into());

@@ -112,7 +112,7 @@ struct Splitter {
 impl Splitter {
     fn locate(&mut self, body: &mut Body, place: Place) -> Option<(BlockId, usize)> {
         let block = match place {
-            Place::Entry => *self.entries.entry(0).or_insert_with(|| body.split_entry(0)),
+            Place::Entry => return self.locate(body, Place::PartEntry(0)),
             Place::PartEntry(entry) => *self.entries.entry(entry).or_insert_with(|| body.split_entry(entry)),
             Place::Edge(from, _) if matches!(body.flow(from), Flow::Next | Flow::Jump) => from,
             Place::Edge(from, edge) => {

@@ -7,12 +7,11 @@ use std::path::Path;
 use regraft_ir::{Contents, DataId, Format, Target};
 
 use super::{Callee, Place, Point, Source};
-use crate::engine::carry::{Environment, ProbeFile, in_store, place_in_store};
+use crate::engine::carry::{Environment, ProbeFile, in_store};
 use crate::engine::{ComponentState, Setup, redirect, sorted_entry};
 use crate::error::{Result, bail};
-use crate::in_target::descriptor::{NOTICE, SETTING, SHARED};
+use crate::in_target::descriptor::{SETTING, SHARED};
 use crate::in_target::library::{Binding, BindingTable, key};
-use crate::store::results::description::StaticRecord;
 
 /// What a component's libraries need of it.
 #[derive(Default)]
@@ -20,23 +19,13 @@ pub struct Bindings {
     /// It gets its contents once the store has been laid out.
     table: Option<DataId>,
     /// The kind and the size of each of their statics, sorted by name.
-    statics: Vec<(String, (u64, u64))>,
+    pub statics: Vec<(String, (u64, u64))>,
     pub emits: bool,
 }
 
 impl Bindings {
     pub fn needs_store(&self) -> bool {
         self.emits || self.statics.iter().any(|&(_, (kind, _))| kind == SHARED)
-    }
-
-    /// Adds the statics that no carried probe has, to a store whose first `used` bytes are taken.
-    pub fn add_statics(&self, records: &mut Vec<StaticRecord>, used: u64) {
-        for &(ref name, (kind, size)) in &self.statics {
-            if [SHARED, NOTICE].contains(&kind) && records.iter().all(|record| record.name != *name) {
-                let used = records.last().map_or(used, |last| last.offset + last.size);
-                records.push(StaticRecord { name: name.clone(), offset: place_in_store(used), size });
-            }
-        }
     }
 
     pub fn fill(&self, component: &mut regraft_ir::Component, environment: &Environment) {

@@ -44,14 +44,10 @@ impl Point {
 }
 
 impl ComponentState {
-    pub fn add_counter(&mut self, point: &Point) -> Result<SiteId> {
-        let (site, counter) = self.requests.add_site(SiteKind::Counter, point);
-        self.add_probe(point, &|_, _, _| Ok(Action::Count(counter))).map(|()| site)
-    }
-
-    pub fn add_flag(&mut self, point: &Point) -> Result<SiteId> {
-        let (site, flag) = self.requests.add_site(SiteKind::Flag, point);
-        self.add_probe(point, &|_, _, _| Ok(Action::Flag(flag))).map(|()| site)
+    /// Adds a counter or a flag. `action` gets its number.
+    pub fn add_inline(&mut self, point: &Point, kind: SiteKind, action: fn(u32) -> Action) -> Result<SiteId> {
+        let (site, number) = self.requests.add_site(kind, point);
+        self.add_probe(point, &|_, _, _| Ok(action(number))).map(|()| site)
     }
 
     pub fn add_event(&mut self, point: &Point, words: Vec<Source>) -> Result<SiteId> {

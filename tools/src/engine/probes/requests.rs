@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Place, Point};
-use crate::engine::carry::{Payload, statics_in_store};
+use crate::engine::carry::{Payload, place_in_store, statics_in_store};
 use crate::engine::{ComponentState, Setup};
 use crate::in_target::{Routine, SiteId};
 use crate::store::folder;
@@ -107,7 +107,7 @@ impl Requests {
             || self.bindings.needs_store();
         let mut statics =
             has_store.then(|| payload.map(|payload| statics_in_store(payload, used)).unwrap_or_default())?;
-        self.bindings.add_statics(&mut statics, used);
+        self.bindings.statics.iter().for_each(|(name, shape)| place_in_store(&mut statics, used, name, *shape));
         Some(statics)
     }
 
@@ -124,18 +124,13 @@ pub fn store(state: &ComponentState, setup: &Setup, payload: Option<&Payload<'_>
     let mut listed = state.touched.clone();
     listed.extend(requests.sites.iter().map(|site| ProcedureId::new(site.procedure as usize)));
     let listed = Vec::from_iter(listed);
-    let record = |&id: &ProcedureId| {
-        let procedure = state.procedure(id);
-        let skipped = procedure.obstacle.as_ref().map(ToString::to_string);
-        ProcedureProfile { symbol: procedure.symbol.clone(), address: procedure.address, skipped, ..Default::default() }
-    };
     let renumbered = |site: &SiteRecord| {
         let procedure = listed.partition_point(|id| id.index() < site.procedure as usize) as u32;
         SiteRecord { procedure, ..*site }
     };
     let description = Description {
         heading: Heading::of(component, &setup.tool, xxh3_64(&state.input.bytes)),
-        procedures: listed.iter().map(record).collect(),
+        procedures: listed.iter().map(|&id| ProcedureProfile::of(state.procedure(id))).collect(),
         sites: requests.sites.iter().map(renumbered).collect(),
         statics,
         note: requests.note.clone(),

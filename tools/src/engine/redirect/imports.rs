@@ -38,7 +38,7 @@ impl ComponentState {
         let ids: Vec<_> = component.procedures.ids().filter(|&id| !component.procedures[id].span.is_empty()).collect();
         component.lift(&ids);
         let uses: Vec<_> = ids.into_iter().map(|id| (id, uses_of_import(component, id, name))).collect();
-        let reads_slot = uses.iter().flat_map(|(_, uses)| uses).any(|(_, direct)| direct.is_none());
+        let reads_slot = uses.iter().any(|(_, uses)| uses.iter().any(|(_, direct)| direct.is_none()));
         let new_slot = reads_slot.then(|| {
             let contents = Contents::Variable { bytes: vec![0; WORD], pointers: vec![(0, pointer)] };
             let data = regraft_ir::Data { name: format!("{name}.slot").into(), contents, alignment: 8 };

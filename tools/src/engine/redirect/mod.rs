@@ -64,7 +64,7 @@ impl ComponentState {
     pub fn has_other_parameters(&self, id: ProcedureId, replacement: Replacement, setup: &Setup) -> bool {
         let known = self.signatures(&setup.read_options).get(&id);
         let known = known.filter(|it| !matches!(it.result, Some(Type::Aggregate { .. } | Type::Unportable(_))));
-        let are_floats = known.into_iter().flat_map(|it| &it.parameters).map_while(|kind| match kind {
+        let are_floats = known.map_or(&[][..], |it| &it.parameters).iter().map_while(|kind| match kind {
             Type::Scalar(scalar) => Some(matches!(scalar, Scalar::Float(_))),
             _ => None,
         });
