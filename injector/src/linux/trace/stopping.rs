@@ -83,6 +83,7 @@ impl Stopping {
     /// Deals with a stop. `None` means that the thread is on its way to another.
     pub fn advance(&self, stop: Stop) -> Result<Option<Stopped>> {
         let tracee = self.tracee;
+        tracee.accept_exec(stop);
         let signal = match stop {
             Stop::Ended(_) => return Err(Error::gone()),
             Stop::Interrupt | Stop::Group => {
@@ -147,10 +148,13 @@ impl Stopping {
         is_over
     }
 
-    /// For a thread that is sure to stop soon.
+    /// For a thread that is sure to stop soon. An `exec` reported under its id has killed it.
     pub fn wait(&self) -> Result<Stopped> {
         loop {
-            if let Some(stopped) = self.advance(self.tracee.wait())? {
+            let stop = self.tracee.wait();
+            if stop == Stop::Event(libc::PTRACE_EVENT_EXEC) {
+                return Err(Error::gone());
+            } else if let Some(stopped) = self.advance(stop)? {
                 return Ok(stopped);
             }
         }

@@ -4,6 +4,7 @@ use std::mem::MaybeUninit;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
 
 use crate::error::{Result, failure};
 use crate::linux::isa::Registers;
@@ -41,15 +42,7 @@ impl Tracee {
     /// If the request takes `address` or `data` as a pointer into this process, it must be valid for that request.
     pub unsafe fn request(self, request: u32, address: usize, data: usize) -> Result<i64, Errno> {
         // SAFETY: the caller vouches for the pointers.
-        let ask = || unsafe { libc::syscall(libc::SYS_ptrace, request as usize, self.0 as usize, address, data) };
-        match Errno::result(ask()) {
-            // An `exec` gives its thread the main one's id. The kernel obeys that id only once we take the news.
-            Err(Errno::ESRCH) if self.is_at_exec() => {
-                self.reap();
-                Errno::result(ask())
-            }
-            other => other,
-        }
+        Errno::result(unsafe { libc::syscall(libc::SYS_ptrace, request as usize, self.0 as usize, address, data) })
     }
 
     pub fn command(self, request: impl TryInto<u32>, data: i32) -> Result<(), Errno> {
@@ -223,10 +216,20 @@ impl Tracee {
 
     /// A stop of any thread that the calling thread traces. An error means that there is none left.
     pub fn any(blocks: bool) -> Result<Option<(Self, Stop)>, Errno> {
-        observe(libc::P_ALL, 0, libc::__WNOTHREAD | if blocks { 0 } else { libc::WNOHANG })
+        let found = observe(libc::P_ALL, 0, libc::__WNOTHREAD | if blocks { 0 } else { libc::WNOHANG })?;
+        Ok(found.inspect(|&(thread, stop)| thread.accept_exec(stop)))
     }
 
-    /// Takes the news of its stop, or that of its end, which then passes on to its parent.
+    /// An `exec` gives its thread the main thread's id, and the kernel refuses requests for that id until the stop is
+    /// consumed. That keeps work on the old main thread from reaching the new program, so none of it may call this.
+    pub(super) fn accept_exec(self, stop: Stop) {
+        if stop == Stop::Event(libc::PTRACE_EVENT_EXEC) && self.event_message().is_err() {
+            let only_stops = WaitPidFlag::WSTOPPED | WaitPidFlag::WNOHANG | WaitPidFlag::__WALL;
+            _ = waitid(Id::Pid(nix::unistd::Pid::from_raw(self.0)), only_stops);
+        }
+    }
+
+    /// Consumes the report of its stop or its end. Only then does its parent hear of an end.
     pub fn reap(self) {
         // SAFETY: the status may be null.
         unsafe { libc::waitpid(self.0, std::ptr::null_mut(), libc::__WALL | libc::WNOHANG) };
@@ -237,29 +240,15 @@ impl Tracee {
         process::tracer_of(self.0) == Some(nix::unistd::gettid().as_raw())
     }
 
-    fn is_at_exec(self) -> bool {
-        matches!(peek_at_news(libc::P_PID, self.0, libc::WNOHANG), Ok(Some((_, Stop::Event(libc::PTRACE_EVENT_EXEC)))))
-    }
-
     fn is_own_child(self) -> bool {
         Stat::of(self.0).is_ok_and(|stat| stat.parent() == std::process::id() as Pid)
             && process::owner_of(self.0) == Some(self.0)
     }
 }
 
-/// Takes only the news of an end, and leaves that of our own child for whoever waits for it.
+/// Leaves a stop unconsumed, or its signal would be lost if we died before passing it on. The end of our own child is
+/// left for whoever waits for it.
 fn observe(kind: libc::idtype_t, id: Pid, flags: i32) -> Result<Option<(Tracee, Stop)>, Errno> {
-    let news = peek_at_news(kind, id, flags)?;
-    if let Some((thread, Stop::Ended(_))) = news
-        && !thread.is_own_child()
-    {
-        thread.reap();
-    }
-    Ok(news)
-}
-
-/// Looks without taking: a signal whose stop has been taken is lost if we die before we pass it on.
-fn peek_at_news(kind: libc::idtype_t, id: Pid, flags: i32) -> Result<Option<(Tracee, Stop)>, Errno> {
     let mut information = MaybeUninit::<libc::siginfo_t>::zeroed();
     let flags = flags | libc::WEXITED | libc::WNOWAIT | libc::__WALL;
     // SAFETY: the structure is zeroed, and the kernel fills in the fields of a child's signal, or none.
@@ -281,6 +270,9 @@ fn peek_at_news(kind: libc::idtype_t, id: Pid, flags: i32) -> Result<Option<(Tra
         (_, 0, signal) => Stop::Signal(signal),
         (_, event, _) => Stop::Event(event),
     };
+    if matches!(stop, Stop::Ended(_)) && !thread.is_own_child() {
+        thread.reap();
+    }
     Ok(Some((thread, stop)))
 }
 
