@@ -10,6 +10,8 @@ use crate::linux::threading;
 use crate::linux::trace::{Holder, Job, Threads, on_own_thread};
 use crate::linux::watch::WatcherHandle;
 
+type Work = Box<dyn FnOnce(&mut Threads) -> Result<Box<dyn Any + Send>> + Send>;
+
 /// Dropping it, as when a link is lost, lets go of all that it holds.
 #[derive(Default)]
 pub struct Agent {
@@ -37,23 +39,23 @@ impl Agent {
         id: ProcessId,
         work: impl FnOnce(&mut Threads) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (overrides_seccomp, (sender, outcome)) = (self.overrides_seccomp, threading::channel());
-        let job = move |threads: &mut Threads| {
-            threads.overrides_seccomp = overrides_seccomp;
-            _ = sender.send(work(threads));
-        };
-        self.submit(id, Box::new(job))?;
-        outcome.recv()?
+        let result = self.run(id, Box::new(move |threads| Ok(Box::new(work(threads)?))))?;
+        Ok(*result.downcast().expect("the work gives that type"))
     }
 
     /// Apart from its caller, so that it is not compiled again for each kind of work.
-    fn submit(&self, id: ProcessId, job: Job) -> Result<()> {
+    fn run(&self, id: ProcessId, work: Work) -> Result<Box<dyn Any + Send>> {
+        let (overrides_seccomp, (sender, outcome)) = (self.overrides_seccomp, threading::channel());
+        let job: Job = Box::new(move |threads| {
+            threads.overrides_seccomp = overrides_seccomp;
+            _ = sender.send(work(threads));
+        });
         match (self.held.get(&id), self.watchers.get(&id)) {
             (Some(holder), _) => holder.submit(job),
             (None, Some(watcher)) => watcher.run(job)?,
             (None, None) => on_own_thread(|| Process::find(id).map(|process| job(&mut Threads::none(process))))?,
         }
-        Ok(())
+        outcome.recv()?
     }
 }
 

@@ -8,7 +8,7 @@ use nix::sys::resource::{Resource, getrlimit};
 
 use crate::linux::kernel;
 use crate::linux::process::{Process, Stat};
-use crate::linux::trace::poll_until;
+use crate::linux::trace::wait_until;
 use crate::{Ending, ProcessId};
 
 /// From `linux/pidfd.h`, for the first and smallest form of its structure. Linux 6.15 added the exit status.
@@ -54,7 +54,7 @@ impl ExitWatch {
     }
 
     fn has_ended(&self, limit: Duration) -> bool {
-        let Some(handle) = &self.handle else { return poll_until(limit, || Process::find(self.id).err()).is_some() };
+        let Some(handle) = &self.handle else { return wait_until(limit, &mut || Process::find(self.id).is_err()) };
         let limit = PollTimeout::try_from(limit + Duration::from_micros(999)).unwrap_or(PollTimeout::MAX);
         poll(&mut [PollFd::new(handle.as_fd(), PollFlags::POLLIN)], limit) == Ok(1)
     }

@@ -74,10 +74,8 @@ pub(crate) struct Deferral(());
 
 impl Deferral {
     pub fn begin() -> Self {
-        while STATE
-            .fetch_update(SeqCst, SeqCst, |state| (state & OBEYING == 0).then_some(state + ONE_DEFERRAL))
-            .is_err()
-        {
+        let enter = |state: u64| (state & OBEYING == 0).then_some(state + ONE_DEFERRAL);
+        while STATE.fetch_update(SeqCst, SeqCst, enter).is_err() {
             std::thread::sleep(std::time::Duration::from_micros(100));
         }
         Self(())

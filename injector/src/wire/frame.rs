@@ -24,7 +24,7 @@ pub enum Kind {
 const KINDS: [Kind; 5] = [Kind::Heartbeat, Kind::Request, Kind::Piece, Kind::Reply, Kind::Failure];
 
 /// Reads the other side's first line.
-pub fn read_greeting(input: &mut impl BufRead) -> Result<()> {
+pub fn read_greeting(input: &mut dyn BufRead) -> Result<()> {
     let mut line = Vec::new();
     input.take(200).read_until(b'\n', &mut line).map_err(failure)?;
     let line = String::from_utf8_lossy(&line);
@@ -43,7 +43,7 @@ pub fn read_greeting(input: &mut impl BufRead) -> Result<()> {
 }
 
 /// The next message that is not a heartbeat. `None` at a clean end.
-pub fn read(input: &mut impl BufRead) -> Result<Option<(Kind, Vec<u8>)>> {
+pub fn read(input: &mut dyn BufRead) -> Result<Option<(Kind, Vec<u8>)>> {
     loop {
         if input.fill_buf().map_err(failure)?.is_empty() {
             return Ok(None);

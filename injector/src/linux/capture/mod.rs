@@ -17,7 +17,7 @@ use crate::linux::kernel;
 use crate::linux::perform::perform;
 use crate::linux::process::{self, Process, Stat, Status};
 use crate::linux::signals::signal_set;
-use crate::linux::trace::time_out;
+use crate::linux::trace::channel::Channel;
 use crate::requests::capture::{
     Awaited, Capture, Child, KernelModule, Object, ProcessFacts, Reach, Usage, awaited_processes,
 };
@@ -176,7 +176,7 @@ fn note_time_limits(process: &mut ProcessFacts) {
             && let Object::Socket(_) = process.object(number)
             && let Some(call) = process.threads[index].call.as_mut().filter(|call| !call.is_poll())
         {
-            call.is_timed |= time_out::of_socket(process.id.pid, number, interest.read).is_some();
+            call.is_timed |= Channel::of(process.id.pid, number).and_then(|it| it.time_out(interest.read)).is_some();
         }
     }
 }

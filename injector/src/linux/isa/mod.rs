@@ -144,6 +144,11 @@ impl Registers {
         SystemCall { number: self.call_number(), arguments: self.system_call_arguments() }
     }
 
+    /// Whether the kernel has yet to move the program counter back to a system call. Only registers can show that.
+    pub fn will_step_back(&self) -> bool {
+        self.interrupted_call(|_| None).is_some()
+    }
+
     /// What the system call that has just ended gave.
     pub fn outcome(&self) -> Result<u64, Errno> {
         match self.result() {

@@ -29,27 +29,17 @@ struct Claim {
     thread: Option<Pid>,
 }
 
-pub struct Debuggers<'a> {
+#[derive(Default)]
+pub struct Debuggers {
     /// Whether each thread's program may trace, and the same by the program's device, inode and time of change.
     threads: HashMap<Pid, bool>,
     programs: HashMap<[i64; 4], bool>,
     claims: Vec<Claim>,
     /// Each is let go at its next stop.
     leaving: HashSet<Pid>,
-    pub following: &'a Following,
 }
 
-impl<'a> Debuggers<'a> {
-    pub fn new(following: &'a Following) -> Self {
-        Self {
-            threads: HashMap::new(),
-            programs: HashMap::new(),
-            claims: Vec::new(),
-            leaving: HashSet::new(),
-            following,
-        }
-    }
-
+impl Debuggers {
     pub fn resume(&mut self, thread: Tracee, signal: i32) {
         let programs = &mut self.programs;
         let is_watched = *self.threads.entry(thread.0).or_insert_with(|| may_trace(thread.0, programs));
@@ -58,13 +48,13 @@ impl<'a> Debuggers<'a> {
     }
 
     /// Sees every stop first, and says whether it has dealt with it.
-    pub fn takes(&mut self, thread: Tracee, stop: Stop) -> bool {
+    pub fn takes(&mut self, thread: Tracee, stop: Stop, following: &Following) -> bool {
         if matches!(stop, Stop::Ended(_) | Stop::Event(libc::PTRACE_EVENT_EXEC)) {
             self.threads.remove(&thread.0);
         }
         let is_taken = match stop {
             _ if self.leaving.remove(&thread.0) => self.let_go(thread, stop),
-            Stop::SystemCall => self.note_claim(thread),
+            Stop::SystemCall => self.note_claim(thread, following),
             _ => false,
         };
         self.grant_claims();
@@ -83,7 +73,7 @@ impl<'a> Debuggers<'a> {
         true
     }
 
-    fn note_claim(&mut self, caller: Tracee) -> bool {
+    fn note_claim(&mut self, caller: Tracee, following: &Following) -> bool {
         let Some(call) = current_call(caller.0) else { return false };
         let [first, second, ..] = call.arguments;
         let thread = match call.number {
@@ -95,11 +85,10 @@ impl<'a> Debuggers<'a> {
             }
             _ => return false,
         };
-        if let Some(thread) = thread {
-            if !is_ours(thread) {
-                return false;
-            }
-            self.following.give_up_on(thread, Reason::Traced);
+        match thread {
+            Some(thread) if !is_ours(thread) => return false,
+            Some(thread) => following.give_up_on(thread, Reason::Traced),
+            None => {}
         }
         // Consume the stop, or it would be reported again and again while the caller waits.
         caller.reap();

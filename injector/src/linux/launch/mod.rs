@@ -5,7 +5,6 @@
 
 mod debuggers;
 pub mod loader;
-mod pipes;
 pub mod privileges;
 mod spawn;
 
@@ -14,7 +13,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use self::debuggers::Debuggers;
-use self::pipes::Pipes;
+use self::spawn::Pipes;
 use crate::error::{Error, ErrorKind, Result, failure};
 use crate::linux::process::{self, Process};
 use crate::linux::threading::{self, Receiver, Sender};
@@ -57,6 +56,7 @@ pub fn program_names(thread: Pid) -> Result<Vec<String>> {
 }
 
 pub struct Launched {
+    pub root: ProcessId,
     pub following: Arc<Following>,
     pub arrivals: Receiver<Arrival>,
     pub pipes: Option<Pipes>,
@@ -85,7 +85,7 @@ impl Launched {
             }
             _ => Error::gone(),
         })?;
-        Ok((Self { following, arrivals, pipes }, first))
+        Ok((Self { root: first.process, following, arrivals, pipes }, first))
     }
 }
 
@@ -97,48 +97,49 @@ impl Drop for Launched {
 
 /// Whoever is still traced when this thread ends is let go by the kernel.
 fn follow(root: Tracee, arrivals: &Sender<Arrival>, following: &Following) {
-    let (mut debuggers, mut has_begun) = (Debuggers::new(following), false);
+    let (mut debuggers, mut has_begun) = (Debuggers::default(), false);
     while let Ok(found) = Tracee::any(true) {
-        let Some((thread, stop)) = found.filter(|&(thread, stop)| !debuggers.takes(thread, stop)) else { continue };
-        let moment = match stop {
-            Stop::Event(libc::PTRACE_EVENT_EXEC) => Some(Moment::Exec),
-            Stop::Signal(signal) => loader::moment(thread, signal),
-            _ => None,
+        let Some((thread, stop)) = found.filter(|&(thread, stop)| !debuggers.takes(thread, stop, following)) else {
+            continue;
         };
-        let unfit = if moment == Some(Moment::Exec) { why_unpatchable(thread) } else { None };
-        if let Some(reason) = unfit.filter(|_| !has_begun) {
+        let (moment, unfit) = match stop {
+            Stop::Event(libc::PTRACE_EVENT_EXEC) => (Some(Moment::Exec), why_unpatchable(thread)),
+            Stop::Signal(signal) => (loader::moment(thread, signal), None),
+            _ => (None, None),
+        };
+        match (unfit, moment, stop) {
             // The command is refused, so it must not run.
-            following.give_up_on(thread.0, reason);
-            _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(root.0), nix::sys::signal::SIGKILL);
-            root.wait();
-            return root.reap();
-        } else if unfit == Some(Reason::Is32Bit) {
-            following.give_up_on(thread.0, Reason::Is32Bit);
-        } else if let Some(reason) = unfit {
-            following.give_up_on(
-                thread.0,
-                privileges::start_again(thread).map_or(Reason::DeprivedOfPrivileges, |()| reason),
-            );
-            _ = thread.detach(0);
-            continue;
-        } else if let Some(moment) = moment {
-            has_begun = true;
-            _ = thread.interrupt().and_then(|()| thread.resume(0));
-            let Ok(held) = Stopping::in_call(thread, None).wait() else { continue };
-            if !hold(held, arrivals, moment, &mut debuggers) {
-                return;
+            (Some(reason), ..) if !has_begun => {
+                following.give_up_on(thread.0, reason);
+                _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(root.0), nix::sys::signal::SIGKILL);
+                root.wait();
+                return root.reap();
             }
-            continue;
-        }
-        match stop {
-            Stop::Ended(_) if thread == root => return,
-            Stop::Ended(_) => {}
-            Stop::Signal(signal) => {
+            (Some(Reason::Is32Bit), ..) => {
+                following.give_up_on(thread.0, Reason::Is32Bit);
+                debuggers.resume(thread, 0);
+            }
+            (Some(reason), ..) => {
+                let reason = privileges::start_again(thread).map_or(Reason::DeprivedOfPrivileges, |()| reason);
+                following.give_up_on(thread.0, reason);
+                _ = thread.detach(0);
+            }
+            (None, Some(moment), _) => {
+                has_begun = true;
+                _ = thread.interrupt().and_then(|()| thread.resume(0));
+                let Ok(held) = Stopping::in_call(thread, None).wait() else { continue };
+                if !hold(held, moment, arrivals, following, &mut debuggers) {
+                    return;
+                }
+            }
+            (.., Stop::Ended(_)) if thread == root => return,
+            (.., Stop::Ended(_)) => {}
+            (.., Stop::Signal(signal)) => {
                 _ = Stopping::in_call(thread, None).hide_interruption();
                 debuggers.resume(thread, signal);
             }
-            Stop::Group => _ = thread.listen(),
-            Stop::Interrupt | Stop::Event(_) | Stop::SystemCall => debuggers.resume(thread, 0),
+            (.., Stop::Group) => _ = thread.listen(),
+            (.., Stop::Interrupt | Stop::Event(_) | Stop::SystemCall) => debuggers.resume(thread, 0),
         }
     }
 }
@@ -152,12 +153,19 @@ fn why_unpatchable(thread: Tracee) -> Option<Reason> {
 }
 
 /// Says whether following goes on.
-fn hold(thread: Stopped, arrivals: &Sender<Arrival>, moment: Moment, debuggers: &mut Debuggers<'_>) -> bool {
+fn hold(
+    thread: Stopped,
+    moment: Moment,
+    arrivals: &Sender<Arrival>,
+    following: &Following,
+    debuggers: &mut Debuggers,
+) -> bool {
     let Some(process) = process::owner_of(thread.tracee.0).and_then(|owner| Process::open(owner).ok()) else {
         _ = thread.tracee.resume(0);
         return true;
     };
-    let ((holder, jobs), mut threads) = (Holder::new(), Threads::held(process, thread));
+    let ((holder, jobs), mut threads) = (Holder::new(), Threads::none(process));
+    threads.stopped.push(thread);
     threads.is_at_rest = moment != Moment::Loading;
     if let Err(unwanted) = arrivals.send(Arrival { process: process.id, holder, moment }) {
         // Dropping the holder waits until the jobs are dropped.
@@ -165,7 +173,7 @@ fn hold(thread: Stopped, arrivals: &Sender<Arrival>, moment: Moment, debuggers: 
         return false;
     }
     jobs.serve(&mut threads);
-    let goes_on = !debuggers.following.is_over.load(Ordering::Relaxed);
+    let goes_on = !following.is_over.load(Ordering::Relaxed);
     if goes_on {
         threads.stopped.drain(..).for_each(|thread| debuggers.resume(thread.tracee, 0));
     }

@@ -1,15 +1,19 @@
-//! Starting a command that is traced from its first instruction.
+//! Starting a command that is traced from its first instruction, and relaying its streams.
 
+use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
-use super::Pipes;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
 use crate::Pid;
 use crate::error::{Result, failure};
-use crate::linux::trace::{Stop, Tracee, permission, poll_until};
-use crate::requests::{Spawn, Streams};
+use crate::linux::trace::{Stop, Tracee, permission, wait_until};
+use crate::requests::{Relayed, Spawn, Streams};
 
 impl Spawn {
     /// The calling thread becomes its tracer. Its first stop is on its way.
@@ -45,15 +49,53 @@ impl Spawn {
         }
         drop(go);
         // A signal on the way to the `exec` would stop it for ever.
-        poll_until(std::time::Duration::MAX, || {
+        wait_until(Duration::MAX, &mut || {
             if let Some((tracee, Stop::Signal(signal))) = tracee.and_then(|tracee| Some((tracee, tracee.poll()?))) {
                 _ = tracee.resume(signal);
             }
-            spawner.is_finished().then_some(())
+            spawner.is_finished()
         });
         let child = spawner.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         refusal.map_or(Ok(()), Err)?;
         let mut child = child?;
         Ok((Tracee(child.id() as Pid), (self.streams == Streams::Relayed).then(|| Pipes::of(&mut child)).transpose()?))
+    }
+}
+
+/// The standard streams of a command that a far client launched. Each is `None` once it has ended.
+pub struct Pipes {
+    input: Option<File>,
+    outputs: [Option<File>; 2],
+}
+
+impl Pipes {
+    fn of(child: &mut Child) -> Result<Self> {
+        let ours = |pipe: Option<OwnedFd>| {
+            pipe.map(|pipe| fcntl(&pipe, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).map(|_| File::from(pipe))).transpose()
+        };
+        let outputs = [ours(child.stdout.take().map(Into::into))?, ours(child.stderr.take().map(Into::into))?];
+        Ok(Self { input: ours(child.stdin.take().map(Into::into))?, outputs })
+    }
+
+    /// Waits for output until the time is up. `input` is `None` at its end.
+    pub fn relay(&mut self, input: Option<&[u8]>, limit: Duration) -> Relayed {
+        let mut relayed = Relayed::default();
+        self.input.take_if(|_| input.is_none());
+        relayed.taken = match self.input.as_mut().zip(input).map(|(pipe, bytes)| pipe.write(bytes)) {
+            Some(Ok(size)) => size,
+            Some(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => 0,
+            _ => input.map_or(0, <[u8]>::len),
+        } as u64;
+        let mut waits: Vec<_> =
+            self.outputs.iter().flatten().map(|pipe| PollFd::new(pipe.as_fd(), PollFlags::POLLIN)).collect();
+        if relayed.taken == 0 {
+            _ = poll(&mut waits, PollTimeout::try_from(limit).unwrap_or(PollTimeout::ZERO));
+        }
+        for (pipe, bytes) in self.outputs.iter_mut().zip(&mut relayed.outputs) {
+            const MOST: u64 = 1 << 20;
+            // Reading fails with `WouldBlock` until the pipe has been closed.
+            pipe.take_if(|pipe| Read::take(pipe, MOST).read_to_end(bytes).is_ok_and(|size| (size as u64) < MOST));
+        }
+        relayed
     }
 }

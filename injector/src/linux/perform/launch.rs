@@ -1,6 +1,5 @@
 //! Launching a command, and following it.
 
-use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::RecvTimeoutError;
 use std::time::Duration;
@@ -9,6 +8,7 @@ use super::perform;
 use super::processes::Endings;
 use crate::ProcessId;
 use crate::error::Error;
+use crate::linux::agent::Agent;
 use crate::linux::launch::{self, Launched};
 use crate::linux::process::Process;
 use crate::linux::threading;
@@ -16,21 +16,22 @@ use crate::requests::{
     Arrived, LONGEST_WAIT, Launch, ListUnfollowed, NextArrival, Opened, Relay, Signal, Unfollow, WatchLoader,
 };
 
-#[derive(Default)]
-struct Commands(HashMap<ProcessId, Launched>);
+fn launched(agent: &mut Agent, root: ProcessId) -> Option<&mut Launched> {
+    agent.state::<Vec<Launched>>().iter_mut().find(|family| family.root == root)
+}
 
 perform!(Launch, |request, agent| {
     let (family, first) = Launched::launch(request.command, request.follows)?;
     agent.held.insert(first.process, first.holder);
     agent.state::<Endings>().watch(first.process, true);
     if request.follows || family.pipes.is_some() {
-        agent.state::<Commands>().0.insert(first.process, family);
+        agent.state::<Vec<Launched>>().push(family);
     }
     Ok(Opened::new(first.process))
 });
 
 perform!(NextArrival, |request, agent| {
-    let family = agent.state::<Commands>().0.get(&request.root);
+    let family = launched(agent, request.root);
     let arrival = match family.map(|family| family.arrivals.recv_timeout(request.limit.min(LONGEST_WAIT))) {
         Some(Ok(arrival)) => arrival,
         // The command has ended, or goes on with another tracer.
@@ -46,7 +47,7 @@ perform!(NextArrival, |request, agent| {
 });
 
 perform!(ListUnfollowed, |request, agent| {
-    let family = agent.state::<Commands>().0.get(&request.root);
+    let family = launched(agent, request.root);
     Ok(family.map(|family| threading::lock(&family.following.unfollowed).clone()).unwrap_or_default())
 });
 
@@ -55,12 +56,12 @@ perform!(WatchLoader, |request, agent| {
 });
 
 perform!(Unfollow, |request, agent| {
-    agent.state::<Commands>().0.get(&request.root).inspect(|family| family.following.is_over.store(true, Relaxed));
+    launched(agent, request.root).inspect(|family| family.following.is_over.store(true, Relaxed));
     Ok(())
 });
 
 perform!(Relay, |request, agent| {
-    let streams = agent.state::<Commands>().0.get_mut(&request.root).and_then(|family| family.pipes.as_mut());
+    let streams = launched(agent, request.root).and_then(|family| family.pipes.as_mut());
     let input = request.input.as_deref().map(|bytes| &bytes[..]);
     Ok(streams.ok_or_else(Error::gone)?.relay(input, request.limit.min(LONGEST_WAIT)))
 });

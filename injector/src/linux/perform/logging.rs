@@ -5,13 +5,14 @@ use std::time::Duration;
 use nix::time::ClockId;
 
 use super::perform;
+use crate::linux::agent::Agent;
 use crate::linux::process::{Process, Status};
 use crate::linux::{isa, kernel};
 use crate::requests::{DescribeSurroundings, ReadClocks, Reading, Surroundings};
 
 perform!(DescribeSurroundings, |request, agent| {
     // The further apart the two readings are, the better.
-    agent.state::<FirstReading>();
+    first_reading(agent);
     let process = Process::find(request.process)?;
     let status = Status::of(process.thread)?;
     let bytes = |key| status.bytes(key);
@@ -40,17 +41,13 @@ impl Reading {
     }
 }
 
-struct FirstReading(Reading);
-
-impl Default for FirstReading {
-    fn default() -> Self {
-        Self(Reading::now())
-    }
+fn first_reading(agent: &mut Agent) -> Reading {
+    *agent.state::<Option<Reading>>().get_or_insert_with(Reading::now)
 }
 
 perform!(ReadClocks, |_, agent| {
     const SHORTEST: Duration = Duration::from_millis(10);
-    let first = agent.state::<FirstReading>().0;
+    let first = first_reading(agent);
     std::thread::sleep((first.monotonic + SHORTEST).saturating_sub(Reading::now().monotonic));
     Ok([first, Reading::now()])
 });

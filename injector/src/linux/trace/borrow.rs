@@ -11,7 +11,7 @@ use nix::errno::Errno;
 
 use super::seccomp::Filters;
 use super::stub_area::{self, SCRATCH_SIZE};
-use super::{RemoteCalls, Returned, Stop, Stopped, Stopping, Tracee, poll_until, spare_stack};
+use super::{RemoteCalls, Returned, Stop, Stopped, Stopping, Tracee, wait_until};
 use crate::error::{Context, Error, ErrorKind, Result, failure};
 use crate::linux::isa::{self, Job, Registers, STUB_ENTRY, STUB_SIZE, Stub, SystemCall, padded};
 use crate::linux::memory::Memory;
@@ -36,7 +36,7 @@ pub struct Borrowed<'a> {
     memory: &'a Memory,
     filters: Filters,
     stub: Stub,
-    /// The scratch bytes, then the stub; and what was there.
+    /// Where the scratch bytes and the stub are, and the bytes that they replace.
     area: ProcessAddress,
     displaced: Vec<u8>,
     /// The stub's stack is not the thread's own.
@@ -57,7 +57,7 @@ impl<'a> Borrowed<'a> {
         let filters = Filters::of(tracee, overrides_seccomp)?;
         leave_restartable_sequence(thread, memory)?;
         let signal_mask = tracee.signal_mask()?;
-        let spare_stack = spare_stack::find(thread, memory, mappings)?;
+        let spare_stack = stub_area::spare_stack(thread, memory, mappings)?;
         let top = spare_stack.unwrap_or(thread.registers.stack_pointer());
         let stub = isa::stub(tracee, &thread.registers, signal_mask, job, top)?;
         let vectors = isa::VECTOR_SETS.into_iter().find_map(|set| Some((set, tracee.register_set(set).ok()?)));
@@ -94,7 +94,7 @@ impl<'a> Borrowed<'a> {
         this.set_up(call)?;
         this.run_to_system_call()?;
         tracee.resume_until_system_call(0)?;
-        if poll_until(limit, || tracee.poll()).is_none() {
+        if !wait_until(limit, &mut || tracee.poll().is_some()) {
             tracee.interrupt()?;
         }
         // The exit of a call comes before any other stop.
@@ -173,7 +173,7 @@ impl<'a> Borrowed<'a> {
         Ok(self.tracee().registers()?.system_call_arguments()[5])
     }
 
-    /// The registers come first, since only the stub would restore the mask.
+    /// Sets the registers before it blocks signals: if we die between the two, only the stub restores the mask.
     fn start(&self, registers: &Registers) -> Result<()> {
         self.tracee().set_registers(registers)?;
         if !self.has_run.replace(true) {
@@ -271,7 +271,7 @@ impl Drop for Borrowed<'_> {
     }
 }
 
-/// The kernel would abort a sequence that was stopped in, but forgets it once the thread has run elsewhere.
+/// The kernel aborts an `rseq` critical section that a thread was stopped in, but not once it has run elsewhere.
 fn leave_restartable_sequence(thread: &mut Stopped, memory: &Memory) -> Result<()> {
     let Some((area, ..)) = thread.tracee.rseq_area() else { return Ok(()) };
     let sequence = ProcessAddress(memory.word(area + 8).unwrap_or(0));

@@ -8,7 +8,7 @@ use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-use super::{SavedPlace, imports, spare_stack};
+use super::{SavedPlace, imports, stub_area};
 use crate::error::Result;
 use crate::linux::isa::{SIGNAL_FRAME, word_at};
 use crate::linux::kernel;
@@ -35,15 +35,15 @@ pub struct StackAreas {
     pub obstacle: Option<&'static str>,
 }
 
-/// `None` unless a process has left a frame on a stack of its own making.
-pub fn find_preempted(process: &Process, memory: &Memory) -> Result<Option<StackAreas>> {
+/// There are none unless a process has left a frame on a stack of its own making.
+pub fn find_preempted(process: &Process, memory: &Memory) -> Result<StackAreas> {
     use libc::*;
     // The last two are the C library's own.
     const NEVER_PREEMPT: [i32; 14] = [
         SIGHUP, SIGINT, SIGQUIT, SIGILL, SIGABRT, SIGBUS, SIGFPE, SIGSEGV, SIGPIPE, SIGTERM, SIGCHLD, SIGWINCH, 32, 33,
     ];
     if Status::of(process.thread)?.bits("SigCgt") & !signal_set(&NEVER_PREEMPT) == 0 {
-        return Ok(None);
+        return Ok(StackAreas::default());
     }
     let (mappings, mut areas) = (process.mappings()?, StackAreas::default());
     let (table, buffer) = (File::open(process.path("pagemap")).ok(), &mut Vec::new());
@@ -76,11 +76,14 @@ pub fn find_preempted(process: &Process, memory: &Memory) -> Result<Option<Stack
             areas.data |= makes_fibers;
         }
     }
-    Ok((areas.data || !areas.stacks.is_empty() || areas.obstacle.is_some()).then_some(areas))
+    Ok(areas)
 }
 
 /// Some of the frames may have been returned through already.
 pub fn saved_places(process: &Process, memory: &Memory, areas: &StackAreas) -> Result<Vec<SavedPlace>> {
+    if !areas.data && areas.stacks.is_empty() {
+        return Ok(Vec::new());
+    }
     let (table, buffer, mut places) = (File::open(process.path("pagemap")).ok(), &mut Vec::new(), Vec::new());
     let is_in_area = |mapping: &Mapping| match mapping.is_shared {
         true => areas.shared,
@@ -136,7 +139,7 @@ fn is_stack(mapping: &Mapping, memory: &Memory) -> bool {
         word_at(top, offset) == Some(start.0 + offset as u64) && word_at(top, offset + 8) == Some(LOCK_OFFSET)
     };
     // A static program's first thread has its list on the heap.
-    spare_stack::is_main(mapping)
+    stub_area::is_main_stack(mapping)
         || mapping.name.is_empty()
             && memory.read_some(start, &mut top) == top.len()
             && (0..top.len()).step_by(8).any(|offset| is_empty_list(&top, offset))

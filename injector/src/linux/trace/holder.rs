@@ -32,10 +32,10 @@ impl Holder {
     pub fn spawn(stop: impl FnOnce() -> Result<Threads> + Send + 'static) -> Result<Self> {
         let ((holder, jobs), (outcome, has_stopped)) = (Self::new(), threading::channel());
         threading::spawn(move || match stop() {
+            // They are let go before `jobs` is dropped.
             Ok(mut threads) => {
                 _ = outcome.send(Ok(()));
                 jobs.serve(&mut threads);
-                threads.release();
             }
             Err(error) => _ = outcome.send(Err(error)),
         })?;
@@ -64,7 +64,7 @@ impl Jobs {
             let spared = threads.spared;
             _ = threads.stop_some(spared.as_slice(), LONGEST_WAIT);
             job(threads);
-            threads.let_go(|thread| Some(thread) == spared);
+            threads.let_go(&|thread| Some(thread) == spared);
         }
         threads.is_held = false;
     }

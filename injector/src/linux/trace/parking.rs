@@ -7,9 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    BorrowContext, Borrowed, Filters, RemoteCalls, SavedPlace, Stopped, Tracee, imports, spare_stack, time_out,
-};
+use super::{BorrowContext, Borrowed, Filters, RemoteCalls, SavedPlace, Stopped, Tracee, imports, stub_area, time_out};
 use crate::error::Result;
 use crate::linux::isa::{self, Job, STUB_ENTRY, STUB_SIZE, SystemCall, mmap_arguments};
 use crate::linux::memory::{Memory, bytes_of};
@@ -192,7 +190,7 @@ pub fn park(
 fn make_room(thread: &mut Stopped, context: BorrowContext<'_>) -> Result<(ProcessAddress, Option<ProcessAddress>)> {
     let BorrowContext { memory, mappings, overrides_seccomp } = context;
     check(&Filters::of(thread.tracee, overrides_seccomp)?)?;
-    let needs_stack = spare_stack::find(thread, memory, mappings)?.is_some();
+    let needs_stack = stub_area::spare_stack(thread, memory, mappings)?.is_some();
     if let Some(free) = find_free(thread, memory, mappings).filter(|_| !needs_stack) {
         return Ok((free, None));
     }
@@ -203,8 +201,8 @@ fn make_room(thread: &mut Stopped, context: BorrowContext<'_>) -> Result<(Proces
     Ok((start, stack.map(|bottom| bottom + STACK_SIZE)))
 }
 
-/// A stub cannot unmap itself, so it serves again once this thread has left it, or its own thread has ended. One that
-/// a fiber used may still be returned to.
+/// A stub cannot unmap itself, so we reuse one that this thread has left, or whose own thread has ended. One that a
+/// fiber used may still be returned to, and is never reused.
 fn find_free(thread: &Stopped, memory: &Memory, mappings: &[Mapping]) -> Option<ProcessAddress> {
     let interrupted = SavedPlace::all(thread, memory, mappings, &mut Vec::new());
     let is_free = |earlier: Parked| {

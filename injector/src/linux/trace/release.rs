@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::transfer::{self, Unfinished};
-use super::{Stop, Stopped, Threads, Tracee, poll_until};
+use super::{Stop, Stopped, Threads, Tracee, wait_until};
 use crate::linux::isa;
 
 /// How long the end of a thread that was killed is waited for.
@@ -21,7 +21,7 @@ pub trait OuterTracer: Send + Sync {
     fn pass(&self, thread: Tracee, stop: Stop) -> Option<Stopped>;
 }
 
-/// A thread with a transfer to finish goes last, since another may be at the other end. Gives the time that those took.
+/// Threads with transfers to finish go last, since another may be at the other end. Gives the time spent on transfers.
 pub fn let_go(threads: &Threads, chosen: Vec<Stopped>) -> Duration {
     let (unfinished, others): (Vec<_>, _) = chosen.into_iter().partition(transfer::may_be_unfinished);
     others.into_iter().for_each(|thread| detach(threads, thread));
@@ -70,7 +70,7 @@ fn detach(threads: &Threads, thread: Stopped) {
         Some(outer_tracer) if tracee.poll().is_some_and(|stop| outer_tracer.awaits(tracee, stop)) => {}
         Some(outer_tracer) => _ = thread.go_on_traced(outer_tracer.options()),
         // It was killed, and its parent hears of that only through us.
-        None if tracee.detach(0).is_err() => _ = poll_until(LONGEST_END, || tracee.poll()),
+        None if tracee.detach(0).is_err() => _ = wait_until(LONGEST_END, &mut || tracee.poll().is_some()),
         None => {}
     }
 }

@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use super::parking::{self, Parked, Position};
 use super::seccomp::{self, Filters};
-use super::sleep::Sleep;
-use super::time_out::{self, Dial, TimeOut};
+use super::time_out::{self, MarkClock, Sleep, TimeOut};
 use super::{Stop, Tracee};
 use crate::error::{Error, Result};
 use crate::linux::capture::threads::parse_call;
@@ -55,8 +54,9 @@ impl Stopped {
 /// A thread that has been asked to stop.
 pub struct Stopping {
     pub(super) tracee: Tracee,
-    /// Its file that shows a system call, if that must be read, and the call that it last showed.
+    /// Shows its call if it has no `sleep`, where the kernel would forget that call at the stop.
     view: Option<CallView>,
+    /// The call that it was last seen in.
     call: Option<SystemCall>,
     sleep: Option<Sleep>,
     /// False only if it is known to have no seccomp filter. Finding out takes too long for the pause.
@@ -64,9 +64,8 @@ pub struct Stopping {
 }
 
 impl Stopping {
-    pub(super) fn new(tracee: Tracee, sleep: Option<(CallView, Sleep)>) -> Self {
-        let (view, sleep) = sleep.unzip();
-        let view = view.or_else(|| isa::FORGETS_SYSTEM_CALLS.then(|| CallView::of(tracee.0))?);
+    pub(super) fn new(tracee: Tracee, sleep: Option<Sleep>) -> Self {
+        let view = (isa::FORGETS_SYSTEM_CALLS && sleep.is_none()).then(|| CallView::of(tracee.0)).flatten();
         Self { tracee, view, call: None, sleep, may_have_filter: seccomp::has_filter(tracee.0) }
     }
 
@@ -75,7 +74,8 @@ impl Stopping {
     }
 
     pub(super) fn interrupt(&mut self) {
-        self.call = self.view.as_ref().and_then(CallView::call).or(self.call);
+        let view = self.sleep.as_ref().map(|sleep| &sleep.view).or(self.view.as_ref());
+        self.call = view.and_then(CallView::call).or(self.call);
         // If it has ended, waiting says so.
         _ = self.tracee.interrupt();
     }
@@ -113,23 +113,23 @@ impl Stopping {
         let (place, restart) = (registers.program_counter().0, SystemCall::new(libc::SYS_restart_syscall, &[]));
         let is_forbidden =
             || self.may_have_filter && Filters::of(tracee, false).and_then(|it| it.check(&restart, place)).is_err();
-        let is_mended = registers.start_afresh(tracee, self.call.as_ref(), is_forbidden)?;
+        let is_restarted = registers.start_afresh(tracee, self.call.as_ref(), is_forbidden)?;
 
         let call = registers.interrupted_call(|at| tracee.peek(at).ok().map(|word| (word as u32).to_ne_bytes()));
         let sleep = self.sleep.as_ref().filter(|sleep| Some(sleep.call) == self.call && self.call == call);
         let starts_afresh = |call: &SystemCall| {
-            is_mended || call.number == isa::IO_PGETEVENTS || sleep.is_some_and(|sleep| sleep.is_on_terminal)
+            is_restarted || call.number == isa::IO_PGETEVENTS || sleep.is_some_and(|sleep| sleep.is_on_terminal)
         };
         if let Some(call) = call.filter(starts_afresh) {
             let has_ended = self.keep_deadline(&mut registers, &call, sleep);
             tracee.set_registers(&registers)?;
             // The call's own mask is still in force, and would let in a signal that no longer ends the call.
-            if has_ended || isa::FORGETS_SYSTEM_CALLS && is_mended {
+            if has_ended || isa::FORGETS_SYSTEM_CALLS && is_restarted {
                 tracee.set_signal_mask(tracee.signal_mask()?)?;
             }
         }
         Ok(Stopped {
-            may_use_restart: !is_mended && call == self.call && call.is_some_and(|call| call.goes_on_by_restart()),
+            may_use_restart: !is_restarted && call == self.call && call.is_some_and(|call| call.goes_on_by_restart()),
             finished_call: registers.finished_call(tracee, self.call.as_ref()),
             ..Stopped::new(tracee, registers)
         })
@@ -138,9 +138,9 @@ impl Stopping {
     /// [Marks](time_out) a call that is about to be issued afresh, or says that its time is up and ends it.
     fn keep_deadline(&self, registers: &mut Registers, call: &SystemCall, sleep: Option<&Sleep>) -> bool {
         let Some(limit) = TimeOut::of(self.tracee.0, call, &|at| self.tracee.peek(at).ok()) else { return false };
-        let (dial, now) = (Dial::new(limit.length, isa::mark_count()), time_out::now());
-        let mark = registers.mark().unwrap_or_else(|| dial.mark(sleep.and_then(Sleep::began).unwrap_or(now)));
-        let is_over = dial.waited(mark, now) >= limit.length;
+        let (clock, now) = (MarkClock::new(limit.length, isa::mark_count()), time_out::now());
+        let mark = registers.mark().unwrap_or_else(|| clock.mark(sleep.and_then(Sleep::began).unwrap_or(now)));
+        let is_over = clock.waited(mark, now) >= limit.length;
         match is_over {
             true => registers.end_call(limit.result.into()),
             false => registers.set_mark(self.tracee, mark),

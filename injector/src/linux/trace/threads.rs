@@ -8,11 +8,12 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 
-use super::sleep::Sleep;
+use super::fibers::{self, StackAreas};
+use super::time_out::Sleep;
 use super::transfer::{self, Unfinished};
 use super::{
-    BorrowContext, Borrowed, CallView, Filters, OuterTracer, SavedPlace, Stopped, Stopping, Tracee, fibers, parking,
-    permission, poll_until, release, seccomp, stoppable, stub_area,
+    BorrowContext, Borrowed, Filters, OuterTracer, SavedPlace, Stopped, Stopping, Tracee, parking, permission, release,
+    seccomp, stoppable, stub_area, wait_until,
 };
 use crate::error::{Error, ErrorKind, Result, failure};
 use crate::linux::kernel::raise_priority;
@@ -47,14 +48,14 @@ pub struct Threads {
     pub outer_tracer: Option<Arc<dyn OuterTracer>>,
     /// The threads that were seized here, which do not go back to an outer tracer.
     pub(super) outsiders: HashSet<Pid>,
-    /// Whether all of the process's threads are meant.
+    /// Whether the pause covers all of the process's threads, also those that start during it.
     is_whole: bool,
     /// Where its fibers are, if its signal handlers switch stacks.
-    fibers: Option<fibers::StackAreas>,
+    fibers: StackAreas,
     first_stop: Option<Instant>,
     /// Changes whenever all the threads have been let run.
     pub generation: u64,
-    /// It lasts from a stop until the last thread is let go.
+    /// Holds back our own signals, from a stop until the last thread is let go.
     deferral: Option<Deferral>,
 }
 
@@ -62,14 +63,6 @@ impl Threads {
     pub fn none(process: Process) -> Self {
         let mut this = Self::default();
         this.process = process;
-        this
-    }
-
-    /// A thread that is already stopped, and the only one that matters.
-    pub fn held(process: Process, thread: Stopped) -> Self {
-        let mut this = Self::none(process);
-        this.stopped.push(thread);
-        this.is_held = true;
         this
     }
 
@@ -90,15 +83,13 @@ impl Threads {
         let (process, memory, overrides_seccomp) = (self.process, self.process.memory()?, self.overrides_seccomp);
         let may_be_unwound = LazyCell::new(|| parking::may_be_unwound(&process, &memory));
         let is_in_doubt = |thread| *may_be_unwound || !overrides_seccomp && seccomp::has_foreign_filter(thread);
-        for writer in transfer::stalled_writers(&process, is_in_doubt)? {
+        for writer in transfer::stalled_writers(&process, &memory, &is_in_doubt)? {
+            let refusal =
+                |rest| failure!(Busy, "its thread {writer} is blocked in a write that a stop would cut short, {rest}");
             if *may_be_unwound {
-                return Err(failure!(
-                    Busy,
-                    "its thread {writer} is blocked in a write that a stop would cut short, and may be cancelled or \
-                    unwound meanwhile; try again when the other end reads"
-                ));
+                return Err(refusal("and may be cancelled or unwound meanwhile; try again when the other end reads"));
             }
-            // Only a stopped thread shows its filters, so another that has as many answers for the writer.
+            // Only a stopped thread shows its filters, so we read those of another thread that has as many.
             let count = |thread| Status::of(thread).ok()?.number("Seccomp_filters");
             let is_alike = |&other: &Pid| {
                 Some(other) != self.spared
@@ -106,39 +97,36 @@ impl Threads {
                     && Stat::of(other).is_ok_and(|stat| stat.state() == 'S')
                     && transfer::shown_transfer(other).is_none()
             };
-            let witness = self.process.threads()?.into_iter().find(is_alike);
-            self.stop_some(witness.as_slice(), LONGEST_WAIT)?;
+            let stand_in = self.process.threads()?.into_iter().find(is_alike);
+            self.stop_some(stand_in.as_slice(), LONGEST_WAIT)?;
             let filters = self.stopped.first().map(|thread| Filters::of(thread.tracee, false));
             self.keep_only(&[]);
             if filters.transpose()?.is_none_or(|filters| parking::check(&filters).is_err()) {
-                return Err(failure!(
-                    Busy,
-                    "its thread {writer} is blocked in a write that a stop would cut short, unless its seccomp filter \
-                    allows mmap of code; try again when the other end reads, or pass --override-seccomp as root"
+                return Err(refusal(
+                    "unless its seccomp filter allows mmap of code; try again when the other end reads, or pass \
+                    --override-seccomp as root",
                 ));
             }
         }
         Ok(())
     }
 
-    /// Comes before a pause in which threads will be moved, since it takes too long for that.
+    /// Call it before a pause in which threads will be moved: the search takes too long for the pause itself.
     pub fn look_for_fibers(&mut self, memory: &Memory) -> Result<()> {
-        self.fibers = if self.is_at_rest { None } else { fibers::find_preempted(&self.process, memory)? };
+        self.fibers =
+            if self.is_at_rest { StackAreas::default() } else { fibers::find_preempted(&self.process, memory)? };
         Ok(())
     }
 
     /// Fails if new code might meet a fiber that cannot be moved.
     pub fn check_fibers(&self) -> Result<()> {
-        self.fibers.as_ref().and_then(|areas| areas.obstacle).map_or(Ok(()), |it| Err(Error::new(ErrorKind::Other, it)))
+        self.fibers.obstacle.map_or(Ok(()), |it| Err(Error::new(ErrorKind::Other, it)))
     }
 
     /// The places where preempted fibers will go on. They stand still only while all the threads do.
     pub fn places_of_fibers(&self, memory: &Memory) -> Result<Vec<SavedPlace>> {
         let are_still = self.is_whole || self.is_held;
-        self.fibers
-            .as_ref()
-            .filter(|_| are_still)
-            .map_or(Ok(Vec::new()), |areas| fibers::saved_places(&self.process, memory, areas))
+        if are_still { fibers::saved_places(&self.process, memory, &self.fibers) } else { Ok(Vec::new()) }
     }
 
     /// Stops every thread, unless some are held.
@@ -189,7 +177,7 @@ impl Threads {
     }
 
     /// Makes sure that at least one thread is stopped.
-    pub fn stop_one(&mut self) -> Result<()> {
+    fn stop_one(&mut self) -> Result<()> {
         while self.stopped.is_empty() {
             let (mut threads, memory) = (self.process.threads()?, self.process.memory()?);
             if let Some(fit) = threads.iter().position(|&thread| !stoppable::forbids_stop(thread, &memory)) {
@@ -230,9 +218,9 @@ impl Threads {
         self.borrow(&memory, &mappings)?.exit(status)?;
         self.stopped.swap_remove(0);
         // The main thread's end is reported last.
-        let main = self.take_out(|thread| thread == pid);
+        let main = self.take_out(&|thread| thread == pid);
         self.stopped.extend(main);
-        self.stopped.drain(..).for_each(|it| _ = poll_until(LONGEST_WAIT, || it.tracee.has_ended().then_some(())));
+        self.stopped.drain(..).for_each(|it| _ = wait_until(LONGEST_WAIT, &mut || it.tracee.has_ended()));
         Ok(())
     }
 
@@ -264,7 +252,7 @@ impl Threads {
     }
 
     /// Waits until a stop would harm none of these threads, and gives the calls with time-outs that they sleep in.
-    fn prepare_stop(&self, threads: &[Pid]) -> Result<Vec<Option<(CallView, Sleep)>>> {
+    fn prepare_stop(&self, threads: &[Pid]) -> Result<Vec<Option<Sleep>>> {
         if tracer_of(nix::unistd::gettid().as_raw()).is_some_and(|tracer| threads.contains(&tracer)) {
             return Err(failure!(Busy, "it is tracing regraft, so stopping it would stop both for good"));
         }
@@ -278,7 +266,7 @@ impl Threads {
     /// Says whether all of them have stopped or ended.
     fn gather(&mut self, late: &mut Vec<Stopping>, limit: Duration) -> Result<bool> {
         let (began, mut failure) = (Instant::now(), None);
-        let done = poll_until(limit, || {
+        let is_done = wait_until(limit, &mut || {
             let is_slow = began.elapsed() > Duration::from_millis(5);
             late.retain(|thread| {
                 // The end of a main thread is not reported while others live.
@@ -300,9 +288,9 @@ impl Threads {
                 // An `exec` waits until we have seen the threads that it killed.
                 self.stopped.retain(|thread| !thread.tracee.has_ended());
             }
-            late.is_empty().then_some(())
+            late.is_empty()
         });
-        failure.map_or(Ok(done.is_some()), Err)
+        failure.map_or(Ok(is_done), Err)
     }
 
     fn gather_all(&mut self, late: &mut Vec<Stopping>, limit: Duration) -> Result<()> {
@@ -316,7 +304,7 @@ impl Threads {
 
     /// Lets some threads run for a moment, to get them out of an awkward place.
     pub fn run_briefly(&mut self, threads: &[Pid]) -> Result<()> {
-        let mut chosen = self.take_out(|thread| threads.contains(&thread));
+        let mut chosen = self.take_out(&|thread| threads.contains(&thread));
         let would_return_short = |thread: &mut Stopped| {
             Unfinished::of(thread, &self.process, self.overrides_seccomp).is_some_and(|rest| rest.park(thread).is_err())
         };
@@ -333,7 +321,7 @@ impl Threads {
     pub fn keep_only(&mut self, threads: &[Pid]) {
         if !self.is_held {
             (self.is_whole, self.passed_over) = (false, Vec::new());
-            self.let_go(|thread| !threads.contains(&thread));
+            self.let_go(&|thread| !threads.contains(&thread));
         }
     }
 
@@ -347,14 +335,14 @@ impl Threads {
 
     pub fn release(&mut self) {
         self.generation += 1;
-        self.let_go(|_| true);
+        self.let_go(&|_| true);
     }
 
-    fn take_out(&mut self, is_chosen: impl Fn(Pid) -> bool) -> Vec<Stopped> {
+    fn take_out(&mut self, is_chosen: &dyn Fn(Pid) -> bool) -> Vec<Stopped> {
         self.stopped.extract_if(.., |thread| is_chosen(thread.tracee.0)).collect()
     }
 
-    pub(super) fn let_go(&mut self, is_chosen: impl Fn(Pid) -> bool) {
+    pub(super) fn let_go(&mut self, is_chosen: &dyn Fn(Pid) -> bool) {
         let chosen = self.take_out(is_chosen);
         let for_transfers = release::let_go(self, chosen);
         // Time spent on transfers is no part of the pause, since those threads would have been blocked anyway.

@@ -6,14 +6,22 @@
 //! long as the call, whichever regraft comes next, and a stop after the deadline ends the call as its time-out would.
 //! So the last fresh start is before the deadline, and no time-out is early.
 
+use std::collections::HashMap;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::sync::LazyLock;
 use std::time::Duration;
 
 use nix::time::ClockId;
 
 use super::channel::{ACCEPTS, Channel, READS, WRITES};
+use super::{CallView, seccomp};
+use crate::linux::capture::{clock, threads};
+use crate::linux::ending::{descriptor_limit, make_room_for};
 use crate::linux::isa::{self, SystemCall};
 use crate::linux::kernel;
+use crate::linux::memory::Memory;
+use crate::linux::process::Stat;
 use crate::{Pid, ProcessAddress};
 
 /// The system's monotonic clock, which is the same in every time namespace.
@@ -28,12 +36,12 @@ pub fn now() -> Duration {
 }
 
 /// A clock whose readings are marks. It wraps, but only after a marked call has ended.
-pub struct Dial {
+pub struct MarkClock {
     tick: Duration,
     marks: u32,
 }
 
-impl Dial {
+impl MarkClock {
     /// A call starts afresh for at most a time-out and a tick, and then lasts for another time-out.
     pub fn new(time_out: Duration, marks: u32) -> Self {
         let tick = time_out / (marks / 2 - 1) + Duration::from_nanos(1);
@@ -109,9 +117,59 @@ impl TimeOut {
     }
 }
 
-/// How long a socket lets a read or a write wait, unless that is for ever.
-pub fn of_socket(thread: Pid, descriptor: i32, is_read: bool) -> Option<Duration> {
-    Channel::of(thread, descriptor)?.time_out(is_read)
+/// Since when a thread has been in a call with a time-out. It is found before the pause, as a stop erases it.
+pub struct Sleep {
+    pub view: CallView,
+    pub call: SystemCall,
+    pub is_on_terminal: bool,
+    /// By [`now`], and no earlier than the truth.
+    began: Option<Duration>,
+    /// How often the thread had gone to sleep.
+    count: Option<u64>,
+    /// Its `sched` file, which would take too long to open in the pause.
+    statistics: Option<File>,
+}
+
+impl Sleep {
+    /// One for each thread. Each costs two descriptors, so they are `None` once half of ours are used.
+    pub fn all(threads: &[Pid], memory: &Memory) -> Vec<Option<Self>> {
+        make_room_for(2 * threads.len());
+        let (mut clocks, mut room) = (HashMap::new(), 0..descriptor_limit() / 4);
+        threads.iter().map(|&it| Self::of(it, memory, &mut clocks).filter(|_| room.next().is_some())).collect()
+    }
+
+    fn of(thread: Pid, memory: &Memory, clocks: &mut HashMap<usize, clock::Scheduler>) -> Option<Self> {
+        let view = CallView::of(thread)?;
+        let call = view.call().filter(|call| !call.goes_on_by_restart() || seccomp::has_filter(thread))?;
+        let TimeOut { is_on_terminal, .. } = TimeOut::of(thread, &call, &|at| memory.word(at).ok())?;
+        // One read gives both the count of sleeps and the time, so the count shows if the time is outdated.
+        let statistics = File::open(format!("/proc/{thread}/sched")).ok();
+        let text = statistics.as_ref().and_then(read).unwrap_or_default();
+        let mut since = || {
+            let processor = Stat::of(thread).ok()?.number(39) as usize;
+            let clock = clocks.entry(processor).or_insert_with(|| clock::Scheduler::of(processor));
+            now().checked_sub(clock.at_least_since_last_run(&text)?)
+        };
+        let began = view.call().filter(|again| *again == call).and_then(|_| since());
+        Some(Self { view, call, is_on_terminal, began, count: count_in(&text), statistics })
+    }
+
+    /// For a thread that has now stopped, which the kernel counts as one more sleep. `None` if it has slept more often,
+    /// since it may then be in a later call.
+    pub fn began(&self) -> Option<Duration> {
+        let count = || count_in(&read(self.statistics.as_ref()?)?);
+        self.began.filter(|_| self.count.is_some_and(|before| count() == Some(before + 1)))
+    }
+}
+
+fn read(file: &File) -> Option<String> {
+    let mut bytes = [0; 4096];
+    let size = file.read_at(&mut bytes, 0).ok()?;
+    Some(String::from_utf8_lossy(&bytes[..size]).into_owned())
+}
+
+fn count_in(sched_file: &str) -> Option<u64> {
+    threads::scheduler_field(sched_file, "nr_voluntary_switches")?.parse().ok()
 }
 
 #[cfg(test)]
@@ -122,11 +180,11 @@ mod tests {
     fn a_marked_call_is_never_over_early_and_stays_over_until_it_must_have_ended() {
         for (milliseconds, marks) in [(1, 16), (30, 16), (2000, 16), (2000, 1 << 26), (400_000_000, 1 << 26)] {
             let length = Duration::from_millis(milliseconds);
-            let dial = Dial::new(length, marks);
-            for began in (0..50).map(|step| dial.tick * (marks - 1) + dial.tick * step / 17) {
-                for passed in (0..200).map(|step| (2 * length + dial.tick) * step / 200) {
-                    let is_over = dial.waited(dial.mark(began), began + passed) >= length;
-                    assert!(if is_over { passed >= length } else { passed < length + 2 * dial.tick });
+            let clock = MarkClock::new(length, marks);
+            for began in (0..50).map(|step| clock.tick * (marks - 1) + clock.tick * step / 17) {
+                for passed in (0..200).map(|step| (2 * length + clock.tick) * step / 200) {
+                    let is_over = clock.waited(clock.mark(began), began + passed) >= length;
+                    assert!(if is_over { passed >= length } else { passed < length + 2 * clock.tick });
                 }
             }
         }

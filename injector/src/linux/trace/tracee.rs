@@ -132,7 +132,7 @@ impl Tracee {
         }
     }
 
-    /// Its own mask, not one that a call such as `ppoll` has set for the moment.
+    /// The thread's lasting mask, not one that a call such as `ppoll` has set for the moment.
     pub fn signal_mask(self) -> Result<u64> {
         // SAFETY: the request writes as many bytes as it is told.
         unsafe { self.fetch(GET_SIGNAL_MASK, size_of::<u64>()) }
@@ -179,7 +179,7 @@ impl Tracee {
         (area != 0).then_some((ProcessAddress(area), rest as u32, (rest >> 32) as u32))
     }
 
-    /// `None` past the last one.
+    /// `None` if it has no filter with that index.
     pub fn seccomp_filter(self, index: usize) -> Result<Option<Vec<libc::sock_filter>>> {
         let mut filter = vec![libc::sock_filter { code: 0, jt: 0, jf: 0, k: 0 }; libc::BPF_MAXINSNS as usize];
         // SAFETY: no filter has more instructions than that.
@@ -208,10 +208,7 @@ impl Tracee {
     }
 
     fn look(self, flags: i32) -> Option<Stop> {
-        match observe(libc::P_PID, self.0, flags) {
-            Ok(found) => found.map(|(_, stop)| stop),
-            Err(_) => Some(Stop::Ended(Ending::Unknown)),
-        }
+        observe(libc::P_PID, self.0, flags).map_or(Some(Stop::Ended(Ending::Unknown)), |found| Some(found?.1))
     }
 
     /// A stop of any thread that the calling thread traces. An error means that there is none left.
@@ -276,15 +273,23 @@ fn observe(kind: libc::idtype_t, id: Pid, flags: i32) -> Result<Option<(Tracee, 
     Ok(Some((thread, stop)))
 }
 
-/// Tries until there is a result or the time is up, with ever longer naps. `waitid` has no time-out, and a library
-/// may not set a signal handler to give it one.
-pub fn poll_until<T>(limit: Duration, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
+/// Says whether `is_done` held before the time was up, asking after ever longer naps. `waitid` has no time-out, and a
+/// library may not set a signal handler to give it one.
+pub fn wait_until(limit: Duration, is_done: &mut dyn FnMut() -> bool) -> bool {
     let began = Instant::now();
-    loop {
-        let (result, waited) = (attempt(), began.elapsed());
-        if result.is_some() || waited >= limit {
-            return result;
+    while !is_done() {
+        let waited = began.elapsed();
+        if waited >= limit {
+            return false;
         }
         std::thread::sleep((waited / 16).clamp(Duration::from_micros(10), Duration::from_millis(2)));
     }
+    true
+}
+
+/// As [`wait_until`], for an attempt that gives a result.
+pub fn poll_until<T>(limit: Duration, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
+    let mut result = None;
+    wait_until(limit, &mut || attempt().map(|found| result = Some(found)).is_some());
+    result
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::stoppable::LONGEST_WAIT;
 use super::transfer_call::Transfer;
-use super::{BorrowContext, Borrowed, Stopped, current_call, parking, poll_until, time_out};
+use super::{BorrowContext, Borrowed, Stopped, current_call, parking, time_out, wait_until};
 use crate::error::{Result, failure};
 use crate::linux::capture::threads::schedule;
 use crate::linux::isa::{self, SystemCall};
@@ -122,18 +122,17 @@ pub fn shown_transfer(thread: Pid) -> Option<SystemCall> {
 }
 
 /// The threads that stay blocked in writes that may be partly done, among those that are `chosen`.
-pub fn stalled_writers(process: &Process, is_chosen: impl Fn(Pid) -> bool) -> Result<Vec<Pid>> {
-    let memory = process.memory()?;
+pub fn stalled_writers(process: &Process, memory: &Memory, is_chosen: &dyn Fn(Pid) -> bool) -> Result<Vec<Pid>> {
     let turns = |thread| Some(schedule(thread, thread)?.turns);
     let in_transfer = |thread: Pid| {
-        Transfer::of(thread, &shown_transfer(thread)?, &memory)
+        Transfer::of(thread, &shown_transfer(thread)?, memory)
             .filter(|transfer| !transfer.is_read() && !transfer.is_atomic() && is_chosen(thread))?;
         Some((thread, turns(thread)?))
     };
     let mut waiting: Vec<_> = process.threads()?.into_iter().filter_map(in_transfer).collect();
-    poll_until(LONGEST_WAIT, || {
+    wait_until(LONGEST_WAIT, &mut || {
         waiting.retain(|&(thread, before)| turns(thread) == Some(before));
-        waiting.is_empty().then_some(())
+        waiting.is_empty()
     });
     Ok(waiting.into_iter().map(|(thread, _)| thread).collect())
 }

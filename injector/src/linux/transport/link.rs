@@ -12,7 +12,7 @@ use super::server;
 use super::stream::{Sender, Stream};
 use crate::Pid;
 use crate::error::{Context, Error, Result};
-use crate::linux::trace::{Tracee, poll_until};
+use crate::linux::trace::{Tracee, wait_until};
 use crate::requests::{LARGEST_PIECE, Sink};
 use crate::wire::frame::{self, Kind};
 use crate::wire::{self, LONGEST_SILENCE, broken};
@@ -46,9 +46,7 @@ impl Link {
         crate::linux::signals::shield(&mut transport);
         let child = transport.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
         let mut child = child.map_err(|error| broken(format!("cannot start {program}: {error}")).caused_by(error))?;
-        let (Some(output), Some(input)) = (child.stdin.take(), child.stdout.take()) else {
-            unreachable!("both are piped")
-        };
+        let (output, input) = child.stdin.take().zip(child.stdout.take()).expect("both are piped");
         let sender = Sender::greet(Stream::exclusive(output.into())?).with_heartbeat(|| true)?;
         Ok(Self::new(name, sender, input.into(), FarEnd::Transport(child)))
     }
@@ -152,7 +150,7 @@ impl Drop for Link {
         match &mut self.far_end {
             FarEnd::Transport(child) => {
                 let limit = if self.failure.is_some() { Duration::from_millis(200) } else { LONGEST_SHUTDOWN };
-                if poll_until(limit, || child.try_wait().ok().flatten()).is_none() {
+                if !wait_until(limit, &mut || matches!(child.try_wait(), Ok(Some(_)))) {
                     _ = child.kill().and_then(|()| child.wait());
                 }
             }

@@ -41,12 +41,12 @@ impl Stream {
         _ = shutdown(self.file.as_raw_fd(), Shutdown::Both);
     }
 
-    fn when_ready<T>(&mut self, event: PollFlags, act: impl FnMut(&mut File) -> io::Result<T>) -> io::Result<T> {
-        let (limit, mut act) = (PollTimeout::try_from(self.time_limit).unwrap_or(PollTimeout::NONE), act);
+    fn when_ready(&mut self, event: PollFlags, act: &mut dyn FnMut(&File) -> io::Result<usize>) -> io::Result<usize> {
+        let limit = PollTimeout::try_from(self.time_limit).unwrap_or(PollTimeout::NONE);
         loop {
             match poll(&mut [PollFd::new(self.file.as_fd(), event)], limit) {
                 Ok(0) => return Err(io::ErrorKind::TimedOut.into()),
-                Ok(_) => match act(&mut self.file) {
+                Ok(_) => match act(&self.file) {
                     Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => {}
                     outcome => return outcome,
                 },
@@ -59,14 +59,14 @@ impl Stream {
 
 impl Read for Stream {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
-        self.when_ready(PollFlags::POLLIN, |file| file.read(bytes))
+        self.when_ready(PollFlags::POLLIN, &mut |mut file| file.read(bytes))
     }
 }
 
 impl Write for Stream {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let bytes = &bytes[..bytes.len().min(self.largest_write)];
-        self.when_ready(PollFlags::POLLOUT, |file| file.write(bytes))
+        self.when_ready(PollFlags::POLLOUT, &mut |mut file| file.write(bytes))
     }
 
     fn flush(&mut self) -> io::Result<()> {

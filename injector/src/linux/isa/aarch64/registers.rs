@@ -105,11 +105,6 @@ impl Registers {
         self.interrupted_call(|at| instruction(thread, at).map(u32::to_le_bytes))
     }
 
-    /// Whether the kernel has yet to move the program counter back to a system call.
-    pub fn will_step_back(&self) -> bool {
-        false
-    }
-
     /// Makes a call that failed with `EINTR` start again, unless a signal handler runs first. Says whether there was one.
     ///
     /// A thread that has just come back from a handler looks the same, but has lost the call's first argument. So the

@@ -94,11 +94,6 @@ impl Registers {
     /// The registers already say so.
     pub fn go_on_by_restart(&mut self) {}
 
-    /// Whether the kernel has yet to move the program counter back to a system call.
-    pub fn will_step_back(&self) -> bool {
-        self.interrupted_call(|_| None).is_some()
-    }
-
     /// Makes a call start afresh, unless a signal handler runs first: one that failed with `EINTR`, or one that would
     /// go on through `restart_syscall` if that `is_forbidden`. Says whether there was one.
     pub fn start_afresh(&mut self, _: Tracee, _: Option<&SystemCall>, is_forbidden: impl Fn() -> bool) -> Result<bool> {
