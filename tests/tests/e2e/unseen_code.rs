@@ -12,7 +12,7 @@ claims![
     unchecked_code_may_enter_a_sandbox: ["needed", "opened", "raw", "libseccomp"],
     an_unchecked_sandbox_ends_the_growth_of_a_trace,
     a_programs_own_instructions_may_enter_a_sandbox,
-    common_libraries_leave_the_pool_free_to_grow: ["gcc -O2", "trixie:gcc -O2", "sid:gcc -O2"],
+    common_libraries_leave_the_pool_free_to_grow: ["gcc -O2", "gcc -O2 -no-pie", "trixie:gcc -O2", "sid:gcc -O2"],
     a_filter_that_was_inherited_may_forbid_rare_calls: ["count", "count --atomic-counters", "trace", "cover"],
     a_plugin_may_lock_the_memory_of_a_traced_program: Architecture::ALL,
     a_harmless_plugin_leaves_each_thread_its_slot,
@@ -92,7 +92,13 @@ fn compile_innocent_plugin(folder: &Folder, way: &str) {
 
 fn unchecked_code_may_enter_a_sandbox(folder: &Folder, way: &str) {
     compile_innocent_plugin(folder, way);
-    compile_with_opener(folder, "gcc -O2", "subjects/crowded.c");
+    // The loader's list differs by release, and may be on a low heap.
+    let compiler = match way {
+        "opened" => "gcc -O2 -no-pie",
+        "raw" => "sid:gcc -O2",
+        _ => "gcc -O2",
+    };
+    compile_with_opener(folder, compiler, "subjects/crowded.c");
     folder.run("regraft count program -o changed").succeed();
     // The first has the signal stack, and the second only the threads.
     for command in ["./changed", "./changed threads", "regraft count -- ./program"] {

@@ -176,12 +176,17 @@ impl<'b> Library<'b> {
             last_characters.set(last_characters << 8 | character);
             code.jump_if(last_characters.equals(u64::from_be_bytes(*b"/libc.so")), done);
         });
-        // The entry's private part has only addresses and zeros before the number of segments. glibc has their table two
-        // words before that number, and musl, where it comes second, one.
+        // glibc's entry points at itself, and later has addresses in the library or zeros, the table of segments, the
+        // entry point and the table's length. Only the table may be another small number, if it is on a low heap.
+        // musl's has the table and its length at once.
         code.jump_if((dynamic >> 32).equals(0), done);
-        let private = entry + loader::PRIVATE;
-        let count = code.find_entry(private, code.word(128), 8, done, |it| (it.load() - 1).below(u32::MAX));
-        let table = (count - code.choose(count.equals(private + 8), 8, 16)).at(0).load();
+        let is_glibc = entry.at(loader::PRIVATE).load().equals(entry);
+        let (start, distance) = (entry + code.choose(is_glibc, 64, 48), code.choose(is_glibc, 16, 8));
+        let count = code.find_entry(start, code.word(120), 8, done, |word| {
+            let is_table = (word.at(8).load() - base).below(dynamic - base);
+            (code.choose(is_table, 0, word.load()) - 1).below(u32::MAX)
+        });
+        let table = (count - distance).at(0).load();
         let (segment, last) = (code.variable(table), table + count.at(0).load_low(W16) * elf::SEGMENT_SIZE);
         code.repeat(|next, _| {
             code.jump_if(segment.at_least(last), done);
