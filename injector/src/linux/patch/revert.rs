@@ -83,7 +83,8 @@ pub fn revert(
         let is_interrupted = !is_lasting && mover.has_interrupted(threads, patch.code);
         mover.leaves_handlers = is_interrupted && !is_last_try;
         let is_inside = |place: &ProcessAddress| patch.code.contains(place.in_file(patch.bias));
-        let is_held_up = is_interrupted || sleepers.places.iter().any(is_inside);
+        // A sleeper that woke before the last write may have entered the new code, which needs its unwind tables.
+        let is_held_up = is_interrupted || sleepers.places.iter().any(is_inside) || sleepers.check().is_err();
         let unwinder = unwinder.filter(|_| !is_lasting && !is_held_up);
         unwinder.iter().try_for_each(|unwinder| unwinder.remove(&memory, &region))?;
         // A sleeper that has woken may be anywhere.
