@@ -68,4 +68,3 @@ pub const OPENAT: Call = Call(257, 56);
 pub const MKDIRAT: Call = Call(258, 34);
 pub const FALLOCATE: Call = Call(285, 47);
 pub const PRLIMIT: Call = Call(302, 261);
-pub const SECCOMP: Call = Call(317, 277);

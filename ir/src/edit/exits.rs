@@ -61,7 +61,10 @@ pub fn of(component: &Component, id: ProcedureId) -> Vec<Exit> {
         let (flow, last) = (body.flow(block), body.terminator(block));
         let is_frameless =
             has_no_frame(body, body.frame_at(block, body.instructions(block).len() - usize::from(last.is_some())));
-        let is_tail_call = || is_frameless && procedure.entries.iter().all(|entry| entry.exposure != Exposure::Label);
+        let has_labels = || procedure.entries.iter().any(|entry| entry.exposure == Exposure::Label);
+        // A label that only retpolines jump to looks like any other address that is taken.
+        let is_tail_call =
+            || is_frameless && procedure.entries.iter().skip(1).all(|it| it.exposure == Exposure::Linked);
         if flow == Flow::Return {
             let is_jump = replaces_return_address(procedure, block);
             if !is_jump || is_tail_call() || retpoline(component, current).is_some() {
@@ -69,7 +72,7 @@ pub fn of(component: &Component, id: ProcedureId) -> Vec<Exit> {
             }
         } else if body.jumps_anywhere(block) {
             let is_to_import = matches!(last.and_then(|jump| body.target(jump)), Some(Target::ImportSlot(_)));
-            if is_to_import || is_tail_call() {
+            if is_to_import || (is_frameless && !has_labels()) {
                 exit(None, false);
             }
         }

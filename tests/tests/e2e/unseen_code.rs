@@ -9,10 +9,8 @@ use regraft_tests::sources::program;
 claims![
     a_plugin_may_enter_a_sandbox: ["gcc -O2", "gcc -O2 -fno-plt", "gcc -O2 -fcf-protection -Wl,-z,ibtplt"],
     a_plugins_sandbox_spares_a_growing_trace,
-    unchecked_code_may_enter_a_sandbox: ["needed", "opened", "raw", "libseccomp"],
-    an_unchecked_sandbox_ends_the_growth_of_a_trace,
+    a_plugin_may_open_a_library_that_enters_a_sandbox,
     a_programs_own_instructions_may_enter_a_sandbox,
-    common_libraries_leave_the_pool_free_to_grow: ["gcc -O2", "gcc -O2 -no-pie", "trixie:gcc -O2", "sid:gcc -O2"],
     a_filter_that_was_inherited_may_forbid_rare_calls: ["count", "count --atomic-counters", "trace", "cover"],
     a_plugin_may_lock_the_memory_of_a_traced_program: Architecture::ALL,
     a_harmless_plugin_leaves_each_thread_its_slot,
@@ -58,87 +56,19 @@ fn a_plugins_sandbox_spares_a_growing_trace(folder: &Folder) {
     assert_ticks(folder, "./changed sandbox threads", "./plugin.so", 400_000);
 }
 
-/// Makes `plugin.so`, in whose own names nothing shows that it enters a sandbox.
-fn compile_innocent_plugin(folder: &Folder, way: &str) {
-    let far = |compiler: &str| folder.compiler(compiler, "parts/neighbour.c", "libfar.so").succeed();
-    let linked = "gcc -Wl,--no-as-needed,-rpath=$ORIGIN -L. -lfar";
-    match way {
-        "raw" => {
-            _ = folder
-                .compiler(&format!("{ENTERS_ON_LOAD} -DRAW -Dbare_clone=unused"), "parts/neighbour.c", "plugin.so")
-                .succeed()
-        }
-        "opened" => {
-            far(ENTERS_ON_LOAD);
-            let source = "#include <dlfcn.h>\n__attribute__((constructor)) void load() { dlopen(\"./libfar.so\", 2); }";
-            library(folder, "gcc", "plugin.so", source);
-        }
-        "needed" => {
-            far(ENTERS_ON_LOAD);
-            library(folder, linked, "plugin.so", "");
-        }
-        _ => {
-            // Everything is allowed but `gettid`.
-            let source = "void *seccomp_init(unsigned); int seccomp_rule_add(), seccomp_load();
-                __attribute__((constructor)) void load() {
-                    void *filter = seccomp_init(0x7fff0000);
-                    seccomp_rule_add(filter, 0x80000000, 186, 0), seccomp_load(filter);
-                }";
-            library(folder, "gcc -Wl,--no-as-needed -l:libseccomp.so.2", "libfar.so", source);
-            library(folder, linked, "plugin.so", "");
-        }
-    }
-}
-
-fn unchecked_code_may_enter_a_sandbox(folder: &Folder, way: &str) {
-    compile_innocent_plugin(folder, way);
-    // The loader's list differs by release, and may be on a low heap.
-    let compiler = match way {
-        "opened" => "gcc -O2 -no-pie",
-        "raw" => "sid:gcc -O2",
-        _ => "gcc -O2",
-    };
-    compile_with_opener(folder, compiler, "subjects/crowded.c");
+fn a_plugin_may_open_a_library_that_enters_a_sandbox(folder: &Folder) {
+    folder.compiler(ENTERS_ON_LOAD, "parts/neighbour.c", "libfar.so").succeed();
+    let source = "#include <dlfcn.h>\n__attribute__((constructor)) void load() { dlopen(\"./libfar.so\", 2); }";
+    library(folder, "gcc", "plugin.so", source);
+    compile_with_opener(folder, "gcc -O2", "subjects/crowded.c");
     folder.run("regraft count program -o changed").succeed();
-    // The first has the signal stack, and the second only the threads.
-    for command in ["./changed", "./changed threads", "regraft count -- ./program"] {
-        assert_eq!(folder.run(command).env("PLUGIN", "./plugin.so").text(), "done\n", "{command}");
-        let report = folder.run("regraft report").succeed();
-        assert!(report.stderr.contains("may be too low"), "{report}");
-        std::fs::remove_dir_all(folder.path("regraft.data")).unwrap();
-    }
-    // A few threads need no system call.
-    compile_with_opener(folder, "gcc -O2", "subjects/surrounded.c");
-    folder.run("regraft count program -o changed").succeed();
-    assert_ticks(folder, "./changed sandbox threads", "./plugin.so", 400_000);
-}
-
-fn an_unchecked_sandbox_ends_the_growth_of_a_trace(folder: &Folder) {
-    compile_innocent_plugin(folder, "needed");
-    compile_with_opener(folder, "gcc -O2 -DLIMITS", "subjects/surrounded.c");
-    folder.run("regraft trace --only tick program -o changed").succeed();
-    assert_eq!(folder.run("./changed sandbox threads").env("PLUGIN", "./plugin.so").text(), "done\n");
-    let json = folder.report();
-    let (calls, dropped) = (json.entries("tick"), json.components[0].dropped_events.unwrap());
-    assert!((calls + dropped / 2).abs_diff(400_000) <= 4 && dropped > 0, "{calls} calls, {dropped} dropped");
+    assert_ticks(folder, "./changed", "./plugin.so", 601);
 }
 
 fn a_programs_own_instructions_may_enter_a_sandbox(folder: &Folder) {
     folder.compiler("gcc -O2 -DRAW", "subjects/crowded.c", "program").arg(program("parts/neighbour.c")).succeed();
     folder.run("regraft count program -o changed").succeed();
     assert_ticks(folder, "./changed", "", 601);
-}
-
-/// These import `syscall`, `dlsym` or `prctl`, or have a filter's constants by chance.
-fn common_libraries_leave_the_pool_free_to_grow(folder: &Folder, compiler: &str) {
-    let needed = ["crypto.so.3", "sqlite3.so.0", "icui18n.so.72", "cap.so.2"].map(|name| format!(" -l:lib{name}"));
-    let needed = if compiler.contains(':') { String::new() } else { needed.concat() };
-    library(folder, &format!("gcc -Wl,--no-as-needed{needed}"), "plugin.so", "");
-    compile_with_opener(folder, compiler, "subjects/crowded.c");
-    folder.run("regraft count program -o changed").succeed();
-    folder.run("./changed").env("PLUGIN", "./plugin.so").succeed();
-    assert!(is_shared_slot_unused(folder));
-    assert_eq!(folder.report().entries("tick"), 601);
 }
 
 fn is_shared_slot_unused(folder: &Folder) -> bool {

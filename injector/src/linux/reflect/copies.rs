@@ -49,10 +49,13 @@ fn await_end(agent: &Agent, (keeper, parent): Keeper) {
 }
 
 fn reap_in(agent: &Agent, original: ProcessId, child: u64) {
-    _ = agent.with_threads(original, move |threads| {
+    let reaped = agent.with_threads(original, move |threads| {
         let (memory, mappings) = (threads.process.memory()?, threads.process.mappings()?);
         fork::reap(&threads.borrow(&memory, &mappings)?, child)
     });
+    if let Some(error) = reaped.err().filter(|error| error.kind != ErrorKind::Gone) {
+        log::warn!("the copy stays as a zombie child of {} until `regraft detach` reaps it: {error}", original.pid);
+    }
 }
 
 /// A copy in a container may be its original's child. Those whose owner was killed are still zombies.

@@ -21,6 +21,7 @@ claims![
     calls_nest_through_retpolines: [
         "gcc -O2 -fcf-protection=none -mindirect-branch=thunk -mfunction-return=thunk",
         "gcc -O2 -fcf-protection=none -mindirect-branch=thunk-inline -mfunction-return=thunk-inline",
+        "gcc -O2 -fcf-protection=none -mindirect-branch=thunk -DFRAMELESS",
         "clang-19 -O2 -mretpoline",
     ],
     times_are_those_of_the_clock: Architecture::ALL,
@@ -212,12 +213,14 @@ fn no_call_is_lost_by_threads_and_forks(folder: &Folder, compiler: &str) {
 
 fn calls_nest_through_retpolines(folder: &Folder, compiler: &str) {
     let source = "#define KEPT __attribute__((noinline))\nvolatile int step;
+        #ifdef FRAMELESS\n#define CALLEE leaf\n#else\n#define CALLEE pointer\n#endif
         KEPT int leaf() { return ++step; }
         KEPT int last() { return 4242 + step; }
         int (*volatile pointer)() = leaf;
         KEPT int dispatcher() {
             static void *volatile labels[] = {&&again, &&again, &&done};
-            again: pointer();
+            goto *labels[0];
+            again: CALLEE();
             goto *labels[step];
             done: return last() + 1;
         }

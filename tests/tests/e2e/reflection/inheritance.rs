@@ -206,10 +206,15 @@ fn a_containers_process_1_gets_no_strange_child(folder: &Folder, command: &str) 
 
 /// The clone would be that namespace's first process, after whose end no other can start there.
 fn a_process_whose_children_start_in_a_new_namespace_is_refused(folder: &Folder) {
-    let original = start_source(folder, "unshare(CLONE_NEWUSER | CLONE_NEWPID)", "1");
+    let setup = r#"unshare(CLONE_NEWUSER | CLONE_NEWPID); close(creat("ready", 0600));
+        while (access("go", F_OK)) usleep(1000);
+        switch (fork()) { case 0: _exit(0); default: creat("forked", 0600); case -1: creat("done", 0600); }"#;
+    let original = start_source(folder, setup, "1");
     let refusal = folder.run(&format!("regraft dump -o core -p {}", original.pid())).attempt();
     refusal.assert_refused(1, &["another pid namespace"]);
-    assert!(fs::read_link(format!("/proc/{}/ns/pid_for_children", original.pid())).is_err());
+    folder.write("go", "");
+    super::await_file(folder, "done");
+    assert!(folder.path("forked").exists());
 }
 
 fn a_copy_can_grow_its_mapping_of_a_file(folder: &Folder) {

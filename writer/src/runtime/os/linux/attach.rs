@@ -2,9 +2,8 @@
 
 use regraft_ir::Sharing;
 
-use super::fallback::{end_checks, fall_back, make_increments_atomic};
-use super::{Routine, environment, file, folder, kernel, log, pool, sandbox, state, wiped};
-use crate::codegen::isa::x86_64::WRITE_GS_BASE;
+use super::fallback::{fall_back, make_increments_atomic};
+use super::{Routine, environment, file, folder, kernel, log, pool, state, wiped};
 use crate::codegen::{Place, Word};
 
 pub fn build(code: &Routine) {
@@ -75,7 +74,7 @@ fn leave_pool_if_code_is_protected(code: &Routine) {
 
 /// Falls back now, since it may be impossible by the time that it is needed.
 pub fn leave_pool(code: &Routine) {
-    code.when(!sandbox::is_possible(code), || pool_locked(code, || _ = make_increments_atomic(code)));
+    pool_locked(code, || _ = make_increments_atomic(code));
 }
 
 /// Gives the thread a slot. If there is none, it grows the pool, or else falls back.
@@ -88,13 +87,6 @@ fn keep_thread_in_pool(code: &Routine) {
         code.bind(is_full);
         may_grow.set(1);
         code.bind(is_unsafe);
-        // With no system call there is no exact way. The thread counts in the shared slot, and the file says so.
-        code.when(sandbox::is_possible(code), || {
-            code.native(&WRITE_GS_BASE, &[&0]);
-            code.note_loss(code.shared_slot());
-            end_checks(code);
-            code.jump(placed);
-        });
         pool_locked(code, || {
             let [must_fall_back, done] = code.labels();
             code.jump_if(may_grow.equals(0), must_fall_back);

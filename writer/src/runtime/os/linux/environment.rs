@@ -93,8 +93,6 @@ fn read_auxiliary_vector(code: &Routine, start: impl Input) {
             (kernel::AT_RANDOM, state::STACK_TOP),
             (kernel::AT_SYSINFO_EHDR, state::VDSO),
             (kernel::AT_HWCAP2, state::CAPABILITIES_2),
-            (kernel::AT_PHDR, state::HEADERS),
-            (kernel::AT_PHNUM, state::HEADER_COUNT),
         ] {
             code.when(key.equals(wanted), || code.state(variable).store(value));
         }

@@ -36,7 +36,7 @@ pub fn fall_back(code: &Routine) {
 }
 
 /// From now on every check ends at once.
-pub fn end_checks(code: &Routine) {
+fn end_checks(code: &Routine) {
     code.state(state::ENDED_CHECKS).store(1);
     code.wiped(wiped::BASE_LESS_ENTRY).store(0);
 }

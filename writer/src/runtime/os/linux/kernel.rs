@@ -6,8 +6,6 @@ use regraft_ir::Architecture;
 pub const INITIAL_STACK: i64 = 120 << 20;
 
 pub const AT_FDCWD: i64 = -100;
-pub const AT_PHDR: i64 = 3;
-pub const AT_PHNUM: i64 = 5;
 pub const AT_SECURE: i64 = 23;
 pub const AT_RANDOM: i64 = 25;
 pub const AT_HWCAP2: i64 = 26;
@@ -16,10 +14,6 @@ pub const HWCAP2_FSGSBASE: i64 = 1 << 1;
 pub const FUTEX_WAIT_PRIVATE: i64 = 128;
 pub const FUTEX_TID_MASK: i64 = 0x3fff_ffff;
 pub const PR_GET_DUMPABLE: i64 = 3;
-pub const PR_SET_SECCOMP: i64 = 22;
-pub const SECCOMP_MODE_STRICT: i64 = 1;
-pub const SECCOMP_MODE_FILTER: i64 = 2;
-pub const SECCOMP_SET_MODE_FILTER: i64 = 1;
 pub const ARCH_SET_GS: i64 = 0x1001;
 pub const F_OFD_SETLKW: i64 = 38;
 pub const CLOCK_MONOTONIC: i64 = 1;
@@ -81,7 +75,7 @@ pub const ERRORS: &[(i64, &str)] = &[
     (NOT_ATOMIC, "its threads cannot have counters of their own here; rewrite it with --atomic-counters"),
 ];
 
-/// The fields of ELF's headers, symbols and dynamic section. A segment has its address and its size where a section does.
+/// The fields of ELF's file header, section headers and symbols.
 pub mod elf {
     pub const SECTIONS: i64 = 40;
     pub const SECTION_COUNT: i64 = 60;
@@ -94,24 +88,4 @@ pub mod elf {
     pub const DYNAMIC_SYMBOLS: i64 = 11;
     pub const SYMBOL_SIZE: i64 = 24;
     pub const VALUE: i64 = 8;
-    pub const SEGMENT_SIZE: i64 = 56;
-    pub const PT_DYNAMIC: i64 = 2;
-    pub const PT_PHDR: i64 = 6;
-    /// A segment's kind and flags, as one word: `PT_LOAD`, readable and executable.
-    pub const LOADED_CODE: i64 = 1 | 5 << 32;
-    pub const DT_STRTAB: i64 = 5;
-    pub const DT_STRSZ: i64 = 10;
-    pub const DT_DEBUG: i64 = 21;
-}
-
-/// The fields of the loader's `r_debug`, and then those of a `link_map`.
-pub mod loader {
-    pub const FIRST: i64 = 8;
-    pub const STATE: i64 = 24;
-    pub const UNLOADING: i64 = 2;
-    pub const BASE: i64 = 0;
-    pub const NAME: i64 = 8;
-    pub const DYNAMIC: i64 = 16;
-    pub const NEXT: i64 = 24;
-    pub const PRIVATE: i64 = 40;
 }

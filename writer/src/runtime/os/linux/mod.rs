@@ -7,7 +7,7 @@
 //! The counters in the image are the file's shared slot, where atomic increments are always right. An x86-64 program
 //! instead gives each thread a slot from a [pool], for as long as every test of its surroundings passes. When one
 //! fails, it [falls back](fallback) on atomic increments for good. That and the growth of a pool or a log take late
-//! system calls, which it makes only while there is no sign of a [sandbox].
+//! system calls, so it does both early if there is a sign of a sandbox.
 
 /// Makes a system call with arguments of mixed kinds, and gives its result.
 macro_rules! system_call {
@@ -29,7 +29,6 @@ mod kernel;
 mod log;
 mod plugins;
 mod pool;
-mod sandbox;
 
 use regraft_ir::stored::counter_file::FIRST_COUNTER_OFFSET;
 use regraft_ir::{
@@ -60,39 +59,31 @@ mod state {
     pub const LOG_LIMIT: i64 = 40;
     /// Where a thread's id is, from its thread pointer. It is 0 while that is not known.
     pub const ID_OFFSET: i64 = 48;
-    /// Whether code that may have installed a seccomp filter has been found.
-    pub const MAY_BE_CONFINED: i64 = 56;
     /// The vDSO's `clock_gettime`, or 0.
-    pub const CLOCK: i64 = 64;
+    pub const CLOCK: i64 = 56;
     /// From the auxiliary vector. Each is 0 if that could not be read.
-    pub const STACK_TOP: i64 = 72;
-    pub const VDSO: i64 = 80;
-    pub const CAPABILITIES_2: i64 = 88;
+    pub const STACK_TOP: i64 = 64;
+    pub const VDSO: i64 = 72;
+    pub const CAPABILITIES_2: i64 = 80;
     /// Whether the process has no more privilege than whoever started it.
-    pub const TRUSTS_CALLER: i64 = 96;
+    pub const TRUSTS_CALLER: i64 = 88;
     /// Whether the auxiliary vector has said so, or the opposite.
-    pub const KNOWS_PRIVILEGE: i64 = 104;
+    pub const KNOWS_PRIVILEGE: i64 = 96;
     /// The initial stack pointer, if the process came through our entry point before it first counted.
-    pub const STACK: i64 = 112;
-    pub const START_LOCK: i64 = 120;
-    /// The program's table of segments, and the loader's `r_debug` once that has been found there.
-    pub const HEADERS: i64 = 128;
-    pub const HEADER_COUNT: i64 = 136;
-    pub const LOADER: i64 = 144;
+    pub const STACK: i64 = 104;
+    pub const START_LOCK: i64 = 112;
     /// Why the latest step failed.
-    pub const ERROR: i64 = 152;
+    pub const ERROR: i64 = 120;
     /// The address of the latest of the [`MAPPINGS`].
-    pub const LATEST: i64 = 160;
+    pub const LATEST: i64 = 128;
     /// The start and the size of each mapping of the pool, and then zeros.
-    pub const MAPPINGS: i64 = 168;
+    pub const MAPPINGS: i64 = 136;
     pub const MOST_MAPPINGS: i64 = 16;
     /// For the structures of system calls.
     pub const ARGUMENT: i64 = MAPPINGS + 16 * (MOST_MAPPINGS + 1);
     /// The value of `REGRAFT_DATA`.
     pub const FOLDER: i64 = BUFFER_END;
-    /// For each place in the loader's list, the key of the library that was searched there.
-    pub const SEARCHED: i64 = FOLDER + LONGEST_FOLDER + 64;
-    pub const SIZE: i64 = SEARCHED + 8 * 4096;
+    pub const SIZE: i64 = FOLDER + LONGEST_FOLDER + 64;
 }
 
 /// The layout of the variables that `fork` wipes.
@@ -104,8 +95,6 @@ mod wiped {
     pub const PROCESS: i64 = 72;
     /// The latest chunk of the process's first thread.
     pub const LEADERS_CHUNK: i64 = 80;
-    /// With a pool: a lock, and the registers of the check that holds it.
-    pub const WAITING: i64 = 128;
     /// With a log: the table of threads.
     pub const TABLE: i64 = 128;
 }
@@ -131,8 +120,6 @@ struct Plan {
     slot: DataId,
     /// What to call in place of a system call, where that would destroy vector registers.
     system_call_wrapper: Option<Target>,
-    /// Present if it may want to make a system call after it has attached.
-    sandbox_search: Option<ProcedureId>,
 }
 
 type Routine = crate::runtime::routine::Routine<Plan>;
@@ -270,7 +257,7 @@ pub fn add_counters(component: &mut Component, store: CounterStore) -> Option<Lo
     };
     let slot_size = if injected.is_some() { header.slot_size } else { log.start };
     let state = add_data(component, STATE_NAME, Contents::Zeroed(state::SIZE as u64), 64);
-    let mut plan = Plan {
+    let plan = Plan {
         storage: Storage::add(component, store, header, state),
         architecture,
         sharing,
@@ -284,12 +271,7 @@ pub fn add_counters(component: &mut Component, store: CounterStore) -> Option<Lo
         wiped_size: wiped_size as i64,
         slot: add_data(component, "regraft_counters", Contents::Zeroed(slot_size), page),
         system_call_wrapper: crate::glue::system_call_maker(component),
-        sandbox_search: None,
     };
-    if sharing == Sharing::PerThread || log::may_grow(&plan) {
-        let signature = (sandbox::convention(architecture), 0);
-        plan.sandbox_search = Some(Routine::add(component, &plan, "regraft_search", signature, sandbox::build_search));
-    }
     let attach = Routine::add(component, &plan, Counters::ATTACH, (plan.keeping_all(), 0), attach::build);
     let checks = [(Counters::ENTRY_CHECK, true), ("regraft_check_return", false)];
     let [at_entry, after_call] = checks.map(|(name, is_entry)| match sharing {

@@ -13,8 +13,9 @@ use crate::codegen::{Label, Place, Variable, Word};
 
 const MAY_FILTER: i64 = 1;
 const MAY_LOCK: i64 = 2;
-/// A library with `dlsym` may call anything, as Python's `ctypes` does.
-const SIGNS: [(&str, i64); 6] = [
+/// A library with `dlsym` or `dlopen` may call anything, as Python's `ctypes` does.
+const SIGNS: [(&str, i64); 7] = [
+    ("dlopen", MAY_FILTER),
     ("prctl", MAY_FILTER),
     ("seccomp_load", MAY_FILTER),
     ("syscall", MAY_FILTER),

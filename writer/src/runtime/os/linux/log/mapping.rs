@@ -7,14 +7,14 @@
 use regraft_ir::stored::event_log::{GRAIN, LARGEST_LOG, USED};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::super::{Plan, Routine, file, kernel, sandbox, state, wiped};
+use super::super::{Plan, Routine, file, kernel, state, wiped};
 use crate::codegen::{Label, Predicate, Word};
 
 /// The bits of [`state::LOG`] that hold the logarithm.
 const LOGARITHM: i64 = 63;
 const SMALL: i64 = 1 << 20;
 
-pub fn may_grow(plan: &Plan) -> bool {
+fn may_grow(plan: &Plan) -> bool {
     let may_lack_memory = plan.traits.locks_memory || (plan.traits.limits_memory && !plan.is_library);
     may_lack_memory && !plan.traits.filters_system_calls && plan.injected.is_none() && !plan.log().is_empty()
 }
@@ -133,7 +133,6 @@ pub fn locate<'b>(code: &'b Routine, end: Word<'b>, failed: Label) -> Word<'b> {
     code.repeat(|_, fits| {
         log.set(code.state(state::LOG).load());
         code.jump_if(end.at_most(mapped_size(code, log.get())), fits);
-        code.jump_if(sandbox::is_possible(code), failed);
         // Other threads have chunks in the old mapping, so it stays, and the new one is a second view of the same file.
         log.advance(1);
         if !locks_memory {

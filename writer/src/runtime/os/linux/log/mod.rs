@@ -16,7 +16,7 @@ mod mapping;
 use regraft_ir::{Callee, Component, RegisterSet};
 
 pub(super) use clock::find as find_clock;
-pub(super) use mapping::{fix_size, map, may_grow};
+pub(super) use mapping::{fix_size, map};
 
 use super::{Plan, Routine};
 use crate::codegen::{Convention, isa};

@@ -16,6 +16,7 @@ use super::{field, glibc};
 use crate::codegen::isa::x86_64::{READ_GS_BASE, assemble};
 
 const RAX: Register = Register::general(0);
+const RCX: Register = Register::general(1);
 const STACK_POINTER: Register = Register::general(4);
 const R11: Register = Register::general(11);
 
@@ -70,7 +71,11 @@ pub fn check(plan: &Plan, attach: ProcedureId, is_entry: bool) -> Body {
         load_depth(code);
         with_claim(code, Code::Sub_r64_rm64, claim::OTHER_STACK_TOP);
         code.jump_if(R11, Below, OTHER_STACK, passed);
-        ask_kernel_for_id(code, plan, failed);
+        [RAX, RCX].into_iter().for_each(|register| code.save(register));
+        code.copy(RAX, regraft_ir::abi::linux::GETTID.number(plan.architecture));
+        code.emit(Operation::SystemCall, None);
+        code.copy(R11, RAX);
+        [RCX, RAX].into_iter().for_each(|register| code.restore(register));
         with_claim(code, Code::Cmp_r32_rm32, claim::HOLDER);
         branch(code, NotEqual, failed);
         load_depth(code);
@@ -87,31 +92,6 @@ pub fn check(plan: &Plan, attach: ProcedureId, is_entry: bool) -> Body {
     code.bind(slowly);
     code.emit(Operation::Jump, Some(Target::Procedure(attach, 0)));
     builder.finish()
-}
-
-/// Leaves the thread's id in `r11`, or 0 if it is not safe to ask. To spare the stack, the registers wait in the
-/// process's variables, unless those are in use.
-fn ask_kernel_for_id(code: &mut Builder, plan: &Plan, in_use: BlockId) {
-    let word = |index| Some(Target::Data(plan.wiped, wiped::WAITING as i32 + 8 * index));
-    let copy =
-        |code: &mut Builder, to, from, index| code.emit(Operation::Move { width: Width::W64, to, from }, word(index));
-    let (waiting, done) =
-        (plan.architecture.convention().arguments.iter().copied().chain([RAX]).zip(1..), code.label());
-    let exchange = Instruction::with2(Code::Xchg_rm64_r64, MemoryOperand::with_base(X86::RIP), X86::R11);
-    code.copy(R11, 1);
-    code.encoded_for(&assemble(exchange, |_| {}), word(0));
-    code.jump_if(R11, NotEqual, 0, in_use);
-    waiting.clone().for_each(|(register, index)| copy(code, Memory::TARGET.into(), register.into(), index));
-    code.emit(Operation::Call, plan.sandbox_search.map(|search| Target::Procedure(search, 0)));
-    code.copy(RAX, 0);
-    compare(code, Memory::TARGET, 0, Target::Data(plan.storage.state, state::MAY_BE_CONFINED as i32));
-    branch(code, NotEqual, done);
-    code.copy(RAX, regraft_ir::abi::linux::GETTID.number(plan.architecture));
-    code.emit(Operation::SystemCall, None);
-    code.bind(done);
-    code.copy(R11, RAX);
-    waiting.for_each(|(register, index)| copy(code, register.into(), Memory::TARGET.into(), index));
-    copy(code, Memory::TARGET.into(), Operand::Immediate(0), 0);
 }
 
 fn thread_word(offset: i64) -> Memory {

@@ -20,7 +20,7 @@ mod check;
 use regraft_ir::Width::W32;
 use regraft_ir::stored::counter_file::{SHARED_SLOT, claim};
 
-use super::{Plan, Routine, file, kernel, sandbox, state, wiped};
+use super::{Plan, Routine, file, kernel, state, wiped};
 use crate::codegen::isa::x86_64::{READ_GS_BASE, WRITE_GS_BASE};
 use crate::codegen::{Label, Word};
 pub use check::check;
@@ -151,7 +151,6 @@ pub fn place_thread<'b>(code: &'b Routine, latest: Word<'b>, [placed, is_full, i
 
     let (word, depth) = (|word| slot.at(field(&code.plan, word)), thread - code.stack_at_entry());
     code.jump_if((depth - word(claim::STACK_TOP).load()).below(word(claim::STACK_SIZE).load()), placed);
-    code.jump_if(sandbox::is_possible(code), is_unsafe);
     code.jump_if(system_call!(code, GETTID).equals(id), placed);
     code.jump(is_unsafe);
 }
