@@ -160,12 +160,13 @@ fn add_extents(discovery: &Discovery<'_>, uses: &AddressUses, address: Address, 
         }
     }
     for at in counted {
-        let Some(outline) = discovery.outline_at(at) else { continue };
+        let callee = image.decoder(at).decode(at).and_then(|it| image.import_called_at(it.reference?));
+        let only_protects = callee.is_some_and(|import| matches!(&*import.name, "mprotect" | "VirtualProtect"));
+        let Some(outline) = discovery.outline_at(at).filter(|_| !only_protects) else { continue };
         let argument = |&register: &Register| number(image, outline, at, register.into());
         let counts = Vec::from_iter(image.convention().arguments.iter().filter_map(argument).filter(|&it| it > 0));
         counts.iter().for_each(|&count| add(count, widest));
         // `fwrite` takes a size and a count.
-        let callee = image.decoder(at).decode(at).and_then(|it| image.import_called_at(it.reference?));
         if callee.is_some_and(|import| import.name.starts_with("fwrite")) {
             counts.array_windows().for_each(|[size, count]| add(size.saturating_mul(*count), 1));
         }

@@ -90,7 +90,14 @@ pub fn known_code(discovery: &Discovery<'_>, pointers: &Pointers) -> Vec<Span> {
     let mut spans = stored_bounds(discovery, &handlers, &comparisons.concat());
     spans.extend(suspects.into_iter().filter_map(known));
     if !handlers.is_empty() {
-        spans.extend(discovery.gather(&|outline, traps| add_resumable_traps(image, outline, traps)));
+        // An earlier rewrite found none in what it moved, and may itself have put a jump after a trap.
+        let rewritten = discovery.known.seeds.iter().filter(|seed| seed.mapped(image).is_some());
+        let rewritten = FxHashSet::from_iter(rewritten.map(|seed| seed.entry));
+        spans.extend(discovery.gather(&|outline, traps| {
+            if !rewritten.contains(&outline.entry) {
+                add_resumable_traps(image, outline, traps);
+            }
+        }));
     }
     spans
 }
@@ -188,14 +195,16 @@ fn comparisons_of_program_counter(image: &Image, entry: Address) -> Option<Vec<A
     uses.read.contains(&CONTEXT.offset(image.isa().linux.context_program_counter)).then(|| comparisons.collect())
 }
 
-/// A procedure's pointers into itself count only `with_own`, or if they escape from it.
+/// A procedure's pointers into itself count only `with_own`, or if they escape from it and point at an access that may
+/// fault. Others that escape are places to jump to, as with `__builtin_setjmp`.
 fn certain_pointers(discovery: &Discovery<'_>, pointers: &Pointers, with_own: bool) -> Vec<(Address, bool)> {
     let image = discovery.known.image;
     let taken = discovery.explored().filter(|outline| !outline.may_be_junk).flat_map(|outline| {
         let is_wanted = move |&address: &Address| with_own || !outline.span.contains(address);
         let escaped = outline.addresses.escapes.iter().map(|escape| escape.address);
         let own = escaped
-            .filter(|&it| it != outline.entry && outline.span.contains(it) && outline.addresses.taken.contains(&it));
+            .filter(|&it| it != outline.entry && outline.span.contains(it) && outline.addresses.taken.contains(&it))
+            .filter(|&it| follows_pointer(image, it));
         outline.addresses.taken.iter().copied().filter(is_wanted).chain(own)
     });
     let is_in_data = |slot: Address| {
