@@ -88,7 +88,7 @@ pub fn revert(
         let unwinder = unwinder.filter(|_| !is_lasting && !is_held_up);
         unwinder.iter().try_for_each(|unwinder| unwinder.remove(&memory, &region))?;
         // A sleeper that has woken may be anywhere.
-        let is_held_up = is_held_up || sleepers.check().is_err();
+        let mut is_held_up = is_held_up || sleepers.check().is_err();
         // Unmapping needs a thread that can be stopped.
         outcome.remains = is_lasting || (!sleepers.places.is_empty() && threads.stopped.is_empty());
         let in_old_code = |address| ProcessAddress::of(patch.back(address).unwrap_or(address), patch.bias);
@@ -106,6 +106,8 @@ pub fn revert(
                 break;
             }
             mover.run_briefly(threads, &inside)?;
+            // A fiber may have been preempted in the new code meanwhile, which only another whole stop can show.
+            is_held_up |= threads.may_have_fibers();
         }
         threads.keep_only(&[]);
         outcome.is_in_use = !is_lasting && (is_held_up || !inside.is_empty());

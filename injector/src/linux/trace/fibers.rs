@@ -35,6 +35,12 @@ pub struct StackAreas {
     pub obstacle: Option<&'static str>,
 }
 
+impl StackAreas {
+    pub fn is_empty(&self) -> bool {
+        !self.data && self.stacks.is_empty()
+    }
+}
+
 /// There are none unless a process has left a frame on a stack of its own making.
 pub fn find_preempted(process: &Process, memory: &Memory) -> Result<StackAreas> {
     use libc::*;
@@ -81,7 +87,7 @@ pub fn find_preempted(process: &Process, memory: &Memory) -> Result<StackAreas> 
 
 /// Some of the frames may have been returned through already.
 pub fn saved_places(process: &Process, memory: &Memory, areas: &StackAreas) -> Result<Vec<SavedPlace>> {
-    if !areas.data && areas.stacks.is_empty() {
+    if areas.is_empty() {
         return Ok(Vec::new());
     }
     let (table, buffer, mut places) = (File::open(process.path("pagemap")).ok(), &mut Vec::new(), Vec::new());

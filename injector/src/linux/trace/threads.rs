@@ -118,6 +118,10 @@ impl Threads {
         Ok(())
     }
 
+    pub fn may_have_fibers(&self) -> bool {
+        !self.fibers.is_empty()
+    }
+
     /// Fails if new code might meet a fiber that cannot be moved.
     pub fn check_fibers(&self) -> Result<()> {
         self.fibers.obstacle.map_or(Ok(()), |it| Err(Error::new(ErrorKind::Other, it)))
