@@ -70,7 +70,11 @@ impl<'a> Mentions<'a> {
 /// The instructions of a procedure that name one of some words, or its page, each with the word. `words` is sorted.
 pub fn of_words(image: &Image, outline: &Outline, words: &[Address]) -> Vec<(Address, Address)> {
     let mut found = Vec::new();
+    let (Some(&first), Some(&last)) = (words.first(), words.last()) else { return found };
     for &Mention { address, offset, is_page } in &outline.variables {
+        if address > last || address + 4096 <= first {
+            continue;
+        }
         let (at, next) = (outline.span.start + offset.into(), words.get(words.partition_point(|&it| it < address)));
         if is_page && next.is_some_and(|&next| next - address < 4096) {
             let used = address_use::first_words_in_page(image.decoder(at).as_mut(), at, address);

@@ -3,7 +3,7 @@
 //! Merely having a return address, to log it or to ask which library it is in, works with the new one as well.
 
 use regraft_ir::{Address, BinaryOperator, Flow, Memory, Obstacle, Operand, Operation, Register};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::outline::{AddressUses, RawDependency};
 use super::sweep::last_instruction;
@@ -34,9 +34,12 @@ pub fn follow_own_address(image: &Image, decoder: &mut dyn Decoder, next: Addres
 /// The obstacles that return addresses make, each with the index of its procedure.
 pub fn obstacles(discovery: &Discovery<'_>) -> Vec<(usize, Obstacle)> {
     let image = discovery.known.image;
+    let callers = discovery.explored().filter(|it| discovery.focusing.is_some() && !it.is_skimmed);
+    let callees = FxHashSet::from_iter(callers.flat_map(|it| &it.calls).map(|&(to, _)| to));
     let users = FxHashMap::from_iter(parallel::gather(discovery.known.seeds.len(), &|index, users| {
         let seed = &discovery.known.seeds[index];
-        if let Some(found) = use_at(image, image.decoder(seed.entry).as_mut(), seed.entry) {
+        let is_called = discovery.focusing.is_none() || callees.contains(&seed.entry);
+        if is_called && let Some(found) = use_at(image, image.decoder(seed.entry).as_mut(), seed.entry) {
             users.extend(seed.called_at(image).map(|address| (address, found)));
         }
     }));

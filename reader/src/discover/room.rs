@@ -14,7 +14,8 @@ const MOST_ROOM: u64 = 64;
 pub fn padding(discovery: &Discovery<'_>, mentioned: &[Address]) -> Vec<Span> {
     let known = &discovery.known;
     crate::parallel::gather(discovery.outlines.len(), &|index, padding| {
-        let Some(outline) = discovery.outlines[index].as_deref().filter(|outline| outline.obstacle.is_none()) else {
+        let Some(outline) = discovery.outlines[index].as_deref().filter(|it| it.obstacle.is_none() && !it.is_skimmed)
+        else {
             return;
         };
         let end = known.end_of_free_code(outline.span.start);

@@ -15,7 +15,7 @@ use super::mentions::{self, mentioned_in};
 use super::pointers::Pointers;
 use super::sweep::Sweeps;
 use super::{Discovery, Outline, address_use};
-use crate::image::Image;
+use crate::image::{Image, StoredPointer};
 use crate::parallel;
 
 /// The most instructions in a procedure that only passes a handler on, and the most such procedures in a chain.
@@ -222,11 +222,16 @@ fn certain_pointers(discovery: &Discovery<'_>, pointers: &Pointers, with_own: bo
 /// a procedure, and those in arrays that code names or the file exports.
 fn handed_on(discovery: &Discovery<'_>, pointers: &Pointers) -> Vec<Address> {
     let (known, image) = (&discovery.known, discovery.known.image);
-    let mut inner = pointers.outside_tables.clone();
+    let is_explored = |address| discovery.outline_at(address).is_some_and(|it| !it.is_skimmed);
+    let is_adjacent = |pointer: &StoredPointer, next: &StoredPointer| next.slot - pointer.slot == 8;
+    let runs = Vec::from_iter(pointers.outside_tables.chunk_by(is_adjacent));
+    let mut inner = parallel::gather(runs.len(), &|index, inner| {
+        inner.extend(runs[index].iter().any(|it| is_explored(it.value)).then_some(runs[index]).unwrap_or_default());
+    });
     // The last three letters of a string, and its padding, often look like an address.
     let follows_text =
         |slot: Address| image.bytes_at(slot.offset(-1)).first().is_some_and(|it| (b' '..=b'~').contains(it));
-    inner.retain(|pointer| !known.is_entry(pointer.value) && !follows_text(pointer.slot));
+    inner.retain(|pointer: &StoredPointer| !known.is_entry(pointer.value) && !follows_text(pointer.slot));
     let mut slots = Vec::from_iter(inner.iter().map(|pointer| pointer.slot));
     slots.sort_unstable();
     let named = discovery.gather(&|outline, named| named.extend(mentions::of_words(image, outline, &slots)));
@@ -234,11 +239,10 @@ fn handed_on(discovery: &Discovery<'_>, pointers: &Pointers) -> Vec<Address> {
     let named = FxHashSet::from_iter(named);
     let is_named =
         |slot| named.contains(&slot) || known.boundaries.as_ref().is_some_and(|it| it.binary_search(&slot).is_ok());
-    let arrays = inner.chunk_by(|pointer, next| next.slot - pointer.slot == 8);
-    let arrays = arrays.filter(|array| array.iter().any(|pointer| is_named(pointer.slot)));
+    let arrays = inner.chunk_by(is_adjacent).filter(|array| array.iter().any(|pointer| is_named(pointer.slot)));
     let mut found = Vec::from_iter(arrays.flatten().map(|pointer| pointer.value));
     found.extend(discovery.explored().flat_map(|outline| &outline.addresses.escapes).map(|escape| escape.address));
-    found.retain(|&address| !known.is_entry(address) && follows_pointer(image, address));
+    found.retain(|&address| is_explored(address) && !known.is_entry(address) && follows_pointer(image, address));
     found
 }
 

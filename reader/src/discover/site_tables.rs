@@ -187,8 +187,8 @@ impl Finder<'_> {
             let outline = || self.discovery.outline_at(address);
             let is_inside =
                 || !known.is_entry(address) && outline().is_some_and(|it| it.block_around(address).is_some());
-            (!has_sections || is_inside())
-                && outline().is_none_or(|outline| !outline.has_open_jump && !outline.is_skimmed)
+            outline().is_none_or(|outline| !outline.has_open_jump && !outline.is_skimmed)
+                && (!has_sections || is_inside())
                 && self.has_deliberate_nops(address)
                 && self.starts_instruction(address)
         };

@@ -164,8 +164,10 @@ pub trait Probes {
     /// Calls `counters.attach` unless the running thread is ready to count. It has no branch to relax. A cookie that
     /// names `old_entry` makes it needless.
     fn check_thread(&self, code: &mut Assembler, counters: &Counters, site: Site, old_entry: Option<Target>);
-    /// The same after a call, where some thread is known to have been ready. A return's cookie makes it needless.
-    fn check_thread_again(&self, code: &mut Assembler, counters: &Counters, site: Site, expects_cookie: bool);
+    /// The same after a call, where some thread is known to have been ready.
+    fn check_thread_again(&self, code: &mut Assembler, counters: &Counters, site: Site);
+    /// Looks for a return's cookie, and gives the branch that is taken without it. `None` if there are no cookies.
+    fn test_cookie(&self, code: &mut Assembler) -> Option<BranchForm>;
     /// Writes the cookie before a call, a tail call or a return. Where checks are cheap, it does nothing.
     fn set_cookie(&self, code: &mut Assembler, transfer: Operation, target: Option<Target>);
     /// The atomic form of an instruction, if that increments a counter of the thread's own.

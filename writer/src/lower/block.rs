@@ -1,8 +1,8 @@
 //! Lowering one block and its instructions.
 
-use regraft_ir::{BlockId, Counters, Flow, Form, Id, InstructionId, Operation, Origin, Span, Target};
+use regraft_ir::{BlockId, Counters, Flow, Form, Id, InstructionId, Operation, Origin, RegisterSet, Span, Target};
 
-use super::{Lowerer, label};
+use super::{Lowerer, RareCheck, label};
 use crate::error::{Encoded, Unencodable};
 use crate::isa::{BranchForm, Lifted, Site};
 
@@ -85,7 +85,16 @@ impl<'a> Lowerer<'a> {
                 let has_free_stack = !self.dependencies.reads_below_stack;
                 let site = Site { live: (self.live)(after, 0), has_free_stack };
                 let expects_cookie = has_free_stack && checks.is_some_and(|it| it.expects_cookie(body, block));
-                self.machine.check_thread_again(&mut self.code, counters, site, expects_cookie);
+                let may_test = expects_cookie && !site.live.intersects(RegisterSet::FLAGS);
+                match may_test.then(|| self.machine.test_cookie(&mut self.code)).flatten() {
+                    Some(without_cookie) => {
+                        let start = self.code.here();
+                        self.code.branch(without_cookie, start);
+                        let (back, frame) = (self.code.here(), body.frame_at(block, instructions.len()));
+                        self.rare_checks.push(RareCheck { start, back, frame, site });
+                    }
+                    None => self.machine.check_thread_again(&mut self.code, counters, site),
+                }
             }
         }
         if let Some(to) = next.filter(|_| next != following) {

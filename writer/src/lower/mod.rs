@@ -137,6 +137,7 @@ impl<'a> Lowering<'a> {
                 names_tail_calls: self.checks.is_some() && threads::may_name_tail_calls(procedure),
                 maps_instructions: needs_instructions || jumps.is_some(),
                 recorder: jumps.map(|jumps| Recorder::new(body, jumps)),
+                rare_checks: Vec::new(),
                 current_block: None,
             };
             lowerer
@@ -174,6 +175,15 @@ fn wanted_free(component: &Component, machine: &dyn Machine) -> RegisterSet {
     if wants_registers { RegisterSet::ALL } else { RegisterSet::FLAGS }
 }
 
+/// The check after a call whose callee left no cookie. It lies after the blocks, since a taken branch just after each
+/// return would cost more than all the checks do.
+struct RareCheck {
+    start: Label,
+    back: Label,
+    frame: FrameId,
+    site: Site,
+}
+
 struct Lowerer<'a> {
     shared: &'a Lowering<'a>,
     machine: &'a dyn Machine,
@@ -188,6 +198,7 @@ struct Lowerer<'a> {
     dependencies: Dependencies,
     is_pointed_at: bool,
     names_tail_calls: bool,
+    rare_checks: Vec<RareCheck>,
     maps_instructions: bool,
     recorder: Option<Recorder<'a>>,
     /// For errors.
@@ -232,6 +243,13 @@ impl<'a> Lowerer<'a> {
             }
         }
         self.current_block = None;
+        for RareCheck { start, back, frame, site } in std::mem::take(&mut self.rare_checks) {
+            let counters = self.shared.component.changes.counters.as_ref().expect("only counters need checks");
+            self.code.bind(start);
+            self.code.set_frame(frame);
+            self.machine.check_thread_again(&mut self.code, counters, site);
+            self.code.branch(self.machine.constants().jump, back);
+        }
         let end = self.code.here();
         for entry in checked {
             stubs[entry] = self.entry_stub(entry)?;

@@ -5,12 +5,13 @@
 use iced_x86::Register::{R11, R11D, R11W, RSP};
 use iced_x86::{Code, IcedError, Instruction, MemoryOperand};
 use regraft_ir::{
-    Counters, Memory, Operand, Operation, ProcedureId, Register, RegisterSet, Sharing, Shifted, Target, Width,
+    Condition, Counters, Memory, Operand, Operation, ProcedureId, Register, RegisterSet, Sharing, Shifted, Target,
+    Test, Width,
 };
 
 use super::{X86, encode, relative};
 use crate::assembler::Assembler;
-use crate::isa::{LiveAfter, Probes, Site};
+use crate::isa::{BranchForm, Branches, LiveAfter, Probes, Site};
 
 const RAX: Register = Register::general(0);
 const STACK_POINTER: Register = Register::general(4);
@@ -155,17 +156,18 @@ impl Probes for X86 {
         }
     }
 
-    fn check_thread_again(&self, code: &mut Assembler, counters: &Counters, site: Site, expects_cookie: bool) {
+    fn check_thread_again(&self, code: &mut Assembler, counters: &Counters, site: Site) {
         match &self.mapped {
             Some(mapped) => mapped.check_thread(code, counters, site.live, true),
-            None if expects_cookie && !site.live.intersects(RegisterSet::FLAGS) => {
-                code.put(&[0x81, 0x7c, 0x24, CALLERS_COOKIE as u8]); // cmp dword [cookie], RETURNED
-                code.put(&RETURNED);
-                code.put(&SKIP_CALL_IF_EQUAL);
-                call(code, counters.attach_again);
-            }
             None => check_thread(code, counters, counters.attach_again, site),
         }
+    }
+
+    fn test_cookie(&self, code: &mut Assembler) -> Option<BranchForm> {
+        self.branch_form(Test::Flags(Condition::NotEqual)).filter(|_| self.mapped.is_none()).inspect(|_| {
+            code.put(&[0x81, 0x7c, 0x24, CALLERS_COOKIE as u8]); // cmp dword [cookie], RETURNED
+            code.put(&RETURNED);
+        })
     }
 
     fn set_cookie(&self, code: &mut Assembler, transfer: Operation, target: Option<Target>) {
