@@ -161,13 +161,16 @@ pub trait Probes {
     fn write_flags(&self, code: &mut Assembler, from: Register);
     /// Turns the value of `shifted`'s register, in the second temporary, into a number of elements. It keeps the flags.
     fn count_elements(&self, code: &mut Assembler, shifted: Shifted, element_bytes: u8) -> Option<()>;
-    /// Calls `counters.attach` unless the running thread is ready to count. It has no branch to relax. A cookie that
-    /// names `old_entry` makes it needless.
-    fn check_thread(&self, code: &mut Assembler, counters: &Counters, site: Site, old_entry: Option<Target>);
+    /// Calls `counters.attach` unless the running thread is ready to count. It has no branch to relax.
+    fn check_thread(&self, code: &mut Assembler, counters: &Counters, site: Site);
     /// The same after a call, where some thread is known to have been ready.
     fn check_thread_again(&self, code: &mut Assembler, counters: &Counters, site: Site);
-    /// Looks for a return's cookie, and gives the branch that is taken without it. `None` if there are no cookies.
-    fn test_cookie(&self, code: &mut Assembler) -> Option<BranchForm>;
+    /// The branch that is taken if [`test_cookie`](Self::test_cookie) finds none. `None` if there are no cookies.
+    fn without_cookie(&self) -> Option<BranchForm> {
+        None
+    }
+    /// Looks for the cookie that names `old_entry`, or else for a return's. It changes the flags.
+    fn test_cookie(&self, _: &mut Assembler, _old_entry: Option<Target>) {}
     /// Writes the cookie before a call, a tail call or a return. Where checks are cheap, it does nothing.
     fn set_cookie(&self, code: &mut Assembler, transfer: Operation, target: Option<Target>);
     /// The atomic form of an instruction, if that increments a counter of the thread's own.

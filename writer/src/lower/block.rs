@@ -1,6 +1,6 @@
 //! Lowering one block and its instructions.
 
-use regraft_ir::{BlockId, Counters, Flow, Form, Id, InstructionId, Operation, Origin, RegisterSet, Span, Target};
+use regraft_ir::{BlockId, Counters, Flow, Form, Id, InstructionId, Operation, Origin, Span, Target};
 
 use super::{Lowerer, RareCheck, label};
 use crate::error::{Encoded, Unencodable};
@@ -85,9 +85,9 @@ impl<'a> Lowerer<'a> {
                 let has_free_stack = !self.dependencies.reads_below_stack;
                 let site = Site { live: (self.live)(after, 0), has_free_stack };
                 let expects_cookie = has_free_stack && checks.is_some_and(|it| it.expects_cookie(body, block));
-                let may_test = expects_cookie && !site.live.intersects(RegisterSet::FLAGS);
-                match may_test.then(|| self.machine.test_cookie(&mut self.code)).flatten() {
+                match self.without_cookie(site).filter(|_| expects_cookie) {
                     Some(without_cookie) => {
+                        self.machine.test_cookie(&mut self.code, None);
                         let start = self.code.here();
                         self.code.branch(without_cookie, start);
                         let (back, frame) = (self.code.here(), body.frame_at(block, instructions.len()));

@@ -28,7 +28,7 @@ use crate::entries::file::EntryJump;
 use crate::entries::live::{Jumps, LiveJumps};
 use crate::error::{Encoded, Result, Unencodable, WriteError};
 use crate::fields::Fields;
-use crate::isa::{Machine, Site};
+use crate::isa::{BranchForm, Machine, Site};
 use crate::metadata::Lowered;
 use crate::parallel;
 use dependencies::Dependencies;
@@ -295,9 +295,27 @@ impl<'a> Lowerer<'a> {
         let frame = body.blocks[block].frame;
         let stub = self.code.here();
         self.code.set_frame(frame);
-        let is_called = entry == 0 && self.procedure.entries[0].exposure == Exposure::Pointer;
-        self.check_thread(block, 0, is_called && self.has_frame(frame) == Some(false))?;
-        Ok(stub)
+        let main = self.procedure.entries.first().filter(|it| entry == 0 && it.exposure == Exposure::Pointer);
+        let called = main.filter(|_| self.has_frame(frame) == Some(false));
+        let site = self.check_thread(block, 0, called.is_some())?;
+        // The cookie of an earlier rewrite's code says nothing of our counters.
+        let Lowering { component, checks, has_earlier_slots, .. } = self.shared;
+        let old_entry = called.filter(|_| checks.is_some() && !has_earlier_slots);
+        let old_entry = old_entry.and_then(|entry| component.original_target(entry.address));
+        let Some(without_cookie) = old_entry.and_then(|_| self.without_cookie(site)) else { return Ok(stub) };
+        // With a cookie, no branch is taken: the check comes before the test, which goes back to it.
+        let checked = self.code.here();
+        self.code.branch(self.machine.constants().jump, checked);
+        let test = self.code.here();
+        self.machine.test_cookie(&mut self.code, old_entry);
+        self.code.branch(without_cookie, stub);
+        self.code.bind(checked);
+        Ok(test)
+    }
+
+    /// The branch after a test of the cookie, if there can be one.
+    fn without_cookie(&self, site: Site) -> Option<BranchForm> {
+        self.machine.without_cookie().filter(|_| !site.live.intersects(RegisterSet::FLAGS))
     }
 
     /// Whether the stack differs from what a call leaves. `None` without unwind rules.
@@ -305,18 +323,14 @@ impl<'a> Lowerer<'a> {
         Some(self.body.row(frame)?.cfa != Row::at_entry(self.body.architecture).cfa)
     }
 
-    /// `is_called` says that this is the main entry, just after a call through a pointer.
-    fn check_thread(&mut self, block: BlockId, position: usize, is_called: bool) -> Encoded {
-        let Lowering { component, checks, has_earlier_slots, .. } = self.shared;
-        if let Some(counters) = &component.changes.counters {
+    fn check_thread(&mut self, block: BlockId, position: usize, has_free_stack: bool) -> Encoded<Site> {
+        let mut site = Site { live: RegisterSet::ALL, has_free_stack };
+        if let Some(counters) = &self.shared.component.changes.counters {
             self.may_touch_memory(block, position)?;
-            let site = Site { live: (self.live)(block, position), has_free_stack: is_called };
-            // The cookie of an earlier rewrite's code says nothing of our counters.
-            let trusts_cookie = is_called && checks.is_some() && !has_earlier_slots;
-            let old_entry = trusts_cookie.then(|| component.original_target(self.procedure.entries[0].address));
-            self.machine.check_thread(&mut self.code, counters, site, old_entry.flatten());
+            site.live = (self.live)(block, position);
+            self.machine.check_thread(&mut self.code, counters, site);
         }
-        Ok(())
+        Ok(site)
     }
 
     #[inline]

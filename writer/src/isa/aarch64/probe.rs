@@ -5,7 +5,7 @@ use regraft_ir::{Counters, Operation, Register, RegisterSet, Shifted, Target};
 use super::words::{ADD_IMMEDIATE, ADRP, CBNZ, LDXR, LINK, STXR, WIDE, copy, fields, number, skip};
 use super::{Aarch64, branch, field, scratch};
 use crate::assembler::Assembler;
-use crate::isa::{BranchForm, LiveAfter, Probes, Site};
+use crate::isa::{LiveAfter, Probes, Site};
 
 const LOAD: u32 = 0xf940_0000;
 const MOVE_ONE: u32 = 0x5280_0020;
@@ -84,7 +84,7 @@ impl Probes for Aarch64 {
         None
     }
 
-    fn check_thread(&self, code: &mut Assembler, counters: &Counters, Site { live, .. }: Site, _: Option<Target>) {
+    fn check_thread(&self, code: &mut Assembler, counters: &Counters, Site { live, .. }: Site) {
         if live.intersects(RegisterSet::FLAGS) {
             scratch::borrow(code, live, RegisterSet::NONE, |code, [own, flags], _| {
                 attach_once(code, counters, own, Some(number(flags)));
@@ -95,11 +95,7 @@ impl Probes for Aarch64 {
     }
 
     fn check_thread_again(&self, code: &mut Assembler, counters: &Counters, site: Site) {
-        self.check_thread(code, counters, site, None);
-    }
-
-    fn test_cookie(&self, _: &mut Assembler) -> Option<BranchForm> {
-        None
+        self.check_thread(code, counters, site);
     }
 
     /// Threads share their counters, so a check is a single load.

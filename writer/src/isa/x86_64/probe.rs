@@ -23,9 +23,9 @@ pub const THREAD_INCREMENT: [u8; 4] = [GS, 0x48, 0xff, 0x05];
 /// `lahf; seto al`, and `add al, 127; sahf`, which undoes that.
 const READ_FLAGS: [u8; 4] = [0x9f, 0x0f, 0x90, 0xc0];
 const WRITE_FLAGS: [u8; 3] = [0x04, 0x7f, 0x9e];
-/// `mov [rsp - 8], rax`, and the reverse. Unlike `push`, they need no unwind rules.
-const SPILL_RAX: [u8; 5] = [0x48, 0x89, 0x44, 0x24, 0xf8];
-const RELOAD_RAX: [u8; 5] = [0x48, 0x8b, 0x44, 0x24, 0xf8];
+/// `mov [rsp - 104], rax`, and the reverse. Unlike `push`, they need no unwind rules.
+const SPILL_RAX: [u8; 5] = [0x48, 0x89, 0x44, 0x24, 0x98];
+const RELOAD_RAX: [u8; 5] = [0x48, 0x8b, 0x44, 0x24, 0x98];
 
 /// The cookie's distance from the stack pointer of a caller, and of its callee. It is at the far end of the red zone,
 /// since unwind tables still find popped registers at the near end. It is odd, so that no stale pointer lies there.
@@ -140,19 +140,10 @@ impl Probes for X86 {
         Some(())
     }
 
-    fn check_thread(&self, code: &mut Assembler, counters: &Counters, site: Site, old_entry: Option<Target>) {
-        match (&self.mapped, old_entry) {
-            (Some(mapped), _) => mapped.check_thread(code, counters, site.live, false),
-            // Subtracting also clears the cookie, so that it serves only once.
-            (None, Some(old_entry)) if !site.live.intersects(RegisterSet::FLAGS) => {
-                code.put(&SPILL_RAX);
-                rip_relative(code, &[0x8d, 0x05], old_entry, &[]); // lea eax, [rip + old_entry]
-                code.put(&[0x29, 0x44, 0x24, CALLEES_COOKIE as u8]); // sub [cookie], eax
-                code.put(&RELOAD_RAX);
-                code.put(&SKIP_CALL_IF_EQUAL);
-                call(code, counters.attach);
-            }
-            (None, _) => check_thread(code, counters, counters.attach, site),
+    fn check_thread(&self, code: &mut Assembler, counters: &Counters, site: Site) {
+        match &self.mapped {
+            Some(mapped) => mapped.check_thread(code, counters, site.live, false),
+            None => check_thread(code, counters, counters.attach, site),
         }
     }
 
@@ -163,11 +154,21 @@ impl Probes for X86 {
         }
     }
 
-    fn test_cookie(&self, code: &mut Assembler) -> Option<BranchForm> {
-        self.branch_form(Test::Flags(Condition::NotEqual)).filter(|_| self.mapped.is_none()).inspect(|_| {
+    fn without_cookie(&self) -> Option<BranchForm> {
+        self.branch_form(Test::Flags(Condition::NotEqual)).filter(|_| self.mapped.is_none())
+    }
+
+    fn test_cookie(&self, code: &mut Assembler, old_entry: Option<Target>) {
+        if let Some(old_entry) = old_entry {
+            code.put(&SPILL_RAX);
+            rip_relative(code, &[0x8d, 0x05], old_entry, &[]); // lea eax, [rip + old_entry]
+            // Subtracting also clears the cookie, so that it serves only once.
+            code.put(&[0x29, 0x44, 0x24, CALLEES_COOKIE as u8]); // sub [cookie], eax
+            code.put(&RELOAD_RAX);
+        } else {
             code.put(&[0x81, 0x7c, 0x24, CALLERS_COOKIE as u8]); // cmp dword [cookie], RETURNED
             code.put(&RETURNED);
-        })
+        }
     }
 
     fn set_cookie(&self, code: &mut Assembler, transfer: Operation, target: Option<Target>) {
@@ -219,8 +220,7 @@ pub fn call(code: &mut Assembler, callee: ProcedureId) {
     rip_relative(code, &[0xe8], Target::Procedure(callee, 0), &[]);
 }
 
-/// `je` and `jne` over the [`call`] that follows.
-pub const SKIP_CALL_IF_EQUAL: [u8; 2] = [0x74, 5];
+/// `jne` over the [`call`] that follows.
 pub const SKIP_CALL_UNLESS_EQUAL: [u8; 2] = [0x75, 5];
 
 /// Puts `push` and `pop` of a register around `inner`.
