@@ -72,7 +72,13 @@ impl Pointers {
             let is_in = |spans: &SpanIndex| spans.find(pointer.slot).is_some();
             is_in(&checked) || (is_in(&all) && !discovery.known.is_entry(pointer.value))
         };
-        self.stored.iter().copied().filter(|pointer| !is_private(pointer)).collect()
+        // Most are the entries of skimmed jump tables. A restartable sequence is known by the last of its four words.
+        let is_inside_skimmed = |&StoredPointer { slot, value, .. }: &StoredPointer| {
+            discovery.focusing.is_some()
+                && slot.0 % 32 != 24
+                && discovery.outline_at(value).is_some_and(|outline| outline.is_skimmed && outline.entry != value)
+        };
+        self.stored.iter().copied().filter(|pointer| !is_inside_skimmed(pointer) && !is_private(pointer)).collect()
     }
 
     /// Judges every pointer by what is known now, and says whether that gives more to explore.
@@ -82,7 +88,11 @@ impl Pointers {
         // With each address, whether it is certainly a pointer.
         let mut all: Vec<(Address, bool)> = Vec::new();
         self.outside_tables = self.stored_outside_tables(discovery);
-        all.extend(self.outside_tables.iter().map(|pointer| (pointer.value, image.is_position_independent)));
+        let is_skimmed = |address| {
+            discovery.focusing.is_some() && discovery.outline_at(address).is_some_and(|outline| outline.is_skimmed)
+        };
+        let stored = self.outside_tables.iter().filter(|pointer| !is_skimmed(pointer.value));
+        all.extend(stored.map(|pointer| (pointer.value, image.is_position_independent)));
         all.extend(uses().flat_map(|uses| &uses.taken).map(|&address| (address, true)));
         // A veneer's pool need not be aligned, as the stored pointers are.
         let pools = uses().flat_map(|uses| &uses.read).filter(|&&slot| image.is_code(slot));
@@ -93,9 +103,6 @@ impl Pointers {
         }
         let untyped = image.symbols.iter().filter(|symbol| symbol.kind == SymbolKind::Untyped && !symbol.is_local);
         all.extend(untyped.map(|symbol| (symbol.span.start, false)));
-        let is_skimmed = |address| {
-            discovery.focusing.is_some() && discovery.outline_at(address).is_some_and(|outline| outline.is_skimmed)
-        };
         all.retain(|&(address, _)| image.is_code(address) && !is_skimmed(address));
         all.par_sort_unstable_by_key(|&(address, is_certain)| (address, !is_certain));
         all.dedup_by_key(|&mut (address, _)| address);
