@@ -57,8 +57,8 @@ pub struct Assembler {
     frames: Vec<(Position, UnwindState)>,
     noted_returns: Vec<Position>,
     instructions: Vec<(Address, Position)>,
-    /// Alignment is reckoned from here. No stretch comes before it.
-    origin: u32,
+    /// Alignment is reckoned from here, and nothing before it is aligned.
+    origin: Position,
 }
 
 pub struct Assembled {
@@ -112,8 +112,7 @@ impl Assembler {
     }
 
     pub fn set_origin(&mut self) {
-        debug_assert!(self.stretches.is_empty());
-        self.origin = self.bytes.len() as u32;
+        self.origin = self.position();
     }
 
     /// Notes a field that starts `back` bytes before the end of the code so far.
@@ -191,7 +190,8 @@ impl Assembler {
             for (index, stretch) in self.stretches.iter_mut().enumerate() {
                 match stretch.kind {
                     StretchKind::Align { to, most } => {
-                        let needed = (stretch.byte + growth[index] - self.origin).wrapping_neg() % u32::from(to);
+                        let origin = self.origin.byte + growth[self.origin.stretches_before as usize];
+                        let needed = (stretch.byte + growth[index] - origin).wrapping_neg() % u32::from(to);
                         stretch.size = if needed <= most.into() { needed as u8 } else { 0 };
                     }
                     StretchKind::Branch(form, _) if pass == 0 => stretch.size = machine.branch_size(form, 0),
