@@ -226,7 +226,9 @@ fn handed_on(discovery: &Discovery<'_>, pointers: &Pointers) -> Vec<Address> {
     let is_adjacent = |pointer: &StoredPointer, next: &StoredPointer| next.slot - pointer.slot == 8;
     let runs = Vec::from_iter(pointers.outside_tables.chunk_by(is_adjacent));
     let mut inner = parallel::gather(runs.len(), &|index, inner| {
-        inner.extend(runs[index].iter().any(|it| is_explored(it.value)).then_some(runs[index]).unwrap_or_default());
+        if runs[index].iter().any(|it| is_explored(it.value)) {
+            inner.extend(runs[index]);
+        }
     });
     // The last three letters of a string, and its padding, often look like an address.
     let follows_text =
