@@ -102,13 +102,20 @@ fn check_room(process: &Process, size: u64) -> Result<()> {
 
 /// The sockets of a result region that are still open in the process.
 pub fn open_sockets(process: &Process, memory: &Memory, patch: &Patch) -> Result<Vec<u64>> {
-    let (scratch, mut open) = (ProcessAddress::of(patch.zeroed.start, patch.bias), Vec::new());
-    for entry in [scratch, scratch + 16] {
-        let (number, inode) = (memory.word(entry)?, memory.word(entry + 8)?);
-        let link = fs::read_link(process.path(&format!("fd/{number}")));
-        open.extend(link.is_ok_and(|link| link.as_os_str() == &*format!("socket:[{inode}]")).then_some(number));
+    let scratch = ProcessAddress::of(patch.zeroed.start, patch.bias);
+    let [theirs, their_inode, ours, our_inode, pair] = memory.words(scratch)?;
+    let inode = |number: u64| {
+        let link = fs::read_link(process.path(&format!("fd/{number}"))).ok()?;
+        link.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.parse::<u64>().ok()
+    };
+    // We were killed before we noted their inodes. The kernel has stored their numbers, and made one after the other.
+    if their_inode == 0 && pair != 0 {
+        let numbers = [pair & u64::from(u32::MAX), pair >> 32];
+        let is_pair = matches!(numbers.map(inode), [Some(first), Some(second)] if first.abs_diff(second) == 1);
+        return Ok(if is_pair { numbers.into() } else { Vec::new() });
     }
-    Ok(open)
+    let noted = [(theirs, their_inode), (ours, our_inode)].into_iter();
+    Ok(noted.filter(|&(number, known)| inode(number) == Some(known)).map(|(number, _)| number).collect())
 }
 
 /// Has the process open a file of ours. This needs no `pidfd_getfd`, which containers often forbid, but the process
